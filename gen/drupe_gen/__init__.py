@@ -1,0 +1,1 @@
+"""Drupe's generator: kernel declarations, their emitters, and the build of the library."""

@@ -1,0 +1,36 @@
+"""The enums of the public C interface. Their values are fixed: add members at the end only."""
+
+from .model import Enum
+
+STATUS = Enum("drupe_status", "DRUPE", ("ok", "invalid_argument", "unsupported", "out_of_memory"))
+DTYPE = Enum("drupe_dtype", "DRUPE", ("f32", "i32"))
+ALGORITHM = Enum("drupe_algorithm", "DRUPE_ALGORITHM", ("direct", "winograd", "auto"))
+DIRECTION = Enum("drupe_direction", "DRUPE_DIRECTION", ("forward", "reverse", "concat", "sum"))
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(text.split())
+
+
+ELTWISE = Enum(
+    "drupe_eltwise",
+    "DRUPE_ELTWISE",
+    _words(
+        "relu tanh elu square abs sqrt linear soft_relu hardsigmoid logistic exp gelu_tanh "
+        "swish log clip pow gelu_erf round mish hardswish"
+    ),
+)
+BINARY = Enum("drupe_binary", "DRUPE_BINARY", _words("add mul max min div sub ge gt le lt eq ne"))
+ARG = Enum(
+    "drupe_arg",
+    "DRUPE_ARG",
+    _words(
+        "src weights bias dst diff_src diff_weights diff_bias diff_dst "
+        "src_layer src_iter src_iter_c weights_layer weights_iter weights_peephole "
+        "weights_projection lengths dst_layer dst_iter dst_iter_c workspace "
+        "diff_src_layer diff_src_iter diff_src_iter_c diff_weights_layer diff_weights_iter "
+        "diff_weights_peephole diff_weights_projection diff_dst_layer diff_dst_iter diff_dst_iter_c"
+    ),
+)
+
+ENUMS = (STATUS, DTYPE, ALGORITHM, DIRECTION, ELTWISE, BINARY, ARG)

@@ -1,0 +1,13 @@
+"""The one list of all kernels: every family that a module in `families/` declares."""
+
+import importlib
+import pkgutil
+
+from . import families
+from .model import Family
+
+FAMILIES: tuple[Family, ...] = tuple(
+    family
+    for name in sorted(module.name for module in pkgutil.iter_modules(families.__path__))
+    for family in importlib.import_module(f"{families.__name__}.{name}").FAMILIES
+)

@@ -1,0 +1,1 @@
+"""The PeachPy emitters. Only this package imports PeachPy."""

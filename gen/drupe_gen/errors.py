@@ -1,0 +1,5 @@
+"""The generator's one error type."""
+
+
+class GenError(Exception):
+    """A request cannot be met. The message says why and what to do."""

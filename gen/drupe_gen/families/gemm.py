@@ -1,0 +1,97 @@
+"""The batch-reduce GEMM, which does the arithmetic of every primitive."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from ..isa import Isa
+from ..model import Enum, Family, Field, Kernel, Struct
+
+MAX_ROWS = 8  # each row of A takes a general register
+MAX_VECTORS = 4
+
+FLAGS = Enum("gemm_flag", "GEMM", ("mask_b", "row_bias", "lower", "upper", "stream"), flags=True)
+
+ARGS = Struct(
+    "gemm_args",
+    (
+        Field("const void *", "a", "the operand that is broadcast"),
+        Field("const void *", "b", "the operand that is read a vector at a time"),
+        Field("void *", "c", "the result"),
+        Field("const int64_t *", "a_rows", "the offset of each row of A"),
+        Field("const int64_t *", "c_rows", "the offset of each row of C and of the addend"),
+        Field("int64_t", "tiles", "tiles to compute, one below the other; at least 1"),
+        Field("const int64_t *", "batch", "pairs of offsets, into A and into B"),
+        Field("int64_t", "batch_count", "pairs in the batch; may be 0"),
+        Field("int64_t", "k", "steps of the reduction for each pair; at least 1"),
+        Field("int64_t", "a_k", "from one step of A to the next"),
+        Field("int64_t", "b_k", "from one step of B to the next"),
+        Field("int64_t", "b_vector", "from one vector of B to the next"),
+        Field("int64_t", "c_vector", "from one vector of C, or of the addend, to the next"),
+        Field("int64_t", "last_lanes", "lanes that exist in the last vector; at least 1"),
+        Field("const void *", "bias", "dense, one per column or row; or NULL"),
+        Field("const void *", "addend", "laid out as C, and may be C; or NULL"),
+        Field("const void *", "ahead", "memory to fetch into L2 meanwhile; any address"),
+        Field("int64_t", "ahead_step", "how far `ahead` moves every four steps; 0 to 128"),
+        Field("float", "addend_scale", "multiplies the addend; taken as 1 for i32"),
+        Field("float", "lower", "the least result, with GEMM_LOWER"),
+        Field("float", "upper", "the greatest result, with GEMM_UPPER"),
+        Field("uint32_t", "flags", "gemm_flag bits"),
+    ),
+)
+
+CONTRACT = """\
+A kernel of R rows and V vectors computes, for each row r < tiles * R and each column j that
+exists (lane l of vector v),
+
+    sum = bias[j], or bias[r] with GEMM_ROW_BIAS, or 0
+    for each pair (pa, pb) of the batch, for each step s < k, in that order:
+        sum += A[a_rows[r] + pa + s * a_k] * B[pb + s * b_k + v * b_vector + 4 * l]
+    sum += addend_scale * addend[c_rows[r] + v * c_vector + 4 * l]
+    C[c_rows[r] + v * c_vector + 4 * l] = sum, clipped to lower and upper; a NaN stays a NaN
+
+Offsets and strides are in bytes, and buffers need 4-byte alignment only. Lanes past last_lanes are
+never touched in C, the addend or the bias. In B they are read and ignored, unless GEMM_MASK_B is
+set, which is slower. GEMM_STREAM stores past the caches: it needs whole, aligned vectors, and a
+store fence before another thread reads them."""
+
+INTEGER_CONTRACT = "As f32_gemm, in wrapping 32-bit integers, with no clipping."
+
+LANEWISE_CONTRACT = """\
+As f32_gemm, but A is not broadcast: column j multiplies A[... + 4 * j], so each lane is a problem
+of its own, as the groups of a depthwise convolution are. A's lanes past last_lanes are treated as
+B's."""
+
+
+def registers_needed(rows: int, vectors: int, dtype: str) -> int:
+    """The sums, a row of B, an element of A and, as integers have no FMA, a product."""
+    return rows * vectors + vectors + 1 + (dtype == "i32")
+
+
+def _kernels(isa: Isa, *, stem: str, widest: int, dtype: str, lanewise: bool) -> Iterator[Kernel]:
+    for vectors in range(1, widest + 1):
+        # Three or four rows are needed to hide the latency of the loads of a row of B.
+        if registers_needed(4, vectors, dtype) > isa.registers:
+            break
+        for rows in range(1, MAX_ROWS + 1):
+            if registers_needed(rows, vectors, dtype) <= isa.registers:
+                options = {"rows": rows, "vectors": vectors, "dtype": dtype, "lanewise": lanewise}
+                yield Kernel(f"{stem}_{rows}x{vectors * isa.lanes}", isa, (rows, vectors), options)
+
+
+def _family(name: str, contract: str, widest: int, lanewise: bool = False) -> Family:
+    return Family(
+        name,
+        contract,
+        ARGS,
+        emitter="gemm.emit_gemm",
+        table={"rows": MAX_ROWS + 1, "vectors": MAX_VECTORS + 1},
+        kernels=partial(_kernels, stem=name, widest=widest, dtype=name[:3], lanewise=lanewise),
+        enums=(FLAGS,),
+    )
+
+
+FAMILIES = (
+    _family("f32_gemm", CONTRACT, MAX_VECTORS),
+    _family("i32_gemm", INTEGER_CONTRACT, widest=2),
+    _family("f32_lanewise", LANEWISE_CONTRACT, MAX_VECTORS, lanewise=True),
+)

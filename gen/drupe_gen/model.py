@@ -1,0 +1,83 @@
+"""How kernels are declared. Nothing here needs PeachPy, so a build from the listings can use it."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from .isa import Isa
+
+
+@dataclass(frozen=True)
+class Field:
+    ctype: str
+    name: str
+    doc: str
+
+    @property
+    def size(self) -> int:
+        return 4 if self.ctype in ("float", "int32_t", "uint32_t") else 8
+
+
+@dataclass(frozen=True)
+class Struct:
+    """A kernel's one argument. The C struct and the assembly's offsets both come from it."""
+
+    name: str
+    fields: tuple[Field, ...]
+
+    def locate(self, name: str) -> tuple[int, int]:
+        """The offset and size of a field."""
+        offset = 0
+        for member in self.fields:
+            offset += -offset % member.size
+            if member.name == name:
+                return offset, member.size
+            offset += member.size
+        raise KeyError(f"{self.name} has no field {name}")
+
+
+@dataclass(frozen=True)
+class Enum:
+    """C constants named PREFIX_MEMBER. Members count from 0, or are single bits if `flags`."""
+
+    name: str
+    prefix: str
+    members: tuple[str, ...]
+    flags: bool = False
+
+    def __getitem__(self, member: str) -> int:
+        index = self.members.index(member)
+        return 1 << index if self.flags else index
+
+    def constant(self, member: str) -> str:
+        return f"{self.prefix}_{member.upper()}"
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One function, `void name(const args *)`."""
+
+    stem: str  # its name without the instruction set
+    isa: Isa
+    index: tuple[int, ...]  # its place in the family's table; its twin gets these numbers too
+    options: Mapping[str, object] = field(default_factory=dict)  # keywords for the emitter
+
+    @property
+    def name(self) -> str:
+        return f"{self.stem}_{self.isa.name}"
+
+
+@dataclass(frozen=True)
+class Family:
+    """Kernels that share a contract, an emitter, a listing per instruction set and a twin.
+
+    The driver finds a kernel at `backend->NAME[index...]`. The portable twin is the C function
+    `NAME_twin(args, lanes, index...)` in `templates/twins/`.
+    """
+
+    name: str
+    contract: str
+    args: Struct
+    emitter: str  # "module.function" under drupe_gen.emit, called as function(asm, **options)
+    table: Mapping[str, int]  # the name and extent of each index
+    kernels: Callable[[Isa], Iterable[Kernel]]
+    enums: tuple[Enum, ...] = ()
