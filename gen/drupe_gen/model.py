@@ -44,7 +44,7 @@ class Enum:
     members: tuple[str, ...]
     flags: bool = False
 
-    def __getitem__(self, member: str) -> int:
+    def value(self, member: str) -> int:
         index = self.members.index(member)
         return 1 << index if self.flags else index
 

@@ -155,7 +155,7 @@ class _Tile:
             MOV(self.b, at(self.pair, offset=8))
             ADD(self.b, asm.arg("b"))
             MOV(self.steps, asm.arg("k"))
-            TEST(asm.arg("flags"), FLAGS["mask_b"])
+            TEST(asm.arg("flags"), FLAGS.value("mask_b"))
             JNZ(masked)
             if unroll > 1:
                 self._unrolled_steps(unroll)
@@ -311,6 +311,6 @@ class _Tile:
 
     @contextmanager
     def _if_flag(self, flag: str) -> Iterator[None]:
-        TEST(self.asm.arg("flags"), FLAGS[flag])
+        TEST(self.asm.arg("flags"), FLAGS.value(flag))
         with self.asm.skipped(JZ, f"no_{flag}"):
             yield
