@@ -1,0 +1,101 @@
+"""Issues each instruction for several vectors in turn, so that their latencies overlap."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from enum import IntEnum
+from typing import Any, TypeAlias
+
+from peachpy.x86_64 import (
+    VANDPS,
+    VBLENDMPS,
+    VBLENDVPS,
+    VBROADCASTSS,
+    VCMPPS,
+    VFMADD213PS,
+    VMAXPS,
+    VMINPS,
+    VMOVAPS,
+    k7,
+)
+
+from .assembler import Assembler
+from .syntax import Operand, Reg
+
+Regs: TypeAlias = list[Reg]  # one for each chain
+
+SIGN = 0x80000000
+MAGNITUDE = 0x7FFFFFFF
+
+
+class Is(IntEnum):
+    """Predicates of VCMPPS. Only those named NOT hold for a NaN."""
+
+    EQUAL = 0x00
+    NOT_EQUAL = 0x04
+    LESS = 0x11
+    AT_MOST = 0x12
+    NOT_LESS = 0x15
+    AT_LEAST = 0x1D
+    GREATER = 0x1E
+    NOT_ORDERED = 0x03
+
+
+class Lockstep:
+    """`op(VADDPS, x, x, 1.0)` adds one to every register of the list `x`.
+
+    An operand is a list with an entry for each chain, or one operand for all. A float stands for
+    that constant in every lane, and an int for an immediate.
+    """
+
+    def __init__(self, asm: Assembler, chains: int) -> None:
+        self.asm = asm
+        self.chains = chains
+
+    def __call__(self, instruction: Any, *operands: Operand) -> None:
+        for chosen in self._each(*operands):
+            instruction(*chosen)
+
+    @contextmanager
+    def temporaries(self, count: int) -> Iterator[list[Regs]]:
+        with self.asm.temporaries(count * self.chains) as taken:
+            yield [taken[i * self.chains : (i + 1) * self.chains] for i in range(count)]
+
+    def load(self, x: Regs, value: int | float) -> None:
+        """An int gives its bits."""
+        VBROADCASTSS(x[0], self.asm.table([value]))
+        for register in x[1:]:
+            VMOVAPS(register, x[0])
+
+    def clamp(self, x: Regs, low: float | None = None, high: float | None = None) -> None:
+        """Keeps a NaN, as these instructions return their last operand if either is one."""
+        with self.asm.temporaries(1) as bound:
+            for limit, value in ((VMAXPS, low), (VMINPS, high)):
+                if value is not None:
+                    self.load(bound, value)
+                    self(limit, x, bound[0], x)
+
+    def magnitude(self, result: Regs, x: Regs) -> None:
+        self(VANDPS, result, x, self.asm.constant(MAGNITUDE))
+
+    def polynomial(self, result: Regs, x: Regs, coefficients: Sequence[float]) -> None:
+        """The constant term comes first."""
+        self.load(result, coefficients[-1])
+        for coefficient in reversed(coefficients[:-1]):
+            self(VFMADD213PS, result, x, coefficient)
+
+    def replace(self, x: Regs, by: Operand, where: tuple[Operand, Is, Operand]) -> None:
+        """Replaces the lanes where a comparison holds. Takes k7, or one temporary."""
+        left, predicate, right = where
+        for register, new, a, b in self._each(x, by, left, right):
+            if self.asm.isa.has_masks:
+                VCMPPS(k7, a, b, int(predicate))
+                VBLENDMPS(register(k7), register, new)
+            else:
+                with self.asm.temporaries(1) as (mask,):
+                    VCMPPS(mask, a, b, int(predicate))
+                    VBLENDVPS(register, register, new, mask)
+
+    def _each(self, *operands: Operand) -> Iterator[list[Operand]]:
+        shared = [self.asm.constant(o) if isinstance(o, float) else o for o in operands]
+        for chain in range(self.chains):
+            yield [o[chain] if isinstance(o, list) else o for o in shared]

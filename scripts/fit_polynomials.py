@@ -1,0 +1,53 @@
+#!/usr/bin/env python3
+"""Fits the polynomials of gen/drupe_gen/emit/ and templates/twins/maths.h.j2, and prints them."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+
+
+def minimax(powers: Array, target: Array) -> Array:
+    """The weights of the columns that least exceed `target` anywhere, by Lawson's iteration."""
+    emphasis = np.ones(len(target))
+    for _ in range(200):
+        root = np.sqrt(emphasis)
+        fitted = np.linalg.lstsq(powers * root[:, None], target * root, rcond=None)[0]
+        emphasis *= np.abs(powers @ fitted - target) + 1e-300
+        emphasis /= emphasis.sum()
+    return np.asarray(fitted, dtype=np.float64)
+
+
+def fit(
+    name: str,
+    function: Callable[[float], float],
+    interval: tuple[float, float],
+    degree: int,
+    dtype: type[np.floating] = np.float32,
+) -> None:
+    """Minimises the relative error. Each rounded coefficient is made up for by the later ones."""
+    low, high = interval
+    x = (low + high) / 2 + (high - low) / 2 * np.cos(np.pi * (np.arange(1000) + 0.5) / 1000)
+    powers = np.vander(x, degree + 1, increasing=True) / np.vectorize(function)(x)[:, None]
+    rest, coefficients = np.ones(len(x)), []
+    for power in range(degree + 1):
+        coefficients.append(dtype(minimax(powers[:, power:], rest)[0]))
+        rest -= powers[:, power] * float(coefficients[-1])
+    print(f"{name} = ({', '.join(map(str, coefficients))})  # error {np.abs(rest).max():.1e}")
+
+
+def normal_tail(q: float) -> float:
+    """(a + 2) exp(a^2 / 2) P(X > a) of a standard normal X, where q = a / (a + 2) - 1/2."""
+    a = 2 * (q + 0.5) / (0.5 - q)
+    return (a + 2) * math.exp(a * a / 2) * math.erfc(a / math.sqrt(2)) / 2
+
+
+if __name__ == "__main__":
+    fit("EXPM1", lambda r: (math.expm1(r) - r) / r**2, (-0.3467, 0.3467), 4)
+    fit("LOG1P", lambda f: (math.log1p(f) - f) / f**2, (0.5**0.5 - 1, 2**0.5 - 1), 8)
+    fit("LOG1P_RATIO", lambda e: math.log1p(e) / e, (0, 1), 9)
+    fit("NORMAL_TAIL", normal_tail, (-0.5, 15 / 17 - 0.5), 10)
+    fit("normal_tail (twin)", normal_tail, (-0.5, 15 / 17 - 0.5), 13, np.float64)
