@@ -1,0 +1,195 @@
+"""Memory descriptors: where each element of a tensor lies."""
+
+import operator
+import reprlib
+from collections.abc import Callable, Iterable, Mapping, Set
+from itertools import islice
+from typing import Any, Self
+
+import numpy as np
+
+from ._library import check, ffi, lib
+from .errors import InvalidArgument
+
+NUMPY_DTYPES: dict[str, np.dtype[Any]] = {"f32": np.dtype(np.float32), "i32": np.dtype(np.int32)}
+_DTYPE_CODES: dict[str, int] = {"f32": lib.DRUPE_F32, "i32": lib.DRUPE_I32}
+_DTYPE_NAMES = {code: name for name, code in _DTYPE_CODES.items()}
+_MAX_DIMS: int = lib.DRUPE_MAX_DIMS
+
+
+def per_axis_integers(values: Any, name: str) -> list[int]:
+    """At most one integer for each axis that a tensor can have, fit to be passed to C."""
+    try:
+        items = list(islice(values, _MAX_DIMS + 1))
+        if isinstance(values, str | bytes | Set | Mapping) or bool in map(type, items):
+            raise TypeError
+        numbers = [operator.index(item) for item in items]
+    except TypeError:
+        raise InvalidArgument(
+            f"{name} must be a sequence of integers, not {reprlib.repr(values)}"
+        ) from None
+    if len(numbers) > _MAX_DIMS:
+        raise InvalidArgument(f"{name} has too many entries; the limit is {_MAX_DIMS}")
+    for index, number in enumerate(numbers):
+        if not -(2**63) <= number < 2**63:
+            raise InvalidArgument(
+                f"{name}[{index}] does not fit 64 bits; the limit is 2^40 for a dim, "
+                "and 2^46 bytes for a tensor"
+            )
+    return numbers
+
+
+def _dtype_code(dtype: Any) -> int:
+    for name, numpy_dtype in NUMPY_DTYPES.items():
+        spellings = (name, numpy_dtype, numpy_dtype.type)
+        if any(isinstance(dtype, type(known)) and dtype == known for known in spellings):
+            return _DTYPE_CODES[name]
+    raise InvalidArgument(f"dtype must be 'f32' or 'i32', not {reprlib.repr(dtype)}")
+
+
+def encode_format(tag: Any, name: str = "format") -> bytes:
+    """A tag as a C string. The driver judges what it says."""
+    if not (isinstance(tag, str) and tag.isascii() and tag.isprintable()):
+        raise InvalidArgument(
+            f"{name} must be a tag such as 'nchw', 'aBcd8b' or 'any', not {reprlib.repr(tag)}"
+        )
+    return tag.encode()
+
+
+class MemoryDesc:
+    """A tensor's dims, dtype and layout. It is immutable.
+
+    `dims` is in logical order whatever the layout, `dtype` is "f32" or "i32", and `format` is a
+    tag such as "nhwc" or "aBcd8b", or "any" to leave the choice to a primitive. Two descriptors
+    are equal when dims, dtype and size agree and every element lies at the same offset.
+    """
+
+    __slots__ = ("__weakref__", "_blocks", "_dims", "_dtype", "_handle", "_size", "_strides")
+
+    _handle: Any
+    _dims: tuple[int, ...]
+    _dtype: str
+    _size: int
+    _strides: tuple[int, ...]
+    _blocks: tuple[tuple[int, int], ...]
+
+    def __new__(cls, dims: Iterable[int], dtype: str = "f32", format: str = "any") -> Self:
+        sizes = per_axis_integers(dims, "dims")
+        code, tag = _dtype_code(dtype), encode_format(format)
+        return cls._create(lib.drupe_md_create, len(sizes), sizes, code, tag)
+
+    @classmethod
+    def from_strides(cls, dims: Iterable[int], strides: Iterable[int], dtype: str = "f32") -> Self:
+        """A layout with the given distance, in elements, along each axis. It may have gaps."""
+        sizes, steps = per_axis_integers(dims, "dims"), per_axis_integers(strides, "strides")
+        if len(steps) != len(sizes):
+            raise InvalidArgument(f"strides has {len(steps)} entries, but dims has {len(sizes)}")
+        code = _dtype_code(dtype)
+        return cls._create(lib.drupe_md_create_strided, len(sizes), sizes, code, steps)
+
+    def pack(
+        self,
+        inner_dims_pos: Iterable[int],
+        inner_tiles: Iterable[int],
+        outer_dims_perm: Iterable[int] | None = None,
+    ) -> Self:
+        """The layout that `drupe.pack` gives a tensor of these dims. Axes are logical ones."""
+        axes = per_axis_integers(inner_dims_pos, "inner_dims_pos")
+        tiles = per_axis_integers(inner_tiles, "inner_tiles")
+        if len(tiles) != len(axes):
+            raise InvalidArgument(
+                f"inner_tiles has {len(tiles)} entries, but inner_dims_pos has {len(axes)}"
+            )
+        order = outer_order(outer_dims_perm, self.ndims)
+        return self._create(lib.drupe_md_pack, self._handle, len(axes), axes, tiles, order)
+
+    @classmethod
+    def _from_handle(cls, borrowed: Any) -> Self:
+        return cls._create(lib.drupe_md_clone, borrowed)
+
+    @classmethod
+    def _create(cls, function: Callable[..., int], *arguments: Any) -> Self:
+        out = ffi.new("drupe_md **")
+        check(function(out, *arguments))
+        self = object.__new__(cls)
+        self._handle = handle = ffi.gc(out[0], lib.drupe_md_destroy)
+        ndims, strides = lib.drupe_md_ndims(handle), lib.drupe_md_strides(handle)
+        self._dims = tuple(lib.drupe_md_dims(handle)[0:ndims])
+        self._dtype = _DTYPE_NAMES[lib.drupe_md_dtype(handle)]
+        self._size = lib.drupe_md_size(handle)
+        self._strides = tuple(strides[0:ndims]) if strides else ()
+        axes, sizes = ffi.new("int[]", _MAX_DIMS), ffi.new("int64_t[]", _MAX_DIMS)
+        count = lib.drupe_md_inner_blocks(handle, axes, sizes)
+        self._blocks = tuple((axes[i], sizes[i]) for i in range(count))
+        return self
+
+    @property
+    def ndims(self) -> int:
+        return len(self._dims)
+
+    @property
+    def dims(self) -> tuple[int, ...]:
+        return self._dims
+
+    @property
+    def padded_dims(self) -> tuple[int, ...]:
+        """The dims rounded up to whole blocks."""
+        return tuple(lib.drupe_md_padded_dims(self._handle)[0 : self.ndims])
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """In elements; along a blocked axis, from block to block. Empty if "any" or opaque."""
+        return self._strides
+
+    @property
+    def inner_blocks(self) -> tuple[tuple[int, int], ...]:
+        """Each block's (axis, size), the outermost first."""
+        return self._blocks
+
+    @property
+    def dtype(self) -> str:
+        return self._dtype
+
+    @property
+    def size(self) -> int:
+        """The bytes that a buffer needs, padding and gaps included."""
+        return self._size
+
+    @property
+    def format(self) -> str:
+        """A tag that gives this layout, "any", or "strided" if no tag does."""
+        buffer = ffi.new("char[]", lib.drupe_md_format(self._handle, ffi.NULL, 0) + 1)
+        lib.drupe_md_format(self._handle, buffer, len(buffer))
+        return str(ffi.string(buffer), "ascii")
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, MemoryDesc):
+            return NotImplemented
+        return self is other or bool(lib.drupe_md_equal(self._handle, other._handle))
+
+    def __hash__(self) -> int:
+        return int(lib.drupe_md_hash(self._handle))
+
+    def __repr__(self) -> str:
+        if self.format == "strided":
+            return f"MemoryDesc.from_strides({self.dims}, {self.strides}, {self.dtype!r})"
+        return f"MemoryDesc({self.dims}, {self.dtype!r}, {self.format!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.format == "strided":
+            return type(self).from_strides, (self.dims, self.strides, self.dtype)
+        return type(self), (self.dims, self.dtype, self.format)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+
+def outer_order(outer_dims_perm: Iterable[int] | None, ndims: int) -> list[int]:
+    """As in MLIR, an empty permutation is the identity."""
+    order = [] if outer_dims_perm is None else per_axis_integers(outer_dims_perm, "outer_dims_perm")
+    if order and len(order) != ndims:
+        raise InvalidArgument(f"outer_dims_perm has {len(order)} entries, for {ndims} axes")
+    return order or list(range(ndims))
