@@ -1,0 +1,7 @@
+"""`python -m drupe`: the same program as `drupe`."""
+
+import sys
+
+from .cli import main
+
+sys.exit(main())

@@ -1,0 +1,55 @@
+"""The `drupe` program. A command is a module here with `add_arguments(parser)` and `run(args)`."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from drupe_gen.errors import GenError
+
+from .. import __version__
+from ..errors import Error, InvalidArgument
+
+COMMANDS = {
+    "gen": "regenerate the kernel listings and build the library",
+    "explain": "print the plan for a convolution or an LSTM",
+    "info": "print the CPU, caches, instruction set, threads and kernel count",
+    "config": "print the flags that a C program needs, or install the library",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InvalidArgument(f"{message} (see {self.prog} --help)")
+
+
+def _run(argv: Sequence[str]) -> int:
+    parser = _Parser(prog="drupe", description="Convolution and LSTM for x86 CPUs.")
+    parser.add_argument("--version", action="version", version=f"drupe {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if argv and argv[0] == name:  # the others' imports may be slow, or not installed
+            module = importlib.import_module(f"{__name__}.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    args = parser.parse_args(argv)
+    status: int = args.run(args)
+    sys.stdout.flush()
+    return status
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 2 for a wrong call or bad input."""
+    try:
+        return _run(sys.argv[1:] if argv is None else argv)
+    except BrokenPipeError:  # as in `drupe kernels | head`; the flush at exit must not fail again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (Error, GenError, OSError, ImportError, MemoryError) as error:
+        print(f"drupe: {str(error) or 'out of memory'}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,31 @@
+"""`drupe info`."""
+
+import argparse
+
+from .. import __version__, settings
+from .._library import ffi
+from .config import LIBRARY
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    pass
+
+
+def _size(size: int) -> str:
+    return f"{size / 2**20:.3g} MiB" if size >= 2**20 else f"{size // 1024} KiB"
+
+
+def run(args: argparse.Namespace) -> int:
+    info = settings.machine_info()
+    rows = {
+        "version": __version__,
+        "cpu": ffi.string(info.cpu).decode(errors="replace"),
+        "caches": f"L1 {_size(info.l1)}, L2 {_size(info.l2)}, L3 {_size(info.l3)}",
+        "instruction set": settings.isa(),
+        "threads": settings.get_num_threads(),
+        "kernels": info.kernels,
+        "library": f"{LIBRARY} ({_size(LIBRARY.stat().st_size)})",
+    }
+    for name, value in rows.items():
+        print(f"{name + ':':17}{value}")
+    return 0

@@ -1,0 +1,63 @@
+"""Checks the options that callers pass, before they are narrowed to C's types."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .errors import InvalidArgument
+
+PerAxis = int | Sequence[int]
+Padding = int | Sequence[int | Sequence[int]]
+
+
+def integer(value: Any, name: str, bits: int = 64) -> int:
+    if type(value) is not int:
+        try:
+            if isinstance(value, bool):
+                raise TypeError
+            value = operator.index(value)
+        except TypeError:
+            raise InvalidArgument(f"{name} must be an integer, not {value!r}") from None
+    if value.bit_length() >= bits:
+        raise InvalidArgument(f"{name} is far out of range: it does not fit {bits} bits")
+    return int(value)
+
+
+def flag(value: Any, name: str) -> bool:
+    if not isinstance(value, int | np.bool_ | np.integer) or value not in (0, 1):
+        raise InvalidArgument(f"{name} must be True or False, not {type(value).__name__}")
+    return bool(value)
+
+
+def _is_sequence(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.ndim > 0
+    return isinstance(value, Sequence) and not isinstance(value, str | bytes)
+
+
+def _entries(value: Any, axes: int, name: str) -> Sequence[Any]:
+    if not _is_sequence(value):
+        return (value,) * axes
+    if len(value) != axes:
+        raise InvalidArgument(
+            f"{name} has {len(value)} entries, but needs one for each of {axes} spatial axes"
+        )
+    return tuple(value)
+
+
+def per_axis(value: Any, axes: int, name: str) -> tuple[int, ...]:
+    """An int, or one for each axis."""
+    return tuple(integer(entry, name) for entry in _entries(value, axes, name))
+
+
+def padding_pairs(value: Any, axes: int) -> tuple[tuple[int, int], ...]:
+    """An int, or for each axis an int or a (before, after) pair."""
+    pairs = []
+    for entry in _entries(value, axes, "padding"):
+        pair = entry if _is_sequence(entry) else (entry, entry)
+        if len(pair) != 2:
+            raise InvalidArgument(f"padding of an axis is an int or (before, after), not {entry!r}")
+        pairs.append((integer(pair[0], "padding"), integer(pair[1], "padding")))
+    return tuple(pairs)
