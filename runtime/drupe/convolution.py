@@ -1,13 +1,14 @@
 """The convolution primitives."""
 
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any
 
 from ._library import check, ffi, lib
-from .descriptor import MemoryDesc
+from .descriptor import MemoryDesc, encode_format
 from .errors import InvalidArgument
 from .options import Padding, PerAxis, flag, padding_pairs, per_axis
-from .post_ops import PostOp
+from .post_ops import PostOp, make_chain
 from .primitive import Primitive
 
 _ALGORITHMS = {
@@ -50,8 +51,6 @@ class ConvForward(Primitive):
             raise InvalidArgument(
                 f"algorithm is {algorithm!r}, but must be one of {', '.join(_ALGORITHMS)}"
             )
-        if not (isinstance(dst_format, str) and dst_format.isascii() and dst_format.isprintable()):
-            raise InvalidArgument(f'dst_format must be a tag such as "nhwc", not {dst_format!r}')
 
         before, after = zip(*padding_pairs(padding, axes), strict=True)
         fields = {  # also keeps alive what the struct points to
@@ -60,7 +59,7 @@ class ConvForward(Primitive):
             "padding_before": ffi.new("int64_t[]", before),
             "padding_after": ffi.new("int64_t[]", after),
             "bias": flag(bias, "bias"),
-            "dst_format": ffi.new("char[]", dst_format.encode()),
+            "dst_format": ffi.new("char[]", encode_format(dst_format, "dst_format")),
             "post_ops": _chain(post_ops),
             "algorithm": _ALGORITHMS[algorithm],
         }
@@ -99,15 +98,10 @@ def _forward_handle(fwd: ConvForward) -> Any:
 def _chain(post_ops: Iterable[PostOp]) -> Any:
     if not isinstance(post_ops, Iterable) or isinstance(post_ops, str):
         raise InvalidArgument(f"post_ops must be a list of post-ops, not {post_ops!r}")
-    chain = ffi.NULL
-    for index, op in enumerate(post_ops):
+    ops = list(islice(post_ops, lib.DRUPE_MAX_POST_OPS + 1))  # one too many is refused
+    for index, op in enumerate(ops):
         if not isinstance(op, PostOp):
             raise InvalidArgument(
                 f"post_ops[{index}] must be an Eltwise, Sum, Binary or Depthwise, not {op!r}"
             )
-        if not chain:
-            out = ffi.new("drupe_post_ops **")
-            check(lib.drupe_post_ops_create(out))
-            chain = ffi.gc(out[0], lib.drupe_post_ops_destroy)
-        op._append_to(chain)
-    return chain
+    return make_chain(ops) if ops else ffi.NULL

@@ -49,11 +49,15 @@ def _entries(value: Any, axes: int, name: str) -> Sequence[Any]:
 
 def per_axis(value: Any, axes: int, name: str) -> tuple[int, ...]:
     """An int, or one for each axis."""
+    if type(value) is int:
+        return (integer(value, name),) * axes
     return tuple(integer(entry, name) for entry in _entries(value, axes, name))
 
 
 def padding_pairs(value: Any, axes: int) -> tuple[tuple[int, int], ...]:
     """An int, or for each axis an int or a (before, after) pair."""
+    if type(value) is int:
+        return ((integer(value, "padding"),) * 2,) * axes
     pairs = []
     for entry in _entries(value, axes, "padding"):
         pair = entry if _is_sequence(entry) else (entry, entry)

@@ -108,10 +108,12 @@ class Primitive:
             if value is None and name in self._args:
                 continue
             is_output = self._arg(name).role & lib.DRUPE_ROLE_OUTPUT
-            memories[name] = as_memory(value, name, writable=bool(is_output))
+            memories[name] = memory = as_memory(value, name)
+            if is_output and not memory._writable:
+                raise InvalidArgument(f"{name} is an output, but is read-only; pass a copy")
         for name, arg in self._outputs.items():
             if name not in memories and not arg.role & lib.DRUPE_ROLE_INPUT:
-                memories[name] = Memory(self.query_md(name))
+                memories[name] = Memory._empty(self.query_md(name))
         return memories
 
     def _buffers(self, memories: dict[str, Memory]) -> list[tuple[int, Any, Any]]:

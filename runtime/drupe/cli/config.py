@@ -7,11 +7,8 @@ import shutil
 from pathlib import Path
 
 from .. import __version__
+from .._library import LIBRARY, PREFIX
 from ..errors import InvalidArgument
-
-NATIVE = Path(__file__).resolve().parents[1] / "_native"
-LIBRARY = NATIVE / "lib/libdrupe.so"
-HEADER = NATIVE / "include/drupe.h"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,8 +38,8 @@ def _pkg_config(prefix: Path) -> str:
 
 
 def _install(prefix: Path) -> None:
-    for source in (HEADER, LIBRARY):
-        target = prefix / source.relative_to(NATIVE)
+    for source in (PREFIX / "include/drupe.h", LIBRARY):
+        target = prefix / source.relative_to(PREFIX)
         target.parent.mkdir(parents=True, exist_ok=True)
         # Copied aside and renamed, as a running program may have the old library mapped.
         os.replace(shutil.copy(source, target.with_suffix(".new")), target)
@@ -53,9 +50,7 @@ def _install(prefix: Path) -> None:
 def run(args: argparse.Namespace) -> int:
     if not (args.cflags or args.libs or args.pkg_config or args.install):
         raise InvalidArgument("config needs --cflags, --libs, --pkg-config or --install PREFIX")
-    if not LIBRARY.is_file():
-        raise InvalidArgument("the library has not been built: run `drupe gen`")
-    prefix = NATIVE
+    prefix = PREFIX.resolve()
     if args.install:
         prefix = args.install.expanduser().resolve()
         _install(prefix)

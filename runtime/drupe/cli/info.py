@@ -3,8 +3,7 @@
 import argparse
 
 from .. import __version__, settings
-from .._library import ffi
-from .config import LIBRARY
+from .._library import LIBRARY, ffi
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
