@@ -189,4 +189,6 @@ class Conv:
 
     def __repr__(self) -> str:
         layer = self._layer
-        return f"<drupe.Conv: {layer.channels} to {layer.dims[0]} channels, kernel {layer.dims[2:]}>"
+        return (
+            f"<drupe.Conv: {layer.channels} to {layer.dims[0]} channels, kernel {layer.dims[2:]}>"
+        )
