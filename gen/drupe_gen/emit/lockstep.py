@@ -15,11 +15,14 @@ from peachpy.x86_64 import (
     VMAXPS,
     VMINPS,
     VMOVAPS,
+    VMULPS,
+    VRNDSCALEPS,
+    VROUNDPS,
     k7,
 )
 
 from .assembler import Assembler
-from .syntax import Operand, Reg
+from .syntax import Mem, Operand, Reg
 
 Regs: TypeAlias = list[Reg]  # one for each chain
 
@@ -60,6 +63,9 @@ class Lockstep:
         with self.asm.temporaries(count * self.chains) as taken:
             yield [taken[i * self.chains : (i + 1) * self.chains] for i in range(count)]
 
+    def constant(self, value: float) -> Mem:
+        return self.asm.constant(value)
+
     def load(self, x: Regs, value: int | float) -> None:
         """An int gives its bits."""
         VBROADCASTSS(x[0], self.asm.table([value]))
@@ -76,6 +82,16 @@ class Lockstep:
 
     def magnitude(self, result: Regs, x: Regs) -> None:
         self(VANDPS, result, x, self.asm.constant(MAGNITUDE))
+
+    def round(self, result: Regs, x: Regs) -> None:
+        """To the nearest integer, and to the even one of two."""
+        self(VRNDSCALEPS if self.asm.isa.has_masks else VROUNDPS, result, x, 8)
+
+    def product(self, result: Regs, first: Regs, *factors: Regs) -> None:
+        """Multiplies from left to right."""
+        for factor in factors:
+            self(VMULPS, result, first, factor)
+            first = result
 
     def polynomial(self, result: Regs, x: Regs, coefficients: Sequence[float]) -> None:
         """The constant term comes first."""
@@ -95,7 +111,18 @@ class Lockstep:
                     VCMPPS(mask, a, b, int(predicate))
                     VBLENDVPS(register, register, new, mask)
 
+    def indicate(self, result: Regs, where: tuple[Operand, Is, Operand]) -> None:
+        """1 where a comparison holds, and 0 elsewhere. Takes k7."""
+        left, predicate, right = where
+        for register, a, b in self._each(result, left, right):
+            if self.asm.isa.has_masks:
+                VCMPPS(k7, a, b, int(predicate))
+                VBROADCASTSS(register(k7.z), self.asm.table([1.0]))
+            else:
+                VCMPPS(register, a, b, int(predicate))
+                VANDPS(register, register, self.constant(1.0))
+
     def _each(self, *operands: Operand) -> Iterator[list[Operand]]:
-        shared = [self.asm.constant(o) if isinstance(o, float) else o for o in operands]
+        shared = [self.constant(o) if isinstance(o, float) else o for o in operands]
         for chain in range(self.chains):
             yield [o[chain] if isinstance(o, list) else o for o in shared]

@@ -6,15 +6,19 @@ a NaN, saturate, and are within 3 ulp.
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from peachpy.x86_64 import (
     VADDPS,
+    VCVTDQ2PS,
     VDIVPS,
     VFMADD213PS,
     VFMADD231PS,
     VFNMADD231PS,
     VMULPS,
     VPSLLD,
+    VPSRAD,
     VPSRLD,
     VPSUBD,
     VSUBPS,
@@ -22,9 +26,14 @@ from peachpy.x86_64 import (
 )
 
 from .assembler import Assembler
-from .lockstep import SIGN, Lockstep, Regs
+from .lockstep import SIGN, Is, Lockstep, Regs
 
 EXPM1 = (0.5, 0.16666579, 0.04166676, 0.008362959, 0.0013905825)  # (expm1(r) - r) / r^2
+# (log(1 + f) - f) / f^2
+LOG1P = (
+    *(-0.49999997, 0.3333333, -0.2500094, 0.20001142, -0.16620775),
+    *(0.1420474, -0.13191077, 0.12743877, -0.07510565),
+)
 
 LN2_HIGH = 0.693145751953125  # short enough that its product with an exponent is exact
 LN2_LOW = math.log(2) - LN2_HIGH
@@ -84,7 +93,7 @@ def tanh(asm: Assembler, x: Regs) -> None:
 
 
 def split_exp(op: Lockstep, x: Regs, n: Regs, low: Regs | None = None) -> None:
-    """Writes exp(x + low) as x * 2^n, where x ends near 1 and `n` is for `scale` alone.
+    """Writes exp(x + low) as x * 2^n, where x ends near 1 and `n` is for `scale` or `powers`.
 
     A caller that scales last keeps results for which the exponential itself would underflow. `low`
     is the rounding error of x, which the exponential would magnify a hundredfold.
@@ -97,14 +106,46 @@ def split_exp(op: Lockstep, x: Regs, n: Regs, low: Regs | None = None) -> None:
         op(VFMADD213PS, x, p, 1.0)
 
 
-def scale(op: Lockstep, x: Regs, n: Regs) -> None:
-    """Multiplies x by 2^n, in two halves since one may not fit. Overwrites `n`."""
+@contextmanager
+def powers(op: Lockstep, n: Regs) -> Iterator[tuple[Regs, Regs]]:
+    """Two factors of split_exp's 2^n, which may not fit one float. One of them replaces `n`."""
     with op.temporaries(1) as (half,):
         op(VPSRLD, half, n, 1)
         op(VPSUBD, n, n, half)
-        for power in (half, n):
-            op(VPSLLD, power, power, 23)
-            op(VMULPS, x, x, power)
+        op(VPSLLD, half, half, 23)
+        op(VPSLLD, n, n, 23)
+        yield half, n
+
+
+def scale(op: Lockstep, x: Regs, n: Regs) -> None:
+    """Multiplies x by split_exp's 2^n. Overwrites `n`."""
+    with powers(op, n) as factors:
+        op.product(x, x, *factors)
+
+
+def log(asm: Assembler, x: Regs) -> None:
+    """Takes three temporaries for each register, and what `Lockstep.replace` takes."""
+    op = Lockstep(asm, len(x))
+    with op.temporaries(3) as (exponent, f, result):
+        split_log(op, x, exponent, f)
+        op(VSUBPS, f, f, 1.0)
+        op.polynomial(result, f, LOG1P)
+        op(VMULPS, result, result, f)
+        op(VFMADD213PS, result, f, f)
+        op(VFMADD231PS, result, exponent, LN2_LOW)
+        op(VFMADD231PS, result, exponent, LN2_HIGH)
+        op.replace(result, -math.inf, where=(x, Is.EQUAL, 0.0))
+        op.replace(result, math.nan, where=(x, Is.LESS, 0.0))
+        op.replace(x, result, where=(x, Is.LESS, math.inf))
+
+
+def split_log(op: Lockstep, x: Regs, exponent: Regs, mantissa: Regs) -> None:
+    """Writes a positive normal x as mantissa * 2^exponent, the mantissa as near 1 as can be."""
+    op(VPSUBD, exponent, x, math.sqrt(0.5))
+    op(VPSRAD, exponent, exponent, 23)
+    op(VPSLLD, mantissa, exponent, 23)
+    op(VPSUBD, mantissa, x, mantissa)
+    op(VCVTDQ2PS, exponent, exponent)
 
 
 def _reduce(op: Lockstep, x: Regs, n: Regs, spare: Regs, bias: int) -> None:
