@@ -15,6 +15,7 @@ from ..errors import Error, InvalidArgument
 COMMANDS = {
     "gen": "regenerate the kernel listings and build the library",
     "explain": "print the plan for a convolution or an LSTM",
+    "bench": "time suites or shapes, alone or beside oneDNN, PyTorch or ONNX Runtime",
     "info": "print the CPU, caches, instruction set, threads and kernel count",
     "config": "print the flags that a C program needs, or install the library",
 }

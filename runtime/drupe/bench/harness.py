@@ -1,0 +1,78 @@
+"""Measures one case: builds the contenders, checks their results, then times them."""
+
+import gc
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import Error
+from . import reference, sides
+from .cases import MODEL_TASKS, Case, Contender, Task
+from .records import Result
+from .timing import race, speedup
+
+# Errors are measured against a tensor's largest value. Rounding builds up through a whole model,
+# and in its gradients every ReLU that rounding flips adds more.
+TOLERANCE = 2e-4
+MODEL_TOLERANCE = {Task.MODEL: 2e-3, Task.MODEL_FROZEN: 2e-3, Task.MODEL_TRAINING: 5e-2}
+
+
+class WrongResult(Error):
+    """Two sides disagree, so their times would mean nothing."""
+
+
+def measure(case: Case, peer: str | None, threads: int, seconds: float) -> Result:
+    inputs = case.inputs()
+    own = sides.contenders("own", case, inputs, threads)
+    rivals = sides.contenders(peer, case, inputs, threads) if peer else []
+    if peer and peer not in sides.BASELINES:
+        witnesses = rivals
+    elif case.task in MODEL_TASKS:
+        witnesses = sides.contenders("torch", case, inputs, threads)[:1]
+    else:
+        witnesses = []
+    check(case, own, witnesses, inputs)
+
+    gc.disable()
+    try:
+        ours, *theirs = race([own, rivals] if rivals else [own], seconds)
+    finally:
+        gc.enable()
+    work = (case.name, str(case.shape), case.flops, case.bytes)
+    result = Result(*work, ours.seconds, ours.contender.label)
+    if theirs:
+        result.peer_seconds, result.peer_impl = theirs[0].seconds, theirs[0].contender.label
+        result.ratio, result.spread = speedup(ours, theirs[0])
+    return result
+
+
+def check(
+    case: Case, own: Sequence[Contender], witnesses: Sequence[Contender], inputs: Mapping[str, Any]
+) -> None:
+    """Raises WrongResult unless all agree with each other and, with no witness, with NumPy."""
+    ours = own[0].results()
+    for witness in (*witnesses, *own[1:]):
+        compare(case, ours, witness.results(), witness.label)
+    if not witnesses:
+        compare(case, ours, reference.expected(case, inputs), "NumPy")
+
+
+def compare(
+    case: Case, ours: Mapping[str, NDArray[Any]], theirs: Mapping[str, NDArray[Any]], source: str
+) -> None:
+    where = f"{case.name} ({case.shape}): Drupe and {source} disagree on"
+    if ours.keys() != theirs.keys():
+        raise WrongResult(f"{where} the outputs: {sorted(ours)} and {sorted(theirs)}")
+    for name, want in theirs.items():
+        if ours[name].shape != want.shape:
+            raise WrongResult(f"{where} the shape of {name}: {ours[name].shape} and {want.shape}")
+        error, scale = _largest(ours[name] - want), _largest(want)
+        if not error <= MODEL_TOLERANCE.get(case.task, TOLERANCE) * scale < np.inf:
+            raise WrongResult(f"{where} {name}, by {error:.3g} in values up to {scale:.3g}")
+
+
+def _largest(array: NDArray[Any]) -> float:
+    """The greatest magnitude, or NaN if there is one."""
+    return float(np.maximum(array.max(), -array.min()))

@@ -1,0 +1,126 @@
+"""Runs suites in a process of their own, whose environment puts the peers on equal terms."""
+
+import multiprocessing
+import os
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import groupby
+from timeit import repeat
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+import drupe
+
+from .. import settings
+from .._library import check, ffi, lib
+from ..errors import Error
+from . import sides
+from .cases import MODEL_TASKS, Case
+from .harness import measure
+from .records import Run
+from .suites import Target
+
+# What holds oneDNN, and PyTorch with the oneDNN and MKL inside it, to Drupe's instruction set.
+_ISA_VARIABLES = ("ONEDNN_MAX_CPU_ISA", "ATEN_CPU_CAPABILITY", "MKL_ENABLE_INSTRUCTIONS")
+_ISA_CAPS = {"portable": ("SSE41", "default", "SSE4_2"), "avx2": ("AVX2", "avx2", "AVX2")}
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a Run is measured from."""
+
+    suite: str
+    cases: Sequence[Case]
+    peer: str | None
+    threads: int
+    seconds: float
+    target: Target = (None, None)
+
+
+def run_jobs(jobs: Sequence[Job], progress: bool) -> Iterator[Run]:
+    total = sum(len(job.cases) for job in jobs)
+    with tqdm(total=total, unit="case", leave=False, disable=None if progress else True) as bar:
+        # drupe.torch moves Drupe to PyTorch's threads, so models share no process with the rest.
+        for (peer, _), group in groupby(jobs, lambda j: (j.peer, j.cases[0].task in MODEL_TASKS)):
+            with _worker(peer) as call:
+                for job in group:
+                    run = call(_start, job)
+                    for case in job.cases:
+                        bar.set_description(f"{job.suite}, {case.name}")
+                        run.results.append(call(measure, case, peer, job.threads, job.seconds))
+                        bar.update()
+                    with bar.external_write_mode():
+                        yield run
+
+
+def cpu_name() -> str:
+    return str(ffi.string(settings.machine_info().cpu).decode(errors="replace"))
+
+
+@contextmanager
+def _worker(peer: str | None) -> Iterator[Callable[..., Any]]:
+    """Gives a function that calls another in a fresh process."""
+    before = dict(os.environ)
+    os.environ.update(_environment(peer))
+    context, leave_interrupts = (
+        multiprocessing.get_context("spawn"),
+        (signal.SIGINT, signal.SIG_IGN),
+    )
+    try:
+        with ProcessPoolExecutor(1, context, signal.signal, leave_interrupts) as pool:
+            yield lambda function, *args: pool.submit(function, *args).result()
+    except BrokenProcessPool:
+        raise Error("the measuring process died; it may have run out of memory") from None
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+
+
+def _environment(peer: str | None) -> dict[str, str]:
+    isa = drupe.isa()
+    environment = dict(zip(_ISA_VARIABLES, _ISA_CAPS.get(isa, ()), strict=False))
+    environment["OPENBLAS_NUM_THREADS"] = "1"  # NumPy's pool would spin after every check
+    if peer == "onednn":
+        # oneDNN needs its own C++ library, and NumPy would load the system's first.
+        own = sides.load(peer).driver_path().with_name("libstdc++.so.6")
+        if own.exists():
+            environment["LD_PRELOAD"] = f"{own} {os.environ.get('LD_PRELOAD', '')}".strip()
+    return environment
+
+
+def _start(job: Job) -> Run:
+    """A run with no results yet."""
+    machine = (cpu_name(), drupe.isa(), job.threads, drupe.__version__)
+    l2 = settings.machine_info().l2
+    copies = (job.threads * _copy_gbytes(size) for size in (l2 // 4, l2 * 4))
+    run = Run(job.suite, *machine, _peak_gflops(job.threads), *copies)
+    if job.peer:
+        run.peer, run.peer_version = job.peer, sides.prepare(job.peer, job.threads)
+        run.target_mean, run.target_worst = job.target
+    return run
+
+
+@cache
+def _peak_gflops(threads: int) -> float:
+    drupe.set_num_threads(threads)
+    peak = ffi.new("double *")
+    check(lib.drupe_measure_peak(peak))
+    return float(peak[0])
+
+
+@cache
+def _copy_gbytes(size: int) -> float:
+    source, target = np.ones(size, np.uint8), np.ones(size, np.uint8)
+    return (
+        2
+        * size
+        / min(repeat(partial(ffi.memmove, target, source, size), number=1, repeat=20))
+        / 1e9
+    )

@@ -1,0 +1,96 @@
+"""Times contenders in alternating blocks, so that a machine's moods fall on all of them alike."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import repeat
+from pathlib import Path
+from statistics import median, quantiles
+from time import perf_counter, sleep
+
+from .cases import Contender
+
+LEAST_ROUNDS = 5  # or 3, of calls that take over half a second
+ROUNDS_WANTED = 12
+LONGEST_BLOCK = 0.02  # seconds, as are the next three
+SHORTEST_SAMPLE = 50e-6  # quicker calls are timed in batches, to drown the clock's own cost
+LONG_CALL = 0.01  # a call this long needs no warming up in every block
+LONGEST_PAUSE = 0.5
+# After so many rounds, a contender this much slower than the best of its side is dropped.
+DROP_BEHIND = {2: 1.25, 4: 1.08}
+
+
+@dataclass
+class Timing:
+    contender: Contender
+    blocks: list[float] = field(default_factory=list)  # seconds per call, one for each round
+
+    @property
+    def seconds(self) -> float:
+        return median(self.blocks)
+
+
+def race(sides: Sequence[Sequence[Contender]], seconds: float) -> list[Timing]:
+    """Spends about `seconds`, and returns the timing of each side's fastest contender."""
+    running = [[Timing(contender) for contender in side] for side in sides]
+    block = min(LONGEST_BLOCK, seconds / ROUNDS_WANTED / len(sides))
+    end = perf_counter() + seconds
+    rounds, quickest = 0, float("inf")
+    while rounds < (LEAST_ROUNDS if quickest < 0.5 else 3) or perf_counter() < end:
+        for side in running:
+            if len(running) > 1 or rounds == 0:
+                wait_for_idle_threads()
+            for timing in side:
+                timing.blocks.append(_time_block(timing.contender.run, block, quickest < LONG_CALL))
+        rounds += 1
+        for side in running:
+            best = min(min(timing.blocks) for timing in side)
+            limit = best * DROP_BEHIND.get(rounds, float("inf"))
+            side[:] = [timing for timing in side if min(timing.blocks) <= limit]
+        quickest = min(min(timing.blocks) for side in running for timing in side)
+    return [min(side, key=lambda timing: timing.seconds) for side in running]
+
+
+def speedup(own: Timing, other: Timing) -> tuple[float, float]:
+    """The median ratio of blocks that were neighbours in time, and half its quartile range."""
+    ratios = [theirs / ours for ours, theirs in zip(own.blocks, other.blocks, strict=True)]
+    low, middle, high = quantiles(ratios, method="inclusive")
+    return middle, (high - low) / 2
+
+
+def wait_for_idle_threads() -> None:
+    """Pauses until the pool that ran last has stopped spinning, however long it spins."""
+    end = perf_counter() + LONGEST_PAUSE
+    sleep(0.0002)
+    while _another_thread_runs() and perf_counter() < end:
+        sleep(0.0005)
+
+
+def _another_thread_runs() -> bool:
+    for thread in set(os.listdir("/proc/self/task")) - {str(threading.get_native_id())}:
+        try:
+            status = Path(f"/proc/self/task/{thread}/stat").read_bytes()
+        except OSError:  # it has ended
+            continue
+        if status.rpartition(b") ")[2].startswith(b"R"):
+            return True
+    return False
+
+
+def _time_block(run: Callable[[], object], seconds: float, warm_up: bool) -> float:
+    """The median time of a call. The warm-up wakes the pool and brings the data to the caches."""
+    end = perf_counter() + seconds
+    if warm_up:
+        run()
+    samples: list[float] = []
+    calls = 1
+    while not samples or perf_counter() < end:
+        start = perf_counter()
+        for _ in repeat(None, calls):
+            run()
+        elapsed = perf_counter() - start
+        samples.append(elapsed / calls)
+        if elapsed < SHORTEST_SAMPLE:
+            calls *= 2
+    return median(samples)
