@@ -61,6 +61,7 @@ struct work {
     allocator allocate;
     std::vector<std::pair<std::string, memory>> tensors;
     std::vector<std::pair<primitive, std::vector<dnnl_exec_arg_t>>> steps;
+    std::vector<memory> zeroed;  // before each run
     std::string description;
 
     memory declare(const std::string &name, const desc &md) {
@@ -189,7 +190,12 @@ void conv_pair(work &w, const conv &first, conv second, bool fused) {
     w.add(first.forward(ops), names);
 }
 
-void lstm(work &w, const lstm_shape &s, bool training) {
+// oneDNN adds to an LSTM's gradients, so they must be zeroed. A flag makes it overwrite them, but
+// not every implementation takes the flag.
+enum lstm_pass { inference, training_overwriting, training_zeroing };
+
+void lstm(work &w, const lstm_shape &s, lstm_pass pass) {
+    const bool training = pass != inference;
     const int64_t l = s.layers, d = s.directions, p = s.projection ? s.projection : s.cells;
     const auto direction = d == 2 ? rnn_direction::bidirectional_concat
                                   : rnn_direction::unidirectional_left2right;
@@ -212,15 +218,15 @@ void lstm(work &w, const lstm_shape &s, bool training) {
     {ARG##_DST_ITER_C, prefix "dst_iter_c"}
     if (!training) return w.add(forward, {NAMES(DNNL_ARG, "")});
 
-    // Only the C API takes the flag that spares zeroing the gradients at every step.
+    // Only the C API takes the flag.
+    unsigned flags = pass == training_overwriting ? dnnl_rnn_flags_diff_weights_overwrite : 0;
     dnnl_primitive_desc_t handle;
 #define TENSORS                                                                              \
     x.get(), h.get(), c.get(), layer.get(), iter.get(), none.get(), projection.get(),        \
         bias.get(), y.get(), h.get(), c.get()
     error::wrap_c_api(dnnl_lstm_backward_primitive_desc_create(
                           &handle, cpu.get(), dnnl_backward, convert_to_c(direction), TENSORS,
-                          TENSORS, dnnl_rnn_flags_diff_weights_overwrite, forward.get(),
-                          attributes().get()),
+                          TENSORS, flags, forward.get(), attributes().get()),
                       "no LSTM backward pass");
     lstm_backward::primitive_desc backward(handle);
     dnnl_primitive_desc_destroy(handle);
@@ -230,6 +236,10 @@ void lstm(work &w, const lstm_shape &s, bool training) {
     w.add(forward, {NAMES(DNNL_ARG, ""), {DNNL_ARG_WORKSPACE, "workspace"}});
     w.add(backward,
           {NAMES(DNNL_ARG, ""), NAMES(DNNL_ARG_DIFF, "diff_"), {DNNL_ARG_WORKSPACE, "workspace"}});
+    if (flags) return;
+    for (std::string name : {"weights_layer", "weights_iter", "weights_projection", "bias"})
+        if (memory gradient = w.master("diff_" + name)) w.zeroed.push_back(gradient);
+    w.describe("zeroing");
 }
 
 // Exceptions stop here: a failed call returns 0 or NULL, and peer_error() says why.
@@ -288,8 +298,8 @@ work *peer_conv_pair(allocator allocate, const conv_shape *first, const conv_sha
     });
 }
 
-work *peer_lstm(allocator allocate, const lstm_shape *shape, int training) {
-    return make(allocate, [&](work &w) { lstm(w, *shape, training); });
+work *peer_lstm(allocator allocate, const lstm_shape *shape, int pass) {
+    return make(allocate, [&](work &w) { lstm(w, *shape, lstm_pass(pass)); });
 }
 
 // Creates a primitive and drops it.
@@ -313,6 +323,7 @@ int peer_copy(work *w, const char *name, float *array, const int64_t *strides, i
 }
 
 int peer_run(work *w) {
+    for (auto &tensor : w->zeroed) memset(tensor.get_data_handle(), 0, tensor.get_desc().get_size());
     for (auto &[step, args] : w->steps)
         if (dnnl_primitive_execute(step.get(), queue.get(), args.size(), args.data())) return 0;
     return dnnl_stream_wait(queue.get()) == dnnl_success;

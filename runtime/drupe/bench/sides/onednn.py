@@ -16,6 +16,7 @@ from ...shapes import ConvShape
 from ..cases import Array, Case, Contender, Tensors
 
 _INTERFACE = 1
+_INFERENCE, _OVERWRITING, _ZEROING = range(3)  # the driver's lstm_pass
 _DECLARATIONS = """
 typedef void *(*allocator)(size_t bytes);
 typedef struct work work;
@@ -32,7 +33,7 @@ void peer_set_threads(int count);
 work *peer_conv(allocator, const conv_shape *, const char *layout, int automatic);
 work *peer_conv_training(allocator, const conv_shape *, const char *layout);
 work *peer_conv_pair(allocator, const conv_shape *, const conv_shape *, const char *, int fused);
-work *peer_lstm(allocator, const lstm_shape *, int training);
+work *peer_lstm(allocator, const lstm_shape *, int pass);
 int peer_conv_create(const conv_shape *, const char *layout);
 int peer_copy(work *, const char *name, float *array, const int64_t *strides, int into_peer);
 int peer_run(work *);
@@ -81,10 +82,10 @@ def training(case: Case, inputs: Tensors) -> Iterator[Contender]:
 
 
 def fused(case: Case, inputs: Tensors) -> Iterator[Contender]:
+    """oneDNN truly fuses the two only in a blocked layout, which "any" does not choose."""
     pair = _conv_shape(case.conv), _conv_shape(case.depthwise)
-    works = [
-        _Work("conv_pair", *pair, layout, fuse) for layout in _layouts(case) for fuse in (0, 1)
-    ]
+    layouts = *_layouts(case), b"nChw16c" if drupe.isa() == "avx512" else b"nChw8c"
+    works = [_Work("conv_pair", *pair, layout, fuse) for layout in layouts for fuse in (0, 1)]
     return _contenders(case, inputs, works)
 
 
@@ -101,10 +102,14 @@ def create(case: Case, inputs: Tensors) -> Iterator[Contender]:
 
 def lstm(case: Case, inputs: Tensors) -> Iterator[Contender]:
     shape = _ffi.new("lstm_shape *", astuple(case.lstm))
-    return _contenders(case, inputs, [_Work("lstm", shape, "diff_dst_layer" in inputs)])
+    return _contenders(case, inputs, [_Work("lstm", shape, _INFERENCE)])
 
 
-lstm_training = lstm
+def lstm_training(case: Case, inputs: Tensors) -> Iterator[Contender]:
+    shape = _ffi.new("lstm_shape *", astuple(case.lstm))
+    return _contenders(
+        case, inputs, [_Work("lstm", shape, way) for way in (_OVERWRITING, _ZEROING)]
+    )
 
 
 class _Work:
