@@ -13,7 +13,10 @@ from .. import __version__
 from ..errors import Error, InvalidArgument
 
 COMMANDS = {
-    "gen": "regenerate the kernel listings and build the library",
+    "gen": "regenerate the kernel listings and build the library, or emit one kernel",
+    "kernels": "list the kernels, with their sizes and hot loops",
+    "show": "print one kernel, with its hot loop marked",
+    "diff": "show what a change did to the kernels' machine code",
     "explain": "print the plan for a convolution or an LSTM",
     "bench": "time suites or shapes, alone or beside oneDNN, PyTorch or ONNX Runtime",
     "info": "print the CPU, caches, instruction set, threads and kernel count",

@@ -1,0 +1,194 @@
+"""Compares two snapshots, kernel by kernel."""
+
+import re
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Literal
+
+from . import mca
+from .figures import Profile, cost_ratio, profile
+from .hunks import Hunk, diff_assembly, diff_text
+from .listing import Routine
+from .machine_code import find_assembler
+from .registers import bank
+from .renaming import Renames, consistent_renames, objection, spell
+from .sources import Snapshot
+
+Status = Literal["changed", "removed", "added", "cosmetic"]
+STATUSES: tuple[Status, ...] = ("changed", "removed", "added", "cosmetic")
+
+NO_ASSEMBLER = "GNU as was not found, so there are no figures: install binutils."
+TOLERANCE = 0.03  # a smaller change of speed is not called one
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """What running both sides showed. A time is the median for one call."""
+
+    agrees: bool | None = None  # None if it could not be measured
+    detail: str = ""  # why not, or how the results differ
+    old_ns: float | None = None
+    new_ns: float | None = None
+    ratio: float | None = None  # the median of new over old, round by round
+    spread: float = 0  # half the range of the middle half of those ratios
+
+
+@dataclass(eq=False)
+class Change:
+    name: str
+    status: Status
+    old: Profile | None
+    new: Profile | None
+    ways: tuple[str, ...] = ()
+    renames: Renames = field(default_factory=dict)
+    hunks: list[Hunk] = field(default_factory=list)
+    measurement: Measurement | None = None
+
+    @property
+    def routine(self) -> Routine:
+        return next(side.routine for side in (self.new, self.old) if side)
+
+    @cached_property
+    def before(self) -> dict[str, float | None]:
+        return self.old.figures() if self.old else {}
+
+    @cached_property
+    def after(self) -> dict[str, float | None]:
+        return self.new.figures() if self.new else {}
+
+    @cached_property
+    def cost_ratio(self) -> float | None:
+        is_changed = self.status == "changed"
+        return cost_ratio(self.old, self.new) if is_changed and self.old and self.new else None
+
+    @property
+    def faults(self) -> list[str]:
+        """Signs that the new kernel is wrong."""
+        known = self.old.routine.undefined if self.old else []
+        undefined = self.new.routine.undefined if self.new else []
+        faults = [f"{name} is not defined" for name in undefined if name not in known]
+        if self.measurement and self.measurement.agrees is False:
+            faults.append(self.measurement.detail)
+        return faults
+
+    @property
+    def regressions(self) -> list[str]:
+        found, measured = self.faults, self.measurement
+        if measured and measured.ratio and measured.ratio - 1 > TOLERANCE + measured.spread:
+            found.append(f"runs {measured.ratio - 1:.0%} longer")
+        if self.cost_ratio and self.cost_ratio - 1 > TOLERANCE:
+            is_timed = self.before["loop_cycles"] and self.after["loop_cycles"]
+            unit = "cycles" if is_timed else "instructions"
+            found.append(f"hot loop takes {self.cost_ratio - 1:.0%} more {unit}")
+        before, after = self.before.get("spills"), self.after.get("spills")
+        if before is not None and after is not None and after > before:
+            found.append(f"spills rise from {before} to {after}")
+        return found
+
+    @property
+    def rank(self) -> tuple[object, ...]:
+        """Sorts the worst first."""
+        ratio = (self.measurement and self.measurement.ratio) or self.cost_ratio or 1
+        is_fine = not self.regressions
+        order = STATUSES.index(self.status)
+        return not self.faults, is_fine, order, 0 if is_fine else -ratio, natural(self.name)
+
+
+@dataclass(frozen=True)
+class Group:
+    """Kernels that changed in the same way, the worst first."""
+
+    status: Status
+    summary: str
+    changes: list[Change]
+
+
+@dataclass(frozen=True)
+class TemplateChange:
+    name: str
+    status: Status
+    hunks: list[Hunk]
+
+
+@dataclass(frozen=True)
+class Report:
+    old: Snapshot
+    new: Snapshot
+    changes: list[Change]
+    identical: int
+    templates: list[TemplateChange]
+    cpu: str | None  # the one whose cycles are estimated
+    notes: list[str]
+
+    @property
+    def has_changes(self) -> bool:
+        return any(change.status != "cosmetic" for change in self.changes)
+
+    def groups(self) -> list[Group]:
+        groups: dict[object, Group] = {}
+        for change in sorted(self.changes, key=lambda change: change.rank):
+            # Regressions have groups of their own, or those that follow them would come too late.
+            key = change.status, change.ways, bool(change.regressions)
+            group = groups.setdefault(key, Group(change.status, "; ".join(change.ways), []))
+            group.changes.append(change)
+        return list(groups.values())
+
+
+def natural(name: str) -> list[str]:
+    """A sort key that puts 6x8 before 6x16."""
+    return [part.zfill(9) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
+
+
+def matches(name: str, glob: str) -> bool:
+    return fnmatchcase(name, glob.strip().lower())
+
+
+def compare(old: Snapshot, new: Snapshot, pattern: str = "*", cpu: str | None = None) -> Report:
+    """Compares the kernels whose names match the glob `pattern`."""
+    before, after = old.routines, new.routines
+    names = [name for name in before | after if matches(name, pattern)]
+    differing = [name for name in names if _text(before.get(name)) != _text(after.get(name))]
+    olds = profile((before[name] for name in differing if name in before), old.place)
+    news = profile((after[name] for name in differing if name in after), new.place)
+
+    notes = [*old.notes, *new.notes]
+    notes += [NO_ASSEMBLER] if differing and find_assembler() is None else []
+    notes += [] if names else [f"No kernel matches {pattern!r}."]
+    changes = [c for name in differing if (c := _change(name, olds.get(name), news.get(name)))]
+    cpu, gaps = mca.estimate((side for c in changes for side in (c.old, c.new) if side), cpu)
+    templates = _template_changes(old, new)
+    return Report(old, new, changes, len(names) - len(changes), templates, cpu, notes + gaps)
+
+
+def _text(routine: Routine | None) -> list[str] | None:
+    return [statement.text for statement in routine.statements] if routine else None
+
+
+def _change(name: str, old: Profile | None, new: Profile | None) -> Change | None:
+    if old is None or new is None:
+        return Change(name, "added" if new else "removed", old, new)
+    renames = consistent_renames(old, new)
+    reason = None if renames is None else objection(old, new, renames)
+    if renames is not None and reason is None:
+        kinds = {"labels" if bank(source) == "label" else "registers" for source in renames}
+        kinds |= {"labels"} if old.routine.labels.keys() != new.routine.labels.keys() else set()
+        ways = (f"{' and '.join(sorted(kinds, reverse=True))} renamed",)
+        return Change(name, "cosmetic", old, new, ways, spell(renames, old)) if kinds else None
+    diff = diff_assembly(old, new, may_rename=reason is None)
+    why = (f"renamed, but {reason}",) if reason else diff.ways
+    return Change(name, "changed", old, new, why, spell(diff.renames, old), diff.hunks)
+
+
+def _template_changes(old: Snapshot, new: Snapshot) -> list[TemplateChange]:
+    if any(not side.templates and not side.commit for side in (old, new)):
+        return []  # a bare folder of listings says nothing of the templates
+    changes = []
+    for name in sorted(old.templates | new.templates):
+        before, after = old.templates.get(name), new.templates.get(name)
+        if before != after:
+            status: Status = (
+                "added" if before is None else "removed" if after is None else "changed"
+            )
+            changes.append(TemplateChange(name, status, diff_text(before or "", after or "")))
+    return changes

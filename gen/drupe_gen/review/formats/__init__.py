@@ -1,0 +1,1 @@
+"""Prints a comparison: as text, as Markdown, as a web page or as JSON."""

@@ -1,0 +1,97 @@
+"""Estimates hot loops' cycles with llvm-mca, where that is installed."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from ..errors import GenError
+from .figures import Profile
+
+# Every machine then gives the same figures. This model runs both instruction sets.
+DEFAULT_CPU = "icelake-server"
+
+_SIMULATED_INSTRUCTIONS = 400  # enough for a loop to reach its steady state
+_PEAK_FMAS = 14
+
+
+def find_mca() -> str | None:
+    """llvm-mca, or else the newest of Debian's llvm-mca-14 and its kin."""
+    versioned = [path for folder in os.get_exec_path() for path in Path(folder).glob("llvm-mca-*")]
+    return shutil.which("llvm-mca") or (str(max(versioned)) if versioned else None)
+
+
+def estimate(profiles: Iterable[Profile], cpu: str | None) -> tuple[str | None, list[str]]:
+    """Fills in the profiles' cycles. Returns the CPU that was modelled, and notes on any gaps."""
+    looped = [profile for profile in profiles if profile.loop_instructions]
+    if find_mca() is None:
+        if cpu is not None:
+            raise GenError("--cpu needs llvm-mca, which was not found: install Debian's llvm")
+        return None, ["llvm-mca was not found, so no cycles are estimated."] if looped else []
+    if cpu is not None and not _run(["nop"], 1, cpu):
+        raise GenError(f"llvm-mca has no model of the CPU {cpu!r}; try znver3 or {DEFAULT_CPU}")
+    cpu = cpu or DEFAULT_CPU
+
+    peaks = {width: _peak_loop(width) for width in {profile.loop_width for profile in looped}}
+    peak_cycles = _cycles([[loop] for loop in peaks.values()], cpu)
+    bodies = {
+        profile: "\n".join(instruction.att for instruction in profile.loop_instructions)
+        for profile in looped
+        if peaks[profile.loop_width] in peak_cycles
+    }
+    batches: dict[int, list[str]] = {}
+    for body in dict.fromkeys(bodies.values()):
+        batches.setdefault(_iterations(body), []).append(body)
+    cycles = _cycles(list(batches.values()), cpu)
+
+    for profile, body in bodies.items():
+        if cycles.get(body):
+            profile.cycles = round(cycles[body], 1)
+            fmas = sum(instruction.is_fma for instruction in profile.loop_instructions)
+            least = fmas * peak_cycles[peaks[profile.loop_width]] / _PEAK_FMAS
+            profile.fma_peak_share = round(min(least / cycles[body], 1), 3) if fmas else None
+    missing = sum(profile.cycles is None for profile in looped)
+    note = f"llvm-mca's model of {cpu} lacks instructions that {missing} of the hot loops use."
+    return cpu, [note] if missing else []
+
+
+def _peak_loop(width: str) -> str:
+    return "\n".join(f"vfmadd231ps %{width}14,%{width}15,%{width}{i}" for i in range(_PEAK_FMAS))
+
+
+def _iterations(body: str) -> int:
+    """A power of two, so that loops of like length share a run of llvm-mca."""
+    wanted = _SIMULATED_INSTRUCTIONS // (body.count("\n") + 1)
+    return min(max(1 << max(wanted.bit_length() - 1, 0), 4), 16)
+
+
+def _cycles(batches: Sequence[Sequence[str]], cpu: str) -> dict[str, float]:
+    """Cycles per iteration. Taking one run from another twice as long removes the warm-up."""
+    cycles = {}
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        runs = [
+            [pool.submit(_run, batch, times * _iterations(batch[0]), cpu) for times in (2, 1)]
+            for batch in batches
+        ]
+        for long, short in ([run.result() for run in pair] for pair in runs):
+            for body in long.keys() & short.keys():
+                cycles[body] = (long[body] - short[body]) / _iterations(body)
+    return cycles
+
+
+def _run(bodies: Sequence[str], iterations: int, cpu: str) -> dict[str, int]:
+    """Total cycles, for those of the loops that llvm-mca accepts."""
+    command = [find_mca() or "llvm-mca", "-mtriple=x86_64-linux-gnu", f"-mcpu={cpu}"]
+    command += [f"-iterations={iterations}", "-all-views=false", "-summary-view"]
+    source = "".join(f"# LLVM-MCA-BEGIN\n{body}\n# LLVM-MCA-END\n" for body in bodies)
+    done = subprocess.run(command, input=source, capture_output=True, text=True)
+    totals = re.findall(r"Total Cycles:\s+(\d+)", done.stdout)
+    if len(totals) == len(bodies) and not re.search("error|not a recognized", done.stderr):
+        return dict(zip(bodies, map(int, totals), strict=True))
+    if len(bodies) == 1:
+        return {}
+    half = len(bodies) // 2
+    return _run(bodies[:half], iterations, cpu) | _run(bodies[half:], iterations, cpu)

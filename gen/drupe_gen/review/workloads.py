@@ -1,0 +1,169 @@
+"""The arguments that `drupe diff --measure` calls each family's kernels with.
+
+A workload takes a kernel's table indices as keywords, and gives a value for each field of the
+argument struct; a field that it leaves out is 0. Case 0 is timed, so it is typical and fits in L1.
+The other cases are only compared: they are ragged, and take the other branches.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..families import gemm
+
+CASES = 4
+
+Arguments: TypeAlias = dict[str, int | float | NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Case:
+    number: int
+    lanes: int
+    random: np.random.Generator
+
+    def integers(self, count: int, dtype: type[np.generic] = np.float32) -> NDArray[Any]:
+        """Small ones, whose sums are exact in any order."""
+        return self.random.integers(-8, 9, count).astype(dtype)
+
+    def reals(self, count: int, low: float = -4, high: float = 4) -> NDArray[Any]:
+        return self.random.uniform(low, high, count).astype(np.float32)
+
+
+def _gemm(
+    case: Case,
+    rows: int,
+    vectors: int,
+    dtype: type[np.generic] = np.float32,
+    lanewise: bool = False,
+) -> Arguments:
+    width, tiles = vectors * case.lanes, 2
+    k = (8 if lanewise else 64, 7, 13, 1)[case.number]
+    pairs = 1 if case.number == 0 else 2
+    element = width if lanewise else 1
+    flags = ((), ("mask_b", "lower"), ("row_bias", "upper"), ("stream",))[case.number]
+    row_numbers = np.arange(tiles * rows, dtype=np.int64)
+    result = tiles * rows * width
+    return {
+        "a": case.integers(tiles * rows * pairs * k * element, dtype),
+        "b": case.integers(pairs * k * width, dtype),
+        "c": case.integers(result, dtype),
+        "a_rows": row_numbers * (4 * pairs * k * element),
+        "c_rows": row_numbers * (4 * width),
+        "tiles": tiles,
+        "batch": np.outer(np.arange(pairs), [4 * k * element, 4 * k * width]).ravel(),
+        "batch_count": pairs,
+        "k": k,
+        "a_k": 4 * element,
+        "b_k": 4 * width,
+        "b_vector": 4 * case.lanes,
+        "c_vector": 4 * case.lanes,
+        "last_lanes": 3 if case.number == 1 else case.lanes,
+        "bias": case.integers(max(width, tiles * rows), dtype) if case.number in (1, 2) else 0,
+        "addend": case.integers(result, dtype) if case.number in (1, 2) else 0,
+        "ahead": case.integers(16),
+        "addend_scale": 2.0,
+        "lower": -50.0,
+        "upper": 60.0,
+        "flags": sum(map(gemm.FLAGS.value, flags)),
+    }
+
+
+def _gemv(case: Case, rows: int, strips: int) -> Arguments:
+    k, width = (64, 7, 13, 1)[case.number], 16 * strips
+    return {
+        "a": case.integers(rows * k),
+        "b": case.integers(k * width),
+        "c": case.integers(rows * width),
+        "bias": case.integers(width) if case.number & 1 else 0,
+        "addend": case.integers(rows * width) if case.number & 2 else 0,
+        "k": k,
+        "a_row": 4 * k,
+        "b_strip": 64 * k,
+        "c_row": 4 * width,
+        "c_strip": 64,
+    }
+
+
+def _lstm_cell(case: Case) -> Arguments:
+    rows, cells = (2, 128) if case.number == 0 else (3, 16 * case.number)
+    states = ("c_before", "c", "h", "diff_h", "diff_c")
+    return {
+        **{name: case.reals(rows * cells) for name in states},
+        **{name: case.reals(4 * rows * cells, -1, 1) for name in ("gates", "diff_gates")},
+        "rows": rows,
+        "cells": cells,
+        "gate": 4 * cells,
+        "gates_row": 16 * cells,
+        "state_row": 4 * cells,
+        "peephole": case.reals(3 * cells) if case.number & 1 else 0,
+        "diff_h_more": case.reals(rows * cells) if case.number & 2 else 0,
+    }
+
+
+def _post_op(case: Case, kind: int) -> Arguments:
+    rows, columns, stride = (8, 256, 256) if case.number == 0 else (3, 37 * case.number, 120)
+    return {
+        "data": case.reals(rows * stride, *((0.1, 4), (-4, 4), (-30, 30), (0, 1))[case.number]),
+        "rows": rows,
+        "columns": columns,
+        "row_stride": 4 * stride,
+        "alpha": 0.75,
+        "beta": 1.5,
+        "operand": case.reals(rows * stride),
+        "operand_stride": 4 * stride,
+        "scalar": int(case.number == 2),
+        "scale": 0.5,
+    }
+
+
+def _copy(case: Case, rows: int, length: int, row_steps: tuple[int, int]) -> Arguments:
+    size, matrices = max(row_steps) * rows * 2, 2
+    return {
+        "from": case.reals(matrices * size),
+        "to": case.reals(matrices * size),
+        "length": length,
+        "rows": rows,
+        "from_row": 4 * row_steps[0],
+        "to_row": 4 * row_steps[1],
+        "matrices": matrices,
+        "from_matrix": 4 * size,
+        "to_matrix": 4 * size,
+        "columns": np.arange(length, dtype=np.int64) * (4 * rows),
+        "from_ahead": 64 * case.number,
+        "to_ahead": 64 * case.number,
+    }
+
+
+def _copy_rows(case: Case, fill: int, log_width: int) -> Arguments:
+    length = (1 << log_width) * (1, 1, 2, 5)[case.number] + case.number
+    return _copy(case, 64 if case.number == 0 else 3, length, (length + 1, length))
+
+
+def _transpose(case: Case, to_rows: int, log_height: int, width: int) -> Arguments:
+    length = width if width < 4 else 16 + case.number
+    return _copy(case, 64 + case.number, length, (length, length))
+
+
+def _peak(case: Case, vectors: int) -> Arguments:
+    steps = (500, 1, 2, 7)[case.number]
+    return {"sums": case.integers(vectors * case.lanes), "steps": steps, "factor": 2.0}
+
+
+WORKLOADS: dict[str, Callable[..., Arguments]] = {
+    "copy_rows": _copy_rows,
+    "f32_binary": _post_op,
+    "f32_eltwise": _post_op,
+    "f32_gemm": _gemm,
+    "f32_gemv": _gemv,
+    "f32_lanewise": partial(_gemm, lanewise=True),
+    "f32_lstm_backward": _lstm_cell,
+    "f32_lstm_forward": _lstm_cell,
+    "f32_peak": _peak,
+    "i32_gemm": partial(_gemm, dtype=np.int32),
+    "transpose": _transpose,
+}

@@ -1,0 +1,61 @@
+"""`drupe diff`."""
+
+import argparse
+import sys
+
+from drupe_gen.review import sources
+from drupe_gen.review.compare import Report, compare
+from drupe_gen.review.formats import data, markdown, page, text
+
+from ._review import add_cpu_argument, write
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    side = "a git revision, or a folder like build/ (default: {})"
+    parser.add_argument("old", nargs="?", default="HEAD", metavar="OLD", help=side.format("HEAD"))
+    parser.add_argument(
+        "new",
+        nargs="?",
+        metavar="NEW",
+        help=side.format("the working tree, regenerated first if its generator has changed"),
+    )
+    parser.add_argument(
+        "--format", type=str.lower, choices=("text", "markdown", "html", "json"), default="text"
+    )
+    parser.add_argument(
+        "--exit-code", action="store_true", help="exit 1 if a kernel is added, removed or changed"
+    )
+    parser.add_argument(
+        "--measure",
+        action="store_true",
+        help="build both sides, check that their results agree, and time them alternately. "
+        "This runs the other revision's code, so use it only on code that you trust; "
+        "without it, nothing of that revision is executed",
+    )
+    parser.add_argument(
+        "--only", default="*", metavar="GLOB", help="compare only the kernels with such names"
+    )
+    parser.add_argument(
+        "--full", action="store_true", help="as text, print every diff, not one for each group"
+    )
+    add_cpu_argument(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    old = sources.load(args.old)
+    new = sources.working_tree() if args.new is None else sources.load(args.new)
+    report = compare(old, new, args.only, args.cpu)
+    if args.measure:
+        from drupe_gen.review.measure import measure
+
+        measure(report)
+    write(_render(report, args))
+    return 1 if args.exit_code and report.has_changes else 0
+
+
+def _render(report: Report, args: argparse.Namespace) -> str:
+    if args.format == "text":
+        return text.render(report, text.Pen.for_stream(sys.stdout), full=args.full)
+    return {"markdown": markdown.render, "html": page.render, "json": data.render}[args.format](
+        report
+    )
