@@ -1,0 +1,69 @@
+/* The batch-reduce GEMMs, on numbers that make every sum exact. */
+#include "checker.h"
+
+enum { BYTES = 4 };
+
+static int64_t greatest(const int64_t *values, int64_t count, int step) {
+    int64_t most = 0;
+    for (int64_t i = 0; i < count; i++) most = values[i * step] > most ? values[i * step] : most;
+    return most;
+}
+
+static void *operand(int64_t bytes, bool integer) {
+    return integer ? (void *)random_words(bytes / BYTES) : small_integers(bytes / BYTES);
+}
+
+static void check_gemm(const trial *t, bool integer, bool lanewise) {
+    int64_t vectors = t->index[1], vector = t->lanes * BYTES;
+    gemm_args g = {
+        .flags = t->flags,
+        .tiles = random_int(1, 2),
+        .batch_count = one_in(8) ? 0 : random_int(1, 2),
+        .k = one_in(4) ? random_int(5, 19) : random_int(1, 5),
+        .ahead = (void *)random_int(0, 1 << 30),
+        .ahead_step = random_int(0, 128),
+        .addend_scale = integer ? 1 : random_int(-2, 3),
+        .lower = random_int(-40, 0),
+        .upper = random_int(1, 40),
+    };
+    bool stream = g.flags & GEMM_STREAM;
+    g.last_lanes = stream ? t->lanes : t->tail;
+    int64_t rows = g.tiles * t->index[0], last = g.last_lanes * BYTES;
+    int64_t last_read = g.flags & GEMM_MASK_B ? last : vector;
+
+    /* Rows of C are apart and in any order; a stream needs them aligned. */
+    int64_t grain = stream ? vector : BYTES;
+    g.c_vector = vector + grain * random_int(0, 1);
+    int64_t c_width = (vectors - 1) * g.c_vector + last;
+    int64_t c_pitch = c_width + grain * random_int(0, 1), first = random_int(0, rows - 1);
+    int64_t *a_rows = new_offsets(rows), *c_rows = new_offsets(rows);
+    for (int64_t r = 0; r < rows; r++) {
+        a_rows[r] = BYTES * random_int(0, 40);
+        c_rows[r] = (first + r) % rows * c_pitch;
+    }
+    int64_t *batch = new_offsets(2 * g.batch_count);
+    for (int64_t i = 0; i < 2 * g.batch_count; i++) batch[i] = BYTES * random_int(0, 20);
+    g.a_rows = a_rows, g.c_rows = c_rows, g.batch = batch;
+
+    g.a_k = one_in(2) ? BYTES : BYTES * random_int(0, 9);
+    g.b_vector = one_in(2) ? vector : vector + BYTES * random_int(1, 24);
+    g.b_k = one_in(2) ? vectors * vector : BYTES * random_int(0, 20);
+    int64_t a_width = lanewise ? (vectors - 1) * vector + last_read : BYTES;
+    int64_t b_width = (vectors - 1) * g.b_vector + last_read;
+    int64_t a_last = greatest(a_rows, rows, 1) + greatest(batch, g.batch_count, 2);
+    int64_t b_last = greatest(batch + 1, g.batch_count, 2);
+    g.a = operand(a_last + (g.k - 1) * g.a_k + a_width, integer);
+    g.b = operand(b_last + (g.k - 1) * g.b_k + b_width, integer);
+    if (!integer && one_in(4)) ((float *)g.a)[a_rows[0] / BYTES] = __builtin_nanf("");
+
+    int64_t c_bytes = (rows - 1) * c_pitch + c_width;
+    int64_t bias_bytes = g.flags & GEMM_ROW_BIAS ? rows * BYTES : (vectors - 1) * vector + last;
+    g.c = operand(c_bytes, integer);
+    g.bias = one_in(4) ? NULL : operand(bias_bytes, integer);
+    g.addend = one_in(3) ? NULL : one_in(2) ? g.c : operand(c_bytes, integer);
+    COMPARE(g, integer ? SAME_BITS : SAME_VALUE);
+}
+
+void check_f32_gemm(const trial *t) { check_gemm(t, false, false); }
+void check_i32_gemm(const trial *t) { check_gemm(t, true, false); }
+void check_f32_lanewise(const trial *t) { check_gemm(t, false, true); }

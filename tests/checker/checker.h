@@ -1,0 +1,45 @@
+/* The kernel checker runs each generated kernel against its portable twin. It is freestanding, so
+ * that it can boot under an emulator. run.py builds and starts it.
+ *
+ * For each family NAME, a file in cases/ defines `void check_NAME(const trial *t)`. That function
+ * makes one set of random arguments, with buffers from this header, and calls compare(). */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "core/kernels.h"
+
+typedef struct {
+    int lanes;
+    const int *index; /* the kernel's place in its family's table */
+    int tail;         /* from 1 to lanes */
+    unsigned flags;   /* five bits. 32 trials have each tail and each flags; 512, each pair */
+} trial;
+
+/* Both ends included. The numbers depend on the seed, the kernel's name and the trial alone. */
+int64_t random_int(int64_t low, int64_t high);
+float random_float(float low, float high);
+static inline bool one_in(int count) { return random_int(1, count) == 1; }
+
+/* Buffers of exactly `count` elements, which last for the trial. One end of each lies against an
+ * unmapped page. Size them to the contract, so that a stray read faults. */
+uint32_t *random_words(int64_t count);
+float *random_floats(int64_t count, float low, float high);
+float *small_integers(int64_t count); /* whose sums of products are exact in any order */
+int64_t *new_offsets(int64_t count);  /* for the caller to fill */
+
+/* How far a float may be from the twin's: `ulps` steps, or `absolute`. Any NaN equals any other. */
+typedef struct {
+    int ulps;
+    float absolute;
+} tolerance;
+
+#define SAME_BITS ((tolerance){.ulps = -1})
+#define SAME_VALUE ((tolerance){0})
+
+/* Runs the twin and the kernel from the same memory, and compares all of the trial's buffers and
+ * their surroundings. Also checks that the kernel keeps the calling convention. */
+void compare(const void *args, size_t size, tolerance allowed);
+
+#define COMPARE(args, ...) compare(&(args), sizeof(args), __VA_ARGS__)
