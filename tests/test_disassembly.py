@@ -28,6 +28,7 @@ pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the kern
 
 BUILD = Path(__file__).parents[1] / "build"
 BASE = 0x10000
+MASKABLE = (MaskedRegister, MemoryOperand)
 
 
 def names_of(enum):
@@ -92,7 +93,7 @@ class Comparison:
     def differences(self):
         for asked, found in zip(self.asked, self.found, strict=False):
             name = asked.name.lower()
-            masks = [o.mask for o in asked.operands if getattr(o, "mask", None) is not None]
+            masks = [o.mask for o in asked.operands if isinstance(o, MASKABLE) and o.mask]
             mask = (str(masks[0].mask_register), masks[0].is_zeroing) if masks else (None, False)
             if not (
                 SYNONYMS.get(name, name) == MNEMONICS[found.mnemonic]
