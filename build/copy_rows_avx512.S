@@ -10,17 +10,12 @@
 copy_rows_1_avx512:
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
-    mov r10, qword ptr [rdi + 16]
-    sub r10, 1
-    shl r10, 2
     mov r8, qword ptr [rdi + 48]
     mov qword ptr [rsp - 8], r8
 .Lcopy_rows_1_avx512.matrix:
     mov rdx, rax
     mov rsi, rcx
     mov r8, qword ptr [rdi + 24]
-    cmp r10, 0
-    jnz .Lcopy_rows_1_avx512.long_rows
     .p2align 5
 .Lcopy_rows_1_avx512.short_row:
     vmovss xmm0, [rdx]
@@ -29,23 +24,6 @@ copy_rows_1_avx512:
     add rsi, qword ptr [rdi + 40]
     dec r8
     jnz .Lcopy_rows_1_avx512.short_row
-    jmp .Lcopy_rows_1_avx512.rows_done
-.Lcopy_rows_1_avx512.long_rows:
-    .p2align 5
-.Lcopy_rows_1_avx512.long_row:
-    xor r9, r9
-.Lcopy_rows_1_avx512.step:
-    vmovss xmm0, [rdx + r9]
-    vmovss [rsi + r9], xmm0
-    add r9, 4
-    cmp r9, r10
-    jb .Lcopy_rows_1_avx512.step
-    vmovss xmm0, [rdx + r10]
-    vmovss [rsi + r10], xmm0
-    add rdx, qword ptr [rdi + 32]
-    add rsi, qword ptr [rdi + 40]
-    dec r8
-    jnz .Lcopy_rows_1_avx512.long_row
 .Lcopy_rows_1_avx512.rows_done:
     add rax, qword ptr [rdi + 56]
     add rcx, qword ptr [rdi + 64]
@@ -73,18 +51,8 @@ copy_rows_2_avx512:
     mov rdx, rax
     mov rsi, rcx
     mov r8, qword ptr [rdi + 24]
-    cmp r10, 0
-    jnz .Lcopy_rows_2_avx512.long_rows
-    .p2align 5
-.Lcopy_rows_2_avx512.short_row:
-    vmovsd xmm0, [rdx]
-    vmovsd [rsi], xmm0
-    add rdx, qword ptr [rdi + 32]
-    add rsi, qword ptr [rdi + 40]
-    dec r8
-    jnz .Lcopy_rows_2_avx512.short_row
-    jmp .Lcopy_rows_2_avx512.rows_done
-.Lcopy_rows_2_avx512.long_rows:
+    test r10, r10
+    jz .Lcopy_rows_2_avx512.short_rows
     .p2align 5
 .Lcopy_rows_2_avx512.long_row:
     xor r9, r9
@@ -100,6 +68,16 @@ copy_rows_2_avx512:
     add rsi, qword ptr [rdi + 40]
     dec r8
     jnz .Lcopy_rows_2_avx512.long_row
+    jmp .Lcopy_rows_2_avx512.rows_done
+.Lcopy_rows_2_avx512.short_rows:
+    .p2align 5
+.Lcopy_rows_2_avx512.short_row:
+    vmovsd xmm0, [rdx]
+    vmovsd [rsi], xmm0
+    add rdx, qword ptr [rdi + 32]
+    add rsi, qword ptr [rdi + 40]
+    dec r8
+    jnz .Lcopy_rows_2_avx512.short_row
 .Lcopy_rows_2_avx512.rows_done:
     add rax, qword ptr [rdi + 56]
     add rcx, qword ptr [rdi + 64]
@@ -127,18 +105,8 @@ copy_rows_4_avx512:
     mov rdx, rax
     mov rsi, rcx
     mov r8, qword ptr [rdi + 24]
-    cmp r10, 0
-    jnz .Lcopy_rows_4_avx512.long_rows
-    .p2align 5
-.Lcopy_rows_4_avx512.short_row:
-    vmovups xmm0, [rdx]
-    vmovups [rsi], xmm0
-    add rdx, qword ptr [rdi + 32]
-    add rsi, qword ptr [rdi + 40]
-    dec r8
-    jnz .Lcopy_rows_4_avx512.short_row
-    jmp .Lcopy_rows_4_avx512.rows_done
-.Lcopy_rows_4_avx512.long_rows:
+    test r10, r10
+    jz .Lcopy_rows_4_avx512.short_rows
     .p2align 5
 .Lcopy_rows_4_avx512.long_row:
     xor r9, r9
@@ -154,6 +122,16 @@ copy_rows_4_avx512:
     add rsi, qword ptr [rdi + 40]
     dec r8
     jnz .Lcopy_rows_4_avx512.long_row
+    jmp .Lcopy_rows_4_avx512.rows_done
+.Lcopy_rows_4_avx512.short_rows:
+    .p2align 5
+.Lcopy_rows_4_avx512.short_row:
+    vmovups xmm0, [rdx]
+    vmovups [rsi], xmm0
+    add rdx, qword ptr [rdi + 32]
+    add rsi, qword ptr [rdi + 40]
+    dec r8
+    jnz .Lcopy_rows_4_avx512.short_row
 .Lcopy_rows_4_avx512.rows_done:
     add rax, qword ptr [rdi + 56]
     add rcx, qword ptr [rdi + 64]
@@ -181,18 +159,8 @@ copy_rows_8_avx512:
     mov rdx, rax
     mov rsi, rcx
     mov r8, qword ptr [rdi + 24]
-    cmp r10, 0
-    jnz .Lcopy_rows_8_avx512.long_rows
-    .p2align 5
-.Lcopy_rows_8_avx512.short_row:
-    vmovups ymm0, [rdx]
-    vmovups [rsi], ymm0
-    add rdx, qword ptr [rdi + 32]
-    add rsi, qword ptr [rdi + 40]
-    dec r8
-    jnz .Lcopy_rows_8_avx512.short_row
-    jmp .Lcopy_rows_8_avx512.rows_done
-.Lcopy_rows_8_avx512.long_rows:
+    test r10, r10
+    jz .Lcopy_rows_8_avx512.short_rows
     .p2align 5
 .Lcopy_rows_8_avx512.long_row:
     xor r9, r9
@@ -208,6 +176,16 @@ copy_rows_8_avx512:
     add rsi, qword ptr [rdi + 40]
     dec r8
     jnz .Lcopy_rows_8_avx512.long_row
+    jmp .Lcopy_rows_8_avx512.rows_done
+.Lcopy_rows_8_avx512.short_rows:
+    .p2align 5
+.Lcopy_rows_8_avx512.short_row:
+    vmovups ymm0, [rdx]
+    vmovups [rsi], ymm0
+    add rdx, qword ptr [rdi + 32]
+    add rsi, qword ptr [rdi + 40]
+    dec r8
+    jnz .Lcopy_rows_8_avx512.short_row
 .Lcopy_rows_8_avx512.rows_done:
     add rax, qword ptr [rdi + 56]
     add rcx, qword ptr [rdi + 64]
@@ -235,18 +213,8 @@ copy_rows_16_avx512:
     mov rdx, rax
     mov rsi, rcx
     mov r8, qword ptr [rdi + 24]
-    cmp r10, 0
-    jnz .Lcopy_rows_16_avx512.long_rows
-    .p2align 5
-.Lcopy_rows_16_avx512.short_row:
-    vmovups zmm0, [rdx]
-    vmovups [rsi], zmm0
-    add rdx, qword ptr [rdi + 32]
-    add rsi, qword ptr [rdi + 40]
-    dec r8
-    jnz .Lcopy_rows_16_avx512.short_row
-    jmp .Lcopy_rows_16_avx512.rows_done
-.Lcopy_rows_16_avx512.long_rows:
+    test r10, r10
+    jz .Lcopy_rows_16_avx512.short_rows
     .p2align 5
 .Lcopy_rows_16_avx512.long_row:
     xor r9, r9
@@ -262,6 +230,16 @@ copy_rows_16_avx512:
     add rsi, qword ptr [rdi + 40]
     dec r8
     jnz .Lcopy_rows_16_avx512.long_row
+    jmp .Lcopy_rows_16_avx512.rows_done
+.Lcopy_rows_16_avx512.short_rows:
+    .p2align 5
+.Lcopy_rows_16_avx512.short_row:
+    vmovups zmm0, [rdx]
+    vmovups [rsi], zmm0
+    add rdx, qword ptr [rdi + 32]
+    add rsi, qword ptr [rdi + 40]
+    dec r8
+    jnz .Lcopy_rows_16_avx512.short_row
 .Lcopy_rows_16_avx512.rows_done:
     add rax, qword ptr [rdi + 56]
     add rcx, qword ptr [rdi + 64]
@@ -289,18 +267,8 @@ fill_rows_2_avx512:
     mov rdx, rax
     mov rsi, rcx
     mov r8, qword ptr [rdi + 24]
-    cmp r10, 0
-    jnz .Lfill_rows_2_avx512.long_rows
-    .p2align 5
-.Lfill_rows_2_avx512.short_row:
-    vbroadcastss xmm0, [rdx]
-    vmovsd [rsi], xmm0
-    add rdx, qword ptr [rdi + 32]
-    add rsi, qword ptr [rdi + 40]
-    dec r8
-    jnz .Lfill_rows_2_avx512.short_row
-    jmp .Lfill_rows_2_avx512.rows_done
-.Lfill_rows_2_avx512.long_rows:
+    test r10, r10
+    jz .Lfill_rows_2_avx512.short_rows
     .p2align 5
 .Lfill_rows_2_avx512.long_row:
     vbroadcastss xmm0, [rdx]
@@ -315,6 +283,16 @@ fill_rows_2_avx512:
     add rsi, qword ptr [rdi + 40]
     dec r8
     jnz .Lfill_rows_2_avx512.long_row
+    jmp .Lfill_rows_2_avx512.rows_done
+.Lfill_rows_2_avx512.short_rows:
+    .p2align 5
+.Lfill_rows_2_avx512.short_row:
+    vbroadcastss xmm0, [rdx]
+    vmovsd [rsi], xmm0
+    add rdx, qword ptr [rdi + 32]
+    add rsi, qword ptr [rdi + 40]
+    dec r8
+    jnz .Lfill_rows_2_avx512.short_row
 .Lfill_rows_2_avx512.rows_done:
     add rax, qword ptr [rdi + 56]
     add rcx, qword ptr [rdi + 64]
@@ -342,18 +320,8 @@ fill_rows_4_avx512:
     mov rdx, rax
     mov rsi, rcx
     mov r8, qword ptr [rdi + 24]
-    cmp r10, 0
-    jnz .Lfill_rows_4_avx512.long_rows
-    .p2align 5
-.Lfill_rows_4_avx512.short_row:
-    vbroadcastss xmm0, [rdx]
-    vmovups [rsi], xmm0
-    add rdx, qword ptr [rdi + 32]
-    add rsi, qword ptr [rdi + 40]
-    dec r8
-    jnz .Lfill_rows_4_avx512.short_row
-    jmp .Lfill_rows_4_avx512.rows_done
-.Lfill_rows_4_avx512.long_rows:
+    test r10, r10
+    jz .Lfill_rows_4_avx512.short_rows
     .p2align 5
 .Lfill_rows_4_avx512.long_row:
     vbroadcastss xmm0, [rdx]
@@ -368,6 +336,16 @@ fill_rows_4_avx512:
     add rsi, qword ptr [rdi + 40]
     dec r8
     jnz .Lfill_rows_4_avx512.long_row
+    jmp .Lfill_rows_4_avx512.rows_done
+.Lfill_rows_4_avx512.short_rows:
+    .p2align 5
+.Lfill_rows_4_avx512.short_row:
+    vbroadcastss xmm0, [rdx]
+    vmovups [rsi], xmm0
+    add rdx, qword ptr [rdi + 32]
+    add rsi, qword ptr [rdi + 40]
+    dec r8
+    jnz .Lfill_rows_4_avx512.short_row
 .Lfill_rows_4_avx512.rows_done:
     add rax, qword ptr [rdi + 56]
     add rcx, qword ptr [rdi + 64]
@@ -395,18 +373,8 @@ fill_rows_8_avx512:
     mov rdx, rax
     mov rsi, rcx
     mov r8, qword ptr [rdi + 24]
-    cmp r10, 0
-    jnz .Lfill_rows_8_avx512.long_rows
-    .p2align 5
-.Lfill_rows_8_avx512.short_row:
-    vbroadcastss ymm0, [rdx]
-    vmovups [rsi], ymm0
-    add rdx, qword ptr [rdi + 32]
-    add rsi, qword ptr [rdi + 40]
-    dec r8
-    jnz .Lfill_rows_8_avx512.short_row
-    jmp .Lfill_rows_8_avx512.rows_done
-.Lfill_rows_8_avx512.long_rows:
+    test r10, r10
+    jz .Lfill_rows_8_avx512.short_rows
     .p2align 5
 .Lfill_rows_8_avx512.long_row:
     vbroadcastss ymm0, [rdx]
@@ -421,6 +389,16 @@ fill_rows_8_avx512:
     add rsi, qword ptr [rdi + 40]
     dec r8
     jnz .Lfill_rows_8_avx512.long_row
+    jmp .Lfill_rows_8_avx512.rows_done
+.Lfill_rows_8_avx512.short_rows:
+    .p2align 5
+.Lfill_rows_8_avx512.short_row:
+    vbroadcastss ymm0, [rdx]
+    vmovups [rsi], ymm0
+    add rdx, qword ptr [rdi + 32]
+    add rsi, qword ptr [rdi + 40]
+    dec r8
+    jnz .Lfill_rows_8_avx512.short_row
 .Lfill_rows_8_avx512.rows_done:
     add rax, qword ptr [rdi + 56]
     add rcx, qword ptr [rdi + 64]
@@ -448,18 +426,8 @@ fill_rows_16_avx512:
     mov rdx, rax
     mov rsi, rcx
     mov r8, qword ptr [rdi + 24]
-    cmp r10, 0
-    jnz .Lfill_rows_16_avx512.long_rows
-    .p2align 5
-.Lfill_rows_16_avx512.short_row:
-    vbroadcastss zmm0, [rdx]
-    vmovups [rsi], zmm0
-    add rdx, qword ptr [rdi + 32]
-    add rsi, qword ptr [rdi + 40]
-    dec r8
-    jnz .Lfill_rows_16_avx512.short_row
-    jmp .Lfill_rows_16_avx512.rows_done
-.Lfill_rows_16_avx512.long_rows:
+    test r10, r10
+    jz .Lfill_rows_16_avx512.short_rows
     .p2align 5
 .Lfill_rows_16_avx512.long_row:
     vbroadcastss zmm0, [rdx]
@@ -474,6 +442,16 @@ fill_rows_16_avx512:
     add rsi, qword ptr [rdi + 40]
     dec r8
     jnz .Lfill_rows_16_avx512.long_row
+    jmp .Lfill_rows_16_avx512.rows_done
+.Lfill_rows_16_avx512.short_rows:
+    .p2align 5
+.Lfill_rows_16_avx512.short_row:
+    vbroadcastss zmm0, [rdx]
+    vmovups [rsi], zmm0
+    add rdx, qword ptr [rdi + 32]
+    add rsi, qword ptr [rdi + 40]
+    dec r8
+    jnz .Lfill_rows_16_avx512.short_row
 .Lfill_rows_16_avx512.rows_done:
     add rax, qword ptr [rdi + 56]
     add rcx, qword ptr [rdi + 64]
@@ -482,5 +460,113 @@ fill_rows_16_avx512:
     vzeroupper
     ret
 .size fill_rows_16_avx512, . - fill_rows_16_avx512
+
+# stream_rows_8_avx512, emitted by drupe_gen.emit.copy.emit_rows
+.text
+.p2align 6
+.globl stream_rows_8_avx512
+.hidden stream_rows_8_avx512
+.type stream_rows_8_avx512, @function
+stream_rows_8_avx512:
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 8]
+    mov r10, qword ptr [rdi + 16]
+    sub r10, 8
+    shl r10, 2
+    mov r8, qword ptr [rdi + 48]
+    mov qword ptr [rsp - 8], r8
+.Lstream_rows_8_avx512.matrix:
+    mov rdx, rax
+    mov rsi, rcx
+    mov r8, qword ptr [rdi + 24]
+    test r10, r10
+    jz .Lstream_rows_8_avx512.short_rows
+    .p2align 5
+.Lstream_rows_8_avx512.long_row:
+    xor r9, r9
+.Lstream_rows_8_avx512.step:
+    vmovups ymm0, [rdx + r9]
+    vmovntps [rsi + r9], ymm0
+    add r9, 32
+    cmp r9, r10
+    jb .Lstream_rows_8_avx512.step
+    vmovups ymm0, [rdx + r10]
+    vmovntps [rsi + r10], ymm0
+    add rdx, qword ptr [rdi + 32]
+    add rsi, qword ptr [rdi + 40]
+    dec r8
+    jnz .Lstream_rows_8_avx512.long_row
+    jmp .Lstream_rows_8_avx512.rows_done
+.Lstream_rows_8_avx512.short_rows:
+    .p2align 5
+.Lstream_rows_8_avx512.short_row:
+    vmovups ymm0, [rdx]
+    vmovntps [rsi], ymm0
+    add rdx, qword ptr [rdi + 32]
+    add rsi, qword ptr [rdi + 40]
+    dec r8
+    jnz .Lstream_rows_8_avx512.short_row
+.Lstream_rows_8_avx512.rows_done:
+    add rax, qword ptr [rdi + 56]
+    add rcx, qword ptr [rdi + 64]
+    dec qword ptr [rsp - 8]
+    jnz .Lstream_rows_8_avx512.matrix
+    vzeroupper
+    ret
+.size stream_rows_8_avx512, . - stream_rows_8_avx512
+
+# stream_rows_16_avx512, emitted by drupe_gen.emit.copy.emit_rows
+.text
+.p2align 6
+.globl stream_rows_16_avx512
+.hidden stream_rows_16_avx512
+.type stream_rows_16_avx512, @function
+stream_rows_16_avx512:
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 8]
+    mov r10, qword ptr [rdi + 16]
+    sub r10, 16
+    shl r10, 2
+    mov r8, qword ptr [rdi + 48]
+    mov qword ptr [rsp - 8], r8
+.Lstream_rows_16_avx512.matrix:
+    mov rdx, rax
+    mov rsi, rcx
+    mov r8, qword ptr [rdi + 24]
+    test r10, r10
+    jz .Lstream_rows_16_avx512.short_rows
+    .p2align 5
+.Lstream_rows_16_avx512.long_row:
+    xor r9, r9
+.Lstream_rows_16_avx512.step:
+    vmovups zmm0, [rdx + r9]
+    vmovntps [rsi + r9], zmm0
+    add r9, 64
+    cmp r9, r10
+    jb .Lstream_rows_16_avx512.step
+    vmovups zmm0, [rdx + r10]
+    vmovntps [rsi + r10], zmm0
+    add rdx, qword ptr [rdi + 32]
+    add rsi, qword ptr [rdi + 40]
+    dec r8
+    jnz .Lstream_rows_16_avx512.long_row
+    jmp .Lstream_rows_16_avx512.rows_done
+.Lstream_rows_16_avx512.short_rows:
+    .p2align 5
+.Lstream_rows_16_avx512.short_row:
+    vmovups zmm0, [rdx]
+    vmovntps [rsi], zmm0
+    add rdx, qword ptr [rdi + 32]
+    add rsi, qword ptr [rdi + 40]
+    dec r8
+    jnz .Lstream_rows_16_avx512.short_row
+.Lstream_rows_16_avx512.rows_done:
+    add rax, qword ptr [rdi + 56]
+    add rcx, qword ptr [rdi + 64]
+    dec qword ptr [rsp - 8]
+    jnz .Lstream_rows_16_avx512.matrix
+    vzeroupper
+    ret
+.size stream_rows_16_avx512, . - stream_rows_16_avx512
 
 .section .note.GNU-stack, "", @progbits

@@ -153,3 +153,16 @@ def test_bad_pointers_from_c():
         assert f"{name} is NULL" in ffi.string(lib.drupe_last_error()).decode()
     assert lib.drupe_reorder(*good[:3], dst._pointer + 1) == lib.DRUPE_INVALID_ARGUMENT
     assert not dst.data.any()
+
+
+@pytest.mark.parametrize("offset", [0, 1])
+def test_tensors_beyond_the_caches(isa, offset):
+    """Whole, aligned cache lines are stored past the caches; a misaligned buffer must not be."""
+    dims = (3, 208, 112, 64)
+    values = np.arange(math.prod(dims), dtype=np.int32).reshape(dims)
+    storage = Memory(MemoryDesc((2, values.size + 16), "i32", "ab")).numpy()
+    memory = values
+    for turn, tag in enumerate(["nhwc", "nChw16c", "nChw8c", "nhwc", "nchw"]):
+        target = Memory(MemoryDesc(dims, "i32", tag), storage[turn % 2, offset:])
+        memory = drupe.reorder(memory, target)
+    assert np.array_equal(memory.numpy(), values)

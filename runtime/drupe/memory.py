@@ -15,6 +15,7 @@ _ELEMENT = 4
 _ALIGNMENT = 64
 _ADDRESS = ffi.typeof("uintptr_t")
 _BYTES = ffi.typeof("char[]")
+_FIRST_ELEMENT = [(0,) * ndim + (...,) for ndim in range(lib.DRUPE_MAX_DIMS + 1)]
 
 
 class Memory:
@@ -107,6 +108,14 @@ class Memory:
         array: NDArray[Any] = np.asarray(self.numpy(), dtype)
         return array.copy() if copy else array
 
+    def __dlpack__(self, **options: Any) -> Any:
+        if self._desc._blocks or not self._desc._strides:
+            raise BufferError(f"DLPack cannot express {self._desc!r}; reorder to a plain layout")
+        return self.numpy().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._array.__dlpack_device__()
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self._desc, self.data)
 
@@ -177,9 +186,6 @@ def as_memory(obj: Any, name: str) -> Memory:
     contiguous = obj if flags.c_contiguous else obj[_FIRST_ELEMENT[obj.ndim]]
     memory._pointer = ffi.from_buffer(_BYTES, contiguous)
     return memory
-
-
-_FIRST_ELEMENT = [(0,) * ndim + (...,) for ndim in range(lib.DRUPE_MAX_DIMS + 1)]
 
 
 def reorder(src: Any, dst: Any) -> Memory:

@@ -1,13 +1,15 @@
-"""The kernels that move elements between layouts: runs, and transpositions."""
+"""The kernels that move elements between layouts: rows, and transpositions."""
 
 from collections.abc import Iterator
-from itertools import product
 
 from ..isa import Isa
-from ..model import Family, Field, Kernel, Struct
+from ..model import Enum, Family, Field, Kernel, Struct
 
-MAX_LOG_WIDTH = 4
 QUAD = 4  # elements in 128 bits, within which shuffles are cheap
+LINE = 16  # elements in a cache line
+
+ROWS_MODE = Enum("rows_mode", "ROWS", ("copy", "fill", "stream"))
+TRANSPOSE_MODE = Enum("transpose_mode", "TRANSPOSE", ("to_columns", "to_rows", "stream"))
 
 ARGS = Struct(
     "copy_args",
@@ -15,15 +17,14 @@ ARGS = Struct(
         Field("const void *", "from", "the source"),
         Field("void *", "to", "the destination, which does not overlap it"),
         Field("int64_t", "length", "elements in a row"),
-        Field("int64_t", "rows", "rows in a matrix"),
+        Field("int64_t", "rows", "rows in a matrix; at least 1"),
         Field("int64_t", "from_row", "from one row of the source to the next"),
         Field("int64_t", "to_row", "from one row of the destination to the next"),
         Field("int64_t", "matrices", "at least 1"),
         Field("int64_t", "from_matrix", "from one matrix of the source to the next"),
         Field("int64_t", "to_matrix", "from one matrix of the destination to the next"),
-        Field("const int64_t *", "columns", "for a transposition, the offset of each column"),
-        Field("int64_t", "from_ahead", "how far ahead to fetch the source; any distance"),
-        Field("int64_t", "to_ahead", "the same for the destination; 0 fetches neither"),
+        Field("const int64_t *", "columns", "in a transposition, the offset of each column"),
+        Field("int64_t", "rows_ahead", "in a transposition, how far ahead to prefetch; or 0"),
     ),
 )
 
@@ -32,44 +33,44 @@ For each matrix m, row r and element j < length, copies the 32 bits
 
     to[m * to_matrix + r * to_row + 4 * j] = from[m * from_matrix + r * from_row + 4 * j]
 
-or, with `fill`, the source row's first element to all of them. A kernel moves 2^log_width elements
-at a time, and needs rows at least that long, and at least one row. With a length of 1 it is a
-strided gather or scatter. Strides are in bytes, and buffers need 4-byte alignment only. A ragged
-end overlaps what was moved before it, so nothing else is touched, and no mask is needed."""
+or, with ROWS_FILL, the source row's first element to all of them. A kernel moves 2^log_width
+elements at a time, and needs rows at least that long; a ragged end overlaps the move before it, so
+nothing else is touched. The kernel of one element takes only that length: it is a strided gather
+or scatter. Strides are in bytes, and buffers need 4-byte alignment only. ROWS_STREAM stores past
+the caches: every store must be aligned, and a fence must follow before another thread reads."""
 
 TRANSPOSE_CONTRACT = """\
 For each matrix m, row r and element j < length, copies the 32 bits
 
     to[m * to_matrix + columns[j] + 4 * r] = from[m * from_matrix + r * from_row + 4 * j]
 
-or, with `to_rows`, the other way about:
+or, with TRANSPOSE_TO_ROWS, the other way about:
 
     to[m * to_matrix + r * to_row + 4 * j] = from[m * from_matrix + columns[j] + 4 * r]
 
 A kernel moves blocks of 2^log_height rows by `width` elements, and needs a matrix at least that
-large. A width under 4 needs exactly that length, and rows that lie end to end. Offsets, alignment
-and ragged ends are as in copy_rows."""
-
-
-def _log_widths(isa: Isa) -> range:
-    return range(isa.lanes.bit_length())
+large. A width under 4 needs exactly that length, and rows that lie end to end. Offsets, ragged
+ends and streaming are as in copy_rows."""
 
 
 def _row_kernels(isa: Isa) -> Iterator[Kernel]:
-    for fill, log_width in product((False, True), _log_widths(isa)):
-        if log_width or not fill:  # to fill one element is to copy it
-            width = 1 << log_width
-            stem = f"{'fill' if fill else 'copy'}_rows_{width}"
-            yield Kernel(stem, isa, (int(fill), log_width), {"width": width, "fill": fill})
+    for mode, narrowest in (("copy", 0), ("fill", 1), ("stream", 3)):
+        for log_width in range(narrowest, isa.lanes.bit_length()):
+            width, index = 1 << log_width, (ROWS_MODE.value(mode), log_width)
+            yield Kernel(f"{mode}_rows_{width}", isa, index, {"width": width, "mode": mode})
 
 
 def _transpose_kernels(isa: Isa) -> Iterator[Kernel]:
-    for to_rows, log_height, width in product((False, True), _log_widths(isa), (2, 3, QUAD)):
-        height = 1 << log_height
-        if height >= (QUAD if width == QUAD else 2 * QUAD):
-            stem = f"transpose_to_{'rows' if to_rows else 'columns'}_{height}x{width}"
-            options = {"height": height, "width": width, "to_rows": to_rows}
-            yield Kernel(stem, isa, (int(to_rows), log_height, width), options)
+    thin = [(isa.lanes, 2), (isa.lanes, 3)]
+    blocks = {
+        "to_columns": [(4, QUAD), (8, QUAD), (LINE, QUAD), *thin],
+        "to_rows": [*((height, QUAD) for height in sorted({8, isa.lanes})), *thin],
+        "stream": [(LINE, QUAD)],
+    }
+    for mode, height, width in ((mode, *block) for mode in blocks for block in blocks[mode]):
+        index = (TRANSPOSE_MODE.value(mode), height.bit_length() - 1, width)
+        options = {"height": height, "width": width, "mode": mode}
+        yield Kernel(f"transpose_{mode}_{height}x{width}", isa, index, options)
 
 
 FAMILIES = (
@@ -78,15 +79,21 @@ FAMILIES = (
         ROWS_CONTRACT,
         ARGS,
         emitter="copy.emit_rows",
-        table={"fill": 2, "log_width": MAX_LOG_WIDTH + 1},
+        table={"mode": len(ROWS_MODE.members), "log_width": LINE.bit_length()},
         kernels=_row_kernels,
+        enums=(ROWS_MODE,),
     ),
     Family(
         "transpose",
         TRANSPOSE_CONTRACT,
         ARGS,
-        emitter="copy.emit_transpose",
-        table={"to_rows": 2, "log_height": MAX_LOG_WIDTH + 1, "width": QUAD + 1},
+        emitter="transpose.emit_transpose",
+        table={
+            "mode": len(TRANSPOSE_MODE.members),
+            "log_height": LINE.bit_length(),
+            "width": QUAD + 1,
+        },
         kernels=_transpose_kernels,
+        enums=(TRANSPOSE_MODE,),
     ),
 )
