@@ -190,6 +190,138 @@ transpose_to_columns_8x4_avx2:
     ret
 .size transpose_to_columns_8x4_avx2, . - transpose_to_columns_8x4_avx2
 
+# transpose_to_columns_16x4_avx2, emitted by drupe_gen.emit.transpose.emit_transpose
+.text
+.p2align 6
+.globl transpose_to_columns_16x4_avx2
+.hidden transpose_to_columns_16x4_avx2
+.type transpose_to_columns_16x4_avx2, @function
+transpose_to_columns_16x4_avx2:
+    push rbx
+    push rbp
+    push r12
+    push r13
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 8]
+    mov rdx, qword ptr [rdi + 32]
+    mov rsi, qword ptr [rdi + 72]
+    lea r11, [rdx + rdx*2]
+    mov r10, qword ptr [rdi + 16]
+    sub r10, 4
+    mov qword ptr [rsp - 8], r10
+    xor rbp, rbp
+    cmp qword ptr [rdi + 80], 0
+    cmovz rbp, qword ptr [rsp - 8]
+    mov r10, qword ptr [rdi + 24]
+    sub r10, 16
+    mov qword ptr [rsp - 16], r10
+    mov r10, qword ptr [rdi + 48]
+    mov qword ptr [rsp - 24], r10
+.Ltranspose_to_columns_16x4_avx2.matrix:
+    xor r12, r12
+.Ltranspose_to_columns_16x4_avx2.strip:
+    cmp r12, qword ptr [rsp - 16]
+    cmova r12, qword ptr [rsp - 16]
+    lea r9, [rcx + r12*4]
+    mov r8, r12
+    imul r8, rdx
+    add r8, rax
+    xor rbx, rbx
+.Ltranspose_to_columns_16x4_avx2.next_block:
+    cmp rbx, qword ptr [rsp - 8]
+    cmova rbx, qword ptr [rsp - 8]
+    cmp qword ptr [rdi + 80], 0
+    je .Ltranspose_to_columns_16x4_avx2.fetched
+    mov r10, rbx
+    and r10, 12
+    add r10, qword ptr [rdi + 80]
+    imul r10, rdx
+    add r10, r8
+    lea r10, [r10 + rbx*4]
+    prefetcht1 [r10]
+    prefetcht1 [r10 + rdx]
+    prefetcht1 [r10 + rdx*2]
+    prefetcht1 [r10 + r11]
+    mov r13, qword ptr [rdi + 80]
+    lea r13, [r9 + r13*4]
+    mov r10, [rsi + rbx*8]
+    prefetcht1 [r13 + r10]
+    mov r10, [rsi + rbx*8 + 8]
+    prefetcht1 [r13 + r10]
+    mov r10, [rsi + rbx*8 + 16]
+    prefetcht1 [r13 + r10]
+    mov r10, [rsi + rbx*8 + 24]
+    prefetcht1 [r13 + r10]
+.Ltranspose_to_columns_16x4_avx2.fetched:
+.Ltranspose_to_columns_16x4_avx2.block:
+    lea r10, [r8 + rbx*4]
+    vmovups xmm0, [r10]
+    vmovups xmm1, [r10 + rdx]
+    vmovups xmm2, [r10 + rdx*2]
+    vmovups xmm3, [r10 + r11]
+    lea r10, [r10 + rdx*4]
+    vinsertf128 ymm0, ymm0, [r10], 1
+    vinsertf128 ymm1, ymm1, [r10 + rdx], 1
+    vinsertf128 ymm2, ymm2, [r10 + rdx*2], 1
+    vinsertf128 ymm3, ymm3, [r10 + r11], 1
+    lea r10, [r10 + rdx*4]
+    vmovups xmm4, [r10]
+    vmovups xmm5, [r10 + rdx]
+    vmovups xmm6, [r10 + rdx*2]
+    vmovups xmm7, [r10 + r11]
+    lea r10, [r10 + rdx*4]
+    vinsertf128 ymm4, ymm4, [r10], 1
+    vinsertf128 ymm5, ymm5, [r10 + rdx], 1
+    vinsertf128 ymm6, ymm6, [r10 + rdx*2], 1
+    vinsertf128 ymm7, ymm7, [r10 + r11], 1
+    vshufps ymm8, ymm0, ymm1, 68
+    vshufps ymm9, ymm0, ymm1, 238
+    vshufps ymm10, ymm2, ymm3, 68
+    vshufps ymm11, ymm2, ymm3, 238
+    vshufps ymm0, ymm8, ymm10, 136
+    vshufps ymm1, ymm8, ymm10, 221
+    vshufps ymm2, ymm9, ymm11, 136
+    vshufps ymm3, ymm9, ymm11, 221
+    vshufps ymm8, ymm4, ymm5, 68
+    vshufps ymm9, ymm4, ymm5, 238
+    vshufps ymm10, ymm6, ymm7, 68
+    vshufps ymm11, ymm6, ymm7, 238
+    vshufps ymm4, ymm8, ymm10, 136
+    vshufps ymm5, ymm8, ymm10, 221
+    vshufps ymm6, ymm9, ymm11, 136
+    vshufps ymm7, ymm9, ymm11, 221
+    mov r10, [rsi + rbx*8]
+    vmovups [r9 + r10], ymm0
+    vmovups [r9 + r10 + 32], ymm4
+    mov r10, [rsi + rbx*8 + 8]
+    vmovups [r9 + r10], ymm1
+    vmovups [r9 + r10 + 32], ymm5
+    mov r10, [rsi + rbx*8 + 16]
+    vmovups [r9 + r10], ymm2
+    vmovups [r9 + r10 + 32], ymm6
+    mov r10, [rsi + rbx*8 + 24]
+    vmovups [r9 + r10], ymm3
+    vmovups [r9 + r10 + 32], ymm7
+    add rbx, 4
+    cmp rbx, rbp
+    jbe .Ltranspose_to_columns_16x4_avx2.block
+    cmp rbx, qword ptr [rdi + 16]
+    jb .Ltranspose_to_columns_16x4_avx2.next_block
+    add r12, 16
+    cmp r12, qword ptr [rdi + 24]
+    jb .Ltranspose_to_columns_16x4_avx2.strip
+    add rax, qword ptr [rdi + 56]
+    add rcx, qword ptr [rdi + 64]
+    dec qword ptr [rsp - 24]
+    jnz .Ltranspose_to_columns_16x4_avx2.matrix
+    pop r13
+    pop r12
+    pop rbp
+    pop rbx
+    vzeroupper
+    ret
+.size transpose_to_columns_16x4_avx2, . - transpose_to_columns_16x4_avx2
+
 # transpose_to_columns_8x2_avx2, emitted by drupe_gen.emit.transpose.emit_transpose
 .text
 .p2align 6
@@ -311,86 +443,6 @@ transpose_to_columns_8x3_avx2:
 .Ltranspose_to_columns_8x3_avx2.constant0: .long 0x0, 0x3, 0x6, 0x1, 0x4, 0x7, 0x2, 0x5
 .Ltranspose_to_columns_8x3_avx2.constant1: .long 0x1, 0x4, 0x7, 0x2, 0x5, 0x0, 0x3, 0x6
 .Ltranspose_to_columns_8x3_avx2.constant2: .long 0x2, 0x5, 0x0, 0x3, 0x6, 0x1, 0x4, 0x7
-
-# transpose_to_rows_4x4_avx2, emitted by drupe_gen.emit.transpose.emit_transpose
-.text
-.p2align 6
-.globl transpose_to_rows_4x4_avx2
-.hidden transpose_to_rows_4x4_avx2
-.type transpose_to_rows_4x4_avx2, @function
-transpose_to_rows_4x4_avx2:
-    push rbx
-    push rbp
-    push r12
-    mov rax, qword ptr [rdi]
-    mov rcx, qword ptr [rdi + 8]
-    mov rdx, qword ptr [rdi + 40]
-    mov rsi, qword ptr [rdi + 72]
-    lea r11, [rdx + rdx*2]
-    mov r10, qword ptr [rdi + 16]
-    sub r10, 4
-    mov qword ptr [rsp - 8], r10
-    xor rbp, rbp
-    cmp qword ptr [rdi + 80], 0
-    cmovz rbp, qword ptr [rsp - 8]
-    mov r10, qword ptr [rdi + 24]
-    sub r10, 4
-    mov qword ptr [rsp - 16], r10
-    mov r10, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 24], r10
-.Ltranspose_to_rows_4x4_avx2.matrix:
-    xor r12, r12
-.Ltranspose_to_rows_4x4_avx2.strip:
-    cmp r12, qword ptr [rsp - 16]
-    cmova r12, qword ptr [rsp - 16]
-    lea r9, [rax + r12*4]
-    mov r8, r12
-    imul r8, rdx
-    add r8, rcx
-    xor rbx, rbx
-.Ltranspose_to_rows_4x4_avx2.next_block:
-    cmp rbx, qword ptr [rsp - 8]
-    cmova rbx, qword ptr [rsp - 8]
-.Ltranspose_to_rows_4x4_avx2.block:
-    mov r10, [rsi + rbx*8]
-    vmovups xmm0, [r9 + r10]
-    mov r10, [rsi + rbx*8 + 8]
-    vmovups xmm1, [r9 + r10]
-    mov r10, [rsi + rbx*8 + 16]
-    vmovups xmm2, [r9 + r10]
-    mov r10, [rsi + rbx*8 + 24]
-    vmovups xmm3, [r9 + r10]
-    vshufps xmm4, xmm0, xmm1, 68
-    vshufps xmm5, xmm0, xmm1, 238
-    vshufps xmm6, xmm2, xmm3, 68
-    vshufps xmm7, xmm2, xmm3, 238
-    vshufps xmm0, xmm4, xmm6, 136
-    vshufps xmm1, xmm4, xmm6, 221
-    vshufps xmm2, xmm5, xmm7, 136
-    vshufps xmm3, xmm5, xmm7, 221
-    lea r10, [r8 + rbx*4]
-    vmovups [r10], xmm0
-    vmovups [r10 + rdx], xmm1
-    vmovups [r10 + rdx*2], xmm2
-    vmovups [r10 + r11], xmm3
-    add rbx, 4
-    cmp rbx, rbp
-    jbe .Ltranspose_to_rows_4x4_avx2.block
-    cmp rbx, qword ptr [rdi + 16]
-    jb .Ltranspose_to_rows_4x4_avx2.next_block
-    add r12, 4
-    cmp r12, qword ptr [rdi + 24]
-    jb .Ltranspose_to_rows_4x4_avx2.strip
-    add rax, qword ptr [rdi + 56]
-    add rcx, qword ptr [rdi + 64]
-    dec qword ptr [rsp - 24]
-    jnz .Ltranspose_to_rows_4x4_avx2.matrix
-    pop r12
-    pop rbp
-    pop rbx
-    vzeroupper
-    ret
-.size transpose_to_rows_4x4_avx2, . - transpose_to_rows_4x4_avx2
 
 # transpose_to_rows_8x4_avx2, emitted by drupe_gen.emit.transpose.emit_transpose
 .text

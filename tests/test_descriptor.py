@@ -6,10 +6,10 @@ import pickle
 
 import numpy as np
 import pytest
-from layouts import random_layout, random_tag, strided, tagged
 
 from drupe import InvalidArgument, MemoryDesc
 from drupe._library import ffi, lib
+from layouts import random_layout, random_tag, strided, tagged
 
 ALIASES = """
     x=a nc=ab cn=ba ncw=abc nwc=acb nchw=abcd nhwc=acdb chwn=bcda ncdhw=abcde ndhwc=acdeb

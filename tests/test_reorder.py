@@ -5,11 +5,11 @@ import math
 
 import numpy as np
 import pytest
-from layouts import guarded, random_layout, strided, tagged
 
 import drupe
 from drupe import InvalidArgument, Memory, MemoryDesc
 from drupe._library import ffi, lib
+from layouts import guarded, random_layout, strided, tagged
 
 UNTOUCHED = 0x7FC0BEEF
 

@@ -67,10 +67,11 @@ def _transpose_kernels(isa: Isa) -> Iterator[Kernel]:
         "to_rows": [*((height, QUAD) for height in sorted({8, isa.lanes})), *thin],
         "stream": [(LINE, QUAD)],
     }
-    for mode, height, width in ((mode, *block) for mode in blocks for block in blocks[mode]):
-        index = (TRANSPOSE_MODE.value(mode), height.bit_length() - 1, width)
-        options = {"height": height, "width": width, "mode": mode}
-        yield Kernel(f"transpose_{mode}_{height}x{width}", isa, index, options)
+    for mode, shapes in blocks.items():
+        for height, width in shapes:
+            index = (TRANSPOSE_MODE.value(mode), height.bit_length() - 1, width)
+            options = {"height": height, "width": width, "mode": mode}
+            yield Kernel(f"transpose_{mode}_{height}x{width}", isa, index, options)
 
 
 FAMILIES = (
