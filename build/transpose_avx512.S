@@ -91,7 +91,6 @@ transpose_to_columns_8x4_avx512:
     push rbx
     push rbp
     push r12
-    push r13
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 32]
@@ -121,28 +120,6 @@ transpose_to_columns_8x4_avx512:
 .Ltranspose_to_columns_8x4_avx512.next_block:
     cmp rbx, qword ptr [rsp - 8]
     cmova rbx, qword ptr [rsp - 8]
-    cmp qword ptr [rdi + 80], 0
-    je .Ltranspose_to_columns_8x4_avx512.fetched
-    mov r10, rbx
-    and r10, 12
-    shr r10, 1
-    add r10, qword ptr [rdi + 80]
-    imul r10, rdx
-    add r10, r8
-    lea r10, [r10 + rbx*4]
-    prefetcht1 [r10]
-    prefetcht1 [r10 + rdx]
-    mov r13, qword ptr [rdi + 80]
-    lea r13, [r9 + r13*4]
-    mov r10, [rsi + rbx*8]
-    prefetcht1 [r13 + r10]
-    mov r10, [rsi + rbx*8 + 8]
-    prefetcht1 [r13 + r10]
-    mov r10, [rsi + rbx*8 + 16]
-    prefetcht1 [r13 + r10]
-    mov r10, [rsi + rbx*8 + 24]
-    prefetcht1 [r13 + r10]
-.Ltranspose_to_columns_8x4_avx512.fetched:
 .Ltranspose_to_columns_8x4_avx512.block:
     lea r10, [r8 + rbx*4]
     vmovups xmm0, [r10]
@@ -182,7 +159,6 @@ transpose_to_columns_8x4_avx512:
     add rcx, qword ptr [rdi + 64]
     dec qword ptr [rsp - 24]
     jnz .Ltranspose_to_columns_8x4_avx512.matrix
-    pop r13
     pop r12
     pop rbp
     pop rbx
@@ -450,7 +426,6 @@ transpose_to_rows_8x4_avx512:
     push rbx
     push rbp
     push r12
-    push r13
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 40]
@@ -480,28 +455,6 @@ transpose_to_rows_8x4_avx512:
 .Ltranspose_to_rows_8x4_avx512.next_block:
     cmp rbx, qword ptr [rsp - 8]
     cmova rbx, qword ptr [rsp - 8]
-    cmp qword ptr [rdi + 80], 0
-    je .Ltranspose_to_rows_8x4_avx512.fetched
-    mov r10, rbx
-    and r10, 12
-    shr r10, 1
-    add r10, qword ptr [rdi + 80]
-    imul r10, rdx
-    add r10, r8
-    lea r10, [r10 + rbx*4]
-    prefetcht1 [r10]
-    prefetcht1 [r10 + rdx]
-    mov r13, qword ptr [rdi + 80]
-    lea r13, [r9 + r13*4]
-    mov r10, [rsi + rbx*8]
-    prefetcht1 [r13 + r10]
-    mov r10, [rsi + rbx*8 + 8]
-    prefetcht1 [r13 + r10]
-    mov r10, [rsi + rbx*8 + 16]
-    prefetcht1 [r13 + r10]
-    mov r10, [rsi + rbx*8 + 24]
-    prefetcht1 [r13 + r10]
-.Ltranspose_to_rows_8x4_avx512.fetched:
 .Ltranspose_to_rows_8x4_avx512.block:
     mov r10, [rsi + rbx*8]
     vmovups ymm0, [r9 + r10]
@@ -541,7 +494,6 @@ transpose_to_rows_8x4_avx512:
     add rcx, qword ptr [rdi + 64]
     dec qword ptr [rsp - 24]
     jnz .Ltranspose_to_rows_8x4_avx512.matrix
-    pop r13
     pop r12
     pop rbp
     pop rbx

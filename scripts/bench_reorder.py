@@ -50,7 +50,7 @@ def speed_ratio(src: drupe.Memory, dst: drupe.Memory) -> float:
 def main() -> None:
     drupe.set_num_threads(int(sys.argv[1]) if len(sys.argv) > 1 else 1)
     print(f"{drupe.isa()}, {drupe.get_num_threads()} threads")
-    ratios = []
+    ratios: list[float] = []
     for dims, tags in TENSORS:
         values = np.random.default_rng(0).random(dims, np.float32)
         sources = {tag: drupe.reorder(values, drupe.MemoryDesc(dims, format=tag)) for tag in tags}

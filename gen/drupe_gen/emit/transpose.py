@@ -118,7 +118,7 @@ class _Quads(_Strip):
     def move(self) -> None:
         asm = self.asm
         with self._steps("next_block", self.column, self.last, asm.arg("length")):
-            if self.height > QUAD:
+            if self.height >= asm.isa.lanes:  # the lower kernels serve small matrices
                 self._prefetch()
             block = asm.loop("block")
             if self.to_rows:
