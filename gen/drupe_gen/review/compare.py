@@ -1,6 +1,7 @@
 """Compares two snapshots, kernel by kernel."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -92,7 +93,7 @@ class Change:
         ratio = (self.measurement and self.measurement.ratio) or self.cost_ratio or 1
         is_fine = not self.regressions
         order = STATUSES.index(self.status)
-        return not self.faults, is_fine, order, 0 if is_fine else -ratio, natural(self.name)
+        return not self.faults, is_fine, order, 0 if is_fine else -ratio
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,10 @@ class Group:
     status: Status
     summary: str
     changes: list[Change]
+
+    @property
+    def verdict(self) -> str:
+        return "regressed" if self.changes[0].regressions else self.status
 
 
 @dataclass(frozen=True)
@@ -127,12 +132,13 @@ class Report:
 
     def groups(self) -> list[Group]:
         groups: dict[object, Group] = {}
-        for change in sorted(self.changes, key=lambda change: change.rank):
+        for change in sorted(self.changes, key=lambda c: (c.rank, natural(c.name))):
             # Regressions have groups of their own, or those that follow them would come too late.
             key = change.status, change.ways, bool(change.regressions)
             group = groups.setdefault(key, Group(change.status, "; ".join(change.ways), []))
             group.changes.append(change)
-        return list(groups.values())
+        # Among equals, the odd one out deserves a look before the crowd.
+        return sorted(groups.values(), key=lambda g: (g.changes[0].rank, len(g.changes)))
 
 
 def natural(name: str) -> list[str]:
@@ -149,16 +155,22 @@ def compare(old: Snapshot, new: Snapshot, pattern: str = "*", cpu: str | None = 
     before, after = old.routines, new.routines
     names = [name for name in before | after if matches(name, pattern)]
     differing = [name for name in names if _text(before.get(name)) != _text(after.get(name))]
-    olds = profile((before[name] for name in differing if name in before), old.place)
-    news = profile((after[name] for name in differing if name in after), new.place)
+    with ThreadPoolExecutor() as pool:  # the assembler and llvm-mca work while Python does
+        olds, news = pool.map(_profiles, (old, new), (differing, differing))
+        estimate = pool.submit(mca.estimate, [*olds.values(), *news.values()], cpu)
+        changes = [c for name in differing if (c := _change(name, olds.get(name), news.get(name)))]
+        cpu, gaps = estimate.result()
 
     notes = [*old.notes, *new.notes]
     notes += [NO_ASSEMBLER] if differing and find_assembler() is None else []
     notes += [] if names else [f"No kernel matches {pattern!r}."]
-    changes = [c for name in differing if (c := _change(name, olds.get(name), news.get(name)))]
-    cpu, gaps = mca.estimate((side for c in changes for side in (c.old, c.new) if side), cpu)
     templates = _template_changes(old, new)
     return Report(old, new, changes, len(names) - len(changes), templates, cpu, notes + gaps)
+
+
+def _profiles(snapshot: Snapshot, names: list[str]) -> dict[str, Profile]:
+    routines = snapshot.routines
+    return profile((routines[name] for name in names if name in routines), snapshot.place)
 
 
 def _text(routine: Routine | None) -> list[str] | None:

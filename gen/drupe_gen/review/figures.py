@@ -19,6 +19,7 @@ HEADINGS = {
     "loop_cycles": "cycles",
     "fma_peak_share": "peak",
 }
+_RESOLUTION = 0.15  # cycles; two estimates that are this close may differ by rounding alone
 
 
 @dataclass(eq=False)
@@ -80,7 +81,8 @@ def cost_ratio(old: Profile, new: Profile) -> float | None:
     products = [sum(i.is_multiply for i in loop) for loop in loops]
     work = next((counts for counts in (stores, products) if all(counts)), [1, 1])
     if old.cycles and new.cycles:
-        return new.cycles / old.cycles * work[0] / work[1]
+        cycles = new.cycles * work[0] / work[1]
+        return cycles / old.cycles if abs(cycles - old.cycles) > _RESOLUTION else 1.0
     return len(loops[1]) / len(loops[0]) * work[0] / work[1]
 
 

@@ -172,13 +172,16 @@ def _ways(
                 elif a.shape[1:] != b.shape[1:]:
                     ways.add(f"other operands in {a.head}")
         else:
-            removed.update(s.head or "label" for s in old)
-            added.update(s.head or "label" for s in new)
+            removed.update(s.head or "labels" for s in old)
+            added.update(s.head or "labels" for s in new)
     for head, x, y in numbers:
         is_plain = len(numbers) <= 2 and not head.startswith(".")
         ways.add(f"{x} → {y} in {head}" if is_plain else f"other numbers in {head}")
-    for verb, heads in (("more", added - removed), ("fewer", removed - added)):
-        ways |= {f"{verb} {', '.join(sorted(heads))}"} if heads else set()
-    if moved := sorted(head for head in added if added[head] == removed[head]):
-        ways.add(f"moved or rewritten {', '.join(moved)}")
+    for verb, heads in (
+        ("gains", list(added - removed)),
+        ("loses", list(removed - added)),
+        ("moves or rewrites", [head for head in added if added[head] == removed[head]]),
+    ):
+        heads.sort(key=lambda head: (not head.startswith("v"), head))  # the vector work first
+        ways |= {f"{verb} {', '.join(heads)}"} if heads else set()
     return tuple(sorted(ways))

@@ -1,6 +1,7 @@
 """`drupe diff`."""
 
 import argparse
+import gc
 import sys
 
 from drupe_gen.review import sources
@@ -44,7 +45,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     old = sources.load(args.old)
     new = sources.working_tree() if args.new is None else sources.load(args.new)
-    report = compare(old, new, args.only, args.cpu)
+    gc.disable()  # it would search a million new objects again and again, and find no garbage
+    try:
+        report = compare(old, new, args.only, args.cpu)
+    finally:
+        gc.enable()
     if args.measure:
         from drupe_gen.review.measure import measure
 
@@ -56,6 +61,5 @@ def run(args: argparse.Namespace) -> int:
 def _render(report: Report, args: argparse.Namespace) -> str:
     if args.format == "text":
         return text.render(report, text.Pen.for_stream(sys.stdout), full=args.full)
-    return {"markdown": markdown.render, "html": page.render, "json": data.render}[args.format](
-        report
-    )
+    formats = {"markdown": markdown.render, "html": page.render, "json": data.render}
+    return formats[args.format](report)

@@ -88,7 +88,7 @@ def _table(report: Report, changes: Sequence[Change]) -> str:
 def _group(report: Report, group: Group, most: int) -> str:
     changes = group.changes
     text = f"#### {'⚠️ ' if changes[0].regressions else ''}{wording.count(len(changes), 'kernel')} "
-    text += group.status + (f": {_prose(group.summary)}" if group.summary else "")
+    text += group.verdict + (f": {_prose(group.summary)}" if group.summary else "")
     text += f"\n\n{_table(report, changes[:_OPEN_ROWS])}\n"
     if rest := changes[_OPEN_ROWS:most]:
         text += _details(f"{len(rest)} more", _table(report, rest))

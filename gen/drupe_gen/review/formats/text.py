@@ -12,7 +12,8 @@ from . import wording
 from .wording import Cell, printable
 
 _CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
-_CODES |= {"worse": 31, "better": 32, "changed": 33, "added": 32, "removed": 31, "cosmetic": 36}
+_CODES |= {"worse": 31, "better": 32, "regressed": 31}
+_CODES |= {"changed": 33, "added": 32, "removed": 31, "cosmetic": 36}
 
 
 @dataclass(frozen=True)
@@ -110,8 +111,8 @@ def _summary(report: Report, groups: Sequence[Group], pen: Pen) -> Iterator[str]
     lines = iter(_table(rows, 2, pen))
     yield f"  {next(lines)}"
     for group in groups:
-        title = f"{wording.count(len(group.changes), 'kernel')} {group.status}"
-        yield pen(title + (f": {group.summary}" if group.summary else ""), group.status)
+        title = f"{wording.count(len(group.changes), 'kernel')} {group.verdict}"
+        yield pen(title + (f": {group.summary}" if group.summary else ""), group.verdict)
         for change in group.changes:
             if regressions := change.regressions:
                 yield f"{pen('!', 'red')} {next(lines)}  {pen('; '.join(regressions), 'red')}"

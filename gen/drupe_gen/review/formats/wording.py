@@ -79,7 +79,7 @@ def renames(change: Change) -> str:
     mapping = change.renames
     pairs = [
         short(f"{source}{'↔' if mapping.get(target) == source else '→'}{target}", change.name)
-        for source, target in mapping.items()
+        for source, target in sorted(mapping.items(), key=lambda pair: pair[0].startswith("."))
         if mapping.get(target) != source or source < target
     ]
     more = len(pairs) - _MOST_RENAMES
