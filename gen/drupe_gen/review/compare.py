@@ -34,6 +34,11 @@ class Measurement:
     ratio: float | None = None  # the median of new over old, round by round
     spread: float = 0  # half the range of the middle half of those ratios
 
+    @property
+    def margin(self) -> float:
+        """How far from 1 the ratio must be to mean something."""
+        return TOLERANCE + self.spread
+
 
 @dataclass(eq=False)
 class Change:
@@ -76,11 +81,15 @@ class Change:
     @property
     def regressions(self) -> list[str]:
         found, measured = self.faults, self.measurement
-        if measured and measured.ratio and measured.ratio - 1 > TOLERANCE + measured.spread:
+        if measured and measured.ratio and measured.ratio - 1 > measured.margin:
             found.append(f"runs {measured.ratio - 1:.0%} longer")
-        if self.cost_ratio and self.cost_ratio - 1 > TOLERANCE:
+        # A clock that rules out a slowdown outweighs a model.
+        is_cleared = (
+            measured and measured.ratio and measured.ratio + measured.spread < 1 + TOLERANCE
+        )
+        if self.cost_ratio and self.cost_ratio - 1 > TOLERANCE and not is_cleared:
             is_timed = self.before["loop_cycles"] and self.after["loop_cycles"]
-            unit = "cycles" if is_timed else "instructions"
+            unit = "estimated cycles" if is_timed else "instructions"
             found.append(f"hot loop takes {self.cost_ratio - 1:.0%} more {unit}")
         before, after = self.before.get("spills"), self.after.get("spills")
         if before is not None and after is not None and after > before:

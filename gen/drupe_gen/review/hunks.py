@@ -51,7 +51,10 @@ class AssemblyDiff:
 
 def unified(hunks: Sequence[Hunk]) -> Iterator[str]:
     for hunk in hunks:
-        sides = [[row for block in hunk.blocks for row in block[side]] for side in (1, 2)]
+        sides = (
+            [row for block in hunk.blocks for row in block.old],
+            [row for block in hunk.blocks for row in block.new],
+        )
         old, new = (f"{rows[0].number if rows else 0},{len(rows)}" for rows in sides)
         yield f"@@ -{old} +{new} @@ {hunk.title}".rstrip()
         for block in hunk.blocks:

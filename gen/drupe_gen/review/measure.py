@@ -30,8 +30,8 @@ from .machine_code import assemble
 from .sources import Snapshot, run_generator
 from .workloads import CASES, WORKLOADS, Arguments, Case
 
-_ROUNDS = 31
-_BLOCK_NS = 500_000
+_ROUNDS = 101
+_BLOCK_NS = 150_000  # short, so that both blocks of a round meet the same disturbances
 _PATIENCE_S = 10
 _MARGIN = 256  # bytes around each buffer, in which a stray store shows
 _FEATURES = {"avx2": {"avx2", "fma", "bmi2"}, "avx512": {"avx512f", "avx512dq", "avx512vl"}}
@@ -248,7 +248,7 @@ def _difference(old: Arguments, new: Arguments) -> str:
 
 
 def _time(old: _Call, new: _Call) -> Measurement:
-    count = max(round(_BLOCK_NS / min(old.nanoseconds(100) for _ in range(5))), 1)
+    count = max(round(_BLOCK_NS / min(old.nanoseconds(50) for _ in range(5))), 1)
     rounds = []
     for i in range(-2, _ROUNDS):  # the first two warm up
         times = {call: call.nanoseconds(count) for call in ((old, new) if i % 2 else (new, old))}

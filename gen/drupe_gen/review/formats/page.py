@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from html import escape
 from pathlib import Path
@@ -11,12 +11,14 @@ from typing import NamedTuple
 import jinja2
 from markupsafe import Markup
 
-from ..compare import STATUSES, Change, Report
+from ..compare import STATUSES, Report
 from ..hunks import Hunk, Row
 from . import wording
 from .wording import Tone, printable
 
 _AXIS_LIMITS = (5, 10, 20, 50, 100)  # per cent
+
+_Strip = dict[str, tuple[float, Tone]]  # each kernel's ratio of new to old
 
 
 class Dot(NamedTuple):
@@ -49,38 +51,35 @@ def render(report: Report) -> str:
     )
 
 
-def _growth(change: Change, key: str) -> float | None:
-    before, after = change.before.get(key), change.after.get(key)
-    return after / before if before and after else None
-
-
 def _chart(report: Report) -> tuple[int, dict[str, list[Dot]]]:
     """A strip of dots for each measure, on one axis of change, and the end of that axis."""
-    cost = f"Hot loop {'cycles' if report.cpu else 'instructions'}, for equal work"
-    measures: dict[str, Callable[[Change], float | None]] = {
-        "Measured time": lambda change: change.measurement.ratio if change.measurement else None,
-        cost: lambda change: change.cost_ratio,
-        "Code bytes": lambda change: _growth(change, "code_bytes"),
-    }
-    changed = [change for change in report.changes if change.status == "changed"]
-    strips = {
-        title: {change.name: ratio for change in changed if (ratio := measure(change))}
-        for title, measure in measures.items()
-    }
-    widest = max((abs(r - 1) * 100 for strip in strips.values() for r in strip.values()), default=0)
-    limit = next((limit for limit in _AXIS_LIMITS if widest <= limit), _AXIS_LIMITS[-1])
+    time: _Strip = {}
+    cost: _Strip = {}
+    size: _Strip = {}
+    for change in report.changes:
+        before, after = change.before.get("code_bytes"), change.after.get("code_bytes")
+        if (run := change.measurement) and run.ratio:
+            time[change.name] = run.ratio, wording.tone_of(run.ratio, run.margin)
+        if change.cost_ratio:
+            cost[change.name] = change.cost_ratio, wording.tone_of(change.cost_ratio)
+        if before and after and change.status == "changed":
+            size[change.name] = after / before, wording.tone_of(after / before)
+    unit = "cycles" if report.cpu else "instructions"
+    strips = {"Measured time": time, f"Hot loop {unit}, for equal work": cost, "Code bytes": size}
+    widest = max((abs(r - 1) for strip in strips.values() for r, _ in strip.values()), default=0)
+    limit = next((limit for limit in _AXIS_LIMITS if widest * 100 <= limit), _AXIS_LIMITS[-1])
     return limit, {title: list(_dots(strip, limit)) for title, strip in strips.items() if strip}
 
 
-def _dots(ratios: dict[str, float], limit: int) -> Iterator[Dot]:
+def _dots(strip: _Strip, limit: int) -> Iterator[Dot]:
     places: dict[int, list[str]] = {}
-    for name, ratio in ratios.items():
+    for name, (ratio, _) in strip.items():
         places.setdefault(round(min((ratio - 1) * 100 / limit, 1) * 50), []).append(name)
     for place, names in places.items():
         step = min(16, 76 / len(names))
         for i, name in enumerate(names):
-            y, ratio = 50 + (i - (len(names) - 1) / 2) * step, ratios[name]
-            yield Dot(name, (ratio - 1) * 100, 50 + place, round(y, 1), wording.tone_of(ratio))
+            y, (ratio, tone) = 50 + (i - (len(names) - 1) / 2) * step, strip[name]
+            yield Dot(name, (ratio - 1) * 100, 50 + place, round(y, 1), tone)
 
 
 def _side_by_side(hunks: Sequence[Hunk]) -> Markup:

@@ -121,5 +121,5 @@ def _measured(change: Change) -> Cell:
     if measurement.ratio is None:
         return Cell("differs", True, "worse")
     text = f"{measurement.ratio - 1:+.1%} ±{measurement.spread:.1%}"
-    tone = tone_of(measurement.ratio, TOLERANCE + measurement.spread)
+    tone = tone_of(measurement.ratio, measurement.margin)
     return Cell(text, bool(tone), tone)
