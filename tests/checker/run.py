@@ -133,7 +133,11 @@ class Checker:
 
 def _subjects(isa: Isa, pattern: str, seed: int, trials: int) -> str:
     """The list that runner.h declares. A family without cases links, and is reported."""
-    lines = ['#include "runner.h"', f"const uint64_t seed = {seed};", f"const int trials = {trials};"]
+    lines = [
+        '#include "runner.h"',
+        f"const uint64_t seed = {seed};",
+        f"const int trials = {trials};",
+    ]
     lines += [f"__attribute__((weak)) void check_{f.name}(const trial *);" for f in FAMILIES]
     lines += ["const subject subjects[] = {"]
     for family in FAMILIES:
