@@ -7,7 +7,12 @@ import os
 import numpy as np
 import pytest
 import torch
+
+import drupe
 from conv_cases import Case, activation_tags, random_activations, random_case, run, small_integers
+from drupe import Binary, Depthwise, Eltwise, InvalidArgument, MemoryDesc, Sum
+from drupe._library import ffi, lib
+from drupe.post_ops import make_chain
 from eltwise_reference import (
     CASES,
     FUNCTIONS,
@@ -19,11 +24,6 @@ from eltwise_reference import (
     ulp_errors,
 )
 from layouts import tagged
-
-import drupe
-from drupe import Binary, Depthwise, Eltwise, InvalidArgument, MemoryDesc, Sum
-from drupe._library import ffi, lib
-from drupe.post_ops import make_chain
 
 PROMISED = promised_errors()
 OPERATORS = {

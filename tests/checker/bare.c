@@ -11,7 +11,9 @@ enum {
     EXCEPTIONS = 32,
 };
 
-static void write_port(uint16_t port, char c) { __asm__ volatile("outb %0, %1" ::"a"(c), "Nd"(port)); }
+static void write_port(uint16_t port, char c) {
+    __asm__ volatile("outb %0, %1" ::"a"(c), "Nd"(port));
+}
 
 void put_char(char c) { write_port(CONSOLE_PORT, c); }
 
@@ -46,7 +48,7 @@ __attribute__((force_align_arg_pointer)) static void on_invalid_opcode(void) {
     shut_down();
 }
 
-__attribute__((force_align_arg_pointer)) static void on_other_exception(void) {
+__attribute__((force_align_arg_pointer)) static void on_bad_access(void) {
     uint64_t address;
     __asm__ volatile("mov %%cr2, %0" : "=r"(address));
     report_fault("bad access", address);
@@ -59,7 +61,7 @@ static void catch_exceptions(void) {
         uint64_t high;
     } gates[EXCEPTIONS];
     for (int i = 0; i < EXCEPTIONS; i++) {
-        uintptr_t handler = (uintptr_t)(i == INVALID_OPCODE ? on_invalid_opcode : on_other_exception);
+        uintptr_t handler = (uintptr_t)(i == INVALID_OPCODE ? on_invalid_opcode : on_bad_access);
         gates[i] = (typeof(*gates)){handler, .segment = 8, .type = 0x8e00, .middle = handler >> 16};
     }
     struct __attribute__((packed)) {

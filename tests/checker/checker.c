@@ -79,7 +79,9 @@ int64_t random_int(int64_t low, int64_t high) {
     return low + (int64_t)(random_bits() * (uint64_t)(high - low + 1) >> 32);
 }
 
-float random_float(float low, float high) { return low + (high - low) * (random_bits() * 0x1p-32f); }
+float random_float(float low, float high) {
+    return low + (high - low) * (random_bits() * 0x1p-32f);
+}
 
 static void *new_buffer(int64_t count) {
     watched += count + MARGIN;
