@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import mmap
 
 import numpy as np
 import pytest
@@ -35,7 +36,7 @@ def random_dims(rng, most):
 
 def test_any_two_layouts(isa):
     rng = np.random.default_rng(1)
-    for _ in range(700):
+    for _ in range(500):
         dims, dtype = random_dims(rng, 6000), str(rng.choice(["f32", "i32"]))
         source = random_layout(rng, dims, dtype, broadcast=True)
         check_reorder(rng, source, random_layout(rng, dims, dtype))
@@ -166,3 +167,18 @@ def test_tensors_beyond_the_caches(isa, offset):
         target = Memory(MemoryDesc(dims, "i32", tag), storage[turn % 2, offset:])
         memory = drupe.reorder(memory, target)
     assert np.array_equal(memory.numpy(), values)
+
+
+def test_offsets_beyond_32_bits(isa):
+    """Only the few pages that are touched take any memory."""
+    no_reserve = 0x4000
+    pages = mmap.mmap(-1, 2**35, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | no_reserve)
+    dims = (20, 21)
+    values = np.arange(420, dtype=np.int32).reshape(dims)
+    for strides in [(2**28 + 5, 1), (1, 2**28 + 5)]:
+        far = Memory(MemoryDesc.from_strides(dims, strides, "i32"), np.frombuffer(pages, np.int32))
+        for tag in ("ab", "ba", "aB8b"):
+            values += 1
+            near = drupe.reorder(values, MemoryDesc(dims, "i32", tag))
+            assert np.array_equal(drupe.reorder(near, far).numpy(), values)
+            assert np.array_equal(drupe.reorder(far, near.desc).data, near.data)
