@@ -1,0 +1,94 @@
+/* Creation from hostile numbers and tags: refused with a message, or planned with no overflow. */
+#include "harness.h"
+
+static int64_t any_number(void) {
+    static const int64_t edges[] = {INT64_MIN, -1, 0, INT32_MAX, INT64_MAX};
+    int64_t kind = between(0, 39);
+    if (kind == 0) return PICK(edges);
+    return kind < 7 ? ((int64_t)1 << between(8, 41)) - between(0, 1) : between(1, 3);
+}
+
+static void fill(int64_t *numbers, int count) {
+    for (int i = 0; i < count; i++) numbers[i] = any_number();
+}
+
+static bool made(drupe_status status, const void *handle) {
+    CHECK(status == DRUPE_OK ? handle != NULL : !handle && *drupe_last_error());
+    return status == DRUPE_OK;
+}
+
+static drupe_md *any_md(int ndims, const int64_t *dims) {
+    char plain[] = "abcdefg", blocked[16] = "aBcdefg";
+    plain[ndims] = blocked[ndims] = 0;
+    const char *formats[] = {"any", "any", plain, strcat(blocked, "16b")};
+    int64_t strides[DRUPE_MAX_DIMS];
+    fill(strides, ndims);
+    drupe_md *md = NULL;
+    drupe_status status = between(0, 4)
+                              ? drupe_md_create(&md, ndims, dims, DRUPE_F32, PICK(formats))
+                              : drupe_md_create_strided(&md, ndims, dims, DRUPE_F32, strides);
+    made(status, md);
+    return md;
+}
+
+/* Explaining a primitive plans it. */
+static bool planned(drupe_status status, drupe_primitive *const *primitive) {
+    if (!made(status, *primitive)) return false;
+    OK(drupe_set_num_threads(between(0, 1) ? 1 : between(2, DRUPE_MAX_THREADS)));
+    CHECK(drupe_primitive_explain(*primitive, NULL, 0) > 0);
+    return true;
+}
+
+static void absurd_conv(void) {
+    int64_t src_dims[5], dims[6], numbers[4][3];
+    fill(src_dims, 5), fill(dims, 6);
+    for (int i = 0; i < 4; i++) fill(numbers[i], 3);
+    int ndims = between(3, 5), grouped = between(0, 1);
+    src_dims[1] = (uint64_t)dims[2] * (grouped ? dims[0] : 1);
+    drupe_md *src = any_md(ndims, src_dims), *weights = any_md(ndims + grouped, dims + !grouped);
+    drupe_conv_options options = {
+        .stride = between(0, 1) ? numbers[0] : NULL,
+        .dilation = between(0, 1) ? numbers[1] : NULL,
+        .padding_before = between(0, 1) ? numbers[2] : NULL,
+        .padding_after = between(0, 1) ? numbers[3] : NULL,
+        .bias = between(-1, 1),
+        .algorithm = between(0, 2) ? 0 : between(-1, 3),
+    };
+    drupe_primitive *forward = NULL, *data = NULL, *gradients = NULL;
+    if (planned(drupe_conv_forward_create(&forward, src, weights, &options), &forward)) {
+        planned(drupe_conv_backward_data_create(&data, forward), &data);
+        planned(drupe_conv_backward_weights_create(&gradients, forward, 1), &gradients);
+    }
+    drupe_primitive_destroy(forward);
+    drupe_primitive_destroy(data);
+    drupe_primitive_destroy(gradients);
+    drupe_md_destroy(src);
+    drupe_md_destroy(weights);
+}
+
+void test_absurd_shapes(void) { absurd_conv(); }
+
+/* A tag that is accepted names a layout whose own tag gives it again. */
+void test_tags(void) {
+    static const char *const tags[] = {"abcd", "aBcd8b", "nChw16c", "OIhw4i16o4i", "ABcd2b8a2b"};
+    static const char pieces[] = "abcdABCDnchwoiOIgGz0123456789999 -_%\n\xff";
+    char tag[64];
+    strcpy(tag, PICK(tags));
+    for (int64_t edits = between(0, 3); edits > 0; edits--) {
+        int64_t length = strlen(tag), at = between(0, length);
+        int64_t removed = at < length && between(0, 1), added = between(0, 9) ? between(0, 1) : 15;
+        memmove(tag + at + added, tag + at + removed, length - at - removed + 1);
+        memset(tag + at, PICK(pieces), added);
+    }
+    int64_t dims[4];
+    fill(dims, 4);
+    drupe_md *md = NULL;
+    drupe_status status = drupe_md_create(&md, 4, dims, DRUPE_F32, tag);
+    if (!made(status, md)) return;
+    char format[512];
+    drupe_md_format(md, format, sizeof format);
+    drupe_md *again = new_md(4, dims, DRUPE_F32, format);
+    CHECK(drupe_md_equal(md, again) && drupe_md_hash(md) == drupe_md_hash(again));
+    drupe_md_destroy(md);
+    drupe_md_destroy(again);
+}
