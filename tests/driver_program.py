@@ -36,5 +36,7 @@ def run(command, test, count, first=0, timeout=300, **variables):
         text=True,
         timeout=timeout,
     )
-    assert done.returncode == 0, f"{test} with {variables} ended with {done.returncode}:\n{done.stderr}"
+    assert done.returncode == 0, (
+        f"{test} with {variables} ended with {done.returncode}:\n{done.stderr}"
+    )
     return done.stdout

@@ -66,7 +66,29 @@ static void absurd_conv(void) {
     drupe_md_destroy(weights);
 }
 
-void test_absurd_shapes(void) { absurd_conv(); }
+static void absurd_lstm(void) {
+    int64_t steps = any_number(), batch = any_number(), layers = any_number(), ways = between(1, 2);
+    int64_t cells = any_number(), outputs = between(0, 1) ? cells : any_number();
+    int64_t inputs = between(0, 1) ? outputs : any_number();
+    drupe_md *mds[] = {
+        any_md(3, (int64_t[]){steps, batch, inputs}),
+        any_md(5, (int64_t[]){layers, ways, inputs, 4, cells}),
+        any_md(5, (int64_t[]){layers, ways, outputs, 4, cells}),
+        outputs == cells ? NULL : any_md(4, (int64_t[]){layers, ways, cells, outputs}),
+    };
+    drupe_lstm_options options = {mds[3], between(0, 1), between(-1, 4), between(0, 1)};
+    drupe_primitive *forward = NULL, *backward = NULL;
+    if (planned(drupe_lstm_forward_create(&forward, mds[0], mds[1], mds[2], &options), &forward))
+        planned(drupe_lstm_backward_create(&backward, forward, 0), &backward);
+    drupe_primitive_destroy(forward);
+    drupe_primitive_destroy(backward);
+    for (int i = 0; i < COUNT(mds); i++) drupe_md_destroy(mds[i]);
+}
+
+void test_absurd_shapes(void) {
+    absurd_conv();
+    absurd_lstm();
+}
 
 /* A tag that is accepted names a layout whose own tag gives it again. */
 void test_tags(void) {

@@ -15,6 +15,8 @@ static void null_handles(void) {
     REFUSED(drupe_conv_forward_create(&primitive, NULL, NULL, NULL), "NULL");
     REFUSED(drupe_conv_backward_data_create(&primitive, NULL), "forward");
     REFUSED(drupe_conv_backward_weights_create(&primitive, NULL, 0), "forward");
+    REFUSED(drupe_lstm_forward_create(&primitive, NULL, NULL, NULL, NULL), "NULL");
+    REFUSED(drupe_lstm_backward_create(&primitive, NULL, 0), "forward");
     REFUSED(drupe_execute(NULL, 0, NULL), "NULL");
     REFUSED(drupe_call_create(NULL, NULL, 0, NULL), "NULL");
     REFUSED(drupe_call_create(&call, NULL, 0, NULL), "NULL");
@@ -61,6 +63,7 @@ void test_misuse(void) {
         REFUSED(drupe_primitive_arg(conv, unknown[i], &(drupe_arg_info){0}), "index");
     }
     CHECK(dot(&all, DRUPE_ARG_DST, DRUPE_ARG_DST) == 0);
+    REFUSED(drupe_lstm_backward_create(&(drupe_primitive *){0}, conv, 0), "forward");
 
     char start[8];
     CHECK(drupe_primitive_explain(conv, start, sizeof start) > 8 && !strcmp(start, "conv_fo"));
