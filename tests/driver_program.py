@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 from drupe_gen.library import C_FLAGS, compile_objects, run_compiler
@@ -40,3 +41,7 @@ def run(command, test, count, first=0, timeout=300, **variables):
         f"{test} with {variables} ended with {done.returncode}:\n{done.stderr}"
     )
     return done.stdout
+
+
+if __name__ == "__main__":
+    print(build(sys.argv[1]))

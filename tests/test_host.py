@@ -145,6 +145,7 @@ def test_a_threads_scratch_ends_with_it():
 
 
 def test_many_shapes_leave_memory_flat():
+    """DRUPE_TEST_SHAPES=100000 takes five times as long."""
     in_a_new_process("""
         flat = np.ones(10_000, np.float32)
         def resident_after(numbers):
@@ -152,8 +153,9 @@ def test_many_shapes_leave_memory_flat():
                 a, b, c = n % 50 + 1, n // 50 % 50 + 1, n // 2500 + 1
                 drupe.conv(flat[: a * b].reshape(1, a, b), flat[: c * a].reshape(c, a, 1))
             return int(status("VmRSS"))
+        count = int(os.environ.get("DRUPE_TEST_SHAPES", 20_000))
         before = resident_after(range(5_000))
-        assert resident_after(range(5_000, 100_000)) - before < 4 << 10  # KiB
+        assert resident_after(range(5_000, count)) - before < 2 << 10  # KiB
     """)
 
 

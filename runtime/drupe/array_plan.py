@@ -5,7 +5,7 @@ out likewise. Any other is copied first.
 """
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +23,7 @@ Array = NDArray[Any]
 
 _DTYPE_NAMES = {dtype: name for name, dtype in NUMPY_DTYPES.items()}
 _TAGS = {3: ("ncw", "nwc"), 4: ("nchw", "nhwc"), 5: ("ncdhw", "ndhwc")}
-_BYTES = ffi.typeof("char[]")
+_address = partial(ffi.from_buffer, ffi.typeof("char[]"))
 _ALIGNED_FROM = 16384  # bytes; a smaller result gains less from alignment than aligning costs
 
 
@@ -97,22 +97,24 @@ class Layer(NamedTuple):
 class _Runner:
     """A primitive, run on contiguous arrays that are known to have the layouts that it expects."""
 
-    def __init__(self, primitive: Primitive, *args: int) -> None:
+    def __init__(self, primitive: Primitive, *args: int, fixed: tuple[Array, ...] = ()) -> None:
+        """`fixed` has the arrays of the last arguments, if they are the same in every call."""
         self._handle = primitive._handle
-        mds = [lib.drupe_query_md(self._handle, arg) for arg in args]
-        self._args = [(arg, md) for arg, md in zip(args, mds, strict=True) if md]
-        self._idle: list[Any] = []  # argument lists; concurrent calls each take their own
+        known = [(arg, md) for arg in args if (md := lib.drupe_query_md(self._handle, arg))]
+        self._pointers = [ffi.NULL] * (len(known) - len(fixed)) + [*map(_address, fixed)]
+        self._initial = [(*arg, data) for arg, data in zip(known, self._pointers, strict=True)]
+        self._idle: list[tuple[Any, list[Any]]] = []  # concurrent calls each take their own
 
-    def __call__(self, *arrays: Any) -> None:
-        count = len(self._args)
+    def __call__(self, *arrays: Array) -> None:
         try:
-            buffers = self._idle.pop()
+            buffers, entries = taken = self._idle.pop()
         except IndexError:
-            buffers = ffi.new("drupe_buffer[]", self._args)
-        for index in range(count):
-            buffers[index].data = ffi.from_buffer(_BYTES, arrays[index])
-        status = lib.drupe_execute(self._handle, count, buffers)
-        self._idle.append(buffers)
+            buffers = ffi.new("drupe_buffer[]", self._initial)
+            taken = buffers, (entries := list(buffers))
+        for index, array in enumerate(arrays):
+            entries[index].data = _address(array)
+        status = lib.drupe_execute(self._handle, len(entries), buffers)
+        self._idle.append(taken)
         if status:
             check(status)
 
@@ -120,7 +122,7 @@ class _Runner:
 def _empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """A C-contiguous array that starts on a cache line, so that no vector store straddles two."""
     block = np.empty(math.prod(shape) * dtype.itemsize + 64, np.uint8)
-    address = int(ffi.cast("uintptr_t", ffi.from_buffer(_BYTES, block)))
+    address = int(ffi.cast("uintptr_t", _address(block)))
     return np.ndarray(shape, dtype, block, -address % 64)
 
 
@@ -137,7 +139,12 @@ class ArrayPlan:
     """A layer's primitives for inputs of one shape and strides."""
 
     def __init__(
-        self, layer: Layer, weights: MemoryDesc, shape: tuple[int, ...], strides: tuple[int, ...]
+        self,
+        layer: Layer,
+        weights: MemoryDesc,
+        parameters: tuple[Array, ...],
+        shape: tuple[int, ...],
+        strides: tuple[int, ...],
     ) -> None:
         lead = len(shape) - len(layer.dims) + 1  # 1 with a batch axis, 0 without
         batch, rest = list(range(lead)), list(range(lead, len(shape)))
@@ -164,15 +171,16 @@ class ArrayPlan:
         self._y_storage = _permuted(dst_dims, to_last) if last else dst_dims
         self._allocate: Any = _empty if dst.size >= _ALIGNED_FROM else np.empty
         self._channels = dst.dims[1]
-        arguments = lib.DRUPE_ARG_SRC, lib.DRUPE_ARG_WEIGHTS, lib.DRUPE_ARG_DST, lib.DRUPE_ARG_BIAS
-        self._forward = _Runner(self._primitive, *arguments)
+        arguments = lib.DRUPE_ARG_SRC, lib.DRUPE_ARG_DST, lib.DRUPE_ARG_WEIGHTS, lib.DRUPE_ARG_BIAS
+        self._forward = _Runner(self._primitive, *arguments, fixed=parameters)
 
     def _stored(self, array: Array) -> Array:
         return np.ascontiguousarray(array.transpose(self._swap) if self._swap else array)
 
-    def forward(self, x: Array, w_storage: Array, b: Array | None) -> Array:
+    def forward(self, x: Array, *parameters: Array) -> Array:
+        """`parameters` are the weights' storage and any bias, unless the plan was given them."""
         y: Array = self._allocate(self._y_storage, x.dtype)
-        self._forward(self._stored(x), w_storage, y, b)
+        self._forward(self._stored(x), y, *parameters)
         return y.transpose(self._unswap) if self._unswap else y
 
     @cached_property
@@ -204,6 +212,7 @@ class ArrayPlan:
 def plan_for(
     layer: Layer,
     weights: MemoryDesc,
+    parameters: tuple[Array, ...],
     shape: tuple[int, ...],
     strides: tuple[int, ...],
     dtype: np.dtype[Any],
@@ -219,4 +228,4 @@ def plan_for(
             f"x has shape {shape}, but w has {len(layer.dims) - 2} kernel axes, so x needs "
             f"{len(layer.dims)} axes, or {len(layer.dims) - 1} without a batch"
         )
-    return ArrayPlan(layer, weights, shape, strides)
+    return ArrayPlan(layer, weights, parameters, shape, strides)

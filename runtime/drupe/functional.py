@@ -18,7 +18,7 @@ _eltwise = lru_cache(maxsize=None)(Eltwise)  # bounded by the number of kinds
 
 @lru_cache(maxsize=512)
 def _shared_plan(layer: Layer, w_strides: tuple[int, ...], *x_key: Any) -> ArrayPlan:
-    return plan_for(layer, layer.weights_md(w_strides), *x_key)
+    return plan_for(layer, layer.weights_md(w_strides), (), *x_key)
 
 
 def _weights(w: Any, channels_last: Any) -> tuple[Array, Array]:
@@ -38,16 +38,17 @@ def _weights(w: Any, channels_last: Any) -> tuple[Array, Array]:
     return array, storage
 
 
-def _bias(b: Any, w: Array) -> Array | None:
+def _bias(b: Any, w: Array) -> tuple[Array, ...]:
+    """The bias, or nothing."""
     if b is None:
-        return None
+        return ()
     array = checked_array(b, "b")
     if array.shape != w.shape[:1] or array.dtype != w.dtype:
         raise InvalidArgument(
             f"b is {array.dtype} {array.shape}, but must be {w.dtype} {w.shape[:1]}: "
             "a value of w's dtype for each output channel"
         )
-    return np.ascontiguousarray(array)
+    return (np.ascontiguousarray(array),)
 
 
 def _named_padding(
@@ -112,10 +113,10 @@ def conv(
     weights, storage = _weights(w, channels_last)
     bias = _bias(b, weights)
     options = stride, padding, dilation, groups, activation, channels_last
-    layer = _layer(weights, bias is not None, *options)
+    layer = _layer(weights, bool(bias), *options)
     x = checked_array(x, "x")
     plan = _shared_plan(layer, weights.strides, x.shape, x.strides, x.dtype, settings.generation)
-    return plan.forward(x, storage, bias)
+    return plan.forward(x, storage, *bias)
 
 
 def conv_backward(
@@ -157,7 +158,7 @@ class Conv:
         weights, _ = _weights(w, channels_last)
         bias = _bias(b, weights)
         options = stride, padding, dilation, groups, activation, channels_last
-        self._layer = layer = _layer(weights, bias is not None, *options)
+        self._layer = layer = _layer(weights, bool(bias), *options)
 
         # The packed layout does not depend on the input, so the smallest one will do.
         reach = zip(weights.shape[2:], layer.dilation, strict=True)
@@ -165,14 +166,13 @@ class Conv:
         any_md = MemoryDesc(layer.grouped_dims, layer.dtype_name)
         packed_md = layer.primitive(dims, True, any_md).query_md("weights")
         self._packed: Memory = reorder(weights.reshape(layer.grouped_dims), packed_md)
-        self._storage = self._packed.data
-        self._bias = None if bias is None else bias.copy()
-        self._plan = lru_cache(maxsize=32)(partial(plan_for, layer, packed_md))
+        self._bias = bias[0].copy() if bias else None
+        parameters = tuple(a for a in (self._packed.data, self._bias) if a is not None)
+        self._plan = lru_cache(maxsize=32)(partial(plan_for, layer, packed_md, parameters))
 
     def __call__(self, x: Any) -> Array:
         x = checked_array(x, "x")
-        plan = self._plan(x.shape, x.strides, x.dtype, settings.generation)
-        return plan.forward(x, self._storage, self._bias)
+        return self._plan(x.shape, x.strides, x.dtype, settings.generation).forward(x)
 
     def __getstate__(self) -> dict[str, Any]:
         """Plain weights, as the CPU that loads them may pack differently."""

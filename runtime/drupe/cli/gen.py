@@ -2,7 +2,7 @@
 
 import argparse
 
-from drupe_gen import checkout, toolkit
+from drupe_gen import checkout, library, toolkit
 
 from ..errors import InvalidArgument
 
@@ -34,6 +34,7 @@ def run(args: argparse.Namespace) -> int:
             print(f"build/{name} is stale")
         print("run `drupe gen` and commit the result" if stale else "build/ is up to date")
         return 1 if stale else 0
+    library.compiler()  # a missing one is reported before the generator takes its time
     for name in checkout.regenerate(root):
         print(f"updated build/{name}")
     print(f"built {checkout.build(root).relative_to(root)}")
