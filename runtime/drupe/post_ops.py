@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from ._library import check, ffi, lib
 from .descriptor import MemoryDesc
 from .errors import InvalidArgument
+from .options import Padding, padding_pairs
 
 # The alpha and beta that give PyTorch's function. None: there is no default.
 _DEFAULTS: dict[str, tuple[float | None, float | None]] = {
@@ -119,7 +120,7 @@ class Depthwise(_PostOp):
 
     kernel: int = 3
     stride: int = 1
-    padding: int = 1
+    padding: Padding = 1  # as a convolution's
     bias: bool = True
 
     def __post_init__(self) -> None:
@@ -128,13 +129,15 @@ class Depthwise(_PostOp):
                 f"Depthwise's bias must be True or False, not {type(self.bias).__name__}; "
                 "its values are the argument post{i}_bias"
             )
-        names = ("kernel", "stride", "padding")
+        names = ("kernel", "stride")
         sizes = {name: _integer(f"Depthwise's {name}", getattr(self, name)) for name in names}
-        self._settle(bias=bool(self.bias), **sizes)
+        pairs = padding_pairs(self.padding, 2)
+        is_even = len({*pairs[0], *pairs[1]}) == 1
+        self._settle(bias=bool(self.bias), padding=pairs[0][0] if is_even else pairs, **sizes)
 
     def _append_to(self, chain: Any) -> None:
-        sizes = self.kernel, self.stride, self.padding
-        check(lib.drupe_post_ops_add_depthwise(chain, *sizes, self.bias))
+        sizes = self.kernel, self.stride, *zip(*padding_pairs(self.padding, 2), strict=True)
+        check(lib.drupe_post_ops_add_depthwise_padded(chain, *sizes, self.bias))
 
 
 PostOp: TypeAlias = Eltwise | Sum | Binary | Depthwise
