@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ..errors import Error
 from . import reference, sides
 from .cases import MODEL_TASKS, Case, Contender, Task
+from .placement import keep_workers_apart
 from .records import Result
 from .timing import race, speedup
 
@@ -33,6 +34,7 @@ def measure(case: Case, peer: str | None, threads: int, seconds: float) -> Resul
         witnesses = sides.contenders("torch", case, inputs, threads)[:1]
     else:
         witnesses = []
+    keep_workers_apart()
     check(case, own, witnesses, inputs)
 
     gc.disable()

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterable, Iterator
-from math import prod
+from math import exp, log, prod
 
 from ..shapes import ConvShape
 
@@ -88,7 +88,7 @@ def _moderate(shape: ConvShape) -> bool:
 def _random_shape(generator: random.Random) -> ConvShape:
     def between(low: int, high: int) -> int:
         """Uniform in its logarithm."""
-        return round(low * (high / low) ** generator.random())
+        return round(low * exp(generator.uniform(0, log(high / low))))
 
     def channels(most: int) -> int:
         unit = generator.choice((1, 8, 16))

@@ -21,7 +21,7 @@ import drupe
 from .. import settings
 from .._library import check, ffi, lib
 from ..errors import Error
-from . import sides
+from . import placement, sides
 from .cases import MODEL_TASKS, Case
 from .harness import measure
 from .records import Run
@@ -48,8 +48,11 @@ def run_jobs(jobs: Sequence[Job], progress: bool) -> Iterator[Run]:
     total = sum(len(job.cases) for job in jobs)
     with tqdm(total=total, unit="case", leave=False, disable=None if progress else True) as bar:
         # drupe.torch moves Drupe to PyTorch's threads, so models share no process with the rest.
-        for (peer, _), group in groupby(jobs, lambda j: (j.peer, j.cases[0].task in MODEL_TASKS)):
+        for (peer, models), group in groupby(
+            jobs, lambda j: (j.peer, j.cases[0].task in MODEL_TASKS)
+        ):
             with _worker(peer) as call:
+                call(_settle, [peer, "torch" if models else None])
                 for job in group:
                     run = call(_start, job)
                     for case in job.cases:
@@ -86,6 +89,7 @@ def _worker(peer: str | None) -> Iterator[Callable[..., Any]]:
 def _environment(peer: str | None) -> dict[str, str]:
     isa = drupe.isa()
     environment = dict(zip(_ISA_VARIABLES, _ISA_CAPS.get(isa, ()), strict=False))
+    environment |= placement.OPENMP_ENVIRONMENT
     environment["OPENBLAS_NUM_THREADS"] = "1"  # NumPy's pool would spin after every check
     if peer == "onednn":
         # oneDNN needs its own C++ library, and NumPy would load the system's first.
@@ -95,23 +99,33 @@ def _environment(peer: str | None) -> dict[str, str]:
     return environment
 
 
+def _settle(peers: Sequence[str | None]) -> None:
+    """Lets every library count the CPUs, then pins the measuring thread."""
+    threads = drupe.get_num_threads()
+    for peer in filter(None, peers):
+        sides.prepare(peer, threads)
+    placement.pin_caller()
+
+
 def _start(job: Job) -> Run:
     """A run with no results yet."""
     machine = (cpu_name(), drupe.isa(), job.threads, drupe.__version__)
     l2 = settings.machine_info().l2
-    copies = (job.threads * _copy_gbytes(size) for size in (l2 // 4, l2 * 4))
-    run = Run(job.suite, *machine, _peak_gflops(job.threads), *copies)
+    near, far = (job.threads * _copy_gbytes(size) for size in (l2 // 4, l2 * 4))
+    run = Run(job.suite, *machine, _peak_gflops(job.threads), near, far)
     if job.peer:
         run.peer, run.peer_version = job.peer, sides.prepare(job.peer, job.threads)
         run.target_mean, run.target_worst = job.target
     return run
 
 
-@cache
 def _peak_gflops(threads: int) -> float:
+    """Measured for each run, as a shared machine's peak drifts."""
     drupe.set_num_threads(threads)
     peak = ffi.new("double *")
     check(lib.drupe_measure_peak(peak))
+    if placement.keep_workers_apart():  # that call started them
+        check(lib.drupe_measure_peak(peak))
     return float(peak[0])
 
 

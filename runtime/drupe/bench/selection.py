@@ -2,6 +2,7 @@
 
 import argparse
 import difflib
+import os
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -69,6 +70,12 @@ def selected(args: argparse.Namespace) -> list[tuple[Suite, list[Case]]]:
     if not chosen:
         raise InvalidArgument(f"no case matches --filter {' or '.join(args.filter)}")
     return chosen
+
+
+def check_writable(path: Path) -> None:
+    """To call before the measuring, which a mistake here would waste."""
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise InvalidArgument(f"cannot write {path}: name a file in a folder that you can write")
 
 
 def _resembles_shape(name: str) -> bool:

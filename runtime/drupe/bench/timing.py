@@ -1,22 +1,19 @@
 """Times contenders in alternating blocks, so that a machine's moods fall on all of them alike."""
 
-import os
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
-from pathlib import Path
 from statistics import median, quantiles
-from time import perf_counter, sleep
+from time import perf_counter
 
 from .cases import Contender
+from .placement import keep_workers_apart, wait_for_idle_threads
 
 LEAST_ROUNDS = 5  # or 3, of calls that take over half a second
 ROUNDS_WANTED = 12
-LONGEST_BLOCK = 0.02  # seconds, as are the next three
+LONGEST_BLOCK = 0.02  # seconds, as are the next two
 SHORTEST_SAMPLE = 50e-6  # quicker calls are timed in batches, to drown the clock's own cost
 LONG_CALL = 0.01  # a call this long needs no warming up in every block
-LONGEST_PAUSE = 0.5
 # After so many rounds, a contender this much slower than the best of its side is dropped.
 DROP_BEHIND = {2: 1.25, 4: 1.08}
 
@@ -38,6 +35,7 @@ def race(sides: Sequence[Sequence[Contender]], seconds: float) -> list[Timing]:
     end = perf_counter() + seconds
     rounds, quickest = 0, float("inf")
     while rounds < (LEAST_ROUNDS if quickest < 0.5 else 3) or perf_counter() < end:
+        keep_workers_apart()
         for side in running:
             if len(running) > 1 or rounds == 0:
                 wait_for_idle_threads()
@@ -57,25 +55,6 @@ def speedup(own: Timing, other: Timing) -> tuple[float, float]:
     ratios = [theirs / ours for ours, theirs in zip(own.blocks, other.blocks, strict=True)]
     low, middle, high = quantiles(ratios, method="inclusive")
     return middle, (high - low) / 2
-
-
-def wait_for_idle_threads() -> None:
-    """Pauses until the pool that ran last has stopped spinning, however long it spins."""
-    end = perf_counter() + LONGEST_PAUSE
-    sleep(0.0002)
-    while _another_thread_runs() and perf_counter() < end:
-        sleep(0.0005)
-
-
-def _another_thread_runs() -> bool:
-    for thread in set(os.listdir("/proc/self/task")) - {str(threading.get_native_id())}:
-        try:
-            status = Path(f"/proc/self/task/{thread}/stat").read_bytes()
-        except OSError:  # it has ended
-            continue
-        if status.rpartition(b") ")[2].startswith(b"R"):
-            return True
-    return False
 
 
 def _time_block(run: Callable[[], object], seconds: float, warm_up: bool) -> float:

@@ -19,6 +19,7 @@ COMMANDS = {
     "diff": "show what a change did to the kernels' machine code",
     "explain": "print the plan for a convolution or an LSTM",
     "bench": "time suites or shapes, alone or beside oneDNN, PyTorch or ONNX Runtime",
+    "tune": "time candidate blockings, and write the winners to a file for DRUPE_TUNING",
     "info": "print the CPU, caches, instruction set, threads and kernel count",
     "config": "print the flags that a C program needs, or install the library",
 }

@@ -72,10 +72,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _check_outputs(args: argparse.Namespace) -> None:
-    """Before the measuring, which a mistake here would waste."""
     for path in filter(None, (args.save, args.plot, args.roofline)):
-        if path.is_dir() or not path.parent.is_dir():
-            raise InvalidArgument(f"cannot write {path}: name a file in a folder that exists")
+        selection.check_writable(path)
     for path in filter(None, (args.plot, args.roofline)):
         from ..bench import plot
 

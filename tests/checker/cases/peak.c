@@ -1,7 +1,11 @@
-/* The FMA loop. */
+/* The loop that measures the FMA peak. */
 #include "checker.h"
 
 void check_f32_peak(const trial *t) {
-    peak_args args = {small_integers(t->index[0] * t->lanes), t->tail, random_int(1, 5)};
+    peak_args args = {
+        .sums = small_integers(t->index[0] * t->lanes),
+        .steps = t->tail,
+        .factor = (float)random_int(-9, 9),
+    };
     COMPARE(args, SAME_VALUE);
 }

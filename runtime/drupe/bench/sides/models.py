@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -76,7 +76,7 @@ def _original(shape: Network | LSTMShape) -> tuple[torch.nn.Module, torch.Tensor
 
 def lstm_module(shape: LSTMShape) -> torch.nn.LSTM:
     options = {"bidirectional": shape.directions == 2, "proj_size": shape.projection}
-    return torch.nn.LSTM(shape.inputs, shape.cells, shape.layers, **options)  # type: ignore[call-overload, no-any-return]
+    return torch.nn.LSTM(shape.inputs, shape.cells, shape.layers, **options)
 
 
 def _classifier(name: str) -> torch.nn.Module:
@@ -85,7 +85,6 @@ def _classifier(name: str) -> torch.nn.Module:
     except ImportError:
         raise Unsupported("the model suites need transformers: install drupe[models]") from None
     hub: Any = transformers
-    module: torch.nn.Module
     if name == "mobilenetv2":
         config = hub.MobileNetV2Config(num_labels=1000, classifier_dropout_prob=0.0)
         module = hub.MobileNetV2ForImageClassification(config)
@@ -93,4 +92,4 @@ def _classifier(name: str) -> torch.nn.Module:
         small = {"layer_type": "basic", "depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512]}
         config = hub.ResNetConfig(num_labels=1000, **(small if name == "resnet18" else {}))
         module = hub.ResNetForImageClassification(config)
-    return module
+    return cast(torch.nn.Module, module)

@@ -170,4 +170,4 @@ def _require(succeeded: int) -> None:
 
 
 def _text(pointer: Any) -> str:
-    return bytes(_ffi.string(pointer)).decode()  # type: ignore[arg-type]
+    return bytes(_ffi.string(pointer)).decode()

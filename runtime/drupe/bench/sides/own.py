@@ -137,7 +137,7 @@ def lstm_training(case: Case, inputs: Tensors) -> Iterator[Contender]:
 
 def model(case: Case, inputs: Tensors) -> Iterator[Contender]:
     layers, models = _pytorch()
-    return iter(models.eager(case, layers.convert))
+    yield from models.eager(case, layers.convert)
 
 
 def model_training(case: Case, inputs: Tensors) -> Iterator[Contender]:

@@ -1,0 +1,66 @@
+"""Which CPUs the process's threads run on, and whether they are running.
+
+A scheduler may wake a worker on its caller's CPU and leave it there for many milliseconds. That
+would be timed as the library's fault, so the caller keeps one core and all workers get the others.
+"""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from time import perf_counter, sleep
+
+LONGEST_PAUSE = 0.5  # seconds
+# OpenMP places its threads itself, as it may end and start them at any call.
+OPENMP_ENVIRONMENT = {"OMP_PROC_BIND": "close", "OMP_PLACES": "cores"}
+
+_CPUS = os.sched_getaffinity(0)
+
+
+def pin_caller() -> None:
+    """Call it after the libraries have counted the CPUs. OpenMP may have done it already."""
+    if os.sched_getaffinity(0) == _CPUS:
+        os.sched_setaffinity(0, {min(_CPUS)})
+
+
+@contextmanager
+def pinned() -> Iterator[None]:
+    pin_caller()
+    try:
+        yield
+    finally:
+        for thread in (0, *_other_threads()):
+            with suppress(OSError):  # it has ended
+                os.sched_setaffinity(thread, _CPUS)
+
+
+def keep_workers_apart() -> int:
+    """Moves threads off a pinned caller's core, which new ones inherit. Returns how many."""
+    own, moved = os.sched_getaffinity(0), 0
+    for thread in _other_threads() if _CPUS - own else ():
+        with suppress(OSError):
+            if os.sched_getaffinity(thread) & own:
+                os.sched_setaffinity(thread, _CPUS - own)
+                moved += 1
+    return moved
+
+
+def wait_for_idle_threads() -> None:
+    """Pauses until the pool that ran last has stopped spinning, however long it spins."""
+    end = perf_counter() + LONGEST_PAUSE
+    while another_thread_runs() and perf_counter() < end:
+        sleep(0.0003)
+
+
+def another_thread_runs() -> bool:
+    for thread in _other_threads():
+        with suppress(OSError):
+            status = Path(f"/proc/self/task/{thread}/stat").read_bytes()
+            if status.rpartition(b") ")[2].startswith(b"R"):
+                return True
+    return False
+
+
+def _other_threads() -> set[int]:
+    return set(map(int, os.listdir("/proc/self/task"))) - {threading.get_native_id()}
