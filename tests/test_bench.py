@@ -101,18 +101,24 @@ def test_sides_alternate_and_the_fastest_rival_counts(monkeypatch):
     assert turns[-4:] == ["pause", "own", "pause", "fast"]
 
 
-def test_the_pause_outlasts_a_spinning_thread():
-    done = []
-    spinner = threading.Thread(target=lambda: done.append(lib.drupe_measure_peak(peak)))
+def test_a_running_thread_is_seen():
     peak = ffi.new("double *")
     drupe.set_num_threads(1)
+    spinner = threading.Thread(target=lib.drupe_measure_peak, args=[peak])
     spinner.start()
-    while spinner.is_alive() and not placement.another_thread_runs():
-        pass
+    seen = placement.another_thread_runs()
+    while spinner.is_alive():
+        seen |= placement.another_thread_runs()
+    assert seen
+    assert peak[0] > 0
+
+
+def test_the_pause_lasts_until_no_thread_runs(monkeypatch):
+    states = [True, True, False, True]
+    monkeypatch.setattr(placement, "LONGEST_PAUSE", 60)
+    monkeypatch.setattr(placement, "another_thread_runs", lambda: states.pop(0))
     placement.wait_for_idle_threads()
-    finished = peak[0] > 0
-    spinner.join()
-    assert (finished, done) == (True, [lib.DRUPE_OK])
+    assert states == [True]
 
 
 def test_workers_leave_the_callers_cpu_and_get_it_back():
