@@ -16,7 +16,7 @@ def sanitized():
 
 # The sanitizers do not see into assembly, but the twins make the same accesses.
 @pytest.mark.parametrize("back_end", BACK_ENDS)
-@pytest.mark.parametrize(("test", "count"), [("conv", 60), ("post_ops", 40), ("lstm", 30)])
+@pytest.mark.parametrize(("test", "count"), [("conv", 200), ("post_ops", 200), ("lstm", 100)])
 def test_random_primitives(sanitized, back_end, test, count):
     first = 1000 * list(BACK_ENDS).index(back_end)
     assert "passed" in driver_program.run(sanitized, test, count, first, **BACK_ENDS[back_end])
@@ -26,7 +26,7 @@ def test_random_primitives(sanitized, back_end, test, count):
     ("test", "count"),
     [
         ("misuse", 1),
-        ("absurd_shapes", 5000),
+        ("absurd_shapes", 20000),
         ("tags", 20000),
         ("callers", 3),
         ("host_pool", 5),

@@ -154,7 +154,8 @@ class ArrayPlan:
         swapped = not _is_contiguous(shape, strides) and _is_contiguous(
             _permuted(shape, swap), _permuted(strides, swap)
         )
-        self._swap, self._unswap = (swap, unswap) if swapped else (None, None)
+        self._swap: list[int] | None = swap if swapped else None
+        self._unswap: list[int] | None = unswap if swapped else None
         last = layer.channels_last != swapped
 
         src_dims = _permuted(shape, to_first) if layer.channels_last else shape

@@ -13,10 +13,10 @@ static void null_handles(void) {
     CHECK(drupe_use_openmp("libnone.so") == DRUPE_UNSUPPORTED);
     REFUSED(drupe_conv_forward_create(NULL, NULL, NULL, NULL), "NULL");
     REFUSED(drupe_conv_forward_create(&primitive, NULL, NULL, NULL), "NULL");
-    REFUSED(drupe_conv_backward_data_create(&primitive, NULL), "forward");
-    REFUSED(drupe_conv_backward_weights_create(&primitive, NULL, 0), "forward");
+    REFUSED(drupe_conv_backward_data_create(&primitive, NULL), "NULL");
+    REFUSED(drupe_conv_backward_weights_create(&primitive, NULL, 0), "NULL");
     REFUSED(drupe_lstm_forward_create(&primitive, NULL, NULL, NULL, NULL), "NULL");
-    REFUSED(drupe_lstm_backward_create(&primitive, NULL, 0), "forward");
+    REFUSED(drupe_lstm_backward_create(&primitive, NULL, 0), "NULL");
     REFUSED(drupe_execute(NULL, 0, NULL), "NULL");
     REFUSED(drupe_call_create(NULL, NULL, 0, NULL), "NULL");
     REFUSED(drupe_call_create(&call, NULL, 0, NULL), "NULL");
