@@ -123,7 +123,7 @@ def test_the_pause_lasts_until_no_thread_runs(monkeypatch):
 
 def test_workers_leave_the_callers_cpu_and_get_it_back():
     cpus, finish = os.sched_getaffinity(0), threading.Event()
-    with placement.pinned():
+    with placement.pinned(threads=2):
         worker = threading.Thread(target=finish.wait)
         worker.start()
         placement.keep_workers_apart()
@@ -200,6 +200,11 @@ def test_tables_show_losses_beside_wins(saved, capsys):
     assert row in capsys.readouterr().out.splitlines()
 
 
+def test_a_filtered_run_has_no_target(saved, capsys):
+    assert main(["bench", "--load", str(saved), "-k", "9x9"]) == 0
+    assert capsys.readouterr().out.endswith("mean 0.50x, worst 0.50x (loss)\n")
+
+
 def test_a_long_run_shows_its_worst_tenth(saved):
     run = records.load(saved)[0]
     run.results = [replace(run.results[0], name=f"case{i}", ratio=300 - i) for i in range(200)]
@@ -211,6 +216,8 @@ def test_pictures_name_the_cpu(saved, tmp_path):
     pytest.importorskip("matplotlib")
     bars, roofs = tmp_path / "bars.svg", tmp_path / "roofs.svg"
     assert main(["bench", "--load", str(saved), "--plot", str(bars), "--roofline", str(roofs)]) == 0
+    assert main(["bench", "--load", str(saved), "--overview", str(tmp_path / "all.svg")]) == 0
+    assert all(text in (tmp_path / "all.svg").read_text() for text in ("Some CPU", "1.41"))
     assert all(text in bars.read_text() for text in ("Some CPU", "worst 0.50x", "loss"))
     assert all(text in roofs.read_text() for text in ("Some CPU", "FMA peak, 50"))
 

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from conftest import environment
+import drupe
 from drupe._library import ffi, lib
 from drupe.bench import harness, reference, tuning
 from drupe.bench.cases import Case, Task
@@ -120,6 +121,17 @@ def test_damaged_text_is_taken_or_changes_nothing(at, cut, insert):
     tuned = plans()
     if lib.drupe_set_tuning(text[:at] + insert + text[at + cut :]) != lib.DRUPE_OK:
         assert plans() == tuned
+
+
+@pytest.mark.parametrize("dims", [(2, 70, 9, 11), (1, 70, 9, 11), (1, 70, 1, 11)])
+def test_key_is_the_same_however_a_layout_is_spelled(dims):
+    array = CASE.empty("src", dims)
+    spellings = [drupe.MemoryDesc(dims, format=tag) for tag in ("nhwc", "acdb", "any")]
+    spellings.append(drupe.Memory.from_numpy(array).desc)
+    weights = drupe.MemoryDesc((8, 70, 1, 1))
+    keys = {tuning.key_of(drupe.ConvForward(src, weights)) for src in spellings}
+    assert len(keys) == 1
+    assert tuning.key_of(drupe.ConvForward(spellings[0], weights, stride=2)) not in keys
 
 
 def test_key_is_cut_to_its_buffer():

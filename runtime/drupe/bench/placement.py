@@ -18,19 +18,17 @@ OPENMP_ENVIRONMENT = {"OMP_PROC_BIND": "close", "OMP_PLACES": "cores"}
 _CPUS = os.sched_getaffinity(0)
 
 
-def pin_caller() -> None:
-    """Call it after the libraries have counted the CPUs. OpenMP may have done it already."""
-    if os.sched_getaffinity(0) == _CPUS:
-        os.sched_setaffinity(0, {min(_CPUS)})
-
-
 @contextmanager
-def pinned() -> Iterator[None]:
-    pin_caller()
+def pinned(threads: int) -> Iterator[None]:
+    """Enter it after the libraries have counted the CPUs. A lone thread is left free to move."""
+    before = os.sched_getaffinity(0)  # one core already, if OpenMP is loaded
+    core = {min(_CPUS)} if before == _CPUS else before
+    os.sched_setaffinity(0, core if threads > 1 else _CPUS)
     try:
         yield
     finally:
-        for thread in (0, *_other_threads()):
+        os.sched_setaffinity(0, before)
+        for thread in _other_threads() if before == _CPUS else ():
             with suppress(OSError):  # it has ended
                 os.sched_setaffinity(thread, _CPUS)
 

@@ -32,42 +32,62 @@ _STYLE: Any = {
 _FORMATS = (".png", ".svg", ".pdf")
 _RATIO_TICKS = (0.1, 0.2, 0.33, 0.5, 0.67, 0.8, 1, 1.25, 1.5, 2, 3, 5, 10, 20, 50, 100)
 _ROW_INCHES = 0.155
+_OVERVIEW_RANGE = (-2, 3)  # in powers of two; wider would hide the differences that matter
 
 
-def check_format(path: Path) -> None:
+def checked(path: Path) -> Path:
     if path.suffix.lower() not in _FORMATS:
         raise InvalidArgument(f"{path}: a picture's name must end in one of {', '.join(_FORMATS)}")
+    return path
 
 
 @rc_context(_STYLE)
 def ratios(runs: Sequence[Run], path: Path) -> None:
     """A bar for each case: a row of panels for each suite and peer, a column for each setting."""
-    runs = [run for run in runs if run.peer]
-    if not runs:
-        raise InvalidArgument("no run had a peer, so there are no ratios to draw")
-    rows = {(run.suite, run.peer, tuple(_labels(run))): run for run in runs}
-    columns = list(dict.fromkeys((run.cpu, setting(run)) for run in runs))
-    heights = [
-        1 + _ROW_INCHES * (n if n <= LONGEST_TABLE else 16)
-        for *_, labels in rows
-        if (n := len(labels))
-    ]
+    rows, columns, cells = _grid(runs)
+    counts = [len(run.results) for run in rows]
+    heights = [1 + _ROW_INCHES * (count if count <= LONGEST_TABLE else 16) for count in counts]
     figure = _figure(runs, 3.4 + 3.2 * len(columns), sum(heights))
-    grid = figure.subplots(
+    panels = figure.subplots(
         len(rows), len(columns), sharex="row", sharey="row", squeeze=False, height_ratios=heights
     )
-    drawn = {
-        (
-            list(rows).index((run.suite, run.peer, tuple(_labels(run)))),
-            columns.index((run.cpu, setting(run))),
-        ): run
-        for run in runs
-    }
-    for place, axes in np.ndenumerate(grid):
-        if place in drawn:
-            _bars(axes, drawn[place])
-    for row in grid:
+    for place, axes in np.ndenumerate(panels):
+        if place in cells:
+            _bars(axes, cells[place])
+        else:
+            axes.set_visible(False)
+    for row in panels:
         _ratio_axis(row[0])
+    figure.savefig(path, dpi=130)
+
+
+@rc_context(_STYLE)
+def overview(runs: Sequence[Run], path: Path) -> None:
+    """A line for each suite and peer, with a dot for each case; a panel for each setting."""
+    rows, columns, cells = _grid(runs)
+    figure = _figure(runs, 2.8 + 2.7 * max(2, len(columns)), 1 + 0.27 * len(rows))
+    (panels,) = figure.subplots(1, len(columns), sharex=True, sharey=True, squeeze=False)
+    for (row, column), run in cells.items():
+        axes, values = panels[column], np.log2([result.ratio or 1 for result in run.results])
+        heights = row + np.linspace(-0.25, 0.25, len(values) + 2)[1:-1]
+        colours = [WIN if value >= 0 else LOSS for value in values]
+        axes.scatter(values.clip(*_OVERVIEW_RANGE), heights, 9, colours, alpha=0.7, linewidths=0)
+        axes.plot(np.clip(log2(run.mean), *_OVERVIEW_RANGE), row, "|", color="black", markersize=11)
+        beside = axes.get_yaxis_transform()
+        axes.text(1.01, row, f"{run.mean:.2f}", transform=beside, va="center", fontsize=8)
+    for axes, run in zip(panels, columns, strict=True):
+        axes.axvline(0, color=PEER, linewidth=0.8, zorder=0.8)
+        axes.grid()
+        axes.set_title(setting(run))
+    panels[0].set_yticks(range(len(rows)), [f"{run.suite} / {peer_title(run)}" for run in rows])
+    panels[0].set_ylim(len(rows) - 0.4, -0.6)
+    _ratio_axis(panels[0], margin=0)
+    low, high = (2.0**end for end in _OVERVIEW_RANGE)
+    figure.supxlabel(
+        f"Speed relative to the peer. Dots are cases, held within {low:g}x to {high:g}x; "
+        "ticks and figures are geometric means.",
+        fontsize=9,
+    )
     figure.savefig(path, dpi=130)
 
 
@@ -86,6 +106,21 @@ def roofline(runs: Sequence[Run], path: Path) -> None:
     for index, panel in enumerate(panels.values(), start=1):
         _roofs(figure.add_subplot(rows, columns, index), panel)
     figure.savefig(path, dpi=130)
+
+
+def _grid(runs: Sequence[Run]) -> tuple[list[Run], list[Run], dict[tuple[int, ...], Run]]:
+    """A run that stands for each row (the work) and column (the setting), and each place's run."""
+    rows: dict[object, Run] = {}
+    columns: dict[object, Run] = {}
+    cells: dict[tuple[int, ...], Run] = {}
+    for run in runs:
+        if run.peer:
+            work, machine = (run.suite, run.peer, *_labels(run)), (run.cpu, setting(run))
+            rows[work] = columns[machine] = run
+            cells[list(rows).index(work), list(columns).index(machine)] = run
+    if not cells:
+        raise InvalidArgument("no run had a peer, so there are no ratios to draw")
+    return list(rows.values()), list(columns.values()), cells
 
 
 def _figure(runs: Sequence[Run], width: float, height: float) -> Figure:
@@ -112,7 +147,6 @@ def _bars(axes: Any, run: Run) -> None:
         axes.bar_label(bars, [f"{value:.2f}" for value in values], fontsize=6.5, padding=2)
     axes.set_ylim(len(values) - 0.3, -0.7)
     axes.axvline(0, color="black", linewidth=0.8)
-    axes.axvline(log2(run.mean), color=PEER, linewidth=0.8, linestyle="--", zorder=0.8)
     axes.grid(axis="x")
     axes.set_title(
         f"{run.suite}, {setting(run)}\ngeometric mean {run.mean:.2f}x, worst {run.worst:.2f}x"
@@ -120,9 +154,10 @@ def _bars(axes: Any, run: Run) -> None:
     axes.set_xlabel(f"speed relative to {peer_title(run)}")
 
 
-def _ratio_axis(axes: Any) -> None:
+def _ratio_axis(axes: Any, margin: float = 0.14) -> None:
+    """The margin, a share of the range, is for the bars' labels."""
     low, high = axes.get_xlim()
-    margin = 0.14 * max(high - low, 0.6)
+    margin *= max(high - low, 0.6)
     low, high = min(low, -0.25) - margin, max(high, 0.25) + margin
     ticks = [1.0]
     for tick in sorted(_RATIO_TICKS, key=lambda tick: abs(log2(tick))):
@@ -160,14 +195,14 @@ def _roofs(axes: Any, runs: Sequence[Run]) -> None:
                 label=f"{peer_title(run)}, {run.suite}",
             )
     peak = max(run.peak_gflops for run in runs)
-    x_range = np.geomspace(min(*intensities, 1) / 1.5, max(*intensities, 20) * 1.5, 200)
+    least = min(*intensities, 1) / 1.5
     axes.axhline(peak, color="black", linewidth=1, label=f"FMA peak, {peak:.0f} GFLOP/s")
     for level, style, speed in (
         ("within L2", ":", max(run.l2_gbytes for run in runs)),
         ("beyond L2", "--", max(run.l3_gbytes for run in runs)),
     ):
-        roof = np.minimum(x_range * speed, peak)
-        axes.plot(x_range, roof, style, color=PEER, label=f"memcpy {level}, {speed:.0f} GB/s")
+        ends = np.array([least, peak / speed])
+        axes.plot(ends, ends * speed, style, color=PEER, label=f"memcpy {level}, {speed:.0f} GB/s")
     axes.set(xscale="log", yscale="log", title=setting(runs[0]), ylabel="GFLOP/s")
     axes.set_xlabel("FLOP per byte of inputs and outputs")
     axes.yaxis.get_major_locator().set_params(subs=(1, 2, 5))

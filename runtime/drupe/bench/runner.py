@@ -24,7 +24,7 @@ from ..errors import Error
 from . import placement, sides
 from .cases import MODEL_TASKS, Case
 from .harness import measure
-from .records import Run
+from .records import Result, Run
 from .suites import Target
 
 # What holds oneDNN, and PyTorch with the oneDNN and MKL inside it, to Drupe's instruction set.
@@ -57,7 +57,7 @@ def run_jobs(jobs: Sequence[Job], progress: bool) -> Iterator[Run]:
                     run = call(_start, job)
                     for case in job.cases:
                         bar.set_description(f"{job.suite}, {case.name}")
-                        run.results.append(call(measure, case, peer, job.threads, job.seconds))
+                        run.results.append(call(_measure, case, peer, job.threads, job.seconds))
                         bar.update()
                     with bar.external_write_mode():
                         yield run
@@ -100,11 +100,15 @@ def _environment(peer: str | None) -> dict[str, str]:
 
 
 def _settle(peers: Sequence[str | None]) -> None:
-    """Lets every library count the CPUs, then pins the measuring thread."""
+    """Lets every library count the CPUs, before any thread is pinned."""
     threads = drupe.get_num_threads()
     for peer in filter(None, peers):
         sides.prepare(peer, threads)
-    placement.pin_caller()
+
+
+def _measure(case: Case, peer: str | None, threads: int, seconds: float) -> Result:
+    with placement.pinned(threads):
+        return measure(case, peer, threads, seconds)
 
 
 def _start(job: Job) -> Run:
@@ -123,9 +127,11 @@ def _peak_gflops(threads: int) -> float:
     """Measured for each run, as a shared machine's peak drifts."""
     drupe.set_num_threads(threads)
     peak = ffi.new("double *")
-    check(lib.drupe_measure_peak(peak))
-    if placement.keep_workers_apart():  # that call started them
+    with placement.pinned(threads):
+        placement.keep_workers_apart()
         check(lib.drupe_measure_peak(peak))
+        if placement.keep_workers_apart():  # that call started them
+            check(lib.drupe_measure_peak(peak))
     return float(peak[0])
 
 

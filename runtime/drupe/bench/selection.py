@@ -72,6 +72,12 @@ def selected(args: argparse.Namespace) -> list[tuple[Suite, list[Case]]]:
     return chosen
 
 
+def wanted(args: argparse.Namespace, name: str, shape: str) -> bool:
+    """Whether --filter keeps a case."""
+    patterns = (f"*{text.lower()}*" for text in args.filter or [""])
+    return any(fnmatchcase(f"{name} {shape}".lower(), pattern) for pattern in patterns)
+
+
 def check_writable(path: Path) -> None:
     """To call before the measuring, which a mistake here would waste."""
     if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
@@ -97,12 +103,7 @@ def _adjusted(suite: Suite, args: argparse.Namespace) -> list[Case]:
             task = steps.get(case.task, case.task) if args.training else case.task
             layout = case.layout if task is Task.REORDER else args.layout or case.layout
             cases.append(replace(case, name=name, shape=shape, task=task, layout=layout))
-    patterns = [f"*{text.lower()}*" for text in args.filter or [""]]
-    return [
-        case
-        for case in dict.fromkeys(cases)
-        if any(fnmatchcase(f"{case.name} {case.shape}".lower(), pattern) for pattern in patterns)
-    ]
+    return [case for case in dict.fromkeys(cases) if wanted(args, case.name, str(case.shape))]
 
 
 def _counts(text: str) -> list[int]:

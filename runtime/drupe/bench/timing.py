@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import repeat
 from statistics import median, quantiles
 from time import perf_counter
@@ -11,6 +12,7 @@ from .placement import keep_workers_apart, wait_for_idle_threads
 
 LEAST_ROUNDS = 5  # or 3, of calls that take over half a second
 ROUNDS_WANTED = 12
+STEADY, PATIENCE = 0.04, 3  # a ratio with a greater spread gets up to this many times as long
 LONGEST_BLOCK = 0.02  # seconds, as are the next two
 SHORTEST_SAMPLE = 50e-6  # quicker calls are timed in batches, to drown the clock's own cost
 LONG_CALL = 0.01  # a call this long needs no warming up in every block
@@ -32,9 +34,10 @@ def race(sides: Sequence[Sequence[Contender]], seconds: float) -> list[Timing]:
     """Spends about `seconds`, and returns the timing of each side's fastest contender."""
     running = [[Timing(contender) for contender in side] for side in sides]
     block = min(LONGEST_BLOCK, seconds / ROUNDS_WANTED / len(sides))
-    end = perf_counter() + seconds
-    rounds, quickest = 0, float("inf")
-    while rounds < (LEAST_ROUNDS if quickest < 0.5 else 3) or perf_counter() < end:
+    start, rounds, quickest = perf_counter(), 0, float("inf")
+    while rounds < (LEAST_ROUNDS if quickest < 0.5 else 3) or perf_counter() - start < seconds * (
+        1 if _steady(running) else PATIENCE
+    ):
         keep_workers_apart()
         for side in running:
             if len(running) > 1 or rounds == 0:
@@ -47,7 +50,16 @@ def race(sides: Sequence[Sequence[Contender]], seconds: float) -> list[Timing]:
             limit = best * DROP_BEHIND.get(rounds, float("inf"))
             side[:] = [timing for timing in side if min(timing.blocks) <= limit]
         quickest = min(min(timing.blocks) for side in running for timing in side)
+    return _leaders(running)
+
+
+def _leaders(running: Sequence[Sequence[Timing]]) -> list[Timing]:
     return [min(side, key=lambda timing: timing.seconds) for side in running]
+
+
+def _steady(running: Sequence[Sequence[Timing]]) -> bool:
+    own, *others = _leaders(running)
+    return all(spread <= STEADY * ratio for ratio, spread in map(partial(speedup, own), others))
 
 
 def speedup(own: Timing, other: Timing) -> tuple[float, float]:

@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -41,6 +41,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--load", type=Path, nargs="+", metavar="JSON", help="show saved results; measure nothing"
     )
     parser.add_argument("--plot", type=Path, metavar="IMAGE", help="draw each case's ratio")
+    parser.add_argument(
+        "--overview", type=Path, metavar="IMAGE", help="draw all suites at a glance"
+    )
     parser.add_argument("--roofline", type=Path, metavar="IMAGE", help="draw a roofline")
 
 
@@ -72,12 +75,21 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _check_outputs(args: argparse.Namespace) -> None:
-    for path in filter(None, (args.save, args.plot, args.roofline)):
+    if args.save:
+        selection.check_writable(args.save)
+    for _, path in _pictures(args):
         selection.check_writable(path)
-    for path in filter(None, (args.plot, args.roofline)):
-        from ..bench import plot
 
-        plot.check_format(path)
+
+def _pictures(args: argparse.Namespace) -> list[tuple[Callable[[list[Run], Path], None], Path]]:
+    """What draws each picture that was asked for, and where."""
+    paths = (args.plot, args.overview, args.roofline)
+    if not any(paths):
+        return []
+    from ..bench import plot  # it needs matplotlib, which is optional
+
+    drawers = zip((plot.ratios, plot.overview, plot.roofline), paths, strict=True)
+    return [(draw, plot.checked(path)) for draw, path in drawers if path]
 
 
 def _jobs(args: argparse.Namespace) -> list[Job]:
@@ -92,12 +104,15 @@ def _jobs(args: argparse.Namespace) -> list[Job]:
             for threads in selection.thread_counts(args):
                 seconds = args.time or suite.seconds
                 jobs.append(Job(suite.name, cases, peer, threads, seconds, target))
-    if args.plot and not any(job.peer for job in jobs):
-        raise InvalidArgument("--plot draws ratios, so it needs --peer")
+    if (args.plot or args.overview) and not any(job.peer for job in jobs):
+        raise InvalidArgument("--plot and --overview draw ratios, so they need --peer")
     return jobs
 
 
 def _loaded(args: argparse.Namespace) -> Iterable[Run]:
+    for option in ("batch", "layout", "training", "algorithm", "time"):
+        if getattr(args, option):
+            raise InvalidArgument(f"--{option} changes what is measured, so --load cannot take it")
     runs = [
         run
         for path in args.load
@@ -106,9 +121,15 @@ def _loaded(args: argparse.Namespace) -> Iterable[Run]:
         and (not args.threads or run.threads in args.threads)
         and args.peer in (None, "auto", run.peer)
     ]
-    if not runs:
-        raise InvalidArgument("no saved run has that suite, thread count and peer")
-    return runs
+    for run in runs:
+        kept = [
+            result for result in run.results if selection.wanted(args, result.name, result.shape)
+        ]
+        if kept != run.results:
+            run.results, run.target_mean, run.target_worst = kept, None, None
+    if not any(run.results for run in runs):
+        raise InvalidArgument("no saved result has that suite, name, thread count and peer")
+    return [run for run in runs if run.results]
 
 
 def _conclude(args: argparse.Namespace, runs: list[Run]) -> None:
@@ -118,10 +139,5 @@ def _conclude(args: argparse.Namespace, runs: list[Run]) -> None:
         print(report.summary(runs, markdown=True) or "No run had a peer.")
     elif sum(run.peer is not None for run in runs) > 1:
         print("\n" + report.summary(runs, args.format == "markdown"))
-    if args.plot or args.roofline:
-        from ..bench import plot
-
-        if args.plot:
-            plot.ratios(runs, args.plot)
-        if args.roofline:
-            plot.roofline(runs, args.roofline)
+    for draw, path in _pictures(args):
+        draw(runs, path)

@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
     settings.set_num_threads(threads)
 
     improved, hidden = 0, True if args.no_progress else None
-    with pinned(), tqdm(searches.values(), unit="pass", leave=False, disable=hidden) as bar:
+    with pinned(threads), tqdm(searches.values(), unit="pass", leave=False, disable=hidden) as bar:
         for case, name, output, create in bar:
             bar.set_description(case.name)
             try:
