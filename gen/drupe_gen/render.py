@@ -7,6 +7,7 @@ import jinja2
 from . import api
 from .catalog import FAMILIES
 from .isa import ISAS
+from .winograd import TRANSFORMS
 
 
 def environment(templates: Path) -> jinja2.Environment:
@@ -22,7 +23,7 @@ def environment(templates: Path) -> jinja2.Environment:
 def render(templates: Path, out: Path) -> list[Path]:
     """Renders every `NAME.j2` to `out/NAME`. A file that would not change keeps its date."""
     driver = environment(templates)
-    driver.globals.update(api=api, families=FAMILIES, isas=ISAS)
+    driver.globals.update(api=api, families=FAMILIES, isas=ISAS, winograd_transforms=TRANSFORMS)
     rendered = []
     for name in driver.list_templates(extensions=["j2"]):
         path = out / name.removesuffix(".j2")

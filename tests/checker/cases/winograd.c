@@ -1,0 +1,53 @@
+/* Winograd's transforms. Their factors are not integers, so the order of a sum shows a little. */
+#include "twins/winograd.h"
+
+#include "checker.h"
+
+enum { BYTES = 4 };
+
+#define CLOSE ((tolerance){.absolute = 1e-4f})
+
+static float *values(int64_t bytes) { return random_floats(bytes / BYTES, -1, 1); }
+
+/* The addresses of `count` pixels, which are apart and in any order. */
+static void **scattered(int64_t count, int64_t length) {
+    int64_t pitch = length + BYTES * random_int(0, 3), first = random_int(0, count - 1);
+    char *image = (char *)values((count - 1) * pitch + length);
+    void **pixels = (void **)new_offsets(count);
+    for (int64_t i = 0; i < count; i++) pixels[i] = image + (first + i) % count * pitch;
+    return pixels;
+}
+
+void check_winograd_input(const trial *t) {
+    int64_t span = winograd_span(t->index[0]), length = t->lanes * BYTES * random_int(1, 3);
+    winograd_input_args args = {
+        .pixels = (const void *const *)scattered(span * span, length),
+        .point_stride = length + BYTES * random_int(0, 3),
+        .length = length,
+    };
+    args.points = values((span * span - 1) * args.point_stride + length);
+    if (t->flags & 1) *(float *)args.pixels[random_int(0, span * span - 1)] = __builtin_nanf("");
+    COMPARE(args, CLOSE);
+}
+
+void check_winograd_output(const trial *t) {
+    int64_t tile = t->index[0], span = winograd_span(tile);
+    int64_t length = t->lanes * BYTES * random_int(1, 3);
+    winograd_output_args args = {
+        .point_stride = length + BYTES * random_int(0, 3),
+        .length = length,
+        .pixels = scattered(tile * tile, length),
+        .bias = values(length),
+        .addend_scale = random_float(-2, 2),
+        .lower = t->flags & 1 ? random_float(-3, 0) : -__builtin_inff(),
+        .upper = t->flags & 2 ? random_float(0, 3) : __builtin_inff(),
+    };
+    int64_t bytes = (span * span - 1) * args.point_stride + length;
+    float *points = values(bytes);
+    args.points = points;
+    args.work = t->flags & 4 ? points : values(bytes);
+    args.addends = (const void *const *)(t->flags & 8 ? args.pixels : scattered(tile * tile, length));
+    if (t->flags & 16)
+        points[random_int(0, span * span - 1) * args.point_stride / BYTES] = __builtin_nanf("");
+    COMPARE(args, CLOSE);
+}
