@@ -246,6 +246,7 @@ def test_damaged_results_are_refused(saved, old, new, cause):
         (["fuzed"], "did you mean fused?"),
         (["1x8x8,z1"], "no field"),
         (["1x1", "-k", "nothing"], "no case matches"),
+        (["999999999x999999999x999999999"], "GiB of tensors"),
         (["1x1", "-t", "0"], "positive whole numbers"),
         (["1x1", "--time", "nan"], "expected seconds"),
         (["1x1", "--layout", "hw"], "nChw8c"),

@@ -9,15 +9,15 @@ from numpy.typing import NDArray
 
 from ..errors import Error
 from . import reference, sides
-from .cases import MODEL_TASKS, Case, Contender, Task
+from .cases import MODEL_TASKS, Case, Contender, Network
 from .placement import keep_workers_apart
 from .records import Result
 from .timing import race, speedup
 
-# Errors are measured against a tensor's largest value. Rounding builds up through a whole model,
-# and in its gradients every ReLU that rounding flips adds more.
-TOLERANCE = 2e-4
-MODEL_TOLERANCE = {Task.MODEL: 2e-3, Task.MODEL_FROZEN: 2e-3, Task.MODEL_TRAINING: 5e-2}
+# Errors are measured against a tensor's largest value. Rounding builds up through a whole model.
+# On the way back to the first layer, each ReLU that it flipped adds more: there, even PyTorch's two
+# memory formats differ by 5% on ResNet-50.
+TOLERANCE, MODEL_TOLERANCE, FIRST_GRADIENT_TOLERANCE = 2e-4, 2e-3, 0.2
 
 
 class WrongResult(Error):
@@ -71,8 +71,14 @@ def compare(
         if ours[name].shape != want.shape:
             raise WrongResult(f"{where} the shape of {name}: {ours[name].shape} and {want.shape}")
         error, scale = _largest(ours[name] - want), _largest(want)
-        if not error <= MODEL_TOLERANCE.get(case.task, TOLERANCE) * scale < np.inf:
+        if not error <= _tolerance(case, name) * scale < np.inf:
             raise WrongResult(f"{where} {name}, by {error:.3g} in values up to {scale:.3g}")
+
+
+def _tolerance(case: Case, name: str) -> float:
+    if not isinstance(case.shape, Network):
+        return TOLERANCE
+    return FIRST_GRADIENT_TOLERANCE if name == "first gradient" else MODEL_TOLERANCE
 
 
 def _largest(array: NDArray[Any]) -> float:

@@ -13,6 +13,8 @@ from ..shapes import EXAMPLES, ConvShape, Shape, parse_shape, read_shapes
 from .cases import LAYOUTS, Case, Task
 from .suites import SUITES, Suite
 
+COPIES = 8  # of a case's tensors: each contender's, and the reference's in float64
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -69,6 +71,13 @@ def selected(args: argparse.Namespace) -> list[tuple[Suite, list[Case]]]:
     chosen = [(suite, cases) for suite in suites if (cases := _adjusted(suite, args))]
     if not chosen:
         raise InvalidArgument(f"no case matches --filter {' or '.join(args.filter)}")
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for case in (case for _, cases in chosen for case in cases):
+        if case.bytes * COPIES > memory:
+            raise InvalidArgument(
+                f"{case.shape} has {case.bytes / 2**30:.3g} GiB of tensors, and checking it takes "
+                f"{COPIES} times that; this machine has {memory / 2**30:.3g} GiB"
+            )
     return chosen
 
 

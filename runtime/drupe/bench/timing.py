@@ -10,12 +10,13 @@ from time import perf_counter
 from .cases import Contender
 from .placement import keep_workers_apart, wait_for_idle_threads
 
-LEAST_ROUNDS = 5  # or 3, of calls that take over half a second
+LEAST_ROUNDS = 5
 ROUNDS_WANTED = 12
 STEADY, PATIENCE = 0.04, 3  # a ratio with a greater spread gets up to this many times as long
-LONGEST_BLOCK = 0.02  # seconds, as are the next two
+LONGEST_BLOCK = 0.02  # seconds, as are the next three
 SHORTEST_SAMPLE = 50e-6  # quicker calls are timed in batches, to drown the clock's own cost
 LONG_CALL = 0.01  # a call this long needs no warming up in every block
+SLOW_CALL = 0.5  # one this long gets three rounds, and its rivals are dropped after the first
 # After so many rounds, a contender this much slower than the best of its side is dropped.
 DROP_BEHIND = {2: 1.25, 4: 1.08}
 
@@ -35,9 +36,9 @@ def race(sides: Sequence[Sequence[Contender]], seconds: float) -> list[Timing]:
     running = [[Timing(contender) for contender in side] for side in sides]
     block = min(LONGEST_BLOCK, seconds / ROUNDS_WANTED / len(sides))
     start, rounds, quickest = perf_counter(), 0, float("inf")
-    while rounds < (LEAST_ROUNDS if quickest < 0.5 else 3) or perf_counter() - start < seconds * (
-        1 if _steady(running) else PATIENCE
-    ):
+    while rounds < (
+        LEAST_ROUNDS if quickest < SLOW_CALL else 3
+    ) or perf_counter() - start < seconds * (1 if _steady(running) else PATIENCE):
         keep_workers_apart()
         for side in running:
             if len(running) > 1 or rounds == 0:
@@ -47,7 +48,7 @@ def race(sides: Sequence[Sequence[Contender]], seconds: float) -> list[Timing]:
         rounds += 1
         for side in running:
             best = min(min(timing.blocks) for timing in side)
-            limit = best * DROP_BEHIND.get(rounds, float("inf"))
+            limit = best * (DROP_BEHIND.get(rounds, float("inf")) if best < SLOW_CALL else 1.05)
             side[:] = [timing for timing in side if min(timing.blocks) <= limit]
         quickest = min(min(timing.blocks) for side in running for timing in side)
     return _leaders(running)
