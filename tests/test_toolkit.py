@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from itertools import product
 
 import numpy as np
 import pytest
@@ -19,10 +20,10 @@ pytest.importorskip("peachpy")
 
 STRICT = ("-Wall", "-Wextra", "-Wpedantic", "-Werror")
 CALLER = """#include "tile.h"
-void call(int k, void *a, void *b, void *c, void *bias) {
-    drupe_gemm_args epilogue = {.bias = bias, .addend = c, .addend_scale = 1, .lower = -20,
-                                .flags = DRUPE_GEMM_LOWER};
-    tile_tile(k, a, k, b, TILE_COLUMNS, c, TILE_COLUMNS, &epilogue);
+void call(int k, int ldb, int panel, void *a, void *b, void *c, void *bias) {
+    drupe_gemm_args options = {.bias = bias, .addend = c, .addend_scale = 1, .lower = -20,
+                               .flags = DRUPE_GEMM_LOWER, .b_vector = panel};
+    tile_tile(k, a, k, b, ldb, c, TILE_COLUMNS, &options);
 }"""
 
 
@@ -52,14 +53,18 @@ def test_a_tile_computes_what_was_asked_for(tmp_path, gemm):
         pytest.skip(f"this CPU has no {gemm.isa}")
     call, rng = ctypes.CDLL(str(tmp_path / "tile.so")).call, np.random.default_rng(0)
     steps = ("bias", "sum", "clip") if gemm.epilogue is None else gemm.epilogue
-    for k in (1, 2, 3, 8, 16, 17, 50):
+    lanes = 8 if gemm.isa == "avx2" else 16
+    for k, is_packed in product((1, 2, 3, 8, 16, 17, 50), (False, True)):
         shapes = (gemm.rows, k), (k, gemm.columns), (gemm.rows, gemm.columns), gemm.columns
         dtype = np.float32 if gemm.dtype == "f32" else np.int32
         a, b, c, bias = arrays = [rng.integers(-8, 9, shape).astype(dtype) for shape in shapes]
         expected = a @ b + bias * ("bias" in steps) + c * ("sum" in steps)
         if "clip" in steps and gemm.dtype == "f32":
             expected = np.maximum(expected, -20)
-        call(k, *(ctypes.c_void_p(array.ctypes.data) for array in arrays))
+        if is_packed:
+            arrays[1] = b.reshape(k, -1, lanes).transpose(1, 0, 2).copy()
+        layout = (lanes, 4 * k * lanes) if is_packed else (gemm.columns, 0)
+        call(k, *layout, *(ctypes.c_void_p(array.ctypes.data) for array in arrays))
         np.testing.assert_array_equal(c, expected)
 
 

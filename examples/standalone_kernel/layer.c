@@ -7,12 +7,22 @@ enum { BATCH = 4 * DENSE_ROWS, INPUTS = 50, OUTPUTS = 3 * DENSE_COLUMNS };
 
 static float x[BATCH][INPUTS], w[INPUTS][OUTPUTS], bias[OUTPUTS], y[BATCH][OUTPUTS];
 
+/* The weights again, in panels one vector wide, which the kernel reads from end to end. */
+static float panels[OUTPUTS / DENSE_LANES][INPUTS][DENSE_LANES];
+
+static void pack_weights(void) {
+    for (int i = 0; i < INPUTS; i++)
+        for (int column = 0; column < OUTPUTS; column++)
+            panels[column / DENSE_LANES][i][column % DENSE_LANES] = w[i][column];
+}
+
 static void layer(void) {
+    drupe_gemm_args options = {.b_vector = sizeof panels[0], .lower = 0, .flags = DRUPE_GEMM_LOWER};
     for (int column = 0; column < OUTPUTS; column += DENSE_COLUMNS) {
-        drupe_gemm_args relu = {.bias = &bias[column], .lower = 0, .flags = DRUPE_GEMM_LOWER};
+        options.bias = &bias[column];
         for (int row = 0; row < BATCH; row += DENSE_ROWS)
-            dense_tile(INPUTS, x[row], INPUTS, &w[0][column], OUTPUTS, &y[row][column], OUTPUTS,
-                       &relu);
+            dense_tile(INPUTS, x[row], INPUTS, panels[column / DENSE_LANES][0], DENSE_LANES,
+                       &y[row][column], OUTPUTS, &options);
     }
 }
 
@@ -39,6 +49,7 @@ int main(void) {
         fill(w[i], OUTPUTS);
     fill(bias, OUTPUTS);
 
+    pack_weights();
     layer();
 
     int wrong = 0;

@@ -21,6 +21,10 @@ Instruction: TypeAlias = Any
 
 _SIZES = {1: "byte", 2: "word", 4: "dword", 8: "qword", 16: "xmmword", 32: "ymmword", 64: "zmmword"}
 
+# Each instruction deep-copies its memory operands, so that an allocator could change their virtual
+# registers. There are none here, and the copying takes a third of the generator's time.
+MemoryOperand.__deepcopy__ = lambda operand, _memo: operand
+
 
 def at(
     base: Reg, index: Reg = None, offset: int = 0, *, scale: int = 1, size: int | None = None

@@ -42,9 +42,11 @@ def _gemm(
     lanewise: bool = False,
 ) -> Arguments:
     width, tiles = vectors * case.lanes, 2
-    k = (8 if lanewise else 64, 7, 13, 1)[case.number]
+    k = (8 if lanewise else 64, 7, 21, 13)[case.number]
     pairs = 1 if case.number == 0 else 2
     element = width if lanewise else 1
+    is_packed = case.number in (0, 2)  # B in panels a vector wide, as packed weights are
+    b_k = 4 * (case.lanes if is_packed else width)
     flags = ((), ("mask_b", "lower"), ("row_bias", "upper"), ("stream",))[case.number]
     row_numbers = np.arange(tiles * rows, dtype=np.int64)
     result = tiles * rows * width
@@ -55,12 +57,12 @@ def _gemm(
         "a_rows": row_numbers * (4 * pairs * k * element),
         "c_rows": row_numbers * (4 * width),
         "tiles": tiles,
-        "batch": np.outer(np.arange(pairs), [4 * k * element, 4 * k * width]).ravel(),
+        "batch": np.outer(np.arange(pairs), [4 * k * element, k * b_k]).ravel(),
         "batch_count": pairs,
         "k": k,
         "a_k": 4 * element,
-        "b_k": 4 * width,
-        "b_vector": 4 * case.lanes,
+        "b_k": b_k,
+        "b_vector": pairs * k * b_k if is_packed else 4 * case.lanes,
         "c_vector": 4 * case.lanes,
         "last_lanes": 3 if case.number == 1 else case.lanes,
         "bias": case.integers(max(width, tiles * rows), dtype) if case.number in (1, 2) else 0,
