@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from operator import itemgetter
 
 import pytest
 
@@ -35,7 +36,7 @@ def test_every_workload_runs_its_family_and_sees_its_results(drupe):
         kernel.name: kernel_text(family.name, kernel.name)
         for family in FAMILIES
         for isa in ISAS
-        for kernel in list(family.kernels(isa))[-1:]
+        for kernel in itemgetter(0, -1)(list(family.kernels(isa)))
         if family.name in WORKLOADS and measure._FEATURES[isa.name] <= measure._cpu_features()
     }
     old = "".join(texts.values())

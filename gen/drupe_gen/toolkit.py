@@ -17,7 +17,7 @@ from . import listings
 from .catalog import FAMILIES
 from .errors import GenError
 from .isa import ISAS, Isa
-from .model import Family, Kernel
+from .model import Enum, Family, Kernel, Struct
 from .render import environment
 from .review.registers import REGISTERS
 
@@ -171,12 +171,14 @@ def _epilogue(gemm: Gemm) -> tuple[Epilogue, ...]:
 
 def _header(family: Family, kernel: Kernel, wanted: Gemm | str) -> str:
     def prefixed(text: str) -> str:
-        for enum in family.enums:
-            text = re.sub(rf"\b{enum.prefix}_", f"DRUPE_{enum.prefix}_", text)
+        for prefix in {enum.prefix for other in FAMILIES for enum in other.enums}:
+            text = re.sub(rf"\b{prefix}_", f"DRUPE_{prefix}_", text)
         return text
 
-    # A contract that begins "As f32_gemm" needs that one beside it.
-    cited = [f for f in FAMILIES if f is not family and f"As {f.name}," in family.contract]
+    # A contract that says "as f32_gemm" needs that one beside it.
+    cited = [
+        f for f in FAMILIES if f is not family and re.search(rf"\b{f.name}\b", family.contract)
+    ]
     template = environment(Path(__file__).parent).get_template("toolkit.h.j2")
     gemm = wanted if isinstance(wanted, Gemm) else None
     return template.render(
@@ -185,6 +187,11 @@ def _header(family: Family, kernel: Kernel, wanted: Gemm | str) -> str:
         cited=cited,
         gemm=gemm,
         ignored=[step for step in _EPILOGUE if gemm and step not in _epilogue(gemm)],
-        layout=hashlib.sha256(repr((family.args, family.enums)).encode()).hexdigest()[:8].upper(),
+        guard=_guard,
         prefixed=prefixed,
     )
+
+
+def _guard(declaration: Struct | Enum) -> str:
+    digest = hashlib.sha256(repr(declaration).encode()).hexdigest()[:8]
+    return f"DRUPE_{declaration.name}_{digest}".upper()

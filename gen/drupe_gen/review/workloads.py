@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ..families import gemm
+from ..families import copy, gemm
 
 CASES = 4
 
@@ -123,32 +123,32 @@ def _post_op(case: Case, kind: int) -> Arguments:
     }
 
 
-def _copy(case: Case, rows: int, length: int, row_steps: tuple[int, int]) -> Arguments:
-    size, matrices = max(row_steps) * rows * 2, 2
+def _copy(case: Case, rows: int, length: int, gap: int = 0) -> Arguments:
+    size, matrices = (length + gap) * rows, 2
     return {
         "from": case.reals(matrices * size),
         "to": case.reals(matrices * size),
         "length": length,
         "rows": rows,
-        "from_row": 4 * row_steps[0],
-        "to_row": 4 * row_steps[1],
+        "from_row": 4 * (length + gap),
+        "to_row": 4 * length,
         "matrices": matrices,
         "from_matrix": 4 * size,
-        "to_matrix": 4 * size,
+        "to_matrix": 4 * length * rows,
         "columns": np.arange(length, dtype=np.int64) * (4 * rows),
-        "from_ahead": 64 * case.number,
-        "to_ahead": 64 * case.number,
+        "rows_ahead": 64 * case.number,
     }
 
 
-def _copy_rows(case: Case, fill: int, log_width: int) -> Arguments:
-    length = (1 << log_width) * (1, 1, 2, 5)[case.number] + case.number
-    return _copy(case, 64 if case.number == 0 else 3, length, (length + 1, length))
+def _copy_rows(case: Case, mode: int, log_width: int) -> Arguments:
+    ragged = 0 if mode == copy.ROWS_MODE.value("stream") else case.number
+    length = (1 << log_width) * (4, 1, 2, 5)[case.number] + ragged if log_width else 1
+    return _copy(case, 16 if case.number == 0 else 3, length, gap=case.number)
 
 
-def _transpose(case: Case, to_rows: int, log_height: int, width: int) -> Arguments:
-    length = width if width < 4 else 16 + case.number
-    return _copy(case, 64 + case.number, length, (length, length))
+def _transpose(case: Case, mode: int, log_height: int, width: int) -> Arguments:
+    ragged = 0 if mode == copy.TRANSPOSE_MODE.value("stream") else case.number
+    return _copy(case, 64 + ragged, width if width < copy.QUAD else 16 + case.number)
 
 
 def _peak(case: Case, vectors: int) -> Arguments:

@@ -53,7 +53,7 @@ def _cut(text: str, length: int = _LINE_LENGTH) -> str:
 
 def _prose(text: str, length: int = 300) -> str:
     escaped = html.escape(_cut(text, length), quote=False)
-    return re.sub(r"[\\`*\[\]|~$@!#:]|(?<![a-z0-9])_|_(?![a-z0-9])", r"\\\g<0>", escaped)
+    return re.sub(r"[\\`*\[\]|~$@#]|:(?=\S)|(?<![a-z0-9])_|_(?![a-z0-9])", r"\\\g<0>", escaped)
 
 
 def _ticks(text: str, least: int) -> str:

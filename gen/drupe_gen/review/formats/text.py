@@ -1,6 +1,7 @@
 """For a terminal."""
 
 import os
+import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TextIO
@@ -37,7 +38,7 @@ def render(report: Report, pen: Pen, *, full: bool = False) -> str:
     lines = [pen(f"{report.old.name} → {report.new.name}: {wording.tally(report)}", "bold")]
     groups = report.groups()
     if groups:
-        lines += ["", *_summary(report, groups, pen), "", pen(wording.legend(report.cpu), "dim")]
+        lines += ["", *_summary(report, groups, pen), "", *_legend(report.cpu, pen)]
     lines += [pen(note) for note in (*wording.measuring(report), *report.notes)]
     for group in groups:
         lines += _diffs(group, pen, full)
@@ -56,7 +57,7 @@ def kernel_table(profiles: Sequence[Profile], cpu: str | None, pen: Pen) -> str:
         rows.append([Cell(text) for text in texts])
     size = sum(profile.code.size for profile in profiles if profile.code)
     total = wording.count(len(profiles), "kernel") + (f", {size:,} bytes of code" if size else "")
-    return "\n".join([*_table(rows, 1, pen), "", f"{total}.", pen(wording.legend(cpu), "dim"), ""])
+    return "\n".join([*_table(rows, 1, pen), "", f"{total}.", *_legend(cpu, pen), ""])
 
 
 def kernel_listing(profile: Profile, cpu: str | None, definition: str | None, pen: Pen) -> str:
@@ -84,6 +85,10 @@ def kernel_listing(profile: Profile, cpu: str | None, definition: str | None, pe
         else:
             lines.append(pen(f"{number:6}   ", "dim") + pen(source))
     return "\n".join(lines) + "\n"
+
+
+def _legend(cpu: str | None, pen: Pen) -> list[str]:
+    return [pen(line, "dim") for line in textwrap.wrap(wording.legend(cpu), 100)]
 
 
 def _table(rows: Sequence[Sequence[Cell]], left: int, pen: Pen) -> list[str]:
