@@ -6,14 +6,16 @@ import re
 import shutil
 import subprocess
 import sys
+from functools import cache
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from drupe_gen import listings
 from drupe_gen.errors import GenError
 from drupe_gen.review import compare, machine_code, mca, sources
+from drupe_gen.review.edits import find_edits, size
 from drupe_gen.review.figures import profile
 from drupe_gen.review.listing import read_listings
 from review_support import DOT, HEAD, ROOT, Program, called, commit, git, swap, write_files
@@ -152,6 +154,23 @@ def test_renames_are_taken_out_of_a_diff(drupe):
     assert kernel["summary"] == "64 → 128 in add"
 
 
+@given(st.text("abc", max_size=20), st.text("abc", max_size=20))
+@settings(max_examples=300)
+def test_edits_are_right_and_as_few_as_can_be(old, new):
+    @cache
+    def distance(a, b):
+        if not a or not b:
+            return len(a + b)
+        if a[0] == b[0]:
+            return distance(a[1:], b[1:])
+        return 1 + min(distance(a[1:], b), distance(a, b[1:]))
+
+    edits, text = find_edits(old, new), old
+    for gone, come in reversed(edits):
+        text = text[: gone.start] + new[come.start : come.stop] + text[gone.stop :]
+    assert (text, size(edits)) == (new, distance(old, new))
+
+
 def test_added_and_removed_kernels_leave_their_neighbours_alone(drupe):
     leftovers = called("b")[called("b").index(".section") :]
     old = called("a") + called("b") + called("c")
@@ -198,6 +217,7 @@ def test_exit_code(drupe, new, status):
         *("vfrobnicate ymm0", "vaddps ymm0, ymm1", "mov rax, [rbx", "<<<<<<< HEAD", "\0\0"),
         *('.include "secret"', 'a: .incbin "secret"', 'nop; .INCBIN "secret"', "rep .include x"),
         *(".macro ret", ".rept 99999999", ".fill 99999999999", ".p2align 40", ".zero 1 << 40"),
+        *(r'.ascii "\\"; .include "secret"', '.ascii "open'),
         *("nop = 3", ".Ldot.step:", ".att_syntax", "/* never closed"),
     ],
 )

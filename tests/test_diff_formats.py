@@ -32,7 +32,10 @@ def marked_up(drupe):
     """Two folders with markup wherever a listing or a template can hold it."""
     template = f"</script></td>{MARKUP}\n```\n{MARKUP}\x1b[2J\n"
     old = {"a.S": DOT, "../templates/t.j2": "```\n"}
-    new = {f"{MARKUP}.S": WRONG + called("b"), "../templates/t.j2": template}
+    new = {
+        f"{MARKUP}.S": WRONG + f'.ascii "#;{MARKUP}"\n' + called("b"),
+        "../templates/t.j2": template,
+    }
     return drupe.folders(old, {**new, f"../templates/`{MARKUP}|": ""})
 
 
@@ -128,6 +131,7 @@ def test_the_page_keeps_markup_as_text_and_fetches_nothing(drupe, marked_up):
     assert (page.count("img"), page.count("script"), page.count("link")) == (0, 1, 0)
     assert page.count("circle") == 2
     assert f"</script></td>{MARKUP}" in page.text
+    assert f'.ascii "#;{MARKUP}"' in page.text
     assert all("src" not in a and a.get("href", "#")[0] == "#" for _, a in page.tags)
 
 

@@ -3,20 +3,16 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import NamedTuple
 
+from .edits import Edit, find_edits, size
 from .figures import Profile
 from .renaming import Renames, likely_renames
 from .statement import Statement
 
 _CONTEXT = 3
-
-
-class Edit(NamedTuple):
-    old: range
-    new: range
+_MOST_MNEMONICS = 8  # a longer list of them describes nothing
 
 
 class Row(NamedTuple):
@@ -64,19 +60,19 @@ def unified(hunks: Sequence[Hunk]) -> Iterator[str]:
 
 def diff_text(old: str, new: str) -> list[Hunk]:
     a, b = ([Row(*line) for line in enumerate(text.splitlines(), 1)] for text in (old, new))
-    edits = _edits([row.text for row in a], [row.text for row in b])
+    edits = find_edits([row.text for row in a], [row.text for row in b])
     return [Hunk("", blocks) for _, blocks in _blocks(edits, a, b)]
 
 
 def diff_assembly(old: Profile, new: Profile, *, may_rename: bool) -> AssemblyDiff:
     before, after = old.routine.statements, new.routine.statements
     renames: Renames = {}
-    edits = _edits(_keys(before), _keys(after))
+    edits = find_edits(_keys(before), _keys(after))
     if may_rename and sum(min(len(edit.old), len(edit.new)) for edit in edits) > 1:
         guess = likely_renames(old, new, _alike(before, after))
         renamed = [statement.renamed(guess) for statement in before]
-        fewer = _edits(_keys(renamed), _keys(after)) if guess else edits
-        if 0 < _size(fewer) < _size(edits):
+        fewer = find_edits(_keys(renamed), _keys(after)) if guess else edits
+        if 0 < size(fewer) < size(edits):
             renames, before, edits = guess, renamed, fewer
     hunks = []
     for first, blocks in _blocks(edits, _rows(old, before), _rows(new, after)):
@@ -84,7 +80,7 @@ def diff_assembly(old: Profile, new: Profile, *, may_rename: bool) -> AssemblyDi
         title = short(label.names[0], new.routine.name) if label else ""
         is_hot = any(row.is_hot for b in blocks if not b.is_same for row in b.old + b.new)
         hunks.append(Hunk(f"{title} (hot loop)" if is_hot else title, blocks))
-    return AssemblyDiff(renames, hunks, _ways(edits, before, after))
+    return AssemblyDiff(renames, hunks, _ways(edits, before, after, new.routine.origin))
 
 
 def short(text: str, kernel: str) -> str:
@@ -105,32 +101,13 @@ def _keys(statements: Sequence[Statement]) -> list[Hashable]:
     return [(statement.shape, statement.names) for statement in statements]
 
 
-def _size(edits: Sequence[Edit]) -> int:
-    return sum(len(edit.old) + len(edit.new) for edit in edits)
-
-
-def _edits(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[Edit]:
-    ids: dict[Hashable, int] = {}  # numbers compare faster
-    a, b = ([ids.setdefault(key, len(ids)) for key in side] for side in (old, new))
-    opcodes = SequenceMatcher(None, a, b, autojunk=False).get_opcodes()
-    edits = [Edit(range(i, k), range(j, m)) for tag, i, k, j, m in opcodes if tag != "equal"]
-    if len(a) == len(b):
-        # In an unrolled loop, the matcher can take one edited line for a moved iteration.
-        differing = [i for i in range(len(a)) if a[i] != b[i]]
-        if 2 * len(differing) <= _size(edits):
-            starts = [i for i in differing if i == 0 or a[i - 1] == b[i - 1]]
-            stops = [i + 1 for i in differing if i + 1 == len(a) or a[i + 1] == b[i + 1]]
-            return [Edit(span, span) for span in map(range, starts, stops)]
-    return edits
-
-
 def _alike(
     before: Sequence[Statement], after: Sequence[Statement]
 ) -> Iterator[tuple[Statement, Statement]]:
     """Pairs of statements that correspond, and differ in names at most."""
     i = j = 0
     end = Edit(range(len(before), len(before)), range(len(after), len(after)))
-    for edit in (*_edits([s.shape for s in before], [s.shape for s in after]), end):
+    for edit in (*find_edits([s.shape for s in before], [s.shape for s in after]), end):
         yield from zip(before[i : edit.old.start], after[j : edit.new.start], strict=True)
         i, j = edit.old.stop, edit.new.stop
 
@@ -153,7 +130,10 @@ def _blocks(edits: list[Edit], a: list[Row], b: list[Row]) -> Iterator[tuple[Edi
 
 
 def _ways(
-    edits: Sequence[Edit], before: Sequence[Statement], after: Sequence[Statement]
+    edits: Sequence[Edit],
+    before: Sequence[Statement],
+    after: Sequence[Statement],
+    origin: str | None,
 ) -> tuple[str, ...]:
     ways, numbers = set(), set()
     removed: Counter[str] = Counter()
@@ -177,6 +157,9 @@ def _ways(
         else:
             removed.update(s.head or "labels" for s in old)
             added.update(s.head or "labels" for s in new)
+    if len(added | removed) > _MOST_MNEMONICS:
+        emitter = f" by {origin.rpartition('.')[2]}" if origin else ""
+        return (f"reworked{emitter}", *sorted(way for way in ways if way.startswith("another")))
     for head, x, y in numbers:
         is_plain = len(numbers) <= 2 and not head.startswith(".")
         ways.add(f"{x} → {y} in {head}" if is_plain else f"other numbers in {head}")

@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 from ..errors import GenError
 from .statement import NAME, Statement, parse
 
-_COMMENT = re.compile(r'"[^"\n]*"|(?:#|//)[^\n]*|/\*.*?\*/', re.DOTALL)
+_COMMENT = re.compile(r'"(?:[^"\\\n]|\\[^\n])*"|(?:#|//)[^\n]*|/\*.*?\*/', re.DOTALL)
 _LABEL = re.compile(rf"\s*({NAME})\s*:")
 _ORIGIN = re.compile(r"[#*]\s*(\S+),\s+emitted\s+by\s+([\w.]+)", re.IGNORECASE)
 
@@ -75,9 +75,11 @@ def read_listings(files: Mapping[str, str], place: str = "") -> dict[str, Routin
 
 def _lines(file: str, text: str) -> Iterator[_Line]:
     def blank(match: re.Match[str]) -> str:
-        return '""' if match[0][0] == '"' else " " + "\n" * match[0].count("\n")
+        if match[0][0] == '"':  # in hexadecimal, a string keeps its case and splits no line
+            return f'"{match[0][1:-1].encode().hex()}"'
+        return " " + "\n" * match[0].count("\n")
 
-    for number, line in enumerate(_COMMENT.sub(blank, text.lower()).split("\n"), 1):
+    for number, line in enumerate(_COMMENT.sub(blank, text).lower().split("\n"), 1):
         try:
             for part in line.split(";"):
                 while ":" in part and (label := _LABEL.match(part)):

@@ -21,6 +21,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from tqdm import tqdm
 
 from ..errors import GenError
 from ..library import run_compiler
@@ -103,7 +104,8 @@ def measure(report: Report) -> None:
             return
         old = _build([c.old.routine for c in runnable if c.old], olds, folder / "old.so")
         new = _build([c.new.routine for c in runnable if c.new], news, folder / "new.so")
-        for change, *sides in zip(runnable, old, new, strict=True):
+        progress = tqdm(runnable, "measuring", unit="kernel", leave=False, disable=None)
+        for change, *sides in zip(progress, old, new, strict=True):
             change.measurement = _in_child(sides)
 
 

@@ -18,6 +18,7 @@ _OPERANDS = re.compile(r"[-+*/~&|<>()\[\]{},.$_ a-z0-9]*")  # no quotes, so no f
 _KEYWORDS = frozenset(
     "byte word dword qword xmmword ymmword zmmword ptr bcst rip offset short .".split()  # noqa: SIM905
 )
+_STRINGS = (".ascii", ".asciz", ".string")
 
 # All else is refused, as it would read other files (.include, .incbin) or make a line mean
 # something other than it says (.macro, .if, .set).
@@ -25,6 +26,7 @@ _DIRECTIVES: dict[str, Kind] = {
     **dict.fromkeys((".p2align", ".balign", ".align"), "align"),
     **dict.fromkeys((".byte", ".short", ".word", ".long", ".int", ".quad"), "data"),
     **dict.fromkeys((".float", ".single", ".double", ".fill", ".zero", ".skip", ".space"), "data"),
+    **dict.fromkeys(_STRINGS, "data"),
     **dict.fromkeys((".globl", ".global", ".weak", ".hidden", ".type"), "attribute"),
     **dict.fromkeys((".text", ".data", ".bss", ".section"), "section"),
     **dict.fromkeys((".intel_syntax", ".size", ".file", ".loc", ".ident"), "ignored"),
@@ -65,7 +67,10 @@ class Statement:
 
 @lru_cache(maxsize=1 << 16)
 def parse(source: str) -> Statement:
-    """Reads one statement, in lower case and with no comment. Raises ValueError if it cannot."""
+    """Reads one statement: in lower case, with no comment, and with any string in hexadecimal.
+
+    Raises ValueError if it cannot.
+    """
     source = " ".join(source.split())
     if source.endswith(":") and re.fullmatch(NAME, source[:-1]):
         name = _label(source[:-1])
@@ -80,6 +85,9 @@ def parse(source: str) -> Statement:
     if kind == "attribute":
         names = tuple(re.findall(rf"(?<![@%\w]){NAME}", operands))
         return Statement(kind, f"{head} {operands}", head, (head,), names)
+    if head in _STRINGS and re.fullmatch(r'"[0-9a-f]*"', operands):
+        text = f'{head} "{bytes.fromhex(operands[1:-1]).decode()}"'
+        return Statement(kind, text, head, (head, operands), ())
     if not _OPERANDS.fullmatch(operands):
         raise ValueError("it has a character that Intel syntax does not use")
     return _with_operands(kind, head, _TOKEN.findall(operands))

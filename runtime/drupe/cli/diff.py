@@ -3,6 +3,7 @@
 import argparse
 import gc
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 from drupe_gen.review import sources
 from drupe_gen.review.compare import Report, compare
@@ -43,11 +44,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    old = sources.load(args.old)
-    new = sources.working_tree() if args.new is None else sources.load(args.new)
     gc.disable()  # it would search a million new objects again and again, and find no garbage
     try:
-        report = compare(old, new, args.only, args.cpu)
+        report = compare(*_sides(args), args.only, args.cpu)
     finally:
         gc.enable()
     if args.measure:
@@ -56,6 +55,16 @@ def run(args: argparse.Namespace) -> int:
         measure(report)
     write(_render(report, args))
     return 1 if args.exit_code and report.has_changes else 0
+
+
+def _sides(args: argparse.Namespace) -> tuple[sources.Snapshot, sources.Snapshot]:
+    old = sources.load(args.old)
+    if args.new is not None:
+        return old, sources.load(args.new)
+    with ThreadPoolExecutor() as pool:
+        new = pool.submit(sources.working_tree)
+        _ = old.routines  # read while the generator runs
+        return old, new.result()
 
 
 def _render(report: Report, args: argparse.Namespace) -> str:
