@@ -1,4 +1,4 @@
-"""Builds and runs tests/driver/, the C program that tests the driver through its public interface."""
+"""Builds and runs tests/driver/, the C program that tests the driver."""
 
 import os
 import subprocess
@@ -23,7 +23,7 @@ def build(kind):
     program = work / "driver"
     wraps = "-Wl,--wrap=malloc,--wrap=mmap,--wrap=pthread_create"
     sources = sorted((ROOT / "tests/driver").glob("*.c"))
-    options = [*C_FLAGS, *FLAGS[kind], "-O1", f"-I{work / 'c/include'}", wraps]
+    options = [*C_FLAGS, *FLAGS[kind], "-O1", f"-I{work / 'c'}", f"-I{work / 'c/include'}", wraps]
     run_compiler(*options, *sources, *objects, "-lm", "-ldl", "-o", program)
     return program
 

@@ -28,6 +28,8 @@ def test_random_primitives(sanitized, back_end, test, count):
         ("misuse", 1),
         ("absurd_shapes", 20000),
         ("tags", 20000),
+        ("tuning", 5000),
+        ("threads", 2),
         ("callers", 3),
         ("host_pool", 5),
         ("fork", 1),

@@ -1,4 +1,4 @@
-/* Creation from hostile numbers and tags: refused with a message, or planned with no overflow. */
+/* Creation from hostile numbers and text: refused with a message, or planned with no overflow. */
 #include "harness.h"
 
 static int64_t any_number(void) {
@@ -90,18 +90,22 @@ void test_absurd_shapes(void) {
     absurd_lstm();
 }
 
+/* Makes the text at most 45 characters longer. */
+static void damage(char *text, const char *pieces) {
+    for (int64_t edits = between(0, 3); edits > 0; edits--) {
+        int64_t length = strlen(text), at = between(0, length);
+        int64_t removed = at < length && between(0, 1), added = between(0, 9) ? between(0, 1) : 15;
+        memmove(text + at + added, text + at + removed, length - at - removed + 1);
+        memset(text + at, pieces[between(0, strlen(pieces) - 1)], added);
+    }
+}
+
 /* A tag that is accepted names a layout whose own tag gives it again. */
 void test_tags(void) {
     static const char *const tags[] = {"abcd", "aBcd8b", "nChw16c", "OIhw4i16o4i", "ABcd2b8a2b"};
-    static const char pieces[] = "abcdABCDnchwoiOIgGz0123456789999 -_%\n\xff";
     char tag[64];
     strcpy(tag, PICK(tags));
-    for (int64_t edits = between(0, 3); edits > 0; edits--) {
-        int64_t length = strlen(tag), at = between(0, length);
-        int64_t removed = at < length && between(0, 1), added = between(0, 9) ? between(0, 1) : 15;
-        memmove(tag + at + added, tag + at + removed, length - at - removed + 1);
-        memset(tag + at, PICK(pieces), added);
-    }
+    damage(tag, "abcdABCDnchwoiOIgGz0123456789999 -_%\n\xff");
     int64_t dims[4];
     fill(dims, 4);
     drupe_md *md = NULL;
@@ -113,4 +117,32 @@ void test_tags(void) {
     CHECK(drupe_md_equal(md, again) && drupe_md_hash(md) == drupe_md_hash(again));
     drupe_md_destroy(md);
     drupe_md_destroy(again);
+}
+
+/* Whatever is accepted leaves the results right. */
+void test_tuning(void) {
+    drupe_info info;
+    OK(drupe_get_info(&info));
+    drupe_primitive *plain = sample_conv();
+    char key[512], text[1024];
+    drupe_tuning_key(plain, key, sizeof key);
+    snprintf(text, sizeof text,
+             "drupe-tuning 1\ncpu %s\n%s: vectors %d, pixels %d, channels %d\nend", info.cpu, key,
+             (int)between(0, 4), (int)between(0, 500), 16 * (int)between(0, 2));
+    damage(text, "0123456789:,#e \r\n\xc2\xa0\xef");
+    char *exact = strdup(text); /* so that reading past its end is seen */
+    if (drupe_set_tuning(exact) == DRUPE_OK && !between(0, 19)) {
+        drupe_primitive *tuned = sample_conv();
+        tensors all = {0};
+        run(plain, &all);
+        double expected = dot(&all, DRUPE_ARG_DST, DRUPE_ARG_DST);
+        memset(all.at[DRUPE_ARG_DST].data, 0, drupe_md_size(all.at[DRUPE_ARG_DST].md));
+        run(tuned, &all);
+        CHECK(dot(&all, DRUPE_ARG_DST, DRUPE_ARG_DST) == expected);
+        drupe_primitive_destroy(tuned);
+        release(&all);
+    }
+    OK(drupe_set_tuning(NULL));
+    free(exact);
+    drupe_primitive_destroy(plain);
 }

@@ -1,4 +1,4 @@
-/* What the driver's C tests share. They use the public interface alone. */
+/* What the driver's C tests share. */
 #pragma once
 #include <drupe.h>
 #include <stdbool.h>
@@ -54,6 +54,8 @@ void test_lstm(void);
 void test_misuse(void);
 void test_absurd_shapes(void);
 void test_tags(void);
+void test_tuning(void);
+void test_threads(void);
 void test_callers(void);
 void test_host_pool(void);
 void test_fork(void);

@@ -11,6 +11,8 @@ static const struct {
     {"misuse", test_misuse},
     {"absurd_shapes", test_absurd_shapes},
     {"tags", test_tags},
+    {"tuning", test_tuning},
+    {"threads", test_threads},
     {"callers", test_callers},
     {"host_pool", test_host_pool},
     {"fork", test_fork},
