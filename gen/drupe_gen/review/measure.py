@@ -29,7 +29,7 @@ from .compare import Change, Measurement, Report
 from .listing import Routine
 from .machine_code import assemble
 from .sources import Snapshot, run_generator
-from .workloads import CASES, WORKLOADS, Arguments, Case
+from .workloads import CASES, WORKLOADS, Addresses, Arguments, Case, Scratch
 
 _ROUNDS = 101
 _BLOCK_NS = 150_000  # short, so that both blocks of a round meet the same disturbances
@@ -213,16 +213,25 @@ def _aligned(array: NDArray[Any]) -> NDArray[Any]:
     return padded
 
 
+def _plain(value: object) -> Any:
+    """What the struct holds: of an array, the address past its margin."""
+    return value.ctypes.data + _MARGIN if isinstance(value, np.ndarray) else value
+
+
 class _Call:
     def __init__(self, side: _Side, values: Arguments) -> None:
         library = ctypes.CDLL(str(side.library))
         self._repeat, self._kernel = library.repeat, library[side.symbol]
-        self._values = values  # keeps the buffers alive
+        self._values = dict(values)  # keeps the buffers alive
+        for name, made in values.items():
+            if isinstance(made, Scratch):
+                self._values[name] = _aligned(np.zeros(made.size, np.uint8))
+            elif isinstance(made, Addresses):
+                self._values[name] = _aligned(np.array(made.offsets) + _plain(values[made.array]))
         fields = side.declaration.fields
         self._args = ctypes.create_string_buffer(fields[-1][2] + 8)
         for name, ctype, offset in fields:
-            value = values.get(name, 0)
-            value = value.ctypes.data + _MARGIN if isinstance(value, np.ndarray) else value
+            value = _plain(self._values.get(name, 0))
             struct.pack_into(_PACKING.get(ctype, "<q"), self._args, offset, value)
 
     def run(self, count: int) -> bool:

@@ -17,7 +17,23 @@ from ..families import copy, gemm
 
 CASES = 4
 
-Arguments: TypeAlias = dict[str, int | float | NDArray[Any]]
+
+@dataclass(frozen=True)
+class Addresses:
+    """A table of pointers into the array that the arguments hold under the name `array`."""
+
+    array: str
+    offsets: range  # in bytes
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """Memory whose contents afterwards mean nothing."""
+
+    size: int
+
+
+Arguments: TypeAlias = dict[str, int | float | NDArray[Any] | Addresses | Scratch]
 
 
 @dataclass(frozen=True)
@@ -151,6 +167,25 @@ def _transpose(case: Case, mode: int, log_height: int, width: int) -> Arguments:
     return _copy(case, 64 + ragged, width if width < copy.QUAD else 16 + case.number)
 
 
+def _winograd(case: Case, tile: int) -> Arguments:
+    count, length = (tile + 2) ** 2, 4 * case.lanes * (4, 1, 2, 3)[case.number]
+    stride, pixels = length + 64 * case.number, range(0, count * length, length)
+    return {
+        "image": case.integers(count * length // 4),
+        "residual": case.integers(count * length // 4),
+        "pixels": Addresses("image", pixels),
+        "addends": Addresses("residual", pixels),
+        "points": case.integers(count * stride // 4),
+        "work": Scratch(count * stride),
+        "point_stride": stride,
+        "length": length,
+        "bias": case.integers(length // 4),
+        "addend_scale": float(case.number),
+        "lower": -50.0 if case.number == 1 else -np.inf,
+        "upper": 60.0 if case.number == 2 else np.inf,
+    }
+
+
 def _peak(case: Case, vectors: int) -> Arguments:
     steps = (500, 1, 2, 7)[case.number]
     return {"sums": case.integers(vectors * case.lanes), "steps": steps, "factor": 2.0}
@@ -168,4 +203,6 @@ WORKLOADS: dict[str, Callable[..., Arguments]] = {
     "f32_peak": _peak,
     "i32_gemm": partial(_gemm, dtype=np.int32),
     "transpose": _transpose,
+    "winograd_input": _winograd,
+    "winograd_output": _winograd,
 }
