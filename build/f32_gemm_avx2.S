@@ -15,7 +15,19 @@ f32_gemm_1x8_avx2:
     neg rcx
     lea rdx, [rip + .Lf32_gemm_1x8_avx2.constant0]
     vmovups ymm2, [rdx + rcx*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm2
+    vmovups ymmword ptr [rsp - 64], ymm2
+    mov qword ptr [rsp - 32], -1
+    mov rcx, qword ptr [rdi + 72]
+    xor rcx, 4
+    mov rdx, qword ptr [rdi + 80]
+    xor rdx, 32
+    or rcx, rdx
+    mov edx, dword ptr [rdi + 156]
+    and rdx, 1
+    or rcx, rdx
+    jnz .Lf32_gemm_1x8_avx2.strided
+    mov qword ptr [rsp - 32], 8
+.Lf32_gemm_1x8_avx2.strided:
     mov rsi, qword ptr [rdi + 56]
     shl rsi, 4
     add rsi, qword ptr [rdi + 48]
@@ -34,7 +46,7 @@ f32_gemm_1x8_avx2:
     vbroadcastss ymm0, [rdx + rcx*4]
     jmp .Lf32_gemm_1x8_avx2.started
 .Lf32_gemm_1x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 56]
+    vmovups ymm0, ymmword ptr [rsp - 64]
     vmaskmovps ymm0, ymm0, [rdx]
     jmp .Lf32_gemm_1x8_avx2.started
 .Lf32_gemm_1x8_avx2.no_bias:
@@ -43,49 +55,60 @@ f32_gemm_1x8_avx2:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
-    add rax, qword ptr [rdi]
     mov r9, qword ptr [rdi + 48]
     cmp r9, qword ptr [rsp - 16]
     je .Lf32_gemm_1x8_avx2.reduced
 .Lf32_gemm_1x8_avx2.pair:
     mov rcx, [r9]
+    add rcx, qword ptr [rdi]
     mov rdx, [r9 + 8]
     add rdx, qword ptr [rdi + 8]
     mov rsi, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_1x8_avx2.masked
-    sub rsi, 4
-    jb .Lf32_gemm_1x8_avx2.few_steps
+    cmp rsi, qword ptr [rsp - 32]
+    jb .Lf32_gemm_1x8_avx2.not_dense
+    sub rsi, 8
     .p2align 5
 .Lf32_gemm_1x8_avx2.steps:
     vmovups ymm1, [rdx]
-    add rdx, r11
     vbroadcastss ymm2, [rax + rcx]
     vfmadd231ps ymm0, ymm1, ymm2
-    add rcx, r10
     prefetcht1 [r8]
-    vmovups ymm1, [rdx]
-    add rdx, r11
-    vbroadcastss ymm2, [rax + rcx]
+    vmovups ymm1, [rdx + 32]
+    vbroadcastss ymm2, [rax + rcx + 4]
     vfmadd231ps ymm0, ymm1, ymm2
-    add rcx, r10
-    vmovups ymm1, [rdx]
-    add rdx, r11
-    vbroadcastss ymm2, [rax + rcx]
+    vmovups ymm1, [rdx + 64]
+    vbroadcastss ymm2, [rax + rcx + 8]
     vfmadd231ps ymm0, ymm1, ymm2
-    add rcx, r10
     prefetcht1 [r8 + 64]
-    vmovups ymm1, [rdx]
-    add rdx, r11
-    vbroadcastss ymm2, [rax + rcx]
+    vmovups ymm1, [rdx + 96]
+    vbroadcastss ymm2, [rax + rcx + 12]
     vfmadd231ps ymm0, ymm1, ymm2
-    add rcx, r10
     add r8, qword ptr [rdi + 136]
-    sub rsi, 4
+    vmovups ymm1, [rdx + 128]
+    vbroadcastss ymm2, [rax + rcx + 16]
+    vfmadd231ps ymm0, ymm1, ymm2
+    prefetcht1 [r8]
+    vmovups ymm1, [rdx + 160]
+    vbroadcastss ymm2, [rax + rcx + 20]
+    vfmadd231ps ymm0, ymm1, ymm2
+    vmovups ymm1, [rdx + 192]
+    vbroadcastss ymm2, [rax + rcx + 24]
+    vfmadd231ps ymm0, ymm1, ymm2
+    prefetcht1 [r8 + 64]
+    vmovups ymm1, [rdx + 224]
+    vbroadcastss ymm2, [rax + rcx + 28]
+    vfmadd231ps ymm0, ymm1, ymm2
+    add r8, qword ptr [rdi + 136]
+    add rcx, 32
+    add rdx, 256
+    sub rsi, 8
     jae .Lf32_gemm_1x8_avx2.steps
-.Lf32_gemm_1x8_avx2.few_steps:
-    add rsi, 4
+    add rsi, 8
     jz .Lf32_gemm_1x8_avx2.pair_done
+.Lf32_gemm_1x8_avx2.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_1x8_avx2.masked
+    .p2align 5
 .Lf32_gemm_1x8_avx2.step:
     vmovups ymm1, [rdx]
     add rdx, r11
@@ -96,7 +119,7 @@ f32_gemm_1x8_avx2:
     jnz .Lf32_gemm_1x8_avx2.step
     jmp .Lf32_gemm_1x8_avx2.pair_done
 .Lf32_gemm_1x8_avx2.masked:
-    vmovups ymm1, ymmword ptr [rsp - 56]
+    vmovups ymm1, ymmword ptr [rsp - 64]
     vmaskmovps ymm1, ymm1, [rdx]
     add rdx, r11
     vbroadcastss ymm2, [rax + rcx]
@@ -120,7 +143,7 @@ f32_gemm_1x8_avx2:
     sub rcx, qword ptr [rdi + 16]
     vbroadcastss ymm2, dword ptr [rdi + 144]
     lea rdx, [rax + rcx]
-    vmovups ymm1, ymmword ptr [rsp - 56]
+    vmovups ymm1, ymmword ptr [rsp - 64]
     vmaskmovps ymm1, ymm1, [rdx]
     vfmadd231ps ymm0, ymm2, ymm1
 .Lf32_gemm_1x8_avx2.no_addend:
@@ -145,7 +168,7 @@ f32_gemm_1x8_avx2:
     vmovups [rax], ymm0
     jmp .Lf32_gemm_1x8_avx2.stored
 .Lf32_gemm_1x8_avx2.partial:
-    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmovups ymm2, ymmword ptr [rsp - 64]
     vmaskmovps [rax], ymm2, ymm0
 .Lf32_gemm_1x8_avx2.stored:
     add qword ptr [rsp - 8], 1
@@ -173,7 +196,19 @@ f32_gemm_2x8_avx2:
     neg rdx
     lea rsi, [rip + .Lf32_gemm_2x8_avx2.constant0]
     vmovups ymm3, [rsi + rdx*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm3
+    vmovups ymmword ptr [rsp - 64], ymm3
+    mov qword ptr [rsp - 32], -1
+    mov rdx, qword ptr [rdi + 72]
+    xor rdx, 4
+    mov rsi, qword ptr [rdi + 80]
+    xor rsi, 32
+    or rdx, rsi
+    mov esi, dword ptr [rdi + 156]
+    and rsi, 1
+    or rdx, rsi
+    jnz .Lf32_gemm_2x8_avx2.strided
+    mov qword ptr [rsp - 32], 8
+.Lf32_gemm_2x8_avx2.strided:
     mov r8, qword ptr [rdi + 56]
     shl r8, 4
     add r8, qword ptr [rdi + 48]
@@ -193,7 +228,7 @@ f32_gemm_2x8_avx2:
     vbroadcastss ymm1, [rsi + rdx*4 + 4]
     jmp .Lf32_gemm_2x8_avx2.started
 .Lf32_gemm_2x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 56]
+    vmovups ymm0, ymmword ptr [rsp - 64]
     vmaskmovps ymm0, ymm0, [rsi]
     vmovaps ymm1, ymm0
     jmp .Lf32_gemm_2x8_avx2.started
@@ -204,59 +239,77 @@ f32_gemm_2x8_avx2:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
-    add rax, qword ptr [rdi]
     mov rcx, [rsi + rdx*8 + 8]
-    add rcx, qword ptr [rdi]
     mov r10, qword ptr [rdi + 48]
     cmp r10, qword ptr [rsp - 16]
     je .Lf32_gemm_2x8_avx2.reduced
 .Lf32_gemm_2x8_avx2.pair:
     mov rdx, [r10]
+    add rdx, qword ptr [rdi]
     mov rsi, [r10 + 8]
     add rsi, qword ptr [rdi + 8]
     mov r8, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_2x8_avx2.masked
-    sub r8, 4
-    jb .Lf32_gemm_2x8_avx2.few_steps
+    cmp r8, qword ptr [rsp - 32]
+    jb .Lf32_gemm_2x8_avx2.not_dense
+    sub r8, 8
     .p2align 5
 .Lf32_gemm_2x8_avx2.steps:
     vmovups ymm2, [rsi]
-    add rsi, rbx
     vbroadcastss ymm3, [rax + rdx]
     vfmadd231ps ymm0, ymm2, ymm3
     vbroadcastss ymm3, [rcx + rdx]
     vfmadd231ps ymm1, ymm2, ymm3
-    add rdx, r11
     prefetcht1 [r9]
-    vmovups ymm2, [rsi]
-    add rsi, rbx
-    vbroadcastss ymm3, [rax + rdx]
+    vmovups ymm2, [rsi + 32]
+    vbroadcastss ymm3, [rax + rdx + 4]
     vfmadd231ps ymm0, ymm2, ymm3
-    vbroadcastss ymm3, [rcx + rdx]
+    vbroadcastss ymm3, [rcx + rdx + 4]
     vfmadd231ps ymm1, ymm2, ymm3
-    add rdx, r11
-    vmovups ymm2, [rsi]
-    add rsi, rbx
-    vbroadcastss ymm3, [rax + rdx]
+    vmovups ymm2, [rsi + 64]
+    vbroadcastss ymm3, [rax + rdx + 8]
     vfmadd231ps ymm0, ymm2, ymm3
-    vbroadcastss ymm3, [rcx + rdx]
+    vbroadcastss ymm3, [rcx + rdx + 8]
     vfmadd231ps ymm1, ymm2, ymm3
-    add rdx, r11
     prefetcht1 [r9 + 64]
-    vmovups ymm2, [rsi]
-    add rsi, rbx
-    vbroadcastss ymm3, [rax + rdx]
+    vmovups ymm2, [rsi + 96]
+    vbroadcastss ymm3, [rax + rdx + 12]
     vfmadd231ps ymm0, ymm2, ymm3
-    vbroadcastss ymm3, [rcx + rdx]
+    vbroadcastss ymm3, [rcx + rdx + 12]
     vfmadd231ps ymm1, ymm2, ymm3
-    add rdx, r11
     add r9, qword ptr [rdi + 136]
-    sub r8, 4
+    vmovups ymm2, [rsi + 128]
+    vbroadcastss ymm3, [rax + rdx + 16]
+    vfmadd231ps ymm0, ymm2, ymm3
+    vbroadcastss ymm3, [rcx + rdx + 16]
+    vfmadd231ps ymm1, ymm2, ymm3
+    prefetcht1 [r9]
+    vmovups ymm2, [rsi + 160]
+    vbroadcastss ymm3, [rax + rdx + 20]
+    vfmadd231ps ymm0, ymm2, ymm3
+    vbroadcastss ymm3, [rcx + rdx + 20]
+    vfmadd231ps ymm1, ymm2, ymm3
+    vmovups ymm2, [rsi + 192]
+    vbroadcastss ymm3, [rax + rdx + 24]
+    vfmadd231ps ymm0, ymm2, ymm3
+    vbroadcastss ymm3, [rcx + rdx + 24]
+    vfmadd231ps ymm1, ymm2, ymm3
+    prefetcht1 [r9 + 64]
+    vmovups ymm2, [rsi + 224]
+    vbroadcastss ymm3, [rax + rdx + 28]
+    vfmadd231ps ymm0, ymm2, ymm3
+    vbroadcastss ymm3, [rcx + rdx + 28]
+    vfmadd231ps ymm1, ymm2, ymm3
+    add r9, qword ptr [rdi + 136]
+    add rdx, 32
+    add rsi, 256
+    sub r8, 8
     jae .Lf32_gemm_2x8_avx2.steps
-.Lf32_gemm_2x8_avx2.few_steps:
-    add r8, 4
+    add r8, 8
     jz .Lf32_gemm_2x8_avx2.pair_done
+.Lf32_gemm_2x8_avx2.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_2x8_avx2.masked
+    .p2align 5
 .Lf32_gemm_2x8_avx2.step:
     vmovups ymm2, [rsi]
     add rsi, rbx
@@ -269,7 +322,7 @@ f32_gemm_2x8_avx2:
     jnz .Lf32_gemm_2x8_avx2.step
     jmp .Lf32_gemm_2x8_avx2.pair_done
 .Lf32_gemm_2x8_avx2.masked:
-    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmovups ymm2, ymmword ptr [rsp - 64]
     vmaskmovps ymm2, ymm2, [rsi]
     add rsi, rbx
     vbroadcastss ymm3, [rax + rdx]
@@ -287,8 +340,8 @@ f32_gemm_2x8_avx2:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 32]
     mov rax, [rsi + rdx*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [rsi + rdx*8 + 8]
+    add rax, qword ptr [rdi + 16]
     add rcx, qword ptr [rdi + 16]
     mov rdx, qword ptr [rdi + 120]
     test rdx, rdx
@@ -297,11 +350,11 @@ f32_gemm_2x8_avx2:
     sub rdx, qword ptr [rdi + 16]
     vbroadcastss ymm3, dword ptr [rdi + 144]
     lea rsi, [rax + rdx]
-    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmovups ymm2, ymmword ptr [rsp - 64]
     vmaskmovps ymm2, ymm2, [rsi]
     vfmadd231ps ymm0, ymm3, ymm2
     lea rsi, [rcx + rdx]
-    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmovups ymm2, ymmword ptr [rsp - 64]
     vmaskmovps ymm2, ymm2, [rsi]
     vfmadd231ps ymm1, ymm3, ymm2
 .Lf32_gemm_2x8_avx2.no_addend:
@@ -330,7 +383,7 @@ f32_gemm_2x8_avx2:
     vmovups [rcx], ymm1
     jmp .Lf32_gemm_2x8_avx2.stored
 .Lf32_gemm_2x8_avx2.partial:
-    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmovups ymm3, ymmword ptr [rsp - 64]
     vmaskmovps [rax], ymm3, ymm0
     vmaskmovps [rcx], ymm3, ymm1
 .Lf32_gemm_2x8_avx2.stored:
@@ -361,7 +414,19 @@ f32_gemm_3x8_avx2:
     neg rsi
     lea r8, [rip + .Lf32_gemm_3x8_avx2.constant0]
     vmovups ymm4, [r8 + rsi*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm4
+    vmovups ymmword ptr [rsp - 64], ymm4
+    mov qword ptr [rsp - 32], -1
+    mov rsi, qword ptr [rdi + 72]
+    xor rsi, 4
+    mov r8, qword ptr [rdi + 80]
+    xor r8, 32
+    or rsi, r8
+    mov r8d, dword ptr [rdi + 156]
+    and r8, 1
+    or rsi, r8
+    jnz .Lf32_gemm_3x8_avx2.strided
+    mov qword ptr [rsp - 32], 8
+.Lf32_gemm_3x8_avx2.strided:
     mov r9, qword ptr [rdi + 56]
     shl r9, 4
     add r9, qword ptr [rdi + 48]
@@ -382,7 +447,7 @@ f32_gemm_3x8_avx2:
     vbroadcastss ymm2, [r8 + rsi*4 + 8]
     jmp .Lf32_gemm_3x8_avx2.started
 .Lf32_gemm_3x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 56]
+    vmovups ymm0, ymmword ptr [rsp - 64]
     vmaskmovps ymm0, ymm0, [r8]
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
@@ -395,69 +460,94 @@ f32_gemm_3x8_avx2:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r8 + rsi*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r8 + rsi*8 + 16]
-    add rdx, qword ptr [rdi]
     mov r11, qword ptr [rdi + 48]
     cmp r11, qword ptr [rsp - 16]
     je .Lf32_gemm_3x8_avx2.reduced
 .Lf32_gemm_3x8_avx2.pair:
     mov rsi, [r11]
+    add rsi, qword ptr [rdi]
     mov r8, [r11 + 8]
     add r8, qword ptr [rdi + 8]
     mov r9, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_3x8_avx2.masked
-    sub r9, 4
-    jb .Lf32_gemm_3x8_avx2.few_steps
+    cmp r9, qword ptr [rsp - 32]
+    jb .Lf32_gemm_3x8_avx2.not_dense
+    sub r9, 8
     .p2align 5
 .Lf32_gemm_3x8_avx2.steps:
     vmovups ymm3, [r8]
-    add r8, rbp
     vbroadcastss ymm4, [rax + rsi]
     vfmadd231ps ymm0, ymm3, ymm4
     vbroadcastss ymm4, [rcx + rsi]
     vfmadd231ps ymm1, ymm3, ymm4
     vbroadcastss ymm4, [rdx + rsi]
     vfmadd231ps ymm2, ymm3, ymm4
-    add rsi, rbx
     prefetcht1 [r10]
-    vmovups ymm3, [r8]
-    add r8, rbp
-    vbroadcastss ymm4, [rax + rsi]
+    vmovups ymm3, [r8 + 32]
+    vbroadcastss ymm4, [rax + rsi + 4]
     vfmadd231ps ymm0, ymm3, ymm4
-    vbroadcastss ymm4, [rcx + rsi]
+    vbroadcastss ymm4, [rcx + rsi + 4]
     vfmadd231ps ymm1, ymm3, ymm4
-    vbroadcastss ymm4, [rdx + rsi]
+    vbroadcastss ymm4, [rdx + rsi + 4]
     vfmadd231ps ymm2, ymm3, ymm4
-    add rsi, rbx
-    vmovups ymm3, [r8]
-    add r8, rbp
-    vbroadcastss ymm4, [rax + rsi]
+    vmovups ymm3, [r8 + 64]
+    vbroadcastss ymm4, [rax + rsi + 8]
     vfmadd231ps ymm0, ymm3, ymm4
-    vbroadcastss ymm4, [rcx + rsi]
+    vbroadcastss ymm4, [rcx + rsi + 8]
     vfmadd231ps ymm1, ymm3, ymm4
-    vbroadcastss ymm4, [rdx + rsi]
+    vbroadcastss ymm4, [rdx + rsi + 8]
     vfmadd231ps ymm2, ymm3, ymm4
-    add rsi, rbx
     prefetcht1 [r10 + 64]
-    vmovups ymm3, [r8]
-    add r8, rbp
-    vbroadcastss ymm4, [rax + rsi]
+    vmovups ymm3, [r8 + 96]
+    vbroadcastss ymm4, [rax + rsi + 12]
     vfmadd231ps ymm0, ymm3, ymm4
-    vbroadcastss ymm4, [rcx + rsi]
+    vbroadcastss ymm4, [rcx + rsi + 12]
     vfmadd231ps ymm1, ymm3, ymm4
-    vbroadcastss ymm4, [rdx + rsi]
+    vbroadcastss ymm4, [rdx + rsi + 12]
     vfmadd231ps ymm2, ymm3, ymm4
-    add rsi, rbx
     add r10, qword ptr [rdi + 136]
-    sub r9, 4
+    vmovups ymm3, [r8 + 128]
+    vbroadcastss ymm4, [rax + rsi + 16]
+    vfmadd231ps ymm0, ymm3, ymm4
+    vbroadcastss ymm4, [rcx + rsi + 16]
+    vfmadd231ps ymm1, ymm3, ymm4
+    vbroadcastss ymm4, [rdx + rsi + 16]
+    vfmadd231ps ymm2, ymm3, ymm4
+    prefetcht1 [r10]
+    vmovups ymm3, [r8 + 160]
+    vbroadcastss ymm4, [rax + rsi + 20]
+    vfmadd231ps ymm0, ymm3, ymm4
+    vbroadcastss ymm4, [rcx + rsi + 20]
+    vfmadd231ps ymm1, ymm3, ymm4
+    vbroadcastss ymm4, [rdx + rsi + 20]
+    vfmadd231ps ymm2, ymm3, ymm4
+    vmovups ymm3, [r8 + 192]
+    vbroadcastss ymm4, [rax + rsi + 24]
+    vfmadd231ps ymm0, ymm3, ymm4
+    vbroadcastss ymm4, [rcx + rsi + 24]
+    vfmadd231ps ymm1, ymm3, ymm4
+    vbroadcastss ymm4, [rdx + rsi + 24]
+    vfmadd231ps ymm2, ymm3, ymm4
+    prefetcht1 [r10 + 64]
+    vmovups ymm3, [r8 + 224]
+    vbroadcastss ymm4, [rax + rsi + 28]
+    vfmadd231ps ymm0, ymm3, ymm4
+    vbroadcastss ymm4, [rcx + rsi + 28]
+    vfmadd231ps ymm1, ymm3, ymm4
+    vbroadcastss ymm4, [rdx + rsi + 28]
+    vfmadd231ps ymm2, ymm3, ymm4
+    add r10, qword ptr [rdi + 136]
+    add rsi, 32
+    add r8, 256
+    sub r9, 8
     jae .Lf32_gemm_3x8_avx2.steps
-.Lf32_gemm_3x8_avx2.few_steps:
-    add r9, 4
+    add r9, 8
     jz .Lf32_gemm_3x8_avx2.pair_done
+.Lf32_gemm_3x8_avx2.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_3x8_avx2.masked
+    .p2align 5
 .Lf32_gemm_3x8_avx2.step:
     vmovups ymm3, [r8]
     add r8, rbp
@@ -472,7 +562,7 @@ f32_gemm_3x8_avx2:
     jnz .Lf32_gemm_3x8_avx2.step
     jmp .Lf32_gemm_3x8_avx2.pair_done
 .Lf32_gemm_3x8_avx2.masked:
-    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmovups ymm3, ymmword ptr [rsp - 64]
     vmaskmovps ymm3, ymm3, [r8]
     add r8, rbp
     vbroadcastss ymm4, [rax + rsi]
@@ -492,10 +582,10 @@ f32_gemm_3x8_avx2:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 32]
     mov rax, [r8 + rsi*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r8 + rsi*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r8 + rsi*8 + 16]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
     add rdx, qword ptr [rdi + 16]
     mov rsi, qword ptr [rdi + 120]
     test rsi, rsi
@@ -504,15 +594,15 @@ f32_gemm_3x8_avx2:
     sub rsi, qword ptr [rdi + 16]
     vbroadcastss ymm4, dword ptr [rdi + 144]
     lea r8, [rax + rsi]
-    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmovups ymm3, ymmword ptr [rsp - 64]
     vmaskmovps ymm3, ymm3, [r8]
     vfmadd231ps ymm0, ymm4, ymm3
     lea r8, [rcx + rsi]
-    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmovups ymm3, ymmword ptr [rsp - 64]
     vmaskmovps ymm3, ymm3, [r8]
     vfmadd231ps ymm1, ymm4, ymm3
     lea r8, [rdx + rsi]
-    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmovups ymm3, ymmword ptr [rsp - 64]
     vmaskmovps ymm3, ymm3, [r8]
     vfmadd231ps ymm2, ymm4, ymm3
 .Lf32_gemm_3x8_avx2.no_addend:
@@ -545,7 +635,7 @@ f32_gemm_3x8_avx2:
     vmovups [rdx], ymm2
     jmp .Lf32_gemm_3x8_avx2.stored
 .Lf32_gemm_3x8_avx2.partial:
-    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmovups ymm4, ymmword ptr [rsp - 64]
     vmaskmovps [rax], ymm4, ymm0
     vmaskmovps [rcx], ymm4, ymm1
     vmaskmovps [rdx], ymm4, ymm2
@@ -579,7 +669,19 @@ f32_gemm_4x8_avx2:
     neg r8
     lea r9, [rip + .Lf32_gemm_4x8_avx2.constant0]
     vmovups ymm5, [r9 + r8*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm5
+    vmovups ymmword ptr [rsp - 64], ymm5
+    mov qword ptr [rsp - 32], -1
+    mov r8, qword ptr [rdi + 72]
+    xor r8, 4
+    mov r9, qword ptr [rdi + 80]
+    xor r9, 32
+    or r8, r9
+    mov r9d, dword ptr [rdi + 156]
+    and r9, 1
+    or r8, r9
+    jnz .Lf32_gemm_4x8_avx2.strided
+    mov qword ptr [rsp - 32], 8
+.Lf32_gemm_4x8_avx2.strided:
     mov r10, qword ptr [rdi + 56]
     shl r10, 4
     add r10, qword ptr [rdi + 48]
@@ -601,7 +703,7 @@ f32_gemm_4x8_avx2:
     vbroadcastss ymm3, [r9 + r8*4 + 12]
     jmp .Lf32_gemm_4x8_avx2.started
 .Lf32_gemm_4x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 56]
+    vmovups ymm0, ymmword ptr [rsp - 64]
     vmaskmovps ymm0, ymm0, [r9]
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
@@ -616,29 +718,24 @@ f32_gemm_4x8_avx2:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r9 + r8*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r9 + r8*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [r9 + r8*8 + 24]
-    add rsi, qword ptr [rdi]
     mov rbx, qword ptr [rdi + 48]
     cmp rbx, qword ptr [rsp - 16]
     je .Lf32_gemm_4x8_avx2.reduced
 .Lf32_gemm_4x8_avx2.pair:
     mov r8, [rbx]
+    add r8, qword ptr [rdi]
     mov r9, [rbx + 8]
     add r9, qword ptr [rdi + 8]
     mov r10, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_4x8_avx2.masked
-    sub r10, 4
-    jb .Lf32_gemm_4x8_avx2.few_steps
+    cmp r10, qword ptr [rsp - 32]
+    jb .Lf32_gemm_4x8_avx2.not_dense
+    sub r10, 8
     .p2align 5
 .Lf32_gemm_4x8_avx2.steps:
     vmovups ymm4, [r9]
-    add r9, r12
     vbroadcastss ymm5, [rax + r8]
     vfmadd231ps ymm0, ymm4, ymm5
     vbroadcastss ymm5, [rcx + r8]
@@ -647,48 +744,85 @@ f32_gemm_4x8_avx2:
     vfmadd231ps ymm2, ymm4, ymm5
     vbroadcastss ymm5, [rsi + r8]
     vfmadd231ps ymm3, ymm4, ymm5
-    add r8, rbp
     prefetcht1 [r11]
-    vmovups ymm4, [r9]
-    add r9, r12
-    vbroadcastss ymm5, [rax + r8]
+    vmovups ymm4, [r9 + 32]
+    vbroadcastss ymm5, [rax + r8 + 4]
     vfmadd231ps ymm0, ymm4, ymm5
-    vbroadcastss ymm5, [rcx + r8]
+    vbroadcastss ymm5, [rcx + r8 + 4]
     vfmadd231ps ymm1, ymm4, ymm5
-    vbroadcastss ymm5, [rdx + r8]
+    vbroadcastss ymm5, [rdx + r8 + 4]
     vfmadd231ps ymm2, ymm4, ymm5
-    vbroadcastss ymm5, [rsi + r8]
+    vbroadcastss ymm5, [rsi + r8 + 4]
     vfmadd231ps ymm3, ymm4, ymm5
-    add r8, rbp
-    vmovups ymm4, [r9]
-    add r9, r12
-    vbroadcastss ymm5, [rax + r8]
+    vmovups ymm4, [r9 + 64]
+    vbroadcastss ymm5, [rax + r8 + 8]
     vfmadd231ps ymm0, ymm4, ymm5
-    vbroadcastss ymm5, [rcx + r8]
+    vbroadcastss ymm5, [rcx + r8 + 8]
     vfmadd231ps ymm1, ymm4, ymm5
-    vbroadcastss ymm5, [rdx + r8]
+    vbroadcastss ymm5, [rdx + r8 + 8]
     vfmadd231ps ymm2, ymm4, ymm5
-    vbroadcastss ymm5, [rsi + r8]
+    vbroadcastss ymm5, [rsi + r8 + 8]
     vfmadd231ps ymm3, ymm4, ymm5
-    add r8, rbp
     prefetcht1 [r11 + 64]
-    vmovups ymm4, [r9]
-    add r9, r12
-    vbroadcastss ymm5, [rax + r8]
+    vmovups ymm4, [r9 + 96]
+    vbroadcastss ymm5, [rax + r8 + 12]
     vfmadd231ps ymm0, ymm4, ymm5
-    vbroadcastss ymm5, [rcx + r8]
+    vbroadcastss ymm5, [rcx + r8 + 12]
     vfmadd231ps ymm1, ymm4, ymm5
-    vbroadcastss ymm5, [rdx + r8]
+    vbroadcastss ymm5, [rdx + r8 + 12]
     vfmadd231ps ymm2, ymm4, ymm5
-    vbroadcastss ymm5, [rsi + r8]
+    vbroadcastss ymm5, [rsi + r8 + 12]
     vfmadd231ps ymm3, ymm4, ymm5
-    add r8, rbp
     add r11, qword ptr [rdi + 136]
-    sub r10, 4
+    vmovups ymm4, [r9 + 128]
+    vbroadcastss ymm5, [rax + r8 + 16]
+    vfmadd231ps ymm0, ymm4, ymm5
+    vbroadcastss ymm5, [rcx + r8 + 16]
+    vfmadd231ps ymm1, ymm4, ymm5
+    vbroadcastss ymm5, [rdx + r8 + 16]
+    vfmadd231ps ymm2, ymm4, ymm5
+    vbroadcastss ymm5, [rsi + r8 + 16]
+    vfmadd231ps ymm3, ymm4, ymm5
+    prefetcht1 [r11]
+    vmovups ymm4, [r9 + 160]
+    vbroadcastss ymm5, [rax + r8 + 20]
+    vfmadd231ps ymm0, ymm4, ymm5
+    vbroadcastss ymm5, [rcx + r8 + 20]
+    vfmadd231ps ymm1, ymm4, ymm5
+    vbroadcastss ymm5, [rdx + r8 + 20]
+    vfmadd231ps ymm2, ymm4, ymm5
+    vbroadcastss ymm5, [rsi + r8 + 20]
+    vfmadd231ps ymm3, ymm4, ymm5
+    vmovups ymm4, [r9 + 192]
+    vbroadcastss ymm5, [rax + r8 + 24]
+    vfmadd231ps ymm0, ymm4, ymm5
+    vbroadcastss ymm5, [rcx + r8 + 24]
+    vfmadd231ps ymm1, ymm4, ymm5
+    vbroadcastss ymm5, [rdx + r8 + 24]
+    vfmadd231ps ymm2, ymm4, ymm5
+    vbroadcastss ymm5, [rsi + r8 + 24]
+    vfmadd231ps ymm3, ymm4, ymm5
+    prefetcht1 [r11 + 64]
+    vmovups ymm4, [r9 + 224]
+    vbroadcastss ymm5, [rax + r8 + 28]
+    vfmadd231ps ymm0, ymm4, ymm5
+    vbroadcastss ymm5, [rcx + r8 + 28]
+    vfmadd231ps ymm1, ymm4, ymm5
+    vbroadcastss ymm5, [rdx + r8 + 28]
+    vfmadd231ps ymm2, ymm4, ymm5
+    vbroadcastss ymm5, [rsi + r8 + 28]
+    vfmadd231ps ymm3, ymm4, ymm5
+    add r11, qword ptr [rdi + 136]
+    add r8, 32
+    add r9, 256
+    sub r10, 8
     jae .Lf32_gemm_4x8_avx2.steps
-.Lf32_gemm_4x8_avx2.few_steps:
-    add r10, 4
+    add r10, 8
     jz .Lf32_gemm_4x8_avx2.pair_done
+.Lf32_gemm_4x8_avx2.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_4x8_avx2.masked
+    .p2align 5
 .Lf32_gemm_4x8_avx2.step:
     vmovups ymm4, [r9]
     add r9, r12
@@ -705,7 +839,7 @@ f32_gemm_4x8_avx2:
     jnz .Lf32_gemm_4x8_avx2.step
     jmp .Lf32_gemm_4x8_avx2.pair_done
 .Lf32_gemm_4x8_avx2.masked:
-    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmovups ymm4, ymmword ptr [rsp - 64]
     vmaskmovps ymm4, ymm4, [r9]
     add r9, r12
     vbroadcastss ymm5, [rax + r8]
@@ -727,12 +861,12 @@ f32_gemm_4x8_avx2:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 32]
     mov rax, [r9 + r8*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r9 + r8*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r9 + r8*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [r9 + r8*8 + 24]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
     add rsi, qword ptr [rdi + 16]
     mov r8, qword ptr [rdi + 120]
     test r8, r8
@@ -741,19 +875,19 @@ f32_gemm_4x8_avx2:
     sub r8, qword ptr [rdi + 16]
     vbroadcastss ymm5, dword ptr [rdi + 144]
     lea r9, [rax + r8]
-    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmovups ymm4, ymmword ptr [rsp - 64]
     vmaskmovps ymm4, ymm4, [r9]
     vfmadd231ps ymm0, ymm5, ymm4
     lea r9, [rcx + r8]
-    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmovups ymm4, ymmword ptr [rsp - 64]
     vmaskmovps ymm4, ymm4, [r9]
     vfmadd231ps ymm1, ymm5, ymm4
     lea r9, [rdx + r8]
-    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmovups ymm4, ymmword ptr [rsp - 64]
     vmaskmovps ymm4, ymm4, [r9]
     vfmadd231ps ymm2, ymm5, ymm4
     lea r9, [rsi + r8]
-    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmovups ymm4, ymmword ptr [rsp - 64]
     vmaskmovps ymm4, ymm4, [r9]
     vfmadd231ps ymm3, ymm5, ymm4
 .Lf32_gemm_4x8_avx2.no_addend:
@@ -790,7 +924,7 @@ f32_gemm_4x8_avx2:
     vmovups [rsi], ymm3
     jmp .Lf32_gemm_4x8_avx2.stored
 .Lf32_gemm_4x8_avx2.partial:
-    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmovups ymm5, ymmword ptr [rsp - 64]
     vmaskmovps [rax], ymm5, ymm0
     vmaskmovps [rcx], ymm5, ymm1
     vmaskmovps [rdx], ymm5, ymm2
@@ -827,7 +961,19 @@ f32_gemm_5x8_avx2:
     neg r9
     lea r10, [rip + .Lf32_gemm_5x8_avx2.constant0]
     vmovups ymm6, [r10 + r9*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm6
+    vmovups ymmword ptr [rsp - 64], ymm6
+    mov qword ptr [rsp - 32], -1
+    mov r9, qword ptr [rdi + 72]
+    xor r9, 4
+    mov r10, qword ptr [rdi + 80]
+    xor r10, 32
+    or r9, r10
+    mov r10d, dword ptr [rdi + 156]
+    and r10, 1
+    or r9, r10
+    jnz .Lf32_gemm_5x8_avx2.strided
+    mov qword ptr [rsp - 32], 8
+.Lf32_gemm_5x8_avx2.strided:
     mov r11, qword ptr [rdi + 56]
     shl r11, 4
     add r11, qword ptr [rdi + 48]
@@ -850,7 +996,7 @@ f32_gemm_5x8_avx2:
     vbroadcastss ymm4, [r10 + r9*4 + 16]
     jmp .Lf32_gemm_5x8_avx2.started
 .Lf32_gemm_5x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 56]
+    vmovups ymm0, ymmword ptr [rsp - 64]
     vmaskmovps ymm0, ymm0, [r10]
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
@@ -867,31 +1013,25 @@ f32_gemm_5x8_avx2:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r10 + r9*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r10 + r9*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [r10 + r9*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r8, [r10 + r9*8 + 32]
-    add r8, qword ptr [rdi]
     mov rbp, qword ptr [rdi + 48]
     cmp rbp, qword ptr [rsp - 16]
     je .Lf32_gemm_5x8_avx2.reduced
 .Lf32_gemm_5x8_avx2.pair:
     mov r9, [rbp]
+    add r9, qword ptr [rdi]
     mov r10, [rbp + 8]
     add r10, qword ptr [rdi + 8]
     mov r11, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_5x8_avx2.masked
-    sub r11, 4
-    jb .Lf32_gemm_5x8_avx2.few_steps
+    cmp r11, qword ptr [rsp - 32]
+    jb .Lf32_gemm_5x8_avx2.not_dense
+    sub r11, 8
     .p2align 5
 .Lf32_gemm_5x8_avx2.steps:
     vmovups ymm5, [r10]
-    add r10, r13
     vbroadcastss ymm6, [rax + r9]
     vfmadd231ps ymm0, ymm5, ymm6
     vbroadcastss ymm6, [rcx + r9]
@@ -902,54 +1042,99 @@ f32_gemm_5x8_avx2:
     vfmadd231ps ymm3, ymm5, ymm6
     vbroadcastss ymm6, [r8 + r9]
     vfmadd231ps ymm4, ymm5, ymm6
-    add r9, r12
     prefetcht1 [rbx]
-    vmovups ymm5, [r10]
-    add r10, r13
-    vbroadcastss ymm6, [rax + r9]
+    vmovups ymm5, [r10 + 32]
+    vbroadcastss ymm6, [rax + r9 + 4]
     vfmadd231ps ymm0, ymm5, ymm6
-    vbroadcastss ymm6, [rcx + r9]
+    vbroadcastss ymm6, [rcx + r9 + 4]
     vfmadd231ps ymm1, ymm5, ymm6
-    vbroadcastss ymm6, [rdx + r9]
+    vbroadcastss ymm6, [rdx + r9 + 4]
     vfmadd231ps ymm2, ymm5, ymm6
-    vbroadcastss ymm6, [rsi + r9]
+    vbroadcastss ymm6, [rsi + r9 + 4]
     vfmadd231ps ymm3, ymm5, ymm6
-    vbroadcastss ymm6, [r8 + r9]
+    vbroadcastss ymm6, [r8 + r9 + 4]
     vfmadd231ps ymm4, ymm5, ymm6
-    add r9, r12
-    vmovups ymm5, [r10]
-    add r10, r13
-    vbroadcastss ymm6, [rax + r9]
+    vmovups ymm5, [r10 + 64]
+    vbroadcastss ymm6, [rax + r9 + 8]
     vfmadd231ps ymm0, ymm5, ymm6
-    vbroadcastss ymm6, [rcx + r9]
+    vbroadcastss ymm6, [rcx + r9 + 8]
     vfmadd231ps ymm1, ymm5, ymm6
-    vbroadcastss ymm6, [rdx + r9]
+    vbroadcastss ymm6, [rdx + r9 + 8]
     vfmadd231ps ymm2, ymm5, ymm6
-    vbroadcastss ymm6, [rsi + r9]
+    vbroadcastss ymm6, [rsi + r9 + 8]
     vfmadd231ps ymm3, ymm5, ymm6
-    vbroadcastss ymm6, [r8 + r9]
+    vbroadcastss ymm6, [r8 + r9 + 8]
     vfmadd231ps ymm4, ymm5, ymm6
-    add r9, r12
     prefetcht1 [rbx + 64]
-    vmovups ymm5, [r10]
-    add r10, r13
-    vbroadcastss ymm6, [rax + r9]
+    vmovups ymm5, [r10 + 96]
+    vbroadcastss ymm6, [rax + r9 + 12]
     vfmadd231ps ymm0, ymm5, ymm6
-    vbroadcastss ymm6, [rcx + r9]
+    vbroadcastss ymm6, [rcx + r9 + 12]
     vfmadd231ps ymm1, ymm5, ymm6
-    vbroadcastss ymm6, [rdx + r9]
+    vbroadcastss ymm6, [rdx + r9 + 12]
     vfmadd231ps ymm2, ymm5, ymm6
-    vbroadcastss ymm6, [rsi + r9]
+    vbroadcastss ymm6, [rsi + r9 + 12]
     vfmadd231ps ymm3, ymm5, ymm6
-    vbroadcastss ymm6, [r8 + r9]
+    vbroadcastss ymm6, [r8 + r9 + 12]
     vfmadd231ps ymm4, ymm5, ymm6
-    add r9, r12
     add rbx, qword ptr [rdi + 136]
-    sub r11, 4
+    vmovups ymm5, [r10 + 128]
+    vbroadcastss ymm6, [rax + r9 + 16]
+    vfmadd231ps ymm0, ymm5, ymm6
+    vbroadcastss ymm6, [rcx + r9 + 16]
+    vfmadd231ps ymm1, ymm5, ymm6
+    vbroadcastss ymm6, [rdx + r9 + 16]
+    vfmadd231ps ymm2, ymm5, ymm6
+    vbroadcastss ymm6, [rsi + r9 + 16]
+    vfmadd231ps ymm3, ymm5, ymm6
+    vbroadcastss ymm6, [r8 + r9 + 16]
+    vfmadd231ps ymm4, ymm5, ymm6
+    prefetcht1 [rbx]
+    vmovups ymm5, [r10 + 160]
+    vbroadcastss ymm6, [rax + r9 + 20]
+    vfmadd231ps ymm0, ymm5, ymm6
+    vbroadcastss ymm6, [rcx + r9 + 20]
+    vfmadd231ps ymm1, ymm5, ymm6
+    vbroadcastss ymm6, [rdx + r9 + 20]
+    vfmadd231ps ymm2, ymm5, ymm6
+    vbroadcastss ymm6, [rsi + r9 + 20]
+    vfmadd231ps ymm3, ymm5, ymm6
+    vbroadcastss ymm6, [r8 + r9 + 20]
+    vfmadd231ps ymm4, ymm5, ymm6
+    vmovups ymm5, [r10 + 192]
+    vbroadcastss ymm6, [rax + r9 + 24]
+    vfmadd231ps ymm0, ymm5, ymm6
+    vbroadcastss ymm6, [rcx + r9 + 24]
+    vfmadd231ps ymm1, ymm5, ymm6
+    vbroadcastss ymm6, [rdx + r9 + 24]
+    vfmadd231ps ymm2, ymm5, ymm6
+    vbroadcastss ymm6, [rsi + r9 + 24]
+    vfmadd231ps ymm3, ymm5, ymm6
+    vbroadcastss ymm6, [r8 + r9 + 24]
+    vfmadd231ps ymm4, ymm5, ymm6
+    prefetcht1 [rbx + 64]
+    vmovups ymm5, [r10 + 224]
+    vbroadcastss ymm6, [rax + r9 + 28]
+    vfmadd231ps ymm0, ymm5, ymm6
+    vbroadcastss ymm6, [rcx + r9 + 28]
+    vfmadd231ps ymm1, ymm5, ymm6
+    vbroadcastss ymm6, [rdx + r9 + 28]
+    vfmadd231ps ymm2, ymm5, ymm6
+    vbroadcastss ymm6, [rsi + r9 + 28]
+    vfmadd231ps ymm3, ymm5, ymm6
+    vbroadcastss ymm6, [r8 + r9 + 28]
+    vfmadd231ps ymm4, ymm5, ymm6
+    add rbx, qword ptr [rdi + 136]
+    add r9, 32
+    add r10, 256
+    sub r11, 8
     jae .Lf32_gemm_5x8_avx2.steps
-.Lf32_gemm_5x8_avx2.few_steps:
-    add r11, 4
+    add r11, 8
     jz .Lf32_gemm_5x8_avx2.pair_done
+.Lf32_gemm_5x8_avx2.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_5x8_avx2.masked
+    .p2align 5
 .Lf32_gemm_5x8_avx2.step:
     vmovups ymm5, [r10]
     add r10, r13
@@ -968,7 +1153,7 @@ f32_gemm_5x8_avx2:
     jnz .Lf32_gemm_5x8_avx2.step
     jmp .Lf32_gemm_5x8_avx2.pair_done
 .Lf32_gemm_5x8_avx2.masked:
-    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmovups ymm5, ymmword ptr [rsp - 64]
     vmaskmovps ymm5, ymm5, [r10]
     add r10, r13
     vbroadcastss ymm6, [rax + r9]
@@ -992,14 +1177,14 @@ f32_gemm_5x8_avx2:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 32]
     mov rax, [r10 + r9*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r10 + r9*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r10 + r9*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [r10 + r9*8 + 24]
-    add rsi, qword ptr [rdi + 16]
     mov r8, [r10 + r9*8 + 32]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
+    add rsi, qword ptr [rdi + 16]
     add r8, qword ptr [rdi + 16]
     mov r9, qword ptr [rdi + 120]
     test r9, r9
@@ -1008,23 +1193,23 @@ f32_gemm_5x8_avx2:
     sub r9, qword ptr [rdi + 16]
     vbroadcastss ymm6, dword ptr [rdi + 144]
     lea r10, [rax + r9]
-    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmovups ymm5, ymmword ptr [rsp - 64]
     vmaskmovps ymm5, ymm5, [r10]
     vfmadd231ps ymm0, ymm6, ymm5
     lea r10, [rcx + r9]
-    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmovups ymm5, ymmword ptr [rsp - 64]
     vmaskmovps ymm5, ymm5, [r10]
     vfmadd231ps ymm1, ymm6, ymm5
     lea r10, [rdx + r9]
-    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmovups ymm5, ymmword ptr [rsp - 64]
     vmaskmovps ymm5, ymm5, [r10]
     vfmadd231ps ymm2, ymm6, ymm5
     lea r10, [rsi + r9]
-    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmovups ymm5, ymmword ptr [rsp - 64]
     vmaskmovps ymm5, ymm5, [r10]
     vfmadd231ps ymm3, ymm6, ymm5
     lea r10, [r8 + r9]
-    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmovups ymm5, ymmword ptr [rsp - 64]
     vmaskmovps ymm5, ymm5, [r10]
     vfmadd231ps ymm4, ymm6, ymm5
 .Lf32_gemm_5x8_avx2.no_addend:
@@ -1065,7 +1250,7 @@ f32_gemm_5x8_avx2:
     vmovups [r8], ymm4
     jmp .Lf32_gemm_5x8_avx2.stored
 .Lf32_gemm_5x8_avx2.partial:
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps [rax], ymm6, ymm0
     vmaskmovps [rcx], ymm6, ymm1
     vmaskmovps [rdx], ymm6, ymm2
@@ -1105,7 +1290,19 @@ f32_gemm_6x8_avx2:
     neg r10
     lea r11, [rip + .Lf32_gemm_6x8_avx2.constant0]
     vmovups ymm7, [r11 + r10*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm7
+    vmovups ymmword ptr [rsp - 64], ymm7
+    mov qword ptr [rsp - 32], -1
+    mov r10, qword ptr [rdi + 72]
+    xor r10, 4
+    mov r11, qword ptr [rdi + 80]
+    xor r11, 32
+    or r10, r11
+    mov r11d, dword ptr [rdi + 156]
+    and r11, 1
+    or r10, r11
+    jnz .Lf32_gemm_6x8_avx2.strided
+    mov qword ptr [rsp - 32], 8
+.Lf32_gemm_6x8_avx2.strided:
     mov rbx, qword ptr [rdi + 56]
     shl rbx, 4
     add rbx, qword ptr [rdi + 48]
@@ -1129,7 +1326,7 @@ f32_gemm_6x8_avx2:
     vbroadcastss ymm5, [r11 + r10*4 + 20]
     jmp .Lf32_gemm_6x8_avx2.started
 .Lf32_gemm_6x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 56]
+    vmovups ymm0, ymmword ptr [rsp - 64]
     vmaskmovps ymm0, ymm0, [r11]
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
@@ -1148,33 +1345,26 @@ f32_gemm_6x8_avx2:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r11 + r10*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r11 + r10*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [r11 + r10*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r8, [r11 + r10*8 + 32]
-    add r8, qword ptr [rdi]
     mov r9, [r11 + r10*8 + 40]
-    add r9, qword ptr [rdi]
     mov r12, qword ptr [rdi + 48]
     cmp r12, qword ptr [rsp - 16]
     je .Lf32_gemm_6x8_avx2.reduced
 .Lf32_gemm_6x8_avx2.pair:
     mov r10, [r12]
+    add r10, qword ptr [rdi]
     mov r11, [r12 + 8]
     add r11, qword ptr [rdi + 8]
     mov rbx, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_6x8_avx2.masked
-    sub rbx, 4
-    jb .Lf32_gemm_6x8_avx2.few_steps
+    cmp rbx, qword ptr [rsp - 32]
+    jb .Lf32_gemm_6x8_avx2.not_dense
+    sub rbx, 8
     .p2align 5
 .Lf32_gemm_6x8_avx2.steps:
     vmovups ymm6, [r11]
-    add r11, r14
     vbroadcastss ymm7, [rax + r10]
     vfmadd231ps ymm0, ymm6, ymm7
     vbroadcastss ymm7, [rcx + r10]
@@ -1187,60 +1377,113 @@ f32_gemm_6x8_avx2:
     vfmadd231ps ymm4, ymm6, ymm7
     vbroadcastss ymm7, [r9 + r10]
     vfmadd231ps ymm5, ymm6, ymm7
-    add r10, r13
     prefetcht1 [rbp]
-    vmovups ymm6, [r11]
-    add r11, r14
-    vbroadcastss ymm7, [rax + r10]
+    vmovups ymm6, [r11 + 32]
+    vbroadcastss ymm7, [rax + r10 + 4]
     vfmadd231ps ymm0, ymm6, ymm7
-    vbroadcastss ymm7, [rcx + r10]
+    vbroadcastss ymm7, [rcx + r10 + 4]
     vfmadd231ps ymm1, ymm6, ymm7
-    vbroadcastss ymm7, [rdx + r10]
+    vbroadcastss ymm7, [rdx + r10 + 4]
     vfmadd231ps ymm2, ymm6, ymm7
-    vbroadcastss ymm7, [rsi + r10]
+    vbroadcastss ymm7, [rsi + r10 + 4]
     vfmadd231ps ymm3, ymm6, ymm7
-    vbroadcastss ymm7, [r8 + r10]
+    vbroadcastss ymm7, [r8 + r10 + 4]
     vfmadd231ps ymm4, ymm6, ymm7
-    vbroadcastss ymm7, [r9 + r10]
+    vbroadcastss ymm7, [r9 + r10 + 4]
     vfmadd231ps ymm5, ymm6, ymm7
-    add r10, r13
-    vmovups ymm6, [r11]
-    add r11, r14
-    vbroadcastss ymm7, [rax + r10]
+    vmovups ymm6, [r11 + 64]
+    vbroadcastss ymm7, [rax + r10 + 8]
     vfmadd231ps ymm0, ymm6, ymm7
-    vbroadcastss ymm7, [rcx + r10]
+    vbroadcastss ymm7, [rcx + r10 + 8]
     vfmadd231ps ymm1, ymm6, ymm7
-    vbroadcastss ymm7, [rdx + r10]
+    vbroadcastss ymm7, [rdx + r10 + 8]
     vfmadd231ps ymm2, ymm6, ymm7
-    vbroadcastss ymm7, [rsi + r10]
+    vbroadcastss ymm7, [rsi + r10 + 8]
     vfmadd231ps ymm3, ymm6, ymm7
-    vbroadcastss ymm7, [r8 + r10]
+    vbroadcastss ymm7, [r8 + r10 + 8]
     vfmadd231ps ymm4, ymm6, ymm7
-    vbroadcastss ymm7, [r9 + r10]
+    vbroadcastss ymm7, [r9 + r10 + 8]
     vfmadd231ps ymm5, ymm6, ymm7
-    add r10, r13
     prefetcht1 [rbp + 64]
-    vmovups ymm6, [r11]
-    add r11, r14
-    vbroadcastss ymm7, [rax + r10]
+    vmovups ymm6, [r11 + 96]
+    vbroadcastss ymm7, [rax + r10 + 12]
     vfmadd231ps ymm0, ymm6, ymm7
-    vbroadcastss ymm7, [rcx + r10]
+    vbroadcastss ymm7, [rcx + r10 + 12]
     vfmadd231ps ymm1, ymm6, ymm7
-    vbroadcastss ymm7, [rdx + r10]
+    vbroadcastss ymm7, [rdx + r10 + 12]
     vfmadd231ps ymm2, ymm6, ymm7
-    vbroadcastss ymm7, [rsi + r10]
+    vbroadcastss ymm7, [rsi + r10 + 12]
     vfmadd231ps ymm3, ymm6, ymm7
-    vbroadcastss ymm7, [r8 + r10]
+    vbroadcastss ymm7, [r8 + r10 + 12]
     vfmadd231ps ymm4, ymm6, ymm7
-    vbroadcastss ymm7, [r9 + r10]
+    vbroadcastss ymm7, [r9 + r10 + 12]
     vfmadd231ps ymm5, ymm6, ymm7
-    add r10, r13
     add rbp, qword ptr [rdi + 136]
-    sub rbx, 4
+    vmovups ymm6, [r11 + 128]
+    vbroadcastss ymm7, [rax + r10 + 16]
+    vfmadd231ps ymm0, ymm6, ymm7
+    vbroadcastss ymm7, [rcx + r10 + 16]
+    vfmadd231ps ymm1, ymm6, ymm7
+    vbroadcastss ymm7, [rdx + r10 + 16]
+    vfmadd231ps ymm2, ymm6, ymm7
+    vbroadcastss ymm7, [rsi + r10 + 16]
+    vfmadd231ps ymm3, ymm6, ymm7
+    vbroadcastss ymm7, [r8 + r10 + 16]
+    vfmadd231ps ymm4, ymm6, ymm7
+    vbroadcastss ymm7, [r9 + r10 + 16]
+    vfmadd231ps ymm5, ymm6, ymm7
+    prefetcht1 [rbp]
+    vmovups ymm6, [r11 + 160]
+    vbroadcastss ymm7, [rax + r10 + 20]
+    vfmadd231ps ymm0, ymm6, ymm7
+    vbroadcastss ymm7, [rcx + r10 + 20]
+    vfmadd231ps ymm1, ymm6, ymm7
+    vbroadcastss ymm7, [rdx + r10 + 20]
+    vfmadd231ps ymm2, ymm6, ymm7
+    vbroadcastss ymm7, [rsi + r10 + 20]
+    vfmadd231ps ymm3, ymm6, ymm7
+    vbroadcastss ymm7, [r8 + r10 + 20]
+    vfmadd231ps ymm4, ymm6, ymm7
+    vbroadcastss ymm7, [r9 + r10 + 20]
+    vfmadd231ps ymm5, ymm6, ymm7
+    vmovups ymm6, [r11 + 192]
+    vbroadcastss ymm7, [rax + r10 + 24]
+    vfmadd231ps ymm0, ymm6, ymm7
+    vbroadcastss ymm7, [rcx + r10 + 24]
+    vfmadd231ps ymm1, ymm6, ymm7
+    vbroadcastss ymm7, [rdx + r10 + 24]
+    vfmadd231ps ymm2, ymm6, ymm7
+    vbroadcastss ymm7, [rsi + r10 + 24]
+    vfmadd231ps ymm3, ymm6, ymm7
+    vbroadcastss ymm7, [r8 + r10 + 24]
+    vfmadd231ps ymm4, ymm6, ymm7
+    vbroadcastss ymm7, [r9 + r10 + 24]
+    vfmadd231ps ymm5, ymm6, ymm7
+    prefetcht1 [rbp + 64]
+    vmovups ymm6, [r11 + 224]
+    vbroadcastss ymm7, [rax + r10 + 28]
+    vfmadd231ps ymm0, ymm6, ymm7
+    vbroadcastss ymm7, [rcx + r10 + 28]
+    vfmadd231ps ymm1, ymm6, ymm7
+    vbroadcastss ymm7, [rdx + r10 + 28]
+    vfmadd231ps ymm2, ymm6, ymm7
+    vbroadcastss ymm7, [rsi + r10 + 28]
+    vfmadd231ps ymm3, ymm6, ymm7
+    vbroadcastss ymm7, [r8 + r10 + 28]
+    vfmadd231ps ymm4, ymm6, ymm7
+    vbroadcastss ymm7, [r9 + r10 + 28]
+    vfmadd231ps ymm5, ymm6, ymm7
+    add rbp, qword ptr [rdi + 136]
+    add r10, 32
+    add r11, 256
+    sub rbx, 8
     jae .Lf32_gemm_6x8_avx2.steps
-.Lf32_gemm_6x8_avx2.few_steps:
-    add rbx, 4
+    add rbx, 8
     jz .Lf32_gemm_6x8_avx2.pair_done
+.Lf32_gemm_6x8_avx2.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_6x8_avx2.masked
+    .p2align 5
 .Lf32_gemm_6x8_avx2.step:
     vmovups ymm6, [r11]
     add r11, r14
@@ -1261,7 +1504,7 @@ f32_gemm_6x8_avx2:
     jnz .Lf32_gemm_6x8_avx2.step
     jmp .Lf32_gemm_6x8_avx2.pair_done
 .Lf32_gemm_6x8_avx2.masked:
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [r11]
     add r11, r14
     vbroadcastss ymm7, [rax + r10]
@@ -1287,16 +1530,16 @@ f32_gemm_6x8_avx2:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 32]
     mov rax, [r11 + r10*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r11 + r10*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r11 + r10*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [r11 + r10*8 + 24]
-    add rsi, qword ptr [rdi + 16]
     mov r8, [r11 + r10*8 + 32]
-    add r8, qword ptr [rdi + 16]
     mov r9, [r11 + r10*8 + 40]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
+    add rsi, qword ptr [rdi + 16]
+    add r8, qword ptr [rdi + 16]
     add r9, qword ptr [rdi + 16]
     mov r10, qword ptr [rdi + 120]
     test r10, r10
@@ -1305,27 +1548,27 @@ f32_gemm_6x8_avx2:
     sub r10, qword ptr [rdi + 16]
     vbroadcastss ymm7, dword ptr [rdi + 144]
     lea r11, [rax + r10]
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [r11]
     vfmadd231ps ymm0, ymm7, ymm6
     lea r11, [rcx + r10]
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [r11]
     vfmadd231ps ymm1, ymm7, ymm6
     lea r11, [rdx + r10]
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [r11]
     vfmadd231ps ymm2, ymm7, ymm6
     lea r11, [rsi + r10]
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [r11]
     vfmadd231ps ymm3, ymm7, ymm6
     lea r11, [r8 + r10]
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [r11]
     vfmadd231ps ymm4, ymm7, ymm6
     lea r11, [r9 + r10]
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [r11]
     vfmadd231ps ymm5, ymm7, ymm6
 .Lf32_gemm_6x8_avx2.no_addend:
@@ -1370,7 +1613,7 @@ f32_gemm_6x8_avx2:
     vmovups [r9], ymm5
     jmp .Lf32_gemm_6x8_avx2.stored
 .Lf32_gemm_6x8_avx2.partial:
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps [rax], ymm7, ymm0
     vmaskmovps [rcx], ymm7, ymm1
     vmaskmovps [rdx], ymm7, ymm2
@@ -1413,7 +1656,19 @@ f32_gemm_7x8_avx2:
     neg r11
     lea rbx, [rip + .Lf32_gemm_7x8_avx2.constant0]
     vmovups ymm8, [rbx + r11*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm8
+    vmovups ymmword ptr [rsp - 64], ymm8
+    mov qword ptr [rsp - 32], -1
+    mov r11, qword ptr [rdi + 72]
+    xor r11, 4
+    mov rbx, qword ptr [rdi + 80]
+    xor rbx, 32
+    or r11, rbx
+    mov ebx, dword ptr [rdi + 156]
+    and rbx, 1
+    or r11, rbx
+    jnz .Lf32_gemm_7x8_avx2.strided
+    mov qword ptr [rsp - 32], 8
+.Lf32_gemm_7x8_avx2.strided:
     mov rbp, qword ptr [rdi + 56]
     shl rbp, 4
     add rbp, qword ptr [rdi + 48]
@@ -1438,7 +1693,7 @@ f32_gemm_7x8_avx2:
     vbroadcastss ymm6, [rbx + r11*4 + 24]
     jmp .Lf32_gemm_7x8_avx2.started
 .Lf32_gemm_7x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 56]
+    vmovups ymm0, ymmword ptr [rsp - 64]
     vmaskmovps ymm0, ymm0, [rbx]
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
@@ -1459,35 +1714,27 @@ f32_gemm_7x8_avx2:
     mov r11, qword ptr [rsp - 8]
     mov rbx, qword ptr [rdi + 24]
     mov rax, [rbx + r11*8]
-    add rax, qword ptr [rdi]
     mov rcx, [rbx + r11*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [rbx + r11*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [rbx + r11*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r8, [rbx + r11*8 + 32]
-    add r8, qword ptr [rdi]
     mov r9, [rbx + r11*8 + 40]
-    add r9, qword ptr [rdi]
     mov r10, [rbx + r11*8 + 48]
-    add r10, qword ptr [rdi]
     mov r13, qword ptr [rdi + 48]
     cmp r13, qword ptr [rsp - 16]
     je .Lf32_gemm_7x8_avx2.reduced
 .Lf32_gemm_7x8_avx2.pair:
     mov r11, [r13]
+    add r11, qword ptr [rdi]
     mov rbx, [r13 + 8]
     add rbx, qword ptr [rdi + 8]
     mov rbp, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_7x8_avx2.masked
-    sub rbp, 4
-    jb .Lf32_gemm_7x8_avx2.few_steps
+    cmp rbp, qword ptr [rsp - 32]
+    jb .Lf32_gemm_7x8_avx2.not_dense
+    sub rbp, 8
     .p2align 5
 .Lf32_gemm_7x8_avx2.steps:
     vmovups ymm7, [rbx]
-    add rbx, r15
     vbroadcastss ymm8, [rax + r11]
     vfmadd231ps ymm0, ymm7, ymm8
     vbroadcastss ymm8, [rcx + r11]
@@ -1502,66 +1749,127 @@ f32_gemm_7x8_avx2:
     vfmadd231ps ymm5, ymm7, ymm8
     vbroadcastss ymm8, [r10 + r11]
     vfmadd231ps ymm6, ymm7, ymm8
-    add r11, r14
     prefetcht1 [r12]
-    vmovups ymm7, [rbx]
-    add rbx, r15
-    vbroadcastss ymm8, [rax + r11]
+    vmovups ymm7, [rbx + 32]
+    vbroadcastss ymm8, [rax + r11 + 4]
     vfmadd231ps ymm0, ymm7, ymm8
-    vbroadcastss ymm8, [rcx + r11]
+    vbroadcastss ymm8, [rcx + r11 + 4]
     vfmadd231ps ymm1, ymm7, ymm8
-    vbroadcastss ymm8, [rdx + r11]
+    vbroadcastss ymm8, [rdx + r11 + 4]
     vfmadd231ps ymm2, ymm7, ymm8
-    vbroadcastss ymm8, [rsi + r11]
+    vbroadcastss ymm8, [rsi + r11 + 4]
     vfmadd231ps ymm3, ymm7, ymm8
-    vbroadcastss ymm8, [r8 + r11]
+    vbroadcastss ymm8, [r8 + r11 + 4]
     vfmadd231ps ymm4, ymm7, ymm8
-    vbroadcastss ymm8, [r9 + r11]
+    vbroadcastss ymm8, [r9 + r11 + 4]
     vfmadd231ps ymm5, ymm7, ymm8
-    vbroadcastss ymm8, [r10 + r11]
+    vbroadcastss ymm8, [r10 + r11 + 4]
     vfmadd231ps ymm6, ymm7, ymm8
-    add r11, r14
-    vmovups ymm7, [rbx]
-    add rbx, r15
-    vbroadcastss ymm8, [rax + r11]
+    vmovups ymm7, [rbx + 64]
+    vbroadcastss ymm8, [rax + r11 + 8]
     vfmadd231ps ymm0, ymm7, ymm8
-    vbroadcastss ymm8, [rcx + r11]
+    vbroadcastss ymm8, [rcx + r11 + 8]
     vfmadd231ps ymm1, ymm7, ymm8
-    vbroadcastss ymm8, [rdx + r11]
+    vbroadcastss ymm8, [rdx + r11 + 8]
     vfmadd231ps ymm2, ymm7, ymm8
-    vbroadcastss ymm8, [rsi + r11]
+    vbroadcastss ymm8, [rsi + r11 + 8]
     vfmadd231ps ymm3, ymm7, ymm8
-    vbroadcastss ymm8, [r8 + r11]
+    vbroadcastss ymm8, [r8 + r11 + 8]
     vfmadd231ps ymm4, ymm7, ymm8
-    vbroadcastss ymm8, [r9 + r11]
+    vbroadcastss ymm8, [r9 + r11 + 8]
     vfmadd231ps ymm5, ymm7, ymm8
-    vbroadcastss ymm8, [r10 + r11]
+    vbroadcastss ymm8, [r10 + r11 + 8]
     vfmadd231ps ymm6, ymm7, ymm8
-    add r11, r14
     prefetcht1 [r12 + 64]
-    vmovups ymm7, [rbx]
-    add rbx, r15
-    vbroadcastss ymm8, [rax + r11]
+    vmovups ymm7, [rbx + 96]
+    vbroadcastss ymm8, [rax + r11 + 12]
     vfmadd231ps ymm0, ymm7, ymm8
-    vbroadcastss ymm8, [rcx + r11]
+    vbroadcastss ymm8, [rcx + r11 + 12]
     vfmadd231ps ymm1, ymm7, ymm8
-    vbroadcastss ymm8, [rdx + r11]
+    vbroadcastss ymm8, [rdx + r11 + 12]
     vfmadd231ps ymm2, ymm7, ymm8
-    vbroadcastss ymm8, [rsi + r11]
+    vbroadcastss ymm8, [rsi + r11 + 12]
     vfmadd231ps ymm3, ymm7, ymm8
-    vbroadcastss ymm8, [r8 + r11]
+    vbroadcastss ymm8, [r8 + r11 + 12]
     vfmadd231ps ymm4, ymm7, ymm8
-    vbroadcastss ymm8, [r9 + r11]
+    vbroadcastss ymm8, [r9 + r11 + 12]
     vfmadd231ps ymm5, ymm7, ymm8
-    vbroadcastss ymm8, [r10 + r11]
+    vbroadcastss ymm8, [r10 + r11 + 12]
     vfmadd231ps ymm6, ymm7, ymm8
-    add r11, r14
     add r12, qword ptr [rdi + 136]
-    sub rbp, 4
+    vmovups ymm7, [rbx + 128]
+    vbroadcastss ymm8, [rax + r11 + 16]
+    vfmadd231ps ymm0, ymm7, ymm8
+    vbroadcastss ymm8, [rcx + r11 + 16]
+    vfmadd231ps ymm1, ymm7, ymm8
+    vbroadcastss ymm8, [rdx + r11 + 16]
+    vfmadd231ps ymm2, ymm7, ymm8
+    vbroadcastss ymm8, [rsi + r11 + 16]
+    vfmadd231ps ymm3, ymm7, ymm8
+    vbroadcastss ymm8, [r8 + r11 + 16]
+    vfmadd231ps ymm4, ymm7, ymm8
+    vbroadcastss ymm8, [r9 + r11 + 16]
+    vfmadd231ps ymm5, ymm7, ymm8
+    vbroadcastss ymm8, [r10 + r11 + 16]
+    vfmadd231ps ymm6, ymm7, ymm8
+    prefetcht1 [r12]
+    vmovups ymm7, [rbx + 160]
+    vbroadcastss ymm8, [rax + r11 + 20]
+    vfmadd231ps ymm0, ymm7, ymm8
+    vbroadcastss ymm8, [rcx + r11 + 20]
+    vfmadd231ps ymm1, ymm7, ymm8
+    vbroadcastss ymm8, [rdx + r11 + 20]
+    vfmadd231ps ymm2, ymm7, ymm8
+    vbroadcastss ymm8, [rsi + r11 + 20]
+    vfmadd231ps ymm3, ymm7, ymm8
+    vbroadcastss ymm8, [r8 + r11 + 20]
+    vfmadd231ps ymm4, ymm7, ymm8
+    vbroadcastss ymm8, [r9 + r11 + 20]
+    vfmadd231ps ymm5, ymm7, ymm8
+    vbroadcastss ymm8, [r10 + r11 + 20]
+    vfmadd231ps ymm6, ymm7, ymm8
+    vmovups ymm7, [rbx + 192]
+    vbroadcastss ymm8, [rax + r11 + 24]
+    vfmadd231ps ymm0, ymm7, ymm8
+    vbroadcastss ymm8, [rcx + r11 + 24]
+    vfmadd231ps ymm1, ymm7, ymm8
+    vbroadcastss ymm8, [rdx + r11 + 24]
+    vfmadd231ps ymm2, ymm7, ymm8
+    vbroadcastss ymm8, [rsi + r11 + 24]
+    vfmadd231ps ymm3, ymm7, ymm8
+    vbroadcastss ymm8, [r8 + r11 + 24]
+    vfmadd231ps ymm4, ymm7, ymm8
+    vbroadcastss ymm8, [r9 + r11 + 24]
+    vfmadd231ps ymm5, ymm7, ymm8
+    vbroadcastss ymm8, [r10 + r11 + 24]
+    vfmadd231ps ymm6, ymm7, ymm8
+    prefetcht1 [r12 + 64]
+    vmovups ymm7, [rbx + 224]
+    vbroadcastss ymm8, [rax + r11 + 28]
+    vfmadd231ps ymm0, ymm7, ymm8
+    vbroadcastss ymm8, [rcx + r11 + 28]
+    vfmadd231ps ymm1, ymm7, ymm8
+    vbroadcastss ymm8, [rdx + r11 + 28]
+    vfmadd231ps ymm2, ymm7, ymm8
+    vbroadcastss ymm8, [rsi + r11 + 28]
+    vfmadd231ps ymm3, ymm7, ymm8
+    vbroadcastss ymm8, [r8 + r11 + 28]
+    vfmadd231ps ymm4, ymm7, ymm8
+    vbroadcastss ymm8, [r9 + r11 + 28]
+    vfmadd231ps ymm5, ymm7, ymm8
+    vbroadcastss ymm8, [r10 + r11 + 28]
+    vfmadd231ps ymm6, ymm7, ymm8
+    add r12, qword ptr [rdi + 136]
+    add r11, 32
+    add rbx, 256
+    sub rbp, 8
     jae .Lf32_gemm_7x8_avx2.steps
-.Lf32_gemm_7x8_avx2.few_steps:
-    add rbp, 4
+    add rbp, 8
     jz .Lf32_gemm_7x8_avx2.pair_done
+.Lf32_gemm_7x8_avx2.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_7x8_avx2.masked
+    .p2align 5
 .Lf32_gemm_7x8_avx2.step:
     vmovups ymm7, [rbx]
     add rbx, r15
@@ -1584,7 +1892,7 @@ f32_gemm_7x8_avx2:
     jnz .Lf32_gemm_7x8_avx2.step
     jmp .Lf32_gemm_7x8_avx2.pair_done
 .Lf32_gemm_7x8_avx2.masked:
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps ymm7, ymm7, [rbx]
     add rbx, r15
     vbroadcastss ymm8, [rax + r11]
@@ -1612,18 +1920,18 @@ f32_gemm_7x8_avx2:
     mov r11, qword ptr [rsp - 8]
     mov rbx, qword ptr [rdi + 32]
     mov rax, [rbx + r11*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [rbx + r11*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [rbx + r11*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [rbx + r11*8 + 24]
-    add rsi, qword ptr [rdi + 16]
     mov r8, [rbx + r11*8 + 32]
-    add r8, qword ptr [rdi + 16]
     mov r9, [rbx + r11*8 + 40]
-    add r9, qword ptr [rdi + 16]
     mov r10, [rbx + r11*8 + 48]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
+    add rsi, qword ptr [rdi + 16]
+    add r8, qword ptr [rdi + 16]
+    add r9, qword ptr [rdi + 16]
     add r10, qword ptr [rdi + 16]
     mov r11, qword ptr [rdi + 120]
     test r11, r11
@@ -1632,31 +1940,31 @@ f32_gemm_7x8_avx2:
     sub r11, qword ptr [rdi + 16]
     vbroadcastss ymm8, dword ptr [rdi + 144]
     lea rbx, [rax + r11]
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps ymm7, ymm7, [rbx]
     vfmadd231ps ymm0, ymm8, ymm7
     lea rbx, [rcx + r11]
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps ymm7, ymm7, [rbx]
     vfmadd231ps ymm1, ymm8, ymm7
     lea rbx, [rdx + r11]
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps ymm7, ymm7, [rbx]
     vfmadd231ps ymm2, ymm8, ymm7
     lea rbx, [rsi + r11]
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps ymm7, ymm7, [rbx]
     vfmadd231ps ymm3, ymm8, ymm7
     lea rbx, [r8 + r11]
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps ymm7, ymm7, [rbx]
     vfmadd231ps ymm4, ymm8, ymm7
     lea rbx, [r9 + r11]
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps ymm7, ymm7, [rbx]
     vfmadd231ps ymm5, ymm8, ymm7
     lea rbx, [r10 + r11]
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps ymm7, ymm7, [rbx]
     vfmadd231ps ymm6, ymm8, ymm7
 .Lf32_gemm_7x8_avx2.no_addend:
@@ -1705,7 +2013,7 @@ f32_gemm_7x8_avx2:
     vmovups [r10], ymm6
     jmp .Lf32_gemm_7x8_avx2.stored
 .Lf32_gemm_7x8_avx2.partial:
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps [rax], ymm8, ymm0
     vmaskmovps [rcx], ymm8, ymm1
     vmaskmovps [rdx], ymm8, ymm2
@@ -1749,7 +2057,19 @@ f32_gemm_8x8_avx2:
     neg rbx
     lea rbp, [rip + .Lf32_gemm_8x8_avx2.constant0]
     vmovups ymm9, [rbp + rbx*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm9
+    vmovups ymmword ptr [rsp - 64], ymm9
+    mov qword ptr [rsp - 32], -1
+    mov rbx, qword ptr [rdi + 72]
+    xor rbx, 4
+    mov rbp, qword ptr [rdi + 80]
+    xor rbp, 32
+    or rbx, rbp
+    mov ebp, dword ptr [rdi + 156]
+    and rbp, 1
+    or rbx, rbp
+    jnz .Lf32_gemm_8x8_avx2.strided
+    mov qword ptr [rsp - 32], 8
+.Lf32_gemm_8x8_avx2.strided:
     mov r12, qword ptr [rdi + 56]
     shl r12, 4
     add r12, qword ptr [rdi + 48]
@@ -1775,7 +2095,7 @@ f32_gemm_8x8_avx2:
     vbroadcastss ymm7, [rbp + rbx*4 + 28]
     jmp .Lf32_gemm_8x8_avx2.started
 .Lf32_gemm_8x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 56]
+    vmovups ymm0, ymmword ptr [rsp - 64]
     vmaskmovps ymm0, ymm0, [rbp]
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
@@ -1798,37 +2118,28 @@ f32_gemm_8x8_avx2:
     mov rbx, qword ptr [rsp - 8]
     mov rbp, qword ptr [rdi + 24]
     mov rax, [rbp + rbx*8]
-    add rax, qword ptr [rdi]
     mov rcx, [rbp + rbx*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [rbp + rbx*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [rbp + rbx*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r8, [rbp + rbx*8 + 32]
-    add r8, qword ptr [rdi]
     mov r9, [rbp + rbx*8 + 40]
-    add r9, qword ptr [rdi]
     mov r10, [rbp + rbx*8 + 48]
-    add r10, qword ptr [rdi]
     mov r11, [rbp + rbx*8 + 56]
-    add r11, qword ptr [rdi]
     mov r14, qword ptr [rdi + 48]
     cmp r14, qword ptr [rsp - 16]
     je .Lf32_gemm_8x8_avx2.reduced
 .Lf32_gemm_8x8_avx2.pair:
     mov rbx, [r14]
+    add rbx, qword ptr [rdi]
     mov rbp, [r14 + 8]
     add rbp, qword ptr [rdi + 8]
     mov r12, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_8x8_avx2.masked
-    sub r12, 4
-    jb .Lf32_gemm_8x8_avx2.few_steps
+    cmp r12, qword ptr [rsp - 32]
+    jb .Lf32_gemm_8x8_avx2.not_dense
+    sub r12, 8
     .p2align 5
 .Lf32_gemm_8x8_avx2.steps:
     vmovups ymm8, [rbp]
-    add rbp, qword ptr [rdi + 80]
     vbroadcastss ymm9, [rax + rbx]
     vfmadd231ps ymm0, ymm8, ymm9
     vbroadcastss ymm9, [rcx + rbx]
@@ -1845,72 +2156,141 @@ f32_gemm_8x8_avx2:
     vfmadd231ps ymm6, ymm8, ymm9
     vbroadcastss ymm9, [r11 + rbx]
     vfmadd231ps ymm7, ymm8, ymm9
-    add rbx, r15
     prefetcht1 [r13]
-    vmovups ymm8, [rbp]
-    add rbp, qword ptr [rdi + 80]
-    vbroadcastss ymm9, [rax + rbx]
+    vmovups ymm8, [rbp + 32]
+    vbroadcastss ymm9, [rax + rbx + 4]
     vfmadd231ps ymm0, ymm8, ymm9
-    vbroadcastss ymm9, [rcx + rbx]
+    vbroadcastss ymm9, [rcx + rbx + 4]
     vfmadd231ps ymm1, ymm8, ymm9
-    vbroadcastss ymm9, [rdx + rbx]
+    vbroadcastss ymm9, [rdx + rbx + 4]
     vfmadd231ps ymm2, ymm8, ymm9
-    vbroadcastss ymm9, [rsi + rbx]
+    vbroadcastss ymm9, [rsi + rbx + 4]
     vfmadd231ps ymm3, ymm8, ymm9
-    vbroadcastss ymm9, [r8 + rbx]
+    vbroadcastss ymm9, [r8 + rbx + 4]
     vfmadd231ps ymm4, ymm8, ymm9
-    vbroadcastss ymm9, [r9 + rbx]
+    vbroadcastss ymm9, [r9 + rbx + 4]
     vfmadd231ps ymm5, ymm8, ymm9
-    vbroadcastss ymm9, [r10 + rbx]
+    vbroadcastss ymm9, [r10 + rbx + 4]
     vfmadd231ps ymm6, ymm8, ymm9
-    vbroadcastss ymm9, [r11 + rbx]
+    vbroadcastss ymm9, [r11 + rbx + 4]
     vfmadd231ps ymm7, ymm8, ymm9
-    add rbx, r15
-    vmovups ymm8, [rbp]
-    add rbp, qword ptr [rdi + 80]
-    vbroadcastss ymm9, [rax + rbx]
+    vmovups ymm8, [rbp + 64]
+    vbroadcastss ymm9, [rax + rbx + 8]
     vfmadd231ps ymm0, ymm8, ymm9
-    vbroadcastss ymm9, [rcx + rbx]
+    vbroadcastss ymm9, [rcx + rbx + 8]
     vfmadd231ps ymm1, ymm8, ymm9
-    vbroadcastss ymm9, [rdx + rbx]
+    vbroadcastss ymm9, [rdx + rbx + 8]
     vfmadd231ps ymm2, ymm8, ymm9
-    vbroadcastss ymm9, [rsi + rbx]
+    vbroadcastss ymm9, [rsi + rbx + 8]
     vfmadd231ps ymm3, ymm8, ymm9
-    vbroadcastss ymm9, [r8 + rbx]
+    vbroadcastss ymm9, [r8 + rbx + 8]
     vfmadd231ps ymm4, ymm8, ymm9
-    vbroadcastss ymm9, [r9 + rbx]
+    vbroadcastss ymm9, [r9 + rbx + 8]
     vfmadd231ps ymm5, ymm8, ymm9
-    vbroadcastss ymm9, [r10 + rbx]
+    vbroadcastss ymm9, [r10 + rbx + 8]
     vfmadd231ps ymm6, ymm8, ymm9
-    vbroadcastss ymm9, [r11 + rbx]
+    vbroadcastss ymm9, [r11 + rbx + 8]
     vfmadd231ps ymm7, ymm8, ymm9
-    add rbx, r15
     prefetcht1 [r13 + 64]
-    vmovups ymm8, [rbp]
-    add rbp, qword ptr [rdi + 80]
-    vbroadcastss ymm9, [rax + rbx]
+    vmovups ymm8, [rbp + 96]
+    vbroadcastss ymm9, [rax + rbx + 12]
     vfmadd231ps ymm0, ymm8, ymm9
-    vbroadcastss ymm9, [rcx + rbx]
+    vbroadcastss ymm9, [rcx + rbx + 12]
     vfmadd231ps ymm1, ymm8, ymm9
-    vbroadcastss ymm9, [rdx + rbx]
+    vbroadcastss ymm9, [rdx + rbx + 12]
     vfmadd231ps ymm2, ymm8, ymm9
-    vbroadcastss ymm9, [rsi + rbx]
+    vbroadcastss ymm9, [rsi + rbx + 12]
     vfmadd231ps ymm3, ymm8, ymm9
-    vbroadcastss ymm9, [r8 + rbx]
+    vbroadcastss ymm9, [r8 + rbx + 12]
     vfmadd231ps ymm4, ymm8, ymm9
-    vbroadcastss ymm9, [r9 + rbx]
+    vbroadcastss ymm9, [r9 + rbx + 12]
     vfmadd231ps ymm5, ymm8, ymm9
-    vbroadcastss ymm9, [r10 + rbx]
+    vbroadcastss ymm9, [r10 + rbx + 12]
     vfmadd231ps ymm6, ymm8, ymm9
-    vbroadcastss ymm9, [r11 + rbx]
+    vbroadcastss ymm9, [r11 + rbx + 12]
     vfmadd231ps ymm7, ymm8, ymm9
-    add rbx, r15
     add r13, qword ptr [rdi + 136]
-    sub r12, 4
+    vmovups ymm8, [rbp + 128]
+    vbroadcastss ymm9, [rax + rbx + 16]
+    vfmadd231ps ymm0, ymm8, ymm9
+    vbroadcastss ymm9, [rcx + rbx + 16]
+    vfmadd231ps ymm1, ymm8, ymm9
+    vbroadcastss ymm9, [rdx + rbx + 16]
+    vfmadd231ps ymm2, ymm8, ymm9
+    vbroadcastss ymm9, [rsi + rbx + 16]
+    vfmadd231ps ymm3, ymm8, ymm9
+    vbroadcastss ymm9, [r8 + rbx + 16]
+    vfmadd231ps ymm4, ymm8, ymm9
+    vbroadcastss ymm9, [r9 + rbx + 16]
+    vfmadd231ps ymm5, ymm8, ymm9
+    vbroadcastss ymm9, [r10 + rbx + 16]
+    vfmadd231ps ymm6, ymm8, ymm9
+    vbroadcastss ymm9, [r11 + rbx + 16]
+    vfmadd231ps ymm7, ymm8, ymm9
+    prefetcht1 [r13]
+    vmovups ymm8, [rbp + 160]
+    vbroadcastss ymm9, [rax + rbx + 20]
+    vfmadd231ps ymm0, ymm8, ymm9
+    vbroadcastss ymm9, [rcx + rbx + 20]
+    vfmadd231ps ymm1, ymm8, ymm9
+    vbroadcastss ymm9, [rdx + rbx + 20]
+    vfmadd231ps ymm2, ymm8, ymm9
+    vbroadcastss ymm9, [rsi + rbx + 20]
+    vfmadd231ps ymm3, ymm8, ymm9
+    vbroadcastss ymm9, [r8 + rbx + 20]
+    vfmadd231ps ymm4, ymm8, ymm9
+    vbroadcastss ymm9, [r9 + rbx + 20]
+    vfmadd231ps ymm5, ymm8, ymm9
+    vbroadcastss ymm9, [r10 + rbx + 20]
+    vfmadd231ps ymm6, ymm8, ymm9
+    vbroadcastss ymm9, [r11 + rbx + 20]
+    vfmadd231ps ymm7, ymm8, ymm9
+    vmovups ymm8, [rbp + 192]
+    vbroadcastss ymm9, [rax + rbx + 24]
+    vfmadd231ps ymm0, ymm8, ymm9
+    vbroadcastss ymm9, [rcx + rbx + 24]
+    vfmadd231ps ymm1, ymm8, ymm9
+    vbroadcastss ymm9, [rdx + rbx + 24]
+    vfmadd231ps ymm2, ymm8, ymm9
+    vbroadcastss ymm9, [rsi + rbx + 24]
+    vfmadd231ps ymm3, ymm8, ymm9
+    vbroadcastss ymm9, [r8 + rbx + 24]
+    vfmadd231ps ymm4, ymm8, ymm9
+    vbroadcastss ymm9, [r9 + rbx + 24]
+    vfmadd231ps ymm5, ymm8, ymm9
+    vbroadcastss ymm9, [r10 + rbx + 24]
+    vfmadd231ps ymm6, ymm8, ymm9
+    vbroadcastss ymm9, [r11 + rbx + 24]
+    vfmadd231ps ymm7, ymm8, ymm9
+    prefetcht1 [r13 + 64]
+    vmovups ymm8, [rbp + 224]
+    vbroadcastss ymm9, [rax + rbx + 28]
+    vfmadd231ps ymm0, ymm8, ymm9
+    vbroadcastss ymm9, [rcx + rbx + 28]
+    vfmadd231ps ymm1, ymm8, ymm9
+    vbroadcastss ymm9, [rdx + rbx + 28]
+    vfmadd231ps ymm2, ymm8, ymm9
+    vbroadcastss ymm9, [rsi + rbx + 28]
+    vfmadd231ps ymm3, ymm8, ymm9
+    vbroadcastss ymm9, [r8 + rbx + 28]
+    vfmadd231ps ymm4, ymm8, ymm9
+    vbroadcastss ymm9, [r9 + rbx + 28]
+    vfmadd231ps ymm5, ymm8, ymm9
+    vbroadcastss ymm9, [r10 + rbx + 28]
+    vfmadd231ps ymm6, ymm8, ymm9
+    vbroadcastss ymm9, [r11 + rbx + 28]
+    vfmadd231ps ymm7, ymm8, ymm9
+    add r13, qword ptr [rdi + 136]
+    add rbx, 32
+    add rbp, 256
+    sub r12, 8
     jae .Lf32_gemm_8x8_avx2.steps
-.Lf32_gemm_8x8_avx2.few_steps:
-    add r12, 4
+    add r12, 8
     jz .Lf32_gemm_8x8_avx2.pair_done
+.Lf32_gemm_8x8_avx2.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_8x8_avx2.masked
+    .p2align 5
 .Lf32_gemm_8x8_avx2.step:
     vmovups ymm8, [rbp]
     add rbp, qword ptr [rdi + 80]
@@ -1935,7 +2315,7 @@ f32_gemm_8x8_avx2:
     jnz .Lf32_gemm_8x8_avx2.step
     jmp .Lf32_gemm_8x8_avx2.pair_done
 .Lf32_gemm_8x8_avx2.masked:
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rbp]
     add rbp, qword ptr [rdi + 80]
     vbroadcastss ymm9, [rax + rbx]
@@ -1965,20 +2345,20 @@ f32_gemm_8x8_avx2:
     mov rbx, qword ptr [rsp - 8]
     mov rbp, qword ptr [rdi + 32]
     mov rax, [rbp + rbx*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [rbp + rbx*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [rbp + rbx*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [rbp + rbx*8 + 24]
-    add rsi, qword ptr [rdi + 16]
     mov r8, [rbp + rbx*8 + 32]
-    add r8, qword ptr [rdi + 16]
     mov r9, [rbp + rbx*8 + 40]
-    add r9, qword ptr [rdi + 16]
     mov r10, [rbp + rbx*8 + 48]
-    add r10, qword ptr [rdi + 16]
     mov r11, [rbp + rbx*8 + 56]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
+    add rsi, qword ptr [rdi + 16]
+    add r8, qword ptr [rdi + 16]
+    add r9, qword ptr [rdi + 16]
+    add r10, qword ptr [rdi + 16]
     add r11, qword ptr [rdi + 16]
     mov rbx, qword ptr [rdi + 120]
     test rbx, rbx
@@ -1987,35 +2367,35 @@ f32_gemm_8x8_avx2:
     sub rbx, qword ptr [rdi + 16]
     vbroadcastss ymm9, dword ptr [rdi + 144]
     lea rbp, [rax + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rbp]
     vfmadd231ps ymm0, ymm9, ymm8
     lea rbp, [rcx + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rbp]
     vfmadd231ps ymm1, ymm9, ymm8
     lea rbp, [rdx + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rbp]
     vfmadd231ps ymm2, ymm9, ymm8
     lea rbp, [rsi + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rbp]
     vfmadd231ps ymm3, ymm9, ymm8
     lea rbp, [r8 + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rbp]
     vfmadd231ps ymm4, ymm9, ymm8
     lea rbp, [r9 + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rbp]
     vfmadd231ps ymm5, ymm9, ymm8
     lea rbp, [r10 + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rbp]
     vfmadd231ps ymm6, ymm9, ymm8
     lea rbp, [r11 + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rbp]
     vfmadd231ps ymm7, ymm9, ymm8
 .Lf32_gemm_8x8_avx2.no_addend:
@@ -2068,7 +2448,7 @@ f32_gemm_8x8_avx2:
     vmovups [r11], ymm7
     jmp .Lf32_gemm_8x8_avx2.stored
 .Lf32_gemm_8x8_avx2.partial:
-    vmovups ymm9, ymmword ptr [rsp - 56]
+    vmovups ymm9, ymmword ptr [rsp - 64]
     vmaskmovps [rax], ymm9, ymm0
     vmaskmovps [rcx], ymm9, ymm1
     vmaskmovps [rdx], ymm9, ymm2
@@ -2109,7 +2489,19 @@ f32_gemm_1x16_avx2:
     neg rcx
     lea rdx, [rip + .Lf32_gemm_1x16_avx2.constant0]
     vmovups ymm4, [rdx + rcx*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm4
+    vmovups ymmword ptr [rsp - 64], ymm4
+    mov qword ptr [rsp - 32], -1
+    mov rcx, qword ptr [rdi + 72]
+    xor rcx, 4
+    mov rdx, qword ptr [rdi + 80]
+    xor rdx, 32
+    or rcx, rdx
+    mov edx, dword ptr [rdi + 156]
+    and rdx, 1
+    or rcx, rdx
+    jnz .Lf32_gemm_1x16_avx2.strided
+    mov qword ptr [rsp - 32], 4
+.Lf32_gemm_1x16_avx2.strided:
     mov rsi, qword ptr [rdi + 56]
     shl rsi, 4
     add rsi, qword ptr [rdi + 48]
@@ -2130,7 +2522,7 @@ f32_gemm_1x16_avx2:
     jmp .Lf32_gemm_1x16_avx2.started
 .Lf32_gemm_1x16_avx2.no_row_bias:
     vmovups ymm0, [rdx]
-    vmovups ymm1, ymmword ptr [rsp - 56]
+    vmovups ymm1, ymmword ptr [rsp - 64]
     vmaskmovps ymm1, ymm1, [rdx + 32]
     jmp .Lf32_gemm_1x16_avx2.started
 .Lf32_gemm_1x16_avx2.no_bias:
@@ -2140,58 +2532,54 @@ f32_gemm_1x16_avx2:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
-    add rax, qword ptr [rdi]
     mov r8, qword ptr [rdi + 88]
     mov r10, qword ptr [rdi + 48]
     cmp r10, qword ptr [rsp - 16]
     je .Lf32_gemm_1x16_avx2.reduced
 .Lf32_gemm_1x16_avx2.pair:
     mov rcx, [r10]
+    add rcx, qword ptr [rdi]
     mov rdx, [r10 + 8]
     add rdx, qword ptr [rdi + 8]
     mov rsi, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_1x16_avx2.masked
+    cmp rsi, qword ptr [rsp - 32]
+    jb .Lf32_gemm_1x16_avx2.not_dense
     sub rsi, 4
-    jb .Lf32_gemm_1x16_avx2.few_steps
     .p2align 5
 .Lf32_gemm_1x16_avx2.steps:
     vmovups ymm2, [rdx]
     vmovups ymm3, [rdx + r8]
-    add rdx, rbx
     vbroadcastss ymm4, [rax + rcx]
     vfmadd231ps ymm0, ymm2, ymm4
     vfmadd231ps ymm1, ymm3, ymm4
-    add rcx, r11
     prefetcht1 [r9]
-    vmovups ymm2, [rdx]
-    vmovups ymm3, [rdx + r8]
-    add rdx, rbx
-    vbroadcastss ymm4, [rax + rcx]
+    vmovups ymm2, [rdx + 32]
+    vmovups ymm3, [rdx + r8 + 32]
+    vbroadcastss ymm4, [rax + rcx + 4]
     vfmadd231ps ymm0, ymm2, ymm4
     vfmadd231ps ymm1, ymm3, ymm4
-    add rcx, r11
-    vmovups ymm2, [rdx]
-    vmovups ymm3, [rdx + r8]
-    add rdx, rbx
-    vbroadcastss ymm4, [rax + rcx]
+    vmovups ymm2, [rdx + 64]
+    vmovups ymm3, [rdx + r8 + 64]
+    vbroadcastss ymm4, [rax + rcx + 8]
     vfmadd231ps ymm0, ymm2, ymm4
     vfmadd231ps ymm1, ymm3, ymm4
-    add rcx, r11
     prefetcht1 [r9 + 64]
-    vmovups ymm2, [rdx]
-    vmovups ymm3, [rdx + r8]
-    add rdx, rbx
-    vbroadcastss ymm4, [rax + rcx]
+    vmovups ymm2, [rdx + 96]
+    vmovups ymm3, [rdx + r8 + 96]
+    vbroadcastss ymm4, [rax + rcx + 12]
     vfmadd231ps ymm0, ymm2, ymm4
     vfmadd231ps ymm1, ymm3, ymm4
-    add rcx, r11
     add r9, qword ptr [rdi + 136]
+    add rcx, 16
+    add rdx, 128
     sub rsi, 4
     jae .Lf32_gemm_1x16_avx2.steps
-.Lf32_gemm_1x16_avx2.few_steps:
     add rsi, 4
     jz .Lf32_gemm_1x16_avx2.pair_done
+.Lf32_gemm_1x16_avx2.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_1x16_avx2.masked
+    .p2align 5
 .Lf32_gemm_1x16_avx2.step:
     vmovups ymm2, [rdx]
     vmovups ymm3, [rdx + r8]
@@ -2205,7 +2593,7 @@ f32_gemm_1x16_avx2:
     jmp .Lf32_gemm_1x16_avx2.pair_done
 .Lf32_gemm_1x16_avx2.masked:
     vmovups ymm2, [rdx]
-    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmovups ymm3, ymmword ptr [rsp - 64]
     vmaskmovps ymm3, ymm3, [rdx + r8]
     add rdx, rbx
     vbroadcastss ymm4, [rax + rcx]
@@ -2232,7 +2620,7 @@ f32_gemm_1x16_avx2:
     vbroadcastss ymm4, dword ptr [rdi + 144]
     lea rdx, [rax + rcx]
     vfmadd231ps ymm0, ymm4, [rdx]
-    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmovups ymm2, ymmword ptr [rsp - 64]
     vmaskmovps ymm2, ymm2, [rdx + r8]
     vfmadd231ps ymm1, ymm4, ymm2
 .Lf32_gemm_1x16_avx2.no_addend:
@@ -2261,7 +2649,7 @@ f32_gemm_1x16_avx2:
     vmovups [rax + r8], ymm1
     jmp .Lf32_gemm_1x16_avx2.stored
 .Lf32_gemm_1x16_avx2.partial:
-    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmovups ymm4, ymmword ptr [rsp - 64]
     vmovups [rax], ymm0
     vmaskmovps [rax + r8], ymm4, ymm1
 .Lf32_gemm_1x16_avx2.stored:
@@ -2292,7 +2680,19 @@ f32_gemm_2x16_avx2:
     neg rdx
     lea rsi, [rip + .Lf32_gemm_2x16_avx2.constant0]
     vmovups ymm6, [rsi + rdx*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm6
+    vmovups ymmword ptr [rsp - 64], ymm6
+    mov qword ptr [rsp - 32], -1
+    mov rdx, qword ptr [rdi + 72]
+    xor rdx, 4
+    mov rsi, qword ptr [rdi + 80]
+    xor rsi, 32
+    or rdx, rsi
+    mov esi, dword ptr [rdi + 156]
+    and rsi, 1
+    or rdx, rsi
+    jnz .Lf32_gemm_2x16_avx2.strided
+    mov qword ptr [rsp - 32], 4
+.Lf32_gemm_2x16_avx2.strided:
     mov r8, qword ptr [rdi + 56]
     shl r8, 4
     add r8, qword ptr [rdi + 48]
@@ -2315,7 +2715,7 @@ f32_gemm_2x16_avx2:
     jmp .Lf32_gemm_2x16_avx2.started
 .Lf32_gemm_2x16_avx2.no_row_bias:
     vmovups ymm0, [rsi]
-    vmovups ymm1, ymmword ptr [rsp - 56]
+    vmovups ymm1, ymmword ptr [rsp - 64]
     vmaskmovps ymm1, ymm1, [rsi + 32]
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
@@ -2329,72 +2729,67 @@ f32_gemm_2x16_avx2:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
-    add rax, qword ptr [rdi]
     mov rcx, [rsi + rdx*8 + 8]
-    add rcx, qword ptr [rdi]
     mov r9, qword ptr [rdi + 88]
     mov r11, qword ptr [rdi + 48]
     cmp r11, qword ptr [rsp - 16]
     je .Lf32_gemm_2x16_avx2.reduced
 .Lf32_gemm_2x16_avx2.pair:
     mov rdx, [r11]
+    add rdx, qword ptr [rdi]
     mov rsi, [r11 + 8]
     add rsi, qword ptr [rdi + 8]
     mov r8, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_2x16_avx2.masked
+    cmp r8, qword ptr [rsp - 32]
+    jb .Lf32_gemm_2x16_avx2.not_dense
     sub r8, 4
-    jb .Lf32_gemm_2x16_avx2.few_steps
     .p2align 5
 .Lf32_gemm_2x16_avx2.steps:
     vmovups ymm4, [rsi]
     vmovups ymm5, [rsi + r9]
-    add rsi, rbp
     vbroadcastss ymm6, [rax + rdx]
     vfmadd231ps ymm0, ymm4, ymm6
     vfmadd231ps ymm1, ymm5, ymm6
     vbroadcastss ymm6, [rcx + rdx]
     vfmadd231ps ymm2, ymm4, ymm6
     vfmadd231ps ymm3, ymm5, ymm6
-    add rdx, rbx
     prefetcht1 [r10]
-    vmovups ymm4, [rsi]
-    vmovups ymm5, [rsi + r9]
-    add rsi, rbp
-    vbroadcastss ymm6, [rax + rdx]
+    vmovups ymm4, [rsi + 32]
+    vmovups ymm5, [rsi + r9 + 32]
+    vbroadcastss ymm6, [rax + rdx + 4]
     vfmadd231ps ymm0, ymm4, ymm6
     vfmadd231ps ymm1, ymm5, ymm6
-    vbroadcastss ymm6, [rcx + rdx]
+    vbroadcastss ymm6, [rcx + rdx + 4]
     vfmadd231ps ymm2, ymm4, ymm6
     vfmadd231ps ymm3, ymm5, ymm6
-    add rdx, rbx
-    vmovups ymm4, [rsi]
-    vmovups ymm5, [rsi + r9]
-    add rsi, rbp
-    vbroadcastss ymm6, [rax + rdx]
+    vmovups ymm4, [rsi + 64]
+    vmovups ymm5, [rsi + r9 + 64]
+    vbroadcastss ymm6, [rax + rdx + 8]
     vfmadd231ps ymm0, ymm4, ymm6
     vfmadd231ps ymm1, ymm5, ymm6
-    vbroadcastss ymm6, [rcx + rdx]
+    vbroadcastss ymm6, [rcx + rdx + 8]
     vfmadd231ps ymm2, ymm4, ymm6
     vfmadd231ps ymm3, ymm5, ymm6
-    add rdx, rbx
     prefetcht1 [r10 + 64]
-    vmovups ymm4, [rsi]
-    vmovups ymm5, [rsi + r9]
-    add rsi, rbp
-    vbroadcastss ymm6, [rax + rdx]
+    vmovups ymm4, [rsi + 96]
+    vmovups ymm5, [rsi + r9 + 96]
+    vbroadcastss ymm6, [rax + rdx + 12]
     vfmadd231ps ymm0, ymm4, ymm6
     vfmadd231ps ymm1, ymm5, ymm6
-    vbroadcastss ymm6, [rcx + rdx]
+    vbroadcastss ymm6, [rcx + rdx + 12]
     vfmadd231ps ymm2, ymm4, ymm6
     vfmadd231ps ymm3, ymm5, ymm6
-    add rdx, rbx
     add r10, qword ptr [rdi + 136]
+    add rdx, 16
+    add rsi, 128
     sub r8, 4
     jae .Lf32_gemm_2x16_avx2.steps
-.Lf32_gemm_2x16_avx2.few_steps:
     add r8, 4
     jz .Lf32_gemm_2x16_avx2.pair_done
+.Lf32_gemm_2x16_avx2.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_2x16_avx2.masked
+    .p2align 5
 .Lf32_gemm_2x16_avx2.step:
     vmovups ymm4, [rsi]
     vmovups ymm5, [rsi + r9]
@@ -2411,7 +2806,7 @@ f32_gemm_2x16_avx2:
     jmp .Lf32_gemm_2x16_avx2.pair_done
 .Lf32_gemm_2x16_avx2.masked:
     vmovups ymm4, [rsi]
-    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmovups ymm5, ymmword ptr [rsp - 64]
     vmaskmovps ymm5, ymm5, [rsi + r9]
     add rsi, rbp
     vbroadcastss ymm6, [rax + rdx]
@@ -2431,8 +2826,8 @@ f32_gemm_2x16_avx2:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 32]
     mov rax, [rsi + rdx*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [rsi + rdx*8 + 8]
+    add rax, qword ptr [rdi + 16]
     add rcx, qword ptr [rdi + 16]
     mov r9, qword ptr [rdi + 96]
     mov rdx, qword ptr [rdi + 120]
@@ -2443,12 +2838,12 @@ f32_gemm_2x16_avx2:
     vbroadcastss ymm6, dword ptr [rdi + 144]
     lea rsi, [rax + rdx]
     vfmadd231ps ymm0, ymm6, [rsi]
-    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmovups ymm4, ymmword ptr [rsp - 64]
     vmaskmovps ymm4, ymm4, [rsi + r9]
     vfmadd231ps ymm1, ymm6, ymm4
     lea rsi, [rcx + rdx]
     vfmadd231ps ymm2, ymm6, [rsi]
-    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmovups ymm4, ymmword ptr [rsp - 64]
     vmaskmovps ymm4, ymm4, [rsi + r9]
     vfmadd231ps ymm3, ymm6, ymm4
 .Lf32_gemm_2x16_avx2.no_addend:
@@ -2485,7 +2880,7 @@ f32_gemm_2x16_avx2:
     vmovups [rcx + r9], ymm3
     jmp .Lf32_gemm_2x16_avx2.stored
 .Lf32_gemm_2x16_avx2.partial:
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmovups [rax], ymm0
     vmaskmovps [rax + r9], ymm6, ymm1
     vmovups [rcx], ymm2
@@ -2520,7 +2915,19 @@ f32_gemm_3x16_avx2:
     neg rsi
     lea r8, [rip + .Lf32_gemm_3x16_avx2.constant0]
     vmovups ymm8, [r8 + rsi*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm8
+    vmovups ymmword ptr [rsp - 64], ymm8
+    mov qword ptr [rsp - 32], -1
+    mov rsi, qword ptr [rdi + 72]
+    xor rsi, 4
+    mov r8, qword ptr [rdi + 80]
+    xor r8, 32
+    or rsi, r8
+    mov r8d, dword ptr [rdi + 156]
+    and r8, 1
+    or rsi, r8
+    jnz .Lf32_gemm_3x16_avx2.strided
+    mov qword ptr [rsp - 32], 4
+.Lf32_gemm_3x16_avx2.strided:
     mov r9, qword ptr [rdi + 56]
     shl r9, 4
     add r9, qword ptr [rdi + 48]
@@ -2545,7 +2952,7 @@ f32_gemm_3x16_avx2:
     jmp .Lf32_gemm_3x16_avx2.started
 .Lf32_gemm_3x16_avx2.no_row_bias:
     vmovups ymm0, [r8]
-    vmovups ymm1, ymmword ptr [rsp - 56]
+    vmovups ymm1, ymmword ptr [rsp - 64]
     vmaskmovps ymm1, ymm1, [r8 + 32]
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
@@ -2563,29 +2970,25 @@ f32_gemm_3x16_avx2:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r8 + rsi*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r8 + rsi*8 + 16]
-    add rdx, qword ptr [rdi]
     mov r10, qword ptr [rdi + 88]
     mov rbx, qword ptr [rdi + 48]
     cmp rbx, qword ptr [rsp - 16]
     je .Lf32_gemm_3x16_avx2.reduced
 .Lf32_gemm_3x16_avx2.pair:
     mov rsi, [rbx]
+    add rsi, qword ptr [rdi]
     mov r8, [rbx + 8]
     add r8, qword ptr [rdi + 8]
     mov r9, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_3x16_avx2.masked
+    cmp r9, qword ptr [rsp - 32]
+    jb .Lf32_gemm_3x16_avx2.not_dense
     sub r9, 4
-    jb .Lf32_gemm_3x16_avx2.few_steps
     .p2align 5
 .Lf32_gemm_3x16_avx2.steps:
     vmovups ymm6, [r8]
     vmovups ymm7, [r8 + r10]
-    add r8, r12
     vbroadcastss ymm8, [rax + rsi]
     vfmadd231ps ymm0, ymm6, ymm8
     vfmadd231ps ymm1, ymm7, ymm8
@@ -2595,54 +2998,52 @@ f32_gemm_3x16_avx2:
     vbroadcastss ymm8, [rdx + rsi]
     vfmadd231ps ymm4, ymm6, ymm8
     vfmadd231ps ymm5, ymm7, ymm8
-    add rsi, rbp
     prefetcht1 [r11]
-    vmovups ymm6, [r8]
-    vmovups ymm7, [r8 + r10]
-    add r8, r12
-    vbroadcastss ymm8, [rax + rsi]
+    vmovups ymm6, [r8 + 32]
+    vmovups ymm7, [r8 + r10 + 32]
+    vbroadcastss ymm8, [rax + rsi + 4]
     vfmadd231ps ymm0, ymm6, ymm8
     vfmadd231ps ymm1, ymm7, ymm8
-    vbroadcastss ymm8, [rcx + rsi]
+    vbroadcastss ymm8, [rcx + rsi + 4]
     vfmadd231ps ymm2, ymm6, ymm8
     vfmadd231ps ymm3, ymm7, ymm8
-    vbroadcastss ymm8, [rdx + rsi]
+    vbroadcastss ymm8, [rdx + rsi + 4]
     vfmadd231ps ymm4, ymm6, ymm8
     vfmadd231ps ymm5, ymm7, ymm8
-    add rsi, rbp
-    vmovups ymm6, [r8]
-    vmovups ymm7, [r8 + r10]
-    add r8, r12
-    vbroadcastss ymm8, [rax + rsi]
+    vmovups ymm6, [r8 + 64]
+    vmovups ymm7, [r8 + r10 + 64]
+    vbroadcastss ymm8, [rax + rsi + 8]
     vfmadd231ps ymm0, ymm6, ymm8
     vfmadd231ps ymm1, ymm7, ymm8
-    vbroadcastss ymm8, [rcx + rsi]
+    vbroadcastss ymm8, [rcx + rsi + 8]
     vfmadd231ps ymm2, ymm6, ymm8
     vfmadd231ps ymm3, ymm7, ymm8
-    vbroadcastss ymm8, [rdx + rsi]
+    vbroadcastss ymm8, [rdx + rsi + 8]
     vfmadd231ps ymm4, ymm6, ymm8
     vfmadd231ps ymm5, ymm7, ymm8
-    add rsi, rbp
     prefetcht1 [r11 + 64]
-    vmovups ymm6, [r8]
-    vmovups ymm7, [r8 + r10]
-    add r8, r12
-    vbroadcastss ymm8, [rax + rsi]
+    vmovups ymm6, [r8 + 96]
+    vmovups ymm7, [r8 + r10 + 96]
+    vbroadcastss ymm8, [rax + rsi + 12]
     vfmadd231ps ymm0, ymm6, ymm8
     vfmadd231ps ymm1, ymm7, ymm8
-    vbroadcastss ymm8, [rcx + rsi]
+    vbroadcastss ymm8, [rcx + rsi + 12]
     vfmadd231ps ymm2, ymm6, ymm8
     vfmadd231ps ymm3, ymm7, ymm8
-    vbroadcastss ymm8, [rdx + rsi]
+    vbroadcastss ymm8, [rdx + rsi + 12]
     vfmadd231ps ymm4, ymm6, ymm8
     vfmadd231ps ymm5, ymm7, ymm8
-    add rsi, rbp
     add r11, qword ptr [rdi + 136]
+    add rsi, 16
+    add r8, 128
     sub r9, 4
     jae .Lf32_gemm_3x16_avx2.steps
-.Lf32_gemm_3x16_avx2.few_steps:
     add r9, 4
     jz .Lf32_gemm_3x16_avx2.pair_done
+.Lf32_gemm_3x16_avx2.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_3x16_avx2.masked
+    .p2align 5
 .Lf32_gemm_3x16_avx2.step:
     vmovups ymm6, [r8]
     vmovups ymm7, [r8 + r10]
@@ -2662,7 +3063,7 @@ f32_gemm_3x16_avx2:
     jmp .Lf32_gemm_3x16_avx2.pair_done
 .Lf32_gemm_3x16_avx2.masked:
     vmovups ymm6, [r8]
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps ymm7, ymm7, [r8 + r10]
     add r8, r12
     vbroadcastss ymm8, [rax + rsi]
@@ -2685,10 +3086,10 @@ f32_gemm_3x16_avx2:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 32]
     mov rax, [r8 + rsi*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r8 + rsi*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r8 + rsi*8 + 16]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
     add rdx, qword ptr [rdi + 16]
     mov r10, qword ptr [rdi + 96]
     mov rsi, qword ptr [rdi + 120]
@@ -2699,17 +3100,17 @@ f32_gemm_3x16_avx2:
     vbroadcastss ymm8, dword ptr [rdi + 144]
     lea r8, [rax + rsi]
     vfmadd231ps ymm0, ymm8, [r8]
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [r8 + r10]
     vfmadd231ps ymm1, ymm8, ymm6
     lea r8, [rcx + rsi]
     vfmadd231ps ymm2, ymm8, [r8]
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [r8 + r10]
     vfmadd231ps ymm3, ymm8, ymm6
     lea r8, [rdx + rsi]
     vfmadd231ps ymm4, ymm8, [r8]
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [r8 + r10]
     vfmadd231ps ymm5, ymm8, ymm6
 .Lf32_gemm_3x16_avx2.no_addend:
@@ -2754,7 +3155,7 @@ f32_gemm_3x16_avx2:
     vmovups [rdx + r10], ymm5
     jmp .Lf32_gemm_3x16_avx2.stored
 .Lf32_gemm_3x16_avx2.partial:
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmovups [rax], ymm0
     vmaskmovps [rax + r10], ymm8, ymm1
     vmovups [rcx], ymm2
@@ -2793,7 +3194,19 @@ f32_gemm_4x16_avx2:
     neg r8
     lea r9, [rip + .Lf32_gemm_4x16_avx2.constant0]
     vmovups ymm10, [r9 + r8*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm10
+    vmovups ymmword ptr [rsp - 64], ymm10
+    mov qword ptr [rsp - 32], -1
+    mov r8, qword ptr [rdi + 72]
+    xor r8, 4
+    mov r9, qword ptr [rdi + 80]
+    xor r9, 32
+    or r8, r9
+    mov r9d, dword ptr [rdi + 156]
+    and r9, 1
+    or r8, r9
+    jnz .Lf32_gemm_4x16_avx2.strided
+    mov qword ptr [rsp - 32], 4
+.Lf32_gemm_4x16_avx2.strided:
     mov r10, qword ptr [rdi + 56]
     shl r10, 4
     add r10, qword ptr [rdi + 48]
@@ -2820,7 +3233,7 @@ f32_gemm_4x16_avx2:
     jmp .Lf32_gemm_4x16_avx2.started
 .Lf32_gemm_4x16_avx2.no_row_bias:
     vmovups ymm0, [r9]
-    vmovups ymm1, ymmword ptr [rsp - 56]
+    vmovups ymm1, ymmword ptr [rsp - 64]
     vmaskmovps ymm1, ymm1, [r9 + 32]
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
@@ -2842,31 +3255,26 @@ f32_gemm_4x16_avx2:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r9 + r8*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r9 + r8*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [r9 + r8*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r11, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 48]
     cmp rbp, qword ptr [rsp - 16]
     je .Lf32_gemm_4x16_avx2.reduced
 .Lf32_gemm_4x16_avx2.pair:
     mov r8, [rbp]
+    add r8, qword ptr [rdi]
     mov r9, [rbp + 8]
     add r9, qword ptr [rdi + 8]
     mov r10, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_4x16_avx2.masked
+    cmp r10, qword ptr [rsp - 32]
+    jb .Lf32_gemm_4x16_avx2.not_dense
     sub r10, 4
-    jb .Lf32_gemm_4x16_avx2.few_steps
     .p2align 5
 .Lf32_gemm_4x16_avx2.steps:
     vmovups ymm8, [r9]
     vmovups ymm9, [r9 + r11]
-    add r9, r13
     vbroadcastss ymm10, [rax + r8]
     vfmadd231ps ymm0, ymm8, ymm10
     vfmadd231ps ymm1, ymm9, ymm10
@@ -2879,63 +3287,61 @@ f32_gemm_4x16_avx2:
     vbroadcastss ymm10, [rsi + r8]
     vfmadd231ps ymm6, ymm8, ymm10
     vfmadd231ps ymm7, ymm9, ymm10
-    add r8, r12
     prefetcht1 [rbx]
-    vmovups ymm8, [r9]
-    vmovups ymm9, [r9 + r11]
-    add r9, r13
-    vbroadcastss ymm10, [rax + r8]
+    vmovups ymm8, [r9 + 32]
+    vmovups ymm9, [r9 + r11 + 32]
+    vbroadcastss ymm10, [rax + r8 + 4]
     vfmadd231ps ymm0, ymm8, ymm10
     vfmadd231ps ymm1, ymm9, ymm10
-    vbroadcastss ymm10, [rcx + r8]
+    vbroadcastss ymm10, [rcx + r8 + 4]
     vfmadd231ps ymm2, ymm8, ymm10
     vfmadd231ps ymm3, ymm9, ymm10
-    vbroadcastss ymm10, [rdx + r8]
+    vbroadcastss ymm10, [rdx + r8 + 4]
     vfmadd231ps ymm4, ymm8, ymm10
     vfmadd231ps ymm5, ymm9, ymm10
-    vbroadcastss ymm10, [rsi + r8]
+    vbroadcastss ymm10, [rsi + r8 + 4]
     vfmadd231ps ymm6, ymm8, ymm10
     vfmadd231ps ymm7, ymm9, ymm10
-    add r8, r12
-    vmovups ymm8, [r9]
-    vmovups ymm9, [r9 + r11]
-    add r9, r13
-    vbroadcastss ymm10, [rax + r8]
+    vmovups ymm8, [r9 + 64]
+    vmovups ymm9, [r9 + r11 + 64]
+    vbroadcastss ymm10, [rax + r8 + 8]
     vfmadd231ps ymm0, ymm8, ymm10
     vfmadd231ps ymm1, ymm9, ymm10
-    vbroadcastss ymm10, [rcx + r8]
+    vbroadcastss ymm10, [rcx + r8 + 8]
     vfmadd231ps ymm2, ymm8, ymm10
     vfmadd231ps ymm3, ymm9, ymm10
-    vbroadcastss ymm10, [rdx + r8]
+    vbroadcastss ymm10, [rdx + r8 + 8]
     vfmadd231ps ymm4, ymm8, ymm10
     vfmadd231ps ymm5, ymm9, ymm10
-    vbroadcastss ymm10, [rsi + r8]
+    vbroadcastss ymm10, [rsi + r8 + 8]
     vfmadd231ps ymm6, ymm8, ymm10
     vfmadd231ps ymm7, ymm9, ymm10
-    add r8, r12
     prefetcht1 [rbx + 64]
-    vmovups ymm8, [r9]
-    vmovups ymm9, [r9 + r11]
-    add r9, r13
-    vbroadcastss ymm10, [rax + r8]
+    vmovups ymm8, [r9 + 96]
+    vmovups ymm9, [r9 + r11 + 96]
+    vbroadcastss ymm10, [rax + r8 + 12]
     vfmadd231ps ymm0, ymm8, ymm10
     vfmadd231ps ymm1, ymm9, ymm10
-    vbroadcastss ymm10, [rcx + r8]
+    vbroadcastss ymm10, [rcx + r8 + 12]
     vfmadd231ps ymm2, ymm8, ymm10
     vfmadd231ps ymm3, ymm9, ymm10
-    vbroadcastss ymm10, [rdx + r8]
+    vbroadcastss ymm10, [rdx + r8 + 12]
     vfmadd231ps ymm4, ymm8, ymm10
     vfmadd231ps ymm5, ymm9, ymm10
-    vbroadcastss ymm10, [rsi + r8]
+    vbroadcastss ymm10, [rsi + r8 + 12]
     vfmadd231ps ymm6, ymm8, ymm10
     vfmadd231ps ymm7, ymm9, ymm10
-    add r8, r12
     add rbx, qword ptr [rdi + 136]
+    add r8, 16
+    add r9, 128
     sub r10, 4
     jae .Lf32_gemm_4x16_avx2.steps
-.Lf32_gemm_4x16_avx2.few_steps:
     add r10, 4
     jz .Lf32_gemm_4x16_avx2.pair_done
+.Lf32_gemm_4x16_avx2.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_4x16_avx2.masked
+    .p2align 5
 .Lf32_gemm_4x16_avx2.step:
     vmovups ymm8, [r9]
     vmovups ymm9, [r9 + r11]
@@ -2958,7 +3364,7 @@ f32_gemm_4x16_avx2:
     jmp .Lf32_gemm_4x16_avx2.pair_done
 .Lf32_gemm_4x16_avx2.masked:
     vmovups ymm8, [r9]
-    vmovups ymm9, ymmword ptr [rsp - 56]
+    vmovups ymm9, ymmword ptr [rsp - 64]
     vmaskmovps ymm9, ymm9, [r9 + r11]
     add r9, r13
     vbroadcastss ymm10, [rax + r8]
@@ -2984,12 +3390,12 @@ f32_gemm_4x16_avx2:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 32]
     mov rax, [r9 + r8*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r9 + r8*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r9 + r8*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [r9 + r8*8 + 24]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
     add rsi, qword ptr [rdi + 16]
     mov r11, qword ptr [rdi + 96]
     mov r8, qword ptr [rdi + 120]
@@ -3000,22 +3406,22 @@ f32_gemm_4x16_avx2:
     vbroadcastss ymm10, dword ptr [rdi + 144]
     lea r9, [rax + r8]
     vfmadd231ps ymm0, ymm10, [r9]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [r9 + r11]
     vfmadd231ps ymm1, ymm10, ymm8
     lea r9, [rcx + r8]
     vfmadd231ps ymm2, ymm10, [r9]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [r9 + r11]
     vfmadd231ps ymm3, ymm10, ymm8
     lea r9, [rdx + r8]
     vfmadd231ps ymm4, ymm10, [r9]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [r9 + r11]
     vfmadd231ps ymm5, ymm10, ymm8
     lea r9, [rsi + r8]
     vfmadd231ps ymm6, ymm10, [r9]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [r9 + r11]
     vfmadd231ps ymm7, ymm10, ymm8
 .Lf32_gemm_4x16_avx2.no_addend:
@@ -3068,7 +3474,7 @@ f32_gemm_4x16_avx2:
     vmovups [rsi + r11], ymm7
     jmp .Lf32_gemm_4x16_avx2.stored
 .Lf32_gemm_4x16_avx2.partial:
-    vmovups ymm10, ymmword ptr [rsp - 56]
+    vmovups ymm10, ymmword ptr [rsp - 64]
     vmovups [rax], ymm0
     vmaskmovps [rax + r11], ymm10, ymm1
     vmovups [rcx], ymm2
@@ -3111,7 +3517,19 @@ f32_gemm_5x16_avx2:
     neg r9
     lea r10, [rip + .Lf32_gemm_5x16_avx2.constant0]
     vmovups ymm12, [r10 + r9*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm12
+    vmovups ymmword ptr [rsp - 64], ymm12
+    mov qword ptr [rsp - 32], -1
+    mov r9, qword ptr [rdi + 72]
+    xor r9, 4
+    mov r10, qword ptr [rdi + 80]
+    xor r10, 32
+    or r9, r10
+    mov r10d, dword ptr [rdi + 156]
+    and r10, 1
+    or r9, r10
+    jnz .Lf32_gemm_5x16_avx2.strided
+    mov qword ptr [rsp - 32], 4
+.Lf32_gemm_5x16_avx2.strided:
     mov r11, qword ptr [rdi + 56]
     shl r11, 4
     add r11, qword ptr [rdi + 48]
@@ -3140,7 +3558,7 @@ f32_gemm_5x16_avx2:
     jmp .Lf32_gemm_5x16_avx2.started
 .Lf32_gemm_5x16_avx2.no_row_bias:
     vmovups ymm0, [r10]
-    vmovups ymm1, ymmword ptr [rsp - 56]
+    vmovups ymm1, ymmword ptr [rsp - 64]
     vmaskmovps ymm1, ymm1, [r10 + 32]
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
@@ -3166,33 +3584,27 @@ f32_gemm_5x16_avx2:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r10 + r9*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r10 + r9*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [r10 + r9*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r8, [r10 + r9*8 + 32]
-    add r8, qword ptr [rdi]
     mov rbx, qword ptr [rdi + 88]
     mov r12, qword ptr [rdi + 48]
     cmp r12, qword ptr [rsp - 16]
     je .Lf32_gemm_5x16_avx2.reduced
 .Lf32_gemm_5x16_avx2.pair:
     mov r9, [r12]
+    add r9, qword ptr [rdi]
     mov r10, [r12 + 8]
     add r10, qword ptr [rdi + 8]
     mov r11, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_5x16_avx2.masked
+    cmp r11, qword ptr [rsp - 32]
+    jb .Lf32_gemm_5x16_avx2.not_dense
     sub r11, 4
-    jb .Lf32_gemm_5x16_avx2.few_steps
     .p2align 5
 .Lf32_gemm_5x16_avx2.steps:
     vmovups ymm10, [r10]
     vmovups ymm11, [r10 + rbx]
-    add r10, r14
     vbroadcastss ymm12, [rax + r9]
     vfmadd231ps ymm0, ymm10, ymm12
     vfmadd231ps ymm1, ymm11, ymm12
@@ -3208,72 +3620,70 @@ f32_gemm_5x16_avx2:
     vbroadcastss ymm12, [r8 + r9]
     vfmadd231ps ymm8, ymm10, ymm12
     vfmadd231ps ymm9, ymm11, ymm12
-    add r9, r13
     prefetcht1 [rbp]
-    vmovups ymm10, [r10]
-    vmovups ymm11, [r10 + rbx]
-    add r10, r14
-    vbroadcastss ymm12, [rax + r9]
+    vmovups ymm10, [r10 + 32]
+    vmovups ymm11, [r10 + rbx + 32]
+    vbroadcastss ymm12, [rax + r9 + 4]
     vfmadd231ps ymm0, ymm10, ymm12
     vfmadd231ps ymm1, ymm11, ymm12
-    vbroadcastss ymm12, [rcx + r9]
+    vbroadcastss ymm12, [rcx + r9 + 4]
     vfmadd231ps ymm2, ymm10, ymm12
     vfmadd231ps ymm3, ymm11, ymm12
-    vbroadcastss ymm12, [rdx + r9]
+    vbroadcastss ymm12, [rdx + r9 + 4]
     vfmadd231ps ymm4, ymm10, ymm12
     vfmadd231ps ymm5, ymm11, ymm12
-    vbroadcastss ymm12, [rsi + r9]
+    vbroadcastss ymm12, [rsi + r9 + 4]
     vfmadd231ps ymm6, ymm10, ymm12
     vfmadd231ps ymm7, ymm11, ymm12
-    vbroadcastss ymm12, [r8 + r9]
+    vbroadcastss ymm12, [r8 + r9 + 4]
     vfmadd231ps ymm8, ymm10, ymm12
     vfmadd231ps ymm9, ymm11, ymm12
-    add r9, r13
-    vmovups ymm10, [r10]
-    vmovups ymm11, [r10 + rbx]
-    add r10, r14
-    vbroadcastss ymm12, [rax + r9]
+    vmovups ymm10, [r10 + 64]
+    vmovups ymm11, [r10 + rbx + 64]
+    vbroadcastss ymm12, [rax + r9 + 8]
     vfmadd231ps ymm0, ymm10, ymm12
     vfmadd231ps ymm1, ymm11, ymm12
-    vbroadcastss ymm12, [rcx + r9]
+    vbroadcastss ymm12, [rcx + r9 + 8]
     vfmadd231ps ymm2, ymm10, ymm12
     vfmadd231ps ymm3, ymm11, ymm12
-    vbroadcastss ymm12, [rdx + r9]
+    vbroadcastss ymm12, [rdx + r9 + 8]
     vfmadd231ps ymm4, ymm10, ymm12
     vfmadd231ps ymm5, ymm11, ymm12
-    vbroadcastss ymm12, [rsi + r9]
+    vbroadcastss ymm12, [rsi + r9 + 8]
     vfmadd231ps ymm6, ymm10, ymm12
     vfmadd231ps ymm7, ymm11, ymm12
-    vbroadcastss ymm12, [r8 + r9]
+    vbroadcastss ymm12, [r8 + r9 + 8]
     vfmadd231ps ymm8, ymm10, ymm12
     vfmadd231ps ymm9, ymm11, ymm12
-    add r9, r13
     prefetcht1 [rbp + 64]
-    vmovups ymm10, [r10]
-    vmovups ymm11, [r10 + rbx]
-    add r10, r14
-    vbroadcastss ymm12, [rax + r9]
+    vmovups ymm10, [r10 + 96]
+    vmovups ymm11, [r10 + rbx + 96]
+    vbroadcastss ymm12, [rax + r9 + 12]
     vfmadd231ps ymm0, ymm10, ymm12
     vfmadd231ps ymm1, ymm11, ymm12
-    vbroadcastss ymm12, [rcx + r9]
+    vbroadcastss ymm12, [rcx + r9 + 12]
     vfmadd231ps ymm2, ymm10, ymm12
     vfmadd231ps ymm3, ymm11, ymm12
-    vbroadcastss ymm12, [rdx + r9]
+    vbroadcastss ymm12, [rdx + r9 + 12]
     vfmadd231ps ymm4, ymm10, ymm12
     vfmadd231ps ymm5, ymm11, ymm12
-    vbroadcastss ymm12, [rsi + r9]
+    vbroadcastss ymm12, [rsi + r9 + 12]
     vfmadd231ps ymm6, ymm10, ymm12
     vfmadd231ps ymm7, ymm11, ymm12
-    vbroadcastss ymm12, [r8 + r9]
+    vbroadcastss ymm12, [r8 + r9 + 12]
     vfmadd231ps ymm8, ymm10, ymm12
     vfmadd231ps ymm9, ymm11, ymm12
-    add r9, r13
     add rbp, qword ptr [rdi + 136]
+    add r9, 16
+    add r10, 128
     sub r11, 4
     jae .Lf32_gemm_5x16_avx2.steps
-.Lf32_gemm_5x16_avx2.few_steps:
     add r11, 4
     jz .Lf32_gemm_5x16_avx2.pair_done
+.Lf32_gemm_5x16_avx2.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_5x16_avx2.masked
+    .p2align 5
 .Lf32_gemm_5x16_avx2.step:
     vmovups ymm10, [r10]
     vmovups ymm11, [r10 + rbx]
@@ -3299,7 +3709,7 @@ f32_gemm_5x16_avx2:
     jmp .Lf32_gemm_5x16_avx2.pair_done
 .Lf32_gemm_5x16_avx2.masked:
     vmovups ymm10, [r10]
-    vmovups ymm11, ymmword ptr [rsp - 56]
+    vmovups ymm11, ymmword ptr [rsp - 64]
     vmaskmovps ymm11, ymm11, [r10 + rbx]
     add r10, r14
     vbroadcastss ymm12, [rax + r9]
@@ -3328,14 +3738,14 @@ f32_gemm_5x16_avx2:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 32]
     mov rax, [r10 + r9*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r10 + r9*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r10 + r9*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [r10 + r9*8 + 24]
-    add rsi, qword ptr [rdi + 16]
     mov r8, [r10 + r9*8 + 32]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
+    add rsi, qword ptr [rdi + 16]
     add r8, qword ptr [rdi + 16]
     mov rbx, qword ptr [rdi + 96]
     mov r9, qword ptr [rdi + 120]
@@ -3346,27 +3756,27 @@ f32_gemm_5x16_avx2:
     vbroadcastss ymm12, dword ptr [rdi + 144]
     lea r10, [rax + r9]
     vfmadd231ps ymm0, ymm12, [r10]
-    vmovups ymm10, ymmword ptr [rsp - 56]
+    vmovups ymm10, ymmword ptr [rsp - 64]
     vmaskmovps ymm10, ymm10, [r10 + rbx]
     vfmadd231ps ymm1, ymm12, ymm10
     lea r10, [rcx + r9]
     vfmadd231ps ymm2, ymm12, [r10]
-    vmovups ymm10, ymmword ptr [rsp - 56]
+    vmovups ymm10, ymmword ptr [rsp - 64]
     vmaskmovps ymm10, ymm10, [r10 + rbx]
     vfmadd231ps ymm3, ymm12, ymm10
     lea r10, [rdx + r9]
     vfmadd231ps ymm4, ymm12, [r10]
-    vmovups ymm10, ymmword ptr [rsp - 56]
+    vmovups ymm10, ymmword ptr [rsp - 64]
     vmaskmovps ymm10, ymm10, [r10 + rbx]
     vfmadd231ps ymm5, ymm12, ymm10
     lea r10, [rsi + r9]
     vfmadd231ps ymm6, ymm12, [r10]
-    vmovups ymm10, ymmword ptr [rsp - 56]
+    vmovups ymm10, ymmword ptr [rsp - 64]
     vmaskmovps ymm10, ymm10, [r10 + rbx]
     vfmadd231ps ymm7, ymm12, ymm10
     lea r10, [r8 + r9]
     vfmadd231ps ymm8, ymm12, [r10]
-    vmovups ymm10, ymmword ptr [rsp - 56]
+    vmovups ymm10, ymmword ptr [rsp - 64]
     vmaskmovps ymm10, ymm10, [r10 + rbx]
     vfmadd231ps ymm9, ymm12, ymm10
 .Lf32_gemm_5x16_avx2.no_addend:
@@ -3427,7 +3837,7 @@ f32_gemm_5x16_avx2:
     vmovups [r8 + rbx], ymm9
     jmp .Lf32_gemm_5x16_avx2.stored
 .Lf32_gemm_5x16_avx2.partial:
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmovups [rax], ymm0
     vmaskmovps [rax + rbx], ymm12, ymm1
     vmovups [rcx], ymm2
@@ -3474,7 +3884,19 @@ f32_gemm_6x16_avx2:
     neg r10
     lea r11, [rip + .Lf32_gemm_6x16_avx2.constant0]
     vmovups ymm14, [r11 + r10*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm14
+    vmovups ymmword ptr [rsp - 64], ymm14
+    mov qword ptr [rsp - 32], -1
+    mov r10, qword ptr [rdi + 72]
+    xor r10, 4
+    mov r11, qword ptr [rdi + 80]
+    xor r11, 32
+    or r10, r11
+    mov r11d, dword ptr [rdi + 156]
+    and r11, 1
+    or r10, r11
+    jnz .Lf32_gemm_6x16_avx2.strided
+    mov qword ptr [rsp - 32], 4
+.Lf32_gemm_6x16_avx2.strided:
     mov rbx, qword ptr [rdi + 56]
     shl rbx, 4
     add rbx, qword ptr [rdi + 48]
@@ -3505,7 +3927,7 @@ f32_gemm_6x16_avx2:
     jmp .Lf32_gemm_6x16_avx2.started
 .Lf32_gemm_6x16_avx2.no_row_bias:
     vmovups ymm0, [r11]
-    vmovups ymm1, ymmword ptr [rsp - 56]
+    vmovups ymm1, ymmword ptr [rsp - 64]
     vmaskmovps ymm1, ymm1, [r11 + 32]
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
@@ -3535,35 +3957,28 @@ f32_gemm_6x16_avx2:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r11 + r10*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r11 + r10*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [r11 + r10*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r8, [r11 + r10*8 + 32]
-    add r8, qword ptr [rdi]
     mov r9, [r11 + r10*8 + 40]
-    add r9, qword ptr [rdi]
     mov rbp, qword ptr [rdi + 88]
     mov r13, qword ptr [rdi + 48]
     cmp r13, qword ptr [rsp - 16]
     je .Lf32_gemm_6x16_avx2.reduced
 .Lf32_gemm_6x16_avx2.pair:
     mov r10, [r13]
+    add r10, qword ptr [rdi]
     mov r11, [r13 + 8]
     add r11, qword ptr [rdi + 8]
     mov rbx, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_6x16_avx2.masked
+    cmp rbx, qword ptr [rsp - 32]
+    jb .Lf32_gemm_6x16_avx2.not_dense
     sub rbx, 4
-    jb .Lf32_gemm_6x16_avx2.few_steps
     .p2align 5
 .Lf32_gemm_6x16_avx2.steps:
     vmovups ymm12, [r11]
     vmovups ymm13, [r11 + rbp]
-    add r11, r15
     vbroadcastss ymm14, [rax + r10]
     vfmadd231ps ymm0, ymm12, ymm14
     vfmadd231ps ymm1, ymm13, ymm14
@@ -3582,81 +3997,79 @@ f32_gemm_6x16_avx2:
     vbroadcastss ymm14, [r9 + r10]
     vfmadd231ps ymm10, ymm12, ymm14
     vfmadd231ps ymm11, ymm13, ymm14
-    add r10, r14
     prefetcht1 [r12]
-    vmovups ymm12, [r11]
-    vmovups ymm13, [r11 + rbp]
-    add r11, r15
-    vbroadcastss ymm14, [rax + r10]
+    vmovups ymm12, [r11 + 32]
+    vmovups ymm13, [r11 + rbp + 32]
+    vbroadcastss ymm14, [rax + r10 + 4]
     vfmadd231ps ymm0, ymm12, ymm14
     vfmadd231ps ymm1, ymm13, ymm14
-    vbroadcastss ymm14, [rcx + r10]
+    vbroadcastss ymm14, [rcx + r10 + 4]
     vfmadd231ps ymm2, ymm12, ymm14
     vfmadd231ps ymm3, ymm13, ymm14
-    vbroadcastss ymm14, [rdx + r10]
+    vbroadcastss ymm14, [rdx + r10 + 4]
     vfmadd231ps ymm4, ymm12, ymm14
     vfmadd231ps ymm5, ymm13, ymm14
-    vbroadcastss ymm14, [rsi + r10]
+    vbroadcastss ymm14, [rsi + r10 + 4]
     vfmadd231ps ymm6, ymm12, ymm14
     vfmadd231ps ymm7, ymm13, ymm14
-    vbroadcastss ymm14, [r8 + r10]
+    vbroadcastss ymm14, [r8 + r10 + 4]
     vfmadd231ps ymm8, ymm12, ymm14
     vfmadd231ps ymm9, ymm13, ymm14
-    vbroadcastss ymm14, [r9 + r10]
+    vbroadcastss ymm14, [r9 + r10 + 4]
     vfmadd231ps ymm10, ymm12, ymm14
     vfmadd231ps ymm11, ymm13, ymm14
-    add r10, r14
-    vmovups ymm12, [r11]
-    vmovups ymm13, [r11 + rbp]
-    add r11, r15
-    vbroadcastss ymm14, [rax + r10]
+    vmovups ymm12, [r11 + 64]
+    vmovups ymm13, [r11 + rbp + 64]
+    vbroadcastss ymm14, [rax + r10 + 8]
     vfmadd231ps ymm0, ymm12, ymm14
     vfmadd231ps ymm1, ymm13, ymm14
-    vbroadcastss ymm14, [rcx + r10]
+    vbroadcastss ymm14, [rcx + r10 + 8]
     vfmadd231ps ymm2, ymm12, ymm14
     vfmadd231ps ymm3, ymm13, ymm14
-    vbroadcastss ymm14, [rdx + r10]
+    vbroadcastss ymm14, [rdx + r10 + 8]
     vfmadd231ps ymm4, ymm12, ymm14
     vfmadd231ps ymm5, ymm13, ymm14
-    vbroadcastss ymm14, [rsi + r10]
+    vbroadcastss ymm14, [rsi + r10 + 8]
     vfmadd231ps ymm6, ymm12, ymm14
     vfmadd231ps ymm7, ymm13, ymm14
-    vbroadcastss ymm14, [r8 + r10]
+    vbroadcastss ymm14, [r8 + r10 + 8]
     vfmadd231ps ymm8, ymm12, ymm14
     vfmadd231ps ymm9, ymm13, ymm14
-    vbroadcastss ymm14, [r9 + r10]
+    vbroadcastss ymm14, [r9 + r10 + 8]
     vfmadd231ps ymm10, ymm12, ymm14
     vfmadd231ps ymm11, ymm13, ymm14
-    add r10, r14
     prefetcht1 [r12 + 64]
-    vmovups ymm12, [r11]
-    vmovups ymm13, [r11 + rbp]
-    add r11, r15
-    vbroadcastss ymm14, [rax + r10]
+    vmovups ymm12, [r11 + 96]
+    vmovups ymm13, [r11 + rbp + 96]
+    vbroadcastss ymm14, [rax + r10 + 12]
     vfmadd231ps ymm0, ymm12, ymm14
     vfmadd231ps ymm1, ymm13, ymm14
-    vbroadcastss ymm14, [rcx + r10]
+    vbroadcastss ymm14, [rcx + r10 + 12]
     vfmadd231ps ymm2, ymm12, ymm14
     vfmadd231ps ymm3, ymm13, ymm14
-    vbroadcastss ymm14, [rdx + r10]
+    vbroadcastss ymm14, [rdx + r10 + 12]
     vfmadd231ps ymm4, ymm12, ymm14
     vfmadd231ps ymm5, ymm13, ymm14
-    vbroadcastss ymm14, [rsi + r10]
+    vbroadcastss ymm14, [rsi + r10 + 12]
     vfmadd231ps ymm6, ymm12, ymm14
     vfmadd231ps ymm7, ymm13, ymm14
-    vbroadcastss ymm14, [r8 + r10]
+    vbroadcastss ymm14, [r8 + r10 + 12]
     vfmadd231ps ymm8, ymm12, ymm14
     vfmadd231ps ymm9, ymm13, ymm14
-    vbroadcastss ymm14, [r9 + r10]
+    vbroadcastss ymm14, [r9 + r10 + 12]
     vfmadd231ps ymm10, ymm12, ymm14
     vfmadd231ps ymm11, ymm13, ymm14
-    add r10, r14
     add r12, qword ptr [rdi + 136]
+    add r10, 16
+    add r11, 128
     sub rbx, 4
     jae .Lf32_gemm_6x16_avx2.steps
-.Lf32_gemm_6x16_avx2.few_steps:
     add rbx, 4
     jz .Lf32_gemm_6x16_avx2.pair_done
+.Lf32_gemm_6x16_avx2.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_6x16_avx2.masked
+    .p2align 5
 .Lf32_gemm_6x16_avx2.step:
     vmovups ymm12, [r11]
     vmovups ymm13, [r11 + rbp]
@@ -3685,7 +4098,7 @@ f32_gemm_6x16_avx2:
     jmp .Lf32_gemm_6x16_avx2.pair_done
 .Lf32_gemm_6x16_avx2.masked:
     vmovups ymm12, [r11]
-    vmovups ymm13, ymmword ptr [rsp - 56]
+    vmovups ymm13, ymmword ptr [rsp - 64]
     vmaskmovps ymm13, ymm13, [r11 + rbp]
     add r11, r15
     vbroadcastss ymm14, [rax + r10]
@@ -3717,16 +4130,16 @@ f32_gemm_6x16_avx2:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 32]
     mov rax, [r11 + r10*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r11 + r10*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r11 + r10*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [r11 + r10*8 + 24]
-    add rsi, qword ptr [rdi + 16]
     mov r8, [r11 + r10*8 + 32]
-    add r8, qword ptr [rdi + 16]
     mov r9, [r11 + r10*8 + 40]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
+    add rsi, qword ptr [rdi + 16]
+    add r8, qword ptr [rdi + 16]
     add r9, qword ptr [rdi + 16]
     mov rbp, qword ptr [rdi + 96]
     mov r10, qword ptr [rdi + 120]
@@ -3737,32 +4150,32 @@ f32_gemm_6x16_avx2:
     vbroadcastss ymm14, dword ptr [rdi + 144]
     lea r11, [rax + r10]
     vfmadd231ps ymm0, ymm14, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmaskmovps ymm12, ymm12, [r11 + rbp]
     vfmadd231ps ymm1, ymm14, ymm12
     lea r11, [rcx + r10]
     vfmadd231ps ymm2, ymm14, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmaskmovps ymm12, ymm12, [r11 + rbp]
     vfmadd231ps ymm3, ymm14, ymm12
     lea r11, [rdx + r10]
     vfmadd231ps ymm4, ymm14, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmaskmovps ymm12, ymm12, [r11 + rbp]
     vfmadd231ps ymm5, ymm14, ymm12
     lea r11, [rsi + r10]
     vfmadd231ps ymm6, ymm14, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmaskmovps ymm12, ymm12, [r11 + rbp]
     vfmadd231ps ymm7, ymm14, ymm12
     lea r11, [r8 + r10]
     vfmadd231ps ymm8, ymm14, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmaskmovps ymm12, ymm12, [r11 + rbp]
     vfmadd231ps ymm9, ymm14, ymm12
     lea r11, [r9 + r10]
     vfmadd231ps ymm10, ymm14, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmaskmovps ymm12, ymm12, [r11 + rbp]
     vfmadd231ps ymm11, ymm14, ymm12
 .Lf32_gemm_6x16_avx2.no_addend:
@@ -3831,7 +4244,7 @@ f32_gemm_6x16_avx2:
     vmovups [r9 + rbp], ymm11
     jmp .Lf32_gemm_6x16_avx2.stored
 .Lf32_gemm_6x16_avx2.partial:
-    vmovups ymm14, ymmword ptr [rsp - 56]
+    vmovups ymm14, ymmword ptr [rsp - 64]
     vmovups [rax], ymm0
     vmaskmovps [rax + rbp], ymm14, ymm1
     vmovups [rcx], ymm2
@@ -3876,7 +4289,19 @@ f32_gemm_1x24_avx2:
     neg rcx
     lea rdx, [rip + .Lf32_gemm_1x24_avx2.constant0]
     vmovups ymm6, [rdx + rcx*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm6
+    vmovups ymmword ptr [rsp - 64], ymm6
+    mov qword ptr [rsp - 32], -1
+    mov rcx, qword ptr [rdi + 72]
+    xor rcx, 4
+    mov rdx, qword ptr [rdi + 80]
+    xor rdx, 32
+    or rcx, rdx
+    mov edx, dword ptr [rdi + 156]
+    and rdx, 1
+    or rcx, rdx
+    jnz .Lf32_gemm_1x24_avx2.strided
+    mov qword ptr [rsp - 32], 4
+.Lf32_gemm_1x24_avx2.strided:
     mov rsi, qword ptr [rdi + 56]
     shl rsi, 4
     add rsi, qword ptr [rdi + 48]
@@ -3899,7 +4324,7 @@ f32_gemm_1x24_avx2:
 .Lf32_gemm_1x24_avx2.no_row_bias:
     vmovups ymm0, [rdx]
     vmovups ymm1, [rdx + 32]
-    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmovups ymm2, ymmword ptr [rsp - 64]
     vmaskmovps ymm2, ymm2, [rdx + 64]
     jmp .Lf32_gemm_1x24_avx2.started
 .Lf32_gemm_1x24_avx2.no_bias:
@@ -3910,66 +4335,62 @@ f32_gemm_1x24_avx2:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
-    add rax, qword ptr [rdi]
     mov r8, qword ptr [rdi + 88]
     mov r10, qword ptr [rdi + 48]
     cmp r10, qword ptr [rsp - 16]
     je .Lf32_gemm_1x24_avx2.reduced
 .Lf32_gemm_1x24_avx2.pair:
     mov rcx, [r10]
+    add rcx, qword ptr [rdi]
     mov rdx, [r10 + 8]
     add rdx, qword ptr [rdi + 8]
     mov rsi, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_1x24_avx2.masked
+    cmp rsi, qword ptr [rsp - 32]
+    jb .Lf32_gemm_1x24_avx2.not_dense
     sub rsi, 4
-    jb .Lf32_gemm_1x24_avx2.few_steps
     .p2align 5
 .Lf32_gemm_1x24_avx2.steps:
     vmovups ymm3, [rdx]
     vmovups ymm4, [rdx + r8]
     vmovups ymm5, [rdx + r8*2]
-    add rdx, rbx
     vbroadcastss ymm6, [rax + rcx]
     vfmadd231ps ymm0, ymm3, ymm6
     vfmadd231ps ymm1, ymm4, ymm6
     vfmadd231ps ymm2, ymm5, ymm6
-    add rcx, r11
     prefetcht1 [r9]
-    vmovups ymm3, [rdx]
-    vmovups ymm4, [rdx + r8]
-    vmovups ymm5, [rdx + r8*2]
-    add rdx, rbx
-    vbroadcastss ymm6, [rax + rcx]
+    vmovups ymm3, [rdx + 32]
+    vmovups ymm4, [rdx + r8 + 32]
+    vmovups ymm5, [rdx + r8*2 + 32]
+    vbroadcastss ymm6, [rax + rcx + 4]
     vfmadd231ps ymm0, ymm3, ymm6
     vfmadd231ps ymm1, ymm4, ymm6
     vfmadd231ps ymm2, ymm5, ymm6
-    add rcx, r11
-    vmovups ymm3, [rdx]
-    vmovups ymm4, [rdx + r8]
-    vmovups ymm5, [rdx + r8*2]
-    add rdx, rbx
-    vbroadcastss ymm6, [rax + rcx]
+    vmovups ymm3, [rdx + 64]
+    vmovups ymm4, [rdx + r8 + 64]
+    vmovups ymm5, [rdx + r8*2 + 64]
+    vbroadcastss ymm6, [rax + rcx + 8]
     vfmadd231ps ymm0, ymm3, ymm6
     vfmadd231ps ymm1, ymm4, ymm6
     vfmadd231ps ymm2, ymm5, ymm6
-    add rcx, r11
     prefetcht1 [r9 + 64]
-    vmovups ymm3, [rdx]
-    vmovups ymm4, [rdx + r8]
-    vmovups ymm5, [rdx + r8*2]
-    add rdx, rbx
-    vbroadcastss ymm6, [rax + rcx]
+    vmovups ymm3, [rdx + 96]
+    vmovups ymm4, [rdx + r8 + 96]
+    vmovups ymm5, [rdx + r8*2 + 96]
+    vbroadcastss ymm6, [rax + rcx + 12]
     vfmadd231ps ymm0, ymm3, ymm6
     vfmadd231ps ymm1, ymm4, ymm6
     vfmadd231ps ymm2, ymm5, ymm6
-    add rcx, r11
     add r9, qword ptr [rdi + 136]
+    add rcx, 16
+    add rdx, 128
     sub rsi, 4
     jae .Lf32_gemm_1x24_avx2.steps
-.Lf32_gemm_1x24_avx2.few_steps:
     add rsi, 4
     jz .Lf32_gemm_1x24_avx2.pair_done
+.Lf32_gemm_1x24_avx2.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_1x24_avx2.masked
+    .p2align 5
 .Lf32_gemm_1x24_avx2.step:
     vmovups ymm3, [rdx]
     vmovups ymm4, [rdx + r8]
@@ -3986,7 +4407,7 @@ f32_gemm_1x24_avx2:
 .Lf32_gemm_1x24_avx2.masked:
     vmovups ymm3, [rdx]
     vmovups ymm4, [rdx + r8]
-    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmovups ymm5, ymmword ptr [rsp - 64]
     vmaskmovps ymm5, ymm5, [rdx + r8*2]
     add rdx, rbx
     vbroadcastss ymm6, [rax + rcx]
@@ -4015,7 +4436,7 @@ f32_gemm_1x24_avx2:
     lea rdx, [rax + rcx]
     vfmadd231ps ymm0, ymm6, [rdx]
     vfmadd231ps ymm1, ymm6, [rdx + r8]
-    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmovups ymm3, ymmword ptr [rsp - 64]
     vmaskmovps ymm3, ymm3, [rdx + r8*2]
     vfmadd231ps ymm2, ymm6, ymm3
 .Lf32_gemm_1x24_avx2.no_addend:
@@ -4048,7 +4469,7 @@ f32_gemm_1x24_avx2:
     vmovups [rax + r8*2], ymm2
     jmp .Lf32_gemm_1x24_avx2.stored
 .Lf32_gemm_1x24_avx2.partial:
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmovups [rax], ymm0
     vmovups [rax + r8], ymm1
     vmaskmovps [rax + r8*2], ymm6, ymm2
@@ -4080,7 +4501,19 @@ f32_gemm_2x24_avx2:
     neg rdx
     lea rsi, [rip + .Lf32_gemm_2x24_avx2.constant0]
     vmovups ymm9, [rsi + rdx*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm9
+    vmovups ymmword ptr [rsp - 64], ymm9
+    mov qword ptr [rsp - 32], -1
+    mov rdx, qword ptr [rdi + 72]
+    xor rdx, 4
+    mov rsi, qword ptr [rdi + 80]
+    xor rsi, 32
+    or rdx, rsi
+    mov esi, dword ptr [rdi + 156]
+    and rsi, 1
+    or rdx, rsi
+    jnz .Lf32_gemm_2x24_avx2.strided
+    mov qword ptr [rsp - 32], 4
+.Lf32_gemm_2x24_avx2.strided:
     mov r8, qword ptr [rdi + 56]
     shl r8, 4
     add r8, qword ptr [rdi + 48]
@@ -4106,7 +4539,7 @@ f32_gemm_2x24_avx2:
 .Lf32_gemm_2x24_avx2.no_row_bias:
     vmovups ymm0, [rsi]
     vmovups ymm1, [rsi + 32]
-    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmovups ymm2, ymmword ptr [rsp - 64]
     vmaskmovps ymm2, ymm2, [rsi + 64]
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm1
@@ -4123,28 +4556,25 @@ f32_gemm_2x24_avx2:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
-    add rax, qword ptr [rdi]
     mov rcx, [rsi + rdx*8 + 8]
-    add rcx, qword ptr [rdi]
     mov r9, qword ptr [rdi + 88]
     mov r11, qword ptr [rdi + 48]
     cmp r11, qword ptr [rsp - 16]
     je .Lf32_gemm_2x24_avx2.reduced
 .Lf32_gemm_2x24_avx2.pair:
     mov rdx, [r11]
+    add rdx, qword ptr [rdi]
     mov rsi, [r11 + 8]
     add rsi, qword ptr [rdi + 8]
     mov r8, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_2x24_avx2.masked
+    cmp r8, qword ptr [rsp - 32]
+    jb .Lf32_gemm_2x24_avx2.not_dense
     sub r8, 4
-    jb .Lf32_gemm_2x24_avx2.few_steps
     .p2align 5
 .Lf32_gemm_2x24_avx2.steps:
     vmovups ymm6, [rsi]
     vmovups ymm7, [rsi + r9]
     vmovups ymm8, [rsi + r9*2]
-    add rsi, rbp
     vbroadcastss ymm9, [rax + rdx]
     vfmadd231ps ymm0, ymm6, ymm9
     vfmadd231ps ymm1, ymm7, ymm9
@@ -4153,54 +4583,52 @@ f32_gemm_2x24_avx2:
     vfmadd231ps ymm3, ymm6, ymm9
     vfmadd231ps ymm4, ymm7, ymm9
     vfmadd231ps ymm5, ymm8, ymm9
-    add rdx, rbx
     prefetcht1 [r10]
-    vmovups ymm6, [rsi]
-    vmovups ymm7, [rsi + r9]
-    vmovups ymm8, [rsi + r9*2]
-    add rsi, rbp
-    vbroadcastss ymm9, [rax + rdx]
+    vmovups ymm6, [rsi + 32]
+    vmovups ymm7, [rsi + r9 + 32]
+    vmovups ymm8, [rsi + r9*2 + 32]
+    vbroadcastss ymm9, [rax + rdx + 4]
     vfmadd231ps ymm0, ymm6, ymm9
     vfmadd231ps ymm1, ymm7, ymm9
     vfmadd231ps ymm2, ymm8, ymm9
-    vbroadcastss ymm9, [rcx + rdx]
+    vbroadcastss ymm9, [rcx + rdx + 4]
     vfmadd231ps ymm3, ymm6, ymm9
     vfmadd231ps ymm4, ymm7, ymm9
     vfmadd231ps ymm5, ymm8, ymm9
-    add rdx, rbx
-    vmovups ymm6, [rsi]
-    vmovups ymm7, [rsi + r9]
-    vmovups ymm8, [rsi + r9*2]
-    add rsi, rbp
-    vbroadcastss ymm9, [rax + rdx]
+    vmovups ymm6, [rsi + 64]
+    vmovups ymm7, [rsi + r9 + 64]
+    vmovups ymm8, [rsi + r9*2 + 64]
+    vbroadcastss ymm9, [rax + rdx + 8]
     vfmadd231ps ymm0, ymm6, ymm9
     vfmadd231ps ymm1, ymm7, ymm9
     vfmadd231ps ymm2, ymm8, ymm9
-    vbroadcastss ymm9, [rcx + rdx]
+    vbroadcastss ymm9, [rcx + rdx + 8]
     vfmadd231ps ymm3, ymm6, ymm9
     vfmadd231ps ymm4, ymm7, ymm9
     vfmadd231ps ymm5, ymm8, ymm9
-    add rdx, rbx
     prefetcht1 [r10 + 64]
-    vmovups ymm6, [rsi]
-    vmovups ymm7, [rsi + r9]
-    vmovups ymm8, [rsi + r9*2]
-    add rsi, rbp
-    vbroadcastss ymm9, [rax + rdx]
+    vmovups ymm6, [rsi + 96]
+    vmovups ymm7, [rsi + r9 + 96]
+    vmovups ymm8, [rsi + r9*2 + 96]
+    vbroadcastss ymm9, [rax + rdx + 12]
     vfmadd231ps ymm0, ymm6, ymm9
     vfmadd231ps ymm1, ymm7, ymm9
     vfmadd231ps ymm2, ymm8, ymm9
-    vbroadcastss ymm9, [rcx + rdx]
+    vbroadcastss ymm9, [rcx + rdx + 12]
     vfmadd231ps ymm3, ymm6, ymm9
     vfmadd231ps ymm4, ymm7, ymm9
     vfmadd231ps ymm5, ymm8, ymm9
-    add rdx, rbx
     add r10, qword ptr [rdi + 136]
+    add rdx, 16
+    add rsi, 128
     sub r8, 4
     jae .Lf32_gemm_2x24_avx2.steps
-.Lf32_gemm_2x24_avx2.few_steps:
     add r8, 4
     jz .Lf32_gemm_2x24_avx2.pair_done
+.Lf32_gemm_2x24_avx2.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_2x24_avx2.masked
+    .p2align 5
 .Lf32_gemm_2x24_avx2.step:
     vmovups ymm6, [rsi]
     vmovups ymm7, [rsi + r9]
@@ -4221,7 +4649,7 @@ f32_gemm_2x24_avx2:
 .Lf32_gemm_2x24_avx2.masked:
     vmovups ymm6, [rsi]
     vmovups ymm7, [rsi + r9]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rsi + r9*2]
     add rsi, rbp
     vbroadcastss ymm9, [rax + rdx]
@@ -4243,8 +4671,8 @@ f32_gemm_2x24_avx2:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 32]
     mov rax, [rsi + rdx*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [rsi + rdx*8 + 8]
+    add rax, qword ptr [rdi + 16]
     add rcx, qword ptr [rdi + 16]
     mov r9, qword ptr [rdi + 96]
     mov rdx, qword ptr [rdi + 120]
@@ -4256,13 +4684,13 @@ f32_gemm_2x24_avx2:
     lea rsi, [rax + rdx]
     vfmadd231ps ymm0, ymm9, [rsi]
     vfmadd231ps ymm1, ymm9, [rsi + r9]
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [rsi + r9*2]
     vfmadd231ps ymm2, ymm9, ymm6
     lea rsi, [rcx + rdx]
     vfmadd231ps ymm3, ymm9, [rsi]
     vfmadd231ps ymm4, ymm9, [rsi + r9]
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [rsi + r9*2]
     vfmadd231ps ymm5, ymm9, ymm6
 .Lf32_gemm_2x24_avx2.no_addend:
@@ -4307,7 +4735,7 @@ f32_gemm_2x24_avx2:
     vmovups [rcx + r9*2], ymm5
     jmp .Lf32_gemm_2x24_avx2.stored
 .Lf32_gemm_2x24_avx2.partial:
-    vmovups ymm9, ymmword ptr [rsp - 56]
+    vmovups ymm9, ymmword ptr [rsp - 64]
     vmovups [rax], ymm0
     vmovups [rax + r9], ymm1
     vmaskmovps [rax + r9*2], ymm9, ymm2
@@ -4344,7 +4772,19 @@ f32_gemm_3x24_avx2:
     neg rsi
     lea r8, [rip + .Lf32_gemm_3x24_avx2.constant0]
     vmovups ymm12, [r8 + rsi*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm12
+    vmovups ymmword ptr [rsp - 64], ymm12
+    mov qword ptr [rsp - 32], -1
+    mov rsi, qword ptr [rdi + 72]
+    xor rsi, 4
+    mov r8, qword ptr [rdi + 80]
+    xor r8, 32
+    or rsi, r8
+    mov r8d, dword ptr [rdi + 156]
+    and r8, 1
+    or rsi, r8
+    jnz .Lf32_gemm_3x24_avx2.strided
+    mov qword ptr [rsp - 32], 4
+.Lf32_gemm_3x24_avx2.strided:
     mov r9, qword ptr [rdi + 56]
     shl r9, 4
     add r9, qword ptr [rdi + 48]
@@ -4373,7 +4813,7 @@ f32_gemm_3x24_avx2:
 .Lf32_gemm_3x24_avx2.no_row_bias:
     vmovups ymm0, [r8]
     vmovups ymm1, [r8 + 32]
-    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmovups ymm2, ymmword ptr [rsp - 64]
     vmaskmovps ymm2, ymm2, [r8 + 64]
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm1
@@ -4396,30 +4836,26 @@ f32_gemm_3x24_avx2:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r8 + rsi*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r8 + rsi*8 + 16]
-    add rdx, qword ptr [rdi]
     mov r10, qword ptr [rdi + 88]
     mov rbx, qword ptr [rdi + 48]
     cmp rbx, qword ptr [rsp - 16]
     je .Lf32_gemm_3x24_avx2.reduced
 .Lf32_gemm_3x24_avx2.pair:
     mov rsi, [rbx]
+    add rsi, qword ptr [rdi]
     mov r8, [rbx + 8]
     add r8, qword ptr [rdi + 8]
     mov r9, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_3x24_avx2.masked
+    cmp r9, qword ptr [rsp - 32]
+    jb .Lf32_gemm_3x24_avx2.not_dense
     sub r9, 4
-    jb .Lf32_gemm_3x24_avx2.few_steps
     .p2align 5
 .Lf32_gemm_3x24_avx2.steps:
     vmovups ymm9, [r8]
     vmovups ymm10, [r8 + r10]
     vmovups ymm11, [r8 + r10*2]
-    add r8, r12
     vbroadcastss ymm12, [rax + rsi]
     vfmadd231ps ymm0, ymm9, ymm12
     vfmadd231ps ymm1, ymm10, ymm12
@@ -4432,66 +4868,64 @@ f32_gemm_3x24_avx2:
     vfmadd231ps ymm6, ymm9, ymm12
     vfmadd231ps ymm7, ymm10, ymm12
     vfmadd231ps ymm8, ymm11, ymm12
-    add rsi, rbp
     prefetcht1 [r11]
-    vmovups ymm9, [r8]
-    vmovups ymm10, [r8 + r10]
-    vmovups ymm11, [r8 + r10*2]
-    add r8, r12
-    vbroadcastss ymm12, [rax + rsi]
+    vmovups ymm9, [r8 + 32]
+    vmovups ymm10, [r8 + r10 + 32]
+    vmovups ymm11, [r8 + r10*2 + 32]
+    vbroadcastss ymm12, [rax + rsi + 4]
     vfmadd231ps ymm0, ymm9, ymm12
     vfmadd231ps ymm1, ymm10, ymm12
     vfmadd231ps ymm2, ymm11, ymm12
-    vbroadcastss ymm12, [rcx + rsi]
+    vbroadcastss ymm12, [rcx + rsi + 4]
     vfmadd231ps ymm3, ymm9, ymm12
     vfmadd231ps ymm4, ymm10, ymm12
     vfmadd231ps ymm5, ymm11, ymm12
-    vbroadcastss ymm12, [rdx + rsi]
+    vbroadcastss ymm12, [rdx + rsi + 4]
     vfmadd231ps ymm6, ymm9, ymm12
     vfmadd231ps ymm7, ymm10, ymm12
     vfmadd231ps ymm8, ymm11, ymm12
-    add rsi, rbp
-    vmovups ymm9, [r8]
-    vmovups ymm10, [r8 + r10]
-    vmovups ymm11, [r8 + r10*2]
-    add r8, r12
-    vbroadcastss ymm12, [rax + rsi]
+    vmovups ymm9, [r8 + 64]
+    vmovups ymm10, [r8 + r10 + 64]
+    vmovups ymm11, [r8 + r10*2 + 64]
+    vbroadcastss ymm12, [rax + rsi + 8]
     vfmadd231ps ymm0, ymm9, ymm12
     vfmadd231ps ymm1, ymm10, ymm12
     vfmadd231ps ymm2, ymm11, ymm12
-    vbroadcastss ymm12, [rcx + rsi]
+    vbroadcastss ymm12, [rcx + rsi + 8]
     vfmadd231ps ymm3, ymm9, ymm12
     vfmadd231ps ymm4, ymm10, ymm12
     vfmadd231ps ymm5, ymm11, ymm12
-    vbroadcastss ymm12, [rdx + rsi]
+    vbroadcastss ymm12, [rdx + rsi + 8]
     vfmadd231ps ymm6, ymm9, ymm12
     vfmadd231ps ymm7, ymm10, ymm12
     vfmadd231ps ymm8, ymm11, ymm12
-    add rsi, rbp
     prefetcht1 [r11 + 64]
-    vmovups ymm9, [r8]
-    vmovups ymm10, [r8 + r10]
-    vmovups ymm11, [r8 + r10*2]
-    add r8, r12
-    vbroadcastss ymm12, [rax + rsi]
+    vmovups ymm9, [r8 + 96]
+    vmovups ymm10, [r8 + r10 + 96]
+    vmovups ymm11, [r8 + r10*2 + 96]
+    vbroadcastss ymm12, [rax + rsi + 12]
     vfmadd231ps ymm0, ymm9, ymm12
     vfmadd231ps ymm1, ymm10, ymm12
     vfmadd231ps ymm2, ymm11, ymm12
-    vbroadcastss ymm12, [rcx + rsi]
+    vbroadcastss ymm12, [rcx + rsi + 12]
     vfmadd231ps ymm3, ymm9, ymm12
     vfmadd231ps ymm4, ymm10, ymm12
     vfmadd231ps ymm5, ymm11, ymm12
-    vbroadcastss ymm12, [rdx + rsi]
+    vbroadcastss ymm12, [rdx + rsi + 12]
     vfmadd231ps ymm6, ymm9, ymm12
     vfmadd231ps ymm7, ymm10, ymm12
     vfmadd231ps ymm8, ymm11, ymm12
-    add rsi, rbp
     add r11, qword ptr [rdi + 136]
+    add rsi, 16
+    add r8, 128
     sub r9, 4
     jae .Lf32_gemm_3x24_avx2.steps
-.Lf32_gemm_3x24_avx2.few_steps:
     add r9, 4
     jz .Lf32_gemm_3x24_avx2.pair_done
+.Lf32_gemm_3x24_avx2.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_3x24_avx2.masked
+    .p2align 5
 .Lf32_gemm_3x24_avx2.step:
     vmovups ymm9, [r8]
     vmovups ymm10, [r8 + r10]
@@ -4516,7 +4950,7 @@ f32_gemm_3x24_avx2:
 .Lf32_gemm_3x24_avx2.masked:
     vmovups ymm9, [r8]
     vmovups ymm10, [r8 + r10]
-    vmovups ymm11, ymmword ptr [rsp - 56]
+    vmovups ymm11, ymmword ptr [rsp - 64]
     vmaskmovps ymm11, ymm11, [r8 + r10*2]
     add r8, r12
     vbroadcastss ymm12, [rax + rsi]
@@ -4542,10 +4976,10 @@ f32_gemm_3x24_avx2:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 32]
     mov rax, [r8 + rsi*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r8 + rsi*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r8 + rsi*8 + 16]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
     add rdx, qword ptr [rdi + 16]
     mov r10, qword ptr [rdi + 96]
     mov rsi, qword ptr [rdi + 120]
@@ -4557,19 +4991,19 @@ f32_gemm_3x24_avx2:
     lea r8, [rax + rsi]
     vfmadd231ps ymm0, ymm12, [r8]
     vfmadd231ps ymm1, ymm12, [r8 + r10]
-    vmovups ymm9, ymmword ptr [rsp - 56]
+    vmovups ymm9, ymmword ptr [rsp - 64]
     vmaskmovps ymm9, ymm9, [r8 + r10*2]
     vfmadd231ps ymm2, ymm12, ymm9
     lea r8, [rcx + rsi]
     vfmadd231ps ymm3, ymm12, [r8]
     vfmadd231ps ymm4, ymm12, [r8 + r10]
-    vmovups ymm9, ymmword ptr [rsp - 56]
+    vmovups ymm9, ymmword ptr [rsp - 64]
     vmaskmovps ymm9, ymm9, [r8 + r10*2]
     vfmadd231ps ymm5, ymm12, ymm9
     lea r8, [rdx + rsi]
     vfmadd231ps ymm6, ymm12, [r8]
     vfmadd231ps ymm7, ymm12, [r8 + r10]
-    vmovups ymm9, ymmword ptr [rsp - 56]
+    vmovups ymm9, ymmword ptr [rsp - 64]
     vmaskmovps ymm9, ymm9, [r8 + r10*2]
     vfmadd231ps ymm8, ymm12, ymm9
 .Lf32_gemm_3x24_avx2.no_addend:
@@ -4626,7 +5060,7 @@ f32_gemm_3x24_avx2:
     vmovups [rdx + r10*2], ymm8
     jmp .Lf32_gemm_3x24_avx2.stored
 .Lf32_gemm_3x24_avx2.partial:
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmovups [rax], ymm0
     vmovups [rax + r10], ymm1
     vmaskmovps [rax + r10*2], ymm12, ymm2
@@ -4668,7 +5102,19 @@ f32_gemm_4x24_avx2:
     neg r8
     lea r9, [rip + .Lf32_gemm_4x24_avx2.constant0]
     vmovups ymm15, [r9 + r8*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm15
+    vmovups ymmword ptr [rsp - 64], ymm15
+    mov qword ptr [rsp - 32], -1
+    mov r8, qword ptr [rdi + 72]
+    xor r8, 4
+    mov r9, qword ptr [rdi + 80]
+    xor r9, 32
+    or r8, r9
+    mov r9d, dword ptr [rdi + 156]
+    and r9, 1
+    or r8, r9
+    jnz .Lf32_gemm_4x24_avx2.strided
+    mov qword ptr [rsp - 32], 4
+.Lf32_gemm_4x24_avx2.strided:
     mov r10, qword ptr [rdi + 56]
     shl r10, 4
     add r10, qword ptr [rdi + 48]
@@ -4700,7 +5146,7 @@ f32_gemm_4x24_avx2:
 .Lf32_gemm_4x24_avx2.no_row_bias:
     vmovups ymm0, [r9]
     vmovups ymm1, [r9 + 32]
-    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmovups ymm2, ymmword ptr [rsp - 64]
     vmaskmovps ymm2, ymm2, [r9 + 64]
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm1
@@ -4729,32 +5175,27 @@ f32_gemm_4x24_avx2:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r9 + r8*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r9 + r8*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [r9 + r8*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r11, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 48]
     cmp rbp, qword ptr [rsp - 16]
     je .Lf32_gemm_4x24_avx2.reduced
 .Lf32_gemm_4x24_avx2.pair:
     mov r8, [rbp]
+    add r8, qword ptr [rdi]
     mov r9, [rbp + 8]
     add r9, qword ptr [rdi + 8]
     mov r10, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_4x24_avx2.masked
+    cmp r10, qword ptr [rsp - 32]
+    jb .Lf32_gemm_4x24_avx2.not_dense
     sub r10, 4
-    jb .Lf32_gemm_4x24_avx2.few_steps
     .p2align 5
 .Lf32_gemm_4x24_avx2.steps:
     vmovups ymm12, [r9]
     vmovups ymm13, [r9 + r11]
     vmovups ymm14, [r9 + r11*2]
-    add r9, r13
     vbroadcastss ymm15, [rax + r8]
     vfmadd231ps ymm0, ymm12, ymm15
     vfmadd231ps ymm1, ymm13, ymm15
@@ -4771,78 +5212,76 @@ f32_gemm_4x24_avx2:
     vfmadd231ps ymm9, ymm12, ymm15
     vfmadd231ps ymm10, ymm13, ymm15
     vfmadd231ps ymm11, ymm14, ymm15
-    add r8, r12
     prefetcht1 [rbx]
-    vmovups ymm12, [r9]
-    vmovups ymm13, [r9 + r11]
-    vmovups ymm14, [r9 + r11*2]
-    add r9, r13
-    vbroadcastss ymm15, [rax + r8]
+    vmovups ymm12, [r9 + 32]
+    vmovups ymm13, [r9 + r11 + 32]
+    vmovups ymm14, [r9 + r11*2 + 32]
+    vbroadcastss ymm15, [rax + r8 + 4]
     vfmadd231ps ymm0, ymm12, ymm15
     vfmadd231ps ymm1, ymm13, ymm15
     vfmadd231ps ymm2, ymm14, ymm15
-    vbroadcastss ymm15, [rcx + r8]
+    vbroadcastss ymm15, [rcx + r8 + 4]
     vfmadd231ps ymm3, ymm12, ymm15
     vfmadd231ps ymm4, ymm13, ymm15
     vfmadd231ps ymm5, ymm14, ymm15
-    vbroadcastss ymm15, [rdx + r8]
+    vbroadcastss ymm15, [rdx + r8 + 4]
     vfmadd231ps ymm6, ymm12, ymm15
     vfmadd231ps ymm7, ymm13, ymm15
     vfmadd231ps ymm8, ymm14, ymm15
-    vbroadcastss ymm15, [rsi + r8]
+    vbroadcastss ymm15, [rsi + r8 + 4]
     vfmadd231ps ymm9, ymm12, ymm15
     vfmadd231ps ymm10, ymm13, ymm15
     vfmadd231ps ymm11, ymm14, ymm15
-    add r8, r12
-    vmovups ymm12, [r9]
-    vmovups ymm13, [r9 + r11]
-    vmovups ymm14, [r9 + r11*2]
-    add r9, r13
-    vbroadcastss ymm15, [rax + r8]
+    vmovups ymm12, [r9 + 64]
+    vmovups ymm13, [r9 + r11 + 64]
+    vmovups ymm14, [r9 + r11*2 + 64]
+    vbroadcastss ymm15, [rax + r8 + 8]
     vfmadd231ps ymm0, ymm12, ymm15
     vfmadd231ps ymm1, ymm13, ymm15
     vfmadd231ps ymm2, ymm14, ymm15
-    vbroadcastss ymm15, [rcx + r8]
+    vbroadcastss ymm15, [rcx + r8 + 8]
     vfmadd231ps ymm3, ymm12, ymm15
     vfmadd231ps ymm4, ymm13, ymm15
     vfmadd231ps ymm5, ymm14, ymm15
-    vbroadcastss ymm15, [rdx + r8]
+    vbroadcastss ymm15, [rdx + r8 + 8]
     vfmadd231ps ymm6, ymm12, ymm15
     vfmadd231ps ymm7, ymm13, ymm15
     vfmadd231ps ymm8, ymm14, ymm15
-    vbroadcastss ymm15, [rsi + r8]
+    vbroadcastss ymm15, [rsi + r8 + 8]
     vfmadd231ps ymm9, ymm12, ymm15
     vfmadd231ps ymm10, ymm13, ymm15
     vfmadd231ps ymm11, ymm14, ymm15
-    add r8, r12
     prefetcht1 [rbx + 64]
-    vmovups ymm12, [r9]
-    vmovups ymm13, [r9 + r11]
-    vmovups ymm14, [r9 + r11*2]
-    add r9, r13
-    vbroadcastss ymm15, [rax + r8]
+    vmovups ymm12, [r9 + 96]
+    vmovups ymm13, [r9 + r11 + 96]
+    vmovups ymm14, [r9 + r11*2 + 96]
+    vbroadcastss ymm15, [rax + r8 + 12]
     vfmadd231ps ymm0, ymm12, ymm15
     vfmadd231ps ymm1, ymm13, ymm15
     vfmadd231ps ymm2, ymm14, ymm15
-    vbroadcastss ymm15, [rcx + r8]
+    vbroadcastss ymm15, [rcx + r8 + 12]
     vfmadd231ps ymm3, ymm12, ymm15
     vfmadd231ps ymm4, ymm13, ymm15
     vfmadd231ps ymm5, ymm14, ymm15
-    vbroadcastss ymm15, [rdx + r8]
+    vbroadcastss ymm15, [rdx + r8 + 12]
     vfmadd231ps ymm6, ymm12, ymm15
     vfmadd231ps ymm7, ymm13, ymm15
     vfmadd231ps ymm8, ymm14, ymm15
-    vbroadcastss ymm15, [rsi + r8]
+    vbroadcastss ymm15, [rsi + r8 + 12]
     vfmadd231ps ymm9, ymm12, ymm15
     vfmadd231ps ymm10, ymm13, ymm15
     vfmadd231ps ymm11, ymm14, ymm15
-    add r8, r12
     add rbx, qword ptr [rdi + 136]
+    add r8, 16
+    add r9, 128
     sub r10, 4
     jae .Lf32_gemm_4x24_avx2.steps
-.Lf32_gemm_4x24_avx2.few_steps:
     add r10, 4
     jz .Lf32_gemm_4x24_avx2.pair_done
+.Lf32_gemm_4x24_avx2.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_4x24_avx2.masked
+    .p2align 5
 .Lf32_gemm_4x24_avx2.step:
     vmovups ymm12, [r9]
     vmovups ymm13, [r9 + r11]
@@ -4871,7 +5310,7 @@ f32_gemm_4x24_avx2:
 .Lf32_gemm_4x24_avx2.masked:
     vmovups ymm12, [r9]
     vmovups ymm13, [r9 + r11]
-    vmovups ymm14, ymmword ptr [rsp - 56]
+    vmovups ymm14, ymmword ptr [rsp - 64]
     vmaskmovps ymm14, ymm14, [r9 + r11*2]
     add r9, r13
     vbroadcastss ymm15, [rax + r8]
@@ -4901,12 +5340,12 @@ f32_gemm_4x24_avx2:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 32]
     mov rax, [r9 + r8*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r9 + r8*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r9 + r8*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [r9 + r8*8 + 24]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
     add rsi, qword ptr [rdi + 16]
     mov r11, qword ptr [rdi + 96]
     mov r8, qword ptr [rdi + 120]
@@ -4918,25 +5357,25 @@ f32_gemm_4x24_avx2:
     lea r9, [rax + r8]
     vfmadd231ps ymm0, ymm15, [r9]
     vfmadd231ps ymm1, ymm15, [r9 + r11]
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmaskmovps ymm12, ymm12, [r9 + r11*2]
     vfmadd231ps ymm2, ymm15, ymm12
     lea r9, [rcx + r8]
     vfmadd231ps ymm3, ymm15, [r9]
     vfmadd231ps ymm4, ymm15, [r9 + r11]
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmaskmovps ymm12, ymm12, [r9 + r11*2]
     vfmadd231ps ymm5, ymm15, ymm12
     lea r9, [rdx + r8]
     vfmadd231ps ymm6, ymm15, [r9]
     vfmadd231ps ymm7, ymm15, [r9 + r11]
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmaskmovps ymm12, ymm12, [r9 + r11*2]
     vfmadd231ps ymm8, ymm15, ymm12
     lea r9, [rsi + r8]
     vfmadd231ps ymm9, ymm15, [r9]
     vfmadd231ps ymm10, ymm15, [r9 + r11]
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmaskmovps ymm12, ymm12, [r9 + r11*2]
     vfmadd231ps ymm11, ymm15, ymm12
 .Lf32_gemm_4x24_avx2.no_addend:
@@ -5005,7 +5444,7 @@ f32_gemm_4x24_avx2:
     vmovups [rsi + r11*2], ymm11
     jmp .Lf32_gemm_4x24_avx2.stored
 .Lf32_gemm_4x24_avx2.partial:
-    vmovups ymm15, ymmword ptr [rsp - 56]
+    vmovups ymm15, ymmword ptr [rsp - 64]
     vmovups [rax], ymm0
     vmovups [rax + r11], ymm1
     vmaskmovps [rax + r11*2], ymm15, ymm2

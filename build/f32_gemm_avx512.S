@@ -15,6 +15,18 @@ f32_gemm_1x16_avx512:
     mov edx, -1
     bzhi edx, edx, ecx
     kmovw k1, edx
+    mov qword ptr [rsp - 32], -1
+    mov rcx, qword ptr [rdi + 72]
+    xor rcx, 4
+    mov rdx, qword ptr [rdi + 80]
+    xor rdx, 64
+    or rcx, rdx
+    mov edx, dword ptr [rdi + 156]
+    and rdx, 1
+    or rcx, rdx
+    jnz .Lf32_gemm_1x16_avx512.strided
+    mov qword ptr [rsp - 32], 8
+.Lf32_gemm_1x16_avx512.strided:
     mov rsi, qword ptr [rdi + 56]
     shl rsi, 4
     add rsi, qword ptr [rdi + 48]
@@ -41,45 +53,55 @@ f32_gemm_1x16_avx512:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
-    add rax, qword ptr [rdi]
     mov r9, qword ptr [rdi + 48]
     cmp r9, qword ptr [rsp - 16]
     je .Lf32_gemm_1x16_avx512.reduced
 .Lf32_gemm_1x16_avx512.pair:
     mov rcx, [r9]
+    add rcx, qword ptr [rdi]
     mov rdx, [r9 + 8]
     add rdx, qword ptr [rdi + 8]
     mov rsi, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_1x16_avx512.masked
-    sub rsi, 4
-    jb .Lf32_gemm_1x16_avx512.few_steps
+    cmp rsi, qword ptr [rsp - 32]
+    jb .Lf32_gemm_1x16_avx512.not_dense
+    add rax, rcx
+    sub rsi, 8
     .p2align 5
 .Lf32_gemm_1x16_avx512.steps:
     vmovups zmm1, [rdx]
-    add rdx, r11
-    vfmadd231ps zmm0, zmm1, dword ptr [rax + rcx]{1to16}
-    add rcx, r10
+    vfmadd231ps zmm0, zmm1, dword ptr [rax]{1to16}
     prefetcht1 [r8]
-    vmovups zmm1, [rdx]
-    add rdx, r11
-    vfmadd231ps zmm0, zmm1, dword ptr [rax + rcx]{1to16}
-    add rcx, r10
-    vmovups zmm1, [rdx]
-    add rdx, r11
-    vfmadd231ps zmm0, zmm1, dword ptr [rax + rcx]{1to16}
-    add rcx, r10
+    vmovups zmm1, [rdx + 64]
+    vfmadd231ps zmm0, zmm1, dword ptr [rax + 4]{1to16}
+    vmovups zmm1, [rdx + 128]
+    vfmadd231ps zmm0, zmm1, dword ptr [rax + 8]{1to16}
     prefetcht1 [r8 + 64]
-    vmovups zmm1, [rdx]
-    add rdx, r11
-    vfmadd231ps zmm0, zmm1, dword ptr [rax + rcx]{1to16}
-    add rcx, r10
+    vmovups zmm1, [rdx + 192]
+    vfmadd231ps zmm0, zmm1, dword ptr [rax + 12]{1to16}
     add r8, qword ptr [rdi + 136]
-    sub rsi, 4
+    vmovups zmm1, [rdx + 256]
+    vfmadd231ps zmm0, zmm1, dword ptr [rax + 16]{1to16}
+    prefetcht1 [r8]
+    vmovups zmm1, [rdx + 320]
+    vfmadd231ps zmm0, zmm1, dword ptr [rax + 20]{1to16}
+    vmovups zmm1, [rdx + 384]
+    vfmadd231ps zmm0, zmm1, dword ptr [rax + 24]{1to16}
+    prefetcht1 [r8 + 64]
+    vmovups zmm1, [rdx + 448]
+    vfmadd231ps zmm0, zmm1, dword ptr [rax + 28]{1to16}
+    add r8, qword ptr [rdi + 136]
+    add rax, 32
+    add rcx, 32
+    add rdx, 512
+    sub rsi, 8
     jae .Lf32_gemm_1x16_avx512.steps
-.Lf32_gemm_1x16_avx512.few_steps:
-    add rsi, 4
+    sub rax, rcx
+    add rsi, 8
     jz .Lf32_gemm_1x16_avx512.pair_done
+.Lf32_gemm_1x16_avx512.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_1x16_avx512.masked
+    .p2align 5
 .Lf32_gemm_1x16_avx512.step:
     vmovups zmm1, [rdx]
     add rdx, r11
@@ -154,6 +176,18 @@ f32_gemm_2x16_avx512:
     mov esi, -1
     bzhi esi, esi, edx
     kmovw k1, esi
+    mov qword ptr [rsp - 32], -1
+    mov rdx, qword ptr [rdi + 72]
+    xor rdx, 4
+    mov rsi, qword ptr [rdi + 80]
+    xor rsi, 64
+    or rdx, rsi
+    mov esi, dword ptr [rdi + 156]
+    and rsi, 1
+    or rdx, rsi
+    jnz .Lf32_gemm_2x16_avx512.strided
+    mov qword ptr [rsp - 32], 8
+.Lf32_gemm_2x16_avx512.strided:
     mov r8, qword ptr [rdi + 56]
     shl r8, 4
     add r8, qword ptr [rdi + 48]
@@ -183,51 +217,67 @@ f32_gemm_2x16_avx512:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
-    add rax, qword ptr [rdi]
     mov rcx, [rsi + rdx*8 + 8]
-    add rcx, qword ptr [rdi]
     mov r10, qword ptr [rdi + 48]
     cmp r10, qword ptr [rsp - 16]
     je .Lf32_gemm_2x16_avx512.reduced
 .Lf32_gemm_2x16_avx512.pair:
     mov rdx, [r10]
+    add rdx, qword ptr [rdi]
     mov rsi, [r10 + 8]
     add rsi, qword ptr [rdi + 8]
     mov r8, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_2x16_avx512.masked
-    sub r8, 4
-    jb .Lf32_gemm_2x16_avx512.few_steps
+    cmp r8, qword ptr [rsp - 32]
+    jb .Lf32_gemm_2x16_avx512.not_dense
+    add rax, rdx
+    add rcx, rdx
+    sub r8, 8
     .p2align 5
 .Lf32_gemm_2x16_avx512.steps:
     vmovups zmm2, [rsi]
-    add rsi, rbx
-    vfmadd231ps zmm0, zmm2, dword ptr [rax + rdx]{1to16}
-    vfmadd231ps zmm1, zmm2, dword ptr [rcx + rdx]{1to16}
-    add rdx, r11
+    vfmadd231ps zmm0, zmm2, dword ptr [rax]{1to16}
+    vfmadd231ps zmm1, zmm2, dword ptr [rcx]{1to16}
     prefetcht1 [r9]
-    vmovups zmm2, [rsi]
-    add rsi, rbx
-    vfmadd231ps zmm0, zmm2, dword ptr [rax + rdx]{1to16}
-    vfmadd231ps zmm1, zmm2, dword ptr [rcx + rdx]{1to16}
-    add rdx, r11
-    vmovups zmm2, [rsi]
-    add rsi, rbx
-    vfmadd231ps zmm0, zmm2, dword ptr [rax + rdx]{1to16}
-    vfmadd231ps zmm1, zmm2, dword ptr [rcx + rdx]{1to16}
-    add rdx, r11
+    vmovups zmm2, [rsi + 64]
+    vfmadd231ps zmm0, zmm2, dword ptr [rax + 4]{1to16}
+    vfmadd231ps zmm1, zmm2, dword ptr [rcx + 4]{1to16}
+    vmovups zmm2, [rsi + 128]
+    vfmadd231ps zmm0, zmm2, dword ptr [rax + 8]{1to16}
+    vfmadd231ps zmm1, zmm2, dword ptr [rcx + 8]{1to16}
     prefetcht1 [r9 + 64]
-    vmovups zmm2, [rsi]
-    add rsi, rbx
-    vfmadd231ps zmm0, zmm2, dword ptr [rax + rdx]{1to16}
-    vfmadd231ps zmm1, zmm2, dword ptr [rcx + rdx]{1to16}
-    add rdx, r11
+    vmovups zmm2, [rsi + 192]
+    vfmadd231ps zmm0, zmm2, dword ptr [rax + 12]{1to16}
+    vfmadd231ps zmm1, zmm2, dword ptr [rcx + 12]{1to16}
     add r9, qword ptr [rdi + 136]
-    sub r8, 4
+    vmovups zmm2, [rsi + 256]
+    vfmadd231ps zmm0, zmm2, dword ptr [rax + 16]{1to16}
+    vfmadd231ps zmm1, zmm2, dword ptr [rcx + 16]{1to16}
+    prefetcht1 [r9]
+    vmovups zmm2, [rsi + 320]
+    vfmadd231ps zmm0, zmm2, dword ptr [rax + 20]{1to16}
+    vfmadd231ps zmm1, zmm2, dword ptr [rcx + 20]{1to16}
+    vmovups zmm2, [rsi + 384]
+    vfmadd231ps zmm0, zmm2, dword ptr [rax + 24]{1to16}
+    vfmadd231ps zmm1, zmm2, dword ptr [rcx + 24]{1to16}
+    prefetcht1 [r9 + 64]
+    vmovups zmm2, [rsi + 448]
+    vfmadd231ps zmm0, zmm2, dword ptr [rax + 28]{1to16}
+    vfmadd231ps zmm1, zmm2, dword ptr [rcx + 28]{1to16}
+    add r9, qword ptr [rdi + 136]
+    add rax, 32
+    add rcx, 32
+    add rdx, 32
+    add rsi, 512
+    sub r8, 8
     jae .Lf32_gemm_2x16_avx512.steps
-.Lf32_gemm_2x16_avx512.few_steps:
-    add r8, 4
+    sub rax, rdx
+    sub rcx, rdx
+    add r8, 8
     jz .Lf32_gemm_2x16_avx512.pair_done
+.Lf32_gemm_2x16_avx512.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_2x16_avx512.masked
+    .p2align 5
 .Lf32_gemm_2x16_avx512.step:
     vmovups zmm2, [rsi]
     add rsi, rbx
@@ -253,8 +303,8 @@ f32_gemm_2x16_avx512:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 32]
     mov rax, [rsi + rdx*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [rsi + rdx*8 + 8]
+    add rax, qword ptr [rdi + 16]
     add rcx, qword ptr [rdi + 16]
     mov rdx, qword ptr [rdi + 120]
     test rdx, rdx
@@ -315,6 +365,18 @@ f32_gemm_3x16_avx512:
     mov r8d, -1
     bzhi r8d, r8d, esi
     kmovw k1, r8d
+    mov qword ptr [rsp - 32], -1
+    mov rsi, qword ptr [rdi + 72]
+    xor rsi, 4
+    mov r8, qword ptr [rdi + 80]
+    xor r8, 64
+    or rsi, r8
+    mov r8d, dword ptr [rdi + 156]
+    and r8, 1
+    or rsi, r8
+    jnz .Lf32_gemm_3x16_avx512.strided
+    mov qword ptr [rsp - 32], 8
+.Lf32_gemm_3x16_avx512.strided:
     mov r9, qword ptr [rdi + 56]
     shl r9, 4
     add r9, qword ptr [rdi + 48]
@@ -347,57 +409,79 @@ f32_gemm_3x16_avx512:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r8 + rsi*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r8 + rsi*8 + 16]
-    add rdx, qword ptr [rdi]
     mov r11, qword ptr [rdi + 48]
     cmp r11, qword ptr [rsp - 16]
     je .Lf32_gemm_3x16_avx512.reduced
 .Lf32_gemm_3x16_avx512.pair:
     mov rsi, [r11]
+    add rsi, qword ptr [rdi]
     mov r8, [r11 + 8]
     add r8, qword ptr [rdi + 8]
     mov r9, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_3x16_avx512.masked
-    sub r9, 4
-    jb .Lf32_gemm_3x16_avx512.few_steps
+    cmp r9, qword ptr [rsp - 32]
+    jb .Lf32_gemm_3x16_avx512.not_dense
+    add rax, rsi
+    add rcx, rsi
+    add rdx, rsi
+    sub r9, 8
     .p2align 5
 .Lf32_gemm_3x16_avx512.steps:
     vmovups zmm3, [r8]
-    add r8, rbp
-    vfmadd231ps zmm0, zmm3, dword ptr [rax + rsi]{1to16}
-    vfmadd231ps zmm1, zmm3, dword ptr [rcx + rsi]{1to16}
-    vfmadd231ps zmm2, zmm3, dword ptr [rdx + rsi]{1to16}
-    add rsi, rbx
+    vfmadd231ps zmm0, zmm3, dword ptr [rax]{1to16}
+    vfmadd231ps zmm1, zmm3, dword ptr [rcx]{1to16}
+    vfmadd231ps zmm2, zmm3, dword ptr [rdx]{1to16}
     prefetcht1 [r10]
-    vmovups zmm3, [r8]
-    add r8, rbp
-    vfmadd231ps zmm0, zmm3, dword ptr [rax + rsi]{1to16}
-    vfmadd231ps zmm1, zmm3, dword ptr [rcx + rsi]{1to16}
-    vfmadd231ps zmm2, zmm3, dword ptr [rdx + rsi]{1to16}
-    add rsi, rbx
-    vmovups zmm3, [r8]
-    add r8, rbp
-    vfmadd231ps zmm0, zmm3, dword ptr [rax + rsi]{1to16}
-    vfmadd231ps zmm1, zmm3, dword ptr [rcx + rsi]{1to16}
-    vfmadd231ps zmm2, zmm3, dword ptr [rdx + rsi]{1to16}
-    add rsi, rbx
+    vmovups zmm3, [r8 + 64]
+    vfmadd231ps zmm0, zmm3, dword ptr [rax + 4]{1to16}
+    vfmadd231ps zmm1, zmm3, dword ptr [rcx + 4]{1to16}
+    vfmadd231ps zmm2, zmm3, dword ptr [rdx + 4]{1to16}
+    vmovups zmm3, [r8 + 128]
+    vfmadd231ps zmm0, zmm3, dword ptr [rax + 8]{1to16}
+    vfmadd231ps zmm1, zmm3, dword ptr [rcx + 8]{1to16}
+    vfmadd231ps zmm2, zmm3, dword ptr [rdx + 8]{1to16}
     prefetcht1 [r10 + 64]
-    vmovups zmm3, [r8]
-    add r8, rbp
-    vfmadd231ps zmm0, zmm3, dword ptr [rax + rsi]{1to16}
-    vfmadd231ps zmm1, zmm3, dword ptr [rcx + rsi]{1to16}
-    vfmadd231ps zmm2, zmm3, dword ptr [rdx + rsi]{1to16}
-    add rsi, rbx
+    vmovups zmm3, [r8 + 192]
+    vfmadd231ps zmm0, zmm3, dword ptr [rax + 12]{1to16}
+    vfmadd231ps zmm1, zmm3, dword ptr [rcx + 12]{1to16}
+    vfmadd231ps zmm2, zmm3, dword ptr [rdx + 12]{1to16}
     add r10, qword ptr [rdi + 136]
-    sub r9, 4
+    vmovups zmm3, [r8 + 256]
+    vfmadd231ps zmm0, zmm3, dword ptr [rax + 16]{1to16}
+    vfmadd231ps zmm1, zmm3, dword ptr [rcx + 16]{1to16}
+    vfmadd231ps zmm2, zmm3, dword ptr [rdx + 16]{1to16}
+    prefetcht1 [r10]
+    vmovups zmm3, [r8 + 320]
+    vfmadd231ps zmm0, zmm3, dword ptr [rax + 20]{1to16}
+    vfmadd231ps zmm1, zmm3, dword ptr [rcx + 20]{1to16}
+    vfmadd231ps zmm2, zmm3, dword ptr [rdx + 20]{1to16}
+    vmovups zmm3, [r8 + 384]
+    vfmadd231ps zmm0, zmm3, dword ptr [rax + 24]{1to16}
+    vfmadd231ps zmm1, zmm3, dword ptr [rcx + 24]{1to16}
+    vfmadd231ps zmm2, zmm3, dword ptr [rdx + 24]{1to16}
+    prefetcht1 [r10 + 64]
+    vmovups zmm3, [r8 + 448]
+    vfmadd231ps zmm0, zmm3, dword ptr [rax + 28]{1to16}
+    vfmadd231ps zmm1, zmm3, dword ptr [rcx + 28]{1to16}
+    vfmadd231ps zmm2, zmm3, dword ptr [rdx + 28]{1to16}
+    add r10, qword ptr [rdi + 136]
+    add rax, 32
+    add rcx, 32
+    add rdx, 32
+    add rsi, 32
+    add r8, 512
+    sub r9, 8
     jae .Lf32_gemm_3x16_avx512.steps
-.Lf32_gemm_3x16_avx512.few_steps:
-    add r9, 4
+    sub rax, rsi
+    sub rcx, rsi
+    sub rdx, rsi
+    add r9, 8
     jz .Lf32_gemm_3x16_avx512.pair_done
+.Lf32_gemm_3x16_avx512.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_3x16_avx512.masked
+    .p2align 5
 .Lf32_gemm_3x16_avx512.step:
     vmovups zmm3, [r8]
     add r8, rbp
@@ -425,10 +509,10 @@ f32_gemm_3x16_avx512:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 32]
     mov rax, [r8 + rsi*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r8 + rsi*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r8 + rsi*8 + 16]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
     add rdx, qword ptr [rdi + 16]
     mov rsi, qword ptr [rdi + 120]
     test rsi, rsi
@@ -498,6 +582,18 @@ f32_gemm_4x16_avx512:
     mov r9d, -1
     bzhi r9d, r9d, r8d
     kmovw k1, r9d
+    mov qword ptr [rsp - 32], -1
+    mov r8, qword ptr [rdi + 72]
+    xor r8, 4
+    mov r9, qword ptr [rdi + 80]
+    xor r9, 64
+    or r8, r9
+    mov r9d, dword ptr [rdi + 156]
+    and r9, 1
+    or r8, r9
+    jnz .Lf32_gemm_4x16_avx512.strided
+    mov qword ptr [rsp - 32], 8
+.Lf32_gemm_4x16_avx512.strided:
     mov r10, qword ptr [rdi + 56]
     shl r10, 4
     add r10, qword ptr [rdi + 48]
@@ -533,63 +629,91 @@ f32_gemm_4x16_avx512:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r9 + r8*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r9 + r8*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [r9 + r8*8 + 24]
-    add rsi, qword ptr [rdi]
     mov rbx, qword ptr [rdi + 48]
     cmp rbx, qword ptr [rsp - 16]
     je .Lf32_gemm_4x16_avx512.reduced
 .Lf32_gemm_4x16_avx512.pair:
     mov r8, [rbx]
+    add r8, qword ptr [rdi]
     mov r9, [rbx + 8]
     add r9, qword ptr [rdi + 8]
     mov r10, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_4x16_avx512.masked
-    sub r10, 4
-    jb .Lf32_gemm_4x16_avx512.few_steps
+    cmp r10, qword ptr [rsp - 32]
+    jb .Lf32_gemm_4x16_avx512.not_dense
+    add rax, r8
+    add rcx, r8
+    add rdx, r8
+    add rsi, r8
+    sub r10, 8
     .p2align 5
 .Lf32_gemm_4x16_avx512.steps:
     vmovups zmm4, [r9]
-    add r9, r12
-    vfmadd231ps zmm0, zmm4, dword ptr [rax + r8]{1to16}
-    vfmadd231ps zmm1, zmm4, dword ptr [rcx + r8]{1to16}
-    vfmadd231ps zmm2, zmm4, dword ptr [rdx + r8]{1to16}
-    vfmadd231ps zmm3, zmm4, dword ptr [rsi + r8]{1to16}
-    add r8, rbp
+    vfmadd231ps zmm0, zmm4, dword ptr [rax]{1to16}
+    vfmadd231ps zmm1, zmm4, dword ptr [rcx]{1to16}
+    vfmadd231ps zmm2, zmm4, dword ptr [rdx]{1to16}
+    vfmadd231ps zmm3, zmm4, dword ptr [rsi]{1to16}
     prefetcht1 [r11]
-    vmovups zmm4, [r9]
-    add r9, r12
-    vfmadd231ps zmm0, zmm4, dword ptr [rax + r8]{1to16}
-    vfmadd231ps zmm1, zmm4, dword ptr [rcx + r8]{1to16}
-    vfmadd231ps zmm2, zmm4, dword ptr [rdx + r8]{1to16}
-    vfmadd231ps zmm3, zmm4, dword ptr [rsi + r8]{1to16}
-    add r8, rbp
-    vmovups zmm4, [r9]
-    add r9, r12
-    vfmadd231ps zmm0, zmm4, dword ptr [rax + r8]{1to16}
-    vfmadd231ps zmm1, zmm4, dword ptr [rcx + r8]{1to16}
-    vfmadd231ps zmm2, zmm4, dword ptr [rdx + r8]{1to16}
-    vfmadd231ps zmm3, zmm4, dword ptr [rsi + r8]{1to16}
-    add r8, rbp
+    vmovups zmm4, [r9 + 64]
+    vfmadd231ps zmm0, zmm4, dword ptr [rax + 4]{1to16}
+    vfmadd231ps zmm1, zmm4, dword ptr [rcx + 4]{1to16}
+    vfmadd231ps zmm2, zmm4, dword ptr [rdx + 4]{1to16}
+    vfmadd231ps zmm3, zmm4, dword ptr [rsi + 4]{1to16}
+    vmovups zmm4, [r9 + 128]
+    vfmadd231ps zmm0, zmm4, dword ptr [rax + 8]{1to16}
+    vfmadd231ps zmm1, zmm4, dword ptr [rcx + 8]{1to16}
+    vfmadd231ps zmm2, zmm4, dword ptr [rdx + 8]{1to16}
+    vfmadd231ps zmm3, zmm4, dword ptr [rsi + 8]{1to16}
     prefetcht1 [r11 + 64]
-    vmovups zmm4, [r9]
-    add r9, r12
-    vfmadd231ps zmm0, zmm4, dword ptr [rax + r8]{1to16}
-    vfmadd231ps zmm1, zmm4, dword ptr [rcx + r8]{1to16}
-    vfmadd231ps zmm2, zmm4, dword ptr [rdx + r8]{1to16}
-    vfmadd231ps zmm3, zmm4, dword ptr [rsi + r8]{1to16}
-    add r8, rbp
+    vmovups zmm4, [r9 + 192]
+    vfmadd231ps zmm0, zmm4, dword ptr [rax + 12]{1to16}
+    vfmadd231ps zmm1, zmm4, dword ptr [rcx + 12]{1to16}
+    vfmadd231ps zmm2, zmm4, dword ptr [rdx + 12]{1to16}
+    vfmadd231ps zmm3, zmm4, dword ptr [rsi + 12]{1to16}
     add r11, qword ptr [rdi + 136]
-    sub r10, 4
+    vmovups zmm4, [r9 + 256]
+    vfmadd231ps zmm0, zmm4, dword ptr [rax + 16]{1to16}
+    vfmadd231ps zmm1, zmm4, dword ptr [rcx + 16]{1to16}
+    vfmadd231ps zmm2, zmm4, dword ptr [rdx + 16]{1to16}
+    vfmadd231ps zmm3, zmm4, dword ptr [rsi + 16]{1to16}
+    prefetcht1 [r11]
+    vmovups zmm4, [r9 + 320]
+    vfmadd231ps zmm0, zmm4, dword ptr [rax + 20]{1to16}
+    vfmadd231ps zmm1, zmm4, dword ptr [rcx + 20]{1to16}
+    vfmadd231ps zmm2, zmm4, dword ptr [rdx + 20]{1to16}
+    vfmadd231ps zmm3, zmm4, dword ptr [rsi + 20]{1to16}
+    vmovups zmm4, [r9 + 384]
+    vfmadd231ps zmm0, zmm4, dword ptr [rax + 24]{1to16}
+    vfmadd231ps zmm1, zmm4, dword ptr [rcx + 24]{1to16}
+    vfmadd231ps zmm2, zmm4, dword ptr [rdx + 24]{1to16}
+    vfmadd231ps zmm3, zmm4, dword ptr [rsi + 24]{1to16}
+    prefetcht1 [r11 + 64]
+    vmovups zmm4, [r9 + 448]
+    vfmadd231ps zmm0, zmm4, dword ptr [rax + 28]{1to16}
+    vfmadd231ps zmm1, zmm4, dword ptr [rcx + 28]{1to16}
+    vfmadd231ps zmm2, zmm4, dword ptr [rdx + 28]{1to16}
+    vfmadd231ps zmm3, zmm4, dword ptr [rsi + 28]{1to16}
+    add r11, qword ptr [rdi + 136]
+    add rax, 32
+    add rcx, 32
+    add rdx, 32
+    add rsi, 32
+    add r8, 32
+    add r9, 512
+    sub r10, 8
     jae .Lf32_gemm_4x16_avx512.steps
-.Lf32_gemm_4x16_avx512.few_steps:
-    add r10, 4
+    sub rax, r8
+    sub rcx, r8
+    sub rdx, r8
+    sub rsi, r8
+    add r10, 8
     jz .Lf32_gemm_4x16_avx512.pair_done
+.Lf32_gemm_4x16_avx512.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_4x16_avx512.masked
+    .p2align 5
 .Lf32_gemm_4x16_avx512.step:
     vmovups zmm4, [r9]
     add r9, r12
@@ -619,12 +743,12 @@ f32_gemm_4x16_avx512:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 32]
     mov rax, [r9 + r8*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r9 + r8*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r9 + r8*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [r9 + r8*8 + 24]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
     add rsi, qword ptr [rdi + 16]
     mov r8, qword ptr [rdi + 120]
     test r8, r8
@@ -703,6 +827,18 @@ f32_gemm_5x16_avx512:
     mov r10d, -1
     bzhi r10d, r10d, r9d
     kmovw k1, r10d
+    mov qword ptr [rsp - 32], -1
+    mov r9, qword ptr [rdi + 72]
+    xor r9, 4
+    mov r10, qword ptr [rdi + 80]
+    xor r10, 64
+    or r9, r10
+    mov r10d, dword ptr [rdi + 156]
+    and r10, 1
+    or r9, r10
+    jnz .Lf32_gemm_5x16_avx512.strided
+    mov qword ptr [rsp - 32], 8
+.Lf32_gemm_5x16_avx512.strided:
     mov r11, qword ptr [rdi + 56]
     shl r11, 4
     add r11, qword ptr [rdi + 48]
@@ -741,69 +877,103 @@ f32_gemm_5x16_avx512:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r10 + r9*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r10 + r9*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [r10 + r9*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r8, [r10 + r9*8 + 32]
-    add r8, qword ptr [rdi]
     mov rbp, qword ptr [rdi + 48]
     cmp rbp, qword ptr [rsp - 16]
     je .Lf32_gemm_5x16_avx512.reduced
 .Lf32_gemm_5x16_avx512.pair:
     mov r9, [rbp]
+    add r9, qword ptr [rdi]
     mov r10, [rbp + 8]
     add r10, qword ptr [rdi + 8]
     mov r11, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_5x16_avx512.masked
-    sub r11, 4
-    jb .Lf32_gemm_5x16_avx512.few_steps
+    cmp r11, qword ptr [rsp - 32]
+    jb .Lf32_gemm_5x16_avx512.not_dense
+    add rax, r9
+    add rcx, r9
+    add rdx, r9
+    add rsi, r9
+    add r8, r9
+    sub r11, 8
     .p2align 5
 .Lf32_gemm_5x16_avx512.steps:
     vmovups zmm5, [r10]
-    add r10, r13
-    vfmadd231ps zmm0, zmm5, dword ptr [rax + r9]{1to16}
-    vfmadd231ps zmm1, zmm5, dword ptr [rcx + r9]{1to16}
-    vfmadd231ps zmm2, zmm5, dword ptr [rdx + r9]{1to16}
-    vfmadd231ps zmm3, zmm5, dword ptr [rsi + r9]{1to16}
-    vfmadd231ps zmm4, zmm5, dword ptr [r8 + r9]{1to16}
-    add r9, r12
+    vfmadd231ps zmm0, zmm5, dword ptr [rax]{1to16}
+    vfmadd231ps zmm1, zmm5, dword ptr [rcx]{1to16}
+    vfmadd231ps zmm2, zmm5, dword ptr [rdx]{1to16}
+    vfmadd231ps zmm3, zmm5, dword ptr [rsi]{1to16}
+    vfmadd231ps zmm4, zmm5, dword ptr [r8]{1to16}
     prefetcht1 [rbx]
-    vmovups zmm5, [r10]
-    add r10, r13
-    vfmadd231ps zmm0, zmm5, dword ptr [rax + r9]{1to16}
-    vfmadd231ps zmm1, zmm5, dword ptr [rcx + r9]{1to16}
-    vfmadd231ps zmm2, zmm5, dword ptr [rdx + r9]{1to16}
-    vfmadd231ps zmm3, zmm5, dword ptr [rsi + r9]{1to16}
-    vfmadd231ps zmm4, zmm5, dword ptr [r8 + r9]{1to16}
-    add r9, r12
-    vmovups zmm5, [r10]
-    add r10, r13
-    vfmadd231ps zmm0, zmm5, dword ptr [rax + r9]{1to16}
-    vfmadd231ps zmm1, zmm5, dword ptr [rcx + r9]{1to16}
-    vfmadd231ps zmm2, zmm5, dword ptr [rdx + r9]{1to16}
-    vfmadd231ps zmm3, zmm5, dword ptr [rsi + r9]{1to16}
-    vfmadd231ps zmm4, zmm5, dword ptr [r8 + r9]{1to16}
-    add r9, r12
+    vmovups zmm5, [r10 + 64]
+    vfmadd231ps zmm0, zmm5, dword ptr [rax + 4]{1to16}
+    vfmadd231ps zmm1, zmm5, dword ptr [rcx + 4]{1to16}
+    vfmadd231ps zmm2, zmm5, dword ptr [rdx + 4]{1to16}
+    vfmadd231ps zmm3, zmm5, dword ptr [rsi + 4]{1to16}
+    vfmadd231ps zmm4, zmm5, dword ptr [r8 + 4]{1to16}
+    vmovups zmm5, [r10 + 128]
+    vfmadd231ps zmm0, zmm5, dword ptr [rax + 8]{1to16}
+    vfmadd231ps zmm1, zmm5, dword ptr [rcx + 8]{1to16}
+    vfmadd231ps zmm2, zmm5, dword ptr [rdx + 8]{1to16}
+    vfmadd231ps zmm3, zmm5, dword ptr [rsi + 8]{1to16}
+    vfmadd231ps zmm4, zmm5, dword ptr [r8 + 8]{1to16}
     prefetcht1 [rbx + 64]
-    vmovups zmm5, [r10]
-    add r10, r13
-    vfmadd231ps zmm0, zmm5, dword ptr [rax + r9]{1to16}
-    vfmadd231ps zmm1, zmm5, dword ptr [rcx + r9]{1to16}
-    vfmadd231ps zmm2, zmm5, dword ptr [rdx + r9]{1to16}
-    vfmadd231ps zmm3, zmm5, dword ptr [rsi + r9]{1to16}
-    vfmadd231ps zmm4, zmm5, dword ptr [r8 + r9]{1to16}
-    add r9, r12
+    vmovups zmm5, [r10 + 192]
+    vfmadd231ps zmm0, zmm5, dword ptr [rax + 12]{1to16}
+    vfmadd231ps zmm1, zmm5, dword ptr [rcx + 12]{1to16}
+    vfmadd231ps zmm2, zmm5, dword ptr [rdx + 12]{1to16}
+    vfmadd231ps zmm3, zmm5, dword ptr [rsi + 12]{1to16}
+    vfmadd231ps zmm4, zmm5, dword ptr [r8 + 12]{1to16}
     add rbx, qword ptr [rdi + 136]
-    sub r11, 4
+    vmovups zmm5, [r10 + 256]
+    vfmadd231ps zmm0, zmm5, dword ptr [rax + 16]{1to16}
+    vfmadd231ps zmm1, zmm5, dword ptr [rcx + 16]{1to16}
+    vfmadd231ps zmm2, zmm5, dword ptr [rdx + 16]{1to16}
+    vfmadd231ps zmm3, zmm5, dword ptr [rsi + 16]{1to16}
+    vfmadd231ps zmm4, zmm5, dword ptr [r8 + 16]{1to16}
+    prefetcht1 [rbx]
+    vmovups zmm5, [r10 + 320]
+    vfmadd231ps zmm0, zmm5, dword ptr [rax + 20]{1to16}
+    vfmadd231ps zmm1, zmm5, dword ptr [rcx + 20]{1to16}
+    vfmadd231ps zmm2, zmm5, dword ptr [rdx + 20]{1to16}
+    vfmadd231ps zmm3, zmm5, dword ptr [rsi + 20]{1to16}
+    vfmadd231ps zmm4, zmm5, dword ptr [r8 + 20]{1to16}
+    vmovups zmm5, [r10 + 384]
+    vfmadd231ps zmm0, zmm5, dword ptr [rax + 24]{1to16}
+    vfmadd231ps zmm1, zmm5, dword ptr [rcx + 24]{1to16}
+    vfmadd231ps zmm2, zmm5, dword ptr [rdx + 24]{1to16}
+    vfmadd231ps zmm3, zmm5, dword ptr [rsi + 24]{1to16}
+    vfmadd231ps zmm4, zmm5, dword ptr [r8 + 24]{1to16}
+    prefetcht1 [rbx + 64]
+    vmovups zmm5, [r10 + 448]
+    vfmadd231ps zmm0, zmm5, dword ptr [rax + 28]{1to16}
+    vfmadd231ps zmm1, zmm5, dword ptr [rcx + 28]{1to16}
+    vfmadd231ps zmm2, zmm5, dword ptr [rdx + 28]{1to16}
+    vfmadd231ps zmm3, zmm5, dword ptr [rsi + 28]{1to16}
+    vfmadd231ps zmm4, zmm5, dword ptr [r8 + 28]{1to16}
+    add rbx, qword ptr [rdi + 136]
+    add rax, 32
+    add rcx, 32
+    add rdx, 32
+    add rsi, 32
+    add r8, 32
+    add r9, 32
+    add r10, 512
+    sub r11, 8
     jae .Lf32_gemm_5x16_avx512.steps
-.Lf32_gemm_5x16_avx512.few_steps:
-    add r11, 4
+    sub rax, r9
+    sub rcx, r9
+    sub rdx, r9
+    sub rsi, r9
+    sub r8, r9
+    add r11, 8
     jz .Lf32_gemm_5x16_avx512.pair_done
+.Lf32_gemm_5x16_avx512.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_5x16_avx512.masked
+    .p2align 5
 .Lf32_gemm_5x16_avx512.step:
     vmovups zmm5, [r10]
     add r10, r13
@@ -835,14 +1005,14 @@ f32_gemm_5x16_avx512:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 32]
     mov rax, [r10 + r9*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r10 + r9*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r10 + r9*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [r10 + r9*8 + 24]
-    add rsi, qword ptr [rdi + 16]
     mov r8, [r10 + r9*8 + 32]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
+    add rsi, qword ptr [rdi + 16]
     add r8, qword ptr [rdi + 16]
     mov r9, qword ptr [rdi + 120]
     test r9, r9
@@ -930,6 +1100,18 @@ f32_gemm_6x16_avx512:
     mov r11d, -1
     bzhi r11d, r11d, r10d
     kmovw k1, r11d
+    mov qword ptr [rsp - 32], -1
+    mov r10, qword ptr [rdi + 72]
+    xor r10, 4
+    mov r11, qword ptr [rdi + 80]
+    xor r11, 64
+    or r10, r11
+    mov r11d, dword ptr [rdi + 156]
+    and r11, 1
+    or r10, r11
+    jnz .Lf32_gemm_6x16_avx512.strided
+    mov qword ptr [rsp - 32], 8
+.Lf32_gemm_6x16_avx512.strided:
     mov rbx, qword ptr [rdi + 56]
     shl rbx, 4
     add rbx, qword ptr [rdi + 48]
@@ -971,75 +1153,115 @@ f32_gemm_6x16_avx512:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r11 + r10*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r11 + r10*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [r11 + r10*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r8, [r11 + r10*8 + 32]
-    add r8, qword ptr [rdi]
     mov r9, [r11 + r10*8 + 40]
-    add r9, qword ptr [rdi]
     mov r12, qword ptr [rdi + 48]
     cmp r12, qword ptr [rsp - 16]
     je .Lf32_gemm_6x16_avx512.reduced
 .Lf32_gemm_6x16_avx512.pair:
     mov r10, [r12]
+    add r10, qword ptr [rdi]
     mov r11, [r12 + 8]
     add r11, qword ptr [rdi + 8]
     mov rbx, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_6x16_avx512.masked
-    sub rbx, 4
-    jb .Lf32_gemm_6x16_avx512.few_steps
+    cmp rbx, qword ptr [rsp - 32]
+    jb .Lf32_gemm_6x16_avx512.not_dense
+    add rax, r10
+    add rcx, r10
+    add rdx, r10
+    add rsi, r10
+    add r8, r10
+    add r9, r10
+    sub rbx, 8
     .p2align 5
 .Lf32_gemm_6x16_avx512.steps:
     vmovups zmm6, [r11]
-    add r11, r14
-    vfmadd231ps zmm0, zmm6, dword ptr [rax + r10]{1to16}
-    vfmadd231ps zmm1, zmm6, dword ptr [rcx + r10]{1to16}
-    vfmadd231ps zmm2, zmm6, dword ptr [rdx + r10]{1to16}
-    vfmadd231ps zmm3, zmm6, dword ptr [rsi + r10]{1to16}
-    vfmadd231ps zmm4, zmm6, dword ptr [r8 + r10]{1to16}
-    vfmadd231ps zmm5, zmm6, dword ptr [r9 + r10]{1to16}
-    add r10, r13
+    vfmadd231ps zmm0, zmm6, dword ptr [rax]{1to16}
+    vfmadd231ps zmm1, zmm6, dword ptr [rcx]{1to16}
+    vfmadd231ps zmm2, zmm6, dword ptr [rdx]{1to16}
+    vfmadd231ps zmm3, zmm6, dword ptr [rsi]{1to16}
+    vfmadd231ps zmm4, zmm6, dword ptr [r8]{1to16}
+    vfmadd231ps zmm5, zmm6, dword ptr [r9]{1to16}
     prefetcht1 [rbp]
-    vmovups zmm6, [r11]
-    add r11, r14
-    vfmadd231ps zmm0, zmm6, dword ptr [rax + r10]{1to16}
-    vfmadd231ps zmm1, zmm6, dword ptr [rcx + r10]{1to16}
-    vfmadd231ps zmm2, zmm6, dword ptr [rdx + r10]{1to16}
-    vfmadd231ps zmm3, zmm6, dword ptr [rsi + r10]{1to16}
-    vfmadd231ps zmm4, zmm6, dword ptr [r8 + r10]{1to16}
-    vfmadd231ps zmm5, zmm6, dword ptr [r9 + r10]{1to16}
-    add r10, r13
-    vmovups zmm6, [r11]
-    add r11, r14
-    vfmadd231ps zmm0, zmm6, dword ptr [rax + r10]{1to16}
-    vfmadd231ps zmm1, zmm6, dword ptr [rcx + r10]{1to16}
-    vfmadd231ps zmm2, zmm6, dword ptr [rdx + r10]{1to16}
-    vfmadd231ps zmm3, zmm6, dword ptr [rsi + r10]{1to16}
-    vfmadd231ps zmm4, zmm6, dword ptr [r8 + r10]{1to16}
-    vfmadd231ps zmm5, zmm6, dword ptr [r9 + r10]{1to16}
-    add r10, r13
+    vmovups zmm6, [r11 + 64]
+    vfmadd231ps zmm0, zmm6, dword ptr [rax + 4]{1to16}
+    vfmadd231ps zmm1, zmm6, dword ptr [rcx + 4]{1to16}
+    vfmadd231ps zmm2, zmm6, dword ptr [rdx + 4]{1to16}
+    vfmadd231ps zmm3, zmm6, dword ptr [rsi + 4]{1to16}
+    vfmadd231ps zmm4, zmm6, dword ptr [r8 + 4]{1to16}
+    vfmadd231ps zmm5, zmm6, dword ptr [r9 + 4]{1to16}
+    vmovups zmm6, [r11 + 128]
+    vfmadd231ps zmm0, zmm6, dword ptr [rax + 8]{1to16}
+    vfmadd231ps zmm1, zmm6, dword ptr [rcx + 8]{1to16}
+    vfmadd231ps zmm2, zmm6, dword ptr [rdx + 8]{1to16}
+    vfmadd231ps zmm3, zmm6, dword ptr [rsi + 8]{1to16}
+    vfmadd231ps zmm4, zmm6, dword ptr [r8 + 8]{1to16}
+    vfmadd231ps zmm5, zmm6, dword ptr [r9 + 8]{1to16}
     prefetcht1 [rbp + 64]
-    vmovups zmm6, [r11]
-    add r11, r14
-    vfmadd231ps zmm0, zmm6, dword ptr [rax + r10]{1to16}
-    vfmadd231ps zmm1, zmm6, dword ptr [rcx + r10]{1to16}
-    vfmadd231ps zmm2, zmm6, dword ptr [rdx + r10]{1to16}
-    vfmadd231ps zmm3, zmm6, dword ptr [rsi + r10]{1to16}
-    vfmadd231ps zmm4, zmm6, dword ptr [r8 + r10]{1to16}
-    vfmadd231ps zmm5, zmm6, dword ptr [r9 + r10]{1to16}
-    add r10, r13
+    vmovups zmm6, [r11 + 192]
+    vfmadd231ps zmm0, zmm6, dword ptr [rax + 12]{1to16}
+    vfmadd231ps zmm1, zmm6, dword ptr [rcx + 12]{1to16}
+    vfmadd231ps zmm2, zmm6, dword ptr [rdx + 12]{1to16}
+    vfmadd231ps zmm3, zmm6, dword ptr [rsi + 12]{1to16}
+    vfmadd231ps zmm4, zmm6, dword ptr [r8 + 12]{1to16}
+    vfmadd231ps zmm5, zmm6, dword ptr [r9 + 12]{1to16}
     add rbp, qword ptr [rdi + 136]
-    sub rbx, 4
+    vmovups zmm6, [r11 + 256]
+    vfmadd231ps zmm0, zmm6, dword ptr [rax + 16]{1to16}
+    vfmadd231ps zmm1, zmm6, dword ptr [rcx + 16]{1to16}
+    vfmadd231ps zmm2, zmm6, dword ptr [rdx + 16]{1to16}
+    vfmadd231ps zmm3, zmm6, dword ptr [rsi + 16]{1to16}
+    vfmadd231ps zmm4, zmm6, dword ptr [r8 + 16]{1to16}
+    vfmadd231ps zmm5, zmm6, dword ptr [r9 + 16]{1to16}
+    prefetcht1 [rbp]
+    vmovups zmm6, [r11 + 320]
+    vfmadd231ps zmm0, zmm6, dword ptr [rax + 20]{1to16}
+    vfmadd231ps zmm1, zmm6, dword ptr [rcx + 20]{1to16}
+    vfmadd231ps zmm2, zmm6, dword ptr [rdx + 20]{1to16}
+    vfmadd231ps zmm3, zmm6, dword ptr [rsi + 20]{1to16}
+    vfmadd231ps zmm4, zmm6, dword ptr [r8 + 20]{1to16}
+    vfmadd231ps zmm5, zmm6, dword ptr [r9 + 20]{1to16}
+    vmovups zmm6, [r11 + 384]
+    vfmadd231ps zmm0, zmm6, dword ptr [rax + 24]{1to16}
+    vfmadd231ps zmm1, zmm6, dword ptr [rcx + 24]{1to16}
+    vfmadd231ps zmm2, zmm6, dword ptr [rdx + 24]{1to16}
+    vfmadd231ps zmm3, zmm6, dword ptr [rsi + 24]{1to16}
+    vfmadd231ps zmm4, zmm6, dword ptr [r8 + 24]{1to16}
+    vfmadd231ps zmm5, zmm6, dword ptr [r9 + 24]{1to16}
+    prefetcht1 [rbp + 64]
+    vmovups zmm6, [r11 + 448]
+    vfmadd231ps zmm0, zmm6, dword ptr [rax + 28]{1to16}
+    vfmadd231ps zmm1, zmm6, dword ptr [rcx + 28]{1to16}
+    vfmadd231ps zmm2, zmm6, dword ptr [rdx + 28]{1to16}
+    vfmadd231ps zmm3, zmm6, dword ptr [rsi + 28]{1to16}
+    vfmadd231ps zmm4, zmm6, dword ptr [r8 + 28]{1to16}
+    vfmadd231ps zmm5, zmm6, dword ptr [r9 + 28]{1to16}
+    add rbp, qword ptr [rdi + 136]
+    add rax, 32
+    add rcx, 32
+    add rdx, 32
+    add rsi, 32
+    add r8, 32
+    add r9, 32
+    add r10, 32
+    add r11, 512
+    sub rbx, 8
     jae .Lf32_gemm_6x16_avx512.steps
-.Lf32_gemm_6x16_avx512.few_steps:
-    add rbx, 4
+    sub rax, r10
+    sub rcx, r10
+    sub rdx, r10
+    sub rsi, r10
+    sub r8, r10
+    sub r9, r10
+    add rbx, 8
     jz .Lf32_gemm_6x16_avx512.pair_done
+.Lf32_gemm_6x16_avx512.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_6x16_avx512.masked
+    .p2align 5
 .Lf32_gemm_6x16_avx512.step:
     vmovups zmm6, [r11]
     add r11, r14
@@ -1073,16 +1295,16 @@ f32_gemm_6x16_avx512:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 32]
     mov rax, [r11 + r10*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r11 + r10*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r11 + r10*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [r11 + r10*8 + 24]
-    add rsi, qword ptr [rdi + 16]
     mov r8, [r11 + r10*8 + 32]
-    add r8, qword ptr [rdi + 16]
     mov r9, [r11 + r10*8 + 40]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
+    add rsi, qword ptr [rdi + 16]
+    add r8, qword ptr [rdi + 16]
     add r9, qword ptr [rdi + 16]
     mov r10, qword ptr [rdi + 120]
     test r10, r10
@@ -1179,6 +1401,18 @@ f32_gemm_7x16_avx512:
     mov ebx, -1
     bzhi ebx, ebx, r11d
     kmovw k1, ebx
+    mov qword ptr [rsp - 32], -1
+    mov r11, qword ptr [rdi + 72]
+    xor r11, 4
+    mov rbx, qword ptr [rdi + 80]
+    xor rbx, 64
+    or r11, rbx
+    mov ebx, dword ptr [rdi + 156]
+    and rbx, 1
+    or r11, rbx
+    jnz .Lf32_gemm_7x16_avx512.strided
+    mov qword ptr [rsp - 32], 8
+.Lf32_gemm_7x16_avx512.strided:
     mov rbp, qword ptr [rdi + 56]
     shl rbp, 4
     add rbp, qword ptr [rdi + 48]
@@ -1223,81 +1457,127 @@ f32_gemm_7x16_avx512:
     mov r11, qword ptr [rsp - 8]
     mov rbx, qword ptr [rdi + 24]
     mov rax, [rbx + r11*8]
-    add rax, qword ptr [rdi]
     mov rcx, [rbx + r11*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [rbx + r11*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [rbx + r11*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r8, [rbx + r11*8 + 32]
-    add r8, qword ptr [rdi]
     mov r9, [rbx + r11*8 + 40]
-    add r9, qword ptr [rdi]
     mov r10, [rbx + r11*8 + 48]
-    add r10, qword ptr [rdi]
     mov r13, qword ptr [rdi + 48]
     cmp r13, qword ptr [rsp - 16]
     je .Lf32_gemm_7x16_avx512.reduced
 .Lf32_gemm_7x16_avx512.pair:
     mov r11, [r13]
+    add r11, qword ptr [rdi]
     mov rbx, [r13 + 8]
     add rbx, qword ptr [rdi + 8]
     mov rbp, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_7x16_avx512.masked
-    sub rbp, 4
-    jb .Lf32_gemm_7x16_avx512.few_steps
+    cmp rbp, qword ptr [rsp - 32]
+    jb .Lf32_gemm_7x16_avx512.not_dense
+    add rax, r11
+    add rcx, r11
+    add rdx, r11
+    add rsi, r11
+    add r8, r11
+    add r9, r11
+    add r10, r11
+    sub rbp, 8
     .p2align 5
 .Lf32_gemm_7x16_avx512.steps:
     vmovups zmm7, [rbx]
-    add rbx, r15
-    vfmadd231ps zmm0, zmm7, dword ptr [rax + r11]{1to16}
-    vfmadd231ps zmm1, zmm7, dword ptr [rcx + r11]{1to16}
-    vfmadd231ps zmm2, zmm7, dword ptr [rdx + r11]{1to16}
-    vfmadd231ps zmm3, zmm7, dword ptr [rsi + r11]{1to16}
-    vfmadd231ps zmm4, zmm7, dword ptr [r8 + r11]{1to16}
-    vfmadd231ps zmm5, zmm7, dword ptr [r9 + r11]{1to16}
-    vfmadd231ps zmm6, zmm7, dword ptr [r10 + r11]{1to16}
-    add r11, r14
+    vfmadd231ps zmm0, zmm7, dword ptr [rax]{1to16}
+    vfmadd231ps zmm1, zmm7, dword ptr [rcx]{1to16}
+    vfmadd231ps zmm2, zmm7, dword ptr [rdx]{1to16}
+    vfmadd231ps zmm3, zmm7, dword ptr [rsi]{1to16}
+    vfmadd231ps zmm4, zmm7, dword ptr [r8]{1to16}
+    vfmadd231ps zmm5, zmm7, dword ptr [r9]{1to16}
+    vfmadd231ps zmm6, zmm7, dword ptr [r10]{1to16}
     prefetcht1 [r12]
-    vmovups zmm7, [rbx]
-    add rbx, r15
-    vfmadd231ps zmm0, zmm7, dword ptr [rax + r11]{1to16}
-    vfmadd231ps zmm1, zmm7, dword ptr [rcx + r11]{1to16}
-    vfmadd231ps zmm2, zmm7, dword ptr [rdx + r11]{1to16}
-    vfmadd231ps zmm3, zmm7, dword ptr [rsi + r11]{1to16}
-    vfmadd231ps zmm4, zmm7, dword ptr [r8 + r11]{1to16}
-    vfmadd231ps zmm5, zmm7, dword ptr [r9 + r11]{1to16}
-    vfmadd231ps zmm6, zmm7, dword ptr [r10 + r11]{1to16}
-    add r11, r14
-    vmovups zmm7, [rbx]
-    add rbx, r15
-    vfmadd231ps zmm0, zmm7, dword ptr [rax + r11]{1to16}
-    vfmadd231ps zmm1, zmm7, dword ptr [rcx + r11]{1to16}
-    vfmadd231ps zmm2, zmm7, dword ptr [rdx + r11]{1to16}
-    vfmadd231ps zmm3, zmm7, dword ptr [rsi + r11]{1to16}
-    vfmadd231ps zmm4, zmm7, dword ptr [r8 + r11]{1to16}
-    vfmadd231ps zmm5, zmm7, dword ptr [r9 + r11]{1to16}
-    vfmadd231ps zmm6, zmm7, dword ptr [r10 + r11]{1to16}
-    add r11, r14
+    vmovups zmm7, [rbx + 64]
+    vfmadd231ps zmm0, zmm7, dword ptr [rax + 4]{1to16}
+    vfmadd231ps zmm1, zmm7, dword ptr [rcx + 4]{1to16}
+    vfmadd231ps zmm2, zmm7, dword ptr [rdx + 4]{1to16}
+    vfmadd231ps zmm3, zmm7, dword ptr [rsi + 4]{1to16}
+    vfmadd231ps zmm4, zmm7, dword ptr [r8 + 4]{1to16}
+    vfmadd231ps zmm5, zmm7, dword ptr [r9 + 4]{1to16}
+    vfmadd231ps zmm6, zmm7, dword ptr [r10 + 4]{1to16}
+    vmovups zmm7, [rbx + 128]
+    vfmadd231ps zmm0, zmm7, dword ptr [rax + 8]{1to16}
+    vfmadd231ps zmm1, zmm7, dword ptr [rcx + 8]{1to16}
+    vfmadd231ps zmm2, zmm7, dword ptr [rdx + 8]{1to16}
+    vfmadd231ps zmm3, zmm7, dword ptr [rsi + 8]{1to16}
+    vfmadd231ps zmm4, zmm7, dword ptr [r8 + 8]{1to16}
+    vfmadd231ps zmm5, zmm7, dword ptr [r9 + 8]{1to16}
+    vfmadd231ps zmm6, zmm7, dword ptr [r10 + 8]{1to16}
     prefetcht1 [r12 + 64]
-    vmovups zmm7, [rbx]
-    add rbx, r15
-    vfmadd231ps zmm0, zmm7, dword ptr [rax + r11]{1to16}
-    vfmadd231ps zmm1, zmm7, dword ptr [rcx + r11]{1to16}
-    vfmadd231ps zmm2, zmm7, dword ptr [rdx + r11]{1to16}
-    vfmadd231ps zmm3, zmm7, dword ptr [rsi + r11]{1to16}
-    vfmadd231ps zmm4, zmm7, dword ptr [r8 + r11]{1to16}
-    vfmadd231ps zmm5, zmm7, dword ptr [r9 + r11]{1to16}
-    vfmadd231ps zmm6, zmm7, dword ptr [r10 + r11]{1to16}
-    add r11, r14
+    vmovups zmm7, [rbx + 192]
+    vfmadd231ps zmm0, zmm7, dword ptr [rax + 12]{1to16}
+    vfmadd231ps zmm1, zmm7, dword ptr [rcx + 12]{1to16}
+    vfmadd231ps zmm2, zmm7, dword ptr [rdx + 12]{1to16}
+    vfmadd231ps zmm3, zmm7, dword ptr [rsi + 12]{1to16}
+    vfmadd231ps zmm4, zmm7, dword ptr [r8 + 12]{1to16}
+    vfmadd231ps zmm5, zmm7, dword ptr [r9 + 12]{1to16}
+    vfmadd231ps zmm6, zmm7, dword ptr [r10 + 12]{1to16}
     add r12, qword ptr [rdi + 136]
-    sub rbp, 4
+    vmovups zmm7, [rbx + 256]
+    vfmadd231ps zmm0, zmm7, dword ptr [rax + 16]{1to16}
+    vfmadd231ps zmm1, zmm7, dword ptr [rcx + 16]{1to16}
+    vfmadd231ps zmm2, zmm7, dword ptr [rdx + 16]{1to16}
+    vfmadd231ps zmm3, zmm7, dword ptr [rsi + 16]{1to16}
+    vfmadd231ps zmm4, zmm7, dword ptr [r8 + 16]{1to16}
+    vfmadd231ps zmm5, zmm7, dword ptr [r9 + 16]{1to16}
+    vfmadd231ps zmm6, zmm7, dword ptr [r10 + 16]{1to16}
+    prefetcht1 [r12]
+    vmovups zmm7, [rbx + 320]
+    vfmadd231ps zmm0, zmm7, dword ptr [rax + 20]{1to16}
+    vfmadd231ps zmm1, zmm7, dword ptr [rcx + 20]{1to16}
+    vfmadd231ps zmm2, zmm7, dword ptr [rdx + 20]{1to16}
+    vfmadd231ps zmm3, zmm7, dword ptr [rsi + 20]{1to16}
+    vfmadd231ps zmm4, zmm7, dword ptr [r8 + 20]{1to16}
+    vfmadd231ps zmm5, zmm7, dword ptr [r9 + 20]{1to16}
+    vfmadd231ps zmm6, zmm7, dword ptr [r10 + 20]{1to16}
+    vmovups zmm7, [rbx + 384]
+    vfmadd231ps zmm0, zmm7, dword ptr [rax + 24]{1to16}
+    vfmadd231ps zmm1, zmm7, dword ptr [rcx + 24]{1to16}
+    vfmadd231ps zmm2, zmm7, dword ptr [rdx + 24]{1to16}
+    vfmadd231ps zmm3, zmm7, dword ptr [rsi + 24]{1to16}
+    vfmadd231ps zmm4, zmm7, dword ptr [r8 + 24]{1to16}
+    vfmadd231ps zmm5, zmm7, dword ptr [r9 + 24]{1to16}
+    vfmadd231ps zmm6, zmm7, dword ptr [r10 + 24]{1to16}
+    prefetcht1 [r12 + 64]
+    vmovups zmm7, [rbx + 448]
+    vfmadd231ps zmm0, zmm7, dword ptr [rax + 28]{1to16}
+    vfmadd231ps zmm1, zmm7, dword ptr [rcx + 28]{1to16}
+    vfmadd231ps zmm2, zmm7, dword ptr [rdx + 28]{1to16}
+    vfmadd231ps zmm3, zmm7, dword ptr [rsi + 28]{1to16}
+    vfmadd231ps zmm4, zmm7, dword ptr [r8 + 28]{1to16}
+    vfmadd231ps zmm5, zmm7, dword ptr [r9 + 28]{1to16}
+    vfmadd231ps zmm6, zmm7, dword ptr [r10 + 28]{1to16}
+    add r12, qword ptr [rdi + 136]
+    add rax, 32
+    add rcx, 32
+    add rdx, 32
+    add rsi, 32
+    add r8, 32
+    add r9, 32
+    add r10, 32
+    add r11, 32
+    add rbx, 512
+    sub rbp, 8
     jae .Lf32_gemm_7x16_avx512.steps
-.Lf32_gemm_7x16_avx512.few_steps:
-    add rbp, 4
+    sub rax, r11
+    sub rcx, r11
+    sub rdx, r11
+    sub rsi, r11
+    sub r8, r11
+    sub r9, r11
+    sub r10, r11
+    add rbp, 8
     jz .Lf32_gemm_7x16_avx512.pair_done
+.Lf32_gemm_7x16_avx512.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_7x16_avx512.masked
+    .p2align 5
 .Lf32_gemm_7x16_avx512.step:
     vmovups zmm7, [rbx]
     add rbx, r15
@@ -1333,18 +1613,18 @@ f32_gemm_7x16_avx512:
     mov r11, qword ptr [rsp - 8]
     mov rbx, qword ptr [rdi + 32]
     mov rax, [rbx + r11*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [rbx + r11*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [rbx + r11*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [rbx + r11*8 + 24]
-    add rsi, qword ptr [rdi + 16]
     mov r8, [rbx + r11*8 + 32]
-    add r8, qword ptr [rdi + 16]
     mov r9, [rbx + r11*8 + 40]
-    add r9, qword ptr [rdi + 16]
     mov r10, [rbx + r11*8 + 48]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
+    add rsi, qword ptr [rdi + 16]
+    add r8, qword ptr [rdi + 16]
+    add r9, qword ptr [rdi + 16]
     add r10, qword ptr [rdi + 16]
     mov r11, qword ptr [rdi + 120]
     test r11, r11
@@ -1448,6 +1728,18 @@ f32_gemm_8x16_avx512:
     mov ebp, -1
     bzhi ebp, ebp, ebx
     kmovw k1, ebp
+    mov qword ptr [rsp - 32], -1
+    mov rbx, qword ptr [rdi + 72]
+    xor rbx, 4
+    mov rbp, qword ptr [rdi + 80]
+    xor rbp, 64
+    or rbx, rbp
+    mov ebp, dword ptr [rdi + 156]
+    and rbp, 1
+    or rbx, rbp
+    jnz .Lf32_gemm_8x16_avx512.strided
+    mov qword ptr [rsp - 32], 8
+.Lf32_gemm_8x16_avx512.strided:
     mov r12, qword ptr [rdi + 56]
     shl r12, 4
     add r12, qword ptr [rdi + 48]
@@ -1495,87 +1787,139 @@ f32_gemm_8x16_avx512:
     mov rbx, qword ptr [rsp - 8]
     mov rbp, qword ptr [rdi + 24]
     mov rax, [rbp + rbx*8]
-    add rax, qword ptr [rdi]
     mov rcx, [rbp + rbx*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [rbp + rbx*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [rbp + rbx*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r8, [rbp + rbx*8 + 32]
-    add r8, qword ptr [rdi]
     mov r9, [rbp + rbx*8 + 40]
-    add r9, qword ptr [rdi]
     mov r10, [rbp + rbx*8 + 48]
-    add r10, qword ptr [rdi]
     mov r11, [rbp + rbx*8 + 56]
-    add r11, qword ptr [rdi]
     mov r14, qword ptr [rdi + 48]
     cmp r14, qword ptr [rsp - 16]
     je .Lf32_gemm_8x16_avx512.reduced
 .Lf32_gemm_8x16_avx512.pair:
     mov rbx, [r14]
+    add rbx, qword ptr [rdi]
     mov rbp, [r14 + 8]
     add rbp, qword ptr [rdi + 8]
     mov r12, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_8x16_avx512.masked
-    sub r12, 4
-    jb .Lf32_gemm_8x16_avx512.few_steps
+    cmp r12, qword ptr [rsp - 32]
+    jb .Lf32_gemm_8x16_avx512.not_dense
+    add rax, rbx
+    add rcx, rbx
+    add rdx, rbx
+    add rsi, rbx
+    add r8, rbx
+    add r9, rbx
+    add r10, rbx
+    add r11, rbx
+    sub r12, 8
     .p2align 5
 .Lf32_gemm_8x16_avx512.steps:
     vmovups zmm8, [rbp]
-    add rbp, qword ptr [rdi + 80]
-    vfmadd231ps zmm0, zmm8, dword ptr [rax + rbx]{1to16}
-    vfmadd231ps zmm1, zmm8, dword ptr [rcx + rbx]{1to16}
-    vfmadd231ps zmm2, zmm8, dword ptr [rdx + rbx]{1to16}
-    vfmadd231ps zmm3, zmm8, dword ptr [rsi + rbx]{1to16}
-    vfmadd231ps zmm4, zmm8, dword ptr [r8 + rbx]{1to16}
-    vfmadd231ps zmm5, zmm8, dword ptr [r9 + rbx]{1to16}
-    vfmadd231ps zmm6, zmm8, dword ptr [r10 + rbx]{1to16}
-    vfmadd231ps zmm7, zmm8, dword ptr [r11 + rbx]{1to16}
-    add rbx, r15
+    vfmadd231ps zmm0, zmm8, dword ptr [rax]{1to16}
+    vfmadd231ps zmm1, zmm8, dword ptr [rcx]{1to16}
+    vfmadd231ps zmm2, zmm8, dword ptr [rdx]{1to16}
+    vfmadd231ps zmm3, zmm8, dword ptr [rsi]{1to16}
+    vfmadd231ps zmm4, zmm8, dword ptr [r8]{1to16}
+    vfmadd231ps zmm5, zmm8, dword ptr [r9]{1to16}
+    vfmadd231ps zmm6, zmm8, dword ptr [r10]{1to16}
+    vfmadd231ps zmm7, zmm8, dword ptr [r11]{1to16}
     prefetcht1 [r13]
-    vmovups zmm8, [rbp]
-    add rbp, qword ptr [rdi + 80]
-    vfmadd231ps zmm0, zmm8, dword ptr [rax + rbx]{1to16}
-    vfmadd231ps zmm1, zmm8, dword ptr [rcx + rbx]{1to16}
-    vfmadd231ps zmm2, zmm8, dword ptr [rdx + rbx]{1to16}
-    vfmadd231ps zmm3, zmm8, dword ptr [rsi + rbx]{1to16}
-    vfmadd231ps zmm4, zmm8, dword ptr [r8 + rbx]{1to16}
-    vfmadd231ps zmm5, zmm8, dword ptr [r9 + rbx]{1to16}
-    vfmadd231ps zmm6, zmm8, dword ptr [r10 + rbx]{1to16}
-    vfmadd231ps zmm7, zmm8, dword ptr [r11 + rbx]{1to16}
-    add rbx, r15
-    vmovups zmm8, [rbp]
-    add rbp, qword ptr [rdi + 80]
-    vfmadd231ps zmm0, zmm8, dword ptr [rax + rbx]{1to16}
-    vfmadd231ps zmm1, zmm8, dword ptr [rcx + rbx]{1to16}
-    vfmadd231ps zmm2, zmm8, dword ptr [rdx + rbx]{1to16}
-    vfmadd231ps zmm3, zmm8, dword ptr [rsi + rbx]{1to16}
-    vfmadd231ps zmm4, zmm8, dword ptr [r8 + rbx]{1to16}
-    vfmadd231ps zmm5, zmm8, dword ptr [r9 + rbx]{1to16}
-    vfmadd231ps zmm6, zmm8, dword ptr [r10 + rbx]{1to16}
-    vfmadd231ps zmm7, zmm8, dword ptr [r11 + rbx]{1to16}
-    add rbx, r15
+    vmovups zmm8, [rbp + 64]
+    vfmadd231ps zmm0, zmm8, dword ptr [rax + 4]{1to16}
+    vfmadd231ps zmm1, zmm8, dword ptr [rcx + 4]{1to16}
+    vfmadd231ps zmm2, zmm8, dword ptr [rdx + 4]{1to16}
+    vfmadd231ps zmm3, zmm8, dword ptr [rsi + 4]{1to16}
+    vfmadd231ps zmm4, zmm8, dword ptr [r8 + 4]{1to16}
+    vfmadd231ps zmm5, zmm8, dword ptr [r9 + 4]{1to16}
+    vfmadd231ps zmm6, zmm8, dword ptr [r10 + 4]{1to16}
+    vfmadd231ps zmm7, zmm8, dword ptr [r11 + 4]{1to16}
+    vmovups zmm8, [rbp + 128]
+    vfmadd231ps zmm0, zmm8, dword ptr [rax + 8]{1to16}
+    vfmadd231ps zmm1, zmm8, dword ptr [rcx + 8]{1to16}
+    vfmadd231ps zmm2, zmm8, dword ptr [rdx + 8]{1to16}
+    vfmadd231ps zmm3, zmm8, dword ptr [rsi + 8]{1to16}
+    vfmadd231ps zmm4, zmm8, dword ptr [r8 + 8]{1to16}
+    vfmadd231ps zmm5, zmm8, dword ptr [r9 + 8]{1to16}
+    vfmadd231ps zmm6, zmm8, dword ptr [r10 + 8]{1to16}
+    vfmadd231ps zmm7, zmm8, dword ptr [r11 + 8]{1to16}
     prefetcht1 [r13 + 64]
-    vmovups zmm8, [rbp]
-    add rbp, qword ptr [rdi + 80]
-    vfmadd231ps zmm0, zmm8, dword ptr [rax + rbx]{1to16}
-    vfmadd231ps zmm1, zmm8, dword ptr [rcx + rbx]{1to16}
-    vfmadd231ps zmm2, zmm8, dword ptr [rdx + rbx]{1to16}
-    vfmadd231ps zmm3, zmm8, dword ptr [rsi + rbx]{1to16}
-    vfmadd231ps zmm4, zmm8, dword ptr [r8 + rbx]{1to16}
-    vfmadd231ps zmm5, zmm8, dword ptr [r9 + rbx]{1to16}
-    vfmadd231ps zmm6, zmm8, dword ptr [r10 + rbx]{1to16}
-    vfmadd231ps zmm7, zmm8, dword ptr [r11 + rbx]{1to16}
-    add rbx, r15
+    vmovups zmm8, [rbp + 192]
+    vfmadd231ps zmm0, zmm8, dword ptr [rax + 12]{1to16}
+    vfmadd231ps zmm1, zmm8, dword ptr [rcx + 12]{1to16}
+    vfmadd231ps zmm2, zmm8, dword ptr [rdx + 12]{1to16}
+    vfmadd231ps zmm3, zmm8, dword ptr [rsi + 12]{1to16}
+    vfmadd231ps zmm4, zmm8, dword ptr [r8 + 12]{1to16}
+    vfmadd231ps zmm5, zmm8, dword ptr [r9 + 12]{1to16}
+    vfmadd231ps zmm6, zmm8, dword ptr [r10 + 12]{1to16}
+    vfmadd231ps zmm7, zmm8, dword ptr [r11 + 12]{1to16}
     add r13, qword ptr [rdi + 136]
-    sub r12, 4
+    vmovups zmm8, [rbp + 256]
+    vfmadd231ps zmm0, zmm8, dword ptr [rax + 16]{1to16}
+    vfmadd231ps zmm1, zmm8, dword ptr [rcx + 16]{1to16}
+    vfmadd231ps zmm2, zmm8, dword ptr [rdx + 16]{1to16}
+    vfmadd231ps zmm3, zmm8, dword ptr [rsi + 16]{1to16}
+    vfmadd231ps zmm4, zmm8, dword ptr [r8 + 16]{1to16}
+    vfmadd231ps zmm5, zmm8, dword ptr [r9 + 16]{1to16}
+    vfmadd231ps zmm6, zmm8, dword ptr [r10 + 16]{1to16}
+    vfmadd231ps zmm7, zmm8, dword ptr [r11 + 16]{1to16}
+    prefetcht1 [r13]
+    vmovups zmm8, [rbp + 320]
+    vfmadd231ps zmm0, zmm8, dword ptr [rax + 20]{1to16}
+    vfmadd231ps zmm1, zmm8, dword ptr [rcx + 20]{1to16}
+    vfmadd231ps zmm2, zmm8, dword ptr [rdx + 20]{1to16}
+    vfmadd231ps zmm3, zmm8, dword ptr [rsi + 20]{1to16}
+    vfmadd231ps zmm4, zmm8, dword ptr [r8 + 20]{1to16}
+    vfmadd231ps zmm5, zmm8, dword ptr [r9 + 20]{1to16}
+    vfmadd231ps zmm6, zmm8, dword ptr [r10 + 20]{1to16}
+    vfmadd231ps zmm7, zmm8, dword ptr [r11 + 20]{1to16}
+    vmovups zmm8, [rbp + 384]
+    vfmadd231ps zmm0, zmm8, dword ptr [rax + 24]{1to16}
+    vfmadd231ps zmm1, zmm8, dword ptr [rcx + 24]{1to16}
+    vfmadd231ps zmm2, zmm8, dword ptr [rdx + 24]{1to16}
+    vfmadd231ps zmm3, zmm8, dword ptr [rsi + 24]{1to16}
+    vfmadd231ps zmm4, zmm8, dword ptr [r8 + 24]{1to16}
+    vfmadd231ps zmm5, zmm8, dword ptr [r9 + 24]{1to16}
+    vfmadd231ps zmm6, zmm8, dword ptr [r10 + 24]{1to16}
+    vfmadd231ps zmm7, zmm8, dword ptr [r11 + 24]{1to16}
+    prefetcht1 [r13 + 64]
+    vmovups zmm8, [rbp + 448]
+    vfmadd231ps zmm0, zmm8, dword ptr [rax + 28]{1to16}
+    vfmadd231ps zmm1, zmm8, dword ptr [rcx + 28]{1to16}
+    vfmadd231ps zmm2, zmm8, dword ptr [rdx + 28]{1to16}
+    vfmadd231ps zmm3, zmm8, dword ptr [rsi + 28]{1to16}
+    vfmadd231ps zmm4, zmm8, dword ptr [r8 + 28]{1to16}
+    vfmadd231ps zmm5, zmm8, dword ptr [r9 + 28]{1to16}
+    vfmadd231ps zmm6, zmm8, dword ptr [r10 + 28]{1to16}
+    vfmadd231ps zmm7, zmm8, dword ptr [r11 + 28]{1to16}
+    add r13, qword ptr [rdi + 136]
+    add rax, 32
+    add rcx, 32
+    add rdx, 32
+    add rsi, 32
+    add r8, 32
+    add r9, 32
+    add r10, 32
+    add r11, 32
+    add rbx, 32
+    add rbp, 512
+    sub r12, 8
     jae .Lf32_gemm_8x16_avx512.steps
-.Lf32_gemm_8x16_avx512.few_steps:
-    add r12, 4
+    sub rax, rbx
+    sub rcx, rbx
+    sub rdx, rbx
+    sub rsi, rbx
+    sub r8, rbx
+    sub r9, rbx
+    sub r10, rbx
+    sub r11, rbx
+    add r12, 8
     jz .Lf32_gemm_8x16_avx512.pair_done
+.Lf32_gemm_8x16_avx512.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_8x16_avx512.masked
+    .p2align 5
 .Lf32_gemm_8x16_avx512.step:
     vmovups zmm8, [rbp]
     add rbp, qword ptr [rdi + 80]
@@ -1613,20 +1957,20 @@ f32_gemm_8x16_avx512:
     mov rbx, qword ptr [rsp - 8]
     mov rbp, qword ptr [rdi + 32]
     mov rax, [rbp + rbx*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [rbp + rbx*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [rbp + rbx*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [rbp + rbx*8 + 24]
-    add rsi, qword ptr [rdi + 16]
     mov r8, [rbp + rbx*8 + 32]
-    add r8, qword ptr [rdi + 16]
     mov r9, [rbp + rbx*8 + 40]
-    add r9, qword ptr [rdi + 16]
     mov r10, [rbp + rbx*8 + 48]
-    add r10, qword ptr [rdi + 16]
     mov r11, [rbp + rbx*8 + 56]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
+    add rsi, qword ptr [rdi + 16]
+    add r8, qword ptr [rdi + 16]
+    add r9, qword ptr [rdi + 16]
+    add r10, qword ptr [rdi + 16]
     add r11, qword ptr [rdi + 16]
     mov rbx, qword ptr [rdi + 120]
     test rbx, rbx
@@ -1733,6 +2077,18 @@ f32_gemm_1x32_avx512:
     mov edx, -1
     bzhi edx, edx, ecx
     kmovw k1, edx
+    mov qword ptr [rsp - 32], -1
+    mov rcx, qword ptr [rdi + 72]
+    xor rcx, 4
+    mov rdx, qword ptr [rdi + 80]
+    xor rdx, 64
+    or rcx, rdx
+    mov edx, dword ptr [rdi + 156]
+    and rdx, 1
+    or rcx, rdx
+    jnz .Lf32_gemm_1x32_avx512.strided
+    mov qword ptr [rsp - 32], 8
+.Lf32_gemm_1x32_avx512.strided:
     mov rsi, qword ptr [rdi + 56]
     shl rsi, 4
     add rsi, qword ptr [rdi + 48]
@@ -1762,58 +2118,77 @@ f32_gemm_1x32_avx512:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
-    add rax, qword ptr [rdi]
     mov r8, qword ptr [rdi + 88]
     mov r10, qword ptr [rdi + 48]
     cmp r10, qword ptr [rsp - 16]
     je .Lf32_gemm_1x32_avx512.reduced
 .Lf32_gemm_1x32_avx512.pair:
     mov rcx, [r10]
+    add rcx, qword ptr [rdi]
     mov rdx, [r10 + 8]
     add rdx, qword ptr [rdi + 8]
     mov rsi, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_1x32_avx512.masked
-    sub rsi, 4
-    jb .Lf32_gemm_1x32_avx512.few_steps
+    cmp rsi, qword ptr [rsp - 32]
+    jb .Lf32_gemm_1x32_avx512.not_dense
+    sub rsi, 8
     .p2align 5
 .Lf32_gemm_1x32_avx512.steps:
     vmovups zmm2, [rdx]
     vmovups zmm3, [rdx + r8]
-    add rdx, rbx
     vbroadcastss zmm4, [rax + rcx]
     vfmadd231ps zmm0, zmm2, zmm4
     vfmadd231ps zmm1, zmm3, zmm4
-    add rcx, r11
     prefetcht1 [r9]
-    vmovups zmm2, [rdx]
-    vmovups zmm3, [rdx + r8]
-    add rdx, rbx
-    vbroadcastss zmm4, [rax + rcx]
+    vmovups zmm2, [rdx + 64]
+    vmovups zmm3, [rdx + r8 + 64]
+    vbroadcastss zmm4, [rax + rcx + 4]
     vfmadd231ps zmm0, zmm2, zmm4
     vfmadd231ps zmm1, zmm3, zmm4
-    add rcx, r11
-    vmovups zmm2, [rdx]
-    vmovups zmm3, [rdx + r8]
-    add rdx, rbx
-    vbroadcastss zmm4, [rax + rcx]
+    vmovups zmm2, [rdx + 128]
+    vmovups zmm3, [rdx + r8 + 128]
+    vbroadcastss zmm4, [rax + rcx + 8]
     vfmadd231ps zmm0, zmm2, zmm4
     vfmadd231ps zmm1, zmm3, zmm4
-    add rcx, r11
     prefetcht1 [r9 + 64]
-    vmovups zmm2, [rdx]
-    vmovups zmm3, [rdx + r8]
-    add rdx, rbx
-    vbroadcastss zmm4, [rax + rcx]
+    vmovups zmm2, [rdx + 192]
+    vmovups zmm3, [rdx + r8 + 192]
+    vbroadcastss zmm4, [rax + rcx + 12]
     vfmadd231ps zmm0, zmm2, zmm4
     vfmadd231ps zmm1, zmm3, zmm4
-    add rcx, r11
     add r9, qword ptr [rdi + 136]
-    sub rsi, 4
+    vmovups zmm2, [rdx + 256]
+    vmovups zmm3, [rdx + r8 + 256]
+    vbroadcastss zmm4, [rax + rcx + 16]
+    vfmadd231ps zmm0, zmm2, zmm4
+    vfmadd231ps zmm1, zmm3, zmm4
+    prefetcht1 [r9]
+    vmovups zmm2, [rdx + 320]
+    vmovups zmm3, [rdx + r8 + 320]
+    vbroadcastss zmm4, [rax + rcx + 20]
+    vfmadd231ps zmm0, zmm2, zmm4
+    vfmadd231ps zmm1, zmm3, zmm4
+    vmovups zmm2, [rdx + 384]
+    vmovups zmm3, [rdx + r8 + 384]
+    vbroadcastss zmm4, [rax + rcx + 24]
+    vfmadd231ps zmm0, zmm2, zmm4
+    vfmadd231ps zmm1, zmm3, zmm4
+    prefetcht1 [r9 + 64]
+    vmovups zmm2, [rdx + 448]
+    vmovups zmm3, [rdx + r8 + 448]
+    vbroadcastss zmm4, [rax + rcx + 28]
+    vfmadd231ps zmm0, zmm2, zmm4
+    vfmadd231ps zmm1, zmm3, zmm4
+    add r9, qword ptr [rdi + 136]
+    add rcx, 32
+    add rdx, 512
+    sub rsi, 8
     jae .Lf32_gemm_1x32_avx512.steps
-.Lf32_gemm_1x32_avx512.few_steps:
-    add rsi, 4
+    add rsi, 8
     jz .Lf32_gemm_1x32_avx512.pair_done
+.Lf32_gemm_1x32_avx512.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_1x32_avx512.masked
+    .p2align 5
 .Lf32_gemm_1x32_avx512.step:
     vmovups zmm2, [rdx]
     vmovups zmm3, [rdx + r8]
@@ -1902,6 +2277,18 @@ f32_gemm_2x32_avx512:
     mov esi, -1
     bzhi esi, esi, edx
     kmovw k1, esi
+    mov qword ptr [rsp - 32], -1
+    mov rdx, qword ptr [rdi + 72]
+    xor rdx, 4
+    mov rsi, qword ptr [rdi + 80]
+    xor rsi, 64
+    or rdx, rsi
+    mov esi, dword ptr [rdi + 156]
+    and rsi, 1
+    or rdx, rsi
+    jnz .Lf32_gemm_2x32_avx512.strided
+    mov qword ptr [rsp - 32], 8
+.Lf32_gemm_2x32_avx512.strided:
     mov r8, qword ptr [rdi + 56]
     shl r8, 4
     add r8, qword ptr [rdi + 48]
@@ -1937,72 +2324,102 @@ f32_gemm_2x32_avx512:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
-    add rax, qword ptr [rdi]
     mov rcx, [rsi + rdx*8 + 8]
-    add rcx, qword ptr [rdi]
     mov r9, qword ptr [rdi + 88]
     mov r11, qword ptr [rdi + 48]
     cmp r11, qword ptr [rsp - 16]
     je .Lf32_gemm_2x32_avx512.reduced
 .Lf32_gemm_2x32_avx512.pair:
     mov rdx, [r11]
+    add rdx, qword ptr [rdi]
     mov rsi, [r11 + 8]
     add rsi, qword ptr [rdi + 8]
     mov r8, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_2x32_avx512.masked
-    sub r8, 4
-    jb .Lf32_gemm_2x32_avx512.few_steps
+    cmp r8, qword ptr [rsp - 32]
+    jb .Lf32_gemm_2x32_avx512.not_dense
+    sub r8, 8
     .p2align 5
 .Lf32_gemm_2x32_avx512.steps:
     vmovups zmm4, [rsi]
     vmovups zmm5, [rsi + r9]
-    add rsi, rbp
     vbroadcastss zmm6, [rax + rdx]
     vfmadd231ps zmm0, zmm4, zmm6
     vfmadd231ps zmm1, zmm5, zmm6
     vbroadcastss zmm6, [rcx + rdx]
     vfmadd231ps zmm2, zmm4, zmm6
     vfmadd231ps zmm3, zmm5, zmm6
-    add rdx, rbx
     prefetcht1 [r10]
-    vmovups zmm4, [rsi]
-    vmovups zmm5, [rsi + r9]
-    add rsi, rbp
-    vbroadcastss zmm6, [rax + rdx]
+    vmovups zmm4, [rsi + 64]
+    vmovups zmm5, [rsi + r9 + 64]
+    vbroadcastss zmm6, [rax + rdx + 4]
     vfmadd231ps zmm0, zmm4, zmm6
     vfmadd231ps zmm1, zmm5, zmm6
-    vbroadcastss zmm6, [rcx + rdx]
+    vbroadcastss zmm6, [rcx + rdx + 4]
     vfmadd231ps zmm2, zmm4, zmm6
     vfmadd231ps zmm3, zmm5, zmm6
-    add rdx, rbx
-    vmovups zmm4, [rsi]
-    vmovups zmm5, [rsi + r9]
-    add rsi, rbp
-    vbroadcastss zmm6, [rax + rdx]
+    vmovups zmm4, [rsi + 128]
+    vmovups zmm5, [rsi + r9 + 128]
+    vbroadcastss zmm6, [rax + rdx + 8]
     vfmadd231ps zmm0, zmm4, zmm6
     vfmadd231ps zmm1, zmm5, zmm6
-    vbroadcastss zmm6, [rcx + rdx]
+    vbroadcastss zmm6, [rcx + rdx + 8]
     vfmadd231ps zmm2, zmm4, zmm6
     vfmadd231ps zmm3, zmm5, zmm6
-    add rdx, rbx
     prefetcht1 [r10 + 64]
-    vmovups zmm4, [rsi]
-    vmovups zmm5, [rsi + r9]
-    add rsi, rbp
-    vbroadcastss zmm6, [rax + rdx]
+    vmovups zmm4, [rsi + 192]
+    vmovups zmm5, [rsi + r9 + 192]
+    vbroadcastss zmm6, [rax + rdx + 12]
     vfmadd231ps zmm0, zmm4, zmm6
     vfmadd231ps zmm1, zmm5, zmm6
-    vbroadcastss zmm6, [rcx + rdx]
+    vbroadcastss zmm6, [rcx + rdx + 12]
     vfmadd231ps zmm2, zmm4, zmm6
     vfmadd231ps zmm3, zmm5, zmm6
-    add rdx, rbx
     add r10, qword ptr [rdi + 136]
-    sub r8, 4
+    vmovups zmm4, [rsi + 256]
+    vmovups zmm5, [rsi + r9 + 256]
+    vbroadcastss zmm6, [rax + rdx + 16]
+    vfmadd231ps zmm0, zmm4, zmm6
+    vfmadd231ps zmm1, zmm5, zmm6
+    vbroadcastss zmm6, [rcx + rdx + 16]
+    vfmadd231ps zmm2, zmm4, zmm6
+    vfmadd231ps zmm3, zmm5, zmm6
+    prefetcht1 [r10]
+    vmovups zmm4, [rsi + 320]
+    vmovups zmm5, [rsi + r9 + 320]
+    vbroadcastss zmm6, [rax + rdx + 20]
+    vfmadd231ps zmm0, zmm4, zmm6
+    vfmadd231ps zmm1, zmm5, zmm6
+    vbroadcastss zmm6, [rcx + rdx + 20]
+    vfmadd231ps zmm2, zmm4, zmm6
+    vfmadd231ps zmm3, zmm5, zmm6
+    vmovups zmm4, [rsi + 384]
+    vmovups zmm5, [rsi + r9 + 384]
+    vbroadcastss zmm6, [rax + rdx + 24]
+    vfmadd231ps zmm0, zmm4, zmm6
+    vfmadd231ps zmm1, zmm5, zmm6
+    vbroadcastss zmm6, [rcx + rdx + 24]
+    vfmadd231ps zmm2, zmm4, zmm6
+    vfmadd231ps zmm3, zmm5, zmm6
+    prefetcht1 [r10 + 64]
+    vmovups zmm4, [rsi + 448]
+    vmovups zmm5, [rsi + r9 + 448]
+    vbroadcastss zmm6, [rax + rdx + 28]
+    vfmadd231ps zmm0, zmm4, zmm6
+    vfmadd231ps zmm1, zmm5, zmm6
+    vbroadcastss zmm6, [rcx + rdx + 28]
+    vfmadd231ps zmm2, zmm4, zmm6
+    vfmadd231ps zmm3, zmm5, zmm6
+    add r10, qword ptr [rdi + 136]
+    add rdx, 32
+    add rsi, 512
+    sub r8, 8
     jae .Lf32_gemm_2x32_avx512.steps
-.Lf32_gemm_2x32_avx512.few_steps:
-    add r8, 4
+    add r8, 8
     jz .Lf32_gemm_2x32_avx512.pair_done
+.Lf32_gemm_2x32_avx512.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_2x32_avx512.masked
+    .p2align 5
 .Lf32_gemm_2x32_avx512.step:
     vmovups zmm4, [rsi]
     vmovups zmm5, [rsi + r9]
@@ -2038,8 +2455,8 @@ f32_gemm_2x32_avx512:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 32]
     mov rax, [rsi + rdx*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [rsi + rdx*8 + 8]
+    add rax, qword ptr [rdi + 16]
     add rcx, qword ptr [rdi + 16]
     mov r9, qword ptr [rdi + 96]
     mov rdx, qword ptr [rdi + 120]
@@ -2113,6 +2530,18 @@ f32_gemm_3x32_avx512:
     mov r8d, -1
     bzhi r8d, r8d, esi
     kmovw k1, r8d
+    mov qword ptr [rsp - 32], -1
+    mov rsi, qword ptr [rdi + 72]
+    xor rsi, 4
+    mov r8, qword ptr [rdi + 80]
+    xor r8, 64
+    or rsi, r8
+    mov r8d, dword ptr [rdi + 156]
+    and r8, 1
+    or rsi, r8
+    jnz .Lf32_gemm_3x32_avx512.strided
+    mov qword ptr [rsp - 32], 8
+.Lf32_gemm_3x32_avx512.strided:
     mov r9, qword ptr [rdi + 56]
     shl r9, 4
     add r9, qword ptr [rdi + 48]
@@ -2154,29 +2583,25 @@ f32_gemm_3x32_avx512:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r8 + rsi*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r8 + rsi*8 + 16]
-    add rdx, qword ptr [rdi]
     mov r10, qword ptr [rdi + 88]
     mov rbx, qword ptr [rdi + 48]
     cmp rbx, qword ptr [rsp - 16]
     je .Lf32_gemm_3x32_avx512.reduced
 .Lf32_gemm_3x32_avx512.pair:
     mov rsi, [rbx]
+    add rsi, qword ptr [rdi]
     mov r8, [rbx + 8]
     add r8, qword ptr [rdi + 8]
     mov r9, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_3x32_avx512.masked
-    sub r9, 4
-    jb .Lf32_gemm_3x32_avx512.few_steps
+    cmp r9, qword ptr [rsp - 32]
+    jb .Lf32_gemm_3x32_avx512.not_dense
+    sub r9, 8
     .p2align 5
 .Lf32_gemm_3x32_avx512.steps:
     vmovups zmm6, [r8]
     vmovups zmm7, [r8 + r10]
-    add r8, r12
     vbroadcastss zmm8, [rax + rsi]
     vfmadd231ps zmm0, zmm6, zmm8
     vfmadd231ps zmm1, zmm7, zmm8
@@ -2186,54 +2611,99 @@ f32_gemm_3x32_avx512:
     vbroadcastss zmm8, [rdx + rsi]
     vfmadd231ps zmm4, zmm6, zmm8
     vfmadd231ps zmm5, zmm7, zmm8
-    add rsi, rbp
     prefetcht1 [r11]
-    vmovups zmm6, [r8]
-    vmovups zmm7, [r8 + r10]
-    add r8, r12
-    vbroadcastss zmm8, [rax + rsi]
+    vmovups zmm6, [r8 + 64]
+    vmovups zmm7, [r8 + r10 + 64]
+    vbroadcastss zmm8, [rax + rsi + 4]
     vfmadd231ps zmm0, zmm6, zmm8
     vfmadd231ps zmm1, zmm7, zmm8
-    vbroadcastss zmm8, [rcx + rsi]
+    vbroadcastss zmm8, [rcx + rsi + 4]
     vfmadd231ps zmm2, zmm6, zmm8
     vfmadd231ps zmm3, zmm7, zmm8
-    vbroadcastss zmm8, [rdx + rsi]
+    vbroadcastss zmm8, [rdx + rsi + 4]
     vfmadd231ps zmm4, zmm6, zmm8
     vfmadd231ps zmm5, zmm7, zmm8
-    add rsi, rbp
-    vmovups zmm6, [r8]
-    vmovups zmm7, [r8 + r10]
-    add r8, r12
-    vbroadcastss zmm8, [rax + rsi]
+    vmovups zmm6, [r8 + 128]
+    vmovups zmm7, [r8 + r10 + 128]
+    vbroadcastss zmm8, [rax + rsi + 8]
     vfmadd231ps zmm0, zmm6, zmm8
     vfmadd231ps zmm1, zmm7, zmm8
-    vbroadcastss zmm8, [rcx + rsi]
+    vbroadcastss zmm8, [rcx + rsi + 8]
     vfmadd231ps zmm2, zmm6, zmm8
     vfmadd231ps zmm3, zmm7, zmm8
-    vbroadcastss zmm8, [rdx + rsi]
+    vbroadcastss zmm8, [rdx + rsi + 8]
     vfmadd231ps zmm4, zmm6, zmm8
     vfmadd231ps zmm5, zmm7, zmm8
-    add rsi, rbp
     prefetcht1 [r11 + 64]
-    vmovups zmm6, [r8]
-    vmovups zmm7, [r8 + r10]
-    add r8, r12
-    vbroadcastss zmm8, [rax + rsi]
+    vmovups zmm6, [r8 + 192]
+    vmovups zmm7, [r8 + r10 + 192]
+    vbroadcastss zmm8, [rax + rsi + 12]
     vfmadd231ps zmm0, zmm6, zmm8
     vfmadd231ps zmm1, zmm7, zmm8
-    vbroadcastss zmm8, [rcx + rsi]
+    vbroadcastss zmm8, [rcx + rsi + 12]
     vfmadd231ps zmm2, zmm6, zmm8
     vfmadd231ps zmm3, zmm7, zmm8
-    vbroadcastss zmm8, [rdx + rsi]
+    vbroadcastss zmm8, [rdx + rsi + 12]
     vfmadd231ps zmm4, zmm6, zmm8
     vfmadd231ps zmm5, zmm7, zmm8
-    add rsi, rbp
     add r11, qword ptr [rdi + 136]
-    sub r9, 4
+    vmovups zmm6, [r8 + 256]
+    vmovups zmm7, [r8 + r10 + 256]
+    vbroadcastss zmm8, [rax + rsi + 16]
+    vfmadd231ps zmm0, zmm6, zmm8
+    vfmadd231ps zmm1, zmm7, zmm8
+    vbroadcastss zmm8, [rcx + rsi + 16]
+    vfmadd231ps zmm2, zmm6, zmm8
+    vfmadd231ps zmm3, zmm7, zmm8
+    vbroadcastss zmm8, [rdx + rsi + 16]
+    vfmadd231ps zmm4, zmm6, zmm8
+    vfmadd231ps zmm5, zmm7, zmm8
+    prefetcht1 [r11]
+    vmovups zmm6, [r8 + 320]
+    vmovups zmm7, [r8 + r10 + 320]
+    vbroadcastss zmm8, [rax + rsi + 20]
+    vfmadd231ps zmm0, zmm6, zmm8
+    vfmadd231ps zmm1, zmm7, zmm8
+    vbroadcastss zmm8, [rcx + rsi + 20]
+    vfmadd231ps zmm2, zmm6, zmm8
+    vfmadd231ps zmm3, zmm7, zmm8
+    vbroadcastss zmm8, [rdx + rsi + 20]
+    vfmadd231ps zmm4, zmm6, zmm8
+    vfmadd231ps zmm5, zmm7, zmm8
+    vmovups zmm6, [r8 + 384]
+    vmovups zmm7, [r8 + r10 + 384]
+    vbroadcastss zmm8, [rax + rsi + 24]
+    vfmadd231ps zmm0, zmm6, zmm8
+    vfmadd231ps zmm1, zmm7, zmm8
+    vbroadcastss zmm8, [rcx + rsi + 24]
+    vfmadd231ps zmm2, zmm6, zmm8
+    vfmadd231ps zmm3, zmm7, zmm8
+    vbroadcastss zmm8, [rdx + rsi + 24]
+    vfmadd231ps zmm4, zmm6, zmm8
+    vfmadd231ps zmm5, zmm7, zmm8
+    prefetcht1 [r11 + 64]
+    vmovups zmm6, [r8 + 448]
+    vmovups zmm7, [r8 + r10 + 448]
+    vbroadcastss zmm8, [rax + rsi + 28]
+    vfmadd231ps zmm0, zmm6, zmm8
+    vfmadd231ps zmm1, zmm7, zmm8
+    vbroadcastss zmm8, [rcx + rsi + 28]
+    vfmadd231ps zmm2, zmm6, zmm8
+    vfmadd231ps zmm3, zmm7, zmm8
+    vbroadcastss zmm8, [rdx + rsi + 28]
+    vfmadd231ps zmm4, zmm6, zmm8
+    vfmadd231ps zmm5, zmm7, zmm8
+    add r11, qword ptr [rdi + 136]
+    add rsi, 32
+    add r8, 512
+    sub r9, 8
     jae .Lf32_gemm_3x32_avx512.steps
-.Lf32_gemm_3x32_avx512.few_steps:
-    add r9, 4
+    add r9, 8
     jz .Lf32_gemm_3x32_avx512.pair_done
+.Lf32_gemm_3x32_avx512.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_3x32_avx512.masked
+    .p2align 5
 .Lf32_gemm_3x32_avx512.step:
     vmovups zmm6, [r8]
     vmovups zmm7, [r8 + r10]
@@ -2275,10 +2745,10 @@ f32_gemm_3x32_avx512:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 32]
     mov rax, [r8 + rsi*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r8 + rsi*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r8 + rsi*8 + 16]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
     add rdx, qword ptr [rdi + 16]
     mov r10, qword ptr [rdi + 96]
     mov rsi, qword ptr [rdi + 120]
@@ -2366,6 +2836,18 @@ f32_gemm_4x32_avx512:
     mov r9d, -1
     bzhi r9d, r9d, r8d
     kmovw k1, r9d
+    mov qword ptr [rsp - 32], -1
+    mov r8, qword ptr [rdi + 72]
+    xor r8, 4
+    mov r9, qword ptr [rdi + 80]
+    xor r9, 64
+    or r8, r9
+    mov r9d, dword ptr [rdi + 156]
+    and r9, 1
+    or r8, r9
+    jnz .Lf32_gemm_4x32_avx512.strided
+    mov qword ptr [rsp - 32], 8
+.Lf32_gemm_4x32_avx512.strided:
     mov r10, qword ptr [rdi + 56]
     shl r10, 4
     add r10, qword ptr [rdi + 48]
@@ -2413,31 +2895,26 @@ f32_gemm_4x32_avx512:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r9 + r8*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r9 + r8*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [r9 + r8*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r11, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 48]
     cmp rbp, qword ptr [rsp - 16]
     je .Lf32_gemm_4x32_avx512.reduced
 .Lf32_gemm_4x32_avx512.pair:
     mov r8, [rbp]
+    add r8, qword ptr [rdi]
     mov r9, [rbp + 8]
     add r9, qword ptr [rdi + 8]
     mov r10, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_4x32_avx512.masked
-    sub r10, 4
-    jb .Lf32_gemm_4x32_avx512.few_steps
+    cmp r10, qword ptr [rsp - 32]
+    jb .Lf32_gemm_4x32_avx512.not_dense
+    sub r10, 8
     .p2align 5
 .Lf32_gemm_4x32_avx512.steps:
     vmovups zmm8, [r9]
     vmovups zmm9, [r9 + r11]
-    add r9, r13
     vbroadcastss zmm10, [rax + r8]
     vfmadd231ps zmm0, zmm8, zmm10
     vfmadd231ps zmm1, zmm9, zmm10
@@ -2450,63 +2927,120 @@ f32_gemm_4x32_avx512:
     vbroadcastss zmm10, [rsi + r8]
     vfmadd231ps zmm6, zmm8, zmm10
     vfmadd231ps zmm7, zmm9, zmm10
-    add r8, r12
     prefetcht1 [rbx]
-    vmovups zmm8, [r9]
-    vmovups zmm9, [r9 + r11]
-    add r9, r13
-    vbroadcastss zmm10, [rax + r8]
+    vmovups zmm8, [r9 + 64]
+    vmovups zmm9, [r9 + r11 + 64]
+    vbroadcastss zmm10, [rax + r8 + 4]
     vfmadd231ps zmm0, zmm8, zmm10
     vfmadd231ps zmm1, zmm9, zmm10
-    vbroadcastss zmm10, [rcx + r8]
+    vbroadcastss zmm10, [rcx + r8 + 4]
     vfmadd231ps zmm2, zmm8, zmm10
     vfmadd231ps zmm3, zmm9, zmm10
-    vbroadcastss zmm10, [rdx + r8]
+    vbroadcastss zmm10, [rdx + r8 + 4]
     vfmadd231ps zmm4, zmm8, zmm10
     vfmadd231ps zmm5, zmm9, zmm10
-    vbroadcastss zmm10, [rsi + r8]
+    vbroadcastss zmm10, [rsi + r8 + 4]
     vfmadd231ps zmm6, zmm8, zmm10
     vfmadd231ps zmm7, zmm9, zmm10
-    add r8, r12
-    vmovups zmm8, [r9]
-    vmovups zmm9, [r9 + r11]
-    add r9, r13
-    vbroadcastss zmm10, [rax + r8]
+    vmovups zmm8, [r9 + 128]
+    vmovups zmm9, [r9 + r11 + 128]
+    vbroadcastss zmm10, [rax + r8 + 8]
     vfmadd231ps zmm0, zmm8, zmm10
     vfmadd231ps zmm1, zmm9, zmm10
-    vbroadcastss zmm10, [rcx + r8]
+    vbroadcastss zmm10, [rcx + r8 + 8]
     vfmadd231ps zmm2, zmm8, zmm10
     vfmadd231ps zmm3, zmm9, zmm10
-    vbroadcastss zmm10, [rdx + r8]
+    vbroadcastss zmm10, [rdx + r8 + 8]
     vfmadd231ps zmm4, zmm8, zmm10
     vfmadd231ps zmm5, zmm9, zmm10
-    vbroadcastss zmm10, [rsi + r8]
+    vbroadcastss zmm10, [rsi + r8 + 8]
     vfmadd231ps zmm6, zmm8, zmm10
     vfmadd231ps zmm7, zmm9, zmm10
-    add r8, r12
     prefetcht1 [rbx + 64]
-    vmovups zmm8, [r9]
-    vmovups zmm9, [r9 + r11]
-    add r9, r13
-    vbroadcastss zmm10, [rax + r8]
+    vmovups zmm8, [r9 + 192]
+    vmovups zmm9, [r9 + r11 + 192]
+    vbroadcastss zmm10, [rax + r8 + 12]
     vfmadd231ps zmm0, zmm8, zmm10
     vfmadd231ps zmm1, zmm9, zmm10
-    vbroadcastss zmm10, [rcx + r8]
+    vbroadcastss zmm10, [rcx + r8 + 12]
     vfmadd231ps zmm2, zmm8, zmm10
     vfmadd231ps zmm3, zmm9, zmm10
-    vbroadcastss zmm10, [rdx + r8]
+    vbroadcastss zmm10, [rdx + r8 + 12]
     vfmadd231ps zmm4, zmm8, zmm10
     vfmadd231ps zmm5, zmm9, zmm10
-    vbroadcastss zmm10, [rsi + r8]
+    vbroadcastss zmm10, [rsi + r8 + 12]
     vfmadd231ps zmm6, zmm8, zmm10
     vfmadd231ps zmm7, zmm9, zmm10
-    add r8, r12
     add rbx, qword ptr [rdi + 136]
-    sub r10, 4
+    vmovups zmm8, [r9 + 256]
+    vmovups zmm9, [r9 + r11 + 256]
+    vbroadcastss zmm10, [rax + r8 + 16]
+    vfmadd231ps zmm0, zmm8, zmm10
+    vfmadd231ps zmm1, zmm9, zmm10
+    vbroadcastss zmm10, [rcx + r8 + 16]
+    vfmadd231ps zmm2, zmm8, zmm10
+    vfmadd231ps zmm3, zmm9, zmm10
+    vbroadcastss zmm10, [rdx + r8 + 16]
+    vfmadd231ps zmm4, zmm8, zmm10
+    vfmadd231ps zmm5, zmm9, zmm10
+    vbroadcastss zmm10, [rsi + r8 + 16]
+    vfmadd231ps zmm6, zmm8, zmm10
+    vfmadd231ps zmm7, zmm9, zmm10
+    prefetcht1 [rbx]
+    vmovups zmm8, [r9 + 320]
+    vmovups zmm9, [r9 + r11 + 320]
+    vbroadcastss zmm10, [rax + r8 + 20]
+    vfmadd231ps zmm0, zmm8, zmm10
+    vfmadd231ps zmm1, zmm9, zmm10
+    vbroadcastss zmm10, [rcx + r8 + 20]
+    vfmadd231ps zmm2, zmm8, zmm10
+    vfmadd231ps zmm3, zmm9, zmm10
+    vbroadcastss zmm10, [rdx + r8 + 20]
+    vfmadd231ps zmm4, zmm8, zmm10
+    vfmadd231ps zmm5, zmm9, zmm10
+    vbroadcastss zmm10, [rsi + r8 + 20]
+    vfmadd231ps zmm6, zmm8, zmm10
+    vfmadd231ps zmm7, zmm9, zmm10
+    vmovups zmm8, [r9 + 384]
+    vmovups zmm9, [r9 + r11 + 384]
+    vbroadcastss zmm10, [rax + r8 + 24]
+    vfmadd231ps zmm0, zmm8, zmm10
+    vfmadd231ps zmm1, zmm9, zmm10
+    vbroadcastss zmm10, [rcx + r8 + 24]
+    vfmadd231ps zmm2, zmm8, zmm10
+    vfmadd231ps zmm3, zmm9, zmm10
+    vbroadcastss zmm10, [rdx + r8 + 24]
+    vfmadd231ps zmm4, zmm8, zmm10
+    vfmadd231ps zmm5, zmm9, zmm10
+    vbroadcastss zmm10, [rsi + r8 + 24]
+    vfmadd231ps zmm6, zmm8, zmm10
+    vfmadd231ps zmm7, zmm9, zmm10
+    prefetcht1 [rbx + 64]
+    vmovups zmm8, [r9 + 448]
+    vmovups zmm9, [r9 + r11 + 448]
+    vbroadcastss zmm10, [rax + r8 + 28]
+    vfmadd231ps zmm0, zmm8, zmm10
+    vfmadd231ps zmm1, zmm9, zmm10
+    vbroadcastss zmm10, [rcx + r8 + 28]
+    vfmadd231ps zmm2, zmm8, zmm10
+    vfmadd231ps zmm3, zmm9, zmm10
+    vbroadcastss zmm10, [rdx + r8 + 28]
+    vfmadd231ps zmm4, zmm8, zmm10
+    vfmadd231ps zmm5, zmm9, zmm10
+    vbroadcastss zmm10, [rsi + r8 + 28]
+    vfmadd231ps zmm6, zmm8, zmm10
+    vfmadd231ps zmm7, zmm9, zmm10
+    add rbx, qword ptr [rdi + 136]
+    add r8, 32
+    add r9, 512
+    sub r10, 8
     jae .Lf32_gemm_4x32_avx512.steps
-.Lf32_gemm_4x32_avx512.few_steps:
-    add r10, 4
+    add r10, 8
     jz .Lf32_gemm_4x32_avx512.pair_done
+.Lf32_gemm_4x32_avx512.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_4x32_avx512.masked
+    .p2align 5
 .Lf32_gemm_4x32_avx512.step:
     vmovups zmm8, [r9]
     vmovups zmm9, [r9 + r11]
@@ -2554,12 +3088,12 @@ f32_gemm_4x32_avx512:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 32]
     mov rax, [r9 + r8*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r9 + r8*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r9 + r8*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [r9 + r8*8 + 24]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
     add rsi, qword ptr [rdi + 16]
     mov r11, qword ptr [rdi + 96]
     mov r8, qword ptr [rdi + 120]
@@ -2661,6 +3195,18 @@ f32_gemm_5x32_avx512:
     mov r10d, -1
     bzhi r10d, r10d, r9d
     kmovw k1, r10d
+    mov qword ptr [rsp - 32], -1
+    mov r9, qword ptr [rdi + 72]
+    xor r9, 4
+    mov r10, qword ptr [rdi + 80]
+    xor r10, 64
+    or r9, r10
+    mov r10d, dword ptr [rdi + 156]
+    and r10, 1
+    or r9, r10
+    jnz .Lf32_gemm_5x32_avx512.strided
+    mov qword ptr [rsp - 32], 8
+.Lf32_gemm_5x32_avx512.strided:
     mov r11, qword ptr [rdi + 56]
     shl r11, 4
     add r11, qword ptr [rdi + 48]
@@ -2714,33 +3260,27 @@ f32_gemm_5x32_avx512:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r10 + r9*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r10 + r9*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [r10 + r9*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r8, [r10 + r9*8 + 32]
-    add r8, qword ptr [rdi]
     mov rbx, qword ptr [rdi + 88]
     mov r12, qword ptr [rdi + 48]
     cmp r12, qword ptr [rsp - 16]
     je .Lf32_gemm_5x32_avx512.reduced
 .Lf32_gemm_5x32_avx512.pair:
     mov r9, [r12]
+    add r9, qword ptr [rdi]
     mov r10, [r12 + 8]
     add r10, qword ptr [rdi + 8]
     mov r11, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_5x32_avx512.masked
-    sub r11, 4
-    jb .Lf32_gemm_5x32_avx512.few_steps
+    cmp r11, qword ptr [rsp - 32]
+    jb .Lf32_gemm_5x32_avx512.not_dense
+    sub r11, 8
     .p2align 5
 .Lf32_gemm_5x32_avx512.steps:
     vmovups zmm10, [r10]
     vmovups zmm11, [r10 + rbx]
-    add r10, r14
     vbroadcastss zmm12, [rax + r9]
     vfmadd231ps zmm0, zmm10, zmm12
     vfmadd231ps zmm1, zmm11, zmm12
@@ -2756,72 +3296,141 @@ f32_gemm_5x32_avx512:
     vbroadcastss zmm12, [r8 + r9]
     vfmadd231ps zmm8, zmm10, zmm12
     vfmadd231ps zmm9, zmm11, zmm12
-    add r9, r13
     prefetcht1 [rbp]
-    vmovups zmm10, [r10]
-    vmovups zmm11, [r10 + rbx]
-    add r10, r14
-    vbroadcastss zmm12, [rax + r9]
+    vmovups zmm10, [r10 + 64]
+    vmovups zmm11, [r10 + rbx + 64]
+    vbroadcastss zmm12, [rax + r9 + 4]
     vfmadd231ps zmm0, zmm10, zmm12
     vfmadd231ps zmm1, zmm11, zmm12
-    vbroadcastss zmm12, [rcx + r9]
+    vbroadcastss zmm12, [rcx + r9 + 4]
     vfmadd231ps zmm2, zmm10, zmm12
     vfmadd231ps zmm3, zmm11, zmm12
-    vbroadcastss zmm12, [rdx + r9]
+    vbroadcastss zmm12, [rdx + r9 + 4]
     vfmadd231ps zmm4, zmm10, zmm12
     vfmadd231ps zmm5, zmm11, zmm12
-    vbroadcastss zmm12, [rsi + r9]
+    vbroadcastss zmm12, [rsi + r9 + 4]
     vfmadd231ps zmm6, zmm10, zmm12
     vfmadd231ps zmm7, zmm11, zmm12
-    vbroadcastss zmm12, [r8 + r9]
+    vbroadcastss zmm12, [r8 + r9 + 4]
     vfmadd231ps zmm8, zmm10, zmm12
     vfmadd231ps zmm9, zmm11, zmm12
-    add r9, r13
-    vmovups zmm10, [r10]
-    vmovups zmm11, [r10 + rbx]
-    add r10, r14
-    vbroadcastss zmm12, [rax + r9]
+    vmovups zmm10, [r10 + 128]
+    vmovups zmm11, [r10 + rbx + 128]
+    vbroadcastss zmm12, [rax + r9 + 8]
     vfmadd231ps zmm0, zmm10, zmm12
     vfmadd231ps zmm1, zmm11, zmm12
-    vbroadcastss zmm12, [rcx + r9]
+    vbroadcastss zmm12, [rcx + r9 + 8]
     vfmadd231ps zmm2, zmm10, zmm12
     vfmadd231ps zmm3, zmm11, zmm12
-    vbroadcastss zmm12, [rdx + r9]
+    vbroadcastss zmm12, [rdx + r9 + 8]
     vfmadd231ps zmm4, zmm10, zmm12
     vfmadd231ps zmm5, zmm11, zmm12
-    vbroadcastss zmm12, [rsi + r9]
+    vbroadcastss zmm12, [rsi + r9 + 8]
     vfmadd231ps zmm6, zmm10, zmm12
     vfmadd231ps zmm7, zmm11, zmm12
-    vbroadcastss zmm12, [r8 + r9]
+    vbroadcastss zmm12, [r8 + r9 + 8]
     vfmadd231ps zmm8, zmm10, zmm12
     vfmadd231ps zmm9, zmm11, zmm12
-    add r9, r13
     prefetcht1 [rbp + 64]
-    vmovups zmm10, [r10]
-    vmovups zmm11, [r10 + rbx]
-    add r10, r14
-    vbroadcastss zmm12, [rax + r9]
+    vmovups zmm10, [r10 + 192]
+    vmovups zmm11, [r10 + rbx + 192]
+    vbroadcastss zmm12, [rax + r9 + 12]
     vfmadd231ps zmm0, zmm10, zmm12
     vfmadd231ps zmm1, zmm11, zmm12
-    vbroadcastss zmm12, [rcx + r9]
+    vbroadcastss zmm12, [rcx + r9 + 12]
     vfmadd231ps zmm2, zmm10, zmm12
     vfmadd231ps zmm3, zmm11, zmm12
-    vbroadcastss zmm12, [rdx + r9]
+    vbroadcastss zmm12, [rdx + r9 + 12]
     vfmadd231ps zmm4, zmm10, zmm12
     vfmadd231ps zmm5, zmm11, zmm12
-    vbroadcastss zmm12, [rsi + r9]
+    vbroadcastss zmm12, [rsi + r9 + 12]
     vfmadd231ps zmm6, zmm10, zmm12
     vfmadd231ps zmm7, zmm11, zmm12
-    vbroadcastss zmm12, [r8 + r9]
+    vbroadcastss zmm12, [r8 + r9 + 12]
     vfmadd231ps zmm8, zmm10, zmm12
     vfmadd231ps zmm9, zmm11, zmm12
-    add r9, r13
     add rbp, qword ptr [rdi + 136]
-    sub r11, 4
+    vmovups zmm10, [r10 + 256]
+    vmovups zmm11, [r10 + rbx + 256]
+    vbroadcastss zmm12, [rax + r9 + 16]
+    vfmadd231ps zmm0, zmm10, zmm12
+    vfmadd231ps zmm1, zmm11, zmm12
+    vbroadcastss zmm12, [rcx + r9 + 16]
+    vfmadd231ps zmm2, zmm10, zmm12
+    vfmadd231ps zmm3, zmm11, zmm12
+    vbroadcastss zmm12, [rdx + r9 + 16]
+    vfmadd231ps zmm4, zmm10, zmm12
+    vfmadd231ps zmm5, zmm11, zmm12
+    vbroadcastss zmm12, [rsi + r9 + 16]
+    vfmadd231ps zmm6, zmm10, zmm12
+    vfmadd231ps zmm7, zmm11, zmm12
+    vbroadcastss zmm12, [r8 + r9 + 16]
+    vfmadd231ps zmm8, zmm10, zmm12
+    vfmadd231ps zmm9, zmm11, zmm12
+    prefetcht1 [rbp]
+    vmovups zmm10, [r10 + 320]
+    vmovups zmm11, [r10 + rbx + 320]
+    vbroadcastss zmm12, [rax + r9 + 20]
+    vfmadd231ps zmm0, zmm10, zmm12
+    vfmadd231ps zmm1, zmm11, zmm12
+    vbroadcastss zmm12, [rcx + r9 + 20]
+    vfmadd231ps zmm2, zmm10, zmm12
+    vfmadd231ps zmm3, zmm11, zmm12
+    vbroadcastss zmm12, [rdx + r9 + 20]
+    vfmadd231ps zmm4, zmm10, zmm12
+    vfmadd231ps zmm5, zmm11, zmm12
+    vbroadcastss zmm12, [rsi + r9 + 20]
+    vfmadd231ps zmm6, zmm10, zmm12
+    vfmadd231ps zmm7, zmm11, zmm12
+    vbroadcastss zmm12, [r8 + r9 + 20]
+    vfmadd231ps zmm8, zmm10, zmm12
+    vfmadd231ps zmm9, zmm11, zmm12
+    vmovups zmm10, [r10 + 384]
+    vmovups zmm11, [r10 + rbx + 384]
+    vbroadcastss zmm12, [rax + r9 + 24]
+    vfmadd231ps zmm0, zmm10, zmm12
+    vfmadd231ps zmm1, zmm11, zmm12
+    vbroadcastss zmm12, [rcx + r9 + 24]
+    vfmadd231ps zmm2, zmm10, zmm12
+    vfmadd231ps zmm3, zmm11, zmm12
+    vbroadcastss zmm12, [rdx + r9 + 24]
+    vfmadd231ps zmm4, zmm10, zmm12
+    vfmadd231ps zmm5, zmm11, zmm12
+    vbroadcastss zmm12, [rsi + r9 + 24]
+    vfmadd231ps zmm6, zmm10, zmm12
+    vfmadd231ps zmm7, zmm11, zmm12
+    vbroadcastss zmm12, [r8 + r9 + 24]
+    vfmadd231ps zmm8, zmm10, zmm12
+    vfmadd231ps zmm9, zmm11, zmm12
+    prefetcht1 [rbp + 64]
+    vmovups zmm10, [r10 + 448]
+    vmovups zmm11, [r10 + rbx + 448]
+    vbroadcastss zmm12, [rax + r9 + 28]
+    vfmadd231ps zmm0, zmm10, zmm12
+    vfmadd231ps zmm1, zmm11, zmm12
+    vbroadcastss zmm12, [rcx + r9 + 28]
+    vfmadd231ps zmm2, zmm10, zmm12
+    vfmadd231ps zmm3, zmm11, zmm12
+    vbroadcastss zmm12, [rdx + r9 + 28]
+    vfmadd231ps zmm4, zmm10, zmm12
+    vfmadd231ps zmm5, zmm11, zmm12
+    vbroadcastss zmm12, [rsi + r9 + 28]
+    vfmadd231ps zmm6, zmm10, zmm12
+    vfmadd231ps zmm7, zmm11, zmm12
+    vbroadcastss zmm12, [r8 + r9 + 28]
+    vfmadd231ps zmm8, zmm10, zmm12
+    vfmadd231ps zmm9, zmm11, zmm12
+    add rbp, qword ptr [rdi + 136]
+    add r9, 32
+    add r10, 512
+    sub r11, 8
     jae .Lf32_gemm_5x32_avx512.steps
-.Lf32_gemm_5x32_avx512.few_steps:
-    add r11, 4
+    add r11, 8
     jz .Lf32_gemm_5x32_avx512.pair_done
+.Lf32_gemm_5x32_avx512.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_5x32_avx512.masked
+    .p2align 5
 .Lf32_gemm_5x32_avx512.step:
     vmovups zmm10, [r10]
     vmovups zmm11, [r10 + rbx]
@@ -2875,14 +3484,14 @@ f32_gemm_5x32_avx512:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 32]
     mov rax, [r10 + r9*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r10 + r9*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r10 + r9*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [r10 + r9*8 + 24]
-    add rsi, qword ptr [rdi + 16]
     mov r8, [r10 + r9*8 + 32]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
+    add rsi, qword ptr [rdi + 16]
     add r8, qword ptr [rdi + 16]
     mov rbx, qword ptr [rdi + 96]
     mov r9, qword ptr [rdi + 120]
@@ -2998,6 +3607,18 @@ f32_gemm_6x32_avx512:
     mov r11d, -1
     bzhi r11d, r11d, r10d
     kmovw k1, r11d
+    mov qword ptr [rsp - 32], -1
+    mov r10, qword ptr [rdi + 72]
+    xor r10, 4
+    mov r11, qword ptr [rdi + 80]
+    xor r11, 64
+    or r10, r11
+    mov r11d, dword ptr [rdi + 156]
+    and r11, 1
+    or r10, r11
+    jnz .Lf32_gemm_6x32_avx512.strided
+    mov qword ptr [rsp - 32], 8
+.Lf32_gemm_6x32_avx512.strided:
     mov rbx, qword ptr [rdi + 56]
     shl rbx, 4
     add rbx, qword ptr [rdi + 48]
@@ -3057,35 +3678,28 @@ f32_gemm_6x32_avx512:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r11 + r10*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r11 + r10*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [r11 + r10*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r8, [r11 + r10*8 + 32]
-    add r8, qword ptr [rdi]
     mov r9, [r11 + r10*8 + 40]
-    add r9, qword ptr [rdi]
     mov rbp, qword ptr [rdi + 88]
     mov r13, qword ptr [rdi + 48]
     cmp r13, qword ptr [rsp - 16]
     je .Lf32_gemm_6x32_avx512.reduced
 .Lf32_gemm_6x32_avx512.pair:
     mov r10, [r13]
+    add r10, qword ptr [rdi]
     mov r11, [r13 + 8]
     add r11, qword ptr [rdi + 8]
     mov rbx, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_6x32_avx512.masked
-    sub rbx, 4
-    jb .Lf32_gemm_6x32_avx512.few_steps
+    cmp rbx, qword ptr [rsp - 32]
+    jb .Lf32_gemm_6x32_avx512.not_dense
+    sub rbx, 8
     .p2align 5
 .Lf32_gemm_6x32_avx512.steps:
     vmovups zmm12, [r11]
     vmovups zmm13, [r11 + rbp]
-    add r11, r15
     vbroadcastss zmm14, [rax + r10]
     vfmadd231ps zmm0, zmm12, zmm14
     vfmadd231ps zmm1, zmm13, zmm14
@@ -3104,81 +3718,162 @@ f32_gemm_6x32_avx512:
     vbroadcastss zmm14, [r9 + r10]
     vfmadd231ps zmm10, zmm12, zmm14
     vfmadd231ps zmm11, zmm13, zmm14
-    add r10, r14
     prefetcht1 [r12]
-    vmovups zmm12, [r11]
-    vmovups zmm13, [r11 + rbp]
-    add r11, r15
-    vbroadcastss zmm14, [rax + r10]
+    vmovups zmm12, [r11 + 64]
+    vmovups zmm13, [r11 + rbp + 64]
+    vbroadcastss zmm14, [rax + r10 + 4]
     vfmadd231ps zmm0, zmm12, zmm14
     vfmadd231ps zmm1, zmm13, zmm14
-    vbroadcastss zmm14, [rcx + r10]
+    vbroadcastss zmm14, [rcx + r10 + 4]
     vfmadd231ps zmm2, zmm12, zmm14
     vfmadd231ps zmm3, zmm13, zmm14
-    vbroadcastss zmm14, [rdx + r10]
+    vbroadcastss zmm14, [rdx + r10 + 4]
     vfmadd231ps zmm4, zmm12, zmm14
     vfmadd231ps zmm5, zmm13, zmm14
-    vbroadcastss zmm14, [rsi + r10]
+    vbroadcastss zmm14, [rsi + r10 + 4]
     vfmadd231ps zmm6, zmm12, zmm14
     vfmadd231ps zmm7, zmm13, zmm14
-    vbroadcastss zmm14, [r8 + r10]
+    vbroadcastss zmm14, [r8 + r10 + 4]
     vfmadd231ps zmm8, zmm12, zmm14
     vfmadd231ps zmm9, zmm13, zmm14
-    vbroadcastss zmm14, [r9 + r10]
+    vbroadcastss zmm14, [r9 + r10 + 4]
     vfmadd231ps zmm10, zmm12, zmm14
     vfmadd231ps zmm11, zmm13, zmm14
-    add r10, r14
-    vmovups zmm12, [r11]
-    vmovups zmm13, [r11 + rbp]
-    add r11, r15
-    vbroadcastss zmm14, [rax + r10]
+    vmovups zmm12, [r11 + 128]
+    vmovups zmm13, [r11 + rbp + 128]
+    vbroadcastss zmm14, [rax + r10 + 8]
     vfmadd231ps zmm0, zmm12, zmm14
     vfmadd231ps zmm1, zmm13, zmm14
-    vbroadcastss zmm14, [rcx + r10]
+    vbroadcastss zmm14, [rcx + r10 + 8]
     vfmadd231ps zmm2, zmm12, zmm14
     vfmadd231ps zmm3, zmm13, zmm14
-    vbroadcastss zmm14, [rdx + r10]
+    vbroadcastss zmm14, [rdx + r10 + 8]
     vfmadd231ps zmm4, zmm12, zmm14
     vfmadd231ps zmm5, zmm13, zmm14
-    vbroadcastss zmm14, [rsi + r10]
+    vbroadcastss zmm14, [rsi + r10 + 8]
     vfmadd231ps zmm6, zmm12, zmm14
     vfmadd231ps zmm7, zmm13, zmm14
-    vbroadcastss zmm14, [r8 + r10]
+    vbroadcastss zmm14, [r8 + r10 + 8]
     vfmadd231ps zmm8, zmm12, zmm14
     vfmadd231ps zmm9, zmm13, zmm14
-    vbroadcastss zmm14, [r9 + r10]
+    vbroadcastss zmm14, [r9 + r10 + 8]
     vfmadd231ps zmm10, zmm12, zmm14
     vfmadd231ps zmm11, zmm13, zmm14
-    add r10, r14
     prefetcht1 [r12 + 64]
-    vmovups zmm12, [r11]
-    vmovups zmm13, [r11 + rbp]
-    add r11, r15
-    vbroadcastss zmm14, [rax + r10]
+    vmovups zmm12, [r11 + 192]
+    vmovups zmm13, [r11 + rbp + 192]
+    vbroadcastss zmm14, [rax + r10 + 12]
     vfmadd231ps zmm0, zmm12, zmm14
     vfmadd231ps zmm1, zmm13, zmm14
-    vbroadcastss zmm14, [rcx + r10]
+    vbroadcastss zmm14, [rcx + r10 + 12]
     vfmadd231ps zmm2, zmm12, zmm14
     vfmadd231ps zmm3, zmm13, zmm14
-    vbroadcastss zmm14, [rdx + r10]
+    vbroadcastss zmm14, [rdx + r10 + 12]
     vfmadd231ps zmm4, zmm12, zmm14
     vfmadd231ps zmm5, zmm13, zmm14
-    vbroadcastss zmm14, [rsi + r10]
+    vbroadcastss zmm14, [rsi + r10 + 12]
     vfmadd231ps zmm6, zmm12, zmm14
     vfmadd231ps zmm7, zmm13, zmm14
-    vbroadcastss zmm14, [r8 + r10]
+    vbroadcastss zmm14, [r8 + r10 + 12]
     vfmadd231ps zmm8, zmm12, zmm14
     vfmadd231ps zmm9, zmm13, zmm14
-    vbroadcastss zmm14, [r9 + r10]
+    vbroadcastss zmm14, [r9 + r10 + 12]
     vfmadd231ps zmm10, zmm12, zmm14
     vfmadd231ps zmm11, zmm13, zmm14
-    add r10, r14
     add r12, qword ptr [rdi + 136]
-    sub rbx, 4
+    vmovups zmm12, [r11 + 256]
+    vmovups zmm13, [r11 + rbp + 256]
+    vbroadcastss zmm14, [rax + r10 + 16]
+    vfmadd231ps zmm0, zmm12, zmm14
+    vfmadd231ps zmm1, zmm13, zmm14
+    vbroadcastss zmm14, [rcx + r10 + 16]
+    vfmadd231ps zmm2, zmm12, zmm14
+    vfmadd231ps zmm3, zmm13, zmm14
+    vbroadcastss zmm14, [rdx + r10 + 16]
+    vfmadd231ps zmm4, zmm12, zmm14
+    vfmadd231ps zmm5, zmm13, zmm14
+    vbroadcastss zmm14, [rsi + r10 + 16]
+    vfmadd231ps zmm6, zmm12, zmm14
+    vfmadd231ps zmm7, zmm13, zmm14
+    vbroadcastss zmm14, [r8 + r10 + 16]
+    vfmadd231ps zmm8, zmm12, zmm14
+    vfmadd231ps zmm9, zmm13, zmm14
+    vbroadcastss zmm14, [r9 + r10 + 16]
+    vfmadd231ps zmm10, zmm12, zmm14
+    vfmadd231ps zmm11, zmm13, zmm14
+    prefetcht1 [r12]
+    vmovups zmm12, [r11 + 320]
+    vmovups zmm13, [r11 + rbp + 320]
+    vbroadcastss zmm14, [rax + r10 + 20]
+    vfmadd231ps zmm0, zmm12, zmm14
+    vfmadd231ps zmm1, zmm13, zmm14
+    vbroadcastss zmm14, [rcx + r10 + 20]
+    vfmadd231ps zmm2, zmm12, zmm14
+    vfmadd231ps zmm3, zmm13, zmm14
+    vbroadcastss zmm14, [rdx + r10 + 20]
+    vfmadd231ps zmm4, zmm12, zmm14
+    vfmadd231ps zmm5, zmm13, zmm14
+    vbroadcastss zmm14, [rsi + r10 + 20]
+    vfmadd231ps zmm6, zmm12, zmm14
+    vfmadd231ps zmm7, zmm13, zmm14
+    vbroadcastss zmm14, [r8 + r10 + 20]
+    vfmadd231ps zmm8, zmm12, zmm14
+    vfmadd231ps zmm9, zmm13, zmm14
+    vbroadcastss zmm14, [r9 + r10 + 20]
+    vfmadd231ps zmm10, zmm12, zmm14
+    vfmadd231ps zmm11, zmm13, zmm14
+    vmovups zmm12, [r11 + 384]
+    vmovups zmm13, [r11 + rbp + 384]
+    vbroadcastss zmm14, [rax + r10 + 24]
+    vfmadd231ps zmm0, zmm12, zmm14
+    vfmadd231ps zmm1, zmm13, zmm14
+    vbroadcastss zmm14, [rcx + r10 + 24]
+    vfmadd231ps zmm2, zmm12, zmm14
+    vfmadd231ps zmm3, zmm13, zmm14
+    vbroadcastss zmm14, [rdx + r10 + 24]
+    vfmadd231ps zmm4, zmm12, zmm14
+    vfmadd231ps zmm5, zmm13, zmm14
+    vbroadcastss zmm14, [rsi + r10 + 24]
+    vfmadd231ps zmm6, zmm12, zmm14
+    vfmadd231ps zmm7, zmm13, zmm14
+    vbroadcastss zmm14, [r8 + r10 + 24]
+    vfmadd231ps zmm8, zmm12, zmm14
+    vfmadd231ps zmm9, zmm13, zmm14
+    vbroadcastss zmm14, [r9 + r10 + 24]
+    vfmadd231ps zmm10, zmm12, zmm14
+    vfmadd231ps zmm11, zmm13, zmm14
+    prefetcht1 [r12 + 64]
+    vmovups zmm12, [r11 + 448]
+    vmovups zmm13, [r11 + rbp + 448]
+    vbroadcastss zmm14, [rax + r10 + 28]
+    vfmadd231ps zmm0, zmm12, zmm14
+    vfmadd231ps zmm1, zmm13, zmm14
+    vbroadcastss zmm14, [rcx + r10 + 28]
+    vfmadd231ps zmm2, zmm12, zmm14
+    vfmadd231ps zmm3, zmm13, zmm14
+    vbroadcastss zmm14, [rdx + r10 + 28]
+    vfmadd231ps zmm4, zmm12, zmm14
+    vfmadd231ps zmm5, zmm13, zmm14
+    vbroadcastss zmm14, [rsi + r10 + 28]
+    vfmadd231ps zmm6, zmm12, zmm14
+    vfmadd231ps zmm7, zmm13, zmm14
+    vbroadcastss zmm14, [r8 + r10 + 28]
+    vfmadd231ps zmm8, zmm12, zmm14
+    vfmadd231ps zmm9, zmm13, zmm14
+    vbroadcastss zmm14, [r9 + r10 + 28]
+    vfmadd231ps zmm10, zmm12, zmm14
+    vfmadd231ps zmm11, zmm13, zmm14
+    add r12, qword ptr [rdi + 136]
+    add r10, 32
+    add r11, 512
+    sub rbx, 8
     jae .Lf32_gemm_6x32_avx512.steps
-.Lf32_gemm_6x32_avx512.few_steps:
-    add rbx, 4
+    add rbx, 8
     jz .Lf32_gemm_6x32_avx512.pair_done
+.Lf32_gemm_6x32_avx512.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_6x32_avx512.masked
+    .p2align 5
 .Lf32_gemm_6x32_avx512.step:
     vmovups zmm12, [r11]
     vmovups zmm13, [r11 + rbp]
@@ -3238,16 +3933,16 @@ f32_gemm_6x32_avx512:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 32]
     mov rax, [r11 + r10*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r11 + r10*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r11 + r10*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [r11 + r10*8 + 24]
-    add rsi, qword ptr [rdi + 16]
     mov r8, [r11 + r10*8 + 32]
-    add r8, qword ptr [rdi + 16]
     mov r9, [r11 + r10*8 + 40]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
+    add rsi, qword ptr [rdi + 16]
+    add r8, qword ptr [rdi + 16]
     add r9, qword ptr [rdi + 16]
     mov rbp, qword ptr [rdi + 96]
     mov r10, qword ptr [rdi + 120]
@@ -3375,6 +4070,18 @@ f32_gemm_7x32_avx512:
     mov ebx, -1
     bzhi ebx, ebx, r11d
     kmovw k1, ebx
+    mov qword ptr [rsp - 32], -1
+    mov r11, qword ptr [rdi + 72]
+    xor r11, 4
+    mov rbx, qword ptr [rdi + 80]
+    xor rbx, 64
+    or r11, rbx
+    mov ebx, dword ptr [rdi + 156]
+    and rbx, 1
+    or r11, rbx
+    jnz .Lf32_gemm_7x32_avx512.strided
+    mov qword ptr [rsp - 32], 8
+.Lf32_gemm_7x32_avx512.strided:
     mov rbp, qword ptr [rdi + 56]
     shl rbp, 4
     add rbp, qword ptr [rdi + 48]
@@ -3440,37 +4147,29 @@ f32_gemm_7x32_avx512:
     mov r11, qword ptr [rsp - 8]
     mov rbx, qword ptr [rdi + 24]
     mov rax, [rbx + r11*8]
-    add rax, qword ptr [rdi]
     mov rcx, [rbx + r11*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [rbx + r11*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [rbx + r11*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r8, [rbx + r11*8 + 32]
-    add r8, qword ptr [rdi]
     mov r9, [rbx + r11*8 + 40]
-    add r9, qword ptr [rdi]
     mov r10, [rbx + r11*8 + 48]
-    add r10, qword ptr [rdi]
     mov r12, qword ptr [rdi + 88]
     mov r14, qword ptr [rdi + 48]
     cmp r14, qword ptr [rsp - 16]
     je .Lf32_gemm_7x32_avx512.reduced
 .Lf32_gemm_7x32_avx512.pair:
     mov r11, [r14]
+    add r11, qword ptr [rdi]
     mov rbx, [r14 + 8]
     add rbx, qword ptr [rdi + 8]
     mov rbp, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_7x32_avx512.masked
-    sub rbp, 4
-    jb .Lf32_gemm_7x32_avx512.few_steps
+    cmp rbp, qword ptr [rsp - 32]
+    jb .Lf32_gemm_7x32_avx512.not_dense
+    sub rbp, 8
     .p2align 5
 .Lf32_gemm_7x32_avx512.steps:
     vmovups zmm14, [rbx]
     vmovups zmm15, [rbx + r12]
-    add rbx, qword ptr [rdi + 80]
     vbroadcastss zmm16, [rax + r11]
     vfmadd231ps zmm0, zmm14, zmm16
     vfmadd231ps zmm1, zmm15, zmm16
@@ -3492,90 +4191,183 @@ f32_gemm_7x32_avx512:
     vbroadcastss zmm16, [r10 + r11]
     vfmadd231ps zmm12, zmm14, zmm16
     vfmadd231ps zmm13, zmm15, zmm16
-    add r11, r15
     prefetcht1 [r13]
-    vmovups zmm14, [rbx]
-    vmovups zmm15, [rbx + r12]
-    add rbx, qword ptr [rdi + 80]
-    vbroadcastss zmm16, [rax + r11]
+    vmovups zmm14, [rbx + 64]
+    vmovups zmm15, [rbx + r12 + 64]
+    vbroadcastss zmm16, [rax + r11 + 4]
     vfmadd231ps zmm0, zmm14, zmm16
     vfmadd231ps zmm1, zmm15, zmm16
-    vbroadcastss zmm16, [rcx + r11]
+    vbroadcastss zmm16, [rcx + r11 + 4]
     vfmadd231ps zmm2, zmm14, zmm16
     vfmadd231ps zmm3, zmm15, zmm16
-    vbroadcastss zmm16, [rdx + r11]
+    vbroadcastss zmm16, [rdx + r11 + 4]
     vfmadd231ps zmm4, zmm14, zmm16
     vfmadd231ps zmm5, zmm15, zmm16
-    vbroadcastss zmm16, [rsi + r11]
+    vbroadcastss zmm16, [rsi + r11 + 4]
     vfmadd231ps zmm6, zmm14, zmm16
     vfmadd231ps zmm7, zmm15, zmm16
-    vbroadcastss zmm16, [r8 + r11]
+    vbroadcastss zmm16, [r8 + r11 + 4]
     vfmadd231ps zmm8, zmm14, zmm16
     vfmadd231ps zmm9, zmm15, zmm16
-    vbroadcastss zmm16, [r9 + r11]
+    vbroadcastss zmm16, [r9 + r11 + 4]
     vfmadd231ps zmm10, zmm14, zmm16
     vfmadd231ps zmm11, zmm15, zmm16
-    vbroadcastss zmm16, [r10 + r11]
+    vbroadcastss zmm16, [r10 + r11 + 4]
     vfmadd231ps zmm12, zmm14, zmm16
     vfmadd231ps zmm13, zmm15, zmm16
-    add r11, r15
-    vmovups zmm14, [rbx]
-    vmovups zmm15, [rbx + r12]
-    add rbx, qword ptr [rdi + 80]
-    vbroadcastss zmm16, [rax + r11]
+    vmovups zmm14, [rbx + 128]
+    vmovups zmm15, [rbx + r12 + 128]
+    vbroadcastss zmm16, [rax + r11 + 8]
     vfmadd231ps zmm0, zmm14, zmm16
     vfmadd231ps zmm1, zmm15, zmm16
-    vbroadcastss zmm16, [rcx + r11]
+    vbroadcastss zmm16, [rcx + r11 + 8]
     vfmadd231ps zmm2, zmm14, zmm16
     vfmadd231ps zmm3, zmm15, zmm16
-    vbroadcastss zmm16, [rdx + r11]
+    vbroadcastss zmm16, [rdx + r11 + 8]
     vfmadd231ps zmm4, zmm14, zmm16
     vfmadd231ps zmm5, zmm15, zmm16
-    vbroadcastss zmm16, [rsi + r11]
+    vbroadcastss zmm16, [rsi + r11 + 8]
     vfmadd231ps zmm6, zmm14, zmm16
     vfmadd231ps zmm7, zmm15, zmm16
-    vbroadcastss zmm16, [r8 + r11]
+    vbroadcastss zmm16, [r8 + r11 + 8]
     vfmadd231ps zmm8, zmm14, zmm16
     vfmadd231ps zmm9, zmm15, zmm16
-    vbroadcastss zmm16, [r9 + r11]
+    vbroadcastss zmm16, [r9 + r11 + 8]
     vfmadd231ps zmm10, zmm14, zmm16
     vfmadd231ps zmm11, zmm15, zmm16
-    vbroadcastss zmm16, [r10 + r11]
+    vbroadcastss zmm16, [r10 + r11 + 8]
     vfmadd231ps zmm12, zmm14, zmm16
     vfmadd231ps zmm13, zmm15, zmm16
-    add r11, r15
     prefetcht1 [r13 + 64]
-    vmovups zmm14, [rbx]
-    vmovups zmm15, [rbx + r12]
-    add rbx, qword ptr [rdi + 80]
-    vbroadcastss zmm16, [rax + r11]
+    vmovups zmm14, [rbx + 192]
+    vmovups zmm15, [rbx + r12 + 192]
+    vbroadcastss zmm16, [rax + r11 + 12]
     vfmadd231ps zmm0, zmm14, zmm16
     vfmadd231ps zmm1, zmm15, zmm16
-    vbroadcastss zmm16, [rcx + r11]
+    vbroadcastss zmm16, [rcx + r11 + 12]
     vfmadd231ps zmm2, zmm14, zmm16
     vfmadd231ps zmm3, zmm15, zmm16
-    vbroadcastss zmm16, [rdx + r11]
+    vbroadcastss zmm16, [rdx + r11 + 12]
     vfmadd231ps zmm4, zmm14, zmm16
     vfmadd231ps zmm5, zmm15, zmm16
-    vbroadcastss zmm16, [rsi + r11]
+    vbroadcastss zmm16, [rsi + r11 + 12]
     vfmadd231ps zmm6, zmm14, zmm16
     vfmadd231ps zmm7, zmm15, zmm16
-    vbroadcastss zmm16, [r8 + r11]
+    vbroadcastss zmm16, [r8 + r11 + 12]
     vfmadd231ps zmm8, zmm14, zmm16
     vfmadd231ps zmm9, zmm15, zmm16
-    vbroadcastss zmm16, [r9 + r11]
+    vbroadcastss zmm16, [r9 + r11 + 12]
     vfmadd231ps zmm10, zmm14, zmm16
     vfmadd231ps zmm11, zmm15, zmm16
-    vbroadcastss zmm16, [r10 + r11]
+    vbroadcastss zmm16, [r10 + r11 + 12]
     vfmadd231ps zmm12, zmm14, zmm16
     vfmadd231ps zmm13, zmm15, zmm16
-    add r11, r15
     add r13, qword ptr [rdi + 136]
-    sub rbp, 4
+    vmovups zmm14, [rbx + 256]
+    vmovups zmm15, [rbx + r12 + 256]
+    vbroadcastss zmm16, [rax + r11 + 16]
+    vfmadd231ps zmm0, zmm14, zmm16
+    vfmadd231ps zmm1, zmm15, zmm16
+    vbroadcastss zmm16, [rcx + r11 + 16]
+    vfmadd231ps zmm2, zmm14, zmm16
+    vfmadd231ps zmm3, zmm15, zmm16
+    vbroadcastss zmm16, [rdx + r11 + 16]
+    vfmadd231ps zmm4, zmm14, zmm16
+    vfmadd231ps zmm5, zmm15, zmm16
+    vbroadcastss zmm16, [rsi + r11 + 16]
+    vfmadd231ps zmm6, zmm14, zmm16
+    vfmadd231ps zmm7, zmm15, zmm16
+    vbroadcastss zmm16, [r8 + r11 + 16]
+    vfmadd231ps zmm8, zmm14, zmm16
+    vfmadd231ps zmm9, zmm15, zmm16
+    vbroadcastss zmm16, [r9 + r11 + 16]
+    vfmadd231ps zmm10, zmm14, zmm16
+    vfmadd231ps zmm11, zmm15, zmm16
+    vbroadcastss zmm16, [r10 + r11 + 16]
+    vfmadd231ps zmm12, zmm14, zmm16
+    vfmadd231ps zmm13, zmm15, zmm16
+    prefetcht1 [r13]
+    vmovups zmm14, [rbx + 320]
+    vmovups zmm15, [rbx + r12 + 320]
+    vbroadcastss zmm16, [rax + r11 + 20]
+    vfmadd231ps zmm0, zmm14, zmm16
+    vfmadd231ps zmm1, zmm15, zmm16
+    vbroadcastss zmm16, [rcx + r11 + 20]
+    vfmadd231ps zmm2, zmm14, zmm16
+    vfmadd231ps zmm3, zmm15, zmm16
+    vbroadcastss zmm16, [rdx + r11 + 20]
+    vfmadd231ps zmm4, zmm14, zmm16
+    vfmadd231ps zmm5, zmm15, zmm16
+    vbroadcastss zmm16, [rsi + r11 + 20]
+    vfmadd231ps zmm6, zmm14, zmm16
+    vfmadd231ps zmm7, zmm15, zmm16
+    vbroadcastss zmm16, [r8 + r11 + 20]
+    vfmadd231ps zmm8, zmm14, zmm16
+    vfmadd231ps zmm9, zmm15, zmm16
+    vbroadcastss zmm16, [r9 + r11 + 20]
+    vfmadd231ps zmm10, zmm14, zmm16
+    vfmadd231ps zmm11, zmm15, zmm16
+    vbroadcastss zmm16, [r10 + r11 + 20]
+    vfmadd231ps zmm12, zmm14, zmm16
+    vfmadd231ps zmm13, zmm15, zmm16
+    vmovups zmm14, [rbx + 384]
+    vmovups zmm15, [rbx + r12 + 384]
+    vbroadcastss zmm16, [rax + r11 + 24]
+    vfmadd231ps zmm0, zmm14, zmm16
+    vfmadd231ps zmm1, zmm15, zmm16
+    vbroadcastss zmm16, [rcx + r11 + 24]
+    vfmadd231ps zmm2, zmm14, zmm16
+    vfmadd231ps zmm3, zmm15, zmm16
+    vbroadcastss zmm16, [rdx + r11 + 24]
+    vfmadd231ps zmm4, zmm14, zmm16
+    vfmadd231ps zmm5, zmm15, zmm16
+    vbroadcastss zmm16, [rsi + r11 + 24]
+    vfmadd231ps zmm6, zmm14, zmm16
+    vfmadd231ps zmm7, zmm15, zmm16
+    vbroadcastss zmm16, [r8 + r11 + 24]
+    vfmadd231ps zmm8, zmm14, zmm16
+    vfmadd231ps zmm9, zmm15, zmm16
+    vbroadcastss zmm16, [r9 + r11 + 24]
+    vfmadd231ps zmm10, zmm14, zmm16
+    vfmadd231ps zmm11, zmm15, zmm16
+    vbroadcastss zmm16, [r10 + r11 + 24]
+    vfmadd231ps zmm12, zmm14, zmm16
+    vfmadd231ps zmm13, zmm15, zmm16
+    prefetcht1 [r13 + 64]
+    vmovups zmm14, [rbx + 448]
+    vmovups zmm15, [rbx + r12 + 448]
+    vbroadcastss zmm16, [rax + r11 + 28]
+    vfmadd231ps zmm0, zmm14, zmm16
+    vfmadd231ps zmm1, zmm15, zmm16
+    vbroadcastss zmm16, [rcx + r11 + 28]
+    vfmadd231ps zmm2, zmm14, zmm16
+    vfmadd231ps zmm3, zmm15, zmm16
+    vbroadcastss zmm16, [rdx + r11 + 28]
+    vfmadd231ps zmm4, zmm14, zmm16
+    vfmadd231ps zmm5, zmm15, zmm16
+    vbroadcastss zmm16, [rsi + r11 + 28]
+    vfmadd231ps zmm6, zmm14, zmm16
+    vfmadd231ps zmm7, zmm15, zmm16
+    vbroadcastss zmm16, [r8 + r11 + 28]
+    vfmadd231ps zmm8, zmm14, zmm16
+    vfmadd231ps zmm9, zmm15, zmm16
+    vbroadcastss zmm16, [r9 + r11 + 28]
+    vfmadd231ps zmm10, zmm14, zmm16
+    vfmadd231ps zmm11, zmm15, zmm16
+    vbroadcastss zmm16, [r10 + r11 + 28]
+    vfmadd231ps zmm12, zmm14, zmm16
+    vfmadd231ps zmm13, zmm15, zmm16
+    add r13, qword ptr [rdi + 136]
+    add r11, 32
+    add rbx, 512
+    sub rbp, 8
     jae .Lf32_gemm_7x32_avx512.steps
-.Lf32_gemm_7x32_avx512.few_steps:
-    add rbp, 4
+    add rbp, 8
     jz .Lf32_gemm_7x32_avx512.pair_done
+.Lf32_gemm_7x32_avx512.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_7x32_avx512.masked
+    .p2align 5
 .Lf32_gemm_7x32_avx512.step:
     vmovups zmm14, [rbx]
     vmovups zmm15, [rbx + r12]
@@ -3641,18 +4433,18 @@ f32_gemm_7x32_avx512:
     mov r11, qword ptr [rsp - 8]
     mov rbx, qword ptr [rdi + 32]
     mov rax, [rbx + r11*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [rbx + r11*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [rbx + r11*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [rbx + r11*8 + 24]
-    add rsi, qword ptr [rdi + 16]
     mov r8, [rbx + r11*8 + 32]
-    add r8, qword ptr [rdi + 16]
     mov r9, [rbx + r11*8 + 40]
-    add r9, qword ptr [rdi + 16]
     mov r10, [rbx + r11*8 + 48]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
+    add rsi, qword ptr [rdi + 16]
+    add r8, qword ptr [rdi + 16]
+    add r9, qword ptr [rdi + 16]
     add r10, qword ptr [rdi + 16]
     mov r12, qword ptr [rdi + 96]
     mov r11, qword ptr [rdi + 120]
@@ -3791,6 +4583,18 @@ f32_gemm_8x32_avx512:
     mov ebp, -1
     bzhi ebp, ebp, ebx
     kmovw k1, ebp
+    mov qword ptr [rsp - 32], -1
+    mov rbx, qword ptr [rdi + 72]
+    xor rbx, 4
+    mov rbp, qword ptr [rdi + 80]
+    xor rbp, 64
+    or rbx, rbp
+    mov ebp, dword ptr [rdi + 156]
+    and rbp, 1
+    or rbx, rbp
+    jnz .Lf32_gemm_8x32_avx512.strided
+    mov qword ptr [rsp - 32], 8
+.Lf32_gemm_8x32_avx512.strided:
     mov r12, qword ptr [rdi + 56]
     shl r12, 4
     add r12, qword ptr [rdi + 48]
@@ -3862,39 +4666,30 @@ f32_gemm_8x32_avx512:
     mov rbx, qword ptr [rsp - 8]
     mov rbp, qword ptr [rdi + 24]
     mov rax, [rbp + rbx*8]
-    add rax, qword ptr [rdi]
     mov rcx, [rbp + rbx*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [rbp + rbx*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [rbp + rbx*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r8, [rbp + rbx*8 + 32]
-    add r8, qword ptr [rdi]
     mov r9, [rbp + rbx*8 + 40]
-    add r9, qword ptr [rdi]
     mov r10, [rbp + rbx*8 + 48]
-    add r10, qword ptr [rdi]
     mov r11, [rbp + rbx*8 + 56]
-    add r11, qword ptr [rdi]
     mov r13, qword ptr [rdi + 88]
     mov r15, qword ptr [rdi + 48]
     cmp r15, qword ptr [rsp - 16]
     je .Lf32_gemm_8x32_avx512.reduced
 .Lf32_gemm_8x32_avx512.pair:
     mov rbx, [r15]
+    add rbx, qword ptr [rdi]
     mov rbp, [r15 + 8]
     add rbp, qword ptr [rdi + 8]
     mov r12, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_8x32_avx512.masked
-    sub r12, 4
-    jb .Lf32_gemm_8x32_avx512.few_steps
+    cmp r12, qword ptr [rsp - 32]
+    jb .Lf32_gemm_8x32_avx512.not_dense
+    sub r12, 8
     .p2align 5
 .Lf32_gemm_8x32_avx512.steps:
     vmovups zmm16, [rbp]
     vmovups zmm17, [rbp + r13]
-    add rbp, qword ptr [rdi + 80]
     vbroadcastss zmm18, [rax + rbx]
     vfmadd231ps zmm0, zmm16, zmm18
     vfmadd231ps zmm1, zmm17, zmm18
@@ -3919,99 +4714,204 @@ f32_gemm_8x32_avx512:
     vbroadcastss zmm18, [r11 + rbx]
     vfmadd231ps zmm14, zmm16, zmm18
     vfmadd231ps zmm15, zmm17, zmm18
-    add rbx, qword ptr [rdi + 72]
     prefetcht1 [r14]
-    vmovups zmm16, [rbp]
-    vmovups zmm17, [rbp + r13]
-    add rbp, qword ptr [rdi + 80]
-    vbroadcastss zmm18, [rax + rbx]
+    vmovups zmm16, [rbp + 64]
+    vmovups zmm17, [rbp + r13 + 64]
+    vbroadcastss zmm18, [rax + rbx + 4]
     vfmadd231ps zmm0, zmm16, zmm18
     vfmadd231ps zmm1, zmm17, zmm18
-    vbroadcastss zmm18, [rcx + rbx]
+    vbroadcastss zmm18, [rcx + rbx + 4]
     vfmadd231ps zmm2, zmm16, zmm18
     vfmadd231ps zmm3, zmm17, zmm18
-    vbroadcastss zmm18, [rdx + rbx]
+    vbroadcastss zmm18, [rdx + rbx + 4]
     vfmadd231ps zmm4, zmm16, zmm18
     vfmadd231ps zmm5, zmm17, zmm18
-    vbroadcastss zmm18, [rsi + rbx]
+    vbroadcastss zmm18, [rsi + rbx + 4]
     vfmadd231ps zmm6, zmm16, zmm18
     vfmadd231ps zmm7, zmm17, zmm18
-    vbroadcastss zmm18, [r8 + rbx]
+    vbroadcastss zmm18, [r8 + rbx + 4]
     vfmadd231ps zmm8, zmm16, zmm18
     vfmadd231ps zmm9, zmm17, zmm18
-    vbroadcastss zmm18, [r9 + rbx]
+    vbroadcastss zmm18, [r9 + rbx + 4]
     vfmadd231ps zmm10, zmm16, zmm18
     vfmadd231ps zmm11, zmm17, zmm18
-    vbroadcastss zmm18, [r10 + rbx]
+    vbroadcastss zmm18, [r10 + rbx + 4]
     vfmadd231ps zmm12, zmm16, zmm18
     vfmadd231ps zmm13, zmm17, zmm18
-    vbroadcastss zmm18, [r11 + rbx]
+    vbroadcastss zmm18, [r11 + rbx + 4]
     vfmadd231ps zmm14, zmm16, zmm18
     vfmadd231ps zmm15, zmm17, zmm18
-    add rbx, qword ptr [rdi + 72]
-    vmovups zmm16, [rbp]
-    vmovups zmm17, [rbp + r13]
-    add rbp, qword ptr [rdi + 80]
-    vbroadcastss zmm18, [rax + rbx]
+    vmovups zmm16, [rbp + 128]
+    vmovups zmm17, [rbp + r13 + 128]
+    vbroadcastss zmm18, [rax + rbx + 8]
     vfmadd231ps zmm0, zmm16, zmm18
     vfmadd231ps zmm1, zmm17, zmm18
-    vbroadcastss zmm18, [rcx + rbx]
+    vbroadcastss zmm18, [rcx + rbx + 8]
     vfmadd231ps zmm2, zmm16, zmm18
     vfmadd231ps zmm3, zmm17, zmm18
-    vbroadcastss zmm18, [rdx + rbx]
+    vbroadcastss zmm18, [rdx + rbx + 8]
     vfmadd231ps zmm4, zmm16, zmm18
     vfmadd231ps zmm5, zmm17, zmm18
-    vbroadcastss zmm18, [rsi + rbx]
+    vbroadcastss zmm18, [rsi + rbx + 8]
     vfmadd231ps zmm6, zmm16, zmm18
     vfmadd231ps zmm7, zmm17, zmm18
-    vbroadcastss zmm18, [r8 + rbx]
+    vbroadcastss zmm18, [r8 + rbx + 8]
     vfmadd231ps zmm8, zmm16, zmm18
     vfmadd231ps zmm9, zmm17, zmm18
-    vbroadcastss zmm18, [r9 + rbx]
+    vbroadcastss zmm18, [r9 + rbx + 8]
     vfmadd231ps zmm10, zmm16, zmm18
     vfmadd231ps zmm11, zmm17, zmm18
-    vbroadcastss zmm18, [r10 + rbx]
+    vbroadcastss zmm18, [r10 + rbx + 8]
     vfmadd231ps zmm12, zmm16, zmm18
     vfmadd231ps zmm13, zmm17, zmm18
-    vbroadcastss zmm18, [r11 + rbx]
+    vbroadcastss zmm18, [r11 + rbx + 8]
     vfmadd231ps zmm14, zmm16, zmm18
     vfmadd231ps zmm15, zmm17, zmm18
-    add rbx, qword ptr [rdi + 72]
     prefetcht1 [r14 + 64]
-    vmovups zmm16, [rbp]
-    vmovups zmm17, [rbp + r13]
-    add rbp, qword ptr [rdi + 80]
-    vbroadcastss zmm18, [rax + rbx]
+    vmovups zmm16, [rbp + 192]
+    vmovups zmm17, [rbp + r13 + 192]
+    vbroadcastss zmm18, [rax + rbx + 12]
     vfmadd231ps zmm0, zmm16, zmm18
     vfmadd231ps zmm1, zmm17, zmm18
-    vbroadcastss zmm18, [rcx + rbx]
+    vbroadcastss zmm18, [rcx + rbx + 12]
     vfmadd231ps zmm2, zmm16, zmm18
     vfmadd231ps zmm3, zmm17, zmm18
-    vbroadcastss zmm18, [rdx + rbx]
+    vbroadcastss zmm18, [rdx + rbx + 12]
     vfmadd231ps zmm4, zmm16, zmm18
     vfmadd231ps zmm5, zmm17, zmm18
-    vbroadcastss zmm18, [rsi + rbx]
+    vbroadcastss zmm18, [rsi + rbx + 12]
     vfmadd231ps zmm6, zmm16, zmm18
     vfmadd231ps zmm7, zmm17, zmm18
-    vbroadcastss zmm18, [r8 + rbx]
+    vbroadcastss zmm18, [r8 + rbx + 12]
     vfmadd231ps zmm8, zmm16, zmm18
     vfmadd231ps zmm9, zmm17, zmm18
-    vbroadcastss zmm18, [r9 + rbx]
+    vbroadcastss zmm18, [r9 + rbx + 12]
     vfmadd231ps zmm10, zmm16, zmm18
     vfmadd231ps zmm11, zmm17, zmm18
-    vbroadcastss zmm18, [r10 + rbx]
+    vbroadcastss zmm18, [r10 + rbx + 12]
     vfmadd231ps zmm12, zmm16, zmm18
     vfmadd231ps zmm13, zmm17, zmm18
-    vbroadcastss zmm18, [r11 + rbx]
+    vbroadcastss zmm18, [r11 + rbx + 12]
     vfmadd231ps zmm14, zmm16, zmm18
     vfmadd231ps zmm15, zmm17, zmm18
-    add rbx, qword ptr [rdi + 72]
     add r14, qword ptr [rdi + 136]
-    sub r12, 4
+    vmovups zmm16, [rbp + 256]
+    vmovups zmm17, [rbp + r13 + 256]
+    vbroadcastss zmm18, [rax + rbx + 16]
+    vfmadd231ps zmm0, zmm16, zmm18
+    vfmadd231ps zmm1, zmm17, zmm18
+    vbroadcastss zmm18, [rcx + rbx + 16]
+    vfmadd231ps zmm2, zmm16, zmm18
+    vfmadd231ps zmm3, zmm17, zmm18
+    vbroadcastss zmm18, [rdx + rbx + 16]
+    vfmadd231ps zmm4, zmm16, zmm18
+    vfmadd231ps zmm5, zmm17, zmm18
+    vbroadcastss zmm18, [rsi + rbx + 16]
+    vfmadd231ps zmm6, zmm16, zmm18
+    vfmadd231ps zmm7, zmm17, zmm18
+    vbroadcastss zmm18, [r8 + rbx + 16]
+    vfmadd231ps zmm8, zmm16, zmm18
+    vfmadd231ps zmm9, zmm17, zmm18
+    vbroadcastss zmm18, [r9 + rbx + 16]
+    vfmadd231ps zmm10, zmm16, zmm18
+    vfmadd231ps zmm11, zmm17, zmm18
+    vbroadcastss zmm18, [r10 + rbx + 16]
+    vfmadd231ps zmm12, zmm16, zmm18
+    vfmadd231ps zmm13, zmm17, zmm18
+    vbroadcastss zmm18, [r11 + rbx + 16]
+    vfmadd231ps zmm14, zmm16, zmm18
+    vfmadd231ps zmm15, zmm17, zmm18
+    prefetcht1 [r14]
+    vmovups zmm16, [rbp + 320]
+    vmovups zmm17, [rbp + r13 + 320]
+    vbroadcastss zmm18, [rax + rbx + 20]
+    vfmadd231ps zmm0, zmm16, zmm18
+    vfmadd231ps zmm1, zmm17, zmm18
+    vbroadcastss zmm18, [rcx + rbx + 20]
+    vfmadd231ps zmm2, zmm16, zmm18
+    vfmadd231ps zmm3, zmm17, zmm18
+    vbroadcastss zmm18, [rdx + rbx + 20]
+    vfmadd231ps zmm4, zmm16, zmm18
+    vfmadd231ps zmm5, zmm17, zmm18
+    vbroadcastss zmm18, [rsi + rbx + 20]
+    vfmadd231ps zmm6, zmm16, zmm18
+    vfmadd231ps zmm7, zmm17, zmm18
+    vbroadcastss zmm18, [r8 + rbx + 20]
+    vfmadd231ps zmm8, zmm16, zmm18
+    vfmadd231ps zmm9, zmm17, zmm18
+    vbroadcastss zmm18, [r9 + rbx + 20]
+    vfmadd231ps zmm10, zmm16, zmm18
+    vfmadd231ps zmm11, zmm17, zmm18
+    vbroadcastss zmm18, [r10 + rbx + 20]
+    vfmadd231ps zmm12, zmm16, zmm18
+    vfmadd231ps zmm13, zmm17, zmm18
+    vbroadcastss zmm18, [r11 + rbx + 20]
+    vfmadd231ps zmm14, zmm16, zmm18
+    vfmadd231ps zmm15, zmm17, zmm18
+    vmovups zmm16, [rbp + 384]
+    vmovups zmm17, [rbp + r13 + 384]
+    vbroadcastss zmm18, [rax + rbx + 24]
+    vfmadd231ps zmm0, zmm16, zmm18
+    vfmadd231ps zmm1, zmm17, zmm18
+    vbroadcastss zmm18, [rcx + rbx + 24]
+    vfmadd231ps zmm2, zmm16, zmm18
+    vfmadd231ps zmm3, zmm17, zmm18
+    vbroadcastss zmm18, [rdx + rbx + 24]
+    vfmadd231ps zmm4, zmm16, zmm18
+    vfmadd231ps zmm5, zmm17, zmm18
+    vbroadcastss zmm18, [rsi + rbx + 24]
+    vfmadd231ps zmm6, zmm16, zmm18
+    vfmadd231ps zmm7, zmm17, zmm18
+    vbroadcastss zmm18, [r8 + rbx + 24]
+    vfmadd231ps zmm8, zmm16, zmm18
+    vfmadd231ps zmm9, zmm17, zmm18
+    vbroadcastss zmm18, [r9 + rbx + 24]
+    vfmadd231ps zmm10, zmm16, zmm18
+    vfmadd231ps zmm11, zmm17, zmm18
+    vbroadcastss zmm18, [r10 + rbx + 24]
+    vfmadd231ps zmm12, zmm16, zmm18
+    vfmadd231ps zmm13, zmm17, zmm18
+    vbroadcastss zmm18, [r11 + rbx + 24]
+    vfmadd231ps zmm14, zmm16, zmm18
+    vfmadd231ps zmm15, zmm17, zmm18
+    prefetcht1 [r14 + 64]
+    vmovups zmm16, [rbp + 448]
+    vmovups zmm17, [rbp + r13 + 448]
+    vbroadcastss zmm18, [rax + rbx + 28]
+    vfmadd231ps zmm0, zmm16, zmm18
+    vfmadd231ps zmm1, zmm17, zmm18
+    vbroadcastss zmm18, [rcx + rbx + 28]
+    vfmadd231ps zmm2, zmm16, zmm18
+    vfmadd231ps zmm3, zmm17, zmm18
+    vbroadcastss zmm18, [rdx + rbx + 28]
+    vfmadd231ps zmm4, zmm16, zmm18
+    vfmadd231ps zmm5, zmm17, zmm18
+    vbroadcastss zmm18, [rsi + rbx + 28]
+    vfmadd231ps zmm6, zmm16, zmm18
+    vfmadd231ps zmm7, zmm17, zmm18
+    vbroadcastss zmm18, [r8 + rbx + 28]
+    vfmadd231ps zmm8, zmm16, zmm18
+    vfmadd231ps zmm9, zmm17, zmm18
+    vbroadcastss zmm18, [r9 + rbx + 28]
+    vfmadd231ps zmm10, zmm16, zmm18
+    vfmadd231ps zmm11, zmm17, zmm18
+    vbroadcastss zmm18, [r10 + rbx + 28]
+    vfmadd231ps zmm12, zmm16, zmm18
+    vfmadd231ps zmm13, zmm17, zmm18
+    vbroadcastss zmm18, [r11 + rbx + 28]
+    vfmadd231ps zmm14, zmm16, zmm18
+    vfmadd231ps zmm15, zmm17, zmm18
+    add r14, qword ptr [rdi + 136]
+    add rbx, 32
+    add rbp, 512
+    sub r12, 8
     jae .Lf32_gemm_8x32_avx512.steps
-.Lf32_gemm_8x32_avx512.few_steps:
-    add r12, 4
+    add r12, 8
     jz .Lf32_gemm_8x32_avx512.pair_done
+.Lf32_gemm_8x32_avx512.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_8x32_avx512.masked
+    .p2align 5
 .Lf32_gemm_8x32_avx512.step:
     vmovups zmm16, [rbp]
     vmovups zmm17, [rbp + r13]
@@ -4083,20 +4983,20 @@ f32_gemm_8x32_avx512:
     mov rbx, qword ptr [rsp - 8]
     mov rbp, qword ptr [rdi + 32]
     mov rax, [rbp + rbx*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [rbp + rbx*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [rbp + rbx*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [rbp + rbx*8 + 24]
-    add rsi, qword ptr [rdi + 16]
     mov r8, [rbp + rbx*8 + 32]
-    add r8, qword ptr [rdi + 16]
     mov r9, [rbp + rbx*8 + 40]
-    add r9, qword ptr [rdi + 16]
     mov r10, [rbp + rbx*8 + 48]
-    add r10, qword ptr [rdi + 16]
     mov r11, [rbp + rbx*8 + 56]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
+    add rsi, qword ptr [rdi + 16]
+    add r8, qword ptr [rdi + 16]
+    add r9, qword ptr [rdi + 16]
+    add r10, qword ptr [rdi + 16]
     add r11, qword ptr [rdi + 16]
     mov r13, qword ptr [rdi + 96]
     mov rbx, qword ptr [rdi + 120]
@@ -4244,6 +5144,18 @@ f32_gemm_1x48_avx512:
     mov edx, -1
     bzhi edx, edx, ecx
     kmovw k1, edx
+    mov qword ptr [rsp - 32], -1
+    mov rcx, qword ptr [rdi + 72]
+    xor rcx, 4
+    mov rdx, qword ptr [rdi + 80]
+    xor rdx, 64
+    or rcx, rdx
+    mov edx, dword ptr [rdi + 156]
+    and rdx, 1
+    or rcx, rdx
+    jnz .Lf32_gemm_1x48_avx512.strided
+    mov qword ptr [rsp - 32], 4
+.Lf32_gemm_1x48_avx512.strided:
     mov rsi, qword ptr [rdi + 56]
     shl rsi, 4
     add rsi, qword ptr [rdi + 48]
@@ -4276,66 +5188,62 @@ f32_gemm_1x48_avx512:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
-    add rax, qword ptr [rdi]
     mov r8, qword ptr [rdi + 88]
     mov r10, qword ptr [rdi + 48]
     cmp r10, qword ptr [rsp - 16]
     je .Lf32_gemm_1x48_avx512.reduced
 .Lf32_gemm_1x48_avx512.pair:
     mov rcx, [r10]
+    add rcx, qword ptr [rdi]
     mov rdx, [r10 + 8]
     add rdx, qword ptr [rdi + 8]
     mov rsi, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_1x48_avx512.masked
+    cmp rsi, qword ptr [rsp - 32]
+    jb .Lf32_gemm_1x48_avx512.not_dense
     sub rsi, 4
-    jb .Lf32_gemm_1x48_avx512.few_steps
     .p2align 5
 .Lf32_gemm_1x48_avx512.steps:
     vmovups zmm3, [rdx]
     vmovups zmm4, [rdx + r8]
     vmovups zmm5, [rdx + r8*2]
-    add rdx, rbx
     vbroadcastss zmm6, [rax + rcx]
     vfmadd231ps zmm0, zmm3, zmm6
     vfmadd231ps zmm1, zmm4, zmm6
     vfmadd231ps zmm2, zmm5, zmm6
-    add rcx, r11
     prefetcht1 [r9]
-    vmovups zmm3, [rdx]
-    vmovups zmm4, [rdx + r8]
-    vmovups zmm5, [rdx + r8*2]
-    add rdx, rbx
-    vbroadcastss zmm6, [rax + rcx]
+    vmovups zmm3, [rdx + 64]
+    vmovups zmm4, [rdx + r8 + 64]
+    vmovups zmm5, [rdx + r8*2 + 64]
+    vbroadcastss zmm6, [rax + rcx + 4]
     vfmadd231ps zmm0, zmm3, zmm6
     vfmadd231ps zmm1, zmm4, zmm6
     vfmadd231ps zmm2, zmm5, zmm6
-    add rcx, r11
-    vmovups zmm3, [rdx]
-    vmovups zmm4, [rdx + r8]
-    vmovups zmm5, [rdx + r8*2]
-    add rdx, rbx
-    vbroadcastss zmm6, [rax + rcx]
+    vmovups zmm3, [rdx + 128]
+    vmovups zmm4, [rdx + r8 + 128]
+    vmovups zmm5, [rdx + r8*2 + 128]
+    vbroadcastss zmm6, [rax + rcx + 8]
     vfmadd231ps zmm0, zmm3, zmm6
     vfmadd231ps zmm1, zmm4, zmm6
     vfmadd231ps zmm2, zmm5, zmm6
-    add rcx, r11
     prefetcht1 [r9 + 64]
-    vmovups zmm3, [rdx]
-    vmovups zmm4, [rdx + r8]
-    vmovups zmm5, [rdx + r8*2]
-    add rdx, rbx
-    vbroadcastss zmm6, [rax + rcx]
+    vmovups zmm3, [rdx + 192]
+    vmovups zmm4, [rdx + r8 + 192]
+    vmovups zmm5, [rdx + r8*2 + 192]
+    vbroadcastss zmm6, [rax + rcx + 12]
     vfmadd231ps zmm0, zmm3, zmm6
     vfmadd231ps zmm1, zmm4, zmm6
     vfmadd231ps zmm2, zmm5, zmm6
-    add rcx, r11
     add r9, qword ptr [rdi + 136]
+    add rcx, 16
+    add rdx, 256
     sub rsi, 4
     jae .Lf32_gemm_1x48_avx512.steps
-.Lf32_gemm_1x48_avx512.few_steps:
     add rsi, 4
     jz .Lf32_gemm_1x48_avx512.pair_done
+.Lf32_gemm_1x48_avx512.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_1x48_avx512.masked
+    .p2align 5
 .Lf32_gemm_1x48_avx512.step:
     vmovups zmm3, [rdx]
     vmovups zmm4, [rdx + r8]
@@ -4433,6 +5341,18 @@ f32_gemm_2x48_avx512:
     mov esi, -1
     bzhi esi, esi, edx
     kmovw k1, esi
+    mov qword ptr [rsp - 32], -1
+    mov rdx, qword ptr [rdi + 72]
+    xor rdx, 4
+    mov rsi, qword ptr [rdi + 80]
+    xor rsi, 64
+    or rdx, rsi
+    mov esi, dword ptr [rdi + 156]
+    and rsi, 1
+    or rdx, rsi
+    jnz .Lf32_gemm_2x48_avx512.strided
+    mov qword ptr [rsp - 32], 4
+.Lf32_gemm_2x48_avx512.strided:
     mov r8, qword ptr [rdi + 56]
     shl r8, 4
     add r8, qword ptr [rdi + 48]
@@ -4474,28 +5394,25 @@ f32_gemm_2x48_avx512:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
-    add rax, qword ptr [rdi]
     mov rcx, [rsi + rdx*8 + 8]
-    add rcx, qword ptr [rdi]
     mov r9, qword ptr [rdi + 88]
     mov r11, qword ptr [rdi + 48]
     cmp r11, qword ptr [rsp - 16]
     je .Lf32_gemm_2x48_avx512.reduced
 .Lf32_gemm_2x48_avx512.pair:
     mov rdx, [r11]
+    add rdx, qword ptr [rdi]
     mov rsi, [r11 + 8]
     add rsi, qword ptr [rdi + 8]
     mov r8, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_2x48_avx512.masked
+    cmp r8, qword ptr [rsp - 32]
+    jb .Lf32_gemm_2x48_avx512.not_dense
     sub r8, 4
-    jb .Lf32_gemm_2x48_avx512.few_steps
     .p2align 5
 .Lf32_gemm_2x48_avx512.steps:
     vmovups zmm6, [rsi]
     vmovups zmm7, [rsi + r9]
     vmovups zmm8, [rsi + r9*2]
-    add rsi, rbp
     vbroadcastss zmm9, [rax + rdx]
     vfmadd231ps zmm0, zmm6, zmm9
     vfmadd231ps zmm1, zmm7, zmm9
@@ -4504,54 +5421,52 @@ f32_gemm_2x48_avx512:
     vfmadd231ps zmm3, zmm6, zmm9
     vfmadd231ps zmm4, zmm7, zmm9
     vfmadd231ps zmm5, zmm8, zmm9
-    add rdx, rbx
     prefetcht1 [r10]
-    vmovups zmm6, [rsi]
-    vmovups zmm7, [rsi + r9]
-    vmovups zmm8, [rsi + r9*2]
-    add rsi, rbp
-    vbroadcastss zmm9, [rax + rdx]
+    vmovups zmm6, [rsi + 64]
+    vmovups zmm7, [rsi + r9 + 64]
+    vmovups zmm8, [rsi + r9*2 + 64]
+    vbroadcastss zmm9, [rax + rdx + 4]
     vfmadd231ps zmm0, zmm6, zmm9
     vfmadd231ps zmm1, zmm7, zmm9
     vfmadd231ps zmm2, zmm8, zmm9
-    vbroadcastss zmm9, [rcx + rdx]
+    vbroadcastss zmm9, [rcx + rdx + 4]
     vfmadd231ps zmm3, zmm6, zmm9
     vfmadd231ps zmm4, zmm7, zmm9
     vfmadd231ps zmm5, zmm8, zmm9
-    add rdx, rbx
-    vmovups zmm6, [rsi]
-    vmovups zmm7, [rsi + r9]
-    vmovups zmm8, [rsi + r9*2]
-    add rsi, rbp
-    vbroadcastss zmm9, [rax + rdx]
+    vmovups zmm6, [rsi + 128]
+    vmovups zmm7, [rsi + r9 + 128]
+    vmovups zmm8, [rsi + r9*2 + 128]
+    vbroadcastss zmm9, [rax + rdx + 8]
     vfmadd231ps zmm0, zmm6, zmm9
     vfmadd231ps zmm1, zmm7, zmm9
     vfmadd231ps zmm2, zmm8, zmm9
-    vbroadcastss zmm9, [rcx + rdx]
+    vbroadcastss zmm9, [rcx + rdx + 8]
     vfmadd231ps zmm3, zmm6, zmm9
     vfmadd231ps zmm4, zmm7, zmm9
     vfmadd231ps zmm5, zmm8, zmm9
-    add rdx, rbx
     prefetcht1 [r10 + 64]
-    vmovups zmm6, [rsi]
-    vmovups zmm7, [rsi + r9]
-    vmovups zmm8, [rsi + r9*2]
-    add rsi, rbp
-    vbroadcastss zmm9, [rax + rdx]
+    vmovups zmm6, [rsi + 192]
+    vmovups zmm7, [rsi + r9 + 192]
+    vmovups zmm8, [rsi + r9*2 + 192]
+    vbroadcastss zmm9, [rax + rdx + 12]
     vfmadd231ps zmm0, zmm6, zmm9
     vfmadd231ps zmm1, zmm7, zmm9
     vfmadd231ps zmm2, zmm8, zmm9
-    vbroadcastss zmm9, [rcx + rdx]
+    vbroadcastss zmm9, [rcx + rdx + 12]
     vfmadd231ps zmm3, zmm6, zmm9
     vfmadd231ps zmm4, zmm7, zmm9
     vfmadd231ps zmm5, zmm8, zmm9
-    add rdx, rbx
     add r10, qword ptr [rdi + 136]
+    add rdx, 16
+    add rsi, 256
     sub r8, 4
     jae .Lf32_gemm_2x48_avx512.steps
-.Lf32_gemm_2x48_avx512.few_steps:
     add r8, 4
     jz .Lf32_gemm_2x48_avx512.pair_done
+.Lf32_gemm_2x48_avx512.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_2x48_avx512.masked
+    .p2align 5
 .Lf32_gemm_2x48_avx512.step:
     vmovups zmm6, [rsi]
     vmovups zmm7, [rsi + r9]
@@ -4593,8 +5508,8 @@ f32_gemm_2x48_avx512:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 32]
     mov rax, [rsi + rdx*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [rsi + rdx*8 + 8]
+    add rax, qword ptr [rdi + 16]
     add rcx, qword ptr [rdi + 16]
     mov r9, qword ptr [rdi + 96]
     mov rdx, qword ptr [rdi + 120]
@@ -4678,6 +5593,18 @@ f32_gemm_3x48_avx512:
     mov r8d, -1
     bzhi r8d, r8d, esi
     kmovw k1, r8d
+    mov qword ptr [rsp - 32], -1
+    mov rsi, qword ptr [rdi + 72]
+    xor rsi, 4
+    mov r8, qword ptr [rdi + 80]
+    xor r8, 64
+    or rsi, r8
+    mov r8d, dword ptr [rdi + 156]
+    and r8, 1
+    or rsi, r8
+    jnz .Lf32_gemm_3x48_avx512.strided
+    mov qword ptr [rsp - 32], 4
+.Lf32_gemm_3x48_avx512.strided:
     mov r9, qword ptr [rdi + 56]
     shl r9, 4
     add r9, qword ptr [rdi + 48]
@@ -4728,30 +5655,26 @@ f32_gemm_3x48_avx512:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r8 + rsi*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r8 + rsi*8 + 16]
-    add rdx, qword ptr [rdi]
     mov r10, qword ptr [rdi + 88]
     mov rbx, qword ptr [rdi + 48]
     cmp rbx, qword ptr [rsp - 16]
     je .Lf32_gemm_3x48_avx512.reduced
 .Lf32_gemm_3x48_avx512.pair:
     mov rsi, [rbx]
+    add rsi, qword ptr [rdi]
     mov r8, [rbx + 8]
     add r8, qword ptr [rdi + 8]
     mov r9, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_3x48_avx512.masked
+    cmp r9, qword ptr [rsp - 32]
+    jb .Lf32_gemm_3x48_avx512.not_dense
     sub r9, 4
-    jb .Lf32_gemm_3x48_avx512.few_steps
     .p2align 5
 .Lf32_gemm_3x48_avx512.steps:
     vmovups zmm9, [r8]
     vmovups zmm10, [r8 + r10]
     vmovups zmm11, [r8 + r10*2]
-    add r8, r12
     vbroadcastss zmm12, [rax + rsi]
     vfmadd231ps zmm0, zmm9, zmm12
     vfmadd231ps zmm1, zmm10, zmm12
@@ -4764,66 +5687,64 @@ f32_gemm_3x48_avx512:
     vfmadd231ps zmm6, zmm9, zmm12
     vfmadd231ps zmm7, zmm10, zmm12
     vfmadd231ps zmm8, zmm11, zmm12
-    add rsi, rbp
     prefetcht1 [r11]
-    vmovups zmm9, [r8]
-    vmovups zmm10, [r8 + r10]
-    vmovups zmm11, [r8 + r10*2]
-    add r8, r12
-    vbroadcastss zmm12, [rax + rsi]
+    vmovups zmm9, [r8 + 64]
+    vmovups zmm10, [r8 + r10 + 64]
+    vmovups zmm11, [r8 + r10*2 + 64]
+    vbroadcastss zmm12, [rax + rsi + 4]
     vfmadd231ps zmm0, zmm9, zmm12
     vfmadd231ps zmm1, zmm10, zmm12
     vfmadd231ps zmm2, zmm11, zmm12
-    vbroadcastss zmm12, [rcx + rsi]
+    vbroadcastss zmm12, [rcx + rsi + 4]
     vfmadd231ps zmm3, zmm9, zmm12
     vfmadd231ps zmm4, zmm10, zmm12
     vfmadd231ps zmm5, zmm11, zmm12
-    vbroadcastss zmm12, [rdx + rsi]
+    vbroadcastss zmm12, [rdx + rsi + 4]
     vfmadd231ps zmm6, zmm9, zmm12
     vfmadd231ps zmm7, zmm10, zmm12
     vfmadd231ps zmm8, zmm11, zmm12
-    add rsi, rbp
-    vmovups zmm9, [r8]
-    vmovups zmm10, [r8 + r10]
-    vmovups zmm11, [r8 + r10*2]
-    add r8, r12
-    vbroadcastss zmm12, [rax + rsi]
+    vmovups zmm9, [r8 + 128]
+    vmovups zmm10, [r8 + r10 + 128]
+    vmovups zmm11, [r8 + r10*2 + 128]
+    vbroadcastss zmm12, [rax + rsi + 8]
     vfmadd231ps zmm0, zmm9, zmm12
     vfmadd231ps zmm1, zmm10, zmm12
     vfmadd231ps zmm2, zmm11, zmm12
-    vbroadcastss zmm12, [rcx + rsi]
+    vbroadcastss zmm12, [rcx + rsi + 8]
     vfmadd231ps zmm3, zmm9, zmm12
     vfmadd231ps zmm4, zmm10, zmm12
     vfmadd231ps zmm5, zmm11, zmm12
-    vbroadcastss zmm12, [rdx + rsi]
+    vbroadcastss zmm12, [rdx + rsi + 8]
     vfmadd231ps zmm6, zmm9, zmm12
     vfmadd231ps zmm7, zmm10, zmm12
     vfmadd231ps zmm8, zmm11, zmm12
-    add rsi, rbp
     prefetcht1 [r11 + 64]
-    vmovups zmm9, [r8]
-    vmovups zmm10, [r8 + r10]
-    vmovups zmm11, [r8 + r10*2]
-    add r8, r12
-    vbroadcastss zmm12, [rax + rsi]
+    vmovups zmm9, [r8 + 192]
+    vmovups zmm10, [r8 + r10 + 192]
+    vmovups zmm11, [r8 + r10*2 + 192]
+    vbroadcastss zmm12, [rax + rsi + 12]
     vfmadd231ps zmm0, zmm9, zmm12
     vfmadd231ps zmm1, zmm10, zmm12
     vfmadd231ps zmm2, zmm11, zmm12
-    vbroadcastss zmm12, [rcx + rsi]
+    vbroadcastss zmm12, [rcx + rsi + 12]
     vfmadd231ps zmm3, zmm9, zmm12
     vfmadd231ps zmm4, zmm10, zmm12
     vfmadd231ps zmm5, zmm11, zmm12
-    vbroadcastss zmm12, [rdx + rsi]
+    vbroadcastss zmm12, [rdx + rsi + 12]
     vfmadd231ps zmm6, zmm9, zmm12
     vfmadd231ps zmm7, zmm10, zmm12
     vfmadd231ps zmm8, zmm11, zmm12
-    add rsi, rbp
     add r11, qword ptr [rdi + 136]
+    add rsi, 16
+    add r8, 256
     sub r9, 4
     jae .Lf32_gemm_3x48_avx512.steps
-.Lf32_gemm_3x48_avx512.few_steps:
     add r9, 4
     jz .Lf32_gemm_3x48_avx512.pair_done
+.Lf32_gemm_3x48_avx512.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_3x48_avx512.masked
+    .p2align 5
 .Lf32_gemm_3x48_avx512.step:
     vmovups zmm9, [r8]
     vmovups zmm10, [r8 + r10]
@@ -4873,10 +5794,10 @@ f32_gemm_3x48_avx512:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 32]
     mov rax, [r8 + rsi*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r8 + rsi*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r8 + rsi*8 + 16]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
     add rdx, qword ptr [rdi + 16]
     mov r10, qword ptr [rdi + 96]
     mov rsi, qword ptr [rdi + 120]
@@ -4979,6 +5900,18 @@ f32_gemm_4x48_avx512:
     mov r9d, -1
     bzhi r9d, r9d, r8d
     kmovw k1, r9d
+    mov qword ptr [rsp - 32], -1
+    mov r8, qword ptr [rdi + 72]
+    xor r8, 4
+    mov r9, qword ptr [rdi + 80]
+    xor r9, 64
+    or r8, r9
+    mov r9d, dword ptr [rdi + 156]
+    and r9, 1
+    or r8, r9
+    jnz .Lf32_gemm_4x48_avx512.strided
+    mov qword ptr [rsp - 32], 4
+.Lf32_gemm_4x48_avx512.strided:
     mov r10, qword ptr [rdi + 56]
     shl r10, 4
     add r10, qword ptr [rdi + 48]
@@ -5038,32 +5971,27 @@ f32_gemm_4x48_avx512:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r9 + r8*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r9 + r8*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [r9 + r8*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r11, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 48]
     cmp rbp, qword ptr [rsp - 16]
     je .Lf32_gemm_4x48_avx512.reduced
 .Lf32_gemm_4x48_avx512.pair:
     mov r8, [rbp]
+    add r8, qword ptr [rdi]
     mov r9, [rbp + 8]
     add r9, qword ptr [rdi + 8]
     mov r10, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_4x48_avx512.masked
+    cmp r10, qword ptr [rsp - 32]
+    jb .Lf32_gemm_4x48_avx512.not_dense
     sub r10, 4
-    jb .Lf32_gemm_4x48_avx512.few_steps
     .p2align 5
 .Lf32_gemm_4x48_avx512.steps:
     vmovups zmm12, [r9]
     vmovups zmm13, [r9 + r11]
     vmovups zmm14, [r9 + r11*2]
-    add r9, r13
     vbroadcastss zmm15, [rax + r8]
     vfmadd231ps zmm0, zmm12, zmm15
     vfmadd231ps zmm1, zmm13, zmm15
@@ -5080,78 +6008,76 @@ f32_gemm_4x48_avx512:
     vfmadd231ps zmm9, zmm12, zmm15
     vfmadd231ps zmm10, zmm13, zmm15
     vfmadd231ps zmm11, zmm14, zmm15
-    add r8, r12
     prefetcht1 [rbx]
-    vmovups zmm12, [r9]
-    vmovups zmm13, [r9 + r11]
-    vmovups zmm14, [r9 + r11*2]
-    add r9, r13
-    vbroadcastss zmm15, [rax + r8]
+    vmovups zmm12, [r9 + 64]
+    vmovups zmm13, [r9 + r11 + 64]
+    vmovups zmm14, [r9 + r11*2 + 64]
+    vbroadcastss zmm15, [rax + r8 + 4]
     vfmadd231ps zmm0, zmm12, zmm15
     vfmadd231ps zmm1, zmm13, zmm15
     vfmadd231ps zmm2, zmm14, zmm15
-    vbroadcastss zmm15, [rcx + r8]
+    vbroadcastss zmm15, [rcx + r8 + 4]
     vfmadd231ps zmm3, zmm12, zmm15
     vfmadd231ps zmm4, zmm13, zmm15
     vfmadd231ps zmm5, zmm14, zmm15
-    vbroadcastss zmm15, [rdx + r8]
+    vbroadcastss zmm15, [rdx + r8 + 4]
     vfmadd231ps zmm6, zmm12, zmm15
     vfmadd231ps zmm7, zmm13, zmm15
     vfmadd231ps zmm8, zmm14, zmm15
-    vbroadcastss zmm15, [rsi + r8]
+    vbroadcastss zmm15, [rsi + r8 + 4]
     vfmadd231ps zmm9, zmm12, zmm15
     vfmadd231ps zmm10, zmm13, zmm15
     vfmadd231ps zmm11, zmm14, zmm15
-    add r8, r12
-    vmovups zmm12, [r9]
-    vmovups zmm13, [r9 + r11]
-    vmovups zmm14, [r9 + r11*2]
-    add r9, r13
-    vbroadcastss zmm15, [rax + r8]
+    vmovups zmm12, [r9 + 128]
+    vmovups zmm13, [r9 + r11 + 128]
+    vmovups zmm14, [r9 + r11*2 + 128]
+    vbroadcastss zmm15, [rax + r8 + 8]
     vfmadd231ps zmm0, zmm12, zmm15
     vfmadd231ps zmm1, zmm13, zmm15
     vfmadd231ps zmm2, zmm14, zmm15
-    vbroadcastss zmm15, [rcx + r8]
+    vbroadcastss zmm15, [rcx + r8 + 8]
     vfmadd231ps zmm3, zmm12, zmm15
     vfmadd231ps zmm4, zmm13, zmm15
     vfmadd231ps zmm5, zmm14, zmm15
-    vbroadcastss zmm15, [rdx + r8]
+    vbroadcastss zmm15, [rdx + r8 + 8]
     vfmadd231ps zmm6, zmm12, zmm15
     vfmadd231ps zmm7, zmm13, zmm15
     vfmadd231ps zmm8, zmm14, zmm15
-    vbroadcastss zmm15, [rsi + r8]
+    vbroadcastss zmm15, [rsi + r8 + 8]
     vfmadd231ps zmm9, zmm12, zmm15
     vfmadd231ps zmm10, zmm13, zmm15
     vfmadd231ps zmm11, zmm14, zmm15
-    add r8, r12
     prefetcht1 [rbx + 64]
-    vmovups zmm12, [r9]
-    vmovups zmm13, [r9 + r11]
-    vmovups zmm14, [r9 + r11*2]
-    add r9, r13
-    vbroadcastss zmm15, [rax + r8]
+    vmovups zmm12, [r9 + 192]
+    vmovups zmm13, [r9 + r11 + 192]
+    vmovups zmm14, [r9 + r11*2 + 192]
+    vbroadcastss zmm15, [rax + r8 + 12]
     vfmadd231ps zmm0, zmm12, zmm15
     vfmadd231ps zmm1, zmm13, zmm15
     vfmadd231ps zmm2, zmm14, zmm15
-    vbroadcastss zmm15, [rcx + r8]
+    vbroadcastss zmm15, [rcx + r8 + 12]
     vfmadd231ps zmm3, zmm12, zmm15
     vfmadd231ps zmm4, zmm13, zmm15
     vfmadd231ps zmm5, zmm14, zmm15
-    vbroadcastss zmm15, [rdx + r8]
+    vbroadcastss zmm15, [rdx + r8 + 12]
     vfmadd231ps zmm6, zmm12, zmm15
     vfmadd231ps zmm7, zmm13, zmm15
     vfmadd231ps zmm8, zmm14, zmm15
-    vbroadcastss zmm15, [rsi + r8]
+    vbroadcastss zmm15, [rsi + r8 + 12]
     vfmadd231ps zmm9, zmm12, zmm15
     vfmadd231ps zmm10, zmm13, zmm15
     vfmadd231ps zmm11, zmm14, zmm15
-    add r8, r12
     add rbx, qword ptr [rdi + 136]
+    add r8, 16
+    add r9, 256
     sub r10, 4
     jae .Lf32_gemm_4x48_avx512.steps
-.Lf32_gemm_4x48_avx512.few_steps:
     add r10, 4
     jz .Lf32_gemm_4x48_avx512.pair_done
+.Lf32_gemm_4x48_avx512.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_4x48_avx512.masked
+    .p2align 5
 .Lf32_gemm_4x48_avx512.step:
     vmovups zmm12, [r9]
     vmovups zmm13, [r9 + r11]
@@ -5209,12 +6135,12 @@ f32_gemm_4x48_avx512:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 32]
     mov rax, [r9 + r8*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r9 + r8*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r9 + r8*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [r9 + r8*8 + 24]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
     add rsi, qword ptr [rdi + 16]
     mov r11, qword ptr [rdi + 96]
     mov r8, qword ptr [rdi + 120]
@@ -5336,6 +6262,18 @@ f32_gemm_5x48_avx512:
     mov r10d, -1
     bzhi r10d, r10d, r9d
     kmovw k1, r10d
+    mov qword ptr [rsp - 32], -1
+    mov r9, qword ptr [rdi + 72]
+    xor r9, 4
+    mov r10, qword ptr [rdi + 80]
+    xor r10, 64
+    or r9, r10
+    mov r10d, dword ptr [rdi + 156]
+    and r10, 1
+    or r9, r10
+    jnz .Lf32_gemm_5x48_avx512.strided
+    mov qword ptr [rsp - 32], 4
+.Lf32_gemm_5x48_avx512.strided:
     mov r11, qword ptr [rdi + 56]
     shl r11, 4
     add r11, qword ptr [rdi + 48]
@@ -5404,34 +6342,28 @@ f32_gemm_5x48_avx512:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r10 + r9*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r10 + r9*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [r10 + r9*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r8, [r10 + r9*8 + 32]
-    add r8, qword ptr [rdi]
     mov rbx, qword ptr [rdi + 88]
     mov r12, qword ptr [rdi + 48]
     cmp r12, qword ptr [rsp - 16]
     je .Lf32_gemm_5x48_avx512.reduced
 .Lf32_gemm_5x48_avx512.pair:
     mov r9, [r12]
+    add r9, qword ptr [rdi]
     mov r10, [r12 + 8]
     add r10, qword ptr [rdi + 8]
     mov r11, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_5x48_avx512.masked
+    cmp r11, qword ptr [rsp - 32]
+    jb .Lf32_gemm_5x48_avx512.not_dense
     sub r11, 4
-    jb .Lf32_gemm_5x48_avx512.few_steps
     .p2align 5
 .Lf32_gemm_5x48_avx512.steps:
     vmovups zmm15, [r10]
     vmovups zmm16, [r10 + rbx]
     vmovups zmm17, [r10 + rbx*2]
-    add r10, r14
     vbroadcastss zmm18, [rax + r9]
     vfmadd231ps zmm0, zmm15, zmm18
     vfmadd231ps zmm1, zmm16, zmm18
@@ -5452,90 +6384,88 @@ f32_gemm_5x48_avx512:
     vfmadd231ps zmm12, zmm15, zmm18
     vfmadd231ps zmm13, zmm16, zmm18
     vfmadd231ps zmm14, zmm17, zmm18
-    add r9, r13
     prefetcht1 [rbp]
-    vmovups zmm15, [r10]
-    vmovups zmm16, [r10 + rbx]
-    vmovups zmm17, [r10 + rbx*2]
-    add r10, r14
-    vbroadcastss zmm18, [rax + r9]
+    vmovups zmm15, [r10 + 64]
+    vmovups zmm16, [r10 + rbx + 64]
+    vmovups zmm17, [r10 + rbx*2 + 64]
+    vbroadcastss zmm18, [rax + r9 + 4]
     vfmadd231ps zmm0, zmm15, zmm18
     vfmadd231ps zmm1, zmm16, zmm18
     vfmadd231ps zmm2, zmm17, zmm18
-    vbroadcastss zmm18, [rcx + r9]
+    vbroadcastss zmm18, [rcx + r9 + 4]
     vfmadd231ps zmm3, zmm15, zmm18
     vfmadd231ps zmm4, zmm16, zmm18
     vfmadd231ps zmm5, zmm17, zmm18
-    vbroadcastss zmm18, [rdx + r9]
+    vbroadcastss zmm18, [rdx + r9 + 4]
     vfmadd231ps zmm6, zmm15, zmm18
     vfmadd231ps zmm7, zmm16, zmm18
     vfmadd231ps zmm8, zmm17, zmm18
-    vbroadcastss zmm18, [rsi + r9]
+    vbroadcastss zmm18, [rsi + r9 + 4]
     vfmadd231ps zmm9, zmm15, zmm18
     vfmadd231ps zmm10, zmm16, zmm18
     vfmadd231ps zmm11, zmm17, zmm18
-    vbroadcastss zmm18, [r8 + r9]
+    vbroadcastss zmm18, [r8 + r9 + 4]
     vfmadd231ps zmm12, zmm15, zmm18
     vfmadd231ps zmm13, zmm16, zmm18
     vfmadd231ps zmm14, zmm17, zmm18
-    add r9, r13
-    vmovups zmm15, [r10]
-    vmovups zmm16, [r10 + rbx]
-    vmovups zmm17, [r10 + rbx*2]
-    add r10, r14
-    vbroadcastss zmm18, [rax + r9]
+    vmovups zmm15, [r10 + 128]
+    vmovups zmm16, [r10 + rbx + 128]
+    vmovups zmm17, [r10 + rbx*2 + 128]
+    vbroadcastss zmm18, [rax + r9 + 8]
     vfmadd231ps zmm0, zmm15, zmm18
     vfmadd231ps zmm1, zmm16, zmm18
     vfmadd231ps zmm2, zmm17, zmm18
-    vbroadcastss zmm18, [rcx + r9]
+    vbroadcastss zmm18, [rcx + r9 + 8]
     vfmadd231ps zmm3, zmm15, zmm18
     vfmadd231ps zmm4, zmm16, zmm18
     vfmadd231ps zmm5, zmm17, zmm18
-    vbroadcastss zmm18, [rdx + r9]
+    vbroadcastss zmm18, [rdx + r9 + 8]
     vfmadd231ps zmm6, zmm15, zmm18
     vfmadd231ps zmm7, zmm16, zmm18
     vfmadd231ps zmm8, zmm17, zmm18
-    vbroadcastss zmm18, [rsi + r9]
+    vbroadcastss zmm18, [rsi + r9 + 8]
     vfmadd231ps zmm9, zmm15, zmm18
     vfmadd231ps zmm10, zmm16, zmm18
     vfmadd231ps zmm11, zmm17, zmm18
-    vbroadcastss zmm18, [r8 + r9]
+    vbroadcastss zmm18, [r8 + r9 + 8]
     vfmadd231ps zmm12, zmm15, zmm18
     vfmadd231ps zmm13, zmm16, zmm18
     vfmadd231ps zmm14, zmm17, zmm18
-    add r9, r13
     prefetcht1 [rbp + 64]
-    vmovups zmm15, [r10]
-    vmovups zmm16, [r10 + rbx]
-    vmovups zmm17, [r10 + rbx*2]
-    add r10, r14
-    vbroadcastss zmm18, [rax + r9]
+    vmovups zmm15, [r10 + 192]
+    vmovups zmm16, [r10 + rbx + 192]
+    vmovups zmm17, [r10 + rbx*2 + 192]
+    vbroadcastss zmm18, [rax + r9 + 12]
     vfmadd231ps zmm0, zmm15, zmm18
     vfmadd231ps zmm1, zmm16, zmm18
     vfmadd231ps zmm2, zmm17, zmm18
-    vbroadcastss zmm18, [rcx + r9]
+    vbroadcastss zmm18, [rcx + r9 + 12]
     vfmadd231ps zmm3, zmm15, zmm18
     vfmadd231ps zmm4, zmm16, zmm18
     vfmadd231ps zmm5, zmm17, zmm18
-    vbroadcastss zmm18, [rdx + r9]
+    vbroadcastss zmm18, [rdx + r9 + 12]
     vfmadd231ps zmm6, zmm15, zmm18
     vfmadd231ps zmm7, zmm16, zmm18
     vfmadd231ps zmm8, zmm17, zmm18
-    vbroadcastss zmm18, [rsi + r9]
+    vbroadcastss zmm18, [rsi + r9 + 12]
     vfmadd231ps zmm9, zmm15, zmm18
     vfmadd231ps zmm10, zmm16, zmm18
     vfmadd231ps zmm11, zmm17, zmm18
-    vbroadcastss zmm18, [r8 + r9]
+    vbroadcastss zmm18, [r8 + r9 + 12]
     vfmadd231ps zmm12, zmm15, zmm18
     vfmadd231ps zmm13, zmm16, zmm18
     vfmadd231ps zmm14, zmm17, zmm18
-    add r9, r13
     add rbp, qword ptr [rdi + 136]
+    add r9, 16
+    add r10, 256
     sub r11, 4
     jae .Lf32_gemm_5x48_avx512.steps
-.Lf32_gemm_5x48_avx512.few_steps:
     add r11, 4
     jz .Lf32_gemm_5x48_avx512.pair_done
+.Lf32_gemm_5x48_avx512.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_5x48_avx512.masked
+    .p2align 5
 .Lf32_gemm_5x48_avx512.step:
     vmovups zmm15, [r10]
     vmovups zmm16, [r10 + rbx]
@@ -5601,14 +6531,14 @@ f32_gemm_5x48_avx512:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 32]
     mov rax, [r10 + r9*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r10 + r9*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r10 + r9*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [r10 + r9*8 + 24]
-    add rsi, qword ptr [rdi + 16]
     mov r8, [r10 + r9*8 + 32]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
+    add rsi, qword ptr [rdi + 16]
     add r8, qword ptr [rdi + 16]
     mov rbx, qword ptr [rdi + 96]
     mov r9, qword ptr [rdi + 120]
@@ -5749,6 +6679,18 @@ f32_gemm_6x48_avx512:
     mov r11d, -1
     bzhi r11d, r11d, r10d
     kmovw k1, r11d
+    mov qword ptr [rsp - 32], -1
+    mov r10, qword ptr [rdi + 72]
+    xor r10, 4
+    mov r11, qword ptr [rdi + 80]
+    xor r11, 64
+    or r10, r11
+    mov r11d, dword ptr [rdi + 156]
+    and r11, 1
+    or r10, r11
+    jnz .Lf32_gemm_6x48_avx512.strided
+    mov qword ptr [rsp - 32], 4
+.Lf32_gemm_6x48_avx512.strided:
     mov rbx, qword ptr [rdi + 56]
     shl rbx, 4
     add rbx, qword ptr [rdi + 48]
@@ -5826,36 +6768,29 @@ f32_gemm_6x48_avx512:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r11 + r10*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r11 + r10*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [r11 + r10*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r8, [r11 + r10*8 + 32]
-    add r8, qword ptr [rdi]
     mov r9, [r11 + r10*8 + 40]
-    add r9, qword ptr [rdi]
     mov rbp, qword ptr [rdi + 88]
     mov r13, qword ptr [rdi + 48]
     cmp r13, qword ptr [rsp - 16]
     je .Lf32_gemm_6x48_avx512.reduced
 .Lf32_gemm_6x48_avx512.pair:
     mov r10, [r13]
+    add r10, qword ptr [rdi]
     mov r11, [r13 + 8]
     add r11, qword ptr [rdi + 8]
     mov rbx, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_6x48_avx512.masked
+    cmp rbx, qword ptr [rsp - 32]
+    jb .Lf32_gemm_6x48_avx512.not_dense
     sub rbx, 4
-    jb .Lf32_gemm_6x48_avx512.few_steps
     .p2align 5
 .Lf32_gemm_6x48_avx512.steps:
     vmovups zmm18, [r11]
     vmovups zmm19, [r11 + rbp]
     vmovups zmm20, [r11 + rbp*2]
-    add r11, r15
     vbroadcastss zmm21, [rax + r10]
     vfmadd231ps zmm0, zmm18, zmm21
     vfmadd231ps zmm1, zmm19, zmm21
@@ -5880,102 +6815,100 @@ f32_gemm_6x48_avx512:
     vfmadd231ps zmm15, zmm18, zmm21
     vfmadd231ps zmm16, zmm19, zmm21
     vfmadd231ps zmm17, zmm20, zmm21
-    add r10, r14
     prefetcht1 [r12]
-    vmovups zmm18, [r11]
-    vmovups zmm19, [r11 + rbp]
-    vmovups zmm20, [r11 + rbp*2]
-    add r11, r15
-    vbroadcastss zmm21, [rax + r10]
+    vmovups zmm18, [r11 + 64]
+    vmovups zmm19, [r11 + rbp + 64]
+    vmovups zmm20, [r11 + rbp*2 + 64]
+    vbroadcastss zmm21, [rax + r10 + 4]
     vfmadd231ps zmm0, zmm18, zmm21
     vfmadd231ps zmm1, zmm19, zmm21
     vfmadd231ps zmm2, zmm20, zmm21
-    vbroadcastss zmm21, [rcx + r10]
+    vbroadcastss zmm21, [rcx + r10 + 4]
     vfmadd231ps zmm3, zmm18, zmm21
     vfmadd231ps zmm4, zmm19, zmm21
     vfmadd231ps zmm5, zmm20, zmm21
-    vbroadcastss zmm21, [rdx + r10]
+    vbroadcastss zmm21, [rdx + r10 + 4]
     vfmadd231ps zmm6, zmm18, zmm21
     vfmadd231ps zmm7, zmm19, zmm21
     vfmadd231ps zmm8, zmm20, zmm21
-    vbroadcastss zmm21, [rsi + r10]
+    vbroadcastss zmm21, [rsi + r10 + 4]
     vfmadd231ps zmm9, zmm18, zmm21
     vfmadd231ps zmm10, zmm19, zmm21
     vfmadd231ps zmm11, zmm20, zmm21
-    vbroadcastss zmm21, [r8 + r10]
+    vbroadcastss zmm21, [r8 + r10 + 4]
     vfmadd231ps zmm12, zmm18, zmm21
     vfmadd231ps zmm13, zmm19, zmm21
     vfmadd231ps zmm14, zmm20, zmm21
-    vbroadcastss zmm21, [r9 + r10]
+    vbroadcastss zmm21, [r9 + r10 + 4]
     vfmadd231ps zmm15, zmm18, zmm21
     vfmadd231ps zmm16, zmm19, zmm21
     vfmadd231ps zmm17, zmm20, zmm21
-    add r10, r14
-    vmovups zmm18, [r11]
-    vmovups zmm19, [r11 + rbp]
-    vmovups zmm20, [r11 + rbp*2]
-    add r11, r15
-    vbroadcastss zmm21, [rax + r10]
+    vmovups zmm18, [r11 + 128]
+    vmovups zmm19, [r11 + rbp + 128]
+    vmovups zmm20, [r11 + rbp*2 + 128]
+    vbroadcastss zmm21, [rax + r10 + 8]
     vfmadd231ps zmm0, zmm18, zmm21
     vfmadd231ps zmm1, zmm19, zmm21
     vfmadd231ps zmm2, zmm20, zmm21
-    vbroadcastss zmm21, [rcx + r10]
+    vbroadcastss zmm21, [rcx + r10 + 8]
     vfmadd231ps zmm3, zmm18, zmm21
     vfmadd231ps zmm4, zmm19, zmm21
     vfmadd231ps zmm5, zmm20, zmm21
-    vbroadcastss zmm21, [rdx + r10]
+    vbroadcastss zmm21, [rdx + r10 + 8]
     vfmadd231ps zmm6, zmm18, zmm21
     vfmadd231ps zmm7, zmm19, zmm21
     vfmadd231ps zmm8, zmm20, zmm21
-    vbroadcastss zmm21, [rsi + r10]
+    vbroadcastss zmm21, [rsi + r10 + 8]
     vfmadd231ps zmm9, zmm18, zmm21
     vfmadd231ps zmm10, zmm19, zmm21
     vfmadd231ps zmm11, zmm20, zmm21
-    vbroadcastss zmm21, [r8 + r10]
+    vbroadcastss zmm21, [r8 + r10 + 8]
     vfmadd231ps zmm12, zmm18, zmm21
     vfmadd231ps zmm13, zmm19, zmm21
     vfmadd231ps zmm14, zmm20, zmm21
-    vbroadcastss zmm21, [r9 + r10]
+    vbroadcastss zmm21, [r9 + r10 + 8]
     vfmadd231ps zmm15, zmm18, zmm21
     vfmadd231ps zmm16, zmm19, zmm21
     vfmadd231ps zmm17, zmm20, zmm21
-    add r10, r14
     prefetcht1 [r12 + 64]
-    vmovups zmm18, [r11]
-    vmovups zmm19, [r11 + rbp]
-    vmovups zmm20, [r11 + rbp*2]
-    add r11, r15
-    vbroadcastss zmm21, [rax + r10]
+    vmovups zmm18, [r11 + 192]
+    vmovups zmm19, [r11 + rbp + 192]
+    vmovups zmm20, [r11 + rbp*2 + 192]
+    vbroadcastss zmm21, [rax + r10 + 12]
     vfmadd231ps zmm0, zmm18, zmm21
     vfmadd231ps zmm1, zmm19, zmm21
     vfmadd231ps zmm2, zmm20, zmm21
-    vbroadcastss zmm21, [rcx + r10]
+    vbroadcastss zmm21, [rcx + r10 + 12]
     vfmadd231ps zmm3, zmm18, zmm21
     vfmadd231ps zmm4, zmm19, zmm21
     vfmadd231ps zmm5, zmm20, zmm21
-    vbroadcastss zmm21, [rdx + r10]
+    vbroadcastss zmm21, [rdx + r10 + 12]
     vfmadd231ps zmm6, zmm18, zmm21
     vfmadd231ps zmm7, zmm19, zmm21
     vfmadd231ps zmm8, zmm20, zmm21
-    vbroadcastss zmm21, [rsi + r10]
+    vbroadcastss zmm21, [rsi + r10 + 12]
     vfmadd231ps zmm9, zmm18, zmm21
     vfmadd231ps zmm10, zmm19, zmm21
     vfmadd231ps zmm11, zmm20, zmm21
-    vbroadcastss zmm21, [r8 + r10]
+    vbroadcastss zmm21, [r8 + r10 + 12]
     vfmadd231ps zmm12, zmm18, zmm21
     vfmadd231ps zmm13, zmm19, zmm21
     vfmadd231ps zmm14, zmm20, zmm21
-    vbroadcastss zmm21, [r9 + r10]
+    vbroadcastss zmm21, [r9 + r10 + 12]
     vfmadd231ps zmm15, zmm18, zmm21
     vfmadd231ps zmm16, zmm19, zmm21
     vfmadd231ps zmm17, zmm20, zmm21
-    add r10, r14
     add r12, qword ptr [rdi + 136]
+    add r10, 16
+    add r11, 256
     sub rbx, 4
     jae .Lf32_gemm_6x48_avx512.steps
-.Lf32_gemm_6x48_avx512.few_steps:
     add rbx, 4
     jz .Lf32_gemm_6x48_avx512.pair_done
+.Lf32_gemm_6x48_avx512.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_6x48_avx512.masked
+    .p2align 5
 .Lf32_gemm_6x48_avx512.step:
     vmovups zmm18, [r11]
     vmovups zmm19, [r11 + rbp]
@@ -6049,16 +6982,16 @@ f32_gemm_6x48_avx512:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 32]
     mov rax, [r11 + r10*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r11 + r10*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r11 + r10*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [r11 + r10*8 + 24]
-    add rsi, qword ptr [rdi + 16]
     mov r8, [r11 + r10*8 + 32]
-    add r8, qword ptr [rdi + 16]
     mov r9, [r11 + r10*8 + 40]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
+    add rsi, qword ptr [rdi + 16]
+    add r8, qword ptr [rdi + 16]
     add r9, qword ptr [rdi + 16]
     mov rbp, qword ptr [rdi + 96]
     mov r10, qword ptr [rdi + 120]
@@ -6216,6 +7149,18 @@ f32_gemm_7x48_avx512:
     mov ebx, -1
     bzhi ebx, ebx, r11d
     kmovw k1, ebx
+    mov qword ptr [rsp - 32], -1
+    mov r11, qword ptr [rdi + 72]
+    xor r11, 4
+    mov rbx, qword ptr [rdi + 80]
+    xor rbx, 64
+    or r11, rbx
+    mov ebx, dword ptr [rdi + 156]
+    and rbx, 1
+    or r11, rbx
+    jnz .Lf32_gemm_7x48_avx512.strided
+    mov qword ptr [rsp - 32], 4
+.Lf32_gemm_7x48_avx512.strided:
     mov rbp, qword ptr [rdi + 56]
     shl rbp, 4
     add rbp, qword ptr [rdi + 48]
@@ -6302,38 +7247,30 @@ f32_gemm_7x48_avx512:
     mov r11, qword ptr [rsp - 8]
     mov rbx, qword ptr [rdi + 24]
     mov rax, [rbx + r11*8]
-    add rax, qword ptr [rdi]
     mov rcx, [rbx + r11*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [rbx + r11*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [rbx + r11*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r8, [rbx + r11*8 + 32]
-    add r8, qword ptr [rdi]
     mov r9, [rbx + r11*8 + 40]
-    add r9, qword ptr [rdi]
     mov r10, [rbx + r11*8 + 48]
-    add r10, qword ptr [rdi]
     mov r12, qword ptr [rdi + 88]
     mov r14, qword ptr [rdi + 48]
     cmp r14, qword ptr [rsp - 16]
     je .Lf32_gemm_7x48_avx512.reduced
 .Lf32_gemm_7x48_avx512.pair:
     mov r11, [r14]
+    add r11, qword ptr [rdi]
     mov rbx, [r14 + 8]
     add rbx, qword ptr [rdi + 8]
     mov rbp, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_7x48_avx512.masked
+    cmp rbp, qword ptr [rsp - 32]
+    jb .Lf32_gemm_7x48_avx512.not_dense
     sub rbp, 4
-    jb .Lf32_gemm_7x48_avx512.few_steps
     .p2align 5
 .Lf32_gemm_7x48_avx512.steps:
     vmovups zmm21, [rbx]
     vmovups zmm22, [rbx + r12]
     vmovups zmm23, [rbx + r12*2]
-    add rbx, qword ptr [rdi + 80]
     vbroadcastss zmm24, [rax + r11]
     vfmadd231ps zmm0, zmm21, zmm24
     vfmadd231ps zmm1, zmm22, zmm24
@@ -6362,114 +7299,112 @@ f32_gemm_7x48_avx512:
     vfmadd231ps zmm18, zmm21, zmm24
     vfmadd231ps zmm19, zmm22, zmm24
     vfmadd231ps zmm20, zmm23, zmm24
-    add r11, r15
     prefetcht1 [r13]
-    vmovups zmm21, [rbx]
-    vmovups zmm22, [rbx + r12]
-    vmovups zmm23, [rbx + r12*2]
-    add rbx, qword ptr [rdi + 80]
-    vbroadcastss zmm24, [rax + r11]
+    vmovups zmm21, [rbx + 64]
+    vmovups zmm22, [rbx + r12 + 64]
+    vmovups zmm23, [rbx + r12*2 + 64]
+    vbroadcastss zmm24, [rax + r11 + 4]
     vfmadd231ps zmm0, zmm21, zmm24
     vfmadd231ps zmm1, zmm22, zmm24
     vfmadd231ps zmm2, zmm23, zmm24
-    vbroadcastss zmm24, [rcx + r11]
+    vbroadcastss zmm24, [rcx + r11 + 4]
     vfmadd231ps zmm3, zmm21, zmm24
     vfmadd231ps zmm4, zmm22, zmm24
     vfmadd231ps zmm5, zmm23, zmm24
-    vbroadcastss zmm24, [rdx + r11]
+    vbroadcastss zmm24, [rdx + r11 + 4]
     vfmadd231ps zmm6, zmm21, zmm24
     vfmadd231ps zmm7, zmm22, zmm24
     vfmadd231ps zmm8, zmm23, zmm24
-    vbroadcastss zmm24, [rsi + r11]
+    vbroadcastss zmm24, [rsi + r11 + 4]
     vfmadd231ps zmm9, zmm21, zmm24
     vfmadd231ps zmm10, zmm22, zmm24
     vfmadd231ps zmm11, zmm23, zmm24
-    vbroadcastss zmm24, [r8 + r11]
+    vbroadcastss zmm24, [r8 + r11 + 4]
     vfmadd231ps zmm12, zmm21, zmm24
     vfmadd231ps zmm13, zmm22, zmm24
     vfmadd231ps zmm14, zmm23, zmm24
-    vbroadcastss zmm24, [r9 + r11]
+    vbroadcastss zmm24, [r9 + r11 + 4]
     vfmadd231ps zmm15, zmm21, zmm24
     vfmadd231ps zmm16, zmm22, zmm24
     vfmadd231ps zmm17, zmm23, zmm24
-    vbroadcastss zmm24, [r10 + r11]
+    vbroadcastss zmm24, [r10 + r11 + 4]
     vfmadd231ps zmm18, zmm21, zmm24
     vfmadd231ps zmm19, zmm22, zmm24
     vfmadd231ps zmm20, zmm23, zmm24
-    add r11, r15
-    vmovups zmm21, [rbx]
-    vmovups zmm22, [rbx + r12]
-    vmovups zmm23, [rbx + r12*2]
-    add rbx, qword ptr [rdi + 80]
-    vbroadcastss zmm24, [rax + r11]
+    vmovups zmm21, [rbx + 128]
+    vmovups zmm22, [rbx + r12 + 128]
+    vmovups zmm23, [rbx + r12*2 + 128]
+    vbroadcastss zmm24, [rax + r11 + 8]
     vfmadd231ps zmm0, zmm21, zmm24
     vfmadd231ps zmm1, zmm22, zmm24
     vfmadd231ps zmm2, zmm23, zmm24
-    vbroadcastss zmm24, [rcx + r11]
+    vbroadcastss zmm24, [rcx + r11 + 8]
     vfmadd231ps zmm3, zmm21, zmm24
     vfmadd231ps zmm4, zmm22, zmm24
     vfmadd231ps zmm5, zmm23, zmm24
-    vbroadcastss zmm24, [rdx + r11]
+    vbroadcastss zmm24, [rdx + r11 + 8]
     vfmadd231ps zmm6, zmm21, zmm24
     vfmadd231ps zmm7, zmm22, zmm24
     vfmadd231ps zmm8, zmm23, zmm24
-    vbroadcastss zmm24, [rsi + r11]
+    vbroadcastss zmm24, [rsi + r11 + 8]
     vfmadd231ps zmm9, zmm21, zmm24
     vfmadd231ps zmm10, zmm22, zmm24
     vfmadd231ps zmm11, zmm23, zmm24
-    vbroadcastss zmm24, [r8 + r11]
+    vbroadcastss zmm24, [r8 + r11 + 8]
     vfmadd231ps zmm12, zmm21, zmm24
     vfmadd231ps zmm13, zmm22, zmm24
     vfmadd231ps zmm14, zmm23, zmm24
-    vbroadcastss zmm24, [r9 + r11]
+    vbroadcastss zmm24, [r9 + r11 + 8]
     vfmadd231ps zmm15, zmm21, zmm24
     vfmadd231ps zmm16, zmm22, zmm24
     vfmadd231ps zmm17, zmm23, zmm24
-    vbroadcastss zmm24, [r10 + r11]
+    vbroadcastss zmm24, [r10 + r11 + 8]
     vfmadd231ps zmm18, zmm21, zmm24
     vfmadd231ps zmm19, zmm22, zmm24
     vfmadd231ps zmm20, zmm23, zmm24
-    add r11, r15
     prefetcht1 [r13 + 64]
-    vmovups zmm21, [rbx]
-    vmovups zmm22, [rbx + r12]
-    vmovups zmm23, [rbx + r12*2]
-    add rbx, qword ptr [rdi + 80]
-    vbroadcastss zmm24, [rax + r11]
+    vmovups zmm21, [rbx + 192]
+    vmovups zmm22, [rbx + r12 + 192]
+    vmovups zmm23, [rbx + r12*2 + 192]
+    vbroadcastss zmm24, [rax + r11 + 12]
     vfmadd231ps zmm0, zmm21, zmm24
     vfmadd231ps zmm1, zmm22, zmm24
     vfmadd231ps zmm2, zmm23, zmm24
-    vbroadcastss zmm24, [rcx + r11]
+    vbroadcastss zmm24, [rcx + r11 + 12]
     vfmadd231ps zmm3, zmm21, zmm24
     vfmadd231ps zmm4, zmm22, zmm24
     vfmadd231ps zmm5, zmm23, zmm24
-    vbroadcastss zmm24, [rdx + r11]
+    vbroadcastss zmm24, [rdx + r11 + 12]
     vfmadd231ps zmm6, zmm21, zmm24
     vfmadd231ps zmm7, zmm22, zmm24
     vfmadd231ps zmm8, zmm23, zmm24
-    vbroadcastss zmm24, [rsi + r11]
+    vbroadcastss zmm24, [rsi + r11 + 12]
     vfmadd231ps zmm9, zmm21, zmm24
     vfmadd231ps zmm10, zmm22, zmm24
     vfmadd231ps zmm11, zmm23, zmm24
-    vbroadcastss zmm24, [r8 + r11]
+    vbroadcastss zmm24, [r8 + r11 + 12]
     vfmadd231ps zmm12, zmm21, zmm24
     vfmadd231ps zmm13, zmm22, zmm24
     vfmadd231ps zmm14, zmm23, zmm24
-    vbroadcastss zmm24, [r9 + r11]
+    vbroadcastss zmm24, [r9 + r11 + 12]
     vfmadd231ps zmm15, zmm21, zmm24
     vfmadd231ps zmm16, zmm22, zmm24
     vfmadd231ps zmm17, zmm23, zmm24
-    vbroadcastss zmm24, [r10 + r11]
+    vbroadcastss zmm24, [r10 + r11 + 12]
     vfmadd231ps zmm18, zmm21, zmm24
     vfmadd231ps zmm19, zmm22, zmm24
     vfmadd231ps zmm20, zmm23, zmm24
-    add r11, r15
     add r13, qword ptr [rdi + 136]
+    add r11, 16
+    add rbx, 256
     sub rbp, 4
     jae .Lf32_gemm_7x48_avx512.steps
-.Lf32_gemm_7x48_avx512.few_steps:
     add rbp, 4
     jz .Lf32_gemm_7x48_avx512.pair_done
+.Lf32_gemm_7x48_avx512.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_7x48_avx512.masked
+    .p2align 5
 .Lf32_gemm_7x48_avx512.step:
     vmovups zmm21, [rbx]
     vmovups zmm22, [rbx + r12]
@@ -6551,18 +7486,18 @@ f32_gemm_7x48_avx512:
     mov r11, qword ptr [rsp - 8]
     mov rbx, qword ptr [rdi + 32]
     mov rax, [rbx + r11*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [rbx + r11*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [rbx + r11*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [rbx + r11*8 + 24]
-    add rsi, qword ptr [rdi + 16]
     mov r8, [rbx + r11*8 + 32]
-    add r8, qword ptr [rdi + 16]
     mov r9, [rbx + r11*8 + 40]
-    add r9, qword ptr [rdi + 16]
     mov r10, [rbx + r11*8 + 48]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
+    add rsi, qword ptr [rdi + 16]
+    add r8, qword ptr [rdi + 16]
+    add r9, qword ptr [rdi + 16]
     add r10, qword ptr [rdi + 16]
     mov r12, qword ptr [rdi + 96]
     mov r11, qword ptr [rdi + 120]
@@ -6736,6 +7671,18 @@ f32_gemm_8x48_avx512:
     mov ebp, -1
     bzhi ebp, ebp, ebx
     kmovw k1, ebp
+    mov qword ptr [rsp - 32], -1
+    mov rbx, qword ptr [rdi + 72]
+    xor rbx, 4
+    mov rbp, qword ptr [rdi + 80]
+    xor rbp, 64
+    or rbx, rbp
+    mov ebp, dword ptr [rdi + 156]
+    and rbp, 1
+    or rbx, rbp
+    jnz .Lf32_gemm_8x48_avx512.strided
+    mov qword ptr [rsp - 32], 4
+.Lf32_gemm_8x48_avx512.strided:
     mov r12, qword ptr [rdi + 56]
     shl r12, 4
     add r12, qword ptr [rdi + 48]
@@ -6831,40 +7778,31 @@ f32_gemm_8x48_avx512:
     mov rbx, qword ptr [rsp - 8]
     mov rbp, qword ptr [rdi + 24]
     mov rax, [rbp + rbx*8]
-    add rax, qword ptr [rdi]
     mov rcx, [rbp + rbx*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [rbp + rbx*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [rbp + rbx*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r8, [rbp + rbx*8 + 32]
-    add r8, qword ptr [rdi]
     mov r9, [rbp + rbx*8 + 40]
-    add r9, qword ptr [rdi]
     mov r10, [rbp + rbx*8 + 48]
-    add r10, qword ptr [rdi]
     mov r11, [rbp + rbx*8 + 56]
-    add r11, qword ptr [rdi]
     mov r13, qword ptr [rdi + 88]
     mov r15, qword ptr [rdi + 48]
     cmp r15, qword ptr [rsp - 16]
     je .Lf32_gemm_8x48_avx512.reduced
 .Lf32_gemm_8x48_avx512.pair:
     mov rbx, [r15]
+    add rbx, qword ptr [rdi]
     mov rbp, [r15 + 8]
     add rbp, qword ptr [rdi + 8]
     mov r12, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_8x48_avx512.masked
+    cmp r12, qword ptr [rsp - 32]
+    jb .Lf32_gemm_8x48_avx512.not_dense
     sub r12, 4
-    jb .Lf32_gemm_8x48_avx512.few_steps
     .p2align 5
 .Lf32_gemm_8x48_avx512.steps:
     vmovups zmm24, [rbp]
     vmovups zmm25, [rbp + r13]
     vmovups zmm26, [rbp + r13*2]
-    add rbp, qword ptr [rdi + 80]
     vbroadcastss zmm27, [rax + rbx]
     vfmadd231ps zmm0, zmm24, zmm27
     vfmadd231ps zmm1, zmm25, zmm27
@@ -6897,126 +7835,124 @@ f32_gemm_8x48_avx512:
     vfmadd231ps zmm21, zmm24, zmm27
     vfmadd231ps zmm22, zmm25, zmm27
     vfmadd231ps zmm23, zmm26, zmm27
-    add rbx, qword ptr [rdi + 72]
     prefetcht1 [r14]
-    vmovups zmm24, [rbp]
-    vmovups zmm25, [rbp + r13]
-    vmovups zmm26, [rbp + r13*2]
-    add rbp, qword ptr [rdi + 80]
-    vbroadcastss zmm27, [rax + rbx]
+    vmovups zmm24, [rbp + 64]
+    vmovups zmm25, [rbp + r13 + 64]
+    vmovups zmm26, [rbp + r13*2 + 64]
+    vbroadcastss zmm27, [rax + rbx + 4]
     vfmadd231ps zmm0, zmm24, zmm27
     vfmadd231ps zmm1, zmm25, zmm27
     vfmadd231ps zmm2, zmm26, zmm27
-    vbroadcastss zmm27, [rcx + rbx]
+    vbroadcastss zmm27, [rcx + rbx + 4]
     vfmadd231ps zmm3, zmm24, zmm27
     vfmadd231ps zmm4, zmm25, zmm27
     vfmadd231ps zmm5, zmm26, zmm27
-    vbroadcastss zmm27, [rdx + rbx]
+    vbroadcastss zmm27, [rdx + rbx + 4]
     vfmadd231ps zmm6, zmm24, zmm27
     vfmadd231ps zmm7, zmm25, zmm27
     vfmadd231ps zmm8, zmm26, zmm27
-    vbroadcastss zmm27, [rsi + rbx]
+    vbroadcastss zmm27, [rsi + rbx + 4]
     vfmadd231ps zmm9, zmm24, zmm27
     vfmadd231ps zmm10, zmm25, zmm27
     vfmadd231ps zmm11, zmm26, zmm27
-    vbroadcastss zmm27, [r8 + rbx]
+    vbroadcastss zmm27, [r8 + rbx + 4]
     vfmadd231ps zmm12, zmm24, zmm27
     vfmadd231ps zmm13, zmm25, zmm27
     vfmadd231ps zmm14, zmm26, zmm27
-    vbroadcastss zmm27, [r9 + rbx]
+    vbroadcastss zmm27, [r9 + rbx + 4]
     vfmadd231ps zmm15, zmm24, zmm27
     vfmadd231ps zmm16, zmm25, zmm27
     vfmadd231ps zmm17, zmm26, zmm27
-    vbroadcastss zmm27, [r10 + rbx]
+    vbroadcastss zmm27, [r10 + rbx + 4]
     vfmadd231ps zmm18, zmm24, zmm27
     vfmadd231ps zmm19, zmm25, zmm27
     vfmadd231ps zmm20, zmm26, zmm27
-    vbroadcastss zmm27, [r11 + rbx]
+    vbroadcastss zmm27, [r11 + rbx + 4]
     vfmadd231ps zmm21, zmm24, zmm27
     vfmadd231ps zmm22, zmm25, zmm27
     vfmadd231ps zmm23, zmm26, zmm27
-    add rbx, qword ptr [rdi + 72]
-    vmovups zmm24, [rbp]
-    vmovups zmm25, [rbp + r13]
-    vmovups zmm26, [rbp + r13*2]
-    add rbp, qword ptr [rdi + 80]
-    vbroadcastss zmm27, [rax + rbx]
+    vmovups zmm24, [rbp + 128]
+    vmovups zmm25, [rbp + r13 + 128]
+    vmovups zmm26, [rbp + r13*2 + 128]
+    vbroadcastss zmm27, [rax + rbx + 8]
     vfmadd231ps zmm0, zmm24, zmm27
     vfmadd231ps zmm1, zmm25, zmm27
     vfmadd231ps zmm2, zmm26, zmm27
-    vbroadcastss zmm27, [rcx + rbx]
+    vbroadcastss zmm27, [rcx + rbx + 8]
     vfmadd231ps zmm3, zmm24, zmm27
     vfmadd231ps zmm4, zmm25, zmm27
     vfmadd231ps zmm5, zmm26, zmm27
-    vbroadcastss zmm27, [rdx + rbx]
+    vbroadcastss zmm27, [rdx + rbx + 8]
     vfmadd231ps zmm6, zmm24, zmm27
     vfmadd231ps zmm7, zmm25, zmm27
     vfmadd231ps zmm8, zmm26, zmm27
-    vbroadcastss zmm27, [rsi + rbx]
+    vbroadcastss zmm27, [rsi + rbx + 8]
     vfmadd231ps zmm9, zmm24, zmm27
     vfmadd231ps zmm10, zmm25, zmm27
     vfmadd231ps zmm11, zmm26, zmm27
-    vbroadcastss zmm27, [r8 + rbx]
+    vbroadcastss zmm27, [r8 + rbx + 8]
     vfmadd231ps zmm12, zmm24, zmm27
     vfmadd231ps zmm13, zmm25, zmm27
     vfmadd231ps zmm14, zmm26, zmm27
-    vbroadcastss zmm27, [r9 + rbx]
+    vbroadcastss zmm27, [r9 + rbx + 8]
     vfmadd231ps zmm15, zmm24, zmm27
     vfmadd231ps zmm16, zmm25, zmm27
     vfmadd231ps zmm17, zmm26, zmm27
-    vbroadcastss zmm27, [r10 + rbx]
+    vbroadcastss zmm27, [r10 + rbx + 8]
     vfmadd231ps zmm18, zmm24, zmm27
     vfmadd231ps zmm19, zmm25, zmm27
     vfmadd231ps zmm20, zmm26, zmm27
-    vbroadcastss zmm27, [r11 + rbx]
+    vbroadcastss zmm27, [r11 + rbx + 8]
     vfmadd231ps zmm21, zmm24, zmm27
     vfmadd231ps zmm22, zmm25, zmm27
     vfmadd231ps zmm23, zmm26, zmm27
-    add rbx, qword ptr [rdi + 72]
     prefetcht1 [r14 + 64]
-    vmovups zmm24, [rbp]
-    vmovups zmm25, [rbp + r13]
-    vmovups zmm26, [rbp + r13*2]
-    add rbp, qword ptr [rdi + 80]
-    vbroadcastss zmm27, [rax + rbx]
+    vmovups zmm24, [rbp + 192]
+    vmovups zmm25, [rbp + r13 + 192]
+    vmovups zmm26, [rbp + r13*2 + 192]
+    vbroadcastss zmm27, [rax + rbx + 12]
     vfmadd231ps zmm0, zmm24, zmm27
     vfmadd231ps zmm1, zmm25, zmm27
     vfmadd231ps zmm2, zmm26, zmm27
-    vbroadcastss zmm27, [rcx + rbx]
+    vbroadcastss zmm27, [rcx + rbx + 12]
     vfmadd231ps zmm3, zmm24, zmm27
     vfmadd231ps zmm4, zmm25, zmm27
     vfmadd231ps zmm5, zmm26, zmm27
-    vbroadcastss zmm27, [rdx + rbx]
+    vbroadcastss zmm27, [rdx + rbx + 12]
     vfmadd231ps zmm6, zmm24, zmm27
     vfmadd231ps zmm7, zmm25, zmm27
     vfmadd231ps zmm8, zmm26, zmm27
-    vbroadcastss zmm27, [rsi + rbx]
+    vbroadcastss zmm27, [rsi + rbx + 12]
     vfmadd231ps zmm9, zmm24, zmm27
     vfmadd231ps zmm10, zmm25, zmm27
     vfmadd231ps zmm11, zmm26, zmm27
-    vbroadcastss zmm27, [r8 + rbx]
+    vbroadcastss zmm27, [r8 + rbx + 12]
     vfmadd231ps zmm12, zmm24, zmm27
     vfmadd231ps zmm13, zmm25, zmm27
     vfmadd231ps zmm14, zmm26, zmm27
-    vbroadcastss zmm27, [r9 + rbx]
+    vbroadcastss zmm27, [r9 + rbx + 12]
     vfmadd231ps zmm15, zmm24, zmm27
     vfmadd231ps zmm16, zmm25, zmm27
     vfmadd231ps zmm17, zmm26, zmm27
-    vbroadcastss zmm27, [r10 + rbx]
+    vbroadcastss zmm27, [r10 + rbx + 12]
     vfmadd231ps zmm18, zmm24, zmm27
     vfmadd231ps zmm19, zmm25, zmm27
     vfmadd231ps zmm20, zmm26, zmm27
-    vbroadcastss zmm27, [r11 + rbx]
+    vbroadcastss zmm27, [r11 + rbx + 12]
     vfmadd231ps zmm21, zmm24, zmm27
     vfmadd231ps zmm22, zmm25, zmm27
     vfmadd231ps zmm23, zmm26, zmm27
-    add rbx, qword ptr [rdi + 72]
     add r14, qword ptr [rdi + 136]
+    add rbx, 16
+    add rbp, 256
     sub r12, 4
     jae .Lf32_gemm_8x48_avx512.steps
-.Lf32_gemm_8x48_avx512.few_steps:
     add r12, 4
     jz .Lf32_gemm_8x48_avx512.pair_done
+.Lf32_gemm_8x48_avx512.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_8x48_avx512.masked
+    .p2align 5
 .Lf32_gemm_8x48_avx512.step:
     vmovups zmm24, [rbp]
     vmovups zmm25, [rbp + r13]
@@ -7106,20 +8042,20 @@ f32_gemm_8x48_avx512:
     mov rbx, qword ptr [rsp - 8]
     mov rbp, qword ptr [rdi + 32]
     mov rax, [rbp + rbx*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [rbp + rbx*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [rbp + rbx*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [rbp + rbx*8 + 24]
-    add rsi, qword ptr [rdi + 16]
     mov r8, [rbp + rbx*8 + 32]
-    add r8, qword ptr [rdi + 16]
     mov r9, [rbp + rbx*8 + 40]
-    add r9, qword ptr [rdi + 16]
     mov r10, [rbp + rbx*8 + 48]
-    add r10, qword ptr [rdi + 16]
     mov r11, [rbp + rbx*8 + 56]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
+    add rsi, qword ptr [rdi + 16]
+    add r8, qword ptr [rdi + 16]
+    add r9, qword ptr [rdi + 16]
+    add r10, qword ptr [rdi + 16]
     add r11, qword ptr [rdi + 16]
     mov r13, qword ptr [rdi + 96]
     mov rbx, qword ptr [rdi + 120]
@@ -7308,6 +8244,18 @@ f32_gemm_1x64_avx512:
     mov edx, -1
     bzhi edx, edx, ecx
     kmovw k1, edx
+    mov qword ptr [rsp - 32], -1
+    mov rcx, qword ptr [rdi + 72]
+    xor rcx, 4
+    mov rdx, qword ptr [rdi + 80]
+    xor rdx, 64
+    or rcx, rdx
+    mov edx, dword ptr [rdi + 156]
+    and rdx, 1
+    or rcx, rdx
+    jnz .Lf32_gemm_1x64_avx512.strided
+    mov qword ptr [rsp - 32], 4
+.Lf32_gemm_1x64_avx512.strided:
     mov rsi, qword ptr [rdi + 56]
     shl rsi, 4
     add rsi, qword ptr [rdi + 48]
@@ -7343,7 +8291,6 @@ f32_gemm_1x64_avx512:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
-    add rax, qword ptr [rdi]
     mov r8, qword ptr [rdi + 88]
     lea r9, [r8 + r8*2]
     mov r11, qword ptr [rdi + 48]
@@ -7351,67 +8298,64 @@ f32_gemm_1x64_avx512:
     je .Lf32_gemm_1x64_avx512.reduced
 .Lf32_gemm_1x64_avx512.pair:
     mov rcx, [r11]
+    add rcx, qword ptr [rdi]
     mov rdx, [r11 + 8]
     add rdx, qword ptr [rdi + 8]
     mov rsi, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_1x64_avx512.masked
+    cmp rsi, qword ptr [rsp - 32]
+    jb .Lf32_gemm_1x64_avx512.not_dense
     sub rsi, 4
-    jb .Lf32_gemm_1x64_avx512.few_steps
     .p2align 5
 .Lf32_gemm_1x64_avx512.steps:
     vmovups zmm4, [rdx]
     vmovups zmm5, [rdx + r8]
     vmovups zmm6, [rdx + r8*2]
     vmovups zmm7, [rdx + r9]
-    add rdx, rbp
     vbroadcastss zmm8, [rax + rcx]
     vfmadd231ps zmm0, zmm4, zmm8
     vfmadd231ps zmm1, zmm5, zmm8
     vfmadd231ps zmm2, zmm6, zmm8
     vfmadd231ps zmm3, zmm7, zmm8
-    add rcx, rbx
     prefetcht1 [r10]
-    vmovups zmm4, [rdx]
-    vmovups zmm5, [rdx + r8]
-    vmovups zmm6, [rdx + r8*2]
-    vmovups zmm7, [rdx + r9]
-    add rdx, rbp
-    vbroadcastss zmm8, [rax + rcx]
+    vmovups zmm4, [rdx + 64]
+    vmovups zmm5, [rdx + r8 + 64]
+    vmovups zmm6, [rdx + r8*2 + 64]
+    vmovups zmm7, [rdx + r9 + 64]
+    vbroadcastss zmm8, [rax + rcx + 4]
     vfmadd231ps zmm0, zmm4, zmm8
     vfmadd231ps zmm1, zmm5, zmm8
     vfmadd231ps zmm2, zmm6, zmm8
     vfmadd231ps zmm3, zmm7, zmm8
-    add rcx, rbx
-    vmovups zmm4, [rdx]
-    vmovups zmm5, [rdx + r8]
-    vmovups zmm6, [rdx + r8*2]
-    vmovups zmm7, [rdx + r9]
-    add rdx, rbp
-    vbroadcastss zmm8, [rax + rcx]
+    vmovups zmm4, [rdx + 128]
+    vmovups zmm5, [rdx + r8 + 128]
+    vmovups zmm6, [rdx + r8*2 + 128]
+    vmovups zmm7, [rdx + r9 + 128]
+    vbroadcastss zmm8, [rax + rcx + 8]
     vfmadd231ps zmm0, zmm4, zmm8
     vfmadd231ps zmm1, zmm5, zmm8
     vfmadd231ps zmm2, zmm6, zmm8
     vfmadd231ps zmm3, zmm7, zmm8
-    add rcx, rbx
     prefetcht1 [r10 + 64]
-    vmovups zmm4, [rdx]
-    vmovups zmm5, [rdx + r8]
-    vmovups zmm6, [rdx + r8*2]
-    vmovups zmm7, [rdx + r9]
-    add rdx, rbp
-    vbroadcastss zmm8, [rax + rcx]
+    vmovups zmm4, [rdx + 192]
+    vmovups zmm5, [rdx + r8 + 192]
+    vmovups zmm6, [rdx + r8*2 + 192]
+    vmovups zmm7, [rdx + r9 + 192]
+    vbroadcastss zmm8, [rax + rcx + 12]
     vfmadd231ps zmm0, zmm4, zmm8
     vfmadd231ps zmm1, zmm5, zmm8
     vfmadd231ps zmm2, zmm6, zmm8
     vfmadd231ps zmm3, zmm7, zmm8
-    add rcx, rbx
     add r10, qword ptr [rdi + 136]
+    add rcx, 16
+    add rdx, 256
     sub rsi, 4
     jae .Lf32_gemm_1x64_avx512.steps
-.Lf32_gemm_1x64_avx512.few_steps:
     add rsi, 4
     jz .Lf32_gemm_1x64_avx512.pair_done
+.Lf32_gemm_1x64_avx512.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_1x64_avx512.masked
+    .p2align 5
 .Lf32_gemm_1x64_avx512.step:
     vmovups zmm4, [rdx]
     vmovups zmm5, [rdx + r8]
@@ -7521,6 +8465,18 @@ f32_gemm_2x64_avx512:
     mov esi, -1
     bzhi esi, esi, edx
     kmovw k1, esi
+    mov qword ptr [rsp - 32], -1
+    mov rdx, qword ptr [rdi + 72]
+    xor rdx, 4
+    mov rsi, qword ptr [rdi + 80]
+    xor rsi, 64
+    or rdx, rsi
+    mov esi, dword ptr [rdi + 156]
+    and rsi, 1
+    or rdx, rsi
+    jnz .Lf32_gemm_2x64_avx512.strided
+    mov qword ptr [rsp - 32], 4
+.Lf32_gemm_2x64_avx512.strided:
     mov r8, qword ptr [rdi + 56]
     shl r8, 4
     add r8, qword ptr [rdi + 48]
@@ -7568,9 +8524,7 @@ f32_gemm_2x64_avx512:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
-    add rax, qword ptr [rdi]
     mov rcx, [rsi + rdx*8 + 8]
-    add rcx, qword ptr [rdi]
     mov r9, qword ptr [rdi + 88]
     lea r10, [r9 + r9*2]
     mov rbx, qword ptr [rdi + 48]
@@ -7578,20 +8532,19 @@ f32_gemm_2x64_avx512:
     je .Lf32_gemm_2x64_avx512.reduced
 .Lf32_gemm_2x64_avx512.pair:
     mov rdx, [rbx]
+    add rdx, qword ptr [rdi]
     mov rsi, [rbx + 8]
     add rsi, qword ptr [rdi + 8]
     mov r8, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_2x64_avx512.masked
+    cmp r8, qword ptr [rsp - 32]
+    jb .Lf32_gemm_2x64_avx512.not_dense
     sub r8, 4
-    jb .Lf32_gemm_2x64_avx512.few_steps
     .p2align 5
 .Lf32_gemm_2x64_avx512.steps:
     vmovups zmm8, [rsi]
     vmovups zmm9, [rsi + r9]
     vmovups zmm10, [rsi + r9*2]
     vmovups zmm11, [rsi + r10]
-    add rsi, r12
     vbroadcastss zmm12, [rax + rdx]
     vfmadd231ps zmm0, zmm8, zmm12
     vfmadd231ps zmm1, zmm9, zmm12
@@ -7602,63 +8555,61 @@ f32_gemm_2x64_avx512:
     vfmadd231ps zmm5, zmm9, zmm12
     vfmadd231ps zmm6, zmm10, zmm12
     vfmadd231ps zmm7, zmm11, zmm12
-    add rdx, rbp
     prefetcht1 [r11]
-    vmovups zmm8, [rsi]
-    vmovups zmm9, [rsi + r9]
-    vmovups zmm10, [rsi + r9*2]
-    vmovups zmm11, [rsi + r10]
-    add rsi, r12
-    vbroadcastss zmm12, [rax + rdx]
+    vmovups zmm8, [rsi + 64]
+    vmovups zmm9, [rsi + r9 + 64]
+    vmovups zmm10, [rsi + r9*2 + 64]
+    vmovups zmm11, [rsi + r10 + 64]
+    vbroadcastss zmm12, [rax + rdx + 4]
     vfmadd231ps zmm0, zmm8, zmm12
     vfmadd231ps zmm1, zmm9, zmm12
     vfmadd231ps zmm2, zmm10, zmm12
     vfmadd231ps zmm3, zmm11, zmm12
-    vbroadcastss zmm12, [rcx + rdx]
+    vbroadcastss zmm12, [rcx + rdx + 4]
     vfmadd231ps zmm4, zmm8, zmm12
     vfmadd231ps zmm5, zmm9, zmm12
     vfmadd231ps zmm6, zmm10, zmm12
     vfmadd231ps zmm7, zmm11, zmm12
-    add rdx, rbp
-    vmovups zmm8, [rsi]
-    vmovups zmm9, [rsi + r9]
-    vmovups zmm10, [rsi + r9*2]
-    vmovups zmm11, [rsi + r10]
-    add rsi, r12
-    vbroadcastss zmm12, [rax + rdx]
+    vmovups zmm8, [rsi + 128]
+    vmovups zmm9, [rsi + r9 + 128]
+    vmovups zmm10, [rsi + r9*2 + 128]
+    vmovups zmm11, [rsi + r10 + 128]
+    vbroadcastss zmm12, [rax + rdx + 8]
     vfmadd231ps zmm0, zmm8, zmm12
     vfmadd231ps zmm1, zmm9, zmm12
     vfmadd231ps zmm2, zmm10, zmm12
     vfmadd231ps zmm3, zmm11, zmm12
-    vbroadcastss zmm12, [rcx + rdx]
+    vbroadcastss zmm12, [rcx + rdx + 8]
     vfmadd231ps zmm4, zmm8, zmm12
     vfmadd231ps zmm5, zmm9, zmm12
     vfmadd231ps zmm6, zmm10, zmm12
     vfmadd231ps zmm7, zmm11, zmm12
-    add rdx, rbp
     prefetcht1 [r11 + 64]
-    vmovups zmm8, [rsi]
-    vmovups zmm9, [rsi + r9]
-    vmovups zmm10, [rsi + r9*2]
-    vmovups zmm11, [rsi + r10]
-    add rsi, r12
-    vbroadcastss zmm12, [rax + rdx]
+    vmovups zmm8, [rsi + 192]
+    vmovups zmm9, [rsi + r9 + 192]
+    vmovups zmm10, [rsi + r9*2 + 192]
+    vmovups zmm11, [rsi + r10 + 192]
+    vbroadcastss zmm12, [rax + rdx + 12]
     vfmadd231ps zmm0, zmm8, zmm12
     vfmadd231ps zmm1, zmm9, zmm12
     vfmadd231ps zmm2, zmm10, zmm12
     vfmadd231ps zmm3, zmm11, zmm12
-    vbroadcastss zmm12, [rcx + rdx]
+    vbroadcastss zmm12, [rcx + rdx + 12]
     vfmadd231ps zmm4, zmm8, zmm12
     vfmadd231ps zmm5, zmm9, zmm12
     vfmadd231ps zmm6, zmm10, zmm12
     vfmadd231ps zmm7, zmm11, zmm12
-    add rdx, rbp
     add r11, qword ptr [rdi + 136]
+    add rdx, 16
+    add rsi, 256
     sub r8, 4
     jae .Lf32_gemm_2x64_avx512.steps
-.Lf32_gemm_2x64_avx512.few_steps:
     add r8, 4
     jz .Lf32_gemm_2x64_avx512.pair_done
+.Lf32_gemm_2x64_avx512.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_2x64_avx512.masked
+    .p2align 5
 .Lf32_gemm_2x64_avx512.step:
     vmovups zmm8, [rsi]
     vmovups zmm9, [rsi + r9]
@@ -7706,8 +8657,8 @@ f32_gemm_2x64_avx512:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 32]
     mov rax, [rsi + rdx*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [rsi + rdx*8 + 8]
+    add rax, qword ptr [rdi + 16]
     add rcx, qword ptr [rdi + 16]
     mov r9, qword ptr [rdi + 96]
     lea r10, [r9 + r9*2]
@@ -7804,6 +8755,18 @@ f32_gemm_3x64_avx512:
     mov r8d, -1
     bzhi r8d, r8d, esi
     kmovw k1, r8d
+    mov qword ptr [rsp - 32], -1
+    mov rsi, qword ptr [rdi + 72]
+    xor rsi, 4
+    mov r8, qword ptr [rdi + 80]
+    xor r8, 64
+    or rsi, r8
+    mov r8d, dword ptr [rdi + 156]
+    and r8, 1
+    or rsi, r8
+    jnz .Lf32_gemm_3x64_avx512.strided
+    mov qword ptr [rsp - 32], 4
+.Lf32_gemm_3x64_avx512.strided:
     mov r9, qword ptr [rdi + 56]
     shl r9, 4
     add r9, qword ptr [rdi + 48]
@@ -7863,11 +8826,8 @@ f32_gemm_3x64_avx512:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r8 + rsi*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r8 + rsi*8 + 16]
-    add rdx, qword ptr [rdi]
     mov r10, qword ptr [rdi + 88]
     lea r11, [r10 + r10*2]
     mov rbp, qword ptr [rdi + 48]
@@ -7875,20 +8835,19 @@ f32_gemm_3x64_avx512:
     je .Lf32_gemm_3x64_avx512.reduced
 .Lf32_gemm_3x64_avx512.pair:
     mov rsi, [rbp]
+    add rsi, qword ptr [rdi]
     mov r8, [rbp + 8]
     add r8, qword ptr [rdi + 8]
     mov r9, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_3x64_avx512.masked
+    cmp r9, qword ptr [rsp - 32]
+    jb .Lf32_gemm_3x64_avx512.not_dense
     sub r9, 4
-    jb .Lf32_gemm_3x64_avx512.few_steps
     .p2align 5
 .Lf32_gemm_3x64_avx512.steps:
     vmovups zmm12, [r8]
     vmovups zmm13, [r8 + r10]
     vmovups zmm14, [r8 + r10*2]
     vmovups zmm15, [r8 + r11]
-    add r8, r13
     vbroadcastss zmm16, [rax + rsi]
     vfmadd231ps zmm0, zmm12, zmm16
     vfmadd231ps zmm1, zmm13, zmm16
@@ -7904,78 +8863,76 @@ f32_gemm_3x64_avx512:
     vfmadd231ps zmm9, zmm13, zmm16
     vfmadd231ps zmm10, zmm14, zmm16
     vfmadd231ps zmm11, zmm15, zmm16
-    add rsi, r12
     prefetcht1 [rbx]
-    vmovups zmm12, [r8]
-    vmovups zmm13, [r8 + r10]
-    vmovups zmm14, [r8 + r10*2]
-    vmovups zmm15, [r8 + r11]
-    add r8, r13
-    vbroadcastss zmm16, [rax + rsi]
+    vmovups zmm12, [r8 + 64]
+    vmovups zmm13, [r8 + r10 + 64]
+    vmovups zmm14, [r8 + r10*2 + 64]
+    vmovups zmm15, [r8 + r11 + 64]
+    vbroadcastss zmm16, [rax + rsi + 4]
     vfmadd231ps zmm0, zmm12, zmm16
     vfmadd231ps zmm1, zmm13, zmm16
     vfmadd231ps zmm2, zmm14, zmm16
     vfmadd231ps zmm3, zmm15, zmm16
-    vbroadcastss zmm16, [rcx + rsi]
+    vbroadcastss zmm16, [rcx + rsi + 4]
     vfmadd231ps zmm4, zmm12, zmm16
     vfmadd231ps zmm5, zmm13, zmm16
     vfmadd231ps zmm6, zmm14, zmm16
     vfmadd231ps zmm7, zmm15, zmm16
-    vbroadcastss zmm16, [rdx + rsi]
+    vbroadcastss zmm16, [rdx + rsi + 4]
     vfmadd231ps zmm8, zmm12, zmm16
     vfmadd231ps zmm9, zmm13, zmm16
     vfmadd231ps zmm10, zmm14, zmm16
     vfmadd231ps zmm11, zmm15, zmm16
-    add rsi, r12
-    vmovups zmm12, [r8]
-    vmovups zmm13, [r8 + r10]
-    vmovups zmm14, [r8 + r10*2]
-    vmovups zmm15, [r8 + r11]
-    add r8, r13
-    vbroadcastss zmm16, [rax + rsi]
+    vmovups zmm12, [r8 + 128]
+    vmovups zmm13, [r8 + r10 + 128]
+    vmovups zmm14, [r8 + r10*2 + 128]
+    vmovups zmm15, [r8 + r11 + 128]
+    vbroadcastss zmm16, [rax + rsi + 8]
     vfmadd231ps zmm0, zmm12, zmm16
     vfmadd231ps zmm1, zmm13, zmm16
     vfmadd231ps zmm2, zmm14, zmm16
     vfmadd231ps zmm3, zmm15, zmm16
-    vbroadcastss zmm16, [rcx + rsi]
+    vbroadcastss zmm16, [rcx + rsi + 8]
     vfmadd231ps zmm4, zmm12, zmm16
     vfmadd231ps zmm5, zmm13, zmm16
     vfmadd231ps zmm6, zmm14, zmm16
     vfmadd231ps zmm7, zmm15, zmm16
-    vbroadcastss zmm16, [rdx + rsi]
+    vbroadcastss zmm16, [rdx + rsi + 8]
     vfmadd231ps zmm8, zmm12, zmm16
     vfmadd231ps zmm9, zmm13, zmm16
     vfmadd231ps zmm10, zmm14, zmm16
     vfmadd231ps zmm11, zmm15, zmm16
-    add rsi, r12
     prefetcht1 [rbx + 64]
-    vmovups zmm12, [r8]
-    vmovups zmm13, [r8 + r10]
-    vmovups zmm14, [r8 + r10*2]
-    vmovups zmm15, [r8 + r11]
-    add r8, r13
-    vbroadcastss zmm16, [rax + rsi]
+    vmovups zmm12, [r8 + 192]
+    vmovups zmm13, [r8 + r10 + 192]
+    vmovups zmm14, [r8 + r10*2 + 192]
+    vmovups zmm15, [r8 + r11 + 192]
+    vbroadcastss zmm16, [rax + rsi + 12]
     vfmadd231ps zmm0, zmm12, zmm16
     vfmadd231ps zmm1, zmm13, zmm16
     vfmadd231ps zmm2, zmm14, zmm16
     vfmadd231ps zmm3, zmm15, zmm16
-    vbroadcastss zmm16, [rcx + rsi]
+    vbroadcastss zmm16, [rcx + rsi + 12]
     vfmadd231ps zmm4, zmm12, zmm16
     vfmadd231ps zmm5, zmm13, zmm16
     vfmadd231ps zmm6, zmm14, zmm16
     vfmadd231ps zmm7, zmm15, zmm16
-    vbroadcastss zmm16, [rdx + rsi]
+    vbroadcastss zmm16, [rdx + rsi + 12]
     vfmadd231ps zmm8, zmm12, zmm16
     vfmadd231ps zmm9, zmm13, zmm16
     vfmadd231ps zmm10, zmm14, zmm16
     vfmadd231ps zmm11, zmm15, zmm16
-    add rsi, r12
     add rbx, qword ptr [rdi + 136]
+    add rsi, 16
+    add r8, 256
     sub r9, 4
     jae .Lf32_gemm_3x64_avx512.steps
-.Lf32_gemm_3x64_avx512.few_steps:
     add r9, 4
     jz .Lf32_gemm_3x64_avx512.pair_done
+.Lf32_gemm_3x64_avx512.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_3x64_avx512.masked
+    .p2align 5
 .Lf32_gemm_3x64_avx512.step:
     vmovups zmm12, [r8]
     vmovups zmm13, [r8 + r10]
@@ -8033,10 +8990,10 @@ f32_gemm_3x64_avx512:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 32]
     mov rax, [r8 + rsi*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r8 + rsi*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r8 + rsi*8 + 16]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
     add rdx, qword ptr [rdi + 16]
     mov r10, qword ptr [rdi + 96]
     lea r11, [r10 + r10*2]
@@ -8157,6 +9114,18 @@ f32_gemm_4x64_avx512:
     mov r9d, -1
     bzhi r9d, r9d, r8d
     kmovw k1, r9d
+    mov qword ptr [rsp - 32], -1
+    mov r8, qword ptr [rdi + 72]
+    xor r8, 4
+    mov r9, qword ptr [rdi + 80]
+    xor r9, 64
+    or r8, r9
+    mov r9d, dword ptr [rdi + 156]
+    and r9, 1
+    or r8, r9
+    jnz .Lf32_gemm_4x64_avx512.strided
+    mov qword ptr [rsp - 32], 4
+.Lf32_gemm_4x64_avx512.strided:
     mov r10, qword ptr [rdi + 56]
     shl r10, 4
     add r10, qword ptr [rdi + 48]
@@ -8228,13 +9197,9 @@ f32_gemm_4x64_avx512:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r9 + r8*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r9 + r8*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [r9 + r8*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r11, qword ptr [rdi + 88]
     lea rbx, [r11 + r11*2]
     mov r12, qword ptr [rdi + 48]
@@ -8242,20 +9207,19 @@ f32_gemm_4x64_avx512:
     je .Lf32_gemm_4x64_avx512.reduced
 .Lf32_gemm_4x64_avx512.pair:
     mov r8, [r12]
+    add r8, qword ptr [rdi]
     mov r9, [r12 + 8]
     add r9, qword ptr [rdi + 8]
     mov r10, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_4x64_avx512.masked
+    cmp r10, qword ptr [rsp - 32]
+    jb .Lf32_gemm_4x64_avx512.not_dense
     sub r10, 4
-    jb .Lf32_gemm_4x64_avx512.few_steps
     .p2align 5
 .Lf32_gemm_4x64_avx512.steps:
     vmovups zmm16, [r9]
     vmovups zmm17, [r9 + r11]
     vmovups zmm18, [r9 + r11*2]
     vmovups zmm19, [r9 + rbx]
-    add r9, r14
     vbroadcastss zmm20, [rax + r8]
     vfmadd231ps zmm0, zmm16, zmm20
     vfmadd231ps zmm1, zmm17, zmm20
@@ -8276,93 +9240,91 @@ f32_gemm_4x64_avx512:
     vfmadd231ps zmm13, zmm17, zmm20
     vfmadd231ps zmm14, zmm18, zmm20
     vfmadd231ps zmm15, zmm19, zmm20
-    add r8, r13
     prefetcht1 [rbp]
-    vmovups zmm16, [r9]
-    vmovups zmm17, [r9 + r11]
-    vmovups zmm18, [r9 + r11*2]
-    vmovups zmm19, [r9 + rbx]
-    add r9, r14
-    vbroadcastss zmm20, [rax + r8]
+    vmovups zmm16, [r9 + 64]
+    vmovups zmm17, [r9 + r11 + 64]
+    vmovups zmm18, [r9 + r11*2 + 64]
+    vmovups zmm19, [r9 + rbx + 64]
+    vbroadcastss zmm20, [rax + r8 + 4]
     vfmadd231ps zmm0, zmm16, zmm20
     vfmadd231ps zmm1, zmm17, zmm20
     vfmadd231ps zmm2, zmm18, zmm20
     vfmadd231ps zmm3, zmm19, zmm20
-    vbroadcastss zmm20, [rcx + r8]
+    vbroadcastss zmm20, [rcx + r8 + 4]
     vfmadd231ps zmm4, zmm16, zmm20
     vfmadd231ps zmm5, zmm17, zmm20
     vfmadd231ps zmm6, zmm18, zmm20
     vfmadd231ps zmm7, zmm19, zmm20
-    vbroadcastss zmm20, [rdx + r8]
+    vbroadcastss zmm20, [rdx + r8 + 4]
     vfmadd231ps zmm8, zmm16, zmm20
     vfmadd231ps zmm9, zmm17, zmm20
     vfmadd231ps zmm10, zmm18, zmm20
     vfmadd231ps zmm11, zmm19, zmm20
-    vbroadcastss zmm20, [rsi + r8]
+    vbroadcastss zmm20, [rsi + r8 + 4]
     vfmadd231ps zmm12, zmm16, zmm20
     vfmadd231ps zmm13, zmm17, zmm20
     vfmadd231ps zmm14, zmm18, zmm20
     vfmadd231ps zmm15, zmm19, zmm20
-    add r8, r13
-    vmovups zmm16, [r9]
-    vmovups zmm17, [r9 + r11]
-    vmovups zmm18, [r9 + r11*2]
-    vmovups zmm19, [r9 + rbx]
-    add r9, r14
-    vbroadcastss zmm20, [rax + r8]
+    vmovups zmm16, [r9 + 128]
+    vmovups zmm17, [r9 + r11 + 128]
+    vmovups zmm18, [r9 + r11*2 + 128]
+    vmovups zmm19, [r9 + rbx + 128]
+    vbroadcastss zmm20, [rax + r8 + 8]
     vfmadd231ps zmm0, zmm16, zmm20
     vfmadd231ps zmm1, zmm17, zmm20
     vfmadd231ps zmm2, zmm18, zmm20
     vfmadd231ps zmm3, zmm19, zmm20
-    vbroadcastss zmm20, [rcx + r8]
+    vbroadcastss zmm20, [rcx + r8 + 8]
     vfmadd231ps zmm4, zmm16, zmm20
     vfmadd231ps zmm5, zmm17, zmm20
     vfmadd231ps zmm6, zmm18, zmm20
     vfmadd231ps zmm7, zmm19, zmm20
-    vbroadcastss zmm20, [rdx + r8]
+    vbroadcastss zmm20, [rdx + r8 + 8]
     vfmadd231ps zmm8, zmm16, zmm20
     vfmadd231ps zmm9, zmm17, zmm20
     vfmadd231ps zmm10, zmm18, zmm20
     vfmadd231ps zmm11, zmm19, zmm20
-    vbroadcastss zmm20, [rsi + r8]
+    vbroadcastss zmm20, [rsi + r8 + 8]
     vfmadd231ps zmm12, zmm16, zmm20
     vfmadd231ps zmm13, zmm17, zmm20
     vfmadd231ps zmm14, zmm18, zmm20
     vfmadd231ps zmm15, zmm19, zmm20
-    add r8, r13
     prefetcht1 [rbp + 64]
-    vmovups zmm16, [r9]
-    vmovups zmm17, [r9 + r11]
-    vmovups zmm18, [r9 + r11*2]
-    vmovups zmm19, [r9 + rbx]
-    add r9, r14
-    vbroadcastss zmm20, [rax + r8]
+    vmovups zmm16, [r9 + 192]
+    vmovups zmm17, [r9 + r11 + 192]
+    vmovups zmm18, [r9 + r11*2 + 192]
+    vmovups zmm19, [r9 + rbx + 192]
+    vbroadcastss zmm20, [rax + r8 + 12]
     vfmadd231ps zmm0, zmm16, zmm20
     vfmadd231ps zmm1, zmm17, zmm20
     vfmadd231ps zmm2, zmm18, zmm20
     vfmadd231ps zmm3, zmm19, zmm20
-    vbroadcastss zmm20, [rcx + r8]
+    vbroadcastss zmm20, [rcx + r8 + 12]
     vfmadd231ps zmm4, zmm16, zmm20
     vfmadd231ps zmm5, zmm17, zmm20
     vfmadd231ps zmm6, zmm18, zmm20
     vfmadd231ps zmm7, zmm19, zmm20
-    vbroadcastss zmm20, [rdx + r8]
+    vbroadcastss zmm20, [rdx + r8 + 12]
     vfmadd231ps zmm8, zmm16, zmm20
     vfmadd231ps zmm9, zmm17, zmm20
     vfmadd231ps zmm10, zmm18, zmm20
     vfmadd231ps zmm11, zmm19, zmm20
-    vbroadcastss zmm20, [rsi + r8]
+    vbroadcastss zmm20, [rsi + r8 + 12]
     vfmadd231ps zmm12, zmm16, zmm20
     vfmadd231ps zmm13, zmm17, zmm20
     vfmadd231ps zmm14, zmm18, zmm20
     vfmadd231ps zmm15, zmm19, zmm20
-    add r8, r13
     add rbp, qword ptr [rdi + 136]
+    add r8, 16
+    add r9, 256
     sub r10, 4
     jae .Lf32_gemm_4x64_avx512.steps
-.Lf32_gemm_4x64_avx512.few_steps:
     add r10, 4
     jz .Lf32_gemm_4x64_avx512.pair_done
+.Lf32_gemm_4x64_avx512.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_4x64_avx512.masked
+    .p2align 5
 .Lf32_gemm_4x64_avx512.step:
     vmovups zmm16, [r9]
     vmovups zmm17, [r9 + r11]
@@ -8430,12 +9392,12 @@ f32_gemm_4x64_avx512:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 32]
     mov rax, [r9 + r8*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r9 + r8*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r9 + r8*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [r9 + r8*8 + 24]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
     add rsi, qword ptr [rdi + 16]
     mov r11, qword ptr [rdi + 96]
     lea rbx, [r11 + r11*2]
@@ -8580,6 +9542,18 @@ f32_gemm_5x64_avx512:
     mov r10d, -1
     bzhi r10d, r10d, r9d
     kmovw k1, r10d
+    mov qword ptr [rsp - 32], -1
+    mov r9, qword ptr [rdi + 72]
+    xor r9, 4
+    mov r10, qword ptr [rdi + 80]
+    xor r10, 64
+    or r9, r10
+    mov r10d, dword ptr [rdi + 156]
+    and r10, 1
+    or r9, r10
+    jnz .Lf32_gemm_5x64_avx512.strided
+    mov qword ptr [rsp - 32], 4
+.Lf32_gemm_5x64_avx512.strided:
     mov r11, qword ptr [rdi + 56]
     shl r11, 4
     add r11, qword ptr [rdi + 48]
@@ -8663,15 +9637,10 @@ f32_gemm_5x64_avx512:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r10 + r9*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r10 + r9*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [r10 + r9*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r8, [r10 + r9*8 + 32]
-    add r8, qword ptr [rdi]
     mov rbx, qword ptr [rdi + 88]
     lea rbp, [rbx + rbx*2]
     mov r13, qword ptr [rdi + 48]
@@ -8679,20 +9648,19 @@ f32_gemm_5x64_avx512:
     je .Lf32_gemm_5x64_avx512.reduced
 .Lf32_gemm_5x64_avx512.pair:
     mov r9, [r13]
+    add r9, qword ptr [rdi]
     mov r10, [r13 + 8]
     add r10, qword ptr [rdi + 8]
     mov r11, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_5x64_avx512.masked
+    cmp r11, qword ptr [rsp - 32]
+    jb .Lf32_gemm_5x64_avx512.not_dense
     sub r11, 4
-    jb .Lf32_gemm_5x64_avx512.few_steps
     .p2align 5
 .Lf32_gemm_5x64_avx512.steps:
     vmovups zmm20, [r10]
     vmovups zmm21, [r10 + rbx]
     vmovups zmm22, [r10 + rbx*2]
     vmovups zmm23, [r10 + rbp]
-    add r10, r15
     vbroadcastss zmm24, [rax + r9]
     vfmadd231ps zmm0, zmm20, zmm24
     vfmadd231ps zmm1, zmm21, zmm24
@@ -8718,108 +9686,106 @@ f32_gemm_5x64_avx512:
     vfmadd231ps zmm17, zmm21, zmm24
     vfmadd231ps zmm18, zmm22, zmm24
     vfmadd231ps zmm19, zmm23, zmm24
-    add r9, r14
     prefetcht1 [r12]
-    vmovups zmm20, [r10]
-    vmovups zmm21, [r10 + rbx]
-    vmovups zmm22, [r10 + rbx*2]
-    vmovups zmm23, [r10 + rbp]
-    add r10, r15
-    vbroadcastss zmm24, [rax + r9]
+    vmovups zmm20, [r10 + 64]
+    vmovups zmm21, [r10 + rbx + 64]
+    vmovups zmm22, [r10 + rbx*2 + 64]
+    vmovups zmm23, [r10 + rbp + 64]
+    vbroadcastss zmm24, [rax + r9 + 4]
     vfmadd231ps zmm0, zmm20, zmm24
     vfmadd231ps zmm1, zmm21, zmm24
     vfmadd231ps zmm2, zmm22, zmm24
     vfmadd231ps zmm3, zmm23, zmm24
-    vbroadcastss zmm24, [rcx + r9]
+    vbroadcastss zmm24, [rcx + r9 + 4]
     vfmadd231ps zmm4, zmm20, zmm24
     vfmadd231ps zmm5, zmm21, zmm24
     vfmadd231ps zmm6, zmm22, zmm24
     vfmadd231ps zmm7, zmm23, zmm24
-    vbroadcastss zmm24, [rdx + r9]
+    vbroadcastss zmm24, [rdx + r9 + 4]
     vfmadd231ps zmm8, zmm20, zmm24
     vfmadd231ps zmm9, zmm21, zmm24
     vfmadd231ps zmm10, zmm22, zmm24
     vfmadd231ps zmm11, zmm23, zmm24
-    vbroadcastss zmm24, [rsi + r9]
+    vbroadcastss zmm24, [rsi + r9 + 4]
     vfmadd231ps zmm12, zmm20, zmm24
     vfmadd231ps zmm13, zmm21, zmm24
     vfmadd231ps zmm14, zmm22, zmm24
     vfmadd231ps zmm15, zmm23, zmm24
-    vbroadcastss zmm24, [r8 + r9]
+    vbroadcastss zmm24, [r8 + r9 + 4]
     vfmadd231ps zmm16, zmm20, zmm24
     vfmadd231ps zmm17, zmm21, zmm24
     vfmadd231ps zmm18, zmm22, zmm24
     vfmadd231ps zmm19, zmm23, zmm24
-    add r9, r14
-    vmovups zmm20, [r10]
-    vmovups zmm21, [r10 + rbx]
-    vmovups zmm22, [r10 + rbx*2]
-    vmovups zmm23, [r10 + rbp]
-    add r10, r15
-    vbroadcastss zmm24, [rax + r9]
+    vmovups zmm20, [r10 + 128]
+    vmovups zmm21, [r10 + rbx + 128]
+    vmovups zmm22, [r10 + rbx*2 + 128]
+    vmovups zmm23, [r10 + rbp + 128]
+    vbroadcastss zmm24, [rax + r9 + 8]
     vfmadd231ps zmm0, zmm20, zmm24
     vfmadd231ps zmm1, zmm21, zmm24
     vfmadd231ps zmm2, zmm22, zmm24
     vfmadd231ps zmm3, zmm23, zmm24
-    vbroadcastss zmm24, [rcx + r9]
+    vbroadcastss zmm24, [rcx + r9 + 8]
     vfmadd231ps zmm4, zmm20, zmm24
     vfmadd231ps zmm5, zmm21, zmm24
     vfmadd231ps zmm6, zmm22, zmm24
     vfmadd231ps zmm7, zmm23, zmm24
-    vbroadcastss zmm24, [rdx + r9]
+    vbroadcastss zmm24, [rdx + r9 + 8]
     vfmadd231ps zmm8, zmm20, zmm24
     vfmadd231ps zmm9, zmm21, zmm24
     vfmadd231ps zmm10, zmm22, zmm24
     vfmadd231ps zmm11, zmm23, zmm24
-    vbroadcastss zmm24, [rsi + r9]
+    vbroadcastss zmm24, [rsi + r9 + 8]
     vfmadd231ps zmm12, zmm20, zmm24
     vfmadd231ps zmm13, zmm21, zmm24
     vfmadd231ps zmm14, zmm22, zmm24
     vfmadd231ps zmm15, zmm23, zmm24
-    vbroadcastss zmm24, [r8 + r9]
+    vbroadcastss zmm24, [r8 + r9 + 8]
     vfmadd231ps zmm16, zmm20, zmm24
     vfmadd231ps zmm17, zmm21, zmm24
     vfmadd231ps zmm18, zmm22, zmm24
     vfmadd231ps zmm19, zmm23, zmm24
-    add r9, r14
     prefetcht1 [r12 + 64]
-    vmovups zmm20, [r10]
-    vmovups zmm21, [r10 + rbx]
-    vmovups zmm22, [r10 + rbx*2]
-    vmovups zmm23, [r10 + rbp]
-    add r10, r15
-    vbroadcastss zmm24, [rax + r9]
+    vmovups zmm20, [r10 + 192]
+    vmovups zmm21, [r10 + rbx + 192]
+    vmovups zmm22, [r10 + rbx*2 + 192]
+    vmovups zmm23, [r10 + rbp + 192]
+    vbroadcastss zmm24, [rax + r9 + 12]
     vfmadd231ps zmm0, zmm20, zmm24
     vfmadd231ps zmm1, zmm21, zmm24
     vfmadd231ps zmm2, zmm22, zmm24
     vfmadd231ps zmm3, zmm23, zmm24
-    vbroadcastss zmm24, [rcx + r9]
+    vbroadcastss zmm24, [rcx + r9 + 12]
     vfmadd231ps zmm4, zmm20, zmm24
     vfmadd231ps zmm5, zmm21, zmm24
     vfmadd231ps zmm6, zmm22, zmm24
     vfmadd231ps zmm7, zmm23, zmm24
-    vbroadcastss zmm24, [rdx + r9]
+    vbroadcastss zmm24, [rdx + r9 + 12]
     vfmadd231ps zmm8, zmm20, zmm24
     vfmadd231ps zmm9, zmm21, zmm24
     vfmadd231ps zmm10, zmm22, zmm24
     vfmadd231ps zmm11, zmm23, zmm24
-    vbroadcastss zmm24, [rsi + r9]
+    vbroadcastss zmm24, [rsi + r9 + 12]
     vfmadd231ps zmm12, zmm20, zmm24
     vfmadd231ps zmm13, zmm21, zmm24
     vfmadd231ps zmm14, zmm22, zmm24
     vfmadd231ps zmm15, zmm23, zmm24
-    vbroadcastss zmm24, [r8 + r9]
+    vbroadcastss zmm24, [r8 + r9 + 12]
     vfmadd231ps zmm16, zmm20, zmm24
     vfmadd231ps zmm17, zmm21, zmm24
     vfmadd231ps zmm18, zmm22, zmm24
     vfmadd231ps zmm19, zmm23, zmm24
-    add r9, r14
     add r12, qword ptr [rdi + 136]
+    add r9, 16
+    add r10, 256
     sub r11, 4
     jae .Lf32_gemm_5x64_avx512.steps
-.Lf32_gemm_5x64_avx512.few_steps:
     add r11, 4
     jz .Lf32_gemm_5x64_avx512.pair_done
+.Lf32_gemm_5x64_avx512.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_5x64_avx512.masked
+    .p2align 5
 .Lf32_gemm_5x64_avx512.step:
     vmovups zmm20, [r10]
     vmovups zmm21, [r10 + rbx]
@@ -8897,14 +9863,14 @@ f32_gemm_5x64_avx512:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 32]
     mov rax, [r10 + r9*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r10 + r9*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r10 + r9*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [r10 + r9*8 + 24]
-    add rsi, qword ptr [rdi + 16]
     mov r8, [r10 + r9*8 + 32]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
+    add rsi, qword ptr [rdi + 16]
     add r8, qword ptr [rdi + 16]
     mov rbx, qword ptr [rdi + 96]
     lea rbp, [rbx + rbx*2]
@@ -9071,6 +10037,18 @@ f32_gemm_6x64_avx512:
     mov r11d, -1
     bzhi r11d, r11d, r10d
     kmovw k1, r11d
+    mov qword ptr [rsp - 32], -1
+    mov r10, qword ptr [rdi + 72]
+    xor r10, 4
+    mov r11, qword ptr [rdi + 80]
+    xor r11, 64
+    or r10, r11
+    mov r11d, dword ptr [rdi + 156]
+    and r11, 1
+    or r10, r11
+    jnz .Lf32_gemm_6x64_avx512.strided
+    mov qword ptr [rsp - 32], 4
+.Lf32_gemm_6x64_avx512.strided:
     mov rbx, qword ptr [rdi + 56]
     shl rbx, 4
     add rbx, qword ptr [rdi + 48]
@@ -9166,17 +10144,11 @@ f32_gemm_6x64_avx512:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r11 + r10*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r11 + r10*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [r11 + r10*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r8, [r11 + r10*8 + 32]
-    add r8, qword ptr [rdi]
     mov r9, [r11 + r10*8 + 40]
-    add r9, qword ptr [rdi]
     mov rbp, qword ptr [rdi + 88]
     lea r12, [rbp + rbp*2]
     mov r14, qword ptr [rdi + 48]
@@ -9184,20 +10156,19 @@ f32_gemm_6x64_avx512:
     je .Lf32_gemm_6x64_avx512.reduced
 .Lf32_gemm_6x64_avx512.pair:
     mov r10, [r14]
+    add r10, qword ptr [rdi]
     mov r11, [r14 + 8]
     add r11, qword ptr [rdi + 8]
     mov rbx, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_6x64_avx512.masked
+    cmp rbx, qword ptr [rsp - 32]
+    jb .Lf32_gemm_6x64_avx512.not_dense
     sub rbx, 4
-    jb .Lf32_gemm_6x64_avx512.few_steps
     .p2align 5
 .Lf32_gemm_6x64_avx512.steps:
     vmovups zmm24, [r11]
     vmovups zmm25, [r11 + rbp]
     vmovups zmm26, [r11 + rbp*2]
     vmovups zmm27, [r11 + r12]
-    add r11, qword ptr [rdi + 80]
     vbroadcastss zmm28, [rax + r10]
     vfmadd231ps zmm0, zmm24, zmm28
     vfmadd231ps zmm1, zmm25, zmm28
@@ -9228,123 +10199,121 @@ f32_gemm_6x64_avx512:
     vfmadd231ps zmm21, zmm25, zmm28
     vfmadd231ps zmm22, zmm26, zmm28
     vfmadd231ps zmm23, zmm27, zmm28
-    add r10, r15
     prefetcht1 [r13]
-    vmovups zmm24, [r11]
-    vmovups zmm25, [r11 + rbp]
-    vmovups zmm26, [r11 + rbp*2]
-    vmovups zmm27, [r11 + r12]
-    add r11, qword ptr [rdi + 80]
-    vbroadcastss zmm28, [rax + r10]
+    vmovups zmm24, [r11 + 64]
+    vmovups zmm25, [r11 + rbp + 64]
+    vmovups zmm26, [r11 + rbp*2 + 64]
+    vmovups zmm27, [r11 + r12 + 64]
+    vbroadcastss zmm28, [rax + r10 + 4]
     vfmadd231ps zmm0, zmm24, zmm28
     vfmadd231ps zmm1, zmm25, zmm28
     vfmadd231ps zmm2, zmm26, zmm28
     vfmadd231ps zmm3, zmm27, zmm28
-    vbroadcastss zmm28, [rcx + r10]
+    vbroadcastss zmm28, [rcx + r10 + 4]
     vfmadd231ps zmm4, zmm24, zmm28
     vfmadd231ps zmm5, zmm25, zmm28
     vfmadd231ps zmm6, zmm26, zmm28
     vfmadd231ps zmm7, zmm27, zmm28
-    vbroadcastss zmm28, [rdx + r10]
+    vbroadcastss zmm28, [rdx + r10 + 4]
     vfmadd231ps zmm8, zmm24, zmm28
     vfmadd231ps zmm9, zmm25, zmm28
     vfmadd231ps zmm10, zmm26, zmm28
     vfmadd231ps zmm11, zmm27, zmm28
-    vbroadcastss zmm28, [rsi + r10]
+    vbroadcastss zmm28, [rsi + r10 + 4]
     vfmadd231ps zmm12, zmm24, zmm28
     vfmadd231ps zmm13, zmm25, zmm28
     vfmadd231ps zmm14, zmm26, zmm28
     vfmadd231ps zmm15, zmm27, zmm28
-    vbroadcastss zmm28, [r8 + r10]
+    vbroadcastss zmm28, [r8 + r10 + 4]
     vfmadd231ps zmm16, zmm24, zmm28
     vfmadd231ps zmm17, zmm25, zmm28
     vfmadd231ps zmm18, zmm26, zmm28
     vfmadd231ps zmm19, zmm27, zmm28
-    vbroadcastss zmm28, [r9 + r10]
+    vbroadcastss zmm28, [r9 + r10 + 4]
     vfmadd231ps zmm20, zmm24, zmm28
     vfmadd231ps zmm21, zmm25, zmm28
     vfmadd231ps zmm22, zmm26, zmm28
     vfmadd231ps zmm23, zmm27, zmm28
-    add r10, r15
-    vmovups zmm24, [r11]
-    vmovups zmm25, [r11 + rbp]
-    vmovups zmm26, [r11 + rbp*2]
-    vmovups zmm27, [r11 + r12]
-    add r11, qword ptr [rdi + 80]
-    vbroadcastss zmm28, [rax + r10]
+    vmovups zmm24, [r11 + 128]
+    vmovups zmm25, [r11 + rbp + 128]
+    vmovups zmm26, [r11 + rbp*2 + 128]
+    vmovups zmm27, [r11 + r12 + 128]
+    vbroadcastss zmm28, [rax + r10 + 8]
     vfmadd231ps zmm0, zmm24, zmm28
     vfmadd231ps zmm1, zmm25, zmm28
     vfmadd231ps zmm2, zmm26, zmm28
     vfmadd231ps zmm3, zmm27, zmm28
-    vbroadcastss zmm28, [rcx + r10]
+    vbroadcastss zmm28, [rcx + r10 + 8]
     vfmadd231ps zmm4, zmm24, zmm28
     vfmadd231ps zmm5, zmm25, zmm28
     vfmadd231ps zmm6, zmm26, zmm28
     vfmadd231ps zmm7, zmm27, zmm28
-    vbroadcastss zmm28, [rdx + r10]
+    vbroadcastss zmm28, [rdx + r10 + 8]
     vfmadd231ps zmm8, zmm24, zmm28
     vfmadd231ps zmm9, zmm25, zmm28
     vfmadd231ps zmm10, zmm26, zmm28
     vfmadd231ps zmm11, zmm27, zmm28
-    vbroadcastss zmm28, [rsi + r10]
+    vbroadcastss zmm28, [rsi + r10 + 8]
     vfmadd231ps zmm12, zmm24, zmm28
     vfmadd231ps zmm13, zmm25, zmm28
     vfmadd231ps zmm14, zmm26, zmm28
     vfmadd231ps zmm15, zmm27, zmm28
-    vbroadcastss zmm28, [r8 + r10]
+    vbroadcastss zmm28, [r8 + r10 + 8]
     vfmadd231ps zmm16, zmm24, zmm28
     vfmadd231ps zmm17, zmm25, zmm28
     vfmadd231ps zmm18, zmm26, zmm28
     vfmadd231ps zmm19, zmm27, zmm28
-    vbroadcastss zmm28, [r9 + r10]
+    vbroadcastss zmm28, [r9 + r10 + 8]
     vfmadd231ps zmm20, zmm24, zmm28
     vfmadd231ps zmm21, zmm25, zmm28
     vfmadd231ps zmm22, zmm26, zmm28
     vfmadd231ps zmm23, zmm27, zmm28
-    add r10, r15
     prefetcht1 [r13 + 64]
-    vmovups zmm24, [r11]
-    vmovups zmm25, [r11 + rbp]
-    vmovups zmm26, [r11 + rbp*2]
-    vmovups zmm27, [r11 + r12]
-    add r11, qword ptr [rdi + 80]
-    vbroadcastss zmm28, [rax + r10]
+    vmovups zmm24, [r11 + 192]
+    vmovups zmm25, [r11 + rbp + 192]
+    vmovups zmm26, [r11 + rbp*2 + 192]
+    vmovups zmm27, [r11 + r12 + 192]
+    vbroadcastss zmm28, [rax + r10 + 12]
     vfmadd231ps zmm0, zmm24, zmm28
     vfmadd231ps zmm1, zmm25, zmm28
     vfmadd231ps zmm2, zmm26, zmm28
     vfmadd231ps zmm3, zmm27, zmm28
-    vbroadcastss zmm28, [rcx + r10]
+    vbroadcastss zmm28, [rcx + r10 + 12]
     vfmadd231ps zmm4, zmm24, zmm28
     vfmadd231ps zmm5, zmm25, zmm28
     vfmadd231ps zmm6, zmm26, zmm28
     vfmadd231ps zmm7, zmm27, zmm28
-    vbroadcastss zmm28, [rdx + r10]
+    vbroadcastss zmm28, [rdx + r10 + 12]
     vfmadd231ps zmm8, zmm24, zmm28
     vfmadd231ps zmm9, zmm25, zmm28
     vfmadd231ps zmm10, zmm26, zmm28
     vfmadd231ps zmm11, zmm27, zmm28
-    vbroadcastss zmm28, [rsi + r10]
+    vbroadcastss zmm28, [rsi + r10 + 12]
     vfmadd231ps zmm12, zmm24, zmm28
     vfmadd231ps zmm13, zmm25, zmm28
     vfmadd231ps zmm14, zmm26, zmm28
     vfmadd231ps zmm15, zmm27, zmm28
-    vbroadcastss zmm28, [r8 + r10]
+    vbroadcastss zmm28, [r8 + r10 + 12]
     vfmadd231ps zmm16, zmm24, zmm28
     vfmadd231ps zmm17, zmm25, zmm28
     vfmadd231ps zmm18, zmm26, zmm28
     vfmadd231ps zmm19, zmm27, zmm28
-    vbroadcastss zmm28, [r9 + r10]
+    vbroadcastss zmm28, [r9 + r10 + 12]
     vfmadd231ps zmm20, zmm24, zmm28
     vfmadd231ps zmm21, zmm25, zmm28
     vfmadd231ps zmm22, zmm26, zmm28
     vfmadd231ps zmm23, zmm27, zmm28
-    add r10, r15
     add r13, qword ptr [rdi + 136]
+    add r10, 16
+    add r11, 256
     sub rbx, 4
     jae .Lf32_gemm_6x64_avx512.steps
-.Lf32_gemm_6x64_avx512.few_steps:
     add rbx, 4
     jz .Lf32_gemm_6x64_avx512.pair_done
+.Lf32_gemm_6x64_avx512.not_dense:
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_6x64_avx512.masked
+    .p2align 5
 .Lf32_gemm_6x64_avx512.step:
     vmovups zmm24, [r11]
     vmovups zmm25, [r11 + rbp]
@@ -9432,16 +10401,16 @@ f32_gemm_6x64_avx512:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 32]
     mov rax, [r11 + r10*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r11 + r10*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r11 + r10*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [r11 + r10*8 + 24]
-    add rsi, qword ptr [rdi + 16]
     mov r8, [r11 + r10*8 + 32]
-    add r8, qword ptr [rdi + 16]
     mov r9, [r11 + r10*8 + 40]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
+    add rsi, qword ptr [rdi + 16]
+    add r8, qword ptr [rdi + 16]
     add r9, qword ptr [rdi + 16]
     mov rbp, qword ptr [rdi + 96]
     lea r12, [rbp + rbp*2]

@@ -15,7 +15,7 @@ f32_lanewise_1x8_avx2:
     neg rcx
     lea rdx, [rip + .Lf32_lanewise_1x8_avx2.constant0]
     vmovups ymm2, [rdx + rcx*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm2
+    vmovups ymmword ptr [rsp - 64], ymm2
     mov rsi, qword ptr [rdi + 56]
     shl rsi, 4
     add rsi, qword ptr [rdi + 48]
@@ -34,7 +34,7 @@ f32_lanewise_1x8_avx2:
     vbroadcastss ymm0, [rdx + rcx*4]
     jmp .Lf32_lanewise_1x8_avx2.started
 .Lf32_lanewise_1x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 56]
+    vmovups ymm0, ymmword ptr [rsp - 64]
     vmaskmovps ymm0, ymm0, [rdx]
     jmp .Lf32_lanewise_1x8_avx2.started
 .Lf32_lanewise_1x8_avx2.no_bias:
@@ -43,12 +43,12 @@ f32_lanewise_1x8_avx2:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
-    add rax, qword ptr [rdi]
     mov r9, qword ptr [rdi + 48]
     cmp r9, qword ptr [rsp - 16]
     je .Lf32_lanewise_1x8_avx2.reduced
 .Lf32_lanewise_1x8_avx2.pair:
     mov rcx, [r9]
+    add rcx, qword ptr [rdi]
     mov rdx, [r9 + 8]
     add rdx, qword ptr [rdi + 8]
     mov rsi, qword ptr [rdi + 64]
@@ -64,10 +64,10 @@ f32_lanewise_1x8_avx2:
     jnz .Lf32_lanewise_1x8_avx2.step
     jmp .Lf32_lanewise_1x8_avx2.pair_done
 .Lf32_lanewise_1x8_avx2.masked:
-    vmovups ymm1, ymmword ptr [rsp - 56]
+    vmovups ymm1, ymmword ptr [rsp - 64]
     vmaskmovps ymm1, ymm1, [rdx]
     add rdx, r11
-    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmovups ymm2, ymmword ptr [rsp - 64]
     vmaskmovps ymm2, ymm2, [rax + rcx]
     vfmadd231ps ymm0, ymm1, ymm2
     add rcx, r10
@@ -89,7 +89,7 @@ f32_lanewise_1x8_avx2:
     sub rcx, qword ptr [rdi + 16]
     vbroadcastss ymm2, dword ptr [rdi + 144]
     lea rdx, [rax + rcx]
-    vmovups ymm1, ymmword ptr [rsp - 56]
+    vmovups ymm1, ymmword ptr [rsp - 64]
     vmaskmovps ymm1, ymm1, [rdx]
     vfmadd231ps ymm0, ymm2, ymm1
 .Lf32_lanewise_1x8_avx2.no_addend:
@@ -114,7 +114,7 @@ f32_lanewise_1x8_avx2:
     vmovups [rax], ymm0
     jmp .Lf32_lanewise_1x8_avx2.stored
 .Lf32_lanewise_1x8_avx2.partial:
-    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmovups ymm2, ymmword ptr [rsp - 64]
     vmaskmovps [rax], ymm2, ymm0
 .Lf32_lanewise_1x8_avx2.stored:
     add qword ptr [rsp - 8], 1
@@ -142,7 +142,7 @@ f32_lanewise_2x8_avx2:
     neg rdx
     lea rsi, [rip + .Lf32_lanewise_2x8_avx2.constant0]
     vmovups ymm3, [rsi + rdx*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm3
+    vmovups ymmword ptr [rsp - 64], ymm3
     mov r8, qword ptr [rdi + 56]
     shl r8, 4
     add r8, qword ptr [rdi + 48]
@@ -162,7 +162,7 @@ f32_lanewise_2x8_avx2:
     vbroadcastss ymm1, [rsi + rdx*4 + 4]
     jmp .Lf32_lanewise_2x8_avx2.started
 .Lf32_lanewise_2x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 56]
+    vmovups ymm0, ymmword ptr [rsp - 64]
     vmaskmovps ymm0, ymm0, [rsi]
     vmovaps ymm1, ymm0
     jmp .Lf32_lanewise_2x8_avx2.started
@@ -173,14 +173,13 @@ f32_lanewise_2x8_avx2:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
-    add rax, qword ptr [rdi]
     mov rcx, [rsi + rdx*8 + 8]
-    add rcx, qword ptr [rdi]
     mov r10, qword ptr [rdi + 48]
     cmp r10, qword ptr [rsp - 16]
     je .Lf32_lanewise_2x8_avx2.reduced
 .Lf32_lanewise_2x8_avx2.pair:
     mov rdx, [r10]
+    add rdx, qword ptr [rdi]
     mov rsi, [r10 + 8]
     add rsi, qword ptr [rdi + 8]
     mov r8, qword ptr [rdi + 64]
@@ -197,13 +196,13 @@ f32_lanewise_2x8_avx2:
     jnz .Lf32_lanewise_2x8_avx2.step
     jmp .Lf32_lanewise_2x8_avx2.pair_done
 .Lf32_lanewise_2x8_avx2.masked:
-    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmovups ymm2, ymmword ptr [rsp - 64]
     vmaskmovps ymm2, ymm2, [rsi]
     add rsi, rbx
-    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmovups ymm3, ymmword ptr [rsp - 64]
     vmaskmovps ymm3, ymm3, [rax + rdx]
     vfmadd231ps ymm0, ymm2, ymm3
-    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmovups ymm3, ymmword ptr [rsp - 64]
     vmaskmovps ymm3, ymm3, [rcx + rdx]
     vfmadd231ps ymm1, ymm2, ymm3
     add rdx, r11
@@ -217,8 +216,8 @@ f32_lanewise_2x8_avx2:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 32]
     mov rax, [rsi + rdx*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [rsi + rdx*8 + 8]
+    add rax, qword ptr [rdi + 16]
     add rcx, qword ptr [rdi + 16]
     mov rdx, qword ptr [rdi + 120]
     test rdx, rdx
@@ -227,11 +226,11 @@ f32_lanewise_2x8_avx2:
     sub rdx, qword ptr [rdi + 16]
     vbroadcastss ymm3, dword ptr [rdi + 144]
     lea rsi, [rax + rdx]
-    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmovups ymm2, ymmword ptr [rsp - 64]
     vmaskmovps ymm2, ymm2, [rsi]
     vfmadd231ps ymm0, ymm3, ymm2
     lea rsi, [rcx + rdx]
-    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmovups ymm2, ymmword ptr [rsp - 64]
     vmaskmovps ymm2, ymm2, [rsi]
     vfmadd231ps ymm1, ymm3, ymm2
 .Lf32_lanewise_2x8_avx2.no_addend:
@@ -260,7 +259,7 @@ f32_lanewise_2x8_avx2:
     vmovups [rcx], ymm1
     jmp .Lf32_lanewise_2x8_avx2.stored
 .Lf32_lanewise_2x8_avx2.partial:
-    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmovups ymm3, ymmword ptr [rsp - 64]
     vmaskmovps [rax], ymm3, ymm0
     vmaskmovps [rcx], ymm3, ymm1
 .Lf32_lanewise_2x8_avx2.stored:
@@ -291,7 +290,7 @@ f32_lanewise_3x8_avx2:
     neg rsi
     lea r8, [rip + .Lf32_lanewise_3x8_avx2.constant0]
     vmovups ymm4, [r8 + rsi*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm4
+    vmovups ymmword ptr [rsp - 64], ymm4
     mov r9, qword ptr [rdi + 56]
     shl r9, 4
     add r9, qword ptr [rdi + 48]
@@ -312,7 +311,7 @@ f32_lanewise_3x8_avx2:
     vbroadcastss ymm2, [r8 + rsi*4 + 8]
     jmp .Lf32_lanewise_3x8_avx2.started
 .Lf32_lanewise_3x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 56]
+    vmovups ymm0, ymmword ptr [rsp - 64]
     vmaskmovps ymm0, ymm0, [r8]
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
@@ -325,16 +324,14 @@ f32_lanewise_3x8_avx2:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r8 + rsi*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r8 + rsi*8 + 16]
-    add rdx, qword ptr [rdi]
     mov r11, qword ptr [rdi + 48]
     cmp r11, qword ptr [rsp - 16]
     je .Lf32_lanewise_3x8_avx2.reduced
 .Lf32_lanewise_3x8_avx2.pair:
     mov rsi, [r11]
+    add rsi, qword ptr [rdi]
     mov r8, [r11 + 8]
     add r8, qword ptr [rdi + 8]
     mov r9, qword ptr [rdi + 64]
@@ -352,16 +349,16 @@ f32_lanewise_3x8_avx2:
     jnz .Lf32_lanewise_3x8_avx2.step
     jmp .Lf32_lanewise_3x8_avx2.pair_done
 .Lf32_lanewise_3x8_avx2.masked:
-    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmovups ymm3, ymmword ptr [rsp - 64]
     vmaskmovps ymm3, ymm3, [r8]
     add r8, rbp
-    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmovups ymm4, ymmword ptr [rsp - 64]
     vmaskmovps ymm4, ymm4, [rax + rsi]
     vfmadd231ps ymm0, ymm3, ymm4
-    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmovups ymm4, ymmword ptr [rsp - 64]
     vmaskmovps ymm4, ymm4, [rcx + rsi]
     vfmadd231ps ymm1, ymm3, ymm4
-    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmovups ymm4, ymmword ptr [rsp - 64]
     vmaskmovps ymm4, ymm4, [rdx + rsi]
     vfmadd231ps ymm2, ymm3, ymm4
     add rsi, rbx
@@ -375,10 +372,10 @@ f32_lanewise_3x8_avx2:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 32]
     mov rax, [r8 + rsi*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r8 + rsi*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r8 + rsi*8 + 16]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
     add rdx, qword ptr [rdi + 16]
     mov rsi, qword ptr [rdi + 120]
     test rsi, rsi
@@ -387,15 +384,15 @@ f32_lanewise_3x8_avx2:
     sub rsi, qword ptr [rdi + 16]
     vbroadcastss ymm4, dword ptr [rdi + 144]
     lea r8, [rax + rsi]
-    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmovups ymm3, ymmword ptr [rsp - 64]
     vmaskmovps ymm3, ymm3, [r8]
     vfmadd231ps ymm0, ymm4, ymm3
     lea r8, [rcx + rsi]
-    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmovups ymm3, ymmword ptr [rsp - 64]
     vmaskmovps ymm3, ymm3, [r8]
     vfmadd231ps ymm1, ymm4, ymm3
     lea r8, [rdx + rsi]
-    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmovups ymm3, ymmword ptr [rsp - 64]
     vmaskmovps ymm3, ymm3, [r8]
     vfmadd231ps ymm2, ymm4, ymm3
 .Lf32_lanewise_3x8_avx2.no_addend:
@@ -428,7 +425,7 @@ f32_lanewise_3x8_avx2:
     vmovups [rdx], ymm2
     jmp .Lf32_lanewise_3x8_avx2.stored
 .Lf32_lanewise_3x8_avx2.partial:
-    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmovups ymm4, ymmword ptr [rsp - 64]
     vmaskmovps [rax], ymm4, ymm0
     vmaskmovps [rcx], ymm4, ymm1
     vmaskmovps [rdx], ymm4, ymm2
@@ -462,7 +459,7 @@ f32_lanewise_4x8_avx2:
     neg r8
     lea r9, [rip + .Lf32_lanewise_4x8_avx2.constant0]
     vmovups ymm5, [r9 + r8*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm5
+    vmovups ymmword ptr [rsp - 64], ymm5
     mov r10, qword ptr [rdi + 56]
     shl r10, 4
     add r10, qword ptr [rdi + 48]
@@ -484,7 +481,7 @@ f32_lanewise_4x8_avx2:
     vbroadcastss ymm3, [r9 + r8*4 + 12]
     jmp .Lf32_lanewise_4x8_avx2.started
 .Lf32_lanewise_4x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 56]
+    vmovups ymm0, ymmword ptr [rsp - 64]
     vmaskmovps ymm0, ymm0, [r9]
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
@@ -499,18 +496,15 @@ f32_lanewise_4x8_avx2:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r9 + r8*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r9 + r8*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [r9 + r8*8 + 24]
-    add rsi, qword ptr [rdi]
     mov rbx, qword ptr [rdi + 48]
     cmp rbx, qword ptr [rsp - 16]
     je .Lf32_lanewise_4x8_avx2.reduced
 .Lf32_lanewise_4x8_avx2.pair:
     mov r8, [rbx]
+    add r8, qword ptr [rdi]
     mov r9, [rbx + 8]
     add r9, qword ptr [rdi + 8]
     mov r10, qword ptr [rdi + 64]
@@ -529,19 +523,19 @@ f32_lanewise_4x8_avx2:
     jnz .Lf32_lanewise_4x8_avx2.step
     jmp .Lf32_lanewise_4x8_avx2.pair_done
 .Lf32_lanewise_4x8_avx2.masked:
-    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmovups ymm4, ymmword ptr [rsp - 64]
     vmaskmovps ymm4, ymm4, [r9]
     add r9, r12
-    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmovups ymm5, ymmword ptr [rsp - 64]
     vmaskmovps ymm5, ymm5, [rax + r8]
     vfmadd231ps ymm0, ymm4, ymm5
-    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmovups ymm5, ymmword ptr [rsp - 64]
     vmaskmovps ymm5, ymm5, [rcx + r8]
     vfmadd231ps ymm1, ymm4, ymm5
-    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmovups ymm5, ymmword ptr [rsp - 64]
     vmaskmovps ymm5, ymm5, [rdx + r8]
     vfmadd231ps ymm2, ymm4, ymm5
-    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmovups ymm5, ymmword ptr [rsp - 64]
     vmaskmovps ymm5, ymm5, [rsi + r8]
     vfmadd231ps ymm3, ymm4, ymm5
     add r8, rbp
@@ -555,12 +549,12 @@ f32_lanewise_4x8_avx2:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 32]
     mov rax, [r9 + r8*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r9 + r8*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r9 + r8*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [r9 + r8*8 + 24]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
     add rsi, qword ptr [rdi + 16]
     mov r8, qword ptr [rdi + 120]
     test r8, r8
@@ -569,19 +563,19 @@ f32_lanewise_4x8_avx2:
     sub r8, qword ptr [rdi + 16]
     vbroadcastss ymm5, dword ptr [rdi + 144]
     lea r9, [rax + r8]
-    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmovups ymm4, ymmword ptr [rsp - 64]
     vmaskmovps ymm4, ymm4, [r9]
     vfmadd231ps ymm0, ymm5, ymm4
     lea r9, [rcx + r8]
-    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmovups ymm4, ymmword ptr [rsp - 64]
     vmaskmovps ymm4, ymm4, [r9]
     vfmadd231ps ymm1, ymm5, ymm4
     lea r9, [rdx + r8]
-    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmovups ymm4, ymmword ptr [rsp - 64]
     vmaskmovps ymm4, ymm4, [r9]
     vfmadd231ps ymm2, ymm5, ymm4
     lea r9, [rsi + r8]
-    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmovups ymm4, ymmword ptr [rsp - 64]
     vmaskmovps ymm4, ymm4, [r9]
     vfmadd231ps ymm3, ymm5, ymm4
 .Lf32_lanewise_4x8_avx2.no_addend:
@@ -618,7 +612,7 @@ f32_lanewise_4x8_avx2:
     vmovups [rsi], ymm3
     jmp .Lf32_lanewise_4x8_avx2.stored
 .Lf32_lanewise_4x8_avx2.partial:
-    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmovups ymm5, ymmword ptr [rsp - 64]
     vmaskmovps [rax], ymm5, ymm0
     vmaskmovps [rcx], ymm5, ymm1
     vmaskmovps [rdx], ymm5, ymm2
@@ -655,7 +649,7 @@ f32_lanewise_5x8_avx2:
     neg r9
     lea r10, [rip + .Lf32_lanewise_5x8_avx2.constant0]
     vmovups ymm6, [r10 + r9*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm6
+    vmovups ymmword ptr [rsp - 64], ymm6
     mov r11, qword ptr [rdi + 56]
     shl r11, 4
     add r11, qword ptr [rdi + 48]
@@ -678,7 +672,7 @@ f32_lanewise_5x8_avx2:
     vbroadcastss ymm4, [r10 + r9*4 + 16]
     jmp .Lf32_lanewise_5x8_avx2.started
 .Lf32_lanewise_5x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 56]
+    vmovups ymm0, ymmword ptr [rsp - 64]
     vmaskmovps ymm0, ymm0, [r10]
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
@@ -695,20 +689,16 @@ f32_lanewise_5x8_avx2:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r10 + r9*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r10 + r9*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [r10 + r9*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r8, [r10 + r9*8 + 32]
-    add r8, qword ptr [rdi]
     mov rbp, qword ptr [rdi + 48]
     cmp rbp, qword ptr [rsp - 16]
     je .Lf32_lanewise_5x8_avx2.reduced
 .Lf32_lanewise_5x8_avx2.pair:
     mov r9, [rbp]
+    add r9, qword ptr [rdi]
     mov r10, [rbp + 8]
     add r10, qword ptr [rdi + 8]
     mov r11, qword ptr [rdi + 64]
@@ -728,22 +718,22 @@ f32_lanewise_5x8_avx2:
     jnz .Lf32_lanewise_5x8_avx2.step
     jmp .Lf32_lanewise_5x8_avx2.pair_done
 .Lf32_lanewise_5x8_avx2.masked:
-    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmovups ymm5, ymmword ptr [rsp - 64]
     vmaskmovps ymm5, ymm5, [r10]
     add r10, r13
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [rax + r9]
     vfmadd231ps ymm0, ymm5, ymm6
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [rcx + r9]
     vfmadd231ps ymm1, ymm5, ymm6
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [rdx + r9]
     vfmadd231ps ymm2, ymm5, ymm6
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [rsi + r9]
     vfmadd231ps ymm3, ymm5, ymm6
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [r8 + r9]
     vfmadd231ps ymm4, ymm5, ymm6
     add r9, r12
@@ -757,14 +747,14 @@ f32_lanewise_5x8_avx2:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 32]
     mov rax, [r10 + r9*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r10 + r9*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r10 + r9*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [r10 + r9*8 + 24]
-    add rsi, qword ptr [rdi + 16]
     mov r8, [r10 + r9*8 + 32]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
+    add rsi, qword ptr [rdi + 16]
     add r8, qword ptr [rdi + 16]
     mov r9, qword ptr [rdi + 120]
     test r9, r9
@@ -773,23 +763,23 @@ f32_lanewise_5x8_avx2:
     sub r9, qword ptr [rdi + 16]
     vbroadcastss ymm6, dword ptr [rdi + 144]
     lea r10, [rax + r9]
-    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmovups ymm5, ymmword ptr [rsp - 64]
     vmaskmovps ymm5, ymm5, [r10]
     vfmadd231ps ymm0, ymm6, ymm5
     lea r10, [rcx + r9]
-    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmovups ymm5, ymmword ptr [rsp - 64]
     vmaskmovps ymm5, ymm5, [r10]
     vfmadd231ps ymm1, ymm6, ymm5
     lea r10, [rdx + r9]
-    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmovups ymm5, ymmword ptr [rsp - 64]
     vmaskmovps ymm5, ymm5, [r10]
     vfmadd231ps ymm2, ymm6, ymm5
     lea r10, [rsi + r9]
-    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmovups ymm5, ymmword ptr [rsp - 64]
     vmaskmovps ymm5, ymm5, [r10]
     vfmadd231ps ymm3, ymm6, ymm5
     lea r10, [r8 + r9]
-    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmovups ymm5, ymmword ptr [rsp - 64]
     vmaskmovps ymm5, ymm5, [r10]
     vfmadd231ps ymm4, ymm6, ymm5
 .Lf32_lanewise_5x8_avx2.no_addend:
@@ -830,7 +820,7 @@ f32_lanewise_5x8_avx2:
     vmovups [r8], ymm4
     jmp .Lf32_lanewise_5x8_avx2.stored
 .Lf32_lanewise_5x8_avx2.partial:
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps [rax], ymm6, ymm0
     vmaskmovps [rcx], ymm6, ymm1
     vmaskmovps [rdx], ymm6, ymm2
@@ -870,7 +860,7 @@ f32_lanewise_6x8_avx2:
     neg r10
     lea r11, [rip + .Lf32_lanewise_6x8_avx2.constant0]
     vmovups ymm7, [r11 + r10*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm7
+    vmovups ymmword ptr [rsp - 64], ymm7
     mov rbx, qword ptr [rdi + 56]
     shl rbx, 4
     add rbx, qword ptr [rdi + 48]
@@ -894,7 +884,7 @@ f32_lanewise_6x8_avx2:
     vbroadcastss ymm5, [r11 + r10*4 + 20]
     jmp .Lf32_lanewise_6x8_avx2.started
 .Lf32_lanewise_6x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 56]
+    vmovups ymm0, ymmword ptr [rsp - 64]
     vmaskmovps ymm0, ymm0, [r11]
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
@@ -913,22 +903,17 @@ f32_lanewise_6x8_avx2:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r11 + r10*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r11 + r10*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [r11 + r10*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r8, [r11 + r10*8 + 32]
-    add r8, qword ptr [rdi]
     mov r9, [r11 + r10*8 + 40]
-    add r9, qword ptr [rdi]
     mov r12, qword ptr [rdi + 48]
     cmp r12, qword ptr [rsp - 16]
     je .Lf32_lanewise_6x8_avx2.reduced
 .Lf32_lanewise_6x8_avx2.pair:
     mov r10, [r12]
+    add r10, qword ptr [rdi]
     mov r11, [r12 + 8]
     add r11, qword ptr [rdi + 8]
     mov rbx, qword ptr [rdi + 64]
@@ -949,25 +934,25 @@ f32_lanewise_6x8_avx2:
     jnz .Lf32_lanewise_6x8_avx2.step
     jmp .Lf32_lanewise_6x8_avx2.pair_done
 .Lf32_lanewise_6x8_avx2.masked:
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [r11]
     add r11, r14
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps ymm7, ymm7, [rax + r10]
     vfmadd231ps ymm0, ymm6, ymm7
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps ymm7, ymm7, [rcx + r10]
     vfmadd231ps ymm1, ymm6, ymm7
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps ymm7, ymm7, [rdx + r10]
     vfmadd231ps ymm2, ymm6, ymm7
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps ymm7, ymm7, [rsi + r10]
     vfmadd231ps ymm3, ymm6, ymm7
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps ymm7, ymm7, [r8 + r10]
     vfmadd231ps ymm4, ymm6, ymm7
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps ymm7, ymm7, [r9 + r10]
     vfmadd231ps ymm5, ymm6, ymm7
     add r10, r13
@@ -981,16 +966,16 @@ f32_lanewise_6x8_avx2:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 32]
     mov rax, [r11 + r10*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r11 + r10*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r11 + r10*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [r11 + r10*8 + 24]
-    add rsi, qword ptr [rdi + 16]
     mov r8, [r11 + r10*8 + 32]
-    add r8, qword ptr [rdi + 16]
     mov r9, [r11 + r10*8 + 40]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
+    add rsi, qword ptr [rdi + 16]
+    add r8, qword ptr [rdi + 16]
     add r9, qword ptr [rdi + 16]
     mov r10, qword ptr [rdi + 120]
     test r10, r10
@@ -999,27 +984,27 @@ f32_lanewise_6x8_avx2:
     sub r10, qword ptr [rdi + 16]
     vbroadcastss ymm7, dword ptr [rdi + 144]
     lea r11, [rax + r10]
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [r11]
     vfmadd231ps ymm0, ymm7, ymm6
     lea r11, [rcx + r10]
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [r11]
     vfmadd231ps ymm1, ymm7, ymm6
     lea r11, [rdx + r10]
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [r11]
     vfmadd231ps ymm2, ymm7, ymm6
     lea r11, [rsi + r10]
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [r11]
     vfmadd231ps ymm3, ymm7, ymm6
     lea r11, [r8 + r10]
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [r11]
     vfmadd231ps ymm4, ymm7, ymm6
     lea r11, [r9 + r10]
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [r11]
     vfmadd231ps ymm5, ymm7, ymm6
 .Lf32_lanewise_6x8_avx2.no_addend:
@@ -1064,7 +1049,7 @@ f32_lanewise_6x8_avx2:
     vmovups [r9], ymm5
     jmp .Lf32_lanewise_6x8_avx2.stored
 .Lf32_lanewise_6x8_avx2.partial:
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps [rax], ymm7, ymm0
     vmaskmovps [rcx], ymm7, ymm1
     vmaskmovps [rdx], ymm7, ymm2
@@ -1107,7 +1092,7 @@ f32_lanewise_7x8_avx2:
     neg r11
     lea rbx, [rip + .Lf32_lanewise_7x8_avx2.constant0]
     vmovups ymm8, [rbx + r11*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm8
+    vmovups ymmword ptr [rsp - 64], ymm8
     mov rbp, qword ptr [rdi + 56]
     shl rbp, 4
     add rbp, qword ptr [rdi + 48]
@@ -1132,7 +1117,7 @@ f32_lanewise_7x8_avx2:
     vbroadcastss ymm6, [rbx + r11*4 + 24]
     jmp .Lf32_lanewise_7x8_avx2.started
 .Lf32_lanewise_7x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 56]
+    vmovups ymm0, ymmword ptr [rsp - 64]
     vmaskmovps ymm0, ymm0, [rbx]
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
@@ -1153,24 +1138,18 @@ f32_lanewise_7x8_avx2:
     mov r11, qword ptr [rsp - 8]
     mov rbx, qword ptr [rdi + 24]
     mov rax, [rbx + r11*8]
-    add rax, qword ptr [rdi]
     mov rcx, [rbx + r11*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [rbx + r11*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [rbx + r11*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r8, [rbx + r11*8 + 32]
-    add r8, qword ptr [rdi]
     mov r9, [rbx + r11*8 + 40]
-    add r9, qword ptr [rdi]
     mov r10, [rbx + r11*8 + 48]
-    add r10, qword ptr [rdi]
     mov r13, qword ptr [rdi + 48]
     cmp r13, qword ptr [rsp - 16]
     je .Lf32_lanewise_7x8_avx2.reduced
 .Lf32_lanewise_7x8_avx2.pair:
     mov r11, [r13]
+    add r11, qword ptr [rdi]
     mov rbx, [r13 + 8]
     add rbx, qword ptr [rdi + 8]
     mov rbp, qword ptr [rdi + 64]
@@ -1192,28 +1171,28 @@ f32_lanewise_7x8_avx2:
     jnz .Lf32_lanewise_7x8_avx2.step
     jmp .Lf32_lanewise_7x8_avx2.pair_done
 .Lf32_lanewise_7x8_avx2.masked:
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps ymm7, ymm7, [rbx]
     add rbx, r15
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rax + r11]
     vfmadd231ps ymm0, ymm7, ymm8
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rcx + r11]
     vfmadd231ps ymm1, ymm7, ymm8
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rdx + r11]
     vfmadd231ps ymm2, ymm7, ymm8
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rsi + r11]
     vfmadd231ps ymm3, ymm7, ymm8
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [r8 + r11]
     vfmadd231ps ymm4, ymm7, ymm8
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [r9 + r11]
     vfmadd231ps ymm5, ymm7, ymm8
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [r10 + r11]
     vfmadd231ps ymm6, ymm7, ymm8
     add r11, r14
@@ -1227,18 +1206,18 @@ f32_lanewise_7x8_avx2:
     mov r11, qword ptr [rsp - 8]
     mov rbx, qword ptr [rdi + 32]
     mov rax, [rbx + r11*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [rbx + r11*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [rbx + r11*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [rbx + r11*8 + 24]
-    add rsi, qword ptr [rdi + 16]
     mov r8, [rbx + r11*8 + 32]
-    add r8, qword ptr [rdi + 16]
     mov r9, [rbx + r11*8 + 40]
-    add r9, qword ptr [rdi + 16]
     mov r10, [rbx + r11*8 + 48]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
+    add rsi, qword ptr [rdi + 16]
+    add r8, qword ptr [rdi + 16]
+    add r9, qword ptr [rdi + 16]
     add r10, qword ptr [rdi + 16]
     mov r11, qword ptr [rdi + 120]
     test r11, r11
@@ -1247,31 +1226,31 @@ f32_lanewise_7x8_avx2:
     sub r11, qword ptr [rdi + 16]
     vbroadcastss ymm8, dword ptr [rdi + 144]
     lea rbx, [rax + r11]
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps ymm7, ymm7, [rbx]
     vfmadd231ps ymm0, ymm8, ymm7
     lea rbx, [rcx + r11]
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps ymm7, ymm7, [rbx]
     vfmadd231ps ymm1, ymm8, ymm7
     lea rbx, [rdx + r11]
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps ymm7, ymm7, [rbx]
     vfmadd231ps ymm2, ymm8, ymm7
     lea rbx, [rsi + r11]
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps ymm7, ymm7, [rbx]
     vfmadd231ps ymm3, ymm8, ymm7
     lea rbx, [r8 + r11]
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps ymm7, ymm7, [rbx]
     vfmadd231ps ymm4, ymm8, ymm7
     lea rbx, [r9 + r11]
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps ymm7, ymm7, [rbx]
     vfmadd231ps ymm5, ymm8, ymm7
     lea rbx, [r10 + r11]
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps ymm7, ymm7, [rbx]
     vfmadd231ps ymm6, ymm8, ymm7
 .Lf32_lanewise_7x8_avx2.no_addend:
@@ -1320,7 +1299,7 @@ f32_lanewise_7x8_avx2:
     vmovups [r10], ymm6
     jmp .Lf32_lanewise_7x8_avx2.stored
 .Lf32_lanewise_7x8_avx2.partial:
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps [rax], ymm8, ymm0
     vmaskmovps [rcx], ymm8, ymm1
     vmaskmovps [rdx], ymm8, ymm2
@@ -1364,7 +1343,7 @@ f32_lanewise_8x8_avx2:
     neg rbx
     lea rbp, [rip + .Lf32_lanewise_8x8_avx2.constant0]
     vmovups ymm9, [rbp + rbx*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm9
+    vmovups ymmword ptr [rsp - 64], ymm9
     mov r12, qword ptr [rdi + 56]
     shl r12, 4
     add r12, qword ptr [rdi + 48]
@@ -1390,7 +1369,7 @@ f32_lanewise_8x8_avx2:
     vbroadcastss ymm7, [rbp + rbx*4 + 28]
     jmp .Lf32_lanewise_8x8_avx2.started
 .Lf32_lanewise_8x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 56]
+    vmovups ymm0, ymmword ptr [rsp - 64]
     vmaskmovps ymm0, ymm0, [rbp]
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
@@ -1413,26 +1392,19 @@ f32_lanewise_8x8_avx2:
     mov rbx, qword ptr [rsp - 8]
     mov rbp, qword ptr [rdi + 24]
     mov rax, [rbp + rbx*8]
-    add rax, qword ptr [rdi]
     mov rcx, [rbp + rbx*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [rbp + rbx*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [rbp + rbx*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r8, [rbp + rbx*8 + 32]
-    add r8, qword ptr [rdi]
     mov r9, [rbp + rbx*8 + 40]
-    add r9, qword ptr [rdi]
     mov r10, [rbp + rbx*8 + 48]
-    add r10, qword ptr [rdi]
     mov r11, [rbp + rbx*8 + 56]
-    add r11, qword ptr [rdi]
     mov r14, qword ptr [rdi + 48]
     cmp r14, qword ptr [rsp - 16]
     je .Lf32_lanewise_8x8_avx2.reduced
 .Lf32_lanewise_8x8_avx2.pair:
     mov rbx, [r14]
+    add rbx, qword ptr [rdi]
     mov rbp, [r14 + 8]
     add rbp, qword ptr [rdi + 8]
     mov r12, qword ptr [rdi + 64]
@@ -1455,31 +1427,31 @@ f32_lanewise_8x8_avx2:
     jnz .Lf32_lanewise_8x8_avx2.step
     jmp .Lf32_lanewise_8x8_avx2.pair_done
 .Lf32_lanewise_8x8_avx2.masked:
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rbp]
     add rbp, qword ptr [rdi + 80]
-    vmovups ymm9, ymmword ptr [rsp - 56]
+    vmovups ymm9, ymmword ptr [rsp - 64]
     vmaskmovps ymm9, ymm9, [rax + rbx]
     vfmadd231ps ymm0, ymm8, ymm9
-    vmovups ymm9, ymmword ptr [rsp - 56]
+    vmovups ymm9, ymmword ptr [rsp - 64]
     vmaskmovps ymm9, ymm9, [rcx + rbx]
     vfmadd231ps ymm1, ymm8, ymm9
-    vmovups ymm9, ymmword ptr [rsp - 56]
+    vmovups ymm9, ymmword ptr [rsp - 64]
     vmaskmovps ymm9, ymm9, [rdx + rbx]
     vfmadd231ps ymm2, ymm8, ymm9
-    vmovups ymm9, ymmword ptr [rsp - 56]
+    vmovups ymm9, ymmword ptr [rsp - 64]
     vmaskmovps ymm9, ymm9, [rsi + rbx]
     vfmadd231ps ymm3, ymm8, ymm9
-    vmovups ymm9, ymmword ptr [rsp - 56]
+    vmovups ymm9, ymmword ptr [rsp - 64]
     vmaskmovps ymm9, ymm9, [r8 + rbx]
     vfmadd231ps ymm4, ymm8, ymm9
-    vmovups ymm9, ymmword ptr [rsp - 56]
+    vmovups ymm9, ymmword ptr [rsp - 64]
     vmaskmovps ymm9, ymm9, [r9 + rbx]
     vfmadd231ps ymm5, ymm8, ymm9
-    vmovups ymm9, ymmword ptr [rsp - 56]
+    vmovups ymm9, ymmword ptr [rsp - 64]
     vmaskmovps ymm9, ymm9, [r10 + rbx]
     vfmadd231ps ymm6, ymm8, ymm9
-    vmovups ymm9, ymmword ptr [rsp - 56]
+    vmovups ymm9, ymmword ptr [rsp - 64]
     vmaskmovps ymm9, ymm9, [r11 + rbx]
     vfmadd231ps ymm7, ymm8, ymm9
     add rbx, r15
@@ -1493,20 +1465,20 @@ f32_lanewise_8x8_avx2:
     mov rbx, qword ptr [rsp - 8]
     mov rbp, qword ptr [rdi + 32]
     mov rax, [rbp + rbx*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [rbp + rbx*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [rbp + rbx*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [rbp + rbx*8 + 24]
-    add rsi, qword ptr [rdi + 16]
     mov r8, [rbp + rbx*8 + 32]
-    add r8, qword ptr [rdi + 16]
     mov r9, [rbp + rbx*8 + 40]
-    add r9, qword ptr [rdi + 16]
     mov r10, [rbp + rbx*8 + 48]
-    add r10, qword ptr [rdi + 16]
     mov r11, [rbp + rbx*8 + 56]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
+    add rsi, qword ptr [rdi + 16]
+    add r8, qword ptr [rdi + 16]
+    add r9, qword ptr [rdi + 16]
+    add r10, qword ptr [rdi + 16]
     add r11, qword ptr [rdi + 16]
     mov rbx, qword ptr [rdi + 120]
     test rbx, rbx
@@ -1515,35 +1487,35 @@ f32_lanewise_8x8_avx2:
     sub rbx, qword ptr [rdi + 16]
     vbroadcastss ymm9, dword ptr [rdi + 144]
     lea rbp, [rax + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rbp]
     vfmadd231ps ymm0, ymm9, ymm8
     lea rbp, [rcx + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rbp]
     vfmadd231ps ymm1, ymm9, ymm8
     lea rbp, [rdx + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rbp]
     vfmadd231ps ymm2, ymm9, ymm8
     lea rbp, [rsi + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rbp]
     vfmadd231ps ymm3, ymm9, ymm8
     lea rbp, [r8 + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rbp]
     vfmadd231ps ymm4, ymm9, ymm8
     lea rbp, [r9 + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rbp]
     vfmadd231ps ymm5, ymm9, ymm8
     lea rbp, [r10 + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rbp]
     vfmadd231ps ymm6, ymm9, ymm8
     lea rbp, [r11 + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rbp]
     vfmadd231ps ymm7, ymm9, ymm8
 .Lf32_lanewise_8x8_avx2.no_addend:
@@ -1596,7 +1568,7 @@ f32_lanewise_8x8_avx2:
     vmovups [r11], ymm7
     jmp .Lf32_lanewise_8x8_avx2.stored
 .Lf32_lanewise_8x8_avx2.partial:
-    vmovups ymm9, ymmword ptr [rsp - 56]
+    vmovups ymm9, ymmword ptr [rsp - 64]
     vmaskmovps [rax], ymm9, ymm0
     vmaskmovps [rcx], ymm9, ymm1
     vmaskmovps [rdx], ymm9, ymm2
@@ -1637,7 +1609,7 @@ f32_lanewise_1x16_avx2:
     neg rcx
     lea rdx, [rip + .Lf32_lanewise_1x16_avx2.constant0]
     vmovups ymm4, [rdx + rcx*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm4
+    vmovups ymmword ptr [rsp - 64], ymm4
     mov rsi, qword ptr [rdi + 56]
     shl rsi, 4
     add rsi, qword ptr [rdi + 48]
@@ -1658,7 +1630,7 @@ f32_lanewise_1x16_avx2:
     jmp .Lf32_lanewise_1x16_avx2.started
 .Lf32_lanewise_1x16_avx2.no_row_bias:
     vmovups ymm0, [rdx]
-    vmovups ymm1, ymmword ptr [rsp - 56]
+    vmovups ymm1, ymmword ptr [rsp - 64]
     vmaskmovps ymm1, ymm1, [rdx + 32]
     jmp .Lf32_lanewise_1x16_avx2.started
 .Lf32_lanewise_1x16_avx2.no_bias:
@@ -1668,13 +1640,13 @@ f32_lanewise_1x16_avx2:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
-    add rax, qword ptr [rdi]
     mov r8, qword ptr [rdi + 88]
     mov r10, qword ptr [rdi + 48]
     cmp r10, qword ptr [rsp - 16]
     je .Lf32_lanewise_1x16_avx2.reduced
 .Lf32_lanewise_1x16_avx2.pair:
     mov rcx, [r10]
+    add rcx, qword ptr [rdi]
     mov rdx, [r10 + 8]
     add rdx, qword ptr [rdi + 8]
     mov rsi, qword ptr [rdi + 64]
@@ -1693,11 +1665,11 @@ f32_lanewise_1x16_avx2:
     jmp .Lf32_lanewise_1x16_avx2.pair_done
 .Lf32_lanewise_1x16_avx2.masked:
     vmovups ymm2, [rdx]
-    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmovups ymm3, ymmword ptr [rsp - 64]
     vmaskmovps ymm3, ymm3, [rdx + r8]
     add rdx, rbx
     vfmadd231ps ymm0, ymm2, [rax + rcx]
-    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmovups ymm4, ymmword ptr [rsp - 64]
     vmaskmovps ymm4, ymm4, [rax + rcx + 32]
     vfmadd231ps ymm1, ymm3, ymm4
     add rcx, r11
@@ -1721,7 +1693,7 @@ f32_lanewise_1x16_avx2:
     vbroadcastss ymm4, dword ptr [rdi + 144]
     lea rdx, [rax + rcx]
     vfmadd231ps ymm0, ymm4, [rdx]
-    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmovups ymm2, ymmword ptr [rsp - 64]
     vmaskmovps ymm2, ymm2, [rdx + r8]
     vfmadd231ps ymm1, ymm4, ymm2
 .Lf32_lanewise_1x16_avx2.no_addend:
@@ -1750,7 +1722,7 @@ f32_lanewise_1x16_avx2:
     vmovups [rax + r8], ymm1
     jmp .Lf32_lanewise_1x16_avx2.stored
 .Lf32_lanewise_1x16_avx2.partial:
-    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmovups ymm4, ymmword ptr [rsp - 64]
     vmovups [rax], ymm0
     vmaskmovps [rax + r8], ymm4, ymm1
 .Lf32_lanewise_1x16_avx2.stored:
@@ -1781,7 +1753,7 @@ f32_lanewise_2x16_avx2:
     neg rdx
     lea rsi, [rip + .Lf32_lanewise_2x16_avx2.constant0]
     vmovups ymm6, [rsi + rdx*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm6
+    vmovups ymmword ptr [rsp - 64], ymm6
     mov r8, qword ptr [rdi + 56]
     shl r8, 4
     add r8, qword ptr [rdi + 48]
@@ -1804,7 +1776,7 @@ f32_lanewise_2x16_avx2:
     jmp .Lf32_lanewise_2x16_avx2.started
 .Lf32_lanewise_2x16_avx2.no_row_bias:
     vmovups ymm0, [rsi]
-    vmovups ymm1, ymmword ptr [rsp - 56]
+    vmovups ymm1, ymmword ptr [rsp - 64]
     vmaskmovps ymm1, ymm1, [rsi + 32]
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
@@ -1818,15 +1790,14 @@ f32_lanewise_2x16_avx2:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
-    add rax, qword ptr [rdi]
     mov rcx, [rsi + rdx*8 + 8]
-    add rcx, qword ptr [rdi]
     mov r9, qword ptr [rdi + 88]
     mov r11, qword ptr [rdi + 48]
     cmp r11, qword ptr [rsp - 16]
     je .Lf32_lanewise_2x16_avx2.reduced
 .Lf32_lanewise_2x16_avx2.pair:
     mov rdx, [r11]
+    add rdx, qword ptr [rdi]
     mov rsi, [r11 + 8]
     add rsi, qword ptr [rdi + 8]
     mov r8, qword ptr [rdi + 64]
@@ -1847,15 +1818,15 @@ f32_lanewise_2x16_avx2:
     jmp .Lf32_lanewise_2x16_avx2.pair_done
 .Lf32_lanewise_2x16_avx2.masked:
     vmovups ymm4, [rsi]
-    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmovups ymm5, ymmword ptr [rsp - 64]
     vmaskmovps ymm5, ymm5, [rsi + r9]
     add rsi, rbp
     vfmadd231ps ymm0, ymm4, [rax + rdx]
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [rax + rdx + 32]
     vfmadd231ps ymm1, ymm5, ymm6
     vfmadd231ps ymm2, ymm4, [rcx + rdx]
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [rcx + rdx + 32]
     vfmadd231ps ymm3, ymm5, ymm6
     add rdx, rbx
@@ -1869,8 +1840,8 @@ f32_lanewise_2x16_avx2:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 32]
     mov rax, [rsi + rdx*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [rsi + rdx*8 + 8]
+    add rax, qword ptr [rdi + 16]
     add rcx, qword ptr [rdi + 16]
     mov r9, qword ptr [rdi + 96]
     mov rdx, qword ptr [rdi + 120]
@@ -1881,12 +1852,12 @@ f32_lanewise_2x16_avx2:
     vbroadcastss ymm6, dword ptr [rdi + 144]
     lea rsi, [rax + rdx]
     vfmadd231ps ymm0, ymm6, [rsi]
-    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmovups ymm4, ymmword ptr [rsp - 64]
     vmaskmovps ymm4, ymm4, [rsi + r9]
     vfmadd231ps ymm1, ymm6, ymm4
     lea rsi, [rcx + rdx]
     vfmadd231ps ymm2, ymm6, [rsi]
-    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmovups ymm4, ymmword ptr [rsp - 64]
     vmaskmovps ymm4, ymm4, [rsi + r9]
     vfmadd231ps ymm3, ymm6, ymm4
 .Lf32_lanewise_2x16_avx2.no_addend:
@@ -1923,7 +1894,7 @@ f32_lanewise_2x16_avx2:
     vmovups [rcx + r9], ymm3
     jmp .Lf32_lanewise_2x16_avx2.stored
 .Lf32_lanewise_2x16_avx2.partial:
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmovups [rax], ymm0
     vmaskmovps [rax + r9], ymm6, ymm1
     vmovups [rcx], ymm2
@@ -1958,7 +1929,7 @@ f32_lanewise_3x16_avx2:
     neg rsi
     lea r8, [rip + .Lf32_lanewise_3x16_avx2.constant0]
     vmovups ymm8, [r8 + rsi*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm8
+    vmovups ymmword ptr [rsp - 64], ymm8
     mov r9, qword ptr [rdi + 56]
     shl r9, 4
     add r9, qword ptr [rdi + 48]
@@ -1983,7 +1954,7 @@ f32_lanewise_3x16_avx2:
     jmp .Lf32_lanewise_3x16_avx2.started
 .Lf32_lanewise_3x16_avx2.no_row_bias:
     vmovups ymm0, [r8]
-    vmovups ymm1, ymmword ptr [rsp - 56]
+    vmovups ymm1, ymmword ptr [rsp - 64]
     vmaskmovps ymm1, ymm1, [r8 + 32]
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
@@ -2001,17 +1972,15 @@ f32_lanewise_3x16_avx2:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r8 + rsi*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r8 + rsi*8 + 16]
-    add rdx, qword ptr [rdi]
     mov r10, qword ptr [rdi + 88]
     mov rbx, qword ptr [rdi + 48]
     cmp rbx, qword ptr [rsp - 16]
     je .Lf32_lanewise_3x16_avx2.reduced
 .Lf32_lanewise_3x16_avx2.pair:
     mov rsi, [rbx]
+    add rsi, qword ptr [rdi]
     mov r8, [rbx + 8]
     add r8, qword ptr [rdi + 8]
     mov r9, qword ptr [rdi + 64]
@@ -2034,19 +2003,19 @@ f32_lanewise_3x16_avx2:
     jmp .Lf32_lanewise_3x16_avx2.pair_done
 .Lf32_lanewise_3x16_avx2.masked:
     vmovups ymm6, [r8]
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps ymm7, ymm7, [r8 + r10]
     add r8, r12
     vfmadd231ps ymm0, ymm6, [rax + rsi]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rax + rsi + 32]
     vfmadd231ps ymm1, ymm7, ymm8
     vfmadd231ps ymm2, ymm6, [rcx + rsi]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rcx + rsi + 32]
     vfmadd231ps ymm3, ymm7, ymm8
     vfmadd231ps ymm4, ymm6, [rdx + rsi]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rdx + rsi + 32]
     vfmadd231ps ymm5, ymm7, ymm8
     add rsi, rbp
@@ -2060,10 +2029,10 @@ f32_lanewise_3x16_avx2:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 32]
     mov rax, [r8 + rsi*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r8 + rsi*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r8 + rsi*8 + 16]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
     add rdx, qword ptr [rdi + 16]
     mov r10, qword ptr [rdi + 96]
     mov rsi, qword ptr [rdi + 120]
@@ -2074,17 +2043,17 @@ f32_lanewise_3x16_avx2:
     vbroadcastss ymm8, dword ptr [rdi + 144]
     lea r8, [rax + rsi]
     vfmadd231ps ymm0, ymm8, [r8]
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [r8 + r10]
     vfmadd231ps ymm1, ymm8, ymm6
     lea r8, [rcx + rsi]
     vfmadd231ps ymm2, ymm8, [r8]
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [r8 + r10]
     vfmadd231ps ymm3, ymm8, ymm6
     lea r8, [rdx + rsi]
     vfmadd231ps ymm4, ymm8, [r8]
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [r8 + r10]
     vfmadd231ps ymm5, ymm8, ymm6
 .Lf32_lanewise_3x16_avx2.no_addend:
@@ -2129,7 +2098,7 @@ f32_lanewise_3x16_avx2:
     vmovups [rdx + r10], ymm5
     jmp .Lf32_lanewise_3x16_avx2.stored
 .Lf32_lanewise_3x16_avx2.partial:
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmovups [rax], ymm0
     vmaskmovps [rax + r10], ymm8, ymm1
     vmovups [rcx], ymm2
@@ -2168,7 +2137,7 @@ f32_lanewise_4x16_avx2:
     neg r8
     lea r9, [rip + .Lf32_lanewise_4x16_avx2.constant0]
     vmovups ymm10, [r9 + r8*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm10
+    vmovups ymmword ptr [rsp - 64], ymm10
     mov r10, qword ptr [rdi + 56]
     shl r10, 4
     add r10, qword ptr [rdi + 48]
@@ -2195,7 +2164,7 @@ f32_lanewise_4x16_avx2:
     jmp .Lf32_lanewise_4x16_avx2.started
 .Lf32_lanewise_4x16_avx2.no_row_bias:
     vmovups ymm0, [r9]
-    vmovups ymm1, ymmword ptr [rsp - 56]
+    vmovups ymm1, ymmword ptr [rsp - 64]
     vmaskmovps ymm1, ymm1, [r9 + 32]
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
@@ -2217,19 +2186,16 @@ f32_lanewise_4x16_avx2:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r9 + r8*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r9 + r8*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [r9 + r8*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r11, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 48]
     cmp rbp, qword ptr [rsp - 16]
     je .Lf32_lanewise_4x16_avx2.reduced
 .Lf32_lanewise_4x16_avx2.pair:
     mov r8, [rbp]
+    add r8, qword ptr [rdi]
     mov r9, [rbp + 8]
     add r9, qword ptr [rdi + 8]
     mov r10, qword ptr [rdi + 64]
@@ -2254,23 +2220,23 @@ f32_lanewise_4x16_avx2:
     jmp .Lf32_lanewise_4x16_avx2.pair_done
 .Lf32_lanewise_4x16_avx2.masked:
     vmovups ymm8, [r9]
-    vmovups ymm9, ymmword ptr [rsp - 56]
+    vmovups ymm9, ymmword ptr [rsp - 64]
     vmaskmovps ymm9, ymm9, [r9 + r11]
     add r9, r13
     vfmadd231ps ymm0, ymm8, [rax + r8]
-    vmovups ymm10, ymmword ptr [rsp - 56]
+    vmovups ymm10, ymmword ptr [rsp - 64]
     vmaskmovps ymm10, ymm10, [rax + r8 + 32]
     vfmadd231ps ymm1, ymm9, ymm10
     vfmadd231ps ymm2, ymm8, [rcx + r8]
-    vmovups ymm10, ymmword ptr [rsp - 56]
+    vmovups ymm10, ymmword ptr [rsp - 64]
     vmaskmovps ymm10, ymm10, [rcx + r8 + 32]
     vfmadd231ps ymm3, ymm9, ymm10
     vfmadd231ps ymm4, ymm8, [rdx + r8]
-    vmovups ymm10, ymmword ptr [rsp - 56]
+    vmovups ymm10, ymmword ptr [rsp - 64]
     vmaskmovps ymm10, ymm10, [rdx + r8 + 32]
     vfmadd231ps ymm5, ymm9, ymm10
     vfmadd231ps ymm6, ymm8, [rsi + r8]
-    vmovups ymm10, ymmword ptr [rsp - 56]
+    vmovups ymm10, ymmword ptr [rsp - 64]
     vmaskmovps ymm10, ymm10, [rsi + r8 + 32]
     vfmadd231ps ymm7, ymm9, ymm10
     add r8, r12
@@ -2284,12 +2250,12 @@ f32_lanewise_4x16_avx2:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 32]
     mov rax, [r9 + r8*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r9 + r8*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r9 + r8*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [r9 + r8*8 + 24]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
     add rsi, qword ptr [rdi + 16]
     mov r11, qword ptr [rdi + 96]
     mov r8, qword ptr [rdi + 120]
@@ -2300,22 +2266,22 @@ f32_lanewise_4x16_avx2:
     vbroadcastss ymm10, dword ptr [rdi + 144]
     lea r9, [rax + r8]
     vfmadd231ps ymm0, ymm10, [r9]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [r9 + r11]
     vfmadd231ps ymm1, ymm10, ymm8
     lea r9, [rcx + r8]
     vfmadd231ps ymm2, ymm10, [r9]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [r9 + r11]
     vfmadd231ps ymm3, ymm10, ymm8
     lea r9, [rdx + r8]
     vfmadd231ps ymm4, ymm10, [r9]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [r9 + r11]
     vfmadd231ps ymm5, ymm10, ymm8
     lea r9, [rsi + r8]
     vfmadd231ps ymm6, ymm10, [r9]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [r9 + r11]
     vfmadd231ps ymm7, ymm10, ymm8
 .Lf32_lanewise_4x16_avx2.no_addend:
@@ -2368,7 +2334,7 @@ f32_lanewise_4x16_avx2:
     vmovups [rsi + r11], ymm7
     jmp .Lf32_lanewise_4x16_avx2.stored
 .Lf32_lanewise_4x16_avx2.partial:
-    vmovups ymm10, ymmword ptr [rsp - 56]
+    vmovups ymm10, ymmword ptr [rsp - 64]
     vmovups [rax], ymm0
     vmaskmovps [rax + r11], ymm10, ymm1
     vmovups [rcx], ymm2
@@ -2411,7 +2377,7 @@ f32_lanewise_5x16_avx2:
     neg r9
     lea r10, [rip + .Lf32_lanewise_5x16_avx2.constant0]
     vmovups ymm12, [r10 + r9*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm12
+    vmovups ymmword ptr [rsp - 64], ymm12
     mov r11, qword ptr [rdi + 56]
     shl r11, 4
     add r11, qword ptr [rdi + 48]
@@ -2440,7 +2406,7 @@ f32_lanewise_5x16_avx2:
     jmp .Lf32_lanewise_5x16_avx2.started
 .Lf32_lanewise_5x16_avx2.no_row_bias:
     vmovups ymm0, [r10]
-    vmovups ymm1, ymmword ptr [rsp - 56]
+    vmovups ymm1, ymmword ptr [rsp - 64]
     vmaskmovps ymm1, ymm1, [r10 + 32]
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
@@ -2466,21 +2432,17 @@ f32_lanewise_5x16_avx2:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r10 + r9*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r10 + r9*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [r10 + r9*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r8, [r10 + r9*8 + 32]
-    add r8, qword ptr [rdi]
     mov rbx, qword ptr [rdi + 88]
     mov r12, qword ptr [rdi + 48]
     cmp r12, qword ptr [rsp - 16]
     je .Lf32_lanewise_5x16_avx2.reduced
 .Lf32_lanewise_5x16_avx2.pair:
     mov r9, [r12]
+    add r9, qword ptr [rdi]
     mov r10, [r12 + 8]
     add r10, qword ptr [rdi + 8]
     mov r11, qword ptr [rdi + 64]
@@ -2507,27 +2469,27 @@ f32_lanewise_5x16_avx2:
     jmp .Lf32_lanewise_5x16_avx2.pair_done
 .Lf32_lanewise_5x16_avx2.masked:
     vmovups ymm10, [r10]
-    vmovups ymm11, ymmword ptr [rsp - 56]
+    vmovups ymm11, ymmword ptr [rsp - 64]
     vmaskmovps ymm11, ymm11, [r10 + rbx]
     add r10, r14
     vfmadd231ps ymm0, ymm10, [rax + r9]
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmaskmovps ymm12, ymm12, [rax + r9 + 32]
     vfmadd231ps ymm1, ymm11, ymm12
     vfmadd231ps ymm2, ymm10, [rcx + r9]
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmaskmovps ymm12, ymm12, [rcx + r9 + 32]
     vfmadd231ps ymm3, ymm11, ymm12
     vfmadd231ps ymm4, ymm10, [rdx + r9]
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmaskmovps ymm12, ymm12, [rdx + r9 + 32]
     vfmadd231ps ymm5, ymm11, ymm12
     vfmadd231ps ymm6, ymm10, [rsi + r9]
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmaskmovps ymm12, ymm12, [rsi + r9 + 32]
     vfmadd231ps ymm7, ymm11, ymm12
     vfmadd231ps ymm8, ymm10, [r8 + r9]
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmaskmovps ymm12, ymm12, [r8 + r9 + 32]
     vfmadd231ps ymm9, ymm11, ymm12
     add r9, r13
@@ -2541,14 +2503,14 @@ f32_lanewise_5x16_avx2:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 32]
     mov rax, [r10 + r9*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r10 + r9*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r10 + r9*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [r10 + r9*8 + 24]
-    add rsi, qword ptr [rdi + 16]
     mov r8, [r10 + r9*8 + 32]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
+    add rsi, qword ptr [rdi + 16]
     add r8, qword ptr [rdi + 16]
     mov rbx, qword ptr [rdi + 96]
     mov r9, qword ptr [rdi + 120]
@@ -2559,27 +2521,27 @@ f32_lanewise_5x16_avx2:
     vbroadcastss ymm12, dword ptr [rdi + 144]
     lea r10, [rax + r9]
     vfmadd231ps ymm0, ymm12, [r10]
-    vmovups ymm10, ymmword ptr [rsp - 56]
+    vmovups ymm10, ymmword ptr [rsp - 64]
     vmaskmovps ymm10, ymm10, [r10 + rbx]
     vfmadd231ps ymm1, ymm12, ymm10
     lea r10, [rcx + r9]
     vfmadd231ps ymm2, ymm12, [r10]
-    vmovups ymm10, ymmword ptr [rsp - 56]
+    vmovups ymm10, ymmword ptr [rsp - 64]
     vmaskmovps ymm10, ymm10, [r10 + rbx]
     vfmadd231ps ymm3, ymm12, ymm10
     lea r10, [rdx + r9]
     vfmadd231ps ymm4, ymm12, [r10]
-    vmovups ymm10, ymmword ptr [rsp - 56]
+    vmovups ymm10, ymmword ptr [rsp - 64]
     vmaskmovps ymm10, ymm10, [r10 + rbx]
     vfmadd231ps ymm5, ymm12, ymm10
     lea r10, [rsi + r9]
     vfmadd231ps ymm6, ymm12, [r10]
-    vmovups ymm10, ymmword ptr [rsp - 56]
+    vmovups ymm10, ymmword ptr [rsp - 64]
     vmaskmovps ymm10, ymm10, [r10 + rbx]
     vfmadd231ps ymm7, ymm12, ymm10
     lea r10, [r8 + r9]
     vfmadd231ps ymm8, ymm12, [r10]
-    vmovups ymm10, ymmword ptr [rsp - 56]
+    vmovups ymm10, ymmword ptr [rsp - 64]
     vmaskmovps ymm10, ymm10, [r10 + rbx]
     vfmadd231ps ymm9, ymm12, ymm10
 .Lf32_lanewise_5x16_avx2.no_addend:
@@ -2640,7 +2602,7 @@ f32_lanewise_5x16_avx2:
     vmovups [r8 + rbx], ymm9
     jmp .Lf32_lanewise_5x16_avx2.stored
 .Lf32_lanewise_5x16_avx2.partial:
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmovups [rax], ymm0
     vmaskmovps [rax + rbx], ymm12, ymm1
     vmovups [rcx], ymm2
@@ -2687,7 +2649,7 @@ f32_lanewise_6x16_avx2:
     neg r10
     lea r11, [rip + .Lf32_lanewise_6x16_avx2.constant0]
     vmovups ymm14, [r11 + r10*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm14
+    vmovups ymmword ptr [rsp - 64], ymm14
     mov rbx, qword ptr [rdi + 56]
     shl rbx, 4
     add rbx, qword ptr [rdi + 48]
@@ -2718,7 +2680,7 @@ f32_lanewise_6x16_avx2:
     jmp .Lf32_lanewise_6x16_avx2.started
 .Lf32_lanewise_6x16_avx2.no_row_bias:
     vmovups ymm0, [r11]
-    vmovups ymm1, ymmword ptr [rsp - 56]
+    vmovups ymm1, ymmword ptr [rsp - 64]
     vmaskmovps ymm1, ymm1, [r11 + 32]
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
@@ -2748,23 +2710,18 @@ f32_lanewise_6x16_avx2:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r11 + r10*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r11 + r10*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [r11 + r10*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r8, [r11 + r10*8 + 32]
-    add r8, qword ptr [rdi]
     mov r9, [r11 + r10*8 + 40]
-    add r9, qword ptr [rdi]
     mov rbp, qword ptr [rdi + 88]
     mov r13, qword ptr [rdi + 48]
     cmp r13, qword ptr [rsp - 16]
     je .Lf32_lanewise_6x16_avx2.reduced
 .Lf32_lanewise_6x16_avx2.pair:
     mov r10, [r13]
+    add r10, qword ptr [rdi]
     mov r11, [r13 + 8]
     add r11, qword ptr [rdi + 8]
     mov rbx, qword ptr [rdi + 64]
@@ -2793,31 +2750,31 @@ f32_lanewise_6x16_avx2:
     jmp .Lf32_lanewise_6x16_avx2.pair_done
 .Lf32_lanewise_6x16_avx2.masked:
     vmovups ymm12, [r11]
-    vmovups ymm13, ymmword ptr [rsp - 56]
+    vmovups ymm13, ymmword ptr [rsp - 64]
     vmaskmovps ymm13, ymm13, [r11 + rbp]
     add r11, r15
     vfmadd231ps ymm0, ymm12, [rax + r10]
-    vmovups ymm14, ymmword ptr [rsp - 56]
+    vmovups ymm14, ymmword ptr [rsp - 64]
     vmaskmovps ymm14, ymm14, [rax + r10 + 32]
     vfmadd231ps ymm1, ymm13, ymm14
     vfmadd231ps ymm2, ymm12, [rcx + r10]
-    vmovups ymm14, ymmword ptr [rsp - 56]
+    vmovups ymm14, ymmword ptr [rsp - 64]
     vmaskmovps ymm14, ymm14, [rcx + r10 + 32]
     vfmadd231ps ymm3, ymm13, ymm14
     vfmadd231ps ymm4, ymm12, [rdx + r10]
-    vmovups ymm14, ymmword ptr [rsp - 56]
+    vmovups ymm14, ymmword ptr [rsp - 64]
     vmaskmovps ymm14, ymm14, [rdx + r10 + 32]
     vfmadd231ps ymm5, ymm13, ymm14
     vfmadd231ps ymm6, ymm12, [rsi + r10]
-    vmovups ymm14, ymmword ptr [rsp - 56]
+    vmovups ymm14, ymmword ptr [rsp - 64]
     vmaskmovps ymm14, ymm14, [rsi + r10 + 32]
     vfmadd231ps ymm7, ymm13, ymm14
     vfmadd231ps ymm8, ymm12, [r8 + r10]
-    vmovups ymm14, ymmword ptr [rsp - 56]
+    vmovups ymm14, ymmword ptr [rsp - 64]
     vmaskmovps ymm14, ymm14, [r8 + r10 + 32]
     vfmadd231ps ymm9, ymm13, ymm14
     vfmadd231ps ymm10, ymm12, [r9 + r10]
-    vmovups ymm14, ymmword ptr [rsp - 56]
+    vmovups ymm14, ymmword ptr [rsp - 64]
     vmaskmovps ymm14, ymm14, [r9 + r10 + 32]
     vfmadd231ps ymm11, ymm13, ymm14
     add r10, r14
@@ -2831,16 +2788,16 @@ f32_lanewise_6x16_avx2:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 32]
     mov rax, [r11 + r10*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r11 + r10*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r11 + r10*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [r11 + r10*8 + 24]
-    add rsi, qword ptr [rdi + 16]
     mov r8, [r11 + r10*8 + 32]
-    add r8, qword ptr [rdi + 16]
     mov r9, [r11 + r10*8 + 40]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
+    add rsi, qword ptr [rdi + 16]
+    add r8, qword ptr [rdi + 16]
     add r9, qword ptr [rdi + 16]
     mov rbp, qword ptr [rdi + 96]
     mov r10, qword ptr [rdi + 120]
@@ -2851,32 +2808,32 @@ f32_lanewise_6x16_avx2:
     vbroadcastss ymm14, dword ptr [rdi + 144]
     lea r11, [rax + r10]
     vfmadd231ps ymm0, ymm14, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmaskmovps ymm12, ymm12, [r11 + rbp]
     vfmadd231ps ymm1, ymm14, ymm12
     lea r11, [rcx + r10]
     vfmadd231ps ymm2, ymm14, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmaskmovps ymm12, ymm12, [r11 + rbp]
     vfmadd231ps ymm3, ymm14, ymm12
     lea r11, [rdx + r10]
     vfmadd231ps ymm4, ymm14, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmaskmovps ymm12, ymm12, [r11 + rbp]
     vfmadd231ps ymm5, ymm14, ymm12
     lea r11, [rsi + r10]
     vfmadd231ps ymm6, ymm14, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmaskmovps ymm12, ymm12, [r11 + rbp]
     vfmadd231ps ymm7, ymm14, ymm12
     lea r11, [r8 + r10]
     vfmadd231ps ymm8, ymm14, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmaskmovps ymm12, ymm12, [r11 + rbp]
     vfmadd231ps ymm9, ymm14, ymm12
     lea r11, [r9 + r10]
     vfmadd231ps ymm10, ymm14, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmaskmovps ymm12, ymm12, [r11 + rbp]
     vfmadd231ps ymm11, ymm14, ymm12
 .Lf32_lanewise_6x16_avx2.no_addend:
@@ -2945,7 +2902,7 @@ f32_lanewise_6x16_avx2:
     vmovups [r9 + rbp], ymm11
     jmp .Lf32_lanewise_6x16_avx2.stored
 .Lf32_lanewise_6x16_avx2.partial:
-    vmovups ymm14, ymmword ptr [rsp - 56]
+    vmovups ymm14, ymmword ptr [rsp - 64]
     vmovups [rax], ymm0
     vmaskmovps [rax + rbp], ymm14, ymm1
     vmovups [rcx], ymm2
@@ -2990,7 +2947,7 @@ f32_lanewise_1x24_avx2:
     neg rcx
     lea rdx, [rip + .Lf32_lanewise_1x24_avx2.constant0]
     vmovups ymm6, [rdx + rcx*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm6
+    vmovups ymmword ptr [rsp - 64], ymm6
     mov rsi, qword ptr [rdi + 56]
     shl rsi, 4
     add rsi, qword ptr [rdi + 48]
@@ -3013,7 +2970,7 @@ f32_lanewise_1x24_avx2:
 .Lf32_lanewise_1x24_avx2.no_row_bias:
     vmovups ymm0, [rdx]
     vmovups ymm1, [rdx + 32]
-    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmovups ymm2, ymmword ptr [rsp - 64]
     vmaskmovps ymm2, ymm2, [rdx + 64]
     jmp .Lf32_lanewise_1x24_avx2.started
 .Lf32_lanewise_1x24_avx2.no_bias:
@@ -3024,13 +2981,13 @@ f32_lanewise_1x24_avx2:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
-    add rax, qword ptr [rdi]
     mov r8, qword ptr [rdi + 88]
     mov r10, qword ptr [rdi + 48]
     cmp r10, qword ptr [rsp - 16]
     je .Lf32_lanewise_1x24_avx2.reduced
 .Lf32_lanewise_1x24_avx2.pair:
     mov rcx, [r10]
+    add rcx, qword ptr [rdi]
     mov rdx, [r10 + 8]
     add rdx, qword ptr [rdi + 8]
     mov rsi, qword ptr [rdi + 64]
@@ -3052,12 +3009,12 @@ f32_lanewise_1x24_avx2:
 .Lf32_lanewise_1x24_avx2.masked:
     vmovups ymm3, [rdx]
     vmovups ymm4, [rdx + r8]
-    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmovups ymm5, ymmword ptr [rsp - 64]
     vmaskmovps ymm5, ymm5, [rdx + r8*2]
     add rdx, rbx
     vfmadd231ps ymm0, ymm3, [rax + rcx]
     vfmadd231ps ymm1, ymm4, [rax + rcx + 32]
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [rax + rcx + 64]
     vfmadd231ps ymm2, ymm5, ymm6
     add rcx, r11
@@ -3082,7 +3039,7 @@ f32_lanewise_1x24_avx2:
     lea rdx, [rax + rcx]
     vfmadd231ps ymm0, ymm6, [rdx]
     vfmadd231ps ymm1, ymm6, [rdx + r8]
-    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmovups ymm3, ymmword ptr [rsp - 64]
     vmaskmovps ymm3, ymm3, [rdx + r8*2]
     vfmadd231ps ymm2, ymm6, ymm3
 .Lf32_lanewise_1x24_avx2.no_addend:
@@ -3115,7 +3072,7 @@ f32_lanewise_1x24_avx2:
     vmovups [rax + r8*2], ymm2
     jmp .Lf32_lanewise_1x24_avx2.stored
 .Lf32_lanewise_1x24_avx2.partial:
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmovups [rax], ymm0
     vmovups [rax + r8], ymm1
     vmaskmovps [rax + r8*2], ymm6, ymm2
@@ -3147,7 +3104,7 @@ f32_lanewise_2x24_avx2:
     neg rdx
     lea rsi, [rip + .Lf32_lanewise_2x24_avx2.constant0]
     vmovups ymm9, [rsi + rdx*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm9
+    vmovups ymmword ptr [rsp - 64], ymm9
     mov r8, qword ptr [rdi + 56]
     shl r8, 4
     add r8, qword ptr [rdi + 48]
@@ -3173,7 +3130,7 @@ f32_lanewise_2x24_avx2:
 .Lf32_lanewise_2x24_avx2.no_row_bias:
     vmovups ymm0, [rsi]
     vmovups ymm1, [rsi + 32]
-    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmovups ymm2, ymmword ptr [rsp - 64]
     vmaskmovps ymm2, ymm2, [rsi + 64]
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm1
@@ -3190,15 +3147,14 @@ f32_lanewise_2x24_avx2:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
-    add rax, qword ptr [rdi]
     mov rcx, [rsi + rdx*8 + 8]
-    add rcx, qword ptr [rdi]
     mov r9, qword ptr [rdi + 88]
     mov r11, qword ptr [rdi + 48]
     cmp r11, qword ptr [rsp - 16]
     je .Lf32_lanewise_2x24_avx2.reduced
 .Lf32_lanewise_2x24_avx2.pair:
     mov rdx, [r11]
+    add rdx, qword ptr [rdi]
     mov rsi, [r11 + 8]
     add rsi, qword ptr [rdi + 8]
     mov r8, qword ptr [rdi + 64]
@@ -3223,17 +3179,17 @@ f32_lanewise_2x24_avx2:
 .Lf32_lanewise_2x24_avx2.masked:
     vmovups ymm6, [rsi]
     vmovups ymm7, [rsi + r9]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rsi + r9*2]
     add rsi, rbp
     vfmadd231ps ymm0, ymm6, [rax + rdx]
     vfmadd231ps ymm1, ymm7, [rax + rdx + 32]
-    vmovups ymm9, ymmword ptr [rsp - 56]
+    vmovups ymm9, ymmword ptr [rsp - 64]
     vmaskmovps ymm9, ymm9, [rax + rdx + 64]
     vfmadd231ps ymm2, ymm8, ymm9
     vfmadd231ps ymm3, ymm6, [rcx + rdx]
     vfmadd231ps ymm4, ymm7, [rcx + rdx + 32]
-    vmovups ymm9, ymmword ptr [rsp - 56]
+    vmovups ymm9, ymmword ptr [rsp - 64]
     vmaskmovps ymm9, ymm9, [rcx + rdx + 64]
     vfmadd231ps ymm5, ymm8, ymm9
     add rdx, rbx
@@ -3247,8 +3203,8 @@ f32_lanewise_2x24_avx2:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 32]
     mov rax, [rsi + rdx*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [rsi + rdx*8 + 8]
+    add rax, qword ptr [rdi + 16]
     add rcx, qword ptr [rdi + 16]
     mov r9, qword ptr [rdi + 96]
     mov rdx, qword ptr [rdi + 120]
@@ -3260,13 +3216,13 @@ f32_lanewise_2x24_avx2:
     lea rsi, [rax + rdx]
     vfmadd231ps ymm0, ymm9, [rsi]
     vfmadd231ps ymm1, ymm9, [rsi + r9]
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [rsi + r9*2]
     vfmadd231ps ymm2, ymm9, ymm6
     lea rsi, [rcx + rdx]
     vfmadd231ps ymm3, ymm9, [rsi]
     vfmadd231ps ymm4, ymm9, [rsi + r9]
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [rsi + r9*2]
     vfmadd231ps ymm5, ymm9, ymm6
 .Lf32_lanewise_2x24_avx2.no_addend:
@@ -3311,7 +3267,7 @@ f32_lanewise_2x24_avx2:
     vmovups [rcx + r9*2], ymm5
     jmp .Lf32_lanewise_2x24_avx2.stored
 .Lf32_lanewise_2x24_avx2.partial:
-    vmovups ymm9, ymmword ptr [rsp - 56]
+    vmovups ymm9, ymmword ptr [rsp - 64]
     vmovups [rax], ymm0
     vmovups [rax + r9], ymm1
     vmaskmovps [rax + r9*2], ymm9, ymm2
@@ -3348,7 +3304,7 @@ f32_lanewise_3x24_avx2:
     neg rsi
     lea r8, [rip + .Lf32_lanewise_3x24_avx2.constant0]
     vmovups ymm12, [r8 + rsi*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm12
+    vmovups ymmword ptr [rsp - 64], ymm12
     mov r9, qword ptr [rdi + 56]
     shl r9, 4
     add r9, qword ptr [rdi + 48]
@@ -3377,7 +3333,7 @@ f32_lanewise_3x24_avx2:
 .Lf32_lanewise_3x24_avx2.no_row_bias:
     vmovups ymm0, [r8]
     vmovups ymm1, [r8 + 32]
-    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmovups ymm2, ymmword ptr [rsp - 64]
     vmaskmovps ymm2, ymm2, [r8 + 64]
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm1
@@ -3400,17 +3356,15 @@ f32_lanewise_3x24_avx2:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r8 + rsi*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r8 + rsi*8 + 16]
-    add rdx, qword ptr [rdi]
     mov r10, qword ptr [rdi + 88]
     mov rbx, qword ptr [rdi + 48]
     cmp rbx, qword ptr [rsp - 16]
     je .Lf32_lanewise_3x24_avx2.reduced
 .Lf32_lanewise_3x24_avx2.pair:
     mov rsi, [rbx]
+    add rsi, qword ptr [rdi]
     mov r8, [rbx + 8]
     add r8, qword ptr [rdi + 8]
     mov r9, qword ptr [rdi + 64]
@@ -3438,22 +3392,22 @@ f32_lanewise_3x24_avx2:
 .Lf32_lanewise_3x24_avx2.masked:
     vmovups ymm9, [r8]
     vmovups ymm10, [r8 + r10]
-    vmovups ymm11, ymmword ptr [rsp - 56]
+    vmovups ymm11, ymmword ptr [rsp - 64]
     vmaskmovps ymm11, ymm11, [r8 + r10*2]
     add r8, r12
     vfmadd231ps ymm0, ymm9, [rax + rsi]
     vfmadd231ps ymm1, ymm10, [rax + rsi + 32]
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmaskmovps ymm12, ymm12, [rax + rsi + 64]
     vfmadd231ps ymm2, ymm11, ymm12
     vfmadd231ps ymm3, ymm9, [rcx + rsi]
     vfmadd231ps ymm4, ymm10, [rcx + rsi + 32]
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmaskmovps ymm12, ymm12, [rcx + rsi + 64]
     vfmadd231ps ymm5, ymm11, ymm12
     vfmadd231ps ymm6, ymm9, [rdx + rsi]
     vfmadd231ps ymm7, ymm10, [rdx + rsi + 32]
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmaskmovps ymm12, ymm12, [rdx + rsi + 64]
     vfmadd231ps ymm8, ymm11, ymm12
     add rsi, rbp
@@ -3467,10 +3421,10 @@ f32_lanewise_3x24_avx2:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 32]
     mov rax, [r8 + rsi*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r8 + rsi*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r8 + rsi*8 + 16]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
     add rdx, qword ptr [rdi + 16]
     mov r10, qword ptr [rdi + 96]
     mov rsi, qword ptr [rdi + 120]
@@ -3482,19 +3436,19 @@ f32_lanewise_3x24_avx2:
     lea r8, [rax + rsi]
     vfmadd231ps ymm0, ymm12, [r8]
     vfmadd231ps ymm1, ymm12, [r8 + r10]
-    vmovups ymm9, ymmword ptr [rsp - 56]
+    vmovups ymm9, ymmword ptr [rsp - 64]
     vmaskmovps ymm9, ymm9, [r8 + r10*2]
     vfmadd231ps ymm2, ymm12, ymm9
     lea r8, [rcx + rsi]
     vfmadd231ps ymm3, ymm12, [r8]
     vfmadd231ps ymm4, ymm12, [r8 + r10]
-    vmovups ymm9, ymmword ptr [rsp - 56]
+    vmovups ymm9, ymmword ptr [rsp - 64]
     vmaskmovps ymm9, ymm9, [r8 + r10*2]
     vfmadd231ps ymm5, ymm12, ymm9
     lea r8, [rdx + rsi]
     vfmadd231ps ymm6, ymm12, [r8]
     vfmadd231ps ymm7, ymm12, [r8 + r10]
-    vmovups ymm9, ymmword ptr [rsp - 56]
+    vmovups ymm9, ymmword ptr [rsp - 64]
     vmaskmovps ymm9, ymm9, [r8 + r10*2]
     vfmadd231ps ymm8, ymm12, ymm9
 .Lf32_lanewise_3x24_avx2.no_addend:
@@ -3551,7 +3505,7 @@ f32_lanewise_3x24_avx2:
     vmovups [rdx + r10*2], ymm8
     jmp .Lf32_lanewise_3x24_avx2.stored
 .Lf32_lanewise_3x24_avx2.partial:
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmovups [rax], ymm0
     vmovups [rax + r10], ymm1
     vmaskmovps [rax + r10*2], ymm12, ymm2
@@ -3593,7 +3547,7 @@ f32_lanewise_4x24_avx2:
     neg r8
     lea r9, [rip + .Lf32_lanewise_4x24_avx2.constant0]
     vmovups ymm15, [r9 + r8*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm15
+    vmovups ymmword ptr [rsp - 64], ymm15
     mov r10, qword ptr [rdi + 56]
     shl r10, 4
     add r10, qword ptr [rdi + 48]
@@ -3625,7 +3579,7 @@ f32_lanewise_4x24_avx2:
 .Lf32_lanewise_4x24_avx2.no_row_bias:
     vmovups ymm0, [r9]
     vmovups ymm1, [r9 + 32]
-    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmovups ymm2, ymmword ptr [rsp - 64]
     vmaskmovps ymm2, ymm2, [r9 + 64]
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm1
@@ -3654,19 +3608,16 @@ f32_lanewise_4x24_avx2:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r9 + r8*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r9 + r8*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [r9 + r8*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r11, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 48]
     cmp rbp, qword ptr [rsp - 16]
     je .Lf32_lanewise_4x24_avx2.reduced
 .Lf32_lanewise_4x24_avx2.pair:
     mov r8, [rbp]
+    add r8, qword ptr [rdi]
     mov r9, [rbp + 8]
     add r9, qword ptr [rdi + 8]
     mov r10, qword ptr [rdi + 64]
@@ -3697,27 +3648,27 @@ f32_lanewise_4x24_avx2:
 .Lf32_lanewise_4x24_avx2.masked:
     vmovups ymm12, [r9]
     vmovups ymm13, [r9 + r11]
-    vmovups ymm14, ymmword ptr [rsp - 56]
+    vmovups ymm14, ymmword ptr [rsp - 64]
     vmaskmovps ymm14, ymm14, [r9 + r11*2]
     add r9, r13
     vfmadd231ps ymm0, ymm12, [rax + r8]
     vfmadd231ps ymm1, ymm13, [rax + r8 + 32]
-    vmovups ymm15, ymmword ptr [rsp - 56]
+    vmovups ymm15, ymmword ptr [rsp - 64]
     vmaskmovps ymm15, ymm15, [rax + r8 + 64]
     vfmadd231ps ymm2, ymm14, ymm15
     vfmadd231ps ymm3, ymm12, [rcx + r8]
     vfmadd231ps ymm4, ymm13, [rcx + r8 + 32]
-    vmovups ymm15, ymmword ptr [rsp - 56]
+    vmovups ymm15, ymmword ptr [rsp - 64]
     vmaskmovps ymm15, ymm15, [rcx + r8 + 64]
     vfmadd231ps ymm5, ymm14, ymm15
     vfmadd231ps ymm6, ymm12, [rdx + r8]
     vfmadd231ps ymm7, ymm13, [rdx + r8 + 32]
-    vmovups ymm15, ymmword ptr [rsp - 56]
+    vmovups ymm15, ymmword ptr [rsp - 64]
     vmaskmovps ymm15, ymm15, [rdx + r8 + 64]
     vfmadd231ps ymm8, ymm14, ymm15
     vfmadd231ps ymm9, ymm12, [rsi + r8]
     vfmadd231ps ymm10, ymm13, [rsi + r8 + 32]
-    vmovups ymm15, ymmword ptr [rsp - 56]
+    vmovups ymm15, ymmword ptr [rsp - 64]
     vmaskmovps ymm15, ymm15, [rsi + r8 + 64]
     vfmadd231ps ymm11, ymm14, ymm15
     add r8, r12
@@ -3731,12 +3682,12 @@ f32_lanewise_4x24_avx2:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 32]
     mov rax, [r9 + r8*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r9 + r8*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r9 + r8*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [r9 + r8*8 + 24]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
     add rsi, qword ptr [rdi + 16]
     mov r11, qword ptr [rdi + 96]
     mov r8, qword ptr [rdi + 120]
@@ -3748,25 +3699,25 @@ f32_lanewise_4x24_avx2:
     lea r9, [rax + r8]
     vfmadd231ps ymm0, ymm15, [r9]
     vfmadd231ps ymm1, ymm15, [r9 + r11]
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmaskmovps ymm12, ymm12, [r9 + r11*2]
     vfmadd231ps ymm2, ymm15, ymm12
     lea r9, [rcx + r8]
     vfmadd231ps ymm3, ymm15, [r9]
     vfmadd231ps ymm4, ymm15, [r9 + r11]
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmaskmovps ymm12, ymm12, [r9 + r11*2]
     vfmadd231ps ymm5, ymm15, ymm12
     lea r9, [rdx + r8]
     vfmadd231ps ymm6, ymm15, [r9]
     vfmadd231ps ymm7, ymm15, [r9 + r11]
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmaskmovps ymm12, ymm12, [r9 + r11*2]
     vfmadd231ps ymm8, ymm15, ymm12
     lea r9, [rsi + r8]
     vfmadd231ps ymm9, ymm15, [r9]
     vfmadd231ps ymm10, ymm15, [r9 + r11]
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmaskmovps ymm12, ymm12, [r9 + r11*2]
     vfmadd231ps ymm11, ymm15, ymm12
 .Lf32_lanewise_4x24_avx2.no_addend:
@@ -3835,7 +3786,7 @@ f32_lanewise_4x24_avx2:
     vmovups [rsi + r11*2], ymm11
     jmp .Lf32_lanewise_4x24_avx2.stored
 .Lf32_lanewise_4x24_avx2.partial:
-    vmovups ymm15, ymmword ptr [rsp - 56]
+    vmovups ymm15, ymmword ptr [rsp - 64]
     vmovups [rax], ymm0
     vmovups [rax + r11], ymm1
     vmaskmovps [rax + r11*2], ymm15, ymm2

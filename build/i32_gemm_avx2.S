@@ -15,7 +15,7 @@ i32_gemm_1x8_avx2:
     neg rcx
     lea rdx, [rip + .Li32_gemm_1x8_avx2.constant0]
     vmovups ymm2, [rdx + rcx*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm2
+    vmovups ymmword ptr [rsp - 64], ymm2
     mov rsi, qword ptr [rdi + 56]
     shl rsi, 4
     add rsi, qword ptr [rdi + 48]
@@ -34,7 +34,7 @@ i32_gemm_1x8_avx2:
     vbroadcastss ymm0, [rdx + rcx*4]
     jmp .Li32_gemm_1x8_avx2.started
 .Li32_gemm_1x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 56]
+    vmovups ymm0, ymmword ptr [rsp - 64]
     vmaskmovps ymm0, ymm0, [rdx]
     jmp .Li32_gemm_1x8_avx2.started
 .Li32_gemm_1x8_avx2.no_bias:
@@ -43,12 +43,12 @@ i32_gemm_1x8_avx2:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
-    add rax, qword ptr [rdi]
     mov r9, qword ptr [rdi + 48]
     cmp r9, qword ptr [rsp - 16]
     je .Li32_gemm_1x8_avx2.reduced
 .Li32_gemm_1x8_avx2.pair:
     mov rcx, [r9]
+    add rcx, qword ptr [rdi]
     mov rdx, [r9 + 8]
     add rdx, qword ptr [rdi + 8]
     mov rsi, qword ptr [rdi + 64]
@@ -66,7 +66,7 @@ i32_gemm_1x8_avx2:
     jnz .Li32_gemm_1x8_avx2.step
     jmp .Li32_gemm_1x8_avx2.pair_done
 .Li32_gemm_1x8_avx2.masked:
-    vmovups ymm1, ymmword ptr [rsp - 56]
+    vmovups ymm1, ymmword ptr [rsp - 64]
     vmaskmovps ymm1, ymm1, [rdx]
     add rdx, r11
     vbroadcastss ymm2, [rax + rcx]
@@ -90,7 +90,7 @@ i32_gemm_1x8_avx2:
     # add the addend
     sub rcx, qword ptr [rdi + 16]
     lea rdx, [rax + rcx]
-    vmovups ymm1, ymmword ptr [rsp - 56]
+    vmovups ymm1, ymmword ptr [rsp - 64]
     vmaskmovps ymm1, ymm1, [rdx]
     vpaddd ymm0, ymm0, ymm1
 .Li32_gemm_1x8_avx2.no_addend:
@@ -105,7 +105,7 @@ i32_gemm_1x8_avx2:
     vmovups [rax], ymm0
     jmp .Li32_gemm_1x8_avx2.stored
 .Li32_gemm_1x8_avx2.partial:
-    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmovups ymm2, ymmword ptr [rsp - 64]
     vmaskmovps [rax], ymm2, ymm0
 .Li32_gemm_1x8_avx2.stored:
     add qword ptr [rsp - 8], 1
@@ -133,7 +133,7 @@ i32_gemm_2x8_avx2:
     neg rdx
     lea rsi, [rip + .Li32_gemm_2x8_avx2.constant0]
     vmovups ymm3, [rsi + rdx*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm3
+    vmovups ymmword ptr [rsp - 64], ymm3
     mov r8, qword ptr [rdi + 56]
     shl r8, 4
     add r8, qword ptr [rdi + 48]
@@ -153,7 +153,7 @@ i32_gemm_2x8_avx2:
     vbroadcastss ymm1, [rsi + rdx*4 + 4]
     jmp .Li32_gemm_2x8_avx2.started
 .Li32_gemm_2x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 56]
+    vmovups ymm0, ymmword ptr [rsp - 64]
     vmaskmovps ymm0, ymm0, [rsi]
     vmovaps ymm1, ymm0
     jmp .Li32_gemm_2x8_avx2.started
@@ -164,14 +164,13 @@ i32_gemm_2x8_avx2:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
-    add rax, qword ptr [rdi]
     mov rcx, [rsi + rdx*8 + 8]
-    add rcx, qword ptr [rdi]
     mov r10, qword ptr [rdi + 48]
     cmp r10, qword ptr [rsp - 16]
     je .Li32_gemm_2x8_avx2.reduced
 .Li32_gemm_2x8_avx2.pair:
     mov rdx, [r10]
+    add rdx, qword ptr [rdi]
     mov rsi, [r10 + 8]
     add rsi, qword ptr [rdi + 8]
     mov r8, qword ptr [rdi + 64]
@@ -192,7 +191,7 @@ i32_gemm_2x8_avx2:
     jnz .Li32_gemm_2x8_avx2.step
     jmp .Li32_gemm_2x8_avx2.pair_done
 .Li32_gemm_2x8_avx2.masked:
-    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmovups ymm2, ymmword ptr [rsp - 64]
     vmaskmovps ymm2, ymm2, [rsi]
     add rsi, rbx
     vbroadcastss ymm3, [rax + rdx]
@@ -212,8 +211,8 @@ i32_gemm_2x8_avx2:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 32]
     mov rax, [rsi + rdx*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [rsi + rdx*8 + 8]
+    add rax, qword ptr [rdi + 16]
     add rcx, qword ptr [rdi + 16]
     mov rdx, qword ptr [rdi + 120]
     test rdx, rdx
@@ -221,11 +220,11 @@ i32_gemm_2x8_avx2:
     # add the addend
     sub rdx, qword ptr [rdi + 16]
     lea rsi, [rax + rdx]
-    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmovups ymm2, ymmword ptr [rsp - 64]
     vmaskmovps ymm2, ymm2, [rsi]
     vpaddd ymm0, ymm0, ymm2
     lea rsi, [rcx + rdx]
-    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmovups ymm2, ymmword ptr [rsp - 64]
     vmaskmovps ymm2, ymm2, [rsi]
     vpaddd ymm1, ymm1, ymm2
 .Li32_gemm_2x8_avx2.no_addend:
@@ -242,7 +241,7 @@ i32_gemm_2x8_avx2:
     vmovups [rcx], ymm1
     jmp .Li32_gemm_2x8_avx2.stored
 .Li32_gemm_2x8_avx2.partial:
-    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmovups ymm3, ymmword ptr [rsp - 64]
     vmaskmovps [rax], ymm3, ymm0
     vmaskmovps [rcx], ymm3, ymm1
 .Li32_gemm_2x8_avx2.stored:
@@ -273,7 +272,7 @@ i32_gemm_3x8_avx2:
     neg rsi
     lea r8, [rip + .Li32_gemm_3x8_avx2.constant0]
     vmovups ymm4, [r8 + rsi*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm4
+    vmovups ymmword ptr [rsp - 64], ymm4
     mov r9, qword ptr [rdi + 56]
     shl r9, 4
     add r9, qword ptr [rdi + 48]
@@ -294,7 +293,7 @@ i32_gemm_3x8_avx2:
     vbroadcastss ymm2, [r8 + rsi*4 + 8]
     jmp .Li32_gemm_3x8_avx2.started
 .Li32_gemm_3x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 56]
+    vmovups ymm0, ymmword ptr [rsp - 64]
     vmaskmovps ymm0, ymm0, [r8]
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
@@ -307,16 +306,14 @@ i32_gemm_3x8_avx2:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r8 + rsi*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r8 + rsi*8 + 16]
-    add rdx, qword ptr [rdi]
     mov r11, qword ptr [rdi + 48]
     cmp r11, qword ptr [rsp - 16]
     je .Li32_gemm_3x8_avx2.reduced
 .Li32_gemm_3x8_avx2.pair:
     mov rsi, [r11]
+    add rsi, qword ptr [rdi]
     mov r8, [r11 + 8]
     add r8, qword ptr [rdi + 8]
     mov r9, qword ptr [rdi + 64]
@@ -340,7 +337,7 @@ i32_gemm_3x8_avx2:
     jnz .Li32_gemm_3x8_avx2.step
     jmp .Li32_gemm_3x8_avx2.pair_done
 .Li32_gemm_3x8_avx2.masked:
-    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmovups ymm3, ymmword ptr [rsp - 64]
     vmaskmovps ymm3, ymm3, [r8]
     add r8, rbp
     vbroadcastss ymm4, [rax + rsi]
@@ -363,10 +360,10 @@ i32_gemm_3x8_avx2:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 32]
     mov rax, [r8 + rsi*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r8 + rsi*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r8 + rsi*8 + 16]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
     add rdx, qword ptr [rdi + 16]
     mov rsi, qword ptr [rdi + 120]
     test rsi, rsi
@@ -374,15 +371,15 @@ i32_gemm_3x8_avx2:
     # add the addend
     sub rsi, qword ptr [rdi + 16]
     lea r8, [rax + rsi]
-    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmovups ymm3, ymmword ptr [rsp - 64]
     vmaskmovps ymm3, ymm3, [r8]
     vpaddd ymm0, ymm0, ymm3
     lea r8, [rcx + rsi]
-    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmovups ymm3, ymmword ptr [rsp - 64]
     vmaskmovps ymm3, ymm3, [r8]
     vpaddd ymm1, ymm1, ymm3
     lea r8, [rdx + rsi]
-    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmovups ymm3, ymmword ptr [rsp - 64]
     vmaskmovps ymm3, ymm3, [r8]
     vpaddd ymm2, ymm2, ymm3
 .Li32_gemm_3x8_avx2.no_addend:
@@ -401,7 +398,7 @@ i32_gemm_3x8_avx2:
     vmovups [rdx], ymm2
     jmp .Li32_gemm_3x8_avx2.stored
 .Li32_gemm_3x8_avx2.partial:
-    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmovups ymm4, ymmword ptr [rsp - 64]
     vmaskmovps [rax], ymm4, ymm0
     vmaskmovps [rcx], ymm4, ymm1
     vmaskmovps [rdx], ymm4, ymm2
@@ -435,7 +432,7 @@ i32_gemm_4x8_avx2:
     neg r8
     lea r9, [rip + .Li32_gemm_4x8_avx2.constant0]
     vmovups ymm5, [r9 + r8*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm5
+    vmovups ymmword ptr [rsp - 64], ymm5
     mov r10, qword ptr [rdi + 56]
     shl r10, 4
     add r10, qword ptr [rdi + 48]
@@ -457,7 +454,7 @@ i32_gemm_4x8_avx2:
     vbroadcastss ymm3, [r9 + r8*4 + 12]
     jmp .Li32_gemm_4x8_avx2.started
 .Li32_gemm_4x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 56]
+    vmovups ymm0, ymmword ptr [rsp - 64]
     vmaskmovps ymm0, ymm0, [r9]
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
@@ -472,18 +469,15 @@ i32_gemm_4x8_avx2:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r9 + r8*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r9 + r8*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [r9 + r8*8 + 24]
-    add rsi, qword ptr [rdi]
     mov rbx, qword ptr [rdi + 48]
     cmp rbx, qword ptr [rsp - 16]
     je .Li32_gemm_4x8_avx2.reduced
 .Li32_gemm_4x8_avx2.pair:
     mov r8, [rbx]
+    add r8, qword ptr [rdi]
     mov r9, [rbx + 8]
     add r9, qword ptr [rdi + 8]
     mov r10, qword ptr [rdi + 64]
@@ -510,7 +504,7 @@ i32_gemm_4x8_avx2:
     jnz .Li32_gemm_4x8_avx2.step
     jmp .Li32_gemm_4x8_avx2.pair_done
 .Li32_gemm_4x8_avx2.masked:
-    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmovups ymm4, ymmword ptr [rsp - 64]
     vmaskmovps ymm4, ymm4, [r9]
     add r9, r12
     vbroadcastss ymm5, [rax + r8]
@@ -536,12 +530,12 @@ i32_gemm_4x8_avx2:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 32]
     mov rax, [r9 + r8*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r9 + r8*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r9 + r8*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [r9 + r8*8 + 24]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
     add rsi, qword ptr [rdi + 16]
     mov r8, qword ptr [rdi + 120]
     test r8, r8
@@ -549,19 +543,19 @@ i32_gemm_4x8_avx2:
     # add the addend
     sub r8, qword ptr [rdi + 16]
     lea r9, [rax + r8]
-    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmovups ymm4, ymmword ptr [rsp - 64]
     vmaskmovps ymm4, ymm4, [r9]
     vpaddd ymm0, ymm0, ymm4
     lea r9, [rcx + r8]
-    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmovups ymm4, ymmword ptr [rsp - 64]
     vmaskmovps ymm4, ymm4, [r9]
     vpaddd ymm1, ymm1, ymm4
     lea r9, [rdx + r8]
-    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmovups ymm4, ymmword ptr [rsp - 64]
     vmaskmovps ymm4, ymm4, [r9]
     vpaddd ymm2, ymm2, ymm4
     lea r9, [rsi + r8]
-    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmovups ymm4, ymmword ptr [rsp - 64]
     vmaskmovps ymm4, ymm4, [r9]
     vpaddd ymm3, ymm3, ymm4
 .Li32_gemm_4x8_avx2.no_addend:
@@ -582,7 +576,7 @@ i32_gemm_4x8_avx2:
     vmovups [rsi], ymm3
     jmp .Li32_gemm_4x8_avx2.stored
 .Li32_gemm_4x8_avx2.partial:
-    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmovups ymm5, ymmword ptr [rsp - 64]
     vmaskmovps [rax], ymm5, ymm0
     vmaskmovps [rcx], ymm5, ymm1
     vmaskmovps [rdx], ymm5, ymm2
@@ -619,7 +613,7 @@ i32_gemm_5x8_avx2:
     neg r9
     lea r10, [rip + .Li32_gemm_5x8_avx2.constant0]
     vmovups ymm6, [r10 + r9*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm6
+    vmovups ymmword ptr [rsp - 64], ymm6
     mov r11, qword ptr [rdi + 56]
     shl r11, 4
     add r11, qword ptr [rdi + 48]
@@ -642,7 +636,7 @@ i32_gemm_5x8_avx2:
     vbroadcastss ymm4, [r10 + r9*4 + 16]
     jmp .Li32_gemm_5x8_avx2.started
 .Li32_gemm_5x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 56]
+    vmovups ymm0, ymmword ptr [rsp - 64]
     vmaskmovps ymm0, ymm0, [r10]
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
@@ -659,20 +653,16 @@ i32_gemm_5x8_avx2:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r10 + r9*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r10 + r9*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [r10 + r9*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r8, [r10 + r9*8 + 32]
-    add r8, qword ptr [rdi]
     mov rbp, qword ptr [rdi + 48]
     cmp rbp, qword ptr [rsp - 16]
     je .Li32_gemm_5x8_avx2.reduced
 .Li32_gemm_5x8_avx2.pair:
     mov r9, [rbp]
+    add r9, qword ptr [rdi]
     mov r10, [rbp + 8]
     add r10, qword ptr [rdi + 8]
     mov r11, qword ptr [rdi + 64]
@@ -702,7 +692,7 @@ i32_gemm_5x8_avx2:
     jnz .Li32_gemm_5x8_avx2.step
     jmp .Li32_gemm_5x8_avx2.pair_done
 .Li32_gemm_5x8_avx2.masked:
-    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmovups ymm5, ymmword ptr [rsp - 64]
     vmaskmovps ymm5, ymm5, [r10]
     add r10, r13
     vbroadcastss ymm6, [rax + r9]
@@ -731,14 +721,14 @@ i32_gemm_5x8_avx2:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 32]
     mov rax, [r10 + r9*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r10 + r9*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r10 + r9*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [r10 + r9*8 + 24]
-    add rsi, qword ptr [rdi + 16]
     mov r8, [r10 + r9*8 + 32]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
+    add rsi, qword ptr [rdi + 16]
     add r8, qword ptr [rdi + 16]
     mov r9, qword ptr [rdi + 120]
     test r9, r9
@@ -746,23 +736,23 @@ i32_gemm_5x8_avx2:
     # add the addend
     sub r9, qword ptr [rdi + 16]
     lea r10, [rax + r9]
-    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmovups ymm5, ymmword ptr [rsp - 64]
     vmaskmovps ymm5, ymm5, [r10]
     vpaddd ymm0, ymm0, ymm5
     lea r10, [rcx + r9]
-    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmovups ymm5, ymmword ptr [rsp - 64]
     vmaskmovps ymm5, ymm5, [r10]
     vpaddd ymm1, ymm1, ymm5
     lea r10, [rdx + r9]
-    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmovups ymm5, ymmword ptr [rsp - 64]
     vmaskmovps ymm5, ymm5, [r10]
     vpaddd ymm2, ymm2, ymm5
     lea r10, [rsi + r9]
-    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmovups ymm5, ymmword ptr [rsp - 64]
     vmaskmovps ymm5, ymm5, [r10]
     vpaddd ymm3, ymm3, ymm5
     lea r10, [r8 + r9]
-    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmovups ymm5, ymmword ptr [rsp - 64]
     vmaskmovps ymm5, ymm5, [r10]
     vpaddd ymm4, ymm4, ymm5
 .Li32_gemm_5x8_avx2.no_addend:
@@ -785,7 +775,7 @@ i32_gemm_5x8_avx2:
     vmovups [r8], ymm4
     jmp .Li32_gemm_5x8_avx2.stored
 .Li32_gemm_5x8_avx2.partial:
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps [rax], ymm6, ymm0
     vmaskmovps [rcx], ymm6, ymm1
     vmaskmovps [rdx], ymm6, ymm2
@@ -825,7 +815,7 @@ i32_gemm_6x8_avx2:
     neg r10
     lea r11, [rip + .Li32_gemm_6x8_avx2.constant0]
     vmovups ymm7, [r11 + r10*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm7
+    vmovups ymmword ptr [rsp - 64], ymm7
     mov rbx, qword ptr [rdi + 56]
     shl rbx, 4
     add rbx, qword ptr [rdi + 48]
@@ -849,7 +839,7 @@ i32_gemm_6x8_avx2:
     vbroadcastss ymm5, [r11 + r10*4 + 20]
     jmp .Li32_gemm_6x8_avx2.started
 .Li32_gemm_6x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 56]
+    vmovups ymm0, ymmword ptr [rsp - 64]
     vmaskmovps ymm0, ymm0, [r11]
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
@@ -868,22 +858,17 @@ i32_gemm_6x8_avx2:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r11 + r10*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r11 + r10*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [r11 + r10*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r8, [r11 + r10*8 + 32]
-    add r8, qword ptr [rdi]
     mov r9, [r11 + r10*8 + 40]
-    add r9, qword ptr [rdi]
     mov r12, qword ptr [rdi + 48]
     cmp r12, qword ptr [rsp - 16]
     je .Li32_gemm_6x8_avx2.reduced
 .Li32_gemm_6x8_avx2.pair:
     mov r10, [r12]
+    add r10, qword ptr [rdi]
     mov r11, [r12 + 8]
     add r11, qword ptr [rdi + 8]
     mov rbx, qword ptr [rdi + 64]
@@ -916,7 +901,7 @@ i32_gemm_6x8_avx2:
     jnz .Li32_gemm_6x8_avx2.step
     jmp .Li32_gemm_6x8_avx2.pair_done
 .Li32_gemm_6x8_avx2.masked:
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [r11]
     add r11, r14
     vbroadcastss ymm7, [rax + r10]
@@ -948,16 +933,16 @@ i32_gemm_6x8_avx2:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 32]
     mov rax, [r11 + r10*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r11 + r10*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r11 + r10*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [r11 + r10*8 + 24]
-    add rsi, qword ptr [rdi + 16]
     mov r8, [r11 + r10*8 + 32]
-    add r8, qword ptr [rdi + 16]
     mov r9, [r11 + r10*8 + 40]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
+    add rsi, qword ptr [rdi + 16]
+    add r8, qword ptr [rdi + 16]
     add r9, qword ptr [rdi + 16]
     mov r10, qword ptr [rdi + 120]
     test r10, r10
@@ -965,27 +950,27 @@ i32_gemm_6x8_avx2:
     # add the addend
     sub r10, qword ptr [rdi + 16]
     lea r11, [rax + r10]
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [r11]
     vpaddd ymm0, ymm0, ymm6
     lea r11, [rcx + r10]
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [r11]
     vpaddd ymm1, ymm1, ymm6
     lea r11, [rdx + r10]
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [r11]
     vpaddd ymm2, ymm2, ymm6
     lea r11, [rsi + r10]
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [r11]
     vpaddd ymm3, ymm3, ymm6
     lea r11, [r8 + r10]
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [r11]
     vpaddd ymm4, ymm4, ymm6
     lea r11, [r9 + r10]
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [r11]
     vpaddd ymm5, ymm5, ymm6
 .Li32_gemm_6x8_avx2.no_addend:
@@ -1010,7 +995,7 @@ i32_gemm_6x8_avx2:
     vmovups [r9], ymm5
     jmp .Li32_gemm_6x8_avx2.stored
 .Li32_gemm_6x8_avx2.partial:
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps [rax], ymm7, ymm0
     vmaskmovps [rcx], ymm7, ymm1
     vmaskmovps [rdx], ymm7, ymm2
@@ -1053,7 +1038,7 @@ i32_gemm_7x8_avx2:
     neg r11
     lea rbx, [rip + .Li32_gemm_7x8_avx2.constant0]
     vmovups ymm8, [rbx + r11*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm8
+    vmovups ymmword ptr [rsp - 64], ymm8
     mov rbp, qword ptr [rdi + 56]
     shl rbp, 4
     add rbp, qword ptr [rdi + 48]
@@ -1078,7 +1063,7 @@ i32_gemm_7x8_avx2:
     vbroadcastss ymm6, [rbx + r11*4 + 24]
     jmp .Li32_gemm_7x8_avx2.started
 .Li32_gemm_7x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 56]
+    vmovups ymm0, ymmword ptr [rsp - 64]
     vmaskmovps ymm0, ymm0, [rbx]
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
@@ -1099,24 +1084,18 @@ i32_gemm_7x8_avx2:
     mov r11, qword ptr [rsp - 8]
     mov rbx, qword ptr [rdi + 24]
     mov rax, [rbx + r11*8]
-    add rax, qword ptr [rdi]
     mov rcx, [rbx + r11*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [rbx + r11*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [rbx + r11*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r8, [rbx + r11*8 + 32]
-    add r8, qword ptr [rdi]
     mov r9, [rbx + r11*8 + 40]
-    add r9, qword ptr [rdi]
     mov r10, [rbx + r11*8 + 48]
-    add r10, qword ptr [rdi]
     mov r13, qword ptr [rdi + 48]
     cmp r13, qword ptr [rsp - 16]
     je .Li32_gemm_7x8_avx2.reduced
 .Li32_gemm_7x8_avx2.pair:
     mov r11, [r13]
+    add r11, qword ptr [rdi]
     mov rbx, [r13 + 8]
     add rbx, qword ptr [rdi + 8]
     mov rbp, qword ptr [rdi + 64]
@@ -1152,7 +1131,7 @@ i32_gemm_7x8_avx2:
     jnz .Li32_gemm_7x8_avx2.step
     jmp .Li32_gemm_7x8_avx2.pair_done
 .Li32_gemm_7x8_avx2.masked:
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps ymm7, ymm7, [rbx]
     add rbx, r15
     vbroadcastss ymm8, [rax + r11]
@@ -1187,18 +1166,18 @@ i32_gemm_7x8_avx2:
     mov r11, qword ptr [rsp - 8]
     mov rbx, qword ptr [rdi + 32]
     mov rax, [rbx + r11*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [rbx + r11*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [rbx + r11*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [rbx + r11*8 + 24]
-    add rsi, qword ptr [rdi + 16]
     mov r8, [rbx + r11*8 + 32]
-    add r8, qword ptr [rdi + 16]
     mov r9, [rbx + r11*8 + 40]
-    add r9, qword ptr [rdi + 16]
     mov r10, [rbx + r11*8 + 48]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
+    add rsi, qword ptr [rdi + 16]
+    add r8, qword ptr [rdi + 16]
+    add r9, qword ptr [rdi + 16]
     add r10, qword ptr [rdi + 16]
     mov r11, qword ptr [rdi + 120]
     test r11, r11
@@ -1206,31 +1185,31 @@ i32_gemm_7x8_avx2:
     # add the addend
     sub r11, qword ptr [rdi + 16]
     lea rbx, [rax + r11]
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps ymm7, ymm7, [rbx]
     vpaddd ymm0, ymm0, ymm7
     lea rbx, [rcx + r11]
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps ymm7, ymm7, [rbx]
     vpaddd ymm1, ymm1, ymm7
     lea rbx, [rdx + r11]
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps ymm7, ymm7, [rbx]
     vpaddd ymm2, ymm2, ymm7
     lea rbx, [rsi + r11]
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps ymm7, ymm7, [rbx]
     vpaddd ymm3, ymm3, ymm7
     lea rbx, [r8 + r11]
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps ymm7, ymm7, [rbx]
     vpaddd ymm4, ymm4, ymm7
     lea rbx, [r9 + r11]
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps ymm7, ymm7, [rbx]
     vpaddd ymm5, ymm5, ymm7
     lea rbx, [r10 + r11]
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps ymm7, ymm7, [rbx]
     vpaddd ymm6, ymm6, ymm7
 .Li32_gemm_7x8_avx2.no_addend:
@@ -1257,7 +1236,7 @@ i32_gemm_7x8_avx2:
     vmovups [r10], ymm6
     jmp .Li32_gemm_7x8_avx2.stored
 .Li32_gemm_7x8_avx2.partial:
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps [rax], ymm8, ymm0
     vmaskmovps [rcx], ymm8, ymm1
     vmaskmovps [rdx], ymm8, ymm2
@@ -1301,7 +1280,7 @@ i32_gemm_8x8_avx2:
     neg rbx
     lea rbp, [rip + .Li32_gemm_8x8_avx2.constant0]
     vmovups ymm9, [rbp + rbx*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm9
+    vmovups ymmword ptr [rsp - 64], ymm9
     mov r12, qword ptr [rdi + 56]
     shl r12, 4
     add r12, qword ptr [rdi + 48]
@@ -1327,7 +1306,7 @@ i32_gemm_8x8_avx2:
     vbroadcastss ymm7, [rbp + rbx*4 + 28]
     jmp .Li32_gemm_8x8_avx2.started
 .Li32_gemm_8x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 56]
+    vmovups ymm0, ymmword ptr [rsp - 64]
     vmaskmovps ymm0, ymm0, [rbp]
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
@@ -1350,26 +1329,19 @@ i32_gemm_8x8_avx2:
     mov rbx, qword ptr [rsp - 8]
     mov rbp, qword ptr [rdi + 24]
     mov rax, [rbp + rbx*8]
-    add rax, qword ptr [rdi]
     mov rcx, [rbp + rbx*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [rbp + rbx*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [rbp + rbx*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r8, [rbp + rbx*8 + 32]
-    add r8, qword ptr [rdi]
     mov r9, [rbp + rbx*8 + 40]
-    add r9, qword ptr [rdi]
     mov r10, [rbp + rbx*8 + 48]
-    add r10, qword ptr [rdi]
     mov r11, [rbp + rbx*8 + 56]
-    add r11, qword ptr [rdi]
     mov r14, qword ptr [rdi + 48]
     cmp r14, qword ptr [rsp - 16]
     je .Li32_gemm_8x8_avx2.reduced
 .Li32_gemm_8x8_avx2.pair:
     mov rbx, [r14]
+    add rbx, qword ptr [rdi]
     mov rbp, [r14 + 8]
     add rbp, qword ptr [rdi + 8]
     mov r12, qword ptr [rdi + 64]
@@ -1408,7 +1380,7 @@ i32_gemm_8x8_avx2:
     jnz .Li32_gemm_8x8_avx2.step
     jmp .Li32_gemm_8x8_avx2.pair_done
 .Li32_gemm_8x8_avx2.masked:
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rbp]
     add rbp, qword ptr [rdi + 80]
     vbroadcastss ymm9, [rax + rbx]
@@ -1446,20 +1418,20 @@ i32_gemm_8x8_avx2:
     mov rbx, qword ptr [rsp - 8]
     mov rbp, qword ptr [rdi + 32]
     mov rax, [rbp + rbx*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [rbp + rbx*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [rbp + rbx*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [rbp + rbx*8 + 24]
-    add rsi, qword ptr [rdi + 16]
     mov r8, [rbp + rbx*8 + 32]
-    add r8, qword ptr [rdi + 16]
     mov r9, [rbp + rbx*8 + 40]
-    add r9, qword ptr [rdi + 16]
     mov r10, [rbp + rbx*8 + 48]
-    add r10, qword ptr [rdi + 16]
     mov r11, [rbp + rbx*8 + 56]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
+    add rsi, qword ptr [rdi + 16]
+    add r8, qword ptr [rdi + 16]
+    add r9, qword ptr [rdi + 16]
+    add r10, qword ptr [rdi + 16]
     add r11, qword ptr [rdi + 16]
     mov rbx, qword ptr [rdi + 120]
     test rbx, rbx
@@ -1467,35 +1439,35 @@ i32_gemm_8x8_avx2:
     # add the addend
     sub rbx, qword ptr [rdi + 16]
     lea rbp, [rax + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rbp]
     vpaddd ymm0, ymm0, ymm8
     lea rbp, [rcx + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rbp]
     vpaddd ymm1, ymm1, ymm8
     lea rbp, [rdx + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rbp]
     vpaddd ymm2, ymm2, ymm8
     lea rbp, [rsi + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rbp]
     vpaddd ymm3, ymm3, ymm8
     lea rbp, [r8 + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rbp]
     vpaddd ymm4, ymm4, ymm8
     lea rbp, [r9 + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rbp]
     vpaddd ymm5, ymm5, ymm8
     lea rbp, [r10 + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rbp]
     vpaddd ymm6, ymm6, ymm8
     lea rbp, [r11 + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [rbp]
     vpaddd ymm7, ymm7, ymm8
 .Li32_gemm_8x8_avx2.no_addend:
@@ -1524,7 +1496,7 @@ i32_gemm_8x8_avx2:
     vmovups [r11], ymm7
     jmp .Li32_gemm_8x8_avx2.stored
 .Li32_gemm_8x8_avx2.partial:
-    vmovups ymm9, ymmword ptr [rsp - 56]
+    vmovups ymm9, ymmword ptr [rsp - 64]
     vmaskmovps [rax], ymm9, ymm0
     vmaskmovps [rcx], ymm9, ymm1
     vmaskmovps [rdx], ymm9, ymm2
@@ -1565,7 +1537,7 @@ i32_gemm_1x16_avx2:
     neg rcx
     lea rdx, [rip + .Li32_gemm_1x16_avx2.constant0]
     vmovups ymm4, [rdx + rcx*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm4
+    vmovups ymmword ptr [rsp - 64], ymm4
     mov rsi, qword ptr [rdi + 56]
     shl rsi, 4
     add rsi, qword ptr [rdi + 48]
@@ -1586,7 +1558,7 @@ i32_gemm_1x16_avx2:
     jmp .Li32_gemm_1x16_avx2.started
 .Li32_gemm_1x16_avx2.no_row_bias:
     vmovups ymm0, [rdx]
-    vmovups ymm1, ymmword ptr [rsp - 56]
+    vmovups ymm1, ymmword ptr [rsp - 64]
     vmaskmovps ymm1, ymm1, [rdx + 32]
     jmp .Li32_gemm_1x16_avx2.started
 .Li32_gemm_1x16_avx2.no_bias:
@@ -1596,13 +1568,13 @@ i32_gemm_1x16_avx2:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 24]
     mov rax, [rdx + rcx*8]
-    add rax, qword ptr [rdi]
     mov r8, qword ptr [rdi + 88]
     mov r10, qword ptr [rdi + 48]
     cmp r10, qword ptr [rsp - 16]
     je .Li32_gemm_1x16_avx2.reduced
 .Li32_gemm_1x16_avx2.pair:
     mov rcx, [r10]
+    add rcx, qword ptr [rdi]
     mov rdx, [r10 + 8]
     add rdx, qword ptr [rdi + 8]
     mov rsi, qword ptr [rdi + 64]
@@ -1624,7 +1596,7 @@ i32_gemm_1x16_avx2:
     jmp .Li32_gemm_1x16_avx2.pair_done
 .Li32_gemm_1x16_avx2.masked:
     vmovups ymm2, [rdx]
-    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmovups ymm3, ymmword ptr [rsp - 64]
     vmaskmovps ymm3, ymm3, [rdx + r8]
     add rdx, rbx
     vbroadcastss ymm4, [rax + rcx]
@@ -1652,7 +1624,7 @@ i32_gemm_1x16_avx2:
     sub rcx, qword ptr [rdi + 16]
     lea rdx, [rax + rcx]
     vpaddd ymm0, ymm0, [rdx]
-    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmovups ymm2, ymmword ptr [rsp - 64]
     vmaskmovps ymm2, ymm2, [rdx + r8]
     vpaddd ymm1, ymm1, ymm2
 .Li32_gemm_1x16_avx2.no_addend:
@@ -1669,7 +1641,7 @@ i32_gemm_1x16_avx2:
     vmovups [rax + r8], ymm1
     jmp .Li32_gemm_1x16_avx2.stored
 .Li32_gemm_1x16_avx2.partial:
-    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmovups ymm4, ymmword ptr [rsp - 64]
     vmovups [rax], ymm0
     vmaskmovps [rax + r8], ymm4, ymm1
 .Li32_gemm_1x16_avx2.stored:
@@ -1700,7 +1672,7 @@ i32_gemm_2x16_avx2:
     neg rdx
     lea rsi, [rip + .Li32_gemm_2x16_avx2.constant0]
     vmovups ymm6, [rsi + rdx*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm6
+    vmovups ymmword ptr [rsp - 64], ymm6
     mov r8, qword ptr [rdi + 56]
     shl r8, 4
     add r8, qword ptr [rdi + 48]
@@ -1723,7 +1695,7 @@ i32_gemm_2x16_avx2:
     jmp .Li32_gemm_2x16_avx2.started
 .Li32_gemm_2x16_avx2.no_row_bias:
     vmovups ymm0, [rsi]
-    vmovups ymm1, ymmword ptr [rsp - 56]
+    vmovups ymm1, ymmword ptr [rsp - 64]
     vmaskmovps ymm1, ymm1, [rsi + 32]
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
@@ -1737,15 +1709,14 @@ i32_gemm_2x16_avx2:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 24]
     mov rax, [rsi + rdx*8]
-    add rax, qword ptr [rdi]
     mov rcx, [rsi + rdx*8 + 8]
-    add rcx, qword ptr [rdi]
     mov r9, qword ptr [rdi + 88]
     mov r11, qword ptr [rdi + 48]
     cmp r11, qword ptr [rsp - 16]
     je .Li32_gemm_2x16_avx2.reduced
 .Li32_gemm_2x16_avx2.pair:
     mov rdx, [r11]
+    add rdx, qword ptr [rdi]
     mov rsi, [r11 + 8]
     add rsi, qword ptr [rdi + 8]
     mov r8, qword ptr [rdi + 64]
@@ -1772,7 +1743,7 @@ i32_gemm_2x16_avx2:
     jmp .Li32_gemm_2x16_avx2.pair_done
 .Li32_gemm_2x16_avx2.masked:
     vmovups ymm4, [rsi]
-    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmovups ymm5, ymmword ptr [rsp - 64]
     vmaskmovps ymm5, ymm5, [rsi + r9]
     add rsi, rbp
     vbroadcastss ymm6, [rax + rdx]
@@ -1796,8 +1767,8 @@ i32_gemm_2x16_avx2:
     mov rdx, qword ptr [rsp - 8]
     mov rsi, qword ptr [rdi + 32]
     mov rax, [rsi + rdx*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [rsi + rdx*8 + 8]
+    add rax, qword ptr [rdi + 16]
     add rcx, qword ptr [rdi + 16]
     mov r9, qword ptr [rdi + 96]
     mov rdx, qword ptr [rdi + 120]
@@ -1807,12 +1778,12 @@ i32_gemm_2x16_avx2:
     sub rdx, qword ptr [rdi + 16]
     lea rsi, [rax + rdx]
     vpaddd ymm0, ymm0, [rsi]
-    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmovups ymm4, ymmword ptr [rsp - 64]
     vmaskmovps ymm4, ymm4, [rsi + r9]
     vpaddd ymm1, ymm1, ymm4
     lea rsi, [rcx + rdx]
     vpaddd ymm2, ymm2, [rsi]
-    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmovups ymm4, ymmword ptr [rsp - 64]
     vmaskmovps ymm4, ymm4, [rsi + r9]
     vpaddd ymm3, ymm3, ymm4
 .Li32_gemm_2x16_avx2.no_addend:
@@ -1833,7 +1804,7 @@ i32_gemm_2x16_avx2:
     vmovups [rcx + r9], ymm3
     jmp .Li32_gemm_2x16_avx2.stored
 .Li32_gemm_2x16_avx2.partial:
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmovups [rax], ymm0
     vmaskmovps [rax + r9], ymm6, ymm1
     vmovups [rcx], ymm2
@@ -1868,7 +1839,7 @@ i32_gemm_3x16_avx2:
     neg rsi
     lea r8, [rip + .Li32_gemm_3x16_avx2.constant0]
     vmovups ymm8, [r8 + rsi*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm8
+    vmovups ymmword ptr [rsp - 64], ymm8
     mov r9, qword ptr [rdi + 56]
     shl r9, 4
     add r9, qword ptr [rdi + 48]
@@ -1893,7 +1864,7 @@ i32_gemm_3x16_avx2:
     jmp .Li32_gemm_3x16_avx2.started
 .Li32_gemm_3x16_avx2.no_row_bias:
     vmovups ymm0, [r8]
-    vmovups ymm1, ymmword ptr [rsp - 56]
+    vmovups ymm1, ymmword ptr [rsp - 64]
     vmaskmovps ymm1, ymm1, [r8 + 32]
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
@@ -1911,17 +1882,15 @@ i32_gemm_3x16_avx2:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r8 + rsi*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r8 + rsi*8 + 16]
-    add rdx, qword ptr [rdi]
     mov r10, qword ptr [rdi + 88]
     mov rbx, qword ptr [rdi + 48]
     cmp rbx, qword ptr [rsp - 16]
     je .Li32_gemm_3x16_avx2.reduced
 .Li32_gemm_3x16_avx2.pair:
     mov rsi, [rbx]
+    add rsi, qword ptr [rdi]
     mov r8, [rbx + 8]
     add r8, qword ptr [rdi + 8]
     mov r9, qword ptr [rdi + 64]
@@ -1953,7 +1922,7 @@ i32_gemm_3x16_avx2:
     jmp .Li32_gemm_3x16_avx2.pair_done
 .Li32_gemm_3x16_avx2.masked:
     vmovups ymm6, [r8]
-    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmovups ymm7, ymmword ptr [rsp - 64]
     vmaskmovps ymm7, ymm7, [r8 + r10]
     add r8, r12
     vbroadcastss ymm8, [rax + rsi]
@@ -1982,10 +1951,10 @@ i32_gemm_3x16_avx2:
     mov rsi, qword ptr [rsp - 8]
     mov r8, qword ptr [rdi + 32]
     mov rax, [r8 + rsi*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r8 + rsi*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r8 + rsi*8 + 16]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
     add rdx, qword ptr [rdi + 16]
     mov r10, qword ptr [rdi + 96]
     mov rsi, qword ptr [rdi + 120]
@@ -1995,17 +1964,17 @@ i32_gemm_3x16_avx2:
     sub rsi, qword ptr [rdi + 16]
     lea r8, [rax + rsi]
     vpaddd ymm0, ymm0, [r8]
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [r8 + r10]
     vpaddd ymm1, ymm1, ymm6
     lea r8, [rcx + rsi]
     vpaddd ymm2, ymm2, [r8]
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [r8 + r10]
     vpaddd ymm3, ymm3, ymm6
     lea r8, [rdx + rsi]
     vpaddd ymm4, ymm4, [r8]
-    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmovups ymm6, ymmword ptr [rsp - 64]
     vmaskmovps ymm6, ymm6, [r8 + r10]
     vpaddd ymm5, ymm5, ymm6
 .Li32_gemm_3x16_avx2.no_addend:
@@ -2030,7 +1999,7 @@ i32_gemm_3x16_avx2:
     vmovups [rdx + r10], ymm5
     jmp .Li32_gemm_3x16_avx2.stored
 .Li32_gemm_3x16_avx2.partial:
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmovups [rax], ymm0
     vmaskmovps [rax + r10], ymm8, ymm1
     vmovups [rcx], ymm2
@@ -2069,7 +2038,7 @@ i32_gemm_4x16_avx2:
     neg r8
     lea r9, [rip + .Li32_gemm_4x16_avx2.constant0]
     vmovups ymm10, [r9 + r8*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm10
+    vmovups ymmword ptr [rsp - 64], ymm10
     mov r10, qword ptr [rdi + 56]
     shl r10, 4
     add r10, qword ptr [rdi + 48]
@@ -2096,7 +2065,7 @@ i32_gemm_4x16_avx2:
     jmp .Li32_gemm_4x16_avx2.started
 .Li32_gemm_4x16_avx2.no_row_bias:
     vmovups ymm0, [r9]
-    vmovups ymm1, ymmword ptr [rsp - 56]
+    vmovups ymm1, ymmword ptr [rsp - 64]
     vmaskmovps ymm1, ymm1, [r9 + 32]
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
@@ -2118,19 +2087,16 @@ i32_gemm_4x16_avx2:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r9 + r8*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r9 + r8*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [r9 + r8*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r11, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 48]
     cmp rbp, qword ptr [rsp - 16]
     je .Li32_gemm_4x16_avx2.reduced
 .Li32_gemm_4x16_avx2.pair:
     mov r8, [rbp]
+    add r8, qword ptr [rdi]
     mov r9, [rbp + 8]
     add r9, qword ptr [rdi + 8]
     mov r10, qword ptr [rdi + 64]
@@ -2167,7 +2133,7 @@ i32_gemm_4x16_avx2:
     jmp .Li32_gemm_4x16_avx2.pair_done
 .Li32_gemm_4x16_avx2.masked:
     vmovups ymm8, [r9]
-    vmovups ymm9, ymmword ptr [rsp - 56]
+    vmovups ymm9, ymmword ptr [rsp - 64]
     vmaskmovps ymm9, ymm9, [r9 + r11]
     add r9, r13
     vbroadcastss ymm10, [rax + r8]
@@ -2201,12 +2167,12 @@ i32_gemm_4x16_avx2:
     mov r8, qword ptr [rsp - 8]
     mov r9, qword ptr [rdi + 32]
     mov rax, [r9 + r8*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r9 + r8*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r9 + r8*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [r9 + r8*8 + 24]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
     add rsi, qword ptr [rdi + 16]
     mov r11, qword ptr [rdi + 96]
     mov r8, qword ptr [rdi + 120]
@@ -2216,22 +2182,22 @@ i32_gemm_4x16_avx2:
     sub r8, qword ptr [rdi + 16]
     lea r9, [rax + r8]
     vpaddd ymm0, ymm0, [r9]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [r9 + r11]
     vpaddd ymm1, ymm1, ymm8
     lea r9, [rcx + r8]
     vpaddd ymm2, ymm2, [r9]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [r9 + r11]
     vpaddd ymm3, ymm3, ymm8
     lea r9, [rdx + r8]
     vpaddd ymm4, ymm4, [r9]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [r9 + r11]
     vpaddd ymm5, ymm5, ymm8
     lea r9, [rsi + r8]
     vpaddd ymm6, ymm6, [r9]
-    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmovups ymm8, ymmword ptr [rsp - 64]
     vmaskmovps ymm8, ymm8, [r9 + r11]
     vpaddd ymm7, ymm7, ymm8
 .Li32_gemm_4x16_avx2.no_addend:
@@ -2260,7 +2226,7 @@ i32_gemm_4x16_avx2:
     vmovups [rsi + r11], ymm7
     jmp .Li32_gemm_4x16_avx2.stored
 .Li32_gemm_4x16_avx2.partial:
-    vmovups ymm10, ymmword ptr [rsp - 56]
+    vmovups ymm10, ymmword ptr [rsp - 64]
     vmovups [rax], ymm0
     vmaskmovps [rax + r11], ymm10, ymm1
     vmovups [rcx], ymm2
@@ -2303,7 +2269,7 @@ i32_gemm_5x16_avx2:
     neg r9
     lea r10, [rip + .Li32_gemm_5x16_avx2.constant0]
     vmovups ymm12, [r10 + r9*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm12
+    vmovups ymmword ptr [rsp - 64], ymm12
     mov r11, qword ptr [rdi + 56]
     shl r11, 4
     add r11, qword ptr [rdi + 48]
@@ -2332,7 +2298,7 @@ i32_gemm_5x16_avx2:
     jmp .Li32_gemm_5x16_avx2.started
 .Li32_gemm_5x16_avx2.no_row_bias:
     vmovups ymm0, [r10]
-    vmovups ymm1, ymmword ptr [rsp - 56]
+    vmovups ymm1, ymmword ptr [rsp - 64]
     vmaskmovps ymm1, ymm1, [r10 + 32]
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
@@ -2358,21 +2324,17 @@ i32_gemm_5x16_avx2:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r10 + r9*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r10 + r9*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [r10 + r9*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r8, [r10 + r9*8 + 32]
-    add r8, qword ptr [rdi]
     mov rbx, qword ptr [rdi + 88]
     mov r12, qword ptr [rdi + 48]
     cmp r12, qword ptr [rsp - 16]
     je .Li32_gemm_5x16_avx2.reduced
 .Li32_gemm_5x16_avx2.pair:
     mov r9, [r12]
+    add r9, qword ptr [rdi]
     mov r10, [r12 + 8]
     add r10, qword ptr [rdi + 8]
     mov r11, qword ptr [rdi + 64]
@@ -2414,7 +2376,7 @@ i32_gemm_5x16_avx2:
     jmp .Li32_gemm_5x16_avx2.pair_done
 .Li32_gemm_5x16_avx2.masked:
     vmovups ymm10, [r10]
-    vmovups ymm11, ymmword ptr [rsp - 56]
+    vmovups ymm11, ymmword ptr [rsp - 64]
     vmaskmovps ymm11, ymm11, [r10 + rbx]
     add r10, r14
     vbroadcastss ymm12, [rax + r9]
@@ -2453,14 +2415,14 @@ i32_gemm_5x16_avx2:
     mov r9, qword ptr [rsp - 8]
     mov r10, qword ptr [rdi + 32]
     mov rax, [r10 + r9*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r10 + r9*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r10 + r9*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [r10 + r9*8 + 24]
-    add rsi, qword ptr [rdi + 16]
     mov r8, [r10 + r9*8 + 32]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
+    add rsi, qword ptr [rdi + 16]
     add r8, qword ptr [rdi + 16]
     mov rbx, qword ptr [rdi + 96]
     mov r9, qword ptr [rdi + 120]
@@ -2470,27 +2432,27 @@ i32_gemm_5x16_avx2:
     sub r9, qword ptr [rdi + 16]
     lea r10, [rax + r9]
     vpaddd ymm0, ymm0, [r10]
-    vmovups ymm10, ymmword ptr [rsp - 56]
+    vmovups ymm10, ymmword ptr [rsp - 64]
     vmaskmovps ymm10, ymm10, [r10 + rbx]
     vpaddd ymm1, ymm1, ymm10
     lea r10, [rcx + r9]
     vpaddd ymm2, ymm2, [r10]
-    vmovups ymm10, ymmword ptr [rsp - 56]
+    vmovups ymm10, ymmword ptr [rsp - 64]
     vmaskmovps ymm10, ymm10, [r10 + rbx]
     vpaddd ymm3, ymm3, ymm10
     lea r10, [rdx + r9]
     vpaddd ymm4, ymm4, [r10]
-    vmovups ymm10, ymmword ptr [rsp - 56]
+    vmovups ymm10, ymmword ptr [rsp - 64]
     vmaskmovps ymm10, ymm10, [r10 + rbx]
     vpaddd ymm5, ymm5, ymm10
     lea r10, [rsi + r9]
     vpaddd ymm6, ymm6, [r10]
-    vmovups ymm10, ymmword ptr [rsp - 56]
+    vmovups ymm10, ymmword ptr [rsp - 64]
     vmaskmovps ymm10, ymm10, [r10 + rbx]
     vpaddd ymm7, ymm7, ymm10
     lea r10, [r8 + r9]
     vpaddd ymm8, ymm8, [r10]
-    vmovups ymm10, ymmword ptr [rsp - 56]
+    vmovups ymm10, ymmword ptr [rsp - 64]
     vmaskmovps ymm10, ymm10, [r10 + rbx]
     vpaddd ymm9, ymm9, ymm10
 .Li32_gemm_5x16_avx2.no_addend:
@@ -2523,7 +2485,7 @@ i32_gemm_5x16_avx2:
     vmovups [r8 + rbx], ymm9
     jmp .Li32_gemm_5x16_avx2.stored
 .Li32_gemm_5x16_avx2.partial:
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmovups [rax], ymm0
     vmaskmovps [rax + rbx], ymm12, ymm1
     vmovups [rcx], ymm2
@@ -2570,7 +2532,7 @@ i32_gemm_6x16_avx2:
     neg r10
     lea r11, [rip + .Li32_gemm_6x16_avx2.constant0]
     vmovups ymm14, [r11 + r10*4 + 32]
-    vmovups ymmword ptr [rsp - 56], ymm14
+    vmovups ymmword ptr [rsp - 64], ymm14
     mov rbx, qword ptr [rdi + 56]
     shl rbx, 4
     add rbx, qword ptr [rdi + 48]
@@ -2601,7 +2563,7 @@ i32_gemm_6x16_avx2:
     jmp .Li32_gemm_6x16_avx2.started
 .Li32_gemm_6x16_avx2.no_row_bias:
     vmovups ymm0, [r11]
-    vmovups ymm1, ymmword ptr [rsp - 56]
+    vmovups ymm1, ymmword ptr [rsp - 64]
     vmaskmovps ymm1, ymm1, [r11 + 32]
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
@@ -2631,23 +2593,18 @@ i32_gemm_6x16_avx2:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]
-    add rax, qword ptr [rdi]
     mov rcx, [r11 + r10*8 + 8]
-    add rcx, qword ptr [rdi]
     mov rdx, [r11 + r10*8 + 16]
-    add rdx, qword ptr [rdi]
     mov rsi, [r11 + r10*8 + 24]
-    add rsi, qword ptr [rdi]
     mov r8, [r11 + r10*8 + 32]
-    add r8, qword ptr [rdi]
     mov r9, [r11 + r10*8 + 40]
-    add r9, qword ptr [rdi]
     mov rbp, qword ptr [rdi + 88]
     mov r13, qword ptr [rdi + 48]
     cmp r13, qword ptr [rsp - 16]
     je .Li32_gemm_6x16_avx2.reduced
 .Li32_gemm_6x16_avx2.pair:
     mov r10, [r13]
+    add r10, qword ptr [rdi]
     mov r11, [r13 + 8]
     add r11, qword ptr [rdi + 8]
     mov rbx, qword ptr [rdi + 64]
@@ -2694,7 +2651,7 @@ i32_gemm_6x16_avx2:
     jmp .Li32_gemm_6x16_avx2.pair_done
 .Li32_gemm_6x16_avx2.masked:
     vmovups ymm12, [r11]
-    vmovups ymm13, ymmword ptr [rsp - 56]
+    vmovups ymm13, ymmword ptr [rsp - 64]
     vmaskmovps ymm13, ymm13, [r11 + rbp]
     add r11, r15
     vbroadcastss ymm14, [rax + r10]
@@ -2738,16 +2695,16 @@ i32_gemm_6x16_avx2:
     mov r10, qword ptr [rsp - 8]
     mov r11, qword ptr [rdi + 32]
     mov rax, [r11 + r10*8]
-    add rax, qword ptr [rdi + 16]
     mov rcx, [r11 + r10*8 + 8]
-    add rcx, qword ptr [rdi + 16]
     mov rdx, [r11 + r10*8 + 16]
-    add rdx, qword ptr [rdi + 16]
     mov rsi, [r11 + r10*8 + 24]
-    add rsi, qword ptr [rdi + 16]
     mov r8, [r11 + r10*8 + 32]
-    add r8, qword ptr [rdi + 16]
     mov r9, [r11 + r10*8 + 40]
+    add rax, qword ptr [rdi + 16]
+    add rcx, qword ptr [rdi + 16]
+    add rdx, qword ptr [rdi + 16]
+    add rsi, qword ptr [rdi + 16]
+    add r8, qword ptr [rdi + 16]
     add r9, qword ptr [rdi + 16]
     mov rbp, qword ptr [rdi + 96]
     mov r10, qword ptr [rdi + 120]
@@ -2757,32 +2714,32 @@ i32_gemm_6x16_avx2:
     sub r10, qword ptr [rdi + 16]
     lea r11, [rax + r10]
     vpaddd ymm0, ymm0, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmaskmovps ymm12, ymm12, [r11 + rbp]
     vpaddd ymm1, ymm1, ymm12
     lea r11, [rcx + r10]
     vpaddd ymm2, ymm2, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmaskmovps ymm12, ymm12, [r11 + rbp]
     vpaddd ymm3, ymm3, ymm12
     lea r11, [rdx + r10]
     vpaddd ymm4, ymm4, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmaskmovps ymm12, ymm12, [r11 + rbp]
     vpaddd ymm5, ymm5, ymm12
     lea r11, [rsi + r10]
     vpaddd ymm6, ymm6, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmaskmovps ymm12, ymm12, [r11 + rbp]
     vpaddd ymm7, ymm7, ymm12
     lea r11, [r8 + r10]
     vpaddd ymm8, ymm8, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmaskmovps ymm12, ymm12, [r11 + rbp]
     vpaddd ymm9, ymm9, ymm12
     lea r11, [r9 + r10]
     vpaddd ymm10, ymm10, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmovups ymm12, ymmword ptr [rsp - 64]
     vmaskmovps ymm12, ymm12, [r11 + rbp]
     vpaddd ymm11, ymm11, ymm12
 .Li32_gemm_6x16_avx2.no_addend:
@@ -2819,7 +2776,7 @@ i32_gemm_6x16_avx2:
     vmovups [r9 + rbp], ymm11
     jmp .Li32_gemm_6x16_avx2.stored
 .Li32_gemm_6x16_avx2.partial:
-    vmovups ymm14, ymmword ptr [rsp - 56]
+    vmovups ymm14, ymmword ptr [rsp - 64]
     vmovups [rax], ymm0
     vmaskmovps [rax + rbp], ymm14, ymm1
     vmovups [rcx], ymm2

@@ -2,10 +2,15 @@
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from peachpy.x86_64 import (
     ADD,
+    AND,
+    OR,
+    XOR,
+    PREFETCHT0,
     CMP,
     DEC,
     JAE,
@@ -38,6 +43,8 @@ from .assembler import Assembler
 from .syntax import Mem, Operand, Reg, at, spread
 from .vector import LaneMask, zero
 
+import os
+EMB=int(os.environ.get("EMB",0))
 EPILOGUE = ("bias", "sum", "clip")
 
 
@@ -60,9 +67,11 @@ def emit_gemm(
     if not (1 <= rows <= MAX_ROWS and 1 <= vectors <= MAX_VECTORS):
         raise GenError(f"a tile has 1 to {MAX_ROWS} rows and 1 to {MAX_VECTORS} vectors")
     if unroll is None:
-        unroll = 4 if dtype == "f32" and not lanewise else 1
+        unroll = 1 if dtype != "f32" or lanewise else 8 if vectors <= 1 + asm.isa.has_masks else 4
 
     tile = _Tile(asm, rows, vectors, dtype, lanewise)
+    if unroll > 1:
+        tile.choose_loop(unroll)
     with tile.each_tile():
         tile.start_sums(with_bias="bias" in epilogue)
         tile.reduce(unroll)
@@ -84,6 +93,7 @@ class _Tile:
         self.sums = [asm.vectors(vectors) for _ in range(rows)]
         self.b_row = asm.vectors(vectors)
         self.element = asm.vector()
+        self.embedded = {1: rows, 2: min(rows, EMB)}.get(vectors, 0) if asm.isa.has_masks else 0
         self.product = asm.vector() if self.integer else None
 
         self.rows = [asm.general() for _ in range(rows)]  # of A while reducing, then of C
@@ -99,6 +109,7 @@ class _Tile:
             asm.load(name) if asm.generals_left else asm.arg(name) for name in ("a_k", "b_k")
         )
         self.first_row, self.last_pair, self.tiles_left = asm.slot(), asm.slot(), asm.slot()
+        self.least_dense = asm.slot()  # the fewest steps for which the unrolled loop is taken
         self.mask = LaneMask(asm, asm.arg("last_lanes"), [self.a, self.b], self.element)
 
     # Phases
@@ -145,22 +156,25 @@ class _Tile:
 
     def reduce(self, unroll: int) -> None:
         asm = self.asm
-        self._point_rows("a", "a_rows")
+        self._read_rows("a_rows")
         self._load_stride("b_vector")
         MOV(self.pair, asm.arg("batch"))
         CMP(self.pair, self.last_pair)
         with asm.skipped(JE, "reduced"):
             pair, masked, done = asm.loop("pair"), asm.label("masked"), asm.label("pair_done")
             MOV(self.a, at(self.pair))
+            ADD(self.a, asm.arg("a"))
             MOV(self.b, at(self.pair, offset=8))
             ADD(self.b, asm.arg("b"))
             MOV(self.steps, asm.arg("k"))
+            if unroll > 1:
+                CMP(self.steps, self.least_dense)
+                with asm.skipped(JB, "not_dense"):
+                    self._dense_steps(unroll)
+                    JZ(done)
             TEST(asm.arg("flags"), FLAGS.value("mask_b"))
             JNZ(masked)
-            if unroll > 1:
-                self._unrolled_steps(unroll)
-                JZ(done)
-            self._single_steps(asm.loop("step", hot=unroll == 1), masked=False)
+            self._single_steps(asm.loop("step", hot=True), masked=False)
             JMP(done)
             asm.place(masked)
             self._single_steps(masked, masked=True)
@@ -170,7 +184,9 @@ class _Tile:
             JNE(pair)
 
     def point_at_c(self) -> None:
-        self._point_rows("c", "c_rows")
+        self._read_rows("c_rows")
+        for pointer in self.rows:
+            ADD(pointer, self.asm.arg("c"))
         self._load_stride("c_vector")
 
     def add_addend(self) -> None:
@@ -221,50 +237,72 @@ class _Tile:
 
     # The reduction
 
-    def _unrolled_steps(self, unroll: int) -> None:
+    def choose_loop(self, unroll: int) -> None:
+        """The unrolled loop has its strides built in, so it takes only contiguous operands."""
+        asm = self.asm
+        MOV(self.least_dense, -1)
+        MOV(self.a, asm.arg("a_k"))
+        XOR(self.a, 4)
+        MOV(self.b, asm.arg("b_k"))
+        XOR(self.b, asm.isa.vector_bytes)
+        OR(self.a, self.b)
+        MOV(self.b.as_dword, asm.arg("flags"))
+        AND(self.b, FLAGS.value("mask_b"))
+        OR(self.a, self.b)
+        with asm.skipped(JNZ, "strided"):
+            MOV(self.least_dense, unroll)
+
+    def _dense_steps(self, unroll: int) -> None:
         """Leaves the steps that remain in `steps`, and the zero flag set if there are none."""
         asm = self.asm
+        # Intel's cores split an FMA whose memory operand has an index into two operations.
+        moving = self.rows[: self.embedded]
+        for pointer in moving:
+            ADD(pointer, self.a)
         SUB(self.steps, unroll)
-        with asm.skipped(JB, "few_steps"):
-            loop = asm.loop("steps", hot=True)
-            for step in range(unroll):
-                self._step(masked=False)
-                if step % 2 == 0:
-                    PREFETCHT1(at(self.ahead, offset=32 * (step % 4)))
-                if step % 4 == 3 or step == unroll - 1:
-                    ADD(self.ahead, asm.arg("ahead_step"))
-            SUB(self.steps, unroll)
-            JAE(loop)
+        loop = asm.loop("steps", hot=True)
+        for step in range(unroll):
+            self._load_row(self.b_row, partial(self._vector, self.b, offset=self._bytes(step)))
+            self._multiply(4 * step, moving=len(moving))
+            if step % 2 == 0:
+                PREFETCHT1(at(self.ahead, offset=32 * (step % 4)))
+            if step % 4 == 3 or step == unroll - 1:
+                ADD(self.ahead, asm.arg("ahead_step"))
+        for pointer in (*moving, self.a):
+            ADD(pointer, 4 * unroll)
+        ADD(self.b, self._bytes(unroll))
+        SUB(self.steps, unroll)
+        JAE(loop)
+        for pointer in moving:
+            SUB(pointer, self.a)
         ADD(self.steps, unroll)
 
     def _single_steps(self, loop: Any, masked: bool) -> None:
-        self._step(masked)
+        self._load_row(self.b_row, partial(self._vector, self.b), masked)
+        ADD(self.b, self.b_k)
+        self._multiply(0, masked=masked)
+        ADD(self.a, self.a_k)
         DEC(self.steps)
         JNZ(loop)
 
-    def _step(self, masked: bool) -> None:
-        """Adds the product of a column of A and a row of B, and moves on."""
-        self._load_row(self.b_row, lambda v: self._vector(self.b, v), masked)
-        ADD(self.b, self.b_k)
-        for pointer, row in zip(self.rows, self.sums, strict=True):
-            a = None if self.lanewise else self._broadcast(at(pointer, self.a))
+    def _multiply(self, offset: int, moving: int = 0, masked: bool = False) -> None:
+        """Adds the product of a column of A and the row of B."""
+        for r, (pointer, row) in enumerate(zip(self.rows, self.sums, strict=True)):
+            index = None if r < moving else self.a
+            a = at(pointer, index, offset)
+            if r < moving or (self.asm.isa.has_masks and len(row) == 1):
+                a = spread(a, self.asm.isa.lanes)
+            elif not self.lanewise:
+                VBROADCASTSS(self.element, a)
+                a = self.element
             for v, (total, b) in enumerate(zip(row, self.b_row, strict=True)):
                 if self.lanewise:
-                    a = self._lanes(
-                        at(pointer, self.a, self._bytes(v)), masked and total is row[-1]
-                    )
+                    a = self._lanes(at(pointer, index, self._bytes(v)), masked and total is row[-1])
                 if self.integer:
                     VPMULLD(self.product, b, a)
                     VPADDD(total, total, self.product)
                 else:
                     VFMADD231PS(total, b, a)
-        ADD(self.a, self.a_k)
-
-    def _broadcast(self, memory: Mem) -> Operand:
-        if self.asm.isa.has_masks and len(self.b_row) == 1:
-            return spread(memory, self.asm.isa.lanes)
-        VBROADCASTSS(self.element, memory)
-        return self.element
 
     def _lanes(self, memory: Mem, masked: bool) -> Operand:
         if not masked:
@@ -275,12 +313,11 @@ class _Tile:
 
     # Addressing
 
-    def _point_rows(self, base: str, offsets: str) -> None:
+    def _read_rows(self, offsets: str) -> None:
         MOV(self.a, self.first_row)
         MOV(self.b, self.asm.arg(offsets))
         for r, pointer in enumerate(self.rows):
             MOV(pointer, at(self.b, self.a, 8 * r, scale=8))
-            ADD(pointer, self.asm.arg(base))
 
     def _load_stride(self, name: str) -> None:
         if self.stride is not None:
@@ -288,15 +325,14 @@ class _Tile:
         if self.stride3 is not None:
             LEA(self.stride3, at(self.stride, self.stride, scale=2))
 
-    def _vector(self, pointer: Reg, v: int) -> Mem:
-        if v == 0:
-            return at(pointer)
-        return at(pointer, self.stride3) if v == 3 else at(pointer, self.stride, scale=v)
+    def _vector(self, pointer: Reg, v: int, offset: int = 0) -> Mem:
+        index, scale = ((None, 1), (self.stride, 1), (self.stride, 2), (self.stride3, 1))[v]
+        return at(pointer, index, offset, scale=scale)
 
     def _bytes(self, vectors: int) -> int:
         return vectors * self.asm.isa.vector_bytes
 
-    def _load_row(self, row: list[Reg], address: Callable[[int], Mem], masked: bool) -> None:
+    def _load_row(self, row: list[Reg], address: Callable[[int], Mem], masked: bool = False) -> None:
         for v, register in enumerate(row):
             if masked and register is row[-1]:
                 self.mask.fetch(register)
@@ -314,3 +350,9 @@ class _Tile:
         TEST(self.asm.arg("flags"), FLAGS.value(flag))
         with self.asm.skipped(JZ, f"no_{flag}"):
             yield
+
+
+
+
+
+
