@@ -8,26 +8,13 @@
 .hidden f32_gemm_1x8_avx2
 .type f32_gemm_1x8_avx2, @function
 f32_gemm_1x8_avx2:
-    mov r8, qword ptr [rdi + 128]
+    mov r8, qword ptr [rdi + 80]
     mov r10, qword ptr [rdi + 72]
-    mov r11, qword ptr [rdi + 80]
     mov rcx, qword ptr [rdi + 104]
     neg rcx
     lea rdx, [rip + .Lf32_gemm_1x8_avx2.constant0]
     vmovups ymm2, [rdx + rcx*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm2
-    mov qword ptr [rsp - 32], -1
-    mov rcx, qword ptr [rdi + 72]
-    xor rcx, 4
-    mov rdx, qword ptr [rdi + 80]
-    xor rdx, 32
-    or rcx, rdx
-    mov edx, dword ptr [rdi + 156]
-    and rdx, 1
-    or rcx, rdx
-    jnz .Lf32_gemm_1x8_avx2.strided
-    mov qword ptr [rsp - 32], 8
-.Lf32_gemm_1x8_avx2.strided:
+    vmovups ymmword ptr [rsp - 56], ymm2
     mov rsi, qword ptr [rdi + 56]
     shl rsi, 4
     add rsi, qword ptr [rdi + 48]
@@ -46,7 +33,7 @@ f32_gemm_1x8_avx2:
     vbroadcastss ymm0, [rdx + rcx*4]
     jmp .Lf32_gemm_1x8_avx2.started
 .Lf32_gemm_1x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 64]
+    vmovups ymm0, ymmword ptr [rsp - 56]
     vmaskmovps ymm0, ymm0, [rdx]
     jmp .Lf32_gemm_1x8_avx2.started
 .Lf32_gemm_1x8_avx2.no_bias:
@@ -63,72 +50,31 @@ f32_gemm_1x8_avx2:
     add rcx, qword ptr [rdi]
     mov rdx, [r9 + 8]
     add rdx, qword ptr [rdi + 8]
+    add r9, 16
     mov rsi, qword ptr [rdi + 64]
-    cmp rsi, qword ptr [rsp - 32]
-    jb .Lf32_gemm_1x8_avx2.not_dense
-    sub rsi, 8
-    .p2align 5
-.Lf32_gemm_1x8_avx2.steps:
-    vmovups ymm1, [rdx]
+    test dword ptr [rdi + 156], 1
+    jz .Lf32_gemm_1x8_avx2.no_mask_b
+.Lf32_gemm_1x8_avx2.masked_step:
+    vmovups ymm1, ymmword ptr [rsp - 56]
+    vmaskmovps ymm1, ymm1, [rdx]
+    add rdx, r8
     vbroadcastss ymm2, [rax + rcx]
     vfmadd231ps ymm0, ymm1, ymm2
-    prefetcht1 [r8]
-    vmovups ymm1, [rdx + 32]
-    vbroadcastss ymm2, [rax + rcx + 4]
-    vfmadd231ps ymm0, ymm1, ymm2
-    vmovups ymm1, [rdx + 64]
-    vbroadcastss ymm2, [rax + rcx + 8]
-    vfmadd231ps ymm0, ymm1, ymm2
-    prefetcht1 [r8 + 64]
-    vmovups ymm1, [rdx + 96]
-    vbroadcastss ymm2, [rax + rcx + 12]
-    vfmadd231ps ymm0, ymm1, ymm2
-    add r8, qword ptr [rdi + 136]
-    vmovups ymm1, [rdx + 128]
-    vbroadcastss ymm2, [rax + rcx + 16]
-    vfmadd231ps ymm0, ymm1, ymm2
-    prefetcht1 [r8]
-    vmovups ymm1, [rdx + 160]
-    vbroadcastss ymm2, [rax + rcx + 20]
-    vfmadd231ps ymm0, ymm1, ymm2
-    vmovups ymm1, [rdx + 192]
-    vbroadcastss ymm2, [rax + rcx + 24]
-    vfmadd231ps ymm0, ymm1, ymm2
-    prefetcht1 [r8 + 64]
-    vmovups ymm1, [rdx + 224]
-    vbroadcastss ymm2, [rax + rcx + 28]
-    vfmadd231ps ymm0, ymm1, ymm2
-    add r8, qword ptr [rdi + 136]
-    add rcx, 32
-    add rdx, 256
-    sub rsi, 8
-    jae .Lf32_gemm_1x8_avx2.steps
-    add rsi, 8
-    jz .Lf32_gemm_1x8_avx2.pair_done
-.Lf32_gemm_1x8_avx2.not_dense:
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_1x8_avx2.masked
+    add rcx, r10
+    dec rsi
+    jnz .Lf32_gemm_1x8_avx2.masked_step
+    jmp .Lf32_gemm_1x8_avx2.pair_done
+.Lf32_gemm_1x8_avx2.no_mask_b:
     .p2align 5
 .Lf32_gemm_1x8_avx2.step:
     vmovups ymm1, [rdx]
-    add rdx, r11
+    add rdx, r8
     vbroadcastss ymm2, [rax + rcx]
     vfmadd231ps ymm0, ymm1, ymm2
     add rcx, r10
     dec rsi
     jnz .Lf32_gemm_1x8_avx2.step
-    jmp .Lf32_gemm_1x8_avx2.pair_done
-.Lf32_gemm_1x8_avx2.masked:
-    vmovups ymm1, ymmword ptr [rsp - 64]
-    vmaskmovps ymm1, ymm1, [rdx]
-    add rdx, r11
-    vbroadcastss ymm2, [rax + rcx]
-    vfmadd231ps ymm0, ymm1, ymm2
-    add rcx, r10
-    dec rsi
-    jnz .Lf32_gemm_1x8_avx2.masked
 .Lf32_gemm_1x8_avx2.pair_done:
-    add r9, 16
     cmp r9, qword ptr [rsp - 16]
     jne .Lf32_gemm_1x8_avx2.pair
 .Lf32_gemm_1x8_avx2.reduced:
@@ -143,7 +89,7 @@ f32_gemm_1x8_avx2:
     sub rcx, qword ptr [rdi + 16]
     vbroadcastss ymm2, dword ptr [rdi + 144]
     lea rdx, [rax + rcx]
-    vmovups ymm1, ymmword ptr [rsp - 64]
+    vmovups ymm1, ymmword ptr [rsp - 56]
     vmaskmovps ymm1, ymm1, [rdx]
     vfmadd231ps ymm0, ymm2, ymm1
 .Lf32_gemm_1x8_avx2.no_addend:
@@ -168,7 +114,7 @@ f32_gemm_1x8_avx2:
     vmovups [rax], ymm0
     jmp .Lf32_gemm_1x8_avx2.stored
 .Lf32_gemm_1x8_avx2.partial:
-    vmovups ymm2, ymmword ptr [rsp - 64]
+    vmovups ymm2, ymmword ptr [rsp - 56]
     vmaskmovps [rax], ymm2, ymm0
 .Lf32_gemm_1x8_avx2.stored:
     add qword ptr [rsp - 8], 1
@@ -188,27 +134,13 @@ f32_gemm_1x8_avx2:
 .hidden f32_gemm_2x8_avx2
 .type f32_gemm_2x8_avx2, @function
 f32_gemm_2x8_avx2:
-    push rbx
-    mov r9, qword ptr [rdi + 128]
+    mov r9, qword ptr [rdi + 80]
     mov r11, qword ptr [rdi + 72]
-    mov rbx, qword ptr [rdi + 80]
     mov rdx, qword ptr [rdi + 104]
     neg rdx
     lea rsi, [rip + .Lf32_gemm_2x8_avx2.constant0]
     vmovups ymm3, [rsi + rdx*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm3
-    mov qword ptr [rsp - 32], -1
-    mov rdx, qword ptr [rdi + 72]
-    xor rdx, 4
-    mov rsi, qword ptr [rdi + 80]
-    xor rsi, 32
-    or rdx, rsi
-    mov esi, dword ptr [rdi + 156]
-    and rsi, 1
-    or rdx, rsi
-    jnz .Lf32_gemm_2x8_avx2.strided
-    mov qword ptr [rsp - 32], 8
-.Lf32_gemm_2x8_avx2.strided:
+    vmovups ymmword ptr [rsp - 56], ymm3
     mov r8, qword ptr [rdi + 56]
     shl r8, 4
     add r8, qword ptr [rdi + 48]
@@ -228,7 +160,7 @@ f32_gemm_2x8_avx2:
     vbroadcastss ymm1, [rsi + rdx*4 + 4]
     jmp .Lf32_gemm_2x8_avx2.started
 .Lf32_gemm_2x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 64]
+    vmovups ymm0, ymmword ptr [rsp - 56]
     vmaskmovps ymm0, ymm0, [rsi]
     vmovaps ymm1, ymm0
     jmp .Lf32_gemm_2x8_avx2.started
@@ -248,71 +180,27 @@ f32_gemm_2x8_avx2:
     add rdx, qword ptr [rdi]
     mov rsi, [r10 + 8]
     add rsi, qword ptr [rdi + 8]
+    add r10, 16
     mov r8, qword ptr [rdi + 64]
-    cmp r8, qword ptr [rsp - 32]
-    jb .Lf32_gemm_2x8_avx2.not_dense
-    sub r8, 8
-    .p2align 5
-.Lf32_gemm_2x8_avx2.steps:
-    vmovups ymm2, [rsi]
+    test dword ptr [rdi + 156], 1
+    jz .Lf32_gemm_2x8_avx2.no_mask_b
+.Lf32_gemm_2x8_avx2.masked_step:
+    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm2, [rsi]
+    add rsi, r9
     vbroadcastss ymm3, [rax + rdx]
     vfmadd231ps ymm0, ymm2, ymm3
     vbroadcastss ymm3, [rcx + rdx]
     vfmadd231ps ymm1, ymm2, ymm3
-    prefetcht1 [r9]
-    vmovups ymm2, [rsi + 32]
-    vbroadcastss ymm3, [rax + rdx + 4]
-    vfmadd231ps ymm0, ymm2, ymm3
-    vbroadcastss ymm3, [rcx + rdx + 4]
-    vfmadd231ps ymm1, ymm2, ymm3
-    vmovups ymm2, [rsi + 64]
-    vbroadcastss ymm3, [rax + rdx + 8]
-    vfmadd231ps ymm0, ymm2, ymm3
-    vbroadcastss ymm3, [rcx + rdx + 8]
-    vfmadd231ps ymm1, ymm2, ymm3
-    prefetcht1 [r9 + 64]
-    vmovups ymm2, [rsi + 96]
-    vbroadcastss ymm3, [rax + rdx + 12]
-    vfmadd231ps ymm0, ymm2, ymm3
-    vbroadcastss ymm3, [rcx + rdx + 12]
-    vfmadd231ps ymm1, ymm2, ymm3
-    add r9, qword ptr [rdi + 136]
-    vmovups ymm2, [rsi + 128]
-    vbroadcastss ymm3, [rax + rdx + 16]
-    vfmadd231ps ymm0, ymm2, ymm3
-    vbroadcastss ymm3, [rcx + rdx + 16]
-    vfmadd231ps ymm1, ymm2, ymm3
-    prefetcht1 [r9]
-    vmovups ymm2, [rsi + 160]
-    vbroadcastss ymm3, [rax + rdx + 20]
-    vfmadd231ps ymm0, ymm2, ymm3
-    vbroadcastss ymm3, [rcx + rdx + 20]
-    vfmadd231ps ymm1, ymm2, ymm3
-    vmovups ymm2, [rsi + 192]
-    vbroadcastss ymm3, [rax + rdx + 24]
-    vfmadd231ps ymm0, ymm2, ymm3
-    vbroadcastss ymm3, [rcx + rdx + 24]
-    vfmadd231ps ymm1, ymm2, ymm3
-    prefetcht1 [r9 + 64]
-    vmovups ymm2, [rsi + 224]
-    vbroadcastss ymm3, [rax + rdx + 28]
-    vfmadd231ps ymm0, ymm2, ymm3
-    vbroadcastss ymm3, [rcx + rdx + 28]
-    vfmadd231ps ymm1, ymm2, ymm3
-    add r9, qword ptr [rdi + 136]
-    add rdx, 32
-    add rsi, 256
-    sub r8, 8
-    jae .Lf32_gemm_2x8_avx2.steps
-    add r8, 8
-    jz .Lf32_gemm_2x8_avx2.pair_done
-.Lf32_gemm_2x8_avx2.not_dense:
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_2x8_avx2.masked
+    add rdx, r11
+    dec r8
+    jnz .Lf32_gemm_2x8_avx2.masked_step
+    jmp .Lf32_gemm_2x8_avx2.pair_done
+.Lf32_gemm_2x8_avx2.no_mask_b:
     .p2align 5
 .Lf32_gemm_2x8_avx2.step:
     vmovups ymm2, [rsi]
-    add rsi, rbx
+    add rsi, r9
     vbroadcastss ymm3, [rax + rdx]
     vfmadd231ps ymm0, ymm2, ymm3
     vbroadcastss ymm3, [rcx + rdx]
@@ -320,20 +208,7 @@ f32_gemm_2x8_avx2:
     add rdx, r11
     dec r8
     jnz .Lf32_gemm_2x8_avx2.step
-    jmp .Lf32_gemm_2x8_avx2.pair_done
-.Lf32_gemm_2x8_avx2.masked:
-    vmovups ymm2, ymmword ptr [rsp - 64]
-    vmaskmovps ymm2, ymm2, [rsi]
-    add rsi, rbx
-    vbroadcastss ymm3, [rax + rdx]
-    vfmadd231ps ymm0, ymm2, ymm3
-    vbroadcastss ymm3, [rcx + rdx]
-    vfmadd231ps ymm1, ymm2, ymm3
-    add rdx, r11
-    dec r8
-    jnz .Lf32_gemm_2x8_avx2.masked
 .Lf32_gemm_2x8_avx2.pair_done:
-    add r10, 16
     cmp r10, qword ptr [rsp - 16]
     jne .Lf32_gemm_2x8_avx2.pair
 .Lf32_gemm_2x8_avx2.reduced:
@@ -350,11 +225,11 @@ f32_gemm_2x8_avx2:
     sub rdx, qword ptr [rdi + 16]
     vbroadcastss ymm3, dword ptr [rdi + 144]
     lea rsi, [rax + rdx]
-    vmovups ymm2, ymmword ptr [rsp - 64]
+    vmovups ymm2, ymmword ptr [rsp - 56]
     vmaskmovps ymm2, ymm2, [rsi]
     vfmadd231ps ymm0, ymm3, ymm2
     lea rsi, [rcx + rdx]
-    vmovups ymm2, ymmword ptr [rsp - 64]
+    vmovups ymm2, ymmword ptr [rsp - 56]
     vmaskmovps ymm2, ymm2, [rsi]
     vfmadd231ps ymm1, ymm3, ymm2
 .Lf32_gemm_2x8_avx2.no_addend:
@@ -383,14 +258,13 @@ f32_gemm_2x8_avx2:
     vmovups [rcx], ymm1
     jmp .Lf32_gemm_2x8_avx2.stored
 .Lf32_gemm_2x8_avx2.partial:
-    vmovups ymm3, ymmword ptr [rsp - 64]
+    vmovups ymm3, ymmword ptr [rsp - 56]
     vmaskmovps [rax], ymm3, ymm0
     vmaskmovps [rcx], ymm3, ymm1
 .Lf32_gemm_2x8_avx2.stored:
     add qword ptr [rsp - 8], 2
     dec qword ptr [rsp - 24]
     jnz .Lf32_gemm_2x8_avx2.tile
-    pop rbx
     vzeroupper
     ret
 .size f32_gemm_2x8_avx2, . - f32_gemm_2x8_avx2
@@ -407,33 +281,35 @@ f32_gemm_2x8_avx2:
 f32_gemm_3x8_avx2:
     push rbx
     push rbp
+    push r12
     mov r10, qword ptr [rdi + 128]
-    mov rbx, qword ptr [rdi + 72]
-    mov rbp, qword ptr [rdi + 80]
+    mov r11, qword ptr [rdi + 72]
+    mov qword ptr [rsp - 8], -1
+    mov qword ptr [rsp - 16], -1
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_3x8_avx2.chosen
+    mov qword ptr [rsp - 16], 4
+    cmp qword ptr [rdi + 80], 32
+    jne .Lf32_gemm_3x8_avx2.chosen
+    cmp r11, 4
+    jne .Lf32_gemm_3x8_avx2.chosen
+    mov qword ptr [rsp - 8], 4
+    mov r11, qword ptr [rdi + 136]
+.Lf32_gemm_3x8_avx2.chosen:
+    mov rbx, qword ptr [rdi + 80]
+    mov r12, qword ptr [rdi + 72]
     mov rsi, qword ptr [rdi + 104]
     neg rsi
     lea r8, [rip + .Lf32_gemm_3x8_avx2.constant0]
     vmovups ymm4, [r8 + rsi*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm4
-    mov qword ptr [rsp - 32], -1
-    mov rsi, qword ptr [rdi + 72]
-    xor rsi, 4
-    mov r8, qword ptr [rdi + 80]
-    xor r8, 32
-    or rsi, r8
-    mov r8d, dword ptr [rdi + 156]
-    and r8, 1
-    or rsi, r8
-    jnz .Lf32_gemm_3x8_avx2.strided
-    mov qword ptr [rsp - 32], 8
-.Lf32_gemm_3x8_avx2.strided:
+    vmovups ymmword ptr [rsp - 72], ymm4
     mov r9, qword ptr [rdi + 56]
     shl r9, 4
     add r9, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], r9
+    mov qword ptr [rsp - 32], r9
     mov r9, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], r9
-    mov qword ptr [rsp - 8], 0
+    mov qword ptr [rsp - 40], r9
+    mov qword ptr [rsp - 24], 0
 .Lf32_gemm_3x8_avx2.tile:
     # start from the bias, or from zero
     mov r8, qword ptr [rdi + 112]
@@ -441,13 +317,13 @@ f32_gemm_3x8_avx2:
     jz .Lf32_gemm_3x8_avx2.no_bias
     test dword ptr [rdi + 156], 2
     jz .Lf32_gemm_3x8_avx2.no_row_bias
-    mov rsi, qword ptr [rsp - 8]
+    mov rsi, qword ptr [rsp - 24]
     vbroadcastss ymm0, [r8 + rsi*4]
     vbroadcastss ymm1, [r8 + rsi*4 + 4]
     vbroadcastss ymm2, [r8 + rsi*4 + 8]
     jmp .Lf32_gemm_3x8_avx2.started
 .Lf32_gemm_3x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 64]
+    vmovups ymm0, ymmword ptr [rsp - 72]
     vmaskmovps ymm0, ymm0, [r8]
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
@@ -457,25 +333,26 @@ f32_gemm_3x8_avx2:
     vxorps ymm1, ymm1, ymm1
     vxorps ymm2, ymm2, ymm2
 .Lf32_gemm_3x8_avx2.started:
-    mov rsi, qword ptr [rsp - 8]
+    mov rsi, qword ptr [rsp - 24]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
     mov rcx, [r8 + rsi*8 + 8]
     mov rdx, [r8 + rsi*8 + 16]
-    mov r11, qword ptr [rdi + 48]
-    cmp r11, qword ptr [rsp - 16]
+    mov rbp, qword ptr [rdi + 48]
+    cmp rbp, qword ptr [rsp - 32]
     je .Lf32_gemm_3x8_avx2.reduced
 .Lf32_gemm_3x8_avx2.pair:
-    mov rsi, [r11]
+    mov rsi, [rbp]
     add rsi, qword ptr [rdi]
-    mov r8, [r11 + 8]
+    mov r8, [rbp + 8]
     add r8, qword ptr [rdi + 8]
+    add rbp, 16
     mov r9, qword ptr [rdi + 64]
-    cmp r9, qword ptr [rsp - 32]
+    cmp r9, qword ptr [rsp - 8]
     jb .Lf32_gemm_3x8_avx2.not_dense
-    sub r9, 8
+    sub r9, 4
     .p2align 5
-.Lf32_gemm_3x8_avx2.steps:
+.Lf32_gemm_3x8_avx2.dense:
     vmovups ymm3, [r8]
     vbroadcastss ymm4, [rax + rsi]
     vfmadd231ps ymm0, ymm3, ymm4
@@ -506,80 +383,100 @@ f32_gemm_3x8_avx2:
     vfmadd231ps ymm1, ymm3, ymm4
     vbroadcastss ymm4, [rdx + rsi + 12]
     vfmadd231ps ymm2, ymm3, ymm4
-    add r10, qword ptr [rdi + 136]
-    vmovups ymm3, [r8 + 128]
-    vbroadcastss ymm4, [rax + rsi + 16]
-    vfmadd231ps ymm0, ymm3, ymm4
-    vbroadcastss ymm4, [rcx + rsi + 16]
-    vfmadd231ps ymm1, ymm3, ymm4
-    vbroadcastss ymm4, [rdx + rsi + 16]
-    vfmadd231ps ymm2, ymm3, ymm4
-    prefetcht1 [r10]
-    vmovups ymm3, [r8 + 160]
-    vbroadcastss ymm4, [rax + rsi + 20]
-    vfmadd231ps ymm0, ymm3, ymm4
-    vbroadcastss ymm4, [rcx + rsi + 20]
-    vfmadd231ps ymm1, ymm3, ymm4
-    vbroadcastss ymm4, [rdx + rsi + 20]
-    vfmadd231ps ymm2, ymm3, ymm4
-    vmovups ymm3, [r8 + 192]
-    vbroadcastss ymm4, [rax + rsi + 24]
-    vfmadd231ps ymm0, ymm3, ymm4
-    vbroadcastss ymm4, [rcx + rsi + 24]
-    vfmadd231ps ymm1, ymm3, ymm4
-    vbroadcastss ymm4, [rdx + rsi + 24]
-    vfmadd231ps ymm2, ymm3, ymm4
-    prefetcht1 [r10 + 64]
-    vmovups ymm3, [r8 + 224]
-    vbroadcastss ymm4, [rax + rsi + 28]
-    vfmadd231ps ymm0, ymm3, ymm4
-    vbroadcastss ymm4, [rcx + rsi + 28]
-    vfmadd231ps ymm1, ymm3, ymm4
-    vbroadcastss ymm4, [rdx + rsi + 28]
-    vfmadd231ps ymm2, ymm3, ymm4
-    add r10, qword ptr [rdi + 136]
-    add rsi, 32
-    add r8, 256
-    sub r9, 8
-    jae .Lf32_gemm_3x8_avx2.steps
-    add r9, 8
+    add r10, r11
+    add rsi, 16
+    add r8, 128
+    sub r9, 4
+    jae .Lf32_gemm_3x8_avx2.dense
+    add r9, 4
     jz .Lf32_gemm_3x8_avx2.pair_done
+    jmp .Lf32_gemm_3x8_avx2.rest
 .Lf32_gemm_3x8_avx2.not_dense:
+    cmp r9, qword ptr [rsp - 16]
+    jb .Lf32_gemm_3x8_avx2.not_spread
+    sub r9, 4
+    .p2align 5
+.Lf32_gemm_3x8_avx2.spread:
+    vmovups ymm3, [r8]
+    add r8, rbx
+    vbroadcastss ymm4, [rax + rsi]
+    vfmadd231ps ymm0, ymm3, ymm4
+    vbroadcastss ymm4, [rcx + rsi]
+    vfmadd231ps ymm1, ymm3, ymm4
+    vbroadcastss ymm4, [rdx + rsi]
+    vfmadd231ps ymm2, ymm3, ymm4
+    add rsi, r11
+    prefetcht1 [r10]
+    vmovups ymm3, [r8]
+    add r8, rbx
+    vbroadcastss ymm4, [rax + rsi]
+    vfmadd231ps ymm0, ymm3, ymm4
+    vbroadcastss ymm4, [rcx + rsi]
+    vfmadd231ps ymm1, ymm3, ymm4
+    vbroadcastss ymm4, [rdx + rsi]
+    vfmadd231ps ymm2, ymm3, ymm4
+    add rsi, r11
+    vmovups ymm3, [r8]
+    add r8, rbx
+    vbroadcastss ymm4, [rax + rsi]
+    vfmadd231ps ymm0, ymm3, ymm4
+    vbroadcastss ymm4, [rcx + rsi]
+    vfmadd231ps ymm1, ymm3, ymm4
+    vbroadcastss ymm4, [rdx + rsi]
+    vfmadd231ps ymm2, ymm3, ymm4
+    add rsi, r11
+    prefetcht1 [r10 + 64]
+    vmovups ymm3, [r8]
+    add r8, rbx
+    vbroadcastss ymm4, [rax + rsi]
+    vfmadd231ps ymm0, ymm3, ymm4
+    vbroadcastss ymm4, [rcx + rsi]
+    vfmadd231ps ymm1, ymm3, ymm4
+    vbroadcastss ymm4, [rdx + rsi]
+    vfmadd231ps ymm2, ymm3, ymm4
+    add rsi, r11
+    add r10, qword ptr [rdi + 136]
+    sub r9, 4
+    jae .Lf32_gemm_3x8_avx2.spread
+    add r9, 4
+    jz .Lf32_gemm_3x8_avx2.pair_done
+.Lf32_gemm_3x8_avx2.not_spread:
+.Lf32_gemm_3x8_avx2.rest:
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_3x8_avx2.masked
+    jz .Lf32_gemm_3x8_avx2.no_mask_b
+.Lf32_gemm_3x8_avx2.masked_step:
+    vmovups ymm3, ymmword ptr [rsp - 72]
+    vmaskmovps ymm3, ymm3, [r8]
+    add r8, rbx
+    vbroadcastss ymm4, [rax + rsi]
+    vfmadd231ps ymm0, ymm3, ymm4
+    vbroadcastss ymm4, [rcx + rsi]
+    vfmadd231ps ymm1, ymm3, ymm4
+    vbroadcastss ymm4, [rdx + rsi]
+    vfmadd231ps ymm2, ymm3, ymm4
+    add rsi, r12
+    dec r9
+    jnz .Lf32_gemm_3x8_avx2.masked_step
+    jmp .Lf32_gemm_3x8_avx2.pair_done
+.Lf32_gemm_3x8_avx2.no_mask_b:
     .p2align 5
 .Lf32_gemm_3x8_avx2.step:
     vmovups ymm3, [r8]
-    add r8, rbp
+    add r8, rbx
     vbroadcastss ymm4, [rax + rsi]
     vfmadd231ps ymm0, ymm3, ymm4
     vbroadcastss ymm4, [rcx + rsi]
     vfmadd231ps ymm1, ymm3, ymm4
     vbroadcastss ymm4, [rdx + rsi]
     vfmadd231ps ymm2, ymm3, ymm4
-    add rsi, rbx
+    add rsi, r12
     dec r9
     jnz .Lf32_gemm_3x8_avx2.step
-    jmp .Lf32_gemm_3x8_avx2.pair_done
-.Lf32_gemm_3x8_avx2.masked:
-    vmovups ymm3, ymmword ptr [rsp - 64]
-    vmaskmovps ymm3, ymm3, [r8]
-    add r8, rbp
-    vbroadcastss ymm4, [rax + rsi]
-    vfmadd231ps ymm0, ymm3, ymm4
-    vbroadcastss ymm4, [rcx + rsi]
-    vfmadd231ps ymm1, ymm3, ymm4
-    vbroadcastss ymm4, [rdx + rsi]
-    vfmadd231ps ymm2, ymm3, ymm4
-    add rsi, rbx
-    dec r9
-    jnz .Lf32_gemm_3x8_avx2.masked
 .Lf32_gemm_3x8_avx2.pair_done:
-    add r11, 16
-    cmp r11, qword ptr [rsp - 16]
+    cmp rbp, qword ptr [rsp - 32]
     jne .Lf32_gemm_3x8_avx2.pair
 .Lf32_gemm_3x8_avx2.reduced:
-    mov rsi, qword ptr [rsp - 8]
+    mov rsi, qword ptr [rsp - 24]
     mov r8, qword ptr [rdi + 32]
     mov rax, [r8 + rsi*8]
     mov rcx, [r8 + rsi*8 + 8]
@@ -594,15 +491,15 @@ f32_gemm_3x8_avx2:
     sub rsi, qword ptr [rdi + 16]
     vbroadcastss ymm4, dword ptr [rdi + 144]
     lea r8, [rax + rsi]
-    vmovups ymm3, ymmword ptr [rsp - 64]
+    vmovups ymm3, ymmword ptr [rsp - 72]
     vmaskmovps ymm3, ymm3, [r8]
     vfmadd231ps ymm0, ymm4, ymm3
     lea r8, [rcx + rsi]
-    vmovups ymm3, ymmword ptr [rsp - 64]
+    vmovups ymm3, ymmword ptr [rsp - 72]
     vmaskmovps ymm3, ymm3, [r8]
     vfmadd231ps ymm1, ymm4, ymm3
     lea r8, [rdx + rsi]
-    vmovups ymm3, ymmword ptr [rsp - 64]
+    vmovups ymm3, ymmword ptr [rsp - 72]
     vmaskmovps ymm3, ymm3, [r8]
     vfmadd231ps ymm2, ymm4, ymm3
 .Lf32_gemm_3x8_avx2.no_addend:
@@ -635,14 +532,15 @@ f32_gemm_3x8_avx2:
     vmovups [rdx], ymm2
     jmp .Lf32_gemm_3x8_avx2.stored
 .Lf32_gemm_3x8_avx2.partial:
-    vmovups ymm4, ymmword ptr [rsp - 64]
+    vmovups ymm4, ymmword ptr [rsp - 72]
     vmaskmovps [rax], ymm4, ymm0
     vmaskmovps [rcx], ymm4, ymm1
     vmaskmovps [rdx], ymm4, ymm2
 .Lf32_gemm_3x8_avx2.stored:
-    add qword ptr [rsp - 8], 3
-    dec qword ptr [rsp - 24]
+    add qword ptr [rsp - 24], 3
+    dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_3x8_avx2.tile
+    pop r12
     pop rbp
     pop rbx
     vzeroupper
@@ -662,33 +560,35 @@ f32_gemm_4x8_avx2:
     push rbx
     push rbp
     push r12
+    push r13
     mov r11, qword ptr [rdi + 128]
-    mov rbp, qword ptr [rdi + 72]
-    mov r12, qword ptr [rdi + 80]
+    mov rbx, qword ptr [rdi + 72]
+    mov qword ptr [rsp - 8], -1
+    mov qword ptr [rsp - 16], -1
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_4x8_avx2.chosen
+    mov qword ptr [rsp - 16], 4
+    cmp qword ptr [rdi + 80], 32
+    jne .Lf32_gemm_4x8_avx2.chosen
+    cmp rbx, 4
+    jne .Lf32_gemm_4x8_avx2.chosen
+    mov qword ptr [rsp - 8], 4
+    mov rbx, qword ptr [rdi + 136]
+.Lf32_gemm_4x8_avx2.chosen:
+    mov rbp, qword ptr [rdi + 80]
+    mov r13, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 104]
     neg r8
     lea r9, [rip + .Lf32_gemm_4x8_avx2.constant0]
     vmovups ymm5, [r9 + r8*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm5
-    mov qword ptr [rsp - 32], -1
-    mov r8, qword ptr [rdi + 72]
-    xor r8, 4
-    mov r9, qword ptr [rdi + 80]
-    xor r9, 32
-    or r8, r9
-    mov r9d, dword ptr [rdi + 156]
-    and r9, 1
-    or r8, r9
-    jnz .Lf32_gemm_4x8_avx2.strided
-    mov qword ptr [rsp - 32], 8
-.Lf32_gemm_4x8_avx2.strided:
+    vmovups ymmword ptr [rsp - 72], ymm5
     mov r10, qword ptr [rdi + 56]
     shl r10, 4
     add r10, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], r10
+    mov qword ptr [rsp - 32], r10
     mov r10, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], r10
-    mov qword ptr [rsp - 8], 0
+    mov qword ptr [rsp - 40], r10
+    mov qword ptr [rsp - 24], 0
 .Lf32_gemm_4x8_avx2.tile:
     # start from the bias, or from zero
     mov r9, qword ptr [rdi + 112]
@@ -696,14 +596,14 @@ f32_gemm_4x8_avx2:
     jz .Lf32_gemm_4x8_avx2.no_bias
     test dword ptr [rdi + 156], 2
     jz .Lf32_gemm_4x8_avx2.no_row_bias
-    mov r8, qword ptr [rsp - 8]
+    mov r8, qword ptr [rsp - 24]
     vbroadcastss ymm0, [r9 + r8*4]
     vbroadcastss ymm1, [r9 + r8*4 + 4]
     vbroadcastss ymm2, [r9 + r8*4 + 8]
     vbroadcastss ymm3, [r9 + r8*4 + 12]
     jmp .Lf32_gemm_4x8_avx2.started
 .Lf32_gemm_4x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 64]
+    vmovups ymm0, ymmword ptr [rsp - 72]
     vmaskmovps ymm0, ymm0, [r9]
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
@@ -715,26 +615,27 @@ f32_gemm_4x8_avx2:
     vxorps ymm2, ymm2, ymm2
     vxorps ymm3, ymm3, ymm3
 .Lf32_gemm_4x8_avx2.started:
-    mov r8, qword ptr [rsp - 8]
+    mov r8, qword ptr [rsp - 24]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
     mov rcx, [r9 + r8*8 + 8]
     mov rdx, [r9 + r8*8 + 16]
     mov rsi, [r9 + r8*8 + 24]
-    mov rbx, qword ptr [rdi + 48]
-    cmp rbx, qword ptr [rsp - 16]
+    mov r12, qword ptr [rdi + 48]
+    cmp r12, qword ptr [rsp - 32]
     je .Lf32_gemm_4x8_avx2.reduced
 .Lf32_gemm_4x8_avx2.pair:
-    mov r8, [rbx]
+    mov r8, [r12]
     add r8, qword ptr [rdi]
-    mov r9, [rbx + 8]
+    mov r9, [r12 + 8]
     add r9, qword ptr [rdi + 8]
+    add r12, 16
     mov r10, qword ptr [rdi + 64]
-    cmp r10, qword ptr [rsp - 32]
+    cmp r10, qword ptr [rsp - 8]
     jb .Lf32_gemm_4x8_avx2.not_dense
-    sub r10, 8
+    sub r10, 4
     .p2align 5
-.Lf32_gemm_4x8_avx2.steps:
+.Lf32_gemm_4x8_avx2.dense:
     vmovups ymm4, [r9]
     vbroadcastss ymm5, [rax + r8]
     vfmadd231ps ymm0, ymm4, ymm5
@@ -773,59 +674,96 @@ f32_gemm_4x8_avx2:
     vfmadd231ps ymm2, ymm4, ymm5
     vbroadcastss ymm5, [rsi + r8 + 12]
     vfmadd231ps ymm3, ymm4, ymm5
-    add r11, qword ptr [rdi + 136]
-    vmovups ymm4, [r9 + 128]
-    vbroadcastss ymm5, [rax + r8 + 16]
-    vfmadd231ps ymm0, ymm4, ymm5
-    vbroadcastss ymm5, [rcx + r8 + 16]
-    vfmadd231ps ymm1, ymm4, ymm5
-    vbroadcastss ymm5, [rdx + r8 + 16]
-    vfmadd231ps ymm2, ymm4, ymm5
-    vbroadcastss ymm5, [rsi + r8 + 16]
-    vfmadd231ps ymm3, ymm4, ymm5
-    prefetcht1 [r11]
-    vmovups ymm4, [r9 + 160]
-    vbroadcastss ymm5, [rax + r8 + 20]
-    vfmadd231ps ymm0, ymm4, ymm5
-    vbroadcastss ymm5, [rcx + r8 + 20]
-    vfmadd231ps ymm1, ymm4, ymm5
-    vbroadcastss ymm5, [rdx + r8 + 20]
-    vfmadd231ps ymm2, ymm4, ymm5
-    vbroadcastss ymm5, [rsi + r8 + 20]
-    vfmadd231ps ymm3, ymm4, ymm5
-    vmovups ymm4, [r9 + 192]
-    vbroadcastss ymm5, [rax + r8 + 24]
-    vfmadd231ps ymm0, ymm4, ymm5
-    vbroadcastss ymm5, [rcx + r8 + 24]
-    vfmadd231ps ymm1, ymm4, ymm5
-    vbroadcastss ymm5, [rdx + r8 + 24]
-    vfmadd231ps ymm2, ymm4, ymm5
-    vbroadcastss ymm5, [rsi + r8 + 24]
-    vfmadd231ps ymm3, ymm4, ymm5
-    prefetcht1 [r11 + 64]
-    vmovups ymm4, [r9 + 224]
-    vbroadcastss ymm5, [rax + r8 + 28]
-    vfmadd231ps ymm0, ymm4, ymm5
-    vbroadcastss ymm5, [rcx + r8 + 28]
-    vfmadd231ps ymm1, ymm4, ymm5
-    vbroadcastss ymm5, [rdx + r8 + 28]
-    vfmadd231ps ymm2, ymm4, ymm5
-    vbroadcastss ymm5, [rsi + r8 + 28]
-    vfmadd231ps ymm3, ymm4, ymm5
-    add r11, qword ptr [rdi + 136]
-    add r8, 32
-    add r9, 256
-    sub r10, 8
-    jae .Lf32_gemm_4x8_avx2.steps
-    add r10, 8
+    add r11, rbx
+    add r8, 16
+    add r9, 128
+    sub r10, 4
+    jae .Lf32_gemm_4x8_avx2.dense
+    add r10, 4
     jz .Lf32_gemm_4x8_avx2.pair_done
+    jmp .Lf32_gemm_4x8_avx2.rest
 .Lf32_gemm_4x8_avx2.not_dense:
+    cmp r10, qword ptr [rsp - 16]
+    jb .Lf32_gemm_4x8_avx2.not_spread
+    sub r10, 4
+    .p2align 5
+.Lf32_gemm_4x8_avx2.spread:
+    vmovups ymm4, [r9]
+    add r9, rbp
+    vbroadcastss ymm5, [rax + r8]
+    vfmadd231ps ymm0, ymm4, ymm5
+    vbroadcastss ymm5, [rcx + r8]
+    vfmadd231ps ymm1, ymm4, ymm5
+    vbroadcastss ymm5, [rdx + r8]
+    vfmadd231ps ymm2, ymm4, ymm5
+    vbroadcastss ymm5, [rsi + r8]
+    vfmadd231ps ymm3, ymm4, ymm5
+    add r8, rbx
+    prefetcht1 [r11]
+    vmovups ymm4, [r9]
+    add r9, rbp
+    vbroadcastss ymm5, [rax + r8]
+    vfmadd231ps ymm0, ymm4, ymm5
+    vbroadcastss ymm5, [rcx + r8]
+    vfmadd231ps ymm1, ymm4, ymm5
+    vbroadcastss ymm5, [rdx + r8]
+    vfmadd231ps ymm2, ymm4, ymm5
+    vbroadcastss ymm5, [rsi + r8]
+    vfmadd231ps ymm3, ymm4, ymm5
+    add r8, rbx
+    vmovups ymm4, [r9]
+    add r9, rbp
+    vbroadcastss ymm5, [rax + r8]
+    vfmadd231ps ymm0, ymm4, ymm5
+    vbroadcastss ymm5, [rcx + r8]
+    vfmadd231ps ymm1, ymm4, ymm5
+    vbroadcastss ymm5, [rdx + r8]
+    vfmadd231ps ymm2, ymm4, ymm5
+    vbroadcastss ymm5, [rsi + r8]
+    vfmadd231ps ymm3, ymm4, ymm5
+    add r8, rbx
+    prefetcht1 [r11 + 64]
+    vmovups ymm4, [r9]
+    add r9, rbp
+    vbroadcastss ymm5, [rax + r8]
+    vfmadd231ps ymm0, ymm4, ymm5
+    vbroadcastss ymm5, [rcx + r8]
+    vfmadd231ps ymm1, ymm4, ymm5
+    vbroadcastss ymm5, [rdx + r8]
+    vfmadd231ps ymm2, ymm4, ymm5
+    vbroadcastss ymm5, [rsi + r8]
+    vfmadd231ps ymm3, ymm4, ymm5
+    add r8, rbx
+    add r11, qword ptr [rdi + 136]
+    sub r10, 4
+    jae .Lf32_gemm_4x8_avx2.spread
+    add r10, 4
+    jz .Lf32_gemm_4x8_avx2.pair_done
+.Lf32_gemm_4x8_avx2.not_spread:
+.Lf32_gemm_4x8_avx2.rest:
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_4x8_avx2.masked
+    jz .Lf32_gemm_4x8_avx2.no_mask_b
+.Lf32_gemm_4x8_avx2.masked_step:
+    vmovups ymm4, ymmword ptr [rsp - 72]
+    vmaskmovps ymm4, ymm4, [r9]
+    add r9, rbp
+    vbroadcastss ymm5, [rax + r8]
+    vfmadd231ps ymm0, ymm4, ymm5
+    vbroadcastss ymm5, [rcx + r8]
+    vfmadd231ps ymm1, ymm4, ymm5
+    vbroadcastss ymm5, [rdx + r8]
+    vfmadd231ps ymm2, ymm4, ymm5
+    vbroadcastss ymm5, [rsi + r8]
+    vfmadd231ps ymm3, ymm4, ymm5
+    add r8, r13
+    dec r10
+    jnz .Lf32_gemm_4x8_avx2.masked_step
+    jmp .Lf32_gemm_4x8_avx2.pair_done
+.Lf32_gemm_4x8_avx2.no_mask_b:
     .p2align 5
 .Lf32_gemm_4x8_avx2.step:
     vmovups ymm4, [r9]
-    add r9, r12
+    add r9, rbp
     vbroadcastss ymm5, [rax + r8]
     vfmadd231ps ymm0, ymm4, ymm5
     vbroadcastss ymm5, [rcx + r8]
@@ -834,31 +772,14 @@ f32_gemm_4x8_avx2:
     vfmadd231ps ymm2, ymm4, ymm5
     vbroadcastss ymm5, [rsi + r8]
     vfmadd231ps ymm3, ymm4, ymm5
-    add r8, rbp
+    add r8, r13
     dec r10
     jnz .Lf32_gemm_4x8_avx2.step
-    jmp .Lf32_gemm_4x8_avx2.pair_done
-.Lf32_gemm_4x8_avx2.masked:
-    vmovups ymm4, ymmword ptr [rsp - 64]
-    vmaskmovps ymm4, ymm4, [r9]
-    add r9, r12
-    vbroadcastss ymm5, [rax + r8]
-    vfmadd231ps ymm0, ymm4, ymm5
-    vbroadcastss ymm5, [rcx + r8]
-    vfmadd231ps ymm1, ymm4, ymm5
-    vbroadcastss ymm5, [rdx + r8]
-    vfmadd231ps ymm2, ymm4, ymm5
-    vbroadcastss ymm5, [rsi + r8]
-    vfmadd231ps ymm3, ymm4, ymm5
-    add r8, rbp
-    dec r10
-    jnz .Lf32_gemm_4x8_avx2.masked
 .Lf32_gemm_4x8_avx2.pair_done:
-    add rbx, 16
-    cmp rbx, qword ptr [rsp - 16]
+    cmp r12, qword ptr [rsp - 32]
     jne .Lf32_gemm_4x8_avx2.pair
 .Lf32_gemm_4x8_avx2.reduced:
-    mov r8, qword ptr [rsp - 8]
+    mov r8, qword ptr [rsp - 24]
     mov r9, qword ptr [rdi + 32]
     mov rax, [r9 + r8*8]
     mov rcx, [r9 + r8*8 + 8]
@@ -875,19 +796,19 @@ f32_gemm_4x8_avx2:
     sub r8, qword ptr [rdi + 16]
     vbroadcastss ymm5, dword ptr [rdi + 144]
     lea r9, [rax + r8]
-    vmovups ymm4, ymmword ptr [rsp - 64]
+    vmovups ymm4, ymmword ptr [rsp - 72]
     vmaskmovps ymm4, ymm4, [r9]
     vfmadd231ps ymm0, ymm5, ymm4
     lea r9, [rcx + r8]
-    vmovups ymm4, ymmword ptr [rsp - 64]
+    vmovups ymm4, ymmword ptr [rsp - 72]
     vmaskmovps ymm4, ymm4, [r9]
     vfmadd231ps ymm1, ymm5, ymm4
     lea r9, [rdx + r8]
-    vmovups ymm4, ymmword ptr [rsp - 64]
+    vmovups ymm4, ymmword ptr [rsp - 72]
     vmaskmovps ymm4, ymm4, [r9]
     vfmadd231ps ymm2, ymm5, ymm4
     lea r9, [rsi + r8]
-    vmovups ymm4, ymmword ptr [rsp - 64]
+    vmovups ymm4, ymmword ptr [rsp - 72]
     vmaskmovps ymm4, ymm4, [r9]
     vfmadd231ps ymm3, ymm5, ymm4
 .Lf32_gemm_4x8_avx2.no_addend:
@@ -924,15 +845,16 @@ f32_gemm_4x8_avx2:
     vmovups [rsi], ymm3
     jmp .Lf32_gemm_4x8_avx2.stored
 .Lf32_gemm_4x8_avx2.partial:
-    vmovups ymm5, ymmword ptr [rsp - 64]
+    vmovups ymm5, ymmword ptr [rsp - 72]
     vmaskmovps [rax], ymm5, ymm0
     vmaskmovps [rcx], ymm5, ymm1
     vmaskmovps [rdx], ymm5, ymm2
     vmaskmovps [rsi], ymm5, ymm3
 .Lf32_gemm_4x8_avx2.stored:
-    add qword ptr [rsp - 8], 4
-    dec qword ptr [rsp - 24]
+    add qword ptr [rsp - 24], 4
+    dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_4x8_avx2.tile
+    pop r13
     pop r12
     pop rbp
     pop rbx
@@ -954,33 +876,35 @@ f32_gemm_5x8_avx2:
     push rbp
     push r12
     push r13
+    push r14
     mov rbx, qword ptr [rdi + 128]
-    mov r12, qword ptr [rdi + 72]
-    mov r13, qword ptr [rdi + 80]
+    mov rbp, qword ptr [rdi + 72]
+    mov qword ptr [rsp - 8], -1
+    mov qword ptr [rsp - 16], -1
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_5x8_avx2.chosen
+    mov qword ptr [rsp - 16], 4
+    cmp qword ptr [rdi + 80], 32
+    jne .Lf32_gemm_5x8_avx2.chosen
+    cmp rbp, 4
+    jne .Lf32_gemm_5x8_avx2.chosen
+    mov qword ptr [rsp - 8], 4
+    mov rbp, qword ptr [rdi + 136]
+.Lf32_gemm_5x8_avx2.chosen:
+    mov r12, qword ptr [rdi + 80]
+    mov r14, qword ptr [rdi + 72]
     mov r9, qword ptr [rdi + 104]
     neg r9
     lea r10, [rip + .Lf32_gemm_5x8_avx2.constant0]
     vmovups ymm6, [r10 + r9*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm6
-    mov qword ptr [rsp - 32], -1
-    mov r9, qword ptr [rdi + 72]
-    xor r9, 4
-    mov r10, qword ptr [rdi + 80]
-    xor r10, 32
-    or r9, r10
-    mov r10d, dword ptr [rdi + 156]
-    and r10, 1
-    or r9, r10
-    jnz .Lf32_gemm_5x8_avx2.strided
-    mov qword ptr [rsp - 32], 8
-.Lf32_gemm_5x8_avx2.strided:
+    vmovups ymmword ptr [rsp - 72], ymm6
     mov r11, qword ptr [rdi + 56]
     shl r11, 4
     add r11, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], r11
+    mov qword ptr [rsp - 32], r11
     mov r11, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], r11
-    mov qword ptr [rsp - 8], 0
+    mov qword ptr [rsp - 40], r11
+    mov qword ptr [rsp - 24], 0
 .Lf32_gemm_5x8_avx2.tile:
     # start from the bias, or from zero
     mov r10, qword ptr [rdi + 112]
@@ -988,7 +912,7 @@ f32_gemm_5x8_avx2:
     jz .Lf32_gemm_5x8_avx2.no_bias
     test dword ptr [rdi + 156], 2
     jz .Lf32_gemm_5x8_avx2.no_row_bias
-    mov r9, qword ptr [rsp - 8]
+    mov r9, qword ptr [rsp - 24]
     vbroadcastss ymm0, [r10 + r9*4]
     vbroadcastss ymm1, [r10 + r9*4 + 4]
     vbroadcastss ymm2, [r10 + r9*4 + 8]
@@ -996,7 +920,7 @@ f32_gemm_5x8_avx2:
     vbroadcastss ymm4, [r10 + r9*4 + 16]
     jmp .Lf32_gemm_5x8_avx2.started
 .Lf32_gemm_5x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 64]
+    vmovups ymm0, ymmword ptr [rsp - 72]
     vmaskmovps ymm0, ymm0, [r10]
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
@@ -1010,27 +934,28 @@ f32_gemm_5x8_avx2:
     vxorps ymm3, ymm3, ymm3
     vxorps ymm4, ymm4, ymm4
 .Lf32_gemm_5x8_avx2.started:
-    mov r9, qword ptr [rsp - 8]
+    mov r9, qword ptr [rsp - 24]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
     mov rcx, [r10 + r9*8 + 8]
     mov rdx, [r10 + r9*8 + 16]
     mov rsi, [r10 + r9*8 + 24]
     mov r8, [r10 + r9*8 + 32]
-    mov rbp, qword ptr [rdi + 48]
-    cmp rbp, qword ptr [rsp - 16]
+    mov r13, qword ptr [rdi + 48]
+    cmp r13, qword ptr [rsp - 32]
     je .Lf32_gemm_5x8_avx2.reduced
 .Lf32_gemm_5x8_avx2.pair:
-    mov r9, [rbp]
+    mov r9, [r13]
     add r9, qword ptr [rdi]
-    mov r10, [rbp + 8]
+    mov r10, [r13 + 8]
     add r10, qword ptr [rdi + 8]
+    add r13, 16
     mov r11, qword ptr [rdi + 64]
-    cmp r11, qword ptr [rsp - 32]
+    cmp r11, qword ptr [rsp - 8]
     jb .Lf32_gemm_5x8_avx2.not_dense
-    sub r11, 8
+    sub r11, 4
     .p2align 5
-.Lf32_gemm_5x8_avx2.steps:
+.Lf32_gemm_5x8_avx2.dense:
     vmovups ymm5, [r10]
     vbroadcastss ymm6, [rax + r9]
     vfmadd231ps ymm0, ymm5, ymm6
@@ -1077,67 +1002,106 @@ f32_gemm_5x8_avx2:
     vfmadd231ps ymm3, ymm5, ymm6
     vbroadcastss ymm6, [r8 + r9 + 12]
     vfmadd231ps ymm4, ymm5, ymm6
-    add rbx, qword ptr [rdi + 136]
-    vmovups ymm5, [r10 + 128]
-    vbroadcastss ymm6, [rax + r9 + 16]
-    vfmadd231ps ymm0, ymm5, ymm6
-    vbroadcastss ymm6, [rcx + r9 + 16]
-    vfmadd231ps ymm1, ymm5, ymm6
-    vbroadcastss ymm6, [rdx + r9 + 16]
-    vfmadd231ps ymm2, ymm5, ymm6
-    vbroadcastss ymm6, [rsi + r9 + 16]
-    vfmadd231ps ymm3, ymm5, ymm6
-    vbroadcastss ymm6, [r8 + r9 + 16]
-    vfmadd231ps ymm4, ymm5, ymm6
-    prefetcht1 [rbx]
-    vmovups ymm5, [r10 + 160]
-    vbroadcastss ymm6, [rax + r9 + 20]
-    vfmadd231ps ymm0, ymm5, ymm6
-    vbroadcastss ymm6, [rcx + r9 + 20]
-    vfmadd231ps ymm1, ymm5, ymm6
-    vbroadcastss ymm6, [rdx + r9 + 20]
-    vfmadd231ps ymm2, ymm5, ymm6
-    vbroadcastss ymm6, [rsi + r9 + 20]
-    vfmadd231ps ymm3, ymm5, ymm6
-    vbroadcastss ymm6, [r8 + r9 + 20]
-    vfmadd231ps ymm4, ymm5, ymm6
-    vmovups ymm5, [r10 + 192]
-    vbroadcastss ymm6, [rax + r9 + 24]
-    vfmadd231ps ymm0, ymm5, ymm6
-    vbroadcastss ymm6, [rcx + r9 + 24]
-    vfmadd231ps ymm1, ymm5, ymm6
-    vbroadcastss ymm6, [rdx + r9 + 24]
-    vfmadd231ps ymm2, ymm5, ymm6
-    vbroadcastss ymm6, [rsi + r9 + 24]
-    vfmadd231ps ymm3, ymm5, ymm6
-    vbroadcastss ymm6, [r8 + r9 + 24]
-    vfmadd231ps ymm4, ymm5, ymm6
-    prefetcht1 [rbx + 64]
-    vmovups ymm5, [r10 + 224]
-    vbroadcastss ymm6, [rax + r9 + 28]
-    vfmadd231ps ymm0, ymm5, ymm6
-    vbroadcastss ymm6, [rcx + r9 + 28]
-    vfmadd231ps ymm1, ymm5, ymm6
-    vbroadcastss ymm6, [rdx + r9 + 28]
-    vfmadd231ps ymm2, ymm5, ymm6
-    vbroadcastss ymm6, [rsi + r9 + 28]
-    vfmadd231ps ymm3, ymm5, ymm6
-    vbroadcastss ymm6, [r8 + r9 + 28]
-    vfmadd231ps ymm4, ymm5, ymm6
-    add rbx, qword ptr [rdi + 136]
-    add r9, 32
-    add r10, 256
-    sub r11, 8
-    jae .Lf32_gemm_5x8_avx2.steps
-    add r11, 8
+    add rbx, rbp
+    add r9, 16
+    add r10, 128
+    sub r11, 4
+    jae .Lf32_gemm_5x8_avx2.dense
+    add r11, 4
     jz .Lf32_gemm_5x8_avx2.pair_done
+    jmp .Lf32_gemm_5x8_avx2.rest
 .Lf32_gemm_5x8_avx2.not_dense:
+    cmp r11, qword ptr [rsp - 16]
+    jb .Lf32_gemm_5x8_avx2.not_spread
+    sub r11, 4
+    .p2align 5
+.Lf32_gemm_5x8_avx2.spread:
+    vmovups ymm5, [r10]
+    add r10, r12
+    vbroadcastss ymm6, [rax + r9]
+    vfmadd231ps ymm0, ymm5, ymm6
+    vbroadcastss ymm6, [rcx + r9]
+    vfmadd231ps ymm1, ymm5, ymm6
+    vbroadcastss ymm6, [rdx + r9]
+    vfmadd231ps ymm2, ymm5, ymm6
+    vbroadcastss ymm6, [rsi + r9]
+    vfmadd231ps ymm3, ymm5, ymm6
+    vbroadcastss ymm6, [r8 + r9]
+    vfmadd231ps ymm4, ymm5, ymm6
+    add r9, rbp
+    prefetcht1 [rbx]
+    vmovups ymm5, [r10]
+    add r10, r12
+    vbroadcastss ymm6, [rax + r9]
+    vfmadd231ps ymm0, ymm5, ymm6
+    vbroadcastss ymm6, [rcx + r9]
+    vfmadd231ps ymm1, ymm5, ymm6
+    vbroadcastss ymm6, [rdx + r9]
+    vfmadd231ps ymm2, ymm5, ymm6
+    vbroadcastss ymm6, [rsi + r9]
+    vfmadd231ps ymm3, ymm5, ymm6
+    vbroadcastss ymm6, [r8 + r9]
+    vfmadd231ps ymm4, ymm5, ymm6
+    add r9, rbp
+    vmovups ymm5, [r10]
+    add r10, r12
+    vbroadcastss ymm6, [rax + r9]
+    vfmadd231ps ymm0, ymm5, ymm6
+    vbroadcastss ymm6, [rcx + r9]
+    vfmadd231ps ymm1, ymm5, ymm6
+    vbroadcastss ymm6, [rdx + r9]
+    vfmadd231ps ymm2, ymm5, ymm6
+    vbroadcastss ymm6, [rsi + r9]
+    vfmadd231ps ymm3, ymm5, ymm6
+    vbroadcastss ymm6, [r8 + r9]
+    vfmadd231ps ymm4, ymm5, ymm6
+    add r9, rbp
+    prefetcht1 [rbx + 64]
+    vmovups ymm5, [r10]
+    add r10, r12
+    vbroadcastss ymm6, [rax + r9]
+    vfmadd231ps ymm0, ymm5, ymm6
+    vbroadcastss ymm6, [rcx + r9]
+    vfmadd231ps ymm1, ymm5, ymm6
+    vbroadcastss ymm6, [rdx + r9]
+    vfmadd231ps ymm2, ymm5, ymm6
+    vbroadcastss ymm6, [rsi + r9]
+    vfmadd231ps ymm3, ymm5, ymm6
+    vbroadcastss ymm6, [r8 + r9]
+    vfmadd231ps ymm4, ymm5, ymm6
+    add r9, rbp
+    add rbx, qword ptr [rdi + 136]
+    sub r11, 4
+    jae .Lf32_gemm_5x8_avx2.spread
+    add r11, 4
+    jz .Lf32_gemm_5x8_avx2.pair_done
+.Lf32_gemm_5x8_avx2.not_spread:
+.Lf32_gemm_5x8_avx2.rest:
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_5x8_avx2.masked
+    jz .Lf32_gemm_5x8_avx2.no_mask_b
+.Lf32_gemm_5x8_avx2.masked_step:
+    vmovups ymm5, ymmword ptr [rsp - 72]
+    vmaskmovps ymm5, ymm5, [r10]
+    add r10, r12
+    vbroadcastss ymm6, [rax + r9]
+    vfmadd231ps ymm0, ymm5, ymm6
+    vbroadcastss ymm6, [rcx + r9]
+    vfmadd231ps ymm1, ymm5, ymm6
+    vbroadcastss ymm6, [rdx + r9]
+    vfmadd231ps ymm2, ymm5, ymm6
+    vbroadcastss ymm6, [rsi + r9]
+    vfmadd231ps ymm3, ymm5, ymm6
+    vbroadcastss ymm6, [r8 + r9]
+    vfmadd231ps ymm4, ymm5, ymm6
+    add r9, r14
+    dec r11
+    jnz .Lf32_gemm_5x8_avx2.masked_step
+    jmp .Lf32_gemm_5x8_avx2.pair_done
+.Lf32_gemm_5x8_avx2.no_mask_b:
     .p2align 5
 .Lf32_gemm_5x8_avx2.step:
     vmovups ymm5, [r10]
-    add r10, r13
+    add r10, r12
     vbroadcastss ymm6, [rax + r9]
     vfmadd231ps ymm0, ymm5, ymm6
     vbroadcastss ymm6, [rcx + r9]
@@ -1148,33 +1112,14 @@ f32_gemm_5x8_avx2:
     vfmadd231ps ymm3, ymm5, ymm6
     vbroadcastss ymm6, [r8 + r9]
     vfmadd231ps ymm4, ymm5, ymm6
-    add r9, r12
+    add r9, r14
     dec r11
     jnz .Lf32_gemm_5x8_avx2.step
-    jmp .Lf32_gemm_5x8_avx2.pair_done
-.Lf32_gemm_5x8_avx2.masked:
-    vmovups ymm5, ymmword ptr [rsp - 64]
-    vmaskmovps ymm5, ymm5, [r10]
-    add r10, r13
-    vbroadcastss ymm6, [rax + r9]
-    vfmadd231ps ymm0, ymm5, ymm6
-    vbroadcastss ymm6, [rcx + r9]
-    vfmadd231ps ymm1, ymm5, ymm6
-    vbroadcastss ymm6, [rdx + r9]
-    vfmadd231ps ymm2, ymm5, ymm6
-    vbroadcastss ymm6, [rsi + r9]
-    vfmadd231ps ymm3, ymm5, ymm6
-    vbroadcastss ymm6, [r8 + r9]
-    vfmadd231ps ymm4, ymm5, ymm6
-    add r9, r12
-    dec r11
-    jnz .Lf32_gemm_5x8_avx2.masked
 .Lf32_gemm_5x8_avx2.pair_done:
-    add rbp, 16
-    cmp rbp, qword ptr [rsp - 16]
+    cmp r13, qword ptr [rsp - 32]
     jne .Lf32_gemm_5x8_avx2.pair
 .Lf32_gemm_5x8_avx2.reduced:
-    mov r9, qword ptr [rsp - 8]
+    mov r9, qword ptr [rsp - 24]
     mov r10, qword ptr [rdi + 32]
     mov rax, [r10 + r9*8]
     mov rcx, [r10 + r9*8 + 8]
@@ -1193,23 +1138,23 @@ f32_gemm_5x8_avx2:
     sub r9, qword ptr [rdi + 16]
     vbroadcastss ymm6, dword ptr [rdi + 144]
     lea r10, [rax + r9]
-    vmovups ymm5, ymmword ptr [rsp - 64]
+    vmovups ymm5, ymmword ptr [rsp - 72]
     vmaskmovps ymm5, ymm5, [r10]
     vfmadd231ps ymm0, ymm6, ymm5
     lea r10, [rcx + r9]
-    vmovups ymm5, ymmword ptr [rsp - 64]
+    vmovups ymm5, ymmword ptr [rsp - 72]
     vmaskmovps ymm5, ymm5, [r10]
     vfmadd231ps ymm1, ymm6, ymm5
     lea r10, [rdx + r9]
-    vmovups ymm5, ymmword ptr [rsp - 64]
+    vmovups ymm5, ymmword ptr [rsp - 72]
     vmaskmovps ymm5, ymm5, [r10]
     vfmadd231ps ymm2, ymm6, ymm5
     lea r10, [rsi + r9]
-    vmovups ymm5, ymmword ptr [rsp - 64]
+    vmovups ymm5, ymmword ptr [rsp - 72]
     vmaskmovps ymm5, ymm5, [r10]
     vfmadd231ps ymm3, ymm6, ymm5
     lea r10, [r8 + r9]
-    vmovups ymm5, ymmword ptr [rsp - 64]
+    vmovups ymm5, ymmword ptr [rsp - 72]
     vmaskmovps ymm5, ymm5, [r10]
     vfmadd231ps ymm4, ymm6, ymm5
 .Lf32_gemm_5x8_avx2.no_addend:
@@ -1250,16 +1195,17 @@ f32_gemm_5x8_avx2:
     vmovups [r8], ymm4
     jmp .Lf32_gemm_5x8_avx2.stored
 .Lf32_gemm_5x8_avx2.partial:
-    vmovups ymm6, ymmword ptr [rsp - 64]
+    vmovups ymm6, ymmword ptr [rsp - 72]
     vmaskmovps [rax], ymm6, ymm0
     vmaskmovps [rcx], ymm6, ymm1
     vmaskmovps [rdx], ymm6, ymm2
     vmaskmovps [rsi], ymm6, ymm3
     vmaskmovps [r8], ymm6, ymm4
 .Lf32_gemm_5x8_avx2.stored:
-    add qword ptr [rsp - 8], 5
-    dec qword ptr [rsp - 24]
+    add qword ptr [rsp - 24], 5
+    dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_5x8_avx2.tile
+    pop r14
     pop r13
     pop r12
     pop rbp
@@ -1283,33 +1229,35 @@ f32_gemm_6x8_avx2:
     push r12
     push r13
     push r14
+    push r15
     mov rbp, qword ptr [rdi + 128]
-    mov r13, qword ptr [rdi + 72]
-    mov r14, qword ptr [rdi + 80]
+    mov r12, qword ptr [rdi + 72]
+    mov qword ptr [rsp - 8], -1
+    mov qword ptr [rsp - 16], -1
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_6x8_avx2.chosen
+    mov qword ptr [rsp - 16], 4
+    cmp qword ptr [rdi + 80], 32
+    jne .Lf32_gemm_6x8_avx2.chosen
+    cmp r12, 4
+    jne .Lf32_gemm_6x8_avx2.chosen
+    mov qword ptr [rsp - 8], 4
+    mov r12, qword ptr [rdi + 136]
+.Lf32_gemm_6x8_avx2.chosen:
+    mov r13, qword ptr [rdi + 80]
+    mov r15, qword ptr [rdi + 72]
     mov r10, qword ptr [rdi + 104]
     neg r10
     lea r11, [rip + .Lf32_gemm_6x8_avx2.constant0]
     vmovups ymm7, [r11 + r10*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm7
-    mov qword ptr [rsp - 32], -1
-    mov r10, qword ptr [rdi + 72]
-    xor r10, 4
-    mov r11, qword ptr [rdi + 80]
-    xor r11, 32
-    or r10, r11
-    mov r11d, dword ptr [rdi + 156]
-    and r11, 1
-    or r10, r11
-    jnz .Lf32_gemm_6x8_avx2.strided
-    mov qword ptr [rsp - 32], 8
-.Lf32_gemm_6x8_avx2.strided:
+    vmovups ymmword ptr [rsp - 72], ymm7
     mov rbx, qword ptr [rdi + 56]
     shl rbx, 4
     add rbx, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], rbx
+    mov qword ptr [rsp - 32], rbx
     mov rbx, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], rbx
-    mov qword ptr [rsp - 8], 0
+    mov qword ptr [rsp - 40], rbx
+    mov qword ptr [rsp - 24], 0
 .Lf32_gemm_6x8_avx2.tile:
     # start from the bias, or from zero
     mov r11, qword ptr [rdi + 112]
@@ -1317,7 +1265,7 @@ f32_gemm_6x8_avx2:
     jz .Lf32_gemm_6x8_avx2.no_bias
     test dword ptr [rdi + 156], 2
     jz .Lf32_gemm_6x8_avx2.no_row_bias
-    mov r10, qword ptr [rsp - 8]
+    mov r10, qword ptr [rsp - 24]
     vbroadcastss ymm0, [r11 + r10*4]
     vbroadcastss ymm1, [r11 + r10*4 + 4]
     vbroadcastss ymm2, [r11 + r10*4 + 8]
@@ -1326,7 +1274,7 @@ f32_gemm_6x8_avx2:
     vbroadcastss ymm5, [r11 + r10*4 + 20]
     jmp .Lf32_gemm_6x8_avx2.started
 .Lf32_gemm_6x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 64]
+    vmovups ymm0, ymmword ptr [rsp - 72]
     vmaskmovps ymm0, ymm0, [r11]
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
@@ -1342,7 +1290,7 @@ f32_gemm_6x8_avx2:
     vxorps ymm4, ymm4, ymm4
     vxorps ymm5, ymm5, ymm5
 .Lf32_gemm_6x8_avx2.started:
-    mov r10, qword ptr [rsp - 8]
+    mov r10, qword ptr [rsp - 24]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]
     mov rcx, [r11 + r10*8 + 8]
@@ -1350,20 +1298,21 @@ f32_gemm_6x8_avx2:
     mov rsi, [r11 + r10*8 + 24]
     mov r8, [r11 + r10*8 + 32]
     mov r9, [r11 + r10*8 + 40]
-    mov r12, qword ptr [rdi + 48]
-    cmp r12, qword ptr [rsp - 16]
+    mov r14, qword ptr [rdi + 48]
+    cmp r14, qword ptr [rsp - 32]
     je .Lf32_gemm_6x8_avx2.reduced
 .Lf32_gemm_6x8_avx2.pair:
-    mov r10, [r12]
+    mov r10, [r14]
     add r10, qword ptr [rdi]
-    mov r11, [r12 + 8]
+    mov r11, [r14 + 8]
     add r11, qword ptr [rdi + 8]
+    add r14, 16
     mov rbx, qword ptr [rdi + 64]
-    cmp rbx, qword ptr [rsp - 32]
+    cmp rbx, qword ptr [rsp - 8]
     jb .Lf32_gemm_6x8_avx2.not_dense
-    sub rbx, 8
+    sub rbx, 4
     .p2align 5
-.Lf32_gemm_6x8_avx2.steps:
+.Lf32_gemm_6x8_avx2.dense:
     vmovups ymm6, [r11]
     vbroadcastss ymm7, [rax + r10]
     vfmadd231ps ymm0, ymm6, ymm7
@@ -1418,75 +1367,116 @@ f32_gemm_6x8_avx2:
     vfmadd231ps ymm4, ymm6, ymm7
     vbroadcastss ymm7, [r9 + r10 + 12]
     vfmadd231ps ymm5, ymm6, ymm7
-    add rbp, qword ptr [rdi + 136]
-    vmovups ymm6, [r11 + 128]
-    vbroadcastss ymm7, [rax + r10 + 16]
-    vfmadd231ps ymm0, ymm6, ymm7
-    vbroadcastss ymm7, [rcx + r10 + 16]
-    vfmadd231ps ymm1, ymm6, ymm7
-    vbroadcastss ymm7, [rdx + r10 + 16]
-    vfmadd231ps ymm2, ymm6, ymm7
-    vbroadcastss ymm7, [rsi + r10 + 16]
-    vfmadd231ps ymm3, ymm6, ymm7
-    vbroadcastss ymm7, [r8 + r10 + 16]
-    vfmadd231ps ymm4, ymm6, ymm7
-    vbroadcastss ymm7, [r9 + r10 + 16]
-    vfmadd231ps ymm5, ymm6, ymm7
-    prefetcht1 [rbp]
-    vmovups ymm6, [r11 + 160]
-    vbroadcastss ymm7, [rax + r10 + 20]
-    vfmadd231ps ymm0, ymm6, ymm7
-    vbroadcastss ymm7, [rcx + r10 + 20]
-    vfmadd231ps ymm1, ymm6, ymm7
-    vbroadcastss ymm7, [rdx + r10 + 20]
-    vfmadd231ps ymm2, ymm6, ymm7
-    vbroadcastss ymm7, [rsi + r10 + 20]
-    vfmadd231ps ymm3, ymm6, ymm7
-    vbroadcastss ymm7, [r8 + r10 + 20]
-    vfmadd231ps ymm4, ymm6, ymm7
-    vbroadcastss ymm7, [r9 + r10 + 20]
-    vfmadd231ps ymm5, ymm6, ymm7
-    vmovups ymm6, [r11 + 192]
-    vbroadcastss ymm7, [rax + r10 + 24]
-    vfmadd231ps ymm0, ymm6, ymm7
-    vbroadcastss ymm7, [rcx + r10 + 24]
-    vfmadd231ps ymm1, ymm6, ymm7
-    vbroadcastss ymm7, [rdx + r10 + 24]
-    vfmadd231ps ymm2, ymm6, ymm7
-    vbroadcastss ymm7, [rsi + r10 + 24]
-    vfmadd231ps ymm3, ymm6, ymm7
-    vbroadcastss ymm7, [r8 + r10 + 24]
-    vfmadd231ps ymm4, ymm6, ymm7
-    vbroadcastss ymm7, [r9 + r10 + 24]
-    vfmadd231ps ymm5, ymm6, ymm7
-    prefetcht1 [rbp + 64]
-    vmovups ymm6, [r11 + 224]
-    vbroadcastss ymm7, [rax + r10 + 28]
-    vfmadd231ps ymm0, ymm6, ymm7
-    vbroadcastss ymm7, [rcx + r10 + 28]
-    vfmadd231ps ymm1, ymm6, ymm7
-    vbroadcastss ymm7, [rdx + r10 + 28]
-    vfmadd231ps ymm2, ymm6, ymm7
-    vbroadcastss ymm7, [rsi + r10 + 28]
-    vfmadd231ps ymm3, ymm6, ymm7
-    vbroadcastss ymm7, [r8 + r10 + 28]
-    vfmadd231ps ymm4, ymm6, ymm7
-    vbroadcastss ymm7, [r9 + r10 + 28]
-    vfmadd231ps ymm5, ymm6, ymm7
-    add rbp, qword ptr [rdi + 136]
-    add r10, 32
-    add r11, 256
-    sub rbx, 8
-    jae .Lf32_gemm_6x8_avx2.steps
-    add rbx, 8
+    add rbp, r12
+    add r10, 16
+    add r11, 128
+    sub rbx, 4
+    jae .Lf32_gemm_6x8_avx2.dense
+    add rbx, 4
     jz .Lf32_gemm_6x8_avx2.pair_done
+    jmp .Lf32_gemm_6x8_avx2.rest
 .Lf32_gemm_6x8_avx2.not_dense:
+    cmp rbx, qword ptr [rsp - 16]
+    jb .Lf32_gemm_6x8_avx2.not_spread
+    sub rbx, 4
+    .p2align 5
+.Lf32_gemm_6x8_avx2.spread:
+    vmovups ymm6, [r11]
+    add r11, r13
+    vbroadcastss ymm7, [rax + r10]
+    vfmadd231ps ymm0, ymm6, ymm7
+    vbroadcastss ymm7, [rcx + r10]
+    vfmadd231ps ymm1, ymm6, ymm7
+    vbroadcastss ymm7, [rdx + r10]
+    vfmadd231ps ymm2, ymm6, ymm7
+    vbroadcastss ymm7, [rsi + r10]
+    vfmadd231ps ymm3, ymm6, ymm7
+    vbroadcastss ymm7, [r8 + r10]
+    vfmadd231ps ymm4, ymm6, ymm7
+    vbroadcastss ymm7, [r9 + r10]
+    vfmadd231ps ymm5, ymm6, ymm7
+    add r10, r12
+    prefetcht1 [rbp]
+    vmovups ymm6, [r11]
+    add r11, r13
+    vbroadcastss ymm7, [rax + r10]
+    vfmadd231ps ymm0, ymm6, ymm7
+    vbroadcastss ymm7, [rcx + r10]
+    vfmadd231ps ymm1, ymm6, ymm7
+    vbroadcastss ymm7, [rdx + r10]
+    vfmadd231ps ymm2, ymm6, ymm7
+    vbroadcastss ymm7, [rsi + r10]
+    vfmadd231ps ymm3, ymm6, ymm7
+    vbroadcastss ymm7, [r8 + r10]
+    vfmadd231ps ymm4, ymm6, ymm7
+    vbroadcastss ymm7, [r9 + r10]
+    vfmadd231ps ymm5, ymm6, ymm7
+    add r10, r12
+    vmovups ymm6, [r11]
+    add r11, r13
+    vbroadcastss ymm7, [rax + r10]
+    vfmadd231ps ymm0, ymm6, ymm7
+    vbroadcastss ymm7, [rcx + r10]
+    vfmadd231ps ymm1, ymm6, ymm7
+    vbroadcastss ymm7, [rdx + r10]
+    vfmadd231ps ymm2, ymm6, ymm7
+    vbroadcastss ymm7, [rsi + r10]
+    vfmadd231ps ymm3, ymm6, ymm7
+    vbroadcastss ymm7, [r8 + r10]
+    vfmadd231ps ymm4, ymm6, ymm7
+    vbroadcastss ymm7, [r9 + r10]
+    vfmadd231ps ymm5, ymm6, ymm7
+    add r10, r12
+    prefetcht1 [rbp + 64]
+    vmovups ymm6, [r11]
+    add r11, r13
+    vbroadcastss ymm7, [rax + r10]
+    vfmadd231ps ymm0, ymm6, ymm7
+    vbroadcastss ymm7, [rcx + r10]
+    vfmadd231ps ymm1, ymm6, ymm7
+    vbroadcastss ymm7, [rdx + r10]
+    vfmadd231ps ymm2, ymm6, ymm7
+    vbroadcastss ymm7, [rsi + r10]
+    vfmadd231ps ymm3, ymm6, ymm7
+    vbroadcastss ymm7, [r8 + r10]
+    vfmadd231ps ymm4, ymm6, ymm7
+    vbroadcastss ymm7, [r9 + r10]
+    vfmadd231ps ymm5, ymm6, ymm7
+    add r10, r12
+    add rbp, qword ptr [rdi + 136]
+    sub rbx, 4
+    jae .Lf32_gemm_6x8_avx2.spread
+    add rbx, 4
+    jz .Lf32_gemm_6x8_avx2.pair_done
+.Lf32_gemm_6x8_avx2.not_spread:
+.Lf32_gemm_6x8_avx2.rest:
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_6x8_avx2.masked
+    jz .Lf32_gemm_6x8_avx2.no_mask_b
+.Lf32_gemm_6x8_avx2.masked_step:
+    vmovups ymm6, ymmword ptr [rsp - 72]
+    vmaskmovps ymm6, ymm6, [r11]
+    add r11, r13
+    vbroadcastss ymm7, [rax + r10]
+    vfmadd231ps ymm0, ymm6, ymm7
+    vbroadcastss ymm7, [rcx + r10]
+    vfmadd231ps ymm1, ymm6, ymm7
+    vbroadcastss ymm7, [rdx + r10]
+    vfmadd231ps ymm2, ymm6, ymm7
+    vbroadcastss ymm7, [rsi + r10]
+    vfmadd231ps ymm3, ymm6, ymm7
+    vbroadcastss ymm7, [r8 + r10]
+    vfmadd231ps ymm4, ymm6, ymm7
+    vbroadcastss ymm7, [r9 + r10]
+    vfmadd231ps ymm5, ymm6, ymm7
+    add r10, r15
+    dec rbx
+    jnz .Lf32_gemm_6x8_avx2.masked_step
+    jmp .Lf32_gemm_6x8_avx2.pair_done
+.Lf32_gemm_6x8_avx2.no_mask_b:
     .p2align 5
 .Lf32_gemm_6x8_avx2.step:
     vmovups ymm6, [r11]
-    add r11, r14
+    add r11, r13
     vbroadcastss ymm7, [rax + r10]
     vfmadd231ps ymm0, ymm6, ymm7
     vbroadcastss ymm7, [rcx + r10]
@@ -1499,35 +1489,14 @@ f32_gemm_6x8_avx2:
     vfmadd231ps ymm4, ymm6, ymm7
     vbroadcastss ymm7, [r9 + r10]
     vfmadd231ps ymm5, ymm6, ymm7
-    add r10, r13
+    add r10, r15
     dec rbx
     jnz .Lf32_gemm_6x8_avx2.step
-    jmp .Lf32_gemm_6x8_avx2.pair_done
-.Lf32_gemm_6x8_avx2.masked:
-    vmovups ymm6, ymmword ptr [rsp - 64]
-    vmaskmovps ymm6, ymm6, [r11]
-    add r11, r14
-    vbroadcastss ymm7, [rax + r10]
-    vfmadd231ps ymm0, ymm6, ymm7
-    vbroadcastss ymm7, [rcx + r10]
-    vfmadd231ps ymm1, ymm6, ymm7
-    vbroadcastss ymm7, [rdx + r10]
-    vfmadd231ps ymm2, ymm6, ymm7
-    vbroadcastss ymm7, [rsi + r10]
-    vfmadd231ps ymm3, ymm6, ymm7
-    vbroadcastss ymm7, [r8 + r10]
-    vfmadd231ps ymm4, ymm6, ymm7
-    vbroadcastss ymm7, [r9 + r10]
-    vfmadd231ps ymm5, ymm6, ymm7
-    add r10, r13
-    dec rbx
-    jnz .Lf32_gemm_6x8_avx2.masked
 .Lf32_gemm_6x8_avx2.pair_done:
-    add r12, 16
-    cmp r12, qword ptr [rsp - 16]
+    cmp r14, qword ptr [rsp - 32]
     jne .Lf32_gemm_6x8_avx2.pair
 .Lf32_gemm_6x8_avx2.reduced:
-    mov r10, qword ptr [rsp - 8]
+    mov r10, qword ptr [rsp - 24]
     mov r11, qword ptr [rdi + 32]
     mov rax, [r11 + r10*8]
     mov rcx, [r11 + r10*8 + 8]
@@ -1548,27 +1517,27 @@ f32_gemm_6x8_avx2:
     sub r10, qword ptr [rdi + 16]
     vbroadcastss ymm7, dword ptr [rdi + 144]
     lea r11, [rax + r10]
-    vmovups ymm6, ymmword ptr [rsp - 64]
+    vmovups ymm6, ymmword ptr [rsp - 72]
     vmaskmovps ymm6, ymm6, [r11]
     vfmadd231ps ymm0, ymm7, ymm6
     lea r11, [rcx + r10]
-    vmovups ymm6, ymmword ptr [rsp - 64]
+    vmovups ymm6, ymmword ptr [rsp - 72]
     vmaskmovps ymm6, ymm6, [r11]
     vfmadd231ps ymm1, ymm7, ymm6
     lea r11, [rdx + r10]
-    vmovups ymm6, ymmword ptr [rsp - 64]
+    vmovups ymm6, ymmword ptr [rsp - 72]
     vmaskmovps ymm6, ymm6, [r11]
     vfmadd231ps ymm2, ymm7, ymm6
     lea r11, [rsi + r10]
-    vmovups ymm6, ymmword ptr [rsp - 64]
+    vmovups ymm6, ymmword ptr [rsp - 72]
     vmaskmovps ymm6, ymm6, [r11]
     vfmadd231ps ymm3, ymm7, ymm6
     lea r11, [r8 + r10]
-    vmovups ymm6, ymmword ptr [rsp - 64]
+    vmovups ymm6, ymmword ptr [rsp - 72]
     vmaskmovps ymm6, ymm6, [r11]
     vfmadd231ps ymm4, ymm7, ymm6
     lea r11, [r9 + r10]
-    vmovups ymm6, ymmword ptr [rsp - 64]
+    vmovups ymm6, ymmword ptr [rsp - 72]
     vmaskmovps ymm6, ymm6, [r11]
     vfmadd231ps ymm5, ymm7, ymm6
 .Lf32_gemm_6x8_avx2.no_addend:
@@ -1613,7 +1582,7 @@ f32_gemm_6x8_avx2:
     vmovups [r9], ymm5
     jmp .Lf32_gemm_6x8_avx2.stored
 .Lf32_gemm_6x8_avx2.partial:
-    vmovups ymm7, ymmword ptr [rsp - 64]
+    vmovups ymm7, ymmword ptr [rsp - 72]
     vmaskmovps [rax], ymm7, ymm0
     vmaskmovps [rcx], ymm7, ymm1
     vmaskmovps [rdx], ymm7, ymm2
@@ -1621,9 +1590,10 @@ f32_gemm_6x8_avx2:
     vmaskmovps [r8], ymm7, ymm4
     vmaskmovps [r9], ymm7, ymm5
 .Lf32_gemm_6x8_avx2.stored:
-    add qword ptr [rsp - 8], 6
-    dec qword ptr [rsp - 24]
+    add qword ptr [rsp - 24], 6
+    dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_6x8_avx2.tile
+    pop r15
     pop r14
     pop r13
     pop r12
@@ -1650,32 +1620,32 @@ f32_gemm_7x8_avx2:
     push r14
     push r15
     mov r12, qword ptr [rdi + 128]
-    mov r14, qword ptr [rdi + 72]
-    mov r15, qword ptr [rdi + 80]
+    mov r13, qword ptr [rdi + 72]
+    mov qword ptr [rsp - 8], -1
+    mov qword ptr [rsp - 16], -1
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_7x8_avx2.chosen
+    mov qword ptr [rsp - 16], 4
+    cmp qword ptr [rdi + 80], 32
+    jne .Lf32_gemm_7x8_avx2.chosen
+    cmp r13, 4
+    jne .Lf32_gemm_7x8_avx2.chosen
+    mov qword ptr [rsp - 8], 4
+    mov r13, qword ptr [rdi + 136]
+.Lf32_gemm_7x8_avx2.chosen:
+    mov r14, qword ptr [rdi + 80]
     mov r11, qword ptr [rdi + 104]
     neg r11
     lea rbx, [rip + .Lf32_gemm_7x8_avx2.constant0]
     vmovups ymm8, [rbx + r11*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm8
-    mov qword ptr [rsp - 32], -1
-    mov r11, qword ptr [rdi + 72]
-    xor r11, 4
-    mov rbx, qword ptr [rdi + 80]
-    xor rbx, 32
-    or r11, rbx
-    mov ebx, dword ptr [rdi + 156]
-    and rbx, 1
-    or r11, rbx
-    jnz .Lf32_gemm_7x8_avx2.strided
-    mov qword ptr [rsp - 32], 8
-.Lf32_gemm_7x8_avx2.strided:
+    vmovups ymmword ptr [rsp - 72], ymm8
     mov rbp, qword ptr [rdi + 56]
     shl rbp, 4
     add rbp, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], rbp
+    mov qword ptr [rsp - 32], rbp
     mov rbp, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], rbp
-    mov qword ptr [rsp - 8], 0
+    mov qword ptr [rsp - 40], rbp
+    mov qword ptr [rsp - 24], 0
 .Lf32_gemm_7x8_avx2.tile:
     # start from the bias, or from zero
     mov rbx, qword ptr [rdi + 112]
@@ -1683,7 +1653,7 @@ f32_gemm_7x8_avx2:
     jz .Lf32_gemm_7x8_avx2.no_bias
     test dword ptr [rdi + 156], 2
     jz .Lf32_gemm_7x8_avx2.no_row_bias
-    mov r11, qword ptr [rsp - 8]
+    mov r11, qword ptr [rsp - 24]
     vbroadcastss ymm0, [rbx + r11*4]
     vbroadcastss ymm1, [rbx + r11*4 + 4]
     vbroadcastss ymm2, [rbx + r11*4 + 8]
@@ -1693,7 +1663,7 @@ f32_gemm_7x8_avx2:
     vbroadcastss ymm6, [rbx + r11*4 + 24]
     jmp .Lf32_gemm_7x8_avx2.started
 .Lf32_gemm_7x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 64]
+    vmovups ymm0, ymmword ptr [rsp - 72]
     vmaskmovps ymm0, ymm0, [rbx]
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
@@ -1711,7 +1681,7 @@ f32_gemm_7x8_avx2:
     vxorps ymm5, ymm5, ymm5
     vxorps ymm6, ymm6, ymm6
 .Lf32_gemm_7x8_avx2.started:
-    mov r11, qword ptr [rsp - 8]
+    mov r11, qword ptr [rsp - 24]
     mov rbx, qword ptr [rdi + 24]
     mov rax, [rbx + r11*8]
     mov rcx, [rbx + r11*8 + 8]
@@ -1720,20 +1690,21 @@ f32_gemm_7x8_avx2:
     mov r8, [rbx + r11*8 + 32]
     mov r9, [rbx + r11*8 + 40]
     mov r10, [rbx + r11*8 + 48]
-    mov r13, qword ptr [rdi + 48]
-    cmp r13, qword ptr [rsp - 16]
+    mov r15, qword ptr [rdi + 48]
+    cmp r15, qword ptr [rsp - 32]
     je .Lf32_gemm_7x8_avx2.reduced
 .Lf32_gemm_7x8_avx2.pair:
-    mov r11, [r13]
+    mov r11, [r15]
     add r11, qword ptr [rdi]
-    mov rbx, [r13 + 8]
+    mov rbx, [r15 + 8]
     add rbx, qword ptr [rdi + 8]
+    add r15, 16
     mov rbp, qword ptr [rdi + 64]
-    cmp rbp, qword ptr [rsp - 32]
+    cmp rbp, qword ptr [rsp - 8]
     jb .Lf32_gemm_7x8_avx2.not_dense
-    sub rbp, 8
+    sub rbp, 4
     .p2align 5
-.Lf32_gemm_7x8_avx2.steps:
+.Lf32_gemm_7x8_avx2.dense:
     vmovups ymm7, [rbx]
     vbroadcastss ymm8, [rax + r11]
     vfmadd231ps ymm0, ymm7, ymm8
@@ -1796,83 +1767,126 @@ f32_gemm_7x8_avx2:
     vfmadd231ps ymm5, ymm7, ymm8
     vbroadcastss ymm8, [r10 + r11 + 12]
     vfmadd231ps ymm6, ymm7, ymm8
-    add r12, qword ptr [rdi + 136]
-    vmovups ymm7, [rbx + 128]
-    vbroadcastss ymm8, [rax + r11 + 16]
-    vfmadd231ps ymm0, ymm7, ymm8
-    vbroadcastss ymm8, [rcx + r11 + 16]
-    vfmadd231ps ymm1, ymm7, ymm8
-    vbroadcastss ymm8, [rdx + r11 + 16]
-    vfmadd231ps ymm2, ymm7, ymm8
-    vbroadcastss ymm8, [rsi + r11 + 16]
-    vfmadd231ps ymm3, ymm7, ymm8
-    vbroadcastss ymm8, [r8 + r11 + 16]
-    vfmadd231ps ymm4, ymm7, ymm8
-    vbroadcastss ymm8, [r9 + r11 + 16]
-    vfmadd231ps ymm5, ymm7, ymm8
-    vbroadcastss ymm8, [r10 + r11 + 16]
-    vfmadd231ps ymm6, ymm7, ymm8
-    prefetcht1 [r12]
-    vmovups ymm7, [rbx + 160]
-    vbroadcastss ymm8, [rax + r11 + 20]
-    vfmadd231ps ymm0, ymm7, ymm8
-    vbroadcastss ymm8, [rcx + r11 + 20]
-    vfmadd231ps ymm1, ymm7, ymm8
-    vbroadcastss ymm8, [rdx + r11 + 20]
-    vfmadd231ps ymm2, ymm7, ymm8
-    vbroadcastss ymm8, [rsi + r11 + 20]
-    vfmadd231ps ymm3, ymm7, ymm8
-    vbroadcastss ymm8, [r8 + r11 + 20]
-    vfmadd231ps ymm4, ymm7, ymm8
-    vbroadcastss ymm8, [r9 + r11 + 20]
-    vfmadd231ps ymm5, ymm7, ymm8
-    vbroadcastss ymm8, [r10 + r11 + 20]
-    vfmadd231ps ymm6, ymm7, ymm8
-    vmovups ymm7, [rbx + 192]
-    vbroadcastss ymm8, [rax + r11 + 24]
-    vfmadd231ps ymm0, ymm7, ymm8
-    vbroadcastss ymm8, [rcx + r11 + 24]
-    vfmadd231ps ymm1, ymm7, ymm8
-    vbroadcastss ymm8, [rdx + r11 + 24]
-    vfmadd231ps ymm2, ymm7, ymm8
-    vbroadcastss ymm8, [rsi + r11 + 24]
-    vfmadd231ps ymm3, ymm7, ymm8
-    vbroadcastss ymm8, [r8 + r11 + 24]
-    vfmadd231ps ymm4, ymm7, ymm8
-    vbroadcastss ymm8, [r9 + r11 + 24]
-    vfmadd231ps ymm5, ymm7, ymm8
-    vbroadcastss ymm8, [r10 + r11 + 24]
-    vfmadd231ps ymm6, ymm7, ymm8
-    prefetcht1 [r12 + 64]
-    vmovups ymm7, [rbx + 224]
-    vbroadcastss ymm8, [rax + r11 + 28]
-    vfmadd231ps ymm0, ymm7, ymm8
-    vbroadcastss ymm8, [rcx + r11 + 28]
-    vfmadd231ps ymm1, ymm7, ymm8
-    vbroadcastss ymm8, [rdx + r11 + 28]
-    vfmadd231ps ymm2, ymm7, ymm8
-    vbroadcastss ymm8, [rsi + r11 + 28]
-    vfmadd231ps ymm3, ymm7, ymm8
-    vbroadcastss ymm8, [r8 + r11 + 28]
-    vfmadd231ps ymm4, ymm7, ymm8
-    vbroadcastss ymm8, [r9 + r11 + 28]
-    vfmadd231ps ymm5, ymm7, ymm8
-    vbroadcastss ymm8, [r10 + r11 + 28]
-    vfmadd231ps ymm6, ymm7, ymm8
-    add r12, qword ptr [rdi + 136]
-    add r11, 32
-    add rbx, 256
-    sub rbp, 8
-    jae .Lf32_gemm_7x8_avx2.steps
-    add rbp, 8
+    add r12, r13
+    add r11, 16
+    add rbx, 128
+    sub rbp, 4
+    jae .Lf32_gemm_7x8_avx2.dense
+    add rbp, 4
     jz .Lf32_gemm_7x8_avx2.pair_done
+    jmp .Lf32_gemm_7x8_avx2.rest
 .Lf32_gemm_7x8_avx2.not_dense:
+    cmp rbp, qword ptr [rsp - 16]
+    jb .Lf32_gemm_7x8_avx2.not_spread
+    sub rbp, 4
+    .p2align 5
+.Lf32_gemm_7x8_avx2.spread:
+    vmovups ymm7, [rbx]
+    add rbx, r14
+    vbroadcastss ymm8, [rax + r11]
+    vfmadd231ps ymm0, ymm7, ymm8
+    vbroadcastss ymm8, [rcx + r11]
+    vfmadd231ps ymm1, ymm7, ymm8
+    vbroadcastss ymm8, [rdx + r11]
+    vfmadd231ps ymm2, ymm7, ymm8
+    vbroadcastss ymm8, [rsi + r11]
+    vfmadd231ps ymm3, ymm7, ymm8
+    vbroadcastss ymm8, [r8 + r11]
+    vfmadd231ps ymm4, ymm7, ymm8
+    vbroadcastss ymm8, [r9 + r11]
+    vfmadd231ps ymm5, ymm7, ymm8
+    vbroadcastss ymm8, [r10 + r11]
+    vfmadd231ps ymm6, ymm7, ymm8
+    add r11, r13
+    prefetcht1 [r12]
+    vmovups ymm7, [rbx]
+    add rbx, r14
+    vbroadcastss ymm8, [rax + r11]
+    vfmadd231ps ymm0, ymm7, ymm8
+    vbroadcastss ymm8, [rcx + r11]
+    vfmadd231ps ymm1, ymm7, ymm8
+    vbroadcastss ymm8, [rdx + r11]
+    vfmadd231ps ymm2, ymm7, ymm8
+    vbroadcastss ymm8, [rsi + r11]
+    vfmadd231ps ymm3, ymm7, ymm8
+    vbroadcastss ymm8, [r8 + r11]
+    vfmadd231ps ymm4, ymm7, ymm8
+    vbroadcastss ymm8, [r9 + r11]
+    vfmadd231ps ymm5, ymm7, ymm8
+    vbroadcastss ymm8, [r10 + r11]
+    vfmadd231ps ymm6, ymm7, ymm8
+    add r11, r13
+    vmovups ymm7, [rbx]
+    add rbx, r14
+    vbroadcastss ymm8, [rax + r11]
+    vfmadd231ps ymm0, ymm7, ymm8
+    vbroadcastss ymm8, [rcx + r11]
+    vfmadd231ps ymm1, ymm7, ymm8
+    vbroadcastss ymm8, [rdx + r11]
+    vfmadd231ps ymm2, ymm7, ymm8
+    vbroadcastss ymm8, [rsi + r11]
+    vfmadd231ps ymm3, ymm7, ymm8
+    vbroadcastss ymm8, [r8 + r11]
+    vfmadd231ps ymm4, ymm7, ymm8
+    vbroadcastss ymm8, [r9 + r11]
+    vfmadd231ps ymm5, ymm7, ymm8
+    vbroadcastss ymm8, [r10 + r11]
+    vfmadd231ps ymm6, ymm7, ymm8
+    add r11, r13
+    prefetcht1 [r12 + 64]
+    vmovups ymm7, [rbx]
+    add rbx, r14
+    vbroadcastss ymm8, [rax + r11]
+    vfmadd231ps ymm0, ymm7, ymm8
+    vbroadcastss ymm8, [rcx + r11]
+    vfmadd231ps ymm1, ymm7, ymm8
+    vbroadcastss ymm8, [rdx + r11]
+    vfmadd231ps ymm2, ymm7, ymm8
+    vbroadcastss ymm8, [rsi + r11]
+    vfmadd231ps ymm3, ymm7, ymm8
+    vbroadcastss ymm8, [r8 + r11]
+    vfmadd231ps ymm4, ymm7, ymm8
+    vbroadcastss ymm8, [r9 + r11]
+    vfmadd231ps ymm5, ymm7, ymm8
+    vbroadcastss ymm8, [r10 + r11]
+    vfmadd231ps ymm6, ymm7, ymm8
+    add r11, r13
+    add r12, qword ptr [rdi + 136]
+    sub rbp, 4
+    jae .Lf32_gemm_7x8_avx2.spread
+    add rbp, 4
+    jz .Lf32_gemm_7x8_avx2.pair_done
+.Lf32_gemm_7x8_avx2.not_spread:
+.Lf32_gemm_7x8_avx2.rest:
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_7x8_avx2.masked
+    jz .Lf32_gemm_7x8_avx2.no_mask_b
+.Lf32_gemm_7x8_avx2.masked_step:
+    vmovups ymm7, ymmword ptr [rsp - 72]
+    vmaskmovps ymm7, ymm7, [rbx]
+    add rbx, r14
+    vbroadcastss ymm8, [rax + r11]
+    vfmadd231ps ymm0, ymm7, ymm8
+    vbroadcastss ymm8, [rcx + r11]
+    vfmadd231ps ymm1, ymm7, ymm8
+    vbroadcastss ymm8, [rdx + r11]
+    vfmadd231ps ymm2, ymm7, ymm8
+    vbroadcastss ymm8, [rsi + r11]
+    vfmadd231ps ymm3, ymm7, ymm8
+    vbroadcastss ymm8, [r8 + r11]
+    vfmadd231ps ymm4, ymm7, ymm8
+    vbroadcastss ymm8, [r9 + r11]
+    vfmadd231ps ymm5, ymm7, ymm8
+    vbroadcastss ymm8, [r10 + r11]
+    vfmadd231ps ymm6, ymm7, ymm8
+    add r11, qword ptr [rdi + 72]
+    dec rbp
+    jnz .Lf32_gemm_7x8_avx2.masked_step
+    jmp .Lf32_gemm_7x8_avx2.pair_done
+.Lf32_gemm_7x8_avx2.no_mask_b:
     .p2align 5
 .Lf32_gemm_7x8_avx2.step:
     vmovups ymm7, [rbx]
-    add rbx, r15
+    add rbx, r14
     vbroadcastss ymm8, [rax + r11]
     vfmadd231ps ymm0, ymm7, ymm8
     vbroadcastss ymm8, [rcx + r11]
@@ -1887,37 +1901,14 @@ f32_gemm_7x8_avx2:
     vfmadd231ps ymm5, ymm7, ymm8
     vbroadcastss ymm8, [r10 + r11]
     vfmadd231ps ymm6, ymm7, ymm8
-    add r11, r14
+    add r11, qword ptr [rdi + 72]
     dec rbp
     jnz .Lf32_gemm_7x8_avx2.step
-    jmp .Lf32_gemm_7x8_avx2.pair_done
-.Lf32_gemm_7x8_avx2.masked:
-    vmovups ymm7, ymmword ptr [rsp - 64]
-    vmaskmovps ymm7, ymm7, [rbx]
-    add rbx, r15
-    vbroadcastss ymm8, [rax + r11]
-    vfmadd231ps ymm0, ymm7, ymm8
-    vbroadcastss ymm8, [rcx + r11]
-    vfmadd231ps ymm1, ymm7, ymm8
-    vbroadcastss ymm8, [rdx + r11]
-    vfmadd231ps ymm2, ymm7, ymm8
-    vbroadcastss ymm8, [rsi + r11]
-    vfmadd231ps ymm3, ymm7, ymm8
-    vbroadcastss ymm8, [r8 + r11]
-    vfmadd231ps ymm4, ymm7, ymm8
-    vbroadcastss ymm8, [r9 + r11]
-    vfmadd231ps ymm5, ymm7, ymm8
-    vbroadcastss ymm8, [r10 + r11]
-    vfmadd231ps ymm6, ymm7, ymm8
-    add r11, r14
-    dec rbp
-    jnz .Lf32_gemm_7x8_avx2.masked
 .Lf32_gemm_7x8_avx2.pair_done:
-    add r13, 16
-    cmp r13, qword ptr [rsp - 16]
+    cmp r15, qword ptr [rsp - 32]
     jne .Lf32_gemm_7x8_avx2.pair
 .Lf32_gemm_7x8_avx2.reduced:
-    mov r11, qword ptr [rsp - 8]
+    mov r11, qword ptr [rsp - 24]
     mov rbx, qword ptr [rdi + 32]
     mov rax, [rbx + r11*8]
     mov rcx, [rbx + r11*8 + 8]
@@ -1940,31 +1931,31 @@ f32_gemm_7x8_avx2:
     sub r11, qword ptr [rdi + 16]
     vbroadcastss ymm8, dword ptr [rdi + 144]
     lea rbx, [rax + r11]
-    vmovups ymm7, ymmword ptr [rsp - 64]
+    vmovups ymm7, ymmword ptr [rsp - 72]
     vmaskmovps ymm7, ymm7, [rbx]
     vfmadd231ps ymm0, ymm8, ymm7
     lea rbx, [rcx + r11]
-    vmovups ymm7, ymmword ptr [rsp - 64]
+    vmovups ymm7, ymmword ptr [rsp - 72]
     vmaskmovps ymm7, ymm7, [rbx]
     vfmadd231ps ymm1, ymm8, ymm7
     lea rbx, [rdx + r11]
-    vmovups ymm7, ymmword ptr [rsp - 64]
+    vmovups ymm7, ymmword ptr [rsp - 72]
     vmaskmovps ymm7, ymm7, [rbx]
     vfmadd231ps ymm2, ymm8, ymm7
     lea rbx, [rsi + r11]
-    vmovups ymm7, ymmword ptr [rsp - 64]
+    vmovups ymm7, ymmword ptr [rsp - 72]
     vmaskmovps ymm7, ymm7, [rbx]
     vfmadd231ps ymm3, ymm8, ymm7
     lea rbx, [r8 + r11]
-    vmovups ymm7, ymmword ptr [rsp - 64]
+    vmovups ymm7, ymmword ptr [rsp - 72]
     vmaskmovps ymm7, ymm7, [rbx]
     vfmadd231ps ymm4, ymm8, ymm7
     lea rbx, [r9 + r11]
-    vmovups ymm7, ymmword ptr [rsp - 64]
+    vmovups ymm7, ymmword ptr [rsp - 72]
     vmaskmovps ymm7, ymm7, [rbx]
     vfmadd231ps ymm5, ymm8, ymm7
     lea rbx, [r10 + r11]
-    vmovups ymm7, ymmword ptr [rsp - 64]
+    vmovups ymm7, ymmword ptr [rsp - 72]
     vmaskmovps ymm7, ymm7, [rbx]
     vfmadd231ps ymm6, ymm8, ymm7
 .Lf32_gemm_7x8_avx2.no_addend:
@@ -2013,7 +2004,7 @@ f32_gemm_7x8_avx2:
     vmovups [r10], ymm6
     jmp .Lf32_gemm_7x8_avx2.stored
 .Lf32_gemm_7x8_avx2.partial:
-    vmovups ymm8, ymmword ptr [rsp - 64]
+    vmovups ymm8, ymmword ptr [rsp - 72]
     vmaskmovps [rax], ymm8, ymm0
     vmaskmovps [rcx], ymm8, ymm1
     vmaskmovps [rdx], ymm8, ymm2
@@ -2022,8 +2013,8 @@ f32_gemm_7x8_avx2:
     vmaskmovps [r9], ymm8, ymm5
     vmaskmovps [r10], ymm8, ymm6
 .Lf32_gemm_7x8_avx2.stored:
-    add qword ptr [rsp - 8], 7
-    dec qword ptr [rsp - 24]
+    add qword ptr [rsp - 24], 7
+    dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_7x8_avx2.tile
     pop r15
     pop r14
@@ -2052,31 +2043,32 @@ f32_gemm_8x8_avx2:
     push r14
     push r15
     mov r13, qword ptr [rdi + 128]
-    mov r15, qword ptr [rdi + 72]
+    mov r14, qword ptr [rdi + 72]
+    mov qword ptr [rsp - 8], -1
+    mov qword ptr [rsp - 16], -1
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_8x8_avx2.chosen
+    mov qword ptr [rsp - 16], 4
+    cmp qword ptr [rdi + 80], 32
+    jne .Lf32_gemm_8x8_avx2.chosen
+    cmp r14, 4
+    jne .Lf32_gemm_8x8_avx2.chosen
+    mov qword ptr [rsp - 8], 4
+    mov r14, qword ptr [rdi + 136]
+.Lf32_gemm_8x8_avx2.chosen:
+    mov r15, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 104]
     neg rbx
     lea rbp, [rip + .Lf32_gemm_8x8_avx2.constant0]
     vmovups ymm9, [rbp + rbx*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm9
-    mov qword ptr [rsp - 32], -1
-    mov rbx, qword ptr [rdi + 72]
-    xor rbx, 4
-    mov rbp, qword ptr [rdi + 80]
-    xor rbp, 32
-    or rbx, rbp
-    mov ebp, dword ptr [rdi + 156]
-    and rbp, 1
-    or rbx, rbp
-    jnz .Lf32_gemm_8x8_avx2.strided
-    mov qword ptr [rsp - 32], 8
-.Lf32_gemm_8x8_avx2.strided:
+    vmovups ymmword ptr [rsp - 80], ymm9
     mov r12, qword ptr [rdi + 56]
     shl r12, 4
     add r12, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], r12
+    mov qword ptr [rsp - 40], r12
     mov r12, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], r12
-    mov qword ptr [rsp - 8], 0
+    mov qword ptr [rsp - 48], r12
+    mov qword ptr [rsp - 32], 0
 .Lf32_gemm_8x8_avx2.tile:
     # start from the bias, or from zero
     mov rbp, qword ptr [rdi + 112]
@@ -2084,7 +2076,7 @@ f32_gemm_8x8_avx2:
     jz .Lf32_gemm_8x8_avx2.no_bias
     test dword ptr [rdi + 156], 2
     jz .Lf32_gemm_8x8_avx2.no_row_bias
-    mov rbx, qword ptr [rsp - 8]
+    mov rbx, qword ptr [rsp - 32]
     vbroadcastss ymm0, [rbp + rbx*4]
     vbroadcastss ymm1, [rbp + rbx*4 + 4]
     vbroadcastss ymm2, [rbp + rbx*4 + 8]
@@ -2095,7 +2087,7 @@ f32_gemm_8x8_avx2:
     vbroadcastss ymm7, [rbp + rbx*4 + 28]
     jmp .Lf32_gemm_8x8_avx2.started
 .Lf32_gemm_8x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 64]
+    vmovups ymm0, ymmword ptr [rsp - 80]
     vmaskmovps ymm0, ymm0, [rbp]
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
@@ -2115,7 +2107,7 @@ f32_gemm_8x8_avx2:
     vxorps ymm6, ymm6, ymm6
     vxorps ymm7, ymm7, ymm7
 .Lf32_gemm_8x8_avx2.started:
-    mov rbx, qword ptr [rsp - 8]
+    mov rbx, qword ptr [rsp - 32]
     mov rbp, qword ptr [rdi + 24]
     mov rax, [rbp + rbx*8]
     mov rcx, [rbp + rbx*8 + 8]
@@ -2125,20 +2117,22 @@ f32_gemm_8x8_avx2:
     mov r9, [rbp + rbx*8 + 40]
     mov r10, [rbp + rbx*8 + 48]
     mov r11, [rbp + rbx*8 + 56]
-    mov r14, qword ptr [rdi + 48]
-    cmp r14, qword ptr [rsp - 16]
+    mov r12, qword ptr [rdi + 48]
+    cmp r12, qword ptr [rsp - 40]
     je .Lf32_gemm_8x8_avx2.reduced
 .Lf32_gemm_8x8_avx2.pair:
-    mov rbx, [r14]
+    mov rbx, [r12]
     add rbx, qword ptr [rdi]
-    mov rbp, [r14 + 8]
+    mov rbp, [r12 + 8]
     add rbp, qword ptr [rdi + 8]
+    add r12, 16
+    mov qword ptr [rsp - 24], r12
     mov r12, qword ptr [rdi + 64]
-    cmp r12, qword ptr [rsp - 32]
+    cmp r12, qword ptr [rsp - 8]
     jb .Lf32_gemm_8x8_avx2.not_dense
-    sub r12, 8
+    sub r12, 4
     .p2align 5
-.Lf32_gemm_8x8_avx2.steps:
+.Lf32_gemm_8x8_avx2.dense:
     vmovups ymm8, [rbp]
     vbroadcastss ymm9, [rax + rbx]
     vfmadd231ps ymm0, ymm8, ymm9
@@ -2209,91 +2203,136 @@ f32_gemm_8x8_avx2:
     vfmadd231ps ymm6, ymm8, ymm9
     vbroadcastss ymm9, [r11 + rbx + 12]
     vfmadd231ps ymm7, ymm8, ymm9
-    add r13, qword ptr [rdi + 136]
-    vmovups ymm8, [rbp + 128]
-    vbroadcastss ymm9, [rax + rbx + 16]
-    vfmadd231ps ymm0, ymm8, ymm9
-    vbroadcastss ymm9, [rcx + rbx + 16]
-    vfmadd231ps ymm1, ymm8, ymm9
-    vbroadcastss ymm9, [rdx + rbx + 16]
-    vfmadd231ps ymm2, ymm8, ymm9
-    vbroadcastss ymm9, [rsi + rbx + 16]
-    vfmadd231ps ymm3, ymm8, ymm9
-    vbroadcastss ymm9, [r8 + rbx + 16]
-    vfmadd231ps ymm4, ymm8, ymm9
-    vbroadcastss ymm9, [r9 + rbx + 16]
-    vfmadd231ps ymm5, ymm8, ymm9
-    vbroadcastss ymm9, [r10 + rbx + 16]
-    vfmadd231ps ymm6, ymm8, ymm9
-    vbroadcastss ymm9, [r11 + rbx + 16]
-    vfmadd231ps ymm7, ymm8, ymm9
-    prefetcht1 [r13]
-    vmovups ymm8, [rbp + 160]
-    vbroadcastss ymm9, [rax + rbx + 20]
-    vfmadd231ps ymm0, ymm8, ymm9
-    vbroadcastss ymm9, [rcx + rbx + 20]
-    vfmadd231ps ymm1, ymm8, ymm9
-    vbroadcastss ymm9, [rdx + rbx + 20]
-    vfmadd231ps ymm2, ymm8, ymm9
-    vbroadcastss ymm9, [rsi + rbx + 20]
-    vfmadd231ps ymm3, ymm8, ymm9
-    vbroadcastss ymm9, [r8 + rbx + 20]
-    vfmadd231ps ymm4, ymm8, ymm9
-    vbroadcastss ymm9, [r9 + rbx + 20]
-    vfmadd231ps ymm5, ymm8, ymm9
-    vbroadcastss ymm9, [r10 + rbx + 20]
-    vfmadd231ps ymm6, ymm8, ymm9
-    vbroadcastss ymm9, [r11 + rbx + 20]
-    vfmadd231ps ymm7, ymm8, ymm9
-    vmovups ymm8, [rbp + 192]
-    vbroadcastss ymm9, [rax + rbx + 24]
-    vfmadd231ps ymm0, ymm8, ymm9
-    vbroadcastss ymm9, [rcx + rbx + 24]
-    vfmadd231ps ymm1, ymm8, ymm9
-    vbroadcastss ymm9, [rdx + rbx + 24]
-    vfmadd231ps ymm2, ymm8, ymm9
-    vbroadcastss ymm9, [rsi + rbx + 24]
-    vfmadd231ps ymm3, ymm8, ymm9
-    vbroadcastss ymm9, [r8 + rbx + 24]
-    vfmadd231ps ymm4, ymm8, ymm9
-    vbroadcastss ymm9, [r9 + rbx + 24]
-    vfmadd231ps ymm5, ymm8, ymm9
-    vbroadcastss ymm9, [r10 + rbx + 24]
-    vfmadd231ps ymm6, ymm8, ymm9
-    vbroadcastss ymm9, [r11 + rbx + 24]
-    vfmadd231ps ymm7, ymm8, ymm9
-    prefetcht1 [r13 + 64]
-    vmovups ymm8, [rbp + 224]
-    vbroadcastss ymm9, [rax + rbx + 28]
-    vfmadd231ps ymm0, ymm8, ymm9
-    vbroadcastss ymm9, [rcx + rbx + 28]
-    vfmadd231ps ymm1, ymm8, ymm9
-    vbroadcastss ymm9, [rdx + rbx + 28]
-    vfmadd231ps ymm2, ymm8, ymm9
-    vbroadcastss ymm9, [rsi + rbx + 28]
-    vfmadd231ps ymm3, ymm8, ymm9
-    vbroadcastss ymm9, [r8 + rbx + 28]
-    vfmadd231ps ymm4, ymm8, ymm9
-    vbroadcastss ymm9, [r9 + rbx + 28]
-    vfmadd231ps ymm5, ymm8, ymm9
-    vbroadcastss ymm9, [r10 + rbx + 28]
-    vfmadd231ps ymm6, ymm8, ymm9
-    vbroadcastss ymm9, [r11 + rbx + 28]
-    vfmadd231ps ymm7, ymm8, ymm9
-    add r13, qword ptr [rdi + 136]
-    add rbx, 32
-    add rbp, 256
-    sub r12, 8
-    jae .Lf32_gemm_8x8_avx2.steps
-    add r12, 8
+    add r13, r14
+    add rbx, 16
+    add rbp, 128
+    sub r12, 4
+    jae .Lf32_gemm_8x8_avx2.dense
+    add r12, 4
     jz .Lf32_gemm_8x8_avx2.pair_done
+    jmp .Lf32_gemm_8x8_avx2.rest
 .Lf32_gemm_8x8_avx2.not_dense:
+    cmp r12, qword ptr [rsp - 16]
+    jb .Lf32_gemm_8x8_avx2.not_spread
+    sub r12, 4
+    .p2align 5
+.Lf32_gemm_8x8_avx2.spread:
+    vmovups ymm8, [rbp]
+    add rbp, r15
+    vbroadcastss ymm9, [rax + rbx]
+    vfmadd231ps ymm0, ymm8, ymm9
+    vbroadcastss ymm9, [rcx + rbx]
+    vfmadd231ps ymm1, ymm8, ymm9
+    vbroadcastss ymm9, [rdx + rbx]
+    vfmadd231ps ymm2, ymm8, ymm9
+    vbroadcastss ymm9, [rsi + rbx]
+    vfmadd231ps ymm3, ymm8, ymm9
+    vbroadcastss ymm9, [r8 + rbx]
+    vfmadd231ps ymm4, ymm8, ymm9
+    vbroadcastss ymm9, [r9 + rbx]
+    vfmadd231ps ymm5, ymm8, ymm9
+    vbroadcastss ymm9, [r10 + rbx]
+    vfmadd231ps ymm6, ymm8, ymm9
+    vbroadcastss ymm9, [r11 + rbx]
+    vfmadd231ps ymm7, ymm8, ymm9
+    add rbx, r14
+    prefetcht1 [r13]
+    vmovups ymm8, [rbp]
+    add rbp, r15
+    vbroadcastss ymm9, [rax + rbx]
+    vfmadd231ps ymm0, ymm8, ymm9
+    vbroadcastss ymm9, [rcx + rbx]
+    vfmadd231ps ymm1, ymm8, ymm9
+    vbroadcastss ymm9, [rdx + rbx]
+    vfmadd231ps ymm2, ymm8, ymm9
+    vbroadcastss ymm9, [rsi + rbx]
+    vfmadd231ps ymm3, ymm8, ymm9
+    vbroadcastss ymm9, [r8 + rbx]
+    vfmadd231ps ymm4, ymm8, ymm9
+    vbroadcastss ymm9, [r9 + rbx]
+    vfmadd231ps ymm5, ymm8, ymm9
+    vbroadcastss ymm9, [r10 + rbx]
+    vfmadd231ps ymm6, ymm8, ymm9
+    vbroadcastss ymm9, [r11 + rbx]
+    vfmadd231ps ymm7, ymm8, ymm9
+    add rbx, r14
+    vmovups ymm8, [rbp]
+    add rbp, r15
+    vbroadcastss ymm9, [rax + rbx]
+    vfmadd231ps ymm0, ymm8, ymm9
+    vbroadcastss ymm9, [rcx + rbx]
+    vfmadd231ps ymm1, ymm8, ymm9
+    vbroadcastss ymm9, [rdx + rbx]
+    vfmadd231ps ymm2, ymm8, ymm9
+    vbroadcastss ymm9, [rsi + rbx]
+    vfmadd231ps ymm3, ymm8, ymm9
+    vbroadcastss ymm9, [r8 + rbx]
+    vfmadd231ps ymm4, ymm8, ymm9
+    vbroadcastss ymm9, [r9 + rbx]
+    vfmadd231ps ymm5, ymm8, ymm9
+    vbroadcastss ymm9, [r10 + rbx]
+    vfmadd231ps ymm6, ymm8, ymm9
+    vbroadcastss ymm9, [r11 + rbx]
+    vfmadd231ps ymm7, ymm8, ymm9
+    add rbx, r14
+    prefetcht1 [r13 + 64]
+    vmovups ymm8, [rbp]
+    add rbp, r15
+    vbroadcastss ymm9, [rax + rbx]
+    vfmadd231ps ymm0, ymm8, ymm9
+    vbroadcastss ymm9, [rcx + rbx]
+    vfmadd231ps ymm1, ymm8, ymm9
+    vbroadcastss ymm9, [rdx + rbx]
+    vfmadd231ps ymm2, ymm8, ymm9
+    vbroadcastss ymm9, [rsi + rbx]
+    vfmadd231ps ymm3, ymm8, ymm9
+    vbroadcastss ymm9, [r8 + rbx]
+    vfmadd231ps ymm4, ymm8, ymm9
+    vbroadcastss ymm9, [r9 + rbx]
+    vfmadd231ps ymm5, ymm8, ymm9
+    vbroadcastss ymm9, [r10 + rbx]
+    vfmadd231ps ymm6, ymm8, ymm9
+    vbroadcastss ymm9, [r11 + rbx]
+    vfmadd231ps ymm7, ymm8, ymm9
+    add rbx, r14
+    add r13, qword ptr [rdi + 136]
+    sub r12, 4
+    jae .Lf32_gemm_8x8_avx2.spread
+    add r12, 4
+    jz .Lf32_gemm_8x8_avx2.pair_done
+.Lf32_gemm_8x8_avx2.not_spread:
+.Lf32_gemm_8x8_avx2.rest:
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_8x8_avx2.masked
+    jz .Lf32_gemm_8x8_avx2.no_mask_b
+.Lf32_gemm_8x8_avx2.masked_step:
+    vmovups ymm8, ymmword ptr [rsp - 80]
+    vmaskmovps ymm8, ymm8, [rbp]
+    add rbp, r15
+    vbroadcastss ymm9, [rax + rbx]
+    vfmadd231ps ymm0, ymm8, ymm9
+    vbroadcastss ymm9, [rcx + rbx]
+    vfmadd231ps ymm1, ymm8, ymm9
+    vbroadcastss ymm9, [rdx + rbx]
+    vfmadd231ps ymm2, ymm8, ymm9
+    vbroadcastss ymm9, [rsi + rbx]
+    vfmadd231ps ymm3, ymm8, ymm9
+    vbroadcastss ymm9, [r8 + rbx]
+    vfmadd231ps ymm4, ymm8, ymm9
+    vbroadcastss ymm9, [r9 + rbx]
+    vfmadd231ps ymm5, ymm8, ymm9
+    vbroadcastss ymm9, [r10 + rbx]
+    vfmadd231ps ymm6, ymm8, ymm9
+    vbroadcastss ymm9, [r11 + rbx]
+    vfmadd231ps ymm7, ymm8, ymm9
+    add rbx, qword ptr [rdi + 72]
+    dec r12
+    jnz .Lf32_gemm_8x8_avx2.masked_step
+    jmp .Lf32_gemm_8x8_avx2.pair_done
+.Lf32_gemm_8x8_avx2.no_mask_b:
     .p2align 5
 .Lf32_gemm_8x8_avx2.step:
     vmovups ymm8, [rbp]
-    add rbp, qword ptr [rdi + 80]
+    add rbp, r15
     vbroadcastss ymm9, [rax + rbx]
     vfmadd231ps ymm0, ymm8, ymm9
     vbroadcastss ymm9, [rcx + rbx]
@@ -2310,39 +2349,15 @@ f32_gemm_8x8_avx2:
     vfmadd231ps ymm6, ymm8, ymm9
     vbroadcastss ymm9, [r11 + rbx]
     vfmadd231ps ymm7, ymm8, ymm9
-    add rbx, r15
+    add rbx, qword ptr [rdi + 72]
     dec r12
     jnz .Lf32_gemm_8x8_avx2.step
-    jmp .Lf32_gemm_8x8_avx2.pair_done
-.Lf32_gemm_8x8_avx2.masked:
-    vmovups ymm8, ymmword ptr [rsp - 64]
-    vmaskmovps ymm8, ymm8, [rbp]
-    add rbp, qword ptr [rdi + 80]
-    vbroadcastss ymm9, [rax + rbx]
-    vfmadd231ps ymm0, ymm8, ymm9
-    vbroadcastss ymm9, [rcx + rbx]
-    vfmadd231ps ymm1, ymm8, ymm9
-    vbroadcastss ymm9, [rdx + rbx]
-    vfmadd231ps ymm2, ymm8, ymm9
-    vbroadcastss ymm9, [rsi + rbx]
-    vfmadd231ps ymm3, ymm8, ymm9
-    vbroadcastss ymm9, [r8 + rbx]
-    vfmadd231ps ymm4, ymm8, ymm9
-    vbroadcastss ymm9, [r9 + rbx]
-    vfmadd231ps ymm5, ymm8, ymm9
-    vbroadcastss ymm9, [r10 + rbx]
-    vfmadd231ps ymm6, ymm8, ymm9
-    vbroadcastss ymm9, [r11 + rbx]
-    vfmadd231ps ymm7, ymm8, ymm9
-    add rbx, r15
-    dec r12
-    jnz .Lf32_gemm_8x8_avx2.masked
 .Lf32_gemm_8x8_avx2.pair_done:
-    add r14, 16
-    cmp r14, qword ptr [rsp - 16]
+    mov r12, qword ptr [rsp - 24]
+    cmp r12, qword ptr [rsp - 40]
     jne .Lf32_gemm_8x8_avx2.pair
 .Lf32_gemm_8x8_avx2.reduced:
-    mov rbx, qword ptr [rsp - 8]
+    mov rbx, qword ptr [rsp - 32]
     mov rbp, qword ptr [rdi + 32]
     mov rax, [rbp + rbx*8]
     mov rcx, [rbp + rbx*8 + 8]
@@ -2367,35 +2382,35 @@ f32_gemm_8x8_avx2:
     sub rbx, qword ptr [rdi + 16]
     vbroadcastss ymm9, dword ptr [rdi + 144]
     lea rbp, [rax + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 64]
+    vmovups ymm8, ymmword ptr [rsp - 80]
     vmaskmovps ymm8, ymm8, [rbp]
     vfmadd231ps ymm0, ymm9, ymm8
     lea rbp, [rcx + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 64]
+    vmovups ymm8, ymmword ptr [rsp - 80]
     vmaskmovps ymm8, ymm8, [rbp]
     vfmadd231ps ymm1, ymm9, ymm8
     lea rbp, [rdx + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 64]
+    vmovups ymm8, ymmword ptr [rsp - 80]
     vmaskmovps ymm8, ymm8, [rbp]
     vfmadd231ps ymm2, ymm9, ymm8
     lea rbp, [rsi + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 64]
+    vmovups ymm8, ymmword ptr [rsp - 80]
     vmaskmovps ymm8, ymm8, [rbp]
     vfmadd231ps ymm3, ymm9, ymm8
     lea rbp, [r8 + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 64]
+    vmovups ymm8, ymmword ptr [rsp - 80]
     vmaskmovps ymm8, ymm8, [rbp]
     vfmadd231ps ymm4, ymm9, ymm8
     lea rbp, [r9 + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 64]
+    vmovups ymm8, ymmword ptr [rsp - 80]
     vmaskmovps ymm8, ymm8, [rbp]
     vfmadd231ps ymm5, ymm9, ymm8
     lea rbp, [r10 + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 64]
+    vmovups ymm8, ymmword ptr [rsp - 80]
     vmaskmovps ymm8, ymm8, [rbp]
     vfmadd231ps ymm6, ymm9, ymm8
     lea rbp, [r11 + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 64]
+    vmovups ymm8, ymmword ptr [rsp - 80]
     vmaskmovps ymm8, ymm8, [rbp]
     vfmadd231ps ymm7, ymm9, ymm8
 .Lf32_gemm_8x8_avx2.no_addend:
@@ -2448,7 +2463,7 @@ f32_gemm_8x8_avx2:
     vmovups [r11], ymm7
     jmp .Lf32_gemm_8x8_avx2.stored
 .Lf32_gemm_8x8_avx2.partial:
-    vmovups ymm9, ymmword ptr [rsp - 64]
+    vmovups ymm9, ymmword ptr [rsp - 80]
     vmaskmovps [rax], ymm9, ymm0
     vmaskmovps [rcx], ymm9, ymm1
     vmaskmovps [rdx], ymm9, ymm2
@@ -2458,8 +2473,8 @@ f32_gemm_8x8_avx2:
     vmaskmovps [r10], ymm9, ymm6
     vmaskmovps [r11], ymm9, ymm7
 .Lf32_gemm_8x8_avx2.stored:
-    add qword ptr [rsp - 8], 8
-    dec qword ptr [rsp - 24]
+    add qword ptr [rsp - 32], 8
+    dec qword ptr [rsp - 48]
     jnz .Lf32_gemm_8x8_avx2.tile
     pop r15
     pop r14
@@ -2481,27 +2496,13 @@ f32_gemm_8x8_avx2:
 .hidden f32_gemm_1x16_avx2
 .type f32_gemm_1x16_avx2, @function
 f32_gemm_1x16_avx2:
-    push rbx
-    mov r9, qword ptr [rdi + 128]
+    mov r9, qword ptr [rdi + 80]
     mov r11, qword ptr [rdi + 72]
-    mov rbx, qword ptr [rdi + 80]
     mov rcx, qword ptr [rdi + 104]
     neg rcx
     lea rdx, [rip + .Lf32_gemm_1x16_avx2.constant0]
     vmovups ymm4, [rdx + rcx*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm4
-    mov qword ptr [rsp - 32], -1
-    mov rcx, qword ptr [rdi + 72]
-    xor rcx, 4
-    mov rdx, qword ptr [rdi + 80]
-    xor rdx, 32
-    or rcx, rdx
-    mov edx, dword ptr [rdi + 156]
-    and rdx, 1
-    or rcx, rdx
-    jnz .Lf32_gemm_1x16_avx2.strided
-    mov qword ptr [rsp - 32], 4
-.Lf32_gemm_1x16_avx2.strided:
+    vmovups ymmword ptr [rsp - 56], ymm4
     mov rsi, qword ptr [rdi + 56]
     shl rsi, 4
     add rsi, qword ptr [rdi + 48]
@@ -2522,7 +2523,7 @@ f32_gemm_1x16_avx2:
     jmp .Lf32_gemm_1x16_avx2.started
 .Lf32_gemm_1x16_avx2.no_row_bias:
     vmovups ymm0, [rdx]
-    vmovups ymm1, ymmword ptr [rsp - 64]
+    vmovups ymm1, ymmword ptr [rsp - 56]
     vmaskmovps ymm1, ymm1, [rdx + 32]
     jmp .Lf32_gemm_1x16_avx2.started
 .Lf32_gemm_1x16_avx2.no_bias:
@@ -2541,69 +2542,35 @@ f32_gemm_1x16_avx2:
     add rcx, qword ptr [rdi]
     mov rdx, [r10 + 8]
     add rdx, qword ptr [rdi + 8]
+    add r10, 16
     mov rsi, qword ptr [rdi + 64]
-    cmp rsi, qword ptr [rsp - 32]
-    jb .Lf32_gemm_1x16_avx2.not_dense
-    sub rsi, 4
-    .p2align 5
-.Lf32_gemm_1x16_avx2.steps:
+    test dword ptr [rdi + 156], 1
+    jz .Lf32_gemm_1x16_avx2.no_mask_b
+.Lf32_gemm_1x16_avx2.masked_step:
     vmovups ymm2, [rdx]
-    vmovups ymm3, [rdx + r8]
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps ymm3, ymm3, [rdx + r8]
+    add rdx, r9
     vbroadcastss ymm4, [rax + rcx]
     vfmadd231ps ymm0, ymm2, ymm4
     vfmadd231ps ymm1, ymm3, ymm4
-    prefetcht1 [r9]
-    vmovups ymm2, [rdx + 32]
-    vmovups ymm3, [rdx + r8 + 32]
-    vbroadcastss ymm4, [rax + rcx + 4]
-    vfmadd231ps ymm0, ymm2, ymm4
-    vfmadd231ps ymm1, ymm3, ymm4
-    vmovups ymm2, [rdx + 64]
-    vmovups ymm3, [rdx + r8 + 64]
-    vbroadcastss ymm4, [rax + rcx + 8]
-    vfmadd231ps ymm0, ymm2, ymm4
-    vfmadd231ps ymm1, ymm3, ymm4
-    prefetcht1 [r9 + 64]
-    vmovups ymm2, [rdx + 96]
-    vmovups ymm3, [rdx + r8 + 96]
-    vbroadcastss ymm4, [rax + rcx + 12]
-    vfmadd231ps ymm0, ymm2, ymm4
-    vfmadd231ps ymm1, ymm3, ymm4
-    add r9, qword ptr [rdi + 136]
-    add rcx, 16
-    add rdx, 128
-    sub rsi, 4
-    jae .Lf32_gemm_1x16_avx2.steps
-    add rsi, 4
-    jz .Lf32_gemm_1x16_avx2.pair_done
-.Lf32_gemm_1x16_avx2.not_dense:
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_1x16_avx2.masked
+    add rcx, r11
+    dec rsi
+    jnz .Lf32_gemm_1x16_avx2.masked_step
+    jmp .Lf32_gemm_1x16_avx2.pair_done
+.Lf32_gemm_1x16_avx2.no_mask_b:
     .p2align 5
 .Lf32_gemm_1x16_avx2.step:
     vmovups ymm2, [rdx]
     vmovups ymm3, [rdx + r8]
-    add rdx, rbx
+    add rdx, r9
     vbroadcastss ymm4, [rax + rcx]
     vfmadd231ps ymm0, ymm2, ymm4
     vfmadd231ps ymm1, ymm3, ymm4
     add rcx, r11
     dec rsi
     jnz .Lf32_gemm_1x16_avx2.step
-    jmp .Lf32_gemm_1x16_avx2.pair_done
-.Lf32_gemm_1x16_avx2.masked:
-    vmovups ymm2, [rdx]
-    vmovups ymm3, ymmword ptr [rsp - 64]
-    vmaskmovps ymm3, ymm3, [rdx + r8]
-    add rdx, rbx
-    vbroadcastss ymm4, [rax + rcx]
-    vfmadd231ps ymm0, ymm2, ymm4
-    vfmadd231ps ymm1, ymm3, ymm4
-    add rcx, r11
-    dec rsi
-    jnz .Lf32_gemm_1x16_avx2.masked
 .Lf32_gemm_1x16_avx2.pair_done:
-    add r10, 16
     cmp r10, qword ptr [rsp - 16]
     jne .Lf32_gemm_1x16_avx2.pair
 .Lf32_gemm_1x16_avx2.reduced:
@@ -2620,7 +2587,7 @@ f32_gemm_1x16_avx2:
     vbroadcastss ymm4, dword ptr [rdi + 144]
     lea rdx, [rax + rcx]
     vfmadd231ps ymm0, ymm4, [rdx]
-    vmovups ymm2, ymmword ptr [rsp - 64]
+    vmovups ymm2, ymmword ptr [rsp - 56]
     vmaskmovps ymm2, ymm2, [rdx + r8]
     vfmadd231ps ymm1, ymm4, ymm2
 .Lf32_gemm_1x16_avx2.no_addend:
@@ -2649,14 +2616,13 @@ f32_gemm_1x16_avx2:
     vmovups [rax + r8], ymm1
     jmp .Lf32_gemm_1x16_avx2.stored
 .Lf32_gemm_1x16_avx2.partial:
-    vmovups ymm4, ymmword ptr [rsp - 64]
+    vmovups ymm4, ymmword ptr [rsp - 56]
     vmovups [rax], ymm0
     vmaskmovps [rax + r8], ymm4, ymm1
 .Lf32_gemm_1x16_avx2.stored:
     add qword ptr [rsp - 8], 1
     dec qword ptr [rsp - 24]
     jnz .Lf32_gemm_1x16_avx2.tile
-    pop rbx
     vzeroupper
     ret
 .size f32_gemm_1x16_avx2, . - f32_gemm_1x16_avx2
@@ -2672,27 +2638,13 @@ f32_gemm_1x16_avx2:
 .type f32_gemm_2x16_avx2, @function
 f32_gemm_2x16_avx2:
     push rbx
-    push rbp
-    mov r10, qword ptr [rdi + 128]
+    mov r10, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 72]
-    mov rbp, qword ptr [rdi + 80]
     mov rdx, qword ptr [rdi + 104]
     neg rdx
     lea rsi, [rip + .Lf32_gemm_2x16_avx2.constant0]
     vmovups ymm6, [rsi + rdx*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm6
-    mov qword ptr [rsp - 32], -1
-    mov rdx, qword ptr [rdi + 72]
-    xor rdx, 4
-    mov rsi, qword ptr [rdi + 80]
-    xor rsi, 32
-    or rdx, rsi
-    mov esi, dword ptr [rdi + 156]
-    and rsi, 1
-    or rdx, rsi
-    jnz .Lf32_gemm_2x16_avx2.strided
-    mov qword ptr [rsp - 32], 4
-.Lf32_gemm_2x16_avx2.strided:
+    vmovups ymmword ptr [rsp - 56], ymm6
     mov r8, qword ptr [rdi + 56]
     shl r8, 4
     add r8, qword ptr [rdi + 48]
@@ -2715,7 +2667,7 @@ f32_gemm_2x16_avx2:
     jmp .Lf32_gemm_2x16_avx2.started
 .Lf32_gemm_2x16_avx2.no_row_bias:
     vmovups ymm0, [rsi]
-    vmovups ymm1, ymmword ptr [rsp - 64]
+    vmovups ymm1, ymmword ptr [rsp - 56]
     vmaskmovps ymm1, ymm1, [rsi + 32]
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
@@ -2739,61 +2691,31 @@ f32_gemm_2x16_avx2:
     add rdx, qword ptr [rdi]
     mov rsi, [r11 + 8]
     add rsi, qword ptr [rdi + 8]
+    add r11, 16
     mov r8, qword ptr [rdi + 64]
-    cmp r8, qword ptr [rsp - 32]
-    jb .Lf32_gemm_2x16_avx2.not_dense
-    sub r8, 4
-    .p2align 5
-.Lf32_gemm_2x16_avx2.steps:
+    test dword ptr [rdi + 156], 1
+    jz .Lf32_gemm_2x16_avx2.no_mask_b
+.Lf32_gemm_2x16_avx2.masked_step:
     vmovups ymm4, [rsi]
-    vmovups ymm5, [rsi + r9]
+    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmaskmovps ymm5, ymm5, [rsi + r9]
+    add rsi, r10
     vbroadcastss ymm6, [rax + rdx]
     vfmadd231ps ymm0, ymm4, ymm6
     vfmadd231ps ymm1, ymm5, ymm6
     vbroadcastss ymm6, [rcx + rdx]
     vfmadd231ps ymm2, ymm4, ymm6
     vfmadd231ps ymm3, ymm5, ymm6
-    prefetcht1 [r10]
-    vmovups ymm4, [rsi + 32]
-    vmovups ymm5, [rsi + r9 + 32]
-    vbroadcastss ymm6, [rax + rdx + 4]
-    vfmadd231ps ymm0, ymm4, ymm6
-    vfmadd231ps ymm1, ymm5, ymm6
-    vbroadcastss ymm6, [rcx + rdx + 4]
-    vfmadd231ps ymm2, ymm4, ymm6
-    vfmadd231ps ymm3, ymm5, ymm6
-    vmovups ymm4, [rsi + 64]
-    vmovups ymm5, [rsi + r9 + 64]
-    vbroadcastss ymm6, [rax + rdx + 8]
-    vfmadd231ps ymm0, ymm4, ymm6
-    vfmadd231ps ymm1, ymm5, ymm6
-    vbroadcastss ymm6, [rcx + rdx + 8]
-    vfmadd231ps ymm2, ymm4, ymm6
-    vfmadd231ps ymm3, ymm5, ymm6
-    prefetcht1 [r10 + 64]
-    vmovups ymm4, [rsi + 96]
-    vmovups ymm5, [rsi + r9 + 96]
-    vbroadcastss ymm6, [rax + rdx + 12]
-    vfmadd231ps ymm0, ymm4, ymm6
-    vfmadd231ps ymm1, ymm5, ymm6
-    vbroadcastss ymm6, [rcx + rdx + 12]
-    vfmadd231ps ymm2, ymm4, ymm6
-    vfmadd231ps ymm3, ymm5, ymm6
-    add r10, qword ptr [rdi + 136]
-    add rdx, 16
-    add rsi, 128
-    sub r8, 4
-    jae .Lf32_gemm_2x16_avx2.steps
-    add r8, 4
-    jz .Lf32_gemm_2x16_avx2.pair_done
-.Lf32_gemm_2x16_avx2.not_dense:
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_2x16_avx2.masked
+    add rdx, rbx
+    dec r8
+    jnz .Lf32_gemm_2x16_avx2.masked_step
+    jmp .Lf32_gemm_2x16_avx2.pair_done
+.Lf32_gemm_2x16_avx2.no_mask_b:
     .p2align 5
 .Lf32_gemm_2x16_avx2.step:
     vmovups ymm4, [rsi]
     vmovups ymm5, [rsi + r9]
-    add rsi, rbp
+    add rsi, r10
     vbroadcastss ymm6, [rax + rdx]
     vfmadd231ps ymm0, ymm4, ymm6
     vfmadd231ps ymm1, ymm5, ymm6
@@ -2803,23 +2725,7 @@ f32_gemm_2x16_avx2:
     add rdx, rbx
     dec r8
     jnz .Lf32_gemm_2x16_avx2.step
-    jmp .Lf32_gemm_2x16_avx2.pair_done
-.Lf32_gemm_2x16_avx2.masked:
-    vmovups ymm4, [rsi]
-    vmovups ymm5, ymmword ptr [rsp - 64]
-    vmaskmovps ymm5, ymm5, [rsi + r9]
-    add rsi, rbp
-    vbroadcastss ymm6, [rax + rdx]
-    vfmadd231ps ymm0, ymm4, ymm6
-    vfmadd231ps ymm1, ymm5, ymm6
-    vbroadcastss ymm6, [rcx + rdx]
-    vfmadd231ps ymm2, ymm4, ymm6
-    vfmadd231ps ymm3, ymm5, ymm6
-    add rdx, rbx
-    dec r8
-    jnz .Lf32_gemm_2x16_avx2.masked
 .Lf32_gemm_2x16_avx2.pair_done:
-    add r11, 16
     cmp r11, qword ptr [rsp - 16]
     jne .Lf32_gemm_2x16_avx2.pair
 .Lf32_gemm_2x16_avx2.reduced:
@@ -2838,12 +2744,12 @@ f32_gemm_2x16_avx2:
     vbroadcastss ymm6, dword ptr [rdi + 144]
     lea rsi, [rax + rdx]
     vfmadd231ps ymm0, ymm6, [rsi]
-    vmovups ymm4, ymmword ptr [rsp - 64]
+    vmovups ymm4, ymmword ptr [rsp - 56]
     vmaskmovps ymm4, ymm4, [rsi + r9]
     vfmadd231ps ymm1, ymm6, ymm4
     lea rsi, [rcx + rdx]
     vfmadd231ps ymm2, ymm6, [rsi]
-    vmovups ymm4, ymmword ptr [rsp - 64]
+    vmovups ymm4, ymmword ptr [rsp - 56]
     vmaskmovps ymm4, ymm4, [rsi + r9]
     vfmadd231ps ymm3, ymm6, ymm4
 .Lf32_gemm_2x16_avx2.no_addend:
@@ -2880,7 +2786,7 @@ f32_gemm_2x16_avx2:
     vmovups [rcx + r9], ymm3
     jmp .Lf32_gemm_2x16_avx2.stored
 .Lf32_gemm_2x16_avx2.partial:
-    vmovups ymm6, ymmword ptr [rsp - 64]
+    vmovups ymm6, ymmword ptr [rsp - 56]
     vmovups [rax], ymm0
     vmaskmovps [rax + r9], ymm6, ymm1
     vmovups [rcx], ymm2
@@ -2889,7 +2795,6 @@ f32_gemm_2x16_avx2:
     add qword ptr [rsp - 8], 2
     dec qword ptr [rsp - 24]
     jnz .Lf32_gemm_2x16_avx2.tile
-    pop rbp
     pop rbx
     vzeroupper
     ret
@@ -2908,33 +2813,35 @@ f32_gemm_3x16_avx2:
     push rbx
     push rbp
     push r12
+    push r13
     mov r11, qword ptr [rdi + 128]
-    mov rbp, qword ptr [rdi + 72]
-    mov r12, qword ptr [rdi + 80]
+    mov rbx, qword ptr [rdi + 72]
+    mov qword ptr [rsp - 8], -1
+    mov qword ptr [rsp - 16], -1
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_3x16_avx2.chosen
+    mov qword ptr [rsp - 16], 4
+    cmp qword ptr [rdi + 80], 32
+    jne .Lf32_gemm_3x16_avx2.chosen
+    cmp rbx, 4
+    jne .Lf32_gemm_3x16_avx2.chosen
+    mov qword ptr [rsp - 8], 4
+    mov rbx, qword ptr [rdi + 136]
+.Lf32_gemm_3x16_avx2.chosen:
+    mov rbp, qword ptr [rdi + 80]
+    mov r13, qword ptr [rdi + 72]
     mov rsi, qword ptr [rdi + 104]
     neg rsi
     lea r8, [rip + .Lf32_gemm_3x16_avx2.constant0]
     vmovups ymm8, [r8 + rsi*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm8
-    mov qword ptr [rsp - 32], -1
-    mov rsi, qword ptr [rdi + 72]
-    xor rsi, 4
-    mov r8, qword ptr [rdi + 80]
-    xor r8, 32
-    or rsi, r8
-    mov r8d, dword ptr [rdi + 156]
-    and r8, 1
-    or rsi, r8
-    jnz .Lf32_gemm_3x16_avx2.strided
-    mov qword ptr [rsp - 32], 4
-.Lf32_gemm_3x16_avx2.strided:
+    vmovups ymmword ptr [rsp - 72], ymm8
     mov r9, qword ptr [rdi + 56]
     shl r9, 4
     add r9, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], r9
+    mov qword ptr [rsp - 32], r9
     mov r9, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], r9
-    mov qword ptr [rsp - 8], 0
+    mov qword ptr [rsp - 40], r9
+    mov qword ptr [rsp - 24], 0
 .Lf32_gemm_3x16_avx2.tile:
     # start from the bias, or from zero
     mov r8, qword ptr [rdi + 112]
@@ -2942,7 +2849,7 @@ f32_gemm_3x16_avx2:
     jz .Lf32_gemm_3x16_avx2.no_bias
     test dword ptr [rdi + 156], 2
     jz .Lf32_gemm_3x16_avx2.no_row_bias
-    mov rsi, qword ptr [rsp - 8]
+    mov rsi, qword ptr [rsp - 24]
     vbroadcastss ymm0, [r8 + rsi*4]
     vbroadcastss ymm1, [r8 + rsi*4]
     vbroadcastss ymm2, [r8 + rsi*4 + 4]
@@ -2952,7 +2859,7 @@ f32_gemm_3x16_avx2:
     jmp .Lf32_gemm_3x16_avx2.started
 .Lf32_gemm_3x16_avx2.no_row_bias:
     vmovups ymm0, [r8]
-    vmovups ymm1, ymmword ptr [rsp - 64]
+    vmovups ymm1, ymmword ptr [rsp - 72]
     vmaskmovps ymm1, ymm1, [r8 + 32]
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
@@ -2967,26 +2874,27 @@ f32_gemm_3x16_avx2:
     vxorps ymm4, ymm4, ymm4
     vxorps ymm5, ymm5, ymm5
 .Lf32_gemm_3x16_avx2.started:
-    mov rsi, qword ptr [rsp - 8]
+    mov rsi, qword ptr [rsp - 24]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
     mov rcx, [r8 + rsi*8 + 8]
     mov rdx, [r8 + rsi*8 + 16]
     mov r10, qword ptr [rdi + 88]
-    mov rbx, qword ptr [rdi + 48]
-    cmp rbx, qword ptr [rsp - 16]
+    mov r12, qword ptr [rdi + 48]
+    cmp r12, qword ptr [rsp - 32]
     je .Lf32_gemm_3x16_avx2.reduced
 .Lf32_gemm_3x16_avx2.pair:
-    mov rsi, [rbx]
+    mov rsi, [r12]
     add rsi, qword ptr [rdi]
-    mov r8, [rbx + 8]
+    mov r8, [r12 + 8]
     add r8, qword ptr [rdi + 8]
+    add r12, 16
     mov r9, qword ptr [rdi + 64]
-    cmp r9, qword ptr [rsp - 32]
+    cmp r9, qword ptr [rsp - 8]
     jb .Lf32_gemm_3x16_avx2.not_dense
     sub r9, 4
     .p2align 5
-.Lf32_gemm_3x16_avx2.steps:
+.Lf32_gemm_3x16_avx2.dense:
     vmovups ymm6, [r8]
     vmovups ymm7, [r8 + r10]
     vbroadcastss ymm8, [rax + rsi]
@@ -3033,21 +2941,107 @@ f32_gemm_3x16_avx2:
     vbroadcastss ymm8, [rdx + rsi + 12]
     vfmadd231ps ymm4, ymm6, ymm8
     vfmadd231ps ymm5, ymm7, ymm8
-    add r11, qword ptr [rdi + 136]
+    add r11, rbx
     add rsi, 16
     add r8, 128
     sub r9, 4
-    jae .Lf32_gemm_3x16_avx2.steps
+    jae .Lf32_gemm_3x16_avx2.dense
     add r9, 4
     jz .Lf32_gemm_3x16_avx2.pair_done
+    jmp .Lf32_gemm_3x16_avx2.rest
 .Lf32_gemm_3x16_avx2.not_dense:
+    cmp r9, qword ptr [rsp - 16]
+    jb .Lf32_gemm_3x16_avx2.not_spread
+    sub r9, 4
+    .p2align 5
+.Lf32_gemm_3x16_avx2.spread:
+    vmovups ymm6, [r8]
+    vmovups ymm7, [r8 + r10]
+    add r8, rbp
+    vbroadcastss ymm8, [rax + rsi]
+    vfmadd231ps ymm0, ymm6, ymm8
+    vfmadd231ps ymm1, ymm7, ymm8
+    vbroadcastss ymm8, [rcx + rsi]
+    vfmadd231ps ymm2, ymm6, ymm8
+    vfmadd231ps ymm3, ymm7, ymm8
+    vbroadcastss ymm8, [rdx + rsi]
+    vfmadd231ps ymm4, ymm6, ymm8
+    vfmadd231ps ymm5, ymm7, ymm8
+    add rsi, rbx
+    prefetcht1 [r11]
+    vmovups ymm6, [r8]
+    vmovups ymm7, [r8 + r10]
+    add r8, rbp
+    vbroadcastss ymm8, [rax + rsi]
+    vfmadd231ps ymm0, ymm6, ymm8
+    vfmadd231ps ymm1, ymm7, ymm8
+    vbroadcastss ymm8, [rcx + rsi]
+    vfmadd231ps ymm2, ymm6, ymm8
+    vfmadd231ps ymm3, ymm7, ymm8
+    vbroadcastss ymm8, [rdx + rsi]
+    vfmadd231ps ymm4, ymm6, ymm8
+    vfmadd231ps ymm5, ymm7, ymm8
+    add rsi, rbx
+    vmovups ymm6, [r8]
+    vmovups ymm7, [r8 + r10]
+    add r8, rbp
+    vbroadcastss ymm8, [rax + rsi]
+    vfmadd231ps ymm0, ymm6, ymm8
+    vfmadd231ps ymm1, ymm7, ymm8
+    vbroadcastss ymm8, [rcx + rsi]
+    vfmadd231ps ymm2, ymm6, ymm8
+    vfmadd231ps ymm3, ymm7, ymm8
+    vbroadcastss ymm8, [rdx + rsi]
+    vfmadd231ps ymm4, ymm6, ymm8
+    vfmadd231ps ymm5, ymm7, ymm8
+    add rsi, rbx
+    prefetcht1 [r11 + 64]
+    vmovups ymm6, [r8]
+    vmovups ymm7, [r8 + r10]
+    add r8, rbp
+    vbroadcastss ymm8, [rax + rsi]
+    vfmadd231ps ymm0, ymm6, ymm8
+    vfmadd231ps ymm1, ymm7, ymm8
+    vbroadcastss ymm8, [rcx + rsi]
+    vfmadd231ps ymm2, ymm6, ymm8
+    vfmadd231ps ymm3, ymm7, ymm8
+    vbroadcastss ymm8, [rdx + rsi]
+    vfmadd231ps ymm4, ymm6, ymm8
+    vfmadd231ps ymm5, ymm7, ymm8
+    add rsi, rbx
+    add r11, qword ptr [rdi + 136]
+    sub r9, 4
+    jae .Lf32_gemm_3x16_avx2.spread
+    add r9, 4
+    jz .Lf32_gemm_3x16_avx2.pair_done
+.Lf32_gemm_3x16_avx2.not_spread:
+.Lf32_gemm_3x16_avx2.rest:
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_3x16_avx2.masked
+    jz .Lf32_gemm_3x16_avx2.no_mask_b
+.Lf32_gemm_3x16_avx2.masked_step:
+    vmovups ymm6, [r8]
+    vmovups ymm7, ymmword ptr [rsp - 72]
+    vmaskmovps ymm7, ymm7, [r8 + r10]
+    add r8, rbp
+    vbroadcastss ymm8, [rax + rsi]
+    vfmadd231ps ymm0, ymm6, ymm8
+    vfmadd231ps ymm1, ymm7, ymm8
+    vbroadcastss ymm8, [rcx + rsi]
+    vfmadd231ps ymm2, ymm6, ymm8
+    vfmadd231ps ymm3, ymm7, ymm8
+    vbroadcastss ymm8, [rdx + rsi]
+    vfmadd231ps ymm4, ymm6, ymm8
+    vfmadd231ps ymm5, ymm7, ymm8
+    add rsi, r13
+    dec r9
+    jnz .Lf32_gemm_3x16_avx2.masked_step
+    jmp .Lf32_gemm_3x16_avx2.pair_done
+.Lf32_gemm_3x16_avx2.no_mask_b:
     .p2align 5
 .Lf32_gemm_3x16_avx2.step:
     vmovups ymm6, [r8]
     vmovups ymm7, [r8 + r10]
-    add r8, r12
+    add r8, rbp
     vbroadcastss ymm8, [rax + rsi]
     vfmadd231ps ymm0, ymm6, ymm8
     vfmadd231ps ymm1, ymm7, ymm8
@@ -3057,33 +3051,14 @@ f32_gemm_3x16_avx2:
     vbroadcastss ymm8, [rdx + rsi]
     vfmadd231ps ymm4, ymm6, ymm8
     vfmadd231ps ymm5, ymm7, ymm8
-    add rsi, rbp
+    add rsi, r13
     dec r9
     jnz .Lf32_gemm_3x16_avx2.step
-    jmp .Lf32_gemm_3x16_avx2.pair_done
-.Lf32_gemm_3x16_avx2.masked:
-    vmovups ymm6, [r8]
-    vmovups ymm7, ymmword ptr [rsp - 64]
-    vmaskmovps ymm7, ymm7, [r8 + r10]
-    add r8, r12
-    vbroadcastss ymm8, [rax + rsi]
-    vfmadd231ps ymm0, ymm6, ymm8
-    vfmadd231ps ymm1, ymm7, ymm8
-    vbroadcastss ymm8, [rcx + rsi]
-    vfmadd231ps ymm2, ymm6, ymm8
-    vfmadd231ps ymm3, ymm7, ymm8
-    vbroadcastss ymm8, [rdx + rsi]
-    vfmadd231ps ymm4, ymm6, ymm8
-    vfmadd231ps ymm5, ymm7, ymm8
-    add rsi, rbp
-    dec r9
-    jnz .Lf32_gemm_3x16_avx2.masked
 .Lf32_gemm_3x16_avx2.pair_done:
-    add rbx, 16
-    cmp rbx, qword ptr [rsp - 16]
+    cmp r12, qword ptr [rsp - 32]
     jne .Lf32_gemm_3x16_avx2.pair
 .Lf32_gemm_3x16_avx2.reduced:
-    mov rsi, qword ptr [rsp - 8]
+    mov rsi, qword ptr [rsp - 24]
     mov r8, qword ptr [rdi + 32]
     mov rax, [r8 + rsi*8]
     mov rcx, [r8 + rsi*8 + 8]
@@ -3100,17 +3075,17 @@ f32_gemm_3x16_avx2:
     vbroadcastss ymm8, dword ptr [rdi + 144]
     lea r8, [rax + rsi]
     vfmadd231ps ymm0, ymm8, [r8]
-    vmovups ymm6, ymmword ptr [rsp - 64]
+    vmovups ymm6, ymmword ptr [rsp - 72]
     vmaskmovps ymm6, ymm6, [r8 + r10]
     vfmadd231ps ymm1, ymm8, ymm6
     lea r8, [rcx + rsi]
     vfmadd231ps ymm2, ymm8, [r8]
-    vmovups ymm6, ymmword ptr [rsp - 64]
+    vmovups ymm6, ymmword ptr [rsp - 72]
     vmaskmovps ymm6, ymm6, [r8 + r10]
     vfmadd231ps ymm3, ymm8, ymm6
     lea r8, [rdx + rsi]
     vfmadd231ps ymm4, ymm8, [r8]
-    vmovups ymm6, ymmword ptr [rsp - 64]
+    vmovups ymm6, ymmword ptr [rsp - 72]
     vmaskmovps ymm6, ymm6, [r8 + r10]
     vfmadd231ps ymm5, ymm8, ymm6
 .Lf32_gemm_3x16_avx2.no_addend:
@@ -3155,7 +3130,7 @@ f32_gemm_3x16_avx2:
     vmovups [rdx + r10], ymm5
     jmp .Lf32_gemm_3x16_avx2.stored
 .Lf32_gemm_3x16_avx2.partial:
-    vmovups ymm8, ymmword ptr [rsp - 64]
+    vmovups ymm8, ymmword ptr [rsp - 72]
     vmovups [rax], ymm0
     vmaskmovps [rax + r10], ymm8, ymm1
     vmovups [rcx], ymm2
@@ -3163,9 +3138,10 @@ f32_gemm_3x16_avx2:
     vmovups [rdx], ymm4
     vmaskmovps [rdx + r10], ymm8, ymm5
 .Lf32_gemm_3x16_avx2.stored:
-    add qword ptr [rsp - 8], 3
-    dec qword ptr [rsp - 24]
+    add qword ptr [rsp - 24], 3
+    dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_3x16_avx2.tile
+    pop r13
     pop r12
     pop rbp
     pop rbx
@@ -3187,33 +3163,35 @@ f32_gemm_4x16_avx2:
     push rbp
     push r12
     push r13
+    push r14
     mov rbx, qword ptr [rdi + 128]
-    mov r12, qword ptr [rdi + 72]
-    mov r13, qword ptr [rdi + 80]
+    mov rbp, qword ptr [rdi + 72]
+    mov qword ptr [rsp - 8], -1
+    mov qword ptr [rsp - 16], -1
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_4x16_avx2.chosen
+    mov qword ptr [rsp - 16], 4
+    cmp qword ptr [rdi + 80], 32
+    jne .Lf32_gemm_4x16_avx2.chosen
+    cmp rbp, 4
+    jne .Lf32_gemm_4x16_avx2.chosen
+    mov qword ptr [rsp - 8], 4
+    mov rbp, qword ptr [rdi + 136]
+.Lf32_gemm_4x16_avx2.chosen:
+    mov r12, qword ptr [rdi + 80]
+    mov r14, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 104]
     neg r8
     lea r9, [rip + .Lf32_gemm_4x16_avx2.constant0]
     vmovups ymm10, [r9 + r8*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm10
-    mov qword ptr [rsp - 32], -1
-    mov r8, qword ptr [rdi + 72]
-    xor r8, 4
-    mov r9, qword ptr [rdi + 80]
-    xor r9, 32
-    or r8, r9
-    mov r9d, dword ptr [rdi + 156]
-    and r9, 1
-    or r8, r9
-    jnz .Lf32_gemm_4x16_avx2.strided
-    mov qword ptr [rsp - 32], 4
-.Lf32_gemm_4x16_avx2.strided:
+    vmovups ymmword ptr [rsp - 72], ymm10
     mov r10, qword ptr [rdi + 56]
     shl r10, 4
     add r10, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], r10
+    mov qword ptr [rsp - 32], r10
     mov r10, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], r10
-    mov qword ptr [rsp - 8], 0
+    mov qword ptr [rsp - 40], r10
+    mov qword ptr [rsp - 24], 0
 .Lf32_gemm_4x16_avx2.tile:
     # start from the bias, or from zero
     mov r9, qword ptr [rdi + 112]
@@ -3221,7 +3199,7 @@ f32_gemm_4x16_avx2:
     jz .Lf32_gemm_4x16_avx2.no_bias
     test dword ptr [rdi + 156], 2
     jz .Lf32_gemm_4x16_avx2.no_row_bias
-    mov r8, qword ptr [rsp - 8]
+    mov r8, qword ptr [rsp - 24]
     vbroadcastss ymm0, [r9 + r8*4]
     vbroadcastss ymm1, [r9 + r8*4]
     vbroadcastss ymm2, [r9 + r8*4 + 4]
@@ -3233,7 +3211,7 @@ f32_gemm_4x16_avx2:
     jmp .Lf32_gemm_4x16_avx2.started
 .Lf32_gemm_4x16_avx2.no_row_bias:
     vmovups ymm0, [r9]
-    vmovups ymm1, ymmword ptr [rsp - 64]
+    vmovups ymm1, ymmword ptr [rsp - 72]
     vmaskmovps ymm1, ymm1, [r9 + 32]
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
@@ -3252,27 +3230,28 @@ f32_gemm_4x16_avx2:
     vxorps ymm6, ymm6, ymm6
     vxorps ymm7, ymm7, ymm7
 .Lf32_gemm_4x16_avx2.started:
-    mov r8, qword ptr [rsp - 8]
+    mov r8, qword ptr [rsp - 24]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
     mov rcx, [r9 + r8*8 + 8]
     mov rdx, [r9 + r8*8 + 16]
     mov rsi, [r9 + r8*8 + 24]
     mov r11, qword ptr [rdi + 88]
-    mov rbp, qword ptr [rdi + 48]
-    cmp rbp, qword ptr [rsp - 16]
+    mov r13, qword ptr [rdi + 48]
+    cmp r13, qword ptr [rsp - 32]
     je .Lf32_gemm_4x16_avx2.reduced
 .Lf32_gemm_4x16_avx2.pair:
-    mov r8, [rbp]
+    mov r8, [r13]
     add r8, qword ptr [rdi]
-    mov r9, [rbp + 8]
+    mov r9, [r13 + 8]
     add r9, qword ptr [rdi + 8]
+    add r13, 16
     mov r10, qword ptr [rdi + 64]
-    cmp r10, qword ptr [rsp - 32]
+    cmp r10, qword ptr [rsp - 8]
     jb .Lf32_gemm_4x16_avx2.not_dense
     sub r10, 4
     .p2align 5
-.Lf32_gemm_4x16_avx2.steps:
+.Lf32_gemm_4x16_avx2.dense:
     vmovups ymm8, [r9]
     vmovups ymm9, [r9 + r11]
     vbroadcastss ymm10, [rax + r8]
@@ -3331,21 +3310,122 @@ f32_gemm_4x16_avx2:
     vbroadcastss ymm10, [rsi + r8 + 12]
     vfmadd231ps ymm6, ymm8, ymm10
     vfmadd231ps ymm7, ymm9, ymm10
-    add rbx, qword ptr [rdi + 136]
+    add rbx, rbp
     add r8, 16
     add r9, 128
     sub r10, 4
-    jae .Lf32_gemm_4x16_avx2.steps
+    jae .Lf32_gemm_4x16_avx2.dense
     add r10, 4
     jz .Lf32_gemm_4x16_avx2.pair_done
+    jmp .Lf32_gemm_4x16_avx2.rest
 .Lf32_gemm_4x16_avx2.not_dense:
+    cmp r10, qword ptr [rsp - 16]
+    jb .Lf32_gemm_4x16_avx2.not_spread
+    sub r10, 4
+    .p2align 5
+.Lf32_gemm_4x16_avx2.spread:
+    vmovups ymm8, [r9]
+    vmovups ymm9, [r9 + r11]
+    add r9, r12
+    vbroadcastss ymm10, [rax + r8]
+    vfmadd231ps ymm0, ymm8, ymm10
+    vfmadd231ps ymm1, ymm9, ymm10
+    vbroadcastss ymm10, [rcx + r8]
+    vfmadd231ps ymm2, ymm8, ymm10
+    vfmadd231ps ymm3, ymm9, ymm10
+    vbroadcastss ymm10, [rdx + r8]
+    vfmadd231ps ymm4, ymm8, ymm10
+    vfmadd231ps ymm5, ymm9, ymm10
+    vbroadcastss ymm10, [rsi + r8]
+    vfmadd231ps ymm6, ymm8, ymm10
+    vfmadd231ps ymm7, ymm9, ymm10
+    add r8, rbp
+    prefetcht1 [rbx]
+    vmovups ymm8, [r9]
+    vmovups ymm9, [r9 + r11]
+    add r9, r12
+    vbroadcastss ymm10, [rax + r8]
+    vfmadd231ps ymm0, ymm8, ymm10
+    vfmadd231ps ymm1, ymm9, ymm10
+    vbroadcastss ymm10, [rcx + r8]
+    vfmadd231ps ymm2, ymm8, ymm10
+    vfmadd231ps ymm3, ymm9, ymm10
+    vbroadcastss ymm10, [rdx + r8]
+    vfmadd231ps ymm4, ymm8, ymm10
+    vfmadd231ps ymm5, ymm9, ymm10
+    vbroadcastss ymm10, [rsi + r8]
+    vfmadd231ps ymm6, ymm8, ymm10
+    vfmadd231ps ymm7, ymm9, ymm10
+    add r8, rbp
+    vmovups ymm8, [r9]
+    vmovups ymm9, [r9 + r11]
+    add r9, r12
+    vbroadcastss ymm10, [rax + r8]
+    vfmadd231ps ymm0, ymm8, ymm10
+    vfmadd231ps ymm1, ymm9, ymm10
+    vbroadcastss ymm10, [rcx + r8]
+    vfmadd231ps ymm2, ymm8, ymm10
+    vfmadd231ps ymm3, ymm9, ymm10
+    vbroadcastss ymm10, [rdx + r8]
+    vfmadd231ps ymm4, ymm8, ymm10
+    vfmadd231ps ymm5, ymm9, ymm10
+    vbroadcastss ymm10, [rsi + r8]
+    vfmadd231ps ymm6, ymm8, ymm10
+    vfmadd231ps ymm7, ymm9, ymm10
+    add r8, rbp
+    prefetcht1 [rbx + 64]
+    vmovups ymm8, [r9]
+    vmovups ymm9, [r9 + r11]
+    add r9, r12
+    vbroadcastss ymm10, [rax + r8]
+    vfmadd231ps ymm0, ymm8, ymm10
+    vfmadd231ps ymm1, ymm9, ymm10
+    vbroadcastss ymm10, [rcx + r8]
+    vfmadd231ps ymm2, ymm8, ymm10
+    vfmadd231ps ymm3, ymm9, ymm10
+    vbroadcastss ymm10, [rdx + r8]
+    vfmadd231ps ymm4, ymm8, ymm10
+    vfmadd231ps ymm5, ymm9, ymm10
+    vbroadcastss ymm10, [rsi + r8]
+    vfmadd231ps ymm6, ymm8, ymm10
+    vfmadd231ps ymm7, ymm9, ymm10
+    add r8, rbp
+    add rbx, qword ptr [rdi + 136]
+    sub r10, 4
+    jae .Lf32_gemm_4x16_avx2.spread
+    add r10, 4
+    jz .Lf32_gemm_4x16_avx2.pair_done
+.Lf32_gemm_4x16_avx2.not_spread:
+.Lf32_gemm_4x16_avx2.rest:
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_4x16_avx2.masked
+    jz .Lf32_gemm_4x16_avx2.no_mask_b
+.Lf32_gemm_4x16_avx2.masked_step:
+    vmovups ymm8, [r9]
+    vmovups ymm9, ymmword ptr [rsp - 72]
+    vmaskmovps ymm9, ymm9, [r9 + r11]
+    add r9, r12
+    vbroadcastss ymm10, [rax + r8]
+    vfmadd231ps ymm0, ymm8, ymm10
+    vfmadd231ps ymm1, ymm9, ymm10
+    vbroadcastss ymm10, [rcx + r8]
+    vfmadd231ps ymm2, ymm8, ymm10
+    vfmadd231ps ymm3, ymm9, ymm10
+    vbroadcastss ymm10, [rdx + r8]
+    vfmadd231ps ymm4, ymm8, ymm10
+    vfmadd231ps ymm5, ymm9, ymm10
+    vbroadcastss ymm10, [rsi + r8]
+    vfmadd231ps ymm6, ymm8, ymm10
+    vfmadd231ps ymm7, ymm9, ymm10
+    add r8, r14
+    dec r10
+    jnz .Lf32_gemm_4x16_avx2.masked_step
+    jmp .Lf32_gemm_4x16_avx2.pair_done
+.Lf32_gemm_4x16_avx2.no_mask_b:
     .p2align 5
 .Lf32_gemm_4x16_avx2.step:
     vmovups ymm8, [r9]
     vmovups ymm9, [r9 + r11]
-    add r9, r13
+    add r9, r12
     vbroadcastss ymm10, [rax + r8]
     vfmadd231ps ymm0, ymm8, ymm10
     vfmadd231ps ymm1, ymm9, ymm10
@@ -3358,36 +3438,14 @@ f32_gemm_4x16_avx2:
     vbroadcastss ymm10, [rsi + r8]
     vfmadd231ps ymm6, ymm8, ymm10
     vfmadd231ps ymm7, ymm9, ymm10
-    add r8, r12
+    add r8, r14
     dec r10
     jnz .Lf32_gemm_4x16_avx2.step
-    jmp .Lf32_gemm_4x16_avx2.pair_done
-.Lf32_gemm_4x16_avx2.masked:
-    vmovups ymm8, [r9]
-    vmovups ymm9, ymmword ptr [rsp - 64]
-    vmaskmovps ymm9, ymm9, [r9 + r11]
-    add r9, r13
-    vbroadcastss ymm10, [rax + r8]
-    vfmadd231ps ymm0, ymm8, ymm10
-    vfmadd231ps ymm1, ymm9, ymm10
-    vbroadcastss ymm10, [rcx + r8]
-    vfmadd231ps ymm2, ymm8, ymm10
-    vfmadd231ps ymm3, ymm9, ymm10
-    vbroadcastss ymm10, [rdx + r8]
-    vfmadd231ps ymm4, ymm8, ymm10
-    vfmadd231ps ymm5, ymm9, ymm10
-    vbroadcastss ymm10, [rsi + r8]
-    vfmadd231ps ymm6, ymm8, ymm10
-    vfmadd231ps ymm7, ymm9, ymm10
-    add r8, r12
-    dec r10
-    jnz .Lf32_gemm_4x16_avx2.masked
 .Lf32_gemm_4x16_avx2.pair_done:
-    add rbp, 16
-    cmp rbp, qword ptr [rsp - 16]
+    cmp r13, qword ptr [rsp - 32]
     jne .Lf32_gemm_4x16_avx2.pair
 .Lf32_gemm_4x16_avx2.reduced:
-    mov r8, qword ptr [rsp - 8]
+    mov r8, qword ptr [rsp - 24]
     mov r9, qword ptr [rdi + 32]
     mov rax, [r9 + r8*8]
     mov rcx, [r9 + r8*8 + 8]
@@ -3406,22 +3464,22 @@ f32_gemm_4x16_avx2:
     vbroadcastss ymm10, dword ptr [rdi + 144]
     lea r9, [rax + r8]
     vfmadd231ps ymm0, ymm10, [r9]
-    vmovups ymm8, ymmword ptr [rsp - 64]
+    vmovups ymm8, ymmword ptr [rsp - 72]
     vmaskmovps ymm8, ymm8, [r9 + r11]
     vfmadd231ps ymm1, ymm10, ymm8
     lea r9, [rcx + r8]
     vfmadd231ps ymm2, ymm10, [r9]
-    vmovups ymm8, ymmword ptr [rsp - 64]
+    vmovups ymm8, ymmword ptr [rsp - 72]
     vmaskmovps ymm8, ymm8, [r9 + r11]
     vfmadd231ps ymm3, ymm10, ymm8
     lea r9, [rdx + r8]
     vfmadd231ps ymm4, ymm10, [r9]
-    vmovups ymm8, ymmword ptr [rsp - 64]
+    vmovups ymm8, ymmword ptr [rsp - 72]
     vmaskmovps ymm8, ymm8, [r9 + r11]
     vfmadd231ps ymm5, ymm10, ymm8
     lea r9, [rsi + r8]
     vfmadd231ps ymm6, ymm10, [r9]
-    vmovups ymm8, ymmword ptr [rsp - 64]
+    vmovups ymm8, ymmword ptr [rsp - 72]
     vmaskmovps ymm8, ymm8, [r9 + r11]
     vfmadd231ps ymm7, ymm10, ymm8
 .Lf32_gemm_4x16_avx2.no_addend:
@@ -3474,7 +3532,7 @@ f32_gemm_4x16_avx2:
     vmovups [rsi + r11], ymm7
     jmp .Lf32_gemm_4x16_avx2.stored
 .Lf32_gemm_4x16_avx2.partial:
-    vmovups ymm10, ymmword ptr [rsp - 64]
+    vmovups ymm10, ymmword ptr [rsp - 72]
     vmovups [rax], ymm0
     vmaskmovps [rax + r11], ymm10, ymm1
     vmovups [rcx], ymm2
@@ -3484,9 +3542,10 @@ f32_gemm_4x16_avx2:
     vmovups [rsi], ymm6
     vmaskmovps [rsi + r11], ymm10, ymm7
 .Lf32_gemm_4x16_avx2.stored:
-    add qword ptr [rsp - 8], 4
-    dec qword ptr [rsp - 24]
+    add qword ptr [rsp - 24], 4
+    dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_4x16_avx2.tile
+    pop r14
     pop r13
     pop r12
     pop rbp
@@ -3510,33 +3569,35 @@ f32_gemm_5x16_avx2:
     push r12
     push r13
     push r14
+    push r15
     mov rbp, qword ptr [rdi + 128]
-    mov r13, qword ptr [rdi + 72]
-    mov r14, qword ptr [rdi + 80]
+    mov r12, qword ptr [rdi + 72]
+    mov qword ptr [rsp - 8], -1
+    mov qword ptr [rsp - 16], -1
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_5x16_avx2.chosen
+    mov qword ptr [rsp - 16], 4
+    cmp qword ptr [rdi + 80], 32
+    jne .Lf32_gemm_5x16_avx2.chosen
+    cmp r12, 4
+    jne .Lf32_gemm_5x16_avx2.chosen
+    mov qword ptr [rsp - 8], 4
+    mov r12, qword ptr [rdi + 136]
+.Lf32_gemm_5x16_avx2.chosen:
+    mov r13, qword ptr [rdi + 80]
+    mov r15, qword ptr [rdi + 72]
     mov r9, qword ptr [rdi + 104]
     neg r9
     lea r10, [rip + .Lf32_gemm_5x16_avx2.constant0]
     vmovups ymm12, [r10 + r9*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm12
-    mov qword ptr [rsp - 32], -1
-    mov r9, qword ptr [rdi + 72]
-    xor r9, 4
-    mov r10, qword ptr [rdi + 80]
-    xor r10, 32
-    or r9, r10
-    mov r10d, dword ptr [rdi + 156]
-    and r10, 1
-    or r9, r10
-    jnz .Lf32_gemm_5x16_avx2.strided
-    mov qword ptr [rsp - 32], 4
-.Lf32_gemm_5x16_avx2.strided:
+    vmovups ymmword ptr [rsp - 72], ymm12
     mov r11, qword ptr [rdi + 56]
     shl r11, 4
     add r11, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], r11
+    mov qword ptr [rsp - 32], r11
     mov r11, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], r11
-    mov qword ptr [rsp - 8], 0
+    mov qword ptr [rsp - 40], r11
+    mov qword ptr [rsp - 24], 0
 .Lf32_gemm_5x16_avx2.tile:
     # start from the bias, or from zero
     mov r10, qword ptr [rdi + 112]
@@ -3544,7 +3605,7 @@ f32_gemm_5x16_avx2:
     jz .Lf32_gemm_5x16_avx2.no_bias
     test dword ptr [rdi + 156], 2
     jz .Lf32_gemm_5x16_avx2.no_row_bias
-    mov r9, qword ptr [rsp - 8]
+    mov r9, qword ptr [rsp - 24]
     vbroadcastss ymm0, [r10 + r9*4]
     vbroadcastss ymm1, [r10 + r9*4]
     vbroadcastss ymm2, [r10 + r9*4 + 4]
@@ -3558,7 +3619,7 @@ f32_gemm_5x16_avx2:
     jmp .Lf32_gemm_5x16_avx2.started
 .Lf32_gemm_5x16_avx2.no_row_bias:
     vmovups ymm0, [r10]
-    vmovups ymm1, ymmword ptr [rsp - 64]
+    vmovups ymm1, ymmword ptr [rsp - 72]
     vmaskmovps ymm1, ymm1, [r10 + 32]
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
@@ -3581,7 +3642,7 @@ f32_gemm_5x16_avx2:
     vxorps ymm8, ymm8, ymm8
     vxorps ymm9, ymm9, ymm9
 .Lf32_gemm_5x16_avx2.started:
-    mov r9, qword ptr [rsp - 8]
+    mov r9, qword ptr [rsp - 24]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
     mov rcx, [r10 + r9*8 + 8]
@@ -3589,20 +3650,21 @@ f32_gemm_5x16_avx2:
     mov rsi, [r10 + r9*8 + 24]
     mov r8, [r10 + r9*8 + 32]
     mov rbx, qword ptr [rdi + 88]
-    mov r12, qword ptr [rdi + 48]
-    cmp r12, qword ptr [rsp - 16]
+    mov r14, qword ptr [rdi + 48]
+    cmp r14, qword ptr [rsp - 32]
     je .Lf32_gemm_5x16_avx2.reduced
 .Lf32_gemm_5x16_avx2.pair:
-    mov r9, [r12]
+    mov r9, [r14]
     add r9, qword ptr [rdi]
-    mov r10, [r12 + 8]
+    mov r10, [r14 + 8]
     add r10, qword ptr [rdi + 8]
+    add r14, 16
     mov r11, qword ptr [rdi + 64]
-    cmp r11, qword ptr [rsp - 32]
+    cmp r11, qword ptr [rsp - 8]
     jb .Lf32_gemm_5x16_avx2.not_dense
     sub r11, 4
     .p2align 5
-.Lf32_gemm_5x16_avx2.steps:
+.Lf32_gemm_5x16_avx2.dense:
     vmovups ymm10, [r10]
     vmovups ymm11, [r10 + rbx]
     vbroadcastss ymm12, [rax + r9]
@@ -3673,21 +3735,137 @@ f32_gemm_5x16_avx2:
     vbroadcastss ymm12, [r8 + r9 + 12]
     vfmadd231ps ymm8, ymm10, ymm12
     vfmadd231ps ymm9, ymm11, ymm12
-    add rbp, qword ptr [rdi + 136]
+    add rbp, r12
     add r9, 16
     add r10, 128
     sub r11, 4
-    jae .Lf32_gemm_5x16_avx2.steps
+    jae .Lf32_gemm_5x16_avx2.dense
     add r11, 4
     jz .Lf32_gemm_5x16_avx2.pair_done
+    jmp .Lf32_gemm_5x16_avx2.rest
 .Lf32_gemm_5x16_avx2.not_dense:
+    cmp r11, qword ptr [rsp - 16]
+    jb .Lf32_gemm_5x16_avx2.not_spread
+    sub r11, 4
+    .p2align 5
+.Lf32_gemm_5x16_avx2.spread:
+    vmovups ymm10, [r10]
+    vmovups ymm11, [r10 + rbx]
+    add r10, r13
+    vbroadcastss ymm12, [rax + r9]
+    vfmadd231ps ymm0, ymm10, ymm12
+    vfmadd231ps ymm1, ymm11, ymm12
+    vbroadcastss ymm12, [rcx + r9]
+    vfmadd231ps ymm2, ymm10, ymm12
+    vfmadd231ps ymm3, ymm11, ymm12
+    vbroadcastss ymm12, [rdx + r9]
+    vfmadd231ps ymm4, ymm10, ymm12
+    vfmadd231ps ymm5, ymm11, ymm12
+    vbroadcastss ymm12, [rsi + r9]
+    vfmadd231ps ymm6, ymm10, ymm12
+    vfmadd231ps ymm7, ymm11, ymm12
+    vbroadcastss ymm12, [r8 + r9]
+    vfmadd231ps ymm8, ymm10, ymm12
+    vfmadd231ps ymm9, ymm11, ymm12
+    add r9, r12
+    prefetcht1 [rbp]
+    vmovups ymm10, [r10]
+    vmovups ymm11, [r10 + rbx]
+    add r10, r13
+    vbroadcastss ymm12, [rax + r9]
+    vfmadd231ps ymm0, ymm10, ymm12
+    vfmadd231ps ymm1, ymm11, ymm12
+    vbroadcastss ymm12, [rcx + r9]
+    vfmadd231ps ymm2, ymm10, ymm12
+    vfmadd231ps ymm3, ymm11, ymm12
+    vbroadcastss ymm12, [rdx + r9]
+    vfmadd231ps ymm4, ymm10, ymm12
+    vfmadd231ps ymm5, ymm11, ymm12
+    vbroadcastss ymm12, [rsi + r9]
+    vfmadd231ps ymm6, ymm10, ymm12
+    vfmadd231ps ymm7, ymm11, ymm12
+    vbroadcastss ymm12, [r8 + r9]
+    vfmadd231ps ymm8, ymm10, ymm12
+    vfmadd231ps ymm9, ymm11, ymm12
+    add r9, r12
+    vmovups ymm10, [r10]
+    vmovups ymm11, [r10 + rbx]
+    add r10, r13
+    vbroadcastss ymm12, [rax + r9]
+    vfmadd231ps ymm0, ymm10, ymm12
+    vfmadd231ps ymm1, ymm11, ymm12
+    vbroadcastss ymm12, [rcx + r9]
+    vfmadd231ps ymm2, ymm10, ymm12
+    vfmadd231ps ymm3, ymm11, ymm12
+    vbroadcastss ymm12, [rdx + r9]
+    vfmadd231ps ymm4, ymm10, ymm12
+    vfmadd231ps ymm5, ymm11, ymm12
+    vbroadcastss ymm12, [rsi + r9]
+    vfmadd231ps ymm6, ymm10, ymm12
+    vfmadd231ps ymm7, ymm11, ymm12
+    vbroadcastss ymm12, [r8 + r9]
+    vfmadd231ps ymm8, ymm10, ymm12
+    vfmadd231ps ymm9, ymm11, ymm12
+    add r9, r12
+    prefetcht1 [rbp + 64]
+    vmovups ymm10, [r10]
+    vmovups ymm11, [r10 + rbx]
+    add r10, r13
+    vbroadcastss ymm12, [rax + r9]
+    vfmadd231ps ymm0, ymm10, ymm12
+    vfmadd231ps ymm1, ymm11, ymm12
+    vbroadcastss ymm12, [rcx + r9]
+    vfmadd231ps ymm2, ymm10, ymm12
+    vfmadd231ps ymm3, ymm11, ymm12
+    vbroadcastss ymm12, [rdx + r9]
+    vfmadd231ps ymm4, ymm10, ymm12
+    vfmadd231ps ymm5, ymm11, ymm12
+    vbroadcastss ymm12, [rsi + r9]
+    vfmadd231ps ymm6, ymm10, ymm12
+    vfmadd231ps ymm7, ymm11, ymm12
+    vbroadcastss ymm12, [r8 + r9]
+    vfmadd231ps ymm8, ymm10, ymm12
+    vfmadd231ps ymm9, ymm11, ymm12
+    add r9, r12
+    add rbp, qword ptr [rdi + 136]
+    sub r11, 4
+    jae .Lf32_gemm_5x16_avx2.spread
+    add r11, 4
+    jz .Lf32_gemm_5x16_avx2.pair_done
+.Lf32_gemm_5x16_avx2.not_spread:
+.Lf32_gemm_5x16_avx2.rest:
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_5x16_avx2.masked
+    jz .Lf32_gemm_5x16_avx2.no_mask_b
+.Lf32_gemm_5x16_avx2.masked_step:
+    vmovups ymm10, [r10]
+    vmovups ymm11, ymmword ptr [rsp - 72]
+    vmaskmovps ymm11, ymm11, [r10 + rbx]
+    add r10, r13
+    vbroadcastss ymm12, [rax + r9]
+    vfmadd231ps ymm0, ymm10, ymm12
+    vfmadd231ps ymm1, ymm11, ymm12
+    vbroadcastss ymm12, [rcx + r9]
+    vfmadd231ps ymm2, ymm10, ymm12
+    vfmadd231ps ymm3, ymm11, ymm12
+    vbroadcastss ymm12, [rdx + r9]
+    vfmadd231ps ymm4, ymm10, ymm12
+    vfmadd231ps ymm5, ymm11, ymm12
+    vbroadcastss ymm12, [rsi + r9]
+    vfmadd231ps ymm6, ymm10, ymm12
+    vfmadd231ps ymm7, ymm11, ymm12
+    vbroadcastss ymm12, [r8 + r9]
+    vfmadd231ps ymm8, ymm10, ymm12
+    vfmadd231ps ymm9, ymm11, ymm12
+    add r9, r15
+    dec r11
+    jnz .Lf32_gemm_5x16_avx2.masked_step
+    jmp .Lf32_gemm_5x16_avx2.pair_done
+.Lf32_gemm_5x16_avx2.no_mask_b:
     .p2align 5
 .Lf32_gemm_5x16_avx2.step:
     vmovups ymm10, [r10]
     vmovups ymm11, [r10 + rbx]
-    add r10, r14
+    add r10, r13
     vbroadcastss ymm12, [rax + r9]
     vfmadd231ps ymm0, ymm10, ymm12
     vfmadd231ps ymm1, ymm11, ymm12
@@ -3703,39 +3881,14 @@ f32_gemm_5x16_avx2:
     vbroadcastss ymm12, [r8 + r9]
     vfmadd231ps ymm8, ymm10, ymm12
     vfmadd231ps ymm9, ymm11, ymm12
-    add r9, r13
+    add r9, r15
     dec r11
     jnz .Lf32_gemm_5x16_avx2.step
-    jmp .Lf32_gemm_5x16_avx2.pair_done
-.Lf32_gemm_5x16_avx2.masked:
-    vmovups ymm10, [r10]
-    vmovups ymm11, ymmword ptr [rsp - 64]
-    vmaskmovps ymm11, ymm11, [r10 + rbx]
-    add r10, r14
-    vbroadcastss ymm12, [rax + r9]
-    vfmadd231ps ymm0, ymm10, ymm12
-    vfmadd231ps ymm1, ymm11, ymm12
-    vbroadcastss ymm12, [rcx + r9]
-    vfmadd231ps ymm2, ymm10, ymm12
-    vfmadd231ps ymm3, ymm11, ymm12
-    vbroadcastss ymm12, [rdx + r9]
-    vfmadd231ps ymm4, ymm10, ymm12
-    vfmadd231ps ymm5, ymm11, ymm12
-    vbroadcastss ymm12, [rsi + r9]
-    vfmadd231ps ymm6, ymm10, ymm12
-    vfmadd231ps ymm7, ymm11, ymm12
-    vbroadcastss ymm12, [r8 + r9]
-    vfmadd231ps ymm8, ymm10, ymm12
-    vfmadd231ps ymm9, ymm11, ymm12
-    add r9, r13
-    dec r11
-    jnz .Lf32_gemm_5x16_avx2.masked
 .Lf32_gemm_5x16_avx2.pair_done:
-    add r12, 16
-    cmp r12, qword ptr [rsp - 16]
+    cmp r14, qword ptr [rsp - 32]
     jne .Lf32_gemm_5x16_avx2.pair
 .Lf32_gemm_5x16_avx2.reduced:
-    mov r9, qword ptr [rsp - 8]
+    mov r9, qword ptr [rsp - 24]
     mov r10, qword ptr [rdi + 32]
     mov rax, [r10 + r9*8]
     mov rcx, [r10 + r9*8 + 8]
@@ -3756,27 +3909,27 @@ f32_gemm_5x16_avx2:
     vbroadcastss ymm12, dword ptr [rdi + 144]
     lea r10, [rax + r9]
     vfmadd231ps ymm0, ymm12, [r10]
-    vmovups ymm10, ymmword ptr [rsp - 64]
+    vmovups ymm10, ymmword ptr [rsp - 72]
     vmaskmovps ymm10, ymm10, [r10 + rbx]
     vfmadd231ps ymm1, ymm12, ymm10
     lea r10, [rcx + r9]
     vfmadd231ps ymm2, ymm12, [r10]
-    vmovups ymm10, ymmword ptr [rsp - 64]
+    vmovups ymm10, ymmword ptr [rsp - 72]
     vmaskmovps ymm10, ymm10, [r10 + rbx]
     vfmadd231ps ymm3, ymm12, ymm10
     lea r10, [rdx + r9]
     vfmadd231ps ymm4, ymm12, [r10]
-    vmovups ymm10, ymmword ptr [rsp - 64]
+    vmovups ymm10, ymmword ptr [rsp - 72]
     vmaskmovps ymm10, ymm10, [r10 + rbx]
     vfmadd231ps ymm5, ymm12, ymm10
     lea r10, [rsi + r9]
     vfmadd231ps ymm6, ymm12, [r10]
-    vmovups ymm10, ymmword ptr [rsp - 64]
+    vmovups ymm10, ymmword ptr [rsp - 72]
     vmaskmovps ymm10, ymm10, [r10 + rbx]
     vfmadd231ps ymm7, ymm12, ymm10
     lea r10, [r8 + r9]
     vfmadd231ps ymm8, ymm12, [r10]
-    vmovups ymm10, ymmword ptr [rsp - 64]
+    vmovups ymm10, ymmword ptr [rsp - 72]
     vmaskmovps ymm10, ymm10, [r10 + rbx]
     vfmadd231ps ymm9, ymm12, ymm10
 .Lf32_gemm_5x16_avx2.no_addend:
@@ -3837,7 +3990,7 @@ f32_gemm_5x16_avx2:
     vmovups [r8 + rbx], ymm9
     jmp .Lf32_gemm_5x16_avx2.stored
 .Lf32_gemm_5x16_avx2.partial:
-    vmovups ymm12, ymmword ptr [rsp - 64]
+    vmovups ymm12, ymmword ptr [rsp - 72]
     vmovups [rax], ymm0
     vmaskmovps [rax + rbx], ymm12, ymm1
     vmovups [rcx], ymm2
@@ -3849,9 +4002,10 @@ f32_gemm_5x16_avx2:
     vmovups [r8], ymm8
     vmaskmovps [r8 + rbx], ymm12, ymm9
 .Lf32_gemm_5x16_avx2.stored:
-    add qword ptr [rsp - 8], 5
-    dec qword ptr [rsp - 24]
+    add qword ptr [rsp - 24], 5
+    dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_5x16_avx2.tile
+    pop r15
     pop r14
     pop r13
     pop r12
@@ -3878,32 +4032,32 @@ f32_gemm_6x16_avx2:
     push r14
     push r15
     mov r12, qword ptr [rdi + 128]
-    mov r14, qword ptr [rdi + 72]
-    mov r15, qword ptr [rdi + 80]
+    mov r13, qword ptr [rdi + 72]
+    mov qword ptr [rsp - 8], -1
+    mov qword ptr [rsp - 16], -1
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_6x16_avx2.chosen
+    mov qword ptr [rsp - 16], 4
+    cmp qword ptr [rdi + 80], 32
+    jne .Lf32_gemm_6x16_avx2.chosen
+    cmp r13, 4
+    jne .Lf32_gemm_6x16_avx2.chosen
+    mov qword ptr [rsp - 8], 4
+    mov r13, qword ptr [rdi + 136]
+.Lf32_gemm_6x16_avx2.chosen:
+    mov r14, qword ptr [rdi + 80]
     mov r10, qword ptr [rdi + 104]
     neg r10
     lea r11, [rip + .Lf32_gemm_6x16_avx2.constant0]
     vmovups ymm14, [r11 + r10*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm14
-    mov qword ptr [rsp - 32], -1
-    mov r10, qword ptr [rdi + 72]
-    xor r10, 4
-    mov r11, qword ptr [rdi + 80]
-    xor r11, 32
-    or r10, r11
-    mov r11d, dword ptr [rdi + 156]
-    and r11, 1
-    or r10, r11
-    jnz .Lf32_gemm_6x16_avx2.strided
-    mov qword ptr [rsp - 32], 4
-.Lf32_gemm_6x16_avx2.strided:
+    vmovups ymmword ptr [rsp - 72], ymm14
     mov rbx, qword ptr [rdi + 56]
     shl rbx, 4
     add rbx, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], rbx
+    mov qword ptr [rsp - 32], rbx
     mov rbx, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], rbx
-    mov qword ptr [rsp - 8], 0
+    mov qword ptr [rsp - 40], rbx
+    mov qword ptr [rsp - 24], 0
 .Lf32_gemm_6x16_avx2.tile:
     # start from the bias, or from zero
     mov r11, qword ptr [rdi + 112]
@@ -3911,7 +4065,7 @@ f32_gemm_6x16_avx2:
     jz .Lf32_gemm_6x16_avx2.no_bias
     test dword ptr [rdi + 156], 2
     jz .Lf32_gemm_6x16_avx2.no_row_bias
-    mov r10, qword ptr [rsp - 8]
+    mov r10, qword ptr [rsp - 24]
     vbroadcastss ymm0, [r11 + r10*4]
     vbroadcastss ymm1, [r11 + r10*4]
     vbroadcastss ymm2, [r11 + r10*4 + 4]
@@ -3927,7 +4081,7 @@ f32_gemm_6x16_avx2:
     jmp .Lf32_gemm_6x16_avx2.started
 .Lf32_gemm_6x16_avx2.no_row_bias:
     vmovups ymm0, [r11]
-    vmovups ymm1, ymmword ptr [rsp - 64]
+    vmovups ymm1, ymmword ptr [rsp - 72]
     vmaskmovps ymm1, ymm1, [r11 + 32]
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
@@ -3954,7 +4108,7 @@ f32_gemm_6x16_avx2:
     vxorps ymm10, ymm10, ymm10
     vxorps ymm11, ymm11, ymm11
 .Lf32_gemm_6x16_avx2.started:
-    mov r10, qword ptr [rsp - 8]
+    mov r10, qword ptr [rsp - 24]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]
     mov rcx, [r11 + r10*8 + 8]
@@ -3963,20 +4117,21 @@ f32_gemm_6x16_avx2:
     mov r8, [r11 + r10*8 + 32]
     mov r9, [r11 + r10*8 + 40]
     mov rbp, qword ptr [rdi + 88]
-    mov r13, qword ptr [rdi + 48]
-    cmp r13, qword ptr [rsp - 16]
+    mov r15, qword ptr [rdi + 48]
+    cmp r15, qword ptr [rsp - 32]
     je .Lf32_gemm_6x16_avx2.reduced
 .Lf32_gemm_6x16_avx2.pair:
-    mov r10, [r13]
+    mov r10, [r15]
     add r10, qword ptr [rdi]
-    mov r11, [r13 + 8]
+    mov r11, [r15 + 8]
     add r11, qword ptr [rdi + 8]
+    add r15, 16
     mov rbx, qword ptr [rdi + 64]
-    cmp rbx, qword ptr [rsp - 32]
+    cmp rbx, qword ptr [rsp - 8]
     jb .Lf32_gemm_6x16_avx2.not_dense
     sub rbx, 4
     .p2align 5
-.Lf32_gemm_6x16_avx2.steps:
+.Lf32_gemm_6x16_avx2.dense:
     vmovups ymm12, [r11]
     vmovups ymm13, [r11 + rbp]
     vbroadcastss ymm14, [rax + r10]
@@ -4059,21 +4214,152 @@ f32_gemm_6x16_avx2:
     vbroadcastss ymm14, [r9 + r10 + 12]
     vfmadd231ps ymm10, ymm12, ymm14
     vfmadd231ps ymm11, ymm13, ymm14
-    add r12, qword ptr [rdi + 136]
+    add r12, r13
     add r10, 16
     add r11, 128
     sub rbx, 4
-    jae .Lf32_gemm_6x16_avx2.steps
+    jae .Lf32_gemm_6x16_avx2.dense
     add rbx, 4
     jz .Lf32_gemm_6x16_avx2.pair_done
+    jmp .Lf32_gemm_6x16_avx2.rest
 .Lf32_gemm_6x16_avx2.not_dense:
+    cmp rbx, qword ptr [rsp - 16]
+    jb .Lf32_gemm_6x16_avx2.not_spread
+    sub rbx, 4
+    .p2align 5
+.Lf32_gemm_6x16_avx2.spread:
+    vmovups ymm12, [r11]
+    vmovups ymm13, [r11 + rbp]
+    add r11, r14
+    vbroadcastss ymm14, [rax + r10]
+    vfmadd231ps ymm0, ymm12, ymm14
+    vfmadd231ps ymm1, ymm13, ymm14
+    vbroadcastss ymm14, [rcx + r10]
+    vfmadd231ps ymm2, ymm12, ymm14
+    vfmadd231ps ymm3, ymm13, ymm14
+    vbroadcastss ymm14, [rdx + r10]
+    vfmadd231ps ymm4, ymm12, ymm14
+    vfmadd231ps ymm5, ymm13, ymm14
+    vbroadcastss ymm14, [rsi + r10]
+    vfmadd231ps ymm6, ymm12, ymm14
+    vfmadd231ps ymm7, ymm13, ymm14
+    vbroadcastss ymm14, [r8 + r10]
+    vfmadd231ps ymm8, ymm12, ymm14
+    vfmadd231ps ymm9, ymm13, ymm14
+    vbroadcastss ymm14, [r9 + r10]
+    vfmadd231ps ymm10, ymm12, ymm14
+    vfmadd231ps ymm11, ymm13, ymm14
+    add r10, r13
+    prefetcht1 [r12]
+    vmovups ymm12, [r11]
+    vmovups ymm13, [r11 + rbp]
+    add r11, r14
+    vbroadcastss ymm14, [rax + r10]
+    vfmadd231ps ymm0, ymm12, ymm14
+    vfmadd231ps ymm1, ymm13, ymm14
+    vbroadcastss ymm14, [rcx + r10]
+    vfmadd231ps ymm2, ymm12, ymm14
+    vfmadd231ps ymm3, ymm13, ymm14
+    vbroadcastss ymm14, [rdx + r10]
+    vfmadd231ps ymm4, ymm12, ymm14
+    vfmadd231ps ymm5, ymm13, ymm14
+    vbroadcastss ymm14, [rsi + r10]
+    vfmadd231ps ymm6, ymm12, ymm14
+    vfmadd231ps ymm7, ymm13, ymm14
+    vbroadcastss ymm14, [r8 + r10]
+    vfmadd231ps ymm8, ymm12, ymm14
+    vfmadd231ps ymm9, ymm13, ymm14
+    vbroadcastss ymm14, [r9 + r10]
+    vfmadd231ps ymm10, ymm12, ymm14
+    vfmadd231ps ymm11, ymm13, ymm14
+    add r10, r13
+    vmovups ymm12, [r11]
+    vmovups ymm13, [r11 + rbp]
+    add r11, r14
+    vbroadcastss ymm14, [rax + r10]
+    vfmadd231ps ymm0, ymm12, ymm14
+    vfmadd231ps ymm1, ymm13, ymm14
+    vbroadcastss ymm14, [rcx + r10]
+    vfmadd231ps ymm2, ymm12, ymm14
+    vfmadd231ps ymm3, ymm13, ymm14
+    vbroadcastss ymm14, [rdx + r10]
+    vfmadd231ps ymm4, ymm12, ymm14
+    vfmadd231ps ymm5, ymm13, ymm14
+    vbroadcastss ymm14, [rsi + r10]
+    vfmadd231ps ymm6, ymm12, ymm14
+    vfmadd231ps ymm7, ymm13, ymm14
+    vbroadcastss ymm14, [r8 + r10]
+    vfmadd231ps ymm8, ymm12, ymm14
+    vfmadd231ps ymm9, ymm13, ymm14
+    vbroadcastss ymm14, [r9 + r10]
+    vfmadd231ps ymm10, ymm12, ymm14
+    vfmadd231ps ymm11, ymm13, ymm14
+    add r10, r13
+    prefetcht1 [r12 + 64]
+    vmovups ymm12, [r11]
+    vmovups ymm13, [r11 + rbp]
+    add r11, r14
+    vbroadcastss ymm14, [rax + r10]
+    vfmadd231ps ymm0, ymm12, ymm14
+    vfmadd231ps ymm1, ymm13, ymm14
+    vbroadcastss ymm14, [rcx + r10]
+    vfmadd231ps ymm2, ymm12, ymm14
+    vfmadd231ps ymm3, ymm13, ymm14
+    vbroadcastss ymm14, [rdx + r10]
+    vfmadd231ps ymm4, ymm12, ymm14
+    vfmadd231ps ymm5, ymm13, ymm14
+    vbroadcastss ymm14, [rsi + r10]
+    vfmadd231ps ymm6, ymm12, ymm14
+    vfmadd231ps ymm7, ymm13, ymm14
+    vbroadcastss ymm14, [r8 + r10]
+    vfmadd231ps ymm8, ymm12, ymm14
+    vfmadd231ps ymm9, ymm13, ymm14
+    vbroadcastss ymm14, [r9 + r10]
+    vfmadd231ps ymm10, ymm12, ymm14
+    vfmadd231ps ymm11, ymm13, ymm14
+    add r10, r13
+    add r12, qword ptr [rdi + 136]
+    sub rbx, 4
+    jae .Lf32_gemm_6x16_avx2.spread
+    add rbx, 4
+    jz .Lf32_gemm_6x16_avx2.pair_done
+.Lf32_gemm_6x16_avx2.not_spread:
+.Lf32_gemm_6x16_avx2.rest:
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_6x16_avx2.masked
+    jz .Lf32_gemm_6x16_avx2.no_mask_b
+.Lf32_gemm_6x16_avx2.masked_step:
+    vmovups ymm12, [r11]
+    vmovups ymm13, ymmword ptr [rsp - 72]
+    vmaskmovps ymm13, ymm13, [r11 + rbp]
+    add r11, r14
+    vbroadcastss ymm14, [rax + r10]
+    vfmadd231ps ymm0, ymm12, ymm14
+    vfmadd231ps ymm1, ymm13, ymm14
+    vbroadcastss ymm14, [rcx + r10]
+    vfmadd231ps ymm2, ymm12, ymm14
+    vfmadd231ps ymm3, ymm13, ymm14
+    vbroadcastss ymm14, [rdx + r10]
+    vfmadd231ps ymm4, ymm12, ymm14
+    vfmadd231ps ymm5, ymm13, ymm14
+    vbroadcastss ymm14, [rsi + r10]
+    vfmadd231ps ymm6, ymm12, ymm14
+    vfmadd231ps ymm7, ymm13, ymm14
+    vbroadcastss ymm14, [r8 + r10]
+    vfmadd231ps ymm8, ymm12, ymm14
+    vfmadd231ps ymm9, ymm13, ymm14
+    vbroadcastss ymm14, [r9 + r10]
+    vfmadd231ps ymm10, ymm12, ymm14
+    vfmadd231ps ymm11, ymm13, ymm14
+    add r10, qword ptr [rdi + 72]
+    dec rbx
+    jnz .Lf32_gemm_6x16_avx2.masked_step
+    jmp .Lf32_gemm_6x16_avx2.pair_done
+.Lf32_gemm_6x16_avx2.no_mask_b:
     .p2align 5
 .Lf32_gemm_6x16_avx2.step:
     vmovups ymm12, [r11]
     vmovups ymm13, [r11 + rbp]
-    add r11, r15
+    add r11, r14
     vbroadcastss ymm14, [rax + r10]
     vfmadd231ps ymm0, ymm12, ymm14
     vfmadd231ps ymm1, ymm13, ymm14
@@ -4092,42 +4378,14 @@ f32_gemm_6x16_avx2:
     vbroadcastss ymm14, [r9 + r10]
     vfmadd231ps ymm10, ymm12, ymm14
     vfmadd231ps ymm11, ymm13, ymm14
-    add r10, r14
+    add r10, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_gemm_6x16_avx2.step
-    jmp .Lf32_gemm_6x16_avx2.pair_done
-.Lf32_gemm_6x16_avx2.masked:
-    vmovups ymm12, [r11]
-    vmovups ymm13, ymmword ptr [rsp - 64]
-    vmaskmovps ymm13, ymm13, [r11 + rbp]
-    add r11, r15
-    vbroadcastss ymm14, [rax + r10]
-    vfmadd231ps ymm0, ymm12, ymm14
-    vfmadd231ps ymm1, ymm13, ymm14
-    vbroadcastss ymm14, [rcx + r10]
-    vfmadd231ps ymm2, ymm12, ymm14
-    vfmadd231ps ymm3, ymm13, ymm14
-    vbroadcastss ymm14, [rdx + r10]
-    vfmadd231ps ymm4, ymm12, ymm14
-    vfmadd231ps ymm5, ymm13, ymm14
-    vbroadcastss ymm14, [rsi + r10]
-    vfmadd231ps ymm6, ymm12, ymm14
-    vfmadd231ps ymm7, ymm13, ymm14
-    vbroadcastss ymm14, [r8 + r10]
-    vfmadd231ps ymm8, ymm12, ymm14
-    vfmadd231ps ymm9, ymm13, ymm14
-    vbroadcastss ymm14, [r9 + r10]
-    vfmadd231ps ymm10, ymm12, ymm14
-    vfmadd231ps ymm11, ymm13, ymm14
-    add r10, r14
-    dec rbx
-    jnz .Lf32_gemm_6x16_avx2.masked
 .Lf32_gemm_6x16_avx2.pair_done:
-    add r13, 16
-    cmp r13, qword ptr [rsp - 16]
+    cmp r15, qword ptr [rsp - 32]
     jne .Lf32_gemm_6x16_avx2.pair
 .Lf32_gemm_6x16_avx2.reduced:
-    mov r10, qword ptr [rsp - 8]
+    mov r10, qword ptr [rsp - 24]
     mov r11, qword ptr [rdi + 32]
     mov rax, [r11 + r10*8]
     mov rcx, [r11 + r10*8 + 8]
@@ -4150,32 +4408,32 @@ f32_gemm_6x16_avx2:
     vbroadcastss ymm14, dword ptr [rdi + 144]
     lea r11, [rax + r10]
     vfmadd231ps ymm0, ymm14, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 64]
+    vmovups ymm12, ymmword ptr [rsp - 72]
     vmaskmovps ymm12, ymm12, [r11 + rbp]
     vfmadd231ps ymm1, ymm14, ymm12
     lea r11, [rcx + r10]
     vfmadd231ps ymm2, ymm14, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 64]
+    vmovups ymm12, ymmword ptr [rsp - 72]
     vmaskmovps ymm12, ymm12, [r11 + rbp]
     vfmadd231ps ymm3, ymm14, ymm12
     lea r11, [rdx + r10]
     vfmadd231ps ymm4, ymm14, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 64]
+    vmovups ymm12, ymmword ptr [rsp - 72]
     vmaskmovps ymm12, ymm12, [r11 + rbp]
     vfmadd231ps ymm5, ymm14, ymm12
     lea r11, [rsi + r10]
     vfmadd231ps ymm6, ymm14, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 64]
+    vmovups ymm12, ymmword ptr [rsp - 72]
     vmaskmovps ymm12, ymm12, [r11 + rbp]
     vfmadd231ps ymm7, ymm14, ymm12
     lea r11, [r8 + r10]
     vfmadd231ps ymm8, ymm14, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 64]
+    vmovups ymm12, ymmword ptr [rsp - 72]
     vmaskmovps ymm12, ymm12, [r11 + rbp]
     vfmadd231ps ymm9, ymm14, ymm12
     lea r11, [r9 + r10]
     vfmadd231ps ymm10, ymm14, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 64]
+    vmovups ymm12, ymmword ptr [rsp - 72]
     vmaskmovps ymm12, ymm12, [r11 + rbp]
     vfmadd231ps ymm11, ymm14, ymm12
 .Lf32_gemm_6x16_avx2.no_addend:
@@ -4244,7 +4502,7 @@ f32_gemm_6x16_avx2:
     vmovups [r9 + rbp], ymm11
     jmp .Lf32_gemm_6x16_avx2.stored
 .Lf32_gemm_6x16_avx2.partial:
-    vmovups ymm14, ymmword ptr [rsp - 64]
+    vmovups ymm14, ymmword ptr [rsp - 72]
     vmovups [rax], ymm0
     vmaskmovps [rax + rbp], ymm14, ymm1
     vmovups [rcx], ymm2
@@ -4258,8 +4516,8 @@ f32_gemm_6x16_avx2:
     vmovups [r9], ymm10
     vmaskmovps [r9 + rbp], ymm14, ymm11
 .Lf32_gemm_6x16_avx2.stored:
-    add qword ptr [rsp - 8], 6
-    dec qword ptr [rsp - 24]
+    add qword ptr [rsp - 24], 6
+    dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_6x16_avx2.tile
     pop r15
     pop r14
@@ -4281,27 +4539,13 @@ f32_gemm_6x16_avx2:
 .hidden f32_gemm_1x24_avx2
 .type f32_gemm_1x24_avx2, @function
 f32_gemm_1x24_avx2:
-    push rbx
-    mov r9, qword ptr [rdi + 128]
+    mov r9, qword ptr [rdi + 80]
     mov r11, qword ptr [rdi + 72]
-    mov rbx, qword ptr [rdi + 80]
     mov rcx, qword ptr [rdi + 104]
     neg rcx
     lea rdx, [rip + .Lf32_gemm_1x24_avx2.constant0]
     vmovups ymm6, [rdx + rcx*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm6
-    mov qword ptr [rsp - 32], -1
-    mov rcx, qword ptr [rdi + 72]
-    xor rcx, 4
-    mov rdx, qword ptr [rdi + 80]
-    xor rdx, 32
-    or rcx, rdx
-    mov edx, dword ptr [rdi + 156]
-    and rdx, 1
-    or rcx, rdx
-    jnz .Lf32_gemm_1x24_avx2.strided
-    mov qword ptr [rsp - 32], 4
-.Lf32_gemm_1x24_avx2.strided:
+    vmovups ymmword ptr [rsp - 56], ymm6
     mov rsi, qword ptr [rdi + 56]
     shl rsi, 4
     add rsi, qword ptr [rdi + 48]
@@ -4324,7 +4568,7 @@ f32_gemm_1x24_avx2:
 .Lf32_gemm_1x24_avx2.no_row_bias:
     vmovups ymm0, [rdx]
     vmovups ymm1, [rdx + 32]
-    vmovups ymm2, ymmword ptr [rsp - 64]
+    vmovups ymm2, ymmword ptr [rsp - 56]
     vmaskmovps ymm2, ymm2, [rdx + 64]
     jmp .Lf32_gemm_1x24_avx2.started
 .Lf32_gemm_1x24_avx2.no_bias:
@@ -4344,58 +4588,31 @@ f32_gemm_1x24_avx2:
     add rcx, qword ptr [rdi]
     mov rdx, [r10 + 8]
     add rdx, qword ptr [rdi + 8]
+    add r10, 16
     mov rsi, qword ptr [rdi + 64]
-    cmp rsi, qword ptr [rsp - 32]
-    jb .Lf32_gemm_1x24_avx2.not_dense
-    sub rsi, 4
-    .p2align 5
-.Lf32_gemm_1x24_avx2.steps:
+    test dword ptr [rdi + 156], 1
+    jz .Lf32_gemm_1x24_avx2.no_mask_b
+.Lf32_gemm_1x24_avx2.masked_step:
     vmovups ymm3, [rdx]
     vmovups ymm4, [rdx + r8]
-    vmovups ymm5, [rdx + r8*2]
+    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmaskmovps ymm5, ymm5, [rdx + r8*2]
+    add rdx, r9
     vbroadcastss ymm6, [rax + rcx]
     vfmadd231ps ymm0, ymm3, ymm6
     vfmadd231ps ymm1, ymm4, ymm6
     vfmadd231ps ymm2, ymm5, ymm6
-    prefetcht1 [r9]
-    vmovups ymm3, [rdx + 32]
-    vmovups ymm4, [rdx + r8 + 32]
-    vmovups ymm5, [rdx + r8*2 + 32]
-    vbroadcastss ymm6, [rax + rcx + 4]
-    vfmadd231ps ymm0, ymm3, ymm6
-    vfmadd231ps ymm1, ymm4, ymm6
-    vfmadd231ps ymm2, ymm5, ymm6
-    vmovups ymm3, [rdx + 64]
-    vmovups ymm4, [rdx + r8 + 64]
-    vmovups ymm5, [rdx + r8*2 + 64]
-    vbroadcastss ymm6, [rax + rcx + 8]
-    vfmadd231ps ymm0, ymm3, ymm6
-    vfmadd231ps ymm1, ymm4, ymm6
-    vfmadd231ps ymm2, ymm5, ymm6
-    prefetcht1 [r9 + 64]
-    vmovups ymm3, [rdx + 96]
-    vmovups ymm4, [rdx + r8 + 96]
-    vmovups ymm5, [rdx + r8*2 + 96]
-    vbroadcastss ymm6, [rax + rcx + 12]
-    vfmadd231ps ymm0, ymm3, ymm6
-    vfmadd231ps ymm1, ymm4, ymm6
-    vfmadd231ps ymm2, ymm5, ymm6
-    add r9, qword ptr [rdi + 136]
-    add rcx, 16
-    add rdx, 128
-    sub rsi, 4
-    jae .Lf32_gemm_1x24_avx2.steps
-    add rsi, 4
-    jz .Lf32_gemm_1x24_avx2.pair_done
-.Lf32_gemm_1x24_avx2.not_dense:
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_1x24_avx2.masked
+    add rcx, r11
+    dec rsi
+    jnz .Lf32_gemm_1x24_avx2.masked_step
+    jmp .Lf32_gemm_1x24_avx2.pair_done
+.Lf32_gemm_1x24_avx2.no_mask_b:
     .p2align 5
 .Lf32_gemm_1x24_avx2.step:
     vmovups ymm3, [rdx]
     vmovups ymm4, [rdx + r8]
     vmovups ymm5, [rdx + r8*2]
-    add rdx, rbx
+    add rdx, r9
     vbroadcastss ymm6, [rax + rcx]
     vfmadd231ps ymm0, ymm3, ymm6
     vfmadd231ps ymm1, ymm4, ymm6
@@ -4403,22 +4620,7 @@ f32_gemm_1x24_avx2:
     add rcx, r11
     dec rsi
     jnz .Lf32_gemm_1x24_avx2.step
-    jmp .Lf32_gemm_1x24_avx2.pair_done
-.Lf32_gemm_1x24_avx2.masked:
-    vmovups ymm3, [rdx]
-    vmovups ymm4, [rdx + r8]
-    vmovups ymm5, ymmword ptr [rsp - 64]
-    vmaskmovps ymm5, ymm5, [rdx + r8*2]
-    add rdx, rbx
-    vbroadcastss ymm6, [rax + rcx]
-    vfmadd231ps ymm0, ymm3, ymm6
-    vfmadd231ps ymm1, ymm4, ymm6
-    vfmadd231ps ymm2, ymm5, ymm6
-    add rcx, r11
-    dec rsi
-    jnz .Lf32_gemm_1x24_avx2.masked
 .Lf32_gemm_1x24_avx2.pair_done:
-    add r10, 16
     cmp r10, qword ptr [rsp - 16]
     jne .Lf32_gemm_1x24_avx2.pair
 .Lf32_gemm_1x24_avx2.reduced:
@@ -4436,7 +4638,7 @@ f32_gemm_1x24_avx2:
     lea rdx, [rax + rcx]
     vfmadd231ps ymm0, ymm6, [rdx]
     vfmadd231ps ymm1, ymm6, [rdx + r8]
-    vmovups ymm3, ymmword ptr [rsp - 64]
+    vmovups ymm3, ymmword ptr [rsp - 56]
     vmaskmovps ymm3, ymm3, [rdx + r8*2]
     vfmadd231ps ymm2, ymm6, ymm3
 .Lf32_gemm_1x24_avx2.no_addend:
@@ -4469,7 +4671,7 @@ f32_gemm_1x24_avx2:
     vmovups [rax + r8*2], ymm2
     jmp .Lf32_gemm_1x24_avx2.stored
 .Lf32_gemm_1x24_avx2.partial:
-    vmovups ymm6, ymmword ptr [rsp - 64]
+    vmovups ymm6, ymmword ptr [rsp - 56]
     vmovups [rax], ymm0
     vmovups [rax + r8], ymm1
     vmaskmovps [rax + r8*2], ymm6, ymm2
@@ -4477,7 +4679,6 @@ f32_gemm_1x24_avx2:
     add qword ptr [rsp - 8], 1
     dec qword ptr [rsp - 24]
     jnz .Lf32_gemm_1x24_avx2.tile
-    pop rbx
     vzeroupper
     ret
 .size f32_gemm_1x24_avx2, . - f32_gemm_1x24_avx2
@@ -4493,27 +4694,13 @@ f32_gemm_1x24_avx2:
 .type f32_gemm_2x24_avx2, @function
 f32_gemm_2x24_avx2:
     push rbx
-    push rbp
-    mov r10, qword ptr [rdi + 128]
+    mov r10, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 72]
-    mov rbp, qword ptr [rdi + 80]
     mov rdx, qword ptr [rdi + 104]
     neg rdx
     lea rsi, [rip + .Lf32_gemm_2x24_avx2.constant0]
     vmovups ymm9, [rsi + rdx*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm9
-    mov qword ptr [rsp - 32], -1
-    mov rdx, qword ptr [rdi + 72]
-    xor rdx, 4
-    mov rsi, qword ptr [rdi + 80]
-    xor rsi, 32
-    or rdx, rsi
-    mov esi, dword ptr [rdi + 156]
-    and rsi, 1
-    or rdx, rsi
-    jnz .Lf32_gemm_2x24_avx2.strided
-    mov qword ptr [rsp - 32], 4
-.Lf32_gemm_2x24_avx2.strided:
+    vmovups ymmword ptr [rsp - 56], ymm9
     mov r8, qword ptr [rdi + 56]
     shl r8, 4
     add r8, qword ptr [rdi + 48]
@@ -4539,7 +4726,7 @@ f32_gemm_2x24_avx2:
 .Lf32_gemm_2x24_avx2.no_row_bias:
     vmovups ymm0, [rsi]
     vmovups ymm1, [rsi + 32]
-    vmovups ymm2, ymmword ptr [rsp - 64]
+    vmovups ymm2, ymmword ptr [rsp - 56]
     vmaskmovps ymm2, ymm2, [rsi + 64]
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm1
@@ -4566,15 +4753,16 @@ f32_gemm_2x24_avx2:
     add rdx, qword ptr [rdi]
     mov rsi, [r11 + 8]
     add rsi, qword ptr [rdi + 8]
+    add r11, 16
     mov r8, qword ptr [rdi + 64]
-    cmp r8, qword ptr [rsp - 32]
-    jb .Lf32_gemm_2x24_avx2.not_dense
-    sub r8, 4
-    .p2align 5
-.Lf32_gemm_2x24_avx2.steps:
+    test dword ptr [rdi + 156], 1
+    jz .Lf32_gemm_2x24_avx2.no_mask_b
+.Lf32_gemm_2x24_avx2.masked_step:
     vmovups ymm6, [rsi]
     vmovups ymm7, [rsi + r9]
-    vmovups ymm8, [rsi + r9*2]
+    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmaskmovps ymm8, ymm8, [rsi + r9*2]
+    add rsi, r10
     vbroadcastss ymm9, [rax + rdx]
     vfmadd231ps ymm0, ymm6, ymm9
     vfmadd231ps ymm1, ymm7, ymm9
@@ -4583,57 +4771,17 @@ f32_gemm_2x24_avx2:
     vfmadd231ps ymm3, ymm6, ymm9
     vfmadd231ps ymm4, ymm7, ymm9
     vfmadd231ps ymm5, ymm8, ymm9
-    prefetcht1 [r10]
-    vmovups ymm6, [rsi + 32]
-    vmovups ymm7, [rsi + r9 + 32]
-    vmovups ymm8, [rsi + r9*2 + 32]
-    vbroadcastss ymm9, [rax + rdx + 4]
-    vfmadd231ps ymm0, ymm6, ymm9
-    vfmadd231ps ymm1, ymm7, ymm9
-    vfmadd231ps ymm2, ymm8, ymm9
-    vbroadcastss ymm9, [rcx + rdx + 4]
-    vfmadd231ps ymm3, ymm6, ymm9
-    vfmadd231ps ymm4, ymm7, ymm9
-    vfmadd231ps ymm5, ymm8, ymm9
-    vmovups ymm6, [rsi + 64]
-    vmovups ymm7, [rsi + r9 + 64]
-    vmovups ymm8, [rsi + r9*2 + 64]
-    vbroadcastss ymm9, [rax + rdx + 8]
-    vfmadd231ps ymm0, ymm6, ymm9
-    vfmadd231ps ymm1, ymm7, ymm9
-    vfmadd231ps ymm2, ymm8, ymm9
-    vbroadcastss ymm9, [rcx + rdx + 8]
-    vfmadd231ps ymm3, ymm6, ymm9
-    vfmadd231ps ymm4, ymm7, ymm9
-    vfmadd231ps ymm5, ymm8, ymm9
-    prefetcht1 [r10 + 64]
-    vmovups ymm6, [rsi + 96]
-    vmovups ymm7, [rsi + r9 + 96]
-    vmovups ymm8, [rsi + r9*2 + 96]
-    vbroadcastss ymm9, [rax + rdx + 12]
-    vfmadd231ps ymm0, ymm6, ymm9
-    vfmadd231ps ymm1, ymm7, ymm9
-    vfmadd231ps ymm2, ymm8, ymm9
-    vbroadcastss ymm9, [rcx + rdx + 12]
-    vfmadd231ps ymm3, ymm6, ymm9
-    vfmadd231ps ymm4, ymm7, ymm9
-    vfmadd231ps ymm5, ymm8, ymm9
-    add r10, qword ptr [rdi + 136]
-    add rdx, 16
-    add rsi, 128
-    sub r8, 4
-    jae .Lf32_gemm_2x24_avx2.steps
-    add r8, 4
-    jz .Lf32_gemm_2x24_avx2.pair_done
-.Lf32_gemm_2x24_avx2.not_dense:
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_2x24_avx2.masked
+    add rdx, rbx
+    dec r8
+    jnz .Lf32_gemm_2x24_avx2.masked_step
+    jmp .Lf32_gemm_2x24_avx2.pair_done
+.Lf32_gemm_2x24_avx2.no_mask_b:
     .p2align 5
 .Lf32_gemm_2x24_avx2.step:
     vmovups ymm6, [rsi]
     vmovups ymm7, [rsi + r9]
     vmovups ymm8, [rsi + r9*2]
-    add rsi, rbp
+    add rsi, r10
     vbroadcastss ymm9, [rax + rdx]
     vfmadd231ps ymm0, ymm6, ymm9
     vfmadd231ps ymm1, ymm7, ymm9
@@ -4645,26 +4793,7 @@ f32_gemm_2x24_avx2:
     add rdx, rbx
     dec r8
     jnz .Lf32_gemm_2x24_avx2.step
-    jmp .Lf32_gemm_2x24_avx2.pair_done
-.Lf32_gemm_2x24_avx2.masked:
-    vmovups ymm6, [rsi]
-    vmovups ymm7, [rsi + r9]
-    vmovups ymm8, ymmword ptr [rsp - 64]
-    vmaskmovps ymm8, ymm8, [rsi + r9*2]
-    add rsi, rbp
-    vbroadcastss ymm9, [rax + rdx]
-    vfmadd231ps ymm0, ymm6, ymm9
-    vfmadd231ps ymm1, ymm7, ymm9
-    vfmadd231ps ymm2, ymm8, ymm9
-    vbroadcastss ymm9, [rcx + rdx]
-    vfmadd231ps ymm3, ymm6, ymm9
-    vfmadd231ps ymm4, ymm7, ymm9
-    vfmadd231ps ymm5, ymm8, ymm9
-    add rdx, rbx
-    dec r8
-    jnz .Lf32_gemm_2x24_avx2.masked
 .Lf32_gemm_2x24_avx2.pair_done:
-    add r11, 16
     cmp r11, qword ptr [rsp - 16]
     jne .Lf32_gemm_2x24_avx2.pair
 .Lf32_gemm_2x24_avx2.reduced:
@@ -4684,13 +4813,13 @@ f32_gemm_2x24_avx2:
     lea rsi, [rax + rdx]
     vfmadd231ps ymm0, ymm9, [rsi]
     vfmadd231ps ymm1, ymm9, [rsi + r9]
-    vmovups ymm6, ymmword ptr [rsp - 64]
+    vmovups ymm6, ymmword ptr [rsp - 56]
     vmaskmovps ymm6, ymm6, [rsi + r9*2]
     vfmadd231ps ymm2, ymm9, ymm6
     lea rsi, [rcx + rdx]
     vfmadd231ps ymm3, ymm9, [rsi]
     vfmadd231ps ymm4, ymm9, [rsi + r9]
-    vmovups ymm6, ymmword ptr [rsp - 64]
+    vmovups ymm6, ymmword ptr [rsp - 56]
     vmaskmovps ymm6, ymm6, [rsi + r9*2]
     vfmadd231ps ymm5, ymm9, ymm6
 .Lf32_gemm_2x24_avx2.no_addend:
@@ -4735,7 +4864,7 @@ f32_gemm_2x24_avx2:
     vmovups [rcx + r9*2], ymm5
     jmp .Lf32_gemm_2x24_avx2.stored
 .Lf32_gemm_2x24_avx2.partial:
-    vmovups ymm9, ymmword ptr [rsp - 64]
+    vmovups ymm9, ymmword ptr [rsp - 56]
     vmovups [rax], ymm0
     vmovups [rax + r9], ymm1
     vmaskmovps [rax + r9*2], ymm9, ymm2
@@ -4746,7 +4875,6 @@ f32_gemm_2x24_avx2:
     add qword ptr [rsp - 8], 2
     dec qword ptr [rsp - 24]
     jnz .Lf32_gemm_2x24_avx2.tile
-    pop rbp
     pop rbx
     vzeroupper
     ret
@@ -4765,33 +4893,35 @@ f32_gemm_3x24_avx2:
     push rbx
     push rbp
     push r12
+    push r13
     mov r11, qword ptr [rdi + 128]
-    mov rbp, qword ptr [rdi + 72]
-    mov r12, qword ptr [rdi + 80]
+    mov rbx, qword ptr [rdi + 72]
+    mov qword ptr [rsp - 8], -1
+    mov qword ptr [rsp - 16], -1
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_3x24_avx2.chosen
+    mov qword ptr [rsp - 16], 4
+    cmp qword ptr [rdi + 80], 32
+    jne .Lf32_gemm_3x24_avx2.chosen
+    cmp rbx, 4
+    jne .Lf32_gemm_3x24_avx2.chosen
+    mov qword ptr [rsp - 8], 4
+    mov rbx, qword ptr [rdi + 136]
+.Lf32_gemm_3x24_avx2.chosen:
+    mov rbp, qword ptr [rdi + 80]
+    mov r13, qword ptr [rdi + 72]
     mov rsi, qword ptr [rdi + 104]
     neg rsi
     lea r8, [rip + .Lf32_gemm_3x24_avx2.constant0]
     vmovups ymm12, [r8 + rsi*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm12
-    mov qword ptr [rsp - 32], -1
-    mov rsi, qword ptr [rdi + 72]
-    xor rsi, 4
-    mov r8, qword ptr [rdi + 80]
-    xor r8, 32
-    or rsi, r8
-    mov r8d, dword ptr [rdi + 156]
-    and r8, 1
-    or rsi, r8
-    jnz .Lf32_gemm_3x24_avx2.strided
-    mov qword ptr [rsp - 32], 4
-.Lf32_gemm_3x24_avx2.strided:
+    vmovups ymmword ptr [rsp - 72], ymm12
     mov r9, qword ptr [rdi + 56]
     shl r9, 4
     add r9, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], r9
+    mov qword ptr [rsp - 32], r9
     mov r9, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], r9
-    mov qword ptr [rsp - 8], 0
+    mov qword ptr [rsp - 40], r9
+    mov qword ptr [rsp - 24], 0
 .Lf32_gemm_3x24_avx2.tile:
     # start from the bias, or from zero
     mov r8, qword ptr [rdi + 112]
@@ -4799,7 +4929,7 @@ f32_gemm_3x24_avx2:
     jz .Lf32_gemm_3x24_avx2.no_bias
     test dword ptr [rdi + 156], 2
     jz .Lf32_gemm_3x24_avx2.no_row_bias
-    mov rsi, qword ptr [rsp - 8]
+    mov rsi, qword ptr [rsp - 24]
     vbroadcastss ymm0, [r8 + rsi*4]
     vbroadcastss ymm1, [r8 + rsi*4]
     vbroadcastss ymm2, [r8 + rsi*4]
@@ -4813,7 +4943,7 @@ f32_gemm_3x24_avx2:
 .Lf32_gemm_3x24_avx2.no_row_bias:
     vmovups ymm0, [r8]
     vmovups ymm1, [r8 + 32]
-    vmovups ymm2, ymmword ptr [rsp - 64]
+    vmovups ymm2, ymmword ptr [rsp - 72]
     vmaskmovps ymm2, ymm2, [r8 + 64]
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm1
@@ -4833,26 +4963,27 @@ f32_gemm_3x24_avx2:
     vxorps ymm7, ymm7, ymm7
     vxorps ymm8, ymm8, ymm8
 .Lf32_gemm_3x24_avx2.started:
-    mov rsi, qword ptr [rsp - 8]
+    mov rsi, qword ptr [rsp - 24]
     mov r8, qword ptr [rdi + 24]
     mov rax, [r8 + rsi*8]
     mov rcx, [r8 + rsi*8 + 8]
     mov rdx, [r8 + rsi*8 + 16]
     mov r10, qword ptr [rdi + 88]
-    mov rbx, qword ptr [rdi + 48]
-    cmp rbx, qword ptr [rsp - 16]
+    mov r12, qword ptr [rdi + 48]
+    cmp r12, qword ptr [rsp - 32]
     je .Lf32_gemm_3x24_avx2.reduced
 .Lf32_gemm_3x24_avx2.pair:
-    mov rsi, [rbx]
+    mov rsi, [r12]
     add rsi, qword ptr [rdi]
-    mov r8, [rbx + 8]
+    mov r8, [r12 + 8]
     add r8, qword ptr [rdi + 8]
+    add r12, 16
     mov r9, qword ptr [rdi + 64]
-    cmp r9, qword ptr [rsp - 32]
+    cmp r9, qword ptr [rsp - 8]
     jb .Lf32_gemm_3x24_avx2.not_dense
     sub r9, 4
     .p2align 5
-.Lf32_gemm_3x24_avx2.steps:
+.Lf32_gemm_3x24_avx2.dense:
     vmovups ymm9, [r8]
     vmovups ymm10, [r8 + r10]
     vmovups ymm11, [r8 + r10*2]
@@ -4915,22 +5046,128 @@ f32_gemm_3x24_avx2:
     vfmadd231ps ymm6, ymm9, ymm12
     vfmadd231ps ymm7, ymm10, ymm12
     vfmadd231ps ymm8, ymm11, ymm12
-    add r11, qword ptr [rdi + 136]
+    add r11, rbx
     add rsi, 16
     add r8, 128
     sub r9, 4
-    jae .Lf32_gemm_3x24_avx2.steps
+    jae .Lf32_gemm_3x24_avx2.dense
     add r9, 4
     jz .Lf32_gemm_3x24_avx2.pair_done
+    jmp .Lf32_gemm_3x24_avx2.rest
 .Lf32_gemm_3x24_avx2.not_dense:
+    cmp r9, qword ptr [rsp - 16]
+    jb .Lf32_gemm_3x24_avx2.not_spread
+    sub r9, 4
+    .p2align 5
+.Lf32_gemm_3x24_avx2.spread:
+    vmovups ymm9, [r8]
+    vmovups ymm10, [r8 + r10]
+    vmovups ymm11, [r8 + r10*2]
+    add r8, rbp
+    vbroadcastss ymm12, [rax + rsi]
+    vfmadd231ps ymm0, ymm9, ymm12
+    vfmadd231ps ymm1, ymm10, ymm12
+    vfmadd231ps ymm2, ymm11, ymm12
+    vbroadcastss ymm12, [rcx + rsi]
+    vfmadd231ps ymm3, ymm9, ymm12
+    vfmadd231ps ymm4, ymm10, ymm12
+    vfmadd231ps ymm5, ymm11, ymm12
+    vbroadcastss ymm12, [rdx + rsi]
+    vfmadd231ps ymm6, ymm9, ymm12
+    vfmadd231ps ymm7, ymm10, ymm12
+    vfmadd231ps ymm8, ymm11, ymm12
+    add rsi, rbx
+    prefetcht1 [r11]
+    vmovups ymm9, [r8]
+    vmovups ymm10, [r8 + r10]
+    vmovups ymm11, [r8 + r10*2]
+    add r8, rbp
+    vbroadcastss ymm12, [rax + rsi]
+    vfmadd231ps ymm0, ymm9, ymm12
+    vfmadd231ps ymm1, ymm10, ymm12
+    vfmadd231ps ymm2, ymm11, ymm12
+    vbroadcastss ymm12, [rcx + rsi]
+    vfmadd231ps ymm3, ymm9, ymm12
+    vfmadd231ps ymm4, ymm10, ymm12
+    vfmadd231ps ymm5, ymm11, ymm12
+    vbroadcastss ymm12, [rdx + rsi]
+    vfmadd231ps ymm6, ymm9, ymm12
+    vfmadd231ps ymm7, ymm10, ymm12
+    vfmadd231ps ymm8, ymm11, ymm12
+    add rsi, rbx
+    vmovups ymm9, [r8]
+    vmovups ymm10, [r8 + r10]
+    vmovups ymm11, [r8 + r10*2]
+    add r8, rbp
+    vbroadcastss ymm12, [rax + rsi]
+    vfmadd231ps ymm0, ymm9, ymm12
+    vfmadd231ps ymm1, ymm10, ymm12
+    vfmadd231ps ymm2, ymm11, ymm12
+    vbroadcastss ymm12, [rcx + rsi]
+    vfmadd231ps ymm3, ymm9, ymm12
+    vfmadd231ps ymm4, ymm10, ymm12
+    vfmadd231ps ymm5, ymm11, ymm12
+    vbroadcastss ymm12, [rdx + rsi]
+    vfmadd231ps ymm6, ymm9, ymm12
+    vfmadd231ps ymm7, ymm10, ymm12
+    vfmadd231ps ymm8, ymm11, ymm12
+    add rsi, rbx
+    prefetcht1 [r11 + 64]
+    vmovups ymm9, [r8]
+    vmovups ymm10, [r8 + r10]
+    vmovups ymm11, [r8 + r10*2]
+    add r8, rbp
+    vbroadcastss ymm12, [rax + rsi]
+    vfmadd231ps ymm0, ymm9, ymm12
+    vfmadd231ps ymm1, ymm10, ymm12
+    vfmadd231ps ymm2, ymm11, ymm12
+    vbroadcastss ymm12, [rcx + rsi]
+    vfmadd231ps ymm3, ymm9, ymm12
+    vfmadd231ps ymm4, ymm10, ymm12
+    vfmadd231ps ymm5, ymm11, ymm12
+    vbroadcastss ymm12, [rdx + rsi]
+    vfmadd231ps ymm6, ymm9, ymm12
+    vfmadd231ps ymm7, ymm10, ymm12
+    vfmadd231ps ymm8, ymm11, ymm12
+    add rsi, rbx
+    add r11, qword ptr [rdi + 136]
+    sub r9, 4
+    jae .Lf32_gemm_3x24_avx2.spread
+    add r9, 4
+    jz .Lf32_gemm_3x24_avx2.pair_done
+.Lf32_gemm_3x24_avx2.not_spread:
+.Lf32_gemm_3x24_avx2.rest:
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_3x24_avx2.masked
+    jz .Lf32_gemm_3x24_avx2.no_mask_b
+.Lf32_gemm_3x24_avx2.masked_step:
+    vmovups ymm9, [r8]
+    vmovups ymm10, [r8 + r10]
+    vmovups ymm11, ymmword ptr [rsp - 72]
+    vmaskmovps ymm11, ymm11, [r8 + r10*2]
+    add r8, rbp
+    vbroadcastss ymm12, [rax + rsi]
+    vfmadd231ps ymm0, ymm9, ymm12
+    vfmadd231ps ymm1, ymm10, ymm12
+    vfmadd231ps ymm2, ymm11, ymm12
+    vbroadcastss ymm12, [rcx + rsi]
+    vfmadd231ps ymm3, ymm9, ymm12
+    vfmadd231ps ymm4, ymm10, ymm12
+    vfmadd231ps ymm5, ymm11, ymm12
+    vbroadcastss ymm12, [rdx + rsi]
+    vfmadd231ps ymm6, ymm9, ymm12
+    vfmadd231ps ymm7, ymm10, ymm12
+    vfmadd231ps ymm8, ymm11, ymm12
+    add rsi, r13
+    dec r9
+    jnz .Lf32_gemm_3x24_avx2.masked_step
+    jmp .Lf32_gemm_3x24_avx2.pair_done
+.Lf32_gemm_3x24_avx2.no_mask_b:
     .p2align 5
 .Lf32_gemm_3x24_avx2.step:
     vmovups ymm9, [r8]
     vmovups ymm10, [r8 + r10]
     vmovups ymm11, [r8 + r10*2]
-    add r8, r12
+    add r8, rbp
     vbroadcastss ymm12, [rax + rsi]
     vfmadd231ps ymm0, ymm9, ymm12
     vfmadd231ps ymm1, ymm10, ymm12
@@ -4943,37 +5180,14 @@ f32_gemm_3x24_avx2:
     vfmadd231ps ymm6, ymm9, ymm12
     vfmadd231ps ymm7, ymm10, ymm12
     vfmadd231ps ymm8, ymm11, ymm12
-    add rsi, rbp
+    add rsi, r13
     dec r9
     jnz .Lf32_gemm_3x24_avx2.step
-    jmp .Lf32_gemm_3x24_avx2.pair_done
-.Lf32_gemm_3x24_avx2.masked:
-    vmovups ymm9, [r8]
-    vmovups ymm10, [r8 + r10]
-    vmovups ymm11, ymmword ptr [rsp - 64]
-    vmaskmovps ymm11, ymm11, [r8 + r10*2]
-    add r8, r12
-    vbroadcastss ymm12, [rax + rsi]
-    vfmadd231ps ymm0, ymm9, ymm12
-    vfmadd231ps ymm1, ymm10, ymm12
-    vfmadd231ps ymm2, ymm11, ymm12
-    vbroadcastss ymm12, [rcx + rsi]
-    vfmadd231ps ymm3, ymm9, ymm12
-    vfmadd231ps ymm4, ymm10, ymm12
-    vfmadd231ps ymm5, ymm11, ymm12
-    vbroadcastss ymm12, [rdx + rsi]
-    vfmadd231ps ymm6, ymm9, ymm12
-    vfmadd231ps ymm7, ymm10, ymm12
-    vfmadd231ps ymm8, ymm11, ymm12
-    add rsi, rbp
-    dec r9
-    jnz .Lf32_gemm_3x24_avx2.masked
 .Lf32_gemm_3x24_avx2.pair_done:
-    add rbx, 16
-    cmp rbx, qword ptr [rsp - 16]
+    cmp r12, qword ptr [rsp - 32]
     jne .Lf32_gemm_3x24_avx2.pair
 .Lf32_gemm_3x24_avx2.reduced:
-    mov rsi, qword ptr [rsp - 8]
+    mov rsi, qword ptr [rsp - 24]
     mov r8, qword ptr [rdi + 32]
     mov rax, [r8 + rsi*8]
     mov rcx, [r8 + rsi*8 + 8]
@@ -4991,19 +5205,19 @@ f32_gemm_3x24_avx2:
     lea r8, [rax + rsi]
     vfmadd231ps ymm0, ymm12, [r8]
     vfmadd231ps ymm1, ymm12, [r8 + r10]
-    vmovups ymm9, ymmword ptr [rsp - 64]
+    vmovups ymm9, ymmword ptr [rsp - 72]
     vmaskmovps ymm9, ymm9, [r8 + r10*2]
     vfmadd231ps ymm2, ymm12, ymm9
     lea r8, [rcx + rsi]
     vfmadd231ps ymm3, ymm12, [r8]
     vfmadd231ps ymm4, ymm12, [r8 + r10]
-    vmovups ymm9, ymmword ptr [rsp - 64]
+    vmovups ymm9, ymmword ptr [rsp - 72]
     vmaskmovps ymm9, ymm9, [r8 + r10*2]
     vfmadd231ps ymm5, ymm12, ymm9
     lea r8, [rdx + rsi]
     vfmadd231ps ymm6, ymm12, [r8]
     vfmadd231ps ymm7, ymm12, [r8 + r10]
-    vmovups ymm9, ymmword ptr [rsp - 64]
+    vmovups ymm9, ymmword ptr [rsp - 72]
     vmaskmovps ymm9, ymm9, [r8 + r10*2]
     vfmadd231ps ymm8, ymm12, ymm9
 .Lf32_gemm_3x24_avx2.no_addend:
@@ -5060,7 +5274,7 @@ f32_gemm_3x24_avx2:
     vmovups [rdx + r10*2], ymm8
     jmp .Lf32_gemm_3x24_avx2.stored
 .Lf32_gemm_3x24_avx2.partial:
-    vmovups ymm12, ymmword ptr [rsp - 64]
+    vmovups ymm12, ymmword ptr [rsp - 72]
     vmovups [rax], ymm0
     vmovups [rax + r10], ymm1
     vmaskmovps [rax + r10*2], ymm12, ymm2
@@ -5071,9 +5285,10 @@ f32_gemm_3x24_avx2:
     vmovups [rdx + r10], ymm7
     vmaskmovps [rdx + r10*2], ymm12, ymm8
 .Lf32_gemm_3x24_avx2.stored:
-    add qword ptr [rsp - 8], 3
-    dec qword ptr [rsp - 24]
+    add qword ptr [rsp - 24], 3
+    dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_3x24_avx2.tile
+    pop r13
     pop r12
     pop rbp
     pop rbx
@@ -5095,33 +5310,35 @@ f32_gemm_4x24_avx2:
     push rbp
     push r12
     push r13
+    push r14
     mov rbx, qword ptr [rdi + 128]
-    mov r12, qword ptr [rdi + 72]
-    mov r13, qword ptr [rdi + 80]
+    mov rbp, qword ptr [rdi + 72]
+    mov qword ptr [rsp - 8], -1
+    mov qword ptr [rsp - 16], -1
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_4x24_avx2.chosen
+    mov qword ptr [rsp - 16], 4
+    cmp qword ptr [rdi + 80], 32
+    jne .Lf32_gemm_4x24_avx2.chosen
+    cmp rbp, 4
+    jne .Lf32_gemm_4x24_avx2.chosen
+    mov qword ptr [rsp - 8], 4
+    mov rbp, qword ptr [rdi + 136]
+.Lf32_gemm_4x24_avx2.chosen:
+    mov r12, qword ptr [rdi + 80]
+    mov r14, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 104]
     neg r8
     lea r9, [rip + .Lf32_gemm_4x24_avx2.constant0]
     vmovups ymm15, [r9 + r8*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm15
-    mov qword ptr [rsp - 32], -1
-    mov r8, qword ptr [rdi + 72]
-    xor r8, 4
-    mov r9, qword ptr [rdi + 80]
-    xor r9, 32
-    or r8, r9
-    mov r9d, dword ptr [rdi + 156]
-    and r9, 1
-    or r8, r9
-    jnz .Lf32_gemm_4x24_avx2.strided
-    mov qword ptr [rsp - 32], 4
-.Lf32_gemm_4x24_avx2.strided:
+    vmovups ymmword ptr [rsp - 72], ymm15
     mov r10, qword ptr [rdi + 56]
     shl r10, 4
     add r10, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], r10
+    mov qword ptr [rsp - 32], r10
     mov r10, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], r10
-    mov qword ptr [rsp - 8], 0
+    mov qword ptr [rsp - 40], r10
+    mov qword ptr [rsp - 24], 0
 .Lf32_gemm_4x24_avx2.tile:
     # start from the bias, or from zero
     mov r9, qword ptr [rdi + 112]
@@ -5129,7 +5346,7 @@ f32_gemm_4x24_avx2:
     jz .Lf32_gemm_4x24_avx2.no_bias
     test dword ptr [rdi + 156], 2
     jz .Lf32_gemm_4x24_avx2.no_row_bias
-    mov r8, qword ptr [rsp - 8]
+    mov r8, qword ptr [rsp - 24]
     vbroadcastss ymm0, [r9 + r8*4]
     vbroadcastss ymm1, [r9 + r8*4]
     vbroadcastss ymm2, [r9 + r8*4]
@@ -5146,7 +5363,7 @@ f32_gemm_4x24_avx2:
 .Lf32_gemm_4x24_avx2.no_row_bias:
     vmovups ymm0, [r9]
     vmovups ymm1, [r9 + 32]
-    vmovups ymm2, ymmword ptr [rsp - 64]
+    vmovups ymm2, ymmword ptr [rsp - 72]
     vmaskmovps ymm2, ymm2, [r9 + 64]
     vmovaps ymm3, ymm0
     vmovaps ymm4, ymm1
@@ -5172,27 +5389,28 @@ f32_gemm_4x24_avx2:
     vxorps ymm10, ymm10, ymm10
     vxorps ymm11, ymm11, ymm11
 .Lf32_gemm_4x24_avx2.started:
-    mov r8, qword ptr [rsp - 8]
+    mov r8, qword ptr [rsp - 24]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
     mov rcx, [r9 + r8*8 + 8]
     mov rdx, [r9 + r8*8 + 16]
     mov rsi, [r9 + r8*8 + 24]
     mov r11, qword ptr [rdi + 88]
-    mov rbp, qword ptr [rdi + 48]
-    cmp rbp, qword ptr [rsp - 16]
+    mov r13, qword ptr [rdi + 48]
+    cmp r13, qword ptr [rsp - 32]
     je .Lf32_gemm_4x24_avx2.reduced
 .Lf32_gemm_4x24_avx2.pair:
-    mov r8, [rbp]
+    mov r8, [r13]
     add r8, qword ptr [rdi]
-    mov r9, [rbp + 8]
+    mov r9, [r13 + 8]
     add r9, qword ptr [rdi + 8]
+    add r13, 16
     mov r10, qword ptr [rdi + 64]
-    cmp r10, qword ptr [rsp - 32]
+    cmp r10, qword ptr [rsp - 8]
     jb .Lf32_gemm_4x24_avx2.not_dense
     sub r10, 4
     .p2align 5
-.Lf32_gemm_4x24_avx2.steps:
+.Lf32_gemm_4x24_avx2.dense:
     vmovups ymm12, [r9]
     vmovups ymm13, [r9 + r11]
     vmovups ymm14, [r9 + r11*2]
@@ -5271,22 +5489,148 @@ f32_gemm_4x24_avx2:
     vfmadd231ps ymm9, ymm12, ymm15
     vfmadd231ps ymm10, ymm13, ymm15
     vfmadd231ps ymm11, ymm14, ymm15
-    add rbx, qword ptr [rdi + 136]
+    add rbx, rbp
     add r8, 16
     add r9, 128
     sub r10, 4
-    jae .Lf32_gemm_4x24_avx2.steps
+    jae .Lf32_gemm_4x24_avx2.dense
     add r10, 4
     jz .Lf32_gemm_4x24_avx2.pair_done
+    jmp .Lf32_gemm_4x24_avx2.rest
 .Lf32_gemm_4x24_avx2.not_dense:
+    cmp r10, qword ptr [rsp - 16]
+    jb .Lf32_gemm_4x24_avx2.not_spread
+    sub r10, 4
+    .p2align 5
+.Lf32_gemm_4x24_avx2.spread:
+    vmovups ymm12, [r9]
+    vmovups ymm13, [r9 + r11]
+    vmovups ymm14, [r9 + r11*2]
+    add r9, r12
+    vbroadcastss ymm15, [rax + r8]
+    vfmadd231ps ymm0, ymm12, ymm15
+    vfmadd231ps ymm1, ymm13, ymm15
+    vfmadd231ps ymm2, ymm14, ymm15
+    vbroadcastss ymm15, [rcx + r8]
+    vfmadd231ps ymm3, ymm12, ymm15
+    vfmadd231ps ymm4, ymm13, ymm15
+    vfmadd231ps ymm5, ymm14, ymm15
+    vbroadcastss ymm15, [rdx + r8]
+    vfmadd231ps ymm6, ymm12, ymm15
+    vfmadd231ps ymm7, ymm13, ymm15
+    vfmadd231ps ymm8, ymm14, ymm15
+    vbroadcastss ymm15, [rsi + r8]
+    vfmadd231ps ymm9, ymm12, ymm15
+    vfmadd231ps ymm10, ymm13, ymm15
+    vfmadd231ps ymm11, ymm14, ymm15
+    add r8, rbp
+    prefetcht1 [rbx]
+    vmovups ymm12, [r9]
+    vmovups ymm13, [r9 + r11]
+    vmovups ymm14, [r9 + r11*2]
+    add r9, r12
+    vbroadcastss ymm15, [rax + r8]
+    vfmadd231ps ymm0, ymm12, ymm15
+    vfmadd231ps ymm1, ymm13, ymm15
+    vfmadd231ps ymm2, ymm14, ymm15
+    vbroadcastss ymm15, [rcx + r8]
+    vfmadd231ps ymm3, ymm12, ymm15
+    vfmadd231ps ymm4, ymm13, ymm15
+    vfmadd231ps ymm5, ymm14, ymm15
+    vbroadcastss ymm15, [rdx + r8]
+    vfmadd231ps ymm6, ymm12, ymm15
+    vfmadd231ps ymm7, ymm13, ymm15
+    vfmadd231ps ymm8, ymm14, ymm15
+    vbroadcastss ymm15, [rsi + r8]
+    vfmadd231ps ymm9, ymm12, ymm15
+    vfmadd231ps ymm10, ymm13, ymm15
+    vfmadd231ps ymm11, ymm14, ymm15
+    add r8, rbp
+    vmovups ymm12, [r9]
+    vmovups ymm13, [r9 + r11]
+    vmovups ymm14, [r9 + r11*2]
+    add r9, r12
+    vbroadcastss ymm15, [rax + r8]
+    vfmadd231ps ymm0, ymm12, ymm15
+    vfmadd231ps ymm1, ymm13, ymm15
+    vfmadd231ps ymm2, ymm14, ymm15
+    vbroadcastss ymm15, [rcx + r8]
+    vfmadd231ps ymm3, ymm12, ymm15
+    vfmadd231ps ymm4, ymm13, ymm15
+    vfmadd231ps ymm5, ymm14, ymm15
+    vbroadcastss ymm15, [rdx + r8]
+    vfmadd231ps ymm6, ymm12, ymm15
+    vfmadd231ps ymm7, ymm13, ymm15
+    vfmadd231ps ymm8, ymm14, ymm15
+    vbroadcastss ymm15, [rsi + r8]
+    vfmadd231ps ymm9, ymm12, ymm15
+    vfmadd231ps ymm10, ymm13, ymm15
+    vfmadd231ps ymm11, ymm14, ymm15
+    add r8, rbp
+    prefetcht1 [rbx + 64]
+    vmovups ymm12, [r9]
+    vmovups ymm13, [r9 + r11]
+    vmovups ymm14, [r9 + r11*2]
+    add r9, r12
+    vbroadcastss ymm15, [rax + r8]
+    vfmadd231ps ymm0, ymm12, ymm15
+    vfmadd231ps ymm1, ymm13, ymm15
+    vfmadd231ps ymm2, ymm14, ymm15
+    vbroadcastss ymm15, [rcx + r8]
+    vfmadd231ps ymm3, ymm12, ymm15
+    vfmadd231ps ymm4, ymm13, ymm15
+    vfmadd231ps ymm5, ymm14, ymm15
+    vbroadcastss ymm15, [rdx + r8]
+    vfmadd231ps ymm6, ymm12, ymm15
+    vfmadd231ps ymm7, ymm13, ymm15
+    vfmadd231ps ymm8, ymm14, ymm15
+    vbroadcastss ymm15, [rsi + r8]
+    vfmadd231ps ymm9, ymm12, ymm15
+    vfmadd231ps ymm10, ymm13, ymm15
+    vfmadd231ps ymm11, ymm14, ymm15
+    add r8, rbp
+    add rbx, qword ptr [rdi + 136]
+    sub r10, 4
+    jae .Lf32_gemm_4x24_avx2.spread
+    add r10, 4
+    jz .Lf32_gemm_4x24_avx2.pair_done
+.Lf32_gemm_4x24_avx2.not_spread:
+.Lf32_gemm_4x24_avx2.rest:
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_4x24_avx2.masked
+    jz .Lf32_gemm_4x24_avx2.no_mask_b
+.Lf32_gemm_4x24_avx2.masked_step:
+    vmovups ymm12, [r9]
+    vmovups ymm13, [r9 + r11]
+    vmovups ymm14, ymmword ptr [rsp - 72]
+    vmaskmovps ymm14, ymm14, [r9 + r11*2]
+    add r9, r12
+    vbroadcastss ymm15, [rax + r8]
+    vfmadd231ps ymm0, ymm12, ymm15
+    vfmadd231ps ymm1, ymm13, ymm15
+    vfmadd231ps ymm2, ymm14, ymm15
+    vbroadcastss ymm15, [rcx + r8]
+    vfmadd231ps ymm3, ymm12, ymm15
+    vfmadd231ps ymm4, ymm13, ymm15
+    vfmadd231ps ymm5, ymm14, ymm15
+    vbroadcastss ymm15, [rdx + r8]
+    vfmadd231ps ymm6, ymm12, ymm15
+    vfmadd231ps ymm7, ymm13, ymm15
+    vfmadd231ps ymm8, ymm14, ymm15
+    vbroadcastss ymm15, [rsi + r8]
+    vfmadd231ps ymm9, ymm12, ymm15
+    vfmadd231ps ymm10, ymm13, ymm15
+    vfmadd231ps ymm11, ymm14, ymm15
+    add r8, r14
+    dec r10
+    jnz .Lf32_gemm_4x24_avx2.masked_step
+    jmp .Lf32_gemm_4x24_avx2.pair_done
+.Lf32_gemm_4x24_avx2.no_mask_b:
     .p2align 5
 .Lf32_gemm_4x24_avx2.step:
     vmovups ymm12, [r9]
     vmovups ymm13, [r9 + r11]
     vmovups ymm14, [r9 + r11*2]
-    add r9, r13
+    add r9, r12
     vbroadcastss ymm15, [rax + r8]
     vfmadd231ps ymm0, ymm12, ymm15
     vfmadd231ps ymm1, ymm13, ymm15
@@ -5303,41 +5647,14 @@ f32_gemm_4x24_avx2:
     vfmadd231ps ymm9, ymm12, ymm15
     vfmadd231ps ymm10, ymm13, ymm15
     vfmadd231ps ymm11, ymm14, ymm15
-    add r8, r12
+    add r8, r14
     dec r10
     jnz .Lf32_gemm_4x24_avx2.step
-    jmp .Lf32_gemm_4x24_avx2.pair_done
-.Lf32_gemm_4x24_avx2.masked:
-    vmovups ymm12, [r9]
-    vmovups ymm13, [r9 + r11]
-    vmovups ymm14, ymmword ptr [rsp - 64]
-    vmaskmovps ymm14, ymm14, [r9 + r11*2]
-    add r9, r13
-    vbroadcastss ymm15, [rax + r8]
-    vfmadd231ps ymm0, ymm12, ymm15
-    vfmadd231ps ymm1, ymm13, ymm15
-    vfmadd231ps ymm2, ymm14, ymm15
-    vbroadcastss ymm15, [rcx + r8]
-    vfmadd231ps ymm3, ymm12, ymm15
-    vfmadd231ps ymm4, ymm13, ymm15
-    vfmadd231ps ymm5, ymm14, ymm15
-    vbroadcastss ymm15, [rdx + r8]
-    vfmadd231ps ymm6, ymm12, ymm15
-    vfmadd231ps ymm7, ymm13, ymm15
-    vfmadd231ps ymm8, ymm14, ymm15
-    vbroadcastss ymm15, [rsi + r8]
-    vfmadd231ps ymm9, ymm12, ymm15
-    vfmadd231ps ymm10, ymm13, ymm15
-    vfmadd231ps ymm11, ymm14, ymm15
-    add r8, r12
-    dec r10
-    jnz .Lf32_gemm_4x24_avx2.masked
 .Lf32_gemm_4x24_avx2.pair_done:
-    add rbp, 16
-    cmp rbp, qword ptr [rsp - 16]
+    cmp r13, qword ptr [rsp - 32]
     jne .Lf32_gemm_4x24_avx2.pair
 .Lf32_gemm_4x24_avx2.reduced:
-    mov r8, qword ptr [rsp - 8]
+    mov r8, qword ptr [rsp - 24]
     mov r9, qword ptr [rdi + 32]
     mov rax, [r9 + r8*8]
     mov rcx, [r9 + r8*8 + 8]
@@ -5357,25 +5674,25 @@ f32_gemm_4x24_avx2:
     lea r9, [rax + r8]
     vfmadd231ps ymm0, ymm15, [r9]
     vfmadd231ps ymm1, ymm15, [r9 + r11]
-    vmovups ymm12, ymmword ptr [rsp - 64]
+    vmovups ymm12, ymmword ptr [rsp - 72]
     vmaskmovps ymm12, ymm12, [r9 + r11*2]
     vfmadd231ps ymm2, ymm15, ymm12
     lea r9, [rcx + r8]
     vfmadd231ps ymm3, ymm15, [r9]
     vfmadd231ps ymm4, ymm15, [r9 + r11]
-    vmovups ymm12, ymmword ptr [rsp - 64]
+    vmovups ymm12, ymmword ptr [rsp - 72]
     vmaskmovps ymm12, ymm12, [r9 + r11*2]
     vfmadd231ps ymm5, ymm15, ymm12
     lea r9, [rdx + r8]
     vfmadd231ps ymm6, ymm15, [r9]
     vfmadd231ps ymm7, ymm15, [r9 + r11]
-    vmovups ymm12, ymmword ptr [rsp - 64]
+    vmovups ymm12, ymmword ptr [rsp - 72]
     vmaskmovps ymm12, ymm12, [r9 + r11*2]
     vfmadd231ps ymm8, ymm15, ymm12
     lea r9, [rsi + r8]
     vfmadd231ps ymm9, ymm15, [r9]
     vfmadd231ps ymm10, ymm15, [r9 + r11]
-    vmovups ymm12, ymmword ptr [rsp - 64]
+    vmovups ymm12, ymmword ptr [rsp - 72]
     vmaskmovps ymm12, ymm12, [r9 + r11*2]
     vfmadd231ps ymm11, ymm15, ymm12
 .Lf32_gemm_4x24_avx2.no_addend:
@@ -5444,7 +5761,7 @@ f32_gemm_4x24_avx2:
     vmovups [rsi + r11*2], ymm11
     jmp .Lf32_gemm_4x24_avx2.stored
 .Lf32_gemm_4x24_avx2.partial:
-    vmovups ymm15, ymmword ptr [rsp - 64]
+    vmovups ymm15, ymmword ptr [rsp - 72]
     vmovups [rax], ymm0
     vmovups [rax + r11], ymm1
     vmaskmovps [rax + r11*2], ymm15, ymm2
@@ -5458,9 +5775,10 @@ f32_gemm_4x24_avx2:
     vmovups [rsi + r11], ymm10
     vmaskmovps [rsi + r11*2], ymm15, ymm11
 .Lf32_gemm_4x24_avx2.stored:
-    add qword ptr [rsp - 8], 4
-    dec qword ptr [rsp - 24]
+    add qword ptr [rsp - 24], 4
+    dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_4x24_avx2.tile
+    pop r14
     pop r13
     pop r12
     pop rbp

@@ -8,25 +8,12 @@
 .hidden f32_gemm_1x16_avx512
 .type f32_gemm_1x16_avx512, @function
 f32_gemm_1x16_avx512:
-    mov r8, qword ptr [rdi + 128]
+    mov r8, qword ptr [rdi + 80]
     mov r10, qword ptr [rdi + 72]
-    mov r11, qword ptr [rdi + 80]
     mov rcx, qword ptr [rdi + 104]
     mov edx, -1
     bzhi edx, edx, ecx
     kmovw k1, edx
-    mov qword ptr [rsp - 32], -1
-    mov rcx, qword ptr [rdi + 72]
-    xor rcx, 4
-    mov rdx, qword ptr [rdi + 80]
-    xor rdx, 64
-    or rcx, rdx
-    mov edx, dword ptr [rdi + 156]
-    and rdx, 1
-    or rcx, rdx
-    jnz .Lf32_gemm_1x16_avx512.strided
-    mov qword ptr [rsp - 32], 8
-.Lf32_gemm_1x16_avx512.strided:
     mov rsi, qword ptr [rdi + 56]
     shl rsi, 4
     add rsi, qword ptr [rdi + 48]
@@ -61,64 +48,28 @@ f32_gemm_1x16_avx512:
     add rcx, qword ptr [rdi]
     mov rdx, [r9 + 8]
     add rdx, qword ptr [rdi + 8]
+    add r9, 16
     mov rsi, qword ptr [rdi + 64]
-    cmp rsi, qword ptr [rsp - 32]
-    jb .Lf32_gemm_1x16_avx512.not_dense
-    add rax, rcx
-    sub rsi, 8
-    .p2align 5
-.Lf32_gemm_1x16_avx512.steps:
-    vmovups zmm1, [rdx]
-    vfmadd231ps zmm0, zmm1, dword ptr [rax]{1to16}
-    prefetcht1 [r8]
-    vmovups zmm1, [rdx + 64]
-    vfmadd231ps zmm0, zmm1, dword ptr [rax + 4]{1to16}
-    vmovups zmm1, [rdx + 128]
-    vfmadd231ps zmm0, zmm1, dword ptr [rax + 8]{1to16}
-    prefetcht1 [r8 + 64]
-    vmovups zmm1, [rdx + 192]
-    vfmadd231ps zmm0, zmm1, dword ptr [rax + 12]{1to16}
-    add r8, qword ptr [rdi + 136]
-    vmovups zmm1, [rdx + 256]
-    vfmadd231ps zmm0, zmm1, dword ptr [rax + 16]{1to16}
-    prefetcht1 [r8]
-    vmovups zmm1, [rdx + 320]
-    vfmadd231ps zmm0, zmm1, dword ptr [rax + 20]{1to16}
-    vmovups zmm1, [rdx + 384]
-    vfmadd231ps zmm0, zmm1, dword ptr [rax + 24]{1to16}
-    prefetcht1 [r8 + 64]
-    vmovups zmm1, [rdx + 448]
-    vfmadd231ps zmm0, zmm1, dword ptr [rax + 28]{1to16}
-    add r8, qword ptr [rdi + 136]
-    add rax, 32
-    add rcx, 32
-    add rdx, 512
-    sub rsi, 8
-    jae .Lf32_gemm_1x16_avx512.steps
-    sub rax, rcx
-    add rsi, 8
-    jz .Lf32_gemm_1x16_avx512.pair_done
-.Lf32_gemm_1x16_avx512.not_dense:
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_1x16_avx512.masked
+    jz .Lf32_gemm_1x16_avx512.no_mask_b
+.Lf32_gemm_1x16_avx512.masked_step:
+    vmovups zmm1{k1}{z}, [rdx]
+    add rdx, r8
+    vfmadd231ps zmm0, zmm1, dword ptr [rax + rcx]{1to16}
+    add rcx, r10
+    dec rsi
+    jnz .Lf32_gemm_1x16_avx512.masked_step
+    jmp .Lf32_gemm_1x16_avx512.pair_done
+.Lf32_gemm_1x16_avx512.no_mask_b:
     .p2align 5
 .Lf32_gemm_1x16_avx512.step:
     vmovups zmm1, [rdx]
-    add rdx, r11
+    add rdx, r8
     vfmadd231ps zmm0, zmm1, dword ptr [rax + rcx]{1to16}
     add rcx, r10
     dec rsi
     jnz .Lf32_gemm_1x16_avx512.step
-    jmp .Lf32_gemm_1x16_avx512.pair_done
-.Lf32_gemm_1x16_avx512.masked:
-    vmovups zmm1{k1}{z}, [rdx]
-    add rdx, r11
-    vfmadd231ps zmm0, zmm1, dword ptr [rax + rcx]{1to16}
-    add rcx, r10
-    dec rsi
-    jnz .Lf32_gemm_1x16_avx512.masked
 .Lf32_gemm_1x16_avx512.pair_done:
-    add r9, 16
     cmp r9, qword ptr [rsp - 16]
     jne .Lf32_gemm_1x16_avx512.pair
 .Lf32_gemm_1x16_avx512.reduced:
@@ -168,26 +119,12 @@ f32_gemm_1x16_avx512:
 .hidden f32_gemm_2x16_avx512
 .type f32_gemm_2x16_avx512, @function
 f32_gemm_2x16_avx512:
-    push rbx
-    mov r9, qword ptr [rdi + 128]
+    mov r9, qword ptr [rdi + 80]
     mov r11, qword ptr [rdi + 72]
-    mov rbx, qword ptr [rdi + 80]
     mov rdx, qword ptr [rdi + 104]
     mov esi, -1
     bzhi esi, esi, edx
     kmovw k1, esi
-    mov qword ptr [rsp - 32], -1
-    mov rdx, qword ptr [rdi + 72]
-    xor rdx, 4
-    mov rsi, qword ptr [rdi + 80]
-    xor rsi, 64
-    or rdx, rsi
-    mov esi, dword ptr [rdi + 156]
-    and rsi, 1
-    or rdx, rsi
-    jnz .Lf32_gemm_2x16_avx512.strided
-    mov qword ptr [rsp - 32], 8
-.Lf32_gemm_2x16_avx512.strided:
     mov r8, qword ptr [rdi + 56]
     shl r8, 4
     add r8, qword ptr [rdi + 48]
@@ -226,77 +163,30 @@ f32_gemm_2x16_avx512:
     add rdx, qword ptr [rdi]
     mov rsi, [r10 + 8]
     add rsi, qword ptr [rdi + 8]
+    add r10, 16
     mov r8, qword ptr [rdi + 64]
-    cmp r8, qword ptr [rsp - 32]
-    jb .Lf32_gemm_2x16_avx512.not_dense
-    add rax, rdx
-    add rcx, rdx
-    sub r8, 8
-    .p2align 5
-.Lf32_gemm_2x16_avx512.steps:
-    vmovups zmm2, [rsi]
-    vfmadd231ps zmm0, zmm2, dword ptr [rax]{1to16}
-    vfmadd231ps zmm1, zmm2, dword ptr [rcx]{1to16}
-    prefetcht1 [r9]
-    vmovups zmm2, [rsi + 64]
-    vfmadd231ps zmm0, zmm2, dword ptr [rax + 4]{1to16}
-    vfmadd231ps zmm1, zmm2, dword ptr [rcx + 4]{1to16}
-    vmovups zmm2, [rsi + 128]
-    vfmadd231ps zmm0, zmm2, dword ptr [rax + 8]{1to16}
-    vfmadd231ps zmm1, zmm2, dword ptr [rcx + 8]{1to16}
-    prefetcht1 [r9 + 64]
-    vmovups zmm2, [rsi + 192]
-    vfmadd231ps zmm0, zmm2, dword ptr [rax + 12]{1to16}
-    vfmadd231ps zmm1, zmm2, dword ptr [rcx + 12]{1to16}
-    add r9, qword ptr [rdi + 136]
-    vmovups zmm2, [rsi + 256]
-    vfmadd231ps zmm0, zmm2, dword ptr [rax + 16]{1to16}
-    vfmadd231ps zmm1, zmm2, dword ptr [rcx + 16]{1to16}
-    prefetcht1 [r9]
-    vmovups zmm2, [rsi + 320]
-    vfmadd231ps zmm0, zmm2, dword ptr [rax + 20]{1to16}
-    vfmadd231ps zmm1, zmm2, dword ptr [rcx + 20]{1to16}
-    vmovups zmm2, [rsi + 384]
-    vfmadd231ps zmm0, zmm2, dword ptr [rax + 24]{1to16}
-    vfmadd231ps zmm1, zmm2, dword ptr [rcx + 24]{1to16}
-    prefetcht1 [r9 + 64]
-    vmovups zmm2, [rsi + 448]
-    vfmadd231ps zmm0, zmm2, dword ptr [rax + 28]{1to16}
-    vfmadd231ps zmm1, zmm2, dword ptr [rcx + 28]{1to16}
-    add r9, qword ptr [rdi + 136]
-    add rax, 32
-    add rcx, 32
-    add rdx, 32
-    add rsi, 512
-    sub r8, 8
-    jae .Lf32_gemm_2x16_avx512.steps
-    sub rax, rdx
-    sub rcx, rdx
-    add r8, 8
-    jz .Lf32_gemm_2x16_avx512.pair_done
-.Lf32_gemm_2x16_avx512.not_dense:
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_2x16_avx512.masked
+    jz .Lf32_gemm_2x16_avx512.no_mask_b
+.Lf32_gemm_2x16_avx512.masked_step:
+    vmovups zmm2{k1}{z}, [rsi]
+    add rsi, r9
+    vfmadd231ps zmm0, zmm2, dword ptr [rax + rdx]{1to16}
+    vfmadd231ps zmm1, zmm2, dword ptr [rcx + rdx]{1to16}
+    add rdx, r11
+    dec r8
+    jnz .Lf32_gemm_2x16_avx512.masked_step
+    jmp .Lf32_gemm_2x16_avx512.pair_done
+.Lf32_gemm_2x16_avx512.no_mask_b:
     .p2align 5
 .Lf32_gemm_2x16_avx512.step:
     vmovups zmm2, [rsi]
-    add rsi, rbx
+    add rsi, r9
     vfmadd231ps zmm0, zmm2, dword ptr [rax + rdx]{1to16}
     vfmadd231ps zmm1, zmm2, dword ptr [rcx + rdx]{1to16}
     add rdx, r11
     dec r8
     jnz .Lf32_gemm_2x16_avx512.step
-    jmp .Lf32_gemm_2x16_avx512.pair_done
-.Lf32_gemm_2x16_avx512.masked:
-    vmovups zmm2{k1}{z}, [rsi]
-    add rsi, rbx
-    vfmadd231ps zmm0, zmm2, dword ptr [rax + rdx]{1to16}
-    vfmadd231ps zmm1, zmm2, dword ptr [rcx + rdx]{1to16}
-    add rdx, r11
-    dec r8
-    jnz .Lf32_gemm_2x16_avx512.masked
 .Lf32_gemm_2x16_avx512.pair_done:
-    add r10, 16
     cmp r10, qword ptr [rsp - 16]
     jne .Lf32_gemm_2x16_avx512.pair
 .Lf32_gemm_2x16_avx512.reduced:
@@ -344,7 +234,6 @@ f32_gemm_2x16_avx512:
     add qword ptr [rsp - 8], 2
     dec qword ptr [rsp - 24]
     jnz .Lf32_gemm_2x16_avx512.tile
-    pop rbx
     vzeroupper
     ret
 .size f32_gemm_2x16_avx512, . - f32_gemm_2x16_avx512
@@ -357,26 +246,12 @@ f32_gemm_2x16_avx512:
 .type f32_gemm_3x16_avx512, @function
 f32_gemm_3x16_avx512:
     push rbx
-    push rbp
-    mov r10, qword ptr [rdi + 128]
+    mov r10, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 72]
-    mov rbp, qword ptr [rdi + 80]
     mov rsi, qword ptr [rdi + 104]
     mov r8d, -1
     bzhi r8d, r8d, esi
     kmovw k1, r8d
-    mov qword ptr [rsp - 32], -1
-    mov rsi, qword ptr [rdi + 72]
-    xor rsi, 4
-    mov r8, qword ptr [rdi + 80]
-    xor r8, 64
-    or rsi, r8
-    mov r8d, dword ptr [rdi + 156]
-    and r8, 1
-    or rsi, r8
-    jnz .Lf32_gemm_3x16_avx512.strided
-    mov qword ptr [rsp - 32], 8
-.Lf32_gemm_3x16_avx512.strided:
     mov r9, qword ptr [rdi + 56]
     shl r9, 4
     add r9, qword ptr [rdi + 48]
@@ -419,90 +294,32 @@ f32_gemm_3x16_avx512:
     add rsi, qword ptr [rdi]
     mov r8, [r11 + 8]
     add r8, qword ptr [rdi + 8]
+    add r11, 16
     mov r9, qword ptr [rdi + 64]
-    cmp r9, qword ptr [rsp - 32]
-    jb .Lf32_gemm_3x16_avx512.not_dense
-    add rax, rsi
-    add rcx, rsi
-    add rdx, rsi
-    sub r9, 8
-    .p2align 5
-.Lf32_gemm_3x16_avx512.steps:
-    vmovups zmm3, [r8]
-    vfmadd231ps zmm0, zmm3, dword ptr [rax]{1to16}
-    vfmadd231ps zmm1, zmm3, dword ptr [rcx]{1to16}
-    vfmadd231ps zmm2, zmm3, dword ptr [rdx]{1to16}
-    prefetcht1 [r10]
-    vmovups zmm3, [r8 + 64]
-    vfmadd231ps zmm0, zmm3, dword ptr [rax + 4]{1to16}
-    vfmadd231ps zmm1, zmm3, dword ptr [rcx + 4]{1to16}
-    vfmadd231ps zmm2, zmm3, dword ptr [rdx + 4]{1to16}
-    vmovups zmm3, [r8 + 128]
-    vfmadd231ps zmm0, zmm3, dword ptr [rax + 8]{1to16}
-    vfmadd231ps zmm1, zmm3, dword ptr [rcx + 8]{1to16}
-    vfmadd231ps zmm2, zmm3, dword ptr [rdx + 8]{1to16}
-    prefetcht1 [r10 + 64]
-    vmovups zmm3, [r8 + 192]
-    vfmadd231ps zmm0, zmm3, dword ptr [rax + 12]{1to16}
-    vfmadd231ps zmm1, zmm3, dword ptr [rcx + 12]{1to16}
-    vfmadd231ps zmm2, zmm3, dword ptr [rdx + 12]{1to16}
-    add r10, qword ptr [rdi + 136]
-    vmovups zmm3, [r8 + 256]
-    vfmadd231ps zmm0, zmm3, dword ptr [rax + 16]{1to16}
-    vfmadd231ps zmm1, zmm3, dword ptr [rcx + 16]{1to16}
-    vfmadd231ps zmm2, zmm3, dword ptr [rdx + 16]{1to16}
-    prefetcht1 [r10]
-    vmovups zmm3, [r8 + 320]
-    vfmadd231ps zmm0, zmm3, dword ptr [rax + 20]{1to16}
-    vfmadd231ps zmm1, zmm3, dword ptr [rcx + 20]{1to16}
-    vfmadd231ps zmm2, zmm3, dword ptr [rdx + 20]{1to16}
-    vmovups zmm3, [r8 + 384]
-    vfmadd231ps zmm0, zmm3, dword ptr [rax + 24]{1to16}
-    vfmadd231ps zmm1, zmm3, dword ptr [rcx + 24]{1to16}
-    vfmadd231ps zmm2, zmm3, dword ptr [rdx + 24]{1to16}
-    prefetcht1 [r10 + 64]
-    vmovups zmm3, [r8 + 448]
-    vfmadd231ps zmm0, zmm3, dword ptr [rax + 28]{1to16}
-    vfmadd231ps zmm1, zmm3, dword ptr [rcx + 28]{1to16}
-    vfmadd231ps zmm2, zmm3, dword ptr [rdx + 28]{1to16}
-    add r10, qword ptr [rdi + 136]
-    add rax, 32
-    add rcx, 32
-    add rdx, 32
-    add rsi, 32
-    add r8, 512
-    sub r9, 8
-    jae .Lf32_gemm_3x16_avx512.steps
-    sub rax, rsi
-    sub rcx, rsi
-    sub rdx, rsi
-    add r9, 8
-    jz .Lf32_gemm_3x16_avx512.pair_done
-.Lf32_gemm_3x16_avx512.not_dense:
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_3x16_avx512.masked
+    jz .Lf32_gemm_3x16_avx512.no_mask_b
+.Lf32_gemm_3x16_avx512.masked_step:
+    vmovups zmm3{k1}{z}, [r8]
+    add r8, r10
+    vfmadd231ps zmm0, zmm3, dword ptr [rax + rsi]{1to16}
+    vfmadd231ps zmm1, zmm3, dword ptr [rcx + rsi]{1to16}
+    vfmadd231ps zmm2, zmm3, dword ptr [rdx + rsi]{1to16}
+    add rsi, rbx
+    dec r9
+    jnz .Lf32_gemm_3x16_avx512.masked_step
+    jmp .Lf32_gemm_3x16_avx512.pair_done
+.Lf32_gemm_3x16_avx512.no_mask_b:
     .p2align 5
 .Lf32_gemm_3x16_avx512.step:
     vmovups zmm3, [r8]
-    add r8, rbp
+    add r8, r10
     vfmadd231ps zmm0, zmm3, dword ptr [rax + rsi]{1to16}
     vfmadd231ps zmm1, zmm3, dword ptr [rcx + rsi]{1to16}
     vfmadd231ps zmm2, zmm3, dword ptr [rdx + rsi]{1to16}
     add rsi, rbx
     dec r9
     jnz .Lf32_gemm_3x16_avx512.step
-    jmp .Lf32_gemm_3x16_avx512.pair_done
-.Lf32_gemm_3x16_avx512.masked:
-    vmovups zmm3{k1}{z}, [r8]
-    add r8, rbp
-    vfmadd231ps zmm0, zmm3, dword ptr [rax + rsi]{1to16}
-    vfmadd231ps zmm1, zmm3, dword ptr [rcx + rsi]{1to16}
-    vfmadd231ps zmm2, zmm3, dword ptr [rdx + rsi]{1to16}
-    add rsi, rbx
-    dec r9
-    jnz .Lf32_gemm_3x16_avx512.masked
 .Lf32_gemm_3x16_avx512.pair_done:
-    add r11, 16
     cmp r11, qword ptr [rsp - 16]
     jne .Lf32_gemm_3x16_avx512.pair
 .Lf32_gemm_3x16_avx512.reduced:
@@ -559,7 +376,6 @@ f32_gemm_3x16_avx512:
     add qword ptr [rsp - 8], 3
     dec qword ptr [rsp - 24]
     jnz .Lf32_gemm_3x16_avx512.tile
-    pop rbp
     pop rbx
     vzeroupper
     ret
@@ -575,32 +391,34 @@ f32_gemm_4x16_avx512:
     push rbx
     push rbp
     push r12
+    push r13
     mov r11, qword ptr [rdi + 128]
-    mov rbp, qword ptr [rdi + 72]
-    mov r12, qword ptr [rdi + 80]
+    mov rbx, qword ptr [rdi + 72]
+    mov qword ptr [rsp - 8], -1
+    mov qword ptr [rsp - 16], -1
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_4x16_avx512.chosen
+    mov qword ptr [rsp - 16], 4
+    cmp qword ptr [rdi + 80], 64
+    jne .Lf32_gemm_4x16_avx512.chosen
+    cmp rbx, 4
+    jne .Lf32_gemm_4x16_avx512.chosen
+    mov qword ptr [rsp - 8], 4
+    mov rbx, qword ptr [rdi + 136]
+.Lf32_gemm_4x16_avx512.chosen:
+    mov rbp, qword ptr [rdi + 80]
+    mov r13, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 104]
     mov r9d, -1
     bzhi r9d, r9d, r8d
     kmovw k1, r9d
-    mov qword ptr [rsp - 32], -1
-    mov r8, qword ptr [rdi + 72]
-    xor r8, 4
-    mov r9, qword ptr [rdi + 80]
-    xor r9, 64
-    or r8, r9
-    mov r9d, dword ptr [rdi + 156]
-    and r9, 1
-    or r8, r9
-    jnz .Lf32_gemm_4x16_avx512.strided
-    mov qword ptr [rsp - 32], 8
-.Lf32_gemm_4x16_avx512.strided:
     mov r10, qword ptr [rdi + 56]
     shl r10, 4
     add r10, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], r10
+    mov qword ptr [rsp - 32], r10
     mov r10, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], r10
-    mov qword ptr [rsp - 8], 0
+    mov qword ptr [rsp - 40], r10
+    mov qword ptr [rsp - 24], 0
 .Lf32_gemm_4x16_avx512.tile:
     # start from the bias, or from zero
     mov r9, qword ptr [rdi + 112]
@@ -608,7 +426,7 @@ f32_gemm_4x16_avx512:
     jz .Lf32_gemm_4x16_avx512.no_bias
     test dword ptr [rdi + 156], 2
     jz .Lf32_gemm_4x16_avx512.no_row_bias
-    mov r8, qword ptr [rsp - 8]
+    mov r8, qword ptr [rsp - 24]
     vbroadcastss zmm0, [r9 + r8*4]
     vbroadcastss zmm1, [r9 + r8*4 + 4]
     vbroadcastss zmm2, [r9 + r8*4 + 8]
@@ -626,30 +444,31 @@ f32_gemm_4x16_avx512:
     vpxord zmm2, zmm2, zmm2
     vpxord zmm3, zmm3, zmm3
 .Lf32_gemm_4x16_avx512.started:
-    mov r8, qword ptr [rsp - 8]
+    mov r8, qword ptr [rsp - 24]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
     mov rcx, [r9 + r8*8 + 8]
     mov rdx, [r9 + r8*8 + 16]
     mov rsi, [r9 + r8*8 + 24]
-    mov rbx, qword ptr [rdi + 48]
-    cmp rbx, qword ptr [rsp - 16]
+    mov r12, qword ptr [rdi + 48]
+    cmp r12, qword ptr [rsp - 32]
     je .Lf32_gemm_4x16_avx512.reduced
 .Lf32_gemm_4x16_avx512.pair:
-    mov r8, [rbx]
+    mov r8, [r12]
     add r8, qword ptr [rdi]
-    mov r9, [rbx + 8]
+    mov r9, [r12 + 8]
     add r9, qword ptr [rdi + 8]
+    add r12, 16
     mov r10, qword ptr [rdi + 64]
-    cmp r10, qword ptr [rsp - 32]
+    cmp r10, qword ptr [rsp - 8]
     jb .Lf32_gemm_4x16_avx512.not_dense
     add rax, r8
     add rcx, r8
     add rdx, r8
     add rsi, r8
-    sub r10, 8
+    sub r10, 4
     .p2align 5
-.Lf32_gemm_4x16_avx512.steps:
+.Lf32_gemm_4x16_avx512.dense:
     vmovups zmm4, [r9]
     vfmadd231ps zmm0, zmm4, dword ptr [rax]{1to16}
     vfmadd231ps zmm1, zmm4, dword ptr [rcx]{1to16}
@@ -672,75 +491,95 @@ f32_gemm_4x16_avx512:
     vfmadd231ps zmm1, zmm4, dword ptr [rcx + 12]{1to16}
     vfmadd231ps zmm2, zmm4, dword ptr [rdx + 12]{1to16}
     vfmadd231ps zmm3, zmm4, dword ptr [rsi + 12]{1to16}
-    add r11, qword ptr [rdi + 136]
-    vmovups zmm4, [r9 + 256]
-    vfmadd231ps zmm0, zmm4, dword ptr [rax + 16]{1to16}
-    vfmadd231ps zmm1, zmm4, dword ptr [rcx + 16]{1to16}
-    vfmadd231ps zmm2, zmm4, dword ptr [rdx + 16]{1to16}
-    vfmadd231ps zmm3, zmm4, dword ptr [rsi + 16]{1to16}
-    prefetcht1 [r11]
-    vmovups zmm4, [r9 + 320]
-    vfmadd231ps zmm0, zmm4, dword ptr [rax + 20]{1to16}
-    vfmadd231ps zmm1, zmm4, dword ptr [rcx + 20]{1to16}
-    vfmadd231ps zmm2, zmm4, dword ptr [rdx + 20]{1to16}
-    vfmadd231ps zmm3, zmm4, dword ptr [rsi + 20]{1to16}
-    vmovups zmm4, [r9 + 384]
-    vfmadd231ps zmm0, zmm4, dword ptr [rax + 24]{1to16}
-    vfmadd231ps zmm1, zmm4, dword ptr [rcx + 24]{1to16}
-    vfmadd231ps zmm2, zmm4, dword ptr [rdx + 24]{1to16}
-    vfmadd231ps zmm3, zmm4, dword ptr [rsi + 24]{1to16}
-    prefetcht1 [r11 + 64]
-    vmovups zmm4, [r9 + 448]
-    vfmadd231ps zmm0, zmm4, dword ptr [rax + 28]{1to16}
-    vfmadd231ps zmm1, zmm4, dword ptr [rcx + 28]{1to16}
-    vfmadd231ps zmm2, zmm4, dword ptr [rdx + 28]{1to16}
-    vfmadd231ps zmm3, zmm4, dword ptr [rsi + 28]{1to16}
-    add r11, qword ptr [rdi + 136]
-    add rax, 32
-    add rcx, 32
-    add rdx, 32
-    add rsi, 32
-    add r8, 32
-    add r9, 512
-    sub r10, 8
-    jae .Lf32_gemm_4x16_avx512.steps
+    add r11, rbx
+    add rax, 16
+    add rcx, 16
+    add rdx, 16
+    add rsi, 16
+    add r8, 16
+    add r9, 256
+    sub r10, 4
+    jae .Lf32_gemm_4x16_avx512.dense
     sub rax, r8
     sub rcx, r8
     sub rdx, r8
     sub rsi, r8
-    add r10, 8
+    add r10, 4
     jz .Lf32_gemm_4x16_avx512.pair_done
+    jmp .Lf32_gemm_4x16_avx512.rest
 .Lf32_gemm_4x16_avx512.not_dense:
+    cmp r10, qword ptr [rsp - 16]
+    jb .Lf32_gemm_4x16_avx512.not_spread
+    sub r10, 4
+    .p2align 5
+.Lf32_gemm_4x16_avx512.spread:
+    vmovups zmm4, [r9]
+    add r9, rbp
+    vfmadd231ps zmm0, zmm4, dword ptr [rax + r8]{1to16}
+    vfmadd231ps zmm1, zmm4, dword ptr [rcx + r8]{1to16}
+    vfmadd231ps zmm2, zmm4, dword ptr [rdx + r8]{1to16}
+    vfmadd231ps zmm3, zmm4, dword ptr [rsi + r8]{1to16}
+    add r8, rbx
+    prefetcht1 [r11]
+    vmovups zmm4, [r9]
+    add r9, rbp
+    vfmadd231ps zmm0, zmm4, dword ptr [rax + r8]{1to16}
+    vfmadd231ps zmm1, zmm4, dword ptr [rcx + r8]{1to16}
+    vfmadd231ps zmm2, zmm4, dword ptr [rdx + r8]{1to16}
+    vfmadd231ps zmm3, zmm4, dword ptr [rsi + r8]{1to16}
+    add r8, rbx
+    vmovups zmm4, [r9]
+    add r9, rbp
+    vfmadd231ps zmm0, zmm4, dword ptr [rax + r8]{1to16}
+    vfmadd231ps zmm1, zmm4, dword ptr [rcx + r8]{1to16}
+    vfmadd231ps zmm2, zmm4, dword ptr [rdx + r8]{1to16}
+    vfmadd231ps zmm3, zmm4, dword ptr [rsi + r8]{1to16}
+    add r8, rbx
+    prefetcht1 [r11 + 64]
+    vmovups zmm4, [r9]
+    add r9, rbp
+    vfmadd231ps zmm0, zmm4, dword ptr [rax + r8]{1to16}
+    vfmadd231ps zmm1, zmm4, dword ptr [rcx + r8]{1to16}
+    vfmadd231ps zmm2, zmm4, dword ptr [rdx + r8]{1to16}
+    vfmadd231ps zmm3, zmm4, dword ptr [rsi + r8]{1to16}
+    add r8, rbx
+    add r11, qword ptr [rdi + 136]
+    sub r10, 4
+    jae .Lf32_gemm_4x16_avx512.spread
+    add r10, 4
+    jz .Lf32_gemm_4x16_avx512.pair_done
+.Lf32_gemm_4x16_avx512.not_spread:
+.Lf32_gemm_4x16_avx512.rest:
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_4x16_avx512.masked
+    jz .Lf32_gemm_4x16_avx512.no_mask_b
+.Lf32_gemm_4x16_avx512.masked_step:
+    vmovups zmm4{k1}{z}, [r9]
+    add r9, rbp
+    vfmadd231ps zmm0, zmm4, dword ptr [rax + r8]{1to16}
+    vfmadd231ps zmm1, zmm4, dword ptr [rcx + r8]{1to16}
+    vfmadd231ps zmm2, zmm4, dword ptr [rdx + r8]{1to16}
+    vfmadd231ps zmm3, zmm4, dword ptr [rsi + r8]{1to16}
+    add r8, r13
+    dec r10
+    jnz .Lf32_gemm_4x16_avx512.masked_step
+    jmp .Lf32_gemm_4x16_avx512.pair_done
+.Lf32_gemm_4x16_avx512.no_mask_b:
     .p2align 5
 .Lf32_gemm_4x16_avx512.step:
     vmovups zmm4, [r9]
-    add r9, r12
+    add r9, rbp
     vfmadd231ps zmm0, zmm4, dword ptr [rax + r8]{1to16}
     vfmadd231ps zmm1, zmm4, dword ptr [rcx + r8]{1to16}
     vfmadd231ps zmm2, zmm4, dword ptr [rdx + r8]{1to16}
     vfmadd231ps zmm3, zmm4, dword ptr [rsi + r8]{1to16}
-    add r8, rbp
+    add r8, r13
     dec r10
     jnz .Lf32_gemm_4x16_avx512.step
-    jmp .Lf32_gemm_4x16_avx512.pair_done
-.Lf32_gemm_4x16_avx512.masked:
-    vmovups zmm4{k1}{z}, [r9]
-    add r9, r12
-    vfmadd231ps zmm0, zmm4, dword ptr [rax + r8]{1to16}
-    vfmadd231ps zmm1, zmm4, dword ptr [rcx + r8]{1to16}
-    vfmadd231ps zmm2, zmm4, dword ptr [rdx + r8]{1to16}
-    vfmadd231ps zmm3, zmm4, dword ptr [rsi + r8]{1to16}
-    add r8, rbp
-    dec r10
-    jnz .Lf32_gemm_4x16_avx512.masked
 .Lf32_gemm_4x16_avx512.pair_done:
-    add rbx, 16
-    cmp rbx, qword ptr [rsp - 16]
+    cmp r12, qword ptr [rsp - 32]
     jne .Lf32_gemm_4x16_avx512.pair
 .Lf32_gemm_4x16_avx512.reduced:
-    mov r8, qword ptr [rsp - 8]
+    mov r8, qword ptr [rsp - 24]
     mov r9, qword ptr [rdi + 32]
     mov rax, [r9 + r8*8]
     mov rcx, [r9 + r8*8 + 8]
@@ -799,9 +638,10 @@ f32_gemm_4x16_avx512:
     vmovups [rdx]{k1}, zmm2
     vmovups [rsi]{k1}, zmm3
 .Lf32_gemm_4x16_avx512.stored:
-    add qword ptr [rsp - 8], 4
-    dec qword ptr [rsp - 24]
+    add qword ptr [rsp - 24], 4
+    dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_4x16_avx512.tile
+    pop r13
     pop r12
     pop rbp
     pop rbx
@@ -820,32 +660,34 @@ f32_gemm_5x16_avx512:
     push rbp
     push r12
     push r13
+    push r14
     mov rbx, qword ptr [rdi + 128]
-    mov r12, qword ptr [rdi + 72]
-    mov r13, qword ptr [rdi + 80]
+    mov rbp, qword ptr [rdi + 72]
+    mov qword ptr [rsp - 8], -1
+    mov qword ptr [rsp - 16], -1
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_5x16_avx512.chosen
+    mov qword ptr [rsp - 16], 4
+    cmp qword ptr [rdi + 80], 64
+    jne .Lf32_gemm_5x16_avx512.chosen
+    cmp rbp, 4
+    jne .Lf32_gemm_5x16_avx512.chosen
+    mov qword ptr [rsp - 8], 4
+    mov rbp, qword ptr [rdi + 136]
+.Lf32_gemm_5x16_avx512.chosen:
+    mov r12, qword ptr [rdi + 80]
+    mov r14, qword ptr [rdi + 72]
     mov r9, qword ptr [rdi + 104]
     mov r10d, -1
     bzhi r10d, r10d, r9d
     kmovw k1, r10d
-    mov qword ptr [rsp - 32], -1
-    mov r9, qword ptr [rdi + 72]
-    xor r9, 4
-    mov r10, qword ptr [rdi + 80]
-    xor r10, 64
-    or r9, r10
-    mov r10d, dword ptr [rdi + 156]
-    and r10, 1
-    or r9, r10
-    jnz .Lf32_gemm_5x16_avx512.strided
-    mov qword ptr [rsp - 32], 8
-.Lf32_gemm_5x16_avx512.strided:
     mov r11, qword ptr [rdi + 56]
     shl r11, 4
     add r11, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], r11
+    mov qword ptr [rsp - 32], r11
     mov r11, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], r11
-    mov qword ptr [rsp - 8], 0
+    mov qword ptr [rsp - 40], r11
+    mov qword ptr [rsp - 24], 0
 .Lf32_gemm_5x16_avx512.tile:
     # start from the bias, or from zero
     mov r10, qword ptr [rdi + 112]
@@ -853,7 +695,7 @@ f32_gemm_5x16_avx512:
     jz .Lf32_gemm_5x16_avx512.no_bias
     test dword ptr [rdi + 156], 2
     jz .Lf32_gemm_5x16_avx512.no_row_bias
-    mov r9, qword ptr [rsp - 8]
+    mov r9, qword ptr [rsp - 24]
     vbroadcastss zmm0, [r10 + r9*4]
     vbroadcastss zmm1, [r10 + r9*4 + 4]
     vbroadcastss zmm2, [r10 + r9*4 + 8]
@@ -874,32 +716,33 @@ f32_gemm_5x16_avx512:
     vpxord zmm3, zmm3, zmm3
     vpxord zmm4, zmm4, zmm4
 .Lf32_gemm_5x16_avx512.started:
-    mov r9, qword ptr [rsp - 8]
+    mov r9, qword ptr [rsp - 24]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
     mov rcx, [r10 + r9*8 + 8]
     mov rdx, [r10 + r9*8 + 16]
     mov rsi, [r10 + r9*8 + 24]
     mov r8, [r10 + r9*8 + 32]
-    mov rbp, qword ptr [rdi + 48]
-    cmp rbp, qword ptr [rsp - 16]
+    mov r13, qword ptr [rdi + 48]
+    cmp r13, qword ptr [rsp - 32]
     je .Lf32_gemm_5x16_avx512.reduced
 .Lf32_gemm_5x16_avx512.pair:
-    mov r9, [rbp]
+    mov r9, [r13]
     add r9, qword ptr [rdi]
-    mov r10, [rbp + 8]
+    mov r10, [r13 + 8]
     add r10, qword ptr [rdi + 8]
+    add r13, 16
     mov r11, qword ptr [rdi + 64]
-    cmp r11, qword ptr [rsp - 32]
+    cmp r11, qword ptr [rsp - 8]
     jb .Lf32_gemm_5x16_avx512.not_dense
     add rax, r9
     add rcx, r9
     add rdx, r9
     add rsi, r9
     add r8, r9
-    sub r11, 8
+    sub r11, 4
     .p2align 5
-.Lf32_gemm_5x16_avx512.steps:
+.Lf32_gemm_5x16_avx512.dense:
     vmovups zmm5, [r10]
     vfmadd231ps zmm0, zmm5, dword ptr [rax]{1to16}
     vfmadd231ps zmm1, zmm5, dword ptr [rcx]{1to16}
@@ -926,83 +769,103 @@ f32_gemm_5x16_avx512:
     vfmadd231ps zmm2, zmm5, dword ptr [rdx + 12]{1to16}
     vfmadd231ps zmm3, zmm5, dword ptr [rsi + 12]{1to16}
     vfmadd231ps zmm4, zmm5, dword ptr [r8 + 12]{1to16}
-    add rbx, qword ptr [rdi + 136]
-    vmovups zmm5, [r10 + 256]
-    vfmadd231ps zmm0, zmm5, dword ptr [rax + 16]{1to16}
-    vfmadd231ps zmm1, zmm5, dword ptr [rcx + 16]{1to16}
-    vfmadd231ps zmm2, zmm5, dword ptr [rdx + 16]{1to16}
-    vfmadd231ps zmm3, zmm5, dword ptr [rsi + 16]{1to16}
-    vfmadd231ps zmm4, zmm5, dword ptr [r8 + 16]{1to16}
-    prefetcht1 [rbx]
-    vmovups zmm5, [r10 + 320]
-    vfmadd231ps zmm0, zmm5, dword ptr [rax + 20]{1to16}
-    vfmadd231ps zmm1, zmm5, dword ptr [rcx + 20]{1to16}
-    vfmadd231ps zmm2, zmm5, dword ptr [rdx + 20]{1to16}
-    vfmadd231ps zmm3, zmm5, dword ptr [rsi + 20]{1to16}
-    vfmadd231ps zmm4, zmm5, dword ptr [r8 + 20]{1to16}
-    vmovups zmm5, [r10 + 384]
-    vfmadd231ps zmm0, zmm5, dword ptr [rax + 24]{1to16}
-    vfmadd231ps zmm1, zmm5, dword ptr [rcx + 24]{1to16}
-    vfmadd231ps zmm2, zmm5, dword ptr [rdx + 24]{1to16}
-    vfmadd231ps zmm3, zmm5, dword ptr [rsi + 24]{1to16}
-    vfmadd231ps zmm4, zmm5, dword ptr [r8 + 24]{1to16}
-    prefetcht1 [rbx + 64]
-    vmovups zmm5, [r10 + 448]
-    vfmadd231ps zmm0, zmm5, dword ptr [rax + 28]{1to16}
-    vfmadd231ps zmm1, zmm5, dword ptr [rcx + 28]{1to16}
-    vfmadd231ps zmm2, zmm5, dword ptr [rdx + 28]{1to16}
-    vfmadd231ps zmm3, zmm5, dword ptr [rsi + 28]{1to16}
-    vfmadd231ps zmm4, zmm5, dword ptr [r8 + 28]{1to16}
-    add rbx, qword ptr [rdi + 136]
-    add rax, 32
-    add rcx, 32
-    add rdx, 32
-    add rsi, 32
-    add r8, 32
-    add r9, 32
-    add r10, 512
-    sub r11, 8
-    jae .Lf32_gemm_5x16_avx512.steps
+    add rbx, rbp
+    add rax, 16
+    add rcx, 16
+    add rdx, 16
+    add rsi, 16
+    add r8, 16
+    add r9, 16
+    add r10, 256
+    sub r11, 4
+    jae .Lf32_gemm_5x16_avx512.dense
     sub rax, r9
     sub rcx, r9
     sub rdx, r9
     sub rsi, r9
     sub r8, r9
-    add r11, 8
+    add r11, 4
     jz .Lf32_gemm_5x16_avx512.pair_done
+    jmp .Lf32_gemm_5x16_avx512.rest
 .Lf32_gemm_5x16_avx512.not_dense:
+    cmp r11, qword ptr [rsp - 16]
+    jb .Lf32_gemm_5x16_avx512.not_spread
+    sub r11, 4
+    .p2align 5
+.Lf32_gemm_5x16_avx512.spread:
+    vmovups zmm5, [r10]
+    add r10, r12
+    vfmadd231ps zmm0, zmm5, dword ptr [rax + r9]{1to16}
+    vfmadd231ps zmm1, zmm5, dword ptr [rcx + r9]{1to16}
+    vfmadd231ps zmm2, zmm5, dword ptr [rdx + r9]{1to16}
+    vfmadd231ps zmm3, zmm5, dword ptr [rsi + r9]{1to16}
+    vfmadd231ps zmm4, zmm5, dword ptr [r8 + r9]{1to16}
+    add r9, rbp
+    prefetcht1 [rbx]
+    vmovups zmm5, [r10]
+    add r10, r12
+    vfmadd231ps zmm0, zmm5, dword ptr [rax + r9]{1to16}
+    vfmadd231ps zmm1, zmm5, dword ptr [rcx + r9]{1to16}
+    vfmadd231ps zmm2, zmm5, dword ptr [rdx + r9]{1to16}
+    vfmadd231ps zmm3, zmm5, dword ptr [rsi + r9]{1to16}
+    vfmadd231ps zmm4, zmm5, dword ptr [r8 + r9]{1to16}
+    add r9, rbp
+    vmovups zmm5, [r10]
+    add r10, r12
+    vfmadd231ps zmm0, zmm5, dword ptr [rax + r9]{1to16}
+    vfmadd231ps zmm1, zmm5, dword ptr [rcx + r9]{1to16}
+    vfmadd231ps zmm2, zmm5, dword ptr [rdx + r9]{1to16}
+    vfmadd231ps zmm3, zmm5, dword ptr [rsi + r9]{1to16}
+    vfmadd231ps zmm4, zmm5, dword ptr [r8 + r9]{1to16}
+    add r9, rbp
+    prefetcht1 [rbx + 64]
+    vmovups zmm5, [r10]
+    add r10, r12
+    vfmadd231ps zmm0, zmm5, dword ptr [rax + r9]{1to16}
+    vfmadd231ps zmm1, zmm5, dword ptr [rcx + r9]{1to16}
+    vfmadd231ps zmm2, zmm5, dword ptr [rdx + r9]{1to16}
+    vfmadd231ps zmm3, zmm5, dword ptr [rsi + r9]{1to16}
+    vfmadd231ps zmm4, zmm5, dword ptr [r8 + r9]{1to16}
+    add r9, rbp
+    add rbx, qword ptr [rdi + 136]
+    sub r11, 4
+    jae .Lf32_gemm_5x16_avx512.spread
+    add r11, 4
+    jz .Lf32_gemm_5x16_avx512.pair_done
+.Lf32_gemm_5x16_avx512.not_spread:
+.Lf32_gemm_5x16_avx512.rest:
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_5x16_avx512.masked
+    jz .Lf32_gemm_5x16_avx512.no_mask_b
+.Lf32_gemm_5x16_avx512.masked_step:
+    vmovups zmm5{k1}{z}, [r10]
+    add r10, r12
+    vfmadd231ps zmm0, zmm5, dword ptr [rax + r9]{1to16}
+    vfmadd231ps zmm1, zmm5, dword ptr [rcx + r9]{1to16}
+    vfmadd231ps zmm2, zmm5, dword ptr [rdx + r9]{1to16}
+    vfmadd231ps zmm3, zmm5, dword ptr [rsi + r9]{1to16}
+    vfmadd231ps zmm4, zmm5, dword ptr [r8 + r9]{1to16}
+    add r9, r14
+    dec r11
+    jnz .Lf32_gemm_5x16_avx512.masked_step
+    jmp .Lf32_gemm_5x16_avx512.pair_done
+.Lf32_gemm_5x16_avx512.no_mask_b:
     .p2align 5
 .Lf32_gemm_5x16_avx512.step:
     vmovups zmm5, [r10]
-    add r10, r13
+    add r10, r12
     vfmadd231ps zmm0, zmm5, dword ptr [rax + r9]{1to16}
     vfmadd231ps zmm1, zmm5, dword ptr [rcx + r9]{1to16}
     vfmadd231ps zmm2, zmm5, dword ptr [rdx + r9]{1to16}
     vfmadd231ps zmm3, zmm5, dword ptr [rsi + r9]{1to16}
     vfmadd231ps zmm4, zmm5, dword ptr [r8 + r9]{1to16}
-    add r9, r12
+    add r9, r14
     dec r11
     jnz .Lf32_gemm_5x16_avx512.step
-    jmp .Lf32_gemm_5x16_avx512.pair_done
-.Lf32_gemm_5x16_avx512.masked:
-    vmovups zmm5{k1}{z}, [r10]
-    add r10, r13
-    vfmadd231ps zmm0, zmm5, dword ptr [rax + r9]{1to16}
-    vfmadd231ps zmm1, zmm5, dword ptr [rcx + r9]{1to16}
-    vfmadd231ps zmm2, zmm5, dword ptr [rdx + r9]{1to16}
-    vfmadd231ps zmm3, zmm5, dword ptr [rsi + r9]{1to16}
-    vfmadd231ps zmm4, zmm5, dword ptr [r8 + r9]{1to16}
-    add r9, r12
-    dec r11
-    jnz .Lf32_gemm_5x16_avx512.masked
 .Lf32_gemm_5x16_avx512.pair_done:
-    add rbp, 16
-    cmp rbp, qword ptr [rsp - 16]
+    cmp r13, qword ptr [rsp - 32]
     jne .Lf32_gemm_5x16_avx512.pair
 .Lf32_gemm_5x16_avx512.reduced:
-    mov r9, qword ptr [rsp - 8]
+    mov r9, qword ptr [rsp - 24]
     mov r10, qword ptr [rdi + 32]
     mov rax, [r10 + r9*8]
     mov rcx, [r10 + r9*8 + 8]
@@ -1070,9 +933,10 @@ f32_gemm_5x16_avx512:
     vmovups [rsi]{k1}, zmm3
     vmovups [r8]{k1}, zmm4
 .Lf32_gemm_5x16_avx512.stored:
-    add qword ptr [rsp - 8], 5
-    dec qword ptr [rsp - 24]
+    add qword ptr [rsp - 24], 5
+    dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_5x16_avx512.tile
+    pop r14
     pop r13
     pop r12
     pop rbp
@@ -1093,32 +957,34 @@ f32_gemm_6x16_avx512:
     push r12
     push r13
     push r14
+    push r15
     mov rbp, qword ptr [rdi + 128]
-    mov r13, qword ptr [rdi + 72]
-    mov r14, qword ptr [rdi + 80]
+    mov r12, qword ptr [rdi + 72]
+    mov qword ptr [rsp - 8], -1
+    mov qword ptr [rsp - 16], -1
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_6x16_avx512.chosen
+    mov qword ptr [rsp - 16], 4
+    cmp qword ptr [rdi + 80], 64
+    jne .Lf32_gemm_6x16_avx512.chosen
+    cmp r12, 4
+    jne .Lf32_gemm_6x16_avx512.chosen
+    mov qword ptr [rsp - 8], 4
+    mov r12, qword ptr [rdi + 136]
+.Lf32_gemm_6x16_avx512.chosen:
+    mov r13, qword ptr [rdi + 80]
+    mov r15, qword ptr [rdi + 72]
     mov r10, qword ptr [rdi + 104]
     mov r11d, -1
     bzhi r11d, r11d, r10d
     kmovw k1, r11d
-    mov qword ptr [rsp - 32], -1
-    mov r10, qword ptr [rdi + 72]
-    xor r10, 4
-    mov r11, qword ptr [rdi + 80]
-    xor r11, 64
-    or r10, r11
-    mov r11d, dword ptr [rdi + 156]
-    and r11, 1
-    or r10, r11
-    jnz .Lf32_gemm_6x16_avx512.strided
-    mov qword ptr [rsp - 32], 8
-.Lf32_gemm_6x16_avx512.strided:
     mov rbx, qword ptr [rdi + 56]
     shl rbx, 4
     add rbx, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], rbx
+    mov qword ptr [rsp - 32], rbx
     mov rbx, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], rbx
-    mov qword ptr [rsp - 8], 0
+    mov qword ptr [rsp - 40], rbx
+    mov qword ptr [rsp - 24], 0
 .Lf32_gemm_6x16_avx512.tile:
     # start from the bias, or from zero
     mov r11, qword ptr [rdi + 112]
@@ -1126,7 +992,7 @@ f32_gemm_6x16_avx512:
     jz .Lf32_gemm_6x16_avx512.no_bias
     test dword ptr [rdi + 156], 2
     jz .Lf32_gemm_6x16_avx512.no_row_bias
-    mov r10, qword ptr [rsp - 8]
+    mov r10, qword ptr [rsp - 24]
     vbroadcastss zmm0, [r11 + r10*4]
     vbroadcastss zmm1, [r11 + r10*4 + 4]
     vbroadcastss zmm2, [r11 + r10*4 + 8]
@@ -1150,7 +1016,7 @@ f32_gemm_6x16_avx512:
     vpxord zmm4, zmm4, zmm4
     vpxord zmm5, zmm5, zmm5
 .Lf32_gemm_6x16_avx512.started:
-    mov r10, qword ptr [rsp - 8]
+    mov r10, qword ptr [rsp - 24]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]
     mov rcx, [r11 + r10*8 + 8]
@@ -1158,16 +1024,17 @@ f32_gemm_6x16_avx512:
     mov rsi, [r11 + r10*8 + 24]
     mov r8, [r11 + r10*8 + 32]
     mov r9, [r11 + r10*8 + 40]
-    mov r12, qword ptr [rdi + 48]
-    cmp r12, qword ptr [rsp - 16]
+    mov r14, qword ptr [rdi + 48]
+    cmp r14, qword ptr [rsp - 32]
     je .Lf32_gemm_6x16_avx512.reduced
 .Lf32_gemm_6x16_avx512.pair:
-    mov r10, [r12]
+    mov r10, [r14]
     add r10, qword ptr [rdi]
-    mov r11, [r12 + 8]
+    mov r11, [r14 + 8]
     add r11, qword ptr [rdi + 8]
+    add r14, 16
     mov rbx, qword ptr [rdi + 64]
-    cmp rbx, qword ptr [rsp - 32]
+    cmp rbx, qword ptr [rsp - 8]
     jb .Lf32_gemm_6x16_avx512.not_dense
     add rax, r10
     add rcx, r10
@@ -1175,9 +1042,9 @@ f32_gemm_6x16_avx512:
     add rsi, r10
     add r8, r10
     add r9, r10
-    sub rbx, 8
+    sub rbx, 4
     .p2align 5
-.Lf32_gemm_6x16_avx512.steps:
+.Lf32_gemm_6x16_avx512.dense:
     vmovups zmm6, [r11]
     vfmadd231ps zmm0, zmm6, dword ptr [rax]{1to16}
     vfmadd231ps zmm1, zmm6, dword ptr [rcx]{1to16}
@@ -1208,91 +1075,111 @@ f32_gemm_6x16_avx512:
     vfmadd231ps zmm3, zmm6, dword ptr [rsi + 12]{1to16}
     vfmadd231ps zmm4, zmm6, dword ptr [r8 + 12]{1to16}
     vfmadd231ps zmm5, zmm6, dword ptr [r9 + 12]{1to16}
-    add rbp, qword ptr [rdi + 136]
-    vmovups zmm6, [r11 + 256]
-    vfmadd231ps zmm0, zmm6, dword ptr [rax + 16]{1to16}
-    vfmadd231ps zmm1, zmm6, dword ptr [rcx + 16]{1to16}
-    vfmadd231ps zmm2, zmm6, dword ptr [rdx + 16]{1to16}
-    vfmadd231ps zmm3, zmm6, dword ptr [rsi + 16]{1to16}
-    vfmadd231ps zmm4, zmm6, dword ptr [r8 + 16]{1to16}
-    vfmadd231ps zmm5, zmm6, dword ptr [r9 + 16]{1to16}
-    prefetcht1 [rbp]
-    vmovups zmm6, [r11 + 320]
-    vfmadd231ps zmm0, zmm6, dword ptr [rax + 20]{1to16}
-    vfmadd231ps zmm1, zmm6, dword ptr [rcx + 20]{1to16}
-    vfmadd231ps zmm2, zmm6, dword ptr [rdx + 20]{1to16}
-    vfmadd231ps zmm3, zmm6, dword ptr [rsi + 20]{1to16}
-    vfmadd231ps zmm4, zmm6, dword ptr [r8 + 20]{1to16}
-    vfmadd231ps zmm5, zmm6, dword ptr [r9 + 20]{1to16}
-    vmovups zmm6, [r11 + 384]
-    vfmadd231ps zmm0, zmm6, dword ptr [rax + 24]{1to16}
-    vfmadd231ps zmm1, zmm6, dword ptr [rcx + 24]{1to16}
-    vfmadd231ps zmm2, zmm6, dword ptr [rdx + 24]{1to16}
-    vfmadd231ps zmm3, zmm6, dword ptr [rsi + 24]{1to16}
-    vfmadd231ps zmm4, zmm6, dword ptr [r8 + 24]{1to16}
-    vfmadd231ps zmm5, zmm6, dword ptr [r9 + 24]{1to16}
-    prefetcht1 [rbp + 64]
-    vmovups zmm6, [r11 + 448]
-    vfmadd231ps zmm0, zmm6, dword ptr [rax + 28]{1to16}
-    vfmadd231ps zmm1, zmm6, dword ptr [rcx + 28]{1to16}
-    vfmadd231ps zmm2, zmm6, dword ptr [rdx + 28]{1to16}
-    vfmadd231ps zmm3, zmm6, dword ptr [rsi + 28]{1to16}
-    vfmadd231ps zmm4, zmm6, dword ptr [r8 + 28]{1to16}
-    vfmadd231ps zmm5, zmm6, dword ptr [r9 + 28]{1to16}
-    add rbp, qword ptr [rdi + 136]
-    add rax, 32
-    add rcx, 32
-    add rdx, 32
-    add rsi, 32
-    add r8, 32
-    add r9, 32
-    add r10, 32
-    add r11, 512
-    sub rbx, 8
-    jae .Lf32_gemm_6x16_avx512.steps
+    add rbp, r12
+    add rax, 16
+    add rcx, 16
+    add rdx, 16
+    add rsi, 16
+    add r8, 16
+    add r9, 16
+    add r10, 16
+    add r11, 256
+    sub rbx, 4
+    jae .Lf32_gemm_6x16_avx512.dense
     sub rax, r10
     sub rcx, r10
     sub rdx, r10
     sub rsi, r10
     sub r8, r10
     sub r9, r10
-    add rbx, 8
+    add rbx, 4
     jz .Lf32_gemm_6x16_avx512.pair_done
+    jmp .Lf32_gemm_6x16_avx512.rest
 .Lf32_gemm_6x16_avx512.not_dense:
+    cmp rbx, qword ptr [rsp - 16]
+    jb .Lf32_gemm_6x16_avx512.not_spread
+    sub rbx, 4
+    .p2align 5
+.Lf32_gemm_6x16_avx512.spread:
+    vmovups zmm6, [r11]
+    add r11, r13
+    vfmadd231ps zmm0, zmm6, dword ptr [rax + r10]{1to16}
+    vfmadd231ps zmm1, zmm6, dword ptr [rcx + r10]{1to16}
+    vfmadd231ps zmm2, zmm6, dword ptr [rdx + r10]{1to16}
+    vfmadd231ps zmm3, zmm6, dword ptr [rsi + r10]{1to16}
+    vfmadd231ps zmm4, zmm6, dword ptr [r8 + r10]{1to16}
+    vfmadd231ps zmm5, zmm6, dword ptr [r9 + r10]{1to16}
+    add r10, r12
+    prefetcht1 [rbp]
+    vmovups zmm6, [r11]
+    add r11, r13
+    vfmadd231ps zmm0, zmm6, dword ptr [rax + r10]{1to16}
+    vfmadd231ps zmm1, zmm6, dword ptr [rcx + r10]{1to16}
+    vfmadd231ps zmm2, zmm6, dword ptr [rdx + r10]{1to16}
+    vfmadd231ps zmm3, zmm6, dword ptr [rsi + r10]{1to16}
+    vfmadd231ps zmm4, zmm6, dword ptr [r8 + r10]{1to16}
+    vfmadd231ps zmm5, zmm6, dword ptr [r9 + r10]{1to16}
+    add r10, r12
+    vmovups zmm6, [r11]
+    add r11, r13
+    vfmadd231ps zmm0, zmm6, dword ptr [rax + r10]{1to16}
+    vfmadd231ps zmm1, zmm6, dword ptr [rcx + r10]{1to16}
+    vfmadd231ps zmm2, zmm6, dword ptr [rdx + r10]{1to16}
+    vfmadd231ps zmm3, zmm6, dword ptr [rsi + r10]{1to16}
+    vfmadd231ps zmm4, zmm6, dword ptr [r8 + r10]{1to16}
+    vfmadd231ps zmm5, zmm6, dword ptr [r9 + r10]{1to16}
+    add r10, r12
+    prefetcht1 [rbp + 64]
+    vmovups zmm6, [r11]
+    add r11, r13
+    vfmadd231ps zmm0, zmm6, dword ptr [rax + r10]{1to16}
+    vfmadd231ps zmm1, zmm6, dword ptr [rcx + r10]{1to16}
+    vfmadd231ps zmm2, zmm6, dword ptr [rdx + r10]{1to16}
+    vfmadd231ps zmm3, zmm6, dword ptr [rsi + r10]{1to16}
+    vfmadd231ps zmm4, zmm6, dword ptr [r8 + r10]{1to16}
+    vfmadd231ps zmm5, zmm6, dword ptr [r9 + r10]{1to16}
+    add r10, r12
+    add rbp, qword ptr [rdi + 136]
+    sub rbx, 4
+    jae .Lf32_gemm_6x16_avx512.spread
+    add rbx, 4
+    jz .Lf32_gemm_6x16_avx512.pair_done
+.Lf32_gemm_6x16_avx512.not_spread:
+.Lf32_gemm_6x16_avx512.rest:
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_6x16_avx512.masked
+    jz .Lf32_gemm_6x16_avx512.no_mask_b
+.Lf32_gemm_6x16_avx512.masked_step:
+    vmovups zmm6{k1}{z}, [r11]
+    add r11, r13
+    vfmadd231ps zmm0, zmm6, dword ptr [rax + r10]{1to16}
+    vfmadd231ps zmm1, zmm6, dword ptr [rcx + r10]{1to16}
+    vfmadd231ps zmm2, zmm6, dword ptr [rdx + r10]{1to16}
+    vfmadd231ps zmm3, zmm6, dword ptr [rsi + r10]{1to16}
+    vfmadd231ps zmm4, zmm6, dword ptr [r8 + r10]{1to16}
+    vfmadd231ps zmm5, zmm6, dword ptr [r9 + r10]{1to16}
+    add r10, r15
+    dec rbx
+    jnz .Lf32_gemm_6x16_avx512.masked_step
+    jmp .Lf32_gemm_6x16_avx512.pair_done
+.Lf32_gemm_6x16_avx512.no_mask_b:
     .p2align 5
 .Lf32_gemm_6x16_avx512.step:
     vmovups zmm6, [r11]
-    add r11, r14
+    add r11, r13
     vfmadd231ps zmm0, zmm6, dword ptr [rax + r10]{1to16}
     vfmadd231ps zmm1, zmm6, dword ptr [rcx + r10]{1to16}
     vfmadd231ps zmm2, zmm6, dword ptr [rdx + r10]{1to16}
     vfmadd231ps zmm3, zmm6, dword ptr [rsi + r10]{1to16}
     vfmadd231ps zmm4, zmm6, dword ptr [r8 + r10]{1to16}
     vfmadd231ps zmm5, zmm6, dword ptr [r9 + r10]{1to16}
-    add r10, r13
+    add r10, r15
     dec rbx
     jnz .Lf32_gemm_6x16_avx512.step
-    jmp .Lf32_gemm_6x16_avx512.pair_done
-.Lf32_gemm_6x16_avx512.masked:
-    vmovups zmm6{k1}{z}, [r11]
-    add r11, r14
-    vfmadd231ps zmm0, zmm6, dword ptr [rax + r10]{1to16}
-    vfmadd231ps zmm1, zmm6, dword ptr [rcx + r10]{1to16}
-    vfmadd231ps zmm2, zmm6, dword ptr [rdx + r10]{1to16}
-    vfmadd231ps zmm3, zmm6, dword ptr [rsi + r10]{1to16}
-    vfmadd231ps zmm4, zmm6, dword ptr [r8 + r10]{1to16}
-    vfmadd231ps zmm5, zmm6, dword ptr [r9 + r10]{1to16}
-    add r10, r13
-    dec rbx
-    jnz .Lf32_gemm_6x16_avx512.masked
 .Lf32_gemm_6x16_avx512.pair_done:
-    add r12, 16
-    cmp r12, qword ptr [rsp - 16]
+    cmp r14, qword ptr [rsp - 32]
     jne .Lf32_gemm_6x16_avx512.pair
 .Lf32_gemm_6x16_avx512.reduced:
-    mov r10, qword ptr [rsp - 8]
+    mov r10, qword ptr [rsp - 24]
     mov r11, qword ptr [rdi + 32]
     mov rax, [r11 + r10*8]
     mov rcx, [r11 + r10*8 + 8]
@@ -1369,9 +1256,10 @@ f32_gemm_6x16_avx512:
     vmovups [r8]{k1}, zmm4
     vmovups [r9]{k1}, zmm5
 .Lf32_gemm_6x16_avx512.stored:
-    add qword ptr [rsp - 8], 6
-    dec qword ptr [rsp - 24]
+    add qword ptr [rsp - 24], 6
+    dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_6x16_avx512.tile
+    pop r15
     pop r14
     pop r13
     pop r12
@@ -1395,31 +1283,31 @@ f32_gemm_7x16_avx512:
     push r14
     push r15
     mov r12, qword ptr [rdi + 128]
-    mov r14, qword ptr [rdi + 72]
-    mov r15, qword ptr [rdi + 80]
+    mov r13, qword ptr [rdi + 72]
+    mov qword ptr [rsp - 8], -1
+    mov qword ptr [rsp - 16], -1
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_7x16_avx512.chosen
+    mov qword ptr [rsp - 16], 4
+    cmp qword ptr [rdi + 80], 64
+    jne .Lf32_gemm_7x16_avx512.chosen
+    cmp r13, 4
+    jne .Lf32_gemm_7x16_avx512.chosen
+    mov qword ptr [rsp - 8], 4
+    mov r13, qword ptr [rdi + 136]
+.Lf32_gemm_7x16_avx512.chosen:
+    mov r14, qword ptr [rdi + 80]
     mov r11, qword ptr [rdi + 104]
     mov ebx, -1
     bzhi ebx, ebx, r11d
     kmovw k1, ebx
-    mov qword ptr [rsp - 32], -1
-    mov r11, qword ptr [rdi + 72]
-    xor r11, 4
-    mov rbx, qword ptr [rdi + 80]
-    xor rbx, 64
-    or r11, rbx
-    mov ebx, dword ptr [rdi + 156]
-    and rbx, 1
-    or r11, rbx
-    jnz .Lf32_gemm_7x16_avx512.strided
-    mov qword ptr [rsp - 32], 8
-.Lf32_gemm_7x16_avx512.strided:
     mov rbp, qword ptr [rdi + 56]
     shl rbp, 4
     add rbp, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], rbp
+    mov qword ptr [rsp - 32], rbp
     mov rbp, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], rbp
-    mov qword ptr [rsp - 8], 0
+    mov qword ptr [rsp - 40], rbp
+    mov qword ptr [rsp - 24], 0
 .Lf32_gemm_7x16_avx512.tile:
     # start from the bias, or from zero
     mov rbx, qword ptr [rdi + 112]
@@ -1427,7 +1315,7 @@ f32_gemm_7x16_avx512:
     jz .Lf32_gemm_7x16_avx512.no_bias
     test dword ptr [rdi + 156], 2
     jz .Lf32_gemm_7x16_avx512.no_row_bias
-    mov r11, qword ptr [rsp - 8]
+    mov r11, qword ptr [rsp - 24]
     vbroadcastss zmm0, [rbx + r11*4]
     vbroadcastss zmm1, [rbx + r11*4 + 4]
     vbroadcastss zmm2, [rbx + r11*4 + 8]
@@ -1454,7 +1342,7 @@ f32_gemm_7x16_avx512:
     vpxord zmm5, zmm5, zmm5
     vpxord zmm6, zmm6, zmm6
 .Lf32_gemm_7x16_avx512.started:
-    mov r11, qword ptr [rsp - 8]
+    mov r11, qword ptr [rsp - 24]
     mov rbx, qword ptr [rdi + 24]
     mov rax, [rbx + r11*8]
     mov rcx, [rbx + r11*8 + 8]
@@ -1463,16 +1351,17 @@ f32_gemm_7x16_avx512:
     mov r8, [rbx + r11*8 + 32]
     mov r9, [rbx + r11*8 + 40]
     mov r10, [rbx + r11*8 + 48]
-    mov r13, qword ptr [rdi + 48]
-    cmp r13, qword ptr [rsp - 16]
+    mov r15, qword ptr [rdi + 48]
+    cmp r15, qword ptr [rsp - 32]
     je .Lf32_gemm_7x16_avx512.reduced
 .Lf32_gemm_7x16_avx512.pair:
-    mov r11, [r13]
+    mov r11, [r15]
     add r11, qword ptr [rdi]
-    mov rbx, [r13 + 8]
+    mov rbx, [r15 + 8]
     add rbx, qword ptr [rdi + 8]
+    add r15, 16
     mov rbp, qword ptr [rdi + 64]
-    cmp rbp, qword ptr [rsp - 32]
+    cmp rbp, qword ptr [rsp - 8]
     jb .Lf32_gemm_7x16_avx512.not_dense
     add rax, r11
     add rcx, r11
@@ -1481,9 +1370,9 @@ f32_gemm_7x16_avx512:
     add r8, r11
     add r9, r11
     add r10, r11
-    sub rbp, 8
+    sub rbp, 4
     .p2align 5
-.Lf32_gemm_7x16_avx512.steps:
+.Lf32_gemm_7x16_avx512.dense:
     vmovups zmm7, [rbx]
     vfmadd231ps zmm0, zmm7, dword ptr [rax]{1to16}
     vfmadd231ps zmm1, zmm7, dword ptr [rcx]{1to16}
@@ -1518,53 +1407,18 @@ f32_gemm_7x16_avx512:
     vfmadd231ps zmm4, zmm7, dword ptr [r8 + 12]{1to16}
     vfmadd231ps zmm5, zmm7, dword ptr [r9 + 12]{1to16}
     vfmadd231ps zmm6, zmm7, dword ptr [r10 + 12]{1to16}
-    add r12, qword ptr [rdi + 136]
-    vmovups zmm7, [rbx + 256]
-    vfmadd231ps zmm0, zmm7, dword ptr [rax + 16]{1to16}
-    vfmadd231ps zmm1, zmm7, dword ptr [rcx + 16]{1to16}
-    vfmadd231ps zmm2, zmm7, dword ptr [rdx + 16]{1to16}
-    vfmadd231ps zmm3, zmm7, dword ptr [rsi + 16]{1to16}
-    vfmadd231ps zmm4, zmm7, dword ptr [r8 + 16]{1to16}
-    vfmadd231ps zmm5, zmm7, dword ptr [r9 + 16]{1to16}
-    vfmadd231ps zmm6, zmm7, dword ptr [r10 + 16]{1to16}
-    prefetcht1 [r12]
-    vmovups zmm7, [rbx + 320]
-    vfmadd231ps zmm0, zmm7, dword ptr [rax + 20]{1to16}
-    vfmadd231ps zmm1, zmm7, dword ptr [rcx + 20]{1to16}
-    vfmadd231ps zmm2, zmm7, dword ptr [rdx + 20]{1to16}
-    vfmadd231ps zmm3, zmm7, dword ptr [rsi + 20]{1to16}
-    vfmadd231ps zmm4, zmm7, dword ptr [r8 + 20]{1to16}
-    vfmadd231ps zmm5, zmm7, dword ptr [r9 + 20]{1to16}
-    vfmadd231ps zmm6, zmm7, dword ptr [r10 + 20]{1to16}
-    vmovups zmm7, [rbx + 384]
-    vfmadd231ps zmm0, zmm7, dword ptr [rax + 24]{1to16}
-    vfmadd231ps zmm1, zmm7, dword ptr [rcx + 24]{1to16}
-    vfmadd231ps zmm2, zmm7, dword ptr [rdx + 24]{1to16}
-    vfmadd231ps zmm3, zmm7, dword ptr [rsi + 24]{1to16}
-    vfmadd231ps zmm4, zmm7, dword ptr [r8 + 24]{1to16}
-    vfmadd231ps zmm5, zmm7, dword ptr [r9 + 24]{1to16}
-    vfmadd231ps zmm6, zmm7, dword ptr [r10 + 24]{1to16}
-    prefetcht1 [r12 + 64]
-    vmovups zmm7, [rbx + 448]
-    vfmadd231ps zmm0, zmm7, dword ptr [rax + 28]{1to16}
-    vfmadd231ps zmm1, zmm7, dword ptr [rcx + 28]{1to16}
-    vfmadd231ps zmm2, zmm7, dword ptr [rdx + 28]{1to16}
-    vfmadd231ps zmm3, zmm7, dword ptr [rsi + 28]{1to16}
-    vfmadd231ps zmm4, zmm7, dword ptr [r8 + 28]{1to16}
-    vfmadd231ps zmm5, zmm7, dword ptr [r9 + 28]{1to16}
-    vfmadd231ps zmm6, zmm7, dword ptr [r10 + 28]{1to16}
-    add r12, qword ptr [rdi + 136]
-    add rax, 32
-    add rcx, 32
-    add rdx, 32
-    add rsi, 32
-    add r8, 32
-    add r9, 32
-    add r10, 32
-    add r11, 32
-    add rbx, 512
-    sub rbp, 8
-    jae .Lf32_gemm_7x16_avx512.steps
+    add r12, r13
+    add rax, 16
+    add rcx, 16
+    add rdx, 16
+    add rsi, 16
+    add r8, 16
+    add r9, 16
+    add r10, 16
+    add r11, 16
+    add rbx, 256
+    sub rbp, 4
+    jae .Lf32_gemm_7x16_avx512.dense
     sub rax, r11
     sub rcx, r11
     sub rdx, r11
@@ -1572,15 +1426,85 @@ f32_gemm_7x16_avx512:
     sub r8, r11
     sub r9, r11
     sub r10, r11
-    add rbp, 8
+    add rbp, 4
     jz .Lf32_gemm_7x16_avx512.pair_done
+    jmp .Lf32_gemm_7x16_avx512.rest
 .Lf32_gemm_7x16_avx512.not_dense:
+    cmp rbp, qword ptr [rsp - 16]
+    jb .Lf32_gemm_7x16_avx512.not_spread
+    sub rbp, 4
+    .p2align 5
+.Lf32_gemm_7x16_avx512.spread:
+    vmovups zmm7, [rbx]
+    add rbx, r14
+    vfmadd231ps zmm0, zmm7, dword ptr [rax + r11]{1to16}
+    vfmadd231ps zmm1, zmm7, dword ptr [rcx + r11]{1to16}
+    vfmadd231ps zmm2, zmm7, dword ptr [rdx + r11]{1to16}
+    vfmadd231ps zmm3, zmm7, dword ptr [rsi + r11]{1to16}
+    vfmadd231ps zmm4, zmm7, dword ptr [r8 + r11]{1to16}
+    vfmadd231ps zmm5, zmm7, dword ptr [r9 + r11]{1to16}
+    vfmadd231ps zmm6, zmm7, dword ptr [r10 + r11]{1to16}
+    add r11, r13
+    prefetcht1 [r12]
+    vmovups zmm7, [rbx]
+    add rbx, r14
+    vfmadd231ps zmm0, zmm7, dword ptr [rax + r11]{1to16}
+    vfmadd231ps zmm1, zmm7, dword ptr [rcx + r11]{1to16}
+    vfmadd231ps zmm2, zmm7, dword ptr [rdx + r11]{1to16}
+    vfmadd231ps zmm3, zmm7, dword ptr [rsi + r11]{1to16}
+    vfmadd231ps zmm4, zmm7, dword ptr [r8 + r11]{1to16}
+    vfmadd231ps zmm5, zmm7, dword ptr [r9 + r11]{1to16}
+    vfmadd231ps zmm6, zmm7, dword ptr [r10 + r11]{1to16}
+    add r11, r13
+    vmovups zmm7, [rbx]
+    add rbx, r14
+    vfmadd231ps zmm0, zmm7, dword ptr [rax + r11]{1to16}
+    vfmadd231ps zmm1, zmm7, dword ptr [rcx + r11]{1to16}
+    vfmadd231ps zmm2, zmm7, dword ptr [rdx + r11]{1to16}
+    vfmadd231ps zmm3, zmm7, dword ptr [rsi + r11]{1to16}
+    vfmadd231ps zmm4, zmm7, dword ptr [r8 + r11]{1to16}
+    vfmadd231ps zmm5, zmm7, dword ptr [r9 + r11]{1to16}
+    vfmadd231ps zmm6, zmm7, dword ptr [r10 + r11]{1to16}
+    add r11, r13
+    prefetcht1 [r12 + 64]
+    vmovups zmm7, [rbx]
+    add rbx, r14
+    vfmadd231ps zmm0, zmm7, dword ptr [rax + r11]{1to16}
+    vfmadd231ps zmm1, zmm7, dword ptr [rcx + r11]{1to16}
+    vfmadd231ps zmm2, zmm7, dword ptr [rdx + r11]{1to16}
+    vfmadd231ps zmm3, zmm7, dword ptr [rsi + r11]{1to16}
+    vfmadd231ps zmm4, zmm7, dword ptr [r8 + r11]{1to16}
+    vfmadd231ps zmm5, zmm7, dword ptr [r9 + r11]{1to16}
+    vfmadd231ps zmm6, zmm7, dword ptr [r10 + r11]{1to16}
+    add r11, r13
+    add r12, qword ptr [rdi + 136]
+    sub rbp, 4
+    jae .Lf32_gemm_7x16_avx512.spread
+    add rbp, 4
+    jz .Lf32_gemm_7x16_avx512.pair_done
+.Lf32_gemm_7x16_avx512.not_spread:
+.Lf32_gemm_7x16_avx512.rest:
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_7x16_avx512.masked
+    jz .Lf32_gemm_7x16_avx512.no_mask_b
+.Lf32_gemm_7x16_avx512.masked_step:
+    vmovups zmm7{k1}{z}, [rbx]
+    add rbx, r14
+    vfmadd231ps zmm0, zmm7, dword ptr [rax + r11]{1to16}
+    vfmadd231ps zmm1, zmm7, dword ptr [rcx + r11]{1to16}
+    vfmadd231ps zmm2, zmm7, dword ptr [rdx + r11]{1to16}
+    vfmadd231ps zmm3, zmm7, dword ptr [rsi + r11]{1to16}
+    vfmadd231ps zmm4, zmm7, dword ptr [r8 + r11]{1to16}
+    vfmadd231ps zmm5, zmm7, dword ptr [r9 + r11]{1to16}
+    vfmadd231ps zmm6, zmm7, dword ptr [r10 + r11]{1to16}
+    add r11, qword ptr [rdi + 72]
+    dec rbp
+    jnz .Lf32_gemm_7x16_avx512.masked_step
+    jmp .Lf32_gemm_7x16_avx512.pair_done
+.Lf32_gemm_7x16_avx512.no_mask_b:
     .p2align 5
 .Lf32_gemm_7x16_avx512.step:
     vmovups zmm7, [rbx]
-    add rbx, r15
+    add rbx, r14
     vfmadd231ps zmm0, zmm7, dword ptr [rax + r11]{1to16}
     vfmadd231ps zmm1, zmm7, dword ptr [rcx + r11]{1to16}
     vfmadd231ps zmm2, zmm7, dword ptr [rdx + r11]{1to16}
@@ -1588,29 +1512,14 @@ f32_gemm_7x16_avx512:
     vfmadd231ps zmm4, zmm7, dword ptr [r8 + r11]{1to16}
     vfmadd231ps zmm5, zmm7, dword ptr [r9 + r11]{1to16}
     vfmadd231ps zmm6, zmm7, dword ptr [r10 + r11]{1to16}
-    add r11, r14
+    add r11, qword ptr [rdi + 72]
     dec rbp
     jnz .Lf32_gemm_7x16_avx512.step
-    jmp .Lf32_gemm_7x16_avx512.pair_done
-.Lf32_gemm_7x16_avx512.masked:
-    vmovups zmm7{k1}{z}, [rbx]
-    add rbx, r15
-    vfmadd231ps zmm0, zmm7, dword ptr [rax + r11]{1to16}
-    vfmadd231ps zmm1, zmm7, dword ptr [rcx + r11]{1to16}
-    vfmadd231ps zmm2, zmm7, dword ptr [rdx + r11]{1to16}
-    vfmadd231ps zmm3, zmm7, dword ptr [rsi + r11]{1to16}
-    vfmadd231ps zmm4, zmm7, dword ptr [r8 + r11]{1to16}
-    vfmadd231ps zmm5, zmm7, dword ptr [r9 + r11]{1to16}
-    vfmadd231ps zmm6, zmm7, dword ptr [r10 + r11]{1to16}
-    add r11, r14
-    dec rbp
-    jnz .Lf32_gemm_7x16_avx512.masked
 .Lf32_gemm_7x16_avx512.pair_done:
-    add r13, 16
-    cmp r13, qword ptr [rsp - 16]
+    cmp r15, qword ptr [rsp - 32]
     jne .Lf32_gemm_7x16_avx512.pair
 .Lf32_gemm_7x16_avx512.reduced:
-    mov r11, qword ptr [rsp - 8]
+    mov r11, qword ptr [rsp - 24]
     mov rbx, qword ptr [rdi + 32]
     mov rax, [rbx + r11*8]
     mov rcx, [rbx + r11*8 + 8]
@@ -1696,8 +1605,8 @@ f32_gemm_7x16_avx512:
     vmovups [r9]{k1}, zmm5
     vmovups [r10]{k1}, zmm6
 .Lf32_gemm_7x16_avx512.stored:
-    add qword ptr [rsp - 8], 7
-    dec qword ptr [rsp - 24]
+    add qword ptr [rsp - 24], 7
+    dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_7x16_avx512.tile
     pop r15
     pop r14
@@ -1723,30 +1632,31 @@ f32_gemm_8x16_avx512:
     push r14
     push r15
     mov r13, qword ptr [rdi + 128]
-    mov r15, qword ptr [rdi + 72]
+    mov r14, qword ptr [rdi + 72]
+    mov qword ptr [rsp - 8], -1
+    mov qword ptr [rsp - 16], -1
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_8x16_avx512.chosen
+    mov qword ptr [rsp - 16], 4
+    cmp qword ptr [rdi + 80], 64
+    jne .Lf32_gemm_8x16_avx512.chosen
+    cmp r14, 4
+    jne .Lf32_gemm_8x16_avx512.chosen
+    mov qword ptr [rsp - 8], 4
+    mov r14, qword ptr [rdi + 136]
+.Lf32_gemm_8x16_avx512.chosen:
+    mov r15, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 104]
     mov ebp, -1
     bzhi ebp, ebp, ebx
     kmovw k1, ebp
-    mov qword ptr [rsp - 32], -1
-    mov rbx, qword ptr [rdi + 72]
-    xor rbx, 4
-    mov rbp, qword ptr [rdi + 80]
-    xor rbp, 64
-    or rbx, rbp
-    mov ebp, dword ptr [rdi + 156]
-    and rbp, 1
-    or rbx, rbp
-    jnz .Lf32_gemm_8x16_avx512.strided
-    mov qword ptr [rsp - 32], 8
-.Lf32_gemm_8x16_avx512.strided:
     mov r12, qword ptr [rdi + 56]
     shl r12, 4
     add r12, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], r12
+    mov qword ptr [rsp - 40], r12
     mov r12, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], r12
-    mov qword ptr [rsp - 8], 0
+    mov qword ptr [rsp - 48], r12
+    mov qword ptr [rsp - 32], 0
 .Lf32_gemm_8x16_avx512.tile:
     # start from the bias, or from zero
     mov rbp, qword ptr [rdi + 112]
@@ -1754,7 +1664,7 @@ f32_gemm_8x16_avx512:
     jz .Lf32_gemm_8x16_avx512.no_bias
     test dword ptr [rdi + 156], 2
     jz .Lf32_gemm_8x16_avx512.no_row_bias
-    mov rbx, qword ptr [rsp - 8]
+    mov rbx, qword ptr [rsp - 32]
     vbroadcastss zmm0, [rbp + rbx*4]
     vbroadcastss zmm1, [rbp + rbx*4 + 4]
     vbroadcastss zmm2, [rbp + rbx*4 + 8]
@@ -1784,7 +1694,7 @@ f32_gemm_8x16_avx512:
     vpxord zmm6, zmm6, zmm6
     vpxord zmm7, zmm7, zmm7
 .Lf32_gemm_8x16_avx512.started:
-    mov rbx, qword ptr [rsp - 8]
+    mov rbx, qword ptr [rsp - 32]
     mov rbp, qword ptr [rdi + 24]
     mov rax, [rbp + rbx*8]
     mov rcx, [rbp + rbx*8 + 8]
@@ -1794,16 +1704,18 @@ f32_gemm_8x16_avx512:
     mov r9, [rbp + rbx*8 + 40]
     mov r10, [rbp + rbx*8 + 48]
     mov r11, [rbp + rbx*8 + 56]
-    mov r14, qword ptr [rdi + 48]
-    cmp r14, qword ptr [rsp - 16]
+    mov r12, qword ptr [rdi + 48]
+    cmp r12, qword ptr [rsp - 40]
     je .Lf32_gemm_8x16_avx512.reduced
 .Lf32_gemm_8x16_avx512.pair:
-    mov rbx, [r14]
+    mov rbx, [r12]
     add rbx, qword ptr [rdi]
-    mov rbp, [r14 + 8]
+    mov rbp, [r12 + 8]
     add rbp, qword ptr [rdi + 8]
+    add r12, 16
+    mov qword ptr [rsp - 24], r12
     mov r12, qword ptr [rdi + 64]
-    cmp r12, qword ptr [rsp - 32]
+    cmp r12, qword ptr [rsp - 8]
     jb .Lf32_gemm_8x16_avx512.not_dense
     add rax, rbx
     add rcx, rbx
@@ -1813,9 +1725,9 @@ f32_gemm_8x16_avx512:
     add r9, rbx
     add r10, rbx
     add r11, rbx
-    sub r12, 8
+    sub r12, 4
     .p2align 5
-.Lf32_gemm_8x16_avx512.steps:
+.Lf32_gemm_8x16_avx512.dense:
     vmovups zmm8, [rbp]
     vfmadd231ps zmm0, zmm8, dword ptr [rax]{1to16}
     vfmadd231ps zmm1, zmm8, dword ptr [rcx]{1to16}
@@ -1854,58 +1766,19 @@ f32_gemm_8x16_avx512:
     vfmadd231ps zmm5, zmm8, dword ptr [r9 + 12]{1to16}
     vfmadd231ps zmm6, zmm8, dword ptr [r10 + 12]{1to16}
     vfmadd231ps zmm7, zmm8, dword ptr [r11 + 12]{1to16}
-    add r13, qword ptr [rdi + 136]
-    vmovups zmm8, [rbp + 256]
-    vfmadd231ps zmm0, zmm8, dword ptr [rax + 16]{1to16}
-    vfmadd231ps zmm1, zmm8, dword ptr [rcx + 16]{1to16}
-    vfmadd231ps zmm2, zmm8, dword ptr [rdx + 16]{1to16}
-    vfmadd231ps zmm3, zmm8, dword ptr [rsi + 16]{1to16}
-    vfmadd231ps zmm4, zmm8, dword ptr [r8 + 16]{1to16}
-    vfmadd231ps zmm5, zmm8, dword ptr [r9 + 16]{1to16}
-    vfmadd231ps zmm6, zmm8, dword ptr [r10 + 16]{1to16}
-    vfmadd231ps zmm7, zmm8, dword ptr [r11 + 16]{1to16}
-    prefetcht1 [r13]
-    vmovups zmm8, [rbp + 320]
-    vfmadd231ps zmm0, zmm8, dword ptr [rax + 20]{1to16}
-    vfmadd231ps zmm1, zmm8, dword ptr [rcx + 20]{1to16}
-    vfmadd231ps zmm2, zmm8, dword ptr [rdx + 20]{1to16}
-    vfmadd231ps zmm3, zmm8, dword ptr [rsi + 20]{1to16}
-    vfmadd231ps zmm4, zmm8, dword ptr [r8 + 20]{1to16}
-    vfmadd231ps zmm5, zmm8, dword ptr [r9 + 20]{1to16}
-    vfmadd231ps zmm6, zmm8, dword ptr [r10 + 20]{1to16}
-    vfmadd231ps zmm7, zmm8, dword ptr [r11 + 20]{1to16}
-    vmovups zmm8, [rbp + 384]
-    vfmadd231ps zmm0, zmm8, dword ptr [rax + 24]{1to16}
-    vfmadd231ps zmm1, zmm8, dword ptr [rcx + 24]{1to16}
-    vfmadd231ps zmm2, zmm8, dword ptr [rdx + 24]{1to16}
-    vfmadd231ps zmm3, zmm8, dword ptr [rsi + 24]{1to16}
-    vfmadd231ps zmm4, zmm8, dword ptr [r8 + 24]{1to16}
-    vfmadd231ps zmm5, zmm8, dword ptr [r9 + 24]{1to16}
-    vfmadd231ps zmm6, zmm8, dword ptr [r10 + 24]{1to16}
-    vfmadd231ps zmm7, zmm8, dword ptr [r11 + 24]{1to16}
-    prefetcht1 [r13 + 64]
-    vmovups zmm8, [rbp + 448]
-    vfmadd231ps zmm0, zmm8, dword ptr [rax + 28]{1to16}
-    vfmadd231ps zmm1, zmm8, dword ptr [rcx + 28]{1to16}
-    vfmadd231ps zmm2, zmm8, dword ptr [rdx + 28]{1to16}
-    vfmadd231ps zmm3, zmm8, dword ptr [rsi + 28]{1to16}
-    vfmadd231ps zmm4, zmm8, dword ptr [r8 + 28]{1to16}
-    vfmadd231ps zmm5, zmm8, dword ptr [r9 + 28]{1to16}
-    vfmadd231ps zmm6, zmm8, dword ptr [r10 + 28]{1to16}
-    vfmadd231ps zmm7, zmm8, dword ptr [r11 + 28]{1to16}
-    add r13, qword ptr [rdi + 136]
-    add rax, 32
-    add rcx, 32
-    add rdx, 32
-    add rsi, 32
-    add r8, 32
-    add r9, 32
-    add r10, 32
-    add r11, 32
-    add rbx, 32
-    add rbp, 512
-    sub r12, 8
-    jae .Lf32_gemm_8x16_avx512.steps
+    add r13, r14
+    add rax, 16
+    add rcx, 16
+    add rdx, 16
+    add rsi, 16
+    add r8, 16
+    add r9, 16
+    add r10, 16
+    add r11, 16
+    add rbx, 16
+    add rbp, 256
+    sub r12, 4
+    jae .Lf32_gemm_8x16_avx512.dense
     sub rax, rbx
     sub rcx, rbx
     sub rdx, rbx
@@ -1914,15 +1787,90 @@ f32_gemm_8x16_avx512:
     sub r9, rbx
     sub r10, rbx
     sub r11, rbx
-    add r12, 8
+    add r12, 4
     jz .Lf32_gemm_8x16_avx512.pair_done
+    jmp .Lf32_gemm_8x16_avx512.rest
 .Lf32_gemm_8x16_avx512.not_dense:
+    cmp r12, qword ptr [rsp - 16]
+    jb .Lf32_gemm_8x16_avx512.not_spread
+    sub r12, 4
+    .p2align 5
+.Lf32_gemm_8x16_avx512.spread:
+    vmovups zmm8, [rbp]
+    add rbp, r15
+    vfmadd231ps zmm0, zmm8, dword ptr [rax + rbx]{1to16}
+    vfmadd231ps zmm1, zmm8, dword ptr [rcx + rbx]{1to16}
+    vfmadd231ps zmm2, zmm8, dword ptr [rdx + rbx]{1to16}
+    vfmadd231ps zmm3, zmm8, dword ptr [rsi + rbx]{1to16}
+    vfmadd231ps zmm4, zmm8, dword ptr [r8 + rbx]{1to16}
+    vfmadd231ps zmm5, zmm8, dword ptr [r9 + rbx]{1to16}
+    vfmadd231ps zmm6, zmm8, dword ptr [r10 + rbx]{1to16}
+    vfmadd231ps zmm7, zmm8, dword ptr [r11 + rbx]{1to16}
+    add rbx, r14
+    prefetcht1 [r13]
+    vmovups zmm8, [rbp]
+    add rbp, r15
+    vfmadd231ps zmm0, zmm8, dword ptr [rax + rbx]{1to16}
+    vfmadd231ps zmm1, zmm8, dword ptr [rcx + rbx]{1to16}
+    vfmadd231ps zmm2, zmm8, dword ptr [rdx + rbx]{1to16}
+    vfmadd231ps zmm3, zmm8, dword ptr [rsi + rbx]{1to16}
+    vfmadd231ps zmm4, zmm8, dword ptr [r8 + rbx]{1to16}
+    vfmadd231ps zmm5, zmm8, dword ptr [r9 + rbx]{1to16}
+    vfmadd231ps zmm6, zmm8, dword ptr [r10 + rbx]{1to16}
+    vfmadd231ps zmm7, zmm8, dword ptr [r11 + rbx]{1to16}
+    add rbx, r14
+    vmovups zmm8, [rbp]
+    add rbp, r15
+    vfmadd231ps zmm0, zmm8, dword ptr [rax + rbx]{1to16}
+    vfmadd231ps zmm1, zmm8, dword ptr [rcx + rbx]{1to16}
+    vfmadd231ps zmm2, zmm8, dword ptr [rdx + rbx]{1to16}
+    vfmadd231ps zmm3, zmm8, dword ptr [rsi + rbx]{1to16}
+    vfmadd231ps zmm4, zmm8, dword ptr [r8 + rbx]{1to16}
+    vfmadd231ps zmm5, zmm8, dword ptr [r9 + rbx]{1to16}
+    vfmadd231ps zmm6, zmm8, dword ptr [r10 + rbx]{1to16}
+    vfmadd231ps zmm7, zmm8, dword ptr [r11 + rbx]{1to16}
+    add rbx, r14
+    prefetcht1 [r13 + 64]
+    vmovups zmm8, [rbp]
+    add rbp, r15
+    vfmadd231ps zmm0, zmm8, dword ptr [rax + rbx]{1to16}
+    vfmadd231ps zmm1, zmm8, dword ptr [rcx + rbx]{1to16}
+    vfmadd231ps zmm2, zmm8, dword ptr [rdx + rbx]{1to16}
+    vfmadd231ps zmm3, zmm8, dword ptr [rsi + rbx]{1to16}
+    vfmadd231ps zmm4, zmm8, dword ptr [r8 + rbx]{1to16}
+    vfmadd231ps zmm5, zmm8, dword ptr [r9 + rbx]{1to16}
+    vfmadd231ps zmm6, zmm8, dword ptr [r10 + rbx]{1to16}
+    vfmadd231ps zmm7, zmm8, dword ptr [r11 + rbx]{1to16}
+    add rbx, r14
+    add r13, qword ptr [rdi + 136]
+    sub r12, 4
+    jae .Lf32_gemm_8x16_avx512.spread
+    add r12, 4
+    jz .Lf32_gemm_8x16_avx512.pair_done
+.Lf32_gemm_8x16_avx512.not_spread:
+.Lf32_gemm_8x16_avx512.rest:
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_8x16_avx512.masked
+    jz .Lf32_gemm_8x16_avx512.no_mask_b
+.Lf32_gemm_8x16_avx512.masked_step:
+    vmovups zmm8{k1}{z}, [rbp]
+    add rbp, r15
+    vfmadd231ps zmm0, zmm8, dword ptr [rax + rbx]{1to16}
+    vfmadd231ps zmm1, zmm8, dword ptr [rcx + rbx]{1to16}
+    vfmadd231ps zmm2, zmm8, dword ptr [rdx + rbx]{1to16}
+    vfmadd231ps zmm3, zmm8, dword ptr [rsi + rbx]{1to16}
+    vfmadd231ps zmm4, zmm8, dword ptr [r8 + rbx]{1to16}
+    vfmadd231ps zmm5, zmm8, dword ptr [r9 + rbx]{1to16}
+    vfmadd231ps zmm6, zmm8, dword ptr [r10 + rbx]{1to16}
+    vfmadd231ps zmm7, zmm8, dword ptr [r11 + rbx]{1to16}
+    add rbx, qword ptr [rdi + 72]
+    dec r12
+    jnz .Lf32_gemm_8x16_avx512.masked_step
+    jmp .Lf32_gemm_8x16_avx512.pair_done
+.Lf32_gemm_8x16_avx512.no_mask_b:
     .p2align 5
 .Lf32_gemm_8x16_avx512.step:
     vmovups zmm8, [rbp]
-    add rbp, qword ptr [rdi + 80]
+    add rbp, r15
     vfmadd231ps zmm0, zmm8, dword ptr [rax + rbx]{1to16}
     vfmadd231ps zmm1, zmm8, dword ptr [rcx + rbx]{1to16}
     vfmadd231ps zmm2, zmm8, dword ptr [rdx + rbx]{1to16}
@@ -1931,30 +1879,15 @@ f32_gemm_8x16_avx512:
     vfmadd231ps zmm5, zmm8, dword ptr [r9 + rbx]{1to16}
     vfmadd231ps zmm6, zmm8, dword ptr [r10 + rbx]{1to16}
     vfmadd231ps zmm7, zmm8, dword ptr [r11 + rbx]{1to16}
-    add rbx, r15
+    add rbx, qword ptr [rdi + 72]
     dec r12
     jnz .Lf32_gemm_8x16_avx512.step
-    jmp .Lf32_gemm_8x16_avx512.pair_done
-.Lf32_gemm_8x16_avx512.masked:
-    vmovups zmm8{k1}{z}, [rbp]
-    add rbp, qword ptr [rdi + 80]
-    vfmadd231ps zmm0, zmm8, dword ptr [rax + rbx]{1to16}
-    vfmadd231ps zmm1, zmm8, dword ptr [rcx + rbx]{1to16}
-    vfmadd231ps zmm2, zmm8, dword ptr [rdx + rbx]{1to16}
-    vfmadd231ps zmm3, zmm8, dword ptr [rsi + rbx]{1to16}
-    vfmadd231ps zmm4, zmm8, dword ptr [r8 + rbx]{1to16}
-    vfmadd231ps zmm5, zmm8, dword ptr [r9 + rbx]{1to16}
-    vfmadd231ps zmm6, zmm8, dword ptr [r10 + rbx]{1to16}
-    vfmadd231ps zmm7, zmm8, dword ptr [r11 + rbx]{1to16}
-    add rbx, r15
-    dec r12
-    jnz .Lf32_gemm_8x16_avx512.masked
 .Lf32_gemm_8x16_avx512.pair_done:
-    add r14, 16
-    cmp r14, qword ptr [rsp - 16]
+    mov r12, qword ptr [rsp - 24]
+    cmp r12, qword ptr [rsp - 40]
     jne .Lf32_gemm_8x16_avx512.pair
 .Lf32_gemm_8x16_avx512.reduced:
-    mov rbx, qword ptr [rsp - 8]
+    mov rbx, qword ptr [rsp - 32]
     mov rbp, qword ptr [rdi + 32]
     mov rax, [rbp + rbx*8]
     mov rcx, [rbp + rbx*8 + 8]
@@ -2049,8 +1982,8 @@ f32_gemm_8x16_avx512:
     vmovups [r10]{k1}, zmm6
     vmovups [r11]{k1}, zmm7
 .Lf32_gemm_8x16_avx512.stored:
-    add qword ptr [rsp - 8], 8
-    dec qword ptr [rsp - 24]
+    add qword ptr [rsp - 32], 8
+    dec qword ptr [rsp - 48]
     jnz .Lf32_gemm_8x16_avx512.tile
     pop r15
     pop r14
@@ -2069,26 +2002,12 @@ f32_gemm_8x16_avx512:
 .hidden f32_gemm_1x32_avx512
 .type f32_gemm_1x32_avx512, @function
 f32_gemm_1x32_avx512:
-    push rbx
-    mov r9, qword ptr [rdi + 128]
+    mov r9, qword ptr [rdi + 80]
     mov r11, qword ptr [rdi + 72]
-    mov rbx, qword ptr [rdi + 80]
     mov rcx, qword ptr [rdi + 104]
     mov edx, -1
     bzhi edx, edx, ecx
     kmovw k1, edx
-    mov qword ptr [rsp - 32], -1
-    mov rcx, qword ptr [rdi + 72]
-    xor rcx, 4
-    mov rdx, qword ptr [rdi + 80]
-    xor rdx, 64
-    or rcx, rdx
-    mov edx, dword ptr [rdi + 156]
-    and rdx, 1
-    or rcx, rdx
-    jnz .Lf32_gemm_1x32_avx512.strided
-    mov qword ptr [rsp - 32], 8
-.Lf32_gemm_1x32_avx512.strided:
     mov rsi, qword ptr [rdi + 56]
     shl rsi, 4
     add rsi, qword ptr [rdi + 48]
@@ -2127,91 +2046,34 @@ f32_gemm_1x32_avx512:
     add rcx, qword ptr [rdi]
     mov rdx, [r10 + 8]
     add rdx, qword ptr [rdi + 8]
+    add r10, 16
     mov rsi, qword ptr [rdi + 64]
-    cmp rsi, qword ptr [rsp - 32]
-    jb .Lf32_gemm_1x32_avx512.not_dense
-    sub rsi, 8
-    .p2align 5
-.Lf32_gemm_1x32_avx512.steps:
+    test dword ptr [rdi + 156], 1
+    jz .Lf32_gemm_1x32_avx512.no_mask_b
+.Lf32_gemm_1x32_avx512.masked_step:
     vmovups zmm2, [rdx]
-    vmovups zmm3, [rdx + r8]
+    vmovups zmm3{k1}{z}, [rdx + r8]
+    add rdx, r9
     vbroadcastss zmm4, [rax + rcx]
     vfmadd231ps zmm0, zmm2, zmm4
     vfmadd231ps zmm1, zmm3, zmm4
-    prefetcht1 [r9]
-    vmovups zmm2, [rdx + 64]
-    vmovups zmm3, [rdx + r8 + 64]
-    vbroadcastss zmm4, [rax + rcx + 4]
-    vfmadd231ps zmm0, zmm2, zmm4
-    vfmadd231ps zmm1, zmm3, zmm4
-    vmovups zmm2, [rdx + 128]
-    vmovups zmm3, [rdx + r8 + 128]
-    vbroadcastss zmm4, [rax + rcx + 8]
-    vfmadd231ps zmm0, zmm2, zmm4
-    vfmadd231ps zmm1, zmm3, zmm4
-    prefetcht1 [r9 + 64]
-    vmovups zmm2, [rdx + 192]
-    vmovups zmm3, [rdx + r8 + 192]
-    vbroadcastss zmm4, [rax + rcx + 12]
-    vfmadd231ps zmm0, zmm2, zmm4
-    vfmadd231ps zmm1, zmm3, zmm4
-    add r9, qword ptr [rdi + 136]
-    vmovups zmm2, [rdx + 256]
-    vmovups zmm3, [rdx + r8 + 256]
-    vbroadcastss zmm4, [rax + rcx + 16]
-    vfmadd231ps zmm0, zmm2, zmm4
-    vfmadd231ps zmm1, zmm3, zmm4
-    prefetcht1 [r9]
-    vmovups zmm2, [rdx + 320]
-    vmovups zmm3, [rdx + r8 + 320]
-    vbroadcastss zmm4, [rax + rcx + 20]
-    vfmadd231ps zmm0, zmm2, zmm4
-    vfmadd231ps zmm1, zmm3, zmm4
-    vmovups zmm2, [rdx + 384]
-    vmovups zmm3, [rdx + r8 + 384]
-    vbroadcastss zmm4, [rax + rcx + 24]
-    vfmadd231ps zmm0, zmm2, zmm4
-    vfmadd231ps zmm1, zmm3, zmm4
-    prefetcht1 [r9 + 64]
-    vmovups zmm2, [rdx + 448]
-    vmovups zmm3, [rdx + r8 + 448]
-    vbroadcastss zmm4, [rax + rcx + 28]
-    vfmadd231ps zmm0, zmm2, zmm4
-    vfmadd231ps zmm1, zmm3, zmm4
-    add r9, qword ptr [rdi + 136]
-    add rcx, 32
-    add rdx, 512
-    sub rsi, 8
-    jae .Lf32_gemm_1x32_avx512.steps
-    add rsi, 8
-    jz .Lf32_gemm_1x32_avx512.pair_done
-.Lf32_gemm_1x32_avx512.not_dense:
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_1x32_avx512.masked
+    add rcx, r11
+    dec rsi
+    jnz .Lf32_gemm_1x32_avx512.masked_step
+    jmp .Lf32_gemm_1x32_avx512.pair_done
+.Lf32_gemm_1x32_avx512.no_mask_b:
     .p2align 5
 .Lf32_gemm_1x32_avx512.step:
     vmovups zmm2, [rdx]
     vmovups zmm3, [rdx + r8]
-    add rdx, rbx
+    add rdx, r9
     vbroadcastss zmm4, [rax + rcx]
     vfmadd231ps zmm0, zmm2, zmm4
     vfmadd231ps zmm1, zmm3, zmm4
     add rcx, r11
     dec rsi
     jnz .Lf32_gemm_1x32_avx512.step
-    jmp .Lf32_gemm_1x32_avx512.pair_done
-.Lf32_gemm_1x32_avx512.masked:
-    vmovups zmm2, [rdx]
-    vmovups zmm3{k1}{z}, [rdx + r8]
-    add rdx, rbx
-    vbroadcastss zmm4, [rax + rcx]
-    vfmadd231ps zmm0, zmm2, zmm4
-    vfmadd231ps zmm1, zmm3, zmm4
-    add rcx, r11
-    dec rsi
-    jnz .Lf32_gemm_1x32_avx512.masked
 .Lf32_gemm_1x32_avx512.pair_done:
-    add r10, 16
     cmp r10, qword ptr [rsp - 16]
     jne .Lf32_gemm_1x32_avx512.pair
 .Lf32_gemm_1x32_avx512.reduced:
@@ -2256,7 +2118,6 @@ f32_gemm_1x32_avx512:
     add qword ptr [rsp - 8], 1
     dec qword ptr [rsp - 24]
     jnz .Lf32_gemm_1x32_avx512.tile
-    pop rbx
     vzeroupper
     ret
 .size f32_gemm_1x32_avx512, . - f32_gemm_1x32_avx512
@@ -2269,26 +2130,12 @@ f32_gemm_1x32_avx512:
 .type f32_gemm_2x32_avx512, @function
 f32_gemm_2x32_avx512:
     push rbx
-    push rbp
-    mov r10, qword ptr [rdi + 128]
+    mov r10, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 72]
-    mov rbp, qword ptr [rdi + 80]
     mov rdx, qword ptr [rdi + 104]
     mov esi, -1
     bzhi esi, esi, edx
     kmovw k1, esi
-    mov qword ptr [rsp - 32], -1
-    mov rdx, qword ptr [rdi + 72]
-    xor rdx, 4
-    mov rsi, qword ptr [rdi + 80]
-    xor rsi, 64
-    or rdx, rsi
-    mov esi, dword ptr [rdi + 156]
-    and rsi, 1
-    or rdx, rsi
-    jnz .Lf32_gemm_2x32_avx512.strided
-    mov qword ptr [rsp - 32], 8
-.Lf32_gemm_2x32_avx512.strided:
     mov r8, qword ptr [rdi + 56]
     shl r8, 4
     add r8, qword ptr [rdi + 48]
@@ -2334,96 +2181,30 @@ f32_gemm_2x32_avx512:
     add rdx, qword ptr [rdi]
     mov rsi, [r11 + 8]
     add rsi, qword ptr [rdi + 8]
+    add r11, 16
     mov r8, qword ptr [rdi + 64]
-    cmp r8, qword ptr [rsp - 32]
-    jb .Lf32_gemm_2x32_avx512.not_dense
-    sub r8, 8
-    .p2align 5
-.Lf32_gemm_2x32_avx512.steps:
+    test dword ptr [rdi + 156], 1
+    jz .Lf32_gemm_2x32_avx512.no_mask_b
+.Lf32_gemm_2x32_avx512.masked_step:
     vmovups zmm4, [rsi]
-    vmovups zmm5, [rsi + r9]
+    vmovups zmm5{k1}{z}, [rsi + r9]
+    add rsi, r10
     vbroadcastss zmm6, [rax + rdx]
     vfmadd231ps zmm0, zmm4, zmm6
     vfmadd231ps zmm1, zmm5, zmm6
     vbroadcastss zmm6, [rcx + rdx]
     vfmadd231ps zmm2, zmm4, zmm6
     vfmadd231ps zmm3, zmm5, zmm6
-    prefetcht1 [r10]
-    vmovups zmm4, [rsi + 64]
-    vmovups zmm5, [rsi + r9 + 64]
-    vbroadcastss zmm6, [rax + rdx + 4]
-    vfmadd231ps zmm0, zmm4, zmm6
-    vfmadd231ps zmm1, zmm5, zmm6
-    vbroadcastss zmm6, [rcx + rdx + 4]
-    vfmadd231ps zmm2, zmm4, zmm6
-    vfmadd231ps zmm3, zmm5, zmm6
-    vmovups zmm4, [rsi + 128]
-    vmovups zmm5, [rsi + r9 + 128]
-    vbroadcastss zmm6, [rax + rdx + 8]
-    vfmadd231ps zmm0, zmm4, zmm6
-    vfmadd231ps zmm1, zmm5, zmm6
-    vbroadcastss zmm6, [rcx + rdx + 8]
-    vfmadd231ps zmm2, zmm4, zmm6
-    vfmadd231ps zmm3, zmm5, zmm6
-    prefetcht1 [r10 + 64]
-    vmovups zmm4, [rsi + 192]
-    vmovups zmm5, [rsi + r9 + 192]
-    vbroadcastss zmm6, [rax + rdx + 12]
-    vfmadd231ps zmm0, zmm4, zmm6
-    vfmadd231ps zmm1, zmm5, zmm6
-    vbroadcastss zmm6, [rcx + rdx + 12]
-    vfmadd231ps zmm2, zmm4, zmm6
-    vfmadd231ps zmm3, zmm5, zmm6
-    add r10, qword ptr [rdi + 136]
-    vmovups zmm4, [rsi + 256]
-    vmovups zmm5, [rsi + r9 + 256]
-    vbroadcastss zmm6, [rax + rdx + 16]
-    vfmadd231ps zmm0, zmm4, zmm6
-    vfmadd231ps zmm1, zmm5, zmm6
-    vbroadcastss zmm6, [rcx + rdx + 16]
-    vfmadd231ps zmm2, zmm4, zmm6
-    vfmadd231ps zmm3, zmm5, zmm6
-    prefetcht1 [r10]
-    vmovups zmm4, [rsi + 320]
-    vmovups zmm5, [rsi + r9 + 320]
-    vbroadcastss zmm6, [rax + rdx + 20]
-    vfmadd231ps zmm0, zmm4, zmm6
-    vfmadd231ps zmm1, zmm5, zmm6
-    vbroadcastss zmm6, [rcx + rdx + 20]
-    vfmadd231ps zmm2, zmm4, zmm6
-    vfmadd231ps zmm3, zmm5, zmm6
-    vmovups zmm4, [rsi + 384]
-    vmovups zmm5, [rsi + r9 + 384]
-    vbroadcastss zmm6, [rax + rdx + 24]
-    vfmadd231ps zmm0, zmm4, zmm6
-    vfmadd231ps zmm1, zmm5, zmm6
-    vbroadcastss zmm6, [rcx + rdx + 24]
-    vfmadd231ps zmm2, zmm4, zmm6
-    vfmadd231ps zmm3, zmm5, zmm6
-    prefetcht1 [r10 + 64]
-    vmovups zmm4, [rsi + 448]
-    vmovups zmm5, [rsi + r9 + 448]
-    vbroadcastss zmm6, [rax + rdx + 28]
-    vfmadd231ps zmm0, zmm4, zmm6
-    vfmadd231ps zmm1, zmm5, zmm6
-    vbroadcastss zmm6, [rcx + rdx + 28]
-    vfmadd231ps zmm2, zmm4, zmm6
-    vfmadd231ps zmm3, zmm5, zmm6
-    add r10, qword ptr [rdi + 136]
-    add rdx, 32
-    add rsi, 512
-    sub r8, 8
-    jae .Lf32_gemm_2x32_avx512.steps
-    add r8, 8
-    jz .Lf32_gemm_2x32_avx512.pair_done
-.Lf32_gemm_2x32_avx512.not_dense:
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_2x32_avx512.masked
+    add rdx, rbx
+    dec r8
+    jnz .Lf32_gemm_2x32_avx512.masked_step
+    jmp .Lf32_gemm_2x32_avx512.pair_done
+.Lf32_gemm_2x32_avx512.no_mask_b:
     .p2align 5
 .Lf32_gemm_2x32_avx512.step:
     vmovups zmm4, [rsi]
     vmovups zmm5, [rsi + r9]
-    add rsi, rbp
+    add rsi, r10
     vbroadcastss zmm6, [rax + rdx]
     vfmadd231ps zmm0, zmm4, zmm6
     vfmadd231ps zmm1, zmm5, zmm6
@@ -2433,22 +2214,7 @@ f32_gemm_2x32_avx512:
     add rdx, rbx
     dec r8
     jnz .Lf32_gemm_2x32_avx512.step
-    jmp .Lf32_gemm_2x32_avx512.pair_done
-.Lf32_gemm_2x32_avx512.masked:
-    vmovups zmm4, [rsi]
-    vmovups zmm5{k1}{z}, [rsi + r9]
-    add rsi, rbp
-    vbroadcastss zmm6, [rax + rdx]
-    vfmadd231ps zmm0, zmm4, zmm6
-    vfmadd231ps zmm1, zmm5, zmm6
-    vbroadcastss zmm6, [rcx + rdx]
-    vfmadd231ps zmm2, zmm4, zmm6
-    vfmadd231ps zmm3, zmm5, zmm6
-    add rdx, rbx
-    dec r8
-    jnz .Lf32_gemm_2x32_avx512.masked
 .Lf32_gemm_2x32_avx512.pair_done:
-    add r11, 16
     cmp r11, qword ptr [rsp - 16]
     jne .Lf32_gemm_2x32_avx512.pair
 .Lf32_gemm_2x32_avx512.reduced:
@@ -2507,7 +2273,6 @@ f32_gemm_2x32_avx512:
     add qword ptr [rsp - 8], 2
     dec qword ptr [rsp - 24]
     jnz .Lf32_gemm_2x32_avx512.tile
-    pop rbp
     pop rbx
     vzeroupper
     ret
@@ -2522,26 +2287,12 @@ f32_gemm_2x32_avx512:
 f32_gemm_3x32_avx512:
     push rbx
     push rbp
-    push r12
-    mov r11, qword ptr [rdi + 128]
+    mov r11, qword ptr [rdi + 80]
     mov rbp, qword ptr [rdi + 72]
-    mov r12, qword ptr [rdi + 80]
     mov rsi, qword ptr [rdi + 104]
     mov r8d, -1
     bzhi r8d, r8d, esi
     kmovw k1, r8d
-    mov qword ptr [rsp - 32], -1
-    mov rsi, qword ptr [rdi + 72]
-    xor rsi, 4
-    mov r8, qword ptr [rdi + 80]
-    xor r8, 64
-    or rsi, r8
-    mov r8d, dword ptr [rdi + 156]
-    and r8, 1
-    or rsi, r8
-    jnz .Lf32_gemm_3x32_avx512.strided
-    mov qword ptr [rsp - 32], 8
-.Lf32_gemm_3x32_avx512.strided:
     mov r9, qword ptr [rdi + 56]
     shl r9, 4
     add r9, qword ptr [rdi + 48]
@@ -2594,14 +2345,14 @@ f32_gemm_3x32_avx512:
     add rsi, qword ptr [rdi]
     mov r8, [rbx + 8]
     add r8, qword ptr [rdi + 8]
+    add rbx, 16
     mov r9, qword ptr [rdi + 64]
-    cmp r9, qword ptr [rsp - 32]
-    jb .Lf32_gemm_3x32_avx512.not_dense
-    sub r9, 8
-    .p2align 5
-.Lf32_gemm_3x32_avx512.steps:
+    test dword ptr [rdi + 156], 1
+    jz .Lf32_gemm_3x32_avx512.no_mask_b
+.Lf32_gemm_3x32_avx512.masked_step:
     vmovups zmm6, [r8]
-    vmovups zmm7, [r8 + r10]
+    vmovups zmm7{k1}{z}, [r8 + r10]
+    add r8, r11
     vbroadcastss zmm8, [rax + rsi]
     vfmadd231ps zmm0, zmm6, zmm8
     vfmadd231ps zmm1, zmm7, zmm8
@@ -2611,103 +2362,16 @@ f32_gemm_3x32_avx512:
     vbroadcastss zmm8, [rdx + rsi]
     vfmadd231ps zmm4, zmm6, zmm8
     vfmadd231ps zmm5, zmm7, zmm8
-    prefetcht1 [r11]
-    vmovups zmm6, [r8 + 64]
-    vmovups zmm7, [r8 + r10 + 64]
-    vbroadcastss zmm8, [rax + rsi + 4]
-    vfmadd231ps zmm0, zmm6, zmm8
-    vfmadd231ps zmm1, zmm7, zmm8
-    vbroadcastss zmm8, [rcx + rsi + 4]
-    vfmadd231ps zmm2, zmm6, zmm8
-    vfmadd231ps zmm3, zmm7, zmm8
-    vbroadcastss zmm8, [rdx + rsi + 4]
-    vfmadd231ps zmm4, zmm6, zmm8
-    vfmadd231ps zmm5, zmm7, zmm8
-    vmovups zmm6, [r8 + 128]
-    vmovups zmm7, [r8 + r10 + 128]
-    vbroadcastss zmm8, [rax + rsi + 8]
-    vfmadd231ps zmm0, zmm6, zmm8
-    vfmadd231ps zmm1, zmm7, zmm8
-    vbroadcastss zmm8, [rcx + rsi + 8]
-    vfmadd231ps zmm2, zmm6, zmm8
-    vfmadd231ps zmm3, zmm7, zmm8
-    vbroadcastss zmm8, [rdx + rsi + 8]
-    vfmadd231ps zmm4, zmm6, zmm8
-    vfmadd231ps zmm5, zmm7, zmm8
-    prefetcht1 [r11 + 64]
-    vmovups zmm6, [r8 + 192]
-    vmovups zmm7, [r8 + r10 + 192]
-    vbroadcastss zmm8, [rax + rsi + 12]
-    vfmadd231ps zmm0, zmm6, zmm8
-    vfmadd231ps zmm1, zmm7, zmm8
-    vbroadcastss zmm8, [rcx + rsi + 12]
-    vfmadd231ps zmm2, zmm6, zmm8
-    vfmadd231ps zmm3, zmm7, zmm8
-    vbroadcastss zmm8, [rdx + rsi + 12]
-    vfmadd231ps zmm4, zmm6, zmm8
-    vfmadd231ps zmm5, zmm7, zmm8
-    add r11, qword ptr [rdi + 136]
-    vmovups zmm6, [r8 + 256]
-    vmovups zmm7, [r8 + r10 + 256]
-    vbroadcastss zmm8, [rax + rsi + 16]
-    vfmadd231ps zmm0, zmm6, zmm8
-    vfmadd231ps zmm1, zmm7, zmm8
-    vbroadcastss zmm8, [rcx + rsi + 16]
-    vfmadd231ps zmm2, zmm6, zmm8
-    vfmadd231ps zmm3, zmm7, zmm8
-    vbroadcastss zmm8, [rdx + rsi + 16]
-    vfmadd231ps zmm4, zmm6, zmm8
-    vfmadd231ps zmm5, zmm7, zmm8
-    prefetcht1 [r11]
-    vmovups zmm6, [r8 + 320]
-    vmovups zmm7, [r8 + r10 + 320]
-    vbroadcastss zmm8, [rax + rsi + 20]
-    vfmadd231ps zmm0, zmm6, zmm8
-    vfmadd231ps zmm1, zmm7, zmm8
-    vbroadcastss zmm8, [rcx + rsi + 20]
-    vfmadd231ps zmm2, zmm6, zmm8
-    vfmadd231ps zmm3, zmm7, zmm8
-    vbroadcastss zmm8, [rdx + rsi + 20]
-    vfmadd231ps zmm4, zmm6, zmm8
-    vfmadd231ps zmm5, zmm7, zmm8
-    vmovups zmm6, [r8 + 384]
-    vmovups zmm7, [r8 + r10 + 384]
-    vbroadcastss zmm8, [rax + rsi + 24]
-    vfmadd231ps zmm0, zmm6, zmm8
-    vfmadd231ps zmm1, zmm7, zmm8
-    vbroadcastss zmm8, [rcx + rsi + 24]
-    vfmadd231ps zmm2, zmm6, zmm8
-    vfmadd231ps zmm3, zmm7, zmm8
-    vbroadcastss zmm8, [rdx + rsi + 24]
-    vfmadd231ps zmm4, zmm6, zmm8
-    vfmadd231ps zmm5, zmm7, zmm8
-    prefetcht1 [r11 + 64]
-    vmovups zmm6, [r8 + 448]
-    vmovups zmm7, [r8 + r10 + 448]
-    vbroadcastss zmm8, [rax + rsi + 28]
-    vfmadd231ps zmm0, zmm6, zmm8
-    vfmadd231ps zmm1, zmm7, zmm8
-    vbroadcastss zmm8, [rcx + rsi + 28]
-    vfmadd231ps zmm2, zmm6, zmm8
-    vfmadd231ps zmm3, zmm7, zmm8
-    vbroadcastss zmm8, [rdx + rsi + 28]
-    vfmadd231ps zmm4, zmm6, zmm8
-    vfmadd231ps zmm5, zmm7, zmm8
-    add r11, qword ptr [rdi + 136]
-    add rsi, 32
-    add r8, 512
-    sub r9, 8
-    jae .Lf32_gemm_3x32_avx512.steps
-    add r9, 8
-    jz .Lf32_gemm_3x32_avx512.pair_done
-.Lf32_gemm_3x32_avx512.not_dense:
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_3x32_avx512.masked
+    add rsi, rbp
+    dec r9
+    jnz .Lf32_gemm_3x32_avx512.masked_step
+    jmp .Lf32_gemm_3x32_avx512.pair_done
+.Lf32_gemm_3x32_avx512.no_mask_b:
     .p2align 5
 .Lf32_gemm_3x32_avx512.step:
     vmovups zmm6, [r8]
     vmovups zmm7, [r8 + r10]
-    add r8, r12
+    add r8, r11
     vbroadcastss zmm8, [rax + rsi]
     vfmadd231ps zmm0, zmm6, zmm8
     vfmadd231ps zmm1, zmm7, zmm8
@@ -2720,25 +2384,7 @@ f32_gemm_3x32_avx512:
     add rsi, rbp
     dec r9
     jnz .Lf32_gemm_3x32_avx512.step
-    jmp .Lf32_gemm_3x32_avx512.pair_done
-.Lf32_gemm_3x32_avx512.masked:
-    vmovups zmm6, [r8]
-    vmovups zmm7{k1}{z}, [r8 + r10]
-    add r8, r12
-    vbroadcastss zmm8, [rax + rsi]
-    vfmadd231ps zmm0, zmm6, zmm8
-    vfmadd231ps zmm1, zmm7, zmm8
-    vbroadcastss zmm8, [rcx + rsi]
-    vfmadd231ps zmm2, zmm6, zmm8
-    vfmadd231ps zmm3, zmm7, zmm8
-    vbroadcastss zmm8, [rdx + rsi]
-    vfmadd231ps zmm4, zmm6, zmm8
-    vfmadd231ps zmm5, zmm7, zmm8
-    add rsi, rbp
-    dec r9
-    jnz .Lf32_gemm_3x32_avx512.masked
 .Lf32_gemm_3x32_avx512.pair_done:
-    add rbx, 16
     cmp rbx, qword ptr [rsp - 16]
     jne .Lf32_gemm_3x32_avx512.pair
 .Lf32_gemm_3x32_avx512.reduced:
@@ -2811,7 +2457,6 @@ f32_gemm_3x32_avx512:
     add qword ptr [rsp - 8], 3
     dec qword ptr [rsp - 24]
     jnz .Lf32_gemm_3x32_avx512.tile
-    pop r12
     pop rbp
     pop rbx
     vzeroupper
@@ -2829,32 +2474,34 @@ f32_gemm_4x32_avx512:
     push rbp
     push r12
     push r13
+    push r14
     mov rbx, qword ptr [rdi + 128]
-    mov r12, qword ptr [rdi + 72]
-    mov r13, qword ptr [rdi + 80]
+    mov rbp, qword ptr [rdi + 72]
+    mov qword ptr [rsp - 8], -1
+    mov qword ptr [rsp - 16], -1
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_4x32_avx512.chosen
+    mov qword ptr [rsp - 16], 4
+    cmp qword ptr [rdi + 80], 64
+    jne .Lf32_gemm_4x32_avx512.chosen
+    cmp rbp, 4
+    jne .Lf32_gemm_4x32_avx512.chosen
+    mov qword ptr [rsp - 8], 4
+    mov rbp, qword ptr [rdi + 136]
+.Lf32_gemm_4x32_avx512.chosen:
+    mov r12, qword ptr [rdi + 80]
+    mov r14, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 104]
     mov r9d, -1
     bzhi r9d, r9d, r8d
     kmovw k1, r9d
-    mov qword ptr [rsp - 32], -1
-    mov r8, qword ptr [rdi + 72]
-    xor r8, 4
-    mov r9, qword ptr [rdi + 80]
-    xor r9, 64
-    or r8, r9
-    mov r9d, dword ptr [rdi + 156]
-    and r9, 1
-    or r8, r9
-    jnz .Lf32_gemm_4x32_avx512.strided
-    mov qword ptr [rsp - 32], 8
-.Lf32_gemm_4x32_avx512.strided:
     mov r10, qword ptr [rdi + 56]
     shl r10, 4
     add r10, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], r10
+    mov qword ptr [rsp - 32], r10
     mov r10, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], r10
-    mov qword ptr [rsp - 8], 0
+    mov qword ptr [rsp - 40], r10
+    mov qword ptr [rsp - 24], 0
 .Lf32_gemm_4x32_avx512.tile:
     # start from the bias, or from zero
     mov r9, qword ptr [rdi + 112]
@@ -2862,7 +2509,7 @@ f32_gemm_4x32_avx512:
     jz .Lf32_gemm_4x32_avx512.no_bias
     test dword ptr [rdi + 156], 2
     jz .Lf32_gemm_4x32_avx512.no_row_bias
-    mov r8, qword ptr [rsp - 8]
+    mov r8, qword ptr [rsp - 24]
     vbroadcastss zmm0, [r9 + r8*4]
     vbroadcastss zmm1, [r9 + r8*4]
     vbroadcastss zmm2, [r9 + r8*4 + 4]
@@ -2892,27 +2539,28 @@ f32_gemm_4x32_avx512:
     vpxord zmm6, zmm6, zmm6
     vpxord zmm7, zmm7, zmm7
 .Lf32_gemm_4x32_avx512.started:
-    mov r8, qword ptr [rsp - 8]
+    mov r8, qword ptr [rsp - 24]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
     mov rcx, [r9 + r8*8 + 8]
     mov rdx, [r9 + r8*8 + 16]
     mov rsi, [r9 + r8*8 + 24]
     mov r11, qword ptr [rdi + 88]
-    mov rbp, qword ptr [rdi + 48]
-    cmp rbp, qword ptr [rsp - 16]
+    mov r13, qword ptr [rdi + 48]
+    cmp r13, qword ptr [rsp - 32]
     je .Lf32_gemm_4x32_avx512.reduced
 .Lf32_gemm_4x32_avx512.pair:
-    mov r8, [rbp]
+    mov r8, [r13]
     add r8, qword ptr [rdi]
-    mov r9, [rbp + 8]
+    mov r9, [r13 + 8]
     add r9, qword ptr [rdi + 8]
+    add r13, 16
     mov r10, qword ptr [rdi + 64]
-    cmp r10, qword ptr [rsp - 32]
+    cmp r10, qword ptr [rsp - 8]
     jb .Lf32_gemm_4x32_avx512.not_dense
-    sub r10, 8
+    sub r10, 4
     .p2align 5
-.Lf32_gemm_4x32_avx512.steps:
+.Lf32_gemm_4x32_avx512.dense:
     vmovups zmm8, [r9]
     vmovups zmm9, [r9 + r11]
     vbroadcastss zmm10, [rax + r8]
@@ -2971,80 +2619,121 @@ f32_gemm_4x32_avx512:
     vbroadcastss zmm10, [rsi + r8 + 12]
     vfmadd231ps zmm6, zmm8, zmm10
     vfmadd231ps zmm7, zmm9, zmm10
-    add rbx, qword ptr [rdi + 136]
-    vmovups zmm8, [r9 + 256]
-    vmovups zmm9, [r9 + r11 + 256]
-    vbroadcastss zmm10, [rax + r8 + 16]
-    vfmadd231ps zmm0, zmm8, zmm10
-    vfmadd231ps zmm1, zmm9, zmm10
-    vbroadcastss zmm10, [rcx + r8 + 16]
-    vfmadd231ps zmm2, zmm8, zmm10
-    vfmadd231ps zmm3, zmm9, zmm10
-    vbroadcastss zmm10, [rdx + r8 + 16]
-    vfmadd231ps zmm4, zmm8, zmm10
-    vfmadd231ps zmm5, zmm9, zmm10
-    vbroadcastss zmm10, [rsi + r8 + 16]
-    vfmadd231ps zmm6, zmm8, zmm10
-    vfmadd231ps zmm7, zmm9, zmm10
-    prefetcht1 [rbx]
-    vmovups zmm8, [r9 + 320]
-    vmovups zmm9, [r9 + r11 + 320]
-    vbroadcastss zmm10, [rax + r8 + 20]
-    vfmadd231ps zmm0, zmm8, zmm10
-    vfmadd231ps zmm1, zmm9, zmm10
-    vbroadcastss zmm10, [rcx + r8 + 20]
-    vfmadd231ps zmm2, zmm8, zmm10
-    vfmadd231ps zmm3, zmm9, zmm10
-    vbroadcastss zmm10, [rdx + r8 + 20]
-    vfmadd231ps zmm4, zmm8, zmm10
-    vfmadd231ps zmm5, zmm9, zmm10
-    vbroadcastss zmm10, [rsi + r8 + 20]
-    vfmadd231ps zmm6, zmm8, zmm10
-    vfmadd231ps zmm7, zmm9, zmm10
-    vmovups zmm8, [r9 + 384]
-    vmovups zmm9, [r9 + r11 + 384]
-    vbroadcastss zmm10, [rax + r8 + 24]
-    vfmadd231ps zmm0, zmm8, zmm10
-    vfmadd231ps zmm1, zmm9, zmm10
-    vbroadcastss zmm10, [rcx + r8 + 24]
-    vfmadd231ps zmm2, zmm8, zmm10
-    vfmadd231ps zmm3, zmm9, zmm10
-    vbroadcastss zmm10, [rdx + r8 + 24]
-    vfmadd231ps zmm4, zmm8, zmm10
-    vfmadd231ps zmm5, zmm9, zmm10
-    vbroadcastss zmm10, [rsi + r8 + 24]
-    vfmadd231ps zmm6, zmm8, zmm10
-    vfmadd231ps zmm7, zmm9, zmm10
-    prefetcht1 [rbx + 64]
-    vmovups zmm8, [r9 + 448]
-    vmovups zmm9, [r9 + r11 + 448]
-    vbroadcastss zmm10, [rax + r8 + 28]
-    vfmadd231ps zmm0, zmm8, zmm10
-    vfmadd231ps zmm1, zmm9, zmm10
-    vbroadcastss zmm10, [rcx + r8 + 28]
-    vfmadd231ps zmm2, zmm8, zmm10
-    vfmadd231ps zmm3, zmm9, zmm10
-    vbroadcastss zmm10, [rdx + r8 + 28]
-    vfmadd231ps zmm4, zmm8, zmm10
-    vfmadd231ps zmm5, zmm9, zmm10
-    vbroadcastss zmm10, [rsi + r8 + 28]
-    vfmadd231ps zmm6, zmm8, zmm10
-    vfmadd231ps zmm7, zmm9, zmm10
-    add rbx, qword ptr [rdi + 136]
-    add r8, 32
-    add r9, 512
-    sub r10, 8
-    jae .Lf32_gemm_4x32_avx512.steps
-    add r10, 8
+    add rbx, rbp
+    add r8, 16
+    add r9, 256
+    sub r10, 4
+    jae .Lf32_gemm_4x32_avx512.dense
+    add r10, 4
     jz .Lf32_gemm_4x32_avx512.pair_done
+    jmp .Lf32_gemm_4x32_avx512.rest
 .Lf32_gemm_4x32_avx512.not_dense:
+    cmp r10, qword ptr [rsp - 16]
+    jb .Lf32_gemm_4x32_avx512.not_spread
+    sub r10, 4
+    .p2align 5
+.Lf32_gemm_4x32_avx512.spread:
+    vmovups zmm8, [r9]
+    vmovups zmm9, [r9 + r11]
+    add r9, r12
+    vbroadcastss zmm10, [rax + r8]
+    vfmadd231ps zmm0, zmm8, zmm10
+    vfmadd231ps zmm1, zmm9, zmm10
+    vbroadcastss zmm10, [rcx + r8]
+    vfmadd231ps zmm2, zmm8, zmm10
+    vfmadd231ps zmm3, zmm9, zmm10
+    vbroadcastss zmm10, [rdx + r8]
+    vfmadd231ps zmm4, zmm8, zmm10
+    vfmadd231ps zmm5, zmm9, zmm10
+    vbroadcastss zmm10, [rsi + r8]
+    vfmadd231ps zmm6, zmm8, zmm10
+    vfmadd231ps zmm7, zmm9, zmm10
+    add r8, rbp
+    prefetcht1 [rbx]
+    vmovups zmm8, [r9]
+    vmovups zmm9, [r9 + r11]
+    add r9, r12
+    vbroadcastss zmm10, [rax + r8]
+    vfmadd231ps zmm0, zmm8, zmm10
+    vfmadd231ps zmm1, zmm9, zmm10
+    vbroadcastss zmm10, [rcx + r8]
+    vfmadd231ps zmm2, zmm8, zmm10
+    vfmadd231ps zmm3, zmm9, zmm10
+    vbroadcastss zmm10, [rdx + r8]
+    vfmadd231ps zmm4, zmm8, zmm10
+    vfmadd231ps zmm5, zmm9, zmm10
+    vbroadcastss zmm10, [rsi + r8]
+    vfmadd231ps zmm6, zmm8, zmm10
+    vfmadd231ps zmm7, zmm9, zmm10
+    add r8, rbp
+    vmovups zmm8, [r9]
+    vmovups zmm9, [r9 + r11]
+    add r9, r12
+    vbroadcastss zmm10, [rax + r8]
+    vfmadd231ps zmm0, zmm8, zmm10
+    vfmadd231ps zmm1, zmm9, zmm10
+    vbroadcastss zmm10, [rcx + r8]
+    vfmadd231ps zmm2, zmm8, zmm10
+    vfmadd231ps zmm3, zmm9, zmm10
+    vbroadcastss zmm10, [rdx + r8]
+    vfmadd231ps zmm4, zmm8, zmm10
+    vfmadd231ps zmm5, zmm9, zmm10
+    vbroadcastss zmm10, [rsi + r8]
+    vfmadd231ps zmm6, zmm8, zmm10
+    vfmadd231ps zmm7, zmm9, zmm10
+    add r8, rbp
+    prefetcht1 [rbx + 64]
+    vmovups zmm8, [r9]
+    vmovups zmm9, [r9 + r11]
+    add r9, r12
+    vbroadcastss zmm10, [rax + r8]
+    vfmadd231ps zmm0, zmm8, zmm10
+    vfmadd231ps zmm1, zmm9, zmm10
+    vbroadcastss zmm10, [rcx + r8]
+    vfmadd231ps zmm2, zmm8, zmm10
+    vfmadd231ps zmm3, zmm9, zmm10
+    vbroadcastss zmm10, [rdx + r8]
+    vfmadd231ps zmm4, zmm8, zmm10
+    vfmadd231ps zmm5, zmm9, zmm10
+    vbroadcastss zmm10, [rsi + r8]
+    vfmadd231ps zmm6, zmm8, zmm10
+    vfmadd231ps zmm7, zmm9, zmm10
+    add r8, rbp
+    add rbx, qword ptr [rdi + 136]
+    sub r10, 4
+    jae .Lf32_gemm_4x32_avx512.spread
+    add r10, 4
+    jz .Lf32_gemm_4x32_avx512.pair_done
+.Lf32_gemm_4x32_avx512.not_spread:
+.Lf32_gemm_4x32_avx512.rest:
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_4x32_avx512.masked
+    jz .Lf32_gemm_4x32_avx512.no_mask_b
+.Lf32_gemm_4x32_avx512.masked_step:
+    vmovups zmm8, [r9]
+    vmovups zmm9{k1}{z}, [r9 + r11]
+    add r9, r12
+    vbroadcastss zmm10, [rax + r8]
+    vfmadd231ps zmm0, zmm8, zmm10
+    vfmadd231ps zmm1, zmm9, zmm10
+    vbroadcastss zmm10, [rcx + r8]
+    vfmadd231ps zmm2, zmm8, zmm10
+    vfmadd231ps zmm3, zmm9, zmm10
+    vbroadcastss zmm10, [rdx + r8]
+    vfmadd231ps zmm4, zmm8, zmm10
+    vfmadd231ps zmm5, zmm9, zmm10
+    vbroadcastss zmm10, [rsi + r8]
+    vfmadd231ps zmm6, zmm8, zmm10
+    vfmadd231ps zmm7, zmm9, zmm10
+    add r8, r14
+    dec r10
+    jnz .Lf32_gemm_4x32_avx512.masked_step
+    jmp .Lf32_gemm_4x32_avx512.pair_done
+.Lf32_gemm_4x32_avx512.no_mask_b:
     .p2align 5
 .Lf32_gemm_4x32_avx512.step:
     vmovups zmm8, [r9]
     vmovups zmm9, [r9 + r11]
-    add r9, r13
+    add r9, r12
     vbroadcastss zmm10, [rax + r8]
     vfmadd231ps zmm0, zmm8, zmm10
     vfmadd231ps zmm1, zmm9, zmm10
@@ -3057,35 +2746,14 @@ f32_gemm_4x32_avx512:
     vbroadcastss zmm10, [rsi + r8]
     vfmadd231ps zmm6, zmm8, zmm10
     vfmadd231ps zmm7, zmm9, zmm10
-    add r8, r12
+    add r8, r14
     dec r10
     jnz .Lf32_gemm_4x32_avx512.step
-    jmp .Lf32_gemm_4x32_avx512.pair_done
-.Lf32_gemm_4x32_avx512.masked:
-    vmovups zmm8, [r9]
-    vmovups zmm9{k1}{z}, [r9 + r11]
-    add r9, r13
-    vbroadcastss zmm10, [rax + r8]
-    vfmadd231ps zmm0, zmm8, zmm10
-    vfmadd231ps zmm1, zmm9, zmm10
-    vbroadcastss zmm10, [rcx + r8]
-    vfmadd231ps zmm2, zmm8, zmm10
-    vfmadd231ps zmm3, zmm9, zmm10
-    vbroadcastss zmm10, [rdx + r8]
-    vfmadd231ps zmm4, zmm8, zmm10
-    vfmadd231ps zmm5, zmm9, zmm10
-    vbroadcastss zmm10, [rsi + r8]
-    vfmadd231ps zmm6, zmm8, zmm10
-    vfmadd231ps zmm7, zmm9, zmm10
-    add r8, r12
-    dec r10
-    jnz .Lf32_gemm_4x32_avx512.masked
 .Lf32_gemm_4x32_avx512.pair_done:
-    add rbp, 16
-    cmp rbp, qword ptr [rsp - 16]
+    cmp r13, qword ptr [rsp - 32]
     jne .Lf32_gemm_4x32_avx512.pair
 .Lf32_gemm_4x32_avx512.reduced:
-    mov r8, qword ptr [rsp - 8]
+    mov r8, qword ptr [rsp - 24]
     mov r9, qword ptr [rdi + 32]
     mov rax, [r9 + r8*8]
     mov rcx, [r9 + r8*8 + 8]
@@ -3165,9 +2833,10 @@ f32_gemm_4x32_avx512:
     vmovups [rsi], zmm6
     vmovups [rsi + r11]{k1}, zmm7
 .Lf32_gemm_4x32_avx512.stored:
-    add qword ptr [rsp - 8], 4
-    dec qword ptr [rsp - 24]
+    add qword ptr [rsp - 24], 4
+    dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_4x32_avx512.tile
+    pop r14
     pop r13
     pop r12
     pop rbp
@@ -3188,32 +2857,34 @@ f32_gemm_5x32_avx512:
     push r12
     push r13
     push r14
+    push r15
     mov rbp, qword ptr [rdi + 128]
-    mov r13, qword ptr [rdi + 72]
-    mov r14, qword ptr [rdi + 80]
+    mov r12, qword ptr [rdi + 72]
+    mov qword ptr [rsp - 8], -1
+    mov qword ptr [rsp - 16], -1
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_5x32_avx512.chosen
+    mov qword ptr [rsp - 16], 4
+    cmp qword ptr [rdi + 80], 64
+    jne .Lf32_gemm_5x32_avx512.chosen
+    cmp r12, 4
+    jne .Lf32_gemm_5x32_avx512.chosen
+    mov qword ptr [rsp - 8], 4
+    mov r12, qword ptr [rdi + 136]
+.Lf32_gemm_5x32_avx512.chosen:
+    mov r13, qword ptr [rdi + 80]
+    mov r15, qword ptr [rdi + 72]
     mov r9, qword ptr [rdi + 104]
     mov r10d, -1
     bzhi r10d, r10d, r9d
     kmovw k1, r10d
-    mov qword ptr [rsp - 32], -1
-    mov r9, qword ptr [rdi + 72]
-    xor r9, 4
-    mov r10, qword ptr [rdi + 80]
-    xor r10, 64
-    or r9, r10
-    mov r10d, dword ptr [rdi + 156]
-    and r10, 1
-    or r9, r10
-    jnz .Lf32_gemm_5x32_avx512.strided
-    mov qword ptr [rsp - 32], 8
-.Lf32_gemm_5x32_avx512.strided:
     mov r11, qword ptr [rdi + 56]
     shl r11, 4
     add r11, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], r11
+    mov qword ptr [rsp - 32], r11
     mov r11, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], r11
-    mov qword ptr [rsp - 8], 0
+    mov qword ptr [rsp - 40], r11
+    mov qword ptr [rsp - 24], 0
 .Lf32_gemm_5x32_avx512.tile:
     # start from the bias, or from zero
     mov r10, qword ptr [rdi + 112]
@@ -3221,7 +2892,7 @@ f32_gemm_5x32_avx512:
     jz .Lf32_gemm_5x32_avx512.no_bias
     test dword ptr [rdi + 156], 2
     jz .Lf32_gemm_5x32_avx512.no_row_bias
-    mov r9, qword ptr [rsp - 8]
+    mov r9, qword ptr [rsp - 24]
     vbroadcastss zmm0, [r10 + r9*4]
     vbroadcastss zmm1, [r10 + r9*4]
     vbroadcastss zmm2, [r10 + r9*4 + 4]
@@ -3257,7 +2928,7 @@ f32_gemm_5x32_avx512:
     vpxord zmm8, zmm8, zmm8
     vpxord zmm9, zmm9, zmm9
 .Lf32_gemm_5x32_avx512.started:
-    mov r9, qword ptr [rsp - 8]
+    mov r9, qword ptr [rsp - 24]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
     mov rcx, [r10 + r9*8 + 8]
@@ -3265,20 +2936,21 @@ f32_gemm_5x32_avx512:
     mov rsi, [r10 + r9*8 + 24]
     mov r8, [r10 + r9*8 + 32]
     mov rbx, qword ptr [rdi + 88]
-    mov r12, qword ptr [rdi + 48]
-    cmp r12, qword ptr [rsp - 16]
+    mov r14, qword ptr [rdi + 48]
+    cmp r14, qword ptr [rsp - 32]
     je .Lf32_gemm_5x32_avx512.reduced
 .Lf32_gemm_5x32_avx512.pair:
-    mov r9, [r12]
+    mov r9, [r14]
     add r9, qword ptr [rdi]
-    mov r10, [r12 + 8]
+    mov r10, [r14 + 8]
     add r10, qword ptr [rdi + 8]
+    add r14, 16
     mov r11, qword ptr [rdi + 64]
-    cmp r11, qword ptr [rsp - 32]
+    cmp r11, qword ptr [rsp - 8]
     jb .Lf32_gemm_5x32_avx512.not_dense
-    sub r11, 8
+    sub r11, 4
     .p2align 5
-.Lf32_gemm_5x32_avx512.steps:
+.Lf32_gemm_5x32_avx512.dense:
     vmovups zmm10, [r10]
     vmovups zmm11, [r10 + rbx]
     vbroadcastss zmm12, [rax + r9]
@@ -3349,92 +3021,136 @@ f32_gemm_5x32_avx512:
     vbroadcastss zmm12, [r8 + r9 + 12]
     vfmadd231ps zmm8, zmm10, zmm12
     vfmadd231ps zmm9, zmm11, zmm12
-    add rbp, qword ptr [rdi + 136]
-    vmovups zmm10, [r10 + 256]
-    vmovups zmm11, [r10 + rbx + 256]
-    vbroadcastss zmm12, [rax + r9 + 16]
-    vfmadd231ps zmm0, zmm10, zmm12
-    vfmadd231ps zmm1, zmm11, zmm12
-    vbroadcastss zmm12, [rcx + r9 + 16]
-    vfmadd231ps zmm2, zmm10, zmm12
-    vfmadd231ps zmm3, zmm11, zmm12
-    vbroadcastss zmm12, [rdx + r9 + 16]
-    vfmadd231ps zmm4, zmm10, zmm12
-    vfmadd231ps zmm5, zmm11, zmm12
-    vbroadcastss zmm12, [rsi + r9 + 16]
-    vfmadd231ps zmm6, zmm10, zmm12
-    vfmadd231ps zmm7, zmm11, zmm12
-    vbroadcastss zmm12, [r8 + r9 + 16]
-    vfmadd231ps zmm8, zmm10, zmm12
-    vfmadd231ps zmm9, zmm11, zmm12
-    prefetcht1 [rbp]
-    vmovups zmm10, [r10 + 320]
-    vmovups zmm11, [r10 + rbx + 320]
-    vbroadcastss zmm12, [rax + r9 + 20]
-    vfmadd231ps zmm0, zmm10, zmm12
-    vfmadd231ps zmm1, zmm11, zmm12
-    vbroadcastss zmm12, [rcx + r9 + 20]
-    vfmadd231ps zmm2, zmm10, zmm12
-    vfmadd231ps zmm3, zmm11, zmm12
-    vbroadcastss zmm12, [rdx + r9 + 20]
-    vfmadd231ps zmm4, zmm10, zmm12
-    vfmadd231ps zmm5, zmm11, zmm12
-    vbroadcastss zmm12, [rsi + r9 + 20]
-    vfmadd231ps zmm6, zmm10, zmm12
-    vfmadd231ps zmm7, zmm11, zmm12
-    vbroadcastss zmm12, [r8 + r9 + 20]
-    vfmadd231ps zmm8, zmm10, zmm12
-    vfmadd231ps zmm9, zmm11, zmm12
-    vmovups zmm10, [r10 + 384]
-    vmovups zmm11, [r10 + rbx + 384]
-    vbroadcastss zmm12, [rax + r9 + 24]
-    vfmadd231ps zmm0, zmm10, zmm12
-    vfmadd231ps zmm1, zmm11, zmm12
-    vbroadcastss zmm12, [rcx + r9 + 24]
-    vfmadd231ps zmm2, zmm10, zmm12
-    vfmadd231ps zmm3, zmm11, zmm12
-    vbroadcastss zmm12, [rdx + r9 + 24]
-    vfmadd231ps zmm4, zmm10, zmm12
-    vfmadd231ps zmm5, zmm11, zmm12
-    vbroadcastss zmm12, [rsi + r9 + 24]
-    vfmadd231ps zmm6, zmm10, zmm12
-    vfmadd231ps zmm7, zmm11, zmm12
-    vbroadcastss zmm12, [r8 + r9 + 24]
-    vfmadd231ps zmm8, zmm10, zmm12
-    vfmadd231ps zmm9, zmm11, zmm12
-    prefetcht1 [rbp + 64]
-    vmovups zmm10, [r10 + 448]
-    vmovups zmm11, [r10 + rbx + 448]
-    vbroadcastss zmm12, [rax + r9 + 28]
-    vfmadd231ps zmm0, zmm10, zmm12
-    vfmadd231ps zmm1, zmm11, zmm12
-    vbroadcastss zmm12, [rcx + r9 + 28]
-    vfmadd231ps zmm2, zmm10, zmm12
-    vfmadd231ps zmm3, zmm11, zmm12
-    vbroadcastss zmm12, [rdx + r9 + 28]
-    vfmadd231ps zmm4, zmm10, zmm12
-    vfmadd231ps zmm5, zmm11, zmm12
-    vbroadcastss zmm12, [rsi + r9 + 28]
-    vfmadd231ps zmm6, zmm10, zmm12
-    vfmadd231ps zmm7, zmm11, zmm12
-    vbroadcastss zmm12, [r8 + r9 + 28]
-    vfmadd231ps zmm8, zmm10, zmm12
-    vfmadd231ps zmm9, zmm11, zmm12
-    add rbp, qword ptr [rdi + 136]
-    add r9, 32
-    add r10, 512
-    sub r11, 8
-    jae .Lf32_gemm_5x32_avx512.steps
-    add r11, 8
+    add rbp, r12
+    add r9, 16
+    add r10, 256
+    sub r11, 4
+    jae .Lf32_gemm_5x32_avx512.dense
+    add r11, 4
     jz .Lf32_gemm_5x32_avx512.pair_done
+    jmp .Lf32_gemm_5x32_avx512.rest
 .Lf32_gemm_5x32_avx512.not_dense:
+    cmp r11, qword ptr [rsp - 16]
+    jb .Lf32_gemm_5x32_avx512.not_spread
+    sub r11, 4
+    .p2align 5
+.Lf32_gemm_5x32_avx512.spread:
+    vmovups zmm10, [r10]
+    vmovups zmm11, [r10 + rbx]
+    add r10, r13
+    vbroadcastss zmm12, [rax + r9]
+    vfmadd231ps zmm0, zmm10, zmm12
+    vfmadd231ps zmm1, zmm11, zmm12
+    vbroadcastss zmm12, [rcx + r9]
+    vfmadd231ps zmm2, zmm10, zmm12
+    vfmadd231ps zmm3, zmm11, zmm12
+    vbroadcastss zmm12, [rdx + r9]
+    vfmadd231ps zmm4, zmm10, zmm12
+    vfmadd231ps zmm5, zmm11, zmm12
+    vbroadcastss zmm12, [rsi + r9]
+    vfmadd231ps zmm6, zmm10, zmm12
+    vfmadd231ps zmm7, zmm11, zmm12
+    vbroadcastss zmm12, [r8 + r9]
+    vfmadd231ps zmm8, zmm10, zmm12
+    vfmadd231ps zmm9, zmm11, zmm12
+    add r9, r12
+    prefetcht1 [rbp]
+    vmovups zmm10, [r10]
+    vmovups zmm11, [r10 + rbx]
+    add r10, r13
+    vbroadcastss zmm12, [rax + r9]
+    vfmadd231ps zmm0, zmm10, zmm12
+    vfmadd231ps zmm1, zmm11, zmm12
+    vbroadcastss zmm12, [rcx + r9]
+    vfmadd231ps zmm2, zmm10, zmm12
+    vfmadd231ps zmm3, zmm11, zmm12
+    vbroadcastss zmm12, [rdx + r9]
+    vfmadd231ps zmm4, zmm10, zmm12
+    vfmadd231ps zmm5, zmm11, zmm12
+    vbroadcastss zmm12, [rsi + r9]
+    vfmadd231ps zmm6, zmm10, zmm12
+    vfmadd231ps zmm7, zmm11, zmm12
+    vbroadcastss zmm12, [r8 + r9]
+    vfmadd231ps zmm8, zmm10, zmm12
+    vfmadd231ps zmm9, zmm11, zmm12
+    add r9, r12
+    vmovups zmm10, [r10]
+    vmovups zmm11, [r10 + rbx]
+    add r10, r13
+    vbroadcastss zmm12, [rax + r9]
+    vfmadd231ps zmm0, zmm10, zmm12
+    vfmadd231ps zmm1, zmm11, zmm12
+    vbroadcastss zmm12, [rcx + r9]
+    vfmadd231ps zmm2, zmm10, zmm12
+    vfmadd231ps zmm3, zmm11, zmm12
+    vbroadcastss zmm12, [rdx + r9]
+    vfmadd231ps zmm4, zmm10, zmm12
+    vfmadd231ps zmm5, zmm11, zmm12
+    vbroadcastss zmm12, [rsi + r9]
+    vfmadd231ps zmm6, zmm10, zmm12
+    vfmadd231ps zmm7, zmm11, zmm12
+    vbroadcastss zmm12, [r8 + r9]
+    vfmadd231ps zmm8, zmm10, zmm12
+    vfmadd231ps zmm9, zmm11, zmm12
+    add r9, r12
+    prefetcht1 [rbp + 64]
+    vmovups zmm10, [r10]
+    vmovups zmm11, [r10 + rbx]
+    add r10, r13
+    vbroadcastss zmm12, [rax + r9]
+    vfmadd231ps zmm0, zmm10, zmm12
+    vfmadd231ps zmm1, zmm11, zmm12
+    vbroadcastss zmm12, [rcx + r9]
+    vfmadd231ps zmm2, zmm10, zmm12
+    vfmadd231ps zmm3, zmm11, zmm12
+    vbroadcastss zmm12, [rdx + r9]
+    vfmadd231ps zmm4, zmm10, zmm12
+    vfmadd231ps zmm5, zmm11, zmm12
+    vbroadcastss zmm12, [rsi + r9]
+    vfmadd231ps zmm6, zmm10, zmm12
+    vfmadd231ps zmm7, zmm11, zmm12
+    vbroadcastss zmm12, [r8 + r9]
+    vfmadd231ps zmm8, zmm10, zmm12
+    vfmadd231ps zmm9, zmm11, zmm12
+    add r9, r12
+    add rbp, qword ptr [rdi + 136]
+    sub r11, 4
+    jae .Lf32_gemm_5x32_avx512.spread
+    add r11, 4
+    jz .Lf32_gemm_5x32_avx512.pair_done
+.Lf32_gemm_5x32_avx512.not_spread:
+.Lf32_gemm_5x32_avx512.rest:
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_5x32_avx512.masked
+    jz .Lf32_gemm_5x32_avx512.no_mask_b
+.Lf32_gemm_5x32_avx512.masked_step:
+    vmovups zmm10, [r10]
+    vmovups zmm11{k1}{z}, [r10 + rbx]
+    add r10, r13
+    vbroadcastss zmm12, [rax + r9]
+    vfmadd231ps zmm0, zmm10, zmm12
+    vfmadd231ps zmm1, zmm11, zmm12
+    vbroadcastss zmm12, [rcx + r9]
+    vfmadd231ps zmm2, zmm10, zmm12
+    vfmadd231ps zmm3, zmm11, zmm12
+    vbroadcastss zmm12, [rdx + r9]
+    vfmadd231ps zmm4, zmm10, zmm12
+    vfmadd231ps zmm5, zmm11, zmm12
+    vbroadcastss zmm12, [rsi + r9]
+    vfmadd231ps zmm6, zmm10, zmm12
+    vfmadd231ps zmm7, zmm11, zmm12
+    vbroadcastss zmm12, [r8 + r9]
+    vfmadd231ps zmm8, zmm10, zmm12
+    vfmadd231ps zmm9, zmm11, zmm12
+    add r9, r15
+    dec r11
+    jnz .Lf32_gemm_5x32_avx512.masked_step
+    jmp .Lf32_gemm_5x32_avx512.pair_done
+.Lf32_gemm_5x32_avx512.no_mask_b:
     .p2align 5
 .Lf32_gemm_5x32_avx512.step:
     vmovups zmm10, [r10]
     vmovups zmm11, [r10 + rbx]
-    add r10, r14
+    add r10, r13
     vbroadcastss zmm12, [rax + r9]
     vfmadd231ps zmm0, zmm10, zmm12
     vfmadd231ps zmm1, zmm11, zmm12
@@ -3450,38 +3166,14 @@ f32_gemm_5x32_avx512:
     vbroadcastss zmm12, [r8 + r9]
     vfmadd231ps zmm8, zmm10, zmm12
     vfmadd231ps zmm9, zmm11, zmm12
-    add r9, r13
+    add r9, r15
     dec r11
     jnz .Lf32_gemm_5x32_avx512.step
-    jmp .Lf32_gemm_5x32_avx512.pair_done
-.Lf32_gemm_5x32_avx512.masked:
-    vmovups zmm10, [r10]
-    vmovups zmm11{k1}{z}, [r10 + rbx]
-    add r10, r14
-    vbroadcastss zmm12, [rax + r9]
-    vfmadd231ps zmm0, zmm10, zmm12
-    vfmadd231ps zmm1, zmm11, zmm12
-    vbroadcastss zmm12, [rcx + r9]
-    vfmadd231ps zmm2, zmm10, zmm12
-    vfmadd231ps zmm3, zmm11, zmm12
-    vbroadcastss zmm12, [rdx + r9]
-    vfmadd231ps zmm4, zmm10, zmm12
-    vfmadd231ps zmm5, zmm11, zmm12
-    vbroadcastss zmm12, [rsi + r9]
-    vfmadd231ps zmm6, zmm10, zmm12
-    vfmadd231ps zmm7, zmm11, zmm12
-    vbroadcastss zmm12, [r8 + r9]
-    vfmadd231ps zmm8, zmm10, zmm12
-    vfmadd231ps zmm9, zmm11, zmm12
-    add r9, r13
-    dec r11
-    jnz .Lf32_gemm_5x32_avx512.masked
 .Lf32_gemm_5x32_avx512.pair_done:
-    add r12, 16
-    cmp r12, qword ptr [rsp - 16]
+    cmp r14, qword ptr [rsp - 32]
     jne .Lf32_gemm_5x32_avx512.pair
 .Lf32_gemm_5x32_avx512.reduced:
-    mov r9, qword ptr [rsp - 8]
+    mov r9, qword ptr [rsp - 24]
     mov r10, qword ptr [rdi + 32]
     mov rax, [r10 + r9*8]
     mov rcx, [r10 + r9*8 + 8]
@@ -3575,9 +3267,10 @@ f32_gemm_5x32_avx512:
     vmovups [r8], zmm8
     vmovups [r8 + rbx]{k1}, zmm9
 .Lf32_gemm_5x32_avx512.stored:
-    add qword ptr [rsp - 8], 5
-    dec qword ptr [rsp - 24]
+    add qword ptr [rsp - 24], 5
+    dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_5x32_avx512.tile
+    pop r15
     pop r14
     pop r13
     pop r12
@@ -3601,31 +3294,31 @@ f32_gemm_6x32_avx512:
     push r14
     push r15
     mov r12, qword ptr [rdi + 128]
-    mov r14, qword ptr [rdi + 72]
-    mov r15, qword ptr [rdi + 80]
+    mov r13, qword ptr [rdi + 72]
+    mov qword ptr [rsp - 8], -1
+    mov qword ptr [rsp - 16], -1
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_6x32_avx512.chosen
+    mov qword ptr [rsp - 16], 4
+    cmp qword ptr [rdi + 80], 64
+    jne .Lf32_gemm_6x32_avx512.chosen
+    cmp r13, 4
+    jne .Lf32_gemm_6x32_avx512.chosen
+    mov qword ptr [rsp - 8], 4
+    mov r13, qword ptr [rdi + 136]
+.Lf32_gemm_6x32_avx512.chosen:
+    mov r14, qword ptr [rdi + 80]
     mov r10, qword ptr [rdi + 104]
     mov r11d, -1
     bzhi r11d, r11d, r10d
     kmovw k1, r11d
-    mov qword ptr [rsp - 32], -1
-    mov r10, qword ptr [rdi + 72]
-    xor r10, 4
-    mov r11, qword ptr [rdi + 80]
-    xor r11, 64
-    or r10, r11
-    mov r11d, dword ptr [rdi + 156]
-    and r11, 1
-    or r10, r11
-    jnz .Lf32_gemm_6x32_avx512.strided
-    mov qword ptr [rsp - 32], 8
-.Lf32_gemm_6x32_avx512.strided:
     mov rbx, qword ptr [rdi + 56]
     shl rbx, 4
     add rbx, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], rbx
+    mov qword ptr [rsp - 32], rbx
     mov rbx, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], rbx
-    mov qword ptr [rsp - 8], 0
+    mov qword ptr [rsp - 40], rbx
+    mov qword ptr [rsp - 24], 0
 .Lf32_gemm_6x32_avx512.tile:
     # start from the bias, or from zero
     mov r11, qword ptr [rdi + 112]
@@ -3633,7 +3326,7 @@ f32_gemm_6x32_avx512:
     jz .Lf32_gemm_6x32_avx512.no_bias
     test dword ptr [rdi + 156], 2
     jz .Lf32_gemm_6x32_avx512.no_row_bias
-    mov r10, qword ptr [rsp - 8]
+    mov r10, qword ptr [rsp - 24]
     vbroadcastss zmm0, [r11 + r10*4]
     vbroadcastss zmm1, [r11 + r10*4]
     vbroadcastss zmm2, [r11 + r10*4 + 4]
@@ -3675,7 +3368,7 @@ f32_gemm_6x32_avx512:
     vpxord zmm10, zmm10, zmm10
     vpxord zmm11, zmm11, zmm11
 .Lf32_gemm_6x32_avx512.started:
-    mov r10, qword ptr [rsp - 8]
+    mov r10, qword ptr [rsp - 24]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]
     mov rcx, [r11 + r10*8 + 8]
@@ -3684,20 +3377,21 @@ f32_gemm_6x32_avx512:
     mov r8, [r11 + r10*8 + 32]
     mov r9, [r11 + r10*8 + 40]
     mov rbp, qword ptr [rdi + 88]
-    mov r13, qword ptr [rdi + 48]
-    cmp r13, qword ptr [rsp - 16]
+    mov r15, qword ptr [rdi + 48]
+    cmp r15, qword ptr [rsp - 32]
     je .Lf32_gemm_6x32_avx512.reduced
 .Lf32_gemm_6x32_avx512.pair:
-    mov r10, [r13]
+    mov r10, [r15]
     add r10, qword ptr [rdi]
-    mov r11, [r13 + 8]
+    mov r11, [r15 + 8]
     add r11, qword ptr [rdi + 8]
+    add r15, 16
     mov rbx, qword ptr [rdi + 64]
-    cmp rbx, qword ptr [rsp - 32]
+    cmp rbx, qword ptr [rsp - 8]
     jb .Lf32_gemm_6x32_avx512.not_dense
-    sub rbx, 8
+    sub rbx, 4
     .p2align 5
-.Lf32_gemm_6x32_avx512.steps:
+.Lf32_gemm_6x32_avx512.dense:
     vmovups zmm12, [r11]
     vmovups zmm13, [r11 + rbp]
     vbroadcastss zmm14, [rax + r10]
@@ -3780,104 +3474,151 @@ f32_gemm_6x32_avx512:
     vbroadcastss zmm14, [r9 + r10 + 12]
     vfmadd231ps zmm10, zmm12, zmm14
     vfmadd231ps zmm11, zmm13, zmm14
-    add r12, qword ptr [rdi + 136]
-    vmovups zmm12, [r11 + 256]
-    vmovups zmm13, [r11 + rbp + 256]
-    vbroadcastss zmm14, [rax + r10 + 16]
-    vfmadd231ps zmm0, zmm12, zmm14
-    vfmadd231ps zmm1, zmm13, zmm14
-    vbroadcastss zmm14, [rcx + r10 + 16]
-    vfmadd231ps zmm2, zmm12, zmm14
-    vfmadd231ps zmm3, zmm13, zmm14
-    vbroadcastss zmm14, [rdx + r10 + 16]
-    vfmadd231ps zmm4, zmm12, zmm14
-    vfmadd231ps zmm5, zmm13, zmm14
-    vbroadcastss zmm14, [rsi + r10 + 16]
-    vfmadd231ps zmm6, zmm12, zmm14
-    vfmadd231ps zmm7, zmm13, zmm14
-    vbroadcastss zmm14, [r8 + r10 + 16]
-    vfmadd231ps zmm8, zmm12, zmm14
-    vfmadd231ps zmm9, zmm13, zmm14
-    vbroadcastss zmm14, [r9 + r10 + 16]
-    vfmadd231ps zmm10, zmm12, zmm14
-    vfmadd231ps zmm11, zmm13, zmm14
-    prefetcht1 [r12]
-    vmovups zmm12, [r11 + 320]
-    vmovups zmm13, [r11 + rbp + 320]
-    vbroadcastss zmm14, [rax + r10 + 20]
-    vfmadd231ps zmm0, zmm12, zmm14
-    vfmadd231ps zmm1, zmm13, zmm14
-    vbroadcastss zmm14, [rcx + r10 + 20]
-    vfmadd231ps zmm2, zmm12, zmm14
-    vfmadd231ps zmm3, zmm13, zmm14
-    vbroadcastss zmm14, [rdx + r10 + 20]
-    vfmadd231ps zmm4, zmm12, zmm14
-    vfmadd231ps zmm5, zmm13, zmm14
-    vbroadcastss zmm14, [rsi + r10 + 20]
-    vfmadd231ps zmm6, zmm12, zmm14
-    vfmadd231ps zmm7, zmm13, zmm14
-    vbroadcastss zmm14, [r8 + r10 + 20]
-    vfmadd231ps zmm8, zmm12, zmm14
-    vfmadd231ps zmm9, zmm13, zmm14
-    vbroadcastss zmm14, [r9 + r10 + 20]
-    vfmadd231ps zmm10, zmm12, zmm14
-    vfmadd231ps zmm11, zmm13, zmm14
-    vmovups zmm12, [r11 + 384]
-    vmovups zmm13, [r11 + rbp + 384]
-    vbroadcastss zmm14, [rax + r10 + 24]
-    vfmadd231ps zmm0, zmm12, zmm14
-    vfmadd231ps zmm1, zmm13, zmm14
-    vbroadcastss zmm14, [rcx + r10 + 24]
-    vfmadd231ps zmm2, zmm12, zmm14
-    vfmadd231ps zmm3, zmm13, zmm14
-    vbroadcastss zmm14, [rdx + r10 + 24]
-    vfmadd231ps zmm4, zmm12, zmm14
-    vfmadd231ps zmm5, zmm13, zmm14
-    vbroadcastss zmm14, [rsi + r10 + 24]
-    vfmadd231ps zmm6, zmm12, zmm14
-    vfmadd231ps zmm7, zmm13, zmm14
-    vbroadcastss zmm14, [r8 + r10 + 24]
-    vfmadd231ps zmm8, zmm12, zmm14
-    vfmadd231ps zmm9, zmm13, zmm14
-    vbroadcastss zmm14, [r9 + r10 + 24]
-    vfmadd231ps zmm10, zmm12, zmm14
-    vfmadd231ps zmm11, zmm13, zmm14
-    prefetcht1 [r12 + 64]
-    vmovups zmm12, [r11 + 448]
-    vmovups zmm13, [r11 + rbp + 448]
-    vbroadcastss zmm14, [rax + r10 + 28]
-    vfmadd231ps zmm0, zmm12, zmm14
-    vfmadd231ps zmm1, zmm13, zmm14
-    vbroadcastss zmm14, [rcx + r10 + 28]
-    vfmadd231ps zmm2, zmm12, zmm14
-    vfmadd231ps zmm3, zmm13, zmm14
-    vbroadcastss zmm14, [rdx + r10 + 28]
-    vfmadd231ps zmm4, zmm12, zmm14
-    vfmadd231ps zmm5, zmm13, zmm14
-    vbroadcastss zmm14, [rsi + r10 + 28]
-    vfmadd231ps zmm6, zmm12, zmm14
-    vfmadd231ps zmm7, zmm13, zmm14
-    vbroadcastss zmm14, [r8 + r10 + 28]
-    vfmadd231ps zmm8, zmm12, zmm14
-    vfmadd231ps zmm9, zmm13, zmm14
-    vbroadcastss zmm14, [r9 + r10 + 28]
-    vfmadd231ps zmm10, zmm12, zmm14
-    vfmadd231ps zmm11, zmm13, zmm14
-    add r12, qword ptr [rdi + 136]
-    add r10, 32
-    add r11, 512
-    sub rbx, 8
-    jae .Lf32_gemm_6x32_avx512.steps
-    add rbx, 8
+    add r12, r13
+    add r10, 16
+    add r11, 256
+    sub rbx, 4
+    jae .Lf32_gemm_6x32_avx512.dense
+    add rbx, 4
     jz .Lf32_gemm_6x32_avx512.pair_done
+    jmp .Lf32_gemm_6x32_avx512.rest
 .Lf32_gemm_6x32_avx512.not_dense:
+    cmp rbx, qword ptr [rsp - 16]
+    jb .Lf32_gemm_6x32_avx512.not_spread
+    sub rbx, 4
+    .p2align 5
+.Lf32_gemm_6x32_avx512.spread:
+    vmovups zmm12, [r11]
+    vmovups zmm13, [r11 + rbp]
+    add r11, r14
+    vbroadcastss zmm14, [rax + r10]
+    vfmadd231ps zmm0, zmm12, zmm14
+    vfmadd231ps zmm1, zmm13, zmm14
+    vbroadcastss zmm14, [rcx + r10]
+    vfmadd231ps zmm2, zmm12, zmm14
+    vfmadd231ps zmm3, zmm13, zmm14
+    vbroadcastss zmm14, [rdx + r10]
+    vfmadd231ps zmm4, zmm12, zmm14
+    vfmadd231ps zmm5, zmm13, zmm14
+    vbroadcastss zmm14, [rsi + r10]
+    vfmadd231ps zmm6, zmm12, zmm14
+    vfmadd231ps zmm7, zmm13, zmm14
+    vbroadcastss zmm14, [r8 + r10]
+    vfmadd231ps zmm8, zmm12, zmm14
+    vfmadd231ps zmm9, zmm13, zmm14
+    vbroadcastss zmm14, [r9 + r10]
+    vfmadd231ps zmm10, zmm12, zmm14
+    vfmadd231ps zmm11, zmm13, zmm14
+    add r10, r13
+    prefetcht1 [r12]
+    vmovups zmm12, [r11]
+    vmovups zmm13, [r11 + rbp]
+    add r11, r14
+    vbroadcastss zmm14, [rax + r10]
+    vfmadd231ps zmm0, zmm12, zmm14
+    vfmadd231ps zmm1, zmm13, zmm14
+    vbroadcastss zmm14, [rcx + r10]
+    vfmadd231ps zmm2, zmm12, zmm14
+    vfmadd231ps zmm3, zmm13, zmm14
+    vbroadcastss zmm14, [rdx + r10]
+    vfmadd231ps zmm4, zmm12, zmm14
+    vfmadd231ps zmm5, zmm13, zmm14
+    vbroadcastss zmm14, [rsi + r10]
+    vfmadd231ps zmm6, zmm12, zmm14
+    vfmadd231ps zmm7, zmm13, zmm14
+    vbroadcastss zmm14, [r8 + r10]
+    vfmadd231ps zmm8, zmm12, zmm14
+    vfmadd231ps zmm9, zmm13, zmm14
+    vbroadcastss zmm14, [r9 + r10]
+    vfmadd231ps zmm10, zmm12, zmm14
+    vfmadd231ps zmm11, zmm13, zmm14
+    add r10, r13
+    vmovups zmm12, [r11]
+    vmovups zmm13, [r11 + rbp]
+    add r11, r14
+    vbroadcastss zmm14, [rax + r10]
+    vfmadd231ps zmm0, zmm12, zmm14
+    vfmadd231ps zmm1, zmm13, zmm14
+    vbroadcastss zmm14, [rcx + r10]
+    vfmadd231ps zmm2, zmm12, zmm14
+    vfmadd231ps zmm3, zmm13, zmm14
+    vbroadcastss zmm14, [rdx + r10]
+    vfmadd231ps zmm4, zmm12, zmm14
+    vfmadd231ps zmm5, zmm13, zmm14
+    vbroadcastss zmm14, [rsi + r10]
+    vfmadd231ps zmm6, zmm12, zmm14
+    vfmadd231ps zmm7, zmm13, zmm14
+    vbroadcastss zmm14, [r8 + r10]
+    vfmadd231ps zmm8, zmm12, zmm14
+    vfmadd231ps zmm9, zmm13, zmm14
+    vbroadcastss zmm14, [r9 + r10]
+    vfmadd231ps zmm10, zmm12, zmm14
+    vfmadd231ps zmm11, zmm13, zmm14
+    add r10, r13
+    prefetcht1 [r12 + 64]
+    vmovups zmm12, [r11]
+    vmovups zmm13, [r11 + rbp]
+    add r11, r14
+    vbroadcastss zmm14, [rax + r10]
+    vfmadd231ps zmm0, zmm12, zmm14
+    vfmadd231ps zmm1, zmm13, zmm14
+    vbroadcastss zmm14, [rcx + r10]
+    vfmadd231ps zmm2, zmm12, zmm14
+    vfmadd231ps zmm3, zmm13, zmm14
+    vbroadcastss zmm14, [rdx + r10]
+    vfmadd231ps zmm4, zmm12, zmm14
+    vfmadd231ps zmm5, zmm13, zmm14
+    vbroadcastss zmm14, [rsi + r10]
+    vfmadd231ps zmm6, zmm12, zmm14
+    vfmadd231ps zmm7, zmm13, zmm14
+    vbroadcastss zmm14, [r8 + r10]
+    vfmadd231ps zmm8, zmm12, zmm14
+    vfmadd231ps zmm9, zmm13, zmm14
+    vbroadcastss zmm14, [r9 + r10]
+    vfmadd231ps zmm10, zmm12, zmm14
+    vfmadd231ps zmm11, zmm13, zmm14
+    add r10, r13
+    add r12, qword ptr [rdi + 136]
+    sub rbx, 4
+    jae .Lf32_gemm_6x32_avx512.spread
+    add rbx, 4
+    jz .Lf32_gemm_6x32_avx512.pair_done
+.Lf32_gemm_6x32_avx512.not_spread:
+.Lf32_gemm_6x32_avx512.rest:
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_6x32_avx512.masked
+    jz .Lf32_gemm_6x32_avx512.no_mask_b
+.Lf32_gemm_6x32_avx512.masked_step:
+    vmovups zmm12, [r11]
+    vmovups zmm13{k1}{z}, [r11 + rbp]
+    add r11, r14
+    vbroadcastss zmm14, [rax + r10]
+    vfmadd231ps zmm0, zmm12, zmm14
+    vfmadd231ps zmm1, zmm13, zmm14
+    vbroadcastss zmm14, [rcx + r10]
+    vfmadd231ps zmm2, zmm12, zmm14
+    vfmadd231ps zmm3, zmm13, zmm14
+    vbroadcastss zmm14, [rdx + r10]
+    vfmadd231ps zmm4, zmm12, zmm14
+    vfmadd231ps zmm5, zmm13, zmm14
+    vbroadcastss zmm14, [rsi + r10]
+    vfmadd231ps zmm6, zmm12, zmm14
+    vfmadd231ps zmm7, zmm13, zmm14
+    vbroadcastss zmm14, [r8 + r10]
+    vfmadd231ps zmm8, zmm12, zmm14
+    vfmadd231ps zmm9, zmm13, zmm14
+    vbroadcastss zmm14, [r9 + r10]
+    vfmadd231ps zmm10, zmm12, zmm14
+    vfmadd231ps zmm11, zmm13, zmm14
+    add r10, qword ptr [rdi + 72]
+    dec rbx
+    jnz .Lf32_gemm_6x32_avx512.masked_step
+    jmp .Lf32_gemm_6x32_avx512.pair_done
+.Lf32_gemm_6x32_avx512.no_mask_b:
     .p2align 5
 .Lf32_gemm_6x32_avx512.step:
     vmovups zmm12, [r11]
     vmovups zmm13, [r11 + rbp]
-    add r11, r15
+    add r11, r14
     vbroadcastss zmm14, [rax + r10]
     vfmadd231ps zmm0, zmm12, zmm14
     vfmadd231ps zmm1, zmm13, zmm14
@@ -3896,41 +3637,14 @@ f32_gemm_6x32_avx512:
     vbroadcastss zmm14, [r9 + r10]
     vfmadd231ps zmm10, zmm12, zmm14
     vfmadd231ps zmm11, zmm13, zmm14
-    add r10, r14
+    add r10, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_gemm_6x32_avx512.step
-    jmp .Lf32_gemm_6x32_avx512.pair_done
-.Lf32_gemm_6x32_avx512.masked:
-    vmovups zmm12, [r11]
-    vmovups zmm13{k1}{z}, [r11 + rbp]
-    add r11, r15
-    vbroadcastss zmm14, [rax + r10]
-    vfmadd231ps zmm0, zmm12, zmm14
-    vfmadd231ps zmm1, zmm13, zmm14
-    vbroadcastss zmm14, [rcx + r10]
-    vfmadd231ps zmm2, zmm12, zmm14
-    vfmadd231ps zmm3, zmm13, zmm14
-    vbroadcastss zmm14, [rdx + r10]
-    vfmadd231ps zmm4, zmm12, zmm14
-    vfmadd231ps zmm5, zmm13, zmm14
-    vbroadcastss zmm14, [rsi + r10]
-    vfmadd231ps zmm6, zmm12, zmm14
-    vfmadd231ps zmm7, zmm13, zmm14
-    vbroadcastss zmm14, [r8 + r10]
-    vfmadd231ps zmm8, zmm12, zmm14
-    vfmadd231ps zmm9, zmm13, zmm14
-    vbroadcastss zmm14, [r9 + r10]
-    vfmadd231ps zmm10, zmm12, zmm14
-    vfmadd231ps zmm11, zmm13, zmm14
-    add r10, r14
-    dec rbx
-    jnz .Lf32_gemm_6x32_avx512.masked
 .Lf32_gemm_6x32_avx512.pair_done:
-    add r13, 16
-    cmp r13, qword ptr [rsp - 16]
+    cmp r15, qword ptr [rsp - 32]
     jne .Lf32_gemm_6x32_avx512.pair
 .Lf32_gemm_6x32_avx512.reduced:
-    mov r10, qword ptr [rsp - 8]
+    mov r10, qword ptr [rsp - 24]
     mov r11, qword ptr [rdi + 32]
     mov rax, [r11 + r10*8]
     mov rcx, [r11 + r10*8 + 8]
@@ -4038,8 +3752,8 @@ f32_gemm_6x32_avx512:
     vmovups [r9], zmm10
     vmovups [r9 + rbp]{k1}, zmm11
 .Lf32_gemm_6x32_avx512.stored:
-    add qword ptr [rsp - 8], 6
-    dec qword ptr [rsp - 24]
+    add qword ptr [rsp - 24], 6
+    dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_6x32_avx512.tile
     pop r15
     pop r14
@@ -4065,30 +3779,31 @@ f32_gemm_7x32_avx512:
     push r14
     push r15
     mov r13, qword ptr [rdi + 128]
-    mov r15, qword ptr [rdi + 72]
+    mov r14, qword ptr [rdi + 72]
+    mov qword ptr [rsp - 8], -1
+    mov qword ptr [rsp - 16], -1
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_7x32_avx512.chosen
+    mov qword ptr [rsp - 16], 4
+    cmp qword ptr [rdi + 80], 64
+    jne .Lf32_gemm_7x32_avx512.chosen
+    cmp r14, 4
+    jne .Lf32_gemm_7x32_avx512.chosen
+    mov qword ptr [rsp - 8], 4
+    mov r14, qword ptr [rdi + 136]
+.Lf32_gemm_7x32_avx512.chosen:
+    mov r15, qword ptr [rdi + 80]
     mov r11, qword ptr [rdi + 104]
     mov ebx, -1
     bzhi ebx, ebx, r11d
     kmovw k1, ebx
-    mov qword ptr [rsp - 32], -1
-    mov r11, qword ptr [rdi + 72]
-    xor r11, 4
-    mov rbx, qword ptr [rdi + 80]
-    xor rbx, 64
-    or r11, rbx
-    mov ebx, dword ptr [rdi + 156]
-    and rbx, 1
-    or r11, rbx
-    jnz .Lf32_gemm_7x32_avx512.strided
-    mov qword ptr [rsp - 32], 8
-.Lf32_gemm_7x32_avx512.strided:
     mov rbp, qword ptr [rdi + 56]
     shl rbp, 4
     add rbp, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], rbp
+    mov qword ptr [rsp - 40], rbp
     mov rbp, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], rbp
-    mov qword ptr [rsp - 8], 0
+    mov qword ptr [rsp - 48], rbp
+    mov qword ptr [rsp - 32], 0
 .Lf32_gemm_7x32_avx512.tile:
     # start from the bias, or from zero
     mov rbx, qword ptr [rdi + 112]
@@ -4096,7 +3811,7 @@ f32_gemm_7x32_avx512:
     jz .Lf32_gemm_7x32_avx512.no_bias
     test dword ptr [rdi + 156], 2
     jz .Lf32_gemm_7x32_avx512.no_row_bias
-    mov r11, qword ptr [rsp - 8]
+    mov r11, qword ptr [rsp - 32]
     vbroadcastss zmm0, [rbx + r11*4]
     vbroadcastss zmm1, [rbx + r11*4]
     vbroadcastss zmm2, [rbx + r11*4 + 4]
@@ -4144,7 +3859,7 @@ f32_gemm_7x32_avx512:
     vpxord zmm12, zmm12, zmm12
     vpxord zmm13, zmm13, zmm13
 .Lf32_gemm_7x32_avx512.started:
-    mov r11, qword ptr [rsp - 8]
+    mov r11, qword ptr [rsp - 32]
     mov rbx, qword ptr [rdi + 24]
     mov rax, [rbx + r11*8]
     mov rcx, [rbx + r11*8 + 8]
@@ -4154,20 +3869,22 @@ f32_gemm_7x32_avx512:
     mov r9, [rbx + r11*8 + 40]
     mov r10, [rbx + r11*8 + 48]
     mov r12, qword ptr [rdi + 88]
-    mov r14, qword ptr [rdi + 48]
-    cmp r14, qword ptr [rsp - 16]
+    mov rbp, qword ptr [rdi + 48]
+    cmp rbp, qword ptr [rsp - 40]
     je .Lf32_gemm_7x32_avx512.reduced
 .Lf32_gemm_7x32_avx512.pair:
-    mov r11, [r14]
+    mov r11, [rbp]
     add r11, qword ptr [rdi]
-    mov rbx, [r14 + 8]
+    mov rbx, [rbp + 8]
     add rbx, qword ptr [rdi + 8]
+    add rbp, 16
+    mov qword ptr [rsp - 24], rbp
     mov rbp, qword ptr [rdi + 64]
-    cmp rbp, qword ptr [rsp - 32]
+    cmp rbp, qword ptr [rsp - 8]
     jb .Lf32_gemm_7x32_avx512.not_dense
-    sub rbp, 8
+    sub rbp, 4
     .p2align 5
-.Lf32_gemm_7x32_avx512.steps:
+.Lf32_gemm_7x32_avx512.dense:
     vmovups zmm14, [rbx]
     vmovups zmm15, [rbx + r12]
     vbroadcastss zmm16, [rax + r11]
@@ -4262,116 +3979,166 @@ f32_gemm_7x32_avx512:
     vbroadcastss zmm16, [r10 + r11 + 12]
     vfmadd231ps zmm12, zmm14, zmm16
     vfmadd231ps zmm13, zmm15, zmm16
-    add r13, qword ptr [rdi + 136]
-    vmovups zmm14, [rbx + 256]
-    vmovups zmm15, [rbx + r12 + 256]
-    vbroadcastss zmm16, [rax + r11 + 16]
-    vfmadd231ps zmm0, zmm14, zmm16
-    vfmadd231ps zmm1, zmm15, zmm16
-    vbroadcastss zmm16, [rcx + r11 + 16]
-    vfmadd231ps zmm2, zmm14, zmm16
-    vfmadd231ps zmm3, zmm15, zmm16
-    vbroadcastss zmm16, [rdx + r11 + 16]
-    vfmadd231ps zmm4, zmm14, zmm16
-    vfmadd231ps zmm5, zmm15, zmm16
-    vbroadcastss zmm16, [rsi + r11 + 16]
-    vfmadd231ps zmm6, zmm14, zmm16
-    vfmadd231ps zmm7, zmm15, zmm16
-    vbroadcastss zmm16, [r8 + r11 + 16]
-    vfmadd231ps zmm8, zmm14, zmm16
-    vfmadd231ps zmm9, zmm15, zmm16
-    vbroadcastss zmm16, [r9 + r11 + 16]
-    vfmadd231ps zmm10, zmm14, zmm16
-    vfmadd231ps zmm11, zmm15, zmm16
-    vbroadcastss zmm16, [r10 + r11 + 16]
-    vfmadd231ps zmm12, zmm14, zmm16
-    vfmadd231ps zmm13, zmm15, zmm16
-    prefetcht1 [r13]
-    vmovups zmm14, [rbx + 320]
-    vmovups zmm15, [rbx + r12 + 320]
-    vbroadcastss zmm16, [rax + r11 + 20]
-    vfmadd231ps zmm0, zmm14, zmm16
-    vfmadd231ps zmm1, zmm15, zmm16
-    vbroadcastss zmm16, [rcx + r11 + 20]
-    vfmadd231ps zmm2, zmm14, zmm16
-    vfmadd231ps zmm3, zmm15, zmm16
-    vbroadcastss zmm16, [rdx + r11 + 20]
-    vfmadd231ps zmm4, zmm14, zmm16
-    vfmadd231ps zmm5, zmm15, zmm16
-    vbroadcastss zmm16, [rsi + r11 + 20]
-    vfmadd231ps zmm6, zmm14, zmm16
-    vfmadd231ps zmm7, zmm15, zmm16
-    vbroadcastss zmm16, [r8 + r11 + 20]
-    vfmadd231ps zmm8, zmm14, zmm16
-    vfmadd231ps zmm9, zmm15, zmm16
-    vbroadcastss zmm16, [r9 + r11 + 20]
-    vfmadd231ps zmm10, zmm14, zmm16
-    vfmadd231ps zmm11, zmm15, zmm16
-    vbroadcastss zmm16, [r10 + r11 + 20]
-    vfmadd231ps zmm12, zmm14, zmm16
-    vfmadd231ps zmm13, zmm15, zmm16
-    vmovups zmm14, [rbx + 384]
-    vmovups zmm15, [rbx + r12 + 384]
-    vbroadcastss zmm16, [rax + r11 + 24]
-    vfmadd231ps zmm0, zmm14, zmm16
-    vfmadd231ps zmm1, zmm15, zmm16
-    vbroadcastss zmm16, [rcx + r11 + 24]
-    vfmadd231ps zmm2, zmm14, zmm16
-    vfmadd231ps zmm3, zmm15, zmm16
-    vbroadcastss zmm16, [rdx + r11 + 24]
-    vfmadd231ps zmm4, zmm14, zmm16
-    vfmadd231ps zmm5, zmm15, zmm16
-    vbroadcastss zmm16, [rsi + r11 + 24]
-    vfmadd231ps zmm6, zmm14, zmm16
-    vfmadd231ps zmm7, zmm15, zmm16
-    vbroadcastss zmm16, [r8 + r11 + 24]
-    vfmadd231ps zmm8, zmm14, zmm16
-    vfmadd231ps zmm9, zmm15, zmm16
-    vbroadcastss zmm16, [r9 + r11 + 24]
-    vfmadd231ps zmm10, zmm14, zmm16
-    vfmadd231ps zmm11, zmm15, zmm16
-    vbroadcastss zmm16, [r10 + r11 + 24]
-    vfmadd231ps zmm12, zmm14, zmm16
-    vfmadd231ps zmm13, zmm15, zmm16
-    prefetcht1 [r13 + 64]
-    vmovups zmm14, [rbx + 448]
-    vmovups zmm15, [rbx + r12 + 448]
-    vbroadcastss zmm16, [rax + r11 + 28]
-    vfmadd231ps zmm0, zmm14, zmm16
-    vfmadd231ps zmm1, zmm15, zmm16
-    vbroadcastss zmm16, [rcx + r11 + 28]
-    vfmadd231ps zmm2, zmm14, zmm16
-    vfmadd231ps zmm3, zmm15, zmm16
-    vbroadcastss zmm16, [rdx + r11 + 28]
-    vfmadd231ps zmm4, zmm14, zmm16
-    vfmadd231ps zmm5, zmm15, zmm16
-    vbroadcastss zmm16, [rsi + r11 + 28]
-    vfmadd231ps zmm6, zmm14, zmm16
-    vfmadd231ps zmm7, zmm15, zmm16
-    vbroadcastss zmm16, [r8 + r11 + 28]
-    vfmadd231ps zmm8, zmm14, zmm16
-    vfmadd231ps zmm9, zmm15, zmm16
-    vbroadcastss zmm16, [r9 + r11 + 28]
-    vfmadd231ps zmm10, zmm14, zmm16
-    vfmadd231ps zmm11, zmm15, zmm16
-    vbroadcastss zmm16, [r10 + r11 + 28]
-    vfmadd231ps zmm12, zmm14, zmm16
-    vfmadd231ps zmm13, zmm15, zmm16
-    add r13, qword ptr [rdi + 136]
-    add r11, 32
-    add rbx, 512
-    sub rbp, 8
-    jae .Lf32_gemm_7x32_avx512.steps
-    add rbp, 8
+    add r13, r14
+    add r11, 16
+    add rbx, 256
+    sub rbp, 4
+    jae .Lf32_gemm_7x32_avx512.dense
+    add rbp, 4
     jz .Lf32_gemm_7x32_avx512.pair_done
+    jmp .Lf32_gemm_7x32_avx512.rest
 .Lf32_gemm_7x32_avx512.not_dense:
+    cmp rbp, qword ptr [rsp - 16]
+    jb .Lf32_gemm_7x32_avx512.not_spread
+    sub rbp, 4
+    .p2align 5
+.Lf32_gemm_7x32_avx512.spread:
+    vmovups zmm14, [rbx]
+    vmovups zmm15, [rbx + r12]
+    add rbx, r15
+    vbroadcastss zmm16, [rax + r11]
+    vfmadd231ps zmm0, zmm14, zmm16
+    vfmadd231ps zmm1, zmm15, zmm16
+    vbroadcastss zmm16, [rcx + r11]
+    vfmadd231ps zmm2, zmm14, zmm16
+    vfmadd231ps zmm3, zmm15, zmm16
+    vbroadcastss zmm16, [rdx + r11]
+    vfmadd231ps zmm4, zmm14, zmm16
+    vfmadd231ps zmm5, zmm15, zmm16
+    vbroadcastss zmm16, [rsi + r11]
+    vfmadd231ps zmm6, zmm14, zmm16
+    vfmadd231ps zmm7, zmm15, zmm16
+    vbroadcastss zmm16, [r8 + r11]
+    vfmadd231ps zmm8, zmm14, zmm16
+    vfmadd231ps zmm9, zmm15, zmm16
+    vbroadcastss zmm16, [r9 + r11]
+    vfmadd231ps zmm10, zmm14, zmm16
+    vfmadd231ps zmm11, zmm15, zmm16
+    vbroadcastss zmm16, [r10 + r11]
+    vfmadd231ps zmm12, zmm14, zmm16
+    vfmadd231ps zmm13, zmm15, zmm16
+    add r11, r14
+    prefetcht1 [r13]
+    vmovups zmm14, [rbx]
+    vmovups zmm15, [rbx + r12]
+    add rbx, r15
+    vbroadcastss zmm16, [rax + r11]
+    vfmadd231ps zmm0, zmm14, zmm16
+    vfmadd231ps zmm1, zmm15, zmm16
+    vbroadcastss zmm16, [rcx + r11]
+    vfmadd231ps zmm2, zmm14, zmm16
+    vfmadd231ps zmm3, zmm15, zmm16
+    vbroadcastss zmm16, [rdx + r11]
+    vfmadd231ps zmm4, zmm14, zmm16
+    vfmadd231ps zmm5, zmm15, zmm16
+    vbroadcastss zmm16, [rsi + r11]
+    vfmadd231ps zmm6, zmm14, zmm16
+    vfmadd231ps zmm7, zmm15, zmm16
+    vbroadcastss zmm16, [r8 + r11]
+    vfmadd231ps zmm8, zmm14, zmm16
+    vfmadd231ps zmm9, zmm15, zmm16
+    vbroadcastss zmm16, [r9 + r11]
+    vfmadd231ps zmm10, zmm14, zmm16
+    vfmadd231ps zmm11, zmm15, zmm16
+    vbroadcastss zmm16, [r10 + r11]
+    vfmadd231ps zmm12, zmm14, zmm16
+    vfmadd231ps zmm13, zmm15, zmm16
+    add r11, r14
+    vmovups zmm14, [rbx]
+    vmovups zmm15, [rbx + r12]
+    add rbx, r15
+    vbroadcastss zmm16, [rax + r11]
+    vfmadd231ps zmm0, zmm14, zmm16
+    vfmadd231ps zmm1, zmm15, zmm16
+    vbroadcastss zmm16, [rcx + r11]
+    vfmadd231ps zmm2, zmm14, zmm16
+    vfmadd231ps zmm3, zmm15, zmm16
+    vbroadcastss zmm16, [rdx + r11]
+    vfmadd231ps zmm4, zmm14, zmm16
+    vfmadd231ps zmm5, zmm15, zmm16
+    vbroadcastss zmm16, [rsi + r11]
+    vfmadd231ps zmm6, zmm14, zmm16
+    vfmadd231ps zmm7, zmm15, zmm16
+    vbroadcastss zmm16, [r8 + r11]
+    vfmadd231ps zmm8, zmm14, zmm16
+    vfmadd231ps zmm9, zmm15, zmm16
+    vbroadcastss zmm16, [r9 + r11]
+    vfmadd231ps zmm10, zmm14, zmm16
+    vfmadd231ps zmm11, zmm15, zmm16
+    vbroadcastss zmm16, [r10 + r11]
+    vfmadd231ps zmm12, zmm14, zmm16
+    vfmadd231ps zmm13, zmm15, zmm16
+    add r11, r14
+    prefetcht1 [r13 + 64]
+    vmovups zmm14, [rbx]
+    vmovups zmm15, [rbx + r12]
+    add rbx, r15
+    vbroadcastss zmm16, [rax + r11]
+    vfmadd231ps zmm0, zmm14, zmm16
+    vfmadd231ps zmm1, zmm15, zmm16
+    vbroadcastss zmm16, [rcx + r11]
+    vfmadd231ps zmm2, zmm14, zmm16
+    vfmadd231ps zmm3, zmm15, zmm16
+    vbroadcastss zmm16, [rdx + r11]
+    vfmadd231ps zmm4, zmm14, zmm16
+    vfmadd231ps zmm5, zmm15, zmm16
+    vbroadcastss zmm16, [rsi + r11]
+    vfmadd231ps zmm6, zmm14, zmm16
+    vfmadd231ps zmm7, zmm15, zmm16
+    vbroadcastss zmm16, [r8 + r11]
+    vfmadd231ps zmm8, zmm14, zmm16
+    vfmadd231ps zmm9, zmm15, zmm16
+    vbroadcastss zmm16, [r9 + r11]
+    vfmadd231ps zmm10, zmm14, zmm16
+    vfmadd231ps zmm11, zmm15, zmm16
+    vbroadcastss zmm16, [r10 + r11]
+    vfmadd231ps zmm12, zmm14, zmm16
+    vfmadd231ps zmm13, zmm15, zmm16
+    add r11, r14
+    add r13, qword ptr [rdi + 136]
+    sub rbp, 4
+    jae .Lf32_gemm_7x32_avx512.spread
+    add rbp, 4
+    jz .Lf32_gemm_7x32_avx512.pair_done
+.Lf32_gemm_7x32_avx512.not_spread:
+.Lf32_gemm_7x32_avx512.rest:
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_7x32_avx512.masked
+    jz .Lf32_gemm_7x32_avx512.no_mask_b
+.Lf32_gemm_7x32_avx512.masked_step:
+    vmovups zmm14, [rbx]
+    vmovups zmm15{k1}{z}, [rbx + r12]
+    add rbx, r15
+    vbroadcastss zmm16, [rax + r11]
+    vfmadd231ps zmm0, zmm14, zmm16
+    vfmadd231ps zmm1, zmm15, zmm16
+    vbroadcastss zmm16, [rcx + r11]
+    vfmadd231ps zmm2, zmm14, zmm16
+    vfmadd231ps zmm3, zmm15, zmm16
+    vbroadcastss zmm16, [rdx + r11]
+    vfmadd231ps zmm4, zmm14, zmm16
+    vfmadd231ps zmm5, zmm15, zmm16
+    vbroadcastss zmm16, [rsi + r11]
+    vfmadd231ps zmm6, zmm14, zmm16
+    vfmadd231ps zmm7, zmm15, zmm16
+    vbroadcastss zmm16, [r8 + r11]
+    vfmadd231ps zmm8, zmm14, zmm16
+    vfmadd231ps zmm9, zmm15, zmm16
+    vbroadcastss zmm16, [r9 + r11]
+    vfmadd231ps zmm10, zmm14, zmm16
+    vfmadd231ps zmm11, zmm15, zmm16
+    vbroadcastss zmm16, [r10 + r11]
+    vfmadd231ps zmm12, zmm14, zmm16
+    vfmadd231ps zmm13, zmm15, zmm16
+    add r11, qword ptr [rdi + 72]
+    dec rbp
+    jnz .Lf32_gemm_7x32_avx512.masked_step
+    jmp .Lf32_gemm_7x32_avx512.pair_done
+.Lf32_gemm_7x32_avx512.no_mask_b:
     .p2align 5
 .Lf32_gemm_7x32_avx512.step:
     vmovups zmm14, [rbx]
     vmovups zmm15, [rbx + r12]
-    add rbx, qword ptr [rdi + 80]
+    add rbx, r15
     vbroadcastss zmm16, [rax + r11]
     vfmadd231ps zmm0, zmm14, zmm16
     vfmadd231ps zmm1, zmm15, zmm16
@@ -4393,44 +4160,15 @@ f32_gemm_7x32_avx512:
     vbroadcastss zmm16, [r10 + r11]
     vfmadd231ps zmm12, zmm14, zmm16
     vfmadd231ps zmm13, zmm15, zmm16
-    add r11, r15
+    add r11, qword ptr [rdi + 72]
     dec rbp
     jnz .Lf32_gemm_7x32_avx512.step
-    jmp .Lf32_gemm_7x32_avx512.pair_done
-.Lf32_gemm_7x32_avx512.masked:
-    vmovups zmm14, [rbx]
-    vmovups zmm15{k1}{z}, [rbx + r12]
-    add rbx, qword ptr [rdi + 80]
-    vbroadcastss zmm16, [rax + r11]
-    vfmadd231ps zmm0, zmm14, zmm16
-    vfmadd231ps zmm1, zmm15, zmm16
-    vbroadcastss zmm16, [rcx + r11]
-    vfmadd231ps zmm2, zmm14, zmm16
-    vfmadd231ps zmm3, zmm15, zmm16
-    vbroadcastss zmm16, [rdx + r11]
-    vfmadd231ps zmm4, zmm14, zmm16
-    vfmadd231ps zmm5, zmm15, zmm16
-    vbroadcastss zmm16, [rsi + r11]
-    vfmadd231ps zmm6, zmm14, zmm16
-    vfmadd231ps zmm7, zmm15, zmm16
-    vbroadcastss zmm16, [r8 + r11]
-    vfmadd231ps zmm8, zmm14, zmm16
-    vfmadd231ps zmm9, zmm15, zmm16
-    vbroadcastss zmm16, [r9 + r11]
-    vfmadd231ps zmm10, zmm14, zmm16
-    vfmadd231ps zmm11, zmm15, zmm16
-    vbroadcastss zmm16, [r10 + r11]
-    vfmadd231ps zmm12, zmm14, zmm16
-    vfmadd231ps zmm13, zmm15, zmm16
-    add r11, r15
-    dec rbp
-    jnz .Lf32_gemm_7x32_avx512.masked
 .Lf32_gemm_7x32_avx512.pair_done:
-    add r14, 16
-    cmp r14, qword ptr [rsp - 16]
+    mov rbp, qword ptr [rsp - 24]
+    cmp rbp, qword ptr [rsp - 40]
     jne .Lf32_gemm_7x32_avx512.pair
 .Lf32_gemm_7x32_avx512.reduced:
-    mov r11, qword ptr [rsp - 8]
+    mov r11, qword ptr [rsp - 32]
     mov rbx, qword ptr [rdi + 32]
     mov rax, [rbx + r11*8]
     mov rcx, [rbx + r11*8 + 8]
@@ -4552,8 +4290,8 @@ f32_gemm_7x32_avx512:
     vmovups [r10], zmm12
     vmovups [r10 + r12]{k1}, zmm13
 .Lf32_gemm_7x32_avx512.stored:
-    add qword ptr [rsp - 8], 7
-    dec qword ptr [rsp - 24]
+    add qword ptr [rsp - 32], 7
+    dec qword ptr [rsp - 48]
     jnz .Lf32_gemm_7x32_avx512.tile
     pop r15
     pop r14
@@ -4579,29 +4317,30 @@ f32_gemm_8x32_avx512:
     push r14
     push r15
     mov r14, qword ptr [rdi + 128]
+    mov r15, qword ptr [rdi + 72]
+    mov qword ptr [rsp - 8], -1
+    mov qword ptr [rsp - 16], -1
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_8x32_avx512.chosen
+    mov qword ptr [rsp - 16], 4
+    cmp qword ptr [rdi + 80], 64
+    jne .Lf32_gemm_8x32_avx512.chosen
+    cmp r15, 4
+    jne .Lf32_gemm_8x32_avx512.chosen
+    mov qword ptr [rsp - 8], 4
+    mov r15, qword ptr [rdi + 136]
+.Lf32_gemm_8x32_avx512.chosen:
     mov rbx, qword ptr [rdi + 104]
     mov ebp, -1
     bzhi ebp, ebp, ebx
     kmovw k1, ebp
-    mov qword ptr [rsp - 32], -1
-    mov rbx, qword ptr [rdi + 72]
-    xor rbx, 4
-    mov rbp, qword ptr [rdi + 80]
-    xor rbp, 64
-    or rbx, rbp
-    mov ebp, dword ptr [rdi + 156]
-    and rbp, 1
-    or rbx, rbp
-    jnz .Lf32_gemm_8x32_avx512.strided
-    mov qword ptr [rsp - 32], 8
-.Lf32_gemm_8x32_avx512.strided:
     mov r12, qword ptr [rdi + 56]
     shl r12, 4
     add r12, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], r12
+    mov qword ptr [rsp - 40], r12
     mov r12, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], r12
-    mov qword ptr [rsp - 8], 0
+    mov qword ptr [rsp - 48], r12
+    mov qword ptr [rsp - 32], 0
 .Lf32_gemm_8x32_avx512.tile:
     # start from the bias, or from zero
     mov rbp, qword ptr [rdi + 112]
@@ -4609,7 +4348,7 @@ f32_gemm_8x32_avx512:
     jz .Lf32_gemm_8x32_avx512.no_bias
     test dword ptr [rdi + 156], 2
     jz .Lf32_gemm_8x32_avx512.no_row_bias
-    mov rbx, qword ptr [rsp - 8]
+    mov rbx, qword ptr [rsp - 32]
     vbroadcastss zmm0, [rbp + rbx*4]
     vbroadcastss zmm1, [rbp + rbx*4]
     vbroadcastss zmm2, [rbp + rbx*4 + 4]
@@ -4663,7 +4402,7 @@ f32_gemm_8x32_avx512:
     vpxord zmm14, zmm14, zmm14
     vpxord zmm15, zmm15, zmm15
 .Lf32_gemm_8x32_avx512.started:
-    mov rbx, qword ptr [rsp - 8]
+    mov rbx, qword ptr [rsp - 32]
     mov rbp, qword ptr [rdi + 24]
     mov rax, [rbp + rbx*8]
     mov rcx, [rbp + rbx*8 + 8]
@@ -4674,20 +4413,22 @@ f32_gemm_8x32_avx512:
     mov r10, [rbp + rbx*8 + 48]
     mov r11, [rbp + rbx*8 + 56]
     mov r13, qword ptr [rdi + 88]
-    mov r15, qword ptr [rdi + 48]
-    cmp r15, qword ptr [rsp - 16]
+    mov r12, qword ptr [rdi + 48]
+    cmp r12, qword ptr [rsp - 40]
     je .Lf32_gemm_8x32_avx512.reduced
 .Lf32_gemm_8x32_avx512.pair:
-    mov rbx, [r15]
+    mov rbx, [r12]
     add rbx, qword ptr [rdi]
-    mov rbp, [r15 + 8]
+    mov rbp, [r12 + 8]
     add rbp, qword ptr [rdi + 8]
+    add r12, 16
+    mov qword ptr [rsp - 24], r12
     mov r12, qword ptr [rdi + 64]
-    cmp r12, qword ptr [rsp - 32]
+    cmp r12, qword ptr [rsp - 8]
     jb .Lf32_gemm_8x32_avx512.not_dense
-    sub r12, 8
+    sub r12, 4
     .p2align 5
-.Lf32_gemm_8x32_avx512.steps:
+.Lf32_gemm_8x32_avx512.dense:
     vmovups zmm16, [rbp]
     vmovups zmm17, [rbp + r13]
     vbroadcastss zmm18, [rax + rbx]
@@ -4794,123 +4535,176 @@ f32_gemm_8x32_avx512:
     vbroadcastss zmm18, [r11 + rbx + 12]
     vfmadd231ps zmm14, zmm16, zmm18
     vfmadd231ps zmm15, zmm17, zmm18
-    add r14, qword ptr [rdi + 136]
-    vmovups zmm16, [rbp + 256]
-    vmovups zmm17, [rbp + r13 + 256]
-    vbroadcastss zmm18, [rax + rbx + 16]
-    vfmadd231ps zmm0, zmm16, zmm18
-    vfmadd231ps zmm1, zmm17, zmm18
-    vbroadcastss zmm18, [rcx + rbx + 16]
-    vfmadd231ps zmm2, zmm16, zmm18
-    vfmadd231ps zmm3, zmm17, zmm18
-    vbroadcastss zmm18, [rdx + rbx + 16]
-    vfmadd231ps zmm4, zmm16, zmm18
-    vfmadd231ps zmm5, zmm17, zmm18
-    vbroadcastss zmm18, [rsi + rbx + 16]
-    vfmadd231ps zmm6, zmm16, zmm18
-    vfmadd231ps zmm7, zmm17, zmm18
-    vbroadcastss zmm18, [r8 + rbx + 16]
-    vfmadd231ps zmm8, zmm16, zmm18
-    vfmadd231ps zmm9, zmm17, zmm18
-    vbroadcastss zmm18, [r9 + rbx + 16]
-    vfmadd231ps zmm10, zmm16, zmm18
-    vfmadd231ps zmm11, zmm17, zmm18
-    vbroadcastss zmm18, [r10 + rbx + 16]
-    vfmadd231ps zmm12, zmm16, zmm18
-    vfmadd231ps zmm13, zmm17, zmm18
-    vbroadcastss zmm18, [r11 + rbx + 16]
-    vfmadd231ps zmm14, zmm16, zmm18
-    vfmadd231ps zmm15, zmm17, zmm18
-    prefetcht1 [r14]
-    vmovups zmm16, [rbp + 320]
-    vmovups zmm17, [rbp + r13 + 320]
-    vbroadcastss zmm18, [rax + rbx + 20]
-    vfmadd231ps zmm0, zmm16, zmm18
-    vfmadd231ps zmm1, zmm17, zmm18
-    vbroadcastss zmm18, [rcx + rbx + 20]
-    vfmadd231ps zmm2, zmm16, zmm18
-    vfmadd231ps zmm3, zmm17, zmm18
-    vbroadcastss zmm18, [rdx + rbx + 20]
-    vfmadd231ps zmm4, zmm16, zmm18
-    vfmadd231ps zmm5, zmm17, zmm18
-    vbroadcastss zmm18, [rsi + rbx + 20]
-    vfmadd231ps zmm6, zmm16, zmm18
-    vfmadd231ps zmm7, zmm17, zmm18
-    vbroadcastss zmm18, [r8 + rbx + 20]
-    vfmadd231ps zmm8, zmm16, zmm18
-    vfmadd231ps zmm9, zmm17, zmm18
-    vbroadcastss zmm18, [r9 + rbx + 20]
-    vfmadd231ps zmm10, zmm16, zmm18
-    vfmadd231ps zmm11, zmm17, zmm18
-    vbroadcastss zmm18, [r10 + rbx + 20]
-    vfmadd231ps zmm12, zmm16, zmm18
-    vfmadd231ps zmm13, zmm17, zmm18
-    vbroadcastss zmm18, [r11 + rbx + 20]
-    vfmadd231ps zmm14, zmm16, zmm18
-    vfmadd231ps zmm15, zmm17, zmm18
-    vmovups zmm16, [rbp + 384]
-    vmovups zmm17, [rbp + r13 + 384]
-    vbroadcastss zmm18, [rax + rbx + 24]
-    vfmadd231ps zmm0, zmm16, zmm18
-    vfmadd231ps zmm1, zmm17, zmm18
-    vbroadcastss zmm18, [rcx + rbx + 24]
-    vfmadd231ps zmm2, zmm16, zmm18
-    vfmadd231ps zmm3, zmm17, zmm18
-    vbroadcastss zmm18, [rdx + rbx + 24]
-    vfmadd231ps zmm4, zmm16, zmm18
-    vfmadd231ps zmm5, zmm17, zmm18
-    vbroadcastss zmm18, [rsi + rbx + 24]
-    vfmadd231ps zmm6, zmm16, zmm18
-    vfmadd231ps zmm7, zmm17, zmm18
-    vbroadcastss zmm18, [r8 + rbx + 24]
-    vfmadd231ps zmm8, zmm16, zmm18
-    vfmadd231ps zmm9, zmm17, zmm18
-    vbroadcastss zmm18, [r9 + rbx + 24]
-    vfmadd231ps zmm10, zmm16, zmm18
-    vfmadd231ps zmm11, zmm17, zmm18
-    vbroadcastss zmm18, [r10 + rbx + 24]
-    vfmadd231ps zmm12, zmm16, zmm18
-    vfmadd231ps zmm13, zmm17, zmm18
-    vbroadcastss zmm18, [r11 + rbx + 24]
-    vfmadd231ps zmm14, zmm16, zmm18
-    vfmadd231ps zmm15, zmm17, zmm18
-    prefetcht1 [r14 + 64]
-    vmovups zmm16, [rbp + 448]
-    vmovups zmm17, [rbp + r13 + 448]
-    vbroadcastss zmm18, [rax + rbx + 28]
-    vfmadd231ps zmm0, zmm16, zmm18
-    vfmadd231ps zmm1, zmm17, zmm18
-    vbroadcastss zmm18, [rcx + rbx + 28]
-    vfmadd231ps zmm2, zmm16, zmm18
-    vfmadd231ps zmm3, zmm17, zmm18
-    vbroadcastss zmm18, [rdx + rbx + 28]
-    vfmadd231ps zmm4, zmm16, zmm18
-    vfmadd231ps zmm5, zmm17, zmm18
-    vbroadcastss zmm18, [rsi + rbx + 28]
-    vfmadd231ps zmm6, zmm16, zmm18
-    vfmadd231ps zmm7, zmm17, zmm18
-    vbroadcastss zmm18, [r8 + rbx + 28]
-    vfmadd231ps zmm8, zmm16, zmm18
-    vfmadd231ps zmm9, zmm17, zmm18
-    vbroadcastss zmm18, [r9 + rbx + 28]
-    vfmadd231ps zmm10, zmm16, zmm18
-    vfmadd231ps zmm11, zmm17, zmm18
-    vbroadcastss zmm18, [r10 + rbx + 28]
-    vfmadd231ps zmm12, zmm16, zmm18
-    vfmadd231ps zmm13, zmm17, zmm18
-    vbroadcastss zmm18, [r11 + rbx + 28]
-    vfmadd231ps zmm14, zmm16, zmm18
-    vfmadd231ps zmm15, zmm17, zmm18
-    add r14, qword ptr [rdi + 136]
-    add rbx, 32
-    add rbp, 512
-    sub r12, 8
-    jae .Lf32_gemm_8x32_avx512.steps
-    add r12, 8
+    add r14, r15
+    add rbx, 16
+    add rbp, 256
+    sub r12, 4
+    jae .Lf32_gemm_8x32_avx512.dense
+    add r12, 4
     jz .Lf32_gemm_8x32_avx512.pair_done
+    jmp .Lf32_gemm_8x32_avx512.rest
 .Lf32_gemm_8x32_avx512.not_dense:
+    cmp r12, qword ptr [rsp - 16]
+    jb .Lf32_gemm_8x32_avx512.not_spread
+    sub r12, 4
+    .p2align 5
+.Lf32_gemm_8x32_avx512.spread:
+    vmovups zmm16, [rbp]
+    vmovups zmm17, [rbp + r13]
+    add rbp, qword ptr [rdi + 80]
+    vbroadcastss zmm18, [rax + rbx]
+    vfmadd231ps zmm0, zmm16, zmm18
+    vfmadd231ps zmm1, zmm17, zmm18
+    vbroadcastss zmm18, [rcx + rbx]
+    vfmadd231ps zmm2, zmm16, zmm18
+    vfmadd231ps zmm3, zmm17, zmm18
+    vbroadcastss zmm18, [rdx + rbx]
+    vfmadd231ps zmm4, zmm16, zmm18
+    vfmadd231ps zmm5, zmm17, zmm18
+    vbroadcastss zmm18, [rsi + rbx]
+    vfmadd231ps zmm6, zmm16, zmm18
+    vfmadd231ps zmm7, zmm17, zmm18
+    vbroadcastss zmm18, [r8 + rbx]
+    vfmadd231ps zmm8, zmm16, zmm18
+    vfmadd231ps zmm9, zmm17, zmm18
+    vbroadcastss zmm18, [r9 + rbx]
+    vfmadd231ps zmm10, zmm16, zmm18
+    vfmadd231ps zmm11, zmm17, zmm18
+    vbroadcastss zmm18, [r10 + rbx]
+    vfmadd231ps zmm12, zmm16, zmm18
+    vfmadd231ps zmm13, zmm17, zmm18
+    vbroadcastss zmm18, [r11 + rbx]
+    vfmadd231ps zmm14, zmm16, zmm18
+    vfmadd231ps zmm15, zmm17, zmm18
+    add rbx, r15
+    prefetcht1 [r14]
+    vmovups zmm16, [rbp]
+    vmovups zmm17, [rbp + r13]
+    add rbp, qword ptr [rdi + 80]
+    vbroadcastss zmm18, [rax + rbx]
+    vfmadd231ps zmm0, zmm16, zmm18
+    vfmadd231ps zmm1, zmm17, zmm18
+    vbroadcastss zmm18, [rcx + rbx]
+    vfmadd231ps zmm2, zmm16, zmm18
+    vfmadd231ps zmm3, zmm17, zmm18
+    vbroadcastss zmm18, [rdx + rbx]
+    vfmadd231ps zmm4, zmm16, zmm18
+    vfmadd231ps zmm5, zmm17, zmm18
+    vbroadcastss zmm18, [rsi + rbx]
+    vfmadd231ps zmm6, zmm16, zmm18
+    vfmadd231ps zmm7, zmm17, zmm18
+    vbroadcastss zmm18, [r8 + rbx]
+    vfmadd231ps zmm8, zmm16, zmm18
+    vfmadd231ps zmm9, zmm17, zmm18
+    vbroadcastss zmm18, [r9 + rbx]
+    vfmadd231ps zmm10, zmm16, zmm18
+    vfmadd231ps zmm11, zmm17, zmm18
+    vbroadcastss zmm18, [r10 + rbx]
+    vfmadd231ps zmm12, zmm16, zmm18
+    vfmadd231ps zmm13, zmm17, zmm18
+    vbroadcastss zmm18, [r11 + rbx]
+    vfmadd231ps zmm14, zmm16, zmm18
+    vfmadd231ps zmm15, zmm17, zmm18
+    add rbx, r15
+    vmovups zmm16, [rbp]
+    vmovups zmm17, [rbp + r13]
+    add rbp, qword ptr [rdi + 80]
+    vbroadcastss zmm18, [rax + rbx]
+    vfmadd231ps zmm0, zmm16, zmm18
+    vfmadd231ps zmm1, zmm17, zmm18
+    vbroadcastss zmm18, [rcx + rbx]
+    vfmadd231ps zmm2, zmm16, zmm18
+    vfmadd231ps zmm3, zmm17, zmm18
+    vbroadcastss zmm18, [rdx + rbx]
+    vfmadd231ps zmm4, zmm16, zmm18
+    vfmadd231ps zmm5, zmm17, zmm18
+    vbroadcastss zmm18, [rsi + rbx]
+    vfmadd231ps zmm6, zmm16, zmm18
+    vfmadd231ps zmm7, zmm17, zmm18
+    vbroadcastss zmm18, [r8 + rbx]
+    vfmadd231ps zmm8, zmm16, zmm18
+    vfmadd231ps zmm9, zmm17, zmm18
+    vbroadcastss zmm18, [r9 + rbx]
+    vfmadd231ps zmm10, zmm16, zmm18
+    vfmadd231ps zmm11, zmm17, zmm18
+    vbroadcastss zmm18, [r10 + rbx]
+    vfmadd231ps zmm12, zmm16, zmm18
+    vfmadd231ps zmm13, zmm17, zmm18
+    vbroadcastss zmm18, [r11 + rbx]
+    vfmadd231ps zmm14, zmm16, zmm18
+    vfmadd231ps zmm15, zmm17, zmm18
+    add rbx, r15
+    prefetcht1 [r14 + 64]
+    vmovups zmm16, [rbp]
+    vmovups zmm17, [rbp + r13]
+    add rbp, qword ptr [rdi + 80]
+    vbroadcastss zmm18, [rax + rbx]
+    vfmadd231ps zmm0, zmm16, zmm18
+    vfmadd231ps zmm1, zmm17, zmm18
+    vbroadcastss zmm18, [rcx + rbx]
+    vfmadd231ps zmm2, zmm16, zmm18
+    vfmadd231ps zmm3, zmm17, zmm18
+    vbroadcastss zmm18, [rdx + rbx]
+    vfmadd231ps zmm4, zmm16, zmm18
+    vfmadd231ps zmm5, zmm17, zmm18
+    vbroadcastss zmm18, [rsi + rbx]
+    vfmadd231ps zmm6, zmm16, zmm18
+    vfmadd231ps zmm7, zmm17, zmm18
+    vbroadcastss zmm18, [r8 + rbx]
+    vfmadd231ps zmm8, zmm16, zmm18
+    vfmadd231ps zmm9, zmm17, zmm18
+    vbroadcastss zmm18, [r9 + rbx]
+    vfmadd231ps zmm10, zmm16, zmm18
+    vfmadd231ps zmm11, zmm17, zmm18
+    vbroadcastss zmm18, [r10 + rbx]
+    vfmadd231ps zmm12, zmm16, zmm18
+    vfmadd231ps zmm13, zmm17, zmm18
+    vbroadcastss zmm18, [r11 + rbx]
+    vfmadd231ps zmm14, zmm16, zmm18
+    vfmadd231ps zmm15, zmm17, zmm18
+    add rbx, r15
+    add r14, qword ptr [rdi + 136]
+    sub r12, 4
+    jae .Lf32_gemm_8x32_avx512.spread
+    add r12, 4
+    jz .Lf32_gemm_8x32_avx512.pair_done
+.Lf32_gemm_8x32_avx512.not_spread:
+.Lf32_gemm_8x32_avx512.rest:
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_8x32_avx512.masked
+    jz .Lf32_gemm_8x32_avx512.no_mask_b
+.Lf32_gemm_8x32_avx512.masked_step:
+    vmovups zmm16, [rbp]
+    vmovups zmm17{k1}{z}, [rbp + r13]
+    add rbp, qword ptr [rdi + 80]
+    vbroadcastss zmm18, [rax + rbx]
+    vfmadd231ps zmm0, zmm16, zmm18
+    vfmadd231ps zmm1, zmm17, zmm18
+    vbroadcastss zmm18, [rcx + rbx]
+    vfmadd231ps zmm2, zmm16, zmm18
+    vfmadd231ps zmm3, zmm17, zmm18
+    vbroadcastss zmm18, [rdx + rbx]
+    vfmadd231ps zmm4, zmm16, zmm18
+    vfmadd231ps zmm5, zmm17, zmm18
+    vbroadcastss zmm18, [rsi + rbx]
+    vfmadd231ps zmm6, zmm16, zmm18
+    vfmadd231ps zmm7, zmm17, zmm18
+    vbroadcastss zmm18, [r8 + rbx]
+    vfmadd231ps zmm8, zmm16, zmm18
+    vfmadd231ps zmm9, zmm17, zmm18
+    vbroadcastss zmm18, [r9 + rbx]
+    vfmadd231ps zmm10, zmm16, zmm18
+    vfmadd231ps zmm11, zmm17, zmm18
+    vbroadcastss zmm18, [r10 + rbx]
+    vfmadd231ps zmm12, zmm16, zmm18
+    vfmadd231ps zmm13, zmm17, zmm18
+    vbroadcastss zmm18, [r11 + rbx]
+    vfmadd231ps zmm14, zmm16, zmm18
+    vfmadd231ps zmm15, zmm17, zmm18
+    add rbx, qword ptr [rdi + 72]
+    dec r12
+    jnz .Lf32_gemm_8x32_avx512.masked_step
+    jmp .Lf32_gemm_8x32_avx512.pair_done
+.Lf32_gemm_8x32_avx512.no_mask_b:
     .p2align 5
 .Lf32_gemm_8x32_avx512.step:
     vmovups zmm16, [rbp]
@@ -4943,44 +4737,12 @@ f32_gemm_8x32_avx512:
     add rbx, qword ptr [rdi + 72]
     dec r12
     jnz .Lf32_gemm_8x32_avx512.step
-    jmp .Lf32_gemm_8x32_avx512.pair_done
-.Lf32_gemm_8x32_avx512.masked:
-    vmovups zmm16, [rbp]
-    vmovups zmm17{k1}{z}, [rbp + r13]
-    add rbp, qword ptr [rdi + 80]
-    vbroadcastss zmm18, [rax + rbx]
-    vfmadd231ps zmm0, zmm16, zmm18
-    vfmadd231ps zmm1, zmm17, zmm18
-    vbroadcastss zmm18, [rcx + rbx]
-    vfmadd231ps zmm2, zmm16, zmm18
-    vfmadd231ps zmm3, zmm17, zmm18
-    vbroadcastss zmm18, [rdx + rbx]
-    vfmadd231ps zmm4, zmm16, zmm18
-    vfmadd231ps zmm5, zmm17, zmm18
-    vbroadcastss zmm18, [rsi + rbx]
-    vfmadd231ps zmm6, zmm16, zmm18
-    vfmadd231ps zmm7, zmm17, zmm18
-    vbroadcastss zmm18, [r8 + rbx]
-    vfmadd231ps zmm8, zmm16, zmm18
-    vfmadd231ps zmm9, zmm17, zmm18
-    vbroadcastss zmm18, [r9 + rbx]
-    vfmadd231ps zmm10, zmm16, zmm18
-    vfmadd231ps zmm11, zmm17, zmm18
-    vbroadcastss zmm18, [r10 + rbx]
-    vfmadd231ps zmm12, zmm16, zmm18
-    vfmadd231ps zmm13, zmm17, zmm18
-    vbroadcastss zmm18, [r11 + rbx]
-    vfmadd231ps zmm14, zmm16, zmm18
-    vfmadd231ps zmm15, zmm17, zmm18
-    add rbx, qword ptr [rdi + 72]
-    dec r12
-    jnz .Lf32_gemm_8x32_avx512.masked
 .Lf32_gemm_8x32_avx512.pair_done:
-    add r15, 16
-    cmp r15, qword ptr [rsp - 16]
+    mov r12, qword ptr [rsp - 24]
+    cmp r12, qword ptr [rsp - 40]
     jne .Lf32_gemm_8x32_avx512.pair
 .Lf32_gemm_8x32_avx512.reduced:
-    mov rbx, qword ptr [rsp - 8]
+    mov rbx, qword ptr [rsp - 32]
     mov rbp, qword ptr [rdi + 32]
     mov rax, [rbp + rbx*8]
     mov rcx, [rbp + rbx*8 + 8]
@@ -5116,8 +4878,8 @@ f32_gemm_8x32_avx512:
     vmovups [r11], zmm14
     vmovups [r11 + r13]{k1}, zmm15
 .Lf32_gemm_8x32_avx512.stored:
-    add qword ptr [rsp - 8], 8
-    dec qword ptr [rsp - 24]
+    add qword ptr [rsp - 32], 8
+    dec qword ptr [rsp - 48]
     jnz .Lf32_gemm_8x32_avx512.tile
     pop r15
     pop r14
@@ -5136,26 +4898,12 @@ f32_gemm_8x32_avx512:
 .hidden f32_gemm_1x48_avx512
 .type f32_gemm_1x48_avx512, @function
 f32_gemm_1x48_avx512:
-    push rbx
-    mov r9, qword ptr [rdi + 128]
+    mov r9, qword ptr [rdi + 80]
     mov r11, qword ptr [rdi + 72]
-    mov rbx, qword ptr [rdi + 80]
     mov rcx, qword ptr [rdi + 104]
     mov edx, -1
     bzhi edx, edx, ecx
     kmovw k1, edx
-    mov qword ptr [rsp - 32], -1
-    mov rcx, qword ptr [rdi + 72]
-    xor rcx, 4
-    mov rdx, qword ptr [rdi + 80]
-    xor rdx, 64
-    or rcx, rdx
-    mov edx, dword ptr [rdi + 156]
-    and rdx, 1
-    or rcx, rdx
-    jnz .Lf32_gemm_1x48_avx512.strided
-    mov qword ptr [rsp - 32], 4
-.Lf32_gemm_1x48_avx512.strided:
     mov rsi, qword ptr [rdi + 56]
     shl rsi, 4
     add rsi, qword ptr [rdi + 48]
@@ -5197,58 +4945,30 @@ f32_gemm_1x48_avx512:
     add rcx, qword ptr [rdi]
     mov rdx, [r10 + 8]
     add rdx, qword ptr [rdi + 8]
+    add r10, 16
     mov rsi, qword ptr [rdi + 64]
-    cmp rsi, qword ptr [rsp - 32]
-    jb .Lf32_gemm_1x48_avx512.not_dense
-    sub rsi, 4
-    .p2align 5
-.Lf32_gemm_1x48_avx512.steps:
+    test dword ptr [rdi + 156], 1
+    jz .Lf32_gemm_1x48_avx512.no_mask_b
+.Lf32_gemm_1x48_avx512.masked_step:
     vmovups zmm3, [rdx]
     vmovups zmm4, [rdx + r8]
-    vmovups zmm5, [rdx + r8*2]
+    vmovups zmm5{k1}{z}, [rdx + r8*2]
+    add rdx, r9
     vbroadcastss zmm6, [rax + rcx]
     vfmadd231ps zmm0, zmm3, zmm6
     vfmadd231ps zmm1, zmm4, zmm6
     vfmadd231ps zmm2, zmm5, zmm6
-    prefetcht1 [r9]
-    vmovups zmm3, [rdx + 64]
-    vmovups zmm4, [rdx + r8 + 64]
-    vmovups zmm5, [rdx + r8*2 + 64]
-    vbroadcastss zmm6, [rax + rcx + 4]
-    vfmadd231ps zmm0, zmm3, zmm6
-    vfmadd231ps zmm1, zmm4, zmm6
-    vfmadd231ps zmm2, zmm5, zmm6
-    vmovups zmm3, [rdx + 128]
-    vmovups zmm4, [rdx + r8 + 128]
-    vmovups zmm5, [rdx + r8*2 + 128]
-    vbroadcastss zmm6, [rax + rcx + 8]
-    vfmadd231ps zmm0, zmm3, zmm6
-    vfmadd231ps zmm1, zmm4, zmm6
-    vfmadd231ps zmm2, zmm5, zmm6
-    prefetcht1 [r9 + 64]
-    vmovups zmm3, [rdx + 192]
-    vmovups zmm4, [rdx + r8 + 192]
-    vmovups zmm5, [rdx + r8*2 + 192]
-    vbroadcastss zmm6, [rax + rcx + 12]
-    vfmadd231ps zmm0, zmm3, zmm6
-    vfmadd231ps zmm1, zmm4, zmm6
-    vfmadd231ps zmm2, zmm5, zmm6
-    add r9, qword ptr [rdi + 136]
-    add rcx, 16
-    add rdx, 256
-    sub rsi, 4
-    jae .Lf32_gemm_1x48_avx512.steps
-    add rsi, 4
-    jz .Lf32_gemm_1x48_avx512.pair_done
-.Lf32_gemm_1x48_avx512.not_dense:
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_1x48_avx512.masked
+    add rcx, r11
+    dec rsi
+    jnz .Lf32_gemm_1x48_avx512.masked_step
+    jmp .Lf32_gemm_1x48_avx512.pair_done
+.Lf32_gemm_1x48_avx512.no_mask_b:
     .p2align 5
 .Lf32_gemm_1x48_avx512.step:
     vmovups zmm3, [rdx]
     vmovups zmm4, [rdx + r8]
     vmovups zmm5, [rdx + r8*2]
-    add rdx, rbx
+    add rdx, r9
     vbroadcastss zmm6, [rax + rcx]
     vfmadd231ps zmm0, zmm3, zmm6
     vfmadd231ps zmm1, zmm4, zmm6
@@ -5256,21 +4976,7 @@ f32_gemm_1x48_avx512:
     add rcx, r11
     dec rsi
     jnz .Lf32_gemm_1x48_avx512.step
-    jmp .Lf32_gemm_1x48_avx512.pair_done
-.Lf32_gemm_1x48_avx512.masked:
-    vmovups zmm3, [rdx]
-    vmovups zmm4, [rdx + r8]
-    vmovups zmm5{k1}{z}, [rdx + r8*2]
-    add rdx, rbx
-    vbroadcastss zmm6, [rax + rcx]
-    vfmadd231ps zmm0, zmm3, zmm6
-    vfmadd231ps zmm1, zmm4, zmm6
-    vfmadd231ps zmm2, zmm5, zmm6
-    add rcx, r11
-    dec rsi
-    jnz .Lf32_gemm_1x48_avx512.masked
 .Lf32_gemm_1x48_avx512.pair_done:
-    add r10, 16
     cmp r10, qword ptr [rsp - 16]
     jne .Lf32_gemm_1x48_avx512.pair
 .Lf32_gemm_1x48_avx512.reduced:
@@ -5320,7 +5026,6 @@ f32_gemm_1x48_avx512:
     add qword ptr [rsp - 8], 1
     dec qword ptr [rsp - 24]
     jnz .Lf32_gemm_1x48_avx512.tile
-    pop rbx
     vzeroupper
     ret
 .size f32_gemm_1x48_avx512, . - f32_gemm_1x48_avx512
@@ -5333,26 +5038,12 @@ f32_gemm_1x48_avx512:
 .type f32_gemm_2x48_avx512, @function
 f32_gemm_2x48_avx512:
     push rbx
-    push rbp
-    mov r10, qword ptr [rdi + 128]
+    mov r10, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 72]
-    mov rbp, qword ptr [rdi + 80]
     mov rdx, qword ptr [rdi + 104]
     mov esi, -1
     bzhi esi, esi, edx
     kmovw k1, esi
-    mov qword ptr [rsp - 32], -1
-    mov rdx, qword ptr [rdi + 72]
-    xor rdx, 4
-    mov rsi, qword ptr [rdi + 80]
-    xor rsi, 64
-    or rdx, rsi
-    mov esi, dword ptr [rdi + 156]
-    and rsi, 1
-    or rdx, rsi
-    jnz .Lf32_gemm_2x48_avx512.strided
-    mov qword ptr [rsp - 32], 4
-.Lf32_gemm_2x48_avx512.strided:
     mov r8, qword ptr [rdi + 56]
     shl r8, 4
     add r8, qword ptr [rdi + 48]
@@ -5404,15 +5095,15 @@ f32_gemm_2x48_avx512:
     add rdx, qword ptr [rdi]
     mov rsi, [r11 + 8]
     add rsi, qword ptr [rdi + 8]
+    add r11, 16
     mov r8, qword ptr [rdi + 64]
-    cmp r8, qword ptr [rsp - 32]
-    jb .Lf32_gemm_2x48_avx512.not_dense
-    sub r8, 4
-    .p2align 5
-.Lf32_gemm_2x48_avx512.steps:
+    test dword ptr [rdi + 156], 1
+    jz .Lf32_gemm_2x48_avx512.no_mask_b
+.Lf32_gemm_2x48_avx512.masked_step:
     vmovups zmm6, [rsi]
     vmovups zmm7, [rsi + r9]
-    vmovups zmm8, [rsi + r9*2]
+    vmovups zmm8{k1}{z}, [rsi + r9*2]
+    add rsi, r10
     vbroadcastss zmm9, [rax + rdx]
     vfmadd231ps zmm0, zmm6, zmm9
     vfmadd231ps zmm1, zmm7, zmm9
@@ -5421,57 +5112,17 @@ f32_gemm_2x48_avx512:
     vfmadd231ps zmm3, zmm6, zmm9
     vfmadd231ps zmm4, zmm7, zmm9
     vfmadd231ps zmm5, zmm8, zmm9
-    prefetcht1 [r10]
-    vmovups zmm6, [rsi + 64]
-    vmovups zmm7, [rsi + r9 + 64]
-    vmovups zmm8, [rsi + r9*2 + 64]
-    vbroadcastss zmm9, [rax + rdx + 4]
-    vfmadd231ps zmm0, zmm6, zmm9
-    vfmadd231ps zmm1, zmm7, zmm9
-    vfmadd231ps zmm2, zmm8, zmm9
-    vbroadcastss zmm9, [rcx + rdx + 4]
-    vfmadd231ps zmm3, zmm6, zmm9
-    vfmadd231ps zmm4, zmm7, zmm9
-    vfmadd231ps zmm5, zmm8, zmm9
-    vmovups zmm6, [rsi + 128]
-    vmovups zmm7, [rsi + r9 + 128]
-    vmovups zmm8, [rsi + r9*2 + 128]
-    vbroadcastss zmm9, [rax + rdx + 8]
-    vfmadd231ps zmm0, zmm6, zmm9
-    vfmadd231ps zmm1, zmm7, zmm9
-    vfmadd231ps zmm2, zmm8, zmm9
-    vbroadcastss zmm9, [rcx + rdx + 8]
-    vfmadd231ps zmm3, zmm6, zmm9
-    vfmadd231ps zmm4, zmm7, zmm9
-    vfmadd231ps zmm5, zmm8, zmm9
-    prefetcht1 [r10 + 64]
-    vmovups zmm6, [rsi + 192]
-    vmovups zmm7, [rsi + r9 + 192]
-    vmovups zmm8, [rsi + r9*2 + 192]
-    vbroadcastss zmm9, [rax + rdx + 12]
-    vfmadd231ps zmm0, zmm6, zmm9
-    vfmadd231ps zmm1, zmm7, zmm9
-    vfmadd231ps zmm2, zmm8, zmm9
-    vbroadcastss zmm9, [rcx + rdx + 12]
-    vfmadd231ps zmm3, zmm6, zmm9
-    vfmadd231ps zmm4, zmm7, zmm9
-    vfmadd231ps zmm5, zmm8, zmm9
-    add r10, qword ptr [rdi + 136]
-    add rdx, 16
-    add rsi, 256
-    sub r8, 4
-    jae .Lf32_gemm_2x48_avx512.steps
-    add r8, 4
-    jz .Lf32_gemm_2x48_avx512.pair_done
-.Lf32_gemm_2x48_avx512.not_dense:
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_2x48_avx512.masked
+    add rdx, rbx
+    dec r8
+    jnz .Lf32_gemm_2x48_avx512.masked_step
+    jmp .Lf32_gemm_2x48_avx512.pair_done
+.Lf32_gemm_2x48_avx512.no_mask_b:
     .p2align 5
 .Lf32_gemm_2x48_avx512.step:
     vmovups zmm6, [rsi]
     vmovups zmm7, [rsi + r9]
     vmovups zmm8, [rsi + r9*2]
-    add rsi, rbp
+    add rsi, r10
     vbroadcastss zmm9, [rax + rdx]
     vfmadd231ps zmm0, zmm6, zmm9
     vfmadd231ps zmm1, zmm7, zmm9
@@ -5483,25 +5134,7 @@ f32_gemm_2x48_avx512:
     add rdx, rbx
     dec r8
     jnz .Lf32_gemm_2x48_avx512.step
-    jmp .Lf32_gemm_2x48_avx512.pair_done
-.Lf32_gemm_2x48_avx512.masked:
-    vmovups zmm6, [rsi]
-    vmovups zmm7, [rsi + r9]
-    vmovups zmm8{k1}{z}, [rsi + r9*2]
-    add rsi, rbp
-    vbroadcastss zmm9, [rax + rdx]
-    vfmadd231ps zmm0, zmm6, zmm9
-    vfmadd231ps zmm1, zmm7, zmm9
-    vfmadd231ps zmm2, zmm8, zmm9
-    vbroadcastss zmm9, [rcx + rdx]
-    vfmadd231ps zmm3, zmm6, zmm9
-    vfmadd231ps zmm4, zmm7, zmm9
-    vfmadd231ps zmm5, zmm8, zmm9
-    add rdx, rbx
-    dec r8
-    jnz .Lf32_gemm_2x48_avx512.masked
 .Lf32_gemm_2x48_avx512.pair_done:
-    add r11, 16
     cmp r11, qword ptr [rsp - 16]
     jne .Lf32_gemm_2x48_avx512.pair
 .Lf32_gemm_2x48_avx512.reduced:
@@ -5570,7 +5203,6 @@ f32_gemm_2x48_avx512:
     add qword ptr [rsp - 8], 2
     dec qword ptr [rsp - 24]
     jnz .Lf32_gemm_2x48_avx512.tile
-    pop rbp
     pop rbx
     vzeroupper
     ret
@@ -5585,26 +5217,12 @@ f32_gemm_2x48_avx512:
 f32_gemm_3x48_avx512:
     push rbx
     push rbp
-    push r12
-    mov r11, qword ptr [rdi + 128]
+    mov r11, qword ptr [rdi + 80]
     mov rbp, qword ptr [rdi + 72]
-    mov r12, qword ptr [rdi + 80]
     mov rsi, qword ptr [rdi + 104]
     mov r8d, -1
     bzhi r8d, r8d, esi
     kmovw k1, r8d
-    mov qword ptr [rsp - 32], -1
-    mov rsi, qword ptr [rdi + 72]
-    xor rsi, 4
-    mov r8, qword ptr [rdi + 80]
-    xor r8, 64
-    or rsi, r8
-    mov r8d, dword ptr [rdi + 156]
-    and r8, 1
-    or rsi, r8
-    jnz .Lf32_gemm_3x48_avx512.strided
-    mov qword ptr [rsp - 32], 4
-.Lf32_gemm_3x48_avx512.strided:
     mov r9, qword ptr [rdi + 56]
     shl r9, 4
     add r9, qword ptr [rdi + 48]
@@ -5666,15 +5284,15 @@ f32_gemm_3x48_avx512:
     add rsi, qword ptr [rdi]
     mov r8, [rbx + 8]
     add r8, qword ptr [rdi + 8]
+    add rbx, 16
     mov r9, qword ptr [rdi + 64]
-    cmp r9, qword ptr [rsp - 32]
-    jb .Lf32_gemm_3x48_avx512.not_dense
-    sub r9, 4
-    .p2align 5
-.Lf32_gemm_3x48_avx512.steps:
+    test dword ptr [rdi + 156], 1
+    jz .Lf32_gemm_3x48_avx512.no_mask_b
+.Lf32_gemm_3x48_avx512.masked_step:
     vmovups zmm9, [r8]
     vmovups zmm10, [r8 + r10]
-    vmovups zmm11, [r8 + r10*2]
+    vmovups zmm11{k1}{z}, [r8 + r10*2]
+    add r8, r11
     vbroadcastss zmm12, [rax + rsi]
     vfmadd231ps zmm0, zmm9, zmm12
     vfmadd231ps zmm1, zmm10, zmm12
@@ -5687,69 +5305,17 @@ f32_gemm_3x48_avx512:
     vfmadd231ps zmm6, zmm9, zmm12
     vfmadd231ps zmm7, zmm10, zmm12
     vfmadd231ps zmm8, zmm11, zmm12
-    prefetcht1 [r11]
-    vmovups zmm9, [r8 + 64]
-    vmovups zmm10, [r8 + r10 + 64]
-    vmovups zmm11, [r8 + r10*2 + 64]
-    vbroadcastss zmm12, [rax + rsi + 4]
-    vfmadd231ps zmm0, zmm9, zmm12
-    vfmadd231ps zmm1, zmm10, zmm12
-    vfmadd231ps zmm2, zmm11, zmm12
-    vbroadcastss zmm12, [rcx + rsi + 4]
-    vfmadd231ps zmm3, zmm9, zmm12
-    vfmadd231ps zmm4, zmm10, zmm12
-    vfmadd231ps zmm5, zmm11, zmm12
-    vbroadcastss zmm12, [rdx + rsi + 4]
-    vfmadd231ps zmm6, zmm9, zmm12
-    vfmadd231ps zmm7, zmm10, zmm12
-    vfmadd231ps zmm8, zmm11, zmm12
-    vmovups zmm9, [r8 + 128]
-    vmovups zmm10, [r8 + r10 + 128]
-    vmovups zmm11, [r8 + r10*2 + 128]
-    vbroadcastss zmm12, [rax + rsi + 8]
-    vfmadd231ps zmm0, zmm9, zmm12
-    vfmadd231ps zmm1, zmm10, zmm12
-    vfmadd231ps zmm2, zmm11, zmm12
-    vbroadcastss zmm12, [rcx + rsi + 8]
-    vfmadd231ps zmm3, zmm9, zmm12
-    vfmadd231ps zmm4, zmm10, zmm12
-    vfmadd231ps zmm5, zmm11, zmm12
-    vbroadcastss zmm12, [rdx + rsi + 8]
-    vfmadd231ps zmm6, zmm9, zmm12
-    vfmadd231ps zmm7, zmm10, zmm12
-    vfmadd231ps zmm8, zmm11, zmm12
-    prefetcht1 [r11 + 64]
-    vmovups zmm9, [r8 + 192]
-    vmovups zmm10, [r8 + r10 + 192]
-    vmovups zmm11, [r8 + r10*2 + 192]
-    vbroadcastss zmm12, [rax + rsi + 12]
-    vfmadd231ps zmm0, zmm9, zmm12
-    vfmadd231ps zmm1, zmm10, zmm12
-    vfmadd231ps zmm2, zmm11, zmm12
-    vbroadcastss zmm12, [rcx + rsi + 12]
-    vfmadd231ps zmm3, zmm9, zmm12
-    vfmadd231ps zmm4, zmm10, zmm12
-    vfmadd231ps zmm5, zmm11, zmm12
-    vbroadcastss zmm12, [rdx + rsi + 12]
-    vfmadd231ps zmm6, zmm9, zmm12
-    vfmadd231ps zmm7, zmm10, zmm12
-    vfmadd231ps zmm8, zmm11, zmm12
-    add r11, qword ptr [rdi + 136]
-    add rsi, 16
-    add r8, 256
-    sub r9, 4
-    jae .Lf32_gemm_3x48_avx512.steps
-    add r9, 4
-    jz .Lf32_gemm_3x48_avx512.pair_done
-.Lf32_gemm_3x48_avx512.not_dense:
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_3x48_avx512.masked
+    add rsi, rbp
+    dec r9
+    jnz .Lf32_gemm_3x48_avx512.masked_step
+    jmp .Lf32_gemm_3x48_avx512.pair_done
+.Lf32_gemm_3x48_avx512.no_mask_b:
     .p2align 5
 .Lf32_gemm_3x48_avx512.step:
     vmovups zmm9, [r8]
     vmovups zmm10, [r8 + r10]
     vmovups zmm11, [r8 + r10*2]
-    add r8, r12
+    add r8, r11
     vbroadcastss zmm12, [rax + rsi]
     vfmadd231ps zmm0, zmm9, zmm12
     vfmadd231ps zmm1, zmm10, zmm12
@@ -5765,29 +5331,7 @@ f32_gemm_3x48_avx512:
     add rsi, rbp
     dec r9
     jnz .Lf32_gemm_3x48_avx512.step
-    jmp .Lf32_gemm_3x48_avx512.pair_done
-.Lf32_gemm_3x48_avx512.masked:
-    vmovups zmm9, [r8]
-    vmovups zmm10, [r8 + r10]
-    vmovups zmm11{k1}{z}, [r8 + r10*2]
-    add r8, r12
-    vbroadcastss zmm12, [rax + rsi]
-    vfmadd231ps zmm0, zmm9, zmm12
-    vfmadd231ps zmm1, zmm10, zmm12
-    vfmadd231ps zmm2, zmm11, zmm12
-    vbroadcastss zmm12, [rcx + rsi]
-    vfmadd231ps zmm3, zmm9, zmm12
-    vfmadd231ps zmm4, zmm10, zmm12
-    vfmadd231ps zmm5, zmm11, zmm12
-    vbroadcastss zmm12, [rdx + rsi]
-    vfmadd231ps zmm6, zmm9, zmm12
-    vfmadd231ps zmm7, zmm10, zmm12
-    vfmadd231ps zmm8, zmm11, zmm12
-    add rsi, rbp
-    dec r9
-    jnz .Lf32_gemm_3x48_avx512.masked
 .Lf32_gemm_3x48_avx512.pair_done:
-    add rbx, 16
     cmp rbx, qword ptr [rsp - 16]
     jne .Lf32_gemm_3x48_avx512.pair
 .Lf32_gemm_3x48_avx512.reduced:
@@ -5875,7 +5419,6 @@ f32_gemm_3x48_avx512:
     add qword ptr [rsp - 8], 3
     dec qword ptr [rsp - 24]
     jnz .Lf32_gemm_3x48_avx512.tile
-    pop r12
     pop rbp
     pop rbx
     vzeroupper
@@ -5893,32 +5436,34 @@ f32_gemm_4x48_avx512:
     push rbp
     push r12
     push r13
+    push r14
     mov rbx, qword ptr [rdi + 128]
-    mov r12, qword ptr [rdi + 72]
-    mov r13, qword ptr [rdi + 80]
+    mov rbp, qword ptr [rdi + 72]
+    mov qword ptr [rsp - 8], -1
+    mov qword ptr [rsp - 16], -1
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_4x48_avx512.chosen
+    mov qword ptr [rsp - 16], 4
+    cmp qword ptr [rdi + 80], 64
+    jne .Lf32_gemm_4x48_avx512.chosen
+    cmp rbp, 4
+    jne .Lf32_gemm_4x48_avx512.chosen
+    mov qword ptr [rsp - 8], 4
+    mov rbp, qword ptr [rdi + 136]
+.Lf32_gemm_4x48_avx512.chosen:
+    mov r12, qword ptr [rdi + 80]
+    mov r14, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 104]
     mov r9d, -1
     bzhi r9d, r9d, r8d
     kmovw k1, r9d
-    mov qword ptr [rsp - 32], -1
-    mov r8, qword ptr [rdi + 72]
-    xor r8, 4
-    mov r9, qword ptr [rdi + 80]
-    xor r9, 64
-    or r8, r9
-    mov r9d, dword ptr [rdi + 156]
-    and r9, 1
-    or r8, r9
-    jnz .Lf32_gemm_4x48_avx512.strided
-    mov qword ptr [rsp - 32], 4
-.Lf32_gemm_4x48_avx512.strided:
     mov r10, qword ptr [rdi + 56]
     shl r10, 4
     add r10, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], r10
+    mov qword ptr [rsp - 32], r10
     mov r10, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], r10
-    mov qword ptr [rsp - 8], 0
+    mov qword ptr [rsp - 40], r10
+    mov qword ptr [rsp - 24], 0
 .Lf32_gemm_4x48_avx512.tile:
     # start from the bias, or from zero
     mov r9, qword ptr [rdi + 112]
@@ -5926,7 +5471,7 @@ f32_gemm_4x48_avx512:
     jz .Lf32_gemm_4x48_avx512.no_bias
     test dword ptr [rdi + 156], 2
     jz .Lf32_gemm_4x48_avx512.no_row_bias
-    mov r8, qword ptr [rsp - 8]
+    mov r8, qword ptr [rsp - 24]
     vbroadcastss zmm0, [r9 + r8*4]
     vbroadcastss zmm1, [r9 + r8*4]
     vbroadcastss zmm2, [r9 + r8*4]
@@ -5968,27 +5513,28 @@ f32_gemm_4x48_avx512:
     vpxord zmm10, zmm10, zmm10
     vpxord zmm11, zmm11, zmm11
 .Lf32_gemm_4x48_avx512.started:
-    mov r8, qword ptr [rsp - 8]
+    mov r8, qword ptr [rsp - 24]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
     mov rcx, [r9 + r8*8 + 8]
     mov rdx, [r9 + r8*8 + 16]
     mov rsi, [r9 + r8*8 + 24]
     mov r11, qword ptr [rdi + 88]
-    mov rbp, qword ptr [rdi + 48]
-    cmp rbp, qword ptr [rsp - 16]
+    mov r13, qword ptr [rdi + 48]
+    cmp r13, qword ptr [rsp - 32]
     je .Lf32_gemm_4x48_avx512.reduced
 .Lf32_gemm_4x48_avx512.pair:
-    mov r8, [rbp]
+    mov r8, [r13]
     add r8, qword ptr [rdi]
-    mov r9, [rbp + 8]
+    mov r9, [r13 + 8]
     add r9, qword ptr [rdi + 8]
+    add r13, 16
     mov r10, qword ptr [rdi + 64]
-    cmp r10, qword ptr [rsp - 32]
+    cmp r10, qword ptr [rsp - 8]
     jb .Lf32_gemm_4x48_avx512.not_dense
     sub r10, 4
     .p2align 5
-.Lf32_gemm_4x48_avx512.steps:
+.Lf32_gemm_4x48_avx512.dense:
     vmovups zmm12, [r9]
     vmovups zmm13, [r9 + r11]
     vmovups zmm14, [r9 + r11*2]
@@ -6067,22 +5613,147 @@ f32_gemm_4x48_avx512:
     vfmadd231ps zmm9, zmm12, zmm15
     vfmadd231ps zmm10, zmm13, zmm15
     vfmadd231ps zmm11, zmm14, zmm15
-    add rbx, qword ptr [rdi + 136]
+    add rbx, rbp
     add r8, 16
     add r9, 256
     sub r10, 4
-    jae .Lf32_gemm_4x48_avx512.steps
+    jae .Lf32_gemm_4x48_avx512.dense
     add r10, 4
     jz .Lf32_gemm_4x48_avx512.pair_done
+    jmp .Lf32_gemm_4x48_avx512.rest
 .Lf32_gemm_4x48_avx512.not_dense:
+    cmp r10, qword ptr [rsp - 16]
+    jb .Lf32_gemm_4x48_avx512.not_spread
+    sub r10, 4
+    .p2align 5
+.Lf32_gemm_4x48_avx512.spread:
+    vmovups zmm12, [r9]
+    vmovups zmm13, [r9 + r11]
+    vmovups zmm14, [r9 + r11*2]
+    add r9, r12
+    vbroadcastss zmm15, [rax + r8]
+    vfmadd231ps zmm0, zmm12, zmm15
+    vfmadd231ps zmm1, zmm13, zmm15
+    vfmadd231ps zmm2, zmm14, zmm15
+    vbroadcastss zmm15, [rcx + r8]
+    vfmadd231ps zmm3, zmm12, zmm15
+    vfmadd231ps zmm4, zmm13, zmm15
+    vfmadd231ps zmm5, zmm14, zmm15
+    vbroadcastss zmm15, [rdx + r8]
+    vfmadd231ps zmm6, zmm12, zmm15
+    vfmadd231ps zmm7, zmm13, zmm15
+    vfmadd231ps zmm8, zmm14, zmm15
+    vbroadcastss zmm15, [rsi + r8]
+    vfmadd231ps zmm9, zmm12, zmm15
+    vfmadd231ps zmm10, zmm13, zmm15
+    vfmadd231ps zmm11, zmm14, zmm15
+    add r8, rbp
+    prefetcht1 [rbx]
+    vmovups zmm12, [r9]
+    vmovups zmm13, [r9 + r11]
+    vmovups zmm14, [r9 + r11*2]
+    add r9, r12
+    vbroadcastss zmm15, [rax + r8]
+    vfmadd231ps zmm0, zmm12, zmm15
+    vfmadd231ps zmm1, zmm13, zmm15
+    vfmadd231ps zmm2, zmm14, zmm15
+    vbroadcastss zmm15, [rcx + r8]
+    vfmadd231ps zmm3, zmm12, zmm15
+    vfmadd231ps zmm4, zmm13, zmm15
+    vfmadd231ps zmm5, zmm14, zmm15
+    vbroadcastss zmm15, [rdx + r8]
+    vfmadd231ps zmm6, zmm12, zmm15
+    vfmadd231ps zmm7, zmm13, zmm15
+    vfmadd231ps zmm8, zmm14, zmm15
+    vbroadcastss zmm15, [rsi + r8]
+    vfmadd231ps zmm9, zmm12, zmm15
+    vfmadd231ps zmm10, zmm13, zmm15
+    vfmadd231ps zmm11, zmm14, zmm15
+    add r8, rbp
+    vmovups zmm12, [r9]
+    vmovups zmm13, [r9 + r11]
+    vmovups zmm14, [r9 + r11*2]
+    add r9, r12
+    vbroadcastss zmm15, [rax + r8]
+    vfmadd231ps zmm0, zmm12, zmm15
+    vfmadd231ps zmm1, zmm13, zmm15
+    vfmadd231ps zmm2, zmm14, zmm15
+    vbroadcastss zmm15, [rcx + r8]
+    vfmadd231ps zmm3, zmm12, zmm15
+    vfmadd231ps zmm4, zmm13, zmm15
+    vfmadd231ps zmm5, zmm14, zmm15
+    vbroadcastss zmm15, [rdx + r8]
+    vfmadd231ps zmm6, zmm12, zmm15
+    vfmadd231ps zmm7, zmm13, zmm15
+    vfmadd231ps zmm8, zmm14, zmm15
+    vbroadcastss zmm15, [rsi + r8]
+    vfmadd231ps zmm9, zmm12, zmm15
+    vfmadd231ps zmm10, zmm13, zmm15
+    vfmadd231ps zmm11, zmm14, zmm15
+    add r8, rbp
+    prefetcht1 [rbx + 64]
+    vmovups zmm12, [r9]
+    vmovups zmm13, [r9 + r11]
+    vmovups zmm14, [r9 + r11*2]
+    add r9, r12
+    vbroadcastss zmm15, [rax + r8]
+    vfmadd231ps zmm0, zmm12, zmm15
+    vfmadd231ps zmm1, zmm13, zmm15
+    vfmadd231ps zmm2, zmm14, zmm15
+    vbroadcastss zmm15, [rcx + r8]
+    vfmadd231ps zmm3, zmm12, zmm15
+    vfmadd231ps zmm4, zmm13, zmm15
+    vfmadd231ps zmm5, zmm14, zmm15
+    vbroadcastss zmm15, [rdx + r8]
+    vfmadd231ps zmm6, zmm12, zmm15
+    vfmadd231ps zmm7, zmm13, zmm15
+    vfmadd231ps zmm8, zmm14, zmm15
+    vbroadcastss zmm15, [rsi + r8]
+    vfmadd231ps zmm9, zmm12, zmm15
+    vfmadd231ps zmm10, zmm13, zmm15
+    vfmadd231ps zmm11, zmm14, zmm15
+    add r8, rbp
+    add rbx, qword ptr [rdi + 136]
+    sub r10, 4
+    jae .Lf32_gemm_4x48_avx512.spread
+    add r10, 4
+    jz .Lf32_gemm_4x48_avx512.pair_done
+.Lf32_gemm_4x48_avx512.not_spread:
+.Lf32_gemm_4x48_avx512.rest:
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_4x48_avx512.masked
+    jz .Lf32_gemm_4x48_avx512.no_mask_b
+.Lf32_gemm_4x48_avx512.masked_step:
+    vmovups zmm12, [r9]
+    vmovups zmm13, [r9 + r11]
+    vmovups zmm14{k1}{z}, [r9 + r11*2]
+    add r9, r12
+    vbroadcastss zmm15, [rax + r8]
+    vfmadd231ps zmm0, zmm12, zmm15
+    vfmadd231ps zmm1, zmm13, zmm15
+    vfmadd231ps zmm2, zmm14, zmm15
+    vbroadcastss zmm15, [rcx + r8]
+    vfmadd231ps zmm3, zmm12, zmm15
+    vfmadd231ps zmm4, zmm13, zmm15
+    vfmadd231ps zmm5, zmm14, zmm15
+    vbroadcastss zmm15, [rdx + r8]
+    vfmadd231ps zmm6, zmm12, zmm15
+    vfmadd231ps zmm7, zmm13, zmm15
+    vfmadd231ps zmm8, zmm14, zmm15
+    vbroadcastss zmm15, [rsi + r8]
+    vfmadd231ps zmm9, zmm12, zmm15
+    vfmadd231ps zmm10, zmm13, zmm15
+    vfmadd231ps zmm11, zmm14, zmm15
+    add r8, r14
+    dec r10
+    jnz .Lf32_gemm_4x48_avx512.masked_step
+    jmp .Lf32_gemm_4x48_avx512.pair_done
+.Lf32_gemm_4x48_avx512.no_mask_b:
     .p2align 5
 .Lf32_gemm_4x48_avx512.step:
     vmovups zmm12, [r9]
     vmovups zmm13, [r9 + r11]
     vmovups zmm14, [r9 + r11*2]
-    add r9, r13
+    add r9, r12
     vbroadcastss zmm15, [rax + r8]
     vfmadd231ps zmm0, zmm12, zmm15
     vfmadd231ps zmm1, zmm13, zmm15
@@ -6099,40 +5770,14 @@ f32_gemm_4x48_avx512:
     vfmadd231ps zmm9, zmm12, zmm15
     vfmadd231ps zmm10, zmm13, zmm15
     vfmadd231ps zmm11, zmm14, zmm15
-    add r8, r12
+    add r8, r14
     dec r10
     jnz .Lf32_gemm_4x48_avx512.step
-    jmp .Lf32_gemm_4x48_avx512.pair_done
-.Lf32_gemm_4x48_avx512.masked:
-    vmovups zmm12, [r9]
-    vmovups zmm13, [r9 + r11]
-    vmovups zmm14{k1}{z}, [r9 + r11*2]
-    add r9, r13
-    vbroadcastss zmm15, [rax + r8]
-    vfmadd231ps zmm0, zmm12, zmm15
-    vfmadd231ps zmm1, zmm13, zmm15
-    vfmadd231ps zmm2, zmm14, zmm15
-    vbroadcastss zmm15, [rcx + r8]
-    vfmadd231ps zmm3, zmm12, zmm15
-    vfmadd231ps zmm4, zmm13, zmm15
-    vfmadd231ps zmm5, zmm14, zmm15
-    vbroadcastss zmm15, [rdx + r8]
-    vfmadd231ps zmm6, zmm12, zmm15
-    vfmadd231ps zmm7, zmm13, zmm15
-    vfmadd231ps zmm8, zmm14, zmm15
-    vbroadcastss zmm15, [rsi + r8]
-    vfmadd231ps zmm9, zmm12, zmm15
-    vfmadd231ps zmm10, zmm13, zmm15
-    vfmadd231ps zmm11, zmm14, zmm15
-    add r8, r12
-    dec r10
-    jnz .Lf32_gemm_4x48_avx512.masked
 .Lf32_gemm_4x48_avx512.pair_done:
-    add rbp, 16
-    cmp rbp, qword ptr [rsp - 16]
+    cmp r13, qword ptr [rsp - 32]
     jne .Lf32_gemm_4x48_avx512.pair
 .Lf32_gemm_4x48_avx512.reduced:
-    mov r8, qword ptr [rsp - 8]
+    mov r8, qword ptr [rsp - 24]
     mov r9, qword ptr [rdi + 32]
     mov rax, [r9 + r8*8]
     mov rcx, [r9 + r8*8 + 8]
@@ -6232,9 +5877,10 @@ f32_gemm_4x48_avx512:
     vmovups [rsi + r11], zmm10
     vmovups [rsi + r11*2]{k1}, zmm11
 .Lf32_gemm_4x48_avx512.stored:
-    add qword ptr [rsp - 8], 4
-    dec qword ptr [rsp - 24]
+    add qword ptr [rsp - 24], 4
+    dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_4x48_avx512.tile
+    pop r14
     pop r13
     pop r12
     pop rbp
@@ -6255,32 +5901,34 @@ f32_gemm_5x48_avx512:
     push r12
     push r13
     push r14
+    push r15
     mov rbp, qword ptr [rdi + 128]
-    mov r13, qword ptr [rdi + 72]
-    mov r14, qword ptr [rdi + 80]
+    mov r12, qword ptr [rdi + 72]
+    mov qword ptr [rsp - 8], -1
+    mov qword ptr [rsp - 16], -1
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_5x48_avx512.chosen
+    mov qword ptr [rsp - 16], 4
+    cmp qword ptr [rdi + 80], 64
+    jne .Lf32_gemm_5x48_avx512.chosen
+    cmp r12, 4
+    jne .Lf32_gemm_5x48_avx512.chosen
+    mov qword ptr [rsp - 8], 4
+    mov r12, qword ptr [rdi + 136]
+.Lf32_gemm_5x48_avx512.chosen:
+    mov r13, qword ptr [rdi + 80]
+    mov r15, qword ptr [rdi + 72]
     mov r9, qword ptr [rdi + 104]
     mov r10d, -1
     bzhi r10d, r10d, r9d
     kmovw k1, r10d
-    mov qword ptr [rsp - 32], -1
-    mov r9, qword ptr [rdi + 72]
-    xor r9, 4
-    mov r10, qword ptr [rdi + 80]
-    xor r10, 64
-    or r9, r10
-    mov r10d, dword ptr [rdi + 156]
-    and r10, 1
-    or r9, r10
-    jnz .Lf32_gemm_5x48_avx512.strided
-    mov qword ptr [rsp - 32], 4
-.Lf32_gemm_5x48_avx512.strided:
     mov r11, qword ptr [rdi + 56]
     shl r11, 4
     add r11, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], r11
+    mov qword ptr [rsp - 32], r11
     mov r11, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], r11
-    mov qword ptr [rsp - 8], 0
+    mov qword ptr [rsp - 40], r11
+    mov qword ptr [rsp - 24], 0
 .Lf32_gemm_5x48_avx512.tile:
     # start from the bias, or from zero
     mov r10, qword ptr [rdi + 112]
@@ -6288,7 +5936,7 @@ f32_gemm_5x48_avx512:
     jz .Lf32_gemm_5x48_avx512.no_bias
     test dword ptr [rdi + 156], 2
     jz .Lf32_gemm_5x48_avx512.no_row_bias
-    mov r9, qword ptr [rsp - 8]
+    mov r9, qword ptr [rsp - 24]
     vbroadcastss zmm0, [r10 + r9*4]
     vbroadcastss zmm1, [r10 + r9*4]
     vbroadcastss zmm2, [r10 + r9*4]
@@ -6339,7 +5987,7 @@ f32_gemm_5x48_avx512:
     vpxord zmm13, zmm13, zmm13
     vpxord zmm14, zmm14, zmm14
 .Lf32_gemm_5x48_avx512.started:
-    mov r9, qword ptr [rsp - 8]
+    mov r9, qword ptr [rsp - 24]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
     mov rcx, [r10 + r9*8 + 8]
@@ -6347,20 +5995,21 @@ f32_gemm_5x48_avx512:
     mov rsi, [r10 + r9*8 + 24]
     mov r8, [r10 + r9*8 + 32]
     mov rbx, qword ptr [rdi + 88]
-    mov r12, qword ptr [rdi + 48]
-    cmp r12, qword ptr [rsp - 16]
+    mov r14, qword ptr [rdi + 48]
+    cmp r14, qword ptr [rsp - 32]
     je .Lf32_gemm_5x48_avx512.reduced
 .Lf32_gemm_5x48_avx512.pair:
-    mov r9, [r12]
+    mov r9, [r14]
     add r9, qword ptr [rdi]
-    mov r10, [r12 + 8]
+    mov r10, [r14 + 8]
     add r10, qword ptr [rdi + 8]
+    add r14, 16
     mov r11, qword ptr [rdi + 64]
-    cmp r11, qword ptr [rsp - 32]
+    cmp r11, qword ptr [rsp - 8]
     jb .Lf32_gemm_5x48_avx512.not_dense
     sub r11, 4
     .p2align 5
-.Lf32_gemm_5x48_avx512.steps:
+.Lf32_gemm_5x48_avx512.dense:
     vmovups zmm15, [r10]
     vmovups zmm16, [r10 + rbx]
     vmovups zmm17, [r10 + rbx*2]
@@ -6455,22 +6104,167 @@ f32_gemm_5x48_avx512:
     vfmadd231ps zmm12, zmm15, zmm18
     vfmadd231ps zmm13, zmm16, zmm18
     vfmadd231ps zmm14, zmm17, zmm18
-    add rbp, qword ptr [rdi + 136]
+    add rbp, r12
     add r9, 16
     add r10, 256
     sub r11, 4
-    jae .Lf32_gemm_5x48_avx512.steps
+    jae .Lf32_gemm_5x48_avx512.dense
     add r11, 4
     jz .Lf32_gemm_5x48_avx512.pair_done
+    jmp .Lf32_gemm_5x48_avx512.rest
 .Lf32_gemm_5x48_avx512.not_dense:
+    cmp r11, qword ptr [rsp - 16]
+    jb .Lf32_gemm_5x48_avx512.not_spread
+    sub r11, 4
+    .p2align 5
+.Lf32_gemm_5x48_avx512.spread:
+    vmovups zmm15, [r10]
+    vmovups zmm16, [r10 + rbx]
+    vmovups zmm17, [r10 + rbx*2]
+    add r10, r13
+    vbroadcastss zmm18, [rax + r9]
+    vfmadd231ps zmm0, zmm15, zmm18
+    vfmadd231ps zmm1, zmm16, zmm18
+    vfmadd231ps zmm2, zmm17, zmm18
+    vbroadcastss zmm18, [rcx + r9]
+    vfmadd231ps zmm3, zmm15, zmm18
+    vfmadd231ps zmm4, zmm16, zmm18
+    vfmadd231ps zmm5, zmm17, zmm18
+    vbroadcastss zmm18, [rdx + r9]
+    vfmadd231ps zmm6, zmm15, zmm18
+    vfmadd231ps zmm7, zmm16, zmm18
+    vfmadd231ps zmm8, zmm17, zmm18
+    vbroadcastss zmm18, [rsi + r9]
+    vfmadd231ps zmm9, zmm15, zmm18
+    vfmadd231ps zmm10, zmm16, zmm18
+    vfmadd231ps zmm11, zmm17, zmm18
+    vbroadcastss zmm18, [r8 + r9]
+    vfmadd231ps zmm12, zmm15, zmm18
+    vfmadd231ps zmm13, zmm16, zmm18
+    vfmadd231ps zmm14, zmm17, zmm18
+    add r9, r12
+    prefetcht1 [rbp]
+    vmovups zmm15, [r10]
+    vmovups zmm16, [r10 + rbx]
+    vmovups zmm17, [r10 + rbx*2]
+    add r10, r13
+    vbroadcastss zmm18, [rax + r9]
+    vfmadd231ps zmm0, zmm15, zmm18
+    vfmadd231ps zmm1, zmm16, zmm18
+    vfmadd231ps zmm2, zmm17, zmm18
+    vbroadcastss zmm18, [rcx + r9]
+    vfmadd231ps zmm3, zmm15, zmm18
+    vfmadd231ps zmm4, zmm16, zmm18
+    vfmadd231ps zmm5, zmm17, zmm18
+    vbroadcastss zmm18, [rdx + r9]
+    vfmadd231ps zmm6, zmm15, zmm18
+    vfmadd231ps zmm7, zmm16, zmm18
+    vfmadd231ps zmm8, zmm17, zmm18
+    vbroadcastss zmm18, [rsi + r9]
+    vfmadd231ps zmm9, zmm15, zmm18
+    vfmadd231ps zmm10, zmm16, zmm18
+    vfmadd231ps zmm11, zmm17, zmm18
+    vbroadcastss zmm18, [r8 + r9]
+    vfmadd231ps zmm12, zmm15, zmm18
+    vfmadd231ps zmm13, zmm16, zmm18
+    vfmadd231ps zmm14, zmm17, zmm18
+    add r9, r12
+    vmovups zmm15, [r10]
+    vmovups zmm16, [r10 + rbx]
+    vmovups zmm17, [r10 + rbx*2]
+    add r10, r13
+    vbroadcastss zmm18, [rax + r9]
+    vfmadd231ps zmm0, zmm15, zmm18
+    vfmadd231ps zmm1, zmm16, zmm18
+    vfmadd231ps zmm2, zmm17, zmm18
+    vbroadcastss zmm18, [rcx + r9]
+    vfmadd231ps zmm3, zmm15, zmm18
+    vfmadd231ps zmm4, zmm16, zmm18
+    vfmadd231ps zmm5, zmm17, zmm18
+    vbroadcastss zmm18, [rdx + r9]
+    vfmadd231ps zmm6, zmm15, zmm18
+    vfmadd231ps zmm7, zmm16, zmm18
+    vfmadd231ps zmm8, zmm17, zmm18
+    vbroadcastss zmm18, [rsi + r9]
+    vfmadd231ps zmm9, zmm15, zmm18
+    vfmadd231ps zmm10, zmm16, zmm18
+    vfmadd231ps zmm11, zmm17, zmm18
+    vbroadcastss zmm18, [r8 + r9]
+    vfmadd231ps zmm12, zmm15, zmm18
+    vfmadd231ps zmm13, zmm16, zmm18
+    vfmadd231ps zmm14, zmm17, zmm18
+    add r9, r12
+    prefetcht1 [rbp + 64]
+    vmovups zmm15, [r10]
+    vmovups zmm16, [r10 + rbx]
+    vmovups zmm17, [r10 + rbx*2]
+    add r10, r13
+    vbroadcastss zmm18, [rax + r9]
+    vfmadd231ps zmm0, zmm15, zmm18
+    vfmadd231ps zmm1, zmm16, zmm18
+    vfmadd231ps zmm2, zmm17, zmm18
+    vbroadcastss zmm18, [rcx + r9]
+    vfmadd231ps zmm3, zmm15, zmm18
+    vfmadd231ps zmm4, zmm16, zmm18
+    vfmadd231ps zmm5, zmm17, zmm18
+    vbroadcastss zmm18, [rdx + r9]
+    vfmadd231ps zmm6, zmm15, zmm18
+    vfmadd231ps zmm7, zmm16, zmm18
+    vfmadd231ps zmm8, zmm17, zmm18
+    vbroadcastss zmm18, [rsi + r9]
+    vfmadd231ps zmm9, zmm15, zmm18
+    vfmadd231ps zmm10, zmm16, zmm18
+    vfmadd231ps zmm11, zmm17, zmm18
+    vbroadcastss zmm18, [r8 + r9]
+    vfmadd231ps zmm12, zmm15, zmm18
+    vfmadd231ps zmm13, zmm16, zmm18
+    vfmadd231ps zmm14, zmm17, zmm18
+    add r9, r12
+    add rbp, qword ptr [rdi + 136]
+    sub r11, 4
+    jae .Lf32_gemm_5x48_avx512.spread
+    add r11, 4
+    jz .Lf32_gemm_5x48_avx512.pair_done
+.Lf32_gemm_5x48_avx512.not_spread:
+.Lf32_gemm_5x48_avx512.rest:
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_5x48_avx512.masked
+    jz .Lf32_gemm_5x48_avx512.no_mask_b
+.Lf32_gemm_5x48_avx512.masked_step:
+    vmovups zmm15, [r10]
+    vmovups zmm16, [r10 + rbx]
+    vmovups zmm17{k1}{z}, [r10 + rbx*2]
+    add r10, r13
+    vbroadcastss zmm18, [rax + r9]
+    vfmadd231ps zmm0, zmm15, zmm18
+    vfmadd231ps zmm1, zmm16, zmm18
+    vfmadd231ps zmm2, zmm17, zmm18
+    vbroadcastss zmm18, [rcx + r9]
+    vfmadd231ps zmm3, zmm15, zmm18
+    vfmadd231ps zmm4, zmm16, zmm18
+    vfmadd231ps zmm5, zmm17, zmm18
+    vbroadcastss zmm18, [rdx + r9]
+    vfmadd231ps zmm6, zmm15, zmm18
+    vfmadd231ps zmm7, zmm16, zmm18
+    vfmadd231ps zmm8, zmm17, zmm18
+    vbroadcastss zmm18, [rsi + r9]
+    vfmadd231ps zmm9, zmm15, zmm18
+    vfmadd231ps zmm10, zmm16, zmm18
+    vfmadd231ps zmm11, zmm17, zmm18
+    vbroadcastss zmm18, [r8 + r9]
+    vfmadd231ps zmm12, zmm15, zmm18
+    vfmadd231ps zmm13, zmm16, zmm18
+    vfmadd231ps zmm14, zmm17, zmm18
+    add r9, r15
+    dec r11
+    jnz .Lf32_gemm_5x48_avx512.masked_step
+    jmp .Lf32_gemm_5x48_avx512.pair_done
+.Lf32_gemm_5x48_avx512.no_mask_b:
     .p2align 5
 .Lf32_gemm_5x48_avx512.step:
     vmovups zmm15, [r10]
     vmovups zmm16, [r10 + rbx]
     vmovups zmm17, [r10 + rbx*2]
-    add r10, r14
+    add r10, r13
     vbroadcastss zmm18, [rax + r9]
     vfmadd231ps zmm0, zmm15, zmm18
     vfmadd231ps zmm1, zmm16, zmm18
@@ -6491,44 +6285,14 @@ f32_gemm_5x48_avx512:
     vfmadd231ps zmm12, zmm15, zmm18
     vfmadd231ps zmm13, zmm16, zmm18
     vfmadd231ps zmm14, zmm17, zmm18
-    add r9, r13
+    add r9, r15
     dec r11
     jnz .Lf32_gemm_5x48_avx512.step
-    jmp .Lf32_gemm_5x48_avx512.pair_done
-.Lf32_gemm_5x48_avx512.masked:
-    vmovups zmm15, [r10]
-    vmovups zmm16, [r10 + rbx]
-    vmovups zmm17{k1}{z}, [r10 + rbx*2]
-    add r10, r14
-    vbroadcastss zmm18, [rax + r9]
-    vfmadd231ps zmm0, zmm15, zmm18
-    vfmadd231ps zmm1, zmm16, zmm18
-    vfmadd231ps zmm2, zmm17, zmm18
-    vbroadcastss zmm18, [rcx + r9]
-    vfmadd231ps zmm3, zmm15, zmm18
-    vfmadd231ps zmm4, zmm16, zmm18
-    vfmadd231ps zmm5, zmm17, zmm18
-    vbroadcastss zmm18, [rdx + r9]
-    vfmadd231ps zmm6, zmm15, zmm18
-    vfmadd231ps zmm7, zmm16, zmm18
-    vfmadd231ps zmm8, zmm17, zmm18
-    vbroadcastss zmm18, [rsi + r9]
-    vfmadd231ps zmm9, zmm15, zmm18
-    vfmadd231ps zmm10, zmm16, zmm18
-    vfmadd231ps zmm11, zmm17, zmm18
-    vbroadcastss zmm18, [r8 + r9]
-    vfmadd231ps zmm12, zmm15, zmm18
-    vfmadd231ps zmm13, zmm16, zmm18
-    vfmadd231ps zmm14, zmm17, zmm18
-    add r9, r13
-    dec r11
-    jnz .Lf32_gemm_5x48_avx512.masked
 .Lf32_gemm_5x48_avx512.pair_done:
-    add r12, 16
-    cmp r12, qword ptr [rsp - 16]
+    cmp r14, qword ptr [rsp - 32]
     jne .Lf32_gemm_5x48_avx512.pair
 .Lf32_gemm_5x48_avx512.reduced:
-    mov r9, qword ptr [rsp - 8]
+    mov r9, qword ptr [rsp - 24]
     mov r10, qword ptr [rdi + 32]
     mov rax, [r10 + r9*8]
     mov rcx, [r10 + r9*8 + 8]
@@ -6647,9 +6411,10 @@ f32_gemm_5x48_avx512:
     vmovups [r8 + rbx], zmm13
     vmovups [r8 + rbx*2]{k1}, zmm14
 .Lf32_gemm_5x48_avx512.stored:
-    add qword ptr [rsp - 8], 5
-    dec qword ptr [rsp - 24]
+    add qword ptr [rsp - 24], 5
+    dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_5x48_avx512.tile
+    pop r15
     pop r14
     pop r13
     pop r12
@@ -6673,31 +6438,31 @@ f32_gemm_6x48_avx512:
     push r14
     push r15
     mov r12, qword ptr [rdi + 128]
-    mov r14, qword ptr [rdi + 72]
-    mov r15, qword ptr [rdi + 80]
+    mov r13, qword ptr [rdi + 72]
+    mov qword ptr [rsp - 8], -1
+    mov qword ptr [rsp - 16], -1
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_6x48_avx512.chosen
+    mov qword ptr [rsp - 16], 4
+    cmp qword ptr [rdi + 80], 64
+    jne .Lf32_gemm_6x48_avx512.chosen
+    cmp r13, 4
+    jne .Lf32_gemm_6x48_avx512.chosen
+    mov qword ptr [rsp - 8], 4
+    mov r13, qword ptr [rdi + 136]
+.Lf32_gemm_6x48_avx512.chosen:
+    mov r14, qword ptr [rdi + 80]
     mov r10, qword ptr [rdi + 104]
     mov r11d, -1
     bzhi r11d, r11d, r10d
     kmovw k1, r11d
-    mov qword ptr [rsp - 32], -1
-    mov r10, qword ptr [rdi + 72]
-    xor r10, 4
-    mov r11, qword ptr [rdi + 80]
-    xor r11, 64
-    or r10, r11
-    mov r11d, dword ptr [rdi + 156]
-    and r11, 1
-    or r10, r11
-    jnz .Lf32_gemm_6x48_avx512.strided
-    mov qword ptr [rsp - 32], 4
-.Lf32_gemm_6x48_avx512.strided:
     mov rbx, qword ptr [rdi + 56]
     shl rbx, 4
     add rbx, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], rbx
+    mov qword ptr [rsp - 32], rbx
     mov rbx, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], rbx
-    mov qword ptr [rsp - 8], 0
+    mov qword ptr [rsp - 40], rbx
+    mov qword ptr [rsp - 24], 0
 .Lf32_gemm_6x48_avx512.tile:
     # start from the bias, or from zero
     mov r11, qword ptr [rdi + 112]
@@ -6705,7 +6470,7 @@ f32_gemm_6x48_avx512:
     jz .Lf32_gemm_6x48_avx512.no_bias
     test dword ptr [rdi + 156], 2
     jz .Lf32_gemm_6x48_avx512.no_row_bias
-    mov r10, qword ptr [rsp - 8]
+    mov r10, qword ptr [rsp - 24]
     vbroadcastss zmm0, [r11 + r10*4]
     vbroadcastss zmm1, [r11 + r10*4]
     vbroadcastss zmm2, [r11 + r10*4]
@@ -6765,7 +6530,7 @@ f32_gemm_6x48_avx512:
     vpxord zmm16, zmm16, zmm16
     vpxord zmm17, zmm17, zmm17
 .Lf32_gemm_6x48_avx512.started:
-    mov r10, qword ptr [rsp - 8]
+    mov r10, qword ptr [rsp - 24]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]
     mov rcx, [r11 + r10*8 + 8]
@@ -6774,20 +6539,21 @@ f32_gemm_6x48_avx512:
     mov r8, [r11 + r10*8 + 32]
     mov r9, [r11 + r10*8 + 40]
     mov rbp, qword ptr [rdi + 88]
-    mov r13, qword ptr [rdi + 48]
-    cmp r13, qword ptr [rsp - 16]
+    mov r15, qword ptr [rdi + 48]
+    cmp r15, qword ptr [rsp - 32]
     je .Lf32_gemm_6x48_avx512.reduced
 .Lf32_gemm_6x48_avx512.pair:
-    mov r10, [r13]
+    mov r10, [r15]
     add r10, qword ptr [rdi]
-    mov r11, [r13 + 8]
+    mov r11, [r15 + 8]
     add r11, qword ptr [rdi + 8]
+    add r15, 16
     mov rbx, qword ptr [rdi + 64]
-    cmp rbx, qword ptr [rsp - 32]
+    cmp rbx, qword ptr [rsp - 8]
     jb .Lf32_gemm_6x48_avx512.not_dense
     sub rbx, 4
     .p2align 5
-.Lf32_gemm_6x48_avx512.steps:
+.Lf32_gemm_6x48_avx512.dense:
     vmovups zmm18, [r11]
     vmovups zmm19, [r11 + rbp]
     vmovups zmm20, [r11 + rbp*2]
@@ -6898,22 +6664,187 @@ f32_gemm_6x48_avx512:
     vfmadd231ps zmm15, zmm18, zmm21
     vfmadd231ps zmm16, zmm19, zmm21
     vfmadd231ps zmm17, zmm20, zmm21
-    add r12, qword ptr [rdi + 136]
+    add r12, r13
     add r10, 16
     add r11, 256
     sub rbx, 4
-    jae .Lf32_gemm_6x48_avx512.steps
+    jae .Lf32_gemm_6x48_avx512.dense
     add rbx, 4
     jz .Lf32_gemm_6x48_avx512.pair_done
+    jmp .Lf32_gemm_6x48_avx512.rest
 .Lf32_gemm_6x48_avx512.not_dense:
+    cmp rbx, qword ptr [rsp - 16]
+    jb .Lf32_gemm_6x48_avx512.not_spread
+    sub rbx, 4
+    .p2align 5
+.Lf32_gemm_6x48_avx512.spread:
+    vmovups zmm18, [r11]
+    vmovups zmm19, [r11 + rbp]
+    vmovups zmm20, [r11 + rbp*2]
+    add r11, r14
+    vbroadcastss zmm21, [rax + r10]
+    vfmadd231ps zmm0, zmm18, zmm21
+    vfmadd231ps zmm1, zmm19, zmm21
+    vfmadd231ps zmm2, zmm20, zmm21
+    vbroadcastss zmm21, [rcx + r10]
+    vfmadd231ps zmm3, zmm18, zmm21
+    vfmadd231ps zmm4, zmm19, zmm21
+    vfmadd231ps zmm5, zmm20, zmm21
+    vbroadcastss zmm21, [rdx + r10]
+    vfmadd231ps zmm6, zmm18, zmm21
+    vfmadd231ps zmm7, zmm19, zmm21
+    vfmadd231ps zmm8, zmm20, zmm21
+    vbroadcastss zmm21, [rsi + r10]
+    vfmadd231ps zmm9, zmm18, zmm21
+    vfmadd231ps zmm10, zmm19, zmm21
+    vfmadd231ps zmm11, zmm20, zmm21
+    vbroadcastss zmm21, [r8 + r10]
+    vfmadd231ps zmm12, zmm18, zmm21
+    vfmadd231ps zmm13, zmm19, zmm21
+    vfmadd231ps zmm14, zmm20, zmm21
+    vbroadcastss zmm21, [r9 + r10]
+    vfmadd231ps zmm15, zmm18, zmm21
+    vfmadd231ps zmm16, zmm19, zmm21
+    vfmadd231ps zmm17, zmm20, zmm21
+    add r10, r13
+    prefetcht1 [r12]
+    vmovups zmm18, [r11]
+    vmovups zmm19, [r11 + rbp]
+    vmovups zmm20, [r11 + rbp*2]
+    add r11, r14
+    vbroadcastss zmm21, [rax + r10]
+    vfmadd231ps zmm0, zmm18, zmm21
+    vfmadd231ps zmm1, zmm19, zmm21
+    vfmadd231ps zmm2, zmm20, zmm21
+    vbroadcastss zmm21, [rcx + r10]
+    vfmadd231ps zmm3, zmm18, zmm21
+    vfmadd231ps zmm4, zmm19, zmm21
+    vfmadd231ps zmm5, zmm20, zmm21
+    vbroadcastss zmm21, [rdx + r10]
+    vfmadd231ps zmm6, zmm18, zmm21
+    vfmadd231ps zmm7, zmm19, zmm21
+    vfmadd231ps zmm8, zmm20, zmm21
+    vbroadcastss zmm21, [rsi + r10]
+    vfmadd231ps zmm9, zmm18, zmm21
+    vfmadd231ps zmm10, zmm19, zmm21
+    vfmadd231ps zmm11, zmm20, zmm21
+    vbroadcastss zmm21, [r8 + r10]
+    vfmadd231ps zmm12, zmm18, zmm21
+    vfmadd231ps zmm13, zmm19, zmm21
+    vfmadd231ps zmm14, zmm20, zmm21
+    vbroadcastss zmm21, [r9 + r10]
+    vfmadd231ps zmm15, zmm18, zmm21
+    vfmadd231ps zmm16, zmm19, zmm21
+    vfmadd231ps zmm17, zmm20, zmm21
+    add r10, r13
+    vmovups zmm18, [r11]
+    vmovups zmm19, [r11 + rbp]
+    vmovups zmm20, [r11 + rbp*2]
+    add r11, r14
+    vbroadcastss zmm21, [rax + r10]
+    vfmadd231ps zmm0, zmm18, zmm21
+    vfmadd231ps zmm1, zmm19, zmm21
+    vfmadd231ps zmm2, zmm20, zmm21
+    vbroadcastss zmm21, [rcx + r10]
+    vfmadd231ps zmm3, zmm18, zmm21
+    vfmadd231ps zmm4, zmm19, zmm21
+    vfmadd231ps zmm5, zmm20, zmm21
+    vbroadcastss zmm21, [rdx + r10]
+    vfmadd231ps zmm6, zmm18, zmm21
+    vfmadd231ps zmm7, zmm19, zmm21
+    vfmadd231ps zmm8, zmm20, zmm21
+    vbroadcastss zmm21, [rsi + r10]
+    vfmadd231ps zmm9, zmm18, zmm21
+    vfmadd231ps zmm10, zmm19, zmm21
+    vfmadd231ps zmm11, zmm20, zmm21
+    vbroadcastss zmm21, [r8 + r10]
+    vfmadd231ps zmm12, zmm18, zmm21
+    vfmadd231ps zmm13, zmm19, zmm21
+    vfmadd231ps zmm14, zmm20, zmm21
+    vbroadcastss zmm21, [r9 + r10]
+    vfmadd231ps zmm15, zmm18, zmm21
+    vfmadd231ps zmm16, zmm19, zmm21
+    vfmadd231ps zmm17, zmm20, zmm21
+    add r10, r13
+    prefetcht1 [r12 + 64]
+    vmovups zmm18, [r11]
+    vmovups zmm19, [r11 + rbp]
+    vmovups zmm20, [r11 + rbp*2]
+    add r11, r14
+    vbroadcastss zmm21, [rax + r10]
+    vfmadd231ps zmm0, zmm18, zmm21
+    vfmadd231ps zmm1, zmm19, zmm21
+    vfmadd231ps zmm2, zmm20, zmm21
+    vbroadcastss zmm21, [rcx + r10]
+    vfmadd231ps zmm3, zmm18, zmm21
+    vfmadd231ps zmm4, zmm19, zmm21
+    vfmadd231ps zmm5, zmm20, zmm21
+    vbroadcastss zmm21, [rdx + r10]
+    vfmadd231ps zmm6, zmm18, zmm21
+    vfmadd231ps zmm7, zmm19, zmm21
+    vfmadd231ps zmm8, zmm20, zmm21
+    vbroadcastss zmm21, [rsi + r10]
+    vfmadd231ps zmm9, zmm18, zmm21
+    vfmadd231ps zmm10, zmm19, zmm21
+    vfmadd231ps zmm11, zmm20, zmm21
+    vbroadcastss zmm21, [r8 + r10]
+    vfmadd231ps zmm12, zmm18, zmm21
+    vfmadd231ps zmm13, zmm19, zmm21
+    vfmadd231ps zmm14, zmm20, zmm21
+    vbroadcastss zmm21, [r9 + r10]
+    vfmadd231ps zmm15, zmm18, zmm21
+    vfmadd231ps zmm16, zmm19, zmm21
+    vfmadd231ps zmm17, zmm20, zmm21
+    add r10, r13
+    add r12, qword ptr [rdi + 136]
+    sub rbx, 4
+    jae .Lf32_gemm_6x48_avx512.spread
+    add rbx, 4
+    jz .Lf32_gemm_6x48_avx512.pair_done
+.Lf32_gemm_6x48_avx512.not_spread:
+.Lf32_gemm_6x48_avx512.rest:
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_6x48_avx512.masked
+    jz .Lf32_gemm_6x48_avx512.no_mask_b
+.Lf32_gemm_6x48_avx512.masked_step:
+    vmovups zmm18, [r11]
+    vmovups zmm19, [r11 + rbp]
+    vmovups zmm20{k1}{z}, [r11 + rbp*2]
+    add r11, r14
+    vbroadcastss zmm21, [rax + r10]
+    vfmadd231ps zmm0, zmm18, zmm21
+    vfmadd231ps zmm1, zmm19, zmm21
+    vfmadd231ps zmm2, zmm20, zmm21
+    vbroadcastss zmm21, [rcx + r10]
+    vfmadd231ps zmm3, zmm18, zmm21
+    vfmadd231ps zmm4, zmm19, zmm21
+    vfmadd231ps zmm5, zmm20, zmm21
+    vbroadcastss zmm21, [rdx + r10]
+    vfmadd231ps zmm6, zmm18, zmm21
+    vfmadd231ps zmm7, zmm19, zmm21
+    vfmadd231ps zmm8, zmm20, zmm21
+    vbroadcastss zmm21, [rsi + r10]
+    vfmadd231ps zmm9, zmm18, zmm21
+    vfmadd231ps zmm10, zmm19, zmm21
+    vfmadd231ps zmm11, zmm20, zmm21
+    vbroadcastss zmm21, [r8 + r10]
+    vfmadd231ps zmm12, zmm18, zmm21
+    vfmadd231ps zmm13, zmm19, zmm21
+    vfmadd231ps zmm14, zmm20, zmm21
+    vbroadcastss zmm21, [r9 + r10]
+    vfmadd231ps zmm15, zmm18, zmm21
+    vfmadd231ps zmm16, zmm19, zmm21
+    vfmadd231ps zmm17, zmm20, zmm21
+    add r10, qword ptr [rdi + 72]
+    dec rbx
+    jnz .Lf32_gemm_6x48_avx512.masked_step
+    jmp .Lf32_gemm_6x48_avx512.pair_done
+.Lf32_gemm_6x48_avx512.no_mask_b:
     .p2align 5
 .Lf32_gemm_6x48_avx512.step:
     vmovups zmm18, [r11]
     vmovups zmm19, [r11 + rbp]
     vmovups zmm20, [r11 + rbp*2]
-    add r11, r15
+    add r11, r14
     vbroadcastss zmm21, [rax + r10]
     vfmadd231ps zmm0, zmm18, zmm21
     vfmadd231ps zmm1, zmm19, zmm21
@@ -6938,48 +6869,14 @@ f32_gemm_6x48_avx512:
     vfmadd231ps zmm15, zmm18, zmm21
     vfmadd231ps zmm16, zmm19, zmm21
     vfmadd231ps zmm17, zmm20, zmm21
-    add r10, r14
+    add r10, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_gemm_6x48_avx512.step
-    jmp .Lf32_gemm_6x48_avx512.pair_done
-.Lf32_gemm_6x48_avx512.masked:
-    vmovups zmm18, [r11]
-    vmovups zmm19, [r11 + rbp]
-    vmovups zmm20{k1}{z}, [r11 + rbp*2]
-    add r11, r15
-    vbroadcastss zmm21, [rax + r10]
-    vfmadd231ps zmm0, zmm18, zmm21
-    vfmadd231ps zmm1, zmm19, zmm21
-    vfmadd231ps zmm2, zmm20, zmm21
-    vbroadcastss zmm21, [rcx + r10]
-    vfmadd231ps zmm3, zmm18, zmm21
-    vfmadd231ps zmm4, zmm19, zmm21
-    vfmadd231ps zmm5, zmm20, zmm21
-    vbroadcastss zmm21, [rdx + r10]
-    vfmadd231ps zmm6, zmm18, zmm21
-    vfmadd231ps zmm7, zmm19, zmm21
-    vfmadd231ps zmm8, zmm20, zmm21
-    vbroadcastss zmm21, [rsi + r10]
-    vfmadd231ps zmm9, zmm18, zmm21
-    vfmadd231ps zmm10, zmm19, zmm21
-    vfmadd231ps zmm11, zmm20, zmm21
-    vbroadcastss zmm21, [r8 + r10]
-    vfmadd231ps zmm12, zmm18, zmm21
-    vfmadd231ps zmm13, zmm19, zmm21
-    vfmadd231ps zmm14, zmm20, zmm21
-    vbroadcastss zmm21, [r9 + r10]
-    vfmadd231ps zmm15, zmm18, zmm21
-    vfmadd231ps zmm16, zmm19, zmm21
-    vfmadd231ps zmm17, zmm20, zmm21
-    add r10, r14
-    dec rbx
-    jnz .Lf32_gemm_6x48_avx512.masked
 .Lf32_gemm_6x48_avx512.pair_done:
-    add r13, 16
-    cmp r13, qword ptr [rsp - 16]
+    cmp r15, qword ptr [rsp - 32]
     jne .Lf32_gemm_6x48_avx512.pair
 .Lf32_gemm_6x48_avx512.reduced:
-    mov r10, qword ptr [rsp - 8]
+    mov r10, qword ptr [rsp - 24]
     mov r11, qword ptr [rdi + 32]
     mov rax, [r11 + r10*8]
     mov rcx, [r11 + r10*8 + 8]
@@ -7117,8 +7014,8 @@ f32_gemm_6x48_avx512:
     vmovups [r9 + rbp], zmm16
     vmovups [r9 + rbp*2]{k1}, zmm17
 .Lf32_gemm_6x48_avx512.stored:
-    add qword ptr [rsp - 8], 6
-    dec qword ptr [rsp - 24]
+    add qword ptr [rsp - 24], 6
+    dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_6x48_avx512.tile
     pop r15
     pop r14
@@ -7144,30 +7041,31 @@ f32_gemm_7x48_avx512:
     push r14
     push r15
     mov r13, qword ptr [rdi + 128]
-    mov r15, qword ptr [rdi + 72]
+    mov r14, qword ptr [rdi + 72]
+    mov qword ptr [rsp - 8], -1
+    mov qword ptr [rsp - 16], -1
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_7x48_avx512.chosen
+    mov qword ptr [rsp - 16], 4
+    cmp qword ptr [rdi + 80], 64
+    jne .Lf32_gemm_7x48_avx512.chosen
+    cmp r14, 4
+    jne .Lf32_gemm_7x48_avx512.chosen
+    mov qword ptr [rsp - 8], 4
+    mov r14, qword ptr [rdi + 136]
+.Lf32_gemm_7x48_avx512.chosen:
+    mov r15, qword ptr [rdi + 80]
     mov r11, qword ptr [rdi + 104]
     mov ebx, -1
     bzhi ebx, ebx, r11d
     kmovw k1, ebx
-    mov qword ptr [rsp - 32], -1
-    mov r11, qword ptr [rdi + 72]
-    xor r11, 4
-    mov rbx, qword ptr [rdi + 80]
-    xor rbx, 64
-    or r11, rbx
-    mov ebx, dword ptr [rdi + 156]
-    and rbx, 1
-    or r11, rbx
-    jnz .Lf32_gemm_7x48_avx512.strided
-    mov qword ptr [rsp - 32], 4
-.Lf32_gemm_7x48_avx512.strided:
     mov rbp, qword ptr [rdi + 56]
     shl rbp, 4
     add rbp, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], rbp
+    mov qword ptr [rsp - 40], rbp
     mov rbp, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], rbp
-    mov qword ptr [rsp - 8], 0
+    mov qword ptr [rsp - 48], rbp
+    mov qword ptr [rsp - 32], 0
 .Lf32_gemm_7x48_avx512.tile:
     # start from the bias, or from zero
     mov rbx, qword ptr [rdi + 112]
@@ -7175,7 +7073,7 @@ f32_gemm_7x48_avx512:
     jz .Lf32_gemm_7x48_avx512.no_bias
     test dword ptr [rdi + 156], 2
     jz .Lf32_gemm_7x48_avx512.no_row_bias
-    mov r11, qword ptr [rsp - 8]
+    mov r11, qword ptr [rsp - 32]
     vbroadcastss zmm0, [rbx + r11*4]
     vbroadcastss zmm1, [rbx + r11*4]
     vbroadcastss zmm2, [rbx + r11*4]
@@ -7244,7 +7142,7 @@ f32_gemm_7x48_avx512:
     vpxord zmm19, zmm19, zmm19
     vpxord zmm20, zmm20, zmm20
 .Lf32_gemm_7x48_avx512.started:
-    mov r11, qword ptr [rsp - 8]
+    mov r11, qword ptr [rsp - 32]
     mov rbx, qword ptr [rdi + 24]
     mov rax, [rbx + r11*8]
     mov rcx, [rbx + r11*8 + 8]
@@ -7254,20 +7152,22 @@ f32_gemm_7x48_avx512:
     mov r9, [rbx + r11*8 + 40]
     mov r10, [rbx + r11*8 + 48]
     mov r12, qword ptr [rdi + 88]
-    mov r14, qword ptr [rdi + 48]
-    cmp r14, qword ptr [rsp - 16]
+    mov rbp, qword ptr [rdi + 48]
+    cmp rbp, qword ptr [rsp - 40]
     je .Lf32_gemm_7x48_avx512.reduced
 .Lf32_gemm_7x48_avx512.pair:
-    mov r11, [r14]
+    mov r11, [rbp]
     add r11, qword ptr [rdi]
-    mov rbx, [r14 + 8]
+    mov rbx, [rbp + 8]
     add rbx, qword ptr [rdi + 8]
+    add rbp, 16
+    mov qword ptr [rsp - 24], rbp
     mov rbp, qword ptr [rdi + 64]
-    cmp rbp, qword ptr [rsp - 32]
+    cmp rbp, qword ptr [rsp - 8]
     jb .Lf32_gemm_7x48_avx512.not_dense
     sub rbp, 4
     .p2align 5
-.Lf32_gemm_7x48_avx512.steps:
+.Lf32_gemm_7x48_avx512.dense:
     vmovups zmm21, [rbx]
     vmovups zmm22, [rbx + r12]
     vmovups zmm23, [rbx + r12*2]
@@ -7394,22 +7294,207 @@ f32_gemm_7x48_avx512:
     vfmadd231ps zmm18, zmm21, zmm24
     vfmadd231ps zmm19, zmm22, zmm24
     vfmadd231ps zmm20, zmm23, zmm24
-    add r13, qword ptr [rdi + 136]
+    add r13, r14
     add r11, 16
     add rbx, 256
     sub rbp, 4
-    jae .Lf32_gemm_7x48_avx512.steps
+    jae .Lf32_gemm_7x48_avx512.dense
     add rbp, 4
     jz .Lf32_gemm_7x48_avx512.pair_done
+    jmp .Lf32_gemm_7x48_avx512.rest
 .Lf32_gemm_7x48_avx512.not_dense:
+    cmp rbp, qword ptr [rsp - 16]
+    jb .Lf32_gemm_7x48_avx512.not_spread
+    sub rbp, 4
+    .p2align 5
+.Lf32_gemm_7x48_avx512.spread:
+    vmovups zmm21, [rbx]
+    vmovups zmm22, [rbx + r12]
+    vmovups zmm23, [rbx + r12*2]
+    add rbx, r15
+    vbroadcastss zmm24, [rax + r11]
+    vfmadd231ps zmm0, zmm21, zmm24
+    vfmadd231ps zmm1, zmm22, zmm24
+    vfmadd231ps zmm2, zmm23, zmm24
+    vbroadcastss zmm24, [rcx + r11]
+    vfmadd231ps zmm3, zmm21, zmm24
+    vfmadd231ps zmm4, zmm22, zmm24
+    vfmadd231ps zmm5, zmm23, zmm24
+    vbroadcastss zmm24, [rdx + r11]
+    vfmadd231ps zmm6, zmm21, zmm24
+    vfmadd231ps zmm7, zmm22, zmm24
+    vfmadd231ps zmm8, zmm23, zmm24
+    vbroadcastss zmm24, [rsi + r11]
+    vfmadd231ps zmm9, zmm21, zmm24
+    vfmadd231ps zmm10, zmm22, zmm24
+    vfmadd231ps zmm11, zmm23, zmm24
+    vbroadcastss zmm24, [r8 + r11]
+    vfmadd231ps zmm12, zmm21, zmm24
+    vfmadd231ps zmm13, zmm22, zmm24
+    vfmadd231ps zmm14, zmm23, zmm24
+    vbroadcastss zmm24, [r9 + r11]
+    vfmadd231ps zmm15, zmm21, zmm24
+    vfmadd231ps zmm16, zmm22, zmm24
+    vfmadd231ps zmm17, zmm23, zmm24
+    vbroadcastss zmm24, [r10 + r11]
+    vfmadd231ps zmm18, zmm21, zmm24
+    vfmadd231ps zmm19, zmm22, zmm24
+    vfmadd231ps zmm20, zmm23, zmm24
+    add r11, r14
+    prefetcht1 [r13]
+    vmovups zmm21, [rbx]
+    vmovups zmm22, [rbx + r12]
+    vmovups zmm23, [rbx + r12*2]
+    add rbx, r15
+    vbroadcastss zmm24, [rax + r11]
+    vfmadd231ps zmm0, zmm21, zmm24
+    vfmadd231ps zmm1, zmm22, zmm24
+    vfmadd231ps zmm2, zmm23, zmm24
+    vbroadcastss zmm24, [rcx + r11]
+    vfmadd231ps zmm3, zmm21, zmm24
+    vfmadd231ps zmm4, zmm22, zmm24
+    vfmadd231ps zmm5, zmm23, zmm24
+    vbroadcastss zmm24, [rdx + r11]
+    vfmadd231ps zmm6, zmm21, zmm24
+    vfmadd231ps zmm7, zmm22, zmm24
+    vfmadd231ps zmm8, zmm23, zmm24
+    vbroadcastss zmm24, [rsi + r11]
+    vfmadd231ps zmm9, zmm21, zmm24
+    vfmadd231ps zmm10, zmm22, zmm24
+    vfmadd231ps zmm11, zmm23, zmm24
+    vbroadcastss zmm24, [r8 + r11]
+    vfmadd231ps zmm12, zmm21, zmm24
+    vfmadd231ps zmm13, zmm22, zmm24
+    vfmadd231ps zmm14, zmm23, zmm24
+    vbroadcastss zmm24, [r9 + r11]
+    vfmadd231ps zmm15, zmm21, zmm24
+    vfmadd231ps zmm16, zmm22, zmm24
+    vfmadd231ps zmm17, zmm23, zmm24
+    vbroadcastss zmm24, [r10 + r11]
+    vfmadd231ps zmm18, zmm21, zmm24
+    vfmadd231ps zmm19, zmm22, zmm24
+    vfmadd231ps zmm20, zmm23, zmm24
+    add r11, r14
+    vmovups zmm21, [rbx]
+    vmovups zmm22, [rbx + r12]
+    vmovups zmm23, [rbx + r12*2]
+    add rbx, r15
+    vbroadcastss zmm24, [rax + r11]
+    vfmadd231ps zmm0, zmm21, zmm24
+    vfmadd231ps zmm1, zmm22, zmm24
+    vfmadd231ps zmm2, zmm23, zmm24
+    vbroadcastss zmm24, [rcx + r11]
+    vfmadd231ps zmm3, zmm21, zmm24
+    vfmadd231ps zmm4, zmm22, zmm24
+    vfmadd231ps zmm5, zmm23, zmm24
+    vbroadcastss zmm24, [rdx + r11]
+    vfmadd231ps zmm6, zmm21, zmm24
+    vfmadd231ps zmm7, zmm22, zmm24
+    vfmadd231ps zmm8, zmm23, zmm24
+    vbroadcastss zmm24, [rsi + r11]
+    vfmadd231ps zmm9, zmm21, zmm24
+    vfmadd231ps zmm10, zmm22, zmm24
+    vfmadd231ps zmm11, zmm23, zmm24
+    vbroadcastss zmm24, [r8 + r11]
+    vfmadd231ps zmm12, zmm21, zmm24
+    vfmadd231ps zmm13, zmm22, zmm24
+    vfmadd231ps zmm14, zmm23, zmm24
+    vbroadcastss zmm24, [r9 + r11]
+    vfmadd231ps zmm15, zmm21, zmm24
+    vfmadd231ps zmm16, zmm22, zmm24
+    vfmadd231ps zmm17, zmm23, zmm24
+    vbroadcastss zmm24, [r10 + r11]
+    vfmadd231ps zmm18, zmm21, zmm24
+    vfmadd231ps zmm19, zmm22, zmm24
+    vfmadd231ps zmm20, zmm23, zmm24
+    add r11, r14
+    prefetcht1 [r13 + 64]
+    vmovups zmm21, [rbx]
+    vmovups zmm22, [rbx + r12]
+    vmovups zmm23, [rbx + r12*2]
+    add rbx, r15
+    vbroadcastss zmm24, [rax + r11]
+    vfmadd231ps zmm0, zmm21, zmm24
+    vfmadd231ps zmm1, zmm22, zmm24
+    vfmadd231ps zmm2, zmm23, zmm24
+    vbroadcastss zmm24, [rcx + r11]
+    vfmadd231ps zmm3, zmm21, zmm24
+    vfmadd231ps zmm4, zmm22, zmm24
+    vfmadd231ps zmm5, zmm23, zmm24
+    vbroadcastss zmm24, [rdx + r11]
+    vfmadd231ps zmm6, zmm21, zmm24
+    vfmadd231ps zmm7, zmm22, zmm24
+    vfmadd231ps zmm8, zmm23, zmm24
+    vbroadcastss zmm24, [rsi + r11]
+    vfmadd231ps zmm9, zmm21, zmm24
+    vfmadd231ps zmm10, zmm22, zmm24
+    vfmadd231ps zmm11, zmm23, zmm24
+    vbroadcastss zmm24, [r8 + r11]
+    vfmadd231ps zmm12, zmm21, zmm24
+    vfmadd231ps zmm13, zmm22, zmm24
+    vfmadd231ps zmm14, zmm23, zmm24
+    vbroadcastss zmm24, [r9 + r11]
+    vfmadd231ps zmm15, zmm21, zmm24
+    vfmadd231ps zmm16, zmm22, zmm24
+    vfmadd231ps zmm17, zmm23, zmm24
+    vbroadcastss zmm24, [r10 + r11]
+    vfmadd231ps zmm18, zmm21, zmm24
+    vfmadd231ps zmm19, zmm22, zmm24
+    vfmadd231ps zmm20, zmm23, zmm24
+    add r11, r14
+    add r13, qword ptr [rdi + 136]
+    sub rbp, 4
+    jae .Lf32_gemm_7x48_avx512.spread
+    add rbp, 4
+    jz .Lf32_gemm_7x48_avx512.pair_done
+.Lf32_gemm_7x48_avx512.not_spread:
+.Lf32_gemm_7x48_avx512.rest:
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_7x48_avx512.masked
+    jz .Lf32_gemm_7x48_avx512.no_mask_b
+.Lf32_gemm_7x48_avx512.masked_step:
+    vmovups zmm21, [rbx]
+    vmovups zmm22, [rbx + r12]
+    vmovups zmm23{k1}{z}, [rbx + r12*2]
+    add rbx, r15
+    vbroadcastss zmm24, [rax + r11]
+    vfmadd231ps zmm0, zmm21, zmm24
+    vfmadd231ps zmm1, zmm22, zmm24
+    vfmadd231ps zmm2, zmm23, zmm24
+    vbroadcastss zmm24, [rcx + r11]
+    vfmadd231ps zmm3, zmm21, zmm24
+    vfmadd231ps zmm4, zmm22, zmm24
+    vfmadd231ps zmm5, zmm23, zmm24
+    vbroadcastss zmm24, [rdx + r11]
+    vfmadd231ps zmm6, zmm21, zmm24
+    vfmadd231ps zmm7, zmm22, zmm24
+    vfmadd231ps zmm8, zmm23, zmm24
+    vbroadcastss zmm24, [rsi + r11]
+    vfmadd231ps zmm9, zmm21, zmm24
+    vfmadd231ps zmm10, zmm22, zmm24
+    vfmadd231ps zmm11, zmm23, zmm24
+    vbroadcastss zmm24, [r8 + r11]
+    vfmadd231ps zmm12, zmm21, zmm24
+    vfmadd231ps zmm13, zmm22, zmm24
+    vfmadd231ps zmm14, zmm23, zmm24
+    vbroadcastss zmm24, [r9 + r11]
+    vfmadd231ps zmm15, zmm21, zmm24
+    vfmadd231ps zmm16, zmm22, zmm24
+    vfmadd231ps zmm17, zmm23, zmm24
+    vbroadcastss zmm24, [r10 + r11]
+    vfmadd231ps zmm18, zmm21, zmm24
+    vfmadd231ps zmm19, zmm22, zmm24
+    vfmadd231ps zmm20, zmm23, zmm24
+    add r11, qword ptr [rdi + 72]
+    dec rbp
+    jnz .Lf32_gemm_7x48_avx512.masked_step
+    jmp .Lf32_gemm_7x48_avx512.pair_done
+.Lf32_gemm_7x48_avx512.no_mask_b:
     .p2align 5
 .Lf32_gemm_7x48_avx512.step:
     vmovups zmm21, [rbx]
     vmovups zmm22, [rbx + r12]
     vmovups zmm23, [rbx + r12*2]
-    add rbx, qword ptr [rdi + 80]
+    add rbx, r15
     vbroadcastss zmm24, [rax + r11]
     vfmadd231ps zmm0, zmm21, zmm24
     vfmadd231ps zmm1, zmm22, zmm24
@@ -7438,52 +7523,15 @@ f32_gemm_7x48_avx512:
     vfmadd231ps zmm18, zmm21, zmm24
     vfmadd231ps zmm19, zmm22, zmm24
     vfmadd231ps zmm20, zmm23, zmm24
-    add r11, r15
+    add r11, qword ptr [rdi + 72]
     dec rbp
     jnz .Lf32_gemm_7x48_avx512.step
-    jmp .Lf32_gemm_7x48_avx512.pair_done
-.Lf32_gemm_7x48_avx512.masked:
-    vmovups zmm21, [rbx]
-    vmovups zmm22, [rbx + r12]
-    vmovups zmm23{k1}{z}, [rbx + r12*2]
-    add rbx, qword ptr [rdi + 80]
-    vbroadcastss zmm24, [rax + r11]
-    vfmadd231ps zmm0, zmm21, zmm24
-    vfmadd231ps zmm1, zmm22, zmm24
-    vfmadd231ps zmm2, zmm23, zmm24
-    vbroadcastss zmm24, [rcx + r11]
-    vfmadd231ps zmm3, zmm21, zmm24
-    vfmadd231ps zmm4, zmm22, zmm24
-    vfmadd231ps zmm5, zmm23, zmm24
-    vbroadcastss zmm24, [rdx + r11]
-    vfmadd231ps zmm6, zmm21, zmm24
-    vfmadd231ps zmm7, zmm22, zmm24
-    vfmadd231ps zmm8, zmm23, zmm24
-    vbroadcastss zmm24, [rsi + r11]
-    vfmadd231ps zmm9, zmm21, zmm24
-    vfmadd231ps zmm10, zmm22, zmm24
-    vfmadd231ps zmm11, zmm23, zmm24
-    vbroadcastss zmm24, [r8 + r11]
-    vfmadd231ps zmm12, zmm21, zmm24
-    vfmadd231ps zmm13, zmm22, zmm24
-    vfmadd231ps zmm14, zmm23, zmm24
-    vbroadcastss zmm24, [r9 + r11]
-    vfmadd231ps zmm15, zmm21, zmm24
-    vfmadd231ps zmm16, zmm22, zmm24
-    vfmadd231ps zmm17, zmm23, zmm24
-    vbroadcastss zmm24, [r10 + r11]
-    vfmadd231ps zmm18, zmm21, zmm24
-    vfmadd231ps zmm19, zmm22, zmm24
-    vfmadd231ps zmm20, zmm23, zmm24
-    add r11, r15
-    dec rbp
-    jnz .Lf32_gemm_7x48_avx512.masked
 .Lf32_gemm_7x48_avx512.pair_done:
-    add r14, 16
-    cmp r14, qword ptr [rsp - 16]
+    mov rbp, qword ptr [rsp - 24]
+    cmp rbp, qword ptr [rsp - 40]
     jne .Lf32_gemm_7x48_avx512.pair
 .Lf32_gemm_7x48_avx512.reduced:
-    mov r11, qword ptr [rsp - 8]
+    mov r11, qword ptr [rsp - 32]
     mov rbx, qword ptr [rdi + 32]
     mov rax, [rbx + r11*8]
     mov rcx, [rbx + r11*8 + 8]
@@ -7640,8 +7688,8 @@ f32_gemm_7x48_avx512:
     vmovups [r10 + r12], zmm19
     vmovups [r10 + r12*2]{k1}, zmm20
 .Lf32_gemm_7x48_avx512.stored:
-    add qword ptr [rsp - 8], 7
-    dec qword ptr [rsp - 24]
+    add qword ptr [rsp - 32], 7
+    dec qword ptr [rsp - 48]
     jnz .Lf32_gemm_7x48_avx512.tile
     pop r15
     pop r14
@@ -7667,29 +7715,30 @@ f32_gemm_8x48_avx512:
     push r14
     push r15
     mov r14, qword ptr [rdi + 128]
+    mov r15, qword ptr [rdi + 72]
+    mov qword ptr [rsp - 8], -1
+    mov qword ptr [rsp - 16], -1
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_8x48_avx512.chosen
+    mov qword ptr [rsp - 16], 4
+    cmp qword ptr [rdi + 80], 64
+    jne .Lf32_gemm_8x48_avx512.chosen
+    cmp r15, 4
+    jne .Lf32_gemm_8x48_avx512.chosen
+    mov qword ptr [rsp - 8], 4
+    mov r15, qword ptr [rdi + 136]
+.Lf32_gemm_8x48_avx512.chosen:
     mov rbx, qword ptr [rdi + 104]
     mov ebp, -1
     bzhi ebp, ebp, ebx
     kmovw k1, ebp
-    mov qword ptr [rsp - 32], -1
-    mov rbx, qword ptr [rdi + 72]
-    xor rbx, 4
-    mov rbp, qword ptr [rdi + 80]
-    xor rbp, 64
-    or rbx, rbp
-    mov ebp, dword ptr [rdi + 156]
-    and rbp, 1
-    or rbx, rbp
-    jnz .Lf32_gemm_8x48_avx512.strided
-    mov qword ptr [rsp - 32], 4
-.Lf32_gemm_8x48_avx512.strided:
     mov r12, qword ptr [rdi + 56]
     shl r12, 4
     add r12, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], r12
+    mov qword ptr [rsp - 40], r12
     mov r12, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], r12
-    mov qword ptr [rsp - 8], 0
+    mov qword ptr [rsp - 48], r12
+    mov qword ptr [rsp - 32], 0
 .Lf32_gemm_8x48_avx512.tile:
     # start from the bias, or from zero
     mov rbp, qword ptr [rdi + 112]
@@ -7697,7 +7746,7 @@ f32_gemm_8x48_avx512:
     jz .Lf32_gemm_8x48_avx512.no_bias
     test dword ptr [rdi + 156], 2
     jz .Lf32_gemm_8x48_avx512.no_row_bias
-    mov rbx, qword ptr [rsp - 8]
+    mov rbx, qword ptr [rsp - 32]
     vbroadcastss zmm0, [rbp + rbx*4]
     vbroadcastss zmm1, [rbp + rbx*4]
     vbroadcastss zmm2, [rbp + rbx*4]
@@ -7775,7 +7824,7 @@ f32_gemm_8x48_avx512:
     vpxord zmm22, zmm22, zmm22
     vpxord zmm23, zmm23, zmm23
 .Lf32_gemm_8x48_avx512.started:
-    mov rbx, qword ptr [rsp - 8]
+    mov rbx, qword ptr [rsp - 32]
     mov rbp, qword ptr [rdi + 24]
     mov rax, [rbp + rbx*8]
     mov rcx, [rbp + rbx*8 + 8]
@@ -7786,20 +7835,22 @@ f32_gemm_8x48_avx512:
     mov r10, [rbp + rbx*8 + 48]
     mov r11, [rbp + rbx*8 + 56]
     mov r13, qword ptr [rdi + 88]
-    mov r15, qword ptr [rdi + 48]
-    cmp r15, qword ptr [rsp - 16]
+    mov r12, qword ptr [rdi + 48]
+    cmp r12, qword ptr [rsp - 40]
     je .Lf32_gemm_8x48_avx512.reduced
 .Lf32_gemm_8x48_avx512.pair:
-    mov rbx, [r15]
+    mov rbx, [r12]
     add rbx, qword ptr [rdi]
-    mov rbp, [r15 + 8]
+    mov rbp, [r12 + 8]
     add rbp, qword ptr [rdi + 8]
+    add r12, 16
+    mov qword ptr [rsp - 24], r12
     mov r12, qword ptr [rdi + 64]
-    cmp r12, qword ptr [rsp - 32]
+    cmp r12, qword ptr [rsp - 8]
     jb .Lf32_gemm_8x48_avx512.not_dense
     sub r12, 4
     .p2align 5
-.Lf32_gemm_8x48_avx512.steps:
+.Lf32_gemm_8x48_avx512.dense:
     vmovups zmm24, [rbp]
     vmovups zmm25, [rbp + r13]
     vmovups zmm26, [rbp + r13*2]
@@ -7942,16 +7993,221 @@ f32_gemm_8x48_avx512:
     vfmadd231ps zmm21, zmm24, zmm27
     vfmadd231ps zmm22, zmm25, zmm27
     vfmadd231ps zmm23, zmm26, zmm27
-    add r14, qword ptr [rdi + 136]
+    add r14, r15
     add rbx, 16
     add rbp, 256
     sub r12, 4
-    jae .Lf32_gemm_8x48_avx512.steps
+    jae .Lf32_gemm_8x48_avx512.dense
     add r12, 4
     jz .Lf32_gemm_8x48_avx512.pair_done
+    jmp .Lf32_gemm_8x48_avx512.rest
 .Lf32_gemm_8x48_avx512.not_dense:
+    cmp r12, qword ptr [rsp - 16]
+    jb .Lf32_gemm_8x48_avx512.not_spread
+    sub r12, 4
+    .p2align 5
+.Lf32_gemm_8x48_avx512.spread:
+    vmovups zmm24, [rbp]
+    vmovups zmm25, [rbp + r13]
+    vmovups zmm26, [rbp + r13*2]
+    add rbp, qword ptr [rdi + 80]
+    vbroadcastss zmm27, [rax + rbx]
+    vfmadd231ps zmm0, zmm24, zmm27
+    vfmadd231ps zmm1, zmm25, zmm27
+    vfmadd231ps zmm2, zmm26, zmm27
+    vbroadcastss zmm27, [rcx + rbx]
+    vfmadd231ps zmm3, zmm24, zmm27
+    vfmadd231ps zmm4, zmm25, zmm27
+    vfmadd231ps zmm5, zmm26, zmm27
+    vbroadcastss zmm27, [rdx + rbx]
+    vfmadd231ps zmm6, zmm24, zmm27
+    vfmadd231ps zmm7, zmm25, zmm27
+    vfmadd231ps zmm8, zmm26, zmm27
+    vbroadcastss zmm27, [rsi + rbx]
+    vfmadd231ps zmm9, zmm24, zmm27
+    vfmadd231ps zmm10, zmm25, zmm27
+    vfmadd231ps zmm11, zmm26, zmm27
+    vbroadcastss zmm27, [r8 + rbx]
+    vfmadd231ps zmm12, zmm24, zmm27
+    vfmadd231ps zmm13, zmm25, zmm27
+    vfmadd231ps zmm14, zmm26, zmm27
+    vbroadcastss zmm27, [r9 + rbx]
+    vfmadd231ps zmm15, zmm24, zmm27
+    vfmadd231ps zmm16, zmm25, zmm27
+    vfmadd231ps zmm17, zmm26, zmm27
+    vbroadcastss zmm27, [r10 + rbx]
+    vfmadd231ps zmm18, zmm24, zmm27
+    vfmadd231ps zmm19, zmm25, zmm27
+    vfmadd231ps zmm20, zmm26, zmm27
+    vbroadcastss zmm27, [r11 + rbx]
+    vfmadd231ps zmm21, zmm24, zmm27
+    vfmadd231ps zmm22, zmm25, zmm27
+    vfmadd231ps zmm23, zmm26, zmm27
+    add rbx, r15
+    prefetcht1 [r14]
+    vmovups zmm24, [rbp]
+    vmovups zmm25, [rbp + r13]
+    vmovups zmm26, [rbp + r13*2]
+    add rbp, qword ptr [rdi + 80]
+    vbroadcastss zmm27, [rax + rbx]
+    vfmadd231ps zmm0, zmm24, zmm27
+    vfmadd231ps zmm1, zmm25, zmm27
+    vfmadd231ps zmm2, zmm26, zmm27
+    vbroadcastss zmm27, [rcx + rbx]
+    vfmadd231ps zmm3, zmm24, zmm27
+    vfmadd231ps zmm4, zmm25, zmm27
+    vfmadd231ps zmm5, zmm26, zmm27
+    vbroadcastss zmm27, [rdx + rbx]
+    vfmadd231ps zmm6, zmm24, zmm27
+    vfmadd231ps zmm7, zmm25, zmm27
+    vfmadd231ps zmm8, zmm26, zmm27
+    vbroadcastss zmm27, [rsi + rbx]
+    vfmadd231ps zmm9, zmm24, zmm27
+    vfmadd231ps zmm10, zmm25, zmm27
+    vfmadd231ps zmm11, zmm26, zmm27
+    vbroadcastss zmm27, [r8 + rbx]
+    vfmadd231ps zmm12, zmm24, zmm27
+    vfmadd231ps zmm13, zmm25, zmm27
+    vfmadd231ps zmm14, zmm26, zmm27
+    vbroadcastss zmm27, [r9 + rbx]
+    vfmadd231ps zmm15, zmm24, zmm27
+    vfmadd231ps zmm16, zmm25, zmm27
+    vfmadd231ps zmm17, zmm26, zmm27
+    vbroadcastss zmm27, [r10 + rbx]
+    vfmadd231ps zmm18, zmm24, zmm27
+    vfmadd231ps zmm19, zmm25, zmm27
+    vfmadd231ps zmm20, zmm26, zmm27
+    vbroadcastss zmm27, [r11 + rbx]
+    vfmadd231ps zmm21, zmm24, zmm27
+    vfmadd231ps zmm22, zmm25, zmm27
+    vfmadd231ps zmm23, zmm26, zmm27
+    add rbx, r15
+    vmovups zmm24, [rbp]
+    vmovups zmm25, [rbp + r13]
+    vmovups zmm26, [rbp + r13*2]
+    add rbp, qword ptr [rdi + 80]
+    vbroadcastss zmm27, [rax + rbx]
+    vfmadd231ps zmm0, zmm24, zmm27
+    vfmadd231ps zmm1, zmm25, zmm27
+    vfmadd231ps zmm2, zmm26, zmm27
+    vbroadcastss zmm27, [rcx + rbx]
+    vfmadd231ps zmm3, zmm24, zmm27
+    vfmadd231ps zmm4, zmm25, zmm27
+    vfmadd231ps zmm5, zmm26, zmm27
+    vbroadcastss zmm27, [rdx + rbx]
+    vfmadd231ps zmm6, zmm24, zmm27
+    vfmadd231ps zmm7, zmm25, zmm27
+    vfmadd231ps zmm8, zmm26, zmm27
+    vbroadcastss zmm27, [rsi + rbx]
+    vfmadd231ps zmm9, zmm24, zmm27
+    vfmadd231ps zmm10, zmm25, zmm27
+    vfmadd231ps zmm11, zmm26, zmm27
+    vbroadcastss zmm27, [r8 + rbx]
+    vfmadd231ps zmm12, zmm24, zmm27
+    vfmadd231ps zmm13, zmm25, zmm27
+    vfmadd231ps zmm14, zmm26, zmm27
+    vbroadcastss zmm27, [r9 + rbx]
+    vfmadd231ps zmm15, zmm24, zmm27
+    vfmadd231ps zmm16, zmm25, zmm27
+    vfmadd231ps zmm17, zmm26, zmm27
+    vbroadcastss zmm27, [r10 + rbx]
+    vfmadd231ps zmm18, zmm24, zmm27
+    vfmadd231ps zmm19, zmm25, zmm27
+    vfmadd231ps zmm20, zmm26, zmm27
+    vbroadcastss zmm27, [r11 + rbx]
+    vfmadd231ps zmm21, zmm24, zmm27
+    vfmadd231ps zmm22, zmm25, zmm27
+    vfmadd231ps zmm23, zmm26, zmm27
+    add rbx, r15
+    prefetcht1 [r14 + 64]
+    vmovups zmm24, [rbp]
+    vmovups zmm25, [rbp + r13]
+    vmovups zmm26, [rbp + r13*2]
+    add rbp, qword ptr [rdi + 80]
+    vbroadcastss zmm27, [rax + rbx]
+    vfmadd231ps zmm0, zmm24, zmm27
+    vfmadd231ps zmm1, zmm25, zmm27
+    vfmadd231ps zmm2, zmm26, zmm27
+    vbroadcastss zmm27, [rcx + rbx]
+    vfmadd231ps zmm3, zmm24, zmm27
+    vfmadd231ps zmm4, zmm25, zmm27
+    vfmadd231ps zmm5, zmm26, zmm27
+    vbroadcastss zmm27, [rdx + rbx]
+    vfmadd231ps zmm6, zmm24, zmm27
+    vfmadd231ps zmm7, zmm25, zmm27
+    vfmadd231ps zmm8, zmm26, zmm27
+    vbroadcastss zmm27, [rsi + rbx]
+    vfmadd231ps zmm9, zmm24, zmm27
+    vfmadd231ps zmm10, zmm25, zmm27
+    vfmadd231ps zmm11, zmm26, zmm27
+    vbroadcastss zmm27, [r8 + rbx]
+    vfmadd231ps zmm12, zmm24, zmm27
+    vfmadd231ps zmm13, zmm25, zmm27
+    vfmadd231ps zmm14, zmm26, zmm27
+    vbroadcastss zmm27, [r9 + rbx]
+    vfmadd231ps zmm15, zmm24, zmm27
+    vfmadd231ps zmm16, zmm25, zmm27
+    vfmadd231ps zmm17, zmm26, zmm27
+    vbroadcastss zmm27, [r10 + rbx]
+    vfmadd231ps zmm18, zmm24, zmm27
+    vfmadd231ps zmm19, zmm25, zmm27
+    vfmadd231ps zmm20, zmm26, zmm27
+    vbroadcastss zmm27, [r11 + rbx]
+    vfmadd231ps zmm21, zmm24, zmm27
+    vfmadd231ps zmm22, zmm25, zmm27
+    vfmadd231ps zmm23, zmm26, zmm27
+    add rbx, r15
+    add r14, qword ptr [rdi + 136]
+    sub r12, 4
+    jae .Lf32_gemm_8x48_avx512.spread
+    add r12, 4
+    jz .Lf32_gemm_8x48_avx512.pair_done
+.Lf32_gemm_8x48_avx512.not_spread:
+.Lf32_gemm_8x48_avx512.rest:
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_8x48_avx512.masked
+    jz .Lf32_gemm_8x48_avx512.no_mask_b
+.Lf32_gemm_8x48_avx512.masked_step:
+    vmovups zmm24, [rbp]
+    vmovups zmm25, [rbp + r13]
+    vmovups zmm26{k1}{z}, [rbp + r13*2]
+    add rbp, qword ptr [rdi + 80]
+    vbroadcastss zmm27, [rax + rbx]
+    vfmadd231ps zmm0, zmm24, zmm27
+    vfmadd231ps zmm1, zmm25, zmm27
+    vfmadd231ps zmm2, zmm26, zmm27
+    vbroadcastss zmm27, [rcx + rbx]
+    vfmadd231ps zmm3, zmm24, zmm27
+    vfmadd231ps zmm4, zmm25, zmm27
+    vfmadd231ps zmm5, zmm26, zmm27
+    vbroadcastss zmm27, [rdx + rbx]
+    vfmadd231ps zmm6, zmm24, zmm27
+    vfmadd231ps zmm7, zmm25, zmm27
+    vfmadd231ps zmm8, zmm26, zmm27
+    vbroadcastss zmm27, [rsi + rbx]
+    vfmadd231ps zmm9, zmm24, zmm27
+    vfmadd231ps zmm10, zmm25, zmm27
+    vfmadd231ps zmm11, zmm26, zmm27
+    vbroadcastss zmm27, [r8 + rbx]
+    vfmadd231ps zmm12, zmm24, zmm27
+    vfmadd231ps zmm13, zmm25, zmm27
+    vfmadd231ps zmm14, zmm26, zmm27
+    vbroadcastss zmm27, [r9 + rbx]
+    vfmadd231ps zmm15, zmm24, zmm27
+    vfmadd231ps zmm16, zmm25, zmm27
+    vfmadd231ps zmm17, zmm26, zmm27
+    vbroadcastss zmm27, [r10 + rbx]
+    vfmadd231ps zmm18, zmm24, zmm27
+    vfmadd231ps zmm19, zmm25, zmm27
+    vfmadd231ps zmm20, zmm26, zmm27
+    vbroadcastss zmm27, [r11 + rbx]
+    vfmadd231ps zmm21, zmm24, zmm27
+    vfmadd231ps zmm22, zmm25, zmm27
+    vfmadd231ps zmm23, zmm26, zmm27
+    add rbx, qword ptr [rdi + 72]
+    dec r12
+    jnz .Lf32_gemm_8x48_avx512.masked_step
+    jmp .Lf32_gemm_8x48_avx512.pair_done
+.Lf32_gemm_8x48_avx512.no_mask_b:
     .p2align 5
 .Lf32_gemm_8x48_avx512.step:
     vmovups zmm24, [rbp]
@@ -7993,53 +8249,12 @@ f32_gemm_8x48_avx512:
     add rbx, qword ptr [rdi + 72]
     dec r12
     jnz .Lf32_gemm_8x48_avx512.step
-    jmp .Lf32_gemm_8x48_avx512.pair_done
-.Lf32_gemm_8x48_avx512.masked:
-    vmovups zmm24, [rbp]
-    vmovups zmm25, [rbp + r13]
-    vmovups zmm26{k1}{z}, [rbp + r13*2]
-    add rbp, qword ptr [rdi + 80]
-    vbroadcastss zmm27, [rax + rbx]
-    vfmadd231ps zmm0, zmm24, zmm27
-    vfmadd231ps zmm1, zmm25, zmm27
-    vfmadd231ps zmm2, zmm26, zmm27
-    vbroadcastss zmm27, [rcx + rbx]
-    vfmadd231ps zmm3, zmm24, zmm27
-    vfmadd231ps zmm4, zmm25, zmm27
-    vfmadd231ps zmm5, zmm26, zmm27
-    vbroadcastss zmm27, [rdx + rbx]
-    vfmadd231ps zmm6, zmm24, zmm27
-    vfmadd231ps zmm7, zmm25, zmm27
-    vfmadd231ps zmm8, zmm26, zmm27
-    vbroadcastss zmm27, [rsi + rbx]
-    vfmadd231ps zmm9, zmm24, zmm27
-    vfmadd231ps zmm10, zmm25, zmm27
-    vfmadd231ps zmm11, zmm26, zmm27
-    vbroadcastss zmm27, [r8 + rbx]
-    vfmadd231ps zmm12, zmm24, zmm27
-    vfmadd231ps zmm13, zmm25, zmm27
-    vfmadd231ps zmm14, zmm26, zmm27
-    vbroadcastss zmm27, [r9 + rbx]
-    vfmadd231ps zmm15, zmm24, zmm27
-    vfmadd231ps zmm16, zmm25, zmm27
-    vfmadd231ps zmm17, zmm26, zmm27
-    vbroadcastss zmm27, [r10 + rbx]
-    vfmadd231ps zmm18, zmm24, zmm27
-    vfmadd231ps zmm19, zmm25, zmm27
-    vfmadd231ps zmm20, zmm26, zmm27
-    vbroadcastss zmm27, [r11 + rbx]
-    vfmadd231ps zmm21, zmm24, zmm27
-    vfmadd231ps zmm22, zmm25, zmm27
-    vfmadd231ps zmm23, zmm26, zmm27
-    add rbx, qword ptr [rdi + 72]
-    dec r12
-    jnz .Lf32_gemm_8x48_avx512.masked
 .Lf32_gemm_8x48_avx512.pair_done:
-    add r15, 16
-    cmp r15, qword ptr [rsp - 16]
+    mov r12, qword ptr [rsp - 24]
+    cmp r12, qword ptr [rsp - 40]
     jne .Lf32_gemm_8x48_avx512.pair
 .Lf32_gemm_8x48_avx512.reduced:
-    mov rbx, qword ptr [rsp - 8]
+    mov rbx, qword ptr [rsp - 32]
     mov rbp, qword ptr [rdi + 32]
     mov rax, [rbp + rbx*8]
     mov rcx, [rbp + rbx*8 + 8]
@@ -8215,8 +8430,8 @@ f32_gemm_8x48_avx512:
     vmovups [r11 + r13], zmm22
     vmovups [r11 + r13*2]{k1}, zmm23
 .Lf32_gemm_8x48_avx512.stored:
-    add qword ptr [rsp - 8], 8
-    dec qword ptr [rsp - 24]
+    add qword ptr [rsp - 32], 8
+    dec qword ptr [rsp - 48]
     jnz .Lf32_gemm_8x48_avx512.tile
     pop r15
     pop r14
@@ -8236,26 +8451,12 @@ f32_gemm_8x48_avx512:
 .type f32_gemm_1x64_avx512, @function
 f32_gemm_1x64_avx512:
     push rbx
-    push rbp
-    mov r10, qword ptr [rdi + 128]
+    mov r10, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 72]
-    mov rbp, qword ptr [rdi + 80]
     mov rcx, qword ptr [rdi + 104]
     mov edx, -1
     bzhi edx, edx, ecx
     kmovw k1, edx
-    mov qword ptr [rsp - 32], -1
-    mov rcx, qword ptr [rdi + 72]
-    xor rcx, 4
-    mov rdx, qword ptr [rdi + 80]
-    xor rdx, 64
-    or rcx, rdx
-    mov edx, dword ptr [rdi + 156]
-    and rdx, 1
-    or rcx, rdx
-    jnz .Lf32_gemm_1x64_avx512.strided
-    mov qword ptr [rsp - 32], 4
-.Lf32_gemm_1x64_avx512.strided:
     mov rsi, qword ptr [rdi + 56]
     shl rsi, 4
     add rsi, qword ptr [rdi + 48]
@@ -8301,67 +8502,33 @@ f32_gemm_1x64_avx512:
     add rcx, qword ptr [rdi]
     mov rdx, [r11 + 8]
     add rdx, qword ptr [rdi + 8]
+    add r11, 16
     mov rsi, qword ptr [rdi + 64]
-    cmp rsi, qword ptr [rsp - 32]
-    jb .Lf32_gemm_1x64_avx512.not_dense
-    sub rsi, 4
-    .p2align 5
-.Lf32_gemm_1x64_avx512.steps:
+    test dword ptr [rdi + 156], 1
+    jz .Lf32_gemm_1x64_avx512.no_mask_b
+.Lf32_gemm_1x64_avx512.masked_step:
     vmovups zmm4, [rdx]
     vmovups zmm5, [rdx + r8]
     vmovups zmm6, [rdx + r8*2]
-    vmovups zmm7, [rdx + r9]
+    vmovups zmm7{k1}{z}, [rdx + r9]
+    add rdx, r10
     vbroadcastss zmm8, [rax + rcx]
     vfmadd231ps zmm0, zmm4, zmm8
     vfmadd231ps zmm1, zmm5, zmm8
     vfmadd231ps zmm2, zmm6, zmm8
     vfmadd231ps zmm3, zmm7, zmm8
-    prefetcht1 [r10]
-    vmovups zmm4, [rdx + 64]
-    vmovups zmm5, [rdx + r8 + 64]
-    vmovups zmm6, [rdx + r8*2 + 64]
-    vmovups zmm7, [rdx + r9 + 64]
-    vbroadcastss zmm8, [rax + rcx + 4]
-    vfmadd231ps zmm0, zmm4, zmm8
-    vfmadd231ps zmm1, zmm5, zmm8
-    vfmadd231ps zmm2, zmm6, zmm8
-    vfmadd231ps zmm3, zmm7, zmm8
-    vmovups zmm4, [rdx + 128]
-    vmovups zmm5, [rdx + r8 + 128]
-    vmovups zmm6, [rdx + r8*2 + 128]
-    vmovups zmm7, [rdx + r9 + 128]
-    vbroadcastss zmm8, [rax + rcx + 8]
-    vfmadd231ps zmm0, zmm4, zmm8
-    vfmadd231ps zmm1, zmm5, zmm8
-    vfmadd231ps zmm2, zmm6, zmm8
-    vfmadd231ps zmm3, zmm7, zmm8
-    prefetcht1 [r10 + 64]
-    vmovups zmm4, [rdx + 192]
-    vmovups zmm5, [rdx + r8 + 192]
-    vmovups zmm6, [rdx + r8*2 + 192]
-    vmovups zmm7, [rdx + r9 + 192]
-    vbroadcastss zmm8, [rax + rcx + 12]
-    vfmadd231ps zmm0, zmm4, zmm8
-    vfmadd231ps zmm1, zmm5, zmm8
-    vfmadd231ps zmm2, zmm6, zmm8
-    vfmadd231ps zmm3, zmm7, zmm8
-    add r10, qword ptr [rdi + 136]
-    add rcx, 16
-    add rdx, 256
-    sub rsi, 4
-    jae .Lf32_gemm_1x64_avx512.steps
-    add rsi, 4
-    jz .Lf32_gemm_1x64_avx512.pair_done
-.Lf32_gemm_1x64_avx512.not_dense:
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_1x64_avx512.masked
+    add rcx, rbx
+    dec rsi
+    jnz .Lf32_gemm_1x64_avx512.masked_step
+    jmp .Lf32_gemm_1x64_avx512.pair_done
+.Lf32_gemm_1x64_avx512.no_mask_b:
     .p2align 5
 .Lf32_gemm_1x64_avx512.step:
     vmovups zmm4, [rdx]
     vmovups zmm5, [rdx + r8]
     vmovups zmm6, [rdx + r8*2]
     vmovups zmm7, [rdx + r9]
-    add rdx, rbp
+    add rdx, r10
     vbroadcastss zmm8, [rax + rcx]
     vfmadd231ps zmm0, zmm4, zmm8
     vfmadd231ps zmm1, zmm5, zmm8
@@ -8370,23 +8537,7 @@ f32_gemm_1x64_avx512:
     add rcx, rbx
     dec rsi
     jnz .Lf32_gemm_1x64_avx512.step
-    jmp .Lf32_gemm_1x64_avx512.pair_done
-.Lf32_gemm_1x64_avx512.masked:
-    vmovups zmm4, [rdx]
-    vmovups zmm5, [rdx + r8]
-    vmovups zmm6, [rdx + r8*2]
-    vmovups zmm7{k1}{z}, [rdx + r9]
-    add rdx, rbp
-    vbroadcastss zmm8, [rax + rcx]
-    vfmadd231ps zmm0, zmm4, zmm8
-    vfmadd231ps zmm1, zmm5, zmm8
-    vfmadd231ps zmm2, zmm6, zmm8
-    vfmadd231ps zmm3, zmm7, zmm8
-    add rcx, rbx
-    dec rsi
-    jnz .Lf32_gemm_1x64_avx512.masked
 .Lf32_gemm_1x64_avx512.pair_done:
-    add r11, 16
     cmp r11, qword ptr [rsp - 16]
     jne .Lf32_gemm_1x64_avx512.pair
 .Lf32_gemm_1x64_avx512.reduced:
@@ -8442,7 +8593,6 @@ f32_gemm_1x64_avx512:
     add qword ptr [rsp - 8], 1
     dec qword ptr [rsp - 24]
     jnz .Lf32_gemm_1x64_avx512.tile
-    pop rbp
     pop rbx
     vzeroupper
     ret
@@ -8457,26 +8607,12 @@ f32_gemm_1x64_avx512:
 f32_gemm_2x64_avx512:
     push rbx
     push rbp
-    push r12
-    mov r11, qword ptr [rdi + 128]
+    mov r11, qword ptr [rdi + 80]
     mov rbp, qword ptr [rdi + 72]
-    mov r12, qword ptr [rdi + 80]
     mov rdx, qword ptr [rdi + 104]
     mov esi, -1
     bzhi esi, esi, edx
     kmovw k1, esi
-    mov qword ptr [rsp - 32], -1
-    mov rdx, qword ptr [rdi + 72]
-    xor rdx, 4
-    mov rsi, qword ptr [rdi + 80]
-    xor rsi, 64
-    or rdx, rsi
-    mov esi, dword ptr [rdi + 156]
-    and rsi, 1
-    or rdx, rsi
-    jnz .Lf32_gemm_2x64_avx512.strided
-    mov qword ptr [rsp - 32], 4
-.Lf32_gemm_2x64_avx512.strided:
     mov r8, qword ptr [rdi + 56]
     shl r8, 4
     add r8, qword ptr [rdi + 48]
@@ -8535,16 +8671,16 @@ f32_gemm_2x64_avx512:
     add rdx, qword ptr [rdi]
     mov rsi, [rbx + 8]
     add rsi, qword ptr [rdi + 8]
+    add rbx, 16
     mov r8, qword ptr [rdi + 64]
-    cmp r8, qword ptr [rsp - 32]
-    jb .Lf32_gemm_2x64_avx512.not_dense
-    sub r8, 4
-    .p2align 5
-.Lf32_gemm_2x64_avx512.steps:
+    test dword ptr [rdi + 156], 1
+    jz .Lf32_gemm_2x64_avx512.no_mask_b
+.Lf32_gemm_2x64_avx512.masked_step:
     vmovups zmm8, [rsi]
     vmovups zmm9, [rsi + r9]
     vmovups zmm10, [rsi + r9*2]
-    vmovups zmm11, [rsi + r10]
+    vmovups zmm11{k1}{z}, [rsi + r10]
+    add rsi, r11
     vbroadcastss zmm12, [rax + rdx]
     vfmadd231ps zmm0, zmm8, zmm12
     vfmadd231ps zmm1, zmm9, zmm12
@@ -8555,67 +8691,18 @@ f32_gemm_2x64_avx512:
     vfmadd231ps zmm5, zmm9, zmm12
     vfmadd231ps zmm6, zmm10, zmm12
     vfmadd231ps zmm7, zmm11, zmm12
-    prefetcht1 [r11]
-    vmovups zmm8, [rsi + 64]
-    vmovups zmm9, [rsi + r9 + 64]
-    vmovups zmm10, [rsi + r9*2 + 64]
-    vmovups zmm11, [rsi + r10 + 64]
-    vbroadcastss zmm12, [rax + rdx + 4]
-    vfmadd231ps zmm0, zmm8, zmm12
-    vfmadd231ps zmm1, zmm9, zmm12
-    vfmadd231ps zmm2, zmm10, zmm12
-    vfmadd231ps zmm3, zmm11, zmm12
-    vbroadcastss zmm12, [rcx + rdx + 4]
-    vfmadd231ps zmm4, zmm8, zmm12
-    vfmadd231ps zmm5, zmm9, zmm12
-    vfmadd231ps zmm6, zmm10, zmm12
-    vfmadd231ps zmm7, zmm11, zmm12
-    vmovups zmm8, [rsi + 128]
-    vmovups zmm9, [rsi + r9 + 128]
-    vmovups zmm10, [rsi + r9*2 + 128]
-    vmovups zmm11, [rsi + r10 + 128]
-    vbroadcastss zmm12, [rax + rdx + 8]
-    vfmadd231ps zmm0, zmm8, zmm12
-    vfmadd231ps zmm1, zmm9, zmm12
-    vfmadd231ps zmm2, zmm10, zmm12
-    vfmadd231ps zmm3, zmm11, zmm12
-    vbroadcastss zmm12, [rcx + rdx + 8]
-    vfmadd231ps zmm4, zmm8, zmm12
-    vfmadd231ps zmm5, zmm9, zmm12
-    vfmadd231ps zmm6, zmm10, zmm12
-    vfmadd231ps zmm7, zmm11, zmm12
-    prefetcht1 [r11 + 64]
-    vmovups zmm8, [rsi + 192]
-    vmovups zmm9, [rsi + r9 + 192]
-    vmovups zmm10, [rsi + r9*2 + 192]
-    vmovups zmm11, [rsi + r10 + 192]
-    vbroadcastss zmm12, [rax + rdx + 12]
-    vfmadd231ps zmm0, zmm8, zmm12
-    vfmadd231ps zmm1, zmm9, zmm12
-    vfmadd231ps zmm2, zmm10, zmm12
-    vfmadd231ps zmm3, zmm11, zmm12
-    vbroadcastss zmm12, [rcx + rdx + 12]
-    vfmadd231ps zmm4, zmm8, zmm12
-    vfmadd231ps zmm5, zmm9, zmm12
-    vfmadd231ps zmm6, zmm10, zmm12
-    vfmadd231ps zmm7, zmm11, zmm12
-    add r11, qword ptr [rdi + 136]
-    add rdx, 16
-    add rsi, 256
-    sub r8, 4
-    jae .Lf32_gemm_2x64_avx512.steps
-    add r8, 4
-    jz .Lf32_gemm_2x64_avx512.pair_done
-.Lf32_gemm_2x64_avx512.not_dense:
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_2x64_avx512.masked
+    add rdx, rbp
+    dec r8
+    jnz .Lf32_gemm_2x64_avx512.masked_step
+    jmp .Lf32_gemm_2x64_avx512.pair_done
+.Lf32_gemm_2x64_avx512.no_mask_b:
     .p2align 5
 .Lf32_gemm_2x64_avx512.step:
     vmovups zmm8, [rsi]
     vmovups zmm9, [rsi + r9]
     vmovups zmm10, [rsi + r9*2]
     vmovups zmm11, [rsi + r10]
-    add rsi, r12
+    add rsi, r11
     vbroadcastss zmm12, [rax + rdx]
     vfmadd231ps zmm0, zmm8, zmm12
     vfmadd231ps zmm1, zmm9, zmm12
@@ -8629,28 +8716,7 @@ f32_gemm_2x64_avx512:
     add rdx, rbp
     dec r8
     jnz .Lf32_gemm_2x64_avx512.step
-    jmp .Lf32_gemm_2x64_avx512.pair_done
-.Lf32_gemm_2x64_avx512.masked:
-    vmovups zmm8, [rsi]
-    vmovups zmm9, [rsi + r9]
-    vmovups zmm10, [rsi + r9*2]
-    vmovups zmm11{k1}{z}, [rsi + r10]
-    add rsi, r12
-    vbroadcastss zmm12, [rax + rdx]
-    vfmadd231ps zmm0, zmm8, zmm12
-    vfmadd231ps zmm1, zmm9, zmm12
-    vfmadd231ps zmm2, zmm10, zmm12
-    vfmadd231ps zmm3, zmm11, zmm12
-    vbroadcastss zmm12, [rcx + rdx]
-    vfmadd231ps zmm4, zmm8, zmm12
-    vfmadd231ps zmm5, zmm9, zmm12
-    vfmadd231ps zmm6, zmm10, zmm12
-    vfmadd231ps zmm7, zmm11, zmm12
-    add rdx, rbp
-    dec r8
-    jnz .Lf32_gemm_2x64_avx512.masked
 .Lf32_gemm_2x64_avx512.pair_done:
-    add rbx, 16
     cmp rbx, qword ptr [rsp - 16]
     jne .Lf32_gemm_2x64_avx512.pair
 .Lf32_gemm_2x64_avx512.reduced:
@@ -8730,7 +8796,6 @@ f32_gemm_2x64_avx512:
     add qword ptr [rsp - 8], 2
     dec qword ptr [rsp - 24]
     jnz .Lf32_gemm_2x64_avx512.tile
-    pop r12
     pop rbp
     pop rbx
     vzeroupper
@@ -8747,26 +8812,12 @@ f32_gemm_3x64_avx512:
     push rbx
     push rbp
     push r12
-    push r13
-    mov rbx, qword ptr [rdi + 128]
+    mov rbx, qword ptr [rdi + 80]
     mov r12, qword ptr [rdi + 72]
-    mov r13, qword ptr [rdi + 80]
     mov rsi, qword ptr [rdi + 104]
     mov r8d, -1
     bzhi r8d, r8d, esi
     kmovw k1, r8d
-    mov qword ptr [rsp - 32], -1
-    mov rsi, qword ptr [rdi + 72]
-    xor rsi, 4
-    mov r8, qword ptr [rdi + 80]
-    xor r8, 64
-    or rsi, r8
-    mov r8d, dword ptr [rdi + 156]
-    and r8, 1
-    or rsi, r8
-    jnz .Lf32_gemm_3x64_avx512.strided
-    mov qword ptr [rsp - 32], 4
-.Lf32_gemm_3x64_avx512.strided:
     mov r9, qword ptr [rdi + 56]
     shl r9, 4
     add r9, qword ptr [rdi + 48]
@@ -8838,16 +8889,16 @@ f32_gemm_3x64_avx512:
     add rsi, qword ptr [rdi]
     mov r8, [rbp + 8]
     add r8, qword ptr [rdi + 8]
+    add rbp, 16
     mov r9, qword ptr [rdi + 64]
-    cmp r9, qword ptr [rsp - 32]
-    jb .Lf32_gemm_3x64_avx512.not_dense
-    sub r9, 4
-    .p2align 5
-.Lf32_gemm_3x64_avx512.steps:
+    test dword ptr [rdi + 156], 1
+    jz .Lf32_gemm_3x64_avx512.no_mask_b
+.Lf32_gemm_3x64_avx512.masked_step:
     vmovups zmm12, [r8]
     vmovups zmm13, [r8 + r10]
     vmovups zmm14, [r8 + r10*2]
-    vmovups zmm15, [r8 + r11]
+    vmovups zmm15{k1}{z}, [r8 + r11]
+    add r8, rbx
     vbroadcastss zmm16, [rax + rsi]
     vfmadd231ps zmm0, zmm12, zmm16
     vfmadd231ps zmm1, zmm13, zmm16
@@ -8863,82 +8914,18 @@ f32_gemm_3x64_avx512:
     vfmadd231ps zmm9, zmm13, zmm16
     vfmadd231ps zmm10, zmm14, zmm16
     vfmadd231ps zmm11, zmm15, zmm16
-    prefetcht1 [rbx]
-    vmovups zmm12, [r8 + 64]
-    vmovups zmm13, [r8 + r10 + 64]
-    vmovups zmm14, [r8 + r10*2 + 64]
-    vmovups zmm15, [r8 + r11 + 64]
-    vbroadcastss zmm16, [rax + rsi + 4]
-    vfmadd231ps zmm0, zmm12, zmm16
-    vfmadd231ps zmm1, zmm13, zmm16
-    vfmadd231ps zmm2, zmm14, zmm16
-    vfmadd231ps zmm3, zmm15, zmm16
-    vbroadcastss zmm16, [rcx + rsi + 4]
-    vfmadd231ps zmm4, zmm12, zmm16
-    vfmadd231ps zmm5, zmm13, zmm16
-    vfmadd231ps zmm6, zmm14, zmm16
-    vfmadd231ps zmm7, zmm15, zmm16
-    vbroadcastss zmm16, [rdx + rsi + 4]
-    vfmadd231ps zmm8, zmm12, zmm16
-    vfmadd231ps zmm9, zmm13, zmm16
-    vfmadd231ps zmm10, zmm14, zmm16
-    vfmadd231ps zmm11, zmm15, zmm16
-    vmovups zmm12, [r8 + 128]
-    vmovups zmm13, [r8 + r10 + 128]
-    vmovups zmm14, [r8 + r10*2 + 128]
-    vmovups zmm15, [r8 + r11 + 128]
-    vbroadcastss zmm16, [rax + rsi + 8]
-    vfmadd231ps zmm0, zmm12, zmm16
-    vfmadd231ps zmm1, zmm13, zmm16
-    vfmadd231ps zmm2, zmm14, zmm16
-    vfmadd231ps zmm3, zmm15, zmm16
-    vbroadcastss zmm16, [rcx + rsi + 8]
-    vfmadd231ps zmm4, zmm12, zmm16
-    vfmadd231ps zmm5, zmm13, zmm16
-    vfmadd231ps zmm6, zmm14, zmm16
-    vfmadd231ps zmm7, zmm15, zmm16
-    vbroadcastss zmm16, [rdx + rsi + 8]
-    vfmadd231ps zmm8, zmm12, zmm16
-    vfmadd231ps zmm9, zmm13, zmm16
-    vfmadd231ps zmm10, zmm14, zmm16
-    vfmadd231ps zmm11, zmm15, zmm16
-    prefetcht1 [rbx + 64]
-    vmovups zmm12, [r8 + 192]
-    vmovups zmm13, [r8 + r10 + 192]
-    vmovups zmm14, [r8 + r10*2 + 192]
-    vmovups zmm15, [r8 + r11 + 192]
-    vbroadcastss zmm16, [rax + rsi + 12]
-    vfmadd231ps zmm0, zmm12, zmm16
-    vfmadd231ps zmm1, zmm13, zmm16
-    vfmadd231ps zmm2, zmm14, zmm16
-    vfmadd231ps zmm3, zmm15, zmm16
-    vbroadcastss zmm16, [rcx + rsi + 12]
-    vfmadd231ps zmm4, zmm12, zmm16
-    vfmadd231ps zmm5, zmm13, zmm16
-    vfmadd231ps zmm6, zmm14, zmm16
-    vfmadd231ps zmm7, zmm15, zmm16
-    vbroadcastss zmm16, [rdx + rsi + 12]
-    vfmadd231ps zmm8, zmm12, zmm16
-    vfmadd231ps zmm9, zmm13, zmm16
-    vfmadd231ps zmm10, zmm14, zmm16
-    vfmadd231ps zmm11, zmm15, zmm16
-    add rbx, qword ptr [rdi + 136]
-    add rsi, 16
-    add r8, 256
-    sub r9, 4
-    jae .Lf32_gemm_3x64_avx512.steps
-    add r9, 4
-    jz .Lf32_gemm_3x64_avx512.pair_done
-.Lf32_gemm_3x64_avx512.not_dense:
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_3x64_avx512.masked
+    add rsi, r12
+    dec r9
+    jnz .Lf32_gemm_3x64_avx512.masked_step
+    jmp .Lf32_gemm_3x64_avx512.pair_done
+.Lf32_gemm_3x64_avx512.no_mask_b:
     .p2align 5
 .Lf32_gemm_3x64_avx512.step:
     vmovups zmm12, [r8]
     vmovups zmm13, [r8 + r10]
     vmovups zmm14, [r8 + r10*2]
     vmovups zmm15, [r8 + r11]
-    add r8, r13
+    add r8, rbx
     vbroadcastss zmm16, [rax + rsi]
     vfmadd231ps zmm0, zmm12, zmm16
     vfmadd231ps zmm1, zmm13, zmm16
@@ -8957,33 +8944,7 @@ f32_gemm_3x64_avx512:
     add rsi, r12
     dec r9
     jnz .Lf32_gemm_3x64_avx512.step
-    jmp .Lf32_gemm_3x64_avx512.pair_done
-.Lf32_gemm_3x64_avx512.masked:
-    vmovups zmm12, [r8]
-    vmovups zmm13, [r8 + r10]
-    vmovups zmm14, [r8 + r10*2]
-    vmovups zmm15{k1}{z}, [r8 + r11]
-    add r8, r13
-    vbroadcastss zmm16, [rax + rsi]
-    vfmadd231ps zmm0, zmm12, zmm16
-    vfmadd231ps zmm1, zmm13, zmm16
-    vfmadd231ps zmm2, zmm14, zmm16
-    vfmadd231ps zmm3, zmm15, zmm16
-    vbroadcastss zmm16, [rcx + rsi]
-    vfmadd231ps zmm4, zmm12, zmm16
-    vfmadd231ps zmm5, zmm13, zmm16
-    vfmadd231ps zmm6, zmm14, zmm16
-    vfmadd231ps zmm7, zmm15, zmm16
-    vbroadcastss zmm16, [rdx + rsi]
-    vfmadd231ps zmm8, zmm12, zmm16
-    vfmadd231ps zmm9, zmm13, zmm16
-    vfmadd231ps zmm10, zmm14, zmm16
-    vfmadd231ps zmm11, zmm15, zmm16
-    add rsi, r12
-    dec r9
-    jnz .Lf32_gemm_3x64_avx512.masked
 .Lf32_gemm_3x64_avx512.pair_done:
-    add rbp, 16
     cmp rbp, qword ptr [rsp - 16]
     jne .Lf32_gemm_3x64_avx512.pair
 .Lf32_gemm_3x64_avx512.reduced:
@@ -9087,7 +9048,6 @@ f32_gemm_3x64_avx512:
     add qword ptr [rsp - 8], 3
     dec qword ptr [rsp - 24]
     jnz .Lf32_gemm_3x64_avx512.tile
-    pop r13
     pop r12
     pop rbp
     pop rbx
@@ -9107,32 +9067,34 @@ f32_gemm_4x64_avx512:
     push r12
     push r13
     push r14
+    push r15
     mov rbp, qword ptr [rdi + 128]
-    mov r13, qword ptr [rdi + 72]
-    mov r14, qword ptr [rdi + 80]
+    mov r12, qword ptr [rdi + 72]
+    mov qword ptr [rsp - 8], -1
+    mov qword ptr [rsp - 16], -1
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_4x64_avx512.chosen
+    mov qword ptr [rsp - 16], 4
+    cmp qword ptr [rdi + 80], 64
+    jne .Lf32_gemm_4x64_avx512.chosen
+    cmp r12, 4
+    jne .Lf32_gemm_4x64_avx512.chosen
+    mov qword ptr [rsp - 8], 4
+    mov r12, qword ptr [rdi + 136]
+.Lf32_gemm_4x64_avx512.chosen:
+    mov r13, qword ptr [rdi + 80]
+    mov r15, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 104]
     mov r9d, -1
     bzhi r9d, r9d, r8d
     kmovw k1, r9d
-    mov qword ptr [rsp - 32], -1
-    mov r8, qword ptr [rdi + 72]
-    xor r8, 4
-    mov r9, qword ptr [rdi + 80]
-    xor r9, 64
-    or r8, r9
-    mov r9d, dword ptr [rdi + 156]
-    and r9, 1
-    or r8, r9
-    jnz .Lf32_gemm_4x64_avx512.strided
-    mov qword ptr [rsp - 32], 4
-.Lf32_gemm_4x64_avx512.strided:
     mov r10, qword ptr [rdi + 56]
     shl r10, 4
     add r10, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], r10
+    mov qword ptr [rsp - 32], r10
     mov r10, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], r10
-    mov qword ptr [rsp - 8], 0
+    mov qword ptr [rsp - 40], r10
+    mov qword ptr [rsp - 24], 0
 .Lf32_gemm_4x64_avx512.tile:
     # start from the bias, or from zero
     mov r9, qword ptr [rdi + 112]
@@ -9140,7 +9102,7 @@ f32_gemm_4x64_avx512:
     jz .Lf32_gemm_4x64_avx512.no_bias
     test dword ptr [rdi + 156], 2
     jz .Lf32_gemm_4x64_avx512.no_row_bias
-    mov r8, qword ptr [rsp - 8]
+    mov r8, qword ptr [rsp - 24]
     vbroadcastss zmm0, [r9 + r8*4]
     vbroadcastss zmm1, [r9 + r8*4]
     vbroadcastss zmm2, [r9 + r8*4]
@@ -9194,7 +9156,7 @@ f32_gemm_4x64_avx512:
     vpxord zmm14, zmm14, zmm14
     vpxord zmm15, zmm15, zmm15
 .Lf32_gemm_4x64_avx512.started:
-    mov r8, qword ptr [rsp - 8]
+    mov r8, qword ptr [rsp - 24]
     mov r9, qword ptr [rdi + 24]
     mov rax, [r9 + r8*8]
     mov rcx, [r9 + r8*8 + 8]
@@ -9202,20 +9164,21 @@ f32_gemm_4x64_avx512:
     mov rsi, [r9 + r8*8 + 24]
     mov r11, qword ptr [rdi + 88]
     lea rbx, [r11 + r11*2]
-    mov r12, qword ptr [rdi + 48]
-    cmp r12, qword ptr [rsp - 16]
+    mov r14, qword ptr [rdi + 48]
+    cmp r14, qword ptr [rsp - 32]
     je .Lf32_gemm_4x64_avx512.reduced
 .Lf32_gemm_4x64_avx512.pair:
-    mov r8, [r12]
+    mov r8, [r14]
     add r8, qword ptr [rdi]
-    mov r9, [r12 + 8]
+    mov r9, [r14 + 8]
     add r9, qword ptr [rdi + 8]
+    add r14, 16
     mov r10, qword ptr [rdi + 64]
-    cmp r10, qword ptr [rsp - 32]
+    cmp r10, qword ptr [rsp - 8]
     jb .Lf32_gemm_4x64_avx512.not_dense
     sub r10, 4
     .p2align 5
-.Lf32_gemm_4x64_avx512.steps:
+.Lf32_gemm_4x64_avx512.dense:
     vmovups zmm16, [r9]
     vmovups zmm17, [r9 + r11]
     vmovups zmm18, [r9 + r11*2]
@@ -9314,23 +9277,173 @@ f32_gemm_4x64_avx512:
     vfmadd231ps zmm13, zmm17, zmm20
     vfmadd231ps zmm14, zmm18, zmm20
     vfmadd231ps zmm15, zmm19, zmm20
-    add rbp, qword ptr [rdi + 136]
+    add rbp, r12
     add r8, 16
     add r9, 256
     sub r10, 4
-    jae .Lf32_gemm_4x64_avx512.steps
+    jae .Lf32_gemm_4x64_avx512.dense
     add r10, 4
     jz .Lf32_gemm_4x64_avx512.pair_done
+    jmp .Lf32_gemm_4x64_avx512.rest
 .Lf32_gemm_4x64_avx512.not_dense:
+    cmp r10, qword ptr [rsp - 16]
+    jb .Lf32_gemm_4x64_avx512.not_spread
+    sub r10, 4
+    .p2align 5
+.Lf32_gemm_4x64_avx512.spread:
+    vmovups zmm16, [r9]
+    vmovups zmm17, [r9 + r11]
+    vmovups zmm18, [r9 + r11*2]
+    vmovups zmm19, [r9 + rbx]
+    add r9, r13
+    vbroadcastss zmm20, [rax + r8]
+    vfmadd231ps zmm0, zmm16, zmm20
+    vfmadd231ps zmm1, zmm17, zmm20
+    vfmadd231ps zmm2, zmm18, zmm20
+    vfmadd231ps zmm3, zmm19, zmm20
+    vbroadcastss zmm20, [rcx + r8]
+    vfmadd231ps zmm4, zmm16, zmm20
+    vfmadd231ps zmm5, zmm17, zmm20
+    vfmadd231ps zmm6, zmm18, zmm20
+    vfmadd231ps zmm7, zmm19, zmm20
+    vbroadcastss zmm20, [rdx + r8]
+    vfmadd231ps zmm8, zmm16, zmm20
+    vfmadd231ps zmm9, zmm17, zmm20
+    vfmadd231ps zmm10, zmm18, zmm20
+    vfmadd231ps zmm11, zmm19, zmm20
+    vbroadcastss zmm20, [rsi + r8]
+    vfmadd231ps zmm12, zmm16, zmm20
+    vfmadd231ps zmm13, zmm17, zmm20
+    vfmadd231ps zmm14, zmm18, zmm20
+    vfmadd231ps zmm15, zmm19, zmm20
+    add r8, r12
+    prefetcht1 [rbp]
+    vmovups zmm16, [r9]
+    vmovups zmm17, [r9 + r11]
+    vmovups zmm18, [r9 + r11*2]
+    vmovups zmm19, [r9 + rbx]
+    add r9, r13
+    vbroadcastss zmm20, [rax + r8]
+    vfmadd231ps zmm0, zmm16, zmm20
+    vfmadd231ps zmm1, zmm17, zmm20
+    vfmadd231ps zmm2, zmm18, zmm20
+    vfmadd231ps zmm3, zmm19, zmm20
+    vbroadcastss zmm20, [rcx + r8]
+    vfmadd231ps zmm4, zmm16, zmm20
+    vfmadd231ps zmm5, zmm17, zmm20
+    vfmadd231ps zmm6, zmm18, zmm20
+    vfmadd231ps zmm7, zmm19, zmm20
+    vbroadcastss zmm20, [rdx + r8]
+    vfmadd231ps zmm8, zmm16, zmm20
+    vfmadd231ps zmm9, zmm17, zmm20
+    vfmadd231ps zmm10, zmm18, zmm20
+    vfmadd231ps zmm11, zmm19, zmm20
+    vbroadcastss zmm20, [rsi + r8]
+    vfmadd231ps zmm12, zmm16, zmm20
+    vfmadd231ps zmm13, zmm17, zmm20
+    vfmadd231ps zmm14, zmm18, zmm20
+    vfmadd231ps zmm15, zmm19, zmm20
+    add r8, r12
+    vmovups zmm16, [r9]
+    vmovups zmm17, [r9 + r11]
+    vmovups zmm18, [r9 + r11*2]
+    vmovups zmm19, [r9 + rbx]
+    add r9, r13
+    vbroadcastss zmm20, [rax + r8]
+    vfmadd231ps zmm0, zmm16, zmm20
+    vfmadd231ps zmm1, zmm17, zmm20
+    vfmadd231ps zmm2, zmm18, zmm20
+    vfmadd231ps zmm3, zmm19, zmm20
+    vbroadcastss zmm20, [rcx + r8]
+    vfmadd231ps zmm4, zmm16, zmm20
+    vfmadd231ps zmm5, zmm17, zmm20
+    vfmadd231ps zmm6, zmm18, zmm20
+    vfmadd231ps zmm7, zmm19, zmm20
+    vbroadcastss zmm20, [rdx + r8]
+    vfmadd231ps zmm8, zmm16, zmm20
+    vfmadd231ps zmm9, zmm17, zmm20
+    vfmadd231ps zmm10, zmm18, zmm20
+    vfmadd231ps zmm11, zmm19, zmm20
+    vbroadcastss zmm20, [rsi + r8]
+    vfmadd231ps zmm12, zmm16, zmm20
+    vfmadd231ps zmm13, zmm17, zmm20
+    vfmadd231ps zmm14, zmm18, zmm20
+    vfmadd231ps zmm15, zmm19, zmm20
+    add r8, r12
+    prefetcht1 [rbp + 64]
+    vmovups zmm16, [r9]
+    vmovups zmm17, [r9 + r11]
+    vmovups zmm18, [r9 + r11*2]
+    vmovups zmm19, [r9 + rbx]
+    add r9, r13
+    vbroadcastss zmm20, [rax + r8]
+    vfmadd231ps zmm0, zmm16, zmm20
+    vfmadd231ps zmm1, zmm17, zmm20
+    vfmadd231ps zmm2, zmm18, zmm20
+    vfmadd231ps zmm3, zmm19, zmm20
+    vbroadcastss zmm20, [rcx + r8]
+    vfmadd231ps zmm4, zmm16, zmm20
+    vfmadd231ps zmm5, zmm17, zmm20
+    vfmadd231ps zmm6, zmm18, zmm20
+    vfmadd231ps zmm7, zmm19, zmm20
+    vbroadcastss zmm20, [rdx + r8]
+    vfmadd231ps zmm8, zmm16, zmm20
+    vfmadd231ps zmm9, zmm17, zmm20
+    vfmadd231ps zmm10, zmm18, zmm20
+    vfmadd231ps zmm11, zmm19, zmm20
+    vbroadcastss zmm20, [rsi + r8]
+    vfmadd231ps zmm12, zmm16, zmm20
+    vfmadd231ps zmm13, zmm17, zmm20
+    vfmadd231ps zmm14, zmm18, zmm20
+    vfmadd231ps zmm15, zmm19, zmm20
+    add r8, r12
+    add rbp, qword ptr [rdi + 136]
+    sub r10, 4
+    jae .Lf32_gemm_4x64_avx512.spread
+    add r10, 4
+    jz .Lf32_gemm_4x64_avx512.pair_done
+.Lf32_gemm_4x64_avx512.not_spread:
+.Lf32_gemm_4x64_avx512.rest:
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_4x64_avx512.masked
+    jz .Lf32_gemm_4x64_avx512.no_mask_b
+.Lf32_gemm_4x64_avx512.masked_step:
+    vmovups zmm16, [r9]
+    vmovups zmm17, [r9 + r11]
+    vmovups zmm18, [r9 + r11*2]
+    vmovups zmm19{k1}{z}, [r9 + rbx]
+    add r9, r13
+    vbroadcastss zmm20, [rax + r8]
+    vfmadd231ps zmm0, zmm16, zmm20
+    vfmadd231ps zmm1, zmm17, zmm20
+    vfmadd231ps zmm2, zmm18, zmm20
+    vfmadd231ps zmm3, zmm19, zmm20
+    vbroadcastss zmm20, [rcx + r8]
+    vfmadd231ps zmm4, zmm16, zmm20
+    vfmadd231ps zmm5, zmm17, zmm20
+    vfmadd231ps zmm6, zmm18, zmm20
+    vfmadd231ps zmm7, zmm19, zmm20
+    vbroadcastss zmm20, [rdx + r8]
+    vfmadd231ps zmm8, zmm16, zmm20
+    vfmadd231ps zmm9, zmm17, zmm20
+    vfmadd231ps zmm10, zmm18, zmm20
+    vfmadd231ps zmm11, zmm19, zmm20
+    vbroadcastss zmm20, [rsi + r8]
+    vfmadd231ps zmm12, zmm16, zmm20
+    vfmadd231ps zmm13, zmm17, zmm20
+    vfmadd231ps zmm14, zmm18, zmm20
+    vfmadd231ps zmm15, zmm19, zmm20
+    add r8, r15
+    dec r10
+    jnz .Lf32_gemm_4x64_avx512.masked_step
+    jmp .Lf32_gemm_4x64_avx512.pair_done
+.Lf32_gemm_4x64_avx512.no_mask_b:
     .p2align 5
 .Lf32_gemm_4x64_avx512.step:
     vmovups zmm16, [r9]
     vmovups zmm17, [r9 + r11]
     vmovups zmm18, [r9 + r11*2]
     vmovups zmm19, [r9 + rbx]
-    add r9, r14
+    add r9, r13
     vbroadcastss zmm20, [rax + r8]
     vfmadd231ps zmm0, zmm16, zmm20
     vfmadd231ps zmm1, zmm17, zmm20
@@ -9351,45 +9464,14 @@ f32_gemm_4x64_avx512:
     vfmadd231ps zmm13, zmm17, zmm20
     vfmadd231ps zmm14, zmm18, zmm20
     vfmadd231ps zmm15, zmm19, zmm20
-    add r8, r13
+    add r8, r15
     dec r10
     jnz .Lf32_gemm_4x64_avx512.step
-    jmp .Lf32_gemm_4x64_avx512.pair_done
-.Lf32_gemm_4x64_avx512.masked:
-    vmovups zmm16, [r9]
-    vmovups zmm17, [r9 + r11]
-    vmovups zmm18, [r9 + r11*2]
-    vmovups zmm19{k1}{z}, [r9 + rbx]
-    add r9, r14
-    vbroadcastss zmm20, [rax + r8]
-    vfmadd231ps zmm0, zmm16, zmm20
-    vfmadd231ps zmm1, zmm17, zmm20
-    vfmadd231ps zmm2, zmm18, zmm20
-    vfmadd231ps zmm3, zmm19, zmm20
-    vbroadcastss zmm20, [rcx + r8]
-    vfmadd231ps zmm4, zmm16, zmm20
-    vfmadd231ps zmm5, zmm17, zmm20
-    vfmadd231ps zmm6, zmm18, zmm20
-    vfmadd231ps zmm7, zmm19, zmm20
-    vbroadcastss zmm20, [rdx + r8]
-    vfmadd231ps zmm8, zmm16, zmm20
-    vfmadd231ps zmm9, zmm17, zmm20
-    vfmadd231ps zmm10, zmm18, zmm20
-    vfmadd231ps zmm11, zmm19, zmm20
-    vbroadcastss zmm20, [rsi + r8]
-    vfmadd231ps zmm12, zmm16, zmm20
-    vfmadd231ps zmm13, zmm17, zmm20
-    vfmadd231ps zmm14, zmm18, zmm20
-    vfmadd231ps zmm15, zmm19, zmm20
-    add r8, r13
-    dec r10
-    jnz .Lf32_gemm_4x64_avx512.masked
 .Lf32_gemm_4x64_avx512.pair_done:
-    add r12, 16
-    cmp r12, qword ptr [rsp - 16]
+    cmp r14, qword ptr [rsp - 32]
     jne .Lf32_gemm_4x64_avx512.pair
 .Lf32_gemm_4x64_avx512.reduced:
-    mov r8, qword ptr [rsp - 8]
+    mov r8, qword ptr [rsp - 24]
     mov r9, qword ptr [rdi + 32]
     mov rax, [r9 + r8*8]
     mov rcx, [r9 + r8*8 + 8]
@@ -9510,9 +9592,10 @@ f32_gemm_4x64_avx512:
     vmovups [rsi + r11*2], zmm14
     vmovups [rsi + rbx]{k1}, zmm15
 .Lf32_gemm_4x64_avx512.stored:
-    add qword ptr [rsp - 8], 4
-    dec qword ptr [rsp - 24]
+    add qword ptr [rsp - 24], 4
+    dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_4x64_avx512.tile
+    pop r15
     pop r14
     pop r13
     pop r12
@@ -9536,31 +9619,31 @@ f32_gemm_5x64_avx512:
     push r14
     push r15
     mov r12, qword ptr [rdi + 128]
-    mov r14, qword ptr [rdi + 72]
-    mov r15, qword ptr [rdi + 80]
+    mov r13, qword ptr [rdi + 72]
+    mov qword ptr [rsp - 8], -1
+    mov qword ptr [rsp - 16], -1
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_5x64_avx512.chosen
+    mov qword ptr [rsp - 16], 4
+    cmp qword ptr [rdi + 80], 64
+    jne .Lf32_gemm_5x64_avx512.chosen
+    cmp r13, 4
+    jne .Lf32_gemm_5x64_avx512.chosen
+    mov qword ptr [rsp - 8], 4
+    mov r13, qword ptr [rdi + 136]
+.Lf32_gemm_5x64_avx512.chosen:
+    mov r14, qword ptr [rdi + 80]
     mov r9, qword ptr [rdi + 104]
     mov r10d, -1
     bzhi r10d, r10d, r9d
     kmovw k1, r10d
-    mov qword ptr [rsp - 32], -1
-    mov r9, qword ptr [rdi + 72]
-    xor r9, 4
-    mov r10, qword ptr [rdi + 80]
-    xor r10, 64
-    or r9, r10
-    mov r10d, dword ptr [rdi + 156]
-    and r10, 1
-    or r9, r10
-    jnz .Lf32_gemm_5x64_avx512.strided
-    mov qword ptr [rsp - 32], 4
-.Lf32_gemm_5x64_avx512.strided:
     mov r11, qword ptr [rdi + 56]
     shl r11, 4
     add r11, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], r11
+    mov qword ptr [rsp - 32], r11
     mov r11, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], r11
-    mov qword ptr [rsp - 8], 0
+    mov qword ptr [rsp - 40], r11
+    mov qword ptr [rsp - 24], 0
 .Lf32_gemm_5x64_avx512.tile:
     # start from the bias, or from zero
     mov r10, qword ptr [rdi + 112]
@@ -9568,7 +9651,7 @@ f32_gemm_5x64_avx512:
     jz .Lf32_gemm_5x64_avx512.no_bias
     test dword ptr [rdi + 156], 2
     jz .Lf32_gemm_5x64_avx512.no_row_bias
-    mov r9, qword ptr [rsp - 8]
+    mov r9, qword ptr [rsp - 24]
     vbroadcastss zmm0, [r10 + r9*4]
     vbroadcastss zmm1, [r10 + r9*4]
     vbroadcastss zmm2, [r10 + r9*4]
@@ -9634,7 +9717,7 @@ f32_gemm_5x64_avx512:
     vpxord zmm18, zmm18, zmm18
     vpxord zmm19, zmm19, zmm19
 .Lf32_gemm_5x64_avx512.started:
-    mov r9, qword ptr [rsp - 8]
+    mov r9, qword ptr [rsp - 24]
     mov r10, qword ptr [rdi + 24]
     mov rax, [r10 + r9*8]
     mov rcx, [r10 + r9*8 + 8]
@@ -9643,20 +9726,21 @@ f32_gemm_5x64_avx512:
     mov r8, [r10 + r9*8 + 32]
     mov rbx, qword ptr [rdi + 88]
     lea rbp, [rbx + rbx*2]
-    mov r13, qword ptr [rdi + 48]
-    cmp r13, qword ptr [rsp - 16]
+    mov r15, qword ptr [rdi + 48]
+    cmp r15, qword ptr [rsp - 32]
     je .Lf32_gemm_5x64_avx512.reduced
 .Lf32_gemm_5x64_avx512.pair:
-    mov r9, [r13]
+    mov r9, [r15]
     add r9, qword ptr [rdi]
-    mov r10, [r13 + 8]
+    mov r10, [r15 + 8]
     add r10, qword ptr [rdi + 8]
+    add r15, 16
     mov r11, qword ptr [rdi + 64]
-    cmp r11, qword ptr [rsp - 32]
+    cmp r11, qword ptr [rsp - 8]
     jb .Lf32_gemm_5x64_avx512.not_dense
     sub r11, 4
     .p2align 5
-.Lf32_gemm_5x64_avx512.steps:
+.Lf32_gemm_5x64_avx512.dense:
     vmovups zmm20, [r10]
     vmovups zmm21, [r10 + rbx]
     vmovups zmm22, [r10 + rbx*2]
@@ -9775,23 +9859,198 @@ f32_gemm_5x64_avx512:
     vfmadd231ps zmm17, zmm21, zmm24
     vfmadd231ps zmm18, zmm22, zmm24
     vfmadd231ps zmm19, zmm23, zmm24
-    add r12, qword ptr [rdi + 136]
+    add r12, r13
     add r9, 16
     add r10, 256
     sub r11, 4
-    jae .Lf32_gemm_5x64_avx512.steps
+    jae .Lf32_gemm_5x64_avx512.dense
     add r11, 4
     jz .Lf32_gemm_5x64_avx512.pair_done
+    jmp .Lf32_gemm_5x64_avx512.rest
 .Lf32_gemm_5x64_avx512.not_dense:
+    cmp r11, qword ptr [rsp - 16]
+    jb .Lf32_gemm_5x64_avx512.not_spread
+    sub r11, 4
+    .p2align 5
+.Lf32_gemm_5x64_avx512.spread:
+    vmovups zmm20, [r10]
+    vmovups zmm21, [r10 + rbx]
+    vmovups zmm22, [r10 + rbx*2]
+    vmovups zmm23, [r10 + rbp]
+    add r10, r14
+    vbroadcastss zmm24, [rax + r9]
+    vfmadd231ps zmm0, zmm20, zmm24
+    vfmadd231ps zmm1, zmm21, zmm24
+    vfmadd231ps zmm2, zmm22, zmm24
+    vfmadd231ps zmm3, zmm23, zmm24
+    vbroadcastss zmm24, [rcx + r9]
+    vfmadd231ps zmm4, zmm20, zmm24
+    vfmadd231ps zmm5, zmm21, zmm24
+    vfmadd231ps zmm6, zmm22, zmm24
+    vfmadd231ps zmm7, zmm23, zmm24
+    vbroadcastss zmm24, [rdx + r9]
+    vfmadd231ps zmm8, zmm20, zmm24
+    vfmadd231ps zmm9, zmm21, zmm24
+    vfmadd231ps zmm10, zmm22, zmm24
+    vfmadd231ps zmm11, zmm23, zmm24
+    vbroadcastss zmm24, [rsi + r9]
+    vfmadd231ps zmm12, zmm20, zmm24
+    vfmadd231ps zmm13, zmm21, zmm24
+    vfmadd231ps zmm14, zmm22, zmm24
+    vfmadd231ps zmm15, zmm23, zmm24
+    vbroadcastss zmm24, [r8 + r9]
+    vfmadd231ps zmm16, zmm20, zmm24
+    vfmadd231ps zmm17, zmm21, zmm24
+    vfmadd231ps zmm18, zmm22, zmm24
+    vfmadd231ps zmm19, zmm23, zmm24
+    add r9, r13
+    prefetcht1 [r12]
+    vmovups zmm20, [r10]
+    vmovups zmm21, [r10 + rbx]
+    vmovups zmm22, [r10 + rbx*2]
+    vmovups zmm23, [r10 + rbp]
+    add r10, r14
+    vbroadcastss zmm24, [rax + r9]
+    vfmadd231ps zmm0, zmm20, zmm24
+    vfmadd231ps zmm1, zmm21, zmm24
+    vfmadd231ps zmm2, zmm22, zmm24
+    vfmadd231ps zmm3, zmm23, zmm24
+    vbroadcastss zmm24, [rcx + r9]
+    vfmadd231ps zmm4, zmm20, zmm24
+    vfmadd231ps zmm5, zmm21, zmm24
+    vfmadd231ps zmm6, zmm22, zmm24
+    vfmadd231ps zmm7, zmm23, zmm24
+    vbroadcastss zmm24, [rdx + r9]
+    vfmadd231ps zmm8, zmm20, zmm24
+    vfmadd231ps zmm9, zmm21, zmm24
+    vfmadd231ps zmm10, zmm22, zmm24
+    vfmadd231ps zmm11, zmm23, zmm24
+    vbroadcastss zmm24, [rsi + r9]
+    vfmadd231ps zmm12, zmm20, zmm24
+    vfmadd231ps zmm13, zmm21, zmm24
+    vfmadd231ps zmm14, zmm22, zmm24
+    vfmadd231ps zmm15, zmm23, zmm24
+    vbroadcastss zmm24, [r8 + r9]
+    vfmadd231ps zmm16, zmm20, zmm24
+    vfmadd231ps zmm17, zmm21, zmm24
+    vfmadd231ps zmm18, zmm22, zmm24
+    vfmadd231ps zmm19, zmm23, zmm24
+    add r9, r13
+    vmovups zmm20, [r10]
+    vmovups zmm21, [r10 + rbx]
+    vmovups zmm22, [r10 + rbx*2]
+    vmovups zmm23, [r10 + rbp]
+    add r10, r14
+    vbroadcastss zmm24, [rax + r9]
+    vfmadd231ps zmm0, zmm20, zmm24
+    vfmadd231ps zmm1, zmm21, zmm24
+    vfmadd231ps zmm2, zmm22, zmm24
+    vfmadd231ps zmm3, zmm23, zmm24
+    vbroadcastss zmm24, [rcx + r9]
+    vfmadd231ps zmm4, zmm20, zmm24
+    vfmadd231ps zmm5, zmm21, zmm24
+    vfmadd231ps zmm6, zmm22, zmm24
+    vfmadd231ps zmm7, zmm23, zmm24
+    vbroadcastss zmm24, [rdx + r9]
+    vfmadd231ps zmm8, zmm20, zmm24
+    vfmadd231ps zmm9, zmm21, zmm24
+    vfmadd231ps zmm10, zmm22, zmm24
+    vfmadd231ps zmm11, zmm23, zmm24
+    vbroadcastss zmm24, [rsi + r9]
+    vfmadd231ps zmm12, zmm20, zmm24
+    vfmadd231ps zmm13, zmm21, zmm24
+    vfmadd231ps zmm14, zmm22, zmm24
+    vfmadd231ps zmm15, zmm23, zmm24
+    vbroadcastss zmm24, [r8 + r9]
+    vfmadd231ps zmm16, zmm20, zmm24
+    vfmadd231ps zmm17, zmm21, zmm24
+    vfmadd231ps zmm18, zmm22, zmm24
+    vfmadd231ps zmm19, zmm23, zmm24
+    add r9, r13
+    prefetcht1 [r12 + 64]
+    vmovups zmm20, [r10]
+    vmovups zmm21, [r10 + rbx]
+    vmovups zmm22, [r10 + rbx*2]
+    vmovups zmm23, [r10 + rbp]
+    add r10, r14
+    vbroadcastss zmm24, [rax + r9]
+    vfmadd231ps zmm0, zmm20, zmm24
+    vfmadd231ps zmm1, zmm21, zmm24
+    vfmadd231ps zmm2, zmm22, zmm24
+    vfmadd231ps zmm3, zmm23, zmm24
+    vbroadcastss zmm24, [rcx + r9]
+    vfmadd231ps zmm4, zmm20, zmm24
+    vfmadd231ps zmm5, zmm21, zmm24
+    vfmadd231ps zmm6, zmm22, zmm24
+    vfmadd231ps zmm7, zmm23, zmm24
+    vbroadcastss zmm24, [rdx + r9]
+    vfmadd231ps zmm8, zmm20, zmm24
+    vfmadd231ps zmm9, zmm21, zmm24
+    vfmadd231ps zmm10, zmm22, zmm24
+    vfmadd231ps zmm11, zmm23, zmm24
+    vbroadcastss zmm24, [rsi + r9]
+    vfmadd231ps zmm12, zmm20, zmm24
+    vfmadd231ps zmm13, zmm21, zmm24
+    vfmadd231ps zmm14, zmm22, zmm24
+    vfmadd231ps zmm15, zmm23, zmm24
+    vbroadcastss zmm24, [r8 + r9]
+    vfmadd231ps zmm16, zmm20, zmm24
+    vfmadd231ps zmm17, zmm21, zmm24
+    vfmadd231ps zmm18, zmm22, zmm24
+    vfmadd231ps zmm19, zmm23, zmm24
+    add r9, r13
+    add r12, qword ptr [rdi + 136]
+    sub r11, 4
+    jae .Lf32_gemm_5x64_avx512.spread
+    add r11, 4
+    jz .Lf32_gemm_5x64_avx512.pair_done
+.Lf32_gemm_5x64_avx512.not_spread:
+.Lf32_gemm_5x64_avx512.rest:
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_5x64_avx512.masked
+    jz .Lf32_gemm_5x64_avx512.no_mask_b
+.Lf32_gemm_5x64_avx512.masked_step:
+    vmovups zmm20, [r10]
+    vmovups zmm21, [r10 + rbx]
+    vmovups zmm22, [r10 + rbx*2]
+    vmovups zmm23{k1}{z}, [r10 + rbp]
+    add r10, r14
+    vbroadcastss zmm24, [rax + r9]
+    vfmadd231ps zmm0, zmm20, zmm24
+    vfmadd231ps zmm1, zmm21, zmm24
+    vfmadd231ps zmm2, zmm22, zmm24
+    vfmadd231ps zmm3, zmm23, zmm24
+    vbroadcastss zmm24, [rcx + r9]
+    vfmadd231ps zmm4, zmm20, zmm24
+    vfmadd231ps zmm5, zmm21, zmm24
+    vfmadd231ps zmm6, zmm22, zmm24
+    vfmadd231ps zmm7, zmm23, zmm24
+    vbroadcastss zmm24, [rdx + r9]
+    vfmadd231ps zmm8, zmm20, zmm24
+    vfmadd231ps zmm9, zmm21, zmm24
+    vfmadd231ps zmm10, zmm22, zmm24
+    vfmadd231ps zmm11, zmm23, zmm24
+    vbroadcastss zmm24, [rsi + r9]
+    vfmadd231ps zmm12, zmm20, zmm24
+    vfmadd231ps zmm13, zmm21, zmm24
+    vfmadd231ps zmm14, zmm22, zmm24
+    vfmadd231ps zmm15, zmm23, zmm24
+    vbroadcastss zmm24, [r8 + r9]
+    vfmadd231ps zmm16, zmm20, zmm24
+    vfmadd231ps zmm17, zmm21, zmm24
+    vfmadd231ps zmm18, zmm22, zmm24
+    vfmadd231ps zmm19, zmm23, zmm24
+    add r9, qword ptr [rdi + 72]
+    dec r11
+    jnz .Lf32_gemm_5x64_avx512.masked_step
+    jmp .Lf32_gemm_5x64_avx512.pair_done
+.Lf32_gemm_5x64_avx512.no_mask_b:
     .p2align 5
 .Lf32_gemm_5x64_avx512.step:
     vmovups zmm20, [r10]
     vmovups zmm21, [r10 + rbx]
     vmovups zmm22, [r10 + rbx*2]
     vmovups zmm23, [r10 + rbp]
-    add r10, r15
+    add r10, r14
     vbroadcastss zmm24, [rax + r9]
     vfmadd231ps zmm0, zmm20, zmm24
     vfmadd231ps zmm1, zmm21, zmm24
@@ -9817,50 +10076,14 @@ f32_gemm_5x64_avx512:
     vfmadd231ps zmm17, zmm21, zmm24
     vfmadd231ps zmm18, zmm22, zmm24
     vfmadd231ps zmm19, zmm23, zmm24
-    add r9, r14
+    add r9, qword ptr [rdi + 72]
     dec r11
     jnz .Lf32_gemm_5x64_avx512.step
-    jmp .Lf32_gemm_5x64_avx512.pair_done
-.Lf32_gemm_5x64_avx512.masked:
-    vmovups zmm20, [r10]
-    vmovups zmm21, [r10 + rbx]
-    vmovups zmm22, [r10 + rbx*2]
-    vmovups zmm23{k1}{z}, [r10 + rbp]
-    add r10, r15
-    vbroadcastss zmm24, [rax + r9]
-    vfmadd231ps zmm0, zmm20, zmm24
-    vfmadd231ps zmm1, zmm21, zmm24
-    vfmadd231ps zmm2, zmm22, zmm24
-    vfmadd231ps zmm3, zmm23, zmm24
-    vbroadcastss zmm24, [rcx + r9]
-    vfmadd231ps zmm4, zmm20, zmm24
-    vfmadd231ps zmm5, zmm21, zmm24
-    vfmadd231ps zmm6, zmm22, zmm24
-    vfmadd231ps zmm7, zmm23, zmm24
-    vbroadcastss zmm24, [rdx + r9]
-    vfmadd231ps zmm8, zmm20, zmm24
-    vfmadd231ps zmm9, zmm21, zmm24
-    vfmadd231ps zmm10, zmm22, zmm24
-    vfmadd231ps zmm11, zmm23, zmm24
-    vbroadcastss zmm24, [rsi + r9]
-    vfmadd231ps zmm12, zmm20, zmm24
-    vfmadd231ps zmm13, zmm21, zmm24
-    vfmadd231ps zmm14, zmm22, zmm24
-    vfmadd231ps zmm15, zmm23, zmm24
-    vbroadcastss zmm24, [r8 + r9]
-    vfmadd231ps zmm16, zmm20, zmm24
-    vfmadd231ps zmm17, zmm21, zmm24
-    vfmadd231ps zmm18, zmm22, zmm24
-    vfmadd231ps zmm19, zmm23, zmm24
-    add r9, r14
-    dec r11
-    jnz .Lf32_gemm_5x64_avx512.masked
 .Lf32_gemm_5x64_avx512.pair_done:
-    add r13, 16
-    cmp r13, qword ptr [rsp - 16]
+    cmp r15, qword ptr [rsp - 32]
     jne .Lf32_gemm_5x64_avx512.pair
 .Lf32_gemm_5x64_avx512.reduced:
-    mov r9, qword ptr [rsp - 8]
+    mov r9, qword ptr [rsp - 24]
     mov r10, qword ptr [rdi + 32]
     mov rax, [r10 + r9*8]
     mov rcx, [r10 + r9*8 + 8]
@@ -10005,8 +10228,8 @@ f32_gemm_5x64_avx512:
     vmovups [r8 + rbx*2], zmm18
     vmovups [r8 + rbp]{k1}, zmm19
 .Lf32_gemm_5x64_avx512.stored:
-    add qword ptr [rsp - 8], 5
-    dec qword ptr [rsp - 24]
+    add qword ptr [rsp - 24], 5
+    dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_5x64_avx512.tile
     pop r15
     pop r14
@@ -10032,30 +10255,31 @@ f32_gemm_6x64_avx512:
     push r14
     push r15
     mov r13, qword ptr [rdi + 128]
-    mov r15, qword ptr [rdi + 72]
+    mov r14, qword ptr [rdi + 72]
+    mov qword ptr [rsp - 8], -1
+    mov qword ptr [rsp - 16], -1
+    test dword ptr [rdi + 156], 1
+    jnz .Lf32_gemm_6x64_avx512.chosen
+    mov qword ptr [rsp - 16], 4
+    cmp qword ptr [rdi + 80], 64
+    jne .Lf32_gemm_6x64_avx512.chosen
+    cmp r14, 4
+    jne .Lf32_gemm_6x64_avx512.chosen
+    mov qword ptr [rsp - 8], 4
+    mov r14, qword ptr [rdi + 136]
+.Lf32_gemm_6x64_avx512.chosen:
+    mov r15, qword ptr [rdi + 80]
     mov r10, qword ptr [rdi + 104]
     mov r11d, -1
     bzhi r11d, r11d, r10d
     kmovw k1, r11d
-    mov qword ptr [rsp - 32], -1
-    mov r10, qword ptr [rdi + 72]
-    xor r10, 4
-    mov r11, qword ptr [rdi + 80]
-    xor r11, 64
-    or r10, r11
-    mov r11d, dword ptr [rdi + 156]
-    and r11, 1
-    or r10, r11
-    jnz .Lf32_gemm_6x64_avx512.strided
-    mov qword ptr [rsp - 32], 4
-.Lf32_gemm_6x64_avx512.strided:
     mov rbx, qword ptr [rdi + 56]
     shl rbx, 4
     add rbx, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], rbx
+    mov qword ptr [rsp - 40], rbx
     mov rbx, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], rbx
-    mov qword ptr [rsp - 8], 0
+    mov qword ptr [rsp - 48], rbx
+    mov qword ptr [rsp - 32], 0
 .Lf32_gemm_6x64_avx512.tile:
     # start from the bias, or from zero
     mov r11, qword ptr [rdi + 112]
@@ -10063,7 +10287,7 @@ f32_gemm_6x64_avx512:
     jz .Lf32_gemm_6x64_avx512.no_bias
     test dword ptr [rdi + 156], 2
     jz .Lf32_gemm_6x64_avx512.no_row_bias
-    mov r10, qword ptr [rsp - 8]
+    mov r10, qword ptr [rsp - 32]
     vbroadcastss zmm0, [r11 + r10*4]
     vbroadcastss zmm1, [r11 + r10*4]
     vbroadcastss zmm2, [r11 + r10*4]
@@ -10141,7 +10365,7 @@ f32_gemm_6x64_avx512:
     vpxord zmm22, zmm22, zmm22
     vpxord zmm23, zmm23, zmm23
 .Lf32_gemm_6x64_avx512.started:
-    mov r10, qword ptr [rsp - 8]
+    mov r10, qword ptr [rsp - 32]
     mov r11, qword ptr [rdi + 24]
     mov rax, [r11 + r10*8]
     mov rcx, [r11 + r10*8 + 8]
@@ -10151,20 +10375,22 @@ f32_gemm_6x64_avx512:
     mov r9, [r11 + r10*8 + 40]
     mov rbp, qword ptr [rdi + 88]
     lea r12, [rbp + rbp*2]
-    mov r14, qword ptr [rdi + 48]
-    cmp r14, qword ptr [rsp - 16]
+    mov rbx, qword ptr [rdi + 48]
+    cmp rbx, qword ptr [rsp - 40]
     je .Lf32_gemm_6x64_avx512.reduced
 .Lf32_gemm_6x64_avx512.pair:
-    mov r10, [r14]
+    mov r10, [rbx]
     add r10, qword ptr [rdi]
-    mov r11, [r14 + 8]
+    mov r11, [rbx + 8]
     add r11, qword ptr [rdi + 8]
+    add rbx, 16
+    mov qword ptr [rsp - 24], rbx
     mov rbx, qword ptr [rdi + 64]
-    cmp rbx, qword ptr [rsp - 32]
+    cmp rbx, qword ptr [rsp - 8]
     jb .Lf32_gemm_6x64_avx512.not_dense
     sub rbx, 4
     .p2align 5
-.Lf32_gemm_6x64_avx512.steps:
+.Lf32_gemm_6x64_avx512.dense:
     vmovups zmm24, [r11]
     vmovups zmm25, [r11 + rbp]
     vmovups zmm26, [r11 + rbp*2]
@@ -10303,23 +10529,223 @@ f32_gemm_6x64_avx512:
     vfmadd231ps zmm21, zmm25, zmm28
     vfmadd231ps zmm22, zmm26, zmm28
     vfmadd231ps zmm23, zmm27, zmm28
-    add r13, qword ptr [rdi + 136]
+    add r13, r14
     add r10, 16
     add r11, 256
     sub rbx, 4
-    jae .Lf32_gemm_6x64_avx512.steps
+    jae .Lf32_gemm_6x64_avx512.dense
     add rbx, 4
     jz .Lf32_gemm_6x64_avx512.pair_done
+    jmp .Lf32_gemm_6x64_avx512.rest
 .Lf32_gemm_6x64_avx512.not_dense:
+    cmp rbx, qword ptr [rsp - 16]
+    jb .Lf32_gemm_6x64_avx512.not_spread
+    sub rbx, 4
+    .p2align 5
+.Lf32_gemm_6x64_avx512.spread:
+    vmovups zmm24, [r11]
+    vmovups zmm25, [r11 + rbp]
+    vmovups zmm26, [r11 + rbp*2]
+    vmovups zmm27, [r11 + r12]
+    add r11, r15
+    vbroadcastss zmm28, [rax + r10]
+    vfmadd231ps zmm0, zmm24, zmm28
+    vfmadd231ps zmm1, zmm25, zmm28
+    vfmadd231ps zmm2, zmm26, zmm28
+    vfmadd231ps zmm3, zmm27, zmm28
+    vbroadcastss zmm28, [rcx + r10]
+    vfmadd231ps zmm4, zmm24, zmm28
+    vfmadd231ps zmm5, zmm25, zmm28
+    vfmadd231ps zmm6, zmm26, zmm28
+    vfmadd231ps zmm7, zmm27, zmm28
+    vbroadcastss zmm28, [rdx + r10]
+    vfmadd231ps zmm8, zmm24, zmm28
+    vfmadd231ps zmm9, zmm25, zmm28
+    vfmadd231ps zmm10, zmm26, zmm28
+    vfmadd231ps zmm11, zmm27, zmm28
+    vbroadcastss zmm28, [rsi + r10]
+    vfmadd231ps zmm12, zmm24, zmm28
+    vfmadd231ps zmm13, zmm25, zmm28
+    vfmadd231ps zmm14, zmm26, zmm28
+    vfmadd231ps zmm15, zmm27, zmm28
+    vbroadcastss zmm28, [r8 + r10]
+    vfmadd231ps zmm16, zmm24, zmm28
+    vfmadd231ps zmm17, zmm25, zmm28
+    vfmadd231ps zmm18, zmm26, zmm28
+    vfmadd231ps zmm19, zmm27, zmm28
+    vbroadcastss zmm28, [r9 + r10]
+    vfmadd231ps zmm20, zmm24, zmm28
+    vfmadd231ps zmm21, zmm25, zmm28
+    vfmadd231ps zmm22, zmm26, zmm28
+    vfmadd231ps zmm23, zmm27, zmm28
+    add r10, r14
+    prefetcht1 [r13]
+    vmovups zmm24, [r11]
+    vmovups zmm25, [r11 + rbp]
+    vmovups zmm26, [r11 + rbp*2]
+    vmovups zmm27, [r11 + r12]
+    add r11, r15
+    vbroadcastss zmm28, [rax + r10]
+    vfmadd231ps zmm0, zmm24, zmm28
+    vfmadd231ps zmm1, zmm25, zmm28
+    vfmadd231ps zmm2, zmm26, zmm28
+    vfmadd231ps zmm3, zmm27, zmm28
+    vbroadcastss zmm28, [rcx + r10]
+    vfmadd231ps zmm4, zmm24, zmm28
+    vfmadd231ps zmm5, zmm25, zmm28
+    vfmadd231ps zmm6, zmm26, zmm28
+    vfmadd231ps zmm7, zmm27, zmm28
+    vbroadcastss zmm28, [rdx + r10]
+    vfmadd231ps zmm8, zmm24, zmm28
+    vfmadd231ps zmm9, zmm25, zmm28
+    vfmadd231ps zmm10, zmm26, zmm28
+    vfmadd231ps zmm11, zmm27, zmm28
+    vbroadcastss zmm28, [rsi + r10]
+    vfmadd231ps zmm12, zmm24, zmm28
+    vfmadd231ps zmm13, zmm25, zmm28
+    vfmadd231ps zmm14, zmm26, zmm28
+    vfmadd231ps zmm15, zmm27, zmm28
+    vbroadcastss zmm28, [r8 + r10]
+    vfmadd231ps zmm16, zmm24, zmm28
+    vfmadd231ps zmm17, zmm25, zmm28
+    vfmadd231ps zmm18, zmm26, zmm28
+    vfmadd231ps zmm19, zmm27, zmm28
+    vbroadcastss zmm28, [r9 + r10]
+    vfmadd231ps zmm20, zmm24, zmm28
+    vfmadd231ps zmm21, zmm25, zmm28
+    vfmadd231ps zmm22, zmm26, zmm28
+    vfmadd231ps zmm23, zmm27, zmm28
+    add r10, r14
+    vmovups zmm24, [r11]
+    vmovups zmm25, [r11 + rbp]
+    vmovups zmm26, [r11 + rbp*2]
+    vmovups zmm27, [r11 + r12]
+    add r11, r15
+    vbroadcastss zmm28, [rax + r10]
+    vfmadd231ps zmm0, zmm24, zmm28
+    vfmadd231ps zmm1, zmm25, zmm28
+    vfmadd231ps zmm2, zmm26, zmm28
+    vfmadd231ps zmm3, zmm27, zmm28
+    vbroadcastss zmm28, [rcx + r10]
+    vfmadd231ps zmm4, zmm24, zmm28
+    vfmadd231ps zmm5, zmm25, zmm28
+    vfmadd231ps zmm6, zmm26, zmm28
+    vfmadd231ps zmm7, zmm27, zmm28
+    vbroadcastss zmm28, [rdx + r10]
+    vfmadd231ps zmm8, zmm24, zmm28
+    vfmadd231ps zmm9, zmm25, zmm28
+    vfmadd231ps zmm10, zmm26, zmm28
+    vfmadd231ps zmm11, zmm27, zmm28
+    vbroadcastss zmm28, [rsi + r10]
+    vfmadd231ps zmm12, zmm24, zmm28
+    vfmadd231ps zmm13, zmm25, zmm28
+    vfmadd231ps zmm14, zmm26, zmm28
+    vfmadd231ps zmm15, zmm27, zmm28
+    vbroadcastss zmm28, [r8 + r10]
+    vfmadd231ps zmm16, zmm24, zmm28
+    vfmadd231ps zmm17, zmm25, zmm28
+    vfmadd231ps zmm18, zmm26, zmm28
+    vfmadd231ps zmm19, zmm27, zmm28
+    vbroadcastss zmm28, [r9 + r10]
+    vfmadd231ps zmm20, zmm24, zmm28
+    vfmadd231ps zmm21, zmm25, zmm28
+    vfmadd231ps zmm22, zmm26, zmm28
+    vfmadd231ps zmm23, zmm27, zmm28
+    add r10, r14
+    prefetcht1 [r13 + 64]
+    vmovups zmm24, [r11]
+    vmovups zmm25, [r11 + rbp]
+    vmovups zmm26, [r11 + rbp*2]
+    vmovups zmm27, [r11 + r12]
+    add r11, r15
+    vbroadcastss zmm28, [rax + r10]
+    vfmadd231ps zmm0, zmm24, zmm28
+    vfmadd231ps zmm1, zmm25, zmm28
+    vfmadd231ps zmm2, zmm26, zmm28
+    vfmadd231ps zmm3, zmm27, zmm28
+    vbroadcastss zmm28, [rcx + r10]
+    vfmadd231ps zmm4, zmm24, zmm28
+    vfmadd231ps zmm5, zmm25, zmm28
+    vfmadd231ps zmm6, zmm26, zmm28
+    vfmadd231ps zmm7, zmm27, zmm28
+    vbroadcastss zmm28, [rdx + r10]
+    vfmadd231ps zmm8, zmm24, zmm28
+    vfmadd231ps zmm9, zmm25, zmm28
+    vfmadd231ps zmm10, zmm26, zmm28
+    vfmadd231ps zmm11, zmm27, zmm28
+    vbroadcastss zmm28, [rsi + r10]
+    vfmadd231ps zmm12, zmm24, zmm28
+    vfmadd231ps zmm13, zmm25, zmm28
+    vfmadd231ps zmm14, zmm26, zmm28
+    vfmadd231ps zmm15, zmm27, zmm28
+    vbroadcastss zmm28, [r8 + r10]
+    vfmadd231ps zmm16, zmm24, zmm28
+    vfmadd231ps zmm17, zmm25, zmm28
+    vfmadd231ps zmm18, zmm26, zmm28
+    vfmadd231ps zmm19, zmm27, zmm28
+    vbroadcastss zmm28, [r9 + r10]
+    vfmadd231ps zmm20, zmm24, zmm28
+    vfmadd231ps zmm21, zmm25, zmm28
+    vfmadd231ps zmm22, zmm26, zmm28
+    vfmadd231ps zmm23, zmm27, zmm28
+    add r10, r14
+    add r13, qword ptr [rdi + 136]
+    sub rbx, 4
+    jae .Lf32_gemm_6x64_avx512.spread
+    add rbx, 4
+    jz .Lf32_gemm_6x64_avx512.pair_done
+.Lf32_gemm_6x64_avx512.not_spread:
+.Lf32_gemm_6x64_avx512.rest:
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_gemm_6x64_avx512.masked
+    jz .Lf32_gemm_6x64_avx512.no_mask_b
+.Lf32_gemm_6x64_avx512.masked_step:
+    vmovups zmm24, [r11]
+    vmovups zmm25, [r11 + rbp]
+    vmovups zmm26, [r11 + rbp*2]
+    vmovups zmm27{k1}{z}, [r11 + r12]
+    add r11, r15
+    vbroadcastss zmm28, [rax + r10]
+    vfmadd231ps zmm0, zmm24, zmm28
+    vfmadd231ps zmm1, zmm25, zmm28
+    vfmadd231ps zmm2, zmm26, zmm28
+    vfmadd231ps zmm3, zmm27, zmm28
+    vbroadcastss zmm28, [rcx + r10]
+    vfmadd231ps zmm4, zmm24, zmm28
+    vfmadd231ps zmm5, zmm25, zmm28
+    vfmadd231ps zmm6, zmm26, zmm28
+    vfmadd231ps zmm7, zmm27, zmm28
+    vbroadcastss zmm28, [rdx + r10]
+    vfmadd231ps zmm8, zmm24, zmm28
+    vfmadd231ps zmm9, zmm25, zmm28
+    vfmadd231ps zmm10, zmm26, zmm28
+    vfmadd231ps zmm11, zmm27, zmm28
+    vbroadcastss zmm28, [rsi + r10]
+    vfmadd231ps zmm12, zmm24, zmm28
+    vfmadd231ps zmm13, zmm25, zmm28
+    vfmadd231ps zmm14, zmm26, zmm28
+    vfmadd231ps zmm15, zmm27, zmm28
+    vbroadcastss zmm28, [r8 + r10]
+    vfmadd231ps zmm16, zmm24, zmm28
+    vfmadd231ps zmm17, zmm25, zmm28
+    vfmadd231ps zmm18, zmm26, zmm28
+    vfmadd231ps zmm19, zmm27, zmm28
+    vbroadcastss zmm28, [r9 + r10]
+    vfmadd231ps zmm20, zmm24, zmm28
+    vfmadd231ps zmm21, zmm25, zmm28
+    vfmadd231ps zmm22, zmm26, zmm28
+    vfmadd231ps zmm23, zmm27, zmm28
+    add r10, qword ptr [rdi + 72]
+    dec rbx
+    jnz .Lf32_gemm_6x64_avx512.masked_step
+    jmp .Lf32_gemm_6x64_avx512.pair_done
+.Lf32_gemm_6x64_avx512.no_mask_b:
     .p2align 5
 .Lf32_gemm_6x64_avx512.step:
     vmovups zmm24, [r11]
     vmovups zmm25, [r11 + rbp]
     vmovups zmm26, [r11 + rbp*2]
     vmovups zmm27, [r11 + r12]
-    add r11, qword ptr [rdi + 80]
+    add r11, r15
     vbroadcastss zmm28, [rax + r10]
     vfmadd231ps zmm0, zmm24, zmm28
     vfmadd231ps zmm1, zmm25, zmm28
@@ -10350,55 +10776,15 @@ f32_gemm_6x64_avx512:
     vfmadd231ps zmm21, zmm25, zmm28
     vfmadd231ps zmm22, zmm26, zmm28
     vfmadd231ps zmm23, zmm27, zmm28
-    add r10, r15
+    add r10, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_gemm_6x64_avx512.step
-    jmp .Lf32_gemm_6x64_avx512.pair_done
-.Lf32_gemm_6x64_avx512.masked:
-    vmovups zmm24, [r11]
-    vmovups zmm25, [r11 + rbp]
-    vmovups zmm26, [r11 + rbp*2]
-    vmovups zmm27{k1}{z}, [r11 + r12]
-    add r11, qword ptr [rdi + 80]
-    vbroadcastss zmm28, [rax + r10]
-    vfmadd231ps zmm0, zmm24, zmm28
-    vfmadd231ps zmm1, zmm25, zmm28
-    vfmadd231ps zmm2, zmm26, zmm28
-    vfmadd231ps zmm3, zmm27, zmm28
-    vbroadcastss zmm28, [rcx + r10]
-    vfmadd231ps zmm4, zmm24, zmm28
-    vfmadd231ps zmm5, zmm25, zmm28
-    vfmadd231ps zmm6, zmm26, zmm28
-    vfmadd231ps zmm7, zmm27, zmm28
-    vbroadcastss zmm28, [rdx + r10]
-    vfmadd231ps zmm8, zmm24, zmm28
-    vfmadd231ps zmm9, zmm25, zmm28
-    vfmadd231ps zmm10, zmm26, zmm28
-    vfmadd231ps zmm11, zmm27, zmm28
-    vbroadcastss zmm28, [rsi + r10]
-    vfmadd231ps zmm12, zmm24, zmm28
-    vfmadd231ps zmm13, zmm25, zmm28
-    vfmadd231ps zmm14, zmm26, zmm28
-    vfmadd231ps zmm15, zmm27, zmm28
-    vbroadcastss zmm28, [r8 + r10]
-    vfmadd231ps zmm16, zmm24, zmm28
-    vfmadd231ps zmm17, zmm25, zmm28
-    vfmadd231ps zmm18, zmm26, zmm28
-    vfmadd231ps zmm19, zmm27, zmm28
-    vbroadcastss zmm28, [r9 + r10]
-    vfmadd231ps zmm20, zmm24, zmm28
-    vfmadd231ps zmm21, zmm25, zmm28
-    vfmadd231ps zmm22, zmm26, zmm28
-    vfmadd231ps zmm23, zmm27, zmm28
-    add r10, r15
-    dec rbx
-    jnz .Lf32_gemm_6x64_avx512.masked
 .Lf32_gemm_6x64_avx512.pair_done:
-    add r14, 16
-    cmp r14, qword ptr [rsp - 16]
+    mov rbx, qword ptr [rsp - 24]
+    cmp rbx, qword ptr [rsp - 40]
     jne .Lf32_gemm_6x64_avx512.pair
 .Lf32_gemm_6x64_avx512.reduced:
-    mov r10, qword ptr [rsp - 8]
+    mov r10, qword ptr [rsp - 32]
     mov r11, qword ptr [rdi + 32]
     mov rax, [r11 + r10*8]
     mov rcx, [r11 + r10*8 + 8]
@@ -10567,8 +10953,8 @@ f32_gemm_6x64_avx512:
     vmovups [r9 + rbp*2], zmm22
     vmovups [r9 + r12]{k1}, zmm23
 .Lf32_gemm_6x64_avx512.stored:
-    add qword ptr [rsp - 8], 6
-    dec qword ptr [rsp - 24]
+    add qword ptr [rsp - 32], 6
+    dec qword ptr [rsp - 48]
     jnz .Lf32_gemm_6x64_avx512.tile
     pop r15
     pop r14

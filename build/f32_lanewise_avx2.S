@@ -8,14 +8,13 @@
 .hidden f32_lanewise_1x8_avx2
 .type f32_lanewise_1x8_avx2, @function
 f32_lanewise_1x8_avx2:
-    mov r8, qword ptr [rdi + 128]
+    mov r8, qword ptr [rdi + 80]
     mov r10, qword ptr [rdi + 72]
-    mov r11, qword ptr [rdi + 80]
     mov rcx, qword ptr [rdi + 104]
     neg rcx
     lea rdx, [rip + .Lf32_lanewise_1x8_avx2.constant0]
     vmovups ymm2, [rdx + rcx*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm2
+    vmovups ymmword ptr [rsp - 56], ymm2
     mov rsi, qword ptr [rdi + 56]
     shl rsi, 4
     add rsi, qword ptr [rdi + 48]
@@ -34,7 +33,7 @@ f32_lanewise_1x8_avx2:
     vbroadcastss ymm0, [rdx + rcx*4]
     jmp .Lf32_lanewise_1x8_avx2.started
 .Lf32_lanewise_1x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 64]
+    vmovups ymm0, ymmword ptr [rsp - 56]
     vmaskmovps ymm0, ymm0, [rdx]
     jmp .Lf32_lanewise_1x8_avx2.started
 .Lf32_lanewise_1x8_avx2.no_bias:
@@ -51,30 +50,31 @@ f32_lanewise_1x8_avx2:
     add rcx, qword ptr [rdi]
     mov rdx, [r9 + 8]
     add rdx, qword ptr [rdi + 8]
+    add r9, 16
     mov rsi, qword ptr [rdi + 64]
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_lanewise_1x8_avx2.masked
-    .p2align 5
-.Lf32_lanewise_1x8_avx2.step:
-    vmovups ymm1, [rdx]
-    add rdx, r11
-    vfmadd231ps ymm0, ymm1, [rax + rcx]
-    add rcx, r10
-    dec rsi
-    jnz .Lf32_lanewise_1x8_avx2.step
-    jmp .Lf32_lanewise_1x8_avx2.pair_done
-.Lf32_lanewise_1x8_avx2.masked:
-    vmovups ymm1, ymmword ptr [rsp - 64]
+    jz .Lf32_lanewise_1x8_avx2.no_mask_b
+.Lf32_lanewise_1x8_avx2.masked_step:
+    vmovups ymm1, ymmword ptr [rsp - 56]
     vmaskmovps ymm1, ymm1, [rdx]
-    add rdx, r11
-    vmovups ymm2, ymmword ptr [rsp - 64]
+    add rdx, r8
+    vmovups ymm2, ymmword ptr [rsp - 56]
     vmaskmovps ymm2, ymm2, [rax + rcx]
     vfmadd231ps ymm0, ymm1, ymm2
     add rcx, r10
     dec rsi
-    jnz .Lf32_lanewise_1x8_avx2.masked
+    jnz .Lf32_lanewise_1x8_avx2.masked_step
+    jmp .Lf32_lanewise_1x8_avx2.pair_done
+.Lf32_lanewise_1x8_avx2.no_mask_b:
+    .p2align 5
+.Lf32_lanewise_1x8_avx2.step:
+    vmovups ymm1, [rdx]
+    add rdx, r8
+    vfmadd231ps ymm0, ymm1, [rax + rcx]
+    add rcx, r10
+    dec rsi
+    jnz .Lf32_lanewise_1x8_avx2.step
 .Lf32_lanewise_1x8_avx2.pair_done:
-    add r9, 16
     cmp r9, qword ptr [rsp - 16]
     jne .Lf32_lanewise_1x8_avx2.pair
 .Lf32_lanewise_1x8_avx2.reduced:
@@ -89,7 +89,7 @@ f32_lanewise_1x8_avx2:
     sub rcx, qword ptr [rdi + 16]
     vbroadcastss ymm2, dword ptr [rdi + 144]
     lea rdx, [rax + rcx]
-    vmovups ymm1, ymmword ptr [rsp - 64]
+    vmovups ymm1, ymmword ptr [rsp - 56]
     vmaskmovps ymm1, ymm1, [rdx]
     vfmadd231ps ymm0, ymm2, ymm1
 .Lf32_lanewise_1x8_avx2.no_addend:
@@ -114,7 +114,7 @@ f32_lanewise_1x8_avx2:
     vmovups [rax], ymm0
     jmp .Lf32_lanewise_1x8_avx2.stored
 .Lf32_lanewise_1x8_avx2.partial:
-    vmovups ymm2, ymmword ptr [rsp - 64]
+    vmovups ymm2, ymmword ptr [rsp - 56]
     vmaskmovps [rax], ymm2, ymm0
 .Lf32_lanewise_1x8_avx2.stored:
     add qword ptr [rsp - 8], 1
@@ -134,15 +134,13 @@ f32_lanewise_1x8_avx2:
 .hidden f32_lanewise_2x8_avx2
 .type f32_lanewise_2x8_avx2, @function
 f32_lanewise_2x8_avx2:
-    push rbx
-    mov r9, qword ptr [rdi + 128]
+    mov r9, qword ptr [rdi + 80]
     mov r11, qword ptr [rdi + 72]
-    mov rbx, qword ptr [rdi + 80]
     mov rdx, qword ptr [rdi + 104]
     neg rdx
     lea rsi, [rip + .Lf32_lanewise_2x8_avx2.constant0]
     vmovups ymm3, [rsi + rdx*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm3
+    vmovups ymmword ptr [rsp - 56], ymm3
     mov r8, qword ptr [rdi + 56]
     shl r8, 4
     add r8, qword ptr [rdi + 48]
@@ -162,7 +160,7 @@ f32_lanewise_2x8_avx2:
     vbroadcastss ymm1, [rsi + rdx*4 + 4]
     jmp .Lf32_lanewise_2x8_avx2.started
 .Lf32_lanewise_2x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 64]
+    vmovups ymm0, ymmword ptr [rsp - 56]
     vmaskmovps ymm0, ymm0, [rsi]
     vmovaps ymm1, ymm0
     jmp .Lf32_lanewise_2x8_avx2.started
@@ -182,34 +180,35 @@ f32_lanewise_2x8_avx2:
     add rdx, qword ptr [rdi]
     mov rsi, [r10 + 8]
     add rsi, qword ptr [rdi + 8]
+    add r10, 16
     mov r8, qword ptr [rdi + 64]
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_lanewise_2x8_avx2.masked
+    jz .Lf32_lanewise_2x8_avx2.no_mask_b
+.Lf32_lanewise_2x8_avx2.masked_step:
+    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm2, [rsi]
+    add rsi, r9
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps ymm3, ymm3, [rax + rdx]
+    vfmadd231ps ymm0, ymm2, ymm3
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps ymm3, ymm3, [rcx + rdx]
+    vfmadd231ps ymm1, ymm2, ymm3
+    add rdx, r11
+    dec r8
+    jnz .Lf32_lanewise_2x8_avx2.masked_step
+    jmp .Lf32_lanewise_2x8_avx2.pair_done
+.Lf32_lanewise_2x8_avx2.no_mask_b:
     .p2align 5
 .Lf32_lanewise_2x8_avx2.step:
     vmovups ymm2, [rsi]
-    add rsi, rbx
+    add rsi, r9
     vfmadd231ps ymm0, ymm2, [rax + rdx]
     vfmadd231ps ymm1, ymm2, [rcx + rdx]
     add rdx, r11
     dec r8
     jnz .Lf32_lanewise_2x8_avx2.step
-    jmp .Lf32_lanewise_2x8_avx2.pair_done
-.Lf32_lanewise_2x8_avx2.masked:
-    vmovups ymm2, ymmword ptr [rsp - 64]
-    vmaskmovps ymm2, ymm2, [rsi]
-    add rsi, rbx
-    vmovups ymm3, ymmword ptr [rsp - 64]
-    vmaskmovps ymm3, ymm3, [rax + rdx]
-    vfmadd231ps ymm0, ymm2, ymm3
-    vmovups ymm3, ymmword ptr [rsp - 64]
-    vmaskmovps ymm3, ymm3, [rcx + rdx]
-    vfmadd231ps ymm1, ymm2, ymm3
-    add rdx, r11
-    dec r8
-    jnz .Lf32_lanewise_2x8_avx2.masked
 .Lf32_lanewise_2x8_avx2.pair_done:
-    add r10, 16
     cmp r10, qword ptr [rsp - 16]
     jne .Lf32_lanewise_2x8_avx2.pair
 .Lf32_lanewise_2x8_avx2.reduced:
@@ -226,11 +225,11 @@ f32_lanewise_2x8_avx2:
     sub rdx, qword ptr [rdi + 16]
     vbroadcastss ymm3, dword ptr [rdi + 144]
     lea rsi, [rax + rdx]
-    vmovups ymm2, ymmword ptr [rsp - 64]
+    vmovups ymm2, ymmword ptr [rsp - 56]
     vmaskmovps ymm2, ymm2, [rsi]
     vfmadd231ps ymm0, ymm3, ymm2
     lea rsi, [rcx + rdx]
-    vmovups ymm2, ymmword ptr [rsp - 64]
+    vmovups ymm2, ymmword ptr [rsp - 56]
     vmaskmovps ymm2, ymm2, [rsi]
     vfmadd231ps ymm1, ymm3, ymm2
 .Lf32_lanewise_2x8_avx2.no_addend:
@@ -259,14 +258,13 @@ f32_lanewise_2x8_avx2:
     vmovups [rcx], ymm1
     jmp .Lf32_lanewise_2x8_avx2.stored
 .Lf32_lanewise_2x8_avx2.partial:
-    vmovups ymm3, ymmword ptr [rsp - 64]
+    vmovups ymm3, ymmword ptr [rsp - 56]
     vmaskmovps [rax], ymm3, ymm0
     vmaskmovps [rcx], ymm3, ymm1
 .Lf32_lanewise_2x8_avx2.stored:
     add qword ptr [rsp - 8], 2
     dec qword ptr [rsp - 24]
     jnz .Lf32_lanewise_2x8_avx2.tile
-    pop rbx
     vzeroupper
     ret
 .size f32_lanewise_2x8_avx2, . - f32_lanewise_2x8_avx2
@@ -282,15 +280,13 @@ f32_lanewise_2x8_avx2:
 .type f32_lanewise_3x8_avx2, @function
 f32_lanewise_3x8_avx2:
     push rbx
-    push rbp
-    mov r10, qword ptr [rdi + 128]
+    mov r10, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 72]
-    mov rbp, qword ptr [rdi + 80]
     mov rsi, qword ptr [rdi + 104]
     neg rsi
     lea r8, [rip + .Lf32_lanewise_3x8_avx2.constant0]
     vmovups ymm4, [r8 + rsi*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm4
+    vmovups ymmword ptr [rsp - 56], ymm4
     mov r9, qword ptr [rdi + 56]
     shl r9, 4
     add r9, qword ptr [rdi + 48]
@@ -311,7 +307,7 @@ f32_lanewise_3x8_avx2:
     vbroadcastss ymm2, [r8 + rsi*4 + 8]
     jmp .Lf32_lanewise_3x8_avx2.started
 .Lf32_lanewise_3x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 64]
+    vmovups ymm0, ymmword ptr [rsp - 56]
     vmaskmovps ymm0, ymm0, [r8]
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
@@ -334,38 +330,39 @@ f32_lanewise_3x8_avx2:
     add rsi, qword ptr [rdi]
     mov r8, [r11 + 8]
     add r8, qword ptr [rdi + 8]
+    add r11, 16
     mov r9, qword ptr [rdi + 64]
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_lanewise_3x8_avx2.masked
+    jz .Lf32_lanewise_3x8_avx2.no_mask_b
+.Lf32_lanewise_3x8_avx2.masked_step:
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps ymm3, ymm3, [r8]
+    add r8, r10
+    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmaskmovps ymm4, ymm4, [rax + rsi]
+    vfmadd231ps ymm0, ymm3, ymm4
+    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmaskmovps ymm4, ymm4, [rcx + rsi]
+    vfmadd231ps ymm1, ymm3, ymm4
+    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmaskmovps ymm4, ymm4, [rdx + rsi]
+    vfmadd231ps ymm2, ymm3, ymm4
+    add rsi, rbx
+    dec r9
+    jnz .Lf32_lanewise_3x8_avx2.masked_step
+    jmp .Lf32_lanewise_3x8_avx2.pair_done
+.Lf32_lanewise_3x8_avx2.no_mask_b:
     .p2align 5
 .Lf32_lanewise_3x8_avx2.step:
     vmovups ymm3, [r8]
-    add r8, rbp
+    add r8, r10
     vfmadd231ps ymm0, ymm3, [rax + rsi]
     vfmadd231ps ymm1, ymm3, [rcx + rsi]
     vfmadd231ps ymm2, ymm3, [rdx + rsi]
     add rsi, rbx
     dec r9
     jnz .Lf32_lanewise_3x8_avx2.step
-    jmp .Lf32_lanewise_3x8_avx2.pair_done
-.Lf32_lanewise_3x8_avx2.masked:
-    vmovups ymm3, ymmword ptr [rsp - 64]
-    vmaskmovps ymm3, ymm3, [r8]
-    add r8, rbp
-    vmovups ymm4, ymmword ptr [rsp - 64]
-    vmaskmovps ymm4, ymm4, [rax + rsi]
-    vfmadd231ps ymm0, ymm3, ymm4
-    vmovups ymm4, ymmword ptr [rsp - 64]
-    vmaskmovps ymm4, ymm4, [rcx + rsi]
-    vfmadd231ps ymm1, ymm3, ymm4
-    vmovups ymm4, ymmword ptr [rsp - 64]
-    vmaskmovps ymm4, ymm4, [rdx + rsi]
-    vfmadd231ps ymm2, ymm3, ymm4
-    add rsi, rbx
-    dec r9
-    jnz .Lf32_lanewise_3x8_avx2.masked
 .Lf32_lanewise_3x8_avx2.pair_done:
-    add r11, 16
     cmp r11, qword ptr [rsp - 16]
     jne .Lf32_lanewise_3x8_avx2.pair
 .Lf32_lanewise_3x8_avx2.reduced:
@@ -384,15 +381,15 @@ f32_lanewise_3x8_avx2:
     sub rsi, qword ptr [rdi + 16]
     vbroadcastss ymm4, dword ptr [rdi + 144]
     lea r8, [rax + rsi]
-    vmovups ymm3, ymmword ptr [rsp - 64]
+    vmovups ymm3, ymmword ptr [rsp - 56]
     vmaskmovps ymm3, ymm3, [r8]
     vfmadd231ps ymm0, ymm4, ymm3
     lea r8, [rcx + rsi]
-    vmovups ymm3, ymmword ptr [rsp - 64]
+    vmovups ymm3, ymmword ptr [rsp - 56]
     vmaskmovps ymm3, ymm3, [r8]
     vfmadd231ps ymm1, ymm4, ymm3
     lea r8, [rdx + rsi]
-    vmovups ymm3, ymmword ptr [rsp - 64]
+    vmovups ymm3, ymmword ptr [rsp - 56]
     vmaskmovps ymm3, ymm3, [r8]
     vfmadd231ps ymm2, ymm4, ymm3
 .Lf32_lanewise_3x8_avx2.no_addend:
@@ -425,7 +422,7 @@ f32_lanewise_3x8_avx2:
     vmovups [rdx], ymm2
     jmp .Lf32_lanewise_3x8_avx2.stored
 .Lf32_lanewise_3x8_avx2.partial:
-    vmovups ymm4, ymmword ptr [rsp - 64]
+    vmovups ymm4, ymmword ptr [rsp - 56]
     vmaskmovps [rax], ymm4, ymm0
     vmaskmovps [rcx], ymm4, ymm1
     vmaskmovps [rdx], ymm4, ymm2
@@ -433,7 +430,6 @@ f32_lanewise_3x8_avx2:
     add qword ptr [rsp - 8], 3
     dec qword ptr [rsp - 24]
     jnz .Lf32_lanewise_3x8_avx2.tile
-    pop rbp
     pop rbx
     vzeroupper
     ret
@@ -451,15 +447,13 @@ f32_lanewise_3x8_avx2:
 f32_lanewise_4x8_avx2:
     push rbx
     push rbp
-    push r12
-    mov r11, qword ptr [rdi + 128]
+    mov r11, qword ptr [rdi + 80]
     mov rbp, qword ptr [rdi + 72]
-    mov r12, qword ptr [rdi + 80]
     mov r8, qword ptr [rdi + 104]
     neg r8
     lea r9, [rip + .Lf32_lanewise_4x8_avx2.constant0]
     vmovups ymm5, [r9 + r8*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm5
+    vmovups ymmword ptr [rsp - 56], ymm5
     mov r10, qword ptr [rdi + 56]
     shl r10, 4
     add r10, qword ptr [rdi + 48]
@@ -481,7 +475,7 @@ f32_lanewise_4x8_avx2:
     vbroadcastss ymm3, [r9 + r8*4 + 12]
     jmp .Lf32_lanewise_4x8_avx2.started
 .Lf32_lanewise_4x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 64]
+    vmovups ymm0, ymmword ptr [rsp - 56]
     vmaskmovps ymm0, ymm0, [r9]
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
@@ -507,13 +501,35 @@ f32_lanewise_4x8_avx2:
     add r8, qword ptr [rdi]
     mov r9, [rbx + 8]
     add r9, qword ptr [rdi + 8]
+    add rbx, 16
     mov r10, qword ptr [rdi + 64]
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_lanewise_4x8_avx2.masked
+    jz .Lf32_lanewise_4x8_avx2.no_mask_b
+.Lf32_lanewise_4x8_avx2.masked_step:
+    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmaskmovps ymm4, ymm4, [r9]
+    add r9, r11
+    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmaskmovps ymm5, ymm5, [rax + r8]
+    vfmadd231ps ymm0, ymm4, ymm5
+    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmaskmovps ymm5, ymm5, [rcx + r8]
+    vfmadd231ps ymm1, ymm4, ymm5
+    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmaskmovps ymm5, ymm5, [rdx + r8]
+    vfmadd231ps ymm2, ymm4, ymm5
+    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmaskmovps ymm5, ymm5, [rsi + r8]
+    vfmadd231ps ymm3, ymm4, ymm5
+    add r8, rbp
+    dec r10
+    jnz .Lf32_lanewise_4x8_avx2.masked_step
+    jmp .Lf32_lanewise_4x8_avx2.pair_done
+.Lf32_lanewise_4x8_avx2.no_mask_b:
     .p2align 5
 .Lf32_lanewise_4x8_avx2.step:
     vmovups ymm4, [r9]
-    add r9, r12
+    add r9, r11
     vfmadd231ps ymm0, ymm4, [rax + r8]
     vfmadd231ps ymm1, ymm4, [rcx + r8]
     vfmadd231ps ymm2, ymm4, [rdx + r8]
@@ -521,28 +537,7 @@ f32_lanewise_4x8_avx2:
     add r8, rbp
     dec r10
     jnz .Lf32_lanewise_4x8_avx2.step
-    jmp .Lf32_lanewise_4x8_avx2.pair_done
-.Lf32_lanewise_4x8_avx2.masked:
-    vmovups ymm4, ymmword ptr [rsp - 64]
-    vmaskmovps ymm4, ymm4, [r9]
-    add r9, r12
-    vmovups ymm5, ymmword ptr [rsp - 64]
-    vmaskmovps ymm5, ymm5, [rax + r8]
-    vfmadd231ps ymm0, ymm4, ymm5
-    vmovups ymm5, ymmword ptr [rsp - 64]
-    vmaskmovps ymm5, ymm5, [rcx + r8]
-    vfmadd231ps ymm1, ymm4, ymm5
-    vmovups ymm5, ymmword ptr [rsp - 64]
-    vmaskmovps ymm5, ymm5, [rdx + r8]
-    vfmadd231ps ymm2, ymm4, ymm5
-    vmovups ymm5, ymmword ptr [rsp - 64]
-    vmaskmovps ymm5, ymm5, [rsi + r8]
-    vfmadd231ps ymm3, ymm4, ymm5
-    add r8, rbp
-    dec r10
-    jnz .Lf32_lanewise_4x8_avx2.masked
 .Lf32_lanewise_4x8_avx2.pair_done:
-    add rbx, 16
     cmp rbx, qword ptr [rsp - 16]
     jne .Lf32_lanewise_4x8_avx2.pair
 .Lf32_lanewise_4x8_avx2.reduced:
@@ -563,19 +558,19 @@ f32_lanewise_4x8_avx2:
     sub r8, qword ptr [rdi + 16]
     vbroadcastss ymm5, dword ptr [rdi + 144]
     lea r9, [rax + r8]
-    vmovups ymm4, ymmword ptr [rsp - 64]
+    vmovups ymm4, ymmword ptr [rsp - 56]
     vmaskmovps ymm4, ymm4, [r9]
     vfmadd231ps ymm0, ymm5, ymm4
     lea r9, [rcx + r8]
-    vmovups ymm4, ymmword ptr [rsp - 64]
+    vmovups ymm4, ymmword ptr [rsp - 56]
     vmaskmovps ymm4, ymm4, [r9]
     vfmadd231ps ymm1, ymm5, ymm4
     lea r9, [rdx + r8]
-    vmovups ymm4, ymmword ptr [rsp - 64]
+    vmovups ymm4, ymmword ptr [rsp - 56]
     vmaskmovps ymm4, ymm4, [r9]
     vfmadd231ps ymm2, ymm5, ymm4
     lea r9, [rsi + r8]
-    vmovups ymm4, ymmword ptr [rsp - 64]
+    vmovups ymm4, ymmword ptr [rsp - 56]
     vmaskmovps ymm4, ymm4, [r9]
     vfmadd231ps ymm3, ymm5, ymm4
 .Lf32_lanewise_4x8_avx2.no_addend:
@@ -612,7 +607,7 @@ f32_lanewise_4x8_avx2:
     vmovups [rsi], ymm3
     jmp .Lf32_lanewise_4x8_avx2.stored
 .Lf32_lanewise_4x8_avx2.partial:
-    vmovups ymm5, ymmword ptr [rsp - 64]
+    vmovups ymm5, ymmword ptr [rsp - 56]
     vmaskmovps [rax], ymm5, ymm0
     vmaskmovps [rcx], ymm5, ymm1
     vmaskmovps [rdx], ymm5, ymm2
@@ -621,7 +616,6 @@ f32_lanewise_4x8_avx2:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]
     jnz .Lf32_lanewise_4x8_avx2.tile
-    pop r12
     pop rbp
     pop rbx
     vzeroupper
@@ -641,15 +635,13 @@ f32_lanewise_5x8_avx2:
     push rbx
     push rbp
     push r12
-    push r13
-    mov rbx, qword ptr [rdi + 128]
+    mov rbx, qword ptr [rdi + 80]
     mov r12, qword ptr [rdi + 72]
-    mov r13, qword ptr [rdi + 80]
     mov r9, qword ptr [rdi + 104]
     neg r9
     lea r10, [rip + .Lf32_lanewise_5x8_avx2.constant0]
     vmovups ymm6, [r10 + r9*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm6
+    vmovups ymmword ptr [rsp - 56], ymm6
     mov r11, qword ptr [rdi + 56]
     shl r11, 4
     add r11, qword ptr [rdi + 48]
@@ -672,7 +664,7 @@ f32_lanewise_5x8_avx2:
     vbroadcastss ymm4, [r10 + r9*4 + 16]
     jmp .Lf32_lanewise_5x8_avx2.started
 .Lf32_lanewise_5x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 64]
+    vmovups ymm0, ymmword ptr [rsp - 56]
     vmaskmovps ymm0, ymm0, [r10]
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
@@ -701,13 +693,38 @@ f32_lanewise_5x8_avx2:
     add r9, qword ptr [rdi]
     mov r10, [rbp + 8]
     add r10, qword ptr [rdi + 8]
+    add rbp, 16
     mov r11, qword ptr [rdi + 64]
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_lanewise_5x8_avx2.masked
+    jz .Lf32_lanewise_5x8_avx2.no_mask_b
+.Lf32_lanewise_5x8_avx2.masked_step:
+    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmaskmovps ymm5, ymm5, [r10]
+    add r10, rbx
+    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmaskmovps ymm6, ymm6, [rax + r9]
+    vfmadd231ps ymm0, ymm5, ymm6
+    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmaskmovps ymm6, ymm6, [rcx + r9]
+    vfmadd231ps ymm1, ymm5, ymm6
+    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmaskmovps ymm6, ymm6, [rdx + r9]
+    vfmadd231ps ymm2, ymm5, ymm6
+    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmaskmovps ymm6, ymm6, [rsi + r9]
+    vfmadd231ps ymm3, ymm5, ymm6
+    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmaskmovps ymm6, ymm6, [r8 + r9]
+    vfmadd231ps ymm4, ymm5, ymm6
+    add r9, r12
+    dec r11
+    jnz .Lf32_lanewise_5x8_avx2.masked_step
+    jmp .Lf32_lanewise_5x8_avx2.pair_done
+.Lf32_lanewise_5x8_avx2.no_mask_b:
     .p2align 5
 .Lf32_lanewise_5x8_avx2.step:
     vmovups ymm5, [r10]
-    add r10, r13
+    add r10, rbx
     vfmadd231ps ymm0, ymm5, [rax + r9]
     vfmadd231ps ymm1, ymm5, [rcx + r9]
     vfmadd231ps ymm2, ymm5, [rdx + r9]
@@ -716,31 +733,7 @@ f32_lanewise_5x8_avx2:
     add r9, r12
     dec r11
     jnz .Lf32_lanewise_5x8_avx2.step
-    jmp .Lf32_lanewise_5x8_avx2.pair_done
-.Lf32_lanewise_5x8_avx2.masked:
-    vmovups ymm5, ymmword ptr [rsp - 64]
-    vmaskmovps ymm5, ymm5, [r10]
-    add r10, r13
-    vmovups ymm6, ymmword ptr [rsp - 64]
-    vmaskmovps ymm6, ymm6, [rax + r9]
-    vfmadd231ps ymm0, ymm5, ymm6
-    vmovups ymm6, ymmword ptr [rsp - 64]
-    vmaskmovps ymm6, ymm6, [rcx + r9]
-    vfmadd231ps ymm1, ymm5, ymm6
-    vmovups ymm6, ymmword ptr [rsp - 64]
-    vmaskmovps ymm6, ymm6, [rdx + r9]
-    vfmadd231ps ymm2, ymm5, ymm6
-    vmovups ymm6, ymmword ptr [rsp - 64]
-    vmaskmovps ymm6, ymm6, [rsi + r9]
-    vfmadd231ps ymm3, ymm5, ymm6
-    vmovups ymm6, ymmword ptr [rsp - 64]
-    vmaskmovps ymm6, ymm6, [r8 + r9]
-    vfmadd231ps ymm4, ymm5, ymm6
-    add r9, r12
-    dec r11
-    jnz .Lf32_lanewise_5x8_avx2.masked
 .Lf32_lanewise_5x8_avx2.pair_done:
-    add rbp, 16
     cmp rbp, qword ptr [rsp - 16]
     jne .Lf32_lanewise_5x8_avx2.pair
 .Lf32_lanewise_5x8_avx2.reduced:
@@ -763,23 +756,23 @@ f32_lanewise_5x8_avx2:
     sub r9, qword ptr [rdi + 16]
     vbroadcastss ymm6, dword ptr [rdi + 144]
     lea r10, [rax + r9]
-    vmovups ymm5, ymmword ptr [rsp - 64]
+    vmovups ymm5, ymmword ptr [rsp - 56]
     vmaskmovps ymm5, ymm5, [r10]
     vfmadd231ps ymm0, ymm6, ymm5
     lea r10, [rcx + r9]
-    vmovups ymm5, ymmword ptr [rsp - 64]
+    vmovups ymm5, ymmword ptr [rsp - 56]
     vmaskmovps ymm5, ymm5, [r10]
     vfmadd231ps ymm1, ymm6, ymm5
     lea r10, [rdx + r9]
-    vmovups ymm5, ymmword ptr [rsp - 64]
+    vmovups ymm5, ymmword ptr [rsp - 56]
     vmaskmovps ymm5, ymm5, [r10]
     vfmadd231ps ymm2, ymm6, ymm5
     lea r10, [rsi + r9]
-    vmovups ymm5, ymmword ptr [rsp - 64]
+    vmovups ymm5, ymmword ptr [rsp - 56]
     vmaskmovps ymm5, ymm5, [r10]
     vfmadd231ps ymm3, ymm6, ymm5
     lea r10, [r8 + r9]
-    vmovups ymm5, ymmword ptr [rsp - 64]
+    vmovups ymm5, ymmword ptr [rsp - 56]
     vmaskmovps ymm5, ymm5, [r10]
     vfmadd231ps ymm4, ymm6, ymm5
 .Lf32_lanewise_5x8_avx2.no_addend:
@@ -820,7 +813,7 @@ f32_lanewise_5x8_avx2:
     vmovups [r8], ymm4
     jmp .Lf32_lanewise_5x8_avx2.stored
 .Lf32_lanewise_5x8_avx2.partial:
-    vmovups ymm6, ymmword ptr [rsp - 64]
+    vmovups ymm6, ymmword ptr [rsp - 56]
     vmaskmovps [rax], ymm6, ymm0
     vmaskmovps [rcx], ymm6, ymm1
     vmaskmovps [rdx], ymm6, ymm2
@@ -830,7 +823,6 @@ f32_lanewise_5x8_avx2:
     add qword ptr [rsp - 8], 5
     dec qword ptr [rsp - 24]
     jnz .Lf32_lanewise_5x8_avx2.tile
-    pop r13
     pop r12
     pop rbp
     pop rbx
@@ -841,759 +833,6 @@ f32_lanewise_5x8_avx2:
 .p2align 6
 .Lf32_lanewise_5x8_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
 
-# f32_lanewise_6x8_avx2, emitted by drupe_gen.emit.gemm.emit_gemm
-.text
-.p2align 6
-.globl f32_lanewise_6x8_avx2
-.hidden f32_lanewise_6x8_avx2
-.type f32_lanewise_6x8_avx2, @function
-f32_lanewise_6x8_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    mov rbp, qword ptr [rdi + 128]
-    mov r13, qword ptr [rdi + 72]
-    mov r14, qword ptr [rdi + 80]
-    mov r10, qword ptr [rdi + 104]
-    neg r10
-    lea r11, [rip + .Lf32_lanewise_6x8_avx2.constant0]
-    vmovups ymm7, [r11 + r10*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm7
-    mov rbx, qword ptr [rdi + 56]
-    shl rbx, 4
-    add rbx, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], rbx
-    mov rbx, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], rbx
-    mov qword ptr [rsp - 8], 0
-.Lf32_lanewise_6x8_avx2.tile:
-    # start from the bias, or from zero
-    mov r11, qword ptr [rdi + 112]
-    test r11, r11
-    jz .Lf32_lanewise_6x8_avx2.no_bias
-    test dword ptr [rdi + 156], 2
-    jz .Lf32_lanewise_6x8_avx2.no_row_bias
-    mov r10, qword ptr [rsp - 8]
-    vbroadcastss ymm0, [r11 + r10*4]
-    vbroadcastss ymm1, [r11 + r10*4 + 4]
-    vbroadcastss ymm2, [r11 + r10*4 + 8]
-    vbroadcastss ymm3, [r11 + r10*4 + 12]
-    vbroadcastss ymm4, [r11 + r10*4 + 16]
-    vbroadcastss ymm5, [r11 + r10*4 + 20]
-    jmp .Lf32_lanewise_6x8_avx2.started
-.Lf32_lanewise_6x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 64]
-    vmaskmovps ymm0, ymm0, [r11]
-    vmovaps ymm1, ymm0
-    vmovaps ymm2, ymm0
-    vmovaps ymm3, ymm0
-    vmovaps ymm4, ymm0
-    vmovaps ymm5, ymm0
-    jmp .Lf32_lanewise_6x8_avx2.started
-.Lf32_lanewise_6x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-.Lf32_lanewise_6x8_avx2.started:
-    mov r10, qword ptr [rsp - 8]
-    mov r11, qword ptr [rdi + 24]
-    mov rax, [r11 + r10*8]
-    mov rcx, [r11 + r10*8 + 8]
-    mov rdx, [r11 + r10*8 + 16]
-    mov rsi, [r11 + r10*8 + 24]
-    mov r8, [r11 + r10*8 + 32]
-    mov r9, [r11 + r10*8 + 40]
-    mov r12, qword ptr [rdi + 48]
-    cmp r12, qword ptr [rsp - 16]
-    je .Lf32_lanewise_6x8_avx2.reduced
-.Lf32_lanewise_6x8_avx2.pair:
-    mov r10, [r12]
-    add r10, qword ptr [rdi]
-    mov r11, [r12 + 8]
-    add r11, qword ptr [rdi + 8]
-    mov rbx, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_lanewise_6x8_avx2.masked
-    .p2align 5
-.Lf32_lanewise_6x8_avx2.step:
-    vmovups ymm6, [r11]
-    add r11, r14
-    vfmadd231ps ymm0, ymm6, [rax + r10]
-    vfmadd231ps ymm1, ymm6, [rcx + r10]
-    vfmadd231ps ymm2, ymm6, [rdx + r10]
-    vfmadd231ps ymm3, ymm6, [rsi + r10]
-    vfmadd231ps ymm4, ymm6, [r8 + r10]
-    vfmadd231ps ymm5, ymm6, [r9 + r10]
-    add r10, r13
-    dec rbx
-    jnz .Lf32_lanewise_6x8_avx2.step
-    jmp .Lf32_lanewise_6x8_avx2.pair_done
-.Lf32_lanewise_6x8_avx2.masked:
-    vmovups ymm6, ymmword ptr [rsp - 64]
-    vmaskmovps ymm6, ymm6, [r11]
-    add r11, r14
-    vmovups ymm7, ymmword ptr [rsp - 64]
-    vmaskmovps ymm7, ymm7, [rax + r10]
-    vfmadd231ps ymm0, ymm6, ymm7
-    vmovups ymm7, ymmword ptr [rsp - 64]
-    vmaskmovps ymm7, ymm7, [rcx + r10]
-    vfmadd231ps ymm1, ymm6, ymm7
-    vmovups ymm7, ymmword ptr [rsp - 64]
-    vmaskmovps ymm7, ymm7, [rdx + r10]
-    vfmadd231ps ymm2, ymm6, ymm7
-    vmovups ymm7, ymmword ptr [rsp - 64]
-    vmaskmovps ymm7, ymm7, [rsi + r10]
-    vfmadd231ps ymm3, ymm6, ymm7
-    vmovups ymm7, ymmword ptr [rsp - 64]
-    vmaskmovps ymm7, ymm7, [r8 + r10]
-    vfmadd231ps ymm4, ymm6, ymm7
-    vmovups ymm7, ymmword ptr [rsp - 64]
-    vmaskmovps ymm7, ymm7, [r9 + r10]
-    vfmadd231ps ymm5, ymm6, ymm7
-    add r10, r13
-    dec rbx
-    jnz .Lf32_lanewise_6x8_avx2.masked
-.Lf32_lanewise_6x8_avx2.pair_done:
-    add r12, 16
-    cmp r12, qword ptr [rsp - 16]
-    jne .Lf32_lanewise_6x8_avx2.pair
-.Lf32_lanewise_6x8_avx2.reduced:
-    mov r10, qword ptr [rsp - 8]
-    mov r11, qword ptr [rdi + 32]
-    mov rax, [r11 + r10*8]
-    mov rcx, [r11 + r10*8 + 8]
-    mov rdx, [r11 + r10*8 + 16]
-    mov rsi, [r11 + r10*8 + 24]
-    mov r8, [r11 + r10*8 + 32]
-    mov r9, [r11 + r10*8 + 40]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
-    add r9, qword ptr [rdi + 16]
-    mov r10, qword ptr [rdi + 120]
-    test r10, r10
-    jz .Lf32_lanewise_6x8_avx2.no_addend
-    # add the addend
-    sub r10, qword ptr [rdi + 16]
-    vbroadcastss ymm7, dword ptr [rdi + 144]
-    lea r11, [rax + r10]
-    vmovups ymm6, ymmword ptr [rsp - 64]
-    vmaskmovps ymm6, ymm6, [r11]
-    vfmadd231ps ymm0, ymm7, ymm6
-    lea r11, [rcx + r10]
-    vmovups ymm6, ymmword ptr [rsp - 64]
-    vmaskmovps ymm6, ymm6, [r11]
-    vfmadd231ps ymm1, ymm7, ymm6
-    lea r11, [rdx + r10]
-    vmovups ymm6, ymmword ptr [rsp - 64]
-    vmaskmovps ymm6, ymm6, [r11]
-    vfmadd231ps ymm2, ymm7, ymm6
-    lea r11, [rsi + r10]
-    vmovups ymm6, ymmword ptr [rsp - 64]
-    vmaskmovps ymm6, ymm6, [r11]
-    vfmadd231ps ymm3, ymm7, ymm6
-    lea r11, [r8 + r10]
-    vmovups ymm6, ymmword ptr [rsp - 64]
-    vmaskmovps ymm6, ymm6, [r11]
-    vfmadd231ps ymm4, ymm7, ymm6
-    lea r11, [r9 + r10]
-    vmovups ymm6, ymmword ptr [rsp - 64]
-    vmaskmovps ymm6, ymm6, [r11]
-    vfmadd231ps ymm5, ymm7, ymm6
-.Lf32_lanewise_6x8_avx2.no_addend:
-    test dword ptr [rdi + 156], 4
-    jz .Lf32_lanewise_6x8_avx2.no_lower
-    vbroadcastss ymm7, dword ptr [rdi + 148]
-    vmaxps ymm0, ymm7, ymm0
-    vmaxps ymm1, ymm7, ymm1
-    vmaxps ymm2, ymm7, ymm2
-    vmaxps ymm3, ymm7, ymm3
-    vmaxps ymm4, ymm7, ymm4
-    vmaxps ymm5, ymm7, ymm5
-.Lf32_lanewise_6x8_avx2.no_lower:
-    test dword ptr [rdi + 156], 8
-    jz .Lf32_lanewise_6x8_avx2.no_upper
-    vbroadcastss ymm7, dword ptr [rdi + 152]
-    vminps ymm0, ymm7, ymm0
-    vminps ymm1, ymm7, ymm1
-    vminps ymm2, ymm7, ymm2
-    vminps ymm3, ymm7, ymm3
-    vminps ymm4, ymm7, ymm4
-    vminps ymm5, ymm7, ymm5
-.Lf32_lanewise_6x8_avx2.no_upper:
-    # store
-    test dword ptr [rdi + 156], 16
-    jz .Lf32_lanewise_6x8_avx2.no_stream
-    vmovntps [rax], ymm0
-    vmovntps [rcx], ymm1
-    vmovntps [rdx], ymm2
-    vmovntps [rsi], ymm3
-    vmovntps [r8], ymm4
-    vmovntps [r9], ymm5
-    jmp .Lf32_lanewise_6x8_avx2.stored
-.Lf32_lanewise_6x8_avx2.no_stream:
-    cmp qword ptr [rdi + 104], 8
-    jne .Lf32_lanewise_6x8_avx2.partial
-    vmovups [rax], ymm0
-    vmovups [rcx], ymm1
-    vmovups [rdx], ymm2
-    vmovups [rsi], ymm3
-    vmovups [r8], ymm4
-    vmovups [r9], ymm5
-    jmp .Lf32_lanewise_6x8_avx2.stored
-.Lf32_lanewise_6x8_avx2.partial:
-    vmovups ymm7, ymmword ptr [rsp - 64]
-    vmaskmovps [rax], ymm7, ymm0
-    vmaskmovps [rcx], ymm7, ymm1
-    vmaskmovps [rdx], ymm7, ymm2
-    vmaskmovps [rsi], ymm7, ymm3
-    vmaskmovps [r8], ymm7, ymm4
-    vmaskmovps [r9], ymm7, ymm5
-.Lf32_lanewise_6x8_avx2.stored:
-    add qword ptr [rsp - 8], 6
-    dec qword ptr [rsp - 24]
-    jnz .Lf32_lanewise_6x8_avx2.tile
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
-    vzeroupper
-    ret
-.size f32_lanewise_6x8_avx2, . - f32_lanewise_6x8_avx2
-.section .rodata
-.p2align 6
-.Lf32_lanewise_6x8_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-
-# f32_lanewise_7x8_avx2, emitted by drupe_gen.emit.gemm.emit_gemm
-.text
-.p2align 6
-.globl f32_lanewise_7x8_avx2
-.hidden f32_lanewise_7x8_avx2
-.type f32_lanewise_7x8_avx2, @function
-f32_lanewise_7x8_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
-    mov r12, qword ptr [rdi + 128]
-    mov r14, qword ptr [rdi + 72]
-    mov r15, qword ptr [rdi + 80]
-    mov r11, qword ptr [rdi + 104]
-    neg r11
-    lea rbx, [rip + .Lf32_lanewise_7x8_avx2.constant0]
-    vmovups ymm8, [rbx + r11*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm8
-    mov rbp, qword ptr [rdi + 56]
-    shl rbp, 4
-    add rbp, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], rbp
-    mov rbp, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], rbp
-    mov qword ptr [rsp - 8], 0
-.Lf32_lanewise_7x8_avx2.tile:
-    # start from the bias, or from zero
-    mov rbx, qword ptr [rdi + 112]
-    test rbx, rbx
-    jz .Lf32_lanewise_7x8_avx2.no_bias
-    test dword ptr [rdi + 156], 2
-    jz .Lf32_lanewise_7x8_avx2.no_row_bias
-    mov r11, qword ptr [rsp - 8]
-    vbroadcastss ymm0, [rbx + r11*4]
-    vbroadcastss ymm1, [rbx + r11*4 + 4]
-    vbroadcastss ymm2, [rbx + r11*4 + 8]
-    vbroadcastss ymm3, [rbx + r11*4 + 12]
-    vbroadcastss ymm4, [rbx + r11*4 + 16]
-    vbroadcastss ymm5, [rbx + r11*4 + 20]
-    vbroadcastss ymm6, [rbx + r11*4 + 24]
-    jmp .Lf32_lanewise_7x8_avx2.started
-.Lf32_lanewise_7x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 64]
-    vmaskmovps ymm0, ymm0, [rbx]
-    vmovaps ymm1, ymm0
-    vmovaps ymm2, ymm0
-    vmovaps ymm3, ymm0
-    vmovaps ymm4, ymm0
-    vmovaps ymm5, ymm0
-    vmovaps ymm6, ymm0
-    jmp .Lf32_lanewise_7x8_avx2.started
-.Lf32_lanewise_7x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-.Lf32_lanewise_7x8_avx2.started:
-    mov r11, qword ptr [rsp - 8]
-    mov rbx, qword ptr [rdi + 24]
-    mov rax, [rbx + r11*8]
-    mov rcx, [rbx + r11*8 + 8]
-    mov rdx, [rbx + r11*8 + 16]
-    mov rsi, [rbx + r11*8 + 24]
-    mov r8, [rbx + r11*8 + 32]
-    mov r9, [rbx + r11*8 + 40]
-    mov r10, [rbx + r11*8 + 48]
-    mov r13, qword ptr [rdi + 48]
-    cmp r13, qword ptr [rsp - 16]
-    je .Lf32_lanewise_7x8_avx2.reduced
-.Lf32_lanewise_7x8_avx2.pair:
-    mov r11, [r13]
-    add r11, qword ptr [rdi]
-    mov rbx, [r13 + 8]
-    add rbx, qword ptr [rdi + 8]
-    mov rbp, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_lanewise_7x8_avx2.masked
-    .p2align 5
-.Lf32_lanewise_7x8_avx2.step:
-    vmovups ymm7, [rbx]
-    add rbx, r15
-    vfmadd231ps ymm0, ymm7, [rax + r11]
-    vfmadd231ps ymm1, ymm7, [rcx + r11]
-    vfmadd231ps ymm2, ymm7, [rdx + r11]
-    vfmadd231ps ymm3, ymm7, [rsi + r11]
-    vfmadd231ps ymm4, ymm7, [r8 + r11]
-    vfmadd231ps ymm5, ymm7, [r9 + r11]
-    vfmadd231ps ymm6, ymm7, [r10 + r11]
-    add r11, r14
-    dec rbp
-    jnz .Lf32_lanewise_7x8_avx2.step
-    jmp .Lf32_lanewise_7x8_avx2.pair_done
-.Lf32_lanewise_7x8_avx2.masked:
-    vmovups ymm7, ymmword ptr [rsp - 64]
-    vmaskmovps ymm7, ymm7, [rbx]
-    add rbx, r15
-    vmovups ymm8, ymmword ptr [rsp - 64]
-    vmaskmovps ymm8, ymm8, [rax + r11]
-    vfmadd231ps ymm0, ymm7, ymm8
-    vmovups ymm8, ymmword ptr [rsp - 64]
-    vmaskmovps ymm8, ymm8, [rcx + r11]
-    vfmadd231ps ymm1, ymm7, ymm8
-    vmovups ymm8, ymmword ptr [rsp - 64]
-    vmaskmovps ymm8, ymm8, [rdx + r11]
-    vfmadd231ps ymm2, ymm7, ymm8
-    vmovups ymm8, ymmword ptr [rsp - 64]
-    vmaskmovps ymm8, ymm8, [rsi + r11]
-    vfmadd231ps ymm3, ymm7, ymm8
-    vmovups ymm8, ymmword ptr [rsp - 64]
-    vmaskmovps ymm8, ymm8, [r8 + r11]
-    vfmadd231ps ymm4, ymm7, ymm8
-    vmovups ymm8, ymmword ptr [rsp - 64]
-    vmaskmovps ymm8, ymm8, [r9 + r11]
-    vfmadd231ps ymm5, ymm7, ymm8
-    vmovups ymm8, ymmword ptr [rsp - 64]
-    vmaskmovps ymm8, ymm8, [r10 + r11]
-    vfmadd231ps ymm6, ymm7, ymm8
-    add r11, r14
-    dec rbp
-    jnz .Lf32_lanewise_7x8_avx2.masked
-.Lf32_lanewise_7x8_avx2.pair_done:
-    add r13, 16
-    cmp r13, qword ptr [rsp - 16]
-    jne .Lf32_lanewise_7x8_avx2.pair
-.Lf32_lanewise_7x8_avx2.reduced:
-    mov r11, qword ptr [rsp - 8]
-    mov rbx, qword ptr [rdi + 32]
-    mov rax, [rbx + r11*8]
-    mov rcx, [rbx + r11*8 + 8]
-    mov rdx, [rbx + r11*8 + 16]
-    mov rsi, [rbx + r11*8 + 24]
-    mov r8, [rbx + r11*8 + 32]
-    mov r9, [rbx + r11*8 + 40]
-    mov r10, [rbx + r11*8 + 48]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
-    add r9, qword ptr [rdi + 16]
-    add r10, qword ptr [rdi + 16]
-    mov r11, qword ptr [rdi + 120]
-    test r11, r11
-    jz .Lf32_lanewise_7x8_avx2.no_addend
-    # add the addend
-    sub r11, qword ptr [rdi + 16]
-    vbroadcastss ymm8, dword ptr [rdi + 144]
-    lea rbx, [rax + r11]
-    vmovups ymm7, ymmword ptr [rsp - 64]
-    vmaskmovps ymm7, ymm7, [rbx]
-    vfmadd231ps ymm0, ymm8, ymm7
-    lea rbx, [rcx + r11]
-    vmovups ymm7, ymmword ptr [rsp - 64]
-    vmaskmovps ymm7, ymm7, [rbx]
-    vfmadd231ps ymm1, ymm8, ymm7
-    lea rbx, [rdx + r11]
-    vmovups ymm7, ymmword ptr [rsp - 64]
-    vmaskmovps ymm7, ymm7, [rbx]
-    vfmadd231ps ymm2, ymm8, ymm7
-    lea rbx, [rsi + r11]
-    vmovups ymm7, ymmword ptr [rsp - 64]
-    vmaskmovps ymm7, ymm7, [rbx]
-    vfmadd231ps ymm3, ymm8, ymm7
-    lea rbx, [r8 + r11]
-    vmovups ymm7, ymmword ptr [rsp - 64]
-    vmaskmovps ymm7, ymm7, [rbx]
-    vfmadd231ps ymm4, ymm8, ymm7
-    lea rbx, [r9 + r11]
-    vmovups ymm7, ymmword ptr [rsp - 64]
-    vmaskmovps ymm7, ymm7, [rbx]
-    vfmadd231ps ymm5, ymm8, ymm7
-    lea rbx, [r10 + r11]
-    vmovups ymm7, ymmword ptr [rsp - 64]
-    vmaskmovps ymm7, ymm7, [rbx]
-    vfmadd231ps ymm6, ymm8, ymm7
-.Lf32_lanewise_7x8_avx2.no_addend:
-    test dword ptr [rdi + 156], 4
-    jz .Lf32_lanewise_7x8_avx2.no_lower
-    vbroadcastss ymm8, dword ptr [rdi + 148]
-    vmaxps ymm0, ymm8, ymm0
-    vmaxps ymm1, ymm8, ymm1
-    vmaxps ymm2, ymm8, ymm2
-    vmaxps ymm3, ymm8, ymm3
-    vmaxps ymm4, ymm8, ymm4
-    vmaxps ymm5, ymm8, ymm5
-    vmaxps ymm6, ymm8, ymm6
-.Lf32_lanewise_7x8_avx2.no_lower:
-    test dword ptr [rdi + 156], 8
-    jz .Lf32_lanewise_7x8_avx2.no_upper
-    vbroadcastss ymm8, dword ptr [rdi + 152]
-    vminps ymm0, ymm8, ymm0
-    vminps ymm1, ymm8, ymm1
-    vminps ymm2, ymm8, ymm2
-    vminps ymm3, ymm8, ymm3
-    vminps ymm4, ymm8, ymm4
-    vminps ymm5, ymm8, ymm5
-    vminps ymm6, ymm8, ymm6
-.Lf32_lanewise_7x8_avx2.no_upper:
-    # store
-    test dword ptr [rdi + 156], 16
-    jz .Lf32_lanewise_7x8_avx2.no_stream
-    vmovntps [rax], ymm0
-    vmovntps [rcx], ymm1
-    vmovntps [rdx], ymm2
-    vmovntps [rsi], ymm3
-    vmovntps [r8], ymm4
-    vmovntps [r9], ymm5
-    vmovntps [r10], ymm6
-    jmp .Lf32_lanewise_7x8_avx2.stored
-.Lf32_lanewise_7x8_avx2.no_stream:
-    cmp qword ptr [rdi + 104], 8
-    jne .Lf32_lanewise_7x8_avx2.partial
-    vmovups [rax], ymm0
-    vmovups [rcx], ymm1
-    vmovups [rdx], ymm2
-    vmovups [rsi], ymm3
-    vmovups [r8], ymm4
-    vmovups [r9], ymm5
-    vmovups [r10], ymm6
-    jmp .Lf32_lanewise_7x8_avx2.stored
-.Lf32_lanewise_7x8_avx2.partial:
-    vmovups ymm8, ymmword ptr [rsp - 64]
-    vmaskmovps [rax], ymm8, ymm0
-    vmaskmovps [rcx], ymm8, ymm1
-    vmaskmovps [rdx], ymm8, ymm2
-    vmaskmovps [rsi], ymm8, ymm3
-    vmaskmovps [r8], ymm8, ymm4
-    vmaskmovps [r9], ymm8, ymm5
-    vmaskmovps [r10], ymm8, ymm6
-.Lf32_lanewise_7x8_avx2.stored:
-    add qword ptr [rsp - 8], 7
-    dec qword ptr [rsp - 24]
-    jnz .Lf32_lanewise_7x8_avx2.tile
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
-    vzeroupper
-    ret
-.size f32_lanewise_7x8_avx2, . - f32_lanewise_7x8_avx2
-.section .rodata
-.p2align 6
-.Lf32_lanewise_7x8_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-
-# f32_lanewise_8x8_avx2, emitted by drupe_gen.emit.gemm.emit_gemm
-.text
-.p2align 6
-.globl f32_lanewise_8x8_avx2
-.hidden f32_lanewise_8x8_avx2
-.type f32_lanewise_8x8_avx2, @function
-f32_lanewise_8x8_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
-    mov r13, qword ptr [rdi + 128]
-    mov r15, qword ptr [rdi + 72]
-    mov rbx, qword ptr [rdi + 104]
-    neg rbx
-    lea rbp, [rip + .Lf32_lanewise_8x8_avx2.constant0]
-    vmovups ymm9, [rbp + rbx*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm9
-    mov r12, qword ptr [rdi + 56]
-    shl r12, 4
-    add r12, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], r12
-    mov r12, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], r12
-    mov qword ptr [rsp - 8], 0
-.Lf32_lanewise_8x8_avx2.tile:
-    # start from the bias, or from zero
-    mov rbp, qword ptr [rdi + 112]
-    test rbp, rbp
-    jz .Lf32_lanewise_8x8_avx2.no_bias
-    test dword ptr [rdi + 156], 2
-    jz .Lf32_lanewise_8x8_avx2.no_row_bias
-    mov rbx, qword ptr [rsp - 8]
-    vbroadcastss ymm0, [rbp + rbx*4]
-    vbroadcastss ymm1, [rbp + rbx*4 + 4]
-    vbroadcastss ymm2, [rbp + rbx*4 + 8]
-    vbroadcastss ymm3, [rbp + rbx*4 + 12]
-    vbroadcastss ymm4, [rbp + rbx*4 + 16]
-    vbroadcastss ymm5, [rbp + rbx*4 + 20]
-    vbroadcastss ymm6, [rbp + rbx*4 + 24]
-    vbroadcastss ymm7, [rbp + rbx*4 + 28]
-    jmp .Lf32_lanewise_8x8_avx2.started
-.Lf32_lanewise_8x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 64]
-    vmaskmovps ymm0, ymm0, [rbp]
-    vmovaps ymm1, ymm0
-    vmovaps ymm2, ymm0
-    vmovaps ymm3, ymm0
-    vmovaps ymm4, ymm0
-    vmovaps ymm5, ymm0
-    vmovaps ymm6, ymm0
-    vmovaps ymm7, ymm0
-    jmp .Lf32_lanewise_8x8_avx2.started
-.Lf32_lanewise_8x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-.Lf32_lanewise_8x8_avx2.started:
-    mov rbx, qword ptr [rsp - 8]
-    mov rbp, qword ptr [rdi + 24]
-    mov rax, [rbp + rbx*8]
-    mov rcx, [rbp + rbx*8 + 8]
-    mov rdx, [rbp + rbx*8 + 16]
-    mov rsi, [rbp + rbx*8 + 24]
-    mov r8, [rbp + rbx*8 + 32]
-    mov r9, [rbp + rbx*8 + 40]
-    mov r10, [rbp + rbx*8 + 48]
-    mov r11, [rbp + rbx*8 + 56]
-    mov r14, qword ptr [rdi + 48]
-    cmp r14, qword ptr [rsp - 16]
-    je .Lf32_lanewise_8x8_avx2.reduced
-.Lf32_lanewise_8x8_avx2.pair:
-    mov rbx, [r14]
-    add rbx, qword ptr [rdi]
-    mov rbp, [r14 + 8]
-    add rbp, qword ptr [rdi + 8]
-    mov r12, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_lanewise_8x8_avx2.masked
-    .p2align 5
-.Lf32_lanewise_8x8_avx2.step:
-    vmovups ymm8, [rbp]
-    add rbp, qword ptr [rdi + 80]
-    vfmadd231ps ymm0, ymm8, [rax + rbx]
-    vfmadd231ps ymm1, ymm8, [rcx + rbx]
-    vfmadd231ps ymm2, ymm8, [rdx + rbx]
-    vfmadd231ps ymm3, ymm8, [rsi + rbx]
-    vfmadd231ps ymm4, ymm8, [r8 + rbx]
-    vfmadd231ps ymm5, ymm8, [r9 + rbx]
-    vfmadd231ps ymm6, ymm8, [r10 + rbx]
-    vfmadd231ps ymm7, ymm8, [r11 + rbx]
-    add rbx, r15
-    dec r12
-    jnz .Lf32_lanewise_8x8_avx2.step
-    jmp .Lf32_lanewise_8x8_avx2.pair_done
-.Lf32_lanewise_8x8_avx2.masked:
-    vmovups ymm8, ymmword ptr [rsp - 64]
-    vmaskmovps ymm8, ymm8, [rbp]
-    add rbp, qword ptr [rdi + 80]
-    vmovups ymm9, ymmword ptr [rsp - 64]
-    vmaskmovps ymm9, ymm9, [rax + rbx]
-    vfmadd231ps ymm0, ymm8, ymm9
-    vmovups ymm9, ymmword ptr [rsp - 64]
-    vmaskmovps ymm9, ymm9, [rcx + rbx]
-    vfmadd231ps ymm1, ymm8, ymm9
-    vmovups ymm9, ymmword ptr [rsp - 64]
-    vmaskmovps ymm9, ymm9, [rdx + rbx]
-    vfmadd231ps ymm2, ymm8, ymm9
-    vmovups ymm9, ymmword ptr [rsp - 64]
-    vmaskmovps ymm9, ymm9, [rsi + rbx]
-    vfmadd231ps ymm3, ymm8, ymm9
-    vmovups ymm9, ymmword ptr [rsp - 64]
-    vmaskmovps ymm9, ymm9, [r8 + rbx]
-    vfmadd231ps ymm4, ymm8, ymm9
-    vmovups ymm9, ymmword ptr [rsp - 64]
-    vmaskmovps ymm9, ymm9, [r9 + rbx]
-    vfmadd231ps ymm5, ymm8, ymm9
-    vmovups ymm9, ymmword ptr [rsp - 64]
-    vmaskmovps ymm9, ymm9, [r10 + rbx]
-    vfmadd231ps ymm6, ymm8, ymm9
-    vmovups ymm9, ymmword ptr [rsp - 64]
-    vmaskmovps ymm9, ymm9, [r11 + rbx]
-    vfmadd231ps ymm7, ymm8, ymm9
-    add rbx, r15
-    dec r12
-    jnz .Lf32_lanewise_8x8_avx2.masked
-.Lf32_lanewise_8x8_avx2.pair_done:
-    add r14, 16
-    cmp r14, qword ptr [rsp - 16]
-    jne .Lf32_lanewise_8x8_avx2.pair
-.Lf32_lanewise_8x8_avx2.reduced:
-    mov rbx, qword ptr [rsp - 8]
-    mov rbp, qword ptr [rdi + 32]
-    mov rax, [rbp + rbx*8]
-    mov rcx, [rbp + rbx*8 + 8]
-    mov rdx, [rbp + rbx*8 + 16]
-    mov rsi, [rbp + rbx*8 + 24]
-    mov r8, [rbp + rbx*8 + 32]
-    mov r9, [rbp + rbx*8 + 40]
-    mov r10, [rbp + rbx*8 + 48]
-    mov r11, [rbp + rbx*8 + 56]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
-    add r9, qword ptr [rdi + 16]
-    add r10, qword ptr [rdi + 16]
-    add r11, qword ptr [rdi + 16]
-    mov rbx, qword ptr [rdi + 120]
-    test rbx, rbx
-    jz .Lf32_lanewise_8x8_avx2.no_addend
-    # add the addend
-    sub rbx, qword ptr [rdi + 16]
-    vbroadcastss ymm9, dword ptr [rdi + 144]
-    lea rbp, [rax + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 64]
-    vmaskmovps ymm8, ymm8, [rbp]
-    vfmadd231ps ymm0, ymm9, ymm8
-    lea rbp, [rcx + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 64]
-    vmaskmovps ymm8, ymm8, [rbp]
-    vfmadd231ps ymm1, ymm9, ymm8
-    lea rbp, [rdx + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 64]
-    vmaskmovps ymm8, ymm8, [rbp]
-    vfmadd231ps ymm2, ymm9, ymm8
-    lea rbp, [rsi + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 64]
-    vmaskmovps ymm8, ymm8, [rbp]
-    vfmadd231ps ymm3, ymm9, ymm8
-    lea rbp, [r8 + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 64]
-    vmaskmovps ymm8, ymm8, [rbp]
-    vfmadd231ps ymm4, ymm9, ymm8
-    lea rbp, [r9 + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 64]
-    vmaskmovps ymm8, ymm8, [rbp]
-    vfmadd231ps ymm5, ymm9, ymm8
-    lea rbp, [r10 + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 64]
-    vmaskmovps ymm8, ymm8, [rbp]
-    vfmadd231ps ymm6, ymm9, ymm8
-    lea rbp, [r11 + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 64]
-    vmaskmovps ymm8, ymm8, [rbp]
-    vfmadd231ps ymm7, ymm9, ymm8
-.Lf32_lanewise_8x8_avx2.no_addend:
-    test dword ptr [rdi + 156], 4
-    jz .Lf32_lanewise_8x8_avx2.no_lower
-    vbroadcastss ymm9, dword ptr [rdi + 148]
-    vmaxps ymm0, ymm9, ymm0
-    vmaxps ymm1, ymm9, ymm1
-    vmaxps ymm2, ymm9, ymm2
-    vmaxps ymm3, ymm9, ymm3
-    vmaxps ymm4, ymm9, ymm4
-    vmaxps ymm5, ymm9, ymm5
-    vmaxps ymm6, ymm9, ymm6
-    vmaxps ymm7, ymm9, ymm7
-.Lf32_lanewise_8x8_avx2.no_lower:
-    test dword ptr [rdi + 156], 8
-    jz .Lf32_lanewise_8x8_avx2.no_upper
-    vbroadcastss ymm9, dword ptr [rdi + 152]
-    vminps ymm0, ymm9, ymm0
-    vminps ymm1, ymm9, ymm1
-    vminps ymm2, ymm9, ymm2
-    vminps ymm3, ymm9, ymm3
-    vminps ymm4, ymm9, ymm4
-    vminps ymm5, ymm9, ymm5
-    vminps ymm6, ymm9, ymm6
-    vminps ymm7, ymm9, ymm7
-.Lf32_lanewise_8x8_avx2.no_upper:
-    # store
-    test dword ptr [rdi + 156], 16
-    jz .Lf32_lanewise_8x8_avx2.no_stream
-    vmovntps [rax], ymm0
-    vmovntps [rcx], ymm1
-    vmovntps [rdx], ymm2
-    vmovntps [rsi], ymm3
-    vmovntps [r8], ymm4
-    vmovntps [r9], ymm5
-    vmovntps [r10], ymm6
-    vmovntps [r11], ymm7
-    jmp .Lf32_lanewise_8x8_avx2.stored
-.Lf32_lanewise_8x8_avx2.no_stream:
-    cmp qword ptr [rdi + 104], 8
-    jne .Lf32_lanewise_8x8_avx2.partial
-    vmovups [rax], ymm0
-    vmovups [rcx], ymm1
-    vmovups [rdx], ymm2
-    vmovups [rsi], ymm3
-    vmovups [r8], ymm4
-    vmovups [r9], ymm5
-    vmovups [r10], ymm6
-    vmovups [r11], ymm7
-    jmp .Lf32_lanewise_8x8_avx2.stored
-.Lf32_lanewise_8x8_avx2.partial:
-    vmovups ymm9, ymmword ptr [rsp - 64]
-    vmaskmovps [rax], ymm9, ymm0
-    vmaskmovps [rcx], ymm9, ymm1
-    vmaskmovps [rdx], ymm9, ymm2
-    vmaskmovps [rsi], ymm9, ymm3
-    vmaskmovps [r8], ymm9, ymm4
-    vmaskmovps [r9], ymm9, ymm5
-    vmaskmovps [r10], ymm9, ymm6
-    vmaskmovps [r11], ymm9, ymm7
-.Lf32_lanewise_8x8_avx2.stored:
-    add qword ptr [rsp - 8], 8
-    dec qword ptr [rsp - 24]
-    jnz .Lf32_lanewise_8x8_avx2.tile
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
-    vzeroupper
-    ret
-.size f32_lanewise_8x8_avx2, . - f32_lanewise_8x8_avx2
-.section .rodata
-.p2align 6
-.Lf32_lanewise_8x8_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-
 # f32_lanewise_1x16_avx2, emitted by drupe_gen.emit.gemm.emit_gemm
 .text
 .p2align 6
@@ -1601,15 +840,13 @@ f32_lanewise_8x8_avx2:
 .hidden f32_lanewise_1x16_avx2
 .type f32_lanewise_1x16_avx2, @function
 f32_lanewise_1x16_avx2:
-    push rbx
-    mov r9, qword ptr [rdi + 128]
+    mov r9, qword ptr [rdi + 80]
     mov r11, qword ptr [rdi + 72]
-    mov rbx, qword ptr [rdi + 80]
     mov rcx, qword ptr [rdi + 104]
     neg rcx
     lea rdx, [rip + .Lf32_lanewise_1x16_avx2.constant0]
     vmovups ymm4, [rdx + rcx*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm4
+    vmovups ymmword ptr [rsp - 56], ymm4
     mov rsi, qword ptr [rdi + 56]
     shl rsi, 4
     add rsi, qword ptr [rdi + 48]
@@ -1630,7 +867,7 @@ f32_lanewise_1x16_avx2:
     jmp .Lf32_lanewise_1x16_avx2.started
 .Lf32_lanewise_1x16_avx2.no_row_bias:
     vmovups ymm0, [rdx]
-    vmovups ymm1, ymmword ptr [rsp - 64]
+    vmovups ymm1, ymmword ptr [rsp - 56]
     vmaskmovps ymm1, ymm1, [rdx + 32]
     jmp .Lf32_lanewise_1x16_avx2.started
 .Lf32_lanewise_1x16_avx2.no_bias:
@@ -1649,34 +886,35 @@ f32_lanewise_1x16_avx2:
     add rcx, qword ptr [rdi]
     mov rdx, [r10 + 8]
     add rdx, qword ptr [rdi + 8]
+    add r10, 16
     mov rsi, qword ptr [rdi + 64]
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_lanewise_1x16_avx2.masked
+    jz .Lf32_lanewise_1x16_avx2.no_mask_b
+.Lf32_lanewise_1x16_avx2.masked_step:
+    vmovups ymm2, [rdx]
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps ymm3, ymm3, [rdx + r8]
+    add rdx, r9
+    vfmadd231ps ymm0, ymm2, [rax + rcx]
+    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmaskmovps ymm4, ymm4, [rax + rcx + 32]
+    vfmadd231ps ymm1, ymm3, ymm4
+    add rcx, r11
+    dec rsi
+    jnz .Lf32_lanewise_1x16_avx2.masked_step
+    jmp .Lf32_lanewise_1x16_avx2.pair_done
+.Lf32_lanewise_1x16_avx2.no_mask_b:
     .p2align 5
 .Lf32_lanewise_1x16_avx2.step:
     vmovups ymm2, [rdx]
     vmovups ymm3, [rdx + r8]
-    add rdx, rbx
+    add rdx, r9
     vfmadd231ps ymm0, ymm2, [rax + rcx]
     vfmadd231ps ymm1, ymm3, [rax + rcx + 32]
     add rcx, r11
     dec rsi
     jnz .Lf32_lanewise_1x16_avx2.step
-    jmp .Lf32_lanewise_1x16_avx2.pair_done
-.Lf32_lanewise_1x16_avx2.masked:
-    vmovups ymm2, [rdx]
-    vmovups ymm3, ymmword ptr [rsp - 64]
-    vmaskmovps ymm3, ymm3, [rdx + r8]
-    add rdx, rbx
-    vfmadd231ps ymm0, ymm2, [rax + rcx]
-    vmovups ymm4, ymmword ptr [rsp - 64]
-    vmaskmovps ymm4, ymm4, [rax + rcx + 32]
-    vfmadd231ps ymm1, ymm3, ymm4
-    add rcx, r11
-    dec rsi
-    jnz .Lf32_lanewise_1x16_avx2.masked
 .Lf32_lanewise_1x16_avx2.pair_done:
-    add r10, 16
     cmp r10, qword ptr [rsp - 16]
     jne .Lf32_lanewise_1x16_avx2.pair
 .Lf32_lanewise_1x16_avx2.reduced:
@@ -1693,7 +931,7 @@ f32_lanewise_1x16_avx2:
     vbroadcastss ymm4, dword ptr [rdi + 144]
     lea rdx, [rax + rcx]
     vfmadd231ps ymm0, ymm4, [rdx]
-    vmovups ymm2, ymmword ptr [rsp - 64]
+    vmovups ymm2, ymmword ptr [rsp - 56]
     vmaskmovps ymm2, ymm2, [rdx + r8]
     vfmadd231ps ymm1, ymm4, ymm2
 .Lf32_lanewise_1x16_avx2.no_addend:
@@ -1722,14 +960,13 @@ f32_lanewise_1x16_avx2:
     vmovups [rax + r8], ymm1
     jmp .Lf32_lanewise_1x16_avx2.stored
 .Lf32_lanewise_1x16_avx2.partial:
-    vmovups ymm4, ymmword ptr [rsp - 64]
+    vmovups ymm4, ymmword ptr [rsp - 56]
     vmovups [rax], ymm0
     vmaskmovps [rax + r8], ymm4, ymm1
 .Lf32_lanewise_1x16_avx2.stored:
     add qword ptr [rsp - 8], 1
     dec qword ptr [rsp - 24]
     jnz .Lf32_lanewise_1x16_avx2.tile
-    pop rbx
     vzeroupper
     ret
 .size f32_lanewise_1x16_avx2, . - f32_lanewise_1x16_avx2
@@ -1745,15 +982,13 @@ f32_lanewise_1x16_avx2:
 .type f32_lanewise_2x16_avx2, @function
 f32_lanewise_2x16_avx2:
     push rbx
-    push rbp
-    mov r10, qword ptr [rdi + 128]
+    mov r10, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 72]
-    mov rbp, qword ptr [rdi + 80]
     mov rdx, qword ptr [rdi + 104]
     neg rdx
     lea rsi, [rip + .Lf32_lanewise_2x16_avx2.constant0]
     vmovups ymm6, [rsi + rdx*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm6
+    vmovups ymmword ptr [rsp - 56], ymm6
     mov r8, qword ptr [rdi + 56]
     shl r8, 4
     add r8, qword ptr [rdi + 48]
@@ -1776,7 +1011,7 @@ f32_lanewise_2x16_avx2:
     jmp .Lf32_lanewise_2x16_avx2.started
 .Lf32_lanewise_2x16_avx2.no_row_bias:
     vmovups ymm0, [rsi]
-    vmovups ymm1, ymmword ptr [rsp - 64]
+    vmovups ymm1, ymmword ptr [rsp - 56]
     vmaskmovps ymm1, ymm1, [rsi + 32]
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
@@ -1800,14 +1035,33 @@ f32_lanewise_2x16_avx2:
     add rdx, qword ptr [rdi]
     mov rsi, [r11 + 8]
     add rsi, qword ptr [rdi + 8]
+    add r11, 16
     mov r8, qword ptr [rdi + 64]
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_lanewise_2x16_avx2.masked
+    jz .Lf32_lanewise_2x16_avx2.no_mask_b
+.Lf32_lanewise_2x16_avx2.masked_step:
+    vmovups ymm4, [rsi]
+    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmaskmovps ymm5, ymm5, [rsi + r9]
+    add rsi, r10
+    vfmadd231ps ymm0, ymm4, [rax + rdx]
+    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmaskmovps ymm6, ymm6, [rax + rdx + 32]
+    vfmadd231ps ymm1, ymm5, ymm6
+    vfmadd231ps ymm2, ymm4, [rcx + rdx]
+    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmaskmovps ymm6, ymm6, [rcx + rdx + 32]
+    vfmadd231ps ymm3, ymm5, ymm6
+    add rdx, rbx
+    dec r8
+    jnz .Lf32_lanewise_2x16_avx2.masked_step
+    jmp .Lf32_lanewise_2x16_avx2.pair_done
+.Lf32_lanewise_2x16_avx2.no_mask_b:
     .p2align 5
 .Lf32_lanewise_2x16_avx2.step:
     vmovups ymm4, [rsi]
     vmovups ymm5, [rsi + r9]
-    add rsi, rbp
+    add rsi, r10
     vfmadd231ps ymm0, ymm4, [rax + rdx]
     vfmadd231ps ymm1, ymm5, [rax + rdx + 32]
     vfmadd231ps ymm2, ymm4, [rcx + rdx]
@@ -1815,25 +1069,7 @@ f32_lanewise_2x16_avx2:
     add rdx, rbx
     dec r8
     jnz .Lf32_lanewise_2x16_avx2.step
-    jmp .Lf32_lanewise_2x16_avx2.pair_done
-.Lf32_lanewise_2x16_avx2.masked:
-    vmovups ymm4, [rsi]
-    vmovups ymm5, ymmword ptr [rsp - 64]
-    vmaskmovps ymm5, ymm5, [rsi + r9]
-    add rsi, rbp
-    vfmadd231ps ymm0, ymm4, [rax + rdx]
-    vmovups ymm6, ymmword ptr [rsp - 64]
-    vmaskmovps ymm6, ymm6, [rax + rdx + 32]
-    vfmadd231ps ymm1, ymm5, ymm6
-    vfmadd231ps ymm2, ymm4, [rcx + rdx]
-    vmovups ymm6, ymmword ptr [rsp - 64]
-    vmaskmovps ymm6, ymm6, [rcx + rdx + 32]
-    vfmadd231ps ymm3, ymm5, ymm6
-    add rdx, rbx
-    dec r8
-    jnz .Lf32_lanewise_2x16_avx2.masked
 .Lf32_lanewise_2x16_avx2.pair_done:
-    add r11, 16
     cmp r11, qword ptr [rsp - 16]
     jne .Lf32_lanewise_2x16_avx2.pair
 .Lf32_lanewise_2x16_avx2.reduced:
@@ -1852,12 +1088,12 @@ f32_lanewise_2x16_avx2:
     vbroadcastss ymm6, dword ptr [rdi + 144]
     lea rsi, [rax + rdx]
     vfmadd231ps ymm0, ymm6, [rsi]
-    vmovups ymm4, ymmword ptr [rsp - 64]
+    vmovups ymm4, ymmword ptr [rsp - 56]
     vmaskmovps ymm4, ymm4, [rsi + r9]
     vfmadd231ps ymm1, ymm6, ymm4
     lea rsi, [rcx + rdx]
     vfmadd231ps ymm2, ymm6, [rsi]
-    vmovups ymm4, ymmword ptr [rsp - 64]
+    vmovups ymm4, ymmword ptr [rsp - 56]
     vmaskmovps ymm4, ymm4, [rsi + r9]
     vfmadd231ps ymm3, ymm6, ymm4
 .Lf32_lanewise_2x16_avx2.no_addend:
@@ -1894,7 +1130,7 @@ f32_lanewise_2x16_avx2:
     vmovups [rcx + r9], ymm3
     jmp .Lf32_lanewise_2x16_avx2.stored
 .Lf32_lanewise_2x16_avx2.partial:
-    vmovups ymm6, ymmword ptr [rsp - 64]
+    vmovups ymm6, ymmword ptr [rsp - 56]
     vmovups [rax], ymm0
     vmaskmovps [rax + r9], ymm6, ymm1
     vmovups [rcx], ymm2
@@ -1903,7 +1139,6 @@ f32_lanewise_2x16_avx2:
     add qword ptr [rsp - 8], 2
     dec qword ptr [rsp - 24]
     jnz .Lf32_lanewise_2x16_avx2.tile
-    pop rbp
     pop rbx
     vzeroupper
     ret
@@ -1921,15 +1156,13 @@ f32_lanewise_2x16_avx2:
 f32_lanewise_3x16_avx2:
     push rbx
     push rbp
-    push r12
-    mov r11, qword ptr [rdi + 128]
+    mov r11, qword ptr [rdi + 80]
     mov rbp, qword ptr [rdi + 72]
-    mov r12, qword ptr [rdi + 80]
     mov rsi, qword ptr [rdi + 104]
     neg rsi
     lea r8, [rip + .Lf32_lanewise_3x16_avx2.constant0]
     vmovups ymm8, [r8 + rsi*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm8
+    vmovups ymmword ptr [rsp - 56], ymm8
     mov r9, qword ptr [rdi + 56]
     shl r9, 4
     add r9, qword ptr [rdi + 48]
@@ -1954,7 +1187,7 @@ f32_lanewise_3x16_avx2:
     jmp .Lf32_lanewise_3x16_avx2.started
 .Lf32_lanewise_3x16_avx2.no_row_bias:
     vmovups ymm0, [r8]
-    vmovups ymm1, ymmword ptr [rsp - 64]
+    vmovups ymm1, ymmword ptr [rsp - 56]
     vmaskmovps ymm1, ymm1, [r8 + 32]
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
@@ -1983,14 +1216,37 @@ f32_lanewise_3x16_avx2:
     add rsi, qword ptr [rdi]
     mov r8, [rbx + 8]
     add r8, qword ptr [rdi + 8]
+    add rbx, 16
     mov r9, qword ptr [rdi + 64]
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_lanewise_3x16_avx2.masked
+    jz .Lf32_lanewise_3x16_avx2.no_mask_b
+.Lf32_lanewise_3x16_avx2.masked_step:
+    vmovups ymm6, [r8]
+    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmaskmovps ymm7, ymm7, [r8 + r10]
+    add r8, r11
+    vfmadd231ps ymm0, ymm6, [rax + rsi]
+    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmaskmovps ymm8, ymm8, [rax + rsi + 32]
+    vfmadd231ps ymm1, ymm7, ymm8
+    vfmadd231ps ymm2, ymm6, [rcx + rsi]
+    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmaskmovps ymm8, ymm8, [rcx + rsi + 32]
+    vfmadd231ps ymm3, ymm7, ymm8
+    vfmadd231ps ymm4, ymm6, [rdx + rsi]
+    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmaskmovps ymm8, ymm8, [rdx + rsi + 32]
+    vfmadd231ps ymm5, ymm7, ymm8
+    add rsi, rbp
+    dec r9
+    jnz .Lf32_lanewise_3x16_avx2.masked_step
+    jmp .Lf32_lanewise_3x16_avx2.pair_done
+.Lf32_lanewise_3x16_avx2.no_mask_b:
     .p2align 5
 .Lf32_lanewise_3x16_avx2.step:
     vmovups ymm6, [r8]
     vmovups ymm7, [r8 + r10]
-    add r8, r12
+    add r8, r11
     vfmadd231ps ymm0, ymm6, [rax + rsi]
     vfmadd231ps ymm1, ymm7, [rax + rsi + 32]
     vfmadd231ps ymm2, ymm6, [rcx + rsi]
@@ -2000,29 +1256,7 @@ f32_lanewise_3x16_avx2:
     add rsi, rbp
     dec r9
     jnz .Lf32_lanewise_3x16_avx2.step
-    jmp .Lf32_lanewise_3x16_avx2.pair_done
-.Lf32_lanewise_3x16_avx2.masked:
-    vmovups ymm6, [r8]
-    vmovups ymm7, ymmword ptr [rsp - 64]
-    vmaskmovps ymm7, ymm7, [r8 + r10]
-    add r8, r12
-    vfmadd231ps ymm0, ymm6, [rax + rsi]
-    vmovups ymm8, ymmword ptr [rsp - 64]
-    vmaskmovps ymm8, ymm8, [rax + rsi + 32]
-    vfmadd231ps ymm1, ymm7, ymm8
-    vfmadd231ps ymm2, ymm6, [rcx + rsi]
-    vmovups ymm8, ymmword ptr [rsp - 64]
-    vmaskmovps ymm8, ymm8, [rcx + rsi + 32]
-    vfmadd231ps ymm3, ymm7, ymm8
-    vfmadd231ps ymm4, ymm6, [rdx + rsi]
-    vmovups ymm8, ymmword ptr [rsp - 64]
-    vmaskmovps ymm8, ymm8, [rdx + rsi + 32]
-    vfmadd231ps ymm5, ymm7, ymm8
-    add rsi, rbp
-    dec r9
-    jnz .Lf32_lanewise_3x16_avx2.masked
 .Lf32_lanewise_3x16_avx2.pair_done:
-    add rbx, 16
     cmp rbx, qword ptr [rsp - 16]
     jne .Lf32_lanewise_3x16_avx2.pair
 .Lf32_lanewise_3x16_avx2.reduced:
@@ -2043,17 +1277,17 @@ f32_lanewise_3x16_avx2:
     vbroadcastss ymm8, dword ptr [rdi + 144]
     lea r8, [rax + rsi]
     vfmadd231ps ymm0, ymm8, [r8]
-    vmovups ymm6, ymmword ptr [rsp - 64]
+    vmovups ymm6, ymmword ptr [rsp - 56]
     vmaskmovps ymm6, ymm6, [r8 + r10]
     vfmadd231ps ymm1, ymm8, ymm6
     lea r8, [rcx + rsi]
     vfmadd231ps ymm2, ymm8, [r8]
-    vmovups ymm6, ymmword ptr [rsp - 64]
+    vmovups ymm6, ymmword ptr [rsp - 56]
     vmaskmovps ymm6, ymm6, [r8 + r10]
     vfmadd231ps ymm3, ymm8, ymm6
     lea r8, [rdx + rsi]
     vfmadd231ps ymm4, ymm8, [r8]
-    vmovups ymm6, ymmword ptr [rsp - 64]
+    vmovups ymm6, ymmword ptr [rsp - 56]
     vmaskmovps ymm6, ymm6, [r8 + r10]
     vfmadd231ps ymm5, ymm8, ymm6
 .Lf32_lanewise_3x16_avx2.no_addend:
@@ -2098,7 +1332,7 @@ f32_lanewise_3x16_avx2:
     vmovups [rdx + r10], ymm5
     jmp .Lf32_lanewise_3x16_avx2.stored
 .Lf32_lanewise_3x16_avx2.partial:
-    vmovups ymm8, ymmword ptr [rsp - 64]
+    vmovups ymm8, ymmword ptr [rsp - 56]
     vmovups [rax], ymm0
     vmaskmovps [rax + r10], ymm8, ymm1
     vmovups [rcx], ymm2
@@ -2109,7 +1343,6 @@ f32_lanewise_3x16_avx2:
     add qword ptr [rsp - 8], 3
     dec qword ptr [rsp - 24]
     jnz .Lf32_lanewise_3x16_avx2.tile
-    pop r12
     pop rbp
     pop rbx
     vzeroupper
@@ -2129,15 +1362,13 @@ f32_lanewise_4x16_avx2:
     push rbx
     push rbp
     push r12
-    push r13
-    mov rbx, qword ptr [rdi + 128]
+    mov rbx, qword ptr [rdi + 80]
     mov r12, qword ptr [rdi + 72]
-    mov r13, qword ptr [rdi + 80]
     mov r8, qword ptr [rdi + 104]
     neg r8
     lea r9, [rip + .Lf32_lanewise_4x16_avx2.constant0]
     vmovups ymm10, [r9 + r8*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm10
+    vmovups ymmword ptr [rsp - 56], ymm10
     mov r10, qword ptr [rdi + 56]
     shl r10, 4
     add r10, qword ptr [rdi + 48]
@@ -2164,7 +1395,7 @@ f32_lanewise_4x16_avx2:
     jmp .Lf32_lanewise_4x16_avx2.started
 .Lf32_lanewise_4x16_avx2.no_row_bias:
     vmovups ymm0, [r9]
-    vmovups ymm1, ymmword ptr [rsp - 64]
+    vmovups ymm1, ymmword ptr [rsp - 56]
     vmaskmovps ymm1, ymm1, [r9 + 32]
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
@@ -2198,14 +1429,41 @@ f32_lanewise_4x16_avx2:
     add r8, qword ptr [rdi]
     mov r9, [rbp + 8]
     add r9, qword ptr [rdi + 8]
+    add rbp, 16
     mov r10, qword ptr [rdi + 64]
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_lanewise_4x16_avx2.masked
+    jz .Lf32_lanewise_4x16_avx2.no_mask_b
+.Lf32_lanewise_4x16_avx2.masked_step:
+    vmovups ymm8, [r9]
+    vmovups ymm9, ymmword ptr [rsp - 56]
+    vmaskmovps ymm9, ymm9, [r9 + r11]
+    add r9, rbx
+    vfmadd231ps ymm0, ymm8, [rax + r8]
+    vmovups ymm10, ymmword ptr [rsp - 56]
+    vmaskmovps ymm10, ymm10, [rax + r8 + 32]
+    vfmadd231ps ymm1, ymm9, ymm10
+    vfmadd231ps ymm2, ymm8, [rcx + r8]
+    vmovups ymm10, ymmword ptr [rsp - 56]
+    vmaskmovps ymm10, ymm10, [rcx + r8 + 32]
+    vfmadd231ps ymm3, ymm9, ymm10
+    vfmadd231ps ymm4, ymm8, [rdx + r8]
+    vmovups ymm10, ymmword ptr [rsp - 56]
+    vmaskmovps ymm10, ymm10, [rdx + r8 + 32]
+    vfmadd231ps ymm5, ymm9, ymm10
+    vfmadd231ps ymm6, ymm8, [rsi + r8]
+    vmovups ymm10, ymmword ptr [rsp - 56]
+    vmaskmovps ymm10, ymm10, [rsi + r8 + 32]
+    vfmadd231ps ymm7, ymm9, ymm10
+    add r8, r12
+    dec r10
+    jnz .Lf32_lanewise_4x16_avx2.masked_step
+    jmp .Lf32_lanewise_4x16_avx2.pair_done
+.Lf32_lanewise_4x16_avx2.no_mask_b:
     .p2align 5
 .Lf32_lanewise_4x16_avx2.step:
     vmovups ymm8, [r9]
     vmovups ymm9, [r9 + r11]
-    add r9, r13
+    add r9, rbx
     vfmadd231ps ymm0, ymm8, [rax + r8]
     vfmadd231ps ymm1, ymm9, [rax + r8 + 32]
     vfmadd231ps ymm2, ymm8, [rcx + r8]
@@ -2217,33 +1475,7 @@ f32_lanewise_4x16_avx2:
     add r8, r12
     dec r10
     jnz .Lf32_lanewise_4x16_avx2.step
-    jmp .Lf32_lanewise_4x16_avx2.pair_done
-.Lf32_lanewise_4x16_avx2.masked:
-    vmovups ymm8, [r9]
-    vmovups ymm9, ymmword ptr [rsp - 64]
-    vmaskmovps ymm9, ymm9, [r9 + r11]
-    add r9, r13
-    vfmadd231ps ymm0, ymm8, [rax + r8]
-    vmovups ymm10, ymmword ptr [rsp - 64]
-    vmaskmovps ymm10, ymm10, [rax + r8 + 32]
-    vfmadd231ps ymm1, ymm9, ymm10
-    vfmadd231ps ymm2, ymm8, [rcx + r8]
-    vmovups ymm10, ymmword ptr [rsp - 64]
-    vmaskmovps ymm10, ymm10, [rcx + r8 + 32]
-    vfmadd231ps ymm3, ymm9, ymm10
-    vfmadd231ps ymm4, ymm8, [rdx + r8]
-    vmovups ymm10, ymmword ptr [rsp - 64]
-    vmaskmovps ymm10, ymm10, [rdx + r8 + 32]
-    vfmadd231ps ymm5, ymm9, ymm10
-    vfmadd231ps ymm6, ymm8, [rsi + r8]
-    vmovups ymm10, ymmword ptr [rsp - 64]
-    vmaskmovps ymm10, ymm10, [rsi + r8 + 32]
-    vfmadd231ps ymm7, ymm9, ymm10
-    add r8, r12
-    dec r10
-    jnz .Lf32_lanewise_4x16_avx2.masked
 .Lf32_lanewise_4x16_avx2.pair_done:
-    add rbp, 16
     cmp rbp, qword ptr [rsp - 16]
     jne .Lf32_lanewise_4x16_avx2.pair
 .Lf32_lanewise_4x16_avx2.reduced:
@@ -2266,22 +1498,22 @@ f32_lanewise_4x16_avx2:
     vbroadcastss ymm10, dword ptr [rdi + 144]
     lea r9, [rax + r8]
     vfmadd231ps ymm0, ymm10, [r9]
-    vmovups ymm8, ymmword ptr [rsp - 64]
+    vmovups ymm8, ymmword ptr [rsp - 56]
     vmaskmovps ymm8, ymm8, [r9 + r11]
     vfmadd231ps ymm1, ymm10, ymm8
     lea r9, [rcx + r8]
     vfmadd231ps ymm2, ymm10, [r9]
-    vmovups ymm8, ymmword ptr [rsp - 64]
+    vmovups ymm8, ymmword ptr [rsp - 56]
     vmaskmovps ymm8, ymm8, [r9 + r11]
     vfmadd231ps ymm3, ymm10, ymm8
     lea r9, [rdx + r8]
     vfmadd231ps ymm4, ymm10, [r9]
-    vmovups ymm8, ymmword ptr [rsp - 64]
+    vmovups ymm8, ymmword ptr [rsp - 56]
     vmaskmovps ymm8, ymm8, [r9 + r11]
     vfmadd231ps ymm5, ymm10, ymm8
     lea r9, [rsi + r8]
     vfmadd231ps ymm6, ymm10, [r9]
-    vmovups ymm8, ymmword ptr [rsp - 64]
+    vmovups ymm8, ymmword ptr [rsp - 56]
     vmaskmovps ymm8, ymm8, [r9 + r11]
     vfmadd231ps ymm7, ymm10, ymm8
 .Lf32_lanewise_4x16_avx2.no_addend:
@@ -2334,7 +1566,7 @@ f32_lanewise_4x16_avx2:
     vmovups [rsi + r11], ymm7
     jmp .Lf32_lanewise_4x16_avx2.stored
 .Lf32_lanewise_4x16_avx2.partial:
-    vmovups ymm10, ymmword ptr [rsp - 64]
+    vmovups ymm10, ymmword ptr [rsp - 56]
     vmovups [rax], ymm0
     vmaskmovps [rax + r11], ymm10, ymm1
     vmovups [rcx], ymm2
@@ -2347,7 +1579,6 @@ f32_lanewise_4x16_avx2:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]
     jnz .Lf32_lanewise_4x16_avx2.tile
-    pop r13
     pop r12
     pop rbp
     pop rbx
@@ -2369,15 +1600,13 @@ f32_lanewise_5x16_avx2:
     push rbp
     push r12
     push r13
-    push r14
-    mov rbp, qword ptr [rdi + 128]
+    mov rbp, qword ptr [rdi + 80]
     mov r13, qword ptr [rdi + 72]
-    mov r14, qword ptr [rdi + 80]
     mov r9, qword ptr [rdi + 104]
     neg r9
     lea r10, [rip + .Lf32_lanewise_5x16_avx2.constant0]
     vmovups ymm12, [r10 + r9*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm12
+    vmovups ymmword ptr [rsp - 56], ymm12
     mov r11, qword ptr [rdi + 56]
     shl r11, 4
     add r11, qword ptr [rdi + 48]
@@ -2406,7 +1635,7 @@ f32_lanewise_5x16_avx2:
     jmp .Lf32_lanewise_5x16_avx2.started
 .Lf32_lanewise_5x16_avx2.no_row_bias:
     vmovups ymm0, [r10]
-    vmovups ymm1, ymmword ptr [rsp - 64]
+    vmovups ymm1, ymmword ptr [rsp - 56]
     vmaskmovps ymm1, ymm1, [r10 + 32]
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
@@ -2445,14 +1674,45 @@ f32_lanewise_5x16_avx2:
     add r9, qword ptr [rdi]
     mov r10, [r12 + 8]
     add r10, qword ptr [rdi + 8]
+    add r12, 16
     mov r11, qword ptr [rdi + 64]
     test dword ptr [rdi + 156], 1
-    jnz .Lf32_lanewise_5x16_avx2.masked
+    jz .Lf32_lanewise_5x16_avx2.no_mask_b
+.Lf32_lanewise_5x16_avx2.masked_step:
+    vmovups ymm10, [r10]
+    vmovups ymm11, ymmword ptr [rsp - 56]
+    vmaskmovps ymm11, ymm11, [r10 + rbx]
+    add r10, rbp
+    vfmadd231ps ymm0, ymm10, [rax + r9]
+    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmaskmovps ymm12, ymm12, [rax + r9 + 32]
+    vfmadd231ps ymm1, ymm11, ymm12
+    vfmadd231ps ymm2, ymm10, [rcx + r9]
+    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmaskmovps ymm12, ymm12, [rcx + r9 + 32]
+    vfmadd231ps ymm3, ymm11, ymm12
+    vfmadd231ps ymm4, ymm10, [rdx + r9]
+    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmaskmovps ymm12, ymm12, [rdx + r9 + 32]
+    vfmadd231ps ymm5, ymm11, ymm12
+    vfmadd231ps ymm6, ymm10, [rsi + r9]
+    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmaskmovps ymm12, ymm12, [rsi + r9 + 32]
+    vfmadd231ps ymm7, ymm11, ymm12
+    vfmadd231ps ymm8, ymm10, [r8 + r9]
+    vmovups ymm12, ymmword ptr [rsp - 56]
+    vmaskmovps ymm12, ymm12, [r8 + r9 + 32]
+    vfmadd231ps ymm9, ymm11, ymm12
+    add r9, r13
+    dec r11
+    jnz .Lf32_lanewise_5x16_avx2.masked_step
+    jmp .Lf32_lanewise_5x16_avx2.pair_done
+.Lf32_lanewise_5x16_avx2.no_mask_b:
     .p2align 5
 .Lf32_lanewise_5x16_avx2.step:
     vmovups ymm10, [r10]
     vmovups ymm11, [r10 + rbx]
-    add r10, r14
+    add r10, rbp
     vfmadd231ps ymm0, ymm10, [rax + r9]
     vfmadd231ps ymm1, ymm11, [rax + r9 + 32]
     vfmadd231ps ymm2, ymm10, [rcx + r9]
@@ -2466,37 +1726,7 @@ f32_lanewise_5x16_avx2:
     add r9, r13
     dec r11
     jnz .Lf32_lanewise_5x16_avx2.step
-    jmp .Lf32_lanewise_5x16_avx2.pair_done
-.Lf32_lanewise_5x16_avx2.masked:
-    vmovups ymm10, [r10]
-    vmovups ymm11, ymmword ptr [rsp - 64]
-    vmaskmovps ymm11, ymm11, [r10 + rbx]
-    add r10, r14
-    vfmadd231ps ymm0, ymm10, [rax + r9]
-    vmovups ymm12, ymmword ptr [rsp - 64]
-    vmaskmovps ymm12, ymm12, [rax + r9 + 32]
-    vfmadd231ps ymm1, ymm11, ymm12
-    vfmadd231ps ymm2, ymm10, [rcx + r9]
-    vmovups ymm12, ymmword ptr [rsp - 64]
-    vmaskmovps ymm12, ymm12, [rcx + r9 + 32]
-    vfmadd231ps ymm3, ymm11, ymm12
-    vfmadd231ps ymm4, ymm10, [rdx + r9]
-    vmovups ymm12, ymmword ptr [rsp - 64]
-    vmaskmovps ymm12, ymm12, [rdx + r9 + 32]
-    vfmadd231ps ymm5, ymm11, ymm12
-    vfmadd231ps ymm6, ymm10, [rsi + r9]
-    vmovups ymm12, ymmword ptr [rsp - 64]
-    vmaskmovps ymm12, ymm12, [rsi + r9 + 32]
-    vfmadd231ps ymm7, ymm11, ymm12
-    vfmadd231ps ymm8, ymm10, [r8 + r9]
-    vmovups ymm12, ymmword ptr [rsp - 64]
-    vmaskmovps ymm12, ymm12, [r8 + r9 + 32]
-    vfmadd231ps ymm9, ymm11, ymm12
-    add r9, r13
-    dec r11
-    jnz .Lf32_lanewise_5x16_avx2.masked
 .Lf32_lanewise_5x16_avx2.pair_done:
-    add r12, 16
     cmp r12, qword ptr [rsp - 16]
     jne .Lf32_lanewise_5x16_avx2.pair
 .Lf32_lanewise_5x16_avx2.reduced:
@@ -2521,27 +1751,27 @@ f32_lanewise_5x16_avx2:
     vbroadcastss ymm12, dword ptr [rdi + 144]
     lea r10, [rax + r9]
     vfmadd231ps ymm0, ymm12, [r10]
-    vmovups ymm10, ymmword ptr [rsp - 64]
+    vmovups ymm10, ymmword ptr [rsp - 56]
     vmaskmovps ymm10, ymm10, [r10 + rbx]
     vfmadd231ps ymm1, ymm12, ymm10
     lea r10, [rcx + r9]
     vfmadd231ps ymm2, ymm12, [r10]
-    vmovups ymm10, ymmword ptr [rsp - 64]
+    vmovups ymm10, ymmword ptr [rsp - 56]
     vmaskmovps ymm10, ymm10, [r10 + rbx]
     vfmadd231ps ymm3, ymm12, ymm10
     lea r10, [rdx + r9]
     vfmadd231ps ymm4, ymm12, [r10]
-    vmovups ymm10, ymmword ptr [rsp - 64]
+    vmovups ymm10, ymmword ptr [rsp - 56]
     vmaskmovps ymm10, ymm10, [r10 + rbx]
     vfmadd231ps ymm5, ymm12, ymm10
     lea r10, [rsi + r9]
     vfmadd231ps ymm6, ymm12, [r10]
-    vmovups ymm10, ymmword ptr [rsp - 64]
+    vmovups ymm10, ymmword ptr [rsp - 56]
     vmaskmovps ymm10, ymm10, [r10 + rbx]
     vfmadd231ps ymm7, ymm12, ymm10
     lea r10, [r8 + r9]
     vfmadd231ps ymm8, ymm12, [r10]
-    vmovups ymm10, ymmword ptr [rsp - 64]
+    vmovups ymm10, ymmword ptr [rsp - 56]
     vmaskmovps ymm10, ymm10, [r10 + rbx]
     vfmadd231ps ymm9, ymm12, ymm10
 .Lf32_lanewise_5x16_avx2.no_addend:
@@ -2602,7 +1832,7 @@ f32_lanewise_5x16_avx2:
     vmovups [r8 + rbx], ymm9
     jmp .Lf32_lanewise_5x16_avx2.stored
 .Lf32_lanewise_5x16_avx2.partial:
-    vmovups ymm12, ymmword ptr [rsp - 64]
+    vmovups ymm12, ymmword ptr [rsp - 56]
     vmovups [rax], ymm0
     vmaskmovps [rax + rbx], ymm12, ymm1
     vmovups [rcx], ymm2
@@ -2617,7 +1847,6 @@ f32_lanewise_5x16_avx2:
     add qword ptr [rsp - 8], 5
     dec qword ptr [rsp - 24]
     jnz .Lf32_lanewise_5x16_avx2.tile
-    pop r14
     pop r13
     pop r12
     pop rbp
@@ -2628,1190 +1857,5 @@ f32_lanewise_5x16_avx2:
 .section .rodata
 .p2align 6
 .Lf32_lanewise_5x16_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-
-# f32_lanewise_6x16_avx2, emitted by drupe_gen.emit.gemm.emit_gemm
-.text
-.p2align 6
-.globl f32_lanewise_6x16_avx2
-.hidden f32_lanewise_6x16_avx2
-.type f32_lanewise_6x16_avx2, @function
-f32_lanewise_6x16_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
-    mov r12, qword ptr [rdi + 128]
-    mov r14, qword ptr [rdi + 72]
-    mov r15, qword ptr [rdi + 80]
-    mov r10, qword ptr [rdi + 104]
-    neg r10
-    lea r11, [rip + .Lf32_lanewise_6x16_avx2.constant0]
-    vmovups ymm14, [r11 + r10*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm14
-    mov rbx, qword ptr [rdi + 56]
-    shl rbx, 4
-    add rbx, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], rbx
-    mov rbx, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], rbx
-    mov qword ptr [rsp - 8], 0
-.Lf32_lanewise_6x16_avx2.tile:
-    # start from the bias, or from zero
-    mov r11, qword ptr [rdi + 112]
-    test r11, r11
-    jz .Lf32_lanewise_6x16_avx2.no_bias
-    test dword ptr [rdi + 156], 2
-    jz .Lf32_lanewise_6x16_avx2.no_row_bias
-    mov r10, qword ptr [rsp - 8]
-    vbroadcastss ymm0, [r11 + r10*4]
-    vbroadcastss ymm1, [r11 + r10*4]
-    vbroadcastss ymm2, [r11 + r10*4 + 4]
-    vbroadcastss ymm3, [r11 + r10*4 + 4]
-    vbroadcastss ymm4, [r11 + r10*4 + 8]
-    vbroadcastss ymm5, [r11 + r10*4 + 8]
-    vbroadcastss ymm6, [r11 + r10*4 + 12]
-    vbroadcastss ymm7, [r11 + r10*4 + 12]
-    vbroadcastss ymm8, [r11 + r10*4 + 16]
-    vbroadcastss ymm9, [r11 + r10*4 + 16]
-    vbroadcastss ymm10, [r11 + r10*4 + 20]
-    vbroadcastss ymm11, [r11 + r10*4 + 20]
-    jmp .Lf32_lanewise_6x16_avx2.started
-.Lf32_lanewise_6x16_avx2.no_row_bias:
-    vmovups ymm0, [r11]
-    vmovups ymm1, ymmword ptr [rsp - 64]
-    vmaskmovps ymm1, ymm1, [r11 + 32]
-    vmovaps ymm2, ymm0
-    vmovaps ymm3, ymm1
-    vmovaps ymm4, ymm0
-    vmovaps ymm5, ymm1
-    vmovaps ymm6, ymm0
-    vmovaps ymm7, ymm1
-    vmovaps ymm8, ymm0
-    vmovaps ymm9, ymm1
-    vmovaps ymm10, ymm0
-    vmovaps ymm11, ymm1
-    jmp .Lf32_lanewise_6x16_avx2.started
-.Lf32_lanewise_6x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-    vxorps ymm8, ymm8, ymm8
-    vxorps ymm9, ymm9, ymm9
-    vxorps ymm10, ymm10, ymm10
-    vxorps ymm11, ymm11, ymm11
-.Lf32_lanewise_6x16_avx2.started:
-    mov r10, qword ptr [rsp - 8]
-    mov r11, qword ptr [rdi + 24]
-    mov rax, [r11 + r10*8]
-    mov rcx, [r11 + r10*8 + 8]
-    mov rdx, [r11 + r10*8 + 16]
-    mov rsi, [r11 + r10*8 + 24]
-    mov r8, [r11 + r10*8 + 32]
-    mov r9, [r11 + r10*8 + 40]
-    mov rbp, qword ptr [rdi + 88]
-    mov r13, qword ptr [rdi + 48]
-    cmp r13, qword ptr [rsp - 16]
-    je .Lf32_lanewise_6x16_avx2.reduced
-.Lf32_lanewise_6x16_avx2.pair:
-    mov r10, [r13]
-    add r10, qword ptr [rdi]
-    mov r11, [r13 + 8]
-    add r11, qword ptr [rdi + 8]
-    mov rbx, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_lanewise_6x16_avx2.masked
-    .p2align 5
-.Lf32_lanewise_6x16_avx2.step:
-    vmovups ymm12, [r11]
-    vmovups ymm13, [r11 + rbp]
-    add r11, r15
-    vfmadd231ps ymm0, ymm12, [rax + r10]
-    vfmadd231ps ymm1, ymm13, [rax + r10 + 32]
-    vfmadd231ps ymm2, ymm12, [rcx + r10]
-    vfmadd231ps ymm3, ymm13, [rcx + r10 + 32]
-    vfmadd231ps ymm4, ymm12, [rdx + r10]
-    vfmadd231ps ymm5, ymm13, [rdx + r10 + 32]
-    vfmadd231ps ymm6, ymm12, [rsi + r10]
-    vfmadd231ps ymm7, ymm13, [rsi + r10 + 32]
-    vfmadd231ps ymm8, ymm12, [r8 + r10]
-    vfmadd231ps ymm9, ymm13, [r8 + r10 + 32]
-    vfmadd231ps ymm10, ymm12, [r9 + r10]
-    vfmadd231ps ymm11, ymm13, [r9 + r10 + 32]
-    add r10, r14
-    dec rbx
-    jnz .Lf32_lanewise_6x16_avx2.step
-    jmp .Lf32_lanewise_6x16_avx2.pair_done
-.Lf32_lanewise_6x16_avx2.masked:
-    vmovups ymm12, [r11]
-    vmovups ymm13, ymmword ptr [rsp - 64]
-    vmaskmovps ymm13, ymm13, [r11 + rbp]
-    add r11, r15
-    vfmadd231ps ymm0, ymm12, [rax + r10]
-    vmovups ymm14, ymmword ptr [rsp - 64]
-    vmaskmovps ymm14, ymm14, [rax + r10 + 32]
-    vfmadd231ps ymm1, ymm13, ymm14
-    vfmadd231ps ymm2, ymm12, [rcx + r10]
-    vmovups ymm14, ymmword ptr [rsp - 64]
-    vmaskmovps ymm14, ymm14, [rcx + r10 + 32]
-    vfmadd231ps ymm3, ymm13, ymm14
-    vfmadd231ps ymm4, ymm12, [rdx + r10]
-    vmovups ymm14, ymmword ptr [rsp - 64]
-    vmaskmovps ymm14, ymm14, [rdx + r10 + 32]
-    vfmadd231ps ymm5, ymm13, ymm14
-    vfmadd231ps ymm6, ymm12, [rsi + r10]
-    vmovups ymm14, ymmword ptr [rsp - 64]
-    vmaskmovps ymm14, ymm14, [rsi + r10 + 32]
-    vfmadd231ps ymm7, ymm13, ymm14
-    vfmadd231ps ymm8, ymm12, [r8 + r10]
-    vmovups ymm14, ymmword ptr [rsp - 64]
-    vmaskmovps ymm14, ymm14, [r8 + r10 + 32]
-    vfmadd231ps ymm9, ymm13, ymm14
-    vfmadd231ps ymm10, ymm12, [r9 + r10]
-    vmovups ymm14, ymmword ptr [rsp - 64]
-    vmaskmovps ymm14, ymm14, [r9 + r10 + 32]
-    vfmadd231ps ymm11, ymm13, ymm14
-    add r10, r14
-    dec rbx
-    jnz .Lf32_lanewise_6x16_avx2.masked
-.Lf32_lanewise_6x16_avx2.pair_done:
-    add r13, 16
-    cmp r13, qword ptr [rsp - 16]
-    jne .Lf32_lanewise_6x16_avx2.pair
-.Lf32_lanewise_6x16_avx2.reduced:
-    mov r10, qword ptr [rsp - 8]
-    mov r11, qword ptr [rdi + 32]
-    mov rax, [r11 + r10*8]
-    mov rcx, [r11 + r10*8 + 8]
-    mov rdx, [r11 + r10*8 + 16]
-    mov rsi, [r11 + r10*8 + 24]
-    mov r8, [r11 + r10*8 + 32]
-    mov r9, [r11 + r10*8 + 40]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
-    add r9, qword ptr [rdi + 16]
-    mov rbp, qword ptr [rdi + 96]
-    mov r10, qword ptr [rdi + 120]
-    test r10, r10
-    jz .Lf32_lanewise_6x16_avx2.no_addend
-    # add the addend
-    sub r10, qword ptr [rdi + 16]
-    vbroadcastss ymm14, dword ptr [rdi + 144]
-    lea r11, [rax + r10]
-    vfmadd231ps ymm0, ymm14, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 64]
-    vmaskmovps ymm12, ymm12, [r11 + rbp]
-    vfmadd231ps ymm1, ymm14, ymm12
-    lea r11, [rcx + r10]
-    vfmadd231ps ymm2, ymm14, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 64]
-    vmaskmovps ymm12, ymm12, [r11 + rbp]
-    vfmadd231ps ymm3, ymm14, ymm12
-    lea r11, [rdx + r10]
-    vfmadd231ps ymm4, ymm14, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 64]
-    vmaskmovps ymm12, ymm12, [r11 + rbp]
-    vfmadd231ps ymm5, ymm14, ymm12
-    lea r11, [rsi + r10]
-    vfmadd231ps ymm6, ymm14, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 64]
-    vmaskmovps ymm12, ymm12, [r11 + rbp]
-    vfmadd231ps ymm7, ymm14, ymm12
-    lea r11, [r8 + r10]
-    vfmadd231ps ymm8, ymm14, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 64]
-    vmaskmovps ymm12, ymm12, [r11 + rbp]
-    vfmadd231ps ymm9, ymm14, ymm12
-    lea r11, [r9 + r10]
-    vfmadd231ps ymm10, ymm14, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 64]
-    vmaskmovps ymm12, ymm12, [r11 + rbp]
-    vfmadd231ps ymm11, ymm14, ymm12
-.Lf32_lanewise_6x16_avx2.no_addend:
-    test dword ptr [rdi + 156], 4
-    jz .Lf32_lanewise_6x16_avx2.no_lower
-    vbroadcastss ymm14, dword ptr [rdi + 148]
-    vmaxps ymm0, ymm14, ymm0
-    vmaxps ymm1, ymm14, ymm1
-    vmaxps ymm2, ymm14, ymm2
-    vmaxps ymm3, ymm14, ymm3
-    vmaxps ymm4, ymm14, ymm4
-    vmaxps ymm5, ymm14, ymm5
-    vmaxps ymm6, ymm14, ymm6
-    vmaxps ymm7, ymm14, ymm7
-    vmaxps ymm8, ymm14, ymm8
-    vmaxps ymm9, ymm14, ymm9
-    vmaxps ymm10, ymm14, ymm10
-    vmaxps ymm11, ymm14, ymm11
-.Lf32_lanewise_6x16_avx2.no_lower:
-    test dword ptr [rdi + 156], 8
-    jz .Lf32_lanewise_6x16_avx2.no_upper
-    vbroadcastss ymm14, dword ptr [rdi + 152]
-    vminps ymm0, ymm14, ymm0
-    vminps ymm1, ymm14, ymm1
-    vminps ymm2, ymm14, ymm2
-    vminps ymm3, ymm14, ymm3
-    vminps ymm4, ymm14, ymm4
-    vminps ymm5, ymm14, ymm5
-    vminps ymm6, ymm14, ymm6
-    vminps ymm7, ymm14, ymm7
-    vminps ymm8, ymm14, ymm8
-    vminps ymm9, ymm14, ymm9
-    vminps ymm10, ymm14, ymm10
-    vminps ymm11, ymm14, ymm11
-.Lf32_lanewise_6x16_avx2.no_upper:
-    # store
-    test dword ptr [rdi + 156], 16
-    jz .Lf32_lanewise_6x16_avx2.no_stream
-    vmovntps [rax], ymm0
-    vmovntps [rax + rbp], ymm1
-    vmovntps [rcx], ymm2
-    vmovntps [rcx + rbp], ymm3
-    vmovntps [rdx], ymm4
-    vmovntps [rdx + rbp], ymm5
-    vmovntps [rsi], ymm6
-    vmovntps [rsi + rbp], ymm7
-    vmovntps [r8], ymm8
-    vmovntps [r8 + rbp], ymm9
-    vmovntps [r9], ymm10
-    vmovntps [r9 + rbp], ymm11
-    jmp .Lf32_lanewise_6x16_avx2.stored
-.Lf32_lanewise_6x16_avx2.no_stream:
-    cmp qword ptr [rdi + 104], 8
-    jne .Lf32_lanewise_6x16_avx2.partial
-    vmovups [rax], ymm0
-    vmovups [rax + rbp], ymm1
-    vmovups [rcx], ymm2
-    vmovups [rcx + rbp], ymm3
-    vmovups [rdx], ymm4
-    vmovups [rdx + rbp], ymm5
-    vmovups [rsi], ymm6
-    vmovups [rsi + rbp], ymm7
-    vmovups [r8], ymm8
-    vmovups [r8 + rbp], ymm9
-    vmovups [r9], ymm10
-    vmovups [r9 + rbp], ymm11
-    jmp .Lf32_lanewise_6x16_avx2.stored
-.Lf32_lanewise_6x16_avx2.partial:
-    vmovups ymm14, ymmword ptr [rsp - 64]
-    vmovups [rax], ymm0
-    vmaskmovps [rax + rbp], ymm14, ymm1
-    vmovups [rcx], ymm2
-    vmaskmovps [rcx + rbp], ymm14, ymm3
-    vmovups [rdx], ymm4
-    vmaskmovps [rdx + rbp], ymm14, ymm5
-    vmovups [rsi], ymm6
-    vmaskmovps [rsi + rbp], ymm14, ymm7
-    vmovups [r8], ymm8
-    vmaskmovps [r8 + rbp], ymm14, ymm9
-    vmovups [r9], ymm10
-    vmaskmovps [r9 + rbp], ymm14, ymm11
-.Lf32_lanewise_6x16_avx2.stored:
-    add qword ptr [rsp - 8], 6
-    dec qword ptr [rsp - 24]
-    jnz .Lf32_lanewise_6x16_avx2.tile
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
-    vzeroupper
-    ret
-.size f32_lanewise_6x16_avx2, . - f32_lanewise_6x16_avx2
-.section .rodata
-.p2align 6
-.Lf32_lanewise_6x16_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-
-# f32_lanewise_1x24_avx2, emitted by drupe_gen.emit.gemm.emit_gemm
-.text
-.p2align 6
-.globl f32_lanewise_1x24_avx2
-.hidden f32_lanewise_1x24_avx2
-.type f32_lanewise_1x24_avx2, @function
-f32_lanewise_1x24_avx2:
-    push rbx
-    mov r9, qword ptr [rdi + 128]
-    mov r11, qword ptr [rdi + 72]
-    mov rbx, qword ptr [rdi + 80]
-    mov rcx, qword ptr [rdi + 104]
-    neg rcx
-    lea rdx, [rip + .Lf32_lanewise_1x24_avx2.constant0]
-    vmovups ymm6, [rdx + rcx*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm6
-    mov rsi, qword ptr [rdi + 56]
-    shl rsi, 4
-    add rsi, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], rsi
-    mov rsi, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], rsi
-    mov qword ptr [rsp - 8], 0
-.Lf32_lanewise_1x24_avx2.tile:
-    # start from the bias, or from zero
-    mov rdx, qword ptr [rdi + 112]
-    test rdx, rdx
-    jz .Lf32_lanewise_1x24_avx2.no_bias
-    test dword ptr [rdi + 156], 2
-    jz .Lf32_lanewise_1x24_avx2.no_row_bias
-    mov rcx, qword ptr [rsp - 8]
-    vbroadcastss ymm0, [rdx + rcx*4]
-    vbroadcastss ymm1, [rdx + rcx*4]
-    vbroadcastss ymm2, [rdx + rcx*4]
-    jmp .Lf32_lanewise_1x24_avx2.started
-.Lf32_lanewise_1x24_avx2.no_row_bias:
-    vmovups ymm0, [rdx]
-    vmovups ymm1, [rdx + 32]
-    vmovups ymm2, ymmword ptr [rsp - 64]
-    vmaskmovps ymm2, ymm2, [rdx + 64]
-    jmp .Lf32_lanewise_1x24_avx2.started
-.Lf32_lanewise_1x24_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-.Lf32_lanewise_1x24_avx2.started:
-    mov rcx, qword ptr [rsp - 8]
-    mov rdx, qword ptr [rdi + 24]
-    mov rax, [rdx + rcx*8]
-    mov r8, qword ptr [rdi + 88]
-    mov r10, qword ptr [rdi + 48]
-    cmp r10, qword ptr [rsp - 16]
-    je .Lf32_lanewise_1x24_avx2.reduced
-.Lf32_lanewise_1x24_avx2.pair:
-    mov rcx, [r10]
-    add rcx, qword ptr [rdi]
-    mov rdx, [r10 + 8]
-    add rdx, qword ptr [rdi + 8]
-    mov rsi, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_lanewise_1x24_avx2.masked
-    .p2align 5
-.Lf32_lanewise_1x24_avx2.step:
-    vmovups ymm3, [rdx]
-    vmovups ymm4, [rdx + r8]
-    vmovups ymm5, [rdx + r8*2]
-    add rdx, rbx
-    vfmadd231ps ymm0, ymm3, [rax + rcx]
-    vfmadd231ps ymm1, ymm4, [rax + rcx + 32]
-    vfmadd231ps ymm2, ymm5, [rax + rcx + 64]
-    add rcx, r11
-    dec rsi
-    jnz .Lf32_lanewise_1x24_avx2.step
-    jmp .Lf32_lanewise_1x24_avx2.pair_done
-.Lf32_lanewise_1x24_avx2.masked:
-    vmovups ymm3, [rdx]
-    vmovups ymm4, [rdx + r8]
-    vmovups ymm5, ymmword ptr [rsp - 64]
-    vmaskmovps ymm5, ymm5, [rdx + r8*2]
-    add rdx, rbx
-    vfmadd231ps ymm0, ymm3, [rax + rcx]
-    vfmadd231ps ymm1, ymm4, [rax + rcx + 32]
-    vmovups ymm6, ymmword ptr [rsp - 64]
-    vmaskmovps ymm6, ymm6, [rax + rcx + 64]
-    vfmadd231ps ymm2, ymm5, ymm6
-    add rcx, r11
-    dec rsi
-    jnz .Lf32_lanewise_1x24_avx2.masked
-.Lf32_lanewise_1x24_avx2.pair_done:
-    add r10, 16
-    cmp r10, qword ptr [rsp - 16]
-    jne .Lf32_lanewise_1x24_avx2.pair
-.Lf32_lanewise_1x24_avx2.reduced:
-    mov rcx, qword ptr [rsp - 8]
-    mov rdx, qword ptr [rdi + 32]
-    mov rax, [rdx + rcx*8]
-    add rax, qword ptr [rdi + 16]
-    mov r8, qword ptr [rdi + 96]
-    mov rcx, qword ptr [rdi + 120]
-    test rcx, rcx
-    jz .Lf32_lanewise_1x24_avx2.no_addend
-    # add the addend
-    sub rcx, qword ptr [rdi + 16]
-    vbroadcastss ymm6, dword ptr [rdi + 144]
-    lea rdx, [rax + rcx]
-    vfmadd231ps ymm0, ymm6, [rdx]
-    vfmadd231ps ymm1, ymm6, [rdx + r8]
-    vmovups ymm3, ymmword ptr [rsp - 64]
-    vmaskmovps ymm3, ymm3, [rdx + r8*2]
-    vfmadd231ps ymm2, ymm6, ymm3
-.Lf32_lanewise_1x24_avx2.no_addend:
-    test dword ptr [rdi + 156], 4
-    jz .Lf32_lanewise_1x24_avx2.no_lower
-    vbroadcastss ymm6, dword ptr [rdi + 148]
-    vmaxps ymm0, ymm6, ymm0
-    vmaxps ymm1, ymm6, ymm1
-    vmaxps ymm2, ymm6, ymm2
-.Lf32_lanewise_1x24_avx2.no_lower:
-    test dword ptr [rdi + 156], 8
-    jz .Lf32_lanewise_1x24_avx2.no_upper
-    vbroadcastss ymm6, dword ptr [rdi + 152]
-    vminps ymm0, ymm6, ymm0
-    vminps ymm1, ymm6, ymm1
-    vminps ymm2, ymm6, ymm2
-.Lf32_lanewise_1x24_avx2.no_upper:
-    # store
-    test dword ptr [rdi + 156], 16
-    jz .Lf32_lanewise_1x24_avx2.no_stream
-    vmovntps [rax], ymm0
-    vmovntps [rax + r8], ymm1
-    vmovntps [rax + r8*2], ymm2
-    jmp .Lf32_lanewise_1x24_avx2.stored
-.Lf32_lanewise_1x24_avx2.no_stream:
-    cmp qword ptr [rdi + 104], 8
-    jne .Lf32_lanewise_1x24_avx2.partial
-    vmovups [rax], ymm0
-    vmovups [rax + r8], ymm1
-    vmovups [rax + r8*2], ymm2
-    jmp .Lf32_lanewise_1x24_avx2.stored
-.Lf32_lanewise_1x24_avx2.partial:
-    vmovups ymm6, ymmword ptr [rsp - 64]
-    vmovups [rax], ymm0
-    vmovups [rax + r8], ymm1
-    vmaskmovps [rax + r8*2], ymm6, ymm2
-.Lf32_lanewise_1x24_avx2.stored:
-    add qword ptr [rsp - 8], 1
-    dec qword ptr [rsp - 24]
-    jnz .Lf32_lanewise_1x24_avx2.tile
-    pop rbx
-    vzeroupper
-    ret
-.size f32_lanewise_1x24_avx2, . - f32_lanewise_1x24_avx2
-.section .rodata
-.p2align 6
-.Lf32_lanewise_1x24_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-
-# f32_lanewise_2x24_avx2, emitted by drupe_gen.emit.gemm.emit_gemm
-.text
-.p2align 6
-.globl f32_lanewise_2x24_avx2
-.hidden f32_lanewise_2x24_avx2
-.type f32_lanewise_2x24_avx2, @function
-f32_lanewise_2x24_avx2:
-    push rbx
-    push rbp
-    mov r10, qword ptr [rdi + 128]
-    mov rbx, qword ptr [rdi + 72]
-    mov rbp, qword ptr [rdi + 80]
-    mov rdx, qword ptr [rdi + 104]
-    neg rdx
-    lea rsi, [rip + .Lf32_lanewise_2x24_avx2.constant0]
-    vmovups ymm9, [rsi + rdx*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm9
-    mov r8, qword ptr [rdi + 56]
-    shl r8, 4
-    add r8, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], r8
-    mov r8, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], r8
-    mov qword ptr [rsp - 8], 0
-.Lf32_lanewise_2x24_avx2.tile:
-    # start from the bias, or from zero
-    mov rsi, qword ptr [rdi + 112]
-    test rsi, rsi
-    jz .Lf32_lanewise_2x24_avx2.no_bias
-    test dword ptr [rdi + 156], 2
-    jz .Lf32_lanewise_2x24_avx2.no_row_bias
-    mov rdx, qword ptr [rsp - 8]
-    vbroadcastss ymm0, [rsi + rdx*4]
-    vbroadcastss ymm1, [rsi + rdx*4]
-    vbroadcastss ymm2, [rsi + rdx*4]
-    vbroadcastss ymm3, [rsi + rdx*4 + 4]
-    vbroadcastss ymm4, [rsi + rdx*4 + 4]
-    vbroadcastss ymm5, [rsi + rdx*4 + 4]
-    jmp .Lf32_lanewise_2x24_avx2.started
-.Lf32_lanewise_2x24_avx2.no_row_bias:
-    vmovups ymm0, [rsi]
-    vmovups ymm1, [rsi + 32]
-    vmovups ymm2, ymmword ptr [rsp - 64]
-    vmaskmovps ymm2, ymm2, [rsi + 64]
-    vmovaps ymm3, ymm0
-    vmovaps ymm4, ymm1
-    vmovaps ymm5, ymm2
-    jmp .Lf32_lanewise_2x24_avx2.started
-.Lf32_lanewise_2x24_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-.Lf32_lanewise_2x24_avx2.started:
-    mov rdx, qword ptr [rsp - 8]
-    mov rsi, qword ptr [rdi + 24]
-    mov rax, [rsi + rdx*8]
-    mov rcx, [rsi + rdx*8 + 8]
-    mov r9, qword ptr [rdi + 88]
-    mov r11, qword ptr [rdi + 48]
-    cmp r11, qword ptr [rsp - 16]
-    je .Lf32_lanewise_2x24_avx2.reduced
-.Lf32_lanewise_2x24_avx2.pair:
-    mov rdx, [r11]
-    add rdx, qword ptr [rdi]
-    mov rsi, [r11 + 8]
-    add rsi, qword ptr [rdi + 8]
-    mov r8, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_lanewise_2x24_avx2.masked
-    .p2align 5
-.Lf32_lanewise_2x24_avx2.step:
-    vmovups ymm6, [rsi]
-    vmovups ymm7, [rsi + r9]
-    vmovups ymm8, [rsi + r9*2]
-    add rsi, rbp
-    vfmadd231ps ymm0, ymm6, [rax + rdx]
-    vfmadd231ps ymm1, ymm7, [rax + rdx + 32]
-    vfmadd231ps ymm2, ymm8, [rax + rdx + 64]
-    vfmadd231ps ymm3, ymm6, [rcx + rdx]
-    vfmadd231ps ymm4, ymm7, [rcx + rdx + 32]
-    vfmadd231ps ymm5, ymm8, [rcx + rdx + 64]
-    add rdx, rbx
-    dec r8
-    jnz .Lf32_lanewise_2x24_avx2.step
-    jmp .Lf32_lanewise_2x24_avx2.pair_done
-.Lf32_lanewise_2x24_avx2.masked:
-    vmovups ymm6, [rsi]
-    vmovups ymm7, [rsi + r9]
-    vmovups ymm8, ymmword ptr [rsp - 64]
-    vmaskmovps ymm8, ymm8, [rsi + r9*2]
-    add rsi, rbp
-    vfmadd231ps ymm0, ymm6, [rax + rdx]
-    vfmadd231ps ymm1, ymm7, [rax + rdx + 32]
-    vmovups ymm9, ymmword ptr [rsp - 64]
-    vmaskmovps ymm9, ymm9, [rax + rdx + 64]
-    vfmadd231ps ymm2, ymm8, ymm9
-    vfmadd231ps ymm3, ymm6, [rcx + rdx]
-    vfmadd231ps ymm4, ymm7, [rcx + rdx + 32]
-    vmovups ymm9, ymmword ptr [rsp - 64]
-    vmaskmovps ymm9, ymm9, [rcx + rdx + 64]
-    vfmadd231ps ymm5, ymm8, ymm9
-    add rdx, rbx
-    dec r8
-    jnz .Lf32_lanewise_2x24_avx2.masked
-.Lf32_lanewise_2x24_avx2.pair_done:
-    add r11, 16
-    cmp r11, qword ptr [rsp - 16]
-    jne .Lf32_lanewise_2x24_avx2.pair
-.Lf32_lanewise_2x24_avx2.reduced:
-    mov rdx, qword ptr [rsp - 8]
-    mov rsi, qword ptr [rdi + 32]
-    mov rax, [rsi + rdx*8]
-    mov rcx, [rsi + rdx*8 + 8]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    mov r9, qword ptr [rdi + 96]
-    mov rdx, qword ptr [rdi + 120]
-    test rdx, rdx
-    jz .Lf32_lanewise_2x24_avx2.no_addend
-    # add the addend
-    sub rdx, qword ptr [rdi + 16]
-    vbroadcastss ymm9, dword ptr [rdi + 144]
-    lea rsi, [rax + rdx]
-    vfmadd231ps ymm0, ymm9, [rsi]
-    vfmadd231ps ymm1, ymm9, [rsi + r9]
-    vmovups ymm6, ymmword ptr [rsp - 64]
-    vmaskmovps ymm6, ymm6, [rsi + r9*2]
-    vfmadd231ps ymm2, ymm9, ymm6
-    lea rsi, [rcx + rdx]
-    vfmadd231ps ymm3, ymm9, [rsi]
-    vfmadd231ps ymm4, ymm9, [rsi + r9]
-    vmovups ymm6, ymmword ptr [rsp - 64]
-    vmaskmovps ymm6, ymm6, [rsi + r9*2]
-    vfmadd231ps ymm5, ymm9, ymm6
-.Lf32_lanewise_2x24_avx2.no_addend:
-    test dword ptr [rdi + 156], 4
-    jz .Lf32_lanewise_2x24_avx2.no_lower
-    vbroadcastss ymm9, dword ptr [rdi + 148]
-    vmaxps ymm0, ymm9, ymm0
-    vmaxps ymm1, ymm9, ymm1
-    vmaxps ymm2, ymm9, ymm2
-    vmaxps ymm3, ymm9, ymm3
-    vmaxps ymm4, ymm9, ymm4
-    vmaxps ymm5, ymm9, ymm5
-.Lf32_lanewise_2x24_avx2.no_lower:
-    test dword ptr [rdi + 156], 8
-    jz .Lf32_lanewise_2x24_avx2.no_upper
-    vbroadcastss ymm9, dword ptr [rdi + 152]
-    vminps ymm0, ymm9, ymm0
-    vminps ymm1, ymm9, ymm1
-    vminps ymm2, ymm9, ymm2
-    vminps ymm3, ymm9, ymm3
-    vminps ymm4, ymm9, ymm4
-    vminps ymm5, ymm9, ymm5
-.Lf32_lanewise_2x24_avx2.no_upper:
-    # store
-    test dword ptr [rdi + 156], 16
-    jz .Lf32_lanewise_2x24_avx2.no_stream
-    vmovntps [rax], ymm0
-    vmovntps [rax + r9], ymm1
-    vmovntps [rax + r9*2], ymm2
-    vmovntps [rcx], ymm3
-    vmovntps [rcx + r9], ymm4
-    vmovntps [rcx + r9*2], ymm5
-    jmp .Lf32_lanewise_2x24_avx2.stored
-.Lf32_lanewise_2x24_avx2.no_stream:
-    cmp qword ptr [rdi + 104], 8
-    jne .Lf32_lanewise_2x24_avx2.partial
-    vmovups [rax], ymm0
-    vmovups [rax + r9], ymm1
-    vmovups [rax + r9*2], ymm2
-    vmovups [rcx], ymm3
-    vmovups [rcx + r9], ymm4
-    vmovups [rcx + r9*2], ymm5
-    jmp .Lf32_lanewise_2x24_avx2.stored
-.Lf32_lanewise_2x24_avx2.partial:
-    vmovups ymm9, ymmword ptr [rsp - 64]
-    vmovups [rax], ymm0
-    vmovups [rax + r9], ymm1
-    vmaskmovps [rax + r9*2], ymm9, ymm2
-    vmovups [rcx], ymm3
-    vmovups [rcx + r9], ymm4
-    vmaskmovps [rcx + r9*2], ymm9, ymm5
-.Lf32_lanewise_2x24_avx2.stored:
-    add qword ptr [rsp - 8], 2
-    dec qword ptr [rsp - 24]
-    jnz .Lf32_lanewise_2x24_avx2.tile
-    pop rbp
-    pop rbx
-    vzeroupper
-    ret
-.size f32_lanewise_2x24_avx2, . - f32_lanewise_2x24_avx2
-.section .rodata
-.p2align 6
-.Lf32_lanewise_2x24_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-
-# f32_lanewise_3x24_avx2, emitted by drupe_gen.emit.gemm.emit_gemm
-.text
-.p2align 6
-.globl f32_lanewise_3x24_avx2
-.hidden f32_lanewise_3x24_avx2
-.type f32_lanewise_3x24_avx2, @function
-f32_lanewise_3x24_avx2:
-    push rbx
-    push rbp
-    push r12
-    mov r11, qword ptr [rdi + 128]
-    mov rbp, qword ptr [rdi + 72]
-    mov r12, qword ptr [rdi + 80]
-    mov rsi, qword ptr [rdi + 104]
-    neg rsi
-    lea r8, [rip + .Lf32_lanewise_3x24_avx2.constant0]
-    vmovups ymm12, [r8 + rsi*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm12
-    mov r9, qword ptr [rdi + 56]
-    shl r9, 4
-    add r9, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], r9
-    mov r9, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], r9
-    mov qword ptr [rsp - 8], 0
-.Lf32_lanewise_3x24_avx2.tile:
-    # start from the bias, or from zero
-    mov r8, qword ptr [rdi + 112]
-    test r8, r8
-    jz .Lf32_lanewise_3x24_avx2.no_bias
-    test dword ptr [rdi + 156], 2
-    jz .Lf32_lanewise_3x24_avx2.no_row_bias
-    mov rsi, qword ptr [rsp - 8]
-    vbroadcastss ymm0, [r8 + rsi*4]
-    vbroadcastss ymm1, [r8 + rsi*4]
-    vbroadcastss ymm2, [r8 + rsi*4]
-    vbroadcastss ymm3, [r8 + rsi*4 + 4]
-    vbroadcastss ymm4, [r8 + rsi*4 + 4]
-    vbroadcastss ymm5, [r8 + rsi*4 + 4]
-    vbroadcastss ymm6, [r8 + rsi*4 + 8]
-    vbroadcastss ymm7, [r8 + rsi*4 + 8]
-    vbroadcastss ymm8, [r8 + rsi*4 + 8]
-    jmp .Lf32_lanewise_3x24_avx2.started
-.Lf32_lanewise_3x24_avx2.no_row_bias:
-    vmovups ymm0, [r8]
-    vmovups ymm1, [r8 + 32]
-    vmovups ymm2, ymmword ptr [rsp - 64]
-    vmaskmovps ymm2, ymm2, [r8 + 64]
-    vmovaps ymm3, ymm0
-    vmovaps ymm4, ymm1
-    vmovaps ymm5, ymm2
-    vmovaps ymm6, ymm0
-    vmovaps ymm7, ymm1
-    vmovaps ymm8, ymm2
-    jmp .Lf32_lanewise_3x24_avx2.started
-.Lf32_lanewise_3x24_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-    vxorps ymm8, ymm8, ymm8
-.Lf32_lanewise_3x24_avx2.started:
-    mov rsi, qword ptr [rsp - 8]
-    mov r8, qword ptr [rdi + 24]
-    mov rax, [r8 + rsi*8]
-    mov rcx, [r8 + rsi*8 + 8]
-    mov rdx, [r8 + rsi*8 + 16]
-    mov r10, qword ptr [rdi + 88]
-    mov rbx, qword ptr [rdi + 48]
-    cmp rbx, qword ptr [rsp - 16]
-    je .Lf32_lanewise_3x24_avx2.reduced
-.Lf32_lanewise_3x24_avx2.pair:
-    mov rsi, [rbx]
-    add rsi, qword ptr [rdi]
-    mov r8, [rbx + 8]
-    add r8, qword ptr [rdi + 8]
-    mov r9, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_lanewise_3x24_avx2.masked
-    .p2align 5
-.Lf32_lanewise_3x24_avx2.step:
-    vmovups ymm9, [r8]
-    vmovups ymm10, [r8 + r10]
-    vmovups ymm11, [r8 + r10*2]
-    add r8, r12
-    vfmadd231ps ymm0, ymm9, [rax + rsi]
-    vfmadd231ps ymm1, ymm10, [rax + rsi + 32]
-    vfmadd231ps ymm2, ymm11, [rax + rsi + 64]
-    vfmadd231ps ymm3, ymm9, [rcx + rsi]
-    vfmadd231ps ymm4, ymm10, [rcx + rsi + 32]
-    vfmadd231ps ymm5, ymm11, [rcx + rsi + 64]
-    vfmadd231ps ymm6, ymm9, [rdx + rsi]
-    vfmadd231ps ymm7, ymm10, [rdx + rsi + 32]
-    vfmadd231ps ymm8, ymm11, [rdx + rsi + 64]
-    add rsi, rbp
-    dec r9
-    jnz .Lf32_lanewise_3x24_avx2.step
-    jmp .Lf32_lanewise_3x24_avx2.pair_done
-.Lf32_lanewise_3x24_avx2.masked:
-    vmovups ymm9, [r8]
-    vmovups ymm10, [r8 + r10]
-    vmovups ymm11, ymmword ptr [rsp - 64]
-    vmaskmovps ymm11, ymm11, [r8 + r10*2]
-    add r8, r12
-    vfmadd231ps ymm0, ymm9, [rax + rsi]
-    vfmadd231ps ymm1, ymm10, [rax + rsi + 32]
-    vmovups ymm12, ymmword ptr [rsp - 64]
-    vmaskmovps ymm12, ymm12, [rax + rsi + 64]
-    vfmadd231ps ymm2, ymm11, ymm12
-    vfmadd231ps ymm3, ymm9, [rcx + rsi]
-    vfmadd231ps ymm4, ymm10, [rcx + rsi + 32]
-    vmovups ymm12, ymmword ptr [rsp - 64]
-    vmaskmovps ymm12, ymm12, [rcx + rsi + 64]
-    vfmadd231ps ymm5, ymm11, ymm12
-    vfmadd231ps ymm6, ymm9, [rdx + rsi]
-    vfmadd231ps ymm7, ymm10, [rdx + rsi + 32]
-    vmovups ymm12, ymmword ptr [rsp - 64]
-    vmaskmovps ymm12, ymm12, [rdx + rsi + 64]
-    vfmadd231ps ymm8, ymm11, ymm12
-    add rsi, rbp
-    dec r9
-    jnz .Lf32_lanewise_3x24_avx2.masked
-.Lf32_lanewise_3x24_avx2.pair_done:
-    add rbx, 16
-    cmp rbx, qword ptr [rsp - 16]
-    jne .Lf32_lanewise_3x24_avx2.pair
-.Lf32_lanewise_3x24_avx2.reduced:
-    mov rsi, qword ptr [rsp - 8]
-    mov r8, qword ptr [rdi + 32]
-    mov rax, [r8 + rsi*8]
-    mov rcx, [r8 + rsi*8 + 8]
-    mov rdx, [r8 + rsi*8 + 16]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    mov r10, qword ptr [rdi + 96]
-    mov rsi, qword ptr [rdi + 120]
-    test rsi, rsi
-    jz .Lf32_lanewise_3x24_avx2.no_addend
-    # add the addend
-    sub rsi, qword ptr [rdi + 16]
-    vbroadcastss ymm12, dword ptr [rdi + 144]
-    lea r8, [rax + rsi]
-    vfmadd231ps ymm0, ymm12, [r8]
-    vfmadd231ps ymm1, ymm12, [r8 + r10]
-    vmovups ymm9, ymmword ptr [rsp - 64]
-    vmaskmovps ymm9, ymm9, [r8 + r10*2]
-    vfmadd231ps ymm2, ymm12, ymm9
-    lea r8, [rcx + rsi]
-    vfmadd231ps ymm3, ymm12, [r8]
-    vfmadd231ps ymm4, ymm12, [r8 + r10]
-    vmovups ymm9, ymmword ptr [rsp - 64]
-    vmaskmovps ymm9, ymm9, [r8 + r10*2]
-    vfmadd231ps ymm5, ymm12, ymm9
-    lea r8, [rdx + rsi]
-    vfmadd231ps ymm6, ymm12, [r8]
-    vfmadd231ps ymm7, ymm12, [r8 + r10]
-    vmovups ymm9, ymmword ptr [rsp - 64]
-    vmaskmovps ymm9, ymm9, [r8 + r10*2]
-    vfmadd231ps ymm8, ymm12, ymm9
-.Lf32_lanewise_3x24_avx2.no_addend:
-    test dword ptr [rdi + 156], 4
-    jz .Lf32_lanewise_3x24_avx2.no_lower
-    vbroadcastss ymm12, dword ptr [rdi + 148]
-    vmaxps ymm0, ymm12, ymm0
-    vmaxps ymm1, ymm12, ymm1
-    vmaxps ymm2, ymm12, ymm2
-    vmaxps ymm3, ymm12, ymm3
-    vmaxps ymm4, ymm12, ymm4
-    vmaxps ymm5, ymm12, ymm5
-    vmaxps ymm6, ymm12, ymm6
-    vmaxps ymm7, ymm12, ymm7
-    vmaxps ymm8, ymm12, ymm8
-.Lf32_lanewise_3x24_avx2.no_lower:
-    test dword ptr [rdi + 156], 8
-    jz .Lf32_lanewise_3x24_avx2.no_upper
-    vbroadcastss ymm12, dword ptr [rdi + 152]
-    vminps ymm0, ymm12, ymm0
-    vminps ymm1, ymm12, ymm1
-    vminps ymm2, ymm12, ymm2
-    vminps ymm3, ymm12, ymm3
-    vminps ymm4, ymm12, ymm4
-    vminps ymm5, ymm12, ymm5
-    vminps ymm6, ymm12, ymm6
-    vminps ymm7, ymm12, ymm7
-    vminps ymm8, ymm12, ymm8
-.Lf32_lanewise_3x24_avx2.no_upper:
-    # store
-    test dword ptr [rdi + 156], 16
-    jz .Lf32_lanewise_3x24_avx2.no_stream
-    vmovntps [rax], ymm0
-    vmovntps [rax + r10], ymm1
-    vmovntps [rax + r10*2], ymm2
-    vmovntps [rcx], ymm3
-    vmovntps [rcx + r10], ymm4
-    vmovntps [rcx + r10*2], ymm5
-    vmovntps [rdx], ymm6
-    vmovntps [rdx + r10], ymm7
-    vmovntps [rdx + r10*2], ymm8
-    jmp .Lf32_lanewise_3x24_avx2.stored
-.Lf32_lanewise_3x24_avx2.no_stream:
-    cmp qword ptr [rdi + 104], 8
-    jne .Lf32_lanewise_3x24_avx2.partial
-    vmovups [rax], ymm0
-    vmovups [rax + r10], ymm1
-    vmovups [rax + r10*2], ymm2
-    vmovups [rcx], ymm3
-    vmovups [rcx + r10], ymm4
-    vmovups [rcx + r10*2], ymm5
-    vmovups [rdx], ymm6
-    vmovups [rdx + r10], ymm7
-    vmovups [rdx + r10*2], ymm8
-    jmp .Lf32_lanewise_3x24_avx2.stored
-.Lf32_lanewise_3x24_avx2.partial:
-    vmovups ymm12, ymmword ptr [rsp - 64]
-    vmovups [rax], ymm0
-    vmovups [rax + r10], ymm1
-    vmaskmovps [rax + r10*2], ymm12, ymm2
-    vmovups [rcx], ymm3
-    vmovups [rcx + r10], ymm4
-    vmaskmovps [rcx + r10*2], ymm12, ymm5
-    vmovups [rdx], ymm6
-    vmovups [rdx + r10], ymm7
-    vmaskmovps [rdx + r10*2], ymm12, ymm8
-.Lf32_lanewise_3x24_avx2.stored:
-    add qword ptr [rsp - 8], 3
-    dec qword ptr [rsp - 24]
-    jnz .Lf32_lanewise_3x24_avx2.tile
-    pop r12
-    pop rbp
-    pop rbx
-    vzeroupper
-    ret
-.size f32_lanewise_3x24_avx2, . - f32_lanewise_3x24_avx2
-.section .rodata
-.p2align 6
-.Lf32_lanewise_3x24_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-
-# f32_lanewise_4x24_avx2, emitted by drupe_gen.emit.gemm.emit_gemm
-.text
-.p2align 6
-.globl f32_lanewise_4x24_avx2
-.hidden f32_lanewise_4x24_avx2
-.type f32_lanewise_4x24_avx2, @function
-f32_lanewise_4x24_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    mov rbx, qword ptr [rdi + 128]
-    mov r12, qword ptr [rdi + 72]
-    mov r13, qword ptr [rdi + 80]
-    mov r8, qword ptr [rdi + 104]
-    neg r8
-    lea r9, [rip + .Lf32_lanewise_4x24_avx2.constant0]
-    vmovups ymm15, [r9 + r8*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm15
-    mov r10, qword ptr [rdi + 56]
-    shl r10, 4
-    add r10, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], r10
-    mov r10, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], r10
-    mov qword ptr [rsp - 8], 0
-.Lf32_lanewise_4x24_avx2.tile:
-    # start from the bias, or from zero
-    mov r9, qword ptr [rdi + 112]
-    test r9, r9
-    jz .Lf32_lanewise_4x24_avx2.no_bias
-    test dword ptr [rdi + 156], 2
-    jz .Lf32_lanewise_4x24_avx2.no_row_bias
-    mov r8, qword ptr [rsp - 8]
-    vbroadcastss ymm0, [r9 + r8*4]
-    vbroadcastss ymm1, [r9 + r8*4]
-    vbroadcastss ymm2, [r9 + r8*4]
-    vbroadcastss ymm3, [r9 + r8*4 + 4]
-    vbroadcastss ymm4, [r9 + r8*4 + 4]
-    vbroadcastss ymm5, [r9 + r8*4 + 4]
-    vbroadcastss ymm6, [r9 + r8*4 + 8]
-    vbroadcastss ymm7, [r9 + r8*4 + 8]
-    vbroadcastss ymm8, [r9 + r8*4 + 8]
-    vbroadcastss ymm9, [r9 + r8*4 + 12]
-    vbroadcastss ymm10, [r9 + r8*4 + 12]
-    vbroadcastss ymm11, [r9 + r8*4 + 12]
-    jmp .Lf32_lanewise_4x24_avx2.started
-.Lf32_lanewise_4x24_avx2.no_row_bias:
-    vmovups ymm0, [r9]
-    vmovups ymm1, [r9 + 32]
-    vmovups ymm2, ymmword ptr [rsp - 64]
-    vmaskmovps ymm2, ymm2, [r9 + 64]
-    vmovaps ymm3, ymm0
-    vmovaps ymm4, ymm1
-    vmovaps ymm5, ymm2
-    vmovaps ymm6, ymm0
-    vmovaps ymm7, ymm1
-    vmovaps ymm8, ymm2
-    vmovaps ymm9, ymm0
-    vmovaps ymm10, ymm1
-    vmovaps ymm11, ymm2
-    jmp .Lf32_lanewise_4x24_avx2.started
-.Lf32_lanewise_4x24_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-    vxorps ymm8, ymm8, ymm8
-    vxorps ymm9, ymm9, ymm9
-    vxorps ymm10, ymm10, ymm10
-    vxorps ymm11, ymm11, ymm11
-.Lf32_lanewise_4x24_avx2.started:
-    mov r8, qword ptr [rsp - 8]
-    mov r9, qword ptr [rdi + 24]
-    mov rax, [r9 + r8*8]
-    mov rcx, [r9 + r8*8 + 8]
-    mov rdx, [r9 + r8*8 + 16]
-    mov rsi, [r9 + r8*8 + 24]
-    mov r11, qword ptr [rdi + 88]
-    mov rbp, qword ptr [rdi + 48]
-    cmp rbp, qword ptr [rsp - 16]
-    je .Lf32_lanewise_4x24_avx2.reduced
-.Lf32_lanewise_4x24_avx2.pair:
-    mov r8, [rbp]
-    add r8, qword ptr [rdi]
-    mov r9, [rbp + 8]
-    add r9, qword ptr [rdi + 8]
-    mov r10, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Lf32_lanewise_4x24_avx2.masked
-    .p2align 5
-.Lf32_lanewise_4x24_avx2.step:
-    vmovups ymm12, [r9]
-    vmovups ymm13, [r9 + r11]
-    vmovups ymm14, [r9 + r11*2]
-    add r9, r13
-    vfmadd231ps ymm0, ymm12, [rax + r8]
-    vfmadd231ps ymm1, ymm13, [rax + r8 + 32]
-    vfmadd231ps ymm2, ymm14, [rax + r8 + 64]
-    vfmadd231ps ymm3, ymm12, [rcx + r8]
-    vfmadd231ps ymm4, ymm13, [rcx + r8 + 32]
-    vfmadd231ps ymm5, ymm14, [rcx + r8 + 64]
-    vfmadd231ps ymm6, ymm12, [rdx + r8]
-    vfmadd231ps ymm7, ymm13, [rdx + r8 + 32]
-    vfmadd231ps ymm8, ymm14, [rdx + r8 + 64]
-    vfmadd231ps ymm9, ymm12, [rsi + r8]
-    vfmadd231ps ymm10, ymm13, [rsi + r8 + 32]
-    vfmadd231ps ymm11, ymm14, [rsi + r8 + 64]
-    add r8, r12
-    dec r10
-    jnz .Lf32_lanewise_4x24_avx2.step
-    jmp .Lf32_lanewise_4x24_avx2.pair_done
-.Lf32_lanewise_4x24_avx2.masked:
-    vmovups ymm12, [r9]
-    vmovups ymm13, [r9 + r11]
-    vmovups ymm14, ymmword ptr [rsp - 64]
-    vmaskmovps ymm14, ymm14, [r9 + r11*2]
-    add r9, r13
-    vfmadd231ps ymm0, ymm12, [rax + r8]
-    vfmadd231ps ymm1, ymm13, [rax + r8 + 32]
-    vmovups ymm15, ymmword ptr [rsp - 64]
-    vmaskmovps ymm15, ymm15, [rax + r8 + 64]
-    vfmadd231ps ymm2, ymm14, ymm15
-    vfmadd231ps ymm3, ymm12, [rcx + r8]
-    vfmadd231ps ymm4, ymm13, [rcx + r8 + 32]
-    vmovups ymm15, ymmword ptr [rsp - 64]
-    vmaskmovps ymm15, ymm15, [rcx + r8 + 64]
-    vfmadd231ps ymm5, ymm14, ymm15
-    vfmadd231ps ymm6, ymm12, [rdx + r8]
-    vfmadd231ps ymm7, ymm13, [rdx + r8 + 32]
-    vmovups ymm15, ymmword ptr [rsp - 64]
-    vmaskmovps ymm15, ymm15, [rdx + r8 + 64]
-    vfmadd231ps ymm8, ymm14, ymm15
-    vfmadd231ps ymm9, ymm12, [rsi + r8]
-    vfmadd231ps ymm10, ymm13, [rsi + r8 + 32]
-    vmovups ymm15, ymmword ptr [rsp - 64]
-    vmaskmovps ymm15, ymm15, [rsi + r8 + 64]
-    vfmadd231ps ymm11, ymm14, ymm15
-    add r8, r12
-    dec r10
-    jnz .Lf32_lanewise_4x24_avx2.masked
-.Lf32_lanewise_4x24_avx2.pair_done:
-    add rbp, 16
-    cmp rbp, qword ptr [rsp - 16]
-    jne .Lf32_lanewise_4x24_avx2.pair
-.Lf32_lanewise_4x24_avx2.reduced:
-    mov r8, qword ptr [rsp - 8]
-    mov r9, qword ptr [rdi + 32]
-    mov rax, [r9 + r8*8]
-    mov rcx, [r9 + r8*8 + 8]
-    mov rdx, [r9 + r8*8 + 16]
-    mov rsi, [r9 + r8*8 + 24]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    mov r11, qword ptr [rdi + 96]
-    mov r8, qword ptr [rdi + 120]
-    test r8, r8
-    jz .Lf32_lanewise_4x24_avx2.no_addend
-    # add the addend
-    sub r8, qword ptr [rdi + 16]
-    vbroadcastss ymm15, dword ptr [rdi + 144]
-    lea r9, [rax + r8]
-    vfmadd231ps ymm0, ymm15, [r9]
-    vfmadd231ps ymm1, ymm15, [r9 + r11]
-    vmovups ymm12, ymmword ptr [rsp - 64]
-    vmaskmovps ymm12, ymm12, [r9 + r11*2]
-    vfmadd231ps ymm2, ymm15, ymm12
-    lea r9, [rcx + r8]
-    vfmadd231ps ymm3, ymm15, [r9]
-    vfmadd231ps ymm4, ymm15, [r9 + r11]
-    vmovups ymm12, ymmword ptr [rsp - 64]
-    vmaskmovps ymm12, ymm12, [r9 + r11*2]
-    vfmadd231ps ymm5, ymm15, ymm12
-    lea r9, [rdx + r8]
-    vfmadd231ps ymm6, ymm15, [r9]
-    vfmadd231ps ymm7, ymm15, [r9 + r11]
-    vmovups ymm12, ymmword ptr [rsp - 64]
-    vmaskmovps ymm12, ymm12, [r9 + r11*2]
-    vfmadd231ps ymm8, ymm15, ymm12
-    lea r9, [rsi + r8]
-    vfmadd231ps ymm9, ymm15, [r9]
-    vfmadd231ps ymm10, ymm15, [r9 + r11]
-    vmovups ymm12, ymmword ptr [rsp - 64]
-    vmaskmovps ymm12, ymm12, [r9 + r11*2]
-    vfmadd231ps ymm11, ymm15, ymm12
-.Lf32_lanewise_4x24_avx2.no_addend:
-    test dword ptr [rdi + 156], 4
-    jz .Lf32_lanewise_4x24_avx2.no_lower
-    vbroadcastss ymm15, dword ptr [rdi + 148]
-    vmaxps ymm0, ymm15, ymm0
-    vmaxps ymm1, ymm15, ymm1
-    vmaxps ymm2, ymm15, ymm2
-    vmaxps ymm3, ymm15, ymm3
-    vmaxps ymm4, ymm15, ymm4
-    vmaxps ymm5, ymm15, ymm5
-    vmaxps ymm6, ymm15, ymm6
-    vmaxps ymm7, ymm15, ymm7
-    vmaxps ymm8, ymm15, ymm8
-    vmaxps ymm9, ymm15, ymm9
-    vmaxps ymm10, ymm15, ymm10
-    vmaxps ymm11, ymm15, ymm11
-.Lf32_lanewise_4x24_avx2.no_lower:
-    test dword ptr [rdi + 156], 8
-    jz .Lf32_lanewise_4x24_avx2.no_upper
-    vbroadcastss ymm15, dword ptr [rdi + 152]
-    vminps ymm0, ymm15, ymm0
-    vminps ymm1, ymm15, ymm1
-    vminps ymm2, ymm15, ymm2
-    vminps ymm3, ymm15, ymm3
-    vminps ymm4, ymm15, ymm4
-    vminps ymm5, ymm15, ymm5
-    vminps ymm6, ymm15, ymm6
-    vminps ymm7, ymm15, ymm7
-    vminps ymm8, ymm15, ymm8
-    vminps ymm9, ymm15, ymm9
-    vminps ymm10, ymm15, ymm10
-    vminps ymm11, ymm15, ymm11
-.Lf32_lanewise_4x24_avx2.no_upper:
-    # store
-    test dword ptr [rdi + 156], 16
-    jz .Lf32_lanewise_4x24_avx2.no_stream
-    vmovntps [rax], ymm0
-    vmovntps [rax + r11], ymm1
-    vmovntps [rax + r11*2], ymm2
-    vmovntps [rcx], ymm3
-    vmovntps [rcx + r11], ymm4
-    vmovntps [rcx + r11*2], ymm5
-    vmovntps [rdx], ymm6
-    vmovntps [rdx + r11], ymm7
-    vmovntps [rdx + r11*2], ymm8
-    vmovntps [rsi], ymm9
-    vmovntps [rsi + r11], ymm10
-    vmovntps [rsi + r11*2], ymm11
-    jmp .Lf32_lanewise_4x24_avx2.stored
-.Lf32_lanewise_4x24_avx2.no_stream:
-    cmp qword ptr [rdi + 104], 8
-    jne .Lf32_lanewise_4x24_avx2.partial
-    vmovups [rax], ymm0
-    vmovups [rax + r11], ymm1
-    vmovups [rax + r11*2], ymm2
-    vmovups [rcx], ymm3
-    vmovups [rcx + r11], ymm4
-    vmovups [rcx + r11*2], ymm5
-    vmovups [rdx], ymm6
-    vmovups [rdx + r11], ymm7
-    vmovups [rdx + r11*2], ymm8
-    vmovups [rsi], ymm9
-    vmovups [rsi + r11], ymm10
-    vmovups [rsi + r11*2], ymm11
-    jmp .Lf32_lanewise_4x24_avx2.stored
-.Lf32_lanewise_4x24_avx2.partial:
-    vmovups ymm15, ymmword ptr [rsp - 64]
-    vmovups [rax], ymm0
-    vmovups [rax + r11], ymm1
-    vmaskmovps [rax + r11*2], ymm15, ymm2
-    vmovups [rcx], ymm3
-    vmovups [rcx + r11], ymm4
-    vmaskmovps [rcx + r11*2], ymm15, ymm5
-    vmovups [rdx], ymm6
-    vmovups [rdx + r11], ymm7
-    vmaskmovps [rdx + r11*2], ymm15, ymm8
-    vmovups [rsi], ymm9
-    vmovups [rsi + r11], ymm10
-    vmaskmovps [rsi + r11*2], ymm15, ymm11
-.Lf32_lanewise_4x24_avx2.stored:
-    add qword ptr [rsp - 8], 4
-    dec qword ptr [rsp - 24]
-    jnz .Lf32_lanewise_4x24_avx2.tile
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
-    vzeroupper
-    ret
-.size f32_lanewise_4x24_avx2, . - f32_lanewise_4x24_avx2
-.section .rodata
-.p2align 6
-.Lf32_lanewise_4x24_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
 
 .section .note.GNU-stack, "", @progbits

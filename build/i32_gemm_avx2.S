@@ -8,14 +8,13 @@
 .hidden i32_gemm_1x8_avx2
 .type i32_gemm_1x8_avx2, @function
 i32_gemm_1x8_avx2:
-    mov r8, qword ptr [rdi + 128]
+    mov r8, qword ptr [rdi + 80]
     mov r10, qword ptr [rdi + 72]
-    mov r11, qword ptr [rdi + 80]
     mov rcx, qword ptr [rdi + 104]
     neg rcx
     lea rdx, [rip + .Li32_gemm_1x8_avx2.constant0]
     vmovups ymm2, [rdx + rcx*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm2
+    vmovups ymmword ptr [rsp - 56], ymm2
     mov rsi, qword ptr [rdi + 56]
     shl rsi, 4
     add rsi, qword ptr [rdi + 48]
@@ -34,7 +33,7 @@ i32_gemm_1x8_avx2:
     vbroadcastss ymm0, [rdx + rcx*4]
     jmp .Li32_gemm_1x8_avx2.started
 .Li32_gemm_1x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 64]
+    vmovups ymm0, ymmword ptr [rsp - 56]
     vmaskmovps ymm0, ymm0, [rdx]
     jmp .Li32_gemm_1x8_avx2.started
 .Li32_gemm_1x8_avx2.no_bias:
@@ -51,32 +50,33 @@ i32_gemm_1x8_avx2:
     add rcx, qword ptr [rdi]
     mov rdx, [r9 + 8]
     add rdx, qword ptr [rdi + 8]
+    add r9, 16
     mov rsi, qword ptr [rdi + 64]
     test dword ptr [rdi + 156], 1
-    jnz .Li32_gemm_1x8_avx2.masked
+    jz .Li32_gemm_1x8_avx2.no_mask_b
+.Li32_gemm_1x8_avx2.masked_step:
+    vmovups ymm1, ymmword ptr [rsp - 56]
+    vmaskmovps ymm1, ymm1, [rdx]
+    add rdx, r8
+    vbroadcastss ymm2, [rax + rcx]
+    vpmulld ymm3, ymm1, ymm2
+    vpaddd ymm0, ymm0, ymm3
+    add rcx, r10
+    dec rsi
+    jnz .Li32_gemm_1x8_avx2.masked_step
+    jmp .Li32_gemm_1x8_avx2.pair_done
+.Li32_gemm_1x8_avx2.no_mask_b:
     .p2align 5
 .Li32_gemm_1x8_avx2.step:
     vmovups ymm1, [rdx]
-    add rdx, r11
+    add rdx, r8
     vbroadcastss ymm2, [rax + rcx]
     vpmulld ymm3, ymm1, ymm2
     vpaddd ymm0, ymm0, ymm3
     add rcx, r10
     dec rsi
     jnz .Li32_gemm_1x8_avx2.step
-    jmp .Li32_gemm_1x8_avx2.pair_done
-.Li32_gemm_1x8_avx2.masked:
-    vmovups ymm1, ymmword ptr [rsp - 64]
-    vmaskmovps ymm1, ymm1, [rdx]
-    add rdx, r11
-    vbroadcastss ymm2, [rax + rcx]
-    vpmulld ymm3, ymm1, ymm2
-    vpaddd ymm0, ymm0, ymm3
-    add rcx, r10
-    dec rsi
-    jnz .Li32_gemm_1x8_avx2.masked
 .Li32_gemm_1x8_avx2.pair_done:
-    add r9, 16
     cmp r9, qword ptr [rsp - 16]
     jne .Li32_gemm_1x8_avx2.pair
 .Li32_gemm_1x8_avx2.reduced:
@@ -90,7 +90,7 @@ i32_gemm_1x8_avx2:
     # add the addend
     sub rcx, qword ptr [rdi + 16]
     lea rdx, [rax + rcx]
-    vmovups ymm1, ymmword ptr [rsp - 64]
+    vmovups ymm1, ymmword ptr [rsp - 56]
     vmaskmovps ymm1, ymm1, [rdx]
     vpaddd ymm0, ymm0, ymm1
 .Li32_gemm_1x8_avx2.no_addend:
@@ -105,7 +105,7 @@ i32_gemm_1x8_avx2:
     vmovups [rax], ymm0
     jmp .Li32_gemm_1x8_avx2.stored
 .Li32_gemm_1x8_avx2.partial:
-    vmovups ymm2, ymmword ptr [rsp - 64]
+    vmovups ymm2, ymmword ptr [rsp - 56]
     vmaskmovps [rax], ymm2, ymm0
 .Li32_gemm_1x8_avx2.stored:
     add qword ptr [rsp - 8], 1
@@ -125,15 +125,13 @@ i32_gemm_1x8_avx2:
 .hidden i32_gemm_2x8_avx2
 .type i32_gemm_2x8_avx2, @function
 i32_gemm_2x8_avx2:
-    push rbx
-    mov r9, qword ptr [rdi + 128]
+    mov r9, qword ptr [rdi + 80]
     mov r11, qword ptr [rdi + 72]
-    mov rbx, qword ptr [rdi + 80]
     mov rdx, qword ptr [rdi + 104]
     neg rdx
     lea rsi, [rip + .Li32_gemm_2x8_avx2.constant0]
     vmovups ymm3, [rsi + rdx*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm3
+    vmovups ymmword ptr [rsp - 56], ymm3
     mov r8, qword ptr [rdi + 56]
     shl r8, 4
     add r8, qword ptr [rdi + 48]
@@ -153,7 +151,7 @@ i32_gemm_2x8_avx2:
     vbroadcastss ymm1, [rsi + rdx*4 + 4]
     jmp .Li32_gemm_2x8_avx2.started
 .Li32_gemm_2x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 64]
+    vmovups ymm0, ymmword ptr [rsp - 56]
     vmaskmovps ymm0, ymm0, [rsi]
     vmovaps ymm1, ymm0
     jmp .Li32_gemm_2x8_avx2.started
@@ -173,13 +171,29 @@ i32_gemm_2x8_avx2:
     add rdx, qword ptr [rdi]
     mov rsi, [r10 + 8]
     add rsi, qword ptr [rdi + 8]
+    add r10, 16
     mov r8, qword ptr [rdi + 64]
     test dword ptr [rdi + 156], 1
-    jnz .Li32_gemm_2x8_avx2.masked
+    jz .Li32_gemm_2x8_avx2.no_mask_b
+.Li32_gemm_2x8_avx2.masked_step:
+    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm2, [rsi]
+    add rsi, r9
+    vbroadcastss ymm3, [rax + rdx]
+    vpmulld ymm4, ymm2, ymm3
+    vpaddd ymm0, ymm0, ymm4
+    vbroadcastss ymm3, [rcx + rdx]
+    vpmulld ymm4, ymm2, ymm3
+    vpaddd ymm1, ymm1, ymm4
+    add rdx, r11
+    dec r8
+    jnz .Li32_gemm_2x8_avx2.masked_step
+    jmp .Li32_gemm_2x8_avx2.pair_done
+.Li32_gemm_2x8_avx2.no_mask_b:
     .p2align 5
 .Li32_gemm_2x8_avx2.step:
     vmovups ymm2, [rsi]
-    add rsi, rbx
+    add rsi, r9
     vbroadcastss ymm3, [rax + rdx]
     vpmulld ymm4, ymm2, ymm3
     vpaddd ymm0, ymm0, ymm4
@@ -189,22 +203,7 @@ i32_gemm_2x8_avx2:
     add rdx, r11
     dec r8
     jnz .Li32_gemm_2x8_avx2.step
-    jmp .Li32_gemm_2x8_avx2.pair_done
-.Li32_gemm_2x8_avx2.masked:
-    vmovups ymm2, ymmword ptr [rsp - 64]
-    vmaskmovps ymm2, ymm2, [rsi]
-    add rsi, rbx
-    vbroadcastss ymm3, [rax + rdx]
-    vpmulld ymm4, ymm2, ymm3
-    vpaddd ymm0, ymm0, ymm4
-    vbroadcastss ymm3, [rcx + rdx]
-    vpmulld ymm4, ymm2, ymm3
-    vpaddd ymm1, ymm1, ymm4
-    add rdx, r11
-    dec r8
-    jnz .Li32_gemm_2x8_avx2.masked
 .Li32_gemm_2x8_avx2.pair_done:
-    add r10, 16
     cmp r10, qword ptr [rsp - 16]
     jne .Li32_gemm_2x8_avx2.pair
 .Li32_gemm_2x8_avx2.reduced:
@@ -220,11 +219,11 @@ i32_gemm_2x8_avx2:
     # add the addend
     sub rdx, qword ptr [rdi + 16]
     lea rsi, [rax + rdx]
-    vmovups ymm2, ymmword ptr [rsp - 64]
+    vmovups ymm2, ymmword ptr [rsp - 56]
     vmaskmovps ymm2, ymm2, [rsi]
     vpaddd ymm0, ymm0, ymm2
     lea rsi, [rcx + rdx]
-    vmovups ymm2, ymmword ptr [rsp - 64]
+    vmovups ymm2, ymmword ptr [rsp - 56]
     vmaskmovps ymm2, ymm2, [rsi]
     vpaddd ymm1, ymm1, ymm2
 .Li32_gemm_2x8_avx2.no_addend:
@@ -241,14 +240,13 @@ i32_gemm_2x8_avx2:
     vmovups [rcx], ymm1
     jmp .Li32_gemm_2x8_avx2.stored
 .Li32_gemm_2x8_avx2.partial:
-    vmovups ymm3, ymmword ptr [rsp - 64]
+    vmovups ymm3, ymmword ptr [rsp - 56]
     vmaskmovps [rax], ymm3, ymm0
     vmaskmovps [rcx], ymm3, ymm1
 .Li32_gemm_2x8_avx2.stored:
     add qword ptr [rsp - 8], 2
     dec qword ptr [rsp - 24]
     jnz .Li32_gemm_2x8_avx2.tile
-    pop rbx
     vzeroupper
     ret
 .size i32_gemm_2x8_avx2, . - i32_gemm_2x8_avx2
@@ -264,15 +262,13 @@ i32_gemm_2x8_avx2:
 .type i32_gemm_3x8_avx2, @function
 i32_gemm_3x8_avx2:
     push rbx
-    push rbp
-    mov r10, qword ptr [rdi + 128]
+    mov r10, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 72]
-    mov rbp, qword ptr [rdi + 80]
     mov rsi, qword ptr [rdi + 104]
     neg rsi
     lea r8, [rip + .Li32_gemm_3x8_avx2.constant0]
     vmovups ymm4, [r8 + rsi*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm4
+    vmovups ymmword ptr [rsp - 56], ymm4
     mov r9, qword ptr [rdi + 56]
     shl r9, 4
     add r9, qword ptr [rdi + 48]
@@ -293,7 +289,7 @@ i32_gemm_3x8_avx2:
     vbroadcastss ymm2, [r8 + rsi*4 + 8]
     jmp .Li32_gemm_3x8_avx2.started
 .Li32_gemm_3x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 64]
+    vmovups ymm0, ymmword ptr [rsp - 56]
     vmaskmovps ymm0, ymm0, [r8]
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
@@ -316,13 +312,32 @@ i32_gemm_3x8_avx2:
     add rsi, qword ptr [rdi]
     mov r8, [r11 + 8]
     add r8, qword ptr [rdi + 8]
+    add r11, 16
     mov r9, qword ptr [rdi + 64]
     test dword ptr [rdi + 156], 1
-    jnz .Li32_gemm_3x8_avx2.masked
+    jz .Li32_gemm_3x8_avx2.no_mask_b
+.Li32_gemm_3x8_avx2.masked_step:
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps ymm3, ymm3, [r8]
+    add r8, r10
+    vbroadcastss ymm4, [rax + rsi]
+    vpmulld ymm5, ymm3, ymm4
+    vpaddd ymm0, ymm0, ymm5
+    vbroadcastss ymm4, [rcx + rsi]
+    vpmulld ymm5, ymm3, ymm4
+    vpaddd ymm1, ymm1, ymm5
+    vbroadcastss ymm4, [rdx + rsi]
+    vpmulld ymm5, ymm3, ymm4
+    vpaddd ymm2, ymm2, ymm5
+    add rsi, rbx
+    dec r9
+    jnz .Li32_gemm_3x8_avx2.masked_step
+    jmp .Li32_gemm_3x8_avx2.pair_done
+.Li32_gemm_3x8_avx2.no_mask_b:
     .p2align 5
 .Li32_gemm_3x8_avx2.step:
     vmovups ymm3, [r8]
-    add r8, rbp
+    add r8, r10
     vbroadcastss ymm4, [rax + rsi]
     vpmulld ymm5, ymm3, ymm4
     vpaddd ymm0, ymm0, ymm5
@@ -335,25 +350,7 @@ i32_gemm_3x8_avx2:
     add rsi, rbx
     dec r9
     jnz .Li32_gemm_3x8_avx2.step
-    jmp .Li32_gemm_3x8_avx2.pair_done
-.Li32_gemm_3x8_avx2.masked:
-    vmovups ymm3, ymmword ptr [rsp - 64]
-    vmaskmovps ymm3, ymm3, [r8]
-    add r8, rbp
-    vbroadcastss ymm4, [rax + rsi]
-    vpmulld ymm5, ymm3, ymm4
-    vpaddd ymm0, ymm0, ymm5
-    vbroadcastss ymm4, [rcx + rsi]
-    vpmulld ymm5, ymm3, ymm4
-    vpaddd ymm1, ymm1, ymm5
-    vbroadcastss ymm4, [rdx + rsi]
-    vpmulld ymm5, ymm3, ymm4
-    vpaddd ymm2, ymm2, ymm5
-    add rsi, rbx
-    dec r9
-    jnz .Li32_gemm_3x8_avx2.masked
 .Li32_gemm_3x8_avx2.pair_done:
-    add r11, 16
     cmp r11, qword ptr [rsp - 16]
     jne .Li32_gemm_3x8_avx2.pair
 .Li32_gemm_3x8_avx2.reduced:
@@ -371,15 +368,15 @@ i32_gemm_3x8_avx2:
     # add the addend
     sub rsi, qword ptr [rdi + 16]
     lea r8, [rax + rsi]
-    vmovups ymm3, ymmword ptr [rsp - 64]
+    vmovups ymm3, ymmword ptr [rsp - 56]
     vmaskmovps ymm3, ymm3, [r8]
     vpaddd ymm0, ymm0, ymm3
     lea r8, [rcx + rsi]
-    vmovups ymm3, ymmword ptr [rsp - 64]
+    vmovups ymm3, ymmword ptr [rsp - 56]
     vmaskmovps ymm3, ymm3, [r8]
     vpaddd ymm1, ymm1, ymm3
     lea r8, [rdx + rsi]
-    vmovups ymm3, ymmword ptr [rsp - 64]
+    vmovups ymm3, ymmword ptr [rsp - 56]
     vmaskmovps ymm3, ymm3, [r8]
     vpaddd ymm2, ymm2, ymm3
 .Li32_gemm_3x8_avx2.no_addend:
@@ -398,7 +395,7 @@ i32_gemm_3x8_avx2:
     vmovups [rdx], ymm2
     jmp .Li32_gemm_3x8_avx2.stored
 .Li32_gemm_3x8_avx2.partial:
-    vmovups ymm4, ymmword ptr [rsp - 64]
+    vmovups ymm4, ymmword ptr [rsp - 56]
     vmaskmovps [rax], ymm4, ymm0
     vmaskmovps [rcx], ymm4, ymm1
     vmaskmovps [rdx], ymm4, ymm2
@@ -406,7 +403,6 @@ i32_gemm_3x8_avx2:
     add qword ptr [rsp - 8], 3
     dec qword ptr [rsp - 24]
     jnz .Li32_gemm_3x8_avx2.tile
-    pop rbp
     pop rbx
     vzeroupper
     ret
@@ -424,15 +420,13 @@ i32_gemm_3x8_avx2:
 i32_gemm_4x8_avx2:
     push rbx
     push rbp
-    push r12
-    mov r11, qword ptr [rdi + 128]
+    mov r11, qword ptr [rdi + 80]
     mov rbp, qword ptr [rdi + 72]
-    mov r12, qword ptr [rdi + 80]
     mov r8, qword ptr [rdi + 104]
     neg r8
     lea r9, [rip + .Li32_gemm_4x8_avx2.constant0]
     vmovups ymm5, [r9 + r8*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm5
+    vmovups ymmword ptr [rsp - 56], ymm5
     mov r10, qword ptr [rdi + 56]
     shl r10, 4
     add r10, qword ptr [rdi + 48]
@@ -454,7 +448,7 @@ i32_gemm_4x8_avx2:
     vbroadcastss ymm3, [r9 + r8*4 + 12]
     jmp .Li32_gemm_4x8_avx2.started
 .Li32_gemm_4x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 64]
+    vmovups ymm0, ymmword ptr [rsp - 56]
     vmaskmovps ymm0, ymm0, [r9]
     vmovaps ymm1, ymm0
     vmovaps ymm2, ymm0
@@ -480,13 +474,35 @@ i32_gemm_4x8_avx2:
     add r8, qword ptr [rdi]
     mov r9, [rbx + 8]
     add r9, qword ptr [rdi + 8]
+    add rbx, 16
     mov r10, qword ptr [rdi + 64]
     test dword ptr [rdi + 156], 1
-    jnz .Li32_gemm_4x8_avx2.masked
+    jz .Li32_gemm_4x8_avx2.no_mask_b
+.Li32_gemm_4x8_avx2.masked_step:
+    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmaskmovps ymm4, ymm4, [r9]
+    add r9, r11
+    vbroadcastss ymm5, [rax + r8]
+    vpmulld ymm6, ymm4, ymm5
+    vpaddd ymm0, ymm0, ymm6
+    vbroadcastss ymm5, [rcx + r8]
+    vpmulld ymm6, ymm4, ymm5
+    vpaddd ymm1, ymm1, ymm6
+    vbroadcastss ymm5, [rdx + r8]
+    vpmulld ymm6, ymm4, ymm5
+    vpaddd ymm2, ymm2, ymm6
+    vbroadcastss ymm5, [rsi + r8]
+    vpmulld ymm6, ymm4, ymm5
+    vpaddd ymm3, ymm3, ymm6
+    add r8, rbp
+    dec r10
+    jnz .Li32_gemm_4x8_avx2.masked_step
+    jmp .Li32_gemm_4x8_avx2.pair_done
+.Li32_gemm_4x8_avx2.no_mask_b:
     .p2align 5
 .Li32_gemm_4x8_avx2.step:
     vmovups ymm4, [r9]
-    add r9, r12
+    add r9, r11
     vbroadcastss ymm5, [rax + r8]
     vpmulld ymm6, ymm4, ymm5
     vpaddd ymm0, ymm0, ymm6
@@ -502,28 +518,7 @@ i32_gemm_4x8_avx2:
     add r8, rbp
     dec r10
     jnz .Li32_gemm_4x8_avx2.step
-    jmp .Li32_gemm_4x8_avx2.pair_done
-.Li32_gemm_4x8_avx2.masked:
-    vmovups ymm4, ymmword ptr [rsp - 64]
-    vmaskmovps ymm4, ymm4, [r9]
-    add r9, r12
-    vbroadcastss ymm5, [rax + r8]
-    vpmulld ymm6, ymm4, ymm5
-    vpaddd ymm0, ymm0, ymm6
-    vbroadcastss ymm5, [rcx + r8]
-    vpmulld ymm6, ymm4, ymm5
-    vpaddd ymm1, ymm1, ymm6
-    vbroadcastss ymm5, [rdx + r8]
-    vpmulld ymm6, ymm4, ymm5
-    vpaddd ymm2, ymm2, ymm6
-    vbroadcastss ymm5, [rsi + r8]
-    vpmulld ymm6, ymm4, ymm5
-    vpaddd ymm3, ymm3, ymm6
-    add r8, rbp
-    dec r10
-    jnz .Li32_gemm_4x8_avx2.masked
 .Li32_gemm_4x8_avx2.pair_done:
-    add rbx, 16
     cmp rbx, qword ptr [rsp - 16]
     jne .Li32_gemm_4x8_avx2.pair
 .Li32_gemm_4x8_avx2.reduced:
@@ -543,19 +538,19 @@ i32_gemm_4x8_avx2:
     # add the addend
     sub r8, qword ptr [rdi + 16]
     lea r9, [rax + r8]
-    vmovups ymm4, ymmword ptr [rsp - 64]
+    vmovups ymm4, ymmword ptr [rsp - 56]
     vmaskmovps ymm4, ymm4, [r9]
     vpaddd ymm0, ymm0, ymm4
     lea r9, [rcx + r8]
-    vmovups ymm4, ymmword ptr [rsp - 64]
+    vmovups ymm4, ymmword ptr [rsp - 56]
     vmaskmovps ymm4, ymm4, [r9]
     vpaddd ymm1, ymm1, ymm4
     lea r9, [rdx + r8]
-    vmovups ymm4, ymmword ptr [rsp - 64]
+    vmovups ymm4, ymmword ptr [rsp - 56]
     vmaskmovps ymm4, ymm4, [r9]
     vpaddd ymm2, ymm2, ymm4
     lea r9, [rsi + r8]
-    vmovups ymm4, ymmword ptr [rsp - 64]
+    vmovups ymm4, ymmword ptr [rsp - 56]
     vmaskmovps ymm4, ymm4, [r9]
     vpaddd ymm3, ymm3, ymm4
 .Li32_gemm_4x8_avx2.no_addend:
@@ -576,7 +571,7 @@ i32_gemm_4x8_avx2:
     vmovups [rsi], ymm3
     jmp .Li32_gemm_4x8_avx2.stored
 .Li32_gemm_4x8_avx2.partial:
-    vmovups ymm5, ymmword ptr [rsp - 64]
+    vmovups ymm5, ymmword ptr [rsp - 56]
     vmaskmovps [rax], ymm5, ymm0
     vmaskmovps [rcx], ymm5, ymm1
     vmaskmovps [rdx], ymm5, ymm2
@@ -585,7 +580,6 @@ i32_gemm_4x8_avx2:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]
     jnz .Li32_gemm_4x8_avx2.tile
-    pop r12
     pop rbp
     pop rbx
     vzeroupper
@@ -595,933 +589,6 @@ i32_gemm_4x8_avx2:
 .p2align 6
 .Li32_gemm_4x8_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
 
-# i32_gemm_5x8_avx2, emitted by drupe_gen.emit.gemm.emit_gemm
-.text
-.p2align 6
-.globl i32_gemm_5x8_avx2
-.hidden i32_gemm_5x8_avx2
-.type i32_gemm_5x8_avx2, @function
-i32_gemm_5x8_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    mov rbx, qword ptr [rdi + 128]
-    mov r12, qword ptr [rdi + 72]
-    mov r13, qword ptr [rdi + 80]
-    mov r9, qword ptr [rdi + 104]
-    neg r9
-    lea r10, [rip + .Li32_gemm_5x8_avx2.constant0]
-    vmovups ymm6, [r10 + r9*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm6
-    mov r11, qword ptr [rdi + 56]
-    shl r11, 4
-    add r11, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], r11
-    mov r11, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], r11
-    mov qword ptr [rsp - 8], 0
-.Li32_gemm_5x8_avx2.tile:
-    # start from the bias, or from zero
-    mov r10, qword ptr [rdi + 112]
-    test r10, r10
-    jz .Li32_gemm_5x8_avx2.no_bias
-    test dword ptr [rdi + 156], 2
-    jz .Li32_gemm_5x8_avx2.no_row_bias
-    mov r9, qword ptr [rsp - 8]
-    vbroadcastss ymm0, [r10 + r9*4]
-    vbroadcastss ymm1, [r10 + r9*4 + 4]
-    vbroadcastss ymm2, [r10 + r9*4 + 8]
-    vbroadcastss ymm3, [r10 + r9*4 + 12]
-    vbroadcastss ymm4, [r10 + r9*4 + 16]
-    jmp .Li32_gemm_5x8_avx2.started
-.Li32_gemm_5x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 64]
-    vmaskmovps ymm0, ymm0, [r10]
-    vmovaps ymm1, ymm0
-    vmovaps ymm2, ymm0
-    vmovaps ymm3, ymm0
-    vmovaps ymm4, ymm0
-    jmp .Li32_gemm_5x8_avx2.started
-.Li32_gemm_5x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-.Li32_gemm_5x8_avx2.started:
-    mov r9, qword ptr [rsp - 8]
-    mov r10, qword ptr [rdi + 24]
-    mov rax, [r10 + r9*8]
-    mov rcx, [r10 + r9*8 + 8]
-    mov rdx, [r10 + r9*8 + 16]
-    mov rsi, [r10 + r9*8 + 24]
-    mov r8, [r10 + r9*8 + 32]
-    mov rbp, qword ptr [rdi + 48]
-    cmp rbp, qword ptr [rsp - 16]
-    je .Li32_gemm_5x8_avx2.reduced
-.Li32_gemm_5x8_avx2.pair:
-    mov r9, [rbp]
-    add r9, qword ptr [rdi]
-    mov r10, [rbp + 8]
-    add r10, qword ptr [rdi + 8]
-    mov r11, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Li32_gemm_5x8_avx2.masked
-    .p2align 5
-.Li32_gemm_5x8_avx2.step:
-    vmovups ymm5, [r10]
-    add r10, r13
-    vbroadcastss ymm6, [rax + r9]
-    vpmulld ymm7, ymm5, ymm6
-    vpaddd ymm0, ymm0, ymm7
-    vbroadcastss ymm6, [rcx + r9]
-    vpmulld ymm7, ymm5, ymm6
-    vpaddd ymm1, ymm1, ymm7
-    vbroadcastss ymm6, [rdx + r9]
-    vpmulld ymm7, ymm5, ymm6
-    vpaddd ymm2, ymm2, ymm7
-    vbroadcastss ymm6, [rsi + r9]
-    vpmulld ymm7, ymm5, ymm6
-    vpaddd ymm3, ymm3, ymm7
-    vbroadcastss ymm6, [r8 + r9]
-    vpmulld ymm7, ymm5, ymm6
-    vpaddd ymm4, ymm4, ymm7
-    add r9, r12
-    dec r11
-    jnz .Li32_gemm_5x8_avx2.step
-    jmp .Li32_gemm_5x8_avx2.pair_done
-.Li32_gemm_5x8_avx2.masked:
-    vmovups ymm5, ymmword ptr [rsp - 64]
-    vmaskmovps ymm5, ymm5, [r10]
-    add r10, r13
-    vbroadcastss ymm6, [rax + r9]
-    vpmulld ymm7, ymm5, ymm6
-    vpaddd ymm0, ymm0, ymm7
-    vbroadcastss ymm6, [rcx + r9]
-    vpmulld ymm7, ymm5, ymm6
-    vpaddd ymm1, ymm1, ymm7
-    vbroadcastss ymm6, [rdx + r9]
-    vpmulld ymm7, ymm5, ymm6
-    vpaddd ymm2, ymm2, ymm7
-    vbroadcastss ymm6, [rsi + r9]
-    vpmulld ymm7, ymm5, ymm6
-    vpaddd ymm3, ymm3, ymm7
-    vbroadcastss ymm6, [r8 + r9]
-    vpmulld ymm7, ymm5, ymm6
-    vpaddd ymm4, ymm4, ymm7
-    add r9, r12
-    dec r11
-    jnz .Li32_gemm_5x8_avx2.masked
-.Li32_gemm_5x8_avx2.pair_done:
-    add rbp, 16
-    cmp rbp, qword ptr [rsp - 16]
-    jne .Li32_gemm_5x8_avx2.pair
-.Li32_gemm_5x8_avx2.reduced:
-    mov r9, qword ptr [rsp - 8]
-    mov r10, qword ptr [rdi + 32]
-    mov rax, [r10 + r9*8]
-    mov rcx, [r10 + r9*8 + 8]
-    mov rdx, [r10 + r9*8 + 16]
-    mov rsi, [r10 + r9*8 + 24]
-    mov r8, [r10 + r9*8 + 32]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
-    mov r9, qword ptr [rdi + 120]
-    test r9, r9
-    jz .Li32_gemm_5x8_avx2.no_addend
-    # add the addend
-    sub r9, qword ptr [rdi + 16]
-    lea r10, [rax + r9]
-    vmovups ymm5, ymmword ptr [rsp - 64]
-    vmaskmovps ymm5, ymm5, [r10]
-    vpaddd ymm0, ymm0, ymm5
-    lea r10, [rcx + r9]
-    vmovups ymm5, ymmword ptr [rsp - 64]
-    vmaskmovps ymm5, ymm5, [r10]
-    vpaddd ymm1, ymm1, ymm5
-    lea r10, [rdx + r9]
-    vmovups ymm5, ymmword ptr [rsp - 64]
-    vmaskmovps ymm5, ymm5, [r10]
-    vpaddd ymm2, ymm2, ymm5
-    lea r10, [rsi + r9]
-    vmovups ymm5, ymmword ptr [rsp - 64]
-    vmaskmovps ymm5, ymm5, [r10]
-    vpaddd ymm3, ymm3, ymm5
-    lea r10, [r8 + r9]
-    vmovups ymm5, ymmword ptr [rsp - 64]
-    vmaskmovps ymm5, ymm5, [r10]
-    vpaddd ymm4, ymm4, ymm5
-.Li32_gemm_5x8_avx2.no_addend:
-    # store
-    test dword ptr [rdi + 156], 16
-    jz .Li32_gemm_5x8_avx2.no_stream
-    vmovntps [rax], ymm0
-    vmovntps [rcx], ymm1
-    vmovntps [rdx], ymm2
-    vmovntps [rsi], ymm3
-    vmovntps [r8], ymm4
-    jmp .Li32_gemm_5x8_avx2.stored
-.Li32_gemm_5x8_avx2.no_stream:
-    cmp qword ptr [rdi + 104], 8
-    jne .Li32_gemm_5x8_avx2.partial
-    vmovups [rax], ymm0
-    vmovups [rcx], ymm1
-    vmovups [rdx], ymm2
-    vmovups [rsi], ymm3
-    vmovups [r8], ymm4
-    jmp .Li32_gemm_5x8_avx2.stored
-.Li32_gemm_5x8_avx2.partial:
-    vmovups ymm6, ymmword ptr [rsp - 64]
-    vmaskmovps [rax], ymm6, ymm0
-    vmaskmovps [rcx], ymm6, ymm1
-    vmaskmovps [rdx], ymm6, ymm2
-    vmaskmovps [rsi], ymm6, ymm3
-    vmaskmovps [r8], ymm6, ymm4
-.Li32_gemm_5x8_avx2.stored:
-    add qword ptr [rsp - 8], 5
-    dec qword ptr [rsp - 24]
-    jnz .Li32_gemm_5x8_avx2.tile
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
-    vzeroupper
-    ret
-.size i32_gemm_5x8_avx2, . - i32_gemm_5x8_avx2
-.section .rodata
-.p2align 6
-.Li32_gemm_5x8_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-
-# i32_gemm_6x8_avx2, emitted by drupe_gen.emit.gemm.emit_gemm
-.text
-.p2align 6
-.globl i32_gemm_6x8_avx2
-.hidden i32_gemm_6x8_avx2
-.type i32_gemm_6x8_avx2, @function
-i32_gemm_6x8_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    mov rbp, qword ptr [rdi + 128]
-    mov r13, qword ptr [rdi + 72]
-    mov r14, qword ptr [rdi + 80]
-    mov r10, qword ptr [rdi + 104]
-    neg r10
-    lea r11, [rip + .Li32_gemm_6x8_avx2.constant0]
-    vmovups ymm7, [r11 + r10*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm7
-    mov rbx, qword ptr [rdi + 56]
-    shl rbx, 4
-    add rbx, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], rbx
-    mov rbx, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], rbx
-    mov qword ptr [rsp - 8], 0
-.Li32_gemm_6x8_avx2.tile:
-    # start from the bias, or from zero
-    mov r11, qword ptr [rdi + 112]
-    test r11, r11
-    jz .Li32_gemm_6x8_avx2.no_bias
-    test dword ptr [rdi + 156], 2
-    jz .Li32_gemm_6x8_avx2.no_row_bias
-    mov r10, qword ptr [rsp - 8]
-    vbroadcastss ymm0, [r11 + r10*4]
-    vbroadcastss ymm1, [r11 + r10*4 + 4]
-    vbroadcastss ymm2, [r11 + r10*4 + 8]
-    vbroadcastss ymm3, [r11 + r10*4 + 12]
-    vbroadcastss ymm4, [r11 + r10*4 + 16]
-    vbroadcastss ymm5, [r11 + r10*4 + 20]
-    jmp .Li32_gemm_6x8_avx2.started
-.Li32_gemm_6x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 64]
-    vmaskmovps ymm0, ymm0, [r11]
-    vmovaps ymm1, ymm0
-    vmovaps ymm2, ymm0
-    vmovaps ymm3, ymm0
-    vmovaps ymm4, ymm0
-    vmovaps ymm5, ymm0
-    jmp .Li32_gemm_6x8_avx2.started
-.Li32_gemm_6x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-.Li32_gemm_6x8_avx2.started:
-    mov r10, qword ptr [rsp - 8]
-    mov r11, qword ptr [rdi + 24]
-    mov rax, [r11 + r10*8]
-    mov rcx, [r11 + r10*8 + 8]
-    mov rdx, [r11 + r10*8 + 16]
-    mov rsi, [r11 + r10*8 + 24]
-    mov r8, [r11 + r10*8 + 32]
-    mov r9, [r11 + r10*8 + 40]
-    mov r12, qword ptr [rdi + 48]
-    cmp r12, qword ptr [rsp - 16]
-    je .Li32_gemm_6x8_avx2.reduced
-.Li32_gemm_6x8_avx2.pair:
-    mov r10, [r12]
-    add r10, qword ptr [rdi]
-    mov r11, [r12 + 8]
-    add r11, qword ptr [rdi + 8]
-    mov rbx, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Li32_gemm_6x8_avx2.masked
-    .p2align 5
-.Li32_gemm_6x8_avx2.step:
-    vmovups ymm6, [r11]
-    add r11, r14
-    vbroadcastss ymm7, [rax + r10]
-    vpmulld ymm8, ymm6, ymm7
-    vpaddd ymm0, ymm0, ymm8
-    vbroadcastss ymm7, [rcx + r10]
-    vpmulld ymm8, ymm6, ymm7
-    vpaddd ymm1, ymm1, ymm8
-    vbroadcastss ymm7, [rdx + r10]
-    vpmulld ymm8, ymm6, ymm7
-    vpaddd ymm2, ymm2, ymm8
-    vbroadcastss ymm7, [rsi + r10]
-    vpmulld ymm8, ymm6, ymm7
-    vpaddd ymm3, ymm3, ymm8
-    vbroadcastss ymm7, [r8 + r10]
-    vpmulld ymm8, ymm6, ymm7
-    vpaddd ymm4, ymm4, ymm8
-    vbroadcastss ymm7, [r9 + r10]
-    vpmulld ymm8, ymm6, ymm7
-    vpaddd ymm5, ymm5, ymm8
-    add r10, r13
-    dec rbx
-    jnz .Li32_gemm_6x8_avx2.step
-    jmp .Li32_gemm_6x8_avx2.pair_done
-.Li32_gemm_6x8_avx2.masked:
-    vmovups ymm6, ymmword ptr [rsp - 64]
-    vmaskmovps ymm6, ymm6, [r11]
-    add r11, r14
-    vbroadcastss ymm7, [rax + r10]
-    vpmulld ymm8, ymm6, ymm7
-    vpaddd ymm0, ymm0, ymm8
-    vbroadcastss ymm7, [rcx + r10]
-    vpmulld ymm8, ymm6, ymm7
-    vpaddd ymm1, ymm1, ymm8
-    vbroadcastss ymm7, [rdx + r10]
-    vpmulld ymm8, ymm6, ymm7
-    vpaddd ymm2, ymm2, ymm8
-    vbroadcastss ymm7, [rsi + r10]
-    vpmulld ymm8, ymm6, ymm7
-    vpaddd ymm3, ymm3, ymm8
-    vbroadcastss ymm7, [r8 + r10]
-    vpmulld ymm8, ymm6, ymm7
-    vpaddd ymm4, ymm4, ymm8
-    vbroadcastss ymm7, [r9 + r10]
-    vpmulld ymm8, ymm6, ymm7
-    vpaddd ymm5, ymm5, ymm8
-    add r10, r13
-    dec rbx
-    jnz .Li32_gemm_6x8_avx2.masked
-.Li32_gemm_6x8_avx2.pair_done:
-    add r12, 16
-    cmp r12, qword ptr [rsp - 16]
-    jne .Li32_gemm_6x8_avx2.pair
-.Li32_gemm_6x8_avx2.reduced:
-    mov r10, qword ptr [rsp - 8]
-    mov r11, qword ptr [rdi + 32]
-    mov rax, [r11 + r10*8]
-    mov rcx, [r11 + r10*8 + 8]
-    mov rdx, [r11 + r10*8 + 16]
-    mov rsi, [r11 + r10*8 + 24]
-    mov r8, [r11 + r10*8 + 32]
-    mov r9, [r11 + r10*8 + 40]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
-    add r9, qword ptr [rdi + 16]
-    mov r10, qword ptr [rdi + 120]
-    test r10, r10
-    jz .Li32_gemm_6x8_avx2.no_addend
-    # add the addend
-    sub r10, qword ptr [rdi + 16]
-    lea r11, [rax + r10]
-    vmovups ymm6, ymmword ptr [rsp - 64]
-    vmaskmovps ymm6, ymm6, [r11]
-    vpaddd ymm0, ymm0, ymm6
-    lea r11, [rcx + r10]
-    vmovups ymm6, ymmword ptr [rsp - 64]
-    vmaskmovps ymm6, ymm6, [r11]
-    vpaddd ymm1, ymm1, ymm6
-    lea r11, [rdx + r10]
-    vmovups ymm6, ymmword ptr [rsp - 64]
-    vmaskmovps ymm6, ymm6, [r11]
-    vpaddd ymm2, ymm2, ymm6
-    lea r11, [rsi + r10]
-    vmovups ymm6, ymmword ptr [rsp - 64]
-    vmaskmovps ymm6, ymm6, [r11]
-    vpaddd ymm3, ymm3, ymm6
-    lea r11, [r8 + r10]
-    vmovups ymm6, ymmword ptr [rsp - 64]
-    vmaskmovps ymm6, ymm6, [r11]
-    vpaddd ymm4, ymm4, ymm6
-    lea r11, [r9 + r10]
-    vmovups ymm6, ymmword ptr [rsp - 64]
-    vmaskmovps ymm6, ymm6, [r11]
-    vpaddd ymm5, ymm5, ymm6
-.Li32_gemm_6x8_avx2.no_addend:
-    # store
-    test dword ptr [rdi + 156], 16
-    jz .Li32_gemm_6x8_avx2.no_stream
-    vmovntps [rax], ymm0
-    vmovntps [rcx], ymm1
-    vmovntps [rdx], ymm2
-    vmovntps [rsi], ymm3
-    vmovntps [r8], ymm4
-    vmovntps [r9], ymm5
-    jmp .Li32_gemm_6x8_avx2.stored
-.Li32_gemm_6x8_avx2.no_stream:
-    cmp qword ptr [rdi + 104], 8
-    jne .Li32_gemm_6x8_avx2.partial
-    vmovups [rax], ymm0
-    vmovups [rcx], ymm1
-    vmovups [rdx], ymm2
-    vmovups [rsi], ymm3
-    vmovups [r8], ymm4
-    vmovups [r9], ymm5
-    jmp .Li32_gemm_6x8_avx2.stored
-.Li32_gemm_6x8_avx2.partial:
-    vmovups ymm7, ymmword ptr [rsp - 64]
-    vmaskmovps [rax], ymm7, ymm0
-    vmaskmovps [rcx], ymm7, ymm1
-    vmaskmovps [rdx], ymm7, ymm2
-    vmaskmovps [rsi], ymm7, ymm3
-    vmaskmovps [r8], ymm7, ymm4
-    vmaskmovps [r9], ymm7, ymm5
-.Li32_gemm_6x8_avx2.stored:
-    add qword ptr [rsp - 8], 6
-    dec qword ptr [rsp - 24]
-    jnz .Li32_gemm_6x8_avx2.tile
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
-    vzeroupper
-    ret
-.size i32_gemm_6x8_avx2, . - i32_gemm_6x8_avx2
-.section .rodata
-.p2align 6
-.Li32_gemm_6x8_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-
-# i32_gemm_7x8_avx2, emitted by drupe_gen.emit.gemm.emit_gemm
-.text
-.p2align 6
-.globl i32_gemm_7x8_avx2
-.hidden i32_gemm_7x8_avx2
-.type i32_gemm_7x8_avx2, @function
-i32_gemm_7x8_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
-    mov r12, qword ptr [rdi + 128]
-    mov r14, qword ptr [rdi + 72]
-    mov r15, qword ptr [rdi + 80]
-    mov r11, qword ptr [rdi + 104]
-    neg r11
-    lea rbx, [rip + .Li32_gemm_7x8_avx2.constant0]
-    vmovups ymm8, [rbx + r11*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm8
-    mov rbp, qword ptr [rdi + 56]
-    shl rbp, 4
-    add rbp, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], rbp
-    mov rbp, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], rbp
-    mov qword ptr [rsp - 8], 0
-.Li32_gemm_7x8_avx2.tile:
-    # start from the bias, or from zero
-    mov rbx, qword ptr [rdi + 112]
-    test rbx, rbx
-    jz .Li32_gemm_7x8_avx2.no_bias
-    test dword ptr [rdi + 156], 2
-    jz .Li32_gemm_7x8_avx2.no_row_bias
-    mov r11, qword ptr [rsp - 8]
-    vbroadcastss ymm0, [rbx + r11*4]
-    vbroadcastss ymm1, [rbx + r11*4 + 4]
-    vbroadcastss ymm2, [rbx + r11*4 + 8]
-    vbroadcastss ymm3, [rbx + r11*4 + 12]
-    vbroadcastss ymm4, [rbx + r11*4 + 16]
-    vbroadcastss ymm5, [rbx + r11*4 + 20]
-    vbroadcastss ymm6, [rbx + r11*4 + 24]
-    jmp .Li32_gemm_7x8_avx2.started
-.Li32_gemm_7x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 64]
-    vmaskmovps ymm0, ymm0, [rbx]
-    vmovaps ymm1, ymm0
-    vmovaps ymm2, ymm0
-    vmovaps ymm3, ymm0
-    vmovaps ymm4, ymm0
-    vmovaps ymm5, ymm0
-    vmovaps ymm6, ymm0
-    jmp .Li32_gemm_7x8_avx2.started
-.Li32_gemm_7x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-.Li32_gemm_7x8_avx2.started:
-    mov r11, qword ptr [rsp - 8]
-    mov rbx, qword ptr [rdi + 24]
-    mov rax, [rbx + r11*8]
-    mov rcx, [rbx + r11*8 + 8]
-    mov rdx, [rbx + r11*8 + 16]
-    mov rsi, [rbx + r11*8 + 24]
-    mov r8, [rbx + r11*8 + 32]
-    mov r9, [rbx + r11*8 + 40]
-    mov r10, [rbx + r11*8 + 48]
-    mov r13, qword ptr [rdi + 48]
-    cmp r13, qword ptr [rsp - 16]
-    je .Li32_gemm_7x8_avx2.reduced
-.Li32_gemm_7x8_avx2.pair:
-    mov r11, [r13]
-    add r11, qword ptr [rdi]
-    mov rbx, [r13 + 8]
-    add rbx, qword ptr [rdi + 8]
-    mov rbp, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Li32_gemm_7x8_avx2.masked
-    .p2align 5
-.Li32_gemm_7x8_avx2.step:
-    vmovups ymm7, [rbx]
-    add rbx, r15
-    vbroadcastss ymm8, [rax + r11]
-    vpmulld ymm9, ymm7, ymm8
-    vpaddd ymm0, ymm0, ymm9
-    vbroadcastss ymm8, [rcx + r11]
-    vpmulld ymm9, ymm7, ymm8
-    vpaddd ymm1, ymm1, ymm9
-    vbroadcastss ymm8, [rdx + r11]
-    vpmulld ymm9, ymm7, ymm8
-    vpaddd ymm2, ymm2, ymm9
-    vbroadcastss ymm8, [rsi + r11]
-    vpmulld ymm9, ymm7, ymm8
-    vpaddd ymm3, ymm3, ymm9
-    vbroadcastss ymm8, [r8 + r11]
-    vpmulld ymm9, ymm7, ymm8
-    vpaddd ymm4, ymm4, ymm9
-    vbroadcastss ymm8, [r9 + r11]
-    vpmulld ymm9, ymm7, ymm8
-    vpaddd ymm5, ymm5, ymm9
-    vbroadcastss ymm8, [r10 + r11]
-    vpmulld ymm9, ymm7, ymm8
-    vpaddd ymm6, ymm6, ymm9
-    add r11, r14
-    dec rbp
-    jnz .Li32_gemm_7x8_avx2.step
-    jmp .Li32_gemm_7x8_avx2.pair_done
-.Li32_gemm_7x8_avx2.masked:
-    vmovups ymm7, ymmword ptr [rsp - 64]
-    vmaskmovps ymm7, ymm7, [rbx]
-    add rbx, r15
-    vbroadcastss ymm8, [rax + r11]
-    vpmulld ymm9, ymm7, ymm8
-    vpaddd ymm0, ymm0, ymm9
-    vbroadcastss ymm8, [rcx + r11]
-    vpmulld ymm9, ymm7, ymm8
-    vpaddd ymm1, ymm1, ymm9
-    vbroadcastss ymm8, [rdx + r11]
-    vpmulld ymm9, ymm7, ymm8
-    vpaddd ymm2, ymm2, ymm9
-    vbroadcastss ymm8, [rsi + r11]
-    vpmulld ymm9, ymm7, ymm8
-    vpaddd ymm3, ymm3, ymm9
-    vbroadcastss ymm8, [r8 + r11]
-    vpmulld ymm9, ymm7, ymm8
-    vpaddd ymm4, ymm4, ymm9
-    vbroadcastss ymm8, [r9 + r11]
-    vpmulld ymm9, ymm7, ymm8
-    vpaddd ymm5, ymm5, ymm9
-    vbroadcastss ymm8, [r10 + r11]
-    vpmulld ymm9, ymm7, ymm8
-    vpaddd ymm6, ymm6, ymm9
-    add r11, r14
-    dec rbp
-    jnz .Li32_gemm_7x8_avx2.masked
-.Li32_gemm_7x8_avx2.pair_done:
-    add r13, 16
-    cmp r13, qword ptr [rsp - 16]
-    jne .Li32_gemm_7x8_avx2.pair
-.Li32_gemm_7x8_avx2.reduced:
-    mov r11, qword ptr [rsp - 8]
-    mov rbx, qword ptr [rdi + 32]
-    mov rax, [rbx + r11*8]
-    mov rcx, [rbx + r11*8 + 8]
-    mov rdx, [rbx + r11*8 + 16]
-    mov rsi, [rbx + r11*8 + 24]
-    mov r8, [rbx + r11*8 + 32]
-    mov r9, [rbx + r11*8 + 40]
-    mov r10, [rbx + r11*8 + 48]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
-    add r9, qword ptr [rdi + 16]
-    add r10, qword ptr [rdi + 16]
-    mov r11, qword ptr [rdi + 120]
-    test r11, r11
-    jz .Li32_gemm_7x8_avx2.no_addend
-    # add the addend
-    sub r11, qword ptr [rdi + 16]
-    lea rbx, [rax + r11]
-    vmovups ymm7, ymmword ptr [rsp - 64]
-    vmaskmovps ymm7, ymm7, [rbx]
-    vpaddd ymm0, ymm0, ymm7
-    lea rbx, [rcx + r11]
-    vmovups ymm7, ymmword ptr [rsp - 64]
-    vmaskmovps ymm7, ymm7, [rbx]
-    vpaddd ymm1, ymm1, ymm7
-    lea rbx, [rdx + r11]
-    vmovups ymm7, ymmword ptr [rsp - 64]
-    vmaskmovps ymm7, ymm7, [rbx]
-    vpaddd ymm2, ymm2, ymm7
-    lea rbx, [rsi + r11]
-    vmovups ymm7, ymmword ptr [rsp - 64]
-    vmaskmovps ymm7, ymm7, [rbx]
-    vpaddd ymm3, ymm3, ymm7
-    lea rbx, [r8 + r11]
-    vmovups ymm7, ymmword ptr [rsp - 64]
-    vmaskmovps ymm7, ymm7, [rbx]
-    vpaddd ymm4, ymm4, ymm7
-    lea rbx, [r9 + r11]
-    vmovups ymm7, ymmword ptr [rsp - 64]
-    vmaskmovps ymm7, ymm7, [rbx]
-    vpaddd ymm5, ymm5, ymm7
-    lea rbx, [r10 + r11]
-    vmovups ymm7, ymmword ptr [rsp - 64]
-    vmaskmovps ymm7, ymm7, [rbx]
-    vpaddd ymm6, ymm6, ymm7
-.Li32_gemm_7x8_avx2.no_addend:
-    # store
-    test dword ptr [rdi + 156], 16
-    jz .Li32_gemm_7x8_avx2.no_stream
-    vmovntps [rax], ymm0
-    vmovntps [rcx], ymm1
-    vmovntps [rdx], ymm2
-    vmovntps [rsi], ymm3
-    vmovntps [r8], ymm4
-    vmovntps [r9], ymm5
-    vmovntps [r10], ymm6
-    jmp .Li32_gemm_7x8_avx2.stored
-.Li32_gemm_7x8_avx2.no_stream:
-    cmp qword ptr [rdi + 104], 8
-    jne .Li32_gemm_7x8_avx2.partial
-    vmovups [rax], ymm0
-    vmovups [rcx], ymm1
-    vmovups [rdx], ymm2
-    vmovups [rsi], ymm3
-    vmovups [r8], ymm4
-    vmovups [r9], ymm5
-    vmovups [r10], ymm6
-    jmp .Li32_gemm_7x8_avx2.stored
-.Li32_gemm_7x8_avx2.partial:
-    vmovups ymm8, ymmword ptr [rsp - 64]
-    vmaskmovps [rax], ymm8, ymm0
-    vmaskmovps [rcx], ymm8, ymm1
-    vmaskmovps [rdx], ymm8, ymm2
-    vmaskmovps [rsi], ymm8, ymm3
-    vmaskmovps [r8], ymm8, ymm4
-    vmaskmovps [r9], ymm8, ymm5
-    vmaskmovps [r10], ymm8, ymm6
-.Li32_gemm_7x8_avx2.stored:
-    add qword ptr [rsp - 8], 7
-    dec qword ptr [rsp - 24]
-    jnz .Li32_gemm_7x8_avx2.tile
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
-    vzeroupper
-    ret
-.size i32_gemm_7x8_avx2, . - i32_gemm_7x8_avx2
-.section .rodata
-.p2align 6
-.Li32_gemm_7x8_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-
-# i32_gemm_8x8_avx2, emitted by drupe_gen.emit.gemm.emit_gemm
-.text
-.p2align 6
-.globl i32_gemm_8x8_avx2
-.hidden i32_gemm_8x8_avx2
-.type i32_gemm_8x8_avx2, @function
-i32_gemm_8x8_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
-    mov r13, qword ptr [rdi + 128]
-    mov r15, qword ptr [rdi + 72]
-    mov rbx, qword ptr [rdi + 104]
-    neg rbx
-    lea rbp, [rip + .Li32_gemm_8x8_avx2.constant0]
-    vmovups ymm9, [rbp + rbx*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm9
-    mov r12, qword ptr [rdi + 56]
-    shl r12, 4
-    add r12, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], r12
-    mov r12, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], r12
-    mov qword ptr [rsp - 8], 0
-.Li32_gemm_8x8_avx2.tile:
-    # start from the bias, or from zero
-    mov rbp, qword ptr [rdi + 112]
-    test rbp, rbp
-    jz .Li32_gemm_8x8_avx2.no_bias
-    test dword ptr [rdi + 156], 2
-    jz .Li32_gemm_8x8_avx2.no_row_bias
-    mov rbx, qword ptr [rsp - 8]
-    vbroadcastss ymm0, [rbp + rbx*4]
-    vbroadcastss ymm1, [rbp + rbx*4 + 4]
-    vbroadcastss ymm2, [rbp + rbx*4 + 8]
-    vbroadcastss ymm3, [rbp + rbx*4 + 12]
-    vbroadcastss ymm4, [rbp + rbx*4 + 16]
-    vbroadcastss ymm5, [rbp + rbx*4 + 20]
-    vbroadcastss ymm6, [rbp + rbx*4 + 24]
-    vbroadcastss ymm7, [rbp + rbx*4 + 28]
-    jmp .Li32_gemm_8x8_avx2.started
-.Li32_gemm_8x8_avx2.no_row_bias:
-    vmovups ymm0, ymmword ptr [rsp - 64]
-    vmaskmovps ymm0, ymm0, [rbp]
-    vmovaps ymm1, ymm0
-    vmovaps ymm2, ymm0
-    vmovaps ymm3, ymm0
-    vmovaps ymm4, ymm0
-    vmovaps ymm5, ymm0
-    vmovaps ymm6, ymm0
-    vmovaps ymm7, ymm0
-    jmp .Li32_gemm_8x8_avx2.started
-.Li32_gemm_8x8_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-.Li32_gemm_8x8_avx2.started:
-    mov rbx, qword ptr [rsp - 8]
-    mov rbp, qword ptr [rdi + 24]
-    mov rax, [rbp + rbx*8]
-    mov rcx, [rbp + rbx*8 + 8]
-    mov rdx, [rbp + rbx*8 + 16]
-    mov rsi, [rbp + rbx*8 + 24]
-    mov r8, [rbp + rbx*8 + 32]
-    mov r9, [rbp + rbx*8 + 40]
-    mov r10, [rbp + rbx*8 + 48]
-    mov r11, [rbp + rbx*8 + 56]
-    mov r14, qword ptr [rdi + 48]
-    cmp r14, qword ptr [rsp - 16]
-    je .Li32_gemm_8x8_avx2.reduced
-.Li32_gemm_8x8_avx2.pair:
-    mov rbx, [r14]
-    add rbx, qword ptr [rdi]
-    mov rbp, [r14 + 8]
-    add rbp, qword ptr [rdi + 8]
-    mov r12, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Li32_gemm_8x8_avx2.masked
-    .p2align 5
-.Li32_gemm_8x8_avx2.step:
-    vmovups ymm8, [rbp]
-    add rbp, qword ptr [rdi + 80]
-    vbroadcastss ymm9, [rax + rbx]
-    vpmulld ymm10, ymm8, ymm9
-    vpaddd ymm0, ymm0, ymm10
-    vbroadcastss ymm9, [rcx + rbx]
-    vpmulld ymm10, ymm8, ymm9
-    vpaddd ymm1, ymm1, ymm10
-    vbroadcastss ymm9, [rdx + rbx]
-    vpmulld ymm10, ymm8, ymm9
-    vpaddd ymm2, ymm2, ymm10
-    vbroadcastss ymm9, [rsi + rbx]
-    vpmulld ymm10, ymm8, ymm9
-    vpaddd ymm3, ymm3, ymm10
-    vbroadcastss ymm9, [r8 + rbx]
-    vpmulld ymm10, ymm8, ymm9
-    vpaddd ymm4, ymm4, ymm10
-    vbroadcastss ymm9, [r9 + rbx]
-    vpmulld ymm10, ymm8, ymm9
-    vpaddd ymm5, ymm5, ymm10
-    vbroadcastss ymm9, [r10 + rbx]
-    vpmulld ymm10, ymm8, ymm9
-    vpaddd ymm6, ymm6, ymm10
-    vbroadcastss ymm9, [r11 + rbx]
-    vpmulld ymm10, ymm8, ymm9
-    vpaddd ymm7, ymm7, ymm10
-    add rbx, r15
-    dec r12
-    jnz .Li32_gemm_8x8_avx2.step
-    jmp .Li32_gemm_8x8_avx2.pair_done
-.Li32_gemm_8x8_avx2.masked:
-    vmovups ymm8, ymmword ptr [rsp - 64]
-    vmaskmovps ymm8, ymm8, [rbp]
-    add rbp, qword ptr [rdi + 80]
-    vbroadcastss ymm9, [rax + rbx]
-    vpmulld ymm10, ymm8, ymm9
-    vpaddd ymm0, ymm0, ymm10
-    vbroadcastss ymm9, [rcx + rbx]
-    vpmulld ymm10, ymm8, ymm9
-    vpaddd ymm1, ymm1, ymm10
-    vbroadcastss ymm9, [rdx + rbx]
-    vpmulld ymm10, ymm8, ymm9
-    vpaddd ymm2, ymm2, ymm10
-    vbroadcastss ymm9, [rsi + rbx]
-    vpmulld ymm10, ymm8, ymm9
-    vpaddd ymm3, ymm3, ymm10
-    vbroadcastss ymm9, [r8 + rbx]
-    vpmulld ymm10, ymm8, ymm9
-    vpaddd ymm4, ymm4, ymm10
-    vbroadcastss ymm9, [r9 + rbx]
-    vpmulld ymm10, ymm8, ymm9
-    vpaddd ymm5, ymm5, ymm10
-    vbroadcastss ymm9, [r10 + rbx]
-    vpmulld ymm10, ymm8, ymm9
-    vpaddd ymm6, ymm6, ymm10
-    vbroadcastss ymm9, [r11 + rbx]
-    vpmulld ymm10, ymm8, ymm9
-    vpaddd ymm7, ymm7, ymm10
-    add rbx, r15
-    dec r12
-    jnz .Li32_gemm_8x8_avx2.masked
-.Li32_gemm_8x8_avx2.pair_done:
-    add r14, 16
-    cmp r14, qword ptr [rsp - 16]
-    jne .Li32_gemm_8x8_avx2.pair
-.Li32_gemm_8x8_avx2.reduced:
-    mov rbx, qword ptr [rsp - 8]
-    mov rbp, qword ptr [rdi + 32]
-    mov rax, [rbp + rbx*8]
-    mov rcx, [rbp + rbx*8 + 8]
-    mov rdx, [rbp + rbx*8 + 16]
-    mov rsi, [rbp + rbx*8 + 24]
-    mov r8, [rbp + rbx*8 + 32]
-    mov r9, [rbp + rbx*8 + 40]
-    mov r10, [rbp + rbx*8 + 48]
-    mov r11, [rbp + rbx*8 + 56]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
-    add r9, qword ptr [rdi + 16]
-    add r10, qword ptr [rdi + 16]
-    add r11, qword ptr [rdi + 16]
-    mov rbx, qword ptr [rdi + 120]
-    test rbx, rbx
-    jz .Li32_gemm_8x8_avx2.no_addend
-    # add the addend
-    sub rbx, qword ptr [rdi + 16]
-    lea rbp, [rax + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 64]
-    vmaskmovps ymm8, ymm8, [rbp]
-    vpaddd ymm0, ymm0, ymm8
-    lea rbp, [rcx + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 64]
-    vmaskmovps ymm8, ymm8, [rbp]
-    vpaddd ymm1, ymm1, ymm8
-    lea rbp, [rdx + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 64]
-    vmaskmovps ymm8, ymm8, [rbp]
-    vpaddd ymm2, ymm2, ymm8
-    lea rbp, [rsi + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 64]
-    vmaskmovps ymm8, ymm8, [rbp]
-    vpaddd ymm3, ymm3, ymm8
-    lea rbp, [r8 + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 64]
-    vmaskmovps ymm8, ymm8, [rbp]
-    vpaddd ymm4, ymm4, ymm8
-    lea rbp, [r9 + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 64]
-    vmaskmovps ymm8, ymm8, [rbp]
-    vpaddd ymm5, ymm5, ymm8
-    lea rbp, [r10 + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 64]
-    vmaskmovps ymm8, ymm8, [rbp]
-    vpaddd ymm6, ymm6, ymm8
-    lea rbp, [r11 + rbx]
-    vmovups ymm8, ymmword ptr [rsp - 64]
-    vmaskmovps ymm8, ymm8, [rbp]
-    vpaddd ymm7, ymm7, ymm8
-.Li32_gemm_8x8_avx2.no_addend:
-    # store
-    test dword ptr [rdi + 156], 16
-    jz .Li32_gemm_8x8_avx2.no_stream
-    vmovntps [rax], ymm0
-    vmovntps [rcx], ymm1
-    vmovntps [rdx], ymm2
-    vmovntps [rsi], ymm3
-    vmovntps [r8], ymm4
-    vmovntps [r9], ymm5
-    vmovntps [r10], ymm6
-    vmovntps [r11], ymm7
-    jmp .Li32_gemm_8x8_avx2.stored
-.Li32_gemm_8x8_avx2.no_stream:
-    cmp qword ptr [rdi + 104], 8
-    jne .Li32_gemm_8x8_avx2.partial
-    vmovups [rax], ymm0
-    vmovups [rcx], ymm1
-    vmovups [rdx], ymm2
-    vmovups [rsi], ymm3
-    vmovups [r8], ymm4
-    vmovups [r9], ymm5
-    vmovups [r10], ymm6
-    vmovups [r11], ymm7
-    jmp .Li32_gemm_8x8_avx2.stored
-.Li32_gemm_8x8_avx2.partial:
-    vmovups ymm9, ymmword ptr [rsp - 64]
-    vmaskmovps [rax], ymm9, ymm0
-    vmaskmovps [rcx], ymm9, ymm1
-    vmaskmovps [rdx], ymm9, ymm2
-    vmaskmovps [rsi], ymm9, ymm3
-    vmaskmovps [r8], ymm9, ymm4
-    vmaskmovps [r9], ymm9, ymm5
-    vmaskmovps [r10], ymm9, ymm6
-    vmaskmovps [r11], ymm9, ymm7
-.Li32_gemm_8x8_avx2.stored:
-    add qword ptr [rsp - 8], 8
-    dec qword ptr [rsp - 24]
-    jnz .Li32_gemm_8x8_avx2.tile
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
-    vzeroupper
-    ret
-.size i32_gemm_8x8_avx2, . - i32_gemm_8x8_avx2
-.section .rodata
-.p2align 6
-.Li32_gemm_8x8_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-
 # i32_gemm_1x16_avx2, emitted by drupe_gen.emit.gemm.emit_gemm
 .text
 .p2align 6
@@ -1529,15 +596,13 @@ i32_gemm_8x8_avx2:
 .hidden i32_gemm_1x16_avx2
 .type i32_gemm_1x16_avx2, @function
 i32_gemm_1x16_avx2:
-    push rbx
-    mov r9, qword ptr [rdi + 128]
+    mov r9, qword ptr [rdi + 80]
     mov r11, qword ptr [rdi + 72]
-    mov rbx, qword ptr [rdi + 80]
     mov rcx, qword ptr [rdi + 104]
     neg rcx
     lea rdx, [rip + .Li32_gemm_1x16_avx2.constant0]
     vmovups ymm4, [rdx + rcx*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm4
+    vmovups ymmword ptr [rsp - 56], ymm4
     mov rsi, qword ptr [rdi + 56]
     shl rsi, 4
     add rsi, qword ptr [rdi + 48]
@@ -1558,7 +623,7 @@ i32_gemm_1x16_avx2:
     jmp .Li32_gemm_1x16_avx2.started
 .Li32_gemm_1x16_avx2.no_row_bias:
     vmovups ymm0, [rdx]
-    vmovups ymm1, ymmword ptr [rsp - 64]
+    vmovups ymm1, ymmword ptr [rsp - 56]
     vmaskmovps ymm1, ymm1, [rdx + 32]
     jmp .Li32_gemm_1x16_avx2.started
 .Li32_gemm_1x16_avx2.no_bias:
@@ -1577,14 +642,30 @@ i32_gemm_1x16_avx2:
     add rcx, qword ptr [rdi]
     mov rdx, [r10 + 8]
     add rdx, qword ptr [rdi + 8]
+    add r10, 16
     mov rsi, qword ptr [rdi + 64]
     test dword ptr [rdi + 156], 1
-    jnz .Li32_gemm_1x16_avx2.masked
+    jz .Li32_gemm_1x16_avx2.no_mask_b
+.Li32_gemm_1x16_avx2.masked_step:
+    vmovups ymm2, [rdx]
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps ymm3, ymm3, [rdx + r8]
+    add rdx, r9
+    vbroadcastss ymm4, [rax + rcx]
+    vpmulld ymm5, ymm2, ymm4
+    vpaddd ymm0, ymm0, ymm5
+    vpmulld ymm5, ymm3, ymm4
+    vpaddd ymm1, ymm1, ymm5
+    add rcx, r11
+    dec rsi
+    jnz .Li32_gemm_1x16_avx2.masked_step
+    jmp .Li32_gemm_1x16_avx2.pair_done
+.Li32_gemm_1x16_avx2.no_mask_b:
     .p2align 5
 .Li32_gemm_1x16_avx2.step:
     vmovups ymm2, [rdx]
     vmovups ymm3, [rdx + r8]
-    add rdx, rbx
+    add rdx, r9
     vbroadcastss ymm4, [rax + rcx]
     vpmulld ymm5, ymm2, ymm4
     vpaddd ymm0, ymm0, ymm5
@@ -1593,22 +674,7 @@ i32_gemm_1x16_avx2:
     add rcx, r11
     dec rsi
     jnz .Li32_gemm_1x16_avx2.step
-    jmp .Li32_gemm_1x16_avx2.pair_done
-.Li32_gemm_1x16_avx2.masked:
-    vmovups ymm2, [rdx]
-    vmovups ymm3, ymmword ptr [rsp - 64]
-    vmaskmovps ymm3, ymm3, [rdx + r8]
-    add rdx, rbx
-    vbroadcastss ymm4, [rax + rcx]
-    vpmulld ymm5, ymm2, ymm4
-    vpaddd ymm0, ymm0, ymm5
-    vpmulld ymm5, ymm3, ymm4
-    vpaddd ymm1, ymm1, ymm5
-    add rcx, r11
-    dec rsi
-    jnz .Li32_gemm_1x16_avx2.masked
 .Li32_gemm_1x16_avx2.pair_done:
-    add r10, 16
     cmp r10, qword ptr [rsp - 16]
     jne .Li32_gemm_1x16_avx2.pair
 .Li32_gemm_1x16_avx2.reduced:
@@ -1624,7 +690,7 @@ i32_gemm_1x16_avx2:
     sub rcx, qword ptr [rdi + 16]
     lea rdx, [rax + rcx]
     vpaddd ymm0, ymm0, [rdx]
-    vmovups ymm2, ymmword ptr [rsp - 64]
+    vmovups ymm2, ymmword ptr [rsp - 56]
     vmaskmovps ymm2, ymm2, [rdx + r8]
     vpaddd ymm1, ymm1, ymm2
 .Li32_gemm_1x16_avx2.no_addend:
@@ -1641,14 +707,13 @@ i32_gemm_1x16_avx2:
     vmovups [rax + r8], ymm1
     jmp .Li32_gemm_1x16_avx2.stored
 .Li32_gemm_1x16_avx2.partial:
-    vmovups ymm4, ymmword ptr [rsp - 64]
+    vmovups ymm4, ymmword ptr [rsp - 56]
     vmovups [rax], ymm0
     vmaskmovps [rax + r8], ymm4, ymm1
 .Li32_gemm_1x16_avx2.stored:
     add qword ptr [rsp - 8], 1
     dec qword ptr [rsp - 24]
     jnz .Li32_gemm_1x16_avx2.tile
-    pop rbx
     vzeroupper
     ret
 .size i32_gemm_1x16_avx2, . - i32_gemm_1x16_avx2
@@ -1664,15 +729,13 @@ i32_gemm_1x16_avx2:
 .type i32_gemm_2x16_avx2, @function
 i32_gemm_2x16_avx2:
     push rbx
-    push rbp
-    mov r10, qword ptr [rdi + 128]
+    mov r10, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 72]
-    mov rbp, qword ptr [rdi + 80]
     mov rdx, qword ptr [rdi + 104]
     neg rdx
     lea rsi, [rip + .Li32_gemm_2x16_avx2.constant0]
     vmovups ymm6, [rsi + rdx*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm6
+    vmovups ymmword ptr [rsp - 56], ymm6
     mov r8, qword ptr [rdi + 56]
     shl r8, 4
     add r8, qword ptr [rdi + 48]
@@ -1695,7 +758,7 @@ i32_gemm_2x16_avx2:
     jmp .Li32_gemm_2x16_avx2.started
 .Li32_gemm_2x16_avx2.no_row_bias:
     vmovups ymm0, [rsi]
-    vmovups ymm1, ymmword ptr [rsp - 64]
+    vmovups ymm1, ymmword ptr [rsp - 56]
     vmaskmovps ymm1, ymm1, [rsi + 32]
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
@@ -1719,14 +782,35 @@ i32_gemm_2x16_avx2:
     add rdx, qword ptr [rdi]
     mov rsi, [r11 + 8]
     add rsi, qword ptr [rdi + 8]
+    add r11, 16
     mov r8, qword ptr [rdi + 64]
     test dword ptr [rdi + 156], 1
-    jnz .Li32_gemm_2x16_avx2.masked
+    jz .Li32_gemm_2x16_avx2.no_mask_b
+.Li32_gemm_2x16_avx2.masked_step:
+    vmovups ymm4, [rsi]
+    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmaskmovps ymm5, ymm5, [rsi + r9]
+    add rsi, r10
+    vbroadcastss ymm6, [rax + rdx]
+    vpmulld ymm7, ymm4, ymm6
+    vpaddd ymm0, ymm0, ymm7
+    vpmulld ymm7, ymm5, ymm6
+    vpaddd ymm1, ymm1, ymm7
+    vbroadcastss ymm6, [rcx + rdx]
+    vpmulld ymm7, ymm4, ymm6
+    vpaddd ymm2, ymm2, ymm7
+    vpmulld ymm7, ymm5, ymm6
+    vpaddd ymm3, ymm3, ymm7
+    add rdx, rbx
+    dec r8
+    jnz .Li32_gemm_2x16_avx2.masked_step
+    jmp .Li32_gemm_2x16_avx2.pair_done
+.Li32_gemm_2x16_avx2.no_mask_b:
     .p2align 5
 .Li32_gemm_2x16_avx2.step:
     vmovups ymm4, [rsi]
     vmovups ymm5, [rsi + r9]
-    add rsi, rbp
+    add rsi, r10
     vbroadcastss ymm6, [rax + rdx]
     vpmulld ymm7, ymm4, ymm6
     vpaddd ymm0, ymm0, ymm7
@@ -1740,27 +824,7 @@ i32_gemm_2x16_avx2:
     add rdx, rbx
     dec r8
     jnz .Li32_gemm_2x16_avx2.step
-    jmp .Li32_gemm_2x16_avx2.pair_done
-.Li32_gemm_2x16_avx2.masked:
-    vmovups ymm4, [rsi]
-    vmovups ymm5, ymmword ptr [rsp - 64]
-    vmaskmovps ymm5, ymm5, [rsi + r9]
-    add rsi, rbp
-    vbroadcastss ymm6, [rax + rdx]
-    vpmulld ymm7, ymm4, ymm6
-    vpaddd ymm0, ymm0, ymm7
-    vpmulld ymm7, ymm5, ymm6
-    vpaddd ymm1, ymm1, ymm7
-    vbroadcastss ymm6, [rcx + rdx]
-    vpmulld ymm7, ymm4, ymm6
-    vpaddd ymm2, ymm2, ymm7
-    vpmulld ymm7, ymm5, ymm6
-    vpaddd ymm3, ymm3, ymm7
-    add rdx, rbx
-    dec r8
-    jnz .Li32_gemm_2x16_avx2.masked
 .Li32_gemm_2x16_avx2.pair_done:
-    add r11, 16
     cmp r11, qword ptr [rsp - 16]
     jne .Li32_gemm_2x16_avx2.pair
 .Li32_gemm_2x16_avx2.reduced:
@@ -1778,12 +842,12 @@ i32_gemm_2x16_avx2:
     sub rdx, qword ptr [rdi + 16]
     lea rsi, [rax + rdx]
     vpaddd ymm0, ymm0, [rsi]
-    vmovups ymm4, ymmword ptr [rsp - 64]
+    vmovups ymm4, ymmword ptr [rsp - 56]
     vmaskmovps ymm4, ymm4, [rsi + r9]
     vpaddd ymm1, ymm1, ymm4
     lea rsi, [rcx + rdx]
     vpaddd ymm2, ymm2, [rsi]
-    vmovups ymm4, ymmword ptr [rsp - 64]
+    vmovups ymm4, ymmword ptr [rsp - 56]
     vmaskmovps ymm4, ymm4, [rsi + r9]
     vpaddd ymm3, ymm3, ymm4
 .Li32_gemm_2x16_avx2.no_addend:
@@ -1804,7 +868,7 @@ i32_gemm_2x16_avx2:
     vmovups [rcx + r9], ymm3
     jmp .Li32_gemm_2x16_avx2.stored
 .Li32_gemm_2x16_avx2.partial:
-    vmovups ymm6, ymmword ptr [rsp - 64]
+    vmovups ymm6, ymmword ptr [rsp - 56]
     vmovups [rax], ymm0
     vmaskmovps [rax + r9], ymm6, ymm1
     vmovups [rcx], ymm2
@@ -1813,7 +877,6 @@ i32_gemm_2x16_avx2:
     add qword ptr [rsp - 8], 2
     dec qword ptr [rsp - 24]
     jnz .Li32_gemm_2x16_avx2.tile
-    pop rbp
     pop rbx
     vzeroupper
     ret
@@ -1831,15 +894,13 @@ i32_gemm_2x16_avx2:
 i32_gemm_3x16_avx2:
     push rbx
     push rbp
-    push r12
-    mov r11, qword ptr [rdi + 128]
+    mov r11, qword ptr [rdi + 80]
     mov rbp, qword ptr [rdi + 72]
-    mov r12, qword ptr [rdi + 80]
     mov rsi, qword ptr [rdi + 104]
     neg rsi
     lea r8, [rip + .Li32_gemm_3x16_avx2.constant0]
     vmovups ymm8, [r8 + rsi*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm8
+    vmovups ymmword ptr [rsp - 56], ymm8
     mov r9, qword ptr [rdi + 56]
     shl r9, 4
     add r9, qword ptr [rdi + 48]
@@ -1864,7 +925,7 @@ i32_gemm_3x16_avx2:
     jmp .Li32_gemm_3x16_avx2.started
 .Li32_gemm_3x16_avx2.no_row_bias:
     vmovups ymm0, [r8]
-    vmovups ymm1, ymmword ptr [rsp - 64]
+    vmovups ymm1, ymmword ptr [rsp - 56]
     vmaskmovps ymm1, ymm1, [r8 + 32]
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
@@ -1893,14 +954,40 @@ i32_gemm_3x16_avx2:
     add rsi, qword ptr [rdi]
     mov r8, [rbx + 8]
     add r8, qword ptr [rdi + 8]
+    add rbx, 16
     mov r9, qword ptr [rdi + 64]
     test dword ptr [rdi + 156], 1
-    jnz .Li32_gemm_3x16_avx2.masked
+    jz .Li32_gemm_3x16_avx2.no_mask_b
+.Li32_gemm_3x16_avx2.masked_step:
+    vmovups ymm6, [r8]
+    vmovups ymm7, ymmword ptr [rsp - 56]
+    vmaskmovps ymm7, ymm7, [r8 + r10]
+    add r8, r11
+    vbroadcastss ymm8, [rax + rsi]
+    vpmulld ymm9, ymm6, ymm8
+    vpaddd ymm0, ymm0, ymm9
+    vpmulld ymm9, ymm7, ymm8
+    vpaddd ymm1, ymm1, ymm9
+    vbroadcastss ymm8, [rcx + rsi]
+    vpmulld ymm9, ymm6, ymm8
+    vpaddd ymm2, ymm2, ymm9
+    vpmulld ymm9, ymm7, ymm8
+    vpaddd ymm3, ymm3, ymm9
+    vbroadcastss ymm8, [rdx + rsi]
+    vpmulld ymm9, ymm6, ymm8
+    vpaddd ymm4, ymm4, ymm9
+    vpmulld ymm9, ymm7, ymm8
+    vpaddd ymm5, ymm5, ymm9
+    add rsi, rbp
+    dec r9
+    jnz .Li32_gemm_3x16_avx2.masked_step
+    jmp .Li32_gemm_3x16_avx2.pair_done
+.Li32_gemm_3x16_avx2.no_mask_b:
     .p2align 5
 .Li32_gemm_3x16_avx2.step:
     vmovups ymm6, [r8]
     vmovups ymm7, [r8 + r10]
-    add r8, r12
+    add r8, r11
     vbroadcastss ymm8, [rax + rsi]
     vpmulld ymm9, ymm6, ymm8
     vpaddd ymm0, ymm0, ymm9
@@ -1919,32 +1006,7 @@ i32_gemm_3x16_avx2:
     add rsi, rbp
     dec r9
     jnz .Li32_gemm_3x16_avx2.step
-    jmp .Li32_gemm_3x16_avx2.pair_done
-.Li32_gemm_3x16_avx2.masked:
-    vmovups ymm6, [r8]
-    vmovups ymm7, ymmword ptr [rsp - 64]
-    vmaskmovps ymm7, ymm7, [r8 + r10]
-    add r8, r12
-    vbroadcastss ymm8, [rax + rsi]
-    vpmulld ymm9, ymm6, ymm8
-    vpaddd ymm0, ymm0, ymm9
-    vpmulld ymm9, ymm7, ymm8
-    vpaddd ymm1, ymm1, ymm9
-    vbroadcastss ymm8, [rcx + rsi]
-    vpmulld ymm9, ymm6, ymm8
-    vpaddd ymm2, ymm2, ymm9
-    vpmulld ymm9, ymm7, ymm8
-    vpaddd ymm3, ymm3, ymm9
-    vbroadcastss ymm8, [rdx + rsi]
-    vpmulld ymm9, ymm6, ymm8
-    vpaddd ymm4, ymm4, ymm9
-    vpmulld ymm9, ymm7, ymm8
-    vpaddd ymm5, ymm5, ymm9
-    add rsi, rbp
-    dec r9
-    jnz .Li32_gemm_3x16_avx2.masked
 .Li32_gemm_3x16_avx2.pair_done:
-    add rbx, 16
     cmp rbx, qword ptr [rsp - 16]
     jne .Li32_gemm_3x16_avx2.pair
 .Li32_gemm_3x16_avx2.reduced:
@@ -1964,17 +1026,17 @@ i32_gemm_3x16_avx2:
     sub rsi, qword ptr [rdi + 16]
     lea r8, [rax + rsi]
     vpaddd ymm0, ymm0, [r8]
-    vmovups ymm6, ymmword ptr [rsp - 64]
+    vmovups ymm6, ymmword ptr [rsp - 56]
     vmaskmovps ymm6, ymm6, [r8 + r10]
     vpaddd ymm1, ymm1, ymm6
     lea r8, [rcx + rsi]
     vpaddd ymm2, ymm2, [r8]
-    vmovups ymm6, ymmword ptr [rsp - 64]
+    vmovups ymm6, ymmword ptr [rsp - 56]
     vmaskmovps ymm6, ymm6, [r8 + r10]
     vpaddd ymm3, ymm3, ymm6
     lea r8, [rdx + rsi]
     vpaddd ymm4, ymm4, [r8]
-    vmovups ymm6, ymmword ptr [rsp - 64]
+    vmovups ymm6, ymmword ptr [rsp - 56]
     vmaskmovps ymm6, ymm6, [r8 + r10]
     vpaddd ymm5, ymm5, ymm6
 .Li32_gemm_3x16_avx2.no_addend:
@@ -1999,7 +1061,7 @@ i32_gemm_3x16_avx2:
     vmovups [rdx + r10], ymm5
     jmp .Li32_gemm_3x16_avx2.stored
 .Li32_gemm_3x16_avx2.partial:
-    vmovups ymm8, ymmword ptr [rsp - 64]
+    vmovups ymm8, ymmword ptr [rsp - 56]
     vmovups [rax], ymm0
     vmaskmovps [rax + r10], ymm8, ymm1
     vmovups [rcx], ymm2
@@ -2010,7 +1072,6 @@ i32_gemm_3x16_avx2:
     add qword ptr [rsp - 8], 3
     dec qword ptr [rsp - 24]
     jnz .Li32_gemm_3x16_avx2.tile
-    pop r12
     pop rbp
     pop rbx
     vzeroupper
@@ -2030,15 +1091,13 @@ i32_gemm_4x16_avx2:
     push rbx
     push rbp
     push r12
-    push r13
-    mov rbx, qword ptr [rdi + 128]
+    mov rbx, qword ptr [rdi + 80]
     mov r12, qword ptr [rdi + 72]
-    mov r13, qword ptr [rdi + 80]
     mov r8, qword ptr [rdi + 104]
     neg r8
     lea r9, [rip + .Li32_gemm_4x16_avx2.constant0]
     vmovups ymm10, [r9 + r8*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm10
+    vmovups ymmword ptr [rsp - 56], ymm10
     mov r10, qword ptr [rdi + 56]
     shl r10, 4
     add r10, qword ptr [rdi + 48]
@@ -2065,7 +1124,7 @@ i32_gemm_4x16_avx2:
     jmp .Li32_gemm_4x16_avx2.started
 .Li32_gemm_4x16_avx2.no_row_bias:
     vmovups ymm0, [r9]
-    vmovups ymm1, ymmword ptr [rsp - 64]
+    vmovups ymm1, ymmword ptr [rsp - 56]
     vmaskmovps ymm1, ymm1, [r9 + 32]
     vmovaps ymm2, ymm0
     vmovaps ymm3, ymm1
@@ -2099,14 +1158,45 @@ i32_gemm_4x16_avx2:
     add r8, qword ptr [rdi]
     mov r9, [rbp + 8]
     add r9, qword ptr [rdi + 8]
+    add rbp, 16
     mov r10, qword ptr [rdi + 64]
     test dword ptr [rdi + 156], 1
-    jnz .Li32_gemm_4x16_avx2.masked
+    jz .Li32_gemm_4x16_avx2.no_mask_b
+.Li32_gemm_4x16_avx2.masked_step:
+    vmovups ymm8, [r9]
+    vmovups ymm9, ymmword ptr [rsp - 56]
+    vmaskmovps ymm9, ymm9, [r9 + r11]
+    add r9, rbx
+    vbroadcastss ymm10, [rax + r8]
+    vpmulld ymm11, ymm8, ymm10
+    vpaddd ymm0, ymm0, ymm11
+    vpmulld ymm11, ymm9, ymm10
+    vpaddd ymm1, ymm1, ymm11
+    vbroadcastss ymm10, [rcx + r8]
+    vpmulld ymm11, ymm8, ymm10
+    vpaddd ymm2, ymm2, ymm11
+    vpmulld ymm11, ymm9, ymm10
+    vpaddd ymm3, ymm3, ymm11
+    vbroadcastss ymm10, [rdx + r8]
+    vpmulld ymm11, ymm8, ymm10
+    vpaddd ymm4, ymm4, ymm11
+    vpmulld ymm11, ymm9, ymm10
+    vpaddd ymm5, ymm5, ymm11
+    vbroadcastss ymm10, [rsi + r8]
+    vpmulld ymm11, ymm8, ymm10
+    vpaddd ymm6, ymm6, ymm11
+    vpmulld ymm11, ymm9, ymm10
+    vpaddd ymm7, ymm7, ymm11
+    add r8, r12
+    dec r10
+    jnz .Li32_gemm_4x16_avx2.masked_step
+    jmp .Li32_gemm_4x16_avx2.pair_done
+.Li32_gemm_4x16_avx2.no_mask_b:
     .p2align 5
 .Li32_gemm_4x16_avx2.step:
     vmovups ymm8, [r9]
     vmovups ymm9, [r9 + r11]
-    add r9, r13
+    add r9, rbx
     vbroadcastss ymm10, [rax + r8]
     vpmulld ymm11, ymm8, ymm10
     vpaddd ymm0, ymm0, ymm11
@@ -2130,37 +1220,7 @@ i32_gemm_4x16_avx2:
     add r8, r12
     dec r10
     jnz .Li32_gemm_4x16_avx2.step
-    jmp .Li32_gemm_4x16_avx2.pair_done
-.Li32_gemm_4x16_avx2.masked:
-    vmovups ymm8, [r9]
-    vmovups ymm9, ymmword ptr [rsp - 64]
-    vmaskmovps ymm9, ymm9, [r9 + r11]
-    add r9, r13
-    vbroadcastss ymm10, [rax + r8]
-    vpmulld ymm11, ymm8, ymm10
-    vpaddd ymm0, ymm0, ymm11
-    vpmulld ymm11, ymm9, ymm10
-    vpaddd ymm1, ymm1, ymm11
-    vbroadcastss ymm10, [rcx + r8]
-    vpmulld ymm11, ymm8, ymm10
-    vpaddd ymm2, ymm2, ymm11
-    vpmulld ymm11, ymm9, ymm10
-    vpaddd ymm3, ymm3, ymm11
-    vbroadcastss ymm10, [rdx + r8]
-    vpmulld ymm11, ymm8, ymm10
-    vpaddd ymm4, ymm4, ymm11
-    vpmulld ymm11, ymm9, ymm10
-    vpaddd ymm5, ymm5, ymm11
-    vbroadcastss ymm10, [rsi + r8]
-    vpmulld ymm11, ymm8, ymm10
-    vpaddd ymm6, ymm6, ymm11
-    vpmulld ymm11, ymm9, ymm10
-    vpaddd ymm7, ymm7, ymm11
-    add r8, r12
-    dec r10
-    jnz .Li32_gemm_4x16_avx2.masked
 .Li32_gemm_4x16_avx2.pair_done:
-    add rbp, 16
     cmp rbp, qword ptr [rsp - 16]
     jne .Li32_gemm_4x16_avx2.pair
 .Li32_gemm_4x16_avx2.reduced:
@@ -2182,22 +1242,22 @@ i32_gemm_4x16_avx2:
     sub r8, qword ptr [rdi + 16]
     lea r9, [rax + r8]
     vpaddd ymm0, ymm0, [r9]
-    vmovups ymm8, ymmword ptr [rsp - 64]
+    vmovups ymm8, ymmword ptr [rsp - 56]
     vmaskmovps ymm8, ymm8, [r9 + r11]
     vpaddd ymm1, ymm1, ymm8
     lea r9, [rcx + r8]
     vpaddd ymm2, ymm2, [r9]
-    vmovups ymm8, ymmword ptr [rsp - 64]
+    vmovups ymm8, ymmword ptr [rsp - 56]
     vmaskmovps ymm8, ymm8, [r9 + r11]
     vpaddd ymm3, ymm3, ymm8
     lea r9, [rdx + r8]
     vpaddd ymm4, ymm4, [r9]
-    vmovups ymm8, ymmword ptr [rsp - 64]
+    vmovups ymm8, ymmword ptr [rsp - 56]
     vmaskmovps ymm8, ymm8, [r9 + r11]
     vpaddd ymm5, ymm5, ymm8
     lea r9, [rsi + r8]
     vpaddd ymm6, ymm6, [r9]
-    vmovups ymm8, ymmword ptr [rsp - 64]
+    vmovups ymm8, ymmword ptr [rsp - 56]
     vmaskmovps ymm8, ymm8, [r9 + r11]
     vpaddd ymm7, ymm7, ymm8
 .Li32_gemm_4x16_avx2.no_addend:
@@ -2226,7 +1286,7 @@ i32_gemm_4x16_avx2:
     vmovups [rsi + r11], ymm7
     jmp .Li32_gemm_4x16_avx2.stored
 .Li32_gemm_4x16_avx2.partial:
-    vmovups ymm10, ymmword ptr [rsp - 64]
+    vmovups ymm10, ymmword ptr [rsp - 56]
     vmovups [rax], ymm0
     vmaskmovps [rax + r11], ymm10, ymm1
     vmovups [rcx], ymm2
@@ -2239,7 +1299,6 @@ i32_gemm_4x16_avx2:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]
     jnz .Li32_gemm_4x16_avx2.tile
-    pop r13
     pop r12
     pop rbp
     pop rbx
@@ -2249,561 +1308,5 @@ i32_gemm_4x16_avx2:
 .section .rodata
 .p2align 6
 .Li32_gemm_4x16_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-
-# i32_gemm_5x16_avx2, emitted by drupe_gen.emit.gemm.emit_gemm
-.text
-.p2align 6
-.globl i32_gemm_5x16_avx2
-.hidden i32_gemm_5x16_avx2
-.type i32_gemm_5x16_avx2, @function
-i32_gemm_5x16_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    mov rbp, qword ptr [rdi + 128]
-    mov r13, qword ptr [rdi + 72]
-    mov r14, qword ptr [rdi + 80]
-    mov r9, qword ptr [rdi + 104]
-    neg r9
-    lea r10, [rip + .Li32_gemm_5x16_avx2.constant0]
-    vmovups ymm12, [r10 + r9*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm12
-    mov r11, qword ptr [rdi + 56]
-    shl r11, 4
-    add r11, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], r11
-    mov r11, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], r11
-    mov qword ptr [rsp - 8], 0
-.Li32_gemm_5x16_avx2.tile:
-    # start from the bias, or from zero
-    mov r10, qword ptr [rdi + 112]
-    test r10, r10
-    jz .Li32_gemm_5x16_avx2.no_bias
-    test dword ptr [rdi + 156], 2
-    jz .Li32_gemm_5x16_avx2.no_row_bias
-    mov r9, qword ptr [rsp - 8]
-    vbroadcastss ymm0, [r10 + r9*4]
-    vbroadcastss ymm1, [r10 + r9*4]
-    vbroadcastss ymm2, [r10 + r9*4 + 4]
-    vbroadcastss ymm3, [r10 + r9*4 + 4]
-    vbroadcastss ymm4, [r10 + r9*4 + 8]
-    vbroadcastss ymm5, [r10 + r9*4 + 8]
-    vbroadcastss ymm6, [r10 + r9*4 + 12]
-    vbroadcastss ymm7, [r10 + r9*4 + 12]
-    vbroadcastss ymm8, [r10 + r9*4 + 16]
-    vbroadcastss ymm9, [r10 + r9*4 + 16]
-    jmp .Li32_gemm_5x16_avx2.started
-.Li32_gemm_5x16_avx2.no_row_bias:
-    vmovups ymm0, [r10]
-    vmovups ymm1, ymmword ptr [rsp - 64]
-    vmaskmovps ymm1, ymm1, [r10 + 32]
-    vmovaps ymm2, ymm0
-    vmovaps ymm3, ymm1
-    vmovaps ymm4, ymm0
-    vmovaps ymm5, ymm1
-    vmovaps ymm6, ymm0
-    vmovaps ymm7, ymm1
-    vmovaps ymm8, ymm0
-    vmovaps ymm9, ymm1
-    jmp .Li32_gemm_5x16_avx2.started
-.Li32_gemm_5x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-    vxorps ymm8, ymm8, ymm8
-    vxorps ymm9, ymm9, ymm9
-.Li32_gemm_5x16_avx2.started:
-    mov r9, qword ptr [rsp - 8]
-    mov r10, qword ptr [rdi + 24]
-    mov rax, [r10 + r9*8]
-    mov rcx, [r10 + r9*8 + 8]
-    mov rdx, [r10 + r9*8 + 16]
-    mov rsi, [r10 + r9*8 + 24]
-    mov r8, [r10 + r9*8 + 32]
-    mov rbx, qword ptr [rdi + 88]
-    mov r12, qword ptr [rdi + 48]
-    cmp r12, qword ptr [rsp - 16]
-    je .Li32_gemm_5x16_avx2.reduced
-.Li32_gemm_5x16_avx2.pair:
-    mov r9, [r12]
-    add r9, qword ptr [rdi]
-    mov r10, [r12 + 8]
-    add r10, qword ptr [rdi + 8]
-    mov r11, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Li32_gemm_5x16_avx2.masked
-    .p2align 5
-.Li32_gemm_5x16_avx2.step:
-    vmovups ymm10, [r10]
-    vmovups ymm11, [r10 + rbx]
-    add r10, r14
-    vbroadcastss ymm12, [rax + r9]
-    vpmulld ymm13, ymm10, ymm12
-    vpaddd ymm0, ymm0, ymm13
-    vpmulld ymm13, ymm11, ymm12
-    vpaddd ymm1, ymm1, ymm13
-    vbroadcastss ymm12, [rcx + r9]
-    vpmulld ymm13, ymm10, ymm12
-    vpaddd ymm2, ymm2, ymm13
-    vpmulld ymm13, ymm11, ymm12
-    vpaddd ymm3, ymm3, ymm13
-    vbroadcastss ymm12, [rdx + r9]
-    vpmulld ymm13, ymm10, ymm12
-    vpaddd ymm4, ymm4, ymm13
-    vpmulld ymm13, ymm11, ymm12
-    vpaddd ymm5, ymm5, ymm13
-    vbroadcastss ymm12, [rsi + r9]
-    vpmulld ymm13, ymm10, ymm12
-    vpaddd ymm6, ymm6, ymm13
-    vpmulld ymm13, ymm11, ymm12
-    vpaddd ymm7, ymm7, ymm13
-    vbroadcastss ymm12, [r8 + r9]
-    vpmulld ymm13, ymm10, ymm12
-    vpaddd ymm8, ymm8, ymm13
-    vpmulld ymm13, ymm11, ymm12
-    vpaddd ymm9, ymm9, ymm13
-    add r9, r13
-    dec r11
-    jnz .Li32_gemm_5x16_avx2.step
-    jmp .Li32_gemm_5x16_avx2.pair_done
-.Li32_gemm_5x16_avx2.masked:
-    vmovups ymm10, [r10]
-    vmovups ymm11, ymmword ptr [rsp - 64]
-    vmaskmovps ymm11, ymm11, [r10 + rbx]
-    add r10, r14
-    vbroadcastss ymm12, [rax + r9]
-    vpmulld ymm13, ymm10, ymm12
-    vpaddd ymm0, ymm0, ymm13
-    vpmulld ymm13, ymm11, ymm12
-    vpaddd ymm1, ymm1, ymm13
-    vbroadcastss ymm12, [rcx + r9]
-    vpmulld ymm13, ymm10, ymm12
-    vpaddd ymm2, ymm2, ymm13
-    vpmulld ymm13, ymm11, ymm12
-    vpaddd ymm3, ymm3, ymm13
-    vbroadcastss ymm12, [rdx + r9]
-    vpmulld ymm13, ymm10, ymm12
-    vpaddd ymm4, ymm4, ymm13
-    vpmulld ymm13, ymm11, ymm12
-    vpaddd ymm5, ymm5, ymm13
-    vbroadcastss ymm12, [rsi + r9]
-    vpmulld ymm13, ymm10, ymm12
-    vpaddd ymm6, ymm6, ymm13
-    vpmulld ymm13, ymm11, ymm12
-    vpaddd ymm7, ymm7, ymm13
-    vbroadcastss ymm12, [r8 + r9]
-    vpmulld ymm13, ymm10, ymm12
-    vpaddd ymm8, ymm8, ymm13
-    vpmulld ymm13, ymm11, ymm12
-    vpaddd ymm9, ymm9, ymm13
-    add r9, r13
-    dec r11
-    jnz .Li32_gemm_5x16_avx2.masked
-.Li32_gemm_5x16_avx2.pair_done:
-    add r12, 16
-    cmp r12, qword ptr [rsp - 16]
-    jne .Li32_gemm_5x16_avx2.pair
-.Li32_gemm_5x16_avx2.reduced:
-    mov r9, qword ptr [rsp - 8]
-    mov r10, qword ptr [rdi + 32]
-    mov rax, [r10 + r9*8]
-    mov rcx, [r10 + r9*8 + 8]
-    mov rdx, [r10 + r9*8 + 16]
-    mov rsi, [r10 + r9*8 + 24]
-    mov r8, [r10 + r9*8 + 32]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
-    mov rbx, qword ptr [rdi + 96]
-    mov r9, qword ptr [rdi + 120]
-    test r9, r9
-    jz .Li32_gemm_5x16_avx2.no_addend
-    # add the addend
-    sub r9, qword ptr [rdi + 16]
-    lea r10, [rax + r9]
-    vpaddd ymm0, ymm0, [r10]
-    vmovups ymm10, ymmword ptr [rsp - 64]
-    vmaskmovps ymm10, ymm10, [r10 + rbx]
-    vpaddd ymm1, ymm1, ymm10
-    lea r10, [rcx + r9]
-    vpaddd ymm2, ymm2, [r10]
-    vmovups ymm10, ymmword ptr [rsp - 64]
-    vmaskmovps ymm10, ymm10, [r10 + rbx]
-    vpaddd ymm3, ymm3, ymm10
-    lea r10, [rdx + r9]
-    vpaddd ymm4, ymm4, [r10]
-    vmovups ymm10, ymmword ptr [rsp - 64]
-    vmaskmovps ymm10, ymm10, [r10 + rbx]
-    vpaddd ymm5, ymm5, ymm10
-    lea r10, [rsi + r9]
-    vpaddd ymm6, ymm6, [r10]
-    vmovups ymm10, ymmword ptr [rsp - 64]
-    vmaskmovps ymm10, ymm10, [r10 + rbx]
-    vpaddd ymm7, ymm7, ymm10
-    lea r10, [r8 + r9]
-    vpaddd ymm8, ymm8, [r10]
-    vmovups ymm10, ymmword ptr [rsp - 64]
-    vmaskmovps ymm10, ymm10, [r10 + rbx]
-    vpaddd ymm9, ymm9, ymm10
-.Li32_gemm_5x16_avx2.no_addend:
-    # store
-    test dword ptr [rdi + 156], 16
-    jz .Li32_gemm_5x16_avx2.no_stream
-    vmovntps [rax], ymm0
-    vmovntps [rax + rbx], ymm1
-    vmovntps [rcx], ymm2
-    vmovntps [rcx + rbx], ymm3
-    vmovntps [rdx], ymm4
-    vmovntps [rdx + rbx], ymm5
-    vmovntps [rsi], ymm6
-    vmovntps [rsi + rbx], ymm7
-    vmovntps [r8], ymm8
-    vmovntps [r8 + rbx], ymm9
-    jmp .Li32_gemm_5x16_avx2.stored
-.Li32_gemm_5x16_avx2.no_stream:
-    cmp qword ptr [rdi + 104], 8
-    jne .Li32_gemm_5x16_avx2.partial
-    vmovups [rax], ymm0
-    vmovups [rax + rbx], ymm1
-    vmovups [rcx], ymm2
-    vmovups [rcx + rbx], ymm3
-    vmovups [rdx], ymm4
-    vmovups [rdx + rbx], ymm5
-    vmovups [rsi], ymm6
-    vmovups [rsi + rbx], ymm7
-    vmovups [r8], ymm8
-    vmovups [r8 + rbx], ymm9
-    jmp .Li32_gemm_5x16_avx2.stored
-.Li32_gemm_5x16_avx2.partial:
-    vmovups ymm12, ymmword ptr [rsp - 64]
-    vmovups [rax], ymm0
-    vmaskmovps [rax + rbx], ymm12, ymm1
-    vmovups [rcx], ymm2
-    vmaskmovps [rcx + rbx], ymm12, ymm3
-    vmovups [rdx], ymm4
-    vmaskmovps [rdx + rbx], ymm12, ymm5
-    vmovups [rsi], ymm6
-    vmaskmovps [rsi + rbx], ymm12, ymm7
-    vmovups [r8], ymm8
-    vmaskmovps [r8 + rbx], ymm12, ymm9
-.Li32_gemm_5x16_avx2.stored:
-    add qword ptr [rsp - 8], 5
-    dec qword ptr [rsp - 24]
-    jnz .Li32_gemm_5x16_avx2.tile
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
-    vzeroupper
-    ret
-.size i32_gemm_5x16_avx2, . - i32_gemm_5x16_avx2
-.section .rodata
-.p2align 6
-.Li32_gemm_5x16_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-
-# i32_gemm_6x16_avx2, emitted by drupe_gen.emit.gemm.emit_gemm
-.text
-.p2align 6
-.globl i32_gemm_6x16_avx2
-.hidden i32_gemm_6x16_avx2
-.type i32_gemm_6x16_avx2, @function
-i32_gemm_6x16_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
-    mov r12, qword ptr [rdi + 128]
-    mov r14, qword ptr [rdi + 72]
-    mov r15, qword ptr [rdi + 80]
-    mov r10, qword ptr [rdi + 104]
-    neg r10
-    lea r11, [rip + .Li32_gemm_6x16_avx2.constant0]
-    vmovups ymm14, [r11 + r10*4 + 32]
-    vmovups ymmword ptr [rsp - 64], ymm14
-    mov rbx, qword ptr [rdi + 56]
-    shl rbx, 4
-    add rbx, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], rbx
-    mov rbx, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], rbx
-    mov qword ptr [rsp - 8], 0
-.Li32_gemm_6x16_avx2.tile:
-    # start from the bias, or from zero
-    mov r11, qword ptr [rdi + 112]
-    test r11, r11
-    jz .Li32_gemm_6x16_avx2.no_bias
-    test dword ptr [rdi + 156], 2
-    jz .Li32_gemm_6x16_avx2.no_row_bias
-    mov r10, qword ptr [rsp - 8]
-    vbroadcastss ymm0, [r11 + r10*4]
-    vbroadcastss ymm1, [r11 + r10*4]
-    vbroadcastss ymm2, [r11 + r10*4 + 4]
-    vbroadcastss ymm3, [r11 + r10*4 + 4]
-    vbroadcastss ymm4, [r11 + r10*4 + 8]
-    vbroadcastss ymm5, [r11 + r10*4 + 8]
-    vbroadcastss ymm6, [r11 + r10*4 + 12]
-    vbroadcastss ymm7, [r11 + r10*4 + 12]
-    vbroadcastss ymm8, [r11 + r10*4 + 16]
-    vbroadcastss ymm9, [r11 + r10*4 + 16]
-    vbroadcastss ymm10, [r11 + r10*4 + 20]
-    vbroadcastss ymm11, [r11 + r10*4 + 20]
-    jmp .Li32_gemm_6x16_avx2.started
-.Li32_gemm_6x16_avx2.no_row_bias:
-    vmovups ymm0, [r11]
-    vmovups ymm1, ymmword ptr [rsp - 64]
-    vmaskmovps ymm1, ymm1, [r11 + 32]
-    vmovaps ymm2, ymm0
-    vmovaps ymm3, ymm1
-    vmovaps ymm4, ymm0
-    vmovaps ymm5, ymm1
-    vmovaps ymm6, ymm0
-    vmovaps ymm7, ymm1
-    vmovaps ymm8, ymm0
-    vmovaps ymm9, ymm1
-    vmovaps ymm10, ymm0
-    vmovaps ymm11, ymm1
-    jmp .Li32_gemm_6x16_avx2.started
-.Li32_gemm_6x16_avx2.no_bias:
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-    vxorps ymm8, ymm8, ymm8
-    vxorps ymm9, ymm9, ymm9
-    vxorps ymm10, ymm10, ymm10
-    vxorps ymm11, ymm11, ymm11
-.Li32_gemm_6x16_avx2.started:
-    mov r10, qword ptr [rsp - 8]
-    mov r11, qword ptr [rdi + 24]
-    mov rax, [r11 + r10*8]
-    mov rcx, [r11 + r10*8 + 8]
-    mov rdx, [r11 + r10*8 + 16]
-    mov rsi, [r11 + r10*8 + 24]
-    mov r8, [r11 + r10*8 + 32]
-    mov r9, [r11 + r10*8 + 40]
-    mov rbp, qword ptr [rdi + 88]
-    mov r13, qword ptr [rdi + 48]
-    cmp r13, qword ptr [rsp - 16]
-    je .Li32_gemm_6x16_avx2.reduced
-.Li32_gemm_6x16_avx2.pair:
-    mov r10, [r13]
-    add r10, qword ptr [rdi]
-    mov r11, [r13 + 8]
-    add r11, qword ptr [rdi + 8]
-    mov rbx, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Li32_gemm_6x16_avx2.masked
-    .p2align 5
-.Li32_gemm_6x16_avx2.step:
-    vmovups ymm12, [r11]
-    vmovups ymm13, [r11 + rbp]
-    add r11, r15
-    vbroadcastss ymm14, [rax + r10]
-    vpmulld ymm15, ymm12, ymm14
-    vpaddd ymm0, ymm0, ymm15
-    vpmulld ymm15, ymm13, ymm14
-    vpaddd ymm1, ymm1, ymm15
-    vbroadcastss ymm14, [rcx + r10]
-    vpmulld ymm15, ymm12, ymm14
-    vpaddd ymm2, ymm2, ymm15
-    vpmulld ymm15, ymm13, ymm14
-    vpaddd ymm3, ymm3, ymm15
-    vbroadcastss ymm14, [rdx + r10]
-    vpmulld ymm15, ymm12, ymm14
-    vpaddd ymm4, ymm4, ymm15
-    vpmulld ymm15, ymm13, ymm14
-    vpaddd ymm5, ymm5, ymm15
-    vbroadcastss ymm14, [rsi + r10]
-    vpmulld ymm15, ymm12, ymm14
-    vpaddd ymm6, ymm6, ymm15
-    vpmulld ymm15, ymm13, ymm14
-    vpaddd ymm7, ymm7, ymm15
-    vbroadcastss ymm14, [r8 + r10]
-    vpmulld ymm15, ymm12, ymm14
-    vpaddd ymm8, ymm8, ymm15
-    vpmulld ymm15, ymm13, ymm14
-    vpaddd ymm9, ymm9, ymm15
-    vbroadcastss ymm14, [r9 + r10]
-    vpmulld ymm15, ymm12, ymm14
-    vpaddd ymm10, ymm10, ymm15
-    vpmulld ymm15, ymm13, ymm14
-    vpaddd ymm11, ymm11, ymm15
-    add r10, r14
-    dec rbx
-    jnz .Li32_gemm_6x16_avx2.step
-    jmp .Li32_gemm_6x16_avx2.pair_done
-.Li32_gemm_6x16_avx2.masked:
-    vmovups ymm12, [r11]
-    vmovups ymm13, ymmword ptr [rsp - 64]
-    vmaskmovps ymm13, ymm13, [r11 + rbp]
-    add r11, r15
-    vbroadcastss ymm14, [rax + r10]
-    vpmulld ymm15, ymm12, ymm14
-    vpaddd ymm0, ymm0, ymm15
-    vpmulld ymm15, ymm13, ymm14
-    vpaddd ymm1, ymm1, ymm15
-    vbroadcastss ymm14, [rcx + r10]
-    vpmulld ymm15, ymm12, ymm14
-    vpaddd ymm2, ymm2, ymm15
-    vpmulld ymm15, ymm13, ymm14
-    vpaddd ymm3, ymm3, ymm15
-    vbroadcastss ymm14, [rdx + r10]
-    vpmulld ymm15, ymm12, ymm14
-    vpaddd ymm4, ymm4, ymm15
-    vpmulld ymm15, ymm13, ymm14
-    vpaddd ymm5, ymm5, ymm15
-    vbroadcastss ymm14, [rsi + r10]
-    vpmulld ymm15, ymm12, ymm14
-    vpaddd ymm6, ymm6, ymm15
-    vpmulld ymm15, ymm13, ymm14
-    vpaddd ymm7, ymm7, ymm15
-    vbroadcastss ymm14, [r8 + r10]
-    vpmulld ymm15, ymm12, ymm14
-    vpaddd ymm8, ymm8, ymm15
-    vpmulld ymm15, ymm13, ymm14
-    vpaddd ymm9, ymm9, ymm15
-    vbroadcastss ymm14, [r9 + r10]
-    vpmulld ymm15, ymm12, ymm14
-    vpaddd ymm10, ymm10, ymm15
-    vpmulld ymm15, ymm13, ymm14
-    vpaddd ymm11, ymm11, ymm15
-    add r10, r14
-    dec rbx
-    jnz .Li32_gemm_6x16_avx2.masked
-.Li32_gemm_6x16_avx2.pair_done:
-    add r13, 16
-    cmp r13, qword ptr [rsp - 16]
-    jne .Li32_gemm_6x16_avx2.pair
-.Li32_gemm_6x16_avx2.reduced:
-    mov r10, qword ptr [rsp - 8]
-    mov r11, qword ptr [rdi + 32]
-    mov rax, [r11 + r10*8]
-    mov rcx, [r11 + r10*8 + 8]
-    mov rdx, [r11 + r10*8 + 16]
-    mov rsi, [r11 + r10*8 + 24]
-    mov r8, [r11 + r10*8 + 32]
-    mov r9, [r11 + r10*8 + 40]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
-    add r9, qword ptr [rdi + 16]
-    mov rbp, qword ptr [rdi + 96]
-    mov r10, qword ptr [rdi + 120]
-    test r10, r10
-    jz .Li32_gemm_6x16_avx2.no_addend
-    # add the addend
-    sub r10, qword ptr [rdi + 16]
-    lea r11, [rax + r10]
-    vpaddd ymm0, ymm0, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 64]
-    vmaskmovps ymm12, ymm12, [r11 + rbp]
-    vpaddd ymm1, ymm1, ymm12
-    lea r11, [rcx + r10]
-    vpaddd ymm2, ymm2, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 64]
-    vmaskmovps ymm12, ymm12, [r11 + rbp]
-    vpaddd ymm3, ymm3, ymm12
-    lea r11, [rdx + r10]
-    vpaddd ymm4, ymm4, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 64]
-    vmaskmovps ymm12, ymm12, [r11 + rbp]
-    vpaddd ymm5, ymm5, ymm12
-    lea r11, [rsi + r10]
-    vpaddd ymm6, ymm6, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 64]
-    vmaskmovps ymm12, ymm12, [r11 + rbp]
-    vpaddd ymm7, ymm7, ymm12
-    lea r11, [r8 + r10]
-    vpaddd ymm8, ymm8, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 64]
-    vmaskmovps ymm12, ymm12, [r11 + rbp]
-    vpaddd ymm9, ymm9, ymm12
-    lea r11, [r9 + r10]
-    vpaddd ymm10, ymm10, [r11]
-    vmovups ymm12, ymmword ptr [rsp - 64]
-    vmaskmovps ymm12, ymm12, [r11 + rbp]
-    vpaddd ymm11, ymm11, ymm12
-.Li32_gemm_6x16_avx2.no_addend:
-    # store
-    test dword ptr [rdi + 156], 16
-    jz .Li32_gemm_6x16_avx2.no_stream
-    vmovntps [rax], ymm0
-    vmovntps [rax + rbp], ymm1
-    vmovntps [rcx], ymm2
-    vmovntps [rcx + rbp], ymm3
-    vmovntps [rdx], ymm4
-    vmovntps [rdx + rbp], ymm5
-    vmovntps [rsi], ymm6
-    vmovntps [rsi + rbp], ymm7
-    vmovntps [r8], ymm8
-    vmovntps [r8 + rbp], ymm9
-    vmovntps [r9], ymm10
-    vmovntps [r9 + rbp], ymm11
-    jmp .Li32_gemm_6x16_avx2.stored
-.Li32_gemm_6x16_avx2.no_stream:
-    cmp qword ptr [rdi + 104], 8
-    jne .Li32_gemm_6x16_avx2.partial
-    vmovups [rax], ymm0
-    vmovups [rax + rbp], ymm1
-    vmovups [rcx], ymm2
-    vmovups [rcx + rbp], ymm3
-    vmovups [rdx], ymm4
-    vmovups [rdx + rbp], ymm5
-    vmovups [rsi], ymm6
-    vmovups [rsi + rbp], ymm7
-    vmovups [r8], ymm8
-    vmovups [r8 + rbp], ymm9
-    vmovups [r9], ymm10
-    vmovups [r9 + rbp], ymm11
-    jmp .Li32_gemm_6x16_avx2.stored
-.Li32_gemm_6x16_avx2.partial:
-    vmovups ymm14, ymmword ptr [rsp - 64]
-    vmovups [rax], ymm0
-    vmaskmovps [rax + rbp], ymm14, ymm1
-    vmovups [rcx], ymm2
-    vmaskmovps [rcx + rbp], ymm14, ymm3
-    vmovups [rdx], ymm4
-    vmaskmovps [rdx + rbp], ymm14, ymm5
-    vmovups [rsi], ymm6
-    vmaskmovps [rsi + rbp], ymm14, ymm7
-    vmovups [r8], ymm8
-    vmaskmovps [r8 + rbp], ymm14, ymm9
-    vmovups [r9], ymm10
-    vmaskmovps [r9 + rbp], ymm14, ymm11
-.Li32_gemm_6x16_avx2.stored:
-    add qword ptr [rsp - 8], 6
-    dec qword ptr [rsp - 24]
-    jnz .Li32_gemm_6x16_avx2.tile
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
-    vzeroupper
-    ret
-.size i32_gemm_6x16_avx2, . - i32_gemm_6x16_avx2
-.section .rodata
-.p2align 6
-.Li32_gemm_6x16_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
 
 .section .note.GNU-stack, "", @progbits

@@ -8,9 +8,8 @@
 .hidden i32_gemm_1x16_avx512
 .type i32_gemm_1x16_avx512, @function
 i32_gemm_1x16_avx512:
-    mov r8, qword ptr [rdi + 128]
+    mov r8, qword ptr [rdi + 80]
     mov r10, qword ptr [rdi + 72]
-    mov r11, qword ptr [rdi + 80]
     mov rcx, qword ptr [rdi + 104]
     mov edx, -1
     bzhi edx, edx, ecx
@@ -49,29 +48,30 @@ i32_gemm_1x16_avx512:
     add rcx, qword ptr [rdi]
     mov rdx, [r9 + 8]
     add rdx, qword ptr [rdi + 8]
+    add r9, 16
     mov rsi, qword ptr [rdi + 64]
     test dword ptr [rdi + 156], 1
-    jnz .Li32_gemm_1x16_avx512.masked
+    jz .Li32_gemm_1x16_avx512.no_mask_b
+.Li32_gemm_1x16_avx512.masked_step:
+    vmovups zmm1{k1}{z}, [rdx]
+    add rdx, r8
+    vpmulld zmm3, zmm1, dword ptr [rax + rcx]{1to16}
+    vpaddd zmm0, zmm0, zmm3
+    add rcx, r10
+    dec rsi
+    jnz .Li32_gemm_1x16_avx512.masked_step
+    jmp .Li32_gemm_1x16_avx512.pair_done
+.Li32_gemm_1x16_avx512.no_mask_b:
     .p2align 5
 .Li32_gemm_1x16_avx512.step:
     vmovups zmm1, [rdx]
-    add rdx, r11
+    add rdx, r8
     vpmulld zmm3, zmm1, dword ptr [rax + rcx]{1to16}
     vpaddd zmm0, zmm0, zmm3
     add rcx, r10
     dec rsi
     jnz .Li32_gemm_1x16_avx512.step
-    jmp .Li32_gemm_1x16_avx512.pair_done
-.Li32_gemm_1x16_avx512.masked:
-    vmovups zmm1{k1}{z}, [rdx]
-    add rdx, r11
-    vpmulld zmm3, zmm1, dword ptr [rax + rcx]{1to16}
-    vpaddd zmm0, zmm0, zmm3
-    add rcx, r10
-    dec rsi
-    jnz .Li32_gemm_1x16_avx512.masked
 .Li32_gemm_1x16_avx512.pair_done:
-    add r9, 16
     cmp r9, qword ptr [rsp - 16]
     jne .Li32_gemm_1x16_avx512.pair
 .Li32_gemm_1x16_avx512.reduced:
@@ -110,10 +110,8 @@ i32_gemm_1x16_avx512:
 .hidden i32_gemm_2x16_avx512
 .type i32_gemm_2x16_avx512, @function
 i32_gemm_2x16_avx512:
-    push rbx
-    mov r9, qword ptr [rdi + 128]
+    mov r9, qword ptr [rdi + 80]
     mov r11, qword ptr [rdi + 72]
-    mov rbx, qword ptr [rdi + 80]
     mov rdx, qword ptr [rdi + 104]
     mov esi, -1
     bzhi esi, esi, edx
@@ -156,13 +154,26 @@ i32_gemm_2x16_avx512:
     add rdx, qword ptr [rdi]
     mov rsi, [r10 + 8]
     add rsi, qword ptr [rdi + 8]
+    add r10, 16
     mov r8, qword ptr [rdi + 64]
     test dword ptr [rdi + 156], 1
-    jnz .Li32_gemm_2x16_avx512.masked
+    jz .Li32_gemm_2x16_avx512.no_mask_b
+.Li32_gemm_2x16_avx512.masked_step:
+    vmovups zmm2{k1}{z}, [rsi]
+    add rsi, r9
+    vpmulld zmm4, zmm2, dword ptr [rax + rdx]{1to16}
+    vpaddd zmm0, zmm0, zmm4
+    vpmulld zmm4, zmm2, dword ptr [rcx + rdx]{1to16}
+    vpaddd zmm1, zmm1, zmm4
+    add rdx, r11
+    dec r8
+    jnz .Li32_gemm_2x16_avx512.masked_step
+    jmp .Li32_gemm_2x16_avx512.pair_done
+.Li32_gemm_2x16_avx512.no_mask_b:
     .p2align 5
 .Li32_gemm_2x16_avx512.step:
     vmovups zmm2, [rsi]
-    add rsi, rbx
+    add rsi, r9
     vpmulld zmm4, zmm2, dword ptr [rax + rdx]{1to16}
     vpaddd zmm0, zmm0, zmm4
     vpmulld zmm4, zmm2, dword ptr [rcx + rdx]{1to16}
@@ -170,19 +181,7 @@ i32_gemm_2x16_avx512:
     add rdx, r11
     dec r8
     jnz .Li32_gemm_2x16_avx512.step
-    jmp .Li32_gemm_2x16_avx512.pair_done
-.Li32_gemm_2x16_avx512.masked:
-    vmovups zmm2{k1}{z}, [rsi]
-    add rsi, rbx
-    vpmulld zmm4, zmm2, dword ptr [rax + rdx]{1to16}
-    vpaddd zmm0, zmm0, zmm4
-    vpmulld zmm4, zmm2, dword ptr [rcx + rdx]{1to16}
-    vpaddd zmm1, zmm1, zmm4
-    add rdx, r11
-    dec r8
-    jnz .Li32_gemm_2x16_avx512.masked
 .Li32_gemm_2x16_avx512.pair_done:
-    add r10, 16
     cmp r10, qword ptr [rsp - 16]
     jne .Li32_gemm_2x16_avx512.pair
 .Li32_gemm_2x16_avx512.reduced:
@@ -217,7 +216,6 @@ i32_gemm_2x16_avx512:
     add qword ptr [rsp - 8], 2
     dec qword ptr [rsp - 24]
     jnz .Li32_gemm_2x16_avx512.tile
-    pop rbx
     vzeroupper
     ret
 .size i32_gemm_2x16_avx512, . - i32_gemm_2x16_avx512
@@ -230,10 +228,8 @@ i32_gemm_2x16_avx512:
 .type i32_gemm_3x16_avx512, @function
 i32_gemm_3x16_avx512:
     push rbx
-    push rbp
-    mov r10, qword ptr [rdi + 128]
+    mov r10, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 72]
-    mov rbp, qword ptr [rdi + 80]
     mov rsi, qword ptr [rdi + 104]
     mov r8d, -1
     bzhi r8d, r8d, esi
@@ -280,13 +276,28 @@ i32_gemm_3x16_avx512:
     add rsi, qword ptr [rdi]
     mov r8, [r11 + 8]
     add r8, qword ptr [rdi + 8]
+    add r11, 16
     mov r9, qword ptr [rdi + 64]
     test dword ptr [rdi + 156], 1
-    jnz .Li32_gemm_3x16_avx512.masked
+    jz .Li32_gemm_3x16_avx512.no_mask_b
+.Li32_gemm_3x16_avx512.masked_step:
+    vmovups zmm3{k1}{z}, [r8]
+    add r8, r10
+    vpmulld zmm5, zmm3, dword ptr [rax + rsi]{1to16}
+    vpaddd zmm0, zmm0, zmm5
+    vpmulld zmm5, zmm3, dword ptr [rcx + rsi]{1to16}
+    vpaddd zmm1, zmm1, zmm5
+    vpmulld zmm5, zmm3, dword ptr [rdx + rsi]{1to16}
+    vpaddd zmm2, zmm2, zmm5
+    add rsi, rbx
+    dec r9
+    jnz .Li32_gemm_3x16_avx512.masked_step
+    jmp .Li32_gemm_3x16_avx512.pair_done
+.Li32_gemm_3x16_avx512.no_mask_b:
     .p2align 5
 .Li32_gemm_3x16_avx512.step:
     vmovups zmm3, [r8]
-    add r8, rbp
+    add r8, r10
     vpmulld zmm5, zmm3, dword ptr [rax + rsi]{1to16}
     vpaddd zmm0, zmm0, zmm5
     vpmulld zmm5, zmm3, dword ptr [rcx + rsi]{1to16}
@@ -296,21 +307,7 @@ i32_gemm_3x16_avx512:
     add rsi, rbx
     dec r9
     jnz .Li32_gemm_3x16_avx512.step
-    jmp .Li32_gemm_3x16_avx512.pair_done
-.Li32_gemm_3x16_avx512.masked:
-    vmovups zmm3{k1}{z}, [r8]
-    add r8, rbp
-    vpmulld zmm5, zmm3, dword ptr [rax + rsi]{1to16}
-    vpaddd zmm0, zmm0, zmm5
-    vpmulld zmm5, zmm3, dword ptr [rcx + rsi]{1to16}
-    vpaddd zmm1, zmm1, zmm5
-    vpmulld zmm5, zmm3, dword ptr [rdx + rsi]{1to16}
-    vpaddd zmm2, zmm2, zmm5
-    add rsi, rbx
-    dec r9
-    jnz .Li32_gemm_3x16_avx512.masked
 .Li32_gemm_3x16_avx512.pair_done:
-    add r11, 16
     cmp r11, qword ptr [rsp - 16]
     jne .Li32_gemm_3x16_avx512.pair
 .Li32_gemm_3x16_avx512.reduced:
@@ -352,7 +349,6 @@ i32_gemm_3x16_avx512:
     add qword ptr [rsp - 8], 3
     dec qword ptr [rsp - 24]
     jnz .Li32_gemm_3x16_avx512.tile
-    pop rbp
     pop rbx
     vzeroupper
     ret
@@ -367,10 +363,8 @@ i32_gemm_3x16_avx512:
 i32_gemm_4x16_avx512:
     push rbx
     push rbp
-    push r12
-    mov r11, qword ptr [rdi + 128]
+    mov r11, qword ptr [rdi + 80]
     mov rbp, qword ptr [rdi + 72]
-    mov r12, qword ptr [rdi + 80]
     mov r8, qword ptr [rdi + 104]
     mov r9d, -1
     bzhi r9d, r9d, r8d
@@ -421,13 +415,30 @@ i32_gemm_4x16_avx512:
     add r8, qword ptr [rdi]
     mov r9, [rbx + 8]
     add r9, qword ptr [rdi + 8]
+    add rbx, 16
     mov r10, qword ptr [rdi + 64]
     test dword ptr [rdi + 156], 1
-    jnz .Li32_gemm_4x16_avx512.masked
+    jz .Li32_gemm_4x16_avx512.no_mask_b
+.Li32_gemm_4x16_avx512.masked_step:
+    vmovups zmm4{k1}{z}, [r9]
+    add r9, r11
+    vpmulld zmm6, zmm4, dword ptr [rax + r8]{1to16}
+    vpaddd zmm0, zmm0, zmm6
+    vpmulld zmm6, zmm4, dword ptr [rcx + r8]{1to16}
+    vpaddd zmm1, zmm1, zmm6
+    vpmulld zmm6, zmm4, dword ptr [rdx + r8]{1to16}
+    vpaddd zmm2, zmm2, zmm6
+    vpmulld zmm6, zmm4, dword ptr [rsi + r8]{1to16}
+    vpaddd zmm3, zmm3, zmm6
+    add r8, rbp
+    dec r10
+    jnz .Li32_gemm_4x16_avx512.masked_step
+    jmp .Li32_gemm_4x16_avx512.pair_done
+.Li32_gemm_4x16_avx512.no_mask_b:
     .p2align 5
 .Li32_gemm_4x16_avx512.step:
     vmovups zmm4, [r9]
-    add r9, r12
+    add r9, r11
     vpmulld zmm6, zmm4, dword ptr [rax + r8]{1to16}
     vpaddd zmm0, zmm0, zmm6
     vpmulld zmm6, zmm4, dword ptr [rcx + r8]{1to16}
@@ -439,23 +450,7 @@ i32_gemm_4x16_avx512:
     add r8, rbp
     dec r10
     jnz .Li32_gemm_4x16_avx512.step
-    jmp .Li32_gemm_4x16_avx512.pair_done
-.Li32_gemm_4x16_avx512.masked:
-    vmovups zmm4{k1}{z}, [r9]
-    add r9, r12
-    vpmulld zmm6, zmm4, dword ptr [rax + r8]{1to16}
-    vpaddd zmm0, zmm0, zmm6
-    vpmulld zmm6, zmm4, dword ptr [rcx + r8]{1to16}
-    vpaddd zmm1, zmm1, zmm6
-    vpmulld zmm6, zmm4, dword ptr [rdx + r8]{1to16}
-    vpaddd zmm2, zmm2, zmm6
-    vpmulld zmm6, zmm4, dword ptr [rsi + r8]{1to16}
-    vpaddd zmm3, zmm3, zmm6
-    add r8, rbp
-    dec r10
-    jnz .Li32_gemm_4x16_avx512.masked
 .Li32_gemm_4x16_avx512.pair_done:
-    add rbx, 16
     cmp rbx, qword ptr [rsp - 16]
     jne .Li32_gemm_4x16_avx512.pair
 .Li32_gemm_4x16_avx512.reduced:
@@ -504,791 +499,11 @@ i32_gemm_4x16_avx512:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]
     jnz .Li32_gemm_4x16_avx512.tile
-    pop r12
     pop rbp
     pop rbx
     vzeroupper
     ret
 .size i32_gemm_4x16_avx512, . - i32_gemm_4x16_avx512
-
-# i32_gemm_5x16_avx512, emitted by drupe_gen.emit.gemm.emit_gemm
-.text
-.p2align 6
-.globl i32_gemm_5x16_avx512
-.hidden i32_gemm_5x16_avx512
-.type i32_gemm_5x16_avx512, @function
-i32_gemm_5x16_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    mov rbx, qword ptr [rdi + 128]
-    mov r12, qword ptr [rdi + 72]
-    mov r13, qword ptr [rdi + 80]
-    mov r9, qword ptr [rdi + 104]
-    mov r10d, -1
-    bzhi r10d, r10d, r9d
-    kmovw k1, r10d
-    mov r11, qword ptr [rdi + 56]
-    shl r11, 4
-    add r11, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], r11
-    mov r11, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], r11
-    mov qword ptr [rsp - 8], 0
-.Li32_gemm_5x16_avx512.tile:
-    # start from the bias, or from zero
-    mov r10, qword ptr [rdi + 112]
-    test r10, r10
-    jz .Li32_gemm_5x16_avx512.no_bias
-    test dword ptr [rdi + 156], 2
-    jz .Li32_gemm_5x16_avx512.no_row_bias
-    mov r9, qword ptr [rsp - 8]
-    vbroadcastss zmm0, [r10 + r9*4]
-    vbroadcastss zmm1, [r10 + r9*4 + 4]
-    vbroadcastss zmm2, [r10 + r9*4 + 8]
-    vbroadcastss zmm3, [r10 + r9*4 + 12]
-    vbroadcastss zmm4, [r10 + r9*4 + 16]
-    jmp .Li32_gemm_5x16_avx512.started
-.Li32_gemm_5x16_avx512.no_row_bias:
-    vmovups zmm0{k1}{z}, [r10]
-    vmovaps zmm1, zmm0
-    vmovaps zmm2, zmm0
-    vmovaps zmm3, zmm0
-    vmovaps zmm4, zmm0
-    jmp .Li32_gemm_5x16_avx512.started
-.Li32_gemm_5x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-.Li32_gemm_5x16_avx512.started:
-    mov r9, qword ptr [rsp - 8]
-    mov r10, qword ptr [rdi + 24]
-    mov rax, [r10 + r9*8]
-    mov rcx, [r10 + r9*8 + 8]
-    mov rdx, [r10 + r9*8 + 16]
-    mov rsi, [r10 + r9*8 + 24]
-    mov r8, [r10 + r9*8 + 32]
-    mov rbp, qword ptr [rdi + 48]
-    cmp rbp, qword ptr [rsp - 16]
-    je .Li32_gemm_5x16_avx512.reduced
-.Li32_gemm_5x16_avx512.pair:
-    mov r9, [rbp]
-    add r9, qword ptr [rdi]
-    mov r10, [rbp + 8]
-    add r10, qword ptr [rdi + 8]
-    mov r11, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Li32_gemm_5x16_avx512.masked
-    .p2align 5
-.Li32_gemm_5x16_avx512.step:
-    vmovups zmm5, [r10]
-    add r10, r13
-    vpmulld zmm7, zmm5, dword ptr [rax + r9]{1to16}
-    vpaddd zmm0, zmm0, zmm7
-    vpmulld zmm7, zmm5, dword ptr [rcx + r9]{1to16}
-    vpaddd zmm1, zmm1, zmm7
-    vpmulld zmm7, zmm5, dword ptr [rdx + r9]{1to16}
-    vpaddd zmm2, zmm2, zmm7
-    vpmulld zmm7, zmm5, dword ptr [rsi + r9]{1to16}
-    vpaddd zmm3, zmm3, zmm7
-    vpmulld zmm7, zmm5, dword ptr [r8 + r9]{1to16}
-    vpaddd zmm4, zmm4, zmm7
-    add r9, r12
-    dec r11
-    jnz .Li32_gemm_5x16_avx512.step
-    jmp .Li32_gemm_5x16_avx512.pair_done
-.Li32_gemm_5x16_avx512.masked:
-    vmovups zmm5{k1}{z}, [r10]
-    add r10, r13
-    vpmulld zmm7, zmm5, dword ptr [rax + r9]{1to16}
-    vpaddd zmm0, zmm0, zmm7
-    vpmulld zmm7, zmm5, dword ptr [rcx + r9]{1to16}
-    vpaddd zmm1, zmm1, zmm7
-    vpmulld zmm7, zmm5, dword ptr [rdx + r9]{1to16}
-    vpaddd zmm2, zmm2, zmm7
-    vpmulld zmm7, zmm5, dword ptr [rsi + r9]{1to16}
-    vpaddd zmm3, zmm3, zmm7
-    vpmulld zmm7, zmm5, dword ptr [r8 + r9]{1to16}
-    vpaddd zmm4, zmm4, zmm7
-    add r9, r12
-    dec r11
-    jnz .Li32_gemm_5x16_avx512.masked
-.Li32_gemm_5x16_avx512.pair_done:
-    add rbp, 16
-    cmp rbp, qword ptr [rsp - 16]
-    jne .Li32_gemm_5x16_avx512.pair
-.Li32_gemm_5x16_avx512.reduced:
-    mov r9, qword ptr [rsp - 8]
-    mov r10, qword ptr [rdi + 32]
-    mov rax, [r10 + r9*8]
-    mov rcx, [r10 + r9*8 + 8]
-    mov rdx, [r10 + r9*8 + 16]
-    mov rsi, [r10 + r9*8 + 24]
-    mov r8, [r10 + r9*8 + 32]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
-    mov r9, qword ptr [rdi + 120]
-    test r9, r9
-    jz .Li32_gemm_5x16_avx512.no_addend
-    # add the addend
-    sub r9, qword ptr [rdi + 16]
-    lea r10, [rax + r9]
-    vmovups zmm5{k1}{z}, [r10]
-    vpaddd zmm0, zmm0, zmm5
-    lea r10, [rcx + r9]
-    vmovups zmm5{k1}{z}, [r10]
-    vpaddd zmm1, zmm1, zmm5
-    lea r10, [rdx + r9]
-    vmovups zmm5{k1}{z}, [r10]
-    vpaddd zmm2, zmm2, zmm5
-    lea r10, [rsi + r9]
-    vmovups zmm5{k1}{z}, [r10]
-    vpaddd zmm3, zmm3, zmm5
-    lea r10, [r8 + r9]
-    vmovups zmm5{k1}{z}, [r10]
-    vpaddd zmm4, zmm4, zmm5
-.Li32_gemm_5x16_avx512.no_addend:
-    # store
-    test dword ptr [rdi + 156], 16
-    jz .Li32_gemm_5x16_avx512.no_stream
-    vmovntps [rax], zmm0
-    vmovntps [rcx], zmm1
-    vmovntps [rdx], zmm2
-    vmovntps [rsi], zmm3
-    vmovntps [r8], zmm4
-    jmp .Li32_gemm_5x16_avx512.stored
-.Li32_gemm_5x16_avx512.no_stream:
-    vmovups [rax]{k1}, zmm0
-    vmovups [rcx]{k1}, zmm1
-    vmovups [rdx]{k1}, zmm2
-    vmovups [rsi]{k1}, zmm3
-    vmovups [r8]{k1}, zmm4
-.Li32_gemm_5x16_avx512.stored:
-    add qword ptr [rsp - 8], 5
-    dec qword ptr [rsp - 24]
-    jnz .Li32_gemm_5x16_avx512.tile
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
-    vzeroupper
-    ret
-.size i32_gemm_5x16_avx512, . - i32_gemm_5x16_avx512
-
-# i32_gemm_6x16_avx512, emitted by drupe_gen.emit.gemm.emit_gemm
-.text
-.p2align 6
-.globl i32_gemm_6x16_avx512
-.hidden i32_gemm_6x16_avx512
-.type i32_gemm_6x16_avx512, @function
-i32_gemm_6x16_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    mov rbp, qword ptr [rdi + 128]
-    mov r13, qword ptr [rdi + 72]
-    mov r14, qword ptr [rdi + 80]
-    mov r10, qword ptr [rdi + 104]
-    mov r11d, -1
-    bzhi r11d, r11d, r10d
-    kmovw k1, r11d
-    mov rbx, qword ptr [rdi + 56]
-    shl rbx, 4
-    add rbx, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], rbx
-    mov rbx, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], rbx
-    mov qword ptr [rsp - 8], 0
-.Li32_gemm_6x16_avx512.tile:
-    # start from the bias, or from zero
-    mov r11, qword ptr [rdi + 112]
-    test r11, r11
-    jz .Li32_gemm_6x16_avx512.no_bias
-    test dword ptr [rdi + 156], 2
-    jz .Li32_gemm_6x16_avx512.no_row_bias
-    mov r10, qword ptr [rsp - 8]
-    vbroadcastss zmm0, [r11 + r10*4]
-    vbroadcastss zmm1, [r11 + r10*4 + 4]
-    vbroadcastss zmm2, [r11 + r10*4 + 8]
-    vbroadcastss zmm3, [r11 + r10*4 + 12]
-    vbroadcastss zmm4, [r11 + r10*4 + 16]
-    vbroadcastss zmm5, [r11 + r10*4 + 20]
-    jmp .Li32_gemm_6x16_avx512.started
-.Li32_gemm_6x16_avx512.no_row_bias:
-    vmovups zmm0{k1}{z}, [r11]
-    vmovaps zmm1, zmm0
-    vmovaps zmm2, zmm0
-    vmovaps zmm3, zmm0
-    vmovaps zmm4, zmm0
-    vmovaps zmm5, zmm0
-    jmp .Li32_gemm_6x16_avx512.started
-.Li32_gemm_6x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-.Li32_gemm_6x16_avx512.started:
-    mov r10, qword ptr [rsp - 8]
-    mov r11, qword ptr [rdi + 24]
-    mov rax, [r11 + r10*8]
-    mov rcx, [r11 + r10*8 + 8]
-    mov rdx, [r11 + r10*8 + 16]
-    mov rsi, [r11 + r10*8 + 24]
-    mov r8, [r11 + r10*8 + 32]
-    mov r9, [r11 + r10*8 + 40]
-    mov r12, qword ptr [rdi + 48]
-    cmp r12, qword ptr [rsp - 16]
-    je .Li32_gemm_6x16_avx512.reduced
-.Li32_gemm_6x16_avx512.pair:
-    mov r10, [r12]
-    add r10, qword ptr [rdi]
-    mov r11, [r12 + 8]
-    add r11, qword ptr [rdi + 8]
-    mov rbx, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Li32_gemm_6x16_avx512.masked
-    .p2align 5
-.Li32_gemm_6x16_avx512.step:
-    vmovups zmm6, [r11]
-    add r11, r14
-    vpmulld zmm8, zmm6, dword ptr [rax + r10]{1to16}
-    vpaddd zmm0, zmm0, zmm8
-    vpmulld zmm8, zmm6, dword ptr [rcx + r10]{1to16}
-    vpaddd zmm1, zmm1, zmm8
-    vpmulld zmm8, zmm6, dword ptr [rdx + r10]{1to16}
-    vpaddd zmm2, zmm2, zmm8
-    vpmulld zmm8, zmm6, dword ptr [rsi + r10]{1to16}
-    vpaddd zmm3, zmm3, zmm8
-    vpmulld zmm8, zmm6, dword ptr [r8 + r10]{1to16}
-    vpaddd zmm4, zmm4, zmm8
-    vpmulld zmm8, zmm6, dword ptr [r9 + r10]{1to16}
-    vpaddd zmm5, zmm5, zmm8
-    add r10, r13
-    dec rbx
-    jnz .Li32_gemm_6x16_avx512.step
-    jmp .Li32_gemm_6x16_avx512.pair_done
-.Li32_gemm_6x16_avx512.masked:
-    vmovups zmm6{k1}{z}, [r11]
-    add r11, r14
-    vpmulld zmm8, zmm6, dword ptr [rax + r10]{1to16}
-    vpaddd zmm0, zmm0, zmm8
-    vpmulld zmm8, zmm6, dword ptr [rcx + r10]{1to16}
-    vpaddd zmm1, zmm1, zmm8
-    vpmulld zmm8, zmm6, dword ptr [rdx + r10]{1to16}
-    vpaddd zmm2, zmm2, zmm8
-    vpmulld zmm8, zmm6, dword ptr [rsi + r10]{1to16}
-    vpaddd zmm3, zmm3, zmm8
-    vpmulld zmm8, zmm6, dword ptr [r8 + r10]{1to16}
-    vpaddd zmm4, zmm4, zmm8
-    vpmulld zmm8, zmm6, dword ptr [r9 + r10]{1to16}
-    vpaddd zmm5, zmm5, zmm8
-    add r10, r13
-    dec rbx
-    jnz .Li32_gemm_6x16_avx512.masked
-.Li32_gemm_6x16_avx512.pair_done:
-    add r12, 16
-    cmp r12, qword ptr [rsp - 16]
-    jne .Li32_gemm_6x16_avx512.pair
-.Li32_gemm_6x16_avx512.reduced:
-    mov r10, qword ptr [rsp - 8]
-    mov r11, qword ptr [rdi + 32]
-    mov rax, [r11 + r10*8]
-    mov rcx, [r11 + r10*8 + 8]
-    mov rdx, [r11 + r10*8 + 16]
-    mov rsi, [r11 + r10*8 + 24]
-    mov r8, [r11 + r10*8 + 32]
-    mov r9, [r11 + r10*8 + 40]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
-    add r9, qword ptr [rdi + 16]
-    mov r10, qword ptr [rdi + 120]
-    test r10, r10
-    jz .Li32_gemm_6x16_avx512.no_addend
-    # add the addend
-    sub r10, qword ptr [rdi + 16]
-    lea r11, [rax + r10]
-    vmovups zmm6{k1}{z}, [r11]
-    vpaddd zmm0, zmm0, zmm6
-    lea r11, [rcx + r10]
-    vmovups zmm6{k1}{z}, [r11]
-    vpaddd zmm1, zmm1, zmm6
-    lea r11, [rdx + r10]
-    vmovups zmm6{k1}{z}, [r11]
-    vpaddd zmm2, zmm2, zmm6
-    lea r11, [rsi + r10]
-    vmovups zmm6{k1}{z}, [r11]
-    vpaddd zmm3, zmm3, zmm6
-    lea r11, [r8 + r10]
-    vmovups zmm6{k1}{z}, [r11]
-    vpaddd zmm4, zmm4, zmm6
-    lea r11, [r9 + r10]
-    vmovups zmm6{k1}{z}, [r11]
-    vpaddd zmm5, zmm5, zmm6
-.Li32_gemm_6x16_avx512.no_addend:
-    # store
-    test dword ptr [rdi + 156], 16
-    jz .Li32_gemm_6x16_avx512.no_stream
-    vmovntps [rax], zmm0
-    vmovntps [rcx], zmm1
-    vmovntps [rdx], zmm2
-    vmovntps [rsi], zmm3
-    vmovntps [r8], zmm4
-    vmovntps [r9], zmm5
-    jmp .Li32_gemm_6x16_avx512.stored
-.Li32_gemm_6x16_avx512.no_stream:
-    vmovups [rax]{k1}, zmm0
-    vmovups [rcx]{k1}, zmm1
-    vmovups [rdx]{k1}, zmm2
-    vmovups [rsi]{k1}, zmm3
-    vmovups [r8]{k1}, zmm4
-    vmovups [r9]{k1}, zmm5
-.Li32_gemm_6x16_avx512.stored:
-    add qword ptr [rsp - 8], 6
-    dec qword ptr [rsp - 24]
-    jnz .Li32_gemm_6x16_avx512.tile
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
-    vzeroupper
-    ret
-.size i32_gemm_6x16_avx512, . - i32_gemm_6x16_avx512
-
-# i32_gemm_7x16_avx512, emitted by drupe_gen.emit.gemm.emit_gemm
-.text
-.p2align 6
-.globl i32_gemm_7x16_avx512
-.hidden i32_gemm_7x16_avx512
-.type i32_gemm_7x16_avx512, @function
-i32_gemm_7x16_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
-    mov r12, qword ptr [rdi + 128]
-    mov r14, qword ptr [rdi + 72]
-    mov r15, qword ptr [rdi + 80]
-    mov r11, qword ptr [rdi + 104]
-    mov ebx, -1
-    bzhi ebx, ebx, r11d
-    kmovw k1, ebx
-    mov rbp, qword ptr [rdi + 56]
-    shl rbp, 4
-    add rbp, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], rbp
-    mov rbp, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], rbp
-    mov qword ptr [rsp - 8], 0
-.Li32_gemm_7x16_avx512.tile:
-    # start from the bias, or from zero
-    mov rbx, qword ptr [rdi + 112]
-    test rbx, rbx
-    jz .Li32_gemm_7x16_avx512.no_bias
-    test dword ptr [rdi + 156], 2
-    jz .Li32_gemm_7x16_avx512.no_row_bias
-    mov r11, qword ptr [rsp - 8]
-    vbroadcastss zmm0, [rbx + r11*4]
-    vbroadcastss zmm1, [rbx + r11*4 + 4]
-    vbroadcastss zmm2, [rbx + r11*4 + 8]
-    vbroadcastss zmm3, [rbx + r11*4 + 12]
-    vbroadcastss zmm4, [rbx + r11*4 + 16]
-    vbroadcastss zmm5, [rbx + r11*4 + 20]
-    vbroadcastss zmm6, [rbx + r11*4 + 24]
-    jmp .Li32_gemm_7x16_avx512.started
-.Li32_gemm_7x16_avx512.no_row_bias:
-    vmovups zmm0{k1}{z}, [rbx]
-    vmovaps zmm1, zmm0
-    vmovaps zmm2, zmm0
-    vmovaps zmm3, zmm0
-    vmovaps zmm4, zmm0
-    vmovaps zmm5, zmm0
-    vmovaps zmm6, zmm0
-    jmp .Li32_gemm_7x16_avx512.started
-.Li32_gemm_7x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-.Li32_gemm_7x16_avx512.started:
-    mov r11, qword ptr [rsp - 8]
-    mov rbx, qword ptr [rdi + 24]
-    mov rax, [rbx + r11*8]
-    mov rcx, [rbx + r11*8 + 8]
-    mov rdx, [rbx + r11*8 + 16]
-    mov rsi, [rbx + r11*8 + 24]
-    mov r8, [rbx + r11*8 + 32]
-    mov r9, [rbx + r11*8 + 40]
-    mov r10, [rbx + r11*8 + 48]
-    mov r13, qword ptr [rdi + 48]
-    cmp r13, qword ptr [rsp - 16]
-    je .Li32_gemm_7x16_avx512.reduced
-.Li32_gemm_7x16_avx512.pair:
-    mov r11, [r13]
-    add r11, qword ptr [rdi]
-    mov rbx, [r13 + 8]
-    add rbx, qword ptr [rdi + 8]
-    mov rbp, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Li32_gemm_7x16_avx512.masked
-    .p2align 5
-.Li32_gemm_7x16_avx512.step:
-    vmovups zmm7, [rbx]
-    add rbx, r15
-    vpmulld zmm9, zmm7, dword ptr [rax + r11]{1to16}
-    vpaddd zmm0, zmm0, zmm9
-    vpmulld zmm9, zmm7, dword ptr [rcx + r11]{1to16}
-    vpaddd zmm1, zmm1, zmm9
-    vpmulld zmm9, zmm7, dword ptr [rdx + r11]{1to16}
-    vpaddd zmm2, zmm2, zmm9
-    vpmulld zmm9, zmm7, dword ptr [rsi + r11]{1to16}
-    vpaddd zmm3, zmm3, zmm9
-    vpmulld zmm9, zmm7, dword ptr [r8 + r11]{1to16}
-    vpaddd zmm4, zmm4, zmm9
-    vpmulld zmm9, zmm7, dword ptr [r9 + r11]{1to16}
-    vpaddd zmm5, zmm5, zmm9
-    vpmulld zmm9, zmm7, dword ptr [r10 + r11]{1to16}
-    vpaddd zmm6, zmm6, zmm9
-    add r11, r14
-    dec rbp
-    jnz .Li32_gemm_7x16_avx512.step
-    jmp .Li32_gemm_7x16_avx512.pair_done
-.Li32_gemm_7x16_avx512.masked:
-    vmovups zmm7{k1}{z}, [rbx]
-    add rbx, r15
-    vpmulld zmm9, zmm7, dword ptr [rax + r11]{1to16}
-    vpaddd zmm0, zmm0, zmm9
-    vpmulld zmm9, zmm7, dword ptr [rcx + r11]{1to16}
-    vpaddd zmm1, zmm1, zmm9
-    vpmulld zmm9, zmm7, dword ptr [rdx + r11]{1to16}
-    vpaddd zmm2, zmm2, zmm9
-    vpmulld zmm9, zmm7, dword ptr [rsi + r11]{1to16}
-    vpaddd zmm3, zmm3, zmm9
-    vpmulld zmm9, zmm7, dword ptr [r8 + r11]{1to16}
-    vpaddd zmm4, zmm4, zmm9
-    vpmulld zmm9, zmm7, dword ptr [r9 + r11]{1to16}
-    vpaddd zmm5, zmm5, zmm9
-    vpmulld zmm9, zmm7, dword ptr [r10 + r11]{1to16}
-    vpaddd zmm6, zmm6, zmm9
-    add r11, r14
-    dec rbp
-    jnz .Li32_gemm_7x16_avx512.masked
-.Li32_gemm_7x16_avx512.pair_done:
-    add r13, 16
-    cmp r13, qword ptr [rsp - 16]
-    jne .Li32_gemm_7x16_avx512.pair
-.Li32_gemm_7x16_avx512.reduced:
-    mov r11, qword ptr [rsp - 8]
-    mov rbx, qword ptr [rdi + 32]
-    mov rax, [rbx + r11*8]
-    mov rcx, [rbx + r11*8 + 8]
-    mov rdx, [rbx + r11*8 + 16]
-    mov rsi, [rbx + r11*8 + 24]
-    mov r8, [rbx + r11*8 + 32]
-    mov r9, [rbx + r11*8 + 40]
-    mov r10, [rbx + r11*8 + 48]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
-    add r9, qword ptr [rdi + 16]
-    add r10, qword ptr [rdi + 16]
-    mov r11, qword ptr [rdi + 120]
-    test r11, r11
-    jz .Li32_gemm_7x16_avx512.no_addend
-    # add the addend
-    sub r11, qword ptr [rdi + 16]
-    lea rbx, [rax + r11]
-    vmovups zmm7{k1}{z}, [rbx]
-    vpaddd zmm0, zmm0, zmm7
-    lea rbx, [rcx + r11]
-    vmovups zmm7{k1}{z}, [rbx]
-    vpaddd zmm1, zmm1, zmm7
-    lea rbx, [rdx + r11]
-    vmovups zmm7{k1}{z}, [rbx]
-    vpaddd zmm2, zmm2, zmm7
-    lea rbx, [rsi + r11]
-    vmovups zmm7{k1}{z}, [rbx]
-    vpaddd zmm3, zmm3, zmm7
-    lea rbx, [r8 + r11]
-    vmovups zmm7{k1}{z}, [rbx]
-    vpaddd zmm4, zmm4, zmm7
-    lea rbx, [r9 + r11]
-    vmovups zmm7{k1}{z}, [rbx]
-    vpaddd zmm5, zmm5, zmm7
-    lea rbx, [r10 + r11]
-    vmovups zmm7{k1}{z}, [rbx]
-    vpaddd zmm6, zmm6, zmm7
-.Li32_gemm_7x16_avx512.no_addend:
-    # store
-    test dword ptr [rdi + 156], 16
-    jz .Li32_gemm_7x16_avx512.no_stream
-    vmovntps [rax], zmm0
-    vmovntps [rcx], zmm1
-    vmovntps [rdx], zmm2
-    vmovntps [rsi], zmm3
-    vmovntps [r8], zmm4
-    vmovntps [r9], zmm5
-    vmovntps [r10], zmm6
-    jmp .Li32_gemm_7x16_avx512.stored
-.Li32_gemm_7x16_avx512.no_stream:
-    vmovups [rax]{k1}, zmm0
-    vmovups [rcx]{k1}, zmm1
-    vmovups [rdx]{k1}, zmm2
-    vmovups [rsi]{k1}, zmm3
-    vmovups [r8]{k1}, zmm4
-    vmovups [r9]{k1}, zmm5
-    vmovups [r10]{k1}, zmm6
-.Li32_gemm_7x16_avx512.stored:
-    add qword ptr [rsp - 8], 7
-    dec qword ptr [rsp - 24]
-    jnz .Li32_gemm_7x16_avx512.tile
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
-    vzeroupper
-    ret
-.size i32_gemm_7x16_avx512, . - i32_gemm_7x16_avx512
-
-# i32_gemm_8x16_avx512, emitted by drupe_gen.emit.gemm.emit_gemm
-.text
-.p2align 6
-.globl i32_gemm_8x16_avx512
-.hidden i32_gemm_8x16_avx512
-.type i32_gemm_8x16_avx512, @function
-i32_gemm_8x16_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
-    mov r13, qword ptr [rdi + 128]
-    mov r15, qword ptr [rdi + 72]
-    mov rbx, qword ptr [rdi + 104]
-    mov ebp, -1
-    bzhi ebp, ebp, ebx
-    kmovw k1, ebp
-    mov r12, qword ptr [rdi + 56]
-    shl r12, 4
-    add r12, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], r12
-    mov r12, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], r12
-    mov qword ptr [rsp - 8], 0
-.Li32_gemm_8x16_avx512.tile:
-    # start from the bias, or from zero
-    mov rbp, qword ptr [rdi + 112]
-    test rbp, rbp
-    jz .Li32_gemm_8x16_avx512.no_bias
-    test dword ptr [rdi + 156], 2
-    jz .Li32_gemm_8x16_avx512.no_row_bias
-    mov rbx, qword ptr [rsp - 8]
-    vbroadcastss zmm0, [rbp + rbx*4]
-    vbroadcastss zmm1, [rbp + rbx*4 + 4]
-    vbroadcastss zmm2, [rbp + rbx*4 + 8]
-    vbroadcastss zmm3, [rbp + rbx*4 + 12]
-    vbroadcastss zmm4, [rbp + rbx*4 + 16]
-    vbroadcastss zmm5, [rbp + rbx*4 + 20]
-    vbroadcastss zmm6, [rbp + rbx*4 + 24]
-    vbroadcastss zmm7, [rbp + rbx*4 + 28]
-    jmp .Li32_gemm_8x16_avx512.started
-.Li32_gemm_8x16_avx512.no_row_bias:
-    vmovups zmm0{k1}{z}, [rbp]
-    vmovaps zmm1, zmm0
-    vmovaps zmm2, zmm0
-    vmovaps zmm3, zmm0
-    vmovaps zmm4, zmm0
-    vmovaps zmm5, zmm0
-    vmovaps zmm6, zmm0
-    vmovaps zmm7, zmm0
-    jmp .Li32_gemm_8x16_avx512.started
-.Li32_gemm_8x16_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-.Li32_gemm_8x16_avx512.started:
-    mov rbx, qword ptr [rsp - 8]
-    mov rbp, qword ptr [rdi + 24]
-    mov rax, [rbp + rbx*8]
-    mov rcx, [rbp + rbx*8 + 8]
-    mov rdx, [rbp + rbx*8 + 16]
-    mov rsi, [rbp + rbx*8 + 24]
-    mov r8, [rbp + rbx*8 + 32]
-    mov r9, [rbp + rbx*8 + 40]
-    mov r10, [rbp + rbx*8 + 48]
-    mov r11, [rbp + rbx*8 + 56]
-    mov r14, qword ptr [rdi + 48]
-    cmp r14, qword ptr [rsp - 16]
-    je .Li32_gemm_8x16_avx512.reduced
-.Li32_gemm_8x16_avx512.pair:
-    mov rbx, [r14]
-    add rbx, qword ptr [rdi]
-    mov rbp, [r14 + 8]
-    add rbp, qword ptr [rdi + 8]
-    mov r12, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Li32_gemm_8x16_avx512.masked
-    .p2align 5
-.Li32_gemm_8x16_avx512.step:
-    vmovups zmm8, [rbp]
-    add rbp, qword ptr [rdi + 80]
-    vpmulld zmm10, zmm8, dword ptr [rax + rbx]{1to16}
-    vpaddd zmm0, zmm0, zmm10
-    vpmulld zmm10, zmm8, dword ptr [rcx + rbx]{1to16}
-    vpaddd zmm1, zmm1, zmm10
-    vpmulld zmm10, zmm8, dword ptr [rdx + rbx]{1to16}
-    vpaddd zmm2, zmm2, zmm10
-    vpmulld zmm10, zmm8, dword ptr [rsi + rbx]{1to16}
-    vpaddd zmm3, zmm3, zmm10
-    vpmulld zmm10, zmm8, dword ptr [r8 + rbx]{1to16}
-    vpaddd zmm4, zmm4, zmm10
-    vpmulld zmm10, zmm8, dword ptr [r9 + rbx]{1to16}
-    vpaddd zmm5, zmm5, zmm10
-    vpmulld zmm10, zmm8, dword ptr [r10 + rbx]{1to16}
-    vpaddd zmm6, zmm6, zmm10
-    vpmulld zmm10, zmm8, dword ptr [r11 + rbx]{1to16}
-    vpaddd zmm7, zmm7, zmm10
-    add rbx, r15
-    dec r12
-    jnz .Li32_gemm_8x16_avx512.step
-    jmp .Li32_gemm_8x16_avx512.pair_done
-.Li32_gemm_8x16_avx512.masked:
-    vmovups zmm8{k1}{z}, [rbp]
-    add rbp, qword ptr [rdi + 80]
-    vpmulld zmm10, zmm8, dword ptr [rax + rbx]{1to16}
-    vpaddd zmm0, zmm0, zmm10
-    vpmulld zmm10, zmm8, dword ptr [rcx + rbx]{1to16}
-    vpaddd zmm1, zmm1, zmm10
-    vpmulld zmm10, zmm8, dword ptr [rdx + rbx]{1to16}
-    vpaddd zmm2, zmm2, zmm10
-    vpmulld zmm10, zmm8, dword ptr [rsi + rbx]{1to16}
-    vpaddd zmm3, zmm3, zmm10
-    vpmulld zmm10, zmm8, dword ptr [r8 + rbx]{1to16}
-    vpaddd zmm4, zmm4, zmm10
-    vpmulld zmm10, zmm8, dword ptr [r9 + rbx]{1to16}
-    vpaddd zmm5, zmm5, zmm10
-    vpmulld zmm10, zmm8, dword ptr [r10 + rbx]{1to16}
-    vpaddd zmm6, zmm6, zmm10
-    vpmulld zmm10, zmm8, dword ptr [r11 + rbx]{1to16}
-    vpaddd zmm7, zmm7, zmm10
-    add rbx, r15
-    dec r12
-    jnz .Li32_gemm_8x16_avx512.masked
-.Li32_gemm_8x16_avx512.pair_done:
-    add r14, 16
-    cmp r14, qword ptr [rsp - 16]
-    jne .Li32_gemm_8x16_avx512.pair
-.Li32_gemm_8x16_avx512.reduced:
-    mov rbx, qword ptr [rsp - 8]
-    mov rbp, qword ptr [rdi + 32]
-    mov rax, [rbp + rbx*8]
-    mov rcx, [rbp + rbx*8 + 8]
-    mov rdx, [rbp + rbx*8 + 16]
-    mov rsi, [rbp + rbx*8 + 24]
-    mov r8, [rbp + rbx*8 + 32]
-    mov r9, [rbp + rbx*8 + 40]
-    mov r10, [rbp + rbx*8 + 48]
-    mov r11, [rbp + rbx*8 + 56]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
-    add r9, qword ptr [rdi + 16]
-    add r10, qword ptr [rdi + 16]
-    add r11, qword ptr [rdi + 16]
-    mov rbx, qword ptr [rdi + 120]
-    test rbx, rbx
-    jz .Li32_gemm_8x16_avx512.no_addend
-    # add the addend
-    sub rbx, qword ptr [rdi + 16]
-    lea rbp, [rax + rbx]
-    vmovups zmm8{k1}{z}, [rbp]
-    vpaddd zmm0, zmm0, zmm8
-    lea rbp, [rcx + rbx]
-    vmovups zmm8{k1}{z}, [rbp]
-    vpaddd zmm1, zmm1, zmm8
-    lea rbp, [rdx + rbx]
-    vmovups zmm8{k1}{z}, [rbp]
-    vpaddd zmm2, zmm2, zmm8
-    lea rbp, [rsi + rbx]
-    vmovups zmm8{k1}{z}, [rbp]
-    vpaddd zmm3, zmm3, zmm8
-    lea rbp, [r8 + rbx]
-    vmovups zmm8{k1}{z}, [rbp]
-    vpaddd zmm4, zmm4, zmm8
-    lea rbp, [r9 + rbx]
-    vmovups zmm8{k1}{z}, [rbp]
-    vpaddd zmm5, zmm5, zmm8
-    lea rbp, [r10 + rbx]
-    vmovups zmm8{k1}{z}, [rbp]
-    vpaddd zmm6, zmm6, zmm8
-    lea rbp, [r11 + rbx]
-    vmovups zmm8{k1}{z}, [rbp]
-    vpaddd zmm7, zmm7, zmm8
-.Li32_gemm_8x16_avx512.no_addend:
-    # store
-    test dword ptr [rdi + 156], 16
-    jz .Li32_gemm_8x16_avx512.no_stream
-    vmovntps [rax], zmm0
-    vmovntps [rcx], zmm1
-    vmovntps [rdx], zmm2
-    vmovntps [rsi], zmm3
-    vmovntps [r8], zmm4
-    vmovntps [r9], zmm5
-    vmovntps [r10], zmm6
-    vmovntps [r11], zmm7
-    jmp .Li32_gemm_8x16_avx512.stored
-.Li32_gemm_8x16_avx512.no_stream:
-    vmovups [rax]{k1}, zmm0
-    vmovups [rcx]{k1}, zmm1
-    vmovups [rdx]{k1}, zmm2
-    vmovups [rsi]{k1}, zmm3
-    vmovups [r8]{k1}, zmm4
-    vmovups [r9]{k1}, zmm5
-    vmovups [r10]{k1}, zmm6
-    vmovups [r11]{k1}, zmm7
-.Li32_gemm_8x16_avx512.stored:
-    add qword ptr [rsp - 8], 8
-    dec qword ptr [rsp - 24]
-    jnz .Li32_gemm_8x16_avx512.tile
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
-    vzeroupper
-    ret
-.size i32_gemm_8x16_avx512, . - i32_gemm_8x16_avx512
 
 # i32_gemm_1x32_avx512, emitted by drupe_gen.emit.gemm.emit_gemm
 .text
@@ -1297,10 +512,8 @@ i32_gemm_8x16_avx512:
 .hidden i32_gemm_1x32_avx512
 .type i32_gemm_1x32_avx512, @function
 i32_gemm_1x32_avx512:
-    push rbx
-    mov r9, qword ptr [rdi + 128]
+    mov r9, qword ptr [rdi + 80]
     mov r11, qword ptr [rdi + 72]
-    mov rbx, qword ptr [rdi + 80]
     mov rcx, qword ptr [rdi + 104]
     mov edx, -1
     bzhi edx, edx, ecx
@@ -1343,14 +556,29 @@ i32_gemm_1x32_avx512:
     add rcx, qword ptr [rdi]
     mov rdx, [r10 + 8]
     add rdx, qword ptr [rdi + 8]
+    add r10, 16
     mov rsi, qword ptr [rdi + 64]
     test dword ptr [rdi + 156], 1
-    jnz .Li32_gemm_1x32_avx512.masked
+    jz .Li32_gemm_1x32_avx512.no_mask_b
+.Li32_gemm_1x32_avx512.masked_step:
+    vmovups zmm2, [rdx]
+    vmovups zmm3{k1}{z}, [rdx + r8]
+    add rdx, r9
+    vbroadcastss zmm4, [rax + rcx]
+    vpmulld zmm5, zmm2, zmm4
+    vpaddd zmm0, zmm0, zmm5
+    vpmulld zmm5, zmm3, zmm4
+    vpaddd zmm1, zmm1, zmm5
+    add rcx, r11
+    dec rsi
+    jnz .Li32_gemm_1x32_avx512.masked_step
+    jmp .Li32_gemm_1x32_avx512.pair_done
+.Li32_gemm_1x32_avx512.no_mask_b:
     .p2align 5
 .Li32_gemm_1x32_avx512.step:
     vmovups zmm2, [rdx]
     vmovups zmm3, [rdx + r8]
-    add rdx, rbx
+    add rdx, r9
     vbroadcastss zmm4, [rax + rcx]
     vpmulld zmm5, zmm2, zmm4
     vpaddd zmm0, zmm0, zmm5
@@ -1359,21 +587,7 @@ i32_gemm_1x32_avx512:
     add rcx, r11
     dec rsi
     jnz .Li32_gemm_1x32_avx512.step
-    jmp .Li32_gemm_1x32_avx512.pair_done
-.Li32_gemm_1x32_avx512.masked:
-    vmovups zmm2, [rdx]
-    vmovups zmm3{k1}{z}, [rdx + r8]
-    add rdx, rbx
-    vbroadcastss zmm4, [rax + rcx]
-    vpmulld zmm5, zmm2, zmm4
-    vpaddd zmm0, zmm0, zmm5
-    vpmulld zmm5, zmm3, zmm4
-    vpaddd zmm1, zmm1, zmm5
-    add rcx, r11
-    dec rsi
-    jnz .Li32_gemm_1x32_avx512.masked
 .Li32_gemm_1x32_avx512.pair_done:
-    add r10, 16
     cmp r10, qword ptr [rsp - 16]
     jne .Li32_gemm_1x32_avx512.pair
 .Li32_gemm_1x32_avx512.reduced:
@@ -1405,7 +619,6 @@ i32_gemm_1x32_avx512:
     add qword ptr [rsp - 8], 1
     dec qword ptr [rsp - 24]
     jnz .Li32_gemm_1x32_avx512.tile
-    pop rbx
     vzeroupper
     ret
 .size i32_gemm_1x32_avx512, . - i32_gemm_1x32_avx512
@@ -1418,10 +631,8 @@ i32_gemm_1x32_avx512:
 .type i32_gemm_2x32_avx512, @function
 i32_gemm_2x32_avx512:
     push rbx
-    push rbp
-    mov r10, qword ptr [rdi + 128]
+    mov r10, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 72]
-    mov rbp, qword ptr [rdi + 80]
     mov rdx, qword ptr [rdi + 104]
     mov esi, -1
     bzhi esi, esi, edx
@@ -1471,14 +682,34 @@ i32_gemm_2x32_avx512:
     add rdx, qword ptr [rdi]
     mov rsi, [r11 + 8]
     add rsi, qword ptr [rdi + 8]
+    add r11, 16
     mov r8, qword ptr [rdi + 64]
     test dword ptr [rdi + 156], 1
-    jnz .Li32_gemm_2x32_avx512.masked
+    jz .Li32_gemm_2x32_avx512.no_mask_b
+.Li32_gemm_2x32_avx512.masked_step:
+    vmovups zmm4, [rsi]
+    vmovups zmm5{k1}{z}, [rsi + r9]
+    add rsi, r10
+    vbroadcastss zmm6, [rax + rdx]
+    vpmulld zmm7, zmm4, zmm6
+    vpaddd zmm0, zmm0, zmm7
+    vpmulld zmm7, zmm5, zmm6
+    vpaddd zmm1, zmm1, zmm7
+    vbroadcastss zmm6, [rcx + rdx]
+    vpmulld zmm7, zmm4, zmm6
+    vpaddd zmm2, zmm2, zmm7
+    vpmulld zmm7, zmm5, zmm6
+    vpaddd zmm3, zmm3, zmm7
+    add rdx, rbx
+    dec r8
+    jnz .Li32_gemm_2x32_avx512.masked_step
+    jmp .Li32_gemm_2x32_avx512.pair_done
+.Li32_gemm_2x32_avx512.no_mask_b:
     .p2align 5
 .Li32_gemm_2x32_avx512.step:
     vmovups zmm4, [rsi]
     vmovups zmm5, [rsi + r9]
-    add rsi, rbp
+    add rsi, r10
     vbroadcastss zmm6, [rax + rdx]
     vpmulld zmm7, zmm4, zmm6
     vpaddd zmm0, zmm0, zmm7
@@ -1492,26 +723,7 @@ i32_gemm_2x32_avx512:
     add rdx, rbx
     dec r8
     jnz .Li32_gemm_2x32_avx512.step
-    jmp .Li32_gemm_2x32_avx512.pair_done
-.Li32_gemm_2x32_avx512.masked:
-    vmovups zmm4, [rsi]
-    vmovups zmm5{k1}{z}, [rsi + r9]
-    add rsi, rbp
-    vbroadcastss zmm6, [rax + rdx]
-    vpmulld zmm7, zmm4, zmm6
-    vpaddd zmm0, zmm0, zmm7
-    vpmulld zmm7, zmm5, zmm6
-    vpaddd zmm1, zmm1, zmm7
-    vbroadcastss zmm6, [rcx + rdx]
-    vpmulld zmm7, zmm4, zmm6
-    vpaddd zmm2, zmm2, zmm7
-    vpmulld zmm7, zmm5, zmm6
-    vpaddd zmm3, zmm3, zmm7
-    add rdx, rbx
-    dec r8
-    jnz .Li32_gemm_2x32_avx512.masked
 .Li32_gemm_2x32_avx512.pair_done:
-    add r11, 16
     cmp r11, qword ptr [rsp - 16]
     jne .Li32_gemm_2x32_avx512.pair
 .Li32_gemm_2x32_avx512.reduced:
@@ -1553,7 +765,6 @@ i32_gemm_2x32_avx512:
     add qword ptr [rsp - 8], 2
     dec qword ptr [rsp - 24]
     jnz .Li32_gemm_2x32_avx512.tile
-    pop rbp
     pop rbx
     vzeroupper
     ret
@@ -1568,10 +779,8 @@ i32_gemm_2x32_avx512:
 i32_gemm_3x32_avx512:
     push rbx
     push rbp
-    push r12
-    mov r11, qword ptr [rdi + 128]
+    mov r11, qword ptr [rdi + 80]
     mov rbp, qword ptr [rdi + 72]
-    mov r12, qword ptr [rdi + 80]
     mov rsi, qword ptr [rdi + 104]
     mov r8d, -1
     bzhi r8d, r8d, esi
@@ -1628,14 +837,39 @@ i32_gemm_3x32_avx512:
     add rsi, qword ptr [rdi]
     mov r8, [rbx + 8]
     add r8, qword ptr [rdi + 8]
+    add rbx, 16
     mov r9, qword ptr [rdi + 64]
     test dword ptr [rdi + 156], 1
-    jnz .Li32_gemm_3x32_avx512.masked
+    jz .Li32_gemm_3x32_avx512.no_mask_b
+.Li32_gemm_3x32_avx512.masked_step:
+    vmovups zmm6, [r8]
+    vmovups zmm7{k1}{z}, [r8 + r10]
+    add r8, r11
+    vbroadcastss zmm8, [rax + rsi]
+    vpmulld zmm9, zmm6, zmm8
+    vpaddd zmm0, zmm0, zmm9
+    vpmulld zmm9, zmm7, zmm8
+    vpaddd zmm1, zmm1, zmm9
+    vbroadcastss zmm8, [rcx + rsi]
+    vpmulld zmm9, zmm6, zmm8
+    vpaddd zmm2, zmm2, zmm9
+    vpmulld zmm9, zmm7, zmm8
+    vpaddd zmm3, zmm3, zmm9
+    vbroadcastss zmm8, [rdx + rsi]
+    vpmulld zmm9, zmm6, zmm8
+    vpaddd zmm4, zmm4, zmm9
+    vpmulld zmm9, zmm7, zmm8
+    vpaddd zmm5, zmm5, zmm9
+    add rsi, rbp
+    dec r9
+    jnz .Li32_gemm_3x32_avx512.masked_step
+    jmp .Li32_gemm_3x32_avx512.pair_done
+.Li32_gemm_3x32_avx512.no_mask_b:
     .p2align 5
 .Li32_gemm_3x32_avx512.step:
     vmovups zmm6, [r8]
     vmovups zmm7, [r8 + r10]
-    add r8, r12
+    add r8, r11
     vbroadcastss zmm8, [rax + rsi]
     vpmulld zmm9, zmm6, zmm8
     vpaddd zmm0, zmm0, zmm9
@@ -1654,31 +888,7 @@ i32_gemm_3x32_avx512:
     add rsi, rbp
     dec r9
     jnz .Li32_gemm_3x32_avx512.step
-    jmp .Li32_gemm_3x32_avx512.pair_done
-.Li32_gemm_3x32_avx512.masked:
-    vmovups zmm6, [r8]
-    vmovups zmm7{k1}{z}, [r8 + r10]
-    add r8, r12
-    vbroadcastss zmm8, [rax + rsi]
-    vpmulld zmm9, zmm6, zmm8
-    vpaddd zmm0, zmm0, zmm9
-    vpmulld zmm9, zmm7, zmm8
-    vpaddd zmm1, zmm1, zmm9
-    vbroadcastss zmm8, [rcx + rsi]
-    vpmulld zmm9, zmm6, zmm8
-    vpaddd zmm2, zmm2, zmm9
-    vpmulld zmm9, zmm7, zmm8
-    vpaddd zmm3, zmm3, zmm9
-    vbroadcastss zmm8, [rdx + rsi]
-    vpmulld zmm9, zmm6, zmm8
-    vpaddd zmm4, zmm4, zmm9
-    vpmulld zmm9, zmm7, zmm8
-    vpaddd zmm5, zmm5, zmm9
-    add rsi, rbp
-    dec r9
-    jnz .Li32_gemm_3x32_avx512.masked
 .Li32_gemm_3x32_avx512.pair_done:
-    add rbx, 16
     cmp rbx, qword ptr [rsp - 16]
     jne .Li32_gemm_3x32_avx512.pair
 .Li32_gemm_3x32_avx512.reduced:
@@ -1730,7 +940,6 @@ i32_gemm_3x32_avx512:
     add qword ptr [rsp - 8], 3
     dec qword ptr [rsp - 24]
     jnz .Li32_gemm_3x32_avx512.tile
-    pop r12
     pop rbp
     pop rbx
     vzeroupper
@@ -1747,10 +956,8 @@ i32_gemm_4x32_avx512:
     push rbx
     push rbp
     push r12
-    push r13
-    mov rbx, qword ptr [rdi + 128]
+    mov rbx, qword ptr [rdi + 80]
     mov r12, qword ptr [rdi + 72]
-    mov r13, qword ptr [rdi + 80]
     mov r8, qword ptr [rdi + 104]
     mov r9d, -1
     bzhi r9d, r9d, r8d
@@ -1814,14 +1021,44 @@ i32_gemm_4x32_avx512:
     add r8, qword ptr [rdi]
     mov r9, [rbp + 8]
     add r9, qword ptr [rdi + 8]
+    add rbp, 16
     mov r10, qword ptr [rdi + 64]
     test dword ptr [rdi + 156], 1
-    jnz .Li32_gemm_4x32_avx512.masked
+    jz .Li32_gemm_4x32_avx512.no_mask_b
+.Li32_gemm_4x32_avx512.masked_step:
+    vmovups zmm8, [r9]
+    vmovups zmm9{k1}{z}, [r9 + r11]
+    add r9, rbx
+    vbroadcastss zmm10, [rax + r8]
+    vpmulld zmm11, zmm8, zmm10
+    vpaddd zmm0, zmm0, zmm11
+    vpmulld zmm11, zmm9, zmm10
+    vpaddd zmm1, zmm1, zmm11
+    vbroadcastss zmm10, [rcx + r8]
+    vpmulld zmm11, zmm8, zmm10
+    vpaddd zmm2, zmm2, zmm11
+    vpmulld zmm11, zmm9, zmm10
+    vpaddd zmm3, zmm3, zmm11
+    vbroadcastss zmm10, [rdx + r8]
+    vpmulld zmm11, zmm8, zmm10
+    vpaddd zmm4, zmm4, zmm11
+    vpmulld zmm11, zmm9, zmm10
+    vpaddd zmm5, zmm5, zmm11
+    vbroadcastss zmm10, [rsi + r8]
+    vpmulld zmm11, zmm8, zmm10
+    vpaddd zmm6, zmm6, zmm11
+    vpmulld zmm11, zmm9, zmm10
+    vpaddd zmm7, zmm7, zmm11
+    add r8, r12
+    dec r10
+    jnz .Li32_gemm_4x32_avx512.masked_step
+    jmp .Li32_gemm_4x32_avx512.pair_done
+.Li32_gemm_4x32_avx512.no_mask_b:
     .p2align 5
 .Li32_gemm_4x32_avx512.step:
     vmovups zmm8, [r9]
     vmovups zmm9, [r9 + r11]
-    add r9, r13
+    add r9, rbx
     vbroadcastss zmm10, [rax + r8]
     vpmulld zmm11, zmm8, zmm10
     vpaddd zmm0, zmm0, zmm11
@@ -1845,36 +1082,7 @@ i32_gemm_4x32_avx512:
     add r8, r12
     dec r10
     jnz .Li32_gemm_4x32_avx512.step
-    jmp .Li32_gemm_4x32_avx512.pair_done
-.Li32_gemm_4x32_avx512.masked:
-    vmovups zmm8, [r9]
-    vmovups zmm9{k1}{z}, [r9 + r11]
-    add r9, r13
-    vbroadcastss zmm10, [rax + r8]
-    vpmulld zmm11, zmm8, zmm10
-    vpaddd zmm0, zmm0, zmm11
-    vpmulld zmm11, zmm9, zmm10
-    vpaddd zmm1, zmm1, zmm11
-    vbroadcastss zmm10, [rcx + r8]
-    vpmulld zmm11, zmm8, zmm10
-    vpaddd zmm2, zmm2, zmm11
-    vpmulld zmm11, zmm9, zmm10
-    vpaddd zmm3, zmm3, zmm11
-    vbroadcastss zmm10, [rdx + r8]
-    vpmulld zmm11, zmm8, zmm10
-    vpaddd zmm4, zmm4, zmm11
-    vpmulld zmm11, zmm9, zmm10
-    vpaddd zmm5, zmm5, zmm11
-    vbroadcastss zmm10, [rsi + r8]
-    vpmulld zmm11, zmm8, zmm10
-    vpaddd zmm6, zmm6, zmm11
-    vpmulld zmm11, zmm9, zmm10
-    vpaddd zmm7, zmm7, zmm11
-    add r8, r12
-    dec r10
-    jnz .Li32_gemm_4x32_avx512.masked
 .Li32_gemm_4x32_avx512.pair_done:
-    add rbp, 16
     cmp rbp, qword ptr [rsp - 16]
     jne .Li32_gemm_4x32_avx512.pair
 .Li32_gemm_4x32_avx512.reduced:
@@ -1936,1121 +1144,11 @@ i32_gemm_4x32_avx512:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]
     jnz .Li32_gemm_4x32_avx512.tile
-    pop r13
     pop r12
     pop rbp
     pop rbx
     vzeroupper
     ret
 .size i32_gemm_4x32_avx512, . - i32_gemm_4x32_avx512
-
-# i32_gemm_5x32_avx512, emitted by drupe_gen.emit.gemm.emit_gemm
-.text
-.p2align 6
-.globl i32_gemm_5x32_avx512
-.hidden i32_gemm_5x32_avx512
-.type i32_gemm_5x32_avx512, @function
-i32_gemm_5x32_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    mov rbp, qword ptr [rdi + 128]
-    mov r13, qword ptr [rdi + 72]
-    mov r14, qword ptr [rdi + 80]
-    mov r9, qword ptr [rdi + 104]
-    mov r10d, -1
-    bzhi r10d, r10d, r9d
-    kmovw k1, r10d
-    mov r11, qword ptr [rdi + 56]
-    shl r11, 4
-    add r11, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], r11
-    mov r11, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], r11
-    mov qword ptr [rsp - 8], 0
-.Li32_gemm_5x32_avx512.tile:
-    # start from the bias, or from zero
-    mov r10, qword ptr [rdi + 112]
-    test r10, r10
-    jz .Li32_gemm_5x32_avx512.no_bias
-    test dword ptr [rdi + 156], 2
-    jz .Li32_gemm_5x32_avx512.no_row_bias
-    mov r9, qword ptr [rsp - 8]
-    vbroadcastss zmm0, [r10 + r9*4]
-    vbroadcastss zmm1, [r10 + r9*4]
-    vbroadcastss zmm2, [r10 + r9*4 + 4]
-    vbroadcastss zmm3, [r10 + r9*4 + 4]
-    vbroadcastss zmm4, [r10 + r9*4 + 8]
-    vbroadcastss zmm5, [r10 + r9*4 + 8]
-    vbroadcastss zmm6, [r10 + r9*4 + 12]
-    vbroadcastss zmm7, [r10 + r9*4 + 12]
-    vbroadcastss zmm8, [r10 + r9*4 + 16]
-    vbroadcastss zmm9, [r10 + r9*4 + 16]
-    jmp .Li32_gemm_5x32_avx512.started
-.Li32_gemm_5x32_avx512.no_row_bias:
-    vmovups zmm0, [r10]
-    vmovups zmm1{k1}{z}, [r10 + 64]
-    vmovaps zmm2, zmm0
-    vmovaps zmm3, zmm1
-    vmovaps zmm4, zmm0
-    vmovaps zmm5, zmm1
-    vmovaps zmm6, zmm0
-    vmovaps zmm7, zmm1
-    vmovaps zmm8, zmm0
-    vmovaps zmm9, zmm1
-    jmp .Li32_gemm_5x32_avx512.started
-.Li32_gemm_5x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-.Li32_gemm_5x32_avx512.started:
-    mov r9, qword ptr [rsp - 8]
-    mov r10, qword ptr [rdi + 24]
-    mov rax, [r10 + r9*8]
-    mov rcx, [r10 + r9*8 + 8]
-    mov rdx, [r10 + r9*8 + 16]
-    mov rsi, [r10 + r9*8 + 24]
-    mov r8, [r10 + r9*8 + 32]
-    mov rbx, qword ptr [rdi + 88]
-    mov r12, qword ptr [rdi + 48]
-    cmp r12, qword ptr [rsp - 16]
-    je .Li32_gemm_5x32_avx512.reduced
-.Li32_gemm_5x32_avx512.pair:
-    mov r9, [r12]
-    add r9, qword ptr [rdi]
-    mov r10, [r12 + 8]
-    add r10, qword ptr [rdi + 8]
-    mov r11, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Li32_gemm_5x32_avx512.masked
-    .p2align 5
-.Li32_gemm_5x32_avx512.step:
-    vmovups zmm10, [r10]
-    vmovups zmm11, [r10 + rbx]
-    add r10, r14
-    vbroadcastss zmm12, [rax + r9]
-    vpmulld zmm13, zmm10, zmm12
-    vpaddd zmm0, zmm0, zmm13
-    vpmulld zmm13, zmm11, zmm12
-    vpaddd zmm1, zmm1, zmm13
-    vbroadcastss zmm12, [rcx + r9]
-    vpmulld zmm13, zmm10, zmm12
-    vpaddd zmm2, zmm2, zmm13
-    vpmulld zmm13, zmm11, zmm12
-    vpaddd zmm3, zmm3, zmm13
-    vbroadcastss zmm12, [rdx + r9]
-    vpmulld zmm13, zmm10, zmm12
-    vpaddd zmm4, zmm4, zmm13
-    vpmulld zmm13, zmm11, zmm12
-    vpaddd zmm5, zmm5, zmm13
-    vbroadcastss zmm12, [rsi + r9]
-    vpmulld zmm13, zmm10, zmm12
-    vpaddd zmm6, zmm6, zmm13
-    vpmulld zmm13, zmm11, zmm12
-    vpaddd zmm7, zmm7, zmm13
-    vbroadcastss zmm12, [r8 + r9]
-    vpmulld zmm13, zmm10, zmm12
-    vpaddd zmm8, zmm8, zmm13
-    vpmulld zmm13, zmm11, zmm12
-    vpaddd zmm9, zmm9, zmm13
-    add r9, r13
-    dec r11
-    jnz .Li32_gemm_5x32_avx512.step
-    jmp .Li32_gemm_5x32_avx512.pair_done
-.Li32_gemm_5x32_avx512.masked:
-    vmovups zmm10, [r10]
-    vmovups zmm11{k1}{z}, [r10 + rbx]
-    add r10, r14
-    vbroadcastss zmm12, [rax + r9]
-    vpmulld zmm13, zmm10, zmm12
-    vpaddd zmm0, zmm0, zmm13
-    vpmulld zmm13, zmm11, zmm12
-    vpaddd zmm1, zmm1, zmm13
-    vbroadcastss zmm12, [rcx + r9]
-    vpmulld zmm13, zmm10, zmm12
-    vpaddd zmm2, zmm2, zmm13
-    vpmulld zmm13, zmm11, zmm12
-    vpaddd zmm3, zmm3, zmm13
-    vbroadcastss zmm12, [rdx + r9]
-    vpmulld zmm13, zmm10, zmm12
-    vpaddd zmm4, zmm4, zmm13
-    vpmulld zmm13, zmm11, zmm12
-    vpaddd zmm5, zmm5, zmm13
-    vbroadcastss zmm12, [rsi + r9]
-    vpmulld zmm13, zmm10, zmm12
-    vpaddd zmm6, zmm6, zmm13
-    vpmulld zmm13, zmm11, zmm12
-    vpaddd zmm7, zmm7, zmm13
-    vbroadcastss zmm12, [r8 + r9]
-    vpmulld zmm13, zmm10, zmm12
-    vpaddd zmm8, zmm8, zmm13
-    vpmulld zmm13, zmm11, zmm12
-    vpaddd zmm9, zmm9, zmm13
-    add r9, r13
-    dec r11
-    jnz .Li32_gemm_5x32_avx512.masked
-.Li32_gemm_5x32_avx512.pair_done:
-    add r12, 16
-    cmp r12, qword ptr [rsp - 16]
-    jne .Li32_gemm_5x32_avx512.pair
-.Li32_gemm_5x32_avx512.reduced:
-    mov r9, qword ptr [rsp - 8]
-    mov r10, qword ptr [rdi + 32]
-    mov rax, [r10 + r9*8]
-    mov rcx, [r10 + r9*8 + 8]
-    mov rdx, [r10 + r9*8 + 16]
-    mov rsi, [r10 + r9*8 + 24]
-    mov r8, [r10 + r9*8 + 32]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
-    mov rbx, qword ptr [rdi + 96]
-    mov r9, qword ptr [rdi + 120]
-    test r9, r9
-    jz .Li32_gemm_5x32_avx512.no_addend
-    # add the addend
-    sub r9, qword ptr [rdi + 16]
-    lea r10, [rax + r9]
-    vpaddd zmm0, zmm0, [r10]
-    vmovups zmm10{k1}{z}, [r10 + rbx]
-    vpaddd zmm1, zmm1, zmm10
-    lea r10, [rcx + r9]
-    vpaddd zmm2, zmm2, [r10]
-    vmovups zmm10{k1}{z}, [r10 + rbx]
-    vpaddd zmm3, zmm3, zmm10
-    lea r10, [rdx + r9]
-    vpaddd zmm4, zmm4, [r10]
-    vmovups zmm10{k1}{z}, [r10 + rbx]
-    vpaddd zmm5, zmm5, zmm10
-    lea r10, [rsi + r9]
-    vpaddd zmm6, zmm6, [r10]
-    vmovups zmm10{k1}{z}, [r10 + rbx]
-    vpaddd zmm7, zmm7, zmm10
-    lea r10, [r8 + r9]
-    vpaddd zmm8, zmm8, [r10]
-    vmovups zmm10{k1}{z}, [r10 + rbx]
-    vpaddd zmm9, zmm9, zmm10
-.Li32_gemm_5x32_avx512.no_addend:
-    # store
-    test dword ptr [rdi + 156], 16
-    jz .Li32_gemm_5x32_avx512.no_stream
-    vmovntps [rax], zmm0
-    vmovntps [rax + rbx], zmm1
-    vmovntps [rcx], zmm2
-    vmovntps [rcx + rbx], zmm3
-    vmovntps [rdx], zmm4
-    vmovntps [rdx + rbx], zmm5
-    vmovntps [rsi], zmm6
-    vmovntps [rsi + rbx], zmm7
-    vmovntps [r8], zmm8
-    vmovntps [r8 + rbx], zmm9
-    jmp .Li32_gemm_5x32_avx512.stored
-.Li32_gemm_5x32_avx512.no_stream:
-    vmovups [rax], zmm0
-    vmovups [rax + rbx]{k1}, zmm1
-    vmovups [rcx], zmm2
-    vmovups [rcx + rbx]{k1}, zmm3
-    vmovups [rdx], zmm4
-    vmovups [rdx + rbx]{k1}, zmm5
-    vmovups [rsi], zmm6
-    vmovups [rsi + rbx]{k1}, zmm7
-    vmovups [r8], zmm8
-    vmovups [r8 + rbx]{k1}, zmm9
-.Li32_gemm_5x32_avx512.stored:
-    add qword ptr [rsp - 8], 5
-    dec qword ptr [rsp - 24]
-    jnz .Li32_gemm_5x32_avx512.tile
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
-    vzeroupper
-    ret
-.size i32_gemm_5x32_avx512, . - i32_gemm_5x32_avx512
-
-# i32_gemm_6x32_avx512, emitted by drupe_gen.emit.gemm.emit_gemm
-.text
-.p2align 6
-.globl i32_gemm_6x32_avx512
-.hidden i32_gemm_6x32_avx512
-.type i32_gemm_6x32_avx512, @function
-i32_gemm_6x32_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
-    mov r12, qword ptr [rdi + 128]
-    mov r14, qword ptr [rdi + 72]
-    mov r15, qword ptr [rdi + 80]
-    mov r10, qword ptr [rdi + 104]
-    mov r11d, -1
-    bzhi r11d, r11d, r10d
-    kmovw k1, r11d
-    mov rbx, qword ptr [rdi + 56]
-    shl rbx, 4
-    add rbx, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], rbx
-    mov rbx, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], rbx
-    mov qword ptr [rsp - 8], 0
-.Li32_gemm_6x32_avx512.tile:
-    # start from the bias, or from zero
-    mov r11, qword ptr [rdi + 112]
-    test r11, r11
-    jz .Li32_gemm_6x32_avx512.no_bias
-    test dword ptr [rdi + 156], 2
-    jz .Li32_gemm_6x32_avx512.no_row_bias
-    mov r10, qword ptr [rsp - 8]
-    vbroadcastss zmm0, [r11 + r10*4]
-    vbroadcastss zmm1, [r11 + r10*4]
-    vbroadcastss zmm2, [r11 + r10*4 + 4]
-    vbroadcastss zmm3, [r11 + r10*4 + 4]
-    vbroadcastss zmm4, [r11 + r10*4 + 8]
-    vbroadcastss zmm5, [r11 + r10*4 + 8]
-    vbroadcastss zmm6, [r11 + r10*4 + 12]
-    vbroadcastss zmm7, [r11 + r10*4 + 12]
-    vbroadcastss zmm8, [r11 + r10*4 + 16]
-    vbroadcastss zmm9, [r11 + r10*4 + 16]
-    vbroadcastss zmm10, [r11 + r10*4 + 20]
-    vbroadcastss zmm11, [r11 + r10*4 + 20]
-    jmp .Li32_gemm_6x32_avx512.started
-.Li32_gemm_6x32_avx512.no_row_bias:
-    vmovups zmm0, [r11]
-    vmovups zmm1{k1}{z}, [r11 + 64]
-    vmovaps zmm2, zmm0
-    vmovaps zmm3, zmm1
-    vmovaps zmm4, zmm0
-    vmovaps zmm5, zmm1
-    vmovaps zmm6, zmm0
-    vmovaps zmm7, zmm1
-    vmovaps zmm8, zmm0
-    vmovaps zmm9, zmm1
-    vmovaps zmm10, zmm0
-    vmovaps zmm11, zmm1
-    jmp .Li32_gemm_6x32_avx512.started
-.Li32_gemm_6x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-.Li32_gemm_6x32_avx512.started:
-    mov r10, qword ptr [rsp - 8]
-    mov r11, qword ptr [rdi + 24]
-    mov rax, [r11 + r10*8]
-    mov rcx, [r11 + r10*8 + 8]
-    mov rdx, [r11 + r10*8 + 16]
-    mov rsi, [r11 + r10*8 + 24]
-    mov r8, [r11 + r10*8 + 32]
-    mov r9, [r11 + r10*8 + 40]
-    mov rbp, qword ptr [rdi + 88]
-    mov r13, qword ptr [rdi + 48]
-    cmp r13, qword ptr [rsp - 16]
-    je .Li32_gemm_6x32_avx512.reduced
-.Li32_gemm_6x32_avx512.pair:
-    mov r10, [r13]
-    add r10, qword ptr [rdi]
-    mov r11, [r13 + 8]
-    add r11, qword ptr [rdi + 8]
-    mov rbx, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Li32_gemm_6x32_avx512.masked
-    .p2align 5
-.Li32_gemm_6x32_avx512.step:
-    vmovups zmm12, [r11]
-    vmovups zmm13, [r11 + rbp]
-    add r11, r15
-    vbroadcastss zmm14, [rax + r10]
-    vpmulld zmm15, zmm12, zmm14
-    vpaddd zmm0, zmm0, zmm15
-    vpmulld zmm15, zmm13, zmm14
-    vpaddd zmm1, zmm1, zmm15
-    vbroadcastss zmm14, [rcx + r10]
-    vpmulld zmm15, zmm12, zmm14
-    vpaddd zmm2, zmm2, zmm15
-    vpmulld zmm15, zmm13, zmm14
-    vpaddd zmm3, zmm3, zmm15
-    vbroadcastss zmm14, [rdx + r10]
-    vpmulld zmm15, zmm12, zmm14
-    vpaddd zmm4, zmm4, zmm15
-    vpmulld zmm15, zmm13, zmm14
-    vpaddd zmm5, zmm5, zmm15
-    vbroadcastss zmm14, [rsi + r10]
-    vpmulld zmm15, zmm12, zmm14
-    vpaddd zmm6, zmm6, zmm15
-    vpmulld zmm15, zmm13, zmm14
-    vpaddd zmm7, zmm7, zmm15
-    vbroadcastss zmm14, [r8 + r10]
-    vpmulld zmm15, zmm12, zmm14
-    vpaddd zmm8, zmm8, zmm15
-    vpmulld zmm15, zmm13, zmm14
-    vpaddd zmm9, zmm9, zmm15
-    vbroadcastss zmm14, [r9 + r10]
-    vpmulld zmm15, zmm12, zmm14
-    vpaddd zmm10, zmm10, zmm15
-    vpmulld zmm15, zmm13, zmm14
-    vpaddd zmm11, zmm11, zmm15
-    add r10, r14
-    dec rbx
-    jnz .Li32_gemm_6x32_avx512.step
-    jmp .Li32_gemm_6x32_avx512.pair_done
-.Li32_gemm_6x32_avx512.masked:
-    vmovups zmm12, [r11]
-    vmovups zmm13{k1}{z}, [r11 + rbp]
-    add r11, r15
-    vbroadcastss zmm14, [rax + r10]
-    vpmulld zmm15, zmm12, zmm14
-    vpaddd zmm0, zmm0, zmm15
-    vpmulld zmm15, zmm13, zmm14
-    vpaddd zmm1, zmm1, zmm15
-    vbroadcastss zmm14, [rcx + r10]
-    vpmulld zmm15, zmm12, zmm14
-    vpaddd zmm2, zmm2, zmm15
-    vpmulld zmm15, zmm13, zmm14
-    vpaddd zmm3, zmm3, zmm15
-    vbroadcastss zmm14, [rdx + r10]
-    vpmulld zmm15, zmm12, zmm14
-    vpaddd zmm4, zmm4, zmm15
-    vpmulld zmm15, zmm13, zmm14
-    vpaddd zmm5, zmm5, zmm15
-    vbroadcastss zmm14, [rsi + r10]
-    vpmulld zmm15, zmm12, zmm14
-    vpaddd zmm6, zmm6, zmm15
-    vpmulld zmm15, zmm13, zmm14
-    vpaddd zmm7, zmm7, zmm15
-    vbroadcastss zmm14, [r8 + r10]
-    vpmulld zmm15, zmm12, zmm14
-    vpaddd zmm8, zmm8, zmm15
-    vpmulld zmm15, zmm13, zmm14
-    vpaddd zmm9, zmm9, zmm15
-    vbroadcastss zmm14, [r9 + r10]
-    vpmulld zmm15, zmm12, zmm14
-    vpaddd zmm10, zmm10, zmm15
-    vpmulld zmm15, zmm13, zmm14
-    vpaddd zmm11, zmm11, zmm15
-    add r10, r14
-    dec rbx
-    jnz .Li32_gemm_6x32_avx512.masked
-.Li32_gemm_6x32_avx512.pair_done:
-    add r13, 16
-    cmp r13, qword ptr [rsp - 16]
-    jne .Li32_gemm_6x32_avx512.pair
-.Li32_gemm_6x32_avx512.reduced:
-    mov r10, qword ptr [rsp - 8]
-    mov r11, qword ptr [rdi + 32]
-    mov rax, [r11 + r10*8]
-    mov rcx, [r11 + r10*8 + 8]
-    mov rdx, [r11 + r10*8 + 16]
-    mov rsi, [r11 + r10*8 + 24]
-    mov r8, [r11 + r10*8 + 32]
-    mov r9, [r11 + r10*8 + 40]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
-    add r9, qword ptr [rdi + 16]
-    mov rbp, qword ptr [rdi + 96]
-    mov r10, qword ptr [rdi + 120]
-    test r10, r10
-    jz .Li32_gemm_6x32_avx512.no_addend
-    # add the addend
-    sub r10, qword ptr [rdi + 16]
-    lea r11, [rax + r10]
-    vpaddd zmm0, zmm0, [r11]
-    vmovups zmm12{k1}{z}, [r11 + rbp]
-    vpaddd zmm1, zmm1, zmm12
-    lea r11, [rcx + r10]
-    vpaddd zmm2, zmm2, [r11]
-    vmovups zmm12{k1}{z}, [r11 + rbp]
-    vpaddd zmm3, zmm3, zmm12
-    lea r11, [rdx + r10]
-    vpaddd zmm4, zmm4, [r11]
-    vmovups zmm12{k1}{z}, [r11 + rbp]
-    vpaddd zmm5, zmm5, zmm12
-    lea r11, [rsi + r10]
-    vpaddd zmm6, zmm6, [r11]
-    vmovups zmm12{k1}{z}, [r11 + rbp]
-    vpaddd zmm7, zmm7, zmm12
-    lea r11, [r8 + r10]
-    vpaddd zmm8, zmm8, [r11]
-    vmovups zmm12{k1}{z}, [r11 + rbp]
-    vpaddd zmm9, zmm9, zmm12
-    lea r11, [r9 + r10]
-    vpaddd zmm10, zmm10, [r11]
-    vmovups zmm12{k1}{z}, [r11 + rbp]
-    vpaddd zmm11, zmm11, zmm12
-.Li32_gemm_6x32_avx512.no_addend:
-    # store
-    test dword ptr [rdi + 156], 16
-    jz .Li32_gemm_6x32_avx512.no_stream
-    vmovntps [rax], zmm0
-    vmovntps [rax + rbp], zmm1
-    vmovntps [rcx], zmm2
-    vmovntps [rcx + rbp], zmm3
-    vmovntps [rdx], zmm4
-    vmovntps [rdx + rbp], zmm5
-    vmovntps [rsi], zmm6
-    vmovntps [rsi + rbp], zmm7
-    vmovntps [r8], zmm8
-    vmovntps [r8 + rbp], zmm9
-    vmovntps [r9], zmm10
-    vmovntps [r9 + rbp], zmm11
-    jmp .Li32_gemm_6x32_avx512.stored
-.Li32_gemm_6x32_avx512.no_stream:
-    vmovups [rax], zmm0
-    vmovups [rax + rbp]{k1}, zmm1
-    vmovups [rcx], zmm2
-    vmovups [rcx + rbp]{k1}, zmm3
-    vmovups [rdx], zmm4
-    vmovups [rdx + rbp]{k1}, zmm5
-    vmovups [rsi], zmm6
-    vmovups [rsi + rbp]{k1}, zmm7
-    vmovups [r8], zmm8
-    vmovups [r8 + rbp]{k1}, zmm9
-    vmovups [r9], zmm10
-    vmovups [r9 + rbp]{k1}, zmm11
-.Li32_gemm_6x32_avx512.stored:
-    add qword ptr [rsp - 8], 6
-    dec qword ptr [rsp - 24]
-    jnz .Li32_gemm_6x32_avx512.tile
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
-    vzeroupper
-    ret
-.size i32_gemm_6x32_avx512, . - i32_gemm_6x32_avx512
-
-# i32_gemm_7x32_avx512, emitted by drupe_gen.emit.gemm.emit_gemm
-.text
-.p2align 6
-.globl i32_gemm_7x32_avx512
-.hidden i32_gemm_7x32_avx512
-.type i32_gemm_7x32_avx512, @function
-i32_gemm_7x32_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
-    mov r13, qword ptr [rdi + 128]
-    mov r15, qword ptr [rdi + 72]
-    mov r11, qword ptr [rdi + 104]
-    mov ebx, -1
-    bzhi ebx, ebx, r11d
-    kmovw k1, ebx
-    mov rbp, qword ptr [rdi + 56]
-    shl rbp, 4
-    add rbp, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], rbp
-    mov rbp, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], rbp
-    mov qword ptr [rsp - 8], 0
-.Li32_gemm_7x32_avx512.tile:
-    # start from the bias, or from zero
-    mov rbx, qword ptr [rdi + 112]
-    test rbx, rbx
-    jz .Li32_gemm_7x32_avx512.no_bias
-    test dword ptr [rdi + 156], 2
-    jz .Li32_gemm_7x32_avx512.no_row_bias
-    mov r11, qword ptr [rsp - 8]
-    vbroadcastss zmm0, [rbx + r11*4]
-    vbroadcastss zmm1, [rbx + r11*4]
-    vbroadcastss zmm2, [rbx + r11*4 + 4]
-    vbroadcastss zmm3, [rbx + r11*4 + 4]
-    vbroadcastss zmm4, [rbx + r11*4 + 8]
-    vbroadcastss zmm5, [rbx + r11*4 + 8]
-    vbroadcastss zmm6, [rbx + r11*4 + 12]
-    vbroadcastss zmm7, [rbx + r11*4 + 12]
-    vbroadcastss zmm8, [rbx + r11*4 + 16]
-    vbroadcastss zmm9, [rbx + r11*4 + 16]
-    vbroadcastss zmm10, [rbx + r11*4 + 20]
-    vbroadcastss zmm11, [rbx + r11*4 + 20]
-    vbroadcastss zmm12, [rbx + r11*4 + 24]
-    vbroadcastss zmm13, [rbx + r11*4 + 24]
-    jmp .Li32_gemm_7x32_avx512.started
-.Li32_gemm_7x32_avx512.no_row_bias:
-    vmovups zmm0, [rbx]
-    vmovups zmm1{k1}{z}, [rbx + 64]
-    vmovaps zmm2, zmm0
-    vmovaps zmm3, zmm1
-    vmovaps zmm4, zmm0
-    vmovaps zmm5, zmm1
-    vmovaps zmm6, zmm0
-    vmovaps zmm7, zmm1
-    vmovaps zmm8, zmm0
-    vmovaps zmm9, zmm1
-    vmovaps zmm10, zmm0
-    vmovaps zmm11, zmm1
-    vmovaps zmm12, zmm0
-    vmovaps zmm13, zmm1
-    jmp .Li32_gemm_7x32_avx512.started
-.Li32_gemm_7x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-.Li32_gemm_7x32_avx512.started:
-    mov r11, qword ptr [rsp - 8]
-    mov rbx, qword ptr [rdi + 24]
-    mov rax, [rbx + r11*8]
-    mov rcx, [rbx + r11*8 + 8]
-    mov rdx, [rbx + r11*8 + 16]
-    mov rsi, [rbx + r11*8 + 24]
-    mov r8, [rbx + r11*8 + 32]
-    mov r9, [rbx + r11*8 + 40]
-    mov r10, [rbx + r11*8 + 48]
-    mov r12, qword ptr [rdi + 88]
-    mov r14, qword ptr [rdi + 48]
-    cmp r14, qword ptr [rsp - 16]
-    je .Li32_gemm_7x32_avx512.reduced
-.Li32_gemm_7x32_avx512.pair:
-    mov r11, [r14]
-    add r11, qword ptr [rdi]
-    mov rbx, [r14 + 8]
-    add rbx, qword ptr [rdi + 8]
-    mov rbp, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Li32_gemm_7x32_avx512.masked
-    .p2align 5
-.Li32_gemm_7x32_avx512.step:
-    vmovups zmm14, [rbx]
-    vmovups zmm15, [rbx + r12]
-    add rbx, qword ptr [rdi + 80]
-    vbroadcastss zmm16, [rax + r11]
-    vpmulld zmm17, zmm14, zmm16
-    vpaddd zmm0, zmm0, zmm17
-    vpmulld zmm17, zmm15, zmm16
-    vpaddd zmm1, zmm1, zmm17
-    vbroadcastss zmm16, [rcx + r11]
-    vpmulld zmm17, zmm14, zmm16
-    vpaddd zmm2, zmm2, zmm17
-    vpmulld zmm17, zmm15, zmm16
-    vpaddd zmm3, zmm3, zmm17
-    vbroadcastss zmm16, [rdx + r11]
-    vpmulld zmm17, zmm14, zmm16
-    vpaddd zmm4, zmm4, zmm17
-    vpmulld zmm17, zmm15, zmm16
-    vpaddd zmm5, zmm5, zmm17
-    vbroadcastss zmm16, [rsi + r11]
-    vpmulld zmm17, zmm14, zmm16
-    vpaddd zmm6, zmm6, zmm17
-    vpmulld zmm17, zmm15, zmm16
-    vpaddd zmm7, zmm7, zmm17
-    vbroadcastss zmm16, [r8 + r11]
-    vpmulld zmm17, zmm14, zmm16
-    vpaddd zmm8, zmm8, zmm17
-    vpmulld zmm17, zmm15, zmm16
-    vpaddd zmm9, zmm9, zmm17
-    vbroadcastss zmm16, [r9 + r11]
-    vpmulld zmm17, zmm14, zmm16
-    vpaddd zmm10, zmm10, zmm17
-    vpmulld zmm17, zmm15, zmm16
-    vpaddd zmm11, zmm11, zmm17
-    vbroadcastss zmm16, [r10 + r11]
-    vpmulld zmm17, zmm14, zmm16
-    vpaddd zmm12, zmm12, zmm17
-    vpmulld zmm17, zmm15, zmm16
-    vpaddd zmm13, zmm13, zmm17
-    add r11, r15
-    dec rbp
-    jnz .Li32_gemm_7x32_avx512.step
-    jmp .Li32_gemm_7x32_avx512.pair_done
-.Li32_gemm_7x32_avx512.masked:
-    vmovups zmm14, [rbx]
-    vmovups zmm15{k1}{z}, [rbx + r12]
-    add rbx, qword ptr [rdi + 80]
-    vbroadcastss zmm16, [rax + r11]
-    vpmulld zmm17, zmm14, zmm16
-    vpaddd zmm0, zmm0, zmm17
-    vpmulld zmm17, zmm15, zmm16
-    vpaddd zmm1, zmm1, zmm17
-    vbroadcastss zmm16, [rcx + r11]
-    vpmulld zmm17, zmm14, zmm16
-    vpaddd zmm2, zmm2, zmm17
-    vpmulld zmm17, zmm15, zmm16
-    vpaddd zmm3, zmm3, zmm17
-    vbroadcastss zmm16, [rdx + r11]
-    vpmulld zmm17, zmm14, zmm16
-    vpaddd zmm4, zmm4, zmm17
-    vpmulld zmm17, zmm15, zmm16
-    vpaddd zmm5, zmm5, zmm17
-    vbroadcastss zmm16, [rsi + r11]
-    vpmulld zmm17, zmm14, zmm16
-    vpaddd zmm6, zmm6, zmm17
-    vpmulld zmm17, zmm15, zmm16
-    vpaddd zmm7, zmm7, zmm17
-    vbroadcastss zmm16, [r8 + r11]
-    vpmulld zmm17, zmm14, zmm16
-    vpaddd zmm8, zmm8, zmm17
-    vpmulld zmm17, zmm15, zmm16
-    vpaddd zmm9, zmm9, zmm17
-    vbroadcastss zmm16, [r9 + r11]
-    vpmulld zmm17, zmm14, zmm16
-    vpaddd zmm10, zmm10, zmm17
-    vpmulld zmm17, zmm15, zmm16
-    vpaddd zmm11, zmm11, zmm17
-    vbroadcastss zmm16, [r10 + r11]
-    vpmulld zmm17, zmm14, zmm16
-    vpaddd zmm12, zmm12, zmm17
-    vpmulld zmm17, zmm15, zmm16
-    vpaddd zmm13, zmm13, zmm17
-    add r11, r15
-    dec rbp
-    jnz .Li32_gemm_7x32_avx512.masked
-.Li32_gemm_7x32_avx512.pair_done:
-    add r14, 16
-    cmp r14, qword ptr [rsp - 16]
-    jne .Li32_gemm_7x32_avx512.pair
-.Li32_gemm_7x32_avx512.reduced:
-    mov r11, qword ptr [rsp - 8]
-    mov rbx, qword ptr [rdi + 32]
-    mov rax, [rbx + r11*8]
-    mov rcx, [rbx + r11*8 + 8]
-    mov rdx, [rbx + r11*8 + 16]
-    mov rsi, [rbx + r11*8 + 24]
-    mov r8, [rbx + r11*8 + 32]
-    mov r9, [rbx + r11*8 + 40]
-    mov r10, [rbx + r11*8 + 48]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
-    add r9, qword ptr [rdi + 16]
-    add r10, qword ptr [rdi + 16]
-    mov r12, qword ptr [rdi + 96]
-    mov r11, qword ptr [rdi + 120]
-    test r11, r11
-    jz .Li32_gemm_7x32_avx512.no_addend
-    # add the addend
-    sub r11, qword ptr [rdi + 16]
-    lea rbx, [rax + r11]
-    vpaddd zmm0, zmm0, [rbx]
-    vmovups zmm14{k1}{z}, [rbx + r12]
-    vpaddd zmm1, zmm1, zmm14
-    lea rbx, [rcx + r11]
-    vpaddd zmm2, zmm2, [rbx]
-    vmovups zmm14{k1}{z}, [rbx + r12]
-    vpaddd zmm3, zmm3, zmm14
-    lea rbx, [rdx + r11]
-    vpaddd zmm4, zmm4, [rbx]
-    vmovups zmm14{k1}{z}, [rbx + r12]
-    vpaddd zmm5, zmm5, zmm14
-    lea rbx, [rsi + r11]
-    vpaddd zmm6, zmm6, [rbx]
-    vmovups zmm14{k1}{z}, [rbx + r12]
-    vpaddd zmm7, zmm7, zmm14
-    lea rbx, [r8 + r11]
-    vpaddd zmm8, zmm8, [rbx]
-    vmovups zmm14{k1}{z}, [rbx + r12]
-    vpaddd zmm9, zmm9, zmm14
-    lea rbx, [r9 + r11]
-    vpaddd zmm10, zmm10, [rbx]
-    vmovups zmm14{k1}{z}, [rbx + r12]
-    vpaddd zmm11, zmm11, zmm14
-    lea rbx, [r10 + r11]
-    vpaddd zmm12, zmm12, [rbx]
-    vmovups zmm14{k1}{z}, [rbx + r12]
-    vpaddd zmm13, zmm13, zmm14
-.Li32_gemm_7x32_avx512.no_addend:
-    # store
-    test dword ptr [rdi + 156], 16
-    jz .Li32_gemm_7x32_avx512.no_stream
-    vmovntps [rax], zmm0
-    vmovntps [rax + r12], zmm1
-    vmovntps [rcx], zmm2
-    vmovntps [rcx + r12], zmm3
-    vmovntps [rdx], zmm4
-    vmovntps [rdx + r12], zmm5
-    vmovntps [rsi], zmm6
-    vmovntps [rsi + r12], zmm7
-    vmovntps [r8], zmm8
-    vmovntps [r8 + r12], zmm9
-    vmovntps [r9], zmm10
-    vmovntps [r9 + r12], zmm11
-    vmovntps [r10], zmm12
-    vmovntps [r10 + r12], zmm13
-    jmp .Li32_gemm_7x32_avx512.stored
-.Li32_gemm_7x32_avx512.no_stream:
-    vmovups [rax], zmm0
-    vmovups [rax + r12]{k1}, zmm1
-    vmovups [rcx], zmm2
-    vmovups [rcx + r12]{k1}, zmm3
-    vmovups [rdx], zmm4
-    vmovups [rdx + r12]{k1}, zmm5
-    vmovups [rsi], zmm6
-    vmovups [rsi + r12]{k1}, zmm7
-    vmovups [r8], zmm8
-    vmovups [r8 + r12]{k1}, zmm9
-    vmovups [r9], zmm10
-    vmovups [r9 + r12]{k1}, zmm11
-    vmovups [r10], zmm12
-    vmovups [r10 + r12]{k1}, zmm13
-.Li32_gemm_7x32_avx512.stored:
-    add qword ptr [rsp - 8], 7
-    dec qword ptr [rsp - 24]
-    jnz .Li32_gemm_7x32_avx512.tile
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
-    vzeroupper
-    ret
-.size i32_gemm_7x32_avx512, . - i32_gemm_7x32_avx512
-
-# i32_gemm_8x32_avx512, emitted by drupe_gen.emit.gemm.emit_gemm
-.text
-.p2align 6
-.globl i32_gemm_8x32_avx512
-.hidden i32_gemm_8x32_avx512
-.type i32_gemm_8x32_avx512, @function
-i32_gemm_8x32_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
-    mov r14, qword ptr [rdi + 128]
-    mov rbx, qword ptr [rdi + 104]
-    mov ebp, -1
-    bzhi ebp, ebp, ebx
-    kmovw k1, ebp
-    mov r12, qword ptr [rdi + 56]
-    shl r12, 4
-    add r12, qword ptr [rdi + 48]
-    mov qword ptr [rsp - 16], r12
-    mov r12, qword ptr [rdi + 40]
-    mov qword ptr [rsp - 24], r12
-    mov qword ptr [rsp - 8], 0
-.Li32_gemm_8x32_avx512.tile:
-    # start from the bias, or from zero
-    mov rbp, qword ptr [rdi + 112]
-    test rbp, rbp
-    jz .Li32_gemm_8x32_avx512.no_bias
-    test dword ptr [rdi + 156], 2
-    jz .Li32_gemm_8x32_avx512.no_row_bias
-    mov rbx, qword ptr [rsp - 8]
-    vbroadcastss zmm0, [rbp + rbx*4]
-    vbroadcastss zmm1, [rbp + rbx*4]
-    vbroadcastss zmm2, [rbp + rbx*4 + 4]
-    vbroadcastss zmm3, [rbp + rbx*4 + 4]
-    vbroadcastss zmm4, [rbp + rbx*4 + 8]
-    vbroadcastss zmm5, [rbp + rbx*4 + 8]
-    vbroadcastss zmm6, [rbp + rbx*4 + 12]
-    vbroadcastss zmm7, [rbp + rbx*4 + 12]
-    vbroadcastss zmm8, [rbp + rbx*4 + 16]
-    vbroadcastss zmm9, [rbp + rbx*4 + 16]
-    vbroadcastss zmm10, [rbp + rbx*4 + 20]
-    vbroadcastss zmm11, [rbp + rbx*4 + 20]
-    vbroadcastss zmm12, [rbp + rbx*4 + 24]
-    vbroadcastss zmm13, [rbp + rbx*4 + 24]
-    vbroadcastss zmm14, [rbp + rbx*4 + 28]
-    vbroadcastss zmm15, [rbp + rbx*4 + 28]
-    jmp .Li32_gemm_8x32_avx512.started
-.Li32_gemm_8x32_avx512.no_row_bias:
-    vmovups zmm0, [rbp]
-    vmovups zmm1{k1}{z}, [rbp + 64]
-    vmovaps zmm2, zmm0
-    vmovaps zmm3, zmm1
-    vmovaps zmm4, zmm0
-    vmovaps zmm5, zmm1
-    vmovaps zmm6, zmm0
-    vmovaps zmm7, zmm1
-    vmovaps zmm8, zmm0
-    vmovaps zmm9, zmm1
-    vmovaps zmm10, zmm0
-    vmovaps zmm11, zmm1
-    vmovaps zmm12, zmm0
-    vmovaps zmm13, zmm1
-    vmovaps zmm14, zmm0
-    vmovaps zmm15, zmm1
-    jmp .Li32_gemm_8x32_avx512.started
-.Li32_gemm_8x32_avx512.no_bias:
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
-    vpxord zmm9, zmm9, zmm9
-    vpxord zmm10, zmm10, zmm10
-    vpxord zmm11, zmm11, zmm11
-    vpxord zmm12, zmm12, zmm12
-    vpxord zmm13, zmm13, zmm13
-    vpxord zmm14, zmm14, zmm14
-    vpxord zmm15, zmm15, zmm15
-.Li32_gemm_8x32_avx512.started:
-    mov rbx, qword ptr [rsp - 8]
-    mov rbp, qword ptr [rdi + 24]
-    mov rax, [rbp + rbx*8]
-    mov rcx, [rbp + rbx*8 + 8]
-    mov rdx, [rbp + rbx*8 + 16]
-    mov rsi, [rbp + rbx*8 + 24]
-    mov r8, [rbp + rbx*8 + 32]
-    mov r9, [rbp + rbx*8 + 40]
-    mov r10, [rbp + rbx*8 + 48]
-    mov r11, [rbp + rbx*8 + 56]
-    mov r13, qword ptr [rdi + 88]
-    mov r15, qword ptr [rdi + 48]
-    cmp r15, qword ptr [rsp - 16]
-    je .Li32_gemm_8x32_avx512.reduced
-.Li32_gemm_8x32_avx512.pair:
-    mov rbx, [r15]
-    add rbx, qword ptr [rdi]
-    mov rbp, [r15 + 8]
-    add rbp, qword ptr [rdi + 8]
-    mov r12, qword ptr [rdi + 64]
-    test dword ptr [rdi + 156], 1
-    jnz .Li32_gemm_8x32_avx512.masked
-    .p2align 5
-.Li32_gemm_8x32_avx512.step:
-    vmovups zmm16, [rbp]
-    vmovups zmm17, [rbp + r13]
-    add rbp, qword ptr [rdi + 80]
-    vbroadcastss zmm18, [rax + rbx]
-    vpmulld zmm19, zmm16, zmm18
-    vpaddd zmm0, zmm0, zmm19
-    vpmulld zmm19, zmm17, zmm18
-    vpaddd zmm1, zmm1, zmm19
-    vbroadcastss zmm18, [rcx + rbx]
-    vpmulld zmm19, zmm16, zmm18
-    vpaddd zmm2, zmm2, zmm19
-    vpmulld zmm19, zmm17, zmm18
-    vpaddd zmm3, zmm3, zmm19
-    vbroadcastss zmm18, [rdx + rbx]
-    vpmulld zmm19, zmm16, zmm18
-    vpaddd zmm4, zmm4, zmm19
-    vpmulld zmm19, zmm17, zmm18
-    vpaddd zmm5, zmm5, zmm19
-    vbroadcastss zmm18, [rsi + rbx]
-    vpmulld zmm19, zmm16, zmm18
-    vpaddd zmm6, zmm6, zmm19
-    vpmulld zmm19, zmm17, zmm18
-    vpaddd zmm7, zmm7, zmm19
-    vbroadcastss zmm18, [r8 + rbx]
-    vpmulld zmm19, zmm16, zmm18
-    vpaddd zmm8, zmm8, zmm19
-    vpmulld zmm19, zmm17, zmm18
-    vpaddd zmm9, zmm9, zmm19
-    vbroadcastss zmm18, [r9 + rbx]
-    vpmulld zmm19, zmm16, zmm18
-    vpaddd zmm10, zmm10, zmm19
-    vpmulld zmm19, zmm17, zmm18
-    vpaddd zmm11, zmm11, zmm19
-    vbroadcastss zmm18, [r10 + rbx]
-    vpmulld zmm19, zmm16, zmm18
-    vpaddd zmm12, zmm12, zmm19
-    vpmulld zmm19, zmm17, zmm18
-    vpaddd zmm13, zmm13, zmm19
-    vbroadcastss zmm18, [r11 + rbx]
-    vpmulld zmm19, zmm16, zmm18
-    vpaddd zmm14, zmm14, zmm19
-    vpmulld zmm19, zmm17, zmm18
-    vpaddd zmm15, zmm15, zmm19
-    add rbx, qword ptr [rdi + 72]
-    dec r12
-    jnz .Li32_gemm_8x32_avx512.step
-    jmp .Li32_gemm_8x32_avx512.pair_done
-.Li32_gemm_8x32_avx512.masked:
-    vmovups zmm16, [rbp]
-    vmovups zmm17{k1}{z}, [rbp + r13]
-    add rbp, qword ptr [rdi + 80]
-    vbroadcastss zmm18, [rax + rbx]
-    vpmulld zmm19, zmm16, zmm18
-    vpaddd zmm0, zmm0, zmm19
-    vpmulld zmm19, zmm17, zmm18
-    vpaddd zmm1, zmm1, zmm19
-    vbroadcastss zmm18, [rcx + rbx]
-    vpmulld zmm19, zmm16, zmm18
-    vpaddd zmm2, zmm2, zmm19
-    vpmulld zmm19, zmm17, zmm18
-    vpaddd zmm3, zmm3, zmm19
-    vbroadcastss zmm18, [rdx + rbx]
-    vpmulld zmm19, zmm16, zmm18
-    vpaddd zmm4, zmm4, zmm19
-    vpmulld zmm19, zmm17, zmm18
-    vpaddd zmm5, zmm5, zmm19
-    vbroadcastss zmm18, [rsi + rbx]
-    vpmulld zmm19, zmm16, zmm18
-    vpaddd zmm6, zmm6, zmm19
-    vpmulld zmm19, zmm17, zmm18
-    vpaddd zmm7, zmm7, zmm19
-    vbroadcastss zmm18, [r8 + rbx]
-    vpmulld zmm19, zmm16, zmm18
-    vpaddd zmm8, zmm8, zmm19
-    vpmulld zmm19, zmm17, zmm18
-    vpaddd zmm9, zmm9, zmm19
-    vbroadcastss zmm18, [r9 + rbx]
-    vpmulld zmm19, zmm16, zmm18
-    vpaddd zmm10, zmm10, zmm19
-    vpmulld zmm19, zmm17, zmm18
-    vpaddd zmm11, zmm11, zmm19
-    vbroadcastss zmm18, [r10 + rbx]
-    vpmulld zmm19, zmm16, zmm18
-    vpaddd zmm12, zmm12, zmm19
-    vpmulld zmm19, zmm17, zmm18
-    vpaddd zmm13, zmm13, zmm19
-    vbroadcastss zmm18, [r11 + rbx]
-    vpmulld zmm19, zmm16, zmm18
-    vpaddd zmm14, zmm14, zmm19
-    vpmulld zmm19, zmm17, zmm18
-    vpaddd zmm15, zmm15, zmm19
-    add rbx, qword ptr [rdi + 72]
-    dec r12
-    jnz .Li32_gemm_8x32_avx512.masked
-.Li32_gemm_8x32_avx512.pair_done:
-    add r15, 16
-    cmp r15, qword ptr [rsp - 16]
-    jne .Li32_gemm_8x32_avx512.pair
-.Li32_gemm_8x32_avx512.reduced:
-    mov rbx, qword ptr [rsp - 8]
-    mov rbp, qword ptr [rdi + 32]
-    mov rax, [rbp + rbx*8]
-    mov rcx, [rbp + rbx*8 + 8]
-    mov rdx, [rbp + rbx*8 + 16]
-    mov rsi, [rbp + rbx*8 + 24]
-    mov r8, [rbp + rbx*8 + 32]
-    mov r9, [rbp + rbx*8 + 40]
-    mov r10, [rbp + rbx*8 + 48]
-    mov r11, [rbp + rbx*8 + 56]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
-    add r9, qword ptr [rdi + 16]
-    add r10, qword ptr [rdi + 16]
-    add r11, qword ptr [rdi + 16]
-    mov r13, qword ptr [rdi + 96]
-    mov rbx, qword ptr [rdi + 120]
-    test rbx, rbx
-    jz .Li32_gemm_8x32_avx512.no_addend
-    # add the addend
-    sub rbx, qword ptr [rdi + 16]
-    lea rbp, [rax + rbx]
-    vpaddd zmm0, zmm0, [rbp]
-    vmovups zmm16{k1}{z}, [rbp + r13]
-    vpaddd zmm1, zmm1, zmm16
-    lea rbp, [rcx + rbx]
-    vpaddd zmm2, zmm2, [rbp]
-    vmovups zmm16{k1}{z}, [rbp + r13]
-    vpaddd zmm3, zmm3, zmm16
-    lea rbp, [rdx + rbx]
-    vpaddd zmm4, zmm4, [rbp]
-    vmovups zmm16{k1}{z}, [rbp + r13]
-    vpaddd zmm5, zmm5, zmm16
-    lea rbp, [rsi + rbx]
-    vpaddd zmm6, zmm6, [rbp]
-    vmovups zmm16{k1}{z}, [rbp + r13]
-    vpaddd zmm7, zmm7, zmm16
-    lea rbp, [r8 + rbx]
-    vpaddd zmm8, zmm8, [rbp]
-    vmovups zmm16{k1}{z}, [rbp + r13]
-    vpaddd zmm9, zmm9, zmm16
-    lea rbp, [r9 + rbx]
-    vpaddd zmm10, zmm10, [rbp]
-    vmovups zmm16{k1}{z}, [rbp + r13]
-    vpaddd zmm11, zmm11, zmm16
-    lea rbp, [r10 + rbx]
-    vpaddd zmm12, zmm12, [rbp]
-    vmovups zmm16{k1}{z}, [rbp + r13]
-    vpaddd zmm13, zmm13, zmm16
-    lea rbp, [r11 + rbx]
-    vpaddd zmm14, zmm14, [rbp]
-    vmovups zmm16{k1}{z}, [rbp + r13]
-    vpaddd zmm15, zmm15, zmm16
-.Li32_gemm_8x32_avx512.no_addend:
-    # store
-    test dword ptr [rdi + 156], 16
-    jz .Li32_gemm_8x32_avx512.no_stream
-    vmovntps [rax], zmm0
-    vmovntps [rax + r13], zmm1
-    vmovntps [rcx], zmm2
-    vmovntps [rcx + r13], zmm3
-    vmovntps [rdx], zmm4
-    vmovntps [rdx + r13], zmm5
-    vmovntps [rsi], zmm6
-    vmovntps [rsi + r13], zmm7
-    vmovntps [r8], zmm8
-    vmovntps [r8 + r13], zmm9
-    vmovntps [r9], zmm10
-    vmovntps [r9 + r13], zmm11
-    vmovntps [r10], zmm12
-    vmovntps [r10 + r13], zmm13
-    vmovntps [r11], zmm14
-    vmovntps [r11 + r13], zmm15
-    jmp .Li32_gemm_8x32_avx512.stored
-.Li32_gemm_8x32_avx512.no_stream:
-    vmovups [rax], zmm0
-    vmovups [rax + r13]{k1}, zmm1
-    vmovups [rcx], zmm2
-    vmovups [rcx + r13]{k1}, zmm3
-    vmovups [rdx], zmm4
-    vmovups [rdx + r13]{k1}, zmm5
-    vmovups [rsi], zmm6
-    vmovups [rsi + r13]{k1}, zmm7
-    vmovups [r8], zmm8
-    vmovups [r8 + r13]{k1}, zmm9
-    vmovups [r9], zmm10
-    vmovups [r9 + r13]{k1}, zmm11
-    vmovups [r10], zmm12
-    vmovups [r10 + r13]{k1}, zmm13
-    vmovups [r11], zmm14
-    vmovups [r11 + r13]{k1}, zmm15
-.Li32_gemm_8x32_avx512.stored:
-    add qword ptr [rsp - 8], 8
-    dec qword ptr [rsp - 24]
-    jnz .Li32_gemm_8x32_avx512.tile
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
-    vzeroupper
-    ret
-.size i32_gemm_8x32_avx512, . - i32_gemm_8x32_avx512
 
 .section .note.GNU-stack, "", @progbits

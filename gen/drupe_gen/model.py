@@ -81,3 +81,4 @@ class Family:
     table: Mapping[str, int]  # the name and extent of each index
     kernels: Callable[[Isa], Iterable[Kernel]]
     enums: tuple[Enum, ...] = ()
+    constants: Mapping[str, int] = field(default_factory=dict)  # that the driver needs too

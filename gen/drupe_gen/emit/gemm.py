@@ -7,10 +7,6 @@ from typing import Any
 
 from peachpy.x86_64 import (
     ADD,
-    AND,
-    OR,
-    XOR,
-    PREFETCHT0,
     CMP,
     DEC,
     JAE,
@@ -40,11 +36,9 @@ from peachpy.x86_64 import (
 from ..errors import GenError
 from ..families.gemm import FLAGS, MAX_ROWS, MAX_VECTORS, registers_needed
 from .assembler import Assembler
-from .syntax import Mem, Operand, Reg, at, spread
+from .syntax import Mem, Operand, Reg, at, is_memory, spread
 from .vector import LaneMask, zero
 
-import os
-EMB=int(os.environ.get("EMB",0))
 EPILOGUE = ("bias", "sum", "clip")
 
 
@@ -66,50 +60,64 @@ def emit_gemm(
         )
     if not (1 <= rows <= MAX_ROWS and 1 <= vectors <= MAX_VECTORS):
         raise GenError(f"a tile has 1 to {MAX_ROWS} rows and 1 to {MAX_VECTORS} vectors")
-    if unroll is None:
-        unroll = 1 if dtype != "f32" or lanewise else 8 if vectors <= 1 + asm.isa.has_masks else 4
+    if unroll is None:  # short tiles are rare, and are kept small
+        unroll = 4 if dtype == "f32" and not lanewise and rows >= 3 + asm.isa.has_masks else 1
 
-    tile = _Tile(asm, rows, vectors, dtype, lanewise)
-    if unroll > 1:
-        tile.choose_loop(unroll)
+    tile = _Tile(asm, rows, vectors, dtype, lanewise, unroll)
     with tile.each_tile():
         tile.start_sums(with_bias="bias" in epilogue)
-        tile.reduce(unroll)
+        tile.reduce()
         tile.point_at_c()
         if "sum" in epilogue:
             tile.add_addend()
         if "clip" in epilogue and dtype == "f32":
-            tile.clip()
+            clip(asm, [total for row in tile.sums for total in row], tile.element)
         tile.store()
+
+
+@contextmanager
+def if_flag(asm: Assembler, flag: str) -> Iterator[None]:
+    TEST(asm.arg("flags"), FLAGS.value(flag))
+    with asm.skipped(JZ, f"no_{flag}"):
+        yield
+
+
+def clip(asm: Assembler, sums: list[Reg], spare: Reg) -> None:
+    for bound, limit in (("lower", VMAXPS), ("upper", VMINPS)):
+        with if_flag(asm, bound):
+            VBROADCASTSS(spare, asm.arg(bound))
+            for total in sums:
+                limit(total, spare, total)  # a NaN in the last operand is kept
 
 
 class _Tile:
     """The registers of one kernel, and the phases that use them."""
 
-    def __init__(self, asm: Assembler, rows: int, vectors: int, dtype: str, lanewise: bool) -> None:
+    def __init__(
+        self, asm: Assembler, rows: int, vectors: int, dtype: str, lanewise: bool, unroll: int
+    ) -> None:
         self.asm = asm
         self.integer = dtype == "i32"
         self.lanewise = lanewise
+        self.unroll = unroll
         self.sums = [asm.vectors(vectors) for _ in range(rows)]
         self.b_row = asm.vectors(vectors)
         self.element = asm.vector()
-        self.embedded = {1: rows, 2: min(rows, EMB)}.get(vectors, 0) if asm.isa.has_masks else 0
         self.product = asm.vector() if self.integer else None
 
         self.rows = [asm.general() for _ in range(rows)]  # of A while reducing, then of C
-        self.a = asm.general()  # how far along the rows the reduction is
+        self.a = asm.general()  # A's base, and how far along its rows the reduction is
         self.b = asm.general()
         self.steps = asm.general()
         self.stride = asm.general() if vectors > 1 else None  # between vectors: of B, then of C
         self.stride3 = asm.general() if vectors > 3 else None
-        self.ahead = asm.load("ahead")
-        self.pair = asm.general()
-        # A tall tile leaves no register for these, and reads them from the arguments.
-        self.a_k, self.b_k = (
-            asm.load(name) if asm.generals_left else asm.arg(name) for name in ("a_k", "b_k")
-        )
+        if unroll > 1:
+            self._choose_loop()
+        # A tall tile leaves no register for these, and keeps them in memory.
+        self.b_k = asm.load("b_k") if asm.generals_left else asm.arg("b_k")
+        self.pair = asm.general() if asm.generals_left else asm.slot()
+        self.a_k = asm.load("a_k") if asm.generals_left else asm.arg("a_k")
         self.first_row, self.last_pair, self.tiles_left = asm.slot(), asm.slot(), asm.slot()
-        self.least_dense = asm.slot()  # the fewest steps for which the unrolled loop is taken
         self.mask = LaneMask(asm, asm.arg("last_lanes"), [self.a, self.b], self.element)
 
     # Phases
@@ -138,7 +146,7 @@ class _Tile:
             MOV(bias, asm.arg("bias"))
             TEST(bias, bias)
             with asm.skipped(JZ, "no_bias"):
-                with self._if_flag("row_bias"):
+                with if_flag(asm, "row_bias"):
                     MOV(self.a, self.first_row)
                     for r, row in enumerate(self.sums):
                         for total in row:
@@ -154,34 +162,27 @@ class _Tile:
                 zero(asm, total)
         asm.place(started)
 
-    def reduce(self, unroll: int) -> None:
+    def reduce(self) -> None:
         asm = self.asm
         self._read_rows("a_rows")
         self._load_stride("b_vector")
-        MOV(self.pair, asm.arg("batch"))
-        CMP(self.pair, self.last_pair)
+        pair = self.steps if is_memory(self.pair) else self.pair
+        MOV(pair, asm.arg("batch"))
+        CMP(pair, self.last_pair)
         with asm.skipped(JE, "reduced"):
-            pair, masked, done = asm.loop("pair"), asm.label("masked"), asm.label("pair_done")
-            MOV(self.a, at(self.pair))
-            ADD(self.a, asm.arg("a"))
-            MOV(self.b, at(self.pair, offset=8))
-            ADD(self.b, asm.arg("b"))
+            loop = asm.loop("pair")
+            for pointer, name, offset in ((self.a, "a", 0), (self.b, "b", 8)):
+                MOV(pointer, at(pair, offset=offset))
+                ADD(pointer, asm.arg(name))
+            ADD(pair, 16)
+            if pair is self.steps:
+                MOV(self.pair, pair)
             MOV(self.steps, asm.arg("k"))
-            if unroll > 1:
-                CMP(self.steps, self.least_dense)
-                with asm.skipped(JB, "not_dense"):
-                    self._dense_steps(unroll)
-                    JZ(done)
-            TEST(asm.arg("flags"), FLAGS.value("mask_b"))
-            JNZ(masked)
-            self._single_steps(asm.loop("step", hot=True), masked=False)
-            JMP(done)
-            asm.place(masked)
-            self._single_steps(masked, masked=True)
-            asm.place(done)
-            ADD(self.pair, 16)
-            CMP(self.pair, self.last_pair)
-            JNE(pair)
+            self._reduce_pair()
+            if pair is self.steps:
+                MOV(pair, self.pair)
+            CMP(pair, self.last_pair)
+            JNE(loop)
 
     def point_at_c(self) -> None:
         self._read_rows("c_rows")
@@ -211,19 +212,11 @@ class _Tile:
                     else:
                         VFMADD231PS(total, scale, source)
 
-    def clip(self) -> None:
-        for bound, limit in (("lower", VMAXPS), ("upper", VMINPS)):
-            with self._if_flag(bound):
-                VBROADCASTSS(self.element, self.asm.arg(bound))
-                for row in self.sums:
-                    for total in row:
-                        limit(total, self.element, total)  # a NaN in the last operand is kept
-
     def store(self) -> None:
         asm = self.asm
         asm.note("store")
         stored = asm.label("stored")
-        with self._if_flag("stream"):
+        with if_flag(asm, "stream"):
             self._store_rows(VMOVNTPS, VMOVNTPS)
             JMP(stored)
         if not asm.isa.has_masks:  # AVX2's masked store is slow on AMD's cores
@@ -237,64 +230,89 @@ class _Tile:
 
     # The reduction
 
-    def choose_loop(self, unroll: int) -> None:
-        """The unrolled loop has its strides built in, so it takes only contiguous operands."""
+    def _choose_loop(self) -> None:
+        """Of the two unrolled loops, the dense one has contiguous operands' strides built in."""
         asm = self.asm
+        self.ahead = asm.load("ahead")
+        self.variable = asm.load("a_k")  # in the spread loop; ahead_step in the dense one
+        self.least_dense, self.least_spread = asm.slot(), asm.slot()  # steps, to take that loop
         MOV(self.least_dense, -1)
-        MOV(self.a, asm.arg("a_k"))
-        XOR(self.a, 4)
-        MOV(self.b, asm.arg("b_k"))
-        XOR(self.b, asm.isa.vector_bytes)
-        OR(self.a, self.b)
-        MOV(self.b.as_dword, asm.arg("flags"))
-        AND(self.b, FLAGS.value("mask_b"))
-        OR(self.a, self.b)
-        with asm.skipped(JNZ, "strided"):
-            MOV(self.least_dense, unroll)
+        MOV(self.least_spread, -1)
+        chosen = asm.label("chosen")
+        TEST(asm.arg("flags"), FLAGS.value("mask_b"))
+        JNZ(chosen)
+        MOV(self.least_spread, self.unroll)
+        CMP(asm.arg("b_k"), asm.isa.vector_bytes)
+        JNE(chosen)
+        CMP(self.variable, 4)
+        JNE(chosen)
+        MOV(self.least_dense, self.unroll)
+        MOV(self.variable, asm.arg("ahead_step"))
+        asm.place(chosen)
 
-    def _dense_steps(self, unroll: int) -> None:
+    def _reduce_pair(self) -> None:
+        asm = self.asm
+        rest, done = asm.label("rest"), asm.label("pair_done")
+        if self.unroll > 1:
+            for dense, least in ((True, self.least_dense), (False, self.least_spread)):
+                CMP(self.steps, least)
+                with asm.skipped(JB, "not_dense" if dense else "not_spread"):
+                    self._unrolled_steps(dense)
+                    JZ(done)
+                    if dense:
+                        JMP(rest)
+            asm.place(rest)
+        with if_flag(asm, "mask_b"):
+            self._single_steps(masked=True)
+            JMP(done)
+        self._single_steps(masked=False)
+        asm.place(done)
+
+    def _unrolled_steps(self, dense: bool) -> None:
         """Leaves the steps that remain in `steps`, and the zero flag set if there are none."""
         asm = self.asm
         # Intel's cores split an FMA whose memory operand has an index into two operations.
-        moving = self.rows[: self.embedded]
+        moving = self.rows if dense and self._fma_broadcasts else []
         for pointer in moving:
             ADD(pointer, self.a)
-        SUB(self.steps, unroll)
-        loop = asm.loop("steps", hot=True)
-        for step in range(unroll):
-            self._load_row(self.b_row, partial(self._vector, self.b, offset=self._bytes(step)))
-            self._multiply(4 * step, moving=len(moving))
+        SUB(self.steps, self.unroll)
+        loop = asm.loop("dense" if dense else "spread", hot=True)
+        for step in range(self.unroll):
+            if dense:
+                self._load_row(self.b_row, partial(self._vector, self.b, offset=self._bytes(step)))
+                self._multiply(None if moving else self.a, 4 * step)
+            else:
+                self._strided_step(self.variable)
             if step % 2 == 0:
                 PREFETCHT1(at(self.ahead, offset=32 * (step % 4)))
-            if step % 4 == 3 or step == unroll - 1:
-                ADD(self.ahead, asm.arg("ahead_step"))
-        for pointer in (*moving, self.a):
-            ADD(pointer, 4 * unroll)
-        ADD(self.b, self._bytes(unroll))
-        SUB(self.steps, unroll)
+            if step % 4 == 3 or step == self.unroll - 1:
+                ADD(self.ahead, self.variable if dense else asm.arg("ahead_step"))
+        if dense:
+            for pointer in (*moving, self.a):
+                ADD(pointer, 4 * self.unroll)
+            ADD(self.b, self._bytes(self.unroll))
+        SUB(self.steps, self.unroll)
         JAE(loop)
         for pointer in moving:
             SUB(pointer, self.a)
-        ADD(self.steps, unroll)
+        ADD(self.steps, self.unroll)
 
-    def _single_steps(self, loop: Any, masked: bool) -> None:
-        self._load_row(self.b_row, partial(self._vector, self.b), masked)
-        ADD(self.b, self.b_k)
-        self._multiply(0, masked=masked)
-        ADD(self.a, self.a_k)
+    def _single_steps(self, masked: bool) -> None:
+        loop = self.asm.loop("masked_step" if masked else "step", hot=not masked)
+        self._strided_step(self.a_k, masked)
         DEC(self.steps)
         JNZ(loop)
 
-    def _multiply(self, offset: int, moving: int = 0, masked: bool = False) -> None:
+    def _strided_step(self, a_k: Operand, masked: bool = False) -> None:
+        self._load_row(self.b_row, partial(self._vector, self.b), masked)
+        ADD(self.b, self.b_k)
+        self._multiply(self.a, 0, masked)
+        ADD(self.a, a_k)
+
+    def _multiply(self, index: Reg, offset: int, masked: bool = False) -> None:
         """Adds the product of a column of A and the row of B."""
-        for r, (pointer, row) in enumerate(zip(self.rows, self.sums, strict=True)):
-            index = None if r < moving else self.a
-            a = at(pointer, index, offset)
-            if r < moving or (self.asm.isa.has_masks and len(row) == 1):
-                a = spread(a, self.asm.isa.lanes)
-            elif not self.lanewise:
-                VBROADCASTSS(self.element, a)
-                a = self.element
+        for pointer, row in zip(self.rows, self.sums, strict=True):
+            a = None if self.lanewise else self._broadcast(at(pointer, index, offset))
             for v, (total, b) in enumerate(zip(row, self.b_row, strict=True)):
                 if self.lanewise:
                     a = self._lanes(at(pointer, index, self._bytes(v)), masked and total is row[-1])
@@ -303,6 +321,17 @@ class _Tile:
                     VPADDD(total, total, self.product)
                 else:
                     VFMADD231PS(total, b, a)
+
+    @property
+    def _fma_broadcasts(self) -> bool:
+        """Whether A is a memory operand of the FMAs, which pays if each element is used once."""
+        return self.asm.isa.has_masks and len(self.b_row) == 1
+
+    def _broadcast(self, memory: Mem) -> Operand:
+        if self._fma_broadcasts:
+            return spread(memory, self.asm.isa.lanes)
+        VBROADCASTSS(self.element, memory)
+        return self.element
 
     def _lanes(self, memory: Mem, masked: bool) -> Operand:
         if not masked:
@@ -332,7 +361,9 @@ class _Tile:
     def _bytes(self, vectors: int) -> int:
         return vectors * self.asm.isa.vector_bytes
 
-    def _load_row(self, row: list[Reg], address: Callable[[int], Mem], masked: bool = False) -> None:
+    def _load_row(
+        self, row: list[Reg], address: Callable[[int], Mem], masked: bool = False
+    ) -> None:
         for v, register in enumerate(row):
             if masked and register is row[-1]:
                 self.mask.fetch(register)
@@ -344,15 +375,3 @@ class _Tile:
         for pointer, row in zip(self.rows, self.sums, strict=True):
             for v, total in enumerate(row):
                 (store_last if total is row[-1] else store)(self._vector(pointer, v), total)
-
-    @contextmanager
-    def _if_flag(self, flag: str) -> Iterator[None]:
-        TEST(self.asm.arg("flags"), FLAGS.value(flag))
-        with self.asm.skipped(JZ, f"no_{flag}"):
-            yield
-
-
-
-
-
-

@@ -33,6 +33,10 @@ def at(
     return MemoryOperand(MemoryAddress(base, index, None if index is None else scale, offset), size)
 
 
+def is_memory(operand: Operand) -> bool:
+    return isinstance(operand, MemoryOperand)
+
+
 def spread(memory: Mem, lanes: int) -> Mem:
     """The 32-bit element at `memory` as an AVX-512 embedded broadcast."""
     return MemoryOperand(memory.address, 4, broadcast=lanes)

@@ -51,8 +51,9 @@ exists (lane l of vector v),
 
 Offsets and strides are in bytes, and buffers need 4-byte alignment only. Lanes past last_lanes are
 never touched in C, the addend or the bias. In B they are read and ignored, unless GEMM_MASK_B is
-set, which is slower. GEMM_STREAM stores past the caches: it needs whole, aligned vectors, and a
-store fence before another thread reads them."""
+set, which is slower and fetches nothing ahead. The fastest case is an a_k of 4 with a b_k of one
+vector. GEMM_STREAM stores past the caches: it needs whole, aligned vectors, and a store fence before
+another thread reads them."""
 
 INTEGER_CONTRACT = "As f32_gemm, in wrapping 32-bit integers, with no clipping."
 
@@ -67,31 +68,33 @@ def registers_needed(rows: int, vectors: int, dtype: str) -> int:
     return rows * vectors + vectors + 1 + (dtype == "i32")
 
 
-def _kernels(isa: Isa, *, stem: str, widest: int, dtype: str, lanewise: bool) -> Iterator[Kernel]:
-    for vectors in range(1, widest + 1):
-        # Three or four rows are needed to hide the latency of the loads of a row of B.
+def _kernels(isa: Isa, *, stem: str, largest: tuple[int, int], lanewise: bool) -> Iterator[Kernel]:
+    dtype = stem[:3]
+    for vectors in range(1, largest[1] + 1):
+        # With fewer than four rows, the loads of a row of B outnumber its FMAs' cycles.
         if registers_needed(4, vectors, dtype) > isa.registers:
             break
-        for rows in range(1, MAX_ROWS + 1):
+        for rows in range(1, largest[0] + 1):
             if registers_needed(rows, vectors, dtype) <= isa.registers:
                 options = {"rows": rows, "vectors": vectors, "dtype": dtype, "lanewise": lanewise}
                 yield Kernel(f"{stem}_{rows}x{vectors * isa.lanes}", isa, (rows, vectors), options)
 
 
-def _family(name: str, contract: str, widest: int, lanewise: bool = False) -> Family:
+def _family(name: str, contract: str, largest: tuple[int, int], lanewise: bool = False) -> Family:
     return Family(
         name,
         contract,
         ARGS,
         emitter="gemm.emit_gemm",
         table={"rows": MAX_ROWS + 1, "vectors": MAX_VECTORS + 1},
-        kernels=partial(_kernels, stem=name, widest=widest, dtype=name[:3], lanewise=lanewise),
+        kernels=partial(_kernels, stem=name, largest=largest, lanewise=lanewise),
         enums=(FLAGS,),
     )
 
 
+# Multiplications bound the integer kernels and loads the lanewise ones, so small tiles will do.
 FAMILIES = (
-    _family("f32_gemm", CONTRACT, MAX_VECTORS),
-    _family("i32_gemm", INTEGER_CONTRACT, widest=2),
-    _family("f32_lanewise", LANEWISE_CONTRACT, MAX_VECTORS, lanewise=True),
+    _family("f32_gemm", CONTRACT, (MAX_ROWS, MAX_VECTORS)),
+    _family("i32_gemm", INTEGER_CONTRACT, (4, 2)),
+    _family("f32_lanewise", LANEWISE_CONTRACT, (5, 2), lanewise=True),
 )

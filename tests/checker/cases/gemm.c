@@ -19,7 +19,7 @@ static void check_gemm(const trial *t, bool integer, bool lanewise) {
         .flags = t->flags,
         .tiles = random_int(1, 2),
         .batch_count = one_in(8) ? 0 : random_int(1, 2),
-        .k = one_in(4) ? random_int(5, 19) : random_int(1, 5),
+        .k = one_in(2) ? random_int(5, 19) : random_int(1, 5),
         .ahead = (void *)random_int(0, 1 << 30),
         .ahead_step = random_int(0, 128),
         .addend_scale = integer ? 1 : random_int(-2, 3),
@@ -47,7 +47,7 @@ static void check_gemm(const trial *t, bool integer, bool lanewise) {
 
     g.a_k = one_in(2) ? BYTES : BYTES * random_int(0, 9);
     g.b_vector = one_in(2) ? vector : vector + BYTES * random_int(1, 24);
-    g.b_k = one_in(2) ? vectors * vector : BYTES * random_int(0, 20);
+    g.b_k = one_in(2) ? vector : BYTES * random_int(0, 20);
     int64_t a_width = lanewise ? (vectors - 1) * vector + last_read : BYTES;
     int64_t b_width = (vectors - 1) * g.b_vector + last_read;
     int64_t a_last = greatest(a_rows, rows, 1) + greatest(batch, g.batch_count, 2);

@@ -1,0 +1,183 @@
+"""Emits the depthwise strip. Its contract is in `families/depthwise.py`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from peachpy.x86_64 import (
+    ADD,
+    CMP,
+    DEC,
+    JA,
+    JE,
+    JMP,
+    JNE,
+    JNZ,
+    JZ,
+    LEA,
+    MOV,
+    PREFETCHT1,
+    SHL,
+    TEST,
+    VFMADD231PS,
+    VMOVAPS,
+    VMOVNTPS,
+    VMOVUPS,
+)
+
+from ..families.depthwise import STRIP
+from .assembler import Assembler
+from .gemm import clip, if_flag
+from .syntax import Mem, Reg, at
+from .vector import LaneMask, zero
+
+
+def emit_depthwise(asm: Assembler, taps: int, stride: int, masked: bool) -> None:
+    strip = _Strip(asm, taps, stride, masked)
+    with strip.each_strip(), strip.each_vector():
+        strip.fetch_ahead()
+        strip.start_sums()
+        strip.reduce()
+        clip(asm, strip.sums, strip.input)
+        strip.store()
+
+
+class _Strip:
+    """The registers of one kernel, and the phases that use them."""
+
+    def __init__(self, asm: Assembler, taps: int, stride: int, masked: bool) -> None:
+        self.asm = asm
+        self.stride = stride
+        self.sums = asm.vectors(STRIP)
+        self.weights = asm.vectors(taps)
+        self.input = asm.vector()
+        self.a, self.b, self.c, self.bias = (asm.general() for _ in range(4))  # at this vector
+        self.pair, self.pointer, self.vectors_left = (asm.general() for _ in range(3))
+        self.a_pixel, self.b_tap, self.c_pixel = map(asm.load, ("a_pixel", "b_tap", "c_pixel"))
+        self.a_pixel3, self.last_pair = asm.general(), asm.load("batch_count")
+        self.skip_first, self.skip_last = asm.load("skip_first"), asm.load("skip_last")
+        self.strip, self.ahead = asm.slot(), asm.slot()
+        LEA(self.a_pixel3, at(self.a_pixel, self.a_pixel, scale=2))
+        SHL(self.last_pair, 4)
+        ADD(self.last_pair, asm.arg("batch"))
+        MOV(self.pointer, asm.arg("ahead"))
+        MOV(self.ahead, self.pointer)
+
+        self.load: Callable[..., Any] = VMOVUPS
+        self.mask = None
+        if masked:
+            register = asm.vector()
+            self.mask = LaneMask(asm, asm.arg("lanes"), [self.a, self.b], register)
+            self.mask.fetch(register)
+            self.load = self.mask.load
+
+    @contextmanager
+    def each_strip(self) -> Iterator[None]:
+        asm, index = self.asm, self.pair
+        MOV(index, 0)
+        loop = asm.loop("strip")
+        MOV(self.strip, index)
+        for pointer, name in ((self.a, "a"), (self.c, "c")):
+            MOV(pointer, asm.arg(f"{name}_rows"))
+            MOV(pointer, at(pointer, index, scale=8))
+            ADD(pointer, asm.arg(name))
+        MOV(self.b, asm.arg("b"))
+        MOV(self.bias, asm.arg("bias"))
+        yield
+        MOV(index, self.strip)
+        ADD(index, 1)
+        CMP(index, asm.arg("strips"))
+        JNE(loop)
+
+    @contextmanager
+    def each_vector(self) -> Iterator[None]:
+        asm = self.asm
+        MOV(self.vectors_left, asm.arg("vectors"))
+        loop = asm.loop("vector")
+        yield
+        for pointer, name in ((self.a, "a"), (self.b, "b"), (self.c, "c")):
+            ADD(pointer, asm.arg(f"{name}_vector"))
+        DEC(self.vectors_left)
+        JNZ(loop)
+
+    def fetch_ahead(self) -> None:
+        asm, lines = self.asm, self.pair
+        MOV(lines, asm.arg("ahead_lines"))
+        TEST(lines, lines)
+        with asm.skipped(JZ, "fetched"):
+            MOV(self.pointer, self.ahead)
+            loop = asm.loop("fetch")
+            PREFETCHT1(at(self.pointer))
+            ADD(self.pointer, 64)
+            DEC(lines)
+            JNZ(loop)
+            MOV(self.ahead, self.pointer)
+
+    def start_sums(self) -> None:
+        zero(self.asm, self.sums[0])
+        TEST(self.bias, self.bias)
+        with self.asm.skipped(JZ, "no_bias"):
+            self.load(self.sums[0], at(self.bias))
+            ADD(self.bias, self.asm.isa.vector_bytes)
+        for total in self.sums[1:]:
+            VMOVAPS(total, self.sums[0])
+
+    def reduce(self) -> None:
+        asm = self.asm
+        MOV(self.pair, asm.arg("batch"))
+        CMP(self.pair, self.last_pair)
+        with asm.skipped(JE, "reduced"):
+            loop = asm.loop("kernel_row", hot=True)
+            self._point_at(self.b, 8)
+            for weight, memory in zip(self.weights, self._walk(self.b_tap), strict=False):
+                VMOVUPS(weight, memory)
+            self._point_at(self.a, 0)
+            self._add_inputs()
+            ADD(self.pair, 16)
+            CMP(self.pair, self.last_pair)
+            JNE(loop)
+
+    def store(self) -> None:
+        MOV(self.pointer, self.c)
+        if self.mask:
+            self._store_sums(self.mask.store)
+            return
+        stored = self.asm.label("stored")
+        with if_flag(self.asm, "stream"):
+            self._store_sums(VMOVNTPS)
+            JMP(stored)
+        self._store_sums(VMOVUPS)
+        self.asm.place(stored)
+
+    def _add_inputs(self) -> None:
+        taps = len(self.weights)
+        count = (STRIP - 1) * self.stride + taps
+        for i, memory in zip(range(count), self._walk(self.a_pixel, self.a_pixel3), strict=False):
+            with ExitStack() as guard:
+                for skipped, from_edge in ((self.skip_first, i), (self.skip_last, count - 1 - i)):
+                    if from_edge < taps // 2:
+                        CMP(skipped, from_edge)
+                        guard.enter_context(self.asm.skipped(JA, "padding"))
+                self.load(self.input, memory)
+                for o, total in enumerate(self.sums):
+                    if 0 <= (tap := i - o * self.stride) < taps:
+                        VFMADD231PS(total, self.input, self.weights[tap])
+
+    def _store_sums(self, store: Callable[..., Any]) -> None:
+        for total, memory in zip(self.sums, self._walk(self.c_pixel), strict=False):
+            store(memory, total)
+
+    def _point_at(self, base: Reg, in_pair: int) -> None:
+        MOV(self.pointer, at(self.pair, offset=in_pair))
+        ADD(self.pointer, base)
+
+    def _walk(self, step: Reg, step3: Reg = None) -> Iterator[Mem]:
+        """The addresses pointer + n * step. The pointer moves when no index reaches."""
+        yield at(self.pointer)
+        while True:
+            yield at(self.pointer, step)
+            yield at(self.pointer, step, scale=2)
+            if step3 is not None:
+                yield at(self.pointer, step3)
+                yield at(self.pointer, step, scale=4)
+            LEA(self.pointer, at(self.pointer, step, scale=2 if step3 is None else 4))

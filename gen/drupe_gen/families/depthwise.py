@@ -1,0 +1,74 @@
+"""Depthwise convolution along a row, for the usual kernel widths and strides."""
+
+from collections.abc import Iterator
+from itertools import product
+
+from ..isa import Isa
+from ..model import Family, Field, Kernel, Struct
+from .gemm import FLAGS
+
+# Enough outputs to hide an FMA's latency, and few enough for AVX2's registers.
+STRIP = 7
+
+ARGS = Struct(
+    "depthwise_args",
+    (
+        Field("const void *", "a", "the input"),
+        Field("const void *", "b", "the weights"),
+        Field("void *", "c", "the result"),
+        Field("const int64_t *", "a_rows", "the offset of each strip's first input"),
+        Field("const int64_t *", "c_rows", "the offset of each strip's first output"),
+        Field("int64_t", "strips", "at least 1"),
+        Field("int64_t", "vectors", "of channels; at least 1"),
+        Field("const int64_t *", "batch", "pairs of offsets, into A and B: the kernel's rows"),
+        Field("int64_t", "batch_count", "pairs in the batch; may be 0"),
+        Field("int64_t", "a_pixel", "from one input to the next"),
+        Field("int64_t", "b_tap", "from one tap to the next"),
+        Field("int64_t", "c_pixel", "from one output to the next"),
+        Field("int64_t", "a_vector", "from one vector of channels to the next"),
+        Field("int64_t", "b_vector", "the same in B"),
+        Field("int64_t", "c_vector", "the same in C"),
+        Field("int64_t", "skip_first", "a strip's first inputs that are padding; to taps / 2"),
+        Field("int64_t", "skip_last", "its last inputs that are; to taps / 2"),
+        Field("int64_t", "lanes", "that exist in each vector, for a masked kernel; at least 1"),
+        Field("const void *", "bias", "dense, one per channel; or NULL"),
+        Field("const void *", "ahead", "memory to fetch into L2 meanwhile; any address"),
+        Field("int64_t", "ahead_lines", "cache lines of it to fetch for each strip and vector"),
+        Field("float", "lower", "the least result, with GEMM_LOWER"),
+        Field("float", "upper", "the greatest result, with GEMM_UPPER"),
+        Field("uint32_t", "flags", "GEMM_LOWER, GEMM_UPPER and, unless masked, GEMM_STREAM"),
+    ),
+)
+
+CONTRACT = f"""\
+For each strip s, each vector v and each of the strip's {STRIP} outputs o, in every lane,
+
+    sum = bias[v], or 0
+    for each pair (pa, pb) of the batch, for each tap t, in that order:
+        i = o * stride + t, and unless input i is skipped,
+        sum += A[a_rows[s] + pa + i * a_pixel + v * a_vector] * B[pb + t * b_tap + v * b_vector]
+    C[c_rows[s] + o * c_pixel + v * c_vector] = sum, clipped and stored as by f32_gemm
+
+Each input is loaded once for all the outputs that see it. Offsets are in bytes. A skipped input is
+not read. A masked kernel touches only the first `lanes` lanes of A, C and the bias."""
+
+
+def _kernels(isa: Isa) -> Iterator[Kernel]:
+    for taps, stride, masked in product((3, 5), (1, 2), (False, True)):
+        stem = f"f32_depthwise_{taps}s{stride}" + "_masked" * masked
+        options = {"taps": taps, "stride": stride, "masked": masked}
+        yield Kernel(stem, isa, (taps, stride, int(masked)), options)
+
+
+FAMILIES = (
+    Family(
+        "f32_depthwise",
+        CONTRACT,
+        ARGS,
+        emitter="depthwise.emit_depthwise",
+        table={"taps": 6, "stride": 3, "masked": 2},
+        kernels=_kernels,
+        enums=(FLAGS,),
+        constants={"DEPTHWISE_STRIP": STRIP},
+    ),
+)
