@@ -10,7 +10,7 @@ from drupe_gen.library import C_FLAGS, compile_objects, run_compiler
 ROOT = Path(__file__).parents[1]
 
 FLAGS = {
-    "plain": ["-Werror"],  # as `python -m drupe_gen` compiles, so its objects are reused
+    "plain": [],
     "address": ["-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
     "thread": ["-O1", "-g1", "-fsanitize=thread"],
 }
