@@ -80,6 +80,15 @@ int supply(const drupe_primitive *primitive, tensors *all, drupe_buffer *buffers
     return count;
 }
 
+static void check_same_bits(const drupe_buffer *one, const drupe_buffer *other) {
+    const float *a = one->data, *b = other->data;
+    for (size_t i = 0; i < drupe_md_size(one->md) / sizeof *a; i++) {
+        bool same_bits = !memcmp(a + i, b + i, sizeof *a);
+        if (!same_bits) fprintf(stderr, "argument %d [%zu]: %a or %a\n", one->arg, i, a[i], b[i]);
+        CHECK(same_bits);
+    }
+}
+
 void run(const drupe_primitive *primitive, tensors *all) {
     drupe_buffer alone[ARG_IDS], together[ARG_IDS];
     int count = supply(primitive, all, alone);
@@ -95,7 +104,7 @@ void run(const drupe_primitive *primitive, tensors *all) {
     drupe_primitive_explain(primitive, last_plan, sizeof last_plan);
     OK(drupe_execute(primitive, count, together));
     for (int i = 0; i < count; i++) {
-        CHECK(!memcmp(alone[i].data, together[i].data, drupe_md_size(alone[i].md)));
+        check_same_bits(&alone[i], &together[i]);
         free(together[i].data);
     }
 }
