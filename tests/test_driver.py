@@ -42,6 +42,14 @@ def test_hard_cases(sanitized, test, count):
     assert "passed" in driver_program.run(sanitized, test, count)
 
 
+@pytest.mark.parametrize(
+    ("test", "seed"),
+    [("lstm", 5497), ("lstm", 777346)],  # one channel, copied backwards in time
+)
+def test_what_fuzzing_found(sanitized, test, seed):
+    assert "passed" in driver_program.run(sanitized, test, 1, seed)
+
+
 @pytest.fixture(scope="module")
 def emulated():
     qemu = shutil.which("qemu-x86_64") or shutil.which("qemu-x86_64-static")
