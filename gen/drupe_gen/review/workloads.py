@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ..families import copy, gemm
+from ..families import copy, depthwise, gemm
 
 CASES = 4
 
@@ -85,6 +85,35 @@ def _gemm(
         "addend": case.integers(result, dtype) if case.number in (1, 2) else 0,
         "ahead": case.integers(16),
         "addend_scale": 2.0,
+        "lower": -50.0,
+        "upper": 60.0,
+        "flags": sum(map(gemm.FLAGS.value, flags)),
+    }
+
+
+def _depthwise(case: Case, taps: int, stride: int, masked: int) -> Arguments:
+    strips, vectors, vector = 2, 2, 4 * case.lanes
+    pixel, outputs = vectors * vector, depthwise.STRIP
+    row = (strips * outputs * stride + taps) * pixel
+    flags = ((), ("lower",), ("upper",), () if masked else ("stream",))[case.number]
+    return {
+        "a": case.integers(taps * row // 4),
+        "b": case.integers(taps * taps * pixel // 4),
+        "c": case.integers(strips * outputs * pixel // 4),
+        "a_rows": np.arange(strips) * (outputs * stride * pixel),
+        "c_rows": np.arange(strips) * (outputs * pixel),
+        "strips": strips,
+        "vectors": vectors,
+        "batch": np.outer(np.arange(taps), [row, taps * pixel]).ravel(),
+        "batch_count": taps,
+        **dict.fromkeys(("a_pixel", "b_tap", "c_pixel"), pixel),
+        **dict.fromkeys(("a_vector", "b_vector", "c_vector"), vector),
+        "skip_first": min(case.number, taps // 2),
+        "skip_last": case.number % (taps // 2 + 1),
+        "lanes": case.lanes - 1 - case.number,
+        "bias": case.integers(pixel // 4) if case.number & 1 else 0,
+        "ahead": case.integers(16),
+        "ahead_lines": case.number,
         "lower": -50.0,
         "upper": 60.0,
         "flags": sum(map(gemm.FLAGS.value, flags)),
@@ -194,6 +223,7 @@ def _peak(case: Case, vectors: int) -> Arguments:
 WORKLOADS: dict[str, Callable[..., Arguments]] = {
     "copy_rows": _copy_rows,
     "f32_binary": _post_op,
+    "f32_depthwise": _depthwise,
     "f32_eltwise": _post_op,
     "f32_gemm": _gemm,
     "f32_gemv": _gemv,
