@@ -7,6 +7,7 @@ from .errors import Error, InvalidArgument, Unsupported
 __version__ = "0.1.0"
 
 __all__ = [
+    "LSTM",
     "Binary",
     "BoundCall",
     "Conv",
@@ -17,6 +18,8 @@ __all__ = [
     "Eltwise",
     "Error",
     "InvalidArgument",
+    "LSTMBackward",
+    "LSTMForward",
     "Memory",
     "MemoryDesc",
     "Primitive",
@@ -36,6 +39,8 @@ try:
     from .convolution import ConvBackwardData, ConvBackwardWeights, ConvForward
     from .descriptor import MemoryDesc
     from .functional import Conv, conv, conv_backward
+    from .lstm import LSTMBackward, LSTMForward
+    from .lstm_module import LSTM
     from .memory import Memory, reorder
     from .packing import pack, unpack
     from .post_ops import Binary, Depthwise, Eltwise, Sum

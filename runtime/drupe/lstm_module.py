@@ -98,7 +98,9 @@ class _StateDict:
         return arrays
 
 
-def _primitive(dims: Mapping[str, tuple[int, ...]], steps: int, batch: int, tag: str) -> LSTMForward:
+def _primitive(
+    dims: Mapping[str, tuple[int, ...]], steps: int, batch: int, tag: str
+) -> LSTMForward:
     mds = {name: MemoryDesc(shape) for name, shape in dims.items()}
     _, directions, inputs, _, _ = dims["weights_layer"]
     return LSTMForward(
@@ -168,7 +170,9 @@ class LSTM:
     def _set_up(self, layers: Iterable[Mapping[str, Array]], batch_first: bool) -> None:
         self._layers = [_packed(layer) for layer in layers]
         self._batch_first = batch_first
-        _, self._directions, self._inputs, _, self._cells = self._layers[0]["weights_layer"].desc.dims
+        _, self._directions, self._inputs, _, self._cells = self._layers[0][
+            "weights_layer"
+        ].desc.dims
         self._outputs = self._layers[0]["weights_iter"].desc.dims[2]
         self._plan = lru_cache(32)(partial(_plan, self._layers, "ntc" if batch_first else "tnc"))
 
