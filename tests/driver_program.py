@@ -8,24 +8,34 @@ from pathlib import Path
 from drupe_gen.library import C_FLAGS, compile_objects, run_compiler
 
 ROOT = Path(__file__).parents[1]
-
-FLAGS = {
-    "plain": [],
+SOURCES = sorted((ROOT / "tests/driver").glob("*.c"))
+SANITIZERS = {
     "address": ["-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
     "thread": ["-O1", "-g1", "-fsanitize=thread"],
 }
 
 
-def build(kind):
-    """The program, linked with the driver's objects. Those that have not changed are kept."""
-    work = ROOT / "build" / kind
-    objects = compile_objects(ROOT, work, FLAGS[kind])
-    program = work / "driver"
+def _link(program, *inputs):
     wraps = "-Wl,--wrap=malloc,--wrap=mmap,--wrap=pthread_create"
-    sources = sorted((ROOT / "tests/driver").glob("*.c"))
-    options = [*C_FLAGS, *FLAGS[kind], "-O1", f"-I{work / 'c'}", f"-I{work / 'c/include'}", wraps]
-    run_compiler(*options, *sources, *objects, "-lm", "-ldl", "-o", program)
+    run_compiler(*C_FLAGS, wraps, *inputs, "-lm", "-ldl", "-o", program)
     return program
+
+
+def build(sanitizer):
+    """The program, with a sanitized driver in it. Objects that have not changed are kept."""
+    work, flags = ROOT / "build" / sanitizer, SANITIZERS[sanitizer]
+    objects = compile_objects(ROOT, work, flags)
+    includes = f"-I{work / 'c'}", f"-I{work / 'c/include'}"
+    return _link(work / "driver", *flags, *includes, *SOURCES, *objects)
+
+
+def build_against(prefix, folder):
+    """The program, linked with the libdrupe.so under `prefix`, which hides its own functions."""
+    sources = [path for path in SOURCES if path.name != "threads.c"]
+    library = prefix / "lib/libdrupe.so", f"-Wl,-rpath,{prefix}/lib"
+    return _link(
+        folder / "driver", "-O0", "-DPUBLIC_ONLY", f"-I{prefix}/include", *sources, *library
+    )
 
 
 def run(command, test, count, first=0, timeout=300, **variables):

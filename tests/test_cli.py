@@ -62,7 +62,7 @@ def test_explain(line, words, capsys):
 def unbuilt(tmp_path):
     """The options that run a copy of the tree, which has no library yet."""
     for folder in ("gen", "runtime", "templates", "build"):
-        skipped = ["_native", "obj", "c", "address", "thread", "plain"]
+        skipped = ["_native", "obj", "c", "address", "thread"]
         shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns(*skipped))
     return {"cwd": tmp_path, "PYTHONPATH": f"{tmp_path}/gen:{tmp_path}/runtime"}
 

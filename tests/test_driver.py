@@ -7,6 +7,7 @@ import pytest
 
 import driver_program
 from conftest import BACK_ENDS
+from drupe._library import PREFIX
 
 
 @pytest.fixture(scope="module")
@@ -51,11 +52,11 @@ def test_what_fuzzing_found(sanitized, test, seed):
 
 
 @pytest.fixture(scope="module")
-def emulated():
+def emulated(tmp_path_factory):
     qemu = shutil.which("qemu-x86_64") or shutil.which("qemu-x86_64-static")
     if not qemu or platform.machine() != "x86_64":
         pytest.skip("needs qemu-x86_64, which scripts/setup --all gets on Debian")
-    program = driver_program.build("plain")
+    program = driver_program.build_against(PREFIX, tmp_path_factory.mktemp("emulated"))
     return lambda cpu: [qemu, "-cpu", cpu, program]
 
 

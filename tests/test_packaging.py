@@ -3,7 +3,6 @@
 import os
 import shlex
 import sys
-import tarfile
 import zipfile
 
 import pytest
@@ -19,9 +18,8 @@ def source(tmp_path_factory):
     """The options that run in an unpacked sdist, where PeachPy seems not to be installed."""
     folder = tmp_path_factory.mktemp("sdist")
     run(*BUILD, "sdist", "--directory", folder, cwd=ROOT)
-    with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
-        assert not [name for name in archive.getnames() if name.endswith((".o", ".so"))]
-        archive.extractall(folder, filter="data")
+    names = run("tar", "-xvf", next(folder.glob("*.tar.gz")), cwd=folder).stdout.split()
+    assert not [name for name in names if name.endswith((".o", ".so"))]
     (folder / "sitecustomize.py").write_text("import sys; sys.modules['peachpy'] = None\n")
     return {"cwd": next(folder.glob("drupe-*/")), "PYTHONPATH": folder}
 

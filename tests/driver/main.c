@@ -12,7 +12,9 @@ static const struct {
     {"absurd_shapes", test_absurd_shapes},
     {"tags", test_tags},
     {"tuning", test_tuning},
+#ifndef PUBLIC_ONLY
     {"threads", test_threads},
+#endif
     {"callers", test_callers},
     {"host_pool", test_host_pool},
     {"fork", test_fork},
