@@ -72,7 +72,8 @@ int main(void) {
     for (int y = 0; y < SIZE; y++)
         for (int x = 0; x < SIZE; x++)
             for (int out = 0; out < OUT; out++) wrong += dst[y][x][out] != expected(y, x, out);
-    printf("%s: %d of %d results are wrong\n", drupe_primitive_impl(conv), wrong, SIZE * SIZE * OUT);
+    printf("%s: %d of %d results are wrong\n", drupe_primitive_impl(conv), wrong,
+           SIZE * SIZE * OUT);
 
     free(packed);
     drupe_primitive_destroy(conv);

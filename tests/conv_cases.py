@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from layouts import guarded, random_layout, strided, tagged
 
 import drupe
+from layouts import guarded, random_layout, strided, tagged
 
 
 @dataclass

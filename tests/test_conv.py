@@ -2,6 +2,10 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import drupe
 from conv_cases import (
     Case,
     activation_tags,
@@ -11,12 +15,8 @@ from conv_cases import (
     run,
     small_integers,
 )
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from layouts import random_layout, random_tag
-
-import drupe
 from drupe import MemoryDesc
+from layouts import random_layout, random_tag
 
 seeds = st.integers(0, 2**32)
 many = settings(max_examples=4 * settings().max_examples)

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from lstm_reference import OUTPUTS, WEIGHTS, Problem, check, laid_out, reference, run, train
 
 import drupe
+from lstm_reference import OUTPUTS, WEIGHTS, Problem, check, laid_out, reference, run, train
 
 DIRECTIONS = ("forward", "reverse", "concat", "sum")
 

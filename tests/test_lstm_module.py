@@ -4,9 +4,9 @@ import pickle
 
 import numpy as np
 import pytest
-from lstm_reference import Problem, run
 
 import drupe
+from lstm_reference import Problem, run
 
 torch = pytest.importorskip("torch")
 rnn = torch.nn.utils.rnn

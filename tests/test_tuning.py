@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from conftest import environment
 import drupe
+from conftest import environment
 from drupe._library import ffi, lib
 from drupe.bench import harness, reference, tuning
 from drupe.bench.cases import Case, Task

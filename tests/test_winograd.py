@@ -4,13 +4,13 @@ import pickle
 
 import numpy as np
 import pytest
-from conv_cases import Buffer, Case, activation_tags, random_activations, small_integers
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from layouts import guarded, random_layout, random_tag
 
 import drupe
+from conv_cases import Buffer, Case, activation_tags, random_activations, small_integers
 from drupe import Binary, ConvForward, Depthwise, Eltwise, MemoryDesc, Sum
+from layouts import guarded, random_layout, random_tag
 
 FORMATS = {2: "winograd2x2v1", 4: "winograd4x4v1"}
 tiles = pytest.mark.parametrize("tile", FORMATS)

@@ -40,7 +40,8 @@ static drupe_md *random_md(int ndims, const int64_t *dims, drupe_dtype dtype, bo
     if (!between(0, activations ? 7 : 1)) return new_md(ndims, dims, dtype, "any");
     if (between(0, 5)) return new_md(ndims, dims, dtype, PICK(layouts[ndims - 3]));
     int64_t strides[DRUPE_MAX_DIMS], step = between(1, 2);
-    for (int axis = ndims - 1; axis >= 0; step *= dims[axis--] + between(0, 1)) strides[axis] = step;
+    for (int axis = ndims - 1; axis >= 0; step *= dims[axis--] + between(0, 1))
+        strides[axis] = step;
     drupe_md *md;
     OK(drupe_md_create_strided(&md, ndims, dims, dtype, strides));
     return md;
@@ -89,7 +90,8 @@ static void check_forward(const shape *s, const tensors *all) {
         for (int64_t tap = 0; tap < taps; tap++) {
             int64_t pixel = pixel_under(s, i % pixels, tap);
             for (int64_t c = 0; c < s->ic && pixel >= 0; c++)
-                sum += x[(first + c) * volume(s->in) + pixel] * w[(channel * s->ic + c) * taps + tap];
+                sum += x[(first + c) * volume(s->in) + pixel] *
+                       w[(channel * s->ic + c) * taps + tap];
         }
         CHECK(y[i] == sum);
     }

@@ -182,7 +182,9 @@ void *__real_malloc(size_t);
 void *__real_mmap(void *, size_t, int, int, int, off_t);
 int __real_pthread_create(pthread_t *, const pthread_attr_t *, void *(*)(void *), void *);
 
-void *__wrap_malloc(size_t bytes) { return refuse(&allocations_left) ? NULL : __real_malloc(bytes); }
+void *__wrap_malloc(size_t bytes) {
+    return refuse(&allocations_left) ? NULL : __real_malloc(bytes);
+}
 
 void *__wrap_mmap(void *at, size_t bytes, int access, int flags, int file, off_t offset) {
     if (refuse(&allocations_left)) return MAP_FAILED;
