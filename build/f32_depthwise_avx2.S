@@ -23,7 +23,7 @@ f32_depthwise_3s1_avx2:
     lea r12, [r11 + r11*2]
     shl r13, 4
     add r13, qword ptr [rdi + 56]
-    mov r9, qword ptr [rdi + 152]
+    mov r9, qword ptr [rdi + 160]
     mov qword ptr [rsp - 16], r9
     mov r8, 0
 .Lf32_depthwise_3s1_avx2.strip:
@@ -35,10 +35,10 @@ f32_depthwise_3s1_avx2:
     mov rdx, [rdx + r8*8]
     add rdx, qword ptr [rdi + 16]
     mov rcx, qword ptr [rdi + 8]
-    mov rsi, qword ptr [rdi + 144]
+    mov rsi, qword ptr [rdi + 152]
     mov r10, qword ptr [rdi + 48]
 .Lf32_depthwise_3s1_avx2.vector:
-    mov r8, qword ptr [rdi + 160]
+    mov r8, qword ptr [rdi + 168]
     test r8, r8
     jz .Lf32_depthwise_3s1_avx2.fetched
     mov r9, qword ptr [rsp - 16]
@@ -114,9 +114,9 @@ f32_depthwise_3s1_avx2:
     cmp r8, r13
     jne .Lf32_depthwise_3s1_avx2.kernel_row
 .Lf32_depthwise_3s1_avx2.reduced:
-    test dword ptr [rdi + 176], 4
+    test dword ptr [rdi + 184], 4
     jz .Lf32_depthwise_3s1_avx2.no_lower
-    vbroadcastss ymm10, dword ptr [rdi + 168]
+    vbroadcastss ymm10, dword ptr [rdi + 176]
     vmaxps ymm0, ymm10, ymm0
     vmaxps ymm1, ymm10, ymm1
     vmaxps ymm2, ymm10, ymm2
@@ -125,9 +125,9 @@ f32_depthwise_3s1_avx2:
     vmaxps ymm5, ymm10, ymm5
     vmaxps ymm6, ymm10, ymm6
 .Lf32_depthwise_3s1_avx2.no_lower:
-    test dword ptr [rdi + 176], 8
+    test dword ptr [rdi + 184], 8
     jz .Lf32_depthwise_3s1_avx2.no_upper
-    vbroadcastss ymm10, dword ptr [rdi + 172]
+    vbroadcastss ymm10, dword ptr [rdi + 180]
     vminps ymm0, ymm10, ymm0
     vminps ymm1, ymm10, ymm1
     vminps ymm2, ymm10, ymm2
@@ -137,7 +137,7 @@ f32_depthwise_3s1_avx2:
     vminps ymm6, ymm10, ymm6
 .Lf32_depthwise_3s1_avx2.no_upper:
     mov r9, rdx
-    test dword ptr [rdi + 176], 16
+    test dword ptr [rdi + 184], 16
     jz .Lf32_depthwise_3s1_avx2.no_stream
     vmovntps [r9], ymm0
     vmovntps [r9 + rbp], ymm1
@@ -201,9 +201,9 @@ f32_depthwise_3s1_masked_avx2:
     lea r12, [r11 + r11*2]
     shl r13, 4
     add r13, qword ptr [rdi + 56]
-    mov r9, qword ptr [rdi + 152]
+    mov r9, qword ptr [rdi + 160]
     mov qword ptr [rsp - 16], r9
-    mov rax, qword ptr [rdi + 136]
+    mov rax, qword ptr [rdi + 144]
     neg rax
     lea rcx, [rip + .Lf32_depthwise_3s1_masked_avx2.constant0]
     vmovups ymm11, [rcx + rax*4 + 32]
@@ -219,10 +219,10 @@ f32_depthwise_3s1_masked_avx2:
     mov rdx, [rdx + r8*8]
     add rdx, qword ptr [rdi + 16]
     mov rcx, qword ptr [rdi + 8]
-    mov rsi, qword ptr [rdi + 144]
+    mov rsi, qword ptr [rdi + 152]
     mov r10, qword ptr [rdi + 48]
 .Lf32_depthwise_3s1_masked_avx2.vector:
-    mov r8, qword ptr [rdi + 160]
+    mov r8, qword ptr [rdi + 168]
     test r8, r8
     jz .Lf32_depthwise_3s1_masked_avx2.fetched
     mov r9, qword ptr [rsp - 16]
@@ -298,9 +298,9 @@ f32_depthwise_3s1_masked_avx2:
     cmp r8, r13
     jne .Lf32_depthwise_3s1_masked_avx2.kernel_row
 .Lf32_depthwise_3s1_masked_avx2.reduced:
-    test dword ptr [rdi + 176], 4
+    test dword ptr [rdi + 184], 4
     jz .Lf32_depthwise_3s1_masked_avx2.no_lower
-    vbroadcastss ymm10, dword ptr [rdi + 168]
+    vbroadcastss ymm10, dword ptr [rdi + 176]
     vmaxps ymm0, ymm10, ymm0
     vmaxps ymm1, ymm10, ymm1
     vmaxps ymm2, ymm10, ymm2
@@ -309,9 +309,9 @@ f32_depthwise_3s1_masked_avx2:
     vmaxps ymm5, ymm10, ymm5
     vmaxps ymm6, ymm10, ymm6
 .Lf32_depthwise_3s1_masked_avx2.no_lower:
-    test dword ptr [rdi + 176], 8
+    test dword ptr [rdi + 184], 8
     jz .Lf32_depthwise_3s1_masked_avx2.no_upper
-    vbroadcastss ymm10, dword ptr [rdi + 172]
+    vbroadcastss ymm10, dword ptr [rdi + 180]
     vminps ymm0, ymm10, ymm0
     vminps ymm1, ymm10, ymm1
     vminps ymm2, ymm10, ymm2
@@ -374,7 +374,7 @@ f32_depthwise_3s2_avx2:
     lea r12, [r11 + r11*2]
     shl r13, 4
     add r13, qword ptr [rdi + 56]
-    mov r9, qword ptr [rdi + 152]
+    mov r9, qword ptr [rdi + 160]
     mov qword ptr [rsp - 16], r9
     mov r8, 0
 .Lf32_depthwise_3s2_avx2.strip:
@@ -386,10 +386,10 @@ f32_depthwise_3s2_avx2:
     mov rdx, [rdx + r8*8]
     add rdx, qword ptr [rdi + 16]
     mov rcx, qword ptr [rdi + 8]
-    mov rsi, qword ptr [rdi + 144]
+    mov rsi, qword ptr [rdi + 152]
     mov r10, qword ptr [rdi + 48]
 .Lf32_depthwise_3s2_avx2.vector:
-    mov r8, qword ptr [rdi + 160]
+    mov r8, qword ptr [rdi + 168]
     test r8, r8
     jz .Lf32_depthwise_3s2_avx2.fetched
     mov r9, qword ptr [rsp - 16]
@@ -473,9 +473,9 @@ f32_depthwise_3s2_avx2:
     cmp r8, r13
     jne .Lf32_depthwise_3s2_avx2.kernel_row
 .Lf32_depthwise_3s2_avx2.reduced:
-    test dword ptr [rdi + 176], 4
+    test dword ptr [rdi + 184], 4
     jz .Lf32_depthwise_3s2_avx2.no_lower
-    vbroadcastss ymm10, dword ptr [rdi + 168]
+    vbroadcastss ymm10, dword ptr [rdi + 176]
     vmaxps ymm0, ymm10, ymm0
     vmaxps ymm1, ymm10, ymm1
     vmaxps ymm2, ymm10, ymm2
@@ -484,9 +484,9 @@ f32_depthwise_3s2_avx2:
     vmaxps ymm5, ymm10, ymm5
     vmaxps ymm6, ymm10, ymm6
 .Lf32_depthwise_3s2_avx2.no_lower:
-    test dword ptr [rdi + 176], 8
+    test dword ptr [rdi + 184], 8
     jz .Lf32_depthwise_3s2_avx2.no_upper
-    vbroadcastss ymm10, dword ptr [rdi + 172]
+    vbroadcastss ymm10, dword ptr [rdi + 180]
     vminps ymm0, ymm10, ymm0
     vminps ymm1, ymm10, ymm1
     vminps ymm2, ymm10, ymm2
@@ -496,7 +496,7 @@ f32_depthwise_3s2_avx2:
     vminps ymm6, ymm10, ymm6
 .Lf32_depthwise_3s2_avx2.no_upper:
     mov r9, rdx
-    test dword ptr [rdi + 176], 16
+    test dword ptr [rdi + 184], 16
     jz .Lf32_depthwise_3s2_avx2.no_stream
     vmovntps [r9], ymm0
     vmovntps [r9 + rbp], ymm1
@@ -560,9 +560,9 @@ f32_depthwise_3s2_masked_avx2:
     lea r12, [r11 + r11*2]
     shl r13, 4
     add r13, qword ptr [rdi + 56]
-    mov r9, qword ptr [rdi + 152]
+    mov r9, qword ptr [rdi + 160]
     mov qword ptr [rsp - 16], r9
-    mov rax, qword ptr [rdi + 136]
+    mov rax, qword ptr [rdi + 144]
     neg rax
     lea rcx, [rip + .Lf32_depthwise_3s2_masked_avx2.constant0]
     vmovups ymm11, [rcx + rax*4 + 32]
@@ -578,10 +578,10 @@ f32_depthwise_3s2_masked_avx2:
     mov rdx, [rdx + r8*8]
     add rdx, qword ptr [rdi + 16]
     mov rcx, qword ptr [rdi + 8]
-    mov rsi, qword ptr [rdi + 144]
+    mov rsi, qword ptr [rdi + 152]
     mov r10, qword ptr [rdi + 48]
 .Lf32_depthwise_3s2_masked_avx2.vector:
-    mov r8, qword ptr [rdi + 160]
+    mov r8, qword ptr [rdi + 168]
     test r8, r8
     jz .Lf32_depthwise_3s2_masked_avx2.fetched
     mov r9, qword ptr [rsp - 16]
@@ -665,9 +665,9 @@ f32_depthwise_3s2_masked_avx2:
     cmp r8, r13
     jne .Lf32_depthwise_3s2_masked_avx2.kernel_row
 .Lf32_depthwise_3s2_masked_avx2.reduced:
-    test dword ptr [rdi + 176], 4
+    test dword ptr [rdi + 184], 4
     jz .Lf32_depthwise_3s2_masked_avx2.no_lower
-    vbroadcastss ymm10, dword ptr [rdi + 168]
+    vbroadcastss ymm10, dword ptr [rdi + 176]
     vmaxps ymm0, ymm10, ymm0
     vmaxps ymm1, ymm10, ymm1
     vmaxps ymm2, ymm10, ymm2
@@ -676,9 +676,9 @@ f32_depthwise_3s2_masked_avx2:
     vmaxps ymm5, ymm10, ymm5
     vmaxps ymm6, ymm10, ymm6
 .Lf32_depthwise_3s2_masked_avx2.no_lower:
-    test dword ptr [rdi + 176], 8
+    test dword ptr [rdi + 184], 8
     jz .Lf32_depthwise_3s2_masked_avx2.no_upper
-    vbroadcastss ymm10, dword ptr [rdi + 172]
+    vbroadcastss ymm10, dword ptr [rdi + 180]
     vminps ymm0, ymm10, ymm0
     vminps ymm1, ymm10, ymm1
     vminps ymm2, ymm10, ymm2
@@ -741,7 +741,7 @@ f32_depthwise_5s1_avx2:
     lea r12, [r11 + r11*2]
     shl r13, 4
     add r13, qword ptr [rdi + 56]
-    mov r9, qword ptr [rdi + 152]
+    mov r9, qword ptr [rdi + 160]
     mov qword ptr [rsp - 16], r9
     mov r8, 0
 .Lf32_depthwise_5s1_avx2.strip:
@@ -753,10 +753,10 @@ f32_depthwise_5s1_avx2:
     mov rdx, [rdx + r8*8]
     add rdx, qword ptr [rdi + 16]
     mov rcx, qword ptr [rdi + 8]
-    mov rsi, qword ptr [rdi + 144]
+    mov rsi, qword ptr [rdi + 152]
     mov r10, qword ptr [rdi + 48]
 .Lf32_depthwise_5s1_avx2.vector:
-    mov r8, qword ptr [rdi + 160]
+    mov r8, qword ptr [rdi + 168]
     test r8, r8
     jz .Lf32_depthwise_5s1_avx2.fetched
     mov r9, qword ptr [rsp - 16]
@@ -858,9 +858,9 @@ f32_depthwise_5s1_avx2:
     cmp r8, r13
     jne .Lf32_depthwise_5s1_avx2.kernel_row
 .Lf32_depthwise_5s1_avx2.reduced:
-    test dword ptr [rdi + 176], 4
+    test dword ptr [rdi + 184], 4
     jz .Lf32_depthwise_5s1_avx2.no_lower
-    vbroadcastss ymm12, dword ptr [rdi + 168]
+    vbroadcastss ymm12, dword ptr [rdi + 176]
     vmaxps ymm0, ymm12, ymm0
     vmaxps ymm1, ymm12, ymm1
     vmaxps ymm2, ymm12, ymm2
@@ -869,9 +869,9 @@ f32_depthwise_5s1_avx2:
     vmaxps ymm5, ymm12, ymm5
     vmaxps ymm6, ymm12, ymm6
 .Lf32_depthwise_5s1_avx2.no_lower:
-    test dword ptr [rdi + 176], 8
+    test dword ptr [rdi + 184], 8
     jz .Lf32_depthwise_5s1_avx2.no_upper
-    vbroadcastss ymm12, dword ptr [rdi + 172]
+    vbroadcastss ymm12, dword ptr [rdi + 180]
     vminps ymm0, ymm12, ymm0
     vminps ymm1, ymm12, ymm1
     vminps ymm2, ymm12, ymm2
@@ -881,7 +881,7 @@ f32_depthwise_5s1_avx2:
     vminps ymm6, ymm12, ymm6
 .Lf32_depthwise_5s1_avx2.no_upper:
     mov r9, rdx
-    test dword ptr [rdi + 176], 16
+    test dword ptr [rdi + 184], 16
     jz .Lf32_depthwise_5s1_avx2.no_stream
     vmovntps [r9], ymm0
     vmovntps [r9 + rbp], ymm1
@@ -945,9 +945,9 @@ f32_depthwise_5s1_masked_avx2:
     lea r12, [r11 + r11*2]
     shl r13, 4
     add r13, qword ptr [rdi + 56]
-    mov r9, qword ptr [rdi + 152]
+    mov r9, qword ptr [rdi + 160]
     mov qword ptr [rsp - 16], r9
-    mov rax, qword ptr [rdi + 136]
+    mov rax, qword ptr [rdi + 144]
     neg rax
     lea rcx, [rip + .Lf32_depthwise_5s1_masked_avx2.constant0]
     vmovups ymm13, [rcx + rax*4 + 32]
@@ -963,10 +963,10 @@ f32_depthwise_5s1_masked_avx2:
     mov rdx, [rdx + r8*8]
     add rdx, qword ptr [rdi + 16]
     mov rcx, qword ptr [rdi + 8]
-    mov rsi, qword ptr [rdi + 144]
+    mov rsi, qword ptr [rdi + 152]
     mov r10, qword ptr [rdi + 48]
 .Lf32_depthwise_5s1_masked_avx2.vector:
-    mov r8, qword ptr [rdi + 160]
+    mov r8, qword ptr [rdi + 168]
     test r8, r8
     jz .Lf32_depthwise_5s1_masked_avx2.fetched
     mov r9, qword ptr [rsp - 16]
@@ -1068,9 +1068,9 @@ f32_depthwise_5s1_masked_avx2:
     cmp r8, r13
     jne .Lf32_depthwise_5s1_masked_avx2.kernel_row
 .Lf32_depthwise_5s1_masked_avx2.reduced:
-    test dword ptr [rdi + 176], 4
+    test dword ptr [rdi + 184], 4
     jz .Lf32_depthwise_5s1_masked_avx2.no_lower
-    vbroadcastss ymm12, dword ptr [rdi + 168]
+    vbroadcastss ymm12, dword ptr [rdi + 176]
     vmaxps ymm0, ymm12, ymm0
     vmaxps ymm1, ymm12, ymm1
     vmaxps ymm2, ymm12, ymm2
@@ -1079,9 +1079,9 @@ f32_depthwise_5s1_masked_avx2:
     vmaxps ymm5, ymm12, ymm5
     vmaxps ymm6, ymm12, ymm6
 .Lf32_depthwise_5s1_masked_avx2.no_lower:
-    test dword ptr [rdi + 176], 8
+    test dword ptr [rdi + 184], 8
     jz .Lf32_depthwise_5s1_masked_avx2.no_upper
-    vbroadcastss ymm12, dword ptr [rdi + 172]
+    vbroadcastss ymm12, dword ptr [rdi + 180]
     vminps ymm0, ymm12, ymm0
     vminps ymm1, ymm12, ymm1
     vminps ymm2, ymm12, ymm2
@@ -1144,7 +1144,7 @@ f32_depthwise_5s2_avx2:
     lea r12, [r11 + r11*2]
     shl r13, 4
     add r13, qword ptr [rdi + 56]
-    mov r9, qword ptr [rdi + 152]
+    mov r9, qword ptr [rdi + 160]
     mov qword ptr [rsp - 16], r9
     mov r8, 0
 .Lf32_depthwise_5s2_avx2.strip:
@@ -1156,10 +1156,10 @@ f32_depthwise_5s2_avx2:
     mov rdx, [rdx + r8*8]
     add rdx, qword ptr [rdi + 16]
     mov rcx, qword ptr [rdi + 8]
-    mov rsi, qword ptr [rdi + 144]
+    mov rsi, qword ptr [rdi + 152]
     mov r10, qword ptr [rdi + 48]
 .Lf32_depthwise_5s2_avx2.vector:
-    mov r8, qword ptr [rdi + 160]
+    mov r8, qword ptr [rdi + 168]
     test r8, r8
     jz .Lf32_depthwise_5s2_avx2.fetched
     mov r9, qword ptr [rsp - 16]
@@ -1268,9 +1268,9 @@ f32_depthwise_5s2_avx2:
     cmp r8, r13
     jne .Lf32_depthwise_5s2_avx2.kernel_row
 .Lf32_depthwise_5s2_avx2.reduced:
-    test dword ptr [rdi + 176], 4
+    test dword ptr [rdi + 184], 4
     jz .Lf32_depthwise_5s2_avx2.no_lower
-    vbroadcastss ymm12, dword ptr [rdi + 168]
+    vbroadcastss ymm12, dword ptr [rdi + 176]
     vmaxps ymm0, ymm12, ymm0
     vmaxps ymm1, ymm12, ymm1
     vmaxps ymm2, ymm12, ymm2
@@ -1279,9 +1279,9 @@ f32_depthwise_5s2_avx2:
     vmaxps ymm5, ymm12, ymm5
     vmaxps ymm6, ymm12, ymm6
 .Lf32_depthwise_5s2_avx2.no_lower:
-    test dword ptr [rdi + 176], 8
+    test dword ptr [rdi + 184], 8
     jz .Lf32_depthwise_5s2_avx2.no_upper
-    vbroadcastss ymm12, dword ptr [rdi + 172]
+    vbroadcastss ymm12, dword ptr [rdi + 180]
     vminps ymm0, ymm12, ymm0
     vminps ymm1, ymm12, ymm1
     vminps ymm2, ymm12, ymm2
@@ -1291,7 +1291,7 @@ f32_depthwise_5s2_avx2:
     vminps ymm6, ymm12, ymm6
 .Lf32_depthwise_5s2_avx2.no_upper:
     mov r9, rdx
-    test dword ptr [rdi + 176], 16
+    test dword ptr [rdi + 184], 16
     jz .Lf32_depthwise_5s2_avx2.no_stream
     vmovntps [r9], ymm0
     vmovntps [r9 + rbp], ymm1
@@ -1355,9 +1355,9 @@ f32_depthwise_5s2_masked_avx2:
     lea r12, [r11 + r11*2]
     shl r13, 4
     add r13, qword ptr [rdi + 56]
-    mov r9, qword ptr [rdi + 152]
+    mov r9, qword ptr [rdi + 160]
     mov qword ptr [rsp - 16], r9
-    mov rax, qword ptr [rdi + 136]
+    mov rax, qword ptr [rdi + 144]
     neg rax
     lea rcx, [rip + .Lf32_depthwise_5s2_masked_avx2.constant0]
     vmovups ymm13, [rcx + rax*4 + 32]
@@ -1373,10 +1373,10 @@ f32_depthwise_5s2_masked_avx2:
     mov rdx, [rdx + r8*8]
     add rdx, qword ptr [rdi + 16]
     mov rcx, qword ptr [rdi + 8]
-    mov rsi, qword ptr [rdi + 144]
+    mov rsi, qword ptr [rdi + 152]
     mov r10, qword ptr [rdi + 48]
 .Lf32_depthwise_5s2_masked_avx2.vector:
-    mov r8, qword ptr [rdi + 160]
+    mov r8, qword ptr [rdi + 168]
     test r8, r8
     jz .Lf32_depthwise_5s2_masked_avx2.fetched
     mov r9, qword ptr [rsp - 16]
@@ -1485,9 +1485,9 @@ f32_depthwise_5s2_masked_avx2:
     cmp r8, r13
     jne .Lf32_depthwise_5s2_masked_avx2.kernel_row
 .Lf32_depthwise_5s2_masked_avx2.reduced:
-    test dword ptr [rdi + 176], 4
+    test dword ptr [rdi + 184], 4
     jz .Lf32_depthwise_5s2_masked_avx2.no_lower
-    vbroadcastss ymm12, dword ptr [rdi + 168]
+    vbroadcastss ymm12, dword ptr [rdi + 176]
     vmaxps ymm0, ymm12, ymm0
     vmaxps ymm1, ymm12, ymm1
     vmaxps ymm2, ymm12, ymm2
@@ -1496,9 +1496,9 @@ f32_depthwise_5s2_masked_avx2:
     vmaxps ymm5, ymm12, ymm5
     vmaxps ymm6, ymm12, ymm6
 .Lf32_depthwise_5s2_masked_avx2.no_lower:
-    test dword ptr [rdi + 176], 8
+    test dword ptr [rdi + 184], 8
     jz .Lf32_depthwise_5s2_masked_avx2.no_upper
-    vbroadcastss ymm12, dword ptr [rdi + 172]
+    vbroadcastss ymm12, dword ptr [rdi + 180]
     vminps ymm0, ymm12, ymm0
     vminps ymm1, ymm12, ymm1
     vminps ymm2, ymm12, ymm2

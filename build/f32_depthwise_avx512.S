@@ -23,7 +23,7 @@ f32_depthwise_3s1_avx512:
     lea r12, [r11 + r11*2]
     shl r13, 4
     add r13, qword ptr [rdi + 56]
-    mov r9, qword ptr [rdi + 152]
+    mov r9, qword ptr [rdi + 160]
     mov qword ptr [rsp - 16], r9
     mov r8, 0
 .Lf32_depthwise_3s1_avx512.strip:
@@ -35,10 +35,10 @@ f32_depthwise_3s1_avx512:
     mov rdx, [rdx + r8*8]
     add rdx, qword ptr [rdi + 16]
     mov rcx, qword ptr [rdi + 8]
-    mov rsi, qword ptr [rdi + 144]
+    mov rsi, qword ptr [rdi + 152]
     mov r10, qword ptr [rdi + 48]
 .Lf32_depthwise_3s1_avx512.vector:
-    mov r8, qword ptr [rdi + 160]
+    mov r8, qword ptr [rdi + 168]
     test r8, r8
     jz .Lf32_depthwise_3s1_avx512.fetched
     mov r9, qword ptr [rsp - 16]
@@ -114,9 +114,9 @@ f32_depthwise_3s1_avx512:
     cmp r8, r13
     jne .Lf32_depthwise_3s1_avx512.kernel_row
 .Lf32_depthwise_3s1_avx512.reduced:
-    test dword ptr [rdi + 176], 4
+    test dword ptr [rdi + 184], 4
     jz .Lf32_depthwise_3s1_avx512.no_lower
-    vbroadcastss zmm10, dword ptr [rdi + 168]
+    vbroadcastss zmm10, dword ptr [rdi + 176]
     vmaxps zmm0, zmm10, zmm0
     vmaxps zmm1, zmm10, zmm1
     vmaxps zmm2, zmm10, zmm2
@@ -125,9 +125,9 @@ f32_depthwise_3s1_avx512:
     vmaxps zmm5, zmm10, zmm5
     vmaxps zmm6, zmm10, zmm6
 .Lf32_depthwise_3s1_avx512.no_lower:
-    test dword ptr [rdi + 176], 8
+    test dword ptr [rdi + 184], 8
     jz .Lf32_depthwise_3s1_avx512.no_upper
-    vbroadcastss zmm10, dword ptr [rdi + 172]
+    vbroadcastss zmm10, dword ptr [rdi + 180]
     vminps zmm0, zmm10, zmm0
     vminps zmm1, zmm10, zmm1
     vminps zmm2, zmm10, zmm2
@@ -137,7 +137,7 @@ f32_depthwise_3s1_avx512:
     vminps zmm6, zmm10, zmm6
 .Lf32_depthwise_3s1_avx512.no_upper:
     mov r9, rdx
-    test dword ptr [rdi + 176], 16
+    test dword ptr [rdi + 184], 16
     jz .Lf32_depthwise_3s1_avx512.no_stream
     vmovntps [r9], zmm0
     vmovntps [r9 + rbp], zmm1
@@ -201,9 +201,9 @@ f32_depthwise_3s1_masked_avx512:
     lea r12, [r11 + r11*2]
     shl r13, 4
     add r13, qword ptr [rdi + 56]
-    mov r9, qword ptr [rdi + 152]
+    mov r9, qword ptr [rdi + 160]
     mov qword ptr [rsp - 16], r9
-    mov rax, qword ptr [rdi + 136]
+    mov rax, qword ptr [rdi + 144]
     mov ecx, -1
     bzhi ecx, ecx, eax
     kmovw k1, ecx
@@ -217,10 +217,10 @@ f32_depthwise_3s1_masked_avx512:
     mov rdx, [rdx + r8*8]
     add rdx, qword ptr [rdi + 16]
     mov rcx, qword ptr [rdi + 8]
-    mov rsi, qword ptr [rdi + 144]
+    mov rsi, qword ptr [rdi + 152]
     mov r10, qword ptr [rdi + 48]
 .Lf32_depthwise_3s1_masked_avx512.vector:
-    mov r8, qword ptr [rdi + 160]
+    mov r8, qword ptr [rdi + 168]
     test r8, r8
     jz .Lf32_depthwise_3s1_masked_avx512.fetched
     mov r9, qword ptr [rsp - 16]
@@ -296,9 +296,9 @@ f32_depthwise_3s1_masked_avx512:
     cmp r8, r13
     jne .Lf32_depthwise_3s1_masked_avx512.kernel_row
 .Lf32_depthwise_3s1_masked_avx512.reduced:
-    test dword ptr [rdi + 176], 4
+    test dword ptr [rdi + 184], 4
     jz .Lf32_depthwise_3s1_masked_avx512.no_lower
-    vbroadcastss zmm10, dword ptr [rdi + 168]
+    vbroadcastss zmm10, dword ptr [rdi + 176]
     vmaxps zmm0, zmm10, zmm0
     vmaxps zmm1, zmm10, zmm1
     vmaxps zmm2, zmm10, zmm2
@@ -307,9 +307,9 @@ f32_depthwise_3s1_masked_avx512:
     vmaxps zmm5, zmm10, zmm5
     vmaxps zmm6, zmm10, zmm6
 .Lf32_depthwise_3s1_masked_avx512.no_lower:
-    test dword ptr [rdi + 176], 8
+    test dword ptr [rdi + 184], 8
     jz .Lf32_depthwise_3s1_masked_avx512.no_upper
-    vbroadcastss zmm10, dword ptr [rdi + 172]
+    vbroadcastss zmm10, dword ptr [rdi + 180]
     vminps zmm0, zmm10, zmm0
     vminps zmm1, zmm10, zmm1
     vminps zmm2, zmm10, zmm2
@@ -369,7 +369,7 @@ f32_depthwise_3s2_avx512:
     lea r12, [r11 + r11*2]
     shl r13, 4
     add r13, qword ptr [rdi + 56]
-    mov r9, qword ptr [rdi + 152]
+    mov r9, qword ptr [rdi + 160]
     mov qword ptr [rsp - 16], r9
     mov r8, 0
 .Lf32_depthwise_3s2_avx512.strip:
@@ -381,10 +381,10 @@ f32_depthwise_3s2_avx512:
     mov rdx, [rdx + r8*8]
     add rdx, qword ptr [rdi + 16]
     mov rcx, qword ptr [rdi + 8]
-    mov rsi, qword ptr [rdi + 144]
+    mov rsi, qword ptr [rdi + 152]
     mov r10, qword ptr [rdi + 48]
 .Lf32_depthwise_3s2_avx512.vector:
-    mov r8, qword ptr [rdi + 160]
+    mov r8, qword ptr [rdi + 168]
     test r8, r8
     jz .Lf32_depthwise_3s2_avx512.fetched
     mov r9, qword ptr [rsp - 16]
@@ -468,9 +468,9 @@ f32_depthwise_3s2_avx512:
     cmp r8, r13
     jne .Lf32_depthwise_3s2_avx512.kernel_row
 .Lf32_depthwise_3s2_avx512.reduced:
-    test dword ptr [rdi + 176], 4
+    test dword ptr [rdi + 184], 4
     jz .Lf32_depthwise_3s2_avx512.no_lower
-    vbroadcastss zmm10, dword ptr [rdi + 168]
+    vbroadcastss zmm10, dword ptr [rdi + 176]
     vmaxps zmm0, zmm10, zmm0
     vmaxps zmm1, zmm10, zmm1
     vmaxps zmm2, zmm10, zmm2
@@ -479,9 +479,9 @@ f32_depthwise_3s2_avx512:
     vmaxps zmm5, zmm10, zmm5
     vmaxps zmm6, zmm10, zmm6
 .Lf32_depthwise_3s2_avx512.no_lower:
-    test dword ptr [rdi + 176], 8
+    test dword ptr [rdi + 184], 8
     jz .Lf32_depthwise_3s2_avx512.no_upper
-    vbroadcastss zmm10, dword ptr [rdi + 172]
+    vbroadcastss zmm10, dword ptr [rdi + 180]
     vminps zmm0, zmm10, zmm0
     vminps zmm1, zmm10, zmm1
     vminps zmm2, zmm10, zmm2
@@ -491,7 +491,7 @@ f32_depthwise_3s2_avx512:
     vminps zmm6, zmm10, zmm6
 .Lf32_depthwise_3s2_avx512.no_upper:
     mov r9, rdx
-    test dword ptr [rdi + 176], 16
+    test dword ptr [rdi + 184], 16
     jz .Lf32_depthwise_3s2_avx512.no_stream
     vmovntps [r9], zmm0
     vmovntps [r9 + rbp], zmm1
@@ -555,9 +555,9 @@ f32_depthwise_3s2_masked_avx512:
     lea r12, [r11 + r11*2]
     shl r13, 4
     add r13, qword ptr [rdi + 56]
-    mov r9, qword ptr [rdi + 152]
+    mov r9, qword ptr [rdi + 160]
     mov qword ptr [rsp - 16], r9
-    mov rax, qword ptr [rdi + 136]
+    mov rax, qword ptr [rdi + 144]
     mov ecx, -1
     bzhi ecx, ecx, eax
     kmovw k1, ecx
@@ -571,10 +571,10 @@ f32_depthwise_3s2_masked_avx512:
     mov rdx, [rdx + r8*8]
     add rdx, qword ptr [rdi + 16]
     mov rcx, qword ptr [rdi + 8]
-    mov rsi, qword ptr [rdi + 144]
+    mov rsi, qword ptr [rdi + 152]
     mov r10, qword ptr [rdi + 48]
 .Lf32_depthwise_3s2_masked_avx512.vector:
-    mov r8, qword ptr [rdi + 160]
+    mov r8, qword ptr [rdi + 168]
     test r8, r8
     jz .Lf32_depthwise_3s2_masked_avx512.fetched
     mov r9, qword ptr [rsp - 16]
@@ -658,9 +658,9 @@ f32_depthwise_3s2_masked_avx512:
     cmp r8, r13
     jne .Lf32_depthwise_3s2_masked_avx512.kernel_row
 .Lf32_depthwise_3s2_masked_avx512.reduced:
-    test dword ptr [rdi + 176], 4
+    test dword ptr [rdi + 184], 4
     jz .Lf32_depthwise_3s2_masked_avx512.no_lower
-    vbroadcastss zmm10, dword ptr [rdi + 168]
+    vbroadcastss zmm10, dword ptr [rdi + 176]
     vmaxps zmm0, zmm10, zmm0
     vmaxps zmm1, zmm10, zmm1
     vmaxps zmm2, zmm10, zmm2
@@ -669,9 +669,9 @@ f32_depthwise_3s2_masked_avx512:
     vmaxps zmm5, zmm10, zmm5
     vmaxps zmm6, zmm10, zmm6
 .Lf32_depthwise_3s2_masked_avx512.no_lower:
-    test dword ptr [rdi + 176], 8
+    test dword ptr [rdi + 184], 8
     jz .Lf32_depthwise_3s2_masked_avx512.no_upper
-    vbroadcastss zmm10, dword ptr [rdi + 172]
+    vbroadcastss zmm10, dword ptr [rdi + 180]
     vminps zmm0, zmm10, zmm0
     vminps zmm1, zmm10, zmm1
     vminps zmm2, zmm10, zmm2
@@ -731,7 +731,7 @@ f32_depthwise_5s1_avx512:
     lea r12, [r11 + r11*2]
     shl r13, 4
     add r13, qword ptr [rdi + 56]
-    mov r9, qword ptr [rdi + 152]
+    mov r9, qword ptr [rdi + 160]
     mov qword ptr [rsp - 16], r9
     mov r8, 0
 .Lf32_depthwise_5s1_avx512.strip:
@@ -743,10 +743,10 @@ f32_depthwise_5s1_avx512:
     mov rdx, [rdx + r8*8]
     add rdx, qword ptr [rdi + 16]
     mov rcx, qword ptr [rdi + 8]
-    mov rsi, qword ptr [rdi + 144]
+    mov rsi, qword ptr [rdi + 152]
     mov r10, qword ptr [rdi + 48]
 .Lf32_depthwise_5s1_avx512.vector:
-    mov r8, qword ptr [rdi + 160]
+    mov r8, qword ptr [rdi + 168]
     test r8, r8
     jz .Lf32_depthwise_5s1_avx512.fetched
     mov r9, qword ptr [rsp - 16]
@@ -848,9 +848,9 @@ f32_depthwise_5s1_avx512:
     cmp r8, r13
     jne .Lf32_depthwise_5s1_avx512.kernel_row
 .Lf32_depthwise_5s1_avx512.reduced:
-    test dword ptr [rdi + 176], 4
+    test dword ptr [rdi + 184], 4
     jz .Lf32_depthwise_5s1_avx512.no_lower
-    vbroadcastss zmm12, dword ptr [rdi + 168]
+    vbroadcastss zmm12, dword ptr [rdi + 176]
     vmaxps zmm0, zmm12, zmm0
     vmaxps zmm1, zmm12, zmm1
     vmaxps zmm2, zmm12, zmm2
@@ -859,9 +859,9 @@ f32_depthwise_5s1_avx512:
     vmaxps zmm5, zmm12, zmm5
     vmaxps zmm6, zmm12, zmm6
 .Lf32_depthwise_5s1_avx512.no_lower:
-    test dword ptr [rdi + 176], 8
+    test dword ptr [rdi + 184], 8
     jz .Lf32_depthwise_5s1_avx512.no_upper
-    vbroadcastss zmm12, dword ptr [rdi + 172]
+    vbroadcastss zmm12, dword ptr [rdi + 180]
     vminps zmm0, zmm12, zmm0
     vminps zmm1, zmm12, zmm1
     vminps zmm2, zmm12, zmm2
@@ -871,7 +871,7 @@ f32_depthwise_5s1_avx512:
     vminps zmm6, zmm12, zmm6
 .Lf32_depthwise_5s1_avx512.no_upper:
     mov r9, rdx
-    test dword ptr [rdi + 176], 16
+    test dword ptr [rdi + 184], 16
     jz .Lf32_depthwise_5s1_avx512.no_stream
     vmovntps [r9], zmm0
     vmovntps [r9 + rbp], zmm1
@@ -935,9 +935,9 @@ f32_depthwise_5s1_masked_avx512:
     lea r12, [r11 + r11*2]
     shl r13, 4
     add r13, qword ptr [rdi + 56]
-    mov r9, qword ptr [rdi + 152]
+    mov r9, qword ptr [rdi + 160]
     mov qword ptr [rsp - 16], r9
-    mov rax, qword ptr [rdi + 136]
+    mov rax, qword ptr [rdi + 144]
     mov ecx, -1
     bzhi ecx, ecx, eax
     kmovw k1, ecx
@@ -951,10 +951,10 @@ f32_depthwise_5s1_masked_avx512:
     mov rdx, [rdx + r8*8]
     add rdx, qword ptr [rdi + 16]
     mov rcx, qword ptr [rdi + 8]
-    mov rsi, qword ptr [rdi + 144]
+    mov rsi, qword ptr [rdi + 152]
     mov r10, qword ptr [rdi + 48]
 .Lf32_depthwise_5s1_masked_avx512.vector:
-    mov r8, qword ptr [rdi + 160]
+    mov r8, qword ptr [rdi + 168]
     test r8, r8
     jz .Lf32_depthwise_5s1_masked_avx512.fetched
     mov r9, qword ptr [rsp - 16]
@@ -1056,9 +1056,9 @@ f32_depthwise_5s1_masked_avx512:
     cmp r8, r13
     jne .Lf32_depthwise_5s1_masked_avx512.kernel_row
 .Lf32_depthwise_5s1_masked_avx512.reduced:
-    test dword ptr [rdi + 176], 4
+    test dword ptr [rdi + 184], 4
     jz .Lf32_depthwise_5s1_masked_avx512.no_lower
-    vbroadcastss zmm12, dword ptr [rdi + 168]
+    vbroadcastss zmm12, dword ptr [rdi + 176]
     vmaxps zmm0, zmm12, zmm0
     vmaxps zmm1, zmm12, zmm1
     vmaxps zmm2, zmm12, zmm2
@@ -1067,9 +1067,9 @@ f32_depthwise_5s1_masked_avx512:
     vmaxps zmm5, zmm12, zmm5
     vmaxps zmm6, zmm12, zmm6
 .Lf32_depthwise_5s1_masked_avx512.no_lower:
-    test dword ptr [rdi + 176], 8
+    test dword ptr [rdi + 184], 8
     jz .Lf32_depthwise_5s1_masked_avx512.no_upper
-    vbroadcastss zmm12, dword ptr [rdi + 172]
+    vbroadcastss zmm12, dword ptr [rdi + 180]
     vminps zmm0, zmm12, zmm0
     vminps zmm1, zmm12, zmm1
     vminps zmm2, zmm12, zmm2
@@ -1129,7 +1129,7 @@ f32_depthwise_5s2_avx512:
     lea r12, [r11 + r11*2]
     shl r13, 4
     add r13, qword ptr [rdi + 56]
-    mov r9, qword ptr [rdi + 152]
+    mov r9, qword ptr [rdi + 160]
     mov qword ptr [rsp - 16], r9
     mov r8, 0
 .Lf32_depthwise_5s2_avx512.strip:
@@ -1141,10 +1141,10 @@ f32_depthwise_5s2_avx512:
     mov rdx, [rdx + r8*8]
     add rdx, qword ptr [rdi + 16]
     mov rcx, qword ptr [rdi + 8]
-    mov rsi, qword ptr [rdi + 144]
+    mov rsi, qword ptr [rdi + 152]
     mov r10, qword ptr [rdi + 48]
 .Lf32_depthwise_5s2_avx512.vector:
-    mov r8, qword ptr [rdi + 160]
+    mov r8, qword ptr [rdi + 168]
     test r8, r8
     jz .Lf32_depthwise_5s2_avx512.fetched
     mov r9, qword ptr [rsp - 16]
@@ -1253,9 +1253,9 @@ f32_depthwise_5s2_avx512:
     cmp r8, r13
     jne .Lf32_depthwise_5s2_avx512.kernel_row
 .Lf32_depthwise_5s2_avx512.reduced:
-    test dword ptr [rdi + 176], 4
+    test dword ptr [rdi + 184], 4
     jz .Lf32_depthwise_5s2_avx512.no_lower
-    vbroadcastss zmm12, dword ptr [rdi + 168]
+    vbroadcastss zmm12, dword ptr [rdi + 176]
     vmaxps zmm0, zmm12, zmm0
     vmaxps zmm1, zmm12, zmm1
     vmaxps zmm2, zmm12, zmm2
@@ -1264,9 +1264,9 @@ f32_depthwise_5s2_avx512:
     vmaxps zmm5, zmm12, zmm5
     vmaxps zmm6, zmm12, zmm6
 .Lf32_depthwise_5s2_avx512.no_lower:
-    test dword ptr [rdi + 176], 8
+    test dword ptr [rdi + 184], 8
     jz .Lf32_depthwise_5s2_avx512.no_upper
-    vbroadcastss zmm12, dword ptr [rdi + 172]
+    vbroadcastss zmm12, dword ptr [rdi + 180]
     vminps zmm0, zmm12, zmm0
     vminps zmm1, zmm12, zmm1
     vminps zmm2, zmm12, zmm2
@@ -1276,7 +1276,7 @@ f32_depthwise_5s2_avx512:
     vminps zmm6, zmm12, zmm6
 .Lf32_depthwise_5s2_avx512.no_upper:
     mov r9, rdx
-    test dword ptr [rdi + 176], 16
+    test dword ptr [rdi + 184], 16
     jz .Lf32_depthwise_5s2_avx512.no_stream
     vmovntps [r9], zmm0
     vmovntps [r9 + rbp], zmm1
@@ -1340,9 +1340,9 @@ f32_depthwise_5s2_masked_avx512:
     lea r12, [r11 + r11*2]
     shl r13, 4
     add r13, qword ptr [rdi + 56]
-    mov r9, qword ptr [rdi + 152]
+    mov r9, qword ptr [rdi + 160]
     mov qword ptr [rsp - 16], r9
-    mov rax, qword ptr [rdi + 136]
+    mov rax, qword ptr [rdi + 144]
     mov ecx, -1
     bzhi ecx, ecx, eax
     kmovw k1, ecx
@@ -1356,10 +1356,10 @@ f32_depthwise_5s2_masked_avx512:
     mov rdx, [rdx + r8*8]
     add rdx, qword ptr [rdi + 16]
     mov rcx, qword ptr [rdi + 8]
-    mov rsi, qword ptr [rdi + 144]
+    mov rsi, qword ptr [rdi + 152]
     mov r10, qword ptr [rdi + 48]
 .Lf32_depthwise_5s2_masked_avx512.vector:
-    mov r8, qword ptr [rdi + 160]
+    mov r8, qword ptr [rdi + 168]
     test r8, r8
     jz .Lf32_depthwise_5s2_masked_avx512.fetched
     mov r9, qword ptr [rsp - 16]
@@ -1468,9 +1468,9 @@ f32_depthwise_5s2_masked_avx512:
     cmp r8, r13
     jne .Lf32_depthwise_5s2_masked_avx512.kernel_row
 .Lf32_depthwise_5s2_masked_avx512.reduced:
-    test dword ptr [rdi + 176], 4
+    test dword ptr [rdi + 184], 4
     jz .Lf32_depthwise_5s2_masked_avx512.no_lower
-    vbroadcastss zmm12, dword ptr [rdi + 168]
+    vbroadcastss zmm12, dword ptr [rdi + 176]
     vmaxps zmm0, zmm12, zmm0
     vmaxps zmm1, zmm12, zmm1
     vmaxps zmm2, zmm12, zmm2
@@ -1479,9 +1479,9 @@ f32_depthwise_5s2_masked_avx512:
     vmaxps zmm5, zmm12, zmm5
     vmaxps zmm6, zmm12, zmm6
 .Lf32_depthwise_5s2_masked_avx512.no_lower:
-    test dword ptr [rdi + 176], 8
+    test dword ptr [rdi + 184], 8
     jz .Lf32_depthwise_5s2_masked_avx512.no_upper
-    vbroadcastss zmm12, dword ptr [rdi + 172]
+    vbroadcastss zmm12, dword ptr [rdi + 180]
     vminps zmm0, zmm12, zmm0
     vminps zmm1, zmm12, zmm1
     vminps zmm2, zmm12, zmm2

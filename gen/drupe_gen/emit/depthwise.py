@@ -19,6 +19,7 @@ from peachpy.x86_64 import (
     PREFETCHT1,
     SHL,
     TEST,
+    VADDPS,
     VFMADD231PS,
     VMOVAPS,
     VMOVNTPS,
@@ -37,9 +38,25 @@ def emit_depthwise(asm: Assembler, taps: int, stride: int, masked: bool) -> None
     with strip.each_strip(), strip.each_vector():
         strip.fetch_ahead()
         strip.start_sums()
-        strip.reduce()
-        clip(asm, strip.sums, strip.input)
+        with strip.each_kernel_row():
+            strip.move_weights(VMOVUPS)
+            for output, weight in strip.each_product():
+                VFMADD231PS(output, strip.input, weight)
+        clip(asm, strip.outputs, strip.input)
         strip.store()
+
+
+def emit_depthwise_gradient(asm: Assembler, taps: int, stride: int, masked: bool) -> None:
+    strip = _Strip(asm, taps, stride, masked)
+    with strip.each_strip(), strip.each_vector():
+        strip.fetch_ahead()
+        strip.load_outputs()
+        strip.add_to_bias()
+        with strip.each_kernel_row():
+            strip.move_weights(VMOVUPS)
+            for output, weight in strip.each_product():
+                VFMADD231PS(weight, strip.input, output)
+            strip.move_weights(lambda weight, memory: VMOVUPS(memory, weight))
 
 
 class _Strip:
@@ -48,7 +65,7 @@ class _Strip:
     def __init__(self, asm: Assembler, taps: int, stride: int, masked: bool) -> None:
         self.asm = asm
         self.stride = stride
-        self.sums = asm.vectors(STRIP)
+        self.outputs = asm.vectors(STRIP)
         self.weights = asm.vectors(taps)
         self.input = asm.vector()
         self.a, self.b, self.c, self.bias = (asm.general() for _ in range(4))  # at this vector
@@ -114,28 +131,68 @@ class _Strip:
             MOV(self.ahead, self.pointer)
 
     def start_sums(self) -> None:
-        zero(self.asm, self.sums[0])
+        zero(self.asm, self.outputs[0])
         TEST(self.bias, self.bias)
         with self.asm.skipped(JZ, "no_bias"):
-            self.load(self.sums[0], at(self.bias))
+            self.load(self.outputs[0], at(self.bias))
             ADD(self.bias, self.asm.isa.vector_bytes)
-        for total in self.sums[1:]:
-            VMOVAPS(total, self.sums[0])
+        for total in self.outputs[1:]:
+            VMOVAPS(total, self.outputs[0])
 
-    def reduce(self) -> None:
+    def load_outputs(self) -> None:
+        asm, repeated = self.asm, self.pair
+        MOV(self.pointer, self.c)
+        for output, memory in zip(self.outputs, self._walk(self.c_pixel), strict=False):
+            self.load(output, memory)
+        MOV(repeated, asm.arg("repeated"))
+        counted = asm.label("counted")
+        for o, output in enumerate(self.outputs[:-1]):
+            CMP(repeated, o)
+            JE(counted)
+            zero(asm, output)
+        asm.place(counted)
+
+    def add_to_bias(self) -> None:
+        TEST(self.bias, self.bias)
+        with self.asm.skipped(JZ, "no_bias"):
+            VADDPS(self.input, self.outputs[0], self.outputs[1])
+            for addend in (*self.outputs[2:], at(self.bias)):
+                VADDPS(self.input, self.input, addend)
+            VMOVUPS(at(self.bias), self.input)
+            ADD(self.bias, self.asm.isa.vector_bytes)
+
+    @contextmanager
+    def each_kernel_row(self) -> Iterator[None]:
         asm = self.asm
         MOV(self.pair, asm.arg("batch"))
         CMP(self.pair, self.last_pair)
         with asm.skipped(JE, "reduced"):
             loop = asm.loop("kernel_row", hot=True)
-            self._point_at(self.b, 8)
-            for weight, memory in zip(self.weights, self._walk(self.b_tap), strict=False):
-                VMOVUPS(weight, memory)
-            self._point_at(self.a, 0)
-            self._add_inputs()
+            yield
             ADD(self.pair, 16)
             CMP(self.pair, self.last_pair)
             JNE(loop)
+
+    def move_weights(self, move: Callable[[Reg, Mem], Any]) -> None:
+        self._point_at(self.b, 8)
+        for weight, memory in zip(self.weights, self._walk(self.b_tap), strict=False):
+            move(weight, memory)
+
+    def each_product(self) -> Iterator[tuple[Reg, Reg]]:
+        """Loads each input in turn, and gives the outputs and weights that go with it."""
+        taps = len(self.weights)
+        count = (STRIP - 1) * self.stride + taps
+        self._point_at(self.a, 0)
+        for i, memory in zip(range(count), self._walk(self.a_pixel, self.a_pixel3), strict=False):
+            with ExitStack() as guard:
+                for skipped, from_edge in ((self.skip_first, i), (self.skip_last, count - 1 - i)):
+                    if from_edge < taps // 2:
+                        CMP(skipped, from_edge)
+                        guard.enter_context(self.asm.skipped(JA, "padding"))
+                self.load(self.input, memory)
+                for o, output in enumerate(self.outputs):
+                    if 0 <= (tap := i - o * self.stride) < taps:
+                        yield output, self.weights[tap]
 
     def store(self) -> None:
         MOV(self.pointer, self.c)
@@ -149,22 +206,8 @@ class _Strip:
         self._store_sums(VMOVUPS)
         self.asm.place(stored)
 
-    def _add_inputs(self) -> None:
-        taps = len(self.weights)
-        count = (STRIP - 1) * self.stride + taps
-        for i, memory in zip(range(count), self._walk(self.a_pixel, self.a_pixel3), strict=False):
-            with ExitStack() as guard:
-                for skipped, from_edge in ((self.skip_first, i), (self.skip_last, count - 1 - i)):
-                    if from_edge < taps // 2:
-                        CMP(skipped, from_edge)
-                        guard.enter_context(self.asm.skipped(JA, "padding"))
-                self.load(self.input, memory)
-                for o, total in enumerate(self.sums):
-                    if 0 <= (tap := i - o * self.stride) < taps:
-                        VFMADD231PS(total, self.input, self.weights[tap])
-
     def _store_sums(self, store: Callable[..., Any]) -> None:
-        for total, memory in zip(self.sums, self._walk(self.c_pixel), strict=False):
+        for total, memory in zip(self.outputs, self._walk(self.c_pixel), strict=False):
             store(memory, total)
 
     def _point_at(self, base: Reg, in_pair: int) -> None:

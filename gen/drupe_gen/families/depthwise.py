@@ -1,6 +1,7 @@
 """Depthwise convolution along a row, for the usual kernel widths and strides."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import product
 
 from ..isa import Isa
@@ -14,8 +15,8 @@ ARGS = Struct(
     "depthwise_args",
     (
         Field("const void *", "a", "the input"),
-        Field("const void *", "b", "the weights"),
-        Field("void *", "c", "the result"),
+        Field("void *", "b", "the weights, or their gradient"),
+        Field("void *", "c", "the result, or its gradient"),
         Field("const int64_t *", "a_rows", "the offset of each strip's first input"),
         Field("const int64_t *", "c_rows", "the offset of each strip's first output"),
         Field("int64_t", "strips", "at least 1"),
@@ -30,8 +31,9 @@ ARGS = Struct(
         Field("int64_t", "c_vector", "the same in C"),
         Field("int64_t", "skip_first", "a strip's first inputs that are padding; to taps / 2"),
         Field("int64_t", "skip_last", "its last inputs that are; to taps / 2"),
+        Field("int64_t", "repeated", "a strip's first outputs that the gradient leaves out"),
         Field("int64_t", "lanes", "that exist in each vector, for a masked kernel; at least 1"),
-        Field("const void *", "bias", "dense, one per channel; or NULL"),
+        Field("void *", "bias", "dense, one per channel; or NULL"),
         Field("const void *", "ahead", "memory to fetch into L2 meanwhile; any address"),
         Field("int64_t", "ahead_lines", "cache lines of it to fetch for each strip and vector"),
         Field("float", "lower", "the least result, with GEMM_LOWER"),
@@ -53,12 +55,20 @@ Each input is loaded once for all the outputs that see it. Offsets are in bytes.
 not read. A masked kernel touches only the first `lanes` lanes of A, C and the bias."""
 
 
-def _kernels(isa: Isa) -> Iterator[Kernel]:
+GRADIENT_CONTRACT = """\
+The gradient of f32_depthwise, with its addressing: C is read, and each product A * C is added to the
+B that A was multiplied by. If there is a bias, C is added to it. A strip's first `repeated` outputs
+count as zeros. B and the bias are whole vectors, even for a masked kernel."""
+
+
+def _kernels(isa: Isa, *, name: str) -> Iterator[Kernel]:
     for taps, stride, masked in product((3, 5), (1, 2), (False, True)):
-        stem = f"f32_depthwise_{taps}s{stride}" + "_masked" * masked
         options = {"taps": taps, "stride": stride, "masked": masked}
+        stem = f"{name}_{taps}s{stride}" + "_masked" * masked
         yield Kernel(stem, isa, (taps, stride, int(masked)), options)
 
+
+_TABLE = {"taps": 6, "stride": 3, "masked": 2}
 
 FAMILIES = (
     Family(
@@ -66,9 +76,17 @@ FAMILIES = (
         CONTRACT,
         ARGS,
         emitter="depthwise.emit_depthwise",
-        table={"taps": 6, "stride": 3, "masked": 2},
-        kernels=_kernels,
+        table=_TABLE,
+        kernels=partial(_kernels, name="f32_depthwise"),
         enums=(FLAGS,),
         constants={"DEPTHWISE_STRIP": STRIP},
+    ),
+    Family(
+        "f32_depthwise_gradient",
+        GRADIENT_CONTRACT,
+        ARGS,
+        emitter="depthwise.emit_depthwise_gradient",
+        table=_TABLE,
+        kernels=partial(_kernels, name="f32_depthwise_gradient"),
     ),
 )

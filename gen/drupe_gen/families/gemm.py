@@ -31,7 +31,9 @@ ARGS = Struct(
         Field("const void *", "bias", "dense, one per column or row; or NULL"),
         Field("const void *", "addend", "laid out as C, and may be C; or NULL"),
         Field("const void *", "ahead", "memory to fetch into L2 meanwhile; any address"),
-        Field("int64_t", "ahead_step", "how far `ahead` moves every four steps; 0 to 128"),
+        Field(
+            "int64_t", "ahead_step", "how far `ahead` moves after fetching two lines, every 4 steps"
+        ),
         Field("float", "addend_scale", "multiplies the addend; taken as 1 for i32"),
         Field("float", "lower", "the least result, with GEMM_LOWER"),
         Field("float", "upper", "the greatest result, with GEMM_UPPER"),

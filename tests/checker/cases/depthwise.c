@@ -3,7 +3,7 @@
 
 enum { BYTES = 4 };
 
-void check_f32_depthwise(const trial *t) {
+static void check_strips(const trial *t, bool gradient) {
     int taps = t->index[0], inputs = (DEPTHWISE_STRIP - 1) * t->index[1] + taps;
     bool masked = t->index[2];
     int64_t vector = t->lanes * BYTES, last = masked ? t->tail * BYTES : vector;
@@ -12,6 +12,7 @@ void check_f32_depthwise(const trial *t) {
         .strips = random_int(1, 2), .vectors = random_int(1, 3),
         .batch_count = one_in(8) ? 0 : random_int(1, 3),
         .skip_first = random_int(0, taps / 2), .skip_last = random_int(0, taps / 2),
+        .repeated = random_int(0, DEPTHWISE_STRIP - 1),
         .lanes = t->tail, .ahead = (void *)random_int(0, 1 << 30), .ahead_lines = random_int(0, 3),
         .lower = random_int(-20, 0), .upper = random_int(1, 20),
         .a_pixel = BYTES * random_int(1, 40), .b_tap = one_in(2) ? vector : -vector,
@@ -34,10 +35,14 @@ void check_f32_depthwise(const trial *t) {
     d.a_rows = a_rows, d.c_rows = c_rows, d.batch = batch;
     int64_t a_last = a_rows[d.strips - 1] + 5 * BYTES * rows + (inputs - 1 - d.skip_last) * d.a_pixel;
     int64_t c_last = (d.strips * DEPTHWISE_STRIP - 1) * d.c_pixel;
+    int64_t bias_bytes = (d.vectors - 1) * vector + (gradient ? vector : last);
     d.a = small_integers((a_last + (d.vectors - 1) * d.a_vector + last) / BYTES);
     d.b = small_integers(d.vectors * d.b_vector / BYTES + rows);
     d.c = small_integers((c_last + (d.vectors - 1) * d.c_vector + last) / BYTES);
-    d.bias = one_in(4) ? NULL : small_integers(((d.vectors - 1) * vector + last) / BYTES);
+    d.bias = one_in(4) ? NULL : small_integers(bias_bytes / BYTES);
     if (one_in(4)) ((float *)d.a)[0] = __builtin_nanf("");
     COMPARE(d, SAME_VALUE);
 }
+
+void check_f32_depthwise(const trial *t) { check_strips(t, false); }
+void check_f32_depthwise_gradient(const trial *t) { check_strips(t, true); }
