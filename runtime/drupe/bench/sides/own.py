@@ -171,7 +171,7 @@ def _geometry(shape: ConvShape) -> dict[str, Any]:
     return {name: value for name, value in options.items() if set(value) - {1, (0, 0)}}
 
 
-def _plan_lstm(case: Case, training: bool) -> Primitive:
+def _plan_lstm(case: Case, training: bool) -> drupe.LSTMForward:
     shape = case.lstm
     projection = shape.weights_projection_dims
     return drupe.LSTMForward(
