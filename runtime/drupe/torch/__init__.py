@@ -1,0 +1,21 @@
+"""Drupe in PyTorch: layers with autograd, `convert` to swap them in, and `freeze` for inference.
+
+Importing this module moves all of Drupe's work to PyTorch's threads.
+"""
+
+from pathlib import Path
+
+try:
+    import torch as _torch
+except ModuleNotFoundError as error:
+    error.add_note("drupe.torch needs PyTorch: install drupe[torch]")
+    raise
+
+from .._library import lib as _lib
+from ._freeze import freeze
+from ._layers import LSTM, Conv1d, Conv2d, Conv3d, convert
+
+__all__ = ["LSTM", "Conv1d", "Conv2d", "Conv3d", "convert", "freeze"]
+
+# If this fails, PyTorch was built without OpenMP, and Drupe keeps its own threads.
+_lib.drupe_use_openmp(bytes(Path(_torch.__file__).parent / "lib" / "libtorch_cpu.so"))

@@ -1,0 +1,92 @@
+# mypy: allow-untyped-calls
+"""What PyTorch is doing around a call, and so whether Drupe can take it.
+
+PyTorch has no public way to ask most of this, so its private calls are gathered here.
+"""
+
+import os
+import sys
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+_C: Any = torch._C
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+
+def unusual_tensor(tensor: Any) -> str | None:
+    """What makes it other than an ordinary strided tensor on the CPU, if anything does."""
+    if type(tensor) not in _PLAIN_TYPES:
+        return f"an argument is a {type(tensor).__name__}"
+    if not tensor.is_cpu:
+        return f"a tensor is on {tensor.device}"
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        return "a tensor is not strided"
+    return None
+
+
+def unusual_mode() -> str | None:
+    """The mode that needs PyTorch's own operations, if one is on."""
+    if torch.is_autocast_enabled("cpu"):
+        return "autocast is on"
+    if torch.jit.is_tracing() or torch.compiler.is_exporting():  # type: ignore[attr-defined]
+        return "the model is being exported, and should run where Drupe is not installed"
+    if forward_ad._current_level >= 0:
+        return "forward-mode differentiation is on"
+    if _C._are_functorch_transforms_active() and not _only_functionalizing():
+        return "a torch.func transform is on"
+    return None
+
+
+def _only_functionalizing() -> bool:
+    """As `freeze` is while it captures. That transform takes any operation."""
+    if torch.compiler.is_compiling():
+        return False
+    wanted = _C._functorch.TransformType.Functionalize
+    return all(level.key() == wanted for level in _C._functorch.get_interpreter_stack())
+
+
+def refusal(*tensors: Tensor | None) -> str | None:
+    """Why a layer must be left to PyTorch, or None if Drupe can run it on these tensors."""
+    for tensor in tensors:
+        if tensor is None:
+            continue
+        if reason := unusual_tensor(tensor):
+            return reason
+        if tensor.dtype is not torch.float32:
+            return f"a tensor is {tensor.dtype}, and not float32"
+    return unusual_mode()
+
+
+def gradient_refusal(*gradients: Tensor | None) -> str | None:
+    """The same for a backward pass, which a compiler runs on tensors of its own classes."""
+    if any(g is not None and _C._functorch.is_legacy_batchedtensor(g) for g in gradients):
+        return "its gradients are batched"
+    if _C._len_torch_dispatch_stack() and not _C._are_functorch_transforms_active():
+        return None
+    return refusal(*gradients)
+
+
+def is_watched() -> bool:
+    """Whether a compiler, a transform or a mode needs to see each operation."""
+    return bool(
+        torch.compiler.is_compiling()
+        or _C._len_torch_dispatch_stack()
+        or _C._are_functorch_transforms_active()
+    )
+
+
+def is_profiled() -> bool:
+    return bool(_C._autograd._profiler_enabled())
+
+
+def join_threads() -> None:
+    """PyTorch passes its thread count on to a new thread's OpenMP only when it is first asked."""
+    torch.get_num_threads()
+
+
+def note_fallback(what: str, reason: str) -> None:
+    if os.environ.get("DRUPE_VERBOSE", "").strip() not in ("", "0"):
+        print(f"drupe: {what} falls back to PyTorch: {reason}", file=sys.stderr)
