@@ -45,7 +45,11 @@ def test_hard_cases(sanitized, test, count):
 
 @pytest.mark.parametrize(
     ("test", "seed"),
-    [("lstm", 5497), ("lstm", 777346)],  # one channel, copied backwards in time
+    [
+        ("lstm", 5497),  # one channel, copied backwards in time
+        ("lstm", 777346),
+        ("absurd_shapes", 102726),  # a huge stride over huge pixels
+    ],
 )
 def test_what_fuzzing_found(sanitized, test, seed):
     assert "passed" in driver_program.run(sanitized, test, 1, seed)

@@ -6,9 +6,11 @@
 static _Thread_local uint64_t last_seed, state;
 static _Thread_local char last_plan[4096];
 
-/* The sanitizers call these two before they report. */
-void __asan_on_error(void) { fprintf(stderr, "seed %" PRIu64 "\n%s\n", last_seed, last_plan); }
-void __ubsan_on_report(void) { __asan_on_error(); }
+/* The sanitizers call these two as they report, if they are exported. */
+DRUPE_API void __asan_on_error(void) {
+    fprintf(stderr, "seed %" PRIu64 "\n%s\n", last_seed, last_plan);
+}
+DRUPE_API void __ubsan_on_report(void) { __asan_on_error(); }
 
 void failed(const char *file, int line, const char *condition) {
     fprintf(stderr, "%s:%d: %s\nlast error: %s\n", file, line, condition, drupe_last_error());
