@@ -28,18 +28,18 @@ winograd_input_2x2_avx2:
     xor rsi, rsi
     .p2align 5
 .Lwinograd_input_2x2_avx2.vector:
-    vmovups ymm3, [r9 + rsi]
-    vmovups ymm4, [r10 + rsi]
-    vmovups ymm5, [r11 + rsi]
-    vmovups ymm6, [rbx + rsi]
-    vsubps ymm2, ymm5, ymm3
-    vmovups [rax], ymm2
-    vsubps ymm2, ymm6, ymm4
-    vmovups [rcx], ymm2
-    vaddps ymm2, ymm5, ymm4
-    vmovups [rax + rdx], ymm2
-    vsubps ymm2, ymm5, ymm4
-    vmovups [rax + rdx*2], ymm2
+    vmovups ymm0, [r9 + rsi]
+    vmovups ymm1, [r10 + rsi]
+    vmovups ymm2, [r11 + rsi]
+    vmovups ymm3, [rbx + rsi]
+    vsubps ymm4, ymm2, ymm0
+    vmovups [rax], ymm4
+    vsubps ymm4, ymm3, ymm1
+    vmovups [rcx], ymm4
+    vaddps ymm4, ymm2, ymm1
+    vmovups [rax + rdx], ymm4
+    vsubps ymm5, ymm2, ymm1
+    vmovups [rax + rdx*2], ymm5
     add rax, 32
     add rcx, 32
     add rsi, 32
@@ -62,18 +62,18 @@ winograd_input_2x2_avx2:
     xor rsi, rsi
     .p2align 5
 .Lwinograd_input_2x2_avx2.vector_2:
-    vmovups ymm3, [rax]
-    vmovups ymm4, [rax + rdx]
-    vmovups ymm5, [rax + rdx*2]
-    vmovups ymm6, [rcx]
-    vsubps ymm2, ymm5, ymm3
-    vmovups [rax], ymm2
-    vsubps ymm2, ymm6, ymm4
-    vmovups [rcx], ymm2
-    vaddps ymm2, ymm5, ymm4
-    vmovups [rax + rdx], ymm2
-    vsubps ymm2, ymm5, ymm4
-    vmovups [rax + rdx*2], ymm2
+    vmovups ymm0, [rax]
+    vmovups ymm1, [rax + rdx]
+    vmovups ymm2, [rax + rdx*2]
+    vmovups ymm3, [rcx]
+    vsubps ymm4, ymm2, ymm0
+    vmovups [rax], ymm4
+    vsubps ymm4, ymm3, ymm1
+    vmovups [rcx], ymm4
+    vaddps ymm4, ymm2, ymm1
+    vmovups [rax + rdx], ymm4
+    vsubps ymm5, ymm2, ymm1
+    vmovups [rax + rdx*2], ymm5
     add rax, 32
     add rcx, 32
     add rsi, 32
@@ -99,6 +99,12 @@ winograd_input_4x4_avx2:
     push rbp
     push r12
     mov r8, qword ptr [rdi]
+    vbroadcastss ymm9, [rip + .Lwinograd_input_4x4_avx2.constant0]
+    vbroadcastss ymm10, [rip + .Lwinograd_input_4x4_avx2.constant1]
+    vbroadcastss ymm11, [rip + .Lwinograd_input_4x4_avx2.constant2]
+    vbroadcastss ymm12, [rip + .Lwinograd_input_4x4_avx2.constant3]
+    vbroadcastss ymm13, [rip + .Lwinograd_input_4x4_avx2.constant4]
+    vbroadcastss ymm14, [rip + .Lwinograd_input_4x4_avx2.constant5]
     # down each column, from the pixels to the points
     imul rdx, qword ptr [rdi + 16], 6
     imul rax, qword ptr [rdi + 16], 1
@@ -119,40 +125,38 @@ winograd_input_4x4_avx2:
     xor rsi, rsi
     .p2align 5
 .Lwinograd_input_4x4_avx2.vector:
-    vmovups ymm3, [r9 + rsi]
-    vmovups ymm4, [r10 + rsi]
-    vmovups ymm5, [r11 + rsi]
-    vmovups ymm6, [rbx + rsi]
-    vmovups ymm7, [rbp + rsi]
-    vmovups ymm8, [r12 + rsi]
-    vmovaps ymm2, ymm7
-    vfmadd231ps ymm2, ymm3, [rip + .Lwinograd_input_4x4_avx2.constant0]
-    vfmadd231ps ymm2, ymm5, [rip + .Lwinograd_input_4x4_avx2.constant1]
-    vmovups [rax], ymm2
-    vmovaps ymm2, ymm8
-    vfmadd231ps ymm2, ymm4, [rip + .Lwinograd_input_4x4_avx2.constant0]
-    vfmadd231ps ymm2, ymm6, [rip + .Lwinograd_input_4x4_avx2.constant1]
-    vmovups [rcx + rdx*2], ymm2
-    vmovaps ymm0, ymm7
-    vfmadd231ps ymm0, ymm5, [rip + .Lwinograd_input_4x4_avx2.constant2]
-    vmovaps ymm1, ymm6
-    vfmadd231ps ymm1, ymm4, [rip + .Lwinograd_input_4x4_avx2.constant2]
-    vmovaps ymm2, ymm0
-    vfmadd231ps ymm2, ymm1, [rip + .Lwinograd_input_4x4_avx2.constant3]
-    vmovups [rax + rdx], ymm2
-    vmovaps ymm2, ymm0
-    vfmadd231ps ymm2, ymm1, [rip + .Lwinograd_input_4x4_avx2.constant4]
-    vmovups [rax + rdx*2], ymm2
-    vmovaps ymm0, ymm7
-    vfmadd231ps ymm0, ymm5, [rip + .Lwinograd_input_4x4_avx2.constant5]
-    vmovaps ymm1, ymm6
-    vfmadd231ps ymm1, ymm4, [rip + .Lwinograd_input_4x4_avx2.constant5]
-    vmovaps ymm2, ymm0
-    vfmadd231ps ymm2, ymm1, [rip + .Lwinograd_input_4x4_avx2.constant6]
-    vmovups [rcx], ymm2
-    vmovaps ymm2, ymm0
-    vfmadd231ps ymm2, ymm1, [rip + .Lwinograd_input_4x4_avx2.constant7]
-    vmovups [rcx + rdx], ymm2
+    vmovups ymm0, [r9 + rsi]
+    vmovups ymm1, [r10 + rsi]
+    vmovups ymm2, [r11 + rsi]
+    vmovups ymm3, [rbx + rsi]
+    vmovups ymm4, [rbp + rsi]
+    vmovups ymm5, [r12 + rsi]
+    vmovaps ymm6, ymm4
+    vfmadd231ps ymm6, ymm0, ymm11
+    vfnmadd231ps ymm6, ymm2, ymm14
+    vmovups [rax], ymm6
+    vmovaps ymm6, ymm5
+    vfmadd231ps ymm6, ymm1, ymm11
+    vfnmadd231ps ymm6, ymm3, ymm14
+    vmovups [rcx + rdx*2], ymm6
+    vmovaps ymm7, ymm4
+    vfnmadd231ps ymm7, ymm2, ymm13
+    vmovaps ymm8, ymm3
+    vfnmadd231ps ymm8, ymm1, ymm13
+    vmovaps ymm6, ymm7
+    vfmadd231ps ymm6, ymm8, ymm10
+    vmovups [rax + rdx], ymm6
+    vfnmadd231ps ymm7, ymm8, ymm10
+    vmovups [rax + rdx*2], ymm7
+    vmovaps ymm7, ymm4
+    vfnmadd231ps ymm7, ymm2, ymm9
+    vmovaps ymm8, ymm3
+    vfnmadd231ps ymm8, ymm1, ymm9
+    vmovaps ymm6, ymm7
+    vfmadd231ps ymm6, ymm8, ymm12
+    vmovups [rcx], ymm6
+    vfnmadd231ps ymm7, ymm8, ymm12
+    vmovups [rcx + rdx], ymm7
     add rax, 32
     add rcx, 32
     add rsi, 32
@@ -175,40 +179,38 @@ winograd_input_4x4_avx2:
     xor rsi, rsi
     .p2align 5
 .Lwinograd_input_4x4_avx2.vector_2:
-    vmovups ymm3, [rax]
-    vmovups ymm4, [rax + rdx]
-    vmovups ymm5, [rax + rdx*2]
-    vmovups ymm6, [rcx]
-    vmovups ymm7, [rcx + rdx]
-    vmovups ymm8, [rcx + rdx*2]
-    vmovaps ymm2, ymm7
-    vfmadd231ps ymm2, ymm3, [rip + .Lwinograd_input_4x4_avx2.constant0]
-    vfmadd231ps ymm2, ymm5, [rip + .Lwinograd_input_4x4_avx2.constant1]
-    vmovups [rax], ymm2
-    vmovaps ymm2, ymm8
-    vfmadd231ps ymm2, ymm4, [rip + .Lwinograd_input_4x4_avx2.constant0]
-    vfmadd231ps ymm2, ymm6, [rip + .Lwinograd_input_4x4_avx2.constant1]
-    vmovups [rcx + rdx*2], ymm2
-    vmovaps ymm0, ymm7
-    vfmadd231ps ymm0, ymm5, [rip + .Lwinograd_input_4x4_avx2.constant2]
-    vmovaps ymm1, ymm6
-    vfmadd231ps ymm1, ymm4, [rip + .Lwinograd_input_4x4_avx2.constant2]
-    vmovaps ymm2, ymm0
-    vfmadd231ps ymm2, ymm1, [rip + .Lwinograd_input_4x4_avx2.constant3]
-    vmovups [rax + rdx], ymm2
-    vmovaps ymm2, ymm0
-    vfmadd231ps ymm2, ymm1, [rip + .Lwinograd_input_4x4_avx2.constant4]
-    vmovups [rax + rdx*2], ymm2
-    vmovaps ymm0, ymm7
-    vfmadd231ps ymm0, ymm5, [rip + .Lwinograd_input_4x4_avx2.constant5]
-    vmovaps ymm1, ymm6
-    vfmadd231ps ymm1, ymm4, [rip + .Lwinograd_input_4x4_avx2.constant5]
-    vmovaps ymm2, ymm0
-    vfmadd231ps ymm2, ymm1, [rip + .Lwinograd_input_4x4_avx2.constant6]
-    vmovups [rcx], ymm2
-    vmovaps ymm2, ymm0
-    vfmadd231ps ymm2, ymm1, [rip + .Lwinograd_input_4x4_avx2.constant7]
-    vmovups [rcx + rdx], ymm2
+    vmovups ymm0, [rax]
+    vmovups ymm1, [rax + rdx]
+    vmovups ymm2, [rax + rdx*2]
+    vmovups ymm3, [rcx]
+    vmovups ymm4, [rcx + rdx]
+    vmovups ymm5, [rcx + rdx*2]
+    vmovaps ymm6, ymm4
+    vfmadd231ps ymm6, ymm0, ymm11
+    vfnmadd231ps ymm6, ymm2, ymm14
+    vmovups [rax], ymm6
+    vmovaps ymm6, ymm5
+    vfmadd231ps ymm6, ymm1, ymm11
+    vfnmadd231ps ymm6, ymm3, ymm14
+    vmovups [rcx + rdx*2], ymm6
+    vmovaps ymm7, ymm4
+    vfnmadd231ps ymm7, ymm2, ymm13
+    vmovaps ymm8, ymm3
+    vfnmadd231ps ymm8, ymm1, ymm13
+    vmovaps ymm6, ymm7
+    vfmadd231ps ymm6, ymm8, ymm10
+    vmovups [rax + rdx], ymm6
+    vfnmadd231ps ymm7, ymm8, ymm10
+    vmovups [rax + rdx*2], ymm7
+    vmovaps ymm7, ymm4
+    vfnmadd231ps ymm7, ymm2, ymm9
+    vmovaps ymm8, ymm3
+    vfnmadd231ps ymm8, ymm1, ymm9
+    vmovaps ymm6, ymm7
+    vfmadd231ps ymm6, ymm8, ymm12
+    vmovups [rcx], ymm6
+    vfnmadd231ps ymm7, ymm8, ymm12
+    vmovups [rcx + rdx], ymm7
     add rax, 32
     add rcx, 32
     add rsi, 32
@@ -226,13 +228,11 @@ winograd_input_4x4_avx2:
 .size winograd_input_4x4_avx2, . - winograd_input_4x4_avx2
 .section .rodata
 .p2align 6
-.Lwinograd_input_4x4_avx2.constant0: .fill 8, 4, 0x3f610000
-.Lwinograd_input_4x4_avx2.constant1: .fill 8, 4, 0xc0290000
-.Lwinograd_input_4x4_avx2.constant2: .fill 8, 4, 0xc0100000
-.Lwinograd_input_4x4_avx2.constant3: .fill 8, 4, 0x3f200000
-.Lwinograd_input_4x4_avx2.constant4: .fill 8, 4, 0xbf200000
-.Lwinograd_input_4x4_avx2.constant5: .fill 8, 4, 0xbec80000
-.Lwinograd_input_4x4_avx2.constant6: .fill 8, 4, 0x3fc00000
-.Lwinograd_input_4x4_avx2.constant7: .fill 8, 4, 0xbfc00000
+.Lwinograd_input_4x4_avx2.constant0: .fill 1, 4, 0x3ec80000
+.Lwinograd_input_4x4_avx2.constant1: .fill 1, 4, 0x3f200000
+.Lwinograd_input_4x4_avx2.constant2: .fill 1, 4, 0x3f610000
+.Lwinograd_input_4x4_avx2.constant3: .fill 1, 4, 0x3fc00000
+.Lwinograd_input_4x4_avx2.constant4: .fill 1, 4, 0x40100000
+.Lwinograd_input_4x4_avx2.constant5: .fill 1, 4, 0x40290000
 
 .section .note.GNU-stack, "", @progbits

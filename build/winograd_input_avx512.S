@@ -28,18 +28,18 @@ winograd_input_2x2_avx512:
     xor rsi, rsi
     .p2align 5
 .Lwinograd_input_2x2_avx512.vector:
-    vmovups zmm3, [r9 + rsi]
-    vmovups zmm4, [r10 + rsi]
-    vmovups zmm5, [r11 + rsi]
-    vmovups zmm6, [rbx + rsi]
-    vsubps zmm2, zmm5, zmm3
-    vmovups [rax], zmm2
-    vsubps zmm2, zmm6, zmm4
-    vmovups [rcx], zmm2
-    vaddps zmm2, zmm5, zmm4
-    vmovups [rax + rdx], zmm2
-    vsubps zmm2, zmm5, zmm4
-    vmovups [rax + rdx*2], zmm2
+    vmovups zmm0, [r9 + rsi]
+    vmovups zmm1, [r10 + rsi]
+    vmovups zmm2, [r11 + rsi]
+    vmovups zmm3, [rbx + rsi]
+    vsubps zmm4, zmm2, zmm0
+    vmovups [rax], zmm4
+    vsubps zmm4, zmm3, zmm1
+    vmovups [rcx], zmm4
+    vaddps zmm4, zmm2, zmm1
+    vmovups [rax + rdx], zmm4
+    vsubps zmm5, zmm2, zmm1
+    vmovups [rax + rdx*2], zmm5
     add rax, 64
     add rcx, 64
     add rsi, 64
@@ -62,18 +62,18 @@ winograd_input_2x2_avx512:
     xor rsi, rsi
     .p2align 5
 .Lwinograd_input_2x2_avx512.vector_2:
-    vmovups zmm3, [rax]
-    vmovups zmm4, [rax + rdx]
-    vmovups zmm5, [rax + rdx*2]
-    vmovups zmm6, [rcx]
-    vsubps zmm2, zmm5, zmm3
-    vmovups [rax], zmm2
-    vsubps zmm2, zmm6, zmm4
-    vmovups [rcx], zmm2
-    vaddps zmm2, zmm5, zmm4
-    vmovups [rax + rdx], zmm2
-    vsubps zmm2, zmm5, zmm4
-    vmovups [rax + rdx*2], zmm2
+    vmovups zmm0, [rax]
+    vmovups zmm1, [rax + rdx]
+    vmovups zmm2, [rax + rdx*2]
+    vmovups zmm3, [rcx]
+    vsubps zmm4, zmm2, zmm0
+    vmovups [rax], zmm4
+    vsubps zmm4, zmm3, zmm1
+    vmovups [rcx], zmm4
+    vaddps zmm4, zmm2, zmm1
+    vmovups [rax + rdx], zmm4
+    vsubps zmm5, zmm2, zmm1
+    vmovups [rax + rdx*2], zmm5
     add rax, 64
     add rcx, 64
     add rsi, 64
@@ -99,6 +99,12 @@ winograd_input_4x4_avx512:
     push rbp
     push r12
     mov r8, qword ptr [rdi]
+    vbroadcastss zmm9, [rip + .Lwinograd_input_4x4_avx512.constant0]
+    vbroadcastss zmm10, [rip + .Lwinograd_input_4x4_avx512.constant1]
+    vbroadcastss zmm11, [rip + .Lwinograd_input_4x4_avx512.constant2]
+    vbroadcastss zmm12, [rip + .Lwinograd_input_4x4_avx512.constant3]
+    vbroadcastss zmm13, [rip + .Lwinograd_input_4x4_avx512.constant4]
+    vbroadcastss zmm14, [rip + .Lwinograd_input_4x4_avx512.constant5]
     # down each column, from the pixels to the points
     imul rdx, qword ptr [rdi + 16], 6
     imul rax, qword ptr [rdi + 16], 1
@@ -119,40 +125,38 @@ winograd_input_4x4_avx512:
     xor rsi, rsi
     .p2align 5
 .Lwinograd_input_4x4_avx512.vector:
-    vmovups zmm3, [r9 + rsi]
-    vmovups zmm4, [r10 + rsi]
-    vmovups zmm5, [r11 + rsi]
-    vmovups zmm6, [rbx + rsi]
-    vmovups zmm7, [rbp + rsi]
-    vmovups zmm8, [r12 + rsi]
-    vmovaps zmm2, zmm7
-    vfmadd231ps zmm2, zmm3, dword ptr [rip + .Lwinograd_input_4x4_avx512.constant0]{1to16}
-    vfmadd231ps zmm2, zmm5, dword ptr [rip + .Lwinograd_input_4x4_avx512.constant1]{1to16}
-    vmovups [rax], zmm2
-    vmovaps zmm2, zmm8
-    vfmadd231ps zmm2, zmm4, dword ptr [rip + .Lwinograd_input_4x4_avx512.constant0]{1to16}
-    vfmadd231ps zmm2, zmm6, dword ptr [rip + .Lwinograd_input_4x4_avx512.constant1]{1to16}
-    vmovups [rcx + rdx*2], zmm2
-    vmovaps zmm0, zmm7
-    vfmadd231ps zmm0, zmm5, dword ptr [rip + .Lwinograd_input_4x4_avx512.constant2]{1to16}
-    vmovaps zmm1, zmm6
-    vfmadd231ps zmm1, zmm4, dword ptr [rip + .Lwinograd_input_4x4_avx512.constant2]{1to16}
-    vmovaps zmm2, zmm0
-    vfmadd231ps zmm2, zmm1, dword ptr [rip + .Lwinograd_input_4x4_avx512.constant3]{1to16}
-    vmovups [rax + rdx], zmm2
-    vmovaps zmm2, zmm0
-    vfmadd231ps zmm2, zmm1, dword ptr [rip + .Lwinograd_input_4x4_avx512.constant4]{1to16}
-    vmovups [rax + rdx*2], zmm2
-    vmovaps zmm0, zmm7
-    vfmadd231ps zmm0, zmm5, dword ptr [rip + .Lwinograd_input_4x4_avx512.constant5]{1to16}
-    vmovaps zmm1, zmm6
-    vfmadd231ps zmm1, zmm4, dword ptr [rip + .Lwinograd_input_4x4_avx512.constant5]{1to16}
-    vmovaps zmm2, zmm0
-    vfmadd231ps zmm2, zmm1, dword ptr [rip + .Lwinograd_input_4x4_avx512.constant6]{1to16}
-    vmovups [rcx], zmm2
-    vmovaps zmm2, zmm0
-    vfmadd231ps zmm2, zmm1, dword ptr [rip + .Lwinograd_input_4x4_avx512.constant7]{1to16}
-    vmovups [rcx + rdx], zmm2
+    vmovups zmm0, [r9 + rsi]
+    vmovups zmm1, [r10 + rsi]
+    vmovups zmm2, [r11 + rsi]
+    vmovups zmm3, [rbx + rsi]
+    vmovups zmm4, [rbp + rsi]
+    vmovups zmm5, [r12 + rsi]
+    vmovaps zmm6, zmm4
+    vfmadd231ps zmm6, zmm0, zmm11
+    vfnmadd231ps zmm6, zmm2, zmm14
+    vmovups [rax], zmm6
+    vmovaps zmm6, zmm5
+    vfmadd231ps zmm6, zmm1, zmm11
+    vfnmadd231ps zmm6, zmm3, zmm14
+    vmovups [rcx + rdx*2], zmm6
+    vmovaps zmm7, zmm4
+    vfnmadd231ps zmm7, zmm2, zmm13
+    vmovaps zmm8, zmm3
+    vfnmadd231ps zmm8, zmm1, zmm13
+    vmovaps zmm6, zmm7
+    vfmadd231ps zmm6, zmm8, zmm10
+    vmovups [rax + rdx], zmm6
+    vfnmadd231ps zmm7, zmm8, zmm10
+    vmovups [rax + rdx*2], zmm7
+    vmovaps zmm7, zmm4
+    vfnmadd231ps zmm7, zmm2, zmm9
+    vmovaps zmm8, zmm3
+    vfnmadd231ps zmm8, zmm1, zmm9
+    vmovaps zmm6, zmm7
+    vfmadd231ps zmm6, zmm8, zmm12
+    vmovups [rcx], zmm6
+    vfnmadd231ps zmm7, zmm8, zmm12
+    vmovups [rcx + rdx], zmm7
     add rax, 64
     add rcx, 64
     add rsi, 64
@@ -175,40 +179,38 @@ winograd_input_4x4_avx512:
     xor rsi, rsi
     .p2align 5
 .Lwinograd_input_4x4_avx512.vector_2:
-    vmovups zmm3, [rax]
-    vmovups zmm4, [rax + rdx]
-    vmovups zmm5, [rax + rdx*2]
-    vmovups zmm6, [rcx]
-    vmovups zmm7, [rcx + rdx]
-    vmovups zmm8, [rcx + rdx*2]
-    vmovaps zmm2, zmm7
-    vfmadd231ps zmm2, zmm3, dword ptr [rip + .Lwinograd_input_4x4_avx512.constant0]{1to16}
-    vfmadd231ps zmm2, zmm5, dword ptr [rip + .Lwinograd_input_4x4_avx512.constant1]{1to16}
-    vmovups [rax], zmm2
-    vmovaps zmm2, zmm8
-    vfmadd231ps zmm2, zmm4, dword ptr [rip + .Lwinograd_input_4x4_avx512.constant0]{1to16}
-    vfmadd231ps zmm2, zmm6, dword ptr [rip + .Lwinograd_input_4x4_avx512.constant1]{1to16}
-    vmovups [rcx + rdx*2], zmm2
-    vmovaps zmm0, zmm7
-    vfmadd231ps zmm0, zmm5, dword ptr [rip + .Lwinograd_input_4x4_avx512.constant2]{1to16}
-    vmovaps zmm1, zmm6
-    vfmadd231ps zmm1, zmm4, dword ptr [rip + .Lwinograd_input_4x4_avx512.constant2]{1to16}
-    vmovaps zmm2, zmm0
-    vfmadd231ps zmm2, zmm1, dword ptr [rip + .Lwinograd_input_4x4_avx512.constant3]{1to16}
-    vmovups [rax + rdx], zmm2
-    vmovaps zmm2, zmm0
-    vfmadd231ps zmm2, zmm1, dword ptr [rip + .Lwinograd_input_4x4_avx512.constant4]{1to16}
-    vmovups [rax + rdx*2], zmm2
-    vmovaps zmm0, zmm7
-    vfmadd231ps zmm0, zmm5, dword ptr [rip + .Lwinograd_input_4x4_avx512.constant5]{1to16}
-    vmovaps zmm1, zmm6
-    vfmadd231ps zmm1, zmm4, dword ptr [rip + .Lwinograd_input_4x4_avx512.constant5]{1to16}
-    vmovaps zmm2, zmm0
-    vfmadd231ps zmm2, zmm1, dword ptr [rip + .Lwinograd_input_4x4_avx512.constant6]{1to16}
-    vmovups [rcx], zmm2
-    vmovaps zmm2, zmm0
-    vfmadd231ps zmm2, zmm1, dword ptr [rip + .Lwinograd_input_4x4_avx512.constant7]{1to16}
-    vmovups [rcx + rdx], zmm2
+    vmovups zmm0, [rax]
+    vmovups zmm1, [rax + rdx]
+    vmovups zmm2, [rax + rdx*2]
+    vmovups zmm3, [rcx]
+    vmovups zmm4, [rcx + rdx]
+    vmovups zmm5, [rcx + rdx*2]
+    vmovaps zmm6, zmm4
+    vfmadd231ps zmm6, zmm0, zmm11
+    vfnmadd231ps zmm6, zmm2, zmm14
+    vmovups [rax], zmm6
+    vmovaps zmm6, zmm5
+    vfmadd231ps zmm6, zmm1, zmm11
+    vfnmadd231ps zmm6, zmm3, zmm14
+    vmovups [rcx + rdx*2], zmm6
+    vmovaps zmm7, zmm4
+    vfnmadd231ps zmm7, zmm2, zmm13
+    vmovaps zmm8, zmm3
+    vfnmadd231ps zmm8, zmm1, zmm13
+    vmovaps zmm6, zmm7
+    vfmadd231ps zmm6, zmm8, zmm10
+    vmovups [rax + rdx], zmm6
+    vfnmadd231ps zmm7, zmm8, zmm10
+    vmovups [rax + rdx*2], zmm7
+    vmovaps zmm7, zmm4
+    vfnmadd231ps zmm7, zmm2, zmm9
+    vmovaps zmm8, zmm3
+    vfnmadd231ps zmm8, zmm1, zmm9
+    vmovaps zmm6, zmm7
+    vfmadd231ps zmm6, zmm8, zmm12
+    vmovups [rcx], zmm6
+    vfnmadd231ps zmm7, zmm8, zmm12
+    vmovups [rcx + rdx], zmm7
     add rax, 64
     add rcx, 64
     add rsi, 64
@@ -226,13 +228,11 @@ winograd_input_4x4_avx512:
 .size winograd_input_4x4_avx512, . - winograd_input_4x4_avx512
 .section .rodata
 .p2align 6
-.Lwinograd_input_4x4_avx512.constant0: .fill 1, 4, 0x3f610000
-.Lwinograd_input_4x4_avx512.constant1: .fill 1, 4, 0xc0290000
-.Lwinograd_input_4x4_avx512.constant2: .fill 1, 4, 0xc0100000
-.Lwinograd_input_4x4_avx512.constant3: .fill 1, 4, 0x3f200000
-.Lwinograd_input_4x4_avx512.constant4: .fill 1, 4, 0xbf200000
-.Lwinograd_input_4x4_avx512.constant5: .fill 1, 4, 0xbec80000
-.Lwinograd_input_4x4_avx512.constant6: .fill 1, 4, 0x3fc00000
-.Lwinograd_input_4x4_avx512.constant7: .fill 1, 4, 0xbfc00000
+.Lwinograd_input_4x4_avx512.constant0: .fill 1, 4, 0x3ec80000
+.Lwinograd_input_4x4_avx512.constant1: .fill 1, 4, 0x3f200000
+.Lwinograd_input_4x4_avx512.constant2: .fill 1, 4, 0x3f610000
+.Lwinograd_input_4x4_avx512.constant3: .fill 1, 4, 0x3fc00000
+.Lwinograd_input_4x4_avx512.constant4: .fill 1, 4, 0x40100000
+.Lwinograd_input_4x4_avx512.constant5: .fill 1, 4, 0x40290000
 
 .section .note.GNU-stack, "", @progbits

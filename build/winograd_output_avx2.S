@@ -26,16 +26,16 @@ winograd_output_2x2_avx2:
 .Lwinograd_output_2x2_avx2.vector:
     lea r10, [rax + r9]
     lea r8, [rcx + r9]
-    vmovups ymm1, [rax]
-    vmovups ymm4, [rcx]
-    vmovups ymm0, [rax + rdx]
-    vmovups ymm3, [rax + rdx*2]
-    vaddps ymm2, ymm0, ymm3
-    vsubps ymm3, ymm0, ymm3
-    vaddps ymm0, ymm1, ymm2
-    vmovups [r10], ymm0
-    vaddps ymm0, ymm4, ymm3
-    vmovups [r10 + rdx], ymm0
+    vmovups ymm4, [rax]
+    vmovups ymm7, [rcx]
+    vmovups ymm8, [rax + rdx]
+    vmovups ymm6, [rax + rdx*2]
+    vaddps ymm5, ymm8, ymm6
+    vsubps ymm6, ymm8, ymm6
+    vaddps ymm8, ymm4, ymm5
+    vmovups [r10], ymm8
+    vaddps ymm8, ymm7, ymm6
+    vmovups [r10 + rdx], ymm8
     add rax, 32
     add rcx, 32
     add rsi, 32
@@ -73,24 +73,24 @@ winograd_output_2x2_avx2:
     .p2align 5
 .Lwinograd_output_2x2_avx2.vector_2:
     vmovups ymm3, [r8 + rsi]
-    vmovups ymm5, [rax]
-    vmovups ymm8, [rcx]
-    vmovups ymm4, [rax + rdx]
-    vmovups ymm7, [rax + rdx*2]
-    vaddps ymm6, ymm4, ymm7
-    vsubps ymm7, ymm4, ymm7
-    vaddps ymm4, ymm5, ymm6
-    vaddps ymm4, ymm4, ymm3
-    vfmadd231ps ymm4, ymm0, [r11 + rsi]
-    vmaxps ymm4, ymm1, ymm4
-    vminps ymm4, ymm2, ymm4
-    vmovups [r9 + rsi], ymm4
-    vaddps ymm4, ymm8, ymm7
-    vaddps ymm4, ymm4, ymm3
-    vfmadd231ps ymm4, ymm0, [rbx + rsi]
-    vmaxps ymm4, ymm1, ymm4
-    vminps ymm4, ymm2, ymm4
-    vmovups [r10 + rsi], ymm4
+    vmovups ymm4, [rax]
+    vmovups ymm7, [rcx]
+    vmovups ymm8, [rax + rdx]
+    vmovups ymm6, [rax + rdx*2]
+    vaddps ymm5, ymm8, ymm6
+    vsubps ymm6, ymm8, ymm6
+    vaddps ymm8, ymm4, ymm5
+    vaddps ymm8, ymm8, ymm3
+    vfmadd231ps ymm8, ymm0, [r11 + rsi]
+    vmaxps ymm8, ymm1, ymm8
+    vminps ymm8, ymm2, ymm8
+    vmovups [r9 + rsi], ymm8
+    vaddps ymm8, ymm7, ymm6
+    vaddps ymm8, ymm8, ymm3
+    vfmadd231ps ymm8, ymm0, [rbx + rsi]
+    vmaxps ymm8, ymm1, ymm8
+    vminps ymm8, ymm2, ymm8
+    vmovups [r10 + rsi], ymm8
     add rax, 32
     add rcx, 32
     add rsi, 32
@@ -117,6 +117,11 @@ winograd_output_4x4_avx2:
     push r12
     push r13
     push r14
+    vbroadcastss ymm11, [rip + .Lwinograd_output_4x4_avx2.constant0]
+    vbroadcastss ymm12, [rip + .Lwinograd_output_4x4_avx2.constant1]
+    vbroadcastss ymm13, [rip + .Lwinograd_output_4x4_avx2.constant2]
+    vbroadcastss ymm14, [rip + .Lwinograd_output_4x4_avx2.constant3]
+    vbroadcastss ymm15, [rip + .Lwinograd_output_4x4_avx2.constant4]
     # along each row, from the points to the work area
     mov r9, qword ptr [rdi + 8]
     sub r9, qword ptr [rdi]
@@ -134,29 +139,29 @@ winograd_output_4x4_avx2:
 .Lwinograd_output_4x4_avx2.vector:
     lea r10, [rax + r9]
     lea r8, [rcx + r9]
-    vmovups ymm1, [rax]
-    vmovups ymm6, [rcx + rdx*2]
-    vmovups ymm0, [rax + rdx]
-    vmovups ymm3, [rax + rdx*2]
-    vaddps ymm2, ymm0, ymm3
-    vsubps ymm3, ymm0, ymm3
-    vmovups ymm0, [rcx]
-    vmovups ymm5, [rcx + rdx]
-    vaddps ymm4, ymm0, ymm5
-    vsubps ymm5, ymm0, ymm5
-    vaddps ymm0, ymm1, ymm2
-    vaddps ymm0, ymm0, ymm4
-    vmovups [r10], ymm0
-    vmulps ymm0, ymm3, [rip + .Lwinograd_output_4x4_avx2.constant0]
-    vfmadd231ps ymm0, ymm5, [rip + .Lwinograd_output_4x4_avx2.constant1]
-    vmovups [r10 + rdx], ymm0
-    vmulps ymm0, ymm2, [rip + .Lwinograd_output_4x4_avx2.constant2]
-    vfmadd231ps ymm0, ymm4, [rip + .Lwinograd_output_4x4_avx2.constant3]
-    vmovups [r10 + rdx*2], ymm0
-    vmovaps ymm0, ymm6
-    vfmadd231ps ymm0, ymm3, [rip + .Lwinograd_output_4x4_avx2.constant4]
-    vfmadd231ps ymm0, ymm5, [rip + .Lwinograd_output_4x4_avx2.constant5]
-    vmovups [r8], ymm0
+    vmovups ymm4, [rax]
+    vmovups ymm9, [rcx + rdx*2]
+    vmovups ymm10, [rax + rdx]
+    vmovups ymm6, [rax + rdx*2]
+    vaddps ymm5, ymm10, ymm6
+    vsubps ymm6, ymm10, ymm6
+    vmovups ymm10, [rcx]
+    vmovups ymm8, [rcx + rdx]
+    vaddps ymm7, ymm10, ymm8
+    vsubps ymm8, ymm10, ymm8
+    vaddps ymm10, ymm4, ymm5
+    vaddps ymm10, ymm10, ymm7
+    vmovups [r10], ymm10
+    vmulps ymm10, ymm6, ymm13
+    vfmadd231ps ymm10, ymm8, ymm14
+    vmovups [r10 + rdx], ymm10
+    vmulps ymm10, ymm5, ymm12
+    vfmadd231ps ymm10, ymm7, ymm15
+    vmovups [r10 + rdx*2], ymm10
+    vmovaps ymm10, ymm9
+    vfmadd231ps ymm10, ymm6, ymm11
+    vfmadd231ps ymm10, ymm8, [rip + .Lwinograd_output_4x4_avx2.constant5]
+    vmovups [r8], ymm10
     add rax, 32
     add rcx, 32
     add rsi, 32
@@ -198,45 +203,45 @@ winograd_output_4x4_avx2:
     .p2align 5
 .Lwinograd_output_4x4_avx2.vector_2:
     vmovups ymm3, [r8 + rsi]
-    vmovups ymm5, [rax]
-    vmovups ymm10, [rcx + rdx*2]
-    vmovups ymm4, [rax + rdx]
-    vmovups ymm7, [rax + rdx*2]
-    vaddps ymm6, ymm4, ymm7
-    vsubps ymm7, ymm4, ymm7
-    vmovups ymm4, [rcx]
-    vmovups ymm9, [rcx + rdx]
-    vaddps ymm8, ymm4, ymm9
-    vsubps ymm9, ymm4, ymm9
-    vaddps ymm4, ymm5, ymm6
-    vaddps ymm4, ymm4, ymm8
-    vaddps ymm4, ymm4, ymm3
-    vfmadd231ps ymm4, ymm0, [rbp + rsi]
-    vmaxps ymm4, ymm1, ymm4
-    vminps ymm4, ymm2, ymm4
-    vmovups [r9 + rsi], ymm4
-    vmulps ymm4, ymm7, [rip + .Lwinograd_output_4x4_avx2.constant0]
-    vfmadd231ps ymm4, ymm9, [rip + .Lwinograd_output_4x4_avx2.constant1]
-    vaddps ymm4, ymm4, ymm3
-    vfmadd231ps ymm4, ymm0, [r12 + rsi]
-    vmaxps ymm4, ymm1, ymm4
-    vminps ymm4, ymm2, ymm4
-    vmovups [r10 + rsi], ymm4
-    vmulps ymm4, ymm6, [rip + .Lwinograd_output_4x4_avx2.constant2]
-    vfmadd231ps ymm4, ymm8, [rip + .Lwinograd_output_4x4_avx2.constant3]
-    vaddps ymm4, ymm4, ymm3
-    vfmadd231ps ymm4, ymm0, [r13 + rsi]
-    vmaxps ymm4, ymm1, ymm4
-    vminps ymm4, ymm2, ymm4
-    vmovups [r11 + rsi], ymm4
-    vmovaps ymm4, ymm10
-    vfmadd231ps ymm4, ymm7, [rip + .Lwinograd_output_4x4_avx2.constant4]
-    vfmadd231ps ymm4, ymm9, [rip + .Lwinograd_output_4x4_avx2.constant5]
-    vaddps ymm4, ymm4, ymm3
-    vfmadd231ps ymm4, ymm0, [r14 + rsi]
-    vmaxps ymm4, ymm1, ymm4
-    vminps ymm4, ymm2, ymm4
-    vmovups [rbx + rsi], ymm4
+    vmovups ymm4, [rax]
+    vmovups ymm9, [rcx + rdx*2]
+    vmovups ymm10, [rax + rdx]
+    vmovups ymm6, [rax + rdx*2]
+    vaddps ymm5, ymm10, ymm6
+    vsubps ymm6, ymm10, ymm6
+    vmovups ymm10, [rcx]
+    vmovups ymm8, [rcx + rdx]
+    vaddps ymm7, ymm10, ymm8
+    vsubps ymm8, ymm10, ymm8
+    vaddps ymm10, ymm4, ymm5
+    vaddps ymm10, ymm10, ymm7
+    vaddps ymm10, ymm10, ymm3
+    vfmadd231ps ymm10, ymm0, [rbp + rsi]
+    vmaxps ymm10, ymm1, ymm10
+    vminps ymm10, ymm2, ymm10
+    vmovups [r9 + rsi], ymm10
+    vmulps ymm10, ymm6, ymm13
+    vfmadd231ps ymm10, ymm8, ymm14
+    vaddps ymm10, ymm10, ymm3
+    vfmadd231ps ymm10, ymm0, [r12 + rsi]
+    vmaxps ymm10, ymm1, ymm10
+    vminps ymm10, ymm2, ymm10
+    vmovups [r10 + rsi], ymm10
+    vmulps ymm10, ymm5, ymm12
+    vfmadd231ps ymm10, ymm7, ymm15
+    vaddps ymm10, ymm10, ymm3
+    vfmadd231ps ymm10, ymm0, [r13 + rsi]
+    vmaxps ymm10, ymm1, ymm10
+    vminps ymm10, ymm2, ymm10
+    vmovups [r11 + rsi], ymm10
+    vmovaps ymm10, ymm9
+    vfmadd231ps ymm10, ymm6, ymm11
+    vfmadd231ps ymm10, ymm8, [rip + .Lwinograd_output_4x4_avx2.constant5]
+    vaddps ymm10, ymm10, ymm3
+    vfmadd231ps ymm10, ymm0, [r14 + rsi]
+    vmaxps ymm10, ymm1, ymm10
+    vminps ymm10, ymm2, ymm10
+    vmovups [rbx + rsi], ymm10
     add rax, 32
     add rcx, 32
     add rsi, 32
@@ -256,11 +261,11 @@ winograd_output_4x4_avx2:
 .size winograd_output_4x4_avx2, . - winograd_output_4x4_avx2
 .section .rodata
 .p2align 6
-.Lwinograd_output_4x4_avx2.constant0: .fill 8, 4, 0x3f200000
-.Lwinograd_output_4x4_avx2.constant1: .fill 8, 4, 0x3fc00000
-.Lwinograd_output_4x4_avx2.constant2: .fill 8, 4, 0x3ec80000
-.Lwinograd_output_4x4_avx2.constant3: .fill 8, 4, 0x40100000
-.Lwinograd_output_4x4_avx2.constant4: .fill 8, 4, 0x3e7a0000
 .Lwinograd_output_4x4_avx2.constant5: .fill 8, 4, 0x40580000
+.Lwinograd_output_4x4_avx2.constant0: .fill 1, 4, 0x3e7a0000
+.Lwinograd_output_4x4_avx2.constant1: .fill 1, 4, 0x3ec80000
+.Lwinograd_output_4x4_avx2.constant2: .fill 1, 4, 0x3f200000
+.Lwinograd_output_4x4_avx2.constant3: .fill 1, 4, 0x3fc00000
+.Lwinograd_output_4x4_avx2.constant4: .fill 1, 4, 0x40100000
 
 .section .note.GNU-stack, "", @progbits

@@ -26,16 +26,16 @@ winograd_output_2x2_avx512:
 .Lwinograd_output_2x2_avx512.vector:
     lea r10, [rax + r9]
     lea r8, [rcx + r9]
-    vmovups zmm1, [rax]
-    vmovups zmm4, [rcx]
-    vmovups zmm0, [rax + rdx]
-    vmovups zmm3, [rax + rdx*2]
-    vaddps zmm2, zmm0, zmm3
-    vsubps zmm3, zmm0, zmm3
-    vaddps zmm0, zmm1, zmm2
-    vmovups [r10], zmm0
-    vaddps zmm0, zmm4, zmm3
-    vmovups [r10 + rdx], zmm0
+    vmovups zmm4, [rax]
+    vmovups zmm7, [rcx]
+    vmovups zmm8, [rax + rdx]
+    vmovups zmm6, [rax + rdx*2]
+    vaddps zmm5, zmm8, zmm6
+    vsubps zmm6, zmm8, zmm6
+    vaddps zmm8, zmm4, zmm5
+    vmovups [r10], zmm8
+    vaddps zmm8, zmm7, zmm6
+    vmovups [r10 + rdx], zmm8
     add rax, 64
     add rcx, 64
     add rsi, 64
@@ -73,24 +73,24 @@ winograd_output_2x2_avx512:
     .p2align 5
 .Lwinograd_output_2x2_avx512.vector_2:
     vmovups zmm3, [r8 + rsi]
-    vmovups zmm5, [rax]
-    vmovups zmm8, [rcx]
-    vmovups zmm4, [rax + rdx]
-    vmovups zmm7, [rax + rdx*2]
-    vaddps zmm6, zmm4, zmm7
-    vsubps zmm7, zmm4, zmm7
-    vaddps zmm4, zmm5, zmm6
-    vaddps zmm4, zmm4, zmm3
-    vfmadd231ps zmm4, zmm0, [r11 + rsi]
-    vmaxps zmm4, zmm1, zmm4
-    vminps zmm4, zmm2, zmm4
-    vmovups [r9 + rsi], zmm4
-    vaddps zmm4, zmm8, zmm7
-    vaddps zmm4, zmm4, zmm3
-    vfmadd231ps zmm4, zmm0, [rbx + rsi]
-    vmaxps zmm4, zmm1, zmm4
-    vminps zmm4, zmm2, zmm4
-    vmovups [r10 + rsi], zmm4
+    vmovups zmm4, [rax]
+    vmovups zmm7, [rcx]
+    vmovups zmm8, [rax + rdx]
+    vmovups zmm6, [rax + rdx*2]
+    vaddps zmm5, zmm8, zmm6
+    vsubps zmm6, zmm8, zmm6
+    vaddps zmm8, zmm4, zmm5
+    vaddps zmm8, zmm8, zmm3
+    vfmadd231ps zmm8, zmm0, [r11 + rsi]
+    vmaxps zmm8, zmm1, zmm8
+    vminps zmm8, zmm2, zmm8
+    vmovups [r9 + rsi], zmm8
+    vaddps zmm8, zmm7, zmm6
+    vaddps zmm8, zmm8, zmm3
+    vfmadd231ps zmm8, zmm0, [rbx + rsi]
+    vmaxps zmm8, zmm1, zmm8
+    vminps zmm8, zmm2, zmm8
+    vmovups [r10 + rsi], zmm8
     add rax, 64
     add rcx, 64
     add rsi, 64
@@ -117,6 +117,12 @@ winograd_output_4x4_avx512:
     push r12
     push r13
     push r14
+    vbroadcastss zmm11, [rip + .Lwinograd_output_4x4_avx512.constant0]
+    vbroadcastss zmm12, [rip + .Lwinograd_output_4x4_avx512.constant1]
+    vbroadcastss zmm13, [rip + .Lwinograd_output_4x4_avx512.constant2]
+    vbroadcastss zmm14, [rip + .Lwinograd_output_4x4_avx512.constant3]
+    vbroadcastss zmm15, [rip + .Lwinograd_output_4x4_avx512.constant4]
+    vbroadcastss zmm16, [rip + .Lwinograd_output_4x4_avx512.constant5]
     # along each row, from the points to the work area
     mov r9, qword ptr [rdi + 8]
     sub r9, qword ptr [rdi]
@@ -134,29 +140,29 @@ winograd_output_4x4_avx512:
 .Lwinograd_output_4x4_avx512.vector:
     lea r10, [rax + r9]
     lea r8, [rcx + r9]
-    vmovups zmm1, [rax]
-    vmovups zmm6, [rcx + rdx*2]
-    vmovups zmm0, [rax + rdx]
-    vmovups zmm3, [rax + rdx*2]
-    vaddps zmm2, zmm0, zmm3
-    vsubps zmm3, zmm0, zmm3
-    vmovups zmm0, [rcx]
-    vmovups zmm5, [rcx + rdx]
-    vaddps zmm4, zmm0, zmm5
-    vsubps zmm5, zmm0, zmm5
-    vaddps zmm0, zmm1, zmm2
-    vaddps zmm0, zmm0, zmm4
-    vmovups [r10], zmm0
-    vmulps zmm0, zmm3, dword ptr [rip + .Lwinograd_output_4x4_avx512.constant0]{1to16}
-    vfmadd231ps zmm0, zmm5, dword ptr [rip + .Lwinograd_output_4x4_avx512.constant1]{1to16}
-    vmovups [r10 + rdx], zmm0
-    vmulps zmm0, zmm2, dword ptr [rip + .Lwinograd_output_4x4_avx512.constant2]{1to16}
-    vfmadd231ps zmm0, zmm4, dword ptr [rip + .Lwinograd_output_4x4_avx512.constant3]{1to16}
-    vmovups [r10 + rdx*2], zmm0
-    vmovaps zmm0, zmm6
-    vfmadd231ps zmm0, zmm3, dword ptr [rip + .Lwinograd_output_4x4_avx512.constant4]{1to16}
-    vfmadd231ps zmm0, zmm5, dword ptr [rip + .Lwinograd_output_4x4_avx512.constant5]{1to16}
-    vmovups [r8], zmm0
+    vmovups zmm4, [rax]
+    vmovups zmm9, [rcx + rdx*2]
+    vmovups zmm10, [rax + rdx]
+    vmovups zmm6, [rax + rdx*2]
+    vaddps zmm5, zmm10, zmm6
+    vsubps zmm6, zmm10, zmm6
+    vmovups zmm10, [rcx]
+    vmovups zmm8, [rcx + rdx]
+    vaddps zmm7, zmm10, zmm8
+    vsubps zmm8, zmm10, zmm8
+    vaddps zmm10, zmm4, zmm5
+    vaddps zmm10, zmm10, zmm7
+    vmovups [r10], zmm10
+    vmulps zmm10, zmm6, zmm13
+    vfmadd231ps zmm10, zmm8, zmm14
+    vmovups [r10 + rdx], zmm10
+    vmulps zmm10, zmm5, zmm12
+    vfmadd231ps zmm10, zmm7, zmm15
+    vmovups [r10 + rdx*2], zmm10
+    vmovaps zmm10, zmm9
+    vfmadd231ps zmm10, zmm6, zmm11
+    vfmadd231ps zmm10, zmm8, zmm16
+    vmovups [r8], zmm10
     add rax, 64
     add rcx, 64
     add rsi, 64
@@ -198,45 +204,45 @@ winograd_output_4x4_avx512:
     .p2align 5
 .Lwinograd_output_4x4_avx512.vector_2:
     vmovups zmm3, [r8 + rsi]
-    vmovups zmm5, [rax]
-    vmovups zmm10, [rcx + rdx*2]
-    vmovups zmm4, [rax + rdx]
-    vmovups zmm7, [rax + rdx*2]
-    vaddps zmm6, zmm4, zmm7
-    vsubps zmm7, zmm4, zmm7
-    vmovups zmm4, [rcx]
-    vmovups zmm9, [rcx + rdx]
-    vaddps zmm8, zmm4, zmm9
-    vsubps zmm9, zmm4, zmm9
-    vaddps zmm4, zmm5, zmm6
-    vaddps zmm4, zmm4, zmm8
-    vaddps zmm4, zmm4, zmm3
-    vfmadd231ps zmm4, zmm0, [rbp + rsi]
-    vmaxps zmm4, zmm1, zmm4
-    vminps zmm4, zmm2, zmm4
-    vmovups [r9 + rsi], zmm4
-    vmulps zmm4, zmm7, dword ptr [rip + .Lwinograd_output_4x4_avx512.constant0]{1to16}
-    vfmadd231ps zmm4, zmm9, dword ptr [rip + .Lwinograd_output_4x4_avx512.constant1]{1to16}
-    vaddps zmm4, zmm4, zmm3
-    vfmadd231ps zmm4, zmm0, [r12 + rsi]
-    vmaxps zmm4, zmm1, zmm4
-    vminps zmm4, zmm2, zmm4
-    vmovups [r10 + rsi], zmm4
-    vmulps zmm4, zmm6, dword ptr [rip + .Lwinograd_output_4x4_avx512.constant2]{1to16}
-    vfmadd231ps zmm4, zmm8, dword ptr [rip + .Lwinograd_output_4x4_avx512.constant3]{1to16}
-    vaddps zmm4, zmm4, zmm3
-    vfmadd231ps zmm4, zmm0, [r13 + rsi]
-    vmaxps zmm4, zmm1, zmm4
-    vminps zmm4, zmm2, zmm4
-    vmovups [r11 + rsi], zmm4
-    vmovaps zmm4, zmm10
-    vfmadd231ps zmm4, zmm7, dword ptr [rip + .Lwinograd_output_4x4_avx512.constant4]{1to16}
-    vfmadd231ps zmm4, zmm9, dword ptr [rip + .Lwinograd_output_4x4_avx512.constant5]{1to16}
-    vaddps zmm4, zmm4, zmm3
-    vfmadd231ps zmm4, zmm0, [r14 + rsi]
-    vmaxps zmm4, zmm1, zmm4
-    vminps zmm4, zmm2, zmm4
-    vmovups [rbx + rsi], zmm4
+    vmovups zmm4, [rax]
+    vmovups zmm9, [rcx + rdx*2]
+    vmovups zmm10, [rax + rdx]
+    vmovups zmm6, [rax + rdx*2]
+    vaddps zmm5, zmm10, zmm6
+    vsubps zmm6, zmm10, zmm6
+    vmovups zmm10, [rcx]
+    vmovups zmm8, [rcx + rdx]
+    vaddps zmm7, zmm10, zmm8
+    vsubps zmm8, zmm10, zmm8
+    vaddps zmm10, zmm4, zmm5
+    vaddps zmm10, zmm10, zmm7
+    vaddps zmm10, zmm10, zmm3
+    vfmadd231ps zmm10, zmm0, [rbp + rsi]
+    vmaxps zmm10, zmm1, zmm10
+    vminps zmm10, zmm2, zmm10
+    vmovups [r9 + rsi], zmm10
+    vmulps zmm10, zmm6, zmm13
+    vfmadd231ps zmm10, zmm8, zmm14
+    vaddps zmm10, zmm10, zmm3
+    vfmadd231ps zmm10, zmm0, [r12 + rsi]
+    vmaxps zmm10, zmm1, zmm10
+    vminps zmm10, zmm2, zmm10
+    vmovups [r10 + rsi], zmm10
+    vmulps zmm10, zmm5, zmm12
+    vfmadd231ps zmm10, zmm7, zmm15
+    vaddps zmm10, zmm10, zmm3
+    vfmadd231ps zmm10, zmm0, [r13 + rsi]
+    vmaxps zmm10, zmm1, zmm10
+    vminps zmm10, zmm2, zmm10
+    vmovups [r11 + rsi], zmm10
+    vmovaps zmm10, zmm9
+    vfmadd231ps zmm10, zmm6, zmm11
+    vfmadd231ps zmm10, zmm8, zmm16
+    vaddps zmm10, zmm10, zmm3
+    vfmadd231ps zmm10, zmm0, [r14 + rsi]
+    vmaxps zmm10, zmm1, zmm10
+    vminps zmm10, zmm2, zmm10
+    vmovups [rbx + rsi], zmm10
     add rax, 64
     add rcx, 64
     add rsi, 64
@@ -256,11 +262,11 @@ winograd_output_4x4_avx512:
 .size winograd_output_4x4_avx512, . - winograd_output_4x4_avx512
 .section .rodata
 .p2align 6
-.Lwinograd_output_4x4_avx512.constant0: .fill 1, 4, 0x3f200000
-.Lwinograd_output_4x4_avx512.constant1: .fill 1, 4, 0x3fc00000
-.Lwinograd_output_4x4_avx512.constant2: .fill 1, 4, 0x3ec80000
-.Lwinograd_output_4x4_avx512.constant3: .fill 1, 4, 0x40100000
-.Lwinograd_output_4x4_avx512.constant4: .fill 1, 4, 0x3e7a0000
+.Lwinograd_output_4x4_avx512.constant0: .fill 1, 4, 0x3e7a0000
+.Lwinograd_output_4x4_avx512.constant1: .fill 1, 4, 0x3ec80000
+.Lwinograd_output_4x4_avx512.constant2: .fill 1, 4, 0x3f200000
+.Lwinograd_output_4x4_avx512.constant3: .fill 1, 4, 0x3fc00000
+.Lwinograd_output_4x4_avx512.constant4: .fill 1, 4, 0x40100000
 .Lwinograd_output_4x4_avx512.constant5: .fill 1, 4, 0x40580000
 
 .section .note.GNU-stack, "", @progbits

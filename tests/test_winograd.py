@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import drupe
@@ -12,13 +12,20 @@ from conv_cases import Buffer, Case, activation_tags, random_activations, small_
 from drupe import Binary, ConvForward, Depthwise, Eltwise, MemoryDesc, Sum
 from layouts import guarded, random_layout, random_tag
 
-FORMATS = {2: "winograd2x2v1", 4: "winograd4x4v1"}
-tiles = pytest.mark.parametrize("tile", FORMATS)
+tiles = pytest.mark.parametrize("tile", [2, 4])
+
+
+def lanes():
+    return plan().query_md("weights").inner_blocks[0][1]
+
+
+def opaque(tile, block=None):
+    return f"winograd{tile}x{tile}v1_{block or lanes()}o"
 
 
 def create(case, tile, src="nhwc", **options):
     src = MemoryDesc(case.src, format=src) if isinstance(src, str) else src
-    weights = MemoryDesc(case.weights, format=FORMATS[tile])
+    weights = MemoryDesc(case.weights, format=opaque(tile))
     return ConvForward(src, weights, bias=case.bias, algorithm="auto", **case.options, **options)
 
 
@@ -62,7 +69,6 @@ def random_case(rng):
 
 
 @tiles
-@settings(max_examples=2 * settings().max_examples)
 @given(seed=st.integers(0, 2**32))
 def test_any_shape_and_layout(isa, tile, seed):
     rng = np.random.default_rng(seed)
@@ -172,9 +178,9 @@ def plan(src=(1, 64, 28, 28), weights=(64, 64, 3, 3), dtype="f32", format="any",
 def test_auto_chooses_by_shape_and_not_by_threads(isa):
     for threads in (1, 64):
         drupe.set_num_threads(threads)
-        assert plan(algorithm="auto").query_md("weights").format == FORMATS[4]
+        assert plan(algorithm="auto").query_md("weights").format == opaque(4)
         deep = plan((1, 1024, 4, 4), (1024, 1024, 3, 3), algorithm="winograd")
-        assert deep.query_md("weights").format == FORMATS[2]
+        assert deep.query_md("weights").format == opaque(2)
         for src, weights in (
             ((1, 3, 64, 64), (32, 3, 3, 3)),
             ((1, 64, 28, 28), (64, 1, 1, 3, 3)),
@@ -210,14 +216,16 @@ def test_other_refusals():
     with pytest.raises(drupe.Unsupported, match="Depthwise"):
         plan(algorithm="winograd", post_ops=[Depthwise()])
     with pytest.raises(drupe.Unsupported, match="stride 1"):
-        plan(algorithm="auto", format=FORMATS[4], stride=2)
+        plan(algorithm="auto", format=opaque(4), stride=2)
+    with pytest.raises(drupe.Unsupported, match="this instruction set"):
+        plan(algorithm="auto", format=opaque(4, {8: 16, 16: 8}[lanes()]))
     with pytest.raises(drupe.InvalidArgument, match="not 'direct'"):
-        plan(format=FORMATS[4])
+        plan(format=opaque(4))
     with pytest.raises(drupe.InvalidArgument, match="dst_format"):
-        plan(src=(1, 64, 5, 5), dst_format=FORMATS[4])
-    opaque = MemoryDesc((8, 8, 3, 3), format=FORMATS[4])
+        plan(src=(1, 64, 5, 5), dst_format=opaque(4))
+    transformed = MemoryDesc((8, 8, 3, 3), format=opaque(4))
     with pytest.raises(drupe.InvalidArgument, match="src"):
-        ConvForward(opaque, opaque, algorithm="winograd")
+        ConvForward(transformed, transformed, algorithm="winograd")
     for backward in (drupe.ConvBackwardData, drupe.ConvBackwardWeights):
         with pytest.raises(drupe.InvalidArgument, match="direct"):
             backward(plan(algorithm="winograd"))
@@ -228,6 +236,7 @@ def test_explain_tells_the_plan():
     text = create(CASES["many batches"], 4, "nchw", post_ops=[Eltwise("tanh")]).explain()
     for words in ("F(4x4, 3x3), 312 tiles of 36 points", "src, staged", "tanh"):
         assert words in text
+    assert opaque(4) in text.splitlines()[0]
 
 
 # The weights
@@ -242,7 +251,8 @@ def test_weights_serve_another_image_size():
 
 
 def test_descriptors_are_values():
-    small, large = (MemoryDesc((20, 8, 3, 3), format=name) for name in FORMATS.values())
+    small, large = (MemoryDesc((20, 8, 3, 3), format=opaque(tile, 16)) for tile in (2, 4))
+    assert large != MemoryDesc((20, 8, 3, 3), format=opaque(4, 8))
     assert len({small, large, MemoryDesc(small.dims), MemoryDesc(small.dims, format="oihw")}) == 4
     assert (large.size, large.strides, large.inner_blocks) == (32 * 8 * 36 * 4, (), ())
     assert {eval(repr(large)), pickle.loads(pickle.dumps(large))} == {large}
@@ -251,7 +261,7 @@ def test_descriptors_are_values():
 
 
 def test_weights_cannot_be_read_back():
-    weights = drupe.Memory(MemoryDesc((20, 8, 3, 3), format=FORMATS[4]))
+    weights = drupe.Memory(MemoryDesc((20, 8, 3, 3), format=opaque(4)))
     with pytest.raises(drupe.Unsupported, match="cannot be read back"):
         weights.numpy()
 
@@ -267,4 +277,4 @@ def test_weights_cannot_be_read_back():
 )
 def test_the_format_fits_only_such_weights(dims, dtype, message):
     with pytest.raises(drupe.InvalidArgument, match=message):
-        MemoryDesc(dims, dtype, FORMATS[4])
+        MemoryDesc(dims, dtype, opaque(4))

@@ -1,7 +1,6 @@
 /* Winograd's transforms. Their factors are not integers, so the order of a sum shows a little. */
-#include "twins/winograd.h"
-
 #include "checker.h"
+#include "core/winograd_matrices.h"
 
 enum { BYTES = 4 };
 
@@ -46,7 +45,8 @@ void check_winograd_output(const trial *t) {
     float *points = values(bytes);
     args.points = points;
     args.work = t->flags & 4 ? points : values(bytes);
-    args.addends = (const void *const *)(t->flags & 8 ? args.pixels : scattered(tile * tile, length));
+    void *const *addends = t->flags & 8 ? args.pixels : scattered(tile * tile, length);
+    args.addends = (const void *const *)addends;
     if (t->flags & 16)
         points[random_int(0, span * span - 1) * args.point_stride / BYTES] = __builtin_nanf("");
     COMPARE(args, CLOSE);
