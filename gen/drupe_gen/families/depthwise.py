@@ -56,9 +56,9 @@ not read. A masked kernel touches only the first `lanes` lanes of A, C and the b
 
 
 GRADIENT_CONTRACT = """\
-The gradient of f32_depthwise, with its addressing: C is read, and each product A * C is added to the
-B that A was multiplied by. If there is a bias, C is added to it. A strip's first `repeated` outputs
-count as zeros. B and the bias are whole vectors, even for a masked kernel."""
+The gradient of f32_depthwise, with its addressing: C is read, and each product A * C is added to
+the B that A was multiplied by. If there is a bias, C is added to it. A strip's first `repeated`
+outputs count as zeros. B and the bias are whole vectors, even for a masked kernel."""
 
 
 def _kernels(isa: Isa, *, name: str) -> Iterator[Kernel]:

@@ -54,8 +54,8 @@ exists (lane l of vector v),
 Offsets and strides are in bytes, and buffers need 4-byte alignment only. Lanes past last_lanes are
 never touched in C, the addend or the bias. In B they are read and ignored, unless GEMM_MASK_B is
 set, which is slower and fetches nothing ahead. The fastest case is an a_k of 4 with a b_k of one
-vector. GEMM_STREAM stores past the caches: it needs whole, aligned vectors, and a store fence before
-another thread reads them."""
+vector. GEMM_STREAM stores past the caches: it needs whole, aligned vectors, and a store fence
+before another thread reads them."""
 
 INTEGER_CONTRACT = "As f32_gemm, in wrapping 32-bit integers, with no clipping."
 
