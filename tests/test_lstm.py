@@ -15,6 +15,8 @@ DIRECTIONS = ("forward", "reverse", "concat", "sum")
 PROBLEMS = {
     "one step": Problem(1, 1, 5, 7),
     "streaming": Problem(9, 1, 53, 70, direction="concat"),
+    "paired steps": Problem(5, 1, 3, 165, direction="reverse", peephole=True),
+    "one of a pair": Problem(1, 1, 3, 150, weights_format="ldgoi"),
     "two sequences": Problem(5, 2, 16, 64, direction="reverse", src_format="ntc"),
     "three layers": Problem(4, 3, 20, 20, L=3, direction="sum", peephole=True),
     "projected": Problem(4, 7, 9, 37, P=9, L=2, direction="concat", peephole=True),
@@ -60,6 +62,21 @@ def test_random_problems_match_the_reference(isa, problem):
 
 def test_a_long_sequence_crosses_chunks(isa):
     check(Problem(300, 1, 3, 3, L=2, direction="reverse"))
+
+
+def test_a_stream_in_pieces_has_the_bits_of_the_whole(isa):
+    """The whole crosses a chunk, and the pieces start at odd steps."""
+    whole = Problem(261, 1, 2, 130)
+    inputs, _ = whole.arrays()
+    fwd = whole.forward(training=False)
+    given = laid_out(fwd, inputs)
+    expected = fwd.execute(**given)["dst_layer"].numpy()
+    for first, end in ((0, 1), (1, 4), (4, 7), (7, 261)):
+        piece = replace(whole, T=end - first).forward(training=False)
+        assert "paired" in piece.explain()
+        outputs = piece.execute(**given | {"src_layer": inputs["src_layer"][first:end]})
+        np.testing.assert_array_equal(outputs["dst_layer"], expected[first:end])
+        given |= {"src_iter": outputs["dst_iter"], "src_iter_c": outputs["dst_iter_c"]}
 
 
 def test_optional_inputs_are_zeros():

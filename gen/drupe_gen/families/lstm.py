@@ -1,4 +1,4 @@
-"""The LSTM cell, forward and backward, and the product that a batch of one or two needs."""
+"""The LSTM cell, forward and backward, and the products that the smallest batches need."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -36,6 +36,36 @@ A kernel of R rows and S strips computes, for each row r, strip s and column j <
 
 Strides are in bytes. It rounds as f32_gemm does, so either may compute a row. It is wider than
 f32_gemm can be, since few rows leave few sums to hide the latency of an FMA."""
+
+RECURRENCE_ARGS = Struct(
+    "recurrence_args",
+    (
+        Field("const float *", "h", "the output of the step before"),
+        Field("const float *", "h_next", "this step's output, as far as the late rows need it"),
+        Field("const float *", "b", "a strip for each gate, of dense rows of 16 columns"),
+        Field("float *", "gates", "the sums of 16 cells"),
+        Field("float *", "early", "64 dense sums: the early rows' product"),
+        Field("int64_t", "b_strip", "bytes from one strip to the next"),
+        Field("int64_t", "gate", "bytes from one gate's sums to the next's"),
+        Field("int64_t", "early_known", "whether `early` holds that product already"),
+        *(
+            Field("int64_t", f"{part}_{end}", doc.format(part))
+            for part in ("early", "late", "own")
+            for end, doc in (("first", "the first of the {} rows"), ("count", "{} rows; may be 0"))
+        ),
+    ),
+)
+
+RECURRENCE_CONTRACT = """\
+Adds h x B to the gates of one sequence, taking B's rows in three parts. With product(x, part)
+summed from zero in the order of the rows,
+
+    early = product(h, early rows), unless early_known
+    sum = product(h, late rows) + early, to which the own rows' terms are then added in order
+    gates += sum
+
+The early and the late rows may thus trade places without changing a bit. A kernel that looks ahead
+also leaves product(h_next, late rows) in `early`, so the next step need not read those rows."""
 
 _CELL_FIELDS = (
     Field("int64_t", "rows", "at least 1"),
@@ -96,6 +126,11 @@ def _gemv_kernels(isa: Isa) -> Iterator[Kernel]:
                 yield Kernel(f"f32_gemv_{rows}x{strips * STRIP}", isa, (rows, strips), options)
 
 
+def _recurrence_kernels(isa: Isa) -> Iterator[Kernel]:
+    for ahead, stem in enumerate(("f32_recurrence", "f32_recurrence_ahead")):
+        yield Kernel(stem, isa, (ahead,), {"ahead": bool(ahead)})
+
+
 def _only_kernel(isa: Isa, *, stem: str) -> list[Kernel]:
     return [Kernel(stem, isa, ())]
 
@@ -112,6 +147,14 @@ FAMILIES = (
         emitter="gemv.emit_gemv",
         table={"rows": MAX_ROWS + 1, "strips": MAX_STRIPS + 1},
         kernels=_gemv_kernels,
+    ),
+    Family(
+        "f32_recurrence",
+        RECURRENCE_CONTRACT,
+        RECURRENCE_ARGS,
+        emitter="recurrence.emit_recurrence",
+        table={"ahead": 2},
+        kernels=_recurrence_kernels,
     ),
     _cell_family("f32_lstm_forward", FORWARD_CONTRACT, FORWARD_ARGS, "lstm.emit_forward"),
     _cell_family("f32_lstm_backward", BACKWARD_CONTRACT, BACKWARD_ARGS, "lstm.emit_backward"),

@@ -23,6 +23,23 @@ void check_f32_gemv(const trial *t) {
     COMPARE(g, SAME_VALUE);
 }
 
+void check_f32_recurrence(const trial *t) {
+    int64_t early = random_int(0, 5), late = random_int(0, 5), own = random_int(0, 5);
+    int64_t rows = 1 + early + late + own, b_strip = rows * STRIP + random_int(0, 5);
+    int64_t gate = STRIP + random_int(0, 3);
+    bool rising = t->flags & 1;
+    recurrence_args r = {
+        .h = small_integers(rows), .h_next = small_integers(rows),
+        .b = small_integers(3 * b_strip + rows * STRIP), .b_strip = b_strip * BYTES,
+        .gates = small_integers(3 * gate + STRIP), .gate = gate * BYTES,
+        .early = small_integers(4 * STRIP), .early_known = t->flags & 2,
+        .early_first = rising ? rows - early : 1, .early_count = early,
+        .late_first = rising ? 1 : rows - late, .late_count = late,
+        .own_first = 1 + (rising ? late : early), .own_count = own,
+    };
+    COMPARE(r, SAME_VALUE);
+}
+
 /* The shape of a call of either cell, in floats. */
 typedef struct {
     int64_t rows, cells, gate, gates_row, state_row;
