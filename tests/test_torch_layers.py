@@ -165,6 +165,13 @@ def test_lstm_matches(name, isa, fallbacks):
     assert not fallbacks()
 
 
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_lstm_output_has_pytorchs_strides(batch_first):
+    ours, theirs = pair(nn.LSTM(3, 4, batch_first=batch_first))
+    for x in torch.randn(2, 5, 3), torch.randn(5, 2, 3).transpose(0, 1):
+        assert ours(x)[0].stride() == theirs(x)[0].stride()
+
+
 def test_lstm_gives_back_the_packing():
     ours, theirs = pair(nn.LSTM(3, 4))
     sequences = packed([2, 5, 1], 3)

@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import PackedSequence
 from ..errors import InvalidArgument
 from ._context import note_fallback, refusal
 from ._conv import conv
-from ._lstm import dense, lstm
+from ._lstm import lstm
 from ._operation import needs_gradient
 
 State = tuple[Tensor, Tensor]
@@ -131,7 +131,7 @@ class LSTM(_Layer, nn.LSTM):
         for layer in range(self.num_layers):
             if layer and self.training and self.dropout:
                 x = self._drop(x, rows)
-            x = dense(x)
+            x = x.contiguous()  # so that the output has the strides that PyTorch gives it
             for stack in range(layer * directions, (layer + 1) * directions):
                 results.append(self._run_stack(stack, x, hx, lengths))
             x = _join([output for output, _, _ in results[-directions:]], 2)

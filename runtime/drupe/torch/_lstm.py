@@ -1,7 +1,7 @@
 # mypy: allow-untyped-calls
 """One direction of one LSTM layer, as operations of PyTorch's.
 
-Sequences are (T, N, C), in that order or batch first in memory, and states are (1, N, ...).
+Sequences are (T, N, C), states are (1, N, ...), and both are contiguous.
 Weights are the parameters transposed, which is a view: Drupe reads them where they lie.
 """
 
@@ -36,22 +36,8 @@ def _primitive(
     )
 
 
-def _is_batch_first(sequences: Tensor) -> bool:
-    return not sequences.is_contiguous() and sequences.transpose(0, 1).is_contiguous()
-
-
-def dense(sequences: Tensor, like: Tensor | None = None) -> Tensor:
-    """With no gaps, and batch first in memory if `like` is. That is itself by default."""
-    if _is_batch_first(sequences if like is None else like):
-        return sequences.transpose(0, 1).contiguous().transpose(0, 1)
-    return sequences.contiguous()
-
-
-def _empty_sequences(src: Tensor, width: int) -> Tensor:
-    steps, batch, _ = src.shape
-    if _is_batch_first(src):
-        return src.new_empty_strided((steps, batch, width), (width, steps * width, 1))
-    return src.new_empty(steps, batch, width)
+def _empty_sequences(src: Tensor, recurrent: Tensor) -> Tensor:
+    return src.new_empty(*src.shape[:2], recurrent.shape[0])
 
 
 def _empty_states(src: Tensor, recurrent: Tensor) -> tuple[Tensor, Tensor]:
@@ -70,7 +56,7 @@ def _plan(*args: Any) -> LSTMForward:
 def _allocate(*args: Any) -> tuple[Tensor, ...]:
     src, _, recurrent, *_, training = args
     workspace = src.new_empty(_plan(*args).query_md("workspace").dims if training else 0)
-    return _empty_sequences(src, recurrent.shape[0]), *_empty_states(src, recurrent), workspace
+    return _empty_sequences(src, recurrent), *_empty_states(src, recurrent), workspace
 
 
 lstm = Operation(
@@ -146,7 +132,7 @@ def _backward(
     *tensors, lengths, workspace = ctx.saved_tensors
     src, layer, recurrent, projection = tensors[:4]
     if diff_dst is None:
-        diff_dst = _empty_sequences(src, recurrent.shape[0]).zero_()
+        diff_dst = _empty_sequences(src, recurrent).zero_()
 
     def again(*tensors: Tensor | None) -> tuple[Tensor, ...]:
         return _by_pytorch(*tensors, lengths, ctx.reverse)
@@ -158,7 +144,7 @@ def _backward(
 
     states = (None if state is None else state.contiguous() for state in (diff_h, diff_c))
     needs = ctx.needs_input_grad
-    given = src, layer, recurrent, projection, lengths, workspace, dense(diff_dst, src), *states
+    given = src, layer, recurrent, projection, lengths, workspace, diff_dst.contiguous(), *states
     found = _lstm_backward(*given, ctx.reverse, needs[0])
     return tuple(found[index] if need else None for index, need in enumerate(needs))
 
