@@ -234,7 +234,7 @@ def test_results_are_the_callers_own(layout):
     model, x = Net(residual), torch.randn(2, 8, 4, 4).to(memory_format=layout)
     with torch.inference_mode():
         frozen = freeze(model, x)
-    result = frozen(x)
+    result = frozen(x.requires_grad_())
     frozen(-x)
     assert_close(result, model(x))
     assert result.stride() == model(x).stride() and not result.requires_grad

@@ -77,7 +77,10 @@ class _Recorder(TorchDispatchMode):
         self.nodes[tensor] = node
 
     def as_nodes(self, values: Any) -> Any:
-        return pytree.tree_map_only(Tensor, lambda tensor: self.nodes.get(tensor, tensor), values)
+        return pytree.tree_map_only(Tensor, self._as_node, values)
+
+    def _as_node(self, tensor: Tensor) -> Any:
+        return self.nodes.get(tensor, tensor.detach() if tensor.requires_grad else tensor)
 
     def __torch_dispatch__(
         self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None

@@ -59,21 +59,21 @@ class Frozen(nn.Module):
         return Frozen, (*self._model, self._algorithm)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        with torch.no_grad():
-            plan, inputs = self._plan_for(args, kwargs)
-            if isinstance(plan, str):
-                note_fallback("the graph of a frozen model", plan)
+        plan, inputs = self._plan_for(args, kwargs)
+        if isinstance(plan, str):
+            note_fallback("the graph of a frozen model", plan)
+            with torch.no_grad():
                 return self._model[0](*args, **kwargs)
-            try:
-                arena = self._idle_arenas.pop()
-            except IndexError:
-                arena = None
-            if arena is None or arena.memory.nbytes < plan.program.arena_size:
-                arena = _Arena(plan.program.arena_size)
-            join_threads()
-            outputs = arena.run(plan.program, inputs)
-            self._idle_arenas.append(arena)
-            return pytree.tree_unflatten(outputs, plan.nesting)
+        try:
+            arena = self._idle_arenas.pop()
+        except IndexError:
+            arena = None
+        if arena is None or arena.memory.nbytes < plan.program.arena_size:
+            arena = _Arena(plan.program.arena_size)
+        join_threads()
+        outputs = arena.run(plan.program, inputs)
+        self._idle_arenas.append(arena)
+        return pytree.tree_unflatten(outputs, plan.nesting)
 
     def explain(self, *args: Any, **kwargs: Any) -> str:
         """The steps that a call with these arguments takes, one to a line."""
@@ -83,26 +83,33 @@ class Frozen(nn.Module):
     def _plan_for(self, args: Any, kwargs: Any) -> tuple[_Plan | str, list[Tensor]]:
         if reason := "it is being compiled or transformed" if is_watched() else unusual_mode():
             return reason, []
-        leaves, nesting = pytree.tree_flatten((args, kwargs))
-        inputs, signature = [], []
+        nesting: object
+        if kwargs or any(type(arg) is not Tensor for arg in args):
+            leaves, nesting = pytree.tree_flatten((args, kwargs))
+        else:  # the usual call, spared a cost that a small network would notice
+            leaves, nesting = args, None
+        inputs = []
+        signature: list[object] = []
         for leaf in leaves:
             if isinstance(leaf, PLAIN_VALUES):
                 signature.append((type(leaf), repr(leaf)))
             elif reason := unusual_tensor(leaf):
                 return reason, []
             else:
-                inputs.append(leaf.resolve_neg())
-                signature.append((leaf.shape, leaf.stride(), leaf.dtype))  # type: ignore[arg-type]
+                inputs.append(leaf.detach() if leaf.requires_grad else leaf)
+                signature.append((leaf.shape, leaf.stride(), leaf.dtype))
         key = settings.generation, nesting, *signature
         if not (plan := self._plans.get(key)):
             with self._planning:
-                plan = self._plans.get(key) or self._make_plan(leaves, nesting)
+                plan = self._plans.get(key) or self._make_plan(args, kwargs)
                 self._plans[key] = plan
                 if len(self._plans) > _MOST_PLANS:
                     del self._plans[next(iter(self._plans))]
         return plan, inputs
 
-    def _make_plan(self, leaves: list[Any], nesting: pytree.TreeSpec) -> _Plan | str:
+    def _make_plan(self, args: Any, kwargs: Any) -> _Plan | str:
+        leaves, nesting = pytree.tree_flatten((args, kwargs))
+
         def call(*tensors: Tensor) -> Any:
             given = iter(tensors)
             filled = [next(given) if isinstance(leaf, Tensor) else leaf for leaf in leaves]

@@ -318,6 +318,7 @@ def _take_pointwise_before(node: Node) -> None:
         return
     alone = len(source.users) == 1 and not any(operand is source for operand in operands)
     is_single = not any(isinstance(step, Layer) for step in first.steps)
-    if alone and is_single and first.layer.is_pointwise and second.layer.is_depthwise:
+    has_rows = seen(node).shape[2] > 1  # with one, there are no rows to take turns in the cache
+    if alone and is_single and has_rows and first.layer.is_pointwise and second.layer.is_depthwise:
         node.target = Fused(first.layer, [*first.steps, second.layer, *second.steps])
         node.args = (*source.args, *operands)

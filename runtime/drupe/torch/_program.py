@@ -18,7 +18,6 @@ from torch import Tensor
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
-from .._library import check, lib
 from ..convolution import ConvForward
 from ..descriptor import MemoryDesc
 from ..memory import Memory
@@ -26,7 +25,7 @@ from ..post_ops import Binary, Depthwise, Eltwise, PostOp, Sum
 from ._capture import Seen, aten, seen
 from ._fusion import Fused, Layer
 from ._liveness import last_uses, place
-from ._tensors import activation_tag, copy_with_strides, describe, pointer
+from ._tensors import activation_tag, copy_to, copy_with_strides
 from ._weights import WeightStore
 
 Values = dict[Node, Any]
@@ -48,8 +47,7 @@ def _channels_last(shape: Sequence[int]) -> MemoryDesc:
 
 def _copy_in(tensor: Tensor, place: Memory) -> None:
     """The operation that brings a tensor into the arena."""
-    target = place.desc._handle, place._pointer
-    check(lib.drupe_reorder(describe(tensor)._handle, pointer(tensor), *target))
+    copy_to(tensor.resolve_neg(), place.desc, place._pointer)
 
 
 def _restride(tensor: Tensor, strides: tuple[int, ...]) -> Tensor:
@@ -156,8 +154,7 @@ class Program:
         self._packed = dict(zip(wanted, store.pack(list(wanted.values())), strict=True))
         self._spent: dict[Node, list[Node]] = {node: [] for node in nodes}
         for node, user in last_uses(nodes, owns_memory=lambda node: True).items():
-            if not _in_arena(node):
-                self._spent[user].append(node)
+            self._spent[user].append(node)
 
     def bind(self, arena: NDArray[np.float32]) -> Callable[[Sequence[Tensor]], list[Any]]:
         """A function from the inputs to the outputs. It does not keep the program alive."""
@@ -165,42 +162,42 @@ class Program:
             node: Memory(_channels_last(seen(node).shape), arena[offset // arena.itemsize :])
             for node, offset in self._offsets.items()
         }
-        views = {node: torch.from_numpy(memory.numpy()) for node, memory in places.items()}
-        inputs = [node for node in self._nodes if node.op == "placeholder"]
-        steps = [self._step(node, places) for node in self._nodes if node.op == "call_function"]
-        outputs = self._nodes[-1].args[0]
+        values = {node: torch.from_numpy(memory.numpy()) for node, memory in places.items()}
+        fixed = set(places)  # the nodes whose tensor is the same one in every call
+        steps: list[Callable[[], object]] = []
+        *nodes, output = self._nodes
+        for node in nodes:
+            if node in self._convolutions:
+                steps.append(self._bind_convolution(node, places))
+            elif node in places:
+                copy_in = partial(_copy_in, place=places[node])
+                steps.append(partial(_evaluate, copy_in, node, values, {}))
+            elif (view := _fixed_view(node, values, fixed)) is not None:
+                values[node] = view
+                fixed.add(node)
+            elif node.op == "call_function":
+                steps.append(partial(_evaluate, node.target, node, values, values))
+            if spent := [other for other in self._spent[node] if other not in fixed]:
+                steps.append(partial(_forget, spent, values))
+        inputs = [node for node in nodes if node.op == "placeholder"]
 
         def run(tensors: Sequence[Tensor]) -> list[Any]:
-            values = views | dict(zip(inputs, tensors, strict=True))
+            values.update(zip(inputs, tensors, strict=True))
             for step in steps:
-                step(values)
-            return [values[x] if isinstance(x, Node) else x for x in outputs]
+                step()
+            results = [values[x] if isinstance(x, Node) else x for x in output.args[0]]
+            _forget(output.all_input_nodes, values)
+            return results
 
         return run
 
-    def _step(self, node: Node, places: dict[Node, Memory]) -> Callable[[Values], object]:
-        if convolution := self._convolutions.get(node):
-            args: dict[str, Any] = {name: places[x] for name, x in convolution.activations.items()}
-            for prefix in convolution.layers:
-                packed = self._packed[node, prefix]
-                args |= {f"{prefix}weights": packed.weights, f"{prefix}bias": packed.bias}
-            call = convolution.primitive.bind(**args)
-            return lambda values: call()
-
-        function, spent = node.target, self._spent[node]
-        keeps_result = node not in places
-        if not keeps_result:
-            function = partial(_copy_in, place=places[node])
-
-        def step(values: Values) -> None:
-            args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
-            result = function(*args, **kwargs)  # type: ignore[operator]
-            if keeps_result:
-                values[node] = result
-            for other in spent:
-                del values[other]
-
-        return step
+    def _bind_convolution(self, node: Node, places: dict[Node, Memory]) -> Callable[[], object]:
+        convolution = self._convolutions[node]
+        args: dict[str, Any] = {name: places[x] for name, x in convolution.activations.items()}
+        for prefix in convolution.layers:
+            packed = self._packed[node, prefix]
+            args |= {f"{prefix}weights": packed.weights, f"{prefix}bias": packed.bias}
+        return convolution.primitive.bind(**args)
 
     def explain(self) -> str:
         lines = []
@@ -208,12 +205,36 @@ class Program:
             if convolution := self._convolutions.get(node):
                 steps = [_name_of(step) for step in node.target.steps]
                 what = " + ".join(["conv", *steps]) + f" [{convolution.primitive.impl}]"
-            elif node.op == "call_function" and "seen" in node.meta:
-                what = _name_of_function(node)
+            elif node.target in (_copy_in, _restride, copy_with_strides):
+                what = "copy"
+            elif hasattr(node.target, "_schema"):
+                what = str(node.target)
             else:
                 continue
-            lines.append(f"{what} -> {seen(node).shape}")
+            results = [node] if "seen" in node.meta else node.users
+            lines.append(f"{what} -> {', '.join(str(seen(result).shape) for result in results)}")
         return "\n".join([*lines, f"arena: {self.arena_size} bytes"])
+
+
+def _evaluate(function: Any, node: Node, values: Values, results: Values) -> None:
+    args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
+    results[node] = function(*args, **kwargs)
+
+
+def _forget(nodes: list[Node], values: Values) -> None:
+    for node in nodes:
+        del values[node]
+
+
+def _fixed_view(node: Node, values: Values, fixed: set[Node]) -> Tensor | None:
+    """The node's result if it is a view of the arena, which need be taken only once."""
+    if not (getattr(node.target, "is_view", False) and fixed.issuperset(node.all_input_nodes)):
+        return None
+    results: Values = {}
+    _evaluate(node.target, node, values, results)
+    view, base = results[node], values[node.all_input_nodes[0]]
+    is_view = isinstance(view, Tensor) and view.untyped_storage() is base.untyped_storage()
+    return view if is_view else None  # reshape may have copied
 
 
 def _owns_memory(node: Node) -> bool:
@@ -230,13 +251,3 @@ def _name_of(step: Eltwise | Layer | str) -> str:
     return (
         step.kind if isinstance(step, Eltwise) else step if isinstance(step, str) else "depthwise"
     )
-
-
-def _name_of_function(node: Node) -> str:
-    op: Any = node.target
-    if op in (_copy_in, _restride, copy_with_strides):
-        return "copy"
-    source = node.args[0] if node.args else None
-    if op.__name__ == "pick" and isinstance(source, Node):
-        op = source.target
-    return str(op) if hasattr(op, "_schema") else op.__name__

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._library import ffi
+from .._library import check, ffi, lib
 from ..descriptor import MemoryDesc
 from ..errors import InvalidArgument
 
@@ -45,5 +45,14 @@ def memory_format(ndims: int, channels_last: bool) -> torch.memory_format:
     return torch.channels_last if ndims == 4 else torch.channels_last_3d
 
 
+def copy_to(tensor: Tensor, md: MemoryDesc, address: Any) -> None:
+    check(lib.drupe_reorder(describe(tensor)._handle, pointer(tensor), md._handle, address))
+
+
 def copy_with_strides(tensor: Tensor, strides: Sequence[int]) -> Tensor:
-    return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
+    copy = tensor.new_empty_strided(tensor.shape, strides)
+    is_plain = tensor.dtype is torch.float32 and tensor.is_cpu and not tensor.is_neg()
+    if not (is_plain and 1 <= len(strides) <= lib.DRUPE_MAX_DIMS):
+        return copy.copy_(tensor)
+    copy_to(tensor, describe(copy), pointer(copy))
+    return copy
