@@ -1,5 +1,6 @@
 """What an LSTM must withstand: bad input, NaN where nothing is to be read, and any thread count."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -20,8 +21,9 @@ RAGGED = Problem(4, 5, 7, 21, P=7, L=2, direction="concat", peephole=True, lengt
         Problem(3, 3, 20, 170, P=90, direction="sum", peephole=True, weights_format="ldgoi"),
         Problem(7, 90, 24, 24, L=2, direction="concat", lengths=tuple(n % 8 for n in range(90))),
         Problem(5, 150, 9, 16, P=5, direction="reverse", weights_format="ldigo"),
+        Problem(3, 20, 4, 33, P=900, lengths=(3, 2, 1, 3) * 5),
     ],
-    ids=["by cells", "projected", "by direction", "by sequences"],
+    ids=["by cells", "projected", "by direction", "by sequences", "by both"],
 )
 def test_same_bits_at_any_thread_count(isa, problem):
     arrays = problem.arrays()
@@ -31,6 +33,19 @@ def test_same_bits_at_any_thread_count(isa, problem):
         drupe.set_num_threads(threads)
         assert "threads: 1\n" not in problem.forward().explain()
         np.testing.assert_equal(run(problem, *arrays), expected, err_msg=f"{threads} threads")
+        inference = problem.forward(training=False)
+        for name, result in inference.execute(**laid_out(inference, arrays[0])).items():
+            np.testing.assert_array_equal(result, expected[name], err_msg=f"{threads} threads")
+
+
+@pytest.mark.parametrize("threads", [64, 256])
+@pytest.mark.parametrize(("batch", "cells"), [(128, 1024), (2000, 650), (4096, 64)])
+def test_many_threads_share_a_step_evenly(threads, batch, cells):
+    drupe.set_num_threads(threads)
+    plan = Problem(100, batch, cells, cells, direction="concat").forward().explain()
+    assert f"threads: {threads}, half for each direction" in plan
+    busiest = re.search(r"the busiest has (\d+) cells of (\d+) sequences", plan)
+    assert int(busiest[1]) * int(busiest[2]) <= 1.1 * batch * cells / (threads // 2)
 
 
 def test_nan_in_padding_or_past_a_length_reaches_no_result(isa):
