@@ -6,6 +6,8 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import drupe
 from torch_support import fallbacks, seed_and_threads, torch
@@ -136,7 +138,10 @@ GRAPHS = {
     "pooling": (lambda m, x: m.b(F.max_pool2d(m.a(x), 3, 2, 1)), None),
     "pooling indices": (lambda m, x: F.max_pool2d(m.a(x), 2, return_indices=True), None),
     "joining": (lambda m, x: m.b(torch.cat(m.a(x).chunk(2, 1)[::-1], 1)), None),
-    "lstm": (lambda m, x: m.lstm(m.a(x).mean(2).permute(2, 0, 1)), None),
+    "lstm": (
+        lambda m, x: m.lstm(m.a(x).mean(2).permute(2, 0, 1)),
+        ["conv", "aten.mean.dim", "aten.permute", "aten.alias", "lstm"],
+    ),
     "no layer": (lambda m, x: {"same": x, "gain": m.gain.detach()}, []),
 }
 
@@ -150,6 +155,43 @@ def test_graph(name):
     assert expected is None or steps(frozen, x) == expected
     for other in torch.randn_like(x), torch.randn(1, 8, 10, 5):
         assert_close(frozen(other), model(other))
+
+
+MOVES = [
+    lambda m, x, y: m.a(x),
+    lambda m, x, y: m.point(x) + y,
+    lambda m, x, y: m.b(x).add_(y).relu_(),
+    lambda m, x, y: m.point(x).tanh() * y.sigmoid(),
+    lambda m, x, y: F.conv2d(F.pad(x, (2, 0, 1, 1)), m.depth.weight, groups=8),
+    lambda m, x, y: F.conv2d(m.point(x), m.depth.weight, padding=1, groups=8) + y,
+    lambda m, x, y: m.norm(x),
+    lambda m, x, y: F.max_pool2d(x, 3, 1, 1),
+    lambda m, x, y: x.mean((2, 3), keepdim=True) - y,
+    lambda m, x, y: x.transpose(2, 3),
+    lambda m, x, y: x.reshape(2, 8, -1).reshape(x.shape),
+    lambda m, x, y: x.split(2)[0],
+    lambda m, x, y: x.clone(),
+    lambda m, x, y: x.clamp_(-1, 1),
+]
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from(MOVES), *[st.integers(1, 4)] * 2), min_size=4, max_size=14)
+)
+def test_random_graph(moves):
+    """Each move reads two recent results. A place that is reused too early shows here."""
+
+    def function(m, x):
+        results = [m.a(x)] * 4
+        for move, first, second in moves:
+            results.append(move(m, results[-first], results[-second]))
+        return results[-2:]
+
+    torch.manual_seed(0)
+    model, x = Net(function).requires_grad_(False), torch.randn(2, 8, 5, 5)
+    frozen = freeze(model, torch.randn_like(x))
+    assert "not frozen" not in frozen.explain(x)
+    assert_close(frozen(x), model(x))
 
 
 @pytest.mark.parametrize(
@@ -176,6 +218,35 @@ def test_one_and_three_axes(axes):
     assert steps(frozen, x) == ["conv + relu", "conv"]
     assert_close(frozen(x), model(x))
     assert_close(frozen(x[:0]), model(x[:0]))
+
+
+@pytest.mark.parametrize("ceil_mode", [False, True])
+@pytest.mark.parametrize(
+    "window",
+    [(3, 2, 1), (2,), (3, 1, 1), (2, 1, 1), ((3, 2), (3, 1), (1, 0)), (3, 2, 1, 2), (4, 2, 2)],
+)
+def test_max_pooling_is_exact(window, ceil_mode):
+    model = nn.MaxPool2d(*window, ceil_mode=ceil_mode)
+    frozen = freeze(model)
+    for size in (7, 8), (6, 3), (3, 9), *([(1, 2)] if window == (3, 2, 1) else []):
+        x = torch.randn(2, 3, *size) - 2
+        x[0, 0, 0, 1] = torch.nan
+        with torch.inference_mode():
+            frozen(-x)
+        torch.testing.assert_close(frozen(x), model(x), rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+@pytest.mark.parametrize("proj_size", [0, 3])
+def test_streaming_lstm(proj_size, isa):
+    model = nn.LSTM(5, 20, 2, batch_first=True, bidirectional=True, proj_size=proj_size)
+    frozen, ours, theirs = freeze(model), None, None
+    for length in 3, 1, 1, 4:
+        x = torch.randn(2, length, 5)
+        (y, ours), (expected, theirs) = frozen(x, ours), model(x, theirs)
+        assert_close([y, ours], [expected, theirs])
+    assert steps(frozen, x).count("lstm") == 4
+    assert len(frozen._weights._packed) == 4 * (3 if proj_size else 2)
 
 
 def remembers(m, x):
@@ -275,6 +346,17 @@ def test_concurrent_callers():
         assert_close(list(pool.map(frozen, inputs)), [model(x) for x in inputs])
 
 
+def test_runs_and_plans_in_dataloader_workers():
+    torch.set_num_threads(3)
+    model, images = Net(residual), torch.randn(3, 8, 64, 64)
+    frozen = freeze(model)
+    frozen(images[:2])
+    loader = torch.utils.data.DataLoader(
+        images, 2, num_workers=2, collate_fn=lambda batch: frozen(torch.stack(batch)), timeout=60
+    )
+    assert_close(torch.cat(list(loader)), model(images))
+
+
 def test_bad_arguments():
     with pytest.raises(drupe.InvalidArgument, match="model must be"):
         freeze(torch.relu)
@@ -300,7 +382,7 @@ def test_hugging_face(name, isa):
     frozen = freeze(model, x)
     found = " ".join(steps(frozen, x))
     left = {word for word in found.split() if word.startswith("aten.")}
-    assert left <= {"aten.max_pool2d_with_indices", "aten.reshape"}
+    assert left <= {"aten.reshape"}
     assert found.count("clip + depthwise + clip") == (16 if name == "mobilenet" else 0)
     assert_close(frozen(x), model(x))
     options = {"pixel_values": torch.randn(2, 3, 45, 38), "output_hidden_states": True}

@@ -1,6 +1,7 @@
 """A model for inference: one program for each shape of input, and the memory that they run in."""
 
 import copy
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -23,6 +24,12 @@ from ._weights import WeightStore, allocate
 _MOST_PLANS = 64
 _ALGORITHMS = ("auto", "direct")
 
+# One capture at a time: PyTorch keeps some of a dispatch mode's state in globals.
+_planning = threading.RLock()
+os.register_at_fork(
+    before=_planning.acquire, after_in_parent=_planning.release, after_in_child=_planning.release
+)
+
 
 class _Plan(NamedTuple):
     program: Program
@@ -38,7 +45,8 @@ class _Arena:
 
     def run(self, program: Program, inputs: Sequence[Tensor]) -> list[Any]:
         if program not in self._bound:
-            self._bound[program] = program.bind(self.memory)
+            with torch.inference_mode(False):  # or its views could be written only in that mode
+                self._bound[program] = program.bind(self.memory)
         return self._bound[program](inputs)
 
 
@@ -51,7 +59,6 @@ class Frozen(nn.Module):
         self._model = (model,)  # hidden in a tuple, from train() and to()
         self._algorithm = algorithm
         self._plans: dict[object, _Plan | str] = {}  # or why there is none; the oldest first
-        self._planning = threading.Lock()
         self._weights = WeightStore()
         self._idle_arenas: list[_Arena] = []
 
@@ -100,7 +107,7 @@ class Frozen(nn.Module):
                 signature.append((leaf.shape, leaf.stride(), leaf.dtype))
         key = settings.generation, nesting, *signature
         if not (plan := self._plans.get(key)):
-            with self._planning:
+            with _planning:
                 plan = self._plans.get(key) or self._make_plan(args, kwargs)
                 self._plans[key] = plan
                 if len(self._plans) > _MOST_PLANS:

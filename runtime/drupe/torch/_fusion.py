@@ -13,6 +13,7 @@ from ..errors import InvalidArgument
 from ..post_ops import Eltwise
 from ._capture import Seen, arguments, aten, pick, seen
 from ._conv import Geometry, conv
+from ._pooling import split_pooling
 
 _MOST_STEPS = 12  # two layers' steps are then well within one chain of post-ops
 _MOST_POOLED = 256  # pixels; with more, reading a weight for each costs more than it saves
@@ -98,6 +99,8 @@ def fuse(graph: Graph) -> None:
     for node in list(graph.nodes):
         if isinstance(node.target, Fused):
             _take_pointwise_before(node)
+        else:
+            split_pooling(node)
     prune(graph)
 
 

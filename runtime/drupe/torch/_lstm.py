@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..descriptor import MemoryDesc
 from ..lstm import LSTMBackward, LSTMForward
 from ._operation import Gradients, Operation, gradients_by_pytorch
 from ._tensors import describe
@@ -18,19 +19,27 @@ _GATES = 4
 _WEIGHTS = "Tensor weights_layer, Tensor weights_iter, Tensor? weights_projection"
 
 
-def _primitive(
-    src: Tensor,
-    layer: Tensor,
-    recurrent: Tensor,
-    projection: Tensor | None,
-    reverse: bool,
-    training: bool,
-) -> LSTMForward:
+def logical_weights(layer: Any, recurrent: Any, projection: Any) -> dict[str, Tensor]:
+    """Views with the primitive's dims, by argument."""
+    weights = {"weights_layer": layer, "weights_iter": recurrent}
+    weights = {name: tensor.unflatten(1, (_GATES, -1)) for name, tensor in weights.items()}
+    if projection is not None:
+        weights["weights_projection"] = projection
+    return {name: tensor[None, None] for name, tensor in weights.items()}
+
+
+def plan_lstm(src: Tensor, *args: Any, packed: bool = False) -> LSTMForward:
+    """Takes the forward operation's arguments. If `packed`, it chooses the weights' layout."""
+    *_, reverse, training = args
+    mds = {
+        name: MemoryDesc(tensor.shape) if packed else describe(tensor, name)
+        for name, tensor in logical_weights(*args[:3]).items()
+    }
     return LSTMForward(
         describe(src, "src_layer"),
-        describe(layer.unflatten(1, (_GATES, -1))[None, None], "weights_layer"),
-        describe(recurrent.unflatten(1, (_GATES, -1))[None, None], "weights_iter"),
-        weights_projection=None if projection is None else describe(projection[None, None]),
+        mds["weights_layer"],
+        mds["weights_iter"],
+        weights_projection=mds.get("weights_projection"),
         direction="reverse" if reverse else "forward",
         training=training,
     )
@@ -48,14 +57,9 @@ def _empty_states(src: Tensor, recurrent: Tensor) -> tuple[Tensor, Tensor]:
 # Forward
 
 
-def _plan(*args: Any) -> LSTMForward:
-    src, layer, recurrent, projection, *_, reverse, training = args
-    return _primitive(src, layer, recurrent, projection, reverse, training)
-
-
 def _allocate(*args: Any) -> tuple[Tensor, ...]:
     src, _, recurrent, *_, training = args
-    workspace = src.new_empty(_plan(*args).query_md("workspace").dims if training else 0)
+    workspace = src.new_empty(plan_lstm(*args).query_md("workspace").dims if training else 0)
     return _empty_sequences(src, recurrent), *_empty_states(src, recurrent), workspace
 
 
@@ -64,7 +68,7 @@ lstm = Operation(
     " Tensor? lengths, bool reverse, bool training)"
     " -> (Tensor dst_layer, Tensor dst_iter, Tensor dst_iter_c, Tensor workspace)",
     _allocate,
-    _plan,
+    plan_lstm,
 )
 
 
@@ -72,9 +76,8 @@ lstm = Operation(
 
 
 def _plan_backward(*args: Any) -> LSTMBackward:
-    src, *weights = args[:4]
-    layer, recurrent, projection = weights
-    return LSTMBackward(_primitive(src, layer, recurrent, projection, args[-2], training=True))
+    *_, reverse, _ = args
+    return LSTMBackward(plan_lstm(*args[:4], reverse, True))
 
 
 def _allocate_backward(*args: Any) -> tuple[Tensor, ...]:

@@ -3,16 +3,15 @@
 import contextlib
 import mmap
 from dataclasses import dataclass
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from ..descriptor import MemoryDesc
 from ..memory import Memory, reorder
-from ._fusion import Layer
 
 CACHE_LINE = 64
 _HUGE_PAGE = 2 << 20
@@ -37,34 +36,44 @@ def allocate(size: int) -> NDArray[np.float32]:
     return block[first : first + size // block.itemsize]
 
 
+class Wanted(NamedTuple):
+    """Weights to be packed, times a scale along their first axis."""
+
+    values: Tensor
+    md: MemoryDesc
+    scale: Tensor | None = None
+
+    @property
+    def key(self) -> object:
+        scale = self.scale is not None and self.scale.numpy().tobytes()
+        return self.values.data_ptr(), self.values.stride(), self.md, scale
+
+    def scaled(self) -> Tensor:
+        if self.scale is None:
+            return self.values
+        return self.values * self.scale.view(-1, *[1] * (self.values.dim() - 1))
+
+
 @dataclass
 class Packed:
-    weights: Memory
-    bias: Tensor
+    memory: Memory
     original: Tensor  # kept so that no other tensor comes to have its address, which is in the key
 
 
 class WeightStore:
-    """Packs a layer once for each layout that is asked for, and keeps it while it is in use."""
+    """Packs weights once for each layout that is asked for, and keeps them while they are used."""
 
     def __init__(self) -> None:
         self._packed: WeakValueDictionary[object, Packed] = WeakValueDictionary()
 
-    def pack(self, wanted: list[tuple[Layer, MemoryDesc]]) -> list[Packed]:
-        keys = [_key(layer, md) for layer, md in wanted]
+    def pack(self, wanted: list[Wanted]) -> list[Packed]:
+        keys = [each.key for each in wanted]
         found = {key: packed for key in keys if (packed := self._packed.get(key))}
-        missing = {key: pair for key, pair in zip(keys, wanted, strict=True) if key not in found}
+        missing = {key: each for key, each in zip(keys, wanted, strict=True) if key not in found}
         # One block, in the order of use.
-        block = allocate(sum(round_up(md.size, CACHE_LINE) for _, md in missing.values()))
-        for key, (layer, md) in missing.items():
-            scale = layer.scale.float().view(-1, *[1] * (layer.weights.dim() - 1))
-            folded = (layer.weights * scale).reshape(md.dims)
-            weights = reorder(folded, Memory(md, block))
-            found[key] = self._packed[key] = Packed(weights, layer.shift.float(), layer.weights)
-            block = block[round_up(md.size, CACHE_LINE) // block.itemsize :]
+        block = allocate(sum(round_up(each.md.size, CACHE_LINE) for each in missing.values()))
+        for key, each in missing.items():
+            memory = reorder(each.scaled().reshape(each.md.dims), Memory(each.md, block))
+            found[key] = self._packed[key] = Packed(memory, each.values)
+            block = block[round_up(each.md.size, CACHE_LINE) // block.itemsize :]
         return [found[key] for key in keys]
-
-
-def _key(layer: Layer, md: MemoryDesc) -> object:
-    weights, affine = layer.weights, torch.cat([layer.scale, layer.shift])
-    return weights.data_ptr(), weights.stride(), md, affine.numpy().tobytes()
