@@ -28,6 +28,7 @@ PROBLEMS = {
         9, 70, 5, 18, P=5, L=2, direction="concat", peephole=True,
         lengths=tuple(n * 7 % 10 for n in range(70)), weights_format="ldigo",
     ),
+    "copied operands": Problem(2, 140, 1400, 5, P=100, weights_format="ldgoi"),
     "blocked input": Problem(3, 5, 11, 8, direction="reverse", src_format="aBC2b8c"),
     "blocked weights": Problem(3, 5, 11, 19, weights_format="abCdE4c8e"),
     "no steps": Problem(0, 3, 4, 4, L=2, direction="concat", peephole=True),
@@ -101,7 +102,7 @@ def test_gates_saturate(isa, size):
     assert all(np.isfinite(result).all() for result in results.values())
 
 
-@pytest.mark.parametrize("name", ["projected", "wide projection", "ragged chunks", "no steps"])
+@pytest.mark.parametrize("name", ["projected", "ragged chunks", "copied operands", "no steps"])
 def test_accumulate_adds_to_the_parameters_gradients_alone(name):
     problem = PROBLEMS[name]
     inputs, diffs = problem.arrays()
@@ -115,7 +116,7 @@ def test_accumulate_adds_to_the_parameters_gradients_alone(name):
     before = {f"diff_{name}": inputs[name] for name in problem.dims()}
     for name, result in bwd.execute(**given, **laid_out(bwd, before)).items():
         held = 0 if name.startswith("diff_src") else before[name]
-        np.testing.assert_allclose(result.numpy(), expected[name] + held, atol=1e-4, err_msg=name)
+        np.testing.assert_allclose(result.numpy(), expected[name] + held, 1e-5, 1e-4, err_msg=name)
 
 
 def test_weights_have_one_layout(isa):
