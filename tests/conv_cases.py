@@ -142,6 +142,10 @@ def run(rng, primitive, **values):
     return buffers
 
 
+def all_passes(fwd, accumulate=False):
+    return fwd, drupe.ConvBackwardData(fwd), drupe.ConvBackwardWeights(fwd, accumulate)
+
+
 def check_all_passes(rng, case, src_md, weights_md, dst_format="any"):
     fwd = drupe.ConvForward(
         src_md, weights_md, bias=case.bias, dst_format=dst_format, **case.options
@@ -160,3 +164,36 @@ def check_all_passes(rng, case, src_md, weights_md, dst_format="any"):
     found["diff_weights"].check(dw + w * accumulate)
     if case.bias:
         found["diff_bias"].check(db + b * accumulate)
+    return fwd
+
+
+_EXACT_ELTWISE = {
+    "relu": lambda op, y: np.maximum(y, 0),
+    "clip": lambda op, y: np.clip(y, op.alpha, op.beta),
+    "abs": lambda op, y: np.abs(y),
+    "linear": lambda op, y: op.alpha * y + op.beta,
+}
+_EXACT_BINARY = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "max": np.maximum}
+
+
+def check_forward(rng, case, src_md, weights_md, post_ops, dst_format="any"):
+    """The forward pass, with post-ops that are exact on small integers."""
+    options = {"bias": case.bias, "dst_format": dst_format, "post_ops": post_ops, **case.options}
+    fwd = drupe.ConvForward(src_md, weights_md, **options)
+    values = {name: small_integers(rng, fwd.query_md(name).dims) for name in fwd.args}
+    y = case.forward(values["src"], values["weights"], values.get("bias"))
+    for i, op in enumerate(post_ops):
+        if isinstance(op, drupe.Eltwise):
+            y = _EXACT_ELTWISE[op.kind](op, y)
+        elif isinstance(op, drupe.Binary):
+            y = _EXACT_BINARY[op.kind](y, values[f"post{i}_src"])
+        elif isinstance(op, drupe.Sum):
+            y = y + op.scale * values["dst"]
+        else:
+            second = Case(y.shape, (y.shape[1], 1, 1, op.kernel, op.kernel), op.stride, op.padding)
+            assert (f"post{i}_bias" in values) == op.bias
+            y = second.forward(y, values[f"post{i}_weights"], values.get(f"post{i}_bias"))
+    if not any(isinstance(op, drupe.Sum) for op in post_ops):
+        del values["dst"]
+    run(rng, fwd, **values)["dst"].check(y)
+    return fwd

@@ -32,12 +32,13 @@ def ending_with(text, lines):
 
 
 def test_every_workload_runs_its_family_and_sees_its_results(drupe):
+    assert set(WORKLOADS) == {family.name for family in FAMILIES}
     texts = {
         kernel.name: kernel_text(family.name, kernel.name)
         for family in FAMILIES
         for isa in ISAS
         for kernel in itemgetter(0, -1)(list(family.kernels(isa)))
-        if family.name in WORKLOADS and measure._FEATURES[isa.name] <= measure._cpu_features()
+        if measure._FEATURES[isa.name] <= measure._cpu_features()
     }
     old = "".join(texts.values())
     same = drupe.changes(old, ending_with(old, "nop"), "--measure")

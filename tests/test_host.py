@@ -1,6 +1,7 @@
 """Drupe leaves the process that it runs in as it was. tests/driver/host.c tries the same from C."""
 
 import ctypes.util
+import os
 import textwrap
 
 import numpy as np
@@ -65,6 +66,28 @@ def test_starts_no_more_threads_than_cpus():
         assert works() and len(workers()) < len(os.sched_getaffinity(0))
     """
     in_a_new_process(code, DRUPE_TEST_CPUS=None)
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
+def test_a_worker_leaves_its_callers_cpu_and_keeps_its_mask():
+    in_a_new_process("""
+        drupe.set_num_threads(2)
+        assert works()
+        [task] = workers()
+        worker, everywhere = int(task.name), os.sched_getaffinity(0)
+        here = {min(everywhere)}
+        os.sched_setaffinity(0, here)
+        moves = 0
+        for pause in [0, 0.002] * 10:
+            os.sched_setaffinity(worker, here)
+            assert works() and works() and os.sched_getaffinity(worker) == here
+            os.sched_setaffinity(worker, everywhere)
+            time.sleep(pause)
+            assert works()
+            moves += int((task / "stat").read_text().split()[38]) not in here
+            assert (os.sched_getaffinity(0), os.sched_getaffinity(worker)) == (here, everywhere)
+        assert moves >= 10  # a busy scheduler may move it back
+    """)
 
 
 def test_forks_and_exits_during_a_call():
