@@ -137,6 +137,24 @@ def _gemv(case: Case, rows: int, strips: int) -> Arguments:
     }
 
 
+def _recurrence(case: Case, ahead: int) -> Arguments:
+    early, late, own = ((48, 48, 16), (7, 0, 3), (0, 13, 16), (5, 21, 0))[case.number]
+    rows = early + late + own
+    return {
+        **{name: case.integers(rows) for name in ("h", "h_next")},
+        **{name: case.integers(64) for name in ("gates", "early")},
+        "b": case.integers(64 * rows),
+        "b_strip": 64 * rows,
+        "gate": 64,
+        "early_known": int(case.number == 3),
+        "early_count": early,
+        "own_first": early,
+        "own_count": own,
+        "late_first": early + own,
+        "late_count": late,
+    }
+
+
 def _lstm_cell(case: Case) -> Arguments:
     rows, cells = (2, 128) if case.number == 0 else (3, 16 * case.number)
     states = ("c_before", "c", "h", "diff_h", "diff_c")
@@ -233,6 +251,7 @@ WORKLOADS: dict[str, Callable[..., Arguments]] = {
     "f32_lstm_backward": _lstm_cell,
     "f32_lstm_forward": _lstm_cell,
     "f32_peak": _peak,
+    "f32_recurrence": _recurrence,
     "i32_gemm": partial(_gemm, dtype=np.int32),
     "transpose": _transpose,
     "winograd_input": _winograd,
