@@ -84,10 +84,10 @@ def train(fwd, inputs, diffs):
 
 
 def run(problem, inputs, diffs):
-    """The same for and as plain arrays, without the workspace."""
+    """The same for and as plain arrays."""
     fwd = problem.forward()
     results = train(fwd, laid_out(fwd, inputs), laid_out(drupe.LSTMBackward(fwd), diffs))
-    return {name: memory.numpy() for name, memory in results.items() if name != "workspace"}
+    return {name: memory.numpy() for name, memory in results.items()}
 
 
 def _logistic(x):

@@ -9,6 +9,7 @@ import pytest
 import drupe
 from drupe import MemoryDesc
 from drupe._library import ffi, lib
+from layouts import guarded
 from lstm_reference import WEIGHTS, Problem, laid_out, run, train
 
 RAGGED = Problem(4, 5, 7, 21, P=7, L=2, direction="concat", peephole=True, lengths=(2, 0, 4, 1, 3))
@@ -51,6 +52,7 @@ def test_many_threads_share_a_step_evenly(threads, batch, cells):
 def test_nan_in_padding_or_past_a_length_reaches_no_result(isa):
     inputs, diffs = RAGGED.arrays()
     expected = run(RAGGED, inputs, diffs)
+    del expected["workspace"]  # which holds padding lanes too
     past = np.arange(RAGGED.T)[:, None] >= inputs["lengths"]
     inputs["src_layer"][past] = diffs["diff_dst_layer"][past] = np.nan
     fwd = RAGGED.forward()
@@ -81,6 +83,34 @@ def filled_outputs(primitive):
     for memory in outputs.values():
         memory.data[:] = 7
     return outputs
+
+
+@pytest.mark.parametrize("at_end", [False, True])
+@pytest.mark.parametrize(
+    "problem",
+    [
+        RAGGED,
+        replace(RAGGED, direction="sum", src_format="ntc", weights_format="ldgoi", lengths=None),
+        Problem(3, 1, 5, 131, direction="reverse", weights_format="ldigo"),
+    ],
+    ids=["ragged", "plain weights", "one sequence"],
+)
+def test_writes_all_of_its_outputs_and_nothing_beside_a_buffer(isa, problem, at_end):
+    """Every buffer lies against a guard page, and the outputs start as NaN."""
+    fwd = problem.forward()
+    bwd = drupe.LSTMBackward(fwd)
+    inputs, diffs = (laid_out(bwd, arrays) for arrays in problem.arrays())
+    expected = train(fwd, inputs, diffs)
+    buffers = {}
+    for name, memory in (inputs | diffs | expected).items():
+        storage = guarded(memory.data.size, memory.data.dtype, at_end)
+        storage[:] = np.nan if name in expected else memory.data
+        buffers[name] = drupe.Memory(memory.desc, storage)
+    fwd.execute(**{name: buffers[name] for name in buffers if name in fwd.args})
+    bwd.execute(**buffers)
+    for name, memory in expected.items():
+        assert not np.isnan(buffers[name].data).any(), name
+        np.testing.assert_array_equal(buffers[name].data, memory.data, err_msg=name)
 
 
 def test_no_steps_give_the_initial_state_and_zero_gradients():
