@@ -1539,4 +1539,457 @@ f32_depthwise_5s2_masked_avx2:
 .p2align 6
 .Lf32_depthwise_5s2_masked_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
 
+# f32_depthwise_7s1_avx2, emitted by drupe_gen.emit.depthwise.emit_depthwise
+.text
+.p2align 6
+.globl f32_depthwise_7s1_avx2
+.hidden f32_depthwise_7s1_avx2
+.type f32_depthwise_7s1_avx2, @function
+f32_depthwise_7s1_avx2:
+    push rbx
+    push rbp
+    push r12
+    push r13
+    push r14
+    push r15
+    mov r11, qword ptr [rdi + 72]
+    mov rbx, qword ptr [rdi + 80]
+    mov rbp, qword ptr [rdi + 88]
+    mov r13, qword ptr [rdi + 64]
+    mov r14, qword ptr [rdi + 120]
+    mov r15, qword ptr [rdi + 128]
+    lea r12, [r11 + r11*2]
+    shl r13, 4
+    add r13, qword ptr [rdi + 56]
+    mov r9, qword ptr [rdi + 160]
+    mov qword ptr [rsp - 16], r9
+    mov r8, 0
+.Lf32_depthwise_7s1_avx2.strip:
+    mov qword ptr [rsp - 8], r8
+    mov rax, qword ptr [rdi + 24]
+    mov rax, [rax + r8*8]
+    add rax, qword ptr [rdi]
+    mov rdx, qword ptr [rdi + 32]
+    mov rdx, [rdx + r8*8]
+    add rdx, qword ptr [rdi + 16]
+    mov rcx, qword ptr [rdi + 8]
+    mov rsi, qword ptr [rdi + 152]
+    mov r10, qword ptr [rdi + 48]
+.Lf32_depthwise_7s1_avx2.vector:
+    mov r8, qword ptr [rdi + 168]
+    test r8, r8
+    jz .Lf32_depthwise_7s1_avx2.fetched
+    mov r9, qword ptr [rsp - 16]
+.Lf32_depthwise_7s1_avx2.fetch:
+    prefetcht1 [r9]
+    add r9, 64
+    dec r8
+    jnz .Lf32_depthwise_7s1_avx2.fetch
+    mov qword ptr [rsp - 16], r9
+.Lf32_depthwise_7s1_avx2.fetched:
+    vxorps ymm0, ymm0, ymm0
+    test rsi, rsi
+    jz .Lf32_depthwise_7s1_avx2.no_bias
+    vmovups ymm0, [rsi]
+    add rsi, 32
+.Lf32_depthwise_7s1_avx2.no_bias:
+    vmovaps ymm1, ymm0
+    vmovaps ymm2, ymm0
+    vmovaps ymm3, ymm0
+    vmovaps ymm4, ymm0
+    vmovaps ymm5, ymm0
+    vmovaps ymm6, ymm0
+    mov r8, qword ptr [rdi + 56]
+    cmp r8, r13
+    je .Lf32_depthwise_7s1_avx2.reduced
+    .p2align 5
+.Lf32_depthwise_7s1_avx2.kernel_row:
+    mov r9, [r8 + 8]
+    add r9, rcx
+    vmovups ymm7, [r9]
+    vmovups ymm8, [r9 + rbx]
+    vmovups ymm9, [r9 + rbx*2]
+    lea r9, [r9 + rbx*2]
+    vmovups ymm10, [r9 + rbx]
+    vmovups ymm11, [r9 + rbx*2]
+    lea r9, [r9 + rbx*2]
+    vmovups ymm12, [r9 + rbx]
+    vmovups ymm13, [r9 + rbx*2]
+    mov r9, [r8]
+    add r9, rax
+    cmp r14, 0
+    ja .Lf32_depthwise_7s1_avx2.padding
+    vmovups ymm14, [r9]
+    vfmadd231ps ymm0, ymm14, ymm7
+.Lf32_depthwise_7s1_avx2.padding:
+    cmp r14, 1
+    ja .Lf32_depthwise_7s1_avx2.padding_2
+    vmovups ymm14, [r9 + r11]
+    vfmadd231ps ymm0, ymm14, ymm8
+    vfmadd231ps ymm1, ymm14, ymm7
+.Lf32_depthwise_7s1_avx2.padding_2:
+    cmp r14, 2
+    ja .Lf32_depthwise_7s1_avx2.padding_3
+    vmovups ymm14, [r9 + r11*2]
+    vfmadd231ps ymm0, ymm14, ymm9
+    vfmadd231ps ymm1, ymm14, ymm8
+    vfmadd231ps ymm2, ymm14, ymm7
+.Lf32_depthwise_7s1_avx2.padding_3:
+    vmovups ymm14, [r9 + r12]
+    vfmadd231ps ymm0, ymm14, ymm10
+    vfmadd231ps ymm1, ymm14, ymm9
+    vfmadd231ps ymm2, ymm14, ymm8
+    vfmadd231ps ymm3, ymm14, ymm7
+    vmovups ymm14, [r9 + r11*4]
+    vfmadd231ps ymm0, ymm14, ymm11
+    vfmadd231ps ymm1, ymm14, ymm10
+    vfmadd231ps ymm2, ymm14, ymm9
+    vfmadd231ps ymm3, ymm14, ymm8
+    vfmadd231ps ymm4, ymm14, ymm7
+    lea r9, [r9 + r11*4]
+    vmovups ymm14, [r9 + r11]
+    vfmadd231ps ymm0, ymm14, ymm12
+    vfmadd231ps ymm1, ymm14, ymm11
+    vfmadd231ps ymm2, ymm14, ymm10
+    vfmadd231ps ymm3, ymm14, ymm9
+    vfmadd231ps ymm4, ymm14, ymm8
+    vfmadd231ps ymm5, ymm14, ymm7
+    vmovups ymm14, [r9 + r11*2]
+    vfmadd231ps ymm0, ymm14, ymm13
+    vfmadd231ps ymm1, ymm14, ymm12
+    vfmadd231ps ymm2, ymm14, ymm11
+    vfmadd231ps ymm3, ymm14, ymm10
+    vfmadd231ps ymm4, ymm14, ymm9
+    vfmadd231ps ymm5, ymm14, ymm8
+    vfmadd231ps ymm6, ymm14, ymm7
+    vmovups ymm14, [r9 + r12]
+    vfmadd231ps ymm1, ymm14, ymm13
+    vfmadd231ps ymm2, ymm14, ymm12
+    vfmadd231ps ymm3, ymm14, ymm11
+    vfmadd231ps ymm4, ymm14, ymm10
+    vfmadd231ps ymm5, ymm14, ymm9
+    vfmadd231ps ymm6, ymm14, ymm8
+    vmovups ymm14, [r9 + r11*4]
+    vfmadd231ps ymm2, ymm14, ymm13
+    vfmadd231ps ymm3, ymm14, ymm12
+    vfmadd231ps ymm4, ymm14, ymm11
+    vfmadd231ps ymm5, ymm14, ymm10
+    vfmadd231ps ymm6, ymm14, ymm9
+    lea r9, [r9 + r11*4]
+    vmovups ymm14, [r9 + r11]
+    vfmadd231ps ymm3, ymm14, ymm13
+    vfmadd231ps ymm4, ymm14, ymm12
+    vfmadd231ps ymm5, ymm14, ymm11
+    vfmadd231ps ymm6, ymm14, ymm10
+    cmp r15, 2
+    ja .Lf32_depthwise_7s1_avx2.padding_4
+    vmovups ymm14, [r9 + r11*2]
+    vfmadd231ps ymm4, ymm14, ymm13
+    vfmadd231ps ymm5, ymm14, ymm12
+    vfmadd231ps ymm6, ymm14, ymm11
+.Lf32_depthwise_7s1_avx2.padding_4:
+    cmp r15, 1
+    ja .Lf32_depthwise_7s1_avx2.padding_5
+    vmovups ymm14, [r9 + r12]
+    vfmadd231ps ymm5, ymm14, ymm13
+    vfmadd231ps ymm6, ymm14, ymm12
+.Lf32_depthwise_7s1_avx2.padding_5:
+    cmp r15, 0
+    ja .Lf32_depthwise_7s1_avx2.padding_6
+    vmovups ymm14, [r9 + r11*4]
+    vfmadd231ps ymm6, ymm14, ymm13
+.Lf32_depthwise_7s1_avx2.padding_6:
+    add r8, 16
+    cmp r8, r13
+    jne .Lf32_depthwise_7s1_avx2.kernel_row
+.Lf32_depthwise_7s1_avx2.reduced:
+    test dword ptr [rdi + 184], 4
+    jz .Lf32_depthwise_7s1_avx2.no_lower
+    vbroadcastss ymm14, dword ptr [rdi + 176]
+    vmaxps ymm0, ymm14, ymm0
+    vmaxps ymm1, ymm14, ymm1
+    vmaxps ymm2, ymm14, ymm2
+    vmaxps ymm3, ymm14, ymm3
+    vmaxps ymm4, ymm14, ymm4
+    vmaxps ymm5, ymm14, ymm5
+    vmaxps ymm6, ymm14, ymm6
+.Lf32_depthwise_7s1_avx2.no_lower:
+    test dword ptr [rdi + 184], 8
+    jz .Lf32_depthwise_7s1_avx2.no_upper
+    vbroadcastss ymm14, dword ptr [rdi + 180]
+    vminps ymm0, ymm14, ymm0
+    vminps ymm1, ymm14, ymm1
+    vminps ymm2, ymm14, ymm2
+    vminps ymm3, ymm14, ymm3
+    vminps ymm4, ymm14, ymm4
+    vminps ymm5, ymm14, ymm5
+    vminps ymm6, ymm14, ymm6
+.Lf32_depthwise_7s1_avx2.no_upper:
+    mov r9, rdx
+    test dword ptr [rdi + 184], 16
+    jz .Lf32_depthwise_7s1_avx2.no_stream
+    vmovntps [r9], ymm0
+    vmovntps [r9 + rbp], ymm1
+    vmovntps [r9 + rbp*2], ymm2
+    lea r9, [r9 + rbp*2]
+    vmovntps [r9 + rbp], ymm3
+    vmovntps [r9 + rbp*2], ymm4
+    lea r9, [r9 + rbp*2]
+    vmovntps [r9 + rbp], ymm5
+    vmovntps [r9 + rbp*2], ymm6
+    jmp .Lf32_depthwise_7s1_avx2.stored
+.Lf32_depthwise_7s1_avx2.no_stream:
+    vmovups [r9], ymm0
+    vmovups [r9 + rbp], ymm1
+    vmovups [r9 + rbp*2], ymm2
+    lea r9, [r9 + rbp*2]
+    vmovups [r9 + rbp], ymm3
+    vmovups [r9 + rbp*2], ymm4
+    lea r9, [r9 + rbp*2]
+    vmovups [r9 + rbp], ymm5
+    vmovups [r9 + rbp*2], ymm6
+.Lf32_depthwise_7s1_avx2.stored:
+    add rax, qword ptr [rdi + 96]
+    add rcx, qword ptr [rdi + 104]
+    add rdx, qword ptr [rdi + 112]
+    dec r10
+    jnz .Lf32_depthwise_7s1_avx2.vector
+    mov r8, qword ptr [rsp - 8]
+    add r8, 1
+    cmp r8, qword ptr [rdi + 40]
+    jne .Lf32_depthwise_7s1_avx2.strip
+    pop r15
+    pop r14
+    pop r13
+    pop r12
+    pop rbp
+    pop rbx
+    vzeroupper
+    ret
+.size f32_depthwise_7s1_avx2, . - f32_depthwise_7s1_avx2
+
+# f32_depthwise_7s1_masked_avx2, emitted by drupe_gen.emit.depthwise.emit_depthwise
+.text
+.p2align 6
+.globl f32_depthwise_7s1_masked_avx2
+.hidden f32_depthwise_7s1_masked_avx2
+.type f32_depthwise_7s1_masked_avx2, @function
+f32_depthwise_7s1_masked_avx2:
+    push rbx
+    push rbp
+    push r12
+    push r13
+    push r14
+    push r15
+    mov r11, qword ptr [rdi + 72]
+    mov rbx, qword ptr [rdi + 80]
+    mov rbp, qword ptr [rdi + 88]
+    mov r13, qword ptr [rdi + 64]
+    mov r14, qword ptr [rdi + 120]
+    mov r15, qword ptr [rdi + 128]
+    lea r12, [r11 + r11*2]
+    shl r13, 4
+    add r13, qword ptr [rdi + 56]
+    mov r9, qword ptr [rdi + 160]
+    mov qword ptr [rsp - 16], r9
+    mov rax, qword ptr [rdi + 144]
+    neg rax
+    lea rcx, [rip + .Lf32_depthwise_7s1_masked_avx2.constant0]
+    vmovups ymm15, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 48], ymm15
+    vmovups ymm15, ymmword ptr [rsp - 48]
+    mov r8, 0
+.Lf32_depthwise_7s1_masked_avx2.strip:
+    mov qword ptr [rsp - 8], r8
+    mov rax, qword ptr [rdi + 24]
+    mov rax, [rax + r8*8]
+    add rax, qword ptr [rdi]
+    mov rdx, qword ptr [rdi + 32]
+    mov rdx, [rdx + r8*8]
+    add rdx, qword ptr [rdi + 16]
+    mov rcx, qword ptr [rdi + 8]
+    mov rsi, qword ptr [rdi + 152]
+    mov r10, qword ptr [rdi + 48]
+.Lf32_depthwise_7s1_masked_avx2.vector:
+    mov r8, qword ptr [rdi + 168]
+    test r8, r8
+    jz .Lf32_depthwise_7s1_masked_avx2.fetched
+    mov r9, qword ptr [rsp - 16]
+.Lf32_depthwise_7s1_masked_avx2.fetch:
+    prefetcht1 [r9]
+    add r9, 64
+    dec r8
+    jnz .Lf32_depthwise_7s1_masked_avx2.fetch
+    mov qword ptr [rsp - 16], r9
+.Lf32_depthwise_7s1_masked_avx2.fetched:
+    vxorps ymm0, ymm0, ymm0
+    test rsi, rsi
+    jz .Lf32_depthwise_7s1_masked_avx2.no_bias
+    vmaskmovps ymm0, ymm15, [rsi]
+    add rsi, 32
+.Lf32_depthwise_7s1_masked_avx2.no_bias:
+    vmovaps ymm1, ymm0
+    vmovaps ymm2, ymm0
+    vmovaps ymm3, ymm0
+    vmovaps ymm4, ymm0
+    vmovaps ymm5, ymm0
+    vmovaps ymm6, ymm0
+    mov r8, qword ptr [rdi + 56]
+    cmp r8, r13
+    je .Lf32_depthwise_7s1_masked_avx2.reduced
+    .p2align 5
+.Lf32_depthwise_7s1_masked_avx2.kernel_row:
+    mov r9, [r8 + 8]
+    add r9, rcx
+    vmovups ymm7, [r9]
+    vmovups ymm8, [r9 + rbx]
+    vmovups ymm9, [r9 + rbx*2]
+    lea r9, [r9 + rbx*2]
+    vmovups ymm10, [r9 + rbx]
+    vmovups ymm11, [r9 + rbx*2]
+    lea r9, [r9 + rbx*2]
+    vmovups ymm12, [r9 + rbx]
+    vmovups ymm13, [r9 + rbx*2]
+    mov r9, [r8]
+    add r9, rax
+    cmp r14, 0
+    ja .Lf32_depthwise_7s1_masked_avx2.padding
+    vmaskmovps ymm14, ymm15, [r9]
+    vfmadd231ps ymm0, ymm14, ymm7
+.Lf32_depthwise_7s1_masked_avx2.padding:
+    cmp r14, 1
+    ja .Lf32_depthwise_7s1_masked_avx2.padding_2
+    vmaskmovps ymm14, ymm15, [r9 + r11]
+    vfmadd231ps ymm0, ymm14, ymm8
+    vfmadd231ps ymm1, ymm14, ymm7
+.Lf32_depthwise_7s1_masked_avx2.padding_2:
+    cmp r14, 2
+    ja .Lf32_depthwise_7s1_masked_avx2.padding_3
+    vmaskmovps ymm14, ymm15, [r9 + r11*2]
+    vfmadd231ps ymm0, ymm14, ymm9
+    vfmadd231ps ymm1, ymm14, ymm8
+    vfmadd231ps ymm2, ymm14, ymm7
+.Lf32_depthwise_7s1_masked_avx2.padding_3:
+    vmaskmovps ymm14, ymm15, [r9 + r12]
+    vfmadd231ps ymm0, ymm14, ymm10
+    vfmadd231ps ymm1, ymm14, ymm9
+    vfmadd231ps ymm2, ymm14, ymm8
+    vfmadd231ps ymm3, ymm14, ymm7
+    vmaskmovps ymm14, ymm15, [r9 + r11*4]
+    vfmadd231ps ymm0, ymm14, ymm11
+    vfmadd231ps ymm1, ymm14, ymm10
+    vfmadd231ps ymm2, ymm14, ymm9
+    vfmadd231ps ymm3, ymm14, ymm8
+    vfmadd231ps ymm4, ymm14, ymm7
+    lea r9, [r9 + r11*4]
+    vmaskmovps ymm14, ymm15, [r9 + r11]
+    vfmadd231ps ymm0, ymm14, ymm12
+    vfmadd231ps ymm1, ymm14, ymm11
+    vfmadd231ps ymm2, ymm14, ymm10
+    vfmadd231ps ymm3, ymm14, ymm9
+    vfmadd231ps ymm4, ymm14, ymm8
+    vfmadd231ps ymm5, ymm14, ymm7
+    vmaskmovps ymm14, ymm15, [r9 + r11*2]
+    vfmadd231ps ymm0, ymm14, ymm13
+    vfmadd231ps ymm1, ymm14, ymm12
+    vfmadd231ps ymm2, ymm14, ymm11
+    vfmadd231ps ymm3, ymm14, ymm10
+    vfmadd231ps ymm4, ymm14, ymm9
+    vfmadd231ps ymm5, ymm14, ymm8
+    vfmadd231ps ymm6, ymm14, ymm7
+    vmaskmovps ymm14, ymm15, [r9 + r12]
+    vfmadd231ps ymm1, ymm14, ymm13
+    vfmadd231ps ymm2, ymm14, ymm12
+    vfmadd231ps ymm3, ymm14, ymm11
+    vfmadd231ps ymm4, ymm14, ymm10
+    vfmadd231ps ymm5, ymm14, ymm9
+    vfmadd231ps ymm6, ymm14, ymm8
+    vmaskmovps ymm14, ymm15, [r9 + r11*4]
+    vfmadd231ps ymm2, ymm14, ymm13
+    vfmadd231ps ymm3, ymm14, ymm12
+    vfmadd231ps ymm4, ymm14, ymm11
+    vfmadd231ps ymm5, ymm14, ymm10
+    vfmadd231ps ymm6, ymm14, ymm9
+    lea r9, [r9 + r11*4]
+    vmaskmovps ymm14, ymm15, [r9 + r11]
+    vfmadd231ps ymm3, ymm14, ymm13
+    vfmadd231ps ymm4, ymm14, ymm12
+    vfmadd231ps ymm5, ymm14, ymm11
+    vfmadd231ps ymm6, ymm14, ymm10
+    cmp r15, 2
+    ja .Lf32_depthwise_7s1_masked_avx2.padding_4
+    vmaskmovps ymm14, ymm15, [r9 + r11*2]
+    vfmadd231ps ymm4, ymm14, ymm13
+    vfmadd231ps ymm5, ymm14, ymm12
+    vfmadd231ps ymm6, ymm14, ymm11
+.Lf32_depthwise_7s1_masked_avx2.padding_4:
+    cmp r15, 1
+    ja .Lf32_depthwise_7s1_masked_avx2.padding_5
+    vmaskmovps ymm14, ymm15, [r9 + r12]
+    vfmadd231ps ymm5, ymm14, ymm13
+    vfmadd231ps ymm6, ymm14, ymm12
+.Lf32_depthwise_7s1_masked_avx2.padding_5:
+    cmp r15, 0
+    ja .Lf32_depthwise_7s1_masked_avx2.padding_6
+    vmaskmovps ymm14, ymm15, [r9 + r11*4]
+    vfmadd231ps ymm6, ymm14, ymm13
+.Lf32_depthwise_7s1_masked_avx2.padding_6:
+    add r8, 16
+    cmp r8, r13
+    jne .Lf32_depthwise_7s1_masked_avx2.kernel_row
+.Lf32_depthwise_7s1_masked_avx2.reduced:
+    test dword ptr [rdi + 184], 4
+    jz .Lf32_depthwise_7s1_masked_avx2.no_lower
+    vbroadcastss ymm14, dword ptr [rdi + 176]
+    vmaxps ymm0, ymm14, ymm0
+    vmaxps ymm1, ymm14, ymm1
+    vmaxps ymm2, ymm14, ymm2
+    vmaxps ymm3, ymm14, ymm3
+    vmaxps ymm4, ymm14, ymm4
+    vmaxps ymm5, ymm14, ymm5
+    vmaxps ymm6, ymm14, ymm6
+.Lf32_depthwise_7s1_masked_avx2.no_lower:
+    test dword ptr [rdi + 184], 8
+    jz .Lf32_depthwise_7s1_masked_avx2.no_upper
+    vbroadcastss ymm14, dword ptr [rdi + 180]
+    vminps ymm0, ymm14, ymm0
+    vminps ymm1, ymm14, ymm1
+    vminps ymm2, ymm14, ymm2
+    vminps ymm3, ymm14, ymm3
+    vminps ymm4, ymm14, ymm4
+    vminps ymm5, ymm14, ymm5
+    vminps ymm6, ymm14, ymm6
+.Lf32_depthwise_7s1_masked_avx2.no_upper:
+    mov r9, rdx
+    vmaskmovps [r9], ymm15, ymm0
+    vmaskmovps [r9 + rbp], ymm15, ymm1
+    vmaskmovps [r9 + rbp*2], ymm15, ymm2
+    lea r9, [r9 + rbp*2]
+    vmaskmovps [r9 + rbp], ymm15, ymm3
+    vmaskmovps [r9 + rbp*2], ymm15, ymm4
+    lea r9, [r9 + rbp*2]
+    vmaskmovps [r9 + rbp], ymm15, ymm5
+    vmaskmovps [r9 + rbp*2], ymm15, ymm6
+    add rax, qword ptr [rdi + 96]
+    add rcx, qword ptr [rdi + 104]
+    add rdx, qword ptr [rdi + 112]
+    dec r10
+    jnz .Lf32_depthwise_7s1_masked_avx2.vector
+    mov r8, qword ptr [rsp - 8]
+    add r8, 1
+    cmp r8, qword ptr [rdi + 40]
+    jne .Lf32_depthwise_7s1_masked_avx2.strip
+    pop r15
+    pop r14
+    pop r13
+    pop r12
+    pop rbp
+    pop rbx
+    vzeroupper
+    ret
+.size f32_depthwise_7s1_masked_avx2, . - f32_depthwise_7s1_masked_avx2
+.section .rodata
+.p2align 6
+.Lf32_depthwise_7s1_masked_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+
 .section .note.GNU-stack, "", @progbits

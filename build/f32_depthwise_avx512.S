@@ -1519,4 +1519,452 @@ f32_depthwise_5s2_masked_avx512:
     ret
 .size f32_depthwise_5s2_masked_avx512, . - f32_depthwise_5s2_masked_avx512
 
+# f32_depthwise_7s1_avx512, emitted by drupe_gen.emit.depthwise.emit_depthwise
+.text
+.p2align 6
+.globl f32_depthwise_7s1_avx512
+.hidden f32_depthwise_7s1_avx512
+.type f32_depthwise_7s1_avx512, @function
+f32_depthwise_7s1_avx512:
+    push rbx
+    push rbp
+    push r12
+    push r13
+    push r14
+    push r15
+    mov r11, qword ptr [rdi + 72]
+    mov rbx, qword ptr [rdi + 80]
+    mov rbp, qword ptr [rdi + 88]
+    mov r13, qword ptr [rdi + 64]
+    mov r14, qword ptr [rdi + 120]
+    mov r15, qword ptr [rdi + 128]
+    lea r12, [r11 + r11*2]
+    shl r13, 4
+    add r13, qword ptr [rdi + 56]
+    mov r9, qword ptr [rdi + 160]
+    mov qword ptr [rsp - 16], r9
+    mov r8, 0
+.Lf32_depthwise_7s1_avx512.strip:
+    mov qword ptr [rsp - 8], r8
+    mov rax, qword ptr [rdi + 24]
+    mov rax, [rax + r8*8]
+    add rax, qword ptr [rdi]
+    mov rdx, qword ptr [rdi + 32]
+    mov rdx, [rdx + r8*8]
+    add rdx, qword ptr [rdi + 16]
+    mov rcx, qword ptr [rdi + 8]
+    mov rsi, qword ptr [rdi + 152]
+    mov r10, qword ptr [rdi + 48]
+.Lf32_depthwise_7s1_avx512.vector:
+    mov r8, qword ptr [rdi + 168]
+    test r8, r8
+    jz .Lf32_depthwise_7s1_avx512.fetched
+    mov r9, qword ptr [rsp - 16]
+.Lf32_depthwise_7s1_avx512.fetch:
+    prefetcht1 [r9]
+    add r9, 64
+    dec r8
+    jnz .Lf32_depthwise_7s1_avx512.fetch
+    mov qword ptr [rsp - 16], r9
+.Lf32_depthwise_7s1_avx512.fetched:
+    vpxord zmm0, zmm0, zmm0
+    test rsi, rsi
+    jz .Lf32_depthwise_7s1_avx512.no_bias
+    vmovups zmm0, [rsi]
+    add rsi, 64
+.Lf32_depthwise_7s1_avx512.no_bias:
+    vmovaps zmm1, zmm0
+    vmovaps zmm2, zmm0
+    vmovaps zmm3, zmm0
+    vmovaps zmm4, zmm0
+    vmovaps zmm5, zmm0
+    vmovaps zmm6, zmm0
+    mov r8, qword ptr [rdi + 56]
+    cmp r8, r13
+    je .Lf32_depthwise_7s1_avx512.reduced
+    .p2align 5
+.Lf32_depthwise_7s1_avx512.kernel_row:
+    mov r9, [r8 + 8]
+    add r9, rcx
+    vmovups zmm7, [r9]
+    vmovups zmm8, [r9 + rbx]
+    vmovups zmm9, [r9 + rbx*2]
+    lea r9, [r9 + rbx*2]
+    vmovups zmm10, [r9 + rbx]
+    vmovups zmm11, [r9 + rbx*2]
+    lea r9, [r9 + rbx*2]
+    vmovups zmm12, [r9 + rbx]
+    vmovups zmm13, [r9 + rbx*2]
+    mov r9, [r8]
+    add r9, rax
+    cmp r14, 0
+    ja .Lf32_depthwise_7s1_avx512.padding
+    vmovups zmm14, [r9]
+    vfmadd231ps zmm0, zmm14, zmm7
+.Lf32_depthwise_7s1_avx512.padding:
+    cmp r14, 1
+    ja .Lf32_depthwise_7s1_avx512.padding_2
+    vmovups zmm14, [r9 + r11]
+    vfmadd231ps zmm0, zmm14, zmm8
+    vfmadd231ps zmm1, zmm14, zmm7
+.Lf32_depthwise_7s1_avx512.padding_2:
+    cmp r14, 2
+    ja .Lf32_depthwise_7s1_avx512.padding_3
+    vmovups zmm14, [r9 + r11*2]
+    vfmadd231ps zmm0, zmm14, zmm9
+    vfmadd231ps zmm1, zmm14, zmm8
+    vfmadd231ps zmm2, zmm14, zmm7
+.Lf32_depthwise_7s1_avx512.padding_3:
+    vmovups zmm14, [r9 + r12]
+    vfmadd231ps zmm0, zmm14, zmm10
+    vfmadd231ps zmm1, zmm14, zmm9
+    vfmadd231ps zmm2, zmm14, zmm8
+    vfmadd231ps zmm3, zmm14, zmm7
+    vmovups zmm14, [r9 + r11*4]
+    vfmadd231ps zmm0, zmm14, zmm11
+    vfmadd231ps zmm1, zmm14, zmm10
+    vfmadd231ps zmm2, zmm14, zmm9
+    vfmadd231ps zmm3, zmm14, zmm8
+    vfmadd231ps zmm4, zmm14, zmm7
+    lea r9, [r9 + r11*4]
+    vmovups zmm14, [r9 + r11]
+    vfmadd231ps zmm0, zmm14, zmm12
+    vfmadd231ps zmm1, zmm14, zmm11
+    vfmadd231ps zmm2, zmm14, zmm10
+    vfmadd231ps zmm3, zmm14, zmm9
+    vfmadd231ps zmm4, zmm14, zmm8
+    vfmadd231ps zmm5, zmm14, zmm7
+    vmovups zmm14, [r9 + r11*2]
+    vfmadd231ps zmm0, zmm14, zmm13
+    vfmadd231ps zmm1, zmm14, zmm12
+    vfmadd231ps zmm2, zmm14, zmm11
+    vfmadd231ps zmm3, zmm14, zmm10
+    vfmadd231ps zmm4, zmm14, zmm9
+    vfmadd231ps zmm5, zmm14, zmm8
+    vfmadd231ps zmm6, zmm14, zmm7
+    vmovups zmm14, [r9 + r12]
+    vfmadd231ps zmm1, zmm14, zmm13
+    vfmadd231ps zmm2, zmm14, zmm12
+    vfmadd231ps zmm3, zmm14, zmm11
+    vfmadd231ps zmm4, zmm14, zmm10
+    vfmadd231ps zmm5, zmm14, zmm9
+    vfmadd231ps zmm6, zmm14, zmm8
+    vmovups zmm14, [r9 + r11*4]
+    vfmadd231ps zmm2, zmm14, zmm13
+    vfmadd231ps zmm3, zmm14, zmm12
+    vfmadd231ps zmm4, zmm14, zmm11
+    vfmadd231ps zmm5, zmm14, zmm10
+    vfmadd231ps zmm6, zmm14, zmm9
+    lea r9, [r9 + r11*4]
+    vmovups zmm14, [r9 + r11]
+    vfmadd231ps zmm3, zmm14, zmm13
+    vfmadd231ps zmm4, zmm14, zmm12
+    vfmadd231ps zmm5, zmm14, zmm11
+    vfmadd231ps zmm6, zmm14, zmm10
+    cmp r15, 2
+    ja .Lf32_depthwise_7s1_avx512.padding_4
+    vmovups zmm14, [r9 + r11*2]
+    vfmadd231ps zmm4, zmm14, zmm13
+    vfmadd231ps zmm5, zmm14, zmm12
+    vfmadd231ps zmm6, zmm14, zmm11
+.Lf32_depthwise_7s1_avx512.padding_4:
+    cmp r15, 1
+    ja .Lf32_depthwise_7s1_avx512.padding_5
+    vmovups zmm14, [r9 + r12]
+    vfmadd231ps zmm5, zmm14, zmm13
+    vfmadd231ps zmm6, zmm14, zmm12
+.Lf32_depthwise_7s1_avx512.padding_5:
+    cmp r15, 0
+    ja .Lf32_depthwise_7s1_avx512.padding_6
+    vmovups zmm14, [r9 + r11*4]
+    vfmadd231ps zmm6, zmm14, zmm13
+.Lf32_depthwise_7s1_avx512.padding_6:
+    add r8, 16
+    cmp r8, r13
+    jne .Lf32_depthwise_7s1_avx512.kernel_row
+.Lf32_depthwise_7s1_avx512.reduced:
+    test dword ptr [rdi + 184], 4
+    jz .Lf32_depthwise_7s1_avx512.no_lower
+    vbroadcastss zmm14, dword ptr [rdi + 176]
+    vmaxps zmm0, zmm14, zmm0
+    vmaxps zmm1, zmm14, zmm1
+    vmaxps zmm2, zmm14, zmm2
+    vmaxps zmm3, zmm14, zmm3
+    vmaxps zmm4, zmm14, zmm4
+    vmaxps zmm5, zmm14, zmm5
+    vmaxps zmm6, zmm14, zmm6
+.Lf32_depthwise_7s1_avx512.no_lower:
+    test dword ptr [rdi + 184], 8
+    jz .Lf32_depthwise_7s1_avx512.no_upper
+    vbroadcastss zmm14, dword ptr [rdi + 180]
+    vminps zmm0, zmm14, zmm0
+    vminps zmm1, zmm14, zmm1
+    vminps zmm2, zmm14, zmm2
+    vminps zmm3, zmm14, zmm3
+    vminps zmm4, zmm14, zmm4
+    vminps zmm5, zmm14, zmm5
+    vminps zmm6, zmm14, zmm6
+.Lf32_depthwise_7s1_avx512.no_upper:
+    mov r9, rdx
+    test dword ptr [rdi + 184], 16
+    jz .Lf32_depthwise_7s1_avx512.no_stream
+    vmovntps [r9], zmm0
+    vmovntps [r9 + rbp], zmm1
+    vmovntps [r9 + rbp*2], zmm2
+    lea r9, [r9 + rbp*2]
+    vmovntps [r9 + rbp], zmm3
+    vmovntps [r9 + rbp*2], zmm4
+    lea r9, [r9 + rbp*2]
+    vmovntps [r9 + rbp], zmm5
+    vmovntps [r9 + rbp*2], zmm6
+    jmp .Lf32_depthwise_7s1_avx512.stored
+.Lf32_depthwise_7s1_avx512.no_stream:
+    vmovups [r9], zmm0
+    vmovups [r9 + rbp], zmm1
+    vmovups [r9 + rbp*2], zmm2
+    lea r9, [r9 + rbp*2]
+    vmovups [r9 + rbp], zmm3
+    vmovups [r9 + rbp*2], zmm4
+    lea r9, [r9 + rbp*2]
+    vmovups [r9 + rbp], zmm5
+    vmovups [r9 + rbp*2], zmm6
+.Lf32_depthwise_7s1_avx512.stored:
+    add rax, qword ptr [rdi + 96]
+    add rcx, qword ptr [rdi + 104]
+    add rdx, qword ptr [rdi + 112]
+    dec r10
+    jnz .Lf32_depthwise_7s1_avx512.vector
+    mov r8, qword ptr [rsp - 8]
+    add r8, 1
+    cmp r8, qword ptr [rdi + 40]
+    jne .Lf32_depthwise_7s1_avx512.strip
+    pop r15
+    pop r14
+    pop r13
+    pop r12
+    pop rbp
+    pop rbx
+    vzeroupper
+    ret
+.size f32_depthwise_7s1_avx512, . - f32_depthwise_7s1_avx512
+
+# f32_depthwise_7s1_masked_avx512, emitted by drupe_gen.emit.depthwise.emit_depthwise
+.text
+.p2align 6
+.globl f32_depthwise_7s1_masked_avx512
+.hidden f32_depthwise_7s1_masked_avx512
+.type f32_depthwise_7s1_masked_avx512, @function
+f32_depthwise_7s1_masked_avx512:
+    push rbx
+    push rbp
+    push r12
+    push r13
+    push r14
+    push r15
+    mov r11, qword ptr [rdi + 72]
+    mov rbx, qword ptr [rdi + 80]
+    mov rbp, qword ptr [rdi + 88]
+    mov r13, qword ptr [rdi + 64]
+    mov r14, qword ptr [rdi + 120]
+    mov r15, qword ptr [rdi + 128]
+    lea r12, [r11 + r11*2]
+    shl r13, 4
+    add r13, qword ptr [rdi + 56]
+    mov r9, qword ptr [rdi + 160]
+    mov qword ptr [rsp - 16], r9
+    mov rax, qword ptr [rdi + 144]
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov r8, 0
+.Lf32_depthwise_7s1_masked_avx512.strip:
+    mov qword ptr [rsp - 8], r8
+    mov rax, qword ptr [rdi + 24]
+    mov rax, [rax + r8*8]
+    add rax, qword ptr [rdi]
+    mov rdx, qword ptr [rdi + 32]
+    mov rdx, [rdx + r8*8]
+    add rdx, qword ptr [rdi + 16]
+    mov rcx, qword ptr [rdi + 8]
+    mov rsi, qword ptr [rdi + 152]
+    mov r10, qword ptr [rdi + 48]
+.Lf32_depthwise_7s1_masked_avx512.vector:
+    mov r8, qword ptr [rdi + 168]
+    test r8, r8
+    jz .Lf32_depthwise_7s1_masked_avx512.fetched
+    mov r9, qword ptr [rsp - 16]
+.Lf32_depthwise_7s1_masked_avx512.fetch:
+    prefetcht1 [r9]
+    add r9, 64
+    dec r8
+    jnz .Lf32_depthwise_7s1_masked_avx512.fetch
+    mov qword ptr [rsp - 16], r9
+.Lf32_depthwise_7s1_masked_avx512.fetched:
+    vpxord zmm0, zmm0, zmm0
+    test rsi, rsi
+    jz .Lf32_depthwise_7s1_masked_avx512.no_bias
+    vmovups zmm0{k1}{z}, [rsi]
+    add rsi, 64
+.Lf32_depthwise_7s1_masked_avx512.no_bias:
+    vmovaps zmm1, zmm0
+    vmovaps zmm2, zmm0
+    vmovaps zmm3, zmm0
+    vmovaps zmm4, zmm0
+    vmovaps zmm5, zmm0
+    vmovaps zmm6, zmm0
+    mov r8, qword ptr [rdi + 56]
+    cmp r8, r13
+    je .Lf32_depthwise_7s1_masked_avx512.reduced
+    .p2align 5
+.Lf32_depthwise_7s1_masked_avx512.kernel_row:
+    mov r9, [r8 + 8]
+    add r9, rcx
+    vmovups zmm7, [r9]
+    vmovups zmm8, [r9 + rbx]
+    vmovups zmm9, [r9 + rbx*2]
+    lea r9, [r9 + rbx*2]
+    vmovups zmm10, [r9 + rbx]
+    vmovups zmm11, [r9 + rbx*2]
+    lea r9, [r9 + rbx*2]
+    vmovups zmm12, [r9 + rbx]
+    vmovups zmm13, [r9 + rbx*2]
+    mov r9, [r8]
+    add r9, rax
+    cmp r14, 0
+    ja .Lf32_depthwise_7s1_masked_avx512.padding
+    vmovups zmm14{k1}{z}, [r9]
+    vfmadd231ps zmm0, zmm14, zmm7
+.Lf32_depthwise_7s1_masked_avx512.padding:
+    cmp r14, 1
+    ja .Lf32_depthwise_7s1_masked_avx512.padding_2
+    vmovups zmm14{k1}{z}, [r9 + r11]
+    vfmadd231ps zmm0, zmm14, zmm8
+    vfmadd231ps zmm1, zmm14, zmm7
+.Lf32_depthwise_7s1_masked_avx512.padding_2:
+    cmp r14, 2
+    ja .Lf32_depthwise_7s1_masked_avx512.padding_3
+    vmovups zmm14{k1}{z}, [r9 + r11*2]
+    vfmadd231ps zmm0, zmm14, zmm9
+    vfmadd231ps zmm1, zmm14, zmm8
+    vfmadd231ps zmm2, zmm14, zmm7
+.Lf32_depthwise_7s1_masked_avx512.padding_3:
+    vmovups zmm14{k1}{z}, [r9 + r12]
+    vfmadd231ps zmm0, zmm14, zmm10
+    vfmadd231ps zmm1, zmm14, zmm9
+    vfmadd231ps zmm2, zmm14, zmm8
+    vfmadd231ps zmm3, zmm14, zmm7
+    vmovups zmm14{k1}{z}, [r9 + r11*4]
+    vfmadd231ps zmm0, zmm14, zmm11
+    vfmadd231ps zmm1, zmm14, zmm10
+    vfmadd231ps zmm2, zmm14, zmm9
+    vfmadd231ps zmm3, zmm14, zmm8
+    vfmadd231ps zmm4, zmm14, zmm7
+    lea r9, [r9 + r11*4]
+    vmovups zmm14{k1}{z}, [r9 + r11]
+    vfmadd231ps zmm0, zmm14, zmm12
+    vfmadd231ps zmm1, zmm14, zmm11
+    vfmadd231ps zmm2, zmm14, zmm10
+    vfmadd231ps zmm3, zmm14, zmm9
+    vfmadd231ps zmm4, zmm14, zmm8
+    vfmadd231ps zmm5, zmm14, zmm7
+    vmovups zmm14{k1}{z}, [r9 + r11*2]
+    vfmadd231ps zmm0, zmm14, zmm13
+    vfmadd231ps zmm1, zmm14, zmm12
+    vfmadd231ps zmm2, zmm14, zmm11
+    vfmadd231ps zmm3, zmm14, zmm10
+    vfmadd231ps zmm4, zmm14, zmm9
+    vfmadd231ps zmm5, zmm14, zmm8
+    vfmadd231ps zmm6, zmm14, zmm7
+    vmovups zmm14{k1}{z}, [r9 + r12]
+    vfmadd231ps zmm1, zmm14, zmm13
+    vfmadd231ps zmm2, zmm14, zmm12
+    vfmadd231ps zmm3, zmm14, zmm11
+    vfmadd231ps zmm4, zmm14, zmm10
+    vfmadd231ps zmm5, zmm14, zmm9
+    vfmadd231ps zmm6, zmm14, zmm8
+    vmovups zmm14{k1}{z}, [r9 + r11*4]
+    vfmadd231ps zmm2, zmm14, zmm13
+    vfmadd231ps zmm3, zmm14, zmm12
+    vfmadd231ps zmm4, zmm14, zmm11
+    vfmadd231ps zmm5, zmm14, zmm10
+    vfmadd231ps zmm6, zmm14, zmm9
+    lea r9, [r9 + r11*4]
+    vmovups zmm14{k1}{z}, [r9 + r11]
+    vfmadd231ps zmm3, zmm14, zmm13
+    vfmadd231ps zmm4, zmm14, zmm12
+    vfmadd231ps zmm5, zmm14, zmm11
+    vfmadd231ps zmm6, zmm14, zmm10
+    cmp r15, 2
+    ja .Lf32_depthwise_7s1_masked_avx512.padding_4
+    vmovups zmm14{k1}{z}, [r9 + r11*2]
+    vfmadd231ps zmm4, zmm14, zmm13
+    vfmadd231ps zmm5, zmm14, zmm12
+    vfmadd231ps zmm6, zmm14, zmm11
+.Lf32_depthwise_7s1_masked_avx512.padding_4:
+    cmp r15, 1
+    ja .Lf32_depthwise_7s1_masked_avx512.padding_5
+    vmovups zmm14{k1}{z}, [r9 + r12]
+    vfmadd231ps zmm5, zmm14, zmm13
+    vfmadd231ps zmm6, zmm14, zmm12
+.Lf32_depthwise_7s1_masked_avx512.padding_5:
+    cmp r15, 0
+    ja .Lf32_depthwise_7s1_masked_avx512.padding_6
+    vmovups zmm14{k1}{z}, [r9 + r11*4]
+    vfmadd231ps zmm6, zmm14, zmm13
+.Lf32_depthwise_7s1_masked_avx512.padding_6:
+    add r8, 16
+    cmp r8, r13
+    jne .Lf32_depthwise_7s1_masked_avx512.kernel_row
+.Lf32_depthwise_7s1_masked_avx512.reduced:
+    test dword ptr [rdi + 184], 4
+    jz .Lf32_depthwise_7s1_masked_avx512.no_lower
+    vbroadcastss zmm14, dword ptr [rdi + 176]
+    vmaxps zmm0, zmm14, zmm0
+    vmaxps zmm1, zmm14, zmm1
+    vmaxps zmm2, zmm14, zmm2
+    vmaxps zmm3, zmm14, zmm3
+    vmaxps zmm4, zmm14, zmm4
+    vmaxps zmm5, zmm14, zmm5
+    vmaxps zmm6, zmm14, zmm6
+.Lf32_depthwise_7s1_masked_avx512.no_lower:
+    test dword ptr [rdi + 184], 8
+    jz .Lf32_depthwise_7s1_masked_avx512.no_upper
+    vbroadcastss zmm14, dword ptr [rdi + 180]
+    vminps zmm0, zmm14, zmm0
+    vminps zmm1, zmm14, zmm1
+    vminps zmm2, zmm14, zmm2
+    vminps zmm3, zmm14, zmm3
+    vminps zmm4, zmm14, zmm4
+    vminps zmm5, zmm14, zmm5
+    vminps zmm6, zmm14, zmm6
+.Lf32_depthwise_7s1_masked_avx512.no_upper:
+    mov r9, rdx
+    vmovups [r9]{k1}, zmm0
+    vmovups [r9 + rbp]{k1}, zmm1
+    vmovups [r9 + rbp*2]{k1}, zmm2
+    lea r9, [r9 + rbp*2]
+    vmovups [r9 + rbp]{k1}, zmm3
+    vmovups [r9 + rbp*2]{k1}, zmm4
+    lea r9, [r9 + rbp*2]
+    vmovups [r9 + rbp]{k1}, zmm5
+    vmovups [r9 + rbp*2]{k1}, zmm6
+    add rax, qword ptr [rdi + 96]
+    add rcx, qword ptr [rdi + 104]
+    add rdx, qword ptr [rdi + 112]
+    dec r10
+    jnz .Lf32_depthwise_7s1_masked_avx512.vector
+    mov r8, qword ptr [rsp - 8]
+    add r8, 1
+    cmp r8, qword ptr [rdi + 40]
+    jne .Lf32_depthwise_7s1_masked_avx512.strip
+    pop r15
+    pop r14
+    pop r13
+    pop r12
+    pop rbp
+    pop rbx
+    vzeroupper
+    ret
+.size f32_depthwise_7s1_masked_avx512, . - f32_depthwise_7s1_masked_avx512
+
 .section .note.GNU-stack, "", @progbits

@@ -1,6 +1,6 @@
 """Depthwise convolution along a row, for the usual kernel widths and strides."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import product
 
@@ -61,14 +61,15 @@ the B that A was multiplied by. If there is a bias, C is added to it. A strip's 
 outputs count as zeros. B and the bias are whole vectors, even for a masked kernel."""
 
 
-def _kernels(isa: Isa, *, name: str) -> Iterator[Kernel]:
-    for taps, stride, masked in product((3, 5), (1, 2), (False, True)):
+def _kernels(isa: Isa, *, name: str, shapes: Iterable[tuple[int, int]]) -> Iterator[Kernel]:
+    for (taps, stride), masked in product(shapes, (False, True)):
         options = {"taps": taps, "stride": stride, "masked": masked}
         stem = f"{name}_{taps}s{stride}" + "_masked" * masked
         yield Kernel(stem, isa, (taps, stride, int(masked)), options)
 
 
-_TABLE = {"taps": 6, "stride": 3, "masked": 2}
+_COMMON = ((3, 1), (3, 2), (5, 1))  # taps and stride
+_TABLE = {"taps": 8, "stride": 3, "masked": 2}
 
 FAMILIES = (
     Family(
@@ -77,7 +78,7 @@ FAMILIES = (
         ARGS,
         emitter="depthwise.emit_depthwise",
         table=_TABLE,
-        kernels=partial(_kernels, name="f32_depthwise"),
+        kernels=partial(_kernels, name="f32_depthwise", shapes=(*_COMMON, (5, 2), (7, 1))),
         enums=(FLAGS,),
         constants={"DEPTHWISE_STRIP": STRIP},
     ),
@@ -87,6 +88,6 @@ FAMILIES = (
         ARGS,
         emitter="depthwise.emit_depthwise_gradient",
         table=_TABLE,
-        kernels=partial(_kernels, name="f32_depthwise_gradient"),
+        kernels=partial(_kernels, name="f32_depthwise_gradient", shapes=_COMMON),
     ),
 )
