@@ -4547,11 +4547,13 @@ f32_gemm_8x32_avx512:
     cmp r12, qword ptr [rsp - 16]
     jb .Lf32_gemm_8x32_avx512.not_spread
     sub r12, 4
+    mov qword ptr [rsp - 56], r12
+    mov r12, qword ptr [rdi + 80]
     .p2align 5
 .Lf32_gemm_8x32_avx512.spread:
     vmovups zmm16, [rbp]
     vmovups zmm17, [rbp + r13]
-    add rbp, qword ptr [rdi + 80]
+    add rbp, r12
     vbroadcastss zmm18, [rax + rbx]
     vfmadd231ps zmm0, zmm16, zmm18
     vfmadd231ps zmm1, zmm17, zmm18
@@ -4580,7 +4582,7 @@ f32_gemm_8x32_avx512:
     prefetcht1 [r14]
     vmovups zmm16, [rbp]
     vmovups zmm17, [rbp + r13]
-    add rbp, qword ptr [rdi + 80]
+    add rbp, r12
     vbroadcastss zmm18, [rax + rbx]
     vfmadd231ps zmm0, zmm16, zmm18
     vfmadd231ps zmm1, zmm17, zmm18
@@ -4608,7 +4610,7 @@ f32_gemm_8x32_avx512:
     add rbx, r15
     vmovups zmm16, [rbp]
     vmovups zmm17, [rbp + r13]
-    add rbp, qword ptr [rdi + 80]
+    add rbp, r12
     vbroadcastss zmm18, [rax + rbx]
     vfmadd231ps zmm0, zmm16, zmm18
     vfmadd231ps zmm1, zmm17, zmm18
@@ -4637,7 +4639,7 @@ f32_gemm_8x32_avx512:
     prefetcht1 [r14 + 64]
     vmovups zmm16, [rbp]
     vmovups zmm17, [rbp + r13]
-    add rbp, qword ptr [rdi + 80]
+    add rbp, r12
     vbroadcastss zmm18, [rax + rbx]
     vfmadd231ps zmm0, zmm16, zmm18
     vfmadd231ps zmm1, zmm17, zmm18
@@ -4664,8 +4666,9 @@ f32_gemm_8x32_avx512:
     vfmadd231ps zmm15, zmm17, zmm18
     add rbx, r15
     add r14, qword ptr [rdi + 136]
-    sub r12, 4
+    sub qword ptr [rsp - 56], 4
     jae .Lf32_gemm_8x32_avx512.spread
+    mov r12, qword ptr [rsp - 56]
     add r12, 4
     jz .Lf32_gemm_8x32_avx512.pair_done
 .Lf32_gemm_8x32_avx512.not_spread:
@@ -8005,12 +8008,14 @@ f32_gemm_8x48_avx512:
     cmp r12, qword ptr [rsp - 16]
     jb .Lf32_gemm_8x48_avx512.not_spread
     sub r12, 4
+    mov qword ptr [rsp - 56], r12
+    mov r12, qword ptr [rdi + 80]
     .p2align 5
 .Lf32_gemm_8x48_avx512.spread:
     vmovups zmm24, [rbp]
     vmovups zmm25, [rbp + r13]
     vmovups zmm26, [rbp + r13*2]
-    add rbp, qword ptr [rdi + 80]
+    add rbp, r12
     vbroadcastss zmm27, [rax + rbx]
     vfmadd231ps zmm0, zmm24, zmm27
     vfmadd231ps zmm1, zmm25, zmm27
@@ -8048,7 +8053,7 @@ f32_gemm_8x48_avx512:
     vmovups zmm24, [rbp]
     vmovups zmm25, [rbp + r13]
     vmovups zmm26, [rbp + r13*2]
-    add rbp, qword ptr [rdi + 80]
+    add rbp, r12
     vbroadcastss zmm27, [rax + rbx]
     vfmadd231ps zmm0, zmm24, zmm27
     vfmadd231ps zmm1, zmm25, zmm27
@@ -8085,7 +8090,7 @@ f32_gemm_8x48_avx512:
     vmovups zmm24, [rbp]
     vmovups zmm25, [rbp + r13]
     vmovups zmm26, [rbp + r13*2]
-    add rbp, qword ptr [rdi + 80]
+    add rbp, r12
     vbroadcastss zmm27, [rax + rbx]
     vfmadd231ps zmm0, zmm24, zmm27
     vfmadd231ps zmm1, zmm25, zmm27
@@ -8123,7 +8128,7 @@ f32_gemm_8x48_avx512:
     vmovups zmm24, [rbp]
     vmovups zmm25, [rbp + r13]
     vmovups zmm26, [rbp + r13*2]
-    add rbp, qword ptr [rdi + 80]
+    add rbp, r12
     vbroadcastss zmm27, [rax + rbx]
     vfmadd231ps zmm0, zmm24, zmm27
     vfmadd231ps zmm1, zmm25, zmm27
@@ -8158,8 +8163,9 @@ f32_gemm_8x48_avx512:
     vfmadd231ps zmm23, zmm26, zmm27
     add rbx, r15
     add r14, qword ptr [rdi + 136]
-    sub r12, 4
+    sub qword ptr [rsp - 56], 4
     jae .Lf32_gemm_8x48_avx512.spread
+    mov r12, qword ptr [rsp - 56]
     add r12, 4
     jz .Lf32_gemm_8x48_avx512.pair_done
 .Lf32_gemm_8x48_avx512.not_spread:

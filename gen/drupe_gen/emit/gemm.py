@@ -276,13 +276,18 @@ class _Tile:
         for pointer in moving:
             ADD(pointer, self.a)
         SUB(self.steps, self.unroll)
+        count, b_k = self.steps, self.b_k
+        if not dense and is_memory(b_k):  # the count is used less often, so it takes the memory
+            count, b_k = asm.slot(), self.steps
+            MOV(count, self.steps)
+            MOV(b_k, self.b_k)
         loop = asm.loop("dense" if dense else "spread", hot=True)
         for step in range(self.unroll):
             if dense:
                 self._load_row(self.b_row, partial(self._vector, self.b, offset=self._bytes(step)))
                 self._multiply(None if moving else self.a, 4 * step)
             else:
-                self._strided_step(self.variable)
+                self._strided_step(self.variable, b_k)
             if step % 2 == 0:
                 PREFETCHT1(at(self.ahead, offset=32 * (step % 4)))
             if step % 4 == 3 or step == self.unroll - 1:
@@ -291,21 +296,23 @@ class _Tile:
             for pointer in (*moving, self.a):
                 ADD(pointer, 4 * self.unroll)
             ADD(self.b, self._bytes(self.unroll))
-        SUB(self.steps, self.unroll)
+        SUB(count, self.unroll)
         JAE(loop)
+        if is_memory(count):
+            MOV(self.steps, count)
         for pointer in moving:
             SUB(pointer, self.a)
         ADD(self.steps, self.unroll)
 
     def _single_steps(self, masked: bool) -> None:
         loop = self.asm.loop("masked_step" if masked else "step", hot=not masked)
-        self._strided_step(self.a_k, masked)
+        self._strided_step(self.a_k, self.b_k, masked)
         DEC(self.steps)
         JNZ(loop)
 
-    def _strided_step(self, a_k: Operand, masked: bool = False) -> None:
+    def _strided_step(self, a_k: Operand, b_k: Operand, masked: bool = False) -> None:
         self._load_row(self.b_row, partial(self._vector, self.b), masked)
-        ADD(self.b, self.b_k)
+        ADD(self.b, b_k)
         self._multiply(self.a, 0, masked)
         ADD(self.a, a_k)
 
