@@ -9,14 +9,21 @@ static void check_strips(const trial *t, bool gradient) {
     int64_t vector = t->lanes * BYTES, last = masked ? t->tail * BYTES : vector;
     depthwise_args d = {
         .flags = t->flags & (GEMM_LOWER | GEMM_UPPER | (masked ? 0 : GEMM_STREAM)),
-        .strips = random_int(1, 2), .vectors = random_int(1, 3),
+        .strips = random_int(1, 2),
+        .vectors = random_int(1, 3),
         .batch_count = one_in(8) ? 0 : random_int(1, 3),
-        .skip_first = random_int(0, taps / 2), .skip_last = random_int(0, taps / 2),
+        .skip_first = random_int(0, taps / 2),
+        .skip_last = random_int(0, taps / 2),
         .repeated = random_int(0, DEPTHWISE_STRIP - 1),
-        .lanes = t->tail, .ahead = (void *)random_int(0, 1 << 30), .ahead_lines = random_int(0, 3),
-        .lower = random_int(-20, 0), .upper = random_int(1, 20),
-        .a_pixel = BYTES * random_int(1, 40), .b_tap = one_in(2) ? vector : -vector,
-        .a_vector = vector + BYTES * random_int(0, 3), .b_vector = taps * vector,
+        .lanes = t->tail,
+        .ahead = (void *)random_int(0, 1 << 30),
+        .ahead_lines = random_int(0, 3),
+        .lower = random_int(-20, 0),
+        .upper = random_int(1, 20),
+        .a_pixel = BYTES * random_int(1, 40),
+        .b_tap = one_in(2) ? vector : -vector,
+        .a_vector = vector + BYTES * random_int(0, 3),
+        .b_vector = taps * vector,
         .c_vector = vector * random_int(1, 2),
     };
     d.c_pixel = d.vectors * d.c_vector + (d.flags & GEMM_STREAM ? 0 : BYTES);
@@ -33,7 +40,8 @@ static void check_strips(const trial *t, bool gradient) {
         batch[2 * row + 1] = BYTES * row + (d.b_tap < 0 ? (taps - 1) * vector : 0);
     }
     d.a_rows = a_rows, d.c_rows = c_rows, d.batch = batch;
-    int64_t a_last = a_rows[d.strips - 1] + 5 * BYTES * rows + (inputs - 1 - d.skip_last) * d.a_pixel;
+    int64_t a_last =
+        a_rows[d.strips - 1] + 5 * BYTES * rows + (inputs - 1 - d.skip_last) * d.a_pixel;
     int64_t c_last = (d.strips * DEPTHWISE_STRIP - 1) * d.c_pixel;
     int64_t bias_bytes = (d.vectors - 1) * vector + (gradient ? vector : last);
     d.a = small_integers((a_last + (d.vectors - 1) * d.a_vector + last) / BYTES);
