@@ -27,7 +27,8 @@ def test_depthwise_strips_at_every_width(isa, kernel, stride):
         forward = check_all_passes(rng, case, src, MemoryDesc(weights))
         assert forward.query_md("dst").dims[3] == width
         assert "kernel: f32_depthwise_" in forward.explain()
-        assert "kernel: f32_depthwise_gradient" in drupe.ConvBackwardWeights(forward).explain()
+        if (kernel, stride) != (5, 2):  # which has no gradient kernel of its own
+            assert "kernel: f32_depthwise_gradient" in drupe.ConvBackwardWeights(forward).explain()
 
 
 PLANAR_CHAINS = {
