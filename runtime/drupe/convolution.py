@@ -53,14 +53,19 @@ class ConvForward(Primitive):
             )
 
         before, after = zip(*padding_pairs(padding, axes), strict=True)
-        fields = {  # also keeps alive what the struct points to
-            "stride": ffi.new("int64_t[]", per_axis(stride, axes, "stride")),
-            "dilation": ffi.new("int64_t[]", per_axis(dilation, axes, "dilation")),
-            "padding_before": ffi.new("int64_t[]", before),
-            "padding_after": ffi.new("int64_t[]", after),
+        steps = per_axis(stride, axes, "stride") + per_axis(dilation, axes, "dilation")
+        # These three hold what the struct points to.
+        numbers = ffi.new("int64_t[]", steps + before + after)
+        tag = ffi.new("char[]", encode_format(dst_format, "dst_format"))
+        chain = _chain(post_ops)
+        fields = {
+            "stride": numbers,
+            "dilation": numbers + axes,
+            "padding_before": numbers + 2 * axes,
+            "padding_after": numbers + 3 * axes,
             "bias": flag(bias, "bias"),
-            "dst_format": ffi.new("char[]", encode_format(dst_format, "dst_format")),
-            "post_ops": _chain(post_ops),
+            "dst_format": tag,
+            "post_ops": chain,
             "algorithm": _ALGORITHMS[algorithm],
         }
         options, out = ffi.new("drupe_conv_options *", fields), ffi.new("drupe_primitive **")
@@ -96,6 +101,8 @@ def _forward_handle(fwd: ConvForward) -> Any:
 
 
 def _chain(post_ops: Iterable[PostOp]) -> Any:
+    if type(post_ops) is tuple and not post_ops:
+        return ffi.NULL
     if not isinstance(post_ops, Iterable) or isinstance(post_ops, str):
         raise InvalidArgument(f"post_ops must be a list of post-ops, not {post_ops!r}")
     ops = list(islice(post_ops, lib.DRUPE_MAX_POST_OPS + 1))  # one too many is refused

@@ -15,10 +15,17 @@ NUMPY_DTYPES: dict[str, np.dtype[Any]] = {"f32": np.dtype(np.float32), "i32": np
 _DTYPE_CODES: dict[str, int] = {"f32": lib.DRUPE_F32, "i32": lib.DRUPE_I32}
 _DTYPE_NAMES = {code: name for name, code in _DTYPE_CODES.items()}
 _MAX_DIMS: int = lib.DRUPE_MAX_DIMS
+_HANDLE_OUT = ffi.typeof("drupe_md **")
 
 
 def per_axis_integers(values: Any, name: str) -> list[int]:
     """At most one integer for each axis that a tensor can have, fit to be passed to C."""
+    if type(values) is tuple and len(values) <= _MAX_DIMS:  # the usual case, quickly
+        for value in values:
+            if type(value) is not int or value.bit_length() > 63:
+                break
+        else:
+            return list(values)
     try:
         items = list(islice(values, _MAX_DIMS + 1))
         if isinstance(values, str | bytes | Set | Mapping) or bool in map(type, items):
@@ -40,6 +47,8 @@ def per_axis_integers(values: Any, name: str) -> list[int]:
 
 
 def _dtype_code(dtype: Any) -> int:
+    if type(dtype) is str and dtype in _DTYPE_CODES:
+        return _DTYPE_CODES[dtype]
     for name, numpy_dtype in NUMPY_DTYPES.items():
         spellings = (name, numpy_dtype, numpy_dtype.type)
         if any(isinstance(dtype, type(known)) and dtype == known for known in spellings):
@@ -109,18 +118,20 @@ class MemoryDesc:
 
     @classmethod
     def _create(cls, function: Callable[..., int], *arguments: Any) -> Self:
-        out = ffi.new("drupe_md **")
+        out = ffi.new(_HANDLE_OUT)
         check(function(out, *arguments))
         self = object.__new__(cls)
         self._handle = handle = ffi.gc(out[0], lib.drupe_md_destroy)
         ndims, strides = lib.drupe_md_ndims(handle), lib.drupe_md_strides(handle)
-        self._dims = tuple(lib.drupe_md_dims(handle)[0:ndims])
+        self._dims = tuple(ffi.unpack(lib.drupe_md_dims(handle), ndims))
         self._dtype = _DTYPE_NAMES[lib.drupe_md_dtype(handle)]
         self._size = lib.drupe_md_size(handle)
-        self._strides = tuple(strides[0:ndims]) if strides else ()
-        axes, sizes = ffi.new("int[]", _MAX_DIMS), ffi.new("int64_t[]", _MAX_DIMS)
-        count = lib.drupe_md_inner_blocks(handle, axes, sizes)
-        self._blocks = tuple((axes[i], sizes[i]) for i in range(count))
+        self._strides = tuple(ffi.unpack(strides, ndims)) if strides else ()
+        self._blocks = ()
+        if count := lib.drupe_md_inner_blocks(handle, ffi.NULL, ffi.NULL):
+            axes, sizes = ffi.new("int[]", count), ffi.new("int64_t[]", count)
+            lib.drupe_md_inner_blocks(handle, axes, sizes)
+            self._blocks = tuple(zip(axes, sizes, strict=True))
         return self
 
     @property

@@ -26,12 +26,16 @@ def integer(value: Any, name: str, bits: int = 64) -> int:
 
 
 def flag(value: Any, name: str) -> bool:
+    if type(value) is bool:
+        return value
     if not isinstance(value, int | np.bool_ | np.integer) or value not in (0, 1):
         raise InvalidArgument(f"{name} must be True or False, not {type(value).__name__}")
     return bool(value)
 
 
 def _is_sequence(value: Any) -> bool:
+    if type(value) in (tuple, list, int):  # asking an abstract class takes ten times as long
+        return type(value) is not int
     if isinstance(value, np.ndarray):
         return value.ndim > 0
     return isinstance(value, Sequence) and not isinstance(value, str | bytes)
@@ -51,7 +55,7 @@ def per_axis(value: Any, axes: int, name: str) -> tuple[int, ...]:
     """An int, or one for each axis."""
     if type(value) is int:
         return (integer(value, name),) * axes
-    return tuple(integer(entry, name) for entry in _entries(value, axes, name))
+    return tuple([integer(entry, name) for entry in _entries(value, axes, name)])
 
 
 def padding_pairs(value: Any, axes: int) -> tuple[tuple[int, int], ...]:
