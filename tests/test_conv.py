@@ -54,6 +54,8 @@ CASES = {
     "depth in chunks": Case((2, 1500, 5, 5), (200, 1500, 1, 1)),
     "taps and depth in chunks": Case((1, 200, 6, 7), (130, 200, 3, 3), padding=1),
     "many boxes and shares": Case((3, 24, 40, 41), (70, 24, 1, 1)),
+    "few output channels": Case((2, 100, 24, 23), (13, 100, 1, 1)),
+    "few output channels in groups": Case((1, 96, 2100), (2, 5, 48, 1)),
     "a row wider than a box": Case((1, 5, 3, 1300), (18, 5, 3, 3), padding=1),
     "first layer": Case((2, 3, 70, 70), (32, 3, 7, 7), stride=2, padding=3),
     "large depthwise": Case((2, 72, 37, 36), (72, 1, 1, 3, 3), padding=1),
