@@ -92,8 +92,9 @@ def filled_outputs(primitive):
         RAGGED,
         replace(RAGGED, direction="sum", src_format="ntc", weights_format="ldgoi", lengths=None),
         Problem(3, 1, 5, 131, direction="reverse", weights_format="ldigo"),
+        Problem(3, 5, 11, 8, src_format="aBC2b8c"),
     ],
-    ids=["ragged", "plain weights", "one sequence"],
+    ids=["ragged", "plain weights", "one sequence", "blocked input"],
 )
 def test_writes_all_of_its_outputs_and_nothing_beside_a_buffer(isa, problem, at_end):
     """Every buffer lies against a guard page, and the outputs start as NaN."""
