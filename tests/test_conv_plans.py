@@ -92,6 +92,14 @@ def test_scratch_is_bounded_by_the_tiles(isa, layer, layout):
     assert large.max() < 16 << 20
 
 
+@pytest.mark.parametrize("sizes", [(441000, 44100), (512, 512, 201, 201), (64,) * 3 + (63,) * 3])
+def test_scratch_under_a_huge_kernel_is_in_proportion_to_it(isa, sizes):
+    image, kernel = sizes[: len(sizes) // 2], sizes[len(sizes) // 2 :]
+    src, weights = MemoryDesc((1, 1, *image)), MemoryDesc((1, 1, *kernel))
+    for primitive in all_passes(drupe.ConvForward(src, weights, padding=kernel[0] // 2)):
+        assert scratch(primitive) < 80 << 20
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_ring_does_not_grow_with_the_height(isa, layout):
     drupe.set_num_threads(2)
