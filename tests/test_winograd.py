@@ -227,7 +227,7 @@ def test_other_refusals():
     with pytest.raises(drupe.InvalidArgument, match="src"):
         ConvForward(transformed, transformed, algorithm="winograd")
     for backward in (drupe.ConvBackwardData, drupe.ConvBackwardWeights):
-        with pytest.raises(drupe.InvalidArgument, match="direct"):
+        with pytest.raises(drupe.InvalidArgument, match=r"runs Winograd.*direct"):
             backward(plan(algorithm="winograd"))
 
 
@@ -235,6 +235,8 @@ def test_explain_tells_the_plan():
     drupe.set_num_threads(1)
     text = create(CASES["many batches"], 4, "nchw", post_ops=[Eltwise("tanh")]).explain()
     for words in ("F(4x4, 3x3), 312 tiles of 36 points", "src, staged", "tanh"):
+        assert words in text
+    for words in ("winograd_input_4x4_", "f32_gemm_", "matmul: m", "threads: 1 ", "scratch: "):
         assert words in text
     assert opaque(4) in text.splitlines()[0]
 
