@@ -157,6 +157,8 @@ def test_many_threads_share_a_layer():
         ({"x": X.astype(np.float64)}, r"x.astype\(np.float32\)"),
         ({"w": W.astype(np.float16)}, r"w.astype\(np.float32\)"),
         ({"x": X.astype(np.int32)}, "x is int32 and w is float32"),
+        ({"w": W.astype(np.int32), "b": None}, r"w.astype\(np.float32\)"),
+        ({"x": torch.ones(X.shape, dtype=torch.cfloat).conj().imag}, "x is a lazily negated"),
         ({"x": X.tolist()}, "x must be"),
         ({"x": torch.ones(X.shape, requires_grad=True)}, "x cannot be shared"),
         ({"x": X[0, 0]}, "x needs 4 axes"),
@@ -190,3 +192,9 @@ def test_refusals(change, message):
 def test_refuses_a_gradient_of_another_shape():
     with pytest.raises(drupe.InvalidArgument, match=r"dy is .*\(2, 18, 18, 18\)"):
         drupe.conv_backward(X, W, X)
+
+
+def test_a_layer_takes_a_dilation_that_is_far_larger_than_its_input():
+    x, w = integers(1, 4, 5, 5), integers(6, 4, 3, 3)
+    layer = drupe.Conv(w, padding=2**30, dilation=2**30)
+    assert_array_equal(layer(x), np.einsum("oc,nchw->nohw", w[:, :, 1, 1], x))

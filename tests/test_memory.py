@@ -137,3 +137,10 @@ drupe.Memory(drupe.MemoryDesc((2**35,), format="x"))
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert f"MemoryError: no memory for the {2**37} bytes" in done.stderr
+
+
+def test_data_takes_augmented_assignment():
+    array = np.ones(3, np.float32)
+    memory = Memory.from_numpy(array)
+    memory.data -= np.float32([1, 2, 3])
+    assert array.tolist() == [0, -1, -2]

@@ -38,7 +38,7 @@ def checked_array(obj: Any, name: str) -> Array:
         wanted = "int32" if array.dtype.kind == "i" else "float32"
         raise InvalidArgument(
             f"{name} has dtype {array.dtype}, and Drupe takes float32 or int32; "
-            f"convert it with {name}.astype(np.{wanted})"
+            f"convert it with {name}.astype(np.{wanted}), or a tensor with .to(torch.{wanted})"
         )
     return array.astype(array.dtype.newbyteorder("="))
 
@@ -221,8 +221,9 @@ def plan_for(
 ) -> ArrayPlan:
     """The plan for an input. `generation`, of the settings, is here to be part of a cache's key."""
     if dtype != layer.dtype:
+        name = "w" if dtype.kind == "f" else "x"  # converting the other would drop its fractions
         raise InvalidArgument(
-            f"x is {dtype} and w is {layer.dtype}; convert x with x.astype(np.{layer.dtype})"
+            f"x is {dtype} and w is {layer.dtype}; convert {name} with {name}.astype(np.float32)"
         )
     if len(layer.dims) - len(shape) not in (0, 1):
         raise InvalidArgument(

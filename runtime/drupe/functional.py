@@ -161,8 +161,9 @@ class Conv:
         self._layer = layer = _layer(weights, bool(bias), *options)
 
         # The packed layout does not depend on the input, so the smallest one will do.
-        reach = zip(weights.shape[2:], layer.dilation, strict=True)
-        dims = (1, layer.channels, *(max(1, (size - 1) * step + 1) for size, step in reach))
+        axes = zip(weights.shape[2:], layer.dilation, layer.padding, strict=True)
+        least = (max(1, (size - 1) * step + 1 - sum(pads)) for size, step, pads in axes)
+        dims = (1, layer.channels, *least)
         any_md = MemoryDesc(layer.grouped_dims, layer.dtype_name)
         packed_md = layer.primitive(dims, True, any_md).query_md("weights")
         self._packed: Memory = reorder(weights.reshape(layer.grouped_dims), packed_md)

@@ -89,6 +89,11 @@ class Memory:
         """A flat view of the storage, padding and gaps included."""
         return self._view((self._desc._size // _ELEMENT,), (1,))
 
+    @data.setter
+    def data(self, values: Any) -> None:
+        """Writes into the storage. `m.data -= step` ends here, after it has done its work."""
+        self.data[:] = values
+
     def numpy(self) -> NDArray[Any]:
         """The logical array: a view if the layout has no blocks, else a copy."""
         md = self._desc
@@ -158,6 +163,8 @@ def as_array(obj: Any, name: str) -> NDArray[Any]:
             f"{name} must be a Memory, a NumPy array or a CPU object with __dlpack__, "
             f"not {type(obj).__name__}"
         )
+    if hasattr(obj, "is_neg") and obj.is_neg():  # PyTorch would export it without its sign
+        raise InvalidArgument(f"{name} is a lazily negated view; pass {name}.resolve_neg()")
     try:
         return np.from_dlpack(obj)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
