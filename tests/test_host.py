@@ -74,19 +74,28 @@ def test_a_worker_leaves_its_callers_cpu_and_keeps_its_mask():
         drupe.set_num_threads(2)
         assert works()
         [task] = workers()
-        worker, everywhere = int(task.name), os.sched_getaffinity(0)
-        here = {min(everywhere)}
-        os.sched_setaffinity(0, here)
+        here, there = sorted(os.sched_getaffinity(0))[:2]
+        worker, both = int(task.name), {here, there}
+        os.sched_setaffinity(0, {there})
+        rival = os.fork()  # so that the scheduler has no reason of its own to move the worker
+        if not rival:
+            signal.alarm(20)
+            while True:
+                pass
+        os.sched_setaffinity(0, {here})
         moves = 0
-        for pause in [0, 0.002] * 10:
-            os.sched_setaffinity(worker, here)
-            assert works() and works() and os.sched_getaffinity(worker) == here
-            os.sched_setaffinity(worker, everywhere)
-            time.sleep(pause)
-            assert works()
-            moves += int((task / "stat").read_text().split()[38]) not in here
-            assert (os.sched_getaffinity(0), os.sched_getaffinity(worker)) == (here, everywhere)
-        assert moves >= 10  # a busy scheduler may move it back
+        try:
+            for pause in [0, 0.002] * 20:
+                os.sched_setaffinity(worker, {here})
+                assert works() and works() and os.sched_getaffinity(worker) == {here}
+                os.sched_setaffinity(worker, both)
+                time.sleep(pause)
+                assert works()
+                moves += int((task / "stat").read_text().split()[38]) == there
+                assert (os.sched_getaffinity(0), os.sched_getaffinity(worker)) == ({here}, both)
+        finally:
+            os.kill(rival, signal.SIGKILL)
+        assert moves >= 5, moves  # the scheduler may move it back
     """)
 
 
