@@ -139,7 +139,8 @@ def test_many_threads_get_even_shares(isa, layer, layout, threads):
     size = (250, 224, 224) if layer == "strided 1x1" else (50, 112, 112)
     passes = all_passes(plan(layer, *size, layout))
     # Only large weights give their gradient 256 parts, as its partial sums are of bounded size.
-    for primitive in passes if threads == 64 or layer in ("1x1", "deep 1x1") else passes[:2]:
+    few_weights = layer in ("first layer", "depthwise", "strided depthwise", "narrow groups")
+    for primitive in passes[:2] if threads == 256 and few_weights else passes:
         assert imbalance(primitive, threads) <= 1.1, primitive.explain()
 
 
