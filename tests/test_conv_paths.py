@@ -101,3 +101,11 @@ def test_a_large_depthwise_result_is_streamed(isa):
     case = Case(forward.query_md("src").dims, w.shape, padding=1)
     x = small_integers(rng, (1, *case.src[2:], 48))
     check_at_any_alignment(forward, x, w, np.moveaxis(case.forward(np.moveaxis(x, 3, 1), w), 1, 3))
+
+
+def test_a_box_of_one_blocked_pixel_is_fetched_ahead(isa):
+    """Its runs of memory have no length. Which threads get such a box depends on their count."""
+    drupe.set_num_threads(7)
+    case = Case((37, 900, 8), (3, 48, 300, 1), stride=2)
+    src, weights = MemoryDesc(case.src, format="nCw16c"), MemoryDesc(case.weights)
+    check_forward(np.random.default_rng(0), case, src, weights, post_ops=[])
