@@ -14,41 +14,77 @@ f32_depthwise_gradient_3s1_avx2:
     push r13
     push r14
     push r15
-    mov r11, qword ptr [rdi + 72]
-    mov rbx, qword ptr [rdi + 80]
-    mov rbp, qword ptr [rdi + 88]
-    mov r13, qword ptr [rdi + 64]
-    mov r14, qword ptr [rdi + 120]
-    mov r15, qword ptr [rdi + 128]
+    mov r11, qword ptr [rdi + 80]
+    mov rbx, qword ptr [rdi + 88]
+    mov rbp, qword ptr [rdi + 96]
+    mov r13, qword ptr [rdi + 192]
     lea r12, [r11 + r11*2]
-    shl r13, 4
-    add r13, qword ptr [rdi + 56]
-    mov r9, qword ptr [rdi + 160]
-    mov qword ptr [rsp - 16], r9
+    imul r8, qword ptr [rdi + 72], 16
+    add r8, qword ptr [rdi + 64]
+    mov qword ptr [rsp - 8], r8
+    mov r8, 0
+.Lf32_depthwise_gradient_3s1_avx2.row:
+    mov qword ptr [rsp - 16], r8
     mov r8, 0
 .Lf32_depthwise_gradient_3s1_avx2.strip:
-    mov qword ptr [rsp - 8], r8
+    mov qword ptr [rsp - 24], r8
+    mov qword ptr [rsp - 32], r8
+    mov r9, qword ptr [rdi + 48]
+    sub r9, 7
+    cmp r8, r9
+    cmovg r8, r9
+    sub qword ptr [rsp - 32], r8
+    sub r9, r8
+    imul r14, r8, -1
+    add r14, qword ptr [rdi + 128]
+    imul r15, r9, -1
+    add r15, qword ptr [rdi + 136]
+    mov r9, qword ptr [rsp - 16]
     mov rax, qword ptr [rdi + 24]
-    mov rax, [rax + r8*8]
+    mov rax, [rax + r9*8]
     add rax, qword ptr [rdi]
+    mov r9, qword ptr [rdi + 80]
+    imul r9, r8
+    lea rax, [rax + r9]
+    mov r9, qword ptr [rdi + 160]
+    add r9, rax
+    mov qword ptr [rsp - 40], r9
+    mov r9, qword ptr [rsp - 16]
     mov rdx, qword ptr [rdi + 32]
-    mov rdx, [rdx + r8*8]
+    mov rdx, [rdx + r9*8]
     add rdx, qword ptr [rdi + 16]
+    mov r9, qword ptr [rdi + 96]
+    imul r9, r8
+    lea rdx, [rdx + r9]
+    mov r9, qword ptr [rdi + 168]
+    add r9, rdx
+    mov qword ptr [rsp - 48], r9
     mov rcx, qword ptr [rdi + 8]
     mov rsi, qword ptr [rdi + 152]
-    mov r10, qword ptr [rdi + 48]
+    mov r10, qword ptr [rdi + 56]
 .Lf32_depthwise_gradient_3s1_avx2.vector:
-    mov r8, qword ptr [rdi + 168]
+    mov r8, qword ptr [rdi + 176]
     test r8, r8
-    jz .Lf32_depthwise_gradient_3s1_avx2.fetched
-    mov r9, qword ptr [rsp - 16]
-.Lf32_depthwise_gradient_3s1_avx2.fetch:
+    jz .Lf32_depthwise_gradient_3s1_avx2.a_fetched
+    mov r9, qword ptr [rsp - 40]
+.Lf32_depthwise_gradient_3s1_avx2.fetch_a:
     prefetcht1 [r9]
     add r9, 64
     dec r8
-    jnz .Lf32_depthwise_gradient_3s1_avx2.fetch
-    mov qword ptr [rsp - 16], r9
-.Lf32_depthwise_gradient_3s1_avx2.fetched:
+    jnz .Lf32_depthwise_gradient_3s1_avx2.fetch_a
+    mov qword ptr [rsp - 40], r9
+.Lf32_depthwise_gradient_3s1_avx2.a_fetched:
+    mov r8, qword ptr [rdi + 184]
+    test r8, r8
+    jz .Lf32_depthwise_gradient_3s1_avx2.c_fetched
+    mov r9, qword ptr [rsp - 48]
+.Lf32_depthwise_gradient_3s1_avx2.fetch_c:
+    prefetcht1 [r9]
+    add r9, 64
+    dec r8
+    jnz .Lf32_depthwise_gradient_3s1_avx2.fetch_c
+    mov qword ptr [rsp - 48], r9
+.Lf32_depthwise_gradient_3s1_avx2.c_fetched:
     mov r9, rdx
     vmovups ymm0, [r9]
     vmovups ymm1, [r9 + rbp]
@@ -59,7 +95,7 @@ f32_depthwise_gradient_3s1_avx2:
     lea r9, [r9 + rbp*2]
     vmovups ymm5, [r9 + rbp]
     vmovups ymm6, [r9 + rbp*2]
-    mov r8, qword ptr [rdi + 136]
+    mov r8, qword ptr [rsp - 32]
     cmp r8, 0
     je .Lf32_depthwise_gradient_3s1_avx2.counted
     vxorps ymm0, ymm0, ymm0
@@ -91,8 +127,8 @@ f32_depthwise_gradient_3s1_avx2:
     vmovups [rsi], ymm10
     add rsi, 32
 .Lf32_depthwise_gradient_3s1_avx2.no_bias:
-    mov r8, qword ptr [rdi + 56]
-    cmp r8, r13
+    mov r8, qword ptr [rdi + 64]
+    cmp r8, qword ptr [rsp - 8]
     je .Lf32_depthwise_gradient_3s1_avx2.reduced
     .p2align 5
 .Lf32_depthwise_gradient_3s1_avx2.kernel_row:
@@ -104,7 +140,7 @@ f32_depthwise_gradient_3s1_avx2:
     mov r9, [r8]
     add r9, rax
     cmp r14, 0
-    ja .Lf32_depthwise_gradient_3s1_avx2.padding
+    jg .Lf32_depthwise_gradient_3s1_avx2.padding
     vmovups ymm10, [r9]
     vfmadd231ps ymm7, ymm10, ymm0
 .Lf32_depthwise_gradient_3s1_avx2.padding:
@@ -136,7 +172,7 @@ f32_depthwise_gradient_3s1_avx2:
     vfmadd231ps ymm9, ymm10, ymm5
     vfmadd231ps ymm8, ymm10, ymm6
     cmp r15, 0
-    ja .Lf32_depthwise_gradient_3s1_avx2.padding_2
+    jg .Lf32_depthwise_gradient_3s1_avx2.padding_2
     vmovups ymm10, [r9 + r11*4]
     vfmadd231ps ymm9, ymm10, ymm6
 .Lf32_depthwise_gradient_3s1_avx2.padding_2:
@@ -146,18 +182,22 @@ f32_depthwise_gradient_3s1_avx2:
     vmovups [r9 + rbx], ymm8
     vmovups [r9 + rbx*2], ymm9
     add r8, 16
-    cmp r8, r13
+    cmp r8, qword ptr [rsp - 8]
     jne .Lf32_depthwise_gradient_3s1_avx2.kernel_row
 .Lf32_depthwise_gradient_3s1_avx2.reduced:
-    add rax, qword ptr [rdi + 96]
-    add rcx, qword ptr [rdi + 104]
-    add rdx, qword ptr [rdi + 112]
+    add rax, qword ptr [rdi + 104]
+    add rcx, qword ptr [rdi + 112]
+    add rdx, qword ptr [rdi + 120]
     dec r10
     jnz .Lf32_depthwise_gradient_3s1_avx2.vector
-    mov r8, qword ptr [rsp - 8]
+    mov r8, qword ptr [rsp - 24]
+    add r8, 7
+    cmp r8, qword ptr [rdi + 48]
+    jl .Lf32_depthwise_gradient_3s1_avx2.strip
+    mov r8, qword ptr [rsp - 16]
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
-    jne .Lf32_depthwise_gradient_3s1_avx2.strip
+    jne .Lf32_depthwise_gradient_3s1_avx2.row
     pop r15
     pop r14
     pop r13
@@ -181,47 +221,83 @@ f32_depthwise_gradient_3s1_masked_avx2:
     push r13
     push r14
     push r15
-    mov r11, qword ptr [rdi + 72]
-    mov rbx, qword ptr [rdi + 80]
-    mov rbp, qword ptr [rdi + 88]
-    mov r13, qword ptr [rdi + 64]
-    mov r14, qword ptr [rdi + 120]
-    mov r15, qword ptr [rdi + 128]
+    mov r11, qword ptr [rdi + 80]
+    mov rbx, qword ptr [rdi + 88]
+    mov rbp, qword ptr [rdi + 96]
+    mov r13, qword ptr [rdi + 192]
     lea r12, [r11 + r11*2]
-    shl r13, 4
-    add r13, qword ptr [rdi + 56]
-    mov r9, qword ptr [rdi + 160]
-    mov qword ptr [rsp - 16], r9
+    imul r8, qword ptr [rdi + 72], 16
+    add r8, qword ptr [rdi + 64]
+    mov qword ptr [rsp - 8], r8
     mov rax, qword ptr [rdi + 144]
     neg rax
     lea rcx, [rip + .Lf32_depthwise_gradient_3s1_masked_avx2.constant0]
     vmovups ymm11, [rcx + rax*4 + 32]
-    vmovups ymmword ptr [rsp - 48], ymm11
-    vmovups ymm11, ymmword ptr [rsp - 48]
+    vmovups ymmword ptr [rsp - 80], ymm11
+    vmovups ymm11, ymmword ptr [rsp - 80]
+    mov r8, 0
+.Lf32_depthwise_gradient_3s1_masked_avx2.row:
+    mov qword ptr [rsp - 16], r8
     mov r8, 0
 .Lf32_depthwise_gradient_3s1_masked_avx2.strip:
-    mov qword ptr [rsp - 8], r8
+    mov qword ptr [rsp - 24], r8
+    mov qword ptr [rsp - 32], r8
+    mov r9, qword ptr [rdi + 48]
+    sub r9, 7
+    cmp r8, r9
+    cmovg r8, r9
+    sub qword ptr [rsp - 32], r8
+    sub r9, r8
+    imul r14, r8, -1
+    add r14, qword ptr [rdi + 128]
+    imul r15, r9, -1
+    add r15, qword ptr [rdi + 136]
+    mov r9, qword ptr [rsp - 16]
     mov rax, qword ptr [rdi + 24]
-    mov rax, [rax + r8*8]
+    mov rax, [rax + r9*8]
     add rax, qword ptr [rdi]
+    mov r9, qword ptr [rdi + 80]
+    imul r9, r8
+    lea rax, [rax + r9]
+    mov r9, qword ptr [rdi + 160]
+    add r9, rax
+    mov qword ptr [rsp - 40], r9
+    mov r9, qword ptr [rsp - 16]
     mov rdx, qword ptr [rdi + 32]
-    mov rdx, [rdx + r8*8]
+    mov rdx, [rdx + r9*8]
     add rdx, qword ptr [rdi + 16]
+    mov r9, qword ptr [rdi + 96]
+    imul r9, r8
+    lea rdx, [rdx + r9]
+    mov r9, qword ptr [rdi + 168]
+    add r9, rdx
+    mov qword ptr [rsp - 48], r9
     mov rcx, qword ptr [rdi + 8]
     mov rsi, qword ptr [rdi + 152]
-    mov r10, qword ptr [rdi + 48]
+    mov r10, qword ptr [rdi + 56]
 .Lf32_depthwise_gradient_3s1_masked_avx2.vector:
-    mov r8, qword ptr [rdi + 168]
+    mov r8, qword ptr [rdi + 176]
     test r8, r8
-    jz .Lf32_depthwise_gradient_3s1_masked_avx2.fetched
-    mov r9, qword ptr [rsp - 16]
-.Lf32_depthwise_gradient_3s1_masked_avx2.fetch:
+    jz .Lf32_depthwise_gradient_3s1_masked_avx2.a_fetched
+    mov r9, qword ptr [rsp - 40]
+.Lf32_depthwise_gradient_3s1_masked_avx2.fetch_a:
     prefetcht1 [r9]
     add r9, 64
     dec r8
-    jnz .Lf32_depthwise_gradient_3s1_masked_avx2.fetch
-    mov qword ptr [rsp - 16], r9
-.Lf32_depthwise_gradient_3s1_masked_avx2.fetched:
+    jnz .Lf32_depthwise_gradient_3s1_masked_avx2.fetch_a
+    mov qword ptr [rsp - 40], r9
+.Lf32_depthwise_gradient_3s1_masked_avx2.a_fetched:
+    mov r8, qword ptr [rdi + 184]
+    test r8, r8
+    jz .Lf32_depthwise_gradient_3s1_masked_avx2.c_fetched
+    mov r9, qword ptr [rsp - 48]
+.Lf32_depthwise_gradient_3s1_masked_avx2.fetch_c:
+    prefetcht1 [r9]
+    add r9, 64
+    dec r8
+    jnz .Lf32_depthwise_gradient_3s1_masked_avx2.fetch_c
+    mov qword ptr [rsp - 48], r9
+.Lf32_depthwise_gradient_3s1_masked_avx2.c_fetched:
     mov r9, rdx
     vmaskmovps ymm0, ymm11, [r9]
     vmaskmovps ymm1, ymm11, [r9 + rbp]
@@ -232,7 +308,7 @@ f32_depthwise_gradient_3s1_masked_avx2:
     lea r9, [r9 + rbp*2]
     vmaskmovps ymm5, ymm11, [r9 + rbp]
     vmaskmovps ymm6, ymm11, [r9 + rbp*2]
-    mov r8, qword ptr [rdi + 136]
+    mov r8, qword ptr [rsp - 32]
     cmp r8, 0
     je .Lf32_depthwise_gradient_3s1_masked_avx2.counted
     vxorps ymm0, ymm0, ymm0
@@ -264,8 +340,8 @@ f32_depthwise_gradient_3s1_masked_avx2:
     vmovups [rsi], ymm10
     add rsi, 32
 .Lf32_depthwise_gradient_3s1_masked_avx2.no_bias:
-    mov r8, qword ptr [rdi + 56]
-    cmp r8, r13
+    mov r8, qword ptr [rdi + 64]
+    cmp r8, qword ptr [rsp - 8]
     je .Lf32_depthwise_gradient_3s1_masked_avx2.reduced
     .p2align 5
 .Lf32_depthwise_gradient_3s1_masked_avx2.kernel_row:
@@ -277,7 +353,7 @@ f32_depthwise_gradient_3s1_masked_avx2:
     mov r9, [r8]
     add r9, rax
     cmp r14, 0
-    ja .Lf32_depthwise_gradient_3s1_masked_avx2.padding
+    jg .Lf32_depthwise_gradient_3s1_masked_avx2.padding
     vmaskmovps ymm10, ymm11, [r9]
     vfmadd231ps ymm7, ymm10, ymm0
 .Lf32_depthwise_gradient_3s1_masked_avx2.padding:
@@ -309,7 +385,7 @@ f32_depthwise_gradient_3s1_masked_avx2:
     vfmadd231ps ymm9, ymm10, ymm5
     vfmadd231ps ymm8, ymm10, ymm6
     cmp r15, 0
-    ja .Lf32_depthwise_gradient_3s1_masked_avx2.padding_2
+    jg .Lf32_depthwise_gradient_3s1_masked_avx2.padding_2
     vmaskmovps ymm10, ymm11, [r9 + r11*4]
     vfmadd231ps ymm9, ymm10, ymm6
 .Lf32_depthwise_gradient_3s1_masked_avx2.padding_2:
@@ -319,18 +395,22 @@ f32_depthwise_gradient_3s1_masked_avx2:
     vmovups [r9 + rbx], ymm8
     vmovups [r9 + rbx*2], ymm9
     add r8, 16
-    cmp r8, r13
+    cmp r8, qword ptr [rsp - 8]
     jne .Lf32_depthwise_gradient_3s1_masked_avx2.kernel_row
 .Lf32_depthwise_gradient_3s1_masked_avx2.reduced:
-    add rax, qword ptr [rdi + 96]
-    add rcx, qword ptr [rdi + 104]
-    add rdx, qword ptr [rdi + 112]
+    add rax, qword ptr [rdi + 104]
+    add rcx, qword ptr [rdi + 112]
+    add rdx, qword ptr [rdi + 120]
     dec r10
     jnz .Lf32_depthwise_gradient_3s1_masked_avx2.vector
-    mov r8, qword ptr [rsp - 8]
+    mov r8, qword ptr [rsp - 24]
+    add r8, 7
+    cmp r8, qword ptr [rdi + 48]
+    jl .Lf32_depthwise_gradient_3s1_masked_avx2.strip
+    mov r8, qword ptr [rsp - 16]
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
-    jne .Lf32_depthwise_gradient_3s1_masked_avx2.strip
+    jne .Lf32_depthwise_gradient_3s1_masked_avx2.row
     pop r15
     pop r14
     pop r13
@@ -357,41 +437,78 @@ f32_depthwise_gradient_3s2_avx2:
     push r13
     push r14
     push r15
-    mov r11, qword ptr [rdi + 72]
-    mov rbx, qword ptr [rdi + 80]
-    mov rbp, qword ptr [rdi + 88]
-    mov r13, qword ptr [rdi + 64]
-    mov r14, qword ptr [rdi + 120]
-    mov r15, qword ptr [rdi + 128]
+    mov r11, qword ptr [rdi + 80]
+    mov rbx, qword ptr [rdi + 88]
+    mov rbp, qword ptr [rdi + 96]
+    mov r13, qword ptr [rdi + 192]
     lea r12, [r11 + r11*2]
-    shl r13, 4
-    add r13, qword ptr [rdi + 56]
-    mov r9, qword ptr [rdi + 160]
-    mov qword ptr [rsp - 16], r9
+    imul r8, qword ptr [rdi + 72], 16
+    add r8, qword ptr [rdi + 64]
+    mov qword ptr [rsp - 8], r8
+    mov r8, 0
+.Lf32_depthwise_gradient_3s2_avx2.row:
+    mov qword ptr [rsp - 16], r8
     mov r8, 0
 .Lf32_depthwise_gradient_3s2_avx2.strip:
-    mov qword ptr [rsp - 8], r8
+    mov qword ptr [rsp - 24], r8
+    mov qword ptr [rsp - 32], r8
+    mov r9, qword ptr [rdi + 48]
+    sub r9, 7
+    cmp r8, r9
+    cmovg r8, r9
+    sub qword ptr [rsp - 32], r8
+    sub r9, r8
+    imul r14, r8, -2
+    add r14, qword ptr [rdi + 128]
+    imul r15, r9, -2
+    add r15, qword ptr [rdi + 136]
+    mov r9, qword ptr [rsp - 16]
     mov rax, qword ptr [rdi + 24]
-    mov rax, [rax + r8*8]
+    mov rax, [rax + r9*8]
     add rax, qword ptr [rdi]
+    mov r9, qword ptr [rdi + 80]
+    imul r9, r8
+    lea rax, [rax + r9*2]
+    mov r9, qword ptr [rdi + 160]
+    add r9, rax
+    mov qword ptr [rsp - 40], r9
+    mov r9, qword ptr [rsp - 16]
     mov rdx, qword ptr [rdi + 32]
-    mov rdx, [rdx + r8*8]
+    mov rdx, [rdx + r9*8]
     add rdx, qword ptr [rdi + 16]
+    mov r9, qword ptr [rdi + 96]
+    imul r9, r8
+    lea rdx, [rdx + r9]
+    mov r9, qword ptr [rdi + 168]
+    add r9, rdx
+    mov qword ptr [rsp - 48], r9
     mov rcx, qword ptr [rdi + 8]
     mov rsi, qword ptr [rdi + 152]
-    mov r10, qword ptr [rdi + 48]
+    mov r10, qword ptr [rdi + 56]
 .Lf32_depthwise_gradient_3s2_avx2.vector:
-    mov r8, qword ptr [rdi + 168]
+    mov r8, qword ptr [rdi + 176]
     test r8, r8
-    jz .Lf32_depthwise_gradient_3s2_avx2.fetched
-    mov r9, qword ptr [rsp - 16]
-.Lf32_depthwise_gradient_3s2_avx2.fetch:
+    jz .Lf32_depthwise_gradient_3s2_avx2.a_fetched
+    mov r9, qword ptr [rsp - 40]
+.Lf32_depthwise_gradient_3s2_avx2.fetch_a:
+    prefetcht1 [r9]
+    prefetcht1 [r9 + r13]
+    add r9, 64
+    dec r8
+    jnz .Lf32_depthwise_gradient_3s2_avx2.fetch_a
+    mov qword ptr [rsp - 40], r9
+.Lf32_depthwise_gradient_3s2_avx2.a_fetched:
+    mov r8, qword ptr [rdi + 184]
+    test r8, r8
+    jz .Lf32_depthwise_gradient_3s2_avx2.c_fetched
+    mov r9, qword ptr [rsp - 48]
+.Lf32_depthwise_gradient_3s2_avx2.fetch_c:
     prefetcht1 [r9]
     add r9, 64
     dec r8
-    jnz .Lf32_depthwise_gradient_3s2_avx2.fetch
-    mov qword ptr [rsp - 16], r9
-.Lf32_depthwise_gradient_3s2_avx2.fetched:
+    jnz .Lf32_depthwise_gradient_3s2_avx2.fetch_c
+    mov qword ptr [rsp - 48], r9
+.Lf32_depthwise_gradient_3s2_avx2.c_fetched:
     mov r9, rdx
     vmovups ymm0, [r9]
     vmovups ymm1, [r9 + rbp]
@@ -402,7 +519,7 @@ f32_depthwise_gradient_3s2_avx2:
     lea r9, [r9 + rbp*2]
     vmovups ymm5, [r9 + rbp]
     vmovups ymm6, [r9 + rbp*2]
-    mov r8, qword ptr [rdi + 136]
+    mov r8, qword ptr [rsp - 32]
     cmp r8, 0
     je .Lf32_depthwise_gradient_3s2_avx2.counted
     vxorps ymm0, ymm0, ymm0
@@ -434,8 +551,8 @@ f32_depthwise_gradient_3s2_avx2:
     vmovups [rsi], ymm10
     add rsi, 32
 .Lf32_depthwise_gradient_3s2_avx2.no_bias:
-    mov r8, qword ptr [rdi + 56]
-    cmp r8, r13
+    mov r8, qword ptr [rdi + 64]
+    cmp r8, qword ptr [rsp - 8]
     je .Lf32_depthwise_gradient_3s2_avx2.reduced
     .p2align 5
 .Lf32_depthwise_gradient_3s2_avx2.kernel_row:
@@ -447,7 +564,7 @@ f32_depthwise_gradient_3s2_avx2:
     mov r9, [r8]
     add r9, rax
     cmp r14, 0
-    ja .Lf32_depthwise_gradient_3s2_avx2.padding
+    jg .Lf32_depthwise_gradient_3s2_avx2.padding
     vmovups ymm10, [r9]
     vfmadd231ps ymm7, ymm10, ymm0
 .Lf32_depthwise_gradient_3s2_avx2.padding:
@@ -487,7 +604,7 @@ f32_depthwise_gradient_3s2_avx2:
     vmovups ymm10, [r9 + r11]
     vfmadd231ps ymm8, ymm10, ymm6
     cmp r15, 0
-    ja .Lf32_depthwise_gradient_3s2_avx2.padding_2
+    jg .Lf32_depthwise_gradient_3s2_avx2.padding_2
     vmovups ymm10, [r9 + r11*2]
     vfmadd231ps ymm9, ymm10, ymm6
 .Lf32_depthwise_gradient_3s2_avx2.padding_2:
@@ -497,18 +614,22 @@ f32_depthwise_gradient_3s2_avx2:
     vmovups [r9 + rbx], ymm8
     vmovups [r9 + rbx*2], ymm9
     add r8, 16
-    cmp r8, r13
+    cmp r8, qword ptr [rsp - 8]
     jne .Lf32_depthwise_gradient_3s2_avx2.kernel_row
 .Lf32_depthwise_gradient_3s2_avx2.reduced:
-    add rax, qword ptr [rdi + 96]
-    add rcx, qword ptr [rdi + 104]
-    add rdx, qword ptr [rdi + 112]
+    add rax, qword ptr [rdi + 104]
+    add rcx, qword ptr [rdi + 112]
+    add rdx, qword ptr [rdi + 120]
     dec r10
     jnz .Lf32_depthwise_gradient_3s2_avx2.vector
-    mov r8, qword ptr [rsp - 8]
+    mov r8, qword ptr [rsp - 24]
+    add r8, 7
+    cmp r8, qword ptr [rdi + 48]
+    jl .Lf32_depthwise_gradient_3s2_avx2.strip
+    mov r8, qword ptr [rsp - 16]
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
-    jne .Lf32_depthwise_gradient_3s2_avx2.strip
+    jne .Lf32_depthwise_gradient_3s2_avx2.row
     pop r15
     pop r14
     pop r13
@@ -532,47 +653,84 @@ f32_depthwise_gradient_3s2_masked_avx2:
     push r13
     push r14
     push r15
-    mov r11, qword ptr [rdi + 72]
-    mov rbx, qword ptr [rdi + 80]
-    mov rbp, qword ptr [rdi + 88]
-    mov r13, qword ptr [rdi + 64]
-    mov r14, qword ptr [rdi + 120]
-    mov r15, qword ptr [rdi + 128]
+    mov r11, qword ptr [rdi + 80]
+    mov rbx, qword ptr [rdi + 88]
+    mov rbp, qword ptr [rdi + 96]
+    mov r13, qword ptr [rdi + 192]
     lea r12, [r11 + r11*2]
-    shl r13, 4
-    add r13, qword ptr [rdi + 56]
-    mov r9, qword ptr [rdi + 160]
-    mov qword ptr [rsp - 16], r9
+    imul r8, qword ptr [rdi + 72], 16
+    add r8, qword ptr [rdi + 64]
+    mov qword ptr [rsp - 8], r8
     mov rax, qword ptr [rdi + 144]
     neg rax
     lea rcx, [rip + .Lf32_depthwise_gradient_3s2_masked_avx2.constant0]
     vmovups ymm11, [rcx + rax*4 + 32]
-    vmovups ymmword ptr [rsp - 48], ymm11
-    vmovups ymm11, ymmword ptr [rsp - 48]
+    vmovups ymmword ptr [rsp - 80], ymm11
+    vmovups ymm11, ymmword ptr [rsp - 80]
+    mov r8, 0
+.Lf32_depthwise_gradient_3s2_masked_avx2.row:
+    mov qword ptr [rsp - 16], r8
     mov r8, 0
 .Lf32_depthwise_gradient_3s2_masked_avx2.strip:
-    mov qword ptr [rsp - 8], r8
+    mov qword ptr [rsp - 24], r8
+    mov qword ptr [rsp - 32], r8
+    mov r9, qword ptr [rdi + 48]
+    sub r9, 7
+    cmp r8, r9
+    cmovg r8, r9
+    sub qword ptr [rsp - 32], r8
+    sub r9, r8
+    imul r14, r8, -2
+    add r14, qword ptr [rdi + 128]
+    imul r15, r9, -2
+    add r15, qword ptr [rdi + 136]
+    mov r9, qword ptr [rsp - 16]
     mov rax, qword ptr [rdi + 24]
-    mov rax, [rax + r8*8]
+    mov rax, [rax + r9*8]
     add rax, qword ptr [rdi]
+    mov r9, qword ptr [rdi + 80]
+    imul r9, r8
+    lea rax, [rax + r9*2]
+    mov r9, qword ptr [rdi + 160]
+    add r9, rax
+    mov qword ptr [rsp - 40], r9
+    mov r9, qword ptr [rsp - 16]
     mov rdx, qword ptr [rdi + 32]
-    mov rdx, [rdx + r8*8]
+    mov rdx, [rdx + r9*8]
     add rdx, qword ptr [rdi + 16]
+    mov r9, qword ptr [rdi + 96]
+    imul r9, r8
+    lea rdx, [rdx + r9]
+    mov r9, qword ptr [rdi + 168]
+    add r9, rdx
+    mov qword ptr [rsp - 48], r9
     mov rcx, qword ptr [rdi + 8]
     mov rsi, qword ptr [rdi + 152]
-    mov r10, qword ptr [rdi + 48]
+    mov r10, qword ptr [rdi + 56]
 .Lf32_depthwise_gradient_3s2_masked_avx2.vector:
-    mov r8, qword ptr [rdi + 168]
+    mov r8, qword ptr [rdi + 176]
     test r8, r8
-    jz .Lf32_depthwise_gradient_3s2_masked_avx2.fetched
-    mov r9, qword ptr [rsp - 16]
-.Lf32_depthwise_gradient_3s2_masked_avx2.fetch:
+    jz .Lf32_depthwise_gradient_3s2_masked_avx2.a_fetched
+    mov r9, qword ptr [rsp - 40]
+.Lf32_depthwise_gradient_3s2_masked_avx2.fetch_a:
+    prefetcht1 [r9]
+    prefetcht1 [r9 + r13]
+    add r9, 64
+    dec r8
+    jnz .Lf32_depthwise_gradient_3s2_masked_avx2.fetch_a
+    mov qword ptr [rsp - 40], r9
+.Lf32_depthwise_gradient_3s2_masked_avx2.a_fetched:
+    mov r8, qword ptr [rdi + 184]
+    test r8, r8
+    jz .Lf32_depthwise_gradient_3s2_masked_avx2.c_fetched
+    mov r9, qword ptr [rsp - 48]
+.Lf32_depthwise_gradient_3s2_masked_avx2.fetch_c:
     prefetcht1 [r9]
     add r9, 64
     dec r8
-    jnz .Lf32_depthwise_gradient_3s2_masked_avx2.fetch
-    mov qword ptr [rsp - 16], r9
-.Lf32_depthwise_gradient_3s2_masked_avx2.fetched:
+    jnz .Lf32_depthwise_gradient_3s2_masked_avx2.fetch_c
+    mov qword ptr [rsp - 48], r9
+.Lf32_depthwise_gradient_3s2_masked_avx2.c_fetched:
     mov r9, rdx
     vmaskmovps ymm0, ymm11, [r9]
     vmaskmovps ymm1, ymm11, [r9 + rbp]
@@ -583,7 +741,7 @@ f32_depthwise_gradient_3s2_masked_avx2:
     lea r9, [r9 + rbp*2]
     vmaskmovps ymm5, ymm11, [r9 + rbp]
     vmaskmovps ymm6, ymm11, [r9 + rbp*2]
-    mov r8, qword ptr [rdi + 136]
+    mov r8, qword ptr [rsp - 32]
     cmp r8, 0
     je .Lf32_depthwise_gradient_3s2_masked_avx2.counted
     vxorps ymm0, ymm0, ymm0
@@ -615,8 +773,8 @@ f32_depthwise_gradient_3s2_masked_avx2:
     vmovups [rsi], ymm10
     add rsi, 32
 .Lf32_depthwise_gradient_3s2_masked_avx2.no_bias:
-    mov r8, qword ptr [rdi + 56]
-    cmp r8, r13
+    mov r8, qword ptr [rdi + 64]
+    cmp r8, qword ptr [rsp - 8]
     je .Lf32_depthwise_gradient_3s2_masked_avx2.reduced
     .p2align 5
 .Lf32_depthwise_gradient_3s2_masked_avx2.kernel_row:
@@ -628,7 +786,7 @@ f32_depthwise_gradient_3s2_masked_avx2:
     mov r9, [r8]
     add r9, rax
     cmp r14, 0
-    ja .Lf32_depthwise_gradient_3s2_masked_avx2.padding
+    jg .Lf32_depthwise_gradient_3s2_masked_avx2.padding
     vmaskmovps ymm10, ymm11, [r9]
     vfmadd231ps ymm7, ymm10, ymm0
 .Lf32_depthwise_gradient_3s2_masked_avx2.padding:
@@ -668,7 +826,7 @@ f32_depthwise_gradient_3s2_masked_avx2:
     vmaskmovps ymm10, ymm11, [r9 + r11]
     vfmadd231ps ymm8, ymm10, ymm6
     cmp r15, 0
-    ja .Lf32_depthwise_gradient_3s2_masked_avx2.padding_2
+    jg .Lf32_depthwise_gradient_3s2_masked_avx2.padding_2
     vmaskmovps ymm10, ymm11, [r9 + r11*2]
     vfmadd231ps ymm9, ymm10, ymm6
 .Lf32_depthwise_gradient_3s2_masked_avx2.padding_2:
@@ -678,18 +836,22 @@ f32_depthwise_gradient_3s2_masked_avx2:
     vmovups [r9 + rbx], ymm8
     vmovups [r9 + rbx*2], ymm9
     add r8, 16
-    cmp r8, r13
+    cmp r8, qword ptr [rsp - 8]
     jne .Lf32_depthwise_gradient_3s2_masked_avx2.kernel_row
 .Lf32_depthwise_gradient_3s2_masked_avx2.reduced:
-    add rax, qword ptr [rdi + 96]
-    add rcx, qword ptr [rdi + 104]
-    add rdx, qword ptr [rdi + 112]
+    add rax, qword ptr [rdi + 104]
+    add rcx, qword ptr [rdi + 112]
+    add rdx, qword ptr [rdi + 120]
     dec r10
     jnz .Lf32_depthwise_gradient_3s2_masked_avx2.vector
-    mov r8, qword ptr [rsp - 8]
+    mov r8, qword ptr [rsp - 24]
+    add r8, 7
+    cmp r8, qword ptr [rdi + 48]
+    jl .Lf32_depthwise_gradient_3s2_masked_avx2.strip
+    mov r8, qword ptr [rsp - 16]
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
-    jne .Lf32_depthwise_gradient_3s2_masked_avx2.strip
+    jne .Lf32_depthwise_gradient_3s2_masked_avx2.row
     pop r15
     pop r14
     pop r13
@@ -716,41 +878,77 @@ f32_depthwise_gradient_5s1_avx2:
     push r13
     push r14
     push r15
-    mov r11, qword ptr [rdi + 72]
-    mov rbx, qword ptr [rdi + 80]
-    mov rbp, qword ptr [rdi + 88]
-    mov r13, qword ptr [rdi + 64]
-    mov r14, qword ptr [rdi + 120]
-    mov r15, qword ptr [rdi + 128]
+    mov r11, qword ptr [rdi + 80]
+    mov rbx, qword ptr [rdi + 88]
+    mov rbp, qword ptr [rdi + 96]
+    mov r13, qword ptr [rdi + 192]
     lea r12, [r11 + r11*2]
-    shl r13, 4
-    add r13, qword ptr [rdi + 56]
-    mov r9, qword ptr [rdi + 160]
-    mov qword ptr [rsp - 16], r9
+    imul r8, qword ptr [rdi + 72], 16
+    add r8, qword ptr [rdi + 64]
+    mov qword ptr [rsp - 8], r8
+    mov r8, 0
+.Lf32_depthwise_gradient_5s1_avx2.row:
+    mov qword ptr [rsp - 16], r8
     mov r8, 0
 .Lf32_depthwise_gradient_5s1_avx2.strip:
-    mov qword ptr [rsp - 8], r8
+    mov qword ptr [rsp - 24], r8
+    mov qword ptr [rsp - 32], r8
+    mov r9, qword ptr [rdi + 48]
+    sub r9, 7
+    cmp r8, r9
+    cmovg r8, r9
+    sub qword ptr [rsp - 32], r8
+    sub r9, r8
+    imul r14, r8, -1
+    add r14, qword ptr [rdi + 128]
+    imul r15, r9, -1
+    add r15, qword ptr [rdi + 136]
+    mov r9, qword ptr [rsp - 16]
     mov rax, qword ptr [rdi + 24]
-    mov rax, [rax + r8*8]
+    mov rax, [rax + r9*8]
     add rax, qword ptr [rdi]
+    mov r9, qword ptr [rdi + 80]
+    imul r9, r8
+    lea rax, [rax + r9]
+    mov r9, qword ptr [rdi + 160]
+    add r9, rax
+    mov qword ptr [rsp - 40], r9
+    mov r9, qword ptr [rsp - 16]
     mov rdx, qword ptr [rdi + 32]
-    mov rdx, [rdx + r8*8]
+    mov rdx, [rdx + r9*8]
     add rdx, qword ptr [rdi + 16]
+    mov r9, qword ptr [rdi + 96]
+    imul r9, r8
+    lea rdx, [rdx + r9]
+    mov r9, qword ptr [rdi + 168]
+    add r9, rdx
+    mov qword ptr [rsp - 48], r9
     mov rcx, qword ptr [rdi + 8]
     mov rsi, qword ptr [rdi + 152]
-    mov r10, qword ptr [rdi + 48]
+    mov r10, qword ptr [rdi + 56]
 .Lf32_depthwise_gradient_5s1_avx2.vector:
-    mov r8, qword ptr [rdi + 168]
+    mov r8, qword ptr [rdi + 176]
     test r8, r8
-    jz .Lf32_depthwise_gradient_5s1_avx2.fetched
-    mov r9, qword ptr [rsp - 16]
-.Lf32_depthwise_gradient_5s1_avx2.fetch:
+    jz .Lf32_depthwise_gradient_5s1_avx2.a_fetched
+    mov r9, qword ptr [rsp - 40]
+.Lf32_depthwise_gradient_5s1_avx2.fetch_a:
     prefetcht1 [r9]
     add r9, 64
     dec r8
-    jnz .Lf32_depthwise_gradient_5s1_avx2.fetch
-    mov qword ptr [rsp - 16], r9
-.Lf32_depthwise_gradient_5s1_avx2.fetched:
+    jnz .Lf32_depthwise_gradient_5s1_avx2.fetch_a
+    mov qword ptr [rsp - 40], r9
+.Lf32_depthwise_gradient_5s1_avx2.a_fetched:
+    mov r8, qword ptr [rdi + 184]
+    test r8, r8
+    jz .Lf32_depthwise_gradient_5s1_avx2.c_fetched
+    mov r9, qword ptr [rsp - 48]
+.Lf32_depthwise_gradient_5s1_avx2.fetch_c:
+    prefetcht1 [r9]
+    add r9, 64
+    dec r8
+    jnz .Lf32_depthwise_gradient_5s1_avx2.fetch_c
+    mov qword ptr [rsp - 48], r9
+.Lf32_depthwise_gradient_5s1_avx2.c_fetched:
     mov r9, rdx
     vmovups ymm0, [r9]
     vmovups ymm1, [r9 + rbp]
@@ -761,7 +959,7 @@ f32_depthwise_gradient_5s1_avx2:
     lea r9, [r9 + rbp*2]
     vmovups ymm5, [r9 + rbp]
     vmovups ymm6, [r9 + rbp*2]
-    mov r8, qword ptr [rdi + 136]
+    mov r8, qword ptr [rsp - 32]
     cmp r8, 0
     je .Lf32_depthwise_gradient_5s1_avx2.counted
     vxorps ymm0, ymm0, ymm0
@@ -793,8 +991,8 @@ f32_depthwise_gradient_5s1_avx2:
     vmovups [rsi], ymm12
     add rsi, 32
 .Lf32_depthwise_gradient_5s1_avx2.no_bias:
-    mov r8, qword ptr [rdi + 56]
-    cmp r8, r13
+    mov r8, qword ptr [rdi + 64]
+    cmp r8, qword ptr [rsp - 8]
     je .Lf32_depthwise_gradient_5s1_avx2.reduced
     .p2align 5
 .Lf32_depthwise_gradient_5s1_avx2.kernel_row:
@@ -809,12 +1007,12 @@ f32_depthwise_gradient_5s1_avx2:
     mov r9, [r8]
     add r9, rax
     cmp r14, 0
-    ja .Lf32_depthwise_gradient_5s1_avx2.padding
+    jg .Lf32_depthwise_gradient_5s1_avx2.padding
     vmovups ymm12, [r9]
     vfmadd231ps ymm7, ymm12, ymm0
 .Lf32_depthwise_gradient_5s1_avx2.padding:
     cmp r14, 1
-    ja .Lf32_depthwise_gradient_5s1_avx2.padding_2
+    jg .Lf32_depthwise_gradient_5s1_avx2.padding_2
     vmovups ymm12, [r9 + r11]
     vfmadd231ps ymm8, ymm12, ymm0
     vfmadd231ps ymm7, ymm12, ymm1
@@ -858,13 +1056,13 @@ f32_depthwise_gradient_5s1_avx2:
     vfmadd231ps ymm9, ymm12, ymm6
     lea r9, [r9 + r11*4]
     cmp r15, 1
-    ja .Lf32_depthwise_gradient_5s1_avx2.padding_3
+    jg .Lf32_depthwise_gradient_5s1_avx2.padding_3
     vmovups ymm12, [r9 + r11]
     vfmadd231ps ymm11, ymm12, ymm5
     vfmadd231ps ymm10, ymm12, ymm6
 .Lf32_depthwise_gradient_5s1_avx2.padding_3:
     cmp r15, 0
-    ja .Lf32_depthwise_gradient_5s1_avx2.padding_4
+    jg .Lf32_depthwise_gradient_5s1_avx2.padding_4
     vmovups ymm12, [r9 + r11*2]
     vfmadd231ps ymm11, ymm12, ymm6
 .Lf32_depthwise_gradient_5s1_avx2.padding_4:
@@ -877,18 +1075,22 @@ f32_depthwise_gradient_5s1_avx2:
     vmovups [r9 + rbx], ymm10
     vmovups [r9 + rbx*2], ymm11
     add r8, 16
-    cmp r8, r13
+    cmp r8, qword ptr [rsp - 8]
     jne .Lf32_depthwise_gradient_5s1_avx2.kernel_row
 .Lf32_depthwise_gradient_5s1_avx2.reduced:
-    add rax, qword ptr [rdi + 96]
-    add rcx, qword ptr [rdi + 104]
-    add rdx, qword ptr [rdi + 112]
+    add rax, qword ptr [rdi + 104]
+    add rcx, qword ptr [rdi + 112]
+    add rdx, qword ptr [rdi + 120]
     dec r10
     jnz .Lf32_depthwise_gradient_5s1_avx2.vector
-    mov r8, qword ptr [rsp - 8]
+    mov r8, qword ptr [rsp - 24]
+    add r8, 7
+    cmp r8, qword ptr [rdi + 48]
+    jl .Lf32_depthwise_gradient_5s1_avx2.strip
+    mov r8, qword ptr [rsp - 16]
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
-    jne .Lf32_depthwise_gradient_5s1_avx2.strip
+    jne .Lf32_depthwise_gradient_5s1_avx2.row
     pop r15
     pop r14
     pop r13
@@ -912,47 +1114,83 @@ f32_depthwise_gradient_5s1_masked_avx2:
     push r13
     push r14
     push r15
-    mov r11, qword ptr [rdi + 72]
-    mov rbx, qword ptr [rdi + 80]
-    mov rbp, qword ptr [rdi + 88]
-    mov r13, qword ptr [rdi + 64]
-    mov r14, qword ptr [rdi + 120]
-    mov r15, qword ptr [rdi + 128]
+    mov r11, qword ptr [rdi + 80]
+    mov rbx, qword ptr [rdi + 88]
+    mov rbp, qword ptr [rdi + 96]
+    mov r13, qword ptr [rdi + 192]
     lea r12, [r11 + r11*2]
-    shl r13, 4
-    add r13, qword ptr [rdi + 56]
-    mov r9, qword ptr [rdi + 160]
-    mov qword ptr [rsp - 16], r9
+    imul r8, qword ptr [rdi + 72], 16
+    add r8, qword ptr [rdi + 64]
+    mov qword ptr [rsp - 8], r8
     mov rax, qword ptr [rdi + 144]
     neg rax
     lea rcx, [rip + .Lf32_depthwise_gradient_5s1_masked_avx2.constant0]
     vmovups ymm13, [rcx + rax*4 + 32]
-    vmovups ymmword ptr [rsp - 48], ymm13
-    vmovups ymm13, ymmword ptr [rsp - 48]
+    vmovups ymmword ptr [rsp - 80], ymm13
+    vmovups ymm13, ymmword ptr [rsp - 80]
+    mov r8, 0
+.Lf32_depthwise_gradient_5s1_masked_avx2.row:
+    mov qword ptr [rsp - 16], r8
     mov r8, 0
 .Lf32_depthwise_gradient_5s1_masked_avx2.strip:
-    mov qword ptr [rsp - 8], r8
+    mov qword ptr [rsp - 24], r8
+    mov qword ptr [rsp - 32], r8
+    mov r9, qword ptr [rdi + 48]
+    sub r9, 7
+    cmp r8, r9
+    cmovg r8, r9
+    sub qword ptr [rsp - 32], r8
+    sub r9, r8
+    imul r14, r8, -1
+    add r14, qword ptr [rdi + 128]
+    imul r15, r9, -1
+    add r15, qword ptr [rdi + 136]
+    mov r9, qword ptr [rsp - 16]
     mov rax, qword ptr [rdi + 24]
-    mov rax, [rax + r8*8]
+    mov rax, [rax + r9*8]
     add rax, qword ptr [rdi]
+    mov r9, qword ptr [rdi + 80]
+    imul r9, r8
+    lea rax, [rax + r9]
+    mov r9, qword ptr [rdi + 160]
+    add r9, rax
+    mov qword ptr [rsp - 40], r9
+    mov r9, qword ptr [rsp - 16]
     mov rdx, qword ptr [rdi + 32]
-    mov rdx, [rdx + r8*8]
+    mov rdx, [rdx + r9*8]
     add rdx, qword ptr [rdi + 16]
+    mov r9, qword ptr [rdi + 96]
+    imul r9, r8
+    lea rdx, [rdx + r9]
+    mov r9, qword ptr [rdi + 168]
+    add r9, rdx
+    mov qword ptr [rsp - 48], r9
     mov rcx, qword ptr [rdi + 8]
     mov rsi, qword ptr [rdi + 152]
-    mov r10, qword ptr [rdi + 48]
+    mov r10, qword ptr [rdi + 56]
 .Lf32_depthwise_gradient_5s1_masked_avx2.vector:
-    mov r8, qword ptr [rdi + 168]
+    mov r8, qword ptr [rdi + 176]
     test r8, r8
-    jz .Lf32_depthwise_gradient_5s1_masked_avx2.fetched
-    mov r9, qword ptr [rsp - 16]
-.Lf32_depthwise_gradient_5s1_masked_avx2.fetch:
+    jz .Lf32_depthwise_gradient_5s1_masked_avx2.a_fetched
+    mov r9, qword ptr [rsp - 40]
+.Lf32_depthwise_gradient_5s1_masked_avx2.fetch_a:
     prefetcht1 [r9]
     add r9, 64
     dec r8
-    jnz .Lf32_depthwise_gradient_5s1_masked_avx2.fetch
-    mov qword ptr [rsp - 16], r9
-.Lf32_depthwise_gradient_5s1_masked_avx2.fetched:
+    jnz .Lf32_depthwise_gradient_5s1_masked_avx2.fetch_a
+    mov qword ptr [rsp - 40], r9
+.Lf32_depthwise_gradient_5s1_masked_avx2.a_fetched:
+    mov r8, qword ptr [rdi + 184]
+    test r8, r8
+    jz .Lf32_depthwise_gradient_5s1_masked_avx2.c_fetched
+    mov r9, qword ptr [rsp - 48]
+.Lf32_depthwise_gradient_5s1_masked_avx2.fetch_c:
+    prefetcht1 [r9]
+    add r9, 64
+    dec r8
+    jnz .Lf32_depthwise_gradient_5s1_masked_avx2.fetch_c
+    mov qword ptr [rsp - 48], r9
+.Lf32_depthwise_gradient_5s1_masked_avx2.c_fetched:
     mov r9, rdx
     vmaskmovps ymm0, ymm13, [r9]
     vmaskmovps ymm1, ymm13, [r9 + rbp]
@@ -963,7 +1201,7 @@ f32_depthwise_gradient_5s1_masked_avx2:
     lea r9, [r9 + rbp*2]
     vmaskmovps ymm5, ymm13, [r9 + rbp]
     vmaskmovps ymm6, ymm13, [r9 + rbp*2]
-    mov r8, qword ptr [rdi + 136]
+    mov r8, qword ptr [rsp - 32]
     cmp r8, 0
     je .Lf32_depthwise_gradient_5s1_masked_avx2.counted
     vxorps ymm0, ymm0, ymm0
@@ -995,8 +1233,8 @@ f32_depthwise_gradient_5s1_masked_avx2:
     vmovups [rsi], ymm12
     add rsi, 32
 .Lf32_depthwise_gradient_5s1_masked_avx2.no_bias:
-    mov r8, qword ptr [rdi + 56]
-    cmp r8, r13
+    mov r8, qword ptr [rdi + 64]
+    cmp r8, qword ptr [rsp - 8]
     je .Lf32_depthwise_gradient_5s1_masked_avx2.reduced
     .p2align 5
 .Lf32_depthwise_gradient_5s1_masked_avx2.kernel_row:
@@ -1011,12 +1249,12 @@ f32_depthwise_gradient_5s1_masked_avx2:
     mov r9, [r8]
     add r9, rax
     cmp r14, 0
-    ja .Lf32_depthwise_gradient_5s1_masked_avx2.padding
+    jg .Lf32_depthwise_gradient_5s1_masked_avx2.padding
     vmaskmovps ymm12, ymm13, [r9]
     vfmadd231ps ymm7, ymm12, ymm0
 .Lf32_depthwise_gradient_5s1_masked_avx2.padding:
     cmp r14, 1
-    ja .Lf32_depthwise_gradient_5s1_masked_avx2.padding_2
+    jg .Lf32_depthwise_gradient_5s1_masked_avx2.padding_2
     vmaskmovps ymm12, ymm13, [r9 + r11]
     vfmadd231ps ymm8, ymm12, ymm0
     vfmadd231ps ymm7, ymm12, ymm1
@@ -1060,13 +1298,13 @@ f32_depthwise_gradient_5s1_masked_avx2:
     vfmadd231ps ymm9, ymm12, ymm6
     lea r9, [r9 + r11*4]
     cmp r15, 1
-    ja .Lf32_depthwise_gradient_5s1_masked_avx2.padding_3
+    jg .Lf32_depthwise_gradient_5s1_masked_avx2.padding_3
     vmaskmovps ymm12, ymm13, [r9 + r11]
     vfmadd231ps ymm11, ymm12, ymm5
     vfmadd231ps ymm10, ymm12, ymm6
 .Lf32_depthwise_gradient_5s1_masked_avx2.padding_3:
     cmp r15, 0
-    ja .Lf32_depthwise_gradient_5s1_masked_avx2.padding_4
+    jg .Lf32_depthwise_gradient_5s1_masked_avx2.padding_4
     vmaskmovps ymm12, ymm13, [r9 + r11*2]
     vfmadd231ps ymm11, ymm12, ymm6
 .Lf32_depthwise_gradient_5s1_masked_avx2.padding_4:
@@ -1079,18 +1317,22 @@ f32_depthwise_gradient_5s1_masked_avx2:
     vmovups [r9 + rbx], ymm10
     vmovups [r9 + rbx*2], ymm11
     add r8, 16
-    cmp r8, r13
+    cmp r8, qword ptr [rsp - 8]
     jne .Lf32_depthwise_gradient_5s1_masked_avx2.kernel_row
 .Lf32_depthwise_gradient_5s1_masked_avx2.reduced:
-    add rax, qword ptr [rdi + 96]
-    add rcx, qword ptr [rdi + 104]
-    add rdx, qword ptr [rdi + 112]
+    add rax, qword ptr [rdi + 104]
+    add rcx, qword ptr [rdi + 112]
+    add rdx, qword ptr [rdi + 120]
     dec r10
     jnz .Lf32_depthwise_gradient_5s1_masked_avx2.vector
-    mov r8, qword ptr [rsp - 8]
+    mov r8, qword ptr [rsp - 24]
+    add r8, 7
+    cmp r8, qword ptr [rdi + 48]
+    jl .Lf32_depthwise_gradient_5s1_masked_avx2.strip
+    mov r8, qword ptr [rsp - 16]
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
-    jne .Lf32_depthwise_gradient_5s1_masked_avx2.strip
+    jne .Lf32_depthwise_gradient_5s1_masked_avx2.row
     pop r15
     pop r14
     pop r13

@@ -14,41 +14,77 @@ f32_depthwise_gradient_3s1_avx512:
     push r13
     push r14
     push r15
-    mov r11, qword ptr [rdi + 72]
-    mov rbx, qword ptr [rdi + 80]
-    mov rbp, qword ptr [rdi + 88]
-    mov r13, qword ptr [rdi + 64]
-    mov r14, qword ptr [rdi + 120]
-    mov r15, qword ptr [rdi + 128]
+    mov r11, qword ptr [rdi + 80]
+    mov rbx, qword ptr [rdi + 88]
+    mov rbp, qword ptr [rdi + 96]
+    mov r13, qword ptr [rdi + 192]
     lea r12, [r11 + r11*2]
-    shl r13, 4
-    add r13, qword ptr [rdi + 56]
-    mov r9, qword ptr [rdi + 160]
-    mov qword ptr [rsp - 16], r9
+    imul r8, qword ptr [rdi + 72], 16
+    add r8, qword ptr [rdi + 64]
+    mov qword ptr [rsp - 8], r8
+    mov r8, 0
+.Lf32_depthwise_gradient_3s1_avx512.row:
+    mov qword ptr [rsp - 16], r8
     mov r8, 0
 .Lf32_depthwise_gradient_3s1_avx512.strip:
-    mov qword ptr [rsp - 8], r8
+    mov qword ptr [rsp - 24], r8
+    mov qword ptr [rsp - 32], r8
+    mov r9, qword ptr [rdi + 48]
+    sub r9, 7
+    cmp r8, r9
+    cmovg r8, r9
+    sub qword ptr [rsp - 32], r8
+    sub r9, r8
+    imul r14, r8, -1
+    add r14, qword ptr [rdi + 128]
+    imul r15, r9, -1
+    add r15, qword ptr [rdi + 136]
+    mov r9, qword ptr [rsp - 16]
     mov rax, qword ptr [rdi + 24]
-    mov rax, [rax + r8*8]
+    mov rax, [rax + r9*8]
     add rax, qword ptr [rdi]
+    mov r9, qword ptr [rdi + 80]
+    imul r9, r8
+    lea rax, [rax + r9]
+    mov r9, qword ptr [rdi + 160]
+    add r9, rax
+    mov qword ptr [rsp - 40], r9
+    mov r9, qword ptr [rsp - 16]
     mov rdx, qword ptr [rdi + 32]
-    mov rdx, [rdx + r8*8]
+    mov rdx, [rdx + r9*8]
     add rdx, qword ptr [rdi + 16]
+    mov r9, qword ptr [rdi + 96]
+    imul r9, r8
+    lea rdx, [rdx + r9]
+    mov r9, qword ptr [rdi + 168]
+    add r9, rdx
+    mov qword ptr [rsp - 48], r9
     mov rcx, qword ptr [rdi + 8]
     mov rsi, qword ptr [rdi + 152]
-    mov r10, qword ptr [rdi + 48]
+    mov r10, qword ptr [rdi + 56]
 .Lf32_depthwise_gradient_3s1_avx512.vector:
-    mov r8, qword ptr [rdi + 168]
+    mov r8, qword ptr [rdi + 176]
     test r8, r8
-    jz .Lf32_depthwise_gradient_3s1_avx512.fetched
-    mov r9, qword ptr [rsp - 16]
-.Lf32_depthwise_gradient_3s1_avx512.fetch:
+    jz .Lf32_depthwise_gradient_3s1_avx512.a_fetched
+    mov r9, qword ptr [rsp - 40]
+.Lf32_depthwise_gradient_3s1_avx512.fetch_a:
     prefetcht1 [r9]
     add r9, 64
     dec r8
-    jnz .Lf32_depthwise_gradient_3s1_avx512.fetch
-    mov qword ptr [rsp - 16], r9
-.Lf32_depthwise_gradient_3s1_avx512.fetched:
+    jnz .Lf32_depthwise_gradient_3s1_avx512.fetch_a
+    mov qword ptr [rsp - 40], r9
+.Lf32_depthwise_gradient_3s1_avx512.a_fetched:
+    mov r8, qword ptr [rdi + 184]
+    test r8, r8
+    jz .Lf32_depthwise_gradient_3s1_avx512.c_fetched
+    mov r9, qword ptr [rsp - 48]
+.Lf32_depthwise_gradient_3s1_avx512.fetch_c:
+    prefetcht1 [r9]
+    add r9, 64
+    dec r8
+    jnz .Lf32_depthwise_gradient_3s1_avx512.fetch_c
+    mov qword ptr [rsp - 48], r9
+.Lf32_depthwise_gradient_3s1_avx512.c_fetched:
     mov r9, rdx
     vmovups zmm0, [r9]
     vmovups zmm1, [r9 + rbp]
@@ -59,7 +95,7 @@ f32_depthwise_gradient_3s1_avx512:
     lea r9, [r9 + rbp*2]
     vmovups zmm5, [r9 + rbp]
     vmovups zmm6, [r9 + rbp*2]
-    mov r8, qword ptr [rdi + 136]
+    mov r8, qword ptr [rsp - 32]
     cmp r8, 0
     je .Lf32_depthwise_gradient_3s1_avx512.counted
     vpxord zmm0, zmm0, zmm0
@@ -91,8 +127,8 @@ f32_depthwise_gradient_3s1_avx512:
     vmovups [rsi], zmm10
     add rsi, 64
 .Lf32_depthwise_gradient_3s1_avx512.no_bias:
-    mov r8, qword ptr [rdi + 56]
-    cmp r8, r13
+    mov r8, qword ptr [rdi + 64]
+    cmp r8, qword ptr [rsp - 8]
     je .Lf32_depthwise_gradient_3s1_avx512.reduced
     .p2align 5
 .Lf32_depthwise_gradient_3s1_avx512.kernel_row:
@@ -104,7 +140,7 @@ f32_depthwise_gradient_3s1_avx512:
     mov r9, [r8]
     add r9, rax
     cmp r14, 0
-    ja .Lf32_depthwise_gradient_3s1_avx512.padding
+    jg .Lf32_depthwise_gradient_3s1_avx512.padding
     vmovups zmm10, [r9]
     vfmadd231ps zmm7, zmm10, zmm0
 .Lf32_depthwise_gradient_3s1_avx512.padding:
@@ -136,7 +172,7 @@ f32_depthwise_gradient_3s1_avx512:
     vfmadd231ps zmm9, zmm10, zmm5
     vfmadd231ps zmm8, zmm10, zmm6
     cmp r15, 0
-    ja .Lf32_depthwise_gradient_3s1_avx512.padding_2
+    jg .Lf32_depthwise_gradient_3s1_avx512.padding_2
     vmovups zmm10, [r9 + r11*4]
     vfmadd231ps zmm9, zmm10, zmm6
 .Lf32_depthwise_gradient_3s1_avx512.padding_2:
@@ -146,18 +182,22 @@ f32_depthwise_gradient_3s1_avx512:
     vmovups [r9 + rbx], zmm8
     vmovups [r9 + rbx*2], zmm9
     add r8, 16
-    cmp r8, r13
+    cmp r8, qword ptr [rsp - 8]
     jne .Lf32_depthwise_gradient_3s1_avx512.kernel_row
 .Lf32_depthwise_gradient_3s1_avx512.reduced:
-    add rax, qword ptr [rdi + 96]
-    add rcx, qword ptr [rdi + 104]
-    add rdx, qword ptr [rdi + 112]
+    add rax, qword ptr [rdi + 104]
+    add rcx, qword ptr [rdi + 112]
+    add rdx, qword ptr [rdi + 120]
     dec r10
     jnz .Lf32_depthwise_gradient_3s1_avx512.vector
-    mov r8, qword ptr [rsp - 8]
+    mov r8, qword ptr [rsp - 24]
+    add r8, 7
+    cmp r8, qword ptr [rdi + 48]
+    jl .Lf32_depthwise_gradient_3s1_avx512.strip
+    mov r8, qword ptr [rsp - 16]
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
-    jne .Lf32_depthwise_gradient_3s1_avx512.strip
+    jne .Lf32_depthwise_gradient_3s1_avx512.row
     pop r15
     pop r14
     pop r13
@@ -181,45 +221,81 @@ f32_depthwise_gradient_3s1_masked_avx512:
     push r13
     push r14
     push r15
-    mov r11, qword ptr [rdi + 72]
-    mov rbx, qword ptr [rdi + 80]
-    mov rbp, qword ptr [rdi + 88]
-    mov r13, qword ptr [rdi + 64]
-    mov r14, qword ptr [rdi + 120]
-    mov r15, qword ptr [rdi + 128]
+    mov r11, qword ptr [rdi + 80]
+    mov rbx, qword ptr [rdi + 88]
+    mov rbp, qword ptr [rdi + 96]
+    mov r13, qword ptr [rdi + 192]
     lea r12, [r11 + r11*2]
-    shl r13, 4
-    add r13, qword ptr [rdi + 56]
-    mov r9, qword ptr [rdi + 160]
-    mov qword ptr [rsp - 16], r9
+    imul r8, qword ptr [rdi + 72], 16
+    add r8, qword ptr [rdi + 64]
+    mov qword ptr [rsp - 8], r8
     mov rax, qword ptr [rdi + 144]
     mov ecx, -1
     bzhi ecx, ecx, eax
     kmovw k1, ecx
     mov r8, 0
+.Lf32_depthwise_gradient_3s1_masked_avx512.row:
+    mov qword ptr [rsp - 16], r8
+    mov r8, 0
 .Lf32_depthwise_gradient_3s1_masked_avx512.strip:
-    mov qword ptr [rsp - 8], r8
+    mov qword ptr [rsp - 24], r8
+    mov qword ptr [rsp - 32], r8
+    mov r9, qword ptr [rdi + 48]
+    sub r9, 7
+    cmp r8, r9
+    cmovg r8, r9
+    sub qword ptr [rsp - 32], r8
+    sub r9, r8
+    imul r14, r8, -1
+    add r14, qword ptr [rdi + 128]
+    imul r15, r9, -1
+    add r15, qword ptr [rdi + 136]
+    mov r9, qword ptr [rsp - 16]
     mov rax, qword ptr [rdi + 24]
-    mov rax, [rax + r8*8]
+    mov rax, [rax + r9*8]
     add rax, qword ptr [rdi]
+    mov r9, qword ptr [rdi + 80]
+    imul r9, r8
+    lea rax, [rax + r9]
+    mov r9, qword ptr [rdi + 160]
+    add r9, rax
+    mov qword ptr [rsp - 40], r9
+    mov r9, qword ptr [rsp - 16]
     mov rdx, qword ptr [rdi + 32]
-    mov rdx, [rdx + r8*8]
+    mov rdx, [rdx + r9*8]
     add rdx, qword ptr [rdi + 16]
+    mov r9, qword ptr [rdi + 96]
+    imul r9, r8
+    lea rdx, [rdx + r9]
+    mov r9, qword ptr [rdi + 168]
+    add r9, rdx
+    mov qword ptr [rsp - 48], r9
     mov rcx, qword ptr [rdi + 8]
     mov rsi, qword ptr [rdi + 152]
-    mov r10, qword ptr [rdi + 48]
+    mov r10, qword ptr [rdi + 56]
 .Lf32_depthwise_gradient_3s1_masked_avx512.vector:
-    mov r8, qword ptr [rdi + 168]
+    mov r8, qword ptr [rdi + 176]
     test r8, r8
-    jz .Lf32_depthwise_gradient_3s1_masked_avx512.fetched
-    mov r9, qword ptr [rsp - 16]
-.Lf32_depthwise_gradient_3s1_masked_avx512.fetch:
+    jz .Lf32_depthwise_gradient_3s1_masked_avx512.a_fetched
+    mov r9, qword ptr [rsp - 40]
+.Lf32_depthwise_gradient_3s1_masked_avx512.fetch_a:
     prefetcht1 [r9]
     add r9, 64
     dec r8
-    jnz .Lf32_depthwise_gradient_3s1_masked_avx512.fetch
-    mov qword ptr [rsp - 16], r9
-.Lf32_depthwise_gradient_3s1_masked_avx512.fetched:
+    jnz .Lf32_depthwise_gradient_3s1_masked_avx512.fetch_a
+    mov qword ptr [rsp - 40], r9
+.Lf32_depthwise_gradient_3s1_masked_avx512.a_fetched:
+    mov r8, qword ptr [rdi + 184]
+    test r8, r8
+    jz .Lf32_depthwise_gradient_3s1_masked_avx512.c_fetched
+    mov r9, qword ptr [rsp - 48]
+.Lf32_depthwise_gradient_3s1_masked_avx512.fetch_c:
+    prefetcht1 [r9]
+    add r9, 64
+    dec r8
+    jnz .Lf32_depthwise_gradient_3s1_masked_avx512.fetch_c
+    mov qword ptr [rsp - 48], r9
+.Lf32_depthwise_gradient_3s1_masked_avx512.c_fetched:
     mov r9, rdx
     vmovups zmm0{k1}{z}, [r9]
     vmovups zmm1{k1}{z}, [r9 + rbp]
@@ -230,7 +306,7 @@ f32_depthwise_gradient_3s1_masked_avx512:
     lea r9, [r9 + rbp*2]
     vmovups zmm5{k1}{z}, [r9 + rbp]
     vmovups zmm6{k1}{z}, [r9 + rbp*2]
-    mov r8, qword ptr [rdi + 136]
+    mov r8, qword ptr [rsp - 32]
     cmp r8, 0
     je .Lf32_depthwise_gradient_3s1_masked_avx512.counted
     vpxord zmm0, zmm0, zmm0
@@ -262,8 +338,8 @@ f32_depthwise_gradient_3s1_masked_avx512:
     vmovups [rsi], zmm10
     add rsi, 64
 .Lf32_depthwise_gradient_3s1_masked_avx512.no_bias:
-    mov r8, qword ptr [rdi + 56]
-    cmp r8, r13
+    mov r8, qword ptr [rdi + 64]
+    cmp r8, qword ptr [rsp - 8]
     je .Lf32_depthwise_gradient_3s1_masked_avx512.reduced
     .p2align 5
 .Lf32_depthwise_gradient_3s1_masked_avx512.kernel_row:
@@ -275,7 +351,7 @@ f32_depthwise_gradient_3s1_masked_avx512:
     mov r9, [r8]
     add r9, rax
     cmp r14, 0
-    ja .Lf32_depthwise_gradient_3s1_masked_avx512.padding
+    jg .Lf32_depthwise_gradient_3s1_masked_avx512.padding
     vmovups zmm10{k1}{z}, [r9]
     vfmadd231ps zmm7, zmm10, zmm0
 .Lf32_depthwise_gradient_3s1_masked_avx512.padding:
@@ -307,7 +383,7 @@ f32_depthwise_gradient_3s1_masked_avx512:
     vfmadd231ps zmm9, zmm10, zmm5
     vfmadd231ps zmm8, zmm10, zmm6
     cmp r15, 0
-    ja .Lf32_depthwise_gradient_3s1_masked_avx512.padding_2
+    jg .Lf32_depthwise_gradient_3s1_masked_avx512.padding_2
     vmovups zmm10{k1}{z}, [r9 + r11*4]
     vfmadd231ps zmm9, zmm10, zmm6
 .Lf32_depthwise_gradient_3s1_masked_avx512.padding_2:
@@ -317,18 +393,22 @@ f32_depthwise_gradient_3s1_masked_avx512:
     vmovups [r9 + rbx], zmm8
     vmovups [r9 + rbx*2], zmm9
     add r8, 16
-    cmp r8, r13
+    cmp r8, qword ptr [rsp - 8]
     jne .Lf32_depthwise_gradient_3s1_masked_avx512.kernel_row
 .Lf32_depthwise_gradient_3s1_masked_avx512.reduced:
-    add rax, qword ptr [rdi + 96]
-    add rcx, qword ptr [rdi + 104]
-    add rdx, qword ptr [rdi + 112]
+    add rax, qword ptr [rdi + 104]
+    add rcx, qword ptr [rdi + 112]
+    add rdx, qword ptr [rdi + 120]
     dec r10
     jnz .Lf32_depthwise_gradient_3s1_masked_avx512.vector
-    mov r8, qword ptr [rsp - 8]
+    mov r8, qword ptr [rsp - 24]
+    add r8, 7
+    cmp r8, qword ptr [rdi + 48]
+    jl .Lf32_depthwise_gradient_3s1_masked_avx512.strip
+    mov r8, qword ptr [rsp - 16]
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
-    jne .Lf32_depthwise_gradient_3s1_masked_avx512.strip
+    jne .Lf32_depthwise_gradient_3s1_masked_avx512.row
     pop r15
     pop r14
     pop r13
@@ -352,41 +432,78 @@ f32_depthwise_gradient_3s2_avx512:
     push r13
     push r14
     push r15
-    mov r11, qword ptr [rdi + 72]
-    mov rbx, qword ptr [rdi + 80]
-    mov rbp, qword ptr [rdi + 88]
-    mov r13, qword ptr [rdi + 64]
-    mov r14, qword ptr [rdi + 120]
-    mov r15, qword ptr [rdi + 128]
+    mov r11, qword ptr [rdi + 80]
+    mov rbx, qword ptr [rdi + 88]
+    mov rbp, qword ptr [rdi + 96]
+    mov r13, qword ptr [rdi + 192]
     lea r12, [r11 + r11*2]
-    shl r13, 4
-    add r13, qword ptr [rdi + 56]
-    mov r9, qword ptr [rdi + 160]
-    mov qword ptr [rsp - 16], r9
+    imul r8, qword ptr [rdi + 72], 16
+    add r8, qword ptr [rdi + 64]
+    mov qword ptr [rsp - 8], r8
+    mov r8, 0
+.Lf32_depthwise_gradient_3s2_avx512.row:
+    mov qword ptr [rsp - 16], r8
     mov r8, 0
 .Lf32_depthwise_gradient_3s2_avx512.strip:
-    mov qword ptr [rsp - 8], r8
+    mov qword ptr [rsp - 24], r8
+    mov qword ptr [rsp - 32], r8
+    mov r9, qword ptr [rdi + 48]
+    sub r9, 7
+    cmp r8, r9
+    cmovg r8, r9
+    sub qword ptr [rsp - 32], r8
+    sub r9, r8
+    imul r14, r8, -2
+    add r14, qword ptr [rdi + 128]
+    imul r15, r9, -2
+    add r15, qword ptr [rdi + 136]
+    mov r9, qword ptr [rsp - 16]
     mov rax, qword ptr [rdi + 24]
-    mov rax, [rax + r8*8]
+    mov rax, [rax + r9*8]
     add rax, qword ptr [rdi]
+    mov r9, qword ptr [rdi + 80]
+    imul r9, r8
+    lea rax, [rax + r9*2]
+    mov r9, qword ptr [rdi + 160]
+    add r9, rax
+    mov qword ptr [rsp - 40], r9
+    mov r9, qword ptr [rsp - 16]
     mov rdx, qword ptr [rdi + 32]
-    mov rdx, [rdx + r8*8]
+    mov rdx, [rdx + r9*8]
     add rdx, qword ptr [rdi + 16]
+    mov r9, qword ptr [rdi + 96]
+    imul r9, r8
+    lea rdx, [rdx + r9]
+    mov r9, qword ptr [rdi + 168]
+    add r9, rdx
+    mov qword ptr [rsp - 48], r9
     mov rcx, qword ptr [rdi + 8]
     mov rsi, qword ptr [rdi + 152]
-    mov r10, qword ptr [rdi + 48]
+    mov r10, qword ptr [rdi + 56]
 .Lf32_depthwise_gradient_3s2_avx512.vector:
-    mov r8, qword ptr [rdi + 168]
+    mov r8, qword ptr [rdi + 176]
     test r8, r8
-    jz .Lf32_depthwise_gradient_3s2_avx512.fetched
-    mov r9, qword ptr [rsp - 16]
-.Lf32_depthwise_gradient_3s2_avx512.fetch:
+    jz .Lf32_depthwise_gradient_3s2_avx512.a_fetched
+    mov r9, qword ptr [rsp - 40]
+.Lf32_depthwise_gradient_3s2_avx512.fetch_a:
+    prefetcht1 [r9]
+    prefetcht1 [r9 + r13]
+    add r9, 64
+    dec r8
+    jnz .Lf32_depthwise_gradient_3s2_avx512.fetch_a
+    mov qword ptr [rsp - 40], r9
+.Lf32_depthwise_gradient_3s2_avx512.a_fetched:
+    mov r8, qword ptr [rdi + 184]
+    test r8, r8
+    jz .Lf32_depthwise_gradient_3s2_avx512.c_fetched
+    mov r9, qword ptr [rsp - 48]
+.Lf32_depthwise_gradient_3s2_avx512.fetch_c:
     prefetcht1 [r9]
     add r9, 64
     dec r8
-    jnz .Lf32_depthwise_gradient_3s2_avx512.fetch
-    mov qword ptr [rsp - 16], r9
-.Lf32_depthwise_gradient_3s2_avx512.fetched:
+    jnz .Lf32_depthwise_gradient_3s2_avx512.fetch_c
+    mov qword ptr [rsp - 48], r9
+.Lf32_depthwise_gradient_3s2_avx512.c_fetched:
     mov r9, rdx
     vmovups zmm0, [r9]
     vmovups zmm1, [r9 + rbp]
@@ -397,7 +514,7 @@ f32_depthwise_gradient_3s2_avx512:
     lea r9, [r9 + rbp*2]
     vmovups zmm5, [r9 + rbp]
     vmovups zmm6, [r9 + rbp*2]
-    mov r8, qword ptr [rdi + 136]
+    mov r8, qword ptr [rsp - 32]
     cmp r8, 0
     je .Lf32_depthwise_gradient_3s2_avx512.counted
     vpxord zmm0, zmm0, zmm0
@@ -429,8 +546,8 @@ f32_depthwise_gradient_3s2_avx512:
     vmovups [rsi], zmm10
     add rsi, 64
 .Lf32_depthwise_gradient_3s2_avx512.no_bias:
-    mov r8, qword ptr [rdi + 56]
-    cmp r8, r13
+    mov r8, qword ptr [rdi + 64]
+    cmp r8, qword ptr [rsp - 8]
     je .Lf32_depthwise_gradient_3s2_avx512.reduced
     .p2align 5
 .Lf32_depthwise_gradient_3s2_avx512.kernel_row:
@@ -442,7 +559,7 @@ f32_depthwise_gradient_3s2_avx512:
     mov r9, [r8]
     add r9, rax
     cmp r14, 0
-    ja .Lf32_depthwise_gradient_3s2_avx512.padding
+    jg .Lf32_depthwise_gradient_3s2_avx512.padding
     vmovups zmm10, [r9]
     vfmadd231ps zmm7, zmm10, zmm0
 .Lf32_depthwise_gradient_3s2_avx512.padding:
@@ -482,7 +599,7 @@ f32_depthwise_gradient_3s2_avx512:
     vmovups zmm10, [r9 + r11]
     vfmadd231ps zmm8, zmm10, zmm6
     cmp r15, 0
-    ja .Lf32_depthwise_gradient_3s2_avx512.padding_2
+    jg .Lf32_depthwise_gradient_3s2_avx512.padding_2
     vmovups zmm10, [r9 + r11*2]
     vfmadd231ps zmm9, zmm10, zmm6
 .Lf32_depthwise_gradient_3s2_avx512.padding_2:
@@ -492,18 +609,22 @@ f32_depthwise_gradient_3s2_avx512:
     vmovups [r9 + rbx], zmm8
     vmovups [r9 + rbx*2], zmm9
     add r8, 16
-    cmp r8, r13
+    cmp r8, qword ptr [rsp - 8]
     jne .Lf32_depthwise_gradient_3s2_avx512.kernel_row
 .Lf32_depthwise_gradient_3s2_avx512.reduced:
-    add rax, qword ptr [rdi + 96]
-    add rcx, qword ptr [rdi + 104]
-    add rdx, qword ptr [rdi + 112]
+    add rax, qword ptr [rdi + 104]
+    add rcx, qword ptr [rdi + 112]
+    add rdx, qword ptr [rdi + 120]
     dec r10
     jnz .Lf32_depthwise_gradient_3s2_avx512.vector
-    mov r8, qword ptr [rsp - 8]
+    mov r8, qword ptr [rsp - 24]
+    add r8, 7
+    cmp r8, qword ptr [rdi + 48]
+    jl .Lf32_depthwise_gradient_3s2_avx512.strip
+    mov r8, qword ptr [rsp - 16]
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
-    jne .Lf32_depthwise_gradient_3s2_avx512.strip
+    jne .Lf32_depthwise_gradient_3s2_avx512.row
     pop r15
     pop r14
     pop r13
@@ -527,45 +648,82 @@ f32_depthwise_gradient_3s2_masked_avx512:
     push r13
     push r14
     push r15
-    mov r11, qword ptr [rdi + 72]
-    mov rbx, qword ptr [rdi + 80]
-    mov rbp, qword ptr [rdi + 88]
-    mov r13, qword ptr [rdi + 64]
-    mov r14, qword ptr [rdi + 120]
-    mov r15, qword ptr [rdi + 128]
+    mov r11, qword ptr [rdi + 80]
+    mov rbx, qword ptr [rdi + 88]
+    mov rbp, qword ptr [rdi + 96]
+    mov r13, qword ptr [rdi + 192]
     lea r12, [r11 + r11*2]
-    shl r13, 4
-    add r13, qword ptr [rdi + 56]
-    mov r9, qword ptr [rdi + 160]
-    mov qword ptr [rsp - 16], r9
+    imul r8, qword ptr [rdi + 72], 16
+    add r8, qword ptr [rdi + 64]
+    mov qword ptr [rsp - 8], r8
     mov rax, qword ptr [rdi + 144]
     mov ecx, -1
     bzhi ecx, ecx, eax
     kmovw k1, ecx
     mov r8, 0
+.Lf32_depthwise_gradient_3s2_masked_avx512.row:
+    mov qword ptr [rsp - 16], r8
+    mov r8, 0
 .Lf32_depthwise_gradient_3s2_masked_avx512.strip:
-    mov qword ptr [rsp - 8], r8
+    mov qword ptr [rsp - 24], r8
+    mov qword ptr [rsp - 32], r8
+    mov r9, qword ptr [rdi + 48]
+    sub r9, 7
+    cmp r8, r9
+    cmovg r8, r9
+    sub qword ptr [rsp - 32], r8
+    sub r9, r8
+    imul r14, r8, -2
+    add r14, qword ptr [rdi + 128]
+    imul r15, r9, -2
+    add r15, qword ptr [rdi + 136]
+    mov r9, qword ptr [rsp - 16]
     mov rax, qword ptr [rdi + 24]
-    mov rax, [rax + r8*8]
+    mov rax, [rax + r9*8]
     add rax, qword ptr [rdi]
+    mov r9, qword ptr [rdi + 80]
+    imul r9, r8
+    lea rax, [rax + r9*2]
+    mov r9, qword ptr [rdi + 160]
+    add r9, rax
+    mov qword ptr [rsp - 40], r9
+    mov r9, qword ptr [rsp - 16]
     mov rdx, qword ptr [rdi + 32]
-    mov rdx, [rdx + r8*8]
+    mov rdx, [rdx + r9*8]
     add rdx, qword ptr [rdi + 16]
+    mov r9, qword ptr [rdi + 96]
+    imul r9, r8
+    lea rdx, [rdx + r9]
+    mov r9, qword ptr [rdi + 168]
+    add r9, rdx
+    mov qword ptr [rsp - 48], r9
     mov rcx, qword ptr [rdi + 8]
     mov rsi, qword ptr [rdi + 152]
-    mov r10, qword ptr [rdi + 48]
+    mov r10, qword ptr [rdi + 56]
 .Lf32_depthwise_gradient_3s2_masked_avx512.vector:
-    mov r8, qword ptr [rdi + 168]
+    mov r8, qword ptr [rdi + 176]
     test r8, r8
-    jz .Lf32_depthwise_gradient_3s2_masked_avx512.fetched
-    mov r9, qword ptr [rsp - 16]
-.Lf32_depthwise_gradient_3s2_masked_avx512.fetch:
+    jz .Lf32_depthwise_gradient_3s2_masked_avx512.a_fetched
+    mov r9, qword ptr [rsp - 40]
+.Lf32_depthwise_gradient_3s2_masked_avx512.fetch_a:
+    prefetcht1 [r9]
+    prefetcht1 [r9 + r13]
+    add r9, 64
+    dec r8
+    jnz .Lf32_depthwise_gradient_3s2_masked_avx512.fetch_a
+    mov qword ptr [rsp - 40], r9
+.Lf32_depthwise_gradient_3s2_masked_avx512.a_fetched:
+    mov r8, qword ptr [rdi + 184]
+    test r8, r8
+    jz .Lf32_depthwise_gradient_3s2_masked_avx512.c_fetched
+    mov r9, qword ptr [rsp - 48]
+.Lf32_depthwise_gradient_3s2_masked_avx512.fetch_c:
     prefetcht1 [r9]
     add r9, 64
     dec r8
-    jnz .Lf32_depthwise_gradient_3s2_masked_avx512.fetch
-    mov qword ptr [rsp - 16], r9
-.Lf32_depthwise_gradient_3s2_masked_avx512.fetched:
+    jnz .Lf32_depthwise_gradient_3s2_masked_avx512.fetch_c
+    mov qword ptr [rsp - 48], r9
+.Lf32_depthwise_gradient_3s2_masked_avx512.c_fetched:
     mov r9, rdx
     vmovups zmm0{k1}{z}, [r9]
     vmovups zmm1{k1}{z}, [r9 + rbp]
@@ -576,7 +734,7 @@ f32_depthwise_gradient_3s2_masked_avx512:
     lea r9, [r9 + rbp*2]
     vmovups zmm5{k1}{z}, [r9 + rbp]
     vmovups zmm6{k1}{z}, [r9 + rbp*2]
-    mov r8, qword ptr [rdi + 136]
+    mov r8, qword ptr [rsp - 32]
     cmp r8, 0
     je .Lf32_depthwise_gradient_3s2_masked_avx512.counted
     vpxord zmm0, zmm0, zmm0
@@ -608,8 +766,8 @@ f32_depthwise_gradient_3s2_masked_avx512:
     vmovups [rsi], zmm10
     add rsi, 64
 .Lf32_depthwise_gradient_3s2_masked_avx512.no_bias:
-    mov r8, qword ptr [rdi + 56]
-    cmp r8, r13
+    mov r8, qword ptr [rdi + 64]
+    cmp r8, qword ptr [rsp - 8]
     je .Lf32_depthwise_gradient_3s2_masked_avx512.reduced
     .p2align 5
 .Lf32_depthwise_gradient_3s2_masked_avx512.kernel_row:
@@ -621,7 +779,7 @@ f32_depthwise_gradient_3s2_masked_avx512:
     mov r9, [r8]
     add r9, rax
     cmp r14, 0
-    ja .Lf32_depthwise_gradient_3s2_masked_avx512.padding
+    jg .Lf32_depthwise_gradient_3s2_masked_avx512.padding
     vmovups zmm10{k1}{z}, [r9]
     vfmadd231ps zmm7, zmm10, zmm0
 .Lf32_depthwise_gradient_3s2_masked_avx512.padding:
@@ -661,7 +819,7 @@ f32_depthwise_gradient_3s2_masked_avx512:
     vmovups zmm10{k1}{z}, [r9 + r11]
     vfmadd231ps zmm8, zmm10, zmm6
     cmp r15, 0
-    ja .Lf32_depthwise_gradient_3s2_masked_avx512.padding_2
+    jg .Lf32_depthwise_gradient_3s2_masked_avx512.padding_2
     vmovups zmm10{k1}{z}, [r9 + r11*2]
     vfmadd231ps zmm9, zmm10, zmm6
 .Lf32_depthwise_gradient_3s2_masked_avx512.padding_2:
@@ -671,18 +829,22 @@ f32_depthwise_gradient_3s2_masked_avx512:
     vmovups [r9 + rbx], zmm8
     vmovups [r9 + rbx*2], zmm9
     add r8, 16
-    cmp r8, r13
+    cmp r8, qword ptr [rsp - 8]
     jne .Lf32_depthwise_gradient_3s2_masked_avx512.kernel_row
 .Lf32_depthwise_gradient_3s2_masked_avx512.reduced:
-    add rax, qword ptr [rdi + 96]
-    add rcx, qword ptr [rdi + 104]
-    add rdx, qword ptr [rdi + 112]
+    add rax, qword ptr [rdi + 104]
+    add rcx, qword ptr [rdi + 112]
+    add rdx, qword ptr [rdi + 120]
     dec r10
     jnz .Lf32_depthwise_gradient_3s2_masked_avx512.vector
-    mov r8, qword ptr [rsp - 8]
+    mov r8, qword ptr [rsp - 24]
+    add r8, 7
+    cmp r8, qword ptr [rdi + 48]
+    jl .Lf32_depthwise_gradient_3s2_masked_avx512.strip
+    mov r8, qword ptr [rsp - 16]
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
-    jne .Lf32_depthwise_gradient_3s2_masked_avx512.strip
+    jne .Lf32_depthwise_gradient_3s2_masked_avx512.row
     pop r15
     pop r14
     pop r13
@@ -706,41 +868,77 @@ f32_depthwise_gradient_5s1_avx512:
     push r13
     push r14
     push r15
-    mov r11, qword ptr [rdi + 72]
-    mov rbx, qword ptr [rdi + 80]
-    mov rbp, qword ptr [rdi + 88]
-    mov r13, qword ptr [rdi + 64]
-    mov r14, qword ptr [rdi + 120]
-    mov r15, qword ptr [rdi + 128]
+    mov r11, qword ptr [rdi + 80]
+    mov rbx, qword ptr [rdi + 88]
+    mov rbp, qword ptr [rdi + 96]
+    mov r13, qword ptr [rdi + 192]
     lea r12, [r11 + r11*2]
-    shl r13, 4
-    add r13, qword ptr [rdi + 56]
-    mov r9, qword ptr [rdi + 160]
-    mov qword ptr [rsp - 16], r9
+    imul r8, qword ptr [rdi + 72], 16
+    add r8, qword ptr [rdi + 64]
+    mov qword ptr [rsp - 8], r8
+    mov r8, 0
+.Lf32_depthwise_gradient_5s1_avx512.row:
+    mov qword ptr [rsp - 16], r8
     mov r8, 0
 .Lf32_depthwise_gradient_5s1_avx512.strip:
-    mov qword ptr [rsp - 8], r8
+    mov qword ptr [rsp - 24], r8
+    mov qword ptr [rsp - 32], r8
+    mov r9, qword ptr [rdi + 48]
+    sub r9, 7
+    cmp r8, r9
+    cmovg r8, r9
+    sub qword ptr [rsp - 32], r8
+    sub r9, r8
+    imul r14, r8, -1
+    add r14, qword ptr [rdi + 128]
+    imul r15, r9, -1
+    add r15, qword ptr [rdi + 136]
+    mov r9, qword ptr [rsp - 16]
     mov rax, qword ptr [rdi + 24]
-    mov rax, [rax + r8*8]
+    mov rax, [rax + r9*8]
     add rax, qword ptr [rdi]
+    mov r9, qword ptr [rdi + 80]
+    imul r9, r8
+    lea rax, [rax + r9]
+    mov r9, qword ptr [rdi + 160]
+    add r9, rax
+    mov qword ptr [rsp - 40], r9
+    mov r9, qword ptr [rsp - 16]
     mov rdx, qword ptr [rdi + 32]
-    mov rdx, [rdx + r8*8]
+    mov rdx, [rdx + r9*8]
     add rdx, qword ptr [rdi + 16]
+    mov r9, qword ptr [rdi + 96]
+    imul r9, r8
+    lea rdx, [rdx + r9]
+    mov r9, qword ptr [rdi + 168]
+    add r9, rdx
+    mov qword ptr [rsp - 48], r9
     mov rcx, qword ptr [rdi + 8]
     mov rsi, qword ptr [rdi + 152]
-    mov r10, qword ptr [rdi + 48]
+    mov r10, qword ptr [rdi + 56]
 .Lf32_depthwise_gradient_5s1_avx512.vector:
-    mov r8, qword ptr [rdi + 168]
+    mov r8, qword ptr [rdi + 176]
     test r8, r8
-    jz .Lf32_depthwise_gradient_5s1_avx512.fetched
-    mov r9, qword ptr [rsp - 16]
-.Lf32_depthwise_gradient_5s1_avx512.fetch:
+    jz .Lf32_depthwise_gradient_5s1_avx512.a_fetched
+    mov r9, qword ptr [rsp - 40]
+.Lf32_depthwise_gradient_5s1_avx512.fetch_a:
     prefetcht1 [r9]
     add r9, 64
     dec r8
-    jnz .Lf32_depthwise_gradient_5s1_avx512.fetch
-    mov qword ptr [rsp - 16], r9
-.Lf32_depthwise_gradient_5s1_avx512.fetched:
+    jnz .Lf32_depthwise_gradient_5s1_avx512.fetch_a
+    mov qword ptr [rsp - 40], r9
+.Lf32_depthwise_gradient_5s1_avx512.a_fetched:
+    mov r8, qword ptr [rdi + 184]
+    test r8, r8
+    jz .Lf32_depthwise_gradient_5s1_avx512.c_fetched
+    mov r9, qword ptr [rsp - 48]
+.Lf32_depthwise_gradient_5s1_avx512.fetch_c:
+    prefetcht1 [r9]
+    add r9, 64
+    dec r8
+    jnz .Lf32_depthwise_gradient_5s1_avx512.fetch_c
+    mov qword ptr [rsp - 48], r9
+.Lf32_depthwise_gradient_5s1_avx512.c_fetched:
     mov r9, rdx
     vmovups zmm0, [r9]
     vmovups zmm1, [r9 + rbp]
@@ -751,7 +949,7 @@ f32_depthwise_gradient_5s1_avx512:
     lea r9, [r9 + rbp*2]
     vmovups zmm5, [r9 + rbp]
     vmovups zmm6, [r9 + rbp*2]
-    mov r8, qword ptr [rdi + 136]
+    mov r8, qword ptr [rsp - 32]
     cmp r8, 0
     je .Lf32_depthwise_gradient_5s1_avx512.counted
     vpxord zmm0, zmm0, zmm0
@@ -783,8 +981,8 @@ f32_depthwise_gradient_5s1_avx512:
     vmovups [rsi], zmm12
     add rsi, 64
 .Lf32_depthwise_gradient_5s1_avx512.no_bias:
-    mov r8, qword ptr [rdi + 56]
-    cmp r8, r13
+    mov r8, qword ptr [rdi + 64]
+    cmp r8, qword ptr [rsp - 8]
     je .Lf32_depthwise_gradient_5s1_avx512.reduced
     .p2align 5
 .Lf32_depthwise_gradient_5s1_avx512.kernel_row:
@@ -799,12 +997,12 @@ f32_depthwise_gradient_5s1_avx512:
     mov r9, [r8]
     add r9, rax
     cmp r14, 0
-    ja .Lf32_depthwise_gradient_5s1_avx512.padding
+    jg .Lf32_depthwise_gradient_5s1_avx512.padding
     vmovups zmm12, [r9]
     vfmadd231ps zmm7, zmm12, zmm0
 .Lf32_depthwise_gradient_5s1_avx512.padding:
     cmp r14, 1
-    ja .Lf32_depthwise_gradient_5s1_avx512.padding_2
+    jg .Lf32_depthwise_gradient_5s1_avx512.padding_2
     vmovups zmm12, [r9 + r11]
     vfmadd231ps zmm8, zmm12, zmm0
     vfmadd231ps zmm7, zmm12, zmm1
@@ -848,13 +1046,13 @@ f32_depthwise_gradient_5s1_avx512:
     vfmadd231ps zmm9, zmm12, zmm6
     lea r9, [r9 + r11*4]
     cmp r15, 1
-    ja .Lf32_depthwise_gradient_5s1_avx512.padding_3
+    jg .Lf32_depthwise_gradient_5s1_avx512.padding_3
     vmovups zmm12, [r9 + r11]
     vfmadd231ps zmm11, zmm12, zmm5
     vfmadd231ps zmm10, zmm12, zmm6
 .Lf32_depthwise_gradient_5s1_avx512.padding_3:
     cmp r15, 0
-    ja .Lf32_depthwise_gradient_5s1_avx512.padding_4
+    jg .Lf32_depthwise_gradient_5s1_avx512.padding_4
     vmovups zmm12, [r9 + r11*2]
     vfmadd231ps zmm11, zmm12, zmm6
 .Lf32_depthwise_gradient_5s1_avx512.padding_4:
@@ -867,18 +1065,22 @@ f32_depthwise_gradient_5s1_avx512:
     vmovups [r9 + rbx], zmm10
     vmovups [r9 + rbx*2], zmm11
     add r8, 16
-    cmp r8, r13
+    cmp r8, qword ptr [rsp - 8]
     jne .Lf32_depthwise_gradient_5s1_avx512.kernel_row
 .Lf32_depthwise_gradient_5s1_avx512.reduced:
-    add rax, qword ptr [rdi + 96]
-    add rcx, qword ptr [rdi + 104]
-    add rdx, qword ptr [rdi + 112]
+    add rax, qword ptr [rdi + 104]
+    add rcx, qword ptr [rdi + 112]
+    add rdx, qword ptr [rdi + 120]
     dec r10
     jnz .Lf32_depthwise_gradient_5s1_avx512.vector
-    mov r8, qword ptr [rsp - 8]
+    mov r8, qword ptr [rsp - 24]
+    add r8, 7
+    cmp r8, qword ptr [rdi + 48]
+    jl .Lf32_depthwise_gradient_5s1_avx512.strip
+    mov r8, qword ptr [rsp - 16]
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
-    jne .Lf32_depthwise_gradient_5s1_avx512.strip
+    jne .Lf32_depthwise_gradient_5s1_avx512.row
     pop r15
     pop r14
     pop r13
@@ -902,45 +1104,81 @@ f32_depthwise_gradient_5s1_masked_avx512:
     push r13
     push r14
     push r15
-    mov r11, qword ptr [rdi + 72]
-    mov rbx, qword ptr [rdi + 80]
-    mov rbp, qword ptr [rdi + 88]
-    mov r13, qword ptr [rdi + 64]
-    mov r14, qword ptr [rdi + 120]
-    mov r15, qword ptr [rdi + 128]
+    mov r11, qword ptr [rdi + 80]
+    mov rbx, qword ptr [rdi + 88]
+    mov rbp, qword ptr [rdi + 96]
+    mov r13, qword ptr [rdi + 192]
     lea r12, [r11 + r11*2]
-    shl r13, 4
-    add r13, qword ptr [rdi + 56]
-    mov r9, qword ptr [rdi + 160]
-    mov qword ptr [rsp - 16], r9
+    imul r8, qword ptr [rdi + 72], 16
+    add r8, qword ptr [rdi + 64]
+    mov qword ptr [rsp - 8], r8
     mov rax, qword ptr [rdi + 144]
     mov ecx, -1
     bzhi ecx, ecx, eax
     kmovw k1, ecx
     mov r8, 0
+.Lf32_depthwise_gradient_5s1_masked_avx512.row:
+    mov qword ptr [rsp - 16], r8
+    mov r8, 0
 .Lf32_depthwise_gradient_5s1_masked_avx512.strip:
-    mov qword ptr [rsp - 8], r8
+    mov qword ptr [rsp - 24], r8
+    mov qword ptr [rsp - 32], r8
+    mov r9, qword ptr [rdi + 48]
+    sub r9, 7
+    cmp r8, r9
+    cmovg r8, r9
+    sub qword ptr [rsp - 32], r8
+    sub r9, r8
+    imul r14, r8, -1
+    add r14, qword ptr [rdi + 128]
+    imul r15, r9, -1
+    add r15, qword ptr [rdi + 136]
+    mov r9, qword ptr [rsp - 16]
     mov rax, qword ptr [rdi + 24]
-    mov rax, [rax + r8*8]
+    mov rax, [rax + r9*8]
     add rax, qword ptr [rdi]
+    mov r9, qword ptr [rdi + 80]
+    imul r9, r8
+    lea rax, [rax + r9]
+    mov r9, qword ptr [rdi + 160]
+    add r9, rax
+    mov qword ptr [rsp - 40], r9
+    mov r9, qword ptr [rsp - 16]
     mov rdx, qword ptr [rdi + 32]
-    mov rdx, [rdx + r8*8]
+    mov rdx, [rdx + r9*8]
     add rdx, qword ptr [rdi + 16]
+    mov r9, qword ptr [rdi + 96]
+    imul r9, r8
+    lea rdx, [rdx + r9]
+    mov r9, qword ptr [rdi + 168]
+    add r9, rdx
+    mov qword ptr [rsp - 48], r9
     mov rcx, qword ptr [rdi + 8]
     mov rsi, qword ptr [rdi + 152]
-    mov r10, qword ptr [rdi + 48]
+    mov r10, qword ptr [rdi + 56]
 .Lf32_depthwise_gradient_5s1_masked_avx512.vector:
-    mov r8, qword ptr [rdi + 168]
+    mov r8, qword ptr [rdi + 176]
     test r8, r8
-    jz .Lf32_depthwise_gradient_5s1_masked_avx512.fetched
-    mov r9, qword ptr [rsp - 16]
-.Lf32_depthwise_gradient_5s1_masked_avx512.fetch:
+    jz .Lf32_depthwise_gradient_5s1_masked_avx512.a_fetched
+    mov r9, qword ptr [rsp - 40]
+.Lf32_depthwise_gradient_5s1_masked_avx512.fetch_a:
     prefetcht1 [r9]
     add r9, 64
     dec r8
-    jnz .Lf32_depthwise_gradient_5s1_masked_avx512.fetch
-    mov qword ptr [rsp - 16], r9
-.Lf32_depthwise_gradient_5s1_masked_avx512.fetched:
+    jnz .Lf32_depthwise_gradient_5s1_masked_avx512.fetch_a
+    mov qword ptr [rsp - 40], r9
+.Lf32_depthwise_gradient_5s1_masked_avx512.a_fetched:
+    mov r8, qword ptr [rdi + 184]
+    test r8, r8
+    jz .Lf32_depthwise_gradient_5s1_masked_avx512.c_fetched
+    mov r9, qword ptr [rsp - 48]
+.Lf32_depthwise_gradient_5s1_masked_avx512.fetch_c:
+    prefetcht1 [r9]
+    add r9, 64
+    dec r8
+    jnz .Lf32_depthwise_gradient_5s1_masked_avx512.fetch_c
+    mov qword ptr [rsp - 48], r9
+.Lf32_depthwise_gradient_5s1_masked_avx512.c_fetched:
     mov r9, rdx
     vmovups zmm0{k1}{z}, [r9]
     vmovups zmm1{k1}{z}, [r9 + rbp]
@@ -951,7 +1189,7 @@ f32_depthwise_gradient_5s1_masked_avx512:
     lea r9, [r9 + rbp*2]
     vmovups zmm5{k1}{z}, [r9 + rbp]
     vmovups zmm6{k1}{z}, [r9 + rbp*2]
-    mov r8, qword ptr [rdi + 136]
+    mov r8, qword ptr [rsp - 32]
     cmp r8, 0
     je .Lf32_depthwise_gradient_5s1_masked_avx512.counted
     vpxord zmm0, zmm0, zmm0
@@ -983,8 +1221,8 @@ f32_depthwise_gradient_5s1_masked_avx512:
     vmovups [rsi], zmm12
     add rsi, 64
 .Lf32_depthwise_gradient_5s1_masked_avx512.no_bias:
-    mov r8, qword ptr [rdi + 56]
-    cmp r8, r13
+    mov r8, qword ptr [rdi + 64]
+    cmp r8, qword ptr [rsp - 8]
     je .Lf32_depthwise_gradient_5s1_masked_avx512.reduced
     .p2align 5
 .Lf32_depthwise_gradient_5s1_masked_avx512.kernel_row:
@@ -999,12 +1237,12 @@ f32_depthwise_gradient_5s1_masked_avx512:
     mov r9, [r8]
     add r9, rax
     cmp r14, 0
-    ja .Lf32_depthwise_gradient_5s1_masked_avx512.padding
+    jg .Lf32_depthwise_gradient_5s1_masked_avx512.padding
     vmovups zmm12{k1}{z}, [r9]
     vfmadd231ps zmm7, zmm12, zmm0
 .Lf32_depthwise_gradient_5s1_masked_avx512.padding:
     cmp r14, 1
-    ja .Lf32_depthwise_gradient_5s1_masked_avx512.padding_2
+    jg .Lf32_depthwise_gradient_5s1_masked_avx512.padding_2
     vmovups zmm12{k1}{z}, [r9 + r11]
     vfmadd231ps zmm8, zmm12, zmm0
     vfmadd231ps zmm7, zmm12, zmm1
@@ -1048,13 +1286,13 @@ f32_depthwise_gradient_5s1_masked_avx512:
     vfmadd231ps zmm9, zmm12, zmm6
     lea r9, [r9 + r11*4]
     cmp r15, 1
-    ja .Lf32_depthwise_gradient_5s1_masked_avx512.padding_3
+    jg .Lf32_depthwise_gradient_5s1_masked_avx512.padding_3
     vmovups zmm12{k1}{z}, [r9 + r11]
     vfmadd231ps zmm11, zmm12, zmm5
     vfmadd231ps zmm10, zmm12, zmm6
 .Lf32_depthwise_gradient_5s1_masked_avx512.padding_3:
     cmp r15, 0
-    ja .Lf32_depthwise_gradient_5s1_masked_avx512.padding_4
+    jg .Lf32_depthwise_gradient_5s1_masked_avx512.padding_4
     vmovups zmm12{k1}{z}, [r9 + r11*2]
     vfmadd231ps zmm11, zmm12, zmm6
 .Lf32_depthwise_gradient_5s1_masked_avx512.padding_4:
@@ -1067,18 +1305,22 @@ f32_depthwise_gradient_5s1_masked_avx512:
     vmovups [r9 + rbx], zmm10
     vmovups [r9 + rbx*2], zmm11
     add r8, 16
-    cmp r8, r13
+    cmp r8, qword ptr [rsp - 8]
     jne .Lf32_depthwise_gradient_5s1_masked_avx512.kernel_row
 .Lf32_depthwise_gradient_5s1_masked_avx512.reduced:
-    add rax, qword ptr [rdi + 96]
-    add rcx, qword ptr [rdi + 104]
-    add rdx, qword ptr [rdi + 112]
+    add rax, qword ptr [rdi + 104]
+    add rcx, qword ptr [rdi + 112]
+    add rdx, qword ptr [rdi + 120]
     dec r10
     jnz .Lf32_depthwise_gradient_5s1_masked_avx512.vector
-    mov r8, qword ptr [rsp - 8]
+    mov r8, qword ptr [rsp - 24]
+    add r8, 7
+    cmp r8, qword ptr [rdi + 48]
+    jl .Lf32_depthwise_gradient_5s1_masked_avx512.strip
+    mov r8, qword ptr [rsp - 16]
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
-    jne .Lf32_depthwise_gradient_5s1_masked_avx512.strip
+    jne .Lf32_depthwise_gradient_5s1_masked_avx512.row
     pop r15
     pop r14
     pop r13

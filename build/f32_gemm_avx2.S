@@ -114,8 +114,23 @@ f32_gemm_1x8_avx2:
     vmovups [rax], ymm0
     jmp .Lf32_gemm_1x8_avx2.stored
 .Lf32_gemm_1x8_avx2.partial:
-    vmovups ymm2, ymmword ptr [rsp - 56]
-    vmaskmovps [rax], ymm2, ymm0
+    imul rcx, qword ptr [rdi + 96], 0
+    test qword ptr [rdi + 104], 4
+    jz .Lf32_gemm_1x8_avx2.no_4_lanes
+    vmovups [rax + rcx], xmm0
+    vextractf128 xmm0, ymm0, 1
+    add rcx, 16
+.Lf32_gemm_1x8_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Lf32_gemm_1x8_avx2.no_2_lanes
+    vmovlps [rax + rcx], xmm0
+    vmovhlps xmm0, xmm0, xmm0
+    add rcx, 8
+.Lf32_gemm_1x8_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Lf32_gemm_1x8_avx2.no_1_lanes
+    vmovss [rax + rcx], xmm0
+.Lf32_gemm_1x8_avx2.no_1_lanes:
 .Lf32_gemm_1x8_avx2.stored:
     add qword ptr [rsp - 8], 1
     dec qword ptr [rsp - 24]
@@ -258,9 +273,28 @@ f32_gemm_2x8_avx2:
     vmovups [rcx], ymm1
     jmp .Lf32_gemm_2x8_avx2.stored
 .Lf32_gemm_2x8_avx2.partial:
-    vmovups ymm3, ymmword ptr [rsp - 56]
-    vmaskmovps [rax], ymm3, ymm0
-    vmaskmovps [rcx], ymm3, ymm1
+    imul rdx, qword ptr [rdi + 96], 0
+    test qword ptr [rdi + 104], 4
+    jz .Lf32_gemm_2x8_avx2.no_4_lanes
+    vmovups [rax + rdx], xmm0
+    vextractf128 xmm0, ymm0, 1
+    vmovups [rcx + rdx], xmm1
+    vextractf128 xmm1, ymm1, 1
+    add rdx, 16
+.Lf32_gemm_2x8_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Lf32_gemm_2x8_avx2.no_2_lanes
+    vmovlps [rax + rdx], xmm0
+    vmovhlps xmm0, xmm0, xmm0
+    vmovlps [rcx + rdx], xmm1
+    vmovhlps xmm1, xmm1, xmm1
+    add rdx, 8
+.Lf32_gemm_2x8_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Lf32_gemm_2x8_avx2.no_1_lanes
+    vmovss [rax + rdx], xmm0
+    vmovss [rcx + rdx], xmm1
+.Lf32_gemm_2x8_avx2.no_1_lanes:
 .Lf32_gemm_2x8_avx2.stored:
     add qword ptr [rsp - 8], 2
     dec qword ptr [rsp - 24]
@@ -532,10 +566,33 @@ f32_gemm_3x8_avx2:
     vmovups [rdx], ymm2
     jmp .Lf32_gemm_3x8_avx2.stored
 .Lf32_gemm_3x8_avx2.partial:
-    vmovups ymm4, ymmword ptr [rsp - 72]
-    vmaskmovps [rax], ymm4, ymm0
-    vmaskmovps [rcx], ymm4, ymm1
-    vmaskmovps [rdx], ymm4, ymm2
+    imul rsi, qword ptr [rdi + 96], 0
+    test qword ptr [rdi + 104], 4
+    jz .Lf32_gemm_3x8_avx2.no_4_lanes
+    vmovups [rax + rsi], xmm0
+    vextractf128 xmm0, ymm0, 1
+    vmovups [rcx + rsi], xmm1
+    vextractf128 xmm1, ymm1, 1
+    vmovups [rdx + rsi], xmm2
+    vextractf128 xmm2, ymm2, 1
+    add rsi, 16
+.Lf32_gemm_3x8_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Lf32_gemm_3x8_avx2.no_2_lanes
+    vmovlps [rax + rsi], xmm0
+    vmovhlps xmm0, xmm0, xmm0
+    vmovlps [rcx + rsi], xmm1
+    vmovhlps xmm1, xmm1, xmm1
+    vmovlps [rdx + rsi], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    add rsi, 8
+.Lf32_gemm_3x8_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Lf32_gemm_3x8_avx2.no_1_lanes
+    vmovss [rax + rsi], xmm0
+    vmovss [rcx + rsi], xmm1
+    vmovss [rdx + rsi], xmm2
+.Lf32_gemm_3x8_avx2.no_1_lanes:
 .Lf32_gemm_3x8_avx2.stored:
     add qword ptr [rsp - 24], 3
     dec qword ptr [rsp - 40]
@@ -845,11 +902,38 @@ f32_gemm_4x8_avx2:
     vmovups [rsi], ymm3
     jmp .Lf32_gemm_4x8_avx2.stored
 .Lf32_gemm_4x8_avx2.partial:
-    vmovups ymm5, ymmword ptr [rsp - 72]
-    vmaskmovps [rax], ymm5, ymm0
-    vmaskmovps [rcx], ymm5, ymm1
-    vmaskmovps [rdx], ymm5, ymm2
-    vmaskmovps [rsi], ymm5, ymm3
+    imul r8, qword ptr [rdi + 96], 0
+    test qword ptr [rdi + 104], 4
+    jz .Lf32_gemm_4x8_avx2.no_4_lanes
+    vmovups [rax + r8], xmm0
+    vextractf128 xmm0, ymm0, 1
+    vmovups [rcx + r8], xmm1
+    vextractf128 xmm1, ymm1, 1
+    vmovups [rdx + r8], xmm2
+    vextractf128 xmm2, ymm2, 1
+    vmovups [rsi + r8], xmm3
+    vextractf128 xmm3, ymm3, 1
+    add r8, 16
+.Lf32_gemm_4x8_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Lf32_gemm_4x8_avx2.no_2_lanes
+    vmovlps [rax + r8], xmm0
+    vmovhlps xmm0, xmm0, xmm0
+    vmovlps [rcx + r8], xmm1
+    vmovhlps xmm1, xmm1, xmm1
+    vmovlps [rdx + r8], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    vmovlps [rsi + r8], xmm3
+    vmovhlps xmm3, xmm3, xmm3
+    add r8, 8
+.Lf32_gemm_4x8_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Lf32_gemm_4x8_avx2.no_1_lanes
+    vmovss [rax + r8], xmm0
+    vmovss [rcx + r8], xmm1
+    vmovss [rdx + r8], xmm2
+    vmovss [rsi + r8], xmm3
+.Lf32_gemm_4x8_avx2.no_1_lanes:
 .Lf32_gemm_4x8_avx2.stored:
     add qword ptr [rsp - 24], 4
     dec qword ptr [rsp - 40]
@@ -1195,12 +1279,43 @@ f32_gemm_5x8_avx2:
     vmovups [r8], ymm4
     jmp .Lf32_gemm_5x8_avx2.stored
 .Lf32_gemm_5x8_avx2.partial:
-    vmovups ymm6, ymmword ptr [rsp - 72]
-    vmaskmovps [rax], ymm6, ymm0
-    vmaskmovps [rcx], ymm6, ymm1
-    vmaskmovps [rdx], ymm6, ymm2
-    vmaskmovps [rsi], ymm6, ymm3
-    vmaskmovps [r8], ymm6, ymm4
+    imul r9, qword ptr [rdi + 96], 0
+    test qword ptr [rdi + 104], 4
+    jz .Lf32_gemm_5x8_avx2.no_4_lanes
+    vmovups [rax + r9], xmm0
+    vextractf128 xmm0, ymm0, 1
+    vmovups [rcx + r9], xmm1
+    vextractf128 xmm1, ymm1, 1
+    vmovups [rdx + r9], xmm2
+    vextractf128 xmm2, ymm2, 1
+    vmovups [rsi + r9], xmm3
+    vextractf128 xmm3, ymm3, 1
+    vmovups [r8 + r9], xmm4
+    vextractf128 xmm4, ymm4, 1
+    add r9, 16
+.Lf32_gemm_5x8_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Lf32_gemm_5x8_avx2.no_2_lanes
+    vmovlps [rax + r9], xmm0
+    vmovhlps xmm0, xmm0, xmm0
+    vmovlps [rcx + r9], xmm1
+    vmovhlps xmm1, xmm1, xmm1
+    vmovlps [rdx + r9], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    vmovlps [rsi + r9], xmm3
+    vmovhlps xmm3, xmm3, xmm3
+    vmovlps [r8 + r9], xmm4
+    vmovhlps xmm4, xmm4, xmm4
+    add r9, 8
+.Lf32_gemm_5x8_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Lf32_gemm_5x8_avx2.no_1_lanes
+    vmovss [rax + r9], xmm0
+    vmovss [rcx + r9], xmm1
+    vmovss [rdx + r9], xmm2
+    vmovss [rsi + r9], xmm3
+    vmovss [r8 + r9], xmm4
+.Lf32_gemm_5x8_avx2.no_1_lanes:
 .Lf32_gemm_5x8_avx2.stored:
     add qword ptr [rsp - 24], 5
     dec qword ptr [rsp - 40]
@@ -1582,13 +1697,48 @@ f32_gemm_6x8_avx2:
     vmovups [r9], ymm5
     jmp .Lf32_gemm_6x8_avx2.stored
 .Lf32_gemm_6x8_avx2.partial:
-    vmovups ymm7, ymmword ptr [rsp - 72]
-    vmaskmovps [rax], ymm7, ymm0
-    vmaskmovps [rcx], ymm7, ymm1
-    vmaskmovps [rdx], ymm7, ymm2
-    vmaskmovps [rsi], ymm7, ymm3
-    vmaskmovps [r8], ymm7, ymm4
-    vmaskmovps [r9], ymm7, ymm5
+    imul r10, qword ptr [rdi + 96], 0
+    test qword ptr [rdi + 104], 4
+    jz .Lf32_gemm_6x8_avx2.no_4_lanes
+    vmovups [rax + r10], xmm0
+    vextractf128 xmm0, ymm0, 1
+    vmovups [rcx + r10], xmm1
+    vextractf128 xmm1, ymm1, 1
+    vmovups [rdx + r10], xmm2
+    vextractf128 xmm2, ymm2, 1
+    vmovups [rsi + r10], xmm3
+    vextractf128 xmm3, ymm3, 1
+    vmovups [r8 + r10], xmm4
+    vextractf128 xmm4, ymm4, 1
+    vmovups [r9 + r10], xmm5
+    vextractf128 xmm5, ymm5, 1
+    add r10, 16
+.Lf32_gemm_6x8_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Lf32_gemm_6x8_avx2.no_2_lanes
+    vmovlps [rax + r10], xmm0
+    vmovhlps xmm0, xmm0, xmm0
+    vmovlps [rcx + r10], xmm1
+    vmovhlps xmm1, xmm1, xmm1
+    vmovlps [rdx + r10], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    vmovlps [rsi + r10], xmm3
+    vmovhlps xmm3, xmm3, xmm3
+    vmovlps [r8 + r10], xmm4
+    vmovhlps xmm4, xmm4, xmm4
+    vmovlps [r9 + r10], xmm5
+    vmovhlps xmm5, xmm5, xmm5
+    add r10, 8
+.Lf32_gemm_6x8_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Lf32_gemm_6x8_avx2.no_1_lanes
+    vmovss [rax + r10], xmm0
+    vmovss [rcx + r10], xmm1
+    vmovss [rdx + r10], xmm2
+    vmovss [rsi + r10], xmm3
+    vmovss [r8 + r10], xmm4
+    vmovss [r9 + r10], xmm5
+.Lf32_gemm_6x8_avx2.no_1_lanes:
 .Lf32_gemm_6x8_avx2.stored:
     add qword ptr [rsp - 24], 6
     dec qword ptr [rsp - 40]
@@ -2004,14 +2154,53 @@ f32_gemm_7x8_avx2:
     vmovups [r10], ymm6
     jmp .Lf32_gemm_7x8_avx2.stored
 .Lf32_gemm_7x8_avx2.partial:
-    vmovups ymm8, ymmword ptr [rsp - 72]
-    vmaskmovps [rax], ymm8, ymm0
-    vmaskmovps [rcx], ymm8, ymm1
-    vmaskmovps [rdx], ymm8, ymm2
-    vmaskmovps [rsi], ymm8, ymm3
-    vmaskmovps [r8], ymm8, ymm4
-    vmaskmovps [r9], ymm8, ymm5
-    vmaskmovps [r10], ymm8, ymm6
+    imul r11, qword ptr [rdi + 96], 0
+    test qword ptr [rdi + 104], 4
+    jz .Lf32_gemm_7x8_avx2.no_4_lanes
+    vmovups [rax + r11], xmm0
+    vextractf128 xmm0, ymm0, 1
+    vmovups [rcx + r11], xmm1
+    vextractf128 xmm1, ymm1, 1
+    vmovups [rdx + r11], xmm2
+    vextractf128 xmm2, ymm2, 1
+    vmovups [rsi + r11], xmm3
+    vextractf128 xmm3, ymm3, 1
+    vmovups [r8 + r11], xmm4
+    vextractf128 xmm4, ymm4, 1
+    vmovups [r9 + r11], xmm5
+    vextractf128 xmm5, ymm5, 1
+    vmovups [r10 + r11], xmm6
+    vextractf128 xmm6, ymm6, 1
+    add r11, 16
+.Lf32_gemm_7x8_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Lf32_gemm_7x8_avx2.no_2_lanes
+    vmovlps [rax + r11], xmm0
+    vmovhlps xmm0, xmm0, xmm0
+    vmovlps [rcx + r11], xmm1
+    vmovhlps xmm1, xmm1, xmm1
+    vmovlps [rdx + r11], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    vmovlps [rsi + r11], xmm3
+    vmovhlps xmm3, xmm3, xmm3
+    vmovlps [r8 + r11], xmm4
+    vmovhlps xmm4, xmm4, xmm4
+    vmovlps [r9 + r11], xmm5
+    vmovhlps xmm5, xmm5, xmm5
+    vmovlps [r10 + r11], xmm6
+    vmovhlps xmm6, xmm6, xmm6
+    add r11, 8
+.Lf32_gemm_7x8_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Lf32_gemm_7x8_avx2.no_1_lanes
+    vmovss [rax + r11], xmm0
+    vmovss [rcx + r11], xmm1
+    vmovss [rdx + r11], xmm2
+    vmovss [rsi + r11], xmm3
+    vmovss [r8 + r11], xmm4
+    vmovss [r9 + r11], xmm5
+    vmovss [r10 + r11], xmm6
+.Lf32_gemm_7x8_avx2.no_1_lanes:
 .Lf32_gemm_7x8_avx2.stored:
     add qword ptr [rsp - 24], 7
     dec qword ptr [rsp - 40]
@@ -2463,15 +2652,58 @@ f32_gemm_8x8_avx2:
     vmovups [r11], ymm7
     jmp .Lf32_gemm_8x8_avx2.stored
 .Lf32_gemm_8x8_avx2.partial:
-    vmovups ymm9, ymmword ptr [rsp - 80]
-    vmaskmovps [rax], ymm9, ymm0
-    vmaskmovps [rcx], ymm9, ymm1
-    vmaskmovps [rdx], ymm9, ymm2
-    vmaskmovps [rsi], ymm9, ymm3
-    vmaskmovps [r8], ymm9, ymm4
-    vmaskmovps [r9], ymm9, ymm5
-    vmaskmovps [r10], ymm9, ymm6
-    vmaskmovps [r11], ymm9, ymm7
+    imul rbx, qword ptr [rdi + 96], 0
+    test qword ptr [rdi + 104], 4
+    jz .Lf32_gemm_8x8_avx2.no_4_lanes
+    vmovups [rax + rbx], xmm0
+    vextractf128 xmm0, ymm0, 1
+    vmovups [rcx + rbx], xmm1
+    vextractf128 xmm1, ymm1, 1
+    vmovups [rdx + rbx], xmm2
+    vextractf128 xmm2, ymm2, 1
+    vmovups [rsi + rbx], xmm3
+    vextractf128 xmm3, ymm3, 1
+    vmovups [r8 + rbx], xmm4
+    vextractf128 xmm4, ymm4, 1
+    vmovups [r9 + rbx], xmm5
+    vextractf128 xmm5, ymm5, 1
+    vmovups [r10 + rbx], xmm6
+    vextractf128 xmm6, ymm6, 1
+    vmovups [r11 + rbx], xmm7
+    vextractf128 xmm7, ymm7, 1
+    add rbx, 16
+.Lf32_gemm_8x8_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Lf32_gemm_8x8_avx2.no_2_lanes
+    vmovlps [rax + rbx], xmm0
+    vmovhlps xmm0, xmm0, xmm0
+    vmovlps [rcx + rbx], xmm1
+    vmovhlps xmm1, xmm1, xmm1
+    vmovlps [rdx + rbx], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    vmovlps [rsi + rbx], xmm3
+    vmovhlps xmm3, xmm3, xmm3
+    vmovlps [r8 + rbx], xmm4
+    vmovhlps xmm4, xmm4, xmm4
+    vmovlps [r9 + rbx], xmm5
+    vmovhlps xmm5, xmm5, xmm5
+    vmovlps [r10 + rbx], xmm6
+    vmovhlps xmm6, xmm6, xmm6
+    vmovlps [r11 + rbx], xmm7
+    vmovhlps xmm7, xmm7, xmm7
+    add rbx, 8
+.Lf32_gemm_8x8_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Lf32_gemm_8x8_avx2.no_1_lanes
+    vmovss [rax + rbx], xmm0
+    vmovss [rcx + rbx], xmm1
+    vmovss [rdx + rbx], xmm2
+    vmovss [rsi + rbx], xmm3
+    vmovss [r8 + rbx], xmm4
+    vmovss [r9 + rbx], xmm5
+    vmovss [r10 + rbx], xmm6
+    vmovss [r11 + rbx], xmm7
+.Lf32_gemm_8x8_avx2.no_1_lanes:
 .Lf32_gemm_8x8_avx2.stored:
     add qword ptr [rsp - 32], 8
     dec qword ptr [rsp - 48]
@@ -2616,9 +2848,24 @@ f32_gemm_1x16_avx2:
     vmovups [rax + r8], ymm1
     jmp .Lf32_gemm_1x16_avx2.stored
 .Lf32_gemm_1x16_avx2.partial:
-    vmovups ymm4, ymmword ptr [rsp - 56]
     vmovups [rax], ymm0
-    vmaskmovps [rax + r8], ymm4, ymm1
+    imul rcx, qword ptr [rdi + 96], 1
+    test qword ptr [rdi + 104], 4
+    jz .Lf32_gemm_1x16_avx2.no_4_lanes
+    vmovups [rax + rcx], xmm1
+    vextractf128 xmm1, ymm1, 1
+    add rcx, 16
+.Lf32_gemm_1x16_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Lf32_gemm_1x16_avx2.no_2_lanes
+    vmovlps [rax + rcx], xmm1
+    vmovhlps xmm1, xmm1, xmm1
+    add rcx, 8
+.Lf32_gemm_1x16_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Lf32_gemm_1x16_avx2.no_1_lanes
+    vmovss [rax + rcx], xmm1
+.Lf32_gemm_1x16_avx2.no_1_lanes:
 .Lf32_gemm_1x16_avx2.stored:
     add qword ptr [rsp - 8], 1
     dec qword ptr [rsp - 24]
@@ -2786,11 +3033,30 @@ f32_gemm_2x16_avx2:
     vmovups [rcx + r9], ymm3
     jmp .Lf32_gemm_2x16_avx2.stored
 .Lf32_gemm_2x16_avx2.partial:
-    vmovups ymm6, ymmword ptr [rsp - 56]
     vmovups [rax], ymm0
-    vmaskmovps [rax + r9], ymm6, ymm1
     vmovups [rcx], ymm2
-    vmaskmovps [rcx + r9], ymm6, ymm3
+    imul rdx, qword ptr [rdi + 96], 1
+    test qword ptr [rdi + 104], 4
+    jz .Lf32_gemm_2x16_avx2.no_4_lanes
+    vmovups [rax + rdx], xmm1
+    vextractf128 xmm1, ymm1, 1
+    vmovups [rcx + rdx], xmm3
+    vextractf128 xmm3, ymm3, 1
+    add rdx, 16
+.Lf32_gemm_2x16_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Lf32_gemm_2x16_avx2.no_2_lanes
+    vmovlps [rax + rdx], xmm1
+    vmovhlps xmm1, xmm1, xmm1
+    vmovlps [rcx + rdx], xmm3
+    vmovhlps xmm3, xmm3, xmm3
+    add rdx, 8
+.Lf32_gemm_2x16_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Lf32_gemm_2x16_avx2.no_1_lanes
+    vmovss [rax + rdx], xmm1
+    vmovss [rcx + rdx], xmm3
+.Lf32_gemm_2x16_avx2.no_1_lanes:
 .Lf32_gemm_2x16_avx2.stored:
     add qword ptr [rsp - 8], 2
     dec qword ptr [rsp - 24]
@@ -3130,13 +3396,36 @@ f32_gemm_3x16_avx2:
     vmovups [rdx + r10], ymm5
     jmp .Lf32_gemm_3x16_avx2.stored
 .Lf32_gemm_3x16_avx2.partial:
-    vmovups ymm8, ymmword ptr [rsp - 72]
     vmovups [rax], ymm0
-    vmaskmovps [rax + r10], ymm8, ymm1
     vmovups [rcx], ymm2
-    vmaskmovps [rcx + r10], ymm8, ymm3
     vmovups [rdx], ymm4
-    vmaskmovps [rdx + r10], ymm8, ymm5
+    imul rsi, qword ptr [rdi + 96], 1
+    test qword ptr [rdi + 104], 4
+    jz .Lf32_gemm_3x16_avx2.no_4_lanes
+    vmovups [rax + rsi], xmm1
+    vextractf128 xmm1, ymm1, 1
+    vmovups [rcx + rsi], xmm3
+    vextractf128 xmm3, ymm3, 1
+    vmovups [rdx + rsi], xmm5
+    vextractf128 xmm5, ymm5, 1
+    add rsi, 16
+.Lf32_gemm_3x16_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Lf32_gemm_3x16_avx2.no_2_lanes
+    vmovlps [rax + rsi], xmm1
+    vmovhlps xmm1, xmm1, xmm1
+    vmovlps [rcx + rsi], xmm3
+    vmovhlps xmm3, xmm3, xmm3
+    vmovlps [rdx + rsi], xmm5
+    vmovhlps xmm5, xmm5, xmm5
+    add rsi, 8
+.Lf32_gemm_3x16_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Lf32_gemm_3x16_avx2.no_1_lanes
+    vmovss [rax + rsi], xmm1
+    vmovss [rcx + rsi], xmm3
+    vmovss [rdx + rsi], xmm5
+.Lf32_gemm_3x16_avx2.no_1_lanes:
 .Lf32_gemm_3x16_avx2.stored:
     add qword ptr [rsp - 24], 3
     dec qword ptr [rsp - 40]
@@ -3532,15 +3821,42 @@ f32_gemm_4x16_avx2:
     vmovups [rsi + r11], ymm7
     jmp .Lf32_gemm_4x16_avx2.stored
 .Lf32_gemm_4x16_avx2.partial:
-    vmovups ymm10, ymmword ptr [rsp - 72]
     vmovups [rax], ymm0
-    vmaskmovps [rax + r11], ymm10, ymm1
     vmovups [rcx], ymm2
-    vmaskmovps [rcx + r11], ymm10, ymm3
     vmovups [rdx], ymm4
-    vmaskmovps [rdx + r11], ymm10, ymm5
     vmovups [rsi], ymm6
-    vmaskmovps [rsi + r11], ymm10, ymm7
+    imul r8, qword ptr [rdi + 96], 1
+    test qword ptr [rdi + 104], 4
+    jz .Lf32_gemm_4x16_avx2.no_4_lanes
+    vmovups [rax + r8], xmm1
+    vextractf128 xmm1, ymm1, 1
+    vmovups [rcx + r8], xmm3
+    vextractf128 xmm3, ymm3, 1
+    vmovups [rdx + r8], xmm5
+    vextractf128 xmm5, ymm5, 1
+    vmovups [rsi + r8], xmm7
+    vextractf128 xmm7, ymm7, 1
+    add r8, 16
+.Lf32_gemm_4x16_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Lf32_gemm_4x16_avx2.no_2_lanes
+    vmovlps [rax + r8], xmm1
+    vmovhlps xmm1, xmm1, xmm1
+    vmovlps [rcx + r8], xmm3
+    vmovhlps xmm3, xmm3, xmm3
+    vmovlps [rdx + r8], xmm5
+    vmovhlps xmm5, xmm5, xmm5
+    vmovlps [rsi + r8], xmm7
+    vmovhlps xmm7, xmm7, xmm7
+    add r8, 8
+.Lf32_gemm_4x16_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Lf32_gemm_4x16_avx2.no_1_lanes
+    vmovss [rax + r8], xmm1
+    vmovss [rcx + r8], xmm3
+    vmovss [rdx + r8], xmm5
+    vmovss [rsi + r8], xmm7
+.Lf32_gemm_4x16_avx2.no_1_lanes:
 .Lf32_gemm_4x16_avx2.stored:
     add qword ptr [rsp - 24], 4
     dec qword ptr [rsp - 40]
@@ -3990,17 +4306,48 @@ f32_gemm_5x16_avx2:
     vmovups [r8 + rbx], ymm9
     jmp .Lf32_gemm_5x16_avx2.stored
 .Lf32_gemm_5x16_avx2.partial:
-    vmovups ymm12, ymmword ptr [rsp - 72]
     vmovups [rax], ymm0
-    vmaskmovps [rax + rbx], ymm12, ymm1
     vmovups [rcx], ymm2
-    vmaskmovps [rcx + rbx], ymm12, ymm3
     vmovups [rdx], ymm4
-    vmaskmovps [rdx + rbx], ymm12, ymm5
     vmovups [rsi], ymm6
-    vmaskmovps [rsi + rbx], ymm12, ymm7
     vmovups [r8], ymm8
-    vmaskmovps [r8 + rbx], ymm12, ymm9
+    imul r9, qword ptr [rdi + 96], 1
+    test qword ptr [rdi + 104], 4
+    jz .Lf32_gemm_5x16_avx2.no_4_lanes
+    vmovups [rax + r9], xmm1
+    vextractf128 xmm1, ymm1, 1
+    vmovups [rcx + r9], xmm3
+    vextractf128 xmm3, ymm3, 1
+    vmovups [rdx + r9], xmm5
+    vextractf128 xmm5, ymm5, 1
+    vmovups [rsi + r9], xmm7
+    vextractf128 xmm7, ymm7, 1
+    vmovups [r8 + r9], xmm9
+    vextractf128 xmm9, ymm9, 1
+    add r9, 16
+.Lf32_gemm_5x16_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Lf32_gemm_5x16_avx2.no_2_lanes
+    vmovlps [rax + r9], xmm1
+    vmovhlps xmm1, xmm1, xmm1
+    vmovlps [rcx + r9], xmm3
+    vmovhlps xmm3, xmm3, xmm3
+    vmovlps [rdx + r9], xmm5
+    vmovhlps xmm5, xmm5, xmm5
+    vmovlps [rsi + r9], xmm7
+    vmovhlps xmm7, xmm7, xmm7
+    vmovlps [r8 + r9], xmm9
+    vmovhlps xmm9, xmm9, xmm9
+    add r9, 8
+.Lf32_gemm_5x16_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Lf32_gemm_5x16_avx2.no_1_lanes
+    vmovss [rax + r9], xmm1
+    vmovss [rcx + r9], xmm3
+    vmovss [rdx + r9], xmm5
+    vmovss [rsi + r9], xmm7
+    vmovss [r8 + r9], xmm9
+.Lf32_gemm_5x16_avx2.no_1_lanes:
 .Lf32_gemm_5x16_avx2.stored:
     add qword ptr [rsp - 24], 5
     dec qword ptr [rsp - 40]
@@ -4502,19 +4849,54 @@ f32_gemm_6x16_avx2:
     vmovups [r9 + rbp], ymm11
     jmp .Lf32_gemm_6x16_avx2.stored
 .Lf32_gemm_6x16_avx2.partial:
-    vmovups ymm14, ymmword ptr [rsp - 72]
     vmovups [rax], ymm0
-    vmaskmovps [rax + rbp], ymm14, ymm1
     vmovups [rcx], ymm2
-    vmaskmovps [rcx + rbp], ymm14, ymm3
     vmovups [rdx], ymm4
-    vmaskmovps [rdx + rbp], ymm14, ymm5
     vmovups [rsi], ymm6
-    vmaskmovps [rsi + rbp], ymm14, ymm7
     vmovups [r8], ymm8
-    vmaskmovps [r8 + rbp], ymm14, ymm9
     vmovups [r9], ymm10
-    vmaskmovps [r9 + rbp], ymm14, ymm11
+    imul r10, qword ptr [rdi + 96], 1
+    test qword ptr [rdi + 104], 4
+    jz .Lf32_gemm_6x16_avx2.no_4_lanes
+    vmovups [rax + r10], xmm1
+    vextractf128 xmm1, ymm1, 1
+    vmovups [rcx + r10], xmm3
+    vextractf128 xmm3, ymm3, 1
+    vmovups [rdx + r10], xmm5
+    vextractf128 xmm5, ymm5, 1
+    vmovups [rsi + r10], xmm7
+    vextractf128 xmm7, ymm7, 1
+    vmovups [r8 + r10], xmm9
+    vextractf128 xmm9, ymm9, 1
+    vmovups [r9 + r10], xmm11
+    vextractf128 xmm11, ymm11, 1
+    add r10, 16
+.Lf32_gemm_6x16_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Lf32_gemm_6x16_avx2.no_2_lanes
+    vmovlps [rax + r10], xmm1
+    vmovhlps xmm1, xmm1, xmm1
+    vmovlps [rcx + r10], xmm3
+    vmovhlps xmm3, xmm3, xmm3
+    vmovlps [rdx + r10], xmm5
+    vmovhlps xmm5, xmm5, xmm5
+    vmovlps [rsi + r10], xmm7
+    vmovhlps xmm7, xmm7, xmm7
+    vmovlps [r8 + r10], xmm9
+    vmovhlps xmm9, xmm9, xmm9
+    vmovlps [r9 + r10], xmm11
+    vmovhlps xmm11, xmm11, xmm11
+    add r10, 8
+.Lf32_gemm_6x16_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Lf32_gemm_6x16_avx2.no_1_lanes
+    vmovss [rax + r10], xmm1
+    vmovss [rcx + r10], xmm3
+    vmovss [rdx + r10], xmm5
+    vmovss [rsi + r10], xmm7
+    vmovss [r8 + r10], xmm9
+    vmovss [r9 + r10], xmm11
+.Lf32_gemm_6x16_avx2.no_1_lanes:
 .Lf32_gemm_6x16_avx2.stored:
     add qword ptr [rsp - 24], 6
     dec qword ptr [rsp - 40]
@@ -4671,10 +5053,25 @@ f32_gemm_1x24_avx2:
     vmovups [rax + r8*2], ymm2
     jmp .Lf32_gemm_1x24_avx2.stored
 .Lf32_gemm_1x24_avx2.partial:
-    vmovups ymm6, ymmword ptr [rsp - 56]
     vmovups [rax], ymm0
     vmovups [rax + r8], ymm1
-    vmaskmovps [rax + r8*2], ymm6, ymm2
+    imul rcx, qword ptr [rdi + 96], 2
+    test qword ptr [rdi + 104], 4
+    jz .Lf32_gemm_1x24_avx2.no_4_lanes
+    vmovups [rax + rcx], xmm2
+    vextractf128 xmm2, ymm2, 1
+    add rcx, 16
+.Lf32_gemm_1x24_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Lf32_gemm_1x24_avx2.no_2_lanes
+    vmovlps [rax + rcx], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    add rcx, 8
+.Lf32_gemm_1x24_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Lf32_gemm_1x24_avx2.no_1_lanes
+    vmovss [rax + rcx], xmm2
+.Lf32_gemm_1x24_avx2.no_1_lanes:
 .Lf32_gemm_1x24_avx2.stored:
     add qword ptr [rsp - 8], 1
     dec qword ptr [rsp - 24]
@@ -4864,13 +5261,32 @@ f32_gemm_2x24_avx2:
     vmovups [rcx + r9*2], ymm5
     jmp .Lf32_gemm_2x24_avx2.stored
 .Lf32_gemm_2x24_avx2.partial:
-    vmovups ymm9, ymmword ptr [rsp - 56]
     vmovups [rax], ymm0
     vmovups [rax + r9], ymm1
-    vmaskmovps [rax + r9*2], ymm9, ymm2
     vmovups [rcx], ymm3
     vmovups [rcx + r9], ymm4
-    vmaskmovps [rcx + r9*2], ymm9, ymm5
+    imul rdx, qword ptr [rdi + 96], 2
+    test qword ptr [rdi + 104], 4
+    jz .Lf32_gemm_2x24_avx2.no_4_lanes
+    vmovups [rax + rdx], xmm2
+    vextractf128 xmm2, ymm2, 1
+    vmovups [rcx + rdx], xmm5
+    vextractf128 xmm5, ymm5, 1
+    add rdx, 16
+.Lf32_gemm_2x24_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Lf32_gemm_2x24_avx2.no_2_lanes
+    vmovlps [rax + rdx], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    vmovlps [rcx + rdx], xmm5
+    vmovhlps xmm5, xmm5, xmm5
+    add rdx, 8
+.Lf32_gemm_2x24_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Lf32_gemm_2x24_avx2.no_1_lanes
+    vmovss [rax + rdx], xmm2
+    vmovss [rcx + rdx], xmm5
+.Lf32_gemm_2x24_avx2.no_1_lanes:
 .Lf32_gemm_2x24_avx2.stored:
     add qword ptr [rsp - 8], 2
     dec qword ptr [rsp - 24]
@@ -5274,16 +5690,39 @@ f32_gemm_3x24_avx2:
     vmovups [rdx + r10*2], ymm8
     jmp .Lf32_gemm_3x24_avx2.stored
 .Lf32_gemm_3x24_avx2.partial:
-    vmovups ymm12, ymmword ptr [rsp - 72]
     vmovups [rax], ymm0
     vmovups [rax + r10], ymm1
-    vmaskmovps [rax + r10*2], ymm12, ymm2
     vmovups [rcx], ymm3
     vmovups [rcx + r10], ymm4
-    vmaskmovps [rcx + r10*2], ymm12, ymm5
     vmovups [rdx], ymm6
     vmovups [rdx + r10], ymm7
-    vmaskmovps [rdx + r10*2], ymm12, ymm8
+    imul rsi, qword ptr [rdi + 96], 2
+    test qword ptr [rdi + 104], 4
+    jz .Lf32_gemm_3x24_avx2.no_4_lanes
+    vmovups [rax + rsi], xmm2
+    vextractf128 xmm2, ymm2, 1
+    vmovups [rcx + rsi], xmm5
+    vextractf128 xmm5, ymm5, 1
+    vmovups [rdx + rsi], xmm8
+    vextractf128 xmm8, ymm8, 1
+    add rsi, 16
+.Lf32_gemm_3x24_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Lf32_gemm_3x24_avx2.no_2_lanes
+    vmovlps [rax + rsi], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    vmovlps [rcx + rsi], xmm5
+    vmovhlps xmm5, xmm5, xmm5
+    vmovlps [rdx + rsi], xmm8
+    vmovhlps xmm8, xmm8, xmm8
+    add rsi, 8
+.Lf32_gemm_3x24_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Lf32_gemm_3x24_avx2.no_1_lanes
+    vmovss [rax + rsi], xmm2
+    vmovss [rcx + rsi], xmm5
+    vmovss [rdx + rsi], xmm8
+.Lf32_gemm_3x24_avx2.no_1_lanes:
 .Lf32_gemm_3x24_avx2.stored:
     add qword ptr [rsp - 24], 3
     dec qword ptr [rsp - 40]
@@ -5761,19 +6200,46 @@ f32_gemm_4x24_avx2:
     vmovups [rsi + r11*2], ymm11
     jmp .Lf32_gemm_4x24_avx2.stored
 .Lf32_gemm_4x24_avx2.partial:
-    vmovups ymm15, ymmword ptr [rsp - 72]
     vmovups [rax], ymm0
     vmovups [rax + r11], ymm1
-    vmaskmovps [rax + r11*2], ymm15, ymm2
     vmovups [rcx], ymm3
     vmovups [rcx + r11], ymm4
-    vmaskmovps [rcx + r11*2], ymm15, ymm5
     vmovups [rdx], ymm6
     vmovups [rdx + r11], ymm7
-    vmaskmovps [rdx + r11*2], ymm15, ymm8
     vmovups [rsi], ymm9
     vmovups [rsi + r11], ymm10
-    vmaskmovps [rsi + r11*2], ymm15, ymm11
+    imul r8, qword ptr [rdi + 96], 2
+    test qword ptr [rdi + 104], 4
+    jz .Lf32_gemm_4x24_avx2.no_4_lanes
+    vmovups [rax + r8], xmm2
+    vextractf128 xmm2, ymm2, 1
+    vmovups [rcx + r8], xmm5
+    vextractf128 xmm5, ymm5, 1
+    vmovups [rdx + r8], xmm8
+    vextractf128 xmm8, ymm8, 1
+    vmovups [rsi + r8], xmm11
+    vextractf128 xmm11, ymm11, 1
+    add r8, 16
+.Lf32_gemm_4x24_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Lf32_gemm_4x24_avx2.no_2_lanes
+    vmovlps [rax + r8], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    vmovlps [rcx + r8], xmm5
+    vmovhlps xmm5, xmm5, xmm5
+    vmovlps [rdx + r8], xmm8
+    vmovhlps xmm8, xmm8, xmm8
+    vmovlps [rsi + r8], xmm11
+    vmovhlps xmm11, xmm11, xmm11
+    add r8, 8
+.Lf32_gemm_4x24_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Lf32_gemm_4x24_avx2.no_1_lanes
+    vmovss [rax + r8], xmm2
+    vmovss [rcx + r8], xmm5
+    vmovss [rdx + r8], xmm8
+    vmovss [rsi + r8], xmm11
+.Lf32_gemm_4x24_avx2.no_1_lanes:
 .Lf32_gemm_4x24_avx2.stored:
     add qword ptr [rsp - 24], 4
     dec qword ptr [rsp - 40]

@@ -114,8 +114,23 @@ f32_lanewise_1x8_avx2:
     vmovups [rax], ymm0
     jmp .Lf32_lanewise_1x8_avx2.stored
 .Lf32_lanewise_1x8_avx2.partial:
-    vmovups ymm2, ymmword ptr [rsp - 56]
-    vmaskmovps [rax], ymm2, ymm0
+    imul rcx, qword ptr [rdi + 96], 0
+    test qword ptr [rdi + 104], 4
+    jz .Lf32_lanewise_1x8_avx2.no_4_lanes
+    vmovups [rax + rcx], xmm0
+    vextractf128 xmm0, ymm0, 1
+    add rcx, 16
+.Lf32_lanewise_1x8_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Lf32_lanewise_1x8_avx2.no_2_lanes
+    vmovlps [rax + rcx], xmm0
+    vmovhlps xmm0, xmm0, xmm0
+    add rcx, 8
+.Lf32_lanewise_1x8_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Lf32_lanewise_1x8_avx2.no_1_lanes
+    vmovss [rax + rcx], xmm0
+.Lf32_lanewise_1x8_avx2.no_1_lanes:
 .Lf32_lanewise_1x8_avx2.stored:
     add qword ptr [rsp - 8], 1
     dec qword ptr [rsp - 24]
@@ -258,9 +273,28 @@ f32_lanewise_2x8_avx2:
     vmovups [rcx], ymm1
     jmp .Lf32_lanewise_2x8_avx2.stored
 .Lf32_lanewise_2x8_avx2.partial:
-    vmovups ymm3, ymmword ptr [rsp - 56]
-    vmaskmovps [rax], ymm3, ymm0
-    vmaskmovps [rcx], ymm3, ymm1
+    imul rdx, qword ptr [rdi + 96], 0
+    test qword ptr [rdi + 104], 4
+    jz .Lf32_lanewise_2x8_avx2.no_4_lanes
+    vmovups [rax + rdx], xmm0
+    vextractf128 xmm0, ymm0, 1
+    vmovups [rcx + rdx], xmm1
+    vextractf128 xmm1, ymm1, 1
+    add rdx, 16
+.Lf32_lanewise_2x8_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Lf32_lanewise_2x8_avx2.no_2_lanes
+    vmovlps [rax + rdx], xmm0
+    vmovhlps xmm0, xmm0, xmm0
+    vmovlps [rcx + rdx], xmm1
+    vmovhlps xmm1, xmm1, xmm1
+    add rdx, 8
+.Lf32_lanewise_2x8_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Lf32_lanewise_2x8_avx2.no_1_lanes
+    vmovss [rax + rdx], xmm0
+    vmovss [rcx + rdx], xmm1
+.Lf32_lanewise_2x8_avx2.no_1_lanes:
 .Lf32_lanewise_2x8_avx2.stored:
     add qword ptr [rsp - 8], 2
     dec qword ptr [rsp - 24]
@@ -422,10 +456,33 @@ f32_lanewise_3x8_avx2:
     vmovups [rdx], ymm2
     jmp .Lf32_lanewise_3x8_avx2.stored
 .Lf32_lanewise_3x8_avx2.partial:
-    vmovups ymm4, ymmword ptr [rsp - 56]
-    vmaskmovps [rax], ymm4, ymm0
-    vmaskmovps [rcx], ymm4, ymm1
-    vmaskmovps [rdx], ymm4, ymm2
+    imul rsi, qword ptr [rdi + 96], 0
+    test qword ptr [rdi + 104], 4
+    jz .Lf32_lanewise_3x8_avx2.no_4_lanes
+    vmovups [rax + rsi], xmm0
+    vextractf128 xmm0, ymm0, 1
+    vmovups [rcx + rsi], xmm1
+    vextractf128 xmm1, ymm1, 1
+    vmovups [rdx + rsi], xmm2
+    vextractf128 xmm2, ymm2, 1
+    add rsi, 16
+.Lf32_lanewise_3x8_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Lf32_lanewise_3x8_avx2.no_2_lanes
+    vmovlps [rax + rsi], xmm0
+    vmovhlps xmm0, xmm0, xmm0
+    vmovlps [rcx + rsi], xmm1
+    vmovhlps xmm1, xmm1, xmm1
+    vmovlps [rdx + rsi], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    add rsi, 8
+.Lf32_lanewise_3x8_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Lf32_lanewise_3x8_avx2.no_1_lanes
+    vmovss [rax + rsi], xmm0
+    vmovss [rcx + rsi], xmm1
+    vmovss [rdx + rsi], xmm2
+.Lf32_lanewise_3x8_avx2.no_1_lanes:
 .Lf32_lanewise_3x8_avx2.stored:
     add qword ptr [rsp - 8], 3
     dec qword ptr [rsp - 24]
@@ -607,11 +664,38 @@ f32_lanewise_4x8_avx2:
     vmovups [rsi], ymm3
     jmp .Lf32_lanewise_4x8_avx2.stored
 .Lf32_lanewise_4x8_avx2.partial:
-    vmovups ymm5, ymmword ptr [rsp - 56]
-    vmaskmovps [rax], ymm5, ymm0
-    vmaskmovps [rcx], ymm5, ymm1
-    vmaskmovps [rdx], ymm5, ymm2
-    vmaskmovps [rsi], ymm5, ymm3
+    imul r8, qword ptr [rdi + 96], 0
+    test qword ptr [rdi + 104], 4
+    jz .Lf32_lanewise_4x8_avx2.no_4_lanes
+    vmovups [rax + r8], xmm0
+    vextractf128 xmm0, ymm0, 1
+    vmovups [rcx + r8], xmm1
+    vextractf128 xmm1, ymm1, 1
+    vmovups [rdx + r8], xmm2
+    vextractf128 xmm2, ymm2, 1
+    vmovups [rsi + r8], xmm3
+    vextractf128 xmm3, ymm3, 1
+    add r8, 16
+.Lf32_lanewise_4x8_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Lf32_lanewise_4x8_avx2.no_2_lanes
+    vmovlps [rax + r8], xmm0
+    vmovhlps xmm0, xmm0, xmm0
+    vmovlps [rcx + r8], xmm1
+    vmovhlps xmm1, xmm1, xmm1
+    vmovlps [rdx + r8], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    vmovlps [rsi + r8], xmm3
+    vmovhlps xmm3, xmm3, xmm3
+    add r8, 8
+.Lf32_lanewise_4x8_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Lf32_lanewise_4x8_avx2.no_1_lanes
+    vmovss [rax + r8], xmm0
+    vmovss [rcx + r8], xmm1
+    vmovss [rdx + r8], xmm2
+    vmovss [rsi + r8], xmm3
+.Lf32_lanewise_4x8_avx2.no_1_lanes:
 .Lf32_lanewise_4x8_avx2.stored:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]
@@ -813,12 +897,43 @@ f32_lanewise_5x8_avx2:
     vmovups [r8], ymm4
     jmp .Lf32_lanewise_5x8_avx2.stored
 .Lf32_lanewise_5x8_avx2.partial:
-    vmovups ymm6, ymmword ptr [rsp - 56]
-    vmaskmovps [rax], ymm6, ymm0
-    vmaskmovps [rcx], ymm6, ymm1
-    vmaskmovps [rdx], ymm6, ymm2
-    vmaskmovps [rsi], ymm6, ymm3
-    vmaskmovps [r8], ymm6, ymm4
+    imul r9, qword ptr [rdi + 96], 0
+    test qword ptr [rdi + 104], 4
+    jz .Lf32_lanewise_5x8_avx2.no_4_lanes
+    vmovups [rax + r9], xmm0
+    vextractf128 xmm0, ymm0, 1
+    vmovups [rcx + r9], xmm1
+    vextractf128 xmm1, ymm1, 1
+    vmovups [rdx + r9], xmm2
+    vextractf128 xmm2, ymm2, 1
+    vmovups [rsi + r9], xmm3
+    vextractf128 xmm3, ymm3, 1
+    vmovups [r8 + r9], xmm4
+    vextractf128 xmm4, ymm4, 1
+    add r9, 16
+.Lf32_lanewise_5x8_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Lf32_lanewise_5x8_avx2.no_2_lanes
+    vmovlps [rax + r9], xmm0
+    vmovhlps xmm0, xmm0, xmm0
+    vmovlps [rcx + r9], xmm1
+    vmovhlps xmm1, xmm1, xmm1
+    vmovlps [rdx + r9], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    vmovlps [rsi + r9], xmm3
+    vmovhlps xmm3, xmm3, xmm3
+    vmovlps [r8 + r9], xmm4
+    vmovhlps xmm4, xmm4, xmm4
+    add r9, 8
+.Lf32_lanewise_5x8_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Lf32_lanewise_5x8_avx2.no_1_lanes
+    vmovss [rax + r9], xmm0
+    vmovss [rcx + r9], xmm1
+    vmovss [rdx + r9], xmm2
+    vmovss [rsi + r9], xmm3
+    vmovss [r8 + r9], xmm4
+.Lf32_lanewise_5x8_avx2.no_1_lanes:
 .Lf32_lanewise_5x8_avx2.stored:
     add qword ptr [rsp - 8], 5
     dec qword ptr [rsp - 24]
@@ -960,9 +1075,24 @@ f32_lanewise_1x16_avx2:
     vmovups [rax + r8], ymm1
     jmp .Lf32_lanewise_1x16_avx2.stored
 .Lf32_lanewise_1x16_avx2.partial:
-    vmovups ymm4, ymmword ptr [rsp - 56]
     vmovups [rax], ymm0
-    vmaskmovps [rax + r8], ymm4, ymm1
+    imul rcx, qword ptr [rdi + 96], 1
+    test qword ptr [rdi + 104], 4
+    jz .Lf32_lanewise_1x16_avx2.no_4_lanes
+    vmovups [rax + rcx], xmm1
+    vextractf128 xmm1, ymm1, 1
+    add rcx, 16
+.Lf32_lanewise_1x16_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Lf32_lanewise_1x16_avx2.no_2_lanes
+    vmovlps [rax + rcx], xmm1
+    vmovhlps xmm1, xmm1, xmm1
+    add rcx, 8
+.Lf32_lanewise_1x16_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Lf32_lanewise_1x16_avx2.no_1_lanes
+    vmovss [rax + rcx], xmm1
+.Lf32_lanewise_1x16_avx2.no_1_lanes:
 .Lf32_lanewise_1x16_avx2.stored:
     add qword ptr [rsp - 8], 1
     dec qword ptr [rsp - 24]
@@ -1130,11 +1260,30 @@ f32_lanewise_2x16_avx2:
     vmovups [rcx + r9], ymm3
     jmp .Lf32_lanewise_2x16_avx2.stored
 .Lf32_lanewise_2x16_avx2.partial:
-    vmovups ymm6, ymmword ptr [rsp - 56]
     vmovups [rax], ymm0
-    vmaskmovps [rax + r9], ymm6, ymm1
     vmovups [rcx], ymm2
-    vmaskmovps [rcx + r9], ymm6, ymm3
+    imul rdx, qword ptr [rdi + 96], 1
+    test qword ptr [rdi + 104], 4
+    jz .Lf32_lanewise_2x16_avx2.no_4_lanes
+    vmovups [rax + rdx], xmm1
+    vextractf128 xmm1, ymm1, 1
+    vmovups [rcx + rdx], xmm3
+    vextractf128 xmm3, ymm3, 1
+    add rdx, 16
+.Lf32_lanewise_2x16_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Lf32_lanewise_2x16_avx2.no_2_lanes
+    vmovlps [rax + rdx], xmm1
+    vmovhlps xmm1, xmm1, xmm1
+    vmovlps [rcx + rdx], xmm3
+    vmovhlps xmm3, xmm3, xmm3
+    add rdx, 8
+.Lf32_lanewise_2x16_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Lf32_lanewise_2x16_avx2.no_1_lanes
+    vmovss [rax + rdx], xmm1
+    vmovss [rcx + rdx], xmm3
+.Lf32_lanewise_2x16_avx2.no_1_lanes:
 .Lf32_lanewise_2x16_avx2.stored:
     add qword ptr [rsp - 8], 2
     dec qword ptr [rsp - 24]
@@ -1332,13 +1481,36 @@ f32_lanewise_3x16_avx2:
     vmovups [rdx + r10], ymm5
     jmp .Lf32_lanewise_3x16_avx2.stored
 .Lf32_lanewise_3x16_avx2.partial:
-    vmovups ymm8, ymmword ptr [rsp - 56]
     vmovups [rax], ymm0
-    vmaskmovps [rax + r10], ymm8, ymm1
     vmovups [rcx], ymm2
-    vmaskmovps [rcx + r10], ymm8, ymm3
     vmovups [rdx], ymm4
-    vmaskmovps [rdx + r10], ymm8, ymm5
+    imul rsi, qword ptr [rdi + 96], 1
+    test qword ptr [rdi + 104], 4
+    jz .Lf32_lanewise_3x16_avx2.no_4_lanes
+    vmovups [rax + rsi], xmm1
+    vextractf128 xmm1, ymm1, 1
+    vmovups [rcx + rsi], xmm3
+    vextractf128 xmm3, ymm3, 1
+    vmovups [rdx + rsi], xmm5
+    vextractf128 xmm5, ymm5, 1
+    add rsi, 16
+.Lf32_lanewise_3x16_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Lf32_lanewise_3x16_avx2.no_2_lanes
+    vmovlps [rax + rsi], xmm1
+    vmovhlps xmm1, xmm1, xmm1
+    vmovlps [rcx + rsi], xmm3
+    vmovhlps xmm3, xmm3, xmm3
+    vmovlps [rdx + rsi], xmm5
+    vmovhlps xmm5, xmm5, xmm5
+    add rsi, 8
+.Lf32_lanewise_3x16_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Lf32_lanewise_3x16_avx2.no_1_lanes
+    vmovss [rax + rsi], xmm1
+    vmovss [rcx + rsi], xmm3
+    vmovss [rdx + rsi], xmm5
+.Lf32_lanewise_3x16_avx2.no_1_lanes:
 .Lf32_lanewise_3x16_avx2.stored:
     add qword ptr [rsp - 8], 3
     dec qword ptr [rsp - 24]
@@ -1566,15 +1738,42 @@ f32_lanewise_4x16_avx2:
     vmovups [rsi + r11], ymm7
     jmp .Lf32_lanewise_4x16_avx2.stored
 .Lf32_lanewise_4x16_avx2.partial:
-    vmovups ymm10, ymmword ptr [rsp - 56]
     vmovups [rax], ymm0
-    vmaskmovps [rax + r11], ymm10, ymm1
     vmovups [rcx], ymm2
-    vmaskmovps [rcx + r11], ymm10, ymm3
     vmovups [rdx], ymm4
-    vmaskmovps [rdx + r11], ymm10, ymm5
     vmovups [rsi], ymm6
-    vmaskmovps [rsi + r11], ymm10, ymm7
+    imul r8, qword ptr [rdi + 96], 1
+    test qword ptr [rdi + 104], 4
+    jz .Lf32_lanewise_4x16_avx2.no_4_lanes
+    vmovups [rax + r8], xmm1
+    vextractf128 xmm1, ymm1, 1
+    vmovups [rcx + r8], xmm3
+    vextractf128 xmm3, ymm3, 1
+    vmovups [rdx + r8], xmm5
+    vextractf128 xmm5, ymm5, 1
+    vmovups [rsi + r8], xmm7
+    vextractf128 xmm7, ymm7, 1
+    add r8, 16
+.Lf32_lanewise_4x16_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Lf32_lanewise_4x16_avx2.no_2_lanes
+    vmovlps [rax + r8], xmm1
+    vmovhlps xmm1, xmm1, xmm1
+    vmovlps [rcx + r8], xmm3
+    vmovhlps xmm3, xmm3, xmm3
+    vmovlps [rdx + r8], xmm5
+    vmovhlps xmm5, xmm5, xmm5
+    vmovlps [rsi + r8], xmm7
+    vmovhlps xmm7, xmm7, xmm7
+    add r8, 8
+.Lf32_lanewise_4x16_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Lf32_lanewise_4x16_avx2.no_1_lanes
+    vmovss [rax + r8], xmm1
+    vmovss [rcx + r8], xmm3
+    vmovss [rdx + r8], xmm5
+    vmovss [rsi + r8], xmm7
+.Lf32_lanewise_4x16_avx2.no_1_lanes:
 .Lf32_lanewise_4x16_avx2.stored:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]
@@ -1832,17 +2031,48 @@ f32_lanewise_5x16_avx2:
     vmovups [r8 + rbx], ymm9
     jmp .Lf32_lanewise_5x16_avx2.stored
 .Lf32_lanewise_5x16_avx2.partial:
-    vmovups ymm12, ymmword ptr [rsp - 56]
     vmovups [rax], ymm0
-    vmaskmovps [rax + rbx], ymm12, ymm1
     vmovups [rcx], ymm2
-    vmaskmovps [rcx + rbx], ymm12, ymm3
     vmovups [rdx], ymm4
-    vmaskmovps [rdx + rbx], ymm12, ymm5
     vmovups [rsi], ymm6
-    vmaskmovps [rsi + rbx], ymm12, ymm7
     vmovups [r8], ymm8
-    vmaskmovps [r8 + rbx], ymm12, ymm9
+    imul r9, qword ptr [rdi + 96], 1
+    test qword ptr [rdi + 104], 4
+    jz .Lf32_lanewise_5x16_avx2.no_4_lanes
+    vmovups [rax + r9], xmm1
+    vextractf128 xmm1, ymm1, 1
+    vmovups [rcx + r9], xmm3
+    vextractf128 xmm3, ymm3, 1
+    vmovups [rdx + r9], xmm5
+    vextractf128 xmm5, ymm5, 1
+    vmovups [rsi + r9], xmm7
+    vextractf128 xmm7, ymm7, 1
+    vmovups [r8 + r9], xmm9
+    vextractf128 xmm9, ymm9, 1
+    add r9, 16
+.Lf32_lanewise_5x16_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Lf32_lanewise_5x16_avx2.no_2_lanes
+    vmovlps [rax + r9], xmm1
+    vmovhlps xmm1, xmm1, xmm1
+    vmovlps [rcx + r9], xmm3
+    vmovhlps xmm3, xmm3, xmm3
+    vmovlps [rdx + r9], xmm5
+    vmovhlps xmm5, xmm5, xmm5
+    vmovlps [rsi + r9], xmm7
+    vmovhlps xmm7, xmm7, xmm7
+    vmovlps [r8 + r9], xmm9
+    vmovhlps xmm9, xmm9, xmm9
+    add r9, 8
+.Lf32_lanewise_5x16_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Lf32_lanewise_5x16_avx2.no_1_lanes
+    vmovss [rax + r9], xmm1
+    vmovss [rcx + r9], xmm3
+    vmovss [rdx + r9], xmm5
+    vmovss [rsi + r9], xmm7
+    vmovss [r8 + r9], xmm9
+.Lf32_lanewise_5x16_avx2.no_1_lanes:
 .Lf32_lanewise_5x16_avx2.stored:
     add qword ptr [rsp - 8], 5
     dec qword ptr [rsp - 24]

@@ -105,8 +105,23 @@ i32_gemm_1x8_avx2:
     vmovups [rax], ymm0
     jmp .Li32_gemm_1x8_avx2.stored
 .Li32_gemm_1x8_avx2.partial:
-    vmovups ymm2, ymmword ptr [rsp - 56]
-    vmaskmovps [rax], ymm2, ymm0
+    imul rcx, qword ptr [rdi + 96], 0
+    test qword ptr [rdi + 104], 4
+    jz .Li32_gemm_1x8_avx2.no_4_lanes
+    vmovups [rax + rcx], xmm0
+    vextractf128 xmm0, ymm0, 1
+    add rcx, 16
+.Li32_gemm_1x8_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Li32_gemm_1x8_avx2.no_2_lanes
+    vmovlps [rax + rcx], xmm0
+    vmovhlps xmm0, xmm0, xmm0
+    add rcx, 8
+.Li32_gemm_1x8_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Li32_gemm_1x8_avx2.no_1_lanes
+    vmovss [rax + rcx], xmm0
+.Li32_gemm_1x8_avx2.no_1_lanes:
 .Li32_gemm_1x8_avx2.stored:
     add qword ptr [rsp - 8], 1
     dec qword ptr [rsp - 24]
@@ -240,9 +255,28 @@ i32_gemm_2x8_avx2:
     vmovups [rcx], ymm1
     jmp .Li32_gemm_2x8_avx2.stored
 .Li32_gemm_2x8_avx2.partial:
-    vmovups ymm3, ymmword ptr [rsp - 56]
-    vmaskmovps [rax], ymm3, ymm0
-    vmaskmovps [rcx], ymm3, ymm1
+    imul rdx, qword ptr [rdi + 96], 0
+    test qword ptr [rdi + 104], 4
+    jz .Li32_gemm_2x8_avx2.no_4_lanes
+    vmovups [rax + rdx], xmm0
+    vextractf128 xmm0, ymm0, 1
+    vmovups [rcx + rdx], xmm1
+    vextractf128 xmm1, ymm1, 1
+    add rdx, 16
+.Li32_gemm_2x8_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Li32_gemm_2x8_avx2.no_2_lanes
+    vmovlps [rax + rdx], xmm0
+    vmovhlps xmm0, xmm0, xmm0
+    vmovlps [rcx + rdx], xmm1
+    vmovhlps xmm1, xmm1, xmm1
+    add rdx, 8
+.Li32_gemm_2x8_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Li32_gemm_2x8_avx2.no_1_lanes
+    vmovss [rax + rdx], xmm0
+    vmovss [rcx + rdx], xmm1
+.Li32_gemm_2x8_avx2.no_1_lanes:
 .Li32_gemm_2x8_avx2.stored:
     add qword ptr [rsp - 8], 2
     dec qword ptr [rsp - 24]
@@ -395,10 +429,33 @@ i32_gemm_3x8_avx2:
     vmovups [rdx], ymm2
     jmp .Li32_gemm_3x8_avx2.stored
 .Li32_gemm_3x8_avx2.partial:
-    vmovups ymm4, ymmword ptr [rsp - 56]
-    vmaskmovps [rax], ymm4, ymm0
-    vmaskmovps [rcx], ymm4, ymm1
-    vmaskmovps [rdx], ymm4, ymm2
+    imul rsi, qword ptr [rdi + 96], 0
+    test qword ptr [rdi + 104], 4
+    jz .Li32_gemm_3x8_avx2.no_4_lanes
+    vmovups [rax + rsi], xmm0
+    vextractf128 xmm0, ymm0, 1
+    vmovups [rcx + rsi], xmm1
+    vextractf128 xmm1, ymm1, 1
+    vmovups [rdx + rsi], xmm2
+    vextractf128 xmm2, ymm2, 1
+    add rsi, 16
+.Li32_gemm_3x8_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Li32_gemm_3x8_avx2.no_2_lanes
+    vmovlps [rax + rsi], xmm0
+    vmovhlps xmm0, xmm0, xmm0
+    vmovlps [rcx + rsi], xmm1
+    vmovhlps xmm1, xmm1, xmm1
+    vmovlps [rdx + rsi], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    add rsi, 8
+.Li32_gemm_3x8_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Li32_gemm_3x8_avx2.no_1_lanes
+    vmovss [rax + rsi], xmm0
+    vmovss [rcx + rsi], xmm1
+    vmovss [rdx + rsi], xmm2
+.Li32_gemm_3x8_avx2.no_1_lanes:
 .Li32_gemm_3x8_avx2.stored:
     add qword ptr [rsp - 8], 3
     dec qword ptr [rsp - 24]
@@ -571,11 +628,38 @@ i32_gemm_4x8_avx2:
     vmovups [rsi], ymm3
     jmp .Li32_gemm_4x8_avx2.stored
 .Li32_gemm_4x8_avx2.partial:
-    vmovups ymm5, ymmword ptr [rsp - 56]
-    vmaskmovps [rax], ymm5, ymm0
-    vmaskmovps [rcx], ymm5, ymm1
-    vmaskmovps [rdx], ymm5, ymm2
-    vmaskmovps [rsi], ymm5, ymm3
+    imul r8, qword ptr [rdi + 96], 0
+    test qword ptr [rdi + 104], 4
+    jz .Li32_gemm_4x8_avx2.no_4_lanes
+    vmovups [rax + r8], xmm0
+    vextractf128 xmm0, ymm0, 1
+    vmovups [rcx + r8], xmm1
+    vextractf128 xmm1, ymm1, 1
+    vmovups [rdx + r8], xmm2
+    vextractf128 xmm2, ymm2, 1
+    vmovups [rsi + r8], xmm3
+    vextractf128 xmm3, ymm3, 1
+    add r8, 16
+.Li32_gemm_4x8_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Li32_gemm_4x8_avx2.no_2_lanes
+    vmovlps [rax + r8], xmm0
+    vmovhlps xmm0, xmm0, xmm0
+    vmovlps [rcx + r8], xmm1
+    vmovhlps xmm1, xmm1, xmm1
+    vmovlps [rdx + r8], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    vmovlps [rsi + r8], xmm3
+    vmovhlps xmm3, xmm3, xmm3
+    add r8, 8
+.Li32_gemm_4x8_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Li32_gemm_4x8_avx2.no_1_lanes
+    vmovss [rax + r8], xmm0
+    vmovss [rcx + r8], xmm1
+    vmovss [rdx + r8], xmm2
+    vmovss [rsi + r8], xmm3
+.Li32_gemm_4x8_avx2.no_1_lanes:
 .Li32_gemm_4x8_avx2.stored:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]
@@ -707,9 +791,24 @@ i32_gemm_1x16_avx2:
     vmovups [rax + r8], ymm1
     jmp .Li32_gemm_1x16_avx2.stored
 .Li32_gemm_1x16_avx2.partial:
-    vmovups ymm4, ymmword ptr [rsp - 56]
     vmovups [rax], ymm0
-    vmaskmovps [rax + r8], ymm4, ymm1
+    imul rcx, qword ptr [rdi + 96], 1
+    test qword ptr [rdi + 104], 4
+    jz .Li32_gemm_1x16_avx2.no_4_lanes
+    vmovups [rax + rcx], xmm1
+    vextractf128 xmm1, ymm1, 1
+    add rcx, 16
+.Li32_gemm_1x16_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Li32_gemm_1x16_avx2.no_2_lanes
+    vmovlps [rax + rcx], xmm1
+    vmovhlps xmm1, xmm1, xmm1
+    add rcx, 8
+.Li32_gemm_1x16_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Li32_gemm_1x16_avx2.no_1_lanes
+    vmovss [rax + rcx], xmm1
+.Li32_gemm_1x16_avx2.no_1_lanes:
 .Li32_gemm_1x16_avx2.stored:
     add qword ptr [rsp - 8], 1
     dec qword ptr [rsp - 24]
@@ -868,11 +967,30 @@ i32_gemm_2x16_avx2:
     vmovups [rcx + r9], ymm3
     jmp .Li32_gemm_2x16_avx2.stored
 .Li32_gemm_2x16_avx2.partial:
-    vmovups ymm6, ymmword ptr [rsp - 56]
     vmovups [rax], ymm0
-    vmaskmovps [rax + r9], ymm6, ymm1
     vmovups [rcx], ymm2
-    vmaskmovps [rcx + r9], ymm6, ymm3
+    imul rdx, qword ptr [rdi + 96], 1
+    test qword ptr [rdi + 104], 4
+    jz .Li32_gemm_2x16_avx2.no_4_lanes
+    vmovups [rax + rdx], xmm1
+    vextractf128 xmm1, ymm1, 1
+    vmovups [rcx + rdx], xmm3
+    vextractf128 xmm3, ymm3, 1
+    add rdx, 16
+.Li32_gemm_2x16_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Li32_gemm_2x16_avx2.no_2_lanes
+    vmovlps [rax + rdx], xmm1
+    vmovhlps xmm1, xmm1, xmm1
+    vmovlps [rcx + rdx], xmm3
+    vmovhlps xmm3, xmm3, xmm3
+    add rdx, 8
+.Li32_gemm_2x16_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Li32_gemm_2x16_avx2.no_1_lanes
+    vmovss [rax + rdx], xmm1
+    vmovss [rcx + rdx], xmm3
+.Li32_gemm_2x16_avx2.no_1_lanes:
 .Li32_gemm_2x16_avx2.stored:
     add qword ptr [rsp - 8], 2
     dec qword ptr [rsp - 24]
@@ -1061,13 +1179,36 @@ i32_gemm_3x16_avx2:
     vmovups [rdx + r10], ymm5
     jmp .Li32_gemm_3x16_avx2.stored
 .Li32_gemm_3x16_avx2.partial:
-    vmovups ymm8, ymmword ptr [rsp - 56]
     vmovups [rax], ymm0
-    vmaskmovps [rax + r10], ymm8, ymm1
     vmovups [rcx], ymm2
-    vmaskmovps [rcx + r10], ymm8, ymm3
     vmovups [rdx], ymm4
-    vmaskmovps [rdx + r10], ymm8, ymm5
+    imul rsi, qword ptr [rdi + 96], 1
+    test qword ptr [rdi + 104], 4
+    jz .Li32_gemm_3x16_avx2.no_4_lanes
+    vmovups [rax + rsi], xmm1
+    vextractf128 xmm1, ymm1, 1
+    vmovups [rcx + rsi], xmm3
+    vextractf128 xmm3, ymm3, 1
+    vmovups [rdx + rsi], xmm5
+    vextractf128 xmm5, ymm5, 1
+    add rsi, 16
+.Li32_gemm_3x16_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Li32_gemm_3x16_avx2.no_2_lanes
+    vmovlps [rax + rsi], xmm1
+    vmovhlps xmm1, xmm1, xmm1
+    vmovlps [rcx + rsi], xmm3
+    vmovhlps xmm3, xmm3, xmm3
+    vmovlps [rdx + rsi], xmm5
+    vmovhlps xmm5, xmm5, xmm5
+    add rsi, 8
+.Li32_gemm_3x16_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Li32_gemm_3x16_avx2.no_1_lanes
+    vmovss [rax + rsi], xmm1
+    vmovss [rcx + rsi], xmm3
+    vmovss [rdx + rsi], xmm5
+.Li32_gemm_3x16_avx2.no_1_lanes:
 .Li32_gemm_3x16_avx2.stored:
     add qword ptr [rsp - 8], 3
     dec qword ptr [rsp - 24]
@@ -1286,15 +1427,42 @@ i32_gemm_4x16_avx2:
     vmovups [rsi + r11], ymm7
     jmp .Li32_gemm_4x16_avx2.stored
 .Li32_gemm_4x16_avx2.partial:
-    vmovups ymm10, ymmword ptr [rsp - 56]
     vmovups [rax], ymm0
-    vmaskmovps [rax + r11], ymm10, ymm1
     vmovups [rcx], ymm2
-    vmaskmovps [rcx + r11], ymm10, ymm3
     vmovups [rdx], ymm4
-    vmaskmovps [rdx + r11], ymm10, ymm5
     vmovups [rsi], ymm6
-    vmaskmovps [rsi + r11], ymm10, ymm7
+    imul r8, qword ptr [rdi + 96], 1
+    test qword ptr [rdi + 104], 4
+    jz .Li32_gemm_4x16_avx2.no_4_lanes
+    vmovups [rax + r8], xmm1
+    vextractf128 xmm1, ymm1, 1
+    vmovups [rcx + r8], xmm3
+    vextractf128 xmm3, ymm3, 1
+    vmovups [rdx + r8], xmm5
+    vextractf128 xmm5, ymm5, 1
+    vmovups [rsi + r8], xmm7
+    vextractf128 xmm7, ymm7, 1
+    add r8, 16
+.Li32_gemm_4x16_avx2.no_4_lanes:
+    test qword ptr [rdi + 104], 2
+    jz .Li32_gemm_4x16_avx2.no_2_lanes
+    vmovlps [rax + r8], xmm1
+    vmovhlps xmm1, xmm1, xmm1
+    vmovlps [rcx + r8], xmm3
+    vmovhlps xmm3, xmm3, xmm3
+    vmovlps [rdx + r8], xmm5
+    vmovhlps xmm5, xmm5, xmm5
+    vmovlps [rsi + r8], xmm7
+    vmovhlps xmm7, xmm7, xmm7
+    add r8, 8
+.Li32_gemm_4x16_avx2.no_2_lanes:
+    test qword ptr [rdi + 104], 1
+    jz .Li32_gemm_4x16_avx2.no_1_lanes
+    vmovss [rax + r8], xmm1
+    vmovss [rcx + r8], xmm3
+    vmovss [rdx + r8], xmm5
+    vmovss [rsi + r8], xmm7
+.Li32_gemm_4x16_avx2.no_1_lanes:
 .Li32_gemm_4x16_avx2.stored:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]

@@ -31,6 +31,26 @@ def test_depthwise_strips_at_every_width(isa, kernel, stride):
             assert "kernel: f32_depthwise_gradient" in drupe.ConvBackwardWeights(forward).explain()
 
 
+@pytest.mark.parametrize(
+    ("kernel", "stride", "dilation"),
+    [(1, 1, 1), (2, 1, 1), (2, 2, 1), (3, 2, 1), (5, 2, 1), (3, 1, 2), (3, 1, 3), (5, 1, 4)],
+)
+def test_depthwise_strips_in_phases(isa, kernel, stride, dilation):
+    rng = np.random.default_rng([kernel, stride, dilation])
+    reach, reached = (kernel - 1) * dilation, 0
+    for columns in [*range(14 + reach, 46), 9001]:
+        drupe.set_num_threads(int(rng.integers(1, 4)))
+        padding = [tuple(rng.integers(0, reach // 2 + 2, 2).tolist()) for _ in range(2)]
+        channels = int(rng.choice([3, 16, 21, 40]))
+        size = (reach + int(rng.integers(1, 5)), columns) if columns < 100 else (columns,)
+        weights = (channels, 1, 1, *[kernel] * len(size))
+        case = Case((1, channels, *size), weights, stride, padding[: len(size)], dilation)
+        src = MemoryDesc(case.src, format=str(rng.choice(activation_tags(len(case.src)))))
+        forward = check_all_passes(rng, case, src, MemoryDesc(weights))
+        reached += "kernel: f32_depthwise_" in drupe.ConvBackwardData(forward).explain()
+    assert reached >= 2
+
+
 PLANAR_CHAINS = {
     "bare": lambda dst: [],
     "relu": lambda dst: [Eltwise("relu")],
@@ -91,6 +111,7 @@ def test_a_large_result_is_streamed(isa):
     check_at_any_alignment(forward, x, w, np.maximum(x @ w[:, :, 0, 0].T, 0))
 
 
+@pytest.mark.parametrize("isa", ["portable512", "avx512"], indirect=True)
 def test_a_large_depthwise_result_is_streamed(isa):
     rng = np.random.default_rng(0)
     w = small_integers(rng, (48, 1, 1, 3, 3))

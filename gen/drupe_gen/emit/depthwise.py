@@ -6,10 +6,13 @@ from typing import Any
 
 from peachpy.x86_64 import (
     ADD,
+    CMOVG,
     CMP,
     DEC,
-    JA,
+    IMUL,
     JE,
+    JG,
+    JL,
     JMP,
     JNE,
     JNZ,
@@ -17,7 +20,7 @@ from peachpy.x86_64 import (
     LEA,
     MOV,
     PREFETCHT1,
-    SHL,
+    SUB,
     TEST,
     VADDPS,
     VFMADD231PS,
@@ -35,7 +38,7 @@ from .vector import LaneMask, zero
 
 def emit_depthwise(asm: Assembler, taps: int, stride: int, masked: bool) -> None:
     strip = _Strip(asm, taps, stride, masked)
-    with strip.each_strip(), strip.each_vector():
+    with strip.each_row(), strip.each_strip(), strip.each_vector():
         strip.fetch_ahead()
         strip.start_sums()
         with strip.each_kernel_row():
@@ -48,7 +51,7 @@ def emit_depthwise(asm: Assembler, taps: int, stride: int, masked: bool) -> None
 
 def emit_depthwise_gradient(asm: Assembler, taps: int, stride: int, masked: bool) -> None:
     strip = _Strip(asm, taps, stride, masked)
-    with strip.each_strip(), strip.each_vector():
+    with strip.each_row(), strip.each_strip(), strip.each_vector():
         strip.fetch_ahead()
         strip.load_outputs()
         strip.add_to_bias()
@@ -71,14 +74,14 @@ class _Strip:
         self.a, self.b, self.c, self.bias = (asm.general() for _ in range(4))  # at this vector
         self.pair, self.pointer, self.vectors_left = (asm.general() for _ in range(3))
         self.a_pixel, self.b_tap, self.c_pixel = map(asm.load, ("a_pixel", "b_tap", "c_pixel"))
-        self.a_pixel3, self.last_pair = asm.general(), asm.load("batch_count")
-        self.skip_first, self.skip_last = asm.load("skip_first"), asm.load("skip_last")
-        self.strip, self.ahead = asm.slot(), asm.slot()
+        self.a_pixel3, self.a_row, self.last_pair = asm.general(), asm.load("a_row"), asm.slot()
+        self.skip_first, self.skip_last = asm.general(), asm.general()  # of this strip's inputs
+        self.row, self.next_output, self.repeated = (asm.slot() for _ in range(3))
+        self.fetched = {"a": asm.slot(), "c": asm.slot()}
         LEA(self.a_pixel3, at(self.a_pixel, self.a_pixel, scale=2))
-        SHL(self.last_pair, 4)
-        ADD(self.last_pair, asm.arg("batch"))
-        MOV(self.pointer, asm.arg("ahead"))
-        MOV(self.ahead, self.pointer)
+        IMUL(self.pair, asm.arg("batch_count"), 16)
+        ADD(self.pair, asm.arg("batch"))
+        MOV(self.last_pair, self.pair)
 
         self.load: Callable[..., Any] = VMOVUPS
         self.mask = None
@@ -89,22 +92,45 @@ class _Strip:
             self.load = self.mask.load
 
     @contextmanager
-    def each_strip(self) -> Iterator[None]:
-        asm, index = self.asm, self.pair
+    def each_row(self) -> Iterator[None]:
+        index = self.pair
         MOV(index, 0)
+        loop = self.asm.loop("row")
+        MOV(self.row, index)
+        yield
+        MOV(index, self.row)
+        ADD(index, 1)
+        CMP(index, self.asm.arg("rows"))
+        JNE(loop)
+
+    @contextmanager
+    def each_strip(self) -> Iterator[None]:
+        asm, first, last = self.asm, self.pair, self.pointer  # outputs at which strips start
+        MOV(first, 0)
         loop = asm.loop("strip")
-        MOV(self.strip, index)
-        for pointer, name in ((self.a, "a"), (self.c, "c")):
-            MOV(pointer, asm.arg(f"{name}_rows"))
-            MOV(pointer, at(pointer, index, scale=8))
-            ADD(pointer, asm.arg(name))
+        MOV(self.next_output, first)
+        MOV(self.repeated, first)
+        MOV(last, asm.arg("outputs"))
+        SUB(last, STRIP)
+        CMP(first, last)
+        CMOVG(first, last)
+        SUB(self.repeated, first)
+        SUB(last, first)
+        for skipped, name, distance in (
+            (self.skip_first, "skip_first", first),
+            (self.skip_last, "skip_last", last),
+        ):
+            IMUL(skipped, distance, -self.stride)
+            ADD(skipped, asm.arg(name))
+        self._point_at_strip(self.a, "a", first, self.stride)
+        self._point_at_strip(self.c, "c", first, 1)
         MOV(self.b, asm.arg("b"))
         MOV(self.bias, asm.arg("bias"))
         yield
-        MOV(index, self.strip)
-        ADD(index, 1)
-        CMP(index, asm.arg("strips"))
-        JNE(loop)
+        MOV(first, self.next_output)
+        ADD(first, STRIP)
+        CMP(first, asm.arg("outputs"))
+        JL(loop)
 
     @contextmanager
     def each_vector(self) -> Iterator[None]:
@@ -118,17 +144,21 @@ class _Strip:
         JNZ(loop)
 
     def fetch_ahead(self) -> None:
+        """Fetches lines in order of address, which a strip's own loads are far from."""
         asm, lines = self.asm, self.pair
-        MOV(lines, asm.arg("ahead_lines"))
-        TEST(lines, lines)
-        with asm.skipped(JZ, "fetched"):
-            MOV(self.pointer, self.ahead)
-            loop = asm.loop("fetch")
-            PREFETCHT1(at(self.pointer))
-            ADD(self.pointer, 64)
-            DEC(lines)
-            JNZ(loop)
-            MOV(self.ahead, self.pointer)
+        for name, fetched in self.fetched.items():
+            MOV(lines, asm.arg(f"{name}_lines"))
+            TEST(lines, lines)
+            with asm.skipped(JZ, f"{name}_fetched"):
+                MOV(self.pointer, fetched)
+                loop = asm.loop(f"fetch_{name}")
+                PREFETCHT1(at(self.pointer))
+                if name == "a" and self.stride == 2:  # then two rows are new
+                    PREFETCHT1(at(self.pointer, self.a_row))
+                ADD(self.pointer, 64)
+                DEC(lines)
+                JNZ(loop)
+                MOV(fetched, self.pointer)
 
     def start_sums(self) -> None:
         zero(self.asm, self.outputs[0])
@@ -144,7 +174,7 @@ class _Strip:
         MOV(self.pointer, self.c)
         for output, memory in zip(self.outputs, self._walk(self.c_pixel), strict=False):
             self.load(output, memory)
-        MOV(repeated, asm.arg("repeated"))
+        MOV(repeated, self.repeated)
         counted = asm.label("counted")
         for o, output in enumerate(self.outputs[:-1]):
             CMP(repeated, o)
@@ -188,7 +218,7 @@ class _Strip:
                 for skipped, from_edge in ((self.skip_first, i), (self.skip_last, count - 1 - i)):
                     if from_edge < taps // 2:
                         CMP(skipped, from_edge)
-                        guard.enter_context(self.asm.skipped(JA, "padding"))
+                        guard.enter_context(self.asm.skipped(JG, "padding"))
                 self.load(self.input, memory)
                 for o, output in enumerate(self.outputs):
                     if 0 <= (tap := i - o * self.stride) < taps:
@@ -196,8 +226,8 @@ class _Strip:
 
     def store(self) -> None:
         MOV(self.pointer, self.c)
-        if self.mask:
-            self._store_sums(self.mask.store)
+        if self.mask or not self.asm.isa.has_masks:  # only whole lines can be streamed
+            self._store_sums(self.mask.store if self.mask else VMOVUPS)
             return
         stored = self.asm.label("stored")
         with if_flag(self.asm, "stream"):
@@ -209,6 +239,19 @@ class _Strip:
     def _store_sums(self, store: Callable[..., Any]) -> None:
         for total, memory in zip(self.outputs, self._walk(self.c_pixel), strict=False):
             store(memory, total)
+
+    def _point_at_strip(self, pointer: Reg, name: str, first: Reg, stride: int) -> None:
+        asm, spare = self.asm, self.pointer
+        MOV(spare, self.row)
+        MOV(pointer, asm.arg(f"{name}_rows"))
+        MOV(pointer, at(pointer, spare, scale=8))
+        ADD(pointer, asm.arg(name))
+        MOV(spare, asm.arg(f"{name}_pixel"))
+        IMUL(spare, first)
+        LEA(pointer, at(pointer, spare, scale=stride))
+        MOV(spare, asm.arg(f"{name}_ahead"))
+        ADD(spare, pointer)
+        MOV(self.fetched[name], spare)
 
     def _point_at(self, base: Reg, in_pair: int) -> None:
         MOV(self.pointer, at(self.pair, offset=in_pair))

@@ -9,6 +9,7 @@ from peachpy.x86_64 import (
     ADD,
     CMP,
     DEC,
+    IMUL,
     JAE,
     JB,
     JE,
@@ -23,11 +24,15 @@ from peachpy.x86_64 import (
     SUB,
     TEST,
     VBROADCASTSS,
+    VEXTRACTF128,
     VFMADD231PS,
     VMAXPS,
     VMINPS,
     VMOVAPS,
+    VMOVHLPS,
+    VMOVLPS,
     VMOVNTPS,
+    VMOVSS,
     VMOVUPS,
     VPADDD,
     VPMULLD,
@@ -219,14 +224,32 @@ class _Tile:
         with if_flag(asm, "stream"):
             self._store_rows(VMOVNTPS, VMOVNTPS)
             JMP(stored)
-        if not asm.isa.has_masks:  # AVX2's masked store is slow on AMD's cores
+        if asm.isa.has_masks:
+            self._store_rows(VMOVUPS, self.mask.store)
+        else:
             CMP(asm.arg("last_lanes"), asm.isa.lanes)
             with asm.skipped(JNE, "partial"):
                 self._store_rows(VMOVUPS, VMOVUPS)
                 JMP(stored)
-        self.mask.fetch(self.element)
-        self._store_rows(VMOVUPS, self.mask.store)
+            self._store_rows(VMOVUPS, lambda *_: None)
+            self._store_last_in_pieces()
         asm.place(stored)
+
+    def _store_last_in_pieces(self) -> None:
+        """Four lanes, two and one. AVX2's masked store is several times slower on AMD's cores."""
+        asm, offset = self.asm, self.a
+        IMUL(offset, asm.arg("c_vector"), len(self.b_row) - 1)
+        for lanes, store in ((4, VMOVUPS), (2, VMOVLPS), (1, VMOVSS)):
+            TEST(asm.arg("last_lanes"), lanes)
+            with asm.skipped(JZ, f"no_{lanes}_lanes"):
+                for pointer, (*_, total) in zip(self.rows, self.sums, strict=True):
+                    store(at(pointer, offset), total.as_xmm)
+                    if lanes == 4:
+                        VEXTRACTF128(total.as_xmm, total, 1)
+                    elif lanes == 2:
+                        VMOVHLPS(total.as_xmm, total.as_xmm, total.as_xmm)
+                if lanes > 1:
+                    ADD(offset, 4 * lanes)
 
     # The reduction
 

@@ -17,9 +17,10 @@ ARGS = Struct(
         Field("const void *", "a", "the input"),
         Field("void *", "b", "the weights, or their gradient"),
         Field("void *", "c", "the result, or its gradient"),
-        Field("const int64_t *", "a_rows", "the offset of each strip's first input"),
-        Field("const int64_t *", "c_rows", "the offset of each strip's first output"),
-        Field("int64_t", "strips", "at least 1"),
+        Field("const int64_t *", "a_rows", "the offset of each row's first input"),
+        Field("const int64_t *", "c_rows", "the offset of each row's first output"),
+        Field("int64_t", "rows", "at least 1"),
+        Field("int64_t", "outputs", "in a row; at least a strip"),
         Field("int64_t", "vectors", "of channels; at least 1"),
         Field("const int64_t *", "batch", "pairs of offsets, into A and B: the kernel's rows"),
         Field("int64_t", "batch_count", "pairs in the batch; may be 0"),
@@ -29,36 +30,39 @@ ARGS = Struct(
         Field("int64_t", "a_vector", "from one vector of channels to the next"),
         Field("int64_t", "b_vector", "the same in B"),
         Field("int64_t", "c_vector", "the same in C"),
-        Field("int64_t", "skip_first", "a strip's first inputs that are padding; to taps / 2"),
+        Field("int64_t", "skip_first", "a row's first inputs that are padding; to taps / 2"),
         Field("int64_t", "skip_last", "its last inputs that are; to taps / 2"),
-        Field("int64_t", "repeated", "a strip's first outputs that the gradient leaves out"),
         Field("int64_t", "lanes", "that exist in each vector, for a masked kernel; at least 1"),
         Field("void *", "bias", "dense, one per channel; or NULL"),
-        Field("const void *", "ahead", "memory to fetch into L2 meanwhile; any address"),
-        Field("int64_t", "ahead_lines", "cache lines of it to fetch for each strip and vector"),
+        Field("int64_t", "a_ahead", "from a strip's start in A to memory to fetch meanwhile"),
+        Field("int64_t", "c_ahead", "the same in C"),
+        Field("int64_t", "a_lines", "cache lines of A to fetch for each strip and vector"),
+        Field("int64_t", "c_lines", "the same in C"),
+        Field("int64_t", "a_row", "from a fetched line of A to another, with a stride of 2"),
         Field("float", "lower", "the least result, with GEMM_LOWER"),
         Field("float", "upper", "the greatest result, with GEMM_UPPER"),
-        Field("uint32_t", "flags", "GEMM_LOWER, GEMM_UPPER and, unless masked, GEMM_STREAM"),
+        Field("uint32_t", "flags", "GEMM_LOWER, GEMM_UPPER; GEMM_STREAM, for whole cache lines"),
     ),
 )
 
 CONTRACT = f"""\
-For each strip s, each vector v and each of the strip's {STRIP} outputs o, in every lane,
+For each row r, each vector v and each of the row's outputs o, in every lane,
 
     sum = bias[v], or 0
     for each pair (pa, pb) of the batch, for each tap t, in that order:
         i = o * stride + t, and unless input i is skipped,
-        sum += A[a_rows[s] + pa + i * a_pixel + v * a_vector] * B[pb + t * b_tap + v * b_vector]
-    C[c_rows[s] + o * c_pixel + v * c_vector] = sum, clipped and stored as by f32_gemm
+        sum += A[a_rows[r] + pa + i * a_pixel + v * a_vector] * B[pb + t * b_tap + v * b_vector]
+    C[c_rows[r] + o * c_pixel + v * c_vector] = sum, clipped and stored as by f32_gemm
 
-Each input is loaded once for all the outputs that see it. Offsets are in bytes. A skipped input is
-not read. A masked kernel touches only the first `lanes` lanes of A, C and the bias."""
+A row is walked in strips of {STRIP} outputs, each of which loads its inputs once. The last strip
+may overlap the one before. Offsets are in bytes. A skipped input is not read. A masked kernel
+touches only the first `lanes` lanes of A, C and the bias."""
 
 
 GRADIENT_CONTRACT = """\
 The gradient of f32_depthwise, with its addressing: C is read, and each product A * C is added to
-the B that A was multiplied by. If there is a bias, C is added to it. A strip's first `repeated`
-outputs count as zeros. B and the bias are whole vectors, even for a masked kernel."""
+the B that A was multiplied by. If there is a bias, C is added to it. Outputs that two strips share
+count once. B and the bias are whole vectors, even for a masked kernel."""
 
 
 def _kernels(isa: Isa, *, name: str, shapes: Iterable[tuple[int, int]]) -> Iterator[Kernel]:
@@ -69,6 +73,7 @@ def _kernels(isa: Isa, *, name: str, shapes: Iterable[tuple[int, int]]) -> Itera
 
 
 _COMMON = ((3, 1), (3, 2), (5, 1))  # taps and stride
+_PHASES = ((1, 1), (2, 1))  # into which backward data splits a stride of 2
 _TABLE = {"taps": 8, "stride": 3, "masked": 2}
 
 FAMILIES = (
@@ -78,7 +83,9 @@ FAMILIES = (
         ARGS,
         emitter="depthwise.emit_depthwise",
         table=_TABLE,
-        kernels=partial(_kernels, name="f32_depthwise", shapes=(*_COMMON, (5, 2), (7, 1))),
+        kernels=partial(
+            _kernels, name="f32_depthwise", shapes=(*_PHASES, *_COMMON, (5, 2), (7, 1))
+        ),
         enums=(FLAGS,),
         constants={"DEPTHWISE_STRIP": STRIP},
     ),

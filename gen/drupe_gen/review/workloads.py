@@ -92,17 +92,18 @@ def _gemm(
 
 
 def _depthwise(case: Case, taps: int, stride: int, masked: int) -> Arguments:
-    strips, vectors, vector = 2, 2, 4 * case.lanes
-    pixel, outputs = vectors * vector, depthwise.STRIP
-    row = (strips * outputs * stride + taps) * pixel
+    rows, vectors, vector = 2, 2, 4 * case.lanes
+    pixel, outputs = vectors * vector, depthwise.STRIP + 3 * case.number
+    row = (outputs * stride + taps) * pixel
     flags = ((), ("lower",), ("upper",), () if masked else ("stream",))[case.number]
     return {
-        "a": case.integers(taps * row // 4),
+        "a": case.integers((taps + rows) * row // 4),
         "b": case.integers(taps * taps * pixel // 4),
-        "c": case.integers(strips * outputs * pixel // 4),
-        "a_rows": np.arange(strips) * (outputs * stride * pixel),
-        "c_rows": np.arange(strips) * (outputs * pixel),
-        "strips": strips,
+        "c": case.integers(rows * outputs * pixel // 4),
+        "a_rows": np.arange(rows) * row,
+        "c_rows": np.arange(rows) * (outputs * pixel),
+        "rows": rows,
+        "outputs": outputs,
         "vectors": vectors,
         "batch": np.outer(np.arange(taps), [row, taps * pixel]).ravel(),
         "batch_count": taps,
@@ -110,11 +111,9 @@ def _depthwise(case: Case, taps: int, stride: int, masked: int) -> Arguments:
         **dict.fromkeys(("a_vector", "b_vector", "c_vector"), vector),
         "skip_first": min(case.number, taps // 2),
         "skip_last": case.number % (taps // 2 + 1),
-        "repeated": 2 * case.number,
         "lanes": case.lanes - 1 - case.number,
         "bias": case.integers(pixel // 4) if case.number & 1 else 0,
-        "ahead": case.integers(16),
-        "ahead_lines": case.number,
+        **dict.fromkeys(("a_lines", "c_lines"), case.number),
         "lower": -50.0,
         "upper": 60.0,
         "flags": sum(map(gemm.FLAGS.value, flags)),

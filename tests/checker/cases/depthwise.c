@@ -4,20 +4,23 @@
 enum { BYTES = 4 };
 
 static void check_strips(const trial *t, bool gradient) {
-    int taps = t->index[0], inputs = (DEPTHWISE_STRIP - 1) * t->index[1] + taps;
+    int taps = t->index[0], stride = t->index[1];
     bool masked = t->index[2];
     int64_t vector = t->lanes * BYTES, last = masked ? t->tail * BYTES : vector;
     depthwise_args d = {
         .flags = t->flags & (GEMM_LOWER | GEMM_UPPER | (masked ? 0 : GEMM_STREAM)),
-        .strips = random_int(1, 2),
+        .rows = random_int(1, 2),
+        .outputs = random_int(DEPTHWISE_STRIP, 2 * DEPTHWISE_STRIP + 1),
         .vectors = random_int(1, 3),
         .batch_count = one_in(8) ? 0 : random_int(1, 3),
         .skip_first = random_int(0, taps / 2),
         .skip_last = random_int(0, taps / 2),
-        .repeated = random_int(0, DEPTHWISE_STRIP - 1),
         .lanes = t->tail,
-        .ahead = (void *)random_int(0, 1 << 30),
-        .ahead_lines = random_int(0, 3),
+        .a_ahead = random_int(0, 1 << 30),
+        .c_ahead = random_int(0, 1 << 30),
+        .a_lines = random_int(0, 3),
+        .c_lines = random_int(0, 3),
+        .a_row = random_int(0, 1 << 30),
         .lower = random_int(-20, 0),
         .upper = random_int(1, 20),
         .a_pixel = BYTES * random_int(1, 40),
@@ -29,10 +32,10 @@ static void check_strips(const trial *t, bool gradient) {
     d.c_pixel = d.vectors * d.c_vector + (d.flags & GEMM_STREAM ? 0 : BYTES);
 
     /* A starts at the first input that is not skipped, and ends with the last. */
-    int64_t *a_rows = new_offsets(d.strips), *c_rows = new_offsets(d.strips);
-    for (int64_t s = 0; s < d.strips; s++) {
-        a_rows[s] = (3 * s - d.skip_first) * d.a_pixel;
-        c_rows[s] = (d.strips - 1 - s) * DEPTHWISE_STRIP * d.c_pixel;
+    int64_t *a_rows = new_offsets(d.rows), *c_rows = new_offsets(d.rows);
+    for (int64_t r = 0; r < d.rows; r++) {
+        a_rows[r] = (3 * r - d.skip_first) * d.a_pixel;
+        c_rows[r] = (d.rows - 1 - r) * d.outputs * d.c_pixel;
     }
     int64_t *batch = new_offsets(2 * d.batch_count), rows = d.batch_count ? d.batch_count - 1 : 0;
     for (int64_t row = 0; row < d.batch_count; row++) {
@@ -40,9 +43,9 @@ static void check_strips(const trial *t, bool gradient) {
         batch[2 * row + 1] = BYTES * row + (d.b_tap < 0 ? (taps - 1) * vector : 0);
     }
     d.a_rows = a_rows, d.c_rows = c_rows, d.batch = batch;
-    int64_t a_last =
-        a_rows[d.strips - 1] + 5 * BYTES * rows + (inputs - 1 - d.skip_last) * d.a_pixel;
-    int64_t c_last = (d.strips * DEPTHWISE_STRIP - 1) * d.c_pixel;
+    int64_t inputs = (d.outputs - 1) * stride + taps;
+    int64_t a_last = a_rows[d.rows - 1] + 5 * BYTES * rows + (inputs - 1 - d.skip_last) * d.a_pixel;
+    int64_t c_last = (d.rows * d.outputs - 1) * d.c_pixel;
     int64_t bias_bytes = (d.vectors - 1) * vector + (gradient ? vector : last);
     d.a = small_integers((a_last + (d.vectors - 1) * d.a_vector + last) / BYTES);
     d.b = small_integers(d.vectors * d.b_vector / BYTES + rows);
