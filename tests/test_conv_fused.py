@@ -94,3 +94,13 @@ def test_several_slabs_and_bands(isa, layout, threads, depthwise):
     ring = re.search(r"ring: (\d+) rows of (\d+) channels", forward.explain())
     assert int(ring[1]) < case.src[2]
     assert int(ring[2]) < case.channels
+
+
+@pytest.mark.parametrize("kernel", [1, 3])
+@pytest.mark.parametrize("width", [1, 2, 5])
+def test_bands_shorter_than_a_strip(isa, kernel, width):
+    """A pointwise depthwise, on either side of the ring, sees the whole image as one row."""
+    drupe.set_num_threads(7)
+    case = Case((1, 4000, 9, width), (4000, 1, 1, 1, 1))
+    src, chain = MemoryDesc(case.src, format="nhwc"), [Depthwise(kernel, 1, kernel // 2)]
+    check_forward(np.random.default_rng(0), case, src, MemoryDesc(case.weights), chain)
