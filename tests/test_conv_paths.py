@@ -9,6 +9,7 @@ import pytest
 import drupe
 from conv_cases import Case, activation_tags, check_all_passes, check_forward, small_integers
 from drupe import Binary, ConvForward, Eltwise, MemoryDesc, Sum
+from drupe.settings import machine_info
 
 
 @pytest.mark.parametrize("stride", [1, 2])
@@ -49,6 +50,30 @@ def test_depthwise_strips_in_phases(isa, kernel, stride, dilation):
         forward = check_all_passes(rng, case, src, MemoryDesc(weights))
         reached += "kernel: f32_depthwise_" in drupe.ConvBackwardData(forward).explain()
     assert reached >= 2
+
+
+def test_a_plan_names_the_kernel_of_each_phase(isa):
+    forward = ConvForward(
+        MemoryDesc((1, 32, 56, 56)), MemoryDesc((32, 1, 1, 3, 3)), stride=2, padding=1
+    )
+    plan = drupe.ConvBackwardData(forward).explain()
+    assert re.findall(r"kernel: f32_depthwise_(\ds\d)", plan) == ["1s1", "2s1"]
+
+
+@pytest.mark.parametrize(
+    ("src", "kernel", "layout"),
+    [
+        ((2, 32, 16, 16, 16), (7, 5, 5), "ndhwc"),
+        ((2, 8, 3000, 8), (1001, 3), "nhwc"),
+        ((1, 8, 64, 64, 8192), (7, 7, 5), "ncdhw"),
+    ],
+)
+def test_strips_under_a_large_kernel_take_little_scratch(isa, src, kernel, layout):
+    weights, padding = MemoryDesc((src[1], 1, 1, *kernel)), [taps // 2 for taps in kernel]
+    forward = ConvForward(MemoryDesc(src, format=layout), weights, padding=padding)
+    plan = drupe.ConvBackwardWeights(forward).explain()
+    assert "kernel: f32_depthwise_gradient" in plan
+    assert int(re.search(r"scratch: (\d+) bytes per thread", plan)[1]) < 2 * machine_info().l2
 
 
 PLANAR_CHAINS = {

@@ -38,7 +38,7 @@ ARGS = Struct(
         Field("int64_t", "c_ahead", "the same in C"),
         Field("int64_t", "a_lines", "cache lines of A to fetch for each strip and vector"),
         Field("int64_t", "c_lines", "the same in C"),
-        Field("int64_t", "a_row", "from a fetched line of A to another, with a stride of 2"),
+        Field("int64_t", "a_row", "to the row of A before, which a stride of 2 fetches too"),
         Field("float", "lower", "the least result, with GEMM_LOWER"),
         Field("float", "upper", "the greatest result, with GEMM_UPPER"),
         Field("uint32_t", "flags", "GEMM_LOWER, GEMM_UPPER; GEMM_STREAM, for whole cache lines"),
@@ -62,7 +62,8 @@ touches only the first `lanes` lanes of A, C and the bias."""
 GRADIENT_CONTRACT = """\
 The gradient of f32_depthwise, with its addressing: C is read, and each product A * C is added to
 the B that A was multiplied by. If there is a bias, C is added to it. Outputs that two strips share
-count once. B and the bias are whole vectors, even for a masked kernel."""
+count as zeros in the second, where an infinite input may give a NaN. B and the bias are whole
+vectors, even for a masked kernel."""
 
 
 def _kernels(isa: Isa, *, name: str, shapes: Iterable[tuple[int, int]]) -> Iterator[Kernel]:
