@@ -345,6 +345,18 @@ f32_gemm_3x8_avx2:
     mov qword ptr [rsp - 40], r9
     mov qword ptr [rsp - 24], 0
 .Lf32_gemm_3x8_avx2.tile:
+    cmp qword ptr [rdi + 120], 0
+    je .Lf32_gemm_3x8_avx2.not_fetched
+    imul rsi, qword ptr [rsp - 24], 8
+    add rsi, qword ptr [rdi + 32]
+    mov r9, 3
+.Lf32_gemm_3x8_avx2.fetch:
+    mov r8, [rsi + r9*8 - 8]
+    add r8, qword ptr [rdi + 120]
+    prefetcht0 [r8]
+    dec r9
+    jnz .Lf32_gemm_3x8_avx2.fetch
+.Lf32_gemm_3x8_avx2.not_fetched:
     # start from the bias, or from zero
     mov r8, qword ptr [rdi + 112]
     test r8, r8
@@ -647,6 +659,18 @@ f32_gemm_4x8_avx2:
     mov qword ptr [rsp - 40], r10
     mov qword ptr [rsp - 24], 0
 .Lf32_gemm_4x8_avx2.tile:
+    cmp qword ptr [rdi + 120], 0
+    je .Lf32_gemm_4x8_avx2.not_fetched
+    imul r8, qword ptr [rsp - 24], 8
+    add r8, qword ptr [rdi + 32]
+    mov r10, 4
+.Lf32_gemm_4x8_avx2.fetch:
+    mov r9, [r8 + r10*8 - 8]
+    add r9, qword ptr [rdi + 120]
+    prefetcht0 [r9]
+    dec r10
+    jnz .Lf32_gemm_4x8_avx2.fetch
+.Lf32_gemm_4x8_avx2.not_fetched:
     # start from the bias, or from zero
     mov r9, qword ptr [rdi + 112]
     test r9, r9
@@ -990,6 +1014,18 @@ f32_gemm_5x8_avx2:
     mov qword ptr [rsp - 40], r11
     mov qword ptr [rsp - 24], 0
 .Lf32_gemm_5x8_avx2.tile:
+    cmp qword ptr [rdi + 120], 0
+    je .Lf32_gemm_5x8_avx2.not_fetched
+    imul r9, qword ptr [rsp - 24], 8
+    add r9, qword ptr [rdi + 32]
+    mov r11, 5
+.Lf32_gemm_5x8_avx2.fetch:
+    mov r10, [r9 + r11*8 - 8]
+    add r10, qword ptr [rdi + 120]
+    prefetcht0 [r10]
+    dec r11
+    jnz .Lf32_gemm_5x8_avx2.fetch
+.Lf32_gemm_5x8_avx2.not_fetched:
     # start from the bias, or from zero
     mov r10, qword ptr [rdi + 112]
     test r10, r10
@@ -1374,6 +1410,18 @@ f32_gemm_6x8_avx2:
     mov qword ptr [rsp - 40], rbx
     mov qword ptr [rsp - 24], 0
 .Lf32_gemm_6x8_avx2.tile:
+    cmp qword ptr [rdi + 120], 0
+    je .Lf32_gemm_6x8_avx2.not_fetched
+    imul r10, qword ptr [rsp - 24], 8
+    add r10, qword ptr [rdi + 32]
+    mov rbx, 6
+.Lf32_gemm_6x8_avx2.fetch:
+    mov r11, [r10 + rbx*8 - 8]
+    add r11, qword ptr [rdi + 120]
+    prefetcht0 [r11]
+    dec rbx
+    jnz .Lf32_gemm_6x8_avx2.fetch
+.Lf32_gemm_6x8_avx2.not_fetched:
     # start from the bias, or from zero
     mov r11, qword ptr [rdi + 112]
     test r11, r11
@@ -1797,6 +1845,18 @@ f32_gemm_7x8_avx2:
     mov qword ptr [rsp - 40], rbp
     mov qword ptr [rsp - 24], 0
 .Lf32_gemm_7x8_avx2.tile:
+    cmp qword ptr [rdi + 120], 0
+    je .Lf32_gemm_7x8_avx2.not_fetched
+    imul r11, qword ptr [rsp - 24], 8
+    add r11, qword ptr [rdi + 32]
+    mov rbp, 7
+.Lf32_gemm_7x8_avx2.fetch:
+    mov rbx, [r11 + rbp*8 - 8]
+    add rbx, qword ptr [rdi + 120]
+    prefetcht0 [rbx]
+    dec rbp
+    jnz .Lf32_gemm_7x8_avx2.fetch
+.Lf32_gemm_7x8_avx2.not_fetched:
     # start from the bias, or from zero
     mov rbx, qword ptr [rdi + 112]
     test rbx, rbx
@@ -2259,6 +2319,18 @@ f32_gemm_8x8_avx2:
     mov qword ptr [rsp - 48], r12
     mov qword ptr [rsp - 32], 0
 .Lf32_gemm_8x8_avx2.tile:
+    cmp qword ptr [rdi + 120], 0
+    je .Lf32_gemm_8x8_avx2.not_fetched
+    imul rbx, qword ptr [rsp - 32], 8
+    add rbx, qword ptr [rdi + 32]
+    mov r12, 8
+.Lf32_gemm_8x8_avx2.fetch:
+    mov rbp, [rbx + r12*8 - 8]
+    add rbp, qword ptr [rdi + 120]
+    prefetcht0 [rbp]
+    dec r12
+    jnz .Lf32_gemm_8x8_avx2.fetch
+.Lf32_gemm_8x8_avx2.not_fetched:
     # start from the bias, or from zero
     mov rbp, qword ptr [rdi + 112]
     test rbp, rbp
@@ -3109,6 +3181,20 @@ f32_gemm_3x16_avx2:
     mov qword ptr [rsp - 40], r9
     mov qword ptr [rsp - 24], 0
 .Lf32_gemm_3x16_avx2.tile:
+    cmp qword ptr [rdi + 120], 0
+    je .Lf32_gemm_3x16_avx2.not_fetched
+    mov r10, qword ptr [rdi + 96]
+    imul rsi, qword ptr [rsp - 24], 8
+    add rsi, qword ptr [rdi + 32]
+    mov r9, 3
+.Lf32_gemm_3x16_avx2.fetch:
+    mov r8, [rsi + r9*8 - 8]
+    add r8, qword ptr [rdi + 120]
+    prefetcht0 [r8]
+    prefetcht0 [r8 + r10]
+    dec r9
+    jnz .Lf32_gemm_3x16_avx2.fetch
+.Lf32_gemm_3x16_avx2.not_fetched:
     # start from the bias, or from zero
     mov r8, qword ptr [rdi + 112]
     test r8, r8
@@ -3482,6 +3568,20 @@ f32_gemm_4x16_avx2:
     mov qword ptr [rsp - 40], r10
     mov qword ptr [rsp - 24], 0
 .Lf32_gemm_4x16_avx2.tile:
+    cmp qword ptr [rdi + 120], 0
+    je .Lf32_gemm_4x16_avx2.not_fetched
+    mov r11, qword ptr [rdi + 96]
+    imul r8, qword ptr [rsp - 24], 8
+    add r8, qword ptr [rdi + 32]
+    mov r10, 4
+.Lf32_gemm_4x16_avx2.fetch:
+    mov r9, [r8 + r10*8 - 8]
+    add r9, qword ptr [rdi + 120]
+    prefetcht0 [r9]
+    prefetcht0 [r9 + r11]
+    dec r10
+    jnz .Lf32_gemm_4x16_avx2.fetch
+.Lf32_gemm_4x16_avx2.not_fetched:
     # start from the bias, or from zero
     mov r9, qword ptr [rdi + 112]
     test r9, r9
@@ -3915,6 +4015,20 @@ f32_gemm_5x16_avx2:
     mov qword ptr [rsp - 40], r11
     mov qword ptr [rsp - 24], 0
 .Lf32_gemm_5x16_avx2.tile:
+    cmp qword ptr [rdi + 120], 0
+    je .Lf32_gemm_5x16_avx2.not_fetched
+    mov rbx, qword ptr [rdi + 96]
+    imul r9, qword ptr [rsp - 24], 8
+    add r9, qword ptr [rdi + 32]
+    mov r11, 5
+.Lf32_gemm_5x16_avx2.fetch:
+    mov r10, [r9 + r11*8 - 8]
+    add r10, qword ptr [rdi + 120]
+    prefetcht0 [r10]
+    prefetcht0 [r10 + rbx]
+    dec r11
+    jnz .Lf32_gemm_5x16_avx2.fetch
+.Lf32_gemm_5x16_avx2.not_fetched:
     # start from the bias, or from zero
     mov r10, qword ptr [rdi + 112]
     test r10, r10
@@ -4406,6 +4520,20 @@ f32_gemm_6x16_avx2:
     mov qword ptr [rsp - 40], rbx
     mov qword ptr [rsp - 24], 0
 .Lf32_gemm_6x16_avx2.tile:
+    cmp qword ptr [rdi + 120], 0
+    je .Lf32_gemm_6x16_avx2.not_fetched
+    mov rbp, qword ptr [rdi + 96]
+    imul r10, qword ptr [rsp - 24], 8
+    add r10, qword ptr [rdi + 32]
+    mov rbx, 6
+.Lf32_gemm_6x16_avx2.fetch:
+    mov r11, [r10 + rbx*8 - 8]
+    add r11, qword ptr [rdi + 120]
+    prefetcht0 [r11]
+    prefetcht0 [r11 + rbp]
+    dec rbx
+    jnz .Lf32_gemm_6x16_avx2.fetch
+.Lf32_gemm_6x16_avx2.not_fetched:
     # start from the bias, or from zero
     mov r11, qword ptr [rdi + 112]
     test r11, r11
@@ -5339,6 +5467,21 @@ f32_gemm_3x24_avx2:
     mov qword ptr [rsp - 40], r9
     mov qword ptr [rsp - 24], 0
 .Lf32_gemm_3x24_avx2.tile:
+    cmp qword ptr [rdi + 120], 0
+    je .Lf32_gemm_3x24_avx2.not_fetched
+    mov r10, qword ptr [rdi + 96]
+    imul rsi, qword ptr [rsp - 24], 8
+    add rsi, qword ptr [rdi + 32]
+    mov r9, 3
+.Lf32_gemm_3x24_avx2.fetch:
+    mov r8, [rsi + r9*8 - 8]
+    add r8, qword ptr [rdi + 120]
+    prefetcht0 [r8]
+    prefetcht0 [r8 + r10]
+    prefetcht0 [r8 + r10*2]
+    dec r9
+    jnz .Lf32_gemm_3x24_avx2.fetch
+.Lf32_gemm_3x24_avx2.not_fetched:
     # start from the bias, or from zero
     mov r8, qword ptr [rdi + 112]
     test r8, r8
@@ -5779,6 +5922,21 @@ f32_gemm_4x24_avx2:
     mov qword ptr [rsp - 40], r10
     mov qword ptr [rsp - 24], 0
 .Lf32_gemm_4x24_avx2.tile:
+    cmp qword ptr [rdi + 120], 0
+    je .Lf32_gemm_4x24_avx2.not_fetched
+    mov r11, qword ptr [rdi + 96]
+    imul r8, qword ptr [rsp - 24], 8
+    add r8, qword ptr [rdi + 32]
+    mov r10, 4
+.Lf32_gemm_4x24_avx2.fetch:
+    mov r9, [r8 + r10*8 - 8]
+    add r9, qword ptr [rdi + 120]
+    prefetcht0 [r9]
+    prefetcht0 [r9 + r11]
+    prefetcht0 [r9 + r11*2]
+    dec r10
+    jnz .Lf32_gemm_4x24_avx2.fetch
+.Lf32_gemm_4x24_avx2.not_fetched:
     # start from the bias, or from zero
     mov r9, qword ptr [rdi + 112]
     test r9, r9

@@ -420,6 +420,18 @@ f32_gemm_4x16_avx512:
     mov qword ptr [rsp - 40], r10
     mov qword ptr [rsp - 24], 0
 .Lf32_gemm_4x16_avx512.tile:
+    cmp qword ptr [rdi + 120], 0
+    je .Lf32_gemm_4x16_avx512.not_fetched
+    imul r8, qword ptr [rsp - 24], 8
+    add r8, qword ptr [rdi + 32]
+    mov r10, 4
+.Lf32_gemm_4x16_avx512.fetch:
+    mov r9, [r8 + r10*8 - 8]
+    add r9, qword ptr [rdi + 120]
+    prefetcht0 [r9]
+    dec r10
+    jnz .Lf32_gemm_4x16_avx512.fetch
+.Lf32_gemm_4x16_avx512.not_fetched:
     # start from the bias, or from zero
     mov r9, qword ptr [rdi + 112]
     test r9, r9
@@ -689,6 +701,18 @@ f32_gemm_5x16_avx512:
     mov qword ptr [rsp - 40], r11
     mov qword ptr [rsp - 24], 0
 .Lf32_gemm_5x16_avx512.tile:
+    cmp qword ptr [rdi + 120], 0
+    je .Lf32_gemm_5x16_avx512.not_fetched
+    imul r9, qword ptr [rsp - 24], 8
+    add r9, qword ptr [rdi + 32]
+    mov r11, 5
+.Lf32_gemm_5x16_avx512.fetch:
+    mov r10, [r9 + r11*8 - 8]
+    add r10, qword ptr [rdi + 120]
+    prefetcht0 [r10]
+    dec r11
+    jnz .Lf32_gemm_5x16_avx512.fetch
+.Lf32_gemm_5x16_avx512.not_fetched:
     # start from the bias, or from zero
     mov r10, qword ptr [rdi + 112]
     test r10, r10
@@ -986,6 +1010,18 @@ f32_gemm_6x16_avx512:
     mov qword ptr [rsp - 40], rbx
     mov qword ptr [rsp - 24], 0
 .Lf32_gemm_6x16_avx512.tile:
+    cmp qword ptr [rdi + 120], 0
+    je .Lf32_gemm_6x16_avx512.not_fetched
+    imul r10, qword ptr [rsp - 24], 8
+    add r10, qword ptr [rdi + 32]
+    mov rbx, 6
+.Lf32_gemm_6x16_avx512.fetch:
+    mov r11, [r10 + rbx*8 - 8]
+    add r11, qword ptr [rdi + 120]
+    prefetcht0 [r11]
+    dec rbx
+    jnz .Lf32_gemm_6x16_avx512.fetch
+.Lf32_gemm_6x16_avx512.not_fetched:
     # start from the bias, or from zero
     mov r11, qword ptr [rdi + 112]
     test r11, r11
@@ -1309,6 +1345,18 @@ f32_gemm_7x16_avx512:
     mov qword ptr [rsp - 40], rbp
     mov qword ptr [rsp - 24], 0
 .Lf32_gemm_7x16_avx512.tile:
+    cmp qword ptr [rdi + 120], 0
+    je .Lf32_gemm_7x16_avx512.not_fetched
+    imul r11, qword ptr [rsp - 24], 8
+    add r11, qword ptr [rdi + 32]
+    mov rbp, 7
+.Lf32_gemm_7x16_avx512.fetch:
+    mov rbx, [r11 + rbp*8 - 8]
+    add rbx, qword ptr [rdi + 120]
+    prefetcht0 [rbx]
+    dec rbp
+    jnz .Lf32_gemm_7x16_avx512.fetch
+.Lf32_gemm_7x16_avx512.not_fetched:
     # start from the bias, or from zero
     mov rbx, qword ptr [rdi + 112]
     test rbx, rbx
@@ -1658,6 +1706,18 @@ f32_gemm_8x16_avx512:
     mov qword ptr [rsp - 48], r12
     mov qword ptr [rsp - 32], 0
 .Lf32_gemm_8x16_avx512.tile:
+    cmp qword ptr [rdi + 120], 0
+    je .Lf32_gemm_8x16_avx512.not_fetched
+    imul rbx, qword ptr [rsp - 32], 8
+    add rbx, qword ptr [rdi + 32]
+    mov r12, 8
+.Lf32_gemm_8x16_avx512.fetch:
+    mov rbp, [rbx + r12*8 - 8]
+    add rbp, qword ptr [rdi + 120]
+    prefetcht0 [rbp]
+    dec r12
+    jnz .Lf32_gemm_8x16_avx512.fetch
+.Lf32_gemm_8x16_avx512.not_fetched:
     # start from the bias, or from zero
     mov rbp, qword ptr [rdi + 112]
     test rbp, rbp
@@ -2503,6 +2563,20 @@ f32_gemm_4x32_avx512:
     mov qword ptr [rsp - 40], r10
     mov qword ptr [rsp - 24], 0
 .Lf32_gemm_4x32_avx512.tile:
+    cmp qword ptr [rdi + 120], 0
+    je .Lf32_gemm_4x32_avx512.not_fetched
+    mov r11, qword ptr [rdi + 96]
+    imul r8, qword ptr [rsp - 24], 8
+    add r8, qword ptr [rdi + 32]
+    mov r10, 4
+.Lf32_gemm_4x32_avx512.fetch:
+    mov r9, [r8 + r10*8 - 8]
+    add r9, qword ptr [rdi + 120]
+    prefetcht0 [r9]
+    prefetcht0 [r9 + r11]
+    dec r10
+    jnz .Lf32_gemm_4x32_avx512.fetch
+.Lf32_gemm_4x32_avx512.not_fetched:
     # start from the bias, or from zero
     mov r9, qword ptr [rdi + 112]
     test r9, r9
@@ -2886,6 +2960,20 @@ f32_gemm_5x32_avx512:
     mov qword ptr [rsp - 40], r11
     mov qword ptr [rsp - 24], 0
 .Lf32_gemm_5x32_avx512.tile:
+    cmp qword ptr [rdi + 120], 0
+    je .Lf32_gemm_5x32_avx512.not_fetched
+    mov rbx, qword ptr [rdi + 96]
+    imul r9, qword ptr [rsp - 24], 8
+    add r9, qword ptr [rdi + 32]
+    mov r11, 5
+.Lf32_gemm_5x32_avx512.fetch:
+    mov r10, [r9 + r11*8 - 8]
+    add r10, qword ptr [rdi + 120]
+    prefetcht0 [r10]
+    prefetcht0 [r10 + rbx]
+    dec r11
+    jnz .Lf32_gemm_5x32_avx512.fetch
+.Lf32_gemm_5x32_avx512.not_fetched:
     # start from the bias, or from zero
     mov r10, qword ptr [rdi + 112]
     test r10, r10
@@ -3320,6 +3408,20 @@ f32_gemm_6x32_avx512:
     mov qword ptr [rsp - 40], rbx
     mov qword ptr [rsp - 24], 0
 .Lf32_gemm_6x32_avx512.tile:
+    cmp qword ptr [rdi + 120], 0
+    je .Lf32_gemm_6x32_avx512.not_fetched
+    mov rbp, qword ptr [rdi + 96]
+    imul r10, qword ptr [rsp - 24], 8
+    add r10, qword ptr [rdi + 32]
+    mov rbx, 6
+.Lf32_gemm_6x32_avx512.fetch:
+    mov r11, [r10 + rbx*8 - 8]
+    add r11, qword ptr [rdi + 120]
+    prefetcht0 [r11]
+    prefetcht0 [r11 + rbp]
+    dec rbx
+    jnz .Lf32_gemm_6x32_avx512.fetch
+.Lf32_gemm_6x32_avx512.not_fetched:
     # start from the bias, or from zero
     mov r11, qword ptr [rdi + 112]
     test r11, r11
@@ -3805,6 +3907,20 @@ f32_gemm_7x32_avx512:
     mov qword ptr [rsp - 48], rbp
     mov qword ptr [rsp - 32], 0
 .Lf32_gemm_7x32_avx512.tile:
+    cmp qword ptr [rdi + 120], 0
+    je .Lf32_gemm_7x32_avx512.not_fetched
+    mov r12, qword ptr [rdi + 96]
+    imul r11, qword ptr [rsp - 32], 8
+    add r11, qword ptr [rdi + 32]
+    mov rbp, 7
+.Lf32_gemm_7x32_avx512.fetch:
+    mov rbx, [r11 + rbp*8 - 8]
+    add rbx, qword ptr [rdi + 120]
+    prefetcht0 [rbx]
+    prefetcht0 [rbx + r12]
+    dec rbp
+    jnz .Lf32_gemm_7x32_avx512.fetch
+.Lf32_gemm_7x32_avx512.not_fetched:
     # start from the bias, or from zero
     mov rbx, qword ptr [rdi + 112]
     test rbx, rbx
@@ -4342,6 +4458,20 @@ f32_gemm_8x32_avx512:
     mov qword ptr [rsp - 48], r12
     mov qword ptr [rsp - 32], 0
 .Lf32_gemm_8x32_avx512.tile:
+    cmp qword ptr [rdi + 120], 0
+    je .Lf32_gemm_8x32_avx512.not_fetched
+    mov r13, qword ptr [rdi + 96]
+    imul rbx, qword ptr [rsp - 32], 8
+    add rbx, qword ptr [rdi + 32]
+    mov r12, 8
+.Lf32_gemm_8x32_avx512.fetch:
+    mov rbp, [rbx + r12*8 - 8]
+    add rbp, qword ptr [rdi + 120]
+    prefetcht0 [rbp]
+    prefetcht0 [rbp + r13]
+    dec r12
+    jnz .Lf32_gemm_8x32_avx512.fetch
+.Lf32_gemm_8x32_avx512.not_fetched:
     # start from the bias, or from zero
     mov rbp, qword ptr [rdi + 112]
     test rbp, rbp
@@ -5468,6 +5598,21 @@ f32_gemm_4x48_avx512:
     mov qword ptr [rsp - 40], r10
     mov qword ptr [rsp - 24], 0
 .Lf32_gemm_4x48_avx512.tile:
+    cmp qword ptr [rdi + 120], 0
+    je .Lf32_gemm_4x48_avx512.not_fetched
+    mov r11, qword ptr [rdi + 96]
+    imul r8, qword ptr [rsp - 24], 8
+    add r8, qword ptr [rdi + 32]
+    mov r10, 4
+.Lf32_gemm_4x48_avx512.fetch:
+    mov r9, [r8 + r10*8 - 8]
+    add r9, qword ptr [rdi + 120]
+    prefetcht0 [r9]
+    prefetcht0 [r9 + r11]
+    prefetcht0 [r9 + r11*2]
+    dec r10
+    jnz .Lf32_gemm_4x48_avx512.fetch
+.Lf32_gemm_4x48_avx512.not_fetched:
     # start from the bias, or from zero
     mov r9, qword ptr [rdi + 112]
     test r9, r9
@@ -5933,6 +6078,21 @@ f32_gemm_5x48_avx512:
     mov qword ptr [rsp - 40], r11
     mov qword ptr [rsp - 24], 0
 .Lf32_gemm_5x48_avx512.tile:
+    cmp qword ptr [rdi + 120], 0
+    je .Lf32_gemm_5x48_avx512.not_fetched
+    mov rbx, qword ptr [rdi + 96]
+    imul r9, qword ptr [rsp - 24], 8
+    add r9, qword ptr [rdi + 32]
+    mov r11, 5
+.Lf32_gemm_5x48_avx512.fetch:
+    mov r10, [r9 + r11*8 - 8]
+    add r10, qword ptr [rdi + 120]
+    prefetcht0 [r10]
+    prefetcht0 [r10 + rbx]
+    prefetcht0 [r10 + rbx*2]
+    dec r11
+    jnz .Lf32_gemm_5x48_avx512.fetch
+.Lf32_gemm_5x48_avx512.not_fetched:
     # start from the bias, or from zero
     mov r10, qword ptr [rdi + 112]
     test r10, r10
@@ -6467,6 +6627,21 @@ f32_gemm_6x48_avx512:
     mov qword ptr [rsp - 40], rbx
     mov qword ptr [rsp - 24], 0
 .Lf32_gemm_6x48_avx512.tile:
+    cmp qword ptr [rdi + 120], 0
+    je .Lf32_gemm_6x48_avx512.not_fetched
+    mov rbp, qword ptr [rdi + 96]
+    imul r10, qword ptr [rsp - 24], 8
+    add r10, qword ptr [rdi + 32]
+    mov rbx, 6
+.Lf32_gemm_6x48_avx512.fetch:
+    mov r11, [r10 + rbx*8 - 8]
+    add r11, qword ptr [rdi + 120]
+    prefetcht0 [r11]
+    prefetcht0 [r11 + rbp]
+    prefetcht0 [r11 + rbp*2]
+    dec rbx
+    jnz .Lf32_gemm_6x48_avx512.fetch
+.Lf32_gemm_6x48_avx512.not_fetched:
     # start from the bias, or from zero
     mov r11, qword ptr [rdi + 112]
     test r11, r11
@@ -7070,6 +7245,21 @@ f32_gemm_7x48_avx512:
     mov qword ptr [rsp - 48], rbp
     mov qword ptr [rsp - 32], 0
 .Lf32_gemm_7x48_avx512.tile:
+    cmp qword ptr [rdi + 120], 0
+    je .Lf32_gemm_7x48_avx512.not_fetched
+    mov r12, qword ptr [rdi + 96]
+    imul r11, qword ptr [rsp - 32], 8
+    add r11, qword ptr [rdi + 32]
+    mov rbp, 7
+.Lf32_gemm_7x48_avx512.fetch:
+    mov rbx, [r11 + rbp*8 - 8]
+    add rbx, qword ptr [rdi + 120]
+    prefetcht0 [rbx]
+    prefetcht0 [rbx + r12]
+    prefetcht0 [rbx + r12*2]
+    dec rbp
+    jnz .Lf32_gemm_7x48_avx512.fetch
+.Lf32_gemm_7x48_avx512.not_fetched:
     # start from the bias, or from zero
     mov rbx, qword ptr [rdi + 112]
     test rbx, rbx
@@ -7743,6 +7933,21 @@ f32_gemm_8x48_avx512:
     mov qword ptr [rsp - 48], r12
     mov qword ptr [rsp - 32], 0
 .Lf32_gemm_8x48_avx512.tile:
+    cmp qword ptr [rdi + 120], 0
+    je .Lf32_gemm_8x48_avx512.not_fetched
+    mov r13, qword ptr [rdi + 96]
+    imul rbx, qword ptr [rsp - 32], 8
+    add rbx, qword ptr [rdi + 32]
+    mov r12, 8
+.Lf32_gemm_8x48_avx512.fetch:
+    mov rbp, [rbx + r12*8 - 8]
+    add rbp, qword ptr [rdi + 120]
+    prefetcht0 [rbp]
+    prefetcht0 [rbp + r13]
+    prefetcht0 [rbp + r13*2]
+    dec r12
+    jnz .Lf32_gemm_8x48_avx512.fetch
+.Lf32_gemm_8x48_avx512.not_fetched:
     # start from the bias, or from zero
     mov rbp, qword ptr [rdi + 112]
     test rbp, rbp
@@ -9102,6 +9307,23 @@ f32_gemm_4x64_avx512:
     mov qword ptr [rsp - 40], r10
     mov qword ptr [rsp - 24], 0
 .Lf32_gemm_4x64_avx512.tile:
+    cmp qword ptr [rdi + 120], 0
+    je .Lf32_gemm_4x64_avx512.not_fetched
+    mov r11, qword ptr [rdi + 96]
+    lea rbx, [r11 + r11*2]
+    imul r8, qword ptr [rsp - 24], 8
+    add r8, qword ptr [rdi + 32]
+    mov r10, 4
+.Lf32_gemm_4x64_avx512.fetch:
+    mov r9, [r8 + r10*8 - 8]
+    add r9, qword ptr [rdi + 120]
+    prefetcht0 [r9]
+    prefetcht0 [r9 + r11]
+    prefetcht0 [r9 + r11*2]
+    prefetcht0 [r9 + rbx]
+    dec r10
+    jnz .Lf32_gemm_4x64_avx512.fetch
+.Lf32_gemm_4x64_avx512.not_fetched:
     # start from the bias, or from zero
     mov r9, qword ptr [rdi + 112]
     test r9, r9
@@ -9651,6 +9873,23 @@ f32_gemm_5x64_avx512:
     mov qword ptr [rsp - 40], r11
     mov qword ptr [rsp - 24], 0
 .Lf32_gemm_5x64_avx512.tile:
+    cmp qword ptr [rdi + 120], 0
+    je .Lf32_gemm_5x64_avx512.not_fetched
+    mov rbx, qword ptr [rdi + 96]
+    lea rbp, [rbx + rbx*2]
+    imul r9, qword ptr [rsp - 24], 8
+    add r9, qword ptr [rdi + 32]
+    mov r11, 5
+.Lf32_gemm_5x64_avx512.fetch:
+    mov r10, [r9 + r11*8 - 8]
+    add r10, qword ptr [rdi + 120]
+    prefetcht0 [r10]
+    prefetcht0 [r10 + rbx]
+    prefetcht0 [r10 + rbx*2]
+    prefetcht0 [r10 + rbp]
+    dec r11
+    jnz .Lf32_gemm_5x64_avx512.fetch
+.Lf32_gemm_5x64_avx512.not_fetched:
     # start from the bias, or from zero
     mov r10, qword ptr [rdi + 112]
     test r10, r10
@@ -10287,6 +10526,23 @@ f32_gemm_6x64_avx512:
     mov qword ptr [rsp - 48], rbx
     mov qword ptr [rsp - 32], 0
 .Lf32_gemm_6x64_avx512.tile:
+    cmp qword ptr [rdi + 120], 0
+    je .Lf32_gemm_6x64_avx512.not_fetched
+    mov rbp, qword ptr [rdi + 96]
+    lea r12, [rbp + rbp*2]
+    imul r10, qword ptr [rsp - 32], 8
+    add r10, qword ptr [rdi + 32]
+    mov rbx, 6
+.Lf32_gemm_6x64_avx512.fetch:
+    mov r11, [r10 + rbx*8 - 8]
+    add r11, qword ptr [rdi + 120]
+    prefetcht0 [r11]
+    prefetcht0 [r11 + rbp]
+    prefetcht0 [r11 + rbp*2]
+    prefetcht0 [r11 + r12]
+    dec rbx
+    jnz .Lf32_gemm_6x64_avx512.fetch
+.Lf32_gemm_6x64_avx512.not_fetched:
     # start from the bias, or from zero
     mov r11, qword ptr [rdi + 112]
     test r11, r11

@@ -19,6 +19,7 @@ from peachpy.x86_64 import (
     JZ,
     LEA,
     MOV,
+    PREFETCHT0,
     PREFETCHT1,
     SHL,
     SUB,
@@ -70,6 +71,8 @@ def emit_gemm(
 
     tile = _Tile(asm, rows, vectors, dtype, lanewise, unroll)
     with tile.each_tile():
+        if "sum" in epilogue and unroll > 1:
+            tile.fetch_addend()
         tile.start_sums(with_bias="bias" in epilogue)
         tile.reduce()
         tile.point_at_c()
@@ -142,6 +145,23 @@ class _Tile:
         ADD(self.first_row, len(self.rows))
         DEC(self.tiles_left)
         JNZ(tile)
+
+    def fetch_addend(self) -> None:
+        """Its rows are too short and too far apart for the CPU to foresee."""
+        asm, offsets, left, row = self.asm, self.a, self.steps, self.b
+        CMP(asm.arg("addend"), 0)
+        with asm.skipped(JE, "not_fetched"):
+            self._load_stride("c_vector")
+            IMUL(offsets, self.first_row, 8)
+            ADD(offsets, asm.arg("c_rows"))
+            MOV(left, len(self.rows))
+            loop = asm.loop("fetch")
+            MOV(row, at(offsets, left, -8, scale=8))
+            ADD(row, asm.arg("addend"))
+            for v in range(len(self.b_row)):
+                PREFETCHT0(self._vector(row, v))
+            DEC(left)
+            JNZ(loop)
 
     def start_sums(self, with_bias: bool) -> None:
         asm, bias = self.asm, self.b
