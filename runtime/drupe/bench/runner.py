@@ -59,6 +59,7 @@ def run_jobs(jobs: Sequence[Job], progress: bool) -> Iterator[Run]:
                         bar.set_description(f"{job.suite}, {case.name}")
                         run.results.append(call(_measure, case, peer, job.threads, job.seconds))
                         bar.update()
+                    run.peak_gflops = max(run.peak_gflops, call(_peak_gflops, job.threads))
                     with bar.external_write_mode():
                         yield run
 
@@ -124,7 +125,7 @@ def _start(job: Job) -> Run:
 
 
 def _peak_gflops(threads: int) -> float:
-    """Measured for each run, as a shared machine's peak drifts."""
+    """Measured before and after each run, as a shared machine's peak comes and goes."""
     drupe.set_num_threads(threads)
     peak = ffi.new("double *")
     with placement.pinned(threads):
