@@ -104,3 +104,10 @@ def test_bands_shorter_than_a_strip(isa, kernel, width):
     case = Case((1, 4000, 9, width), (4000, 1, 1, 1, 1))
     src, chain = MemoryDesc(case.src, format="nhwc"), [Depthwise(kernel, 1, kernel // 2)]
     check_forward(np.random.default_rng(0), case, src, MemoryDesc(case.weights), chain)
+
+
+def test_no_channels_is_refused_in_the_post_ops_name():
+    with pytest.raises(drupe.InvalidArgument, match="post_ops: Depthwise needs a channel"):
+        drupe.ConvForward(
+            MemoryDesc((1, 4, 8, 8)), MemoryDesc((0, 4, 1, 1)), post_ops=[Depthwise()]
+        )
