@@ -13,7 +13,6 @@ from itertools import groupby
 from timeit import repeat
 from typing import Any
 
-import numpy as np
 from tqdm import tqdm
 
 import drupe
@@ -138,10 +137,9 @@ def _peak_gflops(threads: int) -> float:
 
 @cache
 def _copy_gbytes(size: int) -> float:
-    source, target = np.ones(size, np.uint8), np.ones(size, np.uint8)
-    return (
-        2
-        * size
-        / min(repeat(partial(ffi.memmove, target, source, size), number=1, repeat=20))
-        / 1e9
-    )
+    """The buffers are aligned alike, or some of AMD's cores copy ten times more slowly."""
+    desc = drupe.MemoryDesc((size // 4,), format="a")
+    source, target = drupe.Memory(desc).data, drupe.Memory(desc).data
+    source[:] = 1  # else its pages are all the same one
+    seconds = min(repeat(partial(ffi.memmove, target, source, size), number=1, repeat=20))
+    return 2 * size / seconds / 1e9
