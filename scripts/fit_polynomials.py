@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Fits the polynomials of gen/drupe_gen/emit/ and templates/twins/maths.h.j2, and prints them."""
+"""Fits the polynomials of gen/drupe_gen/emit/ and templates/twins/maths.h, and prints them."""
 
 import math
 from collections.abc import Callable

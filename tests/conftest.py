@@ -1,8 +1,6 @@
 """Fixtures that choose the back end, and the settings of the property tests."""
 
 import os
-from contextlib import contextmanager
-from unittest import mock
 
 import hypothesis
 import pytest
@@ -10,6 +8,7 @@ import pytest
 import drupe
 from drupe import settings
 from drupe._library import ffi, lib
+from support.back_ends import BACK_ENDS, environment
 
 _COMMON = {"deadline": None, "suppress_health_check": list(hypothesis.HealthCheck)}
 hypothesis.settings.register_profile(
@@ -18,26 +17,8 @@ hypothesis.settings.register_profile(
 hypothesis.settings.register_profile("thorough", max_examples=2000, **_COMMON)
 hypothesis.settings.load_profile("quick")  # or run pytest --hypothesis-profile thorough
 
-BACK_ENDS = {
-    "portable": {"DRUPE_ISA": "portable"},
-    "portable512": {"DRUPE_ISA": "portable", "DRUPE_TEST_TILES": "avx512"},
-    "avx2": {"DRUPE_ISA": "avx2"},
-    "avx512": {"DRUPE_ISA": "avx512"},
-}
-
 # Drupe starts no more threads than there are CPUs; a test that asks for seven should get seven.
 os.environ["DRUPE_TEST_CPUS"] = "256"
-
-
-@contextmanager
-def environment(**variables):
-    """Runs the library with these DRUPE_* variables."""
-    try:
-        with mock.patch.dict(os.environ, variables):
-            settings.reload()
-            yield
-    finally:
-        settings.reload()
 
 
 @pytest.fixture(params=BACK_ENDS)

@@ -1,10 +1,11 @@
 """The enums of the public C interface. Their values are fixed: add members at the end only."""
 
+from .dtypes import DTYPES
 from .model import Enum
 
 STATUS = Enum("drupe_status", "DRUPE", ("ok", "invalid_argument", "unsupported", "out_of_memory"))
-DTYPE = Enum("drupe_dtype", "DRUPE", ("f32", "i32"))
-ALGORITHM = Enum("drupe_algorithm", "DRUPE_ALGORITHM", ("direct", "winograd", "auto"))
+DTYPE = Enum("drupe_dtype", "DRUPE", tuple(dtype.name for dtype in DTYPES))
+ALGORITHM = Enum("drupe_algorithm", "DRUPE_ALGORITHM", ("direct", "winograd", "auto", "paired"))
 DIRECTION = Enum("drupe_direction", "DRUPE_DIRECTION", ("forward", "reverse", "concat", "sum"))
 
 
@@ -29,7 +30,8 @@ ARG = Enum(
         "src_layer src_iter src_iter_c weights_layer weights_iter weights_peephole "
         "weights_projection lengths dst_layer dst_iter dst_iter_c workspace "
         "diff_src_layer diff_src_iter diff_src_iter_c diff_weights_layer diff_weights_iter "
-        "diff_weights_peephole diff_weights_projection diff_dst_layer diff_dst_iter diff_dst_iter_c"
+        "diff_weights_peephole diff_weights_projection diff_dst_layer diff_dst_iter "
+        "diff_dst_iter_c scale"
     ),
 )
 

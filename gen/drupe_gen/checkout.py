@@ -13,7 +13,7 @@ NATIVE = "runtime/drupe/_native"
 def find_root() -> Path:
     """The source tree that this package runs from."""
     root = Path(__file__).resolve().parents[2]
-    if not (root / "templates/core").is_dir():
+    if not (root / "templates/base").is_dir():
         raise GenError(
             "this Drupe is an installed copy, which cannot be regenerated: "
             "in a clone, run scripts/setup and then .venv/bin/drupe gen"

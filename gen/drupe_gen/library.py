@@ -38,6 +38,16 @@ def run_compiler(*arguments: str | Path) -> None:
         raise GenError(f"the C compiler failed:\n{done.stderr}")
 
 
+def _with_includes(source: bytes, headers: dict[str, bytes]) -> bytes:
+    """A source's text, and that of every header of the driver that it reaches."""
+    texts, unseen = [source], dict(headers)
+    for text in texts:
+        for name in re.findall(rb'^#include "(.+?)"', text, flags=re.MULTILINE):
+            if name.decode() in unseen:
+                texts.append(unseen.pop(name.decode()))
+    return b"".join(texts)
+
+
 def compile_objects(root: Path, work: Path, flags: Sequence[str] = ()) -> list[Path]:
     """Renders to `work/c` and compiles to `work/obj`, skipping what has not changed."""
     rendered = render(root / "templates", work / "c")
@@ -45,13 +55,17 @@ def compile_objects(root: Path, work: Path, flags: Sequence[str] = ()) -> list[P
     if platform.machine() in ("x86_64", "AMD64"):
         sources += sorted((root / "build").glob("*.S"))
     options = [*C_FLAGS, *flags, f"-I{work / 'c'}", f"-I{work / 'c/include'}"]
-    common = " ".join(compiler() + options).encode()
-    common += b"".join(path.read_bytes() for path in rendered if path.suffix == ".h")
+    common = " ".join([*compiler(), *C_FLAGS, *flags]).encode()
+    headers = {
+        path.relative_to(work / "c").as_posix().removeprefix("include/"): path.read_bytes()
+        for path in rendered
+        if path.suffix == ".h"
+    }
     folder = work / "obj"
     folder.mkdir(parents=True, exist_ok=True)
 
     def compile_one(source: Path) -> Path:
-        key = hashlib.sha256(common + source.read_bytes()).hexdigest()[:16]
+        key = hashlib.sha256(common + _with_includes(source.read_bytes(), headers)).hexdigest()[:16]
         target = folder / f"{source.stem}.{key}.o"
         if not target.exists():
             # Listings are plain assembly: the C preprocessor would misread their comments.

@@ -16,7 +16,7 @@ MANIFEST = "manifest.json"
 MANIFEST_VERSION = 1
 
 _PACKAGE = Path(__file__).parent
-_SOURCES = ("api.py", "isa.py", "model.py", "listings.py", "families/*.py", "emit/*.py")
+_SOURCES = ("api.py", "isa.py", "model.py", "listings.py", "families/*.py", "emit/**/*.py")
 
 
 def require_peachpy() -> None:
@@ -30,10 +30,10 @@ def require_peachpy() -> None:
 def emit_kernel(family: Family, kernel: Kernel, *, hidden: bool = True) -> str:
     """One kernel's assembly. `hidden` keeps its symbol out of a shared library's exports."""
     require_peachpy()
-    from .emit.assembler import Assembler
+    from .emit.asm.assembler import Assembler
 
     module, function = family.emitter.split(".")
-    emitter = getattr(importlib.import_module(f"{__package__}.emit.{module}"), function)
+    emitter = getattr(importlib.import_module(f"{__package__}.emit.kernels.{module}"), function)
     asm = Assembler(kernel.name, kernel.isa, family.args)
     with asm.stream:
         emitter(asm, **kernel.options)

@@ -77,7 +77,7 @@ class Family:
     name: str
     contract: str
     args: Struct
-    emitter: str  # "module.function" under drupe_gen.emit, called as function(asm, **options)
+    emitter: str  # "module.function" under emit/kernels/, called as function(asm, **options)
     table: Mapping[str, int]  # the name and extent of each index
     kernels: Callable[[Isa], Iterable[Kernel]]
     enums: tuple[Enum, ...] = ()

@@ -6,8 +6,11 @@ import jinja2
 
 from . import api
 from .catalog import FAMILIES
+from .dtypes import DTYPES
 from .isa import ISAS
 from .winograd import TRANSFORMS
+
+_SOURCES = (".c", ".h", ".c.j2", ".h.j2")
 
 
 def environment(templates: Path) -> jinja2.Environment:
@@ -21,15 +24,34 @@ def environment(templates: Path) -> jinja2.Environment:
 
 
 def render(templates: Path, out: Path) -> list[Path]:
-    """Renders every `NAME.j2` to `out/NAME`. A file that would not change keeps its date."""
+    """Writes the whole driver under `out`: each `NAME.j2` rendered, and plain C as it is.
+
+    A folder's `public.h` is its part of drupe.h. A file that would not change keeps its date.
+    """
     driver = environment(templates)
-    driver.globals.update(api=api, families=FAMILIES, isas=ISAS, winograd_transforms=TRANSFORMS)
+    names = driver.list_templates(filter_func=lambda name: name.endswith(_SOURCES))
+    public = [name for name in names if Path(name).name == "public.h"]
+    driver.globals.update(
+        api=api,
+        dtypes=DTYPES,
+        families=FAMILIES,
+        isas=ISAS,
+        public_parts=sorted(public, key=lambda name: not name.startswith("ops/")),
+        winograd_transforms=TRANSFORMS,
+    )
     rendered = []
-    for name in driver.list_templates(extensions=["j2"]):
+    for name in names:
+        if name in public:
+            continue
         path = out / name.removesuffix(".j2")
-        text = driver.get_template(name).render()
+        if name.endswith(".j2"):
+            text = driver.get_template(name).render()
+        else:
+            text = (templates / name).read_text(encoding="utf-8")
         if not path.is_file() or path.read_text(encoding="utf-8") != text:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text, encoding="utf-8")
         rendered.append(path)
+    for left_over in {*out.rglob("*.[ch]")} - {*rendered}:
+        left_over.unlink()
     return rendered

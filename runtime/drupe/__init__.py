@@ -1,4 +1,5 @@
 """Drupe: convolution and LSTM for x86 CPUs."""
+# ruff: noqa: F405
 
 from typing import TYPE_CHECKING
 
@@ -36,16 +37,19 @@ __all__ = [
 ]
 
 try:
-    from .convolution import ConvBackwardData, ConvBackwardWeights, ConvForward
+    from . import _released_names  # noqa: F401
+    from .arrays.conv import Conv, conv, conv_backward
+    from .arrays.packing import pack, unpack
+    from .arrays.rnn import *  # noqa: F403
     from .descriptor import MemoryDesc
-    from .functional import Conv, conv, conv_backward
-    from .lstm import LSTMBackward, LSTMForward
-    from .lstm_module import LSTM
+    from .graph import *  # noqa: F403
     from .memory import Memory, reorder
-    from .packing import pack, unpack
-    from .post_ops import Binary, Depthwise, Eltwise, Sum
-    from .primitive import BoundCall, Primitive
-    from .settings import get_num_threads, isa, set_num_threads
+    from .primitives.convolution import ConvBackwardData, ConvBackwardWeights, ConvForward
+    from .primitives.operators import *  # noqa: F403
+    from .primitives.post_ops import Binary, Depthwise, Eltwise, Sum
+    from .primitives.primitive import BoundCall, Primitive
+    from .primitives.rnn import *  # noqa: F403
+    from .settings import *  # noqa: F403
 except Error as error:
     # The library is not built. `drupe gen`, which builds it, needs this package to import.
     _not_built = error

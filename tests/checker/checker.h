@@ -8,7 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "core/kernels.h"
+#include "target/kernels.h"
 
 typedef struct {
     int lanes;

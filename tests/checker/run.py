@@ -59,7 +59,7 @@ class Checker:
         self.work = work
         rendered = render(ROOT / "templates", work / "c")
         sources = [path for path in rendered if path.match("twins/*.c")]
-        sources += [work / "c/core/kernels.c", HERE / "checker.c", HERE / "trampoline.S"]
+        sources += [work / "c/target/kernels.c", HERE / "checker.c", HERE / "trampoline.S"]
         self.common = [self._compile(source) for source in sources]
         self.cases = [self._compile(source) for source in sorted(HERE.glob("cases/*.c"))]
         self.listings = {path.name: self.assemble(path) for path in ROOT.glob("build/*.S")}

@@ -1,5 +1,5 @@
 /* The driver's own tools for threads, which no public call shows on their own. */
-#include "core/threads.h"
+#include "threads/threads.h"
 
 #include <pthread.h>
 #include <sys/mman.h>

@@ -10,7 +10,7 @@ import drupe
 
 from .._library import check, ffi, lib
 from ..errors import InvalidArgument
-from ..primitive import Primitive
+from ..primitives.primitive import Primitive
 from .cases import Case, Contender, Task
 from .harness import compare
 from .runner import cpu_name

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..convolution import ConvBackwardData, ConvBackwardWeights, ConvForward
 from ..errors import InvalidArgument
+from ..primitives.convolution import ConvBackwardData, ConvBackwardWeights, ConvForward
 from ._operation import Gradients, Operation, gradients_by_pytorch
 from ._tensors import activation_tag, describe, is_channels_last, memory_format
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from ..errors import InvalidArgument
-from ..post_ops import Eltwise
+from ..primitives.post_ops import Eltwise
 from ._capture import Seen, arguments, aten, pick, seen
 from ._conv import Geometry, conv
 from ._pooling import split_pooling

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..descriptor import MemoryDesc
-from ..lstm import LSTMBackward, LSTMForward
+from ..primitives.rnn import LSTMBackward, LSTMForward
 from ._operation import Gradients, Operation, gradients_by_pytorch
 from ._tensors import describe
 

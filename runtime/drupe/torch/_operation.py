@@ -12,7 +12,7 @@ from .. import settings
 from .._library import check, lib
 from ..errors import InvalidArgument
 from ..memory import Memory
-from ..primitive import Primitive
+from ..primitives.primitive import Primitive
 from ._context import gradient_refusal, is_profiled, is_watched, join_threads, note_fallback
 from ._tensors import describe, pointer
 

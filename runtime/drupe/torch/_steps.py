@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from ..convolution import ConvForward
 from ..descriptor import MemoryDesc
 from ..memory import Memory
-from ..post_ops import Binary, Depthwise, Eltwise, PostOp, Sum
+from ..primitives.convolution import ConvForward
+from ..primitives.post_ops import Binary, Depthwise, Eltwise, PostOp, Sum
 from ._capture import arguments, seen
 from ._fusion import Fused, Layer
 from ._lstm import logical_weights, lstm, plan_lstm

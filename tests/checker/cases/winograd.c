@@ -1,6 +1,6 @@
 /* Winograd's transforms. Their factors are not integers, so the order of a sum shows a little. */
 #include "checker.h"
-#include "core/winograd_matrices.h"
+#include "base/winograd_matrices.h"
 
 enum { BYTES = 4 };
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import drupe
 
-from ...primitive import Primitive
+from ...primitives.primitive import Primitive
 from ...shapes import ConvShape
 from .. import sides
 from ..cases import Case, Contender, Tensors, spelled

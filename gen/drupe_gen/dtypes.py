@@ -1,0 +1,18 @@
+"""The one table of element types. The C enum, its sizes and its names all come from here."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Dtype:
+    name: str
+    size: int  # bytes
+    ctype: str  # what holds one in C
+    floating: bool
+
+
+F32 = Dtype("f32", 4, "float", floating=True)
+I32 = Dtype("i32", 4, "int32_t", floating=False)
+
+# In the order of drupe_dtype, whose values are fixed: add types at the end only.
+DTYPES = (F32, I32)

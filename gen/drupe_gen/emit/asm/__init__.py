@@ -1,0 +1,1 @@
+"""The assembler that the emitters write to, and its helpers."""

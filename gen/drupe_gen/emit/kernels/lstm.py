@@ -1,0 +1,160 @@
+"""Emits the LSTM cell, forward and backward. The contracts are in `families/lstm.py`."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from peachpy.x86_64 import (
+    ADD,
+    CMP,
+    DEC,
+    JB,
+    JNZ,
+    JZ,
+    LEA,
+    MOV,
+    SHL,
+    TEST,
+    VADDPS,
+    VFMADD231PS,
+    VFNMADD213PS,
+    VFNMADD231PS,
+    VMOVUPS,
+    VMULPS,
+    XOR,
+)
+
+from ..asm.assembler import Assembler
+from ..asm.syntax import Mem, Reg, at
+from ..math.maths import logistic, tanh
+
+GATES = "ifgo"
+PEEPHOLES = "ifo"
+
+
+def emit_forward(asm: Assembler) -> None:
+    """In two sweeps, since the CPU cannot overlap the iterations of one with so long a chain."""
+    walk = _Walk(asm, gates=["gates"], states=["c_before", "c", "h"])
+    i, f, g, o, c = asm.vectors(5)
+
+    with walk.each_vector():
+        VMOVUPS(c, walk.state("c_before"))
+        for name, gate in zip("ifg", (i, f, g), strict=True):
+            VMOVUPS(gate, walk.gate("gates", name))
+        with walk.if_given("peephole"):
+            VFMADD231PS(i, c, walk.peephole("i"))
+            VFMADD231PS(f, c, walk.peephole("f"))
+        tanh(asm, [g])
+        logistic(asm, [i, f])
+        for name, gate in zip("ifg", (i, f, g), strict=True):
+            VMOVUPS(walk.gate("gates", name), gate)
+        VMULPS(c, c, f)
+        VFMADD231PS(c, i, g)
+        VMOVUPS(walk.state("c"), c)
+
+    with walk.each_vector():
+        VMOVUPS(c, walk.state("c"))
+        VMOVUPS(o, walk.gate("gates", "o"))
+        with walk.if_given("peephole"):
+            VFMADD231PS(o, c, walk.peephole("o"))
+        tanh(asm, [c])
+        logistic(asm, [o])
+        VMOVUPS(walk.gate("gates", "o"), o)
+        VMULPS(o, o, c)
+        VMOVUPS(walk.state("h"), o)
+
+
+def emit_backward(asm: Assembler) -> None:
+    states = ["c_before", "c", "diff_h", "diff_h_more", "diff_c"]
+    walk = _Walk(asm, gates=["gates", "diff_gates"], states=states)
+    i, f, g, o, squashed, dh, dc, di, df, dg, do = asm.vectors(11)
+
+    with walk.each_vector():
+        VMOVUPS(squashed, walk.state("c"))
+        tanh(asm, [squashed])
+        for name, gate in zip(GATES, (i, f, g, o), strict=True):
+            VMOVUPS(gate, walk.gate("gates", name))
+        VMOVUPS(dh, walk.state("diff_h"))
+        with walk.if_given("diff_h_more"):
+            VADDPS(dh, dh, walk.state("diff_h_more"))
+
+        asm.note("through h = o * tanh(c)")
+        VMULPS(dh, dh, o)
+        VMULPS(do, dh, squashed)
+        VFNMADD231PS(do, do, o)
+        VFNMADD213PS(squashed, squashed, asm.constant(1.0))
+        VMOVUPS(dc, walk.state("diff_c"))
+        VFMADD231PS(dc, dh, squashed)
+        with walk.if_given("peephole"):
+            VFMADD231PS(dc, do, walk.peephole("o"))
+
+        asm.note("through c = f * c_before + i * g")
+        VMULPS(dg, dc, i)
+        VMULPS(di, dg, g)
+        VFNMADD231PS(di, di, i)
+        VFNMADD213PS(g, g, asm.constant(1.0))
+        VMULPS(dg, dg, g)
+        VMULPS(dc, dc, f)
+        VMULPS(df, dc, walk.state("c_before"))
+        VFNMADD231PS(df, df, f)
+        with walk.if_given("peephole"):
+            VFMADD231PS(dc, di, walk.peephole("i"))
+            VFMADD231PS(dc, df, walk.peephole("f"))
+
+        VMOVUPS(walk.state("diff_c"), dc)
+        for name, diff in zip(GATES, (di, df, dg, do), strict=True):
+            VMOVUPS(walk.gate("diff_gates", name), diff)
+
+
+class _Walk:
+    """Visits each vector of cells of each row, and addresses the arguments there."""
+
+    def __init__(self, asm: Assembler, gates: Sequence[str], states: Sequence[str]) -> None:
+        self.asm = asm
+        self.strides = dict.fromkeys(gates, "gates_row") | dict.fromkeys(states, "state_row")
+        self.rows = {name: asm.general() for name in self.strides}
+        self.rows["peephole"] = asm.load("peephole")
+        self.offsets = [asm.general() for _ in GATES]  # of the vector in a row, for each gate
+        self.rows_left = asm.general()
+        self.row_bytes = asm.load("cells")
+        SHL(self.row_bytes, 2)
+
+    @contextmanager
+    def each_vector(self) -> Iterator[None]:
+        asm = self.asm
+        first, second, third, fourth = self.offsets
+        for name in self.strides:
+            MOV(self.rows[name], asm.arg(name))
+        MOV(self.rows_left, asm.arg("rows"))
+        row = asm.loop("row")
+        XOR(first, first)
+        MOV(second, asm.arg("gate"))
+        LEA(third, at(second, second))
+        LEA(fourth, at(second, third))
+        vector = asm.loop("vector", hot=True)
+        yield
+        for offset in self.offsets:
+            ADD(offset, asm.isa.vector_bytes)
+        CMP(first, self.row_bytes)
+        JB(vector)
+        for name, stride in self.strides.items():
+            ADD(self.rows[name], asm.arg(stride))
+        DEC(self.rows_left)
+        JNZ(row)
+
+    @contextmanager
+    def if_given(self, name: str) -> Iterator[None]:
+        TEST(self.asm.arg(name), -1)
+        with self.asm.skipped(JZ, f"no_{name}"):
+            yield
+
+    def state(self, name: str) -> Mem:
+        return self._at(name, self.offsets[0])
+
+    def gate(self, name: str, gate: str) -> Mem:
+        return self._at(name, self.offsets[GATES.index(gate)])
+
+    def peephole(self, gate: str) -> Mem:
+        return self._at("peephole", self.offsets[PEEPHOLES.index(gate)])
+
+    def _at(self, name: str, offset: Reg) -> Mem:
+        return at(self.rows[name], offset)

@@ -1,0 +1,1 @@
+"""Elementary functions and activations on vectors."""

@@ -1,0 +1,243 @@
+"""The arithmetic of each eltwise kind, in place on a list of registers.
+
+Several kinds fall off as exp(y) in their negative tail. Two things keep them accurate there: the
+rounding error of y is carried along, and the exponential's power of two is applied last.
+"""
+
+import math
+import struct
+from collections.abc import Callable
+from typing import NamedTuple
+
+from peachpy.x86_64 import (
+    VADDPS,
+    VDIVPS,
+    VFMADD213PS,
+    VFMADD231PS,
+    VFMSUB213PS,
+    VFMSUB231PS,
+    VFNMADD231PS,
+    VMAXPS,
+    VMINPS,
+    VMOVAPS,
+    VMULPS,
+    VORPS,
+    VSQRTPS,
+    VSUBPS,
+)
+
+from ..asm.assembler import Assembler
+from ..asm.lockstep import SIGN, Is, Lockstep, Regs
+from ..asm.syntax import Operand, Reg
+from . import maths
+from .power import power
+
+# log(1 + e) / e, for e from 0 to 1
+LOG1P_RATIO = (
+    *(1.0, -0.4999993, 0.33330464, -0.24958019, 0.19692102),
+    *(-0.1534488, 0.10661128, -0.05745723, 0.020086242, -0.0032904686),
+)
+# (a + 2) exp(a^2 / 2) P(X > a) of a standard normal X, in powers of a / (a + 2) - 1/2
+NORMAL_TAIL = (
+    *(0.672408, -0.66280884, 0.115193106, 0.29376006, -0.007710326, -0.21587145),
+    *(-0.121209614, 0.11215466, 0.18603218, 0.017804649, -0.07843262),
+)
+
+
+class Parameters(NamedTuple):
+    alpha: Reg
+    beta: Reg
+
+
+Function = Callable[[Lockstep, Regs, Parameters], None]
+
+
+def _relu(op: Lockstep, x: Regs, given: Parameters) -> None:
+    with op.temporaries(1) as (sloped,), op.asm.temporaries(1) as floor:
+        # A slope of 0 must not meet minus infinity.
+        one = Lockstep(op.asm, 1)
+        one.load(floor, -math.inf)
+        one.replace(floor, 0.0, where=(given.alpha, Is.EQUAL, 0.0))
+        op(VMAXPS, x, floor[0], x)
+        op(VMULPS, sloped, x, given.alpha)
+        op.replace(x, sloped, where=(x, Is.LESS, 0.0))
+
+
+def _elu(op: Lockstep, x: Regs, given: Parameters) -> None:
+    with op.temporaries(1) as (curved,):
+        op(VMOVAPS, curved, x)
+        maths.expm1(op.asm, curved)
+        op(VMULPS, curved, curved, given.alpha)
+        op.replace(x, curved, where=(x, Is.LESS, 0.0))
+
+
+def _linear(op: Lockstep, x: Regs, given: Parameters) -> None:
+    op(VFMADD213PS, x, given.alpha, given.beta)
+
+
+def _clip(op: Lockstep, x: Regs, given: Parameters) -> None:
+    op(VMAXPS, x, given.alpha, x)
+    op(VMINPS, x, given.beta, x)
+
+
+def _hardsigmoid(op: Lockstep, x: Regs, given: Parameters) -> None:
+    _linear(op, x, given)
+    op.clamp(x, 0.0, 1.0)
+
+
+def _hardswish(op: Lockstep, x: Regs, given: Parameters) -> None:
+    with op.temporaries(1) as (gate,):
+        op(VMOVAPS, gate, x)
+        _hardsigmoid(op, gate, given)
+        op(VMULPS, x, x, gate)
+        op.replace(x, gate, where=(gate, Is.EQUAL, 0.0))  # even if x is infinite
+
+
+def _soft_relu(op: Lockstep, x: Regs, given: Parameters) -> None:
+    """(max(y, 0) + log(1 + exp(-|y|))) / alpha, where y = alpha x."""
+    with op.temporaries(2) as (tail, n):
+        with op.temporaries(1) as (low,), op.asm.temporaries(1) as (negative,):
+            VORPS(negative, given.alpha, op.asm.constant(SIGN))
+            op.magnitude(n, x)
+            _exact_product(op, tail, low, n, negative)
+            _limit(op, tail, low)
+            maths.split_exp(op, tail, n, low)
+        with maths.powers(op, n) as factors, op.temporaries(2) as (e, ratio):
+            op.product(e, tail, *factors)
+            op.polynomial(ratio, e, LOG1P_RATIO)
+            op(VMULPS, tail, tail, ratio)
+            op(VDIVPS, tail, tail, given.alpha)
+            op.product(tail, tail, *factors)
+        op(VMULPS, n, x, given.alpha)
+        op.replace(x, 0.0, where=(n, Is.AT_MOST, 0.0))
+        op(VADDPS, x, x, tail)
+
+
+def _swish(op: Lockstep, x: Regs, given: Parameters) -> None:
+    with op.temporaries(2) as (y, low):
+        _exact_product(op, y, low, x, given.alpha)
+        _gate(op, x, y, low, _logistic_gate)
+
+
+def _gelu_tanh(op: Lockstep, x: Regs, _: Parameters) -> None:
+    """x logistic(x u), where u = a + b x^2."""
+    a = math.sqrt(8 / math.pi)
+    b = 0.044715 * a
+    a_high = round(a * 2**20) / 2**20  # so that a_high - u is exact
+    b_high: float = struct.unpack("f", struct.pack("f", b))[0]
+    with op.temporaries(2) as (y, low):
+        with op.temporaries(2) as (u, lost):
+            square = y
+            _exact_product(op, square, low, x, x)
+            op.load(lost, a_high)
+            op(VMOVAPS, u, lost)
+            op(VFMADD231PS, u, square, b_high)
+            op(VSUBPS, lost, lost, u)
+            op(VFMADD231PS, lost, square, b_high)
+            op(VFMADD231PS, lost, low, b_high)
+            op(VFMADD231PS, lost, square, b - b_high)
+            op(VADDPS, low, lost, a - a_high)  # all that u lacks
+            op(VMULPS, y, x, u)
+            op(VFMSUB213PS, u, x, y)
+            op(VFMADD213PS, low, x, u)
+        _gate(op, x, y, low, _logistic_gate)
+
+
+def _mish(op: Lockstep, x: Regs, _: Parameters) -> None:
+    with op.temporaries(1) as (y,):
+        op(VMOVAPS, y, x)
+        _gate(op, x, y, None, _mish_gate)
+
+
+def _gelu_erf(op: Lockstep, x: Regs, _: Parameters) -> None:
+    """max(x, 0) - a P(X > a), where a = |x|."""
+    with op.temporaries(5) as (a, tail, y, low, n):
+        op.magnitude(a, x)
+        op.clamp(a, high=15.0)
+        op(VADDPS, y, a, 2.0)
+        op.load(low, 1.0)
+        op(VDIVPS, tail, low, y)
+        op(VMULPS, y, a, tail)
+        op(VSUBPS, y, y, 0.5)
+        op.polynomial(low, y, NORMAL_TAIL)
+        op(VMULPS, tail, tail, low)
+        op(VMULPS, n, a, -0.5)
+        _exact_product(op, y, low, a, n)
+        maths.split_exp(op, y, n, low)
+        with maths.powers(op, n) as (first, second):
+            op.product(tail, tail, y, first)
+            op(VMULPS, a, a, second)
+        op(VMAXPS, x, x, 0.0)
+        op(VFNMADD231PS, x, a, tail)  # fused, since the product alone may be flushed
+
+
+def _exact_product(op: Lockstep, high: Regs, low: Regs, a: Regs, b: Operand) -> None:
+    """high + low = a b"""
+    op(VMULPS, high, a, b)
+    op(VMOVAPS, low, high)
+    op(VFMSUB231PS, low, a, b)
+
+
+def _limit(op: Lockstep, y: Regs, low: Regs | None) -> None:
+    """Brings y to where its exponential matters. Outside, `low` may be huge or a NaN."""
+    op.clamp(y, maths.LEAST_EXPONENT, 20.0)
+    if low is not None:
+        op(VMAXPS, low, low, -1e-4)
+        op(VMINPS, low, low, 1e-4)
+
+
+def _gate(
+    op: Lockstep, x: Regs, y: Regs, low: Regs | None, gate: Callable[[Lockstep, Regs, Regs], None]
+) -> None:
+    """x e g(e), where e = exp(y + low). `gate(op, p, e)` multiplies p by g(e)."""
+    op.replace(x, 0.0, where=(y, Is.LESS, maths.LEAST_EXPONENT))  # even if x is infinite
+    _limit(op, y, low)
+    with op.temporaries(1) as (n,):
+        maths.split_exp(op, y, n, low)
+        with maths.powers(op, n) as factors, op.temporaries(1) as (e,):
+            op.product(e, y, *factors)
+            gate(op, y, e)
+            op.product(x, x, y, *factors)
+
+
+def _logistic_gate(op: Lockstep, p: Regs, e: Regs) -> None:
+    op(VADDPS, e, e, 1.0)
+    op(VDIVPS, p, p, e)
+
+
+def _mish_gate(op: Lockstep, p: Regs, e: Regs) -> None:
+    """tanh(log(1 + e)) = e (e + 2) / (e (e + 2) + 2)"""
+    with op.temporaries(1) as (more,):
+        op(VADDPS, more, e, 2.0)
+        op(VMULPS, p, p, more)
+        op(VFMADD213PS, e, more, 2.0)
+    op(VDIVPS, p, p, e)
+
+
+def _plain(function: Callable[[Assembler, Regs], None]) -> Function:
+    return lambda op, x, _: function(op.asm, x)
+
+
+# Each kind's function, and how many vectors it takes at once. Long and rare ones take fewer.
+FUNCTIONS: dict[str, tuple[Function, int]] = {
+    "relu": (_relu, 4),
+    "tanh": (_plain(maths.tanh), 4),
+    "elu": (_elu, 2),
+    "square": (lambda op, x, _: op(VMULPS, x, x, x), 2),
+    "abs": (lambda op, x, _: op.magnitude(x, x), 2),
+    "sqrt": (lambda op, x, _: op(VSQRTPS, x, x), 2),
+    "linear": (_linear, 4),
+    "soft_relu": (_soft_relu, 2),
+    "hardsigmoid": (_hardsigmoid, 4),
+    "logistic": (_plain(maths.logistic), 4),
+    "exp": (_plain(maths.exp), 4),
+    "gelu_tanh": (_gelu_tanh, 2),
+    "swish": (_swish, 2),
+    "log": (_plain(maths.log), 2),
+    "clip": (_clip, 4),
+    "pow": (lambda op, x, given: power(op.asm, x[0], *given), 1),
+    "gelu_erf": (_gelu_erf, 2),
+    "round": (lambda op, x, _: op.round(x, x), 2),
+    "mish": (_mish, 2),
+    "hardswish": (_hardswish, 4),
+}

@@ -1,0 +1,1 @@
+"""The NumPy level: arrays in, arrays out."""

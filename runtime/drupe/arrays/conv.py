@@ -1,0 +1,195 @@
+"""Convolution for people who want no descriptors: NumPy in, NumPy out, with PyTorch's shapes."""
+
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from .. import settings
+from ..descriptor import MemoryDesc
+from ..errors import InvalidArgument
+from ..memory import Memory, reorder
+from ..options import Padding, PerAxis, flag, integer, padding_pairs, per_axis
+from ..primitives.post_ops import Eltwise
+from .plan import Array, ArrayPlan, Layer, checked_array, plan_for
+
+_eltwise = lru_cache(maxsize=None)(Eltwise)  # bounded by the number of kinds
+
+
+@lru_cache(maxsize=512)
+def _shared_plan(layer: Layer, w_strides: tuple[int, ...], *x_key: Any) -> ArrayPlan:
+    return plan_for(layer, layer.weights_md(w_strides), (), *x_key)
+
+
+def _weights(w: Any, channels_last: Any) -> tuple[Array, Array]:
+    """`w` as (OC, IC/groups, *kernel), and the same storage as a C-contiguous array."""
+    array = checked_array(w, "w")
+    if not 3 <= array.ndim <= 5:
+        raise InvalidArgument(
+            f"w has shape {array.shape}, but needs two channel axes and one to three kernel axes"
+        )
+    if flag(channels_last, "channels_last"):
+        array = array.transpose(-1, -2, *range(array.ndim - 2))
+    if array.flags.c_contiguous:
+        return array, array
+    storage = array.transpose(sorted(range(array.ndim), key=array.strides.__getitem__)[::-1])
+    if not storage.flags.c_contiguous:
+        array = storage = np.ascontiguousarray(array)
+    return array, storage
+
+
+def _bias(b: Any, w: Array) -> tuple[Array, ...]:
+    """The bias, or nothing."""
+    if b is None:
+        return ()
+    array = checked_array(b, "b")
+    if array.shape != w.shape[:1] or array.dtype != w.dtype:
+        raise InvalidArgument(
+            f"b is {array.dtype} {array.shape}, but must be {w.dtype} {w.shape[:1]}: "
+            "a value of w's dtype for each output channel"
+        )
+    return (np.ascontiguousarray(array),)
+
+
+def _named_padding(
+    name: str, kernel: tuple[int, ...], stride: tuple[int, ...], dilation: tuple[int, ...]
+) -> Padding:
+    if name == "valid":
+        return 0
+    if name != "same":
+        raise InvalidArgument(f"padding is {name!r}, but the only names are 'same' and 'valid'")
+    if set(stride) != {1}:
+        raise InvalidArgument("padding 'same' needs stride 1; give (before, after) pairs instead")
+    totals = [max(0, (size - 1) * step) for size, step in zip(kernel, dilation, strict=True)]
+    return [(total // 2, total - total // 2) for total in totals]
+
+
+def _layer(
+    w: Array,
+    bias: bool,
+    stride: PerAxis,
+    padding: Padding | str,
+    dilation: PerAxis,
+    groups: int,
+    activation: str | Eltwise | None,
+    channels_last: bool,
+) -> Layer:
+    axes, groups = w.ndim - 2, integer(groups, "groups")
+    if groups < 1 or w.shape[0] % groups:
+        raise InvalidArgument(
+            f"groups is {groups}, but must be positive and divide w's {w.shape[0]} output channels"
+        )
+    strides, dilations = per_axis(stride, axes, "stride"), per_axis(dilation, axes, "dilation")
+    if isinstance(padding, str):
+        padding = _named_padding(padding, w.shape[2:], strides, dilations)
+    if isinstance(activation, str):
+        activation = _eltwise(activation)
+    elif not (activation is None or isinstance(activation, Eltwise)):
+        raise InvalidArgument(
+            f"activation must be a kind such as 'relu', or an Eltwise, not {activation!r}"
+        )
+    pads, last = padding_pairs(padding, axes), bool(channels_last)
+    return Layer(w.shape, w.dtype, bias, strides, pads, dilations, groups, activation, last)
+
+
+def conv(
+    x: Any,
+    w: Any,
+    b: Any = None,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding | str = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    activation: str | Eltwise | None = None,
+    channels_last: bool = False,
+) -> Array:
+    """Convolves `x`, (N, C, *spatial), with `w`, (OC, C/groups, *kernel), and adds `b`, (OC,).
+
+    With `channels_last`, `x` and the result are (N, *spatial, C) and `w` is
+    (*kernel, C/groups, OC). N may be left out. `padding` is an int, an int or a (before, after)
+    pair for each axis, "same" or "valid". To use the same weights again, `Conv` is faster.
+    """
+    weights, storage = _weights(w, channels_last)
+    bias = _bias(b, weights)
+    options = stride, padding, dilation, groups, activation, channels_last
+    layer = _layer(weights, bool(bias), *options)
+    x = checked_array(x, "x")
+    plan = _shared_plan(layer, weights.strides, x.shape, x.strides, x.dtype, settings.generation)
+    return plan.forward(x, storage, *bias)
+
+
+def conv_backward(
+    x: Any,
+    w: Any,
+    dy: Any,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding | str = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    channels_last: bool = False,
+) -> tuple[Array, Array, Array]:
+    """The gradients (dx, dw, db) of `conv`, given `dy`, the gradient of its result."""
+    weights, storage = _weights(w, channels_last)
+    layer = _layer(weights, True, stride, padding, dilation, groups, None, channels_last)
+    x = checked_array(x, "x")
+    plan = _shared_plan(layer, weights.strides, x.shape, x.strides, x.dtype, settings.generation)
+    dx, dw_storage, db = plan.backward(x, storage, checked_array(dy, "dy"))
+    dw: Array = np.ndarray(weights.shape, weights.dtype, dw_storage, strides=weights.strides)
+    return dx, layer.as_given(dw), db
+
+
+class Conv:
+    """`conv` with its weights and bias copied and packed once: `layer(x)` gives the result."""
+
+    def __init__(
+        self,
+        w: Any,
+        b: Any = None,
+        *,
+        stride: PerAxis = 1,
+        padding: Padding | str = 0,
+        dilation: PerAxis = 1,
+        groups: int = 1,
+        activation: str | Eltwise | None = None,
+        channels_last: bool = False,
+    ) -> None:
+        weights, _ = _weights(w, channels_last)
+        bias = _bias(b, weights)
+        options = stride, padding, dilation, groups, activation, channels_last
+        self._layer = layer = _layer(weights, bool(bias), *options)
+
+        # The packed layout does not depend on the input, so the smallest one will do.
+        axes = zip(weights.shape[2:], layer.dilation, layer.padding, strict=True)
+        least = (max(1, (size - 1) * step + 1 - sum(pads)) for size, step, pads in axes)
+        dims = (1, layer.channels, *least)
+        any_md = MemoryDesc(layer.grouped_dims, layer.dtype_name)
+        packed_md = layer.primitive(dims, True, any_md).query_md("weights")
+        self._packed: Memory = reorder(weights.reshape(layer.grouped_dims), packed_md)
+        self._bias = bias[0].copy() if bias else None
+        parameters = tuple(a for a in (self._packed.data, self._bias) if a is not None)
+        self._plan = lru_cache(maxsize=32)(partial(plan_for, layer, packed_md, parameters))
+
+    def __call__(self, x: Any) -> Array:
+        x = checked_array(x, "x")
+        return self._plan(x.shape, x.strides, x.dtype, settings.generation).forward(x)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Plain weights, as the CPU that loads them may pack differently."""
+        layer = self._layer
+        names = ("stride", "padding", "dilation", "groups", "activation", "channels_last")
+        w = layer.as_given(self._packed.numpy().reshape(layer.dims))
+        options = {name: getattr(layer, name) for name in names}
+        return {"version": 1, "w": w, "b": self._bias, "options": options}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state.get("version") != 1:
+            raise InvalidArgument("this Conv was pickled by a newer Drupe")
+        Conv.__init__(self, state["w"], state["b"], **state["options"])
+
+    def __repr__(self) -> str:
+        layer = self._layer
+        return (
+            f"<drupe.Conv: {layer.channels} to {layer.dims[0]} channels, kernel {layer.dims[2:]}>"
+        )

@@ -1,0 +1,1 @@
+"""Operations that are planned from descriptors, and leave layouts and buffers to the caller."""

@@ -1,0 +1,3 @@
+"""The operators between a network's convolutions."""
+
+__all__: list[str] = []

@@ -1,0 +1,153 @@
+"""Operations that a primitive applies to its result, while that is still in cache."""
+
+import numbers
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from .._library import check, ffi, lib
+from ..descriptor import MemoryDesc
+from ..errors import InvalidArgument
+from ..options import Padding, padding_pairs
+
+# The alpha and beta that give PyTorch's function. None: there is no default.
+_DEFAULTS: dict[str, tuple[float | None, float | None]] = {
+    "elu": (1.0, 0.0),
+    "soft_relu": (1.0, 0.0),
+    "swish": (1.0, 0.0),
+    "hardsigmoid": (1 / 6, 0.5),
+    "hardswish": (1 / 6, 0.5),
+    "clip": (None, None),
+    "linear": (None, None),
+    "pow": (None, None),
+}
+
+
+def _kind(owner: str, kind: object) -> int:
+    """The value of the C enum's member of that name."""
+    members = ffi.typeof(f"drupe_{owner.lower()}").elements
+    known = {name.split("_", 2)[2].lower(): int(value) for value, name in sorted(members.items())}
+    if not isinstance(kind, str) or kind not in known:
+        raise InvalidArgument(f"{owner} has no kind {kind!r}; the kinds are {', '.join(known)}")
+    return known[kind]
+
+
+def _real(name: str, value: object) -> float:
+    if not isinstance(value, numbers.Real):
+        raise InvalidArgument(f"{name} must be a number, not {value!r}")
+    try:
+        return float(value)
+    except OverflowError:
+        raise InvalidArgument(f"{name} is too large for a float") from None
+
+
+def _integer(name: str, value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise InvalidArgument(f"{name} must be an integer, not {value!r}")
+    if abs(int(value)) >= 2**63:
+        raise InvalidArgument(f"{name} is {value}, which does not fit 64 bits")
+    return int(value)
+
+
+class _PostOp:
+    def _append_to(self, chain: Any) -> None:
+        raise NotImplementedError
+
+    def _settle(self, **fields: object) -> None:
+        """Stores the fields' plain values, and lets the library refuse them now, not at use."""
+        for name, value in fields.items():
+            object.__setattr__(self, name, value)
+        make_chain([self])
+
+
+@dataclass(frozen=True)
+class Eltwise(_PostOp):
+    """oneDNN's function of that name. With no alpha and beta, it is PyTorch's default function."""
+
+    kind: str
+    alpha: float | None = None
+    beta: float | None = None
+
+    def __post_init__(self) -> None:
+        _kind("Eltwise", self.kind)
+        default_alpha, default_beta = _DEFAULTS.get(self.kind, (0.0, 0.0))
+        alpha = default_alpha if self.alpha is None else self.alpha
+        beta = default_beta if self.beta is None else self.beta
+        if alpha is None or beta is None:
+            raise InvalidArgument(f"Eltwise {self.kind} needs both alpha and beta")
+        self._settle(alpha=_real("Eltwise's alpha", alpha), beta=_real("Eltwise's beta", beta))
+
+    def _append_to(self, chain: Any) -> None:
+        kind = _kind("Eltwise", self.kind)
+        check(lib.drupe_post_ops_add_eltwise(chain, kind, self.alpha, self.beta))
+
+
+@dataclass(frozen=True)
+class Sum(_PostOp):
+    """Adds `scale` times what dst held before."""
+
+    scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        self._settle(scale=_real("Sum's scale", self.scale))
+
+    def _append_to(self, chain: Any) -> None:
+        check(lib.drupe_post_ops_add_sum(chain, self.scale))
+
+
+@dataclass(frozen=True)
+class Binary(_PostOp):
+    """`result <kind> operand`. The operand, `post{i}_src`, broadcasts along its axes of size 1."""
+
+    kind: str
+    md: MemoryDesc
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.md, MemoryDesc):
+            raise InvalidArgument(
+                f"Binary's md must be a MemoryDesc, not {type(self.md).__name__}; "
+                "for an array, pass drupe.Memory.from_numpy(array).desc"
+            )
+        self._settle()
+
+    def _append_to(self, chain: Any) -> None:
+        check(lib.drupe_post_ops_add_binary(chain, _kind("Binary", self.kind), self.md._handle))
+
+
+@dataclass(frozen=True)
+class Depthwise(_PostOp):
+    """A depthwise convolution after a 2D 1x1, with `post{i}_weights` and `post{i}_bias`."""
+
+    kernel: int = 3
+    stride: int = 1
+    padding: Padding = 1  # as a convolution's
+    bias: bool = True
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.bias, numbers.Integral) and type(self.bias).__name__ != "bool":
+            raise InvalidArgument(
+                f"Depthwise's bias must be True or False, not {type(self.bias).__name__}; "
+                "its values are the argument post{i}_bias"
+            )
+        names = ("kernel", "stride")
+        sizes = {name: _integer(f"Depthwise's {name}", getattr(self, name)) for name in names}
+        pairs = padding_pairs(self.padding, 2)
+        is_even = len({*pairs[0], *pairs[1]}) == 1
+        self._settle(bias=bool(self.bias), padding=pairs[0][0] if is_even else pairs, **sizes)
+
+    def _append_to(self, chain: Any) -> None:
+        sizes = self.kernel, self.stride, *zip(*padding_pairs(self.padding, 2), strict=True)
+        check(lib.drupe_post_ops_add_depthwise_padded(chain, *sizes, self.bias))
+
+
+PostOp: TypeAlias = Eltwise | Sum | Binary | Depthwise
+
+
+def make_chain(post_ops: Sequence[_PostOp]) -> Any:
+    """A `drupe_post_ops *` that frees itself."""
+    created = ffi.new("drupe_post_ops **")
+    check(lib.drupe_post_ops_create(created))
+    chain = ffi.gc(created[0], lib.drupe_post_ops_destroy)
+    for post_op in post_ops:
+        post_op._append_to(chain)
+    return chain

@@ -1,0 +1,54 @@
+/* What every part of the driver uses: errors, text, small arithmetic. */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/dtypes.h"
+#include "drupe.h"
+
+#define PRINTF_LIKE(format_at) __attribute__((format(printf, format_at, format_at + 1)))
+
+/* Sets this thread's error message and returns `status`. */
+drupe_status fail(drupe_status status, const char *format, ...) PRINTF_LIKE(2);
+
+#define TRY(call)                                \
+    do {                                         \
+        drupe_status status_ = (call);           \
+        if (status_ != DRUPE_OK) return status_; \
+    } while (0)
+
+#define REQUIRE(condition, ...)                                             \
+    do {                                                                    \
+        if (!(condition)) return fail(DRUPE_INVALID_ARGUMENT, __VA_ARGS__); \
+    } while (0)
+
+/* Text in a fixed buffer. As with snprintf, `length` counts what did not fit too. */
+typedef struct {
+    char *data;
+    size_t capacity, length;
+} text;
+
+void text_add(text *out, const char *format, ...) PRINTF_LIKE(2);
+
+/* Seconds since some fixed moment. */
+double seconds_now(void);
+
+/* Prints DRUPE_VERBOSE's line for something that started at `began` and has just ended. */
+void log_event(const char *event, const char *what, const char *impl, double began);
+
+enum { ELEMENT = 4, CACHE_LINE = 64 }; /* bytes; both dtypes have the same size */
+enum { LINE = CACHE_LINE / ELEMENT };  /* elements */
+
+static inline int64_t min64(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t max64(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t clamp64(int64_t a, int64_t low, int64_t high) {
+    return max64(low, min64(a, high));
+}
+static inline int64_t div_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+static inline int64_t round_up(int64_t a, int64_t b) { return div_up(a, b) * b; }
+
+/* The size of the fewest equal pieces of at most `most` that cover `count`. */
+static inline int64_t even_piece(int64_t count, int64_t most) {
+    return count <= most ? count : div_up(count, div_up(count, most));
+}

@@ -1,0 +1,43 @@
+/* Backward data is a sweep with the two sides swapped. The forward's weights serve: each panel is
+ * transposed into scratch just before it is used. */
+#include "ops/conv/explain.h"
+
+typedef struct {
+    drupe_primitive base;
+    conv_problem problem;
+    sweep_plan sweep;
+} conv_backward_data;
+
+static drupe_status run(const drupe_primitive *base, void *const *data) {
+    sweep_args args = {DRUPE_ARG_DIFF_DST, DRUPE_ARG_WEIGHTS, DRUPE_ARG_DIFF_SRC};
+    return sweep_run(&((const conv_backward_data *)base)->sweep, args, data);
+}
+
+static void describe(const drupe_primitive *base, text *out) {
+    conv_describe(&((const conv_backward_data *)base)->problem, out);
+}
+
+static void explain(const drupe_primitive *base, text *out) {
+    sweep_explain(&((const conv_backward_data *)base)->sweep, out);
+}
+
+static const primitive_class backward_data_class = {"conv_backward_data", run, describe, explain};
+
+drupe_status drupe_conv_backward_data_create(drupe_primitive **out,
+                                             const drupe_primitive *forward) {
+    const conv_problem *problem;
+    if (out) *out = NULL;
+    TRY(conv_problem_of(forward, &problem));
+    TRY(primitive_new(out, &backward_data_class, sizeof(conv_backward_data), 3));
+    conv_backward_data *self = (conv_backward_data *)*out;
+    self->base.backend = forward->backend;
+    self->problem = *problem;
+    primitive_add_arg(*out, DRUPE_ARG_DIFF_DST, ARG_INPUT, &problem->dst);
+    primitive_add_arg(*out, DRUPE_ARG_WEIGHTS, ARG_INPUT, &problem->weights);
+    primitive_add_arg(*out, DRUPE_ARG_DIFF_SRC, ARG_OUTPUT, &problem->src);
+    self->sweep.view = view_problem(problem, forward->backend, true);
+    self->sweep.epilogue.bias = NO_ARG;
+    self->sweep.tuned = primitive_tuning(*out);
+    sweep_plan_init(&self->sweep);
+    return primitive_finish(out, DRUPE_OK);
+}

@@ -1,0 +1,286 @@
+/* A 1x1 convolution and a depthwise one after it, as two sweeps that take turns on a thread's ring
+ * of rows. The 1x1's result is never whole in memory. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "ops/conv/direct/sweeper.h"
+#include "ops/conv/explain.h"
+#include "ops/conv/forward.h"
+#include "tensor/copy.h"
+
+enum { HEIGHT = 2, WIDTH = 3 }; /* pixel axes */
+
+typedef struct {
+    drupe_primitive base;
+    conv_problem problem, depthwise;
+    sweep_plan fill, drain; /* the 1x1 into the ring, and the depthwise out of it */
+    int weights_arg;
+    drupe_md dst; /* its view, unfolded */
+    bool fetches; /* dst is too large to be in L2 already */
+    int64_t slab; /* channels in the ring */
+    int64_t band; /* rows of dst made from it at a time */
+    int64_t ring_rows;
+    int64_t row_bytes;
+} conv_fused;
+
+/* A grid of threads over dst's rows and its slabs of channels. */
+typedef struct {
+    const conv_fused *self;
+    void *const *data;
+    int row_parts, slab_parts;
+    char *scratch;
+    int64_t scratch_each;
+} fused_job;
+
+static int64_t channel_count(const conv_fused *self) { return self->depthwise.dst.dims[1]; }
+static int64_t slab_count(const conv_fused *self) {
+    return div_up(channel_count(self), self->slab);
+}
+
+static int64_t row_count(const conv_fused *self) {
+    return self->depthwise.axes[0].out * self->depthwise.axes[HEIGHT].out;
+}
+
+static range slab_vectors(const conv_fused *self, const sweep_plan *plan, int64_t slab) {
+    const channel_plan *channels = &plan->view.channels;
+    int64_t all = channels->matrices * channels->vectors, each = self->slab / channels->lanes;
+    if (slab_count(self) == 1) return (range){0, all};
+    return (range){slab * each, min64((slab + 1) * each, all)};
+}
+
+typedef struct {
+    sweeper fill, drain;
+    char *ring;
+} fused_thread;
+
+static int64_t kept_vectors(const conv_fused *self, const sweep_plan *plan) {
+    return sweep_keeps(plan, slab_vectors(self, plan, 0).end);
+}
+
+static void open_thread(fused_thread *thread, const conv_fused *self, arena *scratch) {
+    sweep_open(&thread->fill, &self->fill, kept_vectors(self, &self->fill), scratch);
+    sweep_open(&thread->drain, &self->drain, kept_vectors(self, &self->drain), scratch);
+    thread->ring = arena_take(scratch, self->ring_rows, self->row_bytes);
+}
+
+/* The 1x1 has the time to fetch the rows of dst that the depthwise will write. */
+static void foresee_band(const conv_fused *self, fused_thread *thread, pixel_box band, int64_t slab,
+                         int64_t fill_pixels) {
+    if (!self->fetches) return;
+    sweeper *fill = &thread->fill;
+    range channels = {slab * self->slab, min64((slab + 1) * self->slab, channel_count(self))};
+    range vectors = slab_vectors(self, &self->fill, slab);
+    fill->ahead.count = 0;
+    int64_t bytes = fetch_box(&fill->ahead, &self->dst, thread->drain.dst, &band, channels);
+    pace_activations(fill, bytes, fill_pixels, vectors.end - vectors.begin);
+}
+
+/* Makes rows `outs` of one image, for one slab. Rows that the next band shares with this one move
+ * to the ring's start, so that the depthwise's taps are always the same distance apart. */
+static void make_rows(const conv_fused *self, fused_thread *thread, int64_t image, range outs,
+                      int64_t slab) {
+    const conv_axis *down = &self->depthwise.axes[HEIGHT], *across = &self->depthwise.axes[WIDTH];
+    int64_t band = even_piece(outs.end - outs.begin, self->band);
+    range held = {0, 0};
+    for (int64_t out = outs.begin, end; out < outs.end; out = end) {
+        end = min64(out + band, outs.end);
+        range needed = {clamp64(out * down->stride - down->pad, 0, down->in),
+                        clamp64((end - 1) * down->stride - down->pad + down->taps, 0, down->in)};
+        int64_t shared = max64(held.end - needed.begin, 0);
+        if (shared)
+            memmove(thread->ring, thread->ring + (needed.begin - held.begin) * self->row_bytes,
+                    (size_t)(shared * self->row_bytes));
+        held = needed;
+
+        /* The sweeps see the ring as a window on a whole tensor, which would start here. */
+        int64_t in_top = image * down->in, out_top = image * down->out;
+        int64_t before = (in_top + held.begin) * self->row_bytes + slab * self->slab * ELEMENT;
+        thread->drain.src.tensor = thread->fill.dst = (char *)((uintptr_t)thread->ring - before);
+        pixel_box made = {.begin = {image, 0, out, 0},
+                          .size = {1, 1, end - out, across->out},
+                          .pixels = (end - out) * across->out};
+        foresee_band(self, thread, made, slab, (held.end - held.begin - shared) * across->in);
+        sweep_range(
+            &thread->fill,
+            (range){(in_top + held.begin + shared) * across->in, (in_top + held.end) * across->in},
+            slab_vectors(self, &self->fill, slab));
+        sweep_range(&thread->drain,
+                    (range){(out_top + out) * across->out, (out_top + end) * across->out},
+                    slab_vectors(self, &self->drain, slab));
+    }
+}
+
+static void run_parts(void *context, const worker *me) {
+    const fused_job *job = context;
+    const conv_fused *self = job->self;
+    arena scratch = {job->scratch + me->index * job->scratch_each, 0};
+    fused_thread thread;
+    open_thread(&thread, self, &scratch);
+    thread.fill.data = thread.drain.data = job->data;
+    thread.fill.src.tensor = job->data[DRUPE_ARG_SRC];
+    thread.fill.weights = job->data[DRUPE_ARG_WEIGHTS];
+    thread.drain.weights = job->data[self->weights_arg];
+    thread.drain.dst = job->data[DRUPE_ARG_DST];
+
+    int64_t height = self->depthwise.axes[HEIGHT].out;
+    for (int p = me->index; p < job->row_parts * job->slab_parts; p += me->count) {
+        range rows, slabs;
+        balance2D(row_count(self), slab_count(self), job->row_parts, job->slab_parts, p, &rows,
+                  &slabs);
+        while (rows.begin < rows.end) {
+            int64_t image = rows.begin / height, top = image * height;
+            range outs = {rows.begin - top, min64(rows.end - top, height)};
+            for (int64_t slab = slabs.begin; slab < slabs.end; slab++)
+                make_rows(self, &thread, image, outs, slab);
+            rows.begin = top + outs.end;
+        }
+    }
+}
+
+static fused_job share(const conv_fused *self) {
+    fused_job job = {.self = self, .row_parts = 1, .slab_parts = 1};
+    int threads = threads_for(sweep_cycles(&self->fill) + sweep_cycles(&self->drain));
+    const conv_axis *down = &self->depthwise.axes[HEIGHT];
+    double least = 0;
+    for (int across = 1; across <= min64(threads, slab_count(self)) && row_count(self); across++) {
+        int parts = (int)min64(threads / across, row_count(self));
+        /* Threads that split an image both make the rows at their seam. */
+        double rows = (double)div_up(row_count(self), parts) * down->stride;
+        if (self->depthwise.axes[0].out % parts) rows += down->taps / 2;
+        double cost =
+            rows * min64(div_up(slab_count(self), across) * self->slab, channel_count(self));
+        if (across > 1 && cost >= least) continue;
+        least = cost;
+        job.row_parts = parts;
+        job.slab_parts = across;
+    }
+    fused_thread unused;
+    arena counter = {0};
+    open_thread(&unused, self, &counter);
+    job.scratch_each = counter.used;
+    return job;
+}
+
+static drupe_status run(const drupe_primitive *base, void *const *data) {
+    const conv_fused *self = (const conv_fused *)base;
+    if (md_element_count(&self->depthwise.dst) == 0) return DRUPE_OK;
+    fused_job job = share(self);
+    int parts = job.row_parts * job.slab_parts;
+    job.data = data;
+    TRY(scratch_take((size_t)(parts * job.scratch_each), (void **)&job.scratch));
+    parallel(parts, run_parts, &job);
+    zero_padding(&self->depthwise.dst, data[DRUPE_ARG_DST]);
+    return DRUPE_OK;
+}
+
+static void describe(const drupe_primitive *base, text *out) {
+    const conv_fused *self = (const conv_fused *)base;
+    conv_describe(&self->problem, out);
+    text_add(out, ", then depthwise ");
+    conv_describe(&self->depthwise, out);
+}
+
+static void explain(const drupe_primitive *base, text *out) {
+    const conv_fused *self = (const conv_fused *)base;
+    fused_job job = share(self);
+    text_add(out,
+             "ring: %" PRId64 " rows of %" PRId64 " channels, %" PRId64 " bytes (L2 %" PRId64
+             "), giving %" PRId64 " rows of dst at a time\n",
+             self->ring_rows, self->slab, self->ring_rows * self->row_bytes, this_target()->l2,
+             self->band);
+    text_add(out, "-- the 1x1, into the ring\n");
+    sweep_explain_nest(&self->fill, kept_vectors(self, &self->fill), out);
+    text_add(out, "-- the depthwise, out of the ring\n");
+    sweep_explain_nest(&self->drain, kept_vectors(self, &self->drain), out);
+    text_add(out,
+             "threads: %d = %d over rows x %d over channels\nscratch: %" PRId64
+             " bytes per thread\n",
+             job.row_parts * job.slab_parts, job.row_parts, job.slab_parts, job.scratch_each);
+}
+
+static const primitive_class fused_class = {"conv_forward_depthwise", run, describe, explain};
+
+/* Sizes the ring, and returns it as a view of the 1x1's result. */
+static drupe_md plan_ring(conv_fused *self) {
+    const conv_axis *down = &self->depthwise.axes[HEIGHT];
+    const channel_plan *channels = &self->fill.view.channels;
+    int64_t width = max64(self->depthwise.axes[WIDTH].in, 1);
+    /* A narrow slab makes a tall band, and whole panels and cache lines make it efficient. */
+    enum { PANELS = 4 };
+    int64_t panel_width = gemm_panel_vectors(channels->kernels) * channels->lanes;
+    int64_t grain = panel_width % LINE ? 2 * panel_width : panel_width;
+    /* The two sweeps number their vectors alike only if the 1x1 has no groups. */
+    self->slab = max64(channel_count(self), 1);
+    if (self->problem.groups == 1 && self->slab > PANELS * panel_width)
+        self->slab = round_up(even_piece(self->slab, PANELS * panel_width), grain);
+    int64_t pitch = round_up(self->slab, LINE);
+    self->row_bytes = width * pitch * ELEMENT;
+    int64_t fitting = this_target()->l2 / 2 / self->row_bytes;
+    self->band = clamp64((fitting - down->taps) / down->stride + 1, 1, down->out);
+    self->ring_rows = axis_span(down, self->band);
+
+    drupe_md ring = {.kind = MD_STRIDED,
+                     .ndims = ACTIVATION_AXES,
+                     .strides = {down->in * width * pitch, 1, 0, width * pitch, pitch}};
+    memcpy(ring.dims, self->fill.view.dst.dims, sizeof ring.dims);
+    memcpy(ring.padded_dims, ring.dims, sizeof ring.dims);
+    return ring;
+}
+
+static drupe_status plan(conv_fused *self, const drupe_conv_options *options, int index) {
+    drupe_primitive *base = &self->base;
+    const drupe_post_ops *chain = options->post_ops;
+    const post_op *op = &chain->ops[index];
+    const drupe_md *middle = &self->problem.dst;
+    REQUIRE(middle->ndims == 4 && kernel_taps(self->problem.axes) == 1,
+            "post_ops: Depthwise must follow a 2D convolution with a 1x1 kernel");
+    REQUIRE(middle->dims[1] > 0, "post_ops: Depthwise needs a channel, and the 1x1 makes none");
+    for (int i = 0; i < 2; i++)
+        REQUIRE(op->kernel <= op->before[i] + middle->dims[2 + i] + op->after[i],
+                "post_ops: Depthwise's kernel of %" PRId64 " is larger than the 1x1's result with "
+                "padding, on spatial axis %d; add padding",
+                op->kernel, i);
+
+    drupe_md weights;
+    self->weights_arg = DRUPE_ARG_POST_WEIGHTS + index;
+    TRY(md_init(&weights, name_of_arg(self->weights_arg).chars, 5,
+                (int64_t[]){middle->dims[1], 1, 1, op->kernel, op->kernel}, DRUPE_F32, "any"));
+    drupe_conv_options second = {.stride = (int64_t[]){op->stride, op->stride},
+                                 .padding_before = op->before,
+                                 .padding_after = op->after,
+                                 .bias = op->bias,
+                                 .dst_format = options->dst_format};
+    TRY(conv_problem_init(&self->depthwise, base->backend, middle, &weights, &second));
+    if (!options->dst_format || strcmp(options->dst_format, "any") == 0) {
+        drupe_md sized = self->depthwise.dst;
+        TRY(layout_like(&self->depthwise.dst, "dst", sized.dims, &self->problem.src));
+    }
+
+    add_forward_args(base, &self->problem, chain, &self->depthwise.dst);
+    TRY(epilogue_init(&self->fill.epilogue, base, self->problem.bias ? DRUPE_ARG_BIAS : NO_ARG,
+                      chain, (range){0, index}, middle));
+    primitive_add_arg(base, self->weights_arg, ARG_INPUT, &self->depthwise.weights);
+    drupe_md bias = conv_bias_md(&self->depthwise);
+    if (op->bias) primitive_add_arg(base, DRUPE_ARG_POST_BIAS + index, ARG_INPUT, &bias);
+    TRY(epilogue_init(&self->drain.epilogue, base, op->bias ? DRUPE_ARG_POST_BIAS + index : NO_ARG,
+                      chain, (range){index + 1, chain->count}, &self->depthwise.dst));
+
+    self->fill.view = view_problem(&self->problem, base->backend, false);
+    self->drain.view = view_problem(&self->depthwise, base->backend, false);
+    self->fill.view.dst = self->drain.view.src = plan_ring(self);
+    self->fill.in_bands = self->drain.in_bands = true;
+    sweep_plan_init(&self->fill);
+    sweep_plan_init(&self->drain);
+    self->dst = activation_view(&self->depthwise.dst);
+    self->fetches = self->dst.size > this_target()->l2 / 2;
+    self->fill.fetches_boxes = self->drain.fetches_boxes = false;
+    return DRUPE_OK;
+}
+
+drupe_status fused_depthwise_create(drupe_primitive **out, const conv_problem *problem,
+                                    const drupe_conv_options *options, int index) {
+    TRY(primitive_new(out, &fused_class, sizeof(conv_fused), 5 + options->post_ops->count));
+    conv_fused *self = (conv_fused *)*out;
+    self->problem = *problem;
+    return primitive_finish(out, plan(self, options, index));
+}

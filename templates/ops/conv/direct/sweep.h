@@ -1,0 +1,68 @@
+/* The loop nest of forward and of backward data: a sweep over the output, a box of pixels by a
+ * panel of channels at a time, each a batch-reduce GEMM whose batch is the kernel's taps. */
+#pragma once
+#include "ops/conv/epilogue.h"
+#include "ops/conv/staging.h"
+#include "target/tuning.h"
+
+typedef struct {
+    int vectors;      /* a panel's width */
+    int64_t pixels;   /* in a box */
+    int64_t channels; /* of the depth, reduced at a time */
+} conv_blocking;
+
+typedef enum {
+    DST_IN_PLACE, /* the kernels write the tensor */
+    DST_STAGED,   /* they write scratch, which is copied out */
+} dst_route;
+
+typedef struct piece_tables piece_tables;
+
+/* Depends on the shape and the caches, never on the threads: each sum has one order. */
+typedef struct {
+    conv_view view;
+    epilogue epilogue;
+    tuning tuned;  /* overrides the blocking; may be left zero */
+    bool in_bands; /* it is run on a few of dst's rows at a time, not by sweep_run */
+    conv_blocking blocking;
+    pixel_box box; /* the largest */
+    input_plan src;
+    int64_t run;        /* neighbouring channels of src that are one stride apart */
+    bool strips;        /* a depthwise whose rows suit the strip kernels */
+    bool packs_weights; /* they are copied to scratch, a panel at a time */
+    dst_route route;
+    addressing dst;       /* if in place */
+    int64_t slab_vectors; /* whose sums are unfinished at once */
+    bool planar;          /* planar.h runs it, with pixels in the vectors */
+    bool weights_stay;    /* in L2, from box to box */
+    bool fetches_boxes;   /* src and dst are too large to arrive in time unasked */
+    bool streams;         /* dst is too large to stay cached */
+
+    /* If dst is one small box, making its tables would take as long as computing it. So they are
+     * made once, in `room`, and the plan must not move. */
+    const piece_tables *pieces;
+    int64_t piece_count, room[1024];
+} sweep_plan;
+
+/* Completes a plan whose view and epilogue are set. */
+void sweep_plan_init(sweep_plan *plan);
+
+/* A grid of threads over pixels and vectors. */
+typedef struct {
+    int pixel_parts, vector_parts;
+    int64_t granule;      /* pixels that are not split */
+    int64_t kept_vectors; /* whose packed weights a thread keeps from box to box, or 0 */
+} sweep_split;
+
+double sweep_cycles(const sweep_plan *plan);
+sweep_split sweep_share(const sweep_plan *plan);
+
+/* For sweep_open: the `kept_vectors` of a thread that visits `vectors` in many boxes. */
+int64_t sweep_keeps(const sweep_plan *plan, int64_t vectors);
+
+typedef struct {
+    int src, weights, dst;
+} sweep_args;
+
+/* The whole of dst, on all threads. */
+drupe_status sweep_run(const sweep_plan *plan, sweep_args args, void *const *data);

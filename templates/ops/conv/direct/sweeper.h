@@ -1,0 +1,66 @@
+/* One thread's part of a sweep. */
+#pragma once
+#include "ops/conv/direct/sweep.h"
+
+/* What a piece's kernel calls share. */
+struct piece_tables {
+    int64_t pixels, taps;
+    lattice a, c;                           /* its pixels in src and in what is written */
+    const int64_t *a_rows, *c_rows, *batch; /* rows count from the lattices' first */
+    int64_t joined_taps, a_k, b_k; /* taps that follow each other in memory are one reduction */
+    segment phase;                 /* for strips */
+};
+
+typedef struct {
+    const sweep_plan *plan;
+
+    /* The tensors, which the caller sets after sweep_open: src.tensor, and these. */
+    input src;
+    void *const *data;
+    const char *weights;
+    char *dst;
+
+    drupe_md packed; /* the layout in which the kernels read weights */
+    int64_t kept_vectors;
+    range kept; /* the vectors that an earlier box has visited */
+    char *pack, *stage, *regrouped, *post_scratch;
+
+    pixel_box box;
+    addressing c; /* of what the kernels write */
+    segment *segments;
+    piece_tables *pieces;
+    int64_t piece_count, *a_rows, *c_rows, *batch;
+    const piece_tables *work, *work_end; /* the box's pieces: those, or the plan's */
+
+    fetch_list ahead;
+    bool fetches_weights;   /* they are not in L2 yet, or any more */
+    int activation_regions; /* the list's first; the next panel's weights come on top */
+    int64_t activations_step;
+} sweeper;
+
+/* Lays out a thread's scratch. */
+void sweep_open(sweeper *s, const sweep_plan *plan, int64_t kept_vectors, arena *scratch);
+int64_t sweep_scratch(const sweep_plan *plan, int64_t kept_vectors);
+
+/* Computes those pixels and vectors. With strips, the pixels keep to strip_granule. */
+void sweep_range(sweeper *s, range pixels, range vectors);
+
+/* Paces the fetching of the `bytes` that s->ahead lists, to end with that much work. */
+void pace_activations(sweeper *s, int64_t bytes, int64_t pixels, int64_t vectors);
+
+/* The steps of sweep_range */
+
+/* Makes the box's tables of offsets. */
+void enter_box(sweeper *s, const pixel_box *box);
+
+/* Makes them beforehand, if dst is one box and they fit the plan's room. */
+void keep_tables(sweep_plan *plan);
+
+/* Has the first box of `pixels` fetched during this one. */
+void foresee_box(sweeper *s, range pixels, range vectors);
+
+/* Has the weights of the panel after this one, if it is not NULL, fetched during `depth` steps. */
+void foresee_weights(sweeper *s, const panel *next, range next_depth, int64_t depth);
+
+/* The channels of a staged pixel of dst; regrouped if `group` > 1. */
+staged_pixel dst_stage_pixel(const sweep_plan *plan, int64_t group);

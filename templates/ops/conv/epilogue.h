@@ -1,0 +1,31 @@
+/* What happens to a sum after the GEMM: the post-ops, in registers where they can be. */
+#pragma once
+#include "epilogue/post_ops.h"
+#include "ops/conv/views.h"
+
+enum { NO_ARG = -1 };
+
+typedef struct {
+    int bias, addend; /* argument ids, or NO_ARG */
+    float addend_scale, lower, upper;
+    uint32_t clip; /* GEMM_LOWER and GEMM_UPPER */
+    int absorbed;  /* leading steps that the members above stand for */
+    int count;
+    post_step steps[DRUPE_MAX_POST_OPS];
+} epilogue;
+
+/* Takes post-ops `ops` of a chain, whose result is `result`, and gives the primitive their
+ * arguments. */
+drupe_status epilogue_init(epilogue *out, drupe_primitive *primitive, int bias,
+                           const drupe_post_ops *chain, range ops, const drupe_md *result);
+
+/* Moves the leading steps into the GEMM's registers: a sum, or the addition of a tensor laid out as
+ * `dst`, then a ReLU or clip. `dst` is NULL if the GEMM does not write the tensor itself. */
+void epilogue_absorb(epilogue *out, const drupe_md *dst);
+
+static inline bool epilogue_has_steps(const epilogue *out) { return out->absorbed < out->count; }
+
+/* Whether a step outside the GEMM needs what dst held before. */
+bool epilogue_reads_dst(const epilogue *out);
+
+void epilogue_explain(const epilogue *out, text *into);

@@ -1,0 +1,97 @@
+#include "ops/conv/forward.h"
+
+#include "ops/conv/explain.h"
+#include "ops/conv/winograd/winograd.h"
+
+typedef struct {
+    drupe_primitive base;
+    conv_problem problem;
+    sweep_plan sweep;
+} conv_forward;
+
+static drupe_status run(const drupe_primitive *base, void *const *data) {
+    const conv_forward *self = (const conv_forward *)base;
+    return sweep_run(&self->sweep, (sweep_args){DRUPE_ARG_SRC, DRUPE_ARG_WEIGHTS, DRUPE_ARG_DST},
+                     data);
+}
+
+static void describe(const drupe_primitive *base, text *out) {
+    conv_describe(&((const conv_forward *)base)->problem, out);
+}
+
+static void explain(const drupe_primitive *base, text *out) {
+    sweep_explain(&((const conv_forward *)base)->sweep, out);
+}
+
+static const primitive_class forward_class = {"conv_forward", run, describe, explain};
+
+static int find_post_op(const drupe_post_ops *chain, post_op_type type) {
+    for (int i = 0; chain && i < chain->count; i++)
+        if (chain->ops[i].type == type) return i;
+    return -1;
+}
+
+void add_forward_args(drupe_primitive *primitive, const conv_problem *problem,
+                      const drupe_post_ops *chain, const drupe_md *dst) {
+    primitive_add_arg(primitive, DRUPE_ARG_SRC, ARG_INPUT, &problem->src);
+    primitive_add_arg(primitive, DRUPE_ARG_WEIGHTS, ARG_INPUT, &problem->weights);
+    if (problem->bias) {
+        drupe_md bias = conv_bias_md(problem);
+        primitive_add_arg(primitive, DRUPE_ARG_BIAS, ARG_INPUT, &bias);
+    }
+    bool sums = find_post_op(chain, POST_SUM) >= 0;
+    primitive_add_arg(primitive, DRUPE_ARG_DST, sums ? ARG_INPUT | ARG_OUTPUT : ARG_OUTPUT, dst);
+}
+
+static drupe_status direct_create(drupe_primitive **out, const conv_problem *problem,
+                                  const drupe_post_ops *chain) {
+    int post_ops = chain ? chain->count : 0;
+    TRY(primitive_new(out, &forward_class, sizeof(conv_forward), 4 + post_ops));
+    conv_forward *self = (conv_forward *)*out;
+    self->problem = *problem;
+    add_forward_args(*out, problem, chain, &problem->dst);
+    self->sweep.view = view_problem(problem, self->base.backend, false);
+    drupe_status status =
+        epilogue_init(&self->sweep.epilogue, *out, problem->bias ? DRUPE_ARG_BIAS : NO_ARG, chain,
+                      (range){0, post_ops}, &problem->dst);
+    self->sweep.tuned = primitive_tuning(*out);
+    if (status == DRUPE_OK) sweep_plan_init(&self->sweep);
+    return primitive_finish(out, status);
+}
+
+drupe_status drupe_conv_forward_create(drupe_primitive **out, const drupe_md *src,
+                                       const drupe_md *weights, const drupe_conv_options *options) {
+    static const drupe_conv_options defaults;
+    REQUIRE(out, "primitive: the pointer to store it at is NULL");
+    *out = NULL;
+    if (!options) options = &defaults;
+    REQUIRE(
+        options->algorithm >= DRUPE_ALGORITHM_DIRECT && options->algorithm <= DRUPE_ALGORITHM_AUTO,
+        "algorithm: %d is not a drupe_algorithm", (int)options->algorithm);
+    conv_problem problem;
+    TRY(conv_problem_init(&problem, this_target()->backend, src, weights, options));
+    const drupe_post_ops *chain = options->post_ops;
+    if (chain && chain->count && src->dtype != DRUPE_F32)
+        return fail(DRUPE_UNSUPPORTED, "post_ops: they are offered for f32 only, and src is i32");
+
+    int tile;
+    TRY(winograd_choose(&tile, &problem, weights, options));
+    if (tile) return winograd_create(out, &problem, chain, tile);
+    int depthwise = find_post_op(chain, POST_DEPTHWISE);
+    if (depthwise >= 0) return fused_depthwise_create(out, &problem, options, depthwise);
+    return direct_create(out, &problem, chain);
+}
+
+drupe_status conv_problem_of(const drupe_primitive *forward, const conv_problem **problem) {
+    REQUIRE(forward, "fwd: the primitive is NULL");
+    const conv_forward *self = (const conv_forward *)forward;
+    REQUIRE(!is_winograd(forward),
+            "fwd: it runs Winograd's algorithm, but a backward pass needs a direct forward "
+            "convolution with no post-ops; create it with the algorithm 'direct'");
+    REQUIRE(forward->class == &forward_class && self->sweep.epilogue.count == 0,
+            "fwd: a backward pass needs a direct forward convolution with no post-ops");
+    if (self->problem.src.dtype != DRUPE_F32)
+        return fail(DRUPE_UNSUPPORTED, "fwd: backward passes are offered for f32 only, not i32");
+    *problem = &self->problem;
+    return DRUPE_OK;
+}

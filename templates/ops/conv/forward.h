@@ -1,0 +1,12 @@
+/* The forward primitives. drupe_conv_forward_create picks one. */
+#pragma once
+#include "epilogue/post_ops.h"
+#include "ops/conv/problem.h"
+
+/* Gives a forward primitive the arguments that they all have. `dst` is the final result. */
+void add_forward_args(drupe_primitive *primitive, const conv_problem *problem,
+                      const drupe_post_ops *chain, const drupe_md *dst);
+
+/* A 1x1 convolution and the depthwise one that is post-op `index`. */
+drupe_status fused_depthwise_create(drupe_primitive **out, const conv_problem *problem,
+                                    const drupe_conv_options *options, int index);

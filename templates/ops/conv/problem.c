@@ -1,0 +1,200 @@
+#include "ops/conv/problem.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static double lane_use(int64_t count, int lanes) {
+    return (double)count / (double)round_up(count, lanes);
+}
+
+bool conv_is_lanewise(const conv_problem *problem, const backend *kernels) {
+    if (problem->groups < 2 || problem->ic == 0 || problem->oc == 0) return false;
+    if (problem->weights.dtype != DRUPE_F32) return false;
+    if (problem->ic == 1 && problem->oc == 1) return true;
+    /* Shares of the FMA peak. A lanewise kernel loads an operand for each FMA, and needs its
+     * channels regrouped; a GEMM wastes lanes, and about two steps for each tap. */
+    double lanewise = 0.3 * lane_use(problem->groups, kernels->lanes);
+    double gemm = lane_use(problem->oc, kernels->lanes) * problem->ic / (problem->ic + 2.0);
+    return lanewise > gemm;
+}
+
+const backend *conv_kernels(const conv_problem *problem, const backend *widest, int64_t outs) {
+    int64_t columns = conv_is_lanewise(problem, widest) ? problem->groups : outs;
+    return widest->narrower && columns <= widest->narrower->lanes ? widest->narrower : widest;
+}
+
+/* Layouts */
+
+/* A dense layout with the axes in `order`, outermost first, and `model`'s blocks. */
+static drupe_status dense_layout(drupe_md *md, const char *name, const int64_t *dims,
+                                 const int *order, const drupe_md *model) {
+    char format[32 * DRUPE_MAX_DIMS];
+    text tag = {format, sizeof format, 0};
+    for (int i = 0; i < model->ndims; i++) {
+        bool blocked = false;
+        for (int b = 0; b < model->block_count; b++) blocked |= model->blocks[b].axis == order[i];
+        text_add(&tag, "%c", (blocked ? 'A' : 'a') + order[i]);
+    }
+    for (int b = 0; b < model->block_count; b++)
+        text_add(&tag, "%" PRId64 "%c", model->blocks[b].size, 'a' + model->blocks[b].axis);
+    return md_init(md, name, model->ndims, dims, model->dtype, format);
+}
+
+static bool strides_descend(const drupe_md *md, const int *order) {
+    int64_t previous = INT64_MAX;
+    for (int i = 0; i < md->ndims; i++) {
+        if (md->dims[order[i]] == 1) continue;
+        if (md->strides[order[i]] > previous) return false;
+        previous = md->strides[order[i]];
+    }
+    return true;
+}
+
+drupe_status layout_like(drupe_md *md, const char *name, const int64_t *dims,
+                         const drupe_md *model) {
+    static const char *const last_tags[] = {"acb", "acdb", "acdeb"};
+    static const char *const first_tags[] = {"abc", "abcd", "abcde"};
+    int ndims = model->ndims;
+    const char *last_tag = last_tags[ndims - 3], *first_tag = first_tags[ndims - 3];
+    if (model->kind == MD_ANY || md_matches(model, last_tag))
+        return md_init(md, name, ndims, dims, model->dtype, last_tag);
+    if (md_matches(model, first_tag))
+        return md_init(md, name, ndims, dims, model->dtype, first_tag);
+
+    int order[DRUPE_MAX_DIMS];
+    for (int i = 0; i < ndims; i++) order[i] = last_tag[i] - 'a';
+    if (model->block_count || !strides_descend(model, order))
+        for (int i = 0; i < ndims; i++) order[i] = i;
+    if (!strides_descend(model, order))
+        for (int i = 1; i < ndims; i++)
+            for (int j = i; j > 0 && model->strides[order[j]] > model->strides[order[j - 1]]; j--) {
+                int outer = order[j];
+                order[j] = order[j - 1];
+                order[j - 1] = outer;
+            }
+    return dense_layout(md, name, dims, order, model);
+}
+
+/* A vector's weights are one stream, [taps][input channel][lane], so a tile of any width can read
+ * them, and so can every pass. */
+static drupe_status choose_weights(conv_problem *problem, const backend *kernels) {
+    drupe_md model = problem->weights;
+    int oc_axis = model.ndims - problem->src.ndims, count = 0, order[DRUPE_MAX_DIMS];
+    int vector_axis = conv_is_lanewise(problem, kernels) ? 0 : oc_axis;
+    if (oc_axis) order[count++] = 1 - vector_axis;
+    order[count++] = vector_axis;
+    for (int axis = oc_axis + 2; axis < model.ndims; axis++) order[count++] = axis;
+    order[count] = oc_axis + 1;
+    model.block_count = 1;
+    model.blocks[0].axis = vector_axis;
+    model.blocks[0].size = conv_kernels(problem, kernels, problem->oc)->lanes;
+    return dense_layout(&problem->weights, "weights", model.dims, order, &model);
+}
+
+drupe_md conv_bias_md(const conv_problem *problem) {
+    drupe_md md;
+    md_init(&md, "bias", 1, &problem->dst.dims[1], problem->dst.dtype, "a");
+    return md;
+}
+
+/* Checks */
+
+static drupe_status check_tensors(const drupe_md *src, const drupe_md *weights) {
+    REQUIRE(src, "src: the descriptor is NULL");
+    REQUIRE(weights, "weights: the descriptor is NULL");
+    REQUIRE(src->kind != MD_WINOGRAD, "src: it has the layout of Winograd's weights");
+    REQUIRE(src->ndims >= 3 && src->ndims <= 5,
+            "src: expected 3 to 5 dims (N, C, and 1 to 3 spatial axes), got %d", src->ndims);
+    REQUIRE(weights->ndims == src->ndims || weights->ndims == src->ndims + 1,
+            "weights: expected %d dims (OC, IC, kernel...) or %d (G, OC/G, IC/G, kernel...) "
+            "as src has %d, got %d",
+            src->ndims, src->ndims + 1, src->ndims, weights->ndims);
+    REQUIRE(src->dtype == weights->dtype, "weights: the dtype is %s and src's is %s; convert one",
+            weights->dtype == DRUPE_F32 ? "f32" : "i32", src->dtype == DRUPE_F32 ? "f32" : "i32");
+    return DRUPE_OK;
+}
+
+static drupe_status read_option(int64_t *value, const int64_t *values, int axis, const char *name,
+                                int64_t least) {
+    if (values) *value = values[axis];
+    REQUIRE(*value >= least && *value <= MAX_EXTENT,
+            "%s: %" PRId64 " on spatial axis %d is outside the limits, %" PRId64 " to 2^40", name,
+            *value, axis, least);
+    return DRUPE_OK;
+}
+
+static drupe_status read_axis(conv_axis *axis, int64_t *after, int index,
+                              const drupe_conv_options *options) {
+    TRY(read_option(&axis->stride, options->stride, index, "stride", 1));
+    TRY(read_option(&axis->dilation, options->dilation, index, "dilation", 1));
+    TRY(read_option(&axis->pad, options->padding_before, index, "padding", 0));
+    *after = axis->pad;
+    TRY(read_option(after, options->padding_after, index, "padding", 0));
+    REQUIRE(axis->taps > 0, "weights: the kernel is empty on spatial axis %d", index);
+
+    int64_t padded = axis->pad + axis->in + *after, reach;
+    REQUIRE(!__builtin_mul_overflow(axis->taps - 1, axis->dilation, &reach) && reach < padded,
+            "weights: on spatial axis %d, a kernel of %" PRId64 " with dilation %" PRId64
+            " is larger than src's %" PRId64 " pixels with padding; add padding",
+            index, axis->taps, axis->dilation, padded);
+    axis->out = (padded - reach - 1) / axis->stride + 1;
+    return DRUPE_OK;
+}
+
+drupe_status conv_problem_init(conv_problem *problem, const backend *kernels, const drupe_md *src,
+                               const drupe_md *weights, const drupe_conv_options *options) {
+    TRY(check_tensors(src, weights));
+    int spatial = src->ndims - 2;
+    const int64_t *filter = weights->dims + (weights->ndims - src->ndims);
+    *problem = (conv_problem){.groups = filter == weights->dims ? 1 : weights->dims[0],
+                              .oc = filter[0],
+                              .ic = filter[1],
+                              .bias = options->bias != 0,
+                              .src = *src,
+                              .weights = *weights};
+    REQUIRE(problem->groups > 0, "weights: there are 0 groups; expected at least 1");
+    REQUIRE(src->dims[1] % problem->groups == 0 && src->dims[1] / problem->groups == problem->ic,
+            "weights: they take %" PRId64 " group(s) of %" PRId64
+            " input channels, but src has %" PRId64
+            " channels; dims are in logical order, (N, C, ...) and (OC, IC, ...), "
+            "whatever the layout",
+            problem->groups, problem->ic, src->dims[1]);
+
+    int64_t dims[DRUPE_MAX_DIMS] = {src->dims[0]};
+    REQUIRE(!__builtin_mul_overflow(problem->groups, problem->oc, &dims[1]),
+            "weights: there are more output channels than the limit of 2^40");
+    for (int j = 0; j < PIXEL_AXES; j++) problem->axes[j] = pointwise_axis(j ? 1 : src->dims[0]);
+    for (int i = 0, j = PIXEL_AXES - spatial; i < spatial; i++, j++) {
+        problem->axes[j].in = src->dims[2 + i];
+        problem->axes[j].taps = filter[2 + i];
+        TRY(read_axis(&problem->axes[j], &problem->pad_after[j], i, options));
+        dims[2 + i] = problem->axes[j].out;
+    }
+
+    if (src->kind == MD_ANY) TRY(layout_like(&problem->src, "src", src->dims, src));
+    if (weights->kind == MD_ANY) TRY(choose_weights(problem, kernels));
+    TRY(md_init(&problem->dst, "dst", src->ndims, dims, src->dtype, "any"));
+    if (options->dst_format && strcmp(options->dst_format, "any") != 0)
+        TRY(md_init(&problem->dst, "dst_format", src->ndims, dims, src->dtype,
+                    options->dst_format));
+    if (problem->dst.kind == MD_ANY) TRY(layout_like(&problem->dst, "dst", dims, src));
+    return DRUPE_OK;
+}
+
+void conv_describe(const conv_problem *problem, text *out) {
+    drupe_md tensors[] = {problem->src, problem->weights, problem->dst};
+    const char *names[] = {"src ", ", weights ", ", dst "};
+    for (int i = 0; i < 3; i++) {
+        text_add(out, "%s", names[i]);
+        *tensors[i].tag = 0; /* one spelling for each layout, as this is a tuning file's key too */
+        md_describe(&tensors[i], out);
+    }
+    int first = PIXEL_AXES + 2 - problem->src.ndims;
+    for (int j = first; j < PIXEL_AXES; j++)
+        text_add(out, "%s%" PRId64, j == first ? ", stride " : "x", problem->axes[j].stride);
+    for (int j = first; j < PIXEL_AXES; j++)
+        text_add(out, "%s%" PRId64, j == first ? ", dilation " : "x", problem->axes[j].dilation);
+    for (int j = first; j < PIXEL_AXES; j++)
+        text_add(out, "%s%" PRId64 "+%" PRId64, j == first ? ", padding " : "x",
+                 problem->axes[j].pad, problem->pad_after[j]);
+}

@@ -1,0 +1,26 @@
+/* ---- Convolution ---- */
+
+/* A zeroed struct means the defaults. Arrays have an entry for each spatial axis. */
+typedef struct {
+    const int64_t *stride;         /* NULL: 1 */
+    const int64_t *dilation;       /* NULL: 1, which is dense */
+    const int64_t *padding_before; /* NULL: 0 */
+    const int64_t *padding_after;  /* NULL: as padding_before */
+    int bias;                      /* whether there is a dense (OC,) DRUPE_ARG_BIAS */
+    const char *dst_format;        /* NULL or "any": follows src */
+    const drupe_post_ops *post_ops;
+    drupe_algorithm algorithm;
+} drupe_conv_options;
+
+/* src is (N, C, spatial...). weights is (OC, IC, kernel...) or (G, OC/G, IC/G, kernel...).
+ * `options` may be NULL. */
+DRUPE_API drupe_status drupe_conv_forward_create(drupe_primitive **primitive, const drupe_md *src,
+                                                 const drupe_md *weights,
+                                                 const drupe_conv_options *options);
+/* The backward passes of a direct convolution with no post-ops. They share its descriptors. */
+DRUPE_API drupe_status drupe_conv_backward_data_create(drupe_primitive **primitive,
+                                                       const drupe_primitive *forward);
+/* With `accumulate`, the gradients are added to what their buffers hold. */
+DRUPE_API drupe_status drupe_conv_backward_weights_create(drupe_primitive **primitive,
+                                                          const drupe_primitive *forward,
+                                                          int accumulate);

@@ -1,0 +1,191 @@
+#include "ops/conv/views.h"
+
+enum { NEW_AXIS = -1 };
+
+/* Axis i of the view is axis source[i] of `md`, or a new one of size 1. */
+static drupe_md rearrange(const drupe_md *md, int ndims, const int *source) {
+    drupe_md view = *md;
+    view.ndims = ndims;
+    for (int i = 0; i < ndims; i++) {
+        bool is_new = source[i] == NEW_AXIS;
+        view.dims[i] = is_new ? 1 : md->dims[source[i]];
+        view.padded_dims[i] = is_new ? 1 : md->padded_dims[source[i]];
+        view.strides[i] = view.padded_dims[i] == 1 ? 0 : md->strides[source[i]];
+        for (int b = 0; b < md->block_count; b++)
+            if (md->blocks[b].axis == source[i]) view.blocks[b].axis = i;
+    }
+    return view;
+}
+
+drupe_md activation_view(const drupe_md *md) {
+    int source[ACTIVATION_AXES] = {0, 1, NEW_AXIS, NEW_AXIS, NEW_AXIS};
+    for (int axis = 2; axis < md->ndims; axis++) source[axis + ACTIVATION_AXES - md->ndims] = axis;
+    return rearrange(md, ACTIVATION_AXES, source);
+}
+
+static drupe_md weights_view(const conv_problem *problem, bool lanewise, bool transposed) {
+    const drupe_md *md = &problem->weights;
+    int oc = md->ndims - problem->src.ndims, ic = oc + 1, group = oc ? 0 : NEW_AXIS;
+    int out = transposed ? ic : oc, in = transposed ? oc : ic;
+    int source[WEIGHTS_AXES] = {
+        lanewise ? out : group, lanewise ? group : out, in, NEW_AXIS, NEW_AXIS, NEW_AXIS, NEW_AXIS};
+    for (int axis = ic + 1; axis < md->ndims; axis++)
+        source[axis + WEIGHTS_AXES - md->ndims] = axis;
+    return rearrange(md, WEIGHTS_AXES, source);
+}
+
+conv_view view_problem(const conv_problem *problem, const backend *widest, bool transposed) {
+    bool lanewise = conv_is_lanewise(problem, widest);
+    int64_t outs = transposed ? problem->ic : problem->oc;
+    const backend *kernels = conv_kernels(problem, widest, outs);
+    conv_view view = {
+        .backend = kernels,
+        .channels = {.lanewise = lanewise,
+                     .lanes = kernels->lanes,
+                     .kernels = lanewise                          ? kernels->f32_lanewise
+                                : problem->src.dtype == DRUPE_I32 ? kernels->i32_gemm
+                                                                  : kernels->f32_gemm,
+                     .matrices = lanewise ? 1 : problem->groups,
+                     .layers = lanewise ? outs : 1,
+                     .columns = lanewise ? problem->groups : outs,
+                     .depth = transposed ? problem->oc : problem->ic},
+        .src = activation_view(transposed ? &problem->dst : &problem->src),
+        .weights = weights_view(problem, lanewise, transposed),
+        .dst = activation_view(transposed ? &problem->src : &problem->dst),
+    };
+    view.channels.vectors = div_up(view.channels.columns, kernels->lanes);
+    for (int j = 0; j < PIXEL_AXES; j++) {
+        conv_axis axis = problem->axes[j];
+        if (axis.out == 1) axis.stride = 1;
+        if (axis.taps == 1) axis.dilation = 1;
+        view.axes[j] = axis;
+        if (!transposed) continue;
+        view.axes[j].in = axis.out;
+        view.axes[j].out = axis.in;
+        view.axes[j].transposed = true;
+    }
+    return view;
+}
+
+/* Folding */
+
+static bool is_one_run(const drupe_md *md, int outer, int inner) {
+    for (int b = 0; b < md->block_count; b++)
+        if (md->blocks[b].axis == outer || md->blocks[b].axis == inner) return false;
+    return md->strides[outer] == md->strides[inner] * md->dims[inner];
+}
+
+static bool try_join(conv_axis *axes, int outer, int inner, drupe_md **tensors, int count) {
+    if (!axis_is_pointwise(&axes[outer]) || !axis_is_pointwise(&axes[inner])) return false;
+    int from = tensor_axis(outer), to = tensor_axis(inner);
+    for (int t = 0; t < count; t++)
+        if (!is_one_run(tensors[t], from, to)) return false;
+    axes[inner] = pointwise_axis(axes[inner].out * axes[outer].out);
+    axes[outer] = pointwise_axis(1);
+    for (int t = 0; t < count; t++) {
+        tensors[t]->dims[to] = tensors[t]->padded_dims[to] = axes[inner].out;
+        tensors[t]->dims[from] = tensors[t]->padded_dims[from] = 1;
+    }
+    return true;
+}
+
+static bool is_trivial(const conv_axis *axis) { return axis_is_pointwise(axis) && axis->out == 1; }
+
+void fold_axes(conv_view *view, drupe_md *const *others, int other_count) {
+    drupe_md *tensors[2 + DRUPE_MAX_POST_OPS] = {&view->src, &view->dst};
+    int count = 2;
+    for (int i = 0; i < other_count; i++) tensors[count++] = others[i];
+
+    int order[PIXEL_AXES], kept = PIXEL_AXES, dropped = 0;
+    for (int j = LAST_AXIS; j >= 0; j--) {
+        bool gone = is_trivial(&view->axes[j]) ||
+                    (kept < PIXEL_AXES && try_join(view->axes, j, order[kept], tensors, count));
+        order[gone ? dropped++ : --kept] = j;
+    }
+
+    conv_axis axes[PIXEL_AXES];
+    int source[ACTIVATION_AXES] = {[CHANNEL_AXIS] = CHANNEL_AXIS};
+    int taps[WEIGHTS_AXES] = {OUTER_AXIS, COLUMN_AXIS, DEPTH_AXIS};
+    for (int j = 0; j < PIXEL_AXES; j++) {
+        axes[j] = view->axes[order[j]];
+        source[tensor_axis(j)] = tensor_axis(order[j]);
+        taps[TAP_AXIS + j] = TAP_AXIS + order[j];
+    }
+    for (int j = 0; j < PIXEL_AXES; j++) view->axes[j] = axes[j];
+    for (int t = 0; t < count; t++) *tensors[t] = rearrange(tensors[t], ACTIVATION_AXES, source);
+    view->weights = rearrange(&view->weights, WEIGHTS_AXES, taps);
+}
+
+/* Channels */
+
+panel first_panel(const channel_plan *channels, range vectors, int64_t widest) {
+    panel part = {.first_vector = vectors.begin};
+    if (channels->matrices > 1) part.matrix = vectors.begin / channels->vectors;
+    int64_t start = part.matrix * channels->vectors;
+    int64_t count = min64(vectors.end, start + channels->vectors) - vectors.begin;
+    part.vectors = (int)even_piece(count, widest);
+    part.column = (vectors.begin - start) * channels->lanes;
+    part.columns = min64((int64_t)part.vectors * channels->lanes, channels->columns - part.column);
+    return part;
+}
+
+range output_channels(const channel_plan *channels, const panel *part) {
+    int64_t first = (part->matrix * channels->columns + part->column) * channels->layers;
+    return (range){first, first + part->columns * channels->layers};
+}
+
+range input_channels(const channel_plan *channels, const panel *part, range depth) {
+    if (channels->lanewise)
+        return (range){part->column * channels->depth,
+                       (part->column + part->columns) * channels->depth};
+    int64_t first = part->matrix * channels->depth;
+    return (range){first + depth.begin, first + depth.end};
+}
+
+bool weights_are_packed(const drupe_md *weights, int lanes) {
+    return weights->block_count == 1 && weights->blocks[0].axis == COLUMN_AXIS &&
+           weights->blocks[0].size == lanes;
+}
+
+drupe_md packed_weights(const channel_plan *channels, const conv_axis *axes, int64_t depth) {
+    drupe_md md = {.kind = MD_STRIDED, .ndims = WEIGHTS_AXES, .block_count = 1};
+    md.blocks[0].axis = COLUMN_AXIS;
+    md.blocks[0].size = md.strides[DEPTH_AXIS] = channels->lanes;
+    int64_t stride = channels->lanes * depth;
+    for (int j = LAST_AXIS; j >= 0; j--) {
+        md.strides[TAP_AXIS + j] = stride;
+        stride *= axes[j].taps;
+    }
+    md.strides[COLUMN_AXIS] = stride * channels->layers;
+    md.strides[OUTER_AXIS] = channels->lanewise ? stride : stride * channels->vectors;
+    return md;
+}
+
+/* Addressing */
+
+bool find_addressing(const drupe_md *md, addressing *found) {
+    *found = (addressing){.channel = ELEMENT, .block = UNBLOCKED};
+    for (int j = 0; j < PIXEL_AXES; j++) found->pixel[j] = md->strides[tensor_axis(j)] * ELEMENT;
+    if (md->block_count == 0) {
+        if (md->dims[CHANNEL_AXIS] > 1) found->channel = md->strides[CHANNEL_AXIS] * ELEMENT;
+        return true;
+    }
+    if (md->blocks[0].size < md->dims[CHANNEL_AXIS]) found->block = md->blocks[0].size;
+    found->block_stride = md->strides[CHANNEL_AXIS] * ELEMENT;
+    return md->block_count == 1 && md->blocks[0].axis == CHANNEL_AXIS;
+}
+
+bool holds_vectors(const addressing *at, const channel_plan *channels) {
+    if (at->block == UNBLOCKED) return at->channel == ELEMENT;
+    return at->block % channels->lanes == 0 &&
+           (channels->matrices == 1 || channels->columns % channels->lanes == 0);
+}
+
+int64_t vector_stride(const addressing *at, int lanes) {
+    return at->block == lanes ? at->block_stride : lanes * ELEMENT;
+}
+
+int64_t vectors_in_step(const addressing *at, int lanes, int64_t channel) {
+    if (at->block == UNBLOCKED || at->block == lanes) return UNBLOCKED;
+    return (at->block - channel % at->block) / lanes;
+}

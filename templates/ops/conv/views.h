@@ -1,0 +1,85 @@
+/* Tensors as the planners see them: with the same axes whatever the problem. */
+#pragma once
+#include "gemm/gemm.h"
+#include "ops/conv/problem.h"
+
+/* Activations have five axes, (N, C, D, H, W), of which all but the channels are pixel axes. */
+enum { CHANNEL_AXIS = 1, ACTIVATION_AXES = 5 };
+static inline int tensor_axis(int pixel_axis) { return pixel_axis ? pixel_axis + 1 : 0; }
+
+drupe_md activation_view(const drupe_md *md);
+
+/* How the channels form matrices. Usually each group is a matrix of its own, whose columns are its
+ * output channels. A lanewise problem is one matrix whose columns are the groups, with a layer for
+ * each output channel of a group. */
+typedef struct {
+    bool lanewise;
+    gemm_table kernels;
+    int lanes;
+    int64_t matrices, layers; /* one of the two is 1 */
+    int64_t columns, depth;   /* the depth is a group's input channels */
+    int64_t vectors;          /* that cover one matrix's columns */
+} channel_plan;
+
+static inline bool is_regrouped(const channel_plan *channels) { return channels->layers > 1; }
+
+/* Neighbouring vectors of one matrix. Vectors are numbered through all matrices. */
+typedef struct {
+    int64_t first_vector, matrix, column, columns;
+    int vectors;
+} panel;
+
+/* The first of the fewest even panels, of at most `widest` vectors, that cover `vectors`. */
+panel first_panel(const channel_plan *channels, range vectors, int64_t widest);
+
+range output_channels(const channel_plan *channels, const panel *part);
+
+/* What a panel reads for a range of the depth. A lanewise panel takes the whole depth. */
+range input_channels(const channel_plan *channels, const panel *part, range depth);
+
+/* Weights have seven axes: matrix or layer, column, depth, and a tap for each pixel axis. */
+enum { OUTER_AXIS, COLUMN_AXIS, DEPTH_AXIS, TAP_AXIS, WEIGHTS_AXES = TAP_AXIS + PIXEL_AXES };
+
+/* Whether the kernels can use a view of weights as it is. */
+bool weights_are_packed(const drupe_md *weights, int lanes);
+
+/* Packed weights for `depth` channels: [vector][layer][taps][depth][lane]. */
+drupe_md packed_weights(const channel_plan *channels, const conv_axis *axes, int64_t depth);
+
+/* A pass over a problem: dst is computed from src. */
+typedef struct {
+    const backend *backend;
+    conv_axis axes[PIXEL_AXES];
+    channel_plan channels;
+    drupe_md src, weights, dst;
+} conv_view;
+
+/* `transposed` gives backward data: src is diff_dst, and dst is diff_src. */
+conv_view view_problem(const conv_problem *problem, const backend *widest, bool transposed);
+
+/* Joins neighbouring pointwise axes that are one run in every tensor, then moves the axes of size
+ * 1 to the front, so that equal problems look equal. `others` are more views shaped like dst. */
+void fold_axes(conv_view *view, drupe_md *const *others, int other_count);
+
+/* Where activations lie, in bytes, if they have no block but one of channels. */
+typedef struct {
+    int64_t pixel[PIXEL_AXES];
+    int64_t channel;             /* within a block */
+    int64_t block, block_stride; /* `block` is UNBLOCKED if there is none */
+} addressing;
+
+#define UNBLOCKED ((int64_t)1 << 60)
+
+bool find_addressing(const drupe_md *activations, addressing *found);
+
+static inline int64_t channel_offset(const addressing *at, int64_t channel) {
+    if (channel < at->block) return channel * at->channel;
+    return channel / at->block * at->block_stride + channel % at->block * at->channel;
+}
+
+/* Whether each vector of each matrix's columns is contiguous. */
+bool holds_vectors(const addressing *at, const channel_plan *channels);
+
+/* If so: the distance between a panel's vectors, and how many from `channel` on keep to it. */
+int64_t vector_stride(const addressing *at, int lanes);
+int64_t vectors_in_step(const addressing *at, int lanes, int64_t channel);

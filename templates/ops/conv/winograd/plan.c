@@ -1,0 +1,152 @@
+#include "ops/conv/winograd/plan.h"
+
+#include <inttypes.h>
+
+enum {
+    WHOLE_ROWS = 12, /* a multiple of the heights of the GEMM's wide tiles */
+    TALL_BATCH = 48, /* rows whose FMAs take longer than their weights do from memory */
+    CHUNK = 128,     /* a panel of so many channels fits L1, and a shorter sum errs less */
+};
+
+winograd_shape winograd_shape_of(const conv_problem *problem, const backend *kernels, int tile) {
+    winograd_shape shape = {
+        .backend = kernels,
+        .tile = tile,
+        .points = winograd_span(tile) * winograd_span(tile),
+        .channels = {.kernels = kernels->f32_gemm,
+                     .lanes = kernels->lanes,
+                     .matrices = problem->groups,
+                     .layers = 1,
+                     .columns = problem->oc,
+                     .depth = problem->ic,
+                     .vectors = div_up(problem->oc, kernels->lanes)},
+    };
+    for (int j = 0; j < PIXEL_AXES; j++)
+        shape.tiles[j] = pointwise_axis(div_up(problem->axes[j].out, j < HEIGHT_AXIS ? 1 : tile));
+    return shape;
+}
+
+/* The transforms take whole vectors of neighbouring channels. */
+static winograd_tensor reach(const drupe_md *md, int64_t group_channels, int lanes) {
+    winograd_tensor tensor = {.view = activation_view(md)};
+    tensor.staged = !find_addressing(&tensor.view, &tensor.at) || tensor.at.block != UNBLOCKED ||
+                    tensor.at.channel != ELEMENT || group_channels % lanes;
+    return tensor;
+}
+
+void winograd_plan_init(winograd_plan *plan, const conv_problem *problem, const backend *kernels,
+                        int tile) {
+    plan->shape = winograd_shape_of(problem, kernels, tile);
+    for (int j = 0; j < PIXEL_AXES; j++) plan->axes[j] = problem->axes[j];
+    plan->src = reach(&problem->src, problem->ic, kernels->lanes);
+    plan->dst = reach(&problem->dst, problem->oc, kernels->lanes);
+    epilogue_absorb(&plan->epilogue, &plan->dst.view);
+    plan->dst.staged |= epilogue_has_steps(&plan->epilogue);
+    if (plan->dst.staged) epilogue_absorb(&plan->epilogue, NULL);
+
+    plan->chunk = min64(round_up(even_piece(problem->ic, CHUNK), kernels->lanes), problem->ic);
+    int64_t tile_bytes = tile * tile * max64(problem->ic, problem->oc) * ELEMENT;
+    plan->box_tiles = clamp64(this_target()->l2 / 8 / tile_bytes, 4, TALL_BATCH);
+}
+
+/* Costs and threads */
+
+/* A core does two FMAs a cycle. Fetching overlaps them, but never wholly. L3 is shared with other
+ * cores and other layers, so only a small part of it is counted on. */
+double multiply_cycles(const backend *kernels, double rows, double bytes, double passes) {
+    const target *cpu = this_target();
+    double bytes_per_cycle = bytes <= cpu->l2 / 2 ? 32 : bytes <= cpu->l3 / 8 ? 8 : 5;
+    double fmas = rows * bytes / (kernels->lanes * ELEMENT) / 2;
+    double fetches = passes * bytes / bytes_per_cycle;
+    return fmas > fetches ? fmas + fetches / 3 : fetches + fmas / 3;
+}
+
+/* The points of a batch share L2 with the weights if those stay there. If not, every batch fetches
+ * them again, and must be tall enough to pay for that. */
+static int64_t batch_tiles(int64_t tiles, int64_t tile_bytes, bool weights_stay) {
+    if (!weights_stay) return div_up(tiles, max64(tiles / TALL_BATCH, 1));
+    int64_t fitting = this_target()->l2 / 5 / tile_bytes / WHOLE_ROWS * WHOLE_ROWS;
+    return min64(tiles, clamp64(fitting, WHOLE_ROWS, TALL_BATCH));
+}
+
+winograd_split winograd_split_into(const winograd_shape *shape, int tile_parts, int vector_parts) {
+    const channel_plan *channels = &shape->channels;
+    int64_t tiles = max64(div_up(output_pixels(shape->tiles), tile_parts), 1);
+    int64_t vectors = div_up(channels->matrices * channels->vectors, vector_parts);
+    winograd_split split = {
+        .tile_parts = tile_parts,
+        .vector_parts = vector_parts,
+        .slab_vectors = max64(min64(vectors, channels->vectors), 1),
+        .panel_vectors = gemm_panel_vectors(channels->kernels),
+    };
+    int64_t columns = split.slab_vectors * channels->lanes;
+    int64_t tile_bytes = shape->points * max64(columns, channels->depth) * ELEMENT;
+    double weights = (double)shape->points * channels->depth * columns * ELEMENT;
+    split.weights_stay = weights <= this_target()->l2 / 2;
+    split.batch_tiles = batch_tiles(tiles, tile_bytes, split.weights_stay);
+
+    /* The transforms take about six cycles for each vector of each point. */
+    double transformed = (double)div_up(channels->depth, channels->lanes) + split.slab_vectors;
+    int64_t batches = div_up(tiles, split.batch_tiles);
+    double slab = multiply_cycles(shape->backend, tiles, weights, batches) +
+                  (double)tiles * shape->points * 6 * (transformed + 2);
+    split.cycles = slab * vectors / split.slab_vectors;
+    return split;
+}
+
+winograd_split winograd_share(const winograd_shape *shape) {
+    winograd_split best = winograd_split_into(shape, 1, 1);
+    int threads = threads_for(best.cycles);
+    int64_t tiles = output_pixels(shape->tiles);
+    int64_t vectors = shape->channels.matrices * shape->channels.vectors;
+    for (int across = 1; across <= min64(threads, vectors) && tiles; across++) {
+        int down = (int)min64(threads / across, tiles);
+        winograd_split split = winograd_split_into(shape, down, across);
+        /* Threads side by side all read the same pixels, which the cost leaves out. */
+        if (split.cycles < 0.93 * best.cycles) best = split;
+    }
+    return best;
+}
+
+static const char *route_name(const winograd_tensor *tensor) {
+    return tensor->staged ? "staged channels-last" : "in place";
+}
+
+void winograd_explain(const winograd_plan *plan, text *out) {
+    const winograd_shape *shape = &plan->shape;
+    const channel_plan *channels = &shape->channels;
+    winograd_split split = winograd_share(shape);
+    int64_t slab = min64(split.slab_vectors * channels->lanes, channels->columns);
+    int64_t width = even_piece(split.slab_vectors, split.panel_vectors) * channels->lanes;
+    int64_t row = max64(slab, channels->depth);
+    text_add(out, "algorithm: Winograd F(%dx%d, 3x3), %" PRId64 " tiles of %d points\n",
+             shape->tile, shape->tile, output_pixels(shape->tiles), shape->points);
+    text_add(out, "for each slab of %" PRId64 " output channels, and batch of %" PRId64 " tiles:\n",
+             slab, split.batch_tiles);
+    text_add(out, "  transform src, %s\n", route_name(&plan->src));
+    text_add(out, "  for each point, and panel of %" PRId64 " output channels:\n", width);
+    text_add(out, "    GEMM, %" PRId64 " input channels at a time; %s\n", plan->chunk,
+             split.weights_stay ? "the weights stay in L2" : "the next panel is fetched meanwhile");
+    text_add(out, "  transform to dst, %s\n", route_name(&plan->dst));
+
+    int64_t rows = even_piece(split.batch_tiles,
+                              gemm_tallest(channels->kernels, (int)(width / channels->lanes)));
+    const char *like = shape->backend->like;
+    text_add(out,
+             "packed points: %dx%" PRId64 "x%" PRId64 ", %" PRId64 " bytes, L2 has %" PRId64 "\n",
+             shape->points, split.batch_tiles, row,
+             shape->points * split.batch_tiles * row * ELEMENT, this_target()->l2);
+    text_add(out,
+             "matmul: m = %" PRId64 ", n = %" PRId64 ", k = %" PRId64
+             "; slices of A are contiguous, and of B contiguous\n",
+             rows, width, plan->chunk);
+    text_add(out,
+             "kernels: winograd_input_%dx%d_%s, f32_gemm_%" PRId64 "x%" PRId64
+             "_%s, winograd_output_%dx%d_%s%s\n",
+             shape->tile, shape->tile, like, rows, width, like, shape->tile, shape->tile, like,
+             shape->backend->isa[0] == 'p' ? ", as portable twins" : "");
+    epilogue_explain(&plan->epilogue, out);
+    text_add(out, "threads: %d = %d over tiles x %d over output channels\n",
+             split.tile_parts * split.vector_parts, split.tile_parts, split.vector_parts);
+    text_add(out, "scratch: %" PRId64 " bytes per thread\n", winograd_scratch(plan, &split));
+}

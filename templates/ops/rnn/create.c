@@ -1,0 +1,194 @@
+/* Checks an LSTM's descriptors, and declares its arguments. */
+#include <inttypes.h>
+
+#include "ops/rnn/plan.h"
+
+static const primitive_class FORWARD = {"lstm_forward", lstm_run_forward, lstm_describe,
+                                        lstm_explain};
+static const primitive_class BACKWARD = {"lstm_backward", lstm_run_backward, lstm_describe,
+                                         lstm_explain};
+
+enum { MAX_ARGS = 24 };
+
+/* ---- The shape ---- */
+
+static drupe_status check_tensor(const drupe_md *md, const char *name, int ndims,
+                                 const char *axes) {
+    REQUIRE(md, "%s is NULL", name);
+    REQUIRE(md->ndims == ndims, "%s has %d dims, but must have %d: %s", name, md->ndims, ndims,
+            axes);
+    REQUIRE(md->kind != MD_WINOGRAD, "%s has a layout that is for convolution alone", name);
+    if (md->dtype != DRUPE_F32)
+        return fail(DRUPE_UNSUPPORTED, "%s is i32, but an LSTM takes only f32", name);
+    return DRUPE_OK;
+}
+
+/* `axes` has a letter for each axis, from 1 on and three apart, as in "(L, D, H, P)". */
+static drupe_status check_dims(const drupe_md *md, const char *name, const char *axes,
+                               const int64_t *dims) {
+    for (int axis = 0; axis < md->ndims; axis++)
+        REQUIRE(md->dims[axis] == dims[axis],
+                "%s must be %s, but its dims[%d], %c, is %" PRId64 " and not %" PRId64, name, axes,
+                axis, axes[1 + 3 * axis], md->dims[axis], dims[axis]);
+    return DRUPE_OK;
+}
+
+static drupe_status read_shape(lstm_shape *shape, const drupe_md *src, const drupe_md *layer,
+                               const drupe_md *iter, const drupe_lstm_options *options) {
+    static const char layer_axes[] = "(L, D, C, 4, H)", iter_axes[] = "(L, D, P, 4, H)",
+                      projection_axes[] = "(L, D, H, P)";
+    const drupe_md *projection = options->weights_projection;
+    TRY(check_tensor(src, "src_layer", 3, "(T, N, C)"));
+    TRY(check_tensor(layer, "weights_layer", 5, layer_axes));
+    TRY(check_tensor(iter, "weights_iter", 5, iter_axes));
+    if (projection) TRY(check_tensor(projection, "weights_projection", 4, projection_axes));
+    REQUIRE((unsigned)options->direction <= DRUPE_DIRECTION_SUM,
+            "direction is %d, which is not a drupe_direction", (int)options->direction);
+
+    int64_t L = layer->dims[0], D = options->direction >= DRUPE_DIRECTION_CONCAT ? 2 : 1;
+    int64_t C = src->dims[2], H = layer->dims[4], P = projection ? projection->dims[3] : H;
+    REQUIRE(layer->dims[1] == D,
+            "weights_layer has D = %" PRId64 ", but the direction needs D = %" PRId64
+            ": forward and reverse take 1, concat and sum take 2",
+            layer->dims[1], D);
+    TRY(check_dims(layer, "weights_layer", layer_axes, (int64_t[]){L, D, C, GATES, H}));
+    TRY(check_dims(iter, "weights_iter", iter_axes, (int64_t[]){L, D, P, GATES, H}));
+    if (projection)
+        TRY(check_dims(projection, "weights_projection", projection_axes, (int64_t[]){L, D, H, P}));
+    REQUIRE(L && C && H, "weights_layer is empty: L, C and H must be at least 1");
+    REQUIRE(P, "weights_projection is empty: P must be at least 1");
+    REQUIRE(L == 1 || C == P,
+            "weights_layer has %" PRId64 " layers, so C (%" PRId64 ") must equal P (%" PRId64
+            "): run the first layer as a primitive of its own",
+            L, C, P);
+
+    *shape = (lstm_shape){
+        .steps = src->dims[0],
+        .batch = src->dims[1],
+        .inputs = C,
+        .cells = H,
+        .outputs = P,
+        .layers = L,
+        .directions = D,
+        .direction = options->direction,
+        .projected = projection,
+        .peephole = options->peephole,
+        .training = options->training,
+    };
+    return DRUPE_OK;
+}
+
+/* ---- Arguments ---- */
+
+static void add_arg(lstm *self, int id, int role, const drupe_md *md) {
+    self->md[id] = primitive_add_arg(&self->base, id, role, md);
+}
+
+static drupe_status add_tagged(lstm *self, int id, int role, int ndims, const int64_t *dims,
+                               const char *tag) {
+    drupe_md md;
+    drupe_dtype dtype = id == DRUPE_ARG_LENGTHS ? DRUPE_I32 : DRUPE_F32;
+    TRY(md_init(&md, name_of_arg(id).chars, ndims, dims, dtype, tag));
+    add_arg(self, id, role, &md);
+    return DRUPE_OK;
+}
+
+/* An input in the caller's layout, or in `tag` if that is "any". */
+static drupe_status add_given(lstm *self, int id, const drupe_md *md, const char *tag) {
+    if (md->kind == MD_ANY) return add_tagged(self, id, ARG_INPUT, md->ndims, md->dims, tag);
+    add_arg(self, id, ARG_INPUT, md);
+    return DRUPE_OK;
+}
+
+/* The dense layout whose axes are in the order of src's. */
+static const char *tag_like(const drupe_md *src) {
+    static const char *const tags[] = {"tnc", "ntc", "bca", "acb", "cab", "cba"};
+    for (size_t i = 0; i < sizeof tags / sizeof *tags; i++)
+        if (md_matches(src, tags[i])) return tags[i];
+    return src->strides[0] < src->strides[1] ? "ntc" : "tnc";
+}
+
+static drupe_status set_up_forward(lstm *self, const drupe_md *src, const drupe_md *layer,
+                                   const drupe_md *iter, const drupe_lstm_options *options) {
+    const lstm_shape *s = &self->shape;
+    TRY(read_shape(&self->shape, src, layer, iter, options));
+    int64_t L = s->layers, D = s->directions, N = s->batch, H = s->cells, P = s->outputs;
+    int64_t h[] = {L, D, N, P}, c[] = {L, D, N, H};
+    int64_t bias[] = {L, D, GATES, H}, peephole[] = {L, D, PEEPHOLES, H};
+    int64_t dst[] = {s->steps, N, s->direction == DRUPE_DIRECTION_CONCAT ? 2 * P : P};
+
+    TRY(add_given(self, DRUPE_ARG_SRC_LAYER, src, "tnc"));
+    TRY(add_tagged(self, DRUPE_ARG_SRC_ITER, ARG_INPUT | ARG_OPTIONAL, 4, h, "ldnc"));
+    TRY(add_tagged(self, DRUPE_ARG_SRC_ITER_C, ARG_INPUT | ARG_OPTIONAL, 4, c, "ldnc"));
+    TRY(add_given(self, DRUPE_ARG_WEIGHTS_LAYER, layer, strips_tag(5, false)));
+    TRY(add_given(self, DRUPE_ARG_WEIGHTS_ITER, iter, strips_tag(5, false)));
+    TRY(add_tagged(self, DRUPE_ARG_BIAS, ARG_INPUT | ARG_OPTIONAL, 4, bias, "ldgo"));
+    if (s->peephole)
+        TRY(add_tagged(self, DRUPE_ARG_WEIGHTS_PEEPHOLE, ARG_INPUT, 4, peephole, "ldgo"));
+    if (s->projected)
+        TRY(add_given(self, DRUPE_ARG_WEIGHTS_PROJECTION, options->weights_projection,
+                      strips_tag(4, false)));
+    TRY(add_tagged(self, DRUPE_ARG_LENGTHS, ARG_INPUT | ARG_OPTIONAL, 1, &N, "a"));
+    TRY(add_tagged(self, DRUPE_ARG_DST_LAYER, ARG_OUTPUT, 3, dst,
+                   tag_like(self->md[DRUPE_ARG_SRC_LAYER])));
+    TRY(add_tagged(self, DRUPE_ARG_DST_ITER, ARG_OUTPUT | ARG_OPTIONAL, 4, h, "ldnc"));
+    TRY(add_tagged(self, DRUPE_ARG_DST_ITER_C, ARG_OUTPUT | ARG_OPTIONAL, 4, c, "ldnc"));
+
+    TRY(lstm_plan(self));
+    if (!s->training) return DRUPE_OK;
+    return add_tagged(self, DRUPE_ARG_WORKSPACE, ARG_OUTPUT, 1, &self->workspace_size, "a");
+}
+
+static drupe_status set_up_backward(lstm *self, const drupe_primitive *primitive, bool accumulate) {
+    REQUIRE(primitive, "forward is NULL");
+    REQUIRE(primitive->class == &FORWARD, "forward is a %s primitive, not an lstm_forward",
+            primitive->class->name);
+    const lstm *forward = (const lstm *)primitive;
+    REQUIRE(forward->shape.training,
+            "forward was created for inference, so it keeps no workspace: set training");
+    self->shape = forward->shape;
+    self->backward = true;
+    self->accumulate = accumulate;
+
+    /* The forward pass's arguments are all taken, and those that are not read may be left out. */
+    for (int i = 0; i < primitive->arg_count; i++) {
+        const primitive_arg *arg = &primitive->args[i];
+        bool optional = arg->role & ARG_OPTIONAL || arg->id == DRUPE_ARG_DST_LAYER;
+        add_arg(self, arg->id, ARG_INPUT | (optional ? ARG_OPTIONAL : 0), &arg->md);
+    }
+    int parameter = ARG_OUTPUT | (accumulate ? ARG_INPUT : 0);
+    const struct {
+        int id, of, role;
+    } gradients[] = {
+        {DRUPE_ARG_DIFF_DST_LAYER, DRUPE_ARG_DST_LAYER, ARG_INPUT},
+        {DRUPE_ARG_DIFF_DST_ITER, DRUPE_ARG_DST_ITER, ARG_INPUT | ARG_OPTIONAL},
+        {DRUPE_ARG_DIFF_DST_ITER_C, DRUPE_ARG_DST_ITER_C, ARG_INPUT | ARG_OPTIONAL},
+        {DRUPE_ARG_DIFF_SRC_LAYER, DRUPE_ARG_SRC_LAYER, ARG_OUTPUT | ARG_OPTIONAL},
+        {DRUPE_ARG_DIFF_SRC_ITER, DRUPE_ARG_SRC_ITER, ARG_OUTPUT | ARG_OPTIONAL},
+        {DRUPE_ARG_DIFF_SRC_ITER_C, DRUPE_ARG_SRC_ITER_C, ARG_OUTPUT | ARG_OPTIONAL},
+        {DRUPE_ARG_DIFF_WEIGHTS_LAYER, DRUPE_ARG_WEIGHTS_LAYER, parameter},
+        {DRUPE_ARG_DIFF_WEIGHTS_ITER, DRUPE_ARG_WEIGHTS_ITER, parameter},
+        {DRUPE_ARG_DIFF_BIAS, DRUPE_ARG_BIAS, parameter | (accumulate ? 0 : ARG_OPTIONAL)},
+        {DRUPE_ARG_DIFF_WEIGHTS_PEEPHOLE, DRUPE_ARG_WEIGHTS_PEEPHOLE, parameter},
+        {DRUPE_ARG_DIFF_WEIGHTS_PROJECTION, DRUPE_ARG_WEIGHTS_PROJECTION, parameter},
+    };
+    for (size_t i = 0; i < sizeof gradients / sizeof *gradients; i++)
+        if (self->md[gradients[i].of])
+            add_arg(self, gradients[i].id, gradients[i].role, self->md[gradients[i].of]);
+    return lstm_plan(self);
+}
+
+drupe_status drupe_lstm_forward_create(drupe_primitive **primitive, const drupe_md *src_layer,
+                                       const drupe_md *weights_layer, const drupe_md *weights_iter,
+                                       const drupe_lstm_options *options) {
+    static const drupe_lstm_options defaults;
+    TRY(primitive_new(primitive, &FORWARD, sizeof(lstm), MAX_ARGS));
+    return primitive_finish(primitive, set_up_forward((lstm *)*primitive, src_layer, weights_layer,
+                                                      weights_iter, options ? options : &defaults));
+}
+
+drupe_status drupe_lstm_backward_create(drupe_primitive **primitive, const drupe_primitive *forward,
+                                        int accumulate) {
+    TRY(primitive_new(primitive, &BACKWARD, sizeof(lstm), MAX_ARGS));
+    return primitive_finish(primitive, set_up_backward((lstm *)*primitive, forward, accumulate));
+}

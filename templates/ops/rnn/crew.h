@@ -1,0 +1,112 @@
+/* One execution of an LSTM, and the threads that run one direction of it. */
+#pragma once
+#include "ops/rnn/plan.h"
+#include "threads/threads.h"
+
+typedef struct {
+    int64_t length, index;
+} sequence;
+
+typedef struct {
+    const lstm *plan;
+    void *const *data; /* by argument id */
+    float *scratch;
+    int threads;            /* that are asked for */
+    int64_t longest;        /* sequence */
+    const sequence *sorted; /* longest first; NULL if all are as long as each other */
+} execution;
+
+/* Checks the lengths, takes the scratch and sorts the sequences. Writes no output. */
+drupe_status execution_begin(execution *run, const lstm *plan, void *const *data);
+
+/* What the workspace records of sequence n, for the backward pass to check. Zeroes are no mark. */
+static inline uint32_t length_mark(const execution *run, int64_t n) {
+    const int32_t *lengths = run->data[DRUPE_ARG_LENGTHS];
+    return 1 + (uint32_t)(lengths ? lengths[n] : run->plan->shape.steps);
+}
+
+/* One thread's view of its crew. */
+typedef struct {
+    const execution *run;
+    const worker *me;
+    int index, count;
+    int direction;
+    int stack;  /* which copy of the scratch the crew has */
+    bool apart; /* whether each thread has sequences of its own, so that steps need no meeting */
+} crew;
+
+/* Calls `run_stack` for each direction that this thread has a part in. */
+void each_direction(const execution *run, const worker *me, void (*run_stack)(const crew *us));
+
+/* Waits for the rest of the crew. Two crews are of one size and meet equally often, so one barrier
+ * serves both. */
+static inline void meet(const crew *us) {
+    if (us->count > 1) barrier(us->me);
+}
+
+static inline void meet_in_step(const crew *us) {
+    if (!us->apart) meet(us);
+}
+
+static inline range my_part(const crew *us, int64_t count) {
+    return us->count == 1 ? (range){0, count} : balance211(count, us->count, us->index);
+}
+
+static inline int64_t size_of(range span) { return span.end - span.begin; }
+
+/* What lies among the first `count`. */
+static inline range first_of(range span, int64_t count) {
+    return (range){min64(span.begin, count), min64(span.end, count)};
+}
+
+/* A thread's share of a matrix. */
+typedef struct {
+    range rows, strips;
+    int row_parts;
+} grid;
+
+grid grid_for(const crew *us, int64_t rows, int64_t columns);
+
+/* Its share of a step, whose rows are the sequences. */
+grid step_grid(const crew *us, int64_t columns);
+
+static inline range my_rows(grid mine, int64_t rows) { return first_of(mine.rows, rows); }
+
+/* Row-major, with rows padded to whole strips. What the padding holds reaches no result. */
+typedef struct {
+    float *data;
+    int64_t row;
+} matrix;
+
+static inline matrix from_row(matrix m, int64_t row) {
+    return (matrix){m.data + row * m.row, m.row};
+}
+
+static inline matrix in_scratch(const crew *us, region part, int64_t layer, int64_t row) {
+    return (matrix){region_at(us->run->scratch, part, us->stack, layer), row};
+}
+
+static inline float *own_scratch(const crew *us) {
+    const lstm *p = us->run->plan;
+    return us->run->scratch + p->scratch_size + us->me->index * p->own_size;
+}
+
+/* A layer's part of the plan's history, from row `origin` on. */
+typedef struct {
+    matrix gates, c, h;
+    matrix unprojected; /* the cell's output, which is h unless it is projected */
+} history;
+
+history history_of(const crew *us, int64_t layer, int64_t origin);
+
+/* A layer's part of a dense argument whose dims start with (L, D); NULL if it was not passed. */
+float *layer_of(const crew *us, int arg, int64_t layer);
+
+/* Copies this thread's part of a layer's peephole weights, if any, to where the cell reads them. */
+void stage_peephole(const crew *us, int64_t layer);
+
+/* Those weights from `cell` on, or NULL. */
+const float *staged_peephole(const crew *us, int64_t layer, int64_t cell);
+
+/* Copies `count` floats, or none from NULL, and zeroes what is left of `room`. */
+void copy_padded(float *to, int64_t room, const float *from, int64_t count);

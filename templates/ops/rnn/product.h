@@ -1,0 +1,27 @@
+/* The LSTM's arithmetic on the GEMM kernels. An element's sum is rounded in the same way whichever
+ * kernel computes it, so results do not depend on how the work is split. */
+#pragma once
+#include "ops/rnn/crew.h"
+
+enum { GEMV_ROWS = 2 }; /* so few have kernels of their own */
+
+/* C (+)= A x B, where B and C have from one to PANEL strips. */
+typedef struct {
+    int64_t rows, depth, strips;
+    const float *a, *b;
+    float *c;
+    int64_t a_row, a_step, b_row, b_strip, c_row, c_strip;
+    const float *bias;  /* or NULL */
+    bool add;           /* to what C holds */
+    const float *ahead; /* as many floats as B has, to fetch meanwhile; or NULL */
+} product;
+
+void multiply(const backend *kernels, const product *p);
+
+/* sums[j] (+)= the sum over the rows of terms[j] * factors[j], for j < columns. A factors.data of
+ * NULL stands for ones. */
+void sum_columns(const backend *kernels, float *sums, bool add, matrix terms, matrix factors,
+                 int64_t rows, int64_t columns);
+
+/* to += from, in those rows and strips. */
+void add_rows(const backend *kernels, matrix to, matrix from, range rows, range strips);

@@ -1,0 +1,48 @@
+/* Moves sequences and states between the caller's tensors and the rows that are computed on.
+ *
+ * Sequences are ranked longest first, so those that are still running at a step are the first few,
+ * and a step has a row for each of them. Step s of a reverse pass is time length - 1 - s. Thus the
+ * arithmetic knows nothing of layouts, directions or lengths, and never sees what lies past a
+ * sequence's end. Each function here does the calling thread's part of its job. */
+#pragma once
+#include "ops/rnn/crew.h"
+
+typedef struct {
+    int64_t first, steps;
+    bool is_first, is_last;
+    int64_t origin;                   /* its row 0 among the rows of the history */
+    int64_t before;                   /* where the step before its first starts, from row 0 */
+    int64_t row[MAX_CHUNK_STEPS + 1]; /* where each step starts, and the last ends */
+} chunk;
+
+/* At least 1: with nothing to do there is a chunk of no steps, which passes the states on. */
+int64_t chunk_count(const execution *run);
+
+void find_chunk(const execution *run, int64_t index, chunk *part);
+
+static inline int64_t chunk_rows(const chunk *part) { return part->row[part->steps]; }
+
+static inline int64_t step_rows(const chunk *part, int64_t step) {
+    return part->row[step + 1] - part->row[step];
+}
+
+static inline int64_t row_before(const chunk *part, int64_t step) {
+    return step ? part->row[step - 1] : part->before;
+}
+
+/* These take an argument of dims (T, N, channels), of which a direction may have half. */
+void read_steps(const crew *us, const chunk *part, int arg, matrix rows);
+void write_steps(const crew *us, const chunk *part, int arg, matrix rows);
+void add_to_steps(const crew *us, const chunk *part, int arg, matrix rows, matrix spare);
+void zero_past_lengths(const crew *us, int arg);
+
+/* These take an argument of dims (L, D, N, channels). One that was not passed reads as zeros. */
+void read_states(const crew *us, int arg, int64_t layer, matrix rows);
+void write_states(const crew *us, int arg, int64_t layer, matrix rows);
+
+/* Writes the last states of the sequences that end in the chunk. */
+void write_last_states(const crew *us, const chunk *part, int arg, int64_t layer, matrix states);
+
+/* For each row of the chunk, the row of `states` one step earlier. Where lengths differ these are
+ * not evenly spaced, so they are gathered in `spare`, and are there once the crew has met. */
+matrix rows_before(const crew *us, const chunk *part, matrix states, matrix spare);

@@ -1,0 +1,116 @@
+/* The settings: what was detected, as limited by the environment. */
+#include <ctype.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "target/target.h"
+#include "target/tuning.h"
+
+static target host;
+static atomic_int thread_count;
+static char complaint[256]; /* about a bad variable; empty if there is none */
+static pthread_once_t loaded = PTHREAD_ONCE_INIT;
+
+typedef struct {
+    char chars[64];
+} setting;
+
+/* A variable's value, in lower case and without surrounding spaces; empty if it is not set. */
+static setting read_setting(const char *name) {
+    setting value = {0};
+    const char *raw = getenv(name);
+    if (!raw) return value;
+    while (isspace((unsigned char)*raw)) raw++;
+    size_t length = strlen(raw);
+    while (length && isspace((unsigned char)raw[length - 1])) length--;
+    for (size_t i = 0; i < length && i < sizeof value.chars - 1; i++) {
+        char c = raw[i] >= ' ' && raw[i] <= '~' ? raw[i] : '?';
+        value.chars[i] = c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c;
+    }
+    return value;
+}
+
+static int read_number(const char *name, int low, int high, int otherwise) {
+    setting value = read_setting(name);
+    if (!*value.chars) return otherwise;
+    char *end;
+    long number = strtol(value.chars, &end, 10);
+    if (!*end && low <= number && number <= high) return number;
+    text_add(&(text){complaint, sizeof complaint, 0},
+             "%s is '%s', but must be a whole number from %d to %d", name, value.chars, low, high);
+    return otherwise;
+}
+
+static const backend *capped_backend(const backend *best) {
+    setting cap = read_setting("DRUPE_ISA");
+    if (!strcmp(cap.chars, "portable")) {
+        /* Tests run AVX-512's plans and layouts on any CPU in this way. */
+        bool wide = !strcmp(read_setting("DRUPE_TEST_TILES").chars, "avx512");
+        return wide ? &backend_avx512_twin : &backend_avx2_twin;
+    }
+    if (!strcmp(cap.chars, "avx2")) {
+#ifdef __x86_64__
+        if (best == &backend_avx512) return &backend_avx2;
+#endif
+    } else if (*cap.chars && strcmp(cap.chars, "avx512")) {
+        text_add(&(text){complaint, sizeof complaint, 0},
+                 "DRUPE_ISA is '%s', but must be portable, avx2 or avx512", cap.chars);
+    }
+    return best;
+}
+
+static void load(void) {
+    *complaint = 0;
+    detect_cpu(&host);
+    host.backend = capped_backend(host.backend);
+    host.verbose = read_number("DRUPE_VERBOSE", 0, 9, 0);
+    int cpus = min64(affinity_cpus(), DRUPE_MAX_THREADS);
+    /* Tests claim more CPUs than there are, so that every thread that they ask for comes. */
+    host.cpus = read_number("DRUPE_TEST_CPUS", 1, DRUPE_MAX_THREADS, cpus);
+    int allowed = min64(cpus, quota_cpus());
+    thread_count = read_number("DRUPE_NUM_THREADS", 1, DRUPE_MAX_THREADS, allowed);
+    load_tuning(host.cpu);
+}
+
+const target *this_target(void) {
+    pthread_once(&loaded, load);
+    return &host;
+}
+
+drupe_status check_settings(void) {
+    this_target();
+    REQUIRE(!*complaint, "%s", complaint);
+    return DRUPE_OK;
+}
+
+drupe_status drupe_reload_settings(void) {
+    this_target();
+    load();
+    return check_settings();
+}
+
+int own_threads(void) {
+    this_target();
+    return thread_count;
+}
+
+void set_own_threads(int count) {
+    this_target();
+    thread_count = count;
+}
+
+drupe_status drupe_get_info(drupe_info *info) {
+    REQUIRE(info, "info is NULL");
+    TRY(check_settings());
+    *info = (drupe_info){
+        .cpu = host.cpu,
+        .isa = host.backend->isa,
+        .l1 = host.l1,
+        .l2 = host.l2,
+        .l3 = host.l3,
+        .kernels = generated_kernel_count,
+    };
+    return DRUPE_OK;
+}

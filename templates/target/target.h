@@ -1,0 +1,32 @@
+/* The CPU, and the settings read from the environment. */
+#pragma once
+#include "base/base.h"
+#include "target/kernels.h"
+
+typedef struct {
+    const backend *backend; /* the best that the CPU, the OS and DRUPE_ISA allow */
+    char cpu[49];
+    int64_t l1, l2, l3; /* bytes of data cache: a core's first two levels, and the shared one */
+    int64_t nearby;     /* bytes that the caches deliver in time without being asked ahead */
+    int cpus;           /* in the affinity mask */
+    bool verbose;
+} target;
+
+/* Detected at the first call. Usable even if a setting is bad. */
+const target *this_target(void);
+
+/* Fills in the name, the caches and the best back end that the CPU and the OS allow. */
+void detect_cpu(target *host);
+
+/* The CPUs in this thread's affinity mask. */
+int affinity_cpus(void);
+
+/* The CPUs' worth of time that this process's cgroups allow, rounded up; INT_MAX if unlimited. */
+int quota_cpus(void);
+
+/* The thread count of Drupe's own pool, from set_own_threads, DRUPE_NUM_THREADS or the default. */
+int own_threads(void);
+void set_own_threads(int count);
+
+/* Fails if a DRUPE_* environment variable has a bad value. */
+drupe_status check_settings(void);

@@ -1,0 +1,58 @@
+/* The public reorder: its checks, then the copy. */
+#include <string.h>
+
+#include "target/target.h"
+#include "tensor/copy.h"
+#include "tensor/winograd.h"
+
+static drupe_status check_buffer(const char *name, const drupe_md *md, const void *data) {
+    REQUIRE(md, "reorder: %s_md is NULL", name);
+    REQUIRE(md->kind != MD_ANY,
+            "reorder: %s has format 'any', which is no layout; name one, or take a primitive's "
+            "from query_md",
+            name);
+    REQUIRE(data || !md->size, "reorder: %s is NULL", name);
+    REQUIRE((uintptr_t)data % ELEMENT == 0 || !md->size, "reorder: %s is not aligned to 4 bytes",
+            name);
+    return DRUPE_OK;
+}
+
+static drupe_status check_same_tensor(const drupe_md *src, const drupe_md *dst) {
+    bool same_dims = src->ndims == dst->ndims &&
+                     memcmp(src->dims, dst->dims, src->ndims * sizeof *src->dims) == 0;
+    if (same_dims && src->dtype == dst->dtype) return DRUPE_OK;
+    char both[1024];
+    text out = {.data = both, .capacity = sizeof both};
+    md_describe(src, &out);
+    text_add(&out, " and dst is ");
+    md_describe(dst, &out);
+    return fail(DRUPE_INVALID_ARGUMENT, "reorder: src and dst must have the same %s, but src is %s",
+                same_dims ? "dtype" : "dims, in logical order", both);
+}
+
+drupe_status drupe_reorder(const drupe_md *src_md, const void *src, const drupe_md *dst_md,
+                           void *dst) {
+    TRY(check_settings());
+    TRY(check_buffer("src", src_md, src));
+    TRY(check_buffer("dst", dst_md, dst));
+    TRY(check_same_tensor(src_md, dst_md));
+    REQUIRE(!md_overlaps_itself(dst_md), "reorder: dst's strides make its elements overlap");
+    REQUIRE(!md_buffers_overlap(src_md, src, dst_md, dst),
+            "reorder: src and dst overlap in memory; reorder into another buffer");
+    if (src_md->kind == MD_WINOGRAD)
+        return fail(DRUPE_UNSUPPORTED, "reorder: src holds Winograd's transformed weights, which "
+                                       "cannot be read back; keep the original weights");
+    if (dst_md->kind == MD_WINOGRAD) winograd_fill(src_md, src, dst_md, dst);
+    else copy_tensor(this_target()->backend, src_md, src, dst_md, dst);
+    return DRUPE_OK;
+}
+
+drupe_status drupe_reorder_padded(const drupe_md *src_md, const void *src, const drupe_md *dst_md,
+                                  void *dst, const void *padding_value) {
+    REQUIRE(padding_value, "reorder: padding_value is NULL");
+    uint32_t bits; /* read first, as it may lie in dst */
+    memcpy(&bits, padding_value, sizeof bits);
+    TRY(drupe_reorder(src_md, src, dst_md, dst));
+    if (bits && dst_md->kind == MD_STRIDED) fill_padding(dst_md, dst, &bits);
+    return DRUPE_OK;
+}

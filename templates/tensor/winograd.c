@@ -1,0 +1,117 @@
+#include "tensor/winograd.h"
+
+#include <string.h>
+
+#include "threads/threads.h"
+
+enum { TAPS = WINOGRAD_TAPS, SPAN = WINOGRAD_MAX_SPAN, MAX_LANES = 16 };
+
+/* Pickles hold these names. Other points, or another order in memory, need a new version. */
+static const struct {
+    const char *name;
+    winograd_layout layout;
+} FORMATS[] = {
+    {"winograd2x2v1_8o", {2, 8}},
+    {"winograd2x2v1_16o", {2, 16}},
+    {"winograd4x4v1_8o", {4, 8}},
+    {"winograd4x4v1_16o", {4, 16}},
+};
+
+enum { FORMAT_COUNT = sizeof FORMATS / sizeof *FORMATS };
+
+winograd_layout winograd_layout_of(const char *format) {
+    for (int i = 0; format && i < FORMAT_COUNT; i++)
+        if (strcmp(format, FORMATS[i].name) == 0) return FORMATS[i].layout;
+    return (winograd_layout){0};
+}
+
+const char *winograd_format(winograd_layout layout) {
+    int i = 0;
+    while (FORMATS[i].layout.tile != layout.tile || FORMATS[i].layout.lanes != layout.lanes) i++;
+    return FORMATS[i].name;
+}
+
+drupe_status winograd_lay_out(drupe_md *md, const char *name, winograd_layout layout) {
+    int oc = md->ndims - 4;
+    REQUIRE(md->dtype == DRUPE_F32 && (oc == 0 || oc == 1) && md->dims[oc + 2] == TAPS &&
+                md->dims[oc + 3] == TAPS,
+            "%s: Winograd's formats are for the f32 weights of a 3x3 convolution", name);
+    int64_t span = winograd_span(layout.tile), padded = round_up(md->dims[oc], layout.lanes);
+    int64_t size = (oc ? md->dims[0] : 1) * padded * md->dims[oc + 1] * span * span * ELEMENT;
+    REQUIRE(size <= MAX_BYTES, "%s is too large: a tensor may take at most 2^46 bytes", name);
+    md->kind = MD_WINOGRAD;
+    md->winograd = layout;
+    md->padded_dims[oc] = padded;
+    md->size = size;
+    return DRUPE_OK;
+}
+
+typedef struct {
+    const drupe_md *from;
+    const float *weights;
+    float *points;
+    winograd_layout layout;
+    int oc_axis;
+    int64_t groups, vectors, depth;
+} fill_job;
+
+/* A vector of filters. Doubles make the last rounding the only one. */
+static void transform_filters(winograd_layout layout, double taps[TAPS][TAPS][MAX_LANES], float *to,
+                              int64_t point_stride) {
+    const double (*g)[SPAN] = WINOGRAD_WEIGHTS[layout.tile];
+    int span = winograd_span(layout.tile);
+    for (int y = 0; y < span; y++) {
+        double row[TAPS][MAX_LANES];
+        for (int x = 0; x < TAPS; x++)
+            for (int l = 0; l < layout.lanes; l++)
+                row[x][l] =
+                    g[y][0] * taps[0][x][l] + g[y][1] * taps[1][x][l] + g[y][2] * taps[2][x][l];
+        for (int x = 0; x < span; x++, to += point_stride)
+            for (int l = 0; l < layout.lanes; l++)
+                to[l] = (float)(g[x][0] * row[0][l] + g[x][1] * row[1][l] + g[x][2] * row[2][l]);
+    }
+}
+
+static void fill_vector(const fill_job *job, int64_t group, int64_t vector) {
+    const drupe_md *from = job->from;
+    int oc = job->oc_axis, lanes = job->layout.lanes, span = winograd_span(job->layout.tile);
+    int64_t used = min64(lanes, from->dims[oc] - vector * lanes);
+    int64_t lane_at[MAX_LANES], tap_at[TAPS][TAPS];
+    for (int l = 0; l < used; l++) lane_at[l] = md_axis_offset(from, oc, vector * lanes + l);
+    for (int y = 0; y < TAPS; y++)
+        for (int x = 0; x < TAPS; x++)
+            tap_at[y][x] = md_axis_offset(from, oc + 2, y) + md_axis_offset(from, oc + 3, x);
+
+    const float *weights = job->weights + (oc ? md_axis_offset(from, 0, group) : 0);
+    int64_t point_stride = job->vectors * job->depth * lanes;
+    float *to = job->points + group * span * span * point_stride + vector * job->depth * lanes;
+    double taps[TAPS][TAPS][MAX_LANES] = {0};
+    for (int64_t channel = 0; channel < job->depth; channel++) {
+        const float *filters = weights + md_axis_offset(from, oc + 1, channel);
+        for (int l = 0; l < used; l++)
+            for (int y = 0; y < TAPS; y++)
+                for (int x = 0; x < TAPS; x++) taps[y][x][l] = filters[lane_at[l] + tap_at[y][x]];
+        transform_filters(job->layout, taps, to + channel * lanes, point_stride);
+    }
+}
+
+static void fill_vectors(void *context, const worker *me) {
+    const fill_job *job = context;
+    range mine = balance211(job->groups * job->vectors, me->count, me->index);
+    for (int64_t v = mine.begin; v < mine.end; v++)
+        fill_vector(job, v / job->vectors, v % job->vectors);
+}
+
+void winograd_fill(const drupe_md *from, const float *weights, const drupe_md *to, float *points) {
+    if (to->size == 0) return;
+    int oc = to->ndims - 4;
+    fill_job job = {from,
+                    weights,
+                    points,
+                    to->winograd,
+                    oc,
+                    .groups = oc ? to->dims[0] : 1,
+                    .vectors = to->padded_dims[oc] / to->winograd.lanes,
+                    .depth = to->dims[oc + 1]};
+    parallel(threads_for((double)to->size), fill_vectors, &job);
+}

@@ -1,0 +1,15 @@
+/* Winograd's weights: [group][point][vector of output channels][input channel][lane], which a pass
+ * reads from start to end. */
+#pragma once
+#include "base/winograd_matrices.h"
+#include "tensor/md.h"
+
+/* What a format such as "winograd4x4v1_16o" names; a tile of 0 for any other format. */
+winograd_layout winograd_layout_of(const char *format);
+const char *winograd_format(winograd_layout layout);
+
+/* Gives that layout to a descriptor of (OC, IC, 3, 3) or (G, OC/G, IC/G, 3, 3). */
+drupe_status winograd_lay_out(drupe_md *md, const char *name, winograd_layout layout);
+
+/* Transforms weights of any strided layout, on as many threads as pay. */
+void winograd_fill(const drupe_md *from, const float *weights, const drupe_md *to, float *points);

@@ -1,0 +1,37 @@
+/* Running work on several threads, and the scratch memory that they use. */
+#pragma once
+#include "base/base.h"
+
+typedef struct team team;
+
+/* One of the threads that came. */
+typedef struct {
+    int index, count;
+    team *team;
+} worker;
+
+/* Calls `work` once on each of at most `wanted` threads, the caller among them, and waits. Fewer
+ * may come, so work planned in parts is done as `for (p = me->index; p < parts; p += me->count)`.
+ * Denormals are flushed during `work`, and its streaming stores are fenced after it. */
+void parallel(int wanted, void (*work)(void *context, const worker *me), void *context);
+
+/* Waits until every worker has come here. */
+void barrier(const worker *me);
+
+/* How many threads are worth waking for work that takes one thread about `cycles`. */
+int threads_for(double cycles);
+
+typedef struct {
+    int64_t begin, end;
+} range;
+
+/* Part `index` of `count` items in `parts` parts whose sizes differ by at most one. */
+range balance211(int64_t count, int64_t parts, int64_t index);
+
+/* Part `index` of a grid of `y_parts` by `x_parts` over `ny` by `nx` items. */
+void balance2D(int64_t ny, int64_t nx, int y_parts, int x_parts, int index, range *y, range *x);
+
+/* Page-aligned memory, uninitialised, that the calling thread keeps from call to call, so that
+ * it stays mapped and cached. Take all that a call needs at once, before writing any output: the
+ * next scratch_take on this thread may move it. Workers use slices of their caller's. */
+drupe_status scratch_take(size_t bytes, void **memory);

@@ -1,0 +1,59 @@
+/* Portable twins of Winograd's transforms. */
+#include "base/winograd_matrices.h"
+#include "target/kernels.h"
+
+enum { SPAN = WINOGRAD_MAX_SPAN, BYTES = sizeof(float) };
+
+#define AT(base, offset) ((float *)((const char *)(base) + (offset)))
+
+/* to = (matrix * from)'. Zeroes of the matrix are skipped, as they must not carry a NaN. */
+static void transform(const float matrix[][SPAN], int rows, int span, int columns,
+                      float from[][SPAN], float to[][SPAN]) {
+    for (int r = 0; r < rows; r++) {
+        for (int c = 0; c < columns; c++) {
+            float sum = 0;
+            for (int i = 0; i < span; i++)
+                if (matrix[r][i] != 0) sum += matrix[r][i] * from[i][c];
+            to[c][r] = sum;
+        }
+    }
+}
+
+void winograd_input_twin(const winograd_input_args *args, int lanes, int tile) {
+    (void)lanes;
+    int span = winograd_span(tile);
+    for (int64_t offset = 0; offset < args->length; offset += BYTES) {
+        float square[SPAN][SPAN], half[SPAN][SPAN];
+        for (int x = 0; x < span; x++)
+            for (int y = 0; y < span; y++) square[y][x] = *AT(args->pixels[x * span + y], offset);
+        transform(WINOGRAD_INPUT[tile], span, span, span, square, half);
+        transform(WINOGRAD_INPUT[tile], span, span, span, half, square);
+        for (int y = 0; y < span; y++)
+            for (int x = 0; x < span; x++)
+                *AT(args->points, (y * span + x) * args->point_stride + offset) = square[y][x];
+    }
+}
+
+void winograd_output_twin(const winograd_output_args *args, int lanes, int tile) {
+    (void)lanes;
+    int span = winograd_span(tile);
+    for (int64_t offset = 0; offset < args->length; offset += BYTES) {
+        float square[SPAN][SPAN], half[SPAN][SPAN];
+        for (int y = 0; y < span; y++)
+            for (int x = 0; x < span; x++)
+                square[x][y] = *AT(args->points, (y * span + x) * args->point_stride + offset);
+        transform(WINOGRAD_OUTPUT[tile], tile, span, span, square, half);
+        transform(WINOGRAD_OUTPUT[tile], tile, span, tile, half, square);
+        for (int x = 0; x < tile; x++) {
+            for (int y = 0; y < span; y++)
+                *AT(args->work, (y * span + x) * args->point_stride + offset) = half[y][x];
+            for (int y = 0; y < tile; y++) {
+                float sum = square[x][y] + *AT(args->bias, offset);
+                sum += args->addend_scale * *AT(args->addends[x * tile + y], offset);
+                if (sum < args->lower) sum = args->lower;
+                if (sum > args->upper) sum = args->upper;
+                *AT(args->pixels[x * tile + y], offset) = sum;
+            }
+        }
+    }
+}

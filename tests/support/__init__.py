@@ -1,0 +1,1 @@
+"""What several tests share: references, cases and ways to run programs."""
