@@ -1,0 +1,173 @@
+"""The graph that importers fill and passes rewrite. It knows neither ONNX's nor PyTorch's classes.
+
+An operator has the name, inputs, attributes and meaning that ONNX's latest opset gives it; those
+that Drupe adds are in `vocabulary.py`. Shapes are not part of a graph: they are worked out for each
+call's inputs, when it is planned.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Dim: TypeAlias = int | str | None  # a size, the name of one that varies, or unknown
+
+# Takes an array for each of a node's inputs (None for one left out), and returns one for each of
+# its outputs. It must not write to its arguments, which may have any strides. What is not a tensor,
+# such as a sequence, may be any object: it is passed along untouched.
+Fallback: TypeAlias = Callable[..., Sequence[Any]]
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    """A tensor, written once. It is known by its identity; the name is for people."""
+
+    name: str
+    dtype: np.dtype[Any] | None = None  # needed for inputs, and for outputs of foreign operators
+    shape: tuple[Dim, ...] | None = None  # as declared. Only an input's is enforced
+    data: Array | None = None  # a constant's, or an input's default. Never written to
+
+    def __repr__(self) -> str:
+        return f"<{self.name}>"
+
+
+def constant(data: Any, name: str = "constant", dtype: Any = None) -> Value:
+    array = np.asarray(data, dtype)
+    return Value(name, array.dtype, array.shape, array)
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """One operator. None stands for an optional input or output that is left out.
+
+    Attributes are ints, floats, strs, tuples of those, arrays, NumPy dtypes (Cast's `to`) and
+    Graphs. One that is left out has ONNX's default. An `op` outside the vocabulary, such as
+    "aten.cumsum", is foreign: it always runs as its fallback.
+    """
+
+    op: str
+    inputs: list[Value | None]
+    outputs: list[Value | None]
+    attributes: dict[str, Any] = field(default_factory=dict)
+    name: str = ""
+    fallback: Fallback | None = None  # for when the library cannot run it
+    pure: bool = True  # False if it may give other results for the same inputs, or has effects
+    joins: bool = False  # set by a pass: it may run in one step with the node before it
+
+    def input(self, index: int) -> Value | None:
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    @property
+    def output(self) -> Value:
+        """The first."""
+        assert self.outputs[0] is not None
+        return self.outputs[0]
+
+    @property
+    def subgraphs(self) -> list["Graph"]:
+        return [each for each in self.attributes.values() if isinstance(each, Graph)]
+
+    def reads(self) -> list[Value]:
+        """Its inputs, and what its subgraphs take from outside."""
+        given = [value for value in self.inputs if value is not None]
+        return given + [value for graph in self.subgraphs for value in graph.captured()]
+
+    def writes(self) -> list[Value]:
+        return [value for value in self.outputs if value is not None]
+
+    def __str__(self) -> str:
+        return f"{self.op} {self.name!r}" if self.name else self.op
+
+
+@dataclass(eq=False, slots=True)
+class Graph:
+    """Nodes in an order in which they can run.
+
+    A constant is a Value with data, and is listed nowhere. An input with data is optional. A
+    subgraph uses the Values of the graphs around it directly. An output may be any Value, and may
+    be listed twice.
+    """
+
+    inputs: list[Value] = field(default_factory=list)
+    outputs: list[Value] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    name: str = ""
+
+    def add(
+        self,
+        op: str,
+        *inputs: Value | None,
+        name: str = "",
+        fallback: Fallback | None = None,
+        **attributes: Any,
+    ) -> Value:
+        """Appends a node with one output, and returns that."""
+        output = Value(name or f"{op.lower()}_{len(self.nodes)}")
+        self.nodes.append(Node(op, list(inputs), [output], attributes, name, fallback))
+        return output
+
+    def walk(self) -> Iterator["Graph"]:
+        """Itself and its subgraphs, at any depth."""
+        yield self
+        for node in self.nodes:
+            for graph in node.subgraphs:
+                yield from graph.walk()
+
+    def captured(self) -> list[Value]:
+        """What it reads of the graphs around it, constants aside."""
+        own = {*self.inputs, *(value for node in self.nodes for value in node.writes())}
+        read = [*(value for node in self.nodes for value in node.reads()), *self.outputs]
+        return [value for value in dict.fromkeys(read) if value not in own and value.data is None]
+
+    def readers(self) -> dict[Value, list[Node | None]]:
+        """The nodes that read each value, once for each use. None stands for being an output."""
+        readers: dict[Value, list[Node | None]] = defaultdict(list)
+        for node in self.nodes:
+            for value in node.reads():
+                readers[value].append(node)
+        for value in self.outputs:
+            readers[value].append(None)
+        return readers
+
+    def writers(self) -> dict[Value, Node]:
+        return {value: node for node in self.nodes for value in node.writes()}
+
+    def substitute(self, others: dict[Value, Value]) -> None:
+        """Makes all that reads a key, in subgraphs too, read its value instead."""
+
+        def final(value: Value) -> Value:
+            while value in others:
+                value = others[value]
+            return value
+
+        for graph in self.walk() if others else ():
+            graph.outputs = [final(value) for value in graph.outputs]
+            for node in graph.nodes:
+                node.inputs = [value and final(value) for value in node.inputs]
+
+    def copy(self, copies: dict[Value, Value] | None = None) -> "Graph":
+        """A graph with Nodes and Values of its own. Constants' arrays are shared."""
+        known = {} if copies is None else copies
+
+        def of(value: Value) -> Value:
+            if value not in known:
+                known[value] = replace(value)
+            return known[value]
+
+        nodes = [
+            replace(
+                node,
+                inputs=[value and of(value) for value in node.inputs],
+                outputs=[value and of(value) for value in node.outputs],
+                attributes={
+                    key: each.copy(known) if isinstance(each, Graph) else each
+                    for key, each in node.attributes.items()
+                },
+            )
+            for node in self.nodes
+        ]
+        return Graph([*map(of, self.inputs)], [*map(of, self.outputs)], nodes, self.name)

@@ -1,0 +1,47 @@
+"""The operators that the graph understands. Any other is foreign, and runs as its fallback.
+
+Each has the inputs, attributes and meaning of ONNX's latest opset. So axes, pads, bounds and split
+sizes are inputs, not attributes, and Softmax works along one axis. These are Drupe's own:
+
+- AdaptiveAveragePool, AdaptiveMaxPool (x; output_size): PyTorch's, with a size for each spatial axis.
+- Normalize (x; axes, epsilon): (x - mean) / sqrt(variance + epsilon), over those axes.
+- Rsqrt (x): 1 / sqrt(x).
+"""
+
+UNARY = frozenset(
+    """Abs Ceil Celu Clip Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log Mish Neg Not
+    Reciprocal Relu Round Rsqrt Selu Sigmoid Sign Sin Softplus Softsign Sqrt Swish Tanh""".split()
+)
+# These broadcast as NumPy does. Max, Mean, Min and Sum take any number of inputs.
+BINARY = frozenset(
+    """Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mod Mul Or Pow PRelu
+    Sub Sum Xor""".split()
+)
+ELEMENTWISE = UNARY | BINARY | {"Cast", "Where"}
+PRODUCTS = frozenset("Conv ConvTranspose Gemm MatMul".split())
+RECURRENT = frozenset("GRU LSTM".split())
+POOLS = frozenset(
+    """AdaptiveAveragePool AdaptiveMaxPool AveragePool GlobalAveragePool GlobalMaxPool
+    MaxPool""".split()
+)
+REDUCTIONS = frozenset(
+    """ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
+    ReduceSumSquare""".split()
+)
+NORMS = frozenset(
+    """BatchNormalization GroupNormalization InstanceNormalization LayerNormalization LogSoftmax
+    Normalize RMSNormalization Softmax""".split()
+)
+# These only move elements, and mostly become descriptors.
+MOVES = frozenset(
+    """Concat DepthToSpace Expand Flatten Gather Identity Pad Reshape Resize Slice SpaceToDepth Split
+    Squeeze Tile Transpose Unsqueeze""".split()
+)
+# These make tensors of shapes, and are worked out when a call is planned.
+SHAPES = frozenset("ConstantOfShape Range Shape Size".split())
+# If (cond; then_branch, else_branch) and Loop (count, cond, *carried; body).
+CONTROL = frozenset("If Loop".split())
+
+OPERATORS = (
+    ELEMENTWISE | PRODUCTS | RECURRENT | POOLS | REDUCTIONS | NORMS | MOVES | SHAPES | CONTROL
+)
