@@ -1,3 +1,6 @@
-"""Whole models."""
+"""Whole models: one graph, which importers fill, passes rewrite and the planner turns into steps."""
 
-__all__: list[str] = []
+from .loading import load
+from .model import Model
+
+__all__ = ["Model", "load"]

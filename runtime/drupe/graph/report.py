@@ -1,0 +1,83 @@
+"""What a call did, step by step, and the tables that show it."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+from .._library import check, ffi, lib
+
+
+@dataclass(frozen=True)
+class Event:
+    """One step of one call."""
+
+    name: str  # of its first node
+    ops: tuple[str, ...]  # the operators that it computes
+    kind: str  # the primitive and its implementation, or "fallback"
+    tensors: str  # the dtypes and shapes that it reads and writes
+    seconds: float
+    flops: int = 0
+    reason: str | None = None  # why it runs outside the library, if it does
+
+    @property
+    def title(self) -> str:
+        return f"{' + '.join(self.ops)} [{self.kind}]"
+
+
+def _table(rows: list[tuple[str, ...]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def explanation(events: list[Event]) -> str:
+    rows: list[tuple[str, ...]] = [
+        (
+            str(index),
+            event.title,
+            event.tensors,
+            event.name + (f": {event.reason}" if event.reason else ""),
+        )
+        for index, event in enumerate(events)
+    ]
+    outside = sum(event.reason is not None for event in events)
+    return f"{len(events)} steps, {outside} of them fallbacks\n{_table(rows)}".rstrip()
+
+
+@dataclass(frozen=True, repr=False)
+class Profile:
+    """Each step with its time. It prints as a table."""
+
+    steps: tuple[Event, ...]
+    peak: float  # GFLOP/s of nothing but FMAs, on the threads in use
+
+    @classmethod
+    def of(cls, runs: list[list[Event]]) -> "Profile":
+        peak = ffi.new("double *")
+        check(lib.drupe_measure_peak(peak))
+        alike = [run for run in runs if len(run) == len(runs[0])]  # a random model may branch
+        steps = [
+            replace(same[0], seconds=min(event.seconds for event in same))
+            for same in zip(*alike, strict=True)
+        ]
+        return cls(tuple(steps), peak[0])
+
+    @property
+    def seconds(self) -> float:
+        return sum(step.seconds for step in self.steps)
+
+    def share_of_peak(self, step: Event) -> float:
+        """Counts the direct algorithm's arithmetic, so a cleverer one can pass 1."""
+        return step.flops / (step.seconds * self.peak * 1e9) if step.seconds else 0.0
+
+    def __repr__(self) -> str:
+        total = self.seconds or 1.0
+        rows: list[tuple[str, ...]] = [("", "    ms", " time", "peak", "step", "tensors", "name")]
+        by_op: dict[str, float] = defaultdict(float)
+        for index, step in enumerate(self.steps):
+            by_op[step.ops[0]] += step.seconds
+            times = f"{step.seconds * 1e3:6.3f}", f"{step.seconds / total:5.1%}"
+            peak = f"{self.share_of_peak(step):4.0%}" if step.flops else ""
+            rows.append((str(index), *times, peak, step.title, step.tensors, step.name))
+        most = sorted(by_op, key=by_op.__getitem__, reverse=True)
+        shares = ", ".join(f"{op} {by_op[op] / total:.1%}" for op in most)
+        summary = f"{self.seconds * 1e3:.3f} ms, at a peak of {self.peak:.0f} GFLOP/s: {shares}"
+        return f"{_table(rows)}\n{summary}"
