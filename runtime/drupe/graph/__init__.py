@@ -1,4 +1,4 @@
-"""Whole models: one graph, which importers fill, passes rewrite and the planner turns into steps."""
+"""Whole models: one graph, which importers fill, passes rewrite and a planner turns into steps."""
 
 from .loading import load
 from .model import Model

@@ -3,14 +3,16 @@
 Each has the inputs, attributes and meaning of ONNX's latest opset. So axes, pads, bounds and split
 sizes are inputs, not attributes, and Softmax works along one axis. These are Drupe's own:
 
-- AdaptiveAveragePool, AdaptiveMaxPool (x; output_size): PyTorch's, with a size for each spatial axis.
+- AdaptiveAveragePool, AdaptiveMaxPool (x; output_size): PyTorch's, with a size per spatial axis.
 - Normalize (x; axes, epsilon): (x - mean) / sqrt(variance + epsilon), over those axes.
 - Rsqrt (x): 1 / sqrt(x).
+- MatMul may have a third input, a bias of one axis.
 """
+# ruff: noqa: SIM905
 
 UNARY = frozenset(
-    """Abs Ceil Celu Clip Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log Mish Neg Not
-    Reciprocal Relu Round Rsqrt Selu Sigmoid Sign Sin Softplus Softsign Sqrt Swish Tanh""".split()
+    """Abs Ceil Celu Clip Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log Mish Neg
+    Not Reciprocal Relu Round Rsqrt Selu Sigmoid Sign Sin Softplus Softsign Sqrt Swish Tanh""".split()
 )
 # These broadcast as NumPy does. Max, Mean, Min and Sum take any number of inputs.
 BINARY = frozenset(
@@ -34,8 +36,8 @@ NORMS = frozenset(
 )
 # These only move elements, and mostly become descriptors.
 MOVES = frozenset(
-    """Concat DepthToSpace Expand Flatten Gather Identity Pad Reshape Resize Slice SpaceToDepth Split
-    Squeeze Tile Transpose Unsqueeze""".split()
+    """Concat DepthToSpace Expand Flatten Gather Identity Pad Reshape Resize Slice SpaceToDepth
+    Split Squeeze Tile Transpose Unsqueeze""".split()
 )
 # These make tensors of shapes, and are worked out when a call is planned.
 SHAPES = frozenset("ConstantOfShape Range Shape Size".split())
