@@ -56,7 +56,6 @@ class Node:
     name: str = ""
     fallback: Fallback | None = None  # for when the library cannot run it
     pure: bool = True  # False if it may give other results for the same inputs, or has effects
-    joins: bool = False  # set by a pass: it may run in one step with the node before it
 
     def input(self, index: int) -> Value | None:
         return self.inputs[index] if index < len(self.inputs) else None

@@ -12,7 +12,8 @@ sizes are inputs, not attributes, and Softmax works along one axis. These are Dr
 
 UNARY = frozenset(
     """Abs Ceil Celu Clip Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log Mish Neg
-    Not Reciprocal Relu Round Rsqrt Selu Sigmoid Sign Sin Softplus Softsign Sqrt Swish Tanh""".split()
+    Not Reciprocal Relu Round Rsqrt Selu Sigmoid Sign Sin Softplus Softsign Sqrt Swish
+    Tanh""".split()
 )
 # These broadcast as NumPy does. Max, Mean, Min and Sum take any number of inputs.
 BINARY = frozenset(
