@@ -1,5 +1,6 @@
 """Renders the C driver from `templates/`."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import jinja2
@@ -23,8 +24,8 @@ def environment(templates: Path) -> jinja2.Environment:
     )
 
 
-def render(templates: Path, out: Path) -> list[Path]:
-    """Writes the whole driver under `out`: each `NAME.j2` rendered, and plain C as it is.
+def render(templates: Path, out: Path, wanted: Callable[[str], bool] = bool) -> list[Path]:
+    """Writes the `wanted` files under `out`: each `NAME.j2` rendered, and plain C as it is.
 
     A folder's `public.h` is its part of drupe.h. A file that would not change keeps its date.
     """
@@ -41,7 +42,7 @@ def render(templates: Path, out: Path) -> list[Path]:
     )
     rendered = []
     for name in names:
-        if name in public:
+        if name in public or not wanted(name):
             continue
         path = out / name.removesuffix(".j2")
         if name.endswith(".j2"):

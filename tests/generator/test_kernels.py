@@ -1,80 +1,88 @@
 """Every kernel against its twin. DRUPE_TEST_BOCHS=1 emulates even what this CPU could run."""
 
-import copy
 import os
 import platform
 import re
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
-from checker.run import ROOT, Checker
 from drupe_gen.catalog import FAMILIES
-from drupe_gen.isa import AVX2, AVX512, ISAS
+from drupe_gen.checker import Checker, catalog_subjects
+from drupe_gen.isa import ISAS
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the kernels are x86's")
 
+ROOT = Path(__file__).resolve().parents[2]
 EMULATE = os.environ.get("DRUPE_TEST_BOCHS") == "1"
 
 
 @pytest.fixture(scope="module")
 def checker(tmp_path_factory):
-    return Checker(tmp_path_factory.mktemp("checker"))
+    return Checker(ROOT / "templates", tmp_path_factory.mktemp("checker"))
+
+
+@pytest.fixture(scope="module")
+def subjects():
+    return {s.name: s for s in catalog_subjects(p.read_text() for p in ROOT.glob("build/*.S"))}
 
 
 @pytest.mark.parametrize("target", ISAS, ids=lambda isa: isa.name)
-def test_every_kernel_runs_and_matches_its_twin(checker, target):
-    report = checker.run(target, emulate=EMULATE)
-    assert not report.failures, "\n".join(report.failures)
-    assert report.passed == [k.name for family in FAMILIES for k in family.kernels(target)]
+def test_every_kernel_runs_and_matches_its_twin(checker, subjects, target):
+    names = [kernel.name for family in FAMILIES for kernel in family.kernels(target)]
+    verdicts = checker.check([subjects[name] for name in names], emulate=EMULATE)
+    assert len(verdicts) == len(names)
+    assert not [f"{v.subject.name} {v.fault}" for v in verdicts if v.fault]
 
 
-def run_broken(checker, folder, target, old, new, **options):
-    """Checks the kernel of `mul`, with one fault put into its listing."""
-    listing = f"f32_binary_{target.name}.S"
-    head, label, rest = (
-        (ROOT / "build" / listing).read_text().partition(f"\nf32_binary_mul_{target.name}:")
-    )
+def broken(subject, old, new, suffix="broken"):
+    """The subject, with one fault put into its listing."""
+    head, label, rest = subject.listing.partition(f"\n{subject.name}:")
     rest, changes = re.subn(old, new, rest, count=1)
     assert changes == 1
-    (folder / listing).write_text(head + label + rest)
-    broken = copy.copy(checker)
-    broken.listings = {**checker.listings, listing: checker.assemble(folder / listing)}
-    return broken.run(target, pattern="f32_binary_mul_*", emulate=EMULATE, **options)
+    text = re.sub(rf"\.globl (?!{subject.name}\b)", ".local ", head + label + rest)
+    return subject.variant(text, suffix)
 
 
-FAULTS = {
-    "wrong arithmetic": (AVX2, "vmulps", "vaddps", "differs from its twin"),
-    "wrong in the tail": (AVX512, r"(vmovups \[.*\{k1\}), zmm\d+", r"\1, zmm31", "differs from"),
-    "reads too far": (AVX2, r"vmaskmovps (ymm\d+), ymm\d+,", r"vmovups \1,", "bad access"),
-    "reads too far, wide": (AVX512, r"\{k1\}\{z\}", "", "bad access"),
-    "writes too far": (AVX512, r"(vmovups \[.*)\{k1\}", r"\1", "bad access|differs from"),
-    "clobbers": (AVX2, "vzeroupper", "vzeroupper; mov r15, 0", "callee-saved"),
-    "dirty upper halves": (AVX2, "vzeroupper", "nop", "without vzeroupper"),
-    "above the stack": (AVX2, "vzeroupper", "vzeroupper; not qword ptr [rsp + 8]", "stack"),
-    "direction": (AVX2, "vzeroupper", "vzeroupper; std", "direction flag"),
-    "rounding": (AVX2, "vzeroupper", "vzeroupper; push 0x7f80; ldmxcsr [rsp]; pop rax", "MXCSR"),
-    "no such instruction": (AVX512, "vzeroupper", "ud2", "illegal instruction"),
+FAULTS = [
+    ("vmulps", "vaddps", "differs from its twin"),
+    ("vzeroupper", "vzeroupper; mov r15, 0", "callee-saved"),
+    ("vzeroupper", "nop", "without vzeroupper"),
+    ("vzeroupper", "vzeroupper; not qword ptr [rsp + 8]", "stack"),
+    ("vzeroupper", "vzeroupper; std", "direction flag"),
+    ("vzeroupper", "vzeroupper; push 0x7f80; ldmxcsr [rsp]; pop rax", "MXCSR"),
+    ("vzeroupper", "ud2", "illegal instruction"),
+    ("vzeroupper", "1: jmp 1b", "did not return"),
+    ("vzeroupper", "xor eax, eax; mov eax, [rax + 64]", "bad access at 0x40"),
+    ("vzeroupper", "xor esp, esp", "bad access|took the checker down"),
+]
+TAIL_FAULTS = {
+    "avx2": [(r"vmaskmovps (ymm\d+), ymm\d+,", r"vmovups \1,", "bad access")],
+    "avx512": [
+        (r"(vmovups \[.*\{k1\}), zmm\d+", r"\1, zmm31", "differs from"),
+        (r"\{k1\}\{z\}", "", "bad access"),
+        (r"(vmovups \[.*)\{k1\}", r"\1", "bad access|differs from"),
+    ],
 }
 
 
-@pytest.mark.parametrize("fault", FAULTS)
-def test_a_broken_kernel_is_caught(checker, tmp_path, fault):
-    target, old, new, complaint = FAULTS[fault]
-    report = run_broken(checker, tmp_path, target, old, new)
-    assert not report.passed
-    assert re.search(complaint, report.failures[0])
+@pytest.mark.parametrize("isa", TAIL_FAULTS)
+def test_broken_kernels_are_caught_and_do_not_spoil_the_next(checker, subjects, isa):
+    sound, faults = subjects[f"f32_binary_mul_{isa}"], FAULTS + TAIL_FAULTS[isa]
+    variants = [broken(sound, old, new, i) for i, (old, new, _) in enumerate(faults)]
+    *caught, last = checker.check([*variants, sound], emulate=EMULATE)
+    for verdict, (_, new, complaint) in zip(caught, faults, strict=True):
+        assert re.search(complaint, verdict.fault), new
+    assert not last.fault
 
 
-def test_a_seed_replays(checker, tmp_path):
-    def complaint(seed):
-        report = run_broken(checker, tmp_path, AVX2, "vmulps", "vaddps", seed=seed)
-        return report.failures[0].partition("(replay")[0]
-
-    assert complaint(7) == complaint(7) != complaint(8)
+def test_a_seed_replays(checker, subjects):
+    wrong = broken(subjects["f32_binary_mul_avx2"], "vmulps", "vaddps")
+    first, again, other = (checker.check([wrong], seed=seed)[0].fault for seed in (7, 7, 8))
+    assert first == again != other
 
 
-def test_a_family_without_cases_fails(checker):
-    bare = copy.copy(checker)
-    bare.cases = []
-    report = bare.run(AVX2, pattern="f32_binary_mul_*")
-    assert "was never run" in report.failures[0]
+def test_a_family_without_cases_fails(checker, subjects):
+    bare = replace(subjects["f32_binary_mul_avx2"], case="check_unwritten")
+    assert "was never run" in checker.check([bare])[0].fault

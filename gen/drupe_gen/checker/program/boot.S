@@ -3,7 +3,7 @@
 .intel_syntax noprefix
 
 #define PAGE_MAP 0x1000 /* then a page of pointers, then bare.c's PAGE_DIRECTORY */
-#define BOOT_PAGES 8
+#define BOOT_PAGES 16
 #define ATA_DATA 0x1f0
 
 .section .boot, "ax"

@@ -1,5 +1,5 @@
 /* The kernel checker runs each generated kernel against its portable twin. It is freestanding, so
- * that it can boot under an emulator. run.py builds and starts it.
+ * that it can boot under an emulator. runner.py builds and starts it.
  *
  * For each family NAME, a file in cases/ defines `void check_NAME(const trial *t)`. That function
  * makes one set of random arguments, with buffers from this header, and calls compare(). */
@@ -28,8 +28,15 @@ uint32_t *random_words(int64_t count);
 float *random_floats(int64_t count, float low, float high);
 float *small_integers(int64_t count); /* whose sums of products are exact in any order */
 int64_t *new_offsets(int64_t count);  /* for the caller to fill */
+void *random_bytes(int64_t count);
+uint16_t *random_halves(int64_t count);
+uint16_t *bf16_integers(int64_t count); /* small_integers, in 16 bits */
+uint16_t *f16_integers(int64_t count);
 
-/* How far a float may be from the twin's: `ulps` steps, or `absolute`. Any NaN equals any other. */
+/* Elements of 8 and 16 bits must equal the twin's, unless this lets a buffer's be a few apart. */
+void allow_steps(const void *buffer, int steps);
+
+/* How far an f32 may be from the twin's: `ulps` steps, or `absolute`. Any NaN equals any other. */
 typedef struct {
     int ulps;
     float absolute;

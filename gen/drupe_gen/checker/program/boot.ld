@@ -2,7 +2,7 @@
 ENTRY(boot)
 SECTIONS {
     .boot 0x7c00 : AT(0) { *(.boot) }
-    .image 0x100000 : AT(512) {
+    .image 0x200000 : AT(512) {
         image_start = .;
         *(.text*) *(.rodata*) *(.data*) *(.got*)
         image_end = .;

@@ -2,6 +2,7 @@
 .intel_syntax noprefix
 
 #define CANARIES 8
+#define STALE_SLOTS 24 /* the saved registers and the red zone */
 #define MXCSR_MODES 0xffc0
 #define DIRECTION_FLAG 0x400
 
@@ -25,6 +26,11 @@ checked_call:
     push rax
     .endr
     mov [rip + stack], rsp
+    lea r8, [rsp - 8 * STALE_SLOTS] /* or a missing store would find what the last call left */
+1:  mov [r8], rax
+    add r8, 8
+    cmp r8, rsp
+    jne 1b
 
     .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
     vpcmpeqd ymm\n, ymm\n, ymm\n   /* NaNs, with dirty upper halves */

@@ -1,0 +1,9 @@
+"""The kernel checker: the tests, `drupe check`, `drupe diff --measure` and mutation all use it.
+
+A family's arguments are declared once, in a file under cases/. program/checker.h says how.
+"""
+
+from .runner import SEED, Checker, Verdict
+from .subjects import Subject, catalog_subjects
+
+__all__ = ["SEED", "Checker", "Subject", "Verdict", "catalog_subjects"]
