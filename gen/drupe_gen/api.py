@@ -1,10 +1,12 @@
 """The enums of the public C interface. Their values are fixed: add members at the end only."""
 
 from .dtypes import DTYPES
+from .isa import FEATURES
 from .model import Enum
 
 STATUS = Enum("drupe_status", "DRUPE", ("ok", "invalid_argument", "unsupported", "out_of_memory"))
 DTYPE = Enum("drupe_dtype", "DRUPE", tuple(dtype.name for dtype in DTYPES))
+FEATURE = Enum("drupe_feature", "DRUPE_FEATURE", FEATURES, flags=True)
 ALGORITHM = Enum("drupe_algorithm", "DRUPE_ALGORITHM", ("direct", "winograd", "auto", "paired"))
 DIRECTION = Enum("drupe_direction", "DRUPE_DIRECTION", ("forward", "reverse", "concat", "sum"))
 
@@ -31,8 +33,8 @@ ARG = Enum(
         "weights_projection lengths dst_layer dst_iter dst_iter_c workspace "
         "diff_src_layer diff_src_iter diff_src_iter_c diff_weights_layer diff_weights_iter "
         "diff_weights_peephole diff_weights_projection diff_dst_layer diff_dst_iter "
-        "diff_dst_iter_c scale"
+        "diff_dst_iter_c scale src_zero_point"
     ),
 )
 
-ENUMS = (STATUS, DTYPE, ALGORITHM, DIRECTION, ELTWISE, BINARY, ARG)
+ENUMS = (STATUS, DTYPE, FEATURE, ALGORITHM, DIRECTION, ELTWISE, BINARY, ARG)

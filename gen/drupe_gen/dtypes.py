@@ -13,6 +13,10 @@ class Dtype:
 
 F32 = Dtype("f32", 4, "float", floating=True)
 I32 = Dtype("i32", 4, "int32_t", floating=False)
+BF16 = Dtype("bf16", 2, "uint16_t", floating=True)
+F16 = Dtype("f16", 2, "uint16_t", floating=True)
+I8 = Dtype("i8", 1, "int8_t", floating=False)
+U8 = Dtype("u8", 1, "uint8_t", floating=False)
 
 # In the order of drupe_dtype, whose values are fixed: add types at the end only.
-DTYPES = (F32, I32)
+DTYPES = (F32, I32, BF16, F16, I8, U8)

@@ -22,3 +22,7 @@ class Isa:
 AVX2 = Isa("avx2", lanes=8, registers=16)
 AVX512 = Isa("avx512", lanes=16, registers=32)
 ISAS = (AVX2, AVX512)
+
+# What only some CPUs of an instruction set have. "vnni" is AVX-VNNI with avx2, and AVX512-VNNI
+# with avx512; "bf16" is AVX512-BF16. The order is that of drupe_feature's bits, and is fixed.
+FEATURES = ("vnni", "bf16")

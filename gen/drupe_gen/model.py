@@ -60,6 +60,7 @@ class Kernel:
     isa: Isa
     index: tuple[int, ...]  # its place in the family's table; its twin gets these numbers too
     options: Mapping[str, object] = field(default_factory=dict)  # keywords for the emitter
+    features: tuple[str, ...] = ()  # of isa.FEATURES, that the CPU needs beside `isa`
 
     @property
     def name(self) -> str:

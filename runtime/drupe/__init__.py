@@ -29,6 +29,7 @@ __all__ = [
     "Unsupported",
     "conv",
     "conv_backward",
+    "features",
     "get_num_threads",
     "isa",
     "load",

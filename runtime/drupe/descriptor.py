@@ -6,13 +6,23 @@ from collections.abc import Callable, Iterable, Mapping, Set
 from itertools import islice
 from typing import Any, Self
 
+import ml_dtypes
 import numpy as np
 
 from ._library import check, ffi, lib
 from .errors import InvalidArgument
 
-NUMPY_DTYPES: dict[str, np.dtype[Any]] = {"f32": np.dtype(np.float32), "i32": np.dtype(np.int32)}
-_DTYPE_CODES: dict[str, int] = {"f32": lib.DRUPE_F32, "i32": lib.DRUPE_I32}
+NUMPY_DTYPES: dict[str, np.dtype[Any]] = {
+    "f32": np.dtype(np.float32),
+    "i32": np.dtype(np.int32),
+    "bf16": np.dtype(ml_dtypes.bfloat16),
+    "f16": np.dtype(np.float16),
+    "i8": np.dtype(np.int8),
+    "u8": np.dtype(np.uint8),
+}
+_DTYPE_CODES: dict[str, int] = {
+    name: getattr(lib, f"DRUPE_{name.upper()}") for name in NUMPY_DTYPES
+}
 _DTYPE_NAMES = {code: name for name, code in _DTYPE_CODES.items()}
 _MAX_DIMS: int = lib.DRUPE_MAX_DIMS
 _HANDLE_OUT = ffi.typeof("drupe_md **")
@@ -46,14 +56,17 @@ def per_axis_integers(values: Any, name: str) -> list[int]:
     return numbers
 
 
-def _dtype_code(dtype: Any) -> int:
+def dtype_code(dtype: Any, argument: str = "dtype") -> int:
     if type(dtype) is str and dtype in _DTYPE_CODES:
         return _DTYPE_CODES[dtype]
     for name, numpy_dtype in NUMPY_DTYPES.items():
         spellings = (name, numpy_dtype, numpy_dtype.type)
         if any(isinstance(dtype, type(known)) and dtype == known for known in spellings):
             return _DTYPE_CODES[name]
-    raise InvalidArgument(f"dtype must be 'f32' or 'i32', not {reprlib.repr(dtype)}")
+    raise InvalidArgument(
+        f"{argument} must be 'f32' or 'i32', or the narrow 'bf16', 'f16', 'i8' or 'u8', "
+        f"not {reprlib.repr(dtype)}"
+    )
 
 
 def encode_format(tag: Any, name: str = "format") -> bytes:
@@ -68,9 +81,10 @@ def encode_format(tag: Any, name: str = "format") -> bytes:
 class MemoryDesc:
     """A tensor's dims, dtype and layout. It is immutable.
 
-    `dims` is in logical order whatever the layout, `dtype` is "f32" or "i32", and `format` is a
-    tag such as "nhwc" or "aBcd8b", or "any" to leave the choice to a primitive. Two descriptors
-    are equal when dims, dtype and size agree and every element lies at the same offset.
+    `dims` is in logical order whatever the layout, `dtype` is "f32", "i32", "bf16", "f16", "i8"
+    or "u8", and `format` is a tag such as "nhwc" or "aBcd8b", or "any" to leave the choice to a
+    primitive. Two descriptors are equal when dims, dtype and size agree and every element lies at
+    the same offset.
     """
 
     __slots__ = ("__weakref__", "_blocks", "_dims", "_dtype", "_handle", "_size", "_strides")
@@ -84,7 +98,7 @@ class MemoryDesc:
 
     def __new__(cls, dims: Iterable[int], dtype: str = "f32", format: str = "any") -> Self:
         sizes = per_axis_integers(dims, "dims")
-        code, tag = _dtype_code(dtype), encode_format(format)
+        code, tag = dtype_code(dtype), encode_format(format)
         return cls._create(lib.drupe_md_create, len(sizes), sizes, code, tag)
 
     @classmethod
@@ -93,7 +107,7 @@ class MemoryDesc:
         sizes, steps = per_axis_integers(dims, "dims"), per_axis_integers(strides, "strides")
         if len(steps) != len(sizes):
             raise InvalidArgument(f"strides has {len(steps)} entries, but dims has {len(sizes)}")
-        code = _dtype_code(dtype)
+        code = dtype_code(dtype)
         return cls._create(lib.drupe_md_create_strided, len(sizes), sizes, code, steps)
 
     def pack(

@@ -7,11 +7,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ._dlpack import export_array, import_array
 from ._library import check, ffi, lib
 from .descriptor import NUMPY_DTYPES, MemoryDesc
 from .errors import InvalidArgument
 
-_ELEMENT = 4
+_ITEMSIZES = {name: dtype.itemsize for name, dtype in NUMPY_DTYPES.items()}
 _ALIGNMENT = 64
 _ADDRESS = ffi.typeof("uintptr_t")
 _BYTES = ffi.typeof("char[]")
@@ -56,20 +57,19 @@ class Memory:
     def _empty(cls, md: MemoryDesc) -> Self:
         """For an output that is about to be written in full: only gaps need zeroing."""
         self = object.__new__(cls)
-        has_gaps = not md._blocks and md._size != _ELEMENT * math.prod(md._dims)
+        has_gaps = not md._blocks and md._size != _ITEMSIZES[md._dtype] * math.prod(md._dims)
         self._allocate(md, np.zeros if has_gaps else np.empty)
         return self
 
     def _allocate(self, md: MemoryDesc, allocator: Any) -> None:
-        count = md._size // _ELEMENT
         try:
-            block = allocator(count + _ALIGNMENT // _ELEMENT, NUMPY_DTYPES[md._dtype])
+            block = allocator(md._size + _ALIGNMENT, np.uint8)
         except MemoryError:
             raise MemoryError(f"no memory for the {md._size} bytes of {md!r}") from None
         start = ffi.from_buffer(_BYTES, block)
         skip = -int(ffi.cast(_ADDRESS, start)) % _ALIGNMENT
-        first = skip // _ELEMENT
-        self._desc, self._array, self._pointer = md, block[first : first + count], start + skip
+        array = block[skip : skip + md._size].view(NUMPY_DTYPES[md._dtype])
+        self._desc, self._array, self._pointer = md, array, start + skip
 
     @staticmethod
     def from_numpy(array: Any) -> "Memory":
@@ -87,7 +87,7 @@ class Memory:
     @property
     def data(self) -> NDArray[Any]:
         """A flat view of the storage, padding and gaps included."""
-        return self._view((self._desc._size // _ELEMENT,), (1,))
+        return self._view((self._desc._size // self._array.itemsize,), (1,))
 
     @data.setter
     def data(self, values: Any) -> None:
@@ -102,10 +102,12 @@ class Memory:
         return reorder(self, np.empty(md._dims, self._array.dtype))._array
 
     def _view(self, shape: tuple[int, ...], strides: tuple[int, ...]) -> NDArray[Any]:
-        array, steps = self._array, [_ELEMENT * stride for stride in strides]
+        array = self._array
+        steps = [array.itemsize * stride for stride in strides]
         if array.flags.c_contiguous and array.size:
             return np.ndarray(shape, array.dtype, array, 0, steps)
-        return np.lib.stride_tricks.as_strided(array, shape, steps)
+        bits = array.view(f"u{array.itemsize}")  # as_strided would lose bf16
+        return np.lib.stride_tricks.as_strided(bits, shape, steps).view(array.dtype)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False and (self._desc._blocks or not self._desc._strides):
@@ -116,7 +118,7 @@ class Memory:
     def __dlpack__(self, **options: Any) -> Any:
         if self._desc._blocks or not self._desc._strides:
             raise BufferError(f"DLPack cannot express {self._desc!r}; reorder to a plain layout")
-        return self.numpy().__dlpack__(**options)
+        return export_array(self.numpy(), **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._array.__dlpack_device__()
@@ -142,14 +144,17 @@ def _describe(shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[
         wanted = "np.int32" if dtype.kind in "iu" else "np.float32"
         found = f"has dtype {dtype}" if dtype.isnative else f"has the wrong byte order ({dtype})"
         raise InvalidArgument(
-            f"{found}, and Drupe takes native float32 or int32; convert it with .astype({wanted})"
+            f"{found}, and Drupe takes native float32, int32, bfloat16, float16, int8 or uint8; "
+            f"convert it with .astype({wanted})"
         )
     if not 1 <= len(shape) <= lib.DRUPE_MAX_DIMS:
         raise InvalidArgument(f"has {len(shape)} axes; the limit is 1 to {lib.DRUPE_MAX_DIMS}")
     if 0 not in shape and any(n > 1 and step < 0 for n, step in zip(shape, strides, strict=True)):
         raise InvalidArgument("has a negative stride; copy it with np.ascontiguousarray")
     try:
-        return MemoryDesc.from_strides(shape, [stride // _ELEMENT for stride in strides], name)
+        return MemoryDesc.from_strides(
+            shape, [stride // dtype.itemsize for stride in strides], name
+        )
     except InvalidArgument as error:
         raise InvalidArgument(f"cannot be described: {error}") from None
 
@@ -166,10 +171,10 @@ def as_array(obj: Any, name: str) -> NDArray[Any]:
     if hasattr(obj, "is_neg") and obj.is_neg():  # PyTorch would export it without its sign
         raise InvalidArgument(f"{name} is a lazily negated view; pass {name}.resolve_neg()")
     try:
-        return np.from_dlpack(obj)
+        return import_array(obj)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise InvalidArgument(
-            f"{name} cannot be shared through DLPack as float32 or int32 on the CPU: {error}"
+            f"{name} cannot be shared through DLPack in one of Drupe's dtypes on the CPU: {error}"
         ) from None
 
 
@@ -186,11 +191,15 @@ def as_memory(obj: Any, name: str) -> Memory:
         raise InvalidArgument(f"{name} {error}") from None
     flags = obj.flags
     if not flags.aligned:
-        raise InvalidArgument(f"{name} is not aligned to 4 bytes; copy it with .copy()")
+        raise InvalidArgument(
+            f"{name} is not aligned to {obj.itemsize} bytes; copy it with .copy()"
+        )
     # A view of our own, since the caller may give theirs another shape or dtype in place.
     memory._array = obj.view()
     # The buffer protocol is the cheapest way to an address, but takes contiguous arrays only.
     contiguous = obj if flags.c_contiguous else obj[_FIRST_ELEMENT[obj.ndim]]
+    if memory._desc._dtype == "bf16":  # which the buffer protocol has no name for
+        contiguous = contiguous.view(np.uint16)
     memory._pointer = ffi.from_buffer(_BYTES, contiguous)
     return memory
 
@@ -199,6 +208,7 @@ def reorder(src: Any, dst: Any) -> Memory:
     """Copies `src` into another layout, whose padding becomes zero.
 
     `dst` is a MemoryDesc, for a new Memory, or an existing Memory or array of the same dims.
+    Between f32, bf16 and f16 it converts, rounding to nearest even.
     """
     source = as_memory(src, "src")
     if not isinstance(dst, MemoryDesc):

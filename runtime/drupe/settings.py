@@ -5,7 +5,7 @@ from typing import Any
 from ._library import check, ffi, lib
 from .options import integer
 
-__all__ = ["get_num_threads", "isa", "set_num_threads"]
+__all__ = ["features", "get_num_threads", "isa", "set_num_threads"]
 
 generation = 0  # counts reloads, so that cached plans of another back end are not used
 
@@ -20,6 +20,13 @@ def machine_info() -> Any:
 def isa() -> str:
     """The instruction set in use: "portable", "avx2" or "avx512". DRUPE_ISA caps it."""
     return str(ffi.string(machine_info().isa).decode())
+
+
+def features() -> set[str]:
+    """Which of "vnni" and "bf16" are in use. DRUPE_DISABLE lists those to turn off."""
+    machine_info()
+    bits = {"vnni": lib.DRUPE_FEATURE_VNNI, "bf16": lib.DRUPE_FEATURE_BF16}
+    return {name for name, bit in bits.items() if lib.drupe_get_features() & bit}
 
 
 def get_num_threads() -> int:

@@ -37,7 +37,7 @@ double seconds_now(void);
 /* Prints DRUPE_VERBOSE's line for something that started at `began` and has just ended. */
 void log_event(const char *event, const char *what, const char *impl, double began);
 
-enum { ELEMENT = 4, CACHE_LINE = 64 }; /* bytes; both dtypes have the same size */
+enum { ELEMENT = 4, CACHE_LINE = 64 }; /* bytes; an ELEMENT is an f32 or an i32 */
 enum { LINE = CACHE_LINE / ELEMENT };  /* elements */
 
 static inline int64_t min64(int64_t a, int64_t b) { return a < b ? a : b; }

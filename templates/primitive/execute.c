@@ -51,8 +51,9 @@ static drupe_status take_buffer(const drupe_primitive *self, const drupe_buffer 
         return refuse_mismatch(arg, buffer->md);
     data[id] = arg->md.size ? buffer->data : &nothing;
     REQUIRE(data[id], "the data of %s is NULL", name_of_arg(id).chars);
-    REQUIRE((uintptr_t)data[id] % ELEMENT == 0, "the data of %s is not aligned to %d bytes",
-            name_of_arg(id).chars, ELEMENT);
+    REQUIRE((uintptr_t)data[id] % dtype_size(arg->md.dtype) == 0,
+            "the data of %s is not aligned to %d bytes", name_of_arg(id).chars,
+            dtype_size(arg->md.dtype));
     return DRUPE_OK;
 }
 

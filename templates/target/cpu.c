@@ -21,7 +21,8 @@ static bool has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == 
 
 static const backend *best_backend(void) {
     enum { YMM_STATE = 0x06, ZMM_STATE = 0xe6 };
-    if (!has_all(cpuid(1, 0).c, bit_OSXSAVE | bit_AVX | bit_FMA)) return &backend_avx2_twin;
+    if (!has_all(cpuid(1, 0).c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C))
+        return &backend_avx2_twin;
 
     unsigned saved_by_os, features = cpuid(7, 0).b;
     __asm__ volatile("xgetbv" : "=a"(saved_by_os) : "c"(0) : "edx");
@@ -30,6 +31,15 @@ static const backend *best_backend(void) {
     unsigned avx512 = bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL;
     if (!has_all(saved_by_os, ZMM_STATE) || !has_all(features, avx512)) return &backend_avx2;
     return &backend_avx512;
+}
+
+unsigned cpu_features(const backend *kernels) {
+    enum { AVX512_VNNI = 1 << 11, AVX_VNNI = 1 << 4, AVX512_BF16 = 1 << 5 };
+    registers first = cpuid(7, 0), second = first.a ? cpuid(7, 1) : (registers){0};
+    if (kernels == &backend_avx512)
+        return (first.c & AVX512_VNNI ? DRUPE_FEATURE_VNNI : 0) |
+               (second.a & AVX512_BF16 ? DRUPE_FEATURE_BF16 : 0);
+    return kernels == &backend_avx2 && second.a & AVX_VNNI ? DRUPE_FEATURE_VNNI : 0;
 }
 
 static void read_name(target *host) {
@@ -61,6 +71,8 @@ static bool read_caches(target *host, unsigned leaf) {
     }
     return found;
 }
+#else
+unsigned cpu_features(const backend *kernels) { return (void)kernels, 0; }
 #endif
 
 void detect_cpu(target *host) {

@@ -61,10 +61,32 @@ static const backend *capped_backend(const backend *best) {
     return best;
 }
 
+/* A list such as "vnni,bf16". */
+static unsigned read_features(const char *name) {
+    setting list = read_setting(name);
+    unsigned features = 0;
+    for (char *rest = list.chars, *word; (word = strsep(&rest, ", "));) {
+        if (!strcmp(word, "vnni")) features |= DRUPE_FEATURE_VNNI;
+        else if (!strcmp(word, "bf16")) features |= DRUPE_FEATURE_BF16;
+        else if (*word)
+            text_add(&(text){complaint, sizeof complaint, 0},
+                     "%s has '%s', but must list vnni or bf16, with commas between", name, word);
+    }
+    return features;
+}
+
+static unsigned allowed_features(const backend *kernels) {
+    /* Tests run the plans and layouts of any feature on the twins in this way. */
+    bool twins = !strcmp(kernels->isa, "portable");
+    unsigned present = twins ? read_features("DRUPE_TEST_FEATURES") : cpu_features(kernels);
+    return present & ~read_features("DRUPE_DISABLE");
+}
+
 static void load(void) {
     *complaint = 0;
     detect_cpu(&host);
     host.backend = capped_backend(host.backend);
+    host.features = allowed_features(host.backend);
     host.verbose = read_number("DRUPE_VERBOSE", 0, 9, 0);
     int cpus = min64(affinity_cpus(), DRUPE_MAX_THREADS);
     /* Tests claim more CPUs than there are, so that every thread that they ask for comes. */
@@ -100,6 +122,8 @@ void set_own_threads(int count) {
     this_target();
     thread_count = count;
 }
+
+unsigned drupe_get_features(void) { return this_target()->features; }
 
 drupe_status drupe_get_info(drupe_info *info) {
     REQUIRE(info, "info is NULL");

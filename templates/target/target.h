@@ -5,6 +5,7 @@
 
 typedef struct {
     const backend *backend; /* the best that the CPU, the OS and DRUPE_ISA allow */
+    unsigned features;      /* drupe_feature bits that `backend` may use; not its `narrower` */
     char cpu[49];
     int64_t l1, l2, l3; /* bytes of data cache: a core's first two levels, and the shared one */
     int64_t nearby;     /* bytes that the caches deliver in time without being asked ahead */
@@ -17,6 +18,9 @@ const target *this_target(void);
 
 /* Fills in the name, the caches and the best back end that the CPU and the OS allow. */
 void detect_cpu(target *host);
+
+/* The drupe_feature bits that this CPU has for a back end that it can run. */
+unsigned cpu_features(const backend *kernels);
 
 /* The CPUs in this thread's affinity mask. */
 int affinity_cpus(void);

@@ -23,6 +23,7 @@ typedef struct {
 typedef struct {
     digit digits[MAX_DIGITS];
     int64_t values[MAX_DIGITS]; /* of the digits, at the piece's first element */
+    int size;                   /* of an element */
     int level;                  /* the digit that a repeat advances */
     int64_t step;               /* and by how much */
     int64_t room;               /* how many repeats fit before that digit wraps */
@@ -53,11 +54,11 @@ static int64_t start_piece(cursor *at, int64_t index) {
         index = index < d.radix ? 0 : index / d.radix;
     }
     enter_level(at, 0);
-    return offset * ELEMENT;
+    return offset * at->size;
 }
 
 static int64_t repeat_stride(const cursor *at) {
-    return at->digits[at->level].stride * at->step * ELEMENT;
+    return at->digits[at->level].stride * at->step * at->size;
 }
 
 /* A piece that has come to fill a whole block goes on to repeat from block to block. */
@@ -76,6 +77,7 @@ static void copy_pieces(box *b, unsigned axes, int depth, const char *from, char
     }
     int axis = __builtin_ctz(axes);
     cursor source, into;
+    source.size = dtype_size(b->by->from), into.size = dtype_size(b->by->to);
     md_axis_digits(b->from.md, axis, source.digits);
     md_axis_digits(b->to.md, axis, into.digits);
     for (int64_t done = 0, length; done < b->extent[axis]; done += length) {
@@ -105,8 +107,8 @@ static void copy_share(const copier *by, const int64_t *extent, side from, const
     int depth = 0;
     for (int axis = 0; axis < to.md->ndims; axis++) {
         if (blocked >> axis & 1) continue;
-        loop along = {extent[axis], from.md->strides[axis] * ELEMENT,
-                      to.md->strides[axis] * ELEMENT};
+        loop along = {extent[axis], from.md->strides[axis] * dtype_size(by->from),
+                      to.md->strides[axis] * dtype_size(by->to)};
         from_data += from.origin[axis] * along.from;
         to_data += to.origin[axis] * along.to;
         if (along.count > 1) b.loops[depth++] = along;
@@ -117,7 +119,7 @@ static void copy_share(const copier *by, const int64_t *extent, side from, const
 void copy_box(const backend *kernels, const int64_t *extent, const drupe_md *from,
               const void *from_data, const int64_t *from_origin, const drupe_md *to, void *to_data,
               const int64_t *to_origin) {
-    copier alone = {kernels, .parts = 1};
+    copier alone = {kernels, .parts = 1, .from = from->dtype, .to = to->dtype};
     copy_share(&alone, extent, side_of(from, from_origin), from_data, side_of(to, to_origin),
                to_data);
 }
@@ -125,21 +127,21 @@ void copy_box(const backend *kernels, const int64_t *extent, const drupe_md *fro
 static const uint32_t ZERO = 0;
 static const drupe_md ONE_ELEMENT; /* all its strides are zero */
 
-static void fill_padding_share(const copier *by, const drupe_md *md, void *data,
-                               const void *value) {
+static void fill_padding_share(copier by, const drupe_md *md, void *data, const void *value) {
+    by.from = by.to = md->dtype;
     int64_t origin[DRUPE_MAX_DIMS] = {0}, extent[DRUPE_MAX_DIMS];
     for (int axis = 0; axis < md->ndims; axis++) extent[axis] = md->padded_dims[axis];
     for (int axis = 0; axis < md->ndims && md->block_count; axis++) {
         origin[axis] = md->dims[axis];
         extent[axis] -= md->dims[axis];
-        copy_share(by, extent, side_of(&ONE_ELEMENT, NULL), value, side_of(md, origin), data);
+        copy_share(&by, extent, side_of(&ONE_ELEMENT, NULL), value, side_of(md, origin), data);
         origin[axis] = 0;
         extent[axis] = md->dims[axis];
     }
 }
 
 void fill_padding(const drupe_md *md, void *data, const void *value) {
-    fill_padding_share(&(copier){this_target()->backend, .parts = 1}, md, data, value);
+    fill_padding_share((copier){this_target()->backend, .parts = 1}, md, data, value);
 }
 
 void zero_padding(const drupe_md *md, void *data) { fill_padding(md, data, &ZERO); }
@@ -153,13 +155,18 @@ typedef struct {
 
 static void copy_tensor_share(void *context, const worker *me) {
     const tensor_copy *c = context;
-    int64_t bytes_touched = 2 * ELEMENT * md_element_count(c->to);
-    copier by = {c->kernels, me->index, me->count,
+    int64_t bytes_touched =
+        (dtype_size(c->from->dtype) + dtype_size(c->to->dtype)) * md_element_count(c->to);
+    copier by = {c->kernels,
+                 me->index,
+                 me->count,
+                 c->from->dtype,
+                 c->to->dtype,
                  .prefetch = bytes_touched > this_target()->l2 * me->count,
                  .stream = bytes_touched > clamp64(this_target()->l3, 8 << 20, 32 << 20)};
     copy_share(&by, c->to->dims, side_of(c->from, NULL), c->from_data, side_of(c->to, NULL),
                c->to_data);
-    fill_padding_share(&by, c->to, c->to_data, &ZERO);
+    fill_padding_share(by, c->to, c->to_data, &ZERO);
 }
 
 void copy_tensor(const backend *kernels, const drupe_md *from, const void *from_data,

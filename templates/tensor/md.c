@@ -5,7 +5,7 @@
 #include <string.h>
 
 #define MAX_ELEMENTS (MAX_BYTES / ELEMENT)
-#define TOO_LARGE "%s is too large: a tensor may take at most 2^46 bytes"
+#define TOO_LARGE "%s is too large: a tensor may take at most 2^46 bytes and 2^44 elements"
 
 /* Multiplies *product, and says whether it is still a count that a tensor may have. */
 static bool grow(int64_t *product, int64_t factor) {
@@ -18,8 +18,7 @@ static drupe_status init_dims(drupe_md *md, const char *name, int ndims, const i
     REQUIRE(ndims >= 1 && ndims <= DRUPE_MAX_DIMS, "%s has %d dims; the limit is 1 to %d", name,
             ndims, DRUPE_MAX_DIMS);
     REQUIRE(dims, "%s: dims is NULL", name);
-    REQUIRE(dtype == DRUPE_F32 || dtype == DRUPE_I32,
-            "%s: dtype %d is neither DRUPE_F32 nor DRUPE_I32", name, (int)dtype);
+    REQUIRE((unsigned)dtype < DTYPE_COUNT, "%s: dtype %d is no drupe_dtype", name, (int)dtype);
     drupe_md made = {.kind = MD_ANY, .dtype = dtype, .ndims = ndims}; /* dims may be md's own */
     int64_t count = 1;
     for (int axis = 0; axis < ndims; axis++) {
@@ -47,7 +46,7 @@ drupe_status md_lay_out(drupe_md *md, const char *name, const int *order) {
         REQUIRE(grow(&stride, max64(tiles, 1)), TOO_LARGE, name);
     }
     md->kind = MD_STRIDED;
-    md->size = md_element_count(md) ? stride * ELEMENT : 0;
+    md->size = md_element_count(md) ? stride * dtype_size(md->dtype) : 0;
     return DRUPE_OK;
 }
 
@@ -83,7 +82,7 @@ drupe_status md_init_strided(drupe_md *md, const char *name, int ndims, const in
         REQUIRE(grow(&reach, stride) && (span += reach) <= MAX_ELEMENTS, TOO_LARGE, name);
     }
     made.kind = MD_STRIDED;
-    made.size = empty ? 0 : span * ELEMENT;
+    made.size = empty ? 0 : span * dtype_size(dtype);
     *md = made;
     return DRUPE_OK;
 }

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "tensor/convert.h"
 #include "threads/threads.h"
 
 enum {
@@ -63,7 +64,7 @@ static bool take_part(nest *n, const copier *by) {
     double best_score = 0;
     range part = {0, by->part == 0};
     for (loop *l = n->loops; l < n->loops + n->count; l++) {
-        int64_t stride = max64(shorter_stride(*l), ELEMENT);
+        int64_t stride = max64(shorter_stride(*l), dtype_size(by->to));
         int64_t unit = div_up(CACHE_LINE, stride), units = div_up(l->count, unit);
         double longest = min64(div_up(units, by->parts) * unit, l->count), run = longest * stride;
         double score = l->count / longest * run / (run + 8 * CACHE_LINE);
@@ -235,11 +236,51 @@ static void run_as_transposition(const copier *by, nest *n, transposition t) {
     run_tiles(kernel, &args, n, cut, cut.count - left, left, 1);
 }
 
+static void run_matrices(const copier *by, const nest *n, int depth, loop rows, loop columns,
+                         const char *from, char *to) {
+    if (depth == 0) {
+        convert_matrix(by, rows, columns, from, to);
+        return;
+    }
+    loop l = n->loops[depth - 1];
+    for (int64_t i = 0; i < l.count; i++)
+        run_matrices(by, n, depth - 1, rows, columns, from + i * l.from, to + i * l.to);
+}
+
+/* Narrow elements go a matrix at a time: of the loops that walk each side most closely. */
+static void run_as_matrices(const copier *by, nest *n) {
+    loop columns = take_loop(n, 0);
+    int closest = 0;
+    for (int i = 1; i < n->count; i++)
+        if (n->loops[i].from < min64(n->loops[closest].from, columns.from)) closest = i;
+    loop rows = take_loop(n, closest);
+    run_matrices(by, n, n->count, rows, columns, n->from, n->to);
+}
+
+/* Whether the elements are 32 bits wide. Narrow ones that move in such groups are made so. */
+static bool join_into_words(nest *n, const copier *by) {
+    int size = dtype_size(by->to);
+    if (by->from != by->to) return false;
+    if (size == ELEMENT) return true;
+    loop *run = n->loops;
+    if (!n->count || run->from != size || run->to != size) return false;
+    int64_t offsets = (uintptr_t)n->from | (uintptr_t)n->to | run->count * size;
+    for (int i = 1; i < n->count; i++) offsets |= n->loops[i].from | n->loops[i].to;
+    if (offsets % ELEMENT) return false;
+    *run = (loop){run->count * size / ELEMENT, ELEMENT, ELEMENT};
+    if (run->count == 1) take_loop(n, 0);
+    return true;
+}
+
 void copy_nest(const copier *by, const loop *loops, int count, const char *from, char *to) {
     nest n; /* no initialiser, which would clear all the loops */
     n.from = from, n.to = to;
     gather_loops(&n, loops, count);
     if (by->parts > 1 && !take_part(&n, by)) return;
+    if (!join_into_words(&n, by)) {
+        run_as_matrices(by, &n);
+        return;
+    }
 
     int along_source = n.count - 1;
     while (along_source > 0 && n.loops[along_source].from != ELEMENT) along_source--;

@@ -14,8 +14,9 @@ enum { MAX_LOOPS = 48 };
 typedef struct {
     const backend *kernels;
     int part, parts; /* of each nest, when threads share the copy */
-    bool prefetch;   /* the tensors are too large for L2 */
-    bool stream;     /* and for L3: store past the caches, where whole lines can be */
+    drupe_dtype from, to;
+    bool prefetch; /* the tensors are too large for L2 */
+    bool stream;   /* and for L3: store past the caches, where whole lines can be */
 } copier;
 
 /* Runs the copier's part of the loops, in whatever order is fastest. */

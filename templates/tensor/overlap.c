@@ -1,7 +1,7 @@
 /* Whether elements share an address: a bounded search for a sum of strides. */
 #include "tensor/md.h"
 
-enum { MAX_TERMS = 2 * DRUPE_MAX_DIMS, MAX_STEPS = 1 << 20 };
+enum { MAX_TERMS = 2 * DRUPE_MAX_DIMS + 1, MAX_STEPS = 1 << 20 };
 
 /* The sums of stride * n with 0 <= n <= most. Terms are sorted, the longest stride first. */
 typedef struct {
@@ -46,7 +46,7 @@ static bool is_plain(const drupe_md *md) { return md->kind == MD_STRIDED && !md-
 
 bool md_overlaps_itself(const drupe_md *md) {
     if (!is_plain(md) || md->size == 0) return false;
-    if (md_element_count(md) * ELEMENT > md->size) return true;
+    if (md_element_count(md) * dtype_size(md->dtype) > md->size) return true;
     /* Two indices first differ along some axis, by 1 or more, and then by anything either way. */
     for (int axis = 0; axis < md->ndims; axis++) {
         if (md->dims[axis] == 1) continue;
@@ -62,11 +62,12 @@ bool md_overlaps_itself(const drupe_md *md) {
     return false;
 }
 
-static void add_offsets(sums *set, const drupe_md *md) {
-    if (!is_plain(md)) add_term(set, 1, md->size / ELEMENT - 1);
-    else
-        for (int axis = 0; axis < md->ndims; axis++)
-            add_term(set, md->strides[axis], md->dims[axis] - 1);
+/* The offsets of a tensor's memory, cut into units of so many bytes. */
+static void add_offsets(sums *set, const drupe_md *md, int unit) {
+    int units = dtype_size(md->dtype) / unit;
+    add_term(set, 1, (is_plain(md) ? units : md->size / unit) - 1);
+    for (int axis = 0; is_plain(md) && axis < md->ndims; axis++)
+        add_term(set, md->strides[axis] * units, md->dims[axis] - 1);
 }
 
 bool md_buffers_overlap(const drupe_md *a, const void *a_data, const drupe_md *b,
@@ -74,11 +75,12 @@ bool md_buffers_overlap(const drupe_md *a, const void *a_data, const drupe_md *b
     uintptr_t a_start = (uintptr_t)a_data, b_start = (uintptr_t)b_data;
     if (!a->size || !b->size || a_start >= b_start + b->size || b_start >= a_start + a->size)
         return false;
+    int unit = min64(dtype_size(a->dtype), dtype_size(b->dtype));
     /* Counted back from its last element, b has the same offsets as from its first. */
-    int64_t distance = (int64_t)(b_start + b->size - ELEMENT - a_start);
-    if (distance % ELEMENT) return true;
+    int64_t distance = (int64_t)(b_start + b->size - unit - a_start);
+    if (distance % unit) return true;
     sums set = {0};
-    add_offsets(&set, a);
-    add_offsets(&set, b);
-    return reaches(&set, 0, distance / ELEMENT);
+    add_offsets(&set, a, unit);
+    add_offsets(&set, b, unit);
+    return reaches(&set, 0, distance / unit);
 }

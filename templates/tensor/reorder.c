@@ -12,22 +12,24 @@ static drupe_status check_buffer(const char *name, const drupe_md *md, const voi
             "from query_md",
             name);
     REQUIRE(data || !md->size, "reorder: %s is NULL", name);
-    REQUIRE((uintptr_t)data % ELEMENT == 0 || !md->size, "reorder: %s is not aligned to 4 bytes",
-            name);
+    REQUIRE((uintptr_t)data % dtype_size(md->dtype) == 0 || !md->size,
+            "reorder: %s is not aligned to %d bytes", name, dtype_size(md->dtype));
     return DRUPE_OK;
 }
 
 static drupe_status check_same_tensor(const drupe_md *src, const drupe_md *dst) {
     bool same_dims = src->ndims == dst->ndims &&
                      memcmp(src->dims, dst->dims, src->ndims * sizeof *src->dims) == 0;
-    if (same_dims && src->dtype == dst->dtype) return DRUPE_OK;
+    bool converts =
+        dtype_is_floating(src->dtype) && dtype_is_floating(dst->dtype) && dst->kind != MD_WINOGRAD;
+    if (same_dims && (converts || src->dtype == dst->dtype)) return DRUPE_OK;
     char both[1024];
     text out = {.data = both, .capacity = sizeof both};
     md_describe(src, &out);
     text_add(&out, " and dst is ");
     md_describe(dst, &out);
     return fail(DRUPE_INVALID_ARGUMENT, "reorder: src and dst must have the same %s, but src is %s",
-                same_dims ? "dtype" : "dims, in logical order", both);
+                same_dims ? "dtype, or be plain f32, bf16 or f16" : "dims, in logical order", both);
 }
 
 drupe_status drupe_reorder(const drupe_md *src_md, const void *src, const drupe_md *dst_md,
@@ -50,8 +52,8 @@ drupe_status drupe_reorder(const drupe_md *src_md, const void *src, const drupe_
 drupe_status drupe_reorder_padded(const drupe_md *src_md, const void *src, const drupe_md *dst_md,
                                   void *dst, const void *padding_value) {
     REQUIRE(padding_value, "reorder: padding_value is NULL");
-    uint32_t bits; /* read first, as it may lie in dst */
-    memcpy(&bits, padding_value, sizeof bits);
+    uint32_t bits = 0; /* read first, as it may lie in dst */
+    if (dst_md) memcpy(&bits, padding_value, dtype_size(dst_md->dtype));
     TRY(drupe_reorder(src_md, src, dst_md, dst));
     if (bits && dst_md->kind == MD_STRIDED) fill_padding(dst_md, dst, &bits);
     return DRUPE_OK;

@@ -130,7 +130,7 @@ static void write_tuple(const int64_t *values, int count, text *out) {
 }
 
 void md_describe(const drupe_md *md, text *out) {
-    text_add(out, md->dtype == DRUPE_F32 ? "f32 " : "i32 ");
+    text_add(out, "%s ", dtype_name(md->dtype));
     write_tuple(md->dims, md->ndims, out);
     text_add(out, " ");
     if (write_format(md, out)) return;

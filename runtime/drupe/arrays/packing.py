@@ -6,6 +6,7 @@ import reprlib
 from collections.abc import Iterable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -29,7 +30,7 @@ def pack(
     """
     source = _readable(array, "array")
     md, shape = _layout(source.desc, inner_dims_pos, inner_tiles, outer_dims_perm)
-    padding = ffi.from_buffer(_element(padding_value, md.dtype))
+    padding = ffi.from_buffer(_element(padding_value, md.dtype).tobytes())
     packed = Memory._empty(md)
     check(
         lib.drupe_reorder_padded(
@@ -82,12 +83,14 @@ def _element(value: Any, dtype: str) -> NDArray[Any]:
         value = value.item()
     if not isinstance(value, numbers.Real):
         fits = False
-    elif dtype == "i32":
-        fits = not value < -(2**31) and value < 2**31 and value % 1 == 0
+    elif NUMPY_DTYPES[dtype].kind in "iu":
+        limits = np.iinfo(NUMPY_DTYPES[dtype])
+        fits = not value < limits.min and value <= limits.max and value % 1 == 0
     else:
-        fits = not float(np.finfo(np.float32).max) < abs(value) < math.inf  # type: ignore[operator]
+        greatest = float(ml_dtypes.finfo(NUMPY_DTYPES[dtype]).max)
+        fits = not greatest < abs(value) < math.inf  # type: ignore[operator]
     if not fits:
         raise InvalidArgument(
             f"padding_value must be a number that {dtype} can hold, not {reprlib.repr(value)}"
         )
-    return np.array([value], NUMPY_DTYPES[dtype])
+    return np.array([float(value)], NUMPY_DTYPES[dtype])

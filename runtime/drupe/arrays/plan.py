@@ -21,7 +21,7 @@ from ..primitives.primitive import Primitive
 
 Array = NDArray[Any]
 
-_DTYPE_NAMES = {dtype: name for name, dtype in NUMPY_DTYPES.items()}
+_DTYPE_NAMES = {NUMPY_DTYPES[name]: name for name in ("f32", "i32")}
 _TAGS = {3: ("ncw", "nwc"), 4: ("nchw", "nhwc"), 5: ("ncdhw", "ndhwc")}
 _address = partial(ffi.from_buffer, ffi.typeof("char[]"))
 _ALIGNED_FROM = 16384  # bytes; a smaller result gains less from alignment than aligning costs

@@ -4,7 +4,7 @@
 #include <math.h>
 
 static drupe_status resolve_operand(drupe_md *md, const char *name, const drupe_md *result) {
-    REQUIRE(md->dtype == DRUPE_F32, "%s: expected f32, got i32", name);
+    REQUIRE(md->dtype == DRUPE_F32, "%s: expected f32, got %s", name, dtype_name(md->dtype));
     REQUIRE(md->ndims == result->ndims,
             "%s: expected %d dims as the result has, got %d; give a broadcast axis size 1", name,
             result->ndims, md->ndims);

@@ -110,7 +110,9 @@ static drupe_status check_tensors(const drupe_md *src, const drupe_md *weights) 
             "as src has %d, got %d",
             src->ndims, src->ndims + 1, src->ndims, weights->ndims);
     REQUIRE(src->dtype == weights->dtype, "weights: the dtype is %s and src's is %s; convert one",
-            weights->dtype == DRUPE_F32 ? "f32" : "i32", src->dtype == DRUPE_F32 ? "f32" : "i32");
+            dtype_name(weights->dtype), dtype_name(src->dtype));
+    if (dtype_size(src->dtype) != ELEMENT)
+        return fail(DRUPE_UNSUPPORTED, "src: %s is not offered", dtype_name(src->dtype));
     return DRUPE_OK;
 }
 

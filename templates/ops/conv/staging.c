@@ -58,7 +58,7 @@ void stage_copy(const backend *kernels, stage_direction direction, const drupe_m
                 void *tensor, const pixel_box *box, range channels, staged_pixel pixel,
                 const int64_t *stage_strides, void *stage) {
     drupe_md staged; /* copy_box reads no other member */
-    staged.ndims = ACTIVATION_AXES;
+    staged.ndims = ACTIVATION_AXES, staged.dtype = view->dtype;
     staged.block_count = 0;
     int64_t origin[ACTIVATION_AXES + 1] = {0}, extent[ACTIVATION_AXES + 1];
     for (int j = 0; j < PIXEL_AXES; j++) {

@@ -19,7 +19,8 @@ static drupe_status check_tensor(const drupe_md *md, const char *name, int ndims
             axes);
     REQUIRE(md->kind != MD_WINOGRAD, "%s has a layout that is for convolution alone", name);
     if (md->dtype != DRUPE_F32)
-        return fail(DRUPE_UNSUPPORTED, "%s is i32, but an LSTM takes only f32", name);
+        return fail(DRUPE_UNSUPPORTED, "%s is %s, but an LSTM takes only f32", name,
+                    dtype_name(md->dtype));
     return DRUPE_OK;
 }
 

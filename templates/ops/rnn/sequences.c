@@ -82,7 +82,7 @@ static void move_box(const crew *us, int arg, const int64_t *origin, const int64
                      float *rows, int64_t per_time, int64_t per_sequence, bool writing) {
     const lstm *p = us->run->plan;
     drupe_md view; /* all that copy_box reads of it */
-    view.ndims = 3, view.block_count = 0;
+    view.ndims = 3, view.block_count = 0, view.dtype = DRUPE_F32;
     view.strides[0] = per_time, view.strides[1] = per_sequence, view.strides[2] = 1;
     void *tensor = us->run->data[arg];
     if (writing) copy_box(p->base.backend, extent, &view, rows, NULL, p->md[arg], tensor, origin);

@@ -41,6 +41,7 @@ static const char *weights_of(sweeper *s, const panel *part, range depth) {
     int64_t origin[WEIGHTS_AXES] = {part->matrix, part->column, depth.begin};
     int64_t extent[WEIGHTS_AXES] = {channels->layers, part->columns, depth.end - depth.begin};
     for (int j = 0; j < PIXEL_AXES; j++) extent[TAP_AXIS + j] = plan->view.axes[j].taps;
+    s->packed.dtype = plan->view.weights.dtype;
     copy_box(plan->view.backend, extent, &plan->view.weights, s->weights, origin, &s->packed, pack,
              NULL);
     return pack;

@@ -1,0 +1,61 @@
+"""DLPack for bf16, which NumPy can neither import nor export: it crosses as 16-bit integers."""
+
+import ctypes
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+_UNSIGNED, _BFLOAT = 1, 4  # DLDataTypeCode
+# Where a tensor's dtype lies in what each kind of capsule points to.
+_DTYPE_AT = {b"dltensor": 20, b"dltensor_versioned": 52}
+
+_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def _relabel(capsule: Any, old: int, new: int) -> bool:
+    """Changes the code of a 16-bit dtype from `old` to `new`, and says whether it did."""
+    name = _name(capsule)
+    if name not in _DTYPE_AT:
+        return False
+    dtype = (ctypes.c_uint8 * 2).from_address(_pointer(capsule, name) + _DTYPE_AT[name])
+    if list(dtype) != [old, 16]:
+        return False
+    dtype[0] = new
+    return True
+
+
+class _AsIntegers:
+    def __init__(self, exporter: Any) -> None:
+        self.exporter, self.is_bf16 = exporter, False
+
+    def __dlpack__(self, **options: Any) -> Any:
+        capsule = self.exporter.__dlpack__(**options)
+        self.is_bf16 = _relabel(capsule, _BFLOAT, _UNSIGNED)
+        return capsule
+
+    def __dlpack_device__(self) -> Any:
+        return self.exporter.__dlpack_device__()
+
+
+def import_array(exporter: Any) -> NDArray[Any]:
+    try:
+        return np.from_dlpack(exporter)
+    except (BufferError, RuntimeError):
+        integers = _AsIntegers(exporter)
+        array = np.from_dlpack(integers)
+        return array.view(ml_dtypes.bfloat16) if integers.is_bf16 else array
+
+
+def export_array(array: NDArray[Any], **options: Any) -> Any:
+    if array.dtype != ml_dtypes.bfloat16:
+        return array.__dlpack__(**options)
+    capsule = array.view(np.uint16).__dlpack__(**options)
+    _relabel(capsule, _UNSIGNED, _BFLOAT)
+    return capsule

@@ -1,0 +1,118 @@
+#include "tensor/convert.h"
+
+#include <string.h>
+
+#include "base/elements.h"
+
+enum { TILE_ROWS = 32, TILE_COLUMNS = 64 }; /* of a conversion that goes through a buffer */
+
+/* Inlined for each size, which makes each memcpy one move. */
+static inline __attribute__((always_inline)) void move_each(int size, loop rows, loop columns,
+                                                            const char *from, char *to) {
+    for (int64_t r = 0; r < rows.count; r++, from += rows.from, to += rows.to)
+        for (int64_t j = 0; j < columns.count; j++)
+            memcpy(to + j * columns.to, from + j * columns.from, size);
+}
+
+static void move_elements(int size, loop rows, loop columns, const char *from, char *to) {
+    if (columns.count < min64(rows.count, 8)) move_elements(size, columns, rows, from, to);
+    else if (size == 1) move_each(1, rows, columns, from, to);
+    else move_each(2, rows, columns, from, to);
+}
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+
+/* A square of 16 bytes a side. Interleaving the two halves of the rows rotates the bits of each
+ * element's index by one, and half a turn is the transposition. */
+static inline __attribute__((always_inline)) void transpose_square(int size, const char *from,
+                                                                   int64_t from_row, char *to,
+                                                                   int64_t to_row) {
+    const int side = 16 / size, half = side / 2;
+    __m128i rows[16], mixed[16];
+#pragma GCC unroll 16
+    for (int i = 0; i < side; i++) rows[i] = _mm_loadu_si128((const void *)(from + i * from_row));
+#pragma GCC unroll 4
+    for (int turned = 1; turned < side; turned *= 2) {
+#pragma GCC unroll 8
+        for (int i = 0; i < half; i++) {
+            __m128i a = rows[i], b = rows[half + i];
+            mixed[2 * i] = size == 1 ? _mm_unpacklo_epi8(a, b) : _mm_unpacklo_epi16(a, b);
+            mixed[2 * i + 1] = size == 1 ? _mm_unpackhi_epi8(a, b) : _mm_unpackhi_epi16(a, b);
+        }
+#pragma GCC unroll 16
+        for (int i = 0; i < side; i++) rows[i] = mixed[i];
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < side; i++) _mm_storeu_si128((void *)(to + i * to_row), rows[i]);
+}
+
+/* Returns false if the matrix is no transposition, or too small. Ragged squares overlap. */
+static bool transpose(int size, loop rows, loop columns, const char *from, char *to) {
+    int side = 16 / size;
+    if (rows.from != size || columns.to != size || min64(rows.count, columns.count) < side)
+        return false;
+    for (int64_t first = 0; first < columns.count; first += TILE_COLUMNS)
+        for (int64_t row = 0; row < rows.count; row += side)
+            for (int64_t at = first; at < min64(first + TILE_COLUMNS, columns.count); at += side) {
+                int64_t r = min64(row, rows.count - side), j = min64(at, columns.count - side);
+                const char *source = from + r * size + j * columns.from;
+                char *into = to + r * rows.to + j * size;
+                if (size == 1) transpose_square(1, source, columns.from, into, rows.to);
+                else transpose_square(2, source, columns.from, into, rows.to);
+            }
+    return true;
+}
+#else
+#define transpose(...) false
+#endif
+
+static void move_matrix(const backend *kernels, drupe_dtype dtype, loop rows, loop columns,
+                        const char *from, char *to) {
+    int size = dtype_size(dtype);
+    if (size == ELEMENT) {
+        loop loops[] = {rows, columns};
+        copy_nest(&(copier){kernels, .parts = 1}, loops + (rows.count == 1),
+                  (rows.count > 1) + (columns.count > 1), from, to);
+    } else if (columns.from == size && columns.to == size && columns.count > 4) {
+        for (int64_t r = 0; r < rows.count; r++)
+            memcpy(to + r * rows.to, from + r * rows.from, columns.count * size);
+    } else if (!transpose(size, rows, columns, from, to)) {
+        move_elements(size, rows, columns, from, to);
+    }
+}
+
+static void convert_rows(const copier *by, loop rows, int64_t length, const char *from, char *to) {
+    for (int64_t r = 0; r < rows.count; r++, from += rows.from, to += rows.to)
+        for (int64_t j = 0; j < length; j++)
+            write_element(to, j, by->to, read_element(from, j, by->from));
+}
+
+/* Gathers a tile, converts it as one row, and scatters it. */
+static void convert_tile(const copier *by, loop rows, loop columns, const char *from, char *to) {
+    _Alignas(CACHE_LINE) char before[TILE_ROWS * TILE_COLUMNS * ELEMENT], after[sizeof before];
+    int64_t in = dtype_size(by->from), out = dtype_size(by->to), length = columns.count;
+    move_matrix(by->kernels, by->from, (loop){rows.count, rows.from, length * in},
+                (loop){length, columns.from, in}, from, before);
+    convert_rows(by, (loop){1, 0, 0}, rows.count * length, before, after);
+    move_matrix(by->kernels, by->to, (loop){rows.count, length * out, rows.to},
+                (loop){length, out, columns.to}, after, to);
+}
+
+void convert_matrix(const copier *by, loop rows, loop columns, const char *from, char *to) {
+    if (by->from == by->to) {
+        move_matrix(by->kernels, by->to, rows, columns, from, to);
+    } else if (columns.from == dtype_size(by->from) && columns.to == dtype_size(by->to) &&
+               columns.count >= by->kernels->lanes) {
+        convert_rows(by, rows, columns.count, from, to);
+    } else {
+        int64_t width = min64(columns.count, TILE_COLUMNS);
+        int64_t height = TILE_ROWS * TILE_COLUMNS / width;
+        for (int64_t j = 0; j < columns.count; j += width)
+            for (int64_t r = 0; r < rows.count; r += height)
+                convert_tile(by, (loop){min64(height, rows.count - r), rows.from, rows.to},
+                             (loop){min64(width, columns.count - j), columns.from, columns.to},
+                             from + r * rows.from + j * columns.from,
+                             to + r * rows.to + j * columns.to);
+    }
+}
