@@ -10,26 +10,26 @@ import pytest
 
 import drupe
 from drupe._library import ffi, lib
-from drupe.bench import harness, networks, placement, records, report, timing
-from drupe.bench.cases import Case, Contender, Task
+from drupe.bench import harness, kinds, placement, records, report, timing
+from drupe.bench.cases import Contender
+from drupe.bench.kinds.layers import LayerCase, Task, networks, own
 from drupe.bench.records import Result, Run
-from drupe.bench.sides import onednn, own
-from drupe.bench.suites import SUITES
+from drupe.bench.sides import onednn
 from drupe.cli import main
 from drupe.shapes import parse_shape
 
 SMALL = "2x6x7x5,o10,k3,s2x1,p0+1x1,g2"
 CASES = [
-    Case(Task.FORWARD, "1d", parse_shape("1x5x20,o7,k3,d2"), layout="nChw8c"),
-    Case(Task.TRAINING, "training", parse_shape(SMALL)),
-    Case(Task.FUSED, "fused", parse_shape("1x5x6x6,o20"), depthwise_stride=2),
-    Case(Task.EPILOGUE, "epilogue", parse_shape(SMALL)),
-    Case(Task.CALL, "call", parse_shape(SMALL), layout="nchw"),
-    Case(Task.LAYER, "layer", parse_shape("1x3x4x4x4,o2,k2"), layout="nchw"),
-    Case(Task.CREATE, "create", parse_shape(SMALL)),
-    Case(Task.REORDER, "reorder", parse_shape(SMALL), to_layout="nChw16c"),
-    Case(Task.LSTM, "lstm", parse_shape("lstm,t3,n2,c5,h9,d2")),
-    Case(Task.LSTM_TRAINING, "lstm-training", parse_shape("lstm,t3,n2,c5,h9,d2,l2,p5")),
+    LayerCase("1d", parse_shape("1x5x20,o7,k3,d2"), Task.FORWARD, layout="nChw8c"),
+    LayerCase("training", parse_shape(SMALL), Task.TRAINING),
+    LayerCase("fused", parse_shape("1x5x6x6,o20"), Task.FUSED, depthwise_stride=2),
+    LayerCase("epilogue", parse_shape(SMALL), Task.EPILOGUE),
+    LayerCase("call", parse_shape(SMALL), Task.CALL, layout="nchw"),
+    LayerCase("layer", parse_shape("1x3x4x4x4,o2,k2"), Task.LAYER, layout="nchw"),
+    LayerCase("create", parse_shape(SMALL), Task.CREATE),
+    LayerCase("reorder", parse_shape(SMALL), Task.REORDER, to_layout="nChw16c"),
+    LayerCase("lstm", parse_shape("lstm,t3,n2,c5,h9,d2"), Task.LSTM),
+    LayerCase("lstm-training", parse_shape("lstm,t3,n2,c5,h9,d2,l2,p5"), Task.LSTM_TRAINING),
 ]
 
 
@@ -147,11 +147,10 @@ def test_the_networks_are_the_published_ones():
 
 
 def test_suites_are_the_same_every_time():
-    for suite in SUITES.values():
+    for suite in kinds.suites().values():
         cases = list(suite.cases())
         assert cases == list(suite.cases())
         assert len(set(cases)) == len(cases) > 0
-        assert all(hasattr(own, case.task) for case in cases)
 
 
 def test_command_writes_json(tmp_path, capsys):
@@ -169,7 +168,7 @@ def test_command_writes_json(tmp_path, capsys):
 
 def test_against_onednn_where_it_is_installed(capsys):
     try:
-        onednn.driver_path()
+        assert onednn.ANY_DRIVER.path
     except drupe.Unsupported:
         pytest.skip("oneDNN is not installed")
     options = ["--peer", "onednn", "--training", "--time", "0.001", "-t", "1"]

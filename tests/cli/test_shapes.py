@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import drupe
-from drupe.bench import networks
+from drupe.bench.kinds.layers import networks
 from drupe.shapes import ConvShape, LSTMShape, parse_shape, read_shapes
 
 STRIDED = ConvShape(1, 64, (56, 56), 128, (3, 3), (2, 2), ((1, 1), (1, 1)), (1, 1))

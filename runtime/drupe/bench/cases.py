@@ -1,142 +1,21 @@
-"""A piece of work to time, and the data that every side gets for it."""
+"""What every kind of work has in common: cases, the ways of running one, and suites of them."""
 
 import zlib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from enum import StrEnum
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cache
 from math import prod
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..shapes import ConvShape, LSTMShape, Shape
-
-Array = NDArray[np.float32]
+Array = NDArray[Any]
 Tensors = Mapping[str, Array]
 Dims = tuple[int, ...]
+Target = tuple[float | None, float | None]  # ratios: the geometric mean's, and the worst's
 
 LAYOUTS = ("nhwc", "nchw", "nChw8c", "nChw16c")
-
-
-class Task(StrEnum):
-    """A side offers a task by having a function of its name."""
-
-    FORWARD = "forward"  # a convolution with bias, planned and packed beforehand
-    TRAINING = "training"  # forward, backward data and backward weights
-    FUSED = "fused"  # 1x1, ReLU, depthwise 3x3, ReLU
-    EPILOGUE = "epilogue"  # bias, sum, ReLU
-    CALL = "call"  # a function call on plain arrays, which allocates its result
-    LAYER = "layer"  # the same, through an object that may keep packed weights
-    CREATE = "create"  # planning a shape never seen before
-    REORDER = "reorder"
-    LSTM = "lstm"
-    LSTM_TRAINING = "lstm_training"
-    MODEL = "model"  # inference of a PyTorch module
-    MODEL_FROZEN = "model_frozen"
-    MODEL_TRAINING = "model_training"
-
-
-MODEL_TASKS = (Task.MODEL, Task.MODEL_FROZEN, Task.MODEL_TRAINING)
-
-
-@dataclass(frozen=True)
-class Network:
-    """An image classifier on 224x224 pixels."""
-
-    name: str
-    batch: int
-
-    def __str__(self) -> str:
-        return f"{self.batch}x3x224x224"
-
-
-@dataclass(frozen=True)
-class Case:
-    task: Task
-    name: str
-    shape: Shape | Network
-    layout: str = "nhwc"  # of the activations, spelled as for two spatial axes
-    algorithm: str = "direct"
-    depthwise_stride: int = 1  # of Task.FUSED
-    to_layout: str = "nchw"  # of Task.REORDER
-
-    @property
-    def conv(self) -> ConvShape:
-        assert isinstance(self.shape, ConvShape)
-        return self.shape
-
-    @property
-    def lstm(self) -> LSTMShape:
-        assert isinstance(self.shape, LSTMShape)
-        return self.shape
-
-    @property
-    def depthwise(self) -> ConvShape:
-        """The second convolution of Task.FUSED."""
-        channels = self.conv.out_channels
-        return replace(
-            self.conv,
-            channels=channels,
-            size=self.conv.out_size,
-            kernel=(3, 3),
-            stride=(self.depthwise_stride,) * 2,
-            padding=((1, 1),) * 2,
-            groups=channels,
-        )
-
-    @property
-    def flops(self) -> int:
-        """Of the direct algorithm; 0 where arithmetic is not the point."""
-        if isinstance(self.shape, Network) or self.task in (Task.CREATE, Task.REORDER):
-            return 0
-        if self.task is Task.FUSED:
-            return self.shape.flops + self.depthwise.flops
-        return self.shape.flops * (3 if self.task.endswith("training") else 1)
-
-    @property
-    def bytes(self) -> int:
-        """The size of its inputs and outputs."""
-        return 4 * sum(prod(dims) for part in self.tensors() for dims in part.values())
-
-    def tensors(self) -> tuple[dict[str, Dims], dict[str, Dims]]:
-        """The dims of the inputs and of the outputs, by name."""
-        if self.task is Task.CREATE or self.task in MODEL_TASKS:
-            return {}, {}
-        if self.task is Task.REORDER:
-            return {"src": self.conv.src_dims}, {"dst": self.conv.src_dims}
-        if isinstance(self.shape, LSTMShape):
-            inputs, outputs = _lstm_tensors(self.shape)
-        else:
-            inputs, outputs = _conv_tensors(self.conv, "")
-        if self.task is Task.FUSED:
-            second, outputs = _conv_tensors(self.depthwise, "depthwise_")
-            inputs = second | inputs
-        if self.task is Task.EPILOGUE:
-            inputs |= outputs
-        if self.task.endswith("training"):
-            inputs, outputs = inputs | _gradients(outputs), outputs | _gradients(inputs)
-        return inputs, outputs
-
-    def inputs(self) -> Tensors:
-        """Seeded values, scaled so that results stay near 1."""
-        inputs = {}
-        for name, dims in self.tensors()[0].items():
-            inputs[name] = array = self.empty(name, dims)
-            _fill(array.ravel(order="K"), zlib.crc32(name.encode()))
-            if "weights" in name:
-                terms = dims[2] if isinstance(self.shape, LSTMShape) else self._conv_terms(dims)
-                array *= np.float32(terms**-0.5)
-        return inputs
-
-    def empty(self, name: str, dims: Dims) -> Array:
-        """An array for a tensor, channels-last if the case is, which makes copies cheap."""
-        if self.layout == "nhwc" and name in ("src", "dst", "diff_src", "diff_dst"):
-            return np.moveaxis(np.empty((dims[0], *dims[2:], dims[1]), np.float32), -1, 1)
-        return np.empty(dims, np.float32)
-
-    def _conv_terms(self, weights_dims: Dims) -> int:
-        return prod(weights_dims[-1 - len(self.conv.size) :])
 
 
 @dataclass(frozen=True)
@@ -146,36 +25,109 @@ class Contender:
     label: str
     run: Callable[[], object]
     results: Callable[[], Tensors]  # of a first run, which this makes
+    # For work in another process: given seconds, and whether to warm up, the time of one call.
+    time_block: Callable[[float, bool], float] | None = None
 
 
-def spelled(layout: str, shape: ConvShape) -> str:
+@dataclass(frozen=True)
+class Case:
+    """A piece of work to time. Each kind of work is a frozen subclass.
+
+    A side's method, such as `own` or `onednn`, takes the inputs and yields contenders.
+    """
+
+    name: str
+    shape: Any  # hashable; its `str` is shown
+
+    @property
+    def flops(self) -> int:
+        """Of the direct algorithm; 0 where arithmetic is not the point."""
+        return 0
+
+    @property
+    def bytes(self) -> int:
+        """The size of its inputs and outputs."""
+        return 4 * sum(prod(dims) for part in self.tensors() for dims in part.values())
+
+    @property
+    def reference_steps(self) -> int:
+        """How often `expected` goes round a loop in Python."""
+        return 0
+
+    @property
+    def uses_pytorch(self) -> bool:
+        """Whether Drupe's side imports drupe.torch, which moves it to PyTorch's threads."""
+        return False
+
+    @property
+    def witness(self) -> str | None:
+        """The side that vouches for the results when there is no peer; None for `expected`."""
+        return None
+
+    def tensors(self) -> tuple[dict[str, Dims], dict[str, Dims]]:
+        """The dims of the inputs and of the outputs, by name."""
+        return {}, {}
+
+    def inputs(self) -> Tensors:
+        """Seeded values, scaled so that results stay near 1."""
+        inputs = {}
+        for name, dims in self.tensors()[0].items():
+            inputs[name] = array = self.empty(name, dims)
+            _fill(array.ravel(order="K"), zlib.crc32(name.encode()))
+            if "weights" in name:
+                array *= np.float32(self.terms(dims) ** -0.5)
+        return inputs
+
+    def terms(self, weights_dims: Dims) -> int:
+        """How many of these weights go into one sum."""
+        return 1
+
+    def empty(self, name: str, dims: Dims) -> Array:
+        """An array for a tensor."""
+        return np.empty(dims, np.float32)
+
+    def expected(self, inputs: Tensors) -> Tensors:
+        """The outputs, from a reference that shares nothing with Drupe."""
+        raise NotImplementedError
+
+    def tolerance(self, output: str) -> float:
+        """The error allowed, as a share of the output's largest value."""
+        return 2e-4
+
+    def contenders(self, side: str, inputs: Tensors) -> Iterable[Contender]:
+        offer = getattr(self, side, None)
+        return offer(inputs) if offer else ()
+
+    def adjusted(self, **options: Any) -> Self:
+        """With the command line's `batch`, `layout`, `algorithm` and `training`, where given.
+
+        Each replaces the field of its name, in the case or else in its shape, if there is one.
+        """
+        case = _with(self, options)
+        shape = _with(self.shape, options)
+        name = str(shape) if self.name == str(self.shape) else self.name
+        return replace(case, name=name, shape=shape)
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    about: str
+    cases: Callable[[], Iterable[Case]]
+    targets: Mapping[str, Target] = field(default_factory=dict)  # by peer
+    seconds: float = 0.3  # to spend on each case
+    in_all: bool = True  # False for a part, or a smaller kin, of another suite
+
+
+def spelled(layout: str, axes: int) -> str:
     """A layout's tag for this many spatial axes."""
-    return layout.replace("hw", "dhw"[-len(shape.size) :])
+    return layout.replace("hw", "dhw"[-axes:])
 
 
-def _conv_tensors(shape: ConvShape, prefix: str) -> tuple[dict[str, Dims], dict[str, Dims]]:
-    parameters = {f"{prefix}weights": shape.weights_dims, f"{prefix}bias": (shape.out_channels,)}
-    return {"src": shape.src_dims, **parameters}, {"dst": shape.dst_dims}
-
-
-def _lstm_tensors(shape: LSTMShape) -> tuple[dict[str, Dims], dict[str, Dims]]:
-    stacks = (shape.layers, shape.directions)
-    hidden, cell = (*stacks, shape.batch, shape.outputs), (*stacks, shape.batch, shape.cells)
-    inputs = {
-        "src_layer": shape.src_dims,
-        "src_iter": hidden,
-        "src_iter_c": cell,
-        "weights_layer": shape.weights_layer_dims,
-        "weights_iter": shape.weights_iter_dims,
-        "bias": (*stacks, 4, shape.cells),
-    }
-    if shape.weights_projection_dims:
-        inputs["weights_projection"] = shape.weights_projection_dims
-    return inputs, {"dst_layer": shape.dst_dims, "dst_iter": hidden, "dst_iter_c": cell}
-
-
-def _gradients(tensors: Mapping[str, Dims]) -> dict[str, Dims]:
-    return {f"diff_{name}": dims for name, dims in tensors.items()}
+def _with(record: Any, options: Mapping[str, Any]) -> Any:
+    names = {known.name for known in fields(record)} if is_dataclass(record) else set()
+    changes = {name: value for name, value in options.items() if name in names}
+    return replace(record, **changes) if changes else record
 
 
 @cache

@@ -8,16 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import Error
-from . import reference, sides
-from .cases import MODEL_TASKS, Case, Contender, Network
+from . import sides
+from .cases import Case, Contender
 from .placement import keep_workers_apart
 from .records import Result
 from .timing import race, speedup
-
-# Errors are measured against a tensor's largest value. Rounding builds up through a whole model.
-# On the way back to the first layer, each ReLU that it flipped adds more: there, even PyTorch's two
-# memory formats differ by 5% on ResNet-50.
-TOLERANCE, MODEL_TOLERANCE, FIRST_GRADIENT_TOLERANCE = 2e-4, 2e-3, 0.2
 
 
 class WrongResult(Error):
@@ -30,8 +25,8 @@ def measure(case: Case, peer: str | None, threads: int, seconds: float) -> Resul
     rivals = sides.contenders(peer, case, inputs, threads) if peer else []
     if peer and peer not in sides.BASELINES:
         witnesses = rivals
-    elif case.task in MODEL_TASKS:
-        witnesses = sides.contenders("torch", case, inputs, threads)[:1]
+    elif case.witness:
+        witnesses = sides.contenders(case.witness, case, inputs, threads)[:1]
     else:
         witnesses = []
     keep_workers_apart()
@@ -58,7 +53,7 @@ def check(
     for witness in (*witnesses, *own[1:]):
         compare(case, ours, witness.results(), witness.label)
     if not witnesses:
-        compare(case, ours, reference.expected(case, inputs), "NumPy")
+        compare(case, ours, case.expected(inputs), "NumPy")
 
 
 def compare(
@@ -70,15 +65,11 @@ def compare(
     for name, want in theirs.items():
         if ours[name].shape != want.shape:
             raise WrongResult(f"{where} the shape of {name}: {ours[name].shape} and {want.shape}")
-        error, scale = _largest(ours[name] - want), _largest(want)
-        if not error <= _tolerance(case, name) * scale < np.inf:
+        wide = np.promote_types(want.dtype, np.float32)  # narrow types would wrap or round
+        want = want.astype(wide, copy=False)
+        error, scale = _largest(ours[name].astype(wide, copy=False) - want), _largest(want)
+        if not error <= case.tolerance(name) * scale < np.inf:
             raise WrongResult(f"{where} {name}, by {error:.3g} in values up to {scale:.3g}")
-
-
-def _tolerance(case: Case, name: str) -> float:
-    if not isinstance(case.shape, Network):
-        return TOLERANCE
-    return FIRST_GRADIENT_TOLERANCE if name == "first gradient" else MODEL_TOLERANCE
 
 
 def _largest(array: NDArray[Any]) -> float:

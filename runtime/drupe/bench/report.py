@@ -1,20 +1,33 @@
 """Results as text: a table for each run, and a summary of many."""
 
+import re
 from collections.abc import Sequence
 
 from .records import Result, Run
 
 LONGEST_TABLE = 100  # of a longer run against a peer, the worst tenth is shown
-PEER_TITLES = {"onednn": "oneDNN", "torch": "PyTorch", "onnxruntime": "ONNX Runtime"}
+PEER_TITLES = {
+    "onednn": "oneDNN",
+    "torch": "PyTorch",
+    "onnxruntime": "ONNX Runtime",
+    "openvino": "OpenVINO",
+    "drupe": "Drupe",
+}
 _ISA_TITLES = {"avx2": "AVX2", "avx512": "AVX-512"}
 
 Rows = Sequence[Sequence[str]]
 
 
 def peer_title(run: Run) -> str:
-    if run.peer in PEER_TITLES:
-        return f"{PEER_TITLES[run.peer]} {run.peer_version}"
-    return run.peer or ""
+    """With how the peer ran, where a reader might think otherwise."""
+    if run.peer not in PEER_TITLES:
+        return run.peer or ""
+    title = f"{PEER_TITLES[run.peer]} {run.peer_version}"
+    if run.peer == "torch":
+        return f"{title}, eager"
+    ours = any("winograd" in result.impl for result in run.results)
+    theirs = any("wino" in (result.peer_impl or "") for result in run.results)
+    return f"{title}, direct" if run.peer == "onednn" and ours and not theirs else title
 
 
 def setting(run: Run) -> str:
@@ -22,7 +35,8 @@ def setting(run: Run) -> str:
 
 
 def table(run: Run, markdown: bool = False, verbose: bool = False) -> str:
-    lines = [f"{run.suite}: {run.cpu}, {setting(run)}, FMA peak {run.peak_gflops:.0f} GFLOP/s"]
+    lines = [_as_text(f"{run.suite}: {run.cpu}, {setting(run)}", markdown)]
+    lines[0] += f", FMA peak {run.peak_gflops:.0f} GFLOP/s"
     results = run.results
     if run.peer and len(results) > LONGEST_TABLE and not verbose:
         results = run.worst_first[: len(results) // 10]
@@ -36,8 +50,8 @@ def table(run: Run, markdown: bool = False, verbose: bool = False) -> str:
     lines.append(_layout(rows, text_columns, markdown))
     if run.peer:
         lines.append(
-            f"Against {peer_title(run)}: geometric mean {run.mean:.2f}x, worst {run.worst:.2f}x "
-            f"({run.worst_first[0].name})"
+            f"Against {_as_text(peer_title(run), markdown)}: geometric mean {run.mean:.2f}x, "
+            f"worst {run.worst:.2f}x ({_as_text(run.worst_first[0].name, markdown)})"
         )
         if _target(run):
             lines[-1] += f"; target {_target(run)} {'met' if run.meets_target else 'missed'}"
@@ -63,7 +77,8 @@ def summary(runs: Sequence[Run], markdown: bool = False) -> str:
             *([*row, *(found.get(s, "") for s in settings)] for row, found in cells.items()),
             ["FMA peak, GFLOP/s", "", "", "", *(f"{peak:.0f}" for peak in peaks)],
         ]
-        parts.append(f"{cpu}. Drupe's speed over the peer's, as geometric mean / worst case:")
+        name = _as_text(cpu, markdown)
+        parts.append(f"{name}. Drupe's speed over the peer's, as geometric mean / worst case:")
         parts.append(_layout(rows, set(range(len(rows[0]))) - {1}, markdown))
     return "\n\n".join(parts)
 
@@ -96,13 +111,21 @@ def _target(run: Run) -> str:
     return " / ".join(f"{x:.2f}" if x else "-" for x in (run.target_mean, run.target_worst))
 
 
+def _as_text(words: str, markdown: bool) -> str:
+    """Names come from users' files, and must steer neither a terminal nor a Markdown reader."""
+    words = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in words)
+    return (
+        re.sub(r"[\\`*_\[\]<>|&~$#@]|:(?=//)|(?<=www)\.", r"\\\g<0>", words) if markdown else words
+    )
+
+
 def _layout(rows: Rows, text_columns: set[int], markdown: bool) -> str:
     """Text is set to the left, numbers to the right."""
     columns = range(len(rows[0]))
+    rows = [[_as_text(cell, markdown) for cell in row] for row in rows]
     if markdown:
         rule = ["---" if i in text_columns else "---:" for i in columns]
-        safe = [[cell.replace("|", r"\|") for cell in row] for row in (rows[0], rule, *rows[1:])]
-        return "\n".join(f"| {' | '.join(row)} |" for row in safe)
+        return "\n".join(f"| {' | '.join(row)} |" for row in (rows[0], rule, *rows[1:]))
     formats = [
         f"{'<' if i in text_columns else '>'}{max(len(r[i]) for r in rows)}" for i in columns
     ]

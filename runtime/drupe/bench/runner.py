@@ -1,17 +1,13 @@
 """Runs suites in a process of their own, whose environment puts the peers on equal terms."""
 
-import multiprocessing
 import os
-import signal
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import groupby
 from timeit import repeat
-from typing import Any
 
 from tqdm import tqdm
 
@@ -19,12 +15,12 @@ import drupe
 
 from .. import settings
 from .._library import check, ffi, lib
-from ..errors import Error
 from . import placement, sides
-from .cases import MODEL_TASKS, Case
+from .cases import Case, Target
 from .harness import measure
 from .records import Result, Run
-from .suites import Target
+from .sides import onednn, other_build
+from .worker import Worker
 
 # What holds oneDNN, and PyTorch with the oneDNN and MKL inside it, to Drupe's instruction set.
 _ISA_VARIABLES = ("ONEDNN_MAX_CPU_ISA", "ATEN_CPU_CAPABILITY", "MKL_ENABLE_INSTRUCTIONS")
@@ -43,22 +39,22 @@ class Job:
     target: Target = (None, None)
 
 
-def run_jobs(jobs: Sequence[Job], progress: bool) -> Iterator[Run]:
+def run_jobs(jobs: Sequence[Job], progress: bool, other_python: str = "") -> Iterator[Run]:
     total = sum(len(job.cases) for job in jobs)
     with tqdm(total=total, unit="case", leave=False, disable=None if progress else True) as bar:
         # drupe.torch moves Drupe to PyTorch's threads, so models share no process with the rest.
-        for (peer, models), group in groupby(
-            jobs, lambda j: (j.peer, j.cases[0].task in MODEL_TASKS)
-        ):
-            with _worker(peer) as call:
-                call(_settle, [peer, "torch" if models else None])
+        for (peer, models), group in groupby(jobs, lambda j: (j.peer, j.cases[0].uses_pytorch)):
+            environment = {**os.environ, **_environment(peer, other_python)}
+            with closing(Worker(sys.executable, __name__, environment)) as worker:
+                call = worker.call
+                call("_settle", [peer, "torch" if models else None])
                 for job in group:
-                    run = call(_start, job)
+                    run = call("_start", job)
                     for case in job.cases:
                         bar.set_description(f"{job.suite}, {case.name}")
-                        run.results.append(call(_measure, case, peer, job.threads, job.seconds))
+                        run.results.append(call("_measure", case, peer, job.threads, job.seconds))
                         bar.update()
-                    run.peak_gflops = max(run.peak_gflops, call(_peak_gflops, job.threads))
+                    run.peak_gflops = max(run.peak_gflops, call("_peak_gflops", job.threads))
                     with bar.external_write_mode():
                         yield run
 
@@ -67,33 +63,16 @@ def cpu_name() -> str:
     return str(ffi.string(settings.machine_info().cpu).decode(errors="replace"))
 
 
-@contextmanager
-def _worker(peer: str | None) -> Iterator[Callable[..., Any]]:
-    """Gives a function that calls another in a fresh process."""
-    before = dict(os.environ)
-    os.environ.update(_environment(peer))
-    context, leave_interrupts = (
-        multiprocessing.get_context("spawn"),
-        (signal.SIGINT, signal.SIG_IGN),
-    )
-    try:
-        with ProcessPoolExecutor(1, context, signal.signal, leave_interrupts) as pool:
-            yield lambda function, *args: pool.submit(function, *args).result()
-    except BrokenProcessPool:
-        raise Error("the measuring process died; it may have run out of memory") from None
-    finally:
-        os.environ.clear()
-        os.environ.update(before)
-
-
-def _environment(peer: str | None) -> dict[str, str]:
+def _environment(peer: str | None, other_python: str) -> dict[str, str]:
     isa = drupe.isa()
     environment = dict(zip(_ISA_VARIABLES, _ISA_CAPS.get(isa, ()), strict=False))
     environment |= placement.OPENMP_ENVIRONMENT
     environment["OPENBLAS_NUM_THREADS"] = "1"  # NumPy's pool would spin after every check
+    environment[other_build.PYTHON_VARIABLE] = other_python
+    environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
     if peer == "onednn":
         # oneDNN needs its own C++ library, and NumPy would load the system's first.
-        own = sides.load(peer).driver_path().with_name("libstdc++.so.6")
+        own = onednn.ANY_DRIVER.path.with_name("libstdc++.so.6")
         if own.exists():
             environment["LD_PRELOAD"] = f"{own} {os.environ.get('LD_PRELOAD', '')}".strip()
     return environment

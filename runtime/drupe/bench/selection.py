@@ -3,17 +3,21 @@
 import argparse
 import difflib
 import os
-from dataclasses import replace
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from .. import settings
 from ..errors import InvalidArgument
-from ..shapes import EXAMPLES, ConvShape, Shape, parse_shape, read_shapes
-from .cases import LAYOUTS, Case, Task
-from .suites import SUITES, Suite
+from ..shapes import EXAMPLES, parse_shape, read_shapes
+from . import kinds
+from .cases import LAYOUTS, Case, Suite
+from .kinds.layers import case_of
+from .sides import PEERS
 
 COPIES = 8  # of a case's tensors: each contender's, and the reference's in float64
+# Beyond these, one call or one check would take minutes.
+MOST_FLOPS, MOST_REFERENCE_STEPS = 10**12, 10**6
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,20 +54,23 @@ def thread_counts(args: argparse.Namespace) -> list[int]:
 
 def selected(args: argparse.Namespace) -> list[tuple[Suite, list[Case]]]:
     """Suites in the order given; the loose shapes make one more."""
-    suites, loose = [], []
+    known, suites, loose = kinds.suites(), list[Suite](), list[Case]()
     for word in args.what:
         name = word.strip().lower()
         if name == "all":
-            suites += [suite for suite in SUITES.values() if suite.in_all]
-        elif name in SUITES:
-            suites.append(SUITES[name])
+            suites += [suite for suite in known.values() if suite.in_all]
+        elif name in known:
+            suites.append(known[name])
+        elif parsed := kinds.parse(word):
+            loose += parsed
         elif Path(word).exists():
-            suites.append(_suite_of(Path(word).name, read_shapes(word)))
+            cases = [case_of(*named) for named in read_shapes(word)]
+            suites.append(_suite_of(Path(word).name, cases))
         elif _resembles_shape(name):
             shape = parse_shape(word)
-            loose.append((str(shape), shape))
+            loose.append(case_of(str(shape), shape))
         else:
-            close = difflib.get_close_matches(name, SUITES, 1)
+            close = difflib.get_close_matches(name, known, 1)
             hint = f"did you mean {close[0]}?" if close else "drupe bench --list names the suites"
             raise InvalidArgument(f"{word!r} is no suite, file or shape; {hint}")
     if loose:
@@ -77,6 +84,12 @@ def selected(args: argparse.Namespace) -> list[tuple[Suite, list[Case]]]:
             raise InvalidArgument(
                 f"{case.shape} has {case.bytes / 2**30:.3g} GiB of tensors, and checking it takes "
                 f"{COPIES} times that; this machine has {memory / 2**30:.3g} GiB"
+            )
+        if case.flops > MOST_FLOPS or case.reference_steps > MOST_REFERENCE_STEPS:
+            raise InvalidArgument(
+                f"{case.shape} is too much work to check and time: it has {case.flops:.3g} "
+                f"operations in {case.reference_steps} taps or steps, and the limits are "
+                f"{MOST_FLOPS:.3g} and {MOST_REFERENCE_STEPS}"
             )
     return chosen
 
@@ -97,21 +110,17 @@ def _resembles_shape(name: str) -> bool:
     return name.startswith(("lstm,", "lstm ")) or (name[:1].isdigit() and "-" not in name[:4])
 
 
-def _suite_of(name: str, shapes: list[tuple[str, Shape]]) -> Suite:
-    cases = [Case(Task.FORWARD if isinstance(s, ConvShape) else Task.LSTM, n, s) for n, s in shapes]
-    return Suite(name, "", lambda: cases, {"onednn": (None, None)}, seconds=0.5)
+def _suite_of(name: str, cases: Sequence[Case]) -> Suite:
+    peers = [peer for peer in PEERS if all(hasattr(case, peer) for case in cases)] or ["onednn"]
+    return Suite(name, "", lambda: cases, dict.fromkeys(peers, (None, None)), seconds=0.5)
 
 
 def _adjusted(suite: Suite, args: argparse.Namespace) -> list[Case]:
-    steps = {Task.FORWARD: Task.TRAINING, Task.LSTM: Task.LSTM_TRAINING}
     cases = []
     for batch in args.batch or [None]:
-        for case in suite.cases():
-            shape = replace(case.shape, batch=batch or case.shape.batch)
-            name = str(shape) if case.name == str(case.shape) else case.name
-            task = steps.get(case.task, case.task) if args.training else case.task
-            layout = case.layout if task is Task.REORDER else args.layout or case.layout
-            cases.append(replace(case, name=name, shape=shape, task=task, layout=layout))
+        options = {"batch": batch, "layout": args.layout, "training": args.training}
+        given = {name: value for name, value in options.items() if value}
+        cases += [case.adjusted(**given) for case in suite.cases()]
     return [case for case in dict.fromkeys(cases) if wanted(args, case.name, str(case.shape))]
 
 

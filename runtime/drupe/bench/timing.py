@@ -44,7 +44,10 @@ def race(sides: Sequence[Sequence[Contender]], seconds: float) -> list[Timing]:
             if len(running) > 1 or rounds == 0:
                 wait_for_idle_threads()
             for timing in side:
-                timing.blocks.append(_time_block(timing.contender.run, block, quickest < LONG_CALL))
+                time_block = timing.contender.time_block or partial(
+                    _time_block, timing.contender.run
+                )
+                timing.blocks.append(time_block(block, quickest < LONG_CALL))
         rounds += 1
         for side in running:
             best = min(min(timing.blocks) for timing in side)

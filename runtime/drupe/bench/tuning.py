@@ -11,10 +11,11 @@ import drupe
 from .._library import check, ffi, lib
 from ..errors import InvalidArgument
 from ..primitives.primitive import Primitive
-from .cases import Case, Contender, Task
+from .cases import Contender
 from .harness import compare
+from .kinds.layers import LayerCase, Task, own
 from .runner import cpu_name
-from .sides import own
+from .sides.own import bound
 from .timing import race, speedup
 
 LEAST_GAIN = 1.02  # below it, a win may be noise, and the planner's choice stays
@@ -47,7 +48,7 @@ class Outcome:
     tried: int
 
 
-def passes(case: Case) -> Iterator[tuple[str, str, Callable[[], Primitive]]]:
+def passes(case: LayerCase) -> Iterator[tuple[str, str, Callable[[], Primitive]]]:
     """Those that have a blocking: the name, the output, and how to create it."""
     direct = replace(case, algorithm="direct")
     yield "forward", "dst", lambda: own.plan(direct)
@@ -55,7 +56,9 @@ def passes(case: Case) -> Iterator[tuple[str, str, Callable[[], Primitive]]]:
         yield "backward data", "diff_src", lambda: drupe.ConvBackwardData(own.plan(direct))
 
 
-def search(case: Case, output: str, create: Callable[[], Primitive], seconds: float) -> Outcome:
+def search(
+    case: LayerCase, output: str, create: Callable[[], Primitive], seconds: float
+) -> Outcome:
     """Varies one number at a time, then lets the winner meet the planner's choice afresh."""
     key, inputs = key_of(create()), case.inputs()
     memories: dict[str, drupe.Memory] = {}
@@ -68,7 +71,7 @@ def search(case: Case, output: str, create: Callable[[], Primitive], seconds: fl
         primitive = create()
         plan = primitive.explain()
         if plan not in plans:
-            plans[plan] = own.bound(case, inputs, [primitive], memories=memories)
+            plans[plan] = bound(case, inputs, [primitive], memories=memories)
             blockings[plans[plan]] = blocking
         return plans[plan]
 

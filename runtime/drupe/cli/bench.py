@@ -1,18 +1,20 @@
 """`drupe bench`."""
 
 import argparse
+import io
+import os
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from pathlib import Path
 
-from ..bench import records, report, selection
+from ..bench import kinds, records, report, selection
 from ..bench.harness import WrongResult
 from ..bench.records import Run
 from ..bench.runner import Job, run_jobs
-from ..bench.sides import BASELINES, PEERS
-from ..bench.suites import SUITES
+from ..bench.sides import BASELINES, OTHER_BUILD, PEERS
 from ..errors import InvalidArgument
+
+QUICK_CASES, QUICK_SHARE = 12, 0.5  # the share is of a suite's usual time for a case
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +27,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="time another library beside Drupe; auto takes those of each suite's targets",
     )
     parser.add_argument(
-        "--algorithm", choices=("direct", "winograd", "auto"), help="of forward convolutions"
+        "--against",
+        type=_python,
+        metavar="PATH",
+        help="time beside another build of Drupe: its Python, virtual environment or checkout",
+    )
+    parser.add_argument(
+        "--algorithm",
+        choices=("direct", "winograd", "paired", "auto"),
+        help="of forward convolutions and matrix products",
+    )
+    parser.add_argument(
+        "--quick",
+        action="store_true",
+        help=f"time {QUICK_CASES} cases of each suite, evenly spaced, for half as long",
     )
     parser.add_argument(
         "--format",
@@ -48,9 +63,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a case's name may be beyond the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     if args.list:
-        width = max(map(len, SUITES))
-        for suite in SUITES.values():
+        width = max(map(len, kinds.suites()))
+        for suite in kinds.suites().values():
             print(f"{suite.name:{width}}  {suite.about} (against {', '.join(suite.targets)})")
         return 0
     if not (args.what or args.load):
@@ -60,7 +77,7 @@ def run(args: argparse.Namespace) -> int:
     _check_outputs(args)
     runs: list[Run] = []
     try:
-        for finished in _loaded(args) if args.load else run_jobs(_jobs(args), not args.no_progress):
+        for finished in _loaded(args) if args.load else _measured(args):
             runs.append(finished)
             if args.format in ("table", "markdown"):
                 text = report.table(finished, args.format == "markdown", args.verbose)
@@ -92,17 +109,33 @@ def _pictures(args: argparse.Namespace) -> list[tuple[Callable[[list[Run], Path]
     return [(draw, plot.checked(path)) for draw, path in drawers if path]
 
 
+def _python(text: str) -> str:
+    for python in (Path(text), Path(text, "bin/python"), Path(text, ".venv/bin/python")):
+        if python.is_file() and os.access(python, os.X_OK):
+            return str(python.absolute())
+    raise argparse.ArgumentTypeError(f"{text} is no Python, and has no bin/python or .venv")
+
+
+def _measured(args: argparse.Namespace) -> Iterable[Run]:
+    if args.against and args.peer:
+        raise InvalidArgument("--against names the peer, so it cannot go with --peer")
+    return run_jobs(_jobs(args), not args.no_progress, args.against or "")
+
+
 def _jobs(args: argparse.Namespace) -> list[Job]:
     jobs = []
     for suite, cases in selection.selected(args):
         if args.algorithm:
-            cases = [replace(case, algorithm=args.algorithm) for case in cases]
+            cases = [case.adjusted(algorithm=args.algorithm) for case in cases]
+        if args.quick and len(cases) > QUICK_CASES:
+            cases = [cases[i * len(cases) // QUICK_CASES] for i in range(QUICK_CASES)]
         own_peers = args.peer == "auto" or set(suite.targets) <= set(BASELINES)
-        for peer in suite.targets if own_peers else [args.peer]:
+        peers = list(suite.targets) if own_peers else [args.peer]
+        for peer in [OTHER_BUILD] if args.against else peers:
             whole = cases == list(suite.cases())  # a target is for a suite as it stands
             target = suite.targets.get(peer, (None, None)) if whole else (None, None)
             for threads in selection.thread_counts(args):
-                seconds = args.time or suite.seconds
+                seconds = args.time or suite.seconds * (QUICK_SHARE if args.quick else 1)
                 jobs.append(Job(suite.name, cases, peer, threads, seconds, target))
     if (args.plot or args.overview) and not any(job.peer for job in jobs):
         raise InvalidArgument("--plot and --overview draw ratios, so they need --peer")
@@ -110,7 +143,7 @@ def _jobs(args: argparse.Namespace) -> list[Job]:
 
 
 def _loaded(args: argparse.Namespace) -> Iterable[Run]:
-    for option in ("batch", "layout", "training", "algorithm", "time"):
+    for option in ("batch", "layout", "training", "algorithm", "time", "quick", "against"):
         if getattr(args, option):
             raise InvalidArgument(f"--{option} changes what is measured, so --load cannot take it")
     runs = [

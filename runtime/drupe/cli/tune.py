@@ -8,8 +8,8 @@ from tqdm import tqdm
 
 from .. import settings
 from ..bench import selection, tuning
-from ..bench.cases import Task
 from ..bench.harness import WrongResult
+from ..bench.kinds.layers import LayerCase, Task
 from ..bench.placement import pinned
 from ..bench.runner import cpu_name
 from ..errors import InvalidArgument
@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
     searches = {
         (case.shape, case.layout, name): (case, name, output, create)
         for case in cases
-        if case.task in (Task.FORWARD, Task.TRAINING)
+        if isinstance(case, LayerCase) and case.task in (Task.FORWARD, Task.TRAINING)
         for name, output, create in tuning.passes(case)
     }
     if not searches:

@@ -10,16 +10,16 @@ from hypothesis import strategies as st
 
 import drupe
 from drupe._library import ffi, lib
-from drupe.bench import harness, reference, tuning
-from drupe.bench.cases import Case, Task
+from drupe.bench import harness, tuning
+from drupe.bench.kinds.layers import LayerCase, Task, own, reference
 from drupe.bench.runner import cpu_name
-from drupe.bench.sides import own
+from drupe.bench.sides.own import bound
 from drupe.bench.tuning import Blocking
 from drupe.cli import main
 from drupe.shapes import parse_shape
 from support.back_ends import environment
 
-CASE = Case(Task.TRAINING, "case", parse_shape("2x70x9x11,o75,k3,p1"))
+CASE = LayerCase("case", parse_shape("2x70x9x11,o75,k3,p1"), Task.TRAINING)
 CHOICE = Blocking(vectors=1, pixels=22, channels=32)
 
 
@@ -162,13 +162,13 @@ def test_command_adds_its_winners_to_the_file(last_candidate_wins, tmp_path):
 
 
 def test_a_wrong_winner_is_refused(last_candidate_wins, monkeypatch):
-    honest, made = own.bound, itertools.count()
+    honest, made = bound, itertools.count()
 
     def idle_but_for_the_first(*args, **options):
         contender = honest(*args, **options)
         return replace(contender, run=lambda: None) if next(made) else contender
 
-    monkeypatch.setattr(own, "bound", idle_but_for_the_first)
+    monkeypatch.setattr(tuning, "bound", idle_but_for_the_first)
     with pytest.raises(harness.WrongResult):
         tuning.search(CASE, "dst", lambda: own.plan(CASE), 0.001)
 

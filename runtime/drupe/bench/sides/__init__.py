@@ -1,35 +1,54 @@
-"""The libraries that can do a case, a module each.
+"""The libraries that can be timed, a module each, with what all kinds of work need of them.
 
-A side has `prepare(threads)`, which returns its version, and for each task that it offers a
-function of that name, which takes the case and its inputs and yields contenders.
+Each has `prepare(threads)`, which returns its version.
 """
 
 import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
 from ...errors import Unsupported
 from ..cases import Case, Contender, Tensors
 
-PEERS = ("onednn", "torch", "onnxruntime")
+PEERS = ("onednn", "torch", "onnxruntime", "openvino")
 BASELINES = ("bare", "memcpy")  # these do less than the case, so they vouch for no result
-_MODULES = {"torch": "pytorch", "onnxruntime": "ort", "bare": "baselines", "memcpy": "baselines"}
+OTHER_BUILD = "drupe"
+_MODULES = {"torch": "pytorch", "onnxruntime": "ort", OTHER_BUILD: "other_build"}
+_MODULES |= dict.fromkeys(BASELINES, "own")
+
+_prepared = {"threads": 1}
 
 
 def load(name: str) -> ModuleType:
-    try:
+    with _naming_missing_packages():
         return importlib.import_module(f"{__name__}.{_MODULES.get(name, name)}")
-    except ModuleNotFoundError as error:
-        raise Unsupported(f"this benchmark needs {error.name}, which is not installed") from None
 
 
 def prepare(name: str, threads: int) -> str:
+    _prepared["threads"] = threads
     return str(load(name).prepare(threads))
+
+
+def thread_count() -> int:
+    """That of the case which is being measured."""
+    return _prepared["threads"]
 
 
 def contenders(name: str, case: Case, inputs: Tensors, threads: int) -> list[Contender]:
     prepare(name, threads)
-    offer = getattr(load(name), case.task, None)
-    found = list(offer(case, inputs)) if offer else []
+    with _naming_missing_packages():
+        found = list(
+            load(name).contenders(case) if name == OTHER_BUILD else case.contenders(name, inputs)
+        )
     if not found:
-        raise Unsupported(f"{name} does not offer the task {case.task} for {case.shape}")
+        raise Unsupported(f"{name} does not offer the work of {case.name} ({case.shape})")
     return found
+
+
+@contextmanager
+def _naming_missing_packages() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise Unsupported(f"this benchmark needs {error.name}, which is not installed") from None

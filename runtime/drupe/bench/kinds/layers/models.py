@@ -7,14 +7,17 @@ from typing import Any, cast
 
 import torch
 
-from ...errors import Unsupported
-from ...shapes import LSTMShape
-from ..cases import Case, Contender, Network, Task, Tensors
+from ....errors import Unsupported
+from ....shapes import LSTMShape
+from ...cases import Contender, Tensors
+from .case import LayerCase, Network, Task
 
 FORMATS = {"channels_last": torch.channels_last, "contiguous": torch.contiguous_format}
 
 
-def build(case: Case, memory_format: str = "contiguous") -> tuple[torch.nn.Module, torch.Tensor]:
+def build(
+    case: LayerCase, memory_format: str = "contiguous"
+) -> tuple[torch.nn.Module, torch.Tensor]:
     """The module and its input."""
     module, x = copy.deepcopy(_original(case.shape))
     module.train(case.task is Task.MODEL_TRAINING)
@@ -24,7 +27,9 @@ def build(case: Case, memory_format: str = "contiguous") -> tuple[torch.nn.Modul
     return module, x
 
 
-def eager(case: Case, change: Callable[[Any], Any] = lambda module: module) -> Iterator[Contender]:
+def eager(
+    case: LayerCase, change: Callable[[Any], Any] = lambda module: module
+) -> Iterator[Contender]:
     """The changed module, in each memory format that applies."""
     for memory_format in FORMATS if isinstance(case.shape, Network) else ["contiguous"]:
         module, x = build(case, memory_format)

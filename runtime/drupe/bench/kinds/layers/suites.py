@@ -1,34 +1,23 @@
 """The named suites, each with the peers that it is judged against and its targets."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
-from ..shapes import ConvShape, LSTMShape
+from ....shapes import ConvShape, LSTMShape
+from ...cases import Suite
 from . import networks
-from .cases import Case, Network, Task
+from .case import LayerCase, Network, Task
 from .networks import Layer, conv, distinct
-
-Target = tuple[float | None, float | None]  # ratios: the geometric mean's, and the worst's
-
-
-@dataclass(frozen=True)
-class Suite:
-    name: str
-    about: str
-    cases: Callable[[], Iterable[Case]]
-    targets: Mapping[str, Target] = field(default_factory=dict)  # by peer
-    seconds: float = 0.3  # to spend on each case
-    in_all: bool = True  # False for a part, or a smaller kin, of another suite
 
 
 def _cases(
     task: Task, layers: Iterable[Layer], batches: Iterable[int] = (1, 8), **options: Any
-) -> Callable[[], list[Case]]:
+) -> Callable[[], list[LayerCase]]:
     shapes = distinct(layers)
     return lambda: [
-        Case(task, name, replace(shape, batch=batch), **options)
+        LayerCase(name, replace(shape, batch=batch), task, **options)
         for batch in batches
         for name, shape in shapes
     ]
@@ -38,32 +27,32 @@ def _pointwise(layers: Iterable[Layer]) -> list[Layer]:
     return [(name, shape) for name, shape in layers if shape.kernel == (1, 1)]
 
 
-def _blocks() -> Iterator[Case]:
+def _blocks() -> Iterator[LayerCase]:
     pairs: dict[tuple[ConvShape, int], str] = {}
     for (name, first), (_, second) in pairwise(networks.mobilenet_v2()):
         if name.endswith("expand"):
             pairs.setdefault((first, second.stride[0]), name.removesuffix(".expand"))
     for (shape, stride), name in pairs.items():
-        yield Case(Task.FUSED, f"{name}.stride{stride}", shape, depthwise_stride=stride)
+        yield LayerCase(f"{name}.stride{stride}", shape, Task.FUSED, depthwise_stride=stride)
 
 
-def _reorders() -> Iterator[Case]:
+def _reorders() -> Iterator[LayerCase]:
     for shape in (conv(64, 56, 64), replace(conv(256, 56, 256), batch=8), conv(100, 37, 100)):
         for one, other in (("nchw", "nhwc"), ("nchw", "nChw8c"), ("nhwc", "nChw16c")):
             for source, to in ((one, other), (other, one)):
-                yield Case(Task.REORDER, f"{source}-{to}", shape, layout=source, to_layout=to)
+                yield LayerCase(f"{source}-{to}", shape, Task.REORDER, layout=source, to_layout=to)
 
 
-def _random() -> Iterator[Case]:
-    return (Case(Task.FORWARD, *layer) for layer in networks.random_layers(200, seed=1))
+def _random() -> Iterator[LayerCase]:
+    return (LayerCase(*layer, Task.FORWARD) for layer in networks.random_layers(200, seed=1))
 
 
-def _lstms(task: Task, shapes: Mapping[str, LSTMShape]) -> Callable[[], list[Case]]:
-    return lambda: [Case(task, name, shape) for name, shape in shapes.items()]
+def _lstms(task: Task, shapes: Mapping[str, LSTMShape]) -> Callable[[], list[LayerCase]]:
+    return lambda: [LayerCase(name, shape, task) for name, shape in shapes.items()]
 
 
-def _models(task: Task, names: Iterable[str], batch: int = 1) -> Callable[[], list[Case]]:
-    return lambda: [Case(task, name, Network(name, batch)) for name in names]
+def _models(task: Task, names: Iterable[str], batch: int = 1) -> Callable[[], list[LayerCase]]:
+    return lambda: [LayerCase(name, Network(name, batch), task) for name in names]
 
 
 _NETWORKS = [*networks.resnet50(), *networks.mobilenet_v2()]
@@ -86,7 +75,7 @@ _BATCHED = {
 }
 _MODELS = ("resnet50", "mobilenetv2")
 
-_SUITES = (
+SUITES = (
     Suite(
         "1x1",
         "1x1 forward: ResNet-50, MobileNetV2 and odd channel counts, batch 1 and 8",
@@ -242,4 +231,3 @@ _SUITES = (
         seconds=1.5,
     ),
 )
-SUITES = {suite.name: suite for suite in _SUITES}

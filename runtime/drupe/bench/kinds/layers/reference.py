@@ -5,13 +5,14 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from ..shapes import ConvShape, LSTMShape
-from .cases import Case, Task, Tensors
+from ....shapes import ConvShape, LSTMShape
+from ...cases import Tensors
+from .case import LayerCase, Task
 
 Exact = NDArray[np.float64]
 
 
-def expected(case: Case, inputs: Tensors) -> Mapping[str, Exact]:
+def expected(case: LayerCase, inputs: Tensors) -> Mapping[str, Exact]:
     given = {name: array.astype(np.float64) for name, array in inputs.items()}
     if case.task is Task.CREATE:
         return {}

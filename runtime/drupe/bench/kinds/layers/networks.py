@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterable, Iterator
 from math import exp, log, prod
 
-from ..shapes import ConvShape
+from ....shapes import ConvShape
 
 Layer = tuple[str, ConvShape]
 

@@ -5,18 +5,18 @@ from functools import partial
 
 import drupe
 
-from ..._library import ffi
-from ..cases import Case, Contender, Tensors
+from ...._library import ffi
+from ...cases import Contender, Tensors
+from ...sides.own import bound
 from . import own
-
-prepare = own.prepare
-
-
-def epilogue(case: Case, inputs: Tensors) -> Iterator[Contender]:
-    yield own.bound(case, inputs, [own.plan(case, bias=False)])
+from .case import LayerCase
 
 
-def reorder(case: Case, inputs: Tensors) -> Iterator[Contender]:
+def epilogue(case: LayerCase, inputs: Tensors) -> Iterator[Contender]:
+    yield bound(case, inputs, [own.plan(case, bias=False)])
+
+
+def reorder(case: LayerCase, inputs: Tensors) -> Iterator[Contender]:
     md = drupe.MemoryDesc((inputs["src"].size,), format="a")
     src, dst = (drupe.Memory(md).data for _ in range(2))
     src[:] = 1  # untouched pages would all be the one page of zeros
