@@ -10,9 +10,19 @@
 /* Starting and joining a spinning thread costs about a quarter of this. */
 static const double CYCLES_WORTH_A_THREAD = 12000;
 
+/* More would mostly fetch others' cache lines to find nothing left. */
+enum { MOST_HELPED = 4 };
+
+/* How many granules of a worker's part have been taken: from its start in the low half of the
+ * word, and from its end in the high half. */
+typedef struct {
+    _Alignas(CACHE_LINE) _Atomic uint64_t taken;
+} progress;
+
 struct team {
     void (*work)(void *context, const worker *me);
     void *context;
+    progress *parts; /* one for each worker */
     _Alignas(CACHE_LINE) atomic_int arrived;
     gate barrier;
 };
@@ -58,26 +68,39 @@ static void take_part(void *job, int index, int count) {
     in_team = nested;
 }
 
+static void restart_parts(team *all, int count) {
+    for (int i = 0; i < count; i++)
+        atomic_store_explicit(&all->parts[i].taken, 0, memory_order_relaxed);
+}
+
 void parallel(int wanted, void (*work)(void *context, const worker *me), void *context) {
-    team all = {.work = work, .context = context};
     const drupe_thread_pool *host = host_pool;
     /* More threads than CPUs would only take turns. A host's pool may be pinned elsewhere. */
     if (!host && wanted > 1) wanted = min64(wanted, this_target()->cpus);
+    if (wanted < 1 || in_team) wanted = 1;
+    wanted = min64(wanted, DRUPE_MAX_THREADS);
 
-    if (wanted <= 1 || in_team) take_part(&all, 0, 1);
+    progress parts[wanted];
+    team all = {.work = work, .context = context, .parts = parts};
+    restart_parts(&all, wanted);
+    if (wanted == 1) take_part(&all, 0, 1);
     else if (host) host->run(host->context, wanted, take_part, &all);
     else pool_run(wanted, take_part, &all);
 }
 
 void barrier(const worker *me) {
-    if (me->count == 1) return;
     team *all = me->team;
+    if (me->count == 1) {
+        restart_parts(all, 1);
+        return;
+    }
     unsigned turn = all->barrier.turn;
     fence_streaming_stores();
     if (++all->arrived < me->count) {
         gate_wait(&all->barrier, turn);
     } else {
         atomic_store_explicit(&all->arrived, 0, memory_order_relaxed);
+        restart_parts(all, me->count);
         gate_open(&all->barrier);
     }
 }
@@ -93,6 +116,34 @@ range balance211(int64_t count, int64_t parts, int64_t index) {
     int64_t share = count / parts, larger = count % parts;
     int64_t begin = index * share + min64(index, larger);
     return (range){begin, begin + share + (index < larger)};
+}
+
+/* Takes granules from the start of the worker's own part, or from the end of another's. */
+static bool take_granules(const worker *me, int owner, int64_t count, range *granules) {
+    _Atomic uint64_t *taken = &me->team->parts[owner].taken;
+    range part = balance211(count, me->count, owner);
+    uint64_t seen = atomic_load_explicit(taken, memory_order_relaxed), more;
+    do {
+        range left = {part.begin + (uint32_t)seen, part.end - (int64_t)(seen >> 32)};
+        if (left.begin == left.end) return false;
+        int64_t size = div_up(left.end - left.begin, me->count == 1 ? 1 : 2);
+        bool own = owner == me->index;
+        *granules =
+            own ? (range){left.begin, left.begin + size} : (range){left.end - size, left.end};
+        more = (uint64_t)size << (own ? 0 : 32);
+    } while (!atomic_compare_exchange_weak(taken, &seen, seen + more));
+    return true;
+}
+
+bool take_items(const worker *me, int64_t count, int64_t granule, range *items) {
+    if (count / granule >= UINT32_MAX) granule *= count / granule / UINT32_MAX + 2;
+    for (int step = 0; step <= MOST_HELPED && step < me->count; step++) {
+        if (take_granules(me, (me->index + step) % me->count, div_up(count, granule), items)) {
+            *items = (range){items->begin * granule, min64(items->end * granule, count)};
+            return true;
+        }
+    }
+    return false;
 }
 
 void balance2D(int64_t ny, int64_t nx, int y_parts, int x_parts, int index, range *y, range *x) {

@@ -28,6 +28,16 @@ typedef struct {
 /* Part `index` of `count` items in `parts` parts whose sizes differ by at most one. */
 range balance211(int64_t count, int64_t parts, int64_t index);
 
+/* Shares `count` items among the workers, so that a slow or busy core holds nobody up:
+ *
+ *     for (range items; take_items(me, count, granule, &items);) ...
+ *
+ * A worker starts on its balance211 part, half of what is left at a time, and then helps others
+ * from the far ends of theirs. Ranges start at multiples of `granule`. Which worker gets an item
+ * varies, so no result may depend on that. All workers make the same loop, and a barrier parts it
+ * from the next one. */
+bool take_items(const worker *me, int64_t count, int64_t granule, range *items);
+
 /* Part `index` of a grid of `y_parts` by `x_parts` over `ny` by `nx` items. */
 void balance2D(int64_t ny, int64_t nx, int y_parts, int x_parts, int index, range *y, range *x);
 
