@@ -33,7 +33,8 @@ from ...families.depthwise import STRIP
 from ..asm.assembler import Assembler
 from ..asm.syntax import Mem, Reg, at
 from ..asm.vector import LaneMask, zero
-from .gemm import clip, if_flag
+from ..gemm.epilogue import clip
+from ..gemm.tile import if_flag
 
 
 def emit_depthwise(asm: Assembler, taps: int, stride: int, masked: bool) -> None:
