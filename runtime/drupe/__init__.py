@@ -15,6 +15,7 @@ __all__ = [
     "ConvBackwardData",
     "ConvBackwardWeights",
     "ConvForward",
+    "ConvTranspose",
     "Depthwise",
     "Eltwise",
     "Error",
@@ -29,6 +30,8 @@ __all__ = [
     "Unsupported",
     "conv",
     "conv_backward",
+    "conv_transpose",
+    "conv_transpose_backward",
     "features",
     "get_num_threads",
     "isa",
@@ -41,13 +44,18 @@ __all__ = [
 
 try:
     from . import _released_names  # noqa: F401
-    from .arrays.conv import Conv, conv, conv_backward
+    from .arrays.conv import Conv, conv, conv_backward, conv_transpose, conv_transpose_backward
     from .arrays.packing import pack, unpack
     from .arrays.rnn import *  # noqa: F403
     from .descriptor import MemoryDesc
     from .graph import *  # noqa: F403
     from .memory import Memory, reorder
-    from .primitives.convolution import ConvBackwardData, ConvBackwardWeights, ConvForward
+    from .primitives.convolution import (
+        ConvBackwardData,
+        ConvBackwardWeights,
+        ConvForward,
+        ConvTranspose,
+    )
     from .primitives.operators import *  # noqa: F403
     from .primitives.post_ops import Binary, Depthwise, Eltwise, Sum
     from .primitives.primitive import BoundCall, Primitive

@@ -18,6 +18,8 @@ class Case:
     dilation: object = 1
     bias: bool = True
 
+    primitive = drupe.ConvForward
+
     @property
     def options(self):
         return {"stride": self.stride, "padding": self.padding, "dilation": self.dilation}
@@ -147,9 +149,7 @@ def all_passes(fwd, accumulate=False):
 
 
 def check_all_passes(rng, case, src_md, weights_md, dst_format="any"):
-    fwd = drupe.ConvForward(
-        src_md, weights_md, bias=case.bias, dst_format=dst_format, **case.options
-    )
+    fwd = case.primitive(src_md, weights_md, bias=case.bias, dst_format=dst_format, **case.options)
     x, w = small_integers(rng, case.src), small_integers(rng, case.weights)
     b = small_integers(rng, case.channels) if case.bias else None
     run(rng, fwd, src=x, weights=w, bias=b)["dst"].check(case.forward(x, w, b))
@@ -179,7 +179,7 @@ _EXACT_BINARY = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "max": n
 def check_forward(rng, case, src_md, weights_md, post_ops, dst_format="any"):
     """The forward pass, with post-ops that are exact on small integers."""
     options = {"bias": case.bias, "dst_format": dst_format, "post_ops": post_ops, **case.options}
-    fwd = drupe.ConvForward(src_md, weights_md, **options)
+    fwd = case.primitive(src_md, weights_md, **options)
     values = {name: small_integers(rng, fwd.query_md(name).dims) for name in fwd.args}
     y = case.forward(values["src"], values["weights"], values.get("bias"))
     for i, op in enumerate(post_ops):

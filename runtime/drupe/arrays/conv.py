@@ -38,14 +38,14 @@ def _weights(w: Any, channels_last: Any) -> tuple[Array, Array]:
     return array, storage
 
 
-def _bias(b: Any, w: Array) -> tuple[Array, ...]:
+def _bias(b: Any, w: Array, channels: int) -> tuple[Array, ...]:
     """The bias, or nothing."""
     if b is None:
         return ()
     array = checked_array(b, "b")
-    if array.shape != w.shape[:1] or array.dtype != w.dtype:
+    if array.shape != (channels,) or array.dtype != w.dtype:
         raise InvalidArgument(
-            f"b is {array.dtype} {array.shape}, but must be {w.dtype} {w.shape[:1]}: "
+            f"b is {array.dtype} {array.shape}, but must be {w.dtype} {(channels,)}: "
             "a value of w's dtype for each output channel"
         )
     return (np.ascontiguousarray(array),)
@@ -73,11 +73,13 @@ def _layer(
     groups: int,
     activation: str | Eltwise | None,
     channels_last: bool,
+    role: str = "output",
 ) -> Layer:
+    """`role` is that of the channels on w's first axis."""
     axes, groups = w.ndim - 2, integer(groups, "groups")
     if groups < 1 or w.shape[0] % groups:
         raise InvalidArgument(
-            f"groups is {groups}, but must be positive and divide w's {w.shape[0]} output channels"
+            f"groups is {groups}, but must be positive and divide w's {w.shape[0]} {role} channels"
         )
     strides, dilations = per_axis(stride, axes, "stride"), per_axis(dilation, axes, "dilation")
     if isinstance(padding, str):
@@ -90,6 +92,34 @@ def _layer(
         )
     pads, last = padding_pairs(padding, axes), bool(channels_last)
     return Layer(w.shape, w.dtype, bias, strides, pads, dilations, groups, activation, last)
+
+
+def _transposed_layer(
+    w: Array, bias: bool, output_padding: PerAxis, stride: PerAxis, padding: Padding, *options: Any
+) -> Layer:
+    if isinstance(padding, str):
+        raise InvalidArgument(f"padding is {padding!r}, but a transposed convolution takes numbers")
+    dilation, groups, activation, channels_last = options
+    layer = _layer(w, bias, stride, padding, dilation, groups, activation, channels_last, "input")
+    return layer._replace(output_padding=per_axis(output_padding, w.ndim - 2, "output_padding"))
+
+
+def _forward(
+    layer: Layer, x: Any, weights: Array, storage: Array, bias: tuple[Array, ...]
+) -> Array:
+    x = checked_array(x, "x")
+    plan = _shared_plan(layer, weights.strides, x.shape, x.strides, x.dtype, settings.generation)
+    return plan.forward(x, storage, *bias)
+
+
+def _backward(
+    layer: Layer, x: Any, weights: Array, storage: Array, dy: Any
+) -> tuple[Array, Array, Array]:
+    x = checked_array(x, "x")
+    plan = _shared_plan(layer, weights.strides, x.shape, x.strides, x.dtype, settings.generation)
+    dx, dw_storage, db = plan.backward(x, storage, checked_array(dy, "dy"))
+    dw: Array = np.ndarray(weights.shape, weights.dtype, dw_storage, strides=weights.strides)
+    return dx, layer.as_given(dw), db
 
 
 def conv(
@@ -111,12 +141,10 @@ def conv(
     pair for each axis, "same" or "valid". To use the same weights again, `Conv` is faster.
     """
     weights, storage = _weights(w, channels_last)
-    bias = _bias(b, weights)
+    bias = _bias(b, weights, len(weights))
     options = stride, padding, dilation, groups, activation, channels_last
     layer = _layer(weights, bool(bias), *options)
-    x = checked_array(x, "x")
-    plan = _shared_plan(layer, weights.strides, x.shape, x.strides, x.dtype, settings.generation)
-    return plan.forward(x, storage, *bias)
+    return _forward(layer, x, weights, storage, bias)
 
 
 def conv_backward(
@@ -133,11 +161,52 @@ def conv_backward(
     """The gradients (dx, dw, db) of `conv`, given `dy`, the gradient of its result."""
     weights, storage = _weights(w, channels_last)
     layer = _layer(weights, True, stride, padding, dilation, groups, None, channels_last)
-    x = checked_array(x, "x")
-    plan = _shared_plan(layer, weights.strides, x.shape, x.strides, x.dtype, settings.generation)
-    dx, dw_storage, db = plan.backward(x, storage, checked_array(dy, "dy"))
-    dw: Array = np.ndarray(weights.shape, weights.dtype, dw_storage, strides=weights.strides)
-    return dx, layer.as_given(dw), db
+    return _backward(layer, x, weights, storage, dy)
+
+
+def conv_transpose(
+    x: Any,
+    w: Any,
+    b: Any = None,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    output_padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    activation: str | Eltwise | None = None,
+    channels_last: bool = False,
+) -> Array:
+    """The transposed convolution of `x`, (N, C, *spatial), with `w`, (C, OC/groups, *kernel).
+
+    `b` is (OC,). With `channels_last`, `x` and the result are (N, *spatial, C) and `w` is
+    (*kernel, OC/groups, C). N may be left out. `padding` cuts outputs off, and `output_padding`
+    adds some at the end.
+    """
+    weights, storage = _weights(w, channels_last)
+    options = stride, padding, dilation, groups, activation, channels_last
+    layer = _transposed_layer(weights, b is not None, output_padding, *options)
+    bias = _bias(b, weights, weights.shape[1] * layer.groups)
+    return _forward(layer, x, weights, storage, bias)
+
+
+def conv_transpose_backward(
+    x: Any,
+    w: Any,
+    dy: Any,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    output_padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    channels_last: bool = False,
+) -> tuple[Array, Array, Array]:
+    """The gradients (dx, dw, db) of `conv_transpose`, given `dy`, the gradient of its result."""
+    weights, storage = _weights(w, channels_last)
+    options = stride, padding, dilation, groups, None, channels_last
+    layer = _transposed_layer(weights, True, output_padding, *options)
+    return _backward(layer, x, weights, storage, dy)
 
 
 class Conv:
@@ -156,7 +225,7 @@ class Conv:
         channels_last: bool = False,
     ) -> None:
         weights, _ = _weights(w, channels_last)
-        bias = _bias(b, weights)
+        bias = _bias(b, weights, len(weights))
         options = stride, padding, dilation, groups, activation, channels_last
         self._layer = layer = _layer(weights, bool(bias), *options)
 

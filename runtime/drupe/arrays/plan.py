@@ -15,7 +15,12 @@ from .._library import check, ffi, lib
 from ..descriptor import NUMPY_DTYPES, MemoryDesc
 from ..errors import InvalidArgument
 from ..memory import Memory, as_array
-from ..primitives.convolution import ConvBackwardData, ConvBackwardWeights, ConvForward
+from ..primitives.convolution import (
+    ConvBackwardData,
+    ConvBackwardWeights,
+    ConvForward,
+    ConvTranspose,
+)
 from ..primitives.post_ops import Eltwise
 from ..primitives.primitive import Primitive
 
@@ -46,7 +51,7 @@ def checked_array(obj: Any, name: str) -> Array:
 class Layer(NamedTuple):
     """A convolution without its data. Plans are looked up by it."""
 
-    dims: tuple[int, ...]  # (OC, IC/groups, *kernel)
+    dims: tuple[int, ...]  # (OC, IC/groups, *kernel); if transposed, (IC, OC/groups, *kernel)
     dtype: np.dtype[Any]
     bias: bool
     stride: tuple[int, ...]
@@ -55,10 +60,11 @@ class Layer(NamedTuple):
     groups: int
     activation: Eltwise | None
     channels_last: bool  # the order of the caller's axes, whatever their strides
+    output_padding: tuple[int, ...] = ()  # only a transposed convolution has it
 
     @property
     def channels(self) -> int:
-        return self.dims[1] * self.groups
+        return self.dims[0] if self.output_padding else self.dims[1] * self.groups
 
     @property
     def dtype_name(self) -> str:
@@ -80,9 +86,14 @@ class Layer(NamedTuple):
             strides.insert(0, strides[0] * self.grouped_dims[1])
         return MemoryDesc.from_strides(self.grouped_dims, strides, self.dtype_name)
 
-    def primitive(self, src_dims: tuple[int, ...], last: bool, weights: MemoryDesc) -> ConvForward:
+    def primitive(
+        self, src_dims: tuple[int, ...], last: bool, weights: MemoryDesc
+    ) -> ConvForward | ConvTranspose:
         tag = _TAGS[len(src_dims)][last]
-        return ConvForward(
+        create: Any = ConvForward
+        if self.output_padding:
+            create = partial(ConvTranspose, output_padding=self.output_padding)
+        primitive: ConvForward | ConvTranspose = create(
             MemoryDesc(src_dims, self.dtype_name, tag),
             weights,
             bias=self.bias,
@@ -92,6 +103,7 @@ class Layer(NamedTuple):
             dilation=self.dilation,
             post_ops=[self.activation] if self.activation else [],
         )
+        return primitive
 
 
 class _Runner:

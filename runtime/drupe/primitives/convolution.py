@@ -39,44 +39,54 @@ class ConvForward(Primitive):
         post_ops: Iterable[PostOp] = (),
         algorithm: str = "direct",
     ) -> None:
-        for name, md in (("src_md", src_md), ("weights_md", weights_md)):
-            if not isinstance(md, MemoryDesc):
-                raise InvalidArgument(f"{name} must be a MemoryDesc, not {type(md).__name__}")
-        axes = src_md.ndims - 2
-        if not 1 <= axes <= 3:
-            raise InvalidArgument(
-                f"src has dims {src_md.dims}, but needs (N, C) and one to three spatial axes"
-            )
+        axes = _spatial_axes(src_md, weights_md)
         if not (isinstance(algorithm, str) and algorithm in _ALGORITHMS):
             raise InvalidArgument(
                 f"algorithm is {algorithm!r}, but must be one of {', '.join(_ALGORITHMS)}"
             )
 
-        before, after = zip(*padding_pairs(padding, axes), strict=True)
-        steps = per_axis(stride, axes, "stride") + per_axis(dilation, axes, "dilation")
-        # These three hold what the struct points to.
-        numbers = ffi.new("int64_t[]", steps + before + after)
-        tag = ffi.new("char[]", encode_format(dst_format, "dst_format"))
-        chain = _chain(post_ops)
-        fields = {
-            "stride": numbers,
-            "dilation": numbers + axes,
-            "padding_before": numbers + 2 * axes,
-            "padding_after": numbers + 3 * axes,
-            "bias": flag(bias, "bias"),
-            "dst_format": tag,
-            "post_ops": chain,
-            "algorithm": _ALGORITHMS[algorithm],
-        }
+        fields = _shared_options(axes, bias, dst_format, stride, padding, dilation, post_ops)
+        fields["algorithm"] = _ALGORITHMS[algorithm]
         options, out = ffi.new("drupe_conv_options *", fields), ffi.new("drupe_primitive **")
         check(lib.drupe_conv_forward_create(out, src_md._handle, weights_md._handle, options))
+        super().__init__(out[0])
+
+
+class ConvTranspose(Primitive):
+    """A transposed convolution, with PyTorch's meanings, over one to three spatial axes.
+
+    `src_md` is (N, C, *spatial). `weights_md` is (IC, OC, *kernel) or, with groups,
+    (G, IC/G, OC/G, *kernel). `padding` cuts outputs off, and `output_padding` adds some at the end.
+    `ConvBackwardData` and `ConvBackwardWeights` give its gradients.
+    """
+
+    def __init__(
+        self,
+        src_md: MemoryDesc,
+        weights_md: MemoryDesc,
+        *,
+        bias: bool = False,
+        dst_format: str = "any",
+        stride: PerAxis = 1,
+        padding: Padding = 0,
+        output_padding: PerAxis = 0,
+        dilation: PerAxis = 1,
+        post_ops: Iterable[PostOp] = (),
+    ) -> None:
+        axes = _spatial_axes(src_md, weights_md)
+        fields = _shared_options(axes, bias, dst_format, stride, padding, dilation, post_ops)
+        fields["output_padding"] = _numbers(per_axis(output_padding, axes, "output_padding"))
+        fields["size"] = ffi.sizeof("drupe_conv_transpose_options")
+        options = ffi.new("drupe_conv_transpose_options *", fields)
+        out = ffi.new("drupe_primitive **")
+        check(lib.drupe_conv_transpose_create(out, src_md._handle, weights_md._handle, options))
         super().__init__(out[0])
 
 
 class ConvBackwardData(Primitive):
     """diff_src from diff_dst and weights, in the layouts of the forward primitive."""
 
-    def __init__(self, fwd: ConvForward) -> None:
+    def __init__(self, fwd: ConvForward | ConvTranspose) -> None:
         out = ffi.new("drupe_primitive **")
         check(lib.drupe_conv_backward_data_create(out, _forward_handle(fwd)))
         super().__init__(out[0])
@@ -88,15 +98,54 @@ class ConvBackwardWeights(Primitive):
     With `accumulate` they must be passed, and the gradients are added to what they hold.
     """
 
-    def __init__(self, fwd: ConvForward, accumulate: bool = False) -> None:
+    def __init__(self, fwd: ConvForward | ConvTranspose, accumulate: bool = False) -> None:
         out, adds = ffi.new("drupe_primitive **"), flag(accumulate, "accumulate")
         check(lib.drupe_conv_backward_weights_create(out, _forward_handle(fwd), adds))
         super().__init__(out[0])
 
 
-def _forward_handle(fwd: ConvForward) -> Any:
-    if not isinstance(fwd, ConvForward):
-        raise InvalidArgument(f"fwd must be a ConvForward, not {type(fwd).__name__}")
+def _spatial_axes(src_md: MemoryDesc, weights_md: MemoryDesc) -> int:
+    for name, md in (("src_md", src_md), ("weights_md", weights_md)):
+        if not isinstance(md, MemoryDesc):
+            raise InvalidArgument(f"{name} must be a MemoryDesc, not {type(md).__name__}")
+    if not 3 <= src_md.ndims <= 5:
+        raise InvalidArgument(
+            f"src has dims {src_md.dims}, but needs (N, C) and one to three spatial axes"
+        )
+    return src_md.ndims - 2
+
+
+def _numbers(values: tuple[int, ...]) -> Any:
+    return ffi.new("int64_t[]", values)
+
+
+def _shared_options(
+    axes: int,
+    bias: bool,
+    dst_format: str,
+    stride: PerAxis,
+    padding: Padding,
+    dilation: PerAxis,
+    post_ops: Iterable[PostOp],
+) -> dict[str, Any]:
+    """The members that both structs of options have. The dict keeps alive what they point to."""
+    before, after = zip(*padding_pairs(padding, axes), strict=True)
+    return {
+        "stride": _numbers(per_axis(stride, axes, "stride")),
+        "dilation": _numbers(per_axis(dilation, axes, "dilation")),
+        "padding_before": _numbers(before),
+        "padding_after": _numbers(after),
+        "dst_format": ffi.new("char[]", encode_format(dst_format, "dst_format")),
+        "post_ops": _chain(post_ops),
+        "bias": flag(bias, "bias"),
+    }
+
+
+def _forward_handle(fwd: ConvForward | ConvTranspose) -> Any:
+    if not isinstance(fwd, ConvForward | ConvTranspose):
+        raise InvalidArgument(
+            f"fwd must be a ConvForward or a ConvTranspose, not {type(fwd).__name__}"
+        )
     return fwd._handle
 
 

@@ -33,7 +33,8 @@ drupe_status drupe_conv_backward_data_create(drupe_primitive **out,
     self->base.backend = forward->backend;
     self->problem = *problem;
     primitive_add_arg(*out, DRUPE_ARG_DIFF_DST, ARG_INPUT, &problem->dst);
-    primitive_add_arg(*out, DRUPE_ARG_WEIGHTS, ARG_INPUT, &problem->weights);
+    primitive_add_arg(*out, DRUPE_ARG_WEIGHTS, ARG_INPUT,
+                      drupe_query_md(forward, DRUPE_ARG_WEIGHTS));
     primitive_add_arg(*out, DRUPE_ARG_DIFF_SRC, ARG_OUTPUT, &problem->src);
     self->sweep.view = view_problem(problem, forward->backend, true);
     self->sweep.epilogue.bias = NO_ARG;

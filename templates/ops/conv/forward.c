@@ -34,7 +34,8 @@ static int find_post_op(const drupe_post_ops *chain, post_op_type type) {
 void add_forward_args(drupe_primitive *primitive, const conv_problem *problem,
                       const drupe_post_ops *chain, const drupe_md *dst) {
     primitive_add_arg(primitive, DRUPE_ARG_SRC, ARG_INPUT, &problem->src);
-    primitive_add_arg(primitive, DRUPE_ARG_WEIGHTS, ARG_INPUT, &problem->weights);
+    drupe_md weights = conv_given_weights(problem);
+    primitive_add_arg(primitive, DRUPE_ARG_WEIGHTS, ARG_INPUT, &weights);
     if (problem->bias) {
         drupe_md bias = conv_bias_md(problem);
         primitive_add_arg(primitive, DRUPE_ARG_BIAS, ARG_INPUT, &bias);
@@ -43,8 +44,8 @@ void add_forward_args(drupe_primitive *primitive, const conv_problem *problem,
     primitive_add_arg(primitive, DRUPE_ARG_DST, sums ? ARG_INPUT | ARG_OUTPUT : ARG_OUTPUT, dst);
 }
 
-static drupe_status direct_create(drupe_primitive **out, const conv_problem *problem,
-                                  const drupe_post_ops *chain) {
+drupe_status direct_create(drupe_primitive **out, const conv_problem *problem,
+                           const drupe_post_ops *chain) {
     int post_ops = chain ? chain->count : 0;
     TRY(primitive_new(out, &forward_class, sizeof(conv_forward), 4 + post_ops));
     conv_forward *self = (conv_forward *)*out;
@@ -69,7 +70,7 @@ drupe_status drupe_conv_forward_create(drupe_primitive **out, const drupe_md *sr
         options->algorithm >= DRUPE_ALGORITHM_DIRECT && options->algorithm <= DRUPE_ALGORITHM_AUTO,
         "algorithm: %d is not a drupe_algorithm", (int)options->algorithm);
     conv_problem problem;
-    TRY(conv_problem_init(&problem, this_target()->backend, src, weights, options));
+    TRY(conv_problem_init(&problem, this_target()->backend, src, weights, options, NULL));
     const drupe_post_ops *chain = options->post_ops;
     if (chain && chain->count && src->dtype != DRUPE_F32)
         return fail(DRUPE_UNSUPPORTED, "post_ops: they are offered for f32 only, and src is i32");

@@ -7,6 +7,10 @@
 void add_forward_args(drupe_primitive *primitive, const conv_problem *problem,
                       const drupe_post_ops *chain, const drupe_md *dst);
 
+/* The direct algorithm, with post-ops that include no depthwise. */
+drupe_status direct_create(drupe_primitive **out, const conv_problem *problem,
+                           const drupe_post_ops *chain);
+
 /* A 1x1 convolution and the depthwise one that is post-op `index`. */
 drupe_status fused_depthwise_create(drupe_primitive **out, const conv_problem *problem,
                                     const drupe_conv_options *options, int index);

@@ -126,13 +126,14 @@ static drupe_status read_option(int64_t *value, const int64_t *values, int axis,
 }
 
 static drupe_status read_axis(conv_axis *axis, int64_t *after, int index,
-                              const drupe_conv_options *options) {
+                              const drupe_conv_options *options, const int64_t *output_padding) {
     TRY(read_option(&axis->stride, options->stride, index, "stride", 1));
     TRY(read_option(&axis->dilation, options->dilation, index, "dilation", 1));
     TRY(read_option(&axis->pad, options->padding_before, index, "padding", 0));
     *after = axis->pad;
     TRY(read_option(after, options->padding_after, index, "padding", 0));
     REQUIRE(axis->taps > 0, "weights: the kernel is empty on spatial axis %d", index);
+    if (output_padding) return conv_transpose_axis(axis, *after, output_padding[index], index);
 
     int64_t padded = axis->pad + axis->in + *after, reach;
     REQUIRE(!__builtin_mul_overflow(axis->taps - 1, axis->dilation, &reach) && reach < padded,
@@ -144,7 +145,8 @@ static drupe_status read_axis(conv_axis *axis, int64_t *after, int index,
 }
 
 drupe_status conv_problem_init(conv_problem *problem, const backend *kernels, const drupe_md *src,
-                               const drupe_md *weights, const drupe_conv_options *options) {
+                               const drupe_md *weights, const drupe_conv_options *options,
+                               const int64_t *output_padding) {
     TRY(check_tensors(src, weights));
     int spatial = src->ndims - 2;
     const int64_t *filter = weights->dims + (weights->ndims - src->ndims);
@@ -152,6 +154,7 @@ drupe_status conv_problem_init(conv_problem *problem, const backend *kernels, co
                               .oc = filter[0],
                               .ic = filter[1],
                               .bias = options->bias != 0,
+                              .transposed = output_padding,
                               .src = *src,
                               .weights = *weights};
     REQUIRE(problem->groups > 0, "weights: there are 0 groups; expected at least 1");
@@ -169,7 +172,7 @@ drupe_status conv_problem_init(conv_problem *problem, const backend *kernels, co
     for (int i = 0, j = PIXEL_AXES - spatial; i < spatial; i++, j++) {
         problem->axes[j].in = src->dims[2 + i];
         problem->axes[j].taps = filter[2 + i];
-        TRY(read_axis(&problem->axes[j], &problem->pad_after[j], i, options));
+        TRY(read_axis(&problem->axes[j], &problem->pad_after[j], i, options, output_padding));
         dims[2 + i] = problem->axes[j].out;
     }
 
@@ -184,7 +187,7 @@ drupe_status conv_problem_init(conv_problem *problem, const backend *kernels, co
 }
 
 void conv_describe(const conv_problem *problem, text *out) {
-    drupe_md tensors[] = {problem->src, problem->weights, problem->dst};
+    drupe_md tensors[] = {problem->src, conv_given_weights(problem), problem->dst};
     const char *names[] = {"src ", ", weights ", ", dst "};
     for (int i = 0; i < 3; i++) {
         text_add(out, "%s", names[i]);
@@ -199,4 +202,5 @@ void conv_describe(const conv_problem *problem, text *out) {
     for (int j = first; j < PIXEL_AXES; j++)
         text_add(out, "%s%" PRId64 "+%" PRId64, j == first ? ", padding " : "x",
                  problem->axes[j].pad, problem->pad_after[j]);
+    if (problem->transposed) text_add(out, ", transposed");
 }

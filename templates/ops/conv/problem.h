@@ -8,12 +8,26 @@ typedef struct {
     conv_axis axes[PIXEL_AXES]; /* the batch, then the spatial axes, with absent ones first */
     int64_t pad_after[PIXEL_AXES];
     bool bias;
+    bool transposed; /* as its spatial axes are; `weights` still has the output channels first */
     drupe_md src, weights, dst;
 } conv_problem;
 
-/* Checks all but the post-ops and the algorithm. */
+/* Checks all but the post-ops and the algorithm. With an `output_padding`, it is transposed. */
 drupe_status conv_problem_init(conv_problem *problem, const backend *kernels, const drupe_md *src,
-                               const drupe_md *weights, const drupe_conv_options *options);
+                               const drupe_md *weights, const drupe_conv_options *options,
+                               const int64_t *output_padding);
+
+/* Sizes the output of a transposed axis that is padded by `after`, and lengthened by `extra`. */
+drupe_status conv_transpose_axis(conv_axis *axis, int64_t after, int64_t extra, int index);
+
+/* The same weights with their two axes of channels swapped. */
+drupe_md conv_swap_channels(const drupe_md *weights, int src_ndims);
+
+/* The weights with their axes in the caller's order. */
+static inline drupe_md conv_given_weights(const conv_problem *problem) {
+    return problem->transposed ? conv_swap_channels(&problem->weights, problem->src.ndims)
+                               : problem->weights;
+}
 
 void conv_describe(const conv_problem *problem, text *out);
 

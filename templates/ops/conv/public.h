@@ -17,7 +17,29 @@ typedef struct {
 DRUPE_API drupe_status drupe_conv_forward_create(drupe_primitive **primitive, const drupe_md *src,
                                                  const drupe_md *weights,
                                                  const drupe_conv_options *options);
-/* The backward passes of a direct convolution with no post-ops. They share its descriptors. */
+
+/* Zero it and set `size` for the defaults. Arrays have an entry for each spatial axis. */
+typedef struct {
+    size_t size;                   /* sizeof(drupe_conv_transpose_options) */
+    const int64_t *stride;         /* NULL: 1 */
+    const int64_t *dilation;       /* NULL: 1 */
+    const int64_t *padding_before; /* outputs that are cut off; NULL: 0 */
+    const int64_t *padding_after;  /* NULL: as padding_before */
+    const int64_t *output_padding; /* outputs added at the end, fewer than the stride or dilation */
+    int bias;                      /* whether there is a dense (OC,) DRUPE_ARG_BIAS */
+    const char *dst_format;        /* NULL or "any": follows src */
+    const drupe_post_ops *post_ops;
+} drupe_conv_transpose_options;
+
+/* A transposed convolution: input i adds to output i * stride + tap * dilation - padding_before.
+ * src is (N, C, spatial...). weights is (IC, OC, kernel...) or (G, IC/G, OC/G, kernel...).
+ * `options` may be NULL. */
+DRUPE_API drupe_status drupe_conv_transpose_create(drupe_primitive **primitive, const drupe_md *src,
+                                                   const drupe_md *weights,
+                                                   const drupe_conv_transpose_options *options);
+
+/* The backward passes of a direct or transposed convolution with no post-ops. They share its
+ * descriptors. */
 DRUPE_API drupe_status drupe_conv_backward_data_create(drupe_primitive **primitive,
                                                        const drupe_primitive *forward);
 /* With `accumulate`, the gradients are added to what their buffers hold. */

@@ -56,13 +56,13 @@ conv_view view_problem(const conv_problem *problem, const backend *widest, bool 
     view.channels.vectors = div_up(view.channels.columns, kernels->lanes);
     for (int j = 0; j < PIXEL_AXES; j++) {
         conv_axis axis = problem->axes[j];
-        if (axis.out == 1) axis.stride = 1;
+        if ((axis.transposed ? axis.in : axis.out) == 1) axis.stride = 1;
         if (axis.taps == 1) axis.dilation = 1;
         view.axes[j] = axis;
         if (!transposed) continue;
         view.axes[j].in = axis.out;
         view.axes[j].out = axis.in;
-        view.axes[j].transposed = true;
+        view.axes[j].transposed = !axis.transposed;
     }
     return view;
 }

@@ -40,7 +40,8 @@ drupe_status drupe_conv_backward_weights_create(drupe_primitive **out,
     int role = accumulate ? ARG_INPUT | ARG_OUTPUT : ARG_OUTPUT;
     primitive_add_arg(*out, DRUPE_ARG_SRC, ARG_INPUT, &problem->src);
     primitive_add_arg(*out, DRUPE_ARG_DIFF_DST, ARG_INPUT, &problem->dst);
-    primitive_add_arg(*out, DRUPE_ARG_DIFF_WEIGHTS, role, &problem->weights);
+    primitive_add_arg(*out, DRUPE_ARG_DIFF_WEIGHTS, role,
+                      drupe_query_md(forward, DRUPE_ARG_WEIGHTS));
     if (problem->bias) {
         drupe_md bias = conv_bias_md(problem);
         primitive_add_arg(*out, DRUPE_ARG_DIFF_BIAS, role, &bias);

@@ -156,17 +156,27 @@ static bool swap_pays(const conv_view *plain, const conv_view *swapped) {
            tile_efficiency(swapped) > 1.2 * tile_efficiency(plain);
 }
 
+/* A pointwise convolution from no channels to dst's. */
+static conv_view bias_alone(const conv_problem *problem, const backend *kernels) {
+    const drupe_md *dst = &problem->dst;
+    conv_problem alone = {.groups = 1, .oc = dst->dims[1], .src = *dst, .dst = *dst};
+    alone.weights = (drupe_md){.ndims = dst->ndims, .dims = {alone.oc, 0, 1, 1, 1}};
+    for (int j = 0; j < PIXEL_AXES; j++) alone.axes[j] = pointwise_axis(problem->axes[j].out);
+    return view_problem(&alone, kernels, false);
+}
+
 int gradient_plans_init(gradient_plan *plans, const conv_problem *problem, const backend *kernels,
                         bool accumulate) {
     conv_view plain = view_problem(problem, kernels, false),
               swapped = view_problem(problem, kernels, true);
-    bool swaps = swap_pays(&plain, &swapped);
+    /* Swapping a transposed convolution's sides makes it an ordinary one. */
+    bool swaps = problem->transposed || swap_pays(&plain, &swapped);
     plans[0] = (gradient_plan){swaps ? swapped : plain, swaps, problem->bias && !swaps,
                                .accumulate = accumulate};
     complete(&plans[0]);
     if (!swaps || !problem->bias) return 1;
-    plain.channels.depth = plain.weights.dims[DEPTH_AXIS] = 0;
-    plans[1] = (gradient_plan){plain, .bias = true, .accumulate = accumulate};
+    plans[1] =
+        (gradient_plan){bias_alone(problem, kernels), .bias = true, .accumulate = accumulate};
     complete(&plans[1]);
     return 2;
 }

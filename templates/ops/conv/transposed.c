@@ -1,0 +1,98 @@
+/* A transposed convolution is a direct one whose axes are `transposed`: the stride deals its
+ * outputs into phases, each with taps of its own, so no inserted zero is multiplied. */
+#include <inttypes.h>
+
+#include "ops/conv/forward.h"
+
+drupe_md conv_swap_channels(const drupe_md *weights, int src_ndims) {
+    drupe_md swapped = *weights;
+    int first = weights->ndims - src_ndims;
+    for (int axis = first; axis < first + 2; axis++) {
+        int other = 2 * first + 1 - axis;
+        swapped.dims[axis] = weights->dims[other];
+        swapped.padded_dims[axis] = weights->padded_dims[other];
+        swapped.strides[axis] = weights->strides[other];
+        for (int b = 0; b < weights->block_count; b++)
+            if (weights->blocks[b].axis == other) swapped.blocks[b].axis = axis;
+    }
+    *swapped.tag = 0;
+    return swapped;
+}
+
+drupe_status conv_transpose_axis(conv_axis *axis, int64_t after, int64_t extra, int index) {
+    REQUIRE(extra >= 0 && extra < max64(axis->stride, axis->dilation),
+            "output_padding: %" PRId64 " on spatial axis %d must be at least 0, and less than the "
+            "stride (%" PRId64 ") or the dilation (%" PRId64 ")",
+            extra, index, axis->stride, axis->dilation);
+    REQUIRE(axis->in > 0, "src: it is empty on spatial axis %d", index);
+    double whole = (axis->in - 1.0) * axis->stride + (axis->taps - 1.0) * axis->dilation + 1;
+    REQUIRE(whole <= MAX_EXTENT, "dst: spatial axis %d would exceed the limit of 2^40", index);
+    axis->transposed = true;
+    axis->out = (int64_t)whole + extra - axis->pad - after;
+    REQUIRE(axis->out > 0,
+            "padding: %" PRId64 "+%" PRId64 " on spatial axis %d leaves none of its %" PRId64
+            " outputs",
+            axis->pad, after, index, (int64_t)whole + extra);
+    return DRUPE_OK;
+}
+
+static drupe_status check_tensors(const drupe_md *src, const drupe_md *weights) {
+    REQUIRE(src, "src: the descriptor is NULL");
+    REQUIRE(weights, "weights: the descriptor is NULL");
+    REQUIRE(src->ndims >= 3 && src->ndims <= 5,
+            "src: expected 3 to 5 dims (N, C, and 1 to 3 spatial axes), got %d", src->ndims);
+    int grouped = weights->ndims - src->ndims;
+    REQUIRE(grouped == 0 || grouped == 1,
+            "weights: expected %d dims (IC, OC, kernel...) or %d (G, IC/G, OC/G, kernel...) "
+            "as src has %d, got %d",
+            src->ndims, src->ndims + 1, src->ndims, weights->ndims);
+    REQUIRE(weights->kind != MD_WINOGRAD, "weights: they have the layout of Winograd's weights");
+    int64_t groups = grouped ? weights->dims[0] : 1, each = weights->dims[grouped];
+    REQUIRE((double)groups * each == src->dims[1],
+            "weights: they take %" PRId64 " group(s) of %" PRId64
+            " input channels, but src has %" PRId64
+            " channels; dims are in logical order, (N, C, ...) and (IC, OC, ...), "
+            "whatever the layout",
+            groups, each, src->dims[1]);
+    return DRUPE_OK;
+}
+
+static drupe_status check_post_ops(const drupe_post_ops *chain, const drupe_md *src) {
+    for (int i = 0; chain && i < chain->count; i++) {
+        if (src->dtype == DRUPE_I32)
+            return fail(DRUPE_UNSUPPORTED, "post_ops: they are not offered for i32");
+        if (chain->ops[i].type == POST_DEPTHWISE)
+            return fail(DRUPE_UNSUPPORTED,
+                        "post_ops: a depthwise cannot follow a transposed convolution");
+    }
+    return DRUPE_OK;
+}
+
+drupe_status drupe_conv_transpose_create(drupe_primitive **out, const drupe_md *src,
+                                         const drupe_md *weights,
+                                         const drupe_conv_transpose_options *options) {
+    static const drupe_conv_transpose_options defaults = {.size = sizeof defaults};
+    static const int64_t none[PIXEL_AXES];
+    REQUIRE(out, "primitive: the pointer to store it at is NULL");
+    *out = NULL;
+    if (!options) options = &defaults;
+    REQUIRE(options->size == sizeof *options,
+            "options: size is %zu; set it to sizeof(drupe_conv_transpose_options), %zu",
+            options->size, sizeof *options);
+    TRY(check_tensors(src, weights));
+    TRY(check_post_ops(options->post_ops, src));
+
+    drupe_md swapped = conv_swap_channels(weights, src->ndims);
+    drupe_conv_options shared = {
+        .stride = options->stride,
+        .dilation = options->dilation,
+        .padding_before = options->padding_before,
+        .padding_after = options->padding_after,
+        .bias = options->bias,
+        .dst_format = options->dst_format,
+    };
+    conv_problem problem;
+    TRY(conv_problem_init(&problem, this_target()->backend, src, &swapped, &shared,
+                          options->output_padding ? options->output_padding : none));
+    return direct_create(out, &problem, options->post_ops);
+}
