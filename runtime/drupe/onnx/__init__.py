@@ -1,0 +1,1 @@
+"""ONNX files: the importer, and a stand-in for ONNX Runtime's Python interface."""

@@ -1,0 +1,354 @@
+"""Reads an ONNX model into the graph's IR."""
+
+import os
+from collections import ChainMap
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+try:
+    import onnx
+except ImportError as error:
+    raise ImportError("reading an ONNX model needs: pip install 'drupe[onnx]'") from error
+from google.protobuf.message import DecodeError
+
+from ..errors import InvalidArgument, Unsupported
+from ..graph.ir import Graph, Node, Value, constant
+from ..graph.vocabulary import OPERATORS
+from . import contrib, control, limits, schemas, structure
+from .builder import Builder
+from .opsets import RULES
+from .tensors import CODES, Proto, Tensors, declared, dtype_of
+
+Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
+
+# The specification defines these by other operators, which the library can run.
+_INLINED = frozenset(
+    [
+        "Attention",
+        "GeGLU",
+        "MeanVarianceNormalization",
+        "ReduceLogSum",
+        "RotaryEmbedding",
+        "SequenceMap",
+        "Shrink",
+        "SwiGLU",
+        "ThresholdedRelu",
+    ]
+)
+_Attribute = onnx.AttributeProto
+_CONSTANT_DTYPES = {"float": np.float32, "int": np.int64, "string": object}
+
+
+def read(source: Source) -> Graph:
+    """`source` is a model's path or its bytes."""
+    return to_graph(*parse(source))
+
+
+def parse(source: Source) -> tuple[Proto, Path | None]:
+    """The ModelProto, and the folder that its external data must be in."""
+    if isinstance(source, bytes | bytearray | memoryview):
+        what, folder, size = "the data", None, memoryview(source).nbytes
+    elif isinstance(source, str | os.PathLike):
+        what, folder, size = os.fspath(source), Path(source).parent, os.stat(source).st_size
+    else:
+        raise InvalidArgument(f"a model is a path or bytes, not {type(source).__name__}")
+    if size > limits.FILE_BYTES:
+        raise InvalidArgument(f"{what} is larger than the limit of {limits.FILE_BYTES} bytes")
+    model = onnx.ModelProto()
+    try:
+        if isinstance(source, bytes | bytearray | memoryview):
+            model.ParseFromString(bytes(source))
+        else:
+            with open(source, "rb") as file:
+                model.ParseFromString(file.read(size or 2**20))  # a pipe has no size
+    except DecodeError:
+        raise InvalidArgument(
+            f"{what} is not an ONNX model, or is damaged or nested too deeply"
+        ) from None
+    if not model.HasField("graph"):
+        raise InvalidArgument(f"{what} is not an ONNX model: it has no graph")
+    return model, folder
+
+
+def to_graph(model: Proto, folder: Path | None = None) -> Graph:
+    return _Importer(model, folder).main()
+
+
+@contextmanager
+def _about(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (InvalidArgument, Unsupported) as error:
+        raise type(error)(f"{what}: {error}") from None
+
+
+def _opsets(imports: Sequence[Proto]) -> dict[str, int]:
+    opsets = {"" if each.domain == "ai.onnx" else each.domain: each.version for each in imports}
+    version = opsets.get("", schemas.LATEST)
+    if version < limits.OLDEST_OPSET:
+        raise Unsupported(f"opset {version} is older than {limits.OLDEST_OPSET}, the oldest read")
+    if version > schemas.LATEST:
+        raise Unsupported(f"opset {version} is newer than the onnx package's {schemas.LATEST}")
+    return opsets
+
+
+@dataclass(frozen=True)
+class _Scope:
+    """What names mean at one place in a file."""
+
+    opsets: dict[str, int]
+    values: ChainMap[str, Value | None] = field(default_factory=ChainMap)
+    # In a function: its caller's attributes, each with the scope that it was written in.
+    attributes: dict[str, tuple[Proto, "_Scope"]] = field(default_factory=dict)
+    prefix: str = ""
+    depth: int = 0
+
+    def get(self, name: str) -> Value | None:
+        try:
+            return self.values[name] if name else None
+        except KeyError:
+            raise InvalidArgument(f"nothing gives {name!r} a value") from None
+
+    def define(self, name: str, value: Value | None) -> None:
+        if name in self.values.maps[0]:
+            raise InvalidArgument(f"{name!r} is given a value twice")
+        self.values[name] = value
+
+
+class _Importer:
+    def __init__(self, model: Proto, folder: Path | None) -> None:
+        self.model, self.tensors, self.count = model, Tensors(folder), 0
+        self.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+
+    def main(self) -> Graph:
+        proto = self.model.graph
+        if not self.model.opset_import:
+            raise InvalidArgument("the model names no opset")
+        if not proto.output:
+            raise InvalidArgument("the model has no outputs")
+        for port in (*proto.input, *proto.output):
+            if not (port.name and isinstance(port.name, str)):
+                raise InvalidArgument(f"an input or output cannot be named {port.name!r}")
+        for port in proto.input:
+            if port.type.WhichOneof("value") in (None, "tensor_type"):
+                with _about(f"input {port.name!r}"):
+                    dtype_of(port.type.tensor_type.elem_type)
+        structure.check_inlined_size(proto.node, self.functions)
+        graph = self.graph(proto, _Scope(_opsets(self.model.opset_import)))
+        for n, port in enumerate(proto.output):
+            with _about(f"output {port.name!r}"):
+                graph.outputs[n] = _as_declared(Builder(graph), graph.outputs[n], port)
+        return graph
+
+    def graph(self, proto: Proto, outer: _Scope, dtypes: Sequence[Any] = ()) -> Graph:
+        scope = replace(outer, values=outer.values.new_child(), depth=outer.depth + 1)
+        structure.check_depth(outer.depth)
+        graph, stored = Graph(name=proto.name), {}
+        for tensor in proto.initializer:
+            with _about(f"initializer {tensor.name!r}"):
+                stored[tensor.name] = self.tensors.dense(tensor)
+        for tensor in proto.sparse_initializer:
+            with _about(f"initializer {tensor.values.name!r}"):
+                stored[tensor.values.name] = self.tensors.sparse(tensor)
+        for n, port in enumerate(proto.input):
+            # Until IR version 4 every initializer had to be listed as an input.
+            if port.name in stored and (self.model.ir_version < 4 or outer.depth):
+                continue
+            with _about(f"input {port.name!r}"):
+                value = Value(port.name, *declared(port.type), stored.pop(port.name, None))
+                if value.data is not None and value.data.dtype != value.dtype:
+                    raise InvalidArgument(f"its initializer is {value.data.dtype}")
+                if n < len(dtypes) and value.dtype is None:
+                    value.dtype = dtypes[n]
+                scope.define(port.name, value)
+            graph.inputs.append(value)
+        for name, array in stored.items():
+            scope.define(name, constant(array, name))
+        self.nodes(proto.node, Builder(graph), scope)
+        for port in proto.output:
+            with _about(f"output {port.name!r}"):
+                if (result := scope.get(port.name)) is None:
+                    raise InvalidArgument("it has no value")
+            graph.outputs.append(result)
+        return graph
+
+    def nodes(self, protos: Sequence[Proto], add: Builder, scope: _Scope) -> None:
+        self.count += len(protos)
+        structure.check_count(self.count)
+        for proto in structure.in_order(list(protos)):
+            names = list(proto.output)
+            add.name = name = f"{scope.prefix}{proto.name or next(iter(names), '')}"
+            try:
+                results = self.node(proto, names, add, scope)
+                for n, output in enumerate(names):
+                    if output and n >= len(results):
+                        raise InvalidArgument(f"it cannot have {len(names)} outputs")
+                    if output:
+                        scope.define(output, results[n])
+            except (InvalidArgument, Unsupported) as error:
+                raise type(error)(f"{proto.op_type} {name!r}: {error}") from None
+
+    def node(
+        self, proto: Proto, names: list[str], add: Builder, scope: _Scope
+    ) -> Sequence[Value | None]:
+        """Returns its outputs."""
+        op, domain = proto.op_type, "" if proto.domain == "ai.onnx" else proto.domain
+        inputs = [scope.get(name) for name in proto.input]
+        given = dict(_attributes(proto, scope))
+        if self.functions and (function := self.functions.get((proto.domain, op, proto.overload))):
+            return self.call(function, inputs, given, add, scope)
+        if domain not in scope.opsets:
+            raise InvalidArgument(f"the model names no opset for its domain {domain!r}")
+        version = scope.opsets[domain]
+        schema = schemas.find(op, version, domain)
+        if schema is None and (domain, op) not in contrib.RULES:
+            raise Unsupported(f"no such operator is known in {domain or 'opset'} {version}")
+
+        outputs = [Value(f"{scope.prefix}{name}") if name else None for name in names]
+        node = Node(op, inputs, outputs, name=add.name)
+        while len(outputs) > 1 and outputs[-1] is None and op not in RULES:
+            outputs.pop()
+        for name, (attribute, written_in) in given.items():
+            if schema and not name.startswith("__"):  # those are notes that tools leave
+                schema.check_attribute(name, attribute.type)
+            elif schema:
+                continue
+            node.attributes[name] = self.attribute(attribute, node, written_in)
+        if schema is None:
+            return contrib.spell_out(add, node, domain)
+        if op == "Cast" and "to" in node.attributes:
+            node.attributes["to"] = dtype_of(node.attributes["to"])
+        schema.check(node)
+        if op == "Constant":
+            return [_constant(node)]
+        if op in _INLINED and (body := _definition(schema, version, proto, inputs, given)):
+            return self.call(body, inputs, given, add, scope)
+        if not domain and op in RULES and (results := RULES[op](add, node, version)) is not None:
+            return results
+        if node.subgraphs and op not in OPERATORS:
+            raise Unsupported("it is not offered")
+        add.keep(node, schemas.LATEST if op in OPERATORS and not domain else version, domain)
+        return node.outputs
+
+    def attribute(self, attribute: Proto, node: Node, scope: _Scope) -> Any:
+        match attribute.type:
+            case _Attribute.INT:
+                return attribute.i
+            case _Attribute.INTS:
+                return tuple(attribute.ints)
+            case _Attribute.TENSOR:
+                return self.tensors.dense(attribute.t)
+            case _Attribute.FLOAT:
+                return attribute.f
+            case _Attribute.FLOATS:
+                return tuple(attribute.floats)
+            case _Attribute.STRING:
+                return attribute.s.decode(errors="replace")
+            case _Attribute.STRINGS:
+                return tuple(each.decode(errors="replace") for each in attribute.strings)
+            case _Attribute.SPARSE_TENSOR:
+                return self.tensors.sparse(attribute.sparse_tensor)
+            case _Attribute.GRAPH:
+                return self.graph(attribute.g, scope, control.body_dtypes(node))
+            case _Attribute.TYPE_PROTO:
+                return onnx.TypeProto.FromString(attribute.tp.SerializeToString())
+        raise Unsupported(f"the type of its attribute {attribute.name!r} is not offered")
+
+    def call(
+        self,
+        function: Proto,
+        inputs: list[Value | None],
+        given: dict[str, tuple[Proto, _Scope]],
+        add: Builder,
+        caller: _Scope,
+    ) -> list[Value | None]:
+        """Inlines a function."""
+        structure.check_depth(caller.depth)
+        if len(inputs) > len(function.input):
+            raise InvalidArgument(f"it cannot have {len(inputs)} inputs")
+        opsets = caller.opsets | _opsets(function.opset_import)
+        scope = _Scope(opsets, prefix=f"{add.name}/", depth=caller.depth + 1)
+        scope.attributes.update({each.name: (each, scope) for each in function.attribute_proto})
+        scope.attributes.update(given)
+        for n, name in enumerate(function.input):
+            scope.define(name, inputs[n] if n < len(inputs) else None)
+        self.nodes(function.node, add, scope)
+        return [scope.values.get(name) for name in function.output]
+
+
+def _attributes(proto: Proto, scope: _Scope) -> Iterator[tuple[str, tuple[Proto, _Scope]]]:
+    for attribute in proto.attribute:
+        if not isinstance(attribute.name, str):
+            raise InvalidArgument(f"an attribute cannot be named {attribute.name!r}")
+        if not attribute.ref_attr_name:
+            yield attribute.name, (attribute, scope)
+        elif attribute.ref_attr_name in scope.attributes:
+            yield attribute.name, scope.attributes[attribute.ref_attr_name]
+
+
+def _constant(node: Node) -> Value:
+    if len(node.attributes) != 1:
+        raise InvalidArgument("it needs exactly one value")
+    ((name, data),) = node.attributes.items()
+    dtype = _CONSTANT_DTYPES.get(name.removeprefix("value_").rstrip("s"))
+    return constant(data, node.output.name, dtype)
+
+
+def _definition(
+    schema: schemas.Schema,
+    version: int,
+    proto: Proto,
+    inputs: list[Value | None],
+    given: dict[str, tuple[Proto, _Scope]],
+) -> Proto | None:
+    """The specification's function for this node, with its attributes' defaults."""
+    source = schema.source
+    node = onnx.NodeProto(op_type=proto.op_type, output=proto.output)
+    node.input.extend(
+        name if value else "" for name, value in zip(proto.input, inputs, strict=True)
+    )
+    for name, (attribute, _) in given.items():
+        node.attribute.append(attribute)
+        node.attribute[-1].name = name
+    types = [
+        onnx.helper.make_tensor_type_proto(CODES[value.dtype], None)
+        if value and value.dtype is not None
+        else onnx.TypeProto(sequence_type={}) if value else onnx.TypeProto()
+        for value in inputs
+    ]  # fmt: skip
+    try:
+        if source.has_function:
+            opset = max(n for n in source.function_opset_versions if n <= version)
+            body = source.get_function_with_opset_version(opset)
+        else:
+            opset = max(n for n in source.context_dependent_function_opset_versions if n <= version)
+            body = source.get_context_dependent_function_with_opset_version(
+                opset, node.SerializeToString(), [each.SerializeToString() for each in types]
+            )
+    except (ValueError, RuntimeError, onnx.defs.SchemaError):
+        return None
+    function = onnx.FunctionProto.FromString(body)
+    for name, formal in source.attributes.items():
+        if formal.default_value.type:
+            function.attribute_proto.append(formal.default_value)
+            function.attribute_proto[-1].name = name
+    return function if function.node else None
+
+
+def _as_declared(add: Builder, value: Value, port: Proto) -> Value:
+    """An output must have its own name, and show its declared shape."""
+    dtype, shape = declared(port.type)
+    if dtype is not None and value.dtype is not None and dtype != value.dtype:
+        raise InvalidArgument(f"it is declared as {dtype}, but is {value.dtype}")
+    if value.name != port.name:
+        add.name = port.name
+        value = add("Identity", value)
+        value.name = port.name
+    if value.data is None and value not in add.graph.inputs:
+        value.dtype, value.shape = value.dtype if dtype is None else dtype, shape
+    return value

@@ -1,0 +1,212 @@
+"""Says older opsets' operators in the latest one's terms, and spells out those that have a cheap
+form in the graph's vocabulary.
+
+A rule takes a node that has passed its own opset's check. It changes the node and returns None, or
+adds other nodes and returns the values that stand for the node's outputs.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..errors import InvalidArgument, Unsupported
+from ..graph.ir import Node, Value, constant
+from ..graph.vocabulary import REDUCTIONS
+from .builder import Builder, integers
+
+Replacement: TypeAlias = Sequence[Value | None] | None
+Rule: TypeAlias = Callable[[Builder, Node, int], Replacement]
+RULES: dict[str, Rule] = {}
+
+
+def rule(*ops: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(ops, function))
+        return function
+
+    return register
+
+
+def operand(node: Node, index: int = 0) -> Value:
+    value = node.input(index)
+    if value is None:
+        raise InvalidArgument(f"its input {index} is missing")
+    return value
+
+
+def _to_inputs(node: Node, *names: str, dtype: Any = np.int64) -> None:
+    """Attributes that later opsets take as inputs."""
+    for name in names:
+        given = node.attributes.pop(name, None)
+        node.inputs.append(None if given is None else constant(given, name, dtype))
+    while node.inputs[-1] is None:
+        node.inputs.pop()
+
+
+@rule(*REDUCTIONS, "Squeeze", "Unsqueeze")
+def _axes(add: Builder, node: Node, version: int) -> None:
+    if node.attributes.get("axes") == () and node.op != "Unsqueeze":
+        del node.attributes["axes"]  # none meant all
+    _to_inputs(node, "axes")
+
+
+@rule("Split")
+def _split(add: Builder, node: Node, version: int) -> None:
+    _to_inputs(node, "split")
+    sizes = node.input(1)
+    if sizes is None or (sizes.data is not None and sizes.data.size == 0):
+        del node.inputs[1:]
+        if node.attributes.setdefault("num_outputs", len(node.outputs)) != len(node.outputs):
+            raise InvalidArgument(f"num_outputs is not its {len(node.outputs)} outputs")
+
+
+@rule("Slice")
+def _slice(add: Builder, node: Node, version: int) -> None:
+    if version < 10:
+        _to_inputs(node, "starts", "ends", "axes")
+
+
+@rule("Pad")
+def _pad(add: Builder, node: Node, version: int) -> None:
+    if version < 11:
+        _to_inputs(node, "pads")
+        _to_inputs(node, "value", dtype=operand(node).dtype)
+
+
+@rule("Clip")
+def _clip(add: Builder, node: Node, version: int) -> None:
+    if version < 11:
+        _to_inputs(node, "min", "max", dtype=operand(node).dtype)
+
+
+@rule("Softmax", "LogSoftmax", "Hardmax")
+def _softmax(add: Builder, node: Node, version: int) -> Replacement:
+    """Before opset 13 it works on all axes from `axis` on, together."""
+    axis, x = node.attributes.get("axis", 1), operand(node)
+    if version >= 13 or axis == -1:
+        return None
+    return [add.like(add(node.op, add("Flatten", x, axis=axis), axis=-1), x)]
+
+
+@rule("Resize", "Upsample")
+def _resize(add: Builder, node: Node, version: int) -> Replacement:
+    if version < 11:
+        _to_inputs(node, "scales", dtype=np.float32)
+        scales = operand(node, 1)
+        shrinks = scales.data is not None and bool(np.all(scales.data <= 1))
+        mode = node.attributes.get("mode", "nearest")
+        resized = add(
+            "Resize",
+            operand(node),
+            None,
+            scales,
+            mode="linear" if mode == "bilinear" else mode,
+            coordinate_transformation_mode="asymmetric",
+            nearest_mode="ceil" if shrinks else "floor",
+        )
+        return [resized]
+    if node.op == "Upsample":
+        raise InvalidArgument("Resize replaced it in opset 10")
+    # Opset 11 could leave an input out only by making it empty.
+    node.inputs[1:] = [
+        None if value and value.data is not None and value.data.size == 0 else value
+        for value in node.inputs[1:]
+    ]
+    if node.attributes.get("coordinate_transformation_mode") == "tf_half_pixel_for_nn":
+        add.keep(node)
+        node.op = "onnx.Resize"  # opset 13 dropped that mode
+        return node.outputs
+    return None
+
+
+@rule("Scatter")
+def _scatter(add: Builder, node: Node, version: int) -> Replacement:
+    return [add("ScatterElements", *node.inputs, **node.attributes)]
+
+
+@rule("BatchNormalization")
+def _batch_normalization(add: Builder, node: Node, version: int) -> None:
+    if version >= 14:
+        return
+    if node.attributes.pop("spatial", 1) != 1:
+        raise Unsupported("spatial=0 is not offered")
+    if any(node.outputs[1:]):  # which was how training was asked for
+        if any(node.outputs[3:]):
+            raise Unsupported("saved_mean and saved_var are not offered")
+        node.attributes["training_mode"] = 1
+        node.outputs = [*node.outputs, None][:3]
+
+
+@rule("GroupNormalization")
+def _group_normalization(add: Builder, node: Node, version: int) -> Replacement:
+    """Before opset 21 its scale and bias are for each group, not each channel."""
+    if version >= 21:
+        return None
+    x, groups = operand(node), node.attributes.pop("num_groups")
+    grouped = add("Reshape", x, integers(0, groups, -1))
+    return [add.like(add("InstanceNormalization", grouped, *node.inputs[1:], **node.attributes), x)]
+
+
+@rule("Dropout")
+def _dropout(add: Builder, node: Node, version: int) -> Replacement:
+    x, training = operand(node), node.input(2)
+    if training and (training.data is None or training.data.any()):
+        return None
+    if not any(node.outputs[1:]):
+        return [x]
+    kept = np.ones(1, bool if version >= 10 else x.dtype)
+    return [x, add("ConstantOfShape", add("Shape", x), value=kept)]
+
+
+@rule("CastLike")
+def _cast_like(add: Builder, node: Node, version: int) -> Replacement:
+    to = operand(node, 1).dtype
+    return None if to is None else [add("Cast", operand(node), to=to, **node.attributes)]
+
+
+@rule("LpNormalization")
+def _lp_normalization(add: Builder, node: Node, version: int) -> Replacement:
+    x, p = operand(node), node.attributes.get("p", 2)
+    if p not in (1, 2) or x.dtype != np.float32:
+        return None
+    norm = add(f"ReduceL{p}", x, integers(node.attributes.get("axis", -1)))
+    least = constant(np.finfo(np.float32).tiny, dtype=np.float32)  # so that zeros stay zeros
+    return [add("Div", x, add("Max", norm, least))]
+
+
+@rule("Einsum")
+def _einsum(add: Builder, node: Node, version: int) -> Replacement:
+    """A product of two operands, each of whose axes is in the other or in the result."""
+    terms, arrow, result = node.attributes["equation"].replace(" ", "").partition("->")
+    left, _, right = terms.partition(",")
+    if not (arrow and len(node.inputs) == 2 and operand(node).dtype == np.float32):
+        return None
+    if not all(term.isalpha() and len(set(term)) == len(term) for term in (left, right, result)):
+        return None
+    batch = [axis for axis in result if axis in left and axis in right]
+    rows = [axis for axis in result if axis not in right]
+    columns = [axis for axis in result if axis not in left]
+    summed = [axis for axis in left if axis not in result]
+    orders = [*batch, *rows, *summed], [*batch, *summed, *columns]
+    if len(summed) != 1 or sorted(orders[0]) != sorted(left) or sorted(orders[1]) != sorted(right):
+        return None
+    a, b = (
+        add("Transpose", operand(node, n), perm=tuple(map(term.index, orders[n])))
+        for n, term in enumerate((left, right))
+    )
+    # All rows but the last and all columns but the last become axes that MatMul broadcasts.
+    outer_rows, outer_columns = rows[:-1], columns[:-1]
+    axes = [*batch, *outer_rows, *outer_columns, *(rows[-1:] or "<"), *(columns[-1:] or ">")]
+    a_axes, b_axes = [*axes[:-1], *summed], [*axes[:-2], *summed, axes[-1]]
+    a, b = (
+        add("Unsqueeze", x, integers(*new))
+        if (new := [n for n, axis in enumerate(wanted) if axis not in term])
+        else x
+        for x, wanted, term in ((a, a_axes, left), (b, b_axes, right))
+    )
+    product = add("MatMul", a, b)
+    if made_up := [n for n, axis in enumerate(axes) if axis not in result]:
+        product = add("Squeeze", product, integers(*made_up))
+    kept = [axis for axis in axes if axis in result]
+    return [add("Transpose", product, perm=tuple(map(kept.index, result)))]

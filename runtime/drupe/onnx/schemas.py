@@ -1,0 +1,141 @@
+"""What ONNX's specification says of an operator: its operands, attributes and types."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import onnx
+
+from ..errors import InvalidArgument
+from ..graph.ir import Node
+from .tensors import TYPE_NAMES, DType, dtype_of
+
+LATEST: int = onnx.defs.onnx_opset_version()
+
+_TENSORS = {f"tensor({name})": dtype for dtype, name in TYPE_NAMES.items()}
+_Option = onnx.defs.OpSchema.FormalParameterOption
+_TYPE_ATTRIBUTES = ("dtype", "output_dtype", "output_datatype")
+# Where neither an input nor one of those attributes gives the first output's type.
+_DEFAULT_OUTPUT = {"QuantizeLinear": np.uint8, "Multinomial": np.int32}
+
+
+@dataclass(frozen=True, slots=True)
+class Operand:
+    name: str
+    variable: str | None  # operands with the same one have the same type
+    dtypes: frozenset[DType]  # of the tensors that it may be
+    optional: bool
+    only_tensors: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Schema:
+    source: Any  # ONNX's own
+    inputs: tuple[Operand, ...]  # the last stands for any further ones
+    outputs: tuple[Operand, ...]
+    input_counts: range
+    output_counts: range
+    attributes: dict[str, int]  # their types
+    required: frozenset[str]
+
+    def check_attribute(self, name: str, kind: int) -> None:
+        if name not in self.attributes:
+            raise InvalidArgument(f"it has no attribute {name!r} in this opset")
+        if kind != (wanted := self.attributes[name]):
+            expected = onnx.AttributeProto.AttributeType.Name(wanted).lower()
+            raise InvalidArgument(f"its attribute {name!r} must be of type {expected}")
+
+    def check(self, node: Node) -> None:
+        """Refuses a node of the wrong form, and gives its outputs their dtypes."""
+        for what, given, counts in (
+            ("inputs", node.inputs, self.input_counts),
+            ("outputs", node.outputs, self.output_counts),
+        ):
+            if len(given) not in counts:
+                raise InvalidArgument(f"it cannot have {len(given)} {what}")
+        if missing := self.required - node.attributes.keys():
+            raise InvalidArgument(f"its attribute {min(missing)!r} is missing")
+        bound = self._bind_inputs(node)
+        for index, value in enumerate(node.outputs):
+            operand = self.outputs[min(index, len(self.outputs) - 1)]
+            if value is not None:
+                value.dtype = _output_dtype(node, operand, bound)
+            elif not operand.optional and node.op not in ("If", "Loop", "Scan"):
+                raise InvalidArgument(f"its output {operand.name} is missing")
+
+    def _bind_inputs(self, node: Node) -> dict[str | None, DType | None]:
+        bound: dict[str | None, DType | None] = {}
+        for index, value in enumerate(node.inputs):
+            operand = self.inputs[min(index, len(self.inputs) - 1)]
+            if value is None:
+                if not operand.optional:
+                    raise InvalidArgument(f"its input {operand.name} is missing")
+            elif value.dtype is None:
+                bound.setdefault(operand.variable, None)
+            elif value.dtype not in operand.dtypes:
+                raise InvalidArgument(f"its input {value.name!r} cannot be {value.dtype}")
+            elif operand.variable:
+                other = bound.get(operand.variable)
+                if other is not None and other != value.dtype:
+                    raise InvalidArgument(
+                        f"its input {value.name!r} is {value.dtype}, but another is {other}"
+                    )
+                bound[operand.variable] = value.dtype
+        return bound
+
+
+def _output_dtype(node: Node, operand: Operand, bound: dict[str | None, Any]) -> Any:
+    """None for what is not a tensor, or not known to be one."""
+    attributes, first = node.attributes, node.input(0)
+    if operand.variable and operand.variable in bound:
+        return bound[operand.variable]
+    if not operand.only_tensors:
+        return None
+    if len(operand.dtypes) == 1:
+        return next(iter(operand.dtypes))
+    if "to" in attributes:
+        return attributes["to"]
+    for name in _TYPE_ATTRIBUTES:
+        if attributes.get(name):
+            return dtype_of(attributes[name])
+    match node.op:
+        case "ConstantOfShape" if "value" in attributes:
+            return attributes["value"].dtype
+        case "LayerNormalization":
+            return dtype_of(attributes.get("stash_type", 1))
+        case "DequantizeLinear":
+            return node.inputs[1] and node.inputs[1].dtype
+        case "Bernoulli" | "EyeLike" | "RandomNormalLike" | "RandomUniformLike":
+            return first and first.dtype
+        case "ConstantOfShape" | "RandomNormal" | "RandomUniform":
+            return np.dtype(np.float32)
+    return np.dtype(_DEFAULT_OUTPUT[node.op]) if node.op in _DEFAULT_OUTPUT else None
+
+
+@lru_cache(maxsize=1024)
+def find(op: str, version: int = LATEST, domain: str = "") -> Schema | None:
+    try:
+        source = onnx.defs.get_schema(op, version, domain)
+    except (onnx.defs.SchemaError, TypeError):
+        return None
+
+    def operand(formal: Any) -> Operand:
+        dtypes = frozenset(_TENSORS[name] for name in formal.types if name in _TENSORS)
+        return Operand(
+            formal.name,
+            formal.type_str if formal.is_homogeneous else None,
+            dtypes,
+            formal.option == _Option.Optional,
+            len(dtypes) == len(formal.types),
+        )
+
+    return Schema(
+        source,
+        tuple(map(operand, source.inputs)),
+        tuple(map(operand, source.outputs)),
+        range(source.min_input, source.max_input + 1),
+        range(source.min_output, source.max_output + 1),
+        {name: int(each.type) for name, each in source.attributes.items()},
+        frozenset(name for name, each in source.attributes.items() if each.required),
+    )

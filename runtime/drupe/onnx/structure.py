@@ -1,0 +1,72 @@
+"""What is worked out from a file's nodes before any is imported: their order and their number."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from graphlib import CycleError, TopologicalSorter
+from typing import TypeAlias
+
+from ..errors import InvalidArgument
+from . import limits
+from .tensors import Proto
+
+FunctionKey: TypeAlias = tuple[str, str, str]  # a domain, a name and an overload
+
+
+def _subgraphs(node: Proto) -> list[Proto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def _free_names(node: Proto) -> Iterator[str]:
+    """What it reads, in its subgraphs too."""
+    yield from node.input
+    for graph in _subgraphs(node):
+        own = {each.name for each in (*graph.input, *graph.initializer)}
+        own.update(name for inner in graph.node for name in inner.output)
+        read = [name for inner in graph.node for name in _free_names(inner)]
+        yield from (name for name in (*read, *(o.name for o in graph.output)) if name not in own)
+
+
+def in_order(nodes: Sequence[Proto]) -> Sequence[Proto]:
+    """ONNX asks for sorted nodes, but ONNX Runtime does not, so some files have them unsorted."""
+    writers = {name: n for n, node in enumerate(nodes) for name in node.output if name}
+    needs = {
+        n: [writers[name] for name in _free_names(node) if name in writers]
+        for n, node in enumerate(nodes)
+    }
+    if all(earlier < n for n, each in needs.items() for earlier in each):
+        return nodes
+    try:
+        return [nodes[n] for n in TopologicalSorter(needs).static_order()]
+    except CycleError as error:
+        node = nodes[error.args[1][0]]
+        name = node.name or node.output[0]
+        raise InvalidArgument(f"{node.op_type} {name!r} depends on its own output") from None
+
+
+def check_depth(depth: int) -> None:
+    if depth > limits.NESTING:
+        raise InvalidArgument(
+            f"subgraphs and functions nest deeper than the limit of {limits.NESTING}"
+        )
+
+
+def check_count(count: int) -> None:
+    if count > limits.NODES:
+        raise InvalidArgument(f"the model has more than the limit of {limits.NODES} nodes")
+
+
+def check_inlined_size(nodes: Sequence[Proto], functions: dict[FunctionKey, Proto]) -> None:
+    """A few functions that each call the next twice stand for any number of nodes."""
+    sizes: dict[FunctionKey, int] = {}
+
+    def size(nodes: Iterable[Proto], depth: int) -> int:
+        check_depth(depth)
+        total = 0
+        for node in nodes:
+            key = node.domain, node.op_type, node.overload
+            if key in functions and key not in sizes:
+                sizes[key] = size(functions[key].node, depth + 1)
+            total += 1 + sizes.get(key, 0) + sum(size(g.node, depth + 1) for g in _subgraphs(node))
+            check_count(total)
+        return total
+
+    check_count(size(nodes, 0) if functions else len(nodes))

@@ -1,0 +1,157 @@
+"""Stored tensors and declared types, as NumPy's. A size is checked before it is allocated."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+
+from ..errors import InvalidArgument
+from ..graph.ir import Array, Dim
+from . import limits
+
+DType: TypeAlias = np.dtype[Any]
+Proto: TypeAlias = Any
+
+_DTYPES = {
+    code: np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
+    for code in onnx.helper.get_all_tensor_dtypes()
+}
+CODES = {dtype: code for code, dtype in _DTYPES.items()}
+# As the specification writes them, such as "float" and "int64".
+TYPE_NAMES = {dtype: onnx.TensorProto.DataType.Name(code).lower() for dtype, code in CODES.items()}
+
+
+def dtype_of(code: int) -> DType:
+    if code not in _DTYPES:
+        raise InvalidArgument(f"{code} is not an element type")
+    return _DTYPES[code]
+
+
+def declared(kind: Proto) -> tuple[DType | None, tuple[Dim, ...] | None]:
+    """A TypeProto's dtype and shape. Both are None for what is not a tensor."""
+    if kind.WhichOneof("value") == "optional_type":
+        return None, None
+    tensor = kind.tensor_type
+    dtype = dtype_of(tensor.elem_type) if tensor.elem_type else None
+    if not tensor.HasField("shape"):
+        return dtype, None
+    shape = tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
+        for dim in tensor.shape.dim
+    )
+    _count([dim for dim in shape if isinstance(dim, int)], len(shape))
+    return dtype, shape
+
+
+def type_name(kind: Proto) -> str | None:
+    """A TypeProto as the specification writes it, such as "seq(tensor(float))"."""
+    match kind.WhichOneof("value"):
+        case "tensor_type" if kind.tensor_type.elem_type:
+            return f"tensor({TYPE_NAMES[dtype_of(kind.tensor_type.elem_type)]})"
+        case "sequence_type":
+            return f"seq({type_name(kind.sequence_type.elem_type)})"
+        case "optional_type":
+            return f"optional({type_name(kind.optional_type.elem_type)})"
+        case "map_type":
+            key = TYPE_NAMES[dtype_of(kind.map_type.key_type)]
+            return f"map({key},{type_name(kind.map_type.value_type)})"
+    return None
+
+
+def _count(dims: Sequence[int], rank: int) -> int:
+    if rank > limits.RANK:
+        raise InvalidArgument(f"it has {rank} axes, and the limit is {limits.RANK}")
+    if any(dim < 0 for dim in dims):
+        raise InvalidArgument(f"its shape {tuple(dims)} has a negative size")
+    if math.prod(dim or 1 for dim in dims) > limits.ELEMENTS:
+        raise InvalidArgument(
+            f"its shape {tuple(dims)} has more than the limit of {limits.ELEMENTS} elements"
+        )
+    return math.prod(dims)
+
+
+class Tensors:
+    """Reads one model's tensors. Without a folder, external data is refused."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder
+        self._regions: dict[tuple[Path, int, int], Array] = {}
+        self._bytes_read: dict[Path, int] = {}
+        self._sparse_bytes = 0
+
+    def dense(self, tensor: Proto) -> Array:
+        dtype, dims = dtype_of(tensor.data_type), tuple(tensor.dims)
+        count = _count(dims, len(dims))
+        raw: Any = None
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            raw = self._external({entry.key: entry.value for entry in tensor.external_data})
+        elif tensor.HasField("raw_data"):
+            raw = tensor.raw_data
+        if raw is not None and dtype.kind in "fiub" and dtype.isbuiltin == 1:
+            if len(raw) != count * dtype.itemsize:
+                raise InvalidArgument(
+                    f"{dtype} of shape {dims} takes {count * dtype.itemsize} bytes, not {len(raw)}"
+                )
+            array = np.frombuffer(raw, np.uint8 if dtype.kind == "b" else dtype).reshape(dims)
+            return array.astype(bool) if dtype.kind == "b" else array
+        if raw is not None:  # several elements may share a byte
+            tensor = onnx.TensorProto(dims=dims, data_type=tensor.data_type, raw_data=bytes(raw))
+        try:
+            if count > 8 * tensor.ByteSize():
+                raise ValueError("it is too short")
+            return np.asarray(onnx.numpy_helper.to_array(tensor))
+        except (ValueError, TypeError, IndexError) as error:
+            raise InvalidArgument(f"its data is not {dtype} of shape {dims}: {error}") from None
+
+    def sparse(self, tensor: Proto) -> Array:
+        values, indices = self.dense(tensor.values), self.dense(tensor.indices)
+        dims = tuple(tensor.dims)
+        self._sparse_bytes += _count(dims, len(dims)) * values.itemsize
+        if self._sparse_bytes > limits.SPARSE_BYTES:
+            raise InvalidArgument(f"sparse tensors exceed the limit of {limits.SPARSE_BYTES} bytes")
+        array = np.zeros(dims, values.dtype)
+        try:
+            flat = np.ravel_multi_index(tuple(indices.T), dims) if indices.ndim == 2 else indices
+            array.reshape(-1)[flat] = values
+        except (ValueError, TypeError, IndexError) as error:
+            raise InvalidArgument(f"its sparse indices are wrong: {error}") from None
+        return array
+
+    def _external(self, entries: dict[str, str]) -> Array:
+        path = self._inside_folder(entries.get("location", ""))
+        size = path.stat().st_size
+        try:
+            offset = int(entries.get("offset", 0))
+            length = int(entries.get("length", size - offset))
+        except ValueError:
+            raise InvalidArgument("its external offset or length is not a number") from None
+        if not 0 <= offset <= offset + length <= size:
+            raise InvalidArgument(
+                f"its data is {length} bytes from {offset} on, but {path.name} has {size} bytes"
+            )
+        region = path, offset, length
+        if region not in self._regions:
+            self._bytes_read[path] = self._bytes_read.get(path, 0) + length
+            if self._bytes_read[path] > size:
+                raise InvalidArgument(f"the tensors in {path.name} claim more bytes than it has")
+            self._regions[region] = np.fromfile(path, np.uint8, length, offset=offset)
+        return self._regions[region]
+
+    def _inside_folder(self, location: str) -> Path:
+        if self._folder is None:
+            raise InvalidArgument("its data is external, so the model must be loaded by its path")
+        if not isinstance(location, str) or not location or "\0" in location:
+            raise InvalidArgument(f"{location!r} is not the name of a file of external data")
+        try:
+            path = (self._folder / location).resolve()
+            found = path.is_file()
+        except (OSError, RuntimeError) as error:  # a name too long, or a loop of links
+            raise InvalidArgument(f"its external data {location!r}: {error}") from None
+        if Path(location).is_absolute() or not path.is_relative_to(self._folder.resolve()):
+            raise InvalidArgument(f"its external data {location!r} is outside the model's folder")
+        if not found:
+            raise InvalidArgument(f"its external data {location!r} is not in {self._folder}")
+        return path
