@@ -8,6 +8,8 @@
 .hidden copy_rows_1_avx2
 .type copy_rows_1_avx2, @function
 copy_rows_1_avx2:
+    .cfi_startproc
+    endbr64
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov r8, qword ptr [rdi + 48]
@@ -31,6 +33,7 @@ copy_rows_1_avx2:
     jnz .Lcopy_rows_1_avx2.matrix
     vzeroupper
     ret
+    .cfi_endproc
 .size copy_rows_1_avx2, . - copy_rows_1_avx2
 
 # copy_rows_2_avx2, emitted by drupe_gen.emit.kernels.copy.emit_rows
@@ -40,6 +43,8 @@ copy_rows_1_avx2:
 .hidden copy_rows_2_avx2
 .type copy_rows_2_avx2, @function
 copy_rows_2_avx2:
+    .cfi_startproc
+    endbr64
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov r10, qword ptr [rdi + 16]
@@ -85,6 +90,7 @@ copy_rows_2_avx2:
     jnz .Lcopy_rows_2_avx2.matrix
     vzeroupper
     ret
+    .cfi_endproc
 .size copy_rows_2_avx2, . - copy_rows_2_avx2
 
 # copy_rows_4_avx2, emitted by drupe_gen.emit.kernels.copy.emit_rows
@@ -94,6 +100,8 @@ copy_rows_2_avx2:
 .hidden copy_rows_4_avx2
 .type copy_rows_4_avx2, @function
 copy_rows_4_avx2:
+    .cfi_startproc
+    endbr64
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov r10, qword ptr [rdi + 16]
@@ -139,6 +147,7 @@ copy_rows_4_avx2:
     jnz .Lcopy_rows_4_avx2.matrix
     vzeroupper
     ret
+    .cfi_endproc
 .size copy_rows_4_avx2, . - copy_rows_4_avx2
 
 # copy_rows_8_avx2, emitted by drupe_gen.emit.kernels.copy.emit_rows
@@ -148,6 +157,8 @@ copy_rows_4_avx2:
 .hidden copy_rows_8_avx2
 .type copy_rows_8_avx2, @function
 copy_rows_8_avx2:
+    .cfi_startproc
+    endbr64
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov r10, qword ptr [rdi + 16]
@@ -193,6 +204,7 @@ copy_rows_8_avx2:
     jnz .Lcopy_rows_8_avx2.matrix
     vzeroupper
     ret
+    .cfi_endproc
 .size copy_rows_8_avx2, . - copy_rows_8_avx2
 
 # fill_rows_2_avx2, emitted by drupe_gen.emit.kernels.copy.emit_rows
@@ -202,6 +214,8 @@ copy_rows_8_avx2:
 .hidden fill_rows_2_avx2
 .type fill_rows_2_avx2, @function
 fill_rows_2_avx2:
+    .cfi_startproc
+    endbr64
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov r10, qword ptr [rdi + 16]
@@ -246,6 +260,7 @@ fill_rows_2_avx2:
     jnz .Lfill_rows_2_avx2.matrix
     vzeroupper
     ret
+    .cfi_endproc
 .size fill_rows_2_avx2, . - fill_rows_2_avx2
 
 # fill_rows_4_avx2, emitted by drupe_gen.emit.kernels.copy.emit_rows
@@ -255,6 +270,8 @@ fill_rows_2_avx2:
 .hidden fill_rows_4_avx2
 .type fill_rows_4_avx2, @function
 fill_rows_4_avx2:
+    .cfi_startproc
+    endbr64
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov r10, qword ptr [rdi + 16]
@@ -299,6 +316,7 @@ fill_rows_4_avx2:
     jnz .Lfill_rows_4_avx2.matrix
     vzeroupper
     ret
+    .cfi_endproc
 .size fill_rows_4_avx2, . - fill_rows_4_avx2
 
 # fill_rows_8_avx2, emitted by drupe_gen.emit.kernels.copy.emit_rows
@@ -308,6 +326,8 @@ fill_rows_4_avx2:
 .hidden fill_rows_8_avx2
 .type fill_rows_8_avx2, @function
 fill_rows_8_avx2:
+    .cfi_startproc
+    endbr64
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov r10, qword ptr [rdi + 16]
@@ -352,6 +372,7 @@ fill_rows_8_avx2:
     jnz .Lfill_rows_8_avx2.matrix
     vzeroupper
     ret
+    .cfi_endproc
 .size fill_rows_8_avx2, . - fill_rows_8_avx2
 
 # stream_rows_8_avx2, emitted by drupe_gen.emit.kernels.copy.emit_rows
@@ -361,6 +382,8 @@ fill_rows_8_avx2:
 .hidden stream_rows_8_avx2
 .type stream_rows_8_avx2, @function
 stream_rows_8_avx2:
+    .cfi_startproc
+    endbr64
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov r10, qword ptr [rdi + 16]
@@ -406,6 +429,13 @@ stream_rows_8_avx2:
     jnz .Lstream_rows_8_avx2.matrix
     vzeroupper
     ret
+    .cfi_endproc
 .size stream_rows_8_avx2, . - stream_rows_8_avx2
 
 .section .note.GNU-stack, "", @progbits
+# The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
+.section .note.gnu.property, "a"
+.p2align 3
+.long 4, 16, 5
+.asciz "GNU"
+.long 0xc0000002, 4, 3, 0

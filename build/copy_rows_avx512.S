@@ -8,6 +8,8 @@
 .hidden copy_rows_1_avx512
 .type copy_rows_1_avx512, @function
 copy_rows_1_avx512:
+    .cfi_startproc
+    endbr64
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov r8, qword ptr [rdi + 48]
@@ -31,6 +33,7 @@ copy_rows_1_avx512:
     jnz .Lcopy_rows_1_avx512.matrix
     vzeroupper
     ret
+    .cfi_endproc
 .size copy_rows_1_avx512, . - copy_rows_1_avx512
 
 # copy_rows_2_avx512, emitted by drupe_gen.emit.kernels.copy.emit_rows
@@ -40,6 +43,8 @@ copy_rows_1_avx512:
 .hidden copy_rows_2_avx512
 .type copy_rows_2_avx512, @function
 copy_rows_2_avx512:
+    .cfi_startproc
+    endbr64
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov r10, qword ptr [rdi + 16]
@@ -85,6 +90,7 @@ copy_rows_2_avx512:
     jnz .Lcopy_rows_2_avx512.matrix
     vzeroupper
     ret
+    .cfi_endproc
 .size copy_rows_2_avx512, . - copy_rows_2_avx512
 
 # copy_rows_4_avx512, emitted by drupe_gen.emit.kernels.copy.emit_rows
@@ -94,6 +100,8 @@ copy_rows_2_avx512:
 .hidden copy_rows_4_avx512
 .type copy_rows_4_avx512, @function
 copy_rows_4_avx512:
+    .cfi_startproc
+    endbr64
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov r10, qword ptr [rdi + 16]
@@ -139,6 +147,7 @@ copy_rows_4_avx512:
     jnz .Lcopy_rows_4_avx512.matrix
     vzeroupper
     ret
+    .cfi_endproc
 .size copy_rows_4_avx512, . - copy_rows_4_avx512
 
 # copy_rows_8_avx512, emitted by drupe_gen.emit.kernels.copy.emit_rows
@@ -148,6 +157,8 @@ copy_rows_4_avx512:
 .hidden copy_rows_8_avx512
 .type copy_rows_8_avx512, @function
 copy_rows_8_avx512:
+    .cfi_startproc
+    endbr64
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov r10, qword ptr [rdi + 16]
@@ -193,6 +204,7 @@ copy_rows_8_avx512:
     jnz .Lcopy_rows_8_avx512.matrix
     vzeroupper
     ret
+    .cfi_endproc
 .size copy_rows_8_avx512, . - copy_rows_8_avx512
 
 # copy_rows_16_avx512, emitted by drupe_gen.emit.kernels.copy.emit_rows
@@ -202,6 +214,8 @@ copy_rows_8_avx512:
 .hidden copy_rows_16_avx512
 .type copy_rows_16_avx512, @function
 copy_rows_16_avx512:
+    .cfi_startproc
+    endbr64
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov r10, qword ptr [rdi + 16]
@@ -247,6 +261,7 @@ copy_rows_16_avx512:
     jnz .Lcopy_rows_16_avx512.matrix
     vzeroupper
     ret
+    .cfi_endproc
 .size copy_rows_16_avx512, . - copy_rows_16_avx512
 
 # fill_rows_2_avx512, emitted by drupe_gen.emit.kernels.copy.emit_rows
@@ -256,6 +271,8 @@ copy_rows_16_avx512:
 .hidden fill_rows_2_avx512
 .type fill_rows_2_avx512, @function
 fill_rows_2_avx512:
+    .cfi_startproc
+    endbr64
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov r10, qword ptr [rdi + 16]
@@ -300,6 +317,7 @@ fill_rows_2_avx512:
     jnz .Lfill_rows_2_avx512.matrix
     vzeroupper
     ret
+    .cfi_endproc
 .size fill_rows_2_avx512, . - fill_rows_2_avx512
 
 # fill_rows_4_avx512, emitted by drupe_gen.emit.kernels.copy.emit_rows
@@ -309,6 +327,8 @@ fill_rows_2_avx512:
 .hidden fill_rows_4_avx512
 .type fill_rows_4_avx512, @function
 fill_rows_4_avx512:
+    .cfi_startproc
+    endbr64
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov r10, qword ptr [rdi + 16]
@@ -353,6 +373,7 @@ fill_rows_4_avx512:
     jnz .Lfill_rows_4_avx512.matrix
     vzeroupper
     ret
+    .cfi_endproc
 .size fill_rows_4_avx512, . - fill_rows_4_avx512
 
 # fill_rows_8_avx512, emitted by drupe_gen.emit.kernels.copy.emit_rows
@@ -362,6 +383,8 @@ fill_rows_4_avx512:
 .hidden fill_rows_8_avx512
 .type fill_rows_8_avx512, @function
 fill_rows_8_avx512:
+    .cfi_startproc
+    endbr64
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov r10, qword ptr [rdi + 16]
@@ -406,6 +429,7 @@ fill_rows_8_avx512:
     jnz .Lfill_rows_8_avx512.matrix
     vzeroupper
     ret
+    .cfi_endproc
 .size fill_rows_8_avx512, . - fill_rows_8_avx512
 
 # fill_rows_16_avx512, emitted by drupe_gen.emit.kernels.copy.emit_rows
@@ -415,6 +439,8 @@ fill_rows_8_avx512:
 .hidden fill_rows_16_avx512
 .type fill_rows_16_avx512, @function
 fill_rows_16_avx512:
+    .cfi_startproc
+    endbr64
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov r10, qword ptr [rdi + 16]
@@ -459,6 +485,7 @@ fill_rows_16_avx512:
     jnz .Lfill_rows_16_avx512.matrix
     vzeroupper
     ret
+    .cfi_endproc
 .size fill_rows_16_avx512, . - fill_rows_16_avx512
 
 # stream_rows_8_avx512, emitted by drupe_gen.emit.kernels.copy.emit_rows
@@ -468,6 +495,8 @@ fill_rows_16_avx512:
 .hidden stream_rows_8_avx512
 .type stream_rows_8_avx512, @function
 stream_rows_8_avx512:
+    .cfi_startproc
+    endbr64
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov r10, qword ptr [rdi + 16]
@@ -513,6 +542,7 @@ stream_rows_8_avx512:
     jnz .Lstream_rows_8_avx512.matrix
     vzeroupper
     ret
+    .cfi_endproc
 .size stream_rows_8_avx512, . - stream_rows_8_avx512
 
 # stream_rows_16_avx512, emitted by drupe_gen.emit.kernels.copy.emit_rows
@@ -522,6 +552,8 @@ stream_rows_8_avx512:
 .hidden stream_rows_16_avx512
 .type stream_rows_16_avx512, @function
 stream_rows_16_avx512:
+    .cfi_startproc
+    endbr64
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov r10, qword ptr [rdi + 16]
@@ -567,6 +599,13 @@ stream_rows_16_avx512:
     jnz .Lstream_rows_16_avx512.matrix
     vzeroupper
     ret
+    .cfi_endproc
 .size stream_rows_16_avx512, . - stream_rows_16_avx512
 
 .section .note.GNU-stack, "", @progbits
+# The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
+.section .note.gnu.property, "a"
+.p2align 3
+.long 4, 16, 5
+.asciz "GNU"
+.long 0xc0000002, 4, 3, 0

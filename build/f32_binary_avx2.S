@@ -8,11 +8,13 @@
 .hidden f32_binary_add_avx2
 .type f32_binary_add_avx2, @function
 f32_binary_add_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
     vbroadcastss ymm0, dword ptr [rdi + 52]
     mov rax, qword ptr [rdi]
     mov r8, qword ptr [rdi + 24]
@@ -108,13 +110,14 @@ f32_binary_add_avx2:
     lea r9, [rbx + rbp]
     sub r14, 4
     jg .Lf32_binary_add_avx2.rows
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_binary_add_avx2, . - f32_binary_add_avx2
 .section .rodata
 .p2align 6
@@ -127,11 +130,13 @@ f32_binary_add_avx2:
 .hidden f32_binary_mul_avx2
 .type f32_binary_mul_avx2, @function
 f32_binary_mul_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
     mov rax, qword ptr [rdi]
     mov r8, qword ptr [rdi + 24]
     mov r9, qword ptr [rdi + 32]
@@ -226,13 +231,14 @@ f32_binary_mul_avx2:
     lea r9, [rbx + rbp]
     sub r14, 4
     jg .Lf32_binary_mul_avx2.rows
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_binary_mul_avx2, . - f32_binary_mul_avx2
 .section .rodata
 .p2align 6
@@ -245,7 +251,9 @@ f32_binary_mul_avx2:
 .hidden f32_binary_max_avx2
 .type f32_binary_max_avx2, @function
 f32_binary_max_avx2:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov rax, qword ptr [rdi]
     mov rdx, qword ptr [rdi + 24]
     mov rsi, qword ptr [rdi + 32]
@@ -318,9 +326,10 @@ f32_binary_max_avx2:
     lea rsi, [r8 + r9]
     sub rbx, 2
     jg .Lf32_binary_max_avx2.rows
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_binary_max_avx2, . - f32_binary_max_avx2
 .section .rodata
 .p2align 6
@@ -333,7 +342,9 @@ f32_binary_max_avx2:
 .hidden f32_binary_min_avx2
 .type f32_binary_min_avx2, @function
 f32_binary_min_avx2:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov rax, qword ptr [rdi]
     mov rdx, qword ptr [rdi + 24]
     mov rsi, qword ptr [rdi + 32]
@@ -406,9 +417,10 @@ f32_binary_min_avx2:
     lea rsi, [r8 + r9]
     sub rbx, 2
     jg .Lf32_binary_min_avx2.rows
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_binary_min_avx2, . - f32_binary_min_avx2
 .section .rodata
 .p2align 6
@@ -421,7 +433,9 @@ f32_binary_min_avx2:
 .hidden f32_binary_div_avx2
 .type f32_binary_div_avx2, @function
 f32_binary_div_avx2:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov rax, qword ptr [rdi]
     mov rdx, qword ptr [rdi + 24]
     mov rsi, qword ptr [rdi + 32]
@@ -490,9 +504,10 @@ f32_binary_div_avx2:
     lea rsi, [r8 + r9]
     sub rbx, 2
     jg .Lf32_binary_div_avx2.rows
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_binary_div_avx2, . - f32_binary_div_avx2
 .section .rodata
 .p2align 6
@@ -505,7 +520,9 @@ f32_binary_div_avx2:
 .hidden f32_binary_sub_avx2
 .type f32_binary_sub_avx2, @function
 f32_binary_sub_avx2:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov rax, qword ptr [rdi]
     mov rdx, qword ptr [rdi + 24]
     mov rsi, qword ptr [rdi + 32]
@@ -574,9 +591,10 @@ f32_binary_sub_avx2:
     lea rsi, [r8 + r9]
     sub rbx, 2
     jg .Lf32_binary_sub_avx2.rows
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_binary_sub_avx2, . - f32_binary_sub_avx2
 .section .rodata
 .p2align 6
@@ -589,7 +607,9 @@ f32_binary_sub_avx2:
 .hidden f32_binary_ge_avx2
 .type f32_binary_ge_avx2, @function
 f32_binary_ge_avx2:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov rax, qword ptr [rdi]
     mov rdx, qword ptr [rdi + 24]
     mov rsi, qword ptr [rdi + 32]
@@ -660,9 +680,10 @@ f32_binary_ge_avx2:
     lea rsi, [r8 + r9]
     sub rbx, 2
     jg .Lf32_binary_ge_avx2.rows
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_binary_ge_avx2, . - f32_binary_ge_avx2
 .section .rodata
 .p2align 6
@@ -676,7 +697,9 @@ f32_binary_ge_avx2:
 .hidden f32_binary_gt_avx2
 .type f32_binary_gt_avx2, @function
 f32_binary_gt_avx2:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov rax, qword ptr [rdi]
     mov rdx, qword ptr [rdi + 24]
     mov rsi, qword ptr [rdi + 32]
@@ -747,9 +770,10 @@ f32_binary_gt_avx2:
     lea rsi, [r8 + r9]
     sub rbx, 2
     jg .Lf32_binary_gt_avx2.rows
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_binary_gt_avx2, . - f32_binary_gt_avx2
 .section .rodata
 .p2align 6
@@ -763,7 +787,9 @@ f32_binary_gt_avx2:
 .hidden f32_binary_le_avx2
 .type f32_binary_le_avx2, @function
 f32_binary_le_avx2:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov rax, qword ptr [rdi]
     mov rdx, qword ptr [rdi + 24]
     mov rsi, qword ptr [rdi + 32]
@@ -834,9 +860,10 @@ f32_binary_le_avx2:
     lea rsi, [r8 + r9]
     sub rbx, 2
     jg .Lf32_binary_le_avx2.rows
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_binary_le_avx2, . - f32_binary_le_avx2
 .section .rodata
 .p2align 6
@@ -850,7 +877,9 @@ f32_binary_le_avx2:
 .hidden f32_binary_lt_avx2
 .type f32_binary_lt_avx2, @function
 f32_binary_lt_avx2:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov rax, qword ptr [rdi]
     mov rdx, qword ptr [rdi + 24]
     mov rsi, qword ptr [rdi + 32]
@@ -921,9 +950,10 @@ f32_binary_lt_avx2:
     lea rsi, [r8 + r9]
     sub rbx, 2
     jg .Lf32_binary_lt_avx2.rows
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_binary_lt_avx2, . - f32_binary_lt_avx2
 .section .rodata
 .p2align 6
@@ -937,7 +967,9 @@ f32_binary_lt_avx2:
 .hidden f32_binary_eq_avx2
 .type f32_binary_eq_avx2, @function
 f32_binary_eq_avx2:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov rax, qword ptr [rdi]
     mov rdx, qword ptr [rdi + 24]
     mov rsi, qword ptr [rdi + 32]
@@ -1008,9 +1040,10 @@ f32_binary_eq_avx2:
     lea rsi, [r8 + r9]
     sub rbx, 2
     jg .Lf32_binary_eq_avx2.rows
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_binary_eq_avx2, . - f32_binary_eq_avx2
 .section .rodata
 .p2align 6
@@ -1024,7 +1057,9 @@ f32_binary_eq_avx2:
 .hidden f32_binary_ne_avx2
 .type f32_binary_ne_avx2, @function
 f32_binary_ne_avx2:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov rax, qword ptr [rdi]
     mov rdx, qword ptr [rdi + 24]
     mov rsi, qword ptr [rdi + 32]
@@ -1095,9 +1130,10 @@ f32_binary_ne_avx2:
     lea rsi, [r8 + r9]
     sub rbx, 2
     jg .Lf32_binary_ne_avx2.rows
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_binary_ne_avx2, . - f32_binary_ne_avx2
 .section .rodata
 .p2align 6
@@ -1105,3 +1141,9 @@ f32_binary_ne_avx2:
 .Lf32_binary_ne_avx2.constant1: .fill 8, 4, 0x3f800000
 
 .section .note.GNU-stack, "", @progbits
+# The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
+.section .note.gnu.property, "a"
+.p2align 3
+.long 4, 16, 5
+.asciz "GNU"
+.long 0xc0000002, 4, 3, 0

@@ -8,11 +8,13 @@
 .hidden f32_binary_add_avx512
 .type f32_binary_add_avx512, @function
 f32_binary_add_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
     vbroadcastss zmm0, dword ptr [rdi + 52]
     mov rax, qword ptr [rdi]
     mov r8, qword ptr [rdi + 24]
@@ -105,13 +107,14 @@ f32_binary_add_avx512:
     lea r9, [rbx + rbp]
     sub r14, 4
     jg .Lf32_binary_add_avx512.rows
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_binary_add_avx512, . - f32_binary_add_avx512
 
 # f32_binary_mul_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_binary
@@ -121,11 +124,13 @@ f32_binary_add_avx512:
 .hidden f32_binary_mul_avx512
 .type f32_binary_mul_avx512, @function
 f32_binary_mul_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
     mov rax, qword ptr [rdi]
     mov r8, qword ptr [rdi + 24]
     mov r9, qword ptr [rdi + 32]
@@ -217,13 +222,14 @@ f32_binary_mul_avx512:
     lea r9, [rbx + rbp]
     sub r14, 4
     jg .Lf32_binary_mul_avx512.rows
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_binary_mul_avx512, . - f32_binary_mul_avx512
 
 # f32_binary_max_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_binary
@@ -233,7 +239,9 @@ f32_binary_mul_avx512:
 .hidden f32_binary_max_avx512
 .type f32_binary_max_avx512, @function
 f32_binary_max_avx512:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov rax, qword ptr [rdi]
     mov rdx, qword ptr [rdi + 24]
     mov rsi, qword ptr [rdi + 32]
@@ -303,9 +311,10 @@ f32_binary_max_avx512:
     lea rsi, [r8 + r9]
     sub rbx, 2
     jg .Lf32_binary_max_avx512.rows
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_binary_max_avx512, . - f32_binary_max_avx512
 
 # f32_binary_min_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_binary
@@ -315,7 +324,9 @@ f32_binary_max_avx512:
 .hidden f32_binary_min_avx512
 .type f32_binary_min_avx512, @function
 f32_binary_min_avx512:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov rax, qword ptr [rdi]
     mov rdx, qword ptr [rdi + 24]
     mov rsi, qword ptr [rdi + 32]
@@ -385,9 +396,10 @@ f32_binary_min_avx512:
     lea rsi, [r8 + r9]
     sub rbx, 2
     jg .Lf32_binary_min_avx512.rows
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_binary_min_avx512, . - f32_binary_min_avx512
 
 # f32_binary_div_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_binary
@@ -397,7 +409,9 @@ f32_binary_min_avx512:
 .hidden f32_binary_div_avx512
 .type f32_binary_div_avx512, @function
 f32_binary_div_avx512:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov rax, qword ptr [rdi]
     mov rdx, qword ptr [rdi + 24]
     mov rsi, qword ptr [rdi + 32]
@@ -463,9 +477,10 @@ f32_binary_div_avx512:
     lea rsi, [r8 + r9]
     sub rbx, 2
     jg .Lf32_binary_div_avx512.rows
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_binary_div_avx512, . - f32_binary_div_avx512
 
 # f32_binary_sub_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_binary
@@ -475,7 +490,9 @@ f32_binary_div_avx512:
 .hidden f32_binary_sub_avx512
 .type f32_binary_sub_avx512, @function
 f32_binary_sub_avx512:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov rax, qword ptr [rdi]
     mov rdx, qword ptr [rdi + 24]
     mov rsi, qword ptr [rdi + 32]
@@ -541,9 +558,10 @@ f32_binary_sub_avx512:
     lea rsi, [r8 + r9]
     sub rbx, 2
     jg .Lf32_binary_sub_avx512.rows
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_binary_sub_avx512, . - f32_binary_sub_avx512
 
 # f32_binary_ge_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_binary
@@ -553,7 +571,9 @@ f32_binary_sub_avx512:
 .hidden f32_binary_ge_avx512
 .type f32_binary_ge_avx512, @function
 f32_binary_ge_avx512:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov rax, qword ptr [rdi]
     mov rdx, qword ptr [rdi + 24]
     mov rsi, qword ptr [rdi + 32]
@@ -621,9 +641,10 @@ f32_binary_ge_avx512:
     lea rsi, [r8 + r9]
     sub rbx, 2
     jg .Lf32_binary_ge_avx512.rows
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_binary_ge_avx512, . - f32_binary_ge_avx512
 .section .rodata
 .p2align 6
@@ -636,7 +657,9 @@ f32_binary_ge_avx512:
 .hidden f32_binary_gt_avx512
 .type f32_binary_gt_avx512, @function
 f32_binary_gt_avx512:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov rax, qword ptr [rdi]
     mov rdx, qword ptr [rdi + 24]
     mov rsi, qword ptr [rdi + 32]
@@ -704,9 +727,10 @@ f32_binary_gt_avx512:
     lea rsi, [r8 + r9]
     sub rbx, 2
     jg .Lf32_binary_gt_avx512.rows
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_binary_gt_avx512, . - f32_binary_gt_avx512
 .section .rodata
 .p2align 6
@@ -719,7 +743,9 @@ f32_binary_gt_avx512:
 .hidden f32_binary_le_avx512
 .type f32_binary_le_avx512, @function
 f32_binary_le_avx512:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov rax, qword ptr [rdi]
     mov rdx, qword ptr [rdi + 24]
     mov rsi, qword ptr [rdi + 32]
@@ -787,9 +813,10 @@ f32_binary_le_avx512:
     lea rsi, [r8 + r9]
     sub rbx, 2
     jg .Lf32_binary_le_avx512.rows
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_binary_le_avx512, . - f32_binary_le_avx512
 .section .rodata
 .p2align 6
@@ -802,7 +829,9 @@ f32_binary_le_avx512:
 .hidden f32_binary_lt_avx512
 .type f32_binary_lt_avx512, @function
 f32_binary_lt_avx512:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov rax, qword ptr [rdi]
     mov rdx, qword ptr [rdi + 24]
     mov rsi, qword ptr [rdi + 32]
@@ -870,9 +899,10 @@ f32_binary_lt_avx512:
     lea rsi, [r8 + r9]
     sub rbx, 2
     jg .Lf32_binary_lt_avx512.rows
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_binary_lt_avx512, . - f32_binary_lt_avx512
 .section .rodata
 .p2align 6
@@ -885,7 +915,9 @@ f32_binary_lt_avx512:
 .hidden f32_binary_eq_avx512
 .type f32_binary_eq_avx512, @function
 f32_binary_eq_avx512:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov rax, qword ptr [rdi]
     mov rdx, qword ptr [rdi + 24]
     mov rsi, qword ptr [rdi + 32]
@@ -953,9 +985,10 @@ f32_binary_eq_avx512:
     lea rsi, [r8 + r9]
     sub rbx, 2
     jg .Lf32_binary_eq_avx512.rows
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_binary_eq_avx512, . - f32_binary_eq_avx512
 .section .rodata
 .p2align 6
@@ -968,7 +1001,9 @@ f32_binary_eq_avx512:
 .hidden f32_binary_ne_avx512
 .type f32_binary_ne_avx512, @function
 f32_binary_ne_avx512:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov rax, qword ptr [rdi]
     mov rdx, qword ptr [rdi + 24]
     mov rsi, qword ptr [rdi + 32]
@@ -1036,12 +1071,19 @@ f32_binary_ne_avx512:
     lea rsi, [r8 + r9]
     sub rbx, 2
     jg .Lf32_binary_ne_avx512.rows
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_binary_ne_avx512, . - f32_binary_ne_avx512
 .section .rodata
 .p2align 6
 .Lf32_binary_ne_avx512.constant0: .fill 1, 4, 0x3f800000
 
 .section .note.GNU-stack, "", @progbits
+# The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
+.section .note.gnu.property, "a"
+.p2align 3
+.long 4, 16, 5
+.asciz "GNU"
+.long 0xc0000002, 4, 3, 0

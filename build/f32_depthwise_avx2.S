@@ -8,12 +8,14 @@
 .hidden f32_depthwise_1s1_avx2
 .type f32_depthwise_1s1_avx2, @function
 f32_depthwise_1s1_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -171,14 +173,15 @@ f32_depthwise_1s1_avx2:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_1s1_avx2.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_1s1_avx2, . - f32_depthwise_1s1_avx2
 
 # f32_depthwise_1s1_masked_avx2, emitted by drupe_gen.emit.kernels.depthwise.emit_depthwise
@@ -188,12 +191,14 @@ f32_depthwise_1s1_avx2:
 .hidden f32_depthwise_1s1_masked_avx2
 .type f32_depthwise_1s1_masked_avx2, @function
 f32_depthwise_1s1_masked_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -357,14 +362,15 @@ f32_depthwise_1s1_masked_avx2:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_1s1_masked_avx2.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_1s1_masked_avx2, . - f32_depthwise_1s1_masked_avx2
 .section .rodata
 .p2align 6
@@ -377,12 +383,14 @@ f32_depthwise_1s1_masked_avx2:
 .hidden f32_depthwise_2s1_avx2
 .type f32_depthwise_2s1_avx2, @function
 f32_depthwise_2s1_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -555,14 +563,15 @@ f32_depthwise_2s1_avx2:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_2s1_avx2.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_2s1_avx2, . - f32_depthwise_2s1_avx2
 
 # f32_depthwise_2s1_masked_avx2, emitted by drupe_gen.emit.kernels.depthwise.emit_depthwise
@@ -572,12 +581,14 @@ f32_depthwise_2s1_avx2:
 .hidden f32_depthwise_2s1_masked_avx2
 .type f32_depthwise_2s1_masked_avx2, @function
 f32_depthwise_2s1_masked_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -756,14 +767,15 @@ f32_depthwise_2s1_masked_avx2:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_2s1_masked_avx2.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_2s1_masked_avx2, . - f32_depthwise_2s1_masked_avx2
 .section .rodata
 .p2align 6
@@ -776,12 +788,14 @@ f32_depthwise_2s1_masked_avx2:
 .hidden f32_depthwise_3s1_avx2
 .type f32_depthwise_3s1_avx2, @function
 f32_depthwise_3s1_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -963,14 +977,15 @@ f32_depthwise_3s1_avx2:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_3s1_avx2.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_3s1_avx2, . - f32_depthwise_3s1_avx2
 
 # f32_depthwise_3s1_masked_avx2, emitted by drupe_gen.emit.kernels.depthwise.emit_depthwise
@@ -980,12 +995,14 @@ f32_depthwise_3s1_avx2:
 .hidden f32_depthwise_3s1_masked_avx2
 .type f32_depthwise_3s1_masked_avx2, @function
 f32_depthwise_3s1_masked_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -1173,14 +1190,15 @@ f32_depthwise_3s1_masked_avx2:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_3s1_masked_avx2.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_3s1_masked_avx2, . - f32_depthwise_3s1_masked_avx2
 .section .rodata
 .p2align 6
@@ -1193,12 +1211,14 @@ f32_depthwise_3s1_masked_avx2:
 .hidden f32_depthwise_3s2_avx2
 .type f32_depthwise_3s2_avx2, @function
 f32_depthwise_3s2_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -1389,14 +1409,15 @@ f32_depthwise_3s2_avx2:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_3s2_avx2.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_3s2_avx2, . - f32_depthwise_3s2_avx2
 
 # f32_depthwise_3s2_masked_avx2, emitted by drupe_gen.emit.kernels.depthwise.emit_depthwise
@@ -1406,12 +1427,14 @@ f32_depthwise_3s2_avx2:
 .hidden f32_depthwise_3s2_masked_avx2
 .type f32_depthwise_3s2_masked_avx2, @function
 f32_depthwise_3s2_masked_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -1608,14 +1631,15 @@ f32_depthwise_3s2_masked_avx2:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_3s2_masked_avx2.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_3s2_masked_avx2, . - f32_depthwise_3s2_masked_avx2
 .section .rodata
 .p2align 6
@@ -1628,12 +1652,14 @@ f32_depthwise_3s2_masked_avx2:
 .hidden f32_depthwise_5s1_avx2
 .type f32_depthwise_5s1_avx2, @function
 f32_depthwise_5s1_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -1841,14 +1867,15 @@ f32_depthwise_5s1_avx2:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_5s1_avx2.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_5s1_avx2, . - f32_depthwise_5s1_avx2
 
 # f32_depthwise_5s1_masked_avx2, emitted by drupe_gen.emit.kernels.depthwise.emit_depthwise
@@ -1858,12 +1885,14 @@ f32_depthwise_5s1_avx2:
 .hidden f32_depthwise_5s1_masked_avx2
 .type f32_depthwise_5s1_masked_avx2, @function
 f32_depthwise_5s1_masked_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -2077,14 +2106,15 @@ f32_depthwise_5s1_masked_avx2:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_5s1_masked_avx2.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_5s1_masked_avx2, . - f32_depthwise_5s1_masked_avx2
 .section .rodata
 .p2align 6
@@ -2097,12 +2127,14 @@ f32_depthwise_5s1_masked_avx2:
 .hidden f32_depthwise_5s2_avx2
 .type f32_depthwise_5s2_avx2, @function
 f32_depthwise_5s2_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -2318,14 +2350,15 @@ f32_depthwise_5s2_avx2:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_5s2_avx2.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_5s2_avx2, . - f32_depthwise_5s2_avx2
 
 # f32_depthwise_5s2_masked_avx2, emitted by drupe_gen.emit.kernels.depthwise.emit_depthwise
@@ -2335,12 +2368,14 @@ f32_depthwise_5s2_avx2:
 .hidden f32_depthwise_5s2_masked_avx2
 .type f32_depthwise_5s2_masked_avx2, @function
 f32_depthwise_5s2_masked_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -2562,14 +2597,15 @@ f32_depthwise_5s2_masked_avx2:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_5s2_masked_avx2.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_5s2_masked_avx2, . - f32_depthwise_5s2_masked_avx2
 .section .rodata
 .p2align 6
@@ -2582,12 +2618,14 @@ f32_depthwise_5s2_masked_avx2:
 .hidden f32_depthwise_7s1_avx2
 .type f32_depthwise_7s1_avx2, @function
 f32_depthwise_7s1_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -2820,14 +2858,15 @@ f32_depthwise_7s1_avx2:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_7s1_avx2.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_7s1_avx2, . - f32_depthwise_7s1_avx2
 
 # f32_depthwise_7s1_masked_avx2, emitted by drupe_gen.emit.kernels.depthwise.emit_depthwise
@@ -2837,12 +2876,14 @@ f32_depthwise_7s1_avx2:
 .hidden f32_depthwise_7s1_masked_avx2
 .type f32_depthwise_7s1_masked_avx2, @function
 f32_depthwise_7s1_masked_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -3081,17 +3122,24 @@ f32_depthwise_7s1_masked_avx2:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_7s1_masked_avx2.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_7s1_masked_avx2, . - f32_depthwise_7s1_masked_avx2
 .section .rodata
 .p2align 6
 .Lf32_depthwise_7s1_masked_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
 
 .section .note.GNU-stack, "", @progbits
+# The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
+.section .note.gnu.property, "a"
+.p2align 3
+.long 4, 16, 5
+.asciz "GNU"
+.long 0xc0000002, 4, 3, 0

@@ -8,12 +8,14 @@
 .hidden f32_depthwise_1s1_avx512
 .type f32_depthwise_1s1_avx512, @function
 f32_depthwise_1s1_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -185,14 +187,15 @@ f32_depthwise_1s1_avx512:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_1s1_avx512.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_1s1_avx512, . - f32_depthwise_1s1_avx512
 
 # f32_depthwise_1s1_masked_avx512, emitted by drupe_gen.emit.kernels.depthwise.emit_depthwise
@@ -202,12 +205,14 @@ f32_depthwise_1s1_avx512:
 .hidden f32_depthwise_1s1_masked_avx512
 .type f32_depthwise_1s1_masked_avx512, @function
 f32_depthwise_1s1_masked_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -369,14 +374,15 @@ f32_depthwise_1s1_masked_avx512:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_1s1_masked_avx512.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_1s1_masked_avx512, . - f32_depthwise_1s1_masked_avx512
 
 # f32_depthwise_2s1_avx512, emitted by drupe_gen.emit.kernels.depthwise.emit_depthwise
@@ -386,12 +392,14 @@ f32_depthwise_1s1_masked_avx512:
 .hidden f32_depthwise_2s1_avx512
 .type f32_depthwise_2s1_avx512, @function
 f32_depthwise_2s1_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -578,14 +586,15 @@ f32_depthwise_2s1_avx512:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_2s1_avx512.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_2s1_avx512, . - f32_depthwise_2s1_avx512
 
 # f32_depthwise_2s1_masked_avx512, emitted by drupe_gen.emit.kernels.depthwise.emit_depthwise
@@ -595,12 +604,14 @@ f32_depthwise_2s1_avx512:
 .hidden f32_depthwise_2s1_masked_avx512
 .type f32_depthwise_2s1_masked_avx512, @function
 f32_depthwise_2s1_masked_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -777,14 +788,15 @@ f32_depthwise_2s1_masked_avx512:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_2s1_masked_avx512.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_2s1_masked_avx512, . - f32_depthwise_2s1_masked_avx512
 
 # f32_depthwise_3s1_avx512, emitted by drupe_gen.emit.kernels.depthwise.emit_depthwise
@@ -794,12 +806,14 @@ f32_depthwise_2s1_masked_avx512:
 .hidden f32_depthwise_3s1_avx512
 .type f32_depthwise_3s1_avx512, @function
 f32_depthwise_3s1_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -995,14 +1009,15 @@ f32_depthwise_3s1_avx512:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_3s1_avx512.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_3s1_avx512, . - f32_depthwise_3s1_avx512
 
 # f32_depthwise_3s1_masked_avx512, emitted by drupe_gen.emit.kernels.depthwise.emit_depthwise
@@ -1012,12 +1027,14 @@ f32_depthwise_3s1_avx512:
 .hidden f32_depthwise_3s1_masked_avx512
 .type f32_depthwise_3s1_masked_avx512, @function
 f32_depthwise_3s1_masked_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -1203,14 +1220,15 @@ f32_depthwise_3s1_masked_avx512:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_3s1_masked_avx512.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_3s1_masked_avx512, . - f32_depthwise_3s1_masked_avx512
 
 # f32_depthwise_3s2_avx512, emitted by drupe_gen.emit.kernels.depthwise.emit_depthwise
@@ -1220,12 +1238,14 @@ f32_depthwise_3s1_masked_avx512:
 .hidden f32_depthwise_3s2_avx512
 .type f32_depthwise_3s2_avx512, @function
 f32_depthwise_3s2_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -1430,14 +1450,15 @@ f32_depthwise_3s2_avx512:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_3s2_avx512.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_3s2_avx512, . - f32_depthwise_3s2_avx512
 
 # f32_depthwise_3s2_masked_avx512, emitted by drupe_gen.emit.kernels.depthwise.emit_depthwise
@@ -1447,12 +1468,14 @@ f32_depthwise_3s2_avx512:
 .hidden f32_depthwise_3s2_masked_avx512
 .type f32_depthwise_3s2_masked_avx512, @function
 f32_depthwise_3s2_masked_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -1647,14 +1670,15 @@ f32_depthwise_3s2_masked_avx512:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_3s2_masked_avx512.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_3s2_masked_avx512, . - f32_depthwise_3s2_masked_avx512
 
 # f32_depthwise_5s1_avx512, emitted by drupe_gen.emit.kernels.depthwise.emit_depthwise
@@ -1664,12 +1688,14 @@ f32_depthwise_3s2_masked_avx512:
 .hidden f32_depthwise_5s1_avx512
 .type f32_depthwise_5s1_avx512, @function
 f32_depthwise_5s1_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -1891,14 +1917,15 @@ f32_depthwise_5s1_avx512:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_5s1_avx512.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_5s1_avx512, . - f32_depthwise_5s1_avx512
 
 # f32_depthwise_5s1_masked_avx512, emitted by drupe_gen.emit.kernels.depthwise.emit_depthwise
@@ -1908,12 +1935,14 @@ f32_depthwise_5s1_avx512:
 .hidden f32_depthwise_5s1_masked_avx512
 .type f32_depthwise_5s1_masked_avx512, @function
 f32_depthwise_5s1_masked_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -2125,14 +2154,15 @@ f32_depthwise_5s1_masked_avx512:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_5s1_masked_avx512.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_5s1_masked_avx512, . - f32_depthwise_5s1_masked_avx512
 
 # f32_depthwise_5s2_avx512, emitted by drupe_gen.emit.kernels.depthwise.emit_depthwise
@@ -2142,12 +2172,14 @@ f32_depthwise_5s1_masked_avx512:
 .hidden f32_depthwise_5s2_avx512
 .type f32_depthwise_5s2_avx512, @function
 f32_depthwise_5s2_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -2377,14 +2409,15 @@ f32_depthwise_5s2_avx512:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_5s2_avx512.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_5s2_avx512, . - f32_depthwise_5s2_avx512
 
 # f32_depthwise_5s2_masked_avx512, emitted by drupe_gen.emit.kernels.depthwise.emit_depthwise
@@ -2394,12 +2427,14 @@ f32_depthwise_5s2_avx512:
 .hidden f32_depthwise_5s2_masked_avx512
 .type f32_depthwise_5s2_masked_avx512, @function
 f32_depthwise_5s2_masked_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -2619,14 +2654,15 @@ f32_depthwise_5s2_masked_avx512:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_5s2_masked_avx512.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_5s2_masked_avx512, . - f32_depthwise_5s2_masked_avx512
 
 # f32_depthwise_7s1_avx512, emitted by drupe_gen.emit.kernels.depthwise.emit_depthwise
@@ -2636,12 +2672,14 @@ f32_depthwise_5s2_masked_avx512:
 .hidden f32_depthwise_7s1_avx512
 .type f32_depthwise_7s1_avx512, @function
 f32_depthwise_7s1_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -2888,14 +2926,15 @@ f32_depthwise_7s1_avx512:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_7s1_avx512.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_7s1_avx512, . - f32_depthwise_7s1_avx512
 
 # f32_depthwise_7s1_masked_avx512, emitted by drupe_gen.emit.kernels.depthwise.emit_depthwise
@@ -2905,12 +2944,14 @@ f32_depthwise_7s1_avx512:
 .hidden f32_depthwise_7s1_masked_avx512
 .type f32_depthwise_7s1_masked_avx512, @function
 f32_depthwise_7s1_masked_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -3147,14 +3188,21 @@ f32_depthwise_7s1_masked_avx512:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_7s1_masked_avx512.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_7s1_masked_avx512, . - f32_depthwise_7s1_masked_avx512
 
 .section .note.GNU-stack, "", @progbits
+# The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
+.section .note.gnu.property, "a"
+.p2align 3
+.long 4, 16, 5
+.asciz "GNU"
+.long 0xc0000002, 4, 3, 0

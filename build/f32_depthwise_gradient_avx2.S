@@ -8,12 +8,14 @@
 .hidden f32_depthwise_gradient_3s1_avx2
 .type f32_depthwise_gradient_3s1_avx2, @function
 f32_depthwise_gradient_3s1_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -198,14 +200,15 @@ f32_depthwise_gradient_3s1_avx2:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_gradient_3s1_avx2.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_gradient_3s1_avx2, . - f32_depthwise_gradient_3s1_avx2
 
 # f32_depthwise_gradient_3s1_masked_avx2, emitted by drupe_gen.emit.kernels.depthwise.emit_depthwise_gradient
@@ -215,12 +218,14 @@ f32_depthwise_gradient_3s1_avx2:
 .hidden f32_depthwise_gradient_3s1_masked_avx2
 .type f32_depthwise_gradient_3s1_masked_avx2, @function
 f32_depthwise_gradient_3s1_masked_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -411,14 +416,15 @@ f32_depthwise_gradient_3s1_masked_avx2:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_gradient_3s1_masked_avx2.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_gradient_3s1_masked_avx2, . - f32_depthwise_gradient_3s1_masked_avx2
 .section .rodata
 .p2align 6
@@ -431,12 +437,14 @@ f32_depthwise_gradient_3s1_masked_avx2:
 .hidden f32_depthwise_gradient_3s2_avx2
 .type f32_depthwise_gradient_3s2_avx2, @function
 f32_depthwise_gradient_3s2_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -630,14 +638,15 @@ f32_depthwise_gradient_3s2_avx2:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_gradient_3s2_avx2.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_gradient_3s2_avx2, . - f32_depthwise_gradient_3s2_avx2
 
 # f32_depthwise_gradient_3s2_masked_avx2, emitted by drupe_gen.emit.kernels.depthwise.emit_depthwise_gradient
@@ -647,12 +656,14 @@ f32_depthwise_gradient_3s2_avx2:
 .hidden f32_depthwise_gradient_3s2_masked_avx2
 .type f32_depthwise_gradient_3s2_masked_avx2, @function
 f32_depthwise_gradient_3s2_masked_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -852,14 +863,15 @@ f32_depthwise_gradient_3s2_masked_avx2:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_gradient_3s2_masked_avx2.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_gradient_3s2_masked_avx2, . - f32_depthwise_gradient_3s2_masked_avx2
 .section .rodata
 .p2align 6
@@ -872,12 +884,14 @@ f32_depthwise_gradient_3s2_masked_avx2:
 .hidden f32_depthwise_gradient_5s1_avx2
 .type f32_depthwise_gradient_5s1_avx2, @function
 f32_depthwise_gradient_5s1_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -1091,14 +1105,15 @@ f32_depthwise_gradient_5s1_avx2:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_gradient_5s1_avx2.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_gradient_5s1_avx2, . - f32_depthwise_gradient_5s1_avx2
 
 # f32_depthwise_gradient_5s1_masked_avx2, emitted by drupe_gen.emit.kernels.depthwise.emit_depthwise_gradient
@@ -1108,12 +1123,14 @@ f32_depthwise_gradient_5s1_avx2:
 .hidden f32_depthwise_gradient_5s1_masked_avx2
 .type f32_depthwise_gradient_5s1_masked_avx2, @function
 f32_depthwise_gradient_5s1_masked_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -1333,17 +1350,24 @@ f32_depthwise_gradient_5s1_masked_avx2:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_gradient_5s1_masked_avx2.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_gradient_5s1_masked_avx2, . - f32_depthwise_gradient_5s1_masked_avx2
 .section .rodata
 .p2align 6
 .Lf32_depthwise_gradient_5s1_masked_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
 
 .section .note.GNU-stack, "", @progbits
+# The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
+.section .note.gnu.property, "a"
+.p2align 3
+.long 4, 16, 5
+.asciz "GNU"
+.long 0xc0000002, 4, 3, 0

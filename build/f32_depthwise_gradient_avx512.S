@@ -8,12 +8,14 @@
 .hidden f32_depthwise_gradient_3s1_avx512
 .type f32_depthwise_gradient_3s1_avx512, @function
 f32_depthwise_gradient_3s1_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -198,14 +200,15 @@ f32_depthwise_gradient_3s1_avx512:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_gradient_3s1_avx512.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_gradient_3s1_avx512, . - f32_depthwise_gradient_3s1_avx512
 
 # f32_depthwise_gradient_3s1_masked_avx512, emitted by drupe_gen.emit.kernels.depthwise.emit_depthwise_gradient
@@ -215,12 +218,14 @@ f32_depthwise_gradient_3s1_avx512:
 .hidden f32_depthwise_gradient_3s1_masked_avx512
 .type f32_depthwise_gradient_3s1_masked_avx512, @function
 f32_depthwise_gradient_3s1_masked_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -409,14 +414,15 @@ f32_depthwise_gradient_3s1_masked_avx512:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_gradient_3s1_masked_avx512.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_gradient_3s1_masked_avx512, . - f32_depthwise_gradient_3s1_masked_avx512
 
 # f32_depthwise_gradient_3s2_avx512, emitted by drupe_gen.emit.kernels.depthwise.emit_depthwise_gradient
@@ -426,12 +432,14 @@ f32_depthwise_gradient_3s1_masked_avx512:
 .hidden f32_depthwise_gradient_3s2_avx512
 .type f32_depthwise_gradient_3s2_avx512, @function
 f32_depthwise_gradient_3s2_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -625,14 +633,15 @@ f32_depthwise_gradient_3s2_avx512:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_gradient_3s2_avx512.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_gradient_3s2_avx512, . - f32_depthwise_gradient_3s2_avx512
 
 # f32_depthwise_gradient_3s2_masked_avx512, emitted by drupe_gen.emit.kernels.depthwise.emit_depthwise_gradient
@@ -642,12 +651,14 @@ f32_depthwise_gradient_3s2_avx512:
 .hidden f32_depthwise_gradient_3s2_masked_avx512
 .type f32_depthwise_gradient_3s2_masked_avx512, @function
 f32_depthwise_gradient_3s2_masked_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -845,14 +856,15 @@ f32_depthwise_gradient_3s2_masked_avx512:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_gradient_3s2_masked_avx512.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_gradient_3s2_masked_avx512, . - f32_depthwise_gradient_3s2_masked_avx512
 
 # f32_depthwise_gradient_5s1_avx512, emitted by drupe_gen.emit.kernels.depthwise.emit_depthwise_gradient
@@ -862,12 +874,14 @@ f32_depthwise_gradient_3s2_masked_avx512:
 .hidden f32_depthwise_gradient_5s1_avx512
 .type f32_depthwise_gradient_5s1_avx512, @function
 f32_depthwise_gradient_5s1_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -1081,14 +1095,15 @@ f32_depthwise_gradient_5s1_avx512:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_gradient_5s1_avx512.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_gradient_5s1_avx512, . - f32_depthwise_gradient_5s1_avx512
 
 # f32_depthwise_gradient_5s1_masked_avx512, emitted by drupe_gen.emit.kernels.depthwise.emit_depthwise_gradient
@@ -1098,12 +1113,14 @@ f32_depthwise_gradient_5s1_avx512:
 .hidden f32_depthwise_gradient_5s1_masked_avx512
 .type f32_depthwise_gradient_5s1_masked_avx512, @function
 f32_depthwise_gradient_5s1_masked_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 88]
     mov rbp, qword ptr [rdi + 96]
@@ -1321,14 +1338,21 @@ f32_depthwise_gradient_5s1_masked_avx512:
     add r8, 1
     cmp r8, qword ptr [rdi + 40]
     jne .Lf32_depthwise_gradient_5s1_masked_avx512.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_depthwise_gradient_5s1_masked_avx512, . - f32_depthwise_gradient_5s1_masked_avx512
 
 .section .note.GNU-stack, "", @progbits
+# The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
+.section .note.gnu.property, "a"
+.p2align 3
+.long 4, 16, 5
+.asciz "GNU"
+.long 0xc0000002, 4, 3, 0

@@ -8,6 +8,8 @@
 .hidden f32_eltwise_relu_avx2
 .type f32_eltwise_relu_avx2, @function
 f32_eltwise_relu_avx2:
+    .cfi_startproc
+    endbr64
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -91,6 +93,7 @@ f32_eltwise_relu_avx2:
     jg .Lf32_eltwise_relu_avx2.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_relu_avx2, . - f32_eltwise_relu_avx2
 .section .rodata
 .p2align 6
@@ -105,6 +108,8 @@ f32_eltwise_relu_avx2:
 .hidden f32_eltwise_tanh_avx2
 .type f32_eltwise_tanh_avx2, @function
 f32_eltwise_tanh_avx2:
+    .cfi_startproc
+    endbr64
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -251,6 +256,7 @@ f32_eltwise_tanh_avx2:
     jg .Lf32_eltwise_tanh_avx2.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_tanh_avx2, . - f32_eltwise_tanh_avx2
 .section .rodata
 .p2align 6
@@ -277,6 +283,8 @@ f32_eltwise_tanh_avx2:
 .hidden f32_eltwise_elu_avx2
 .type f32_eltwise_elu_avx2, @function
 f32_eltwise_elu_avx2:
+    .cfi_startproc
+    endbr64
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -371,6 +379,7 @@ f32_eltwise_elu_avx2:
     jg .Lf32_eltwise_elu_avx2.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_elu_avx2, . - f32_eltwise_elu_avx2
 .section .rodata
 .p2align 6
@@ -397,6 +406,8 @@ f32_eltwise_elu_avx2:
 .hidden f32_eltwise_square_avx2
 .type f32_eltwise_square_avx2, @function
 f32_eltwise_square_avx2:
+    .cfi_startproc
+    endbr64
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -449,6 +460,7 @@ f32_eltwise_square_avx2:
     jg .Lf32_eltwise_square_avx2.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_square_avx2, . - f32_eltwise_square_avx2
 .section .rodata
 .p2align 6
@@ -461,6 +473,8 @@ f32_eltwise_square_avx2:
 .hidden f32_eltwise_abs_avx2
 .type f32_eltwise_abs_avx2, @function
 f32_eltwise_abs_avx2:
+    .cfi_startproc
+    endbr64
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -513,6 +527,7 @@ f32_eltwise_abs_avx2:
     jg .Lf32_eltwise_abs_avx2.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_abs_avx2, . - f32_eltwise_abs_avx2
 .section .rodata
 .p2align 6
@@ -526,6 +541,8 @@ f32_eltwise_abs_avx2:
 .hidden f32_eltwise_sqrt_avx2
 .type f32_eltwise_sqrt_avx2, @function
 f32_eltwise_sqrt_avx2:
+    .cfi_startproc
+    endbr64
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -578,6 +595,7 @@ f32_eltwise_sqrt_avx2:
     jg .Lf32_eltwise_sqrt_avx2.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_sqrt_avx2, . - f32_eltwise_sqrt_avx2
 .section .rodata
 .p2align 6
@@ -590,6 +608,8 @@ f32_eltwise_sqrt_avx2:
 .hidden f32_eltwise_linear_avx2
 .type f32_eltwise_linear_avx2, @function
 f32_eltwise_linear_avx2:
+    .cfi_startproc
+    endbr64
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -658,6 +678,7 @@ f32_eltwise_linear_avx2:
     jg .Lf32_eltwise_linear_avx2.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_linear_avx2, . - f32_eltwise_linear_avx2
 .section .rodata
 .p2align 6
@@ -670,6 +691,8 @@ f32_eltwise_linear_avx2:
 .hidden f32_eltwise_soft_relu_avx2
 .type f32_eltwise_soft_relu_avx2, @function
 f32_eltwise_soft_relu_avx2:
+    .cfi_startproc
+    endbr64
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -813,6 +836,7 @@ f32_eltwise_soft_relu_avx2:
     jg .Lf32_eltwise_soft_relu_avx2.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_soft_relu_avx2, . - f32_eltwise_soft_relu_avx2
 .section .rodata
 .p2align 6
@@ -852,6 +876,8 @@ f32_eltwise_soft_relu_avx2:
 .hidden f32_eltwise_hardsigmoid_avx2
 .type f32_eltwise_hardsigmoid_avx2, @function
 f32_eltwise_hardsigmoid_avx2:
+    .cfi_startproc
+    endbr64
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -930,6 +956,7 @@ f32_eltwise_hardsigmoid_avx2:
     jg .Lf32_eltwise_hardsigmoid_avx2.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_hardsigmoid_avx2, . - f32_eltwise_hardsigmoid_avx2
 .section .rodata
 .p2align 6
@@ -944,6 +971,8 @@ f32_eltwise_hardsigmoid_avx2:
 .hidden f32_eltwise_logistic_avx2
 .type f32_eltwise_logistic_avx2, @function
 f32_eltwise_logistic_avx2:
+    .cfi_startproc
+    endbr64
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -1083,6 +1112,7 @@ f32_eltwise_logistic_avx2:
     jg .Lf32_eltwise_logistic_avx2.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_logistic_avx2, . - f32_eltwise_logistic_avx2
 .section .rodata
 .p2align 6
@@ -1110,6 +1140,8 @@ f32_eltwise_logistic_avx2:
 .hidden f32_eltwise_exp_avx2
 .type f32_eltwise_exp_avx2, @function
 f32_eltwise_exp_avx2:
+    .cfi_startproc
+    endbr64
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -1256,6 +1288,7 @@ f32_eltwise_exp_avx2:
     jg .Lf32_eltwise_exp_avx2.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_exp_avx2, . - f32_eltwise_exp_avx2
 .section .rodata
 .p2align 6
@@ -1281,6 +1314,8 @@ f32_eltwise_exp_avx2:
 .hidden f32_eltwise_gelu_tanh_avx2
 .type f32_eltwise_gelu_tanh_avx2, @function
 f32_eltwise_gelu_tanh_avx2:
+    .cfi_startproc
+    endbr64
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -1421,6 +1456,7 @@ f32_eltwise_gelu_tanh_avx2:
     jg .Lf32_eltwise_gelu_tanh_avx2.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_gelu_tanh_avx2, . - f32_eltwise_gelu_tanh_avx2
 .section .rodata
 .p2align 6
@@ -1454,6 +1490,8 @@ f32_eltwise_gelu_tanh_avx2:
 .hidden f32_eltwise_swish_avx2
 .type f32_eltwise_swish_avx2, @function
 f32_eltwise_swish_avx2:
+    .cfi_startproc
+    endbr64
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -1572,6 +1610,7 @@ f32_eltwise_swish_avx2:
     jg .Lf32_eltwise_swish_avx2.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_swish_avx2, . - f32_eltwise_swish_avx2
 .section .rodata
 .p2align 6
@@ -1601,6 +1640,8 @@ f32_eltwise_swish_avx2:
 .hidden f32_eltwise_log_avx2
 .type f32_eltwise_log_avx2, @function
 f32_eltwise_log_avx2:
+    .cfi_startproc
+    endbr64
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -1701,6 +1742,7 @@ f32_eltwise_log_avx2:
     jg .Lf32_eltwise_log_avx2.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_log_avx2, . - f32_eltwise_log_avx2
 .section .rodata
 .p2align 6
@@ -1730,6 +1772,8 @@ f32_eltwise_log_avx2:
 .hidden f32_eltwise_clip_avx2
 .type f32_eltwise_clip_avx2, @function
 f32_eltwise_clip_avx2:
+    .cfi_startproc
+    endbr64
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -1802,6 +1846,7 @@ f32_eltwise_clip_avx2:
     jg .Lf32_eltwise_clip_avx2.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_clip_avx2, . - f32_eltwise_clip_avx2
 .section .rodata
 .p2align 6
@@ -1814,6 +1859,8 @@ f32_eltwise_clip_avx2:
 .hidden f32_eltwise_pow_avx2
 .type f32_eltwise_pow_avx2, @function
 f32_eltwise_pow_avx2:
+    .cfi_startproc
+    endbr64
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -1958,6 +2005,7 @@ f32_eltwise_pow_avx2:
     jg .Lf32_eltwise_pow_avx2.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_pow_avx2, . - f32_eltwise_pow_avx2
 .section .rodata
 .p2align 6
@@ -1995,6 +2043,8 @@ f32_eltwise_pow_avx2:
 .hidden f32_eltwise_gelu_erf_avx2
 .type f32_eltwise_gelu_erf_avx2, @function
 f32_eltwise_gelu_erf_avx2:
+    .cfi_startproc
+    endbr64
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -2136,6 +2186,7 @@ f32_eltwise_gelu_erf_avx2:
     jg .Lf32_eltwise_gelu_erf_avx2.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_gelu_erf_avx2, . - f32_eltwise_gelu_erf_avx2
 .section .rodata
 .p2align 6
@@ -2176,6 +2227,8 @@ f32_eltwise_gelu_erf_avx2:
 .hidden f32_eltwise_round_avx2
 .type f32_eltwise_round_avx2, @function
 f32_eltwise_round_avx2:
+    .cfi_startproc
+    endbr64
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -2228,6 +2281,7 @@ f32_eltwise_round_avx2:
     jg .Lf32_eltwise_round_avx2.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_round_avx2, . - f32_eltwise_round_avx2
 .section .rodata
 .p2align 6
@@ -2240,6 +2294,8 @@ f32_eltwise_round_avx2:
 .hidden f32_eltwise_mish_avx2
 .type f32_eltwise_mish_avx2, @function
 f32_eltwise_mish_avx2:
+    .cfi_startproc
+    endbr64
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -2352,6 +2408,7 @@ f32_eltwise_mish_avx2:
     jg .Lf32_eltwise_mish_avx2.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_mish_avx2, . - f32_eltwise_mish_avx2
 .section .rodata
 .p2align 6
@@ -2380,6 +2437,8 @@ f32_eltwise_mish_avx2:
 .hidden f32_eltwise_hardswish_avx2
 .type f32_eltwise_hardswish_avx2, @function
 f32_eltwise_hardswish_avx2:
+    .cfi_startproc
+    endbr64
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -2474,6 +2533,7 @@ f32_eltwise_hardswish_avx2:
     jg .Lf32_eltwise_hardswish_avx2.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_hardswish_avx2, . - f32_eltwise_hardswish_avx2
 .section .rodata
 .p2align 6
@@ -2483,3 +2543,9 @@ f32_eltwise_hardswish_avx2:
 .Lf32_eltwise_hardswish_avx2.constant2: .fill 1, 4, 0x3f800000
 
 .section .note.GNU-stack, "", @progbits
+# The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
+.section .note.gnu.property, "a"
+.p2align 3
+.long 4, 16, 5
+.asciz "GNU"
+.long 0xc0000002, 4, 3, 0

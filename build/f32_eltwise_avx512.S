@@ -8,6 +8,8 @@
 .hidden f32_eltwise_relu_avx512
 .type f32_eltwise_relu_avx512, @function
 f32_eltwise_relu_avx512:
+    .cfi_startproc
+    endbr64
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -88,6 +90,7 @@ f32_eltwise_relu_avx512:
     jg .Lf32_eltwise_relu_avx512.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_relu_avx512, . - f32_eltwise_relu_avx512
 .section .rodata
 .p2align 6
@@ -101,6 +104,8 @@ f32_eltwise_relu_avx512:
 .hidden f32_eltwise_tanh_avx512
 .type f32_eltwise_tanh_avx512, @function
 f32_eltwise_tanh_avx512:
+    .cfi_startproc
+    endbr64
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -244,6 +249,7 @@ f32_eltwise_tanh_avx512:
     jg .Lf32_eltwise_tanh_avx512.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_tanh_avx512, . - f32_eltwise_tanh_avx512
 .section .rodata
 .p2align 6
@@ -268,6 +274,8 @@ f32_eltwise_tanh_avx512:
 .hidden f32_eltwise_elu_avx512
 .type f32_eltwise_elu_avx512, @function
 f32_eltwise_elu_avx512:
+    .cfi_startproc
+    endbr64
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -359,6 +367,7 @@ f32_eltwise_elu_avx512:
     jg .Lf32_eltwise_elu_avx512.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_elu_avx512, . - f32_eltwise_elu_avx512
 .section .rodata
 .p2align 6
@@ -383,6 +392,8 @@ f32_eltwise_elu_avx512:
 .hidden f32_eltwise_square_avx512
 .type f32_eltwise_square_avx512, @function
 f32_eltwise_square_avx512:
+    .cfi_startproc
+    endbr64
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -432,6 +443,7 @@ f32_eltwise_square_avx512:
     jg .Lf32_eltwise_square_avx512.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_square_avx512, . - f32_eltwise_square_avx512
 
 # f32_eltwise_abs_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
@@ -441,6 +453,8 @@ f32_eltwise_square_avx512:
 .hidden f32_eltwise_abs_avx512
 .type f32_eltwise_abs_avx512, @function
 f32_eltwise_abs_avx512:
+    .cfi_startproc
+    endbr64
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -490,6 +504,7 @@ f32_eltwise_abs_avx512:
     jg .Lf32_eltwise_abs_avx512.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_abs_avx512, . - f32_eltwise_abs_avx512
 .section .rodata
 .p2align 6
@@ -502,6 +517,8 @@ f32_eltwise_abs_avx512:
 .hidden f32_eltwise_sqrt_avx512
 .type f32_eltwise_sqrt_avx512, @function
 f32_eltwise_sqrt_avx512:
+    .cfi_startproc
+    endbr64
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -551,6 +568,7 @@ f32_eltwise_sqrt_avx512:
     jg .Lf32_eltwise_sqrt_avx512.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_sqrt_avx512, . - f32_eltwise_sqrt_avx512
 
 # f32_eltwise_linear_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
@@ -560,6 +578,8 @@ f32_eltwise_sqrt_avx512:
 .hidden f32_eltwise_linear_avx512
 .type f32_eltwise_linear_avx512, @function
 f32_eltwise_linear_avx512:
+    .cfi_startproc
+    endbr64
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -625,6 +645,7 @@ f32_eltwise_linear_avx512:
     jg .Lf32_eltwise_linear_avx512.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_linear_avx512, . - f32_eltwise_linear_avx512
 
 # f32_eltwise_soft_relu_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
@@ -634,6 +655,8 @@ f32_eltwise_linear_avx512:
 .hidden f32_eltwise_soft_relu_avx512
 .type f32_eltwise_soft_relu_avx512, @function
 f32_eltwise_soft_relu_avx512:
+    .cfi_startproc
+    endbr64
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -774,6 +797,7 @@ f32_eltwise_soft_relu_avx512:
     jg .Lf32_eltwise_soft_relu_avx512.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_soft_relu_avx512, . - f32_eltwise_soft_relu_avx512
 .section .rodata
 .p2align 6
@@ -811,6 +835,8 @@ f32_eltwise_soft_relu_avx512:
 .hidden f32_eltwise_hardsigmoid_avx512
 .type f32_eltwise_hardsigmoid_avx512, @function
 f32_eltwise_hardsigmoid_avx512:
+    .cfi_startproc
+    endbr64
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -886,6 +912,7 @@ f32_eltwise_hardsigmoid_avx512:
     jg .Lf32_eltwise_hardsigmoid_avx512.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_hardsigmoid_avx512, . - f32_eltwise_hardsigmoid_avx512
 .section .rodata
 .p2align 6
@@ -899,6 +926,8 @@ f32_eltwise_hardsigmoid_avx512:
 .hidden f32_eltwise_logistic_avx512
 .type f32_eltwise_logistic_avx512, @function
 f32_eltwise_logistic_avx512:
+    .cfi_startproc
+    endbr64
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -1035,6 +1064,7 @@ f32_eltwise_logistic_avx512:
     jg .Lf32_eltwise_logistic_avx512.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_logistic_avx512, . - f32_eltwise_logistic_avx512
 .section .rodata
 .p2align 6
@@ -1059,6 +1089,8 @@ f32_eltwise_logistic_avx512:
 .hidden f32_eltwise_exp_avx512
 .type f32_eltwise_exp_avx512, @function
 f32_eltwise_exp_avx512:
+    .cfi_startproc
+    endbr64
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -1202,6 +1234,7 @@ f32_eltwise_exp_avx512:
     jg .Lf32_eltwise_exp_avx512.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_exp_avx512, . - f32_eltwise_exp_avx512
 .section .rodata
 .p2align 6
@@ -1225,6 +1258,8 @@ f32_eltwise_exp_avx512:
 .hidden f32_eltwise_gelu_tanh_avx512
 .type f32_eltwise_gelu_tanh_avx512, @function
 f32_eltwise_gelu_tanh_avx512:
+    .cfi_startproc
+    endbr64
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -1362,6 +1397,7 @@ f32_eltwise_gelu_tanh_avx512:
     jg .Lf32_eltwise_gelu_tanh_avx512.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_gelu_tanh_avx512, . - f32_eltwise_gelu_tanh_avx512
 .section .rodata
 .p2align 6
@@ -1392,6 +1428,8 @@ f32_eltwise_gelu_tanh_avx512:
 .hidden f32_eltwise_swish_avx512
 .type f32_eltwise_swish_avx512, @function
 f32_eltwise_swish_avx512:
+    .cfi_startproc
+    endbr64
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -1507,6 +1545,7 @@ f32_eltwise_swish_avx512:
     jg .Lf32_eltwise_swish_avx512.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_swish_avx512, . - f32_eltwise_swish_avx512
 .section .rodata
 .p2align 6
@@ -1533,6 +1572,8 @@ f32_eltwise_swish_avx512:
 .hidden f32_eltwise_log_avx512
 .type f32_eltwise_log_avx512, @function
 f32_eltwise_log_avx512:
+    .cfi_startproc
+    endbr64
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -1630,6 +1671,7 @@ f32_eltwise_log_avx512:
     jg .Lf32_eltwise_log_avx512.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_log_avx512, . - f32_eltwise_log_avx512
 .section .rodata
 .p2align 6
@@ -1658,6 +1700,8 @@ f32_eltwise_log_avx512:
 .hidden f32_eltwise_clip_avx512
 .type f32_eltwise_clip_avx512, @function
 f32_eltwise_clip_avx512:
+    .cfi_startproc
+    endbr64
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -1727,6 +1771,7 @@ f32_eltwise_clip_avx512:
     jg .Lf32_eltwise_clip_avx512.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_clip_avx512, . - f32_eltwise_clip_avx512
 
 # f32_eltwise_pow_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
@@ -1736,6 +1781,8 @@ f32_eltwise_clip_avx512:
 .hidden f32_eltwise_pow_avx512
 .type f32_eltwise_pow_avx512, @function
 f32_eltwise_pow_avx512:
+    .cfi_startproc
+    endbr64
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -1877,6 +1924,7 @@ f32_eltwise_pow_avx512:
     jg .Lf32_eltwise_pow_avx512.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_pow_avx512, . - f32_eltwise_pow_avx512
 .section .rodata
 .p2align 6
@@ -1913,6 +1961,8 @@ f32_eltwise_pow_avx512:
 .hidden f32_eltwise_gelu_erf_avx512
 .type f32_eltwise_gelu_erf_avx512, @function
 f32_eltwise_gelu_erf_avx512:
+    .cfi_startproc
+    endbr64
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -2051,6 +2101,7 @@ f32_eltwise_gelu_erf_avx512:
     jg .Lf32_eltwise_gelu_erf_avx512.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_gelu_erf_avx512, . - f32_eltwise_gelu_erf_avx512
 .section .rodata
 .p2align 6
@@ -2088,6 +2139,8 @@ f32_eltwise_gelu_erf_avx512:
 .hidden f32_eltwise_round_avx512
 .type f32_eltwise_round_avx512, @function
 f32_eltwise_round_avx512:
+    .cfi_startproc
+    endbr64
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -2137,6 +2190,7 @@ f32_eltwise_round_avx512:
     jg .Lf32_eltwise_round_avx512.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_round_avx512, . - f32_eltwise_round_avx512
 
 # f32_eltwise_mish_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
@@ -2146,6 +2200,8 @@ f32_eltwise_round_avx512:
 .hidden f32_eltwise_mish_avx512
 .type f32_eltwise_mish_avx512, @function
 f32_eltwise_mish_avx512:
+    .cfi_startproc
+    endbr64
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -2255,6 +2311,7 @@ f32_eltwise_mish_avx512:
     jg .Lf32_eltwise_mish_avx512.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_mish_avx512, . - f32_eltwise_mish_avx512
 .section .rodata
 .p2align 6
@@ -2280,6 +2337,8 @@ f32_eltwise_mish_avx512:
 .hidden f32_eltwise_hardswish_avx512
 .type f32_eltwise_hardswish_avx512, @function
 f32_eltwise_hardswish_avx512:
+    .cfi_startproc
+    endbr64
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
     mov rax, qword ptr [rdi]
@@ -2371,6 +2430,7 @@ f32_eltwise_hardswish_avx512:
     jg .Lf32_eltwise_hardswish_avx512.rows
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_eltwise_hardswish_avx512, . - f32_eltwise_hardswish_avx512
 .section .rodata
 .p2align 6
@@ -2378,3 +2438,9 @@ f32_eltwise_hardswish_avx512:
 .Lf32_eltwise_hardswish_avx512.constant1: .fill 1, 4, 0x3f800000
 
 .section .note.GNU-stack, "", @progbits
+# The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
+.section .note.gnu.property, "a"
+.p2align 3
+.long 4, 16, 5
+.asciz "GNU"
+.long 0xc0000002, 4, 3, 0

@@ -8,6 +8,8 @@
 .hidden f32_gemm_1x8_avx2
 .type f32_gemm_1x8_avx2, @function
 f32_gemm_1x8_avx2:
+    .cfi_startproc
+    endbr64
     mov r8, qword ptr [rdi + 80]
     mov r10, qword ptr [rdi + 72]
     mov rcx, qword ptr [rdi + 104]
@@ -137,6 +139,7 @@ f32_gemm_1x8_avx2:
     jnz .Lf32_gemm_1x8_avx2.tile
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_1x8_avx2, . - f32_gemm_1x8_avx2
 .section .rodata
 .p2align 6
@@ -149,6 +152,8 @@ f32_gemm_1x8_avx2:
 .hidden f32_gemm_2x8_avx2
 .type f32_gemm_2x8_avx2, @function
 f32_gemm_2x8_avx2:
+    .cfi_startproc
+    endbr64
     mov r9, qword ptr [rdi + 80]
     mov r11, qword ptr [rdi + 72]
     mov rdx, qword ptr [rdi + 104]
@@ -301,6 +306,7 @@ f32_gemm_2x8_avx2:
     jnz .Lf32_gemm_2x8_avx2.tile
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_2x8_avx2, . - f32_gemm_2x8_avx2
 .section .rodata
 .p2align 6
@@ -313,9 +319,11 @@ f32_gemm_2x8_avx2:
 .hidden f32_gemm_3x8_avx2
 .type f32_gemm_3x8_avx2, @function
 f32_gemm_3x8_avx2:
-    push rbx
-    push rbp
-    push r12
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     mov r10, qword ptr [rdi + 128]
     mov r11, qword ptr [rdi + 72]
     mov qword ptr [rsp - 8], -1
@@ -609,11 +617,12 @@ f32_gemm_3x8_avx2:
     add qword ptr [rsp - 24], 3
     dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_3x8_avx2.tile
-    pop r12
-    pop rbp
-    pop rbx
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_3x8_avx2, . - f32_gemm_3x8_avx2
 .section .rodata
 .p2align 6
@@ -626,10 +635,12 @@ f32_gemm_3x8_avx2:
 .hidden f32_gemm_4x8_avx2
 .type f32_gemm_4x8_avx2, @function
 f32_gemm_4x8_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
     mov r11, qword ptr [rdi + 128]
     mov rbx, qword ptr [rdi + 72]
     mov qword ptr [rsp - 8], -1
@@ -962,12 +973,13 @@ f32_gemm_4x8_avx2:
     add qword ptr [rsp - 24], 4
     dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_4x8_avx2.tile
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_4x8_avx2, . - f32_gemm_4x8_avx2
 .section .rodata
 .p2align 6
@@ -980,11 +992,13 @@ f32_gemm_4x8_avx2:
 .hidden f32_gemm_5x8_avx2
 .type f32_gemm_5x8_avx2, @function
 f32_gemm_5x8_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
     mov rbx, qword ptr [rdi + 128]
     mov rbp, qword ptr [rdi + 72]
     mov qword ptr [rsp - 8], -1
@@ -1356,13 +1370,14 @@ f32_gemm_5x8_avx2:
     add qword ptr [rsp - 24], 5
     dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_5x8_avx2.tile
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_5x8_avx2, . - f32_gemm_5x8_avx2
 .section .rodata
 .p2align 6
@@ -1375,12 +1390,14 @@ f32_gemm_5x8_avx2:
 .hidden f32_gemm_6x8_avx2
 .type f32_gemm_6x8_avx2, @function
 f32_gemm_6x8_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov rbp, qword ptr [rdi + 128]
     mov r12, qword ptr [rdi + 72]
     mov qword ptr [rsp - 8], -1
@@ -1791,14 +1808,15 @@ f32_gemm_6x8_avx2:
     add qword ptr [rsp - 24], 6
     dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_6x8_avx2.tile
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_6x8_avx2, . - f32_gemm_6x8_avx2
 .section .rodata
 .p2align 6
@@ -1811,12 +1829,14 @@ f32_gemm_6x8_avx2:
 .hidden f32_gemm_7x8_avx2
 .type f32_gemm_7x8_avx2, @function
 f32_gemm_7x8_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r12, qword ptr [rdi + 128]
     mov r13, qword ptr [rdi + 72]
     mov qword ptr [rsp - 8], -1
@@ -2265,14 +2285,15 @@ f32_gemm_7x8_avx2:
     add qword ptr [rsp - 24], 7
     dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_7x8_avx2.tile
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_7x8_avx2, . - f32_gemm_7x8_avx2
 .section .rodata
 .p2align 6
@@ -2285,12 +2306,14 @@ f32_gemm_7x8_avx2:
 .hidden f32_gemm_8x8_avx2
 .type f32_gemm_8x8_avx2, @function
 f32_gemm_8x8_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r13, qword ptr [rdi + 128]
     mov r14, qword ptr [rdi + 72]
     mov qword ptr [rsp - 8], -1
@@ -2780,14 +2803,15 @@ f32_gemm_8x8_avx2:
     add qword ptr [rsp - 32], 8
     dec qword ptr [rsp - 48]
     jnz .Lf32_gemm_8x8_avx2.tile
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_8x8_avx2, . - f32_gemm_8x8_avx2
 .section .rodata
 .p2align 6
@@ -2800,6 +2824,8 @@ f32_gemm_8x8_avx2:
 .hidden f32_gemm_1x16_avx2
 .type f32_gemm_1x16_avx2, @function
 f32_gemm_1x16_avx2:
+    .cfi_startproc
+    endbr64
     mov r9, qword ptr [rdi + 80]
     mov r11, qword ptr [rdi + 72]
     mov rcx, qword ptr [rdi + 104]
@@ -2944,6 +2970,7 @@ f32_gemm_1x16_avx2:
     jnz .Lf32_gemm_1x16_avx2.tile
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_1x16_avx2, . - f32_gemm_1x16_avx2
 .section .rodata
 .p2align 6
@@ -2956,7 +2983,9 @@ f32_gemm_1x16_avx2:
 .hidden f32_gemm_2x16_avx2
 .type f32_gemm_2x16_avx2, @function
 f32_gemm_2x16_avx2:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov r10, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 72]
     mov rdx, qword ptr [rdi + 104]
@@ -3133,9 +3162,10 @@ f32_gemm_2x16_avx2:
     add qword ptr [rsp - 8], 2
     dec qword ptr [rsp - 24]
     jnz .Lf32_gemm_2x16_avx2.tile
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_2x16_avx2, . - f32_gemm_2x16_avx2
 .section .rodata
 .p2align 6
@@ -3148,10 +3178,12 @@ f32_gemm_2x16_avx2:
 .hidden f32_gemm_3x16_avx2
 .type f32_gemm_3x16_avx2, @function
 f32_gemm_3x16_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
     mov r11, qword ptr [rdi + 128]
     mov rbx, qword ptr [rdi + 72]
     mov qword ptr [rsp - 8], -1
@@ -3516,12 +3548,13 @@ f32_gemm_3x16_avx2:
     add qword ptr [rsp - 24], 3
     dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_3x16_avx2.tile
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_3x16_avx2, . - f32_gemm_3x16_avx2
 .section .rodata
 .p2align 6
@@ -3534,11 +3567,13 @@ f32_gemm_3x16_avx2:
 .hidden f32_gemm_4x16_avx2
 .type f32_gemm_4x16_avx2, @function
 f32_gemm_4x16_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
     mov rbx, qword ptr [rdi + 128]
     mov rbp, qword ptr [rdi + 72]
     mov qword ptr [rsp - 8], -1
@@ -3961,13 +3996,14 @@ f32_gemm_4x16_avx2:
     add qword ptr [rsp - 24], 4
     dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_4x16_avx2.tile
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_4x16_avx2, . - f32_gemm_4x16_avx2
 .section .rodata
 .p2align 6
@@ -3980,12 +4016,14 @@ f32_gemm_4x16_avx2:
 .hidden f32_gemm_5x16_avx2
 .type f32_gemm_5x16_avx2, @function
 f32_gemm_5x16_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov rbp, qword ptr [rdi + 128]
     mov r12, qword ptr [rdi + 72]
     mov qword ptr [rsp - 8], -1
@@ -4466,14 +4504,15 @@ f32_gemm_5x16_avx2:
     add qword ptr [rsp - 24], 5
     dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_5x16_avx2.tile
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_5x16_avx2, . - f32_gemm_5x16_avx2
 .section .rodata
 .p2align 6
@@ -4486,12 +4525,14 @@ f32_gemm_5x16_avx2:
 .hidden f32_gemm_6x16_avx2
 .type f32_gemm_6x16_avx2, @function
 f32_gemm_6x16_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r12, qword ptr [rdi + 128]
     mov r13, qword ptr [rdi + 72]
     mov qword ptr [rsp - 8], -1
@@ -5029,14 +5070,15 @@ f32_gemm_6x16_avx2:
     add qword ptr [rsp - 24], 6
     dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_6x16_avx2.tile
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_6x16_avx2, . - f32_gemm_6x16_avx2
 .section .rodata
 .p2align 6
@@ -5049,6 +5091,8 @@ f32_gemm_6x16_avx2:
 .hidden f32_gemm_1x24_avx2
 .type f32_gemm_1x24_avx2, @function
 f32_gemm_1x24_avx2:
+    .cfi_startproc
+    endbr64
     mov r9, qword ptr [rdi + 80]
     mov r11, qword ptr [rdi + 72]
     mov rcx, qword ptr [rdi + 104]
@@ -5206,6 +5250,7 @@ f32_gemm_1x24_avx2:
     jnz .Lf32_gemm_1x24_avx2.tile
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_1x24_avx2, . - f32_gemm_1x24_avx2
 .section .rodata
 .p2align 6
@@ -5218,7 +5263,9 @@ f32_gemm_1x24_avx2:
 .hidden f32_gemm_2x24_avx2
 .type f32_gemm_2x24_avx2, @function
 f32_gemm_2x24_avx2:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov r10, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 72]
     mov rdx, qword ptr [rdi + 104]
@@ -5419,9 +5466,10 @@ f32_gemm_2x24_avx2:
     add qword ptr [rsp - 8], 2
     dec qword ptr [rsp - 24]
     jnz .Lf32_gemm_2x24_avx2.tile
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_2x24_avx2, . - f32_gemm_2x24_avx2
 .section .rodata
 .p2align 6
@@ -5434,10 +5482,12 @@ f32_gemm_2x24_avx2:
 .hidden f32_gemm_3x24_avx2
 .type f32_gemm_3x24_avx2, @function
 f32_gemm_3x24_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
     mov r11, qword ptr [rdi + 128]
     mov rbx, qword ptr [rdi + 72]
     mov qword ptr [rsp - 8], -1
@@ -5870,12 +5920,13 @@ f32_gemm_3x24_avx2:
     add qword ptr [rsp - 24], 3
     dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_3x24_avx2.tile
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_3x24_avx2, . - f32_gemm_3x24_avx2
 .section .rodata
 .p2align 6
@@ -5888,11 +5939,13 @@ f32_gemm_3x24_avx2:
 .hidden f32_gemm_4x24_avx2
 .type f32_gemm_4x24_avx2, @function
 f32_gemm_4x24_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
     mov rbx, qword ptr [rdi + 128]
     mov rbp, qword ptr [rdi + 72]
     mov qword ptr [rsp - 8], -1
@@ -6402,16 +6455,23 @@ f32_gemm_4x24_avx2:
     add qword ptr [rsp - 24], 4
     dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_4x24_avx2.tile
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_4x24_avx2, . - f32_gemm_4x24_avx2
 .section .rodata
 .p2align 6
 .Lf32_gemm_4x24_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
 
 .section .note.GNU-stack, "", @progbits
+# The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
+.section .note.gnu.property, "a"
+.p2align 3
+.long 4, 16, 5
+.asciz "GNU"
+.long 0xc0000002, 4, 3, 0

@@ -8,6 +8,8 @@
 .hidden f32_gemm_1x16_avx512
 .type f32_gemm_1x16_avx512, @function
 f32_gemm_1x16_avx512:
+    .cfi_startproc
+    endbr64
     mov r8, qword ptr [rdi + 80]
     mov r10, qword ptr [rdi + 72]
     mov rcx, qword ptr [rdi + 104]
@@ -110,6 +112,7 @@ f32_gemm_1x16_avx512:
     jnz .Lf32_gemm_1x16_avx512.tile
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_1x16_avx512, . - f32_gemm_1x16_avx512
 
 # f32_gemm_2x16_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -119,6 +122,8 @@ f32_gemm_1x16_avx512:
 .hidden f32_gemm_2x16_avx512
 .type f32_gemm_2x16_avx512, @function
 f32_gemm_2x16_avx512:
+    .cfi_startproc
+    endbr64
     mov r9, qword ptr [rdi + 80]
     mov r11, qword ptr [rdi + 72]
     mov rdx, qword ptr [rdi + 104]
@@ -236,6 +241,7 @@ f32_gemm_2x16_avx512:
     jnz .Lf32_gemm_2x16_avx512.tile
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_2x16_avx512, . - f32_gemm_2x16_avx512
 
 # f32_gemm_3x16_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -245,7 +251,9 @@ f32_gemm_2x16_avx512:
 .hidden f32_gemm_3x16_avx512
 .type f32_gemm_3x16_avx512, @function
 f32_gemm_3x16_avx512:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov r10, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 72]
     mov rsi, qword ptr [rdi + 104]
@@ -376,9 +384,10 @@ f32_gemm_3x16_avx512:
     add qword ptr [rsp - 8], 3
     dec qword ptr [rsp - 24]
     jnz .Lf32_gemm_3x16_avx512.tile
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_3x16_avx512, . - f32_gemm_3x16_avx512
 
 # f32_gemm_4x16_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -388,10 +397,12 @@ f32_gemm_3x16_avx512:
 .hidden f32_gemm_4x16_avx512
 .type f32_gemm_4x16_avx512, @function
 f32_gemm_4x16_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
     mov r11, qword ptr [rdi + 128]
     mov rbx, qword ptr [rdi + 72]
     mov qword ptr [rsp - 8], -1
@@ -653,12 +664,13 @@ f32_gemm_4x16_avx512:
     add qword ptr [rsp - 24], 4
     dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_4x16_avx512.tile
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_4x16_avx512, . - f32_gemm_4x16_avx512
 
 # f32_gemm_5x16_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -668,11 +680,13 @@ f32_gemm_4x16_avx512:
 .hidden f32_gemm_5x16_avx512
 .type f32_gemm_5x16_avx512, @function
 f32_gemm_5x16_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
     mov rbx, qword ptr [rdi + 128]
     mov rbp, qword ptr [rdi + 72]
     mov qword ptr [rsp - 8], -1
@@ -960,13 +974,14 @@ f32_gemm_5x16_avx512:
     add qword ptr [rsp - 24], 5
     dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_5x16_avx512.tile
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_5x16_avx512, . - f32_gemm_5x16_avx512
 
 # f32_gemm_6x16_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -976,12 +991,14 @@ f32_gemm_5x16_avx512:
 .hidden f32_gemm_6x16_avx512
 .type f32_gemm_6x16_avx512, @function
 f32_gemm_6x16_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov rbp, qword ptr [rdi + 128]
     mov r12, qword ptr [rdi + 72]
     mov qword ptr [rsp - 8], -1
@@ -1295,14 +1312,15 @@ f32_gemm_6x16_avx512:
     add qword ptr [rsp - 24], 6
     dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_6x16_avx512.tile
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_6x16_avx512, . - f32_gemm_6x16_avx512
 
 # f32_gemm_7x16_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -1312,12 +1330,14 @@ f32_gemm_6x16_avx512:
 .hidden f32_gemm_7x16_avx512
 .type f32_gemm_7x16_avx512, @function
 f32_gemm_7x16_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r12, qword ptr [rdi + 128]
     mov r13, qword ptr [rdi + 72]
     mov qword ptr [rsp - 8], -1
@@ -1656,14 +1676,15 @@ f32_gemm_7x16_avx512:
     add qword ptr [rsp - 24], 7
     dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_7x16_avx512.tile
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_7x16_avx512, . - f32_gemm_7x16_avx512
 
 # f32_gemm_8x16_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -1673,12 +1694,14 @@ f32_gemm_7x16_avx512:
 .hidden f32_gemm_8x16_avx512
 .type f32_gemm_8x16_avx512, @function
 f32_gemm_8x16_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r13, qword ptr [rdi + 128]
     mov r14, qword ptr [rdi + 72]
     mov qword ptr [rsp - 8], -1
@@ -2045,14 +2068,15 @@ f32_gemm_8x16_avx512:
     add qword ptr [rsp - 32], 8
     dec qword ptr [rsp - 48]
     jnz .Lf32_gemm_8x16_avx512.tile
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_8x16_avx512, . - f32_gemm_8x16_avx512
 
 # f32_gemm_1x32_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -2062,6 +2086,8 @@ f32_gemm_8x16_avx512:
 .hidden f32_gemm_1x32_avx512
 .type f32_gemm_1x32_avx512, @function
 f32_gemm_1x32_avx512:
+    .cfi_startproc
+    endbr64
     mov r9, qword ptr [rdi + 80]
     mov r11, qword ptr [rdi + 72]
     mov rcx, qword ptr [rdi + 104]
@@ -2180,6 +2206,7 @@ f32_gemm_1x32_avx512:
     jnz .Lf32_gemm_1x32_avx512.tile
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_1x32_avx512, . - f32_gemm_1x32_avx512
 
 # f32_gemm_2x32_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -2189,7 +2216,9 @@ f32_gemm_1x32_avx512:
 .hidden f32_gemm_2x32_avx512
 .type f32_gemm_2x32_avx512, @function
 f32_gemm_2x32_avx512:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov r10, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 72]
     mov rdx, qword ptr [rdi + 104]
@@ -2333,9 +2362,10 @@ f32_gemm_2x32_avx512:
     add qword ptr [rsp - 8], 2
     dec qword ptr [rsp - 24]
     jnz .Lf32_gemm_2x32_avx512.tile
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_2x32_avx512, . - f32_gemm_2x32_avx512
 
 # f32_gemm_3x32_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -2345,8 +2375,10 @@ f32_gemm_2x32_avx512:
 .hidden f32_gemm_3x32_avx512
 .type f32_gemm_3x32_avx512, @function
 f32_gemm_3x32_avx512:
-    push rbx
-    push rbp
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     mov r11, qword ptr [rdi + 80]
     mov rbp, qword ptr [rdi + 72]
     mov rsi, qword ptr [rdi + 104]
@@ -2517,10 +2549,11 @@ f32_gemm_3x32_avx512:
     add qword ptr [rsp - 8], 3
     dec qword ptr [rsp - 24]
     jnz .Lf32_gemm_3x32_avx512.tile
-    pop rbp
-    pop rbx
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_3x32_avx512, . - f32_gemm_3x32_avx512
 
 # f32_gemm_4x32_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -2530,11 +2563,13 @@ f32_gemm_3x32_avx512:
 .hidden f32_gemm_4x32_avx512
 .type f32_gemm_4x32_avx512, @function
 f32_gemm_4x32_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
     mov rbx, qword ptr [rdi + 128]
     mov rbp, qword ptr [rdi + 72]
     mov qword ptr [rsp - 8], -1
@@ -2910,13 +2945,14 @@ f32_gemm_4x32_avx512:
     add qword ptr [rsp - 24], 4
     dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_4x32_avx512.tile
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_4x32_avx512, . - f32_gemm_4x32_avx512
 
 # f32_gemm_5x32_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -2926,12 +2962,14 @@ f32_gemm_4x32_avx512:
 .hidden f32_gemm_5x32_avx512
 .type f32_gemm_5x32_avx512, @function
 f32_gemm_5x32_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov rbp, qword ptr [rdi + 128]
     mov r12, qword ptr [rdi + 72]
     mov qword ptr [rsp - 8], -1
@@ -3358,14 +3396,15 @@ f32_gemm_5x32_avx512:
     add qword ptr [rsp - 24], 5
     dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_5x32_avx512.tile
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_5x32_avx512, . - f32_gemm_5x32_avx512
 
 # f32_gemm_6x32_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -3375,12 +3414,14 @@ f32_gemm_5x32_avx512:
 .hidden f32_gemm_6x32_avx512
 .type f32_gemm_6x32_avx512, @function
 f32_gemm_6x32_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r12, qword ptr [rdi + 128]
     mov r13, qword ptr [rdi + 72]
     mov qword ptr [rsp - 8], -1
@@ -3857,14 +3898,15 @@ f32_gemm_6x32_avx512:
     add qword ptr [rsp - 24], 6
     dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_6x32_avx512.tile
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_6x32_avx512, . - f32_gemm_6x32_avx512
 
 # f32_gemm_7x32_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -3874,12 +3916,14 @@ f32_gemm_6x32_avx512:
 .hidden f32_gemm_7x32_avx512
 .type f32_gemm_7x32_avx512, @function
 f32_gemm_7x32_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r13, qword ptr [rdi + 128]
     mov r14, qword ptr [rdi + 72]
     mov qword ptr [rsp - 8], -1
@@ -4409,14 +4453,15 @@ f32_gemm_7x32_avx512:
     add qword ptr [rsp - 32], 7
     dec qword ptr [rsp - 48]
     jnz .Lf32_gemm_7x32_avx512.tile
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_7x32_avx512, . - f32_gemm_7x32_avx512
 
 # f32_gemm_8x32_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -4426,12 +4471,14 @@ f32_gemm_7x32_avx512:
 .hidden f32_gemm_8x32_avx512
 .type f32_gemm_8x32_avx512, @function
 f32_gemm_8x32_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r14, qword ptr [rdi + 128]
     mov r15, qword ptr [rdi + 72]
     mov qword ptr [rsp - 8], -1
@@ -5014,14 +5061,15 @@ f32_gemm_8x32_avx512:
     add qword ptr [rsp - 32], 8
     dec qword ptr [rsp - 48]
     jnz .Lf32_gemm_8x32_avx512.tile
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_8x32_avx512, . - f32_gemm_8x32_avx512
 
 # f32_gemm_1x48_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -5031,6 +5079,8 @@ f32_gemm_8x32_avx512:
 .hidden f32_gemm_1x48_avx512
 .type f32_gemm_1x48_avx512, @function
 f32_gemm_1x48_avx512:
+    .cfi_startproc
+    endbr64
     mov r9, qword ptr [rdi + 80]
     mov r11, qword ptr [rdi + 72]
     mov rcx, qword ptr [rdi + 104]
@@ -5161,6 +5211,7 @@ f32_gemm_1x48_avx512:
     jnz .Lf32_gemm_1x48_avx512.tile
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_1x48_avx512, . - f32_gemm_1x48_avx512
 
 # f32_gemm_2x48_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -5170,7 +5221,9 @@ f32_gemm_1x48_avx512:
 .hidden f32_gemm_2x48_avx512
 .type f32_gemm_2x48_avx512, @function
 f32_gemm_2x48_avx512:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov r10, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 72]
     mov rdx, qword ptr [rdi + 104]
@@ -5336,9 +5389,10 @@ f32_gemm_2x48_avx512:
     add qword ptr [rsp - 8], 2
     dec qword ptr [rsp - 24]
     jnz .Lf32_gemm_2x48_avx512.tile
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_2x48_avx512, . - f32_gemm_2x48_avx512
 
 # f32_gemm_3x48_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -5348,8 +5402,10 @@ f32_gemm_2x48_avx512:
 .hidden f32_gemm_3x48_avx512
 .type f32_gemm_3x48_avx512, @function
 f32_gemm_3x48_avx512:
-    push rbx
-    push rbp
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     mov r11, qword ptr [rdi + 80]
     mov rbp, qword ptr [rdi + 72]
     mov rsi, qword ptr [rdi + 104]
@@ -5552,10 +5608,11 @@ f32_gemm_3x48_avx512:
     add qword ptr [rsp - 8], 3
     dec qword ptr [rsp - 24]
     jnz .Lf32_gemm_3x48_avx512.tile
-    pop rbp
-    pop rbx
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_3x48_avx512, . - f32_gemm_3x48_avx512
 
 # f32_gemm_4x48_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -5565,11 +5622,13 @@ f32_gemm_3x48_avx512:
 .hidden f32_gemm_4x48_avx512
 .type f32_gemm_4x48_avx512, @function
 f32_gemm_4x48_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
     mov rbx, qword ptr [rdi + 128]
     mov rbp, qword ptr [rdi + 72]
     mov qword ptr [rsp - 8], -1
@@ -6028,13 +6087,14 @@ f32_gemm_4x48_avx512:
     add qword ptr [rsp - 24], 4
     dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_4x48_avx512.tile
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_4x48_avx512, . - f32_gemm_4x48_avx512
 
 # f32_gemm_5x48_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -6044,12 +6104,14 @@ f32_gemm_4x48_avx512:
 .hidden f32_gemm_5x48_avx512
 .type f32_gemm_5x48_avx512, @function
 f32_gemm_5x48_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov rbp, qword ptr [rdi + 128]
     mov r12, qword ptr [rdi + 72]
     mov qword ptr [rsp - 8], -1
@@ -6577,14 +6639,15 @@ f32_gemm_5x48_avx512:
     add qword ptr [rsp - 24], 5
     dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_5x48_avx512.tile
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_5x48_avx512, . - f32_gemm_5x48_avx512
 
 # f32_gemm_6x48_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -6594,12 +6657,14 @@ f32_gemm_5x48_avx512:
 .hidden f32_gemm_6x48_avx512
 .type f32_gemm_6x48_avx512, @function
 f32_gemm_6x48_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r12, qword ptr [rdi + 128]
     mov r13, qword ptr [rdi + 72]
     mov qword ptr [rsp - 8], -1
@@ -7195,14 +7260,15 @@ f32_gemm_6x48_avx512:
     add qword ptr [rsp - 24], 6
     dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_6x48_avx512.tile
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_6x48_avx512, . - f32_gemm_6x48_avx512
 
 # f32_gemm_7x48_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -7212,12 +7278,14 @@ f32_gemm_6x48_avx512:
 .hidden f32_gemm_7x48_avx512
 .type f32_gemm_7x48_avx512, @function
 f32_gemm_7x48_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r13, qword ptr [rdi + 128]
     mov r14, qword ptr [rdi + 72]
     mov qword ptr [rsp - 8], -1
@@ -7884,14 +7952,15 @@ f32_gemm_7x48_avx512:
     add qword ptr [rsp - 32], 7
     dec qword ptr [rsp - 48]
     jnz .Lf32_gemm_7x48_avx512.tile
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_7x48_avx512, . - f32_gemm_7x48_avx512
 
 # f32_gemm_8x48_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -7901,12 +7970,14 @@ f32_gemm_7x48_avx512:
 .hidden f32_gemm_8x48_avx512
 .type f32_gemm_8x48_avx512, @function
 f32_gemm_8x48_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r14, qword ptr [rdi + 128]
     mov r15, qword ptr [rdi + 72]
     mov qword ptr [rsp - 8], -1
@@ -8644,14 +8715,15 @@ f32_gemm_8x48_avx512:
     add qword ptr [rsp - 32], 8
     dec qword ptr [rsp - 48]
     jnz .Lf32_gemm_8x48_avx512.tile
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_8x48_avx512, . - f32_gemm_8x48_avx512
 
 # f32_gemm_1x64_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -8661,7 +8733,9 @@ f32_gemm_8x48_avx512:
 .hidden f32_gemm_1x64_avx512
 .type f32_gemm_1x64_avx512, @function
 f32_gemm_1x64_avx512:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov r10, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 72]
     mov rcx, qword ptr [rdi + 104]
@@ -8804,9 +8878,10 @@ f32_gemm_1x64_avx512:
     add qword ptr [rsp - 8], 1
     dec qword ptr [rsp - 24]
     jnz .Lf32_gemm_1x64_avx512.tile
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_1x64_avx512, . - f32_gemm_1x64_avx512
 
 # f32_gemm_2x64_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -8816,8 +8891,10 @@ f32_gemm_1x64_avx512:
 .hidden f32_gemm_2x64_avx512
 .type f32_gemm_2x64_avx512, @function
 f32_gemm_2x64_avx512:
-    push rbx
-    push rbp
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     mov r11, qword ptr [rdi + 80]
     mov rbp, qword ptr [rdi + 72]
     mov rdx, qword ptr [rdi + 104]
@@ -9007,10 +9084,11 @@ f32_gemm_2x64_avx512:
     add qword ptr [rsp - 8], 2
     dec qword ptr [rsp - 24]
     jnz .Lf32_gemm_2x64_avx512.tile
-    pop rbp
-    pop rbx
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_2x64_avx512, . - f32_gemm_2x64_avx512
 
 # f32_gemm_3x64_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -9020,9 +9098,11 @@ f32_gemm_2x64_avx512:
 .hidden f32_gemm_3x64_avx512
 .type f32_gemm_3x64_avx512, @function
 f32_gemm_3x64_avx512:
-    push rbx
-    push rbp
-    push r12
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     mov rbx, qword ptr [rdi + 80]
     mov r12, qword ptr [rdi + 72]
     mov rsi, qword ptr [rdi + 104]
@@ -9259,11 +9339,12 @@ f32_gemm_3x64_avx512:
     add qword ptr [rsp - 8], 3
     dec qword ptr [rsp - 24]
     jnz .Lf32_gemm_3x64_avx512.tile
-    pop r12
-    pop rbp
-    pop rbx
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_3x64_avx512, . - f32_gemm_3x64_avx512
 
 # f32_gemm_4x64_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -9273,12 +9354,14 @@ f32_gemm_3x64_avx512:
 .hidden f32_gemm_4x64_avx512
 .type f32_gemm_4x64_avx512, @function
 f32_gemm_4x64_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov rbp, qword ptr [rdi + 128]
     mov r12, qword ptr [rdi + 72]
     mov qword ptr [rsp - 8], -1
@@ -9823,14 +9906,15 @@ f32_gemm_4x64_avx512:
     add qword ptr [rsp - 24], 4
     dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_4x64_avx512.tile
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_4x64_avx512, . - f32_gemm_4x64_avx512
 
 # f32_gemm_5x64_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -9840,12 +9924,14 @@ f32_gemm_4x64_avx512:
 .hidden f32_gemm_5x64_avx512
 .type f32_gemm_5x64_avx512, @function
 f32_gemm_5x64_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r12, qword ptr [rdi + 128]
     mov r13, qword ptr [rdi + 72]
     mov qword ptr [rsp - 8], -1
@@ -10476,14 +10562,15 @@ f32_gemm_5x64_avx512:
     add qword ptr [rsp - 24], 5
     dec qword ptr [rsp - 40]
     jnz .Lf32_gemm_5x64_avx512.tile
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_5x64_avx512, . - f32_gemm_5x64_avx512
 
 # f32_gemm_6x64_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -10493,12 +10580,14 @@ f32_gemm_5x64_avx512:
 .hidden f32_gemm_6x64_avx512
 .type f32_gemm_6x64_avx512, @function
 f32_gemm_6x64_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r13, qword ptr [rdi + 128]
     mov r14, qword ptr [rdi + 72]
     mov qword ptr [rsp - 8], -1
@@ -11218,14 +11307,21 @@ f32_gemm_6x64_avx512:
     add qword ptr [rsp - 32], 6
     dec qword ptr [rsp - 48]
     jnz .Lf32_gemm_6x64_avx512.tile
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemm_6x64_avx512, . - f32_gemm_6x64_avx512
 
 .section .note.GNU-stack, "", @progbits
+# The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
+.section .note.gnu.property, "a"
+.p2align 3
+.long 4, 16, 5
+.asciz "GNU"
+.long 0xc0000002, 4, 3, 0

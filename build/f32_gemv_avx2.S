@@ -8,6 +8,8 @@
 .hidden f32_gemv_1x16_avx2
 .type f32_gemv_1x16_avx2, @function
 f32_gemv_1x16_avx2:
+    .cfi_startproc
+    endbr64
     mov rcx, qword ptr [rdi + 56]
     # start from the bias, or from zero
     mov rax, qword ptr [rdi + 24]
@@ -49,6 +51,7 @@ f32_gemv_1x16_avx2:
     vmovups [rax + 32], ymm1
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemv_1x16_avx2, . - f32_gemv_1x16_avx2
 
 # f32_gemv_1x32_avx2, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
@@ -58,6 +61,8 @@ f32_gemv_1x16_avx2:
 .hidden f32_gemv_1x32_avx2
 .type f32_gemv_1x32_avx2, @function
 f32_gemv_1x32_avx2:
+    .cfi_startproc
+    endbr64
     mov rcx, qword ptr [rdi + 56]
     # start from the bias, or from zero
     mov rax, qword ptr [rdi + 24]
@@ -111,6 +116,7 @@ f32_gemv_1x32_avx2:
     vmovups [rax + rcx + 32], ymm3
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemv_1x32_avx2, . - f32_gemv_1x32_avx2
 
 # f32_gemv_1x48_avx2, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
@@ -120,6 +126,8 @@ f32_gemv_1x32_avx2:
 .hidden f32_gemv_1x48_avx2
 .type f32_gemv_1x48_avx2, @function
 f32_gemv_1x48_avx2:
+    .cfi_startproc
+    endbr64
     mov rcx, qword ptr [rdi + 56]
     # start from the bias, or from zero
     mov rax, qword ptr [rdi + 24]
@@ -185,6 +193,7 @@ f32_gemv_1x48_avx2:
     vmovups [rax + rcx*2 + 32], ymm5
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemv_1x48_avx2, . - f32_gemv_1x48_avx2
 
 # f32_gemv_1x64_avx2, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
@@ -194,6 +203,8 @@ f32_gemv_1x48_avx2:
 .hidden f32_gemv_1x64_avx2
 .type f32_gemv_1x64_avx2, @function
 f32_gemv_1x64_avx2:
+    .cfi_startproc
+    endbr64
     mov rcx, qword ptr [rdi + 56]
     # start from the bias, or from zero
     mov rax, qword ptr [rdi + 24]
@@ -271,6 +282,7 @@ f32_gemv_1x64_avx2:
     vmovups [rax + rdx + 32], ymm7
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemv_1x64_avx2, . - f32_gemv_1x64_avx2
 
 # f32_gemv_2x16_avx2, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
@@ -280,6 +292,8 @@ f32_gemv_1x64_avx2:
 .hidden f32_gemv_2x16_avx2
 .type f32_gemv_2x16_avx2, @function
 f32_gemv_2x16_avx2:
+    .cfi_startproc
+    endbr64
     mov rcx, qword ptr [rdi + 56]
     # start from the bias, or from zero
     mov rax, qword ptr [rdi + 24]
@@ -334,6 +348,7 @@ f32_gemv_2x16_avx2:
     vmovups [rax + 32], ymm3
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemv_2x16_avx2, . - f32_gemv_2x16_avx2
 
 # f32_gemv_2x32_avx2, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
@@ -343,6 +358,8 @@ f32_gemv_2x16_avx2:
 .hidden f32_gemv_2x32_avx2
 .type f32_gemv_2x32_avx2, @function
 f32_gemv_2x32_avx2:
+    .cfi_startproc
+    endbr64
     mov rcx, qword ptr [rdi + 56]
     # start from the bias, or from zero
     mov rax, qword ptr [rdi + 24]
@@ -419,6 +436,7 @@ f32_gemv_2x32_avx2:
     vmovups [rax + rcx + 32], ymm7
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemv_2x32_avx2, . - f32_gemv_2x32_avx2
 
 # f32_gemv_2x48_avx2, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
@@ -428,6 +446,8 @@ f32_gemv_2x32_avx2:
 .hidden f32_gemv_2x48_avx2
 .type f32_gemv_2x48_avx2, @function
 f32_gemv_2x48_avx2:
+    .cfi_startproc
+    endbr64
     mov rcx, qword ptr [rdi + 56]
     # start from the bias, or from zero
     mov rax, qword ptr [rdi + 24]
@@ -526,6 +546,13 @@ f32_gemv_2x48_avx2:
     vmovups [rax + rcx*2 + 32], ymm11
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemv_2x48_avx2, . - f32_gemv_2x48_avx2
 
 .section .note.GNU-stack, "", @progbits
+# The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
+.section .note.gnu.property, "a"
+.p2align 3
+.long 4, 16, 5
+.asciz "GNU"
+.long 0xc0000002, 4, 3, 0

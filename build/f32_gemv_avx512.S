@@ -8,6 +8,8 @@
 .hidden f32_gemv_1x16_avx512
 .type f32_gemv_1x16_avx512, @function
 f32_gemv_1x16_avx512:
+    .cfi_startproc
+    endbr64
     mov rcx, qword ptr [rdi + 56]
     # start from the bias, or from zero
     mov rax, qword ptr [rdi + 24]
@@ -43,6 +45,7 @@ f32_gemv_1x16_avx512:
     vmovups [rax], zmm0
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemv_1x16_avx512, . - f32_gemv_1x16_avx512
 
 # f32_gemv_1x32_avx512, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
@@ -52,6 +55,8 @@ f32_gemv_1x16_avx512:
 .hidden f32_gemv_1x32_avx512
 .type f32_gemv_1x32_avx512, @function
 f32_gemv_1x32_avx512:
+    .cfi_startproc
+    endbr64
     mov rcx, qword ptr [rdi + 56]
     # start from the bias, or from zero
     mov rax, qword ptr [rdi + 24]
@@ -93,6 +98,7 @@ f32_gemv_1x32_avx512:
     vmovups [rax + rcx], zmm1
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemv_1x32_avx512, . - f32_gemv_1x32_avx512
 
 # f32_gemv_1x48_avx512, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
@@ -102,6 +108,8 @@ f32_gemv_1x32_avx512:
 .hidden f32_gemv_1x48_avx512
 .type f32_gemv_1x48_avx512, @function
 f32_gemv_1x48_avx512:
+    .cfi_startproc
+    endbr64
     mov rcx, qword ptr [rdi + 56]
     # start from the bias, or from zero
     mov rax, qword ptr [rdi + 24]
@@ -149,6 +157,7 @@ f32_gemv_1x48_avx512:
     vmovups [rax + rcx*2], zmm2
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemv_1x48_avx512, . - f32_gemv_1x48_avx512
 
 # f32_gemv_1x64_avx512, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
@@ -158,6 +167,8 @@ f32_gemv_1x48_avx512:
 .hidden f32_gemv_1x64_avx512
 .type f32_gemv_1x64_avx512, @function
 f32_gemv_1x64_avx512:
+    .cfi_startproc
+    endbr64
     mov rcx, qword ptr [rdi + 56]
     # start from the bias, or from zero
     mov rax, qword ptr [rdi + 24]
@@ -211,6 +222,7 @@ f32_gemv_1x64_avx512:
     vmovups [rax + rdx], zmm3
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemv_1x64_avx512, . - f32_gemv_1x64_avx512
 
 # f32_gemv_2x16_avx512, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
@@ -220,6 +232,8 @@ f32_gemv_1x64_avx512:
 .hidden f32_gemv_2x16_avx512
 .type f32_gemv_2x16_avx512, @function
 f32_gemv_2x16_avx512:
+    .cfi_startproc
+    endbr64
     mov rcx, qword ptr [rdi + 56]
     # start from the bias, or from zero
     mov rax, qword ptr [rdi + 24]
@@ -263,6 +277,7 @@ f32_gemv_2x16_avx512:
     vmovups [rax], zmm1
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemv_2x16_avx512, . - f32_gemv_2x16_avx512
 
 # f32_gemv_2x32_avx512, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
@@ -272,6 +287,8 @@ f32_gemv_2x16_avx512:
 .hidden f32_gemv_2x32_avx512
 .type f32_gemv_2x32_avx512, @function
 f32_gemv_2x32_avx512:
+    .cfi_startproc
+    endbr64
     mov rcx, qword ptr [rdi + 56]
     # start from the bias, or from zero
     mov rax, qword ptr [rdi + 24]
@@ -326,6 +343,7 @@ f32_gemv_2x32_avx512:
     vmovups [rax + rcx], zmm3
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemv_2x32_avx512, . - f32_gemv_2x32_avx512
 
 # f32_gemv_2x48_avx512, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
@@ -335,6 +353,8 @@ f32_gemv_2x32_avx512:
 .hidden f32_gemv_2x48_avx512
 .type f32_gemv_2x48_avx512, @function
 f32_gemv_2x48_avx512:
+    .cfi_startproc
+    endbr64
     mov rcx, qword ptr [rdi + 56]
     # start from the bias, or from zero
     mov rax, qword ptr [rdi + 24]
@@ -400,6 +420,7 @@ f32_gemv_2x48_avx512:
     vmovups [rax + rcx*2], zmm5
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemv_2x48_avx512, . - f32_gemv_2x48_avx512
 
 # f32_gemv_2x64_avx512, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
@@ -409,6 +430,8 @@ f32_gemv_2x48_avx512:
 .hidden f32_gemv_2x64_avx512
 .type f32_gemv_2x64_avx512, @function
 f32_gemv_2x64_avx512:
+    .cfi_startproc
+    endbr64
     mov rcx, qword ptr [rdi + 56]
     # start from the bias, or from zero
     mov rax, qword ptr [rdi + 24]
@@ -485,6 +508,13 @@ f32_gemv_2x64_avx512:
     vmovups [rax + rdx], zmm7
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_gemv_2x64_avx512, . - f32_gemv_2x64_avx512
 
 .section .note.GNU-stack, "", @progbits
+# The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
+.section .note.gnu.property, "a"
+.p2align 3
+.long 4, 16, 5
+.asciz "GNU"
+.long 0xc0000002, 4, 3, 0

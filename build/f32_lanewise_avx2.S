@@ -8,6 +8,8 @@
 .hidden f32_lanewise_1x8_avx2
 .type f32_lanewise_1x8_avx2, @function
 f32_lanewise_1x8_avx2:
+    .cfi_startproc
+    endbr64
     mov r8, qword ptr [rdi + 80]
     mov r10, qword ptr [rdi + 72]
     mov rcx, qword ptr [rdi + 104]
@@ -137,6 +139,7 @@ f32_lanewise_1x8_avx2:
     jnz .Lf32_lanewise_1x8_avx2.tile
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_lanewise_1x8_avx2, . - f32_lanewise_1x8_avx2
 .section .rodata
 .p2align 6
@@ -149,6 +152,8 @@ f32_lanewise_1x8_avx2:
 .hidden f32_lanewise_2x8_avx2
 .type f32_lanewise_2x8_avx2, @function
 f32_lanewise_2x8_avx2:
+    .cfi_startproc
+    endbr64
     mov r9, qword ptr [rdi + 80]
     mov r11, qword ptr [rdi + 72]
     mov rdx, qword ptr [rdi + 104]
@@ -301,6 +306,7 @@ f32_lanewise_2x8_avx2:
     jnz .Lf32_lanewise_2x8_avx2.tile
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_lanewise_2x8_avx2, . - f32_lanewise_2x8_avx2
 .section .rodata
 .p2align 6
@@ -313,7 +319,9 @@ f32_lanewise_2x8_avx2:
 .hidden f32_lanewise_3x8_avx2
 .type f32_lanewise_3x8_avx2, @function
 f32_lanewise_3x8_avx2:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov r10, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 72]
     mov rsi, qword ptr [rdi + 104]
@@ -487,9 +495,10 @@ f32_lanewise_3x8_avx2:
     add qword ptr [rsp - 8], 3
     dec qword ptr [rsp - 24]
     jnz .Lf32_lanewise_3x8_avx2.tile
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_lanewise_3x8_avx2, . - f32_lanewise_3x8_avx2
 .section .rodata
 .p2align 6
@@ -502,8 +511,10 @@ f32_lanewise_3x8_avx2:
 .hidden f32_lanewise_4x8_avx2
 .type f32_lanewise_4x8_avx2, @function
 f32_lanewise_4x8_avx2:
-    push rbx
-    push rbp
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     mov r11, qword ptr [rdi + 80]
     mov rbp, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 104]
@@ -700,10 +711,11 @@ f32_lanewise_4x8_avx2:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]
     jnz .Lf32_lanewise_4x8_avx2.tile
-    pop rbp
-    pop rbx
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_lanewise_4x8_avx2, . - f32_lanewise_4x8_avx2
 .section .rodata
 .p2align 6
@@ -716,9 +728,11 @@ f32_lanewise_4x8_avx2:
 .hidden f32_lanewise_5x8_avx2
 .type f32_lanewise_5x8_avx2, @function
 f32_lanewise_5x8_avx2:
-    push rbx
-    push rbp
-    push r12
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     mov rbx, qword ptr [rdi + 80]
     mov r12, qword ptr [rdi + 72]
     mov r9, qword ptr [rdi + 104]
@@ -938,11 +952,12 @@ f32_lanewise_5x8_avx2:
     add qword ptr [rsp - 8], 5
     dec qword ptr [rsp - 24]
     jnz .Lf32_lanewise_5x8_avx2.tile
-    pop r12
-    pop rbp
-    pop rbx
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_lanewise_5x8_avx2, . - f32_lanewise_5x8_avx2
 .section .rodata
 .p2align 6
@@ -955,6 +970,8 @@ f32_lanewise_5x8_avx2:
 .hidden f32_lanewise_1x16_avx2
 .type f32_lanewise_1x16_avx2, @function
 f32_lanewise_1x16_avx2:
+    .cfi_startproc
+    endbr64
     mov r9, qword ptr [rdi + 80]
     mov r11, qword ptr [rdi + 72]
     mov rcx, qword ptr [rdi + 104]
@@ -1099,6 +1116,7 @@ f32_lanewise_1x16_avx2:
     jnz .Lf32_lanewise_1x16_avx2.tile
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_lanewise_1x16_avx2, . - f32_lanewise_1x16_avx2
 .section .rodata
 .p2align 6
@@ -1111,7 +1129,9 @@ f32_lanewise_1x16_avx2:
 .hidden f32_lanewise_2x16_avx2
 .type f32_lanewise_2x16_avx2, @function
 f32_lanewise_2x16_avx2:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov r10, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 72]
     mov rdx, qword ptr [rdi + 104]
@@ -1288,9 +1308,10 @@ f32_lanewise_2x16_avx2:
     add qword ptr [rsp - 8], 2
     dec qword ptr [rsp - 24]
     jnz .Lf32_lanewise_2x16_avx2.tile
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_lanewise_2x16_avx2, . - f32_lanewise_2x16_avx2
 .section .rodata
 .p2align 6
@@ -1303,8 +1324,10 @@ f32_lanewise_2x16_avx2:
 .hidden f32_lanewise_3x16_avx2
 .type f32_lanewise_3x16_avx2, @function
 f32_lanewise_3x16_avx2:
-    push rbx
-    push rbp
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     mov r11, qword ptr [rdi + 80]
     mov rbp, qword ptr [rdi + 72]
     mov rsi, qword ptr [rdi + 104]
@@ -1515,10 +1538,11 @@ f32_lanewise_3x16_avx2:
     add qword ptr [rsp - 8], 3
     dec qword ptr [rsp - 24]
     jnz .Lf32_lanewise_3x16_avx2.tile
-    pop rbp
-    pop rbx
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_lanewise_3x16_avx2, . - f32_lanewise_3x16_avx2
 .section .rodata
 .p2align 6
@@ -1531,9 +1555,11 @@ f32_lanewise_3x16_avx2:
 .hidden f32_lanewise_4x16_avx2
 .type f32_lanewise_4x16_avx2, @function
 f32_lanewise_4x16_avx2:
-    push rbx
-    push rbp
-    push r12
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     mov rbx, qword ptr [rdi + 80]
     mov r12, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 104]
@@ -1778,11 +1804,12 @@ f32_lanewise_4x16_avx2:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]
     jnz .Lf32_lanewise_4x16_avx2.tile
-    pop r12
-    pop rbp
-    pop rbx
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_lanewise_4x16_avx2, . - f32_lanewise_4x16_avx2
 .section .rodata
 .p2align 6
@@ -1795,10 +1822,12 @@ f32_lanewise_4x16_avx2:
 .hidden f32_lanewise_5x16_avx2
 .type f32_lanewise_5x16_avx2, @function
 f32_lanewise_5x16_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
     mov rbp, qword ptr [rdi + 80]
     mov r13, qword ptr [rdi + 72]
     mov r9, qword ptr [rdi + 104]
@@ -2077,15 +2106,22 @@ f32_lanewise_5x16_avx2:
     add qword ptr [rsp - 8], 5
     dec qword ptr [rsp - 24]
     jnz .Lf32_lanewise_5x16_avx2.tile
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_lanewise_5x16_avx2, . - f32_lanewise_5x16_avx2
 .section .rodata
 .p2align 6
 .Lf32_lanewise_5x16_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
 
 .section .note.GNU-stack, "", @progbits
+# The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
+.section .note.gnu.property, "a"
+.p2align 3
+.long 4, 16, 5
+.asciz "GNU"
+.long 0xc0000002, 4, 3, 0

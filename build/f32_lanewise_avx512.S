@@ -8,6 +8,8 @@
 .hidden f32_lanewise_1x16_avx512
 .type f32_lanewise_1x16_avx512, @function
 f32_lanewise_1x16_avx512:
+    .cfi_startproc
+    endbr64
     mov r8, qword ptr [rdi + 80]
     mov r10, qword ptr [rdi + 72]
     mov rcx, qword ptr [rdi + 104]
@@ -111,6 +113,7 @@ f32_lanewise_1x16_avx512:
     jnz .Lf32_lanewise_1x16_avx512.tile
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_lanewise_1x16_avx512, . - f32_lanewise_1x16_avx512
 
 # f32_lanewise_2x16_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -120,6 +123,8 @@ f32_lanewise_1x16_avx512:
 .hidden f32_lanewise_2x16_avx512
 .type f32_lanewise_2x16_avx512, @function
 f32_lanewise_2x16_avx512:
+    .cfi_startproc
+    endbr64
     mov r9, qword ptr [rdi + 80]
     mov r11, qword ptr [rdi + 72]
     mov rdx, qword ptr [rdi + 104]
@@ -239,6 +244,7 @@ f32_lanewise_2x16_avx512:
     jnz .Lf32_lanewise_2x16_avx512.tile
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_lanewise_2x16_avx512, . - f32_lanewise_2x16_avx512
 
 # f32_lanewise_3x16_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -248,7 +254,9 @@ f32_lanewise_2x16_avx512:
 .hidden f32_lanewise_3x16_avx512
 .type f32_lanewise_3x16_avx512, @function
 f32_lanewise_3x16_avx512:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov r10, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 72]
     mov rsi, qword ptr [rdi + 104]
@@ -382,9 +390,10 @@ f32_lanewise_3x16_avx512:
     add qword ptr [rsp - 8], 3
     dec qword ptr [rsp - 24]
     jnz .Lf32_lanewise_3x16_avx512.tile
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_lanewise_3x16_avx512, . - f32_lanewise_3x16_avx512
 
 # f32_lanewise_4x16_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -394,8 +403,10 @@ f32_lanewise_3x16_avx512:
 .hidden f32_lanewise_4x16_avx512
 .type f32_lanewise_4x16_avx512, @function
 f32_lanewise_4x16_avx512:
-    push rbx
-    push rbp
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     mov r11, qword ptr [rdi + 80]
     mov rbp, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 104]
@@ -545,10 +556,11 @@ f32_lanewise_4x16_avx512:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]
     jnz .Lf32_lanewise_4x16_avx512.tile
-    pop rbp
-    pop rbx
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_lanewise_4x16_avx512, . - f32_lanewise_4x16_avx512
 
 # f32_lanewise_5x16_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -558,9 +570,11 @@ f32_lanewise_4x16_avx512:
 .hidden f32_lanewise_5x16_avx512
 .type f32_lanewise_5x16_avx512, @function
 f32_lanewise_5x16_avx512:
-    push rbx
-    push rbp
-    push r12
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     mov rbx, qword ptr [rdi + 80]
     mov r12, qword ptr [rdi + 72]
     mov r9, qword ptr [rdi + 104]
@@ -726,11 +740,12 @@ f32_lanewise_5x16_avx512:
     add qword ptr [rsp - 8], 5
     dec qword ptr [rsp - 24]
     jnz .Lf32_lanewise_5x16_avx512.tile
-    pop r12
-    pop rbp
-    pop rbx
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_lanewise_5x16_avx512, . - f32_lanewise_5x16_avx512
 
 # f32_lanewise_1x32_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -740,6 +755,8 @@ f32_lanewise_5x16_avx512:
 .hidden f32_lanewise_1x32_avx512
 .type f32_lanewise_1x32_avx512, @function
 f32_lanewise_1x32_avx512:
+    .cfi_startproc
+    endbr64
     mov r9, qword ptr [rdi + 80]
     mov r11, qword ptr [rdi + 72]
     mov rcx, qword ptr [rdi + 104]
@@ -857,6 +874,7 @@ f32_lanewise_1x32_avx512:
     jnz .Lf32_lanewise_1x32_avx512.tile
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_lanewise_1x32_avx512, . - f32_lanewise_1x32_avx512
 
 # f32_lanewise_2x32_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -866,7 +884,9 @@ f32_lanewise_1x32_avx512:
 .hidden f32_lanewise_2x32_avx512
 .type f32_lanewise_2x32_avx512, @function
 f32_lanewise_2x32_avx512:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov r10, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 72]
     mov rdx, qword ptr [rdi + 104]
@@ -1008,9 +1028,10 @@ f32_lanewise_2x32_avx512:
     add qword ptr [rsp - 8], 2
     dec qword ptr [rsp - 24]
     jnz .Lf32_lanewise_2x32_avx512.tile
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_lanewise_2x32_avx512, . - f32_lanewise_2x32_avx512
 
 # f32_lanewise_3x32_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -1020,8 +1041,10 @@ f32_lanewise_2x32_avx512:
 .hidden f32_lanewise_3x32_avx512
 .type f32_lanewise_3x32_avx512, @function
 f32_lanewise_3x32_avx512:
-    push rbx
-    push rbp
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     mov r11, qword ptr [rdi + 80]
     mov rbp, qword ptr [rdi + 72]
     mov rsi, qword ptr [rdi + 104]
@@ -1189,10 +1212,11 @@ f32_lanewise_3x32_avx512:
     add qword ptr [rsp - 8], 3
     dec qword ptr [rsp - 24]
     jnz .Lf32_lanewise_3x32_avx512.tile
-    pop rbp
-    pop rbx
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_lanewise_3x32_avx512, . - f32_lanewise_3x32_avx512
 
 # f32_lanewise_4x32_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -1202,9 +1226,11 @@ f32_lanewise_3x32_avx512:
 .hidden f32_lanewise_4x32_avx512
 .type f32_lanewise_4x32_avx512, @function
 f32_lanewise_4x32_avx512:
-    push rbx
-    push rbp
-    push r12
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     mov rbx, qword ptr [rdi + 80]
     mov r12, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 104]
@@ -1398,11 +1424,12 @@ f32_lanewise_4x32_avx512:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]
     jnz .Lf32_lanewise_4x32_avx512.tile
-    pop r12
-    pop rbp
-    pop rbx
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_lanewise_4x32_avx512, . - f32_lanewise_4x32_avx512
 
 # f32_lanewise_5x32_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -1412,10 +1439,12 @@ f32_lanewise_4x32_avx512:
 .hidden f32_lanewise_5x32_avx512
 .type f32_lanewise_5x32_avx512, @function
 f32_lanewise_5x32_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
     mov rbp, qword ptr [rdi + 80]
     mov r13, qword ptr [rdi + 72]
     mov r9, qword ptr [rdi + 104]
@@ -1635,12 +1664,19 @@ f32_lanewise_5x32_avx512:
     add qword ptr [rsp - 8], 5
     dec qword ptr [rsp - 24]
     jnz .Lf32_lanewise_5x32_avx512.tile
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_lanewise_5x32_avx512, . - f32_lanewise_5x32_avx512
 
 .section .note.GNU-stack, "", @progbits
+# The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
+.section .note.gnu.property, "a"
+.p2align 3
+.long 4, 16, 5
+.asciz "GNU"
+.long 0xc0000002, 4, 3, 0

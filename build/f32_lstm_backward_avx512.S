@@ -8,12 +8,14 @@
 .hidden f32_lstm_backward_avx512
 .type f32_lstm_backward_avx512, @function
 f32_lstm_backward_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
     mov r11, qword ptr [rdi + 40]
     mov r15, qword ptr [rdi + 8]
     shl r15, 2
@@ -109,14 +111,15 @@ f32_lstm_backward_avx512:
     add r10, qword ptr [rdi + 32]
     dec r14
     jnz .Lf32_lstm_backward_avx512.row
-    pop r15
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_lstm_backward_avx512, . - f32_lstm_backward_avx512
 .section .rodata
 .p2align 6
@@ -135,3 +138,9 @@ f32_lstm_backward_avx512:
 .Lf32_lstm_backward_avx512.constant12: .fill 1, 4, 0x40000000
 
 .section .note.GNU-stack, "", @progbits
+# The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
+.section .note.gnu.property, "a"
+.p2align 3
+.long 4, 16, 5
+.asciz "GNU"
+.long 0xc0000002, 4, 3, 0

@@ -8,9 +8,11 @@
 .hidden f32_lstm_forward_avx2
 .type f32_lstm_forward_avx2, @function
 f32_lstm_forward_avx2:
-    push rbx
-    push rbp
-    push r12
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     mov r8, qword ptr [rdi + 40]
     mov r12, qword ptr [rdi + 8]
     shl r12, 2
@@ -190,11 +192,12 @@ f32_lstm_forward_avx2:
     add rsi, qword ptr [rdi + 32]
     dec rbp
     jnz .Lf32_lstm_forward_avx2.row_2
-    pop r12
-    pop rbp
-    pop rbx
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_lstm_forward_avx2, . - f32_lstm_forward_avx2
 .section .rodata
 .p2align 6
@@ -217,3 +220,9 @@ f32_lstm_forward_avx2:
 .Lf32_lstm_forward_avx2.constant16: .fill 1, 4, 0x3f800000
 
 .section .note.GNU-stack, "", @progbits
+# The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
+.section .note.gnu.property, "a"
+.p2align 3
+.long 4, 16, 5
+.asciz "GNU"
+.long 0xc0000002, 4, 3, 0

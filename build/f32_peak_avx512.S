@@ -8,6 +8,8 @@
 .hidden f32_peak_avx512
 .type f32_peak_avx512, @function
 f32_peak_avx512:
+    .cfi_startproc
+    endbr64
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     vbroadcastss zmm0, dword ptr [rdi + 16]
@@ -53,6 +55,13 @@ f32_peak_avx512:
     vmovups [rax + 704], zmm12
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_peak_avx512, . - f32_peak_avx512
 
 .section .note.GNU-stack, "", @progbits
+# The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
+.section .note.gnu.property, "a"
+.p2align 3
+.long 4, 16, 5
+.asciz "GNU"
+.long 0xc0000002, 4, 3, 0

@@ -8,6 +8,8 @@
 .hidden f32_recurrence_avx2
 .type f32_recurrence_avx2, @function
 f32_recurrence_avx2:
+    .cfi_startproc
+    endbr64
     mov rax, qword ptr [rdi]
     mov r8, qword ptr [rdi + 40]
     lea r9, [r8 + r8*2]
@@ -165,6 +167,7 @@ f32_recurrence_avx2:
     vmovups [rsi + r9 + 32], ymm7
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_recurrence_avx2, . - f32_recurrence_avx2
 
 # f32_recurrence_ahead_avx2, emitted by drupe_gen.emit.kernels.recurrence.emit_recurrence
@@ -174,6 +177,8 @@ f32_recurrence_avx2:
 .hidden f32_recurrence_ahead_avx2
 .type f32_recurrence_ahead_avx2, @function
 f32_recurrence_ahead_avx2:
+    .cfi_startproc
+    endbr64
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov r9, qword ptr [rdi + 40]
@@ -416,6 +421,13 @@ f32_recurrence_ahead_avx2:
     vmovups [r8 + r10 + 32], ymm3
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_recurrence_ahead_avx2, . - f32_recurrence_ahead_avx2
 
 .section .note.GNU-stack, "", @progbits
+# The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
+.section .note.gnu.property, "a"
+.p2align 3
+.long 4, 16, 5
+.asciz "GNU"
+.long 0xc0000002, 4, 3, 0

@@ -8,6 +8,8 @@
 .hidden f32_recurrence_avx512
 .type f32_recurrence_avx512, @function
 f32_recurrence_avx512:
+    .cfi_startproc
+    endbr64
     mov rax, qword ptr [rdi]
     mov r8, qword ptr [rdi + 40]
     lea r9, [r8 + r8*2]
@@ -117,6 +119,7 @@ f32_recurrence_avx512:
     vmovups [rsi + r9], zmm3
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_recurrence_avx512, . - f32_recurrence_avx512
 
 # f32_recurrence_ahead_avx512, emitted by drupe_gen.emit.kernels.recurrence.emit_recurrence
@@ -126,6 +129,8 @@ f32_recurrence_avx512:
 .hidden f32_recurrence_ahead_avx512
 .type f32_recurrence_ahead_avx512, @function
 f32_recurrence_ahead_avx512:
+    .cfi_startproc
+    endbr64
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov r9, qword ptr [rdi + 40]
@@ -249,6 +254,13 @@ f32_recurrence_ahead_avx512:
     vmovups [r8 + r10], zmm3
     vzeroupper
     ret
+    .cfi_endproc
 .size f32_recurrence_ahead_avx512, . - f32_recurrence_ahead_avx512
 
 .section .note.GNU-stack, "", @progbits
+# The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
+.section .note.gnu.property, "a"
+.p2align 3
+.long 4, 16, 5
+.asciz "GNU"
+.long 0xc0000002, 4, 3, 0

@@ -8,6 +8,8 @@
 .hidden i32_gemm_1x8_avx2
 .type i32_gemm_1x8_avx2, @function
 i32_gemm_1x8_avx2:
+    .cfi_startproc
+    endbr64
     mov r8, qword ptr [rdi + 80]
     mov r10, qword ptr [rdi + 72]
     mov rcx, qword ptr [rdi + 104]
@@ -128,6 +130,7 @@ i32_gemm_1x8_avx2:
     jnz .Li32_gemm_1x8_avx2.tile
     vzeroupper
     ret
+    .cfi_endproc
 .size i32_gemm_1x8_avx2, . - i32_gemm_1x8_avx2
 .section .rodata
 .p2align 6
@@ -140,6 +143,8 @@ i32_gemm_1x8_avx2:
 .hidden i32_gemm_2x8_avx2
 .type i32_gemm_2x8_avx2, @function
 i32_gemm_2x8_avx2:
+    .cfi_startproc
+    endbr64
     mov r9, qword ptr [rdi + 80]
     mov r11, qword ptr [rdi + 72]
     mov rdx, qword ptr [rdi + 104]
@@ -283,6 +288,7 @@ i32_gemm_2x8_avx2:
     jnz .Li32_gemm_2x8_avx2.tile
     vzeroupper
     ret
+    .cfi_endproc
 .size i32_gemm_2x8_avx2, . - i32_gemm_2x8_avx2
 .section .rodata
 .p2align 6
@@ -295,7 +301,9 @@ i32_gemm_2x8_avx2:
 .hidden i32_gemm_3x8_avx2
 .type i32_gemm_3x8_avx2, @function
 i32_gemm_3x8_avx2:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov r10, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 72]
     mov rsi, qword ptr [rdi + 104]
@@ -460,9 +468,10 @@ i32_gemm_3x8_avx2:
     add qword ptr [rsp - 8], 3
     dec qword ptr [rsp - 24]
     jnz .Li32_gemm_3x8_avx2.tile
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size i32_gemm_3x8_avx2, . - i32_gemm_3x8_avx2
 .section .rodata
 .p2align 6
@@ -475,8 +484,10 @@ i32_gemm_3x8_avx2:
 .hidden i32_gemm_4x8_avx2
 .type i32_gemm_4x8_avx2, @function
 i32_gemm_4x8_avx2:
-    push rbx
-    push rbp
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     mov r11, qword ptr [rdi + 80]
     mov rbp, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 104]
@@ -664,10 +675,11 @@ i32_gemm_4x8_avx2:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]
     jnz .Li32_gemm_4x8_avx2.tile
-    pop rbp
-    pop rbx
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size i32_gemm_4x8_avx2, . - i32_gemm_4x8_avx2
 .section .rodata
 .p2align 6
@@ -680,6 +692,8 @@ i32_gemm_4x8_avx2:
 .hidden i32_gemm_1x16_avx2
 .type i32_gemm_1x16_avx2, @function
 i32_gemm_1x16_avx2:
+    .cfi_startproc
+    endbr64
     mov r9, qword ptr [rdi + 80]
     mov r11, qword ptr [rdi + 72]
     mov rcx, qword ptr [rdi + 104]
@@ -815,6 +829,7 @@ i32_gemm_1x16_avx2:
     jnz .Li32_gemm_1x16_avx2.tile
     vzeroupper
     ret
+    .cfi_endproc
 .size i32_gemm_1x16_avx2, . - i32_gemm_1x16_avx2
 .section .rodata
 .p2align 6
@@ -827,7 +842,9 @@ i32_gemm_1x16_avx2:
 .hidden i32_gemm_2x16_avx2
 .type i32_gemm_2x16_avx2, @function
 i32_gemm_2x16_avx2:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov r10, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 72]
     mov rdx, qword ptr [rdi + 104]
@@ -995,9 +1012,10 @@ i32_gemm_2x16_avx2:
     add qword ptr [rsp - 8], 2
     dec qword ptr [rsp - 24]
     jnz .Li32_gemm_2x16_avx2.tile
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size i32_gemm_2x16_avx2, . - i32_gemm_2x16_avx2
 .section .rodata
 .p2align 6
@@ -1010,8 +1028,10 @@ i32_gemm_2x16_avx2:
 .hidden i32_gemm_3x16_avx2
 .type i32_gemm_3x16_avx2, @function
 i32_gemm_3x16_avx2:
-    push rbx
-    push rbp
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     mov r11, qword ptr [rdi + 80]
     mov rbp, qword ptr [rdi + 72]
     mov rsi, qword ptr [rdi + 104]
@@ -1213,10 +1233,11 @@ i32_gemm_3x16_avx2:
     add qword ptr [rsp - 8], 3
     dec qword ptr [rsp - 24]
     jnz .Li32_gemm_3x16_avx2.tile
-    pop rbp
-    pop rbx
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size i32_gemm_3x16_avx2, . - i32_gemm_3x16_avx2
 .section .rodata
 .p2align 6
@@ -1229,9 +1250,11 @@ i32_gemm_3x16_avx2:
 .hidden i32_gemm_4x16_avx2
 .type i32_gemm_4x16_avx2, @function
 i32_gemm_4x16_avx2:
-    push rbx
-    push rbp
-    push r12
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     mov rbx, qword ptr [rdi + 80]
     mov r12, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 104]
@@ -1467,14 +1490,21 @@ i32_gemm_4x16_avx2:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]
     jnz .Li32_gemm_4x16_avx2.tile
-    pop r12
-    pop rbp
-    pop rbx
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size i32_gemm_4x16_avx2, . - i32_gemm_4x16_avx2
 .section .rodata
 .p2align 6
 .Li32_gemm_4x16_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
 
 .section .note.GNU-stack, "", @progbits
+# The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
+.section .note.gnu.property, "a"
+.p2align 3
+.long 4, 16, 5
+.asciz "GNU"
+.long 0xc0000002, 4, 3, 0

@@ -8,6 +8,8 @@
 .hidden i32_gemm_1x16_avx512
 .type i32_gemm_1x16_avx512, @function
 i32_gemm_1x16_avx512:
+    .cfi_startproc
+    endbr64
     mov r8, qword ptr [rdi + 80]
     mov r10, qword ptr [rdi + 72]
     mov rcx, qword ptr [rdi + 104]
@@ -101,6 +103,7 @@ i32_gemm_1x16_avx512:
     jnz .Li32_gemm_1x16_avx512.tile
     vzeroupper
     ret
+    .cfi_endproc
 .size i32_gemm_1x16_avx512, . - i32_gemm_1x16_avx512
 
 # i32_gemm_2x16_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -110,6 +113,8 @@ i32_gemm_1x16_avx512:
 .hidden i32_gemm_2x16_avx512
 .type i32_gemm_2x16_avx512, @function
 i32_gemm_2x16_avx512:
+    .cfi_startproc
+    endbr64
     mov r9, qword ptr [rdi + 80]
     mov r11, qword ptr [rdi + 72]
     mov rdx, qword ptr [rdi + 104]
@@ -218,6 +223,7 @@ i32_gemm_2x16_avx512:
     jnz .Li32_gemm_2x16_avx512.tile
     vzeroupper
     ret
+    .cfi_endproc
 .size i32_gemm_2x16_avx512, . - i32_gemm_2x16_avx512
 
 # i32_gemm_3x16_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -227,7 +233,9 @@ i32_gemm_2x16_avx512:
 .hidden i32_gemm_3x16_avx512
 .type i32_gemm_3x16_avx512, @function
 i32_gemm_3x16_avx512:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov r10, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 72]
     mov rsi, qword ptr [rdi + 104]
@@ -349,9 +357,10 @@ i32_gemm_3x16_avx512:
     add qword ptr [rsp - 8], 3
     dec qword ptr [rsp - 24]
     jnz .Li32_gemm_3x16_avx512.tile
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size i32_gemm_3x16_avx512, . - i32_gemm_3x16_avx512
 
 # i32_gemm_4x16_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -361,8 +370,10 @@ i32_gemm_3x16_avx512:
 .hidden i32_gemm_4x16_avx512
 .type i32_gemm_4x16_avx512, @function
 i32_gemm_4x16_avx512:
-    push rbx
-    push rbp
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     mov r11, qword ptr [rdi + 80]
     mov rbp, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 104]
@@ -499,10 +510,11 @@ i32_gemm_4x16_avx512:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]
     jnz .Li32_gemm_4x16_avx512.tile
-    pop rbp
-    pop rbx
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size i32_gemm_4x16_avx512, . - i32_gemm_4x16_avx512
 
 # i32_gemm_1x32_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -512,6 +524,8 @@ i32_gemm_4x16_avx512:
 .hidden i32_gemm_1x32_avx512
 .type i32_gemm_1x32_avx512, @function
 i32_gemm_1x32_avx512:
+    .cfi_startproc
+    endbr64
     mov r9, qword ptr [rdi + 80]
     mov r11, qword ptr [rdi + 72]
     mov rcx, qword ptr [rdi + 104]
@@ -621,6 +635,7 @@ i32_gemm_1x32_avx512:
     jnz .Li32_gemm_1x32_avx512.tile
     vzeroupper
     ret
+    .cfi_endproc
 .size i32_gemm_1x32_avx512, . - i32_gemm_1x32_avx512
 
 # i32_gemm_2x32_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -630,7 +645,9 @@ i32_gemm_1x32_avx512:
 .hidden i32_gemm_2x32_avx512
 .type i32_gemm_2x32_avx512, @function
 i32_gemm_2x32_avx512:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov r10, qword ptr [rdi + 80]
     mov rbx, qword ptr [rdi + 72]
     mov rdx, qword ptr [rdi + 104]
@@ -765,9 +782,10 @@ i32_gemm_2x32_avx512:
     add qword ptr [rsp - 8], 2
     dec qword ptr [rsp - 24]
     jnz .Li32_gemm_2x32_avx512.tile
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size i32_gemm_2x32_avx512, . - i32_gemm_2x32_avx512
 
 # i32_gemm_3x32_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -777,8 +795,10 @@ i32_gemm_2x32_avx512:
 .hidden i32_gemm_3x32_avx512
 .type i32_gemm_3x32_avx512, @function
 i32_gemm_3x32_avx512:
-    push rbx
-    push rbp
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     mov r11, qword ptr [rdi + 80]
     mov rbp, qword ptr [rdi + 72]
     mov rsi, qword ptr [rdi + 104]
@@ -940,10 +960,11 @@ i32_gemm_3x32_avx512:
     add qword ptr [rsp - 8], 3
     dec qword ptr [rsp - 24]
     jnz .Li32_gemm_3x32_avx512.tile
-    pop rbp
-    pop rbx
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size i32_gemm_3x32_avx512, . - i32_gemm_3x32_avx512
 
 # i32_gemm_4x32_avx512, emitted by drupe_gen.emit.kernels.gemm.emit_gemm
@@ -953,9 +974,11 @@ i32_gemm_3x32_avx512:
 .hidden i32_gemm_4x32_avx512
 .type i32_gemm_4x32_avx512, @function
 i32_gemm_4x32_avx512:
-    push rbx
-    push rbp
-    push r12
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     mov rbx, qword ptr [rdi + 80]
     mov r12, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 104]
@@ -1144,11 +1167,18 @@ i32_gemm_4x32_avx512:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]
     jnz .Li32_gemm_4x32_avx512.tile
-    pop r12
-    pop rbp
-    pop rbx
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size i32_gemm_4x32_avx512, . - i32_gemm_4x32_avx512
 
 .section .note.GNU-stack, "", @progbits
+# The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
+.section .note.gnu.property, "a"
+.p2align 3
+.long 4, 16, 5
+.asciz "GNU"
+.long 0xc0000002, 4, 3, 0

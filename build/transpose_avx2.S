@@ -8,9 +8,11 @@
 .hidden transpose_to_columns_4x4_avx2
 .type transpose_to_columns_4x4_avx2, @function
 transpose_to_columns_4x4_avx2:
-    push rbx
-    push rbp
-    push r12
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 32]
@@ -74,11 +76,12 @@ transpose_to_columns_4x4_avx2:
     add rcx, qword ptr [rdi + 64]
     dec qword ptr [rsp - 24]
     jnz .Ltranspose_to_columns_4x4_avx2.matrix
-    pop r12
-    pop rbp
-    pop rbx
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size transpose_to_columns_4x4_avx2, . - transpose_to_columns_4x4_avx2
 
 # transpose_to_columns_8x4_avx2, emitted by drupe_gen.emit.kernels.transpose.emit_transpose
@@ -88,10 +91,12 @@ transpose_to_columns_4x4_avx2:
 .hidden transpose_to_columns_8x4_avx2
 .type transpose_to_columns_8x4_avx2, @function
 transpose_to_columns_8x4_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 32]
@@ -182,12 +187,13 @@ transpose_to_columns_8x4_avx2:
     add rcx, qword ptr [rdi + 64]
     dec qword ptr [rsp - 24]
     jnz .Ltranspose_to_columns_8x4_avx2.matrix
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size transpose_to_columns_8x4_avx2, . - transpose_to_columns_8x4_avx2
 
 # transpose_to_columns_16x4_avx2, emitted by drupe_gen.emit.kernels.transpose.emit_transpose
@@ -197,10 +203,12 @@ transpose_to_columns_8x4_avx2:
 .hidden transpose_to_columns_16x4_avx2
 .type transpose_to_columns_16x4_avx2, @function
 transpose_to_columns_16x4_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 32]
@@ -314,12 +322,13 @@ transpose_to_columns_16x4_avx2:
     add rcx, qword ptr [rdi + 64]
     dec qword ptr [rsp - 24]
     jnz .Ltranspose_to_columns_16x4_avx2.matrix
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size transpose_to_columns_16x4_avx2, . - transpose_to_columns_16x4_avx2
 
 # transpose_to_columns_8x2_avx2, emitted by drupe_gen.emit.kernels.transpose.emit_transpose
@@ -329,6 +338,8 @@ transpose_to_columns_16x4_avx2:
 .hidden transpose_to_columns_8x2_avx2
 .type transpose_to_columns_8x2_avx2, @function
 transpose_to_columns_8x2_avx2:
+    .cfi_startproc
+    endbr64
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 32]
@@ -370,6 +381,7 @@ transpose_to_columns_8x2_avx2:
     jnz .Ltranspose_to_columns_8x2_avx2.matrix
     vzeroupper
     ret
+    .cfi_endproc
 .size transpose_to_columns_8x2_avx2, . - transpose_to_columns_8x2_avx2
 .section .rodata
 .p2align 6
@@ -383,6 +395,8 @@ transpose_to_columns_8x2_avx2:
 .hidden transpose_to_columns_8x3_avx2
 .type transpose_to_columns_8x3_avx2, @function
 transpose_to_columns_8x3_avx2:
+    .cfi_startproc
+    endbr64
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 32]
@@ -437,6 +451,7 @@ transpose_to_columns_8x3_avx2:
     jnz .Ltranspose_to_columns_8x3_avx2.matrix
     vzeroupper
     ret
+    .cfi_endproc
 .size transpose_to_columns_8x3_avx2, . - transpose_to_columns_8x3_avx2
 .section .rodata
 .p2align 6
@@ -451,10 +466,12 @@ transpose_to_columns_8x3_avx2:
 .hidden transpose_to_rows_8x4_avx2
 .type transpose_to_rows_8x4_avx2, @function
 transpose_to_rows_8x4_avx2:
-    push rbx
-    push rbp
-    push r12
-    push r13
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 40]
@@ -545,12 +562,13 @@ transpose_to_rows_8x4_avx2:
     add rcx, qword ptr [rdi + 64]
     dec qword ptr [rsp - 24]
     jnz .Ltranspose_to_rows_8x4_avx2.matrix
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size transpose_to_rows_8x4_avx2, . - transpose_to_rows_8x4_avx2
 
 # transpose_to_rows_8x2_avx2, emitted by drupe_gen.emit.kernels.transpose.emit_transpose
@@ -560,6 +578,8 @@ transpose_to_rows_8x4_avx2:
 .hidden transpose_to_rows_8x2_avx2
 .type transpose_to_rows_8x2_avx2, @function
 transpose_to_rows_8x2_avx2:
+    .cfi_startproc
+    endbr64
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 40]
@@ -601,6 +621,7 @@ transpose_to_rows_8x2_avx2:
     jnz .Ltranspose_to_rows_8x2_avx2.matrix
     vzeroupper
     ret
+    .cfi_endproc
 .size transpose_to_rows_8x2_avx2, . - transpose_to_rows_8x2_avx2
 .section .rodata
 .p2align 6
@@ -614,6 +635,8 @@ transpose_to_rows_8x2_avx2:
 .hidden transpose_to_rows_8x3_avx2
 .type transpose_to_rows_8x3_avx2, @function
 transpose_to_rows_8x3_avx2:
+    .cfi_startproc
+    endbr64
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 40]
@@ -668,6 +691,7 @@ transpose_to_rows_8x3_avx2:
     jnz .Ltranspose_to_rows_8x3_avx2.matrix
     vzeroupper
     ret
+    .cfi_endproc
 .size transpose_to_rows_8x3_avx2, . - transpose_to_rows_8x3_avx2
 .section .rodata
 .p2align 6
@@ -682,9 +706,11 @@ transpose_to_rows_8x3_avx2:
 .hidden transpose_stream_16x4_avx2
 .type transpose_stream_16x4_avx2, @function
 transpose_stream_16x4_avx2:
-    push rbx
-    push rbp
-    push r12
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 32]
@@ -788,11 +814,18 @@ transpose_stream_16x4_avx2:
     add rcx, qword ptr [rdi + 64]
     dec qword ptr [rsp - 24]
     jnz .Ltranspose_stream_16x4_avx2.matrix
-    pop r12
-    pop rbp
-    pop rbx
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size transpose_stream_16x4_avx2, . - transpose_stream_16x4_avx2
 
 .section .note.GNU-stack, "", @progbits
+# The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
+.section .note.gnu.property, "a"
+.p2align 3
+.long 4, 16, 5
+.asciz "GNU"
+.long 0xc0000002, 4, 3, 0

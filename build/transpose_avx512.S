@@ -8,9 +8,11 @@
 .hidden transpose_to_columns_4x4_avx512
 .type transpose_to_columns_4x4_avx512, @function
 transpose_to_columns_4x4_avx512:
-    push rbx
-    push rbp
-    push r12
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 32]
@@ -74,11 +76,12 @@ transpose_to_columns_4x4_avx512:
     add rcx, qword ptr [rdi + 64]
     dec qword ptr [rsp - 24]
     jnz .Ltranspose_to_columns_4x4_avx512.matrix
-    pop r12
-    pop rbp
-    pop rbx
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size transpose_to_columns_4x4_avx512, . - transpose_to_columns_4x4_avx512
 
 # transpose_to_columns_8x4_avx512, emitted by drupe_gen.emit.kernels.transpose.emit_transpose
@@ -88,9 +91,11 @@ transpose_to_columns_4x4_avx512:
 .hidden transpose_to_columns_8x4_avx512
 .type transpose_to_columns_8x4_avx512, @function
 transpose_to_columns_8x4_avx512:
-    push rbx
-    push rbp
-    push r12
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 32]
@@ -159,11 +164,12 @@ transpose_to_columns_8x4_avx512:
     add rcx, qword ptr [rdi + 64]
     dec qword ptr [rsp - 24]
     jnz .Ltranspose_to_columns_8x4_avx512.matrix
-    pop r12
-    pop rbp
-    pop rbx
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size transpose_to_columns_8x4_avx512, . - transpose_to_columns_8x4_avx512
 
 # transpose_to_columns_16x4_avx512, emitted by drupe_gen.emit.kernels.transpose.emit_transpose
@@ -173,10 +179,12 @@ transpose_to_columns_8x4_avx512:
 .hidden transpose_to_columns_16x4_avx512
 .type transpose_to_columns_16x4_avx512, @function
 transpose_to_columns_16x4_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 32]
@@ -278,12 +286,13 @@ transpose_to_columns_16x4_avx512:
     add rcx, qword ptr [rdi + 64]
     dec qword ptr [rsp - 24]
     jnz .Ltranspose_to_columns_16x4_avx512.matrix
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size transpose_to_columns_16x4_avx512, . - transpose_to_columns_16x4_avx512
 
 # transpose_to_columns_16x2_avx512, emitted by drupe_gen.emit.kernels.transpose.emit_transpose
@@ -293,6 +302,8 @@ transpose_to_columns_16x4_avx512:
 .hidden transpose_to_columns_16x2_avx512
 .type transpose_to_columns_16x2_avx512, @function
 transpose_to_columns_16x2_avx512:
+    .cfi_startproc
+    endbr64
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 32]
@@ -336,6 +347,7 @@ transpose_to_columns_16x2_avx512:
     jnz .Ltranspose_to_columns_16x2_avx512.matrix
     vzeroupper
     ret
+    .cfi_endproc
 .size transpose_to_columns_16x2_avx512, . - transpose_to_columns_16x2_avx512
 .section .rodata
 .p2align 6
@@ -349,6 +361,8 @@ transpose_to_columns_16x2_avx512:
 .hidden transpose_to_columns_16x3_avx512
 .type transpose_to_columns_16x3_avx512, @function
 transpose_to_columns_16x3_avx512:
+    .cfi_startproc
+    endbr64
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 32]
@@ -409,6 +423,7 @@ transpose_to_columns_16x3_avx512:
     jnz .Ltranspose_to_columns_16x3_avx512.matrix
     vzeroupper
     ret
+    .cfi_endproc
 .size transpose_to_columns_16x3_avx512, . - transpose_to_columns_16x3_avx512
 .section .rodata
 .p2align 6
@@ -423,9 +438,11 @@ transpose_to_columns_16x3_avx512:
 .hidden transpose_to_rows_8x4_avx512
 .type transpose_to_rows_8x4_avx512, @function
 transpose_to_rows_8x4_avx512:
-    push rbx
-    push rbp
-    push r12
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 40]
@@ -494,11 +511,12 @@ transpose_to_rows_8x4_avx512:
     add rcx, qword ptr [rdi + 64]
     dec qword ptr [rsp - 24]
     jnz .Ltranspose_to_rows_8x4_avx512.matrix
-    pop r12
-    pop rbp
-    pop rbx
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size transpose_to_rows_8x4_avx512, . - transpose_to_rows_8x4_avx512
 
 # transpose_to_rows_16x4_avx512, emitted by drupe_gen.emit.kernels.transpose.emit_transpose
@@ -508,10 +526,12 @@ transpose_to_rows_8x4_avx512:
 .hidden transpose_to_rows_16x4_avx512
 .type transpose_to_rows_16x4_avx512, @function
 transpose_to_rows_16x4_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 40]
@@ -613,12 +633,13 @@ transpose_to_rows_16x4_avx512:
     add rcx, qword ptr [rdi + 64]
     dec qword ptr [rsp - 24]
     jnz .Ltranspose_to_rows_16x4_avx512.matrix
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size transpose_to_rows_16x4_avx512, . - transpose_to_rows_16x4_avx512
 
 # transpose_to_rows_16x2_avx512, emitted by drupe_gen.emit.kernels.transpose.emit_transpose
@@ -628,6 +649,8 @@ transpose_to_rows_16x4_avx512:
 .hidden transpose_to_rows_16x2_avx512
 .type transpose_to_rows_16x2_avx512, @function
 transpose_to_rows_16x2_avx512:
+    .cfi_startproc
+    endbr64
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 40]
@@ -671,6 +694,7 @@ transpose_to_rows_16x2_avx512:
     jnz .Ltranspose_to_rows_16x2_avx512.matrix
     vzeroupper
     ret
+    .cfi_endproc
 .size transpose_to_rows_16x2_avx512, . - transpose_to_rows_16x2_avx512
 .section .rodata
 .p2align 6
@@ -684,6 +708,8 @@ transpose_to_rows_16x2_avx512:
 .hidden transpose_to_rows_16x3_avx512
 .type transpose_to_rows_16x3_avx512, @function
 transpose_to_rows_16x3_avx512:
+    .cfi_startproc
+    endbr64
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 40]
@@ -744,6 +770,7 @@ transpose_to_rows_16x3_avx512:
     jnz .Ltranspose_to_rows_16x3_avx512.matrix
     vzeroupper
     ret
+    .cfi_endproc
 .size transpose_to_rows_16x3_avx512, . - transpose_to_rows_16x3_avx512
 .section .rodata
 .p2align 6
@@ -758,9 +785,11 @@ transpose_to_rows_16x3_avx512:
 .hidden transpose_stream_16x4_avx512
 .type transpose_stream_16x4_avx512, @function
 transpose_stream_16x4_avx512:
-    push rbx
-    push rbp
-    push r12
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 32]
@@ -852,11 +881,18 @@ transpose_stream_16x4_avx512:
     add rcx, qword ptr [rdi + 64]
     dec qword ptr [rsp - 24]
     jnz .Ltranspose_stream_16x4_avx512.matrix
-    pop r12
-    pop rbp
-    pop rbx
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size transpose_stream_16x4_avx512, . - transpose_stream_16x4_avx512
 
 .section .note.GNU-stack, "", @progbits
+# The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
+.section .note.gnu.property, "a"
+.p2align 3
+.long 4, 16, 5
+.asciz "GNU"
+.long 0xc0000002, 4, 3, 0

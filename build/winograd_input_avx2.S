@@ -8,7 +8,9 @@
 .hidden winograd_input_2x2_avx2
 .type winograd_input_2x2_avx2, @function
 winograd_input_2x2_avx2:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov r8, qword ptr [rdi]
     # down each column, from the pixels to the points
     imul rdx, qword ptr [rdi + 16], 4
@@ -83,9 +85,10 @@ winograd_input_2x2_avx2:
     add rax, qword ptr [rsp - 16]
     dec qword ptr [rsp - 24]
     jnz .Lwinograd_input_2x2_avx2.row
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size winograd_input_2x2_avx2, . - winograd_input_2x2_avx2
 
 # winograd_input_4x4_avx2, emitted by drupe_gen.emit.kernels.winograd.emit_input
@@ -95,9 +98,11 @@ winograd_input_2x2_avx2:
 .hidden winograd_input_4x4_avx2
 .type winograd_input_4x4_avx2, @function
 winograd_input_4x4_avx2:
-    push rbx
-    push rbp
-    push r12
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     mov r8, qword ptr [rdi]
     vbroadcastss ymm9, [rip + .Lwinograd_input_4x4_avx2.constant0]
     vbroadcastss ymm10, [rip + .Lwinograd_input_4x4_avx2.constant1]
@@ -220,11 +225,12 @@ winograd_input_4x4_avx2:
     add rax, qword ptr [rsp - 16]
     dec qword ptr [rsp - 24]
     jnz .Lwinograd_input_4x4_avx2.row
-    pop r12
-    pop rbp
-    pop rbx
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size winograd_input_4x4_avx2, . - winograd_input_4x4_avx2
 .section .rodata
 .p2align 6
@@ -236,3 +242,9 @@ winograd_input_4x4_avx2:
 .Lwinograd_input_4x4_avx2.constant5: .fill 1, 4, 0x40290000
 
 .section .note.GNU-stack, "", @progbits
+# The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
+.section .note.gnu.property, "a"
+.p2align 3
+.long 4, 16, 5
+.asciz "GNU"
+.long 0xc0000002, 4, 3, 0

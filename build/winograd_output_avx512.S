@@ -8,7 +8,9 @@
 .hidden winograd_output_2x2_avx512
 .type winograd_output_2x2_avx512, @function
 winograd_output_2x2_avx512:
-    push rbx
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     # along each row, from the points to the work area
     mov r9, qword ptr [rdi + 8]
     sub r9, qword ptr [rdi]
@@ -100,9 +102,10 @@ winograd_output_2x2_avx512:
     add rax, qword ptr [rsp - 16]
     dec qword ptr [rsp - 24]
     jnz .Lwinograd_output_2x2_avx512.column
-    pop rbx
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size winograd_output_2x2_avx512, . - winograd_output_2x2_avx512
 
 # winograd_output_4x4_avx512, emitted by drupe_gen.emit.kernels.winograd.emit_output
@@ -112,11 +115,13 @@ winograd_output_2x2_avx512:
 .hidden winograd_output_4x4_avx512
 .type winograd_output_4x4_avx512, @function
 winograd_output_4x4_avx512:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
     vbroadcastss zmm11, [rip + .Lwinograd_output_4x4_avx512.constant0]
     vbroadcastss zmm12, [rip + .Lwinograd_output_4x4_avx512.constant1]
     vbroadcastss zmm13, [rip + .Lwinograd_output_4x4_avx512.constant2]
@@ -252,13 +257,14 @@ winograd_output_4x4_avx512:
     add rax, qword ptr [rsp - 16]
     dec qword ptr [rsp - 24]
     jnz .Lwinograd_output_4x4_avx512.column
-    pop r14
-    pop r13
-    pop r12
-    pop rbp
-    pop rbx
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
+    .cfi_endproc
 .size winograd_output_4x4_avx512, . - winograd_output_4x4_avx512
 .section .rodata
 .p2align 6
@@ -270,3 +276,9 @@ winograd_output_4x4_avx512:
 .Lwinograd_output_4x4_avx512.constant5: .fill 1, 4, 0x40580000
 
 .section .note.GNU-stack, "", @progbits
+# The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
+.section .note.gnu.property, "a"
+.p2align 3
+.long 4, 16, 5
+.asciz "GNU"
+.long 0xc0000002, 4, 3, 0

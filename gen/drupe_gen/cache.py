@@ -17,6 +17,10 @@ def cache_folder() -> Path:
     return Path(base, "drupe").absolute()
 
 
+def peachpy_folder() -> Path:
+    return cache_folder() / "peachpy-257881e"
+
+
 @contextmanager
 def installing(target: Path) -> Iterator[Path]:
     """An empty folder to fill, which becomes `target` whole or not at all."""

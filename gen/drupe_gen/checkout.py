@@ -4,15 +4,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from . import listings
+from .emit import has_peachpy, require_peachpy
 from .errors import GenError
-from .library import build_library
+from .library import build_library, write_compile_commands
 
 NATIVE = "runtime/drupe/_native"
+
+_PACKAGE = Path(__file__).resolve().parent
 
 
 def find_root() -> Path:
     """The source tree that this package runs from."""
-    root = Path(__file__).resolve().parents[2]
+    root = _PACKAGE.parents[1]
     if not (root / "templates/base").is_dir():
         raise GenError(
             "this Drupe is an installed copy, which cannot be regenerated: "
@@ -21,22 +24,31 @@ def find_root() -> Path:
     return root
 
 
+def shipped_root() -> Path:
+    """The folder with this Drupe's templates/ and build/, whether it is installed or a clone."""
+    installed = _PACKAGE.parent / "drupe/_native"
+    return installed if (installed / "build").is_dir() else find_root()
+
+
 def stale_files(root: Path) -> list[str]:
     """The files of `build/` that are not what the generator emits."""
     return listings.differences(root / "build", listings.generate())
 
 
 def regenerate(root: Path) -> list[str]:
-    """Runs the generator, and returns the files of `build/` that changed."""
+    """Runs the whole generator, and returns the files of `build/` that changed."""
     return listings.write(root / "build", listings.generate())
 
 
-def refresh(root: Path) -> None:
-    """Runs the generator if it has changed. Otherwise PeachPy is not needed."""
-    if listings.is_stale(root / "build"):
-        regenerate(root)
+def refresh(root: Path) -> list[str]:
+    """Regenerates the listings that were edited, or whose sources were. Only that needs PeachPy."""
+    build = root / "build"
+    if not has_peachpy() and (stale := listings.stale(build)):
+        require_peachpy(f"build/{stale[0]} or its generator was edited, and regenerating it")
+    return listings.write(build, listings.generate(reusing=build))
 
 
 def build(root: Path, flags: Sequence[str] = ()) -> Path:
     """Builds the library where the tree's own `drupe` package looks for it."""
+    write_compile_commands(root)
     return build_library(root, root / "build", root / NATIVE, flags)

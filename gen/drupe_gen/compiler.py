@@ -15,6 +15,7 @@ from functools import cache
 from pathlib import Path
 
 from .cache import cache_folder
+from .catalog import FAMILIES, MODULES
 from .errors import GenError
 
 # Listings are plain assembly: the C preprocessor would misread their comments.
@@ -39,6 +40,23 @@ def run_compiler(*arguments: str | Path) -> None:
     done = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise GenError(f"the C compiler failed:\n{done.stderr}")
+
+
+def link(*arguments: str | Path) -> None:
+    """As run_compiler. If a family has no twin, it says what to write."""
+    try:
+        run_compiler(*arguments)
+    except GenError as error:
+        missing = re.search(r"undefined (?:reference to|symbol:?) \W?(\w+)_twin\b", str(error))
+        family = next((f for f in FAMILIES if missing and f.name == missing[1]), None)
+        if family is None:
+            raise
+        indices = "".join(f", int {index}" for index in family.table)
+        raise GenError(
+            f"the family {family.name} has no portable twin. Write "
+            f"void {family.name}_twin(const {family.args.name} *args, int lanes{indices}) "
+            f"in templates/twins/{MODULES[family.name].rpartition('.')[2]}.c"
+        ) from None
 
 
 @cache

@@ -3,7 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
+from .errors import GenError
 from .isa import Isa
+
+_SIZES = {"float": 4, "double": 8}
+_SIZES |= {f"{sign}int{8 * size}_t": size for size in (1, 2, 4, 8) for sign in ("", "u")}
 
 
 @dataclass(frozen=True)
@@ -14,7 +18,14 @@ class Field:
 
     @property
     def size(self) -> int:
-        return 4 if self.ctype in ("float", "int32_t", "uint32_t") else 8
+        if self.ctype.endswith("*"):
+            return 8
+        if self.ctype not in _SIZES:
+            raise GenError(
+                f"the field {self.name} has the type {self.ctype!r}, whose size is not known: "
+                f"use a pointer, or one of {', '.join(_SIZES)}"
+            )
+        return _SIZES[self.ctype]
 
 
 @dataclass(frozen=True)

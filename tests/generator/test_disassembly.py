@@ -3,7 +3,6 @@
 What was asked for is read from PeachPy's objects, so that a fault of the printer cannot hide.
 """
 
-import importlib
 import platform
 import struct
 import subprocess
@@ -17,11 +16,11 @@ from peachpy.x86_64.pseudo import LABEL, Label
 from peachpy.x86_64.registers import MaskedRegister, Register
 
 from drupe_gen.catalog import FAMILIES
+from drupe_gen.emit import assembly_file, emitter_of
 from drupe_gen.emit.asm.assembler import Assembler
 from drupe_gen.emit.asm.syntax import at, spread
 from drupe_gen.isa import AVX512, ISAS
 from drupe_gen.library import run_compiler
-from drupe_gen.listings import assembly_file
 from drupe_gen.model import Struct
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the kernels are x86's")
@@ -80,6 +79,7 @@ class Comparison:
         # A jump to alignment's padding counts as a jump to what follows it.
         self.found, self.positions = [], {}
         decoded = image.decode(asm.name)
+        assert decoded.pop(0).mnemonic == iced.Mnemonic.ENDBR64
         saved = []
         while decoded[0].mnemonic == iced.Mnemonic.PUSH:
             saved.append(("pop", decoded.pop(0).op0_register))
@@ -137,11 +137,13 @@ class Comparison:
         )
 
 
-@pytest.mark.parametrize("target", ISAS, ids=lambda isa: isa.name)
-@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.name)
+@pytest.mark.parametrize(
+    ("family", "target"),
+    [(family, isa) for family in FAMILIES for isa in ISAS if list(family.kernels(isa))],
+    ids=lambda value: value.name,
+)
 def test_objects_hold_what_was_asked_for(family, target, tmp_path):
-    module, function = family.emitter.split(".")
-    emitter = getattr(importlib.import_module(f"drupe_gen.emit.kernels.{module}"), function)
+    emitter = emitter_of(family)
     image = Image(BUILD / f"{family.name}_{target.name}.S", tmp_path)
     kernels = list(family.kernels(target))
     assert set(image.functions) == {kernel.name for kernel in kernels}
@@ -150,6 +152,10 @@ def test_objects_hold_what_was_asked_for(family, target, tmp_path):
         with asm.stream:
             emitter(asm, **kernel.options)
         assert list(Comparison(asm, image).differences()) == [], kernel.name
+        body = [
+            i for i in image.decode(kernel.name) if MNEMONICS[i.mnemonic] not in ("push", "pop")
+        ]
+        assert iced.Register.RSP not in {i.op0_register for i in body}, "unwinding would fail"
 
 
 @pytest.mark.parametrize(

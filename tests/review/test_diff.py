@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from drupe_gen import listings
 from drupe_gen.errors import GenError
+from drupe_gen.manifest import Sources
 from drupe_gen.review import compare, machine_code, mca, sources
 from drupe_gen.review.edits import find_edits, size
 from drupe_gen.review.figures import profile
@@ -295,7 +295,7 @@ write = lambda build, text: (build / "a.S").write_text(text)"""
 
 def test_only_a_stale_working_tree_is_regenerated(drupe):
     write_files(drupe.folder, {**generator(DOT), "build/a.S": DOT})
-    manifest = {"source_hash": listings.source_hash(drupe.folder / sources.GENERATOR)}
+    manifest = {"source_hash": Sources(drupe.folder / sources.GENERATOR).whole_hash()}
     write_files(drupe.folder, {"build/manifest.json": json.dumps(manifest)})
     commit()
     write_files(drupe.folder, {"build/a.S": COSMETIC["a label"]})

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..compiler import AS_ASSEMBLY, Objects, run_compiler
+from ..compiler import AS_ASSEMBLY, Objects, link
 from ..errors import GenError
 from ..render import render
 from .bochs import Bochs
@@ -101,11 +101,11 @@ class Checker:
 
     def _execute(self, objects: list[Path], program: Path, bochs: Bochs | None) -> str:
         if bochs is None:
-            run_compiler("-no-pie", *self._compile([_PROGRAM / "linux.c"]), *objects, "-o", program)
+            link("-no-pie", *self._compile([_PROGRAM / "linux.c"]), *objects, "-o", program)
             done = subprocess.run([program], stdin=subprocess.DEVNULL, capture_output=True)
             return (done.stdout + done.stderr).decode(errors="replace")
         platform = self._compile([_PROGRAM / "boot.S", _PROGRAM / "bare.c"])
-        run_compiler("-no-pie", *_BARE_LINK, *platform, *objects, "-o", program)
+        link("-no-pie", *_BARE_LINK, *platform, *objects, "-o", program)
         subprocess.run(["objcopy", "-O", "binary", program], check=True)
         return bochs.boot(program)
 

@@ -1,6 +1,5 @@
 """Fetches listings and templates from a folder, a git revision or the working tree."""
 
-import json
 import os
 import re
 import subprocess
@@ -10,16 +9,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from .. import listings
+from .. import manifest
 from ..errors import GenError
+from ..manifest import Manifest
 from .listing import Routine, decode_text, read_listings
 
 GENERATOR = "gen/drupe_gen"
 _REGENERATE = """\
 import pathlib, sys
 from drupe_gen import errors, listings
+build = pathlib.Path("build")
+reuse = [build] if listings.generate.__code__.co_argcount else []  # release 0.1 emits all
 try:
-    listings.write(pathlib.Path("build"), listings.generate())
+    listings.write(build, listings.generate(*reuse))
 except errors.GenError as error:
     sys.exit(str(error))
 """
@@ -98,10 +100,10 @@ def working_tree() -> Snapshot:
     root = find_root() or Path.cwd()
     build, notes = Path(os.path.relpath(root / "build")), []
     if (root / GENERATOR).is_dir():
-        recorded = _recorded_hash(build) if _has_listings(build) else "none"
+        recorded = Manifest.read(build) if _has_listings(build) else Manifest("none")
         if recorded is None:
-            notes.append(f"{build / listings.MANIFEST} is unreadable: the listings may be stale.")
-        elif recorded != listings.source_hash(root / GENERATOR):
+            notes.append(f"{build / manifest.FILE} is unreadable: the listings may be stale.")
+        elif not recorded.is_from(root / GENERATOR):
             _regenerate(root)
             notes.append("The generator had changed, so the listings were regenerated.")
     return from_folder(build, "working tree", tuple(notes))
@@ -131,13 +133,6 @@ def _regenerate(root: Path) -> None:
             f"the generator has changed, and regenerating build/ failed: {reason}. "
             "To read the listings as they are, name that folder"
         )
-
-
-def _recorded_hash(build: Path) -> str | None:
-    try:
-        return str(json.loads(decode_text((build / listings.MANIFEST).read_bytes()))["source_hash"])
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
 
 
 def _has_listings(folder: Path) -> bool:

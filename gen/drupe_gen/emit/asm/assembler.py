@@ -25,7 +25,8 @@ class Assembler:
     """Collects the PeachPy instructions issued inside `with assembler.stream`.
 
     The argument struct's address stays in rdi. The listing saves the callee-saved registers that
-    were taken, and ends with vzeroupper and ret.
+    were taken, and ends with vzeroupper and ret. Its unwind table holds only while the emitter
+    leaves rsp alone.
     """
 
     def __init__(self, name: str, isa: Isa, args: Struct) -> None:
@@ -137,15 +138,23 @@ class Assembler:
         lines = [f"# {self.name}, emitted by {origin}", ".text", ".p2align 6"]
         lines += [f".globl {self.name}", *([f".hidden {self.name}"] if hidden else [])]
         lines += [f".type {self.name}, @function", f"{self.name}:"]
-        lines += [f"    push {name}" for name in saved]
+        lines += ["    .cfi_startproc", "    endbr64"]  # it is called through a pointer
+        for name in saved:
+            lines.append(f"    push {name}; .cfi_adjust_cfa_offset 8; .cfi_rel_offset {name}, 0")
         for item in self.stream:
             if isinstance(item, LABEL):
                 lines.append(f"{local_name(self.name, item.operands[0])}:")
             else:
                 text = item if isinstance(item, str) else format_instruction(item, self.name)
                 lines.append(f"    {text}")
-        lines += [f"    pop {name}" for name in reversed(saved)]
-        lines += ["    vzeroupper", "    ret", f".size {self.name}, . - {self.name}"]
+        for name in reversed(saved):
+            lines.append(f"    pop {name}; .cfi_adjust_cfa_offset -8; .cfi_restore {name}")
+        lines += [
+            "    vzeroupper",
+            "    ret",
+            "    .cfi_endproc",
+            f".size {self.name}, . - {self.name}",
+        ]
         return "\n".join(lines + self._constant_lines()) + "\n"
 
     def _constant_lines(self) -> list[str]:
