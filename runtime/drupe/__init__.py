@@ -43,7 +43,7 @@ __all__ = [
 ]
 
 try:
-    from . import _released_names  # noqa: F401
+    from . import _released_names, onnx  # noqa: F401
     from .arrays.conv import Conv, conv, conv_backward, conv_transpose, conv_transpose_backward
     from .arrays.packing import pack, unpack
     from .arrays.rnn import *  # noqa: F403

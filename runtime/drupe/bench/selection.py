@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "what",
         nargs="*",
         metavar="WHAT",
-        help=f"a suite, a file of shapes, or a shape such as {EXAMPLES}",
+        help=f"a suite, an ONNX file, a file of shapes, or a shape such as {EXAMPLES}",
     )
     parser.add_argument(
         "-t", "--threads", type=_counts, metavar="N,...", help="default: all that Drupe would use"
@@ -44,6 +44,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--training", action="store_true", help="take a training step for a forward pass"
     )
+    parser.add_argument(
+        "--input",
+        action="append",
+        help="of a model: NAME=1x3x224x224, NAME=FILE.npy or FILE.npz; default MODEL.npz",
+    )
+    parser.add_argument("--precision", choices=("f32", "bf16"), help="of a model")
     parser.add_argument("--time", type=_seconds, metavar="SECONDS", help="to spend on each case")
     parser.add_argument("--no-progress", action="store_true", help="show no progress bar")
 
@@ -119,6 +125,7 @@ def _adjusted(suite: Suite, args: argparse.Namespace) -> list[Case]:
     cases = []
     for batch in args.batch or [None]:
         options = {"batch": batch, "layout": args.layout, "training": args.training}
+        options |= {"input": tuple(args.input or ()), "precision": args.precision}
         given = {name: value for name, value in options.items() if value}
         cases += [case.adjusted(**given) for case in suite.cases()]
     return [case for case in dict.fromkeys(cases) if wanted(args, case.name, str(case.shape))]

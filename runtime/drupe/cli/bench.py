@@ -23,8 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--peer",
         type=str.lower,
-        choices=(*PEERS, "auto"),
-        help="time another library beside Drupe; auto takes those of each suite's targets",
+        choices=(*PEERS, "fastest", "auto"),
+        help="time another library beside Drupe; auto takes those of each suite's targets, and "
+        "fastest the faster of ONNX Runtime and OpenVINO for each model",
     )
     parser.add_argument(
         "--against",

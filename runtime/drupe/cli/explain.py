@@ -1,20 +1,37 @@
 """`drupe explain`."""
 
 import argparse
+import os
+from pathlib import Path
 
 import drupe
 
+from ..graph.samples import example_inputs
 from ..shapes import EXAMPLES, ConvShape, LSTMShape, parse_shape
+from . import _model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("shape", nargs="+", help=f"such as {EXAMPLES}")
+    parser.add_argument("shape", nargs="+", help=f"a model's file, or a shape such as {EXAMPLES}")
     parser.add_argument("--layout", default="any", help="src's format tag (default: any)")
     parser.add_argument("--threads", type=int, help="plan for this many threads")
     parser.add_argument("--backward", action="store_true", help="explain the backward passes too")
     conv = parser.add_argument_group("for a convolution")
     conv.add_argument("--dtype", choices=("f32", "i32"), default="f32")
-    conv.add_argument("--algorithm", choices=("direct", "winograd", "auto"), default="direct")
+    conv.add_argument(
+        "--algorithm",
+        choices=("direct", "winograd", "paired", "auto"),
+        help="default: direct, and auto for a model",
+    )
+    model = parser.add_argument_group("for a model")
+    model.add_argument(
+        "--input",
+        action="append",
+        default=[],
+        help="NAME=1x3x224x224, NAME=FILE.npy or FILE.npz; default MODEL.npz, or the declared dims",
+    )
+    model.add_argument("--profile", action="store_true", help="time each step")
+    _model.add_arguments(model)
 
 
 def _conv(shape: ConvShape, args: argparse.Namespace) -> list[drupe.Primitive]:
@@ -25,7 +42,7 @@ def _conv(shape: ConvShape, args: argparse.Namespace) -> list[drupe.Primitive]:
         stride=shape.stride,
         padding=shape.padding,
         dilation=shape.dilation,
-        algorithm=args.algorithm,
+        algorithm=args.algorithm or "direct",
     )
     if not args.backward:
         return [forward]
@@ -33,7 +50,7 @@ def _conv(shape: ConvShape, args: argparse.Namespace) -> list[drupe.Primitive]:
 
 
 def _lstm(shape: LSTMShape, args: argparse.Namespace) -> list[drupe.Primitive]:
-    if args.algorithm != "direct":
+    if args.algorithm not in (None, "direct"):
         raise drupe.InvalidArgument("--algorithm is for convolutions")
     projection = shape.weights_projection_dims
     forward = drupe.LSTMForward(
@@ -47,10 +64,26 @@ def _lstm(shape: LSTMShape, args: argparse.Namespace) -> list[drupe.Primitive]:
     return [forward, drupe.LSTMBackward(forward)] if args.backward else [forward]
 
 
+def _explain_model(path: Path, args: argparse.Namespace) -> str:
+    if args.backward or args.layout != "any" or args.dtype != "f32":
+        raise drupe.InvalidArgument("--backward, --layout and --dtype are not for a model")
+    model = _model.load(path, args)
+    inputs = example_inputs(path, model.inputs, [*args.shape[1:], *args.input])
+    return str(model.profile(inputs)) if args.profile else model.explain(inputs)
+
+
 def run(args: argparse.Namespace) -> int:
-    shape = parse_shape(" ".join(args.shape))
     if args.threads is not None:
         drupe.set_num_threads(args.threads)
+    path = Path(args.shape[0])
+    if path.suffix.lower() == ".onnx" or os.path.isfile(path):
+        print(_explain_model(path, args))
+        return 0
+    if args.input or args.profile or args.calibration or args.precision != "f32":
+        raise drupe.InvalidArgument(
+            "--input, --profile, --precision and --calibration need a model"
+        )
+    shape = parse_shape(" ".join(args.shape))
     primitives = _conv(shape, args) if isinstance(shape, ConvShape) else _lstm(shape, args)
     print("\n\n".join(primitive.explain() for primitive in primitives))
     return 0

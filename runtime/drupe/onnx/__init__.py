@@ -1,1 +1,43 @@
-"""ONNX files: the importer, and a stand-in for ONNX Runtime's Python interface."""
+"""ONNX files: the importer, and a stand-in for ONNX Runtime's Python interface.
+
+`import drupe.onnx as onnxruntime` serves common programs. The onnx package is imported only when a
+model is read.
+"""
+
+from .options import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+)
+from .session import (
+    InferenceSession,
+    IOBinding,
+    ModelMetadata,
+    NodeArg,
+    disable_telemetry_events,
+    get_all_providers,
+    get_available_providers,
+    get_device,
+    set_default_logger_severity,
+    set_default_logger_verbosity,
+)
+
+__all__ = [
+    "ExecutionMode",
+    "ExecutionOrder",
+    "GraphOptimizationLevel",
+    "IOBinding",
+    "InferenceSession",
+    "ModelMetadata",
+    "NodeArg",
+    "RunOptions",
+    "SessionOptions",
+    "disable_telemetry_events",
+    "get_all_providers",
+    "get_available_providers",
+    "get_device",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
+]

@@ -9,7 +9,7 @@ import onnx
 from ..errors import Error, InvalidArgument, Unsupported
 from ..graph.ir import Node
 from . import schemas
-from .numpy_ops import OPERATORS
+from .numpy_ops import OPERATORS, noise
 from .tensors import CODES
 
 
@@ -21,6 +21,8 @@ class Fallback:
     def __init__(self, node: Node, version: int, domain: str) -> None:
         self.op, self.name, self.version, self.domain = node.op, node.name, version, domain
         self.attributes = dict(node.attributes)
+        if self.op.startswith("Random"):
+            self.attributes["seed"] = noise.stream(self.attributes.get("seed"))
         self.outputs = [(value is not None, value and value.dtype) for value in node.outputs]
         self.evaluators: dict[tuple[bool, ...], Any] = {}
 

@@ -90,8 +90,6 @@ def _about(what: str) -> Iterator[None]:
 def _opsets(imports: Sequence[Proto]) -> dict[str, int]:
     opsets = {"" if each.domain == "ai.onnx" else each.domain: each.version for each in imports}
     version = opsets.get("", schemas.LATEST)
-    if version < limits.OLDEST_OPSET:
-        raise Unsupported(f"opset {version} is older than {limits.OLDEST_OPSET}, the oldest read")
     if version > schemas.LATEST:
         raise Unsupported(f"opset {version} is newer than the onnx package's {schemas.LATEST}")
     return opsets
@@ -208,6 +206,10 @@ class _Importer:
         schema = schemas.find(op, version, domain)
         if schema is None and (domain, op) not in contrib.RULES:
             raise Unsupported(f"no such operator is known in {domain or 'opset'} {version}")
+        if schema and not domain and version < limits.OLDEST_OPSET:
+            oldest = schemas.find(op, limits.OLDEST_OPSET)
+            if not oldest or oldest.source.since_version != schema.source.since_version:
+                raise Unsupported(f"its form before opset {limits.OLDEST_OPSET} is not offered")
 
         outputs = [Value(f"{scope.prefix}{name}") if name else None for name in names]
         node = Node(op, inputs, outputs, name=add.name)
@@ -221,7 +223,7 @@ class _Importer:
             node.attributes[name] = self.attribute(attribute, node, written_in)
         if schema is None:
             return contrib.spell_out(add, node, domain)
-        if op == "Cast" and "to" in node.attributes:
+        if op in ("Cast", "BitCast") and "to" in node.attributes:
             node.attributes["to"] = dtype_of(node.attributes["to"])
         schema.check(node)
         if op == "Constant":

@@ -11,7 +11,7 @@ def prepare(threads: int) -> str:
     return str(openvino.__version__).partition("-")[0]
 
 
-def compiled(model: str | bytes, precision: str = "f32") -> Any:
+def compiled(model: str | bytes, precision: str = "f32", shapes: Any = None) -> Any:
     """Of a model's path or bytes, for the least latency. Left alone, it may compute in bf16."""
     core = openvino.Core()
     options = {
@@ -19,4 +19,7 @@ def compiled(model: str | bytes, precision: str = "f32") -> Any:
         "INFERENCE_NUM_THREADS": thread_count(),
         "INFERENCE_PRECISION_HINT": precision,
     }
-    return core.compile_model(core.read_model(model), "CPU", options)
+    read = core.read_model(model)
+    if shapes:
+        read.reshape({name: openvino.PartialShape(list(dims)) for name, dims in shapes.items()})
+    return core.compile_model(read, "CPU", options)

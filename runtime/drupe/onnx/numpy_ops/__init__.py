@@ -1,10 +1,33 @@
-"""Operators for which onnx.reference is too slow for real sizes, or ignores an attribute.
+"""Operators for which onnx.reference is too slow at real sizes, or ignores an attribute.
 
 Each takes a node's inputs by place and its attributes by name. It returns an array, a tuple of
 them, or NotImplemented to leave the case to onnx.reference.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-OPERATORS: dict[str, Callable[..., Any]] = {}
+from . import indexing, noise, recurrent, sampling, windows
+
+OPERATORS: dict[str, Callable[..., Any]] = {
+    "AveragePool": windows.average_pool,
+    "ConvTranspose": windows.conv_transpose,
+    "GRU": recurrent.gru,
+    "GatherElements": indexing.gather_elements,
+    "GatherND": indexing.gather_nd,
+    "GridSample": sampling.grid_sample,
+    "LRN": windows.local_response_normalization,
+    "LSTM": recurrent.lstm,
+    "MaxPool": windows.max_pool,
+    "NonMaxSuppression": indexing.non_max_suppression,
+    "RNN": recurrent.rnn,
+    "RandomNormal": partial(noise.normal, None),
+    "RandomNormalLike": noise.normal,
+    "RandomUniform": partial(noise.uniform, None),
+    "RandomUniformLike": noise.uniform,
+    "Resize": sampling.resize,
+    "ReverseSequence": indexing.reverse_sequence,
+    "ScatterElements": indexing.scatter_elements,
+    "ScatterND": indexing.scatter_nd,
+}

@@ -1,0 +1,90 @@
+"""Operators that pick or place elements by index."""
+
+from typing import Any
+
+import numpy as np
+
+from ...graph.ir import Array
+
+_COMBINE = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+
+
+def _elements(data: Array, indices: Array, axis: int) -> tuple[Array, ...]:
+    if indices.ndim != data.ndim:
+        raise ValueError("data and indices must have the same rank")
+    index = list(np.indices(indices.shape, sparse=True))
+    index[axis] = indices
+    return tuple(index)
+
+
+def _scatter(data: Array, index: tuple[Array, ...], updates: Array, reduction: str) -> Any:
+    result = data.copy()
+    if reduction == "none":
+        result[index] = updates
+    elif reduction in _COMBINE:
+        _COMBINE[reduction].at(result, index, updates)
+    else:
+        return NotImplemented
+    return result
+
+
+def gather_elements(data: Array, indices: Array, *, axis: int = 0) -> Any:
+    return data[_elements(data, indices, axis)]
+
+
+def scatter_elements(
+    data: Array, indices: Array, updates: Array, *, axis: int = 0, reduction: str = "none"
+) -> Any:
+    return _scatter(data, _elements(data, indices, axis), updates, reduction)
+
+
+def gather_nd(data: Array, indices: Array, *, batch_dims: int = 0) -> Any:
+    batches = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
+    return data[(*batches, *np.moveaxis(indices, -1, 0))]
+
+
+def scatter_nd(data: Array, indices: Array, updates: Array, *, reduction: str = "none") -> Any:
+    if not indices.shape[-1]:
+        return NotImplemented
+    return _scatter(data, tuple(np.moveaxis(indices, -1, 0)), updates, reduction)
+
+
+def reverse_sequence(x: Array, lengths: Array, *, batch_axis: int = 1, time_axis: int = 0) -> Any:
+    by_time = np.moveaxis(x, (time_axis, batch_axis), (0, 1))
+    if lengths.shape != by_time.shape[1:2] or np.any((lengths < 0) | (lengths > len(by_time))):
+        raise ValueError(f"each sequence needs a length from 0 to {len(by_time)}")
+    steps = np.arange(len(by_time))[:, None]
+    sources = np.where(steps < lengths, lengths - 1 - steps, steps)
+    return np.moveaxis(by_time[sources, np.arange(len(lengths))], (0, 1), (time_axis, batch_axis))
+
+
+def non_max_suppression(
+    boxes: Array,
+    scores: Array,
+    most: Array | None = None,
+    overlap: Array | None = None,
+    least_score: Array | None = None,
+    *,
+    center_point_box: int = 0,
+) -> Any:
+    first, second = boxes[..., :2], boxes[..., 2:]
+    if center_point_box:
+        first, second = first - second / 2, first + second / 2
+    lows, highs = np.minimum(first, second), np.maximum(first, second)
+    areas = (highs - lows).prod(-1)
+    limit, allowed = (0 if each is None else each.item() for each in (most, overlap))
+    chosen = []
+    for image, kind in np.ndindex(scores.shape[:2]):
+        low, high, area, score = lows[image], highs[image], areas[image], scores[image, kind]
+        left = np.argsort(-score, kind="stable")
+        if least_score is not None:
+            left = left[score[left] > least_score.reshape(())]
+        for _ in range(limit):
+            if not left.size:
+                break
+            best, left = left[0], left[1:]
+            chosen.append((image, kind, best))
+            sides = np.minimum(high[best], high[left]) - np.maximum(low[best], low[left])
+            common = np.maximum(sides, 0).prod(-1)
+            left = left[~(common / (area[best] + area[left] - common) > allowed)]
+    return np.array(chosen, np.int64).reshape(-1, 3)

@@ -1,0 +1,132 @@
+"""Operators that slide a window, computed one tap at a time over the whole tensor."""
+
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...graph.ir import Array
+
+
+class _Axis(NamedTuple):
+    kernel: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+
+    @property
+    def span(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    def padded(self, total: int, auto_pad: str) -> "_Axis":
+        before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+        return self._replace(before=before, after=total - before)
+
+
+def _axes(
+    kernel: Sequence[int], strides: Any = (), dilations: Any = (), pads: Any = ()
+) -> list[_Axis]:
+    n = len(kernel)
+    pads = pads or (0,) * 2 * n
+    columns = kernel, strides or (1,) * n, dilations or (1,) * n, pads[:n], pads[n:]
+    axes = [_Axis(*row) for row in zip(*columns, strict=True)]
+    if any(min(axis[:3]) < 1 or min(axis[3:]) < 0 for axis in axes):
+        raise ValueError("kernel, strides and dilations must be positive, and pads not negative")
+    return axes
+
+
+def _taps(axes: Sequence[_Axis], counts: Sequence[int]) -> Iterator[tuple[Any, Any]]:
+    """Each tap, with the index of what it meets in a padded tensor."""
+    for tap in np.ndindex(*(axis.kernel for axis in axes)):
+        index = (
+            slice(k * axis.dilation, k * axis.dilation + count * axis.stride, axis.stride)
+            for k, axis, count in zip(tap, axes, counts, strict=True)
+        )
+        yield tap, (..., *index)
+
+
+def _pooled(
+    x: Array,
+    padding: Any,
+    beyond: Any,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    **window: Any,
+) -> Iterator[Array]:
+    """What each tap meets. With ceil_mode, a window may reach beyond the padding."""
+    axes, counts = _axes(kernel_shape, **window), []
+    for n, (axis, size) in enumerate(zip(axes, x.shape[2:], strict=True)):
+        if auto_pad.startswith("SAME"):
+            total = (size - 1) // axis.stride * axis.stride + axis.span - size
+            axes[n] = axis = axis.padded(max(total, 0), auto_pad)
+        room = size + axis.before + axis.after - axis.span
+        count = (room + (axis.stride - 1) * bool(ceil_mode)) // axis.stride + 1
+        if ceil_mode and (count - 1) * axis.stride >= size + axis.before:
+            count -= 1
+        if count < 1 or max(axis.before, axis.after) >= axis.span:
+            raise ValueError("the window does not fit the input and its padding")
+        counts.append(count)
+    x = np.pad(x, [(0, 0)] * 2 + [axis[3:] for axis in axes], constant_values=padding)
+    if ceil_mode:
+        x = np.pad(x, [(0, 0)] * 2 + [(0, axis.stride) for axis in axes], constant_values=beyond)
+    return (x[index] for _, index in _taps(axes, counts))
+
+
+def max_pool(x: Array, *, storage_order: int = 0, **window: Any) -> Any:
+    least = np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf
+    return reduce(np.maximum, _pooled(x, least, least, **window))
+
+
+def average_pool(x: Array, *, count_include_pad: int = 0, **window: Any) -> Any:
+    x = x.astype(np.promote_types(x.dtype, np.float32), copy=False)
+    ones = np.ones((1, 1, *x.shape[2:]), x.dtype)
+    counts = sum(_pooled(ones, bool(count_include_pad), 0, **window))
+    return sum(_pooled(x, 0, 0, **window)) / counts
+
+
+def conv_transpose(
+    x: Array,
+    w: Array,
+    b: Array | None = None,
+    *,
+    group: int = 1,
+    auto_pad: str = "NOTSET",
+    kernel_shape: Sequence[int] = (),
+    output_padding: Sequence[int] = (),
+    output_shape: Sequence[int] = (),
+    **window: Any,
+) -> Any:
+    axes, sizes = _axes(w.shape[2:], **window), x.shape[2:]
+    whole, kept = [], []
+    for n, (axis, size) in enumerate(zip(axes, sizes, strict=True)):
+        full = (size - 1) * axis.stride + axis.span + (output_padding[n] if output_padding else 0)
+        if output_shape or auto_pad.startswith("SAME"):
+            wanted = output_shape[n - len(axes)] if output_shape else size * axis.stride
+            axis = axis.padded(max(full - wanted, 0), auto_pad)
+            full = max(full, wanted)
+        whole.append(full)
+        kept.append(slice(axis.before, full - axis.after))
+    channels = group * w.shape[1]
+    y = np.zeros((len(x), channels, *whole), np.promote_types(x.dtype, np.float32))
+    columns = x.reshape(len(x), group, x.shape[1] // group, np.prod(sizes)).astype(y.dtype)
+    grouped = w.reshape(group, -1, *w.shape[1:]).swapaxes(1, 2)
+    for tap, index in _taps(axes, sizes):
+        rows = np.ascontiguousarray(grouped[(..., *tap)], y.dtype)
+        y[index] += (rows @ columns).reshape(len(x), channels, *sizes)
+    y = y[(..., *kept)]
+    return y if b is None else y + b.reshape(-1, *[1] * len(axes))
+
+
+def local_response_normalization(
+    x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Any:
+    x = x.astype(np.promote_types(x.dtype, np.float32), copy=False)
+    padding = [(0, 0), ((size - 1) // 2, size // 2)] + [(0, 0)] * (x.ndim - 2)
+    squares = np.pad(np.square(x), padding)
+    return (
+        x / (bias + alpha / size * sum(squares[:, k : k + x.shape[1]] for k in range(size))) ** beta
+    )
