@@ -45,7 +45,7 @@ def race(sides: Sequence[Sequence[Contender]], seconds: float) -> list[Timing]:
                 wait_for_idle_threads()
             for timing in side:
                 time_block = timing.contender.time_block or partial(
-                    time_calls, timing.contender.run
+                    _time_block, timing.contender.run
                 )
                 timing.blocks.append(time_block(block, quickest < LONG_CALL))
         rounds += 1
@@ -73,7 +73,7 @@ def speedup(own: Timing, other: Timing) -> tuple[float, float]:
     return middle, (high - low) / 2
 
 
-def time_calls(run: Callable[[], object], seconds: float, warm_up: bool) -> float:
+def _time_block(run: Callable[[], object], seconds: float, warm_up: bool) -> float:
     """The median time of a call. The warm-up wakes the pool and brings the data to the caches."""
     end = perf_counter() + seconds
     if warm_up:

@@ -16,7 +16,7 @@ from ...graph.model import Port
 from ...graph.samples import example_inputs
 from ..cases import Case, Contender, Suite, Tensors
 from ..placement import wait_for_idle_threads
-from ..timing import time_calls
+from ..timing import _time_block
 
 FOLDER_VARIABLE = "DRUPE_MODELS"
 # Of an output's largest value. Rounding to 8 bits turns the least difference into a whole step.
@@ -109,7 +109,7 @@ class ModelCase(Case):
 def _after_a_pause(run: Callable[[], object], seconds: float, warm_up: bool) -> float:
     """One peer's threads must have stopped spinning before the other is timed."""
     wait_for_idle_threads()
-    return time_calls(run, seconds, warm_up)
+    return _time_block(run, seconds, warm_up)
 
 
 def _unfused(path: Path, inputs: Tensors) -> Any:

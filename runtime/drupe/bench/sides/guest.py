@@ -53,6 +53,6 @@ def results(index: int) -> Any:
 
 def time_block(index: int, seconds: float, warm_up: bool) -> float:
     placement.keep_workers_apart()
-    time = timing.time_calls(_contenders[index].run, seconds, warm_up)
+    time = timing._time_block(_contenders[index].run, seconds, warm_up)
     placement.wait_for_idle_threads()
     return time
