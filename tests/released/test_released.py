@@ -1,0 +1,102 @@
+"""What was released keeps working. A release wrote each folder here, which never changes."""
+
+import json
+import pickle
+from pathlib import Path
+
+import interface
+import numpy as np
+import pytest
+
+import drupe
+from drupe.bench import tuning
+from drupe.bench.runner import cpu_name
+from drupe.cli import main
+from support.back_ends import environment, require_back_end
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/interface.json"))
+pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+
+
+def pinned(release):
+    return json.loads((release / "interface.json").read_text())
+
+
+def unpickled(release, name):
+    return pickle.loads((release / f"{name}.pickle").read_bytes())
+
+
+def leaves(result):
+    return [x for part in result for x in leaves(part)] if isinstance(result, tuple) else [result]
+
+
+def check_results(stored):
+    for name, (layer, x, expected) in stored.items():
+        for got, want in zip(leaves(layer(x)), leaves(expected), strict=True):
+            np.testing.assert_allclose(got, want, atol=2e-5, err_msg=name, strict=True)
+
+
+@pytest.mark.parametrize("module", ["drupe", "drupe.torch"])
+def test_python_calls(release, module):
+    pytest.importorskip(module)
+    today = interface.python(module)
+    for name, old in pinned(release)[module].items():
+        assert name in today
+        if old is None:
+            continue
+        new = today[name]
+        by_position = [p for p in old if "POSITIONAL" in p[1]]
+        assert [p[:2] for p in new[: len(by_position)]] == [p[:2] for p in by_position], name
+        defaults = {p[0]: p[2:] for p in new}
+        assert all(p[0] in defaults and p[2:] in ([], defaults[p[0]]) for p in old), name
+        required = {p[0] for p in new if len(p) == 2 and "VAR" not in p[1]}
+        assert required <= {p[0] for p in old}, name
+
+
+def test_c_constants_functions_and_structs(release):
+    today, old = interface.c(), pinned(release)["c"]
+    assert {name: today.get(name) for name in old} == old
+
+
+def test_command_line(release):
+    commands = {part: flags for part, flags in pinned(release).items() if " " in part}
+    for part, flags in commands.items():
+        today = interface.command(part.split()[1])
+        for flag, choices in flags.items():
+            assert (today[flag] is None) == (choices is None), (part, flag)
+            assert not today[flag] or (choices and set(choices) <= set(today[flag])), (part, flag)
+
+
+def test_pickled_layers(release, isa):
+    check_results(unpickled(release, "arrays"))
+
+
+def test_pickled_layouts(release):
+    descs, memory, values = unpickled(release, "layouts")
+    assert [(repr(md), md.size) for md, *_ in descs] == [tuple(rest) for _, *rest in descs]
+    assert np.array_equal(memory.numpy(), values)
+
+
+def test_pickled_models(release):
+    with pytest.importorskip("torch").no_grad():
+        check_results(unpickled(release, "models"))
+
+
+def test_saved_results(release, capsys):
+    assert main(["bench", "--load", str(release / "results.json"), "--format", "json"]) == 0
+    assert json.loads(capsys.readouterr().out) == json.loads((release / "results.json").read_text())
+
+
+def test_tuning_file(release, tmp_path):
+    def plan():
+        src = drupe.MemoryDesc((2, 70, 9, 11), format="nhwc")
+        return drupe.ConvForward(src, drupe.MemoryDesc((75, 70, 3, 3)), padding=1)
+
+    require_back_end("avx2")
+    path = tmp_path / "tuning.txt"
+    path.write_text((release / "tuning.txt").read_text().replace("Some CPU", cpu_name()))
+    with environment(DRUPE_ISA="avx2"):
+        usual = plan()
+        assert list(tuning.read(path)[cpu_name()]) == [tuning.key_of(usual)]
+        with environment(DRUPE_TUNING=str(path)):
+            assert plan().explain() != usual.explain()
