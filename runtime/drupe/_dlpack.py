@@ -1,6 +1,7 @@
-"""DLPack for bf16, which NumPy can neither import nor export: it crosses as 16-bit integers."""
+"""DLPack where NumPy falls short: bf16 crosses as 16-bit integers, and imports stay writable."""
 
 import ctypes
+from types import SimpleNamespace
 from typing import Any
 
 import ml_dtypes
@@ -10,6 +11,8 @@ from numpy.typing import NDArray
 _UNSIGNED, _BFLOAT = 1, 4  # DLDataTypeCode
 # Where a tensor's dtype lies in what each kind of capsule points to.
 _DTYPE_AT = {b"dltensor": 20, b"dltensor_versioned": 52}
+_FLAGS_AT, _READ_ONLY, _COPIED = 24, 1, 2  # in a versioned capsule
+_IMPORTS_ARE_READ_ONLY = np.lib.NumpyVersion(np.__version__) < "2.3.0"
 
 _name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -44,12 +47,32 @@ class _AsIntegers:
         return self.exporter.__dlpack_device__()
 
 
+def _allows_writes(exporter: Any) -> bool:
+    try:
+        capsule = exporter.__dlpack__(max_version=(1, 0))
+    except TypeError:  # it is from before DLPack could say so
+        return False
+    name = _name(capsule)
+    if name != b"dltensor_versioned":
+        return False
+    flags = ctypes.c_uint64.from_address(_pointer(capsule, name) + _FLAGS_AT).value
+    return not flags & (_READ_ONLY | _COPIED)
+
+
+def _from_dlpack(exporter: Any) -> NDArray[Any]:
+    array = np.from_dlpack(exporter)
+    if _IMPORTS_ARE_READ_ONLY and not array.flags.writeable and _allows_writes(exporter):
+        interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
+        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+    return array
+
+
 def import_array(exporter: Any) -> NDArray[Any]:
     try:
-        return np.from_dlpack(exporter)
+        return _from_dlpack(exporter)
     except (BufferError, RuntimeError):
         integers = _AsIntegers(exporter)
-        array = np.from_dlpack(integers)
+        array = _from_dlpack(integers)
         return array.view(ml_dtypes.bfloat16) if integers.is_bf16 else array
 
 

@@ -1,7 +1,32 @@
 /* What the CPU is, and what it can run. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "target/target.h"
+
+enum { MOST_CACHES = 8, ZEN_3 = 0x19 };
+
+static void note_cache(machine *found, int level, int64_t bytes) {
+    /* Hypervisors report nonsense. */
+    if (1 <= level && level <= 3 && bytes >= 8 << 10) found->caches[level - 1] = bytes;
+}
+
+static bool read_cache_file(int index, const char *name, char word[16]) {
+    FILE *file = open_system_file("/sys/devices/system/cpu/cpu0/cache/index%d/%s", index, name);
+    bool read = file && fscanf(file, "%15s", word) == 1;
+    if (file) fclose(file);
+    return read;
+}
+
+/* Always the first core's, since a hybrid CPU's cores differ, and plans decide a result's bits. */
+static void ask_system_for_caches(machine *found) {
+    char type[16], level[16], kilobytes[16];
+    for (int index = 0; index < MOST_CACHES && read_cache_file(index, "type", type); index++) {
+        if (strcmp(type, "Instruction") && read_cache_file(index, "level", level) &&
+            read_cache_file(index, "size", kilobytes))
+            note_cache(found, atoi(level), atoll(kilobytes) * 1024);
+    }
+}
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -53,43 +78,53 @@ static void read_name(target *host) {
     host->cpu[length] = 0;
 }
 
-/* Intel and AMD list their caches in the same form, under different leaves. */
-static bool read_caches(target *host, unsigned leaf) {
-    enum { END = 0, INSTRUCTIONS = 2, MOST_CACHES = 16 };
-    bool found = false;
+/* Intel and AMD list the calling core's caches in the same form, under different leaves. */
+static void ask_core_for_caches(machine *found) {
+    enum { END = 0, INSTRUCTIONS = 2 };
     for (unsigned index = 0; index < MOST_CACHES; index++) {
-        registers r = cpuid(leaf, index);
+        registers r = cpuid(found->amd_family ? 0x8000001d : 4, index);
         unsigned type = r.a & 31, level = r.a >> 5 & 7;
         if (type == END) break;
         uint64_t ways = (r.b >> 22) + 1, partitions = (r.b >> 12 & 1023) + 1;
-        int64_t bytes = ways * partitions * ((r.b & 4095) + 1) * (r.c + 1);
-        if (type == INSTRUCTIONS || bytes < 8 << 10) continue; /* hypervisors report nonsense */
-        if (level == 1) host->l1 = min64(bytes, 256 << 10);
-        if (level == 2) host->l2 = clamp64(bytes, 128 << 10, 16 << 20);
-        if (level == 3) host->l3 = bytes;
-        found = true;
+        if (type != INSTRUCTIONS)
+            note_cache(found, level, ways * partitions * ((r.b & 4095) + 1) * (r.c + 1));
     }
-    return found;
+}
+
+static int amd_family(void) {
+    enum { HYGON = 0x6f677948 }; /* a licensed Zen */
+    unsigned maker = cpuid(0, 0).b, model = cpuid(1, 0).a;
+    if (maker != signature_AMD_ebx && maker != HYGON) return 0;
+    return (model >> 8 & 15) + (model >> 20 & 255);
 }
 #else
 unsigned cpu_features(const backend *kernels) { return (void)kernels, 0; }
 #endif
 
-void detect_cpu(target *host) {
+machine detect_machine(void) {
+    machine found = {0};
+    ask_system_for_caches(&found);
+#ifdef __x86_64__
+    found.amd_family = amd_family();
+    if (!found.caches[0]) ask_core_for_caches(&found);
+#endif
+    return found;
+}
+
+void detect_cpu(target *host, machine model) {
+    const int64_t *caches = model.caches;
     *host = (target){
         .backend = &backend_avx2_twin,
         .cpu = "unknown",
-        .l1 = 32 << 10,
-        .l2 = 512 << 10,
-        .l3 = 8 << 20,
+        .l1 = caches[0] ? min64(caches[0], 256 << 10) : 32 << 10,
+        .l2 = caches[1] ? clamp64(caches[1], 128 << 10, 16 << 20) : 512 << 10,
+        .spare_adders = model.amd_family >= ZEN_3,
     };
+    host->l3 = max64(caches[2] ? caches[2] : 8 << 20, host->l2);
+    /* AMD's L3 serves a few cores, and quickly. That of Intel's servers is across a mesh. */
+    host->nearby = max64(model.amd_family ? min64(host->l3 / 4, 8 << 20) : 0, host->l2 * 3 / 4);
 #ifdef __x86_64__
     host->backend = best_backend();
     read_name(host);
-    /* AMD's L3 serves a few cores, and quickly. That of Intel's servers is across a mesh. */
-    if (!read_caches(host, 4) && read_caches(host, 0x8000001d))
-        host->nearby = min64(host->l3 / 4, 8 << 20);
-    host->l3 = max64(host->l3, host->l2);
 #endif
-    host->nearby = max64(host->nearby, host->l2 * 3 / 4);
 }

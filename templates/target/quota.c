@@ -1,7 +1,7 @@
 /* How many CPUs the operating system lets this process use. */
 #include <limits.h>
 #include <sched.h>
-#include <stdio.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -14,16 +14,22 @@ int affinity_cpus(void) {
     return max64(1, sysconf(_SC_NPROCESSORS_ONLN));
 }
 
-static FILE *open_in(const char *folder, const char *name) {
+FILE *open_system_file(const char *format, ...) {
+    const char *root = secure_getenv("DRUPE_TEST_ROOT"); /* tests supply their own /proc and /sys */
     char path[PATH_MAX];
-    int length = snprintf(path, sizeof path, "%s/%s", folder, name);
-    return length < (int)sizeof path ? fopen(path, "re") : NULL;
+    int start = snprintf(path, sizeof path, "%s", root ? root : ""), room = PATH_MAX - start;
+    if (room <= 0) return NULL;
+    va_list values;
+    va_start(values, format);
+    int length = vsnprintf(path + start, room, format, values);
+    va_end(values);
+    return length < room ? fopen(path, "re") : NULL;
 }
 
 /* Reads up to two numbers. What is missing, or is a word such as "max", is left as it was. */
 static void read_numbers(const char *folder, const char *name, long long *first,
                          long long *second) {
-    FILE *file = open_in(folder, name);
+    FILE *file = open_system_file("%s/%s", folder, name);
     if (!file) return;
     if (fscanf(file, "%lld", first) == 1 && second && fscanf(file, "%lld", second) != 1)
         *second = 0;
@@ -38,8 +44,8 @@ static int group_quota(const char *folder) {
     return quota > 0 && period > 0 ? min64((quota - 1) / period + 1, INT_MAX) : INT_MAX;
 }
 
-/* A group is bound by its ancestors too. In a container, `group` may be a path of the host's that
- * is mounted as the root; the walk then finds nothing until it gets there. */
+/* A group is bound by its ancestors too. In a container, `group` may lie outside what is
+ * mounted; the walk then finds nothing until it gets to the mount itself. */
 static int tightest_quota(const char *mount, char *group) {
     int cpus = INT_MAX;
     for (;;) {
@@ -53,26 +59,55 @@ static int tightest_quota(const char *mount, char *group) {
 }
 
 static bool lists_cpu(const char *controllers) {
-    char padded[256];
-    snprintf(padded, sizeof padded, ",%s,", controllers);
+    char padded[260];
+    snprintf(padded, sizeof padded, ",%.256s,", controllers);
     return strstr(padded, ",cpu,");
 }
 
-int quota_cpus(void) {
-    const char *root = secure_getenv("DRUPE_TEST_ROOT"); /* tests supply their own /proc and /sys */
-    if (!root) root = "";
-    FILE *groups = open_in(root, "proc/self/cgroup");
-    if (!groups) return INT_MAX;
+/* mountinfo writes a space, and the like, as a backslash and three octal digits. */
+static void unescape(char *path) {
+    char *to = path;
+    for (unsigned code; *path; path++) {
+        bool escaped = *path == '\\' && strlen(path) > 3 && sscanf(path + 1, "%3o", &code) == 1;
+        *to++ = escaped ? (char)code : *path;
+        path += escaped ? 3 : 0;
+    }
+    *to = 0;
+}
 
+/* The quota of a group, wherever its hierarchy is mounted. */
+static int mounted_quota(const char *group, bool v2) {
+    FILE *mounts = open_system_file("/proc/self/mountinfo");
+    if (!mounts) return INT_MAX;
     int cpus = INT_MAX;
-    char line[PATH_MAX], mount[PATH_MAX];
+    char line[PATH_MAX], root[1024], mount[1024], type[16], options[256], below[PATH_MAX];
+    while (fgets(line, sizeof line, mounts)) {
+        const char *tail = strstr(line, " - ");
+        if (!tail || sscanf(tail, " - %15s %*s %255s", type, options) != 2) continue;
+        if (v2 ? strcmp(type, "cgroup2") : strcmp(type, "cgroup") || !lists_cpu(options)) continue;
+        if (sscanf(line, "%*s %*s %*s %1023s %1023s", root, mount) != 2) continue;
+        unescape(root);
+        unescape(mount);
+        size_t length = strlen(root); /* the mount shows only what lies under this group */
+        bool inside = !strncmp(group, root, length) && (group[length] == '/' || !group[length]);
+        snprintf(below, sizeof below, "%s", inside ? group + length : group);
+        cpus = min64(cpus, tightest_quota(mount, below));
+    }
+    fclose(mounts);
+    return cpus;
+}
+
+int quota_cpus(void) {
+    FILE *groups = open_system_file("/proc/self/cgroup");
+    if (!groups) return INT_MAX;
+    int cpus = INT_MAX;
+    char line[PATH_MAX];
     while (fgets(line, sizeof line, groups)) { /* number:controllers:path; v2 names no controller */
         char *rest = line;
         strsep(&rest, ":");
         char *controllers = strsep(&rest, ":"), *group = strsep(&rest, "\n");
-        if (!group || (*controllers && !lists_cpu(controllers))) continue;
-        snprintf(mount, sizeof mount, "%s/sys/fs/cgroup/%s", root, controllers);
-        cpus = min64(cpus, tightest_quota(mount, group));
+        if (group && (!*controllers || lists_cpu(controllers)))
+            cpus = min64(cpus, mounted_quota(group, !*controllers));
     }
     fclose(groups);
     return cpus;

@@ -82,9 +82,18 @@ static unsigned allowed_features(const backend *kernels) {
     return present & ~read_features("DRUPE_DISABLE");
 }
 
+/* Tests plan for other machines in this way: KB of each cache, then AMD's family in hex, or 0. */
+static machine chosen_machine(void) {
+    unsigned l1, l2, l3, family;
+    if (sscanf(read_setting("DRUPE_TEST_MACHINE").chars, "%u,%u,%u,%x", &l1, &l2, &l3, &family) !=
+        4)
+        return detect_machine();
+    return (machine){{l1 * 1024LL, l2 * 1024LL, l3 * 1024LL}, family};
+}
+
 static void load(void) {
     *complaint = 0;
-    detect_cpu(&host);
+    detect_cpu(&host, chosen_machine());
     host.backend = capped_backend(host.backend);
     host.features = allowed_features(host.backend);
     host.verbose = read_number("DRUPE_VERBOSE", 0, 9, 0);

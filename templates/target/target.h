@@ -1,5 +1,7 @@
 /* The CPU, and the settings read from the environment. */
 #pragma once
+#include <stdio.h>
+
 #include "base/base.h"
 #include "target/kernels.h"
 
@@ -9,6 +11,7 @@ typedef struct {
     char cpu[49];
     int64_t l1, l2, l3; /* bytes of data cache: a core's first two levels, and the shared one */
     int64_t nearby;     /* bytes that the caches deliver in time without being asked ahead */
+    bool spare_adders;  /* FADD has pipes of its own, beside those of FMA */
     int cpus;           /* in the affinity mask */
     bool verbose;
 } target;
@@ -16,8 +19,20 @@ typedef struct {
 /* Detected at the first call. Usable even if a setting is bad. */
 const target *this_target(void);
 
-/* Fills in the name, the caches and the best back end that the CPU and the OS allow. */
-void detect_cpu(target *host);
+/* What plans depend on, besides the instruction set. */
+typedef struct {
+    int64_t caches[3]; /* bytes of data, by level; 0 if unknown */
+    int amd_family;    /* 0 for another maker */
+} machine;
+
+/* This one, the same on whichever core it is asked. */
+machine detect_machine(void);
+
+/* Fills in the name, the best back end that the CPU and the OS allow, and what `model` implies. */
+void detect_cpu(target *host, machine model);
+
+/* Opens a file of /proc or /sys for reading, by printf's rules; NULL if there is none. */
+FILE *open_system_file(const char *format, ...) PRINTF_LIKE(1);
 
 /* The drupe_feature bits that this CPU has for a back end that it can run. */
 unsigned cpu_features(const backend *kernels);

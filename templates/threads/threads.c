@@ -29,6 +29,7 @@ struct team {
 
 static const drupe_thread_pool *_Atomic host_pool;
 static _Thread_local bool in_team;
+static _Thread_local int thread_limit = DRUPE_MAX_THREADS;
 
 /* Work runs in one floating-point mode, whatever the host has set on each of its threads. */
 #ifdef __x86_64__
@@ -78,7 +79,7 @@ void parallel(int wanted, void (*work)(void *context, const worker *me), void *c
     /* More threads than CPUs would only take turns. A host's pool may be pinned elsewhere. */
     if (!host && wanted > 1) wanted = min64(wanted, this_target()->cpus);
     if (wanted < 1 || in_team) wanted = 1;
-    wanted = min64(wanted, DRUPE_MAX_THREADS);
+    wanted = min64(wanted, thread_limit);
 
     progress parts[wanted];
     team all = {.work = work, .context = context, .parts = parts};
@@ -153,7 +154,13 @@ void balance2D(int64_t ny, int64_t nx, int y_parts, int x_parts, int index, rang
 
 int drupe_get_num_threads(void) {
     const drupe_thread_pool *host = host_pool;
-    return host ? clamp64(host->size(host->context), 1, DRUPE_MAX_THREADS) : own_threads();
+    return clamp64(host ? host->size(host->context) : own_threads(), 1, thread_limit);
+}
+
+int drupe_limit_threads(int count) {
+    int before = thread_limit < DRUPE_MAX_THREADS ? thread_limit : 0;
+    thread_limit = 0 < count && count < DRUPE_MAX_THREADS ? count : DRUPE_MAX_THREADS;
+    return before;
 }
 
 drupe_status drupe_set_num_threads(int count) {

@@ -7,7 +7,7 @@ import pytest
 
 from drupe._library import PREFIX
 from support import driver_program
-from support.back_ends import BACK_ENDS
+from support.back_ends import BACK_ENDS, MACHINES, require_back_end
 
 
 @pytest.fixture(scope="module")
@@ -19,8 +19,14 @@ def sanitized():
 @pytest.mark.parametrize("back_end", BACK_ENDS)
 @pytest.mark.parametrize(("test", "count"), [("conv", 200), ("post_ops", 200), ("lstm", 100)])
 def test_random_primitives(sanitized, back_end, test, count):
-    first = 1000 * list(BACK_ENDS).index(back_end)
-    assert "passed" in driver_program.run(sanitized, test, count, first, **BACK_ENDS[back_end])
+    require_back_end(back_end)
+    variables, each = BACK_ENDS[back_end], count // len(MACHINES)
+    for index, machine in enumerate(MACHINES.values()):
+        first = 1000 * list(BACK_ENDS).index(back_end) + index * each
+        printed = driver_program.run(
+            sanitized, test, each, first, **variables, DRUPE_TEST_MACHINE=machine
+        )
+        assert printed == f"{test} passed on {variables['DRUPE_ISA']}\n"
 
 
 @pytest.mark.parametrize(

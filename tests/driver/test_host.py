@@ -2,13 +2,17 @@
 
 import ctypes.util
 import os
+import sys
 import textwrap
 
 import numpy as np
 import pytest
 
 import drupe
-from support.programs import python
+from drupe_gen.library import compiler
+from support.programs import python, run
+
+needs_gomp = pytest.mark.skipif(not ctypes.util.find_library("gomp"), reason="needs libgomp")
 
 PRELUDE = """
 import ctypes, os, resource, signal, threading, time
@@ -109,7 +113,7 @@ def test_forks_and_exits_during_a_call():
     """)
 
 
-@pytest.mark.skipif(not ctypes.util.find_library("gomp"), reason="needs libgomp")
+@needs_gomp
 def test_runs_on_the_hosts_openmp_threads():
     in_a_new_process("""
         from drupe._library import ffi, lib
@@ -123,6 +127,66 @@ def test_runs_on_the_hosts_openmp_threads():
         drupe.set_num_threads(2)
         assert gomp.omp_get_max_threads() == 2
     """)
+
+
+@needs_gomp
+def test_keeps_the_size_of_openmps_team():
+    in_a_new_process(
+        """
+        from drupe._library import ffi, lib
+        ctypes.CDLL("libgomp.so.1")
+        assert lib.drupe_use_openmp(ffi.NULL) == lib.DRUPE_OK and works()
+        team = set(os.listdir("/proc/self/task"))
+        for width in range(3, 25):  # each is worth another count of threads
+            assert (drupe.conv(x[:1, :, :5, :width], w) == 288).all() and works()
+        assert set(os.listdir("/proc/self/task")) == team and len(team) == 12
+    """,
+        OMP_NUM_THREADS=12,
+        OMP_WAIT_POLICY="passive",
+    )
+
+
+@needs_gomp
+def test_a_preloaded_openmp_comes_before_a_librarys_own(tmp_path):
+    source, preloaded = tmp_path / "other.c", tmp_path / "libother.so"
+    source.write_text("""
+        void GOMP_parallel(void (*region)(void *), void *data) { region(data); }
+        int omp_get_thread_num(void) { return 0; }
+        int omp_get_num_threads(void) { return 1; }
+        int omp_get_max_threads(void) { return 77; }
+        void omp_set_num_threads(int count) {}
+    """)
+    run(*compiler(), "-shared", "-fPIC", source, "-o", preloaded)
+    code = """
+        from drupe._library import lib
+        ctypes.CDLL("libgomp.so.1")
+        assert lib.drupe_use_openmp(b"libgomp.so.1") == lib.DRUPE_OK
+        assert drupe.get_num_threads() == 77 and works()
+    """
+    in_a_new_process(code, LD_PRELOAD=preloaded)
+
+
+@needs_gomp
+@pytest.mark.parametrize("parent_used_openmp", [True, False])
+def test_a_child_that_was_forked_before_drupe_was_loaded(parent_used_openmp):
+    before = f"""
+        import ctypes, os, signal
+        if {parent_used_openmp}:
+            region = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda data: None)
+            ctypes.CDLL("libgomp.so.1").GOMP_parallel(region, None, 0, 0)
+        if child := os.fork():
+            os._exit(os.waitpid(child, 0)[1] != 0)
+        signal.alarm(60)
+        import numpy as np, drupe
+    """
+    after = f"""
+        from drupe._library import ffi, lib
+        ctypes.CDLL("libgomp.so.1")
+        assert lib.drupe_use_openmp(ffi.NULL) == lib.DRUPE_OK
+        assert works() and bool(workers()) == {parent_used_openmp}
+    """
+    code = textwrap.dedent(before) + PRELUDE + textwrap.dedent(after)
+    run(sys.executable, "-c", code, OMP_NUM_THREADS=3, OPENBLAS_NUM_THREADS=1)
 
 
 def test_runs_where_memory_cannot_be_made_executable():
@@ -168,6 +232,8 @@ def test_a_threads_scratch_ends_with_it():
                 thread = threading.Thread(target=works)
                 thread.start()
                 thread.join()
+                while Path(f"/proc/self/task/{thread.native_id}").exists():  # it is still ending
+                    time.sleep(0.0001)
             return int(status("VmSize"))
         before = size_after(5)
         assert size_after(200) - before < 20 << 10  # KiB; a new stack may be mapped

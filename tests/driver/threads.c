@@ -2,6 +2,7 @@
 #include "threads/threads.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -60,6 +61,35 @@ static void check_balance(void) {
         for (int x = 0; x < 20; x++) CHECK(owners[y][x] == (y < ny && x < nx));
 }
 
+typedef struct {
+    int64_t count, granule;
+    atomic_int visits[2][300], done_by[MOST], finished;
+} pile;
+
+/* The last worker comes only when the others have finished. */
+static void take_all(void *context, const worker *me) {
+    pile *all = context;
+    while (me->index == me->count - 1 && all->finished < me->count - 1) usleep(100);
+    for (int round = 0; round < 2; round++) {
+        for (range items; take_items(me, all->count, all->granule, &items);) {
+            CHECK(items.begin < items.end && items.begin % all->granule == 0);
+            for (int64_t i = items.begin; i < items.end; i++) all->visits[round][i]++;
+            all->done_by[me->index] += round == 0;
+        }
+        all->finished++;
+        barrier(me);
+    }
+}
+
+static void check_sharing(void) {
+    pile all = {.count = between(0, 300), .granule = between(1, 20)};
+    int threads = between(1, MOST);
+    parallel(threads, take_all, &all);
+    for (int i = 0; i < 300; i++)
+        CHECK(all.visits[0][i] == (i < all.count) && all.visits[1][i] == (i < all.count));
+    CHECK(all.done_by[threads - 1] == (threads == 1 && all.count));
+}
+
 static bool is_mapped(char *start, size_t bytes) { return !msync(start, bytes, MS_ASYNC); }
 
 static void check_scratch(void) {
@@ -76,5 +106,6 @@ static void check_scratch(void) {
 void test_threads(void) {
     check_team();
     for (int i = 0; i < 100; i++) check_balance();
+    for (int i = 0; i < 50; i++) check_sharing();
     check_scratch();
 }

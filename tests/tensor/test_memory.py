@@ -21,7 +21,13 @@ class Exporter:
     """Offers an array through DLPack alone."""
 
     def __init__(self, array):
-        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+        self._array = array
+
+    def __dlpack__(self, **options):
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self._array.__dlpack_device__()
 
 
 def test_new_memory_is_zero_and_aligned():
@@ -49,6 +55,8 @@ def test_an_array_is_shared_with_its_strides(wrap):
     memory = Memory.from_numpy(wrap(whole[1:, 1::2].T))
     assert memory.desc == MemoryDesc.from_strides((3, 3), (2, 6))
     assert memory.data.tolist() == list(range(7, 24))
+    if wrap is Exporter and np.lib.NumpyVersion(np.__version__) < "2.1.0":
+        return  # its exports cannot say that they are writable
     memory.numpy()[2, 0] = -1
     memory.data[0] = -2
     assert (whole[1, 5], whole[1, 1]) == (-1, -2)
@@ -56,10 +64,17 @@ def test_an_array_is_shared_with_its_strides(wrap):
 
 def test_dlpack_shares_both_ways():
     memory = Memory(MemoryDesc((2, 3), format="ba"))
-    np.from_dlpack(memory)[0, 1] = 5
-    assert memory.data.tolist() == [0, 0, 5, 0, 0, 0]
+    shared = np.from_dlpack(memory)
+    memory.data[2] = 5
+    assert shared.tolist() == [[0, 5, 0], [0, 0, 0]]
     with pytest.raises(BufferError, match="reorder"):
         np.from_dlpack(Memory(MemoryDesc((2, 3), format="aB2b")))
+
+
+def test_a_pytorch_tensor_can_be_an_output():
+    tensor = pytest.importorskip("torch").zeros(3, 2).T
+    drupe.reorder(numbers(2, 3), tensor)
+    assert tensor.tolist() == numbers(2, 3).tolist()
 
 
 def test_views_keep_the_storage_alive():

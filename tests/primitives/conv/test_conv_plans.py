@@ -1,4 +1,4 @@
-"""What planning decides, and what it refuses. Nothing here does arithmetic."""
+"""What planning decides, and what it refuses."""
 
 import itertools
 import re
@@ -8,6 +8,7 @@ import pytest
 
 import drupe
 from drupe import ConvForward, Depthwise, Eltwise, InvalidArgument, MemoryDesc, Sum, Unsupported
+from drupe._library import ffi, lib
 from support.conv_cases import activation_tags, all_passes
 
 LAYOUTS = ["nhwc", "nchw", "nChw8c", "nChw16c"]
@@ -80,7 +81,7 @@ def scratch(primitive):
 
 @each_layer
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_scratch_is_bounded_by_the_tiles(isa, layer, layout):
+def test_scratch_is_bounded_by_the_tiles(isa, machine, layer, layout):
     drupe.set_num_threads(2)
 
     def needs(*size):
@@ -93,7 +94,7 @@ def test_scratch_is_bounded_by_the_tiles(isa, layer, layout):
 
 
 @pytest.mark.parametrize("sizes", [(441000, 44100), (512, 512, 201, 201), (64,) * 3 + (63,) * 3])
-def test_scratch_under_a_huge_kernel_is_in_proportion_to_it(isa, sizes):
+def test_scratch_under_a_huge_kernel_is_in_proportion_to_it(isa, machine, sizes):
     image, kernel = sizes[: len(sizes) // 2], sizes[len(sizes) // 2 :]
     src, weights = MemoryDesc((1, 1, *image)), MemoryDesc((1, 1, *kernel))
     for primitive in all_passes(drupe.ConvForward(src, weights, padding=kernel[0] // 2)):
@@ -101,7 +102,7 @@ def test_scratch_under_a_huge_kernel_is_in_proportion_to_it(isa, sizes):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_the_ring_does_not_grow_with_the_height(isa, layout):
+def test_the_ring_does_not_grow_with_the_height(isa, machine, layout):
     drupe.set_num_threads(2)
     sizes = (2, 1000), (200, 1000), (2, 100000)
     plans = [plan("1x1", *size, 112, layout, post_ops=[Depthwise()]) for size in sizes]
@@ -134,7 +135,7 @@ def imbalance(primitive, threads):
 @each_layer
 @pytest.mark.parametrize("layout", ["nhwc", "nchw"])
 @pytest.mark.parametrize("threads", [64, 256])
-def test_many_threads_get_even_shares(isa, layer, layout, threads):
+def test_many_threads_are_planned_even_shares(isa, machine, layer, layout, threads):
     drupe.set_num_threads(threads)
     size = (250, 224, 224) if layer == "strided 1x1" else (50, 112, 112)
     passes = all_passes(plan(layer, *size, layout))
@@ -142,6 +143,38 @@ def test_many_threads_get_even_shares(isa, layer, layout, threads):
     few_weights = layer in ("first layer", "depthwise", "strided depthwise", "narrow groups")
     for primitive in passes[:2] if threads == 256 and few_weights else passes:
         assert imbalance(primitive, threads) <= 1.1, primitive.explain()
+
+
+def written_by_each_thread(primitive, threads):
+    """Runs the workers one at a time, last first, and counts the outputs that each one fills."""
+    memories = {name: drupe.Memory(primitive.query_md(name)) for name in primitive.args}
+    output = memories["dst" if "dst" in memories else "diff_src"].data
+    output[:], counts = np.nan, []
+
+    @ffi.callback("void(void *, int, drupe_task, void *)")
+    def run(context, wanted, task, job):
+        for index in reversed(range(wanted)):
+            task(job, index, wanted)
+            counts.append(np.count_nonzero(output == 0) - sum(counts))
+
+    size = ffi.callback("int(void *)", lambda context: threads)
+    pool = ffi.new("drupe_thread_pool *", (run, size))
+    lib.drupe_set_thread_pool(pool)
+    try:
+        primitive.execute(**memories)
+    finally:
+        lib.drupe_set_thread_pool(ffi.NULL)
+    assert sum(counts) == output.size
+    return np.array(counts) * threads / output.size
+
+
+@pytest.mark.parametrize("layer", ["1x1", "3x3", "first layer", "depthwise", "narrow groups"])
+@pytest.mark.parametrize("layout", ["nhwc", "nchw"])
+def test_many_threads_do_even_shares(layer, layout):
+    for primitive in all_passes(plan(layer, 2, 64, 48, layout))[:2]:
+        first, *others = written_by_each_thread(primitive, 32)
+        assert max(others) <= 1.1, primitive.explain()
+        assert first <= 5 * 1.1  # it also helps four others, who have not started
 
 
 SRC, WEIGHTS = MemoryDesc((1, 4, 5, 5)), MemoryDesc((6, 4, 3, 3))
