@@ -2,8 +2,14 @@
 
 import json
 import os
+import signal
+import subprocess
+import sys
 import threading
+import time
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,6 +23,7 @@ from drupe.bench.records import Result, Run
 from drupe.bench.sides import onednn
 from drupe.cli import main
 from drupe.shapes import parse_shape
+from support.programs import drupe_command
 
 SMALL = "2x6x7x5,o10,k3,s2x1,p0+1x1,g2"
 CASES = [
@@ -246,6 +253,8 @@ def test_damaged_results_are_refused(saved, old, new, cause):
         (["1x8x8,z1"], "no field"),
         (["1x1", "-k", "nothing"], "no case matches"),
         (["999999999x999999999x999999999"], "GiB of tensors"),
+        (["1x1x3000x3000,k900"], "too much work"),
+        (["lstm,t3000000,c1,h1"], "too much work"),
         (["1x1", "-t", "0"], "positive whole numbers"),
         (["1x1", "--time", "nan"], "expected seconds"),
         (["1x1", "--layout", "hw"], "nChw8c"),
@@ -258,3 +267,45 @@ def test_wrong_calls(arguments, cause, capsys, monkeypatch, tmp_path):
     assert main(["bench", *arguments]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line
+
+
+def test_another_build_is_a_peer(capsys):
+    assert main(["bench", SMALL, "--against", sys.executable, "-t", "1", "--time", "0.001"]) == 0
+    assert f"Against Drupe {drupe.__version__} in " in capsys.readouterr().out
+
+
+def test_names_stay_text(saved):
+    name = "<b>\u5c42</b> *x*|[a](b)\x1b"
+    saved.write_text(saved.read_text().replace('"loss"', json.dumps(name)))
+    ascii_locale = {"LC_ALL": "C", "PYTHONUTF8": 0, "PYTHONCOERCECLOCALE": 0}
+    printed = drupe_command("bench", "--load", saved, "--format", "markdown", **ascii_locale).stdout
+    page = pytest.importorskip("markdown_it").MarkdownIt().enable("table").render(printed)
+    assert page.count(r"&lt;b&gt;\u5c42&lt;/b&gt; *x*|[a](b)\x1b") == 2
+
+
+def test_a_peers_title_says_how_it_ran(saved):
+    run = records.load(saved)[0]
+    run.results[0].impl = "avx2:winograd4x4"
+    assert report.peer_title(run) == "oneDNN 3.13, direct"
+    assert report.peer_title(replace(run, peer="torch")) == "PyTorch 3.13, eager"
+
+
+def test_an_interrupt_stops_a_long_case_and_leaves_no_child():
+    command = [sys.executable, "-m", "drupe", "bench", SMALL, "--time", "3000", "-t", "1"]
+    with subprocess.Popen(command, start_new_session=True) as bench:
+        try:
+            while not any(parent == bench.pid for parent in map(parent_of, os.listdir("/proc"))):
+                assert bench.poll() is None
+                time.sleep(0.05)
+            time.sleep(0.2)
+            bench.send_signal(signal.SIGINT)
+            assert bench.wait(60) == 130
+        finally:
+            bench.kill()
+    with pytest.raises(ProcessLookupError):
+        os.killpg(bench.pid, 0)
+
+
+def parent_of(process):
+    with suppress(OSError):
+        return int(Path(f"/proc/{process}/stat").read_bytes().rpartition(b")")[2].split()[1])

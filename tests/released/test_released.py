@@ -2,6 +2,8 @@
 
 import json
 import pickle
+import subprocess
+from contextlib import chdir
 from pathlib import Path
 
 import interface
@@ -100,3 +102,14 @@ def test_tuning_file(release, tmp_path):
         assert list(tuning.read(path)[cpu_name()]) == [tuning.key_of(usual)]
         with environment(DRUPE_TUNING=str(path)):
             assert plan().explain() != usual.explain()
+
+
+def test_its_kernels_can_be_compared_with_todays(release, capsys):
+    commit = (release / "commit.txt").read_text().strip()
+    if subprocess.run(
+        ["git", "cat-file", "-e", commit], cwd=release, capture_output=True
+    ).returncode:
+        pytest.skip("this copy lacks the history")
+    with chdir(release):
+        assert main(["diff", commit, "--only", "f32_gemm_6x16*", "--format", "json"]) == 0
+    assert "f32_gemm_6x16" in capsys.readouterr().out

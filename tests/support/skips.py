@@ -10,6 +10,7 @@ ALLOWED = {
     r"needs qemu|no llvm-mca|no chromium|C\+\+ compiler|needs (pkg-config|cmake|libgomp)": (
         "a system program, which scripts/setup does not install everywhere"
     ),
+    r"lacks the history": "a source archive, or a shallow clone",
     r"oneDNN is not installed": "peers are optional",
     r"set DRUPE_TEST_\w+": "too slow or too large for every run",
 }
