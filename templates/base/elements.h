@@ -1,5 +1,6 @@
 /* Elements of every dtype to and from f32, one at a time. Narrowing rounds to nearest even. */
 #pragma once
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "drupe.h"

@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "base/elements.h"
-
 enum { TILE_ROWS = 32, TILE_COLUMNS = 64 }; /* of a conversion that goes through a buffer */
 
 /* Inlined for each size, which makes each memcpy one move. */
@@ -82,10 +80,16 @@ static void move_matrix(const backend *kernels, drupe_dtype dtype, loop rows, lo
     }
 }
 
-static void convert_rows(const copier *by, loop rows, int64_t length, const char *from, char *to) {
-    for (int64_t r = 0; r < rows.count; r++, from += rows.from, to += rows.to)
-        for (int64_t j = 0; j < length; j++)
-            write_element(to, j, by->to, read_element(from, j, by->from));
+void convert_rows(const backend *kernels, drupe_dtype from, int to, convert_args *args) {
+    int size = to == CONVERT_SHIFTED ? 1 : to == CONVERT_I16 ? 2 : ELEMENT;
+    bool fills = kernels->lanes > 8 || args->length * size >= kernels->lanes * ELEMENT;
+    if (fills && kernels->convert[from][to]) kernels->convert[from][to](args);
+    else convert_twin(args, kernels->lanes, from, to);
+}
+
+static void convert_dense(const copier *by, loop rows, int64_t length, const char *from, char *to) {
+    convert_args args = {from, to, length, rows.count, rows.from, rows.to, 0};
+    convert_rows(by->kernels, by->from, by->to, &args);
 }
 
 /* Gathers a tile, converts it as one row, and scatters it. */
@@ -94,7 +98,7 @@ static void convert_tile(const copier *by, loop rows, loop columns, const char *
     int64_t in = dtype_size(by->from), out = dtype_size(by->to), length = columns.count;
     move_matrix(by->kernels, by->from, (loop){rows.count, rows.from, length * in},
                 (loop){length, columns.from, in}, from, before);
-    convert_rows(by, (loop){1, 0, 0}, rows.count * length, before, after);
+    convert_dense(by, (loop){1, 0, 0}, rows.count * length, before, after);
     move_matrix(by->kernels, by->to, (loop){rows.count, length * out, rows.to},
                 (loop){length, out, columns.to}, after, to);
 }
@@ -104,7 +108,7 @@ void convert_matrix(const copier *by, loop rows, loop columns, const char *from,
         move_matrix(by->kernels, by->to, rows, columns, from, to);
     } else if (columns.from == dtype_size(by->from) && columns.to == dtype_size(by->to) &&
                columns.count >= by->kernels->lanes) {
-        convert_rows(by, rows, columns.count, from, to);
+        convert_dense(by, rows, columns.count, from, to);
     } else {
         int64_t width = min64(columns.count, TILE_COLUMNS);
         int64_t height = TILE_ROWS * TILE_COLUMNS / width;

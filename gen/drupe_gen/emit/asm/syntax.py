@@ -96,4 +96,5 @@ def _operand(operand: Operand, function: str) -> str:
 
 def format_instruction(instruction: Instruction, function: str) -> str:
     operands = ", ".join(_operand(operand, function) for operand in instruction.operands)
-    return f"{instruction.name.lower()} {operands}".rstrip()
+    prefix = getattr(instruction, "prefix", "")
+    return f"{prefix}{instruction.name.lower()} {operands}".rstrip()

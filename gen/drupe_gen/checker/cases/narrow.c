@@ -1,0 +1,129 @@
+/* The GEMMs of 8 and 16 bits, the kernels that finish their sums, and the conversions. */
+#include "base/dtypes.h"
+#include "base/elements.h"
+#include "checker.h"
+
+/* Makes a buffer of so many bytes. */
+typedef void *(*maker)(int64_t bytes);
+
+static void *floats(int64_t bytes) { return small_integers(bytes / 4); }
+static void *bf16s(int64_t bytes) { return bf16_integers(bytes / 2); }
+static void *f16s(int64_t bytes) { return f16_integers(bytes / 2); }
+
+static void check_narrow_gemm(const trial *t, maker a, maker b, maker sums, bool widens) {
+    int64_t vectors = t->index[1], vector = 4 * t->lanes, b_step = widens ? vector / 2 : vector;
+    gemm_args g = {
+        .tiles = random_int(1, 2),
+        .batch_count = one_in(8) ? 0 : random_int(1, 2),
+        .k = random_int(1, 11),
+        .a_k = widens ? 4 * random_int(0, 3) : 4,
+        .b_k = widens ? 4 * random_int(0, 20) : vector,
+        .b_vector = 4 * random_int(0, 40),
+        .c_vector = vector + 4 * random_int(0, 1),
+        .last_lanes = t->lanes,
+        .ahead = (void *)random_int(0, 1 << 30),
+        .ahead_step = random_int(0, 128),
+    };
+    int64_t rows = g.tiles * t->index[0], first = random_int(0, rows - 1);
+    int64_t c_pitch = (vectors - 1) * g.c_vector + vector, a_last = 0, pair_last[2] = {0};
+    int64_t *a_rows = new_offsets(rows), *c_rows = new_offsets(rows);
+    int64_t *batch = new_offsets(2 * g.batch_count);
+    for (int64_t r = 0; r < rows; r++) {
+        a_rows[r] = 4 * random_int(0, 40), c_rows[r] = (first + r) % rows * c_pitch;
+        if (a_rows[r] > a_last) a_last = a_rows[r];
+    }
+    for (int64_t i = 0; i < 2 * g.batch_count; i++) {
+        batch[i] = 4 * random_int(0, 20);
+        if (batch[i] > pair_last[i % 2]) pair_last[i % 2] = batch[i];
+    }
+    g.a_rows = a_rows, g.c_rows = c_rows, g.batch = batch;
+    g.a = a(a_last + pair_last[0] + (g.k - 1) * g.a_k + 4);
+    g.b = b(pair_last[1] + (g.k - 1) * g.b_k + (vectors - 1) * g.b_vector + b_step);
+    g.c = sums(rows * c_pitch);
+    g.bias = t->flags & 1 ? NULL : sums(vectors * vector);
+    g.addend = t->flags & 2 ? NULL : t->flags & 4 ? g.c : sums(rows * c_pitch);
+    COMPARE(g, sums == floats ? SAME_VALUE : SAME_BITS);
+}
+
+static void check_integers(const trial *t, bool widens) {
+    check_narrow_gemm(t, random_bytes, random_bytes, random_bytes, widens);
+}
+
+void check_u8_gemm(const trial *t) { check_integers(t, false); }
+void check_i16_gemm(const trial *t) { check_integers(t, false); }
+void check_i16_i8_gemm(const trial *t) { check_integers(t, true); }
+void check_bf16_gemm(const trial *t) { check_narrow_gemm(t, bf16s, bf16s, floats, false); }
+void check_f32_bf16_gemm(const trial *t) { check_narrow_gemm(t, floats, bf16s, floats, true); }
+void check_f32_f16_gemm(const trial *t) { check_narrow_gemm(t, floats, f16s, floats, true); }
+
+/* Sums whose quotients lie on a tie or next to one, where a division must be exact. */
+static void aim_at_ties(finish_args *f, int64_t count, int64_t columns) {
+    float *sums = (float *)f->sums;
+    for (int64_t i = 0; i < count; i++) {
+        float tie = (random_int(-130, 130) + 0.5f) * f->divisor;
+        sums[i] = float_of_bits(bits_of_float(tie) + (int)random_int(-1, 1));
+    }
+    for (int64_t j = 0; j < columns; j++) ((float *)f->scale)[j] = 1, ((float *)f->bias)[j] = 0;
+}
+
+void check_finish(const trial *t) {
+    static const drupe_dtype addends[] = {DRUPE_F32, DRUPE_BF16, DRUPE_I8, DRUPE_U8};
+    int store = t->index[0], size = store == STORE_WORDS ? 4 : store == STORE_BYTES ? 1 : 2;
+    int64_t whole = t->index[1] * t->lanes;
+    finish_args f = {
+        .flags = t->flags & 7,
+        .rows = random_int(1, 4),
+        .last_lanes = t->lanes == 8 ? 8 : t->tail,
+        .scale = random_floats(whole, -2, 2),
+        .bias = random_floats(whole, -50, 50),
+        .addend_dtype = addends[t->flags >> 3],
+        .addend_zero = random_int(-128, 255),
+        .addend_scale = random_float(-1, 1),
+        .lower = random_float(-250, 0),
+        .upper = random_float(0, 250),
+        .divisor = random_float(0.5f, 2),
+        .zero_point = random_int(0, 255),
+    };
+    f.inverse = 1 / f.divisor;
+    int64_t columns = whole - t->lanes + f.last_lanes, pitch = columns + random_int(0, 2);
+    int64_t count = (f.rows - 1) * pitch + columns;
+    f.sums_row = 4 * whole, f.to_row = size * pitch;
+    f.addend_row = dtype_size(f.addend_dtype) * pitch;
+    f.to = size == 4 ? floats(4 * count) : random_bytes(size * count);
+    if (f.flags & FINISH_INTEGERS) {
+        int32_t *sums = (int32_t *)random_words(f.rows * whole);
+        for (int64_t i = 0; i < f.rows * whole; i++) sums[i] >>= one_in(8) ? 0 : 23;
+        f.sums = sums;
+    } else {
+        float *sums = random_floats(f.rows * whole, -200, 200);
+        f.sums = sums;
+        if (one_in(2)) aim_at_ties(&f, f.rows * whole, whole);
+        sums[0] = one_in(2) ? float_of_bits(0x7fffffff) : __builtin_inff();
+    }
+    if (!(f.flags & FINISH_SIGNED) == !(f.flags & FINISH_INTEGERS))
+        f.addend = f.addend_dtype == DRUPE_F32    ? floats(4 * count)
+                   : f.addend_dtype == DRUPE_BF16 ? bf16s(2 * count)
+                                                  : random_bytes(count);
+    COMPARE(f, SAME_VALUE);
+}
+
+void check_convert(const trial *t) {
+    int from = t->index[0], to = t->index[1], from_size = dtype_size(from);
+    int to_size = to == CONVERT_I16 ? 2 : to == CONVERT_SHIFTED ? 1 : dtype_size(to);
+    int wider = to < DTYPE_COUNT ? 4 : to_size, width = 4 * t->lanes / wider;
+    convert_args a = {
+        .length = (t->flags % 10 + (t->lanes == 8)) * width + random_int(1, width),
+        .rows = random_int(1, 2),
+        .zero_point = random_int(0, 255) - (from == DRUPE_I8 ? 128 : 0),
+    };
+    if (t->flags >= 28) a.length = (t->flags == 31 ? 1 : 4) * width;
+    a.from_row = (a.length + random_int(0, 2)) * from_size;
+    a.to_row = (a.length + random_int(0, 2)) * to_size;
+    int64_t bytes = (a.rows - 1) * a.from_row + a.length * from_size;
+    void *source = random_bytes(bytes);
+    for (int64_t i = 0; from == DRUPE_F32 && i < bytes / 4; i++)
+        if (one_in(2)) ((float *)source)[i] = random_int(-600, 600) / 2.0f;
+    a.from = source;
+    a.to = random_bytes((a.rows - 1) * a.to_row + a.length * to_size);
+    COMPARE(a, SAME_BITS);
+}

@@ -1,0 +1,256 @@
+"""Emits the kernels that turn sums into results. Their contract is in `families/narrow.py`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import peachpy.x86_64 as x86
+from peachpy.x86_64 import (
+    ADD,
+    CMP,
+    DEC,
+    JMP,
+    JNE,
+    JNZ,
+    JZ,
+    MOV,
+    TEST,
+    VADDPS,
+    VBROADCASTSS,
+    VCVTDQ2PS,
+    VCVTPS2DQ,
+    VFMADD231PS,
+    VFNMADD231PS,
+    VMAXPS,
+    VMINPS,
+    VMOVUPS,
+    VMULPS,
+    VPACKSSDW,
+    VPACKUSDW,
+    VPACKUSWB,
+    VPADDSW,
+    VPERMD,
+    VSUBPS,
+    VXORPS,
+    k1,
+    k2,
+)
+
+from ...api import DTYPE
+from ...dtypes import BF16, F32, I8, U8
+from ...families.narrow import FINISH_ARGS, FINISH_FLAGS
+from ..asm.assembler import Assembler
+from ..asm.elements import load_as_floats, round_to_bf16
+from ..asm.extensions import VCVTNE2PS2BF16
+from ..asm.syntax import Mem, Operand, Reg, at
+from .copy import narrowed
+
+
+class _Row:
+    """A row of results in registers, and the stages that it goes through."""
+
+    def __init__(self, asm: Assembler, vectors: int) -> None:
+        self.asm, self.lanes = asm, asm.isa.lanes
+        self.y = asm.vectors(vectors)
+        self.sums, self.to, self.addend = map(asm.load, ("sums", "to", "addend"))
+        self.spare = asm.general()
+        self.flags = asm.general().as_dword
+        MOV(self.flags, asm.arg("flags"))
+        self.lower, self.upper = self.spread("lower"), self.spread("upper")
+        self.addend_zero = self.spread("addend_zero")
+        self.addend_scale = self.spread("addend_scale")
+        self.scale, self.bias = self._columns("scale"), self._columns("bias")
+        self.mask_lanes(k1, whole_vectors=0)
+
+    def spread(self, name: str) -> Reg:
+        register = self.asm.vector()
+        VBROADCASTSS(register, self.asm.arg(name))
+        return register
+
+    def _columns(self, name: str) -> list[Operand]:
+        """In registers, if there are enough."""
+        asm, pointer = self.asm, self.asm.load(name)
+        places = [self.vector_at(pointer, v, 4) for v in range(len(self.y))]
+        if not asm.isa.has_masks:
+            return places
+        registers = asm.vectors(len(places))
+        for register, place in zip(registers, places, strict=True):
+            VMOVUPS(register, place)
+        return registers
+
+    def vector_at(self, pointer: Reg, v: int, size: int) -> Mem:
+        return at(pointer, offset=v * self.lanes * size)
+
+    def mask_lanes(self, mask: Reg, whole_vectors: int) -> None:
+        """A bit for each lane of so many vectors, and for those of the last."""
+        if self.asm.isa.has_masks:
+            count, bits = self.spare, self.asm.general()
+            MOV(count, self.asm.arg("last_lanes"))
+            if whole_vectors:
+                ADD(count, whole_vectors * self.lanes)
+            MOV(bits, -1)
+            x86.BZHI(bits, bits, count)
+            x86.KMOVQ(mask, bits)
+
+    @contextmanager
+    def if_flag(self, flag: str) -> Iterator[None]:
+        TEST(self.flags, FINISH_FLAGS.value(flag))
+        with self.asm.skipped(JZ, f"not_{flag}"):
+            yield
+
+    def compute(self) -> None:
+        for v, y in enumerate(self.y):
+            VMOVUPS(y, self.vector_at(self.sums, v, 4))
+        with self.if_flag("integers"):
+            for y in self.y:
+                VCVTDQ2PS(y, y)
+        # No FMA: its one rounding would give other bits than a CPU without it.
+        for y, scale, bias in zip(self.y, self.scale, self.bias, strict=True):
+            VMULPS(y, y, scale)
+            VADDPS(y, y, bias)
+        TEST(self.addend, self.addend)
+        with self.asm.skipped(JZ, "no_addend"):
+            self._add_addend()
+        for y in self.y:
+            VMAXPS(y, self.lower, y)  # a NaN in the last operand is kept
+            VMINPS(y, self.upper, y)
+
+    def _add_addend(self) -> None:
+        asm = self.asm
+        added = asm.label("added")
+        for dtype in (U8, BF16, I8):
+            CMP(asm.arg("addend_dtype"), DTYPE.value(dtype.name))
+            with asm.skipped(JNE, f"not_{dtype.name}"):
+                self._add(dtype.name, dtype.size)
+                JMP(added)
+        self._add(F32.name, F32.size)
+        asm.place(added)
+        ADD(self.addend, asm.arg("addend_row"))
+
+    def _add(self, dtype: str, size: int) -> None:
+        with self.asm.temporaries(1) as (term,):
+            for v, y in enumerate(self.y):
+                mask = k1 if self.asm.isa.has_masks and y is self.y[-1] else None
+                load_as_floats(term, self.vector_at(self.addend, v, size), dtype, mask)
+                if size == 1:
+                    VSUBPS(term, term, self.addend_zero)
+                VMULPS(term, term, self.addend_scale)
+                VADDPS(y, y, term)
+
+    def pairs(self) -> list[tuple[Reg, Reg]]:
+        """An odd vector out is its own partner."""
+        return [(self.y[v], self.y[min(v + 1, len(self.y) - 1)]) for v in range(0, len(self.y), 2)]
+
+
+class _Words:
+    def __init__(self, row: _Row) -> None:
+        self.row, self.asm = row, row.asm
+
+    def store(self) -> None:
+        row = self.row
+        for v, y in enumerate(row.y):
+            place = row.vector_at(row.to, v, 4)
+            VMOVUPS(place(k1) if self.asm.isa.has_masks and y is row.y[-1] else place, y)
+
+
+class _Halves(_Words):
+    """Two vectors make one of bf16."""
+
+    def __init__(self, row: _Row) -> None:
+        super().__init__(row)
+        row.mask_lanes(k2, whole_vectors=(len(row.y) - 1) % 2)
+
+    def pack(self, first: Reg, second: Reg) -> None:
+        asm = self.asm
+        for y in (first,) if first is second else (first, second):
+            round_to_bf16(asm, y)
+        VPACKUSDW(first, first, second)  # takes four of each in turn
+        quads = asm.isa.lanes // 4
+        order = [4 * quad + 2 * v + i for v in range(2) for quad in range(quads) for i in range(2)]
+        with asm.temporaries(1) as (places,):
+            VMOVUPS(places, asm.table(order))
+            VPERMD(first, places, first)
+
+    def store(self) -> None:
+        row = self.row
+        for index, (first, second) in enumerate(row.pairs()):
+            self.pack(first, second)
+            packed = narrowed(first, row.lanes // 2) if first is second else first
+            place = row.vector_at(row.to, 2 * index, 2)
+            if self.asm.isa.has_masks:
+                x86.VMOVDQU16(place(k2) if second is row.y[-1] else place, packed)
+            else:
+                VMOVUPS(place, packed)
+
+
+class _NativeHalves(_Halves):
+    def pack(self, first: Reg, second: Reg) -> None:
+        VCVTNE2PS2BF16(first, second, first)
+
+
+class _Bytes(_Words):
+    """Up to four vectors make one of bytes."""
+
+    def __init__(self, row: _Row) -> None:
+        super().__init__(row)
+        asm, spare = self.asm, row.spare.as_dword
+        row.mask_lanes(k2, whole_vectors=len(row.y) - 1)
+        self.divisor, self.inverse = row.spread("divisor"), row.spread("inverse")
+        self.zero_point, self.sign, self.places = asm.vectors(3)
+        x86.VPBROADCASTW(self.zero_point, at(x86.rdi, offset=FINISH_ARGS.locate("zero_point")[0], size=2))
+        MOV(spare, 0)
+        with row.if_flag("signed"):
+            MOV(spare, 0x80808080)
+        x86.VMOVD(self.sign.as_xmm, spare)
+        x86.VPBROADCASTD(self.sign, self.sign.as_xmm)
+        quads = row.lanes // 4
+        VMOVUPS(self.places, asm.table([4 * quad + v for v in range(4) for quad in range(quads)]))
+
+    def _divide(self) -> None:
+        """One step of Newton's method makes the quotient that of a division, in far less time."""
+        row, divided = self.row, self.asm.label("divided")
+        with row.if_flag("divide"), self.asm.temporaries(1) as (quotient,):
+            for y in row.y:
+                VMULPS(quotient, y, self.inverse)
+                VFNMADD231PS(y, quotient, self.divisor)
+                VFMADD231PS(quotient, y, self.inverse)
+                VCVTPS2DQ(y, quotient)
+            JMP(divided)
+        for y in row.y:
+            VCVTPS2DQ(y, y)
+        self.asm.place(divided)
+
+    def store(self) -> None:
+        row, packed = self.row, self.row.y[0]
+        self._divide()
+        for first, second in row.pairs():
+            VPACKSSDW(first, first, second)
+            VPADDSW(first, first, self.zero_point)
+        VPACKUSWB(packed, packed, row.pairs()[-1][0])  # these take four of each in turn
+        VPERMD(packed, self.places, packed)
+        VXORPS(packed, packed, self.sign)
+        words = len(row.y) * row.lanes // 4
+        if self.asm.isa.has_masks:
+            x86.VMOVDQU8(at(row.to)(k2), narrowed(packed, words))
+            return
+        if words >= 4:
+            VMOVUPS(at(row.to), packed if words == 8 else packed.as_xmm)
+        if words == 6:
+            x86.VEXTRACTI128(packed.as_xmm, packed, 1)
+        if words % 4:
+            x86.VMOVLPS(at(row.to, offset=4 * (words - 2)), packed.as_xmm)
+
+
+_STORES = {"words": _Words, "bf16": _Halves, "bf16_natively": _NativeHalves, "bytes": _Bytes}
+
+
+def emit_finish(asm: Assembler, store: str, vectors: int) -> None:
+    row = _Row(asm, vectors)
+    results = _STORES[store](row)
+    left = asm.load("rows")
+    loop = asm.loop("row", hot=True)
+    row.compute()
+    results.store()
+    ADD(row.sums, asm.arg("sums_row"))
+    ADD(row.to, asm.arg("to_row"))
+    DEC(left)
+    JNZ(loop)

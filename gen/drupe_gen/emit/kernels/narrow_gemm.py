@@ -1,0 +1,165 @@
+"""Emits the GEMMs of 8 and 16 bits. Their contract is in `families/narrow.py`."""
+
+from collections.abc import Callable
+from functools import partial
+
+from peachpy.x86_64 import (
+    ADD,
+    CMP,
+    DEC,
+    JB,
+    JMP,
+    JNZ,
+    JZ,
+    LEA,
+    MOV,
+    SUB,
+    TEST,
+    VADDPS,
+    VMOVAPS,
+    VMOVUPS,
+    VPADDD,
+    VPBROADCASTD,
+    VPMADDWD,
+    VPMOVSXBW,
+)
+
+from ...families.narrow import PRODUCTS
+from ..asm.assembler import Assembler
+from ..asm.elements import load_as_floats
+from ..asm.extensions import VDPBF16PS, VPDPBUSD
+from ..asm.syntax import Mem, Operand, Reg, at
+from ..asm.vector import zero
+from ..gemm.dots import Dot, IntegerDot
+from ..gemm.reduction import BatchReduction
+from ..gemm.tile import Tile
+
+
+class ByteDot(Dot):
+    """Four u8 by four i8, with VNNI."""
+
+    embeds_a = False  # only the signed operand may be in memory
+
+    def accumulate(self, total: Reg, b: Reg, a: Operand) -> None:
+        VPDPBUSD(total, a, b)
+
+
+class WordDot(IntegerDot):
+    """Two i16 by two i16. Unlike vpmaddubsw on bytes, this cannot saturate."""
+
+    embeds_a = False  # vpmaddwd has no broadcast
+
+    def broadcast(self, memory: Mem) -> Operand:
+        VPBROADCASTD(self.tile.element, memory)
+        return self.tile.element
+
+    def accumulate(self, total: Reg, b: Reg, a: Operand) -> None:
+        VPMADDWD(self.product, b, a)
+        VPADDD(total, total, self.product)
+
+
+class WideningWordDot(WordDot):
+    """Two i16 by two i8."""
+
+    def load_b(self, address: Callable[[int], Mem], masked: bool = False) -> None:
+        for v, register in enumerate(self.tile.b_row):
+            VPMOVSXBW(register, address(v))
+
+
+class Bf16Dot(Dot):
+    """Two bf16 by two bf16."""
+
+    def accumulate(self, total: Reg, b: Reg, a: Operand) -> None:
+        VDPBF16PS(total, b, a)
+
+
+class WideningDot(Dot):
+    """An f32 by an f16 or a bf16."""
+
+    def __init__(self, tile: Tile, dtype: str) -> None:
+        super().__init__(tile)
+        self.dtype = dtype
+
+    def load_b(self, address: Callable[[int], Mem], masked: bool = False) -> None:
+        for v, register in enumerate(self.tile.b_row):
+            load_as_floats(register, address(v), self.dtype)
+
+
+_DOTS: dict[str, Callable[[Tile], Dot]] = {
+    "u8_gemm": ByteDot,
+    "i16_gemm": WordDot,
+    "i16_i8_gemm": WideningWordDot,
+    "bf16_gemm": Bf16Dot,
+    "f32_bf16_gemm": partial(WideningDot, dtype="bf16"),
+    "f32_f16_gemm": partial(WideningDot, dtype="f16"),
+}
+
+
+class WholeReduction(BatchReduction):
+    """Over whole vectors, and dense operands where it is unrolled: so it needs fewer loops."""
+
+    def __init__(self, dot: Dot, unroll: int, dense: bool) -> None:
+        super().__init__(dot, unroll)
+        if dense:
+            self.a_k, self.b_k = dot.a_bytes, dot.b_bytes
+
+    def _choose_loop(self) -> None:
+        self.ahead, self.variable = self.asm.load("ahead"), self.asm.load("ahead_step")
+
+    def _reduce_pair(self) -> None:
+        asm, steps = self.asm, self.tile.steps
+        done = asm.label("pair_done")
+        if self.unroll > 1:
+            CMP(steps, self.unroll)
+            with asm.skipped(JB, "few_steps"):
+                self._unrolled_steps(dense=True)
+                JZ(done)
+        loop = asm.loop("step", hot=self.unroll == 1)
+        self._strided_step(self.a_k, self.b_k)
+        DEC(steps)
+        JNZ(loop)
+        asm.place(done)
+
+
+def _start_sums(tile: Tile) -> None:
+    asm, bias = tile.asm, tile.b
+    started = asm.label("started")
+    MOV(bias, asm.arg("bias"))
+    TEST(bias, bias)
+    with asm.skipped(JZ, "no_bias"):
+        tile.load_row(tile.sums[0], lambda v: at(bias, offset=v * asm.isa.vector_bytes))
+        for row in tile.sums[1:]:
+            for total, first in zip(row, tile.sums[0], strict=True):
+                VMOVAPS(total, first)
+        JMP(started)
+    for total in tile.all_sums:
+        zero(asm, total)
+    asm.place(started)
+
+
+def _store_sums(tile: Tile, is_integer: bool) -> None:
+    asm, distance = tile.asm, tile.a
+    tile.point_at_c()
+    MOV(distance, asm.arg("addend"))
+    TEST(distance, distance)
+    with asm.skipped(JZ, "no_addend"):
+        SUB(distance, asm.arg("c"))
+        for pointer, row in zip(tile.rows, tile.sums, strict=True):
+            LEA(tile.b, at(pointer, distance))
+            for v, total in enumerate(row):
+                (VPADDD if is_integer else VADDPS)(total, total, tile.vector_at(tile.b, v))
+    for pointer, row in zip(tile.rows, tile.sums, strict=True):
+        for v, total in enumerate(row):
+            VMOVUPS(tile.vector_at(pointer, v), total)
+
+
+def emit_narrow_gemm(asm: Assembler, rows: int, vectors: int, product: str) -> None:
+    """The sums are stored as they are, to L1, where the `finish` kernels take them."""
+    kind = PRODUCTS[product]
+    unroll = 4 if rows >= 4 and not kind.widens else 1  # short tiles are rare, and kept small
+    tile = Tile(asm, rows, vectors)
+    reduction = WholeReduction(_DOTS[product](tile), unroll, dense=not kind.widens)
+    with tile.each(reduction.prepare):
+        _start_sums(tile)
+        reduction.reduce()
+        _store_sums(tile, kind.is_integer)
