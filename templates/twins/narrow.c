@@ -7,27 +7,27 @@
 enum { MAX_LANES = 16 };
 
 /* The terms of a step are added from the last, as vdpbf16ps adds them. */
-#define GEMM_TWIN(name, sum_type, a_type, read_a, b_type, read_b, k_pack, dense)                  \
-    void name##_twin(const gemm_args *g, int lanes, int rows, int vectors) {                      \
-        int64_t a_k = dense ? 4 : g->a_k, b_k = dense ? 4 * lanes : g->b_k;                       \
-        for (int64_t r = 0; r < g->tiles * rows; r++)                                             \
-            for (int v = 0; v < vectors; v++) {                                                   \
-                sum_type sum[MAX_LANES];                                                          \
-                for (int l = 0; l < lanes; l++)                                                   \
-                    sum[l] = g->bias ? AT(sum_type, g->bias, 0)[v * lanes + l] : 0;               \
-                for (const int64_t *p = g->batch; p < g->batch + 2 * g->batch_count; p += 2)      \
-                    for (int64_t s = 0; s < g->k; s++) {                                          \
-                        const a_type *a = AT(a_type, g->a, g->a_rows[r] + p[0] + s * a_k);        \
-                        const b_type *b = AT(b_type, g->b, p[1] + s * b_k + v * g->b_vector);     \
-                        for (int l = 0; l < lanes; l++)                                           \
-                            for (int i = k_pack - 1; i >= 0; i--)                                 \
-                                sum[l] += read_a(a[i]) * read_b(b[l * k_pack + i]);               \
-                    }                                                                             \
-                int64_t offset = g->c_rows[r] + v * g->c_vector;                                  \
-                for (int l = 0; l < lanes; l++)                                                   \
-                    AT(sum_type, g->c, offset)[l] =                                               \
-                        g->addend ? sum[l] + AT(sum_type, g->addend, offset)[l] : sum[l];         \
-            }                                                                                     \
+#define GEMM_TWIN(name, sum_type, a_type, read_a, b_type, read_b, k_pack, dense)              \
+    void name##_twin(const gemm_args *g, int lanes, int rows, int vectors) {                  \
+        int64_t a_k = dense ? 4 : g->a_k, b_k = dense ? 4 * lanes : g->b_k;                   \
+        for (int64_t r = 0; r < g->tiles * rows; r++)                                         \
+            for (int v = 0; v < vectors; v++) {                                               \
+                sum_type sum[MAX_LANES];                                                      \
+                for (int l = 0; l < lanes; l++)                                               \
+                    sum[l] = g->bias ? AT(sum_type, g->bias, 0)[v * lanes + l] : 0;           \
+                for (const int64_t *p = g->batch; p < g->batch + 2 * g->batch_count; p += 2)  \
+                    for (int64_t s = 0; s < g->k; s++) {                                      \
+                        const a_type *a = AT(a_type, g->a, g->a_rows[r] + p[0] + s * a_k);    \
+                        const b_type *b = AT(b_type, g->b, p[1] + s * b_k + v * g->b_vector); \
+                        for (int l = 0; l < lanes; l++)                                       \
+                            for (int i = k_pack - 1; i >= 0; i--)                             \
+                                sum[l] += read_a(a[i]) * read_b(b[l * k_pack + i]);           \
+                    }                                                                         \
+                int64_t offset = g->c_rows[r] + v * g->c_vector;                              \
+                for (int l = 0; l < lanes; l++)                                               \
+                    AT(sum_type, g->c, offset)                                                \
+                    [l] = g->addend ? sum[l] + AT(sum_type, g->addend, offset)[l] : sum[l];   \
+            }                                                                                 \
     }
 
 GEMM_TWIN(u8_gemm, uint32_t, uint8_t, AS_IS, int8_t, AS_IS, 4, true)
@@ -52,7 +52,8 @@ void finish_twin(const finish_args *f, int lanes, int store, int vectors) {
             float y = read_element(sums, j, f->flags & FINISH_INTEGERS ? DRUPE_I32 : DRUPE_F32);
             y = y * f->scale[j] + f->bias[j];
             if (f->addend) {
-                float term = read_element(AT(char, f->addend, r * f->addend_row), j, f->addend_dtype);
+                float term =
+                    read_element(AT(char, f->addend, r * f->addend_row), j, f->addend_dtype);
                 y += (byte_addend ? term - f->addend_zero : term) * f->addend_scale;
             }
             if (y < f->lower) y = f->lower;

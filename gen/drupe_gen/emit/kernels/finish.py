@@ -40,7 +40,7 @@ from ...dtypes import BF16, F32, I8, U8
 from ...families.narrow import FINISH_ARGS, FINISH_FLAGS
 from ..asm.assembler import Assembler
 from ..asm.elements import load_as_floats, round_to_bf16
-from ..asm.extensions import VCVTNE2PS2BF16
+from ..asm.extensions import VCVTNEPS2BF16
 from ..asm.syntax import Mem, Operand, Reg, at
 from .copy import narrowed
 
@@ -182,9 +182,13 @@ class _Halves(_Words):
                 VMOVUPS(place, packed)
 
 
-class _NativeHalves(_Halves):
-    def pack(self, first: Reg, second: Reg) -> None:
-        VCVTNE2PS2BF16(first, second, first)
+class _NativeHalves(_Words):
+    def store(self) -> None:
+        row = self.row
+        for v, y in enumerate(row.y):
+            VCVTNEPS2BF16(y.as_ymm, y)
+            place = row.vector_at(row.to, v, 2)
+            x86.VMOVDQU16(place(k1) if y is row.y[-1] else place, y.as_ymm)
 
 
 class _Bytes(_Words):
@@ -196,7 +200,9 @@ class _Bytes(_Words):
         row.mask_lanes(k2, whole_vectors=len(row.y) - 1)
         self.divisor, self.inverse = row.spread("divisor"), row.spread("inverse")
         self.zero_point, self.sign, self.places = asm.vectors(3)
-        x86.VPBROADCASTW(self.zero_point, at(x86.rdi, offset=FINISH_ARGS.locate("zero_point")[0], size=2))
+        x86.VPBROADCASTW(
+            self.zero_point, at(x86.rdi, offset=FINISH_ARGS.locate("zero_point")[0], size=2)
+        )
         MOV(spare, 0)
         with row.if_flag("signed"):
             MOV(spare, 0x80808080)

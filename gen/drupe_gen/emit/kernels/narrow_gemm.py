@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 
 from peachpy.x86_64 import (
-    ADD,
     CMP,
     DEC,
     JB,
