@@ -24,9 +24,9 @@ enum { MAX_LANES = 16 };
                                 sum[l] += read_a(a[i]) * read_b(b[l * k_pack + i]);           \
                     }                                                                         \
                 int64_t offset = g->c_rows[r] + v * g->c_vector;                              \
+                sum_type *c = AT(sum_type, g->c, offset);                                     \
                 for (int l = 0; l < lanes; l++)                                               \
-                    AT(sum_type, g->c, offset)                                                \
-                    [l] = g->addend ? sum[l] + AT(sum_type, g->addend, offset)[l] : sum[l];   \
+                    c[l] = g->addend ? sum[l] + AT(sum_type, g->addend, offset)[l] : sum[l];  \
             }                                                                                 \
     }
 
