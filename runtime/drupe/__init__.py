@@ -22,6 +22,7 @@ __all__ = [
     "InvalidArgument",
     "LSTMBackward",
     "LSTMForward",
+    "MatMul",
     "Memory",
     "MemoryDesc",
     "Model",
@@ -36,6 +37,7 @@ __all__ = [
     "get_num_threads",
     "isa",
     "load",
+    "matmul",
     "pack",
     "reorder",
     "set_num_threads",
@@ -45,6 +47,7 @@ __all__ = [
 try:
     from . import _released_names, onnx  # noqa: F401
     from .arrays.conv import Conv, conv, conv_backward, conv_transpose, conv_transpose_backward
+    from .arrays.matmul import matmul
     from .arrays.packing import pack, unpack
     from .arrays.rnn import *  # noqa: F403
     from .descriptor import MemoryDesc
@@ -56,6 +59,7 @@ try:
         ConvForward,
         ConvTranspose,
     )
+    from .primitives.matmul import MatMul
     from .primitives.operators import *  # noqa: F403
     from .primitives.post_ops import Binary, Depthwise, Eltwise, Sum
     from .primitives.primitive import BoundCall, Primitive

@@ -1,50 +1,86 @@
 #include "gemm/gemm.h"
 
-/* Runs `tiles` tiles, and moves the arguments on to the rows below them. */
-static void run_tiles(gemm_table kernels, gemm_args *args, int64_t tiles, int height, int vectors) {
-    args->tiles = tiles;
-    kernels[height][vectors](args);
-    int64_t fetched = tiles * args->batch_count * (args->k / 4) * args->ahead_step;
-    args->ahead = (const void *)((uintptr_t)args->ahead + fetched);
-    args->a_rows += tiles * height;
-    args->c_rows += tiles * height;
-    if (args->bias && args->flags & GEMM_ROW_BIAS)
-        args->bias = (const char *)args->bias + tiles * height * ELEMENT;
+enum { ROW_GROUP = 48 }; /* evenly spaced rows that are tabulated: whole tiles of 4, 6 or 8 */
+
+gemm_ends gemm_chunk_ends(const gemm_ends *whole, const void *c, bool first, bool last) {
+    gemm_ends ends = *whole;
+    if (!first) ends.bias = NULL, ends.addend = c, ends.addend_scale = 1;
+    if (!last) ends.flags &= ~(GEMM_LOWER | GEMM_UPPER);
+    if (!first || !last) ends.flags &= ~GEMM_STREAM;
+    return ends;
 }
 
 /* With nothing listed, each tile fetches the next one's rows of A, if they follow its own. */
-static void fetch_next_rows(gemm_args *args, int height) {
-    int64_t row_bytes = args->k * ELEMENT;
+static void fetch_next_rows(const gemm_kind *kind, gemm_args *args, int height) {
+    int64_t row_bytes = args->k * args->a_k;
     if (args->batch_count != 1 || height < 2 || args->a_rows[1] - args->a_rows[0] != row_bytes)
         return;
     int64_t first = args->a_rows[0] + args->batch[0];
     args->ahead = (const void *)((uintptr_t)args->a + first + height * row_bytes + CACHE_LINE);
-    args->ahead_step = height * 4 * ELEMENT;
+    args->ahead_step = height * kind->turn_steps * args->a_k;
 }
 
-static void run_fetching(gemm_table kernels, gemm_args *args, int64_t tiles, int height,
-                         int vectors, fetch_list *list) {
-    int64_t turns = args->batch_count * (args->k / 4);
-    for (int64_t some = tiles; tiles > 0; tiles -= some) {
-        if (list) some = fetch_in_tiles(list, tiles, turns, &args->ahead, &args->ahead_step);
-        if (list && args->ahead_step == 0) fetch_next_rows(args, height);
-        run_tiles(kernels, args, some, height, vectors);
+/* Moves the arguments on to the rows below the tiles. */
+static void run_tiles(const gemm_kind *kind, gemm_args *args, int64_t tiles, int height,
+                      int vectors, fetch_list *list) {
+    int64_t turns = list && list->count ? args->batch_count * (args->k / kind->turn_steps) : 0;
+    for (args->tiles = tiles; tiles > 0; tiles -= args->tiles) {
+        if (list) args->tiles = fetch_in_tiles(list, tiles, turns, &args->ahead, &args->ahead_step);
+        if (list && args->ahead_step == 0) fetch_next_rows(kind, args, height);
+        kind->kernels[height][vectors](args);
+        int64_t rows = args->tiles * height;
+        args->a_rows += rows;
+        args->c_rows += rows;
+        if (args->bias && args->flags & GEMM_ROW_BIAS)
+            args->bias = (const float *)args->bias + rows;
     }
 }
 
-void gemm_run_fetching(gemm_table kernels, gemm_args *args, int64_t rows, int vectors,
-                       fetch_list *list) {
-    const void *bias = args->bias;
-    int64_t tiles = div_up(rows, gemm_tallest(kernels, vectors));
+static void run_rows(const gemm_kind *kind, gemm_args *args, int64_t rows, int vectors,
+                     fetch_list *list) {
+    int64_t tiles = div_up(rows, gemm_tallest(kind, vectors));
     int height = (int)div_up(rows, tiles);
     int64_t tall = rows - tiles * (height - 1);
-    run_fetching(kernels, args, tall, height, vectors, list);
-    if (tall < tiles) run_fetching(kernels, args, tiles - tall, height - 1, vectors, list);
-    args->a_rows -= rows;
-    args->c_rows -= rows;
-    args->bias = bias;
+    run_tiles(kind, args, tall, height, vectors, list);
+    if (tall < tiles) run_tiles(kind, args, tiles - tall, height - 1, vectors, list);
 }
 
-void gemm_run(gemm_table kernels, gemm_args *args, int64_t rows, int vectors) {
-    gemm_run_fetching(kernels, args, rows, vectors, NULL);
+static void run_spaced_rows(const gemm_kind *kind, const gemm_product *p, gemm_args *args,
+                            int vectors) {
+    int64_t a_rows[ROW_GROUP], c_rows[ROW_GROUP];
+    for (int64_t first = 0, rows; first < p->rows; first += rows) {
+        int64_t left = p->rows - first; /* the last group is not left much shorter than a tile */
+        rows = left <= ROW_GROUP ? left : left < ROW_GROUP * 3 / 2 ? ROW_GROUP / 2 : ROW_GROUP;
+        for (int64_t r = 0; r < rows; r++)
+            a_rows[r] = (first + r) * p->a.row, c_rows[r] = (first + r) * p->c.row;
+        args->a_rows = p->a.rows ? p->a.rows + first : a_rows;
+        args->c_rows = p->c.rows ? p->c.rows + first : c_rows;
+        run_rows(kind, args, rows, vectors, p->ahead);
+    }
+}
+
+void gemm_multiply_extended(const gemm_kind *kind, const gemm_product *p, gemm_args *args) {
+    static const int64_t no_offsets[2];
+    if (p->rows == 0) return;
+    int vectors = 1;
+    while (vectors * kind->lanes < p->columns) vectors++;
+    args->a = p->a.data, args->a_rows = p->a.rows, args->a_k = p->a.step;
+    args->b = p->b.data, args->b_k = p->b.step, args->b_vector = p->b.vector;
+    args->c = p->c.data, args->c_rows = p->c.rows, args->c_vector = p->c.vector;
+    args->batch = p->batch ? p->batch : no_offsets;
+    args->batch_count = p->k == 0 ? 0 : p->batch ? p->batch_count : 1;
+    args->k = max64(p->k, 1);
+    args->last_lanes = p->columns - (vectors - 1) * kind->lanes;
+    args->bias = p->ends.bias, args->addend = p->ends.addend;
+    args->addend_scale = p->ends.addend_scale;
+    args->lower = p->ends.lower, args->upper = p->ends.upper;
+    args->flags = p->ends.flags | (p->b.ragged && args->last_lanes < kind->lanes ? GEMM_MASK_B : 0);
+    args->ahead = args, args->ahead_step = 0; /* which is cached */
+    if (p->a.rows && p->c.rows) run_rows(kind, args, p->rows, vectors, p->ahead);
+    else run_spaced_rows(kind, p, args, vectors);
+}
+
+void gemm_multiply(const gemm_kind *kind, const gemm_product *product) {
+    gemm_args args;
+    gemm_multiply_extended(kind, product, &args);
 }

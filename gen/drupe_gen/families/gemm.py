@@ -82,7 +82,9 @@ def _kernels(isa: Isa, *, stem: str, largest: tuple[int, int], lanewise: bool) -
                 yield Kernel(f"{stem}_{rows}x{vectors * isa.lanes}", isa, (rows, vectors), options)
 
 
-def _family(name: str, contract: str, largest: tuple[int, int], lanewise: bool = False) -> Family:
+def _family(
+    name: str, contract: str, largest: tuple[int, int], lanewise: bool = False, **constants: int
+) -> Family:
     return Family(
         name,
         contract,
@@ -91,12 +93,19 @@ def _family(name: str, contract: str, largest: tuple[int, int], lanewise: bool =
         table={"rows": MAX_ROWS + 1, "vectors": MAX_VECTORS + 1},
         kernels=partial(_kernels, stem=name, largest=largest, lanewise=lanewise),
         enums=(FLAGS,),
+        constants=constants,
     )
 
 
 # Multiplications bound the integer kernels and loads the lanewise ones, so small tiles will do.
 FAMILIES = (
-    _family("f32_gemm", CONTRACT, (MAX_ROWS, MAX_VECTORS)),
+    _family(
+        "f32_gemm",
+        CONTRACT,
+        (MAX_ROWS, MAX_VECTORS),
+        GEMM_MAX_ROWS=MAX_ROWS,
+        GEMM_MAX_VECTORS=MAX_VECTORS,
+    ),
     _family("i32_gemm", INTEGER_CONTRACT, (4, 2)),
     _family("f32_lanewise", LANEWISE_CONTRACT, (5, 2), lanewise=True),
 )

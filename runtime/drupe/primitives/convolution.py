@@ -1,21 +1,15 @@
 """The convolution primitives."""
 
 from collections.abc import Iterable
-from itertools import islice
 from typing import Any
 
 from .._library import check, ffi, lib
 from ..descriptor import MemoryDesc, encode_format
 from ..errors import InvalidArgument
 from ..options import Padding, PerAxis, flag, padding_pairs, per_axis
-from .post_ops import PostOp, make_chain
+from .post_ops import PostOp
 from .primitive import Primitive
-
-_ALGORITHMS = {
-    "direct": lib.DRUPE_ALGORITHM_DIRECT,
-    "winograd": lib.DRUPE_ALGORITHM_WINOGRAD,
-    "auto": lib.DRUPE_ALGORITHM_AUTO,
-}
+from .product_options import algorithm_code, chain_handle, check_descs
 
 
 class ConvForward(Primitive):
@@ -40,13 +34,8 @@ class ConvForward(Primitive):
         algorithm: str = "direct",
     ) -> None:
         axes = _spatial_axes(src_md, weights_md)
-        if not (isinstance(algorithm, str) and algorithm in _ALGORITHMS):
-            raise InvalidArgument(
-                f"algorithm is {algorithm!r}, but must be one of {', '.join(_ALGORITHMS)}"
-            )
-
         fields = _shared_options(axes, bias, dst_format, stride, padding, dilation, post_ops)
-        fields["algorithm"] = _ALGORITHMS[algorithm]
+        fields["algorithm"] = algorithm_code(algorithm)
         options, out = ffi.new("drupe_conv_options *", fields), ffi.new("drupe_primitive **")
         check(lib.drupe_conv_forward_create(out, src_md._handle, weights_md._handle, options))
         super().__init__(out[0])
@@ -105,9 +94,7 @@ class ConvBackwardWeights(Primitive):
 
 
 def _spatial_axes(src_md: MemoryDesc, weights_md: MemoryDesc) -> int:
-    for name, md in (("src_md", src_md), ("weights_md", weights_md)):
-        if not isinstance(md, MemoryDesc):
-            raise InvalidArgument(f"{name} must be a MemoryDesc, not {type(md).__name__}")
+    check_descs(src_md, weights_md)
     if not 3 <= src_md.ndims <= 5:
         raise InvalidArgument(
             f"src has dims {src_md.dims}, but needs (N, C) and one to three spatial axes"
@@ -136,7 +123,7 @@ def _shared_options(
         "padding_before": _numbers(before),
         "padding_after": _numbers(after),
         "dst_format": ffi.new("char[]", encode_format(dst_format, "dst_format")),
-        "post_ops": _chain(post_ops),
+        "post_ops": chain_handle(post_ops),
         "bias": flag(bias, "bias"),
     }
 
@@ -147,17 +134,3 @@ def _forward_handle(fwd: ConvForward | ConvTranspose) -> Any:
             f"fwd must be a ConvForward or a ConvTranspose, not {type(fwd).__name__}"
         )
     return fwd._handle
-
-
-def _chain(post_ops: Iterable[PostOp]) -> Any:
-    if type(post_ops) is tuple and not post_ops:
-        return ffi.NULL
-    if not isinstance(post_ops, Iterable) or isinstance(post_ops, str):
-        raise InvalidArgument(f"post_ops must be a list of post-ops, not {post_ops!r}")
-    ops = list(islice(post_ops, lib.DRUPE_MAX_POST_OPS + 1))  # one too many is refused
-    for index, op in enumerate(ops):
-        if not isinstance(op, PostOp):
-            raise InvalidArgument(
-                f"post_ops[{index}] must be an Eltwise, Sum, Binary or Depthwise, not {op!r}"
-            )
-    return make_chain(ops) if ops else ffi.NULL

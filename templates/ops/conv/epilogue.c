@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-static drupe_status resolve_operand(drupe_md *md, const char *name, const drupe_md *result) {
+static drupe_status check_operand(const drupe_md *md, const char *name, const drupe_md *result) {
     REQUIRE(md->dtype == DRUPE_F32, "%s: expected f32, got %s", name, dtype_name(md->dtype));
     REQUIRE(md->ndims == result->ndims,
             "%s: expected %d dims as the result has, got %d; give a broadcast axis size 1", name,
@@ -12,12 +12,21 @@ static drupe_status resolve_operand(drupe_md *md, const char *name, const drupe_
         REQUIRE(md->dims[axis] == result->dims[axis] || md->dims[axis] == 1,
                 "%s: axis %d has size %" PRId64 "; expected the result's %" PRId64 ", or 1", name,
                 axis, md->dims[axis], result->dims[axis]);
-    drupe_md asked = *md;
-    return md->kind == MD_ANY ? layout_like(md, name, asked.dims, result) : DRUPE_OK;
+    return DRUPE_OK;
+}
+
+static drupe_md view_of(const drupe_md *md, const int *axes) {
+    return axes ? rearrange(md, ACTIVATION_AXES, axes) : activation_view(md);
 }
 
 drupe_status epilogue_init(epilogue *out, drupe_primitive *primitive, int bias,
                            const drupe_post_ops *chain, range ops, const drupe_md *result) {
+    return epilogue_init_viewed(out, primitive, bias, chain, ops, result, NULL);
+}
+
+drupe_status epilogue_init_viewed(epilogue *out, drupe_primitive *primitive, int bias,
+                                  const drupe_post_ops *chain, range ops, const drupe_md *result,
+                                  const int *axes) {
     out->bias = bias;
     out->count = 0;
     for (int64_t i = ops.begin; i < ops.end; i++) {
@@ -27,14 +36,17 @@ drupe_status epilogue_init(epilogue *out, drupe_primitive *primitive, int bias,
             (post_step){.type = op->type, .kind = op->kind, .alpha = op->alpha, .beta = op->beta};
         if (op->type == POST_SUM) {
             step->arg = DRUPE_ARG_DST;
-            step->operand = activation_view(result);
+            step->operand = view_of(result, axes);
         } else if (op->type == POST_BINARY) {
             step->arg = DRUPE_ARG_POST_SRC + (int)i;
             arg_name name = name_of_arg(step->arg);
             drupe_md md = op->md;
-            TRY(resolve_operand(&md, name.chars, result));
+            TRY(check_operand(&md, name.chars, result));
+            if (md.kind == MD_ANY)
+                TRY(axes ? lay_out_row_major(&md, name.chars)
+                         : layout_like(&md, name.chars, op->md.dims, result));
             primitive_add_arg(primitive, step->arg, ARG_INPUT, &md);
-            step->operand = activation_view(&md);
+            step->operand = view_of(&md, axes);
             post_operand_broadcast(&step->operand);
         }
     }
@@ -71,6 +83,13 @@ void epilogue_absorb(epilogue *out, const drupe_md *dst) {
         }
     }
     out->absorbed = (int)(step - out->steps);
+}
+
+gemm_ends epilogue_ends(const epilogue *out, void *const *data, int64_t channel, int64_t offset) {
+    gemm_ends ends = {NULL, NULL, out->addend_scale, out->lower, out->upper, out->clip};
+    if (out->bias != NO_ARG) ends.bias = (const float *)data[out->bias] + channel;
+    if (out->addend != NO_ARG) ends.addend = (const char *)data[out->addend] + offset;
+    return ends;
 }
 
 bool epilogue_reads_dst(const epilogue *out) {

@@ -19,9 +19,17 @@ typedef struct {
 drupe_status epilogue_init(epilogue *out, drupe_primitive *primitive, int bias,
                            const drupe_post_ops *chain, range ops, const drupe_md *result);
 
+/* The same for a result that is no activation. `axes` makes one of it, as in rearrange(). */
+drupe_status epilogue_init_viewed(epilogue *out, drupe_primitive *primitive, int bias,
+                                  const drupe_post_ops *chain, range ops, const drupe_md *result,
+                                  const int *axes);
+
 /* Moves the leading steps into the GEMM's registers: a sum, or the addition of a tensor laid out as
  * `dst`, then a ReLU or clip. `dst` is NULL if the GEMM does not write the tensor itself. */
 void epilogue_absorb(epilogue *out, const drupe_md *dst);
+
+/* What it has absorbed, for the GEMM that starts at `channel` and at byte `offset` of dst. */
+gemm_ends epilogue_ends(const epilogue *out, void *const *data, int64_t channel, int64_t offset);
 
 static inline bool epilogue_has_steps(const epilogue *out) { return out->absorbed < out->count; }
 

@@ -3,8 +3,7 @@
 #include <inttypes.h>
 
 #include "ops/conv/depthwise/strips.h"
-#include "ops/conv/direct/sweeper.h"
-#include "ops/conv/planar/planar.h"
+#include "ops/conv/direct/algorithm.h"
 
 #define N "%" PRId64
 
@@ -47,8 +46,8 @@ static tile_shape first_tile(const channel_plan *channels, int64_t rows, int64_t
                              int widest) {
     tile_shape tile = {.vectors = (int)max64(even_piece(vectors, widest), 1)};
     tile.columns = (int64_t)tile.vectors * channels->lanes;
-    if (tile.vectors <= GEMM_MAX_VECTORS && gemm_tallest(channels->kernels, tile.vectors))
-        tile.rows = even_piece(max64(rows, 1), gemm_tallest(channels->kernels, tile.vectors));
+    if (tile.vectors <= GEMM_MAX_VECTORS && gemm_tallest(&channels->kind, tile.vectors))
+        tile.rows = even_piece(max64(rows, 1), gemm_tallest(&channels->kind, tile.vectors));
     return tile;
 }
 
@@ -58,16 +57,14 @@ static const char *twin_remark(const backend *kernels) {
 
 static void add_gemm(text *out, const conv_view *view, tile_shape tile, int64_t k, int64_t batch,
                      bool a_contiguous, bool b_contiguous) {
-    const char *family = view->channels.lanewise                             ? "f32_lanewise"
-                         : view->channels.kernels == view->backend->i32_gemm ? "i32_gemm"
-                                                                             : "f32_gemm";
     text_add(out,
              "matmul: m = " N ", n = " N ", k = " N ", over a batch of " N
              "; slices of A are %scontiguous, and of B %scontiguous\n",
              tile.rows, tile.columns, k, batch, a_contiguous ? "" : "not ",
              b_contiguous ? "" : "not ");
-    text_add(out, "kernel: %s_" N "x" N "_%s%s, and smaller ones at the edges\n", family, tile.rows,
-             tile.columns, view->backend->like, twin_remark(view->backend));
+    text_add(out, "kernel: %s_" N "x" N "_%s%s, and smaller ones at the edges\n",
+             view->channels.kind.family, tile.rows, tile.columns, view->backend->like,
+             twin_remark(view->backend));
 }
 
 static void add_strips(text *out, const conv_view *view, const char *family) {
@@ -125,7 +122,7 @@ void sweep_explain_nest(const sweep_plan *plan, int64_t kept_vectors, text *out)
     int64_t widest = blocking->vectors;
     if (plan->route == DST_IN_PLACE)
         widest = min64(widest, vectors_in_step(&plan->dst, channels->lanes, 0));
-    if (plan->strips) widest = min64(widest, vectors_in_step(&plan->src.at, channels->lanes, 0));
+    if (plan->in_phases) widest = min64(widest, vectors_in_step(&plan->src.at, channels->lanes, 0));
     else if (channels->lanewise) widest = min64(widest, plan->src.at.block / channels->lanes);
     tile_shape tile = first_tile(channels, box.pixels, channels->vectors, (int)widest);
     int64_t columns = min64(tile.columns, channels->columns);
@@ -140,8 +137,8 @@ void sweep_explain_nest(const sweep_plan *plan, int64_t kept_vectors, text *out)
              "      for each chunk of " N " input channels\n"
              "        for each panel of " N " columns\n"
              "          for each %s of " N " pixels that see the same taps (the L1 tile)\ntiles:\n",
-             slab, blocking->channels, tile.columns, plan->strips ? "strip" : "tile",
-             plan->strips ? DEPTHWISE_STRIP : tile.rows);
+             slab, blocking->channels, tile.columns, plan->in_phases ? "strip" : "tile",
+             plan->in_phases ? DEPTHWISE_STRIP : tile.rows);
     add_input(out, "input box", &plan->src, &box,
               blocking->channels * (channels->lanewise ? columns : 1));
     add_weights(out,
@@ -157,7 +154,7 @@ void sweep_explain_nest(const sweep_plan *plan, int64_t kept_vectors, text *out)
     add_bytes(out, box.pixels * slab);
 
     int64_t run = min64(blocking->channels, plan->run);
-    if (plan->strips) add_strips(out, view, "f32_depthwise");
+    if (plan->in_phases) add_strips(out, view, "f32_depthwise");
     else
         add_gemm(out, view, tile, run, kernel_taps(view->axes) * (blocking->channels / run),
                  !channels->lanewise || run == 1,
@@ -166,7 +163,7 @@ void sweep_explain_nest(const sweep_plan *plan, int64_t kept_vectors, text *out)
     epilogue_explain(&plan->epilogue, out);
 }
 
-static void planar_explain(const sweep_plan *plan, text *out) {
+void planar_explain_nest(const sweep_plan *plan, text *out) {
     const conv_view *view = &plan->view;
     const channel_plan *channels = &view->channels;
     int64_t vectors = div_up(view->axes[LAST_AXIS].out, channels->lanes);
@@ -185,36 +182,16 @@ static void planar_explain(const sweep_plan *plan, text *out) {
     add_gemm(out, view, tile, channels->depth, 1, view->weights.strides[DEPTH_AXIS] <= 1,
              plan->src.staged);
     epilogue_explain(&plan->epilogue, out);
-
-    planar_split split = planar_share(plan);
-    int threads = split.vector_parts * split.row_parts;
-    text_add(out, "threads: %d = %d over pixels x %d over output channels", threads,
-             split.vector_parts, split.row_parts);
-    add_balance(out,
-                largest_share(vectors * channels->matrices * view->axes[LAST_AXIS - 1].out,
-                              split.vector_parts) *
-                    largest_share(channels->columns, split.row_parts),
-                threads);
-    text_add(out, "scratch: " N " bytes per thread\n", planar_scratch(plan));
 }
 
-void sweep_explain(const sweep_plan *plan, text *out) {
-    if (plan->planar) {
-        planar_explain(plan, out);
-        return;
-    }
-    const channel_plan *channels = &plan->view.channels;
-    sweep_split split = sweep_share(plan);
-    int threads = split.pixel_parts * split.vector_parts;
+void sweep_explain_batch(const sweep_plan *plan, int64_t count, text *out) {
+    sweep_split split = sweep_share(plan, count);
     sweep_explain_nest(plan, split.kept_vectors, out);
-    text_add(out, "threads: %d = %d over pixels x %d over output channels", threads,
-             split.pixel_parts, split.vector_parts);
-    add_balance(out,
-                largest_share(output_pixels(plan->view.axes) / split.granule, split.pixel_parts) *
-                    largest_share(channels->matrices * channels->vectors, split.vector_parts),
-                threads);
-    text_add(out, "scratch: " N " bytes per thread\n", sweep_scratch(plan, split.kept_vectors));
+    grid_explain(&split.threads, "pixels", "output channels",
+                 sweep_scratch(plan, split.kept_vectors), out);
 }
+
+void explain_nest(const sweep_plan *plan, text *out) { sweep_explain_batch(plan, 1, out); }
 
 /* Backward weights */
 

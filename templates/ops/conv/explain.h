@@ -6,5 +6,5 @@
 /* The loops of one thread, which keeps `kept_vectors` of packed weights. */
 void sweep_explain_nest(const sweep_plan *plan, int64_t kept_vectors, text *out);
 
-void sweep_explain(const sweep_plan *plan, text *out);
+void planar_explain_nest(const sweep_plan *plan, text *out);
 void gradient_explain(const gradient_plan *plan, text *out);

@@ -2,6 +2,7 @@
 
 #include "ops/conv/explain.h"
 #include "ops/conv/winograd/winograd.h"
+#include "primitive/narrow.h"
 
 typedef struct {
     drupe_primitive base;
@@ -25,7 +26,7 @@ static void explain(const drupe_primitive *base, text *out) {
 
 static const primitive_class forward_class = {"conv_forward", run, describe, explain};
 
-static int find_post_op(const drupe_post_ops *chain, post_op_type type) {
+int find_post_op(const drupe_post_ops *chain, post_op_type type) {
     for (int i = 0; chain && i < chain->count; i++)
         if (chain->ops[i].type == type) return i;
     return -1;
@@ -60,26 +61,40 @@ drupe_status direct_create(drupe_primitive **out, const conv_problem *problem,
     return primitive_finish(out, status);
 }
 
+drupe_status check_algorithm(drupe_algorithm algorithm) {
+    REQUIRE(algorithm >= DRUPE_ALGORITHM_DIRECT && algorithm <= DRUPE_ALGORITHM_AUTO,
+            "algorithm: %d is not a drupe_algorithm", (int)algorithm);
+    return DRUPE_OK;
+}
+
 drupe_status drupe_conv_forward_create(drupe_primitive **out, const drupe_md *src,
                                        const drupe_md *weights, const drupe_conv_options *options) {
+    return drupe_conv_forward_create_into(out, src, weights, NULL, options, NULL);
+}
+
+drupe_status drupe_conv_forward_create_into(drupe_primitive **out, const drupe_md *src,
+                                            const drupe_md *weights, const drupe_md *dst,
+                                            const drupe_conv_options *options,
+                                            const drupe_narrow_options *narrow) {
     static const drupe_conv_options defaults;
     REQUIRE(out, "primitive: the pointer to store it at is NULL");
     *out = NULL;
     if (!options) options = &defaults;
-    REQUIRE(
-        options->algorithm >= DRUPE_ALGORITHM_DIRECT && options->algorithm <= DRUPE_ALGORITHM_AUTO,
-        "algorithm: %d is not a drupe_algorithm", (int)options->algorithm);
+    TRY(check_algorithm(options->algorithm));
     conv_problem problem;
     TRY(conv_problem_init(&problem, this_target()->backend, src, weights, options, NULL));
     const drupe_post_ops *chain = options->post_ops;
     if (chain && chain->count && src->dtype != DRUPE_F32)
         return fail(DRUPE_UNSUPPORTED, "post_ops: they are offered for f32 only, and src is i32");
 
-    int tile;
+    drupe_narrow_options types;
+    TRY(narrow_options_init(&types, narrow, src->dtype, weights->dtype, false));
+
+    int depthwise = find_post_op(chain, POST_DEPTHWISE), tile;
+    if (depthwise < 0) TRY(accept_dst(&problem.dst, dst));
     TRY(winograd_choose(&tile, &problem, weights, options));
     if (tile) return winograd_create(out, &problem, chain, tile);
-    int depthwise = find_post_op(chain, POST_DEPTHWISE);
-    if (depthwise >= 0) return fused_depthwise_create(out, &problem, options, depthwise);
+    if (depthwise >= 0) return fused_depthwise_create(out, &problem, dst, options, depthwise);
     return direct_create(out, &problem, chain);
 }
 

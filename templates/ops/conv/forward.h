@@ -13,4 +13,10 @@ drupe_status direct_create(drupe_primitive **out, const conv_problem *problem,
 
 /* A 1x1 convolution and the depthwise one that is post-op `index`. */
 drupe_status fused_depthwise_create(drupe_primitive **out, const conv_problem *problem,
-                                    const drupe_conv_options *options, int index);
+                                    const drupe_md *dst, const drupe_conv_options *options,
+                                    int index);
+
+/* The index of the first post-op of that type, or -1. `chain` may be NULL. */
+int find_post_op(const drupe_post_ops *chain, post_op_type type);
+
+drupe_status check_algorithm(drupe_algorithm algorithm);

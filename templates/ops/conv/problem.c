@@ -40,6 +40,13 @@ static drupe_status dense_layout(drupe_md *md, const char *name, const int64_t *
     return md_init(md, name, model->ndims, dims, model->dtype, format);
 }
 
+drupe_status lay_out_row_major(drupe_md *md, const char *name) {
+    int order[DRUPE_MAX_DIMS];
+    drupe_md model = *md;
+    for (int axis = 0; axis < md->ndims; axis++) order[axis] = axis;
+    return dense_layout(md, name, model.dims, order, &model);
+}
+
 static bool strides_descend(const drupe_md *md, const int *order) {
     int64_t previous = INT64_MAX;
     for (int i = 0; i < md->ndims; i++) {
@@ -77,7 +84,7 @@ drupe_status layout_like(drupe_md *md, const char *name, const int64_t *dims,
 
 /* A vector's weights are one stream, [taps][input channel][lane], so a tile of any width can read
  * them, and so can every pass. */
-static drupe_status choose_weights(conv_problem *problem, const backend *kernels) {
+drupe_status conv_choose_weights(conv_problem *problem, const backend *kernels) {
     drupe_md model = problem->weights;
     int oc_axis = model.ndims - problem->src.ndims, count = 0, order[DRUPE_MAX_DIMS];
     int vector_axis = conv_is_lanewise(problem, kernels) ? 0 : oc_axis;
@@ -154,6 +161,7 @@ drupe_status conv_problem_init(conv_problem *problem, const backend *kernels, co
                               .oc = filter[0],
                               .ic = filter[1],
                               .bias = options->bias != 0,
+                              .algorithm = options->algorithm,
                               .transposed = output_padding,
                               .src = *src,
                               .weights = *weights};
@@ -177,12 +185,27 @@ drupe_status conv_problem_init(conv_problem *problem, const backend *kernels, co
     }
 
     if (src->kind == MD_ANY) TRY(layout_like(&problem->src, "src", src->dims, src));
-    if (weights->kind == MD_ANY) TRY(choose_weights(problem, kernels));
+    if (weights->kind == MD_ANY) TRY(conv_choose_weights(problem, kernels));
     TRY(md_init(&problem->dst, "dst", src->ndims, dims, src->dtype, "any"));
     if (options->dst_format && strcmp(options->dst_format, "any") != 0)
         TRY(md_init(&problem->dst, "dst_format", src->ndims, dims, src->dtype,
                     options->dst_format));
     if (problem->dst.kind == MD_ANY) TRY(layout_like(&problem->dst, "dst", dims, src));
+    return DRUPE_OK;
+}
+
+drupe_status accept_dst(drupe_md *chosen, const drupe_md *dst) {
+    if (!dst) return DRUPE_OK;
+    if (dst->ndims != chosen->ndims || dst->dtype != chosen->dtype || dst->kind == MD_WINOGRAD ||
+        memcmp(dst->dims, chosen->dims, (size_t)dst->ndims * sizeof *dst->dims) != 0) {
+        char chars[512];
+        text both = {chars, sizeof chars, 0};
+        md_describe(dst, &both);
+        text_add(&both, ", but the result is ");
+        md_describe(chosen, &both);
+        return fail(DRUPE_INVALID_ARGUMENT, "dst: it is %s", chars);
+    }
+    if (dst->kind != MD_ANY) *chosen = *dst;
     return DRUPE_OK;
 }
 

@@ -9,6 +9,7 @@ typedef struct {
     int64_t pad_after[PIXEL_AXES];
     bool bias;
     bool transposed; /* as its spatial axes are; `weights` still has the output channels first */
+    drupe_algorithm algorithm; /* as it was asked for */
     drupe_md src, weights, dst;
 } conv_problem;
 
@@ -29,10 +30,18 @@ static inline drupe_md conv_given_weights(const conv_problem *problem) {
                                : problem->weights;
 }
 
+/* Takes `dst`, unless it is NULL or "any", in place of the one that has been chosen. */
+drupe_status accept_dst(drupe_md *chosen, const drupe_md *dst);
+
+/* Gives weights of format "any" the layout that all passes share. */
+drupe_status conv_choose_weights(conv_problem *problem, const backend *kernels);
+
 void conv_describe(const conv_problem *problem, text *out);
 
 /* The dense (OC,) of the bias and of its gradient. */
 drupe_md conv_bias_md(const conv_problem *problem);
+
+drupe_status lay_out_row_major(drupe_md *md, const char *name);
 
 /* The dense layout of `dims` that is most like `model`'s. */
 drupe_status layout_like(drupe_md *md, const char *name, const int64_t *dims,

@@ -17,6 +17,13 @@ typedef struct {
 DRUPE_API drupe_status drupe_conv_forward_create(drupe_primitive **primitive, const drupe_md *src,
                                                  const drupe_md *weights,
                                                  const drupe_conv_options *options);
+/* The same, with a `dst` of any layout, such as some channels of a wider tensor, and with the
+ * options of narrow types. Either may be NULL. */
+DRUPE_API drupe_status drupe_conv_forward_create_into(drupe_primitive **primitive,
+                                                      const drupe_md *src, const drupe_md *weights,
+                                                      const drupe_md *dst,
+                                                      const drupe_conv_options *options,
+                                                      const drupe_narrow_options *narrow);
 
 /* Zero it and set `size` for the defaults. Arrays have an entry for each spatial axis. */
 typedef struct {

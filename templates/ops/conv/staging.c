@@ -2,14 +2,6 @@
 
 #include "tensor/copy.h"
 
-void *arena_take(arena *from, int64_t count, int64_t item_bytes) {
-    void *taken = from->memory ? from->memory + from->used : NULL;
-    /* Saturates at a size that no allocation meets. */
-    int64_t bytes = count > MAX_BYTES / max64(item_bytes, 1) ? MAX_BYTES : count * item_bytes;
-    from->used = min64(from->used + round_up(bytes, CACHE_LINE), MAX_BYTES);
-    return taken;
-}
-
 staged_pixel stage_channels(int64_t channels, int64_t group) {
     int64_t pitch = div_up(channels, group);
     if (pitch > LINE / 2) pitch = round_up(pitch, LINE);

@@ -2,15 +2,7 @@
  * staged channels-last in scratch. */
 #pragma once
 #include "ops/conv/views.h"
-
-/* Hands out a thread's scratch. With no memory it only counts, so one function both sizes a
- * scratch area and lays it out. */
-typedef struct {
-    char *memory;
-    int64_t used;
-} arena;
-
-void *arena_take(arena *from, int64_t count, int64_t item_bytes);
+#include "threads/arena.h"
 
 /* The channels of a staged pixel. With `group` > 1 they are regrouped for a lanewise kernel:
  * channel g * group + j is element j * pitch + g. */

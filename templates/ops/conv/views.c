@@ -1,9 +1,6 @@
 #include "ops/conv/views.h"
 
-enum { NEW_AXIS = -1 };
-
-/* Axis i of the view is axis source[i] of `md`, or a new one of size 1. */
-static drupe_md rearrange(const drupe_md *md, int ndims, const int *source) {
+drupe_md rearrange(const drupe_md *md, int ndims, const int *source) {
     drupe_md view = *md;
     view.ndims = ndims;
     for (int i = 0; i < ndims; i++) {
@@ -42,9 +39,8 @@ conv_view view_problem(const conv_problem *problem, const backend *widest, bool 
         .backend = kernels,
         .channels = {.lanewise = lanewise,
                      .lanes = kernels->lanes,
-                     .kernels = lanewise                          ? kernels->f32_lanewise
-                                : problem->src.dtype == DRUPE_I32 ? kernels->i32_gemm
-                                                                  : kernels->f32_gemm,
+                     .kind = lanewise ? gemm_lanewise(kernels)
+                                      : gemm_plain(kernels, problem->src.dtype),
                      .matrices = lanewise ? 1 : problem->groups,
                      .layers = lanewise ? outs : 1,
                      .columns = lanewise ? problem->groups : outs,

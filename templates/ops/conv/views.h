@@ -1,11 +1,16 @@
 /* Tensors as the planners see them: with the same axes whatever the problem. */
 #pragma once
 #include "gemm/gemm.h"
+#include "gemm/grid.h"
 #include "ops/conv/problem.h"
 
 /* Activations have five axes, (N, C, D, H, W), of which all but the channels are pixel axes. */
 enum { CHANNEL_AXIS = 1, ACTIVATION_AXES = 5 };
 static inline int tensor_axis(int pixel_axis) { return pixel_axis ? pixel_axis + 1 : 0; }
+
+/* Axis i of the view is axis source[i] of `md`, or a new one of size 1. */
+enum { NEW_AXIS = -1 };
+drupe_md rearrange(const drupe_md *md, int ndims, const int *source);
 
 drupe_md activation_view(const drupe_md *md);
 
@@ -14,7 +19,7 @@ drupe_md activation_view(const drupe_md *md);
  * each output channel of a group. */
 typedef struct {
     bool lanewise;
-    gemm_table kernels;
+    gemm_kind kind;
     int lanes;
     int64_t matrices, layers; /* one of the two is 1 */
     int64_t columns, depth;   /* the depth is a group's input channels */

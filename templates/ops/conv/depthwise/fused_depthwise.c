@@ -23,13 +23,9 @@ typedef struct {
     int64_t row_bytes;
 } conv_fused;
 
-/* A grid of threads over dst's rows and its slabs of channels. */
 typedef struct {
     const conv_fused *self;
     void *const *data;
-    int row_parts, slab_parts;
-    char *scratch;
-    int64_t scratch_each;
 } fused_job;
 
 static int64_t channel_count(const conv_fused *self) { return self->depthwise.dst.dims[1]; }
@@ -110,12 +106,11 @@ static void make_rows(const conv_fused *self, fused_thread *thread, int64_t imag
     }
 }
 
-static void run_parts(void *context, const worker *me) {
+static void run_parts(const void *context, arena *scratch, grid_cursor *cursor) {
     const fused_job *job = context;
     const conv_fused *self = job->self;
-    arena scratch = {job->scratch + me->index * job->scratch_each, 0};
     fused_thread thread;
-    open_thread(&thread, self, &scratch);
+    open_thread(&thread, self, scratch);
     thread.fill.data = thread.drain.data = job->data;
     thread.fill.src.tensor = job->data[DRUPE_ARG_SRC];
     thread.fill.weights = job->data[DRUPE_ARG_WEIGHTS];
@@ -123,10 +118,7 @@ static void run_parts(void *context, const worker *me) {
     thread.drain.dst = job->data[DRUPE_ARG_DST];
 
     int64_t height = self->depthwise.axes[HEIGHT].out;
-    for (int p = me->index; p < job->row_parts * job->slab_parts; p += me->count) {
-        range rows, slabs;
-        balance2D(row_count(self), slab_count(self), job->row_parts, job->slab_parts, p, &rows,
-                  &slabs);
+    for (range rows, slabs; grid_next(cursor, &rows, &slabs);) {
         while (rows.begin < rows.end) {
             int64_t image = rows.begin / height, top = image * height;
             range outs = {rows.begin - top, min64(rows.end - top, height)};
@@ -137,38 +129,37 @@ static void run_parts(void *context, const worker *me) {
     }
 }
 
-static fused_job share(const conv_fused *self) {
-    fused_job job = {.self = self, .row_parts = 1, .slab_parts = 1};
-    int threads = threads_for(sweep_cycles(&self->fill) + sweep_cycles(&self->drain));
+static double split_cost(const void *context, const grid *threads) {
+    const conv_fused *self = context;
     const conv_axis *down = &self->depthwise.axes[HEIGHT];
-    double least = 0;
-    for (int across = 1; across <= min64(threads, slab_count(self)) && row_count(self); across++) {
-        int parts = (int)min64(threads / across, row_count(self));
-        /* Threads that split an image both make the rows at their seam. */
-        double rows = (double)div_up(row_count(self), parts) * down->stride;
-        if (self->depthwise.axes[0].out % parts) rows += down->taps / 2;
-        double cost =
-            rows * min64(div_up(slab_count(self), across) * self->slab, channel_count(self));
-        if (across > 1 && cost >= least) continue;
-        least = cost;
-        job.row_parts = parts;
-        job.slab_parts = across;
-    }
+    double rows = (double)div_up(threads->rows, threads->down) * down->stride;
+    /* Threads that split an image both make the rows at their seam. */
+    if (self->depthwise.axes[0].out % threads->down) rows += down->taps / 2;
+    return rows *
+           min64(div_up(threads->columns, threads->across) * self->slab, channel_count(self));
+}
+
+/* Over dst's rows and its slabs of channels. */
+static grid share(const conv_fused *self) {
+    int threads = threads_for(sweep_cycles(&self->fill) + sweep_cycles(&self->drain));
+    grid parts = grid_choose(row_count(self), slab_count(self), threads, split_cost, self);
+    parts.row_grain = self->depthwise.axes[HEIGHT].out;
+    parts.column_grain = 1;
+    return parts;
+}
+
+static int64_t thread_scratch(const conv_fused *self) {
     fused_thread unused;
     arena counter = {0};
     open_thread(&unused, self, &counter);
-    job.scratch_each = counter.used;
-    return job;
+    return counter.used;
 }
 
 static drupe_status run(const drupe_primitive *base, void *const *data) {
     const conv_fused *self = (const conv_fused *)base;
     if (md_element_count(&self->depthwise.dst) == 0) return DRUPE_OK;
-    fused_job job = share(self);
-    int parts = job.row_parts * job.slab_parts;
-    job.data = data;
-    TRY(scratch_take((size_t)(parts * job.scratch_each), (void **)&job.scratch));
-    parallel(parts, run_parts, &job);
+    grid threads = share(self);
+    TRY(grid_run(&threads, thread_scratch(self), run_parts, &(fused_job){self, data}));
     zero_padding(&self->depthwise.dst, data[DRUPE_ARG_DST]);
     return DRUPE_OK;
 }
@@ -182,7 +173,7 @@ static void describe(const drupe_primitive *base, text *out) {
 
 static void explain(const drupe_primitive *base, text *out) {
     const conv_fused *self = (const conv_fused *)base;
-    fused_job job = share(self);
+    grid threads = share(self);
     text_add(out,
              "ring: %" PRId64 " rows of %" PRId64 " channels, %" PRId64 " bytes (L2 %" PRId64
              "), giving %" PRId64 " rows of dst at a time\n",
@@ -192,10 +183,7 @@ static void explain(const drupe_primitive *base, text *out) {
     sweep_explain_nest(&self->fill, kept_vectors(self, &self->fill), out);
     text_add(out, "-- the depthwise, out of the ring\n");
     sweep_explain_nest(&self->drain, kept_vectors(self, &self->drain), out);
-    text_add(out,
-             "threads: %d = %d over rows x %d over channels\nscratch: %" PRId64
-             " bytes per thread\n",
-             job.row_parts * job.slab_parts, job.row_parts, job.slab_parts, job.scratch_each);
+    grid_explain(&threads, "rows", "channels", thread_scratch(self), out);
 }
 
 static const primitive_class fused_class = {"conv_forward_depthwise", run, describe, explain};
@@ -207,7 +195,7 @@ static drupe_md plan_ring(conv_fused *self) {
     int64_t width = max64(self->depthwise.axes[WIDTH].in, 1);
     /* A narrow slab makes a tall band, and whole panels and cache lines make it efficient. */
     enum { PANELS = 4 };
-    int64_t panel_width = gemm_panel_vectors(channels->kernels) * channels->lanes;
+    int64_t panel_width = gemm_widest(&channels->kind) * channels->lanes;
     int64_t grain = panel_width % LINE ? 2 * panel_width : panel_width;
     /* The two sweeps number their vectors alike only if the 1x1 has no groups. */
     self->slab = max64(channel_count(self), 1);
@@ -227,7 +215,8 @@ static drupe_md plan_ring(conv_fused *self) {
     return ring;
 }
 
-static drupe_status plan(conv_fused *self, const drupe_conv_options *options, int index) {
+static drupe_status plan(conv_fused *self, const drupe_md *dst, const drupe_conv_options *options,
+                         int index) {
     drupe_primitive *base = &self->base;
     const drupe_post_ops *chain = options->post_ops;
     const post_op *op = &chain->ops[index];
@@ -255,6 +244,7 @@ static drupe_status plan(conv_fused *self, const drupe_conv_options *options, in
         drupe_md sized = self->depthwise.dst;
         TRY(layout_like(&self->depthwise.dst, "dst", sized.dims, &self->problem.src));
     }
+    TRY(accept_dst(&self->depthwise.dst, dst));
 
     add_forward_args(base, &self->problem, chain, &self->depthwise.dst);
     TRY(epilogue_init(&self->fill.epilogue, base, self->problem.bias ? DRUPE_ARG_BIAS : NO_ARG,
@@ -268,7 +258,7 @@ static drupe_status plan(conv_fused *self, const drupe_conv_options *options, in
     self->fill.view = view_problem(&self->problem, base->backend, false);
     self->drain.view = view_problem(&self->depthwise, base->backend, false);
     self->fill.view.dst = self->drain.view.src = plan_ring(self);
-    self->fill.in_bands = self->drain.in_bands = true;
+    self->fill.in_parts = self->drain.in_parts = true;
     sweep_plan_init(&self->fill);
     sweep_plan_init(&self->drain);
     self->dst = activation_view(&self->depthwise.dst);
@@ -278,9 +268,10 @@ static drupe_status plan(conv_fused *self, const drupe_conv_options *options, in
 }
 
 drupe_status fused_depthwise_create(drupe_primitive **out, const conv_problem *problem,
-                                    const drupe_conv_options *options, int index) {
+                                    const drupe_md *dst, const drupe_conv_options *options,
+                                    int index) {
     TRY(primitive_new(out, &fused_class, sizeof(conv_fused), 5 + options->post_ops->count));
     conv_fused *self = (conv_fused *)*out;
     self->problem = *problem;
-    return primitive_finish(out, plan(self, options, index));
+    return primitive_finish(out, plan(self, dst, options, index));
 }

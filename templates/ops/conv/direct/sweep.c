@@ -1,15 +1,8 @@
 /* The sweep's loop nest: boxes, slabs, chunks of the depth, panels, pieces. */
-#include "ops/conv/depthwise/strips.h"
-#include "ops/conv/direct/sweeper.h"
+#include "ops/conv/direct/algorithm.h"
 #include "tensor/copy.h"
 
 /* One panel */
-
-/* A range of the depth, as equal runs of channels. */
-typedef struct {
-    range depth;
-    int64_t runs, run_length;
-} chunk;
 
 static chunk chunk_from(const sweep_plan *plan, const panel *slab, int64_t begin) {
     const channel_plan *channels = &plan->view.channels;
@@ -24,14 +17,19 @@ static chunk chunk_from(const sweep_plan *plan, const panel *slab, int64_t begin
     return part;
 }
 
+/* From one vector of the weights to the next, in bytes. */
+static int64_t vector_of_weights(const sweeper *s) {
+    return ELEMENT *
+           (s->packed.block_count ? s->packed.strides[COLUMN_AXIS] : s->plan->view.channels.lanes);
+}
+
 static const char *weights_of(sweeper *s, const panel *part, range depth) {
     const sweep_plan *plan = s->plan;
     const channel_plan *channels = &plan->view.channels;
     const int64_t *strides = s->packed.strides;
     if (!plan->packs_weights)
-        return s->weights + ELEMENT * (part->matrix * strides[OUTER_AXIS] +
-                                       part->column / channels->lanes * strides[COLUMN_AXIS] +
-                                       depth.begin * strides[DEPTH_AXIS]);
+        return s->weights + part->column / channels->lanes * vector_of_weights(s) +
+               ELEMENT * (part->matrix * strides[OUTER_AXIS] + depth.begin * strides[DEPTH_AXIS]);
     char *pack = s->pack;
     if (s->kept_vectors) {
         pack += ELEMENT * ((part->first_vector - s->kept.begin) * strides[COLUMN_AXIS] +
@@ -47,113 +45,41 @@ static const char *weights_of(sweeper *s, const panel *part, range depth) {
     return pack;
 }
 
-/* What the first chunk of a sum starts from, and what the last ends with. */
-static void set_epilogue(gemm_args *args, const gemm_args *whole, bool first, bool last) {
-    uint32_t at_end = GEMM_LOWER | GEMM_UPPER, in_one_go = GEMM_STREAM;
-    args->bias = first ? whole->bias : NULL;
-    args->addend = first ? whole->addend : whole->c;
-    args->addend_scale = first ? whole->addend_scale : 1;
-    args->flags = whole->flags & ~(last ? 0 : at_end) & ~(first && last ? 0 : in_one_go);
-}
-
-/* `whole` has the panel's arguments, as if its depth were one chunk. */
-static void multiply_pieces(sweeper *s, const gemm_args *whole, const panel *part,
-                            const chunk *reduced) {
-    const channel_plan *channels = &s->plan->view.channels;
-    bool first = reduced->depth.begin == 0, last = reduced->depth.end == channels->depth;
-    gemm_args args = *whole;
-    for (const piece_tables *p = s->work; p < s->work_end; p++) {
-        if (p->taps == 0 && !last) continue; /* pixels that see nothing are written once */
-        set_epilogue(&args, whole, first || p->taps == 0, last);
-        args.a = (const char *)whole->a + p->a.first;
-        args.c = (char *)whole->c + p->c.first;
-        if (args.addend) args.addend = (const char *)args.addend + p->c.first;
-        args.a_rows = p->a_rows;
-        args.c_rows = p->c_rows;
-        args.batch = p->batch;
-        args.batch_count = p->taps * reduced->runs;
-        args.k = reduced->run_length * p->joined_taps;
-        args.a_k = p->a_k;
-        args.b_k = p->b_k;
-        gemm_run_fetching(channels->kernels, &args, p->pixels, part->vectors, &s->ahead);
-    }
-}
-
-/* As multiply_pieces, with the GEMM's arguments, on the strip kernels. */
-static void multiply_strips(sweeper *s, const gemm_args *gemm, const panel *part) {
-    const sweep_plan *plan = s->plan;
-    const conv_view *view = &plan->view;
-    depthwise_args args = {
-        .b = (void *)gemm->b,
-        .bias = (void *)gemm->bias,
-        .a_pixel = s->src.per_in[LAST_AXIS],
-        .b_tap = s->packed.strides[TAP_AXIS + LAST_AXIS] * ELEMENT,
-        .c_pixel = s->c.pixel[LAST_AXIS],
-        .a_vector = vector_stride(&plan->src.at, view->channels.lanes),
-        .b_vector = gemm->b_vector,
-        .c_vector = gemm->c_vector,
-        .lower = gemm->lower,
-        .upper = gemm->upper,
-        .flags = gemm->flags,
-    };
-    strip_rows rows = {
-        .columns = part->columns,
-        .fetches_a = plan->fetches_boxes && !plan->src.staged,
-        .fetches_c = plan->fetches_boxes && plan->route == DST_IN_PLACE && !plan->streams,
-    };
-    for (const piece_tables *p = s->work; p < s->work_end; p++) {
-        args.a = (const char *)gemm->a + p->a.first;
-        args.c = (char *)gemm->c + p->c.first;
-        args.a_rows = p->a_rows;
-        args.c_rows = p->c_rows;
-        args.rows = p->pixels;
-        args.batch = p->batch;
-        args.batch_count = p->taps;
-        rows.phase = &p->phase;
-        run_strips(view->backend->f32_depthwise, view, args, rows);
-    }
+bool piece_product(const sweeper *s, const piece_tables *p, const gemm_product *whole,
+                   const chunk *reduced, gemm_product *product) {
+    bool first = reduced->depth.begin == 0;
+    bool last = reduced->depth.end == s->plan->view.channels.depth;
+    if (p->taps == 0 && !last) return false; /* pixels that see nothing are written once */
+    product->rows = p->pixels;
+    product->columns = whole->columns;
+    product->k = reduced->run_length * p->joined_taps;
+    product->a = (gemm_a){(const char *)whole->a.data + p->a.first, p->a_rows, .step = p->a_k};
+    product->b = (gemm_b){whole->b.data, p->b_k, whole->b.vector, whole->b.ragged};
+    product->c = (gemm_c){(char *)whole->c.data + p->c.first, p->c_rows, .vector = whole->c.vector};
+    product->batch = p->batch;
+    product->batch_count = p->taps * reduced->runs;
+    product->ends = gemm_chunk_ends(&whole->ends, whole->c.data, first || p->taps == 0, last);
+    if (product->ends.addend)
+        product->ends.addend = (const char *)product->ends.addend + p->c.first;
+    product->ahead = whole->ahead;
+    return true;
 }
 
 static void multiply_panel(sweeper *s, const panel *part, const chunk *reduced, char *c) {
     const sweep_plan *plan = s->plan;
     const channel_plan *channels = &plan->view.channels;
-    const epilogue *after = &plan->epilogue;
-    int lanes = channels->lanes;
-    gemm_args args = {
-        .a = input_fetch(&s->src, input_channels(channels, part, reduced->depth)),
-        .b = weights_of(s, part, reduced->depth),
-        .c = c,
-        .b_vector = s->packed.strides[COLUMN_AXIS] * ELEMENT,
-        .c_vector = vector_stride(&s->c, lanes),
-        .last_lanes = part->columns - (part->vectors - 1) * lanes,
-        .addend_scale = after->addend_scale,
-        .lower = after->lower,
-        .upper = after->upper,
-        .flags = after->clip,
-    };
-    if (channels->lanewise && args.last_lanes < lanes) args.flags |= GEMM_MASK_B;
-    if (plan->streams && ((uintptr_t)c | part->columns * ELEMENT) % CACHE_LINE == 0)
-        args.flags |= GEMM_STREAM;
     int64_t channel = output_channels(channels, part).begin;
-    if (after->bias != NO_ARG) args.bias = (const float *)s->data[after->bias] + channel;
-    if (after->addend != NO_ARG)
-        args.addend = (const char *)s->data[after->addend] + channel_offset(&s->c, channel);
-    if (!is_regrouped(channels)) {
-        if (plan->strips) multiply_strips(s, &args, part);
-        else multiply_pieces(s, &args, part, reduced);
-        return;
-    }
-
-    const float *bias = args.bias;
-    float layer_bias[GEMM_MAX_VECTORS * LINE];
-    if (bias) args.bias = layer_bias;
-    for (int64_t layer = 0; layer < channels->layers; layer++) {
-        for (int64_t g = 0; bias && g < part->columns; g++)
-            layer_bias[g] = bias[g * channels->layers + layer];
-        multiply_pieces(s, &args, part, reduced);
-        args.b = (const float *)args.b + s->packed.strides[OUTER_AXIS];
-        args.c = (char *)args.c + s->c.pixel[LAST_AXIS] / channels->layers;
-    }
+    gemm_product whole; /* piece_product fills in the rest */
+    whole.columns = part->columns;
+    whole.a.data = input_fetch(&s->src, input_channels(channels, part, reduced->depth));
+    whole.b = (gemm_b){weights_of(s, part, reduced->depth), .vector = vector_of_weights(s),
+                       .ragged = channels->lanewise || !s->packed.block_count};
+    whole.c = (gemm_c){c, .vector = vector_stride(&s->c, channels->lanes)};
+    whole.ends = epilogue_ends(&plan->epilogue, s->data, channel, channel_offset(&s->c, channel));
+    whole.ahead = &s->ahead;
+    if (plan->streams && ((uintptr_t)c | part->columns * ELEMENT) % CACHE_LINE == 0)
+        whole.ends.flags |= GEMM_STREAM;
+    plan->algorithm->multiply(s, &whole, part, reduced);
 }
 
 /* One slab */
@@ -211,7 +137,7 @@ static panel next_panel(const sweep_plan *plan, range vectors) {
     panel part = first_panel(channels, vectors, plan->blocking.vectors);
     int64_t channel = output_channels(channels, &part).begin, most = part.vectors;
     if (plan->route == DST_IN_PLACE) most = vectors_in_step(&plan->dst, channels->lanes, channel);
-    if (plan->strips)
+    if (plan->in_phases)
         most = min64(most, vectors_in_step(&plan->src.at, channels->lanes, part.column));
     else if (channels->lanewise && plan->src.at.block != UNBLOCKED)
         most =
@@ -275,4 +201,12 @@ void sweep_range(sweeper *s, range pixels, range vectors) {
         }
         s->kept.end = vectors.end;
     }
+}
+
+void sweep_point(sweeper *s, sweep_args args, void *const *data) {
+    if (s->weights != data[args.weights]) s->kept.end = s->kept.begin;
+    s->data = data;
+    s->src.tensor = data[args.src];
+    s->weights = data[args.weights];
+    s->dst = data[args.dst];
 }

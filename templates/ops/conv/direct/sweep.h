@@ -17,23 +17,26 @@ typedef enum {
 } dst_route;
 
 typedef struct piece_tables piece_tables;
+typedef struct sweep_algorithm sweep_algorithm;
 
 /* Depends on the shape and the caches, never on the threads: each sum has one order. */
 typedef struct {
+    /* The caller sets these. */
     conv_view view;
     epilogue epilogue;
     tuning tuned;  /* overrides the blocking; may be left zero */
-    bool in_bands; /* it is run on a few of dst's rows at a time, not by sweep_run */
+    bool in_parts; /* sweep_range runs it, on a band of rows or on one product of a batch */
+
+    const sweep_algorithm *algorithm;
     conv_blocking blocking;
     pixel_box box; /* the largest */
     input_plan src;
-    int64_t run;        /* neighbouring channels of src that are one stride apart */
-    bool strips;        /* a depthwise whose rows suit the strip kernels */
+    int64_t run;    /* neighbouring channels of src that are one stride apart */
+    bool in_phases; /* rows are cut into phases, for the strip kernels, and not at their edges */
     bool packs_weights; /* they are copied to scratch, a panel at a time */
     dst_route route;
     addressing dst;       /* if in place */
     int64_t slab_vectors; /* whose sums are unfinished at once */
-    bool planar;          /* planar.h runs it, with pixels in the vectors */
     bool weights_stay;    /* in L2, from box to box */
     bool fetches_boxes;   /* src and dst are too large to arrive in time unasked */
     bool streams;         /* dst is too large to stay cached */
@@ -44,18 +47,10 @@ typedef struct {
     int64_t piece_count, room[1024];
 } sweep_plan;
 
-/* Completes a plan whose view and epilogue are set. */
+/* Completes a plan, with the first algorithm that suits it. */
 void sweep_plan_init(sweep_plan *plan);
 
-/* A grid of threads over pixels and vectors. */
-typedef struct {
-    int pixel_parts, vector_parts;
-    int64_t granule;      /* pixels that are not split */
-    int64_t kept_vectors; /* whose packed weights a thread keeps from box to box, or 0 */
-} sweep_split;
-
 double sweep_cycles(const sweep_plan *plan);
-sweep_split sweep_share(const sweep_plan *plan);
 
 /* For sweep_open: the `kept_vectors` of a thread that visits `vectors` in many boxes. */
 int64_t sweep_keeps(const sweep_plan *plan, int64_t vectors);
@@ -66,3 +61,16 @@ typedef struct {
 
 /* The whole of dst, on all threads. */
 drupe_status sweep_run(const sweep_plan *plan, sweep_args args, void *const *data);
+void sweep_explain(const sweep_plan *plan, text *out);
+
+/* Many problems that share a plan made `in_parts`. `move` points the arguments at one of them. */
+typedef struct {
+    int64_t count;
+    void (*move)(const void *context, int64_t index, void *const *first, void **data);
+    const void *context;
+} sweep_batch;
+
+/* These leave dst's padding alone. */
+drupe_status sweep_run_batch(const sweep_plan *plan, sweep_args args, void *const *data,
+                             const sweep_batch *batch);
+void sweep_explain_batch(const sweep_plan *plan, int64_t count, text *out);

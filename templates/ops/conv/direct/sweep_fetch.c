@@ -4,9 +4,8 @@
 /* About how many turns the kernels' loops make. */
 static int64_t count_turns(const sweep_plan *plan, int64_t pixels, int64_t vectors, int64_t depth) {
     int width = (int)min64(min64(vectors, plan->view.channels.vectors), plan->blocking.vectors);
-    int64_t tiles =
-        div_up(vectors, width) * div_up(pixels, gemm_tallest(plan->view.channels.kernels, width));
-    return max64(tiles * (kernel_taps(plan->view.axes) * depth / 4), 1);
+    return div_up(vectors, width) * gemm_turns(&plan->view.channels.kind, pixels, width,
+                                               kernel_taps(plan->view.axes) * depth);
 }
 
 void pace_activations(sweeper *s, int64_t bytes, int64_t pixels, int64_t vectors) {
@@ -18,7 +17,7 @@ void pace_activations(sweeper *s, int64_t bytes, int64_t pixels, int64_t vectors
 void foresee_box(sweeper *s, range pixels, range vectors) {
     const sweep_plan *plan = s->plan;
     const channel_plan *channels = &plan->view.channels;
-    if (!plan->fetches_boxes || plan->strips) return; /* strips fetch for themselves */
+    if (!plan->fetches_boxes || plan->in_phases) return; /* strips fetch for themselves */
     int64_t bytes = s->ahead.count = 0;
     if (pixels.begin < pixels.end) {
         pixel_box next = first_box(plan->view.axes, pixels, plan->blocking.pixels);

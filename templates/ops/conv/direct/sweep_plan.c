@@ -1,9 +1,7 @@
-/* Chooses a sweep's routes and tiles from the shape and the caches. */
-#include "ops/conv/depthwise/strips.h"
-#include "ops/conv/direct/sweeper.h"
-#include "ops/conv/planar/planar.h"
+/* Chooses a sweep's algorithm, and plans what all algorithms on its loop nest share. */
+#include "ops/conv/direct/algorithm.h"
 
-static bool src_works_in_place(const conv_view *view) {
+bool src_works_in_place(const conv_view *view) {
     const channel_plan *channels = &view->channels;
     addressing at;
     if (!find_addressing(&view->src, &at)) return false;
@@ -22,13 +20,12 @@ static bool rows_are_even(const conv_view *view, const addressing *at) {
     return at->block == UNBLOCKED;
 }
 
-static void route_dst(sweep_plan *plan) {
+void route_dst(sweep_plan *plan, bool takes_addend) {
     const conv_view *view = &plan->view;
     plan->route = DST_IN_PLACE;
     if (view->channels.layers == 1 && find_addressing(&view->dst, &plan->dst) &&
         holds_vectors(&plan->dst, &view->channels)) {
-        /* Strips overlap, and would add an addend twice. */
-        epilogue_absorb(&plan->epilogue, plan->strips ? NULL : &view->dst);
+        epilogue_absorb(&plan->epilogue, takes_addend ? &view->dst : NULL);
         if (!epilogue_has_steps(&plan->epilogue)) return;
         if (rows_are_even(view, &plan->dst) && !epilogue_reads_dst(&plan->epilogue)) return;
     }
@@ -36,74 +33,16 @@ static void route_dst(sweep_plan *plan) {
     epilogue_absorb(&plan->epilogue, NULL);
 }
 
-/* What a tile of `l2_bytes` may grow to, by taking one of `parts` of a quick L3. The CPU's own
- * fetching must then follow src, which it cannot from block to block. */
-static int64_t room_for(const conv_view *view, int64_t l2_bytes, int parts) {
-    return view->src.block_count ? l2_bytes : max64(l2_bytes, this_target()->nearby / parts);
-}
-
-static int64_t weights_bytes(const conv_view *view, int64_t vectors, int64_t depth) {
+int64_t weights_bytes(const conv_view *view, int64_t vectors, int64_t depth) {
     const channel_plan *channels = &view->channels;
     return vectors * channels->lanes * channels->layers * kernel_taps(view->axes) * depth * ELEMENT;
-}
-
-/* A panel of weights is read for every tile of a box, while the next is on its way. */
-static int64_t chunk_channels(const conv_view *view, int vectors) {
-    int64_t depth = max64(view->channels.depth, 1);
-    if (view->channels.lanewise) return depth;
-    int64_t room = room_for(view, this_target()->l2 / 4, 16);
-    int64_t most = max64(room / weights_bytes(view, vectors, 1) / LINE, 1) * LINE;
-    return min64(round_up(even_piece(depth, most), LINE), depth);
-}
-
-/* A box of src is read for every panel, so it stays nearby too. */
-static int64_t box_pixels(const sweep_plan *plan, bool stages_src) {
-    enum { FEW = 48, ENOUGH = 480, MANY = 1024 };
-    const conv_view *view = &plan->view;
-    const channel_plan *channels = &view->channels;
-    if (plan->strips) return strip_box(view, epilogue_has_steps(&plan->epilogue));
-    int64_t l2 = this_target()->l2, inputs = 1, outputs = 1;
-    for (int j = 0; j < PIXEL_AXES; j++) {
-        const conv_axis *axis = &view->axes[j];
-        if (axis->transposed) outputs *= min64(axis->stride, 2);
-        else inputs *= min64(min64(axis->stride, axis->taps), 4);
-    }
-    if (channels->lanewise) {
-        int64_t columns = plan->blocking.vectors * channels->lanes;
-        int64_t bytes = (inputs * channels->depth + channels->layers) * columns * ELEMENT;
-        return clamp64(l2 / 3 / max64(bytes, 1), 8, MANY);
-    }
-    int64_t src_bytes = inputs * plan->blocking.channels * ELEMENT;
-    /* Weights that do not stay in L2 are fetched again for every box: have few boxes. */
-    if (!plan->weights_stay)
-        return outputs * clamp64(room_for(view, l2 / 3, 4) / src_bytes, 8, MANY);
-    int64_t pixels = clamp64(l2 / 3 / src_bytes, 8, MANY);
-    bool staged = stages_src || plan->route == DST_STAGED;
-    if (staged || epilogue_has_steps(&plan->epilogue)) pixels = min64(pixels, ENOUGH);
-    if (staged || !plan->fetches_boxes) return outputs * pixels;
-    /* Else there must be room for the next box, of dst as well. */
-    int64_t bytes =
-        src_bytes * channels->matrices + outputs * view->dst.dims[CHANNEL_AXIS] * ELEMENT;
-    return outputs * min64(clamp64(room_for(view, l2 / 5, 48) / bytes, FEW, ENOUGH), pixels);
-}
-
-static void choose_blocking(sweep_plan *plan, bool stages_src) {
-    const channel_plan *channels = &plan->view.channels;
-    conv_blocking *blocking = &plan->blocking;
-    blocking->vectors =
-        plan->strips ? strip_vectors(&plan->view) : gemm_panel_vectors(channels->kernels);
-    /* A panel streams whole cache lines or nothing. */
-    if (plan->streams && blocking->vectors * channels->lanes * ELEMENT % CACHE_LINE)
-        blocking->vectors--;
-    blocking->channels = chunk_channels(&plan->view, blocking->vectors);
-    blocking->pixels = box_pixels(plan, stages_src);
 }
 
 /* As much of a tuning as the kernels and the shape allow. */
 static void apply_tuning(sweep_plan *plan) {
     const channel_plan *channels = &plan->view.channels;
     const tuning *tuned = &plan->tuned;
-    if (tuned->vectors && gemm_tallest(channels->kernels, tuned->vectors))
+    if (tuned->vectors && gemm_tallest(&channels->kind, tuned->vectors))
         plan->blocking.vectors = tuned->vectors;
     if (tuned->channels && !channels->lanewise)
         plan->blocking.channels = min64(tuned->channels, max64(channels->depth, 1));
@@ -143,17 +82,11 @@ static int64_t slab_vectors(const sweep_plan *plan) {
 
 /* Streaming stores spare reading dst first, but the next layer then finds nothing cached. That is a
  * gain only if dst would be pushed out anyway, or if there is no arithmetic to hide the reading. */
-static bool should_stream(const sweep_plan *plan) {
+bool should_stream(const sweep_plan *plan) {
     const conv_view *view = &plan->view;
     const target *cpu = this_target();
     int64_t least = view->channels.lanewise ? max64(cpu->l2 * 3 / 2, cpu->nearby) : cpu->l3 / 4;
     if (view->dst.size <= least) return false;
-    /* Vectors of half a line must be streamed in pairs. A strip cannot, and the GEMM can only with
-     * a narrower tile, which pays if its sums are short. */
-    enum { SHORT_SUM = 32 };
-    if (view->channels.lanes * ELEMENT < CACHE_LINE &&
-        (plan->strips || kernel_taps(view->axes) * view->channels.depth > SHORT_SUM))
-        return false;
     if (plan->route != DST_IN_PLACE || plan->dst.block != UNBLOCKED) return false;
     if (epilogue_has_steps(&plan->epilogue) || plan->epilogue.addend == DRUPE_ARG_DST) return false;
     for (int j = 0; j < PIXEL_AXES; j++)
@@ -161,48 +94,45 @@ static bool should_stream(const sweep_plan *plan) {
     return view->channels.columns * ELEMENT % CACHE_LINE == 0;
 }
 
-/* The CPU's own fetching cannot follow a walk that takes a little of many planes, or of each pixel
- * as a group does. */
-static bool should_fetch(const sweep_plan *plan) {
-    enum { MANY_PLANES = 24 };
-    const conv_view *view = &plan->view;
-    const target *cpu = this_target();
-    if (plan->strips) return strips_fetch(view);
-    bool groups = view->channels.matrices > 1 || view->channels.lanewise;
-    bool planes = plan->planar || (view->src.block_count &&
-                                   view->channels.depth / view->src.blocks[0].size >= MANY_PLANES);
-    int64_t unaided = planes ? 0 : groups ? cpu->nearby / 2 : cpu->nearby;
-    return view->src.size + view->dst.size > max64(unaided, cpu->l2 * 3 / 4);
+/* Rows of plain weights serve as they are if few tiles read them, or if L1 holds them all. */
+static bool weights_work_in_place(const conv_view *view) {
+    enum { FEW_ROWS = 12 };
+    const drupe_md *weights = &view->weights;
+    if (weights->block_count) return weights_are_packed(weights, view->channels.lanes);
+    return !view->channels.lanewise && weights->strides[COLUMN_AXIS] == 1 &&
+           (output_pixels(view->axes) <= FEW_ROWS || weights->size <= this_target()->l1 / 2);
 }
 
-void sweep_plan_init(sweep_plan *plan) {
-    const conv_view *view = &plan->view;
-    const channel_plan *channels = &view->channels;
-    int64_t l2 = this_target()->l2;
-    fold(plan);
-    /* Pointwise rows have been folded into one, of which a band may be less than a strip. */
-    plan->strips = suits_strips(view, view->backend->f32_depthwise) &&
-                   !(plan->in_bands && axis_is_pointwise(&view->axes[LAST_AXIS]));
-    plan->weights_stay =
-        weights_bytes(view, channels->matrices * channels->vectors, channels->depth) <= l2 / 2;
-    plan->planar = planar_plan_init(plan);
-    plan->fetches_boxes = should_fetch(plan);
-    if (plan->planar) return;
-
-    route_dst(plan);
-    bool stages_src = !src_works_in_place(view);
-    plan->packs_weights = !weights_are_packed(&view->weights, channels->lanes);
-    plan->streams = should_stream(plan);
-    choose_blocking(plan, stages_src);
+void complete_nest(sweep_plan *plan, bool stages_src, int64_t least_pixels) {
+    const conv_axis *axes = plan->view.axes;
     apply_tuning(plan);
-    plan->blocking.pixels = pixels_within_tables(view->axes, plan->blocking.pixels, 1);
-    if (plan->strips)
-        plan->blocking.pixels = max64(plan->blocking.pixels, least_strip_box(view->axes));
-    plan->box = largest_box(view->axes, plan->blocking.pixels);
+    plan->blocking.pixels =
+        max64(pixels_within_tables(axes, plan->blocking.pixels, 1), least_pixels);
+    plan->box = largest_box(axes, plan->blocking.pixels);
     plan_src(plan, stages_src);
     plan->slab_vectors = slab_vectors(plan);
     keep_tables(plan);
 }
+
+void sweep_plan_init(sweep_plan *plan) {
+    static const sweep_algorithm *const by_preference[] = {&BY_PLANES, &BY_STRIPS, &BY_TILES};
+    const conv_view *view = &plan->view;
+    const channel_plan *channels = &view->channels;
+    fold(plan);
+    plan->packs_weights = !weights_work_in_place(view);
+    plan->weights_stay = weights_bytes(view, channels->matrices * channels->vectors,
+                                       channels->depth) <= this_target()->l2 / 2;
+    const sweep_algorithm *const *next = by_preference;
+    do plan->algorithm = *next++;
+    while (!plan->algorithm->plan(plan));
+}
+
+drupe_status sweep_run(const sweep_plan *plan, sweep_args args, void *const *data) {
+    if (md_element_count(&plan->view.dst) == 0) return DRUPE_OK;
+    return plan->algorithm->run(plan, args, data);
+}
+
+void sweep_explain(const sweep_plan *plan, text *out) { plan->algorithm->explain(plan, out); }
 
 double sweep_cycles(const sweep_plan *plan) {
     const channel_plan *channels = &plan->view.channels;

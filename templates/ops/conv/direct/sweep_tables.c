@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "ops/conv/depthwise/strips.h"
-#include "ops/conv/direct/sweeper.h"
+#include "ops/conv/direct/algorithm.h"
 
 staged_pixel dst_stage_pixel(const sweep_plan *plan, int64_t group) {
     const channel_plan *channels = &plan->view.channels;
@@ -19,9 +19,9 @@ static void take_tables(sweeper *s, arena *from) {
     const sweep_plan *plan = s->plan;
     const conv_axis *axes = plan->view.axes;
     pixel_box cut = plan->box;
-    if (plan->strips) cut.size[LAST_AXIS] = 1; /* rows are cut into phases, not at their edges */
+    if (plan->in_phases) cut.size[LAST_AXIS] = 1; /* rows are cut into phases, not at their edges */
     int64_t pieces = most_pieces(axes, &cut, CUT_BY_OUTPUT);
-    if (plan->strips) pieces *= row_phases(&axes[LAST_AXIS]);
+    if (plan->in_phases) pieces *= row_phases(&axes[LAST_AXIS]);
     s->segments = arena_take(from, most_segments(axes, &plan->box, CUT_BY_OUTPUT), sizeof(segment));
     s->pieces = arena_take(from, pieces, sizeof(piece_tables));
     s->a_rows = arena_take(from, plan->box.pixels, sizeof(int64_t));
@@ -52,6 +52,7 @@ void sweep_open(sweeper *s, const sweep_plan *plan, int64_t kept_vectors, arena 
                                   dst_stage_pixel(plan, channels->layers).pitch * ELEMENT);
     if (epilogue_has_steps(&plan->epilogue))
         s->post_scratch = arena_take(scratch, POST_SCRATCH_BYTES, 1);
+    if (plan->algorithm->open) plan->algorithm->open(s, scratch);
 }
 
 int64_t sweep_scratch(const sweep_plan *plan, int64_t kept_vectors) {
@@ -92,7 +93,7 @@ static void list_pieces(sweeper *s, const pixel_box *box) {
     bool staged = plan->route == DST_STAGED;
     box_cut cut = cut_box(plan->view.axes, box, CUT_BY_OUTPUT, s->segments);
     segment phases[MOST_PHASES];
-    if (plan->strips) cut_into_rows(&cut, &plan->view.axes[LAST_AXIS], box, phases);
+    if (plan->in_phases) cut_into_rows(&cut, &plan->view.axes[LAST_AXIS], box, phases);
 
     int64_t row = 0, *pairs = s->batch;
     for (int64_t p = 0; p < cut.pieces; p++) {
@@ -106,7 +107,7 @@ static void list_pieces(sweeper *s, const pixel_box *box) {
             list_points(&a, -a.first, s->a_rows + row, 1);
             list_points(&c, -c.first, s->c_rows + row, 1);
         }
-        if (plan->strips) tables->phase = strip_phase(plan->view.axes, box, &part);
+        if (plan->in_phases) tables->phase = strip_phase(plan->view.axes, box, &part);
         tables->a = a;
         tables->c = c;
         tables->a_rows = s->a_rows + row;

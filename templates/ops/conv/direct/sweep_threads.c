@@ -1,82 +1,101 @@
 /* Splits a sweep over threads, and runs it. */
 #include "ops/conv/depthwise/strips.h"
-#include "ops/conv/direct/sweeper.h"
-#include "ops/conv/planar/planar.h"
+#include "ops/conv/direct/algorithm.h"
 #include "tensor/copy.h"
 
 /* Whole rows, unless that leaves the parts uneven. */
-static int64_t pixel_granule(const sweep_plan *plan, int parts) {
+static int64_t pixel_granule(const sweep_plan *plan, int64_t pixels, int parts) {
     const conv_axis *axes = plan->view.axes;
-    if (plan->strips) return strip_granule(axes, parts);
-    int64_t row = axes[LAST_AXIS].out, rows = output_pixels(axes) / row;
+    if (plan->in_phases) return strip_granule(axes, parts);
+    int64_t row = axes[LAST_AXIS].out, rows = pixels / row;
     return round_up(rows, parts) * 32 <= rows * 33 ? row : 1;
 }
 
-sweep_split sweep_share(const sweep_plan *plan) {
-    int threads = threads_for(sweep_cycles(plan));
-    const conv_view *view = &plan->view;
-    const channel_plan *channels = &view->channels;
-    int64_t pixels = output_pixels(view->axes), vectors = channels->matrices * channels->vectors;
-    double taps = (double)kernel_taps(view->axes), depth = (double)channels->depth, least = 0;
-    sweep_split best = {1, 1, 1, 0};
-    for (int across = 1; across <= min64(threads, vectors) && pixels; across++) {
-        int down = (int)min64(threads / across, pixels);
-        int64_t granule = pixel_granule(plan, down);
-        double height = (double)round_up(div_up(pixels, down), granule);
-        double width = (double)div_up(vectors, across);
-        /* In cycles: the FMAs, which a thin tile slows, and what a thread fetches from afar. */
-        double fmas = height * width * channels->layers * (taps * depth + 6) / 2;
-        double src = height * depth * (channels->lanewise ? width * channels->lanes : 1);
-        double weights = width * channels->lanes * channels->layers * taps * depth;
-        double cost = fmas * (1 + 0.15 / width) +
-                      height * width * 4 / (width < vectors ? width : 1e9) + (src + weights) / 4;
-        if (across > 1 && cost >= least) continue;
-        least = cost;
-        best = (sweep_split){down, across, granule, 0};
-    }
-    if (div_up(pixels, best.pixel_parts) > plan->box.pixels)
-        best.kept_vectors = sweep_keeps(plan, div_up(vectors, best.vector_parts));
-    return best;
+/* In cycles: the FMAs, which a thin tile slows, and what a thread fetches from afar. */
+static double split_cost(const void *context, const grid *threads) {
+    const sweep_plan *plan = context;
+    const channel_plan *channels = &plan->view.channels;
+    double taps = (double)kernel_taps(plan->view.axes), depth = (double)channels->depth;
+    double height = (double)round_up(div_up(threads->rows, threads->down),
+                                     pixel_granule(plan, threads->rows, threads->down));
+    double width = (double)div_up(threads->columns, threads->across);
+    double fmas = height * width * channels->layers * (taps * depth + 6) / 2;
+    double src = height * depth * (channels->lanewise ? width * channels->lanes : 1);
+    double weights = width * channels->lanes * channels->layers * taps * depth;
+    weights *= (double)div_up((int64_t)height, output_pixels(plan->view.axes)); /* in a batch */
+    double seams = threads->across > 1 ? height * 4 : 0;
+    return fmas * (1 + 0.15 / width) + seams + (src + weights) / 4;
+}
+
+sweep_split sweep_share(const sweep_plan *plan, int64_t count) {
+    enum { GRAIN_CYCLES = 16000 }; /* worth taking over from another thread */
+    const channel_plan *channels = &plan->view.channels;
+    int64_t each = output_pixels(plan->view.axes), pixels = count * each;
+    int64_t vectors = channels->matrices * channels->vectors;
+    double cycles = (double)count * sweep_cycles(plan);
+    sweep_split split = {grid_choose(pixels, vectors, threads_for(cycles), split_cost, plan), 1, 0};
+    grid *threads = &split.threads;
+    if (min64(div_up(pixels, threads->down), each) > plan->box.pixels)
+        split.kept_vectors = sweep_keeps(plan, div_up(vectors, threads->across));
+    if (grid_threads(threads) == 1) return split;
+
+    split.granule = pixel_granule(plan, pixels, threads->down);
+    threads->rows /= split.granule;
+    /* A grain adds no box that would fetch or pack weights again, and no copy of src. */
+    int64_t grains = (int64_t)(cycles / grid_threads(threads) / GRAIN_CYCLES) + 1;
+    int64_t height = round_up(div_up(pixels / threads->down, grains), WHOLE_TILES);
+    bool cheap_boxes = plan->weights_stay && !plan->packs_weights && !plan->algorithm->open;
+    if (!plan->in_phases || split.granule > 1)
+        threads->row_grain =
+            div_up(max64(height, cheap_boxes ? 1 : plan->box.pixels), split.granule);
+    if (!plan->src.staged && !split.kept_vectors && !plan->algorithm->open)
+        threads->column_grain =
+            round_up(div_up(vectors / threads->across, grains), 2 * plan->blocking.vectors);
+    return split;
 }
 
 typedef struct {
     const sweep_plan *plan;
     sweep_args args;
     void *const *data;
+    const sweep_batch *batch; /* or NULL */
     sweep_split split;
-    char *scratch;
-    int64_t scratch_each;
 } sweep_job;
 
-static void sweep_parts(void *context, const worker *me) {
-    const sweep_job *job = context;
-    const sweep_split *split = &job->split;
-    const conv_view *view = &job->plan->view;
-    arena scratch = {job->scratch + me->index * job->scratch_each, 0};
-    sweeper s;
-    sweep_open(&s, job->plan, split->kept_vectors, &scratch);
-    s.data = job->data;
-    s.src.tensor = job->data[job->args.src];
-    s.weights = job->data[job->args.weights];
-    s.dst = job->data[job->args.dst];
-    for (int p = me->index; p < split->pixel_parts * split->vector_parts; p += me->count) {
-        range granules, vectors;
-        balance2D(output_pixels(view->axes) / split->granule,
-                  view->channels.matrices * view->channels.vectors, split->pixel_parts,
-                  split->vector_parts, p, &granules, &vectors);
-        sweep_range(&s, (range){granules.begin * split->granule, granules.end * split->granule},
+/* Pixels are numbered through the batch. */
+static void sweep_some_of_batch(const sweep_job *job, sweeper *s, range pixels, range vectors) {
+    int64_t each = output_pixels(job->plan->view.axes);
+    void *data[ARG_IDS];
+    for (int64_t index = pixels.begin / each; index * each < pixels.end; index++) {
+        job->batch->move(job->batch->context, index, job->data, data);
+        sweep_point(s, job->args, data);
+        int64_t first = index * each;
+        sweep_range(s, (range){max64(pixels.begin - first, 0), min64(pixels.end - first, each)},
                     vectors);
     }
 }
 
-drupe_status sweep_run(const sweep_plan *plan, sweep_args args, void *const *data) {
-    if (md_element_count(&plan->view.dst) == 0) return DRUPE_OK;
-    if (plan->planar) return planar_run(plan, args, data);
-    sweep_job job = {plan, args, data, sweep_share(plan), NULL, 0};
-    int parts = job.split.pixel_parts * job.split.vector_parts;
-    job.scratch_each = sweep_scratch(plan, job.split.kept_vectors);
-    TRY(scratch_take((size_t)(parts * job.scratch_each), (void **)&job.scratch));
-    parallel(parts, sweep_parts, &job);
+static void sweep_parts(const void *context, arena *scratch, grid_cursor *cursor) {
+    const sweep_job *job = context;
+    sweeper s;
+    sweep_open(&s, job->plan, job->split.kept_vectors, scratch);
+    sweep_point(&s, job->args, job->data);
+    for (range rows, vectors; grid_next(cursor, &rows, &vectors);) {
+        range pixels = {rows.begin * job->split.granule, rows.end * job->split.granule};
+        if (job->batch) sweep_some_of_batch(job, &s, pixels, vectors);
+        else sweep_range(&s, pixels, vectors);
+    }
+}
+
+drupe_status sweep_run_batch(const sweep_plan *plan, sweep_args args, void *const *data,
+                             const sweep_batch *batch) {
+    sweep_job job = {plan, args, data, batch, sweep_share(plan, batch ? batch->count : 1)};
+    return grid_run(&job.split.threads, sweep_scratch(plan, job.split.kept_vectors), sweep_parts,
+                    &job);
+}
+
+drupe_status run_nest(const sweep_plan *plan, sweep_args args, void *const *data) {
+    TRY(sweep_run_batch(plan, args, data, NULL));
     zero_padding(&plan->view.dst, data[args.dst]);
     return DRUPE_OK;
 }

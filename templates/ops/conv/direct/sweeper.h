@@ -48,6 +48,18 @@ void sweep_range(sweeper *s, range pixels, range vectors);
 /* Paces the fetching of the `bytes` that s->ahead lists, to end with that much work. */
 void pace_activations(sweeper *s, int64_t bytes, int64_t pixels, int64_t vectors);
 
+/* Points it at other tensors. */
+void sweep_point(sweeper *s, sweep_args args, void *const *data);
+
+/* The threads of `count` problems, over their pixels and vectors. */
+typedef struct {
+    grid threads;
+    int64_t granule;      /* the pixels in a row of that grid */
+    int64_t kept_vectors; /* whose packed weights a thread keeps from box to box, or 0 */
+} sweep_split;
+
+sweep_split sweep_share(const sweep_plan *plan, int64_t count);
+
 /* The steps of sweep_range */
 
 /* Makes the box's tables of offsets. */

@@ -123,16 +123,16 @@ static void list_pieces(gradient_thread *t, const pixel_box *box, range channels
 
 /* The sums of one share */
 
-static void multiply(gemm_table kernels, gemm_args *args, const piece_tables *p, int vectors,
-                     fetch_list *ahead) {
-    args->a_rows = p->a_rows;
-    args->c_rows = p->c_rows;
-    args->batch = p->batch;
-    args->batch_count = p->batch_count;
-    args->k = p->k;
-    args->a_k = p->a_k;
-    args->b_k = p->b_k;
-    gemm_run_fetching(kernels, args, p->rows, vectors, ahead);
+static void multiply(const gemm_kind *kind, gemm_product *product, const piece_tables *p) {
+    product->rows = p->rows;
+    product->k = p->k;
+    product->a.rows = p->a_rows;
+    product->a.step = p->a_k;
+    product->b.step = p->b_k;
+    product->c.rows = p->c_rows;
+    product->batch = p->batch;
+    product->batch_count = p->batch_count;
+    gemm_multiply(kind, product);
 }
 
 static char *sum_at(const gradient_plan *plan, char *sum, const panel *part, int64_t layer,
@@ -148,30 +148,30 @@ static void add_panel(gradient_thread *t, const panel *part, range depth, share_
     int64_t vector_bytes = channels->lanes * ELEMENT;
     const char *a = input_fetch(&t->src, input_channels(channels, part, depth));
     const char *b = input_fetch(&t->diff_dst, output_channels(channels, part));
-    gemm_args args = {.b_vector = vector_stride(&plan->diff_dst.at, channels->lanes),
-                      .last_lanes = part->columns - (part->vectors - 1) * channels->lanes,
-                      .addend_scale = 1,
-                      .ahead = b};
-    if (args.last_lanes < channels->lanes && (channels->lanewise || !plan->diff_dst.staged))
-        args.flags = GEMM_MASK_B;
+    gemm_product product = {.columns = part->columns,
+                            .b = {.vector = vector_stride(&plan->diff_dst.at, channels->lanes),
+                                  .ragged = channels->lanewise || !plan->diff_dst.staged}};
 
     for (int64_t layer = 0; layer < channels->layers; layer++) {
-        args.b = b + layer * plan->diff_dst.pixel.pitch * ELEMENT;
+        product.b.data = b + layer * plan->diff_dst.pixel.pitch * ELEMENT;
         /* The bias's gradient is that of a weight whose input is always 1. Its sums wait for each
          * other, so it goes first: bringing the panel into L1 then costs nothing more. */
         if (plan->bias && depth.begin == 0) {
-            args.a = ONES;
-            args.addend = args.c =
-                sums.bias + (layer * channels->vectors + part->first_vector) * vector_bytes;
-            args.c_vector = vector_bytes;
-            multiply(plan->view.backend->f32_gemm, &args, &t->whole_box, part->vectors, NULL);
+            gemm_kind plain = gemm_plain(plan->view.backend, DRUPE_F32);
+            char *c = sums.bias + (layer * channels->vectors + part->first_vector) * vector_bytes;
+            product.a.data = ONES;
+            product.c = (gemm_c){c, .vector = vector_bytes};
+            product.ends = gemm_add_to(c);
+            product.ahead = NULL;
+            multiply(&plain, &product, &t->whole_box);
         }
-        args.a = a;
-        args.c = sum_at(plan, sums.weights, part, layer, depth.begin);
-        args.c_vector = plan->sum.strides[COLUMN_AXIS] * ELEMENT;
-        args.addend = sums.fresh ? NULL : args.c;
+        char *c = sum_at(plan, sums.weights, part, layer, depth.begin);
+        product.a.data = a;
+        product.c = (gemm_c){c, .vector = plan->sum.strides[COLUMN_AXIS] * ELEMENT};
+        product.ends = gemm_add_to(sums.fresh ? NULL : c);
+        product.ahead = &t->ahead;
         for (int64_t p = 0; p < t->piece_count; p++)
-            multiply(channels->kernels, &args, &t->pieces[p], part->vectors, &t->ahead);
+            multiply(&channels->kind, &product, &t->pieces[p]);
     }
 }
 
@@ -199,7 +199,7 @@ static void foresee_box(gradient_thread *t, const pixel_box *box, range pixels, 
         fetch_inputs(&t->ahead, &t->diff_dst, &next, output_channels(&view->channels, slab));
     int width = (int)min64(plan->vectors, slab->vectors);
     int64_t turns = div_up(slab->vectors, width) * kernel_taps(view->axes) * (box->pixels / 4) *
-                    div_up(depth.end - depth.begin, gemm_tallest(view->channels.kernels, width));
+                    div_up(depth.end - depth.begin, gemm_tallest(&view->channels.kind, width));
     t->ahead.step = div_up(bytes, max64(turns, 1));
 }
 

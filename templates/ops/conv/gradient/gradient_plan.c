@@ -65,7 +65,7 @@ static void plan_tiles(gradient_plan *plan) {
     const target *cpu = this_target();
     int64_t vector_bytes = channels->lanes * ELEMENT, taps = kernel_taps(view->axes);
     plan->strips = suits_strips(view, view->backend->f32_depthwise_gradient);
-    plan->vectors = plan->strips ? strip_vectors(view) : gemm_panel_vectors(channels->kernels);
+    plan->vectors = plan->strips ? strip_vectors(view) : gemm_widest(&channels->kind);
 
     /* A slab of the gradient stays nearby while the boxes pass by. */
     plan->slab_depth = max64(channels->depth, 1);
@@ -139,8 +139,8 @@ static void complete(gradient_plan *plan) {
 /* The share of the FMA peak that a view's tiles can reach: narrow ones wait for their loads. */
 static double tile_efficiency(const conv_view *view) {
     const channel_plan *channels = &view->channels;
-    int64_t width = even_piece(channels->vectors, gemm_panel_vectors(channels->kernels));
-    int64_t height = even_piece(channels->depth, gemm_tallest(channels->kernels, (int)width));
+    int64_t width = even_piece(channels->vectors, gemm_widest(&channels->kind));
+    int64_t height = even_piece(channels->depth, gemm_tallest(&channels->kind, (int)width));
     double fmas_per_load = (double)(width * height) / (double)(width + height);
     return (fmas_per_load < 2 ? fmas_per_load / 2 : 1) * (double)channels->columns /
            (double)channels->vectors;

@@ -52,11 +52,11 @@ static void add_parts(void *context, const worker *me) {
     const channel_plan *channels = &job->plan->view.channels;
     const gradient_split *split = &job->split;
     arena scratch = {job->scratch + me->index * job->scratch_each, 0};
-    int grid = split->vector_parts * split->depth_parts;
+    int each = split->vector_parts * split->depth_parts;
     for (int p = me->index; p < gradient_parts(*split); p += me->count) {
-        range vectors, depth, shares = balance211(job->plan->shares, split->share_parts, p / grid);
+        range vectors, depth, shares = balance211(job->plan->shares, split->share_parts, p / each);
         balance2D(channels->matrices * channels->vectors, channels->depth, split->vector_parts,
-                  split->depth_parts, p % grid, &vectors, &depth);
+                  split->depth_parts, p % each, &vectors, &depth);
         for (int share = (int)shares.begin; share < shares.end; share++) {
             share_sums sums = {weights_sum(job, share),
                                job->bias_sums + share * job->plan->bias_bytes,
@@ -71,24 +71,15 @@ static void add_parts(void *context, const worker *me) {
 /* Adds `count` arrays, `stride` bytes apart, to `total`, in order. */
 static void add_arrays(const backend *kernels, char *total, const char *arrays, int64_t count,
                        int64_t stride, range vectors) {
-    enum { ROWS = 4 };
-    int64_t bytes = kernels->lanes * ELEMENT, pair[2] = {0}, rows[ROWS];
-    for (int r = 0; r < ROWS; r++) rows[r] = r * bytes;
-    gemm_args args = {.b = ONES,
-                      .a_rows = rows,
-                      .c_rows = rows,
-                      .batch = pair,
-                      .batch_count = 1,
-                      .k = count,
-                      .a_k = stride,
-                      .last_lanes = kernels->lanes,
-                      .addend_scale = 1,
-                      .tiles = 1};
-    for (int64_t v = vectors.begin; v < vectors.end; v += ROWS) {
-        args.a = arrays + v * bytes;
-        args.addend = args.c = total + v * bytes;
-        kernels->f32_lanewise[min64(vectors.end - v, ROWS)][1](&args);
-    }
+    gemm_kind lanewise = gemm_lanewise(kernels);
+    int64_t bytes = kernels->lanes * ELEMENT, first = vectors.begin * bytes;
+    gemm_multiply(&lanewise, &(gemm_product){.rows = vectors.end - vectors.begin,
+                                             .columns = kernels->lanes,
+                                             .k = count,
+                                             .a = {arrays + first, .row = bytes, .step = stride},
+                                             .b = {ONES},
+                                             .c = {total + first, .row = bytes},
+                                             .ends = gemm_add_to(total + first)});
 }
 
 static void add_shares_up(void *context, const worker *me) {

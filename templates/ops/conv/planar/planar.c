@@ -1,5 +1,7 @@
-#include "ops/conv/planar/planar.h"
-
+/* A 1x1 convolution on channels-first tensors. The weights are the GEMM's rows and the pixels fill
+ * its vectors, so nothing is transposed. */
+#include "ops/conv/direct/algorithm.h"
+#include "ops/conv/explain.h"
 #include "tensor/copy.h"
 
 enum { IMAGE_AXIS = LAST_AXIS - 1 };
@@ -8,12 +10,13 @@ static bool is_planar(const drupe_md *md, addressing *at) {
     return find_addressing(md, at) && md->block_count == 0 && at->pixel[LAST_AXIS] == ELEMENT;
 }
 
-bool planar_plan_init(sweep_plan *plan) {
+static bool plan_planes(sweep_plan *plan) {
     const conv_view *view = &plan->view;
     const channel_plan *channels = &view->channels;
     const target *cpu = this_target();
-    addressing src;
-    if (channels->lanewise || !is_planar(&view->src, &src) || !is_planar(&view->dst, &plan->dst))
+    addressing src, dst;
+    if (plan->in_parts || channels->lanewise || !is_planar(&view->src, &src) ||
+        !is_planar(&view->dst, &dst))
         return false;
     for (int j = 0; j < PIXEL_AXES; j++)
         if (!axis_is_pointwise(&view->axes[j]) || (j < IMAGE_AXIS && view->axes[j].out > 1))
@@ -32,7 +35,9 @@ bool planar_plan_init(sweep_plan *plan) {
     epilogue_absorb(&plan->epilogue, &view->dst);
     if (epilogue_has_steps(&plan->epilogue)) return false;
 
-    int vectors = gemm_panel_vectors(channels->kernels);
+    plan->dst = dst;
+    plan->fetches_boxes = view->src.size + view->dst.size > cpu->l2 * 3 / 4;
+    int vectors = gemm_widest(&channels->kind);
     plan->blocking = (conv_blocking){vectors, vectors * channels->lanes, channels->depth};
     plan->src = input_in_place(&view->src, view->axes);
     /* A panel that many rows read is worth packing, the sooner if its loads cross cache lines. */
@@ -49,27 +54,24 @@ static int64_t all_vectors(const sweep_plan *plan) {
     return plan->view.axes[IMAGE_AXIS].out * plan->view.channels.matrices * image_vectors(plan);
 }
 
-planar_split planar_share(const sweep_plan *plan) {
-    int threads = threads_for(sweep_cycles(plan));
-    int64_t rows = plan->view.channels.columns, least = INT64_MAX;
-    planar_split best = {1, 1};
-    for (int down = 1; down <= min64(threads, div_up(rows, GEMM_MAX_ROWS)); down++) {
-        int across = (int)clamp64(all_vectors(plan) / plan->blocking.vectors, 1, threads / down);
-        /* Fetching a panel costs about as much as a tile of rows. */
-        int64_t cost = div_up(all_vectors(plan), across) * (div_up(rows, down) + GEMM_MAX_ROWS);
-        if (cost >= least) continue;
-        least = cost;
-        best = (planar_split){across, down};
-    }
-    return best;
+/* The grid's rows are vectors of pixels, and its columns are output channels. */
+static double split_cost(const void *context, const grid *threads) {
+    (void)context; /* fetching a panel costs about as much as a tile */
+    return (double)div_up(threads->rows, threads->down) *
+           (double)(div_up(threads->columns, threads->across) + GEMM_MAX_ROWS);
+}
+
+static grid planar_share(const sweep_plan *plan) {
+    grid threads = grid_choose(all_vectors(plan), plan->view.channels.columns,
+                               threads_for(sweep_cycles(plan)), split_cost, NULL);
+    threads.row_grain = 8 * plan->blocking.vectors;
+    return threads;
 }
 
 typedef struct {
     const sweep_plan *plan;
     sweep_args args;
     void *const *data;
-    planar_split split;
-    char *scratch;
 } planar_job;
 
 typedef struct {
@@ -86,23 +88,21 @@ static void open_thread(planar_thread *t, const sweep_plan *plan, arena *scratch
         t->pack = arena_take(scratch, plan->blocking.channels, plan->blocking.pixels * ELEMENT);
 }
 
-int64_t planar_scratch(const sweep_plan *plan) {
+static int64_t planar_scratch(const sweep_plan *plan) {
     planar_thread unused;
     arena counter = {0};
     open_thread(&unused, plan, &counter);
     return counter.used;
 }
 
-static void pack_panel(const sweep_plan *plan, gemm_args *args, int64_t pixels, char *pack) {
-    int64_t lanes = plan->view.channels.lanes, extent[] = {args->k, pixels};
-    drupe_md from = {.ndims = 2, .strides = {args->b_k / ELEMENT, 1}};
-    drupe_md to = {.ndims = 2, .strides = {lanes, lanes * args->k}, .block_count = 1};
+static gemm_b pack_panel(const sweep_plan *plan, const gemm_product *product, char *pack) {
+    int64_t lanes = plan->view.channels.lanes, extent[] = {product->k, product->columns};
+    drupe_md from = {.ndims = 2, .strides = {product->b.step / ELEMENT, 1}};
+    drupe_md to = {.ndims = 2, .strides = {lanes, lanes * product->k}, .block_count = 1};
     to.blocks[0].axis = 1;
     to.blocks[0].size = lanes;
-    copy_box(plan->view.backend, extent, &from, args->b, NULL, &to, pack, NULL);
-    args->b = pack;
-    args->b_k = lanes * ELEMENT;
-    args->b_vector = args->k * args->b_k;
+    copy_box(plan->view.backend, extent, &from, product->b.data, NULL, &to, pack, NULL);
+    return (gemm_b){pack, lanes * ELEMENT, product->k * lanes * ELEMENT, false};
 }
 
 /* Some vectors of one image and group, through some of its output channels. */
@@ -110,11 +110,10 @@ static void run_plane(planar_thread *t, int64_t plane, range vectors, range rows
     const planar_job *job = t->job;
     const sweep_plan *plan = job->plan;
     const channel_plan *channels = &plan->view.channels;
-    const epilogue *after = &plan->epilogue;
     const addressing *in = &plan->src.at, *out = &plan->dst;
     int64_t image = plane / channels->matrices, group = plane % channels->matrices;
     int64_t channel = group * channels->columns + rows.begin, height = rows.end - rows.begin;
-    int64_t vector_bytes = channels->lanes * ELEMENT, pair[2] = {0};
+    int64_t vector_bytes = channels->lanes * ELEMENT;
     const char *src = (const char *)job->data[job->args.src] + image * in->pixel[IMAGE_AXIS] +
                       group * channels->depth * in->channel;
     int64_t dst = image * out->pixel[IMAGE_AXIS] + channel * out->channel;
@@ -123,54 +122,39 @@ static void run_plane(planar_thread *t, int64_t plane, range vectors, range rows
         int width = (int)even_piece(vectors.end - v, plan->blocking.vectors);
         int64_t pixels =
             min64(width * channels->lanes, plan->view.axes[LAST_AXIS].out - v * channels->lanes);
-        gemm_args args = {
-            .a = (const float *)job->data[job->args.weights] +
-                 md_axis_offset(&plan->view.weights, OUTER_AXIS, group),
-            .b = src + v * vector_bytes,
-            .c = (char *)job->data[job->args.dst] + dst + v * vector_bytes,
-            .a_rows = t->a_rows,
-            .c_rows = t->c_rows,
-            .batch = pair,
-            .batch_count = 1,
+        int64_t offset = dst + v * vector_bytes;
+        gemm_product product = {
+            .rows = height,
+            .columns = pixels,
             .k = channels->depth,
-            .a_k = plan->view.weights.strides[DEPTH_AXIS] * ELEMENT,
-            .b_k = in->channel,
-            .b_vector = vector_bytes,
-            .c_vector = vector_bytes,
-            .last_lanes = pixels - (width - 1) * channels->lanes,
-            .addend_scale = after->addend_scale,
-            .lower = after->lower,
-            .upper = after->upper,
-            .flags = GEMM_ROW_BIAS | after->clip,
+            .a = {(const float *)job->data[job->args.weights] +
+                      md_axis_offset(&plan->view.weights, OUTER_AXIS, group),
+                  t->a_rows, .step = plan->view.weights.strides[DEPTH_AXIS] * ELEMENT},
+            .b = {src + v * vector_bytes, in->channel, vector_bytes, .ragged = true},
+            .c = {(char *)job->data[job->args.dst] + offset, t->c_rows, .vector = vector_bytes},
+            .ends = epilogue_ends(&plan->epilogue, job->data, channel, offset),
+            .ahead = &t->ahead,
         };
-        if (after->bias != NO_ARG) args.bias = (const float *)job->data[after->bias] + channel;
-        if (after->addend != NO_ARG)
-            args.addend = (const char *)job->data[after->addend] + dst + v * vector_bytes;
+        product.ends.flags |= GEMM_ROW_BIAS;
         v += width;
 
         t->ahead = (fetch_list){.step = FETCH_WIDTH};
         if (plan->fetches_boxes && v < vectors.end) {
             int64_t bytes = width * vector_bytes;
-            fetch_later(&t->ahead, (char *)args.c + bytes, bytes, height, out->channel);
-            fetch_later(&t->ahead, (const char *)args.b + bytes, bytes, channels->depth,
+            fetch_later(&t->ahead, (char *)product.c.data + bytes, bytes, height, out->channel);
+            fetch_later(&t->ahead, (const char *)product.b.data + bytes, bytes, channels->depth,
                         in->channel);
         }
-        if (plan->src.staged) pack_panel(plan, &args, pixels, t->pack);
-        else if (args.last_lanes < channels->lanes) args.flags |= GEMM_MASK_B;
-        gemm_run_fetching(channels->kernels, &args, height, width, &t->ahead);
+        if (plan->src.staged) product.b = pack_panel(plan, &product, t->pack);
+        gemm_multiply(&channels->kind, &product);
     }
 }
 
-static void run_parts(void *context, const worker *me) {
-    const planar_job *job = context;
-    const sweep_plan *plan = job->plan;
-    arena scratch = {job->scratch + me->index * planar_scratch(plan), 0};
-    planar_thread t = {.job = job};
-    open_thread(&t, plan, &scratch);
-    for (int p = me->index; p < job->split.vector_parts * job->split.row_parts; p += me->count) {
-        range vectors, rows;
-        balance2D(all_vectors(plan), plan->view.channels.columns, job->split.vector_parts,
-                  job->split.row_parts, p, &vectors, &rows);
+static void run_parts(const void *context, arena *scratch, grid_cursor *cursor) {
+    planar_thread t = {.job = context};
+    const sweep_plan *plan = t.job->plan;
+    open_thread(&t, plan, scratch);
+    for (range vectors, rows; grid_next(cursor, &vectors, &rows);) {
         for (int64_t r = 0; r < rows.end - rows.begin; r++) {
             t.a_rows[r] =
                 md_axis_offset(&plan->view.weights, COLUMN_AXIS, rows.begin + r) * ELEMENT;
@@ -186,10 +170,15 @@ static void run_parts(void *context, const worker *me) {
     }
 }
 
-drupe_status planar_run(const sweep_plan *plan, sweep_args args, void *const *data) {
-    planar_job job = {plan, args, data, planar_share(plan), NULL};
-    int parts = job.split.vector_parts * job.split.row_parts;
-    TRY(scratch_take((size_t)(parts * planar_scratch(plan)), (void **)&job.scratch));
-    parallel(parts, run_parts, &job);
-    return DRUPE_OK;
+static drupe_status run_planes(const sweep_plan *plan, sweep_args args, void *const *data) {
+    grid threads = planar_share(plan);
+    return grid_run(&threads, planar_scratch(plan), run_parts, &(planar_job){plan, args, data});
 }
+
+static void explain_planes(const sweep_plan *plan, text *out) {
+    grid threads = planar_share(plan);
+    planar_explain_nest(plan, out);
+    grid_explain(&threads, "pixels", "output channels", planar_scratch(plan), out);
+}
+
+const sweep_algorithm BY_PLANES = {plan_planes, run_planes, .explain = explain_planes};

@@ -1,6 +1,7 @@
 #include "ops/conv/winograd/plan.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 enum {
     WHOLE_ROWS = 12, /* a multiple of the heights of the GEMM's wide tiles */
@@ -13,7 +14,7 @@ winograd_shape winograd_shape_of(const conv_problem *problem, const backend *ker
         .backend = kernels,
         .tile = tile,
         .points = winograd_span(tile) * winograd_span(tile),
-        .channels = {.kernels = kernels->f32_gemm,
+        .channels = {.kind = gemm_plain(kernels, DRUPE_F32),
                      .lanes = kernels->lanes,
                      .matrices = problem->groups,
                      .layers = 1,
@@ -74,16 +75,18 @@ winograd_split winograd_split_into(const winograd_shape *shape, int tile_parts, 
     int64_t tiles = max64(div_up(output_pixels(shape->tiles), tile_parts), 1);
     int64_t vectors = div_up(channels->matrices * channels->vectors, vector_parts);
     winograd_split split = {
-        .tile_parts = tile_parts,
-        .vector_parts = vector_parts,
+        .threads = {output_pixels(shape->tiles), channels->matrices * channels->vectors, tile_parts,
+                    vector_parts},
         .slab_vectors = max64(min64(vectors, channels->vectors), 1),
-        .panel_vectors = gemm_panel_vectors(channels->kernels),
+        .panel_vectors = gemm_widest(&channels->kind),
     };
     int64_t columns = split.slab_vectors * channels->lanes;
     int64_t tile_bytes = shape->points * max64(columns, channels->depth) * ELEMENT;
     double weights = (double)shape->points * channels->depth * columns * ELEMENT;
     split.weights_stay = weights <= this_target()->l2 / 2;
     split.batch_tiles = batch_tiles(tiles, tile_bytes, split.weights_stay);
+
+    split.threads.row_grain = split.batch_tiles;
 
     /* The transforms take about six cycles for each vector of each point. */
     double transformed = (double)div_up(channels->depth, channels->lanes) + split.slab_vectors;
@@ -94,18 +97,17 @@ winograd_split winograd_split_into(const winograd_shape *shape, int tile_parts, 
     return split;
 }
 
+static double split_cost(const void *shape, const grid *threads) {
+    /* Threads side by side all read the same pixels, which the cycles leave out. */
+    return winograd_split_into(shape, threads->down, threads->across).cycles *
+           (1 + 0.075 * log2(threads->across));
+}
+
 winograd_split winograd_share(const winograd_shape *shape) {
-    winograd_split best = winograd_split_into(shape, 1, 1);
-    int threads = threads_for(best.cycles);
-    int64_t tiles = output_pixels(shape->tiles);
-    int64_t vectors = shape->channels.matrices * shape->channels.vectors;
-    for (int across = 1; across <= min64(threads, vectors) && tiles; across++) {
-        int down = (int)min64(threads / across, tiles);
-        winograd_split split = winograd_split_into(shape, down, across);
-        /* Threads side by side all read the same pixels, which the cost leaves out. */
-        if (split.cycles < 0.93 * best.cycles) best = split;
-    }
-    return best;
+    winograd_split alone = winograd_split_into(shape, 1, 1);
+    grid best = grid_choose(alone.threads.rows, alone.threads.columns, threads_for(alone.cycles),
+                            split_cost, shape);
+    return grid_threads(&best) == 1 ? alone : winograd_split_into(shape, best.down, best.across);
 }
 
 static const char *route_name(const winograd_tensor *tensor) {
@@ -130,7 +132,7 @@ void winograd_explain(const winograd_plan *plan, text *out) {
     text_add(out, "  transform to dst, %s\n", route_name(&plan->dst));
 
     int64_t rows = even_piece(split.batch_tiles,
-                              gemm_tallest(channels->kernels, (int)(width / channels->lanes)));
+                              gemm_tallest(&channels->kind, (int)(width / channels->lanes)));
     const char *like = shape->backend->like;
     text_add(out,
              "packed points: %dx%" PRId64 "x%" PRId64 ", %" PRId64 " bytes, L2 has %" PRId64 "\n",
@@ -146,7 +148,5 @@ void winograd_explain(const winograd_plan *plan, text *out) {
              shape->tile, shape->tile, like, rows, width, like, shape->tile, shape->tile, like,
              shape->backend->isa[0] == 'p' ? ", as portable twins" : "");
     epilogue_explain(&plan->epilogue, out);
-    text_add(out, "threads: %d = %d over tiles x %d over output channels\n",
-             split.tile_parts * split.vector_parts, split.tile_parts, split.vector_parts);
-    text_add(out, "scratch: %" PRId64 " bytes per thread\n", winograd_scratch(plan, &split));
+    grid_explain(&split.threads, "tiles", "output channels", winograd_scratch(plan, &split), out);
 }

@@ -38,7 +38,7 @@ void winograd_plan_init(winograd_plan *plan, const conv_problem *problem, const 
 
 /* A grid of threads over tiles and vectors, and the most that each holds at once. */
 typedef struct {
-    int tile_parts, vector_parts;
+    grid threads;
     int64_t batch_tiles, slab_vectors;
     int panel_vectors;
     bool weights_stay; /* a slab's fit L2 */

@@ -139,7 +139,6 @@ static void transform_inputs(const runner *r, const pixel_box *tiles, int64_t ro
 
 /* One point's sums for a panel, a chunk of the depth at a time. */
 static void multiply_panel(const runner *r, int point, int64_t tiles, range vectors) {
-    static const int64_t one_pair[2];
     const winograd_shape *shape = &r->plan->shape;
     const channel_plan *channels = &shape->channels;
     int64_t vector_bytes = channels->lanes * ELEMENT, stream = channels->depth * vector_bytes;
@@ -152,29 +151,25 @@ static void multiply_panel(const runner *r, int point, int64_t tiles, range vect
     if (!r->split->weights_stay) {
         /* The next panel's, or the next point's first, evenly over this one's steps. */
         int64_t next = vectors.end < r->slab.vectors ? width : channels->vectors - vectors.begin;
-        int64_t row_tiles = div_up(tiles, gemm_tallest(channels->kernels, width));
+        int64_t row_tiles = div_up(tiles, gemm_tallest(&channels->kind, width));
         ahead.step = div_up(4 * width * vector_bytes, row_tiles);
         fetch_later(&ahead, weights + next * stream, r->split->panel_vectors * stream, 1, 0);
     }
 
-    gemm_args args = {
-        .c = sums + vectors.begin * vector_bytes,
-        .a_rows = r->rows,
-        .c_rows = r->rows,
-        .batch = one_pair,
-        .batch_count = 1,
-        .a_k = ELEMENT,
-        .b_k = vector_bytes,
-        .b_vector = stream,
-        .c_vector = vector_bytes,
-        .last_lanes = channels->lanes,
-        .addend_scale = 1,
+    gemm_product chunk = {
+        .rows = tiles,
+        .columns = width * channels->lanes,
+        .a = {.rows = r->rows, .step = ELEMENT},
+        .b = {.step = vector_bytes, .vector = stream},
+        .c = {sums + vectors.begin * vector_bytes, r->rows, .vector = vector_bytes},
+        .ahead = &ahead,
     };
-    for (int64_t done = 0; done < channels->depth; done += args.k, args.addend = args.c) {
-        args.a = sums + r->point_stride + done * ELEMENT;
-        args.b = weights + done * vector_bytes;
-        args.k = min64(channels->depth - done, r->plan->chunk);
-        gemm_run_fetching(channels->kernels, &args, tiles, width, &ahead);
+    for (int64_t done = 0; done < channels->depth; done += chunk.k) {
+        chunk.a.data = sums + r->point_stride + done * ELEMENT;
+        chunk.b.data = weights + done * vector_bytes;
+        chunk.k = min64(channels->depth - done, r->plan->chunk);
+        gemm_multiply(&channels->kind, &chunk);
+        chunk.ends = gemm_add_to(chunk.c.data);
     }
 }
 
@@ -271,27 +266,21 @@ typedef struct {
     const winograd_plan *plan;
     void *const *data;
     winograd_split split;
-    char *scratch;
-    int64_t scratch_each;
 } winograd_job;
 
-static void run_parts(void *context, const worker *me) {
+static void run_parts(const void *context, arena *scratch, grid_cursor *cursor) {
     const winograd_job *job = context;
     const winograd_split *split = &job->split;
-    const winograd_shape *shape = &job->plan->shape;
-    const channel_plan *channels = &shape->channels;
+    const channel_plan *channels = &job->plan->shape.channels;
     runner r;
-    open_runner(&r, job->plan, split, &(arena){job->scratch + me->index * job->scratch_each, 0});
+    open_runner(&r, job->plan, split, scratch);
     r.data = job->data;
     memset(r.zeros, 0, r.pixel.pitch * ELEMENT);
     memset(r.bias, 0, r.pixel.pitch * ELEMENT);
     for (int64_t row = 0; row < split->batch_tiles; row++)
         r.rows[row] = row * r.pixel.pitch * ELEMENT;
 
-    for (int p = me->index; p < split->tile_parts * split->vector_parts; p += me->count) {
-        range tiles, vectors;
-        balance2D(output_pixels(shape->tiles), channels->matrices * channels->vectors,
-                  split->tile_parts, split->vector_parts, p, &tiles, &vectors);
+    for (range tiles, vectors; grid_next(cursor, &tiles, &vectors);) {
         for (; vectors.begin < vectors.end; vectors.begin += r.slab.vectors) {
             r.slab = first_panel(channels, vectors, split->slab_vectors);
             run_slab(&r, tiles);
@@ -302,10 +291,7 @@ static void run_parts(void *context, const worker *me) {
 drupe_status winograd_run(const winograd_plan *plan, void *const *data) {
     if (md_element_count(&plan->dst.view) == 0) return DRUPE_OK;
     winograd_job job = {.plan = plan, .data = data, .split = winograd_share(&plan->shape)};
-    job.scratch_each = winograd_scratch(plan, &job.split);
-    int parts = job.split.tile_parts * job.split.vector_parts;
-    TRY(scratch_take((size_t)(parts * job.scratch_each), (void **)&job.scratch));
-    parallel(parts, run_parts, &job);
+    TRY(grid_run(&job.split.threads, winograd_scratch(plan, &job.split), run_parts, &job));
     zero_padding(&plan->dst.view, data[DRUPE_ARG_DST]);
     return DRUPE_OK;
 }

@@ -1,0 +1,21 @@
+#include "gemm/kind.h"
+
+gemm_kind gemm_plain(const backend *kernels, drupe_dtype dtype) {
+    bool integer = dtype == DRUPE_I32;
+    return (gemm_kind){.family = integer ? "i32_gemm" : "f32_gemm",
+                       .kernels = integer ? kernels->i32_gemm : kernels->f32_gemm,
+                       .lanes = kernels->lanes,
+                       .a = dtype,
+                       .b = dtype,
+                       .sums = dtype,
+                       .k_pack = 1,
+                       .turn_steps = 4};
+}
+
+gemm_kind gemm_lanewise(const backend *kernels) {
+    gemm_kind kind = gemm_plain(kernels, DRUPE_F32);
+    kind.family = "f32_lanewise";
+    kind.kernels = kernels->f32_lanewise;
+    kind.lanewise = true;
+    return kind;
+}

@@ -1,0 +1,34 @@
+/* A kind of GEMM: its operands' types, and the kernels for each size of tile. */
+#pragma once
+#include "base/base.h"
+#include "target/kernels.h"
+
+typedef const f32_gemm_kernel (*gemm_table)[GEMM_MAX_VECTORS + 1]; /* by rows and vectors */
+
+typedef struct {
+    const char *family; /* such as "f32_gemm" */
+    gemm_table kernels;
+    int lanes;
+    drupe_dtype a, b, sums;
+    int k_pack;     /* terms that a step of the reduction takes of each operand */
+    int turn_steps; /* steps in a turn of the kernels' loop, which fetches FETCH_WIDTH bytes */
+    bool lanewise;  /* A has an element for each lane */
+} gemm_kind;
+
+/* For f32 or i32. */
+gemm_kind gemm_plain(const backend *kernels, drupe_dtype dtype);
+gemm_kind gemm_lanewise(const backend *kernels);
+
+/* The most rows of a tile of that width; 0 if there is none. */
+static inline int gemm_tallest(const gemm_kind *kind, int vectors) {
+    int rows = GEMM_MAX_ROWS;
+    while (rows > 0 && !kind->kernels[rows][vectors]) rows--;
+    return rows;
+}
+
+/* The vectors of the widest tile, which loads the least for each product. */
+static inline int gemm_widest(const gemm_kind *kind) {
+    int vectors = GEMM_MAX_VECTORS;
+    while (vectors > 1 && !kind->kernels[1][vectors]) vectors--;
+    return vectors;
+}

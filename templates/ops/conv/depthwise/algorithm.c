@@ -1,0 +1,59 @@
+/* The sweep on the strip kernels. */
+#include "ops/conv/direct/algorithm.h"
+
+#include "ops/conv/depthwise/strips.h"
+
+static bool plan_strips(sweep_plan *plan) {
+    const conv_view *view = &plan->view;
+    if (!suits_strips(view, view->backend->f32_depthwise)) return false;
+    /* Pointwise rows have been folded into one, of which a band may be less than a strip. */
+    if (plan->in_parts && axis_is_pointwise(&view->axes[LAST_AXIS])) return false;
+    plan->in_phases = true;
+    plan->fetches_boxes = strips_fetch(view);
+    route_dst(plan, false); /* strips overlap, and would add an addend twice */
+    /* Halves of a line that are streamed apart can be several times slower. */
+    plan->streams = view->channels.lanes * ELEMENT == CACHE_LINE && should_stream(plan);
+    plan->blocking = (conv_blocking){strip_vectors(view),
+                                     strip_box(view, epilogue_has_steps(&plan->epilogue)), 1};
+    complete_nest(plan, !src_works_in_place(view), least_strip_box(view->axes));
+    return true;
+}
+
+static void multiply_strips(sweeper *s, const gemm_product *whole, const panel *part,
+                            const chunk *reduced) {
+    (void)reduced;
+    const sweep_plan *plan = s->plan;
+    const conv_view *view = &plan->view;
+    depthwise_args args = {
+        .b = (void *)whole->b.data,
+        .bias = (void *)whole->ends.bias,
+        .a_pixel = s->src.per_in[LAST_AXIS],
+        .b_tap = s->packed.strides[TAP_AXIS + LAST_AXIS] * ELEMENT,
+        .c_pixel = s->c.pixel[LAST_AXIS],
+        .a_vector = vector_stride(&plan->src.at, view->channels.lanes),
+        .b_vector = whole->b.vector,
+        .c_vector = whole->c.vector,
+        .lower = whole->ends.lower,
+        .upper = whole->ends.upper,
+        .flags = whole->ends.flags,
+    };
+    strip_rows rows = {
+        .columns = part->columns,
+        .fetches_a = plan->fetches_boxes && !plan->src.staged,
+        .fetches_c = plan->fetches_boxes && plan->route == DST_IN_PLACE && !plan->streams,
+    };
+    for (const piece_tables *p = s->work; p < s->work_end; p++) {
+        args.a = (const char *)whole->a.data + p->a.first;
+        args.c = (char *)whole->c.data + p->c.first;
+        args.a_rows = p->a_rows;
+        args.c_rows = p->c_rows;
+        args.rows = p->pixels;
+        args.batch = p->batch;
+        args.batch_count = p->taps;
+        rows.phase = &p->phase;
+        run_strips(view->backend->f32_depthwise, view, args, rows);
+    }
+}
+
+const sweep_algorithm BY_STRIPS = {plan_strips, run_nest, explain_nest,
+                                   .multiply = multiply_strips};

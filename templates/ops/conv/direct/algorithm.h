@@ -1,0 +1,51 @@
+/* The ways to compute a sweep. A new one is a file that defines a sweep_algorithm, and a line in
+ * sweep_plan_init. */
+#pragma once
+#include "ops/conv/direct/sweeper.h"
+
+/* A range of the depth, as equal runs of channels. */
+typedef struct {
+    range depth;
+    int64_t runs, run_length;
+} chunk;
+
+struct sweep_algorithm {
+    /* Completes the plan or, if it does not suit, changes nothing and returns false. */
+    bool (*plan)(sweep_plan *plan);
+    drupe_status (*run)(const sweep_plan *plan, sweep_args args, void *const *data);
+    void (*explain)(const sweep_plan *plan, text *out);
+
+    /* For those that run on the sweep's loop nest. `open`, if any, takes scratch of its own. */
+    void (*open)(sweeper *s, arena *scratch);
+    /* The box's pieces by one panel and chunk. `whole` has the panel's operands and ends. */
+    void (*multiply)(sweeper *s, const gemm_product *whole, const panel *part,
+                     const chunk *reduced);
+};
+
+extern const sweep_algorithm BY_PLANES; /* a channels-first 1x1, with pixels in the vectors */
+extern const sweep_algorithm BY_STRIPS; /* depthwise rows */
+extern const sweep_algorithm BY_TILES;  /* the batch-reduce GEMM, which suits everything */
+
+/* The loop nest's `run` and `explain`. */
+drupe_status run_nest(const sweep_plan *plan, sweep_args args, void *const *data);
+void explain_nest(const sweep_plan *plan, text *out);
+
+/* Steps of planning for it, in their order */
+
+/* Decides whether the kernels write dst itself, and what of the epilogue they do. */
+void route_dst(sweep_plan *plan, bool takes_addend);
+
+/* Whether dst is so large, and so laid out, that stores should go past the caches. */
+bool should_stream(const sweep_plan *plan);
+
+bool src_works_in_place(const conv_view *view);
+
+/* Of the packed weights for that many vectors and channels. */
+int64_t weights_bytes(const conv_view *view, int64_t vectors, int64_t depth);
+
+/* Once the blocking is chosen. A box has at least `least_pixels`, whatever a tuning says. */
+void complete_nest(sweep_plan *plan, bool stages_src, int64_t least_pixels);
+
+/* The product for one piece and chunk, from the panel's. False if it has nothing to do. */
+bool piece_product(const sweeper *s, const piece_tables *p, const gemm_product *whole,
+                   const chunk *reduced, gemm_product *product);

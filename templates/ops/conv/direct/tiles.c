@@ -1,0 +1,112 @@
+/* The sweep on the batch-reduce GEMM: tiles of pixels by output channels, summed over the taps. */
+#include "ops/conv/direct/algorithm.h"
+
+/* What a tile of `l2_bytes` may grow to, by taking one of `parts` of a quick L3. The CPU's own
+ * fetching must then follow src, which it cannot from block to block. */
+static int64_t room_for(const conv_view *view, int64_t l2_bytes, int parts) {
+    return view->src.block_count ? l2_bytes : max64(l2_bytes, this_target()->nearby / parts);
+}
+
+/* A panel of weights is read for every tile of a box, while the next is on its way. */
+static int64_t chunk_channels(const conv_view *view, int vectors) {
+    int64_t depth = max64(view->channels.depth, 1);
+    if (view->channels.lanewise) return depth;
+    int64_t room = room_for(view, this_target()->l2 / 4, 16);
+    int64_t most = max64(room / weights_bytes(view, vectors, 1) / LINE, 1) * LINE;
+    return min64(round_up(even_piece(depth, most), LINE), depth);
+}
+
+/* A box of src is read for every panel, so it stays nearby too. */
+static int64_t box_pixels(const sweep_plan *plan, bool stages_src) {
+    enum { FEW = 48, ENOUGH = 480, MANY = 1024 };
+    const conv_view *view = &plan->view;
+    const channel_plan *channels = &view->channels;
+    int64_t l2 = this_target()->l2, inputs = 1, outputs = 1;
+    for (int j = 0; j < PIXEL_AXES; j++) {
+        const conv_axis *axis = &view->axes[j];
+        if (axis->transposed) outputs *= min64(axis->stride, 2);
+        else inputs *= min64(min64(axis->stride, axis->taps), 4);
+    }
+    if (channels->lanewise) {
+        int64_t columns = plan->blocking.vectors * channels->lanes;
+        int64_t bytes = (inputs * channels->depth + channels->layers) * columns * ELEMENT;
+        return clamp64(l2 / 3 / max64(bytes, 1), 8, MANY);
+    }
+    int64_t src_bytes = inputs * plan->blocking.channels * ELEMENT;
+    /* Weights that do not stay in L2 are fetched again for every box: have few boxes. */
+    if (!plan->weights_stay)
+        return outputs * clamp64(room_for(view, l2 / 3, 4) / src_bytes, 8, MANY);
+    int64_t pixels = clamp64(l2 / 3 / src_bytes, 8, MANY);
+    bool staged = stages_src || plan->route == DST_STAGED;
+    if (staged || epilogue_has_steps(&plan->epilogue)) pixels = min64(pixels, ENOUGH);
+    if (staged || !plan->fetches_boxes) return outputs * pixels;
+    /* Else there must be room for the next box, of dst as well. */
+    int64_t bytes =
+        src_bytes * channels->matrices + outputs * view->dst.dims[CHANNEL_AXIS] * ELEMENT;
+    return outputs * min64(clamp64(room_for(view, l2 / 5, 48) / bytes, FEW, ENOUGH), pixels);
+}
+
+/* The CPU's own fetching cannot follow a walk that takes a little of many planes, or of each pixel
+ * as a group does. */
+static bool should_fetch(const conv_view *view) {
+    enum { MANY_PLANES = 24 };
+    const target *cpu = this_target();
+    bool groups = view->channels.matrices > 1 || view->channels.lanewise;
+    bool planes =
+        view->src.block_count && view->channels.depth / view->src.blocks[0].size >= MANY_PLANES;
+    int64_t unaided = planes ? 0 : groups ? cpu->nearby / 2 : cpu->nearby;
+    return view->src.size + view->dst.size > max64(unaided, cpu->l2 * 3 / 4);
+}
+
+static bool plan_tiles(sweep_plan *plan) {
+    enum { SHORT_SUM = 32, SOME_ROWS = 32 };
+    const conv_view *view = &plan->view;
+    const channel_plan *channels = &view->channels;
+    conv_blocking *blocking = &plan->blocking;
+    int64_t vector_bytes = channels->lanes * ELEMENT;
+    bool stages_src = !src_works_in_place(view);
+    plan->fetches_boxes = should_fetch(view);
+    route_dst(plan, true);
+    /* A panel streams whole cache lines or nothing. With vectors of half a line that takes a
+     * narrower tile, which pays if its sums are short. */
+    plan->streams = should_stream(plan) && (vector_bytes == CACHE_LINE ||
+                                            kernel_taps(view->axes) * channels->depth <= SHORT_SUM);
+    blocking->vectors = gemm_widest(&channels->kind);
+    if (plan->streams && blocking->vectors * vector_bytes % CACHE_LINE) blocking->vectors--;
+    blocking->channels = chunk_channels(view, blocking->vectors);
+    /* Large plain weights are read along some of their rows at a time, in order of address. */
+    if (!plan->packs_weights && !view->weights.block_count && !plan->weights_stay)
+        blocking->channels = min64(blocking->channels, SOME_ROWS);
+    blocking->pixels = box_pixels(plan, stages_src);
+    complete_nest(plan, stages_src, 1);
+    return true;
+}
+
+static void multiply_pieces(sweeper *s, const gemm_product *whole, const chunk *reduced) {
+    gemm_product product;
+    for (const piece_tables *p = s->work; p < s->work_end; p++)
+        if (piece_product(s, p, whole, reduced, &product))
+            gemm_multiply(&s->plan->view.channels.kind, &product);
+}
+
+static void multiply_tiles(sweeper *s, const gemm_product *whole, const panel *part,
+                           const chunk *reduced) {
+    const channel_plan *channels = &s->plan->view.channels;
+    if (!is_regrouped(channels)) {
+        multiply_pieces(s, whole, reduced);
+        return;
+    }
+    const float *bias = whole->ends.bias;
+    float layer_bias[GEMM_MAX_VECTORS * LINE];
+    gemm_product layer = *whole;
+    if (bias) layer.ends.bias = layer_bias;
+    for (int64_t l = 0; l < channels->layers; l++) {
+        for (int64_t g = 0; bias && g < part->columns; g++)
+            layer_bias[g] = bias[g * channels->layers + l];
+        multiply_pieces(s, &layer, reduced);
+        layer.b.data = (const float *)layer.b.data + s->packed.strides[OUTER_AXIS];
+        layer.c.data = (char *)layer.c.data + s->c.pixel[LAST_AXIS] / channels->layers;
+    }
+}
+
+const sweep_algorithm BY_TILES = {plan_tiles, run_nest, explain_nest, .multiply = multiply_tiles};

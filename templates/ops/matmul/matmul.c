@@ -1,0 +1,103 @@
+#include <inttypes.h>
+
+#include "ops/conv/direct/sweep.h"
+#include "ops/conv/forward.h"
+#include "ops/matmul/problem.h"
+#include "primitive/narrow.h"
+#include "tensor/copy.h"
+
+typedef struct {
+    drupe_primitive base;
+    matmul_problem problem;
+    sweep_plan sweep;
+} matmul;
+
+static void move(const void *context, int64_t index, void *const *first, void **data) {
+    const matmul *self = context;
+    matmul_move(&self->problem, &self->base, index, first, data);
+}
+
+static drupe_status run(const drupe_primitive *base, void *const *data) {
+    const matmul *self = (const matmul *)base;
+    sweep_args args = {DRUPE_ARG_SRC, DRUPE_ARG_WEIGHTS, DRUPE_ARG_DST};
+    sweep_batch batch = {self->problem.batch_count, move, self};
+    if (batch.count <= 1) return batch.count ? sweep_run(&self->sweep, args, data) : DRUPE_OK;
+    TRY(sweep_run_batch(&self->sweep, args, data, &batch));
+    zero_padding(&self->problem.dst, data[DRUPE_ARG_DST]);
+    return DRUPE_OK;
+}
+
+static void describe(const drupe_primitive *base, text *out) {
+    matmul_describe(&((const matmul *)base)->problem, out);
+}
+
+static void explain(const drupe_primitive *base, text *out) {
+    const matmul *self = (const matmul *)base;
+    int64_t count = self->problem.batch_count;
+    text_add(out, "as %" PRId64 " 1x1 convolution(s), whose pixels are the rows of src\n", count);
+    if (count > 1) sweep_explain_batch(&self->sweep, count, out);
+    else sweep_explain(&self->sweep, out);
+}
+
+static const primitive_class matmul_class = {"matmul", run, describe, explain};
+
+static drupe_status plan(matmul *self, const drupe_post_ops *chain) {
+    drupe_primitive *base = &self->base;
+    matmul_problem *problem = &self->problem;
+    if (problem->weights.kind == MD_ANY) {
+        TRY(conv_choose_weights(&problem->each, base->backend));
+        TRY(matmul_follow_weights(problem));
+    }
+    conv_problem whole = problem->each;
+    whole.src = problem->src, whole.weights = problem->weights;
+    add_forward_args(base, &whole, chain, &problem->dst);
+    TRY(epilogue_init_viewed(&self->sweep.epilogue, base, whole.bias ? DRUPE_ARG_BIAS : NO_ARG,
+                             chain, (range){0, chain ? chain->count : 0}, &problem->dst,
+                             problem->dst_axes));
+    self->sweep.view = view_problem(&problem->each, base->backend, false);
+    self->sweep.in_parts = problem->batch_count > 1;
+    self->sweep.tuned = primitive_tuning(base);
+    sweep_plan_init(&self->sweep);
+    return DRUPE_OK;
+}
+
+static drupe_status check_options(const drupe_matmul_options *options, drupe_dtype dtype) {
+    TRY(check_algorithm(options->algorithm));
+    if (options->algorithm == DRUPE_ALGORITHM_WINOGRAD)
+        return fail(DRUPE_UNSUPPORTED, "algorithm: Winograd is for 3x3 convolutions");
+    const drupe_post_ops *chain = options->post_ops;
+    for (int i = 0; chain && i < chain->count; i++) {
+        if (dtype == DRUPE_I32)
+            return fail(DRUPE_UNSUPPORTED, "post_ops: they are not offered for i32");
+        REQUIRE(chain->ops[i].type != POST_DEPTHWISE,
+                "post_ops: Depthwise cannot follow a matrix product");
+        if (chain->ops[i].type == POST_BINARY)
+            TRY(matmul_check_layout(&chain->ops[i].md, name_of_arg(DRUPE_ARG_POST_SRC + i).chars));
+    }
+    return DRUPE_OK;
+}
+
+drupe_status drupe_matmul_create(drupe_primitive **out, const drupe_md *src,
+                                 const drupe_md *weights, const drupe_md *dst,
+                                 const drupe_matmul_options *options) {
+    static const drupe_matmul_options defaults = {.size = sizeof defaults};
+    REQUIRE(out, "primitive: the pointer to store it at is NULL");
+    *out = NULL;
+    REQUIRE(src && weights, "%s: the descriptor is NULL", src ? "weights" : "src");
+    if (!options) options = &defaults;
+    REQUIRE(options->size == sizeof *options,
+            "options: size is %zu; set it to sizeof(drupe_matmul_options), %zu", options->size,
+            sizeof *options);
+    TRY(check_options(options, src->dtype));
+    drupe_narrow_options types;
+    TRY(narrow_options_init(&types, options->narrow, src->dtype, weights->dtype, true));
+    matmul_problem problem;
+    TRY(matmul_problem_init(&problem, src, weights, dst, types.dst_dtype, options));
+    if (dtype_size(weights->dtype) != ELEMENT)
+        return fail(DRUPE_UNSUPPORTED, "weights: %s is not offered", dtype_name(weights->dtype));
+
+    const drupe_post_ops *chain = options->post_ops;
+    TRY(primitive_new(out, &matmul_class, sizeof(matmul), 4 + (chain ? chain->count : 0)));
+    ((matmul *)*out)->problem = problem;
+    return primitive_finish(out, plan((matmul *)*out, chain));
+}

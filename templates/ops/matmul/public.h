@@ -1,0 +1,17 @@
+/* ---- Matrix products ---- */
+
+/* Zero it and set `size` for the defaults. */
+typedef struct {
+    size_t size;            /* sizeof(drupe_matmul_options) */
+    int bias;               /* whether there is a dense (N,) DRUPE_ARG_BIAS */
+    const char *dst_format; /* NULL or "any": row-major */
+    const drupe_post_ops *post_ops;
+    drupe_algorithm algorithm;
+    const drupe_narrow_options *narrow; /* NULL: the defaults */
+} drupe_matmul_options;
+
+/* src is (..., M, K) and weights is (..., K, N), whose leading axes broadcast as in NumPy. `dst` is
+ * (..., M, N) in any layout, or NULL to go by dst_format. `options` may be NULL. */
+DRUPE_API drupe_status drupe_matmul_create(drupe_primitive **primitive, const drupe_md *src,
+                                           const drupe_md *weights, const drupe_md *dst,
+                                           const drupe_matmul_options *options);
