@@ -14,103 +14,161 @@ f32_binary_add_avx2:
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
     vbroadcastss ymm0, dword ptr [rdi + 52]
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_add_avx2.has_source
     mov rax, qword ptr [rdi]
-    mov r8, qword ptr [rdi + 24]
-    mov r9, qword ptr [rdi + 32]
-    mov rbp, qword ptr [rdi + 40]
-    mov r14, qword ptr [rdi + 16]
-    and r14, 7
-    mov r12, r14
-    neg r12
-    lea r13, [rip + .Lf32_binary_add_avx2.constant0]
-    vmovups ymm9, [r13 + r12*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm9
-    mov r13, qword ptr [rdi + 16]
-    sub r13, r14
-    mov r14, qword ptr [rdi + 8]
-.Lf32_binary_add_avx2.rows:
-    cmp r14, 1
-    lea rcx, [rax + r8]
-    cmovle rcx, rax
-    lea r10, [r9 + rbp]
-    cmovle r10, r9
-    cmp r14, 2
-    lea rdx, [rcx + r8]
-    cmovle rdx, rcx
-    lea r11, [r10 + rbp]
-    cmovle r11, r10
-    cmp r14, 3
-    lea rsi, [rdx + r8]
-    cmovle rsi, rdx
-    lea rbx, [r11 + rbp]
-    cmovle rbx, r11
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_add_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 32
+    jb .Lf32_binary_add_avx2.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r10, qword ptr [rsp - 8]
+    mov rbp, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_add_avx2.row:
     test dword ptr [rdi + 48], 1
     jz .Lf32_binary_add_avx2.not_scalar
-    vbroadcastss ymm5, [r9]
-    vbroadcastss ymm6, [r10]
-    vbroadcastss ymm7, [r11]
-    vbroadcastss ymm8, [rbx]
+    vbroadcastss ymm5, [rbp]
+    vmovaps ymm6, ymm5
+    vmovaps ymm7, ymm5
+    vmovaps ymm8, ymm5
 .Lf32_binary_add_avx2.not_scalar:
-    xor r12d, r12d
+    xor eax, eax
     .p2align 5
-.Lf32_binary_add_avx2.columns:
-    cmp r12, r13
-    jae .Lf32_binary_add_avx2.tail
-    vmovups ymm1, [rax + r12*4]
-    vmovups ymm2, [rcx + r12*4]
-    vmovups ymm3, [rdx + r12*4]
-    vmovups ymm4, [rsi + r12*4]
+.Lf32_binary_add_avx2.along:
+    vmovups ymm1, [r10 + rax*4]
+    vmovups ymm2, [r10 + rax*4 + 32]
+    vmovups ymm3, [r10 + rax*4 + 64]
+    vmovups ymm4, [r10 + rax*4 + 96]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_add_avx2.scalar
-    vmovups ymm5, [r9 + r12*4]
-    vmovups ymm6, [r10 + r12*4]
-    vmovups ymm7, [r11 + r12*4]
-    vmovups ymm8, [rbx + r12*4]
+    vmovups ymm5, [rbp + rax*4]
+    vmovups ymm6, [rbp + rax*4 + 32]
+    vmovups ymm7, [rbp + rax*4 + 64]
+    vmovups ymm8, [rbp + rax*4 + 96]
 .Lf32_binary_add_avx2.scalar:
-.Lf32_binary_add_avx2.loaded:
     # add
     vfmadd231ps ymm1, ymm0, ymm5
     vfmadd231ps ymm2, ymm0, ymm6
     vfmadd231ps ymm3, ymm0, ymm7
     vfmadd231ps ymm4, ymm0, ymm8
-    cmp r12, r13
-    jae .Lf32_binary_add_avx2.store_tail
-    vmovups [rax + r12*4], ymm1
-    vmovups [rcx + r12*4], ymm2
-    vmovups [rdx + r12*4], ymm3
-    vmovups [rsi + r12*4], ymm4
-    add r12, 8
-    cmp r12, qword ptr [rdi + 16]
-    jb .Lf32_binary_add_avx2.columns
-    jmp .Lf32_binary_add_avx2.rows_done
-.Lf32_binary_add_avx2.tail:
-    vmovups ymm9, ymmword ptr [rsp - 32]
-    vmaskmovps ymm1, ymm9, [rax + r12*4]
-    vmaskmovps ymm2, ymm9, [rcx + r12*4]
-    vmaskmovps ymm3, ymm9, [rdx + r12*4]
-    vmaskmovps ymm4, ymm9, [rsi + r12*4]
+    vmovups [rsi + rax*4], ymm1
+    vmovups [rsi + rax*4 + 32], ymm2
+    vmovups [rsi + rax*4 + 64], ymm3
+    vmovups [rsi + rax*4 + 96], ymm4
+    add rax, 32
+    cmp rax, rcx
+    jbe .Lf32_binary_add_avx2.along
+    add rsi, qword ptr [rdi + 24]
+    add r10, qword ptr [rsp - 16]
+    add rbp, qword ptr [rdi + 40]
+    dec rdx
+    jnz .Lf32_binary_add_avx2.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_binary_add_avx2.done
+.Lf32_binary_add_avx2.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_binary_add_avx2.constant0]
+    vmovups ymm9, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm9
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r10, qword ptr [rsp - 8]
+    mov rbp, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_add_avx2.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov r11, r10
+    add r11, qword ptr [rsp - 16]
+    mov r12, rbp
+    add r12, qword ptr [rdi + 40]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle r11, r10
+    cmovle r12, rbp
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    mov r13, r12
+    add r13, qword ptr [rdi + 40]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbx, r11
+    cmovle r13, r12
+    test dword ptr [rdi + 48], 1
+    jz .Lf32_binary_add_avx2.not_scalar_2
+    vbroadcastss ymm5, [rbp]
+    vbroadcastss ymm6, [r12]
+    vbroadcastss ymm7, [r13]
+.Lf32_binary_add_avx2.not_scalar_2:
+    mov rax, qword ptr [rsp - 24]
+.Lf32_binary_add_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_binary_add_avx2.tail
+    vmovups ymm1, [r10 + rax*4]
+    vmovups ymm2, [r11 + rax*4]
+    vmovups ymm3, [rbx + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_add_avx2.scalar_2
-    vmaskmovps ymm5, ymm9, [r9 + r12*4]
-    vmaskmovps ymm6, ymm9, [r10 + r12*4]
-    vmaskmovps ymm7, ymm9, [r11 + r12*4]
-    vmaskmovps ymm8, ymm9, [rbx + r12*4]
+    vmovups ymm5, [rbp + rax*4]
+    vmovups ymm6, [r12 + rax*4]
+    vmovups ymm7, [r13 + rax*4]
 .Lf32_binary_add_avx2.scalar_2:
+.Lf32_binary_add_avx2.loaded:
+    # add
+    vfmadd231ps ymm1, ymm0, ymm5
+    vfmadd231ps ymm2, ymm0, ymm6
+    vfmadd231ps ymm3, ymm0, ymm7
+    cmp rax, rcx
+    jae .Lf32_binary_add_avx2.store_tail
+    vmovups [rsi + rax*4], ymm1
+    vmovups [r8 + rax*4], ymm2
+    vmovups [r9 + rax*4], ymm3
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_add_avx2.across
+    jmp .Lf32_binary_add_avx2.rows_done
+.Lf32_binary_add_avx2.tail:
+    vmovups ymm9, ymmword ptr [rsp - 56]
+    vmaskmovps ymm1, ymm9, [r10 + rax*4]
+    vmaskmovps ymm2, ymm9, [r11 + rax*4]
+    vmaskmovps ymm3, ymm9, [rbx + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_add_avx2.scalar_3
+    vmaskmovps ymm5, ymm9, [rbp + rax*4]
+    vmaskmovps ymm6, ymm9, [r12 + rax*4]
+    vmaskmovps ymm7, ymm9, [r13 + rax*4]
+.Lf32_binary_add_avx2.scalar_3:
     jmp .Lf32_binary_add_avx2.loaded
 .Lf32_binary_add_avx2.store_tail:
-    vmovups ymm9, ymmword ptr [rsp - 32]
-    vmaskmovps [rax + r12*4], ymm9, ymm1
-    vmaskmovps [rcx + r12*4], ymm9, ymm2
-    vmaskmovps [rdx + r12*4], ymm9, ymm3
-    vmaskmovps [rsi + r12*4], ymm9, ymm4
+    vmovups ymm9, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm9, ymm1
+    vmaskmovps [r8 + rax*4], ymm9, ymm2
+    vmaskmovps [r9 + rax*4], ymm9, ymm3
 .Lf32_binary_add_avx2.rows_done:
-    lea rax, [rsi + r8]
-    lea r9, [rbx + rbp]
-    sub r14, 4
+    mov rsi, r9
+    add rsi, qword ptr [rdi + 24]
+    mov r10, rbx
+    add r10, qword ptr [rsp - 16]
+    mov rbp, r13
+    add rbp, qword ptr [rdi + 40]
+    sub rdx, 3
     jg .Lf32_binary_add_avx2.rows
-    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+.Lf32_binary_add_avx2.done:
     pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
@@ -136,102 +194,160 @@ f32_binary_mul_avx2:
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_mul_avx2.has_source
     mov rax, qword ptr [rdi]
-    mov r8, qword ptr [rdi + 24]
-    mov r9, qword ptr [rdi + 32]
-    mov rbp, qword ptr [rdi + 40]
-    mov r14, qword ptr [rdi + 16]
-    and r14, 7
-    mov r12, r14
-    neg r12
-    lea r13, [rip + .Lf32_binary_mul_avx2.constant0]
-    vmovups ymm9, [r13 + r12*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm9
-    mov r13, qword ptr [rdi + 16]
-    sub r13, r14
-    mov r14, qword ptr [rdi + 8]
-.Lf32_binary_mul_avx2.rows:
-    cmp r14, 1
-    lea rcx, [rax + r8]
-    cmovle rcx, rax
-    lea r10, [r9 + rbp]
-    cmovle r10, r9
-    cmp r14, 2
-    lea rdx, [rcx + r8]
-    cmovle rdx, rcx
-    lea r11, [r10 + rbp]
-    cmovle r11, r10
-    cmp r14, 3
-    lea rsi, [rdx + r8]
-    cmovle rsi, rdx
-    lea rbx, [r11 + rbp]
-    cmovle rbx, r11
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_mul_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 32
+    jb .Lf32_binary_mul_avx2.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r10, qword ptr [rsp - 8]
+    mov rbp, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_mul_avx2.row:
     test dword ptr [rdi + 48], 1
     jz .Lf32_binary_mul_avx2.not_scalar
-    vbroadcastss ymm5, [r9]
-    vbroadcastss ymm6, [r10]
-    vbroadcastss ymm7, [r11]
-    vbroadcastss ymm8, [rbx]
+    vbroadcastss ymm4, [rbp]
+    vmovaps ymm5, ymm4
+    vmovaps ymm6, ymm4
+    vmovaps ymm7, ymm4
 .Lf32_binary_mul_avx2.not_scalar:
-    xor r12d, r12d
+    xor eax, eax
     .p2align 5
-.Lf32_binary_mul_avx2.columns:
-    cmp r12, r13
-    jae .Lf32_binary_mul_avx2.tail
-    vmovups ymm1, [rax + r12*4]
-    vmovups ymm2, [rcx + r12*4]
-    vmovups ymm3, [rdx + r12*4]
-    vmovups ymm4, [rsi + r12*4]
+.Lf32_binary_mul_avx2.along:
+    vmovups ymm0, [r10 + rax*4]
+    vmovups ymm1, [r10 + rax*4 + 32]
+    vmovups ymm2, [r10 + rax*4 + 64]
+    vmovups ymm3, [r10 + rax*4 + 96]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_mul_avx2.scalar
-    vmovups ymm5, [r9 + r12*4]
-    vmovups ymm6, [r10 + r12*4]
-    vmovups ymm7, [r11 + r12*4]
-    vmovups ymm8, [rbx + r12*4]
+    vmovups ymm4, [rbp + rax*4]
+    vmovups ymm5, [rbp + rax*4 + 32]
+    vmovups ymm6, [rbp + rax*4 + 64]
+    vmovups ymm7, [rbp + rax*4 + 96]
 .Lf32_binary_mul_avx2.scalar:
-.Lf32_binary_mul_avx2.loaded:
     # mul
+    vmulps ymm0, ymm0, ymm4
     vmulps ymm1, ymm1, ymm5
     vmulps ymm2, ymm2, ymm6
     vmulps ymm3, ymm3, ymm7
-    vmulps ymm4, ymm4, ymm8
-    cmp r12, r13
-    jae .Lf32_binary_mul_avx2.store_tail
-    vmovups [rax + r12*4], ymm1
-    vmovups [rcx + r12*4], ymm2
-    vmovups [rdx + r12*4], ymm3
-    vmovups [rsi + r12*4], ymm4
-    add r12, 8
-    cmp r12, qword ptr [rdi + 16]
-    jb .Lf32_binary_mul_avx2.columns
-    jmp .Lf32_binary_mul_avx2.rows_done
-.Lf32_binary_mul_avx2.tail:
-    vmovups ymm9, ymmword ptr [rsp - 32]
-    vmaskmovps ymm1, ymm9, [rax + r12*4]
-    vmaskmovps ymm2, ymm9, [rcx + r12*4]
-    vmaskmovps ymm3, ymm9, [rdx + r12*4]
-    vmaskmovps ymm4, ymm9, [rsi + r12*4]
+    vmovups [rsi + rax*4], ymm0
+    vmovups [rsi + rax*4 + 32], ymm1
+    vmovups [rsi + rax*4 + 64], ymm2
+    vmovups [rsi + rax*4 + 96], ymm3
+    add rax, 32
+    cmp rax, rcx
+    jbe .Lf32_binary_mul_avx2.along
+    add rsi, qword ptr [rdi + 24]
+    add r10, qword ptr [rsp - 16]
+    add rbp, qword ptr [rdi + 40]
+    dec rdx
+    jnz .Lf32_binary_mul_avx2.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_binary_mul_avx2.done
+.Lf32_binary_mul_avx2.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_binary_mul_avx2.constant0]
+    vmovups ymm8, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm8
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r10, qword ptr [rsp - 8]
+    mov rbp, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_mul_avx2.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov r11, r10
+    add r11, qword ptr [rsp - 16]
+    mov r12, rbp
+    add r12, qword ptr [rdi + 40]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle r11, r10
+    cmovle r12, rbp
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    mov r13, r12
+    add r13, qword ptr [rdi + 40]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbx, r11
+    cmovle r13, r12
+    test dword ptr [rdi + 48], 1
+    jz .Lf32_binary_mul_avx2.not_scalar_2
+    vbroadcastss ymm4, [rbp]
+    vbroadcastss ymm5, [r12]
+    vbroadcastss ymm6, [r13]
+.Lf32_binary_mul_avx2.not_scalar_2:
+    mov rax, qword ptr [rsp - 24]
+.Lf32_binary_mul_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_binary_mul_avx2.tail
+    vmovups ymm0, [r10 + rax*4]
+    vmovups ymm1, [r11 + rax*4]
+    vmovups ymm2, [rbx + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_mul_avx2.scalar_2
-    vmaskmovps ymm5, ymm9, [r9 + r12*4]
-    vmaskmovps ymm6, ymm9, [r10 + r12*4]
-    vmaskmovps ymm7, ymm9, [r11 + r12*4]
-    vmaskmovps ymm8, ymm9, [rbx + r12*4]
+    vmovups ymm4, [rbp + rax*4]
+    vmovups ymm5, [r12 + rax*4]
+    vmovups ymm6, [r13 + rax*4]
 .Lf32_binary_mul_avx2.scalar_2:
+.Lf32_binary_mul_avx2.loaded:
+    # mul
+    vmulps ymm0, ymm0, ymm4
+    vmulps ymm1, ymm1, ymm5
+    vmulps ymm2, ymm2, ymm6
+    cmp rax, rcx
+    jae .Lf32_binary_mul_avx2.store_tail
+    vmovups [rsi + rax*4], ymm0
+    vmovups [r8 + rax*4], ymm1
+    vmovups [r9 + rax*4], ymm2
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_mul_avx2.across
+    jmp .Lf32_binary_mul_avx2.rows_done
+.Lf32_binary_mul_avx2.tail:
+    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmaskmovps ymm0, ymm8, [r10 + rax*4]
+    vmaskmovps ymm1, ymm8, [r11 + rax*4]
+    vmaskmovps ymm2, ymm8, [rbx + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_mul_avx2.scalar_3
+    vmaskmovps ymm4, ymm8, [rbp + rax*4]
+    vmaskmovps ymm5, ymm8, [r12 + rax*4]
+    vmaskmovps ymm6, ymm8, [r13 + rax*4]
+.Lf32_binary_mul_avx2.scalar_3:
     jmp .Lf32_binary_mul_avx2.loaded
 .Lf32_binary_mul_avx2.store_tail:
-    vmovups ymm9, ymmword ptr [rsp - 32]
-    vmaskmovps [rax + r12*4], ymm9, ymm1
-    vmaskmovps [rcx + r12*4], ymm9, ymm2
-    vmaskmovps [rdx + r12*4], ymm9, ymm3
-    vmaskmovps [rsi + r12*4], ymm9, ymm4
+    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm8, ymm0
+    vmaskmovps [r8 + rax*4], ymm8, ymm1
+    vmaskmovps [r9 + rax*4], ymm8, ymm2
 .Lf32_binary_mul_avx2.rows_done:
-    lea rax, [rsi + r8]
-    lea r9, [rbx + rbp]
-    sub r14, 4
+    mov rsi, r9
+    add rsi, qword ptr [rdi + 24]
+    mov r10, rbx
+    add r10, qword ptr [rsp - 16]
+    mov rbp, r13
+    add rbp, qword ptr [rdi + 40]
+    sub rdx, 3
     jg .Lf32_binary_mul_avx2.rows
-    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+.Lf32_binary_mul_avx2.done:
     pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
@@ -254,78 +370,140 @@ f32_binary_max_avx2:
     .cfi_startproc
     endbr64
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_max_avx2.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov rsi, qword ptr [rdi + 32]
-    mov r9, qword ptr [rdi + 40]
-    mov rbx, qword ptr [rdi + 16]
-    and rbx, 7
-    mov r10, rbx
-    neg r10
-    lea r11, [rip + .Lf32_binary_max_avx2.constant0]
-    vmovups ymm5, [r11 + r10*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm5
-    mov r11, qword ptr [rdi + 16]
-    sub r11, rbx
-    mov rbx, qword ptr [rdi + 8]
-.Lf32_binary_max_avx2.rows:
-    cmp rbx, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    lea r8, [rsi + r9]
-    cmovle r8, rsi
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_max_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 16
+    jb .Lf32_binary_max_avx2.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r9, qword ptr [rsp - 8]
+    mov r11, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_max_avx2.row:
     test dword ptr [rdi + 48], 1
     jz .Lf32_binary_max_avx2.not_scalar
-    vbroadcastss ymm3, [rsi]
-    vbroadcastss ymm4, [r8]
+    vbroadcastss ymm2, [r11]
+    vmovaps ymm3, ymm2
 .Lf32_binary_max_avx2.not_scalar:
-    xor r10d, r10d
+    xor eax, eax
     .p2align 5
-.Lf32_binary_max_avx2.columns:
-    cmp r10, r11
-    jae .Lf32_binary_max_avx2.tail
-    vmovups ymm1, [rax + r10*4]
-    vmovups ymm2, [rcx + r10*4]
+.Lf32_binary_max_avx2.along:
+    vmovups ymm0, [r9 + rax*4]
+    vmovups ymm1, [r9 + rax*4 + 32]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_max_avx2.scalar
-    vmovups ymm3, [rsi + r10*4]
-    vmovups ymm4, [r8 + r10*4]
+    vmovups ymm2, [r11 + rax*4]
+    vmovups ymm3, [r11 + rax*4 + 32]
 .Lf32_binary_max_avx2.scalar:
-.Lf32_binary_max_avx2.loaded:
     # max
+    vmaxps ymm0, ymm2, ymm0
     vmaxps ymm1, ymm3, ymm1
-    vmaxps ymm2, ymm4, ymm2
-    vcmpps ymm5, ymm3, ymm3, 3
-    vblendvps ymm1, ymm1, ymm3, ymm5
-    vcmpps ymm5, ymm4, ymm4, 3
-    vblendvps ymm2, ymm2, ymm4, ymm5
-    cmp r10, r11
-    jae .Lf32_binary_max_avx2.store_tail
-    vmovups [rax + r10*4], ymm1
-    vmovups [rcx + r10*4], ymm2
-    add r10, 8
-    cmp r10, qword ptr [rdi + 16]
-    jb .Lf32_binary_max_avx2.columns
-    jmp .Lf32_binary_max_avx2.rows_done
-.Lf32_binary_max_avx2.tail:
-    vmovups ymm5, ymmword ptr [rsp - 32]
-    vmaskmovps ymm1, ymm5, [rax + r10*4]
-    vmaskmovps ymm2, ymm5, [rcx + r10*4]
+    vcmpps ymm4, ymm2, ymm2, 3
+    vblendvps ymm0, ymm0, ymm2, ymm4
+    vcmpps ymm4, ymm3, ymm3, 3
+    vblendvps ymm1, ymm1, ymm3, ymm4
+    vmovups [rsi + rax*4], ymm0
+    vmovups [rsi + rax*4 + 32], ymm1
+    add rax, 16
+    cmp rax, rcx
+    jbe .Lf32_binary_max_avx2.along
+    add rsi, qword ptr [rdi + 24]
+    add r9, qword ptr [rsp - 16]
+    add r11, qword ptr [rdi + 40]
+    dec rdx
+    jnz .Lf32_binary_max_avx2.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_binary_max_avx2.done
+.Lf32_binary_max_avx2.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_binary_max_avx2.constant0]
+    vmovups ymm4, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm4
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r9, qword ptr [rsp - 8]
+    mov r11, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_max_avx2.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov r10, r9
+    add r10, qword ptr [rsp - 16]
+    mov rbx, r11
+    add rbx, qword ptr [rdi + 40]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle r10, r9
+    cmovle rbx, r11
+    test dword ptr [rdi + 48], 1
+    jz .Lf32_binary_max_avx2.not_scalar_2
+    vbroadcastss ymm2, [r11]
+    vbroadcastss ymm3, [rbx]
+.Lf32_binary_max_avx2.not_scalar_2:
+    mov rax, qword ptr [rsp - 24]
+.Lf32_binary_max_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_binary_max_avx2.tail
+    vmovups ymm0, [r9 + rax*4]
+    vmovups ymm1, [r10 + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_max_avx2.scalar_2
-    vmaskmovps ymm3, ymm5, [rsi + r10*4]
-    vmaskmovps ymm4, ymm5, [r8 + r10*4]
+    vmovups ymm2, [r11 + rax*4]
+    vmovups ymm3, [rbx + rax*4]
 .Lf32_binary_max_avx2.scalar_2:
+.Lf32_binary_max_avx2.loaded:
+    # max
+    vmaxps ymm0, ymm2, ymm0
+    vmaxps ymm1, ymm3, ymm1
+    vcmpps ymm4, ymm2, ymm2, 3
+    vblendvps ymm0, ymm0, ymm2, ymm4
+    vcmpps ymm4, ymm3, ymm3, 3
+    vblendvps ymm1, ymm1, ymm3, ymm4
+    cmp rax, rcx
+    jae .Lf32_binary_max_avx2.store_tail
+    vmovups [rsi + rax*4], ymm0
+    vmovups [r8 + rax*4], ymm1
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_max_avx2.across
+    jmp .Lf32_binary_max_avx2.rows_done
+.Lf32_binary_max_avx2.tail:
+    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmaskmovps ymm0, ymm4, [r9 + rax*4]
+    vmaskmovps ymm1, ymm4, [r10 + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_max_avx2.scalar_3
+    vmaskmovps ymm2, ymm4, [r11 + rax*4]
+    vmaskmovps ymm3, ymm4, [rbx + rax*4]
+.Lf32_binary_max_avx2.scalar_3:
     jmp .Lf32_binary_max_avx2.loaded
 .Lf32_binary_max_avx2.store_tail:
-    vmovups ymm5, ymmword ptr [rsp - 32]
-    vmaskmovps [rax + r10*4], ymm5, ymm1
-    vmaskmovps [rcx + r10*4], ymm5, ymm2
+    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm4, ymm0
+    vmaskmovps [r8 + rax*4], ymm4, ymm1
 .Lf32_binary_max_avx2.rows_done:
-    lea rax, [rcx + rdx]
-    lea rsi, [r8 + r9]
-    sub rbx, 2
+    mov rsi, r8
+    add rsi, qword ptr [rdi + 24]
+    mov r9, r10
+    add r9, qword ptr [rsp - 16]
+    mov r11, rbx
+    add r11, qword ptr [rdi + 40]
+    sub rdx, 2
     jg .Lf32_binary_max_avx2.rows
+.Lf32_binary_max_avx2.done:
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
@@ -345,78 +523,140 @@ f32_binary_min_avx2:
     .cfi_startproc
     endbr64
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_min_avx2.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov rsi, qword ptr [rdi + 32]
-    mov r9, qword ptr [rdi + 40]
-    mov rbx, qword ptr [rdi + 16]
-    and rbx, 7
-    mov r10, rbx
-    neg r10
-    lea r11, [rip + .Lf32_binary_min_avx2.constant0]
-    vmovups ymm5, [r11 + r10*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm5
-    mov r11, qword ptr [rdi + 16]
-    sub r11, rbx
-    mov rbx, qword ptr [rdi + 8]
-.Lf32_binary_min_avx2.rows:
-    cmp rbx, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    lea r8, [rsi + r9]
-    cmovle r8, rsi
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_min_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 16
+    jb .Lf32_binary_min_avx2.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r9, qword ptr [rsp - 8]
+    mov r11, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_min_avx2.row:
     test dword ptr [rdi + 48], 1
     jz .Lf32_binary_min_avx2.not_scalar
-    vbroadcastss ymm3, [rsi]
-    vbroadcastss ymm4, [r8]
+    vbroadcastss ymm2, [r11]
+    vmovaps ymm3, ymm2
 .Lf32_binary_min_avx2.not_scalar:
-    xor r10d, r10d
+    xor eax, eax
     .p2align 5
-.Lf32_binary_min_avx2.columns:
-    cmp r10, r11
-    jae .Lf32_binary_min_avx2.tail
-    vmovups ymm1, [rax + r10*4]
-    vmovups ymm2, [rcx + r10*4]
+.Lf32_binary_min_avx2.along:
+    vmovups ymm0, [r9 + rax*4]
+    vmovups ymm1, [r9 + rax*4 + 32]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_min_avx2.scalar
-    vmovups ymm3, [rsi + r10*4]
-    vmovups ymm4, [r8 + r10*4]
+    vmovups ymm2, [r11 + rax*4]
+    vmovups ymm3, [r11 + rax*4 + 32]
 .Lf32_binary_min_avx2.scalar:
-.Lf32_binary_min_avx2.loaded:
     # min
+    vminps ymm0, ymm2, ymm0
     vminps ymm1, ymm3, ymm1
-    vminps ymm2, ymm4, ymm2
-    vcmpps ymm5, ymm3, ymm3, 3
-    vblendvps ymm1, ymm1, ymm3, ymm5
-    vcmpps ymm5, ymm4, ymm4, 3
-    vblendvps ymm2, ymm2, ymm4, ymm5
-    cmp r10, r11
-    jae .Lf32_binary_min_avx2.store_tail
-    vmovups [rax + r10*4], ymm1
-    vmovups [rcx + r10*4], ymm2
-    add r10, 8
-    cmp r10, qword ptr [rdi + 16]
-    jb .Lf32_binary_min_avx2.columns
-    jmp .Lf32_binary_min_avx2.rows_done
-.Lf32_binary_min_avx2.tail:
-    vmovups ymm5, ymmword ptr [rsp - 32]
-    vmaskmovps ymm1, ymm5, [rax + r10*4]
-    vmaskmovps ymm2, ymm5, [rcx + r10*4]
+    vcmpps ymm4, ymm2, ymm2, 3
+    vblendvps ymm0, ymm0, ymm2, ymm4
+    vcmpps ymm4, ymm3, ymm3, 3
+    vblendvps ymm1, ymm1, ymm3, ymm4
+    vmovups [rsi + rax*4], ymm0
+    vmovups [rsi + rax*4 + 32], ymm1
+    add rax, 16
+    cmp rax, rcx
+    jbe .Lf32_binary_min_avx2.along
+    add rsi, qword ptr [rdi + 24]
+    add r9, qword ptr [rsp - 16]
+    add r11, qword ptr [rdi + 40]
+    dec rdx
+    jnz .Lf32_binary_min_avx2.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_binary_min_avx2.done
+.Lf32_binary_min_avx2.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_binary_min_avx2.constant0]
+    vmovups ymm4, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm4
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r9, qword ptr [rsp - 8]
+    mov r11, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_min_avx2.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov r10, r9
+    add r10, qword ptr [rsp - 16]
+    mov rbx, r11
+    add rbx, qword ptr [rdi + 40]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle r10, r9
+    cmovle rbx, r11
+    test dword ptr [rdi + 48], 1
+    jz .Lf32_binary_min_avx2.not_scalar_2
+    vbroadcastss ymm2, [r11]
+    vbroadcastss ymm3, [rbx]
+.Lf32_binary_min_avx2.not_scalar_2:
+    mov rax, qword ptr [rsp - 24]
+.Lf32_binary_min_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_binary_min_avx2.tail
+    vmovups ymm0, [r9 + rax*4]
+    vmovups ymm1, [r10 + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_min_avx2.scalar_2
-    vmaskmovps ymm3, ymm5, [rsi + r10*4]
-    vmaskmovps ymm4, ymm5, [r8 + r10*4]
+    vmovups ymm2, [r11 + rax*4]
+    vmovups ymm3, [rbx + rax*4]
 .Lf32_binary_min_avx2.scalar_2:
+.Lf32_binary_min_avx2.loaded:
+    # min
+    vminps ymm0, ymm2, ymm0
+    vminps ymm1, ymm3, ymm1
+    vcmpps ymm4, ymm2, ymm2, 3
+    vblendvps ymm0, ymm0, ymm2, ymm4
+    vcmpps ymm4, ymm3, ymm3, 3
+    vblendvps ymm1, ymm1, ymm3, ymm4
+    cmp rax, rcx
+    jae .Lf32_binary_min_avx2.store_tail
+    vmovups [rsi + rax*4], ymm0
+    vmovups [r8 + rax*4], ymm1
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_min_avx2.across
+    jmp .Lf32_binary_min_avx2.rows_done
+.Lf32_binary_min_avx2.tail:
+    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmaskmovps ymm0, ymm4, [r9 + rax*4]
+    vmaskmovps ymm1, ymm4, [r10 + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_min_avx2.scalar_3
+    vmaskmovps ymm2, ymm4, [r11 + rax*4]
+    vmaskmovps ymm3, ymm4, [rbx + rax*4]
+.Lf32_binary_min_avx2.scalar_3:
     jmp .Lf32_binary_min_avx2.loaded
 .Lf32_binary_min_avx2.store_tail:
-    vmovups ymm5, ymmword ptr [rsp - 32]
-    vmaskmovps [rax + r10*4], ymm5, ymm1
-    vmaskmovps [rcx + r10*4], ymm5, ymm2
+    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm4, ymm0
+    vmaskmovps [r8 + rax*4], ymm4, ymm1
 .Lf32_binary_min_avx2.rows_done:
-    lea rax, [rcx + rdx]
-    lea rsi, [r8 + r9]
-    sub rbx, 2
+    mov rsi, r8
+    add rsi, qword ptr [rdi + 24]
+    mov r9, r10
+    add r9, qword ptr [rsp - 16]
+    mov r11, rbx
+    add r11, qword ptr [rdi + 40]
+    sub rdx, 2
     jg .Lf32_binary_min_avx2.rows
+.Lf32_binary_min_avx2.done:
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
@@ -436,74 +676,132 @@ f32_binary_div_avx2:
     .cfi_startproc
     endbr64
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_div_avx2.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov rsi, qword ptr [rdi + 32]
-    mov r9, qword ptr [rdi + 40]
-    mov rbx, qword ptr [rdi + 16]
-    and rbx, 7
-    mov r10, rbx
-    neg r10
-    lea r11, [rip + .Lf32_binary_div_avx2.constant0]
-    vmovups ymm5, [r11 + r10*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm5
-    mov r11, qword ptr [rdi + 16]
-    sub r11, rbx
-    mov rbx, qword ptr [rdi + 8]
-.Lf32_binary_div_avx2.rows:
-    cmp rbx, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    lea r8, [rsi + r9]
-    cmovle r8, rsi
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_div_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 16
+    jb .Lf32_binary_div_avx2.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r9, qword ptr [rsp - 8]
+    mov r11, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_div_avx2.row:
     test dword ptr [rdi + 48], 1
     jz .Lf32_binary_div_avx2.not_scalar
-    vbroadcastss ymm3, [rsi]
-    vbroadcastss ymm4, [r8]
+    vbroadcastss ymm2, [r11]
+    vmovaps ymm3, ymm2
 .Lf32_binary_div_avx2.not_scalar:
-    xor r10d, r10d
+    xor eax, eax
     .p2align 5
-.Lf32_binary_div_avx2.columns:
-    cmp r10, r11
-    jae .Lf32_binary_div_avx2.tail
-    vmovups ymm1, [rax + r10*4]
-    vmovups ymm2, [rcx + r10*4]
+.Lf32_binary_div_avx2.along:
+    vmovups ymm0, [r9 + rax*4]
+    vmovups ymm1, [r9 + rax*4 + 32]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_div_avx2.scalar
-    vmovups ymm3, [rsi + r10*4]
-    vmovups ymm4, [r8 + r10*4]
+    vmovups ymm2, [r11 + rax*4]
+    vmovups ymm3, [r11 + rax*4 + 32]
 .Lf32_binary_div_avx2.scalar:
-.Lf32_binary_div_avx2.loaded:
     # div
+    vdivps ymm0, ymm0, ymm2
     vdivps ymm1, ymm1, ymm3
-    vdivps ymm2, ymm2, ymm4
-    cmp r10, r11
-    jae .Lf32_binary_div_avx2.store_tail
-    vmovups [rax + r10*4], ymm1
-    vmovups [rcx + r10*4], ymm2
-    add r10, 8
-    cmp r10, qword ptr [rdi + 16]
-    jb .Lf32_binary_div_avx2.columns
-    jmp .Lf32_binary_div_avx2.rows_done
-.Lf32_binary_div_avx2.tail:
-    vmovups ymm5, ymmword ptr [rsp - 32]
-    vmaskmovps ymm1, ymm5, [rax + r10*4]
-    vmaskmovps ymm2, ymm5, [rcx + r10*4]
+    vmovups [rsi + rax*4], ymm0
+    vmovups [rsi + rax*4 + 32], ymm1
+    add rax, 16
+    cmp rax, rcx
+    jbe .Lf32_binary_div_avx2.along
+    add rsi, qword ptr [rdi + 24]
+    add r9, qword ptr [rsp - 16]
+    add r11, qword ptr [rdi + 40]
+    dec rdx
+    jnz .Lf32_binary_div_avx2.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_binary_div_avx2.done
+.Lf32_binary_div_avx2.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_binary_div_avx2.constant0]
+    vmovups ymm4, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm4
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r9, qword ptr [rsp - 8]
+    mov r11, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_div_avx2.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov r10, r9
+    add r10, qword ptr [rsp - 16]
+    mov rbx, r11
+    add rbx, qword ptr [rdi + 40]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle r10, r9
+    cmovle rbx, r11
+    test dword ptr [rdi + 48], 1
+    jz .Lf32_binary_div_avx2.not_scalar_2
+    vbroadcastss ymm2, [r11]
+    vbroadcastss ymm3, [rbx]
+.Lf32_binary_div_avx2.not_scalar_2:
+    mov rax, qword ptr [rsp - 24]
+.Lf32_binary_div_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_binary_div_avx2.tail
+    vmovups ymm0, [r9 + rax*4]
+    vmovups ymm1, [r10 + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_div_avx2.scalar_2
-    vmaskmovps ymm3, ymm5, [rsi + r10*4]
-    vmaskmovps ymm4, ymm5, [r8 + r10*4]
+    vmovups ymm2, [r11 + rax*4]
+    vmovups ymm3, [rbx + rax*4]
 .Lf32_binary_div_avx2.scalar_2:
+.Lf32_binary_div_avx2.loaded:
+    # div
+    vdivps ymm0, ymm0, ymm2
+    vdivps ymm1, ymm1, ymm3
+    cmp rax, rcx
+    jae .Lf32_binary_div_avx2.store_tail
+    vmovups [rsi + rax*4], ymm0
+    vmovups [r8 + rax*4], ymm1
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_div_avx2.across
+    jmp .Lf32_binary_div_avx2.rows_done
+.Lf32_binary_div_avx2.tail:
+    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmaskmovps ymm0, ymm4, [r9 + rax*4]
+    vmaskmovps ymm1, ymm4, [r10 + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_div_avx2.scalar_3
+    vmaskmovps ymm2, ymm4, [r11 + rax*4]
+    vmaskmovps ymm3, ymm4, [rbx + rax*4]
+.Lf32_binary_div_avx2.scalar_3:
     jmp .Lf32_binary_div_avx2.loaded
 .Lf32_binary_div_avx2.store_tail:
-    vmovups ymm5, ymmword ptr [rsp - 32]
-    vmaskmovps [rax + r10*4], ymm5, ymm1
-    vmaskmovps [rcx + r10*4], ymm5, ymm2
+    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm4, ymm0
+    vmaskmovps [r8 + rax*4], ymm4, ymm1
 .Lf32_binary_div_avx2.rows_done:
-    lea rax, [rcx + rdx]
-    lea rsi, [r8 + r9]
-    sub rbx, 2
+    mov rsi, r8
+    add rsi, qword ptr [rdi + 24]
+    mov r9, r10
+    add r9, qword ptr [rsp - 16]
+    mov r11, rbx
+    add r11, qword ptr [rdi + 40]
+    sub rdx, 2
     jg .Lf32_binary_div_avx2.rows
+.Lf32_binary_div_avx2.done:
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
@@ -523,74 +821,166 @@ f32_binary_sub_avx2:
     .cfi_startproc
     endbr64
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_sub_avx2.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov rsi, qword ptr [rdi + 32]
-    mov r9, qword ptr [rdi + 40]
-    mov rbx, qword ptr [rdi + 16]
-    and rbx, 7
-    mov r10, rbx
-    neg r10
-    lea r11, [rip + .Lf32_binary_sub_avx2.constant0]
-    vmovups ymm5, [r11 + r10*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm5
-    mov r11, qword ptr [rdi + 16]
-    sub r11, rbx
-    mov rbx, qword ptr [rdi + 8]
-.Lf32_binary_sub_avx2.rows:
-    cmp rbx, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    lea r8, [rsi + r9]
-    cmovle r8, rsi
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_sub_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 32
+    jb .Lf32_binary_sub_avx2.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r10, qword ptr [rsp - 8]
+    mov rbp, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_sub_avx2.row:
     test dword ptr [rdi + 48], 1
     jz .Lf32_binary_sub_avx2.not_scalar
-    vbroadcastss ymm3, [rsi]
-    vbroadcastss ymm4, [r8]
+    vbroadcastss ymm4, [rbp]
+    vmovaps ymm5, ymm4
+    vmovaps ymm6, ymm4
+    vmovaps ymm7, ymm4
 .Lf32_binary_sub_avx2.not_scalar:
-    xor r10d, r10d
+    xor eax, eax
     .p2align 5
-.Lf32_binary_sub_avx2.columns:
-    cmp r10, r11
-    jae .Lf32_binary_sub_avx2.tail
-    vmovups ymm1, [rax + r10*4]
-    vmovups ymm2, [rcx + r10*4]
+.Lf32_binary_sub_avx2.along:
+    vmovups ymm0, [r10 + rax*4]
+    vmovups ymm1, [r10 + rax*4 + 32]
+    vmovups ymm2, [r10 + rax*4 + 64]
+    vmovups ymm3, [r10 + rax*4 + 96]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_sub_avx2.scalar
-    vmovups ymm3, [rsi + r10*4]
-    vmovups ymm4, [r8 + r10*4]
+    vmovups ymm4, [rbp + rax*4]
+    vmovups ymm5, [rbp + rax*4 + 32]
+    vmovups ymm6, [rbp + rax*4 + 64]
+    vmovups ymm7, [rbp + rax*4 + 96]
 .Lf32_binary_sub_avx2.scalar:
-.Lf32_binary_sub_avx2.loaded:
     # sub
-    vsubps ymm1, ymm1, ymm3
-    vsubps ymm2, ymm2, ymm4
-    cmp r10, r11
-    jae .Lf32_binary_sub_avx2.store_tail
-    vmovups [rax + r10*4], ymm1
-    vmovups [rcx + r10*4], ymm2
-    add r10, 8
-    cmp r10, qword ptr [rdi + 16]
-    jb .Lf32_binary_sub_avx2.columns
-    jmp .Lf32_binary_sub_avx2.rows_done
-.Lf32_binary_sub_avx2.tail:
-    vmovups ymm5, ymmword ptr [rsp - 32]
-    vmaskmovps ymm1, ymm5, [rax + r10*4]
-    vmaskmovps ymm2, ymm5, [rcx + r10*4]
+    vsubps ymm0, ymm0, ymm4
+    vsubps ymm1, ymm1, ymm5
+    vsubps ymm2, ymm2, ymm6
+    vsubps ymm3, ymm3, ymm7
+    vmovups [rsi + rax*4], ymm0
+    vmovups [rsi + rax*4 + 32], ymm1
+    vmovups [rsi + rax*4 + 64], ymm2
+    vmovups [rsi + rax*4 + 96], ymm3
+    add rax, 32
+    cmp rax, rcx
+    jbe .Lf32_binary_sub_avx2.along
+    add rsi, qword ptr [rdi + 24]
+    add r10, qword ptr [rsp - 16]
+    add rbp, qword ptr [rdi + 40]
+    dec rdx
+    jnz .Lf32_binary_sub_avx2.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_binary_sub_avx2.done
+.Lf32_binary_sub_avx2.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_binary_sub_avx2.constant0]
+    vmovups ymm8, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm8
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r10, qword ptr [rsp - 8]
+    mov rbp, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_sub_avx2.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov r11, r10
+    add r11, qword ptr [rsp - 16]
+    mov r12, rbp
+    add r12, qword ptr [rdi + 40]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle r11, r10
+    cmovle r12, rbp
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    mov r13, r12
+    add r13, qword ptr [rdi + 40]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbx, r11
+    cmovle r13, r12
+    test dword ptr [rdi + 48], 1
+    jz .Lf32_binary_sub_avx2.not_scalar_2
+    vbroadcastss ymm4, [rbp]
+    vbroadcastss ymm5, [r12]
+    vbroadcastss ymm6, [r13]
+.Lf32_binary_sub_avx2.not_scalar_2:
+    mov rax, qword ptr [rsp - 24]
+.Lf32_binary_sub_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_binary_sub_avx2.tail
+    vmovups ymm0, [r10 + rax*4]
+    vmovups ymm1, [r11 + rax*4]
+    vmovups ymm2, [rbx + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_sub_avx2.scalar_2
-    vmaskmovps ymm3, ymm5, [rsi + r10*4]
-    vmaskmovps ymm4, ymm5, [r8 + r10*4]
+    vmovups ymm4, [rbp + rax*4]
+    vmovups ymm5, [r12 + rax*4]
+    vmovups ymm6, [r13 + rax*4]
 .Lf32_binary_sub_avx2.scalar_2:
+.Lf32_binary_sub_avx2.loaded:
+    # sub
+    vsubps ymm0, ymm0, ymm4
+    vsubps ymm1, ymm1, ymm5
+    vsubps ymm2, ymm2, ymm6
+    cmp rax, rcx
+    jae .Lf32_binary_sub_avx2.store_tail
+    vmovups [rsi + rax*4], ymm0
+    vmovups [r8 + rax*4], ymm1
+    vmovups [r9 + rax*4], ymm2
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_sub_avx2.across
+    jmp .Lf32_binary_sub_avx2.rows_done
+.Lf32_binary_sub_avx2.tail:
+    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmaskmovps ymm0, ymm8, [r10 + rax*4]
+    vmaskmovps ymm1, ymm8, [r11 + rax*4]
+    vmaskmovps ymm2, ymm8, [rbx + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_sub_avx2.scalar_3
+    vmaskmovps ymm4, ymm8, [rbp + rax*4]
+    vmaskmovps ymm5, ymm8, [r12 + rax*4]
+    vmaskmovps ymm6, ymm8, [r13 + rax*4]
+.Lf32_binary_sub_avx2.scalar_3:
     jmp .Lf32_binary_sub_avx2.loaded
 .Lf32_binary_sub_avx2.store_tail:
-    vmovups ymm5, ymmword ptr [rsp - 32]
-    vmaskmovps [rax + r10*4], ymm5, ymm1
-    vmaskmovps [rcx + r10*4], ymm5, ymm2
+    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm8, ymm0
+    vmaskmovps [r8 + rax*4], ymm8, ymm1
+    vmaskmovps [r9 + rax*4], ymm8, ymm2
 .Lf32_binary_sub_avx2.rows_done:
-    lea rax, [rcx + rdx]
-    lea rsi, [r8 + r9]
-    sub rbx, 2
+    mov rsi, r9
+    add rsi, qword ptr [rdi + 24]
+    mov r10, rbx
+    add r10, qword ptr [rsp - 16]
+    mov rbp, r13
+    add rbp, qword ptr [rdi + 40]
+    sub rdx, 3
     jg .Lf32_binary_sub_avx2.rows
+.Lf32_binary_sub_avx2.done:
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
@@ -609,78 +999,74 @@ f32_binary_sub_avx2:
 f32_binary_ge_avx2:
     .cfi_startproc
     endbr64
-    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_ge_avx2.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov rsi, qword ptr [rdi + 32]
-    mov r9, qword ptr [rdi + 40]
-    mov rbx, qword ptr [rdi + 16]
-    and rbx, 7
-    mov r10, rbx
-    neg r10
-    lea r11, [rip + .Lf32_binary_ge_avx2.constant0]
-    vmovups ymm5, [r11 + r10*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm5
-    mov r11, qword ptr [rdi + 16]
-    sub r11, rbx
-    mov rbx, qword ptr [rdi + 8]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_ge_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_binary_ge_avx2.constant0]
+    vmovups ymm2, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm2
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov r9, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
 .Lf32_binary_ge_avx2.rows:
-    cmp rbx, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    lea r8, [rsi + r9]
-    cmovle r8, rsi
     test dword ptr [rdi + 48], 1
     jz .Lf32_binary_ge_avx2.not_scalar
-    vbroadcastss ymm3, [rsi]
-    vbroadcastss ymm4, [r8]
+    vbroadcastss ymm1, [r9]
 .Lf32_binary_ge_avx2.not_scalar:
-    xor r10d, r10d
+    mov rax, qword ptr [rsp - 24]
     .p2align 5
-.Lf32_binary_ge_avx2.columns:
-    cmp r10, r11
+.Lf32_binary_ge_avx2.across:
+    cmp rax, rcx
     jae .Lf32_binary_ge_avx2.tail
-    vmovups ymm1, [rax + r10*4]
-    vmovups ymm2, [rcx + r10*4]
+    vmovups ymm0, [r8 + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_ge_avx2.scalar
-    vmovups ymm3, [rsi + r10*4]
-    vmovups ymm4, [r8 + r10*4]
+    vmovups ymm1, [r9 + rax*4]
 .Lf32_binary_ge_avx2.scalar:
 .Lf32_binary_ge_avx2.loaded:
     # ge
-    vcmpps ymm1, ymm1, ymm3, 29
-    vandps ymm1, ymm1, [rip + .Lf32_binary_ge_avx2.constant1]
-    vcmpps ymm2, ymm2, ymm4, 29
-    vandps ymm2, ymm2, [rip + .Lf32_binary_ge_avx2.constant1]
-    cmp r10, r11
+    vcmpps ymm0, ymm0, ymm1, 29
+    vandps ymm0, ymm0, [rip + .Lf32_binary_ge_avx2.constant1]
+    cmp rax, rcx
     jae .Lf32_binary_ge_avx2.store_tail
-    vmovups [rax + r10*4], ymm1
-    vmovups [rcx + r10*4], ymm2
-    add r10, 8
-    cmp r10, qword ptr [rdi + 16]
-    jb .Lf32_binary_ge_avx2.columns
+    vmovups [rsi + rax*4], ymm0
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_ge_avx2.across
     jmp .Lf32_binary_ge_avx2.rows_done
 .Lf32_binary_ge_avx2.tail:
-    vmovups ymm5, ymmword ptr [rsp - 32]
-    vmaskmovps ymm1, ymm5, [rax + r10*4]
-    vmaskmovps ymm2, ymm5, [rcx + r10*4]
+    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmaskmovps ymm0, ymm2, [r8 + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_ge_avx2.scalar_2
-    vmaskmovps ymm3, ymm5, [rsi + r10*4]
-    vmaskmovps ymm4, ymm5, [r8 + r10*4]
+    vmaskmovps ymm1, ymm2, [r9 + rax*4]
 .Lf32_binary_ge_avx2.scalar_2:
     jmp .Lf32_binary_ge_avx2.loaded
 .Lf32_binary_ge_avx2.store_tail:
-    vmovups ymm5, ymmword ptr [rsp - 32]
-    vmaskmovps [rax + r10*4], ymm5, ymm1
-    vmaskmovps [rcx + r10*4], ymm5, ymm2
+    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm2, ymm0
 .Lf32_binary_ge_avx2.rows_done:
-    lea rax, [rcx + rdx]
-    lea rsi, [r8 + r9]
-    sub rbx, 2
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    add r9, qword ptr [rdi + 40]
+    sub rdx, 1
     jg .Lf32_binary_ge_avx2.rows
-    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
+.Lf32_binary_ge_avx2.done:
     vzeroupper
     ret
     .cfi_endproc
@@ -699,78 +1085,74 @@ f32_binary_ge_avx2:
 f32_binary_gt_avx2:
     .cfi_startproc
     endbr64
-    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_gt_avx2.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov rsi, qword ptr [rdi + 32]
-    mov r9, qword ptr [rdi + 40]
-    mov rbx, qword ptr [rdi + 16]
-    and rbx, 7
-    mov r10, rbx
-    neg r10
-    lea r11, [rip + .Lf32_binary_gt_avx2.constant0]
-    vmovups ymm5, [r11 + r10*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm5
-    mov r11, qword ptr [rdi + 16]
-    sub r11, rbx
-    mov rbx, qword ptr [rdi + 8]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_gt_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_binary_gt_avx2.constant0]
+    vmovups ymm2, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm2
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov r9, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
 .Lf32_binary_gt_avx2.rows:
-    cmp rbx, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    lea r8, [rsi + r9]
-    cmovle r8, rsi
     test dword ptr [rdi + 48], 1
     jz .Lf32_binary_gt_avx2.not_scalar
-    vbroadcastss ymm3, [rsi]
-    vbroadcastss ymm4, [r8]
+    vbroadcastss ymm1, [r9]
 .Lf32_binary_gt_avx2.not_scalar:
-    xor r10d, r10d
+    mov rax, qword ptr [rsp - 24]
     .p2align 5
-.Lf32_binary_gt_avx2.columns:
-    cmp r10, r11
+.Lf32_binary_gt_avx2.across:
+    cmp rax, rcx
     jae .Lf32_binary_gt_avx2.tail
-    vmovups ymm1, [rax + r10*4]
-    vmovups ymm2, [rcx + r10*4]
+    vmovups ymm0, [r8 + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_gt_avx2.scalar
-    vmovups ymm3, [rsi + r10*4]
-    vmovups ymm4, [r8 + r10*4]
+    vmovups ymm1, [r9 + rax*4]
 .Lf32_binary_gt_avx2.scalar:
 .Lf32_binary_gt_avx2.loaded:
     # gt
-    vcmpps ymm1, ymm1, ymm3, 30
-    vandps ymm1, ymm1, [rip + .Lf32_binary_gt_avx2.constant1]
-    vcmpps ymm2, ymm2, ymm4, 30
-    vandps ymm2, ymm2, [rip + .Lf32_binary_gt_avx2.constant1]
-    cmp r10, r11
+    vcmpps ymm0, ymm0, ymm1, 30
+    vandps ymm0, ymm0, [rip + .Lf32_binary_gt_avx2.constant1]
+    cmp rax, rcx
     jae .Lf32_binary_gt_avx2.store_tail
-    vmovups [rax + r10*4], ymm1
-    vmovups [rcx + r10*4], ymm2
-    add r10, 8
-    cmp r10, qword ptr [rdi + 16]
-    jb .Lf32_binary_gt_avx2.columns
+    vmovups [rsi + rax*4], ymm0
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_gt_avx2.across
     jmp .Lf32_binary_gt_avx2.rows_done
 .Lf32_binary_gt_avx2.tail:
-    vmovups ymm5, ymmword ptr [rsp - 32]
-    vmaskmovps ymm1, ymm5, [rax + r10*4]
-    vmaskmovps ymm2, ymm5, [rcx + r10*4]
+    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmaskmovps ymm0, ymm2, [r8 + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_gt_avx2.scalar_2
-    vmaskmovps ymm3, ymm5, [rsi + r10*4]
-    vmaskmovps ymm4, ymm5, [r8 + r10*4]
+    vmaskmovps ymm1, ymm2, [r9 + rax*4]
 .Lf32_binary_gt_avx2.scalar_2:
     jmp .Lf32_binary_gt_avx2.loaded
 .Lf32_binary_gt_avx2.store_tail:
-    vmovups ymm5, ymmword ptr [rsp - 32]
-    vmaskmovps [rax + r10*4], ymm5, ymm1
-    vmaskmovps [rcx + r10*4], ymm5, ymm2
+    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm2, ymm0
 .Lf32_binary_gt_avx2.rows_done:
-    lea rax, [rcx + rdx]
-    lea rsi, [r8 + r9]
-    sub rbx, 2
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    add r9, qword ptr [rdi + 40]
+    sub rdx, 1
     jg .Lf32_binary_gt_avx2.rows
-    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
+.Lf32_binary_gt_avx2.done:
     vzeroupper
     ret
     .cfi_endproc
@@ -789,78 +1171,74 @@ f32_binary_gt_avx2:
 f32_binary_le_avx2:
     .cfi_startproc
     endbr64
-    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_le_avx2.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov rsi, qword ptr [rdi + 32]
-    mov r9, qword ptr [rdi + 40]
-    mov rbx, qword ptr [rdi + 16]
-    and rbx, 7
-    mov r10, rbx
-    neg r10
-    lea r11, [rip + .Lf32_binary_le_avx2.constant0]
-    vmovups ymm5, [r11 + r10*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm5
-    mov r11, qword ptr [rdi + 16]
-    sub r11, rbx
-    mov rbx, qword ptr [rdi + 8]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_le_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_binary_le_avx2.constant0]
+    vmovups ymm2, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm2
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov r9, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
 .Lf32_binary_le_avx2.rows:
-    cmp rbx, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    lea r8, [rsi + r9]
-    cmovle r8, rsi
     test dword ptr [rdi + 48], 1
     jz .Lf32_binary_le_avx2.not_scalar
-    vbroadcastss ymm3, [rsi]
-    vbroadcastss ymm4, [r8]
+    vbroadcastss ymm1, [r9]
 .Lf32_binary_le_avx2.not_scalar:
-    xor r10d, r10d
+    mov rax, qword ptr [rsp - 24]
     .p2align 5
-.Lf32_binary_le_avx2.columns:
-    cmp r10, r11
+.Lf32_binary_le_avx2.across:
+    cmp rax, rcx
     jae .Lf32_binary_le_avx2.tail
-    vmovups ymm1, [rax + r10*4]
-    vmovups ymm2, [rcx + r10*4]
+    vmovups ymm0, [r8 + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_le_avx2.scalar
-    vmovups ymm3, [rsi + r10*4]
-    vmovups ymm4, [r8 + r10*4]
+    vmovups ymm1, [r9 + rax*4]
 .Lf32_binary_le_avx2.scalar:
 .Lf32_binary_le_avx2.loaded:
     # le
-    vcmpps ymm1, ymm1, ymm3, 18
-    vandps ymm1, ymm1, [rip + .Lf32_binary_le_avx2.constant1]
-    vcmpps ymm2, ymm2, ymm4, 18
-    vandps ymm2, ymm2, [rip + .Lf32_binary_le_avx2.constant1]
-    cmp r10, r11
+    vcmpps ymm0, ymm0, ymm1, 18
+    vandps ymm0, ymm0, [rip + .Lf32_binary_le_avx2.constant1]
+    cmp rax, rcx
     jae .Lf32_binary_le_avx2.store_tail
-    vmovups [rax + r10*4], ymm1
-    vmovups [rcx + r10*4], ymm2
-    add r10, 8
-    cmp r10, qword ptr [rdi + 16]
-    jb .Lf32_binary_le_avx2.columns
+    vmovups [rsi + rax*4], ymm0
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_le_avx2.across
     jmp .Lf32_binary_le_avx2.rows_done
 .Lf32_binary_le_avx2.tail:
-    vmovups ymm5, ymmword ptr [rsp - 32]
-    vmaskmovps ymm1, ymm5, [rax + r10*4]
-    vmaskmovps ymm2, ymm5, [rcx + r10*4]
+    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmaskmovps ymm0, ymm2, [r8 + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_le_avx2.scalar_2
-    vmaskmovps ymm3, ymm5, [rsi + r10*4]
-    vmaskmovps ymm4, ymm5, [r8 + r10*4]
+    vmaskmovps ymm1, ymm2, [r9 + rax*4]
 .Lf32_binary_le_avx2.scalar_2:
     jmp .Lf32_binary_le_avx2.loaded
 .Lf32_binary_le_avx2.store_tail:
-    vmovups ymm5, ymmword ptr [rsp - 32]
-    vmaskmovps [rax + r10*4], ymm5, ymm1
-    vmaskmovps [rcx + r10*4], ymm5, ymm2
+    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm2, ymm0
 .Lf32_binary_le_avx2.rows_done:
-    lea rax, [rcx + rdx]
-    lea rsi, [r8 + r9]
-    sub rbx, 2
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    add r9, qword ptr [rdi + 40]
+    sub rdx, 1
     jg .Lf32_binary_le_avx2.rows
-    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
+.Lf32_binary_le_avx2.done:
     vzeroupper
     ret
     .cfi_endproc
@@ -879,78 +1257,74 @@ f32_binary_le_avx2:
 f32_binary_lt_avx2:
     .cfi_startproc
     endbr64
-    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_lt_avx2.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov rsi, qword ptr [rdi + 32]
-    mov r9, qword ptr [rdi + 40]
-    mov rbx, qword ptr [rdi + 16]
-    and rbx, 7
-    mov r10, rbx
-    neg r10
-    lea r11, [rip + .Lf32_binary_lt_avx2.constant0]
-    vmovups ymm5, [r11 + r10*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm5
-    mov r11, qword ptr [rdi + 16]
-    sub r11, rbx
-    mov rbx, qword ptr [rdi + 8]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_lt_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_binary_lt_avx2.constant0]
+    vmovups ymm2, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm2
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov r9, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
 .Lf32_binary_lt_avx2.rows:
-    cmp rbx, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    lea r8, [rsi + r9]
-    cmovle r8, rsi
     test dword ptr [rdi + 48], 1
     jz .Lf32_binary_lt_avx2.not_scalar
-    vbroadcastss ymm3, [rsi]
-    vbroadcastss ymm4, [r8]
+    vbroadcastss ymm1, [r9]
 .Lf32_binary_lt_avx2.not_scalar:
-    xor r10d, r10d
+    mov rax, qword ptr [rsp - 24]
     .p2align 5
-.Lf32_binary_lt_avx2.columns:
-    cmp r10, r11
+.Lf32_binary_lt_avx2.across:
+    cmp rax, rcx
     jae .Lf32_binary_lt_avx2.tail
-    vmovups ymm1, [rax + r10*4]
-    vmovups ymm2, [rcx + r10*4]
+    vmovups ymm0, [r8 + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_lt_avx2.scalar
-    vmovups ymm3, [rsi + r10*4]
-    vmovups ymm4, [r8 + r10*4]
+    vmovups ymm1, [r9 + rax*4]
 .Lf32_binary_lt_avx2.scalar:
 .Lf32_binary_lt_avx2.loaded:
     # lt
-    vcmpps ymm1, ymm1, ymm3, 17
-    vandps ymm1, ymm1, [rip + .Lf32_binary_lt_avx2.constant1]
-    vcmpps ymm2, ymm2, ymm4, 17
-    vandps ymm2, ymm2, [rip + .Lf32_binary_lt_avx2.constant1]
-    cmp r10, r11
+    vcmpps ymm0, ymm0, ymm1, 17
+    vandps ymm0, ymm0, [rip + .Lf32_binary_lt_avx2.constant1]
+    cmp rax, rcx
     jae .Lf32_binary_lt_avx2.store_tail
-    vmovups [rax + r10*4], ymm1
-    vmovups [rcx + r10*4], ymm2
-    add r10, 8
-    cmp r10, qword ptr [rdi + 16]
-    jb .Lf32_binary_lt_avx2.columns
+    vmovups [rsi + rax*4], ymm0
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_lt_avx2.across
     jmp .Lf32_binary_lt_avx2.rows_done
 .Lf32_binary_lt_avx2.tail:
-    vmovups ymm5, ymmword ptr [rsp - 32]
-    vmaskmovps ymm1, ymm5, [rax + r10*4]
-    vmaskmovps ymm2, ymm5, [rcx + r10*4]
+    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmaskmovps ymm0, ymm2, [r8 + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_lt_avx2.scalar_2
-    vmaskmovps ymm3, ymm5, [rsi + r10*4]
-    vmaskmovps ymm4, ymm5, [r8 + r10*4]
+    vmaskmovps ymm1, ymm2, [r9 + rax*4]
 .Lf32_binary_lt_avx2.scalar_2:
     jmp .Lf32_binary_lt_avx2.loaded
 .Lf32_binary_lt_avx2.store_tail:
-    vmovups ymm5, ymmword ptr [rsp - 32]
-    vmaskmovps [rax + r10*4], ymm5, ymm1
-    vmaskmovps [rcx + r10*4], ymm5, ymm2
+    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm2, ymm0
 .Lf32_binary_lt_avx2.rows_done:
-    lea rax, [rcx + rdx]
-    lea rsi, [r8 + r9]
-    sub rbx, 2
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    add r9, qword ptr [rdi + 40]
+    sub rdx, 1
     jg .Lf32_binary_lt_avx2.rows
-    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
+.Lf32_binary_lt_avx2.done:
     vzeroupper
     ret
     .cfi_endproc
@@ -969,78 +1343,74 @@ f32_binary_lt_avx2:
 f32_binary_eq_avx2:
     .cfi_startproc
     endbr64
-    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_eq_avx2.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov rsi, qword ptr [rdi + 32]
-    mov r9, qword ptr [rdi + 40]
-    mov rbx, qword ptr [rdi + 16]
-    and rbx, 7
-    mov r10, rbx
-    neg r10
-    lea r11, [rip + .Lf32_binary_eq_avx2.constant0]
-    vmovups ymm5, [r11 + r10*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm5
-    mov r11, qword ptr [rdi + 16]
-    sub r11, rbx
-    mov rbx, qword ptr [rdi + 8]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_eq_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_binary_eq_avx2.constant0]
+    vmovups ymm2, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm2
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov r9, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
 .Lf32_binary_eq_avx2.rows:
-    cmp rbx, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    lea r8, [rsi + r9]
-    cmovle r8, rsi
     test dword ptr [rdi + 48], 1
     jz .Lf32_binary_eq_avx2.not_scalar
-    vbroadcastss ymm3, [rsi]
-    vbroadcastss ymm4, [r8]
+    vbroadcastss ymm1, [r9]
 .Lf32_binary_eq_avx2.not_scalar:
-    xor r10d, r10d
+    mov rax, qword ptr [rsp - 24]
     .p2align 5
-.Lf32_binary_eq_avx2.columns:
-    cmp r10, r11
+.Lf32_binary_eq_avx2.across:
+    cmp rax, rcx
     jae .Lf32_binary_eq_avx2.tail
-    vmovups ymm1, [rax + r10*4]
-    vmovups ymm2, [rcx + r10*4]
+    vmovups ymm0, [r8 + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_eq_avx2.scalar
-    vmovups ymm3, [rsi + r10*4]
-    vmovups ymm4, [r8 + r10*4]
+    vmovups ymm1, [r9 + rax*4]
 .Lf32_binary_eq_avx2.scalar:
 .Lf32_binary_eq_avx2.loaded:
     # eq
-    vcmpps ymm1, ymm1, ymm3, 0
-    vandps ymm1, ymm1, [rip + .Lf32_binary_eq_avx2.constant1]
-    vcmpps ymm2, ymm2, ymm4, 0
-    vandps ymm2, ymm2, [rip + .Lf32_binary_eq_avx2.constant1]
-    cmp r10, r11
+    vcmpps ymm0, ymm0, ymm1, 0
+    vandps ymm0, ymm0, [rip + .Lf32_binary_eq_avx2.constant1]
+    cmp rax, rcx
     jae .Lf32_binary_eq_avx2.store_tail
-    vmovups [rax + r10*4], ymm1
-    vmovups [rcx + r10*4], ymm2
-    add r10, 8
-    cmp r10, qword ptr [rdi + 16]
-    jb .Lf32_binary_eq_avx2.columns
+    vmovups [rsi + rax*4], ymm0
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_eq_avx2.across
     jmp .Lf32_binary_eq_avx2.rows_done
 .Lf32_binary_eq_avx2.tail:
-    vmovups ymm5, ymmword ptr [rsp - 32]
-    vmaskmovps ymm1, ymm5, [rax + r10*4]
-    vmaskmovps ymm2, ymm5, [rcx + r10*4]
+    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmaskmovps ymm0, ymm2, [r8 + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_eq_avx2.scalar_2
-    vmaskmovps ymm3, ymm5, [rsi + r10*4]
-    vmaskmovps ymm4, ymm5, [r8 + r10*4]
+    vmaskmovps ymm1, ymm2, [r9 + rax*4]
 .Lf32_binary_eq_avx2.scalar_2:
     jmp .Lf32_binary_eq_avx2.loaded
 .Lf32_binary_eq_avx2.store_tail:
-    vmovups ymm5, ymmword ptr [rsp - 32]
-    vmaskmovps [rax + r10*4], ymm5, ymm1
-    vmaskmovps [rcx + r10*4], ymm5, ymm2
+    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm2, ymm0
 .Lf32_binary_eq_avx2.rows_done:
-    lea rax, [rcx + rdx]
-    lea rsi, [r8 + r9]
-    sub rbx, 2
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    add r9, qword ptr [rdi + 40]
+    sub rdx, 1
     jg .Lf32_binary_eq_avx2.rows
-    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
+.Lf32_binary_eq_avx2.done:
     vzeroupper
     ret
     .cfi_endproc
@@ -1059,78 +1429,74 @@ f32_binary_eq_avx2:
 f32_binary_ne_avx2:
     .cfi_startproc
     endbr64
-    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_ne_avx2.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov rsi, qword ptr [rdi + 32]
-    mov r9, qword ptr [rdi + 40]
-    mov rbx, qword ptr [rdi + 16]
-    and rbx, 7
-    mov r10, rbx
-    neg r10
-    lea r11, [rip + .Lf32_binary_ne_avx2.constant0]
-    vmovups ymm5, [r11 + r10*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm5
-    mov r11, qword ptr [rdi + 16]
-    sub r11, rbx
-    mov rbx, qword ptr [rdi + 8]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_ne_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_binary_ne_avx2.constant0]
+    vmovups ymm2, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm2
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov r9, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
 .Lf32_binary_ne_avx2.rows:
-    cmp rbx, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    lea r8, [rsi + r9]
-    cmovle r8, rsi
     test dword ptr [rdi + 48], 1
     jz .Lf32_binary_ne_avx2.not_scalar
-    vbroadcastss ymm3, [rsi]
-    vbroadcastss ymm4, [r8]
+    vbroadcastss ymm1, [r9]
 .Lf32_binary_ne_avx2.not_scalar:
-    xor r10d, r10d
+    mov rax, qword ptr [rsp - 24]
     .p2align 5
-.Lf32_binary_ne_avx2.columns:
-    cmp r10, r11
+.Lf32_binary_ne_avx2.across:
+    cmp rax, rcx
     jae .Lf32_binary_ne_avx2.tail
-    vmovups ymm1, [rax + r10*4]
-    vmovups ymm2, [rcx + r10*4]
+    vmovups ymm0, [r8 + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_ne_avx2.scalar
-    vmovups ymm3, [rsi + r10*4]
-    vmovups ymm4, [r8 + r10*4]
+    vmovups ymm1, [r9 + rax*4]
 .Lf32_binary_ne_avx2.scalar:
 .Lf32_binary_ne_avx2.loaded:
     # ne
-    vcmpps ymm1, ymm1, ymm3, 4
-    vandps ymm1, ymm1, [rip + .Lf32_binary_ne_avx2.constant1]
-    vcmpps ymm2, ymm2, ymm4, 4
-    vandps ymm2, ymm2, [rip + .Lf32_binary_ne_avx2.constant1]
-    cmp r10, r11
+    vcmpps ymm0, ymm0, ymm1, 4
+    vandps ymm0, ymm0, [rip + .Lf32_binary_ne_avx2.constant1]
+    cmp rax, rcx
     jae .Lf32_binary_ne_avx2.store_tail
-    vmovups [rax + r10*4], ymm1
-    vmovups [rcx + r10*4], ymm2
-    add r10, 8
-    cmp r10, qword ptr [rdi + 16]
-    jb .Lf32_binary_ne_avx2.columns
+    vmovups [rsi + rax*4], ymm0
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_ne_avx2.across
     jmp .Lf32_binary_ne_avx2.rows_done
 .Lf32_binary_ne_avx2.tail:
-    vmovups ymm5, ymmword ptr [rsp - 32]
-    vmaskmovps ymm1, ymm5, [rax + r10*4]
-    vmaskmovps ymm2, ymm5, [rcx + r10*4]
+    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmaskmovps ymm0, ymm2, [r8 + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_ne_avx2.scalar_2
-    vmaskmovps ymm3, ymm5, [rsi + r10*4]
-    vmaskmovps ymm4, ymm5, [r8 + r10*4]
+    vmaskmovps ymm1, ymm2, [r9 + rax*4]
 .Lf32_binary_ne_avx2.scalar_2:
     jmp .Lf32_binary_ne_avx2.loaded
 .Lf32_binary_ne_avx2.store_tail:
-    vmovups ymm5, ymmword ptr [rsp - 32]
-    vmaskmovps [rax + r10*4], ymm5, ymm1
-    vmaskmovps [rcx + r10*4], ymm5, ymm2
+    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm2, ymm0
 .Lf32_binary_ne_avx2.rows_done:
-    lea rax, [rcx + rdx]
-    lea rsi, [r8 + r9]
-    sub rbx, 2
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    add r9, qword ptr [rdi + 40]
+    sub rdx, 1
     jg .Lf32_binary_ne_avx2.rows
-    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
+.Lf32_binary_ne_avx2.done:
     vzeroupper
     ret
     .cfi_endproc
@@ -1139,6 +1505,807 @@ f32_binary_ne_avx2:
 .p2align 6
 .Lf32_binary_ne_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
 .Lf32_binary_ne_avx2.constant1: .fill 8, 4, 0x3f800000
+
+# f32_binary_prelu_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_binary
+.text
+.p2align 6
+.globl f32_binary_prelu_avx2
+.hidden f32_binary_prelu_avx2
+.type f32_binary_prelu_avx2, @function
+f32_binary_prelu_avx2:
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_prelu_avx2.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_prelu_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 32
+    jb .Lf32_binary_prelu_avx2.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r10, qword ptr [rsp - 8]
+    mov rbp, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_prelu_avx2.row:
+    test dword ptr [rdi + 48], 1
+    jz .Lf32_binary_prelu_avx2.not_scalar
+    vbroadcastss ymm4, [rbp]
+    vmovaps ymm5, ymm4
+    vmovaps ymm6, ymm4
+    vmovaps ymm7, ymm4
+.Lf32_binary_prelu_avx2.not_scalar:
+    xor eax, eax
+    .p2align 5
+.Lf32_binary_prelu_avx2.along:
+    vmovups ymm0, [r10 + rax*4]
+    vmovups ymm1, [r10 + rax*4 + 32]
+    vmovups ymm2, [r10 + rax*4 + 64]
+    vmovups ymm3, [r10 + rax*4 + 96]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_prelu_avx2.scalar
+    vmovups ymm4, [rbp + rax*4]
+    vmovups ymm5, [rbp + rax*4 + 32]
+    vmovups ymm6, [rbp + rax*4 + 64]
+    vmovups ymm7, [rbp + rax*4 + 96]
+.Lf32_binary_prelu_avx2.scalar:
+    # prelu
+    vmulps ymm8, ymm0, ymm4
+    vmulps ymm9, ymm1, ymm5
+    vmulps ymm10, ymm2, ymm6
+    vmulps ymm11, ymm3, ymm7
+    vcmpps ymm12, ymm0, [rip + .Lf32_binary_prelu_avx2.constant0], 17
+    vblendvps ymm0, ymm0, ymm8, ymm12
+    vcmpps ymm12, ymm1, [rip + .Lf32_binary_prelu_avx2.constant0], 17
+    vblendvps ymm1, ymm1, ymm9, ymm12
+    vcmpps ymm12, ymm2, [rip + .Lf32_binary_prelu_avx2.constant0], 17
+    vblendvps ymm2, ymm2, ymm10, ymm12
+    vcmpps ymm12, ymm3, [rip + .Lf32_binary_prelu_avx2.constant0], 17
+    vblendvps ymm3, ymm3, ymm11, ymm12
+    vmovups [rsi + rax*4], ymm0
+    vmovups [rsi + rax*4 + 32], ymm1
+    vmovups [rsi + rax*4 + 64], ymm2
+    vmovups [rsi + rax*4 + 96], ymm3
+    add rax, 32
+    cmp rax, rcx
+    jbe .Lf32_binary_prelu_avx2.along
+    add rsi, qword ptr [rdi + 24]
+    add r10, qword ptr [rsp - 16]
+    add rbp, qword ptr [rdi + 40]
+    dec rdx
+    jnz .Lf32_binary_prelu_avx2.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_binary_prelu_avx2.done
+.Lf32_binary_prelu_avx2.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_binary_prelu_avx2.constant1]
+    vmovups ymm8, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm8
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r10, qword ptr [rsp - 8]
+    mov rbp, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_prelu_avx2.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov r11, r10
+    add r11, qword ptr [rsp - 16]
+    mov r12, rbp
+    add r12, qword ptr [rdi + 40]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle r11, r10
+    cmovle r12, rbp
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    mov r13, r12
+    add r13, qword ptr [rdi + 40]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbx, r11
+    cmovle r13, r12
+    test dword ptr [rdi + 48], 1
+    jz .Lf32_binary_prelu_avx2.not_scalar_2
+    vbroadcastss ymm4, [rbp]
+    vbroadcastss ymm5, [r12]
+    vbroadcastss ymm6, [r13]
+.Lf32_binary_prelu_avx2.not_scalar_2:
+    mov rax, qword ptr [rsp - 24]
+.Lf32_binary_prelu_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_binary_prelu_avx2.tail
+    vmovups ymm0, [r10 + rax*4]
+    vmovups ymm1, [r11 + rax*4]
+    vmovups ymm2, [rbx + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_prelu_avx2.scalar_2
+    vmovups ymm4, [rbp + rax*4]
+    vmovups ymm5, [r12 + rax*4]
+    vmovups ymm6, [r13 + rax*4]
+.Lf32_binary_prelu_avx2.scalar_2:
+.Lf32_binary_prelu_avx2.loaded:
+    # prelu
+    vmulps ymm8, ymm0, ymm4
+    vmulps ymm9, ymm1, ymm5
+    vmulps ymm10, ymm2, ymm6
+    vcmpps ymm11, ymm0, [rip + .Lf32_binary_prelu_avx2.constant0], 17
+    vblendvps ymm0, ymm0, ymm8, ymm11
+    vcmpps ymm11, ymm1, [rip + .Lf32_binary_prelu_avx2.constant0], 17
+    vblendvps ymm1, ymm1, ymm9, ymm11
+    vcmpps ymm11, ymm2, [rip + .Lf32_binary_prelu_avx2.constant0], 17
+    vblendvps ymm2, ymm2, ymm10, ymm11
+    cmp rax, rcx
+    jae .Lf32_binary_prelu_avx2.store_tail
+    vmovups [rsi + rax*4], ymm0
+    vmovups [r8 + rax*4], ymm1
+    vmovups [r9 + rax*4], ymm2
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_prelu_avx2.across
+    jmp .Lf32_binary_prelu_avx2.rows_done
+.Lf32_binary_prelu_avx2.tail:
+    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmaskmovps ymm0, ymm8, [r10 + rax*4]
+    vmaskmovps ymm1, ymm8, [r11 + rax*4]
+    vmaskmovps ymm2, ymm8, [rbx + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_prelu_avx2.scalar_3
+    vmaskmovps ymm4, ymm8, [rbp + rax*4]
+    vmaskmovps ymm5, ymm8, [r12 + rax*4]
+    vmaskmovps ymm6, ymm8, [r13 + rax*4]
+.Lf32_binary_prelu_avx2.scalar_3:
+    jmp .Lf32_binary_prelu_avx2.loaded
+.Lf32_binary_prelu_avx2.store_tail:
+    vmovups ymm8, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm8, ymm0
+    vmaskmovps [r8 + rax*4], ymm8, ymm1
+    vmaskmovps [r9 + rax*4], ymm8, ymm2
+.Lf32_binary_prelu_avx2.rows_done:
+    mov rsi, r9
+    add rsi, qword ptr [rdi + 24]
+    mov r10, rbx
+    add r10, qword ptr [rsp - 16]
+    mov rbp, r13
+    add rbp, qword ptr [rdi + 40]
+    sub rdx, 3
+    jg .Lf32_binary_prelu_avx2.rows
+.Lf32_binary_prelu_avx2.done:
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_binary_prelu_avx2, . - f32_binary_prelu_avx2
+.section .rodata
+.p2align 6
+.Lf32_binary_prelu_avx2.constant1: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_binary_prelu_avx2.constant0: .fill 8, 4, 0x00000000
+
+# f32_binary_pow_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_binary
+.text
+.p2align 6
+.globl f32_binary_pow_avx2
+.hidden f32_binary_pow_avx2
+.type f32_binary_pow_avx2, @function
+f32_binary_pow_avx2:
+    .cfi_startproc
+    endbr64
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_pow_avx2.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_pow_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_binary_pow_avx2.constant0]
+    vmovups ymm2, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm2
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov r9, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_pow_avx2.rows:
+    test dword ptr [rdi + 48], 1
+    jz .Lf32_binary_pow_avx2.not_scalar
+    vbroadcastss ymm1, [r9]
+.Lf32_binary_pow_avx2.not_scalar:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_binary_pow_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_binary_pow_avx2.tail
+    vmovups ymm0, [r8 + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_pow_avx2.scalar
+    vmovups ymm1, [r9 + rax*4]
+.Lf32_binary_pow_avx2.scalar:
+.Lf32_binary_pow_avx2.loaded:
+    # pow
+    vmovaps ymm2, ymm1
+    vbroadcastss ymm3, [rip + .Lf32_binary_pow_avx2.constant1]
+    vmaxps ymm2, ymm3, ymm2
+    vbroadcastss ymm3, [rip + .Lf32_binary_pow_avx2.constant2]
+    vminps ymm2, ymm3, ymm2
+    vcmpps ymm3, ymm0, [rip + .Lf32_binary_pow_avx2.constant4], 0
+    vblendvps ymm2, ymm2, [rip + .Lf32_binary_pow_avx2.constant3], ymm3
+    vandps ymm3, ymm0, [rip + .Lf32_binary_pow_avx2.constant5]
+    vpsubd ymm4, ymm3, [rip + .Lf32_binary_pow_avx2.constant6]
+    vpsrad ymm4, ymm4, 23
+    vpslld ymm5, ymm4, 23
+    vpsubd ymm5, ymm3, ymm5
+    vcvtdq2ps ymm4, ymm4
+    vcmpps ymm6, ymm3, [rip + .Lf32_binary_pow_avx2.constant7], 21
+    vblendvps ymm4, ymm4, ymm3, ymm6
+    vcmpps ymm6, ymm3, [rip + .Lf32_binary_pow_avx2.constant3], 0
+    vblendvps ymm4, ymm4, [rip + .Lf32_binary_pow_avx2.constant8], ymm6
+    vcmpps ymm6, ymm2, [rip + .Lf32_binary_pow_avx2.constant3], 0
+    vblendvps ymm4, ymm4, [rip + .Lf32_binary_pow_avx2.constant3], ymm6
+    vextractf128 xmm7, ymm5, 1
+    vcvtps2pd ymm6, xmm5
+    vcvtps2pd ymm7, xmm7
+    vextractf128 xmm9, ymm4, 1
+    vcvtps2pd ymm8, xmm4
+    vcvtps2pd ymm9, xmm9
+    vaddpd ymm10, ymm6, [rip + .Lf32_binary_pow_avx2.constant9]
+    vaddpd ymm11, ymm7, [rip + .Lf32_binary_pow_avx2.constant9]
+    vsubpd ymm6, ymm6, [rip + .Lf32_binary_pow_avx2.constant9]
+    vsubpd ymm7, ymm7, [rip + .Lf32_binary_pow_avx2.constant9]
+    vdivpd ymm6, ymm6, ymm10
+    vdivpd ymm7, ymm7, ymm11
+    vmulpd ymm10, ymm6, ymm6
+    vmulpd ymm11, ymm7, ymm7
+    vmovaps ymm12, [rip + .Lf32_binary_pow_avx2.constant10]
+    vmovaps ymm13, [rip + .Lf32_binary_pow_avx2.constant10]
+    vfmadd213pd ymm12, ymm10, [rip + .Lf32_binary_pow_avx2.constant11]
+    vfmadd213pd ymm13, ymm11, [rip + .Lf32_binary_pow_avx2.constant11]
+    vfmadd213pd ymm12, ymm10, [rip + .Lf32_binary_pow_avx2.constant12]
+    vfmadd213pd ymm13, ymm11, [rip + .Lf32_binary_pow_avx2.constant12]
+    vfmadd213pd ymm12, ymm10, [rip + .Lf32_binary_pow_avx2.constant13]
+    vfmadd213pd ymm13, ymm11, [rip + .Lf32_binary_pow_avx2.constant13]
+    vfmadd213pd ymm12, ymm10, [rip + .Lf32_binary_pow_avx2.constant14]
+    vfmadd213pd ymm13, ymm11, [rip + .Lf32_binary_pow_avx2.constant14]
+    vfmadd213pd ymm12, ymm10, [rip + .Lf32_binary_pow_avx2.constant15]
+    vfmadd213pd ymm13, ymm11, [rip + .Lf32_binary_pow_avx2.constant15]
+    vfmadd213pd ymm12, ymm10, [rip + .Lf32_binary_pow_avx2.constant16]
+    vfmadd213pd ymm13, ymm11, [rip + .Lf32_binary_pow_avx2.constant16]
+    vfmadd231pd ymm8, ymm12, ymm6
+    vfmadd231pd ymm9, ymm13, ymm7
+    vextractf128 xmm11, ymm2, 1
+    vcvtps2pd ymm10, xmm2
+    vcvtps2pd ymm11, xmm11
+    vmulpd ymm8, ymm8, ymm10
+    vmulpd ymm9, ymm9, ymm11
+    vmovaps ymm10, [rip + .Lf32_binary_pow_avx2.constant17]
+    vmaxpd ymm8, ymm10, ymm8
+    vmaxpd ymm9, ymm10, ymm9
+    vmovaps ymm10, [rip + .Lf32_binary_pow_avx2.constant18]
+    vminpd ymm8, ymm10, ymm8
+    vminpd ymm9, ymm10, ymm9
+    vaddpd ymm10, ymm8, [rip + .Lf32_binary_pow_avx2.constant19]
+    vaddpd ymm11, ymm9, [rip + .Lf32_binary_pow_avx2.constant19]
+    vsubpd ymm6, ymm10, [rip + .Lf32_binary_pow_avx2.constant19]
+    vsubpd ymm7, ymm11, [rip + .Lf32_binary_pow_avx2.constant19]
+    vsubpd ymm8, ymm8, ymm6
+    vsubpd ymm9, ymm9, ymm7
+    vmovaps ymm12, [rip + .Lf32_binary_pow_avx2.constant20]
+    vmovaps ymm13, [rip + .Lf32_binary_pow_avx2.constant20]
+    vfmadd213pd ymm12, ymm8, [rip + .Lf32_binary_pow_avx2.constant21]
+    vfmadd213pd ymm13, ymm9, [rip + .Lf32_binary_pow_avx2.constant21]
+    vfmadd213pd ymm12, ymm8, [rip + .Lf32_binary_pow_avx2.constant22]
+    vfmadd213pd ymm13, ymm9, [rip + .Lf32_binary_pow_avx2.constant22]
+    vfmadd213pd ymm12, ymm8, [rip + .Lf32_binary_pow_avx2.constant23]
+    vfmadd213pd ymm13, ymm9, [rip + .Lf32_binary_pow_avx2.constant23]
+    vfmadd213pd ymm12, ymm8, [rip + .Lf32_binary_pow_avx2.constant24]
+    vfmadd213pd ymm13, ymm9, [rip + .Lf32_binary_pow_avx2.constant24]
+    vfmadd213pd ymm12, ymm8, [rip + .Lf32_binary_pow_avx2.constant25]
+    vfmadd213pd ymm13, ymm9, [rip + .Lf32_binary_pow_avx2.constant25]
+    vfmadd213pd ymm12, ymm8, [rip + .Lf32_binary_pow_avx2.constant26]
+    vfmadd213pd ymm13, ymm9, [rip + .Lf32_binary_pow_avx2.constant26]
+    vfmadd213pd ymm12, ymm8, [rip + .Lf32_binary_pow_avx2.constant27]
+    vfmadd213pd ymm13, ymm9, [rip + .Lf32_binary_pow_avx2.constant27]
+    vfmadd213pd ymm12, ymm8, [rip + .Lf32_binary_pow_avx2.constant9]
+    vfmadd213pd ymm13, ymm9, [rip + .Lf32_binary_pow_avx2.constant9]
+    vpsllq ymm10, ymm10, 52
+    vpsllq ymm11, ymm11, 52
+    vmulpd ymm12, ymm12, ymm10
+    vmulpd ymm13, ymm13, ymm11
+    vcvtpd2ps xmm12, ymm12
+    vcvtpd2ps xmm13, ymm13
+    vinsertf128 ymm5, ymm12, xmm13, 1
+    # a negative x: odd powers keep its sign, and fractional ones are NaN
+    vroundps ymm3, ymm2, 8
+    vcvtps2dq ymm4, ymm2
+    vpslld ymm4, ymm4, 31
+    vcmpps ymm6, ymm3, ymm2, 4
+    vblendvps ymm4, ymm4, [rip + .Lf32_binary_pow_avx2.constant3], ymm6
+    vandps ymm4, ymm4, ymm0
+    vxorps ymm5, ymm5, ymm4
+    vmovaps ymm4, ymm5
+    vcmpps ymm6, ymm3, ymm2, 4
+    vblendvps ymm4, ymm4, [rip + .Lf32_binary_pow_avx2.constant28], ymm6
+    vcmpps ymm6, ymm0, [rip + .Lf32_binary_pow_avx2.constant8], 0
+    vblendvps ymm0, ymm0, [rip + .Lf32_binary_pow_avx2.constant3], ymm6
+    vcmpps ymm6, ymm0, [rip + .Lf32_binary_pow_avx2.constant3], 17
+    vblendvps ymm5, ymm5, ymm4, ymm6
+    vmovaps ymm0, ymm5
+    cmp rax, rcx
+    jae .Lf32_binary_pow_avx2.store_tail
+    vmovups [rsi + rax*4], ymm0
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_pow_avx2.across
+    jmp .Lf32_binary_pow_avx2.rows_done
+.Lf32_binary_pow_avx2.tail:
+    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmaskmovps ymm0, ymm2, [r8 + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_pow_avx2.scalar_2
+    vmaskmovps ymm1, ymm2, [r9 + rax*4]
+.Lf32_binary_pow_avx2.scalar_2:
+    jmp .Lf32_binary_pow_avx2.loaded
+.Lf32_binary_pow_avx2.store_tail:
+    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm2, ymm0
+.Lf32_binary_pow_avx2.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    add r9, qword ptr [rdi + 40]
+    sub rdx, 1
+    jg .Lf32_binary_pow_avx2.rows
+.Lf32_binary_pow_avx2.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_binary_pow_avx2, . - f32_binary_pow_avx2
+.section .rodata
+.p2align 6
+.Lf32_binary_pow_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_binary_pow_avx2.constant3: .fill 8, 4, 0x00000000
+.Lf32_binary_pow_avx2.constant4: .fill 8, 4, 0x3f800000
+.Lf32_binary_pow_avx2.constant5: .fill 8, 4, 0x7fffffff
+.Lf32_binary_pow_avx2.constant6: .fill 8, 4, 0x3f3504f3
+.Lf32_binary_pow_avx2.constant7: .fill 8, 4, 0x7f800000
+.Lf32_binary_pow_avx2.constant8: .fill 8, 4, 0xff800000
+.Lf32_binary_pow_avx2.constant9: .long 0x0, 0x3ff00000, 0x0, 0x3ff00000, 0x0, 0x3ff00000, 0x0, 0x3ff00000
+.Lf32_binary_pow_avx2.constant10: .long 0x68d31760, 0x3fcc68f5, 0x68d31760, 0x3fcc68f5, 0x68d31760, 0x3fcc68f5, 0x68d31760, 0x3fcc68f5
+.Lf32_binary_pow_avx2.constant11: .long 0x4994022d, 0x3fd0c9a8, 0x4994022d, 0x3fd0c9a8, 0x4994022d, 0x3fd0c9a8, 0x4994022d, 0x3fd0c9a8
+.Lf32_binary_pow_avx2.constant12: .long 0x3d7c02a9, 0x3fd484b1, 0x3d7c02a9, 0x3fd484b1, 0x3d7c02a9, 0x3fd484b1, 0x3d7c02a9, 0x3fd484b1
+.Lf32_binary_pow_avx2.constant13: .long 0x2a7aded9, 0x3fda6176, 0x2a7aded9, 0x3fda6176, 0x2a7aded9, 0x3fda6176, 0x2a7aded9, 0x3fda6176
+.Lf32_binary_pow_avx2.constant14: .long 0x50ef9bfe, 0x3fe2776c, 0x50ef9bfe, 0x3fe2776c, 0x50ef9bfe, 0x3fe2776c, 0x50ef9bfe, 0x3fe2776c
+.Lf32_binary_pow_avx2.constant15: .long 0xdc3a03fd, 0x3feec709, 0xdc3a03fd, 0x3feec709, 0xdc3a03fd, 0x3feec709, 0xdc3a03fd, 0x3feec709
+.Lf32_binary_pow_avx2.constant16: .long 0x652b82fe, 0x40071547, 0x652b82fe, 0x40071547, 0x652b82fe, 0x40071547, 0x652b82fe, 0x40071547
+.Lf32_binary_pow_avx2.constant17: .long 0x0, 0xc08f4000, 0x0, 0xc08f4000, 0x0, 0xc08f4000, 0x0, 0xc08f4000
+.Lf32_binary_pow_avx2.constant18: .long 0x0, 0x408f4000, 0x0, 0x408f4000, 0x0, 0x408f4000, 0x0, 0x408f4000
+.Lf32_binary_pow_avx2.constant19: .long 0x3ff, 0x43380000, 0x3ff, 0x43380000, 0x3ff, 0x43380000, 0x3ff, 0x43380000
+.Lf32_binary_pow_avx2.constant20: .long 0x23a5c822, 0x3eb62c02, 0x23a5c822, 0x3eb62c02, 0x23a5c822, 0x3eb62c02, 0x23a5c822, 0x3eb62c02
+.Lf32_binary_pow_avx2.constant21: .long 0xc588b0c5, 0x3eeffcbf, 0xc588b0c5, 0x3eeffcbf, 0xc588b0c5, 0x3eeffcbf, 0xc588b0c5, 0x3eeffcbf
+.Lf32_binary_pow_avx2.constant22: .long 0x2f86c786, 0x3f243091, 0x2f86c786, 0x3f243091, 0x2f86c786, 0x3f243091, 0x2f86c786, 0x3f243091
+.Lf32_binary_pow_avx2.constant23: .long 0xe78a6730, 0x3f55d87f, 0xe78a6730, 0x3f55d87f, 0xe78a6730, 0x3f55d87f, 0xe78a6730, 0x3f55d87f
+.Lf32_binary_pow_avx2.constant24: .long 0x6fba4e77, 0x3f83b2ab, 0x6fba4e77, 0x3f83b2ab, 0x6fba4e77, 0x3f83b2ab, 0x6fba4e77, 0x3f83b2ab
+.Lf32_binary_pow_avx2.constant25: .long 0xd704a0bf, 0x3fac6b08, 0xd704a0bf, 0x3fac6b08, 0xd704a0bf, 0x3fac6b08, 0xd704a0bf, 0x3fac6b08
+.Lf32_binary_pow_avx2.constant26: .long 0xff82c58e, 0x3fcebfbd, 0xff82c58e, 0x3fcebfbd, 0xff82c58e, 0x3fcebfbd, 0xff82c58e, 0x3fcebfbd
+.Lf32_binary_pow_avx2.constant27: .long 0xfefa39ef, 0x3fe62e42, 0xfefa39ef, 0x3fe62e42, 0xfefa39ef, 0x3fe62e42, 0xfefa39ef, 0x3fe62e42
+.Lf32_binary_pow_avx2.constant28: .fill 8, 4, 0x7fc00000
+.Lf32_binary_pow_avx2.constant1: .fill 1, 4, 0xff7fffff
+.Lf32_binary_pow_avx2.constant2: .fill 1, 4, 0x7f7fffff
+
+# f32_binary_fmod_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_binary
+.text
+.p2align 6
+.globl f32_binary_fmod_avx2
+.hidden f32_binary_fmod_avx2
+.type f32_binary_fmod_avx2, @function
+f32_binary_fmod_avx2:
+    .cfi_startproc
+    endbr64
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_fmod_avx2.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_fmod_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_binary_fmod_avx2.constant0]
+    vmovups ymm2, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm2
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov r9, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_fmod_avx2.rows:
+    test dword ptr [rdi + 48], 1
+    jz .Lf32_binary_fmod_avx2.not_scalar
+    vbroadcastss ymm1, [r9]
+.Lf32_binary_fmod_avx2.not_scalar:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_binary_fmod_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_binary_fmod_avx2.tail
+    vmovups ymm0, [r8 + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_fmod_avx2.scalar
+    vmovups ymm1, [r9 + rax*4]
+.Lf32_binary_fmod_avx2.scalar:
+.Lf32_binary_fmod_avx2.loaded:
+    # fmod
+    vandps ymm2, ymm0, [rip + .Lf32_binary_fmod_avx2.constant1]
+    vandps ymm3, ymm1, [rip + .Lf32_binary_fmod_avx2.constant1]
+    vcmpps ymm6, ymm2, [rip + .Lf32_binary_fmod_avx2.constant3], 0
+    vblendvps ymm2, ymm2, [rip + .Lf32_binary_fmod_avx2.constant2], ymm6
+    vcmpps ymm6, ymm3, [rip + .Lf32_binary_fmod_avx2.constant4], 0
+    vblendvps ymm2, ymm2, [rip + .Lf32_binary_fmod_avx2.constant2], ymm6
+    vcmpps ymm6, ymm3, ymm3, 3
+    vblendvps ymm2, ymm2, [rip + .Lf32_binary_fmod_avx2.constant2], ymm6
+.Lf32_binary_fmod_avx2.divide:
+    vcmpps ymm6, ymm2, ymm3, 29
+    vtestps ymm6, ymm6
+    jz .Lf32_binary_fmod_avx2.divided
+    vandps ymm5, ymm2, [rip + .Lf32_binary_fmod_avx2.constant3]
+    vandps ymm4, ymm3, [rip + .Lf32_binary_fmod_avx2.constant5]
+    vorps ymm4, ymm4, ymm5
+    vpsubd ymm4, ymm4, [rip + .Lf32_binary_fmod_avx2.constant6]
+    vpmaxsd ymm4, ymm4, ymm3
+    vdivps ymm5, ymm2, ymm4
+    vroundps ymm5, ymm5, 9
+    vfnmadd213ps ymm5, ymm4, ymm2
+    vaddps ymm4, ymm4, ymm5
+    vcmpps ymm6, ymm5, [rip + .Lf32_binary_fmod_avx2.constant4], 17
+    vblendvps ymm5, ymm5, ymm4, ymm6
+    vcmpps ymm6, ymm2, ymm3, 29
+    vblendvps ymm2, ymm2, ymm5, ymm6
+    jmp .Lf32_binary_fmod_avx2.divide
+.Lf32_binary_fmod_avx2.divided:
+    vandps ymm0, ymm0, [rip + .Lf32_binary_fmod_avx2.constant7]
+    vorps ymm0, ymm0, ymm2
+    cmp rax, rcx
+    jae .Lf32_binary_fmod_avx2.store_tail
+    vmovups [rsi + rax*4], ymm0
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_fmod_avx2.across
+    jmp .Lf32_binary_fmod_avx2.rows_done
+.Lf32_binary_fmod_avx2.tail:
+    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmaskmovps ymm0, ymm2, [r8 + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_fmod_avx2.scalar_2
+    vmaskmovps ymm1, ymm2, [r9 + rax*4]
+.Lf32_binary_fmod_avx2.scalar_2:
+    jmp .Lf32_binary_fmod_avx2.loaded
+.Lf32_binary_fmod_avx2.store_tail:
+    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm2, ymm0
+.Lf32_binary_fmod_avx2.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    add r9, qword ptr [rdi + 40]
+    sub rdx, 1
+    jg .Lf32_binary_fmod_avx2.rows
+.Lf32_binary_fmod_avx2.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_binary_fmod_avx2, . - f32_binary_fmod_avx2
+.section .rodata
+.p2align 6
+.Lf32_binary_fmod_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_binary_fmod_avx2.constant1: .fill 8, 4, 0x7fffffff
+.Lf32_binary_fmod_avx2.constant2: .fill 8, 4, 0x7fc00000
+.Lf32_binary_fmod_avx2.constant3: .fill 8, 4, 0x7f800000
+.Lf32_binary_fmod_avx2.constant4: .fill 8, 4, 0x00000000
+.Lf32_binary_fmod_avx2.constant5: .fill 8, 4, 0x007fffff
+.Lf32_binary_fmod_avx2.constant6: .fill 8, 4, 0x0a000000
+.Lf32_binary_fmod_avx2.constant7: .fill 8, 4, 0x80000000
+
+# f32_binary_and_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_binary
+.text
+.p2align 6
+.globl f32_binary_and_avx2
+.hidden f32_binary_and_avx2
+.type f32_binary_and_avx2, @function
+f32_binary_and_avx2:
+    .cfi_startproc
+    endbr64
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_and_avx2.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_and_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_binary_and_avx2.constant0]
+    vmovups ymm2, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm2
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov r9, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_and_avx2.rows:
+    test dword ptr [rdi + 48], 1
+    jz .Lf32_binary_and_avx2.not_scalar
+    vbroadcastss ymm1, [r9]
+.Lf32_binary_and_avx2.not_scalar:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_binary_and_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_binary_and_avx2.tail
+    vmovups ymm0, [r8 + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_and_avx2.scalar
+    vmovups ymm1, [r9 + rax*4]
+.Lf32_binary_and_avx2.scalar:
+.Lf32_binary_and_avx2.loaded:
+    # and
+    vcmpps ymm0, ymm0, [rip + .Lf32_binary_and_avx2.constant1], 4
+    vandps ymm0, ymm0, [rip + .Lf32_binary_and_avx2.constant2]
+    vcmpps ymm2, ymm1, [rip + .Lf32_binary_and_avx2.constant1], 4
+    vandps ymm2, ymm2, [rip + .Lf32_binary_and_avx2.constant2]
+    vandps ymm0, ymm0, ymm2
+    cmp rax, rcx
+    jae .Lf32_binary_and_avx2.store_tail
+    vmovups [rsi + rax*4], ymm0
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_and_avx2.across
+    jmp .Lf32_binary_and_avx2.rows_done
+.Lf32_binary_and_avx2.tail:
+    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmaskmovps ymm0, ymm2, [r8 + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_and_avx2.scalar_2
+    vmaskmovps ymm1, ymm2, [r9 + rax*4]
+.Lf32_binary_and_avx2.scalar_2:
+    jmp .Lf32_binary_and_avx2.loaded
+.Lf32_binary_and_avx2.store_tail:
+    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm2, ymm0
+.Lf32_binary_and_avx2.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    add r9, qword ptr [rdi + 40]
+    sub rdx, 1
+    jg .Lf32_binary_and_avx2.rows
+.Lf32_binary_and_avx2.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_binary_and_avx2, . - f32_binary_and_avx2
+.section .rodata
+.p2align 6
+.Lf32_binary_and_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_binary_and_avx2.constant1: .fill 8, 4, 0x00000000
+.Lf32_binary_and_avx2.constant2: .fill 8, 4, 0x3f800000
+
+# f32_binary_or_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_binary
+.text
+.p2align 6
+.globl f32_binary_or_avx2
+.hidden f32_binary_or_avx2
+.type f32_binary_or_avx2, @function
+f32_binary_or_avx2:
+    .cfi_startproc
+    endbr64
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_or_avx2.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_or_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_binary_or_avx2.constant0]
+    vmovups ymm2, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm2
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov r9, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_or_avx2.rows:
+    test dword ptr [rdi + 48], 1
+    jz .Lf32_binary_or_avx2.not_scalar
+    vbroadcastss ymm1, [r9]
+.Lf32_binary_or_avx2.not_scalar:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_binary_or_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_binary_or_avx2.tail
+    vmovups ymm0, [r8 + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_or_avx2.scalar
+    vmovups ymm1, [r9 + rax*4]
+.Lf32_binary_or_avx2.scalar:
+.Lf32_binary_or_avx2.loaded:
+    # or
+    vcmpps ymm0, ymm0, [rip + .Lf32_binary_or_avx2.constant1], 4
+    vandps ymm0, ymm0, [rip + .Lf32_binary_or_avx2.constant2]
+    vcmpps ymm2, ymm1, [rip + .Lf32_binary_or_avx2.constant1], 4
+    vandps ymm2, ymm2, [rip + .Lf32_binary_or_avx2.constant2]
+    vorps ymm0, ymm0, ymm2
+    cmp rax, rcx
+    jae .Lf32_binary_or_avx2.store_tail
+    vmovups [rsi + rax*4], ymm0
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_or_avx2.across
+    jmp .Lf32_binary_or_avx2.rows_done
+.Lf32_binary_or_avx2.tail:
+    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmaskmovps ymm0, ymm2, [r8 + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_or_avx2.scalar_2
+    vmaskmovps ymm1, ymm2, [r9 + rax*4]
+.Lf32_binary_or_avx2.scalar_2:
+    jmp .Lf32_binary_or_avx2.loaded
+.Lf32_binary_or_avx2.store_tail:
+    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm2, ymm0
+.Lf32_binary_or_avx2.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    add r9, qword ptr [rdi + 40]
+    sub rdx, 1
+    jg .Lf32_binary_or_avx2.rows
+.Lf32_binary_or_avx2.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_binary_or_avx2, . - f32_binary_or_avx2
+.section .rodata
+.p2align 6
+.Lf32_binary_or_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_binary_or_avx2.constant1: .fill 8, 4, 0x00000000
+.Lf32_binary_or_avx2.constant2: .fill 8, 4, 0x3f800000
+
+# f32_binary_xor_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_binary
+.text
+.p2align 6
+.globl f32_binary_xor_avx2
+.hidden f32_binary_xor_avx2
+.type f32_binary_xor_avx2, @function
+f32_binary_xor_avx2:
+    .cfi_startproc
+    endbr64
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_xor_avx2.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_xor_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_binary_xor_avx2.constant0]
+    vmovups ymm2, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm2
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov r9, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_xor_avx2.rows:
+    test dword ptr [rdi + 48], 1
+    jz .Lf32_binary_xor_avx2.not_scalar
+    vbroadcastss ymm1, [r9]
+.Lf32_binary_xor_avx2.not_scalar:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_binary_xor_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_binary_xor_avx2.tail
+    vmovups ymm0, [r8 + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_xor_avx2.scalar
+    vmovups ymm1, [r9 + rax*4]
+.Lf32_binary_xor_avx2.scalar:
+.Lf32_binary_xor_avx2.loaded:
+    # xor
+    vcmpps ymm0, ymm0, [rip + .Lf32_binary_xor_avx2.constant1], 4
+    vandps ymm0, ymm0, [rip + .Lf32_binary_xor_avx2.constant2]
+    vcmpps ymm2, ymm1, [rip + .Lf32_binary_xor_avx2.constant1], 4
+    vandps ymm2, ymm2, [rip + .Lf32_binary_xor_avx2.constant2]
+    vxorps ymm0, ymm0, ymm2
+    cmp rax, rcx
+    jae .Lf32_binary_xor_avx2.store_tail
+    vmovups [rsi + rax*4], ymm0
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_xor_avx2.across
+    jmp .Lf32_binary_xor_avx2.rows_done
+.Lf32_binary_xor_avx2.tail:
+    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmaskmovps ymm0, ymm2, [r8 + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_xor_avx2.scalar_2
+    vmaskmovps ymm1, ymm2, [r9 + rax*4]
+.Lf32_binary_xor_avx2.scalar_2:
+    jmp .Lf32_binary_xor_avx2.loaded
+.Lf32_binary_xor_avx2.store_tail:
+    vmovups ymm2, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm2, ymm0
+.Lf32_binary_xor_avx2.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    add r9, qword ptr [rdi + 40]
+    sub rdx, 1
+    jg .Lf32_binary_xor_avx2.rows
+.Lf32_binary_xor_avx2.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_binary_xor_avx2, . - f32_binary_xor_avx2
+.section .rodata
+.p2align 6
+.Lf32_binary_xor_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_binary_xor_avx2.constant1: .fill 8, 4, 0x00000000
+.Lf32_binary_xor_avx2.constant2: .fill 8, 4, 0x3f800000
 
 .section .note.GNU-stack, "", @progbits
 # The code keeps the rules of CET: indirect branch tracking, and the shadow stack.

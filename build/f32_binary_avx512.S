@@ -14,100 +14,158 @@ f32_binary_add_avx512:
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
     vbroadcastss zmm0, dword ptr [rdi + 52]
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_add_avx512.has_source
     mov rax, qword ptr [rdi]
-    mov r8, qword ptr [rdi + 24]
-    mov r9, qword ptr [rdi + 32]
-    mov rbp, qword ptr [rdi + 40]
-    mov r14, qword ptr [rdi + 16]
-    and r14, 15
-    mov r12, r14
-    mov r13d, -1
-    bzhi r13d, r13d, r12d
-    kmovw k1, r13d
-    mov r13, qword ptr [rdi + 16]
-    sub r13, r14
-    mov r14, qword ptr [rdi + 8]
-.Lf32_binary_add_avx512.rows:
-    cmp r14, 1
-    lea rcx, [rax + r8]
-    cmovle rcx, rax
-    lea r10, [r9 + rbp]
-    cmovle r10, r9
-    cmp r14, 2
-    lea rdx, [rcx + r8]
-    cmovle rdx, rcx
-    lea r11, [r10 + rbp]
-    cmovle r11, r10
-    cmp r14, 3
-    lea rsi, [rdx + r8]
-    cmovle rsi, rdx
-    lea rbx, [r11 + rbp]
-    cmovle rbx, r11
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_add_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 64
+    jb .Lf32_binary_add_avx512.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r10, qword ptr [rsp - 8]
+    mov rbp, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_add_avx512.row:
     test dword ptr [rdi + 48], 1
     jz .Lf32_binary_add_avx512.not_scalar
-    vbroadcastss zmm5, [r9]
-    vbroadcastss zmm6, [r10]
-    vbroadcastss zmm7, [r11]
-    vbroadcastss zmm8, [rbx]
+    vbroadcastss zmm5, [rbp]
+    vmovaps zmm6, zmm5
+    vmovaps zmm7, zmm5
+    vmovaps zmm8, zmm5
 .Lf32_binary_add_avx512.not_scalar:
-    xor r12d, r12d
+    xor eax, eax
     .p2align 5
-.Lf32_binary_add_avx512.columns:
-    cmp r12, r13
-    jae .Lf32_binary_add_avx512.tail
-    vmovups zmm1, [rax + r12*4]
-    vmovups zmm2, [rcx + r12*4]
-    vmovups zmm3, [rdx + r12*4]
-    vmovups zmm4, [rsi + r12*4]
+.Lf32_binary_add_avx512.along:
+    vmovups zmm1, [r10 + rax*4]
+    vmovups zmm2, [r10 + rax*4 + 64]
+    vmovups zmm3, [r10 + rax*4 + 128]
+    vmovups zmm4, [r10 + rax*4 + 192]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_add_avx512.scalar
-    vmovups zmm5, [r9 + r12*4]
-    vmovups zmm6, [r10 + r12*4]
-    vmovups zmm7, [r11 + r12*4]
-    vmovups zmm8, [rbx + r12*4]
+    vmovups zmm5, [rbp + rax*4]
+    vmovups zmm6, [rbp + rax*4 + 64]
+    vmovups zmm7, [rbp + rax*4 + 128]
+    vmovups zmm8, [rbp + rax*4 + 192]
 .Lf32_binary_add_avx512.scalar:
-.Lf32_binary_add_avx512.loaded:
     # add
     vfmadd231ps zmm1, zmm0, zmm5
     vfmadd231ps zmm2, zmm0, zmm6
     vfmadd231ps zmm3, zmm0, zmm7
     vfmadd231ps zmm4, zmm0, zmm8
-    cmp r12, r13
-    jae .Lf32_binary_add_avx512.store_tail
-    vmovups [rax + r12*4], zmm1
-    vmovups [rcx + r12*4], zmm2
-    vmovups [rdx + r12*4], zmm3
-    vmovups [rsi + r12*4], zmm4
-    add r12, 16
-    cmp r12, qword ptr [rdi + 16]
-    jb .Lf32_binary_add_avx512.columns
-    jmp .Lf32_binary_add_avx512.rows_done
-.Lf32_binary_add_avx512.tail:
-    vmovups zmm1{k1}{z}, [rax + r12*4]
-    vmovups zmm2{k1}{z}, [rcx + r12*4]
-    vmovups zmm3{k1}{z}, [rdx + r12*4]
-    vmovups zmm4{k1}{z}, [rsi + r12*4]
+    vmovups [rsi + rax*4], zmm1
+    vmovups [rsi + rax*4 + 64], zmm2
+    vmovups [rsi + rax*4 + 128], zmm3
+    vmovups [rsi + rax*4 + 192], zmm4
+    add rax, 64
+    cmp rax, rcx
+    jbe .Lf32_binary_add_avx512.along
+    add rsi, qword ptr [rdi + 24]
+    add r10, qword ptr [rsp - 16]
+    add rbp, qword ptr [rdi + 40]
+    dec rdx
+    jnz .Lf32_binary_add_avx512.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_binary_add_avx512.done
+.Lf32_binary_add_avx512.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r10, qword ptr [rsp - 8]
+    mov rbp, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_add_avx512.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov r11, r10
+    add r11, qword ptr [rsp - 16]
+    mov r12, rbp
+    add r12, qword ptr [rdi + 40]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle r11, r10
+    cmovle r12, rbp
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    mov r13, r12
+    add r13, qword ptr [rdi + 40]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbx, r11
+    cmovle r13, r12
+    test dword ptr [rdi + 48], 1
+    jz .Lf32_binary_add_avx512.not_scalar_2
+    vbroadcastss zmm5, [rbp]
+    vbroadcastss zmm6, [r12]
+    vbroadcastss zmm7, [r13]
+.Lf32_binary_add_avx512.not_scalar_2:
+    mov rax, qword ptr [rsp - 24]
+.Lf32_binary_add_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_binary_add_avx512.tail
+    vmovups zmm1, [r10 + rax*4]
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [rbx + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_add_avx512.scalar_2
-    vmovups zmm5{k1}{z}, [r9 + r12*4]
-    vmovups zmm6{k1}{z}, [r10 + r12*4]
-    vmovups zmm7{k1}{z}, [r11 + r12*4]
-    vmovups zmm8{k1}{z}, [rbx + r12*4]
+    vmovups zmm5, [rbp + rax*4]
+    vmovups zmm6, [r12 + rax*4]
+    vmovups zmm7, [r13 + rax*4]
 .Lf32_binary_add_avx512.scalar_2:
+.Lf32_binary_add_avx512.loaded:
+    # add
+    vfmadd231ps zmm1, zmm0, zmm5
+    vfmadd231ps zmm2, zmm0, zmm6
+    vfmadd231ps zmm3, zmm0, zmm7
+    cmp rax, rcx
+    jae .Lf32_binary_add_avx512.store_tail
+    vmovups [rsi + rax*4], zmm1
+    vmovups [r8 + rax*4], zmm2
+    vmovups [r9 + rax*4], zmm3
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_add_avx512.across
+    jmp .Lf32_binary_add_avx512.rows_done
+.Lf32_binary_add_avx512.tail:
+    vmovups zmm1{k1}{z}, [r10 + rax*4]
+    vmovups zmm2{k1}{z}, [r11 + rax*4]
+    vmovups zmm3{k1}{z}, [rbx + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_add_avx512.scalar_3
+    vmovups zmm5{k1}{z}, [rbp + rax*4]
+    vmovups zmm6{k1}{z}, [r12 + rax*4]
+    vmovups zmm7{k1}{z}, [r13 + rax*4]
+.Lf32_binary_add_avx512.scalar_3:
     jmp .Lf32_binary_add_avx512.loaded
 .Lf32_binary_add_avx512.store_tail:
-    vmovups [rax + r12*4]{k1}, zmm1
-    vmovups [rcx + r12*4]{k1}, zmm2
-    vmovups [rdx + r12*4]{k1}, zmm3
-    vmovups [rsi + r12*4]{k1}, zmm4
+    vmovups [rsi + rax*4]{k1}, zmm1
+    vmovups [r8 + rax*4]{k1}, zmm2
+    vmovups [r9 + rax*4]{k1}, zmm3
 .Lf32_binary_add_avx512.rows_done:
-    lea rax, [rsi + r8]
-    lea r9, [rbx + rbp]
-    sub r14, 4
+    mov rsi, r9
+    add rsi, qword ptr [rdi + 24]
+    mov r10, rbx
+    add r10, qword ptr [rsp - 16]
+    mov rbp, r13
+    add rbp, qword ptr [rdi + 40]
+    sub rdx, 3
     jg .Lf32_binary_add_avx512.rows
-    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+.Lf32_binary_add_avx512.done:
     pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
@@ -130,99 +188,157 @@ f32_binary_mul_avx512:
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_mul_avx512.has_source
     mov rax, qword ptr [rdi]
-    mov r8, qword ptr [rdi + 24]
-    mov r9, qword ptr [rdi + 32]
-    mov rbp, qword ptr [rdi + 40]
-    mov r14, qword ptr [rdi + 16]
-    and r14, 15
-    mov r12, r14
-    mov r13d, -1
-    bzhi r13d, r13d, r12d
-    kmovw k1, r13d
-    mov r13, qword ptr [rdi + 16]
-    sub r13, r14
-    mov r14, qword ptr [rdi + 8]
-.Lf32_binary_mul_avx512.rows:
-    cmp r14, 1
-    lea rcx, [rax + r8]
-    cmovle rcx, rax
-    lea r10, [r9 + rbp]
-    cmovle r10, r9
-    cmp r14, 2
-    lea rdx, [rcx + r8]
-    cmovle rdx, rcx
-    lea r11, [r10 + rbp]
-    cmovle r11, r10
-    cmp r14, 3
-    lea rsi, [rdx + r8]
-    cmovle rsi, rdx
-    lea rbx, [r11 + rbp]
-    cmovle rbx, r11
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_mul_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 64
+    jb .Lf32_binary_mul_avx512.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r10, qword ptr [rsp - 8]
+    mov rbp, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_mul_avx512.row:
     test dword ptr [rdi + 48], 1
     jz .Lf32_binary_mul_avx512.not_scalar
-    vbroadcastss zmm5, [r9]
-    vbroadcastss zmm6, [r10]
-    vbroadcastss zmm7, [r11]
-    vbroadcastss zmm8, [rbx]
+    vbroadcastss zmm4, [rbp]
+    vmovaps zmm5, zmm4
+    vmovaps zmm6, zmm4
+    vmovaps zmm7, zmm4
 .Lf32_binary_mul_avx512.not_scalar:
-    xor r12d, r12d
+    xor eax, eax
     .p2align 5
-.Lf32_binary_mul_avx512.columns:
-    cmp r12, r13
-    jae .Lf32_binary_mul_avx512.tail
-    vmovups zmm1, [rax + r12*4]
-    vmovups zmm2, [rcx + r12*4]
-    vmovups zmm3, [rdx + r12*4]
-    vmovups zmm4, [rsi + r12*4]
+.Lf32_binary_mul_avx512.along:
+    vmovups zmm0, [r10 + rax*4]
+    vmovups zmm1, [r10 + rax*4 + 64]
+    vmovups zmm2, [r10 + rax*4 + 128]
+    vmovups zmm3, [r10 + rax*4 + 192]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_mul_avx512.scalar
-    vmovups zmm5, [r9 + r12*4]
-    vmovups zmm6, [r10 + r12*4]
-    vmovups zmm7, [r11 + r12*4]
-    vmovups zmm8, [rbx + r12*4]
+    vmovups zmm4, [rbp + rax*4]
+    vmovups zmm5, [rbp + rax*4 + 64]
+    vmovups zmm6, [rbp + rax*4 + 128]
+    vmovups zmm7, [rbp + rax*4 + 192]
 .Lf32_binary_mul_avx512.scalar:
-.Lf32_binary_mul_avx512.loaded:
     # mul
+    vmulps zmm0, zmm0, zmm4
     vmulps zmm1, zmm1, zmm5
     vmulps zmm2, zmm2, zmm6
     vmulps zmm3, zmm3, zmm7
-    vmulps zmm4, zmm4, zmm8
-    cmp r12, r13
-    jae .Lf32_binary_mul_avx512.store_tail
-    vmovups [rax + r12*4], zmm1
-    vmovups [rcx + r12*4], zmm2
-    vmovups [rdx + r12*4], zmm3
-    vmovups [rsi + r12*4], zmm4
-    add r12, 16
-    cmp r12, qword ptr [rdi + 16]
-    jb .Lf32_binary_mul_avx512.columns
-    jmp .Lf32_binary_mul_avx512.rows_done
-.Lf32_binary_mul_avx512.tail:
-    vmovups zmm1{k1}{z}, [rax + r12*4]
-    vmovups zmm2{k1}{z}, [rcx + r12*4]
-    vmovups zmm3{k1}{z}, [rdx + r12*4]
-    vmovups zmm4{k1}{z}, [rsi + r12*4]
+    vmovups [rsi + rax*4], zmm0
+    vmovups [rsi + rax*4 + 64], zmm1
+    vmovups [rsi + rax*4 + 128], zmm2
+    vmovups [rsi + rax*4 + 192], zmm3
+    add rax, 64
+    cmp rax, rcx
+    jbe .Lf32_binary_mul_avx512.along
+    add rsi, qword ptr [rdi + 24]
+    add r10, qword ptr [rsp - 16]
+    add rbp, qword ptr [rdi + 40]
+    dec rdx
+    jnz .Lf32_binary_mul_avx512.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_binary_mul_avx512.done
+.Lf32_binary_mul_avx512.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r10, qword ptr [rsp - 8]
+    mov rbp, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_mul_avx512.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov r11, r10
+    add r11, qword ptr [rsp - 16]
+    mov r12, rbp
+    add r12, qword ptr [rdi + 40]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle r11, r10
+    cmovle r12, rbp
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    mov r13, r12
+    add r13, qword ptr [rdi + 40]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbx, r11
+    cmovle r13, r12
+    test dword ptr [rdi + 48], 1
+    jz .Lf32_binary_mul_avx512.not_scalar_2
+    vbroadcastss zmm4, [rbp]
+    vbroadcastss zmm5, [r12]
+    vbroadcastss zmm6, [r13]
+.Lf32_binary_mul_avx512.not_scalar_2:
+    mov rax, qword ptr [rsp - 24]
+.Lf32_binary_mul_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_binary_mul_avx512.tail
+    vmovups zmm0, [r10 + rax*4]
+    vmovups zmm1, [r11 + rax*4]
+    vmovups zmm2, [rbx + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_mul_avx512.scalar_2
-    vmovups zmm5{k1}{z}, [r9 + r12*4]
-    vmovups zmm6{k1}{z}, [r10 + r12*4]
-    vmovups zmm7{k1}{z}, [r11 + r12*4]
-    vmovups zmm8{k1}{z}, [rbx + r12*4]
+    vmovups zmm4, [rbp + rax*4]
+    vmovups zmm5, [r12 + rax*4]
+    vmovups zmm6, [r13 + rax*4]
 .Lf32_binary_mul_avx512.scalar_2:
+.Lf32_binary_mul_avx512.loaded:
+    # mul
+    vmulps zmm0, zmm0, zmm4
+    vmulps zmm1, zmm1, zmm5
+    vmulps zmm2, zmm2, zmm6
+    cmp rax, rcx
+    jae .Lf32_binary_mul_avx512.store_tail
+    vmovups [rsi + rax*4], zmm0
+    vmovups [r8 + rax*4], zmm1
+    vmovups [r9 + rax*4], zmm2
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_mul_avx512.across
+    jmp .Lf32_binary_mul_avx512.rows_done
+.Lf32_binary_mul_avx512.tail:
+    vmovups zmm0{k1}{z}, [r10 + rax*4]
+    vmovups zmm1{k1}{z}, [r11 + rax*4]
+    vmovups zmm2{k1}{z}, [rbx + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_mul_avx512.scalar_3
+    vmovups zmm4{k1}{z}, [rbp + rax*4]
+    vmovups zmm5{k1}{z}, [r12 + rax*4]
+    vmovups zmm6{k1}{z}, [r13 + rax*4]
+.Lf32_binary_mul_avx512.scalar_3:
     jmp .Lf32_binary_mul_avx512.loaded
 .Lf32_binary_mul_avx512.store_tail:
-    vmovups [rax + r12*4]{k1}, zmm1
-    vmovups [rcx + r12*4]{k1}, zmm2
-    vmovups [rdx + r12*4]{k1}, zmm3
-    vmovups [rsi + r12*4]{k1}, zmm4
+    vmovups [rsi + rax*4]{k1}, zmm0
+    vmovups [r8 + rax*4]{k1}, zmm1
+    vmovups [r9 + rax*4]{k1}, zmm2
 .Lf32_binary_mul_avx512.rows_done:
-    lea rax, [rsi + r8]
-    lea r9, [rbx + rbp]
-    sub r14, 4
+    mov rsi, r9
+    add rsi, qword ptr [rdi + 24]
+    mov r10, rbx
+    add r10, qword ptr [rsp - 16]
+    mov rbp, r13
+    add rbp, qword ptr [rdi + 40]
+    sub rdx, 3
     jg .Lf32_binary_mul_avx512.rows
-    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+.Lf32_binary_mul_avx512.done:
     pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
@@ -242,75 +358,137 @@ f32_binary_max_avx512:
     .cfi_startproc
     endbr64
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_max_avx512.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov rsi, qword ptr [rdi + 32]
-    mov r9, qword ptr [rdi + 40]
-    mov rbx, qword ptr [rdi + 16]
-    and rbx, 15
-    mov r10, rbx
-    mov r11d, -1
-    bzhi r11d, r11d, r10d
-    kmovw k1, r11d
-    mov r11, qword ptr [rdi + 16]
-    sub r11, rbx
-    mov rbx, qword ptr [rdi + 8]
-.Lf32_binary_max_avx512.rows:
-    cmp rbx, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    lea r8, [rsi + r9]
-    cmovle r8, rsi
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_max_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 32
+    jb .Lf32_binary_max_avx512.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r9, qword ptr [rsp - 8]
+    mov r11, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_max_avx512.row:
     test dword ptr [rdi + 48], 1
     jz .Lf32_binary_max_avx512.not_scalar
-    vbroadcastss zmm3, [rsi]
-    vbroadcastss zmm4, [r8]
+    vbroadcastss zmm2, [r11]
+    vmovaps zmm3, zmm2
 .Lf32_binary_max_avx512.not_scalar:
-    xor r10d, r10d
+    xor eax, eax
     .p2align 5
-.Lf32_binary_max_avx512.columns:
-    cmp r10, r11
-    jae .Lf32_binary_max_avx512.tail
-    vmovups zmm1, [rax + r10*4]
-    vmovups zmm2, [rcx + r10*4]
+.Lf32_binary_max_avx512.along:
+    vmovups zmm0, [r9 + rax*4]
+    vmovups zmm1, [r9 + rax*4 + 64]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_max_avx512.scalar
-    vmovups zmm3, [rsi + r10*4]
-    vmovups zmm4, [r8 + r10*4]
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [r11 + rax*4 + 64]
 .Lf32_binary_max_avx512.scalar:
-.Lf32_binary_max_avx512.loaded:
     # max
+    vmaxps zmm0, zmm2, zmm0
     vmaxps zmm1, zmm3, zmm1
-    vmaxps zmm2, zmm4, zmm2
+    vcmpps k7, zmm2, zmm2, 3
+    vblendmps zmm0{k7}, zmm0, zmm2
     vcmpps k7, zmm3, zmm3, 3
     vblendmps zmm1{k7}, zmm1, zmm3
-    vcmpps k7, zmm4, zmm4, 3
-    vblendmps zmm2{k7}, zmm2, zmm4
-    cmp r10, r11
-    jae .Lf32_binary_max_avx512.store_tail
-    vmovups [rax + r10*4], zmm1
-    vmovups [rcx + r10*4], zmm2
-    add r10, 16
-    cmp r10, qword ptr [rdi + 16]
-    jb .Lf32_binary_max_avx512.columns
-    jmp .Lf32_binary_max_avx512.rows_done
-.Lf32_binary_max_avx512.tail:
-    vmovups zmm1{k1}{z}, [rax + r10*4]
-    vmovups zmm2{k1}{z}, [rcx + r10*4]
+    vmovups [rsi + rax*4], zmm0
+    vmovups [rsi + rax*4 + 64], zmm1
+    add rax, 32
+    cmp rax, rcx
+    jbe .Lf32_binary_max_avx512.along
+    add rsi, qword ptr [rdi + 24]
+    add r9, qword ptr [rsp - 16]
+    add r11, qword ptr [rdi + 40]
+    dec rdx
+    jnz .Lf32_binary_max_avx512.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_binary_max_avx512.done
+.Lf32_binary_max_avx512.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r9, qword ptr [rsp - 8]
+    mov r11, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_max_avx512.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov r10, r9
+    add r10, qword ptr [rsp - 16]
+    mov rbx, r11
+    add rbx, qword ptr [rdi + 40]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle r10, r9
+    cmovle rbx, r11
+    test dword ptr [rdi + 48], 1
+    jz .Lf32_binary_max_avx512.not_scalar_2
+    vbroadcastss zmm2, [r11]
+    vbroadcastss zmm3, [rbx]
+.Lf32_binary_max_avx512.not_scalar_2:
+    mov rax, qword ptr [rsp - 24]
+.Lf32_binary_max_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_binary_max_avx512.tail
+    vmovups zmm0, [r9 + rax*4]
+    vmovups zmm1, [r10 + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_max_avx512.scalar_2
-    vmovups zmm3{k1}{z}, [rsi + r10*4]
-    vmovups zmm4{k1}{z}, [r8 + r10*4]
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [rbx + rax*4]
 .Lf32_binary_max_avx512.scalar_2:
+.Lf32_binary_max_avx512.loaded:
+    # max
+    vmaxps zmm0, zmm2, zmm0
+    vmaxps zmm1, zmm3, zmm1
+    vcmpps k7, zmm2, zmm2, 3
+    vblendmps zmm0{k7}, zmm0, zmm2
+    vcmpps k7, zmm3, zmm3, 3
+    vblendmps zmm1{k7}, zmm1, zmm3
+    cmp rax, rcx
+    jae .Lf32_binary_max_avx512.store_tail
+    vmovups [rsi + rax*4], zmm0
+    vmovups [r8 + rax*4], zmm1
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_max_avx512.across
+    jmp .Lf32_binary_max_avx512.rows_done
+.Lf32_binary_max_avx512.tail:
+    vmovups zmm0{k1}{z}, [r9 + rax*4]
+    vmovups zmm1{k1}{z}, [r10 + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_max_avx512.scalar_3
+    vmovups zmm2{k1}{z}, [r11 + rax*4]
+    vmovups zmm3{k1}{z}, [rbx + rax*4]
+.Lf32_binary_max_avx512.scalar_3:
     jmp .Lf32_binary_max_avx512.loaded
 .Lf32_binary_max_avx512.store_tail:
-    vmovups [rax + r10*4]{k1}, zmm1
-    vmovups [rcx + r10*4]{k1}, zmm2
+    vmovups [rsi + rax*4]{k1}, zmm0
+    vmovups [r8 + rax*4]{k1}, zmm1
 .Lf32_binary_max_avx512.rows_done:
-    lea rax, [rcx + rdx]
-    lea rsi, [r8 + r9]
-    sub rbx, 2
+    mov rsi, r8
+    add rsi, qword ptr [rdi + 24]
+    mov r9, r10
+    add r9, qword ptr [rsp - 16]
+    mov r11, rbx
+    add r11, qword ptr [rdi + 40]
+    sub rdx, 2
     jg .Lf32_binary_max_avx512.rows
+.Lf32_binary_max_avx512.done:
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
@@ -327,75 +505,137 @@ f32_binary_min_avx512:
     .cfi_startproc
     endbr64
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_min_avx512.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov rsi, qword ptr [rdi + 32]
-    mov r9, qword ptr [rdi + 40]
-    mov rbx, qword ptr [rdi + 16]
-    and rbx, 15
-    mov r10, rbx
-    mov r11d, -1
-    bzhi r11d, r11d, r10d
-    kmovw k1, r11d
-    mov r11, qword ptr [rdi + 16]
-    sub r11, rbx
-    mov rbx, qword ptr [rdi + 8]
-.Lf32_binary_min_avx512.rows:
-    cmp rbx, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    lea r8, [rsi + r9]
-    cmovle r8, rsi
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_min_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 32
+    jb .Lf32_binary_min_avx512.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r9, qword ptr [rsp - 8]
+    mov r11, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_min_avx512.row:
     test dword ptr [rdi + 48], 1
     jz .Lf32_binary_min_avx512.not_scalar
-    vbroadcastss zmm3, [rsi]
-    vbroadcastss zmm4, [r8]
+    vbroadcastss zmm2, [r11]
+    vmovaps zmm3, zmm2
 .Lf32_binary_min_avx512.not_scalar:
-    xor r10d, r10d
+    xor eax, eax
     .p2align 5
-.Lf32_binary_min_avx512.columns:
-    cmp r10, r11
-    jae .Lf32_binary_min_avx512.tail
-    vmovups zmm1, [rax + r10*4]
-    vmovups zmm2, [rcx + r10*4]
+.Lf32_binary_min_avx512.along:
+    vmovups zmm0, [r9 + rax*4]
+    vmovups zmm1, [r9 + rax*4 + 64]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_min_avx512.scalar
-    vmovups zmm3, [rsi + r10*4]
-    vmovups zmm4, [r8 + r10*4]
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [r11 + rax*4 + 64]
 .Lf32_binary_min_avx512.scalar:
-.Lf32_binary_min_avx512.loaded:
     # min
+    vminps zmm0, zmm2, zmm0
     vminps zmm1, zmm3, zmm1
-    vminps zmm2, zmm4, zmm2
+    vcmpps k7, zmm2, zmm2, 3
+    vblendmps zmm0{k7}, zmm0, zmm2
     vcmpps k7, zmm3, zmm3, 3
     vblendmps zmm1{k7}, zmm1, zmm3
-    vcmpps k7, zmm4, zmm4, 3
-    vblendmps zmm2{k7}, zmm2, zmm4
-    cmp r10, r11
-    jae .Lf32_binary_min_avx512.store_tail
-    vmovups [rax + r10*4], zmm1
-    vmovups [rcx + r10*4], zmm2
-    add r10, 16
-    cmp r10, qword ptr [rdi + 16]
-    jb .Lf32_binary_min_avx512.columns
-    jmp .Lf32_binary_min_avx512.rows_done
-.Lf32_binary_min_avx512.tail:
-    vmovups zmm1{k1}{z}, [rax + r10*4]
-    vmovups zmm2{k1}{z}, [rcx + r10*4]
+    vmovups [rsi + rax*4], zmm0
+    vmovups [rsi + rax*4 + 64], zmm1
+    add rax, 32
+    cmp rax, rcx
+    jbe .Lf32_binary_min_avx512.along
+    add rsi, qword ptr [rdi + 24]
+    add r9, qword ptr [rsp - 16]
+    add r11, qword ptr [rdi + 40]
+    dec rdx
+    jnz .Lf32_binary_min_avx512.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_binary_min_avx512.done
+.Lf32_binary_min_avx512.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r9, qword ptr [rsp - 8]
+    mov r11, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_min_avx512.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov r10, r9
+    add r10, qword ptr [rsp - 16]
+    mov rbx, r11
+    add rbx, qword ptr [rdi + 40]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle r10, r9
+    cmovle rbx, r11
+    test dword ptr [rdi + 48], 1
+    jz .Lf32_binary_min_avx512.not_scalar_2
+    vbroadcastss zmm2, [r11]
+    vbroadcastss zmm3, [rbx]
+.Lf32_binary_min_avx512.not_scalar_2:
+    mov rax, qword ptr [rsp - 24]
+.Lf32_binary_min_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_binary_min_avx512.tail
+    vmovups zmm0, [r9 + rax*4]
+    vmovups zmm1, [r10 + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_min_avx512.scalar_2
-    vmovups zmm3{k1}{z}, [rsi + r10*4]
-    vmovups zmm4{k1}{z}, [r8 + r10*4]
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [rbx + rax*4]
 .Lf32_binary_min_avx512.scalar_2:
+.Lf32_binary_min_avx512.loaded:
+    # min
+    vminps zmm0, zmm2, zmm0
+    vminps zmm1, zmm3, zmm1
+    vcmpps k7, zmm2, zmm2, 3
+    vblendmps zmm0{k7}, zmm0, zmm2
+    vcmpps k7, zmm3, zmm3, 3
+    vblendmps zmm1{k7}, zmm1, zmm3
+    cmp rax, rcx
+    jae .Lf32_binary_min_avx512.store_tail
+    vmovups [rsi + rax*4], zmm0
+    vmovups [r8 + rax*4], zmm1
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_min_avx512.across
+    jmp .Lf32_binary_min_avx512.rows_done
+.Lf32_binary_min_avx512.tail:
+    vmovups zmm0{k1}{z}, [r9 + rax*4]
+    vmovups zmm1{k1}{z}, [r10 + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_min_avx512.scalar_3
+    vmovups zmm2{k1}{z}, [r11 + rax*4]
+    vmovups zmm3{k1}{z}, [rbx + rax*4]
+.Lf32_binary_min_avx512.scalar_3:
     jmp .Lf32_binary_min_avx512.loaded
 .Lf32_binary_min_avx512.store_tail:
-    vmovups [rax + r10*4]{k1}, zmm1
-    vmovups [rcx + r10*4]{k1}, zmm2
+    vmovups [rsi + rax*4]{k1}, zmm0
+    vmovups [r8 + rax*4]{k1}, zmm1
 .Lf32_binary_min_avx512.rows_done:
-    lea rax, [rcx + rdx]
-    lea rsi, [r8 + r9]
-    sub rbx, 2
+    mov rsi, r8
+    add rsi, qword ptr [rdi + 24]
+    mov r9, r10
+    add r9, qword ptr [rsp - 16]
+    mov r11, rbx
+    add r11, qword ptr [rdi + 40]
+    sub rdx, 2
     jg .Lf32_binary_min_avx512.rows
+.Lf32_binary_min_avx512.done:
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
@@ -412,71 +652,129 @@ f32_binary_div_avx512:
     .cfi_startproc
     endbr64
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_div_avx512.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov rsi, qword ptr [rdi + 32]
-    mov r9, qword ptr [rdi + 40]
-    mov rbx, qword ptr [rdi + 16]
-    and rbx, 15
-    mov r10, rbx
-    mov r11d, -1
-    bzhi r11d, r11d, r10d
-    kmovw k1, r11d
-    mov r11, qword ptr [rdi + 16]
-    sub r11, rbx
-    mov rbx, qword ptr [rdi + 8]
-.Lf32_binary_div_avx512.rows:
-    cmp rbx, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    lea r8, [rsi + r9]
-    cmovle r8, rsi
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_div_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 32
+    jb .Lf32_binary_div_avx512.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r9, qword ptr [rsp - 8]
+    mov r11, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_div_avx512.row:
     test dword ptr [rdi + 48], 1
     jz .Lf32_binary_div_avx512.not_scalar
-    vbroadcastss zmm3, [rsi]
-    vbroadcastss zmm4, [r8]
+    vbroadcastss zmm2, [r11]
+    vmovaps zmm3, zmm2
 .Lf32_binary_div_avx512.not_scalar:
-    xor r10d, r10d
+    xor eax, eax
     .p2align 5
-.Lf32_binary_div_avx512.columns:
-    cmp r10, r11
-    jae .Lf32_binary_div_avx512.tail
-    vmovups zmm1, [rax + r10*4]
-    vmovups zmm2, [rcx + r10*4]
+.Lf32_binary_div_avx512.along:
+    vmovups zmm0, [r9 + rax*4]
+    vmovups zmm1, [r9 + rax*4 + 64]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_div_avx512.scalar
-    vmovups zmm3, [rsi + r10*4]
-    vmovups zmm4, [r8 + r10*4]
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [r11 + rax*4 + 64]
 .Lf32_binary_div_avx512.scalar:
-.Lf32_binary_div_avx512.loaded:
     # div
+    vdivps zmm0, zmm0, zmm2
     vdivps zmm1, zmm1, zmm3
-    vdivps zmm2, zmm2, zmm4
-    cmp r10, r11
-    jae .Lf32_binary_div_avx512.store_tail
-    vmovups [rax + r10*4], zmm1
-    vmovups [rcx + r10*4], zmm2
-    add r10, 16
-    cmp r10, qword ptr [rdi + 16]
-    jb .Lf32_binary_div_avx512.columns
-    jmp .Lf32_binary_div_avx512.rows_done
-.Lf32_binary_div_avx512.tail:
-    vmovups zmm1{k1}{z}, [rax + r10*4]
-    vmovups zmm2{k1}{z}, [rcx + r10*4]
+    vmovups [rsi + rax*4], zmm0
+    vmovups [rsi + rax*4 + 64], zmm1
+    add rax, 32
+    cmp rax, rcx
+    jbe .Lf32_binary_div_avx512.along
+    add rsi, qword ptr [rdi + 24]
+    add r9, qword ptr [rsp - 16]
+    add r11, qword ptr [rdi + 40]
+    dec rdx
+    jnz .Lf32_binary_div_avx512.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_binary_div_avx512.done
+.Lf32_binary_div_avx512.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r9, qword ptr [rsp - 8]
+    mov r11, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_div_avx512.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov r10, r9
+    add r10, qword ptr [rsp - 16]
+    mov rbx, r11
+    add rbx, qword ptr [rdi + 40]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle r10, r9
+    cmovle rbx, r11
+    test dword ptr [rdi + 48], 1
+    jz .Lf32_binary_div_avx512.not_scalar_2
+    vbroadcastss zmm2, [r11]
+    vbroadcastss zmm3, [rbx]
+.Lf32_binary_div_avx512.not_scalar_2:
+    mov rax, qword ptr [rsp - 24]
+.Lf32_binary_div_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_binary_div_avx512.tail
+    vmovups zmm0, [r9 + rax*4]
+    vmovups zmm1, [r10 + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_div_avx512.scalar_2
-    vmovups zmm3{k1}{z}, [rsi + r10*4]
-    vmovups zmm4{k1}{z}, [r8 + r10*4]
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [rbx + rax*4]
 .Lf32_binary_div_avx512.scalar_2:
+.Lf32_binary_div_avx512.loaded:
+    # div
+    vdivps zmm0, zmm0, zmm2
+    vdivps zmm1, zmm1, zmm3
+    cmp rax, rcx
+    jae .Lf32_binary_div_avx512.store_tail
+    vmovups [rsi + rax*4], zmm0
+    vmovups [r8 + rax*4], zmm1
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_div_avx512.across
+    jmp .Lf32_binary_div_avx512.rows_done
+.Lf32_binary_div_avx512.tail:
+    vmovups zmm0{k1}{z}, [r9 + rax*4]
+    vmovups zmm1{k1}{z}, [r10 + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_div_avx512.scalar_3
+    vmovups zmm2{k1}{z}, [r11 + rax*4]
+    vmovups zmm3{k1}{z}, [rbx + rax*4]
+.Lf32_binary_div_avx512.scalar_3:
     jmp .Lf32_binary_div_avx512.loaded
 .Lf32_binary_div_avx512.store_tail:
-    vmovups [rax + r10*4]{k1}, zmm1
-    vmovups [rcx + r10*4]{k1}, zmm2
+    vmovups [rsi + rax*4]{k1}, zmm0
+    vmovups [r8 + rax*4]{k1}, zmm1
 .Lf32_binary_div_avx512.rows_done:
-    lea rax, [rcx + rdx]
-    lea rsi, [r8 + r9]
-    sub rbx, 2
+    mov rsi, r8
+    add rsi, qword ptr [rdi + 24]
+    mov r9, r10
+    add r9, qword ptr [rsp - 16]
+    mov r11, rbx
+    add r11, qword ptr [rdi + 40]
+    sub rdx, 2
     jg .Lf32_binary_div_avx512.rows
+.Lf32_binary_div_avx512.done:
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
@@ -493,71 +791,163 @@ f32_binary_sub_avx512:
     .cfi_startproc
     endbr64
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_sub_avx512.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov rsi, qword ptr [rdi + 32]
-    mov r9, qword ptr [rdi + 40]
-    mov rbx, qword ptr [rdi + 16]
-    and rbx, 15
-    mov r10, rbx
-    mov r11d, -1
-    bzhi r11d, r11d, r10d
-    kmovw k1, r11d
-    mov r11, qword ptr [rdi + 16]
-    sub r11, rbx
-    mov rbx, qword ptr [rdi + 8]
-.Lf32_binary_sub_avx512.rows:
-    cmp rbx, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    lea r8, [rsi + r9]
-    cmovle r8, rsi
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_sub_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 64
+    jb .Lf32_binary_sub_avx512.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r10, qword ptr [rsp - 8]
+    mov rbp, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_sub_avx512.row:
     test dword ptr [rdi + 48], 1
     jz .Lf32_binary_sub_avx512.not_scalar
-    vbroadcastss zmm3, [rsi]
-    vbroadcastss zmm4, [r8]
+    vbroadcastss zmm4, [rbp]
+    vmovaps zmm5, zmm4
+    vmovaps zmm6, zmm4
+    vmovaps zmm7, zmm4
 .Lf32_binary_sub_avx512.not_scalar:
-    xor r10d, r10d
+    xor eax, eax
     .p2align 5
-.Lf32_binary_sub_avx512.columns:
-    cmp r10, r11
-    jae .Lf32_binary_sub_avx512.tail
-    vmovups zmm1, [rax + r10*4]
-    vmovups zmm2, [rcx + r10*4]
+.Lf32_binary_sub_avx512.along:
+    vmovups zmm0, [r10 + rax*4]
+    vmovups zmm1, [r10 + rax*4 + 64]
+    vmovups zmm2, [r10 + rax*4 + 128]
+    vmovups zmm3, [r10 + rax*4 + 192]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_sub_avx512.scalar
-    vmovups zmm3, [rsi + r10*4]
-    vmovups zmm4, [r8 + r10*4]
+    vmovups zmm4, [rbp + rax*4]
+    vmovups zmm5, [rbp + rax*4 + 64]
+    vmovups zmm6, [rbp + rax*4 + 128]
+    vmovups zmm7, [rbp + rax*4 + 192]
 .Lf32_binary_sub_avx512.scalar:
-.Lf32_binary_sub_avx512.loaded:
     # sub
-    vsubps zmm1, zmm1, zmm3
-    vsubps zmm2, zmm2, zmm4
-    cmp r10, r11
-    jae .Lf32_binary_sub_avx512.store_tail
-    vmovups [rax + r10*4], zmm1
-    vmovups [rcx + r10*4], zmm2
-    add r10, 16
-    cmp r10, qword ptr [rdi + 16]
-    jb .Lf32_binary_sub_avx512.columns
-    jmp .Lf32_binary_sub_avx512.rows_done
-.Lf32_binary_sub_avx512.tail:
-    vmovups zmm1{k1}{z}, [rax + r10*4]
-    vmovups zmm2{k1}{z}, [rcx + r10*4]
+    vsubps zmm0, zmm0, zmm4
+    vsubps zmm1, zmm1, zmm5
+    vsubps zmm2, zmm2, zmm6
+    vsubps zmm3, zmm3, zmm7
+    vmovups [rsi + rax*4], zmm0
+    vmovups [rsi + rax*4 + 64], zmm1
+    vmovups [rsi + rax*4 + 128], zmm2
+    vmovups [rsi + rax*4 + 192], zmm3
+    add rax, 64
+    cmp rax, rcx
+    jbe .Lf32_binary_sub_avx512.along
+    add rsi, qword ptr [rdi + 24]
+    add r10, qword ptr [rsp - 16]
+    add rbp, qword ptr [rdi + 40]
+    dec rdx
+    jnz .Lf32_binary_sub_avx512.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_binary_sub_avx512.done
+.Lf32_binary_sub_avx512.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r10, qword ptr [rsp - 8]
+    mov rbp, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_sub_avx512.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov r11, r10
+    add r11, qword ptr [rsp - 16]
+    mov r12, rbp
+    add r12, qword ptr [rdi + 40]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle r11, r10
+    cmovle r12, rbp
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    mov r13, r12
+    add r13, qword ptr [rdi + 40]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbx, r11
+    cmovle r13, r12
+    test dword ptr [rdi + 48], 1
+    jz .Lf32_binary_sub_avx512.not_scalar_2
+    vbroadcastss zmm4, [rbp]
+    vbroadcastss zmm5, [r12]
+    vbroadcastss zmm6, [r13]
+.Lf32_binary_sub_avx512.not_scalar_2:
+    mov rax, qword ptr [rsp - 24]
+.Lf32_binary_sub_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_binary_sub_avx512.tail
+    vmovups zmm0, [r10 + rax*4]
+    vmovups zmm1, [r11 + rax*4]
+    vmovups zmm2, [rbx + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_sub_avx512.scalar_2
-    vmovups zmm3{k1}{z}, [rsi + r10*4]
-    vmovups zmm4{k1}{z}, [r8 + r10*4]
+    vmovups zmm4, [rbp + rax*4]
+    vmovups zmm5, [r12 + rax*4]
+    vmovups zmm6, [r13 + rax*4]
 .Lf32_binary_sub_avx512.scalar_2:
+.Lf32_binary_sub_avx512.loaded:
+    # sub
+    vsubps zmm0, zmm0, zmm4
+    vsubps zmm1, zmm1, zmm5
+    vsubps zmm2, zmm2, zmm6
+    cmp rax, rcx
+    jae .Lf32_binary_sub_avx512.store_tail
+    vmovups [rsi + rax*4], zmm0
+    vmovups [r8 + rax*4], zmm1
+    vmovups [r9 + rax*4], zmm2
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_sub_avx512.across
+    jmp .Lf32_binary_sub_avx512.rows_done
+.Lf32_binary_sub_avx512.tail:
+    vmovups zmm0{k1}{z}, [r10 + rax*4]
+    vmovups zmm1{k1}{z}, [r11 + rax*4]
+    vmovups zmm2{k1}{z}, [rbx + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_sub_avx512.scalar_3
+    vmovups zmm4{k1}{z}, [rbp + rax*4]
+    vmovups zmm5{k1}{z}, [r12 + rax*4]
+    vmovups zmm6{k1}{z}, [r13 + rax*4]
+.Lf32_binary_sub_avx512.scalar_3:
     jmp .Lf32_binary_sub_avx512.loaded
 .Lf32_binary_sub_avx512.store_tail:
-    vmovups [rax + r10*4]{k1}, zmm1
-    vmovups [rcx + r10*4]{k1}, zmm2
+    vmovups [rsi + rax*4]{k1}, zmm0
+    vmovups [r8 + rax*4]{k1}, zmm1
+    vmovups [r9 + rax*4]{k1}, zmm2
 .Lf32_binary_sub_avx512.rows_done:
-    lea rax, [rcx + rdx]
-    lea rsi, [r8 + r9]
-    sub rbx, 2
+    mov rsi, r9
+    add rsi, qword ptr [rdi + 24]
+    mov r10, rbx
+    add r10, qword ptr [rsp - 16]
+    mov rbp, r13
+    add rbp, qword ptr [rdi + 40]
+    sub rdx, 3
     jg .Lf32_binary_sub_avx512.rows
+.Lf32_binary_sub_avx512.done:
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
@@ -573,75 +963,71 @@ f32_binary_sub_avx512:
 f32_binary_ge_avx512:
     .cfi_startproc
     endbr64
-    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_ge_avx512.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov rsi, qword ptr [rdi + 32]
-    mov r9, qword ptr [rdi + 40]
-    mov rbx, qword ptr [rdi + 16]
-    and rbx, 15
-    mov r10, rbx
-    mov r11d, -1
-    bzhi r11d, r11d, r10d
-    kmovw k1, r11d
-    mov r11, qword ptr [rdi + 16]
-    sub r11, rbx
-    mov rbx, qword ptr [rdi + 8]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_ge_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov r9, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
 .Lf32_binary_ge_avx512.rows:
-    cmp rbx, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    lea r8, [rsi + r9]
-    cmovle r8, rsi
     test dword ptr [rdi + 48], 1
     jz .Lf32_binary_ge_avx512.not_scalar
-    vbroadcastss zmm3, [rsi]
-    vbroadcastss zmm4, [r8]
+    vbroadcastss zmm1, [r9]
 .Lf32_binary_ge_avx512.not_scalar:
-    xor r10d, r10d
+    mov rax, qword ptr [rsp - 24]
     .p2align 5
-.Lf32_binary_ge_avx512.columns:
-    cmp r10, r11
+.Lf32_binary_ge_avx512.across:
+    cmp rax, rcx
     jae .Lf32_binary_ge_avx512.tail
-    vmovups zmm1, [rax + r10*4]
-    vmovups zmm2, [rcx + r10*4]
+    vmovups zmm0, [r8 + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_ge_avx512.scalar
-    vmovups zmm3, [rsi + r10*4]
-    vmovups zmm4, [r8 + r10*4]
+    vmovups zmm1, [r9 + rax*4]
 .Lf32_binary_ge_avx512.scalar:
 .Lf32_binary_ge_avx512.loaded:
     # ge
-    vcmpps k7, zmm1, zmm3, 29
-    vbroadcastss zmm1{k7}{z}, [rip + .Lf32_binary_ge_avx512.constant0]
-    vcmpps k7, zmm2, zmm4, 29
-    vbroadcastss zmm2{k7}{z}, [rip + .Lf32_binary_ge_avx512.constant0]
-    cmp r10, r11
+    vcmpps k7, zmm0, zmm1, 29
+    vbroadcastss zmm0{k7}{z}, [rip + .Lf32_binary_ge_avx512.constant0]
+    cmp rax, rcx
     jae .Lf32_binary_ge_avx512.store_tail
-    vmovups [rax + r10*4], zmm1
-    vmovups [rcx + r10*4], zmm2
-    add r10, 16
-    cmp r10, qword ptr [rdi + 16]
-    jb .Lf32_binary_ge_avx512.columns
+    vmovups [rsi + rax*4], zmm0
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_ge_avx512.across
     jmp .Lf32_binary_ge_avx512.rows_done
 .Lf32_binary_ge_avx512.tail:
-    vmovups zmm1{k1}{z}, [rax + r10*4]
-    vmovups zmm2{k1}{z}, [rcx + r10*4]
+    vmovups zmm0{k1}{z}, [r8 + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_ge_avx512.scalar_2
-    vmovups zmm3{k1}{z}, [rsi + r10*4]
-    vmovups zmm4{k1}{z}, [r8 + r10*4]
+    vmovups zmm1{k1}{z}, [r9 + rax*4]
 .Lf32_binary_ge_avx512.scalar_2:
     jmp .Lf32_binary_ge_avx512.loaded
 .Lf32_binary_ge_avx512.store_tail:
-    vmovups [rax + r10*4]{k1}, zmm1
-    vmovups [rcx + r10*4]{k1}, zmm2
+    vmovups [rsi + rax*4]{k1}, zmm0
 .Lf32_binary_ge_avx512.rows_done:
-    lea rax, [rcx + rdx]
-    lea rsi, [r8 + r9]
-    sub rbx, 2
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    add r9, qword ptr [rdi + 40]
+    sub rdx, 1
     jg .Lf32_binary_ge_avx512.rows
-    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
+.Lf32_binary_ge_avx512.done:
     vzeroupper
     ret
     .cfi_endproc
@@ -659,75 +1045,71 @@ f32_binary_ge_avx512:
 f32_binary_gt_avx512:
     .cfi_startproc
     endbr64
-    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_gt_avx512.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov rsi, qword ptr [rdi + 32]
-    mov r9, qword ptr [rdi + 40]
-    mov rbx, qword ptr [rdi + 16]
-    and rbx, 15
-    mov r10, rbx
-    mov r11d, -1
-    bzhi r11d, r11d, r10d
-    kmovw k1, r11d
-    mov r11, qword ptr [rdi + 16]
-    sub r11, rbx
-    mov rbx, qword ptr [rdi + 8]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_gt_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov r9, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
 .Lf32_binary_gt_avx512.rows:
-    cmp rbx, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    lea r8, [rsi + r9]
-    cmovle r8, rsi
     test dword ptr [rdi + 48], 1
     jz .Lf32_binary_gt_avx512.not_scalar
-    vbroadcastss zmm3, [rsi]
-    vbroadcastss zmm4, [r8]
+    vbroadcastss zmm1, [r9]
 .Lf32_binary_gt_avx512.not_scalar:
-    xor r10d, r10d
+    mov rax, qword ptr [rsp - 24]
     .p2align 5
-.Lf32_binary_gt_avx512.columns:
-    cmp r10, r11
+.Lf32_binary_gt_avx512.across:
+    cmp rax, rcx
     jae .Lf32_binary_gt_avx512.tail
-    vmovups zmm1, [rax + r10*4]
-    vmovups zmm2, [rcx + r10*4]
+    vmovups zmm0, [r8 + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_gt_avx512.scalar
-    vmovups zmm3, [rsi + r10*4]
-    vmovups zmm4, [r8 + r10*4]
+    vmovups zmm1, [r9 + rax*4]
 .Lf32_binary_gt_avx512.scalar:
 .Lf32_binary_gt_avx512.loaded:
     # gt
-    vcmpps k7, zmm1, zmm3, 30
-    vbroadcastss zmm1{k7}{z}, [rip + .Lf32_binary_gt_avx512.constant0]
-    vcmpps k7, zmm2, zmm4, 30
-    vbroadcastss zmm2{k7}{z}, [rip + .Lf32_binary_gt_avx512.constant0]
-    cmp r10, r11
+    vcmpps k7, zmm0, zmm1, 30
+    vbroadcastss zmm0{k7}{z}, [rip + .Lf32_binary_gt_avx512.constant0]
+    cmp rax, rcx
     jae .Lf32_binary_gt_avx512.store_tail
-    vmovups [rax + r10*4], zmm1
-    vmovups [rcx + r10*4], zmm2
-    add r10, 16
-    cmp r10, qword ptr [rdi + 16]
-    jb .Lf32_binary_gt_avx512.columns
+    vmovups [rsi + rax*4], zmm0
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_gt_avx512.across
     jmp .Lf32_binary_gt_avx512.rows_done
 .Lf32_binary_gt_avx512.tail:
-    vmovups zmm1{k1}{z}, [rax + r10*4]
-    vmovups zmm2{k1}{z}, [rcx + r10*4]
+    vmovups zmm0{k1}{z}, [r8 + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_gt_avx512.scalar_2
-    vmovups zmm3{k1}{z}, [rsi + r10*4]
-    vmovups zmm4{k1}{z}, [r8 + r10*4]
+    vmovups zmm1{k1}{z}, [r9 + rax*4]
 .Lf32_binary_gt_avx512.scalar_2:
     jmp .Lf32_binary_gt_avx512.loaded
 .Lf32_binary_gt_avx512.store_tail:
-    vmovups [rax + r10*4]{k1}, zmm1
-    vmovups [rcx + r10*4]{k1}, zmm2
+    vmovups [rsi + rax*4]{k1}, zmm0
 .Lf32_binary_gt_avx512.rows_done:
-    lea rax, [rcx + rdx]
-    lea rsi, [r8 + r9]
-    sub rbx, 2
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    add r9, qword ptr [rdi + 40]
+    sub rdx, 1
     jg .Lf32_binary_gt_avx512.rows
-    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
+.Lf32_binary_gt_avx512.done:
     vzeroupper
     ret
     .cfi_endproc
@@ -745,75 +1127,71 @@ f32_binary_gt_avx512:
 f32_binary_le_avx512:
     .cfi_startproc
     endbr64
-    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_le_avx512.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov rsi, qword ptr [rdi + 32]
-    mov r9, qword ptr [rdi + 40]
-    mov rbx, qword ptr [rdi + 16]
-    and rbx, 15
-    mov r10, rbx
-    mov r11d, -1
-    bzhi r11d, r11d, r10d
-    kmovw k1, r11d
-    mov r11, qword ptr [rdi + 16]
-    sub r11, rbx
-    mov rbx, qword ptr [rdi + 8]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_le_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov r9, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
 .Lf32_binary_le_avx512.rows:
-    cmp rbx, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    lea r8, [rsi + r9]
-    cmovle r8, rsi
     test dword ptr [rdi + 48], 1
     jz .Lf32_binary_le_avx512.not_scalar
-    vbroadcastss zmm3, [rsi]
-    vbroadcastss zmm4, [r8]
+    vbroadcastss zmm1, [r9]
 .Lf32_binary_le_avx512.not_scalar:
-    xor r10d, r10d
+    mov rax, qword ptr [rsp - 24]
     .p2align 5
-.Lf32_binary_le_avx512.columns:
-    cmp r10, r11
+.Lf32_binary_le_avx512.across:
+    cmp rax, rcx
     jae .Lf32_binary_le_avx512.tail
-    vmovups zmm1, [rax + r10*4]
-    vmovups zmm2, [rcx + r10*4]
+    vmovups zmm0, [r8 + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_le_avx512.scalar
-    vmovups zmm3, [rsi + r10*4]
-    vmovups zmm4, [r8 + r10*4]
+    vmovups zmm1, [r9 + rax*4]
 .Lf32_binary_le_avx512.scalar:
 .Lf32_binary_le_avx512.loaded:
     # le
-    vcmpps k7, zmm1, zmm3, 18
-    vbroadcastss zmm1{k7}{z}, [rip + .Lf32_binary_le_avx512.constant0]
-    vcmpps k7, zmm2, zmm4, 18
-    vbroadcastss zmm2{k7}{z}, [rip + .Lf32_binary_le_avx512.constant0]
-    cmp r10, r11
+    vcmpps k7, zmm0, zmm1, 18
+    vbroadcastss zmm0{k7}{z}, [rip + .Lf32_binary_le_avx512.constant0]
+    cmp rax, rcx
     jae .Lf32_binary_le_avx512.store_tail
-    vmovups [rax + r10*4], zmm1
-    vmovups [rcx + r10*4], zmm2
-    add r10, 16
-    cmp r10, qword ptr [rdi + 16]
-    jb .Lf32_binary_le_avx512.columns
+    vmovups [rsi + rax*4], zmm0
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_le_avx512.across
     jmp .Lf32_binary_le_avx512.rows_done
 .Lf32_binary_le_avx512.tail:
-    vmovups zmm1{k1}{z}, [rax + r10*4]
-    vmovups zmm2{k1}{z}, [rcx + r10*4]
+    vmovups zmm0{k1}{z}, [r8 + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_le_avx512.scalar_2
-    vmovups zmm3{k1}{z}, [rsi + r10*4]
-    vmovups zmm4{k1}{z}, [r8 + r10*4]
+    vmovups zmm1{k1}{z}, [r9 + rax*4]
 .Lf32_binary_le_avx512.scalar_2:
     jmp .Lf32_binary_le_avx512.loaded
 .Lf32_binary_le_avx512.store_tail:
-    vmovups [rax + r10*4]{k1}, zmm1
-    vmovups [rcx + r10*4]{k1}, zmm2
+    vmovups [rsi + rax*4]{k1}, zmm0
 .Lf32_binary_le_avx512.rows_done:
-    lea rax, [rcx + rdx]
-    lea rsi, [r8 + r9]
-    sub rbx, 2
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    add r9, qword ptr [rdi + 40]
+    sub rdx, 1
     jg .Lf32_binary_le_avx512.rows
-    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
+.Lf32_binary_le_avx512.done:
     vzeroupper
     ret
     .cfi_endproc
@@ -831,75 +1209,71 @@ f32_binary_le_avx512:
 f32_binary_lt_avx512:
     .cfi_startproc
     endbr64
-    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_lt_avx512.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov rsi, qword ptr [rdi + 32]
-    mov r9, qword ptr [rdi + 40]
-    mov rbx, qword ptr [rdi + 16]
-    and rbx, 15
-    mov r10, rbx
-    mov r11d, -1
-    bzhi r11d, r11d, r10d
-    kmovw k1, r11d
-    mov r11, qword ptr [rdi + 16]
-    sub r11, rbx
-    mov rbx, qword ptr [rdi + 8]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_lt_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov r9, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
 .Lf32_binary_lt_avx512.rows:
-    cmp rbx, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    lea r8, [rsi + r9]
-    cmovle r8, rsi
     test dword ptr [rdi + 48], 1
     jz .Lf32_binary_lt_avx512.not_scalar
-    vbroadcastss zmm3, [rsi]
-    vbroadcastss zmm4, [r8]
+    vbroadcastss zmm1, [r9]
 .Lf32_binary_lt_avx512.not_scalar:
-    xor r10d, r10d
+    mov rax, qword ptr [rsp - 24]
     .p2align 5
-.Lf32_binary_lt_avx512.columns:
-    cmp r10, r11
+.Lf32_binary_lt_avx512.across:
+    cmp rax, rcx
     jae .Lf32_binary_lt_avx512.tail
-    vmovups zmm1, [rax + r10*4]
-    vmovups zmm2, [rcx + r10*4]
+    vmovups zmm0, [r8 + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_lt_avx512.scalar
-    vmovups zmm3, [rsi + r10*4]
-    vmovups zmm4, [r8 + r10*4]
+    vmovups zmm1, [r9 + rax*4]
 .Lf32_binary_lt_avx512.scalar:
 .Lf32_binary_lt_avx512.loaded:
     # lt
-    vcmpps k7, zmm1, zmm3, 17
-    vbroadcastss zmm1{k7}{z}, [rip + .Lf32_binary_lt_avx512.constant0]
-    vcmpps k7, zmm2, zmm4, 17
-    vbroadcastss zmm2{k7}{z}, [rip + .Lf32_binary_lt_avx512.constant0]
-    cmp r10, r11
+    vcmpps k7, zmm0, zmm1, 17
+    vbroadcastss zmm0{k7}{z}, [rip + .Lf32_binary_lt_avx512.constant0]
+    cmp rax, rcx
     jae .Lf32_binary_lt_avx512.store_tail
-    vmovups [rax + r10*4], zmm1
-    vmovups [rcx + r10*4], zmm2
-    add r10, 16
-    cmp r10, qword ptr [rdi + 16]
-    jb .Lf32_binary_lt_avx512.columns
+    vmovups [rsi + rax*4], zmm0
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_lt_avx512.across
     jmp .Lf32_binary_lt_avx512.rows_done
 .Lf32_binary_lt_avx512.tail:
-    vmovups zmm1{k1}{z}, [rax + r10*4]
-    vmovups zmm2{k1}{z}, [rcx + r10*4]
+    vmovups zmm0{k1}{z}, [r8 + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_lt_avx512.scalar_2
-    vmovups zmm3{k1}{z}, [rsi + r10*4]
-    vmovups zmm4{k1}{z}, [r8 + r10*4]
+    vmovups zmm1{k1}{z}, [r9 + rax*4]
 .Lf32_binary_lt_avx512.scalar_2:
     jmp .Lf32_binary_lt_avx512.loaded
 .Lf32_binary_lt_avx512.store_tail:
-    vmovups [rax + r10*4]{k1}, zmm1
-    vmovups [rcx + r10*4]{k1}, zmm2
+    vmovups [rsi + rax*4]{k1}, zmm0
 .Lf32_binary_lt_avx512.rows_done:
-    lea rax, [rcx + rdx]
-    lea rsi, [r8 + r9]
-    sub rbx, 2
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    add r9, qword ptr [rdi + 40]
+    sub rdx, 1
     jg .Lf32_binary_lt_avx512.rows
-    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
+.Lf32_binary_lt_avx512.done:
     vzeroupper
     ret
     .cfi_endproc
@@ -917,75 +1291,71 @@ f32_binary_lt_avx512:
 f32_binary_eq_avx512:
     .cfi_startproc
     endbr64
-    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_eq_avx512.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov rsi, qword ptr [rdi + 32]
-    mov r9, qword ptr [rdi + 40]
-    mov rbx, qword ptr [rdi + 16]
-    and rbx, 15
-    mov r10, rbx
-    mov r11d, -1
-    bzhi r11d, r11d, r10d
-    kmovw k1, r11d
-    mov r11, qword ptr [rdi + 16]
-    sub r11, rbx
-    mov rbx, qword ptr [rdi + 8]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_eq_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov r9, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
 .Lf32_binary_eq_avx512.rows:
-    cmp rbx, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    lea r8, [rsi + r9]
-    cmovle r8, rsi
     test dword ptr [rdi + 48], 1
     jz .Lf32_binary_eq_avx512.not_scalar
-    vbroadcastss zmm3, [rsi]
-    vbroadcastss zmm4, [r8]
+    vbroadcastss zmm1, [r9]
 .Lf32_binary_eq_avx512.not_scalar:
-    xor r10d, r10d
+    mov rax, qword ptr [rsp - 24]
     .p2align 5
-.Lf32_binary_eq_avx512.columns:
-    cmp r10, r11
+.Lf32_binary_eq_avx512.across:
+    cmp rax, rcx
     jae .Lf32_binary_eq_avx512.tail
-    vmovups zmm1, [rax + r10*4]
-    vmovups zmm2, [rcx + r10*4]
+    vmovups zmm0, [r8 + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_eq_avx512.scalar
-    vmovups zmm3, [rsi + r10*4]
-    vmovups zmm4, [r8 + r10*4]
+    vmovups zmm1, [r9 + rax*4]
 .Lf32_binary_eq_avx512.scalar:
 .Lf32_binary_eq_avx512.loaded:
     # eq
-    vcmpps k7, zmm1, zmm3, 0
-    vbroadcastss zmm1{k7}{z}, [rip + .Lf32_binary_eq_avx512.constant0]
-    vcmpps k7, zmm2, zmm4, 0
-    vbroadcastss zmm2{k7}{z}, [rip + .Lf32_binary_eq_avx512.constant0]
-    cmp r10, r11
+    vcmpps k7, zmm0, zmm1, 0
+    vbroadcastss zmm0{k7}{z}, [rip + .Lf32_binary_eq_avx512.constant0]
+    cmp rax, rcx
     jae .Lf32_binary_eq_avx512.store_tail
-    vmovups [rax + r10*4], zmm1
-    vmovups [rcx + r10*4], zmm2
-    add r10, 16
-    cmp r10, qword ptr [rdi + 16]
-    jb .Lf32_binary_eq_avx512.columns
+    vmovups [rsi + rax*4], zmm0
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_eq_avx512.across
     jmp .Lf32_binary_eq_avx512.rows_done
 .Lf32_binary_eq_avx512.tail:
-    vmovups zmm1{k1}{z}, [rax + r10*4]
-    vmovups zmm2{k1}{z}, [rcx + r10*4]
+    vmovups zmm0{k1}{z}, [r8 + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_eq_avx512.scalar_2
-    vmovups zmm3{k1}{z}, [rsi + r10*4]
-    vmovups zmm4{k1}{z}, [r8 + r10*4]
+    vmovups zmm1{k1}{z}, [r9 + rax*4]
 .Lf32_binary_eq_avx512.scalar_2:
     jmp .Lf32_binary_eq_avx512.loaded
 .Lf32_binary_eq_avx512.store_tail:
-    vmovups [rax + r10*4]{k1}, zmm1
-    vmovups [rcx + r10*4]{k1}, zmm2
+    vmovups [rsi + rax*4]{k1}, zmm0
 .Lf32_binary_eq_avx512.rows_done:
-    lea rax, [rcx + rdx]
-    lea rsi, [r8 + r9]
-    sub rbx, 2
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    add r9, qword ptr [rdi + 40]
+    sub rdx, 1
     jg .Lf32_binary_eq_avx512.rows
-    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
+.Lf32_binary_eq_avx512.done:
     vzeroupper
     ret
     .cfi_endproc
@@ -1003,75 +1373,71 @@ f32_binary_eq_avx512:
 f32_binary_ne_avx512:
     .cfi_startproc
     endbr64
-    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_ne_avx512.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov rsi, qword ptr [rdi + 32]
-    mov r9, qword ptr [rdi + 40]
-    mov rbx, qword ptr [rdi + 16]
-    and rbx, 15
-    mov r10, rbx
-    mov r11d, -1
-    bzhi r11d, r11d, r10d
-    kmovw k1, r11d
-    mov r11, qword ptr [rdi + 16]
-    sub r11, rbx
-    mov rbx, qword ptr [rdi + 8]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_ne_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov r9, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
 .Lf32_binary_ne_avx512.rows:
-    cmp rbx, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    lea r8, [rsi + r9]
-    cmovle r8, rsi
     test dword ptr [rdi + 48], 1
     jz .Lf32_binary_ne_avx512.not_scalar
-    vbroadcastss zmm3, [rsi]
-    vbroadcastss zmm4, [r8]
+    vbroadcastss zmm1, [r9]
 .Lf32_binary_ne_avx512.not_scalar:
-    xor r10d, r10d
+    mov rax, qword ptr [rsp - 24]
     .p2align 5
-.Lf32_binary_ne_avx512.columns:
-    cmp r10, r11
+.Lf32_binary_ne_avx512.across:
+    cmp rax, rcx
     jae .Lf32_binary_ne_avx512.tail
-    vmovups zmm1, [rax + r10*4]
-    vmovups zmm2, [rcx + r10*4]
+    vmovups zmm0, [r8 + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_ne_avx512.scalar
-    vmovups zmm3, [rsi + r10*4]
-    vmovups zmm4, [r8 + r10*4]
+    vmovups zmm1, [r9 + rax*4]
 .Lf32_binary_ne_avx512.scalar:
 .Lf32_binary_ne_avx512.loaded:
     # ne
-    vcmpps k7, zmm1, zmm3, 4
-    vbroadcastss zmm1{k7}{z}, [rip + .Lf32_binary_ne_avx512.constant0]
-    vcmpps k7, zmm2, zmm4, 4
-    vbroadcastss zmm2{k7}{z}, [rip + .Lf32_binary_ne_avx512.constant0]
-    cmp r10, r11
+    vcmpps k7, zmm0, zmm1, 4
+    vbroadcastss zmm0{k7}{z}, [rip + .Lf32_binary_ne_avx512.constant0]
+    cmp rax, rcx
     jae .Lf32_binary_ne_avx512.store_tail
-    vmovups [rax + r10*4], zmm1
-    vmovups [rcx + r10*4], zmm2
-    add r10, 16
-    cmp r10, qword ptr [rdi + 16]
-    jb .Lf32_binary_ne_avx512.columns
+    vmovups [rsi + rax*4], zmm0
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_ne_avx512.across
     jmp .Lf32_binary_ne_avx512.rows_done
 .Lf32_binary_ne_avx512.tail:
-    vmovups zmm1{k1}{z}, [rax + r10*4]
-    vmovups zmm2{k1}{z}, [rcx + r10*4]
+    vmovups zmm0{k1}{z}, [r8 + rax*4]
     test dword ptr [rdi + 48], 1
     jnz .Lf32_binary_ne_avx512.scalar_2
-    vmovups zmm3{k1}{z}, [rsi + r10*4]
-    vmovups zmm4{k1}{z}, [r8 + r10*4]
+    vmovups zmm1{k1}{z}, [r9 + rax*4]
 .Lf32_binary_ne_avx512.scalar_2:
     jmp .Lf32_binary_ne_avx512.loaded
 .Lf32_binary_ne_avx512.store_tail:
-    vmovups [rax + r10*4]{k1}, zmm1
-    vmovups [rcx + r10*4]{k1}, zmm2
+    vmovups [rsi + rax*4]{k1}, zmm0
 .Lf32_binary_ne_avx512.rows_done:
-    lea rax, [rcx + rdx]
-    lea rsi, [r8 + r9]
-    sub rbx, 2
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    add r9, qword ptr [rdi + 40]
+    sub rdx, 1
     jg .Lf32_binary_ne_avx512.rows
-    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
+.Lf32_binary_ne_avx512.done:
     vzeroupper
     ret
     .cfi_endproc
@@ -1079,6 +1445,783 @@ f32_binary_ne_avx512:
 .section .rodata
 .p2align 6
 .Lf32_binary_ne_avx512.constant0: .fill 1, 4, 0x3f800000
+
+# f32_binary_prelu_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_binary
+.text
+.p2align 6
+.globl f32_binary_prelu_avx512
+.hidden f32_binary_prelu_avx512
+.type f32_binary_prelu_avx512, @function
+f32_binary_prelu_avx512:
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_prelu_avx512.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_prelu_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 64
+    jb .Lf32_binary_prelu_avx512.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r10, qword ptr [rsp - 8]
+    mov rbp, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_prelu_avx512.row:
+    test dword ptr [rdi + 48], 1
+    jz .Lf32_binary_prelu_avx512.not_scalar
+    vbroadcastss zmm4, [rbp]
+    vmovaps zmm5, zmm4
+    vmovaps zmm6, zmm4
+    vmovaps zmm7, zmm4
+.Lf32_binary_prelu_avx512.not_scalar:
+    xor eax, eax
+    .p2align 5
+.Lf32_binary_prelu_avx512.along:
+    vmovups zmm0, [r10 + rax*4]
+    vmovups zmm1, [r10 + rax*4 + 64]
+    vmovups zmm2, [r10 + rax*4 + 128]
+    vmovups zmm3, [r10 + rax*4 + 192]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_prelu_avx512.scalar
+    vmovups zmm4, [rbp + rax*4]
+    vmovups zmm5, [rbp + rax*4 + 64]
+    vmovups zmm6, [rbp + rax*4 + 128]
+    vmovups zmm7, [rbp + rax*4 + 192]
+.Lf32_binary_prelu_avx512.scalar:
+    # prelu
+    vmulps zmm8, zmm0, zmm4
+    vmulps zmm9, zmm1, zmm5
+    vmulps zmm10, zmm2, zmm6
+    vmulps zmm11, zmm3, zmm7
+    vcmpps k7, zmm0, dword ptr [rip + .Lf32_binary_prelu_avx512.constant0]{1to16}, 17
+    vblendmps zmm0{k7}, zmm0, zmm8
+    vcmpps k7, zmm1, dword ptr [rip + .Lf32_binary_prelu_avx512.constant0]{1to16}, 17
+    vblendmps zmm1{k7}, zmm1, zmm9
+    vcmpps k7, zmm2, dword ptr [rip + .Lf32_binary_prelu_avx512.constant0]{1to16}, 17
+    vblendmps zmm2{k7}, zmm2, zmm10
+    vcmpps k7, zmm3, dword ptr [rip + .Lf32_binary_prelu_avx512.constant0]{1to16}, 17
+    vblendmps zmm3{k7}, zmm3, zmm11
+    vmovups [rsi + rax*4], zmm0
+    vmovups [rsi + rax*4 + 64], zmm1
+    vmovups [rsi + rax*4 + 128], zmm2
+    vmovups [rsi + rax*4 + 192], zmm3
+    add rax, 64
+    cmp rax, rcx
+    jbe .Lf32_binary_prelu_avx512.along
+    add rsi, qword ptr [rdi + 24]
+    add r10, qword ptr [rsp - 16]
+    add rbp, qword ptr [rdi + 40]
+    dec rdx
+    jnz .Lf32_binary_prelu_avx512.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_binary_prelu_avx512.done
+.Lf32_binary_prelu_avx512.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r10, qword ptr [rsp - 8]
+    mov rbp, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_prelu_avx512.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov r11, r10
+    add r11, qword ptr [rsp - 16]
+    mov r12, rbp
+    add r12, qword ptr [rdi + 40]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle r11, r10
+    cmovle r12, rbp
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    mov r13, r12
+    add r13, qword ptr [rdi + 40]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbx, r11
+    cmovle r13, r12
+    test dword ptr [rdi + 48], 1
+    jz .Lf32_binary_prelu_avx512.not_scalar_2
+    vbroadcastss zmm4, [rbp]
+    vbroadcastss zmm5, [r12]
+    vbroadcastss zmm6, [r13]
+.Lf32_binary_prelu_avx512.not_scalar_2:
+    mov rax, qword ptr [rsp - 24]
+.Lf32_binary_prelu_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_binary_prelu_avx512.tail
+    vmovups zmm0, [r10 + rax*4]
+    vmovups zmm1, [r11 + rax*4]
+    vmovups zmm2, [rbx + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_prelu_avx512.scalar_2
+    vmovups zmm4, [rbp + rax*4]
+    vmovups zmm5, [r12 + rax*4]
+    vmovups zmm6, [r13 + rax*4]
+.Lf32_binary_prelu_avx512.scalar_2:
+.Lf32_binary_prelu_avx512.loaded:
+    # prelu
+    vmulps zmm8, zmm0, zmm4
+    vmulps zmm9, zmm1, zmm5
+    vmulps zmm10, zmm2, zmm6
+    vcmpps k7, zmm0, dword ptr [rip + .Lf32_binary_prelu_avx512.constant0]{1to16}, 17
+    vblendmps zmm0{k7}, zmm0, zmm8
+    vcmpps k7, zmm1, dword ptr [rip + .Lf32_binary_prelu_avx512.constant0]{1to16}, 17
+    vblendmps zmm1{k7}, zmm1, zmm9
+    vcmpps k7, zmm2, dword ptr [rip + .Lf32_binary_prelu_avx512.constant0]{1to16}, 17
+    vblendmps zmm2{k7}, zmm2, zmm10
+    cmp rax, rcx
+    jae .Lf32_binary_prelu_avx512.store_tail
+    vmovups [rsi + rax*4], zmm0
+    vmovups [r8 + rax*4], zmm1
+    vmovups [r9 + rax*4], zmm2
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_prelu_avx512.across
+    jmp .Lf32_binary_prelu_avx512.rows_done
+.Lf32_binary_prelu_avx512.tail:
+    vmovups zmm0{k1}{z}, [r10 + rax*4]
+    vmovups zmm1{k1}{z}, [r11 + rax*4]
+    vmovups zmm2{k1}{z}, [rbx + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_prelu_avx512.scalar_3
+    vmovups zmm4{k1}{z}, [rbp + rax*4]
+    vmovups zmm5{k1}{z}, [r12 + rax*4]
+    vmovups zmm6{k1}{z}, [r13 + rax*4]
+.Lf32_binary_prelu_avx512.scalar_3:
+    jmp .Lf32_binary_prelu_avx512.loaded
+.Lf32_binary_prelu_avx512.store_tail:
+    vmovups [rsi + rax*4]{k1}, zmm0
+    vmovups [r8 + rax*4]{k1}, zmm1
+    vmovups [r9 + rax*4]{k1}, zmm2
+.Lf32_binary_prelu_avx512.rows_done:
+    mov rsi, r9
+    add rsi, qword ptr [rdi + 24]
+    mov r10, rbx
+    add r10, qword ptr [rsp - 16]
+    mov rbp, r13
+    add rbp, qword ptr [rdi + 40]
+    sub rdx, 3
+    jg .Lf32_binary_prelu_avx512.rows
+.Lf32_binary_prelu_avx512.done:
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_binary_prelu_avx512, . - f32_binary_prelu_avx512
+.section .rodata
+.p2align 6
+.Lf32_binary_prelu_avx512.constant0: .fill 1, 4, 0x00000000
+
+# f32_binary_pow_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_binary
+.text
+.p2align 6
+.globl f32_binary_pow_avx512
+.hidden f32_binary_pow_avx512
+.type f32_binary_pow_avx512, @function
+f32_binary_pow_avx512:
+    .cfi_startproc
+    endbr64
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_pow_avx512.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_pow_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov r9, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_pow_avx512.rows:
+    test dword ptr [rdi + 48], 1
+    jz .Lf32_binary_pow_avx512.not_scalar
+    vbroadcastss zmm1, [r9]
+.Lf32_binary_pow_avx512.not_scalar:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_binary_pow_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_binary_pow_avx512.tail
+    vmovups zmm0, [r8 + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_pow_avx512.scalar
+    vmovups zmm1, [r9 + rax*4]
+.Lf32_binary_pow_avx512.scalar:
+.Lf32_binary_pow_avx512.loaded:
+    # pow
+    vmovaps zmm2, zmm1
+    vbroadcastss zmm3, [rip + .Lf32_binary_pow_avx512.constant0]
+    vmaxps zmm2, zmm3, zmm2
+    vbroadcastss zmm3, [rip + .Lf32_binary_pow_avx512.constant1]
+    vminps zmm2, zmm3, zmm2
+    vcmpps k7, zmm0, dword ptr [rip + .Lf32_binary_pow_avx512.constant3]{1to16}, 0
+    vblendmps zmm2{k7}, zmm2, dword ptr [rip + .Lf32_binary_pow_avx512.constant2]{1to16}
+    vandps zmm3, zmm0, dword ptr [rip + .Lf32_binary_pow_avx512.constant4]{1to16}
+    vpsubd zmm4, zmm3, dword ptr [rip + .Lf32_binary_pow_avx512.constant5]{1to16}
+    vpsrad zmm4, zmm4, 23
+    vpslld zmm5, zmm4, 23
+    vpsubd zmm5, zmm3, zmm5
+    vcvtdq2ps zmm4, zmm4
+    vcmpps k7, zmm3, dword ptr [rip + .Lf32_binary_pow_avx512.constant6]{1to16}, 21
+    vblendmps zmm4{k7}, zmm4, zmm3
+    vcmpps k7, zmm3, dword ptr [rip + .Lf32_binary_pow_avx512.constant2]{1to16}, 0
+    vblendmps zmm4{k7}, zmm4, dword ptr [rip + .Lf32_binary_pow_avx512.constant7]{1to16}
+    vcmpps k7, zmm2, dword ptr [rip + .Lf32_binary_pow_avx512.constant2]{1to16}, 0
+    vblendmps zmm4{k7}, zmm4, dword ptr [rip + .Lf32_binary_pow_avx512.constant2]{1to16}
+    vextractf64x4 ymm7, zmm5, 1
+    vcvtps2pd zmm6, ymm5
+    vcvtps2pd zmm7, ymm7
+    vextractf64x4 ymm9, zmm4, 1
+    vcvtps2pd zmm8, ymm4
+    vcvtps2pd zmm9, ymm9
+    vaddpd zmm10, zmm6, [rip + .Lf32_binary_pow_avx512.constant8]
+    vaddpd zmm11, zmm7, [rip + .Lf32_binary_pow_avx512.constant8]
+    vsubpd zmm6, zmm6, [rip + .Lf32_binary_pow_avx512.constant8]
+    vsubpd zmm7, zmm7, [rip + .Lf32_binary_pow_avx512.constant8]
+    vdivpd zmm6, zmm6, zmm10
+    vdivpd zmm7, zmm7, zmm11
+    vmulpd zmm10, zmm6, zmm6
+    vmulpd zmm11, zmm7, zmm7
+    vmovaps zmm12, [rip + .Lf32_binary_pow_avx512.constant9]
+    vmovaps zmm13, [rip + .Lf32_binary_pow_avx512.constant9]
+    vfmadd213pd zmm12, zmm10, [rip + .Lf32_binary_pow_avx512.constant10]
+    vfmadd213pd zmm13, zmm11, [rip + .Lf32_binary_pow_avx512.constant10]
+    vfmadd213pd zmm12, zmm10, [rip + .Lf32_binary_pow_avx512.constant11]
+    vfmadd213pd zmm13, zmm11, [rip + .Lf32_binary_pow_avx512.constant11]
+    vfmadd213pd zmm12, zmm10, [rip + .Lf32_binary_pow_avx512.constant12]
+    vfmadd213pd zmm13, zmm11, [rip + .Lf32_binary_pow_avx512.constant12]
+    vfmadd213pd zmm12, zmm10, [rip + .Lf32_binary_pow_avx512.constant13]
+    vfmadd213pd zmm13, zmm11, [rip + .Lf32_binary_pow_avx512.constant13]
+    vfmadd213pd zmm12, zmm10, [rip + .Lf32_binary_pow_avx512.constant14]
+    vfmadd213pd zmm13, zmm11, [rip + .Lf32_binary_pow_avx512.constant14]
+    vfmadd213pd zmm12, zmm10, [rip + .Lf32_binary_pow_avx512.constant15]
+    vfmadd213pd zmm13, zmm11, [rip + .Lf32_binary_pow_avx512.constant15]
+    vfmadd231pd zmm8, zmm12, zmm6
+    vfmadd231pd zmm9, zmm13, zmm7
+    vextractf64x4 ymm11, zmm2, 1
+    vcvtps2pd zmm10, ymm2
+    vcvtps2pd zmm11, ymm11
+    vmulpd zmm8, zmm8, zmm10
+    vmulpd zmm9, zmm9, zmm11
+    vmovaps zmm10, [rip + .Lf32_binary_pow_avx512.constant16]
+    vmaxpd zmm8, zmm10, zmm8
+    vmaxpd zmm9, zmm10, zmm9
+    vmovaps zmm10, [rip + .Lf32_binary_pow_avx512.constant17]
+    vminpd zmm8, zmm10, zmm8
+    vminpd zmm9, zmm10, zmm9
+    vaddpd zmm10, zmm8, [rip + .Lf32_binary_pow_avx512.constant18]
+    vaddpd zmm11, zmm9, [rip + .Lf32_binary_pow_avx512.constant18]
+    vsubpd zmm6, zmm10, [rip + .Lf32_binary_pow_avx512.constant18]
+    vsubpd zmm7, zmm11, [rip + .Lf32_binary_pow_avx512.constant18]
+    vsubpd zmm8, zmm8, zmm6
+    vsubpd zmm9, zmm9, zmm7
+    vmovaps zmm12, [rip + .Lf32_binary_pow_avx512.constant19]
+    vmovaps zmm13, [rip + .Lf32_binary_pow_avx512.constant19]
+    vfmadd213pd zmm12, zmm8, [rip + .Lf32_binary_pow_avx512.constant20]
+    vfmadd213pd zmm13, zmm9, [rip + .Lf32_binary_pow_avx512.constant20]
+    vfmadd213pd zmm12, zmm8, [rip + .Lf32_binary_pow_avx512.constant21]
+    vfmadd213pd zmm13, zmm9, [rip + .Lf32_binary_pow_avx512.constant21]
+    vfmadd213pd zmm12, zmm8, [rip + .Lf32_binary_pow_avx512.constant22]
+    vfmadd213pd zmm13, zmm9, [rip + .Lf32_binary_pow_avx512.constant22]
+    vfmadd213pd zmm12, zmm8, [rip + .Lf32_binary_pow_avx512.constant23]
+    vfmadd213pd zmm13, zmm9, [rip + .Lf32_binary_pow_avx512.constant23]
+    vfmadd213pd zmm12, zmm8, [rip + .Lf32_binary_pow_avx512.constant24]
+    vfmadd213pd zmm13, zmm9, [rip + .Lf32_binary_pow_avx512.constant24]
+    vfmadd213pd zmm12, zmm8, [rip + .Lf32_binary_pow_avx512.constant25]
+    vfmadd213pd zmm13, zmm9, [rip + .Lf32_binary_pow_avx512.constant25]
+    vfmadd213pd zmm12, zmm8, [rip + .Lf32_binary_pow_avx512.constant26]
+    vfmadd213pd zmm13, zmm9, [rip + .Lf32_binary_pow_avx512.constant26]
+    vfmadd213pd zmm12, zmm8, [rip + .Lf32_binary_pow_avx512.constant8]
+    vfmadd213pd zmm13, zmm9, [rip + .Lf32_binary_pow_avx512.constant8]
+    vpsllq zmm10, zmm10, 52
+    vpsllq zmm11, zmm11, 52
+    vmulpd zmm12, zmm12, zmm10
+    vmulpd zmm13, zmm13, zmm11
+    vcvtpd2ps ymm12, zmm12
+    vcvtpd2ps ymm13, zmm13
+    vinsertf64x4 zmm5, zmm12, ymm13, 1
+    # a negative x: odd powers keep its sign, and fractional ones are NaN
+    vrndscaleps zmm3, zmm2, 8
+    vcvtps2dq zmm4, zmm2
+    vpslld zmm4, zmm4, 31
+    vcmpps k7, zmm3, zmm2, 4
+    vblendmps zmm4{k7}, zmm4, dword ptr [rip + .Lf32_binary_pow_avx512.constant2]{1to16}
+    vandps zmm4, zmm4, zmm0
+    vxorps zmm5, zmm5, zmm4
+    vmovaps zmm4, zmm5
+    vcmpps k7, zmm3, zmm2, 4
+    vblendmps zmm4{k7}, zmm4, dword ptr [rip + .Lf32_binary_pow_avx512.constant27]{1to16}
+    vcmpps k7, zmm0, dword ptr [rip + .Lf32_binary_pow_avx512.constant7]{1to16}, 0
+    vblendmps zmm0{k7}, zmm0, dword ptr [rip + .Lf32_binary_pow_avx512.constant2]{1to16}
+    vcmpps k7, zmm0, dword ptr [rip + .Lf32_binary_pow_avx512.constant2]{1to16}, 17
+    vblendmps zmm5{k7}, zmm5, zmm4
+    vmovaps zmm0, zmm5
+    cmp rax, rcx
+    jae .Lf32_binary_pow_avx512.store_tail
+    vmovups [rsi + rax*4], zmm0
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_pow_avx512.across
+    jmp .Lf32_binary_pow_avx512.rows_done
+.Lf32_binary_pow_avx512.tail:
+    vmovups zmm0{k1}{z}, [r8 + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_pow_avx512.scalar_2
+    vmovups zmm1{k1}{z}, [r9 + rax*4]
+.Lf32_binary_pow_avx512.scalar_2:
+    jmp .Lf32_binary_pow_avx512.loaded
+.Lf32_binary_pow_avx512.store_tail:
+    vmovups [rsi + rax*4]{k1}, zmm0
+.Lf32_binary_pow_avx512.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    add r9, qword ptr [rdi + 40]
+    sub rdx, 1
+    jg .Lf32_binary_pow_avx512.rows
+.Lf32_binary_pow_avx512.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_binary_pow_avx512, . - f32_binary_pow_avx512
+.section .rodata
+.p2align 6
+.Lf32_binary_pow_avx512.constant8: .long 0x0, 0x3ff00000, 0x0, 0x3ff00000, 0x0, 0x3ff00000, 0x0, 0x3ff00000, 0x0, 0x3ff00000, 0x0, 0x3ff00000, 0x0, 0x3ff00000, 0x0, 0x3ff00000
+.Lf32_binary_pow_avx512.constant9: .long 0x68d31760, 0x3fcc68f5, 0x68d31760, 0x3fcc68f5, 0x68d31760, 0x3fcc68f5, 0x68d31760, 0x3fcc68f5, 0x68d31760, 0x3fcc68f5, 0x68d31760, 0x3fcc68f5, 0x68d31760, 0x3fcc68f5, 0x68d31760, 0x3fcc68f5
+.Lf32_binary_pow_avx512.constant10: .long 0x4994022d, 0x3fd0c9a8, 0x4994022d, 0x3fd0c9a8, 0x4994022d, 0x3fd0c9a8, 0x4994022d, 0x3fd0c9a8, 0x4994022d, 0x3fd0c9a8, 0x4994022d, 0x3fd0c9a8, 0x4994022d, 0x3fd0c9a8, 0x4994022d, 0x3fd0c9a8
+.Lf32_binary_pow_avx512.constant11: .long 0x3d7c02a9, 0x3fd484b1, 0x3d7c02a9, 0x3fd484b1, 0x3d7c02a9, 0x3fd484b1, 0x3d7c02a9, 0x3fd484b1, 0x3d7c02a9, 0x3fd484b1, 0x3d7c02a9, 0x3fd484b1, 0x3d7c02a9, 0x3fd484b1, 0x3d7c02a9, 0x3fd484b1
+.Lf32_binary_pow_avx512.constant12: .long 0x2a7aded9, 0x3fda6176, 0x2a7aded9, 0x3fda6176, 0x2a7aded9, 0x3fda6176, 0x2a7aded9, 0x3fda6176, 0x2a7aded9, 0x3fda6176, 0x2a7aded9, 0x3fda6176, 0x2a7aded9, 0x3fda6176, 0x2a7aded9, 0x3fda6176
+.Lf32_binary_pow_avx512.constant13: .long 0x50ef9bfe, 0x3fe2776c, 0x50ef9bfe, 0x3fe2776c, 0x50ef9bfe, 0x3fe2776c, 0x50ef9bfe, 0x3fe2776c, 0x50ef9bfe, 0x3fe2776c, 0x50ef9bfe, 0x3fe2776c, 0x50ef9bfe, 0x3fe2776c, 0x50ef9bfe, 0x3fe2776c
+.Lf32_binary_pow_avx512.constant14: .long 0xdc3a03fd, 0x3feec709, 0xdc3a03fd, 0x3feec709, 0xdc3a03fd, 0x3feec709, 0xdc3a03fd, 0x3feec709, 0xdc3a03fd, 0x3feec709, 0xdc3a03fd, 0x3feec709, 0xdc3a03fd, 0x3feec709, 0xdc3a03fd, 0x3feec709
+.Lf32_binary_pow_avx512.constant15: .long 0x652b82fe, 0x40071547, 0x652b82fe, 0x40071547, 0x652b82fe, 0x40071547, 0x652b82fe, 0x40071547, 0x652b82fe, 0x40071547, 0x652b82fe, 0x40071547, 0x652b82fe, 0x40071547, 0x652b82fe, 0x40071547
+.Lf32_binary_pow_avx512.constant16: .long 0x0, 0xc08f4000, 0x0, 0xc08f4000, 0x0, 0xc08f4000, 0x0, 0xc08f4000, 0x0, 0xc08f4000, 0x0, 0xc08f4000, 0x0, 0xc08f4000, 0x0, 0xc08f4000
+.Lf32_binary_pow_avx512.constant17: .long 0x0, 0x408f4000, 0x0, 0x408f4000, 0x0, 0x408f4000, 0x0, 0x408f4000, 0x0, 0x408f4000, 0x0, 0x408f4000, 0x0, 0x408f4000, 0x0, 0x408f4000
+.Lf32_binary_pow_avx512.constant18: .long 0x3ff, 0x43380000, 0x3ff, 0x43380000, 0x3ff, 0x43380000, 0x3ff, 0x43380000, 0x3ff, 0x43380000, 0x3ff, 0x43380000, 0x3ff, 0x43380000, 0x3ff, 0x43380000
+.Lf32_binary_pow_avx512.constant19: .long 0x23a5c822, 0x3eb62c02, 0x23a5c822, 0x3eb62c02, 0x23a5c822, 0x3eb62c02, 0x23a5c822, 0x3eb62c02, 0x23a5c822, 0x3eb62c02, 0x23a5c822, 0x3eb62c02, 0x23a5c822, 0x3eb62c02, 0x23a5c822, 0x3eb62c02
+.Lf32_binary_pow_avx512.constant20: .long 0xc588b0c5, 0x3eeffcbf, 0xc588b0c5, 0x3eeffcbf, 0xc588b0c5, 0x3eeffcbf, 0xc588b0c5, 0x3eeffcbf, 0xc588b0c5, 0x3eeffcbf, 0xc588b0c5, 0x3eeffcbf, 0xc588b0c5, 0x3eeffcbf, 0xc588b0c5, 0x3eeffcbf
+.Lf32_binary_pow_avx512.constant21: .long 0x2f86c786, 0x3f243091, 0x2f86c786, 0x3f243091, 0x2f86c786, 0x3f243091, 0x2f86c786, 0x3f243091, 0x2f86c786, 0x3f243091, 0x2f86c786, 0x3f243091, 0x2f86c786, 0x3f243091, 0x2f86c786, 0x3f243091
+.Lf32_binary_pow_avx512.constant22: .long 0xe78a6730, 0x3f55d87f, 0xe78a6730, 0x3f55d87f, 0xe78a6730, 0x3f55d87f, 0xe78a6730, 0x3f55d87f, 0xe78a6730, 0x3f55d87f, 0xe78a6730, 0x3f55d87f, 0xe78a6730, 0x3f55d87f, 0xe78a6730, 0x3f55d87f
+.Lf32_binary_pow_avx512.constant23: .long 0x6fba4e77, 0x3f83b2ab, 0x6fba4e77, 0x3f83b2ab, 0x6fba4e77, 0x3f83b2ab, 0x6fba4e77, 0x3f83b2ab, 0x6fba4e77, 0x3f83b2ab, 0x6fba4e77, 0x3f83b2ab, 0x6fba4e77, 0x3f83b2ab, 0x6fba4e77, 0x3f83b2ab
+.Lf32_binary_pow_avx512.constant24: .long 0xd704a0bf, 0x3fac6b08, 0xd704a0bf, 0x3fac6b08, 0xd704a0bf, 0x3fac6b08, 0xd704a0bf, 0x3fac6b08, 0xd704a0bf, 0x3fac6b08, 0xd704a0bf, 0x3fac6b08, 0xd704a0bf, 0x3fac6b08, 0xd704a0bf, 0x3fac6b08
+.Lf32_binary_pow_avx512.constant25: .long 0xff82c58e, 0x3fcebfbd, 0xff82c58e, 0x3fcebfbd, 0xff82c58e, 0x3fcebfbd, 0xff82c58e, 0x3fcebfbd, 0xff82c58e, 0x3fcebfbd, 0xff82c58e, 0x3fcebfbd, 0xff82c58e, 0x3fcebfbd, 0xff82c58e, 0x3fcebfbd
+.Lf32_binary_pow_avx512.constant26: .long 0xfefa39ef, 0x3fe62e42, 0xfefa39ef, 0x3fe62e42, 0xfefa39ef, 0x3fe62e42, 0xfefa39ef, 0x3fe62e42, 0xfefa39ef, 0x3fe62e42, 0xfefa39ef, 0x3fe62e42, 0xfefa39ef, 0x3fe62e42, 0xfefa39ef, 0x3fe62e42
+.Lf32_binary_pow_avx512.constant0: .fill 1, 4, 0xff7fffff
+.Lf32_binary_pow_avx512.constant1: .fill 1, 4, 0x7f7fffff
+.Lf32_binary_pow_avx512.constant2: .fill 1, 4, 0x00000000
+.Lf32_binary_pow_avx512.constant3: .fill 1, 4, 0x3f800000
+.Lf32_binary_pow_avx512.constant4: .fill 1, 4, 0x7fffffff
+.Lf32_binary_pow_avx512.constant5: .fill 1, 4, 0x3f3504f3
+.Lf32_binary_pow_avx512.constant6: .fill 1, 4, 0x7f800000
+.Lf32_binary_pow_avx512.constant7: .fill 1, 4, 0xff800000
+.Lf32_binary_pow_avx512.constant27: .fill 1, 4, 0x7fc00000
+
+# f32_binary_fmod_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_binary
+.text
+.p2align 6
+.globl f32_binary_fmod_avx512
+.hidden f32_binary_fmod_avx512
+.type f32_binary_fmod_avx512, @function
+f32_binary_fmod_avx512:
+    .cfi_startproc
+    endbr64
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_fmod_avx512.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_fmod_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov r9, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_fmod_avx512.rows:
+    test dword ptr [rdi + 48], 1
+    jz .Lf32_binary_fmod_avx512.not_scalar
+    vbroadcastss zmm1, [r9]
+.Lf32_binary_fmod_avx512.not_scalar:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_binary_fmod_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_binary_fmod_avx512.tail
+    vmovups zmm0, [r8 + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_fmod_avx512.scalar
+    vmovups zmm1, [r9 + rax*4]
+.Lf32_binary_fmod_avx512.scalar:
+.Lf32_binary_fmod_avx512.loaded:
+    # fmod
+    vandps zmm2, zmm0, dword ptr [rip + .Lf32_binary_fmod_avx512.constant0]{1to16}
+    vandps zmm3, zmm1, dword ptr [rip + .Lf32_binary_fmod_avx512.constant0]{1to16}
+    vcmpps k7, zmm2, dword ptr [rip + .Lf32_binary_fmod_avx512.constant2]{1to16}, 0
+    vblendmps zmm2{k7}, zmm2, dword ptr [rip + .Lf32_binary_fmod_avx512.constant1]{1to16}
+    vcmpps k7, zmm3, dword ptr [rip + .Lf32_binary_fmod_avx512.constant3]{1to16}, 0
+    vblendmps zmm2{k7}, zmm2, dword ptr [rip + .Lf32_binary_fmod_avx512.constant1]{1to16}
+    vcmpps k7, zmm3, zmm3, 3
+    vblendmps zmm2{k7}, zmm2, dword ptr [rip + .Lf32_binary_fmod_avx512.constant1]{1to16}
+.Lf32_binary_fmod_avx512.divide:
+    vcmpps k7, zmm2, zmm3, 29
+    kortestw k7, k7
+    jz .Lf32_binary_fmod_avx512.divided
+    vandps zmm5, zmm2, dword ptr [rip + .Lf32_binary_fmod_avx512.constant2]{1to16}
+    vandps zmm4, zmm3, dword ptr [rip + .Lf32_binary_fmod_avx512.constant4]{1to16}
+    vorps zmm4, zmm4, zmm5
+    vpsubd zmm4, zmm4, dword ptr [rip + .Lf32_binary_fmod_avx512.constant5]{1to16}
+    vpmaxsd zmm4, zmm4, zmm3
+    vdivps zmm5, zmm2, zmm4
+    vrndscaleps zmm5, zmm5, 9
+    vfnmadd213ps zmm5, zmm4, zmm2
+    vaddps zmm4, zmm4, zmm5
+    vcmpps k7, zmm5, dword ptr [rip + .Lf32_binary_fmod_avx512.constant3]{1to16}, 17
+    vblendmps zmm5{k7}, zmm5, zmm4
+    vcmpps k7, zmm2, zmm3, 29
+    vblendmps zmm2{k7}, zmm2, zmm5
+    jmp .Lf32_binary_fmod_avx512.divide
+.Lf32_binary_fmod_avx512.divided:
+    vandps zmm0, zmm0, dword ptr [rip + .Lf32_binary_fmod_avx512.constant6]{1to16}
+    vorps zmm0, zmm0, zmm2
+    cmp rax, rcx
+    jae .Lf32_binary_fmod_avx512.store_tail
+    vmovups [rsi + rax*4], zmm0
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_fmod_avx512.across
+    jmp .Lf32_binary_fmod_avx512.rows_done
+.Lf32_binary_fmod_avx512.tail:
+    vmovups zmm0{k1}{z}, [r8 + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_fmod_avx512.scalar_2
+    vmovups zmm1{k1}{z}, [r9 + rax*4]
+.Lf32_binary_fmod_avx512.scalar_2:
+    jmp .Lf32_binary_fmod_avx512.loaded
+.Lf32_binary_fmod_avx512.store_tail:
+    vmovups [rsi + rax*4]{k1}, zmm0
+.Lf32_binary_fmod_avx512.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    add r9, qword ptr [rdi + 40]
+    sub rdx, 1
+    jg .Lf32_binary_fmod_avx512.rows
+.Lf32_binary_fmod_avx512.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_binary_fmod_avx512, . - f32_binary_fmod_avx512
+.section .rodata
+.p2align 6
+.Lf32_binary_fmod_avx512.constant0: .fill 1, 4, 0x7fffffff
+.Lf32_binary_fmod_avx512.constant1: .fill 1, 4, 0x7fc00000
+.Lf32_binary_fmod_avx512.constant2: .fill 1, 4, 0x7f800000
+.Lf32_binary_fmod_avx512.constant3: .fill 1, 4, 0x00000000
+.Lf32_binary_fmod_avx512.constant4: .fill 1, 4, 0x007fffff
+.Lf32_binary_fmod_avx512.constant5: .fill 1, 4, 0x0a000000
+.Lf32_binary_fmod_avx512.constant6: .fill 1, 4, 0x80000000
+
+# f32_binary_and_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_binary
+.text
+.p2align 6
+.globl f32_binary_and_avx512
+.hidden f32_binary_and_avx512
+.type f32_binary_and_avx512, @function
+f32_binary_and_avx512:
+    .cfi_startproc
+    endbr64
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_and_avx512.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_and_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov r9, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_and_avx512.rows:
+    test dword ptr [rdi + 48], 1
+    jz .Lf32_binary_and_avx512.not_scalar
+    vbroadcastss zmm1, [r9]
+.Lf32_binary_and_avx512.not_scalar:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_binary_and_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_binary_and_avx512.tail
+    vmovups zmm0, [r8 + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_and_avx512.scalar
+    vmovups zmm1, [r9 + rax*4]
+.Lf32_binary_and_avx512.scalar:
+.Lf32_binary_and_avx512.loaded:
+    # and
+    vcmpps k7, zmm0, dword ptr [rip + .Lf32_binary_and_avx512.constant0]{1to16}, 4
+    vbroadcastss zmm0{k7}{z}, [rip + .Lf32_binary_and_avx512.constant1]
+    vcmpps k7, zmm1, dword ptr [rip + .Lf32_binary_and_avx512.constant0]{1to16}, 4
+    vbroadcastss zmm2{k7}{z}, [rip + .Lf32_binary_and_avx512.constant1]
+    vandps zmm0, zmm0, zmm2
+    cmp rax, rcx
+    jae .Lf32_binary_and_avx512.store_tail
+    vmovups [rsi + rax*4], zmm0
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_and_avx512.across
+    jmp .Lf32_binary_and_avx512.rows_done
+.Lf32_binary_and_avx512.tail:
+    vmovups zmm0{k1}{z}, [r8 + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_and_avx512.scalar_2
+    vmovups zmm1{k1}{z}, [r9 + rax*4]
+.Lf32_binary_and_avx512.scalar_2:
+    jmp .Lf32_binary_and_avx512.loaded
+.Lf32_binary_and_avx512.store_tail:
+    vmovups [rsi + rax*4]{k1}, zmm0
+.Lf32_binary_and_avx512.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    add r9, qword ptr [rdi + 40]
+    sub rdx, 1
+    jg .Lf32_binary_and_avx512.rows
+.Lf32_binary_and_avx512.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_binary_and_avx512, . - f32_binary_and_avx512
+.section .rodata
+.p2align 6
+.Lf32_binary_and_avx512.constant0: .fill 1, 4, 0x00000000
+.Lf32_binary_and_avx512.constant1: .fill 1, 4, 0x3f800000
+
+# f32_binary_or_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_binary
+.text
+.p2align 6
+.globl f32_binary_or_avx512
+.hidden f32_binary_or_avx512
+.type f32_binary_or_avx512, @function
+f32_binary_or_avx512:
+    .cfi_startproc
+    endbr64
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_or_avx512.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_or_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov r9, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_or_avx512.rows:
+    test dword ptr [rdi + 48], 1
+    jz .Lf32_binary_or_avx512.not_scalar
+    vbroadcastss zmm1, [r9]
+.Lf32_binary_or_avx512.not_scalar:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_binary_or_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_binary_or_avx512.tail
+    vmovups zmm0, [r8 + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_or_avx512.scalar
+    vmovups zmm1, [r9 + rax*4]
+.Lf32_binary_or_avx512.scalar:
+.Lf32_binary_or_avx512.loaded:
+    # or
+    vcmpps k7, zmm0, dword ptr [rip + .Lf32_binary_or_avx512.constant0]{1to16}, 4
+    vbroadcastss zmm0{k7}{z}, [rip + .Lf32_binary_or_avx512.constant1]
+    vcmpps k7, zmm1, dword ptr [rip + .Lf32_binary_or_avx512.constant0]{1to16}, 4
+    vbroadcastss zmm2{k7}{z}, [rip + .Lf32_binary_or_avx512.constant1]
+    vorps zmm0, zmm0, zmm2
+    cmp rax, rcx
+    jae .Lf32_binary_or_avx512.store_tail
+    vmovups [rsi + rax*4], zmm0
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_or_avx512.across
+    jmp .Lf32_binary_or_avx512.rows_done
+.Lf32_binary_or_avx512.tail:
+    vmovups zmm0{k1}{z}, [r8 + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_or_avx512.scalar_2
+    vmovups zmm1{k1}{z}, [r9 + rax*4]
+.Lf32_binary_or_avx512.scalar_2:
+    jmp .Lf32_binary_or_avx512.loaded
+.Lf32_binary_or_avx512.store_tail:
+    vmovups [rsi + rax*4]{k1}, zmm0
+.Lf32_binary_or_avx512.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    add r9, qword ptr [rdi + 40]
+    sub rdx, 1
+    jg .Lf32_binary_or_avx512.rows
+.Lf32_binary_or_avx512.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_binary_or_avx512, . - f32_binary_or_avx512
+.section .rodata
+.p2align 6
+.Lf32_binary_or_avx512.constant0: .fill 1, 4, 0x00000000
+.Lf32_binary_or_avx512.constant1: .fill 1, 4, 0x3f800000
+
+# f32_binary_xor_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_binary
+.text
+.p2align 6
+.globl f32_binary_xor_avx512
+.hidden f32_binary_xor_avx512
+.type f32_binary_xor_avx512, @function
+f32_binary_xor_avx512:
+    .cfi_startproc
+    endbr64
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
+    test rax, rax
+    jnz .Lf32_binary_xor_avx512.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_binary_xor_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov r9, qword ptr [rdi + 32]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_binary_xor_avx512.rows:
+    test dword ptr [rdi + 48], 1
+    jz .Lf32_binary_xor_avx512.not_scalar
+    vbroadcastss zmm1, [r9]
+.Lf32_binary_xor_avx512.not_scalar:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_binary_xor_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_binary_xor_avx512.tail
+    vmovups zmm0, [r8 + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_xor_avx512.scalar
+    vmovups zmm1, [r9 + rax*4]
+.Lf32_binary_xor_avx512.scalar:
+.Lf32_binary_xor_avx512.loaded:
+    # xor
+    vcmpps k7, zmm0, dword ptr [rip + .Lf32_binary_xor_avx512.constant0]{1to16}, 4
+    vbroadcastss zmm0{k7}{z}, [rip + .Lf32_binary_xor_avx512.constant1]
+    vcmpps k7, zmm1, dword ptr [rip + .Lf32_binary_xor_avx512.constant0]{1to16}, 4
+    vbroadcastss zmm2{k7}{z}, [rip + .Lf32_binary_xor_avx512.constant1]
+    vxorps zmm0, zmm0, zmm2
+    cmp rax, rcx
+    jae .Lf32_binary_xor_avx512.store_tail
+    vmovups [rsi + rax*4], zmm0
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_binary_xor_avx512.across
+    jmp .Lf32_binary_xor_avx512.rows_done
+.Lf32_binary_xor_avx512.tail:
+    vmovups zmm0{k1}{z}, [r8 + rax*4]
+    test dword ptr [rdi + 48], 1
+    jnz .Lf32_binary_xor_avx512.scalar_2
+    vmovups zmm1{k1}{z}, [r9 + rax*4]
+.Lf32_binary_xor_avx512.scalar_2:
+    jmp .Lf32_binary_xor_avx512.loaded
+.Lf32_binary_xor_avx512.store_tail:
+    vmovups [rsi + rax*4]{k1}, zmm0
+.Lf32_binary_xor_avx512.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    add r9, qword ptr [rdi + 40]
+    sub rdx, 1
+    jg .Lf32_binary_xor_avx512.rows
+.Lf32_binary_xor_avx512.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_binary_xor_avx512, . - f32_binary_xor_avx512
+.section .rodata
+.p2align 6
+.Lf32_binary_xor_avx512.constant0: .fill 1, 4, 0x00000000
+.Lf32_binary_xor_avx512.constant1: .fill 1, 4, 0x3f800000
 
 .section .note.GNU-stack, "", @progbits
 # The code keeps the rules of CET: indirect branch tracking, and the shadow stack.

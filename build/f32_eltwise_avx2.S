@@ -10,44 +10,39 @@
 f32_eltwise_relu_avx2:
     .cfi_startproc
     endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_relu_avx2.has_source
     mov rax, qword ptr [rdi]
-    mov r8, qword ptr [rdi + 24]
-    mov r11, qword ptr [rdi + 16]
-    and r11, 7
-    mov r9, r11
-    neg r9
-    lea r10, [rip + .Lf32_eltwise_relu_avx2.constant0]
-    vmovups ymm6, [r10 + r9*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm6
-    mov r10, qword ptr [rdi + 16]
-    sub r10, r11
-    mov r11, qword ptr [rdi + 8]
-.Lf32_eltwise_relu_avx2.rows:
-    cmp r11, 1
-    lea rcx, [rax + r8]
-    cmovle rcx, rax
-    cmp r11, 2
-    lea rdx, [rcx + r8]
-    cmovle rdx, rcx
-    cmp r11, 3
-    lea rsi, [rdx + r8]
-    cmovle rsi, rdx
-    xor r9d, r9d
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_relu_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 32
+    jb .Lf32_eltwise_relu_avx2.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_relu_avx2.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_relu_avx2.columns:
-    cmp r9, r10
-    jae .Lf32_eltwise_relu_avx2.tail
-    vmovups ymm2, [rax + r9*4]
-    vmovups ymm3, [rcx + r9*4]
-    vmovups ymm4, [rdx + r9*4]
-    vmovups ymm5, [rsi + r9*4]
-.Lf32_eltwise_relu_avx2.loaded:
+.Lf32_eltwise_relu_avx2.along:
+    vmovups ymm2, [r11 + rax*4]
+    vmovups ymm3, [r11 + rax*4 + 32]
+    vmovups ymm4, [r11 + rax*4 + 64]
+    vmovups ymm5, [r11 + rax*4 + 96]
     # relu
-    vbroadcastss ymm10, [rip + .Lf32_eltwise_relu_avx2.constant1]
-    vcmpps ymm11, ymm0, [rip + .Lf32_eltwise_relu_avx2.constant2], 0
-    vblendvps ymm10, ymm10, [rip + .Lf32_eltwise_relu_avx2.constant2], ymm11
+    vbroadcastss ymm10, [rip + .Lf32_eltwise_relu_avx2.constant0]
+    vcmpps ymm11, ymm0, [rip + .Lf32_eltwise_relu_avx2.constant1], 0
+    vblendvps ymm10, ymm10, [rip + .Lf32_eltwise_relu_avx2.constant1], ymm11
     vmaxps ymm2, ymm10, ymm2
     vmaxps ymm3, ymm10, ymm3
     vmaxps ymm4, ymm10, ymm4
@@ -56,50 +51,135 @@ f32_eltwise_relu_avx2:
     vmulps ymm7, ymm3, ymm0
     vmulps ymm8, ymm4, ymm0
     vmulps ymm9, ymm5, ymm0
-    vcmpps ymm11, ymm2, [rip + .Lf32_eltwise_relu_avx2.constant2], 17
+    vcmpps ymm11, ymm2, [rip + .Lf32_eltwise_relu_avx2.constant1], 17
     vblendvps ymm2, ymm2, ymm6, ymm11
-    vcmpps ymm11, ymm3, [rip + .Lf32_eltwise_relu_avx2.constant2], 17
+    vcmpps ymm11, ymm3, [rip + .Lf32_eltwise_relu_avx2.constant1], 17
     vblendvps ymm3, ymm3, ymm7, ymm11
-    vcmpps ymm11, ymm4, [rip + .Lf32_eltwise_relu_avx2.constant2], 17
+    vcmpps ymm11, ymm4, [rip + .Lf32_eltwise_relu_avx2.constant1], 17
     vblendvps ymm4, ymm4, ymm8, ymm11
-    vcmpps ymm11, ymm5, [rip + .Lf32_eltwise_relu_avx2.constant2], 17
+    vcmpps ymm11, ymm5, [rip + .Lf32_eltwise_relu_avx2.constant1], 17
     vblendvps ymm5, ymm5, ymm9, ymm11
-    cmp r9, r10
+    vmovups [rsi + rax*4], ymm2
+    vmovups [rsi + rax*4 + 32], ymm3
+    vmovups [rsi + rax*4 + 64], ymm4
+    vmovups [rsi + rax*4 + 96], ymm5
+    add rax, 32
+    cmp rax, rcx
+    jbe .Lf32_eltwise_relu_avx2.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_relu_avx2.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_relu_avx2.done
+.Lf32_eltwise_relu_avx2.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_relu_avx2.constant2]
+    vmovups ymm6, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm6
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_relu_avx2.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_relu_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_relu_avx2.tail
+    vmovups ymm2, [r11 + rax*4]
+    vmovups ymm3, [rbx + rax*4]
+    vmovups ymm4, [rbp + rax*4]
+    vmovups ymm5, [r12 + rax*4]
+.Lf32_eltwise_relu_avx2.loaded:
+    # relu
+    vbroadcastss ymm10, [rip + .Lf32_eltwise_relu_avx2.constant0]
+    vcmpps ymm11, ymm0, [rip + .Lf32_eltwise_relu_avx2.constant1], 0
+    vblendvps ymm10, ymm10, [rip + .Lf32_eltwise_relu_avx2.constant1], ymm11
+    vmaxps ymm2, ymm10, ymm2
+    vmaxps ymm3, ymm10, ymm3
+    vmaxps ymm4, ymm10, ymm4
+    vmaxps ymm5, ymm10, ymm5
+    vmulps ymm6, ymm2, ymm0
+    vmulps ymm7, ymm3, ymm0
+    vmulps ymm8, ymm4, ymm0
+    vmulps ymm9, ymm5, ymm0
+    vcmpps ymm11, ymm2, [rip + .Lf32_eltwise_relu_avx2.constant1], 17
+    vblendvps ymm2, ymm2, ymm6, ymm11
+    vcmpps ymm11, ymm3, [rip + .Lf32_eltwise_relu_avx2.constant1], 17
+    vblendvps ymm3, ymm3, ymm7, ymm11
+    vcmpps ymm11, ymm4, [rip + .Lf32_eltwise_relu_avx2.constant1], 17
+    vblendvps ymm4, ymm4, ymm8, ymm11
+    vcmpps ymm11, ymm5, [rip + .Lf32_eltwise_relu_avx2.constant1], 17
+    vblendvps ymm5, ymm5, ymm9, ymm11
+    cmp rax, rcx
     jae .Lf32_eltwise_relu_avx2.store_tail
-    vmovups [rax + r9*4], ymm2
-    vmovups [rcx + r9*4], ymm3
-    vmovups [rdx + r9*4], ymm4
-    vmovups [rsi + r9*4], ymm5
-    add r9, 8
-    cmp r9, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_relu_avx2.columns
+    vmovups [rsi + rax*4], ymm2
+    vmovups [r8 + rax*4], ymm3
+    vmovups [r9 + rax*4], ymm4
+    vmovups [r10 + rax*4], ymm5
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_relu_avx2.across
     jmp .Lf32_eltwise_relu_avx2.rows_done
 .Lf32_eltwise_relu_avx2.tail:
-    vmovups ymm6, ymmword ptr [rsp - 32]
-    vmaskmovps ymm2, ymm6, [rax + r9*4]
-    vmaskmovps ymm3, ymm6, [rcx + r9*4]
-    vmaskmovps ymm4, ymm6, [rdx + r9*4]
-    vmaskmovps ymm5, ymm6, [rsi + r9*4]
+    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm6, [r11 + rax*4]
+    vmaskmovps ymm3, ymm6, [rbx + rax*4]
+    vmaskmovps ymm4, ymm6, [rbp + rax*4]
+    vmaskmovps ymm5, ymm6, [r12 + rax*4]
     jmp .Lf32_eltwise_relu_avx2.loaded
 .Lf32_eltwise_relu_avx2.store_tail:
-    vmovups ymm6, ymmword ptr [rsp - 32]
-    vmaskmovps [rax + r9*4], ymm6, ymm2
-    vmaskmovps [rcx + r9*4], ymm6, ymm3
-    vmaskmovps [rdx + r9*4], ymm6, ymm4
-    vmaskmovps [rsi + r9*4], ymm6, ymm5
+    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm6, ymm2
+    vmaskmovps [r8 + rax*4], ymm6, ymm3
+    vmaskmovps [r9 + rax*4], ymm6, ymm4
+    vmaskmovps [r10 + rax*4], ymm6, ymm5
 .Lf32_eltwise_relu_avx2.rows_done:
-    lea rax, [rsi + r8]
-    sub r11, 4
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
     jg .Lf32_eltwise_relu_avx2.rows
+.Lf32_eltwise_relu_avx2.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc
 .size f32_eltwise_relu_avx2, . - f32_eltwise_relu_avx2
 .section .rodata
 .p2align 6
-.Lf32_eltwise_relu_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-.Lf32_eltwise_relu_avx2.constant2: .fill 8, 4, 0x00000000
-.Lf32_eltwise_relu_avx2.constant1: .fill 1, 4, 0xff800000
+.Lf32_eltwise_relu_avx2.constant2: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_eltwise_relu_avx2.constant1: .fill 8, 4, 0x00000000
+.Lf32_eltwise_relu_avx2.constant0: .fill 1, 4, 0xff800000
 
 # f32_eltwise_tanh_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
 .text
@@ -110,79 +190,78 @@ f32_eltwise_relu_avx2:
 f32_eltwise_tanh_avx2:
     .cfi_startproc
     endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_tanh_avx2.has_source
     mov rax, qword ptr [rdi]
-    mov r8, qword ptr [rdi + 24]
-    mov r11, qword ptr [rdi + 16]
-    and r11, 7
-    mov r9, r11
-    neg r9
-    lea r10, [rip + .Lf32_eltwise_tanh_avx2.constant0]
-    vmovups ymm6, [r10 + r9*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm6
-    mov r10, qword ptr [rdi + 16]
-    sub r10, r11
-    mov r11, qword ptr [rdi + 8]
-.Lf32_eltwise_tanh_avx2.rows:
-    cmp r11, 1
-    lea rcx, [rax + r8]
-    cmovle rcx, rax
-    cmp r11, 2
-    lea rdx, [rcx + r8]
-    cmovle rdx, rcx
-    cmp r11, 3
-    lea rsi, [rdx + r8]
-    cmovle rsi, rdx
-    xor r9d, r9d
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_tanh_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 32
+    jb .Lf32_eltwise_tanh_avx2.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_tanh_avx2.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_tanh_avx2.columns:
-    cmp r9, r10
-    jae .Lf32_eltwise_tanh_avx2.tail
-    vmovups ymm2, [rax + r9*4]
-    vmovups ymm3, [rcx + r9*4]
-    vmovups ymm4, [rdx + r9*4]
-    vmovups ymm5, [rsi + r9*4]
-.Lf32_eltwise_tanh_avx2.loaded:
+.Lf32_eltwise_tanh_avx2.along:
+    vmovups ymm2, [r11 + rax*4]
+    vmovups ymm3, [r11 + rax*4 + 32]
+    vmovups ymm4, [r11 + rax*4 + 64]
+    vmovups ymm5, [r11 + rax*4 + 96]
     # tanh
     vaddps ymm2, ymm2, ymm2
     vaddps ymm3, ymm3, ymm3
     vaddps ymm4, ymm4, ymm4
     vaddps ymm5, ymm5, ymm5
-    vbroadcastss ymm6, [rip + .Lf32_eltwise_tanh_avx2.constant1]
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_tanh_avx2.constant0]
     vmaxps ymm2, ymm6, ymm2
     vmaxps ymm3, ymm6, ymm3
     vmaxps ymm4, ymm6, ymm4
     vmaxps ymm5, ymm6, ymm5
-    vbroadcastss ymm6, [rip + .Lf32_eltwise_tanh_avx2.constant2]
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_tanh_avx2.constant1]
     vminps ymm2, ymm6, ymm2
     vminps ymm3, ymm6, ymm3
     vminps ymm4, ymm6, ymm4
     vminps ymm5, ymm6, ymm5
-    vbroadcastss ymm6, [rip + .Lf32_eltwise_tanh_avx2.constant3]
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_tanh_avx2.constant2]
     vmovaps ymm7, ymm6
     vmovaps ymm8, ymm6
     vmovaps ymm9, ymm6
-    vfmadd231ps ymm6, ymm2, [rip + .Lf32_eltwise_tanh_avx2.constant4]
-    vfmadd231ps ymm7, ymm3, [rip + .Lf32_eltwise_tanh_avx2.constant4]
-    vfmadd231ps ymm8, ymm4, [rip + .Lf32_eltwise_tanh_avx2.constant4]
-    vfmadd231ps ymm9, ymm5, [rip + .Lf32_eltwise_tanh_avx2.constant4]
-    vsubps ymm10, ymm6, [rip + .Lf32_eltwise_tanh_avx2.constant5]
-    vsubps ymm11, ymm7, [rip + .Lf32_eltwise_tanh_avx2.constant5]
-    vsubps ymm12, ymm8, [rip + .Lf32_eltwise_tanh_avx2.constant5]
-    vsubps ymm13, ymm9, [rip + .Lf32_eltwise_tanh_avx2.constant5]
+    vfmadd231ps ymm6, ymm2, [rip + .Lf32_eltwise_tanh_avx2.constant3]
+    vfmadd231ps ymm7, ymm3, [rip + .Lf32_eltwise_tanh_avx2.constant3]
+    vfmadd231ps ymm8, ymm4, [rip + .Lf32_eltwise_tanh_avx2.constant3]
+    vfmadd231ps ymm9, ymm5, [rip + .Lf32_eltwise_tanh_avx2.constant3]
+    vsubps ymm10, ymm6, [rip + .Lf32_eltwise_tanh_avx2.constant4]
+    vsubps ymm11, ymm7, [rip + .Lf32_eltwise_tanh_avx2.constant4]
+    vsubps ymm12, ymm8, [rip + .Lf32_eltwise_tanh_avx2.constant4]
+    vsubps ymm13, ymm9, [rip + .Lf32_eltwise_tanh_avx2.constant4]
+    vfnmadd231ps ymm2, ymm10, [rip + .Lf32_eltwise_tanh_avx2.constant5]
+    vfnmadd231ps ymm3, ymm11, [rip + .Lf32_eltwise_tanh_avx2.constant5]
+    vfnmadd231ps ymm4, ymm12, [rip + .Lf32_eltwise_tanh_avx2.constant5]
+    vfnmadd231ps ymm5, ymm13, [rip + .Lf32_eltwise_tanh_avx2.constant5]
     vfnmadd231ps ymm2, ymm10, [rip + .Lf32_eltwise_tanh_avx2.constant6]
     vfnmadd231ps ymm3, ymm11, [rip + .Lf32_eltwise_tanh_avx2.constant6]
     vfnmadd231ps ymm4, ymm12, [rip + .Lf32_eltwise_tanh_avx2.constant6]
     vfnmadd231ps ymm5, ymm13, [rip + .Lf32_eltwise_tanh_avx2.constant6]
-    vfnmadd231ps ymm2, ymm10, [rip + .Lf32_eltwise_tanh_avx2.constant7]
-    vfnmadd231ps ymm3, ymm11, [rip + .Lf32_eltwise_tanh_avx2.constant7]
-    vfnmadd231ps ymm4, ymm12, [rip + .Lf32_eltwise_tanh_avx2.constant7]
-    vfnmadd231ps ymm5, ymm13, [rip + .Lf32_eltwise_tanh_avx2.constant7]
-    vbroadcastss ymm10, [rip + .Lf32_eltwise_tanh_avx2.constant8]
+    vbroadcastss ymm10, [rip + .Lf32_eltwise_tanh_avx2.constant7]
     vmovaps ymm11, ymm10
     vmovaps ymm12, ymm10
     vmovaps ymm13, ymm10
+    vfmadd213ps ymm10, ymm2, [rip + .Lf32_eltwise_tanh_avx2.constant8]
+    vfmadd213ps ymm11, ymm3, [rip + .Lf32_eltwise_tanh_avx2.constant8]
+    vfmadd213ps ymm12, ymm4, [rip + .Lf32_eltwise_tanh_avx2.constant8]
+    vfmadd213ps ymm13, ymm5, [rip + .Lf32_eltwise_tanh_avx2.constant8]
     vfmadd213ps ymm10, ymm2, [rip + .Lf32_eltwise_tanh_avx2.constant9]
     vfmadd213ps ymm11, ymm3, [rip + .Lf32_eltwise_tanh_avx2.constant9]
     vfmadd213ps ymm12, ymm4, [rip + .Lf32_eltwise_tanh_avx2.constant9]
@@ -195,10 +274,6 @@ f32_eltwise_tanh_avx2:
     vfmadd213ps ymm11, ymm3, [rip + .Lf32_eltwise_tanh_avx2.constant11]
     vfmadd213ps ymm12, ymm4, [rip + .Lf32_eltwise_tanh_avx2.constant11]
     vfmadd213ps ymm13, ymm5, [rip + .Lf32_eltwise_tanh_avx2.constant11]
-    vfmadd213ps ymm10, ymm2, [rip + .Lf32_eltwise_tanh_avx2.constant12]
-    vfmadd213ps ymm11, ymm3, [rip + .Lf32_eltwise_tanh_avx2.constant12]
-    vfmadd213ps ymm12, ymm4, [rip + .Lf32_eltwise_tanh_avx2.constant12]
-    vfmadd213ps ymm13, ymm5, [rip + .Lf32_eltwise_tanh_avx2.constant12]
     vmulps ymm10, ymm10, ymm2
     vmulps ymm11, ymm11, ymm3
     vmulps ymm12, ymm12, ymm4
@@ -211,70 +286,218 @@ f32_eltwise_tanh_avx2:
     vpslld ymm7, ymm7, 23
     vpslld ymm8, ymm8, 23
     vpslld ymm9, ymm9, 23
-    vsubps ymm10, ymm6, [rip + .Lf32_eltwise_tanh_avx2.constant13]
-    vsubps ymm11, ymm7, [rip + .Lf32_eltwise_tanh_avx2.constant13]
-    vsubps ymm12, ymm8, [rip + .Lf32_eltwise_tanh_avx2.constant13]
-    vsubps ymm13, ymm9, [rip + .Lf32_eltwise_tanh_avx2.constant13]
+    vsubps ymm10, ymm6, [rip + .Lf32_eltwise_tanh_avx2.constant12]
+    vsubps ymm11, ymm7, [rip + .Lf32_eltwise_tanh_avx2.constant12]
+    vsubps ymm12, ymm8, [rip + .Lf32_eltwise_tanh_avx2.constant12]
+    vsubps ymm13, ymm9, [rip + .Lf32_eltwise_tanh_avx2.constant12]
     vfmadd213ps ymm2, ymm6, ymm10
     vfmadd213ps ymm3, ymm7, ymm11
     vfmadd213ps ymm4, ymm8, ymm12
     vfmadd213ps ymm5, ymm9, ymm13
-    vaddps ymm6, ymm2, [rip + .Lf32_eltwise_tanh_avx2.constant14]
-    vaddps ymm7, ymm3, [rip + .Lf32_eltwise_tanh_avx2.constant14]
-    vaddps ymm8, ymm4, [rip + .Lf32_eltwise_tanh_avx2.constant14]
-    vaddps ymm9, ymm5, [rip + .Lf32_eltwise_tanh_avx2.constant14]
+    vaddps ymm6, ymm2, [rip + .Lf32_eltwise_tanh_avx2.constant13]
+    vaddps ymm7, ymm3, [rip + .Lf32_eltwise_tanh_avx2.constant13]
+    vaddps ymm8, ymm4, [rip + .Lf32_eltwise_tanh_avx2.constant13]
+    vaddps ymm9, ymm5, [rip + .Lf32_eltwise_tanh_avx2.constant13]
     vdivps ymm2, ymm2, ymm6
     vdivps ymm3, ymm3, ymm7
     vdivps ymm4, ymm4, ymm8
     vdivps ymm5, ymm5, ymm9
-    cmp r9, r10
+    vmovups [rsi + rax*4], ymm2
+    vmovups [rsi + rax*4 + 32], ymm3
+    vmovups [rsi + rax*4 + 64], ymm4
+    vmovups [rsi + rax*4 + 96], ymm5
+    add rax, 32
+    cmp rax, rcx
+    jbe .Lf32_eltwise_tanh_avx2.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_tanh_avx2.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_tanh_avx2.done
+.Lf32_eltwise_tanh_avx2.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_tanh_avx2.constant14]
+    vmovups ymm6, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm6
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_tanh_avx2.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_tanh_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_tanh_avx2.tail
+    vmovups ymm2, [r11 + rax*4]
+    vmovups ymm3, [rbx + rax*4]
+    vmovups ymm4, [rbp + rax*4]
+    vmovups ymm5, [r12 + rax*4]
+.Lf32_eltwise_tanh_avx2.loaded:
+    # tanh
+    vaddps ymm2, ymm2, ymm2
+    vaddps ymm3, ymm3, ymm3
+    vaddps ymm4, ymm4, ymm4
+    vaddps ymm5, ymm5, ymm5
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_tanh_avx2.constant0]
+    vmaxps ymm2, ymm6, ymm2
+    vmaxps ymm3, ymm6, ymm3
+    vmaxps ymm4, ymm6, ymm4
+    vmaxps ymm5, ymm6, ymm5
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_tanh_avx2.constant1]
+    vminps ymm2, ymm6, ymm2
+    vminps ymm3, ymm6, ymm3
+    vminps ymm4, ymm6, ymm4
+    vminps ymm5, ymm6, ymm5
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_tanh_avx2.constant2]
+    vmovaps ymm7, ymm6
+    vmovaps ymm8, ymm6
+    vmovaps ymm9, ymm6
+    vfmadd231ps ymm6, ymm2, [rip + .Lf32_eltwise_tanh_avx2.constant3]
+    vfmadd231ps ymm7, ymm3, [rip + .Lf32_eltwise_tanh_avx2.constant3]
+    vfmadd231ps ymm8, ymm4, [rip + .Lf32_eltwise_tanh_avx2.constant3]
+    vfmadd231ps ymm9, ymm5, [rip + .Lf32_eltwise_tanh_avx2.constant3]
+    vsubps ymm10, ymm6, [rip + .Lf32_eltwise_tanh_avx2.constant4]
+    vsubps ymm11, ymm7, [rip + .Lf32_eltwise_tanh_avx2.constant4]
+    vsubps ymm12, ymm8, [rip + .Lf32_eltwise_tanh_avx2.constant4]
+    vsubps ymm13, ymm9, [rip + .Lf32_eltwise_tanh_avx2.constant4]
+    vfnmadd231ps ymm2, ymm10, [rip + .Lf32_eltwise_tanh_avx2.constant5]
+    vfnmadd231ps ymm3, ymm11, [rip + .Lf32_eltwise_tanh_avx2.constant5]
+    vfnmadd231ps ymm4, ymm12, [rip + .Lf32_eltwise_tanh_avx2.constant5]
+    vfnmadd231ps ymm5, ymm13, [rip + .Lf32_eltwise_tanh_avx2.constant5]
+    vfnmadd231ps ymm2, ymm10, [rip + .Lf32_eltwise_tanh_avx2.constant6]
+    vfnmadd231ps ymm3, ymm11, [rip + .Lf32_eltwise_tanh_avx2.constant6]
+    vfnmadd231ps ymm4, ymm12, [rip + .Lf32_eltwise_tanh_avx2.constant6]
+    vfnmadd231ps ymm5, ymm13, [rip + .Lf32_eltwise_tanh_avx2.constant6]
+    vbroadcastss ymm10, [rip + .Lf32_eltwise_tanh_avx2.constant7]
+    vmovaps ymm11, ymm10
+    vmovaps ymm12, ymm10
+    vmovaps ymm13, ymm10
+    vfmadd213ps ymm10, ymm2, [rip + .Lf32_eltwise_tanh_avx2.constant8]
+    vfmadd213ps ymm11, ymm3, [rip + .Lf32_eltwise_tanh_avx2.constant8]
+    vfmadd213ps ymm12, ymm4, [rip + .Lf32_eltwise_tanh_avx2.constant8]
+    vfmadd213ps ymm13, ymm5, [rip + .Lf32_eltwise_tanh_avx2.constant8]
+    vfmadd213ps ymm10, ymm2, [rip + .Lf32_eltwise_tanh_avx2.constant9]
+    vfmadd213ps ymm11, ymm3, [rip + .Lf32_eltwise_tanh_avx2.constant9]
+    vfmadd213ps ymm12, ymm4, [rip + .Lf32_eltwise_tanh_avx2.constant9]
+    vfmadd213ps ymm13, ymm5, [rip + .Lf32_eltwise_tanh_avx2.constant9]
+    vfmadd213ps ymm10, ymm2, [rip + .Lf32_eltwise_tanh_avx2.constant10]
+    vfmadd213ps ymm11, ymm3, [rip + .Lf32_eltwise_tanh_avx2.constant10]
+    vfmadd213ps ymm12, ymm4, [rip + .Lf32_eltwise_tanh_avx2.constant10]
+    vfmadd213ps ymm13, ymm5, [rip + .Lf32_eltwise_tanh_avx2.constant10]
+    vfmadd213ps ymm10, ymm2, [rip + .Lf32_eltwise_tanh_avx2.constant11]
+    vfmadd213ps ymm11, ymm3, [rip + .Lf32_eltwise_tanh_avx2.constant11]
+    vfmadd213ps ymm12, ymm4, [rip + .Lf32_eltwise_tanh_avx2.constant11]
+    vfmadd213ps ymm13, ymm5, [rip + .Lf32_eltwise_tanh_avx2.constant11]
+    vmulps ymm10, ymm10, ymm2
+    vmulps ymm11, ymm11, ymm3
+    vmulps ymm12, ymm12, ymm4
+    vmulps ymm13, ymm13, ymm5
+    vfmadd213ps ymm2, ymm10, ymm2
+    vfmadd213ps ymm3, ymm11, ymm3
+    vfmadd213ps ymm4, ymm12, ymm4
+    vfmadd213ps ymm5, ymm13, ymm5
+    vpslld ymm6, ymm6, 23
+    vpslld ymm7, ymm7, 23
+    vpslld ymm8, ymm8, 23
+    vpslld ymm9, ymm9, 23
+    vsubps ymm10, ymm6, [rip + .Lf32_eltwise_tanh_avx2.constant12]
+    vsubps ymm11, ymm7, [rip + .Lf32_eltwise_tanh_avx2.constant12]
+    vsubps ymm12, ymm8, [rip + .Lf32_eltwise_tanh_avx2.constant12]
+    vsubps ymm13, ymm9, [rip + .Lf32_eltwise_tanh_avx2.constant12]
+    vfmadd213ps ymm2, ymm6, ymm10
+    vfmadd213ps ymm3, ymm7, ymm11
+    vfmadd213ps ymm4, ymm8, ymm12
+    vfmadd213ps ymm5, ymm9, ymm13
+    vaddps ymm6, ymm2, [rip + .Lf32_eltwise_tanh_avx2.constant13]
+    vaddps ymm7, ymm3, [rip + .Lf32_eltwise_tanh_avx2.constant13]
+    vaddps ymm8, ymm4, [rip + .Lf32_eltwise_tanh_avx2.constant13]
+    vaddps ymm9, ymm5, [rip + .Lf32_eltwise_tanh_avx2.constant13]
+    vdivps ymm2, ymm2, ymm6
+    vdivps ymm3, ymm3, ymm7
+    vdivps ymm4, ymm4, ymm8
+    vdivps ymm5, ymm5, ymm9
+    cmp rax, rcx
     jae .Lf32_eltwise_tanh_avx2.store_tail
-    vmovups [rax + r9*4], ymm2
-    vmovups [rcx + r9*4], ymm3
-    vmovups [rdx + r9*4], ymm4
-    vmovups [rsi + r9*4], ymm5
-    add r9, 8
-    cmp r9, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_tanh_avx2.columns
+    vmovups [rsi + rax*4], ymm2
+    vmovups [r8 + rax*4], ymm3
+    vmovups [r9 + rax*4], ymm4
+    vmovups [r10 + rax*4], ymm5
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_tanh_avx2.across
     jmp .Lf32_eltwise_tanh_avx2.rows_done
 .Lf32_eltwise_tanh_avx2.tail:
-    vmovups ymm6, ymmword ptr [rsp - 32]
-    vmaskmovps ymm2, ymm6, [rax + r9*4]
-    vmaskmovps ymm3, ymm6, [rcx + r9*4]
-    vmaskmovps ymm4, ymm6, [rdx + r9*4]
-    vmaskmovps ymm5, ymm6, [rsi + r9*4]
+    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm6, [r11 + rax*4]
+    vmaskmovps ymm3, ymm6, [rbx + rax*4]
+    vmaskmovps ymm4, ymm6, [rbp + rax*4]
+    vmaskmovps ymm5, ymm6, [r12 + rax*4]
     jmp .Lf32_eltwise_tanh_avx2.loaded
 .Lf32_eltwise_tanh_avx2.store_tail:
-    vmovups ymm6, ymmword ptr [rsp - 32]
-    vmaskmovps [rax + r9*4], ymm6, ymm2
-    vmaskmovps [rcx + r9*4], ymm6, ymm3
-    vmaskmovps [rdx + r9*4], ymm6, ymm4
-    vmaskmovps [rsi + r9*4], ymm6, ymm5
+    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm6, ymm2
+    vmaskmovps [r8 + rax*4], ymm6, ymm3
+    vmaskmovps [r9 + rax*4], ymm6, ymm4
+    vmaskmovps [r10 + rax*4], ymm6, ymm5
 .Lf32_eltwise_tanh_avx2.rows_done:
-    lea rax, [rsi + r8]
-    sub r11, 4
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
     jg .Lf32_eltwise_tanh_avx2.rows
+.Lf32_eltwise_tanh_avx2.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc
 .size f32_eltwise_tanh_avx2, . - f32_eltwise_tanh_avx2
 .section .rodata
 .p2align 6
-.Lf32_eltwise_tanh_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-.Lf32_eltwise_tanh_avx2.constant4: .fill 8, 4, 0x3fb8aa3b
-.Lf32_eltwise_tanh_avx2.constant5: .fill 8, 4, 0x4b40007f
-.Lf32_eltwise_tanh_avx2.constant6: .fill 8, 4, 0x3f317200
-.Lf32_eltwise_tanh_avx2.constant7: .fill 8, 4, 0x35bfbe8e
-.Lf32_eltwise_tanh_avx2.constant9: .fill 8, 4, 0x3c0904cb
-.Lf32_eltwise_tanh_avx2.constant10: .fill 8, 4, 0x3d2aaac4
-.Lf32_eltwise_tanh_avx2.constant11: .fill 8, 4, 0x3e2aaa70
-.Lf32_eltwise_tanh_avx2.constant12: .fill 8, 4, 0x3f000000
-.Lf32_eltwise_tanh_avx2.constant13: .fill 8, 4, 0x3f800000
-.Lf32_eltwise_tanh_avx2.constant14: .fill 8, 4, 0x40000000
-.Lf32_eltwise_tanh_avx2.constant1: .fill 1, 4, 0xc1a00000
-.Lf32_eltwise_tanh_avx2.constant2: .fill 1, 4, 0x41a00000
-.Lf32_eltwise_tanh_avx2.constant3: .fill 1, 4, 0x4b40007f
-.Lf32_eltwise_tanh_avx2.constant8: .fill 1, 4, 0x3ab64435
+.Lf32_eltwise_tanh_avx2.constant14: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_eltwise_tanh_avx2.constant3: .fill 8, 4, 0x3fb8aa3b
+.Lf32_eltwise_tanh_avx2.constant4: .fill 8, 4, 0x4b40007f
+.Lf32_eltwise_tanh_avx2.constant5: .fill 8, 4, 0x3f317200
+.Lf32_eltwise_tanh_avx2.constant6: .fill 8, 4, 0x35bfbe8e
+.Lf32_eltwise_tanh_avx2.constant8: .fill 8, 4, 0x3c0904cb
+.Lf32_eltwise_tanh_avx2.constant9: .fill 8, 4, 0x3d2aaac4
+.Lf32_eltwise_tanh_avx2.constant10: .fill 8, 4, 0x3e2aaa70
+.Lf32_eltwise_tanh_avx2.constant11: .fill 8, 4, 0x3f000000
+.Lf32_eltwise_tanh_avx2.constant12: .fill 8, 4, 0x3f800000
+.Lf32_eltwise_tanh_avx2.constant13: .fill 8, 4, 0x40000000
+.Lf32_eltwise_tanh_avx2.constant0: .fill 1, 4, 0xc1a00000
+.Lf32_eltwise_tanh_avx2.constant1: .fill 1, 4, 0x41a00000
+.Lf32_eltwise_tanh_avx2.constant2: .fill 1, 4, 0x4b40007f
+.Lf32_eltwise_tanh_avx2.constant7: .fill 1, 4, 0x3ab64435
 
 # f32_eltwise_elu_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
 .text
@@ -287,117 +510,204 @@ f32_eltwise_elu_avx2:
     endbr64
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_elu_avx2.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov r9, qword ptr [rdi + 16]
-    and r9, 7
-    mov rsi, r9
-    neg rsi
-    lea r8, [rip + .Lf32_eltwise_elu_avx2.constant0]
-    vmovups ymm4, [r8 + rsi*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm4
-    mov r8, qword ptr [rdi + 16]
-    sub r8, r9
-    mov r9, qword ptr [rdi + 8]
-.Lf32_eltwise_elu_avx2.rows:
-    cmp r9, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    xor esi, esi
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_elu_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 16
+    jb .Lf32_eltwise_elu_avx2.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r9, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_elu_avx2.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_elu_avx2.columns:
-    cmp rsi, r8
-    jae .Lf32_eltwise_elu_avx2.tail
-    vmovups ymm2, [rax + rsi*4]
-    vmovups ymm3, [rcx + rsi*4]
-.Lf32_eltwise_elu_avx2.loaded:
+.Lf32_eltwise_elu_avx2.along:
+    vmovups ymm2, [r9 + rax*4]
+    vmovups ymm3, [r9 + rax*4 + 32]
     # elu
     vmovaps ymm4, ymm2
     vmovaps ymm5, ymm3
-    vbroadcastss ymm6, [rip + .Lf32_eltwise_elu_avx2.constant1]
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_elu_avx2.constant0]
     vmaxps ymm4, ymm6, ymm4
     vmaxps ymm5, ymm6, ymm5
-    vbroadcastss ymm6, [rip + .Lf32_eltwise_elu_avx2.constant2]
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_elu_avx2.constant1]
     vminps ymm4, ymm6, ymm4
     vminps ymm5, ymm6, ymm5
-    vbroadcastss ymm6, [rip + .Lf32_eltwise_elu_avx2.constant3]
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_elu_avx2.constant2]
     vmovaps ymm7, ymm6
-    vfmadd231ps ymm6, ymm4, [rip + .Lf32_eltwise_elu_avx2.constant4]
-    vfmadd231ps ymm7, ymm5, [rip + .Lf32_eltwise_elu_avx2.constant4]
-    vsubps ymm8, ymm6, [rip + .Lf32_eltwise_elu_avx2.constant5]
-    vsubps ymm9, ymm7, [rip + .Lf32_eltwise_elu_avx2.constant5]
+    vfmadd231ps ymm6, ymm4, [rip + .Lf32_eltwise_elu_avx2.constant3]
+    vfmadd231ps ymm7, ymm5, [rip + .Lf32_eltwise_elu_avx2.constant3]
+    vsubps ymm8, ymm6, [rip + .Lf32_eltwise_elu_avx2.constant4]
+    vsubps ymm9, ymm7, [rip + .Lf32_eltwise_elu_avx2.constant4]
+    vfnmadd231ps ymm4, ymm8, [rip + .Lf32_eltwise_elu_avx2.constant5]
+    vfnmadd231ps ymm5, ymm9, [rip + .Lf32_eltwise_elu_avx2.constant5]
     vfnmadd231ps ymm4, ymm8, [rip + .Lf32_eltwise_elu_avx2.constant6]
     vfnmadd231ps ymm5, ymm9, [rip + .Lf32_eltwise_elu_avx2.constant6]
-    vfnmadd231ps ymm4, ymm8, [rip + .Lf32_eltwise_elu_avx2.constant7]
-    vfnmadd231ps ymm5, ymm9, [rip + .Lf32_eltwise_elu_avx2.constant7]
-    vbroadcastss ymm8, [rip + .Lf32_eltwise_elu_avx2.constant8]
+    vbroadcastss ymm8, [rip + .Lf32_eltwise_elu_avx2.constant7]
     vmovaps ymm9, ymm8
+    vfmadd213ps ymm8, ymm4, [rip + .Lf32_eltwise_elu_avx2.constant8]
+    vfmadd213ps ymm9, ymm5, [rip + .Lf32_eltwise_elu_avx2.constant8]
     vfmadd213ps ymm8, ymm4, [rip + .Lf32_eltwise_elu_avx2.constant9]
     vfmadd213ps ymm9, ymm5, [rip + .Lf32_eltwise_elu_avx2.constant9]
     vfmadd213ps ymm8, ymm4, [rip + .Lf32_eltwise_elu_avx2.constant10]
     vfmadd213ps ymm9, ymm5, [rip + .Lf32_eltwise_elu_avx2.constant10]
     vfmadd213ps ymm8, ymm4, [rip + .Lf32_eltwise_elu_avx2.constant11]
     vfmadd213ps ymm9, ymm5, [rip + .Lf32_eltwise_elu_avx2.constant11]
-    vfmadd213ps ymm8, ymm4, [rip + .Lf32_eltwise_elu_avx2.constant12]
-    vfmadd213ps ymm9, ymm5, [rip + .Lf32_eltwise_elu_avx2.constant12]
     vmulps ymm8, ymm8, ymm4
     vmulps ymm9, ymm9, ymm5
     vfmadd213ps ymm4, ymm8, ymm4
     vfmadd213ps ymm5, ymm9, ymm5
     vpslld ymm6, ymm6, 23
     vpslld ymm7, ymm7, 23
-    vsubps ymm8, ymm6, [rip + .Lf32_eltwise_elu_avx2.constant13]
-    vsubps ymm9, ymm7, [rip + .Lf32_eltwise_elu_avx2.constant13]
+    vsubps ymm8, ymm6, [rip + .Lf32_eltwise_elu_avx2.constant12]
+    vsubps ymm9, ymm7, [rip + .Lf32_eltwise_elu_avx2.constant12]
     vfmadd213ps ymm4, ymm6, ymm8
     vfmadd213ps ymm5, ymm7, ymm9
     vmulps ymm4, ymm4, ymm0
     vmulps ymm5, ymm5, ymm0
-    vcmpps ymm6, ymm2, [rip + .Lf32_eltwise_elu_avx2.constant14], 17
+    vcmpps ymm6, ymm2, [rip + .Lf32_eltwise_elu_avx2.constant13], 17
     vblendvps ymm2, ymm2, ymm4, ymm6
-    vcmpps ymm6, ymm3, [rip + .Lf32_eltwise_elu_avx2.constant14], 17
+    vcmpps ymm6, ymm3, [rip + .Lf32_eltwise_elu_avx2.constant13], 17
     vblendvps ymm3, ymm3, ymm5, ymm6
-    cmp rsi, r8
+    vmovups [rsi + rax*4], ymm2
+    vmovups [rsi + rax*4 + 32], ymm3
+    add rax, 16
+    cmp rax, rcx
+    jbe .Lf32_eltwise_elu_avx2.along
+    add rsi, qword ptr [rdi + 24]
+    add r9, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_elu_avx2.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_elu_avx2.done
+.Lf32_eltwise_elu_avx2.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_elu_avx2.constant14]
+    vmovups ymm4, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm4
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r9, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_elu_avx2.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov r10, r9
+    add r10, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle r10, r9
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_elu_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_elu_avx2.tail
+    vmovups ymm2, [r9 + rax*4]
+    vmovups ymm3, [r10 + rax*4]
+.Lf32_eltwise_elu_avx2.loaded:
+    # elu
+    vmovaps ymm4, ymm2
+    vmovaps ymm5, ymm3
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_elu_avx2.constant0]
+    vmaxps ymm4, ymm6, ymm4
+    vmaxps ymm5, ymm6, ymm5
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_elu_avx2.constant1]
+    vminps ymm4, ymm6, ymm4
+    vminps ymm5, ymm6, ymm5
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_elu_avx2.constant2]
+    vmovaps ymm7, ymm6
+    vfmadd231ps ymm6, ymm4, [rip + .Lf32_eltwise_elu_avx2.constant3]
+    vfmadd231ps ymm7, ymm5, [rip + .Lf32_eltwise_elu_avx2.constant3]
+    vsubps ymm8, ymm6, [rip + .Lf32_eltwise_elu_avx2.constant4]
+    vsubps ymm9, ymm7, [rip + .Lf32_eltwise_elu_avx2.constant4]
+    vfnmadd231ps ymm4, ymm8, [rip + .Lf32_eltwise_elu_avx2.constant5]
+    vfnmadd231ps ymm5, ymm9, [rip + .Lf32_eltwise_elu_avx2.constant5]
+    vfnmadd231ps ymm4, ymm8, [rip + .Lf32_eltwise_elu_avx2.constant6]
+    vfnmadd231ps ymm5, ymm9, [rip + .Lf32_eltwise_elu_avx2.constant6]
+    vbroadcastss ymm8, [rip + .Lf32_eltwise_elu_avx2.constant7]
+    vmovaps ymm9, ymm8
+    vfmadd213ps ymm8, ymm4, [rip + .Lf32_eltwise_elu_avx2.constant8]
+    vfmadd213ps ymm9, ymm5, [rip + .Lf32_eltwise_elu_avx2.constant8]
+    vfmadd213ps ymm8, ymm4, [rip + .Lf32_eltwise_elu_avx2.constant9]
+    vfmadd213ps ymm9, ymm5, [rip + .Lf32_eltwise_elu_avx2.constant9]
+    vfmadd213ps ymm8, ymm4, [rip + .Lf32_eltwise_elu_avx2.constant10]
+    vfmadd213ps ymm9, ymm5, [rip + .Lf32_eltwise_elu_avx2.constant10]
+    vfmadd213ps ymm8, ymm4, [rip + .Lf32_eltwise_elu_avx2.constant11]
+    vfmadd213ps ymm9, ymm5, [rip + .Lf32_eltwise_elu_avx2.constant11]
+    vmulps ymm8, ymm8, ymm4
+    vmulps ymm9, ymm9, ymm5
+    vfmadd213ps ymm4, ymm8, ymm4
+    vfmadd213ps ymm5, ymm9, ymm5
+    vpslld ymm6, ymm6, 23
+    vpslld ymm7, ymm7, 23
+    vsubps ymm8, ymm6, [rip + .Lf32_eltwise_elu_avx2.constant12]
+    vsubps ymm9, ymm7, [rip + .Lf32_eltwise_elu_avx2.constant12]
+    vfmadd213ps ymm4, ymm6, ymm8
+    vfmadd213ps ymm5, ymm7, ymm9
+    vmulps ymm4, ymm4, ymm0
+    vmulps ymm5, ymm5, ymm0
+    vcmpps ymm6, ymm2, [rip + .Lf32_eltwise_elu_avx2.constant13], 17
+    vblendvps ymm2, ymm2, ymm4, ymm6
+    vcmpps ymm6, ymm3, [rip + .Lf32_eltwise_elu_avx2.constant13], 17
+    vblendvps ymm3, ymm3, ymm5, ymm6
+    cmp rax, rcx
     jae .Lf32_eltwise_elu_avx2.store_tail
-    vmovups [rax + rsi*4], ymm2
-    vmovups [rcx + rsi*4], ymm3
-    add rsi, 8
-    cmp rsi, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_elu_avx2.columns
+    vmovups [rsi + rax*4], ymm2
+    vmovups [r8 + rax*4], ymm3
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_elu_avx2.across
     jmp .Lf32_eltwise_elu_avx2.rows_done
 .Lf32_eltwise_elu_avx2.tail:
-    vmovups ymm4, ymmword ptr [rsp - 32]
-    vmaskmovps ymm2, ymm4, [rax + rsi*4]
-    vmaskmovps ymm3, ymm4, [rcx + rsi*4]
+    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm4, [r9 + rax*4]
+    vmaskmovps ymm3, ymm4, [r10 + rax*4]
     jmp .Lf32_eltwise_elu_avx2.loaded
 .Lf32_eltwise_elu_avx2.store_tail:
-    vmovups ymm4, ymmword ptr [rsp - 32]
-    vmaskmovps [rax + rsi*4], ymm4, ymm2
-    vmaskmovps [rcx + rsi*4], ymm4, ymm3
+    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm4, ymm2
+    vmaskmovps [r8 + rax*4], ymm4, ymm3
 .Lf32_eltwise_elu_avx2.rows_done:
-    lea rax, [rcx + rdx]
-    sub r9, 2
+    mov rsi, r8
+    add rsi, qword ptr [rdi + 24]
+    mov r9, r10
+    add r9, qword ptr [rsp - 16]
+    sub rdx, 2
     jg .Lf32_eltwise_elu_avx2.rows
+.Lf32_eltwise_elu_avx2.done:
     vzeroupper
     ret
     .cfi_endproc
 .size f32_eltwise_elu_avx2, . - f32_eltwise_elu_avx2
 .section .rodata
 .p2align 6
-.Lf32_eltwise_elu_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-.Lf32_eltwise_elu_avx2.constant4: .fill 8, 4, 0x3fb8aa3b
-.Lf32_eltwise_elu_avx2.constant5: .fill 8, 4, 0x4b40007f
-.Lf32_eltwise_elu_avx2.constant6: .fill 8, 4, 0x3f317200
-.Lf32_eltwise_elu_avx2.constant7: .fill 8, 4, 0x35bfbe8e
-.Lf32_eltwise_elu_avx2.constant9: .fill 8, 4, 0x3c0904cb
-.Lf32_eltwise_elu_avx2.constant10: .fill 8, 4, 0x3d2aaac4
-.Lf32_eltwise_elu_avx2.constant11: .fill 8, 4, 0x3e2aaa70
-.Lf32_eltwise_elu_avx2.constant12: .fill 8, 4, 0x3f000000
-.Lf32_eltwise_elu_avx2.constant13: .fill 8, 4, 0x3f800000
-.Lf32_eltwise_elu_avx2.constant14: .fill 8, 4, 0x00000000
-.Lf32_eltwise_elu_avx2.constant1: .fill 1, 4, 0xc1a00000
-.Lf32_eltwise_elu_avx2.constant2: .fill 1, 4, 0x41a00000
-.Lf32_eltwise_elu_avx2.constant3: .fill 1, 4, 0x4b40007f
-.Lf32_eltwise_elu_avx2.constant8: .fill 1, 4, 0x3ab64435
+.Lf32_eltwise_elu_avx2.constant14: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_eltwise_elu_avx2.constant3: .fill 8, 4, 0x3fb8aa3b
+.Lf32_eltwise_elu_avx2.constant4: .fill 8, 4, 0x4b40007f
+.Lf32_eltwise_elu_avx2.constant5: .fill 8, 4, 0x3f317200
+.Lf32_eltwise_elu_avx2.constant6: .fill 8, 4, 0x35bfbe8e
+.Lf32_eltwise_elu_avx2.constant8: .fill 8, 4, 0x3c0904cb
+.Lf32_eltwise_elu_avx2.constant9: .fill 8, 4, 0x3d2aaac4
+.Lf32_eltwise_elu_avx2.constant10: .fill 8, 4, 0x3e2aaa70
+.Lf32_eltwise_elu_avx2.constant11: .fill 8, 4, 0x3f000000
+.Lf32_eltwise_elu_avx2.constant12: .fill 8, 4, 0x3f800000
+.Lf32_eltwise_elu_avx2.constant13: .fill 8, 4, 0x00000000
+.Lf32_eltwise_elu_avx2.constant0: .fill 1, 4, 0xc1a00000
+.Lf32_eltwise_elu_avx2.constant1: .fill 1, 4, 0x41a00000
+.Lf32_eltwise_elu_avx2.constant2: .fill 1, 4, 0x4b40007f
+.Lf32_eltwise_elu_avx2.constant7: .fill 1, 4, 0x3ab64435
 
 # f32_eltwise_square_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
 .text
@@ -410,54 +720,99 @@ f32_eltwise_square_avx2:
     endbr64
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_square_avx2.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov r9, qword ptr [rdi + 16]
-    and r9, 7
-    mov rsi, r9
-    neg rsi
-    lea r8, [rip + .Lf32_eltwise_square_avx2.constant0]
-    vmovups ymm4, [r8 + rsi*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm4
-    mov r8, qword ptr [rdi + 16]
-    sub r8, r9
-    mov r9, qword ptr [rdi + 8]
-.Lf32_eltwise_square_avx2.rows:
-    cmp r9, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    xor esi, esi
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_square_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 16
+    jb .Lf32_eltwise_square_avx2.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r9, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_square_avx2.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_square_avx2.columns:
-    cmp rsi, r8
+.Lf32_eltwise_square_avx2.along:
+    vmovups ymm2, [r9 + rax*4]
+    vmovups ymm3, [r9 + rax*4 + 32]
+    # square
+    vmulps ymm2, ymm2, ymm2
+    vmulps ymm3, ymm3, ymm3
+    vmovups [rsi + rax*4], ymm2
+    vmovups [rsi + rax*4 + 32], ymm3
+    add rax, 16
+    cmp rax, rcx
+    jbe .Lf32_eltwise_square_avx2.along
+    add rsi, qword ptr [rdi + 24]
+    add r9, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_square_avx2.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_square_avx2.done
+.Lf32_eltwise_square_avx2.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_square_avx2.constant0]
+    vmovups ymm4, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm4
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r9, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_square_avx2.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov r10, r9
+    add r10, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle r10, r9
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_square_avx2.across:
+    cmp rax, rcx
     jae .Lf32_eltwise_square_avx2.tail
-    vmovups ymm2, [rax + rsi*4]
-    vmovups ymm3, [rcx + rsi*4]
+    vmovups ymm2, [r9 + rax*4]
+    vmovups ymm3, [r10 + rax*4]
 .Lf32_eltwise_square_avx2.loaded:
     # square
     vmulps ymm2, ymm2, ymm2
     vmulps ymm3, ymm3, ymm3
-    cmp rsi, r8
+    cmp rax, rcx
     jae .Lf32_eltwise_square_avx2.store_tail
-    vmovups [rax + rsi*4], ymm2
-    vmovups [rcx + rsi*4], ymm3
-    add rsi, 8
-    cmp rsi, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_square_avx2.columns
+    vmovups [rsi + rax*4], ymm2
+    vmovups [r8 + rax*4], ymm3
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_square_avx2.across
     jmp .Lf32_eltwise_square_avx2.rows_done
 .Lf32_eltwise_square_avx2.tail:
-    vmovups ymm4, ymmword ptr [rsp - 32]
-    vmaskmovps ymm2, ymm4, [rax + rsi*4]
-    vmaskmovps ymm3, ymm4, [rcx + rsi*4]
+    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm4, [r9 + rax*4]
+    vmaskmovps ymm3, ymm4, [r10 + rax*4]
     jmp .Lf32_eltwise_square_avx2.loaded
 .Lf32_eltwise_square_avx2.store_tail:
-    vmovups ymm4, ymmword ptr [rsp - 32]
-    vmaskmovps [rax + rsi*4], ymm4, ymm2
-    vmaskmovps [rcx + rsi*4], ymm4, ymm3
+    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm4, ymm2
+    vmaskmovps [r8 + rax*4], ymm4, ymm3
 .Lf32_eltwise_square_avx2.rows_done:
-    lea rax, [rcx + rdx]
-    sub r9, 2
+    mov rsi, r8
+    add rsi, qword ptr [rdi + 24]
+    mov r9, r10
+    add r9, qword ptr [rsp - 16]
+    sub rdx, 2
     jg .Lf32_eltwise_square_avx2.rows
+.Lf32_eltwise_square_avx2.done:
     vzeroupper
     ret
     .cfi_endproc
@@ -477,62 +832,107 @@ f32_eltwise_abs_avx2:
     endbr64
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_abs_avx2.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov r9, qword ptr [rdi + 16]
-    and r9, 7
-    mov rsi, r9
-    neg rsi
-    lea r8, [rip + .Lf32_eltwise_abs_avx2.constant0]
-    vmovups ymm4, [r8 + rsi*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm4
-    mov r8, qword ptr [rdi + 16]
-    sub r8, r9
-    mov r9, qword ptr [rdi + 8]
-.Lf32_eltwise_abs_avx2.rows:
-    cmp r9, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    xor esi, esi
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_abs_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 16
+    jb .Lf32_eltwise_abs_avx2.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r9, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_abs_avx2.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_abs_avx2.columns:
-    cmp rsi, r8
+.Lf32_eltwise_abs_avx2.along:
+    vmovups ymm2, [r9 + rax*4]
+    vmovups ymm3, [r9 + rax*4 + 32]
+    # abs
+    vandps ymm2, ymm2, [rip + .Lf32_eltwise_abs_avx2.constant0]
+    vandps ymm3, ymm3, [rip + .Lf32_eltwise_abs_avx2.constant0]
+    vmovups [rsi + rax*4], ymm2
+    vmovups [rsi + rax*4 + 32], ymm3
+    add rax, 16
+    cmp rax, rcx
+    jbe .Lf32_eltwise_abs_avx2.along
+    add rsi, qword ptr [rdi + 24]
+    add r9, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_abs_avx2.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_abs_avx2.done
+.Lf32_eltwise_abs_avx2.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_abs_avx2.constant1]
+    vmovups ymm4, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm4
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r9, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_abs_avx2.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov r10, r9
+    add r10, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle r10, r9
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_abs_avx2.across:
+    cmp rax, rcx
     jae .Lf32_eltwise_abs_avx2.tail
-    vmovups ymm2, [rax + rsi*4]
-    vmovups ymm3, [rcx + rsi*4]
+    vmovups ymm2, [r9 + rax*4]
+    vmovups ymm3, [r10 + rax*4]
 .Lf32_eltwise_abs_avx2.loaded:
     # abs
-    vandps ymm2, ymm2, [rip + .Lf32_eltwise_abs_avx2.constant1]
-    vandps ymm3, ymm3, [rip + .Lf32_eltwise_abs_avx2.constant1]
-    cmp rsi, r8
+    vandps ymm2, ymm2, [rip + .Lf32_eltwise_abs_avx2.constant0]
+    vandps ymm3, ymm3, [rip + .Lf32_eltwise_abs_avx2.constant0]
+    cmp rax, rcx
     jae .Lf32_eltwise_abs_avx2.store_tail
-    vmovups [rax + rsi*4], ymm2
-    vmovups [rcx + rsi*4], ymm3
-    add rsi, 8
-    cmp rsi, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_abs_avx2.columns
+    vmovups [rsi + rax*4], ymm2
+    vmovups [r8 + rax*4], ymm3
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_abs_avx2.across
     jmp .Lf32_eltwise_abs_avx2.rows_done
 .Lf32_eltwise_abs_avx2.tail:
-    vmovups ymm4, ymmword ptr [rsp - 32]
-    vmaskmovps ymm2, ymm4, [rax + rsi*4]
-    vmaskmovps ymm3, ymm4, [rcx + rsi*4]
+    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm4, [r9 + rax*4]
+    vmaskmovps ymm3, ymm4, [r10 + rax*4]
     jmp .Lf32_eltwise_abs_avx2.loaded
 .Lf32_eltwise_abs_avx2.store_tail:
-    vmovups ymm4, ymmword ptr [rsp - 32]
-    vmaskmovps [rax + rsi*4], ymm4, ymm2
-    vmaskmovps [rcx + rsi*4], ymm4, ymm3
+    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm4, ymm2
+    vmaskmovps [r8 + rax*4], ymm4, ymm3
 .Lf32_eltwise_abs_avx2.rows_done:
-    lea rax, [rcx + rdx]
-    sub r9, 2
+    mov rsi, r8
+    add rsi, qword ptr [rdi + 24]
+    mov r9, r10
+    add r9, qword ptr [rsp - 16]
+    sub rdx, 2
     jg .Lf32_eltwise_abs_avx2.rows
+.Lf32_eltwise_abs_avx2.done:
     vzeroupper
     ret
     .cfi_endproc
 .size f32_eltwise_abs_avx2, . - f32_eltwise_abs_avx2
 .section .rodata
 .p2align 6
-.Lf32_eltwise_abs_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-.Lf32_eltwise_abs_avx2.constant1: .fill 8, 4, 0x7fffffff
+.Lf32_eltwise_abs_avx2.constant1: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_eltwise_abs_avx2.constant0: .fill 8, 4, 0x7fffffff
 
 # f32_eltwise_sqrt_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
 .text
@@ -545,54 +945,99 @@ f32_eltwise_sqrt_avx2:
     endbr64
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_sqrt_avx2.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov r9, qword ptr [rdi + 16]
-    and r9, 7
-    mov rsi, r9
-    neg rsi
-    lea r8, [rip + .Lf32_eltwise_sqrt_avx2.constant0]
-    vmovups ymm4, [r8 + rsi*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm4
-    mov r8, qword ptr [rdi + 16]
-    sub r8, r9
-    mov r9, qword ptr [rdi + 8]
-.Lf32_eltwise_sqrt_avx2.rows:
-    cmp r9, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    xor esi, esi
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_sqrt_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 16
+    jb .Lf32_eltwise_sqrt_avx2.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r9, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_sqrt_avx2.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_sqrt_avx2.columns:
-    cmp rsi, r8
+.Lf32_eltwise_sqrt_avx2.along:
+    vmovups ymm2, [r9 + rax*4]
+    vmovups ymm3, [r9 + rax*4 + 32]
+    # sqrt
+    vsqrtps ymm2, ymm2
+    vsqrtps ymm3, ymm3
+    vmovups [rsi + rax*4], ymm2
+    vmovups [rsi + rax*4 + 32], ymm3
+    add rax, 16
+    cmp rax, rcx
+    jbe .Lf32_eltwise_sqrt_avx2.along
+    add rsi, qword ptr [rdi + 24]
+    add r9, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_sqrt_avx2.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_sqrt_avx2.done
+.Lf32_eltwise_sqrt_avx2.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_sqrt_avx2.constant0]
+    vmovups ymm4, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm4
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r9, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_sqrt_avx2.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov r10, r9
+    add r10, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle r10, r9
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_sqrt_avx2.across:
+    cmp rax, rcx
     jae .Lf32_eltwise_sqrt_avx2.tail
-    vmovups ymm2, [rax + rsi*4]
-    vmovups ymm3, [rcx + rsi*4]
+    vmovups ymm2, [r9 + rax*4]
+    vmovups ymm3, [r10 + rax*4]
 .Lf32_eltwise_sqrt_avx2.loaded:
     # sqrt
     vsqrtps ymm2, ymm2
     vsqrtps ymm3, ymm3
-    cmp rsi, r8
+    cmp rax, rcx
     jae .Lf32_eltwise_sqrt_avx2.store_tail
-    vmovups [rax + rsi*4], ymm2
-    vmovups [rcx + rsi*4], ymm3
-    add rsi, 8
-    cmp rsi, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_sqrt_avx2.columns
+    vmovups [rsi + rax*4], ymm2
+    vmovups [r8 + rax*4], ymm3
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_sqrt_avx2.across
     jmp .Lf32_eltwise_sqrt_avx2.rows_done
 .Lf32_eltwise_sqrt_avx2.tail:
-    vmovups ymm4, ymmword ptr [rsp - 32]
-    vmaskmovps ymm2, ymm4, [rax + rsi*4]
-    vmaskmovps ymm3, ymm4, [rcx + rsi*4]
+    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm4, [r9 + rax*4]
+    vmaskmovps ymm3, ymm4, [r10 + rax*4]
     jmp .Lf32_eltwise_sqrt_avx2.loaded
 .Lf32_eltwise_sqrt_avx2.store_tail:
-    vmovups ymm4, ymmword ptr [rsp - 32]
-    vmaskmovps [rax + rsi*4], ymm4, ymm2
-    vmaskmovps [rcx + rsi*4], ymm4, ymm3
+    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm4, ymm2
+    vmaskmovps [r8 + rax*4], ymm4, ymm3
 .Lf32_eltwise_sqrt_avx2.rows_done:
-    lea rax, [rcx + rdx]
-    sub r9, 2
+    mov rsi, r8
+    add rsi, qword ptr [rdi + 24]
+    mov r9, r10
+    add r9, qword ptr [rsp - 16]
+    sub rdx, 2
     jg .Lf32_eltwise_sqrt_avx2.rows
+.Lf32_eltwise_sqrt_avx2.done:
     vzeroupper
     ret
     .cfi_endproc
@@ -610,72 +1055,137 @@ f32_eltwise_sqrt_avx2:
 f32_eltwise_linear_avx2:
     .cfi_startproc
     endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_linear_avx2.has_source
     mov rax, qword ptr [rdi]
-    mov r8, qword ptr [rdi + 24]
-    mov r11, qword ptr [rdi + 16]
-    and r11, 7
-    mov r9, r11
-    neg r9
-    lea r10, [rip + .Lf32_eltwise_linear_avx2.constant0]
-    vmovups ymm6, [r10 + r9*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm6
-    mov r10, qword ptr [rdi + 16]
-    sub r10, r11
-    mov r11, qword ptr [rdi + 8]
-.Lf32_eltwise_linear_avx2.rows:
-    cmp r11, 1
-    lea rcx, [rax + r8]
-    cmovle rcx, rax
-    cmp r11, 2
-    lea rdx, [rcx + r8]
-    cmovle rdx, rcx
-    cmp r11, 3
-    lea rsi, [rdx + r8]
-    cmovle rsi, rdx
-    xor r9d, r9d
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_linear_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 32
+    jb .Lf32_eltwise_linear_avx2.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_linear_avx2.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_linear_avx2.columns:
-    cmp r9, r10
+.Lf32_eltwise_linear_avx2.along:
+    vmovups ymm2, [r11 + rax*4]
+    vmovups ymm3, [r11 + rax*4 + 32]
+    vmovups ymm4, [r11 + rax*4 + 64]
+    vmovups ymm5, [r11 + rax*4 + 96]
+    # linear
+    vfmadd213ps ymm2, ymm0, ymm1
+    vfmadd213ps ymm3, ymm0, ymm1
+    vfmadd213ps ymm4, ymm0, ymm1
+    vfmadd213ps ymm5, ymm0, ymm1
+    vmovups [rsi + rax*4], ymm2
+    vmovups [rsi + rax*4 + 32], ymm3
+    vmovups [rsi + rax*4 + 64], ymm4
+    vmovups [rsi + rax*4 + 96], ymm5
+    add rax, 32
+    cmp rax, rcx
+    jbe .Lf32_eltwise_linear_avx2.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_linear_avx2.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_linear_avx2.done
+.Lf32_eltwise_linear_avx2.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_linear_avx2.constant0]
+    vmovups ymm6, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm6
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_linear_avx2.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_linear_avx2.across:
+    cmp rax, rcx
     jae .Lf32_eltwise_linear_avx2.tail
-    vmovups ymm2, [rax + r9*4]
-    vmovups ymm3, [rcx + r9*4]
-    vmovups ymm4, [rdx + r9*4]
-    vmovups ymm5, [rsi + r9*4]
+    vmovups ymm2, [r11 + rax*4]
+    vmovups ymm3, [rbx + rax*4]
+    vmovups ymm4, [rbp + rax*4]
+    vmovups ymm5, [r12 + rax*4]
 .Lf32_eltwise_linear_avx2.loaded:
     # linear
     vfmadd213ps ymm2, ymm0, ymm1
     vfmadd213ps ymm3, ymm0, ymm1
     vfmadd213ps ymm4, ymm0, ymm1
     vfmadd213ps ymm5, ymm0, ymm1
-    cmp r9, r10
+    cmp rax, rcx
     jae .Lf32_eltwise_linear_avx2.store_tail
-    vmovups [rax + r9*4], ymm2
-    vmovups [rcx + r9*4], ymm3
-    vmovups [rdx + r9*4], ymm4
-    vmovups [rsi + r9*4], ymm5
-    add r9, 8
-    cmp r9, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_linear_avx2.columns
+    vmovups [rsi + rax*4], ymm2
+    vmovups [r8 + rax*4], ymm3
+    vmovups [r9 + rax*4], ymm4
+    vmovups [r10 + rax*4], ymm5
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_linear_avx2.across
     jmp .Lf32_eltwise_linear_avx2.rows_done
 .Lf32_eltwise_linear_avx2.tail:
-    vmovups ymm6, ymmword ptr [rsp - 32]
-    vmaskmovps ymm2, ymm6, [rax + r9*4]
-    vmaskmovps ymm3, ymm6, [rcx + r9*4]
-    vmaskmovps ymm4, ymm6, [rdx + r9*4]
-    vmaskmovps ymm5, ymm6, [rsi + r9*4]
+    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm6, [r11 + rax*4]
+    vmaskmovps ymm3, ymm6, [rbx + rax*4]
+    vmaskmovps ymm4, ymm6, [rbp + rax*4]
+    vmaskmovps ymm5, ymm6, [r12 + rax*4]
     jmp .Lf32_eltwise_linear_avx2.loaded
 .Lf32_eltwise_linear_avx2.store_tail:
-    vmovups ymm6, ymmword ptr [rsp - 32]
-    vmaskmovps [rax + r9*4], ymm6, ymm2
-    vmaskmovps [rcx + r9*4], ymm6, ymm3
-    vmaskmovps [rdx + r9*4], ymm6, ymm4
-    vmaskmovps [rsi + r9*4], ymm6, ymm5
+    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm6, ymm2
+    vmaskmovps [r8 + rax*4], ymm6, ymm3
+    vmaskmovps [r9 + rax*4], ymm6, ymm4
+    vmaskmovps [r10 + rax*4], ymm6, ymm5
 .Lf32_eltwise_linear_avx2.rows_done:
-    lea rax, [rsi + r8]
-    sub r11, 4
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
     jg .Lf32_eltwise_linear_avx2.rows
+.Lf32_eltwise_linear_avx2.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc
@@ -695,64 +1205,64 @@ f32_eltwise_soft_relu_avx2:
     endbr64
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_soft_relu_avx2.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov r9, qword ptr [rdi + 16]
-    and r9, 7
-    mov rsi, r9
-    neg rsi
-    lea r8, [rip + .Lf32_eltwise_soft_relu_avx2.constant0]
-    vmovups ymm4, [r8 + rsi*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm4
-    mov r8, qword ptr [rdi + 16]
-    sub r8, r9
-    mov r9, qword ptr [rdi + 8]
-.Lf32_eltwise_soft_relu_avx2.rows:
-    cmp r9, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    xor esi, esi
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_soft_relu_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 16
+    jb .Lf32_eltwise_soft_relu_avx2.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r9, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_soft_relu_avx2.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_soft_relu_avx2.columns:
-    cmp rsi, r8
-    jae .Lf32_eltwise_soft_relu_avx2.tail
-    vmovups ymm2, [rax + rsi*4]
-    vmovups ymm3, [rcx + rsi*4]
-.Lf32_eltwise_soft_relu_avx2.loaded:
+.Lf32_eltwise_soft_relu_avx2.along:
+    vmovups ymm2, [r9 + rax*4]
+    vmovups ymm3, [r9 + rax*4 + 32]
     # soft_relu
-    vorps ymm10, ymm0, [rip + .Lf32_eltwise_soft_relu_avx2.constant1]
-    vandps ymm6, ymm2, [rip + .Lf32_eltwise_soft_relu_avx2.constant2]
-    vandps ymm7, ymm3, [rip + .Lf32_eltwise_soft_relu_avx2.constant2]
+    vorps ymm10, ymm0, [rip + .Lf32_eltwise_soft_relu_avx2.constant0]
+    vandps ymm6, ymm2, [rip + .Lf32_eltwise_soft_relu_avx2.constant1]
+    vandps ymm7, ymm3, [rip + .Lf32_eltwise_soft_relu_avx2.constant1]
     vmulps ymm4, ymm6, ymm10
     vmulps ymm5, ymm7, ymm10
     vmovaps ymm8, ymm4
     vmovaps ymm9, ymm5
     vfmsub231ps ymm8, ymm6, ymm10
     vfmsub231ps ymm9, ymm7, ymm10
-    vbroadcastss ymm11, [rip + .Lf32_eltwise_soft_relu_avx2.constant3]
+    vbroadcastss ymm11, [rip + .Lf32_eltwise_soft_relu_avx2.constant2]
     vmaxps ymm4, ymm11, ymm4
     vmaxps ymm5, ymm11, ymm5
-    vbroadcastss ymm11, [rip + .Lf32_eltwise_soft_relu_avx2.constant4]
+    vbroadcastss ymm11, [rip + .Lf32_eltwise_soft_relu_avx2.constant3]
     vminps ymm4, ymm11, ymm4
     vminps ymm5, ymm11, ymm5
-    vmaxps ymm8, ymm8, [rip + .Lf32_eltwise_soft_relu_avx2.constant5]
-    vmaxps ymm9, ymm9, [rip + .Lf32_eltwise_soft_relu_avx2.constant5]
-    vminps ymm8, ymm8, [rip + .Lf32_eltwise_soft_relu_avx2.constant6]
-    vminps ymm9, ymm9, [rip + .Lf32_eltwise_soft_relu_avx2.constant6]
-    vbroadcastss ymm6, [rip + .Lf32_eltwise_soft_relu_avx2.constant7]
+    vmaxps ymm8, ymm8, [rip + .Lf32_eltwise_soft_relu_avx2.constant4]
+    vmaxps ymm9, ymm9, [rip + .Lf32_eltwise_soft_relu_avx2.constant4]
+    vminps ymm8, ymm8, [rip + .Lf32_eltwise_soft_relu_avx2.constant5]
+    vminps ymm9, ymm9, [rip + .Lf32_eltwise_soft_relu_avx2.constant5]
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_soft_relu_avx2.constant6]
     vmovaps ymm7, ymm6
-    vfmadd231ps ymm6, ymm4, [rip + .Lf32_eltwise_soft_relu_avx2.constant8]
-    vfmadd231ps ymm7, ymm5, [rip + .Lf32_eltwise_soft_relu_avx2.constant8]
-    vsubps ymm11, ymm6, [rip + .Lf32_eltwise_soft_relu_avx2.constant9]
-    vsubps ymm12, ymm7, [rip + .Lf32_eltwise_soft_relu_avx2.constant9]
+    vfmadd231ps ymm6, ymm4, [rip + .Lf32_eltwise_soft_relu_avx2.constant7]
+    vfmadd231ps ymm7, ymm5, [rip + .Lf32_eltwise_soft_relu_avx2.constant7]
+    vsubps ymm11, ymm6, [rip + .Lf32_eltwise_soft_relu_avx2.constant8]
+    vsubps ymm12, ymm7, [rip + .Lf32_eltwise_soft_relu_avx2.constant8]
+    vfnmadd231ps ymm4, ymm11, [rip + .Lf32_eltwise_soft_relu_avx2.constant9]
+    vfnmadd231ps ymm5, ymm12, [rip + .Lf32_eltwise_soft_relu_avx2.constant9]
     vfnmadd231ps ymm4, ymm11, [rip + .Lf32_eltwise_soft_relu_avx2.constant10]
     vfnmadd231ps ymm5, ymm12, [rip + .Lf32_eltwise_soft_relu_avx2.constant10]
-    vfnmadd231ps ymm4, ymm11, [rip + .Lf32_eltwise_soft_relu_avx2.constant11]
-    vfnmadd231ps ymm5, ymm12, [rip + .Lf32_eltwise_soft_relu_avx2.constant11]
     vaddps ymm4, ymm4, ymm8
     vaddps ymm5, ymm5, ymm9
-    vbroadcastss ymm11, [rip + .Lf32_eltwise_soft_relu_avx2.constant12]
+    vbroadcastss ymm11, [rip + .Lf32_eltwise_soft_relu_avx2.constant11]
     vmovaps ymm12, ymm11
+    vfmadd213ps ymm11, ymm4, [rip + .Lf32_eltwise_soft_relu_avx2.constant12]
+    vfmadd213ps ymm12, ymm5, [rip + .Lf32_eltwise_soft_relu_avx2.constant12]
     vfmadd213ps ymm11, ymm4, [rip + .Lf32_eltwise_soft_relu_avx2.constant13]
     vfmadd213ps ymm12, ymm5, [rip + .Lf32_eltwise_soft_relu_avx2.constant13]
     vfmadd213ps ymm11, ymm4, [rip + .Lf32_eltwise_soft_relu_avx2.constant14]
@@ -761,10 +1271,8 @@ f32_eltwise_soft_relu_avx2:
     vfmadd213ps ymm12, ymm5, [rip + .Lf32_eltwise_soft_relu_avx2.constant15]
     vfmadd213ps ymm11, ymm4, [rip + .Lf32_eltwise_soft_relu_avx2.constant16]
     vfmadd213ps ymm12, ymm5, [rip + .Lf32_eltwise_soft_relu_avx2.constant16]
-    vfmadd213ps ymm11, ymm4, [rip + .Lf32_eltwise_soft_relu_avx2.constant17]
-    vfmadd213ps ymm12, ymm5, [rip + .Lf32_eltwise_soft_relu_avx2.constant17]
-    vfmadd213ps ymm4, ymm11, [rip + .Lf32_eltwise_soft_relu_avx2.constant17]
-    vfmadd213ps ymm5, ymm12, [rip + .Lf32_eltwise_soft_relu_avx2.constant17]
+    vfmadd213ps ymm4, ymm11, [rip + .Lf32_eltwise_soft_relu_avx2.constant16]
+    vfmadd213ps ymm5, ymm12, [rip + .Lf32_eltwise_soft_relu_avx2.constant16]
     vpsrld ymm8, ymm6, 1
     vpsrld ymm9, ymm7, 1
     vpsubd ymm6, ymm6, ymm8
@@ -777,8 +1285,10 @@ f32_eltwise_soft_relu_avx2:
     vmulps ymm11, ymm5, ymm9
     vmulps ymm10, ymm10, ymm6
     vmulps ymm11, ymm11, ymm7
-    vbroadcastss ymm12, [rip + .Lf32_eltwise_soft_relu_avx2.constant18]
+    vbroadcastss ymm12, [rip + .Lf32_eltwise_soft_relu_avx2.constant17]
     vmovaps ymm13, ymm12
+    vfmadd213ps ymm12, ymm10, [rip + .Lf32_eltwise_soft_relu_avx2.constant18]
+    vfmadd213ps ymm13, ymm11, [rip + .Lf32_eltwise_soft_relu_avx2.constant18]
     vfmadd213ps ymm12, ymm10, [rip + .Lf32_eltwise_soft_relu_avx2.constant19]
     vfmadd213ps ymm13, ymm11, [rip + .Lf32_eltwise_soft_relu_avx2.constant19]
     vfmadd213ps ymm12, ymm10, [rip + .Lf32_eltwise_soft_relu_avx2.constant20]
@@ -793,10 +1303,8 @@ f32_eltwise_soft_relu_avx2:
     vfmadd213ps ymm13, ymm11, [rip + .Lf32_eltwise_soft_relu_avx2.constant24]
     vfmadd213ps ymm12, ymm10, [rip + .Lf32_eltwise_soft_relu_avx2.constant25]
     vfmadd213ps ymm13, ymm11, [rip + .Lf32_eltwise_soft_relu_avx2.constant25]
-    vfmadd213ps ymm12, ymm10, [rip + .Lf32_eltwise_soft_relu_avx2.constant26]
-    vfmadd213ps ymm13, ymm11, [rip + .Lf32_eltwise_soft_relu_avx2.constant26]
-    vfmadd213ps ymm12, ymm10, [rip + .Lf32_eltwise_soft_relu_avx2.constant17]
-    vfmadd213ps ymm13, ymm11, [rip + .Lf32_eltwise_soft_relu_avx2.constant17]
+    vfmadd213ps ymm12, ymm10, [rip + .Lf32_eltwise_soft_relu_avx2.constant16]
+    vfmadd213ps ymm13, ymm11, [rip + .Lf32_eltwise_soft_relu_avx2.constant16]
     vmulps ymm4, ymm4, ymm12
     vmulps ymm5, ymm5, ymm13
     vdivps ymm4, ymm4, ymm0
@@ -807,67 +1315,205 @@ f32_eltwise_soft_relu_avx2:
     vmulps ymm5, ymm5, ymm7
     vmulps ymm6, ymm2, ymm0
     vmulps ymm7, ymm3, ymm0
-    vcmpps ymm8, ymm6, [rip + .Lf32_eltwise_soft_relu_avx2.constant27], 18
-    vblendvps ymm2, ymm2, [rip + .Lf32_eltwise_soft_relu_avx2.constant27], ymm8
-    vcmpps ymm8, ymm7, [rip + .Lf32_eltwise_soft_relu_avx2.constant27], 18
-    vblendvps ymm3, ymm3, [rip + .Lf32_eltwise_soft_relu_avx2.constant27], ymm8
+    vcmpps ymm8, ymm6, [rip + .Lf32_eltwise_soft_relu_avx2.constant26], 18
+    vblendvps ymm2, ymm2, [rip + .Lf32_eltwise_soft_relu_avx2.constant26], ymm8
+    vcmpps ymm8, ymm7, [rip + .Lf32_eltwise_soft_relu_avx2.constant26], 18
+    vblendvps ymm3, ymm3, [rip + .Lf32_eltwise_soft_relu_avx2.constant26], ymm8
     vaddps ymm2, ymm2, ymm4
     vaddps ymm3, ymm3, ymm5
-    cmp rsi, r8
+    vmovups [rsi + rax*4], ymm2
+    vmovups [rsi + rax*4 + 32], ymm3
+    add rax, 16
+    cmp rax, rcx
+    jbe .Lf32_eltwise_soft_relu_avx2.along
+    add rsi, qword ptr [rdi + 24]
+    add r9, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_soft_relu_avx2.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_soft_relu_avx2.done
+.Lf32_eltwise_soft_relu_avx2.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_soft_relu_avx2.constant27]
+    vmovups ymm4, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm4
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r9, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_soft_relu_avx2.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov r10, r9
+    add r10, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle r10, r9
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_soft_relu_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_soft_relu_avx2.tail
+    vmovups ymm2, [r9 + rax*4]
+    vmovups ymm3, [r10 + rax*4]
+.Lf32_eltwise_soft_relu_avx2.loaded:
+    # soft_relu
+    vorps ymm10, ymm0, [rip + .Lf32_eltwise_soft_relu_avx2.constant0]
+    vandps ymm6, ymm2, [rip + .Lf32_eltwise_soft_relu_avx2.constant1]
+    vandps ymm7, ymm3, [rip + .Lf32_eltwise_soft_relu_avx2.constant1]
+    vmulps ymm4, ymm6, ymm10
+    vmulps ymm5, ymm7, ymm10
+    vmovaps ymm8, ymm4
+    vmovaps ymm9, ymm5
+    vfmsub231ps ymm8, ymm6, ymm10
+    vfmsub231ps ymm9, ymm7, ymm10
+    vbroadcastss ymm11, [rip + .Lf32_eltwise_soft_relu_avx2.constant2]
+    vmaxps ymm4, ymm11, ymm4
+    vmaxps ymm5, ymm11, ymm5
+    vbroadcastss ymm11, [rip + .Lf32_eltwise_soft_relu_avx2.constant3]
+    vminps ymm4, ymm11, ymm4
+    vminps ymm5, ymm11, ymm5
+    vmaxps ymm8, ymm8, [rip + .Lf32_eltwise_soft_relu_avx2.constant4]
+    vmaxps ymm9, ymm9, [rip + .Lf32_eltwise_soft_relu_avx2.constant4]
+    vminps ymm8, ymm8, [rip + .Lf32_eltwise_soft_relu_avx2.constant5]
+    vminps ymm9, ymm9, [rip + .Lf32_eltwise_soft_relu_avx2.constant5]
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_soft_relu_avx2.constant6]
+    vmovaps ymm7, ymm6
+    vfmadd231ps ymm6, ymm4, [rip + .Lf32_eltwise_soft_relu_avx2.constant7]
+    vfmadd231ps ymm7, ymm5, [rip + .Lf32_eltwise_soft_relu_avx2.constant7]
+    vsubps ymm11, ymm6, [rip + .Lf32_eltwise_soft_relu_avx2.constant8]
+    vsubps ymm12, ymm7, [rip + .Lf32_eltwise_soft_relu_avx2.constant8]
+    vfnmadd231ps ymm4, ymm11, [rip + .Lf32_eltwise_soft_relu_avx2.constant9]
+    vfnmadd231ps ymm5, ymm12, [rip + .Lf32_eltwise_soft_relu_avx2.constant9]
+    vfnmadd231ps ymm4, ymm11, [rip + .Lf32_eltwise_soft_relu_avx2.constant10]
+    vfnmadd231ps ymm5, ymm12, [rip + .Lf32_eltwise_soft_relu_avx2.constant10]
+    vaddps ymm4, ymm4, ymm8
+    vaddps ymm5, ymm5, ymm9
+    vbroadcastss ymm11, [rip + .Lf32_eltwise_soft_relu_avx2.constant11]
+    vmovaps ymm12, ymm11
+    vfmadd213ps ymm11, ymm4, [rip + .Lf32_eltwise_soft_relu_avx2.constant12]
+    vfmadd213ps ymm12, ymm5, [rip + .Lf32_eltwise_soft_relu_avx2.constant12]
+    vfmadd213ps ymm11, ymm4, [rip + .Lf32_eltwise_soft_relu_avx2.constant13]
+    vfmadd213ps ymm12, ymm5, [rip + .Lf32_eltwise_soft_relu_avx2.constant13]
+    vfmadd213ps ymm11, ymm4, [rip + .Lf32_eltwise_soft_relu_avx2.constant14]
+    vfmadd213ps ymm12, ymm5, [rip + .Lf32_eltwise_soft_relu_avx2.constant14]
+    vfmadd213ps ymm11, ymm4, [rip + .Lf32_eltwise_soft_relu_avx2.constant15]
+    vfmadd213ps ymm12, ymm5, [rip + .Lf32_eltwise_soft_relu_avx2.constant15]
+    vfmadd213ps ymm11, ymm4, [rip + .Lf32_eltwise_soft_relu_avx2.constant16]
+    vfmadd213ps ymm12, ymm5, [rip + .Lf32_eltwise_soft_relu_avx2.constant16]
+    vfmadd213ps ymm4, ymm11, [rip + .Lf32_eltwise_soft_relu_avx2.constant16]
+    vfmadd213ps ymm5, ymm12, [rip + .Lf32_eltwise_soft_relu_avx2.constant16]
+    vpsrld ymm8, ymm6, 1
+    vpsrld ymm9, ymm7, 1
+    vpsubd ymm6, ymm6, ymm8
+    vpsubd ymm7, ymm7, ymm9
+    vpslld ymm8, ymm8, 23
+    vpslld ymm9, ymm9, 23
+    vpslld ymm6, ymm6, 23
+    vpslld ymm7, ymm7, 23
+    vmulps ymm10, ymm4, ymm8
+    vmulps ymm11, ymm5, ymm9
+    vmulps ymm10, ymm10, ymm6
+    vmulps ymm11, ymm11, ymm7
+    vbroadcastss ymm12, [rip + .Lf32_eltwise_soft_relu_avx2.constant17]
+    vmovaps ymm13, ymm12
+    vfmadd213ps ymm12, ymm10, [rip + .Lf32_eltwise_soft_relu_avx2.constant18]
+    vfmadd213ps ymm13, ymm11, [rip + .Lf32_eltwise_soft_relu_avx2.constant18]
+    vfmadd213ps ymm12, ymm10, [rip + .Lf32_eltwise_soft_relu_avx2.constant19]
+    vfmadd213ps ymm13, ymm11, [rip + .Lf32_eltwise_soft_relu_avx2.constant19]
+    vfmadd213ps ymm12, ymm10, [rip + .Lf32_eltwise_soft_relu_avx2.constant20]
+    vfmadd213ps ymm13, ymm11, [rip + .Lf32_eltwise_soft_relu_avx2.constant20]
+    vfmadd213ps ymm12, ymm10, [rip + .Lf32_eltwise_soft_relu_avx2.constant21]
+    vfmadd213ps ymm13, ymm11, [rip + .Lf32_eltwise_soft_relu_avx2.constant21]
+    vfmadd213ps ymm12, ymm10, [rip + .Lf32_eltwise_soft_relu_avx2.constant22]
+    vfmadd213ps ymm13, ymm11, [rip + .Lf32_eltwise_soft_relu_avx2.constant22]
+    vfmadd213ps ymm12, ymm10, [rip + .Lf32_eltwise_soft_relu_avx2.constant23]
+    vfmadd213ps ymm13, ymm11, [rip + .Lf32_eltwise_soft_relu_avx2.constant23]
+    vfmadd213ps ymm12, ymm10, [rip + .Lf32_eltwise_soft_relu_avx2.constant24]
+    vfmadd213ps ymm13, ymm11, [rip + .Lf32_eltwise_soft_relu_avx2.constant24]
+    vfmadd213ps ymm12, ymm10, [rip + .Lf32_eltwise_soft_relu_avx2.constant25]
+    vfmadd213ps ymm13, ymm11, [rip + .Lf32_eltwise_soft_relu_avx2.constant25]
+    vfmadd213ps ymm12, ymm10, [rip + .Lf32_eltwise_soft_relu_avx2.constant16]
+    vfmadd213ps ymm13, ymm11, [rip + .Lf32_eltwise_soft_relu_avx2.constant16]
+    vmulps ymm4, ymm4, ymm12
+    vmulps ymm5, ymm5, ymm13
+    vdivps ymm4, ymm4, ymm0
+    vdivps ymm5, ymm5, ymm0
+    vmulps ymm4, ymm4, ymm8
+    vmulps ymm5, ymm5, ymm9
+    vmulps ymm4, ymm4, ymm6
+    vmulps ymm5, ymm5, ymm7
+    vmulps ymm6, ymm2, ymm0
+    vmulps ymm7, ymm3, ymm0
+    vcmpps ymm8, ymm6, [rip + .Lf32_eltwise_soft_relu_avx2.constant26], 18
+    vblendvps ymm2, ymm2, [rip + .Lf32_eltwise_soft_relu_avx2.constant26], ymm8
+    vcmpps ymm8, ymm7, [rip + .Lf32_eltwise_soft_relu_avx2.constant26], 18
+    vblendvps ymm3, ymm3, [rip + .Lf32_eltwise_soft_relu_avx2.constant26], ymm8
+    vaddps ymm2, ymm2, ymm4
+    vaddps ymm3, ymm3, ymm5
+    cmp rax, rcx
     jae .Lf32_eltwise_soft_relu_avx2.store_tail
-    vmovups [rax + rsi*4], ymm2
-    vmovups [rcx + rsi*4], ymm3
-    add rsi, 8
-    cmp rsi, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_soft_relu_avx2.columns
+    vmovups [rsi + rax*4], ymm2
+    vmovups [r8 + rax*4], ymm3
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_soft_relu_avx2.across
     jmp .Lf32_eltwise_soft_relu_avx2.rows_done
 .Lf32_eltwise_soft_relu_avx2.tail:
-    vmovups ymm4, ymmword ptr [rsp - 32]
-    vmaskmovps ymm2, ymm4, [rax + rsi*4]
-    vmaskmovps ymm3, ymm4, [rcx + rsi*4]
+    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm4, [r9 + rax*4]
+    vmaskmovps ymm3, ymm4, [r10 + rax*4]
     jmp .Lf32_eltwise_soft_relu_avx2.loaded
 .Lf32_eltwise_soft_relu_avx2.store_tail:
-    vmovups ymm4, ymmword ptr [rsp - 32]
-    vmaskmovps [rax + rsi*4], ymm4, ymm2
-    vmaskmovps [rcx + rsi*4], ymm4, ymm3
+    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm4, ymm2
+    vmaskmovps [r8 + rax*4], ymm4, ymm3
 .Lf32_eltwise_soft_relu_avx2.rows_done:
-    lea rax, [rcx + rdx]
-    sub r9, 2
+    mov rsi, r8
+    add rsi, qword ptr [rdi + 24]
+    mov r9, r10
+    add r9, qword ptr [rsp - 16]
+    sub rdx, 2
     jg .Lf32_eltwise_soft_relu_avx2.rows
+.Lf32_eltwise_soft_relu_avx2.done:
     vzeroupper
     ret
     .cfi_endproc
 .size f32_eltwise_soft_relu_avx2, . - f32_eltwise_soft_relu_avx2
 .section .rodata
 .p2align 6
-.Lf32_eltwise_soft_relu_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-.Lf32_eltwise_soft_relu_avx2.constant1: .fill 8, 4, 0x80000000
-.Lf32_eltwise_soft_relu_avx2.constant2: .fill 8, 4, 0x7fffffff
-.Lf32_eltwise_soft_relu_avx2.constant5: .fill 8, 4, 0xb8d1b717
-.Lf32_eltwise_soft_relu_avx2.constant6: .fill 8, 4, 0x38d1b717
-.Lf32_eltwise_soft_relu_avx2.constant8: .fill 8, 4, 0x3fb8aa3b
-.Lf32_eltwise_soft_relu_avx2.constant9: .fill 8, 4, 0x4b4000fe
-.Lf32_eltwise_soft_relu_avx2.constant10: .fill 8, 4, 0x3f317200
-.Lf32_eltwise_soft_relu_avx2.constant11: .fill 8, 4, 0x35bfbe8e
-.Lf32_eltwise_soft_relu_avx2.constant13: .fill 8, 4, 0x3c0904cb
-.Lf32_eltwise_soft_relu_avx2.constant14: .fill 8, 4, 0x3d2aaac4
-.Lf32_eltwise_soft_relu_avx2.constant15: .fill 8, 4, 0x3e2aaa70
-.Lf32_eltwise_soft_relu_avx2.constant16: .fill 8, 4, 0x3f000000
-.Lf32_eltwise_soft_relu_avx2.constant17: .fill 8, 4, 0x3f800000
-.Lf32_eltwise_soft_relu_avx2.constant19: .fill 8, 4, 0x3ca48be7
-.Lf32_eltwise_soft_relu_avx2.constant20: .fill 8, 4, 0xbd6b5846
-.Lf32_eltwise_soft_relu_avx2.constant21: .fill 8, 4, 0x3dda5704
-.Lf32_eltwise_soft_relu_avx2.constant22: .fill 8, 4, 0xbe1d21af
-.Lf32_eltwise_soft_relu_avx2.constant23: .fill 8, 4, 0x3e49a5aa
-.Lf32_eltwise_soft_relu_avx2.constant24: .fill 8, 4, 0xbe7f91f3
-.Lf32_eltwise_soft_relu_avx2.constant25: .fill 8, 4, 0x3eaaa6e8
-.Lf32_eltwise_soft_relu_avx2.constant26: .fill 8, 4, 0xbeffffe9
-.Lf32_eltwise_soft_relu_avx2.constant27: .fill 8, 4, 0x00000000
-.Lf32_eltwise_soft_relu_avx2.constant3: .fill 1, 4, 0xc32e0000
-.Lf32_eltwise_soft_relu_avx2.constant4: .fill 1, 4, 0x41a00000
-.Lf32_eltwise_soft_relu_avx2.constant7: .fill 1, 4, 0x4b4000fe
-.Lf32_eltwise_soft_relu_avx2.constant12: .fill 1, 4, 0x3ab64435
-.Lf32_eltwise_soft_relu_avx2.constant18: .fill 1, 4, 0xbb57a4e7
+.Lf32_eltwise_soft_relu_avx2.constant27: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_eltwise_soft_relu_avx2.constant0: .fill 8, 4, 0x80000000
+.Lf32_eltwise_soft_relu_avx2.constant1: .fill 8, 4, 0x7fffffff
+.Lf32_eltwise_soft_relu_avx2.constant4: .fill 8, 4, 0xb8d1b717
+.Lf32_eltwise_soft_relu_avx2.constant5: .fill 8, 4, 0x38d1b717
+.Lf32_eltwise_soft_relu_avx2.constant7: .fill 8, 4, 0x3fb8aa3b
+.Lf32_eltwise_soft_relu_avx2.constant8: .fill 8, 4, 0x4b4000fe
+.Lf32_eltwise_soft_relu_avx2.constant9: .fill 8, 4, 0x3f317200
+.Lf32_eltwise_soft_relu_avx2.constant10: .fill 8, 4, 0x35bfbe8e
+.Lf32_eltwise_soft_relu_avx2.constant12: .fill 8, 4, 0x3c0904cb
+.Lf32_eltwise_soft_relu_avx2.constant13: .fill 8, 4, 0x3d2aaac4
+.Lf32_eltwise_soft_relu_avx2.constant14: .fill 8, 4, 0x3e2aaa70
+.Lf32_eltwise_soft_relu_avx2.constant15: .fill 8, 4, 0x3f000000
+.Lf32_eltwise_soft_relu_avx2.constant16: .fill 8, 4, 0x3f800000
+.Lf32_eltwise_soft_relu_avx2.constant18: .fill 8, 4, 0x3ca48be7
+.Lf32_eltwise_soft_relu_avx2.constant19: .fill 8, 4, 0xbd6b5846
+.Lf32_eltwise_soft_relu_avx2.constant20: .fill 8, 4, 0x3dda5704
+.Lf32_eltwise_soft_relu_avx2.constant21: .fill 8, 4, 0xbe1d21af
+.Lf32_eltwise_soft_relu_avx2.constant22: .fill 8, 4, 0x3e49a5aa
+.Lf32_eltwise_soft_relu_avx2.constant23: .fill 8, 4, 0xbe7f91f3
+.Lf32_eltwise_soft_relu_avx2.constant24: .fill 8, 4, 0x3eaaa6e8
+.Lf32_eltwise_soft_relu_avx2.constant25: .fill 8, 4, 0xbeffffe9
+.Lf32_eltwise_soft_relu_avx2.constant26: .fill 8, 4, 0x00000000
+.Lf32_eltwise_soft_relu_avx2.constant2: .fill 1, 4, 0xc32e0000
+.Lf32_eltwise_soft_relu_avx2.constant3: .fill 1, 4, 0x41a00000
+.Lf32_eltwise_soft_relu_avx2.constant6: .fill 1, 4, 0x4b4000fe
+.Lf32_eltwise_soft_relu_avx2.constant11: .fill 1, 4, 0x3ab64435
+.Lf32_eltwise_soft_relu_avx2.constant17: .fill 1, 4, 0xbb57a4e7
 
 # f32_eltwise_hardsigmoid_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
 .text
@@ -878,91 +1524,166 @@ f32_eltwise_soft_relu_avx2:
 f32_eltwise_hardsigmoid_avx2:
     .cfi_startproc
     endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_hardsigmoid_avx2.has_source
     mov rax, qword ptr [rdi]
-    mov r8, qword ptr [rdi + 24]
-    mov r11, qword ptr [rdi + 16]
-    and r11, 7
-    mov r9, r11
-    neg r9
-    lea r10, [rip + .Lf32_eltwise_hardsigmoid_avx2.constant0]
-    vmovups ymm6, [r10 + r9*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm6
-    mov r10, qword ptr [rdi + 16]
-    sub r10, r11
-    mov r11, qword ptr [rdi + 8]
-.Lf32_eltwise_hardsigmoid_avx2.rows:
-    cmp r11, 1
-    lea rcx, [rax + r8]
-    cmovle rcx, rax
-    cmp r11, 2
-    lea rdx, [rcx + r8]
-    cmovle rdx, rcx
-    cmp r11, 3
-    lea rsi, [rdx + r8]
-    cmovle rsi, rdx
-    xor r9d, r9d
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_hardsigmoid_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 32
+    jb .Lf32_eltwise_hardsigmoid_avx2.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_hardsigmoid_avx2.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_hardsigmoid_avx2.columns:
-    cmp r9, r10
+.Lf32_eltwise_hardsigmoid_avx2.along:
+    vmovups ymm2, [r11 + rax*4]
+    vmovups ymm3, [r11 + rax*4 + 32]
+    vmovups ymm4, [r11 + rax*4 + 64]
+    vmovups ymm5, [r11 + rax*4 + 96]
+    # hardsigmoid
+    vfmadd213ps ymm2, ymm0, ymm1
+    vfmadd213ps ymm3, ymm0, ymm1
+    vfmadd213ps ymm4, ymm0, ymm1
+    vfmadd213ps ymm5, ymm0, ymm1
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_hardsigmoid_avx2.constant0]
+    vmaxps ymm2, ymm6, ymm2
+    vmaxps ymm3, ymm6, ymm3
+    vmaxps ymm4, ymm6, ymm4
+    vmaxps ymm5, ymm6, ymm5
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_hardsigmoid_avx2.constant1]
+    vminps ymm2, ymm6, ymm2
+    vminps ymm3, ymm6, ymm3
+    vminps ymm4, ymm6, ymm4
+    vminps ymm5, ymm6, ymm5
+    vmovups [rsi + rax*4], ymm2
+    vmovups [rsi + rax*4 + 32], ymm3
+    vmovups [rsi + rax*4 + 64], ymm4
+    vmovups [rsi + rax*4 + 96], ymm5
+    add rax, 32
+    cmp rax, rcx
+    jbe .Lf32_eltwise_hardsigmoid_avx2.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_hardsigmoid_avx2.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_hardsigmoid_avx2.done
+.Lf32_eltwise_hardsigmoid_avx2.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_hardsigmoid_avx2.constant2]
+    vmovups ymm6, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm6
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_hardsigmoid_avx2.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_hardsigmoid_avx2.across:
+    cmp rax, rcx
     jae .Lf32_eltwise_hardsigmoid_avx2.tail
-    vmovups ymm2, [rax + r9*4]
-    vmovups ymm3, [rcx + r9*4]
-    vmovups ymm4, [rdx + r9*4]
-    vmovups ymm5, [rsi + r9*4]
+    vmovups ymm2, [r11 + rax*4]
+    vmovups ymm3, [rbx + rax*4]
+    vmovups ymm4, [rbp + rax*4]
+    vmovups ymm5, [r12 + rax*4]
 .Lf32_eltwise_hardsigmoid_avx2.loaded:
     # hardsigmoid
     vfmadd213ps ymm2, ymm0, ymm1
     vfmadd213ps ymm3, ymm0, ymm1
     vfmadd213ps ymm4, ymm0, ymm1
     vfmadd213ps ymm5, ymm0, ymm1
-    vbroadcastss ymm6, [rip + .Lf32_eltwise_hardsigmoid_avx2.constant1]
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_hardsigmoid_avx2.constant0]
     vmaxps ymm2, ymm6, ymm2
     vmaxps ymm3, ymm6, ymm3
     vmaxps ymm4, ymm6, ymm4
     vmaxps ymm5, ymm6, ymm5
-    vbroadcastss ymm6, [rip + .Lf32_eltwise_hardsigmoid_avx2.constant2]
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_hardsigmoid_avx2.constant1]
     vminps ymm2, ymm6, ymm2
     vminps ymm3, ymm6, ymm3
     vminps ymm4, ymm6, ymm4
     vminps ymm5, ymm6, ymm5
-    cmp r9, r10
+    cmp rax, rcx
     jae .Lf32_eltwise_hardsigmoid_avx2.store_tail
-    vmovups [rax + r9*4], ymm2
-    vmovups [rcx + r9*4], ymm3
-    vmovups [rdx + r9*4], ymm4
-    vmovups [rsi + r9*4], ymm5
-    add r9, 8
-    cmp r9, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_hardsigmoid_avx2.columns
+    vmovups [rsi + rax*4], ymm2
+    vmovups [r8 + rax*4], ymm3
+    vmovups [r9 + rax*4], ymm4
+    vmovups [r10 + rax*4], ymm5
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_hardsigmoid_avx2.across
     jmp .Lf32_eltwise_hardsigmoid_avx2.rows_done
 .Lf32_eltwise_hardsigmoid_avx2.tail:
-    vmovups ymm6, ymmword ptr [rsp - 32]
-    vmaskmovps ymm2, ymm6, [rax + r9*4]
-    vmaskmovps ymm3, ymm6, [rcx + r9*4]
-    vmaskmovps ymm4, ymm6, [rdx + r9*4]
-    vmaskmovps ymm5, ymm6, [rsi + r9*4]
+    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm6, [r11 + rax*4]
+    vmaskmovps ymm3, ymm6, [rbx + rax*4]
+    vmaskmovps ymm4, ymm6, [rbp + rax*4]
+    vmaskmovps ymm5, ymm6, [r12 + rax*4]
     jmp .Lf32_eltwise_hardsigmoid_avx2.loaded
 .Lf32_eltwise_hardsigmoid_avx2.store_tail:
-    vmovups ymm6, ymmword ptr [rsp - 32]
-    vmaskmovps [rax + r9*4], ymm6, ymm2
-    vmaskmovps [rcx + r9*4], ymm6, ymm3
-    vmaskmovps [rdx + r9*4], ymm6, ymm4
-    vmaskmovps [rsi + r9*4], ymm6, ymm5
+    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm6, ymm2
+    vmaskmovps [r8 + rax*4], ymm6, ymm3
+    vmaskmovps [r9 + rax*4], ymm6, ymm4
+    vmaskmovps [r10 + rax*4], ymm6, ymm5
 .Lf32_eltwise_hardsigmoid_avx2.rows_done:
-    lea rax, [rsi + r8]
-    sub r11, 4
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
     jg .Lf32_eltwise_hardsigmoid_avx2.rows
+.Lf32_eltwise_hardsigmoid_avx2.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc
 .size f32_eltwise_hardsigmoid_avx2, . - f32_eltwise_hardsigmoid_avx2
 .section .rodata
 .p2align 6
-.Lf32_eltwise_hardsigmoid_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-.Lf32_eltwise_hardsigmoid_avx2.constant1: .fill 1, 4, 0x00000000
-.Lf32_eltwise_hardsigmoid_avx2.constant2: .fill 1, 4, 0x3f800000
+.Lf32_eltwise_hardsigmoid_avx2.constant2: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_eltwise_hardsigmoid_avx2.constant0: .fill 1, 4, 0x00000000
+.Lf32_eltwise_hardsigmoid_avx2.constant1: .fill 1, 4, 0x3f800000
 
 # f32_eltwise_logistic_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
 .text
@@ -973,79 +1694,78 @@ f32_eltwise_hardsigmoid_avx2:
 f32_eltwise_logistic_avx2:
     .cfi_startproc
     endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_logistic_avx2.has_source
     mov rax, qword ptr [rdi]
-    mov r8, qword ptr [rdi + 24]
-    mov r11, qword ptr [rdi + 16]
-    and r11, 7
-    mov r9, r11
-    neg r9
-    lea r10, [rip + .Lf32_eltwise_logistic_avx2.constant0]
-    vmovups ymm6, [r10 + r9*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm6
-    mov r10, qword ptr [rdi + 16]
-    sub r10, r11
-    mov r11, qword ptr [rdi + 8]
-.Lf32_eltwise_logistic_avx2.rows:
-    cmp r11, 1
-    lea rcx, [rax + r8]
-    cmovle rcx, rax
-    cmp r11, 2
-    lea rdx, [rcx + r8]
-    cmovle rdx, rcx
-    cmp r11, 3
-    lea rsi, [rdx + r8]
-    cmovle rsi, rdx
-    xor r9d, r9d
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_logistic_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 32
+    jb .Lf32_eltwise_logistic_avx2.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_logistic_avx2.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_logistic_avx2.columns:
-    cmp r9, r10
-    jae .Lf32_eltwise_logistic_avx2.tail
-    vmovups ymm2, [rax + r9*4]
-    vmovups ymm3, [rcx + r9*4]
-    vmovups ymm4, [rdx + r9*4]
-    vmovups ymm5, [rsi + r9*4]
-.Lf32_eltwise_logistic_avx2.loaded:
+.Lf32_eltwise_logistic_avx2.along:
+    vmovups ymm2, [r11 + rax*4]
+    vmovups ymm3, [r11 + rax*4 + 32]
+    vmovups ymm4, [r11 + rax*4 + 64]
+    vmovups ymm5, [r11 + rax*4 + 96]
     # logistic
-    vxorps ymm2, ymm2, [rip + .Lf32_eltwise_logistic_avx2.constant1]
-    vxorps ymm3, ymm3, [rip + .Lf32_eltwise_logistic_avx2.constant1]
-    vxorps ymm4, ymm4, [rip + .Lf32_eltwise_logistic_avx2.constant1]
-    vxorps ymm5, ymm5, [rip + .Lf32_eltwise_logistic_avx2.constant1]
-    vbroadcastss ymm6, [rip + .Lf32_eltwise_logistic_avx2.constant2]
+    vxorps ymm2, ymm2, [rip + .Lf32_eltwise_logistic_avx2.constant0]
+    vxorps ymm3, ymm3, [rip + .Lf32_eltwise_logistic_avx2.constant0]
+    vxorps ymm4, ymm4, [rip + .Lf32_eltwise_logistic_avx2.constant0]
+    vxorps ymm5, ymm5, [rip + .Lf32_eltwise_logistic_avx2.constant0]
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_logistic_avx2.constant1]
     vmaxps ymm2, ymm6, ymm2
     vmaxps ymm3, ymm6, ymm3
     vmaxps ymm4, ymm6, ymm4
     vmaxps ymm5, ymm6, ymm5
-    vbroadcastss ymm6, [rip + .Lf32_eltwise_logistic_avx2.constant3]
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_logistic_avx2.constant2]
     vminps ymm2, ymm6, ymm2
     vminps ymm3, ymm6, ymm3
     vminps ymm4, ymm6, ymm4
     vminps ymm5, ymm6, ymm5
-    vbroadcastss ymm6, [rip + .Lf32_eltwise_logistic_avx2.constant4]
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_logistic_avx2.constant3]
     vmovaps ymm7, ymm6
     vmovaps ymm8, ymm6
     vmovaps ymm9, ymm6
-    vfmadd231ps ymm6, ymm2, [rip + .Lf32_eltwise_logistic_avx2.constant5]
-    vfmadd231ps ymm7, ymm3, [rip + .Lf32_eltwise_logistic_avx2.constant5]
-    vfmadd231ps ymm8, ymm4, [rip + .Lf32_eltwise_logistic_avx2.constant5]
-    vfmadd231ps ymm9, ymm5, [rip + .Lf32_eltwise_logistic_avx2.constant5]
-    vsubps ymm10, ymm6, [rip + .Lf32_eltwise_logistic_avx2.constant6]
-    vsubps ymm11, ymm7, [rip + .Lf32_eltwise_logistic_avx2.constant6]
-    vsubps ymm12, ymm8, [rip + .Lf32_eltwise_logistic_avx2.constant6]
-    vsubps ymm13, ymm9, [rip + .Lf32_eltwise_logistic_avx2.constant6]
+    vfmadd231ps ymm6, ymm2, [rip + .Lf32_eltwise_logistic_avx2.constant4]
+    vfmadd231ps ymm7, ymm3, [rip + .Lf32_eltwise_logistic_avx2.constant4]
+    vfmadd231ps ymm8, ymm4, [rip + .Lf32_eltwise_logistic_avx2.constant4]
+    vfmadd231ps ymm9, ymm5, [rip + .Lf32_eltwise_logistic_avx2.constant4]
+    vsubps ymm10, ymm6, [rip + .Lf32_eltwise_logistic_avx2.constant5]
+    vsubps ymm11, ymm7, [rip + .Lf32_eltwise_logistic_avx2.constant5]
+    vsubps ymm12, ymm8, [rip + .Lf32_eltwise_logistic_avx2.constant5]
+    vsubps ymm13, ymm9, [rip + .Lf32_eltwise_logistic_avx2.constant5]
+    vfnmadd231ps ymm2, ymm10, [rip + .Lf32_eltwise_logistic_avx2.constant6]
+    vfnmadd231ps ymm3, ymm11, [rip + .Lf32_eltwise_logistic_avx2.constant6]
+    vfnmadd231ps ymm4, ymm12, [rip + .Lf32_eltwise_logistic_avx2.constant6]
+    vfnmadd231ps ymm5, ymm13, [rip + .Lf32_eltwise_logistic_avx2.constant6]
     vfnmadd231ps ymm2, ymm10, [rip + .Lf32_eltwise_logistic_avx2.constant7]
     vfnmadd231ps ymm3, ymm11, [rip + .Lf32_eltwise_logistic_avx2.constant7]
     vfnmadd231ps ymm4, ymm12, [rip + .Lf32_eltwise_logistic_avx2.constant7]
     vfnmadd231ps ymm5, ymm13, [rip + .Lf32_eltwise_logistic_avx2.constant7]
-    vfnmadd231ps ymm2, ymm10, [rip + .Lf32_eltwise_logistic_avx2.constant8]
-    vfnmadd231ps ymm3, ymm11, [rip + .Lf32_eltwise_logistic_avx2.constant8]
-    vfnmadd231ps ymm4, ymm12, [rip + .Lf32_eltwise_logistic_avx2.constant8]
-    vfnmadd231ps ymm5, ymm13, [rip + .Lf32_eltwise_logistic_avx2.constant8]
-    vbroadcastss ymm10, [rip + .Lf32_eltwise_logistic_avx2.constant9]
+    vbroadcastss ymm10, [rip + .Lf32_eltwise_logistic_avx2.constant8]
     vmovaps ymm11, ymm10
     vmovaps ymm12, ymm10
     vmovaps ymm13, ymm10
+    vfmadd213ps ymm10, ymm2, [rip + .Lf32_eltwise_logistic_avx2.constant9]
+    vfmadd213ps ymm11, ymm3, [rip + .Lf32_eltwise_logistic_avx2.constant9]
+    vfmadd213ps ymm12, ymm4, [rip + .Lf32_eltwise_logistic_avx2.constant9]
+    vfmadd213ps ymm13, ymm5, [rip + .Lf32_eltwise_logistic_avx2.constant9]
     vfmadd213ps ymm10, ymm2, [rip + .Lf32_eltwise_logistic_avx2.constant10]
     vfmadd213ps ymm11, ymm3, [rip + .Lf32_eltwise_logistic_avx2.constant10]
     vfmadd213ps ymm12, ymm4, [rip + .Lf32_eltwise_logistic_avx2.constant10]
@@ -1062,19 +1782,15 @@ f32_eltwise_logistic_avx2:
     vfmadd213ps ymm11, ymm3, [rip + .Lf32_eltwise_logistic_avx2.constant13]
     vfmadd213ps ymm12, ymm4, [rip + .Lf32_eltwise_logistic_avx2.constant13]
     vfmadd213ps ymm13, ymm5, [rip + .Lf32_eltwise_logistic_avx2.constant13]
-    vfmadd213ps ymm10, ymm2, [rip + .Lf32_eltwise_logistic_avx2.constant14]
-    vfmadd213ps ymm11, ymm3, [rip + .Lf32_eltwise_logistic_avx2.constant14]
-    vfmadd213ps ymm12, ymm4, [rip + .Lf32_eltwise_logistic_avx2.constant14]
-    vfmadd213ps ymm13, ymm5, [rip + .Lf32_eltwise_logistic_avx2.constant14]
-    vfmadd213ps ymm10, ymm2, [rip + .Lf32_eltwise_logistic_avx2.constant14]
-    vfmadd213ps ymm11, ymm3, [rip + .Lf32_eltwise_logistic_avx2.constant14]
-    vfmadd213ps ymm12, ymm4, [rip + .Lf32_eltwise_logistic_avx2.constant14]
-    vfmadd213ps ymm13, ymm5, [rip + .Lf32_eltwise_logistic_avx2.constant14]
+    vfmadd213ps ymm10, ymm2, [rip + .Lf32_eltwise_logistic_avx2.constant13]
+    vfmadd213ps ymm11, ymm3, [rip + .Lf32_eltwise_logistic_avx2.constant13]
+    vfmadd213ps ymm12, ymm4, [rip + .Lf32_eltwise_logistic_avx2.constant13]
+    vfmadd213ps ymm13, ymm5, [rip + .Lf32_eltwise_logistic_avx2.constant13]
     vpslld ymm6, ymm6, 23
     vpslld ymm7, ymm7, 23
     vpslld ymm8, ymm8, 23
     vpslld ymm9, ymm9, 23
-    vbroadcastss ymm2, [rip + .Lf32_eltwise_logistic_avx2.constant15]
+    vbroadcastss ymm2, [rip + .Lf32_eltwise_logistic_avx2.constant14]
     vfmadd213ps ymm10, ymm6, ymm2
     vfmadd213ps ymm11, ymm7, ymm2
     vfmadd213ps ymm12, ymm8, ymm2
@@ -1083,55 +1799,196 @@ f32_eltwise_logistic_avx2:
     vdivps ymm4, ymm2, ymm12
     vdivps ymm3, ymm2, ymm11
     vdivps ymm2, ymm2, ymm10
-    cmp r9, r10
+    vmovups [rsi + rax*4], ymm2
+    vmovups [rsi + rax*4 + 32], ymm3
+    vmovups [rsi + rax*4 + 64], ymm4
+    vmovups [rsi + rax*4 + 96], ymm5
+    add rax, 32
+    cmp rax, rcx
+    jbe .Lf32_eltwise_logistic_avx2.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_logistic_avx2.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_logistic_avx2.done
+.Lf32_eltwise_logistic_avx2.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_logistic_avx2.constant15]
+    vmovups ymm6, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm6
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_logistic_avx2.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_logistic_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_logistic_avx2.tail
+    vmovups ymm2, [r11 + rax*4]
+    vmovups ymm3, [rbx + rax*4]
+    vmovups ymm4, [rbp + rax*4]
+    vmovups ymm5, [r12 + rax*4]
+.Lf32_eltwise_logistic_avx2.loaded:
+    # logistic
+    vxorps ymm2, ymm2, [rip + .Lf32_eltwise_logistic_avx2.constant0]
+    vxorps ymm3, ymm3, [rip + .Lf32_eltwise_logistic_avx2.constant0]
+    vxorps ymm4, ymm4, [rip + .Lf32_eltwise_logistic_avx2.constant0]
+    vxorps ymm5, ymm5, [rip + .Lf32_eltwise_logistic_avx2.constant0]
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_logistic_avx2.constant1]
+    vmaxps ymm2, ymm6, ymm2
+    vmaxps ymm3, ymm6, ymm3
+    vmaxps ymm4, ymm6, ymm4
+    vmaxps ymm5, ymm6, ymm5
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_logistic_avx2.constant2]
+    vminps ymm2, ymm6, ymm2
+    vminps ymm3, ymm6, ymm3
+    vminps ymm4, ymm6, ymm4
+    vminps ymm5, ymm6, ymm5
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_logistic_avx2.constant3]
+    vmovaps ymm7, ymm6
+    vmovaps ymm8, ymm6
+    vmovaps ymm9, ymm6
+    vfmadd231ps ymm6, ymm2, [rip + .Lf32_eltwise_logistic_avx2.constant4]
+    vfmadd231ps ymm7, ymm3, [rip + .Lf32_eltwise_logistic_avx2.constant4]
+    vfmadd231ps ymm8, ymm4, [rip + .Lf32_eltwise_logistic_avx2.constant4]
+    vfmadd231ps ymm9, ymm5, [rip + .Lf32_eltwise_logistic_avx2.constant4]
+    vsubps ymm10, ymm6, [rip + .Lf32_eltwise_logistic_avx2.constant5]
+    vsubps ymm11, ymm7, [rip + .Lf32_eltwise_logistic_avx2.constant5]
+    vsubps ymm12, ymm8, [rip + .Lf32_eltwise_logistic_avx2.constant5]
+    vsubps ymm13, ymm9, [rip + .Lf32_eltwise_logistic_avx2.constant5]
+    vfnmadd231ps ymm2, ymm10, [rip + .Lf32_eltwise_logistic_avx2.constant6]
+    vfnmadd231ps ymm3, ymm11, [rip + .Lf32_eltwise_logistic_avx2.constant6]
+    vfnmadd231ps ymm4, ymm12, [rip + .Lf32_eltwise_logistic_avx2.constant6]
+    vfnmadd231ps ymm5, ymm13, [rip + .Lf32_eltwise_logistic_avx2.constant6]
+    vfnmadd231ps ymm2, ymm10, [rip + .Lf32_eltwise_logistic_avx2.constant7]
+    vfnmadd231ps ymm3, ymm11, [rip + .Lf32_eltwise_logistic_avx2.constant7]
+    vfnmadd231ps ymm4, ymm12, [rip + .Lf32_eltwise_logistic_avx2.constant7]
+    vfnmadd231ps ymm5, ymm13, [rip + .Lf32_eltwise_logistic_avx2.constant7]
+    vbroadcastss ymm10, [rip + .Lf32_eltwise_logistic_avx2.constant8]
+    vmovaps ymm11, ymm10
+    vmovaps ymm12, ymm10
+    vmovaps ymm13, ymm10
+    vfmadd213ps ymm10, ymm2, [rip + .Lf32_eltwise_logistic_avx2.constant9]
+    vfmadd213ps ymm11, ymm3, [rip + .Lf32_eltwise_logistic_avx2.constant9]
+    vfmadd213ps ymm12, ymm4, [rip + .Lf32_eltwise_logistic_avx2.constant9]
+    vfmadd213ps ymm13, ymm5, [rip + .Lf32_eltwise_logistic_avx2.constant9]
+    vfmadd213ps ymm10, ymm2, [rip + .Lf32_eltwise_logistic_avx2.constant10]
+    vfmadd213ps ymm11, ymm3, [rip + .Lf32_eltwise_logistic_avx2.constant10]
+    vfmadd213ps ymm12, ymm4, [rip + .Lf32_eltwise_logistic_avx2.constant10]
+    vfmadd213ps ymm13, ymm5, [rip + .Lf32_eltwise_logistic_avx2.constant10]
+    vfmadd213ps ymm10, ymm2, [rip + .Lf32_eltwise_logistic_avx2.constant11]
+    vfmadd213ps ymm11, ymm3, [rip + .Lf32_eltwise_logistic_avx2.constant11]
+    vfmadd213ps ymm12, ymm4, [rip + .Lf32_eltwise_logistic_avx2.constant11]
+    vfmadd213ps ymm13, ymm5, [rip + .Lf32_eltwise_logistic_avx2.constant11]
+    vfmadd213ps ymm10, ymm2, [rip + .Lf32_eltwise_logistic_avx2.constant12]
+    vfmadd213ps ymm11, ymm3, [rip + .Lf32_eltwise_logistic_avx2.constant12]
+    vfmadd213ps ymm12, ymm4, [rip + .Lf32_eltwise_logistic_avx2.constant12]
+    vfmadd213ps ymm13, ymm5, [rip + .Lf32_eltwise_logistic_avx2.constant12]
+    vfmadd213ps ymm10, ymm2, [rip + .Lf32_eltwise_logistic_avx2.constant13]
+    vfmadd213ps ymm11, ymm3, [rip + .Lf32_eltwise_logistic_avx2.constant13]
+    vfmadd213ps ymm12, ymm4, [rip + .Lf32_eltwise_logistic_avx2.constant13]
+    vfmadd213ps ymm13, ymm5, [rip + .Lf32_eltwise_logistic_avx2.constant13]
+    vfmadd213ps ymm10, ymm2, [rip + .Lf32_eltwise_logistic_avx2.constant13]
+    vfmadd213ps ymm11, ymm3, [rip + .Lf32_eltwise_logistic_avx2.constant13]
+    vfmadd213ps ymm12, ymm4, [rip + .Lf32_eltwise_logistic_avx2.constant13]
+    vfmadd213ps ymm13, ymm5, [rip + .Lf32_eltwise_logistic_avx2.constant13]
+    vpslld ymm6, ymm6, 23
+    vpslld ymm7, ymm7, 23
+    vpslld ymm8, ymm8, 23
+    vpslld ymm9, ymm9, 23
+    vbroadcastss ymm2, [rip + .Lf32_eltwise_logistic_avx2.constant14]
+    vfmadd213ps ymm10, ymm6, ymm2
+    vfmadd213ps ymm11, ymm7, ymm2
+    vfmadd213ps ymm12, ymm8, ymm2
+    vfmadd213ps ymm13, ymm9, ymm2
+    vdivps ymm5, ymm2, ymm13
+    vdivps ymm4, ymm2, ymm12
+    vdivps ymm3, ymm2, ymm11
+    vdivps ymm2, ymm2, ymm10
+    cmp rax, rcx
     jae .Lf32_eltwise_logistic_avx2.store_tail
-    vmovups [rax + r9*4], ymm2
-    vmovups [rcx + r9*4], ymm3
-    vmovups [rdx + r9*4], ymm4
-    vmovups [rsi + r9*4], ymm5
-    add r9, 8
-    cmp r9, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_logistic_avx2.columns
+    vmovups [rsi + rax*4], ymm2
+    vmovups [r8 + rax*4], ymm3
+    vmovups [r9 + rax*4], ymm4
+    vmovups [r10 + rax*4], ymm5
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_logistic_avx2.across
     jmp .Lf32_eltwise_logistic_avx2.rows_done
 .Lf32_eltwise_logistic_avx2.tail:
-    vmovups ymm6, ymmword ptr [rsp - 32]
-    vmaskmovps ymm2, ymm6, [rax + r9*4]
-    vmaskmovps ymm3, ymm6, [rcx + r9*4]
-    vmaskmovps ymm4, ymm6, [rdx + r9*4]
-    vmaskmovps ymm5, ymm6, [rsi + r9*4]
+    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm6, [r11 + rax*4]
+    vmaskmovps ymm3, ymm6, [rbx + rax*4]
+    vmaskmovps ymm4, ymm6, [rbp + rax*4]
+    vmaskmovps ymm5, ymm6, [r12 + rax*4]
     jmp .Lf32_eltwise_logistic_avx2.loaded
 .Lf32_eltwise_logistic_avx2.store_tail:
-    vmovups ymm6, ymmword ptr [rsp - 32]
-    vmaskmovps [rax + r9*4], ymm6, ymm2
-    vmaskmovps [rcx + r9*4], ymm6, ymm3
-    vmaskmovps [rdx + r9*4], ymm6, ymm4
-    vmaskmovps [rsi + r9*4], ymm6, ymm5
+    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm6, ymm2
+    vmaskmovps [r8 + rax*4], ymm6, ymm3
+    vmaskmovps [r9 + rax*4], ymm6, ymm4
+    vmaskmovps [r10 + rax*4], ymm6, ymm5
 .Lf32_eltwise_logistic_avx2.rows_done:
-    lea rax, [rsi + r8]
-    sub r11, 4
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
     jg .Lf32_eltwise_logistic_avx2.rows
+.Lf32_eltwise_logistic_avx2.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc
 .size f32_eltwise_logistic_avx2, . - f32_eltwise_logistic_avx2
 .section .rodata
 .p2align 6
-.Lf32_eltwise_logistic_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-.Lf32_eltwise_logistic_avx2.constant1: .fill 8, 4, 0x80000000
-.Lf32_eltwise_logistic_avx2.constant5: .fill 8, 4, 0x3fb8aa3b
-.Lf32_eltwise_logistic_avx2.constant6: .fill 8, 4, 0x4b40007f
-.Lf32_eltwise_logistic_avx2.constant7: .fill 8, 4, 0x3f317200
-.Lf32_eltwise_logistic_avx2.constant8: .fill 8, 4, 0x35bfbe8e
-.Lf32_eltwise_logistic_avx2.constant10: .fill 8, 4, 0x3c0904cb
-.Lf32_eltwise_logistic_avx2.constant11: .fill 8, 4, 0x3d2aaac4
-.Lf32_eltwise_logistic_avx2.constant12: .fill 8, 4, 0x3e2aaa70
-.Lf32_eltwise_logistic_avx2.constant13: .fill 8, 4, 0x3f000000
-.Lf32_eltwise_logistic_avx2.constant14: .fill 8, 4, 0x3f800000
-.Lf32_eltwise_logistic_avx2.constant2: .fill 1, 4, 0xc1a00000
-.Lf32_eltwise_logistic_avx2.constant3: .fill 1, 4, 0x42b20000
-.Lf32_eltwise_logistic_avx2.constant4: .fill 1, 4, 0x4b40007f
-.Lf32_eltwise_logistic_avx2.constant9: .fill 1, 4, 0x3ab64435
-.Lf32_eltwise_logistic_avx2.constant15: .fill 1, 4, 0x3f800000
+.Lf32_eltwise_logistic_avx2.constant15: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_eltwise_logistic_avx2.constant0: .fill 8, 4, 0x80000000
+.Lf32_eltwise_logistic_avx2.constant4: .fill 8, 4, 0x3fb8aa3b
+.Lf32_eltwise_logistic_avx2.constant5: .fill 8, 4, 0x4b40007f
+.Lf32_eltwise_logistic_avx2.constant6: .fill 8, 4, 0x3f317200
+.Lf32_eltwise_logistic_avx2.constant7: .fill 8, 4, 0x35bfbe8e
+.Lf32_eltwise_logistic_avx2.constant9: .fill 8, 4, 0x3c0904cb
+.Lf32_eltwise_logistic_avx2.constant10: .fill 8, 4, 0x3d2aaac4
+.Lf32_eltwise_logistic_avx2.constant11: .fill 8, 4, 0x3e2aaa70
+.Lf32_eltwise_logistic_avx2.constant12: .fill 8, 4, 0x3f000000
+.Lf32_eltwise_logistic_avx2.constant13: .fill 8, 4, 0x3f800000
+.Lf32_eltwise_logistic_avx2.constant1: .fill 1, 4, 0xc1a00000
+.Lf32_eltwise_logistic_avx2.constant2: .fill 1, 4, 0x42b20000
+.Lf32_eltwise_logistic_avx2.constant3: .fill 1, 4, 0x4b40007f
+.Lf32_eltwise_logistic_avx2.constant8: .fill 1, 4, 0x3ab64435
+.Lf32_eltwise_logistic_avx2.constant14: .fill 1, 4, 0x3f800000
 
 # f32_eltwise_exp_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
 .text
@@ -1142,75 +1999,74 @@ f32_eltwise_logistic_avx2:
 f32_eltwise_exp_avx2:
     .cfi_startproc
     endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_exp_avx2.has_source
     mov rax, qword ptr [rdi]
-    mov r8, qword ptr [rdi + 24]
-    mov r11, qword ptr [rdi + 16]
-    and r11, 7
-    mov r9, r11
-    neg r9
-    lea r10, [rip + .Lf32_eltwise_exp_avx2.constant0]
-    vmovups ymm6, [r10 + r9*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm6
-    mov r10, qword ptr [rdi + 16]
-    sub r10, r11
-    mov r11, qword ptr [rdi + 8]
-.Lf32_eltwise_exp_avx2.rows:
-    cmp r11, 1
-    lea rcx, [rax + r8]
-    cmovle rcx, rax
-    cmp r11, 2
-    lea rdx, [rcx + r8]
-    cmovle rdx, rcx
-    cmp r11, 3
-    lea rsi, [rdx + r8]
-    cmovle rsi, rdx
-    xor r9d, r9d
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_exp_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 32
+    jb .Lf32_eltwise_exp_avx2.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_exp_avx2.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_exp_avx2.columns:
-    cmp r9, r10
-    jae .Lf32_eltwise_exp_avx2.tail
-    vmovups ymm2, [rax + r9*4]
-    vmovups ymm3, [rcx + r9*4]
-    vmovups ymm4, [rdx + r9*4]
-    vmovups ymm5, [rsi + r9*4]
-.Lf32_eltwise_exp_avx2.loaded:
+.Lf32_eltwise_exp_avx2.along:
+    vmovups ymm2, [r11 + rax*4]
+    vmovups ymm3, [r11 + rax*4 + 32]
+    vmovups ymm4, [r11 + rax*4 + 64]
+    vmovups ymm5, [r11 + rax*4 + 96]
     # exp
-    vbroadcastss ymm6, [rip + .Lf32_eltwise_exp_avx2.constant1]
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_exp_avx2.constant0]
     vmaxps ymm2, ymm6, ymm2
     vmaxps ymm3, ymm6, ymm3
     vmaxps ymm4, ymm6, ymm4
     vmaxps ymm5, ymm6, ymm5
-    vbroadcastss ymm6, [rip + .Lf32_eltwise_exp_avx2.constant2]
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_exp_avx2.constant1]
     vminps ymm2, ymm6, ymm2
     vminps ymm3, ymm6, ymm3
     vminps ymm4, ymm6, ymm4
     vminps ymm5, ymm6, ymm5
-    vbroadcastss ymm6, [rip + .Lf32_eltwise_exp_avx2.constant3]
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_exp_avx2.constant2]
     vmovaps ymm7, ymm6
     vmovaps ymm8, ymm6
     vmovaps ymm9, ymm6
-    vfmadd231ps ymm6, ymm2, [rip + .Lf32_eltwise_exp_avx2.constant4]
-    vfmadd231ps ymm7, ymm3, [rip + .Lf32_eltwise_exp_avx2.constant4]
-    vfmadd231ps ymm8, ymm4, [rip + .Lf32_eltwise_exp_avx2.constant4]
-    vfmadd231ps ymm9, ymm5, [rip + .Lf32_eltwise_exp_avx2.constant4]
-    vsubps ymm10, ymm6, [rip + .Lf32_eltwise_exp_avx2.constant5]
-    vsubps ymm11, ymm7, [rip + .Lf32_eltwise_exp_avx2.constant5]
-    vsubps ymm12, ymm8, [rip + .Lf32_eltwise_exp_avx2.constant5]
-    vsubps ymm13, ymm9, [rip + .Lf32_eltwise_exp_avx2.constant5]
+    vfmadd231ps ymm6, ymm2, [rip + .Lf32_eltwise_exp_avx2.constant3]
+    vfmadd231ps ymm7, ymm3, [rip + .Lf32_eltwise_exp_avx2.constant3]
+    vfmadd231ps ymm8, ymm4, [rip + .Lf32_eltwise_exp_avx2.constant3]
+    vfmadd231ps ymm9, ymm5, [rip + .Lf32_eltwise_exp_avx2.constant3]
+    vsubps ymm10, ymm6, [rip + .Lf32_eltwise_exp_avx2.constant4]
+    vsubps ymm11, ymm7, [rip + .Lf32_eltwise_exp_avx2.constant4]
+    vsubps ymm12, ymm8, [rip + .Lf32_eltwise_exp_avx2.constant4]
+    vsubps ymm13, ymm9, [rip + .Lf32_eltwise_exp_avx2.constant4]
+    vfnmadd231ps ymm2, ymm10, [rip + .Lf32_eltwise_exp_avx2.constant5]
+    vfnmadd231ps ymm3, ymm11, [rip + .Lf32_eltwise_exp_avx2.constant5]
+    vfnmadd231ps ymm4, ymm12, [rip + .Lf32_eltwise_exp_avx2.constant5]
+    vfnmadd231ps ymm5, ymm13, [rip + .Lf32_eltwise_exp_avx2.constant5]
     vfnmadd231ps ymm2, ymm10, [rip + .Lf32_eltwise_exp_avx2.constant6]
     vfnmadd231ps ymm3, ymm11, [rip + .Lf32_eltwise_exp_avx2.constant6]
     vfnmadd231ps ymm4, ymm12, [rip + .Lf32_eltwise_exp_avx2.constant6]
     vfnmadd231ps ymm5, ymm13, [rip + .Lf32_eltwise_exp_avx2.constant6]
-    vfnmadd231ps ymm2, ymm10, [rip + .Lf32_eltwise_exp_avx2.constant7]
-    vfnmadd231ps ymm3, ymm11, [rip + .Lf32_eltwise_exp_avx2.constant7]
-    vfnmadd231ps ymm4, ymm12, [rip + .Lf32_eltwise_exp_avx2.constant7]
-    vfnmadd231ps ymm5, ymm13, [rip + .Lf32_eltwise_exp_avx2.constant7]
-    vbroadcastss ymm10, [rip + .Lf32_eltwise_exp_avx2.constant8]
+    vbroadcastss ymm10, [rip + .Lf32_eltwise_exp_avx2.constant7]
     vmovaps ymm11, ymm10
     vmovaps ymm12, ymm10
     vmovaps ymm13, ymm10
+    vfmadd213ps ymm10, ymm2, [rip + .Lf32_eltwise_exp_avx2.constant8]
+    vfmadd213ps ymm11, ymm3, [rip + .Lf32_eltwise_exp_avx2.constant8]
+    vfmadd213ps ymm12, ymm4, [rip + .Lf32_eltwise_exp_avx2.constant8]
+    vfmadd213ps ymm13, ymm5, [rip + .Lf32_eltwise_exp_avx2.constant8]
     vfmadd213ps ymm10, ymm2, [rip + .Lf32_eltwise_exp_avx2.constant9]
     vfmadd213ps ymm11, ymm3, [rip + .Lf32_eltwise_exp_avx2.constant9]
     vfmadd213ps ymm12, ymm4, [rip + .Lf32_eltwise_exp_avx2.constant9]
@@ -1227,14 +2083,10 @@ f32_eltwise_exp_avx2:
     vfmadd213ps ymm11, ymm3, [rip + .Lf32_eltwise_exp_avx2.constant12]
     vfmadd213ps ymm12, ymm4, [rip + .Lf32_eltwise_exp_avx2.constant12]
     vfmadd213ps ymm13, ymm5, [rip + .Lf32_eltwise_exp_avx2.constant12]
-    vfmadd213ps ymm10, ymm2, [rip + .Lf32_eltwise_exp_avx2.constant13]
-    vfmadd213ps ymm11, ymm3, [rip + .Lf32_eltwise_exp_avx2.constant13]
-    vfmadd213ps ymm12, ymm4, [rip + .Lf32_eltwise_exp_avx2.constant13]
-    vfmadd213ps ymm13, ymm5, [rip + .Lf32_eltwise_exp_avx2.constant13]
-    vfmadd213ps ymm2, ymm10, [rip + .Lf32_eltwise_exp_avx2.constant13]
-    vfmadd213ps ymm3, ymm11, [rip + .Lf32_eltwise_exp_avx2.constant13]
-    vfmadd213ps ymm4, ymm12, [rip + .Lf32_eltwise_exp_avx2.constant13]
-    vfmadd213ps ymm5, ymm13, [rip + .Lf32_eltwise_exp_avx2.constant13]
+    vfmadd213ps ymm2, ymm10, [rip + .Lf32_eltwise_exp_avx2.constant12]
+    vfmadd213ps ymm3, ymm11, [rip + .Lf32_eltwise_exp_avx2.constant12]
+    vfmadd213ps ymm4, ymm12, [rip + .Lf32_eltwise_exp_avx2.constant12]
+    vfmadd213ps ymm5, ymm13, [rip + .Lf32_eltwise_exp_avx2.constant12]
     vpsrld ymm10, ymm6, 1
     vpsrld ymm11, ymm7, 1
     vpsrld ymm12, ymm8, 1
@@ -1259,53 +2111,201 @@ f32_eltwise_exp_avx2:
     vmulps ymm3, ymm3, ymm7
     vmulps ymm4, ymm4, ymm8
     vmulps ymm5, ymm5, ymm9
-    cmp r9, r10
+    vmovups [rsi + rax*4], ymm2
+    vmovups [rsi + rax*4 + 32], ymm3
+    vmovups [rsi + rax*4 + 64], ymm4
+    vmovups [rsi + rax*4 + 96], ymm5
+    add rax, 32
+    cmp rax, rcx
+    jbe .Lf32_eltwise_exp_avx2.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_exp_avx2.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_exp_avx2.done
+.Lf32_eltwise_exp_avx2.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_exp_avx2.constant13]
+    vmovups ymm6, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm6
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_exp_avx2.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_exp_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_exp_avx2.tail
+    vmovups ymm2, [r11 + rax*4]
+    vmovups ymm3, [rbx + rax*4]
+    vmovups ymm4, [rbp + rax*4]
+    vmovups ymm5, [r12 + rax*4]
+.Lf32_eltwise_exp_avx2.loaded:
+    # exp
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_exp_avx2.constant0]
+    vmaxps ymm2, ymm6, ymm2
+    vmaxps ymm3, ymm6, ymm3
+    vmaxps ymm4, ymm6, ymm4
+    vmaxps ymm5, ymm6, ymm5
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_exp_avx2.constant1]
+    vminps ymm2, ymm6, ymm2
+    vminps ymm3, ymm6, ymm3
+    vminps ymm4, ymm6, ymm4
+    vminps ymm5, ymm6, ymm5
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_exp_avx2.constant2]
+    vmovaps ymm7, ymm6
+    vmovaps ymm8, ymm6
+    vmovaps ymm9, ymm6
+    vfmadd231ps ymm6, ymm2, [rip + .Lf32_eltwise_exp_avx2.constant3]
+    vfmadd231ps ymm7, ymm3, [rip + .Lf32_eltwise_exp_avx2.constant3]
+    vfmadd231ps ymm8, ymm4, [rip + .Lf32_eltwise_exp_avx2.constant3]
+    vfmadd231ps ymm9, ymm5, [rip + .Lf32_eltwise_exp_avx2.constant3]
+    vsubps ymm10, ymm6, [rip + .Lf32_eltwise_exp_avx2.constant4]
+    vsubps ymm11, ymm7, [rip + .Lf32_eltwise_exp_avx2.constant4]
+    vsubps ymm12, ymm8, [rip + .Lf32_eltwise_exp_avx2.constant4]
+    vsubps ymm13, ymm9, [rip + .Lf32_eltwise_exp_avx2.constant4]
+    vfnmadd231ps ymm2, ymm10, [rip + .Lf32_eltwise_exp_avx2.constant5]
+    vfnmadd231ps ymm3, ymm11, [rip + .Lf32_eltwise_exp_avx2.constant5]
+    vfnmadd231ps ymm4, ymm12, [rip + .Lf32_eltwise_exp_avx2.constant5]
+    vfnmadd231ps ymm5, ymm13, [rip + .Lf32_eltwise_exp_avx2.constant5]
+    vfnmadd231ps ymm2, ymm10, [rip + .Lf32_eltwise_exp_avx2.constant6]
+    vfnmadd231ps ymm3, ymm11, [rip + .Lf32_eltwise_exp_avx2.constant6]
+    vfnmadd231ps ymm4, ymm12, [rip + .Lf32_eltwise_exp_avx2.constant6]
+    vfnmadd231ps ymm5, ymm13, [rip + .Lf32_eltwise_exp_avx2.constant6]
+    vbroadcastss ymm10, [rip + .Lf32_eltwise_exp_avx2.constant7]
+    vmovaps ymm11, ymm10
+    vmovaps ymm12, ymm10
+    vmovaps ymm13, ymm10
+    vfmadd213ps ymm10, ymm2, [rip + .Lf32_eltwise_exp_avx2.constant8]
+    vfmadd213ps ymm11, ymm3, [rip + .Lf32_eltwise_exp_avx2.constant8]
+    vfmadd213ps ymm12, ymm4, [rip + .Lf32_eltwise_exp_avx2.constant8]
+    vfmadd213ps ymm13, ymm5, [rip + .Lf32_eltwise_exp_avx2.constant8]
+    vfmadd213ps ymm10, ymm2, [rip + .Lf32_eltwise_exp_avx2.constant9]
+    vfmadd213ps ymm11, ymm3, [rip + .Lf32_eltwise_exp_avx2.constant9]
+    vfmadd213ps ymm12, ymm4, [rip + .Lf32_eltwise_exp_avx2.constant9]
+    vfmadd213ps ymm13, ymm5, [rip + .Lf32_eltwise_exp_avx2.constant9]
+    vfmadd213ps ymm10, ymm2, [rip + .Lf32_eltwise_exp_avx2.constant10]
+    vfmadd213ps ymm11, ymm3, [rip + .Lf32_eltwise_exp_avx2.constant10]
+    vfmadd213ps ymm12, ymm4, [rip + .Lf32_eltwise_exp_avx2.constant10]
+    vfmadd213ps ymm13, ymm5, [rip + .Lf32_eltwise_exp_avx2.constant10]
+    vfmadd213ps ymm10, ymm2, [rip + .Lf32_eltwise_exp_avx2.constant11]
+    vfmadd213ps ymm11, ymm3, [rip + .Lf32_eltwise_exp_avx2.constant11]
+    vfmadd213ps ymm12, ymm4, [rip + .Lf32_eltwise_exp_avx2.constant11]
+    vfmadd213ps ymm13, ymm5, [rip + .Lf32_eltwise_exp_avx2.constant11]
+    vfmadd213ps ymm10, ymm2, [rip + .Lf32_eltwise_exp_avx2.constant12]
+    vfmadd213ps ymm11, ymm3, [rip + .Lf32_eltwise_exp_avx2.constant12]
+    vfmadd213ps ymm12, ymm4, [rip + .Lf32_eltwise_exp_avx2.constant12]
+    vfmadd213ps ymm13, ymm5, [rip + .Lf32_eltwise_exp_avx2.constant12]
+    vfmadd213ps ymm2, ymm10, [rip + .Lf32_eltwise_exp_avx2.constant12]
+    vfmadd213ps ymm3, ymm11, [rip + .Lf32_eltwise_exp_avx2.constant12]
+    vfmadd213ps ymm4, ymm12, [rip + .Lf32_eltwise_exp_avx2.constant12]
+    vfmadd213ps ymm5, ymm13, [rip + .Lf32_eltwise_exp_avx2.constant12]
+    vpsrld ymm10, ymm6, 1
+    vpsrld ymm11, ymm7, 1
+    vpsrld ymm12, ymm8, 1
+    vpsrld ymm13, ymm9, 1
+    vpsubd ymm6, ymm6, ymm10
+    vpsubd ymm7, ymm7, ymm11
+    vpsubd ymm8, ymm8, ymm12
+    vpsubd ymm9, ymm9, ymm13
+    vpslld ymm10, ymm10, 23
+    vpslld ymm11, ymm11, 23
+    vpslld ymm12, ymm12, 23
+    vpslld ymm13, ymm13, 23
+    vpslld ymm6, ymm6, 23
+    vpslld ymm7, ymm7, 23
+    vpslld ymm8, ymm8, 23
+    vpslld ymm9, ymm9, 23
+    vmulps ymm2, ymm2, ymm10
+    vmulps ymm3, ymm3, ymm11
+    vmulps ymm4, ymm4, ymm12
+    vmulps ymm5, ymm5, ymm13
+    vmulps ymm2, ymm2, ymm6
+    vmulps ymm3, ymm3, ymm7
+    vmulps ymm4, ymm4, ymm8
+    vmulps ymm5, ymm5, ymm9
+    cmp rax, rcx
     jae .Lf32_eltwise_exp_avx2.store_tail
-    vmovups [rax + r9*4], ymm2
-    vmovups [rcx + r9*4], ymm3
-    vmovups [rdx + r9*4], ymm4
-    vmovups [rsi + r9*4], ymm5
-    add r9, 8
-    cmp r9, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_exp_avx2.columns
+    vmovups [rsi + rax*4], ymm2
+    vmovups [r8 + rax*4], ymm3
+    vmovups [r9 + rax*4], ymm4
+    vmovups [r10 + rax*4], ymm5
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_exp_avx2.across
     jmp .Lf32_eltwise_exp_avx2.rows_done
 .Lf32_eltwise_exp_avx2.tail:
-    vmovups ymm6, ymmword ptr [rsp - 32]
-    vmaskmovps ymm2, ymm6, [rax + r9*4]
-    vmaskmovps ymm3, ymm6, [rcx + r9*4]
-    vmaskmovps ymm4, ymm6, [rdx + r9*4]
-    vmaskmovps ymm5, ymm6, [rsi + r9*4]
+    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm6, [r11 + rax*4]
+    vmaskmovps ymm3, ymm6, [rbx + rax*4]
+    vmaskmovps ymm4, ymm6, [rbp + rax*4]
+    vmaskmovps ymm5, ymm6, [r12 + rax*4]
     jmp .Lf32_eltwise_exp_avx2.loaded
 .Lf32_eltwise_exp_avx2.store_tail:
-    vmovups ymm6, ymmword ptr [rsp - 32]
-    vmaskmovps [rax + r9*4], ymm6, ymm2
-    vmaskmovps [rcx + r9*4], ymm6, ymm3
-    vmaskmovps [rdx + r9*4], ymm6, ymm4
-    vmaskmovps [rsi + r9*4], ymm6, ymm5
+    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm6, ymm2
+    vmaskmovps [r8 + rax*4], ymm6, ymm3
+    vmaskmovps [r9 + rax*4], ymm6, ymm4
+    vmaskmovps [r10 + rax*4], ymm6, ymm5
 .Lf32_eltwise_exp_avx2.rows_done:
-    lea rax, [rsi + r8]
-    sub r11, 4
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
     jg .Lf32_eltwise_exp_avx2.rows
+.Lf32_eltwise_exp_avx2.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc
 .size f32_eltwise_exp_avx2, . - f32_eltwise_exp_avx2
 .section .rodata
 .p2align 6
-.Lf32_eltwise_exp_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-.Lf32_eltwise_exp_avx2.constant4: .fill 8, 4, 0x3fb8aa3b
-.Lf32_eltwise_exp_avx2.constant5: .fill 8, 4, 0x4b4000fe
-.Lf32_eltwise_exp_avx2.constant6: .fill 8, 4, 0x3f317200
-.Lf32_eltwise_exp_avx2.constant7: .fill 8, 4, 0x35bfbe8e
-.Lf32_eltwise_exp_avx2.constant9: .fill 8, 4, 0x3c0904cb
-.Lf32_eltwise_exp_avx2.constant10: .fill 8, 4, 0x3d2aaac4
-.Lf32_eltwise_exp_avx2.constant11: .fill 8, 4, 0x3e2aaa70
-.Lf32_eltwise_exp_avx2.constant12: .fill 8, 4, 0x3f000000
-.Lf32_eltwise_exp_avx2.constant13: .fill 8, 4, 0x3f800000
-.Lf32_eltwise_exp_avx2.constant1: .fill 1, 4, 0xc32e0000
-.Lf32_eltwise_exp_avx2.constant2: .fill 1, 4, 0x42b20000
-.Lf32_eltwise_exp_avx2.constant3: .fill 1, 4, 0x4b4000fe
-.Lf32_eltwise_exp_avx2.constant8: .fill 1, 4, 0x3ab64435
+.Lf32_eltwise_exp_avx2.constant13: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_eltwise_exp_avx2.constant3: .fill 8, 4, 0x3fb8aa3b
+.Lf32_eltwise_exp_avx2.constant4: .fill 8, 4, 0x4b4000fe
+.Lf32_eltwise_exp_avx2.constant5: .fill 8, 4, 0x3f317200
+.Lf32_eltwise_exp_avx2.constant6: .fill 8, 4, 0x35bfbe8e
+.Lf32_eltwise_exp_avx2.constant8: .fill 8, 4, 0x3c0904cb
+.Lf32_eltwise_exp_avx2.constant9: .fill 8, 4, 0x3d2aaac4
+.Lf32_eltwise_exp_avx2.constant10: .fill 8, 4, 0x3e2aaa70
+.Lf32_eltwise_exp_avx2.constant11: .fill 8, 4, 0x3f000000
+.Lf32_eltwise_exp_avx2.constant12: .fill 8, 4, 0x3f800000
+.Lf32_eltwise_exp_avx2.constant0: .fill 1, 4, 0xc32e0000
+.Lf32_eltwise_exp_avx2.constant1: .fill 1, 4, 0x42b20000
+.Lf32_eltwise_exp_avx2.constant2: .fill 1, 4, 0x4b4000fe
+.Lf32_eltwise_exp_avx2.constant7: .fill 1, 4, 0x3ab64435
 
 # f32_eltwise_gelu_tanh_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
 .text
@@ -1318,170 +2318,265 @@ f32_eltwise_gelu_tanh_avx2:
     endbr64
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_gelu_tanh_avx2.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov r9, qword ptr [rdi + 16]
-    and r9, 7
-    mov rsi, r9
-    neg rsi
-    lea r8, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant0]
-    vmovups ymm4, [r8 + rsi*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm4
-    mov r8, qword ptr [rdi + 16]
-    sub r8, r9
-    mov r9, qword ptr [rdi + 8]
-.Lf32_eltwise_gelu_tanh_avx2.rows:
-    cmp r9, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    xor esi, esi
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_gelu_tanh_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 16
+    jb .Lf32_eltwise_gelu_tanh_avx2.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r9, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_gelu_tanh_avx2.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_gelu_tanh_avx2.columns:
-    cmp rsi, r8
-    jae .Lf32_eltwise_gelu_tanh_avx2.tail
-    vmovups ymm2, [rax + rsi*4]
-    vmovups ymm3, [rcx + rsi*4]
-.Lf32_eltwise_gelu_tanh_avx2.loaded:
+.Lf32_eltwise_gelu_tanh_avx2.along:
+    vmovups ymm2, [r9 + rax*4]
+    vmovups ymm3, [r9 + rax*4 + 32]
     # gelu_tanh
-    vmulps ymm4, ymm2, ymm2
-    vmulps ymm5, ymm3, ymm3
+    vbroadcastss ymm4, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant0]
+    vmaxps ymm2, ymm4, ymm2
+    vmaxps ymm3, ymm4, ymm3
+    vbroadcastss ymm13, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant1]
+    vminps ymm12, ymm13, ymm2
+    vminps ymm13, ymm13, ymm3
+    vmulps ymm4, ymm12, ymm12
+    vmulps ymm5, ymm13, ymm13
     vmovaps ymm6, ymm4
     vmovaps ymm7, ymm5
-    vfmsub231ps ymm6, ymm2, ymm2
-    vfmsub231ps ymm7, ymm3, ymm3
-    vbroadcastss ymm10, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant1]
+    vfmsub231ps ymm6, ymm12, ymm12
+    vfmsub231ps ymm7, ymm13, ymm13
+    vbroadcastss ymm10, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant2]
     vmovaps ymm11, ymm10
     vmovaps ymm8, ymm10
     vmovaps ymm9, ymm11
-    vfmadd231ps ymm8, ymm4, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant2]
-    vfmadd231ps ymm9, ymm5, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant2]
+    vfmadd231ps ymm8, ymm4, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant3]
+    vfmadd231ps ymm9, ymm5, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant3]
     vsubps ymm10, ymm10, ymm8
     vsubps ymm11, ymm11, ymm9
-    vfmadd231ps ymm10, ymm4, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant2]
-    vfmadd231ps ymm11, ymm5, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant2]
-    vfmadd231ps ymm10, ymm6, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant2]
-    vfmadd231ps ymm11, ymm7, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant2]
     vfmadd231ps ymm10, ymm4, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant3]
     vfmadd231ps ymm11, ymm5, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant3]
-    vaddps ymm6, ymm10, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant4]
-    vaddps ymm7, ymm11, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant4]
-    vmulps ymm4, ymm2, ymm8
-    vmulps ymm5, ymm3, ymm9
-    vfmsub213ps ymm8, ymm2, ymm4
-    vfmsub213ps ymm9, ymm3, ymm5
-    vfmadd213ps ymm6, ymm2, ymm8
-    vfmadd213ps ymm7, ymm3, ymm9
-    vcmpps ymm8, ymm4, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant6], 17
-    vblendvps ymm2, ymm2, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant5], ymm8
-    vcmpps ymm8, ymm5, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant6], 17
-    vblendvps ymm3, ymm3, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant5], ymm8
-    vbroadcastss ymm8, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant7]
-    vmaxps ymm4, ymm8, ymm4
-    vmaxps ymm5, ymm8, ymm5
-    vbroadcastss ymm8, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant8]
-    vminps ymm4, ymm8, ymm4
-    vminps ymm5, ymm8, ymm5
-    vmaxps ymm6, ymm6, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant9]
-    vmaxps ymm7, ymm7, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant9]
-    vminps ymm6, ymm6, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant10]
-    vminps ymm7, ymm7, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant10]
-    vbroadcastss ymm8, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant11]
+    vfmadd231ps ymm10, ymm6, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant3]
+    vfmadd231ps ymm11, ymm7, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant3]
+    vfmadd231ps ymm10, ymm4, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant4]
+    vfmadd231ps ymm11, ymm5, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant4]
+    vaddps ymm6, ymm10, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant5]
+    vaddps ymm7, ymm11, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant5]
+    vmulps ymm4, ymm12, ymm8
+    vmulps ymm5, ymm13, ymm9
+    vfmsub213ps ymm8, ymm12, ymm4
+    vfmsub213ps ymm9, ymm13, ymm5
+    vfmadd213ps ymm6, ymm12, ymm8
+    vfmadd213ps ymm7, ymm13, ymm9
+    vbroadcastss ymm8, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant6]
     vmovaps ymm9, ymm8
-    vfmadd231ps ymm8, ymm4, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant12]
-    vfmadd231ps ymm9, ymm5, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant12]
-    vsubps ymm10, ymm8, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant13]
-    vsubps ymm11, ymm9, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant13]
-    vfnmadd231ps ymm4, ymm10, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant14]
-    vfnmadd231ps ymm5, ymm11, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant14]
-    vfnmadd231ps ymm4, ymm10, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant15]
-    vfnmadd231ps ymm5, ymm11, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant15]
+    vfmadd231ps ymm8, ymm4, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant7]
+    vfmadd231ps ymm9, ymm5, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant7]
+    vsubps ymm10, ymm8, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant8]
+    vsubps ymm11, ymm9, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant8]
+    vfnmadd231ps ymm4, ymm10, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant9]
+    vfnmadd231ps ymm5, ymm11, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant9]
+    vfnmadd231ps ymm4, ymm10, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant10]
+    vfnmadd231ps ymm5, ymm11, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant10]
     vaddps ymm4, ymm4, ymm6
     vaddps ymm5, ymm5, ymm7
-    vbroadcastss ymm10, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant16]
+    vbroadcastss ymm10, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant11]
     vmovaps ymm11, ymm10
+    vfmadd213ps ymm10, ymm4, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant12]
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant12]
+    vfmadd213ps ymm10, ymm4, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant13]
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant13]
+    vfmadd213ps ymm10, ymm4, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant14]
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant14]
+    vfmadd213ps ymm10, ymm4, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant15]
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant15]
+    vfmadd213ps ymm10, ymm4, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant16]
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant16]
     vfmadd213ps ymm10, ymm4, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant17]
     vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant17]
-    vfmadd213ps ymm10, ymm4, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant18]
-    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant18]
-    vfmadd213ps ymm10, ymm4, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant19]
-    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant19]
-    vfmadd213ps ymm10, ymm4, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant20]
-    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant20]
-    vfmadd213ps ymm10, ymm4, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant21]
-    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant21]
-    vfmadd213ps ymm4, ymm10, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant21]
-    vfmadd213ps ymm5, ymm11, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant21]
-    vpsrld ymm10, ymm8, 1
-    vpsrld ymm11, ymm9, 1
-    vpsubd ymm8, ymm8, ymm10
-    vpsubd ymm9, ymm9, ymm11
-    vpslld ymm10, ymm10, 23
-    vpslld ymm11, ymm11, 23
-    vpslld ymm8, ymm8, 23
-    vpslld ymm9, ymm9, 23
-    vmulps ymm12, ymm4, ymm10
-    vmulps ymm13, ymm5, ymm11
-    vmulps ymm12, ymm12, ymm8
-    vmulps ymm13, ymm13, ymm9
-    vaddps ymm12, ymm12, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant21]
-    vaddps ymm13, ymm13, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant21]
-    vdivps ymm4, ymm4, ymm12
-    vdivps ymm5, ymm5, ymm13
-    vmulps ymm2, ymm2, ymm4
-    vmulps ymm3, ymm3, ymm5
-    vmulps ymm2, ymm2, ymm10
-    vmulps ymm3, ymm3, ymm11
-    vmulps ymm2, ymm2, ymm8
-    vmulps ymm3, ymm3, ymm9
-    cmp rsi, r8
+    vpslld ymm4, ymm8, 23
+    vpslld ymm5, ymm9, 23
+    vpminud ymm8, ymm4, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant18]
+    vpminud ymm9, ymm5, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant18]
+    vpsubd ymm4, ymm8, ymm4
+    vpsubd ymm5, ymm9, ymm5
+    vpaddd ymm2, ymm2, ymm4
+    vpaddd ymm3, ymm3, ymm5
+    vfmadd213ps ymm10, ymm8, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant17]
+    vfmadd213ps ymm11, ymm9, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant17]
+    vdivps ymm2, ymm2, ymm10
+    vdivps ymm3, ymm3, ymm11
+    vmovups [rsi + rax*4], ymm2
+    vmovups [rsi + rax*4 + 32], ymm3
+    add rax, 16
+    cmp rax, rcx
+    jbe .Lf32_eltwise_gelu_tanh_avx2.along
+    add rsi, qword ptr [rdi + 24]
+    add r9, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_gelu_tanh_avx2.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_gelu_tanh_avx2.done
+.Lf32_eltwise_gelu_tanh_avx2.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant19]
+    vmovups ymm4, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm4
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r9, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_gelu_tanh_avx2.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov r10, r9
+    add r10, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle r10, r9
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_gelu_tanh_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_gelu_tanh_avx2.tail
+    vmovups ymm2, [r9 + rax*4]
+    vmovups ymm3, [r10 + rax*4]
+.Lf32_eltwise_gelu_tanh_avx2.loaded:
+    # gelu_tanh
+    vbroadcastss ymm4, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant0]
+    vmaxps ymm2, ymm4, ymm2
+    vmaxps ymm3, ymm4, ymm3
+    vbroadcastss ymm13, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant1]
+    vminps ymm12, ymm13, ymm2
+    vminps ymm13, ymm13, ymm3
+    vmulps ymm4, ymm12, ymm12
+    vmulps ymm5, ymm13, ymm13
+    vmovaps ymm6, ymm4
+    vmovaps ymm7, ymm5
+    vfmsub231ps ymm6, ymm12, ymm12
+    vfmsub231ps ymm7, ymm13, ymm13
+    vbroadcastss ymm10, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant2]
+    vmovaps ymm11, ymm10
+    vmovaps ymm8, ymm10
+    vmovaps ymm9, ymm11
+    vfmadd231ps ymm8, ymm4, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant3]
+    vfmadd231ps ymm9, ymm5, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant3]
+    vsubps ymm10, ymm10, ymm8
+    vsubps ymm11, ymm11, ymm9
+    vfmadd231ps ymm10, ymm4, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant3]
+    vfmadd231ps ymm11, ymm5, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant3]
+    vfmadd231ps ymm10, ymm6, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant3]
+    vfmadd231ps ymm11, ymm7, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant3]
+    vfmadd231ps ymm10, ymm4, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant4]
+    vfmadd231ps ymm11, ymm5, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant4]
+    vaddps ymm6, ymm10, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant5]
+    vaddps ymm7, ymm11, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant5]
+    vmulps ymm4, ymm12, ymm8
+    vmulps ymm5, ymm13, ymm9
+    vfmsub213ps ymm8, ymm12, ymm4
+    vfmsub213ps ymm9, ymm13, ymm5
+    vfmadd213ps ymm6, ymm12, ymm8
+    vfmadd213ps ymm7, ymm13, ymm9
+    vbroadcastss ymm8, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant6]
+    vmovaps ymm9, ymm8
+    vfmadd231ps ymm8, ymm4, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant7]
+    vfmadd231ps ymm9, ymm5, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant7]
+    vsubps ymm10, ymm8, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant8]
+    vsubps ymm11, ymm9, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant8]
+    vfnmadd231ps ymm4, ymm10, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant9]
+    vfnmadd231ps ymm5, ymm11, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant9]
+    vfnmadd231ps ymm4, ymm10, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant10]
+    vfnmadd231ps ymm5, ymm11, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant10]
+    vaddps ymm4, ymm4, ymm6
+    vaddps ymm5, ymm5, ymm7
+    vbroadcastss ymm10, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant11]
+    vmovaps ymm11, ymm10
+    vfmadd213ps ymm10, ymm4, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant12]
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant12]
+    vfmadd213ps ymm10, ymm4, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant13]
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant13]
+    vfmadd213ps ymm10, ymm4, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant14]
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant14]
+    vfmadd213ps ymm10, ymm4, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant15]
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant15]
+    vfmadd213ps ymm10, ymm4, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant16]
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant16]
+    vfmadd213ps ymm10, ymm4, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant17]
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant17]
+    vpslld ymm4, ymm8, 23
+    vpslld ymm5, ymm9, 23
+    vpminud ymm8, ymm4, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant18]
+    vpminud ymm9, ymm5, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant18]
+    vpsubd ymm4, ymm8, ymm4
+    vpsubd ymm5, ymm9, ymm5
+    vpaddd ymm2, ymm2, ymm4
+    vpaddd ymm3, ymm3, ymm5
+    vfmadd213ps ymm10, ymm8, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant17]
+    vfmadd213ps ymm11, ymm9, [rip + .Lf32_eltwise_gelu_tanh_avx2.constant17]
+    vdivps ymm2, ymm2, ymm10
+    vdivps ymm3, ymm3, ymm11
+    cmp rax, rcx
     jae .Lf32_eltwise_gelu_tanh_avx2.store_tail
-    vmovups [rax + rsi*4], ymm2
-    vmovups [rcx + rsi*4], ymm3
-    add rsi, 8
-    cmp rsi, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_gelu_tanh_avx2.columns
+    vmovups [rsi + rax*4], ymm2
+    vmovups [r8 + rax*4], ymm3
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_gelu_tanh_avx2.across
     jmp .Lf32_eltwise_gelu_tanh_avx2.rows_done
 .Lf32_eltwise_gelu_tanh_avx2.tail:
-    vmovups ymm4, ymmword ptr [rsp - 32]
-    vmaskmovps ymm2, ymm4, [rax + rsi*4]
-    vmaskmovps ymm3, ymm4, [rcx + rsi*4]
+    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm4, [r9 + rax*4]
+    vmaskmovps ymm3, ymm4, [r10 + rax*4]
     jmp .Lf32_eltwise_gelu_tanh_avx2.loaded
 .Lf32_eltwise_gelu_tanh_avx2.store_tail:
-    vmovups ymm4, ymmword ptr [rsp - 32]
-    vmaskmovps [rax + rsi*4], ymm4, ymm2
-    vmaskmovps [rcx + rsi*4], ymm4, ymm3
+    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm4, ymm2
+    vmaskmovps [r8 + rax*4], ymm4, ymm3
 .Lf32_eltwise_gelu_tanh_avx2.rows_done:
-    lea rax, [rcx + rdx]
-    sub r9, 2
+    mov rsi, r8
+    add rsi, qword ptr [rdi + 24]
+    mov r9, r10
+    add r9, qword ptr [rsp - 16]
+    sub rdx, 2
     jg .Lf32_eltwise_gelu_tanh_avx2.rows
+.Lf32_eltwise_gelu_tanh_avx2.done:
     vzeroupper
     ret
     .cfi_endproc
 .size f32_eltwise_gelu_tanh_avx2, . - f32_eltwise_gelu_tanh_avx2
 .section .rodata
 .p2align 6
-.Lf32_eltwise_gelu_tanh_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-.Lf32_eltwise_gelu_tanh_avx2.constant2: .fill 8, 4, 0x3d922279
-.Lf32_eltwise_gelu_tanh_avx2.constant3: .fill 8, 4, 0x3124d8b5
-.Lf32_eltwise_gelu_tanh_avx2.constant4: .fill 8, 4, 0x344f50d9
-.Lf32_eltwise_gelu_tanh_avx2.constant5: .fill 8, 4, 0x00000000
-.Lf32_eltwise_gelu_tanh_avx2.constant6: .fill 8, 4, 0xc32e0000
-.Lf32_eltwise_gelu_tanh_avx2.constant9: .fill 8, 4, 0xb8d1b717
-.Lf32_eltwise_gelu_tanh_avx2.constant10: .fill 8, 4, 0x38d1b717
-.Lf32_eltwise_gelu_tanh_avx2.constant12: .fill 8, 4, 0x3fb8aa3b
-.Lf32_eltwise_gelu_tanh_avx2.constant13: .fill 8, 4, 0x4b4000fe
-.Lf32_eltwise_gelu_tanh_avx2.constant14: .fill 8, 4, 0x3f317200
-.Lf32_eltwise_gelu_tanh_avx2.constant15: .fill 8, 4, 0x35bfbe8e
-.Lf32_eltwise_gelu_tanh_avx2.constant17: .fill 8, 4, 0x3c0904cb
-.Lf32_eltwise_gelu_tanh_avx2.constant18: .fill 8, 4, 0x3d2aaac4
-.Lf32_eltwise_gelu_tanh_avx2.constant19: .fill 8, 4, 0x3e2aaa70
-.Lf32_eltwise_gelu_tanh_avx2.constant20: .fill 8, 4, 0x3f000000
-.Lf32_eltwise_gelu_tanh_avx2.constant21: .fill 8, 4, 0x3f800000
-.Lf32_eltwise_gelu_tanh_avx2.constant1: .fill 1, 4, 0x3fcc4228
-.Lf32_eltwise_gelu_tanh_avx2.constant7: .fill 1, 4, 0xc32e0000
-.Lf32_eltwise_gelu_tanh_avx2.constant8: .fill 1, 4, 0x41a00000
-.Lf32_eltwise_gelu_tanh_avx2.constant11: .fill 1, 4, 0x4b4000fe
-.Lf32_eltwise_gelu_tanh_avx2.constant16: .fill 1, 4, 0x3ab64435
+.Lf32_eltwise_gelu_tanh_avx2.constant19: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_eltwise_gelu_tanh_avx2.constant3: .fill 8, 4, 0x3d922279
+.Lf32_eltwise_gelu_tanh_avx2.constant4: .fill 8, 4, 0x3124d8b5
+.Lf32_eltwise_gelu_tanh_avx2.constant5: .fill 8, 4, 0x344f50d9
+.Lf32_eltwise_gelu_tanh_avx2.constant7: .fill 8, 4, 0xbfb8aa3b
+.Lf32_eltwise_gelu_tanh_avx2.constant8: .fill 8, 4, 0x4b40007f
+.Lf32_eltwise_gelu_tanh_avx2.constant9: .fill 8, 4, 0xbf317200
+.Lf32_eltwise_gelu_tanh_avx2.constant10: .fill 8, 4, 0xb5bfbe8e
+.Lf32_eltwise_gelu_tanh_avx2.constant12: .fill 8, 4, 0xbc0904cb
+.Lf32_eltwise_gelu_tanh_avx2.constant13: .fill 8, 4, 0x3d2aaac4
+.Lf32_eltwise_gelu_tanh_avx2.constant14: .fill 8, 4, 0xbe2aaa70
+.Lf32_eltwise_gelu_tanh_avx2.constant15: .fill 8, 4, 0x3f000000
+.Lf32_eltwise_gelu_tanh_avx2.constant16: .fill 8, 4, 0xbf800000
+.Lf32_eltwise_gelu_tanh_avx2.constant17: .fill 8, 4, 0x3f800000
+.Lf32_eltwise_gelu_tanh_avx2.constant18: .fill 8, 4, 0x71800000
+.Lf32_eltwise_gelu_tanh_avx2.constant0: .fill 1, 4, 0xc1300000
+.Lf32_eltwise_gelu_tanh_avx2.constant1: .fill 1, 4, 0x40c00000
+.Lf32_eltwise_gelu_tanh_avx2.constant2: .fill 1, 4, 0x3fcc4228
+.Lf32_eltwise_gelu_tanh_avx2.constant6: .fill 1, 4, 0x4b40007f
+.Lf32_eltwise_gelu_tanh_avx2.constant11: .fill 1, 4, 0x3ab64435
 
 # f32_eltwise_swish_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
 .text
@@ -1494,30 +2589,28 @@ f32_eltwise_swish_avx2:
     endbr64
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_swish_avx2.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov r9, qword ptr [rdi + 16]
-    and r9, 7
-    mov rsi, r9
-    neg rsi
-    lea r8, [rip + .Lf32_eltwise_swish_avx2.constant0]
-    vmovups ymm4, [r8 + rsi*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm4
-    mov r8, qword ptr [rdi + 16]
-    sub r8, r9
-    mov r9, qword ptr [rdi + 8]
-.Lf32_eltwise_swish_avx2.rows:
-    cmp r9, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    xor esi, esi
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_swish_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 16
+    jb .Lf32_eltwise_swish_avx2.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r9, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_swish_avx2.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_swish_avx2.columns:
-    cmp rsi, r8
-    jae .Lf32_eltwise_swish_avx2.tail
-    vmovups ymm2, [rax + rsi*4]
-    vmovups ymm3, [rcx + rsi*4]
-.Lf32_eltwise_swish_avx2.loaded:
+.Lf32_eltwise_swish_avx2.along:
+    vmovups ymm2, [r9 + rax*4]
+    vmovups ymm3, [r9 + rax*4 + 32]
     # swish
     vmulps ymm4, ymm2, ymm0
     vmulps ymm5, ymm3, ymm0
@@ -1525,34 +2618,36 @@ f32_eltwise_swish_avx2:
     vmovaps ymm7, ymm5
     vfmsub231ps ymm6, ymm2, ymm0
     vfmsub231ps ymm7, ymm3, ymm0
-    vcmpps ymm8, ymm4, [rip + .Lf32_eltwise_swish_avx2.constant2], 17
-    vblendvps ymm2, ymm2, [rip + .Lf32_eltwise_swish_avx2.constant1], ymm8
-    vcmpps ymm8, ymm5, [rip + .Lf32_eltwise_swish_avx2.constant2], 17
-    vblendvps ymm3, ymm3, [rip + .Lf32_eltwise_swish_avx2.constant1], ymm8
-    vbroadcastss ymm8, [rip + .Lf32_eltwise_swish_avx2.constant3]
+    vcmpps ymm8, ymm4, [rip + .Lf32_eltwise_swish_avx2.constant1], 17
+    vblendvps ymm2, ymm2, [rip + .Lf32_eltwise_swish_avx2.constant0], ymm8
+    vcmpps ymm8, ymm5, [rip + .Lf32_eltwise_swish_avx2.constant1], 17
+    vblendvps ymm3, ymm3, [rip + .Lf32_eltwise_swish_avx2.constant0], ymm8
+    vbroadcastss ymm8, [rip + .Lf32_eltwise_swish_avx2.constant2]
     vmaxps ymm4, ymm8, ymm4
     vmaxps ymm5, ymm8, ymm5
-    vbroadcastss ymm8, [rip + .Lf32_eltwise_swish_avx2.constant4]
+    vbroadcastss ymm8, [rip + .Lf32_eltwise_swish_avx2.constant3]
     vminps ymm4, ymm8, ymm4
     vminps ymm5, ymm8, ymm5
-    vmaxps ymm6, ymm6, [rip + .Lf32_eltwise_swish_avx2.constant5]
-    vmaxps ymm7, ymm7, [rip + .Lf32_eltwise_swish_avx2.constant5]
-    vminps ymm6, ymm6, [rip + .Lf32_eltwise_swish_avx2.constant6]
-    vminps ymm7, ymm7, [rip + .Lf32_eltwise_swish_avx2.constant6]
-    vbroadcastss ymm8, [rip + .Lf32_eltwise_swish_avx2.constant7]
+    vmaxps ymm6, ymm6, [rip + .Lf32_eltwise_swish_avx2.constant4]
+    vmaxps ymm7, ymm7, [rip + .Lf32_eltwise_swish_avx2.constant4]
+    vminps ymm6, ymm6, [rip + .Lf32_eltwise_swish_avx2.constant5]
+    vminps ymm7, ymm7, [rip + .Lf32_eltwise_swish_avx2.constant5]
+    vbroadcastss ymm8, [rip + .Lf32_eltwise_swish_avx2.constant6]
     vmovaps ymm9, ymm8
-    vfmadd231ps ymm8, ymm4, [rip + .Lf32_eltwise_swish_avx2.constant8]
-    vfmadd231ps ymm9, ymm5, [rip + .Lf32_eltwise_swish_avx2.constant8]
-    vsubps ymm10, ymm8, [rip + .Lf32_eltwise_swish_avx2.constant9]
-    vsubps ymm11, ymm9, [rip + .Lf32_eltwise_swish_avx2.constant9]
+    vfmadd231ps ymm8, ymm4, [rip + .Lf32_eltwise_swish_avx2.constant7]
+    vfmadd231ps ymm9, ymm5, [rip + .Lf32_eltwise_swish_avx2.constant7]
+    vsubps ymm10, ymm8, [rip + .Lf32_eltwise_swish_avx2.constant8]
+    vsubps ymm11, ymm9, [rip + .Lf32_eltwise_swish_avx2.constant8]
+    vfnmadd231ps ymm4, ymm10, [rip + .Lf32_eltwise_swish_avx2.constant9]
+    vfnmadd231ps ymm5, ymm11, [rip + .Lf32_eltwise_swish_avx2.constant9]
     vfnmadd231ps ymm4, ymm10, [rip + .Lf32_eltwise_swish_avx2.constant10]
     vfnmadd231ps ymm5, ymm11, [rip + .Lf32_eltwise_swish_avx2.constant10]
-    vfnmadd231ps ymm4, ymm10, [rip + .Lf32_eltwise_swish_avx2.constant11]
-    vfnmadd231ps ymm5, ymm11, [rip + .Lf32_eltwise_swish_avx2.constant11]
     vaddps ymm4, ymm4, ymm6
     vaddps ymm5, ymm5, ymm7
-    vbroadcastss ymm10, [rip + .Lf32_eltwise_swish_avx2.constant12]
+    vbroadcastss ymm10, [rip + .Lf32_eltwise_swish_avx2.constant11]
     vmovaps ymm11, ymm10
+    vfmadd213ps ymm10, ymm4, [rip + .Lf32_eltwise_swish_avx2.constant12]
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_swish_avx2.constant12]
     vfmadd213ps ymm10, ymm4, [rip + .Lf32_eltwise_swish_avx2.constant13]
     vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_swish_avx2.constant13]
     vfmadd213ps ymm10, ymm4, [rip + .Lf32_eltwise_swish_avx2.constant14]
@@ -1561,10 +2656,8 @@ f32_eltwise_swish_avx2:
     vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_swish_avx2.constant15]
     vfmadd213ps ymm10, ymm4, [rip + .Lf32_eltwise_swish_avx2.constant16]
     vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_swish_avx2.constant16]
-    vfmadd213ps ymm10, ymm4, [rip + .Lf32_eltwise_swish_avx2.constant17]
-    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_swish_avx2.constant17]
-    vfmadd213ps ymm4, ymm10, [rip + .Lf32_eltwise_swish_avx2.constant17]
-    vfmadd213ps ymm5, ymm11, [rip + .Lf32_eltwise_swish_avx2.constant17]
+    vfmadd213ps ymm4, ymm10, [rip + .Lf32_eltwise_swish_avx2.constant16]
+    vfmadd213ps ymm5, ymm11, [rip + .Lf32_eltwise_swish_avx2.constant16]
     vpsrld ymm10, ymm8, 1
     vpsrld ymm11, ymm9, 1
     vpsubd ymm8, ymm8, ymm10
@@ -1577,8 +2670,8 @@ f32_eltwise_swish_avx2:
     vmulps ymm13, ymm5, ymm11
     vmulps ymm12, ymm12, ymm8
     vmulps ymm13, ymm13, ymm9
-    vaddps ymm12, ymm12, [rip + .Lf32_eltwise_swish_avx2.constant17]
-    vaddps ymm13, ymm13, [rip + .Lf32_eltwise_swish_avx2.constant17]
+    vaddps ymm12, ymm12, [rip + .Lf32_eltwise_swish_avx2.constant16]
+    vaddps ymm13, ymm13, [rip + .Lf32_eltwise_swish_avx2.constant16]
     vdivps ymm4, ymm4, ymm12
     vdivps ymm5, ymm5, ymm13
     vmulps ymm2, ymm2, ymm4
@@ -1587,51 +2680,164 @@ f32_eltwise_swish_avx2:
     vmulps ymm3, ymm3, ymm11
     vmulps ymm2, ymm2, ymm8
     vmulps ymm3, ymm3, ymm9
-    cmp rsi, r8
+    vmovups [rsi + rax*4], ymm2
+    vmovups [rsi + rax*4 + 32], ymm3
+    add rax, 16
+    cmp rax, rcx
+    jbe .Lf32_eltwise_swish_avx2.along
+    add rsi, qword ptr [rdi + 24]
+    add r9, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_swish_avx2.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_swish_avx2.done
+.Lf32_eltwise_swish_avx2.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_swish_avx2.constant17]
+    vmovups ymm4, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm4
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r9, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_swish_avx2.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov r10, r9
+    add r10, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle r10, r9
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_swish_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_swish_avx2.tail
+    vmovups ymm2, [r9 + rax*4]
+    vmovups ymm3, [r10 + rax*4]
+.Lf32_eltwise_swish_avx2.loaded:
+    # swish
+    vmulps ymm4, ymm2, ymm0
+    vmulps ymm5, ymm3, ymm0
+    vmovaps ymm6, ymm4
+    vmovaps ymm7, ymm5
+    vfmsub231ps ymm6, ymm2, ymm0
+    vfmsub231ps ymm7, ymm3, ymm0
+    vcmpps ymm8, ymm4, [rip + .Lf32_eltwise_swish_avx2.constant1], 17
+    vblendvps ymm2, ymm2, [rip + .Lf32_eltwise_swish_avx2.constant0], ymm8
+    vcmpps ymm8, ymm5, [rip + .Lf32_eltwise_swish_avx2.constant1], 17
+    vblendvps ymm3, ymm3, [rip + .Lf32_eltwise_swish_avx2.constant0], ymm8
+    vbroadcastss ymm8, [rip + .Lf32_eltwise_swish_avx2.constant2]
+    vmaxps ymm4, ymm8, ymm4
+    vmaxps ymm5, ymm8, ymm5
+    vbroadcastss ymm8, [rip + .Lf32_eltwise_swish_avx2.constant3]
+    vminps ymm4, ymm8, ymm4
+    vminps ymm5, ymm8, ymm5
+    vmaxps ymm6, ymm6, [rip + .Lf32_eltwise_swish_avx2.constant4]
+    vmaxps ymm7, ymm7, [rip + .Lf32_eltwise_swish_avx2.constant4]
+    vminps ymm6, ymm6, [rip + .Lf32_eltwise_swish_avx2.constant5]
+    vminps ymm7, ymm7, [rip + .Lf32_eltwise_swish_avx2.constant5]
+    vbroadcastss ymm8, [rip + .Lf32_eltwise_swish_avx2.constant6]
+    vmovaps ymm9, ymm8
+    vfmadd231ps ymm8, ymm4, [rip + .Lf32_eltwise_swish_avx2.constant7]
+    vfmadd231ps ymm9, ymm5, [rip + .Lf32_eltwise_swish_avx2.constant7]
+    vsubps ymm10, ymm8, [rip + .Lf32_eltwise_swish_avx2.constant8]
+    vsubps ymm11, ymm9, [rip + .Lf32_eltwise_swish_avx2.constant8]
+    vfnmadd231ps ymm4, ymm10, [rip + .Lf32_eltwise_swish_avx2.constant9]
+    vfnmadd231ps ymm5, ymm11, [rip + .Lf32_eltwise_swish_avx2.constant9]
+    vfnmadd231ps ymm4, ymm10, [rip + .Lf32_eltwise_swish_avx2.constant10]
+    vfnmadd231ps ymm5, ymm11, [rip + .Lf32_eltwise_swish_avx2.constant10]
+    vaddps ymm4, ymm4, ymm6
+    vaddps ymm5, ymm5, ymm7
+    vbroadcastss ymm10, [rip + .Lf32_eltwise_swish_avx2.constant11]
+    vmovaps ymm11, ymm10
+    vfmadd213ps ymm10, ymm4, [rip + .Lf32_eltwise_swish_avx2.constant12]
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_swish_avx2.constant12]
+    vfmadd213ps ymm10, ymm4, [rip + .Lf32_eltwise_swish_avx2.constant13]
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_swish_avx2.constant13]
+    vfmadd213ps ymm10, ymm4, [rip + .Lf32_eltwise_swish_avx2.constant14]
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_swish_avx2.constant14]
+    vfmadd213ps ymm10, ymm4, [rip + .Lf32_eltwise_swish_avx2.constant15]
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_swish_avx2.constant15]
+    vfmadd213ps ymm10, ymm4, [rip + .Lf32_eltwise_swish_avx2.constant16]
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_swish_avx2.constant16]
+    vfmadd213ps ymm4, ymm10, [rip + .Lf32_eltwise_swish_avx2.constant16]
+    vfmadd213ps ymm5, ymm11, [rip + .Lf32_eltwise_swish_avx2.constant16]
+    vpsrld ymm10, ymm8, 1
+    vpsrld ymm11, ymm9, 1
+    vpsubd ymm8, ymm8, ymm10
+    vpsubd ymm9, ymm9, ymm11
+    vpslld ymm10, ymm10, 23
+    vpslld ymm11, ymm11, 23
+    vpslld ymm8, ymm8, 23
+    vpslld ymm9, ymm9, 23
+    vmulps ymm12, ymm4, ymm10
+    vmulps ymm13, ymm5, ymm11
+    vmulps ymm12, ymm12, ymm8
+    vmulps ymm13, ymm13, ymm9
+    vaddps ymm12, ymm12, [rip + .Lf32_eltwise_swish_avx2.constant16]
+    vaddps ymm13, ymm13, [rip + .Lf32_eltwise_swish_avx2.constant16]
+    vdivps ymm4, ymm4, ymm12
+    vdivps ymm5, ymm5, ymm13
+    vmulps ymm2, ymm2, ymm4
+    vmulps ymm3, ymm3, ymm5
+    vmulps ymm2, ymm2, ymm10
+    vmulps ymm3, ymm3, ymm11
+    vmulps ymm2, ymm2, ymm8
+    vmulps ymm3, ymm3, ymm9
+    cmp rax, rcx
     jae .Lf32_eltwise_swish_avx2.store_tail
-    vmovups [rax + rsi*4], ymm2
-    vmovups [rcx + rsi*4], ymm3
-    add rsi, 8
-    cmp rsi, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_swish_avx2.columns
+    vmovups [rsi + rax*4], ymm2
+    vmovups [r8 + rax*4], ymm3
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_swish_avx2.across
     jmp .Lf32_eltwise_swish_avx2.rows_done
 .Lf32_eltwise_swish_avx2.tail:
-    vmovups ymm4, ymmword ptr [rsp - 32]
-    vmaskmovps ymm2, ymm4, [rax + rsi*4]
-    vmaskmovps ymm3, ymm4, [rcx + rsi*4]
+    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm4, [r9 + rax*4]
+    vmaskmovps ymm3, ymm4, [r10 + rax*4]
     jmp .Lf32_eltwise_swish_avx2.loaded
 .Lf32_eltwise_swish_avx2.store_tail:
-    vmovups ymm4, ymmword ptr [rsp - 32]
-    vmaskmovps [rax + rsi*4], ymm4, ymm2
-    vmaskmovps [rcx + rsi*4], ymm4, ymm3
+    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm4, ymm2
+    vmaskmovps [r8 + rax*4], ymm4, ymm3
 .Lf32_eltwise_swish_avx2.rows_done:
-    lea rax, [rcx + rdx]
-    sub r9, 2
+    mov rsi, r8
+    add rsi, qword ptr [rdi + 24]
+    mov r9, r10
+    add r9, qword ptr [rsp - 16]
+    sub rdx, 2
     jg .Lf32_eltwise_swish_avx2.rows
+.Lf32_eltwise_swish_avx2.done:
     vzeroupper
     ret
     .cfi_endproc
 .size f32_eltwise_swish_avx2, . - f32_eltwise_swish_avx2
 .section .rodata
 .p2align 6
-.Lf32_eltwise_swish_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-.Lf32_eltwise_swish_avx2.constant1: .fill 8, 4, 0x00000000
-.Lf32_eltwise_swish_avx2.constant2: .fill 8, 4, 0xc32e0000
-.Lf32_eltwise_swish_avx2.constant5: .fill 8, 4, 0xb8d1b717
-.Lf32_eltwise_swish_avx2.constant6: .fill 8, 4, 0x38d1b717
-.Lf32_eltwise_swish_avx2.constant8: .fill 8, 4, 0x3fb8aa3b
-.Lf32_eltwise_swish_avx2.constant9: .fill 8, 4, 0x4b4000fe
-.Lf32_eltwise_swish_avx2.constant10: .fill 8, 4, 0x3f317200
-.Lf32_eltwise_swish_avx2.constant11: .fill 8, 4, 0x35bfbe8e
-.Lf32_eltwise_swish_avx2.constant13: .fill 8, 4, 0x3c0904cb
-.Lf32_eltwise_swish_avx2.constant14: .fill 8, 4, 0x3d2aaac4
-.Lf32_eltwise_swish_avx2.constant15: .fill 8, 4, 0x3e2aaa70
-.Lf32_eltwise_swish_avx2.constant16: .fill 8, 4, 0x3f000000
-.Lf32_eltwise_swish_avx2.constant17: .fill 8, 4, 0x3f800000
-.Lf32_eltwise_swish_avx2.constant3: .fill 1, 4, 0xc32e0000
-.Lf32_eltwise_swish_avx2.constant4: .fill 1, 4, 0x41a00000
-.Lf32_eltwise_swish_avx2.constant7: .fill 1, 4, 0x4b4000fe
-.Lf32_eltwise_swish_avx2.constant12: .fill 1, 4, 0x3ab64435
+.Lf32_eltwise_swish_avx2.constant17: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_eltwise_swish_avx2.constant0: .fill 8, 4, 0x00000000
+.Lf32_eltwise_swish_avx2.constant1: .fill 8, 4, 0xc32e0000
+.Lf32_eltwise_swish_avx2.constant4: .fill 8, 4, 0xb8d1b717
+.Lf32_eltwise_swish_avx2.constant5: .fill 8, 4, 0x38d1b717
+.Lf32_eltwise_swish_avx2.constant7: .fill 8, 4, 0x3fb8aa3b
+.Lf32_eltwise_swish_avx2.constant8: .fill 8, 4, 0x4b4000fe
+.Lf32_eltwise_swish_avx2.constant9: .fill 8, 4, 0x3f317200
+.Lf32_eltwise_swish_avx2.constant10: .fill 8, 4, 0x35bfbe8e
+.Lf32_eltwise_swish_avx2.constant12: .fill 8, 4, 0x3c0904cb
+.Lf32_eltwise_swish_avx2.constant13: .fill 8, 4, 0x3d2aaac4
+.Lf32_eltwise_swish_avx2.constant14: .fill 8, 4, 0x3e2aaa70
+.Lf32_eltwise_swish_avx2.constant15: .fill 8, 4, 0x3f000000
+.Lf32_eltwise_swish_avx2.constant16: .fill 8, 4, 0x3f800000
+.Lf32_eltwise_swish_avx2.constant2: .fill 1, 4, 0xc32e0000
+.Lf32_eltwise_swish_avx2.constant3: .fill 1, 4, 0x41a00000
+.Lf32_eltwise_swish_avx2.constant6: .fill 1, 4, 0x4b4000fe
+.Lf32_eltwise_swish_avx2.constant11: .fill 1, 4, 0x3ab64435
 
 # f32_eltwise_log_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
 .text
@@ -1644,33 +2850,31 @@ f32_eltwise_log_avx2:
     endbr64
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_log_avx2.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov r9, qword ptr [rdi + 16]
-    and r9, 7
-    mov rsi, r9
-    neg rsi
-    lea r8, [rip + .Lf32_eltwise_log_avx2.constant0]
-    vmovups ymm4, [r8 + rsi*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm4
-    mov r8, qword ptr [rdi + 16]
-    sub r8, r9
-    mov r9, qword ptr [rdi + 8]
-.Lf32_eltwise_log_avx2.rows:
-    cmp r9, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    xor esi, esi
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_log_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 16
+    jb .Lf32_eltwise_log_avx2.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r9, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_log_avx2.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_log_avx2.columns:
-    cmp rsi, r8
-    jae .Lf32_eltwise_log_avx2.tail
-    vmovups ymm2, [rax + rsi*4]
-    vmovups ymm3, [rcx + rsi*4]
-.Lf32_eltwise_log_avx2.loaded:
+.Lf32_eltwise_log_avx2.along:
+    vmovups ymm2, [r9 + rax*4]
+    vmovups ymm3, [r9 + rax*4 + 32]
     # log
-    vpsubd ymm4, ymm2, [rip + .Lf32_eltwise_log_avx2.constant1]
-    vpsubd ymm5, ymm3, [rip + .Lf32_eltwise_log_avx2.constant1]
+    vpsubd ymm4, ymm2, [rip + .Lf32_eltwise_log_avx2.constant0]
+    vpsubd ymm5, ymm3, [rip + .Lf32_eltwise_log_avx2.constant0]
     vpsrad ymm4, ymm4, 23
     vpsrad ymm5, ymm5, 23
     vpslld ymm6, ymm4, 23
@@ -1679,10 +2883,12 @@ f32_eltwise_log_avx2:
     vpsubd ymm7, ymm3, ymm7
     vcvtdq2ps ymm4, ymm4
     vcvtdq2ps ymm5, ymm5
-    vsubps ymm6, ymm6, [rip + .Lf32_eltwise_log_avx2.constant2]
-    vsubps ymm7, ymm7, [rip + .Lf32_eltwise_log_avx2.constant2]
-    vbroadcastss ymm8, [rip + .Lf32_eltwise_log_avx2.constant3]
+    vsubps ymm6, ymm6, [rip + .Lf32_eltwise_log_avx2.constant1]
+    vsubps ymm7, ymm7, [rip + .Lf32_eltwise_log_avx2.constant1]
+    vbroadcastss ymm8, [rip + .Lf32_eltwise_log_avx2.constant2]
     vmovaps ymm9, ymm8
+    vfmadd213ps ymm8, ymm6, [rip + .Lf32_eltwise_log_avx2.constant3]
+    vfmadd213ps ymm9, ymm7, [rip + .Lf32_eltwise_log_avx2.constant3]
     vfmadd213ps ymm8, ymm6, [rip + .Lf32_eltwise_log_avx2.constant4]
     vfmadd213ps ymm9, ymm7, [rip + .Lf32_eltwise_log_avx2.constant4]
     vfmadd213ps ymm8, ymm6, [rip + .Lf32_eltwise_log_avx2.constant5]
@@ -1697,73 +2903,166 @@ f32_eltwise_log_avx2:
     vfmadd213ps ymm9, ymm7, [rip + .Lf32_eltwise_log_avx2.constant9]
     vfmadd213ps ymm8, ymm6, [rip + .Lf32_eltwise_log_avx2.constant10]
     vfmadd213ps ymm9, ymm7, [rip + .Lf32_eltwise_log_avx2.constant10]
-    vfmadd213ps ymm8, ymm6, [rip + .Lf32_eltwise_log_avx2.constant11]
-    vfmadd213ps ymm9, ymm7, [rip + .Lf32_eltwise_log_avx2.constant11]
     vmulps ymm8, ymm8, ymm6
     vmulps ymm9, ymm9, ymm7
     vfmadd213ps ymm8, ymm6, ymm6
     vfmadd213ps ymm9, ymm7, ymm7
+    vfmadd231ps ymm8, ymm4, [rip + .Lf32_eltwise_log_avx2.constant11]
+    vfmadd231ps ymm9, ymm5, [rip + .Lf32_eltwise_log_avx2.constant11]
     vfmadd231ps ymm8, ymm4, [rip + .Lf32_eltwise_log_avx2.constant12]
     vfmadd231ps ymm9, ymm5, [rip + .Lf32_eltwise_log_avx2.constant12]
-    vfmadd231ps ymm8, ymm4, [rip + .Lf32_eltwise_log_avx2.constant13]
-    vfmadd231ps ymm9, ymm5, [rip + .Lf32_eltwise_log_avx2.constant13]
-    vcmpps ymm10, ymm2, [rip + .Lf32_eltwise_log_avx2.constant15], 0
-    vblendvps ymm8, ymm8, [rip + .Lf32_eltwise_log_avx2.constant14], ymm10
-    vcmpps ymm10, ymm3, [rip + .Lf32_eltwise_log_avx2.constant15], 0
-    vblendvps ymm9, ymm9, [rip + .Lf32_eltwise_log_avx2.constant14], ymm10
-    vcmpps ymm10, ymm2, [rip + .Lf32_eltwise_log_avx2.constant15], 17
-    vblendvps ymm8, ymm8, [rip + .Lf32_eltwise_log_avx2.constant16], ymm10
-    vcmpps ymm10, ymm3, [rip + .Lf32_eltwise_log_avx2.constant15], 17
-    vblendvps ymm9, ymm9, [rip + .Lf32_eltwise_log_avx2.constant16], ymm10
-    vcmpps ymm10, ymm2, [rip + .Lf32_eltwise_log_avx2.constant17], 17
+    vcmpps ymm10, ymm2, [rip + .Lf32_eltwise_log_avx2.constant14], 0
+    vblendvps ymm8, ymm8, [rip + .Lf32_eltwise_log_avx2.constant13], ymm10
+    vcmpps ymm10, ymm3, [rip + .Lf32_eltwise_log_avx2.constant14], 0
+    vblendvps ymm9, ymm9, [rip + .Lf32_eltwise_log_avx2.constant13], ymm10
+    vcmpps ymm10, ymm2, [rip + .Lf32_eltwise_log_avx2.constant14], 17
+    vblendvps ymm8, ymm8, [rip + .Lf32_eltwise_log_avx2.constant15], ymm10
+    vcmpps ymm10, ymm3, [rip + .Lf32_eltwise_log_avx2.constant14], 17
+    vblendvps ymm9, ymm9, [rip + .Lf32_eltwise_log_avx2.constant15], ymm10
+    vcmpps ymm10, ymm2, [rip + .Lf32_eltwise_log_avx2.constant16], 17
     vblendvps ymm2, ymm2, ymm8, ymm10
-    vcmpps ymm10, ymm3, [rip + .Lf32_eltwise_log_avx2.constant17], 17
+    vcmpps ymm10, ymm3, [rip + .Lf32_eltwise_log_avx2.constant16], 17
     vblendvps ymm3, ymm3, ymm9, ymm10
-    cmp rsi, r8
+    vmovups [rsi + rax*4], ymm2
+    vmovups [rsi + rax*4 + 32], ymm3
+    add rax, 16
+    cmp rax, rcx
+    jbe .Lf32_eltwise_log_avx2.along
+    add rsi, qword ptr [rdi + 24]
+    add r9, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_log_avx2.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_log_avx2.done
+.Lf32_eltwise_log_avx2.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_log_avx2.constant17]
+    vmovups ymm4, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm4
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r9, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_log_avx2.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov r10, r9
+    add r10, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle r10, r9
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_log_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_log_avx2.tail
+    vmovups ymm2, [r9 + rax*4]
+    vmovups ymm3, [r10 + rax*4]
+.Lf32_eltwise_log_avx2.loaded:
+    # log
+    vpsubd ymm4, ymm2, [rip + .Lf32_eltwise_log_avx2.constant0]
+    vpsubd ymm5, ymm3, [rip + .Lf32_eltwise_log_avx2.constant0]
+    vpsrad ymm4, ymm4, 23
+    vpsrad ymm5, ymm5, 23
+    vpslld ymm6, ymm4, 23
+    vpslld ymm7, ymm5, 23
+    vpsubd ymm6, ymm2, ymm6
+    vpsubd ymm7, ymm3, ymm7
+    vcvtdq2ps ymm4, ymm4
+    vcvtdq2ps ymm5, ymm5
+    vsubps ymm6, ymm6, [rip + .Lf32_eltwise_log_avx2.constant1]
+    vsubps ymm7, ymm7, [rip + .Lf32_eltwise_log_avx2.constant1]
+    vbroadcastss ymm8, [rip + .Lf32_eltwise_log_avx2.constant2]
+    vmovaps ymm9, ymm8
+    vfmadd213ps ymm8, ymm6, [rip + .Lf32_eltwise_log_avx2.constant3]
+    vfmadd213ps ymm9, ymm7, [rip + .Lf32_eltwise_log_avx2.constant3]
+    vfmadd213ps ymm8, ymm6, [rip + .Lf32_eltwise_log_avx2.constant4]
+    vfmadd213ps ymm9, ymm7, [rip + .Lf32_eltwise_log_avx2.constant4]
+    vfmadd213ps ymm8, ymm6, [rip + .Lf32_eltwise_log_avx2.constant5]
+    vfmadd213ps ymm9, ymm7, [rip + .Lf32_eltwise_log_avx2.constant5]
+    vfmadd213ps ymm8, ymm6, [rip + .Lf32_eltwise_log_avx2.constant6]
+    vfmadd213ps ymm9, ymm7, [rip + .Lf32_eltwise_log_avx2.constant6]
+    vfmadd213ps ymm8, ymm6, [rip + .Lf32_eltwise_log_avx2.constant7]
+    vfmadd213ps ymm9, ymm7, [rip + .Lf32_eltwise_log_avx2.constant7]
+    vfmadd213ps ymm8, ymm6, [rip + .Lf32_eltwise_log_avx2.constant8]
+    vfmadd213ps ymm9, ymm7, [rip + .Lf32_eltwise_log_avx2.constant8]
+    vfmadd213ps ymm8, ymm6, [rip + .Lf32_eltwise_log_avx2.constant9]
+    vfmadd213ps ymm9, ymm7, [rip + .Lf32_eltwise_log_avx2.constant9]
+    vfmadd213ps ymm8, ymm6, [rip + .Lf32_eltwise_log_avx2.constant10]
+    vfmadd213ps ymm9, ymm7, [rip + .Lf32_eltwise_log_avx2.constant10]
+    vmulps ymm8, ymm8, ymm6
+    vmulps ymm9, ymm9, ymm7
+    vfmadd213ps ymm8, ymm6, ymm6
+    vfmadd213ps ymm9, ymm7, ymm7
+    vfmadd231ps ymm8, ymm4, [rip + .Lf32_eltwise_log_avx2.constant11]
+    vfmadd231ps ymm9, ymm5, [rip + .Lf32_eltwise_log_avx2.constant11]
+    vfmadd231ps ymm8, ymm4, [rip + .Lf32_eltwise_log_avx2.constant12]
+    vfmadd231ps ymm9, ymm5, [rip + .Lf32_eltwise_log_avx2.constant12]
+    vcmpps ymm10, ymm2, [rip + .Lf32_eltwise_log_avx2.constant14], 0
+    vblendvps ymm8, ymm8, [rip + .Lf32_eltwise_log_avx2.constant13], ymm10
+    vcmpps ymm10, ymm3, [rip + .Lf32_eltwise_log_avx2.constant14], 0
+    vblendvps ymm9, ymm9, [rip + .Lf32_eltwise_log_avx2.constant13], ymm10
+    vcmpps ymm10, ymm2, [rip + .Lf32_eltwise_log_avx2.constant14], 17
+    vblendvps ymm8, ymm8, [rip + .Lf32_eltwise_log_avx2.constant15], ymm10
+    vcmpps ymm10, ymm3, [rip + .Lf32_eltwise_log_avx2.constant14], 17
+    vblendvps ymm9, ymm9, [rip + .Lf32_eltwise_log_avx2.constant15], ymm10
+    vcmpps ymm10, ymm2, [rip + .Lf32_eltwise_log_avx2.constant16], 17
+    vblendvps ymm2, ymm2, ymm8, ymm10
+    vcmpps ymm10, ymm3, [rip + .Lf32_eltwise_log_avx2.constant16], 17
+    vblendvps ymm3, ymm3, ymm9, ymm10
+    cmp rax, rcx
     jae .Lf32_eltwise_log_avx2.store_tail
-    vmovups [rax + rsi*4], ymm2
-    vmovups [rcx + rsi*4], ymm3
-    add rsi, 8
-    cmp rsi, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_log_avx2.columns
+    vmovups [rsi + rax*4], ymm2
+    vmovups [r8 + rax*4], ymm3
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_log_avx2.across
     jmp .Lf32_eltwise_log_avx2.rows_done
 .Lf32_eltwise_log_avx2.tail:
-    vmovups ymm4, ymmword ptr [rsp - 32]
-    vmaskmovps ymm2, ymm4, [rax + rsi*4]
-    vmaskmovps ymm3, ymm4, [rcx + rsi*4]
+    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm4, [r9 + rax*4]
+    vmaskmovps ymm3, ymm4, [r10 + rax*4]
     jmp .Lf32_eltwise_log_avx2.loaded
 .Lf32_eltwise_log_avx2.store_tail:
-    vmovups ymm4, ymmword ptr [rsp - 32]
-    vmaskmovps [rax + rsi*4], ymm4, ymm2
-    vmaskmovps [rcx + rsi*4], ymm4, ymm3
+    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm4, ymm2
+    vmaskmovps [r8 + rax*4], ymm4, ymm3
 .Lf32_eltwise_log_avx2.rows_done:
-    lea rax, [rcx + rdx]
-    sub r9, 2
+    mov rsi, r8
+    add rsi, qword ptr [rdi + 24]
+    mov r9, r10
+    add r9, qword ptr [rsp - 16]
+    sub rdx, 2
     jg .Lf32_eltwise_log_avx2.rows
+.Lf32_eltwise_log_avx2.done:
     vzeroupper
     ret
     .cfi_endproc
 .size f32_eltwise_log_avx2, . - f32_eltwise_log_avx2
 .section .rodata
 .p2align 6
-.Lf32_eltwise_log_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-.Lf32_eltwise_log_avx2.constant1: .fill 8, 4, 0x3f3504f3
-.Lf32_eltwise_log_avx2.constant2: .fill 8, 4, 0x3f800000
-.Lf32_eltwise_log_avx2.constant4: .fill 8, 4, 0x3e027f4f
-.Lf32_eltwise_log_avx2.constant5: .fill 8, 4, 0xbe07139e
-.Lf32_eltwise_log_avx2.constant6: .fill 8, 4, 0x3e1174e0
-.Lf32_eltwise_log_avx2.constant7: .fill 8, 4, 0xbe2a325d
-.Lf32_eltwise_log_avx2.constant8: .fill 8, 4, 0x3e4ccfcb
-.Lf32_eltwise_log_avx2.constant9: .fill 8, 4, 0xbe80013b
-.Lf32_eltwise_log_avx2.constant10: .fill 8, 4, 0x3eaaaaaa
-.Lf32_eltwise_log_avx2.constant11: .fill 8, 4, 0xbeffffff
-.Lf32_eltwise_log_avx2.constant12: .fill 8, 4, 0x35bfbe8e
-.Lf32_eltwise_log_avx2.constant13: .fill 8, 4, 0x3f317200
-.Lf32_eltwise_log_avx2.constant14: .fill 8, 4, 0xff800000
-.Lf32_eltwise_log_avx2.constant15: .fill 8, 4, 0x00000000
-.Lf32_eltwise_log_avx2.constant16: .fill 8, 4, 0x7fc00000
-.Lf32_eltwise_log_avx2.constant17: .fill 8, 4, 0x7f800000
-.Lf32_eltwise_log_avx2.constant3: .fill 1, 4, 0xbd99d0fe
+.Lf32_eltwise_log_avx2.constant17: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_eltwise_log_avx2.constant0: .fill 8, 4, 0x3f3504f3
+.Lf32_eltwise_log_avx2.constant1: .fill 8, 4, 0x3f800000
+.Lf32_eltwise_log_avx2.constant3: .fill 8, 4, 0x3e027f4f
+.Lf32_eltwise_log_avx2.constant4: .fill 8, 4, 0xbe07139e
+.Lf32_eltwise_log_avx2.constant5: .fill 8, 4, 0x3e1174e0
+.Lf32_eltwise_log_avx2.constant6: .fill 8, 4, 0xbe2a325d
+.Lf32_eltwise_log_avx2.constant7: .fill 8, 4, 0x3e4ccfcb
+.Lf32_eltwise_log_avx2.constant8: .fill 8, 4, 0xbe80013b
+.Lf32_eltwise_log_avx2.constant9: .fill 8, 4, 0x3eaaaaaa
+.Lf32_eltwise_log_avx2.constant10: .fill 8, 4, 0xbeffffff
+.Lf32_eltwise_log_avx2.constant11: .fill 8, 4, 0x35bfbe8e
+.Lf32_eltwise_log_avx2.constant12: .fill 8, 4, 0x3f317200
+.Lf32_eltwise_log_avx2.constant13: .fill 8, 4, 0xff800000
+.Lf32_eltwise_log_avx2.constant14: .fill 8, 4, 0x00000000
+.Lf32_eltwise_log_avx2.constant15: .fill 8, 4, 0x7fc00000
+.Lf32_eltwise_log_avx2.constant16: .fill 8, 4, 0x7f800000
+.Lf32_eltwise_log_avx2.constant2: .fill 1, 4, 0xbd99d0fe
 
 # f32_eltwise_clip_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
 .text
@@ -1774,39 +3073,101 @@ f32_eltwise_log_avx2:
 f32_eltwise_clip_avx2:
     .cfi_startproc
     endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_clip_avx2.has_source
     mov rax, qword ptr [rdi]
-    mov r8, qword ptr [rdi + 24]
-    mov r11, qword ptr [rdi + 16]
-    and r11, 7
-    mov r9, r11
-    neg r9
-    lea r10, [rip + .Lf32_eltwise_clip_avx2.constant0]
-    vmovups ymm6, [r10 + r9*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm6
-    mov r10, qword ptr [rdi + 16]
-    sub r10, r11
-    mov r11, qword ptr [rdi + 8]
-.Lf32_eltwise_clip_avx2.rows:
-    cmp r11, 1
-    lea rcx, [rax + r8]
-    cmovle rcx, rax
-    cmp r11, 2
-    lea rdx, [rcx + r8]
-    cmovle rdx, rcx
-    cmp r11, 3
-    lea rsi, [rdx + r8]
-    cmovle rsi, rdx
-    xor r9d, r9d
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_clip_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 32
+    jb .Lf32_eltwise_clip_avx2.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_clip_avx2.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_clip_avx2.columns:
-    cmp r9, r10
+.Lf32_eltwise_clip_avx2.along:
+    vmovups ymm2, [r11 + rax*4]
+    vmovups ymm3, [r11 + rax*4 + 32]
+    vmovups ymm4, [r11 + rax*4 + 64]
+    vmovups ymm5, [r11 + rax*4 + 96]
+    # clip
+    vmaxps ymm2, ymm0, ymm2
+    vmaxps ymm3, ymm0, ymm3
+    vmaxps ymm4, ymm0, ymm4
+    vmaxps ymm5, ymm0, ymm5
+    vminps ymm2, ymm1, ymm2
+    vminps ymm3, ymm1, ymm3
+    vminps ymm4, ymm1, ymm4
+    vminps ymm5, ymm1, ymm5
+    vmovups [rsi + rax*4], ymm2
+    vmovups [rsi + rax*4 + 32], ymm3
+    vmovups [rsi + rax*4 + 64], ymm4
+    vmovups [rsi + rax*4 + 96], ymm5
+    add rax, 32
+    cmp rax, rcx
+    jbe .Lf32_eltwise_clip_avx2.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_clip_avx2.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_clip_avx2.done
+.Lf32_eltwise_clip_avx2.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_clip_avx2.constant0]
+    vmovups ymm6, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm6
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_clip_avx2.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_clip_avx2.across:
+    cmp rax, rcx
     jae .Lf32_eltwise_clip_avx2.tail
-    vmovups ymm2, [rax + r9*4]
-    vmovups ymm3, [rcx + r9*4]
-    vmovups ymm4, [rdx + r9*4]
-    vmovups ymm5, [rsi + r9*4]
+    vmovups ymm2, [r11 + rax*4]
+    vmovups ymm3, [rbx + rax*4]
+    vmovups ymm4, [rbp + rax*4]
+    vmovups ymm5, [r12 + rax*4]
 .Lf32_eltwise_clip_avx2.loaded:
     # clip
     vmaxps ymm2, ymm0, ymm2
@@ -1817,33 +3178,40 @@ f32_eltwise_clip_avx2:
     vminps ymm3, ymm1, ymm3
     vminps ymm4, ymm1, ymm4
     vminps ymm5, ymm1, ymm5
-    cmp r9, r10
+    cmp rax, rcx
     jae .Lf32_eltwise_clip_avx2.store_tail
-    vmovups [rax + r9*4], ymm2
-    vmovups [rcx + r9*4], ymm3
-    vmovups [rdx + r9*4], ymm4
-    vmovups [rsi + r9*4], ymm5
-    add r9, 8
-    cmp r9, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_clip_avx2.columns
+    vmovups [rsi + rax*4], ymm2
+    vmovups [r8 + rax*4], ymm3
+    vmovups [r9 + rax*4], ymm4
+    vmovups [r10 + rax*4], ymm5
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_clip_avx2.across
     jmp .Lf32_eltwise_clip_avx2.rows_done
 .Lf32_eltwise_clip_avx2.tail:
-    vmovups ymm6, ymmword ptr [rsp - 32]
-    vmaskmovps ymm2, ymm6, [rax + r9*4]
-    vmaskmovps ymm3, ymm6, [rcx + r9*4]
-    vmaskmovps ymm4, ymm6, [rdx + r9*4]
-    vmaskmovps ymm5, ymm6, [rsi + r9*4]
+    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm6, [r11 + rax*4]
+    vmaskmovps ymm3, ymm6, [rbx + rax*4]
+    vmaskmovps ymm4, ymm6, [rbp + rax*4]
+    vmaskmovps ymm5, ymm6, [r12 + rax*4]
     jmp .Lf32_eltwise_clip_avx2.loaded
 .Lf32_eltwise_clip_avx2.store_tail:
-    vmovups ymm6, ymmword ptr [rsp - 32]
-    vmaskmovps [rax + r9*4], ymm6, ymm2
-    vmaskmovps [rcx + r9*4], ymm6, ymm3
-    vmaskmovps [rdx + r9*4], ymm6, ymm4
-    vmaskmovps [rsi + r9*4], ymm6, ymm5
+    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm6, ymm2
+    vmaskmovps [r8 + rax*4], ymm6, ymm3
+    vmaskmovps [r9 + rax*4], ymm6, ymm4
+    vmaskmovps [r10 + rax*4], ymm6, ymm5
 .Lf32_eltwise_clip_avx2.rows_done:
-    lea rax, [rsi + r8]
-    sub r11, 4
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
     jg .Lf32_eltwise_clip_avx2.rows
+.Lf32_eltwise_clip_avx2.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc
@@ -1863,25 +3231,36 @@ f32_eltwise_pow_avx2:
     endbr64
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_pow_avx2.has_source
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 24]
-    mov r8, qword ptr [rdi + 16]
-    and r8, 7
-    mov rdx, r8
-    neg rdx
-    lea rsi, [rip + .Lf32_eltwise_pow_avx2.constant0]
-    vmovups ymm3, [rsi + rdx*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm3
-    mov rsi, qword ptr [rdi + 16]
-    sub rsi, r8
-    mov r8, qword ptr [rdi + 8]
+.Lf32_eltwise_pow_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_pow_avx2.constant0]
+    vmovups ymm3, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm3
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
 .Lf32_eltwise_pow_avx2.rows:
-    xor edx, edx
+    mov rax, qword ptr [rsp - 24]
     .p2align 5
-.Lf32_eltwise_pow_avx2.columns:
-    cmp rdx, rsi
+.Lf32_eltwise_pow_avx2.across:
+    cmp rax, rcx
     jae .Lf32_eltwise_pow_avx2.tail
-    vmovups ymm2, [rax + rdx*4]
+    vmovups ymm2, [r8 + rax*4]
 .Lf32_eltwise_pow_avx2.loaded:
     # pow
     vandps ymm3, ymm2, [rip + .Lf32_eltwise_pow_avx2.constant1]
@@ -1926,15 +3305,17 @@ f32_eltwise_pow_avx2:
     vfmadd213pd ymm13, ymm11, [rip + .Lf32_eltwise_pow_avx2.constant13]
     vfmadd231pd ymm8, ymm12, ymm6
     vfmadd231pd ymm9, ymm13, ymm7
-    vcvtps2pd ymm4, xmm1
-    vmulpd ymm8, ymm8, ymm4
-    vmulpd ymm9, ymm9, ymm4
-    vmovaps ymm4, [rip + .Lf32_eltwise_pow_avx2.constant14]
-    vmaxpd ymm8, ymm4, ymm8
-    vmaxpd ymm9, ymm4, ymm9
-    vmovaps ymm4, [rip + .Lf32_eltwise_pow_avx2.constant15]
-    vminpd ymm8, ymm4, ymm8
-    vminpd ymm9, ymm4, ymm9
+    vextractf128 xmm11, ymm1, 1
+    vcvtps2pd ymm10, xmm1
+    vcvtps2pd ymm11, xmm11
+    vmulpd ymm8, ymm8, ymm10
+    vmulpd ymm9, ymm9, ymm11
+    vmovaps ymm10, [rip + .Lf32_eltwise_pow_avx2.constant14]
+    vmaxpd ymm8, ymm10, ymm8
+    vmaxpd ymm9, ymm10, ymm9
+    vmovaps ymm10, [rip + .Lf32_eltwise_pow_avx2.constant15]
+    vminpd ymm8, ymm10, ymm8
+    vminpd ymm9, ymm10, ymm9
     vaddpd ymm10, ymm8, [rip + .Lf32_eltwise_pow_avx2.constant16]
     vaddpd ymm11, ymm9, [rip + .Lf32_eltwise_pow_avx2.constant16]
     vsubpd ymm6, ymm10, [rip + .Lf32_eltwise_pow_avx2.constant16]
@@ -1963,9 +3344,11 @@ f32_eltwise_pow_avx2:
     vpsllq ymm11, ymm11, 52
     vmulpd ymm12, ymm12, ymm10
     vmulpd ymm13, ymm13, ymm11
-    vcvtps2pd ymm4, xmm0
-    vmulpd ymm12, ymm12, ymm4
-    vmulpd ymm13, ymm13, ymm4
+    vextractf128 xmm11, ymm0, 1
+    vcvtps2pd ymm10, xmm0
+    vcvtps2pd ymm11, xmm11
+    vmulpd ymm12, ymm12, ymm10
+    vmulpd ymm13, ymm13, ymm11
     vcvtpd2ps xmm12, ymm12
     vcvtpd2ps xmm13, ymm13
     vinsertf128 ymm5, ymm12, xmm13, 1
@@ -1985,24 +3368,26 @@ f32_eltwise_pow_avx2:
     vcmpps ymm6, ymm2, [rip + .Lf32_eltwise_pow_avx2.constant5], 17
     vblendvps ymm5, ymm5, ymm4, ymm6
     vmovaps ymm2, ymm5
-    cmp rdx, rsi
+    cmp rax, rcx
     jae .Lf32_eltwise_pow_avx2.store_tail
-    vmovups [rax + rdx*4], ymm2
-    add rdx, 8
-    cmp rdx, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_pow_avx2.columns
+    vmovups [rsi + rax*4], ymm2
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_pow_avx2.across
     jmp .Lf32_eltwise_pow_avx2.rows_done
 .Lf32_eltwise_pow_avx2.tail:
-    vmovups ymm3, ymmword ptr [rsp - 32]
-    vmaskmovps ymm2, ymm3, [rax + rdx*4]
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm3, [r8 + rax*4]
     jmp .Lf32_eltwise_pow_avx2.loaded
 .Lf32_eltwise_pow_avx2.store_tail:
-    vmovups ymm3, ymmword ptr [rsp - 32]
-    vmaskmovps [rax + rdx*4], ymm3, ymm2
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm3, ymm2
 .Lf32_eltwise_pow_avx2.rows_done:
-    lea rax, [rax + rcx]
-    sub r8, 1
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    sub rdx, 1
     jg .Lf32_eltwise_pow_avx2.rows
+.Lf32_eltwise_pow_avx2.done:
     vzeroupper
     ret
     .cfi_endproc
@@ -2045,180 +3430,368 @@ f32_eltwise_pow_avx2:
 f32_eltwise_gelu_erf_avx2:
     .cfi_startproc
     endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_gelu_erf_avx2.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov r9, qword ptr [rdi + 16]
-    and r9, 7
-    mov rsi, r9
-    neg rsi
-    lea r8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant0]
-    vmovups ymm4, [r8 + rsi*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm4
-    mov r8, qword ptr [rdi + 16]
-    sub r8, r9
-    mov r9, qword ptr [rdi + 8]
-.Lf32_eltwise_gelu_erf_avx2.rows:
-    cmp r9, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    xor esi, esi
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_gelu_erf_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 24
+    jb .Lf32_eltwise_gelu_erf_avx2.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r10, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_gelu_erf_avx2.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_gelu_erf_avx2.columns:
-    cmp rsi, r8
-    jae .Lf32_eltwise_gelu_erf_avx2.tail
-    vmovups ymm2, [rax + rsi*4]
-    vmovups ymm3, [rcx + rsi*4]
-.Lf32_eltwise_gelu_erf_avx2.loaded:
+.Lf32_eltwise_gelu_erf_avx2.along:
+    vmovups ymm2, [r10 + rax*4]
+    vmovups ymm3, [r10 + rax*4 + 32]
+    vmovups ymm4, [r10 + rax*4 + 64]
     # gelu_erf
-    vandps ymm4, ymm2, [rip + .Lf32_eltwise_gelu_erf_avx2.constant1]
-    vandps ymm5, ymm3, [rip + .Lf32_eltwise_gelu_erf_avx2.constant1]
-    vbroadcastss ymm14, [rip + .Lf32_eltwise_gelu_erf_avx2.constant2]
-    vminps ymm4, ymm14, ymm4
+    vandps ymm5, ymm2, [rip + .Lf32_eltwise_gelu_erf_avx2.constant0]
+    vandps ymm6, ymm3, [rip + .Lf32_eltwise_gelu_erf_avx2.constant0]
+    vandps ymm7, ymm4, [rip + .Lf32_eltwise_gelu_erf_avx2.constant0]
+    vbroadcastss ymm14, [rip + .Lf32_eltwise_gelu_erf_avx2.constant1]
     vminps ymm5, ymm14, ymm5
-    vaddps ymm8, ymm4, [rip + .Lf32_eltwise_gelu_erf_avx2.constant3]
-    vaddps ymm9, ymm5, [rip + .Lf32_eltwise_gelu_erf_avx2.constant3]
-    vbroadcastss ymm10, [rip + .Lf32_eltwise_gelu_erf_avx2.constant4]
-    vmovaps ymm11, ymm10
-    vdivps ymm6, ymm10, ymm8
-    vdivps ymm7, ymm11, ymm9
-    vmulps ymm8, ymm4, ymm6
-    vmulps ymm9, ymm5, ymm7
-    vsubps ymm8, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant5]
-    vsubps ymm9, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant5]
-    vbroadcastss ymm10, [rip + .Lf32_eltwise_gelu_erf_avx2.constant6]
-    vmovaps ymm11, ymm10
-    vfmadd213ps ymm10, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant7]
-    vfmadd213ps ymm11, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant7]
-    vfmadd213ps ymm10, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant8]
-    vfmadd213ps ymm11, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant8]
-    vfmadd213ps ymm10, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant9]
-    vfmadd213ps ymm11, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant9]
-    vfmadd213ps ymm10, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant10]
-    vfmadd213ps ymm11, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant10]
-    vfmadd213ps ymm10, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant11]
-    vfmadd213ps ymm11, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant11]
-    vfmadd213ps ymm10, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant12]
-    vfmadd213ps ymm11, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant12]
-    vfmadd213ps ymm10, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant13]
-    vfmadd213ps ymm11, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant13]
-    vfmadd213ps ymm10, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant14]
-    vfmadd213ps ymm11, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant14]
-    vfmadd213ps ymm10, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant15]
-    vfmadd213ps ymm11, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant15]
-    vfmadd213ps ymm10, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant16]
-    vfmadd213ps ymm11, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant16]
-    vmulps ymm6, ymm6, ymm10
-    vmulps ymm7, ymm7, ymm11
-    vmulps ymm12, ymm4, [rip + .Lf32_eltwise_gelu_erf_avx2.constant17]
-    vmulps ymm13, ymm5, [rip + .Lf32_eltwise_gelu_erf_avx2.constant17]
-    vmulps ymm8, ymm4, ymm12
-    vmulps ymm9, ymm5, ymm13
+    vminps ymm6, ymm14, ymm6
+    vminps ymm7, ymm14, ymm7
+    vbroadcastss ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant2]
+    vmovaps ymm9, ymm8
     vmovaps ymm10, ymm8
-    vmovaps ymm11, ymm9
-    vfmsub231ps ymm10, ymm4, ymm12
-    vfmsub231ps ymm11, ymm5, ymm13
-    vbroadcastss ymm12, [rip + .Lf32_eltwise_gelu_erf_avx2.constant18]
-    vmovaps ymm13, ymm12
-    vfmadd231ps ymm12, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant19]
-    vfmadd231ps ymm13, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant19]
-    vsubps ymm14, ymm12, [rip + .Lf32_eltwise_gelu_erf_avx2.constant20]
-    vsubps ymm15, ymm13, [rip + .Lf32_eltwise_gelu_erf_avx2.constant20]
-    vfnmadd231ps ymm8, ymm14, [rip + .Lf32_eltwise_gelu_erf_avx2.constant21]
-    vfnmadd231ps ymm9, ymm15, [rip + .Lf32_eltwise_gelu_erf_avx2.constant21]
-    vfnmadd231ps ymm8, ymm14, [rip + .Lf32_eltwise_gelu_erf_avx2.constant22]
-    vfnmadd231ps ymm9, ymm15, [rip + .Lf32_eltwise_gelu_erf_avx2.constant22]
-    vaddps ymm8, ymm8, ymm10
-    vaddps ymm9, ymm9, ymm11
-    vbroadcastss ymm14, [rip + .Lf32_eltwise_gelu_erf_avx2.constant23]
-    vmovaps ymm15, ymm14
-    vfmadd213ps ymm14, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant24]
-    vfmadd213ps ymm15, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant24]
-    vfmadd213ps ymm14, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant25]
-    vfmadd213ps ymm15, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant25]
-    vfmadd213ps ymm14, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant26]
-    vfmadd213ps ymm15, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant26]
-    vfmadd213ps ymm14, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant5]
-    vfmadd213ps ymm15, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant5]
-    vfmadd213ps ymm14, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant27]
-    vfmadd213ps ymm15, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant27]
-    vfmadd213ps ymm8, ymm14, [rip + .Lf32_eltwise_gelu_erf_avx2.constant27]
-    vfmadd213ps ymm9, ymm15, [rip + .Lf32_eltwise_gelu_erf_avx2.constant27]
-    vpsrld ymm14, ymm12, 1
-    vpsrld ymm15, ymm13, 1
-    vpsubd ymm12, ymm12, ymm14
-    vpsubd ymm13, ymm13, ymm15
-    vpslld ymm14, ymm14, 23
-    vpslld ymm15, ymm15, 23
+    vfmadd231ps ymm8, ymm5, [rip + .Lf32_eltwise_gelu_erf_avx2.constant3]
+    vfmadd231ps ymm9, ymm6, [rip + .Lf32_eltwise_gelu_erf_avx2.constant3]
+    vfmadd231ps ymm10, ymm7, [rip + .Lf32_eltwise_gelu_erf_avx2.constant3]
+    vdivps ymm8, ymm5, ymm8
+    vdivps ymm9, ymm6, ymm9
+    vdivps ymm10, ymm7, ymm10
+    vbroadcastss ymm14, [rip + .Lf32_eltwise_gelu_erf_avx2.constant4]
+    vmulps ymm11, ymm5, ymm5
+    vmulps ymm12, ymm6, ymm6
+    vmulps ymm13, ymm7, ymm7
+    vfmadd132ps ymm11, ymm14, [rip + .Lf32_eltwise_gelu_erf_avx2.constant5]
+    vfmadd132ps ymm12, ymm14, [rip + .Lf32_eltwise_gelu_erf_avx2.constant5]
+    vfmadd132ps ymm13, ymm14, [rip + .Lf32_eltwise_gelu_erf_avx2.constant5]
+    vsubps ymm11, ymm11, ymm14
+    vsubps ymm12, ymm12, ymm14
+    vsubps ymm13, ymm13, ymm14
+    vmulps ymm14, ymm11, [rip + .Lf32_eltwise_gelu_erf_avx2.constant6]
+    vfmadd213ps ymm5, ymm5, ymm14
+    vmulps ymm14, ymm12, [rip + .Lf32_eltwise_gelu_erf_avx2.constant6]
+    vfmadd213ps ymm6, ymm6, ymm14
+    vmulps ymm14, ymm13, [rip + .Lf32_eltwise_gelu_erf_avx2.constant6]
+    vfmadd213ps ymm7, ymm7, ymm14
+    vfmadd231ps ymm5, ymm11, [rip + .Lf32_eltwise_gelu_erf_avx2.constant7]
+    vfmadd231ps ymm6, ymm12, [rip + .Lf32_eltwise_gelu_erf_avx2.constant7]
+    vfmadd231ps ymm7, ymm13, [rip + .Lf32_eltwise_gelu_erf_avx2.constant7]
+    vaddps ymm11, ymm11, [rip + .Lf32_eltwise_gelu_erf_avx2.constant8]
+    vaddps ymm12, ymm12, [rip + .Lf32_eltwise_gelu_erf_avx2.constant8]
+    vaddps ymm13, ymm13, [rip + .Lf32_eltwise_gelu_erf_avx2.constant8]
+    vpslld ymm11, ymm11, 23
     vpslld ymm12, ymm12, 23
     vpslld ymm13, ymm13, 23
-    vmulps ymm6, ymm6, ymm8
-    vmulps ymm7, ymm7, ymm9
-    vmulps ymm6, ymm6, ymm14
-    vmulps ymm7, ymm7, ymm15
-    vmulps ymm4, ymm4, ymm12
-    vmulps ymm5, ymm5, ymm13
+    vmulps ymm11, ymm11, ymm8
+    vmulps ymm12, ymm12, ymm9
+    vmulps ymm13, ymm13, ymm10
+    vbroadcastss ymm14, [rip + .Lf32_eltwise_gelu_erf_avx2.constant9]
+    vfmadd213ps ymm14, ymm5, [rip + .Lf32_eltwise_gelu_erf_avx2.constant10]
+    vfmadd213ps ymm14, ymm5, [rip + .Lf32_eltwise_gelu_erf_avx2.constant11]
+    vfmadd213ps ymm14, ymm5, [rip + .Lf32_eltwise_gelu_erf_avx2.constant12]
+    vfmadd213ps ymm14, ymm5, [rip + .Lf32_eltwise_gelu_erf_avx2.constant13]
+    vfmadd213ps ymm14, ymm5, [rip + .Lf32_eltwise_gelu_erf_avx2.constant14]
+    vfmadd213ps ymm14, ymm5, [rip + .Lf32_eltwise_gelu_erf_avx2.constant15]
+    vmulps ymm11, ymm11, ymm14
+    vbroadcastss ymm14, [rip + .Lf32_eltwise_gelu_erf_avx2.constant9]
+    vfmadd213ps ymm14, ymm6, [rip + .Lf32_eltwise_gelu_erf_avx2.constant10]
+    vfmadd213ps ymm14, ymm6, [rip + .Lf32_eltwise_gelu_erf_avx2.constant11]
+    vfmadd213ps ymm14, ymm6, [rip + .Lf32_eltwise_gelu_erf_avx2.constant12]
+    vfmadd213ps ymm14, ymm6, [rip + .Lf32_eltwise_gelu_erf_avx2.constant13]
+    vfmadd213ps ymm14, ymm6, [rip + .Lf32_eltwise_gelu_erf_avx2.constant14]
+    vfmadd213ps ymm14, ymm6, [rip + .Lf32_eltwise_gelu_erf_avx2.constant15]
+    vmulps ymm12, ymm12, ymm14
+    vbroadcastss ymm14, [rip + .Lf32_eltwise_gelu_erf_avx2.constant9]
+    vfmadd213ps ymm14, ymm7, [rip + .Lf32_eltwise_gelu_erf_avx2.constant10]
+    vfmadd213ps ymm14, ymm7, [rip + .Lf32_eltwise_gelu_erf_avx2.constant11]
+    vfmadd213ps ymm14, ymm7, [rip + .Lf32_eltwise_gelu_erf_avx2.constant12]
+    vfmadd213ps ymm14, ymm7, [rip + .Lf32_eltwise_gelu_erf_avx2.constant13]
+    vfmadd213ps ymm14, ymm7, [rip + .Lf32_eltwise_gelu_erf_avx2.constant14]
+    vfmadd213ps ymm14, ymm7, [rip + .Lf32_eltwise_gelu_erf_avx2.constant15]
+    vmulps ymm13, ymm13, ymm14
+    vsubps ymm8, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant16]
+    vsubps ymm9, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant16]
+    vsubps ymm10, ymm10, [rip + .Lf32_eltwise_gelu_erf_avx2.constant16]
+    vbroadcastss ymm5, [rip + .Lf32_eltwise_gelu_erf_avx2.constant17]
+    vmovaps ymm6, ymm5
+    vmovaps ymm7, ymm5
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant18]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant18]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_gelu_erf_avx2.constant18]
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant19]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant19]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_gelu_erf_avx2.constant19]
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant20]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant20]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_gelu_erf_avx2.constant20]
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant21]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant21]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_gelu_erf_avx2.constant21]
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant22]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant22]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_gelu_erf_avx2.constant22]
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant23]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant23]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_gelu_erf_avx2.constant23]
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant24]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant24]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_gelu_erf_avx2.constant24]
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant25]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant25]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_gelu_erf_avx2.constant25]
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant26]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant26]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_gelu_erf_avx2.constant26]
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant27]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant27]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_gelu_erf_avx2.constant27]
     vmaxps ymm2, ymm2, [rip + .Lf32_eltwise_gelu_erf_avx2.constant28]
     vmaxps ymm3, ymm3, [rip + .Lf32_eltwise_gelu_erf_avx2.constant28]
-    vfnmadd231ps ymm2, ymm4, ymm6
-    vfnmadd231ps ymm3, ymm5, ymm7
-    cmp rsi, r8
+    vmaxps ymm4, ymm4, [rip + .Lf32_eltwise_gelu_erf_avx2.constant28]
+    vfnmadd231ps ymm2, ymm11, ymm5
+    vfnmadd231ps ymm3, ymm12, ymm6
+    vfnmadd231ps ymm4, ymm13, ymm7
+    vmovups [rsi + rax*4], ymm2
+    vmovups [rsi + rax*4 + 32], ymm3
+    vmovups [rsi + rax*4 + 64], ymm4
+    add rax, 24
+    cmp rax, rcx
+    jbe .Lf32_eltwise_gelu_erf_avx2.along
+    add rsi, qword ptr [rdi + 24]
+    add r10, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_gelu_erf_avx2.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_gelu_erf_avx2.done
+.Lf32_eltwise_gelu_erf_avx2.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_gelu_erf_avx2.constant29]
+    vmovups ymm5, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm5
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r10, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_gelu_erf_avx2.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov r11, r10
+    add r11, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle r11, r10
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbx, r11
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_gelu_erf_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_gelu_erf_avx2.tail
+    vmovups ymm2, [r10 + rax*4]
+    vmovups ymm3, [r11 + rax*4]
+    vmovups ymm4, [rbx + rax*4]
+.Lf32_eltwise_gelu_erf_avx2.loaded:
+    # gelu_erf
+    vandps ymm5, ymm2, [rip + .Lf32_eltwise_gelu_erf_avx2.constant0]
+    vandps ymm6, ymm3, [rip + .Lf32_eltwise_gelu_erf_avx2.constant0]
+    vandps ymm7, ymm4, [rip + .Lf32_eltwise_gelu_erf_avx2.constant0]
+    vbroadcastss ymm14, [rip + .Lf32_eltwise_gelu_erf_avx2.constant1]
+    vminps ymm5, ymm14, ymm5
+    vminps ymm6, ymm14, ymm6
+    vminps ymm7, ymm14, ymm7
+    vbroadcastss ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant2]
+    vmovaps ymm9, ymm8
+    vmovaps ymm10, ymm8
+    vfmadd231ps ymm8, ymm5, [rip + .Lf32_eltwise_gelu_erf_avx2.constant3]
+    vfmadd231ps ymm9, ymm6, [rip + .Lf32_eltwise_gelu_erf_avx2.constant3]
+    vfmadd231ps ymm10, ymm7, [rip + .Lf32_eltwise_gelu_erf_avx2.constant3]
+    vdivps ymm8, ymm5, ymm8
+    vdivps ymm9, ymm6, ymm9
+    vdivps ymm10, ymm7, ymm10
+    vbroadcastss ymm14, [rip + .Lf32_eltwise_gelu_erf_avx2.constant4]
+    vmulps ymm11, ymm5, ymm5
+    vmulps ymm12, ymm6, ymm6
+    vmulps ymm13, ymm7, ymm7
+    vfmadd132ps ymm11, ymm14, [rip + .Lf32_eltwise_gelu_erf_avx2.constant5]
+    vfmadd132ps ymm12, ymm14, [rip + .Lf32_eltwise_gelu_erf_avx2.constant5]
+    vfmadd132ps ymm13, ymm14, [rip + .Lf32_eltwise_gelu_erf_avx2.constant5]
+    vsubps ymm11, ymm11, ymm14
+    vsubps ymm12, ymm12, ymm14
+    vsubps ymm13, ymm13, ymm14
+    vmulps ymm14, ymm11, [rip + .Lf32_eltwise_gelu_erf_avx2.constant6]
+    vfmadd213ps ymm5, ymm5, ymm14
+    vmulps ymm14, ymm12, [rip + .Lf32_eltwise_gelu_erf_avx2.constant6]
+    vfmadd213ps ymm6, ymm6, ymm14
+    vmulps ymm14, ymm13, [rip + .Lf32_eltwise_gelu_erf_avx2.constant6]
+    vfmadd213ps ymm7, ymm7, ymm14
+    vfmadd231ps ymm5, ymm11, [rip + .Lf32_eltwise_gelu_erf_avx2.constant7]
+    vfmadd231ps ymm6, ymm12, [rip + .Lf32_eltwise_gelu_erf_avx2.constant7]
+    vfmadd231ps ymm7, ymm13, [rip + .Lf32_eltwise_gelu_erf_avx2.constant7]
+    vaddps ymm11, ymm11, [rip + .Lf32_eltwise_gelu_erf_avx2.constant8]
+    vaddps ymm12, ymm12, [rip + .Lf32_eltwise_gelu_erf_avx2.constant8]
+    vaddps ymm13, ymm13, [rip + .Lf32_eltwise_gelu_erf_avx2.constant8]
+    vpslld ymm11, ymm11, 23
+    vpslld ymm12, ymm12, 23
+    vpslld ymm13, ymm13, 23
+    vmulps ymm11, ymm11, ymm8
+    vmulps ymm12, ymm12, ymm9
+    vmulps ymm13, ymm13, ymm10
+    vbroadcastss ymm14, [rip + .Lf32_eltwise_gelu_erf_avx2.constant9]
+    vfmadd213ps ymm14, ymm5, [rip + .Lf32_eltwise_gelu_erf_avx2.constant10]
+    vfmadd213ps ymm14, ymm5, [rip + .Lf32_eltwise_gelu_erf_avx2.constant11]
+    vfmadd213ps ymm14, ymm5, [rip + .Lf32_eltwise_gelu_erf_avx2.constant12]
+    vfmadd213ps ymm14, ymm5, [rip + .Lf32_eltwise_gelu_erf_avx2.constant13]
+    vfmadd213ps ymm14, ymm5, [rip + .Lf32_eltwise_gelu_erf_avx2.constant14]
+    vfmadd213ps ymm14, ymm5, [rip + .Lf32_eltwise_gelu_erf_avx2.constant15]
+    vmulps ymm11, ymm11, ymm14
+    vbroadcastss ymm14, [rip + .Lf32_eltwise_gelu_erf_avx2.constant9]
+    vfmadd213ps ymm14, ymm6, [rip + .Lf32_eltwise_gelu_erf_avx2.constant10]
+    vfmadd213ps ymm14, ymm6, [rip + .Lf32_eltwise_gelu_erf_avx2.constant11]
+    vfmadd213ps ymm14, ymm6, [rip + .Lf32_eltwise_gelu_erf_avx2.constant12]
+    vfmadd213ps ymm14, ymm6, [rip + .Lf32_eltwise_gelu_erf_avx2.constant13]
+    vfmadd213ps ymm14, ymm6, [rip + .Lf32_eltwise_gelu_erf_avx2.constant14]
+    vfmadd213ps ymm14, ymm6, [rip + .Lf32_eltwise_gelu_erf_avx2.constant15]
+    vmulps ymm12, ymm12, ymm14
+    vbroadcastss ymm14, [rip + .Lf32_eltwise_gelu_erf_avx2.constant9]
+    vfmadd213ps ymm14, ymm7, [rip + .Lf32_eltwise_gelu_erf_avx2.constant10]
+    vfmadd213ps ymm14, ymm7, [rip + .Lf32_eltwise_gelu_erf_avx2.constant11]
+    vfmadd213ps ymm14, ymm7, [rip + .Lf32_eltwise_gelu_erf_avx2.constant12]
+    vfmadd213ps ymm14, ymm7, [rip + .Lf32_eltwise_gelu_erf_avx2.constant13]
+    vfmadd213ps ymm14, ymm7, [rip + .Lf32_eltwise_gelu_erf_avx2.constant14]
+    vfmadd213ps ymm14, ymm7, [rip + .Lf32_eltwise_gelu_erf_avx2.constant15]
+    vmulps ymm13, ymm13, ymm14
+    vsubps ymm8, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant16]
+    vsubps ymm9, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant16]
+    vsubps ymm10, ymm10, [rip + .Lf32_eltwise_gelu_erf_avx2.constant16]
+    vbroadcastss ymm5, [rip + .Lf32_eltwise_gelu_erf_avx2.constant17]
+    vmovaps ymm6, ymm5
+    vmovaps ymm7, ymm5
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant18]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant18]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_gelu_erf_avx2.constant18]
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant19]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant19]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_gelu_erf_avx2.constant19]
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant20]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant20]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_gelu_erf_avx2.constant20]
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant21]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant21]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_gelu_erf_avx2.constant21]
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant22]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant22]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_gelu_erf_avx2.constant22]
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant23]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant23]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_gelu_erf_avx2.constant23]
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant24]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant24]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_gelu_erf_avx2.constant24]
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant25]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant25]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_gelu_erf_avx2.constant25]
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant26]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant26]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_gelu_erf_avx2.constant26]
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_gelu_erf_avx2.constant27]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_gelu_erf_avx2.constant27]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_gelu_erf_avx2.constant27]
+    vmaxps ymm2, ymm2, [rip + .Lf32_eltwise_gelu_erf_avx2.constant28]
+    vmaxps ymm3, ymm3, [rip + .Lf32_eltwise_gelu_erf_avx2.constant28]
+    vmaxps ymm4, ymm4, [rip + .Lf32_eltwise_gelu_erf_avx2.constant28]
+    vfnmadd231ps ymm2, ymm11, ymm5
+    vfnmadd231ps ymm3, ymm12, ymm6
+    vfnmadd231ps ymm4, ymm13, ymm7
+    cmp rax, rcx
     jae .Lf32_eltwise_gelu_erf_avx2.store_tail
-    vmovups [rax + rsi*4], ymm2
-    vmovups [rcx + rsi*4], ymm3
-    add rsi, 8
-    cmp rsi, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_gelu_erf_avx2.columns
+    vmovups [rsi + rax*4], ymm2
+    vmovups [r8 + rax*4], ymm3
+    vmovups [r9 + rax*4], ymm4
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_gelu_erf_avx2.across
     jmp .Lf32_eltwise_gelu_erf_avx2.rows_done
 .Lf32_eltwise_gelu_erf_avx2.tail:
-    vmovups ymm4, ymmword ptr [rsp - 32]
-    vmaskmovps ymm2, ymm4, [rax + rsi*4]
-    vmaskmovps ymm3, ymm4, [rcx + rsi*4]
+    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm5, [r10 + rax*4]
+    vmaskmovps ymm3, ymm5, [r11 + rax*4]
+    vmaskmovps ymm4, ymm5, [rbx + rax*4]
     jmp .Lf32_eltwise_gelu_erf_avx2.loaded
 .Lf32_eltwise_gelu_erf_avx2.store_tail:
-    vmovups ymm4, ymmword ptr [rsp - 32]
-    vmaskmovps [rax + rsi*4], ymm4, ymm2
-    vmaskmovps [rcx + rsi*4], ymm4, ymm3
+    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm5, ymm2
+    vmaskmovps [r8 + rax*4], ymm5, ymm3
+    vmaskmovps [r9 + rax*4], ymm5, ymm4
 .Lf32_eltwise_gelu_erf_avx2.rows_done:
-    lea rax, [rcx + rdx]
-    sub r9, 2
+    mov rsi, r9
+    add rsi, qword ptr [rdi + 24]
+    mov r10, rbx
+    add r10, qword ptr [rsp - 16]
+    sub rdx, 3
     jg .Lf32_eltwise_gelu_erf_avx2.rows
+.Lf32_eltwise_gelu_erf_avx2.done:
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc
 .size f32_eltwise_gelu_erf_avx2, . - f32_eltwise_gelu_erf_avx2
 .section .rodata
 .p2align 6
-.Lf32_eltwise_gelu_erf_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-.Lf32_eltwise_gelu_erf_avx2.constant1: .fill 8, 4, 0x7fffffff
-.Lf32_eltwise_gelu_erf_avx2.constant3: .fill 8, 4, 0x40000000
-.Lf32_eltwise_gelu_erf_avx2.constant5: .fill 8, 4, 0x3f000000
-.Lf32_eltwise_gelu_erf_avx2.constant7: .fill 8, 4, 0x3c91db0e
-.Lf32_eltwise_gelu_erf_avx2.constant8: .fill 8, 4, 0x3e3e7f38
-.Lf32_eltwise_gelu_erf_avx2.constant9: .fill 8, 4, 0x3de5b158
-.Lf32_eltwise_gelu_erf_avx2.constant10: .fill 8, 4, 0xbdf83cbf
-.Lf32_eltwise_gelu_erf_avx2.constant11: .fill 8, 4, 0xbe5d0d68
-.Lf32_eltwise_gelu_erf_avx2.constant12: .fill 8, 4, 0xbbfca6e7
-.Lf32_eltwise_gelu_erf_avx2.constant13: .fill 8, 4, 0x3e9667b8
-.Lf32_eltwise_gelu_erf_avx2.constant14: .fill 8, 4, 0x3debea5d
-.Lf32_eltwise_gelu_erf_avx2.constant15: .fill 8, 4, 0xbf29add7
-.Lf32_eltwise_gelu_erf_avx2.constant16: .fill 8, 4, 0x3f2c22ee
-.Lf32_eltwise_gelu_erf_avx2.constant17: .fill 8, 4, 0xbf000000
-.Lf32_eltwise_gelu_erf_avx2.constant19: .fill 8, 4, 0x3fb8aa3b
-.Lf32_eltwise_gelu_erf_avx2.constant20: .fill 8, 4, 0x4b4000fe
-.Lf32_eltwise_gelu_erf_avx2.constant21: .fill 8, 4, 0x3f317200
-.Lf32_eltwise_gelu_erf_avx2.constant22: .fill 8, 4, 0x35bfbe8e
-.Lf32_eltwise_gelu_erf_avx2.constant24: .fill 8, 4, 0x3c0904cb
-.Lf32_eltwise_gelu_erf_avx2.constant25: .fill 8, 4, 0x3d2aaac4
-.Lf32_eltwise_gelu_erf_avx2.constant26: .fill 8, 4, 0x3e2aaa70
-.Lf32_eltwise_gelu_erf_avx2.constant27: .fill 8, 4, 0x3f800000
+.Lf32_eltwise_gelu_erf_avx2.constant29: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_eltwise_gelu_erf_avx2.constant0: .fill 8, 4, 0x7fffffff
+.Lf32_eltwise_gelu_erf_avx2.constant3: .fill 8, 4, 0x3e800000
+.Lf32_eltwise_gelu_erf_avx2.constant5: .fill 8, 4, 0xbf38aa3b
+.Lf32_eltwise_gelu_erf_avx2.constant6: .fill 8, 4, 0x3fb17200
+.Lf32_eltwise_gelu_erf_avx2.constant7: .fill 8, 4, 0x363fbe8e
+.Lf32_eltwise_gelu_erf_avx2.constant8: .fill 8, 4, 0x4b40007f
+.Lf32_eltwise_gelu_erf_avx2.constant10: .fill 8, 4, 0xb98904cb
+.Lf32_eltwise_gelu_erf_avx2.constant11: .fill 8, 4, 0x3b2aaac4
+.Lf32_eltwise_gelu_erf_avx2.constant12: .fill 8, 4, 0xbcaaaa70
+.Lf32_eltwise_gelu_erf_avx2.constant13: .fill 8, 4, 0x3e000000
+.Lf32_eltwise_gelu_erf_avx2.constant14: .fill 8, 4, 0xbf000000
+.Lf32_eltwise_gelu_erf_avx2.constant15: .fill 8, 4, 0x3f800000
+.Lf32_eltwise_gelu_erf_avx2.constant16: .fill 8, 4, 0x40000000
+.Lf32_eltwise_gelu_erf_avx2.constant18: .fill 8, 4, 0x3291db0e
+.Lf32_eltwise_gelu_erf_avx2.constant19: .fill 8, 4, 0x353e7f38
+.Lf32_eltwise_gelu_erf_avx2.constant20: .fill 8, 4, 0x35e5b158
+.Lf32_eltwise_gelu_erf_avx2.constant21: .fill 8, 4, 0xb6f83cbf
+.Lf32_eltwise_gelu_erf_avx2.constant22: .fill 8, 4, 0xb85d0d68
+.Lf32_eltwise_gelu_erf_avx2.constant23: .fill 8, 4, 0xb6fca6e7
+.Lf32_eltwise_gelu_erf_avx2.constant24: .fill 8, 4, 0x3a9667b8
+.Lf32_eltwise_gelu_erf_avx2.constant25: .fill 8, 4, 0x3aebea5d
+.Lf32_eltwise_gelu_erf_avx2.constant26: .fill 8, 4, 0xbd29add7
+.Lf32_eltwise_gelu_erf_avx2.constant27: .fill 8, 4, 0x3e2c22ee
 .Lf32_eltwise_gelu_erf_avx2.constant28: .fill 8, 4, 0x00000000
-.Lf32_eltwise_gelu_erf_avx2.constant2: .fill 1, 4, 0x41700000
-.Lf32_eltwise_gelu_erf_avx2.constant4: .fill 1, 4, 0x3f800000
-.Lf32_eltwise_gelu_erf_avx2.constant6: .fill 1, 4, 0xbda0a148
-.Lf32_eltwise_gelu_erf_avx2.constant18: .fill 1, 4, 0x4b4000fe
-.Lf32_eltwise_gelu_erf_avx2.constant23: .fill 1, 4, 0x3ab64435
+.Lf32_eltwise_gelu_erf_avx2.constant1: .fill 1, 4, 0x41540000
+.Lf32_eltwise_gelu_erf_avx2.constant2: .fill 1, 4, 0x3f000000
+.Lf32_eltwise_gelu_erf_avx2.constant4: .fill 1, 4, 0x4b400000
+.Lf32_eltwise_gelu_erf_avx2.constant9: .fill 1, 4, 0x37b64435
+.Lf32_eltwise_gelu_erf_avx2.constant17: .fill 1, 4, 0xb2a0a148
 
 # f32_eltwise_round_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
 .text
@@ -2231,54 +3804,99 @@ f32_eltwise_round_avx2:
     endbr64
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_round_avx2.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov r9, qword ptr [rdi + 16]
-    and r9, 7
-    mov rsi, r9
-    neg rsi
-    lea r8, [rip + .Lf32_eltwise_round_avx2.constant0]
-    vmovups ymm4, [r8 + rsi*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm4
-    mov r8, qword ptr [rdi + 16]
-    sub r8, r9
-    mov r9, qword ptr [rdi + 8]
-.Lf32_eltwise_round_avx2.rows:
-    cmp r9, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    xor esi, esi
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_round_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 16
+    jb .Lf32_eltwise_round_avx2.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r9, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_round_avx2.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_round_avx2.columns:
-    cmp rsi, r8
+.Lf32_eltwise_round_avx2.along:
+    vmovups ymm2, [r9 + rax*4]
+    vmovups ymm3, [r9 + rax*4 + 32]
+    # round
+    vroundps ymm2, ymm2, 8
+    vroundps ymm3, ymm3, 8
+    vmovups [rsi + rax*4], ymm2
+    vmovups [rsi + rax*4 + 32], ymm3
+    add rax, 16
+    cmp rax, rcx
+    jbe .Lf32_eltwise_round_avx2.along
+    add rsi, qword ptr [rdi + 24]
+    add r9, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_round_avx2.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_round_avx2.done
+.Lf32_eltwise_round_avx2.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_round_avx2.constant0]
+    vmovups ymm4, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm4
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r9, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_round_avx2.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov r10, r9
+    add r10, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle r10, r9
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_round_avx2.across:
+    cmp rax, rcx
     jae .Lf32_eltwise_round_avx2.tail
-    vmovups ymm2, [rax + rsi*4]
-    vmovups ymm3, [rcx + rsi*4]
+    vmovups ymm2, [r9 + rax*4]
+    vmovups ymm3, [r10 + rax*4]
 .Lf32_eltwise_round_avx2.loaded:
     # round
     vroundps ymm2, ymm2, 8
     vroundps ymm3, ymm3, 8
-    cmp rsi, r8
+    cmp rax, rcx
     jae .Lf32_eltwise_round_avx2.store_tail
-    vmovups [rax + rsi*4], ymm2
-    vmovups [rcx + rsi*4], ymm3
-    add rsi, 8
-    cmp rsi, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_round_avx2.columns
+    vmovups [rsi + rax*4], ymm2
+    vmovups [r8 + rax*4], ymm3
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_round_avx2.across
     jmp .Lf32_eltwise_round_avx2.rows_done
 .Lf32_eltwise_round_avx2.tail:
-    vmovups ymm4, ymmword ptr [rsp - 32]
-    vmaskmovps ymm2, ymm4, [rax + rsi*4]
-    vmaskmovps ymm3, ymm4, [rcx + rsi*4]
+    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm4, [r9 + rax*4]
+    vmaskmovps ymm3, ymm4, [r10 + rax*4]
     jmp .Lf32_eltwise_round_avx2.loaded
 .Lf32_eltwise_round_avx2.store_tail:
-    vmovups ymm4, ymmword ptr [rsp - 32]
-    vmaskmovps [rax + rsi*4], ymm4, ymm2
-    vmaskmovps [rcx + rsi*4], ymm4, ymm3
+    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm4, ymm2
+    vmaskmovps [r8 + rax*4], ymm4, ymm3
 .Lf32_eltwise_round_avx2.rows_done:
-    lea rax, [rcx + rdx]
-    sub r9, 2
+    mov rsi, r8
+    add rsi, qword ptr [rdi + 24]
+    mov r9, r10
+    add r9, qword ptr [rsp - 16]
+    sub rdx, 2
     jg .Lf32_eltwise_round_avx2.rows
+.Lf32_eltwise_round_avx2.done:
     vzeroupper
     ret
     .cfi_endproc
@@ -2298,55 +3916,55 @@ f32_eltwise_mish_avx2:
     endbr64
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_mish_avx2.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov r9, qword ptr [rdi + 16]
-    and r9, 7
-    mov rsi, r9
-    neg rsi
-    lea r8, [rip + .Lf32_eltwise_mish_avx2.constant0]
-    vmovups ymm4, [r8 + rsi*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm4
-    mov r8, qword ptr [rdi + 16]
-    sub r8, r9
-    mov r9, qword ptr [rdi + 8]
-.Lf32_eltwise_mish_avx2.rows:
-    cmp r9, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    xor esi, esi
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_mish_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 16
+    jb .Lf32_eltwise_mish_avx2.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r9, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_mish_avx2.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_mish_avx2.columns:
-    cmp rsi, r8
-    jae .Lf32_eltwise_mish_avx2.tail
-    vmovups ymm2, [rax + rsi*4]
-    vmovups ymm3, [rcx + rsi*4]
-.Lf32_eltwise_mish_avx2.loaded:
+.Lf32_eltwise_mish_avx2.along:
+    vmovups ymm2, [r9 + rax*4]
+    vmovups ymm3, [r9 + rax*4 + 32]
     # mish
     vmovaps ymm4, ymm2
     vmovaps ymm5, ymm3
-    vcmpps ymm6, ymm4, [rip + .Lf32_eltwise_mish_avx2.constant2], 17
-    vblendvps ymm2, ymm2, [rip + .Lf32_eltwise_mish_avx2.constant1], ymm6
-    vcmpps ymm6, ymm5, [rip + .Lf32_eltwise_mish_avx2.constant2], 17
-    vblendvps ymm3, ymm3, [rip + .Lf32_eltwise_mish_avx2.constant1], ymm6
-    vbroadcastss ymm6, [rip + .Lf32_eltwise_mish_avx2.constant3]
+    vcmpps ymm6, ymm4, [rip + .Lf32_eltwise_mish_avx2.constant1], 17
+    vblendvps ymm2, ymm2, [rip + .Lf32_eltwise_mish_avx2.constant0], ymm6
+    vcmpps ymm6, ymm5, [rip + .Lf32_eltwise_mish_avx2.constant1], 17
+    vblendvps ymm3, ymm3, [rip + .Lf32_eltwise_mish_avx2.constant0], ymm6
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_mish_avx2.constant2]
     vmaxps ymm4, ymm6, ymm4
     vmaxps ymm5, ymm6, ymm5
-    vbroadcastss ymm6, [rip + .Lf32_eltwise_mish_avx2.constant4]
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_mish_avx2.constant3]
     vminps ymm4, ymm6, ymm4
     vminps ymm5, ymm6, ymm5
-    vbroadcastss ymm6, [rip + .Lf32_eltwise_mish_avx2.constant5]
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_mish_avx2.constant4]
     vmovaps ymm7, ymm6
-    vfmadd231ps ymm6, ymm4, [rip + .Lf32_eltwise_mish_avx2.constant6]
-    vfmadd231ps ymm7, ymm5, [rip + .Lf32_eltwise_mish_avx2.constant6]
-    vsubps ymm8, ymm6, [rip + .Lf32_eltwise_mish_avx2.constant7]
-    vsubps ymm9, ymm7, [rip + .Lf32_eltwise_mish_avx2.constant7]
+    vfmadd231ps ymm6, ymm4, [rip + .Lf32_eltwise_mish_avx2.constant5]
+    vfmadd231ps ymm7, ymm5, [rip + .Lf32_eltwise_mish_avx2.constant5]
+    vsubps ymm8, ymm6, [rip + .Lf32_eltwise_mish_avx2.constant6]
+    vsubps ymm9, ymm7, [rip + .Lf32_eltwise_mish_avx2.constant6]
+    vfnmadd231ps ymm4, ymm8, [rip + .Lf32_eltwise_mish_avx2.constant7]
+    vfnmadd231ps ymm5, ymm9, [rip + .Lf32_eltwise_mish_avx2.constant7]
     vfnmadd231ps ymm4, ymm8, [rip + .Lf32_eltwise_mish_avx2.constant8]
     vfnmadd231ps ymm5, ymm9, [rip + .Lf32_eltwise_mish_avx2.constant8]
-    vfnmadd231ps ymm4, ymm8, [rip + .Lf32_eltwise_mish_avx2.constant9]
-    vfnmadd231ps ymm5, ymm9, [rip + .Lf32_eltwise_mish_avx2.constant9]
-    vbroadcastss ymm8, [rip + .Lf32_eltwise_mish_avx2.constant10]
+    vbroadcastss ymm8, [rip + .Lf32_eltwise_mish_avx2.constant9]
     vmovaps ymm9, ymm8
+    vfmadd213ps ymm8, ymm4, [rip + .Lf32_eltwise_mish_avx2.constant10]
+    vfmadd213ps ymm9, ymm5, [rip + .Lf32_eltwise_mish_avx2.constant10]
     vfmadd213ps ymm8, ymm4, [rip + .Lf32_eltwise_mish_avx2.constant11]
     vfmadd213ps ymm9, ymm5, [rip + .Lf32_eltwise_mish_avx2.constant11]
     vfmadd213ps ymm8, ymm4, [rip + .Lf32_eltwise_mish_avx2.constant12]
@@ -2355,10 +3973,8 @@ f32_eltwise_mish_avx2:
     vfmadd213ps ymm9, ymm5, [rip + .Lf32_eltwise_mish_avx2.constant13]
     vfmadd213ps ymm8, ymm4, [rip + .Lf32_eltwise_mish_avx2.constant14]
     vfmadd213ps ymm9, ymm5, [rip + .Lf32_eltwise_mish_avx2.constant14]
-    vfmadd213ps ymm8, ymm4, [rip + .Lf32_eltwise_mish_avx2.constant15]
-    vfmadd213ps ymm9, ymm5, [rip + .Lf32_eltwise_mish_avx2.constant15]
-    vfmadd213ps ymm4, ymm8, [rip + .Lf32_eltwise_mish_avx2.constant15]
-    vfmadd213ps ymm5, ymm9, [rip + .Lf32_eltwise_mish_avx2.constant15]
+    vfmadd213ps ymm4, ymm8, [rip + .Lf32_eltwise_mish_avx2.constant14]
+    vfmadd213ps ymm5, ymm9, [rip + .Lf32_eltwise_mish_avx2.constant14]
     vpsrld ymm8, ymm6, 1
     vpsrld ymm9, ymm7, 1
     vpsubd ymm6, ymm6, ymm8
@@ -2371,12 +3987,12 @@ f32_eltwise_mish_avx2:
     vmulps ymm11, ymm5, ymm9
     vmulps ymm10, ymm10, ymm6
     vmulps ymm11, ymm11, ymm7
-    vaddps ymm12, ymm10, [rip + .Lf32_eltwise_mish_avx2.constant16]
-    vaddps ymm13, ymm11, [rip + .Lf32_eltwise_mish_avx2.constant16]
+    vaddps ymm12, ymm10, [rip + .Lf32_eltwise_mish_avx2.constant15]
+    vaddps ymm13, ymm11, [rip + .Lf32_eltwise_mish_avx2.constant15]
     vmulps ymm4, ymm4, ymm12
     vmulps ymm5, ymm5, ymm13
-    vfmadd213ps ymm10, ymm12, [rip + .Lf32_eltwise_mish_avx2.constant16]
-    vfmadd213ps ymm11, ymm13, [rip + .Lf32_eltwise_mish_avx2.constant16]
+    vfmadd213ps ymm10, ymm12, [rip + .Lf32_eltwise_mish_avx2.constant15]
+    vfmadd213ps ymm11, ymm13, [rip + .Lf32_eltwise_mish_avx2.constant15]
     vdivps ymm4, ymm4, ymm10
     vdivps ymm5, ymm5, ymm11
     vmulps ymm2, ymm2, ymm4
@@ -2385,50 +4001,157 @@ f32_eltwise_mish_avx2:
     vmulps ymm3, ymm3, ymm9
     vmulps ymm2, ymm2, ymm6
     vmulps ymm3, ymm3, ymm7
-    cmp rsi, r8
+    vmovups [rsi + rax*4], ymm2
+    vmovups [rsi + rax*4 + 32], ymm3
+    add rax, 16
+    cmp rax, rcx
+    jbe .Lf32_eltwise_mish_avx2.along
+    add rsi, qword ptr [rdi + 24]
+    add r9, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_mish_avx2.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_mish_avx2.done
+.Lf32_eltwise_mish_avx2.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_mish_avx2.constant16]
+    vmovups ymm4, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm4
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r9, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_mish_avx2.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov r10, r9
+    add r10, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle r10, r9
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_mish_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_mish_avx2.tail
+    vmovups ymm2, [r9 + rax*4]
+    vmovups ymm3, [r10 + rax*4]
+.Lf32_eltwise_mish_avx2.loaded:
+    # mish
+    vmovaps ymm4, ymm2
+    vmovaps ymm5, ymm3
+    vcmpps ymm6, ymm4, [rip + .Lf32_eltwise_mish_avx2.constant1], 17
+    vblendvps ymm2, ymm2, [rip + .Lf32_eltwise_mish_avx2.constant0], ymm6
+    vcmpps ymm6, ymm5, [rip + .Lf32_eltwise_mish_avx2.constant1], 17
+    vblendvps ymm3, ymm3, [rip + .Lf32_eltwise_mish_avx2.constant0], ymm6
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_mish_avx2.constant2]
+    vmaxps ymm4, ymm6, ymm4
+    vmaxps ymm5, ymm6, ymm5
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_mish_avx2.constant3]
+    vminps ymm4, ymm6, ymm4
+    vminps ymm5, ymm6, ymm5
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_mish_avx2.constant4]
+    vmovaps ymm7, ymm6
+    vfmadd231ps ymm6, ymm4, [rip + .Lf32_eltwise_mish_avx2.constant5]
+    vfmadd231ps ymm7, ymm5, [rip + .Lf32_eltwise_mish_avx2.constant5]
+    vsubps ymm8, ymm6, [rip + .Lf32_eltwise_mish_avx2.constant6]
+    vsubps ymm9, ymm7, [rip + .Lf32_eltwise_mish_avx2.constant6]
+    vfnmadd231ps ymm4, ymm8, [rip + .Lf32_eltwise_mish_avx2.constant7]
+    vfnmadd231ps ymm5, ymm9, [rip + .Lf32_eltwise_mish_avx2.constant7]
+    vfnmadd231ps ymm4, ymm8, [rip + .Lf32_eltwise_mish_avx2.constant8]
+    vfnmadd231ps ymm5, ymm9, [rip + .Lf32_eltwise_mish_avx2.constant8]
+    vbroadcastss ymm8, [rip + .Lf32_eltwise_mish_avx2.constant9]
+    vmovaps ymm9, ymm8
+    vfmadd213ps ymm8, ymm4, [rip + .Lf32_eltwise_mish_avx2.constant10]
+    vfmadd213ps ymm9, ymm5, [rip + .Lf32_eltwise_mish_avx2.constant10]
+    vfmadd213ps ymm8, ymm4, [rip + .Lf32_eltwise_mish_avx2.constant11]
+    vfmadd213ps ymm9, ymm5, [rip + .Lf32_eltwise_mish_avx2.constant11]
+    vfmadd213ps ymm8, ymm4, [rip + .Lf32_eltwise_mish_avx2.constant12]
+    vfmadd213ps ymm9, ymm5, [rip + .Lf32_eltwise_mish_avx2.constant12]
+    vfmadd213ps ymm8, ymm4, [rip + .Lf32_eltwise_mish_avx2.constant13]
+    vfmadd213ps ymm9, ymm5, [rip + .Lf32_eltwise_mish_avx2.constant13]
+    vfmadd213ps ymm8, ymm4, [rip + .Lf32_eltwise_mish_avx2.constant14]
+    vfmadd213ps ymm9, ymm5, [rip + .Lf32_eltwise_mish_avx2.constant14]
+    vfmadd213ps ymm4, ymm8, [rip + .Lf32_eltwise_mish_avx2.constant14]
+    vfmadd213ps ymm5, ymm9, [rip + .Lf32_eltwise_mish_avx2.constant14]
+    vpsrld ymm8, ymm6, 1
+    vpsrld ymm9, ymm7, 1
+    vpsubd ymm6, ymm6, ymm8
+    vpsubd ymm7, ymm7, ymm9
+    vpslld ymm8, ymm8, 23
+    vpslld ymm9, ymm9, 23
+    vpslld ymm6, ymm6, 23
+    vpslld ymm7, ymm7, 23
+    vmulps ymm10, ymm4, ymm8
+    vmulps ymm11, ymm5, ymm9
+    vmulps ymm10, ymm10, ymm6
+    vmulps ymm11, ymm11, ymm7
+    vaddps ymm12, ymm10, [rip + .Lf32_eltwise_mish_avx2.constant15]
+    vaddps ymm13, ymm11, [rip + .Lf32_eltwise_mish_avx2.constant15]
+    vmulps ymm4, ymm4, ymm12
+    vmulps ymm5, ymm5, ymm13
+    vfmadd213ps ymm10, ymm12, [rip + .Lf32_eltwise_mish_avx2.constant15]
+    vfmadd213ps ymm11, ymm13, [rip + .Lf32_eltwise_mish_avx2.constant15]
+    vdivps ymm4, ymm4, ymm10
+    vdivps ymm5, ymm5, ymm11
+    vmulps ymm2, ymm2, ymm4
+    vmulps ymm3, ymm3, ymm5
+    vmulps ymm2, ymm2, ymm8
+    vmulps ymm3, ymm3, ymm9
+    vmulps ymm2, ymm2, ymm6
+    vmulps ymm3, ymm3, ymm7
+    cmp rax, rcx
     jae .Lf32_eltwise_mish_avx2.store_tail
-    vmovups [rax + rsi*4], ymm2
-    vmovups [rcx + rsi*4], ymm3
-    add rsi, 8
-    cmp rsi, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_mish_avx2.columns
+    vmovups [rsi + rax*4], ymm2
+    vmovups [r8 + rax*4], ymm3
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_mish_avx2.across
     jmp .Lf32_eltwise_mish_avx2.rows_done
 .Lf32_eltwise_mish_avx2.tail:
-    vmovups ymm4, ymmword ptr [rsp - 32]
-    vmaskmovps ymm2, ymm4, [rax + rsi*4]
-    vmaskmovps ymm3, ymm4, [rcx + rsi*4]
+    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm4, [r9 + rax*4]
+    vmaskmovps ymm3, ymm4, [r10 + rax*4]
     jmp .Lf32_eltwise_mish_avx2.loaded
 .Lf32_eltwise_mish_avx2.store_tail:
-    vmovups ymm4, ymmword ptr [rsp - 32]
-    vmaskmovps [rax + rsi*4], ymm4, ymm2
-    vmaskmovps [rcx + rsi*4], ymm4, ymm3
+    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm4, ymm2
+    vmaskmovps [r8 + rax*4], ymm4, ymm3
 .Lf32_eltwise_mish_avx2.rows_done:
-    lea rax, [rcx + rdx]
-    sub r9, 2
+    mov rsi, r8
+    add rsi, qword ptr [rdi + 24]
+    mov r9, r10
+    add r9, qword ptr [rsp - 16]
+    sub rdx, 2
     jg .Lf32_eltwise_mish_avx2.rows
+.Lf32_eltwise_mish_avx2.done:
     vzeroupper
     ret
     .cfi_endproc
 .size f32_eltwise_mish_avx2, . - f32_eltwise_mish_avx2
 .section .rodata
 .p2align 6
-.Lf32_eltwise_mish_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-.Lf32_eltwise_mish_avx2.constant1: .fill 8, 4, 0x00000000
-.Lf32_eltwise_mish_avx2.constant2: .fill 8, 4, 0xc32e0000
-.Lf32_eltwise_mish_avx2.constant6: .fill 8, 4, 0x3fb8aa3b
-.Lf32_eltwise_mish_avx2.constant7: .fill 8, 4, 0x4b4000fe
-.Lf32_eltwise_mish_avx2.constant8: .fill 8, 4, 0x3f317200
-.Lf32_eltwise_mish_avx2.constant9: .fill 8, 4, 0x35bfbe8e
-.Lf32_eltwise_mish_avx2.constant11: .fill 8, 4, 0x3c0904cb
-.Lf32_eltwise_mish_avx2.constant12: .fill 8, 4, 0x3d2aaac4
-.Lf32_eltwise_mish_avx2.constant13: .fill 8, 4, 0x3e2aaa70
-.Lf32_eltwise_mish_avx2.constant14: .fill 8, 4, 0x3f000000
-.Lf32_eltwise_mish_avx2.constant15: .fill 8, 4, 0x3f800000
-.Lf32_eltwise_mish_avx2.constant16: .fill 8, 4, 0x40000000
-.Lf32_eltwise_mish_avx2.constant3: .fill 1, 4, 0xc32e0000
-.Lf32_eltwise_mish_avx2.constant4: .fill 1, 4, 0x41a00000
-.Lf32_eltwise_mish_avx2.constant5: .fill 1, 4, 0x4b4000fe
-.Lf32_eltwise_mish_avx2.constant10: .fill 1, 4, 0x3ab64435
+.Lf32_eltwise_mish_avx2.constant16: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_eltwise_mish_avx2.constant0: .fill 8, 4, 0x00000000
+.Lf32_eltwise_mish_avx2.constant1: .fill 8, 4, 0xc32e0000
+.Lf32_eltwise_mish_avx2.constant5: .fill 8, 4, 0x3fb8aa3b
+.Lf32_eltwise_mish_avx2.constant6: .fill 8, 4, 0x4b4000fe
+.Lf32_eltwise_mish_avx2.constant7: .fill 8, 4, 0x3f317200
+.Lf32_eltwise_mish_avx2.constant8: .fill 8, 4, 0x35bfbe8e
+.Lf32_eltwise_mish_avx2.constant10: .fill 8, 4, 0x3c0904cb
+.Lf32_eltwise_mish_avx2.constant11: .fill 8, 4, 0x3d2aaac4
+.Lf32_eltwise_mish_avx2.constant12: .fill 8, 4, 0x3e2aaa70
+.Lf32_eltwise_mish_avx2.constant13: .fill 8, 4, 0x3f000000
+.Lf32_eltwise_mish_avx2.constant14: .fill 8, 4, 0x3f800000
+.Lf32_eltwise_mish_avx2.constant15: .fill 8, 4, 0x40000000
+.Lf32_eltwise_mish_avx2.constant2: .fill 1, 4, 0xc32e0000
+.Lf32_eltwise_mish_avx2.constant3: .fill 1, 4, 0x41a00000
+.Lf32_eltwise_mish_avx2.constant4: .fill 1, 4, 0x4b4000fe
+.Lf32_eltwise_mish_avx2.constant9: .fill 1, 4, 0x3ab64435
 
 # f32_eltwise_hardswish_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
 .text
@@ -2439,39 +4162,123 @@ f32_eltwise_mish_avx2:
 f32_eltwise_hardswish_avx2:
     .cfi_startproc
     endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     vbroadcastss ymm0, dword ptr [rdi + 32]
     vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_hardswish_avx2.has_source
     mov rax, qword ptr [rdi]
-    mov r8, qword ptr [rdi + 24]
-    mov r11, qword ptr [rdi + 16]
-    and r11, 7
-    mov r9, r11
-    neg r9
-    lea r10, [rip + .Lf32_eltwise_hardswish_avx2.constant0]
-    vmovups ymm6, [r10 + r9*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm6
-    mov r10, qword ptr [rdi + 16]
-    sub r10, r11
-    mov r11, qword ptr [rdi + 8]
-.Lf32_eltwise_hardswish_avx2.rows:
-    cmp r11, 1
-    lea rcx, [rax + r8]
-    cmovle rcx, rax
-    cmp r11, 2
-    lea rdx, [rcx + r8]
-    cmovle rdx, rcx
-    cmp r11, 3
-    lea rsi, [rdx + r8]
-    cmovle rsi, rdx
-    xor r9d, r9d
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_hardswish_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 32
+    jb .Lf32_eltwise_hardswish_avx2.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_hardswish_avx2.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_hardswish_avx2.columns:
-    cmp r9, r10
+.Lf32_eltwise_hardswish_avx2.along:
+    vmovups ymm2, [r11 + rax*4]
+    vmovups ymm3, [r11 + rax*4 + 32]
+    vmovups ymm4, [r11 + rax*4 + 64]
+    vmovups ymm5, [r11 + rax*4 + 96]
+    # hardswish
+    vmovaps ymm6, ymm2
+    vmovaps ymm7, ymm3
+    vmovaps ymm8, ymm4
+    vmovaps ymm9, ymm5
+    vfmadd213ps ymm6, ymm0, ymm1
+    vfmadd213ps ymm7, ymm0, ymm1
+    vfmadd213ps ymm8, ymm0, ymm1
+    vfmadd213ps ymm9, ymm0, ymm1
+    vbroadcastss ymm10, [rip + .Lf32_eltwise_hardswish_avx2.constant0]
+    vmaxps ymm6, ymm10, ymm6
+    vmaxps ymm7, ymm10, ymm7
+    vmaxps ymm8, ymm10, ymm8
+    vmaxps ymm9, ymm10, ymm9
+    vbroadcastss ymm10, [rip + .Lf32_eltwise_hardswish_avx2.constant1]
+    vminps ymm6, ymm10, ymm6
+    vminps ymm7, ymm10, ymm7
+    vminps ymm8, ymm10, ymm8
+    vminps ymm9, ymm10, ymm9
+    vmulps ymm2, ymm2, ymm6
+    vmulps ymm3, ymm3, ymm7
+    vmulps ymm4, ymm4, ymm8
+    vmulps ymm5, ymm5, ymm9
+    vcmpps ymm10, ymm6, [rip + .Lf32_eltwise_hardswish_avx2.constant2], 0
+    vblendvps ymm2, ymm2, ymm6, ymm10
+    vcmpps ymm10, ymm7, [rip + .Lf32_eltwise_hardswish_avx2.constant2], 0
+    vblendvps ymm3, ymm3, ymm7, ymm10
+    vcmpps ymm10, ymm8, [rip + .Lf32_eltwise_hardswish_avx2.constant2], 0
+    vblendvps ymm4, ymm4, ymm8, ymm10
+    vcmpps ymm10, ymm9, [rip + .Lf32_eltwise_hardswish_avx2.constant2], 0
+    vblendvps ymm5, ymm5, ymm9, ymm10
+    vmovups [rsi + rax*4], ymm2
+    vmovups [rsi + rax*4 + 32], ymm3
+    vmovups [rsi + rax*4 + 64], ymm4
+    vmovups [rsi + rax*4 + 96], ymm5
+    add rax, 32
+    cmp rax, rcx
+    jbe .Lf32_eltwise_hardswish_avx2.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_hardswish_avx2.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_hardswish_avx2.done
+.Lf32_eltwise_hardswish_avx2.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_hardswish_avx2.constant3]
+    vmovups ymm6, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm6
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_hardswish_avx2.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_hardswish_avx2.across:
+    cmp rax, rcx
     jae .Lf32_eltwise_hardswish_avx2.tail
-    vmovups ymm2, [rax + r9*4]
-    vmovups ymm3, [rcx + r9*4]
-    vmovups ymm4, [rdx + r9*4]
-    vmovups ymm5, [rsi + r9*4]
+    vmovups ymm2, [r11 + rax*4]
+    vmovups ymm3, [rbx + rax*4]
+    vmovups ymm4, [rbp + rax*4]
+    vmovups ymm5, [r12 + rax*4]
 .Lf32_eltwise_hardswish_avx2.loaded:
     # hardswish
     vmovaps ymm6, ymm2
@@ -2482,12 +4289,12 @@ f32_eltwise_hardswish_avx2:
     vfmadd213ps ymm7, ymm0, ymm1
     vfmadd213ps ymm8, ymm0, ymm1
     vfmadd213ps ymm9, ymm0, ymm1
-    vbroadcastss ymm10, [rip + .Lf32_eltwise_hardswish_avx2.constant1]
+    vbroadcastss ymm10, [rip + .Lf32_eltwise_hardswish_avx2.constant0]
     vmaxps ymm6, ymm10, ymm6
     vmaxps ymm7, ymm10, ymm7
     vmaxps ymm8, ymm10, ymm8
     vmaxps ymm9, ymm10, ymm9
-    vbroadcastss ymm10, [rip + .Lf32_eltwise_hardswish_avx2.constant2]
+    vbroadcastss ymm10, [rip + .Lf32_eltwise_hardswish_avx2.constant1]
     vminps ymm6, ymm10, ymm6
     vminps ymm7, ymm10, ymm7
     vminps ymm8, ymm10, ymm8
@@ -2496,51 +4303,2268 @@ f32_eltwise_hardswish_avx2:
     vmulps ymm3, ymm3, ymm7
     vmulps ymm4, ymm4, ymm8
     vmulps ymm5, ymm5, ymm9
-    vcmpps ymm10, ymm6, [rip + .Lf32_eltwise_hardswish_avx2.constant3], 0
+    vcmpps ymm10, ymm6, [rip + .Lf32_eltwise_hardswish_avx2.constant2], 0
     vblendvps ymm2, ymm2, ymm6, ymm10
-    vcmpps ymm10, ymm7, [rip + .Lf32_eltwise_hardswish_avx2.constant3], 0
+    vcmpps ymm10, ymm7, [rip + .Lf32_eltwise_hardswish_avx2.constant2], 0
     vblendvps ymm3, ymm3, ymm7, ymm10
-    vcmpps ymm10, ymm8, [rip + .Lf32_eltwise_hardswish_avx2.constant3], 0
+    vcmpps ymm10, ymm8, [rip + .Lf32_eltwise_hardswish_avx2.constant2], 0
     vblendvps ymm4, ymm4, ymm8, ymm10
-    vcmpps ymm10, ymm9, [rip + .Lf32_eltwise_hardswish_avx2.constant3], 0
+    vcmpps ymm10, ymm9, [rip + .Lf32_eltwise_hardswish_avx2.constant2], 0
     vblendvps ymm5, ymm5, ymm9, ymm10
-    cmp r9, r10
+    cmp rax, rcx
     jae .Lf32_eltwise_hardswish_avx2.store_tail
-    vmovups [rax + r9*4], ymm2
-    vmovups [rcx + r9*4], ymm3
-    vmovups [rdx + r9*4], ymm4
-    vmovups [rsi + r9*4], ymm5
-    add r9, 8
-    cmp r9, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_hardswish_avx2.columns
+    vmovups [rsi + rax*4], ymm2
+    vmovups [r8 + rax*4], ymm3
+    vmovups [r9 + rax*4], ymm4
+    vmovups [r10 + rax*4], ymm5
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_hardswish_avx2.across
     jmp .Lf32_eltwise_hardswish_avx2.rows_done
 .Lf32_eltwise_hardswish_avx2.tail:
-    vmovups ymm6, ymmword ptr [rsp - 32]
-    vmaskmovps ymm2, ymm6, [rax + r9*4]
-    vmaskmovps ymm3, ymm6, [rcx + r9*4]
-    vmaskmovps ymm4, ymm6, [rdx + r9*4]
-    vmaskmovps ymm5, ymm6, [rsi + r9*4]
+    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm6, [r11 + rax*4]
+    vmaskmovps ymm3, ymm6, [rbx + rax*4]
+    vmaskmovps ymm4, ymm6, [rbp + rax*4]
+    vmaskmovps ymm5, ymm6, [r12 + rax*4]
     jmp .Lf32_eltwise_hardswish_avx2.loaded
 .Lf32_eltwise_hardswish_avx2.store_tail:
-    vmovups ymm6, ymmword ptr [rsp - 32]
-    vmaskmovps [rax + r9*4], ymm6, ymm2
-    vmaskmovps [rcx + r9*4], ymm6, ymm3
-    vmaskmovps [rdx + r9*4], ymm6, ymm4
-    vmaskmovps [rsi + r9*4], ymm6, ymm5
+    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm6, ymm2
+    vmaskmovps [r8 + rax*4], ymm6, ymm3
+    vmaskmovps [r9 + rax*4], ymm6, ymm4
+    vmaskmovps [r10 + rax*4], ymm6, ymm5
 .Lf32_eltwise_hardswish_avx2.rows_done:
-    lea rax, [rsi + r8]
-    sub r11, 4
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
     jg .Lf32_eltwise_hardswish_avx2.rows
+.Lf32_eltwise_hardswish_avx2.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc
 .size f32_eltwise_hardswish_avx2, . - f32_eltwise_hardswish_avx2
 .section .rodata
 .p2align 6
-.Lf32_eltwise_hardswish_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-.Lf32_eltwise_hardswish_avx2.constant3: .fill 8, 4, 0x00000000
-.Lf32_eltwise_hardswish_avx2.constant1: .fill 1, 4, 0x00000000
-.Lf32_eltwise_hardswish_avx2.constant2: .fill 1, 4, 0x3f800000
+.Lf32_eltwise_hardswish_avx2.constant3: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_eltwise_hardswish_avx2.constant2: .fill 8, 4, 0x00000000
+.Lf32_eltwise_hardswish_avx2.constant0: .fill 1, 4, 0x00000000
+.Lf32_eltwise_hardswish_avx2.constant1: .fill 1, 4, 0x3f800000
+
+# f32_eltwise_silu_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_silu_avx2
+.hidden f32_eltwise_silu_avx2
+.type f32_eltwise_silu_avx2, @function
+f32_eltwise_silu_avx2:
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    vbroadcastss ymm0, dword ptr [rdi + 32]
+    vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_silu_avx2.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_silu_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 24
+    jb .Lf32_eltwise_silu_avx2.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r10, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_silu_avx2.row:
+    xor eax, eax
+    .p2align 5
+.Lf32_eltwise_silu_avx2.along:
+    vmovups ymm2, [r10 + rax*4]
+    vmovups ymm3, [r10 + rax*4 + 32]
+    vmovups ymm4, [r10 + rax*4 + 64]
+    # silu
+    vbroadcastss ymm8, [rip + .Lf32_eltwise_silu_avx2.constant0]
+    vmaxps ymm2, ymm8, ymm2
+    vmaxps ymm3, ymm8, ymm3
+    vmaxps ymm4, ymm8, ymm4
+    vbroadcastss ymm7, [rip + .Lf32_eltwise_silu_avx2.constant1]
+    vminps ymm5, ymm7, ymm2
+    vminps ymm6, ymm7, ymm3
+    vminps ymm7, ymm7, ymm4
+    vbroadcastss ymm8, [rip + .Lf32_eltwise_silu_avx2.constant2]
+    vmovaps ymm9, ymm8
+    vmovaps ymm10, ymm8
+    vfmadd231ps ymm8, ymm5, [rip + .Lf32_eltwise_silu_avx2.constant3]
+    vfmadd231ps ymm9, ymm6, [rip + .Lf32_eltwise_silu_avx2.constant3]
+    vfmadd231ps ymm10, ymm7, [rip + .Lf32_eltwise_silu_avx2.constant3]
+    vsubps ymm11, ymm8, [rip + .Lf32_eltwise_silu_avx2.constant4]
+    vsubps ymm12, ymm9, [rip + .Lf32_eltwise_silu_avx2.constant4]
+    vsubps ymm13, ymm10, [rip + .Lf32_eltwise_silu_avx2.constant4]
+    vfnmadd231ps ymm5, ymm11, [rip + .Lf32_eltwise_silu_avx2.constant5]
+    vfnmadd231ps ymm6, ymm12, [rip + .Lf32_eltwise_silu_avx2.constant5]
+    vfnmadd231ps ymm7, ymm13, [rip + .Lf32_eltwise_silu_avx2.constant5]
+    vfnmadd231ps ymm5, ymm11, [rip + .Lf32_eltwise_silu_avx2.constant6]
+    vfnmadd231ps ymm6, ymm12, [rip + .Lf32_eltwise_silu_avx2.constant6]
+    vfnmadd231ps ymm7, ymm13, [rip + .Lf32_eltwise_silu_avx2.constant6]
+    vbroadcastss ymm11, [rip + .Lf32_eltwise_silu_avx2.constant7]
+    vmovaps ymm12, ymm11
+    vmovaps ymm13, ymm11
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_silu_avx2.constant8]
+    vfmadd213ps ymm12, ymm6, [rip + .Lf32_eltwise_silu_avx2.constant8]
+    vfmadd213ps ymm13, ymm7, [rip + .Lf32_eltwise_silu_avx2.constant8]
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_silu_avx2.constant9]
+    vfmadd213ps ymm12, ymm6, [rip + .Lf32_eltwise_silu_avx2.constant9]
+    vfmadd213ps ymm13, ymm7, [rip + .Lf32_eltwise_silu_avx2.constant9]
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_silu_avx2.constant10]
+    vfmadd213ps ymm12, ymm6, [rip + .Lf32_eltwise_silu_avx2.constant10]
+    vfmadd213ps ymm13, ymm7, [rip + .Lf32_eltwise_silu_avx2.constant10]
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_silu_avx2.constant11]
+    vfmadd213ps ymm12, ymm6, [rip + .Lf32_eltwise_silu_avx2.constant11]
+    vfmadd213ps ymm13, ymm7, [rip + .Lf32_eltwise_silu_avx2.constant11]
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_silu_avx2.constant12]
+    vfmadd213ps ymm12, ymm6, [rip + .Lf32_eltwise_silu_avx2.constant12]
+    vfmadd213ps ymm13, ymm7, [rip + .Lf32_eltwise_silu_avx2.constant12]
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_silu_avx2.constant13]
+    vfmadd213ps ymm12, ymm6, [rip + .Lf32_eltwise_silu_avx2.constant13]
+    vfmadd213ps ymm13, ymm7, [rip + .Lf32_eltwise_silu_avx2.constant13]
+    vpslld ymm5, ymm8, 23
+    vpslld ymm6, ymm9, 23
+    vpslld ymm7, ymm10, 23
+    vpminud ymm8, ymm5, [rip + .Lf32_eltwise_silu_avx2.constant14]
+    vpminud ymm9, ymm6, [rip + .Lf32_eltwise_silu_avx2.constant14]
+    vpminud ymm10, ymm7, [rip + .Lf32_eltwise_silu_avx2.constant14]
+    vpsubd ymm5, ymm8, ymm5
+    vpsubd ymm6, ymm9, ymm6
+    vpsubd ymm7, ymm10, ymm7
+    vpaddd ymm2, ymm2, ymm5
+    vpaddd ymm3, ymm3, ymm6
+    vpaddd ymm4, ymm4, ymm7
+    vfmadd213ps ymm11, ymm8, [rip + .Lf32_eltwise_silu_avx2.constant13]
+    vfmadd213ps ymm12, ymm9, [rip + .Lf32_eltwise_silu_avx2.constant13]
+    vfmadd213ps ymm13, ymm10, [rip + .Lf32_eltwise_silu_avx2.constant13]
+    vdivps ymm2, ymm2, ymm11
+    vdivps ymm3, ymm3, ymm12
+    vdivps ymm4, ymm4, ymm13
+    vmovups [rsi + rax*4], ymm2
+    vmovups [rsi + rax*4 + 32], ymm3
+    vmovups [rsi + rax*4 + 64], ymm4
+    add rax, 24
+    cmp rax, rcx
+    jbe .Lf32_eltwise_silu_avx2.along
+    add rsi, qword ptr [rdi + 24]
+    add r10, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_silu_avx2.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_silu_avx2.done
+.Lf32_eltwise_silu_avx2.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_silu_avx2.constant15]
+    vmovups ymm5, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm5
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r10, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_silu_avx2.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov r11, r10
+    add r11, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle r11, r10
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbx, r11
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_silu_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_silu_avx2.tail
+    vmovups ymm2, [r10 + rax*4]
+    vmovups ymm3, [r11 + rax*4]
+    vmovups ymm4, [rbx + rax*4]
+.Lf32_eltwise_silu_avx2.loaded:
+    # silu
+    vbroadcastss ymm8, [rip + .Lf32_eltwise_silu_avx2.constant0]
+    vmaxps ymm2, ymm8, ymm2
+    vmaxps ymm3, ymm8, ymm3
+    vmaxps ymm4, ymm8, ymm4
+    vbroadcastss ymm7, [rip + .Lf32_eltwise_silu_avx2.constant1]
+    vminps ymm5, ymm7, ymm2
+    vminps ymm6, ymm7, ymm3
+    vminps ymm7, ymm7, ymm4
+    vbroadcastss ymm8, [rip + .Lf32_eltwise_silu_avx2.constant2]
+    vmovaps ymm9, ymm8
+    vmovaps ymm10, ymm8
+    vfmadd231ps ymm8, ymm5, [rip + .Lf32_eltwise_silu_avx2.constant3]
+    vfmadd231ps ymm9, ymm6, [rip + .Lf32_eltwise_silu_avx2.constant3]
+    vfmadd231ps ymm10, ymm7, [rip + .Lf32_eltwise_silu_avx2.constant3]
+    vsubps ymm11, ymm8, [rip + .Lf32_eltwise_silu_avx2.constant4]
+    vsubps ymm12, ymm9, [rip + .Lf32_eltwise_silu_avx2.constant4]
+    vsubps ymm13, ymm10, [rip + .Lf32_eltwise_silu_avx2.constant4]
+    vfnmadd231ps ymm5, ymm11, [rip + .Lf32_eltwise_silu_avx2.constant5]
+    vfnmadd231ps ymm6, ymm12, [rip + .Lf32_eltwise_silu_avx2.constant5]
+    vfnmadd231ps ymm7, ymm13, [rip + .Lf32_eltwise_silu_avx2.constant5]
+    vfnmadd231ps ymm5, ymm11, [rip + .Lf32_eltwise_silu_avx2.constant6]
+    vfnmadd231ps ymm6, ymm12, [rip + .Lf32_eltwise_silu_avx2.constant6]
+    vfnmadd231ps ymm7, ymm13, [rip + .Lf32_eltwise_silu_avx2.constant6]
+    vbroadcastss ymm11, [rip + .Lf32_eltwise_silu_avx2.constant7]
+    vmovaps ymm12, ymm11
+    vmovaps ymm13, ymm11
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_silu_avx2.constant8]
+    vfmadd213ps ymm12, ymm6, [rip + .Lf32_eltwise_silu_avx2.constant8]
+    vfmadd213ps ymm13, ymm7, [rip + .Lf32_eltwise_silu_avx2.constant8]
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_silu_avx2.constant9]
+    vfmadd213ps ymm12, ymm6, [rip + .Lf32_eltwise_silu_avx2.constant9]
+    vfmadd213ps ymm13, ymm7, [rip + .Lf32_eltwise_silu_avx2.constant9]
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_silu_avx2.constant10]
+    vfmadd213ps ymm12, ymm6, [rip + .Lf32_eltwise_silu_avx2.constant10]
+    vfmadd213ps ymm13, ymm7, [rip + .Lf32_eltwise_silu_avx2.constant10]
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_silu_avx2.constant11]
+    vfmadd213ps ymm12, ymm6, [rip + .Lf32_eltwise_silu_avx2.constant11]
+    vfmadd213ps ymm13, ymm7, [rip + .Lf32_eltwise_silu_avx2.constant11]
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_silu_avx2.constant12]
+    vfmadd213ps ymm12, ymm6, [rip + .Lf32_eltwise_silu_avx2.constant12]
+    vfmadd213ps ymm13, ymm7, [rip + .Lf32_eltwise_silu_avx2.constant12]
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_silu_avx2.constant13]
+    vfmadd213ps ymm12, ymm6, [rip + .Lf32_eltwise_silu_avx2.constant13]
+    vfmadd213ps ymm13, ymm7, [rip + .Lf32_eltwise_silu_avx2.constant13]
+    vpslld ymm5, ymm8, 23
+    vpslld ymm6, ymm9, 23
+    vpslld ymm7, ymm10, 23
+    vpminud ymm8, ymm5, [rip + .Lf32_eltwise_silu_avx2.constant14]
+    vpminud ymm9, ymm6, [rip + .Lf32_eltwise_silu_avx2.constant14]
+    vpminud ymm10, ymm7, [rip + .Lf32_eltwise_silu_avx2.constant14]
+    vpsubd ymm5, ymm8, ymm5
+    vpsubd ymm6, ymm9, ymm6
+    vpsubd ymm7, ymm10, ymm7
+    vpaddd ymm2, ymm2, ymm5
+    vpaddd ymm3, ymm3, ymm6
+    vpaddd ymm4, ymm4, ymm7
+    vfmadd213ps ymm11, ymm8, [rip + .Lf32_eltwise_silu_avx2.constant13]
+    vfmadd213ps ymm12, ymm9, [rip + .Lf32_eltwise_silu_avx2.constant13]
+    vfmadd213ps ymm13, ymm10, [rip + .Lf32_eltwise_silu_avx2.constant13]
+    vdivps ymm2, ymm2, ymm11
+    vdivps ymm3, ymm3, ymm12
+    vdivps ymm4, ymm4, ymm13
+    cmp rax, rcx
+    jae .Lf32_eltwise_silu_avx2.store_tail
+    vmovups [rsi + rax*4], ymm2
+    vmovups [r8 + rax*4], ymm3
+    vmovups [r9 + rax*4], ymm4
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_silu_avx2.across
+    jmp .Lf32_eltwise_silu_avx2.rows_done
+.Lf32_eltwise_silu_avx2.tail:
+    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm5, [r10 + rax*4]
+    vmaskmovps ymm3, ymm5, [r11 + rax*4]
+    vmaskmovps ymm4, ymm5, [rbx + rax*4]
+    jmp .Lf32_eltwise_silu_avx2.loaded
+.Lf32_eltwise_silu_avx2.store_tail:
+    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm5, ymm2
+    vmaskmovps [r8 + rax*4], ymm5, ymm3
+    vmaskmovps [r9 + rax*4], ymm5, ymm4
+.Lf32_eltwise_silu_avx2.rows_done:
+    mov rsi, r9
+    add rsi, qword ptr [rdi + 24]
+    mov r10, rbx
+    add r10, qword ptr [rsp - 16]
+    sub rdx, 3
+    jg .Lf32_eltwise_silu_avx2.rows
+.Lf32_eltwise_silu_avx2.done:
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_silu_avx2, . - f32_eltwise_silu_avx2
+.section .rodata
+.p2align 6
+.Lf32_eltwise_silu_avx2.constant15: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_eltwise_silu_avx2.constant3: .fill 8, 4, 0xbfb8aa3b
+.Lf32_eltwise_silu_avx2.constant4: .fill 8, 4, 0x4b40007f
+.Lf32_eltwise_silu_avx2.constant5: .fill 8, 4, 0xbf317200
+.Lf32_eltwise_silu_avx2.constant6: .fill 8, 4, 0xb5bfbe8e
+.Lf32_eltwise_silu_avx2.constant8: .fill 8, 4, 0xbc0904cb
+.Lf32_eltwise_silu_avx2.constant9: .fill 8, 4, 0x3d2aaac4
+.Lf32_eltwise_silu_avx2.constant10: .fill 8, 4, 0xbe2aaa70
+.Lf32_eltwise_silu_avx2.constant11: .fill 8, 4, 0x3f000000
+.Lf32_eltwise_silu_avx2.constant12: .fill 8, 4, 0xbf800000
+.Lf32_eltwise_silu_avx2.constant13: .fill 8, 4, 0x3f800000
+.Lf32_eltwise_silu_avx2.constant14: .fill 8, 4, 0x71800000
+.Lf32_eltwise_silu_avx2.constant0: .fill 1, 4, 0xc2c80000
+.Lf32_eltwise_silu_avx2.constant1: .fill 1, 4, 0x41a00000
+.Lf32_eltwise_silu_avx2.constant2: .fill 1, 4, 0x4b40007f
+.Lf32_eltwise_silu_avx2.constant7: .fill 1, 4, 0x3ab64435
+
+# f32_eltwise_erf_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_erf_avx2
+.hidden f32_eltwise_erf_avx2
+.type f32_eltwise_erf_avx2, @function
+f32_eltwise_erf_avx2:
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    vbroadcastss ymm0, dword ptr [rdi + 32]
+    vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_erf_avx2.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_erf_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 24
+    jb .Lf32_eltwise_erf_avx2.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r10, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_erf_avx2.row:
+    xor eax, eax
+    .p2align 5
+.Lf32_eltwise_erf_avx2.along:
+    vmovups ymm2, [r10 + rax*4]
+    vmovups ymm3, [r10 + rax*4 + 32]
+    vmovups ymm4, [r10 + rax*4 + 64]
+    # erf
+    vandps ymm8, ymm2, [rip + .Lf32_eltwise_erf_avx2.constant0]
+    vandps ymm9, ymm3, [rip + .Lf32_eltwise_erf_avx2.constant0]
+    vandps ymm10, ymm4, [rip + .Lf32_eltwise_erf_avx2.constant0]
+    vbroadcastss ymm11, [rip + .Lf32_eltwise_erf_avx2.constant1]
+    vminps ymm8, ymm11, ymm8
+    vminps ymm9, ymm11, ymm9
+    vminps ymm10, ymm11, ymm10
+    vbroadcastss ymm5, [rip + .Lf32_eltwise_erf_avx2.constant2]
+    vmovaps ymm6, ymm5
+    vmovaps ymm7, ymm5
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_erf_avx2.constant3]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_erf_avx2.constant3]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_erf_avx2.constant3]
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_erf_avx2.constant4]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_erf_avx2.constant4]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_erf_avx2.constant4]
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_erf_avx2.constant5]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_erf_avx2.constant5]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_erf_avx2.constant5]
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_erf_avx2.constant6]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_erf_avx2.constant6]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_erf_avx2.constant6]
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_erf_avx2.constant7]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_erf_avx2.constant7]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_erf_avx2.constant7]
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_erf_avx2.constant8]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_erf_avx2.constant8]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_erf_avx2.constant8]
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_erf_avx2.constant9]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_erf_avx2.constant9]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_erf_avx2.constant9]
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_erf_avx2.constant10]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_erf_avx2.constant10]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_erf_avx2.constant10]
+    vmulps ymm5, ymm5, ymm8
+    vmulps ymm6, ymm6, ymm9
+    vmulps ymm7, ymm7, ymm10
+    vbroadcastss ymm8, [rip + .Lf32_eltwise_erf_avx2.constant11]
+    vmaxps ymm5, ymm8, ymm5
+    vmaxps ymm6, ymm8, ymm6
+    vmaxps ymm7, ymm8, ymm7
+    vbroadcastss ymm8, [rip + .Lf32_eltwise_erf_avx2.constant12]
+    vminps ymm5, ymm8, ymm5
+    vminps ymm6, ymm8, ymm6
+    vminps ymm7, ymm8, ymm7
+    vbroadcastss ymm8, [rip + .Lf32_eltwise_erf_avx2.constant13]
+    vmovaps ymm9, ymm8
+    vmovaps ymm10, ymm8
+    vfmadd231ps ymm8, ymm5, [rip + .Lf32_eltwise_erf_avx2.constant14]
+    vfmadd231ps ymm9, ymm6, [rip + .Lf32_eltwise_erf_avx2.constant14]
+    vfmadd231ps ymm10, ymm7, [rip + .Lf32_eltwise_erf_avx2.constant14]
+    vsubps ymm11, ymm8, [rip + .Lf32_eltwise_erf_avx2.constant15]
+    vsubps ymm12, ymm9, [rip + .Lf32_eltwise_erf_avx2.constant15]
+    vsubps ymm13, ymm10, [rip + .Lf32_eltwise_erf_avx2.constant15]
+    vfnmadd231ps ymm5, ymm11, [rip + .Lf32_eltwise_erf_avx2.constant16]
+    vfnmadd231ps ymm6, ymm12, [rip + .Lf32_eltwise_erf_avx2.constant16]
+    vfnmadd231ps ymm7, ymm13, [rip + .Lf32_eltwise_erf_avx2.constant16]
+    vfnmadd231ps ymm5, ymm11, [rip + .Lf32_eltwise_erf_avx2.constant17]
+    vfnmadd231ps ymm6, ymm12, [rip + .Lf32_eltwise_erf_avx2.constant17]
+    vfnmadd231ps ymm7, ymm13, [rip + .Lf32_eltwise_erf_avx2.constant17]
+    vbroadcastss ymm11, [rip + .Lf32_eltwise_erf_avx2.constant18]
+    vmovaps ymm12, ymm11
+    vmovaps ymm13, ymm11
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_erf_avx2.constant19]
+    vfmadd213ps ymm12, ymm6, [rip + .Lf32_eltwise_erf_avx2.constant19]
+    vfmadd213ps ymm13, ymm7, [rip + .Lf32_eltwise_erf_avx2.constant19]
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_erf_avx2.constant20]
+    vfmadd213ps ymm12, ymm6, [rip + .Lf32_eltwise_erf_avx2.constant20]
+    vfmadd213ps ymm13, ymm7, [rip + .Lf32_eltwise_erf_avx2.constant20]
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_erf_avx2.constant21]
+    vfmadd213ps ymm12, ymm6, [rip + .Lf32_eltwise_erf_avx2.constant21]
+    vfmadd213ps ymm13, ymm7, [rip + .Lf32_eltwise_erf_avx2.constant21]
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_erf_avx2.constant22]
+    vfmadd213ps ymm12, ymm6, [rip + .Lf32_eltwise_erf_avx2.constant22]
+    vfmadd213ps ymm13, ymm7, [rip + .Lf32_eltwise_erf_avx2.constant22]
+    vmulps ymm11, ymm11, ymm5
+    vmulps ymm12, ymm12, ymm6
+    vmulps ymm13, ymm13, ymm7
+    vfmadd213ps ymm5, ymm11, ymm5
+    vfmadd213ps ymm6, ymm12, ymm6
+    vfmadd213ps ymm7, ymm13, ymm7
+    vpslld ymm8, ymm8, 23
+    vpslld ymm9, ymm9, 23
+    vpslld ymm10, ymm10, 23
+    vsubps ymm11, ymm8, [rip + .Lf32_eltwise_erf_avx2.constant23]
+    vsubps ymm12, ymm9, [rip + .Lf32_eltwise_erf_avx2.constant23]
+    vsubps ymm13, ymm10, [rip + .Lf32_eltwise_erf_avx2.constant23]
+    vfmadd213ps ymm5, ymm8, ymm11
+    vfmadd213ps ymm6, ymm9, ymm12
+    vfmadd213ps ymm7, ymm10, ymm13
+    vandps ymm5, ymm5, [rip + .Lf32_eltwise_erf_avx2.constant0]
+    vandps ymm6, ymm6, [rip + .Lf32_eltwise_erf_avx2.constant0]
+    vandps ymm7, ymm7, [rip + .Lf32_eltwise_erf_avx2.constant0]
+    vandps ymm2, ymm2, [rip + .Lf32_eltwise_erf_avx2.constant24]
+    vandps ymm3, ymm3, [rip + .Lf32_eltwise_erf_avx2.constant24]
+    vandps ymm4, ymm4, [rip + .Lf32_eltwise_erf_avx2.constant24]
+    vorps ymm2, ymm2, ymm5
+    vorps ymm3, ymm3, ymm6
+    vorps ymm4, ymm4, ymm7
+    vmovups [rsi + rax*4], ymm2
+    vmovups [rsi + rax*4 + 32], ymm3
+    vmovups [rsi + rax*4 + 64], ymm4
+    add rax, 24
+    cmp rax, rcx
+    jbe .Lf32_eltwise_erf_avx2.along
+    add rsi, qword ptr [rdi + 24]
+    add r10, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_erf_avx2.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_erf_avx2.done
+.Lf32_eltwise_erf_avx2.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_erf_avx2.constant25]
+    vmovups ymm5, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm5
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r10, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_erf_avx2.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov r11, r10
+    add r11, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle r11, r10
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbx, r11
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_erf_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_erf_avx2.tail
+    vmovups ymm2, [r10 + rax*4]
+    vmovups ymm3, [r11 + rax*4]
+    vmovups ymm4, [rbx + rax*4]
+.Lf32_eltwise_erf_avx2.loaded:
+    # erf
+    vandps ymm8, ymm2, [rip + .Lf32_eltwise_erf_avx2.constant0]
+    vandps ymm9, ymm3, [rip + .Lf32_eltwise_erf_avx2.constant0]
+    vandps ymm10, ymm4, [rip + .Lf32_eltwise_erf_avx2.constant0]
+    vbroadcastss ymm11, [rip + .Lf32_eltwise_erf_avx2.constant1]
+    vminps ymm8, ymm11, ymm8
+    vminps ymm9, ymm11, ymm9
+    vminps ymm10, ymm11, ymm10
+    vbroadcastss ymm5, [rip + .Lf32_eltwise_erf_avx2.constant2]
+    vmovaps ymm6, ymm5
+    vmovaps ymm7, ymm5
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_erf_avx2.constant3]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_erf_avx2.constant3]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_erf_avx2.constant3]
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_erf_avx2.constant4]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_erf_avx2.constant4]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_erf_avx2.constant4]
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_erf_avx2.constant5]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_erf_avx2.constant5]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_erf_avx2.constant5]
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_erf_avx2.constant6]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_erf_avx2.constant6]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_erf_avx2.constant6]
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_erf_avx2.constant7]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_erf_avx2.constant7]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_erf_avx2.constant7]
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_erf_avx2.constant8]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_erf_avx2.constant8]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_erf_avx2.constant8]
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_erf_avx2.constant9]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_erf_avx2.constant9]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_erf_avx2.constant9]
+    vfmadd213ps ymm5, ymm8, [rip + .Lf32_eltwise_erf_avx2.constant10]
+    vfmadd213ps ymm6, ymm9, [rip + .Lf32_eltwise_erf_avx2.constant10]
+    vfmadd213ps ymm7, ymm10, [rip + .Lf32_eltwise_erf_avx2.constant10]
+    vmulps ymm5, ymm5, ymm8
+    vmulps ymm6, ymm6, ymm9
+    vmulps ymm7, ymm7, ymm10
+    vbroadcastss ymm8, [rip + .Lf32_eltwise_erf_avx2.constant11]
+    vmaxps ymm5, ymm8, ymm5
+    vmaxps ymm6, ymm8, ymm6
+    vmaxps ymm7, ymm8, ymm7
+    vbroadcastss ymm8, [rip + .Lf32_eltwise_erf_avx2.constant12]
+    vminps ymm5, ymm8, ymm5
+    vminps ymm6, ymm8, ymm6
+    vminps ymm7, ymm8, ymm7
+    vbroadcastss ymm8, [rip + .Lf32_eltwise_erf_avx2.constant13]
+    vmovaps ymm9, ymm8
+    vmovaps ymm10, ymm8
+    vfmadd231ps ymm8, ymm5, [rip + .Lf32_eltwise_erf_avx2.constant14]
+    vfmadd231ps ymm9, ymm6, [rip + .Lf32_eltwise_erf_avx2.constant14]
+    vfmadd231ps ymm10, ymm7, [rip + .Lf32_eltwise_erf_avx2.constant14]
+    vsubps ymm11, ymm8, [rip + .Lf32_eltwise_erf_avx2.constant15]
+    vsubps ymm12, ymm9, [rip + .Lf32_eltwise_erf_avx2.constant15]
+    vsubps ymm13, ymm10, [rip + .Lf32_eltwise_erf_avx2.constant15]
+    vfnmadd231ps ymm5, ymm11, [rip + .Lf32_eltwise_erf_avx2.constant16]
+    vfnmadd231ps ymm6, ymm12, [rip + .Lf32_eltwise_erf_avx2.constant16]
+    vfnmadd231ps ymm7, ymm13, [rip + .Lf32_eltwise_erf_avx2.constant16]
+    vfnmadd231ps ymm5, ymm11, [rip + .Lf32_eltwise_erf_avx2.constant17]
+    vfnmadd231ps ymm6, ymm12, [rip + .Lf32_eltwise_erf_avx2.constant17]
+    vfnmadd231ps ymm7, ymm13, [rip + .Lf32_eltwise_erf_avx2.constant17]
+    vbroadcastss ymm11, [rip + .Lf32_eltwise_erf_avx2.constant18]
+    vmovaps ymm12, ymm11
+    vmovaps ymm13, ymm11
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_erf_avx2.constant19]
+    vfmadd213ps ymm12, ymm6, [rip + .Lf32_eltwise_erf_avx2.constant19]
+    vfmadd213ps ymm13, ymm7, [rip + .Lf32_eltwise_erf_avx2.constant19]
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_erf_avx2.constant20]
+    vfmadd213ps ymm12, ymm6, [rip + .Lf32_eltwise_erf_avx2.constant20]
+    vfmadd213ps ymm13, ymm7, [rip + .Lf32_eltwise_erf_avx2.constant20]
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_erf_avx2.constant21]
+    vfmadd213ps ymm12, ymm6, [rip + .Lf32_eltwise_erf_avx2.constant21]
+    vfmadd213ps ymm13, ymm7, [rip + .Lf32_eltwise_erf_avx2.constant21]
+    vfmadd213ps ymm11, ymm5, [rip + .Lf32_eltwise_erf_avx2.constant22]
+    vfmadd213ps ymm12, ymm6, [rip + .Lf32_eltwise_erf_avx2.constant22]
+    vfmadd213ps ymm13, ymm7, [rip + .Lf32_eltwise_erf_avx2.constant22]
+    vmulps ymm11, ymm11, ymm5
+    vmulps ymm12, ymm12, ymm6
+    vmulps ymm13, ymm13, ymm7
+    vfmadd213ps ymm5, ymm11, ymm5
+    vfmadd213ps ymm6, ymm12, ymm6
+    vfmadd213ps ymm7, ymm13, ymm7
+    vpslld ymm8, ymm8, 23
+    vpslld ymm9, ymm9, 23
+    vpslld ymm10, ymm10, 23
+    vsubps ymm11, ymm8, [rip + .Lf32_eltwise_erf_avx2.constant23]
+    vsubps ymm12, ymm9, [rip + .Lf32_eltwise_erf_avx2.constant23]
+    vsubps ymm13, ymm10, [rip + .Lf32_eltwise_erf_avx2.constant23]
+    vfmadd213ps ymm5, ymm8, ymm11
+    vfmadd213ps ymm6, ymm9, ymm12
+    vfmadd213ps ymm7, ymm10, ymm13
+    vandps ymm5, ymm5, [rip + .Lf32_eltwise_erf_avx2.constant0]
+    vandps ymm6, ymm6, [rip + .Lf32_eltwise_erf_avx2.constant0]
+    vandps ymm7, ymm7, [rip + .Lf32_eltwise_erf_avx2.constant0]
+    vandps ymm2, ymm2, [rip + .Lf32_eltwise_erf_avx2.constant24]
+    vandps ymm3, ymm3, [rip + .Lf32_eltwise_erf_avx2.constant24]
+    vandps ymm4, ymm4, [rip + .Lf32_eltwise_erf_avx2.constant24]
+    vorps ymm2, ymm2, ymm5
+    vorps ymm3, ymm3, ymm6
+    vorps ymm4, ymm4, ymm7
+    cmp rax, rcx
+    jae .Lf32_eltwise_erf_avx2.store_tail
+    vmovups [rsi + rax*4], ymm2
+    vmovups [r8 + rax*4], ymm3
+    vmovups [r9 + rax*4], ymm4
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_erf_avx2.across
+    jmp .Lf32_eltwise_erf_avx2.rows_done
+.Lf32_eltwise_erf_avx2.tail:
+    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm5, [r10 + rax*4]
+    vmaskmovps ymm3, ymm5, [r11 + rax*4]
+    vmaskmovps ymm4, ymm5, [rbx + rax*4]
+    jmp .Lf32_eltwise_erf_avx2.loaded
+.Lf32_eltwise_erf_avx2.store_tail:
+    vmovups ymm5, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm5, ymm2
+    vmaskmovps [r8 + rax*4], ymm5, ymm3
+    vmaskmovps [r9 + rax*4], ymm5, ymm4
+.Lf32_eltwise_erf_avx2.rows_done:
+    mov rsi, r9
+    add rsi, qword ptr [rdi + 24]
+    mov r10, rbx
+    add r10, qword ptr [rsp - 16]
+    sub rdx, 3
+    jg .Lf32_eltwise_erf_avx2.rows
+.Lf32_eltwise_erf_avx2.done:
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_erf_avx2, . - f32_eltwise_erf_avx2
+.section .rodata
+.p2align 6
+.Lf32_eltwise_erf_avx2.constant25: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_eltwise_erf_avx2.constant0: .fill 8, 4, 0x7fffffff
+.Lf32_eltwise_erf_avx2.constant3: .fill 8, 4, 0xb69f40ff
+.Lf32_eltwise_erf_avx2.constant4: .fill 8, 4, 0x39895a11
+.Lf32_eltwise_erf_avx2.constant5: .fill 8, 4, 0xba8a0c43
+.Lf32_eltwise_erf_avx2.constant6: .fill 8, 4, 0xb9c8b77f
+.Lf32_eltwise_erf_avx2.constant7: .fill 8, 4, 0x3c9ef5de
+.Lf32_eltwise_erf_avx2.constant8: .fill 8, 4, 0xbdd299e4
+.Lf32_eltwise_erf_avx2.constant9: .fill 8, 4, 0xbf22f934
+.Lf32_eltwise_erf_avx2.constant10: .fill 8, 4, 0xbf906ebb
+.Lf32_eltwise_erf_avx2.constant14: .fill 8, 4, 0x3fb8aa3b
+.Lf32_eltwise_erf_avx2.constant15: .fill 8, 4, 0x4b40007f
+.Lf32_eltwise_erf_avx2.constant16: .fill 8, 4, 0x3f317200
+.Lf32_eltwise_erf_avx2.constant17: .fill 8, 4, 0x35bfbe8e
+.Lf32_eltwise_erf_avx2.constant19: .fill 8, 4, 0x3c0904cb
+.Lf32_eltwise_erf_avx2.constant20: .fill 8, 4, 0x3d2aaac4
+.Lf32_eltwise_erf_avx2.constant21: .fill 8, 4, 0x3e2aaa70
+.Lf32_eltwise_erf_avx2.constant22: .fill 8, 4, 0x3f000000
+.Lf32_eltwise_erf_avx2.constant23: .fill 8, 4, 0x3f800000
+.Lf32_eltwise_erf_avx2.constant24: .fill 8, 4, 0x80000000
+.Lf32_eltwise_erf_avx2.constant1: .fill 1, 4, 0x40800000
+.Lf32_eltwise_erf_avx2.constant2: .fill 1, 4, 0xb68fa3cf
+.Lf32_eltwise_erf_avx2.constant11: .fill 1, 4, 0xc1a00000
+.Lf32_eltwise_erf_avx2.constant12: .fill 1, 4, 0x41a00000
+.Lf32_eltwise_erf_avx2.constant13: .fill 1, 4, 0x4b40007f
+.Lf32_eltwise_erf_avx2.constant18: .fill 1, 4, 0x3ab64435
+
+# f32_eltwise_sin_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_sin_avx2
+.hidden f32_eltwise_sin_avx2
+.type f32_eltwise_sin_avx2, @function
+f32_eltwise_sin_avx2:
+    .cfi_startproc
+    endbr64
+    vbroadcastss ymm0, dword ptr [rdi + 32]
+    vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_sin_avx2.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_sin_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_sin_avx2.constant0]
+    vmovups ymm3, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm3
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_sin_avx2.rows:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_eltwise_sin_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_sin_avx2.tail
+    vmovups ymm2, [r8 + rax*4]
+.Lf32_eltwise_sin_avx2.loaded:
+    # sin
+    vextractf128 xmm6, ymm2, 1
+    vcvtps2pd ymm5, xmm2
+    vcvtps2pd ymm6, xmm6
+    vmulpd ymm7, ymm5, [rip + .Lf32_eltwise_sin_avx2.constant1]
+    vmulpd ymm8, ymm6, [rip + .Lf32_eltwise_sin_avx2.constant1]
+    vroundpd ymm11, ymm7, 8
+    vroundpd ymm12, ymm8, 8
+    vsubpd ymm7, ymm7, ymm11
+    vsubpd ymm8, ymm8, ymm12
+    vfmadd231pd ymm7, ymm5, [rip + .Lf32_eltwise_sin_avx2.constant2]
+    vfmadd231pd ymm8, ymm6, [rip + .Lf32_eltwise_sin_avx2.constant2]
+    vroundpd ymm11, ymm7, 8
+    vroundpd ymm12, ymm8, 8
+    vsubpd ymm7, ymm7, ymm11
+    vsubpd ymm8, ymm8, ymm12
+    vmovaps ymm9, [rip + .Lf32_eltwise_sin_avx2.constant3]
+    vmovaps ymm10, [rip + .Lf32_eltwise_sin_avx2.constant3]
+    vsubpd ymm9, ymm9, ymm7
+    vsubpd ymm10, ymm10, ymm8
+    vminpd ymm7, ymm7, ymm9
+    vminpd ymm8, ymm8, ymm10
+    vmovaps ymm9, [rip + .Lf32_eltwise_sin_avx2.constant4]
+    vmovaps ymm10, [rip + .Lf32_eltwise_sin_avx2.constant4]
+    vsubpd ymm9, ymm9, ymm7
+    vsubpd ymm10, ymm10, ymm8
+    vmaxpd ymm7, ymm7, ymm9
+    vmaxpd ymm8, ymm8, ymm10
+    vmulpd ymm7, ymm7, [rip + .Lf32_eltwise_sin_avx2.constant5]
+    vmulpd ymm8, ymm8, [rip + .Lf32_eltwise_sin_avx2.constant5]
+    vcvtpd2ps xmm7, ymm7
+    vcvtpd2ps xmm8, ymm8
+    vinsertf128 ymm3, ymm7, xmm8, 1
+    vandps ymm4, ymm2, [rip + .Lf32_eltwise_sin_avx2.constant6]
+    vcmpps ymm5, ymm4, [rip + .Lf32_eltwise_sin_avx2.constant7], 29
+    vtestps ymm5, ymm5
+    jz .Lf32_eltwise_sin_avx2.reduced
+    vextractf128 xmm6, ymm2, 1
+    vcvtps2pd ymm5, xmm2
+    vcvtps2pd ymm6, xmm6
+    vmulpd ymm7, ymm5, [rip + .Lf32_eltwise_sin_avx2.constant1]
+    vmulpd ymm8, ymm6, [rip + .Lf32_eltwise_sin_avx2.constant1]
+    vroundpd ymm11, ymm7, 8
+    vroundpd ymm12, ymm8, 8
+    vsubpd ymm7, ymm7, ymm11
+    vsubpd ymm8, ymm8, ymm12
+    vmulpd ymm9, ymm5, [rip + .Lf32_eltwise_sin_avx2.constant8]
+    vmulpd ymm10, ymm6, [rip + .Lf32_eltwise_sin_avx2.constant8]
+    vroundpd ymm11, ymm9, 8
+    vroundpd ymm12, ymm10, 8
+    vsubpd ymm9, ymm9, ymm11
+    vsubpd ymm10, ymm10, ymm12
+    vaddpd ymm7, ymm7, ymm9
+    vaddpd ymm8, ymm8, ymm10
+    vroundpd ymm11, ymm7, 8
+    vroundpd ymm12, ymm8, 8
+    vsubpd ymm7, ymm7, ymm11
+    vsubpd ymm8, ymm8, ymm12
+    vmulpd ymm9, ymm5, [rip + .Lf32_eltwise_sin_avx2.constant9]
+    vmulpd ymm10, ymm6, [rip + .Lf32_eltwise_sin_avx2.constant9]
+    vroundpd ymm11, ymm9, 8
+    vroundpd ymm12, ymm10, 8
+    vsubpd ymm9, ymm9, ymm11
+    vsubpd ymm10, ymm10, ymm12
+    vaddpd ymm7, ymm7, ymm9
+    vaddpd ymm8, ymm8, ymm10
+    vroundpd ymm11, ymm7, 8
+    vroundpd ymm12, ymm8, 8
+    vsubpd ymm7, ymm7, ymm11
+    vsubpd ymm8, ymm8, ymm12
+    vmulpd ymm9, ymm5, [rip + .Lf32_eltwise_sin_avx2.constant10]
+    vmulpd ymm10, ymm6, [rip + .Lf32_eltwise_sin_avx2.constant10]
+    vroundpd ymm11, ymm9, 8
+    vroundpd ymm12, ymm10, 8
+    vsubpd ymm9, ymm9, ymm11
+    vsubpd ymm10, ymm10, ymm12
+    vaddpd ymm7, ymm7, ymm9
+    vaddpd ymm8, ymm8, ymm10
+    vroundpd ymm11, ymm7, 8
+    vroundpd ymm12, ymm8, 8
+    vsubpd ymm7, ymm7, ymm11
+    vsubpd ymm8, ymm8, ymm12
+    vmulpd ymm9, ymm5, [rip + .Lf32_eltwise_sin_avx2.constant11]
+    vmulpd ymm10, ymm6, [rip + .Lf32_eltwise_sin_avx2.constant11]
+    vroundpd ymm11, ymm9, 8
+    vroundpd ymm12, ymm10, 8
+    vsubpd ymm9, ymm9, ymm11
+    vsubpd ymm10, ymm10, ymm12
+    vaddpd ymm7, ymm7, ymm9
+    vaddpd ymm8, ymm8, ymm10
+    vroundpd ymm11, ymm7, 8
+    vroundpd ymm12, ymm8, 8
+    vsubpd ymm7, ymm7, ymm11
+    vsubpd ymm8, ymm8, ymm12
+    vfmadd231pd ymm7, ymm5, [rip + .Lf32_eltwise_sin_avx2.constant12]
+    vfmadd231pd ymm8, ymm6, [rip + .Lf32_eltwise_sin_avx2.constant12]
+    vroundpd ymm11, ymm7, 8
+    vroundpd ymm12, ymm8, 8
+    vsubpd ymm7, ymm7, ymm11
+    vsubpd ymm8, ymm8, ymm12
+    vmovaps ymm9, [rip + .Lf32_eltwise_sin_avx2.constant3]
+    vmovaps ymm10, [rip + .Lf32_eltwise_sin_avx2.constant3]
+    vsubpd ymm9, ymm9, ymm7
+    vsubpd ymm10, ymm10, ymm8
+    vminpd ymm7, ymm7, ymm9
+    vminpd ymm8, ymm8, ymm10
+    vmovaps ymm9, [rip + .Lf32_eltwise_sin_avx2.constant4]
+    vmovaps ymm10, [rip + .Lf32_eltwise_sin_avx2.constant4]
+    vsubpd ymm9, ymm9, ymm7
+    vsubpd ymm10, ymm10, ymm8
+    vmaxpd ymm7, ymm7, ymm9
+    vmaxpd ymm8, ymm8, ymm10
+    vmulpd ymm7, ymm7, [rip + .Lf32_eltwise_sin_avx2.constant5]
+    vmulpd ymm8, ymm8, [rip + .Lf32_eltwise_sin_avx2.constant5]
+    vcvtpd2ps xmm7, ymm7
+    vcvtpd2ps xmm8, ymm8
+    vinsertf128 ymm2, ymm7, xmm8, 1
+    vcmpps ymm5, ymm4, [rip + .Lf32_eltwise_sin_avx2.constant7], 29
+    vblendvps ymm3, ymm3, ymm2, ymm5
+.Lf32_eltwise_sin_avx2.reduced:
+    vmulps ymm4, ymm3, ymm3
+    vbroadcastss ymm2, [rip + .Lf32_eltwise_sin_avx2.constant13]
+    vfmadd213ps ymm2, ymm4, [rip + .Lf32_eltwise_sin_avx2.constant14]
+    vfmadd213ps ymm2, ymm4, [rip + .Lf32_eltwise_sin_avx2.constant15]
+    vfmadd213ps ymm2, ymm4, [rip + .Lf32_eltwise_sin_avx2.constant16]
+    vfmadd213ps ymm2, ymm4, [rip + .Lf32_eltwise_sin_avx2.constant17]
+    vmulps ymm2, ymm2, ymm4
+    vfmadd213ps ymm2, ymm3, ymm3
+    cmp rax, rcx
+    jae .Lf32_eltwise_sin_avx2.store_tail
+    vmovups [rsi + rax*4], ymm2
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_sin_avx2.across
+    jmp .Lf32_eltwise_sin_avx2.rows_done
+.Lf32_eltwise_sin_avx2.tail:
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm3, [r8 + rax*4]
+    jmp .Lf32_eltwise_sin_avx2.loaded
+.Lf32_eltwise_sin_avx2.store_tail:
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm3, ymm2
+.Lf32_eltwise_sin_avx2.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    sub rdx, 1
+    jg .Lf32_eltwise_sin_avx2.rows
+.Lf32_eltwise_sin_avx2.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_sin_avx2, . - f32_eltwise_sin_avx2
+.section .rodata
+.p2align 6
+.Lf32_eltwise_sin_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_eltwise_sin_avx2.constant1: .long 0x6c000000, 0x3fc45f30, 0x6c000000, 0x3fc45f30, 0x6c000000, 0x3fc45f30, 0x6c000000, 0x3fc45f30
+.Lf32_eltwise_sin_avx2.constant2: .long 0x2a53f84f, 0x3e0c9c88, 0x2a53f84f, 0x3e0c9c88, 0x2a53f84f, 0x3e0c9c88, 0x2a53f84f, 0x3e0c9c88
+.Lf32_eltwise_sin_avx2.constant3: .long 0x0, 0x3fe00000, 0x0, 0x3fe00000, 0x0, 0x3fe00000, 0x0, 0x3fe00000
+.Lf32_eltwise_sin_avx2.constant4: .long 0x0, 0xbfe00000, 0x0, 0xbfe00000, 0x0, 0xbfe00000, 0x0, 0xbfe00000
+.Lf32_eltwise_sin_avx2.constant5: .long 0x54442d18, 0x401921fb, 0x54442d18, 0x401921fb, 0x54442d18, 0x401921fb, 0x54442d18, 0x401921fb
+.Lf32_eltwise_sin_avx2.constant6: .fill 8, 4, 0x7fffffff
+.Lf32_eltwise_sin_avx2.constant7: .fill 8, 4, 0x4b800000
+.Lf32_eltwise_sin_avx2.constant8: .long 0x2a000000, 0x3e0c9c88, 0x2a000000, 0x3e0c9c88, 0x2a000000, 0x3e0c9c88, 0x2a000000, 0x3e0c9c88
+.Lf32_eltwise_sin_avx2.constant9: .long 0xa8000000, 0x3c24fe13, 0xa8000000, 0x3c24fe13, 0xa8000000, 0x3c24fe13, 0xa8000000, 0x3c24fe13
+.Lf32_eltwise_sin_avx2.constant10: .long 0xd3000000, 0x3a7f47d4, 0xd3000000, 0x3a7f47d4, 0xd3000000, 0x3a7f47d4, 0xd3000000, 0x3a7f47d4
+.Lf32_eltwise_sin_avx2.constant11: .long 0x62000000, 0x389dc0db, 0x62000000, 0x389dc0db, 0x62000000, 0x389dc0db, 0x62000000, 0x389dc0db
+.Lf32_eltwise_sin_avx2.constant12: .long 0x88720840, 0x36c2b327, 0x88720840, 0x36c2b327, 0x88720840, 0x36c2b327, 0x88720840, 0x36c2b327
+.Lf32_eltwise_sin_avx2.constant14: .fill 8, 4, 0x363e21b9
+.Lf32_eltwise_sin_avx2.constant15: .fill 8, 4, 0xb9502dd9
+.Lf32_eltwise_sin_avx2.constant16: .fill 8, 4, 0x3c0888cb
+.Lf32_eltwise_sin_avx2.constant17: .fill 8, 4, 0xbe2aaaab
+.Lf32_eltwise_sin_avx2.constant13: .fill 1, 4, 0xb32c0b0f
+
+# f32_eltwise_cos_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_cos_avx2
+.hidden f32_eltwise_cos_avx2
+.type f32_eltwise_cos_avx2, @function
+f32_eltwise_cos_avx2:
+    .cfi_startproc
+    endbr64
+    vbroadcastss ymm0, dword ptr [rdi + 32]
+    vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_cos_avx2.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_cos_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_cos_avx2.constant0]
+    vmovups ymm3, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm3
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_cos_avx2.rows:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_eltwise_cos_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_cos_avx2.tail
+    vmovups ymm2, [r8 + rax*4]
+.Lf32_eltwise_cos_avx2.loaded:
+    # cos
+    vextractf128 xmm6, ymm2, 1
+    vcvtps2pd ymm5, xmm2
+    vcvtps2pd ymm6, xmm6
+    vmulpd ymm7, ymm5, [rip + .Lf32_eltwise_cos_avx2.constant1]
+    vmulpd ymm8, ymm6, [rip + .Lf32_eltwise_cos_avx2.constant1]
+    vroundpd ymm11, ymm7, 8
+    vroundpd ymm12, ymm8, 8
+    vsubpd ymm7, ymm7, ymm11
+    vsubpd ymm8, ymm8, ymm12
+    vaddpd ymm7, ymm7, [rip + .Lf32_eltwise_cos_avx2.constant2]
+    vaddpd ymm8, ymm8, [rip + .Lf32_eltwise_cos_avx2.constant2]
+    vfmadd231pd ymm7, ymm5, [rip + .Lf32_eltwise_cos_avx2.constant3]
+    vfmadd231pd ymm8, ymm6, [rip + .Lf32_eltwise_cos_avx2.constant3]
+    vroundpd ymm11, ymm7, 8
+    vroundpd ymm12, ymm8, 8
+    vsubpd ymm7, ymm7, ymm11
+    vsubpd ymm8, ymm8, ymm12
+    vmovaps ymm9, [rip + .Lf32_eltwise_cos_avx2.constant4]
+    vmovaps ymm10, [rip + .Lf32_eltwise_cos_avx2.constant4]
+    vsubpd ymm9, ymm9, ymm7
+    vsubpd ymm10, ymm10, ymm8
+    vminpd ymm7, ymm7, ymm9
+    vminpd ymm8, ymm8, ymm10
+    vmovaps ymm9, [rip + .Lf32_eltwise_cos_avx2.constant5]
+    vmovaps ymm10, [rip + .Lf32_eltwise_cos_avx2.constant5]
+    vsubpd ymm9, ymm9, ymm7
+    vsubpd ymm10, ymm10, ymm8
+    vmaxpd ymm7, ymm7, ymm9
+    vmaxpd ymm8, ymm8, ymm10
+    vmulpd ymm7, ymm7, [rip + .Lf32_eltwise_cos_avx2.constant6]
+    vmulpd ymm8, ymm8, [rip + .Lf32_eltwise_cos_avx2.constant6]
+    vcvtpd2ps xmm7, ymm7
+    vcvtpd2ps xmm8, ymm8
+    vinsertf128 ymm3, ymm7, xmm8, 1
+    vandps ymm4, ymm2, [rip + .Lf32_eltwise_cos_avx2.constant7]
+    vcmpps ymm5, ymm4, [rip + .Lf32_eltwise_cos_avx2.constant8], 29
+    vtestps ymm5, ymm5
+    jz .Lf32_eltwise_cos_avx2.reduced
+    vextractf128 xmm6, ymm2, 1
+    vcvtps2pd ymm5, xmm2
+    vcvtps2pd ymm6, xmm6
+    vmulpd ymm7, ymm5, [rip + .Lf32_eltwise_cos_avx2.constant1]
+    vmulpd ymm8, ymm6, [rip + .Lf32_eltwise_cos_avx2.constant1]
+    vroundpd ymm11, ymm7, 8
+    vroundpd ymm12, ymm8, 8
+    vsubpd ymm7, ymm7, ymm11
+    vsubpd ymm8, ymm8, ymm12
+    vaddpd ymm7, ymm7, [rip + .Lf32_eltwise_cos_avx2.constant2]
+    vaddpd ymm8, ymm8, [rip + .Lf32_eltwise_cos_avx2.constant2]
+    vmulpd ymm9, ymm5, [rip + .Lf32_eltwise_cos_avx2.constant9]
+    vmulpd ymm10, ymm6, [rip + .Lf32_eltwise_cos_avx2.constant9]
+    vroundpd ymm11, ymm9, 8
+    vroundpd ymm12, ymm10, 8
+    vsubpd ymm9, ymm9, ymm11
+    vsubpd ymm10, ymm10, ymm12
+    vaddpd ymm7, ymm7, ymm9
+    vaddpd ymm8, ymm8, ymm10
+    vroundpd ymm11, ymm7, 8
+    vroundpd ymm12, ymm8, 8
+    vsubpd ymm7, ymm7, ymm11
+    vsubpd ymm8, ymm8, ymm12
+    vmulpd ymm9, ymm5, [rip + .Lf32_eltwise_cos_avx2.constant10]
+    vmulpd ymm10, ymm6, [rip + .Lf32_eltwise_cos_avx2.constant10]
+    vroundpd ymm11, ymm9, 8
+    vroundpd ymm12, ymm10, 8
+    vsubpd ymm9, ymm9, ymm11
+    vsubpd ymm10, ymm10, ymm12
+    vaddpd ymm7, ymm7, ymm9
+    vaddpd ymm8, ymm8, ymm10
+    vroundpd ymm11, ymm7, 8
+    vroundpd ymm12, ymm8, 8
+    vsubpd ymm7, ymm7, ymm11
+    vsubpd ymm8, ymm8, ymm12
+    vmulpd ymm9, ymm5, [rip + .Lf32_eltwise_cos_avx2.constant11]
+    vmulpd ymm10, ymm6, [rip + .Lf32_eltwise_cos_avx2.constant11]
+    vroundpd ymm11, ymm9, 8
+    vroundpd ymm12, ymm10, 8
+    vsubpd ymm9, ymm9, ymm11
+    vsubpd ymm10, ymm10, ymm12
+    vaddpd ymm7, ymm7, ymm9
+    vaddpd ymm8, ymm8, ymm10
+    vroundpd ymm11, ymm7, 8
+    vroundpd ymm12, ymm8, 8
+    vsubpd ymm7, ymm7, ymm11
+    vsubpd ymm8, ymm8, ymm12
+    vmulpd ymm9, ymm5, [rip + .Lf32_eltwise_cos_avx2.constant12]
+    vmulpd ymm10, ymm6, [rip + .Lf32_eltwise_cos_avx2.constant12]
+    vroundpd ymm11, ymm9, 8
+    vroundpd ymm12, ymm10, 8
+    vsubpd ymm9, ymm9, ymm11
+    vsubpd ymm10, ymm10, ymm12
+    vaddpd ymm7, ymm7, ymm9
+    vaddpd ymm8, ymm8, ymm10
+    vroundpd ymm11, ymm7, 8
+    vroundpd ymm12, ymm8, 8
+    vsubpd ymm7, ymm7, ymm11
+    vsubpd ymm8, ymm8, ymm12
+    vfmadd231pd ymm7, ymm5, [rip + .Lf32_eltwise_cos_avx2.constant13]
+    vfmadd231pd ymm8, ymm6, [rip + .Lf32_eltwise_cos_avx2.constant13]
+    vroundpd ymm11, ymm7, 8
+    vroundpd ymm12, ymm8, 8
+    vsubpd ymm7, ymm7, ymm11
+    vsubpd ymm8, ymm8, ymm12
+    vmovaps ymm9, [rip + .Lf32_eltwise_cos_avx2.constant4]
+    vmovaps ymm10, [rip + .Lf32_eltwise_cos_avx2.constant4]
+    vsubpd ymm9, ymm9, ymm7
+    vsubpd ymm10, ymm10, ymm8
+    vminpd ymm7, ymm7, ymm9
+    vminpd ymm8, ymm8, ymm10
+    vmovaps ymm9, [rip + .Lf32_eltwise_cos_avx2.constant5]
+    vmovaps ymm10, [rip + .Lf32_eltwise_cos_avx2.constant5]
+    vsubpd ymm9, ymm9, ymm7
+    vsubpd ymm10, ymm10, ymm8
+    vmaxpd ymm7, ymm7, ymm9
+    vmaxpd ymm8, ymm8, ymm10
+    vmulpd ymm7, ymm7, [rip + .Lf32_eltwise_cos_avx2.constant6]
+    vmulpd ymm8, ymm8, [rip + .Lf32_eltwise_cos_avx2.constant6]
+    vcvtpd2ps xmm7, ymm7
+    vcvtpd2ps xmm8, ymm8
+    vinsertf128 ymm2, ymm7, xmm8, 1
+    vcmpps ymm5, ymm4, [rip + .Lf32_eltwise_cos_avx2.constant8], 29
+    vblendvps ymm3, ymm3, ymm2, ymm5
+.Lf32_eltwise_cos_avx2.reduced:
+    vmulps ymm4, ymm3, ymm3
+    vbroadcastss ymm2, [rip + .Lf32_eltwise_cos_avx2.constant14]
+    vfmadd213ps ymm2, ymm4, [rip + .Lf32_eltwise_cos_avx2.constant15]
+    vfmadd213ps ymm2, ymm4, [rip + .Lf32_eltwise_cos_avx2.constant16]
+    vfmadd213ps ymm2, ymm4, [rip + .Lf32_eltwise_cos_avx2.constant17]
+    vfmadd213ps ymm2, ymm4, [rip + .Lf32_eltwise_cos_avx2.constant18]
+    vmulps ymm2, ymm2, ymm4
+    vfmadd213ps ymm2, ymm3, ymm3
+    cmp rax, rcx
+    jae .Lf32_eltwise_cos_avx2.store_tail
+    vmovups [rsi + rax*4], ymm2
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_cos_avx2.across
+    jmp .Lf32_eltwise_cos_avx2.rows_done
+.Lf32_eltwise_cos_avx2.tail:
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm3, [r8 + rax*4]
+    jmp .Lf32_eltwise_cos_avx2.loaded
+.Lf32_eltwise_cos_avx2.store_tail:
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm3, ymm2
+.Lf32_eltwise_cos_avx2.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    sub rdx, 1
+    jg .Lf32_eltwise_cos_avx2.rows
+.Lf32_eltwise_cos_avx2.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_cos_avx2, . - f32_eltwise_cos_avx2
+.section .rodata
+.p2align 6
+.Lf32_eltwise_cos_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_eltwise_cos_avx2.constant1: .long 0x6c000000, 0x3fc45f30, 0x6c000000, 0x3fc45f30, 0x6c000000, 0x3fc45f30, 0x6c000000, 0x3fc45f30
+.Lf32_eltwise_cos_avx2.constant2: .long 0x0, 0x3fd00000, 0x0, 0x3fd00000, 0x0, 0x3fd00000, 0x0, 0x3fd00000
+.Lf32_eltwise_cos_avx2.constant3: .long 0x2a53f84f, 0x3e0c9c88, 0x2a53f84f, 0x3e0c9c88, 0x2a53f84f, 0x3e0c9c88, 0x2a53f84f, 0x3e0c9c88
+.Lf32_eltwise_cos_avx2.constant4: .long 0x0, 0x3fe00000, 0x0, 0x3fe00000, 0x0, 0x3fe00000, 0x0, 0x3fe00000
+.Lf32_eltwise_cos_avx2.constant5: .long 0x0, 0xbfe00000, 0x0, 0xbfe00000, 0x0, 0xbfe00000, 0x0, 0xbfe00000
+.Lf32_eltwise_cos_avx2.constant6: .long 0x54442d18, 0x401921fb, 0x54442d18, 0x401921fb, 0x54442d18, 0x401921fb, 0x54442d18, 0x401921fb
+.Lf32_eltwise_cos_avx2.constant7: .fill 8, 4, 0x7fffffff
+.Lf32_eltwise_cos_avx2.constant8: .fill 8, 4, 0x4b800000
+.Lf32_eltwise_cos_avx2.constant9: .long 0x2a000000, 0x3e0c9c88, 0x2a000000, 0x3e0c9c88, 0x2a000000, 0x3e0c9c88, 0x2a000000, 0x3e0c9c88
+.Lf32_eltwise_cos_avx2.constant10: .long 0xa8000000, 0x3c24fe13, 0xa8000000, 0x3c24fe13, 0xa8000000, 0x3c24fe13, 0xa8000000, 0x3c24fe13
+.Lf32_eltwise_cos_avx2.constant11: .long 0xd3000000, 0x3a7f47d4, 0xd3000000, 0x3a7f47d4, 0xd3000000, 0x3a7f47d4, 0xd3000000, 0x3a7f47d4
+.Lf32_eltwise_cos_avx2.constant12: .long 0x62000000, 0x389dc0db, 0x62000000, 0x389dc0db, 0x62000000, 0x389dc0db, 0x62000000, 0x389dc0db
+.Lf32_eltwise_cos_avx2.constant13: .long 0x88720840, 0x36c2b327, 0x88720840, 0x36c2b327, 0x88720840, 0x36c2b327, 0x88720840, 0x36c2b327
+.Lf32_eltwise_cos_avx2.constant15: .fill 8, 4, 0x363e21b9
+.Lf32_eltwise_cos_avx2.constant16: .fill 8, 4, 0xb9502dd9
+.Lf32_eltwise_cos_avx2.constant17: .fill 8, 4, 0x3c0888cb
+.Lf32_eltwise_cos_avx2.constant18: .fill 8, 4, 0xbe2aaaab
+.Lf32_eltwise_cos_avx2.constant14: .fill 1, 4, 0xb32c0b0f
+
+# f32_eltwise_floor_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_floor_avx2
+.hidden f32_eltwise_floor_avx2
+.type f32_eltwise_floor_avx2, @function
+f32_eltwise_floor_avx2:
+    .cfi_startproc
+    endbr64
+    vbroadcastss ymm0, dword ptr [rdi + 32]
+    vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_floor_avx2.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_floor_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_floor_avx2.constant0]
+    vmovups ymm3, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm3
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_floor_avx2.rows:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_eltwise_floor_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_floor_avx2.tail
+    vmovups ymm2, [r8 + rax*4]
+.Lf32_eltwise_floor_avx2.loaded:
+    # floor
+    vroundps ymm2, ymm2, 9
+    cmp rax, rcx
+    jae .Lf32_eltwise_floor_avx2.store_tail
+    vmovups [rsi + rax*4], ymm2
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_floor_avx2.across
+    jmp .Lf32_eltwise_floor_avx2.rows_done
+.Lf32_eltwise_floor_avx2.tail:
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm3, [r8 + rax*4]
+    jmp .Lf32_eltwise_floor_avx2.loaded
+.Lf32_eltwise_floor_avx2.store_tail:
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm3, ymm2
+.Lf32_eltwise_floor_avx2.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    sub rdx, 1
+    jg .Lf32_eltwise_floor_avx2.rows
+.Lf32_eltwise_floor_avx2.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_floor_avx2, . - f32_eltwise_floor_avx2
+.section .rodata
+.p2align 6
+.Lf32_eltwise_floor_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+
+# f32_eltwise_ceil_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_ceil_avx2
+.hidden f32_eltwise_ceil_avx2
+.type f32_eltwise_ceil_avx2, @function
+f32_eltwise_ceil_avx2:
+    .cfi_startproc
+    endbr64
+    vbroadcastss ymm0, dword ptr [rdi + 32]
+    vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_ceil_avx2.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_ceil_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_ceil_avx2.constant0]
+    vmovups ymm3, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm3
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_ceil_avx2.rows:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_eltwise_ceil_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_ceil_avx2.tail
+    vmovups ymm2, [r8 + rax*4]
+.Lf32_eltwise_ceil_avx2.loaded:
+    # ceil
+    vroundps ymm2, ymm2, 10
+    cmp rax, rcx
+    jae .Lf32_eltwise_ceil_avx2.store_tail
+    vmovups [rsi + rax*4], ymm2
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_ceil_avx2.across
+    jmp .Lf32_eltwise_ceil_avx2.rows_done
+.Lf32_eltwise_ceil_avx2.tail:
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm3, [r8 + rax*4]
+    jmp .Lf32_eltwise_ceil_avx2.loaded
+.Lf32_eltwise_ceil_avx2.store_tail:
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm3, ymm2
+.Lf32_eltwise_ceil_avx2.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    sub rdx, 1
+    jg .Lf32_eltwise_ceil_avx2.rows
+.Lf32_eltwise_ceil_avx2.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_ceil_avx2, . - f32_eltwise_ceil_avx2
+.section .rodata
+.p2align 6
+.Lf32_eltwise_ceil_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+
+# f32_eltwise_trunc_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_trunc_avx2
+.hidden f32_eltwise_trunc_avx2
+.type f32_eltwise_trunc_avx2, @function
+f32_eltwise_trunc_avx2:
+    .cfi_startproc
+    endbr64
+    vbroadcastss ymm0, dword ptr [rdi + 32]
+    vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_trunc_avx2.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_trunc_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_trunc_avx2.constant0]
+    vmovups ymm3, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm3
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_trunc_avx2.rows:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_eltwise_trunc_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_trunc_avx2.tail
+    vmovups ymm2, [r8 + rax*4]
+.Lf32_eltwise_trunc_avx2.loaded:
+    # trunc
+    vroundps ymm2, ymm2, 11
+    cmp rax, rcx
+    jae .Lf32_eltwise_trunc_avx2.store_tail
+    vmovups [rsi + rax*4], ymm2
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_trunc_avx2.across
+    jmp .Lf32_eltwise_trunc_avx2.rows_done
+.Lf32_eltwise_trunc_avx2.tail:
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm3, [r8 + rax*4]
+    jmp .Lf32_eltwise_trunc_avx2.loaded
+.Lf32_eltwise_trunc_avx2.store_tail:
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm3, ymm2
+.Lf32_eltwise_trunc_avx2.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    sub rdx, 1
+    jg .Lf32_eltwise_trunc_avx2.rows
+.Lf32_eltwise_trunc_avx2.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_trunc_avx2, . - f32_eltwise_trunc_avx2
+.section .rodata
+.p2align 6
+.Lf32_eltwise_trunc_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+
+# f32_eltwise_sign_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_sign_avx2
+.hidden f32_eltwise_sign_avx2
+.type f32_eltwise_sign_avx2, @function
+f32_eltwise_sign_avx2:
+    .cfi_startproc
+    endbr64
+    vbroadcastss ymm0, dword ptr [rdi + 32]
+    vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_sign_avx2.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_sign_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_sign_avx2.constant0]
+    vmovups ymm3, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm3
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_sign_avx2.rows:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_eltwise_sign_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_sign_avx2.tail
+    vmovups ymm2, [r8 + rax*4]
+.Lf32_eltwise_sign_avx2.loaded:
+    # sign
+    vcmpps ymm3, ymm2, [rip + .Lf32_eltwise_sign_avx2.constant2], 30
+    vblendvps ymm2, ymm2, [rip + .Lf32_eltwise_sign_avx2.constant1], ymm3
+    vcmpps ymm3, ymm2, [rip + .Lf32_eltwise_sign_avx2.constant2], 17
+    vblendvps ymm2, ymm2, [rip + .Lf32_eltwise_sign_avx2.constant3], ymm3
+    cmp rax, rcx
+    jae .Lf32_eltwise_sign_avx2.store_tail
+    vmovups [rsi + rax*4], ymm2
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_sign_avx2.across
+    jmp .Lf32_eltwise_sign_avx2.rows_done
+.Lf32_eltwise_sign_avx2.tail:
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm3, [r8 + rax*4]
+    jmp .Lf32_eltwise_sign_avx2.loaded
+.Lf32_eltwise_sign_avx2.store_tail:
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm3, ymm2
+.Lf32_eltwise_sign_avx2.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    sub rdx, 1
+    jg .Lf32_eltwise_sign_avx2.rows
+.Lf32_eltwise_sign_avx2.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_sign_avx2, . - f32_eltwise_sign_avx2
+.section .rodata
+.p2align 6
+.Lf32_eltwise_sign_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_eltwise_sign_avx2.constant1: .fill 8, 4, 0x3f800000
+.Lf32_eltwise_sign_avx2.constant2: .fill 8, 4, 0x00000000
+.Lf32_eltwise_sign_avx2.constant3: .fill 8, 4, 0xbf800000
+
+# f32_eltwise_neg_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_neg_avx2
+.hidden f32_eltwise_neg_avx2
+.type f32_eltwise_neg_avx2, @function
+f32_eltwise_neg_avx2:
+    .cfi_startproc
+    endbr64
+    vbroadcastss ymm0, dword ptr [rdi + 32]
+    vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_neg_avx2.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_neg_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_neg_avx2.constant0]
+    vmovups ymm3, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm3
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_neg_avx2.rows:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_eltwise_neg_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_neg_avx2.tail
+    vmovups ymm2, [r8 + rax*4]
+.Lf32_eltwise_neg_avx2.loaded:
+    # neg
+    vxorps ymm2, ymm2, [rip + .Lf32_eltwise_neg_avx2.constant1]
+    cmp rax, rcx
+    jae .Lf32_eltwise_neg_avx2.store_tail
+    vmovups [rsi + rax*4], ymm2
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_neg_avx2.across
+    jmp .Lf32_eltwise_neg_avx2.rows_done
+.Lf32_eltwise_neg_avx2.tail:
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm3, [r8 + rax*4]
+    jmp .Lf32_eltwise_neg_avx2.loaded
+.Lf32_eltwise_neg_avx2.store_tail:
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm3, ymm2
+.Lf32_eltwise_neg_avx2.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    sub rdx, 1
+    jg .Lf32_eltwise_neg_avx2.rows
+.Lf32_eltwise_neg_avx2.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_neg_avx2, . - f32_eltwise_neg_avx2
+.section .rodata
+.p2align 6
+.Lf32_eltwise_neg_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_eltwise_neg_avx2.constant1: .fill 8, 4, 0x80000000
+
+# f32_eltwise_reciprocal_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_reciprocal_avx2
+.hidden f32_eltwise_reciprocal_avx2
+.type f32_eltwise_reciprocal_avx2, @function
+f32_eltwise_reciprocal_avx2:
+    .cfi_startproc
+    endbr64
+    vbroadcastss ymm0, dword ptr [rdi + 32]
+    vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_reciprocal_avx2.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_reciprocal_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_reciprocal_avx2.constant0]
+    vmovups ymm3, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm3
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_reciprocal_avx2.rows:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_eltwise_reciprocal_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_reciprocal_avx2.tail
+    vmovups ymm2, [r8 + rax*4]
+.Lf32_eltwise_reciprocal_avx2.loaded:
+    # reciprocal
+    vbroadcastss ymm3, [rip + .Lf32_eltwise_reciprocal_avx2.constant1]
+    vdivps ymm2, ymm3, ymm2
+    cmp rax, rcx
+    jae .Lf32_eltwise_reciprocal_avx2.store_tail
+    vmovups [rsi + rax*4], ymm2
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_reciprocal_avx2.across
+    jmp .Lf32_eltwise_reciprocal_avx2.rows_done
+.Lf32_eltwise_reciprocal_avx2.tail:
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm3, [r8 + rax*4]
+    jmp .Lf32_eltwise_reciprocal_avx2.loaded
+.Lf32_eltwise_reciprocal_avx2.store_tail:
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm3, ymm2
+.Lf32_eltwise_reciprocal_avx2.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    sub rdx, 1
+    jg .Lf32_eltwise_reciprocal_avx2.rows
+.Lf32_eltwise_reciprocal_avx2.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_reciprocal_avx2, . - f32_eltwise_reciprocal_avx2
+.section .rodata
+.p2align 6
+.Lf32_eltwise_reciprocal_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_eltwise_reciprocal_avx2.constant1: .fill 1, 4, 0x3f800000
+
+# f32_eltwise_rsqrt_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_rsqrt_avx2
+.hidden f32_eltwise_rsqrt_avx2
+.type f32_eltwise_rsqrt_avx2, @function
+f32_eltwise_rsqrt_avx2:
+    .cfi_startproc
+    endbr64
+    vbroadcastss ymm0, dword ptr [rdi + 32]
+    vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_rsqrt_avx2.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_rsqrt_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_rsqrt_avx2.constant0]
+    vmovups ymm3, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm3
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_rsqrt_avx2.rows:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_eltwise_rsqrt_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_rsqrt_avx2.tail
+    vmovups ymm2, [r8 + rax*4]
+.Lf32_eltwise_rsqrt_avx2.loaded:
+    # rsqrt
+    vsqrtps ymm2, ymm2
+    vbroadcastss ymm3, [rip + .Lf32_eltwise_rsqrt_avx2.constant1]
+    vdivps ymm2, ymm3, ymm2
+    cmp rax, rcx
+    jae .Lf32_eltwise_rsqrt_avx2.store_tail
+    vmovups [rsi + rax*4], ymm2
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_rsqrt_avx2.across
+    jmp .Lf32_eltwise_rsqrt_avx2.rows_done
+.Lf32_eltwise_rsqrt_avx2.tail:
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm3, [r8 + rax*4]
+    jmp .Lf32_eltwise_rsqrt_avx2.loaded
+.Lf32_eltwise_rsqrt_avx2.store_tail:
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm3, ymm2
+.Lf32_eltwise_rsqrt_avx2.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    sub rdx, 1
+    jg .Lf32_eltwise_rsqrt_avx2.rows
+.Lf32_eltwise_rsqrt_avx2.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_rsqrt_avx2, . - f32_eltwise_rsqrt_avx2
+.section .rodata
+.p2align 6
+.Lf32_eltwise_rsqrt_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_eltwise_rsqrt_avx2.constant1: .fill 1, 4, 0x3f800000
+
+# f32_eltwise_softsign_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_softsign_avx2
+.hidden f32_eltwise_softsign_avx2
+.type f32_eltwise_softsign_avx2, @function
+f32_eltwise_softsign_avx2:
+    .cfi_startproc
+    endbr64
+    vbroadcastss ymm0, dword ptr [rdi + 32]
+    vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_softsign_avx2.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_softsign_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_softsign_avx2.constant0]
+    vmovups ymm3, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm3
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_softsign_avx2.rows:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_eltwise_softsign_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_softsign_avx2.tail
+    vmovups ymm2, [r8 + rax*4]
+.Lf32_eltwise_softsign_avx2.loaded:
+    # softsign
+    vbroadcastss ymm3, [rip + .Lf32_eltwise_softsign_avx2.constant1]
+    vmaxps ymm2, ymm3, ymm2
+    vbroadcastss ymm3, [rip + .Lf32_eltwise_softsign_avx2.constant2]
+    vminps ymm2, ymm3, ymm2
+    vandps ymm3, ymm2, [rip + .Lf32_eltwise_softsign_avx2.constant3]
+    vaddps ymm3, ymm3, [rip + .Lf32_eltwise_softsign_avx2.constant4]
+    vdivps ymm2, ymm2, ymm3
+    cmp rax, rcx
+    jae .Lf32_eltwise_softsign_avx2.store_tail
+    vmovups [rsi + rax*4], ymm2
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_softsign_avx2.across
+    jmp .Lf32_eltwise_softsign_avx2.rows_done
+.Lf32_eltwise_softsign_avx2.tail:
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm3, [r8 + rax*4]
+    jmp .Lf32_eltwise_softsign_avx2.loaded
+.Lf32_eltwise_softsign_avx2.store_tail:
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm3, ymm2
+.Lf32_eltwise_softsign_avx2.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    sub rdx, 1
+    jg .Lf32_eltwise_softsign_avx2.rows
+.Lf32_eltwise_softsign_avx2.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_softsign_avx2, . - f32_eltwise_softsign_avx2
+.section .rodata
+.p2align 6
+.Lf32_eltwise_softsign_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_eltwise_softsign_avx2.constant3: .fill 8, 4, 0x7fffffff
+.Lf32_eltwise_softsign_avx2.constant4: .fill 8, 4, 0x3f800000
+.Lf32_eltwise_softsign_avx2.constant1: .fill 1, 4, 0xf149f2ca
+.Lf32_eltwise_softsign_avx2.constant2: .fill 1, 4, 0x7149f2ca
+
+# f32_eltwise_not_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_not_avx2
+.hidden f32_eltwise_not_avx2
+.type f32_eltwise_not_avx2, @function
+f32_eltwise_not_avx2:
+    .cfi_startproc
+    endbr64
+    vbroadcastss ymm0, dword ptr [rdi + 32]
+    vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_not_avx2.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_not_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_not_avx2.constant0]
+    vmovups ymm3, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm3
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_not_avx2.rows:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_eltwise_not_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_not_avx2.tail
+    vmovups ymm2, [r8 + rax*4]
+.Lf32_eltwise_not_avx2.loaded:
+    # not
+    vcmpps ymm2, ymm2, [rip + .Lf32_eltwise_not_avx2.constant1], 0
+    vandps ymm2, ymm2, [rip + .Lf32_eltwise_not_avx2.constant2]
+    cmp rax, rcx
+    jae .Lf32_eltwise_not_avx2.store_tail
+    vmovups [rsi + rax*4], ymm2
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_not_avx2.across
+    jmp .Lf32_eltwise_not_avx2.rows_done
+.Lf32_eltwise_not_avx2.tail:
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm3, [r8 + rax*4]
+    jmp .Lf32_eltwise_not_avx2.loaded
+.Lf32_eltwise_not_avx2.store_tail:
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm3, ymm2
+.Lf32_eltwise_not_avx2.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    sub rdx, 1
+    jg .Lf32_eltwise_not_avx2.rows
+.Lf32_eltwise_not_avx2.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_not_avx2, . - f32_eltwise_not_avx2
+.section .rodata
+.p2align 6
+.Lf32_eltwise_not_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_eltwise_not_avx2.constant1: .fill 8, 4, 0x00000000
+.Lf32_eltwise_not_avx2.constant2: .fill 8, 4, 0x3f800000
+
+# f32_eltwise_selu_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_selu_avx2
+.hidden f32_eltwise_selu_avx2
+.type f32_eltwise_selu_avx2, @function
+f32_eltwise_selu_avx2:
+    .cfi_startproc
+    endbr64
+    vbroadcastss ymm0, dword ptr [rdi + 32]
+    vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_selu_avx2.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_selu_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_selu_avx2.constant0]
+    vmovups ymm3, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm3
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_selu_avx2.rows:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_eltwise_selu_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_selu_avx2.tail
+    vmovups ymm2, [r8 + rax*4]
+.Lf32_eltwise_selu_avx2.loaded:
+    # selu
+    vmovaps ymm3, ymm2
+    vbroadcastss ymm4, [rip + .Lf32_eltwise_selu_avx2.constant1]
+    vmaxps ymm3, ymm4, ymm3
+    vbroadcastss ymm4, [rip + .Lf32_eltwise_selu_avx2.constant2]
+    vminps ymm3, ymm4, ymm3
+    vbroadcastss ymm4, [rip + .Lf32_eltwise_selu_avx2.constant3]
+    vfmadd231ps ymm4, ymm3, [rip + .Lf32_eltwise_selu_avx2.constant4]
+    vsubps ymm5, ymm4, [rip + .Lf32_eltwise_selu_avx2.constant5]
+    vfnmadd231ps ymm3, ymm5, [rip + .Lf32_eltwise_selu_avx2.constant6]
+    vfnmadd231ps ymm3, ymm5, [rip + .Lf32_eltwise_selu_avx2.constant7]
+    vbroadcastss ymm5, [rip + .Lf32_eltwise_selu_avx2.constant8]
+    vfmadd213ps ymm5, ymm3, [rip + .Lf32_eltwise_selu_avx2.constant9]
+    vfmadd213ps ymm5, ymm3, [rip + .Lf32_eltwise_selu_avx2.constant10]
+    vfmadd213ps ymm5, ymm3, [rip + .Lf32_eltwise_selu_avx2.constant11]
+    vfmadd213ps ymm5, ymm3, [rip + .Lf32_eltwise_selu_avx2.constant12]
+    vmulps ymm5, ymm5, ymm3
+    vfmadd213ps ymm3, ymm5, ymm3
+    vpslld ymm4, ymm4, 23
+    vsubps ymm5, ymm4, [rip + .Lf32_eltwise_selu_avx2.constant13]
+    vfmadd213ps ymm3, ymm4, ymm5
+    vmulps ymm3, ymm3, ymm0
+    vcmpps ymm4, ymm2, [rip + .Lf32_eltwise_selu_avx2.constant14], 17
+    vblendvps ymm2, ymm2, ymm3, ymm4
+    vmulps ymm2, ymm2, ymm1
+    cmp rax, rcx
+    jae .Lf32_eltwise_selu_avx2.store_tail
+    vmovups [rsi + rax*4], ymm2
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_selu_avx2.across
+    jmp .Lf32_eltwise_selu_avx2.rows_done
+.Lf32_eltwise_selu_avx2.tail:
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm3, [r8 + rax*4]
+    jmp .Lf32_eltwise_selu_avx2.loaded
+.Lf32_eltwise_selu_avx2.store_tail:
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm3, ymm2
+.Lf32_eltwise_selu_avx2.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    sub rdx, 1
+    jg .Lf32_eltwise_selu_avx2.rows
+.Lf32_eltwise_selu_avx2.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_selu_avx2, . - f32_eltwise_selu_avx2
+.section .rodata
+.p2align 6
+.Lf32_eltwise_selu_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_eltwise_selu_avx2.constant4: .fill 8, 4, 0x3fb8aa3b
+.Lf32_eltwise_selu_avx2.constant5: .fill 8, 4, 0x4b40007f
+.Lf32_eltwise_selu_avx2.constant6: .fill 8, 4, 0x3f317200
+.Lf32_eltwise_selu_avx2.constant7: .fill 8, 4, 0x35bfbe8e
+.Lf32_eltwise_selu_avx2.constant9: .fill 8, 4, 0x3c0904cb
+.Lf32_eltwise_selu_avx2.constant10: .fill 8, 4, 0x3d2aaac4
+.Lf32_eltwise_selu_avx2.constant11: .fill 8, 4, 0x3e2aaa70
+.Lf32_eltwise_selu_avx2.constant12: .fill 8, 4, 0x3f000000
+.Lf32_eltwise_selu_avx2.constant13: .fill 8, 4, 0x3f800000
+.Lf32_eltwise_selu_avx2.constant14: .fill 8, 4, 0x00000000
+.Lf32_eltwise_selu_avx2.constant1: .fill 1, 4, 0xc1a00000
+.Lf32_eltwise_selu_avx2.constant2: .fill 1, 4, 0x41a00000
+.Lf32_eltwise_selu_avx2.constant3: .fill 1, 4, 0x4b40007f
+.Lf32_eltwise_selu_avx2.constant8: .fill 1, 4, 0x3ab64435
+
+# f32_eltwise_celu_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_celu_avx2
+.hidden f32_eltwise_celu_avx2
+.type f32_eltwise_celu_avx2, @function
+f32_eltwise_celu_avx2:
+    .cfi_startproc
+    endbr64
+    vbroadcastss ymm0, dword ptr [rdi + 32]
+    vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_celu_avx2.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_celu_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_celu_avx2.constant0]
+    vmovups ymm3, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm3
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_celu_avx2.rows:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_eltwise_celu_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_celu_avx2.tail
+    vmovups ymm2, [r8 + rax*4]
+.Lf32_eltwise_celu_avx2.loaded:
+    # celu
+    vdivps ymm3, ymm2, ymm0
+    vmovaps ymm4, ymm3
+    vbroadcastss ymm5, [rip + .Lf32_eltwise_celu_avx2.constant1]
+    vmaxps ymm3, ymm5, ymm3
+    vbroadcastss ymm5, [rip + .Lf32_eltwise_celu_avx2.constant2]
+    vminps ymm3, ymm5, ymm3
+    vbroadcastss ymm5, [rip + .Lf32_eltwise_celu_avx2.constant3]
+    vfmadd231ps ymm5, ymm3, [rip + .Lf32_eltwise_celu_avx2.constant4]
+    vsubps ymm6, ymm5, [rip + .Lf32_eltwise_celu_avx2.constant5]
+    vfnmadd231ps ymm3, ymm6, [rip + .Lf32_eltwise_celu_avx2.constant6]
+    vfnmadd231ps ymm3, ymm6, [rip + .Lf32_eltwise_celu_avx2.constant7]
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_celu_avx2.constant8]
+    vfmadd213ps ymm6, ymm3, [rip + .Lf32_eltwise_celu_avx2.constant9]
+    vfmadd213ps ymm6, ymm3, [rip + .Lf32_eltwise_celu_avx2.constant10]
+    vfmadd213ps ymm6, ymm3, [rip + .Lf32_eltwise_celu_avx2.constant11]
+    vfmadd213ps ymm6, ymm3, [rip + .Lf32_eltwise_celu_avx2.constant12]
+    vmulps ymm6, ymm6, ymm3
+    vfmadd213ps ymm3, ymm6, ymm3
+    vpslld ymm5, ymm5, 23
+    vsubps ymm6, ymm5, [rip + .Lf32_eltwise_celu_avx2.constant13]
+    vfmadd213ps ymm3, ymm5, ymm6
+    vmulps ymm3, ymm3, ymm0
+    vcmpps ymm5, ymm4, [rip + .Lf32_eltwise_celu_avx2.constant14], 17
+    vblendvps ymm2, ymm2, ymm3, ymm5
+    cmp rax, rcx
+    jae .Lf32_eltwise_celu_avx2.store_tail
+    vmovups [rsi + rax*4], ymm2
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_celu_avx2.across
+    jmp .Lf32_eltwise_celu_avx2.rows_done
+.Lf32_eltwise_celu_avx2.tail:
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm3, [r8 + rax*4]
+    jmp .Lf32_eltwise_celu_avx2.loaded
+.Lf32_eltwise_celu_avx2.store_tail:
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm3, ymm2
+.Lf32_eltwise_celu_avx2.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    sub rdx, 1
+    jg .Lf32_eltwise_celu_avx2.rows
+.Lf32_eltwise_celu_avx2.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_celu_avx2, . - f32_eltwise_celu_avx2
+.section .rodata
+.p2align 6
+.Lf32_eltwise_celu_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_eltwise_celu_avx2.constant4: .fill 8, 4, 0x3fb8aa3b
+.Lf32_eltwise_celu_avx2.constant5: .fill 8, 4, 0x4b40007f
+.Lf32_eltwise_celu_avx2.constant6: .fill 8, 4, 0x3f317200
+.Lf32_eltwise_celu_avx2.constant7: .fill 8, 4, 0x35bfbe8e
+.Lf32_eltwise_celu_avx2.constant9: .fill 8, 4, 0x3c0904cb
+.Lf32_eltwise_celu_avx2.constant10: .fill 8, 4, 0x3d2aaac4
+.Lf32_eltwise_celu_avx2.constant11: .fill 8, 4, 0x3e2aaa70
+.Lf32_eltwise_celu_avx2.constant12: .fill 8, 4, 0x3f000000
+.Lf32_eltwise_celu_avx2.constant13: .fill 8, 4, 0x3f800000
+.Lf32_eltwise_celu_avx2.constant14: .fill 8, 4, 0xaedbe6ff
+.Lf32_eltwise_celu_avx2.constant1: .fill 1, 4, 0xc1a00000
+.Lf32_eltwise_celu_avx2.constant2: .fill 1, 4, 0x41a00000
+.Lf32_eltwise_celu_avx2.constant3: .fill 1, 4, 0x4b40007f
+.Lf32_eltwise_celu_avx2.constant8: .fill 1, 4, 0x3ab64435
+
+# f32_eltwise_quantize_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_quantize_avx2
+.hidden f32_eltwise_quantize_avx2
+.type f32_eltwise_quantize_avx2, @function
+f32_eltwise_quantize_avx2:
+    .cfi_startproc
+    endbr64
+    vbroadcastss ymm0, dword ptr [rdi + 32]
+    vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_quantize_avx2.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_quantize_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 16
+    jb .Lf32_eltwise_quantize_avx2.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r9, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_quantize_avx2.row:
+    xor eax, eax
+    .p2align 5
+.Lf32_eltwise_quantize_avx2.along:
+    vmovups ymm2, [r9 + rax*4]
+    vmovups ymm3, [r9 + rax*4 + 32]
+    # quantize
+    vdivps ymm2, ymm2, ymm0
+    vdivps ymm3, ymm3, ymm0
+    vroundps ymm2, ymm2, 8
+    vroundps ymm3, ymm3, 8
+    vaddps ymm2, ymm2, ymm1
+    vaddps ymm3, ymm3, ymm1
+    vmovups [rsi + rax*4], ymm2
+    vmovups [rsi + rax*4 + 32], ymm3
+    add rax, 16
+    cmp rax, rcx
+    jbe .Lf32_eltwise_quantize_avx2.along
+    add rsi, qword ptr [rdi + 24]
+    add r9, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_quantize_avx2.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_quantize_avx2.done
+.Lf32_eltwise_quantize_avx2.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_quantize_avx2.constant0]
+    vmovups ymm4, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm4
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r9, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_quantize_avx2.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov r10, r9
+    add r10, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle r10, r9
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_quantize_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_quantize_avx2.tail
+    vmovups ymm2, [r9 + rax*4]
+    vmovups ymm3, [r10 + rax*4]
+.Lf32_eltwise_quantize_avx2.loaded:
+    # quantize
+    vdivps ymm2, ymm2, ymm0
+    vdivps ymm3, ymm3, ymm0
+    vroundps ymm2, ymm2, 8
+    vroundps ymm3, ymm3, 8
+    vaddps ymm2, ymm2, ymm1
+    vaddps ymm3, ymm3, ymm1
+    cmp rax, rcx
+    jae .Lf32_eltwise_quantize_avx2.store_tail
+    vmovups [rsi + rax*4], ymm2
+    vmovups [r8 + rax*4], ymm3
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_quantize_avx2.across
+    jmp .Lf32_eltwise_quantize_avx2.rows_done
+.Lf32_eltwise_quantize_avx2.tail:
+    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm4, [r9 + rax*4]
+    vmaskmovps ymm3, ymm4, [r10 + rax*4]
+    jmp .Lf32_eltwise_quantize_avx2.loaded
+.Lf32_eltwise_quantize_avx2.store_tail:
+    vmovups ymm4, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm4, ymm2
+    vmaskmovps [r8 + rax*4], ymm4, ymm3
+.Lf32_eltwise_quantize_avx2.rows_done:
+    mov rsi, r8
+    add rsi, qword ptr [rdi + 24]
+    mov r9, r10
+    add r9, qword ptr [rsp - 16]
+    sub rdx, 2
+    jg .Lf32_eltwise_quantize_avx2.rows
+.Lf32_eltwise_quantize_avx2.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_quantize_avx2, . - f32_eltwise_quantize_avx2
+.section .rodata
+.p2align 6
+.Lf32_eltwise_quantize_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+
+# f32_eltwise_dequantize_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_dequantize_avx2
+.hidden f32_eltwise_dequantize_avx2
+.type f32_eltwise_dequantize_avx2, @function
+f32_eltwise_dequantize_avx2:
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    vbroadcastss ymm0, dword ptr [rdi + 32]
+    vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_dequantize_avx2.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_dequantize_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 32
+    jb .Lf32_eltwise_dequantize_avx2.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_dequantize_avx2.row:
+    xor eax, eax
+    .p2align 5
+.Lf32_eltwise_dequantize_avx2.along:
+    vmovups ymm2, [r11 + rax*4]
+    vmovups ymm3, [r11 + rax*4 + 32]
+    vmovups ymm4, [r11 + rax*4 + 64]
+    vmovups ymm5, [r11 + rax*4 + 96]
+    # dequantize
+    vsubps ymm2, ymm2, ymm1
+    vsubps ymm3, ymm3, ymm1
+    vsubps ymm4, ymm4, ymm1
+    vsubps ymm5, ymm5, ymm1
+    vmulps ymm2, ymm2, ymm0
+    vmulps ymm3, ymm3, ymm0
+    vmulps ymm4, ymm4, ymm0
+    vmulps ymm5, ymm5, ymm0
+    vmovups [rsi + rax*4], ymm2
+    vmovups [rsi + rax*4 + 32], ymm3
+    vmovups [rsi + rax*4 + 64], ymm4
+    vmovups [rsi + rax*4 + 96], ymm5
+    add rax, 32
+    cmp rax, rcx
+    jbe .Lf32_eltwise_dequantize_avx2.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_dequantize_avx2.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_dequantize_avx2.done
+.Lf32_eltwise_dequantize_avx2.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_dequantize_avx2.constant0]
+    vmovups ymm6, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm6
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_dequantize_avx2.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_dequantize_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_dequantize_avx2.tail
+    vmovups ymm2, [r11 + rax*4]
+    vmovups ymm3, [rbx + rax*4]
+    vmovups ymm4, [rbp + rax*4]
+    vmovups ymm5, [r12 + rax*4]
+.Lf32_eltwise_dequantize_avx2.loaded:
+    # dequantize
+    vsubps ymm2, ymm2, ymm1
+    vsubps ymm3, ymm3, ymm1
+    vsubps ymm4, ymm4, ymm1
+    vsubps ymm5, ymm5, ymm1
+    vmulps ymm2, ymm2, ymm0
+    vmulps ymm3, ymm3, ymm0
+    vmulps ymm4, ymm4, ymm0
+    vmulps ymm5, ymm5, ymm0
+    cmp rax, rcx
+    jae .Lf32_eltwise_dequantize_avx2.store_tail
+    vmovups [rsi + rax*4], ymm2
+    vmovups [r8 + rax*4], ymm3
+    vmovups [r9 + rax*4], ymm4
+    vmovups [r10 + rax*4], ymm5
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_dequantize_avx2.across
+    jmp .Lf32_eltwise_dequantize_avx2.rows_done
+.Lf32_eltwise_dequantize_avx2.tail:
+    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm6, [r11 + rax*4]
+    vmaskmovps ymm3, ymm6, [rbx + rax*4]
+    vmaskmovps ymm4, ymm6, [rbp + rax*4]
+    vmaskmovps ymm5, ymm6, [r12 + rax*4]
+    jmp .Lf32_eltwise_dequantize_avx2.loaded
+.Lf32_eltwise_dequantize_avx2.store_tail:
+    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmaskmovps [rsi + rax*4], ymm6, ymm2
+    vmaskmovps [r8 + rax*4], ymm6, ymm3
+    vmaskmovps [r9 + rax*4], ymm6, ymm4
+    vmaskmovps [r10 + rax*4], ymm6, ymm5
+.Lf32_eltwise_dequantize_avx2.rows_done:
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
+    jg .Lf32_eltwise_dequantize_avx2.rows
+.Lf32_eltwise_dequantize_avx2.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_dequantize_avx2, . - f32_eltwise_dequantize_avx2
+.section .rodata
+.p2align 6
+.Lf32_eltwise_dequantize_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
 
 .section .note.GNU-stack, "", @progbits
 # The code keeps the rules of CET: indirect branch tracking, and the shadow stack.

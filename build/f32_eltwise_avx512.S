@@ -10,38 +10,111 @@
 f32_eltwise_relu_avx512:
     .cfi_startproc
     endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_relu_avx512.has_source
     mov rax, qword ptr [rdi]
-    mov r8, qword ptr [rdi + 24]
-    mov r11, qword ptr [rdi + 16]
-    and r11, 15
-    mov r9, r11
-    mov r10d, -1
-    bzhi r10d, r10d, r9d
-    kmovw k1, r10d
-    mov r10, qword ptr [rdi + 16]
-    sub r10, r11
-    mov r11, qword ptr [rdi + 8]
-.Lf32_eltwise_relu_avx512.rows:
-    cmp r11, 1
-    lea rcx, [rax + r8]
-    cmovle rcx, rax
-    cmp r11, 2
-    lea rdx, [rcx + r8]
-    cmovle rdx, rcx
-    cmp r11, 3
-    lea rsi, [rdx + r8]
-    cmovle rsi, rdx
-    xor r9d, r9d
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_relu_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 64
+    jb .Lf32_eltwise_relu_avx512.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_relu_avx512.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_relu_avx512.columns:
-    cmp r9, r10
+.Lf32_eltwise_relu_avx512.along:
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [r11 + rax*4 + 64]
+    vmovups zmm4, [r11 + rax*4 + 128]
+    vmovups zmm5, [r11 + rax*4 + 192]
+    # relu
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_relu_avx512.constant0]
+    vcmpps k7, zmm0, dword ptr [rip + .Lf32_eltwise_relu_avx512.constant1]{1to16}, 0
+    vblendmps zmm10{k7}, zmm10, dword ptr [rip + .Lf32_eltwise_relu_avx512.constant1]{1to16}
+    vmaxps zmm2, zmm10, zmm2
+    vmaxps zmm3, zmm10, zmm3
+    vmaxps zmm4, zmm10, zmm4
+    vmaxps zmm5, zmm10, zmm5
+    vmulps zmm6, zmm2, zmm0
+    vmulps zmm7, zmm3, zmm0
+    vmulps zmm8, zmm4, zmm0
+    vmulps zmm9, zmm5, zmm0
+    vcmpps k7, zmm2, dword ptr [rip + .Lf32_eltwise_relu_avx512.constant1]{1to16}, 17
+    vblendmps zmm2{k7}, zmm2, zmm6
+    vcmpps k7, zmm3, dword ptr [rip + .Lf32_eltwise_relu_avx512.constant1]{1to16}, 17
+    vblendmps zmm3{k7}, zmm3, zmm7
+    vcmpps k7, zmm4, dword ptr [rip + .Lf32_eltwise_relu_avx512.constant1]{1to16}, 17
+    vblendmps zmm4{k7}, zmm4, zmm8
+    vcmpps k7, zmm5, dword ptr [rip + .Lf32_eltwise_relu_avx512.constant1]{1to16}, 17
+    vblendmps zmm5{k7}, zmm5, zmm9
+    vmovups [rsi + rax*4], zmm2
+    vmovups [rsi + rax*4 + 64], zmm3
+    vmovups [rsi + rax*4 + 128], zmm4
+    vmovups [rsi + rax*4 + 192], zmm5
+    add rax, 64
+    cmp rax, rcx
+    jbe .Lf32_eltwise_relu_avx512.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_relu_avx512.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_relu_avx512.done
+.Lf32_eltwise_relu_avx512.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_relu_avx512.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_relu_avx512.across:
+    cmp rax, rcx
     jae .Lf32_eltwise_relu_avx512.tail
-    vmovups zmm2, [rax + r9*4]
-    vmovups zmm3, [rcx + r9*4]
-    vmovups zmm4, [rdx + r9*4]
-    vmovups zmm5, [rsi + r9*4]
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [rbx + rax*4]
+    vmovups zmm4, [rbp + rax*4]
+    vmovups zmm5, [r12 + rax*4]
 .Lf32_eltwise_relu_avx512.loaded:
     # relu
     vbroadcastss zmm10, [rip + .Lf32_eltwise_relu_avx512.constant0]
@@ -63,31 +136,38 @@ f32_eltwise_relu_avx512:
     vblendmps zmm4{k7}, zmm4, zmm8
     vcmpps k7, zmm5, dword ptr [rip + .Lf32_eltwise_relu_avx512.constant1]{1to16}, 17
     vblendmps zmm5{k7}, zmm5, zmm9
-    cmp r9, r10
+    cmp rax, rcx
     jae .Lf32_eltwise_relu_avx512.store_tail
-    vmovups [rax + r9*4], zmm2
-    vmovups [rcx + r9*4], zmm3
-    vmovups [rdx + r9*4], zmm4
-    vmovups [rsi + r9*4], zmm5
-    add r9, 16
-    cmp r9, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_relu_avx512.columns
+    vmovups [rsi + rax*4], zmm2
+    vmovups [r8 + rax*4], zmm3
+    vmovups [r9 + rax*4], zmm4
+    vmovups [r10 + rax*4], zmm5
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_relu_avx512.across
     jmp .Lf32_eltwise_relu_avx512.rows_done
 .Lf32_eltwise_relu_avx512.tail:
-    vmovups zmm2{k1}{z}, [rax + r9*4]
-    vmovups zmm3{k1}{z}, [rcx + r9*4]
-    vmovups zmm4{k1}{z}, [rdx + r9*4]
-    vmovups zmm5{k1}{z}, [rsi + r9*4]
+    vmovups zmm2{k1}{z}, [r11 + rax*4]
+    vmovups zmm3{k1}{z}, [rbx + rax*4]
+    vmovups zmm4{k1}{z}, [rbp + rax*4]
+    vmovups zmm5{k1}{z}, [r12 + rax*4]
     jmp .Lf32_eltwise_relu_avx512.loaded
 .Lf32_eltwise_relu_avx512.store_tail:
-    vmovups [rax + r9*4]{k1}, zmm2
-    vmovups [rcx + r9*4]{k1}, zmm3
-    vmovups [rdx + r9*4]{k1}, zmm4
-    vmovups [rsi + r9*4]{k1}, zmm5
+    vmovups [rsi + rax*4]{k1}, zmm2
+    vmovups [r8 + rax*4]{k1}, zmm3
+    vmovups [r9 + rax*4]{k1}, zmm4
+    vmovups [r10 + rax*4]{k1}, zmm5
 .Lf32_eltwise_relu_avx512.rows_done:
-    lea rax, [rsi + r8]
-    sub r11, 4
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
     jg .Lf32_eltwise_relu_avx512.rows
+.Lf32_eltwise_relu_avx512.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc
@@ -106,38 +186,174 @@ f32_eltwise_relu_avx512:
 f32_eltwise_tanh_avx512:
     .cfi_startproc
     endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_tanh_avx512.has_source
     mov rax, qword ptr [rdi]
-    mov r8, qword ptr [rdi + 24]
-    mov r11, qword ptr [rdi + 16]
-    and r11, 15
-    mov r9, r11
-    mov r10d, -1
-    bzhi r10d, r10d, r9d
-    kmovw k1, r10d
-    mov r10, qword ptr [rdi + 16]
-    sub r10, r11
-    mov r11, qword ptr [rdi + 8]
-.Lf32_eltwise_tanh_avx512.rows:
-    cmp r11, 1
-    lea rcx, [rax + r8]
-    cmovle rcx, rax
-    cmp r11, 2
-    lea rdx, [rcx + r8]
-    cmovle rdx, rcx
-    cmp r11, 3
-    lea rsi, [rdx + r8]
-    cmovle rsi, rdx
-    xor r9d, r9d
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_tanh_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 64
+    jb .Lf32_eltwise_tanh_avx512.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_tanh_avx512.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_tanh_avx512.columns:
-    cmp r9, r10
+.Lf32_eltwise_tanh_avx512.along:
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [r11 + rax*4 + 64]
+    vmovups zmm4, [r11 + rax*4 + 128]
+    vmovups zmm5, [r11 + rax*4 + 192]
+    # tanh
+    vaddps zmm2, zmm2, zmm2
+    vaddps zmm3, zmm3, zmm3
+    vaddps zmm4, zmm4, zmm4
+    vaddps zmm5, zmm5, zmm5
+    vbroadcastss zmm6, [rip + .Lf32_eltwise_tanh_avx512.constant0]
+    vmaxps zmm2, zmm6, zmm2
+    vmaxps zmm3, zmm6, zmm3
+    vmaxps zmm4, zmm6, zmm4
+    vmaxps zmm5, zmm6, zmm5
+    vbroadcastss zmm6, [rip + .Lf32_eltwise_tanh_avx512.constant1]
+    vminps zmm2, zmm6, zmm2
+    vminps zmm3, zmm6, zmm3
+    vminps zmm4, zmm6, zmm4
+    vminps zmm5, zmm6, zmm5
+    vbroadcastss zmm6, [rip + .Lf32_eltwise_tanh_avx512.constant2]
+    vmovaps zmm7, zmm6
+    vmovaps zmm8, zmm6
+    vmovaps zmm9, zmm6
+    vfmadd231ps zmm6, zmm2, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant3]{1to16}
+    vfmadd231ps zmm7, zmm3, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant3]{1to16}
+    vfmadd231ps zmm8, zmm4, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant3]{1to16}
+    vfmadd231ps zmm9, zmm5, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant3]{1to16}
+    vsubps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant2]{1to16}
+    vsubps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant2]{1to16}
+    vsubps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant2]{1to16}
+    vsubps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant2]{1to16}
+    vfnmadd231ps zmm2, zmm10, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant4]{1to16}
+    vfnmadd231ps zmm3, zmm11, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant4]{1to16}
+    vfnmadd231ps zmm4, zmm12, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant4]{1to16}
+    vfnmadd231ps zmm5, zmm13, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant4]{1to16}
+    vfnmadd231ps zmm2, zmm10, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant5]{1to16}
+    vfnmadd231ps zmm3, zmm11, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant5]{1to16}
+    vfnmadd231ps zmm4, zmm12, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant5]{1to16}
+    vfnmadd231ps zmm5, zmm13, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant5]{1to16}
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_tanh_avx512.constant6]
+    vmovaps zmm11, zmm10
+    vmovaps zmm12, zmm10
+    vmovaps zmm13, zmm10
+    vfmadd213ps zmm10, zmm2, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant7]{1to16}
+    vfmadd213ps zmm11, zmm3, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant7]{1to16}
+    vfmadd213ps zmm12, zmm4, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant7]{1to16}
+    vfmadd213ps zmm13, zmm5, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant7]{1to16}
+    vfmadd213ps zmm10, zmm2, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant8]{1to16}
+    vfmadd213ps zmm11, zmm3, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant8]{1to16}
+    vfmadd213ps zmm12, zmm4, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant8]{1to16}
+    vfmadd213ps zmm13, zmm5, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant8]{1to16}
+    vfmadd213ps zmm10, zmm2, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant9]{1to16}
+    vfmadd213ps zmm11, zmm3, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant9]{1to16}
+    vfmadd213ps zmm12, zmm4, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant9]{1to16}
+    vfmadd213ps zmm13, zmm5, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant9]{1to16}
+    vfmadd213ps zmm10, zmm2, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant10]{1to16}
+    vfmadd213ps zmm11, zmm3, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant10]{1to16}
+    vfmadd213ps zmm12, zmm4, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant10]{1to16}
+    vfmadd213ps zmm13, zmm5, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant10]{1to16}
+    vmulps zmm10, zmm10, zmm2
+    vmulps zmm11, zmm11, zmm3
+    vmulps zmm12, zmm12, zmm4
+    vmulps zmm13, zmm13, zmm5
+    vfmadd213ps zmm2, zmm10, zmm2
+    vfmadd213ps zmm3, zmm11, zmm3
+    vfmadd213ps zmm4, zmm12, zmm4
+    vfmadd213ps zmm5, zmm13, zmm5
+    vpslld zmm6, zmm6, 23
+    vpslld zmm7, zmm7, 23
+    vpslld zmm8, zmm8, 23
+    vpslld zmm9, zmm9, 23
+    vsubps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant11]{1to16}
+    vsubps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant11]{1to16}
+    vsubps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant11]{1to16}
+    vsubps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant11]{1to16}
+    vfmadd213ps zmm2, zmm6, zmm10
+    vfmadd213ps zmm3, zmm7, zmm11
+    vfmadd213ps zmm4, zmm8, zmm12
+    vfmadd213ps zmm5, zmm9, zmm13
+    vaddps zmm6, zmm2, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant12]{1to16}
+    vaddps zmm7, zmm3, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant12]{1to16}
+    vaddps zmm8, zmm4, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant12]{1to16}
+    vaddps zmm9, zmm5, dword ptr [rip + .Lf32_eltwise_tanh_avx512.constant12]{1to16}
+    vdivps zmm2, zmm2, zmm6
+    vdivps zmm3, zmm3, zmm7
+    vdivps zmm4, zmm4, zmm8
+    vdivps zmm5, zmm5, zmm9
+    vmovups [rsi + rax*4], zmm2
+    vmovups [rsi + rax*4 + 64], zmm3
+    vmovups [rsi + rax*4 + 128], zmm4
+    vmovups [rsi + rax*4 + 192], zmm5
+    add rax, 64
+    cmp rax, rcx
+    jbe .Lf32_eltwise_tanh_avx512.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_tanh_avx512.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_tanh_avx512.done
+.Lf32_eltwise_tanh_avx512.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_tanh_avx512.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_tanh_avx512.across:
+    cmp rax, rcx
     jae .Lf32_eltwise_tanh_avx512.tail
-    vmovups zmm2, [rax + r9*4]
-    vmovups zmm3, [rcx + r9*4]
-    vmovups zmm4, [rdx + r9*4]
-    vmovups zmm5, [rsi + r9*4]
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [rbx + rax*4]
+    vmovups zmm4, [rbp + rax*4]
+    vmovups zmm5, [r12 + rax*4]
 .Lf32_eltwise_tanh_avx512.loaded:
     # tanh
     vaddps zmm2, zmm2, zmm2
@@ -222,31 +438,38 @@ f32_eltwise_tanh_avx512:
     vdivps zmm3, zmm3, zmm7
     vdivps zmm4, zmm4, zmm8
     vdivps zmm5, zmm5, zmm9
-    cmp r9, r10
+    cmp rax, rcx
     jae .Lf32_eltwise_tanh_avx512.store_tail
-    vmovups [rax + r9*4], zmm2
-    vmovups [rcx + r9*4], zmm3
-    vmovups [rdx + r9*4], zmm4
-    vmovups [rsi + r9*4], zmm5
-    add r9, 16
-    cmp r9, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_tanh_avx512.columns
+    vmovups [rsi + rax*4], zmm2
+    vmovups [r8 + rax*4], zmm3
+    vmovups [r9 + rax*4], zmm4
+    vmovups [r10 + rax*4], zmm5
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_tanh_avx512.across
     jmp .Lf32_eltwise_tanh_avx512.rows_done
 .Lf32_eltwise_tanh_avx512.tail:
-    vmovups zmm2{k1}{z}, [rax + r9*4]
-    vmovups zmm3{k1}{z}, [rcx + r9*4]
-    vmovups zmm4{k1}{z}, [rdx + r9*4]
-    vmovups zmm5{k1}{z}, [rsi + r9*4]
+    vmovups zmm2{k1}{z}, [r11 + rax*4]
+    vmovups zmm3{k1}{z}, [rbx + rax*4]
+    vmovups zmm4{k1}{z}, [rbp + rax*4]
+    vmovups zmm5{k1}{z}, [r12 + rax*4]
     jmp .Lf32_eltwise_tanh_avx512.loaded
 .Lf32_eltwise_tanh_avx512.store_tail:
-    vmovups [rax + r9*4]{k1}, zmm2
-    vmovups [rcx + r9*4]{k1}, zmm3
-    vmovups [rdx + r9*4]{k1}, zmm4
-    vmovups [rsi + r9*4]{k1}, zmm5
+    vmovups [rsi + rax*4]{k1}, zmm2
+    vmovups [r8 + rax*4]{k1}, zmm3
+    vmovups [r9 + rax*4]{k1}, zmm4
+    vmovups [r10 + rax*4]{k1}, zmm5
 .Lf32_eltwise_tanh_avx512.rows_done:
-    lea rax, [rsi + r8]
-    sub r11, 4
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
     jg .Lf32_eltwise_tanh_avx512.rows
+.Lf32_eltwise_tanh_avx512.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc
@@ -276,95 +499,298 @@ f32_eltwise_tanh_avx512:
 f32_eltwise_elu_avx512:
     .cfi_startproc
     endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_elu_avx512.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov r9, qword ptr [rdi + 16]
-    and r9, 15
-    mov rsi, r9
-    mov r8d, -1
-    bzhi r8d, r8d, esi
-    kmovw k1, r8d
-    mov r8, qword ptr [rdi + 16]
-    sub r8, r9
-    mov r9, qword ptr [rdi + 8]
-.Lf32_eltwise_elu_avx512.rows:
-    cmp r9, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    xor esi, esi
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_elu_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 64
+    jb .Lf32_eltwise_elu_avx512.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_elu_avx512.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_elu_avx512.columns:
-    cmp rsi, r8
+.Lf32_eltwise_elu_avx512.along:
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [r11 + rax*4 + 64]
+    vmovups zmm4, [r11 + rax*4 + 128]
+    vmovups zmm5, [r11 + rax*4 + 192]
+    # elu
+    vmovaps zmm6, zmm2
+    vmovaps zmm7, zmm3
+    vmovaps zmm8, zmm4
+    vmovaps zmm9, zmm5
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_elu_avx512.constant0]
+    vmaxps zmm6, zmm10, zmm6
+    vmaxps zmm7, zmm10, zmm7
+    vmaxps zmm8, zmm10, zmm8
+    vmaxps zmm9, zmm10, zmm9
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_elu_avx512.constant1]
+    vminps zmm6, zmm10, zmm6
+    vminps zmm7, zmm10, zmm7
+    vminps zmm8, zmm10, zmm8
+    vminps zmm9, zmm10, zmm9
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_elu_avx512.constant2]
+    vmovaps zmm11, zmm10
+    vmovaps zmm12, zmm10
+    vmovaps zmm13, zmm10
+    vfmadd231ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant3]{1to16}
+    vfmadd231ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant3]{1to16}
+    vfmadd231ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant3]{1to16}
+    vfmadd231ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant3]{1to16}
+    vsubps zmm14, zmm10, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant2]{1to16}
+    vsubps zmm15, zmm11, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant2]{1to16}
+    vsubps zmm16, zmm12, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant2]{1to16}
+    vsubps zmm17, zmm13, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant2]{1to16}
+    vfnmadd231ps zmm6, zmm14, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant4]{1to16}
+    vfnmadd231ps zmm7, zmm15, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant4]{1to16}
+    vfnmadd231ps zmm8, zmm16, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant4]{1to16}
+    vfnmadd231ps zmm9, zmm17, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant4]{1to16}
+    vfnmadd231ps zmm6, zmm14, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant5]{1to16}
+    vfnmadd231ps zmm7, zmm15, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant5]{1to16}
+    vfnmadd231ps zmm8, zmm16, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant5]{1to16}
+    vfnmadd231ps zmm9, zmm17, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant5]{1to16}
+    vbroadcastss zmm14, [rip + .Lf32_eltwise_elu_avx512.constant6]
+    vmovaps zmm15, zmm14
+    vmovaps zmm16, zmm14
+    vmovaps zmm17, zmm14
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant7]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant7]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant7]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant7]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant8]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant8]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant8]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant8]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant9]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant9]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant9]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant9]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant10]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant10]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant10]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant10]{1to16}
+    vmulps zmm14, zmm14, zmm6
+    vmulps zmm15, zmm15, zmm7
+    vmulps zmm16, zmm16, zmm8
+    vmulps zmm17, zmm17, zmm9
+    vfmadd213ps zmm6, zmm14, zmm6
+    vfmadd213ps zmm7, zmm15, zmm7
+    vfmadd213ps zmm8, zmm16, zmm8
+    vfmadd213ps zmm9, zmm17, zmm9
+    vpslld zmm10, zmm10, 23
+    vpslld zmm11, zmm11, 23
+    vpslld zmm12, zmm12, 23
+    vpslld zmm13, zmm13, 23
+    vsubps zmm14, zmm10, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant11]{1to16}
+    vsubps zmm15, zmm11, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant11]{1to16}
+    vsubps zmm16, zmm12, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant11]{1to16}
+    vsubps zmm17, zmm13, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant11]{1to16}
+    vfmadd213ps zmm6, zmm10, zmm14
+    vfmadd213ps zmm7, zmm11, zmm15
+    vfmadd213ps zmm8, zmm12, zmm16
+    vfmadd213ps zmm9, zmm13, zmm17
+    vmulps zmm6, zmm6, zmm0
+    vmulps zmm7, zmm7, zmm0
+    vmulps zmm8, zmm8, zmm0
+    vmulps zmm9, zmm9, zmm0
+    vcmpps k7, zmm2, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant12]{1to16}, 17
+    vblendmps zmm2{k7}, zmm2, zmm6
+    vcmpps k7, zmm3, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant12]{1to16}, 17
+    vblendmps zmm3{k7}, zmm3, zmm7
+    vcmpps k7, zmm4, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant12]{1to16}, 17
+    vblendmps zmm4{k7}, zmm4, zmm8
+    vcmpps k7, zmm5, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant12]{1to16}, 17
+    vblendmps zmm5{k7}, zmm5, zmm9
+    vmovups [rsi + rax*4], zmm2
+    vmovups [rsi + rax*4 + 64], zmm3
+    vmovups [rsi + rax*4 + 128], zmm4
+    vmovups [rsi + rax*4 + 192], zmm5
+    add rax, 64
+    cmp rax, rcx
+    jbe .Lf32_eltwise_elu_avx512.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_elu_avx512.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_elu_avx512.done
+.Lf32_eltwise_elu_avx512.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_elu_avx512.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_elu_avx512.across:
+    cmp rax, rcx
     jae .Lf32_eltwise_elu_avx512.tail
-    vmovups zmm2, [rax + rsi*4]
-    vmovups zmm3, [rcx + rsi*4]
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [rbx + rax*4]
+    vmovups zmm4, [rbp + rax*4]
+    vmovups zmm5, [r12 + rax*4]
 .Lf32_eltwise_elu_avx512.loaded:
     # elu
-    vmovaps zmm4, zmm2
-    vmovaps zmm5, zmm3
-    vbroadcastss zmm6, [rip + .Lf32_eltwise_elu_avx512.constant0]
-    vmaxps zmm4, zmm6, zmm4
-    vmaxps zmm5, zmm6, zmm5
-    vbroadcastss zmm6, [rip + .Lf32_eltwise_elu_avx512.constant1]
-    vminps zmm4, zmm6, zmm4
-    vminps zmm5, zmm6, zmm5
-    vbroadcastss zmm6, [rip + .Lf32_eltwise_elu_avx512.constant2]
-    vmovaps zmm7, zmm6
-    vfmadd231ps zmm6, zmm4, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant3]{1to16}
-    vfmadd231ps zmm7, zmm5, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant3]{1to16}
-    vsubps zmm8, zmm6, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant2]{1to16}
-    vsubps zmm9, zmm7, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant2]{1to16}
-    vfnmadd231ps zmm4, zmm8, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant4]{1to16}
-    vfnmadd231ps zmm5, zmm9, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant4]{1to16}
-    vfnmadd231ps zmm4, zmm8, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant5]{1to16}
-    vfnmadd231ps zmm5, zmm9, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant5]{1to16}
-    vbroadcastss zmm8, [rip + .Lf32_eltwise_elu_avx512.constant6]
-    vmovaps zmm9, zmm8
-    vfmadd213ps zmm8, zmm4, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant7]{1to16}
-    vfmadd213ps zmm9, zmm5, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant7]{1to16}
-    vfmadd213ps zmm8, zmm4, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant8]{1to16}
-    vfmadd213ps zmm9, zmm5, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant8]{1to16}
-    vfmadd213ps zmm8, zmm4, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant9]{1to16}
-    vfmadd213ps zmm9, zmm5, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant9]{1to16}
-    vfmadd213ps zmm8, zmm4, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant10]{1to16}
-    vfmadd213ps zmm9, zmm5, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant10]{1to16}
-    vmulps zmm8, zmm8, zmm4
-    vmulps zmm9, zmm9, zmm5
-    vfmadd213ps zmm4, zmm8, zmm4
-    vfmadd213ps zmm5, zmm9, zmm5
-    vpslld zmm6, zmm6, 23
-    vpslld zmm7, zmm7, 23
-    vsubps zmm8, zmm6, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant11]{1to16}
-    vsubps zmm9, zmm7, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant11]{1to16}
-    vfmadd213ps zmm4, zmm6, zmm8
-    vfmadd213ps zmm5, zmm7, zmm9
-    vmulps zmm4, zmm4, zmm0
-    vmulps zmm5, zmm5, zmm0
+    vmovaps zmm6, zmm2
+    vmovaps zmm7, zmm3
+    vmovaps zmm8, zmm4
+    vmovaps zmm9, zmm5
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_elu_avx512.constant0]
+    vmaxps zmm6, zmm10, zmm6
+    vmaxps zmm7, zmm10, zmm7
+    vmaxps zmm8, zmm10, zmm8
+    vmaxps zmm9, zmm10, zmm9
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_elu_avx512.constant1]
+    vminps zmm6, zmm10, zmm6
+    vminps zmm7, zmm10, zmm7
+    vminps zmm8, zmm10, zmm8
+    vminps zmm9, zmm10, zmm9
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_elu_avx512.constant2]
+    vmovaps zmm11, zmm10
+    vmovaps zmm12, zmm10
+    vmovaps zmm13, zmm10
+    vfmadd231ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant3]{1to16}
+    vfmadd231ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant3]{1to16}
+    vfmadd231ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant3]{1to16}
+    vfmadd231ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant3]{1to16}
+    vsubps zmm14, zmm10, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant2]{1to16}
+    vsubps zmm15, zmm11, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant2]{1to16}
+    vsubps zmm16, zmm12, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant2]{1to16}
+    vsubps zmm17, zmm13, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant2]{1to16}
+    vfnmadd231ps zmm6, zmm14, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant4]{1to16}
+    vfnmadd231ps zmm7, zmm15, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant4]{1to16}
+    vfnmadd231ps zmm8, zmm16, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant4]{1to16}
+    vfnmadd231ps zmm9, zmm17, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant4]{1to16}
+    vfnmadd231ps zmm6, zmm14, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant5]{1to16}
+    vfnmadd231ps zmm7, zmm15, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant5]{1to16}
+    vfnmadd231ps zmm8, zmm16, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant5]{1to16}
+    vfnmadd231ps zmm9, zmm17, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant5]{1to16}
+    vbroadcastss zmm14, [rip + .Lf32_eltwise_elu_avx512.constant6]
+    vmovaps zmm15, zmm14
+    vmovaps zmm16, zmm14
+    vmovaps zmm17, zmm14
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant7]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant7]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant7]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant7]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant8]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant8]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant8]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant8]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant9]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant9]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant9]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant9]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant10]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant10]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant10]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant10]{1to16}
+    vmulps zmm14, zmm14, zmm6
+    vmulps zmm15, zmm15, zmm7
+    vmulps zmm16, zmm16, zmm8
+    vmulps zmm17, zmm17, zmm9
+    vfmadd213ps zmm6, zmm14, zmm6
+    vfmadd213ps zmm7, zmm15, zmm7
+    vfmadd213ps zmm8, zmm16, zmm8
+    vfmadd213ps zmm9, zmm17, zmm9
+    vpslld zmm10, zmm10, 23
+    vpslld zmm11, zmm11, 23
+    vpslld zmm12, zmm12, 23
+    vpslld zmm13, zmm13, 23
+    vsubps zmm14, zmm10, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant11]{1to16}
+    vsubps zmm15, zmm11, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant11]{1to16}
+    vsubps zmm16, zmm12, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant11]{1to16}
+    vsubps zmm17, zmm13, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant11]{1to16}
+    vfmadd213ps zmm6, zmm10, zmm14
+    vfmadd213ps zmm7, zmm11, zmm15
+    vfmadd213ps zmm8, zmm12, zmm16
+    vfmadd213ps zmm9, zmm13, zmm17
+    vmulps zmm6, zmm6, zmm0
+    vmulps zmm7, zmm7, zmm0
+    vmulps zmm8, zmm8, zmm0
+    vmulps zmm9, zmm9, zmm0
     vcmpps k7, zmm2, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant12]{1to16}, 17
-    vblendmps zmm2{k7}, zmm2, zmm4
+    vblendmps zmm2{k7}, zmm2, zmm6
     vcmpps k7, zmm3, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant12]{1to16}, 17
-    vblendmps zmm3{k7}, zmm3, zmm5
-    cmp rsi, r8
+    vblendmps zmm3{k7}, zmm3, zmm7
+    vcmpps k7, zmm4, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant12]{1to16}, 17
+    vblendmps zmm4{k7}, zmm4, zmm8
+    vcmpps k7, zmm5, dword ptr [rip + .Lf32_eltwise_elu_avx512.constant12]{1to16}, 17
+    vblendmps zmm5{k7}, zmm5, zmm9
+    cmp rax, rcx
     jae .Lf32_eltwise_elu_avx512.store_tail
-    vmovups [rax + rsi*4], zmm2
-    vmovups [rcx + rsi*4], zmm3
-    add rsi, 16
-    cmp rsi, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_elu_avx512.columns
+    vmovups [rsi + rax*4], zmm2
+    vmovups [r8 + rax*4], zmm3
+    vmovups [r9 + rax*4], zmm4
+    vmovups [r10 + rax*4], zmm5
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_elu_avx512.across
     jmp .Lf32_eltwise_elu_avx512.rows_done
 .Lf32_eltwise_elu_avx512.tail:
-    vmovups zmm2{k1}{z}, [rax + rsi*4]
-    vmovups zmm3{k1}{z}, [rcx + rsi*4]
+    vmovups zmm2{k1}{z}, [r11 + rax*4]
+    vmovups zmm3{k1}{z}, [rbx + rax*4]
+    vmovups zmm4{k1}{z}, [rbp + rax*4]
+    vmovups zmm5{k1}{z}, [r12 + rax*4]
     jmp .Lf32_eltwise_elu_avx512.loaded
 .Lf32_eltwise_elu_avx512.store_tail:
-    vmovups [rax + rsi*4]{k1}, zmm2
-    vmovups [rcx + rsi*4]{k1}, zmm3
+    vmovups [rsi + rax*4]{k1}, zmm2
+    vmovups [r8 + rax*4]{k1}, zmm3
+    vmovups [r9 + rax*4]{k1}, zmm4
+    vmovups [r10 + rax*4]{k1}, zmm5
 .Lf32_eltwise_elu_avx512.rows_done:
-    lea rax, [rcx + rdx]
-    sub r9, 2
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
     jg .Lf32_eltwise_elu_avx512.rows
+.Lf32_eltwise_elu_avx512.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc
@@ -394,53 +820,134 @@ f32_eltwise_elu_avx512:
 f32_eltwise_square_avx512:
     .cfi_startproc
     endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_square_avx512.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov r9, qword ptr [rdi + 16]
-    and r9, 15
-    mov rsi, r9
-    mov r8d, -1
-    bzhi r8d, r8d, esi
-    kmovw k1, r8d
-    mov r8, qword ptr [rdi + 16]
-    sub r8, r9
-    mov r9, qword ptr [rdi + 8]
-.Lf32_eltwise_square_avx512.rows:
-    cmp r9, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    xor esi, esi
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_square_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 64
+    jb .Lf32_eltwise_square_avx512.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_square_avx512.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_square_avx512.columns:
-    cmp rsi, r8
+.Lf32_eltwise_square_avx512.along:
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [r11 + rax*4 + 64]
+    vmovups zmm4, [r11 + rax*4 + 128]
+    vmovups zmm5, [r11 + rax*4 + 192]
+    # square
+    vmulps zmm2, zmm2, zmm2
+    vmulps zmm3, zmm3, zmm3
+    vmulps zmm4, zmm4, zmm4
+    vmulps zmm5, zmm5, zmm5
+    vmovups [rsi + rax*4], zmm2
+    vmovups [rsi + rax*4 + 64], zmm3
+    vmovups [rsi + rax*4 + 128], zmm4
+    vmovups [rsi + rax*4 + 192], zmm5
+    add rax, 64
+    cmp rax, rcx
+    jbe .Lf32_eltwise_square_avx512.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_square_avx512.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_square_avx512.done
+.Lf32_eltwise_square_avx512.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_square_avx512.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_square_avx512.across:
+    cmp rax, rcx
     jae .Lf32_eltwise_square_avx512.tail
-    vmovups zmm2, [rax + rsi*4]
-    vmovups zmm3, [rcx + rsi*4]
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [rbx + rax*4]
+    vmovups zmm4, [rbp + rax*4]
+    vmovups zmm5, [r12 + rax*4]
 .Lf32_eltwise_square_avx512.loaded:
     # square
     vmulps zmm2, zmm2, zmm2
     vmulps zmm3, zmm3, zmm3
-    cmp rsi, r8
+    vmulps zmm4, zmm4, zmm4
+    vmulps zmm5, zmm5, zmm5
+    cmp rax, rcx
     jae .Lf32_eltwise_square_avx512.store_tail
-    vmovups [rax + rsi*4], zmm2
-    vmovups [rcx + rsi*4], zmm3
-    add rsi, 16
-    cmp rsi, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_square_avx512.columns
+    vmovups [rsi + rax*4], zmm2
+    vmovups [r8 + rax*4], zmm3
+    vmovups [r9 + rax*4], zmm4
+    vmovups [r10 + rax*4], zmm5
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_square_avx512.across
     jmp .Lf32_eltwise_square_avx512.rows_done
 .Lf32_eltwise_square_avx512.tail:
-    vmovups zmm2{k1}{z}, [rax + rsi*4]
-    vmovups zmm3{k1}{z}, [rcx + rsi*4]
+    vmovups zmm2{k1}{z}, [r11 + rax*4]
+    vmovups zmm3{k1}{z}, [rbx + rax*4]
+    vmovups zmm4{k1}{z}, [rbp + rax*4]
+    vmovups zmm5{k1}{z}, [r12 + rax*4]
     jmp .Lf32_eltwise_square_avx512.loaded
 .Lf32_eltwise_square_avx512.store_tail:
-    vmovups [rax + rsi*4]{k1}, zmm2
-    vmovups [rcx + rsi*4]{k1}, zmm3
+    vmovups [rsi + rax*4]{k1}, zmm2
+    vmovups [r8 + rax*4]{k1}, zmm3
+    vmovups [r9 + rax*4]{k1}, zmm4
+    vmovups [r10 + rax*4]{k1}, zmm5
 .Lf32_eltwise_square_avx512.rows_done:
-    lea rax, [rcx + rdx]
-    sub r9, 2
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
     jg .Lf32_eltwise_square_avx512.rows
+.Lf32_eltwise_square_avx512.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc
@@ -455,53 +962,134 @@ f32_eltwise_square_avx512:
 f32_eltwise_abs_avx512:
     .cfi_startproc
     endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_abs_avx512.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov r9, qword ptr [rdi + 16]
-    and r9, 15
-    mov rsi, r9
-    mov r8d, -1
-    bzhi r8d, r8d, esi
-    kmovw k1, r8d
-    mov r8, qword ptr [rdi + 16]
-    sub r8, r9
-    mov r9, qword ptr [rdi + 8]
-.Lf32_eltwise_abs_avx512.rows:
-    cmp r9, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    xor esi, esi
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_abs_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 64
+    jb .Lf32_eltwise_abs_avx512.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_abs_avx512.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_abs_avx512.columns:
-    cmp rsi, r8
+.Lf32_eltwise_abs_avx512.along:
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [r11 + rax*4 + 64]
+    vmovups zmm4, [r11 + rax*4 + 128]
+    vmovups zmm5, [r11 + rax*4 + 192]
+    # abs
+    vandps zmm2, zmm2, dword ptr [rip + .Lf32_eltwise_abs_avx512.constant0]{1to16}
+    vandps zmm3, zmm3, dword ptr [rip + .Lf32_eltwise_abs_avx512.constant0]{1to16}
+    vandps zmm4, zmm4, dword ptr [rip + .Lf32_eltwise_abs_avx512.constant0]{1to16}
+    vandps zmm5, zmm5, dword ptr [rip + .Lf32_eltwise_abs_avx512.constant0]{1to16}
+    vmovups [rsi + rax*4], zmm2
+    vmovups [rsi + rax*4 + 64], zmm3
+    vmovups [rsi + rax*4 + 128], zmm4
+    vmovups [rsi + rax*4 + 192], zmm5
+    add rax, 64
+    cmp rax, rcx
+    jbe .Lf32_eltwise_abs_avx512.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_abs_avx512.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_abs_avx512.done
+.Lf32_eltwise_abs_avx512.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_abs_avx512.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_abs_avx512.across:
+    cmp rax, rcx
     jae .Lf32_eltwise_abs_avx512.tail
-    vmovups zmm2, [rax + rsi*4]
-    vmovups zmm3, [rcx + rsi*4]
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [rbx + rax*4]
+    vmovups zmm4, [rbp + rax*4]
+    vmovups zmm5, [r12 + rax*4]
 .Lf32_eltwise_abs_avx512.loaded:
     # abs
     vandps zmm2, zmm2, dword ptr [rip + .Lf32_eltwise_abs_avx512.constant0]{1to16}
     vandps zmm3, zmm3, dword ptr [rip + .Lf32_eltwise_abs_avx512.constant0]{1to16}
-    cmp rsi, r8
+    vandps zmm4, zmm4, dword ptr [rip + .Lf32_eltwise_abs_avx512.constant0]{1to16}
+    vandps zmm5, zmm5, dword ptr [rip + .Lf32_eltwise_abs_avx512.constant0]{1to16}
+    cmp rax, rcx
     jae .Lf32_eltwise_abs_avx512.store_tail
-    vmovups [rax + rsi*4], zmm2
-    vmovups [rcx + rsi*4], zmm3
-    add rsi, 16
-    cmp rsi, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_abs_avx512.columns
+    vmovups [rsi + rax*4], zmm2
+    vmovups [r8 + rax*4], zmm3
+    vmovups [r9 + rax*4], zmm4
+    vmovups [r10 + rax*4], zmm5
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_abs_avx512.across
     jmp .Lf32_eltwise_abs_avx512.rows_done
 .Lf32_eltwise_abs_avx512.tail:
-    vmovups zmm2{k1}{z}, [rax + rsi*4]
-    vmovups zmm3{k1}{z}, [rcx + rsi*4]
+    vmovups zmm2{k1}{z}, [r11 + rax*4]
+    vmovups zmm3{k1}{z}, [rbx + rax*4]
+    vmovups zmm4{k1}{z}, [rbp + rax*4]
+    vmovups zmm5{k1}{z}, [r12 + rax*4]
     jmp .Lf32_eltwise_abs_avx512.loaded
 .Lf32_eltwise_abs_avx512.store_tail:
-    vmovups [rax + rsi*4]{k1}, zmm2
-    vmovups [rcx + rsi*4]{k1}, zmm3
+    vmovups [rsi + rax*4]{k1}, zmm2
+    vmovups [r8 + rax*4]{k1}, zmm3
+    vmovups [r9 + rax*4]{k1}, zmm4
+    vmovups [r10 + rax*4]{k1}, zmm5
 .Lf32_eltwise_abs_avx512.rows_done:
-    lea rax, [rcx + rdx]
-    sub r9, 2
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
     jg .Lf32_eltwise_abs_avx512.rows
+.Lf32_eltwise_abs_avx512.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc
@@ -519,53 +1107,134 @@ f32_eltwise_abs_avx512:
 f32_eltwise_sqrt_avx512:
     .cfi_startproc
     endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_sqrt_avx512.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov r9, qword ptr [rdi + 16]
-    and r9, 15
-    mov rsi, r9
-    mov r8d, -1
-    bzhi r8d, r8d, esi
-    kmovw k1, r8d
-    mov r8, qword ptr [rdi + 16]
-    sub r8, r9
-    mov r9, qword ptr [rdi + 8]
-.Lf32_eltwise_sqrt_avx512.rows:
-    cmp r9, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    xor esi, esi
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_sqrt_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 64
+    jb .Lf32_eltwise_sqrt_avx512.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_sqrt_avx512.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_sqrt_avx512.columns:
-    cmp rsi, r8
+.Lf32_eltwise_sqrt_avx512.along:
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [r11 + rax*4 + 64]
+    vmovups zmm4, [r11 + rax*4 + 128]
+    vmovups zmm5, [r11 + rax*4 + 192]
+    # sqrt
+    vsqrtps zmm2, zmm2
+    vsqrtps zmm3, zmm3
+    vsqrtps zmm4, zmm4
+    vsqrtps zmm5, zmm5
+    vmovups [rsi + rax*4], zmm2
+    vmovups [rsi + rax*4 + 64], zmm3
+    vmovups [rsi + rax*4 + 128], zmm4
+    vmovups [rsi + rax*4 + 192], zmm5
+    add rax, 64
+    cmp rax, rcx
+    jbe .Lf32_eltwise_sqrt_avx512.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_sqrt_avx512.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_sqrt_avx512.done
+.Lf32_eltwise_sqrt_avx512.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_sqrt_avx512.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_sqrt_avx512.across:
+    cmp rax, rcx
     jae .Lf32_eltwise_sqrt_avx512.tail
-    vmovups zmm2, [rax + rsi*4]
-    vmovups zmm3, [rcx + rsi*4]
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [rbx + rax*4]
+    vmovups zmm4, [rbp + rax*4]
+    vmovups zmm5, [r12 + rax*4]
 .Lf32_eltwise_sqrt_avx512.loaded:
     # sqrt
     vsqrtps zmm2, zmm2
     vsqrtps zmm3, zmm3
-    cmp rsi, r8
+    vsqrtps zmm4, zmm4
+    vsqrtps zmm5, zmm5
+    cmp rax, rcx
     jae .Lf32_eltwise_sqrt_avx512.store_tail
-    vmovups [rax + rsi*4], zmm2
-    vmovups [rcx + rsi*4], zmm3
-    add rsi, 16
-    cmp rsi, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_sqrt_avx512.columns
+    vmovups [rsi + rax*4], zmm2
+    vmovups [r8 + rax*4], zmm3
+    vmovups [r9 + rax*4], zmm4
+    vmovups [r10 + rax*4], zmm5
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_sqrt_avx512.across
     jmp .Lf32_eltwise_sqrt_avx512.rows_done
 .Lf32_eltwise_sqrt_avx512.tail:
-    vmovups zmm2{k1}{z}, [rax + rsi*4]
-    vmovups zmm3{k1}{z}, [rcx + rsi*4]
+    vmovups zmm2{k1}{z}, [r11 + rax*4]
+    vmovups zmm3{k1}{z}, [rbx + rax*4]
+    vmovups zmm4{k1}{z}, [rbp + rax*4]
+    vmovups zmm5{k1}{z}, [r12 + rax*4]
     jmp .Lf32_eltwise_sqrt_avx512.loaded
 .Lf32_eltwise_sqrt_avx512.store_tail:
-    vmovups [rax + rsi*4]{k1}, zmm2
-    vmovups [rcx + rsi*4]{k1}, zmm3
+    vmovups [rsi + rax*4]{k1}, zmm2
+    vmovups [r8 + rax*4]{k1}, zmm3
+    vmovups [r9 + rax*4]{k1}, zmm4
+    vmovups [r10 + rax*4]{k1}, zmm5
 .Lf32_eltwise_sqrt_avx512.rows_done:
-    lea rax, [rcx + rdx]
-    sub r9, 2
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
     jg .Lf32_eltwise_sqrt_avx512.rows
+.Lf32_eltwise_sqrt_avx512.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc
@@ -580,69 +1249,134 @@ f32_eltwise_sqrt_avx512:
 f32_eltwise_linear_avx512:
     .cfi_startproc
     endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_linear_avx512.has_source
     mov rax, qword ptr [rdi]
-    mov r8, qword ptr [rdi + 24]
-    mov r11, qword ptr [rdi + 16]
-    and r11, 15
-    mov r9, r11
-    mov r10d, -1
-    bzhi r10d, r10d, r9d
-    kmovw k1, r10d
-    mov r10, qword ptr [rdi + 16]
-    sub r10, r11
-    mov r11, qword ptr [rdi + 8]
-.Lf32_eltwise_linear_avx512.rows:
-    cmp r11, 1
-    lea rcx, [rax + r8]
-    cmovle rcx, rax
-    cmp r11, 2
-    lea rdx, [rcx + r8]
-    cmovle rdx, rcx
-    cmp r11, 3
-    lea rsi, [rdx + r8]
-    cmovle rsi, rdx
-    xor r9d, r9d
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_linear_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 64
+    jb .Lf32_eltwise_linear_avx512.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_linear_avx512.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_linear_avx512.columns:
-    cmp r9, r10
+.Lf32_eltwise_linear_avx512.along:
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [r11 + rax*4 + 64]
+    vmovups zmm4, [r11 + rax*4 + 128]
+    vmovups zmm5, [r11 + rax*4 + 192]
+    # linear
+    vfmadd213ps zmm2, zmm0, zmm1
+    vfmadd213ps zmm3, zmm0, zmm1
+    vfmadd213ps zmm4, zmm0, zmm1
+    vfmadd213ps zmm5, zmm0, zmm1
+    vmovups [rsi + rax*4], zmm2
+    vmovups [rsi + rax*4 + 64], zmm3
+    vmovups [rsi + rax*4 + 128], zmm4
+    vmovups [rsi + rax*4 + 192], zmm5
+    add rax, 64
+    cmp rax, rcx
+    jbe .Lf32_eltwise_linear_avx512.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_linear_avx512.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_linear_avx512.done
+.Lf32_eltwise_linear_avx512.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_linear_avx512.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_linear_avx512.across:
+    cmp rax, rcx
     jae .Lf32_eltwise_linear_avx512.tail
-    vmovups zmm2, [rax + r9*4]
-    vmovups zmm3, [rcx + r9*4]
-    vmovups zmm4, [rdx + r9*4]
-    vmovups zmm5, [rsi + r9*4]
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [rbx + rax*4]
+    vmovups zmm4, [rbp + rax*4]
+    vmovups zmm5, [r12 + rax*4]
 .Lf32_eltwise_linear_avx512.loaded:
     # linear
     vfmadd213ps zmm2, zmm0, zmm1
     vfmadd213ps zmm3, zmm0, zmm1
     vfmadd213ps zmm4, zmm0, zmm1
     vfmadd213ps zmm5, zmm0, zmm1
-    cmp r9, r10
+    cmp rax, rcx
     jae .Lf32_eltwise_linear_avx512.store_tail
-    vmovups [rax + r9*4], zmm2
-    vmovups [rcx + r9*4], zmm3
-    vmovups [rdx + r9*4], zmm4
-    vmovups [rsi + r9*4], zmm5
-    add r9, 16
-    cmp r9, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_linear_avx512.columns
+    vmovups [rsi + rax*4], zmm2
+    vmovups [r8 + rax*4], zmm3
+    vmovups [r9 + rax*4], zmm4
+    vmovups [r10 + rax*4], zmm5
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_linear_avx512.across
     jmp .Lf32_eltwise_linear_avx512.rows_done
 .Lf32_eltwise_linear_avx512.tail:
-    vmovups zmm2{k1}{z}, [rax + r9*4]
-    vmovups zmm3{k1}{z}, [rcx + r9*4]
-    vmovups zmm4{k1}{z}, [rdx + r9*4]
-    vmovups zmm5{k1}{z}, [rsi + r9*4]
+    vmovups zmm2{k1}{z}, [r11 + rax*4]
+    vmovups zmm3{k1}{z}, [rbx + rax*4]
+    vmovups zmm4{k1}{z}, [rbp + rax*4]
+    vmovups zmm5{k1}{z}, [r12 + rax*4]
     jmp .Lf32_eltwise_linear_avx512.loaded
 .Lf32_eltwise_linear_avx512.store_tail:
-    vmovups [rax + r9*4]{k1}, zmm2
-    vmovups [rcx + r9*4]{k1}, zmm3
-    vmovups [rdx + r9*4]{k1}, zmm4
-    vmovups [rsi + r9*4]{k1}, zmm5
+    vmovups [rsi + rax*4]{k1}, zmm2
+    vmovups [r8 + rax*4]{k1}, zmm3
+    vmovups [r9 + rax*4]{k1}, zmm4
+    vmovups [r10 + rax*4]{k1}, zmm5
 .Lf32_eltwise_linear_avx512.rows_done:
-    lea rax, [rsi + r8]
-    sub r11, 4
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
     jg .Lf32_eltwise_linear_avx512.rows
+.Lf32_eltwise_linear_avx512.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc
@@ -657,144 +1391,492 @@ f32_eltwise_linear_avx512:
 f32_eltwise_soft_relu_avx512:
     .cfi_startproc
     endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_soft_relu_avx512.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov r9, qword ptr [rdi + 16]
-    and r9, 15
-    mov rsi, r9
-    mov r8d, -1
-    bzhi r8d, r8d, esi
-    kmovw k1, r8d
-    mov r8, qword ptr [rdi + 16]
-    sub r8, r9
-    mov r9, qword ptr [rdi + 8]
-.Lf32_eltwise_soft_relu_avx512.rows:
-    cmp r9, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    xor esi, esi
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_soft_relu_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 64
+    jb .Lf32_eltwise_soft_relu_avx512.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_soft_relu_avx512.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_soft_relu_avx512.columns:
-    cmp rsi, r8
-    jae .Lf32_eltwise_soft_relu_avx512.tail
-    vmovups zmm2, [rax + rsi*4]
-    vmovups zmm3, [rcx + rsi*4]
-.Lf32_eltwise_soft_relu_avx512.loaded:
+.Lf32_eltwise_soft_relu_avx512.along:
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [r11 + rax*4 + 64]
+    vmovups zmm4, [r11 + rax*4 + 128]
+    vmovups zmm5, [r11 + rax*4 + 192]
     # soft_relu
-    vorps zmm10, zmm0, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant0]{1to16}
-    vandps zmm6, zmm2, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant1]{1to16}
-    vandps zmm7, zmm3, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant1]{1to16}
-    vmulps zmm4, zmm6, zmm10
-    vmulps zmm5, zmm7, zmm10
-    vmovaps zmm8, zmm4
-    vmovaps zmm9, zmm5
-    vfmsub231ps zmm8, zmm6, zmm10
-    vfmsub231ps zmm9, zmm7, zmm10
-    vbroadcastss zmm11, [rip + .Lf32_eltwise_soft_relu_avx512.constant2]
-    vmaxps zmm4, zmm11, zmm4
-    vmaxps zmm5, zmm11, zmm5
-    vbroadcastss zmm11, [rip + .Lf32_eltwise_soft_relu_avx512.constant3]
-    vminps zmm4, zmm11, zmm4
-    vminps zmm5, zmm11, zmm5
-    vmaxps zmm8, zmm8, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant4]{1to16}
-    vmaxps zmm9, zmm9, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant4]{1to16}
-    vminps zmm8, zmm8, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant5]{1to16}
-    vminps zmm9, zmm9, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant5]{1to16}
-    vbroadcastss zmm6, [rip + .Lf32_eltwise_soft_relu_avx512.constant6]
-    vmovaps zmm7, zmm6
-    vfmadd231ps zmm6, zmm4, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant7]{1to16}
-    vfmadd231ps zmm7, zmm5, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant7]{1to16}
-    vsubps zmm11, zmm6, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant6]{1to16}
-    vsubps zmm12, zmm7, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant6]{1to16}
-    vfnmadd231ps zmm4, zmm11, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant8]{1to16}
-    vfnmadd231ps zmm5, zmm12, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant8]{1to16}
-    vfnmadd231ps zmm4, zmm11, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant9]{1to16}
-    vfnmadd231ps zmm5, zmm12, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant9]{1to16}
+    vorps zmm18, zmm0, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant0]{1to16}
+    vandps zmm10, zmm2, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant1]{1to16}
+    vandps zmm11, zmm3, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant1]{1to16}
+    vandps zmm12, zmm4, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant1]{1to16}
+    vandps zmm13, zmm5, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant1]{1to16}
+    vmulps zmm6, zmm10, zmm18
+    vmulps zmm7, zmm11, zmm18
+    vmulps zmm8, zmm12, zmm18
+    vmulps zmm9, zmm13, zmm18
+    vmovaps zmm14, zmm6
+    vmovaps zmm15, zmm7
+    vmovaps zmm16, zmm8
+    vmovaps zmm17, zmm9
+    vfmsub231ps zmm14, zmm10, zmm18
+    vfmsub231ps zmm15, zmm11, zmm18
+    vfmsub231ps zmm16, zmm12, zmm18
+    vfmsub231ps zmm17, zmm13, zmm18
+    vbroadcastss zmm19, [rip + .Lf32_eltwise_soft_relu_avx512.constant2]
+    vmaxps zmm6, zmm19, zmm6
+    vmaxps zmm7, zmm19, zmm7
+    vmaxps zmm8, zmm19, zmm8
+    vmaxps zmm9, zmm19, zmm9
+    vbroadcastss zmm19, [rip + .Lf32_eltwise_soft_relu_avx512.constant3]
+    vminps zmm6, zmm19, zmm6
+    vminps zmm7, zmm19, zmm7
+    vminps zmm8, zmm19, zmm8
+    vminps zmm9, zmm19, zmm9
+    vmaxps zmm14, zmm14, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant4]{1to16}
+    vmaxps zmm15, zmm15, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant4]{1to16}
+    vmaxps zmm16, zmm16, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant4]{1to16}
+    vmaxps zmm17, zmm17, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant4]{1to16}
+    vminps zmm14, zmm14, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant5]{1to16}
+    vminps zmm15, zmm15, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant5]{1to16}
+    vminps zmm16, zmm16, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant5]{1to16}
+    vminps zmm17, zmm17, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant5]{1to16}
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_soft_relu_avx512.constant6]
+    vmovaps zmm11, zmm10
+    vmovaps zmm12, zmm10
+    vmovaps zmm13, zmm10
+    vfmadd231ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant7]{1to16}
+    vfmadd231ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant7]{1to16}
+    vfmadd231ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant7]{1to16}
+    vfmadd231ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant7]{1to16}
+    vsubps zmm19, zmm10, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant6]{1to16}
+    vsubps zmm20, zmm11, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant6]{1to16}
+    vsubps zmm21, zmm12, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant6]{1to16}
+    vsubps zmm22, zmm13, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant6]{1to16}
+    vfnmadd231ps zmm6, zmm19, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant8]{1to16}
+    vfnmadd231ps zmm7, zmm20, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant8]{1to16}
+    vfnmadd231ps zmm8, zmm21, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant8]{1to16}
+    vfnmadd231ps zmm9, zmm22, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant8]{1to16}
+    vfnmadd231ps zmm6, zmm19, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant9]{1to16}
+    vfnmadd231ps zmm7, zmm20, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant9]{1to16}
+    vfnmadd231ps zmm8, zmm21, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant9]{1to16}
+    vfnmadd231ps zmm9, zmm22, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant9]{1to16}
+    vaddps zmm6, zmm6, zmm14
+    vaddps zmm7, zmm7, zmm15
+    vaddps zmm8, zmm8, zmm16
+    vaddps zmm9, zmm9, zmm17
+    vbroadcastss zmm19, [rip + .Lf32_eltwise_soft_relu_avx512.constant10]
+    vmovaps zmm20, zmm19
+    vmovaps zmm21, zmm19
+    vmovaps zmm22, zmm19
+    vfmadd213ps zmm19, zmm6, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant11]{1to16}
+    vfmadd213ps zmm20, zmm7, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant11]{1to16}
+    vfmadd213ps zmm21, zmm8, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant11]{1to16}
+    vfmadd213ps zmm22, zmm9, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant11]{1to16}
+    vfmadd213ps zmm19, zmm6, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant12]{1to16}
+    vfmadd213ps zmm20, zmm7, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant12]{1to16}
+    vfmadd213ps zmm21, zmm8, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant12]{1to16}
+    vfmadd213ps zmm22, zmm9, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant12]{1to16}
+    vfmadd213ps zmm19, zmm6, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant13]{1to16}
+    vfmadd213ps zmm20, zmm7, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant13]{1to16}
+    vfmadd213ps zmm21, zmm8, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant13]{1to16}
+    vfmadd213ps zmm22, zmm9, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant13]{1to16}
+    vfmadd213ps zmm19, zmm6, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant14]{1to16}
+    vfmadd213ps zmm20, zmm7, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant14]{1to16}
+    vfmadd213ps zmm21, zmm8, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant14]{1to16}
+    vfmadd213ps zmm22, zmm9, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant14]{1to16}
+    vfmadd213ps zmm19, zmm6, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant15]{1to16}
+    vfmadd213ps zmm20, zmm7, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant15]{1to16}
+    vfmadd213ps zmm21, zmm8, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant15]{1to16}
+    vfmadd213ps zmm22, zmm9, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant15]{1to16}
+    vfmadd213ps zmm6, zmm19, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant15]{1to16}
+    vfmadd213ps zmm7, zmm20, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant15]{1to16}
+    vfmadd213ps zmm8, zmm21, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant15]{1to16}
+    vfmadd213ps zmm9, zmm22, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant15]{1to16}
+    vpsrld zmm14, zmm10, 1
+    vpsrld zmm15, zmm11, 1
+    vpsrld zmm16, zmm12, 1
+    vpsrld zmm17, zmm13, 1
+    vpsubd zmm10, zmm10, zmm14
+    vpsubd zmm11, zmm11, zmm15
+    vpsubd zmm12, zmm12, zmm16
+    vpsubd zmm13, zmm13, zmm17
+    vpslld zmm14, zmm14, 23
+    vpslld zmm15, zmm15, 23
+    vpslld zmm16, zmm16, 23
+    vpslld zmm17, zmm17, 23
+    vpslld zmm10, zmm10, 23
+    vpslld zmm11, zmm11, 23
+    vpslld zmm12, zmm12, 23
+    vpslld zmm13, zmm13, 23
+    vmulps zmm18, zmm6, zmm14
+    vmulps zmm19, zmm7, zmm15
+    vmulps zmm20, zmm8, zmm16
+    vmulps zmm21, zmm9, zmm17
+    vmulps zmm18, zmm18, zmm10
+    vmulps zmm19, zmm19, zmm11
+    vmulps zmm20, zmm20, zmm12
+    vmulps zmm21, zmm21, zmm13
+    vbroadcastss zmm22, [rip + .Lf32_eltwise_soft_relu_avx512.constant16]
+    vmovaps zmm23, zmm22
+    vmovaps zmm24, zmm22
+    vmovaps zmm25, zmm22
+    vfmadd213ps zmm22, zmm18, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant17]{1to16}
+    vfmadd213ps zmm23, zmm19, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant17]{1to16}
+    vfmadd213ps zmm24, zmm20, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant17]{1to16}
+    vfmadd213ps zmm25, zmm21, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant17]{1to16}
+    vfmadd213ps zmm22, zmm18, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant18]{1to16}
+    vfmadd213ps zmm23, zmm19, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant18]{1to16}
+    vfmadd213ps zmm24, zmm20, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant18]{1to16}
+    vfmadd213ps zmm25, zmm21, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant18]{1to16}
+    vfmadd213ps zmm22, zmm18, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant19]{1to16}
+    vfmadd213ps zmm23, zmm19, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant19]{1to16}
+    vfmadd213ps zmm24, zmm20, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant19]{1to16}
+    vfmadd213ps zmm25, zmm21, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant19]{1to16}
+    vfmadd213ps zmm22, zmm18, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant20]{1to16}
+    vfmadd213ps zmm23, zmm19, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant20]{1to16}
+    vfmadd213ps zmm24, zmm20, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant20]{1to16}
+    vfmadd213ps zmm25, zmm21, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant20]{1to16}
+    vfmadd213ps zmm22, zmm18, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant21]{1to16}
+    vfmadd213ps zmm23, zmm19, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant21]{1to16}
+    vfmadd213ps zmm24, zmm20, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant21]{1to16}
+    vfmadd213ps zmm25, zmm21, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant21]{1to16}
+    vfmadd213ps zmm22, zmm18, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant22]{1to16}
+    vfmadd213ps zmm23, zmm19, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant22]{1to16}
+    vfmadd213ps zmm24, zmm20, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant22]{1to16}
+    vfmadd213ps zmm25, zmm21, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant22]{1to16}
+    vfmadd213ps zmm22, zmm18, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant23]{1to16}
+    vfmadd213ps zmm23, zmm19, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant23]{1to16}
+    vfmadd213ps zmm24, zmm20, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant23]{1to16}
+    vfmadd213ps zmm25, zmm21, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant23]{1to16}
+    vfmadd213ps zmm22, zmm18, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant24]{1to16}
+    vfmadd213ps zmm23, zmm19, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant24]{1to16}
+    vfmadd213ps zmm24, zmm20, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant24]{1to16}
+    vfmadd213ps zmm25, zmm21, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant24]{1to16}
+    vfmadd213ps zmm22, zmm18, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant15]{1to16}
+    vfmadd213ps zmm23, zmm19, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant15]{1to16}
+    vfmadd213ps zmm24, zmm20, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant15]{1to16}
+    vfmadd213ps zmm25, zmm21, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant15]{1to16}
+    vmulps zmm6, zmm6, zmm22
+    vmulps zmm7, zmm7, zmm23
+    vmulps zmm8, zmm8, zmm24
+    vmulps zmm9, zmm9, zmm25
+    vdivps zmm6, zmm6, zmm0
+    vdivps zmm7, zmm7, zmm0
+    vdivps zmm8, zmm8, zmm0
+    vdivps zmm9, zmm9, zmm0
+    vmulps zmm6, zmm6, zmm14
+    vmulps zmm7, zmm7, zmm15
+    vmulps zmm8, zmm8, zmm16
+    vmulps zmm9, zmm9, zmm17
+    vmulps zmm6, zmm6, zmm10
+    vmulps zmm7, zmm7, zmm11
+    vmulps zmm8, zmm8, zmm12
+    vmulps zmm9, zmm9, zmm13
+    vmulps zmm10, zmm2, zmm0
+    vmulps zmm11, zmm3, zmm0
+    vmulps zmm12, zmm4, zmm0
+    vmulps zmm13, zmm5, zmm0
+    vcmpps k7, zmm10, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant25]{1to16}, 18
+    vblendmps zmm2{k7}, zmm2, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant25]{1to16}
+    vcmpps k7, zmm11, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant25]{1to16}, 18
+    vblendmps zmm3{k7}, zmm3, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant25]{1to16}
+    vcmpps k7, zmm12, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant25]{1to16}, 18
+    vblendmps zmm4{k7}, zmm4, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant25]{1to16}
+    vcmpps k7, zmm13, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant25]{1to16}, 18
+    vblendmps zmm5{k7}, zmm5, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant25]{1to16}
+    vaddps zmm2, zmm2, zmm6
+    vaddps zmm3, zmm3, zmm7
     vaddps zmm4, zmm4, zmm8
     vaddps zmm5, zmm5, zmm9
-    vbroadcastss zmm11, [rip + .Lf32_eltwise_soft_relu_avx512.constant10]
-    vmovaps zmm12, zmm11
-    vfmadd213ps zmm11, zmm4, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant11]{1to16}
-    vfmadd213ps zmm12, zmm5, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant11]{1to16}
-    vfmadd213ps zmm11, zmm4, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant12]{1to16}
-    vfmadd213ps zmm12, zmm5, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant12]{1to16}
-    vfmadd213ps zmm11, zmm4, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant13]{1to16}
-    vfmadd213ps zmm12, zmm5, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant13]{1to16}
-    vfmadd213ps zmm11, zmm4, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant14]{1to16}
-    vfmadd213ps zmm12, zmm5, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant14]{1to16}
-    vfmadd213ps zmm11, zmm4, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant15]{1to16}
-    vfmadd213ps zmm12, zmm5, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant15]{1to16}
-    vfmadd213ps zmm4, zmm11, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant15]{1to16}
-    vfmadd213ps zmm5, zmm12, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant15]{1to16}
-    vpsrld zmm8, zmm6, 1
-    vpsrld zmm9, zmm7, 1
-    vpsubd zmm6, zmm6, zmm8
-    vpsubd zmm7, zmm7, zmm9
-    vpslld zmm8, zmm8, 23
-    vpslld zmm9, zmm9, 23
-    vpslld zmm6, zmm6, 23
-    vpslld zmm7, zmm7, 23
-    vmulps zmm10, zmm4, zmm8
-    vmulps zmm11, zmm5, zmm9
-    vmulps zmm10, zmm10, zmm6
-    vmulps zmm11, zmm11, zmm7
-    vbroadcastss zmm12, [rip + .Lf32_eltwise_soft_relu_avx512.constant16]
-    vmovaps zmm13, zmm12
-    vfmadd213ps zmm12, zmm10, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant17]{1to16}
-    vfmadd213ps zmm13, zmm11, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant17]{1to16}
-    vfmadd213ps zmm12, zmm10, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant18]{1to16}
-    vfmadd213ps zmm13, zmm11, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant18]{1to16}
-    vfmadd213ps zmm12, zmm10, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant19]{1to16}
-    vfmadd213ps zmm13, zmm11, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant19]{1to16}
-    vfmadd213ps zmm12, zmm10, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant20]{1to16}
-    vfmadd213ps zmm13, zmm11, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant20]{1to16}
-    vfmadd213ps zmm12, zmm10, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant21]{1to16}
-    vfmadd213ps zmm13, zmm11, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant21]{1to16}
-    vfmadd213ps zmm12, zmm10, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant22]{1to16}
-    vfmadd213ps zmm13, zmm11, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant22]{1to16}
-    vfmadd213ps zmm12, zmm10, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant23]{1to16}
-    vfmadd213ps zmm13, zmm11, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant23]{1to16}
-    vfmadd213ps zmm12, zmm10, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant24]{1to16}
-    vfmadd213ps zmm13, zmm11, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant24]{1to16}
-    vfmadd213ps zmm12, zmm10, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant15]{1to16}
-    vfmadd213ps zmm13, zmm11, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant15]{1to16}
-    vmulps zmm4, zmm4, zmm12
-    vmulps zmm5, zmm5, zmm13
-    vdivps zmm4, zmm4, zmm0
-    vdivps zmm5, zmm5, zmm0
-    vmulps zmm4, zmm4, zmm8
-    vmulps zmm5, zmm5, zmm9
-    vmulps zmm4, zmm4, zmm6
-    vmulps zmm5, zmm5, zmm7
-    vmulps zmm6, zmm2, zmm0
-    vmulps zmm7, zmm3, zmm0
-    vcmpps k7, zmm6, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant25]{1to16}, 18
+    vmovups [rsi + rax*4], zmm2
+    vmovups [rsi + rax*4 + 64], zmm3
+    vmovups [rsi + rax*4 + 128], zmm4
+    vmovups [rsi + rax*4 + 192], zmm5
+    add rax, 64
+    cmp rax, rcx
+    jbe .Lf32_eltwise_soft_relu_avx512.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_soft_relu_avx512.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_soft_relu_avx512.done
+.Lf32_eltwise_soft_relu_avx512.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_soft_relu_avx512.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_soft_relu_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_soft_relu_avx512.tail
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [rbx + rax*4]
+    vmovups zmm4, [rbp + rax*4]
+    vmovups zmm5, [r12 + rax*4]
+.Lf32_eltwise_soft_relu_avx512.loaded:
+    # soft_relu
+    vorps zmm18, zmm0, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant0]{1to16}
+    vandps zmm10, zmm2, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant1]{1to16}
+    vandps zmm11, zmm3, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant1]{1to16}
+    vandps zmm12, zmm4, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant1]{1to16}
+    vandps zmm13, zmm5, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant1]{1to16}
+    vmulps zmm6, zmm10, zmm18
+    vmulps zmm7, zmm11, zmm18
+    vmulps zmm8, zmm12, zmm18
+    vmulps zmm9, zmm13, zmm18
+    vmovaps zmm14, zmm6
+    vmovaps zmm15, zmm7
+    vmovaps zmm16, zmm8
+    vmovaps zmm17, zmm9
+    vfmsub231ps zmm14, zmm10, zmm18
+    vfmsub231ps zmm15, zmm11, zmm18
+    vfmsub231ps zmm16, zmm12, zmm18
+    vfmsub231ps zmm17, zmm13, zmm18
+    vbroadcastss zmm19, [rip + .Lf32_eltwise_soft_relu_avx512.constant2]
+    vmaxps zmm6, zmm19, zmm6
+    vmaxps zmm7, zmm19, zmm7
+    vmaxps zmm8, zmm19, zmm8
+    vmaxps zmm9, zmm19, zmm9
+    vbroadcastss zmm19, [rip + .Lf32_eltwise_soft_relu_avx512.constant3]
+    vminps zmm6, zmm19, zmm6
+    vminps zmm7, zmm19, zmm7
+    vminps zmm8, zmm19, zmm8
+    vminps zmm9, zmm19, zmm9
+    vmaxps zmm14, zmm14, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant4]{1to16}
+    vmaxps zmm15, zmm15, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant4]{1to16}
+    vmaxps zmm16, zmm16, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant4]{1to16}
+    vmaxps zmm17, zmm17, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant4]{1to16}
+    vminps zmm14, zmm14, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant5]{1to16}
+    vminps zmm15, zmm15, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant5]{1to16}
+    vminps zmm16, zmm16, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant5]{1to16}
+    vminps zmm17, zmm17, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant5]{1to16}
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_soft_relu_avx512.constant6]
+    vmovaps zmm11, zmm10
+    vmovaps zmm12, zmm10
+    vmovaps zmm13, zmm10
+    vfmadd231ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant7]{1to16}
+    vfmadd231ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant7]{1to16}
+    vfmadd231ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant7]{1to16}
+    vfmadd231ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant7]{1to16}
+    vsubps zmm19, zmm10, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant6]{1to16}
+    vsubps zmm20, zmm11, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant6]{1to16}
+    vsubps zmm21, zmm12, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant6]{1to16}
+    vsubps zmm22, zmm13, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant6]{1to16}
+    vfnmadd231ps zmm6, zmm19, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant8]{1to16}
+    vfnmadd231ps zmm7, zmm20, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant8]{1to16}
+    vfnmadd231ps zmm8, zmm21, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant8]{1to16}
+    vfnmadd231ps zmm9, zmm22, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant8]{1to16}
+    vfnmadd231ps zmm6, zmm19, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant9]{1to16}
+    vfnmadd231ps zmm7, zmm20, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant9]{1to16}
+    vfnmadd231ps zmm8, zmm21, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant9]{1to16}
+    vfnmadd231ps zmm9, zmm22, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant9]{1to16}
+    vaddps zmm6, zmm6, zmm14
+    vaddps zmm7, zmm7, zmm15
+    vaddps zmm8, zmm8, zmm16
+    vaddps zmm9, zmm9, zmm17
+    vbroadcastss zmm19, [rip + .Lf32_eltwise_soft_relu_avx512.constant10]
+    vmovaps zmm20, zmm19
+    vmovaps zmm21, zmm19
+    vmovaps zmm22, zmm19
+    vfmadd213ps zmm19, zmm6, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant11]{1to16}
+    vfmadd213ps zmm20, zmm7, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant11]{1to16}
+    vfmadd213ps zmm21, zmm8, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant11]{1to16}
+    vfmadd213ps zmm22, zmm9, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant11]{1to16}
+    vfmadd213ps zmm19, zmm6, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant12]{1to16}
+    vfmadd213ps zmm20, zmm7, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant12]{1to16}
+    vfmadd213ps zmm21, zmm8, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant12]{1to16}
+    vfmadd213ps zmm22, zmm9, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant12]{1to16}
+    vfmadd213ps zmm19, zmm6, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant13]{1to16}
+    vfmadd213ps zmm20, zmm7, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant13]{1to16}
+    vfmadd213ps zmm21, zmm8, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant13]{1to16}
+    vfmadd213ps zmm22, zmm9, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant13]{1to16}
+    vfmadd213ps zmm19, zmm6, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant14]{1to16}
+    vfmadd213ps zmm20, zmm7, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant14]{1to16}
+    vfmadd213ps zmm21, zmm8, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant14]{1to16}
+    vfmadd213ps zmm22, zmm9, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant14]{1to16}
+    vfmadd213ps zmm19, zmm6, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant15]{1to16}
+    vfmadd213ps zmm20, zmm7, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant15]{1to16}
+    vfmadd213ps zmm21, zmm8, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant15]{1to16}
+    vfmadd213ps zmm22, zmm9, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant15]{1to16}
+    vfmadd213ps zmm6, zmm19, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant15]{1to16}
+    vfmadd213ps zmm7, zmm20, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant15]{1to16}
+    vfmadd213ps zmm8, zmm21, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant15]{1to16}
+    vfmadd213ps zmm9, zmm22, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant15]{1to16}
+    vpsrld zmm14, zmm10, 1
+    vpsrld zmm15, zmm11, 1
+    vpsrld zmm16, zmm12, 1
+    vpsrld zmm17, zmm13, 1
+    vpsubd zmm10, zmm10, zmm14
+    vpsubd zmm11, zmm11, zmm15
+    vpsubd zmm12, zmm12, zmm16
+    vpsubd zmm13, zmm13, zmm17
+    vpslld zmm14, zmm14, 23
+    vpslld zmm15, zmm15, 23
+    vpslld zmm16, zmm16, 23
+    vpslld zmm17, zmm17, 23
+    vpslld zmm10, zmm10, 23
+    vpslld zmm11, zmm11, 23
+    vpslld zmm12, zmm12, 23
+    vpslld zmm13, zmm13, 23
+    vmulps zmm18, zmm6, zmm14
+    vmulps zmm19, zmm7, zmm15
+    vmulps zmm20, zmm8, zmm16
+    vmulps zmm21, zmm9, zmm17
+    vmulps zmm18, zmm18, zmm10
+    vmulps zmm19, zmm19, zmm11
+    vmulps zmm20, zmm20, zmm12
+    vmulps zmm21, zmm21, zmm13
+    vbroadcastss zmm22, [rip + .Lf32_eltwise_soft_relu_avx512.constant16]
+    vmovaps zmm23, zmm22
+    vmovaps zmm24, zmm22
+    vmovaps zmm25, zmm22
+    vfmadd213ps zmm22, zmm18, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant17]{1to16}
+    vfmadd213ps zmm23, zmm19, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant17]{1to16}
+    vfmadd213ps zmm24, zmm20, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant17]{1to16}
+    vfmadd213ps zmm25, zmm21, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant17]{1to16}
+    vfmadd213ps zmm22, zmm18, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant18]{1to16}
+    vfmadd213ps zmm23, zmm19, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant18]{1to16}
+    vfmadd213ps zmm24, zmm20, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant18]{1to16}
+    vfmadd213ps zmm25, zmm21, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant18]{1to16}
+    vfmadd213ps zmm22, zmm18, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant19]{1to16}
+    vfmadd213ps zmm23, zmm19, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant19]{1to16}
+    vfmadd213ps zmm24, zmm20, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant19]{1to16}
+    vfmadd213ps zmm25, zmm21, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant19]{1to16}
+    vfmadd213ps zmm22, zmm18, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant20]{1to16}
+    vfmadd213ps zmm23, zmm19, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant20]{1to16}
+    vfmadd213ps zmm24, zmm20, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant20]{1to16}
+    vfmadd213ps zmm25, zmm21, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant20]{1to16}
+    vfmadd213ps zmm22, zmm18, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant21]{1to16}
+    vfmadd213ps zmm23, zmm19, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant21]{1to16}
+    vfmadd213ps zmm24, zmm20, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant21]{1to16}
+    vfmadd213ps zmm25, zmm21, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant21]{1to16}
+    vfmadd213ps zmm22, zmm18, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant22]{1to16}
+    vfmadd213ps zmm23, zmm19, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant22]{1to16}
+    vfmadd213ps zmm24, zmm20, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant22]{1to16}
+    vfmadd213ps zmm25, zmm21, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant22]{1to16}
+    vfmadd213ps zmm22, zmm18, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant23]{1to16}
+    vfmadd213ps zmm23, zmm19, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant23]{1to16}
+    vfmadd213ps zmm24, zmm20, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant23]{1to16}
+    vfmadd213ps zmm25, zmm21, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant23]{1to16}
+    vfmadd213ps zmm22, zmm18, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant24]{1to16}
+    vfmadd213ps zmm23, zmm19, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant24]{1to16}
+    vfmadd213ps zmm24, zmm20, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant24]{1to16}
+    vfmadd213ps zmm25, zmm21, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant24]{1to16}
+    vfmadd213ps zmm22, zmm18, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant15]{1to16}
+    vfmadd213ps zmm23, zmm19, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant15]{1to16}
+    vfmadd213ps zmm24, zmm20, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant15]{1to16}
+    vfmadd213ps zmm25, zmm21, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant15]{1to16}
+    vmulps zmm6, zmm6, zmm22
+    vmulps zmm7, zmm7, zmm23
+    vmulps zmm8, zmm8, zmm24
+    vmulps zmm9, zmm9, zmm25
+    vdivps zmm6, zmm6, zmm0
+    vdivps zmm7, zmm7, zmm0
+    vdivps zmm8, zmm8, zmm0
+    vdivps zmm9, zmm9, zmm0
+    vmulps zmm6, zmm6, zmm14
+    vmulps zmm7, zmm7, zmm15
+    vmulps zmm8, zmm8, zmm16
+    vmulps zmm9, zmm9, zmm17
+    vmulps zmm6, zmm6, zmm10
+    vmulps zmm7, zmm7, zmm11
+    vmulps zmm8, zmm8, zmm12
+    vmulps zmm9, zmm9, zmm13
+    vmulps zmm10, zmm2, zmm0
+    vmulps zmm11, zmm3, zmm0
+    vmulps zmm12, zmm4, zmm0
+    vmulps zmm13, zmm5, zmm0
+    vcmpps k7, zmm10, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant25]{1to16}, 18
     vblendmps zmm2{k7}, zmm2, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant25]{1to16}
-    vcmpps k7, zmm7, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant25]{1to16}, 18
+    vcmpps k7, zmm11, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant25]{1to16}, 18
     vblendmps zmm3{k7}, zmm3, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant25]{1to16}
-    vaddps zmm2, zmm2, zmm4
-    vaddps zmm3, zmm3, zmm5
-    cmp rsi, r8
+    vcmpps k7, zmm12, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant25]{1to16}, 18
+    vblendmps zmm4{k7}, zmm4, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant25]{1to16}
+    vcmpps k7, zmm13, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant25]{1to16}, 18
+    vblendmps zmm5{k7}, zmm5, dword ptr [rip + .Lf32_eltwise_soft_relu_avx512.constant25]{1to16}
+    vaddps zmm2, zmm2, zmm6
+    vaddps zmm3, zmm3, zmm7
+    vaddps zmm4, zmm4, zmm8
+    vaddps zmm5, zmm5, zmm9
+    cmp rax, rcx
     jae .Lf32_eltwise_soft_relu_avx512.store_tail
-    vmovups [rax + rsi*4], zmm2
-    vmovups [rcx + rsi*4], zmm3
-    add rsi, 16
-    cmp rsi, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_soft_relu_avx512.columns
+    vmovups [rsi + rax*4], zmm2
+    vmovups [r8 + rax*4], zmm3
+    vmovups [r9 + rax*4], zmm4
+    vmovups [r10 + rax*4], zmm5
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_soft_relu_avx512.across
     jmp .Lf32_eltwise_soft_relu_avx512.rows_done
 .Lf32_eltwise_soft_relu_avx512.tail:
-    vmovups zmm2{k1}{z}, [rax + rsi*4]
-    vmovups zmm3{k1}{z}, [rcx + rsi*4]
+    vmovups zmm2{k1}{z}, [r11 + rax*4]
+    vmovups zmm3{k1}{z}, [rbx + rax*4]
+    vmovups zmm4{k1}{z}, [rbp + rax*4]
+    vmovups zmm5{k1}{z}, [r12 + rax*4]
     jmp .Lf32_eltwise_soft_relu_avx512.loaded
 .Lf32_eltwise_soft_relu_avx512.store_tail:
-    vmovups [rax + rsi*4]{k1}, zmm2
-    vmovups [rcx + rsi*4]{k1}, zmm3
+    vmovups [rsi + rax*4]{k1}, zmm2
+    vmovups [r8 + rax*4]{k1}, zmm3
+    vmovups [r9 + rax*4]{k1}, zmm4
+    vmovups [r10 + rax*4]{k1}, zmm5
 .Lf32_eltwise_soft_relu_avx512.rows_done:
-    lea rax, [rcx + rdx]
-    sub r9, 2
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
     jg .Lf32_eltwise_soft_relu_avx512.rows
+.Lf32_eltwise_soft_relu_avx512.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc
@@ -837,38 +1919,106 @@ f32_eltwise_soft_relu_avx512:
 f32_eltwise_hardsigmoid_avx512:
     .cfi_startproc
     endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_hardsigmoid_avx512.has_source
     mov rax, qword ptr [rdi]
-    mov r8, qword ptr [rdi + 24]
-    mov r11, qword ptr [rdi + 16]
-    and r11, 15
-    mov r9, r11
-    mov r10d, -1
-    bzhi r10d, r10d, r9d
-    kmovw k1, r10d
-    mov r10, qword ptr [rdi + 16]
-    sub r10, r11
-    mov r11, qword ptr [rdi + 8]
-.Lf32_eltwise_hardsigmoid_avx512.rows:
-    cmp r11, 1
-    lea rcx, [rax + r8]
-    cmovle rcx, rax
-    cmp r11, 2
-    lea rdx, [rcx + r8]
-    cmovle rdx, rcx
-    cmp r11, 3
-    lea rsi, [rdx + r8]
-    cmovle rsi, rdx
-    xor r9d, r9d
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_hardsigmoid_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 64
+    jb .Lf32_eltwise_hardsigmoid_avx512.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_hardsigmoid_avx512.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_hardsigmoid_avx512.columns:
-    cmp r9, r10
+.Lf32_eltwise_hardsigmoid_avx512.along:
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [r11 + rax*4 + 64]
+    vmovups zmm4, [r11 + rax*4 + 128]
+    vmovups zmm5, [r11 + rax*4 + 192]
+    # hardsigmoid
+    vfmadd213ps zmm2, zmm0, zmm1
+    vfmadd213ps zmm3, zmm0, zmm1
+    vfmadd213ps zmm4, zmm0, zmm1
+    vfmadd213ps zmm5, zmm0, zmm1
+    vbroadcastss zmm6, [rip + .Lf32_eltwise_hardsigmoid_avx512.constant0]
+    vmaxps zmm2, zmm6, zmm2
+    vmaxps zmm3, zmm6, zmm3
+    vmaxps zmm4, zmm6, zmm4
+    vmaxps zmm5, zmm6, zmm5
+    vbroadcastss zmm6, [rip + .Lf32_eltwise_hardsigmoid_avx512.constant1]
+    vminps zmm2, zmm6, zmm2
+    vminps zmm3, zmm6, zmm3
+    vminps zmm4, zmm6, zmm4
+    vminps zmm5, zmm6, zmm5
+    vmovups [rsi + rax*4], zmm2
+    vmovups [rsi + rax*4 + 64], zmm3
+    vmovups [rsi + rax*4 + 128], zmm4
+    vmovups [rsi + rax*4 + 192], zmm5
+    add rax, 64
+    cmp rax, rcx
+    jbe .Lf32_eltwise_hardsigmoid_avx512.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_hardsigmoid_avx512.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_hardsigmoid_avx512.done
+.Lf32_eltwise_hardsigmoid_avx512.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_hardsigmoid_avx512.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_hardsigmoid_avx512.across:
+    cmp rax, rcx
     jae .Lf32_eltwise_hardsigmoid_avx512.tail
-    vmovups zmm2, [rax + r9*4]
-    vmovups zmm3, [rcx + r9*4]
-    vmovups zmm4, [rdx + r9*4]
-    vmovups zmm5, [rsi + r9*4]
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [rbx + rax*4]
+    vmovups zmm4, [rbp + rax*4]
+    vmovups zmm5, [r12 + rax*4]
 .Lf32_eltwise_hardsigmoid_avx512.loaded:
     # hardsigmoid
     vfmadd213ps zmm2, zmm0, zmm1
@@ -885,31 +2035,38 @@ f32_eltwise_hardsigmoid_avx512:
     vminps zmm3, zmm6, zmm3
     vminps zmm4, zmm6, zmm4
     vminps zmm5, zmm6, zmm5
-    cmp r9, r10
+    cmp rax, rcx
     jae .Lf32_eltwise_hardsigmoid_avx512.store_tail
-    vmovups [rax + r9*4], zmm2
-    vmovups [rcx + r9*4], zmm3
-    vmovups [rdx + r9*4], zmm4
-    vmovups [rsi + r9*4], zmm5
-    add r9, 16
-    cmp r9, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_hardsigmoid_avx512.columns
+    vmovups [rsi + rax*4], zmm2
+    vmovups [r8 + rax*4], zmm3
+    vmovups [r9 + rax*4], zmm4
+    vmovups [r10 + rax*4], zmm5
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_hardsigmoid_avx512.across
     jmp .Lf32_eltwise_hardsigmoid_avx512.rows_done
 .Lf32_eltwise_hardsigmoid_avx512.tail:
-    vmovups zmm2{k1}{z}, [rax + r9*4]
-    vmovups zmm3{k1}{z}, [rcx + r9*4]
-    vmovups zmm4{k1}{z}, [rdx + r9*4]
-    vmovups zmm5{k1}{z}, [rsi + r9*4]
+    vmovups zmm2{k1}{z}, [r11 + rax*4]
+    vmovups zmm3{k1}{z}, [rbx + rax*4]
+    vmovups zmm4{k1}{z}, [rbp + rax*4]
+    vmovups zmm5{k1}{z}, [r12 + rax*4]
     jmp .Lf32_eltwise_hardsigmoid_avx512.loaded
 .Lf32_eltwise_hardsigmoid_avx512.store_tail:
-    vmovups [rax + r9*4]{k1}, zmm2
-    vmovups [rcx + r9*4]{k1}, zmm3
-    vmovups [rdx + r9*4]{k1}, zmm4
-    vmovups [rsi + r9*4]{k1}, zmm5
+    vmovups [rsi + rax*4]{k1}, zmm2
+    vmovups [r8 + rax*4]{k1}, zmm3
+    vmovups [r9 + rax*4]{k1}, zmm4
+    vmovups [r10 + rax*4]{k1}, zmm5
 .Lf32_eltwise_hardsigmoid_avx512.rows_done:
-    lea rax, [rsi + r8]
-    sub r11, 4
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
     jg .Lf32_eltwise_hardsigmoid_avx512.rows
+.Lf32_eltwise_hardsigmoid_avx512.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc
@@ -928,38 +2085,167 @@ f32_eltwise_hardsigmoid_avx512:
 f32_eltwise_logistic_avx512:
     .cfi_startproc
     endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_logistic_avx512.has_source
     mov rax, qword ptr [rdi]
-    mov r8, qword ptr [rdi + 24]
-    mov r11, qword ptr [rdi + 16]
-    and r11, 15
-    mov r9, r11
-    mov r10d, -1
-    bzhi r10d, r10d, r9d
-    kmovw k1, r10d
-    mov r10, qword ptr [rdi + 16]
-    sub r10, r11
-    mov r11, qword ptr [rdi + 8]
-.Lf32_eltwise_logistic_avx512.rows:
-    cmp r11, 1
-    lea rcx, [rax + r8]
-    cmovle rcx, rax
-    cmp r11, 2
-    lea rdx, [rcx + r8]
-    cmovle rdx, rcx
-    cmp r11, 3
-    lea rsi, [rdx + r8]
-    cmovle rsi, rdx
-    xor r9d, r9d
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_logistic_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 64
+    jb .Lf32_eltwise_logistic_avx512.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_logistic_avx512.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_logistic_avx512.columns:
-    cmp r9, r10
+.Lf32_eltwise_logistic_avx512.along:
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [r11 + rax*4 + 64]
+    vmovups zmm4, [r11 + rax*4 + 128]
+    vmovups zmm5, [r11 + rax*4 + 192]
+    # logistic
+    vxorps zmm2, zmm2, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant0]{1to16}
+    vxorps zmm3, zmm3, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant0]{1to16}
+    vxorps zmm4, zmm4, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant0]{1to16}
+    vxorps zmm5, zmm5, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant0]{1to16}
+    vbroadcastss zmm6, [rip + .Lf32_eltwise_logistic_avx512.constant1]
+    vmaxps zmm2, zmm6, zmm2
+    vmaxps zmm3, zmm6, zmm3
+    vmaxps zmm4, zmm6, zmm4
+    vmaxps zmm5, zmm6, zmm5
+    vbroadcastss zmm6, [rip + .Lf32_eltwise_logistic_avx512.constant2]
+    vminps zmm2, zmm6, zmm2
+    vminps zmm3, zmm6, zmm3
+    vminps zmm4, zmm6, zmm4
+    vminps zmm5, zmm6, zmm5
+    vbroadcastss zmm6, [rip + .Lf32_eltwise_logistic_avx512.constant3]
+    vmovaps zmm7, zmm6
+    vmovaps zmm8, zmm6
+    vmovaps zmm9, zmm6
+    vfmadd231ps zmm6, zmm2, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant4]{1to16}
+    vfmadd231ps zmm7, zmm3, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant4]{1to16}
+    vfmadd231ps zmm8, zmm4, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant4]{1to16}
+    vfmadd231ps zmm9, zmm5, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant4]{1to16}
+    vsubps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant3]{1to16}
+    vsubps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant3]{1to16}
+    vsubps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant3]{1to16}
+    vsubps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant3]{1to16}
+    vfnmadd231ps zmm2, zmm10, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant5]{1to16}
+    vfnmadd231ps zmm3, zmm11, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant5]{1to16}
+    vfnmadd231ps zmm4, zmm12, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant5]{1to16}
+    vfnmadd231ps zmm5, zmm13, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant5]{1to16}
+    vfnmadd231ps zmm2, zmm10, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant6]{1to16}
+    vfnmadd231ps zmm3, zmm11, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant6]{1to16}
+    vfnmadd231ps zmm4, zmm12, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant6]{1to16}
+    vfnmadd231ps zmm5, zmm13, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant6]{1to16}
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_logistic_avx512.constant7]
+    vmovaps zmm11, zmm10
+    vmovaps zmm12, zmm10
+    vmovaps zmm13, zmm10
+    vfmadd213ps zmm10, zmm2, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant8]{1to16}
+    vfmadd213ps zmm11, zmm3, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant8]{1to16}
+    vfmadd213ps zmm12, zmm4, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant8]{1to16}
+    vfmadd213ps zmm13, zmm5, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant8]{1to16}
+    vfmadd213ps zmm10, zmm2, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant9]{1to16}
+    vfmadd213ps zmm11, zmm3, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant9]{1to16}
+    vfmadd213ps zmm12, zmm4, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant9]{1to16}
+    vfmadd213ps zmm13, zmm5, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant9]{1to16}
+    vfmadd213ps zmm10, zmm2, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant10]{1to16}
+    vfmadd213ps zmm11, zmm3, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant10]{1to16}
+    vfmadd213ps zmm12, zmm4, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant10]{1to16}
+    vfmadd213ps zmm13, zmm5, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant10]{1to16}
+    vfmadd213ps zmm10, zmm2, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant11]{1to16}
+    vfmadd213ps zmm11, zmm3, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant11]{1to16}
+    vfmadd213ps zmm12, zmm4, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant11]{1to16}
+    vfmadd213ps zmm13, zmm5, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant11]{1to16}
+    vfmadd213ps zmm10, zmm2, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant12]{1to16}
+    vfmadd213ps zmm11, zmm3, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant12]{1to16}
+    vfmadd213ps zmm12, zmm4, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant12]{1to16}
+    vfmadd213ps zmm13, zmm5, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant12]{1to16}
+    vfmadd213ps zmm10, zmm2, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant12]{1to16}
+    vfmadd213ps zmm11, zmm3, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant12]{1to16}
+    vfmadd213ps zmm12, zmm4, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant12]{1to16}
+    vfmadd213ps zmm13, zmm5, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant12]{1to16}
+    vpslld zmm6, zmm6, 23
+    vpslld zmm7, zmm7, 23
+    vpslld zmm8, zmm8, 23
+    vpslld zmm9, zmm9, 23
+    vbroadcastss zmm2, [rip + .Lf32_eltwise_logistic_avx512.constant12]
+    vfmadd213ps zmm10, zmm6, zmm2
+    vfmadd213ps zmm11, zmm7, zmm2
+    vfmadd213ps zmm12, zmm8, zmm2
+    vfmadd213ps zmm13, zmm9, zmm2
+    vdivps zmm5, zmm2, zmm13
+    vdivps zmm4, zmm2, zmm12
+    vdivps zmm3, zmm2, zmm11
+    vdivps zmm2, zmm2, zmm10
+    vmovups [rsi + rax*4], zmm2
+    vmovups [rsi + rax*4 + 64], zmm3
+    vmovups [rsi + rax*4 + 128], zmm4
+    vmovups [rsi + rax*4 + 192], zmm5
+    add rax, 64
+    cmp rax, rcx
+    jbe .Lf32_eltwise_logistic_avx512.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_logistic_avx512.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_logistic_avx512.done
+.Lf32_eltwise_logistic_avx512.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_logistic_avx512.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_logistic_avx512.across:
+    cmp rax, rcx
     jae .Lf32_eltwise_logistic_avx512.tail
-    vmovups zmm2, [rax + r9*4]
-    vmovups zmm3, [rcx + r9*4]
-    vmovups zmm4, [rdx + r9*4]
-    vmovups zmm5, [rsi + r9*4]
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [rbx + rax*4]
+    vmovups zmm4, [rbp + rax*4]
+    vmovups zmm5, [r12 + rax*4]
 .Lf32_eltwise_logistic_avx512.loaded:
     # logistic
     vxorps zmm2, zmm2, dword ptr [rip + .Lf32_eltwise_logistic_avx512.constant0]{1to16}
@@ -1037,31 +2323,38 @@ f32_eltwise_logistic_avx512:
     vdivps zmm4, zmm2, zmm12
     vdivps zmm3, zmm2, zmm11
     vdivps zmm2, zmm2, zmm10
-    cmp r9, r10
+    cmp rax, rcx
     jae .Lf32_eltwise_logistic_avx512.store_tail
-    vmovups [rax + r9*4], zmm2
-    vmovups [rcx + r9*4], zmm3
-    vmovups [rdx + r9*4], zmm4
-    vmovups [rsi + r9*4], zmm5
-    add r9, 16
-    cmp r9, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_logistic_avx512.columns
+    vmovups [rsi + rax*4], zmm2
+    vmovups [r8 + rax*4], zmm3
+    vmovups [r9 + rax*4], zmm4
+    vmovups [r10 + rax*4], zmm5
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_logistic_avx512.across
     jmp .Lf32_eltwise_logistic_avx512.rows_done
 .Lf32_eltwise_logistic_avx512.tail:
-    vmovups zmm2{k1}{z}, [rax + r9*4]
-    vmovups zmm3{k1}{z}, [rcx + r9*4]
-    vmovups zmm4{k1}{z}, [rdx + r9*4]
-    vmovups zmm5{k1}{z}, [rsi + r9*4]
+    vmovups zmm2{k1}{z}, [r11 + rax*4]
+    vmovups zmm3{k1}{z}, [rbx + rax*4]
+    vmovups zmm4{k1}{z}, [rbp + rax*4]
+    vmovups zmm5{k1}{z}, [r12 + rax*4]
     jmp .Lf32_eltwise_logistic_avx512.loaded
 .Lf32_eltwise_logistic_avx512.store_tail:
-    vmovups [rax + r9*4]{k1}, zmm2
-    vmovups [rcx + r9*4]{k1}, zmm3
-    vmovups [rdx + r9*4]{k1}, zmm4
-    vmovups [rsi + r9*4]{k1}, zmm5
+    vmovups [rsi + rax*4]{k1}, zmm2
+    vmovups [r8 + rax*4]{k1}, zmm3
+    vmovups [r9 + rax*4]{k1}, zmm4
+    vmovups [r10 + rax*4]{k1}, zmm5
 .Lf32_eltwise_logistic_avx512.rows_done:
-    lea rax, [rsi + r8]
-    sub r11, 4
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
     jg .Lf32_eltwise_logistic_avx512.rows
+.Lf32_eltwise_logistic_avx512.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc
@@ -1091,38 +2384,174 @@ f32_eltwise_logistic_avx512:
 f32_eltwise_exp_avx512:
     .cfi_startproc
     endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_exp_avx512.has_source
     mov rax, qword ptr [rdi]
-    mov r8, qword ptr [rdi + 24]
-    mov r11, qword ptr [rdi + 16]
-    and r11, 15
-    mov r9, r11
-    mov r10d, -1
-    bzhi r10d, r10d, r9d
-    kmovw k1, r10d
-    mov r10, qword ptr [rdi + 16]
-    sub r10, r11
-    mov r11, qword ptr [rdi + 8]
-.Lf32_eltwise_exp_avx512.rows:
-    cmp r11, 1
-    lea rcx, [rax + r8]
-    cmovle rcx, rax
-    cmp r11, 2
-    lea rdx, [rcx + r8]
-    cmovle rdx, rcx
-    cmp r11, 3
-    lea rsi, [rdx + r8]
-    cmovle rsi, rdx
-    xor r9d, r9d
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_exp_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 64
+    jb .Lf32_eltwise_exp_avx512.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_exp_avx512.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_exp_avx512.columns:
-    cmp r9, r10
+.Lf32_eltwise_exp_avx512.along:
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [r11 + rax*4 + 64]
+    vmovups zmm4, [r11 + rax*4 + 128]
+    vmovups zmm5, [r11 + rax*4 + 192]
+    # exp
+    vbroadcastss zmm6, [rip + .Lf32_eltwise_exp_avx512.constant0]
+    vmaxps zmm2, zmm6, zmm2
+    vmaxps zmm3, zmm6, zmm3
+    vmaxps zmm4, zmm6, zmm4
+    vmaxps zmm5, zmm6, zmm5
+    vbroadcastss zmm6, [rip + .Lf32_eltwise_exp_avx512.constant1]
+    vminps zmm2, zmm6, zmm2
+    vminps zmm3, zmm6, zmm3
+    vminps zmm4, zmm6, zmm4
+    vminps zmm5, zmm6, zmm5
+    vbroadcastss zmm6, [rip + .Lf32_eltwise_exp_avx512.constant2]
+    vmovaps zmm7, zmm6
+    vmovaps zmm8, zmm6
+    vmovaps zmm9, zmm6
+    vfmadd231ps zmm6, zmm2, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant3]{1to16}
+    vfmadd231ps zmm7, zmm3, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant3]{1to16}
+    vfmadd231ps zmm8, zmm4, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant3]{1to16}
+    vfmadd231ps zmm9, zmm5, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant3]{1to16}
+    vsubps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant2]{1to16}
+    vsubps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant2]{1to16}
+    vsubps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant2]{1to16}
+    vsubps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant2]{1to16}
+    vfnmadd231ps zmm2, zmm10, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant4]{1to16}
+    vfnmadd231ps zmm3, zmm11, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant4]{1to16}
+    vfnmadd231ps zmm4, zmm12, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant4]{1to16}
+    vfnmadd231ps zmm5, zmm13, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant4]{1to16}
+    vfnmadd231ps zmm2, zmm10, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant5]{1to16}
+    vfnmadd231ps zmm3, zmm11, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant5]{1to16}
+    vfnmadd231ps zmm4, zmm12, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant5]{1to16}
+    vfnmadd231ps zmm5, zmm13, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant5]{1to16}
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_exp_avx512.constant6]
+    vmovaps zmm11, zmm10
+    vmovaps zmm12, zmm10
+    vmovaps zmm13, zmm10
+    vfmadd213ps zmm10, zmm2, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant7]{1to16}
+    vfmadd213ps zmm11, zmm3, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant7]{1to16}
+    vfmadd213ps zmm12, zmm4, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant7]{1to16}
+    vfmadd213ps zmm13, zmm5, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant7]{1to16}
+    vfmadd213ps zmm10, zmm2, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant8]{1to16}
+    vfmadd213ps zmm11, zmm3, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant8]{1to16}
+    vfmadd213ps zmm12, zmm4, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant8]{1to16}
+    vfmadd213ps zmm13, zmm5, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant8]{1to16}
+    vfmadd213ps zmm10, zmm2, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant9]{1to16}
+    vfmadd213ps zmm11, zmm3, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant9]{1to16}
+    vfmadd213ps zmm12, zmm4, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant9]{1to16}
+    vfmadd213ps zmm13, zmm5, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant9]{1to16}
+    vfmadd213ps zmm10, zmm2, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant10]{1to16}
+    vfmadd213ps zmm11, zmm3, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant10]{1to16}
+    vfmadd213ps zmm12, zmm4, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant10]{1to16}
+    vfmadd213ps zmm13, zmm5, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant10]{1to16}
+    vfmadd213ps zmm10, zmm2, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant11]{1to16}
+    vfmadd213ps zmm11, zmm3, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant11]{1to16}
+    vfmadd213ps zmm12, zmm4, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant11]{1to16}
+    vfmadd213ps zmm13, zmm5, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant11]{1to16}
+    vfmadd213ps zmm2, zmm10, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant11]{1to16}
+    vfmadd213ps zmm3, zmm11, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant11]{1to16}
+    vfmadd213ps zmm4, zmm12, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant11]{1to16}
+    vfmadd213ps zmm5, zmm13, dword ptr [rip + .Lf32_eltwise_exp_avx512.constant11]{1to16}
+    vpsrld zmm10, zmm6, 1
+    vpsrld zmm11, zmm7, 1
+    vpsrld zmm12, zmm8, 1
+    vpsrld zmm13, zmm9, 1
+    vpsubd zmm6, zmm6, zmm10
+    vpsubd zmm7, zmm7, zmm11
+    vpsubd zmm8, zmm8, zmm12
+    vpsubd zmm9, zmm9, zmm13
+    vpslld zmm10, zmm10, 23
+    vpslld zmm11, zmm11, 23
+    vpslld zmm12, zmm12, 23
+    vpslld zmm13, zmm13, 23
+    vpslld zmm6, zmm6, 23
+    vpslld zmm7, zmm7, 23
+    vpslld zmm8, zmm8, 23
+    vpslld zmm9, zmm9, 23
+    vmulps zmm2, zmm2, zmm10
+    vmulps zmm3, zmm3, zmm11
+    vmulps zmm4, zmm4, zmm12
+    vmulps zmm5, zmm5, zmm13
+    vmulps zmm2, zmm2, zmm6
+    vmulps zmm3, zmm3, zmm7
+    vmulps zmm4, zmm4, zmm8
+    vmulps zmm5, zmm5, zmm9
+    vmovups [rsi + rax*4], zmm2
+    vmovups [rsi + rax*4 + 64], zmm3
+    vmovups [rsi + rax*4 + 128], zmm4
+    vmovups [rsi + rax*4 + 192], zmm5
+    add rax, 64
+    cmp rax, rcx
+    jbe .Lf32_eltwise_exp_avx512.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_exp_avx512.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_exp_avx512.done
+.Lf32_eltwise_exp_avx512.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_exp_avx512.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_exp_avx512.across:
+    cmp rax, rcx
     jae .Lf32_eltwise_exp_avx512.tail
-    vmovups zmm2, [rax + r9*4]
-    vmovups zmm3, [rcx + r9*4]
-    vmovups zmm4, [rdx + r9*4]
-    vmovups zmm5, [rsi + r9*4]
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [rbx + rax*4]
+    vmovups zmm4, [rbp + rax*4]
+    vmovups zmm5, [r12 + rax*4]
 .Lf32_eltwise_exp_avx512.loaded:
     # exp
     vbroadcastss zmm6, [rip + .Lf32_eltwise_exp_avx512.constant0]
@@ -1207,31 +2636,38 @@ f32_eltwise_exp_avx512:
     vmulps zmm3, zmm3, zmm7
     vmulps zmm4, zmm4, zmm8
     vmulps zmm5, zmm5, zmm9
-    cmp r9, r10
+    cmp rax, rcx
     jae .Lf32_eltwise_exp_avx512.store_tail
-    vmovups [rax + r9*4], zmm2
-    vmovups [rcx + r9*4], zmm3
-    vmovups [rdx + r9*4], zmm4
-    vmovups [rsi + r9*4], zmm5
-    add r9, 16
-    cmp r9, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_exp_avx512.columns
+    vmovups [rsi + rax*4], zmm2
+    vmovups [r8 + rax*4], zmm3
+    vmovups [r9 + rax*4], zmm4
+    vmovups [r10 + rax*4], zmm5
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_exp_avx512.across
     jmp .Lf32_eltwise_exp_avx512.rows_done
 .Lf32_eltwise_exp_avx512.tail:
-    vmovups zmm2{k1}{z}, [rax + r9*4]
-    vmovups zmm3{k1}{z}, [rcx + r9*4]
-    vmovups zmm4{k1}{z}, [rdx + r9*4]
-    vmovups zmm5{k1}{z}, [rsi + r9*4]
+    vmovups zmm2{k1}{z}, [r11 + rax*4]
+    vmovups zmm3{k1}{z}, [rbx + rax*4]
+    vmovups zmm4{k1}{z}, [rbp + rax*4]
+    vmovups zmm5{k1}{z}, [r12 + rax*4]
     jmp .Lf32_eltwise_exp_avx512.loaded
 .Lf32_eltwise_exp_avx512.store_tail:
-    vmovups [rax + r9*4]{k1}, zmm2
-    vmovups [rcx + r9*4]{k1}, zmm3
-    vmovups [rdx + r9*4]{k1}, zmm4
-    vmovups [rsi + r9*4]{k1}, zmm5
+    vmovups [rsi + rax*4]{k1}, zmm2
+    vmovups [r8 + rax*4]{k1}, zmm3
+    vmovups [r9 + rax*4]{k1}, zmm4
+    vmovups [r10 + rax*4]{k1}, zmm5
 .Lf32_eltwise_exp_avx512.rows_done:
-    lea rax, [rsi + r8]
-    sub r11, 4
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
     jg .Lf32_eltwise_exp_avx512.rows
+.Lf32_eltwise_exp_avx512.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc
@@ -1260,166 +2696,434 @@ f32_eltwise_exp_avx512:
 f32_eltwise_gelu_tanh_avx512:
     .cfi_startproc
     endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_gelu_tanh_avx512.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov r9, qword ptr [rdi + 16]
-    and r9, 15
-    mov rsi, r9
-    mov r8d, -1
-    bzhi r8d, r8d, esi
-    kmovw k1, r8d
-    mov r8, qword ptr [rdi + 16]
-    sub r8, r9
-    mov r9, qword ptr [rdi + 8]
-.Lf32_eltwise_gelu_tanh_avx512.rows:
-    cmp r9, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    xor esi, esi
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_gelu_tanh_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 64
+    jb .Lf32_eltwise_gelu_tanh_avx512.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_gelu_tanh_avx512.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_gelu_tanh_avx512.columns:
-    cmp rsi, r8
+.Lf32_eltwise_gelu_tanh_avx512.along:
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [r11 + rax*4 + 64]
+    vmovups zmm4, [r11 + rax*4 + 128]
+    vmovups zmm5, [r11 + rax*4 + 192]
+    # gelu_tanh
+    vbroadcastss zmm6, [rip + .Lf32_eltwise_gelu_tanh_avx512.constant0]
+    vmaxps zmm2, zmm6, zmm2
+    vmaxps zmm3, zmm6, zmm3
+    vmaxps zmm4, zmm6, zmm4
+    vmaxps zmm5, zmm6, zmm5
+    vbroadcastss zmm25, [rip + .Lf32_eltwise_gelu_tanh_avx512.constant1]
+    vminps zmm22, zmm25, zmm2
+    vminps zmm23, zmm25, zmm3
+    vminps zmm24, zmm25, zmm4
+    vminps zmm25, zmm25, zmm5
+    vmulps zmm6, zmm22, zmm22
+    vmulps zmm7, zmm23, zmm23
+    vmulps zmm8, zmm24, zmm24
+    vmulps zmm9, zmm25, zmm25
+    vmovaps zmm10, zmm6
+    vmovaps zmm11, zmm7
+    vmovaps zmm12, zmm8
+    vmovaps zmm13, zmm9
+    vfmsub231ps zmm10, zmm22, zmm22
+    vfmsub231ps zmm11, zmm23, zmm23
+    vfmsub231ps zmm12, zmm24, zmm24
+    vfmsub231ps zmm13, zmm25, zmm25
+    vbroadcastss zmm18, [rip + .Lf32_eltwise_gelu_tanh_avx512.constant2]
+    vmovaps zmm19, zmm18
+    vmovaps zmm20, zmm18
+    vmovaps zmm21, zmm18
+    vmovaps zmm14, zmm18
+    vmovaps zmm15, zmm19
+    vmovaps zmm16, zmm20
+    vmovaps zmm17, zmm21
+    vfmadd231ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant3]{1to16}
+    vfmadd231ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant3]{1to16}
+    vfmadd231ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant3]{1to16}
+    vfmadd231ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant3]{1to16}
+    vsubps zmm18, zmm18, zmm14
+    vsubps zmm19, zmm19, zmm15
+    vsubps zmm20, zmm20, zmm16
+    vsubps zmm21, zmm21, zmm17
+    vfmadd231ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant3]{1to16}
+    vfmadd231ps zmm19, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant3]{1to16}
+    vfmadd231ps zmm20, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant3]{1to16}
+    vfmadd231ps zmm21, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant3]{1to16}
+    vfmadd231ps zmm18, zmm10, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant3]{1to16}
+    vfmadd231ps zmm19, zmm11, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant3]{1to16}
+    vfmadd231ps zmm20, zmm12, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant3]{1to16}
+    vfmadd231ps zmm21, zmm13, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant3]{1to16}
+    vfmadd231ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant4]{1to16}
+    vfmadd231ps zmm19, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant4]{1to16}
+    vfmadd231ps zmm20, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant4]{1to16}
+    vfmadd231ps zmm21, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant4]{1to16}
+    vaddps zmm10, zmm18, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant5]{1to16}
+    vaddps zmm11, zmm19, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant5]{1to16}
+    vaddps zmm12, zmm20, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant5]{1to16}
+    vaddps zmm13, zmm21, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant5]{1to16}
+    vmulps zmm6, zmm22, zmm14
+    vmulps zmm7, zmm23, zmm15
+    vmulps zmm8, zmm24, zmm16
+    vmulps zmm9, zmm25, zmm17
+    vfmsub213ps zmm14, zmm22, zmm6
+    vfmsub213ps zmm15, zmm23, zmm7
+    vfmsub213ps zmm16, zmm24, zmm8
+    vfmsub213ps zmm17, zmm25, zmm9
+    vfmadd213ps zmm10, zmm22, zmm14
+    vfmadd213ps zmm11, zmm23, zmm15
+    vfmadd213ps zmm12, zmm24, zmm16
+    vfmadd213ps zmm13, zmm25, zmm17
+    vbroadcastss zmm14, [rip + .Lf32_eltwise_gelu_tanh_avx512.constant6]
+    vmovaps zmm15, zmm14
+    vmovaps zmm16, zmm14
+    vmovaps zmm17, zmm14
+    vfmadd231ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant7]{1to16}
+    vfmadd231ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant7]{1to16}
+    vfmadd231ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant7]{1to16}
+    vfmadd231ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant7]{1to16}
+    vsubps zmm18, zmm14, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant6]{1to16}
+    vsubps zmm19, zmm15, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant6]{1to16}
+    vsubps zmm20, zmm16, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant6]{1to16}
+    vsubps zmm21, zmm17, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant6]{1to16}
+    vfnmadd231ps zmm6, zmm18, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant8]{1to16}
+    vfnmadd231ps zmm7, zmm19, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant8]{1to16}
+    vfnmadd231ps zmm8, zmm20, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant8]{1to16}
+    vfnmadd231ps zmm9, zmm21, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant8]{1to16}
+    vfnmadd231ps zmm6, zmm18, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant9]{1to16}
+    vfnmadd231ps zmm7, zmm19, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant9]{1to16}
+    vfnmadd231ps zmm8, zmm20, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant9]{1to16}
+    vfnmadd231ps zmm9, zmm21, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant9]{1to16}
+    vaddps zmm6, zmm6, zmm10
+    vaddps zmm7, zmm7, zmm11
+    vaddps zmm8, zmm8, zmm12
+    vaddps zmm9, zmm9, zmm13
+    vbroadcastss zmm18, [rip + .Lf32_eltwise_gelu_tanh_avx512.constant10]
+    vmovaps zmm19, zmm18
+    vmovaps zmm20, zmm18
+    vmovaps zmm21, zmm18
+    vfmadd213ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant11]{1to16}
+    vfmadd213ps zmm19, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant11]{1to16}
+    vfmadd213ps zmm20, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant11]{1to16}
+    vfmadd213ps zmm21, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant11]{1to16}
+    vfmadd213ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant12]{1to16}
+    vfmadd213ps zmm19, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant12]{1to16}
+    vfmadd213ps zmm20, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant12]{1to16}
+    vfmadd213ps zmm21, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant12]{1to16}
+    vfmadd213ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant13]{1to16}
+    vfmadd213ps zmm19, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant13]{1to16}
+    vfmadd213ps zmm20, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant13]{1to16}
+    vfmadd213ps zmm21, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant13]{1to16}
+    vfmadd213ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant14]{1to16}
+    vfmadd213ps zmm19, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant14]{1to16}
+    vfmadd213ps zmm20, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant14]{1to16}
+    vfmadd213ps zmm21, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant14]{1to16}
+    vfmadd213ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant15]{1to16}
+    vfmadd213ps zmm19, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant15]{1to16}
+    vfmadd213ps zmm20, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant15]{1to16}
+    vfmadd213ps zmm21, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant15]{1to16}
+    vfmadd213ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant16]{1to16}
+    vfmadd213ps zmm19, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant16]{1to16}
+    vfmadd213ps zmm20, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant16]{1to16}
+    vfmadd213ps zmm21, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant16]{1to16}
+    vpslld zmm6, zmm14, 23
+    vpslld zmm7, zmm15, 23
+    vpslld zmm8, zmm16, 23
+    vpslld zmm9, zmm17, 23
+    vpminud zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant17]{1to16}
+    vpminud zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant17]{1to16}
+    vpminud zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant17]{1to16}
+    vpminud zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant17]{1to16}
+    vpsubd zmm6, zmm14, zmm6
+    vpsubd zmm7, zmm15, zmm7
+    vpsubd zmm8, zmm16, zmm8
+    vpsubd zmm9, zmm17, zmm9
+    vpaddd zmm2, zmm2, zmm6
+    vpaddd zmm3, zmm3, zmm7
+    vpaddd zmm4, zmm4, zmm8
+    vpaddd zmm5, zmm5, zmm9
+    vfmadd213ps zmm18, zmm14, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant16]{1to16}
+    vfmadd213ps zmm19, zmm15, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant16]{1to16}
+    vfmadd213ps zmm20, zmm16, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant16]{1to16}
+    vfmadd213ps zmm21, zmm17, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant16]{1to16}
+    vdivps zmm2, zmm2, zmm18
+    vdivps zmm3, zmm3, zmm19
+    vdivps zmm4, zmm4, zmm20
+    vdivps zmm5, zmm5, zmm21
+    vmovups [rsi + rax*4], zmm2
+    vmovups [rsi + rax*4 + 64], zmm3
+    vmovups [rsi + rax*4 + 128], zmm4
+    vmovups [rsi + rax*4 + 192], zmm5
+    add rax, 64
+    cmp rax, rcx
+    jbe .Lf32_eltwise_gelu_tanh_avx512.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_gelu_tanh_avx512.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_gelu_tanh_avx512.done
+.Lf32_eltwise_gelu_tanh_avx512.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_gelu_tanh_avx512.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_gelu_tanh_avx512.across:
+    cmp rax, rcx
     jae .Lf32_eltwise_gelu_tanh_avx512.tail
-    vmovups zmm2, [rax + rsi*4]
-    vmovups zmm3, [rcx + rsi*4]
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [rbx + rax*4]
+    vmovups zmm4, [rbp + rax*4]
+    vmovups zmm5, [r12 + rax*4]
 .Lf32_eltwise_gelu_tanh_avx512.loaded:
     # gelu_tanh
-    vmulps zmm4, zmm2, zmm2
-    vmulps zmm5, zmm3, zmm3
-    vmovaps zmm6, zmm4
-    vmovaps zmm7, zmm5
-    vfmsub231ps zmm6, zmm2, zmm2
-    vfmsub231ps zmm7, zmm3, zmm3
-    vbroadcastss zmm10, [rip + .Lf32_eltwise_gelu_tanh_avx512.constant0]
-    vmovaps zmm11, zmm10
-    vmovaps zmm8, zmm10
-    vmovaps zmm9, zmm11
-    vfmadd231ps zmm8, zmm4, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant1]{1to16}
-    vfmadd231ps zmm9, zmm5, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant1]{1to16}
-    vsubps zmm10, zmm10, zmm8
-    vsubps zmm11, zmm11, zmm9
-    vfmadd231ps zmm10, zmm4, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant1]{1to16}
-    vfmadd231ps zmm11, zmm5, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant1]{1to16}
-    vfmadd231ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant1]{1to16}
-    vfmadd231ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant1]{1to16}
-    vfmadd231ps zmm10, zmm4, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant2]{1to16}
-    vfmadd231ps zmm11, zmm5, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant2]{1to16}
-    vaddps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant3]{1to16}
-    vaddps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant3]{1to16}
-    vmulps zmm4, zmm2, zmm8
-    vmulps zmm5, zmm3, zmm9
-    vfmsub213ps zmm8, zmm2, zmm4
-    vfmsub213ps zmm9, zmm3, zmm5
-    vfmadd213ps zmm6, zmm2, zmm8
-    vfmadd213ps zmm7, zmm3, zmm9
-    vcmpps k7, zmm4, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant5]{1to16}, 17
-    vblendmps zmm2{k7}, zmm2, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant4]{1to16}
-    vcmpps k7, zmm5, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant5]{1to16}, 17
-    vblendmps zmm3{k7}, zmm3, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant4]{1to16}
-    vbroadcastss zmm8, [rip + .Lf32_eltwise_gelu_tanh_avx512.constant5]
-    vmaxps zmm4, zmm8, zmm4
-    vmaxps zmm5, zmm8, zmm5
-    vbroadcastss zmm8, [rip + .Lf32_eltwise_gelu_tanh_avx512.constant6]
-    vminps zmm4, zmm8, zmm4
-    vminps zmm5, zmm8, zmm5
-    vmaxps zmm6, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant7]{1to16}
-    vmaxps zmm7, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant7]{1to16}
-    vminps zmm6, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant8]{1to16}
-    vminps zmm7, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant8]{1to16}
-    vbroadcastss zmm8, [rip + .Lf32_eltwise_gelu_tanh_avx512.constant9]
-    vmovaps zmm9, zmm8
-    vfmadd231ps zmm8, zmm4, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant10]{1to16}
-    vfmadd231ps zmm9, zmm5, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant10]{1to16}
-    vsubps zmm10, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant9]{1to16}
-    vsubps zmm11, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant9]{1to16}
-    vfnmadd231ps zmm4, zmm10, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant11]{1to16}
-    vfnmadd231ps zmm5, zmm11, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant11]{1to16}
-    vfnmadd231ps zmm4, zmm10, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant12]{1to16}
-    vfnmadd231ps zmm5, zmm11, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant12]{1to16}
-    vaddps zmm4, zmm4, zmm6
-    vaddps zmm5, zmm5, zmm7
-    vbroadcastss zmm10, [rip + .Lf32_eltwise_gelu_tanh_avx512.constant13]
-    vmovaps zmm11, zmm10
-    vfmadd213ps zmm10, zmm4, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant14]{1to16}
-    vfmadd213ps zmm11, zmm5, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant14]{1to16}
-    vfmadd213ps zmm10, zmm4, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant15]{1to16}
-    vfmadd213ps zmm11, zmm5, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant15]{1to16}
-    vfmadd213ps zmm10, zmm4, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant16]{1to16}
-    vfmadd213ps zmm11, zmm5, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant16]{1to16}
-    vfmadd213ps zmm10, zmm4, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant17]{1to16}
-    vfmadd213ps zmm11, zmm5, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant17]{1to16}
-    vfmadd213ps zmm10, zmm4, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant18]{1to16}
-    vfmadd213ps zmm11, zmm5, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant18]{1to16}
-    vfmadd213ps zmm4, zmm10, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant18]{1to16}
-    vfmadd213ps zmm5, zmm11, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant18]{1to16}
-    vpsrld zmm10, zmm8, 1
-    vpsrld zmm11, zmm9, 1
-    vpsubd zmm8, zmm8, zmm10
-    vpsubd zmm9, zmm9, zmm11
-    vpslld zmm10, zmm10, 23
-    vpslld zmm11, zmm11, 23
-    vpslld zmm8, zmm8, 23
-    vpslld zmm9, zmm9, 23
-    vmulps zmm12, zmm4, zmm10
-    vmulps zmm13, zmm5, zmm11
-    vmulps zmm12, zmm12, zmm8
-    vmulps zmm13, zmm13, zmm9
-    vaddps zmm12, zmm12, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant18]{1to16}
-    vaddps zmm13, zmm13, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant18]{1to16}
-    vdivps zmm4, zmm4, zmm12
-    vdivps zmm5, zmm5, zmm13
-    vmulps zmm2, zmm2, zmm4
-    vmulps zmm3, zmm3, zmm5
-    vmulps zmm2, zmm2, zmm10
-    vmulps zmm3, zmm3, zmm11
-    vmulps zmm2, zmm2, zmm8
-    vmulps zmm3, zmm3, zmm9
-    cmp rsi, r8
+    vbroadcastss zmm6, [rip + .Lf32_eltwise_gelu_tanh_avx512.constant0]
+    vmaxps zmm2, zmm6, zmm2
+    vmaxps zmm3, zmm6, zmm3
+    vmaxps zmm4, zmm6, zmm4
+    vmaxps zmm5, zmm6, zmm5
+    vbroadcastss zmm25, [rip + .Lf32_eltwise_gelu_tanh_avx512.constant1]
+    vminps zmm22, zmm25, zmm2
+    vminps zmm23, zmm25, zmm3
+    vminps zmm24, zmm25, zmm4
+    vminps zmm25, zmm25, zmm5
+    vmulps zmm6, zmm22, zmm22
+    vmulps zmm7, zmm23, zmm23
+    vmulps zmm8, zmm24, zmm24
+    vmulps zmm9, zmm25, zmm25
+    vmovaps zmm10, zmm6
+    vmovaps zmm11, zmm7
+    vmovaps zmm12, zmm8
+    vmovaps zmm13, zmm9
+    vfmsub231ps zmm10, zmm22, zmm22
+    vfmsub231ps zmm11, zmm23, zmm23
+    vfmsub231ps zmm12, zmm24, zmm24
+    vfmsub231ps zmm13, zmm25, zmm25
+    vbroadcastss zmm18, [rip + .Lf32_eltwise_gelu_tanh_avx512.constant2]
+    vmovaps zmm19, zmm18
+    vmovaps zmm20, zmm18
+    vmovaps zmm21, zmm18
+    vmovaps zmm14, zmm18
+    vmovaps zmm15, zmm19
+    vmovaps zmm16, zmm20
+    vmovaps zmm17, zmm21
+    vfmadd231ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant3]{1to16}
+    vfmadd231ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant3]{1to16}
+    vfmadd231ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant3]{1to16}
+    vfmadd231ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant3]{1to16}
+    vsubps zmm18, zmm18, zmm14
+    vsubps zmm19, zmm19, zmm15
+    vsubps zmm20, zmm20, zmm16
+    vsubps zmm21, zmm21, zmm17
+    vfmadd231ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant3]{1to16}
+    vfmadd231ps zmm19, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant3]{1to16}
+    vfmadd231ps zmm20, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant3]{1to16}
+    vfmadd231ps zmm21, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant3]{1to16}
+    vfmadd231ps zmm18, zmm10, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant3]{1to16}
+    vfmadd231ps zmm19, zmm11, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant3]{1to16}
+    vfmadd231ps zmm20, zmm12, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant3]{1to16}
+    vfmadd231ps zmm21, zmm13, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant3]{1to16}
+    vfmadd231ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant4]{1to16}
+    vfmadd231ps zmm19, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant4]{1to16}
+    vfmadd231ps zmm20, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant4]{1to16}
+    vfmadd231ps zmm21, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant4]{1to16}
+    vaddps zmm10, zmm18, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant5]{1to16}
+    vaddps zmm11, zmm19, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant5]{1to16}
+    vaddps zmm12, zmm20, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant5]{1to16}
+    vaddps zmm13, zmm21, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant5]{1to16}
+    vmulps zmm6, zmm22, zmm14
+    vmulps zmm7, zmm23, zmm15
+    vmulps zmm8, zmm24, zmm16
+    vmulps zmm9, zmm25, zmm17
+    vfmsub213ps zmm14, zmm22, zmm6
+    vfmsub213ps zmm15, zmm23, zmm7
+    vfmsub213ps zmm16, zmm24, zmm8
+    vfmsub213ps zmm17, zmm25, zmm9
+    vfmadd213ps zmm10, zmm22, zmm14
+    vfmadd213ps zmm11, zmm23, zmm15
+    vfmadd213ps zmm12, zmm24, zmm16
+    vfmadd213ps zmm13, zmm25, zmm17
+    vbroadcastss zmm14, [rip + .Lf32_eltwise_gelu_tanh_avx512.constant6]
+    vmovaps zmm15, zmm14
+    vmovaps zmm16, zmm14
+    vmovaps zmm17, zmm14
+    vfmadd231ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant7]{1to16}
+    vfmadd231ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant7]{1to16}
+    vfmadd231ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant7]{1to16}
+    vfmadd231ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant7]{1to16}
+    vsubps zmm18, zmm14, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant6]{1to16}
+    vsubps zmm19, zmm15, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant6]{1to16}
+    vsubps zmm20, zmm16, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant6]{1to16}
+    vsubps zmm21, zmm17, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant6]{1to16}
+    vfnmadd231ps zmm6, zmm18, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant8]{1to16}
+    vfnmadd231ps zmm7, zmm19, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant8]{1to16}
+    vfnmadd231ps zmm8, zmm20, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant8]{1to16}
+    vfnmadd231ps zmm9, zmm21, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant8]{1to16}
+    vfnmadd231ps zmm6, zmm18, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant9]{1to16}
+    vfnmadd231ps zmm7, zmm19, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant9]{1to16}
+    vfnmadd231ps zmm8, zmm20, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant9]{1to16}
+    vfnmadd231ps zmm9, zmm21, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant9]{1to16}
+    vaddps zmm6, zmm6, zmm10
+    vaddps zmm7, zmm7, zmm11
+    vaddps zmm8, zmm8, zmm12
+    vaddps zmm9, zmm9, zmm13
+    vbroadcastss zmm18, [rip + .Lf32_eltwise_gelu_tanh_avx512.constant10]
+    vmovaps zmm19, zmm18
+    vmovaps zmm20, zmm18
+    vmovaps zmm21, zmm18
+    vfmadd213ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant11]{1to16}
+    vfmadd213ps zmm19, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant11]{1to16}
+    vfmadd213ps zmm20, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant11]{1to16}
+    vfmadd213ps zmm21, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant11]{1to16}
+    vfmadd213ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant12]{1to16}
+    vfmadd213ps zmm19, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant12]{1to16}
+    vfmadd213ps zmm20, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant12]{1to16}
+    vfmadd213ps zmm21, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant12]{1to16}
+    vfmadd213ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant13]{1to16}
+    vfmadd213ps zmm19, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant13]{1to16}
+    vfmadd213ps zmm20, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant13]{1to16}
+    vfmadd213ps zmm21, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant13]{1to16}
+    vfmadd213ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant14]{1to16}
+    vfmadd213ps zmm19, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant14]{1to16}
+    vfmadd213ps zmm20, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant14]{1to16}
+    vfmadd213ps zmm21, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant14]{1to16}
+    vfmadd213ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant15]{1to16}
+    vfmadd213ps zmm19, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant15]{1to16}
+    vfmadd213ps zmm20, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant15]{1to16}
+    vfmadd213ps zmm21, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant15]{1to16}
+    vfmadd213ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant16]{1to16}
+    vfmadd213ps zmm19, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant16]{1to16}
+    vfmadd213ps zmm20, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant16]{1to16}
+    vfmadd213ps zmm21, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant16]{1to16}
+    vpslld zmm6, zmm14, 23
+    vpslld zmm7, zmm15, 23
+    vpslld zmm8, zmm16, 23
+    vpslld zmm9, zmm17, 23
+    vpminud zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant17]{1to16}
+    vpminud zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant17]{1to16}
+    vpminud zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant17]{1to16}
+    vpminud zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant17]{1to16}
+    vpsubd zmm6, zmm14, zmm6
+    vpsubd zmm7, zmm15, zmm7
+    vpsubd zmm8, zmm16, zmm8
+    vpsubd zmm9, zmm17, zmm9
+    vpaddd zmm2, zmm2, zmm6
+    vpaddd zmm3, zmm3, zmm7
+    vpaddd zmm4, zmm4, zmm8
+    vpaddd zmm5, zmm5, zmm9
+    vfmadd213ps zmm18, zmm14, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant16]{1to16}
+    vfmadd213ps zmm19, zmm15, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant16]{1to16}
+    vfmadd213ps zmm20, zmm16, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant16]{1to16}
+    vfmadd213ps zmm21, zmm17, dword ptr [rip + .Lf32_eltwise_gelu_tanh_avx512.constant16]{1to16}
+    vdivps zmm2, zmm2, zmm18
+    vdivps zmm3, zmm3, zmm19
+    vdivps zmm4, zmm4, zmm20
+    vdivps zmm5, zmm5, zmm21
+    cmp rax, rcx
     jae .Lf32_eltwise_gelu_tanh_avx512.store_tail
-    vmovups [rax + rsi*4], zmm2
-    vmovups [rcx + rsi*4], zmm3
-    add rsi, 16
-    cmp rsi, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_gelu_tanh_avx512.columns
+    vmovups [rsi + rax*4], zmm2
+    vmovups [r8 + rax*4], zmm3
+    vmovups [r9 + rax*4], zmm4
+    vmovups [r10 + rax*4], zmm5
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_gelu_tanh_avx512.across
     jmp .Lf32_eltwise_gelu_tanh_avx512.rows_done
 .Lf32_eltwise_gelu_tanh_avx512.tail:
-    vmovups zmm2{k1}{z}, [rax + rsi*4]
-    vmovups zmm3{k1}{z}, [rcx + rsi*4]
+    vmovups zmm2{k1}{z}, [r11 + rax*4]
+    vmovups zmm3{k1}{z}, [rbx + rax*4]
+    vmovups zmm4{k1}{z}, [rbp + rax*4]
+    vmovups zmm5{k1}{z}, [r12 + rax*4]
     jmp .Lf32_eltwise_gelu_tanh_avx512.loaded
 .Lf32_eltwise_gelu_tanh_avx512.store_tail:
-    vmovups [rax + rsi*4]{k1}, zmm2
-    vmovups [rcx + rsi*4]{k1}, zmm3
+    vmovups [rsi + rax*4]{k1}, zmm2
+    vmovups [r8 + rax*4]{k1}, zmm3
+    vmovups [r9 + rax*4]{k1}, zmm4
+    vmovups [r10 + rax*4]{k1}, zmm5
 .Lf32_eltwise_gelu_tanh_avx512.rows_done:
-    lea rax, [rcx + rdx]
-    sub r9, 2
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
     jg .Lf32_eltwise_gelu_tanh_avx512.rows
+.Lf32_eltwise_gelu_tanh_avx512.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc
 .size f32_eltwise_gelu_tanh_avx512, . - f32_eltwise_gelu_tanh_avx512
 .section .rodata
 .p2align 6
-.Lf32_eltwise_gelu_tanh_avx512.constant0: .fill 1, 4, 0x3fcc4228
-.Lf32_eltwise_gelu_tanh_avx512.constant1: .fill 1, 4, 0x3d922279
-.Lf32_eltwise_gelu_tanh_avx512.constant2: .fill 1, 4, 0x3124d8b5
-.Lf32_eltwise_gelu_tanh_avx512.constant3: .fill 1, 4, 0x344f50d9
-.Lf32_eltwise_gelu_tanh_avx512.constant4: .fill 1, 4, 0x00000000
-.Lf32_eltwise_gelu_tanh_avx512.constant5: .fill 1, 4, 0xc32e0000
-.Lf32_eltwise_gelu_tanh_avx512.constant6: .fill 1, 4, 0x41a00000
-.Lf32_eltwise_gelu_tanh_avx512.constant7: .fill 1, 4, 0xb8d1b717
-.Lf32_eltwise_gelu_tanh_avx512.constant8: .fill 1, 4, 0x38d1b717
-.Lf32_eltwise_gelu_tanh_avx512.constant9: .fill 1, 4, 0x4b4000fe
-.Lf32_eltwise_gelu_tanh_avx512.constant10: .fill 1, 4, 0x3fb8aa3b
-.Lf32_eltwise_gelu_tanh_avx512.constant11: .fill 1, 4, 0x3f317200
-.Lf32_eltwise_gelu_tanh_avx512.constant12: .fill 1, 4, 0x35bfbe8e
-.Lf32_eltwise_gelu_tanh_avx512.constant13: .fill 1, 4, 0x3ab64435
-.Lf32_eltwise_gelu_tanh_avx512.constant14: .fill 1, 4, 0x3c0904cb
-.Lf32_eltwise_gelu_tanh_avx512.constant15: .fill 1, 4, 0x3d2aaac4
-.Lf32_eltwise_gelu_tanh_avx512.constant16: .fill 1, 4, 0x3e2aaa70
-.Lf32_eltwise_gelu_tanh_avx512.constant17: .fill 1, 4, 0x3f000000
-.Lf32_eltwise_gelu_tanh_avx512.constant18: .fill 1, 4, 0x3f800000
+.Lf32_eltwise_gelu_tanh_avx512.constant0: .fill 1, 4, 0xc1300000
+.Lf32_eltwise_gelu_tanh_avx512.constant1: .fill 1, 4, 0x40c00000
+.Lf32_eltwise_gelu_tanh_avx512.constant2: .fill 1, 4, 0x3fcc4228
+.Lf32_eltwise_gelu_tanh_avx512.constant3: .fill 1, 4, 0x3d922279
+.Lf32_eltwise_gelu_tanh_avx512.constant4: .fill 1, 4, 0x3124d8b5
+.Lf32_eltwise_gelu_tanh_avx512.constant5: .fill 1, 4, 0x344f50d9
+.Lf32_eltwise_gelu_tanh_avx512.constant6: .fill 1, 4, 0x4b40007f
+.Lf32_eltwise_gelu_tanh_avx512.constant7: .fill 1, 4, 0xbfb8aa3b
+.Lf32_eltwise_gelu_tanh_avx512.constant8: .fill 1, 4, 0xbf317200
+.Lf32_eltwise_gelu_tanh_avx512.constant9: .fill 1, 4, 0xb5bfbe8e
+.Lf32_eltwise_gelu_tanh_avx512.constant10: .fill 1, 4, 0x3ab64435
+.Lf32_eltwise_gelu_tanh_avx512.constant11: .fill 1, 4, 0xbc0904cb
+.Lf32_eltwise_gelu_tanh_avx512.constant12: .fill 1, 4, 0x3d2aaac4
+.Lf32_eltwise_gelu_tanh_avx512.constant13: .fill 1, 4, 0xbe2aaa70
+.Lf32_eltwise_gelu_tanh_avx512.constant14: .fill 1, 4, 0x3f000000
+.Lf32_eltwise_gelu_tanh_avx512.constant15: .fill 1, 4, 0xbf800000
+.Lf32_eltwise_gelu_tanh_avx512.constant16: .fill 1, 4, 0x3f800000
+.Lf32_eltwise_gelu_tanh_avx512.constant17: .fill 1, 4, 0x71800000
 
 # f32_eltwise_swish_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
 .text
@@ -1430,119 +3134,394 @@ f32_eltwise_gelu_tanh_avx512:
 f32_eltwise_swish_avx512:
     .cfi_startproc
     endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_swish_avx512.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov r9, qword ptr [rdi + 16]
-    and r9, 15
-    mov rsi, r9
-    mov r8d, -1
-    bzhi r8d, r8d, esi
-    kmovw k1, r8d
-    mov r8, qword ptr [rdi + 16]
-    sub r8, r9
-    mov r9, qword ptr [rdi + 8]
-.Lf32_eltwise_swish_avx512.rows:
-    cmp r9, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    xor esi, esi
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_swish_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 64
+    jb .Lf32_eltwise_swish_avx512.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_swish_avx512.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_swish_avx512.columns:
-    cmp rsi, r8
+.Lf32_eltwise_swish_avx512.along:
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [r11 + rax*4 + 64]
+    vmovups zmm4, [r11 + rax*4 + 128]
+    vmovups zmm5, [r11 + rax*4 + 192]
+    # swish
+    vmulps zmm6, zmm2, zmm0
+    vmulps zmm7, zmm3, zmm0
+    vmulps zmm8, zmm4, zmm0
+    vmulps zmm9, zmm5, zmm0
+    vmovaps zmm10, zmm6
+    vmovaps zmm11, zmm7
+    vmovaps zmm12, zmm8
+    vmovaps zmm13, zmm9
+    vfmsub231ps zmm10, zmm2, zmm0
+    vfmsub231ps zmm11, zmm3, zmm0
+    vfmsub231ps zmm12, zmm4, zmm0
+    vfmsub231ps zmm13, zmm5, zmm0
+    vcmpps k7, zmm6, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant1]{1to16}, 17
+    vblendmps zmm2{k7}, zmm2, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant0]{1to16}
+    vcmpps k7, zmm7, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant1]{1to16}, 17
+    vblendmps zmm3{k7}, zmm3, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant0]{1to16}
+    vcmpps k7, zmm8, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant1]{1to16}, 17
+    vblendmps zmm4{k7}, zmm4, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant0]{1to16}
+    vcmpps k7, zmm9, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant1]{1to16}, 17
+    vblendmps zmm5{k7}, zmm5, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant0]{1to16}
+    vbroadcastss zmm14, [rip + .Lf32_eltwise_swish_avx512.constant1]
+    vmaxps zmm6, zmm14, zmm6
+    vmaxps zmm7, zmm14, zmm7
+    vmaxps zmm8, zmm14, zmm8
+    vmaxps zmm9, zmm14, zmm9
+    vbroadcastss zmm14, [rip + .Lf32_eltwise_swish_avx512.constant2]
+    vminps zmm6, zmm14, zmm6
+    vminps zmm7, zmm14, zmm7
+    vminps zmm8, zmm14, zmm8
+    vminps zmm9, zmm14, zmm9
+    vmaxps zmm10, zmm10, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant3]{1to16}
+    vmaxps zmm11, zmm11, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant3]{1to16}
+    vmaxps zmm12, zmm12, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant3]{1to16}
+    vmaxps zmm13, zmm13, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant3]{1to16}
+    vminps zmm10, zmm10, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant4]{1to16}
+    vminps zmm11, zmm11, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant4]{1to16}
+    vminps zmm12, zmm12, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant4]{1to16}
+    vminps zmm13, zmm13, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant4]{1to16}
+    vbroadcastss zmm14, [rip + .Lf32_eltwise_swish_avx512.constant5]
+    vmovaps zmm15, zmm14
+    vmovaps zmm16, zmm14
+    vmovaps zmm17, zmm14
+    vfmadd231ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant6]{1to16}
+    vfmadd231ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant6]{1to16}
+    vfmadd231ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant6]{1to16}
+    vfmadd231ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant6]{1to16}
+    vsubps zmm18, zmm14, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant5]{1to16}
+    vsubps zmm19, zmm15, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant5]{1to16}
+    vsubps zmm20, zmm16, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant5]{1to16}
+    vsubps zmm21, zmm17, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant5]{1to16}
+    vfnmadd231ps zmm6, zmm18, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant7]{1to16}
+    vfnmadd231ps zmm7, zmm19, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant7]{1to16}
+    vfnmadd231ps zmm8, zmm20, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant7]{1to16}
+    vfnmadd231ps zmm9, zmm21, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant7]{1to16}
+    vfnmadd231ps zmm6, zmm18, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant8]{1to16}
+    vfnmadd231ps zmm7, zmm19, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant8]{1to16}
+    vfnmadd231ps zmm8, zmm20, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant8]{1to16}
+    vfnmadd231ps zmm9, zmm21, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant8]{1to16}
+    vaddps zmm6, zmm6, zmm10
+    vaddps zmm7, zmm7, zmm11
+    vaddps zmm8, zmm8, zmm12
+    vaddps zmm9, zmm9, zmm13
+    vbroadcastss zmm18, [rip + .Lf32_eltwise_swish_avx512.constant9]
+    vmovaps zmm19, zmm18
+    vmovaps zmm20, zmm18
+    vmovaps zmm21, zmm18
+    vfmadd213ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant10]{1to16}
+    vfmadd213ps zmm19, zmm7, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant10]{1to16}
+    vfmadd213ps zmm20, zmm8, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant10]{1to16}
+    vfmadd213ps zmm21, zmm9, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant10]{1to16}
+    vfmadd213ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant11]{1to16}
+    vfmadd213ps zmm19, zmm7, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant11]{1to16}
+    vfmadd213ps zmm20, zmm8, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant11]{1to16}
+    vfmadd213ps zmm21, zmm9, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant11]{1to16}
+    vfmadd213ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant12]{1to16}
+    vfmadd213ps zmm19, zmm7, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant12]{1to16}
+    vfmadd213ps zmm20, zmm8, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant12]{1to16}
+    vfmadd213ps zmm21, zmm9, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant12]{1to16}
+    vfmadd213ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant13]{1to16}
+    vfmadd213ps zmm19, zmm7, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant13]{1to16}
+    vfmadd213ps zmm20, zmm8, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant13]{1to16}
+    vfmadd213ps zmm21, zmm9, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant13]{1to16}
+    vfmadd213ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant14]{1to16}
+    vfmadd213ps zmm19, zmm7, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant14]{1to16}
+    vfmadd213ps zmm20, zmm8, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant14]{1to16}
+    vfmadd213ps zmm21, zmm9, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant14]{1to16}
+    vfmadd213ps zmm6, zmm18, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant14]{1to16}
+    vfmadd213ps zmm7, zmm19, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant14]{1to16}
+    vfmadd213ps zmm8, zmm20, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant14]{1to16}
+    vfmadd213ps zmm9, zmm21, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant14]{1to16}
+    vpsrld zmm18, zmm14, 1
+    vpsrld zmm19, zmm15, 1
+    vpsrld zmm20, zmm16, 1
+    vpsrld zmm21, zmm17, 1
+    vpsubd zmm14, zmm14, zmm18
+    vpsubd zmm15, zmm15, zmm19
+    vpsubd zmm16, zmm16, zmm20
+    vpsubd zmm17, zmm17, zmm21
+    vpslld zmm18, zmm18, 23
+    vpslld zmm19, zmm19, 23
+    vpslld zmm20, zmm20, 23
+    vpslld zmm21, zmm21, 23
+    vpslld zmm14, zmm14, 23
+    vpslld zmm15, zmm15, 23
+    vpslld zmm16, zmm16, 23
+    vpslld zmm17, zmm17, 23
+    vmulps zmm22, zmm6, zmm18
+    vmulps zmm23, zmm7, zmm19
+    vmulps zmm24, zmm8, zmm20
+    vmulps zmm25, zmm9, zmm21
+    vmulps zmm22, zmm22, zmm14
+    vmulps zmm23, zmm23, zmm15
+    vmulps zmm24, zmm24, zmm16
+    vmulps zmm25, zmm25, zmm17
+    vaddps zmm22, zmm22, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant14]{1to16}
+    vaddps zmm23, zmm23, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant14]{1to16}
+    vaddps zmm24, zmm24, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant14]{1to16}
+    vaddps zmm25, zmm25, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant14]{1to16}
+    vdivps zmm6, zmm6, zmm22
+    vdivps zmm7, zmm7, zmm23
+    vdivps zmm8, zmm8, zmm24
+    vdivps zmm9, zmm9, zmm25
+    vmulps zmm2, zmm2, zmm6
+    vmulps zmm3, zmm3, zmm7
+    vmulps zmm4, zmm4, zmm8
+    vmulps zmm5, zmm5, zmm9
+    vmulps zmm2, zmm2, zmm18
+    vmulps zmm3, zmm3, zmm19
+    vmulps zmm4, zmm4, zmm20
+    vmulps zmm5, zmm5, zmm21
+    vmulps zmm2, zmm2, zmm14
+    vmulps zmm3, zmm3, zmm15
+    vmulps zmm4, zmm4, zmm16
+    vmulps zmm5, zmm5, zmm17
+    vmovups [rsi + rax*4], zmm2
+    vmovups [rsi + rax*4 + 64], zmm3
+    vmovups [rsi + rax*4 + 128], zmm4
+    vmovups [rsi + rax*4 + 192], zmm5
+    add rax, 64
+    cmp rax, rcx
+    jbe .Lf32_eltwise_swish_avx512.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_swish_avx512.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_swish_avx512.done
+.Lf32_eltwise_swish_avx512.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_swish_avx512.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_swish_avx512.across:
+    cmp rax, rcx
     jae .Lf32_eltwise_swish_avx512.tail
-    vmovups zmm2, [rax + rsi*4]
-    vmovups zmm3, [rcx + rsi*4]
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [rbx + rax*4]
+    vmovups zmm4, [rbp + rax*4]
+    vmovups zmm5, [r12 + rax*4]
 .Lf32_eltwise_swish_avx512.loaded:
     # swish
-    vmulps zmm4, zmm2, zmm0
-    vmulps zmm5, zmm3, zmm0
-    vmovaps zmm6, zmm4
-    vmovaps zmm7, zmm5
-    vfmsub231ps zmm6, zmm2, zmm0
-    vfmsub231ps zmm7, zmm3, zmm0
-    vcmpps k7, zmm4, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant1]{1to16}, 17
+    vmulps zmm6, zmm2, zmm0
+    vmulps zmm7, zmm3, zmm0
+    vmulps zmm8, zmm4, zmm0
+    vmulps zmm9, zmm5, zmm0
+    vmovaps zmm10, zmm6
+    vmovaps zmm11, zmm7
+    vmovaps zmm12, zmm8
+    vmovaps zmm13, zmm9
+    vfmsub231ps zmm10, zmm2, zmm0
+    vfmsub231ps zmm11, zmm3, zmm0
+    vfmsub231ps zmm12, zmm4, zmm0
+    vfmsub231ps zmm13, zmm5, zmm0
+    vcmpps k7, zmm6, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant1]{1to16}, 17
     vblendmps zmm2{k7}, zmm2, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant0]{1to16}
-    vcmpps k7, zmm5, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant1]{1to16}, 17
+    vcmpps k7, zmm7, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant1]{1to16}, 17
     vblendmps zmm3{k7}, zmm3, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant0]{1to16}
-    vbroadcastss zmm8, [rip + .Lf32_eltwise_swish_avx512.constant1]
-    vmaxps zmm4, zmm8, zmm4
-    vmaxps zmm5, zmm8, zmm5
-    vbroadcastss zmm8, [rip + .Lf32_eltwise_swish_avx512.constant2]
-    vminps zmm4, zmm8, zmm4
-    vminps zmm5, zmm8, zmm5
-    vmaxps zmm6, zmm6, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant3]{1to16}
-    vmaxps zmm7, zmm7, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant3]{1to16}
-    vminps zmm6, zmm6, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant4]{1to16}
-    vminps zmm7, zmm7, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant4]{1to16}
-    vbroadcastss zmm8, [rip + .Lf32_eltwise_swish_avx512.constant5]
-    vmovaps zmm9, zmm8
-    vfmadd231ps zmm8, zmm4, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant6]{1to16}
-    vfmadd231ps zmm9, zmm5, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant6]{1to16}
-    vsubps zmm10, zmm8, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant5]{1to16}
-    vsubps zmm11, zmm9, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant5]{1to16}
-    vfnmadd231ps zmm4, zmm10, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant7]{1to16}
-    vfnmadd231ps zmm5, zmm11, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant7]{1to16}
-    vfnmadd231ps zmm4, zmm10, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant8]{1to16}
-    vfnmadd231ps zmm5, zmm11, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant8]{1to16}
-    vaddps zmm4, zmm4, zmm6
-    vaddps zmm5, zmm5, zmm7
-    vbroadcastss zmm10, [rip + .Lf32_eltwise_swish_avx512.constant9]
-    vmovaps zmm11, zmm10
-    vfmadd213ps zmm10, zmm4, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant10]{1to16}
-    vfmadd213ps zmm11, zmm5, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant10]{1to16}
-    vfmadd213ps zmm10, zmm4, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant11]{1to16}
-    vfmadd213ps zmm11, zmm5, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant11]{1to16}
-    vfmadd213ps zmm10, zmm4, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant12]{1to16}
-    vfmadd213ps zmm11, zmm5, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant12]{1to16}
-    vfmadd213ps zmm10, zmm4, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant13]{1to16}
-    vfmadd213ps zmm11, zmm5, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant13]{1to16}
-    vfmadd213ps zmm10, zmm4, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant14]{1to16}
-    vfmadd213ps zmm11, zmm5, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant14]{1to16}
-    vfmadd213ps zmm4, zmm10, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant14]{1to16}
-    vfmadd213ps zmm5, zmm11, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant14]{1to16}
-    vpsrld zmm10, zmm8, 1
-    vpsrld zmm11, zmm9, 1
-    vpsubd zmm8, zmm8, zmm10
-    vpsubd zmm9, zmm9, zmm11
-    vpslld zmm10, zmm10, 23
-    vpslld zmm11, zmm11, 23
-    vpslld zmm8, zmm8, 23
-    vpslld zmm9, zmm9, 23
-    vmulps zmm12, zmm4, zmm10
-    vmulps zmm13, zmm5, zmm11
-    vmulps zmm12, zmm12, zmm8
-    vmulps zmm13, zmm13, zmm9
-    vaddps zmm12, zmm12, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant14]{1to16}
-    vaddps zmm13, zmm13, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant14]{1to16}
-    vdivps zmm4, zmm4, zmm12
-    vdivps zmm5, zmm5, zmm13
-    vmulps zmm2, zmm2, zmm4
-    vmulps zmm3, zmm3, zmm5
-    vmulps zmm2, zmm2, zmm10
-    vmulps zmm3, zmm3, zmm11
-    vmulps zmm2, zmm2, zmm8
-    vmulps zmm3, zmm3, zmm9
-    cmp rsi, r8
+    vcmpps k7, zmm8, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant1]{1to16}, 17
+    vblendmps zmm4{k7}, zmm4, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant0]{1to16}
+    vcmpps k7, zmm9, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant1]{1to16}, 17
+    vblendmps zmm5{k7}, zmm5, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant0]{1to16}
+    vbroadcastss zmm14, [rip + .Lf32_eltwise_swish_avx512.constant1]
+    vmaxps zmm6, zmm14, zmm6
+    vmaxps zmm7, zmm14, zmm7
+    vmaxps zmm8, zmm14, zmm8
+    vmaxps zmm9, zmm14, zmm9
+    vbroadcastss zmm14, [rip + .Lf32_eltwise_swish_avx512.constant2]
+    vminps zmm6, zmm14, zmm6
+    vminps zmm7, zmm14, zmm7
+    vminps zmm8, zmm14, zmm8
+    vminps zmm9, zmm14, zmm9
+    vmaxps zmm10, zmm10, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant3]{1to16}
+    vmaxps zmm11, zmm11, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant3]{1to16}
+    vmaxps zmm12, zmm12, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant3]{1to16}
+    vmaxps zmm13, zmm13, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant3]{1to16}
+    vminps zmm10, zmm10, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant4]{1to16}
+    vminps zmm11, zmm11, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant4]{1to16}
+    vminps zmm12, zmm12, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant4]{1to16}
+    vminps zmm13, zmm13, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant4]{1to16}
+    vbroadcastss zmm14, [rip + .Lf32_eltwise_swish_avx512.constant5]
+    vmovaps zmm15, zmm14
+    vmovaps zmm16, zmm14
+    vmovaps zmm17, zmm14
+    vfmadd231ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant6]{1to16}
+    vfmadd231ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant6]{1to16}
+    vfmadd231ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant6]{1to16}
+    vfmadd231ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant6]{1to16}
+    vsubps zmm18, zmm14, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant5]{1to16}
+    vsubps zmm19, zmm15, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant5]{1to16}
+    vsubps zmm20, zmm16, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant5]{1to16}
+    vsubps zmm21, zmm17, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant5]{1to16}
+    vfnmadd231ps zmm6, zmm18, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant7]{1to16}
+    vfnmadd231ps zmm7, zmm19, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant7]{1to16}
+    vfnmadd231ps zmm8, zmm20, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant7]{1to16}
+    vfnmadd231ps zmm9, zmm21, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant7]{1to16}
+    vfnmadd231ps zmm6, zmm18, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant8]{1to16}
+    vfnmadd231ps zmm7, zmm19, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant8]{1to16}
+    vfnmadd231ps zmm8, zmm20, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant8]{1to16}
+    vfnmadd231ps zmm9, zmm21, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant8]{1to16}
+    vaddps zmm6, zmm6, zmm10
+    vaddps zmm7, zmm7, zmm11
+    vaddps zmm8, zmm8, zmm12
+    vaddps zmm9, zmm9, zmm13
+    vbroadcastss zmm18, [rip + .Lf32_eltwise_swish_avx512.constant9]
+    vmovaps zmm19, zmm18
+    vmovaps zmm20, zmm18
+    vmovaps zmm21, zmm18
+    vfmadd213ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant10]{1to16}
+    vfmadd213ps zmm19, zmm7, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant10]{1to16}
+    vfmadd213ps zmm20, zmm8, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant10]{1to16}
+    vfmadd213ps zmm21, zmm9, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant10]{1to16}
+    vfmadd213ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant11]{1to16}
+    vfmadd213ps zmm19, zmm7, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant11]{1to16}
+    vfmadd213ps zmm20, zmm8, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant11]{1to16}
+    vfmadd213ps zmm21, zmm9, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant11]{1to16}
+    vfmadd213ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant12]{1to16}
+    vfmadd213ps zmm19, zmm7, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant12]{1to16}
+    vfmadd213ps zmm20, zmm8, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant12]{1to16}
+    vfmadd213ps zmm21, zmm9, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant12]{1to16}
+    vfmadd213ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant13]{1to16}
+    vfmadd213ps zmm19, zmm7, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant13]{1to16}
+    vfmadd213ps zmm20, zmm8, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant13]{1to16}
+    vfmadd213ps zmm21, zmm9, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant13]{1to16}
+    vfmadd213ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant14]{1to16}
+    vfmadd213ps zmm19, zmm7, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant14]{1to16}
+    vfmadd213ps zmm20, zmm8, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant14]{1to16}
+    vfmadd213ps zmm21, zmm9, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant14]{1to16}
+    vfmadd213ps zmm6, zmm18, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant14]{1to16}
+    vfmadd213ps zmm7, zmm19, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant14]{1to16}
+    vfmadd213ps zmm8, zmm20, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant14]{1to16}
+    vfmadd213ps zmm9, zmm21, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant14]{1to16}
+    vpsrld zmm18, zmm14, 1
+    vpsrld zmm19, zmm15, 1
+    vpsrld zmm20, zmm16, 1
+    vpsrld zmm21, zmm17, 1
+    vpsubd zmm14, zmm14, zmm18
+    vpsubd zmm15, zmm15, zmm19
+    vpsubd zmm16, zmm16, zmm20
+    vpsubd zmm17, zmm17, zmm21
+    vpslld zmm18, zmm18, 23
+    vpslld zmm19, zmm19, 23
+    vpslld zmm20, zmm20, 23
+    vpslld zmm21, zmm21, 23
+    vpslld zmm14, zmm14, 23
+    vpslld zmm15, zmm15, 23
+    vpslld zmm16, zmm16, 23
+    vpslld zmm17, zmm17, 23
+    vmulps zmm22, zmm6, zmm18
+    vmulps zmm23, zmm7, zmm19
+    vmulps zmm24, zmm8, zmm20
+    vmulps zmm25, zmm9, zmm21
+    vmulps zmm22, zmm22, zmm14
+    vmulps zmm23, zmm23, zmm15
+    vmulps zmm24, zmm24, zmm16
+    vmulps zmm25, zmm25, zmm17
+    vaddps zmm22, zmm22, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant14]{1to16}
+    vaddps zmm23, zmm23, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant14]{1to16}
+    vaddps zmm24, zmm24, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant14]{1to16}
+    vaddps zmm25, zmm25, dword ptr [rip + .Lf32_eltwise_swish_avx512.constant14]{1to16}
+    vdivps zmm6, zmm6, zmm22
+    vdivps zmm7, zmm7, zmm23
+    vdivps zmm8, zmm8, zmm24
+    vdivps zmm9, zmm9, zmm25
+    vmulps zmm2, zmm2, zmm6
+    vmulps zmm3, zmm3, zmm7
+    vmulps zmm4, zmm4, zmm8
+    vmulps zmm5, zmm5, zmm9
+    vmulps zmm2, zmm2, zmm18
+    vmulps zmm3, zmm3, zmm19
+    vmulps zmm4, zmm4, zmm20
+    vmulps zmm5, zmm5, zmm21
+    vmulps zmm2, zmm2, zmm14
+    vmulps zmm3, zmm3, zmm15
+    vmulps zmm4, zmm4, zmm16
+    vmulps zmm5, zmm5, zmm17
+    cmp rax, rcx
     jae .Lf32_eltwise_swish_avx512.store_tail
-    vmovups [rax + rsi*4], zmm2
-    vmovups [rcx + rsi*4], zmm3
-    add rsi, 16
-    cmp rsi, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_swish_avx512.columns
+    vmovups [rsi + rax*4], zmm2
+    vmovups [r8 + rax*4], zmm3
+    vmovups [r9 + rax*4], zmm4
+    vmovups [r10 + rax*4], zmm5
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_swish_avx512.across
     jmp .Lf32_eltwise_swish_avx512.rows_done
 .Lf32_eltwise_swish_avx512.tail:
-    vmovups zmm2{k1}{z}, [rax + rsi*4]
-    vmovups zmm3{k1}{z}, [rcx + rsi*4]
+    vmovups zmm2{k1}{z}, [r11 + rax*4]
+    vmovups zmm3{k1}{z}, [rbx + rax*4]
+    vmovups zmm4{k1}{z}, [rbp + rax*4]
+    vmovups zmm5{k1}{z}, [r12 + rax*4]
     jmp .Lf32_eltwise_swish_avx512.loaded
 .Lf32_eltwise_swish_avx512.store_tail:
-    vmovups [rax + rsi*4]{k1}, zmm2
-    vmovups [rcx + rsi*4]{k1}, zmm3
+    vmovups [rsi + rax*4]{k1}, zmm2
+    vmovups [r8 + rax*4]{k1}, zmm3
+    vmovups [r9 + rax*4]{k1}, zmm4
+    vmovups [r10 + rax*4]{k1}, zmm5
 .Lf32_eltwise_swish_avx512.rows_done:
-    lea rax, [rcx + rdx]
-    sub r9, 2
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
     jg .Lf32_eltwise_swish_avx512.rows
+.Lf32_eltwise_swish_avx512.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc
@@ -1574,101 +3553,326 @@ f32_eltwise_swish_avx512:
 f32_eltwise_log_avx512:
     .cfi_startproc
     endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_log_avx512.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov r9, qword ptr [rdi + 16]
-    and r9, 15
-    mov rsi, r9
-    mov r8d, -1
-    bzhi r8d, r8d, esi
-    kmovw k1, r8d
-    mov r8, qword ptr [rdi + 16]
-    sub r8, r9
-    mov r9, qword ptr [rdi + 8]
-.Lf32_eltwise_log_avx512.rows:
-    cmp r9, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    xor esi, esi
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_log_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 64
+    jb .Lf32_eltwise_log_avx512.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_log_avx512.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_log_avx512.columns:
-    cmp rsi, r8
+.Lf32_eltwise_log_avx512.along:
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [r11 + rax*4 + 64]
+    vmovups zmm4, [r11 + rax*4 + 128]
+    vmovups zmm5, [r11 + rax*4 + 192]
+    # log
+    vpsubd zmm6, zmm2, dword ptr [rip + .Lf32_eltwise_log_avx512.constant0]{1to16}
+    vpsubd zmm7, zmm3, dword ptr [rip + .Lf32_eltwise_log_avx512.constant0]{1to16}
+    vpsubd zmm8, zmm4, dword ptr [rip + .Lf32_eltwise_log_avx512.constant0]{1to16}
+    vpsubd zmm9, zmm5, dword ptr [rip + .Lf32_eltwise_log_avx512.constant0]{1to16}
+    vpsrad zmm6, zmm6, 23
+    vpsrad zmm7, zmm7, 23
+    vpsrad zmm8, zmm8, 23
+    vpsrad zmm9, zmm9, 23
+    vpslld zmm10, zmm6, 23
+    vpslld zmm11, zmm7, 23
+    vpslld zmm12, zmm8, 23
+    vpslld zmm13, zmm9, 23
+    vpsubd zmm10, zmm2, zmm10
+    vpsubd zmm11, zmm3, zmm11
+    vpsubd zmm12, zmm4, zmm12
+    vpsubd zmm13, zmm5, zmm13
+    vcvtdq2ps zmm6, zmm6
+    vcvtdq2ps zmm7, zmm7
+    vcvtdq2ps zmm8, zmm8
+    vcvtdq2ps zmm9, zmm9
+    vsubps zmm10, zmm10, dword ptr [rip + .Lf32_eltwise_log_avx512.constant1]{1to16}
+    vsubps zmm11, zmm11, dword ptr [rip + .Lf32_eltwise_log_avx512.constant1]{1to16}
+    vsubps zmm12, zmm12, dword ptr [rip + .Lf32_eltwise_log_avx512.constant1]{1to16}
+    vsubps zmm13, zmm13, dword ptr [rip + .Lf32_eltwise_log_avx512.constant1]{1to16}
+    vbroadcastss zmm14, [rip + .Lf32_eltwise_log_avx512.constant2]
+    vmovaps zmm15, zmm14
+    vmovaps zmm16, zmm14
+    vmovaps zmm17, zmm14
+    vfmadd213ps zmm14, zmm10, dword ptr [rip + .Lf32_eltwise_log_avx512.constant3]{1to16}
+    vfmadd213ps zmm15, zmm11, dword ptr [rip + .Lf32_eltwise_log_avx512.constant3]{1to16}
+    vfmadd213ps zmm16, zmm12, dword ptr [rip + .Lf32_eltwise_log_avx512.constant3]{1to16}
+    vfmadd213ps zmm17, zmm13, dword ptr [rip + .Lf32_eltwise_log_avx512.constant3]{1to16}
+    vfmadd213ps zmm14, zmm10, dword ptr [rip + .Lf32_eltwise_log_avx512.constant4]{1to16}
+    vfmadd213ps zmm15, zmm11, dword ptr [rip + .Lf32_eltwise_log_avx512.constant4]{1to16}
+    vfmadd213ps zmm16, zmm12, dword ptr [rip + .Lf32_eltwise_log_avx512.constant4]{1to16}
+    vfmadd213ps zmm17, zmm13, dword ptr [rip + .Lf32_eltwise_log_avx512.constant4]{1to16}
+    vfmadd213ps zmm14, zmm10, dword ptr [rip + .Lf32_eltwise_log_avx512.constant5]{1to16}
+    vfmadd213ps zmm15, zmm11, dword ptr [rip + .Lf32_eltwise_log_avx512.constant5]{1to16}
+    vfmadd213ps zmm16, zmm12, dword ptr [rip + .Lf32_eltwise_log_avx512.constant5]{1to16}
+    vfmadd213ps zmm17, zmm13, dword ptr [rip + .Lf32_eltwise_log_avx512.constant5]{1to16}
+    vfmadd213ps zmm14, zmm10, dword ptr [rip + .Lf32_eltwise_log_avx512.constant6]{1to16}
+    vfmadd213ps zmm15, zmm11, dword ptr [rip + .Lf32_eltwise_log_avx512.constant6]{1to16}
+    vfmadd213ps zmm16, zmm12, dword ptr [rip + .Lf32_eltwise_log_avx512.constant6]{1to16}
+    vfmadd213ps zmm17, zmm13, dword ptr [rip + .Lf32_eltwise_log_avx512.constant6]{1to16}
+    vfmadd213ps zmm14, zmm10, dword ptr [rip + .Lf32_eltwise_log_avx512.constant7]{1to16}
+    vfmadd213ps zmm15, zmm11, dword ptr [rip + .Lf32_eltwise_log_avx512.constant7]{1to16}
+    vfmadd213ps zmm16, zmm12, dword ptr [rip + .Lf32_eltwise_log_avx512.constant7]{1to16}
+    vfmadd213ps zmm17, zmm13, dword ptr [rip + .Lf32_eltwise_log_avx512.constant7]{1to16}
+    vfmadd213ps zmm14, zmm10, dword ptr [rip + .Lf32_eltwise_log_avx512.constant8]{1to16}
+    vfmadd213ps zmm15, zmm11, dword ptr [rip + .Lf32_eltwise_log_avx512.constant8]{1to16}
+    vfmadd213ps zmm16, zmm12, dword ptr [rip + .Lf32_eltwise_log_avx512.constant8]{1to16}
+    vfmadd213ps zmm17, zmm13, dword ptr [rip + .Lf32_eltwise_log_avx512.constant8]{1to16}
+    vfmadd213ps zmm14, zmm10, dword ptr [rip + .Lf32_eltwise_log_avx512.constant9]{1to16}
+    vfmadd213ps zmm15, zmm11, dword ptr [rip + .Lf32_eltwise_log_avx512.constant9]{1to16}
+    vfmadd213ps zmm16, zmm12, dword ptr [rip + .Lf32_eltwise_log_avx512.constant9]{1to16}
+    vfmadd213ps zmm17, zmm13, dword ptr [rip + .Lf32_eltwise_log_avx512.constant9]{1to16}
+    vfmadd213ps zmm14, zmm10, dword ptr [rip + .Lf32_eltwise_log_avx512.constant10]{1to16}
+    vfmadd213ps zmm15, zmm11, dword ptr [rip + .Lf32_eltwise_log_avx512.constant10]{1to16}
+    vfmadd213ps zmm16, zmm12, dword ptr [rip + .Lf32_eltwise_log_avx512.constant10]{1to16}
+    vfmadd213ps zmm17, zmm13, dword ptr [rip + .Lf32_eltwise_log_avx512.constant10]{1to16}
+    vmulps zmm14, zmm14, zmm10
+    vmulps zmm15, zmm15, zmm11
+    vmulps zmm16, zmm16, zmm12
+    vmulps zmm17, zmm17, zmm13
+    vfmadd213ps zmm14, zmm10, zmm10
+    vfmadd213ps zmm15, zmm11, zmm11
+    vfmadd213ps zmm16, zmm12, zmm12
+    vfmadd213ps zmm17, zmm13, zmm13
+    vfmadd231ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_log_avx512.constant11]{1to16}
+    vfmadd231ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_log_avx512.constant11]{1to16}
+    vfmadd231ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_log_avx512.constant11]{1to16}
+    vfmadd231ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_log_avx512.constant11]{1to16}
+    vfmadd231ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_log_avx512.constant12]{1to16}
+    vfmadd231ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_log_avx512.constant12]{1to16}
+    vfmadd231ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_log_avx512.constant12]{1to16}
+    vfmadd231ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_log_avx512.constant12]{1to16}
+    vcmpps k7, zmm2, dword ptr [rip + .Lf32_eltwise_log_avx512.constant14]{1to16}, 0
+    vblendmps zmm14{k7}, zmm14, dword ptr [rip + .Lf32_eltwise_log_avx512.constant13]{1to16}
+    vcmpps k7, zmm3, dword ptr [rip + .Lf32_eltwise_log_avx512.constant14]{1to16}, 0
+    vblendmps zmm15{k7}, zmm15, dword ptr [rip + .Lf32_eltwise_log_avx512.constant13]{1to16}
+    vcmpps k7, zmm4, dword ptr [rip + .Lf32_eltwise_log_avx512.constant14]{1to16}, 0
+    vblendmps zmm16{k7}, zmm16, dword ptr [rip + .Lf32_eltwise_log_avx512.constant13]{1to16}
+    vcmpps k7, zmm5, dword ptr [rip + .Lf32_eltwise_log_avx512.constant14]{1to16}, 0
+    vblendmps zmm17{k7}, zmm17, dword ptr [rip + .Lf32_eltwise_log_avx512.constant13]{1to16}
+    vcmpps k7, zmm2, dword ptr [rip + .Lf32_eltwise_log_avx512.constant14]{1to16}, 17
+    vblendmps zmm14{k7}, zmm14, dword ptr [rip + .Lf32_eltwise_log_avx512.constant15]{1to16}
+    vcmpps k7, zmm3, dword ptr [rip + .Lf32_eltwise_log_avx512.constant14]{1to16}, 17
+    vblendmps zmm15{k7}, zmm15, dword ptr [rip + .Lf32_eltwise_log_avx512.constant15]{1to16}
+    vcmpps k7, zmm4, dword ptr [rip + .Lf32_eltwise_log_avx512.constant14]{1to16}, 17
+    vblendmps zmm16{k7}, zmm16, dword ptr [rip + .Lf32_eltwise_log_avx512.constant15]{1to16}
+    vcmpps k7, zmm5, dword ptr [rip + .Lf32_eltwise_log_avx512.constant14]{1to16}, 17
+    vblendmps zmm17{k7}, zmm17, dword ptr [rip + .Lf32_eltwise_log_avx512.constant15]{1to16}
+    vcmpps k7, zmm2, dword ptr [rip + .Lf32_eltwise_log_avx512.constant16]{1to16}, 17
+    vblendmps zmm2{k7}, zmm2, zmm14
+    vcmpps k7, zmm3, dword ptr [rip + .Lf32_eltwise_log_avx512.constant16]{1to16}, 17
+    vblendmps zmm3{k7}, zmm3, zmm15
+    vcmpps k7, zmm4, dword ptr [rip + .Lf32_eltwise_log_avx512.constant16]{1to16}, 17
+    vblendmps zmm4{k7}, zmm4, zmm16
+    vcmpps k7, zmm5, dword ptr [rip + .Lf32_eltwise_log_avx512.constant16]{1to16}, 17
+    vblendmps zmm5{k7}, zmm5, zmm17
+    vmovups [rsi + rax*4], zmm2
+    vmovups [rsi + rax*4 + 64], zmm3
+    vmovups [rsi + rax*4 + 128], zmm4
+    vmovups [rsi + rax*4 + 192], zmm5
+    add rax, 64
+    cmp rax, rcx
+    jbe .Lf32_eltwise_log_avx512.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_log_avx512.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_log_avx512.done
+.Lf32_eltwise_log_avx512.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_log_avx512.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_log_avx512.across:
+    cmp rax, rcx
     jae .Lf32_eltwise_log_avx512.tail
-    vmovups zmm2, [rax + rsi*4]
-    vmovups zmm3, [rcx + rsi*4]
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [rbx + rax*4]
+    vmovups zmm4, [rbp + rax*4]
+    vmovups zmm5, [r12 + rax*4]
 .Lf32_eltwise_log_avx512.loaded:
     # log
-    vpsubd zmm4, zmm2, dword ptr [rip + .Lf32_eltwise_log_avx512.constant0]{1to16}
-    vpsubd zmm5, zmm3, dword ptr [rip + .Lf32_eltwise_log_avx512.constant0]{1to16}
-    vpsrad zmm4, zmm4, 23
-    vpsrad zmm5, zmm5, 23
-    vpslld zmm6, zmm4, 23
-    vpslld zmm7, zmm5, 23
-    vpsubd zmm6, zmm2, zmm6
-    vpsubd zmm7, zmm3, zmm7
-    vcvtdq2ps zmm4, zmm4
-    vcvtdq2ps zmm5, zmm5
-    vsubps zmm6, zmm6, dword ptr [rip + .Lf32_eltwise_log_avx512.constant1]{1to16}
-    vsubps zmm7, zmm7, dword ptr [rip + .Lf32_eltwise_log_avx512.constant1]{1to16}
-    vbroadcastss zmm8, [rip + .Lf32_eltwise_log_avx512.constant2]
-    vmovaps zmm9, zmm8
-    vfmadd213ps zmm8, zmm6, dword ptr [rip + .Lf32_eltwise_log_avx512.constant3]{1to16}
-    vfmadd213ps zmm9, zmm7, dword ptr [rip + .Lf32_eltwise_log_avx512.constant3]{1to16}
-    vfmadd213ps zmm8, zmm6, dword ptr [rip + .Lf32_eltwise_log_avx512.constant4]{1to16}
-    vfmadd213ps zmm9, zmm7, dword ptr [rip + .Lf32_eltwise_log_avx512.constant4]{1to16}
-    vfmadd213ps zmm8, zmm6, dword ptr [rip + .Lf32_eltwise_log_avx512.constant5]{1to16}
-    vfmadd213ps zmm9, zmm7, dword ptr [rip + .Lf32_eltwise_log_avx512.constant5]{1to16}
-    vfmadd213ps zmm8, zmm6, dword ptr [rip + .Lf32_eltwise_log_avx512.constant6]{1to16}
-    vfmadd213ps zmm9, zmm7, dword ptr [rip + .Lf32_eltwise_log_avx512.constant6]{1to16}
-    vfmadd213ps zmm8, zmm6, dword ptr [rip + .Lf32_eltwise_log_avx512.constant7]{1to16}
-    vfmadd213ps zmm9, zmm7, dword ptr [rip + .Lf32_eltwise_log_avx512.constant7]{1to16}
-    vfmadd213ps zmm8, zmm6, dword ptr [rip + .Lf32_eltwise_log_avx512.constant8]{1to16}
-    vfmadd213ps zmm9, zmm7, dword ptr [rip + .Lf32_eltwise_log_avx512.constant8]{1to16}
-    vfmadd213ps zmm8, zmm6, dword ptr [rip + .Lf32_eltwise_log_avx512.constant9]{1to16}
-    vfmadd213ps zmm9, zmm7, dword ptr [rip + .Lf32_eltwise_log_avx512.constant9]{1to16}
-    vfmadd213ps zmm8, zmm6, dword ptr [rip + .Lf32_eltwise_log_avx512.constant10]{1to16}
-    vfmadd213ps zmm9, zmm7, dword ptr [rip + .Lf32_eltwise_log_avx512.constant10]{1to16}
-    vmulps zmm8, zmm8, zmm6
-    vmulps zmm9, zmm9, zmm7
-    vfmadd213ps zmm8, zmm6, zmm6
-    vfmadd213ps zmm9, zmm7, zmm7
-    vfmadd231ps zmm8, zmm4, dword ptr [rip + .Lf32_eltwise_log_avx512.constant11]{1to16}
-    vfmadd231ps zmm9, zmm5, dword ptr [rip + .Lf32_eltwise_log_avx512.constant11]{1to16}
-    vfmadd231ps zmm8, zmm4, dword ptr [rip + .Lf32_eltwise_log_avx512.constant12]{1to16}
-    vfmadd231ps zmm9, zmm5, dword ptr [rip + .Lf32_eltwise_log_avx512.constant12]{1to16}
+    vpsubd zmm6, zmm2, dword ptr [rip + .Lf32_eltwise_log_avx512.constant0]{1to16}
+    vpsubd zmm7, zmm3, dword ptr [rip + .Lf32_eltwise_log_avx512.constant0]{1to16}
+    vpsubd zmm8, zmm4, dword ptr [rip + .Lf32_eltwise_log_avx512.constant0]{1to16}
+    vpsubd zmm9, zmm5, dword ptr [rip + .Lf32_eltwise_log_avx512.constant0]{1to16}
+    vpsrad zmm6, zmm6, 23
+    vpsrad zmm7, zmm7, 23
+    vpsrad zmm8, zmm8, 23
+    vpsrad zmm9, zmm9, 23
+    vpslld zmm10, zmm6, 23
+    vpslld zmm11, zmm7, 23
+    vpslld zmm12, zmm8, 23
+    vpslld zmm13, zmm9, 23
+    vpsubd zmm10, zmm2, zmm10
+    vpsubd zmm11, zmm3, zmm11
+    vpsubd zmm12, zmm4, zmm12
+    vpsubd zmm13, zmm5, zmm13
+    vcvtdq2ps zmm6, zmm6
+    vcvtdq2ps zmm7, zmm7
+    vcvtdq2ps zmm8, zmm8
+    vcvtdq2ps zmm9, zmm9
+    vsubps zmm10, zmm10, dword ptr [rip + .Lf32_eltwise_log_avx512.constant1]{1to16}
+    vsubps zmm11, zmm11, dword ptr [rip + .Lf32_eltwise_log_avx512.constant1]{1to16}
+    vsubps zmm12, zmm12, dword ptr [rip + .Lf32_eltwise_log_avx512.constant1]{1to16}
+    vsubps zmm13, zmm13, dword ptr [rip + .Lf32_eltwise_log_avx512.constant1]{1to16}
+    vbroadcastss zmm14, [rip + .Lf32_eltwise_log_avx512.constant2]
+    vmovaps zmm15, zmm14
+    vmovaps zmm16, zmm14
+    vmovaps zmm17, zmm14
+    vfmadd213ps zmm14, zmm10, dword ptr [rip + .Lf32_eltwise_log_avx512.constant3]{1to16}
+    vfmadd213ps zmm15, zmm11, dword ptr [rip + .Lf32_eltwise_log_avx512.constant3]{1to16}
+    vfmadd213ps zmm16, zmm12, dword ptr [rip + .Lf32_eltwise_log_avx512.constant3]{1to16}
+    vfmadd213ps zmm17, zmm13, dword ptr [rip + .Lf32_eltwise_log_avx512.constant3]{1to16}
+    vfmadd213ps zmm14, zmm10, dword ptr [rip + .Lf32_eltwise_log_avx512.constant4]{1to16}
+    vfmadd213ps zmm15, zmm11, dword ptr [rip + .Lf32_eltwise_log_avx512.constant4]{1to16}
+    vfmadd213ps zmm16, zmm12, dword ptr [rip + .Lf32_eltwise_log_avx512.constant4]{1to16}
+    vfmadd213ps zmm17, zmm13, dword ptr [rip + .Lf32_eltwise_log_avx512.constant4]{1to16}
+    vfmadd213ps zmm14, zmm10, dword ptr [rip + .Lf32_eltwise_log_avx512.constant5]{1to16}
+    vfmadd213ps zmm15, zmm11, dword ptr [rip + .Lf32_eltwise_log_avx512.constant5]{1to16}
+    vfmadd213ps zmm16, zmm12, dword ptr [rip + .Lf32_eltwise_log_avx512.constant5]{1to16}
+    vfmadd213ps zmm17, zmm13, dword ptr [rip + .Lf32_eltwise_log_avx512.constant5]{1to16}
+    vfmadd213ps zmm14, zmm10, dword ptr [rip + .Lf32_eltwise_log_avx512.constant6]{1to16}
+    vfmadd213ps zmm15, zmm11, dword ptr [rip + .Lf32_eltwise_log_avx512.constant6]{1to16}
+    vfmadd213ps zmm16, zmm12, dword ptr [rip + .Lf32_eltwise_log_avx512.constant6]{1to16}
+    vfmadd213ps zmm17, zmm13, dword ptr [rip + .Lf32_eltwise_log_avx512.constant6]{1to16}
+    vfmadd213ps zmm14, zmm10, dword ptr [rip + .Lf32_eltwise_log_avx512.constant7]{1to16}
+    vfmadd213ps zmm15, zmm11, dword ptr [rip + .Lf32_eltwise_log_avx512.constant7]{1to16}
+    vfmadd213ps zmm16, zmm12, dword ptr [rip + .Lf32_eltwise_log_avx512.constant7]{1to16}
+    vfmadd213ps zmm17, zmm13, dword ptr [rip + .Lf32_eltwise_log_avx512.constant7]{1to16}
+    vfmadd213ps zmm14, zmm10, dword ptr [rip + .Lf32_eltwise_log_avx512.constant8]{1to16}
+    vfmadd213ps zmm15, zmm11, dword ptr [rip + .Lf32_eltwise_log_avx512.constant8]{1to16}
+    vfmadd213ps zmm16, zmm12, dword ptr [rip + .Lf32_eltwise_log_avx512.constant8]{1to16}
+    vfmadd213ps zmm17, zmm13, dword ptr [rip + .Lf32_eltwise_log_avx512.constant8]{1to16}
+    vfmadd213ps zmm14, zmm10, dword ptr [rip + .Lf32_eltwise_log_avx512.constant9]{1to16}
+    vfmadd213ps zmm15, zmm11, dword ptr [rip + .Lf32_eltwise_log_avx512.constant9]{1to16}
+    vfmadd213ps zmm16, zmm12, dword ptr [rip + .Lf32_eltwise_log_avx512.constant9]{1to16}
+    vfmadd213ps zmm17, zmm13, dword ptr [rip + .Lf32_eltwise_log_avx512.constant9]{1to16}
+    vfmadd213ps zmm14, zmm10, dword ptr [rip + .Lf32_eltwise_log_avx512.constant10]{1to16}
+    vfmadd213ps zmm15, zmm11, dword ptr [rip + .Lf32_eltwise_log_avx512.constant10]{1to16}
+    vfmadd213ps zmm16, zmm12, dword ptr [rip + .Lf32_eltwise_log_avx512.constant10]{1to16}
+    vfmadd213ps zmm17, zmm13, dword ptr [rip + .Lf32_eltwise_log_avx512.constant10]{1to16}
+    vmulps zmm14, zmm14, zmm10
+    vmulps zmm15, zmm15, zmm11
+    vmulps zmm16, zmm16, zmm12
+    vmulps zmm17, zmm17, zmm13
+    vfmadd213ps zmm14, zmm10, zmm10
+    vfmadd213ps zmm15, zmm11, zmm11
+    vfmadd213ps zmm16, zmm12, zmm12
+    vfmadd213ps zmm17, zmm13, zmm13
+    vfmadd231ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_log_avx512.constant11]{1to16}
+    vfmadd231ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_log_avx512.constant11]{1to16}
+    vfmadd231ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_log_avx512.constant11]{1to16}
+    vfmadd231ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_log_avx512.constant11]{1to16}
+    vfmadd231ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_log_avx512.constant12]{1to16}
+    vfmadd231ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_log_avx512.constant12]{1to16}
+    vfmadd231ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_log_avx512.constant12]{1to16}
+    vfmadd231ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_log_avx512.constant12]{1to16}
     vcmpps k7, zmm2, dword ptr [rip + .Lf32_eltwise_log_avx512.constant14]{1to16}, 0
-    vblendmps zmm8{k7}, zmm8, dword ptr [rip + .Lf32_eltwise_log_avx512.constant13]{1to16}
+    vblendmps zmm14{k7}, zmm14, dword ptr [rip + .Lf32_eltwise_log_avx512.constant13]{1to16}
     vcmpps k7, zmm3, dword ptr [rip + .Lf32_eltwise_log_avx512.constant14]{1to16}, 0
-    vblendmps zmm9{k7}, zmm9, dword ptr [rip + .Lf32_eltwise_log_avx512.constant13]{1to16}
+    vblendmps zmm15{k7}, zmm15, dword ptr [rip + .Lf32_eltwise_log_avx512.constant13]{1to16}
+    vcmpps k7, zmm4, dword ptr [rip + .Lf32_eltwise_log_avx512.constant14]{1to16}, 0
+    vblendmps zmm16{k7}, zmm16, dword ptr [rip + .Lf32_eltwise_log_avx512.constant13]{1to16}
+    vcmpps k7, zmm5, dword ptr [rip + .Lf32_eltwise_log_avx512.constant14]{1to16}, 0
+    vblendmps zmm17{k7}, zmm17, dword ptr [rip + .Lf32_eltwise_log_avx512.constant13]{1to16}
     vcmpps k7, zmm2, dword ptr [rip + .Lf32_eltwise_log_avx512.constant14]{1to16}, 17
-    vblendmps zmm8{k7}, zmm8, dword ptr [rip + .Lf32_eltwise_log_avx512.constant15]{1to16}
+    vblendmps zmm14{k7}, zmm14, dword ptr [rip + .Lf32_eltwise_log_avx512.constant15]{1to16}
     vcmpps k7, zmm3, dword ptr [rip + .Lf32_eltwise_log_avx512.constant14]{1to16}, 17
-    vblendmps zmm9{k7}, zmm9, dword ptr [rip + .Lf32_eltwise_log_avx512.constant15]{1to16}
+    vblendmps zmm15{k7}, zmm15, dword ptr [rip + .Lf32_eltwise_log_avx512.constant15]{1to16}
+    vcmpps k7, zmm4, dword ptr [rip + .Lf32_eltwise_log_avx512.constant14]{1to16}, 17
+    vblendmps zmm16{k7}, zmm16, dword ptr [rip + .Lf32_eltwise_log_avx512.constant15]{1to16}
+    vcmpps k7, zmm5, dword ptr [rip + .Lf32_eltwise_log_avx512.constant14]{1to16}, 17
+    vblendmps zmm17{k7}, zmm17, dword ptr [rip + .Lf32_eltwise_log_avx512.constant15]{1to16}
     vcmpps k7, zmm2, dword ptr [rip + .Lf32_eltwise_log_avx512.constant16]{1to16}, 17
-    vblendmps zmm2{k7}, zmm2, zmm8
+    vblendmps zmm2{k7}, zmm2, zmm14
     vcmpps k7, zmm3, dword ptr [rip + .Lf32_eltwise_log_avx512.constant16]{1to16}, 17
-    vblendmps zmm3{k7}, zmm3, zmm9
-    cmp rsi, r8
+    vblendmps zmm3{k7}, zmm3, zmm15
+    vcmpps k7, zmm4, dword ptr [rip + .Lf32_eltwise_log_avx512.constant16]{1to16}, 17
+    vblendmps zmm4{k7}, zmm4, zmm16
+    vcmpps k7, zmm5, dword ptr [rip + .Lf32_eltwise_log_avx512.constant16]{1to16}, 17
+    vblendmps zmm5{k7}, zmm5, zmm17
+    cmp rax, rcx
     jae .Lf32_eltwise_log_avx512.store_tail
-    vmovups [rax + rsi*4], zmm2
-    vmovups [rcx + rsi*4], zmm3
-    add rsi, 16
-    cmp rsi, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_log_avx512.columns
+    vmovups [rsi + rax*4], zmm2
+    vmovups [r8 + rax*4], zmm3
+    vmovups [r9 + rax*4], zmm4
+    vmovups [r10 + rax*4], zmm5
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_log_avx512.across
     jmp .Lf32_eltwise_log_avx512.rows_done
 .Lf32_eltwise_log_avx512.tail:
-    vmovups zmm2{k1}{z}, [rax + rsi*4]
-    vmovups zmm3{k1}{z}, [rcx + rsi*4]
+    vmovups zmm2{k1}{z}, [r11 + rax*4]
+    vmovups zmm3{k1}{z}, [rbx + rax*4]
+    vmovups zmm4{k1}{z}, [rbp + rax*4]
+    vmovups zmm5{k1}{z}, [r12 + rax*4]
     jmp .Lf32_eltwise_log_avx512.loaded
 .Lf32_eltwise_log_avx512.store_tail:
-    vmovups [rax + rsi*4]{k1}, zmm2
-    vmovups [rcx + rsi*4]{k1}, zmm3
+    vmovups [rsi + rax*4]{k1}, zmm2
+    vmovups [r8 + rax*4]{k1}, zmm3
+    vmovups [r9 + rax*4]{k1}, zmm4
+    vmovups [r10 + rax*4]{k1}, zmm5
 .Lf32_eltwise_log_avx512.rows_done:
-    lea rax, [rcx + rdx]
-    sub r9, 2
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
     jg .Lf32_eltwise_log_avx512.rows
+.Lf32_eltwise_log_avx512.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc
@@ -1702,38 +3906,100 @@ f32_eltwise_log_avx512:
 f32_eltwise_clip_avx512:
     .cfi_startproc
     endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_clip_avx512.has_source
     mov rax, qword ptr [rdi]
-    mov r8, qword ptr [rdi + 24]
-    mov r11, qword ptr [rdi + 16]
-    and r11, 15
-    mov r9, r11
-    mov r10d, -1
-    bzhi r10d, r10d, r9d
-    kmovw k1, r10d
-    mov r10, qword ptr [rdi + 16]
-    sub r10, r11
-    mov r11, qword ptr [rdi + 8]
-.Lf32_eltwise_clip_avx512.rows:
-    cmp r11, 1
-    lea rcx, [rax + r8]
-    cmovle rcx, rax
-    cmp r11, 2
-    lea rdx, [rcx + r8]
-    cmovle rdx, rcx
-    cmp r11, 3
-    lea rsi, [rdx + r8]
-    cmovle rsi, rdx
-    xor r9d, r9d
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_clip_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 64
+    jb .Lf32_eltwise_clip_avx512.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_clip_avx512.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_clip_avx512.columns:
-    cmp r9, r10
+.Lf32_eltwise_clip_avx512.along:
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [r11 + rax*4 + 64]
+    vmovups zmm4, [r11 + rax*4 + 128]
+    vmovups zmm5, [r11 + rax*4 + 192]
+    # clip
+    vmaxps zmm2, zmm0, zmm2
+    vmaxps zmm3, zmm0, zmm3
+    vmaxps zmm4, zmm0, zmm4
+    vmaxps zmm5, zmm0, zmm5
+    vminps zmm2, zmm1, zmm2
+    vminps zmm3, zmm1, zmm3
+    vminps zmm4, zmm1, zmm4
+    vminps zmm5, zmm1, zmm5
+    vmovups [rsi + rax*4], zmm2
+    vmovups [rsi + rax*4 + 64], zmm3
+    vmovups [rsi + rax*4 + 128], zmm4
+    vmovups [rsi + rax*4 + 192], zmm5
+    add rax, 64
+    cmp rax, rcx
+    jbe .Lf32_eltwise_clip_avx512.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_clip_avx512.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_clip_avx512.done
+.Lf32_eltwise_clip_avx512.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_clip_avx512.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_clip_avx512.across:
+    cmp rax, rcx
     jae .Lf32_eltwise_clip_avx512.tail
-    vmovups zmm2, [rax + r9*4]
-    vmovups zmm3, [rcx + r9*4]
-    vmovups zmm4, [rdx + r9*4]
-    vmovups zmm5, [rsi + r9*4]
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [rbx + rax*4]
+    vmovups zmm4, [rbp + rax*4]
+    vmovups zmm5, [r12 + rax*4]
 .Lf32_eltwise_clip_avx512.loaded:
     # clip
     vmaxps zmm2, zmm0, zmm2
@@ -1744,31 +4010,38 @@ f32_eltwise_clip_avx512:
     vminps zmm3, zmm1, zmm3
     vminps zmm4, zmm1, zmm4
     vminps zmm5, zmm1, zmm5
-    cmp r9, r10
+    cmp rax, rcx
     jae .Lf32_eltwise_clip_avx512.store_tail
-    vmovups [rax + r9*4], zmm2
-    vmovups [rcx + r9*4], zmm3
-    vmovups [rdx + r9*4], zmm4
-    vmovups [rsi + r9*4], zmm5
-    add r9, 16
-    cmp r9, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_clip_avx512.columns
+    vmovups [rsi + rax*4], zmm2
+    vmovups [r8 + rax*4], zmm3
+    vmovups [r9 + rax*4], zmm4
+    vmovups [r10 + rax*4], zmm5
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_clip_avx512.across
     jmp .Lf32_eltwise_clip_avx512.rows_done
 .Lf32_eltwise_clip_avx512.tail:
-    vmovups zmm2{k1}{z}, [rax + r9*4]
-    vmovups zmm3{k1}{z}, [rcx + r9*4]
-    vmovups zmm4{k1}{z}, [rdx + r9*4]
-    vmovups zmm5{k1}{z}, [rsi + r9*4]
+    vmovups zmm2{k1}{z}, [r11 + rax*4]
+    vmovups zmm3{k1}{z}, [rbx + rax*4]
+    vmovups zmm4{k1}{z}, [rbp + rax*4]
+    vmovups zmm5{k1}{z}, [r12 + rax*4]
     jmp .Lf32_eltwise_clip_avx512.loaded
 .Lf32_eltwise_clip_avx512.store_tail:
-    vmovups [rax + r9*4]{k1}, zmm2
-    vmovups [rcx + r9*4]{k1}, zmm3
-    vmovups [rdx + r9*4]{k1}, zmm4
-    vmovups [rsi + r9*4]{k1}, zmm5
+    vmovups [rsi + rax*4]{k1}, zmm2
+    vmovups [r8 + rax*4]{k1}, zmm3
+    vmovups [r9 + rax*4]{k1}, zmm4
+    vmovups [r10 + rax*4]{k1}, zmm5
 .Lf32_eltwise_clip_avx512.rows_done:
-    lea rax, [rsi + r8]
-    sub r11, 4
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
     jg .Lf32_eltwise_clip_avx512.rows
+.Lf32_eltwise_clip_avx512.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc
@@ -1785,24 +4058,35 @@ f32_eltwise_pow_avx512:
     endbr64
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_pow_avx512.has_source
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 24]
-    mov r8, qword ptr [rdi + 16]
-    and r8, 15
-    mov rdx, r8
-    mov esi, -1
-    bzhi esi, esi, edx
-    kmovw k1, esi
-    mov rsi, qword ptr [rdi + 16]
-    sub rsi, r8
-    mov r8, qword ptr [rdi + 8]
+.Lf32_eltwise_pow_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
 .Lf32_eltwise_pow_avx512.rows:
-    xor edx, edx
+    mov rax, qword ptr [rsp - 24]
     .p2align 5
-.Lf32_eltwise_pow_avx512.columns:
-    cmp rdx, rsi
+.Lf32_eltwise_pow_avx512.across:
+    cmp rax, rcx
     jae .Lf32_eltwise_pow_avx512.tail
-    vmovups zmm2, [rax + rdx*4]
+    vmovups zmm2, [r8 + rax*4]
 .Lf32_eltwise_pow_avx512.loaded:
     # pow
     vandps zmm3, zmm2, dword ptr [rip + .Lf32_eltwise_pow_avx512.constant0]{1to16}
@@ -1847,15 +4131,17 @@ f32_eltwise_pow_avx512:
     vfmadd213pd zmm13, zmm11, [rip + .Lf32_eltwise_pow_avx512.constant12]
     vfmadd231pd zmm8, zmm12, zmm6
     vfmadd231pd zmm9, zmm13, zmm7
-    vcvtps2pd zmm4, ymm1
-    vmulpd zmm8, zmm8, zmm4
-    vmulpd zmm9, zmm9, zmm4
-    vmovaps zmm4, [rip + .Lf32_eltwise_pow_avx512.constant13]
-    vmaxpd zmm8, zmm4, zmm8
-    vmaxpd zmm9, zmm4, zmm9
-    vmovaps zmm4, [rip + .Lf32_eltwise_pow_avx512.constant14]
-    vminpd zmm8, zmm4, zmm8
-    vminpd zmm9, zmm4, zmm9
+    vextractf64x4 ymm11, zmm1, 1
+    vcvtps2pd zmm10, ymm1
+    vcvtps2pd zmm11, ymm11
+    vmulpd zmm8, zmm8, zmm10
+    vmulpd zmm9, zmm9, zmm11
+    vmovaps zmm10, [rip + .Lf32_eltwise_pow_avx512.constant13]
+    vmaxpd zmm8, zmm10, zmm8
+    vmaxpd zmm9, zmm10, zmm9
+    vmovaps zmm10, [rip + .Lf32_eltwise_pow_avx512.constant14]
+    vminpd zmm8, zmm10, zmm8
+    vminpd zmm9, zmm10, zmm9
     vaddpd zmm10, zmm8, [rip + .Lf32_eltwise_pow_avx512.constant15]
     vaddpd zmm11, zmm9, [rip + .Lf32_eltwise_pow_avx512.constant15]
     vsubpd zmm6, zmm10, [rip + .Lf32_eltwise_pow_avx512.constant15]
@@ -1884,9 +4170,11 @@ f32_eltwise_pow_avx512:
     vpsllq zmm11, zmm11, 52
     vmulpd zmm12, zmm12, zmm10
     vmulpd zmm13, zmm13, zmm11
-    vcvtps2pd zmm4, ymm0
-    vmulpd zmm12, zmm12, zmm4
-    vmulpd zmm13, zmm13, zmm4
+    vextractf64x4 ymm11, zmm0, 1
+    vcvtps2pd zmm10, ymm0
+    vcvtps2pd zmm11, ymm11
+    vmulpd zmm12, zmm12, zmm10
+    vmulpd zmm13, zmm13, zmm11
     vcvtpd2ps ymm12, zmm12
     vcvtpd2ps ymm13, zmm13
     vinsertf64x4 zmm5, zmm12, ymm13, 1
@@ -1906,22 +4194,24 @@ f32_eltwise_pow_avx512:
     vcmpps k7, zmm2, dword ptr [rip + .Lf32_eltwise_pow_avx512.constant4]{1to16}, 17
     vblendmps zmm5{k7}, zmm5, zmm4
     vmovaps zmm2, zmm5
-    cmp rdx, rsi
+    cmp rax, rcx
     jae .Lf32_eltwise_pow_avx512.store_tail
-    vmovups [rax + rdx*4], zmm2
-    add rdx, 16
-    cmp rdx, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_pow_avx512.columns
+    vmovups [rsi + rax*4], zmm2
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_pow_avx512.across
     jmp .Lf32_eltwise_pow_avx512.rows_done
 .Lf32_eltwise_pow_avx512.tail:
-    vmovups zmm2{k1}{z}, [rax + rdx*4]
+    vmovups zmm2{k1}{z}, [r8 + rax*4]
     jmp .Lf32_eltwise_pow_avx512.loaded
 .Lf32_eltwise_pow_avx512.store_tail:
-    vmovups [rax + rdx*4]{k1}, zmm2
+    vmovups [rsi + rax*4]{k1}, zmm2
 .Lf32_eltwise_pow_avx512.rows_done:
-    lea rax, [rax + rcx]
-    sub r8, 1
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    sub rdx, 1
     jg .Lf32_eltwise_pow_avx512.rows
+.Lf32_eltwise_pow_avx512.done:
     vzeroupper
     ret
     .cfi_endproc
@@ -1963,142 +4253,418 @@ f32_eltwise_pow_avx512:
 f32_eltwise_gelu_erf_avx512:
     .cfi_startproc
     endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_gelu_erf_avx512.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov r9, qword ptr [rdi + 16]
-    and r9, 15
-    mov rsi, r9
-    mov r8d, -1
-    bzhi r8d, r8d, esi
-    kmovw k1, r8d
-    mov r8, qword ptr [rdi + 16]
-    sub r8, r9
-    mov r9, qword ptr [rdi + 8]
-.Lf32_eltwise_gelu_erf_avx512.rows:
-    cmp r9, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    xor esi, esi
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_gelu_erf_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 64
+    jb .Lf32_eltwise_gelu_erf_avx512.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_gelu_erf_avx512.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_gelu_erf_avx512.columns:
-    cmp rsi, r8
-    jae .Lf32_eltwise_gelu_erf_avx512.tail
-    vmovups zmm2, [rax + rsi*4]
-    vmovups zmm3, [rcx + rsi*4]
-.Lf32_eltwise_gelu_erf_avx512.loaded:
+.Lf32_eltwise_gelu_erf_avx512.along:
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [r11 + rax*4 + 64]
+    vmovups zmm4, [r11 + rax*4 + 128]
+    vmovups zmm5, [r11 + rax*4 + 192]
     # gelu_erf
-    vandps zmm4, zmm2, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant0]{1to16}
-    vandps zmm5, zmm3, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant0]{1to16}
-    vbroadcastss zmm14, [rip + .Lf32_eltwise_gelu_erf_avx512.constant1]
-    vminps zmm4, zmm14, zmm4
-    vminps zmm5, zmm14, zmm5
-    vaddps zmm8, zmm4, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant2]{1to16}
-    vaddps zmm9, zmm5, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant2]{1to16}
-    vbroadcastss zmm10, [rip + .Lf32_eltwise_gelu_erf_avx512.constant3]
+    vandps zmm6, zmm2, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant0]{1to16}
+    vandps zmm7, zmm3, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant0]{1to16}
+    vandps zmm8, zmm4, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant0]{1to16}
+    vandps zmm9, zmm5, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant0]{1to16}
+    vbroadcastss zmm18, [rip + .Lf32_eltwise_gelu_erf_avx512.constant1]
+    vminps zmm6, zmm18, zmm6
+    vminps zmm7, zmm18, zmm7
+    vminps zmm8, zmm18, zmm8
+    vminps zmm9, zmm18, zmm9
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_gelu_erf_avx512.constant2]
     vmovaps zmm11, zmm10
-    vdivps zmm6, zmm10, zmm8
-    vdivps zmm7, zmm11, zmm9
-    vmulps zmm8, zmm4, zmm6
-    vmulps zmm9, zmm5, zmm7
-    vsubps zmm8, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant4]{1to16}
-    vsubps zmm9, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant4]{1to16}
-    vbroadcastss zmm10, [rip + .Lf32_eltwise_gelu_erf_avx512.constant5]
-    vmovaps zmm11, zmm10
-    vfmadd213ps zmm10, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant6]{1to16}
-    vfmadd213ps zmm11, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant6]{1to16}
-    vfmadd213ps zmm10, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant7]{1to16}
-    vfmadd213ps zmm11, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant7]{1to16}
-    vfmadd213ps zmm10, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant8]{1to16}
-    vfmadd213ps zmm11, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant8]{1to16}
-    vfmadd213ps zmm10, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant9]{1to16}
-    vfmadd213ps zmm11, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant9]{1to16}
-    vfmadd213ps zmm10, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant10]{1to16}
-    vfmadd213ps zmm11, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant10]{1to16}
-    vfmadd213ps zmm10, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant11]{1to16}
-    vfmadd213ps zmm11, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant11]{1to16}
-    vfmadd213ps zmm10, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant12]{1to16}
-    vfmadd213ps zmm11, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant12]{1to16}
-    vfmadd213ps zmm10, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant13]{1to16}
-    vfmadd213ps zmm11, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant13]{1to16}
-    vfmadd213ps zmm10, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant14]{1to16}
-    vfmadd213ps zmm11, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant14]{1to16}
-    vfmadd213ps zmm10, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant15]{1to16}
-    vfmadd213ps zmm11, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant15]{1to16}
-    vmulps zmm6, zmm6, zmm10
-    vmulps zmm7, zmm7, zmm11
-    vmulps zmm12, zmm4, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant16]{1to16}
-    vmulps zmm13, zmm5, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant16]{1to16}
-    vmulps zmm8, zmm4, zmm12
-    vmulps zmm9, zmm5, zmm13
-    vmovaps zmm10, zmm8
-    vmovaps zmm11, zmm9
-    vfmsub231ps zmm10, zmm4, zmm12
-    vfmsub231ps zmm11, zmm5, zmm13
-    vbroadcastss zmm12, [rip + .Lf32_eltwise_gelu_erf_avx512.constant17]
-    vmovaps zmm13, zmm12
-    vfmadd231ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant18]{1to16}
-    vfmadd231ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant18]{1to16}
-    vsubps zmm14, zmm12, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant17]{1to16}
-    vsubps zmm15, zmm13, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant17]{1to16}
-    vfnmadd231ps zmm8, zmm14, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant19]{1to16}
-    vfnmadd231ps zmm9, zmm15, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant19]{1to16}
-    vfnmadd231ps zmm8, zmm14, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant20]{1to16}
-    vfnmadd231ps zmm9, zmm15, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant20]{1to16}
-    vaddps zmm8, zmm8, zmm10
-    vaddps zmm9, zmm9, zmm11
-    vbroadcastss zmm14, [rip + .Lf32_eltwise_gelu_erf_avx512.constant21]
-    vmovaps zmm15, zmm14
-    vfmadd213ps zmm14, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant22]{1to16}
-    vfmadd213ps zmm15, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant22]{1to16}
-    vfmadd213ps zmm14, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant23]{1to16}
-    vfmadd213ps zmm15, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant23]{1to16}
-    vfmadd213ps zmm14, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant24]{1to16}
-    vfmadd213ps zmm15, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant24]{1to16}
-    vfmadd213ps zmm14, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant4]{1to16}
-    vfmadd213ps zmm15, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant4]{1to16}
-    vfmadd213ps zmm14, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant3]{1to16}
-    vfmadd213ps zmm15, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant3]{1to16}
-    vfmadd213ps zmm8, zmm14, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant3]{1to16}
-    vfmadd213ps zmm9, zmm15, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant3]{1to16}
-    vpsrld zmm14, zmm12, 1
-    vpsrld zmm15, zmm13, 1
-    vpsubd zmm12, zmm12, zmm14
-    vpsubd zmm13, zmm13, zmm15
+    vmovaps zmm12, zmm10
+    vmovaps zmm13, zmm10
+    vfmadd231ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant3]{1to16}
+    vfmadd231ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant3]{1to16}
+    vfmadd231ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant3]{1to16}
+    vfmadd231ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant3]{1to16}
+    vdivps zmm10, zmm6, zmm10
+    vdivps zmm11, zmm7, zmm11
+    vdivps zmm12, zmm8, zmm12
+    vdivps zmm13, zmm9, zmm13
+    vbroadcastss zmm18, [rip + .Lf32_eltwise_gelu_erf_avx512.constant4]
+    vmulps zmm14, zmm6, zmm6
+    vmulps zmm15, zmm7, zmm7
+    vmulps zmm16, zmm8, zmm8
+    vmulps zmm17, zmm9, zmm9
+    vfmadd132ps zmm14, zmm18, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant5]{1to16}
+    vfmadd132ps zmm15, zmm18, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant5]{1to16}
+    vfmadd132ps zmm16, zmm18, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant5]{1to16}
+    vfmadd132ps zmm17, zmm18, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant5]{1to16}
+    vsubps zmm14, zmm14, zmm18
+    vsubps zmm15, zmm15, zmm18
+    vsubps zmm16, zmm16, zmm18
+    vsubps zmm17, zmm17, zmm18
+    vmulps zmm18, zmm14, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant6]{1to16}
+    vfmadd213ps zmm6, zmm6, zmm18
+    vmulps zmm18, zmm15, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant6]{1to16}
+    vfmadd213ps zmm7, zmm7, zmm18
+    vmulps zmm18, zmm16, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant6]{1to16}
+    vfmadd213ps zmm8, zmm8, zmm18
+    vmulps zmm18, zmm17, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant6]{1to16}
+    vfmadd213ps zmm9, zmm9, zmm18
+    vfmadd231ps zmm6, zmm14, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant7]{1to16}
+    vfmadd231ps zmm7, zmm15, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant7]{1to16}
+    vfmadd231ps zmm8, zmm16, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant7]{1to16}
+    vfmadd231ps zmm9, zmm17, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant7]{1to16}
+    vaddps zmm14, zmm14, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant8]{1to16}
+    vaddps zmm15, zmm15, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant8]{1to16}
+    vaddps zmm16, zmm16, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant8]{1to16}
+    vaddps zmm17, zmm17, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant8]{1to16}
     vpslld zmm14, zmm14, 23
     vpslld zmm15, zmm15, 23
-    vpslld zmm12, zmm12, 23
-    vpslld zmm13, zmm13, 23
-    vmulps zmm6, zmm6, zmm8
-    vmulps zmm7, zmm7, zmm9
-    vmulps zmm6, zmm6, zmm14
-    vmulps zmm7, zmm7, zmm15
-    vmulps zmm4, zmm4, zmm12
-    vmulps zmm5, zmm5, zmm13
-    vmaxps zmm2, zmm2, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant25]{1to16}
-    vmaxps zmm3, zmm3, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant25]{1to16}
-    vfnmadd231ps zmm2, zmm4, zmm6
-    vfnmadd231ps zmm3, zmm5, zmm7
-    cmp rsi, r8
+    vpslld zmm16, zmm16, 23
+    vpslld zmm17, zmm17, 23
+    vmulps zmm14, zmm14, zmm10
+    vmulps zmm15, zmm15, zmm11
+    vmulps zmm16, zmm16, zmm12
+    vmulps zmm17, zmm17, zmm13
+    vbroadcastss zmm18, [rip + .Lf32_eltwise_gelu_erf_avx512.constant9]
+    vfmadd213ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant10]{1to16}
+    vfmadd213ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant11]{1to16}
+    vfmadd213ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant12]{1to16}
+    vfmadd213ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant13]{1to16}
+    vfmadd213ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant14]{1to16}
+    vfmadd213ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant15]{1to16}
+    vmulps zmm14, zmm14, zmm18
+    vbroadcastss zmm18, [rip + .Lf32_eltwise_gelu_erf_avx512.constant9]
+    vfmadd213ps zmm18, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant10]{1to16}
+    vfmadd213ps zmm18, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant11]{1to16}
+    vfmadd213ps zmm18, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant12]{1to16}
+    vfmadd213ps zmm18, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant13]{1to16}
+    vfmadd213ps zmm18, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant14]{1to16}
+    vfmadd213ps zmm18, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant15]{1to16}
+    vmulps zmm15, zmm15, zmm18
+    vbroadcastss zmm18, [rip + .Lf32_eltwise_gelu_erf_avx512.constant9]
+    vfmadd213ps zmm18, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant10]{1to16}
+    vfmadd213ps zmm18, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant11]{1to16}
+    vfmadd213ps zmm18, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant12]{1to16}
+    vfmadd213ps zmm18, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant13]{1to16}
+    vfmadd213ps zmm18, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant14]{1to16}
+    vfmadd213ps zmm18, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant15]{1to16}
+    vmulps zmm16, zmm16, zmm18
+    vbroadcastss zmm18, [rip + .Lf32_eltwise_gelu_erf_avx512.constant9]
+    vfmadd213ps zmm18, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant10]{1to16}
+    vfmadd213ps zmm18, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant11]{1to16}
+    vfmadd213ps zmm18, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant12]{1to16}
+    vfmadd213ps zmm18, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant13]{1to16}
+    vfmadd213ps zmm18, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant14]{1to16}
+    vfmadd213ps zmm18, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant15]{1to16}
+    vmulps zmm17, zmm17, zmm18
+    vsubps zmm10, zmm10, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant16]{1to16}
+    vsubps zmm11, zmm11, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant16]{1to16}
+    vsubps zmm12, zmm12, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant16]{1to16}
+    vsubps zmm13, zmm13, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant16]{1to16}
+    vbroadcastss zmm6, [rip + .Lf32_eltwise_gelu_erf_avx512.constant17]
+    vmovaps zmm7, zmm6
+    vmovaps zmm8, zmm6
+    vmovaps zmm9, zmm6
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant18]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant18]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant18]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant18]{1to16}
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant19]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant19]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant19]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant19]{1to16}
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant20]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant20]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant20]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant20]{1to16}
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant21]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant21]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant21]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant21]{1to16}
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant22]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant22]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant22]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant22]{1to16}
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant23]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant23]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant23]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant23]{1to16}
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant24]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant24]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant24]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant24]{1to16}
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant25]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant25]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant25]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant25]{1to16}
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant26]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant26]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant26]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant26]{1to16}
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant27]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant27]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant27]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant27]{1to16}
+    vmaxps zmm2, zmm2, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant28]{1to16}
+    vmaxps zmm3, zmm3, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant28]{1to16}
+    vmaxps zmm4, zmm4, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant28]{1to16}
+    vmaxps zmm5, zmm5, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant28]{1to16}
+    vfnmadd231ps zmm2, zmm14, zmm6
+    vfnmadd231ps zmm3, zmm15, zmm7
+    vfnmadd231ps zmm4, zmm16, zmm8
+    vfnmadd231ps zmm5, zmm17, zmm9
+    vmovups [rsi + rax*4], zmm2
+    vmovups [rsi + rax*4 + 64], zmm3
+    vmovups [rsi + rax*4 + 128], zmm4
+    vmovups [rsi + rax*4 + 192], zmm5
+    add rax, 64
+    cmp rax, rcx
+    jbe .Lf32_eltwise_gelu_erf_avx512.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_gelu_erf_avx512.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_gelu_erf_avx512.done
+.Lf32_eltwise_gelu_erf_avx512.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_gelu_erf_avx512.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_gelu_erf_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_gelu_erf_avx512.tail
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [rbx + rax*4]
+    vmovups zmm4, [rbp + rax*4]
+    vmovups zmm5, [r12 + rax*4]
+.Lf32_eltwise_gelu_erf_avx512.loaded:
+    # gelu_erf
+    vandps zmm6, zmm2, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant0]{1to16}
+    vandps zmm7, zmm3, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant0]{1to16}
+    vandps zmm8, zmm4, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant0]{1to16}
+    vandps zmm9, zmm5, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant0]{1to16}
+    vbroadcastss zmm18, [rip + .Lf32_eltwise_gelu_erf_avx512.constant1]
+    vminps zmm6, zmm18, zmm6
+    vminps zmm7, zmm18, zmm7
+    vminps zmm8, zmm18, zmm8
+    vminps zmm9, zmm18, zmm9
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_gelu_erf_avx512.constant2]
+    vmovaps zmm11, zmm10
+    vmovaps zmm12, zmm10
+    vmovaps zmm13, zmm10
+    vfmadd231ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant3]{1to16}
+    vfmadd231ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant3]{1to16}
+    vfmadd231ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant3]{1to16}
+    vfmadd231ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant3]{1to16}
+    vdivps zmm10, zmm6, zmm10
+    vdivps zmm11, zmm7, zmm11
+    vdivps zmm12, zmm8, zmm12
+    vdivps zmm13, zmm9, zmm13
+    vbroadcastss zmm18, [rip + .Lf32_eltwise_gelu_erf_avx512.constant4]
+    vmulps zmm14, zmm6, zmm6
+    vmulps zmm15, zmm7, zmm7
+    vmulps zmm16, zmm8, zmm8
+    vmulps zmm17, zmm9, zmm9
+    vfmadd132ps zmm14, zmm18, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant5]{1to16}
+    vfmadd132ps zmm15, zmm18, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant5]{1to16}
+    vfmadd132ps zmm16, zmm18, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant5]{1to16}
+    vfmadd132ps zmm17, zmm18, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant5]{1to16}
+    vsubps zmm14, zmm14, zmm18
+    vsubps zmm15, zmm15, zmm18
+    vsubps zmm16, zmm16, zmm18
+    vsubps zmm17, zmm17, zmm18
+    vmulps zmm18, zmm14, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant6]{1to16}
+    vfmadd213ps zmm6, zmm6, zmm18
+    vmulps zmm18, zmm15, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant6]{1to16}
+    vfmadd213ps zmm7, zmm7, zmm18
+    vmulps zmm18, zmm16, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant6]{1to16}
+    vfmadd213ps zmm8, zmm8, zmm18
+    vmulps zmm18, zmm17, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant6]{1to16}
+    vfmadd213ps zmm9, zmm9, zmm18
+    vfmadd231ps zmm6, zmm14, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant7]{1to16}
+    vfmadd231ps zmm7, zmm15, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant7]{1to16}
+    vfmadd231ps zmm8, zmm16, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant7]{1to16}
+    vfmadd231ps zmm9, zmm17, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant7]{1to16}
+    vaddps zmm14, zmm14, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant8]{1to16}
+    vaddps zmm15, zmm15, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant8]{1to16}
+    vaddps zmm16, zmm16, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant8]{1to16}
+    vaddps zmm17, zmm17, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant8]{1to16}
+    vpslld zmm14, zmm14, 23
+    vpslld zmm15, zmm15, 23
+    vpslld zmm16, zmm16, 23
+    vpslld zmm17, zmm17, 23
+    vmulps zmm14, zmm14, zmm10
+    vmulps zmm15, zmm15, zmm11
+    vmulps zmm16, zmm16, zmm12
+    vmulps zmm17, zmm17, zmm13
+    vbroadcastss zmm18, [rip + .Lf32_eltwise_gelu_erf_avx512.constant9]
+    vfmadd213ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant10]{1to16}
+    vfmadd213ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant11]{1to16}
+    vfmadd213ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant12]{1to16}
+    vfmadd213ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant13]{1to16}
+    vfmadd213ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant14]{1to16}
+    vfmadd213ps zmm18, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant15]{1to16}
+    vmulps zmm14, zmm14, zmm18
+    vbroadcastss zmm18, [rip + .Lf32_eltwise_gelu_erf_avx512.constant9]
+    vfmadd213ps zmm18, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant10]{1to16}
+    vfmadd213ps zmm18, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant11]{1to16}
+    vfmadd213ps zmm18, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant12]{1to16}
+    vfmadd213ps zmm18, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant13]{1to16}
+    vfmadd213ps zmm18, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant14]{1to16}
+    vfmadd213ps zmm18, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant15]{1to16}
+    vmulps zmm15, zmm15, zmm18
+    vbroadcastss zmm18, [rip + .Lf32_eltwise_gelu_erf_avx512.constant9]
+    vfmadd213ps zmm18, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant10]{1to16}
+    vfmadd213ps zmm18, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant11]{1to16}
+    vfmadd213ps zmm18, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant12]{1to16}
+    vfmadd213ps zmm18, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant13]{1to16}
+    vfmadd213ps zmm18, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant14]{1to16}
+    vfmadd213ps zmm18, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant15]{1to16}
+    vmulps zmm16, zmm16, zmm18
+    vbroadcastss zmm18, [rip + .Lf32_eltwise_gelu_erf_avx512.constant9]
+    vfmadd213ps zmm18, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant10]{1to16}
+    vfmadd213ps zmm18, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant11]{1to16}
+    vfmadd213ps zmm18, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant12]{1to16}
+    vfmadd213ps zmm18, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant13]{1to16}
+    vfmadd213ps zmm18, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant14]{1to16}
+    vfmadd213ps zmm18, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant15]{1to16}
+    vmulps zmm17, zmm17, zmm18
+    vsubps zmm10, zmm10, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant16]{1to16}
+    vsubps zmm11, zmm11, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant16]{1to16}
+    vsubps zmm12, zmm12, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant16]{1to16}
+    vsubps zmm13, zmm13, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant16]{1to16}
+    vbroadcastss zmm6, [rip + .Lf32_eltwise_gelu_erf_avx512.constant17]
+    vmovaps zmm7, zmm6
+    vmovaps zmm8, zmm6
+    vmovaps zmm9, zmm6
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant18]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant18]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant18]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant18]{1to16}
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant19]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant19]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant19]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant19]{1to16}
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant20]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant20]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant20]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant20]{1to16}
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant21]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant21]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant21]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant21]{1to16}
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant22]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant22]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant22]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant22]{1to16}
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant23]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant23]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant23]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant23]{1to16}
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant24]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant24]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant24]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant24]{1to16}
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant25]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant25]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant25]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant25]{1to16}
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant26]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant26]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant26]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant26]{1to16}
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant27]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant27]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant27]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant27]{1to16}
+    vmaxps zmm2, zmm2, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant28]{1to16}
+    vmaxps zmm3, zmm3, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant28]{1to16}
+    vmaxps zmm4, zmm4, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant28]{1to16}
+    vmaxps zmm5, zmm5, dword ptr [rip + .Lf32_eltwise_gelu_erf_avx512.constant28]{1to16}
+    vfnmadd231ps zmm2, zmm14, zmm6
+    vfnmadd231ps zmm3, zmm15, zmm7
+    vfnmadd231ps zmm4, zmm16, zmm8
+    vfnmadd231ps zmm5, zmm17, zmm9
+    cmp rax, rcx
     jae .Lf32_eltwise_gelu_erf_avx512.store_tail
-    vmovups [rax + rsi*4], zmm2
-    vmovups [rcx + rsi*4], zmm3
-    add rsi, 16
-    cmp rsi, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_gelu_erf_avx512.columns
+    vmovups [rsi + rax*4], zmm2
+    vmovups [r8 + rax*4], zmm3
+    vmovups [r9 + rax*4], zmm4
+    vmovups [r10 + rax*4], zmm5
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_gelu_erf_avx512.across
     jmp .Lf32_eltwise_gelu_erf_avx512.rows_done
 .Lf32_eltwise_gelu_erf_avx512.tail:
-    vmovups zmm2{k1}{z}, [rax + rsi*4]
-    vmovups zmm3{k1}{z}, [rcx + rsi*4]
+    vmovups zmm2{k1}{z}, [r11 + rax*4]
+    vmovups zmm3{k1}{z}, [rbx + rax*4]
+    vmovups zmm4{k1}{z}, [rbp + rax*4]
+    vmovups zmm5{k1}{z}, [r12 + rax*4]
     jmp .Lf32_eltwise_gelu_erf_avx512.loaded
 .Lf32_eltwise_gelu_erf_avx512.store_tail:
-    vmovups [rax + rsi*4]{k1}, zmm2
-    vmovups [rcx + rsi*4]{k1}, zmm3
+    vmovups [rsi + rax*4]{k1}, zmm2
+    vmovups [r8 + rax*4]{k1}, zmm3
+    vmovups [r9 + rax*4]{k1}, zmm4
+    vmovups [r10 + rax*4]{k1}, zmm5
 .Lf32_eltwise_gelu_erf_avx512.rows_done:
-    lea rax, [rcx + rdx]
-    sub r9, 2
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
     jg .Lf32_eltwise_gelu_erf_avx512.rows
+.Lf32_eltwise_gelu_erf_avx512.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc
@@ -2106,31 +4672,34 @@ f32_eltwise_gelu_erf_avx512:
 .section .rodata
 .p2align 6
 .Lf32_eltwise_gelu_erf_avx512.constant0: .fill 1, 4, 0x7fffffff
-.Lf32_eltwise_gelu_erf_avx512.constant1: .fill 1, 4, 0x41700000
-.Lf32_eltwise_gelu_erf_avx512.constant2: .fill 1, 4, 0x40000000
-.Lf32_eltwise_gelu_erf_avx512.constant3: .fill 1, 4, 0x3f800000
-.Lf32_eltwise_gelu_erf_avx512.constant4: .fill 1, 4, 0x3f000000
-.Lf32_eltwise_gelu_erf_avx512.constant5: .fill 1, 4, 0xbda0a148
-.Lf32_eltwise_gelu_erf_avx512.constant6: .fill 1, 4, 0x3c91db0e
-.Lf32_eltwise_gelu_erf_avx512.constant7: .fill 1, 4, 0x3e3e7f38
-.Lf32_eltwise_gelu_erf_avx512.constant8: .fill 1, 4, 0x3de5b158
-.Lf32_eltwise_gelu_erf_avx512.constant9: .fill 1, 4, 0xbdf83cbf
-.Lf32_eltwise_gelu_erf_avx512.constant10: .fill 1, 4, 0xbe5d0d68
-.Lf32_eltwise_gelu_erf_avx512.constant11: .fill 1, 4, 0xbbfca6e7
-.Lf32_eltwise_gelu_erf_avx512.constant12: .fill 1, 4, 0x3e9667b8
-.Lf32_eltwise_gelu_erf_avx512.constant13: .fill 1, 4, 0x3debea5d
-.Lf32_eltwise_gelu_erf_avx512.constant14: .fill 1, 4, 0xbf29add7
-.Lf32_eltwise_gelu_erf_avx512.constant15: .fill 1, 4, 0x3f2c22ee
-.Lf32_eltwise_gelu_erf_avx512.constant16: .fill 1, 4, 0xbf000000
-.Lf32_eltwise_gelu_erf_avx512.constant17: .fill 1, 4, 0x4b4000fe
-.Lf32_eltwise_gelu_erf_avx512.constant18: .fill 1, 4, 0x3fb8aa3b
-.Lf32_eltwise_gelu_erf_avx512.constant19: .fill 1, 4, 0x3f317200
-.Lf32_eltwise_gelu_erf_avx512.constant20: .fill 1, 4, 0x35bfbe8e
-.Lf32_eltwise_gelu_erf_avx512.constant21: .fill 1, 4, 0x3ab64435
-.Lf32_eltwise_gelu_erf_avx512.constant22: .fill 1, 4, 0x3c0904cb
-.Lf32_eltwise_gelu_erf_avx512.constant23: .fill 1, 4, 0x3d2aaac4
-.Lf32_eltwise_gelu_erf_avx512.constant24: .fill 1, 4, 0x3e2aaa70
-.Lf32_eltwise_gelu_erf_avx512.constant25: .fill 1, 4, 0x00000000
+.Lf32_eltwise_gelu_erf_avx512.constant1: .fill 1, 4, 0x41540000
+.Lf32_eltwise_gelu_erf_avx512.constant2: .fill 1, 4, 0x3f000000
+.Lf32_eltwise_gelu_erf_avx512.constant3: .fill 1, 4, 0x3e800000
+.Lf32_eltwise_gelu_erf_avx512.constant4: .fill 1, 4, 0x4b400000
+.Lf32_eltwise_gelu_erf_avx512.constant5: .fill 1, 4, 0xbf38aa3b
+.Lf32_eltwise_gelu_erf_avx512.constant6: .fill 1, 4, 0x3fb17200
+.Lf32_eltwise_gelu_erf_avx512.constant7: .fill 1, 4, 0x363fbe8e
+.Lf32_eltwise_gelu_erf_avx512.constant8: .fill 1, 4, 0x4b40007f
+.Lf32_eltwise_gelu_erf_avx512.constant9: .fill 1, 4, 0x37b64435
+.Lf32_eltwise_gelu_erf_avx512.constant10: .fill 1, 4, 0xb98904cb
+.Lf32_eltwise_gelu_erf_avx512.constant11: .fill 1, 4, 0x3b2aaac4
+.Lf32_eltwise_gelu_erf_avx512.constant12: .fill 1, 4, 0xbcaaaa70
+.Lf32_eltwise_gelu_erf_avx512.constant13: .fill 1, 4, 0x3e000000
+.Lf32_eltwise_gelu_erf_avx512.constant14: .fill 1, 4, 0xbf000000
+.Lf32_eltwise_gelu_erf_avx512.constant15: .fill 1, 4, 0x3f800000
+.Lf32_eltwise_gelu_erf_avx512.constant16: .fill 1, 4, 0x40000000
+.Lf32_eltwise_gelu_erf_avx512.constant17: .fill 1, 4, 0xb2a0a148
+.Lf32_eltwise_gelu_erf_avx512.constant18: .fill 1, 4, 0x3291db0e
+.Lf32_eltwise_gelu_erf_avx512.constant19: .fill 1, 4, 0x353e7f38
+.Lf32_eltwise_gelu_erf_avx512.constant20: .fill 1, 4, 0x35e5b158
+.Lf32_eltwise_gelu_erf_avx512.constant21: .fill 1, 4, 0xb6f83cbf
+.Lf32_eltwise_gelu_erf_avx512.constant22: .fill 1, 4, 0xb85d0d68
+.Lf32_eltwise_gelu_erf_avx512.constant23: .fill 1, 4, 0xb6fca6e7
+.Lf32_eltwise_gelu_erf_avx512.constant24: .fill 1, 4, 0x3a9667b8
+.Lf32_eltwise_gelu_erf_avx512.constant25: .fill 1, 4, 0x3aebea5d
+.Lf32_eltwise_gelu_erf_avx512.constant26: .fill 1, 4, 0xbd29add7
+.Lf32_eltwise_gelu_erf_avx512.constant27: .fill 1, 4, 0x3e2c22ee
+.Lf32_eltwise_gelu_erf_avx512.constant28: .fill 1, 4, 0x00000000
 
 # f32_eltwise_round_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
 .text
@@ -2141,53 +4710,134 @@ f32_eltwise_gelu_erf_avx512:
 f32_eltwise_round_avx512:
     .cfi_startproc
     endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_round_avx512.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov r9, qword ptr [rdi + 16]
-    and r9, 15
-    mov rsi, r9
-    mov r8d, -1
-    bzhi r8d, r8d, esi
-    kmovw k1, r8d
-    mov r8, qword ptr [rdi + 16]
-    sub r8, r9
-    mov r9, qword ptr [rdi + 8]
-.Lf32_eltwise_round_avx512.rows:
-    cmp r9, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    xor esi, esi
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_round_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 64
+    jb .Lf32_eltwise_round_avx512.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_round_avx512.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_round_avx512.columns:
-    cmp rsi, r8
+.Lf32_eltwise_round_avx512.along:
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [r11 + rax*4 + 64]
+    vmovups zmm4, [r11 + rax*4 + 128]
+    vmovups zmm5, [r11 + rax*4 + 192]
+    # round
+    vrndscaleps zmm2, zmm2, 8
+    vrndscaleps zmm3, zmm3, 8
+    vrndscaleps zmm4, zmm4, 8
+    vrndscaleps zmm5, zmm5, 8
+    vmovups [rsi + rax*4], zmm2
+    vmovups [rsi + rax*4 + 64], zmm3
+    vmovups [rsi + rax*4 + 128], zmm4
+    vmovups [rsi + rax*4 + 192], zmm5
+    add rax, 64
+    cmp rax, rcx
+    jbe .Lf32_eltwise_round_avx512.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_round_avx512.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_round_avx512.done
+.Lf32_eltwise_round_avx512.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_round_avx512.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_round_avx512.across:
+    cmp rax, rcx
     jae .Lf32_eltwise_round_avx512.tail
-    vmovups zmm2, [rax + rsi*4]
-    vmovups zmm3, [rcx + rsi*4]
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [rbx + rax*4]
+    vmovups zmm4, [rbp + rax*4]
+    vmovups zmm5, [r12 + rax*4]
 .Lf32_eltwise_round_avx512.loaded:
     # round
     vrndscaleps zmm2, zmm2, 8
     vrndscaleps zmm3, zmm3, 8
-    cmp rsi, r8
+    vrndscaleps zmm4, zmm4, 8
+    vrndscaleps zmm5, zmm5, 8
+    cmp rax, rcx
     jae .Lf32_eltwise_round_avx512.store_tail
-    vmovups [rax + rsi*4], zmm2
-    vmovups [rcx + rsi*4], zmm3
-    add rsi, 16
-    cmp rsi, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_round_avx512.columns
+    vmovups [rsi + rax*4], zmm2
+    vmovups [r8 + rax*4], zmm3
+    vmovups [r9 + rax*4], zmm4
+    vmovups [r10 + rax*4], zmm5
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_round_avx512.across
     jmp .Lf32_eltwise_round_avx512.rows_done
 .Lf32_eltwise_round_avx512.tail:
-    vmovups zmm2{k1}{z}, [rax + rsi*4]
-    vmovups zmm3{k1}{z}, [rcx + rsi*4]
+    vmovups zmm2{k1}{z}, [r11 + rax*4]
+    vmovups zmm3{k1}{z}, [rbx + rax*4]
+    vmovups zmm4{k1}{z}, [rbp + rax*4]
+    vmovups zmm5{k1}{z}, [r12 + rax*4]
     jmp .Lf32_eltwise_round_avx512.loaded
 .Lf32_eltwise_round_avx512.store_tail:
-    vmovups [rax + rsi*4]{k1}, zmm2
-    vmovups [rcx + rsi*4]{k1}, zmm3
+    vmovups [rsi + rax*4]{k1}, zmm2
+    vmovups [r8 + rax*4]{k1}, zmm3
+    vmovups [r9 + rax*4]{k1}, zmm4
+    vmovups [r10 + rax*4]{k1}, zmm5
 .Lf32_eltwise_round_avx512.rows_done:
-    lea rax, [rcx + rdx]
-    sub r9, 2
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
     jg .Lf32_eltwise_round_avx512.rows
+.Lf32_eltwise_round_avx512.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc
@@ -2202,113 +4852,370 @@ f32_eltwise_round_avx512:
 f32_eltwise_mish_avx512:
     .cfi_startproc
     endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_mish_avx512.has_source
     mov rax, qword ptr [rdi]
-    mov rdx, qword ptr [rdi + 24]
-    mov r9, qword ptr [rdi + 16]
-    and r9, 15
-    mov rsi, r9
-    mov r8d, -1
-    bzhi r8d, r8d, esi
-    kmovw k1, r8d
-    mov r8, qword ptr [rdi + 16]
-    sub r8, r9
-    mov r9, qword ptr [rdi + 8]
-.Lf32_eltwise_mish_avx512.rows:
-    cmp r9, 1
-    lea rcx, [rax + rdx]
-    cmovle rcx, rax
-    xor esi, esi
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_mish_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 64
+    jb .Lf32_eltwise_mish_avx512.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_mish_avx512.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_mish_avx512.columns:
-    cmp rsi, r8
-    jae .Lf32_eltwise_mish_avx512.tail
-    vmovups zmm2, [rax + rsi*4]
-    vmovups zmm3, [rcx + rsi*4]
-.Lf32_eltwise_mish_avx512.loaded:
+.Lf32_eltwise_mish_avx512.along:
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [r11 + rax*4 + 64]
+    vmovups zmm4, [r11 + rax*4 + 128]
+    vmovups zmm5, [r11 + rax*4 + 192]
     # mish
-    vmovaps zmm4, zmm2
-    vmovaps zmm5, zmm3
-    vcmpps k7, zmm4, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant1]{1to16}, 17
+    vmovaps zmm6, zmm2
+    vmovaps zmm7, zmm3
+    vmovaps zmm8, zmm4
+    vmovaps zmm9, zmm5
+    vcmpps k7, zmm6, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant1]{1to16}, 17
     vblendmps zmm2{k7}, zmm2, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant0]{1to16}
-    vcmpps k7, zmm5, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant1]{1to16}, 17
+    vcmpps k7, zmm7, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant1]{1to16}, 17
     vblendmps zmm3{k7}, zmm3, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant0]{1to16}
-    vbroadcastss zmm6, [rip + .Lf32_eltwise_mish_avx512.constant1]
-    vmaxps zmm4, zmm6, zmm4
-    vmaxps zmm5, zmm6, zmm5
-    vbroadcastss zmm6, [rip + .Lf32_eltwise_mish_avx512.constant2]
-    vminps zmm4, zmm6, zmm4
-    vminps zmm5, zmm6, zmm5
-    vbroadcastss zmm6, [rip + .Lf32_eltwise_mish_avx512.constant3]
-    vmovaps zmm7, zmm6
-    vfmadd231ps zmm6, zmm4, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant4]{1to16}
-    vfmadd231ps zmm7, zmm5, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant4]{1to16}
-    vsubps zmm8, zmm6, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant3]{1to16}
-    vsubps zmm9, zmm7, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant3]{1to16}
-    vfnmadd231ps zmm4, zmm8, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant5]{1to16}
-    vfnmadd231ps zmm5, zmm9, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant5]{1to16}
-    vfnmadd231ps zmm4, zmm8, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant6]{1to16}
-    vfnmadd231ps zmm5, zmm9, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant6]{1to16}
-    vbroadcastss zmm8, [rip + .Lf32_eltwise_mish_avx512.constant7]
-    vmovaps zmm9, zmm8
-    vfmadd213ps zmm8, zmm4, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant8]{1to16}
-    vfmadd213ps zmm9, zmm5, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant8]{1to16}
-    vfmadd213ps zmm8, zmm4, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant9]{1to16}
-    vfmadd213ps zmm9, zmm5, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant9]{1to16}
-    vfmadd213ps zmm8, zmm4, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant10]{1to16}
-    vfmadd213ps zmm9, zmm5, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant10]{1to16}
-    vfmadd213ps zmm8, zmm4, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant11]{1to16}
-    vfmadd213ps zmm9, zmm5, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant11]{1to16}
-    vfmadd213ps zmm8, zmm4, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant12]{1to16}
-    vfmadd213ps zmm9, zmm5, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant12]{1to16}
-    vfmadd213ps zmm4, zmm8, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant12]{1to16}
-    vfmadd213ps zmm5, zmm9, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant12]{1to16}
-    vpsrld zmm8, zmm6, 1
-    vpsrld zmm9, zmm7, 1
-    vpsubd zmm6, zmm6, zmm8
-    vpsubd zmm7, zmm7, zmm9
-    vpslld zmm8, zmm8, 23
-    vpslld zmm9, zmm9, 23
-    vpslld zmm6, zmm6, 23
-    vpslld zmm7, zmm7, 23
-    vmulps zmm10, zmm4, zmm8
-    vmulps zmm11, zmm5, zmm9
-    vmulps zmm10, zmm10, zmm6
-    vmulps zmm11, zmm11, zmm7
-    vaddps zmm12, zmm10, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant13]{1to16}
-    vaddps zmm13, zmm11, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant13]{1to16}
-    vmulps zmm4, zmm4, zmm12
-    vmulps zmm5, zmm5, zmm13
-    vfmadd213ps zmm10, zmm12, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant13]{1to16}
-    vfmadd213ps zmm11, zmm13, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant13]{1to16}
-    vdivps zmm4, zmm4, zmm10
-    vdivps zmm5, zmm5, zmm11
-    vmulps zmm2, zmm2, zmm4
-    vmulps zmm3, zmm3, zmm5
-    vmulps zmm2, zmm2, zmm8
-    vmulps zmm3, zmm3, zmm9
+    vcmpps k7, zmm8, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant1]{1to16}, 17
+    vblendmps zmm4{k7}, zmm4, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant0]{1to16}
+    vcmpps k7, zmm9, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant1]{1to16}, 17
+    vblendmps zmm5{k7}, zmm5, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant0]{1to16}
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_mish_avx512.constant1]
+    vmaxps zmm6, zmm10, zmm6
+    vmaxps zmm7, zmm10, zmm7
+    vmaxps zmm8, zmm10, zmm8
+    vmaxps zmm9, zmm10, zmm9
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_mish_avx512.constant2]
+    vminps zmm6, zmm10, zmm6
+    vminps zmm7, zmm10, zmm7
+    vminps zmm8, zmm10, zmm8
+    vminps zmm9, zmm10, zmm9
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_mish_avx512.constant3]
+    vmovaps zmm11, zmm10
+    vmovaps zmm12, zmm10
+    vmovaps zmm13, zmm10
+    vfmadd231ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant4]{1to16}
+    vfmadd231ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant4]{1to16}
+    vfmadd231ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant4]{1to16}
+    vfmadd231ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant4]{1to16}
+    vsubps zmm14, zmm10, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant3]{1to16}
+    vsubps zmm15, zmm11, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant3]{1to16}
+    vsubps zmm16, zmm12, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant3]{1to16}
+    vsubps zmm17, zmm13, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant3]{1to16}
+    vfnmadd231ps zmm6, zmm14, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant5]{1to16}
+    vfnmadd231ps zmm7, zmm15, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant5]{1to16}
+    vfnmadd231ps zmm8, zmm16, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant5]{1to16}
+    vfnmadd231ps zmm9, zmm17, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant5]{1to16}
+    vfnmadd231ps zmm6, zmm14, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant6]{1to16}
+    vfnmadd231ps zmm7, zmm15, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant6]{1to16}
+    vfnmadd231ps zmm8, zmm16, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant6]{1to16}
+    vfnmadd231ps zmm9, zmm17, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant6]{1to16}
+    vbroadcastss zmm14, [rip + .Lf32_eltwise_mish_avx512.constant7]
+    vmovaps zmm15, zmm14
+    vmovaps zmm16, zmm14
+    vmovaps zmm17, zmm14
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant8]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant8]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant8]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant8]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant9]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant9]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant9]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant9]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant10]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant10]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant10]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant10]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant11]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant11]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant11]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant11]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant12]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant12]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant12]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant12]{1to16}
+    vfmadd213ps zmm6, zmm14, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant12]{1to16}
+    vfmadd213ps zmm7, zmm15, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant12]{1to16}
+    vfmadd213ps zmm8, zmm16, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant12]{1to16}
+    vfmadd213ps zmm9, zmm17, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant12]{1to16}
+    vpsrld zmm14, zmm10, 1
+    vpsrld zmm15, zmm11, 1
+    vpsrld zmm16, zmm12, 1
+    vpsrld zmm17, zmm13, 1
+    vpsubd zmm10, zmm10, zmm14
+    vpsubd zmm11, zmm11, zmm15
+    vpsubd zmm12, zmm12, zmm16
+    vpsubd zmm13, zmm13, zmm17
+    vpslld zmm14, zmm14, 23
+    vpslld zmm15, zmm15, 23
+    vpslld zmm16, zmm16, 23
+    vpslld zmm17, zmm17, 23
+    vpslld zmm10, zmm10, 23
+    vpslld zmm11, zmm11, 23
+    vpslld zmm12, zmm12, 23
+    vpslld zmm13, zmm13, 23
+    vmulps zmm18, zmm6, zmm14
+    vmulps zmm19, zmm7, zmm15
+    vmulps zmm20, zmm8, zmm16
+    vmulps zmm21, zmm9, zmm17
+    vmulps zmm18, zmm18, zmm10
+    vmulps zmm19, zmm19, zmm11
+    vmulps zmm20, zmm20, zmm12
+    vmulps zmm21, zmm21, zmm13
+    vaddps zmm22, zmm18, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant13]{1to16}
+    vaddps zmm23, zmm19, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant13]{1to16}
+    vaddps zmm24, zmm20, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant13]{1to16}
+    vaddps zmm25, zmm21, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant13]{1to16}
+    vmulps zmm6, zmm6, zmm22
+    vmulps zmm7, zmm7, zmm23
+    vmulps zmm8, zmm8, zmm24
+    vmulps zmm9, zmm9, zmm25
+    vfmadd213ps zmm18, zmm22, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant13]{1to16}
+    vfmadd213ps zmm19, zmm23, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant13]{1to16}
+    vfmadd213ps zmm20, zmm24, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant13]{1to16}
+    vfmadd213ps zmm21, zmm25, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant13]{1to16}
+    vdivps zmm6, zmm6, zmm18
+    vdivps zmm7, zmm7, zmm19
+    vdivps zmm8, zmm8, zmm20
+    vdivps zmm9, zmm9, zmm21
     vmulps zmm2, zmm2, zmm6
     vmulps zmm3, zmm3, zmm7
-    cmp rsi, r8
+    vmulps zmm4, zmm4, zmm8
+    vmulps zmm5, zmm5, zmm9
+    vmulps zmm2, zmm2, zmm14
+    vmulps zmm3, zmm3, zmm15
+    vmulps zmm4, zmm4, zmm16
+    vmulps zmm5, zmm5, zmm17
+    vmulps zmm2, zmm2, zmm10
+    vmulps zmm3, zmm3, zmm11
+    vmulps zmm4, zmm4, zmm12
+    vmulps zmm5, zmm5, zmm13
+    vmovups [rsi + rax*4], zmm2
+    vmovups [rsi + rax*4 + 64], zmm3
+    vmovups [rsi + rax*4 + 128], zmm4
+    vmovups [rsi + rax*4 + 192], zmm5
+    add rax, 64
+    cmp rax, rcx
+    jbe .Lf32_eltwise_mish_avx512.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_mish_avx512.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_mish_avx512.done
+.Lf32_eltwise_mish_avx512.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_mish_avx512.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_mish_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_mish_avx512.tail
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [rbx + rax*4]
+    vmovups zmm4, [rbp + rax*4]
+    vmovups zmm5, [r12 + rax*4]
+.Lf32_eltwise_mish_avx512.loaded:
+    # mish
+    vmovaps zmm6, zmm2
+    vmovaps zmm7, zmm3
+    vmovaps zmm8, zmm4
+    vmovaps zmm9, zmm5
+    vcmpps k7, zmm6, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant1]{1to16}, 17
+    vblendmps zmm2{k7}, zmm2, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant0]{1to16}
+    vcmpps k7, zmm7, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant1]{1to16}, 17
+    vblendmps zmm3{k7}, zmm3, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant0]{1to16}
+    vcmpps k7, zmm8, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant1]{1to16}, 17
+    vblendmps zmm4{k7}, zmm4, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant0]{1to16}
+    vcmpps k7, zmm9, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant1]{1to16}, 17
+    vblendmps zmm5{k7}, zmm5, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant0]{1to16}
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_mish_avx512.constant1]
+    vmaxps zmm6, zmm10, zmm6
+    vmaxps zmm7, zmm10, zmm7
+    vmaxps zmm8, zmm10, zmm8
+    vmaxps zmm9, zmm10, zmm9
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_mish_avx512.constant2]
+    vminps zmm6, zmm10, zmm6
+    vminps zmm7, zmm10, zmm7
+    vminps zmm8, zmm10, zmm8
+    vminps zmm9, zmm10, zmm9
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_mish_avx512.constant3]
+    vmovaps zmm11, zmm10
+    vmovaps zmm12, zmm10
+    vmovaps zmm13, zmm10
+    vfmadd231ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant4]{1to16}
+    vfmadd231ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant4]{1to16}
+    vfmadd231ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant4]{1to16}
+    vfmadd231ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant4]{1to16}
+    vsubps zmm14, zmm10, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant3]{1to16}
+    vsubps zmm15, zmm11, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant3]{1to16}
+    vsubps zmm16, zmm12, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant3]{1to16}
+    vsubps zmm17, zmm13, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant3]{1to16}
+    vfnmadd231ps zmm6, zmm14, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant5]{1to16}
+    vfnmadd231ps zmm7, zmm15, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant5]{1to16}
+    vfnmadd231ps zmm8, zmm16, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant5]{1to16}
+    vfnmadd231ps zmm9, zmm17, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant5]{1to16}
+    vfnmadd231ps zmm6, zmm14, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant6]{1to16}
+    vfnmadd231ps zmm7, zmm15, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant6]{1to16}
+    vfnmadd231ps zmm8, zmm16, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant6]{1to16}
+    vfnmadd231ps zmm9, zmm17, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant6]{1to16}
+    vbroadcastss zmm14, [rip + .Lf32_eltwise_mish_avx512.constant7]
+    vmovaps zmm15, zmm14
+    vmovaps zmm16, zmm14
+    vmovaps zmm17, zmm14
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant8]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant8]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant8]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant8]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant9]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant9]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant9]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant9]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant10]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant10]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant10]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant10]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant11]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant11]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant11]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant11]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant12]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant12]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant12]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant12]{1to16}
+    vfmadd213ps zmm6, zmm14, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant12]{1to16}
+    vfmadd213ps zmm7, zmm15, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant12]{1to16}
+    vfmadd213ps zmm8, zmm16, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant12]{1to16}
+    vfmadd213ps zmm9, zmm17, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant12]{1to16}
+    vpsrld zmm14, zmm10, 1
+    vpsrld zmm15, zmm11, 1
+    vpsrld zmm16, zmm12, 1
+    vpsrld zmm17, zmm13, 1
+    vpsubd zmm10, zmm10, zmm14
+    vpsubd zmm11, zmm11, zmm15
+    vpsubd zmm12, zmm12, zmm16
+    vpsubd zmm13, zmm13, zmm17
+    vpslld zmm14, zmm14, 23
+    vpslld zmm15, zmm15, 23
+    vpslld zmm16, zmm16, 23
+    vpslld zmm17, zmm17, 23
+    vpslld zmm10, zmm10, 23
+    vpslld zmm11, zmm11, 23
+    vpslld zmm12, zmm12, 23
+    vpslld zmm13, zmm13, 23
+    vmulps zmm18, zmm6, zmm14
+    vmulps zmm19, zmm7, zmm15
+    vmulps zmm20, zmm8, zmm16
+    vmulps zmm21, zmm9, zmm17
+    vmulps zmm18, zmm18, zmm10
+    vmulps zmm19, zmm19, zmm11
+    vmulps zmm20, zmm20, zmm12
+    vmulps zmm21, zmm21, zmm13
+    vaddps zmm22, zmm18, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant13]{1to16}
+    vaddps zmm23, zmm19, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant13]{1to16}
+    vaddps zmm24, zmm20, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant13]{1to16}
+    vaddps zmm25, zmm21, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant13]{1to16}
+    vmulps zmm6, zmm6, zmm22
+    vmulps zmm7, zmm7, zmm23
+    vmulps zmm8, zmm8, zmm24
+    vmulps zmm9, zmm9, zmm25
+    vfmadd213ps zmm18, zmm22, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant13]{1to16}
+    vfmadd213ps zmm19, zmm23, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant13]{1to16}
+    vfmadd213ps zmm20, zmm24, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant13]{1to16}
+    vfmadd213ps zmm21, zmm25, dword ptr [rip + .Lf32_eltwise_mish_avx512.constant13]{1to16}
+    vdivps zmm6, zmm6, zmm18
+    vdivps zmm7, zmm7, zmm19
+    vdivps zmm8, zmm8, zmm20
+    vdivps zmm9, zmm9, zmm21
+    vmulps zmm2, zmm2, zmm6
+    vmulps zmm3, zmm3, zmm7
+    vmulps zmm4, zmm4, zmm8
+    vmulps zmm5, zmm5, zmm9
+    vmulps zmm2, zmm2, zmm14
+    vmulps zmm3, zmm3, zmm15
+    vmulps zmm4, zmm4, zmm16
+    vmulps zmm5, zmm5, zmm17
+    vmulps zmm2, zmm2, zmm10
+    vmulps zmm3, zmm3, zmm11
+    vmulps zmm4, zmm4, zmm12
+    vmulps zmm5, zmm5, zmm13
+    cmp rax, rcx
     jae .Lf32_eltwise_mish_avx512.store_tail
-    vmovups [rax + rsi*4], zmm2
-    vmovups [rcx + rsi*4], zmm3
-    add rsi, 16
-    cmp rsi, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_mish_avx512.columns
+    vmovups [rsi + rax*4], zmm2
+    vmovups [r8 + rax*4], zmm3
+    vmovups [r9 + rax*4], zmm4
+    vmovups [r10 + rax*4], zmm5
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_mish_avx512.across
     jmp .Lf32_eltwise_mish_avx512.rows_done
 .Lf32_eltwise_mish_avx512.tail:
-    vmovups zmm2{k1}{z}, [rax + rsi*4]
-    vmovups zmm3{k1}{z}, [rcx + rsi*4]
+    vmovups zmm2{k1}{z}, [r11 + rax*4]
+    vmovups zmm3{k1}{z}, [rbx + rax*4]
+    vmovups zmm4{k1}{z}, [rbp + rax*4]
+    vmovups zmm5{k1}{z}, [r12 + rax*4]
     jmp .Lf32_eltwise_mish_avx512.loaded
 .Lf32_eltwise_mish_avx512.store_tail:
-    vmovups [rax + rsi*4]{k1}, zmm2
-    vmovups [rcx + rsi*4]{k1}, zmm3
+    vmovups [rsi + rax*4]{k1}, zmm2
+    vmovups [r8 + rax*4]{k1}, zmm3
+    vmovups [r9 + rax*4]{k1}, zmm4
+    vmovups [r10 + rax*4]{k1}, zmm5
 .Lf32_eltwise_mish_avx512.rows_done:
-    lea rax, [rcx + rdx]
-    sub r9, 2
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
     jg .Lf32_eltwise_mish_avx512.rows
+.Lf32_eltwise_mish_avx512.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc
@@ -2339,38 +5246,122 @@ f32_eltwise_mish_avx512:
 f32_eltwise_hardswish_avx512:
     .cfi_startproc
     endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     vbroadcastss zmm0, dword ptr [rdi + 32]
     vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_hardswish_avx512.has_source
     mov rax, qword ptr [rdi]
-    mov r8, qword ptr [rdi + 24]
-    mov r11, qword ptr [rdi + 16]
-    and r11, 15
-    mov r9, r11
-    mov r10d, -1
-    bzhi r10d, r10d, r9d
-    kmovw k1, r10d
-    mov r10, qword ptr [rdi + 16]
-    sub r10, r11
-    mov r11, qword ptr [rdi + 8]
-.Lf32_eltwise_hardswish_avx512.rows:
-    cmp r11, 1
-    lea rcx, [rax + r8]
-    cmovle rcx, rax
-    cmp r11, 2
-    lea rdx, [rcx + r8]
-    cmovle rdx, rcx
-    cmp r11, 3
-    lea rsi, [rdx + r8]
-    cmovle rsi, rdx
-    xor r9d, r9d
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_hardswish_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 64
+    jb .Lf32_eltwise_hardswish_avx512.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_hardswish_avx512.row:
+    xor eax, eax
     .p2align 5
-.Lf32_eltwise_hardswish_avx512.columns:
-    cmp r9, r10
+.Lf32_eltwise_hardswish_avx512.along:
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [r11 + rax*4 + 64]
+    vmovups zmm4, [r11 + rax*4 + 128]
+    vmovups zmm5, [r11 + rax*4 + 192]
+    # hardswish
+    vmovaps zmm6, zmm2
+    vmovaps zmm7, zmm3
+    vmovaps zmm8, zmm4
+    vmovaps zmm9, zmm5
+    vfmadd213ps zmm6, zmm0, zmm1
+    vfmadd213ps zmm7, zmm0, zmm1
+    vfmadd213ps zmm8, zmm0, zmm1
+    vfmadd213ps zmm9, zmm0, zmm1
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_hardswish_avx512.constant0]
+    vmaxps zmm6, zmm10, zmm6
+    vmaxps zmm7, zmm10, zmm7
+    vmaxps zmm8, zmm10, zmm8
+    vmaxps zmm9, zmm10, zmm9
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_hardswish_avx512.constant1]
+    vminps zmm6, zmm10, zmm6
+    vminps zmm7, zmm10, zmm7
+    vminps zmm8, zmm10, zmm8
+    vminps zmm9, zmm10, zmm9
+    vmulps zmm2, zmm2, zmm6
+    vmulps zmm3, zmm3, zmm7
+    vmulps zmm4, zmm4, zmm8
+    vmulps zmm5, zmm5, zmm9
+    vcmpps k7, zmm6, dword ptr [rip + .Lf32_eltwise_hardswish_avx512.constant0]{1to16}, 0
+    vblendmps zmm2{k7}, zmm2, zmm6
+    vcmpps k7, zmm7, dword ptr [rip + .Lf32_eltwise_hardswish_avx512.constant0]{1to16}, 0
+    vblendmps zmm3{k7}, zmm3, zmm7
+    vcmpps k7, zmm8, dword ptr [rip + .Lf32_eltwise_hardswish_avx512.constant0]{1to16}, 0
+    vblendmps zmm4{k7}, zmm4, zmm8
+    vcmpps k7, zmm9, dword ptr [rip + .Lf32_eltwise_hardswish_avx512.constant0]{1to16}, 0
+    vblendmps zmm5{k7}, zmm5, zmm9
+    vmovups [rsi + rax*4], zmm2
+    vmovups [rsi + rax*4 + 64], zmm3
+    vmovups [rsi + rax*4 + 128], zmm4
+    vmovups [rsi + rax*4 + 192], zmm5
+    add rax, 64
+    cmp rax, rcx
+    jbe .Lf32_eltwise_hardswish_avx512.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_hardswish_avx512.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_hardswish_avx512.done
+.Lf32_eltwise_hardswish_avx512.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_hardswish_avx512.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_hardswish_avx512.across:
+    cmp rax, rcx
     jae .Lf32_eltwise_hardswish_avx512.tail
-    vmovups zmm2, [rax + r9*4]
-    vmovups zmm3, [rcx + r9*4]
-    vmovups zmm4, [rdx + r9*4]
-    vmovups zmm5, [rsi + r9*4]
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [rbx + rax*4]
+    vmovups zmm4, [rbp + rax*4]
+    vmovups zmm5, [r12 + rax*4]
 .Lf32_eltwise_hardswish_avx512.loaded:
     # hardswish
     vmovaps zmm6, zmm2
@@ -2403,31 +5394,38 @@ f32_eltwise_hardswish_avx512:
     vblendmps zmm4{k7}, zmm4, zmm8
     vcmpps k7, zmm9, dword ptr [rip + .Lf32_eltwise_hardswish_avx512.constant0]{1to16}, 0
     vblendmps zmm5{k7}, zmm5, zmm9
-    cmp r9, r10
+    cmp rax, rcx
     jae .Lf32_eltwise_hardswish_avx512.store_tail
-    vmovups [rax + r9*4], zmm2
-    vmovups [rcx + r9*4], zmm3
-    vmovups [rdx + r9*4], zmm4
-    vmovups [rsi + r9*4], zmm5
-    add r9, 16
-    cmp r9, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_hardswish_avx512.columns
+    vmovups [rsi + rax*4], zmm2
+    vmovups [r8 + rax*4], zmm3
+    vmovups [r9 + rax*4], zmm4
+    vmovups [r10 + rax*4], zmm5
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_hardswish_avx512.across
     jmp .Lf32_eltwise_hardswish_avx512.rows_done
 .Lf32_eltwise_hardswish_avx512.tail:
-    vmovups zmm2{k1}{z}, [rax + r9*4]
-    vmovups zmm3{k1}{z}, [rcx + r9*4]
-    vmovups zmm4{k1}{z}, [rdx + r9*4]
-    vmovups zmm5{k1}{z}, [rsi + r9*4]
+    vmovups zmm2{k1}{z}, [r11 + rax*4]
+    vmovups zmm3{k1}{z}, [rbx + rax*4]
+    vmovups zmm4{k1}{z}, [rbp + rax*4]
+    vmovups zmm5{k1}{z}, [r12 + rax*4]
     jmp .Lf32_eltwise_hardswish_avx512.loaded
 .Lf32_eltwise_hardswish_avx512.store_tail:
-    vmovups [rax + r9*4]{k1}, zmm2
-    vmovups [rcx + r9*4]{k1}, zmm3
-    vmovups [rdx + r9*4]{k1}, zmm4
-    vmovups [rsi + r9*4]{k1}, zmm5
+    vmovups [rsi + rax*4]{k1}, zmm2
+    vmovups [r8 + rax*4]{k1}, zmm3
+    vmovups [r9 + rax*4]{k1}, zmm4
+    vmovups [r10 + rax*4]{k1}, zmm5
 .Lf32_eltwise_hardswish_avx512.rows_done:
-    lea rax, [rsi + r8]
-    sub r11, 4
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
     jg .Lf32_eltwise_hardswish_avx512.rows
+.Lf32_eltwise_hardswish_avx512.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc
@@ -2436,6 +5434,2316 @@ f32_eltwise_hardswish_avx512:
 .p2align 6
 .Lf32_eltwise_hardswish_avx512.constant0: .fill 1, 4, 0x00000000
 .Lf32_eltwise_hardswish_avx512.constant1: .fill 1, 4, 0x3f800000
+
+# f32_eltwise_silu_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_silu_avx512
+.hidden f32_eltwise_silu_avx512
+.type f32_eltwise_silu_avx512, @function
+f32_eltwise_silu_avx512:
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    vbroadcastss zmm0, dword ptr [rdi + 32]
+    vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_silu_avx512.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_silu_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 64
+    jb .Lf32_eltwise_silu_avx512.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_silu_avx512.row:
+    xor eax, eax
+    .p2align 5
+.Lf32_eltwise_silu_avx512.along:
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [r11 + rax*4 + 64]
+    vmovups zmm4, [r11 + rax*4 + 128]
+    vmovups zmm5, [r11 + rax*4 + 192]
+    # silu
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_silu_avx512.constant0]
+    vmaxps zmm2, zmm10, zmm2
+    vmaxps zmm3, zmm10, zmm3
+    vmaxps zmm4, zmm10, zmm4
+    vmaxps zmm5, zmm10, zmm5
+    vbroadcastss zmm9, [rip + .Lf32_eltwise_silu_avx512.constant1]
+    vminps zmm6, zmm9, zmm2
+    vminps zmm7, zmm9, zmm3
+    vminps zmm8, zmm9, zmm4
+    vminps zmm9, zmm9, zmm5
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_silu_avx512.constant2]
+    vmovaps zmm11, zmm10
+    vmovaps zmm12, zmm10
+    vmovaps zmm13, zmm10
+    vfmadd231ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant3]{1to16}
+    vfmadd231ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant3]{1to16}
+    vfmadd231ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant3]{1to16}
+    vfmadd231ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant3]{1to16}
+    vsubps zmm14, zmm10, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant2]{1to16}
+    vsubps zmm15, zmm11, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant2]{1to16}
+    vsubps zmm16, zmm12, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant2]{1to16}
+    vsubps zmm17, zmm13, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant2]{1to16}
+    vfnmadd231ps zmm6, zmm14, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant4]{1to16}
+    vfnmadd231ps zmm7, zmm15, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant4]{1to16}
+    vfnmadd231ps zmm8, zmm16, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant4]{1to16}
+    vfnmadd231ps zmm9, zmm17, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant4]{1to16}
+    vfnmadd231ps zmm6, zmm14, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant5]{1to16}
+    vfnmadd231ps zmm7, zmm15, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant5]{1to16}
+    vfnmadd231ps zmm8, zmm16, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant5]{1to16}
+    vfnmadd231ps zmm9, zmm17, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant5]{1to16}
+    vbroadcastss zmm14, [rip + .Lf32_eltwise_silu_avx512.constant6]
+    vmovaps zmm15, zmm14
+    vmovaps zmm16, zmm14
+    vmovaps zmm17, zmm14
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant7]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant7]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant7]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant7]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant8]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant8]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant8]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant8]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant9]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant9]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant9]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant9]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant10]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant10]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant10]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant10]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant11]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant11]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant11]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant11]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant12]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant12]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant12]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant12]{1to16}
+    vpslld zmm6, zmm10, 23
+    vpslld zmm7, zmm11, 23
+    vpslld zmm8, zmm12, 23
+    vpslld zmm9, zmm13, 23
+    vpminud zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant13]{1to16}
+    vpminud zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant13]{1to16}
+    vpminud zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant13]{1to16}
+    vpminud zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant13]{1to16}
+    vpsubd zmm6, zmm10, zmm6
+    vpsubd zmm7, zmm11, zmm7
+    vpsubd zmm8, zmm12, zmm8
+    vpsubd zmm9, zmm13, zmm9
+    vpaddd zmm2, zmm2, zmm6
+    vpaddd zmm3, zmm3, zmm7
+    vpaddd zmm4, zmm4, zmm8
+    vpaddd zmm5, zmm5, zmm9
+    vfmadd213ps zmm14, zmm10, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant12]{1to16}
+    vfmadd213ps zmm15, zmm11, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant12]{1to16}
+    vfmadd213ps zmm16, zmm12, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant12]{1to16}
+    vfmadd213ps zmm17, zmm13, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant12]{1to16}
+    vdivps zmm2, zmm2, zmm14
+    vdivps zmm3, zmm3, zmm15
+    vdivps zmm4, zmm4, zmm16
+    vdivps zmm5, zmm5, zmm17
+    vmovups [rsi + rax*4], zmm2
+    vmovups [rsi + rax*4 + 64], zmm3
+    vmovups [rsi + rax*4 + 128], zmm4
+    vmovups [rsi + rax*4 + 192], zmm5
+    add rax, 64
+    cmp rax, rcx
+    jbe .Lf32_eltwise_silu_avx512.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_silu_avx512.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_silu_avx512.done
+.Lf32_eltwise_silu_avx512.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_silu_avx512.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_silu_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_silu_avx512.tail
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [rbx + rax*4]
+    vmovups zmm4, [rbp + rax*4]
+    vmovups zmm5, [r12 + rax*4]
+.Lf32_eltwise_silu_avx512.loaded:
+    # silu
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_silu_avx512.constant0]
+    vmaxps zmm2, zmm10, zmm2
+    vmaxps zmm3, zmm10, zmm3
+    vmaxps zmm4, zmm10, zmm4
+    vmaxps zmm5, zmm10, zmm5
+    vbroadcastss zmm9, [rip + .Lf32_eltwise_silu_avx512.constant1]
+    vminps zmm6, zmm9, zmm2
+    vminps zmm7, zmm9, zmm3
+    vminps zmm8, zmm9, zmm4
+    vminps zmm9, zmm9, zmm5
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_silu_avx512.constant2]
+    vmovaps zmm11, zmm10
+    vmovaps zmm12, zmm10
+    vmovaps zmm13, zmm10
+    vfmadd231ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant3]{1to16}
+    vfmadd231ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant3]{1to16}
+    vfmadd231ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant3]{1to16}
+    vfmadd231ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant3]{1to16}
+    vsubps zmm14, zmm10, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant2]{1to16}
+    vsubps zmm15, zmm11, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant2]{1to16}
+    vsubps zmm16, zmm12, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant2]{1to16}
+    vsubps zmm17, zmm13, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant2]{1to16}
+    vfnmadd231ps zmm6, zmm14, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant4]{1to16}
+    vfnmadd231ps zmm7, zmm15, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant4]{1to16}
+    vfnmadd231ps zmm8, zmm16, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant4]{1to16}
+    vfnmadd231ps zmm9, zmm17, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant4]{1to16}
+    vfnmadd231ps zmm6, zmm14, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant5]{1to16}
+    vfnmadd231ps zmm7, zmm15, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant5]{1to16}
+    vfnmadd231ps zmm8, zmm16, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant5]{1to16}
+    vfnmadd231ps zmm9, zmm17, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant5]{1to16}
+    vbroadcastss zmm14, [rip + .Lf32_eltwise_silu_avx512.constant6]
+    vmovaps zmm15, zmm14
+    vmovaps zmm16, zmm14
+    vmovaps zmm17, zmm14
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant7]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant7]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant7]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant7]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant8]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant8]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant8]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant8]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant9]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant9]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant9]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant9]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant10]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant10]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant10]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant10]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant11]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant11]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant11]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant11]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant12]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant12]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant12]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant12]{1to16}
+    vpslld zmm6, zmm10, 23
+    vpslld zmm7, zmm11, 23
+    vpslld zmm8, zmm12, 23
+    vpslld zmm9, zmm13, 23
+    vpminud zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant13]{1to16}
+    vpminud zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant13]{1to16}
+    vpminud zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant13]{1to16}
+    vpminud zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant13]{1to16}
+    vpsubd zmm6, zmm10, zmm6
+    vpsubd zmm7, zmm11, zmm7
+    vpsubd zmm8, zmm12, zmm8
+    vpsubd zmm9, zmm13, zmm9
+    vpaddd zmm2, zmm2, zmm6
+    vpaddd zmm3, zmm3, zmm7
+    vpaddd zmm4, zmm4, zmm8
+    vpaddd zmm5, zmm5, zmm9
+    vfmadd213ps zmm14, zmm10, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant12]{1to16}
+    vfmadd213ps zmm15, zmm11, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant12]{1to16}
+    vfmadd213ps zmm16, zmm12, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant12]{1to16}
+    vfmadd213ps zmm17, zmm13, dword ptr [rip + .Lf32_eltwise_silu_avx512.constant12]{1to16}
+    vdivps zmm2, zmm2, zmm14
+    vdivps zmm3, zmm3, zmm15
+    vdivps zmm4, zmm4, zmm16
+    vdivps zmm5, zmm5, zmm17
+    cmp rax, rcx
+    jae .Lf32_eltwise_silu_avx512.store_tail
+    vmovups [rsi + rax*4], zmm2
+    vmovups [r8 + rax*4], zmm3
+    vmovups [r9 + rax*4], zmm4
+    vmovups [r10 + rax*4], zmm5
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_silu_avx512.across
+    jmp .Lf32_eltwise_silu_avx512.rows_done
+.Lf32_eltwise_silu_avx512.tail:
+    vmovups zmm2{k1}{z}, [r11 + rax*4]
+    vmovups zmm3{k1}{z}, [rbx + rax*4]
+    vmovups zmm4{k1}{z}, [rbp + rax*4]
+    vmovups zmm5{k1}{z}, [r12 + rax*4]
+    jmp .Lf32_eltwise_silu_avx512.loaded
+.Lf32_eltwise_silu_avx512.store_tail:
+    vmovups [rsi + rax*4]{k1}, zmm2
+    vmovups [r8 + rax*4]{k1}, zmm3
+    vmovups [r9 + rax*4]{k1}, zmm4
+    vmovups [r10 + rax*4]{k1}, zmm5
+.Lf32_eltwise_silu_avx512.rows_done:
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
+    jg .Lf32_eltwise_silu_avx512.rows
+.Lf32_eltwise_silu_avx512.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_silu_avx512, . - f32_eltwise_silu_avx512
+.section .rodata
+.p2align 6
+.Lf32_eltwise_silu_avx512.constant0: .fill 1, 4, 0xc2c80000
+.Lf32_eltwise_silu_avx512.constant1: .fill 1, 4, 0x41a00000
+.Lf32_eltwise_silu_avx512.constant2: .fill 1, 4, 0x4b40007f
+.Lf32_eltwise_silu_avx512.constant3: .fill 1, 4, 0xbfb8aa3b
+.Lf32_eltwise_silu_avx512.constant4: .fill 1, 4, 0xbf317200
+.Lf32_eltwise_silu_avx512.constant5: .fill 1, 4, 0xb5bfbe8e
+.Lf32_eltwise_silu_avx512.constant6: .fill 1, 4, 0x3ab64435
+.Lf32_eltwise_silu_avx512.constant7: .fill 1, 4, 0xbc0904cb
+.Lf32_eltwise_silu_avx512.constant8: .fill 1, 4, 0x3d2aaac4
+.Lf32_eltwise_silu_avx512.constant9: .fill 1, 4, 0xbe2aaa70
+.Lf32_eltwise_silu_avx512.constant10: .fill 1, 4, 0x3f000000
+.Lf32_eltwise_silu_avx512.constant11: .fill 1, 4, 0xbf800000
+.Lf32_eltwise_silu_avx512.constant12: .fill 1, 4, 0x3f800000
+.Lf32_eltwise_silu_avx512.constant13: .fill 1, 4, 0x71800000
+
+# f32_eltwise_erf_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_erf_avx512
+.hidden f32_eltwise_erf_avx512
+.type f32_eltwise_erf_avx512, @function
+f32_eltwise_erf_avx512:
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    vbroadcastss zmm0, dword ptr [rdi + 32]
+    vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_erf_avx512.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_erf_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 64
+    jb .Lf32_eltwise_erf_avx512.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_erf_avx512.row:
+    xor eax, eax
+    .p2align 5
+.Lf32_eltwise_erf_avx512.along:
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [r11 + rax*4 + 64]
+    vmovups zmm4, [r11 + rax*4 + 128]
+    vmovups zmm5, [r11 + rax*4 + 192]
+    # erf
+    vandps zmm10, zmm2, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant0]{1to16}
+    vandps zmm11, zmm3, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant0]{1to16}
+    vandps zmm12, zmm4, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant0]{1to16}
+    vandps zmm13, zmm5, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant0]{1to16}
+    vbroadcastss zmm14, [rip + .Lf32_eltwise_erf_avx512.constant1]
+    vminps zmm10, zmm14, zmm10
+    vminps zmm11, zmm14, zmm11
+    vminps zmm12, zmm14, zmm12
+    vminps zmm13, zmm14, zmm13
+    vbroadcastss zmm6, [rip + .Lf32_eltwise_erf_avx512.constant2]
+    vmovaps zmm7, zmm6
+    vmovaps zmm8, zmm6
+    vmovaps zmm9, zmm6
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant3]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant3]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant3]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant3]{1to16}
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant4]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant4]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant4]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant4]{1to16}
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant5]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant5]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant5]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant5]{1to16}
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant6]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant6]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant6]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant6]{1to16}
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant7]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant7]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant7]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant7]{1to16}
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant8]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant8]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant8]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant8]{1to16}
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant9]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant9]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant9]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant9]{1to16}
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant10]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant10]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant10]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant10]{1to16}
+    vmulps zmm6, zmm6, zmm10
+    vmulps zmm7, zmm7, zmm11
+    vmulps zmm8, zmm8, zmm12
+    vmulps zmm9, zmm9, zmm13
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_erf_avx512.constant11]
+    vmaxps zmm6, zmm10, zmm6
+    vmaxps zmm7, zmm10, zmm7
+    vmaxps zmm8, zmm10, zmm8
+    vmaxps zmm9, zmm10, zmm9
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_erf_avx512.constant12]
+    vminps zmm6, zmm10, zmm6
+    vminps zmm7, zmm10, zmm7
+    vminps zmm8, zmm10, zmm8
+    vminps zmm9, zmm10, zmm9
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_erf_avx512.constant13]
+    vmovaps zmm11, zmm10
+    vmovaps zmm12, zmm10
+    vmovaps zmm13, zmm10
+    vfmadd231ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant14]{1to16}
+    vfmadd231ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant14]{1to16}
+    vfmadd231ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant14]{1to16}
+    vfmadd231ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant14]{1to16}
+    vsubps zmm14, zmm10, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant13]{1to16}
+    vsubps zmm15, zmm11, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant13]{1to16}
+    vsubps zmm16, zmm12, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant13]{1to16}
+    vsubps zmm17, zmm13, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant13]{1to16}
+    vfnmadd231ps zmm6, zmm14, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant15]{1to16}
+    vfnmadd231ps zmm7, zmm15, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant15]{1to16}
+    vfnmadd231ps zmm8, zmm16, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant15]{1to16}
+    vfnmadd231ps zmm9, zmm17, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant15]{1to16}
+    vfnmadd231ps zmm6, zmm14, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant16]{1to16}
+    vfnmadd231ps zmm7, zmm15, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant16]{1to16}
+    vfnmadd231ps zmm8, zmm16, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant16]{1to16}
+    vfnmadd231ps zmm9, zmm17, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant16]{1to16}
+    vbroadcastss zmm14, [rip + .Lf32_eltwise_erf_avx512.constant17]
+    vmovaps zmm15, zmm14
+    vmovaps zmm16, zmm14
+    vmovaps zmm17, zmm14
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant18]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant18]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant18]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant18]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant19]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant19]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant19]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant19]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant20]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant20]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant20]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant20]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant21]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant21]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant21]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant21]{1to16}
+    vmulps zmm14, zmm14, zmm6
+    vmulps zmm15, zmm15, zmm7
+    vmulps zmm16, zmm16, zmm8
+    vmulps zmm17, zmm17, zmm9
+    vfmadd213ps zmm6, zmm14, zmm6
+    vfmadd213ps zmm7, zmm15, zmm7
+    vfmadd213ps zmm8, zmm16, zmm8
+    vfmadd213ps zmm9, zmm17, zmm9
+    vpslld zmm10, zmm10, 23
+    vpslld zmm11, zmm11, 23
+    vpslld zmm12, zmm12, 23
+    vpslld zmm13, zmm13, 23
+    vsubps zmm14, zmm10, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant22]{1to16}
+    vsubps zmm15, zmm11, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant22]{1to16}
+    vsubps zmm16, zmm12, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant22]{1to16}
+    vsubps zmm17, zmm13, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant22]{1to16}
+    vfmadd213ps zmm6, zmm10, zmm14
+    vfmadd213ps zmm7, zmm11, zmm15
+    vfmadd213ps zmm8, zmm12, zmm16
+    vfmadd213ps zmm9, zmm13, zmm17
+    vandps zmm6, zmm6, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant0]{1to16}
+    vandps zmm7, zmm7, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant0]{1to16}
+    vandps zmm8, zmm8, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant0]{1to16}
+    vandps zmm9, zmm9, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant0]{1to16}
+    vandps zmm2, zmm2, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant23]{1to16}
+    vandps zmm3, zmm3, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant23]{1to16}
+    vandps zmm4, zmm4, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant23]{1to16}
+    vandps zmm5, zmm5, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant23]{1to16}
+    vorps zmm2, zmm2, zmm6
+    vorps zmm3, zmm3, zmm7
+    vorps zmm4, zmm4, zmm8
+    vorps zmm5, zmm5, zmm9
+    vmovups [rsi + rax*4], zmm2
+    vmovups [rsi + rax*4 + 64], zmm3
+    vmovups [rsi + rax*4 + 128], zmm4
+    vmovups [rsi + rax*4 + 192], zmm5
+    add rax, 64
+    cmp rax, rcx
+    jbe .Lf32_eltwise_erf_avx512.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_erf_avx512.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_erf_avx512.done
+.Lf32_eltwise_erf_avx512.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_erf_avx512.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_erf_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_erf_avx512.tail
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [rbx + rax*4]
+    vmovups zmm4, [rbp + rax*4]
+    vmovups zmm5, [r12 + rax*4]
+.Lf32_eltwise_erf_avx512.loaded:
+    # erf
+    vandps zmm10, zmm2, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant0]{1to16}
+    vandps zmm11, zmm3, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant0]{1to16}
+    vandps zmm12, zmm4, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant0]{1to16}
+    vandps zmm13, zmm5, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant0]{1to16}
+    vbroadcastss zmm14, [rip + .Lf32_eltwise_erf_avx512.constant1]
+    vminps zmm10, zmm14, zmm10
+    vminps zmm11, zmm14, zmm11
+    vminps zmm12, zmm14, zmm12
+    vminps zmm13, zmm14, zmm13
+    vbroadcastss zmm6, [rip + .Lf32_eltwise_erf_avx512.constant2]
+    vmovaps zmm7, zmm6
+    vmovaps zmm8, zmm6
+    vmovaps zmm9, zmm6
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant3]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant3]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant3]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant3]{1to16}
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant4]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant4]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant4]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant4]{1to16}
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant5]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant5]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant5]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant5]{1to16}
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant6]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant6]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant6]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant6]{1to16}
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant7]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant7]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant7]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant7]{1to16}
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant8]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant8]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant8]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant8]{1to16}
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant9]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant9]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant9]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant9]{1to16}
+    vfmadd213ps zmm6, zmm10, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant10]{1to16}
+    vfmadd213ps zmm7, zmm11, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant10]{1to16}
+    vfmadd213ps zmm8, zmm12, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant10]{1to16}
+    vfmadd213ps zmm9, zmm13, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant10]{1to16}
+    vmulps zmm6, zmm6, zmm10
+    vmulps zmm7, zmm7, zmm11
+    vmulps zmm8, zmm8, zmm12
+    vmulps zmm9, zmm9, zmm13
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_erf_avx512.constant11]
+    vmaxps zmm6, zmm10, zmm6
+    vmaxps zmm7, zmm10, zmm7
+    vmaxps zmm8, zmm10, zmm8
+    vmaxps zmm9, zmm10, zmm9
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_erf_avx512.constant12]
+    vminps zmm6, zmm10, zmm6
+    vminps zmm7, zmm10, zmm7
+    vminps zmm8, zmm10, zmm8
+    vminps zmm9, zmm10, zmm9
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_erf_avx512.constant13]
+    vmovaps zmm11, zmm10
+    vmovaps zmm12, zmm10
+    vmovaps zmm13, zmm10
+    vfmadd231ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant14]{1to16}
+    vfmadd231ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant14]{1to16}
+    vfmadd231ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant14]{1to16}
+    vfmadd231ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant14]{1to16}
+    vsubps zmm14, zmm10, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant13]{1to16}
+    vsubps zmm15, zmm11, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant13]{1to16}
+    vsubps zmm16, zmm12, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant13]{1to16}
+    vsubps zmm17, zmm13, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant13]{1to16}
+    vfnmadd231ps zmm6, zmm14, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant15]{1to16}
+    vfnmadd231ps zmm7, zmm15, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant15]{1to16}
+    vfnmadd231ps zmm8, zmm16, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant15]{1to16}
+    vfnmadd231ps zmm9, zmm17, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant15]{1to16}
+    vfnmadd231ps zmm6, zmm14, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant16]{1to16}
+    vfnmadd231ps zmm7, zmm15, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant16]{1to16}
+    vfnmadd231ps zmm8, zmm16, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant16]{1to16}
+    vfnmadd231ps zmm9, zmm17, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant16]{1to16}
+    vbroadcastss zmm14, [rip + .Lf32_eltwise_erf_avx512.constant17]
+    vmovaps zmm15, zmm14
+    vmovaps zmm16, zmm14
+    vmovaps zmm17, zmm14
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant18]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant18]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant18]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant18]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant19]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant19]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant19]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant19]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant20]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant20]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant20]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant20]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant21]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant21]{1to16}
+    vfmadd213ps zmm16, zmm8, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant21]{1to16}
+    vfmadd213ps zmm17, zmm9, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant21]{1to16}
+    vmulps zmm14, zmm14, zmm6
+    vmulps zmm15, zmm15, zmm7
+    vmulps zmm16, zmm16, zmm8
+    vmulps zmm17, zmm17, zmm9
+    vfmadd213ps zmm6, zmm14, zmm6
+    vfmadd213ps zmm7, zmm15, zmm7
+    vfmadd213ps zmm8, zmm16, zmm8
+    vfmadd213ps zmm9, zmm17, zmm9
+    vpslld zmm10, zmm10, 23
+    vpslld zmm11, zmm11, 23
+    vpslld zmm12, zmm12, 23
+    vpslld zmm13, zmm13, 23
+    vsubps zmm14, zmm10, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant22]{1to16}
+    vsubps zmm15, zmm11, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant22]{1to16}
+    vsubps zmm16, zmm12, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant22]{1to16}
+    vsubps zmm17, zmm13, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant22]{1to16}
+    vfmadd213ps zmm6, zmm10, zmm14
+    vfmadd213ps zmm7, zmm11, zmm15
+    vfmadd213ps zmm8, zmm12, zmm16
+    vfmadd213ps zmm9, zmm13, zmm17
+    vandps zmm6, zmm6, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant0]{1to16}
+    vandps zmm7, zmm7, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant0]{1to16}
+    vandps zmm8, zmm8, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant0]{1to16}
+    vandps zmm9, zmm9, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant0]{1to16}
+    vandps zmm2, zmm2, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant23]{1to16}
+    vandps zmm3, zmm3, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant23]{1to16}
+    vandps zmm4, zmm4, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant23]{1to16}
+    vandps zmm5, zmm5, dword ptr [rip + .Lf32_eltwise_erf_avx512.constant23]{1to16}
+    vorps zmm2, zmm2, zmm6
+    vorps zmm3, zmm3, zmm7
+    vorps zmm4, zmm4, zmm8
+    vorps zmm5, zmm5, zmm9
+    cmp rax, rcx
+    jae .Lf32_eltwise_erf_avx512.store_tail
+    vmovups [rsi + rax*4], zmm2
+    vmovups [r8 + rax*4], zmm3
+    vmovups [r9 + rax*4], zmm4
+    vmovups [r10 + rax*4], zmm5
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_erf_avx512.across
+    jmp .Lf32_eltwise_erf_avx512.rows_done
+.Lf32_eltwise_erf_avx512.tail:
+    vmovups zmm2{k1}{z}, [r11 + rax*4]
+    vmovups zmm3{k1}{z}, [rbx + rax*4]
+    vmovups zmm4{k1}{z}, [rbp + rax*4]
+    vmovups zmm5{k1}{z}, [r12 + rax*4]
+    jmp .Lf32_eltwise_erf_avx512.loaded
+.Lf32_eltwise_erf_avx512.store_tail:
+    vmovups [rsi + rax*4]{k1}, zmm2
+    vmovups [r8 + rax*4]{k1}, zmm3
+    vmovups [r9 + rax*4]{k1}, zmm4
+    vmovups [r10 + rax*4]{k1}, zmm5
+.Lf32_eltwise_erf_avx512.rows_done:
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
+    jg .Lf32_eltwise_erf_avx512.rows
+.Lf32_eltwise_erf_avx512.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_erf_avx512, . - f32_eltwise_erf_avx512
+.section .rodata
+.p2align 6
+.Lf32_eltwise_erf_avx512.constant0: .fill 1, 4, 0x7fffffff
+.Lf32_eltwise_erf_avx512.constant1: .fill 1, 4, 0x40800000
+.Lf32_eltwise_erf_avx512.constant2: .fill 1, 4, 0xb68fa3cf
+.Lf32_eltwise_erf_avx512.constant3: .fill 1, 4, 0xb69f40ff
+.Lf32_eltwise_erf_avx512.constant4: .fill 1, 4, 0x39895a11
+.Lf32_eltwise_erf_avx512.constant5: .fill 1, 4, 0xba8a0c43
+.Lf32_eltwise_erf_avx512.constant6: .fill 1, 4, 0xb9c8b77f
+.Lf32_eltwise_erf_avx512.constant7: .fill 1, 4, 0x3c9ef5de
+.Lf32_eltwise_erf_avx512.constant8: .fill 1, 4, 0xbdd299e4
+.Lf32_eltwise_erf_avx512.constant9: .fill 1, 4, 0xbf22f934
+.Lf32_eltwise_erf_avx512.constant10: .fill 1, 4, 0xbf906ebb
+.Lf32_eltwise_erf_avx512.constant11: .fill 1, 4, 0xc1a00000
+.Lf32_eltwise_erf_avx512.constant12: .fill 1, 4, 0x41a00000
+.Lf32_eltwise_erf_avx512.constant13: .fill 1, 4, 0x4b40007f
+.Lf32_eltwise_erf_avx512.constant14: .fill 1, 4, 0x3fb8aa3b
+.Lf32_eltwise_erf_avx512.constant15: .fill 1, 4, 0x3f317200
+.Lf32_eltwise_erf_avx512.constant16: .fill 1, 4, 0x35bfbe8e
+.Lf32_eltwise_erf_avx512.constant17: .fill 1, 4, 0x3ab64435
+.Lf32_eltwise_erf_avx512.constant18: .fill 1, 4, 0x3c0904cb
+.Lf32_eltwise_erf_avx512.constant19: .fill 1, 4, 0x3d2aaac4
+.Lf32_eltwise_erf_avx512.constant20: .fill 1, 4, 0x3e2aaa70
+.Lf32_eltwise_erf_avx512.constant21: .fill 1, 4, 0x3f000000
+.Lf32_eltwise_erf_avx512.constant22: .fill 1, 4, 0x3f800000
+.Lf32_eltwise_erf_avx512.constant23: .fill 1, 4, 0x80000000
+
+# f32_eltwise_sin_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_sin_avx512
+.hidden f32_eltwise_sin_avx512
+.type f32_eltwise_sin_avx512, @function
+f32_eltwise_sin_avx512:
+    .cfi_startproc
+    endbr64
+    vbroadcastss zmm0, dword ptr [rdi + 32]
+    vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_sin_avx512.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_sin_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_sin_avx512.rows:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_eltwise_sin_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_sin_avx512.tail
+    vmovups zmm2, [r8 + rax*4]
+.Lf32_eltwise_sin_avx512.loaded:
+    # sin
+    vextractf64x4 ymm6, zmm2, 1
+    vcvtps2pd zmm5, ymm2
+    vcvtps2pd zmm6, ymm6
+    vmulpd zmm7, zmm5, [rip + .Lf32_eltwise_sin_avx512.constant0]
+    vmulpd zmm8, zmm6, [rip + .Lf32_eltwise_sin_avx512.constant0]
+    vrndscalepd zmm11, zmm7, 8
+    vrndscalepd zmm12, zmm8, 8
+    vsubpd zmm7, zmm7, zmm11
+    vsubpd zmm8, zmm8, zmm12
+    vfmadd231pd zmm7, zmm5, [rip + .Lf32_eltwise_sin_avx512.constant1]
+    vfmadd231pd zmm8, zmm6, [rip + .Lf32_eltwise_sin_avx512.constant1]
+    vrndscalepd zmm11, zmm7, 8
+    vrndscalepd zmm12, zmm8, 8
+    vsubpd zmm7, zmm7, zmm11
+    vsubpd zmm8, zmm8, zmm12
+    vmovaps zmm9, [rip + .Lf32_eltwise_sin_avx512.constant2]
+    vmovaps zmm10, [rip + .Lf32_eltwise_sin_avx512.constant2]
+    vsubpd zmm9, zmm9, zmm7
+    vsubpd zmm10, zmm10, zmm8
+    vminpd zmm7, zmm7, zmm9
+    vminpd zmm8, zmm8, zmm10
+    vmovaps zmm9, [rip + .Lf32_eltwise_sin_avx512.constant3]
+    vmovaps zmm10, [rip + .Lf32_eltwise_sin_avx512.constant3]
+    vsubpd zmm9, zmm9, zmm7
+    vsubpd zmm10, zmm10, zmm8
+    vmaxpd zmm7, zmm7, zmm9
+    vmaxpd zmm8, zmm8, zmm10
+    vmulpd zmm7, zmm7, [rip + .Lf32_eltwise_sin_avx512.constant4]
+    vmulpd zmm8, zmm8, [rip + .Lf32_eltwise_sin_avx512.constant4]
+    vcvtpd2ps ymm7, zmm7
+    vcvtpd2ps ymm8, zmm8
+    vinsertf64x4 zmm3, zmm7, ymm8, 1
+    vandps zmm4, zmm2, dword ptr [rip + .Lf32_eltwise_sin_avx512.constant5]{1to16}
+    vcmpps k7, zmm4, dword ptr [rip + .Lf32_eltwise_sin_avx512.constant6]{1to16}, 29
+    kortestw k7, k7
+    jz .Lf32_eltwise_sin_avx512.reduced
+    vextractf64x4 ymm6, zmm2, 1
+    vcvtps2pd zmm5, ymm2
+    vcvtps2pd zmm6, ymm6
+    vmulpd zmm7, zmm5, [rip + .Lf32_eltwise_sin_avx512.constant0]
+    vmulpd zmm8, zmm6, [rip + .Lf32_eltwise_sin_avx512.constant0]
+    vrndscalepd zmm11, zmm7, 8
+    vrndscalepd zmm12, zmm8, 8
+    vsubpd zmm7, zmm7, zmm11
+    vsubpd zmm8, zmm8, zmm12
+    vmulpd zmm9, zmm5, [rip + .Lf32_eltwise_sin_avx512.constant7]
+    vmulpd zmm10, zmm6, [rip + .Lf32_eltwise_sin_avx512.constant7]
+    vrndscalepd zmm11, zmm9, 8
+    vrndscalepd zmm12, zmm10, 8
+    vsubpd zmm9, zmm9, zmm11
+    vsubpd zmm10, zmm10, zmm12
+    vaddpd zmm7, zmm7, zmm9
+    vaddpd zmm8, zmm8, zmm10
+    vrndscalepd zmm11, zmm7, 8
+    vrndscalepd zmm12, zmm8, 8
+    vsubpd zmm7, zmm7, zmm11
+    vsubpd zmm8, zmm8, zmm12
+    vmulpd zmm9, zmm5, [rip + .Lf32_eltwise_sin_avx512.constant8]
+    vmulpd zmm10, zmm6, [rip + .Lf32_eltwise_sin_avx512.constant8]
+    vrndscalepd zmm11, zmm9, 8
+    vrndscalepd zmm12, zmm10, 8
+    vsubpd zmm9, zmm9, zmm11
+    vsubpd zmm10, zmm10, zmm12
+    vaddpd zmm7, zmm7, zmm9
+    vaddpd zmm8, zmm8, zmm10
+    vrndscalepd zmm11, zmm7, 8
+    vrndscalepd zmm12, zmm8, 8
+    vsubpd zmm7, zmm7, zmm11
+    vsubpd zmm8, zmm8, zmm12
+    vmulpd zmm9, zmm5, [rip + .Lf32_eltwise_sin_avx512.constant9]
+    vmulpd zmm10, zmm6, [rip + .Lf32_eltwise_sin_avx512.constant9]
+    vrndscalepd zmm11, zmm9, 8
+    vrndscalepd zmm12, zmm10, 8
+    vsubpd zmm9, zmm9, zmm11
+    vsubpd zmm10, zmm10, zmm12
+    vaddpd zmm7, zmm7, zmm9
+    vaddpd zmm8, zmm8, zmm10
+    vrndscalepd zmm11, zmm7, 8
+    vrndscalepd zmm12, zmm8, 8
+    vsubpd zmm7, zmm7, zmm11
+    vsubpd zmm8, zmm8, zmm12
+    vmulpd zmm9, zmm5, [rip + .Lf32_eltwise_sin_avx512.constant10]
+    vmulpd zmm10, zmm6, [rip + .Lf32_eltwise_sin_avx512.constant10]
+    vrndscalepd zmm11, zmm9, 8
+    vrndscalepd zmm12, zmm10, 8
+    vsubpd zmm9, zmm9, zmm11
+    vsubpd zmm10, zmm10, zmm12
+    vaddpd zmm7, zmm7, zmm9
+    vaddpd zmm8, zmm8, zmm10
+    vrndscalepd zmm11, zmm7, 8
+    vrndscalepd zmm12, zmm8, 8
+    vsubpd zmm7, zmm7, zmm11
+    vsubpd zmm8, zmm8, zmm12
+    vfmadd231pd zmm7, zmm5, [rip + .Lf32_eltwise_sin_avx512.constant11]
+    vfmadd231pd zmm8, zmm6, [rip + .Lf32_eltwise_sin_avx512.constant11]
+    vrndscalepd zmm11, zmm7, 8
+    vrndscalepd zmm12, zmm8, 8
+    vsubpd zmm7, zmm7, zmm11
+    vsubpd zmm8, zmm8, zmm12
+    vmovaps zmm9, [rip + .Lf32_eltwise_sin_avx512.constant2]
+    vmovaps zmm10, [rip + .Lf32_eltwise_sin_avx512.constant2]
+    vsubpd zmm9, zmm9, zmm7
+    vsubpd zmm10, zmm10, zmm8
+    vminpd zmm7, zmm7, zmm9
+    vminpd zmm8, zmm8, zmm10
+    vmovaps zmm9, [rip + .Lf32_eltwise_sin_avx512.constant3]
+    vmovaps zmm10, [rip + .Lf32_eltwise_sin_avx512.constant3]
+    vsubpd zmm9, zmm9, zmm7
+    vsubpd zmm10, zmm10, zmm8
+    vmaxpd zmm7, zmm7, zmm9
+    vmaxpd zmm8, zmm8, zmm10
+    vmulpd zmm7, zmm7, [rip + .Lf32_eltwise_sin_avx512.constant4]
+    vmulpd zmm8, zmm8, [rip + .Lf32_eltwise_sin_avx512.constant4]
+    vcvtpd2ps ymm7, zmm7
+    vcvtpd2ps ymm8, zmm8
+    vinsertf64x4 zmm2, zmm7, ymm8, 1
+    vcmpps k7, zmm4, dword ptr [rip + .Lf32_eltwise_sin_avx512.constant6]{1to16}, 29
+    vblendmps zmm3{k7}, zmm3, zmm2
+.Lf32_eltwise_sin_avx512.reduced:
+    vmulps zmm4, zmm3, zmm3
+    vbroadcastss zmm2, [rip + .Lf32_eltwise_sin_avx512.constant12]
+    vfmadd213ps zmm2, zmm4, dword ptr [rip + .Lf32_eltwise_sin_avx512.constant13]{1to16}
+    vfmadd213ps zmm2, zmm4, dword ptr [rip + .Lf32_eltwise_sin_avx512.constant14]{1to16}
+    vfmadd213ps zmm2, zmm4, dword ptr [rip + .Lf32_eltwise_sin_avx512.constant15]{1to16}
+    vfmadd213ps zmm2, zmm4, dword ptr [rip + .Lf32_eltwise_sin_avx512.constant16]{1to16}
+    vmulps zmm2, zmm2, zmm4
+    vfmadd213ps zmm2, zmm3, zmm3
+    cmp rax, rcx
+    jae .Lf32_eltwise_sin_avx512.store_tail
+    vmovups [rsi + rax*4], zmm2
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_sin_avx512.across
+    jmp .Lf32_eltwise_sin_avx512.rows_done
+.Lf32_eltwise_sin_avx512.tail:
+    vmovups zmm2{k1}{z}, [r8 + rax*4]
+    jmp .Lf32_eltwise_sin_avx512.loaded
+.Lf32_eltwise_sin_avx512.store_tail:
+    vmovups [rsi + rax*4]{k1}, zmm2
+.Lf32_eltwise_sin_avx512.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    sub rdx, 1
+    jg .Lf32_eltwise_sin_avx512.rows
+.Lf32_eltwise_sin_avx512.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_sin_avx512, . - f32_eltwise_sin_avx512
+.section .rodata
+.p2align 6
+.Lf32_eltwise_sin_avx512.constant0: .long 0x6c000000, 0x3fc45f30, 0x6c000000, 0x3fc45f30, 0x6c000000, 0x3fc45f30, 0x6c000000, 0x3fc45f30, 0x6c000000, 0x3fc45f30, 0x6c000000, 0x3fc45f30, 0x6c000000, 0x3fc45f30, 0x6c000000, 0x3fc45f30
+.Lf32_eltwise_sin_avx512.constant1: .long 0x2a53f84f, 0x3e0c9c88, 0x2a53f84f, 0x3e0c9c88, 0x2a53f84f, 0x3e0c9c88, 0x2a53f84f, 0x3e0c9c88, 0x2a53f84f, 0x3e0c9c88, 0x2a53f84f, 0x3e0c9c88, 0x2a53f84f, 0x3e0c9c88, 0x2a53f84f, 0x3e0c9c88
+.Lf32_eltwise_sin_avx512.constant2: .long 0x0, 0x3fe00000, 0x0, 0x3fe00000, 0x0, 0x3fe00000, 0x0, 0x3fe00000, 0x0, 0x3fe00000, 0x0, 0x3fe00000, 0x0, 0x3fe00000, 0x0, 0x3fe00000
+.Lf32_eltwise_sin_avx512.constant3: .long 0x0, 0xbfe00000, 0x0, 0xbfe00000, 0x0, 0xbfe00000, 0x0, 0xbfe00000, 0x0, 0xbfe00000, 0x0, 0xbfe00000, 0x0, 0xbfe00000, 0x0, 0xbfe00000
+.Lf32_eltwise_sin_avx512.constant4: .long 0x54442d18, 0x401921fb, 0x54442d18, 0x401921fb, 0x54442d18, 0x401921fb, 0x54442d18, 0x401921fb, 0x54442d18, 0x401921fb, 0x54442d18, 0x401921fb, 0x54442d18, 0x401921fb, 0x54442d18, 0x401921fb
+.Lf32_eltwise_sin_avx512.constant7: .long 0x2a000000, 0x3e0c9c88, 0x2a000000, 0x3e0c9c88, 0x2a000000, 0x3e0c9c88, 0x2a000000, 0x3e0c9c88, 0x2a000000, 0x3e0c9c88, 0x2a000000, 0x3e0c9c88, 0x2a000000, 0x3e0c9c88, 0x2a000000, 0x3e0c9c88
+.Lf32_eltwise_sin_avx512.constant8: .long 0xa8000000, 0x3c24fe13, 0xa8000000, 0x3c24fe13, 0xa8000000, 0x3c24fe13, 0xa8000000, 0x3c24fe13, 0xa8000000, 0x3c24fe13, 0xa8000000, 0x3c24fe13, 0xa8000000, 0x3c24fe13, 0xa8000000, 0x3c24fe13
+.Lf32_eltwise_sin_avx512.constant9: .long 0xd3000000, 0x3a7f47d4, 0xd3000000, 0x3a7f47d4, 0xd3000000, 0x3a7f47d4, 0xd3000000, 0x3a7f47d4, 0xd3000000, 0x3a7f47d4, 0xd3000000, 0x3a7f47d4, 0xd3000000, 0x3a7f47d4, 0xd3000000, 0x3a7f47d4
+.Lf32_eltwise_sin_avx512.constant10: .long 0x62000000, 0x389dc0db, 0x62000000, 0x389dc0db, 0x62000000, 0x389dc0db, 0x62000000, 0x389dc0db, 0x62000000, 0x389dc0db, 0x62000000, 0x389dc0db, 0x62000000, 0x389dc0db, 0x62000000, 0x389dc0db
+.Lf32_eltwise_sin_avx512.constant11: .long 0x88720840, 0x36c2b327, 0x88720840, 0x36c2b327, 0x88720840, 0x36c2b327, 0x88720840, 0x36c2b327, 0x88720840, 0x36c2b327, 0x88720840, 0x36c2b327, 0x88720840, 0x36c2b327, 0x88720840, 0x36c2b327
+.Lf32_eltwise_sin_avx512.constant5: .fill 1, 4, 0x7fffffff
+.Lf32_eltwise_sin_avx512.constant6: .fill 1, 4, 0x4b800000
+.Lf32_eltwise_sin_avx512.constant12: .fill 1, 4, 0xb32c0b0f
+.Lf32_eltwise_sin_avx512.constant13: .fill 1, 4, 0x363e21b9
+.Lf32_eltwise_sin_avx512.constant14: .fill 1, 4, 0xb9502dd9
+.Lf32_eltwise_sin_avx512.constant15: .fill 1, 4, 0x3c0888cb
+.Lf32_eltwise_sin_avx512.constant16: .fill 1, 4, 0xbe2aaaab
+
+# f32_eltwise_cos_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_cos_avx512
+.hidden f32_eltwise_cos_avx512
+.type f32_eltwise_cos_avx512, @function
+f32_eltwise_cos_avx512:
+    .cfi_startproc
+    endbr64
+    vbroadcastss zmm0, dword ptr [rdi + 32]
+    vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_cos_avx512.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_cos_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_cos_avx512.rows:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_eltwise_cos_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_cos_avx512.tail
+    vmovups zmm2, [r8 + rax*4]
+.Lf32_eltwise_cos_avx512.loaded:
+    # cos
+    vextractf64x4 ymm6, zmm2, 1
+    vcvtps2pd zmm5, ymm2
+    vcvtps2pd zmm6, ymm6
+    vmulpd zmm7, zmm5, [rip + .Lf32_eltwise_cos_avx512.constant0]
+    vmulpd zmm8, zmm6, [rip + .Lf32_eltwise_cos_avx512.constant0]
+    vrndscalepd zmm11, zmm7, 8
+    vrndscalepd zmm12, zmm8, 8
+    vsubpd zmm7, zmm7, zmm11
+    vsubpd zmm8, zmm8, zmm12
+    vaddpd zmm7, zmm7, [rip + .Lf32_eltwise_cos_avx512.constant1]
+    vaddpd zmm8, zmm8, [rip + .Lf32_eltwise_cos_avx512.constant1]
+    vfmadd231pd zmm7, zmm5, [rip + .Lf32_eltwise_cos_avx512.constant2]
+    vfmadd231pd zmm8, zmm6, [rip + .Lf32_eltwise_cos_avx512.constant2]
+    vrndscalepd zmm11, zmm7, 8
+    vrndscalepd zmm12, zmm8, 8
+    vsubpd zmm7, zmm7, zmm11
+    vsubpd zmm8, zmm8, zmm12
+    vmovaps zmm9, [rip + .Lf32_eltwise_cos_avx512.constant3]
+    vmovaps zmm10, [rip + .Lf32_eltwise_cos_avx512.constant3]
+    vsubpd zmm9, zmm9, zmm7
+    vsubpd zmm10, zmm10, zmm8
+    vminpd zmm7, zmm7, zmm9
+    vminpd zmm8, zmm8, zmm10
+    vmovaps zmm9, [rip + .Lf32_eltwise_cos_avx512.constant4]
+    vmovaps zmm10, [rip + .Lf32_eltwise_cos_avx512.constant4]
+    vsubpd zmm9, zmm9, zmm7
+    vsubpd zmm10, zmm10, zmm8
+    vmaxpd zmm7, zmm7, zmm9
+    vmaxpd zmm8, zmm8, zmm10
+    vmulpd zmm7, zmm7, [rip + .Lf32_eltwise_cos_avx512.constant5]
+    vmulpd zmm8, zmm8, [rip + .Lf32_eltwise_cos_avx512.constant5]
+    vcvtpd2ps ymm7, zmm7
+    vcvtpd2ps ymm8, zmm8
+    vinsertf64x4 zmm3, zmm7, ymm8, 1
+    vandps zmm4, zmm2, dword ptr [rip + .Lf32_eltwise_cos_avx512.constant6]{1to16}
+    vcmpps k7, zmm4, dword ptr [rip + .Lf32_eltwise_cos_avx512.constant7]{1to16}, 29
+    kortestw k7, k7
+    jz .Lf32_eltwise_cos_avx512.reduced
+    vextractf64x4 ymm6, zmm2, 1
+    vcvtps2pd zmm5, ymm2
+    vcvtps2pd zmm6, ymm6
+    vmulpd zmm7, zmm5, [rip + .Lf32_eltwise_cos_avx512.constant0]
+    vmulpd zmm8, zmm6, [rip + .Lf32_eltwise_cos_avx512.constant0]
+    vrndscalepd zmm11, zmm7, 8
+    vrndscalepd zmm12, zmm8, 8
+    vsubpd zmm7, zmm7, zmm11
+    vsubpd zmm8, zmm8, zmm12
+    vaddpd zmm7, zmm7, [rip + .Lf32_eltwise_cos_avx512.constant1]
+    vaddpd zmm8, zmm8, [rip + .Lf32_eltwise_cos_avx512.constant1]
+    vmulpd zmm9, zmm5, [rip + .Lf32_eltwise_cos_avx512.constant8]
+    vmulpd zmm10, zmm6, [rip + .Lf32_eltwise_cos_avx512.constant8]
+    vrndscalepd zmm11, zmm9, 8
+    vrndscalepd zmm12, zmm10, 8
+    vsubpd zmm9, zmm9, zmm11
+    vsubpd zmm10, zmm10, zmm12
+    vaddpd zmm7, zmm7, zmm9
+    vaddpd zmm8, zmm8, zmm10
+    vrndscalepd zmm11, zmm7, 8
+    vrndscalepd zmm12, zmm8, 8
+    vsubpd zmm7, zmm7, zmm11
+    vsubpd zmm8, zmm8, zmm12
+    vmulpd zmm9, zmm5, [rip + .Lf32_eltwise_cos_avx512.constant9]
+    vmulpd zmm10, zmm6, [rip + .Lf32_eltwise_cos_avx512.constant9]
+    vrndscalepd zmm11, zmm9, 8
+    vrndscalepd zmm12, zmm10, 8
+    vsubpd zmm9, zmm9, zmm11
+    vsubpd zmm10, zmm10, zmm12
+    vaddpd zmm7, zmm7, zmm9
+    vaddpd zmm8, zmm8, zmm10
+    vrndscalepd zmm11, zmm7, 8
+    vrndscalepd zmm12, zmm8, 8
+    vsubpd zmm7, zmm7, zmm11
+    vsubpd zmm8, zmm8, zmm12
+    vmulpd zmm9, zmm5, [rip + .Lf32_eltwise_cos_avx512.constant10]
+    vmulpd zmm10, zmm6, [rip + .Lf32_eltwise_cos_avx512.constant10]
+    vrndscalepd zmm11, zmm9, 8
+    vrndscalepd zmm12, zmm10, 8
+    vsubpd zmm9, zmm9, zmm11
+    vsubpd zmm10, zmm10, zmm12
+    vaddpd zmm7, zmm7, zmm9
+    vaddpd zmm8, zmm8, zmm10
+    vrndscalepd zmm11, zmm7, 8
+    vrndscalepd zmm12, zmm8, 8
+    vsubpd zmm7, zmm7, zmm11
+    vsubpd zmm8, zmm8, zmm12
+    vmulpd zmm9, zmm5, [rip + .Lf32_eltwise_cos_avx512.constant11]
+    vmulpd zmm10, zmm6, [rip + .Lf32_eltwise_cos_avx512.constant11]
+    vrndscalepd zmm11, zmm9, 8
+    vrndscalepd zmm12, zmm10, 8
+    vsubpd zmm9, zmm9, zmm11
+    vsubpd zmm10, zmm10, zmm12
+    vaddpd zmm7, zmm7, zmm9
+    vaddpd zmm8, zmm8, zmm10
+    vrndscalepd zmm11, zmm7, 8
+    vrndscalepd zmm12, zmm8, 8
+    vsubpd zmm7, zmm7, zmm11
+    vsubpd zmm8, zmm8, zmm12
+    vfmadd231pd zmm7, zmm5, [rip + .Lf32_eltwise_cos_avx512.constant12]
+    vfmadd231pd zmm8, zmm6, [rip + .Lf32_eltwise_cos_avx512.constant12]
+    vrndscalepd zmm11, zmm7, 8
+    vrndscalepd zmm12, zmm8, 8
+    vsubpd zmm7, zmm7, zmm11
+    vsubpd zmm8, zmm8, zmm12
+    vmovaps zmm9, [rip + .Lf32_eltwise_cos_avx512.constant3]
+    vmovaps zmm10, [rip + .Lf32_eltwise_cos_avx512.constant3]
+    vsubpd zmm9, zmm9, zmm7
+    vsubpd zmm10, zmm10, zmm8
+    vminpd zmm7, zmm7, zmm9
+    vminpd zmm8, zmm8, zmm10
+    vmovaps zmm9, [rip + .Lf32_eltwise_cos_avx512.constant4]
+    vmovaps zmm10, [rip + .Lf32_eltwise_cos_avx512.constant4]
+    vsubpd zmm9, zmm9, zmm7
+    vsubpd zmm10, zmm10, zmm8
+    vmaxpd zmm7, zmm7, zmm9
+    vmaxpd zmm8, zmm8, zmm10
+    vmulpd zmm7, zmm7, [rip + .Lf32_eltwise_cos_avx512.constant5]
+    vmulpd zmm8, zmm8, [rip + .Lf32_eltwise_cos_avx512.constant5]
+    vcvtpd2ps ymm7, zmm7
+    vcvtpd2ps ymm8, zmm8
+    vinsertf64x4 zmm2, zmm7, ymm8, 1
+    vcmpps k7, zmm4, dword ptr [rip + .Lf32_eltwise_cos_avx512.constant7]{1to16}, 29
+    vblendmps zmm3{k7}, zmm3, zmm2
+.Lf32_eltwise_cos_avx512.reduced:
+    vmulps zmm4, zmm3, zmm3
+    vbroadcastss zmm2, [rip + .Lf32_eltwise_cos_avx512.constant13]
+    vfmadd213ps zmm2, zmm4, dword ptr [rip + .Lf32_eltwise_cos_avx512.constant14]{1to16}
+    vfmadd213ps zmm2, zmm4, dword ptr [rip + .Lf32_eltwise_cos_avx512.constant15]{1to16}
+    vfmadd213ps zmm2, zmm4, dword ptr [rip + .Lf32_eltwise_cos_avx512.constant16]{1to16}
+    vfmadd213ps zmm2, zmm4, dword ptr [rip + .Lf32_eltwise_cos_avx512.constant17]{1to16}
+    vmulps zmm2, zmm2, zmm4
+    vfmadd213ps zmm2, zmm3, zmm3
+    cmp rax, rcx
+    jae .Lf32_eltwise_cos_avx512.store_tail
+    vmovups [rsi + rax*4], zmm2
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_cos_avx512.across
+    jmp .Lf32_eltwise_cos_avx512.rows_done
+.Lf32_eltwise_cos_avx512.tail:
+    vmovups zmm2{k1}{z}, [r8 + rax*4]
+    jmp .Lf32_eltwise_cos_avx512.loaded
+.Lf32_eltwise_cos_avx512.store_tail:
+    vmovups [rsi + rax*4]{k1}, zmm2
+.Lf32_eltwise_cos_avx512.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    sub rdx, 1
+    jg .Lf32_eltwise_cos_avx512.rows
+.Lf32_eltwise_cos_avx512.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_cos_avx512, . - f32_eltwise_cos_avx512
+.section .rodata
+.p2align 6
+.Lf32_eltwise_cos_avx512.constant0: .long 0x6c000000, 0x3fc45f30, 0x6c000000, 0x3fc45f30, 0x6c000000, 0x3fc45f30, 0x6c000000, 0x3fc45f30, 0x6c000000, 0x3fc45f30, 0x6c000000, 0x3fc45f30, 0x6c000000, 0x3fc45f30, 0x6c000000, 0x3fc45f30
+.Lf32_eltwise_cos_avx512.constant1: .long 0x0, 0x3fd00000, 0x0, 0x3fd00000, 0x0, 0x3fd00000, 0x0, 0x3fd00000, 0x0, 0x3fd00000, 0x0, 0x3fd00000, 0x0, 0x3fd00000, 0x0, 0x3fd00000
+.Lf32_eltwise_cos_avx512.constant2: .long 0x2a53f84f, 0x3e0c9c88, 0x2a53f84f, 0x3e0c9c88, 0x2a53f84f, 0x3e0c9c88, 0x2a53f84f, 0x3e0c9c88, 0x2a53f84f, 0x3e0c9c88, 0x2a53f84f, 0x3e0c9c88, 0x2a53f84f, 0x3e0c9c88, 0x2a53f84f, 0x3e0c9c88
+.Lf32_eltwise_cos_avx512.constant3: .long 0x0, 0x3fe00000, 0x0, 0x3fe00000, 0x0, 0x3fe00000, 0x0, 0x3fe00000, 0x0, 0x3fe00000, 0x0, 0x3fe00000, 0x0, 0x3fe00000, 0x0, 0x3fe00000
+.Lf32_eltwise_cos_avx512.constant4: .long 0x0, 0xbfe00000, 0x0, 0xbfe00000, 0x0, 0xbfe00000, 0x0, 0xbfe00000, 0x0, 0xbfe00000, 0x0, 0xbfe00000, 0x0, 0xbfe00000, 0x0, 0xbfe00000
+.Lf32_eltwise_cos_avx512.constant5: .long 0x54442d18, 0x401921fb, 0x54442d18, 0x401921fb, 0x54442d18, 0x401921fb, 0x54442d18, 0x401921fb, 0x54442d18, 0x401921fb, 0x54442d18, 0x401921fb, 0x54442d18, 0x401921fb, 0x54442d18, 0x401921fb
+.Lf32_eltwise_cos_avx512.constant8: .long 0x2a000000, 0x3e0c9c88, 0x2a000000, 0x3e0c9c88, 0x2a000000, 0x3e0c9c88, 0x2a000000, 0x3e0c9c88, 0x2a000000, 0x3e0c9c88, 0x2a000000, 0x3e0c9c88, 0x2a000000, 0x3e0c9c88, 0x2a000000, 0x3e0c9c88
+.Lf32_eltwise_cos_avx512.constant9: .long 0xa8000000, 0x3c24fe13, 0xa8000000, 0x3c24fe13, 0xa8000000, 0x3c24fe13, 0xa8000000, 0x3c24fe13, 0xa8000000, 0x3c24fe13, 0xa8000000, 0x3c24fe13, 0xa8000000, 0x3c24fe13, 0xa8000000, 0x3c24fe13
+.Lf32_eltwise_cos_avx512.constant10: .long 0xd3000000, 0x3a7f47d4, 0xd3000000, 0x3a7f47d4, 0xd3000000, 0x3a7f47d4, 0xd3000000, 0x3a7f47d4, 0xd3000000, 0x3a7f47d4, 0xd3000000, 0x3a7f47d4, 0xd3000000, 0x3a7f47d4, 0xd3000000, 0x3a7f47d4
+.Lf32_eltwise_cos_avx512.constant11: .long 0x62000000, 0x389dc0db, 0x62000000, 0x389dc0db, 0x62000000, 0x389dc0db, 0x62000000, 0x389dc0db, 0x62000000, 0x389dc0db, 0x62000000, 0x389dc0db, 0x62000000, 0x389dc0db, 0x62000000, 0x389dc0db
+.Lf32_eltwise_cos_avx512.constant12: .long 0x88720840, 0x36c2b327, 0x88720840, 0x36c2b327, 0x88720840, 0x36c2b327, 0x88720840, 0x36c2b327, 0x88720840, 0x36c2b327, 0x88720840, 0x36c2b327, 0x88720840, 0x36c2b327, 0x88720840, 0x36c2b327
+.Lf32_eltwise_cos_avx512.constant6: .fill 1, 4, 0x7fffffff
+.Lf32_eltwise_cos_avx512.constant7: .fill 1, 4, 0x4b800000
+.Lf32_eltwise_cos_avx512.constant13: .fill 1, 4, 0xb32c0b0f
+.Lf32_eltwise_cos_avx512.constant14: .fill 1, 4, 0x363e21b9
+.Lf32_eltwise_cos_avx512.constant15: .fill 1, 4, 0xb9502dd9
+.Lf32_eltwise_cos_avx512.constant16: .fill 1, 4, 0x3c0888cb
+.Lf32_eltwise_cos_avx512.constant17: .fill 1, 4, 0xbe2aaaab
+
+# f32_eltwise_floor_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_floor_avx512
+.hidden f32_eltwise_floor_avx512
+.type f32_eltwise_floor_avx512, @function
+f32_eltwise_floor_avx512:
+    .cfi_startproc
+    endbr64
+    vbroadcastss zmm0, dword ptr [rdi + 32]
+    vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_floor_avx512.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_floor_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_floor_avx512.rows:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_eltwise_floor_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_floor_avx512.tail
+    vmovups zmm2, [r8 + rax*4]
+.Lf32_eltwise_floor_avx512.loaded:
+    # floor
+    vrndscaleps zmm2, zmm2, 9
+    cmp rax, rcx
+    jae .Lf32_eltwise_floor_avx512.store_tail
+    vmovups [rsi + rax*4], zmm2
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_floor_avx512.across
+    jmp .Lf32_eltwise_floor_avx512.rows_done
+.Lf32_eltwise_floor_avx512.tail:
+    vmovups zmm2{k1}{z}, [r8 + rax*4]
+    jmp .Lf32_eltwise_floor_avx512.loaded
+.Lf32_eltwise_floor_avx512.store_tail:
+    vmovups [rsi + rax*4]{k1}, zmm2
+.Lf32_eltwise_floor_avx512.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    sub rdx, 1
+    jg .Lf32_eltwise_floor_avx512.rows
+.Lf32_eltwise_floor_avx512.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_floor_avx512, . - f32_eltwise_floor_avx512
+
+# f32_eltwise_ceil_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_ceil_avx512
+.hidden f32_eltwise_ceil_avx512
+.type f32_eltwise_ceil_avx512, @function
+f32_eltwise_ceil_avx512:
+    .cfi_startproc
+    endbr64
+    vbroadcastss zmm0, dword ptr [rdi + 32]
+    vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_ceil_avx512.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_ceil_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_ceil_avx512.rows:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_eltwise_ceil_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_ceil_avx512.tail
+    vmovups zmm2, [r8 + rax*4]
+.Lf32_eltwise_ceil_avx512.loaded:
+    # ceil
+    vrndscaleps zmm2, zmm2, 10
+    cmp rax, rcx
+    jae .Lf32_eltwise_ceil_avx512.store_tail
+    vmovups [rsi + rax*4], zmm2
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_ceil_avx512.across
+    jmp .Lf32_eltwise_ceil_avx512.rows_done
+.Lf32_eltwise_ceil_avx512.tail:
+    vmovups zmm2{k1}{z}, [r8 + rax*4]
+    jmp .Lf32_eltwise_ceil_avx512.loaded
+.Lf32_eltwise_ceil_avx512.store_tail:
+    vmovups [rsi + rax*4]{k1}, zmm2
+.Lf32_eltwise_ceil_avx512.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    sub rdx, 1
+    jg .Lf32_eltwise_ceil_avx512.rows
+.Lf32_eltwise_ceil_avx512.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_ceil_avx512, . - f32_eltwise_ceil_avx512
+
+# f32_eltwise_trunc_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_trunc_avx512
+.hidden f32_eltwise_trunc_avx512
+.type f32_eltwise_trunc_avx512, @function
+f32_eltwise_trunc_avx512:
+    .cfi_startproc
+    endbr64
+    vbroadcastss zmm0, dword ptr [rdi + 32]
+    vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_trunc_avx512.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_trunc_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_trunc_avx512.rows:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_eltwise_trunc_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_trunc_avx512.tail
+    vmovups zmm2, [r8 + rax*4]
+.Lf32_eltwise_trunc_avx512.loaded:
+    # trunc
+    vrndscaleps zmm2, zmm2, 11
+    cmp rax, rcx
+    jae .Lf32_eltwise_trunc_avx512.store_tail
+    vmovups [rsi + rax*4], zmm2
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_trunc_avx512.across
+    jmp .Lf32_eltwise_trunc_avx512.rows_done
+.Lf32_eltwise_trunc_avx512.tail:
+    vmovups zmm2{k1}{z}, [r8 + rax*4]
+    jmp .Lf32_eltwise_trunc_avx512.loaded
+.Lf32_eltwise_trunc_avx512.store_tail:
+    vmovups [rsi + rax*4]{k1}, zmm2
+.Lf32_eltwise_trunc_avx512.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    sub rdx, 1
+    jg .Lf32_eltwise_trunc_avx512.rows
+.Lf32_eltwise_trunc_avx512.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_trunc_avx512, . - f32_eltwise_trunc_avx512
+
+# f32_eltwise_sign_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_sign_avx512
+.hidden f32_eltwise_sign_avx512
+.type f32_eltwise_sign_avx512, @function
+f32_eltwise_sign_avx512:
+    .cfi_startproc
+    endbr64
+    vbroadcastss zmm0, dword ptr [rdi + 32]
+    vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_sign_avx512.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_sign_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_sign_avx512.rows:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_eltwise_sign_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_sign_avx512.tail
+    vmovups zmm2, [r8 + rax*4]
+.Lf32_eltwise_sign_avx512.loaded:
+    # sign
+    vcmpps k7, zmm2, dword ptr [rip + .Lf32_eltwise_sign_avx512.constant1]{1to16}, 30
+    vblendmps zmm2{k7}, zmm2, dword ptr [rip + .Lf32_eltwise_sign_avx512.constant0]{1to16}
+    vcmpps k7, zmm2, dword ptr [rip + .Lf32_eltwise_sign_avx512.constant1]{1to16}, 17
+    vblendmps zmm2{k7}, zmm2, dword ptr [rip + .Lf32_eltwise_sign_avx512.constant2]{1to16}
+    cmp rax, rcx
+    jae .Lf32_eltwise_sign_avx512.store_tail
+    vmovups [rsi + rax*4], zmm2
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_sign_avx512.across
+    jmp .Lf32_eltwise_sign_avx512.rows_done
+.Lf32_eltwise_sign_avx512.tail:
+    vmovups zmm2{k1}{z}, [r8 + rax*4]
+    jmp .Lf32_eltwise_sign_avx512.loaded
+.Lf32_eltwise_sign_avx512.store_tail:
+    vmovups [rsi + rax*4]{k1}, zmm2
+.Lf32_eltwise_sign_avx512.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    sub rdx, 1
+    jg .Lf32_eltwise_sign_avx512.rows
+.Lf32_eltwise_sign_avx512.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_sign_avx512, . - f32_eltwise_sign_avx512
+.section .rodata
+.p2align 6
+.Lf32_eltwise_sign_avx512.constant0: .fill 1, 4, 0x3f800000
+.Lf32_eltwise_sign_avx512.constant1: .fill 1, 4, 0x00000000
+.Lf32_eltwise_sign_avx512.constant2: .fill 1, 4, 0xbf800000
+
+# f32_eltwise_neg_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_neg_avx512
+.hidden f32_eltwise_neg_avx512
+.type f32_eltwise_neg_avx512, @function
+f32_eltwise_neg_avx512:
+    .cfi_startproc
+    endbr64
+    vbroadcastss zmm0, dword ptr [rdi + 32]
+    vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_neg_avx512.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_neg_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_neg_avx512.rows:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_eltwise_neg_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_neg_avx512.tail
+    vmovups zmm2, [r8 + rax*4]
+.Lf32_eltwise_neg_avx512.loaded:
+    # neg
+    vxorps zmm2, zmm2, dword ptr [rip + .Lf32_eltwise_neg_avx512.constant0]{1to16}
+    cmp rax, rcx
+    jae .Lf32_eltwise_neg_avx512.store_tail
+    vmovups [rsi + rax*4], zmm2
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_neg_avx512.across
+    jmp .Lf32_eltwise_neg_avx512.rows_done
+.Lf32_eltwise_neg_avx512.tail:
+    vmovups zmm2{k1}{z}, [r8 + rax*4]
+    jmp .Lf32_eltwise_neg_avx512.loaded
+.Lf32_eltwise_neg_avx512.store_tail:
+    vmovups [rsi + rax*4]{k1}, zmm2
+.Lf32_eltwise_neg_avx512.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    sub rdx, 1
+    jg .Lf32_eltwise_neg_avx512.rows
+.Lf32_eltwise_neg_avx512.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_neg_avx512, . - f32_eltwise_neg_avx512
+.section .rodata
+.p2align 6
+.Lf32_eltwise_neg_avx512.constant0: .fill 1, 4, 0x80000000
+
+# f32_eltwise_reciprocal_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_reciprocal_avx512
+.hidden f32_eltwise_reciprocal_avx512
+.type f32_eltwise_reciprocal_avx512, @function
+f32_eltwise_reciprocal_avx512:
+    .cfi_startproc
+    endbr64
+    vbroadcastss zmm0, dword ptr [rdi + 32]
+    vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_reciprocal_avx512.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_reciprocal_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_reciprocal_avx512.rows:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_eltwise_reciprocal_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_reciprocal_avx512.tail
+    vmovups zmm2, [r8 + rax*4]
+.Lf32_eltwise_reciprocal_avx512.loaded:
+    # reciprocal
+    vbroadcastss zmm3, [rip + .Lf32_eltwise_reciprocal_avx512.constant0]
+    vdivps zmm2, zmm3, zmm2
+    cmp rax, rcx
+    jae .Lf32_eltwise_reciprocal_avx512.store_tail
+    vmovups [rsi + rax*4], zmm2
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_reciprocal_avx512.across
+    jmp .Lf32_eltwise_reciprocal_avx512.rows_done
+.Lf32_eltwise_reciprocal_avx512.tail:
+    vmovups zmm2{k1}{z}, [r8 + rax*4]
+    jmp .Lf32_eltwise_reciprocal_avx512.loaded
+.Lf32_eltwise_reciprocal_avx512.store_tail:
+    vmovups [rsi + rax*4]{k1}, zmm2
+.Lf32_eltwise_reciprocal_avx512.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    sub rdx, 1
+    jg .Lf32_eltwise_reciprocal_avx512.rows
+.Lf32_eltwise_reciprocal_avx512.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_reciprocal_avx512, . - f32_eltwise_reciprocal_avx512
+.section .rodata
+.p2align 6
+.Lf32_eltwise_reciprocal_avx512.constant0: .fill 1, 4, 0x3f800000
+
+# f32_eltwise_rsqrt_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_rsqrt_avx512
+.hidden f32_eltwise_rsqrt_avx512
+.type f32_eltwise_rsqrt_avx512, @function
+f32_eltwise_rsqrt_avx512:
+    .cfi_startproc
+    endbr64
+    vbroadcastss zmm0, dword ptr [rdi + 32]
+    vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_rsqrt_avx512.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_rsqrt_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_rsqrt_avx512.rows:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_eltwise_rsqrt_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_rsqrt_avx512.tail
+    vmovups zmm2, [r8 + rax*4]
+.Lf32_eltwise_rsqrt_avx512.loaded:
+    # rsqrt
+    vsqrtps zmm2, zmm2
+    vbroadcastss zmm3, [rip + .Lf32_eltwise_rsqrt_avx512.constant0]
+    vdivps zmm2, zmm3, zmm2
+    cmp rax, rcx
+    jae .Lf32_eltwise_rsqrt_avx512.store_tail
+    vmovups [rsi + rax*4], zmm2
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_rsqrt_avx512.across
+    jmp .Lf32_eltwise_rsqrt_avx512.rows_done
+.Lf32_eltwise_rsqrt_avx512.tail:
+    vmovups zmm2{k1}{z}, [r8 + rax*4]
+    jmp .Lf32_eltwise_rsqrt_avx512.loaded
+.Lf32_eltwise_rsqrt_avx512.store_tail:
+    vmovups [rsi + rax*4]{k1}, zmm2
+.Lf32_eltwise_rsqrt_avx512.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    sub rdx, 1
+    jg .Lf32_eltwise_rsqrt_avx512.rows
+.Lf32_eltwise_rsqrt_avx512.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_rsqrt_avx512, . - f32_eltwise_rsqrt_avx512
+.section .rodata
+.p2align 6
+.Lf32_eltwise_rsqrt_avx512.constant0: .fill 1, 4, 0x3f800000
+
+# f32_eltwise_softsign_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_softsign_avx512
+.hidden f32_eltwise_softsign_avx512
+.type f32_eltwise_softsign_avx512, @function
+f32_eltwise_softsign_avx512:
+    .cfi_startproc
+    endbr64
+    vbroadcastss zmm0, dword ptr [rdi + 32]
+    vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_softsign_avx512.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_softsign_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_softsign_avx512.rows:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_eltwise_softsign_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_softsign_avx512.tail
+    vmovups zmm2, [r8 + rax*4]
+.Lf32_eltwise_softsign_avx512.loaded:
+    # softsign
+    vbroadcastss zmm3, [rip + .Lf32_eltwise_softsign_avx512.constant0]
+    vmaxps zmm2, zmm3, zmm2
+    vbroadcastss zmm3, [rip + .Lf32_eltwise_softsign_avx512.constant1]
+    vminps zmm2, zmm3, zmm2
+    vandps zmm3, zmm2, dword ptr [rip + .Lf32_eltwise_softsign_avx512.constant2]{1to16}
+    vaddps zmm3, zmm3, dword ptr [rip + .Lf32_eltwise_softsign_avx512.constant3]{1to16}
+    vdivps zmm2, zmm2, zmm3
+    cmp rax, rcx
+    jae .Lf32_eltwise_softsign_avx512.store_tail
+    vmovups [rsi + rax*4], zmm2
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_softsign_avx512.across
+    jmp .Lf32_eltwise_softsign_avx512.rows_done
+.Lf32_eltwise_softsign_avx512.tail:
+    vmovups zmm2{k1}{z}, [r8 + rax*4]
+    jmp .Lf32_eltwise_softsign_avx512.loaded
+.Lf32_eltwise_softsign_avx512.store_tail:
+    vmovups [rsi + rax*4]{k1}, zmm2
+.Lf32_eltwise_softsign_avx512.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    sub rdx, 1
+    jg .Lf32_eltwise_softsign_avx512.rows
+.Lf32_eltwise_softsign_avx512.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_softsign_avx512, . - f32_eltwise_softsign_avx512
+.section .rodata
+.p2align 6
+.Lf32_eltwise_softsign_avx512.constant0: .fill 1, 4, 0xf149f2ca
+.Lf32_eltwise_softsign_avx512.constant1: .fill 1, 4, 0x7149f2ca
+.Lf32_eltwise_softsign_avx512.constant2: .fill 1, 4, 0x7fffffff
+.Lf32_eltwise_softsign_avx512.constant3: .fill 1, 4, 0x3f800000
+
+# f32_eltwise_not_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_not_avx512
+.hidden f32_eltwise_not_avx512
+.type f32_eltwise_not_avx512, @function
+f32_eltwise_not_avx512:
+    .cfi_startproc
+    endbr64
+    vbroadcastss zmm0, dword ptr [rdi + 32]
+    vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_not_avx512.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_not_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_not_avx512.rows:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_eltwise_not_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_not_avx512.tail
+    vmovups zmm2, [r8 + rax*4]
+.Lf32_eltwise_not_avx512.loaded:
+    # not
+    vcmpps k7, zmm2, dword ptr [rip + .Lf32_eltwise_not_avx512.constant0]{1to16}, 0
+    vbroadcastss zmm2{k7}{z}, [rip + .Lf32_eltwise_not_avx512.constant1]
+    cmp rax, rcx
+    jae .Lf32_eltwise_not_avx512.store_tail
+    vmovups [rsi + rax*4], zmm2
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_not_avx512.across
+    jmp .Lf32_eltwise_not_avx512.rows_done
+.Lf32_eltwise_not_avx512.tail:
+    vmovups zmm2{k1}{z}, [r8 + rax*4]
+    jmp .Lf32_eltwise_not_avx512.loaded
+.Lf32_eltwise_not_avx512.store_tail:
+    vmovups [rsi + rax*4]{k1}, zmm2
+.Lf32_eltwise_not_avx512.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    sub rdx, 1
+    jg .Lf32_eltwise_not_avx512.rows
+.Lf32_eltwise_not_avx512.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_not_avx512, . - f32_eltwise_not_avx512
+.section .rodata
+.p2align 6
+.Lf32_eltwise_not_avx512.constant0: .fill 1, 4, 0x00000000
+.Lf32_eltwise_not_avx512.constant1: .fill 1, 4, 0x3f800000
+
+# f32_eltwise_selu_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_selu_avx512
+.hidden f32_eltwise_selu_avx512
+.type f32_eltwise_selu_avx512, @function
+f32_eltwise_selu_avx512:
+    .cfi_startproc
+    endbr64
+    vbroadcastss zmm0, dword ptr [rdi + 32]
+    vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_selu_avx512.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_selu_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_selu_avx512.rows:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_eltwise_selu_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_selu_avx512.tail
+    vmovups zmm2, [r8 + rax*4]
+.Lf32_eltwise_selu_avx512.loaded:
+    # selu
+    vmovaps zmm3, zmm2
+    vbroadcastss zmm4, [rip + .Lf32_eltwise_selu_avx512.constant0]
+    vmaxps zmm3, zmm4, zmm3
+    vbroadcastss zmm4, [rip + .Lf32_eltwise_selu_avx512.constant1]
+    vminps zmm3, zmm4, zmm3
+    vbroadcastss zmm4, [rip + .Lf32_eltwise_selu_avx512.constant2]
+    vfmadd231ps zmm4, zmm3, dword ptr [rip + .Lf32_eltwise_selu_avx512.constant3]{1to16}
+    vsubps zmm5, zmm4, dword ptr [rip + .Lf32_eltwise_selu_avx512.constant2]{1to16}
+    vfnmadd231ps zmm3, zmm5, dword ptr [rip + .Lf32_eltwise_selu_avx512.constant4]{1to16}
+    vfnmadd231ps zmm3, zmm5, dword ptr [rip + .Lf32_eltwise_selu_avx512.constant5]{1to16}
+    vbroadcastss zmm5, [rip + .Lf32_eltwise_selu_avx512.constant6]
+    vfmadd213ps zmm5, zmm3, dword ptr [rip + .Lf32_eltwise_selu_avx512.constant7]{1to16}
+    vfmadd213ps zmm5, zmm3, dword ptr [rip + .Lf32_eltwise_selu_avx512.constant8]{1to16}
+    vfmadd213ps zmm5, zmm3, dword ptr [rip + .Lf32_eltwise_selu_avx512.constant9]{1to16}
+    vfmadd213ps zmm5, zmm3, dword ptr [rip + .Lf32_eltwise_selu_avx512.constant10]{1to16}
+    vmulps zmm5, zmm5, zmm3
+    vfmadd213ps zmm3, zmm5, zmm3
+    vpslld zmm4, zmm4, 23
+    vsubps zmm5, zmm4, dword ptr [rip + .Lf32_eltwise_selu_avx512.constant11]{1to16}
+    vfmadd213ps zmm3, zmm4, zmm5
+    vmulps zmm3, zmm3, zmm0
+    vcmpps k7, zmm2, dword ptr [rip + .Lf32_eltwise_selu_avx512.constant12]{1to16}, 17
+    vblendmps zmm2{k7}, zmm2, zmm3
+    vmulps zmm2, zmm2, zmm1
+    cmp rax, rcx
+    jae .Lf32_eltwise_selu_avx512.store_tail
+    vmovups [rsi + rax*4], zmm2
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_selu_avx512.across
+    jmp .Lf32_eltwise_selu_avx512.rows_done
+.Lf32_eltwise_selu_avx512.tail:
+    vmovups zmm2{k1}{z}, [r8 + rax*4]
+    jmp .Lf32_eltwise_selu_avx512.loaded
+.Lf32_eltwise_selu_avx512.store_tail:
+    vmovups [rsi + rax*4]{k1}, zmm2
+.Lf32_eltwise_selu_avx512.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    sub rdx, 1
+    jg .Lf32_eltwise_selu_avx512.rows
+.Lf32_eltwise_selu_avx512.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_selu_avx512, . - f32_eltwise_selu_avx512
+.section .rodata
+.p2align 6
+.Lf32_eltwise_selu_avx512.constant0: .fill 1, 4, 0xc1a00000
+.Lf32_eltwise_selu_avx512.constant1: .fill 1, 4, 0x41a00000
+.Lf32_eltwise_selu_avx512.constant2: .fill 1, 4, 0x4b40007f
+.Lf32_eltwise_selu_avx512.constant3: .fill 1, 4, 0x3fb8aa3b
+.Lf32_eltwise_selu_avx512.constant4: .fill 1, 4, 0x3f317200
+.Lf32_eltwise_selu_avx512.constant5: .fill 1, 4, 0x35bfbe8e
+.Lf32_eltwise_selu_avx512.constant6: .fill 1, 4, 0x3ab64435
+.Lf32_eltwise_selu_avx512.constant7: .fill 1, 4, 0x3c0904cb
+.Lf32_eltwise_selu_avx512.constant8: .fill 1, 4, 0x3d2aaac4
+.Lf32_eltwise_selu_avx512.constant9: .fill 1, 4, 0x3e2aaa70
+.Lf32_eltwise_selu_avx512.constant10: .fill 1, 4, 0x3f000000
+.Lf32_eltwise_selu_avx512.constant11: .fill 1, 4, 0x3f800000
+.Lf32_eltwise_selu_avx512.constant12: .fill 1, 4, 0x00000000
+
+# f32_eltwise_celu_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_celu_avx512
+.hidden f32_eltwise_celu_avx512
+.type f32_eltwise_celu_avx512, @function
+f32_eltwise_celu_avx512:
+    .cfi_startproc
+    endbr64
+    vbroadcastss zmm0, dword ptr [rdi + 32]
+    vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_celu_avx512.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_celu_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_celu_avx512.rows:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_eltwise_celu_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_celu_avx512.tail
+    vmovups zmm2, [r8 + rax*4]
+.Lf32_eltwise_celu_avx512.loaded:
+    # celu
+    vdivps zmm3, zmm2, zmm0
+    vmovaps zmm4, zmm3
+    vbroadcastss zmm5, [rip + .Lf32_eltwise_celu_avx512.constant0]
+    vmaxps zmm3, zmm5, zmm3
+    vbroadcastss zmm5, [rip + .Lf32_eltwise_celu_avx512.constant1]
+    vminps zmm3, zmm5, zmm3
+    vbroadcastss zmm5, [rip + .Lf32_eltwise_celu_avx512.constant2]
+    vfmadd231ps zmm5, zmm3, dword ptr [rip + .Lf32_eltwise_celu_avx512.constant3]{1to16}
+    vsubps zmm6, zmm5, dword ptr [rip + .Lf32_eltwise_celu_avx512.constant2]{1to16}
+    vfnmadd231ps zmm3, zmm6, dword ptr [rip + .Lf32_eltwise_celu_avx512.constant4]{1to16}
+    vfnmadd231ps zmm3, zmm6, dword ptr [rip + .Lf32_eltwise_celu_avx512.constant5]{1to16}
+    vbroadcastss zmm6, [rip + .Lf32_eltwise_celu_avx512.constant6]
+    vfmadd213ps zmm6, zmm3, dword ptr [rip + .Lf32_eltwise_celu_avx512.constant7]{1to16}
+    vfmadd213ps zmm6, zmm3, dword ptr [rip + .Lf32_eltwise_celu_avx512.constant8]{1to16}
+    vfmadd213ps zmm6, zmm3, dword ptr [rip + .Lf32_eltwise_celu_avx512.constant9]{1to16}
+    vfmadd213ps zmm6, zmm3, dword ptr [rip + .Lf32_eltwise_celu_avx512.constant10]{1to16}
+    vmulps zmm6, zmm6, zmm3
+    vfmadd213ps zmm3, zmm6, zmm3
+    vpslld zmm5, zmm5, 23
+    vsubps zmm6, zmm5, dword ptr [rip + .Lf32_eltwise_celu_avx512.constant11]{1to16}
+    vfmadd213ps zmm3, zmm5, zmm6
+    vmulps zmm3, zmm3, zmm0
+    vcmpps k7, zmm4, dword ptr [rip + .Lf32_eltwise_celu_avx512.constant12]{1to16}, 17
+    vblendmps zmm2{k7}, zmm2, zmm3
+    cmp rax, rcx
+    jae .Lf32_eltwise_celu_avx512.store_tail
+    vmovups [rsi + rax*4], zmm2
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_celu_avx512.across
+    jmp .Lf32_eltwise_celu_avx512.rows_done
+.Lf32_eltwise_celu_avx512.tail:
+    vmovups zmm2{k1}{z}, [r8 + rax*4]
+    jmp .Lf32_eltwise_celu_avx512.loaded
+.Lf32_eltwise_celu_avx512.store_tail:
+    vmovups [rsi + rax*4]{k1}, zmm2
+.Lf32_eltwise_celu_avx512.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    sub rdx, 1
+    jg .Lf32_eltwise_celu_avx512.rows
+.Lf32_eltwise_celu_avx512.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_celu_avx512, . - f32_eltwise_celu_avx512
+.section .rodata
+.p2align 6
+.Lf32_eltwise_celu_avx512.constant0: .fill 1, 4, 0xc1a00000
+.Lf32_eltwise_celu_avx512.constant1: .fill 1, 4, 0x41a00000
+.Lf32_eltwise_celu_avx512.constant2: .fill 1, 4, 0x4b40007f
+.Lf32_eltwise_celu_avx512.constant3: .fill 1, 4, 0x3fb8aa3b
+.Lf32_eltwise_celu_avx512.constant4: .fill 1, 4, 0x3f317200
+.Lf32_eltwise_celu_avx512.constant5: .fill 1, 4, 0x35bfbe8e
+.Lf32_eltwise_celu_avx512.constant6: .fill 1, 4, 0x3ab64435
+.Lf32_eltwise_celu_avx512.constant7: .fill 1, 4, 0x3c0904cb
+.Lf32_eltwise_celu_avx512.constant8: .fill 1, 4, 0x3d2aaac4
+.Lf32_eltwise_celu_avx512.constant9: .fill 1, 4, 0x3e2aaa70
+.Lf32_eltwise_celu_avx512.constant10: .fill 1, 4, 0x3f000000
+.Lf32_eltwise_celu_avx512.constant11: .fill 1, 4, 0x3f800000
+.Lf32_eltwise_celu_avx512.constant12: .fill 1, 4, 0xaedbe6ff
+
+# f32_eltwise_quantize_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_quantize_avx512
+.hidden f32_eltwise_quantize_avx512
+.type f32_eltwise_quantize_avx512, @function
+f32_eltwise_quantize_avx512:
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    vbroadcastss zmm0, dword ptr [rdi + 32]
+    vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_quantize_avx512.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_quantize_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 64
+    jb .Lf32_eltwise_quantize_avx512.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_quantize_avx512.row:
+    xor eax, eax
+    .p2align 5
+.Lf32_eltwise_quantize_avx512.along:
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [r11 + rax*4 + 64]
+    vmovups zmm4, [r11 + rax*4 + 128]
+    vmovups zmm5, [r11 + rax*4 + 192]
+    # quantize
+    vdivps zmm2, zmm2, zmm0
+    vdivps zmm3, zmm3, zmm0
+    vdivps zmm4, zmm4, zmm0
+    vdivps zmm5, zmm5, zmm0
+    vrndscaleps zmm2, zmm2, 8
+    vrndscaleps zmm3, zmm3, 8
+    vrndscaleps zmm4, zmm4, 8
+    vrndscaleps zmm5, zmm5, 8
+    vaddps zmm2, zmm2, zmm1
+    vaddps zmm3, zmm3, zmm1
+    vaddps zmm4, zmm4, zmm1
+    vaddps zmm5, zmm5, zmm1
+    vmovups [rsi + rax*4], zmm2
+    vmovups [rsi + rax*4 + 64], zmm3
+    vmovups [rsi + rax*4 + 128], zmm4
+    vmovups [rsi + rax*4 + 192], zmm5
+    add rax, 64
+    cmp rax, rcx
+    jbe .Lf32_eltwise_quantize_avx512.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_quantize_avx512.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_quantize_avx512.done
+.Lf32_eltwise_quantize_avx512.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_quantize_avx512.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_quantize_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_quantize_avx512.tail
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [rbx + rax*4]
+    vmovups zmm4, [rbp + rax*4]
+    vmovups zmm5, [r12 + rax*4]
+.Lf32_eltwise_quantize_avx512.loaded:
+    # quantize
+    vdivps zmm2, zmm2, zmm0
+    vdivps zmm3, zmm3, zmm0
+    vdivps zmm4, zmm4, zmm0
+    vdivps zmm5, zmm5, zmm0
+    vrndscaleps zmm2, zmm2, 8
+    vrndscaleps zmm3, zmm3, 8
+    vrndscaleps zmm4, zmm4, 8
+    vrndscaleps zmm5, zmm5, 8
+    vaddps zmm2, zmm2, zmm1
+    vaddps zmm3, zmm3, zmm1
+    vaddps zmm4, zmm4, zmm1
+    vaddps zmm5, zmm5, zmm1
+    cmp rax, rcx
+    jae .Lf32_eltwise_quantize_avx512.store_tail
+    vmovups [rsi + rax*4], zmm2
+    vmovups [r8 + rax*4], zmm3
+    vmovups [r9 + rax*4], zmm4
+    vmovups [r10 + rax*4], zmm5
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_quantize_avx512.across
+    jmp .Lf32_eltwise_quantize_avx512.rows_done
+.Lf32_eltwise_quantize_avx512.tail:
+    vmovups zmm2{k1}{z}, [r11 + rax*4]
+    vmovups zmm3{k1}{z}, [rbx + rax*4]
+    vmovups zmm4{k1}{z}, [rbp + rax*4]
+    vmovups zmm5{k1}{z}, [r12 + rax*4]
+    jmp .Lf32_eltwise_quantize_avx512.loaded
+.Lf32_eltwise_quantize_avx512.store_tail:
+    vmovups [rsi + rax*4]{k1}, zmm2
+    vmovups [r8 + rax*4]{k1}, zmm3
+    vmovups [r9 + rax*4]{k1}, zmm4
+    vmovups [r10 + rax*4]{k1}, zmm5
+.Lf32_eltwise_quantize_avx512.rows_done:
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
+    jg .Lf32_eltwise_quantize_avx512.rows
+.Lf32_eltwise_quantize_avx512.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_quantize_avx512, . - f32_eltwise_quantize_avx512
+
+# f32_eltwise_dequantize_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_dequantize_avx512
+.hidden f32_eltwise_dequantize_avx512
+.type f32_eltwise_dequantize_avx512, @function
+f32_eltwise_dequantize_avx512:
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    vbroadcastss zmm0, dword ptr [rdi + 32]
+    vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_dequantize_avx512.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_dequantize_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 64
+    jb .Lf32_eltwise_dequantize_avx512.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_dequantize_avx512.row:
+    xor eax, eax
+    .p2align 5
+.Lf32_eltwise_dequantize_avx512.along:
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [r11 + rax*4 + 64]
+    vmovups zmm4, [r11 + rax*4 + 128]
+    vmovups zmm5, [r11 + rax*4 + 192]
+    # dequantize
+    vsubps zmm2, zmm2, zmm1
+    vsubps zmm3, zmm3, zmm1
+    vsubps zmm4, zmm4, zmm1
+    vsubps zmm5, zmm5, zmm1
+    vmulps zmm2, zmm2, zmm0
+    vmulps zmm3, zmm3, zmm0
+    vmulps zmm4, zmm4, zmm0
+    vmulps zmm5, zmm5, zmm0
+    vmovups [rsi + rax*4], zmm2
+    vmovups [rsi + rax*4 + 64], zmm3
+    vmovups [rsi + rax*4 + 128], zmm4
+    vmovups [rsi + rax*4 + 192], zmm5
+    add rax, 64
+    cmp rax, rcx
+    jbe .Lf32_eltwise_dequantize_avx512.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_dequantize_avx512.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_dequantize_avx512.done
+.Lf32_eltwise_dequantize_avx512.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_dequantize_avx512.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_dequantize_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_dequantize_avx512.tail
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [rbx + rax*4]
+    vmovups zmm4, [rbp + rax*4]
+    vmovups zmm5, [r12 + rax*4]
+.Lf32_eltwise_dequantize_avx512.loaded:
+    # dequantize
+    vsubps zmm2, zmm2, zmm1
+    vsubps zmm3, zmm3, zmm1
+    vsubps zmm4, zmm4, zmm1
+    vsubps zmm5, zmm5, zmm1
+    vmulps zmm2, zmm2, zmm0
+    vmulps zmm3, zmm3, zmm0
+    vmulps zmm4, zmm4, zmm0
+    vmulps zmm5, zmm5, zmm0
+    cmp rax, rcx
+    jae .Lf32_eltwise_dequantize_avx512.store_tail
+    vmovups [rsi + rax*4], zmm2
+    vmovups [r8 + rax*4], zmm3
+    vmovups [r9 + rax*4], zmm4
+    vmovups [r10 + rax*4], zmm5
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_dequantize_avx512.across
+    jmp .Lf32_eltwise_dequantize_avx512.rows_done
+.Lf32_eltwise_dequantize_avx512.tail:
+    vmovups zmm2{k1}{z}, [r11 + rax*4]
+    vmovups zmm3{k1}{z}, [rbx + rax*4]
+    vmovups zmm4{k1}{z}, [rbp + rax*4]
+    vmovups zmm5{k1}{z}, [r12 + rax*4]
+    jmp .Lf32_eltwise_dequantize_avx512.loaded
+.Lf32_eltwise_dequantize_avx512.store_tail:
+    vmovups [rsi + rax*4]{k1}, zmm2
+    vmovups [r8 + rax*4]{k1}, zmm3
+    vmovups [r9 + rax*4]{k1}, zmm4
+    vmovups [r10 + rax*4]{k1}, zmm5
+.Lf32_eltwise_dequantize_avx512.rows_done:
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
+    jg .Lf32_eltwise_dequantize_avx512.rows
+.Lf32_eltwise_dequantize_avx512.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_dequantize_avx512, . - f32_eltwise_dequantize_avx512
 
 .section .note.GNU-stack, "", @progbits
 # The code keeps the rules of CET: indirect branch tracking, and the shadow stack.

@@ -27,12 +27,14 @@ def fit(
     interval: tuple[float, float],
     degree: int,
     dtype: type[np.floating] = np.float32,
+    weight: Callable[[float], float] = lambda _: 1.0,
 ) -> None:
     """Minimises the relative error. Each rounded coefficient is made up for by the later ones."""
     low, high = interval
     x = (low + high) / 2 + (high - low) / 2 * np.cos(np.pi * (np.arange(1000) + 0.5) / 1000)
     powers = np.vander(x, degree + 1, increasing=True) / np.vectorize(function)(x)[:, None]
-    rest, coefficients = np.ones(len(x)), []
+    rest, coefficients = np.vectorize(weight)(x), []
+    powers *= rest[:, None]
     for power in range(degree + 1):
         coefficients.append(dtype(minimax(powers[:, power:], rest)[0]))
         rest -= powers[:, power] * float(coefficients[-1])
@@ -45,9 +47,26 @@ def normal_tail(q: float) -> float:
     return (a + 2) * math.exp(a * a / 2) * math.erfc(a / math.sqrt(2)) / 2
 
 
+def erf_exponent(a: float) -> float:
+    """erf(a) = -expm1(a erf_exponent(a))"""
+    return (math.log1p(-math.erf(a)) if a < 1 else math.log(math.erfc(a))) / a
+
+
+def erf_weight(a: float) -> float:
+    """How much of the exponent's relative error reaches erf(a)."""
+    return -a * erf_exponent(a) * math.erfc(a) / math.erf(a)
+
+
+def sine_rest(s: float) -> float:
+    """(sin(r) - r) / r^3, where s = r^2."""
+    return sum((-s) ** k / -math.factorial(2 * k + 3) for k in range(12))
+
+
 if __name__ == "__main__":
     fit("EXPM1", lambda r: (math.expm1(r) - r) / r**2, (-0.3467, 0.3467), 4)
     fit("LOG1P", lambda f: (math.log1p(f) - f) / f**2, (0.5**0.5 - 1, 2**0.5 - 1), 8)
     fit("LOG1P_RATIO", lambda e: math.log1p(e) / e, (0, 1), 9)
     fit("NORMAL_TAIL", normal_tail, (-0.5, 15 / 17 - 0.5), 10)
+    fit("ERF_EXPONENT", erf_exponent, (0, 4), 8, weight=erf_weight)
+    fit("SINE", sine_rest, (0, math.pi**2 / 4), 4)
     fit("normal_tail (twin)", normal_tail, (-0.5, 15 / 17 - 0.5), 13, np.float64)

@@ -20,10 +20,13 @@ ELTWISE = Enum(
     "DRUPE_ELTWISE",
     _words(
         "relu tanh elu square abs sqrt linear soft_relu hardsigmoid logistic exp gelu_tanh "
-        "swish log clip pow gelu_erf round mish hardswish"
+        "swish log clip pow gelu_erf round mish hardswish "
+        "silu erf sin cos floor ceil trunc sign neg reciprocal rsqrt softsign not selu celu "
+        "quantize dequantize"
     ),
 )
-BINARY = Enum("drupe_binary", "DRUPE_BINARY", _words("add mul max min div sub ge gt le lt eq ne"))
+BINARY = Enum("drupe_binary", "DRUPE_BINARY", _words("add mul max min div sub ge gt le lt eq ne prelu pow fmod and or xor"))
+TERNARY = Enum("drupe_ternary", "DRUPE_TERNARY", ("select", "fma"))
 ARG = Enum(
     "drupe_arg",
     "DRUPE_ARG",
@@ -33,8 +36,9 @@ ARG = Enum(
         "weights_projection lengths dst_layer dst_iter dst_iter_c workspace "
         "diff_src_layer diff_src_iter diff_src_iter_c diff_weights_layer diff_weights_iter "
         "diff_weights_peephole diff_weights_projection diff_dst_layer diff_dst_iter "
-        "diff_dst_iter_c scale src_zero_point"
+        "diff_dst_iter_c scale src_zero_point "
+        "src1 src2 src3 src4 src5 src6 src7 indices"
     ),
 )
 
-ENUMS = (STATUS, DTYPE, FEATURE, ALGORITHM, DIRECTION, ELTWISE, BINARY, ARG)
+ENUMS = (STATUS, DTYPE, FEATURE, ALGORITHM, DIRECTION, ELTWISE, BINARY, TERNARY, ARG)

@@ -1,5 +1,4 @@
 /* Applies post-ops to a tile, in pieces that stay in L1 and that the scratch can hold. */
-#include <math.h>
 #include <string.h>
 
 #include "epilogue/post_ops.h"
@@ -10,7 +9,7 @@ enum {
     SPARE_AXIS = POST_TILE_AXES, /* of size 1; an operand may have it, to hold a block */
     PIECE_ELEMENTS = POST_SCRATCH_BYTES / ELEMENT,
     PIECE_CHANNELS = 256,
-    ROWS_AT_ONCE = 4, /* the kernels are fastest on a multiple of this many rows */
+    ROWS_AT_ONCE = 12, /* the kernels are fastest on a multiple of this many rows */
 };
 
 typedef struct {
@@ -57,15 +56,16 @@ static bool is_even(const drupe_md *md, const piece *box, int axis, int64_t *str
     return true;
 }
 
-/* Points `args` at the operand where it lies, if a kernel can read it there. */
+/* Points `input` at the operand where it lies, if a kernel can read it there. */
 static bool read_in_place(const drupe_md *md, const float *data, const piece *box,
-                          binary_args *args) {
+                          step_input *input) {
     int64_t rows = 1, row_stride = 0, stride;
+    if (md->dtype != DRUPE_F32) return false;
     for (int axis = POST_TILE_AXES - 1; axis >= 0; axis--) {
         if (!is_even(md, box, axis, &stride)) return false;
         if (axis == CHANNELS) {
             if (stride != 0 && stride != 1) return false;
-            args->scalar = stride == 0;
+            input->scalar = stride == 0;
         } else if (box->extent[axis] > 1) {
             if (rows == 1) row_stride = stride;
             if (stride != rows * row_stride) return false;
@@ -73,20 +73,20 @@ static bool read_in_place(const drupe_md *md, const float *data, const piece *bo
         }
         if (box->origin[axis]) data += md_axis_offset(md, axis, box->origin[axis]);
     }
-    args->operand = data;
-    args->operand_stride = row_stride * ELEMENT;
+    input->data = data;
+    input->stride = row_stride;
     return true;
 }
 
-/* Copies the operand's part to scratch, and points `args` at that. */
-static void gather(const job *work, const post_step *step, const piece *box, binary_args *args) {
+/* Copies the operand's part to scratch, as real values in f32. */
+static step_input gather(const job *work, const post_step *step, const piece *box) {
     int64_t extent[SPARE_AXIS + 1];
     memcpy(extent, box->extent, sizeof extent);
-    args->scalar = step->operand.dims[CHANNELS] == 1;
-    if (args->scalar) extent[CHANNELS] = 1;
+    bool scalar = step->operand.dims[CHANNELS] == 1;
+    if (scalar) extent[CHANNELS] = 1;
 
     drupe_md matrix = {.kind = MD_STRIDED, .ndims = step->operand.ndims, .strides[CHANNELS] = 1};
-    int64_t stride = extent[CHANNELS];
+    int64_t columns = extent[CHANNELS], stride = columns;
     for (int axis = POST_TILE_AXES - 1; axis >= 0; axis--) {
         if (axis == CHANNELS) continue;
         matrix.strides[axis] = stride;
@@ -94,47 +94,20 @@ static void gather(const job *work, const post_step *step, const piece *box, bin
     }
     copy_box(work->kernels, extent, &step->operand, work->data[step->arg], box->origin, &matrix,
              work->scratch, NULL);
-    args->operand = work->scratch;
-    args->operand_stride = extent[CHANNELS] * ELEMENT;
+    if (dtype_size(step->operand.dtype) == 1)
+        step_apply_eltwise(work->kernels, DRUPE_ELTWISE_DEQUANTIZE,
+                           step->type == POST_SUM ? 1 : step->alpha, step->beta,
+                           (step_output){work->scratch, box->rows, columns, columns});
+    return (step_input){work->scratch, columns, scalar};
 }
 
-static void apply_binary(const job *work, const post_step *step, const piece *box) {
-    bool sum = step->type == POST_SUM;
-    binary_args args = {.data = box->data,
-                        .rows = box->rows,
-                        .columns = box->extent[CHANNELS],
-                        .row_stride = work->row_stride * ELEMENT,
-                        .scale = sum ? step->alpha : 1};
-    if (!read_in_place(&step->operand, work->data[step->arg], box, &args))
-        gather(work, step, box, &args);
-    work->kernels->f32_binary[sum ? DRUPE_BINARY_ADD : step->kind](&args);
-}
-
-static void apply_eltwise(const job *work, const post_step *step, const piece *box) {
-    eltwise_args args = {.data = box->data,
-                         .rows = box->rows,
-                         .columns = box->extent[CHANNELS],
-                         .row_stride = work->row_stride * ELEMENT,
-                         .alpha = step->alpha,
-                         .beta = step->beta};
-    f32_eltwise_kernel kernel = work->kernels->f32_eltwise[step->kind];
-    if (step->kind == DRUPE_ELTWISE_RELU && step->alpha == 0) {
-        kernel = work->kernels->f32_eltwise[DRUPE_ELTWISE_CLIP]; /* the same, in half the time */
-        args.beta = INFINITY;
-    }
-
-    /* Rows with no gap between them are joined, which fills the lanes of their last vectors. */
-    int64_t joined = args.columns == work->row_stride ? args.rows / ROWS_AT_ONCE : 0;
-    if (joined > 1) {
-        eltwise_args longer = args;
-        longer.rows = ROWS_AT_ONCE;
-        longer.columns *= joined;
-        longer.row_stride *= joined;
-        kernel(&longer);
-        args.data += ROWS_AT_ONCE * longer.columns;
-        args.rows %= ROWS_AT_ONCE;
-    }
-    if (args.rows) kernel(&args);
+static void apply(const job *work, const post_step *step, const piece *box) {
+    drupe_step plain = post_op_step(step->type, step->kind, step->alpha, step->beta);
+    step_input from[2] = {{.data = box->data, .stride = work->row_stride}};
+    if (plain.arity == 2 && !read_in_place(&step->operand, work->data[step->arg], box, &from[1]))
+        from[1] = gather(work, step, box);
+    step_output to = {box->data, box->rows, box->extent[CHANNELS], work->row_stride};
+    step_apply(work->kernels, &plain, to, from);
 }
 
 /* Cuts the box along its slowest axis until the parts are small enough. */
@@ -142,7 +115,7 @@ static void apply_to_rows(const job *work, const piece *box) {
     int64_t channels = box->extent[CHANNELS];
     if (box->rows * channels <= PIECE_ELEMENTS) {
         for (const post_step *step = work->steps; step < work->steps + work->count; step++)
-            (step->type == POST_ELTWISE ? apply_eltwise : apply_binary)(work, step, box);
+            apply(work, step, box);
         return;
     }
     int axis = 0;

@@ -1,6 +1,6 @@
 /* Chains of post-ops, and their application to a tile of a result. */
 #pragma once
-#include "target/kernels.h"
+#include "epilogue/step.h"
 #include "tensor/md.h"
 
 typedef enum { POST_ELTWISE, POST_SUM, POST_BINARY, POST_DEPTHWISE } post_op_type;
@@ -8,7 +8,7 @@ typedef enum { POST_ELTWISE, POST_SUM, POST_BINARY, POST_DEPTHWISE } post_op_typ
 typedef struct {
     post_op_type type;
     int kind;                    /* a drupe_eltwise or drupe_binary */
-    float alpha, beta;           /* a sum's scale is alpha */
+    float alpha, beta;           /* of a sum or a binary: its operand's scale and zero point */
     drupe_md md;                 /* of a binary's operand */
     int64_t kernel, stride;      /* of a depthwise */
     int64_t before[2], after[2]; /* its padding */
@@ -24,7 +24,7 @@ struct drupe_post_ops {
 typedef struct {
     post_op_type type;
     int kind;
-    float alpha, beta;
+    float alpha, beta; /* as a post_op's; only an 8-bit operand has a zero point */
     int arg;          /* the operand's argument id; dst's for a sum */
     drupe_md operand; /* with the tile's axes, and after post_operand_broadcast */
 } post_step;
@@ -47,6 +47,10 @@ void post_operand_broadcast(drupe_md *operand);
  * gathered. Touches only the box, in the tile and in the operands. */
 void post_steps_apply(const backend *kernels, const post_step *steps, int count,
                       const post_tile *tile, void *const *data, void *scratch);
+
+/* An eltwise, sum or binary post-op as a step, with no operands yet. A binary's own scale and zero
+ * point are not in it. */
+drupe_step post_op_step(post_op_type type, int kind, float alpha, float beta);
 
 /* Such as "relu" or "add", for explain(). */
 const char *post_step_name(const post_step *step);

@@ -57,6 +57,11 @@ static drupe_status take_buffer(const drupe_primitive *self, const drupe_buffer 
     return DRUPE_OK;
 }
 
+static bool is_in_place(const primitive_arg *output, const primitive_arg *input, void *const *data) {
+    return input->role & ARG_MAY_BE_DST && data[input->id] == data[output->id] &&
+           md_equal(&input->md, &output->md);
+}
+
 /* Fills `data`, which starts as all NULL. */
 static drupe_status check_buffers(const drupe_primitive *self, int count,
                                   const drupe_buffer *buffers, void **data) {
@@ -72,7 +77,7 @@ static drupe_status check_buffers(const drupe_primitive *self, int count,
                 arg->role == (ARG_INPUT | ARG_OUTPUT) ? ": it is added to, so pass it" : "");
         if (!data[arg->id] || !(arg->role & ARG_OUTPUT)) continue;
         for (const primitive_arg *other = self->args; other < end; other++)
-            REQUIRE(other == arg || !data[other->id] ||
+            REQUIRE(other == arg || !data[other->id] || is_in_place(arg, other, data) ||
                         !md_buffers_overlap(&arg->md, data[arg->id], &other->md, data[other->id]),
                     "the output %s overlaps %s: give it memory of its own",
                     name_of_arg(arg->id).chars, name_of_arg(other->id).chars);

@@ -10,6 +10,7 @@ enum arg_role {
     ARG_INPUT = DRUPE_ROLE_INPUT,
     ARG_OUTPUT = DRUPE_ROLE_OUTPUT, /* with ARG_INPUT: read and written, so it must be passed */
     ARG_OPTIONAL = DRUPE_ROLE_OPTIONAL,
+    ARG_MAY_BE_DST = 8, /* an input whose buffer may be dst's, if their descriptors are equal */
 };
 
 typedef struct {

@@ -43,6 +43,23 @@ FUNCTIONS = {
     "round": lambda x, a, b: np.rint(x),
     "mish": lambda x, a, b: _gated(x, np.tanh(np.logaddexp(0, x))),
     "hardswish": lambda x, a, b: _gated(x, np.clip(a * x + b, 0, 1)),
+    "silu": lambda x, a, b: _gated(x, _logistic(x)),
+    "erf": lambda x, a, b: torch.erf(torch.from_numpy(x)).numpy(),
+    "sin": lambda x, a, b: np.sin(x),
+    "cos": lambda x, a, b: np.cos(x),
+    "floor": lambda x, a, b: np.floor(x),
+    "ceil": lambda x, a, b: np.ceil(x),
+    "trunc": lambda x, a, b: np.trunc(x),
+    "sign": lambda x, a, b: np.sign(x),
+    "neg": lambda x, a, b: -x,
+    "reciprocal": lambda x, a, b: 1 / x,
+    "rsqrt": lambda x, a, b: 1 / np.sqrt(x),
+    "softsign": lambda x, a, b: np.where(np.isinf(x), np.sign(x), x / (1 + np.abs(x))),
+    "not": lambda x, a, b: (x == 0).astype(np.float64),
+    "selu": lambda x, a, b: b * np.where(x < 0, a * np.expm1(x), x),
+    "celu": lambda x, a, b: np.where(x < 0, a * np.expm1(x / a), x),
+    "quantize": lambda x, a, b: np.rint((x / a).astype(np.float32)).astype(np.float64) + b,
+    "dequantize": lambda x, a, b: (x - b) * a,
 }
 
 _POWERS = (0, 1, 2, 3, -1, -2, 0.5, -0.5, 1 / 3, 7.3, -41, 1000.5, 2**24 - 1, -3e9, 1e-20)
@@ -56,6 +73,10 @@ _PARAMETERS = {
     "clip": [(0, 6), (-np.inf, -0.5)],
     "pow": [(1, beta) for beta in _POWERS] + [(-0.01, 2), (1e10, 2.5)],
     "hardswish": [(1 / 6, 0.5), (-0.2, 0.4)],
+    "selu": [(1.6732632, 1.050701)],
+    "celu": [(1, 0), (0.3, 0), (7, 0)],
+    "quantize": [(0.037, 128)],
+    "dequantize": [(0.037, -3)],
 }
 CASES = [(kind, *pair) for kind in FUNCTIONS for pair in _PARAMETERS.get(kind, [(0, 0)])]
 

@@ -1,45 +1,73 @@
-"""The post-ops that run over a tile once it is in L1: a kernel for each eltwise and binary kind."""
+"""Elementwise functions of matrices: a kernel for each eltwise, binary and ternary kind."""
 
 from collections.abc import Iterator
 from functools import partial
 
-from ..api import BINARY, ELTWISE
+from ..api import BINARY, ELTWISE, TERNARY
 from ..isa import Isa
 from ..model import Enum, Family, Field, Kernel, Struct
 
 _MATRIX = (
-    Field("float *", "data", "the matrix, which is changed in place"),
+    Field("float *", "data", "the matrix of results"),
     Field("int64_t", "rows", "at least 1"),
     Field("int64_t", "columns", "contiguous elements in a row; at least 1"),
     Field("int64_t", "row_stride", "from one row to the next"),
 )
+_SOURCE = (
+    Field("const float *", "source", "the matrix of x; NULL to work in place"),
+    Field("int64_t", "source_stride", "from one row of the source to the next; may be 0"),
+)
+_OPERAND = (
+    Field("const float *", "operand", "the matrix of y"),
+    Field("int64_t", "operand_stride", "from one row of the operand to the next; may be 0"),
+    Field("uint32_t", "scalar", "1 if a row of the operand is one element for all columns"),
+)
 
 ELTWISE_ARGS = Struct(
     "eltwise_args",
-    (*_MATRIX, Field("float", "alpha", "as oneDNN's"), Field("float", "beta", "as oneDNN's")),
+    (
+        *_MATRIX,
+        Field("float", "alpha", "as oneDNN's"),
+        Field("float", "beta", "as oneDNN's"),
+        *_SOURCE,
+    ),
 )
 
 BINARY_ARGS = Struct(
     "binary_args",
     (
         *_MATRIX,
-        Field("const float *", "operand", "may be the matrix itself"),
-        Field("int64_t", "operand_stride", "from one row of the operand to the next; may be 0"),
-        Field("uint32_t", "scalar", "1 if a row of the operand is one element for all columns"),
+        *_OPERAND,
         Field("float", "scale", "multiplies the operand of add; the other kinds ignore it"),
+        *_SOURCE,
+    ),
+)
+
+TERNARY_ARGS = Struct(
+    "ternary_args",
+    (
+        *_MATRIX,
+        *_OPERAND,
+        Field("uint32_t", "third_scalar", "as `scalar`"),
+        Field("const float *", "third", "the matrix of z"),
+        Field("int64_t", "third_stride", "as `operand_stride`"),
+        *_SOURCE,
     ),
 )
 
 ELTWISE_CONTRACT = """\
-Replaces each element of the matrix by the drupe_eltwise `kind` of it, to within the errors that
-docs/post-ops.md states. alpha and beta are finite, except that clip's may be infinite. Denormals
-must be flushed. Strides are in bytes, and buffers need 4-byte alignment only. Rows do not overlap,
-and nothing between them is touched."""
+Sets each element of `data` to the drupe_eltwise `kind` of the source's element x, to within the
+errors that docs/post-ops.md states. alpha and beta are finite, except that clip's may be infinite.
+Denormals must be flushed. Strides are in bytes, and buffers need 4-byte alignment only. The rows of
+`data` do not overlap, and nothing between them is touched. An input is `data` itself, or apart."""
 
 BINARY_CONTRACT = """\
-Replaces each element x of the matrix by `x <kind> y`, where y is the operand's element and `kind` a
-drupe_binary. A comparison gives 0 or 1. max and min give a NaN if either side is one. Memory is
-treated as by f32_eltwise."""
+Sets each element of `data` to `x <kind> y`, where `kind` is a drupe_binary. A comparison gives 0 or
+1. max and min give a NaN if either side is one. Memory is treated as by f32_eltwise."""
+
+TERNARY_CONTRACT = """\
+Sets each element of `data` to the drupe_ternary `kind` of x, y and z: select gives z where x is 0
+and y elsewhere, and fma gives x * y + z, rounded once. Memory is treated as by f32_eltwise."""
 
 
 def _kernels(isa: Isa, *, family: str, kinds: Enum) -> Iterator[Kernel]:
@@ -61,4 +89,5 @@ def _family(subject: str, contract: str, args: Struct, kinds: Enum) -> Family:
 FAMILIES = (
     _family("eltwise", ELTWISE_CONTRACT, ELTWISE_ARGS, ELTWISE),
     _family("binary", BINARY_CONTRACT, BINARY_ARGS, BINARY),
+    _family("ternary", TERNARY_CONTRACT, TERNARY_ARGS, TERNARY),
 )

@@ -3,12 +3,13 @@
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeAlias
 
 from .._library import check, ffi, lib
 from ..descriptor import MemoryDesc
 from ..errors import InvalidArgument
-from ..options import Padding, padding_pairs
+from ..options import Padding, integer, padding_pairs
 
 # The alpha and beta that give PyTorch's function. None: there is no default.
 _DEFAULTS: dict[str, tuple[float | None, float | None]] = {
@@ -20,20 +21,40 @@ _DEFAULTS: dict[str, tuple[float | None, float | None]] = {
     "clip": (None, None),
     "linear": (None, None),
     "pow": (None, None),
+    "selu": (1.6732632423543772, 1.0507009873554805),
+    "celu": (1.0, 0.0),
+    "quantize": (None, 0.0),
+    "dequantize": (None, 0.0),
 }
 
 
-def _kind(owner: str, kind: object) -> int:
+@cache
+def _members(enum: str) -> dict[str, int]:
+    members = sorted(ffi.typeof(enum).elements.items())
+    return {name[len(enum) + 1 :].lower(): int(value) for value, name in members}
+
+
+def member(enum: str, name: object, owner: str, what: str = "kind") -> int:
     """The value of the C enum's member of that name."""
-    members = ffi.typeof(f"drupe_{owner.lower()}").elements
-    known = {name.split("_", 2)[2].lower(): int(value) for value, name in sorted(members.items())}
-    if not isinstance(kind, str) or kind not in known:
-        raise InvalidArgument(f"{owner} has no kind {kind!r}; the kinds are {', '.join(known)}")
-    return known[kind]
+    known = _members(enum)
+    if not isinstance(name, str) or name not in known:
+        raise InvalidArgument(f"{owner} has no {what} {name!r}; the {what}s are {', '.join(known)}")
+    return known[name]
 
 
-def _real(name: str, value: object) -> float:
-    if not isinstance(value, numbers.Real):
+def eltwise_parameters(kind: str, alpha: object, beta: object) -> tuple[float, float]:
+    """alpha and beta, with the kind's default in place of None."""
+    default_alpha, default_beta = _DEFAULTS.get(kind, (0.0, 0.0))
+    alpha = default_alpha if alpha is None else alpha
+    beta = default_beta if beta is None else beta
+    if alpha is None or beta is None:
+        needed = "alpha" if default_beta is not None else "both alpha and beta"
+        raise InvalidArgument(f"Eltwise {kind} needs {needed}")
+    return real("Eltwise's alpha", alpha), real("Eltwise's beta", beta)
+
+
+def real(name: str, value: object) -> float:
+    if type(value) is not float and not isinstance(value, numbers.Real):
         raise InvalidArgument(f"{name} must be a number, not {value!r}")
     try:
         return float(value)
@@ -69,16 +90,12 @@ class Eltwise(_PostOp):
     beta: float | None = None
 
     def __post_init__(self) -> None:
-        _kind("Eltwise", self.kind)
-        default_alpha, default_beta = _DEFAULTS.get(self.kind, (0.0, 0.0))
-        alpha = default_alpha if self.alpha is None else self.alpha
-        beta = default_beta if self.beta is None else self.beta
-        if alpha is None or beta is None:
-            raise InvalidArgument(f"Eltwise {self.kind} needs both alpha and beta")
-        self._settle(alpha=_real("Eltwise's alpha", alpha), beta=_real("Eltwise's beta", beta))
+        member("drupe_eltwise", self.kind, "Eltwise")
+        alpha, beta = eltwise_parameters(self.kind, self.alpha, self.beta)
+        self._settle(alpha=alpha, beta=beta)
 
     def _append_to(self, chain: Any) -> None:
-        kind = _kind("Eltwise", self.kind)
+        kind = member("drupe_eltwise", self.kind, "Eltwise")
         check(lib.drupe_post_ops_add_eltwise(chain, kind, self.alpha, self.beta))
 
 
@@ -89,7 +106,7 @@ class Sum(_PostOp):
     scale: float = 1.0
 
     def __post_init__(self) -> None:
-        self._settle(scale=_real("Sum's scale", self.scale))
+        self._settle(scale=real("Sum's scale", self.scale))
 
     def _append_to(self, chain: Any) -> None:
         check(lib.drupe_post_ops_add_sum(chain, self.scale))
@@ -97,10 +114,15 @@ class Sum(_PostOp):
 
 @dataclass(frozen=True)
 class Binary(_PostOp):
-    """`result <kind> operand`. The operand, `post{i}_src`, broadcasts along its axes of size 1."""
+    """`result <kind> operand`. The operand, `post{i}_src`, broadcasts along its axes of size 1.
+
+    An operand of u8 or i8 stands for `(operand - zero_point) * scale`.
+    """
 
     kind: str
     md: MemoryDesc
+    scale: float = 1.0
+    zero_point: int = 0
 
     def __post_init__(self) -> None:
         if not isinstance(self.md, MemoryDesc):
@@ -108,10 +130,12 @@ class Binary(_PostOp):
                 f"Binary's md must be a MemoryDesc, not {type(self.md).__name__}; "
                 "for an array, pass drupe.Memory.from_numpy(array).desc"
             )
-        self._settle()
+        zero_point = integer(self.zero_point, "Binary's zero_point", 32)
+        self._settle(scale=real("Binary's scale", self.scale), zero_point=zero_point)
 
     def _append_to(self, chain: Any) -> None:
-        check(lib.drupe_post_ops_add_binary(chain, _kind("Binary", self.kind), self.md._handle))
+        kind, values = member("drupe_binary", self.kind, "Binary"), (self.scale, self.zero_point)
+        check(lib.drupe_post_ops_add_binary_quantized(chain, kind, self.md._handle, *values))
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,12 @@ OPERATORS = {
     "lt": np.less,
     "eq": np.equal,
     "ne": np.not_equal,
+    "prelu": lambda x, y: np.where(x < 0, x * y, x),
+    "pow": lambda x, y: np.power(x.astype(np.float64), y.astype(np.float64)),
+    "fmod": np.fmod,
+    "and": np.logical_and,
+    "or": np.logical_or,
+    "xor": np.logical_xor,
 }
 EXTREMES = np.float32([np.nan, np.inf, -np.inf, 0, 1, -1, 2.5, -3.5, HUGE, -HUGE, TINY, -TINY])
 
@@ -102,9 +108,10 @@ def test_defaults_are_pytorchs():
         "logistic": torch.sigmoid,
         "gelu_erf": f.gelu,
         "gelu_tanh": functools.partial(f.gelu, approximate="tanh"),
+        "not": lambda x: (x == 0).double(),
     }
     x = torch.linspace(-8, 8, 321)
-    for kind in FUNCTIONS.keys() - {"clip", "linear", "pow"}:
+    for kind in FUNCTIONS.keys() - {"clip", "linear", "pow", "quantize", "dequantize"}:
         function = theirs.get(kind) or getattr(f, kind, None) or getattr(torch, kind)
         expected = function(x.double()).numpy()
         np.testing.assert_allclose(apply(Eltwise(kind), x), expected, 1e-6, 1e-6, err_msg=kind)

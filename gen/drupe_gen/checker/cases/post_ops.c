@@ -1,4 +1,4 @@
-/* The eltwise and binary kernels, on matrices with gaps, NaNs and infinities. */
+/* The eltwise, binary and ternary kernels, on matrices with gaps, NaNs and infinities. */
 #include "checker.h"
 #include "drupe.h"
 
@@ -9,8 +9,8 @@ typedef struct {
 } matrix;
 
 static matrix random_matrix(const trial *t) {
-    int64_t columns = t->tail + t->lanes * random_int(0, 2);
-    return (matrix){random_int(1, 9), columns, columns + random_int(0, 3)};
+    int64_t columns = t->tail + t->lanes * (one_in(2) ? random_int(0, 2) : random_int(3, 9));
+    return (matrix){random_int(1, columns > 3 * t->lanes ? 2 : 9), columns, columns + random_int(0, 3)};
 }
 
 static int64_t span(matrix m) { return (m.rows - 1) * m.stride + m.columns; }
@@ -22,6 +22,14 @@ static float *with_extremes(float *values, int64_t count) {
     };
     for (int64_t i = 0; i < count; i += 4) values[random_int(0, count - 1)] = PICK(extremes);
     return values;
+}
+
+/* An input of the same rows and columns as `m`, with a stride of its own. */
+static const float *new_input(matrix m, bool scalar, int64_t *stride) {
+    if (scalar) m.columns = 1;
+    m.stride = one_in(4) ? 0 : m.columns + random_int(0, 3);
+    *stride = m.stride * sizeof(float);
+    return with_extremes(small_integers(span(m)), span(m));
 }
 
 void check_f32_eltwise(const trial *t) {
@@ -38,24 +46,40 @@ void check_f32_eltwise(const trial *t) {
         .alpha = kind == DRUPE_ELTWISE_RELU && t->flags & 1 ? 0 : PICK(alphas),
         .beta = kind == DRUPE_ELTWISE_POW ? PICK(exponents) : random_float(1, 2),
     };
+    if (kind == DRUPE_ELTWISE_CELU) args.alpha *= args.alpha;
+    if (t->flags & 16) args.source = new_input(m, false, &args.source_stride);
     /* Either side may flush a result at the very edge of the normal range. */
     COMPARE(args, (tolerance){.ulps = 6, .absolute = 1.2e-38f});
 }
 
 void check_f32_binary(const trial *t) {
-    matrix m = random_matrix(t), other = m;
-    bool scalar = t->flags & 1, same_rows = t->flags & 2, itself = t->flags == 4;
-    if (scalar) other.columns = 1;
-    if (!itself) other.stride = same_rows ? 0 : other.columns + random_int(0, 3);
+    matrix m = random_matrix(t);
     binary_args args = {
         .data = with_extremes(small_integers(span(m)), span(m)),
         .rows = m.rows,
         .columns = m.columns,
         .row_stride = m.stride * sizeof(float),
-        .operand_stride = other.stride * sizeof(float),
-        .scalar = scalar,
+        .scalar = t->flags & 1,
         .scale = t->flags & 8 ? 1 : -0.5f,
     };
-    args.operand = itself ? args.data : with_extremes(small_integers(span(other)), span(other));
-    COMPARE(args, SAME_VALUE);
+    args.operand = new_input(m, args.scalar, &args.operand_stride);
+    if (t->flags % 8 == 4) args.operand = args.data, args.operand_stride = args.row_stride;
+    if (t->flags & 16) args.source = new_input(m, false, &args.source_stride);
+    COMPARE(args, (tolerance){.ulps = t->index[0] == DRUPE_BINARY_POW});
+}
+
+void check_f32_ternary(const trial *t) {
+    matrix m = random_matrix(t);
+    ternary_args args = {
+        .data = small_integers(span(m)),
+        .rows = m.rows,
+        .columns = m.columns,
+        .row_stride = m.stride * sizeof(float),
+        .scalar = t->flags & 1,
+        .third_scalar = t->flags >> 1 & 1,
+    };
+    args.operand = new_input(m, args.scalar, &args.operand_stride);
+    args.third = new_input(m, args.third_scalar, &args.third_stride);
+    if (t->flags & 4) args.source = new_input(m, false, &args.source_stride);
+    COMPARE(args, (tolerance){.ulps = t->index[0] == DRUPE_TERNARY_FMA});
 }

@@ -11,7 +11,9 @@ from typing import NamedTuple
 
 from peachpy.x86_64 import (
     VADDPS,
+    VANDPS,
     VDIVPS,
+    VFMADD132PS,
     VFMADD213PS,
     VFMADD231PS,
     VFMSUB213PS,
@@ -22,14 +24,18 @@ from peachpy.x86_64 import (
     VMOVAPS,
     VMULPS,
     VORPS,
+    VPSLLD,
     VSQRTPS,
     VSUBPS,
+    VXORPS,
 )
 
 from ..asm.assembler import Assembler
 from ..asm.lockstep import SIGN, Is, Lockstep, Regs
 from ..asm.syntax import Operand, Reg
 from . import maths
+from .angles import sine
+from .maths import Rounding
 from .power import power
 
 # log(1 + e) / e, for e from 0 to 1
@@ -41,6 +47,11 @@ LOG1P_RATIO = (
 NORMAL_TAIL = (
     *(0.672408, -0.66280884, 0.115193106, 0.29376006, -0.007710326, -0.21587145),
     *(-0.121209614, 0.11215466, 0.18603218, 0.017804649, -0.07843262),
+)
+# log(erfc(a)) / a, for a from 0 to 4
+ERF_EXPONENT = (
+    *(-1.1283792, -0.63661504, -0.102832586, 0.019404348, -0.00038283688),
+    *(-0.0010532219, 0.0002619778, -4.746136e-06, -4.280802e-06),
 )
 
 
@@ -69,6 +80,70 @@ def _elu(op: Lockstep, x: Regs, given: Parameters) -> None:
         maths.expm1(op.asm, curved)
         op(VMULPS, curved, curved, given.alpha)
         op.replace(x, curved, where=(x, Is.LESS, 0.0))
+
+
+def _selu(op: Lockstep, x: Regs, given: Parameters) -> None:
+    _elu(op, x, given)
+    op(VMULPS, x, x, given.beta)
+
+
+def _celu(op: Lockstep, x: Regs, given: Parameters) -> None:
+    with op.temporaries(1) as (curved,):
+        op(VDIVPS, curved, x, given.alpha)
+        # Close to 0 the function is x itself, and the quotient may have been flushed.
+        with op.temporaries(1) as (y,):
+            op(VMOVAPS, y, curved)
+            maths.expm1(op.asm, curved)
+            op(VMULPS, curved, curved, given.alpha)
+            op.replace(x, curved, where=(y, Is.LESS, -1e-10))
+
+
+def _erf(op: Lockstep, x: Regs, _: Parameters) -> None:
+    with op.temporaries(1) as (y,):
+        with op.temporaries(1) as (a,):
+            op.magnitude(a, x)
+            op.clamp(a, high=4.0)
+            op.polynomial(y, a, ERF_EXPONENT)
+            op(VMULPS, y, y, a)
+        maths.expm1(op.asm, y)
+        op.magnitude(y, y)
+        op(VANDPS, x, x, op.asm.constant(SIGN))
+        op(VORPS, x, x, y)
+
+
+def _sign(op: Lockstep, x: Regs, _: Parameters) -> None:
+    op.replace(x, 1.0, where=(x, Is.GREATER, 0.0))
+    op.replace(x, -1.0, where=(x, Is.LESS, 0.0))
+
+
+def _reciprocal(op: Lockstep, x: Regs, _: Parameters) -> None:
+    with op.asm.temporaries(1) as one:
+        op.load(one, 1.0)
+        op(VDIVPS, x, one[0], x)
+
+
+def _rsqrt(op: Lockstep, x: Regs, given: Parameters) -> None:
+    op(VSQRTPS, x, x)
+    _reciprocal(op, x, given)
+
+
+def _softsign(op: Lockstep, x: Regs, _: Parameters) -> None:
+    op.clamp(x, -1e30, 1e30)
+    with op.temporaries(1) as (divisor,):
+        op.magnitude(divisor, x)
+        op(VADDPS, divisor, divisor, 1.0)
+        op(VDIVPS, x, x, divisor)
+
+
+def _quantize(op: Lockstep, x: Regs, given: Parameters) -> None:
+    op(VDIVPS, x, x, given.alpha)
+    op.round(x, x)
+    op(VADDPS, x, x, given.beta)
+
+
+def _dequantize(op: Lockstep, x: Regs, given: Parameters) -> None:
+    op(VSUBPS, x, x, given.beta)
+    op(VMULPS, x, x, given.alpha)
 
 
 def _linear(op: Lockstep, x: Regs, given: Parameters) -> None:
@@ -119,16 +194,27 @@ def _swish(op: Lockstep, x: Regs, given: Parameters) -> None:
         _gate(op, x, y, low, _logistic_gate)
 
 
+def _silu(op: Lockstep, x: Regs, _: Parameters) -> None:
+    with op.temporaries(1) as (y,):
+        op.clamp(x, low=-100.0)  # where the result is 0
+        op.load(y[-1:], 20.0)
+        op(VMINPS, y, y[-1], x)
+        maths.times_logistic(op, x, y)
+
+
 def _gelu_tanh(op: Lockstep, x: Regs, _: Parameters) -> None:
     """x logistic(x u), where u = a + b x^2."""
     a = math.sqrt(8 / math.pi)
     b = 0.044715 * a
     a_high = round(a * 2**20) / 2**20  # so that a_high - u is exact
     b_high: float = struct.unpack("f", struct.pack("f", b))[0]
+    op.clamp(x, low=-11.0)  # where the result is 0
     with op.temporaries(2) as (y, low):
-        with op.temporaries(2) as (u, lost):
+        with op.temporaries(3) as (u, lost, held):
             square = y
-            _exact_product(op, square, low, x, x)
+            op.load(held[-1:], 6.0)
+            op(VMINPS, held, held[-1], x)
+            _exact_product(op, square, low, held, held)
             op.load(lost, a_high)
             op(VMOVAPS, u, lost)
             op(VFMADD231PS, u, square, b_high)
@@ -137,10 +223,10 @@ def _gelu_tanh(op: Lockstep, x: Regs, _: Parameters) -> None:
             op(VFMADD231PS, lost, low, b_high)
             op(VFMADD231PS, lost, square, b - b_high)
             op(VADDPS, low, lost, a - a_high)  # all that u lacks
-            op(VMULPS, y, x, u)
-            op(VFMSUB213PS, u, x, y)
-            op(VFMADD213PS, low, x, u)
-        _gate(op, x, y, low, _logistic_gate)
+            op(VMULPS, y, held, u)
+            op(VFMSUB213PS, u, held, y)
+            op(VFMADD213PS, low, held, u)
+        maths.times_logistic(op, x, y, low)
 
 
 def _mish(op: Lockstep, x: Regs, _: Parameters) -> None:
@@ -150,25 +236,35 @@ def _mish(op: Lockstep, x: Regs, _: Parameters) -> None:
 
 
 def _gelu_erf(op: Lockstep, x: Regs, _: Parameters) -> None:
-    """max(x, 0) - a P(X > a), where a = |x|."""
-    with op.temporaries(5) as (a, tail, y, low, n):
+    """max(x, 0) - a P(X > a), where a = |x|. That product is w exp(-a^2 / 2) tail(w)."""
+    with op.temporaries(3) as (a, w, n), op.asm.temporaries(1) as (spare,):
         op.magnitude(a, x)
-        op.clamp(a, high=15.0)
-        op(VADDPS, y, a, 2.0)
-        op.load(low, 1.0)
-        op(VDIVPS, tail, low, y)
-        op(VMULPS, y, a, tail)
-        op(VSUBPS, y, y, 0.5)
-        op.polynomial(low, y, NORMAL_TAIL)
-        op(VMULPS, tail, tail, low)
-        op(VMULPS, n, a, -0.5)
-        _exact_product(op, y, low, a, n)
-        maths.split_exp(op, y, n, low)
-        with maths.powers(op, n) as (first, second):
-            op.product(tail, tail, y, first)
-            op(VMULPS, a, a, second)
+        op.load([spare], 13.25)  # where the power of two below becomes 0
+        op(VMINPS, a, spare, a)
+        op.load(w, 0.5)
+        op(VFMADD231PS, w, a, 0.25)
+        op(VDIVPS, w, a, w)  # 4a / (a + 2)
+
+        op.load([spare], maths.ROUNDER)
+        op(VMULPS, n, a, a)
+        op(VFMADD132PS, n, spare, -0.5 / math.log(2))
+        op(VSUBPS, n, n, spare)
+        for r, count in zip(a, n, strict=True):  # r = a^2 + 2n ln 2, with a^2 never rounded
+            VMULPS(spare, count, op.constant(2 * maths.LN2_HIGH))
+            VFMADD213PS(r, r, spare)
+        op(VFMADD231PS, a, n, 2 * maths.LN2_LOW)
+        op(VADDPS, n, n, maths.ROUNDER + maths.BIAS)
+        op(VPSLLD, n, n, 23)
+
+        op(VMULPS, n, n, w)
+        for r, result in zip(a, n, strict=True):
+            Lockstep(op.asm, 1).polynomial([spare], [r], maths.scaled(maths.EXP, -0.5))
+            VMULPS(result, result, spare)
+
+        op(VSUBPS, w, w, 2.0)
+        op.polynomial(a, w, [c / 4 for c in maths.scaled(NORMAL_TAIL, 0.25)])
         op(VMAXPS, x, x, 0.0)
-        op(VFNMADD231PS, x, a, tail)  # fused, since the product alone may be flushed
+        op(VFNMADD231PS, x, n, a)  # fused, since the product alone may be flushed
 
 
 def _exact_product(op: Lockstep, high: Regs, low: Regs, a: Regs, b: Operand) -> None:
@@ -236,8 +332,25 @@ FUNCTIONS: dict[str, tuple[Function, int]] = {
     "log": (_plain(maths.log), 2),
     "clip": (_clip, 4),
     "pow": (lambda op, x, given: power(op.asm, x[0], *given), 1),
-    "gelu_erf": (_gelu_erf, 2),
+    "gelu_erf": (_gelu_erf, 3),
     "round": (lambda op, x, _: op.round(x, x), 2),
     "mish": (_mish, 2),
     "hardswish": (_hardswish, 4),
+    "silu": (_silu, 3),
+    "erf": (_erf, 3),
+    "sin": (lambda op, x, _: sine(op, x), 1),
+    "cos": (lambda op, x, _: sine(op, x, phase=0.25), 1),
+    "floor": (lambda op, x, _: maths.round_by(op, x, Rounding.DOWN), 1),
+    "ceil": (lambda op, x, _: maths.round_by(op, x, Rounding.UP), 1),
+    "trunc": (lambda op, x, _: maths.round_by(op, x, Rounding.TO_ZERO), 1),
+    "sign": (_sign, 1),
+    "neg": (lambda op, x, _: op(VXORPS, x, x, op.asm.constant(SIGN)), 1),
+    "reciprocal": (_reciprocal, 1),
+    "rsqrt": (_rsqrt, 1),
+    "softsign": (_softsign, 1),
+    "not": (lambda op, x, _: op.indicate(x, where=(x, Is.EQUAL, 0.0)), 1),
+    "selu": (_selu, 1),
+    "celu": (_celu, 1),
+    "quantize": (_quantize, 2),
+    "dequantize": (_dequantize, 4),
 }

@@ -1,3 +1,5 @@
 """The operators between a network's convolutions."""
 
-__all__: list[str] = []
+from .elementwise import Elementwise, Step
+
+__all__ = ["Elementwise", "Step"]

@@ -5,19 +5,15 @@
 
 #include "epilogue/post_ops.h"
 
-{% for name, enum in [("eltwise", api.ELTWISE), ("binary", api.BINARY)] %}
-static const char *const {{ name }}_names[] = {
-{% for member in enum.members %}
-    "{{ member }}",
-{% endfor %}
-};
-
-{% endfor %}
-#define COUNT(array) (sizeof(array) / sizeof *(array))
+drupe_step post_op_step(post_op_type type, int kind, float alpha, float beta) {
+    if (type == POST_ELTWISE) return (drupe_step){1, kind, .alpha = alpha, .beta = beta};
+    if (type == POST_SUM) return (drupe_step){2, DRUPE_BINARY_ADD, .alpha = alpha};
+    return (drupe_step){2, kind, .alpha = 1};
+}
 
 const char *post_step_name(const post_step *step) {
-    if (step->type == POST_SUM) return "sum";
-    return (step->type == POST_ELTWISE ? eltwise_names : binary_names)[step->kind];
+    drupe_step plain = post_op_step(step->type, step->kind, step->alpha, step->beta);
+    return step->type == POST_SUM ? "sum" : step_name(&plain);
 }
 
 drupe_status drupe_post_ops_create(drupe_post_ops **ops) {
@@ -47,15 +43,7 @@ static drupe_status append(drupe_post_ops *ops, const post_op *op) {
 
 drupe_status drupe_post_ops_add_eltwise(drupe_post_ops *ops, drupe_eltwise kind, float alpha,
                                         float beta) {
-    REQUIRE((unsigned)kind < COUNT(eltwise_names), "kind is %d, which is no drupe_eltwise", kind);
-    if (kind == DRUPE_ELTWISE_CLIP)
-        REQUIRE(alpha <= beta, "Eltwise clip needs alpha <= beta, not %g and %g", alpha, beta);
-    else
-        REQUIRE(isfinite(alpha) && isfinite(beta),
-                "Eltwise %s needs a finite alpha and beta, not %g and %g", eltwise_names[kind],
-                alpha, beta);
-    REQUIRE(kind != DRUPE_ELTWISE_SOFT_RELU || isnormal(alpha),
-            "Eltwise soft_relu divides by alpha, which cannot be %g", alpha);
+    TRY(step_check(&(drupe_step){1, kind, .alpha = alpha, .beta = beta}));
     post_op op = {.type = POST_ELTWISE, .kind = kind, .alpha = alpha, .beta = beta};
     return append(ops, &op);
 }
@@ -65,11 +53,24 @@ drupe_status drupe_post_ops_add_sum(drupe_post_ops *ops, float scale) {
     return append(ops, &(post_op){.type = POST_SUM, .alpha = scale});
 }
 
-drupe_status drupe_post_ops_add_binary(drupe_post_ops *ops, drupe_binary kind, const drupe_md *md) {
-    REQUIRE((unsigned)kind < COUNT(binary_names), "kind is %d, which is no drupe_binary", kind);
+drupe_status drupe_post_ops_add_binary_quantized(drupe_post_ops *ops, drupe_binary kind,
+                                                 const drupe_md *md, float scale, int zero_point) {
+    TRY(step_check(&(drupe_step){.arity = 2, .kind = kind}));
     REQUIRE(md, "md is NULL");
     REQUIRE(md->kind != MD_WINOGRAD, "Binary's md is that of Winograd weights, which are opaque");
-    return append(ops, &(post_op){.type = POST_BINARY, .kind = kind, .md = *md});
+    REQUIRE(dtype_size(md->dtype) == 1 || (scale == 1 && zero_point == 0),
+            "Binary's scale and zero_point need an operand of u8 or i8, not %s",
+            dtype_name(md->dtype));
+    REQUIRE(isnormal(scale) && scale > 0, "Binary needs a positive, finite scale, not %g", scale);
+    int least = md->dtype == DRUPE_I8 ? -128 : 0;
+    REQUIRE(least <= zero_point && zero_point <= least + 255,
+            "Binary's zero_point is %d, but %s is from %d to %d", zero_point, dtype_name(md->dtype),
+            least, least + 255);
+    return append(ops, &(post_op){POST_BINARY, kind, .alpha = scale, .beta = zero_point, .md = *md});
+}
+
+drupe_status drupe_post_ops_add_binary(drupe_post_ops *ops, drupe_binary kind, const drupe_md *md) {
+    return drupe_post_ops_add_binary_quantized(ops, kind, md, 1, 0);
 }
 
 static drupe_status check_range(const char *name, int64_t value, int least) {

@@ -1,0 +1,60 @@
+/* What the small operators share: checking and choosing their tensors, and running in parts. */
+#pragma once
+#include "primitive/primitive.h"
+#include "threads/threads.h"
+
+/* Clears *out, and refuses options that are missing or of another size. */
+#define CHECK_OPTIONS(out, options) \
+    TRY(operator_check_options(out, options, (options) ? (options)->size : 0, sizeof *(options)))
+drupe_status operator_check_options(drupe_primitive **out, const void *options, size_t size,
+                                    size_t wanted);
+
+/* Copies an input's descriptor, if it is a plain strided one. "any" becomes row-major or, with
+ * `image`, channels-last; an image must have one to three spatial axes. */
+drupe_status operator_input(drupe_md *md, const drupe_md *given, const char *name, bool image);
+
+/* The descriptor of dst, which has these dims: `given` if that has a layout, and otherwise dense,
+ * with its axes in the order of `model`'s if that has as many. It has the dtype of `given`, or else
+ * that of `model`. */
+drupe_status operator_output(drupe_md *md, const drupe_md *given, int ndims, const int64_t *dims,
+                             const drupe_md *model);
+
+/* `md` broadcast to these dims as in NumPy, with strides of 0. It is fit for addressing only. */
+drupe_status operator_broadcast(drupe_md *view, const drupe_md *md, const char *name, int ndims,
+                                const int64_t *dims);
+
+/* Counts a negative axis from the end. */
+drupe_status operator_axis(int *axis, int64_t given, const char *name, const drupe_md *src);
+
+/* A bit for each of the axes, none of which may come twice. */
+drupe_status operator_axes(unsigned *mask, int count, const int64_t *axes, const drupe_md *src);
+
+/* The axes from the outermost in. */
+void order_of_axes(const drupe_md *md, int *order);
+
+/* Such as "(1, 2, 3)". */
+void describe_numbers(text *out, int count, const int64_t *numbers);
+void describe_axes(text *out, unsigned mask);
+
+/* Work that is a number of items, whose results do not depend on who does them. */
+typedef struct {
+    int64_t items;
+    double cycles;   /* for all of them, on one thread */
+    int64_t scratch; /* bytes for each thread */
+} workload;
+
+typedef void (*item_work)(const void *job, range items, void *scratch);
+
+int workload_threads(const workload *load);
+
+/* The bytes that workload_run needs for so many threads. */
+int64_t workload_scratch(const workload *load, int threads);
+
+void workload_run(const workload *load, int threads, void *scratch, item_work work,
+                  const void *job);
+
+/* Takes the scratch too. */
+drupe_status workload_execute(const workload *load, item_work work, const void *job);
+
+/* A line such as "threads: 2, sharing 40 tiles, with 8192 bytes of scratch each". */
+void workload_explain(const workload *load, const char *items, text *out);
