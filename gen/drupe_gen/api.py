@@ -25,7 +25,11 @@ ELTWISE = Enum(
         "quantize dequantize"
     ),
 )
-BINARY = Enum("drupe_binary", "DRUPE_BINARY", _words("add mul max min div sub ge gt le lt eq ne prelu pow fmod and or xor"))
+BINARY = Enum(
+    "drupe_binary",
+    "DRUPE_BINARY",
+    _words("add mul max min div sub ge gt le lt eq ne prelu pow fmod and or xor"),
+)
 TERNARY = Enum("drupe_ternary", "DRUPE_TERNARY", ("select", "fma"))
 ARG = Enum(
     "drupe_arg",

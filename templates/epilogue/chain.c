@@ -35,7 +35,8 @@ static drupe_status append(drupe_post_ops *ops, const post_op *op) {
                 "post_ops[%d] is a second Depthwise; a chain holds at most one", ops->count);
         REQUIRE(ops->ops[i].type != POST_SUM,
                 "post_ops[%d] is a Sum before a Depthwise; dst is the Depthwise's output, so a Sum "
-                "can only follow it", i);
+                "can only follow it",
+                i);
     }
     ops->ops[ops->count++] = *op;
     return DRUPE_OK;
@@ -66,7 +67,8 @@ drupe_status drupe_post_ops_add_binary_quantized(drupe_post_ops *ops, drupe_bina
     REQUIRE(least <= zero_point && zero_point <= least + 255,
             "Binary's zero_point is %d, but %s is from %d to %d", zero_point, dtype_name(md->dtype),
             least, least + 255);
-    return append(ops, &(post_op){POST_BINARY, kind, .alpha = scale, .beta = zero_point, .md = *md});
+    return append(ops,
+                  &(post_op){POST_BINARY, kind, .alpha = scale, .beta = zero_point, .md = *md});
 }
 
 drupe_status drupe_post_ops_add_binary(drupe_post_ops *ops, drupe_binary kind, const drupe_md *md) {
@@ -90,8 +92,11 @@ drupe_status drupe_post_ops_add_depthwise_padded(drupe_post_ops *ops, int64_t ke
         TRY(check_range("padding", before[axis], 0));
         TRY(check_range("padding", after[axis], 0));
     }
-    return append(ops, &(post_op){.type = POST_DEPTHWISE, .kernel = kernel, .stride = stride,
-                                  .before = {before[0], before[1]}, .after = {after[0], after[1]},
+    return append(ops, &(post_op){.type = POST_DEPTHWISE,
+                                  .kernel = kernel,
+                                  .stride = stride,
+                                  .before = {before[0], before[1]},
+                                  .after = {after[0], after[1]},
                                   .bias = bias});
 }
 

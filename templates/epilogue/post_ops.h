@@ -25,8 +25,8 @@ typedef struct {
     post_op_type type;
     int kind;
     float alpha, beta; /* as a post_op's; only an 8-bit operand has a zero point */
-    int arg;          /* the operand's argument id; dst's for a sum */
-    drupe_md operand; /* with the tile's axes, and after post_operand_broadcast */
+    int arg;           /* the operand's argument id; dst's for a sum */
+    drupe_md operand;  /* with the tile's axes, and after post_operand_broadcast */
 } post_step;
 
 /* A box of the result, in a matrix with a row for each pixel. Axis 1 is the channels, which are

@@ -57,7 +57,8 @@ static drupe_status take_buffer(const drupe_primitive *self, const drupe_buffer 
     return DRUPE_OK;
 }
 
-static bool is_in_place(const primitive_arg *output, const primitive_arg *input, void *const *data) {
+static bool is_in_place(const primitive_arg *output, const primitive_arg *input,
+                        void *const *data) {
     return input->role & ARG_MAY_BE_DST && data[input->id] == data[output->id] &&
            md_equal(&input->md, &output->md);
 }

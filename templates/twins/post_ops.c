@@ -6,8 +6,9 @@
 #include "twins/maths.h"
 
 #define ROW(base, row, stride) ((float *)((const char *)(base) + (row) * (stride)))
-#define SOURCE_ROW(args, row) \
-    ((args)->source ? ROW((args)->source, row, (args)->source_stride) : ROW((args)->data, row, (args)->row_stride))
+#define SOURCE_ROW(args, row)                                         \
+    ((args)->source ? ROW((args)->source, row, (args)->source_stride) \
+                    : ROW((args)->data, row, (args)->row_stride))
 
 static double clip(double x, double low, double high) {
     return x < low ? low : x > high ? high : x;
@@ -47,7 +48,8 @@ static double remainder_of(double x, double y) {
 /* sin(x + phase turns), of a float x. */
 static double sine(double x, double phase) {
     /* 1 / 2 pi, in parts whose products with a float are exact */
-    static const double parts[] = {0x1.45f306cp-3, 0x1.c9c882ap-31, 0x1.4fe13a8p-61, 0x1.f47d4d3p-88, 0x1.dc0db62p-118, 0x1.2b3278872084p-147};
+    static const double parts[] = {0x1.45f306cp-3,  0x1.c9c882ap-31,  0x1.4fe13a8p-61,
+                                   0x1.f47d4d3p-88, 0x1.dc0db62p-118, 0x1.2b3278872084p-147};
     double turns = 0;
     for (int k = 0; k < 6; k++) {
         turns += x * parts[k] - round_to_even(x * parts[k]) + (k ? 0 : phase);
@@ -104,7 +106,8 @@ static double eltwise(int kind, double x, double alpha, double beta) {
     case DRUPE_ELTWISE_NEG: return -x;
     case DRUPE_ELTWISE_RECIPROCAL: return 1 / x;
     case DRUPE_ELTWISE_RSQRT: return 1 / __builtin_sqrt(x);
-    case DRUPE_ELTWISE_SOFTSIGN: return clip(x, -1e30, 1e30) / (1 + clip(__builtin_fabs(x), 0, 1e30));
+    case DRUPE_ELTWISE_SOFTSIGN:
+        return clip(x, -1e30, 1e30) / (1 + clip(__builtin_fabs(x), 0, 1e30));
     case DRUPE_ELTWISE_NOT: return x == 0;
     case DRUPE_ELTWISE_SELU: return beta * (x < 0 ? alpha * twin_expm1(x) : x);
     case DRUPE_ELTWISE_CELU: return x < 0 ? alpha * twin_expm1(x / alpha) : x;

@@ -85,7 +85,8 @@ static drupe_status choose_dst(drupe_md *dst, const drupe_md *given, int count,
     for (int axis = 0; axis < ndims; axis++) dims[axis] = (given ? given : &model)->dims[axis];
     for (int i = 0; i < count && !model.ndims; i++) {
         bool whole = sources[i].ndims == ndims;
-        for (int axis = 0; axis < ndims && whole; axis++) whole = sources[i].dims[axis] == dims[axis];
+        for (int axis = 0; axis < ndims && whole; axis++)
+            whole = sources[i].dims[axis] == dims[axis];
         if (whole) model = sources[i], model.dtype = sources[0].dtype;
     }
     return operator_output(dst, given, ndims, dims, &model);
@@ -121,5 +122,6 @@ drupe_status drupe_elementwise_create(drupe_primitive **out, int src_count,
             "there are %d sources; the limit is 1 to %d", src_count, DRUPE_MAX_SOURCES);
     REQUIRE(srcs, "srcs is NULL");
     TRY(primitive_new(out, &CLASS, sizeof(elementwise), src_count + 1));
-    return primitive_finish(out, plan((elementwise *)*out, src_count, srcs, dst, step_count, steps));
+    return primitive_finish(out,
+                            plan((elementwise *)*out, src_count, srcs, dst, step_count, steps));
 }

@@ -3,9 +3,9 @@
 /* One step of drupe_elementwise_create. Values are numbered from 0: first the sources, and then
  * each step's result. */
 typedef struct {
-    int arity;       /* the count of operands; with none, the step is the constant alpha */
-    int kind;        /* by arity, a drupe_eltwise, drupe_binary or drupe_ternary */
-    int operands[3]; /* the numbers of earlier values */
+    int arity;         /* the count of operands; with none, the step is the constant alpha */
+    int kind;          /* by arity, a drupe_eltwise, drupe_binary or drupe_ternary */
+    int operands[3];   /* the numbers of earlier values */
     float alpha, beta; /* of a drupe_eltwise */
 } drupe_step;
 

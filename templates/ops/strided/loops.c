@@ -26,7 +26,8 @@ void loops_init(loops *nest, int tensors, const drupe_md *const *mds, unsigned m
         bool marked = marked_axes >> axis & 1;
         if (mds[0]->dims[axis] == 1) continue;
         if (!continues(nest, mds, axis, marked)) {
-            for (int t = 0; t < tensors; t++) nest->of[t].stride[nest->count] = mds[t]->strides[axis];
+            for (int t = 0; t < tensors; t++)
+                nest->of[t].stride[nest->count] = mds[t]->strides[axis];
             nest->marked |= (unsigned)marked << nest->count++;
         }
         nest->extent[nest->count - 1] *= mds[0]->dims[axis];

@@ -43,9 +43,14 @@ static step_input fetch(mapper *m, int tensor, const void *data) {
 /* Writes each row's one element to all its columns. */
 static void spread(const backend *kernels, step_input from, step_output to) {
     int log_width = 63 - __builtin_clzll(min64(to.columns, kernels->lanes));
-    kernels->copy_rows[log_width ? ROWS_FILL : ROWS_COPY][log_width](&(copy_args){
-        .from = from.data, .to = to.data, .length = to.columns, .rows = to.rows,
-        .from_row = from.stride * ELEMENT, .to_row = to.stride * ELEMENT, .matrices = 1});
+    kernels->copy_rows[log_width ? ROWS_FILL : ROWS_COPY][log_width](
+        &(copy_args){.from = from.data,
+                     .to = to.data,
+                     .length = to.columns,
+                     .rows = to.rows,
+                     .from_row = from.stride * ELEMENT,
+                     .to_row = to.stride * ELEMENT,
+                     .matrices = 1});
 }
 
 static bool commutes(const drupe_step *step) {
@@ -97,7 +102,8 @@ void map_tiles(const void *context, range tiles, void *scratch) {
     for (int64_t number = tiles.begin; number < tiles.end; number++) {
         loops_seek(nest, number, &m.tile);
         m.rows = 1, m.columns = m.tile.extent[0];
-        for (int l = 1; l < nest->count; l++) *(plan->flat ? &m.columns : &m.rows) *= m.tile.extent[l];
+        for (int l = 1; l < nest->count; l++)
+            *(plan->flat ? &m.columns : &m.rows) *= m.tile.extent[l];
         for (int i = 0; i < inputs; i++) m.values[i] = fetch(&m, 1 + i, job->data[1 + i]);
         for (int s = 0; s < last; s++) m.values[inputs + s] = compute_value(&m, s);
 

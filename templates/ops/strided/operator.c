@@ -15,7 +15,8 @@ static drupe_status check_plain(const drupe_md *md, const char *name) {
     if (md->kind == MD_STRIDED && !md->block_count) return DRUPE_OK;
     return fail(DRUPE_UNSUPPORTED,
                 "%s has a blocked or opaque layout, and this primitive takes strided ones; "
-                "reorder it", name);
+                "reorder it",
+                name);
 }
 
 static drupe_status dense(drupe_md *md, const char *name, int ndims, const int64_t *dims,

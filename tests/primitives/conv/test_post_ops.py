@@ -139,7 +139,8 @@ def random_post_op(rng, dims):
         # Most chains must keep their numbers varied, so that a misplaced element shows.
         tame = ["relu", "tanh", "elu", "abs", "linear", "swish", "gelu_erf", "mish", "hardswish"]
         kind = rng.choice(tame if rng.random() < 0.8 else list(FUNCTIONS))
-        return Eltwise(kind, *{"clip": (-1, 6), "linear": (0.75, -1), "pow": (1, 2)}.get(kind, ()))
+        needed = {"clip": (-1, 6), "linear": (0.75, -1), "pow": (1, 2), "quantize": (0.5, 3)}
+        return Eltwise(kind, *needed.get(kind.removeprefix("de"), ()))
     kind = rng.choice(["add", "sub", "mul"] if rng.random() < 0.7 else list(OPERATORS))
     shape = tuple(dim if rng.random() < 0.6 else 1 for dim in dims)
     return Binary(kind, MemoryDesc(shape) if rng.random() < 0.2 else random_activations(rng, shape))
@@ -230,7 +231,10 @@ def test_post_ops_are_values():
         (lambda: Eltwise("soft_relu", 0), "divides by alpha"),
         (lambda: Sum(None), "scale must be a number"),
         (lambda: Sum(np.nan), "finite"),
-        (lambda: Binary("pow", MemoryDesc((1,))), "no kind 'pow'.*add, mul"),
+        (lambda: Binary("exp", MemoryDesc((1,))), "no kind 'exp'.*add, mul"),
+        (lambda: Binary("add", MemoryDesc((1,)), scale=2), "need an operand of u8 or i8"),
+        (lambda: Binary("add", MemoryDesc((1,), "u8"), scale=0), "positive"),
+        (lambda: Binary("add", MemoryDesc((1,), "i8"), zero_point=128), "from -128 to 127"),
         (lambda: Binary("add", np.zeros(3)), "must be a MemoryDesc"),
         (lambda: Depthwise(kernel=0), "kernel is 0"),
         (lambda: Depthwise(stride=2**70), "stride"),

@@ -60,7 +60,9 @@ def power(asm: Assembler, register: Reg, alpha: Reg | None, beta: Reg) -> None:
         op(VMOVAPS, x, result)
 
 
-def _positive_power(op: Doubles, mantissa: Reg, exponent: Reg, alpha: Reg | None, beta: Reg) -> None:
+def _positive_power(
+    op: Doubles, mantissa: Reg, exponent: Reg, alpha: Reg | None, beta: Reg
+) -> None:
     """Replaces `mantissa` by alpha (mantissa 2^exponent)^beta."""
     with op.temporaries(4) as (s, y, t, p):
         op.widen(s, mantissa)
