@@ -206,7 +206,7 @@ def split_log(op: Lockstep, x: Regs, exponent: Regs, mantissa: Regs) -> None:
 
 
 def _reduce(op: Lockstep, x: Regs, n: Regs, spare: Regs, bias: int, sign: int = 1) -> None:
-    """Takes the nearest multiple of ln 2 from x. The low bits of `n` are bias + sign * its count."""
+    """Takes the nearest multiple of ln 2 from x. `n` gets bias + sign * count in low bits."""
     op.load(n, ROUNDER + bias)
     op(VFMADD231PS, n, x, sign / math.log(2))
     op(VSUBPS, spare, n, ROUNDER + bias)
