@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 
 from drupe_gen.catalog import FAMILIES
-from drupe_gen.checker import Checker, catalog_subjects
+from drupe_gen.checker import Checker
 from drupe_gen.isa import ISAS
+from drupe_gen.review import checking, mutation
+from drupe_gen.review.rewrite import joined, lines_of
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the kernels are x86's")
 
@@ -24,25 +26,29 @@ def checker(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def subjects():
-    return {s.name: s for s in catalog_subjects(p.read_text() for p in ROOT.glob("build/*.S"))}
+def kernels():
+    return checking.select({path.name: path.read_text() for path in ROOT.glob("build/*.S")}, bool)
 
 
 @pytest.mark.parametrize("target", ISAS, ids=lambda isa: isa.name)
-def test_every_kernel_runs_and_matches_its_twin(checker, subjects, target):
-    names = [kernel.name for family in FAMILIES for kernel in family.kernels(target)]
-    verdicts = checker.check([subjects[name] for name in names], emulate=EMULATE)
-    assert len(verdicts) == len(names)
-    assert not [f"{v.subject.name} {v.fault}" for v in verdicts if v.fault]
+def test_every_kernel_matches_its_twin_and_every_instruction_runs(checker, kernels, target):
+    subjects = [subject for subject in kernels.subjects if subject.isa == target]
+    results = checking.check(checker, subjects, kernels.routines, emulate=EMULATE)
+    declared = {kernel.name for family in FAMILIES for kernel in family.kernels(target)}
+    assert {verdict.subject.name for verdict, _ in results} == declared
+    assert not [f"{v.subject.name} {v.fault}" for v, _ in results if v.fault]
+    assert not {v.subject.name: unexecuted[0] for v, unexecuted in results if unexecuted}
 
 
-def broken(subject, old, new, suffix="broken"):
-    """The subject, with one fault put into its listing."""
-    head, label, rest = subject.listing.partition(f"\n{subject.name}:")
-    rest, changes = re.subn(old, new, rest, count=1)
+def named(kernels, name):
+    return next(subject for subject in kernels.subjects if subject.name == name)
+
+
+def broken(kernels, name, old, new, symbol="broken"):
+    """That kernel, with one fault put into it."""
+    text, changes = re.subn(old, new, joined([lines_of(kernels.routines[name], symbol)]), count=1)
     assert changes == 1
-    text = re.sub(rf"\.globl (?!{subject.name}\b)", ".local ", head + label + rest)
-    return subject.variant(text, suffix)
+    return replace(named(kernels, name), listing=text, symbol=symbol)
 
 
 FAULTS = [
@@ -68,21 +74,32 @@ TAIL_FAULTS = {
 
 
 @pytest.mark.parametrize("isa", TAIL_FAULTS)
-def test_broken_kernels_are_caught_and_do_not_spoil_the_next(checker, subjects, isa):
-    sound, faults = subjects[f"f32_binary_mul_{isa}"], FAULTS + TAIL_FAULTS[isa]
-    variants = [broken(sound, old, new, i) for i, (old, new, _) in enumerate(faults)]
-    *caught, last = checker.check([*variants, sound], emulate=EMULATE)
+def test_broken_kernels_are_caught_and_do_not_spoil_the_next(checker, kernels, isa):
+    name, faults = f"f32_binary_mul_{isa}", FAULTS + TAIL_FAULTS[isa]
+    variants = [broken(kernels, name, *fault[:2], f"broken{i}") for i, fault in enumerate(faults)]
+    *caught, last = checker.check([*variants, named(kernels, name)], emulate=EMULATE)
     for verdict, (_, new, complaint) in zip(caught, faults, strict=True):
         assert re.search(complaint, verdict.fault), new
     assert not last.fault
 
 
-def test_a_seed_replays(checker, subjects):
-    wrong = broken(subjects["f32_binary_mul_avx2"], "vmulps", "vaddps")
+def test_a_seed_replays(checker, kernels):
+    wrong = broken(kernels, "f32_binary_mul_avx2", "vmulps", "vaddps")
     first, again, other = (checker.check([wrong], seed=seed)[0].fault for seed in (7, 7, 8))
     assert first == again != other
 
 
-def test_a_family_without_cases_fails(checker, subjects):
-    bare = replace(subjects["f32_binary_mul_avx2"], case="check_unwritten")
+def test_a_family_without_cases_fails(checker, kernels):
+    bare = replace(named(kernels, "f32_binary_mul_avx2"), case="check_unwritten")
     assert "was never run" in checker.check([bare])[0].fault
+
+
+def test_a_sample_of_mutants_is_caught(checker, kernels):
+    """Of those that every CPU runs. scripts/mutate takes as many as one likes, of all kernels."""
+    plain = [s for s in kernels.subjects if s.isa.name == "avx2" and not s.features]
+    mutants = mutation.sample(replace(kernels, subjects=plain), per_case=6, seed=1)
+    outcomes = mutation.judge(checker, mutants)
+    missed = [str(m) for m, outcome in zip(mutants, outcomes, strict=True) if outcome == "missed"]
+    assert {mutant.kind for mutant in mutants} == set(mutation.KINDS)
+    assert outcomes.count("caught") > 0.75 * len(mutants)
+    assert len(missed) <= outcomes.count("caught") // 99, missed

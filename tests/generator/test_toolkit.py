@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from drupe_gen.catalog import FAMILIES
+from drupe_gen.checker.subjects import cpu_flags
 from drupe_gen.isa import AVX2
-from drupe_gen.review.measure import _FEATURES, _cpu_features
 from drupe_gen.toolkit import Gemm, GenError, generate
 from support.review_support import HAS_AVX2, ROOT, Program
 
@@ -49,7 +49,7 @@ def test_a_tile_computes_what_was_asked_for(tmp_path, gemm):
     (tmp_path / "call.c").write_text(CALLER)
     command = ["cc", "-std=c99", *STRICT, "-shared", "-fPIC", "call.c", assembly, "-o", "tile.so"]
     subprocess.run(command, cwd=tmp_path, check=True)
-    if not _FEATURES[gemm.isa] <= _cpu_features():
+    if gemm.isa.replace("512", "512vl") not in cpu_flags():
         pytest.skip(f"this CPU has no {gemm.isa}")
     call, rng = ctypes.CDLL(str(tmp_path / "tile.so")).call, np.random.default_rng(0)
     steps = ("bias", "sum", "clip") if gemm.epilogue is None else gemm.epilogue

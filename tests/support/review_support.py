@@ -7,10 +7,10 @@ import subprocess
 from pathlib import Path
 
 from drupe.cli import main
-from drupe_gen.review.measure import _cpu_features
+from drupe_gen.checker.subjects import cpu_flags
 
 ROOT = Path(__file__).parents[2]
-HAS_AVX2 = {"avx2", "fma", "bmi2"} <= _cpu_features()
+HAS_AVX2 = {"avx2", "fma", "bmi2"} <= cpu_flags()
 
 DOT = """\
 # dot, emitted by drupe_gen.emit.kernels.gemm.emit_gemm

@@ -39,6 +39,11 @@ def fetch() -> Path:
     return _home()
 
 
+def is_at_hand(*, needs_features: bool) -> bool:
+    """The fetched one serves always. The system's may be older, and serves for plain AVX-512."""
+    return _home().is_dir() or (not needs_features and shutil.which("bochs") is not None)
+
+
 @dataclass(frozen=True)
 class Bochs:
     command: tuple[str, ...]
@@ -47,10 +52,9 @@ class Bochs:
 
     @classmethod
     def find(cls, *, needs_features: bool) -> "Bochs":
-        """The fetched one. The system's, which may be older, serves for plain AVX-512."""
         if _home().is_dir():
             return cls._unpacked(_home())
-        if shutil.which("bochs") and not needs_features:
+        if is_at_hand(needs_features=needs_features):
             cpu = "cpu: model=corei7_skylake_x, reset_on_triple_fault=0\n"
             return cls(("bochs", "-rc", "commands"), cpu, {})
         raise GenError(

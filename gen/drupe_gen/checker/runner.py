@@ -29,10 +29,18 @@ _LINE = re.compile(r"^@(\d+) (\w+) ?(.*)$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
+class Timing:
+    share: float  # of the instructions executed, that were the loop's
+    rounds: list[tuple[float, float]]  # nanoseconds for a call: the subject's, and its rival's
+
+
+@dataclass(frozen=True)
 class Verdict:
     subject: Subject
     is_emulated: bool
     fault: str  # empty if it passed
+    unreached: tuple[int, ...]  # the blocks that never ran, if it counts them
+    timings: dict[int, Timing]  # by loop
 
 
 class Checker:
@@ -41,10 +49,12 @@ class Checker:
     def __init__(self, templates: Path, work: Path) -> None:
         self._work = work
         self._objects = Objects.cached(work / "objects")
-        self._includes = (_PROGRAM, work / "c", work / "c/include")
+        self._includes = (_PROGRAM, _HERE, work / "c", work / "c/include")
         rendered = render(templates, work / "c", lambda name: "twins/" in name or ".h" in name)
         sources = [path for path in rendered if path.suffix == ".c"]
-        sources += [_PROGRAM / name for name in ("checker.c", "buffers.c", "trampoline.S")]
+        sources += [
+            _PROGRAM / name for name in ("checker.c", "buffers.c", "timing.c", "trampoline.S")
+        ]
         self._common = self._compile([*sources, *sorted(_HERE.glob("cases/*.c"))])
 
     def check(
@@ -53,31 +63,52 @@ class Checker:
         *,
         seed: int = SEED,
         trials: int | None = None,
+        effort: int = 1,
         emulate: bool = False,
     ) -> list[Verdict]:
-        """A verdict for each subject, in order. What this CPU cannot run goes to Bochs."""
+        """A verdict for each subject, in order. What this CPU cannot run goes to Bochs.
+
+        Each gets `trials`, or else `effort` times the usual number.
+        """
         verdicts: dict[int, Verdict] = {}
         emulated = [i for i, s in enumerate(subjects) if emulate or not s.runs_natively]
         native = sorted(set(range(len(subjects))) - set(emulated))
         needs_features = any(subjects[i].features for i in emulated)
         emulator = Bochs.find(needs_features=needs_features) if emulated else None
         for left, bochs in ((native, None), (emulated, emulator)):
-            count = trials or (EMULATED_TRIALS if bochs else NATIVE_TRIALS)
+            count = trials or effort * (EMULATED_TRIALS if bochs else NATIVE_TRIALS)
+            limits = count, trials or max(count, NATIVE_TRIALS)
             while left:  # a wrong kernel may take the program down: go on after that one
-                found = self._run([subjects[i] for i in left], seed, count, bochs)
+                found = self._run([subjects[i] for i in left], (), seed, limits, bochs)
                 verdicts.update(zip(left, found, strict=False))
                 left = left[len(found) :]
         return [verdicts[i] for i in range(len(subjects))]
 
+    def time(self, subjects: Sequence[Subject], rivals: Sequence[Subject]) -> list[Verdict]:
+        """Times each loop of each subject, which must count its blocks, beside its rival."""
+        verdicts: list[Verdict] = []
+        while (done := len(verdicts)) < len(subjects):
+            verdicts += self._run(subjects[done:], rivals[done:], SEED, (0, 0), None)
+        return verdicts
+
     def _run(
-        self, subjects: Sequence[Subject], seed: int, trials: int, bochs: Bochs | None
+        self,
+        subjects: Sequence[Subject],
+        rivals: Sequence[Subject],
+        seed: int,
+        trials: tuple[int, int],
+        bochs: Bochs | None,
     ) -> list[Verdict]:
         with tempfile.TemporaryDirectory(dir=self._work) as name:
             folder = Path(name)
             table = folder / "subjects.c"
-            table.write_text(table_source(subjects, seed, trials), encoding="utf-8")
-            objects = Objects(folder).compile([table], _C_FLAGS, self._includes)
-            objects += [*self._common, *self._assemble({s.listing for s in subjects}, folder)]
+            table.write_text(table_source(subjects, rivals, seed, trials), encoding="utf-8")
+            level = "-O1" if any(subject.source for subject in subjects) else "-O0"
+            objects = Objects(folder).compile([table], [level, *_C_FLAGS], self._includes)
+            listings = {
+                text for s in (*subjects, *rivals) for text in (s.listing, *s.more_listings)
+            }
+            objects += [*self._common, *self._assemble(listings, folder)]
             output = self._execute(objects, folder / "checker", bochs)
         said: dict[int, dict[str, str]] = {}
         for number, word, text in _LINE.findall(output):
@@ -85,7 +116,7 @@ class Checker:
         if not said:
             raise GenError(f"the checker did not start:\n{output[-2000:]}")
         return [
-            Verdict(subject, bochs is not None, _fault(said.get(number, {})))
+            _verdict(subject, bochs is not None, said.get(number, {}))
             for number, subject in enumerate(subjects[: max(said) + 1])
         ]
 
@@ -110,5 +141,14 @@ class Checker:
         return bochs.boot(program)
 
 
-def _fault(said: dict[str, str]) -> str:
-    return said.get("fail", "" if "ok" in said else "took the checker down")
+def _verdict(subject: Subject, is_emulated: bool, said: dict[str, str]) -> Verdict:
+    fault = said.get("fail", "" if "ok" in said else "took the checker down")
+    unreached = tuple(map(int, said.get("unreached", "").split()))
+    timings = {}
+    for word, text in said.items():
+        if word.startswith("time") and not fault:
+            share, calls, *times = map(int, text.split())
+            each = [time / calls for time in times]
+            rounds = list(zip(each[::2], each[1::2], strict=True))
+            timings[int(word.removeprefix("time"))] = Timing(share / 1000, rounds)
+    return Verdict(subject, is_emulated, fault, unreached, timings)

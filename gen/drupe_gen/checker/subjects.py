@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
+from itertools import zip_longest
 from pathlib import Path
 
 from ..catalog import FAMILIES
@@ -24,7 +25,7 @@ _CPU_FLAGS = {
 
 
 @cache
-def _cpu_flags() -> frozenset[str]:
+def cpu_flags() -> frozenset[str]:
     return frozenset(Path("/proc/cpuinfo").read_text(encoding="utf-8").split())
 
 
@@ -39,6 +40,10 @@ class Subject:
     index: tuple[int, ...]
     reference: str  # a C statement that does to `args` what the kernel should
     source: str = ""  # C that `case` or `reference` needs
+    is_exact: bool = False  # the case's tolerance does not apply
+    adapter: str = ""  # C that copies `args` to `own`, if the kernel lays them out otherwise
+    counting: str = ""  # the symbol of a copy that counts its blocks' runs: see runner.h
+    more_listings: tuple[str, ...] = ()  # that define what else it names
 
     @classmethod
     def of(cls, family: Family, kernel: Kernel, listing: str) -> "Subject":
@@ -47,7 +52,7 @@ class Subject:
         return cls(
             name=kernel.name,
             isa=kernel.isa,
-            features=tuple(getattr(kernel, "features", ())),
+            features=kernel.features,
             listing=listing,
             symbol=kernel.name,
             case=f"check_{family.name}",
@@ -59,13 +64,7 @@ class Subject:
     def runs_natively(self) -> bool:
         flags = _CPU_FLAGS[self.isa.name]
         needed = " ".join(flags.get(feature, feature) for feature in ("", *self.features))
-        return set(needed.split()) <= _cpu_flags()
-
-    def variant(self, listing: str, suffix: str) -> "Subject":
-        """The same check of other code, renamed so that both link into one program."""
-        symbol = f"{self.symbol}_{suffix}"
-        renamed = re.sub(rf"(?:\b|(?<=\.L)){re.escape(self.symbol)}\b", symbol, listing)
-        return replace(self, listing=renamed, symbol=symbol)
+        return set(needed.split()) <= cpu_flags()
 
 
 def defined_symbols(listing: str) -> list[str]:
@@ -84,22 +83,36 @@ def catalog_subjects(listings: Iterable[str]) -> list[Subject]:
     ]
 
 
-def table_source(subjects: Sequence[Subject], seed: int, trials: int) -> str:
+def table_source(
+    subjects: Sequence[Subject], rivals: Sequence[Subject], seed: int, trials: tuple[int, int]
+) -> str:
     """The C that runner.h declares. A case that nobody wrote is NULL, and is reported."""
-    lines = ['#include "runner.h"', f"const uint64_t seed = {seed}u;"]
-    lines.append(f"const int trials = {trials};")
+    lines = ['#include "runner.h"', f"const uint64_t seed = {seed % 2**64}u;"]
+    lines.append(f"const int trials = {trials[0]}, most_trials = {trials[1]};")
     for case in dict.fromkeys(subject.case for subject in subjects):
         lines.append(f"__attribute__((weak)) void {case}(const trial *);")
     lines += dict.fromkeys(subject.source for subject in subjects)
-    references = {text: i for i, text in enumerate(dict.fromkeys(s.reference for s in subjects))}
-    for text, number in references.items():
-        lines.append(f"static void reference{number}(const void *args) {{ {text} }}")
+    names: dict[str, str] = {}
+
+    def declared(declaration: str) -> str:
+        """The name that takes the place of @ in it."""
+        if declaration not in names:
+            names[declaration] = f"part{len(names)}"
+            lines.append(declaration.replace("@", names[declaration], 1))
+        return names[declaration]
+
+    def callee(s: Subject) -> str:
+        run = declared(f'void @(const void *) __asm__("{s.symbol}");')
+        adapter = f"static void @(const void *args, void *own) {{ {s.adapter} }}"
+        return f"{{{run}, {declared(adapter) if s.adapter else 0}}}"
+
     rows = []
-    for number, s in enumerate(subjects):
-        lines.append(f'void kernel{number}(const void *) __asm__("{s.symbol}");')
+    for s, rival in zip_longest(subjects, rivals):
         index = ", ".join(map(str, s.index or [0]))
+        reference = declared(f"static void @(const void *args) {{ {s.reference} }}")
+        counting = s.counting and "&" + declared(f'extern counting @ __asm__("{s.counting}");')
         rows.append(
-            f'{{"{s.name}", {s.isa.lanes}, (const int[]){{{index}}}, kernel{number}, '
-            f"reference{references[s.reference]}, {s.case}}},"
+            f'{{"{s.name}", {s.isa.lanes}, (const int[]){{{index}}}, {s.case}, {reference}, '
+            f"{s.is_exact:d}, {callee(s)}, {counting or 0}, {callee(rival) if rival else '{0}'}}},"
         )
     return "\n".join([*lines, "const subject subjects[] = {", *rows, "{0}};", ""])

@@ -8,9 +8,10 @@ from functools import cached_property
 from typing import Literal
 
 from . import mca
-from .figures import Profile, cost_ratio, profile
+from .figures import Profile, cost_ratio, paired_loops, profile
 from .hunks import Hunk, diff_assembly, diff_text
 from .listing import Routine
+from .loops import Loop
 from .machine_code import find_assembler
 from .registers import bank
 from .renaming import Renames, consistent_renames, objection, spell
@@ -21,18 +22,37 @@ STATUSES: tuple[Status, ...] = ("changed", "removed", "added", "cosmetic")
 
 NO_ASSEMBLER = "GNU as was not found, so there are no figures: install binutils."
 TOLERANCE = 0.03  # a smaller change of speed is not called one
+_MOST_LOOPS = 3  # to name among a kernel's regressions
+
+
+@dataclass(frozen=True)
+class LoopTime:
+    """Both sides' time on the arguments that spend the most in one loop: medians, for one call."""
+
+    loop: str
+    share: float  # of the instructions executed, that were the loop's
+    old_ns: float
+    new_ns: float
+    ratio: float  # the median of new over old, round by round
+    spread: float  # half the range of the middle half of those ratios
+
+    @property
+    def is_slower(self) -> bool:
+        return self.ratio - 1 > TOLERANCE + self.spread
 
 
 @dataclass(frozen=True)
 class Measurement:
-    """What running both sides showed. A time is the median for one call."""
+    """What running both sides showed. The times are those of the worst of `loops`."""
 
     agrees: bool | None = None  # None if it could not be measured
-    detail: str = ""  # why not, or how the results differ
+    detail: str = ""  # why not, or how the results differ, or why it was not timed
     old_ns: float | None = None
     new_ns: float | None = None
-    ratio: float | None = None  # the median of new over old, round by round
-    spread: float = 0  # half the range of the middle half of those ratios
+    ratio: float | None = None
+    spread: float = 0
+    loops: tuple[LoopTime, ...] = ()
+    unexecuted: tuple[str, ...] = ()  # changed instructions that no trial ran, as "LINE: TEXT"
 
     @property
     def margin(self) -> float:
@@ -64,9 +84,17 @@ class Change:
         return self.new.figures() if self.new else {}
 
     @cached_property
+    def cost_ratios(self) -> dict[Loop, float]:
+        """For the new side's hot loop, and for each of its innermost loops that changed."""
+        if self.status != "changed" or not self.old or not self.new:
+            return {}
+        pairs = _loops_to_rate(self.old, self.new)
+        ratios = {after: cost_ratio(self.old, self.new, before, after) for before, after in pairs}
+        return {loop: ratio for loop, ratio in ratios.items() if ratio}
+
+    @property
     def cost_ratio(self) -> float | None:
-        is_changed = self.status == "changed"
-        return cost_ratio(self.old, self.new) if is_changed and self.old and self.new else None
+        return self.cost_ratios.get(self.new.hot) if self.new and self.new.hot else None
 
     @property
     def faults(self) -> list[str]:
@@ -80,17 +108,19 @@ class Change:
 
     @property
     def regressions(self) -> list[str]:
-        found, measured = self.faults, self.measurement
-        if measured and measured.ratio and measured.ratio - 1 > measured.margin:
-            found.append(f"runs {measured.ratio - 1:.0%} longer")
-        # A clock that rules out a slowdown outweighs a model.
-        is_cleared = (
-            measured and measured.ratio and measured.ratio + measured.spread < 1 + TOLERANCE
-        )
-        if self.cost_ratio and self.cost_ratio - 1 > TOLERANCE and not is_cleared:
-            is_timed = self.before["loop_cycles"] and self.after["loop_cycles"]
-            unit = "estimated cycles" if is_timed else "instructions"
-            found.append(f"hot loop takes {self.cost_ratio - 1:.0%} more {unit}")
+        found = self.faults
+        times = {time.loop: time for time in self.measurement.loops} if self.measurement else {}
+        for time in sorted(times.values(), key=lambda time: -time.ratio)[:_MOST_LOOPS]:
+            if time.is_slower:
+                found.append(f"runs {time.ratio - 1:.0%} longer in {time.loop}")
+        for loop, ratio in sorted(self.cost_ratios.items(), key=lambda it: -it[1])[:_MOST_LOOPS]:
+            # A clock that rules out a slowdown outweighs a model.
+            clock = times.get(loop.name)
+            is_cleared = clock and clock.ratio + clock.spread < 1 + TOLERANCE
+            if self.new and ratio - 1 > TOLERANCE and not is_cleared:
+                unit = "estimated cycles" if loop in self.new.cycles else "instructions"
+                which = "hot loop" if loop is self.new.hot else f"loop {loop.name}"
+                found.append(f"{which} takes {ratio - 1:.0%} more {unit}")
         before, after = self.before.get("spills"), self.after.get("spills")
         if before is not None and after is not None and after > before:
             found.append(f"spills rise from {before} to {after}")
@@ -137,7 +167,11 @@ class Report:
 
     @property
     def has_changes(self) -> bool:
-        return any(change.status != "cosmetic" for change in self.changes)
+        """In a kernel; or, between compiled models, in any file."""
+        is_model = not self.new.text_folder
+        return any(c.status != "cosmetic" for c in self.changes) or (
+            is_model and bool(self.templates)
+        )
 
     def groups(self) -> list[Group]:
         groups: dict[object, Group] = {}
@@ -166,7 +200,11 @@ def compare(old: Snapshot, new: Snapshot, pattern: str = "*", cpu: str | None = 
     differing = [name for name in names if _text(before.get(name)) != _text(after.get(name))]
     with ThreadPoolExecutor() as pool:  # the assembler and llvm-mca work while Python does
         olds, news = pool.map(_profiles, (old, new), (differing, differing))
-        estimate = pool.submit(mca.estimate, [*olds.values(), *news.values()], cpu)
+        loops = [(side, side.hot) for side in (*olds.values(), *news.values())]
+        for name in olds.keys() & news.keys():
+            for pair in _loops_to_rate(olds[name], news[name]):
+                loops += zip((olds[name], news[name]), pair, strict=True)
+        estimate = pool.submit(mca.estimate, loops, cpu)
         changes = [c for name in differing if (c := _change(name, olds.get(name), news.get(name)))]
         cpu, gaps = estimate.result()
 
@@ -180,6 +218,18 @@ def compare(old: Snapshot, new: Snapshot, pattern: str = "*", cpu: str | None = 
 def _profiles(snapshot: Snapshot, names: list[str]) -> dict[str, Profile]:
     routines = snapshot.routines
     return profile((routines[name] for name in names if name in routines), snapshot.place)
+
+
+def _loops_to_rate(old: Profile, new: Profile) -> list[tuple[Loop, Loop]]:
+    """An outer loop's own code is mostly branches that few calls take, so only a clock rates it."""
+    pairs = [
+        (before, after)
+        for before, after in paired_loops(old, new)
+        if after.is_innermost
+        and after is not new.hot
+        and [i.att for i in old.instructions(before)] != [i.att for i in new.instructions(after)]
+    ]
+    return pairs + ([(old.hot, new.hot)] if old.hot and new.hot else [])
 
 
 def _text(routine: Routine | None) -> list[str] | None:

@@ -1,9 +1,10 @@
 """What a reviewer wants to know of a kernel, in numbers."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 from .listing import Routine
+from .loops import Loop, hot_loop, loops_of
 from .machine_code import Instruction, MachineCode, decode
 from .registers import CALLEE_SAVED, VECTORS
 
@@ -28,25 +29,43 @@ class Profile:
 
     routine: Routine
     code: MachineCode | None
-    loop: range  # the hot loop's statements, from its label to its jump
-    cycles: float | None = None  # for one iteration; mca.estimate fills these in
-    fma_peak_share: float | None = None
+    loops: list[Loop]
+    hot: Loop | None
+    # For one iteration of each loop; mca.estimate fills these in.
+    cycles: dict[Loop, float] = field(default_factory=dict)
+    fma_peak_shares: dict[Loop, float] = field(default_factory=dict)
 
     @property
-    def loop_instructions(self) -> list[Instruction]:
-        return _within(self.code, self.loop)
+    def loop(self) -> range:
+        """The hot loop's statements, from its label to its jump."""
+        return self.hot.span if self.hot else range(0)
 
-    @property
-    def loop_width(self) -> str:
-        """The widest vectors in the hot loop."""
-        views = {token for i in self.loop for token in self.routine.statements[i].shape}
+    def instructions(self, loop: Loop) -> list[Instruction]:
+        """Those of the loop itself, without those of the loops in it."""
+        instructions = self.code.instructions if self.code else {}
+        return [instructions[i] for i in loop.own if i in instructions]
+
+    def width(self, loop: Loop) -> str:
+        """The widest vectors in the loop."""
+        views = {token for i in loop.own for token in self.routine.statements[i].shape}
         return next((view for view in ("zmm", "ymm") if f"%{view}" in views), "xmm")
+
+    def loop_figures(self, loop: Loop) -> dict[str, float | None]:
+        body = self.instructions(loop)
+        return {
+            "loop_instructions": len(body),
+            "loop_fmas": sum(instruction.is_fma for instruction in body),
+            "loop_loads": sum(instruction.loads for instruction in body),
+            "loop_stores": sum(instruction.stores for instruction in body),
+            "loop_cycles": self.cycles.get(loop),
+            "fma_peak_share": self.fma_peak_shares.get(loop),
+        }
 
     def figures(self) -> dict[str, float | None]:
         figures: dict[str, float | None] = dict.fromkeys(HEADINGS)
         if self.code is None:
             return figures
-        statements, loop = self.routine.statements, self.loop_instructions
+        statements = self.routine.statements
         figures["code_bytes"] = self.code.size
         figures["vector_registers"] = len(VECTORS & {n for s in statements for n in s.names})
         figures["spills"] = sum(
@@ -54,58 +73,40 @@ class Profile:
             for i, instruction in self.code.instructions.items()
             if instruction.stores and instruction.on_stack
         )
-        if loop:
-            figures["loop_instructions"] = len(loop)
-            figures["loop_fmas"] = sum(instruction.is_fma for instruction in loop)
-            figures["loop_loads"] = sum(instruction.loads for instruction in loop)
-            figures["loop_stores"] = sum(instruction.stores for instruction in loop)
-        return figures | {"loop_cycles": self.cycles, "fma_peak_share": self.fma_peak_share}
+        return figures | (self.loop_figures(self.hot) if self.hot else {})
 
 
 def profile(routines: Iterable[Routine], place: str) -> dict[str, Profile]:
     routines = list(routines)
     codes = decode(routines, place)
-    return {r.name: Profile(r, codes.get(r.name), _hot_loop(r)) for r in routines}
+    return {
+        routine.name: Profile(routine, codes.get(routine.name), loops, hot_loop(routine, loops))
+        for routine in routines
+        for loops in [loops_of(routine)]
+    }
 
 
-def cost_ratio(old: Profile, new: Profile) -> float | None:
-    """The new hot loop's cost over the old one's: in cycles if known, else in instructions.
+def paired_loops(old: Profile, new: Profile) -> list[tuple[Loop, Loop]]:
+    """Loops of the same name, or else, if each side has as many left, in the same place."""
+    named = {loop.name: loop for loop in old.loops}
+    pairs = [(named.pop(loop.name), loop) for loop in new.loops if loop.name in named]
+    rest = [loop for loop in new.loops if all(loop is not pair[1] for pair in pairs)]
+    return pairs + (list(zip(named.values(), rest, strict=True)) if len(rest) == len(named) else [])
+
+
+def cost_ratio(old: Profile, new: Profile, before: Loop, after: Loop) -> float | None:
+    """The new loop's cost over the old one's: in cycles if known, else in instructions.
 
     Both are taken per vector stored, or else per multiplication, so that unrolling further does
     not count as slowing down.
     """
-    loops = old.loop_instructions, new.loop_instructions
+    loops = old.instructions(before), new.instructions(after)
     if not all(loops):
         return None
     stores = [sum(i.stores and i.is_vector and not i.on_stack for i in loop) for loop in loops]
     products = [sum(i.is_multiply for i in loop) for loop in loops]
     work = next((counts for counts in (stores, products) if all(counts)), [1, 1])
-    if old.cycles and new.cycles:
-        cycles = new.cycles * work[0] / work[1]
-        return cycles / old.cycles if abs(cycles - old.cycles) > _RESOLUTION else 1.0
+    if before in old.cycles and after in new.cycles:
+        was, cycles = old.cycles[before], new.cycles[after] * work[0] / work[1]
+        return cycles / was if abs(cycles - was) > _RESOLUTION else 1.0
     return len(loops[1]) / len(loops[0]) * work[0] / work[1]
-
-
-def _within(code: MachineCode | None, span: range) -> list[Instruction]:
-    instructions = code.instructions if code else {}
-    return [instructions[i] for i in span if i in instructions]
-
-
-def _loops(routine: Routine) -> Iterator[range]:
-    for end, statement in enumerate(routine.statements):
-        if statement.head.startswith("j") and statement.names:
-            start = routine.labels.get(statement.names[0], end)
-            if start < end:
-                yield range(start, end + 1)
-
-
-def _hot_loop(routine: Routine) -> range:
-    """Of the innermost loops, one that the emitter aligned, and then the one with most to do."""
-    loops, statements = list(_loops(routine)), routine.statements
-
-    def weight(loop: range) -> tuple[bool, bool, int]:
-        is_innermost = not any(o.start > loop.start and o.stop < loop.stop for o in loops)
-        vector_work = sum(not VECTORS.isdisjoint(statements[i].names) for i in loop)
-        return is_innermost, statements[loop.start - 1].kind == "align", vector_work
-
-    return max(loops, key=weight, default=range(0))

@@ -1,4 +1,4 @@
-"""Estimates hot loops' cycles with llvm-mca, where that is installed."""
+"""Estimates loops' cycles with llvm-mca, where that is installed."""
 
 import os
 import re
@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ..errors import GenError
 from .figures import Profile
+from .loops import Loop
 
 # Every machine then gives the same figures. This model runs both instruction sets.
 DEFAULT_CPU = "icelake-server"
@@ -24,9 +25,11 @@ def find_mca() -> str | None:
     return shutil.which("llvm-mca") or (str(max(versioned)) if versioned else None)
 
 
-def estimate(profiles: Iterable[Profile], cpu: str | None) -> tuple[str | None, list[str]]:
-    """Fills in the profiles' cycles. Returns the CPU that was modelled, and notes on any gaps."""
-    looped = [profile for profile in profiles if profile.loop_instructions]
+def estimate(
+    loops: Iterable[tuple[Profile, Loop | None]], cpu: str | None
+) -> tuple[str | None, list[str]]:
+    """Fills in those loops' cycles. Returns the CPU that was modelled, and notes on any gaps."""
+    looped = list({(p, loop): 0 for p, loop in loops if loop and p.instructions(loop)})
     if find_mca() is None:
         if cpu is not None:
             raise GenError("--cpu needs llvm-mca, which was not found: install Debian's llvm")
@@ -35,26 +38,26 @@ def estimate(profiles: Iterable[Profile], cpu: str | None) -> tuple[str | None, 
         raise GenError(f"llvm-mca has no model of the CPU {cpu!r}; try znver3 or {DEFAULT_CPU}")
     cpu = cpu or DEFAULT_CPU
 
-    peaks = {width: _peak_loop(width) for width in {profile.loop_width for profile in looped}}
-    peak_cycles = _cycles([[loop] for loop in peaks.values()], cpu)
+    peaks = {(p, loop): _peak_loop(p.width(loop)) for p, loop in looped}
+    peak_cycles = _cycles([[loop] for loop in set(peaks.values())], cpu)
     bodies = {
-        profile: "\n".join(instruction.att for instruction in profile.loop_instructions)
-        for profile in looped
-        if peaks[profile.loop_width] in peak_cycles
+        (p, loop): "\n".join(instruction.att for instruction in p.instructions(loop))
+        for p, loop in looped
+        if peaks[p, loop] in peak_cycles
     }
     batches: dict[int, list[str]] = {}
     for body in dict.fromkeys(bodies.values()):
         batches.setdefault(_iterations(body), []).append(body)
     cycles = _cycles(list(batches.values()), cpu)
 
-    for profile, body in bodies.items():
+    for (profile, loop), body in bodies.items():
         if cycles.get(body):
-            profile.cycles = round(cycles[body], 1)
-            fmas = sum(instruction.is_fma for instruction in profile.loop_instructions)
-            least = fmas * peak_cycles[peaks[profile.loop_width]] / _PEAK_FMAS
-            profile.fma_peak_share = round(min(least / cycles[body], 1), 3) if fmas else None
-    missing = sum(profile.cycles is None for profile in looped)
-    note = f"llvm-mca's model of {cpu} lacks instructions that {missing} of the hot loops use."
+            profile.cycles[loop] = round(cycles[body], 1)
+            if fmas := sum(instruction.is_fma for instruction in profile.instructions(loop)):
+                least = fmas * peak_cycles[peaks[profile, loop]] / _PEAK_FMAS
+                profile.fma_peak_shares[loop] = round(min(least / cycles[body], 1), 3)
+    missing = sum(loop not in profile.cycles for profile, loop in looped)
+    note = f"llvm-mca's model of {cpu} lacks instructions that {missing} of the loops use."
     return cpu, [note] if missing else []
 
 

@@ -1,5 +1,7 @@
 """Fetches listings and templates from a folder, a git revision or the working tree."""
 
+import glob
+import hashlib
 import os
 import re
 import subprocess
@@ -15,6 +17,7 @@ from ..manifest import Manifest
 from .listing import Routine, decode_text, read_listings
 
 GENERATOR = "gen/drupe_gen"
+_LONGEST_TEXT = 1 << 20
 _REGENERATE = """\
 import pathlib, sys
 from drupe_gen import errors, listings
@@ -38,6 +41,7 @@ class Snapshot:
     root: Path  # the folder above the listings
     commit: str | None = None
     notes: tuple[str, ...] = ()
+    text_folder: str = "templates/"  # goes before the name of one of `templates`
 
     @cached_property
     def routines(self) -> dict[str, Routine]:
@@ -68,8 +72,14 @@ class Snapshot:
 
 
 def load(name: str) -> Snapshot:
-    """A folder of listings, a checkout, or a revision of the repository that we are in."""
+    """A listing or a folder of them, a compiled model, a checkout, or a git revision."""
+    if name.endswith(".S") and os.path.isfile(name):
+        path = Path(name)
+        files = _read_files(path.parent, glob.escape(path.name))
+        return Snapshot(name, f"{path.parent}/", files, {}, path.resolve())
     is_folder = bool(name) and os.path.isdir(name)
+    if is_folder and _has_listings(Path(name, "kernels")) and Path(name, "Makefile").is_file():
+        return _compiled_model(Path(name), name)
     if is_folder and any(_has_listings(folder) for folder in (Path(name), Path(name, "build"))):
         return from_folder(Path(name) if _has_listings(Path(name)) else Path(name, "build"), name)
     root = find_root() or Path.cwd()
@@ -93,6 +103,22 @@ def from_folder(folder: Path, name: str, notes: tuple[str, ...] = ()) -> Snapsho
     templates = folder / "templates" if (folder / "templates").is_dir() else root / "templates"
     files = _read_files(folder, "*.S"), _read_files(templates, "**/*")
     return Snapshot(name, f"{folder}/", *files, root, notes=notes)
+
+
+def _compiled_model(folder: Path, name: str) -> Snapshot:
+    """What `drupe compile` wrote. Its C stands for the templates; of the weights, a checksum."""
+    others = {}
+    for path in folder.rglob("*"):
+        place = path.relative_to(folder)
+        is_listing = place.match("kernels/*.S")
+        is_built = path.suffix in (".o", ".d", ".a", ".so") or place.parts[0] in ("build", ".git")
+        if path.is_file() and not is_listing and not is_built:
+            content = path.read_bytes()
+            if b"\0" in content or len(content) > _LONGEST_TEXT:
+                content = f"{len(content)} bytes, {hashlib.sha256(content).hexdigest()}".encode()
+            others[_printable(place.as_posix())] = decode_text(content)
+    listings = _read_files(folder / "kernels", "*.S")
+    return Snapshot(name, f"{folder}/kernels/", listings, others, folder.resolve(), text_folder="")
 
 
 def working_tree() -> Snapshot:

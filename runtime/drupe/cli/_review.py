@@ -40,11 +40,12 @@ def load(source: str | None) -> sources.Snapshot:
 
 
 def rate(
-    snapshot: sources.Snapshot, routines: list[Routine], cpu: str | None
+    snapshot: sources.Snapshot, routines: list[Routine], cpu: str | None, every_loop: bool = False
 ) -> tuple[list[figures.Profile], str | None]:
     """The routines' profiles, and the CPU that was modelled. Gaps are noted on standard error."""
     profiles = list(figures.profile(routines, snapshot.place).values())
-    cpu, gaps = mca.estimate(profiles, cpu)
+    loops = [(p, loop) for p in profiles for loop in p.loops if every_loop or loop is p.hot]
+    cpu, gaps = mca.estimate(loops, cpu)
     for note in (*snapshot.notes, *gaps, *([] if find_assembler() else [NO_ASSEMBLER])):
         print(note, file=sys.stderr)
     return profiles, cpu

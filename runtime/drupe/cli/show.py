@@ -22,7 +22,7 @@ def run(args: argparse.Namespace) -> int:
         hint = f"did you mean {' or '.join(near)}?" if near else "`drupe kernels` lists them"
         raise InvalidArgument(f"no kernel is called {args.name!r}; {hint}")
     routine = snapshot.routines[name]
-    (profile,), cpu = rate(snapshot, [routine], args.cpu)
+    (profile,), cpu = rate(snapshot, [routine], args.cpu, every_loop=True)
     definition = snapshot.definition(routine.origin) if routine.origin else None
     write(text.kernel_listing(profile, cpu, definition, text.Pen.for_stream(sys.stdout)))
     return 0

@@ -1,5 +1,5 @@
 /* The batch-reduce GEMMs, on numbers that make every sum exact. */
-#include "checker.h"
+#include "gemm.h"
 
 enum { BYTES = 4 };
 
@@ -13,19 +13,19 @@ static void *operand(int64_t bytes, bool integer) {
     return integer ? (void *)random_words(bytes / BYTES) : small_integers(bytes / BYTES);
 }
 
-static void check_gemm(const trial *t, bool integer, bool lanewise) {
+static gemm_args random_gemm(const trial *t, bool integer, bool lanewise, gemm_shape fixed) {
     int64_t vectors = t->index[1], vector = t->lanes * BYTES;
     gemm_args g = {
         .flags = t->flags,
         .tiles = random_int(1, 2),
         .batch_count = one_in(8) ? 0 : random_int(1, 2),
-        .k = one_in(2) ? random_int(5, 19) : random_int(1, 5),
-        .ahead = (void *)random_int(0, 1 << 30),
-        .ahead_step = random_int(0, 128),
+        .k = fixed.k ? fixed.k : one_in(2) ? random_steps(5, 19) : random_int(1, 5),
+        .ahead_step = wild_offset() % 128,
         .addend_scale = integer ? 1 : random_int(-2, 3),
         .lower = random_int(-40, 0),
         .upper = random_int(1, 40),
     };
+    if (fixed.ldc % t->lanes) g.flags &= ~GEMM_STREAM;
     bool stream = g.flags & GEMM_STREAM;
     g.last_lanes = stream ? t->lanes : t->tail;
     int64_t rows = g.tiles * t->index[0], last = g.last_lanes * BYTES;
@@ -33,12 +33,13 @@ static void check_gemm(const trial *t, bool integer, bool lanewise) {
 
     /* Rows of C are apart and in any order; a stream needs them aligned. */
     int64_t grain = stream ? vector : BYTES;
-    g.c_vector = vector + grain * random_int(0, 1);
+    g.c_vector = fixed.ldc ? vector : vector + grain * random_int(0, 1);
     int64_t c_width = (vectors - 1) * g.c_vector + last;
     int64_t c_pitch = c_width + grain * random_int(0, 1), first = random_int(0, rows - 1);
+    if (fixed.ldc) c_pitch = BYTES * fixed.ldc, first = 0;
     int64_t *a_rows = new_offsets(rows), *c_rows = new_offsets(rows);
     for (int64_t r = 0; r < rows; r++) {
-        a_rows[r] = BYTES * random_int(0, 40);
+        a_rows[r] = BYTES * (fixed.lda ? r * fixed.lda : random_int(0, 40));
         c_rows[r] = (first + r) % rows * c_pitch;
     }
     int64_t *batch = new_offsets(2 * g.batch_count);
@@ -48,6 +49,8 @@ static void check_gemm(const trial *t, bool integer, bool lanewise) {
     g.a_k = one_in(2) ? BYTES : BYTES * random_int(0, 9);
     g.b_vector = one_in(2) ? vector : vector + BYTES * random_int(1, 24);
     g.b_k = one_in(2) ? vector : BYTES * random_int(0, 20);
+    if (fixed.lda) g.a_k = BYTES;
+    if (fixed.ldb) g.a_k = BYTES, g.b_k = BYTES * fixed.ldb;
     int64_t a_width = lanewise ? (vectors - 1) * vector + last_read : BYTES;
     int64_t b_width = (vectors - 1) * g.b_vector + last_read;
     int64_t a_last = greatest(a_rows, rows, 1) + greatest(batch, g.batch_count, 2);
@@ -61,9 +64,19 @@ static void check_gemm(const trial *t, bool integer, bool lanewise) {
     g.c = operand(c_bytes, integer);
     g.bias = one_in(4) ? NULL : operand(bias_bytes, integer);
     g.addend = one_in(3) ? NULL : one_in(2) ? g.c : operand(c_bytes, integer);
-    COMPARE(g, integer ? SAME_BITS : SAME_VALUE);
+    g.ahead = (const char *)g.b + wild_offset();
+    return g;
 }
 
-void check_f32_gemm(const trial *t) { check_gemm(t, false, false); }
-void check_i32_gemm(const trial *t) { check_gemm(t, true, false); }
-void check_f32_lanewise(const trial *t) { check_gemm(t, false, true); }
+void check_shaped_gemm(const trial *t, bool integer, gemm_shape fixed, tolerance allowed) {
+    gemm_args g = random_gemm(t, integer, false, fixed);
+    COMPARE(g, allowed);
+}
+
+void check_f32_gemm(const trial *t) { check_shaped_gemm(t, false, (gemm_shape){0}, SAME_VALUE); }
+void check_i32_gemm(const trial *t) { check_shaped_gemm(t, true, (gemm_shape){0}, SAME_BITS); }
+
+void check_f32_lanewise(const trial *t) {
+    gemm_args g = random_gemm(t, false, true, (gemm_shape){0});
+    COMPARE(g, SAME_VALUE);
+}

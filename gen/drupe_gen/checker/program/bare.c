@@ -32,6 +32,8 @@ static void write_register(uint32_t number, uint32_t value) {
 
 void put_char(char c) { write_port(CONSOLE_PORT, c); }
 
+int64_t now_ns(void) { abandon("cannot be timed under an emulator"); }
+
 void set_alarm(bool on) {
     write_register(APIC_TIMER_COUNT, on ? ALARM_TICKS : 0);
     __asm__ volatile("sti");

@@ -3,7 +3,8 @@
 
 enum {
     MARGIN = 64, /* bytes that are watched beside a buffer's unguarded end */
-    WATCHED_BYTES = 1 << 20,
+    WATCHED_BYTES = 4 << 20,
+    PAGE = 4096,
 };
 
 typedef struct {
@@ -15,6 +16,7 @@ typedef struct {
 
 static uint64_t state;
 static region regions[SLOTS];
+static bool is_timed;
 static int region_count;
 static int64_t watched;
 static char saved[WATCHED_BYTES], wanted[WATCHED_BYTES];
@@ -37,7 +39,12 @@ float random_float(float low, float high) {
     return low + (high - low) * (next_bits(&state) * 0x1p-32f);
 }
 
-void start_trial(const char *name, int number) {
+int64_t random_steps(int64_t low, int64_t high) { return random_int(low, high) * (is_timed ? 8 : 1); }
+
+int64_t wild_offset(void) { return is_timed ? 0 : random_int(0, 1 << 30); }
+
+void start_trial(const char *name, int number, bool timed) {
+    is_timed = timed;
     state = seed;
     for (const char *c = name; *c; c++) state += next_bits(&state) * (uint64_t)*c;
     state += next_bits(&state) * (uint64_t)number;
@@ -49,12 +56,15 @@ void start_trial(const char *name, int number) {
 static void *new_buffer(int64_t count, int size) {
     int64_t bytes = count * size;
     watched += bytes + MARGIN;
-    if (count < 0 || region_count == SLOTS || watched > WATCHED_BYTES)
+    if (count < 0 || bytes > SLOT_BYTES - 3 * PAGE || region_count == SLOTS || watched > WATCHED_BYTES)
         abandon("its case asks for more memory than the checker has");
     char *slot = slots[region_count], *margin;
     region *fresh = &regions[region_count++];
     *fresh = (region){slot, slot, .bytes = bytes + MARGIN, .size = size};
-    if (one_in(3)) {
+    if (is_timed) { /* away from the guards, which slow masked moves, and from the others' sets */
+        fresh->start = fresh->data = slot + PAGE + region_count * 11 * MARGIN % PAGE;
+        margin = fresh->data + bytes;
+    } else if (one_in(3)) {
         margin = slot + bytes;
     } else {
         fresh->start = margin = slot + SLOT_BYTES - fresh->bytes;
@@ -123,11 +133,8 @@ static void copy_buffers(char *store, bool to_store) {
 }
 
 void save_buffers(void) { copy_buffers(saved, true); }
-
-void keep_results_and_restore(void) {
-    copy_buffers(wanted, true);
-    copy_buffers(saved, false);
-}
+void restore_buffers(void) { copy_buffers(saved, false); }
+void keep_results(void) { copy_buffers(wanted, true); }
 
 /* Numbers the floats of `size` bytes in order, with both zeros at 0. */
 static int64_t rank(uint32_t bits, int size) {

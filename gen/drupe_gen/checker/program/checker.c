@@ -5,8 +5,11 @@ enum { FLUSH_DENORMALS = 0x9fc0 }; /* MXCSR as the library sets it */
 
 char *slots[SLOTS];
 
-static const subject *current;
-static int trial_number, comparisons;
+const subject *current;
+int trial_number;
+
+static int comparisons;
+static void (*trial_timer)(const void *args);
 static void *next_subject[5]; /* for __builtin_longjmp */
 
 /* ---- Reports ---- */
@@ -20,7 +23,7 @@ static void put_digits(uint64_t value, unsigned base) {
     put_char("0123456789abcdef"[value % base]);
 }
 
-static void put_number(const char *before, int64_t value) {
+void put_number(const char *before, int64_t value) {
     put_text(before);
     if (value < 0) put_char('-');
     put_digits(value < 0 ? -value : value, 10);
@@ -32,7 +35,7 @@ static void put_hex(const char *before, uint64_t value) {
     put_digits(value, 16);
 }
 
-static void start_line(const char *word) {
+void start_line(const char *word) {
     put_number("@", current - subjects);
     put_char(' ');
     put_text(word);
@@ -63,13 +66,31 @@ void report_fault(const char *what, uint64_t address) {
 
 /* ---- Trials ---- */
 
+const void *arguments_for(const callee *side, const void *args) {
+    static uint64_t own[256];
+    if (!side->adapt) return args;
+    side->adapt(args, own);
+    return own;
+}
+
+static bool has_unreached_block(void) {
+    for (int b = 0; current->counting && b < current->counting->block_count; b++)
+        if (!current->counting->blocks[b].runs) return true;
+    return false;
+}
+
 void compare(const void *args, size_t size, tolerance allowed) {
     void *guarded_args = copy_to_buffer(args, size);
+    comparisons++;
+    if (trial_timer) return trial_timer(guarded_args);
+    if (current->is_exact && allowed.ulps >= 0) allowed = SAME_VALUE;
     save_buffers();
     current->reference(guarded_args);
-    keep_results_and_restore();
+    keep_results();
+    restore_buffers();
+    const void *own_args = arguments_for(&current->kernel, guarded_args);
     set_alarm(true);
-    unsigned broken = checked_call(current->kernel, guarded_args, current->lanes);
+    unsigned broken = checked_call(current->kernel.run, own_args, current->lanes);
     set_alarm(false);
     if (broken & CHANGED_REGISTER) abandon("changed a callee-saved register");
     if (broken & NO_VZEROUPPER) abandon("returned without vzeroupper");
@@ -84,24 +105,39 @@ void compare(const void *args, size_t size, tolerance allowed) {
         put_hex(", not ", found.wanted);
         end_failure();
     }
-    comparisons++;
+    if (has_unreached_block()) {
+        restore_buffers();
+        current->counting->kernel(own_args);
+    }
 }
 
-static void run_trial(void) {
-    start_trial(current->name, trial_number);
+void run_trial(int number, void (*timer)(const void *args)) {
+    trial_number = number;
+    trial_timer = timer;
+    start_trial(current->name, number, timer);
     current->check(&(trial){
         .lanes = current->lanes,
         .index = current->index,
-        .tail = 1 + trial_number % current->lanes,
-        .flags = (trial_number + trial_number / 32) % 32,
+        .tail = 1 + number % current->lanes,
+        .flags = (number + number / 32) % 32,
     });
+}
+
+static void run_trials(void) {
+    for (int number = 0; number < (has_unreached_block() ? most_trials : trials); number++)
+        run_trial(number, NULL);
+    if (!has_unreached_block()) return;
+    start_line("unreached");
+    for (int b = 0; b < current->counting->block_count; b++)
+        if (!current->counting->blocks[b].runs) put_number(" ", b);
+    put_char('\n');
 }
 
 static __attribute__((noinline)) void check_current(void) {
     start_line("start\n");
     __builtin_ia32_ldmxcsr(FLUSH_DENORMALS);
     comparisons = 0;
-    for (trial_number = 0; current->check && trial_number < trials; trial_number++) run_trial();
+    if (current->check) (current->rival.run ? time_loops : run_trials)();
     start_line(comparisons ? "ok\n"
                            : "fail was never run: its family needs a case, "
                              "in a file under gen/drupe_gen/checker/cases\n");

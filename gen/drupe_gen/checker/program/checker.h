@@ -22,6 +22,10 @@ int64_t random_int(int64_t low, int64_t high);
 float random_float(float low, float high);
 static inline bool one_in(int count) { return random_int(1, count) == 1; }
 
+/* For `drupe diff --measure`, which times the same cases. */
+int64_t random_steps(int64_t low, int64_t high); /* of a hot loop: 8 times as many when timed */
+int64_t wild_offset(void);                       /* for a prefetch: 0 when timed, else anything */
+
 /* Buffers of exactly `count` elements, which last for the trial. One end of each lies against an
  * unmapped page. Size them to the contract, so that a stray read faults. */
 uint32_t *random_words(int64_t count);

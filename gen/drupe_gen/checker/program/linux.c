@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/time.h>
+#include <time.h>
 
 #include "runner.h"
 
@@ -12,6 +13,12 @@ enum { TICK_MICROSECONDS = 50000 }; /* of this process's own CPU time, so that l
 static volatile sig_atomic_t ticks_left; /* 0 while the alarm is off */
 
 void put_char(char c) { putchar(c); }
+
+int64_t now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000 + now.tv_nsec;
+}
 
 void set_alarm(bool on) { ticks_left = on ? 3 : 0; }
 

@@ -45,6 +45,9 @@ checked_call:
     kmovw k\n, eax
     .endr
 2:
+    .irp n, 1, 3, 5, 7, 9, 11, 13, 15
+    vpsrld ymm\n, ymm\n, 2         /* nearly 2, so that neighbours differ */
+    .endr
     mov [rip + kernel], rdi
     mov rdi, rsi
     .irp register, rcx, rdx, rsi, r8, r9, r10, r11

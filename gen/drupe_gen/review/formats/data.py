@@ -53,6 +53,7 @@ def _kernel(change: Change, group: int) -> dict[str, object]:
         "regressions": change.regressions,
         "before": change.before or None,
         "after": change.after or None,
+        "loop_costs": {loop.name: ratio for loop, ratio in change.cost_ratios.items()},
         "renames": change.renames,
         "diff": "\n".join(unified(change.hunks)),
         "measured": asdict(change.measurement) if change.measurement else None,

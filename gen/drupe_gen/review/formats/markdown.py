@@ -112,4 +112,5 @@ def _diffs(report: Report, groups: Sequence[Group]) -> Iterator[str]:
             body = (renames if change.renames else "") + _fenced(change.hunks)
             yield _details(summary, body, is_open=group is groups[0])
     for template in report.templates:
-        yield _details(f"templates/{template.name} ({template.status})", _fenced(template.hunks))
+        title = f"{report.new.text_folder}{template.name} ({template.status})"
+        yield _details(title, _fenced(template.hunks))

@@ -43,7 +43,7 @@ def render(report: Report, pen: Pen, *, full: bool = False) -> str:
     for group in groups:
         lines += _diffs(group, pen, full)
     for template in report.templates:
-        lines += ["", pen(f"templates/{template.name} ({template.status})", "bold")]
+        lines += ["", pen(f"{report.new.text_folder}{template.name} ({template.status})", "bold")]
         lines += _hunks(template.hunks, pen)
     return "\n".join(lines) + "\n"
 
@@ -76,6 +76,12 @@ def kernel_listing(profile: Profile, cpu: str | None, definition: str | None, pe
         parts = [f"{HEADINGS[key]} {wording.number(key, figures[key])}" for key in keys]
         suffix = f" (llvm-mca, {cpu})" if "loop_cycles" in keys else ""
         lines += [f"# {title}: {', '.join(parts)}{suffix}"] if parts else []
+    for other in profile.loops if profile.code else ():
+        if other is not profile.hot:
+            rated = {k: v for k, v in profile.loop_figures(other).items() if v is not None}
+            parts = [f"{HEADINGS[key]} {wording.number(key, rated[key])}" for key in rated]
+            inner = "" if other.is_innermost else ", without the loops in it"
+            lines.append(f"# loop {other.name}{inner}: {', '.join(parts)}")
     lines.append("")
     for number in sorted({*range(first, last + 1), *(at for at, _ in routine.constants)}):
         source = routine.source[number - 1].rstrip()
@@ -137,6 +143,11 @@ def _diffs(group: Group, pen: Pen, full: bool) -> Iterator[str]:
         if change.renames:
             lead = "renames taken out" if change.hunks else "renamed"
             yield pen(f"{lead}: {wording.renames(change)}", "cyan")
+        for time in change.measurement.loops if change.measurement else ():
+            times = f"{time.old_ns:.0f} → {time.new_ns:.0f} ns"
+            times += f", {time.ratio - 1:+.1%} ±{time.spread:.1%}"
+            line = f"{time.loop} ({time.share:.0%} of the instructions run): {times}"
+            yield pen(line, "red" if time.is_slower else "dim")
         yield from _hunks(change.hunks, pen)
     if rest := len(group.changes) - len(shown):
         yield pen(f"... and {rest} more of this group; --full shows each.", "dim")

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from ..compare import STATUSES, TOLERANCE, Change, Report
@@ -15,6 +16,7 @@ LEGEND = (
     "insns to peak: one iteration of the hot loop"
 )
 _MOST_RENAMES = 12
+_MOST_INSTRUCTIONS = 4
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -39,7 +41,8 @@ def tally(report: Report) -> str:
     text = ", ".join([*(parts or ["no kernel changed"]), f"{report.identical} identical"])
     if regressions := sum(bool(change.regressions) for change in report.changes):
         text += f"; {count(regressions, 'regression')}"
-    return text + (f"; {count(len(report.templates), 'template')}" if report.templates else "")
+    noun = "template" if report.new.text_folder else "other file"
+    return text + (f"; {count(len(report.templates), noun)}" if report.templates else "")
 
 
 def legend(cpu: str | None) -> str:
@@ -93,12 +96,25 @@ def measuring(report: Report) -> list[str]:
         return []
     verdicts = Counter(measurement.agrees for measurement in measured.values())
     ran = count(verdicts[True] + verdicts[False], "kernel")
-    lines = [f"Ran {ran} on both sides: results agree in {verdicts[True]}."]
-    reasons: dict[str, list[str]] = {}
+    lines = [f"Ran {ran} in the checker: results agree in {verdicts[True]}."]
+    gaps: dict[str, list[str]] = {}
     for name, measurement in measured.items():
-        if measurement.agrees is None:
-            reasons.setdefault(measurement.detail, []).append(name)
-    return lines + [f"Not measured ({why}): {', '.join(names)}." for why, names in reasons.items()]
+        if measurement.agrees is not False and measurement.detail:
+            what = "timed" if measurement.agrees else "measured"
+            gaps.setdefault(f"Not {what} ({measurement.detail})", []).append(name)
+    lines += [f"{gap}: {', '.join(names)}." for gap, names in gaps.items()]
+    return lines + [
+        f"Changed but never executed, in {name}: {instructions(measurement.unexecuted)}."
+        for name, measurement in measured.items()
+        if measurement.unexecuted
+    ]
+
+
+def instructions(lines: Sequence[str]) -> str:
+    """The first few of some "LINE: TEXT"."""
+    more = len(lines) - _MOST_INSTRUCTIONS
+    shown = "; ".join(f"line {line}" for line in lines[:_MOST_INSTRUCTIONS])
+    return shown + (f"; and {more} more" if more > 0 else "")
 
 
 def tone_of(ratio: float | None, margin: float = TOLERANCE) -> Tone:
@@ -119,7 +135,7 @@ def _measured(change: Change) -> Cell:
     if measurement is None or measurement.agrees is None:
         return Cell("not run" if measurement else "-")
     if measurement.ratio is None:
-        return Cell("differs", True, "worse")
+        return Cell("agrees") if measurement.agrees else Cell("differs", True, "worse")
     text = f"{measurement.ratio - 1:+.1%} ±{measurement.spread:.1%}"
     tone = tone_of(measurement.ratio, measurement.margin)
     return Cell(text, bool(tone), tone)

@@ -13,13 +13,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from . import listings
-from .catalog import FAMILIES
-from .errors import GenError
-from .isa import ISAS, Isa
-from .model import Enum, Family, Kernel, Struct
-from .render import environment
-from .review.registers import REGISTERS
+from .. import listings
+from ..catalog import FAMILIES
+from ..errors import GenError
+from ..isa import ISAS, Isa
+from ..model import Enum, Family, Kernel, Struct
+from ..render import environment
+from ..review.registers import REGISTERS
 
 __all__ = ["Epilogue", "Gemm", "GenError", "Standalone", "generate"]
 
@@ -179,7 +179,7 @@ def _header(family: Family, kernel: Kernel, wanted: Gemm | str) -> str:
     cited = [
         f for f in FAMILIES if f is not family and re.search(rf"\b{f.name}\b", family.contract)
     ]
-    template = environment(Path(__file__).parent).get_template("toolkit.h.j2")
+    template = environment(Path(__file__).parent).get_template("kernel.h.j2")
     gemm = wanted if isinstance(wanted, Gemm) else None
     return template.render(
         kernel=kernel,

@@ -1,0 +1,54 @@
+"""`drupe check`: runs the kernels of a snapshot in the checker, and finds what never ran."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from ..checker import Checker, Subject, Verdict, catalog_subjects
+from ..checker.subjects import defined_symbols
+from ..errors import GenError
+from ..toolkit.checks import standalone_subject
+from .listing import Routine, read_listings
+from .rewrite import Blocks, with_counting
+
+
+@dataclass(frozen=True)
+class Selection:
+    subjects: list[Subject]
+    routines: dict[str, Routine]  # by the subjects' names
+    unknown: list[str]  # kernels that neither a family nor `drupe gen --kernel` declares
+
+
+def select(files: Mapping[str, str], wanted: Callable[[str], bool], place: str = "") -> Selection:
+    """The `wanted` kernels of some listings. Only the files that hold one are parsed."""
+    files = {file: text for file, text in files.items() if any(map(wanted, defined_symbols(text)))}
+    routines = read_listings(files, place)
+    subjects: dict[str, Subject] = {}
+    for file, text in files.items():
+        try:
+            standalone = standalone_subject(text)
+        except GenError as error:
+            raise GenError(f"{place}{file}: {error}") from None
+        subjects |= {s.name: s for s in ([standalone] if standalone else catalog_subjects([text]))}
+    names = [name for text in files.values() for name in defined_symbols(text) if wanted(name)]
+    known = [name for name in names if name in subjects and name.lower() in routines]
+    return Selection(
+        [subjects[name] for name in known],
+        {name: routines[name.lower()] for name in known},
+        [name for name in names if name not in known],
+    )
+
+
+def check(
+    checker: Checker,
+    subjects: list[Subject],
+    routines: Mapping[str, Routine],
+    *,
+    seed: int = 1,
+    trials: int | None = None,
+    emulate: bool = False,
+) -> list[tuple[Verdict, list[str]]]:
+    """Each subject's verdict, with the instructions that no trial ran."""
+    blocks = {subject.name: Blocks.of(routines[subject.name]) for subject in subjects}
+    counted = with_counting(subjects, blocks)
+    verdicts = checker.check(counted, seed=seed, trials=trials, emulate=emulate)
+    return [(v, list(blocks[v.subject.name].unexecuted(v).values())) for v in verdicts]

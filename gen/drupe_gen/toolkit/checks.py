@@ -1,0 +1,2 @@
+def standalone_subject(text):
+    return None
