@@ -549,6 +549,1134 @@ f32_gemv_2x48_avx2:
     .cfi_endproc
 .size f32_gemv_2x48_avx2, . - f32_gemv_2x48_avx2
 
+# f32_gemv_1x16_bf16_avx2, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
+.text
+.p2align 6
+.globl f32_gemv_1x16_bf16_avx2
+.hidden f32_gemv_1x16_bf16_avx2
+.type f32_gemv_1x16_bf16_avx2, @function
+f32_gemv_1x16_bf16_avx2:
+    .cfi_startproc
+    endbr64
+    mov rcx, qword ptr [rdi + 56]
+    # start from the bias, or from zero
+    mov rax, qword ptr [rdi + 24]
+    test rax, rax
+    jz .Lf32_gemv_1x16_bf16_avx2.no_bias
+    vmovups ymm0, [rax]
+    vmovups ymm1, [rax + 32]
+    jmp .Lf32_gemv_1x16_bf16_avx2.started
+.Lf32_gemv_1x16_bf16_avx2.no_bias:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+.Lf32_gemv_1x16_bf16_avx2.started:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 48]
+    mov r9, qword ptr [rdi + 40]
+    mov rax, qword ptr [rdi + 8]
+    lea rdx, [rcx + rcx*2]
+    .p2align 5
+.Lf32_gemv_1x16_bf16_avx2.step:
+    vbroadcastss ymm2, [rsi]
+    vpmovzxwd ymm3, [rax]
+    vpslld ymm3, ymm3, 16
+    vfmadd231ps ymm0, ymm3, ymm2
+    vpmovzxwd ymm3, [rax + 16]
+    vpslld ymm3, ymm3, 16
+    vfmadd231ps ymm1, ymm3, ymm2
+    add rsi, 4
+    add rax, 32
+    dec r9
+    jnz .Lf32_gemv_1x16_bf16_avx2.step
+    mov rcx, qword ptr [rdi + 72]
+    lea rdx, [rcx + rcx*2]
+    mov rax, qword ptr [rdi + 32]
+    test rax, rax
+    jz .Lf32_gemv_1x16_bf16_avx2.no_addend
+    vaddps ymm0, ymm0, [rax]
+    vaddps ymm1, ymm1, [rax + 32]
+.Lf32_gemv_1x16_bf16_avx2.no_addend:
+    mov rax, qword ptr [rdi + 16]
+    vmovups [rax], ymm0
+    vmovups [rax + 32], ymm1
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_gemv_1x16_bf16_avx2, . - f32_gemv_1x16_bf16_avx2
+
+# f32_gemv_1x32_bf16_avx2, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
+.text
+.p2align 6
+.globl f32_gemv_1x32_bf16_avx2
+.hidden f32_gemv_1x32_bf16_avx2
+.type f32_gemv_1x32_bf16_avx2, @function
+f32_gemv_1x32_bf16_avx2:
+    .cfi_startproc
+    endbr64
+    mov rcx, qword ptr [rdi + 56]
+    # start from the bias, or from zero
+    mov rax, qword ptr [rdi + 24]
+    test rax, rax
+    jz .Lf32_gemv_1x32_bf16_avx2.no_bias
+    vmovups ymm0, [rax]
+    vmovups ymm1, [rax + 32]
+    vmovups ymm2, [rax + 64]
+    vmovups ymm3, [rax + 96]
+    jmp .Lf32_gemv_1x32_bf16_avx2.started
+.Lf32_gemv_1x32_bf16_avx2.no_bias:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+.Lf32_gemv_1x32_bf16_avx2.started:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 48]
+    mov r9, qword ptr [rdi + 40]
+    mov rax, qword ptr [rdi + 8]
+    lea rdx, [rcx + rcx*2]
+    .p2align 5
+.Lf32_gemv_1x32_bf16_avx2.step:
+    vbroadcastss ymm4, [rsi]
+    vpmovzxwd ymm5, [rax]
+    vpslld ymm5, ymm5, 16
+    vfmadd231ps ymm0, ymm5, ymm4
+    vpmovzxwd ymm5, [rax + 16]
+    vpslld ymm5, ymm5, 16
+    vfmadd231ps ymm1, ymm5, ymm4
+    vpmovzxwd ymm5, [rax + rcx]
+    vpslld ymm5, ymm5, 16
+    vfmadd231ps ymm2, ymm5, ymm4
+    vpmovzxwd ymm5, [rax + rcx + 16]
+    vpslld ymm5, ymm5, 16
+    vfmadd231ps ymm3, ymm5, ymm4
+    add rsi, 4
+    add rax, 32
+    dec r9
+    jnz .Lf32_gemv_1x32_bf16_avx2.step
+    mov rcx, qword ptr [rdi + 72]
+    lea rdx, [rcx + rcx*2]
+    mov rax, qword ptr [rdi + 32]
+    test rax, rax
+    jz .Lf32_gemv_1x32_bf16_avx2.no_addend
+    vaddps ymm0, ymm0, [rax]
+    vaddps ymm1, ymm1, [rax + 32]
+    vaddps ymm2, ymm2, [rax + rcx]
+    vaddps ymm3, ymm3, [rax + rcx + 32]
+.Lf32_gemv_1x32_bf16_avx2.no_addend:
+    mov rax, qword ptr [rdi + 16]
+    vmovups [rax], ymm0
+    vmovups [rax + 32], ymm1
+    vmovups [rax + rcx], ymm2
+    vmovups [rax + rcx + 32], ymm3
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_gemv_1x32_bf16_avx2, . - f32_gemv_1x32_bf16_avx2
+
+# f32_gemv_1x48_bf16_avx2, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
+.text
+.p2align 6
+.globl f32_gemv_1x48_bf16_avx2
+.hidden f32_gemv_1x48_bf16_avx2
+.type f32_gemv_1x48_bf16_avx2, @function
+f32_gemv_1x48_bf16_avx2:
+    .cfi_startproc
+    endbr64
+    mov rcx, qword ptr [rdi + 56]
+    # start from the bias, or from zero
+    mov rax, qword ptr [rdi + 24]
+    test rax, rax
+    jz .Lf32_gemv_1x48_bf16_avx2.no_bias
+    vmovups ymm0, [rax]
+    vmovups ymm1, [rax + 32]
+    vmovups ymm2, [rax + 64]
+    vmovups ymm3, [rax + 96]
+    vmovups ymm4, [rax + 128]
+    vmovups ymm5, [rax + 160]
+    jmp .Lf32_gemv_1x48_bf16_avx2.started
+.Lf32_gemv_1x48_bf16_avx2.no_bias:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+    vxorps ymm4, ymm4, ymm4
+    vxorps ymm5, ymm5, ymm5
+.Lf32_gemv_1x48_bf16_avx2.started:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 48]
+    mov r9, qword ptr [rdi + 40]
+    mov rax, qword ptr [rdi + 8]
+    lea rdx, [rcx + rcx*2]
+    .p2align 5
+.Lf32_gemv_1x48_bf16_avx2.step:
+    vbroadcastss ymm6, [rsi]
+    vpmovzxwd ymm7, [rax]
+    vpslld ymm7, ymm7, 16
+    vfmadd231ps ymm0, ymm7, ymm6
+    vpmovzxwd ymm7, [rax + 16]
+    vpslld ymm7, ymm7, 16
+    vfmadd231ps ymm1, ymm7, ymm6
+    vpmovzxwd ymm7, [rax + rcx]
+    vpslld ymm7, ymm7, 16
+    vfmadd231ps ymm2, ymm7, ymm6
+    vpmovzxwd ymm7, [rax + rcx + 16]
+    vpslld ymm7, ymm7, 16
+    vfmadd231ps ymm3, ymm7, ymm6
+    vpmovzxwd ymm7, [rax + rcx*2]
+    vpslld ymm7, ymm7, 16
+    vfmadd231ps ymm4, ymm7, ymm6
+    vpmovzxwd ymm7, [rax + rcx*2 + 16]
+    vpslld ymm7, ymm7, 16
+    vfmadd231ps ymm5, ymm7, ymm6
+    add rsi, 4
+    add rax, 32
+    dec r9
+    jnz .Lf32_gemv_1x48_bf16_avx2.step
+    mov rcx, qword ptr [rdi + 72]
+    lea rdx, [rcx + rcx*2]
+    mov rax, qword ptr [rdi + 32]
+    test rax, rax
+    jz .Lf32_gemv_1x48_bf16_avx2.no_addend
+    vaddps ymm0, ymm0, [rax]
+    vaddps ymm1, ymm1, [rax + 32]
+    vaddps ymm2, ymm2, [rax + rcx]
+    vaddps ymm3, ymm3, [rax + rcx + 32]
+    vaddps ymm4, ymm4, [rax + rcx*2]
+    vaddps ymm5, ymm5, [rax + rcx*2 + 32]
+.Lf32_gemv_1x48_bf16_avx2.no_addend:
+    mov rax, qword ptr [rdi + 16]
+    vmovups [rax], ymm0
+    vmovups [rax + 32], ymm1
+    vmovups [rax + rcx], ymm2
+    vmovups [rax + rcx + 32], ymm3
+    vmovups [rax + rcx*2], ymm4
+    vmovups [rax + rcx*2 + 32], ymm5
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_gemv_1x48_bf16_avx2, . - f32_gemv_1x48_bf16_avx2
+
+# f32_gemv_1x64_bf16_avx2, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
+.text
+.p2align 6
+.globl f32_gemv_1x64_bf16_avx2
+.hidden f32_gemv_1x64_bf16_avx2
+.type f32_gemv_1x64_bf16_avx2, @function
+f32_gemv_1x64_bf16_avx2:
+    .cfi_startproc
+    endbr64
+    mov rcx, qword ptr [rdi + 56]
+    # start from the bias, or from zero
+    mov rax, qword ptr [rdi + 24]
+    test rax, rax
+    jz .Lf32_gemv_1x64_bf16_avx2.no_bias
+    vmovups ymm0, [rax]
+    vmovups ymm1, [rax + 32]
+    vmovups ymm2, [rax + 64]
+    vmovups ymm3, [rax + 96]
+    vmovups ymm4, [rax + 128]
+    vmovups ymm5, [rax + 160]
+    vmovups ymm6, [rax + 192]
+    vmovups ymm7, [rax + 224]
+    jmp .Lf32_gemv_1x64_bf16_avx2.started
+.Lf32_gemv_1x64_bf16_avx2.no_bias:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+    vxorps ymm4, ymm4, ymm4
+    vxorps ymm5, ymm5, ymm5
+    vxorps ymm6, ymm6, ymm6
+    vxorps ymm7, ymm7, ymm7
+.Lf32_gemv_1x64_bf16_avx2.started:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 48]
+    mov r9, qword ptr [rdi + 40]
+    mov rax, qword ptr [rdi + 8]
+    lea rdx, [rcx + rcx*2]
+    .p2align 5
+.Lf32_gemv_1x64_bf16_avx2.step:
+    vbroadcastss ymm8, [rsi]
+    vpmovzxwd ymm9, [rax]
+    vpslld ymm9, ymm9, 16
+    vfmadd231ps ymm0, ymm9, ymm8
+    vpmovzxwd ymm9, [rax + 16]
+    vpslld ymm9, ymm9, 16
+    vfmadd231ps ymm1, ymm9, ymm8
+    vpmovzxwd ymm9, [rax + rcx]
+    vpslld ymm9, ymm9, 16
+    vfmadd231ps ymm2, ymm9, ymm8
+    vpmovzxwd ymm9, [rax + rcx + 16]
+    vpslld ymm9, ymm9, 16
+    vfmadd231ps ymm3, ymm9, ymm8
+    vpmovzxwd ymm9, [rax + rcx*2]
+    vpslld ymm9, ymm9, 16
+    vfmadd231ps ymm4, ymm9, ymm8
+    vpmovzxwd ymm9, [rax + rcx*2 + 16]
+    vpslld ymm9, ymm9, 16
+    vfmadd231ps ymm5, ymm9, ymm8
+    vpmovzxwd ymm9, [rax + rdx]
+    vpslld ymm9, ymm9, 16
+    vfmadd231ps ymm6, ymm9, ymm8
+    vpmovzxwd ymm9, [rax + rdx + 16]
+    vpslld ymm9, ymm9, 16
+    vfmadd231ps ymm7, ymm9, ymm8
+    add rsi, 4
+    add rax, 32
+    dec r9
+    jnz .Lf32_gemv_1x64_bf16_avx2.step
+    mov rcx, qword ptr [rdi + 72]
+    lea rdx, [rcx + rcx*2]
+    mov rax, qword ptr [rdi + 32]
+    test rax, rax
+    jz .Lf32_gemv_1x64_bf16_avx2.no_addend
+    vaddps ymm0, ymm0, [rax]
+    vaddps ymm1, ymm1, [rax + 32]
+    vaddps ymm2, ymm2, [rax + rcx]
+    vaddps ymm3, ymm3, [rax + rcx + 32]
+    vaddps ymm4, ymm4, [rax + rcx*2]
+    vaddps ymm5, ymm5, [rax + rcx*2 + 32]
+    vaddps ymm6, ymm6, [rax + rdx]
+    vaddps ymm7, ymm7, [rax + rdx + 32]
+.Lf32_gemv_1x64_bf16_avx2.no_addend:
+    mov rax, qword ptr [rdi + 16]
+    vmovups [rax], ymm0
+    vmovups [rax + 32], ymm1
+    vmovups [rax + rcx], ymm2
+    vmovups [rax + rcx + 32], ymm3
+    vmovups [rax + rcx*2], ymm4
+    vmovups [rax + rcx*2 + 32], ymm5
+    vmovups [rax + rdx], ymm6
+    vmovups [rax + rdx + 32], ymm7
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_gemv_1x64_bf16_avx2, . - f32_gemv_1x64_bf16_avx2
+
+# f32_gemv_2x16_bf16_avx2, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
+.text
+.p2align 6
+.globl f32_gemv_2x16_bf16_avx2
+.hidden f32_gemv_2x16_bf16_avx2
+.type f32_gemv_2x16_bf16_avx2, @function
+f32_gemv_2x16_bf16_avx2:
+    .cfi_startproc
+    endbr64
+    mov rcx, qword ptr [rdi + 56]
+    # start from the bias, or from zero
+    mov rax, qword ptr [rdi + 24]
+    test rax, rax
+    jz .Lf32_gemv_2x16_bf16_avx2.no_bias
+    vmovups ymm0, [rax]
+    vmovups ymm1, [rax + 32]
+    vmovups ymm2, [rax]
+    vmovups ymm3, [rax + 32]
+    jmp .Lf32_gemv_2x16_bf16_avx2.started
+.Lf32_gemv_2x16_bf16_avx2.no_bias:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+.Lf32_gemv_2x16_bf16_avx2.started:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 48]
+    mov r9, qword ptr [rdi + 40]
+    mov rax, qword ptr [rdi + 8]
+    lea rdx, [rcx + rcx*2]
+    .p2align 5
+.Lf32_gemv_2x16_bf16_avx2.step:
+    vbroadcastss ymm4, [rsi]
+    vbroadcastss ymm5, [rsi + r8]
+    vpmovzxwd ymm6, [rax]
+    vpslld ymm6, ymm6, 16
+    vfmadd231ps ymm0, ymm6, ymm4
+    vfmadd231ps ymm2, ymm6, ymm5
+    vpmovzxwd ymm6, [rax + 16]
+    vpslld ymm6, ymm6, 16
+    vfmadd231ps ymm1, ymm6, ymm4
+    vfmadd231ps ymm3, ymm6, ymm5
+    add rsi, 4
+    add rax, 32
+    dec r9
+    jnz .Lf32_gemv_2x16_bf16_avx2.step
+    mov rcx, qword ptr [rdi + 72]
+    lea rdx, [rcx + rcx*2]
+    mov rax, qword ptr [rdi + 32]
+    test rax, rax
+    jz .Lf32_gemv_2x16_bf16_avx2.no_addend
+    vaddps ymm0, ymm0, [rax]
+    vaddps ymm1, ymm1, [rax + 32]
+    add rax, qword ptr [rdi + 64]
+    vaddps ymm2, ymm2, [rax]
+    vaddps ymm3, ymm3, [rax + 32]
+.Lf32_gemv_2x16_bf16_avx2.no_addend:
+    mov rax, qword ptr [rdi + 16]
+    vmovups [rax], ymm0
+    vmovups [rax + 32], ymm1
+    add rax, qword ptr [rdi + 64]
+    vmovups [rax], ymm2
+    vmovups [rax + 32], ymm3
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_gemv_2x16_bf16_avx2, . - f32_gemv_2x16_bf16_avx2
+
+# f32_gemv_2x32_bf16_avx2, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
+.text
+.p2align 6
+.globl f32_gemv_2x32_bf16_avx2
+.hidden f32_gemv_2x32_bf16_avx2
+.type f32_gemv_2x32_bf16_avx2, @function
+f32_gemv_2x32_bf16_avx2:
+    .cfi_startproc
+    endbr64
+    mov rcx, qword ptr [rdi + 56]
+    # start from the bias, or from zero
+    mov rax, qword ptr [rdi + 24]
+    test rax, rax
+    jz .Lf32_gemv_2x32_bf16_avx2.no_bias
+    vmovups ymm0, [rax]
+    vmovups ymm1, [rax + 32]
+    vmovups ymm2, [rax + 64]
+    vmovups ymm3, [rax + 96]
+    vmovups ymm4, [rax]
+    vmovups ymm5, [rax + 32]
+    vmovups ymm6, [rax + 64]
+    vmovups ymm7, [rax + 96]
+    jmp .Lf32_gemv_2x32_bf16_avx2.started
+.Lf32_gemv_2x32_bf16_avx2.no_bias:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+    vxorps ymm4, ymm4, ymm4
+    vxorps ymm5, ymm5, ymm5
+    vxorps ymm6, ymm6, ymm6
+    vxorps ymm7, ymm7, ymm7
+.Lf32_gemv_2x32_bf16_avx2.started:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 48]
+    mov r9, qword ptr [rdi + 40]
+    mov rax, qword ptr [rdi + 8]
+    lea rdx, [rcx + rcx*2]
+    .p2align 5
+.Lf32_gemv_2x32_bf16_avx2.step:
+    vbroadcastss ymm8, [rsi]
+    vbroadcastss ymm9, [rsi + r8]
+    vpmovzxwd ymm10, [rax]
+    vpslld ymm10, ymm10, 16
+    vfmadd231ps ymm0, ymm10, ymm8
+    vfmadd231ps ymm4, ymm10, ymm9
+    vpmovzxwd ymm10, [rax + 16]
+    vpslld ymm10, ymm10, 16
+    vfmadd231ps ymm1, ymm10, ymm8
+    vfmadd231ps ymm5, ymm10, ymm9
+    vpmovzxwd ymm10, [rax + rcx]
+    vpslld ymm10, ymm10, 16
+    vfmadd231ps ymm2, ymm10, ymm8
+    vfmadd231ps ymm6, ymm10, ymm9
+    vpmovzxwd ymm10, [rax + rcx + 16]
+    vpslld ymm10, ymm10, 16
+    vfmadd231ps ymm3, ymm10, ymm8
+    vfmadd231ps ymm7, ymm10, ymm9
+    add rsi, 4
+    add rax, 32
+    dec r9
+    jnz .Lf32_gemv_2x32_bf16_avx2.step
+    mov rcx, qword ptr [rdi + 72]
+    lea rdx, [rcx + rcx*2]
+    mov rax, qword ptr [rdi + 32]
+    test rax, rax
+    jz .Lf32_gemv_2x32_bf16_avx2.no_addend
+    vaddps ymm0, ymm0, [rax]
+    vaddps ymm1, ymm1, [rax + 32]
+    vaddps ymm2, ymm2, [rax + rcx]
+    vaddps ymm3, ymm3, [rax + rcx + 32]
+    add rax, qword ptr [rdi + 64]
+    vaddps ymm4, ymm4, [rax]
+    vaddps ymm5, ymm5, [rax + 32]
+    vaddps ymm6, ymm6, [rax + rcx]
+    vaddps ymm7, ymm7, [rax + rcx + 32]
+.Lf32_gemv_2x32_bf16_avx2.no_addend:
+    mov rax, qword ptr [rdi + 16]
+    vmovups [rax], ymm0
+    vmovups [rax + 32], ymm1
+    vmovups [rax + rcx], ymm2
+    vmovups [rax + rcx + 32], ymm3
+    add rax, qword ptr [rdi + 64]
+    vmovups [rax], ymm4
+    vmovups [rax + 32], ymm5
+    vmovups [rax + rcx], ymm6
+    vmovups [rax + rcx + 32], ymm7
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_gemv_2x32_bf16_avx2, . - f32_gemv_2x32_bf16_avx2
+
+# f32_gemv_2x48_bf16_avx2, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
+.text
+.p2align 6
+.globl f32_gemv_2x48_bf16_avx2
+.hidden f32_gemv_2x48_bf16_avx2
+.type f32_gemv_2x48_bf16_avx2, @function
+f32_gemv_2x48_bf16_avx2:
+    .cfi_startproc
+    endbr64
+    mov rcx, qword ptr [rdi + 56]
+    # start from the bias, or from zero
+    mov rax, qword ptr [rdi + 24]
+    test rax, rax
+    jz .Lf32_gemv_2x48_bf16_avx2.no_bias
+    vmovups ymm0, [rax]
+    vmovups ymm1, [rax + 32]
+    vmovups ymm2, [rax + 64]
+    vmovups ymm3, [rax + 96]
+    vmovups ymm4, [rax + 128]
+    vmovups ymm5, [rax + 160]
+    vmovups ymm6, [rax]
+    vmovups ymm7, [rax + 32]
+    vmovups ymm8, [rax + 64]
+    vmovups ymm9, [rax + 96]
+    vmovups ymm10, [rax + 128]
+    vmovups ymm11, [rax + 160]
+    jmp .Lf32_gemv_2x48_bf16_avx2.started
+.Lf32_gemv_2x48_bf16_avx2.no_bias:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+    vxorps ymm4, ymm4, ymm4
+    vxorps ymm5, ymm5, ymm5
+    vxorps ymm6, ymm6, ymm6
+    vxorps ymm7, ymm7, ymm7
+    vxorps ymm8, ymm8, ymm8
+    vxorps ymm9, ymm9, ymm9
+    vxorps ymm10, ymm10, ymm10
+    vxorps ymm11, ymm11, ymm11
+.Lf32_gemv_2x48_bf16_avx2.started:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 48]
+    mov r9, qword ptr [rdi + 40]
+    mov rax, qword ptr [rdi + 8]
+    lea rdx, [rcx + rcx*2]
+    .p2align 5
+.Lf32_gemv_2x48_bf16_avx2.step:
+    vbroadcastss ymm12, [rsi]
+    vbroadcastss ymm13, [rsi + r8]
+    vpmovzxwd ymm14, [rax]
+    vpslld ymm14, ymm14, 16
+    vfmadd231ps ymm0, ymm14, ymm12
+    vfmadd231ps ymm6, ymm14, ymm13
+    vpmovzxwd ymm14, [rax + 16]
+    vpslld ymm14, ymm14, 16
+    vfmadd231ps ymm1, ymm14, ymm12
+    vfmadd231ps ymm7, ymm14, ymm13
+    vpmovzxwd ymm14, [rax + rcx]
+    vpslld ymm14, ymm14, 16
+    vfmadd231ps ymm2, ymm14, ymm12
+    vfmadd231ps ymm8, ymm14, ymm13
+    vpmovzxwd ymm14, [rax + rcx + 16]
+    vpslld ymm14, ymm14, 16
+    vfmadd231ps ymm3, ymm14, ymm12
+    vfmadd231ps ymm9, ymm14, ymm13
+    vpmovzxwd ymm14, [rax + rcx*2]
+    vpslld ymm14, ymm14, 16
+    vfmadd231ps ymm4, ymm14, ymm12
+    vfmadd231ps ymm10, ymm14, ymm13
+    vpmovzxwd ymm14, [rax + rcx*2 + 16]
+    vpslld ymm14, ymm14, 16
+    vfmadd231ps ymm5, ymm14, ymm12
+    vfmadd231ps ymm11, ymm14, ymm13
+    add rsi, 4
+    add rax, 32
+    dec r9
+    jnz .Lf32_gemv_2x48_bf16_avx2.step
+    mov rcx, qword ptr [rdi + 72]
+    lea rdx, [rcx + rcx*2]
+    mov rax, qword ptr [rdi + 32]
+    test rax, rax
+    jz .Lf32_gemv_2x48_bf16_avx2.no_addend
+    vaddps ymm0, ymm0, [rax]
+    vaddps ymm1, ymm1, [rax + 32]
+    vaddps ymm2, ymm2, [rax + rcx]
+    vaddps ymm3, ymm3, [rax + rcx + 32]
+    vaddps ymm4, ymm4, [rax + rcx*2]
+    vaddps ymm5, ymm5, [rax + rcx*2 + 32]
+    add rax, qword ptr [rdi + 64]
+    vaddps ymm6, ymm6, [rax]
+    vaddps ymm7, ymm7, [rax + 32]
+    vaddps ymm8, ymm8, [rax + rcx]
+    vaddps ymm9, ymm9, [rax + rcx + 32]
+    vaddps ymm10, ymm10, [rax + rcx*2]
+    vaddps ymm11, ymm11, [rax + rcx*2 + 32]
+.Lf32_gemv_2x48_bf16_avx2.no_addend:
+    mov rax, qword ptr [rdi + 16]
+    vmovups [rax], ymm0
+    vmovups [rax + 32], ymm1
+    vmovups [rax + rcx], ymm2
+    vmovups [rax + rcx + 32], ymm3
+    vmovups [rax + rcx*2], ymm4
+    vmovups [rax + rcx*2 + 32], ymm5
+    add rax, qword ptr [rdi + 64]
+    vmovups [rax], ymm6
+    vmovups [rax + 32], ymm7
+    vmovups [rax + rcx], ymm8
+    vmovups [rax + rcx + 32], ymm9
+    vmovups [rax + rcx*2], ymm10
+    vmovups [rax + rcx*2 + 32], ymm11
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_gemv_2x48_bf16_avx2, . - f32_gemv_2x48_bf16_avx2
+
+# f32_gemv_1x16_f16_avx2, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
+.text
+.p2align 6
+.globl f32_gemv_1x16_f16_avx2
+.hidden f32_gemv_1x16_f16_avx2
+.type f32_gemv_1x16_f16_avx2, @function
+f32_gemv_1x16_f16_avx2:
+    .cfi_startproc
+    endbr64
+    mov rcx, qword ptr [rdi + 56]
+    # start from the bias, or from zero
+    mov rax, qword ptr [rdi + 24]
+    test rax, rax
+    jz .Lf32_gemv_1x16_f16_avx2.no_bias
+    vmovups ymm0, [rax]
+    vmovups ymm1, [rax + 32]
+    jmp .Lf32_gemv_1x16_f16_avx2.started
+.Lf32_gemv_1x16_f16_avx2.no_bias:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+.Lf32_gemv_1x16_f16_avx2.started:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 48]
+    mov r9, qword ptr [rdi + 40]
+    mov rax, qword ptr [rdi + 8]
+    lea rdx, [rcx + rcx*2]
+    .p2align 5
+.Lf32_gemv_1x16_f16_avx2.step:
+    vbroadcastss ymm2, [rsi]
+    vcvtph2ps ymm3, [rax]
+    vfmadd231ps ymm0, ymm3, ymm2
+    vcvtph2ps ymm3, [rax + 16]
+    vfmadd231ps ymm1, ymm3, ymm2
+    add rsi, 4
+    add rax, 32
+    dec r9
+    jnz .Lf32_gemv_1x16_f16_avx2.step
+    mov rcx, qword ptr [rdi + 72]
+    lea rdx, [rcx + rcx*2]
+    mov rax, qword ptr [rdi + 32]
+    test rax, rax
+    jz .Lf32_gemv_1x16_f16_avx2.no_addend
+    vaddps ymm0, ymm0, [rax]
+    vaddps ymm1, ymm1, [rax + 32]
+.Lf32_gemv_1x16_f16_avx2.no_addend:
+    mov rax, qword ptr [rdi + 16]
+    vmovups [rax], ymm0
+    vmovups [rax + 32], ymm1
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_gemv_1x16_f16_avx2, . - f32_gemv_1x16_f16_avx2
+
+# f32_gemv_1x32_f16_avx2, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
+.text
+.p2align 6
+.globl f32_gemv_1x32_f16_avx2
+.hidden f32_gemv_1x32_f16_avx2
+.type f32_gemv_1x32_f16_avx2, @function
+f32_gemv_1x32_f16_avx2:
+    .cfi_startproc
+    endbr64
+    mov rcx, qword ptr [rdi + 56]
+    # start from the bias, or from zero
+    mov rax, qword ptr [rdi + 24]
+    test rax, rax
+    jz .Lf32_gemv_1x32_f16_avx2.no_bias
+    vmovups ymm0, [rax]
+    vmovups ymm1, [rax + 32]
+    vmovups ymm2, [rax + 64]
+    vmovups ymm3, [rax + 96]
+    jmp .Lf32_gemv_1x32_f16_avx2.started
+.Lf32_gemv_1x32_f16_avx2.no_bias:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+.Lf32_gemv_1x32_f16_avx2.started:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 48]
+    mov r9, qword ptr [rdi + 40]
+    mov rax, qword ptr [rdi + 8]
+    lea rdx, [rcx + rcx*2]
+    .p2align 5
+.Lf32_gemv_1x32_f16_avx2.step:
+    vbroadcastss ymm4, [rsi]
+    vcvtph2ps ymm5, [rax]
+    vfmadd231ps ymm0, ymm5, ymm4
+    vcvtph2ps ymm5, [rax + 16]
+    vfmadd231ps ymm1, ymm5, ymm4
+    vcvtph2ps ymm5, [rax + rcx]
+    vfmadd231ps ymm2, ymm5, ymm4
+    vcvtph2ps ymm5, [rax + rcx + 16]
+    vfmadd231ps ymm3, ymm5, ymm4
+    add rsi, 4
+    add rax, 32
+    dec r9
+    jnz .Lf32_gemv_1x32_f16_avx2.step
+    mov rcx, qword ptr [rdi + 72]
+    lea rdx, [rcx + rcx*2]
+    mov rax, qword ptr [rdi + 32]
+    test rax, rax
+    jz .Lf32_gemv_1x32_f16_avx2.no_addend
+    vaddps ymm0, ymm0, [rax]
+    vaddps ymm1, ymm1, [rax + 32]
+    vaddps ymm2, ymm2, [rax + rcx]
+    vaddps ymm3, ymm3, [rax + rcx + 32]
+.Lf32_gemv_1x32_f16_avx2.no_addend:
+    mov rax, qword ptr [rdi + 16]
+    vmovups [rax], ymm0
+    vmovups [rax + 32], ymm1
+    vmovups [rax + rcx], ymm2
+    vmovups [rax + rcx + 32], ymm3
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_gemv_1x32_f16_avx2, . - f32_gemv_1x32_f16_avx2
+
+# f32_gemv_1x48_f16_avx2, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
+.text
+.p2align 6
+.globl f32_gemv_1x48_f16_avx2
+.hidden f32_gemv_1x48_f16_avx2
+.type f32_gemv_1x48_f16_avx2, @function
+f32_gemv_1x48_f16_avx2:
+    .cfi_startproc
+    endbr64
+    mov rcx, qword ptr [rdi + 56]
+    # start from the bias, or from zero
+    mov rax, qword ptr [rdi + 24]
+    test rax, rax
+    jz .Lf32_gemv_1x48_f16_avx2.no_bias
+    vmovups ymm0, [rax]
+    vmovups ymm1, [rax + 32]
+    vmovups ymm2, [rax + 64]
+    vmovups ymm3, [rax + 96]
+    vmovups ymm4, [rax + 128]
+    vmovups ymm5, [rax + 160]
+    jmp .Lf32_gemv_1x48_f16_avx2.started
+.Lf32_gemv_1x48_f16_avx2.no_bias:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+    vxorps ymm4, ymm4, ymm4
+    vxorps ymm5, ymm5, ymm5
+.Lf32_gemv_1x48_f16_avx2.started:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 48]
+    mov r9, qword ptr [rdi + 40]
+    mov rax, qword ptr [rdi + 8]
+    lea rdx, [rcx + rcx*2]
+    .p2align 5
+.Lf32_gemv_1x48_f16_avx2.step:
+    vbroadcastss ymm6, [rsi]
+    vcvtph2ps ymm7, [rax]
+    vfmadd231ps ymm0, ymm7, ymm6
+    vcvtph2ps ymm7, [rax + 16]
+    vfmadd231ps ymm1, ymm7, ymm6
+    vcvtph2ps ymm7, [rax + rcx]
+    vfmadd231ps ymm2, ymm7, ymm6
+    vcvtph2ps ymm7, [rax + rcx + 16]
+    vfmadd231ps ymm3, ymm7, ymm6
+    vcvtph2ps ymm7, [rax + rcx*2]
+    vfmadd231ps ymm4, ymm7, ymm6
+    vcvtph2ps ymm7, [rax + rcx*2 + 16]
+    vfmadd231ps ymm5, ymm7, ymm6
+    add rsi, 4
+    add rax, 32
+    dec r9
+    jnz .Lf32_gemv_1x48_f16_avx2.step
+    mov rcx, qword ptr [rdi + 72]
+    lea rdx, [rcx + rcx*2]
+    mov rax, qword ptr [rdi + 32]
+    test rax, rax
+    jz .Lf32_gemv_1x48_f16_avx2.no_addend
+    vaddps ymm0, ymm0, [rax]
+    vaddps ymm1, ymm1, [rax + 32]
+    vaddps ymm2, ymm2, [rax + rcx]
+    vaddps ymm3, ymm3, [rax + rcx + 32]
+    vaddps ymm4, ymm4, [rax + rcx*2]
+    vaddps ymm5, ymm5, [rax + rcx*2 + 32]
+.Lf32_gemv_1x48_f16_avx2.no_addend:
+    mov rax, qword ptr [rdi + 16]
+    vmovups [rax], ymm0
+    vmovups [rax + 32], ymm1
+    vmovups [rax + rcx], ymm2
+    vmovups [rax + rcx + 32], ymm3
+    vmovups [rax + rcx*2], ymm4
+    vmovups [rax + rcx*2 + 32], ymm5
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_gemv_1x48_f16_avx2, . - f32_gemv_1x48_f16_avx2
+
+# f32_gemv_1x64_f16_avx2, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
+.text
+.p2align 6
+.globl f32_gemv_1x64_f16_avx2
+.hidden f32_gemv_1x64_f16_avx2
+.type f32_gemv_1x64_f16_avx2, @function
+f32_gemv_1x64_f16_avx2:
+    .cfi_startproc
+    endbr64
+    mov rcx, qword ptr [rdi + 56]
+    # start from the bias, or from zero
+    mov rax, qword ptr [rdi + 24]
+    test rax, rax
+    jz .Lf32_gemv_1x64_f16_avx2.no_bias
+    vmovups ymm0, [rax]
+    vmovups ymm1, [rax + 32]
+    vmovups ymm2, [rax + 64]
+    vmovups ymm3, [rax + 96]
+    vmovups ymm4, [rax + 128]
+    vmovups ymm5, [rax + 160]
+    vmovups ymm6, [rax + 192]
+    vmovups ymm7, [rax + 224]
+    jmp .Lf32_gemv_1x64_f16_avx2.started
+.Lf32_gemv_1x64_f16_avx2.no_bias:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+    vxorps ymm4, ymm4, ymm4
+    vxorps ymm5, ymm5, ymm5
+    vxorps ymm6, ymm6, ymm6
+    vxorps ymm7, ymm7, ymm7
+.Lf32_gemv_1x64_f16_avx2.started:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 48]
+    mov r9, qword ptr [rdi + 40]
+    mov rax, qword ptr [rdi + 8]
+    lea rdx, [rcx + rcx*2]
+    .p2align 5
+.Lf32_gemv_1x64_f16_avx2.step:
+    vbroadcastss ymm8, [rsi]
+    vcvtph2ps ymm9, [rax]
+    vfmadd231ps ymm0, ymm9, ymm8
+    vcvtph2ps ymm9, [rax + 16]
+    vfmadd231ps ymm1, ymm9, ymm8
+    vcvtph2ps ymm9, [rax + rcx]
+    vfmadd231ps ymm2, ymm9, ymm8
+    vcvtph2ps ymm9, [rax + rcx + 16]
+    vfmadd231ps ymm3, ymm9, ymm8
+    vcvtph2ps ymm9, [rax + rcx*2]
+    vfmadd231ps ymm4, ymm9, ymm8
+    vcvtph2ps ymm9, [rax + rcx*2 + 16]
+    vfmadd231ps ymm5, ymm9, ymm8
+    vcvtph2ps ymm9, [rax + rdx]
+    vfmadd231ps ymm6, ymm9, ymm8
+    vcvtph2ps ymm9, [rax + rdx + 16]
+    vfmadd231ps ymm7, ymm9, ymm8
+    add rsi, 4
+    add rax, 32
+    dec r9
+    jnz .Lf32_gemv_1x64_f16_avx2.step
+    mov rcx, qword ptr [rdi + 72]
+    lea rdx, [rcx + rcx*2]
+    mov rax, qword ptr [rdi + 32]
+    test rax, rax
+    jz .Lf32_gemv_1x64_f16_avx2.no_addend
+    vaddps ymm0, ymm0, [rax]
+    vaddps ymm1, ymm1, [rax + 32]
+    vaddps ymm2, ymm2, [rax + rcx]
+    vaddps ymm3, ymm3, [rax + rcx + 32]
+    vaddps ymm4, ymm4, [rax + rcx*2]
+    vaddps ymm5, ymm5, [rax + rcx*2 + 32]
+    vaddps ymm6, ymm6, [rax + rdx]
+    vaddps ymm7, ymm7, [rax + rdx + 32]
+.Lf32_gemv_1x64_f16_avx2.no_addend:
+    mov rax, qword ptr [rdi + 16]
+    vmovups [rax], ymm0
+    vmovups [rax + 32], ymm1
+    vmovups [rax + rcx], ymm2
+    vmovups [rax + rcx + 32], ymm3
+    vmovups [rax + rcx*2], ymm4
+    vmovups [rax + rcx*2 + 32], ymm5
+    vmovups [rax + rdx], ymm6
+    vmovups [rax + rdx + 32], ymm7
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_gemv_1x64_f16_avx2, . - f32_gemv_1x64_f16_avx2
+
+# f32_gemv_2x16_f16_avx2, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
+.text
+.p2align 6
+.globl f32_gemv_2x16_f16_avx2
+.hidden f32_gemv_2x16_f16_avx2
+.type f32_gemv_2x16_f16_avx2, @function
+f32_gemv_2x16_f16_avx2:
+    .cfi_startproc
+    endbr64
+    mov rcx, qword ptr [rdi + 56]
+    # start from the bias, or from zero
+    mov rax, qword ptr [rdi + 24]
+    test rax, rax
+    jz .Lf32_gemv_2x16_f16_avx2.no_bias
+    vmovups ymm0, [rax]
+    vmovups ymm1, [rax + 32]
+    vmovups ymm2, [rax]
+    vmovups ymm3, [rax + 32]
+    jmp .Lf32_gemv_2x16_f16_avx2.started
+.Lf32_gemv_2x16_f16_avx2.no_bias:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+.Lf32_gemv_2x16_f16_avx2.started:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 48]
+    mov r9, qword ptr [rdi + 40]
+    mov rax, qword ptr [rdi + 8]
+    lea rdx, [rcx + rcx*2]
+    .p2align 5
+.Lf32_gemv_2x16_f16_avx2.step:
+    vbroadcastss ymm4, [rsi]
+    vbroadcastss ymm5, [rsi + r8]
+    vcvtph2ps ymm6, [rax]
+    vfmadd231ps ymm0, ymm6, ymm4
+    vfmadd231ps ymm2, ymm6, ymm5
+    vcvtph2ps ymm6, [rax + 16]
+    vfmadd231ps ymm1, ymm6, ymm4
+    vfmadd231ps ymm3, ymm6, ymm5
+    add rsi, 4
+    add rax, 32
+    dec r9
+    jnz .Lf32_gemv_2x16_f16_avx2.step
+    mov rcx, qword ptr [rdi + 72]
+    lea rdx, [rcx + rcx*2]
+    mov rax, qword ptr [rdi + 32]
+    test rax, rax
+    jz .Lf32_gemv_2x16_f16_avx2.no_addend
+    vaddps ymm0, ymm0, [rax]
+    vaddps ymm1, ymm1, [rax + 32]
+    add rax, qword ptr [rdi + 64]
+    vaddps ymm2, ymm2, [rax]
+    vaddps ymm3, ymm3, [rax + 32]
+.Lf32_gemv_2x16_f16_avx2.no_addend:
+    mov rax, qword ptr [rdi + 16]
+    vmovups [rax], ymm0
+    vmovups [rax + 32], ymm1
+    add rax, qword ptr [rdi + 64]
+    vmovups [rax], ymm2
+    vmovups [rax + 32], ymm3
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_gemv_2x16_f16_avx2, . - f32_gemv_2x16_f16_avx2
+
+# f32_gemv_2x32_f16_avx2, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
+.text
+.p2align 6
+.globl f32_gemv_2x32_f16_avx2
+.hidden f32_gemv_2x32_f16_avx2
+.type f32_gemv_2x32_f16_avx2, @function
+f32_gemv_2x32_f16_avx2:
+    .cfi_startproc
+    endbr64
+    mov rcx, qword ptr [rdi + 56]
+    # start from the bias, or from zero
+    mov rax, qword ptr [rdi + 24]
+    test rax, rax
+    jz .Lf32_gemv_2x32_f16_avx2.no_bias
+    vmovups ymm0, [rax]
+    vmovups ymm1, [rax + 32]
+    vmovups ymm2, [rax + 64]
+    vmovups ymm3, [rax + 96]
+    vmovups ymm4, [rax]
+    vmovups ymm5, [rax + 32]
+    vmovups ymm6, [rax + 64]
+    vmovups ymm7, [rax + 96]
+    jmp .Lf32_gemv_2x32_f16_avx2.started
+.Lf32_gemv_2x32_f16_avx2.no_bias:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+    vxorps ymm4, ymm4, ymm4
+    vxorps ymm5, ymm5, ymm5
+    vxorps ymm6, ymm6, ymm6
+    vxorps ymm7, ymm7, ymm7
+.Lf32_gemv_2x32_f16_avx2.started:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 48]
+    mov r9, qword ptr [rdi + 40]
+    mov rax, qword ptr [rdi + 8]
+    lea rdx, [rcx + rcx*2]
+    .p2align 5
+.Lf32_gemv_2x32_f16_avx2.step:
+    vbroadcastss ymm8, [rsi]
+    vbroadcastss ymm9, [rsi + r8]
+    vcvtph2ps ymm10, [rax]
+    vfmadd231ps ymm0, ymm10, ymm8
+    vfmadd231ps ymm4, ymm10, ymm9
+    vcvtph2ps ymm10, [rax + 16]
+    vfmadd231ps ymm1, ymm10, ymm8
+    vfmadd231ps ymm5, ymm10, ymm9
+    vcvtph2ps ymm10, [rax + rcx]
+    vfmadd231ps ymm2, ymm10, ymm8
+    vfmadd231ps ymm6, ymm10, ymm9
+    vcvtph2ps ymm10, [rax + rcx + 16]
+    vfmadd231ps ymm3, ymm10, ymm8
+    vfmadd231ps ymm7, ymm10, ymm9
+    add rsi, 4
+    add rax, 32
+    dec r9
+    jnz .Lf32_gemv_2x32_f16_avx2.step
+    mov rcx, qword ptr [rdi + 72]
+    lea rdx, [rcx + rcx*2]
+    mov rax, qword ptr [rdi + 32]
+    test rax, rax
+    jz .Lf32_gemv_2x32_f16_avx2.no_addend
+    vaddps ymm0, ymm0, [rax]
+    vaddps ymm1, ymm1, [rax + 32]
+    vaddps ymm2, ymm2, [rax + rcx]
+    vaddps ymm3, ymm3, [rax + rcx + 32]
+    add rax, qword ptr [rdi + 64]
+    vaddps ymm4, ymm4, [rax]
+    vaddps ymm5, ymm5, [rax + 32]
+    vaddps ymm6, ymm6, [rax + rcx]
+    vaddps ymm7, ymm7, [rax + rcx + 32]
+.Lf32_gemv_2x32_f16_avx2.no_addend:
+    mov rax, qword ptr [rdi + 16]
+    vmovups [rax], ymm0
+    vmovups [rax + 32], ymm1
+    vmovups [rax + rcx], ymm2
+    vmovups [rax + rcx + 32], ymm3
+    add rax, qword ptr [rdi + 64]
+    vmovups [rax], ymm4
+    vmovups [rax + 32], ymm5
+    vmovups [rax + rcx], ymm6
+    vmovups [rax + rcx + 32], ymm7
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_gemv_2x32_f16_avx2, . - f32_gemv_2x32_f16_avx2
+
+# f32_gemv_2x48_f16_avx2, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
+.text
+.p2align 6
+.globl f32_gemv_2x48_f16_avx2
+.hidden f32_gemv_2x48_f16_avx2
+.type f32_gemv_2x48_f16_avx2, @function
+f32_gemv_2x48_f16_avx2:
+    .cfi_startproc
+    endbr64
+    mov rcx, qword ptr [rdi + 56]
+    # start from the bias, or from zero
+    mov rax, qword ptr [rdi + 24]
+    test rax, rax
+    jz .Lf32_gemv_2x48_f16_avx2.no_bias
+    vmovups ymm0, [rax]
+    vmovups ymm1, [rax + 32]
+    vmovups ymm2, [rax + 64]
+    vmovups ymm3, [rax + 96]
+    vmovups ymm4, [rax + 128]
+    vmovups ymm5, [rax + 160]
+    vmovups ymm6, [rax]
+    vmovups ymm7, [rax + 32]
+    vmovups ymm8, [rax + 64]
+    vmovups ymm9, [rax + 96]
+    vmovups ymm10, [rax + 128]
+    vmovups ymm11, [rax + 160]
+    jmp .Lf32_gemv_2x48_f16_avx2.started
+.Lf32_gemv_2x48_f16_avx2.no_bias:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+    vxorps ymm4, ymm4, ymm4
+    vxorps ymm5, ymm5, ymm5
+    vxorps ymm6, ymm6, ymm6
+    vxorps ymm7, ymm7, ymm7
+    vxorps ymm8, ymm8, ymm8
+    vxorps ymm9, ymm9, ymm9
+    vxorps ymm10, ymm10, ymm10
+    vxorps ymm11, ymm11, ymm11
+.Lf32_gemv_2x48_f16_avx2.started:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 48]
+    mov r9, qword ptr [rdi + 40]
+    mov rax, qword ptr [rdi + 8]
+    lea rdx, [rcx + rcx*2]
+    .p2align 5
+.Lf32_gemv_2x48_f16_avx2.step:
+    vbroadcastss ymm12, [rsi]
+    vbroadcastss ymm13, [rsi + r8]
+    vcvtph2ps ymm14, [rax]
+    vfmadd231ps ymm0, ymm14, ymm12
+    vfmadd231ps ymm6, ymm14, ymm13
+    vcvtph2ps ymm14, [rax + 16]
+    vfmadd231ps ymm1, ymm14, ymm12
+    vfmadd231ps ymm7, ymm14, ymm13
+    vcvtph2ps ymm14, [rax + rcx]
+    vfmadd231ps ymm2, ymm14, ymm12
+    vfmadd231ps ymm8, ymm14, ymm13
+    vcvtph2ps ymm14, [rax + rcx + 16]
+    vfmadd231ps ymm3, ymm14, ymm12
+    vfmadd231ps ymm9, ymm14, ymm13
+    vcvtph2ps ymm14, [rax + rcx*2]
+    vfmadd231ps ymm4, ymm14, ymm12
+    vfmadd231ps ymm10, ymm14, ymm13
+    vcvtph2ps ymm14, [rax + rcx*2 + 16]
+    vfmadd231ps ymm5, ymm14, ymm12
+    vfmadd231ps ymm11, ymm14, ymm13
+    add rsi, 4
+    add rax, 32
+    dec r9
+    jnz .Lf32_gemv_2x48_f16_avx2.step
+    mov rcx, qword ptr [rdi + 72]
+    lea rdx, [rcx + rcx*2]
+    mov rax, qword ptr [rdi + 32]
+    test rax, rax
+    jz .Lf32_gemv_2x48_f16_avx2.no_addend
+    vaddps ymm0, ymm0, [rax]
+    vaddps ymm1, ymm1, [rax + 32]
+    vaddps ymm2, ymm2, [rax + rcx]
+    vaddps ymm3, ymm3, [rax + rcx + 32]
+    vaddps ymm4, ymm4, [rax + rcx*2]
+    vaddps ymm5, ymm5, [rax + rcx*2 + 32]
+    add rax, qword ptr [rdi + 64]
+    vaddps ymm6, ymm6, [rax]
+    vaddps ymm7, ymm7, [rax + 32]
+    vaddps ymm8, ymm8, [rax + rcx]
+    vaddps ymm9, ymm9, [rax + rcx + 32]
+    vaddps ymm10, ymm10, [rax + rcx*2]
+    vaddps ymm11, ymm11, [rax + rcx*2 + 32]
+.Lf32_gemv_2x48_f16_avx2.no_addend:
+    mov rax, qword ptr [rdi + 16]
+    vmovups [rax], ymm0
+    vmovups [rax + 32], ymm1
+    vmovups [rax + rcx], ymm2
+    vmovups [rax + rcx + 32], ymm3
+    vmovups [rax + rcx*2], ymm4
+    vmovups [rax + rcx*2 + 32], ymm5
+    add rax, qword ptr [rdi + 64]
+    vmovups [rax], ymm6
+    vmovups [rax + 32], ymm7
+    vmovups [rax + rcx], ymm8
+    vmovups [rax + rcx + 32], ymm9
+    vmovups [rax + rcx*2], ymm10
+    vmovups [rax + rcx*2 + 32], ymm11
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_gemv_2x48_f16_avx2, . - f32_gemv_2x48_f16_avx2
+
 .section .note.GNU-stack, "", @progbits
 # The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
 .section .note.gnu.property, "a"

@@ -511,6 +511,1046 @@ f32_gemv_2x64_avx512:
     .cfi_endproc
 .size f32_gemv_2x64_avx512, . - f32_gemv_2x64_avx512
 
+# f32_gemv_1x16_bf16_avx512, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
+.text
+.p2align 6
+.globl f32_gemv_1x16_bf16_avx512
+.hidden f32_gemv_1x16_bf16_avx512
+.type f32_gemv_1x16_bf16_avx512, @function
+f32_gemv_1x16_bf16_avx512:
+    .cfi_startproc
+    endbr64
+    mov rcx, qword ptr [rdi + 56]
+    # start from the bias, or from zero
+    mov rax, qword ptr [rdi + 24]
+    test rax, rax
+    jz .Lf32_gemv_1x16_bf16_avx512.no_bias
+    vmovups zmm0, [rax]
+    jmp .Lf32_gemv_1x16_bf16_avx512.started
+.Lf32_gemv_1x16_bf16_avx512.no_bias:
+    vpxord zmm0, zmm0, zmm0
+.Lf32_gemv_1x16_bf16_avx512.started:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 48]
+    mov r9, qword ptr [rdi + 40]
+    mov rax, qword ptr [rdi + 8]
+    lea rdx, [rcx + rcx*2]
+    .p2align 5
+.Lf32_gemv_1x16_bf16_avx512.step:
+    vbroadcastss zmm1, [rsi]
+    vpmovzxwd zmm2, [rax]
+    vpslld zmm2, zmm2, 16
+    vfmadd231ps zmm0, zmm2, zmm1
+    add rsi, 4
+    add rax, 32
+    dec r9
+    jnz .Lf32_gemv_1x16_bf16_avx512.step
+    mov rcx, qword ptr [rdi + 72]
+    lea rdx, [rcx + rcx*2]
+    mov rax, qword ptr [rdi + 32]
+    test rax, rax
+    jz .Lf32_gemv_1x16_bf16_avx512.no_addend
+    vaddps zmm0, zmm0, [rax]
+.Lf32_gemv_1x16_bf16_avx512.no_addend:
+    mov rax, qword ptr [rdi + 16]
+    vmovups [rax], zmm0
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_gemv_1x16_bf16_avx512, . - f32_gemv_1x16_bf16_avx512
+
+# f32_gemv_1x32_bf16_avx512, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
+.text
+.p2align 6
+.globl f32_gemv_1x32_bf16_avx512
+.hidden f32_gemv_1x32_bf16_avx512
+.type f32_gemv_1x32_bf16_avx512, @function
+f32_gemv_1x32_bf16_avx512:
+    .cfi_startproc
+    endbr64
+    mov rcx, qword ptr [rdi + 56]
+    # start from the bias, or from zero
+    mov rax, qword ptr [rdi + 24]
+    test rax, rax
+    jz .Lf32_gemv_1x32_bf16_avx512.no_bias
+    vmovups zmm0, [rax]
+    vmovups zmm1, [rax + 64]
+    jmp .Lf32_gemv_1x32_bf16_avx512.started
+.Lf32_gemv_1x32_bf16_avx512.no_bias:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+.Lf32_gemv_1x32_bf16_avx512.started:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 48]
+    mov r9, qword ptr [rdi + 40]
+    mov rax, qword ptr [rdi + 8]
+    lea rdx, [rcx + rcx*2]
+    .p2align 5
+.Lf32_gemv_1x32_bf16_avx512.step:
+    vbroadcastss zmm2, [rsi]
+    vpmovzxwd zmm3, [rax]
+    vpslld zmm3, zmm3, 16
+    vfmadd231ps zmm0, zmm3, zmm2
+    vpmovzxwd zmm3, [rax + rcx]
+    vpslld zmm3, zmm3, 16
+    vfmadd231ps zmm1, zmm3, zmm2
+    add rsi, 4
+    add rax, 32
+    dec r9
+    jnz .Lf32_gemv_1x32_bf16_avx512.step
+    mov rcx, qword ptr [rdi + 72]
+    lea rdx, [rcx + rcx*2]
+    mov rax, qword ptr [rdi + 32]
+    test rax, rax
+    jz .Lf32_gemv_1x32_bf16_avx512.no_addend
+    vaddps zmm0, zmm0, [rax]
+    vaddps zmm1, zmm1, [rax + rcx]
+.Lf32_gemv_1x32_bf16_avx512.no_addend:
+    mov rax, qword ptr [rdi + 16]
+    vmovups [rax], zmm0
+    vmovups [rax + rcx], zmm1
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_gemv_1x32_bf16_avx512, . - f32_gemv_1x32_bf16_avx512
+
+# f32_gemv_1x48_bf16_avx512, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
+.text
+.p2align 6
+.globl f32_gemv_1x48_bf16_avx512
+.hidden f32_gemv_1x48_bf16_avx512
+.type f32_gemv_1x48_bf16_avx512, @function
+f32_gemv_1x48_bf16_avx512:
+    .cfi_startproc
+    endbr64
+    mov rcx, qword ptr [rdi + 56]
+    # start from the bias, or from zero
+    mov rax, qword ptr [rdi + 24]
+    test rax, rax
+    jz .Lf32_gemv_1x48_bf16_avx512.no_bias
+    vmovups zmm0, [rax]
+    vmovups zmm1, [rax + 64]
+    vmovups zmm2, [rax + 128]
+    jmp .Lf32_gemv_1x48_bf16_avx512.started
+.Lf32_gemv_1x48_bf16_avx512.no_bias:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+.Lf32_gemv_1x48_bf16_avx512.started:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 48]
+    mov r9, qword ptr [rdi + 40]
+    mov rax, qword ptr [rdi + 8]
+    lea rdx, [rcx + rcx*2]
+    .p2align 5
+.Lf32_gemv_1x48_bf16_avx512.step:
+    vbroadcastss zmm3, [rsi]
+    vpmovzxwd zmm4, [rax]
+    vpslld zmm4, zmm4, 16
+    vfmadd231ps zmm0, zmm4, zmm3
+    vpmovzxwd zmm4, [rax + rcx]
+    vpslld zmm4, zmm4, 16
+    vfmadd231ps zmm1, zmm4, zmm3
+    vpmovzxwd zmm4, [rax + rcx*2]
+    vpslld zmm4, zmm4, 16
+    vfmadd231ps zmm2, zmm4, zmm3
+    add rsi, 4
+    add rax, 32
+    dec r9
+    jnz .Lf32_gemv_1x48_bf16_avx512.step
+    mov rcx, qword ptr [rdi + 72]
+    lea rdx, [rcx + rcx*2]
+    mov rax, qword ptr [rdi + 32]
+    test rax, rax
+    jz .Lf32_gemv_1x48_bf16_avx512.no_addend
+    vaddps zmm0, zmm0, [rax]
+    vaddps zmm1, zmm1, [rax + rcx]
+    vaddps zmm2, zmm2, [rax + rcx*2]
+.Lf32_gemv_1x48_bf16_avx512.no_addend:
+    mov rax, qword ptr [rdi + 16]
+    vmovups [rax], zmm0
+    vmovups [rax + rcx], zmm1
+    vmovups [rax + rcx*2], zmm2
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_gemv_1x48_bf16_avx512, . - f32_gemv_1x48_bf16_avx512
+
+# f32_gemv_1x64_bf16_avx512, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
+.text
+.p2align 6
+.globl f32_gemv_1x64_bf16_avx512
+.hidden f32_gemv_1x64_bf16_avx512
+.type f32_gemv_1x64_bf16_avx512, @function
+f32_gemv_1x64_bf16_avx512:
+    .cfi_startproc
+    endbr64
+    mov rcx, qword ptr [rdi + 56]
+    # start from the bias, or from zero
+    mov rax, qword ptr [rdi + 24]
+    test rax, rax
+    jz .Lf32_gemv_1x64_bf16_avx512.no_bias
+    vmovups zmm0, [rax]
+    vmovups zmm1, [rax + 64]
+    vmovups zmm2, [rax + 128]
+    vmovups zmm3, [rax + 192]
+    jmp .Lf32_gemv_1x64_bf16_avx512.started
+.Lf32_gemv_1x64_bf16_avx512.no_bias:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
+.Lf32_gemv_1x64_bf16_avx512.started:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 48]
+    mov r9, qword ptr [rdi + 40]
+    mov rax, qword ptr [rdi + 8]
+    lea rdx, [rcx + rcx*2]
+    .p2align 5
+.Lf32_gemv_1x64_bf16_avx512.step:
+    vbroadcastss zmm4, [rsi]
+    vpmovzxwd zmm5, [rax]
+    vpslld zmm5, zmm5, 16
+    vfmadd231ps zmm0, zmm5, zmm4
+    vpmovzxwd zmm5, [rax + rcx]
+    vpslld zmm5, zmm5, 16
+    vfmadd231ps zmm1, zmm5, zmm4
+    vpmovzxwd zmm5, [rax + rcx*2]
+    vpslld zmm5, zmm5, 16
+    vfmadd231ps zmm2, zmm5, zmm4
+    vpmovzxwd zmm5, [rax + rdx]
+    vpslld zmm5, zmm5, 16
+    vfmadd231ps zmm3, zmm5, zmm4
+    add rsi, 4
+    add rax, 32
+    dec r9
+    jnz .Lf32_gemv_1x64_bf16_avx512.step
+    mov rcx, qword ptr [rdi + 72]
+    lea rdx, [rcx + rcx*2]
+    mov rax, qword ptr [rdi + 32]
+    test rax, rax
+    jz .Lf32_gemv_1x64_bf16_avx512.no_addend
+    vaddps zmm0, zmm0, [rax]
+    vaddps zmm1, zmm1, [rax + rcx]
+    vaddps zmm2, zmm2, [rax + rcx*2]
+    vaddps zmm3, zmm3, [rax + rdx]
+.Lf32_gemv_1x64_bf16_avx512.no_addend:
+    mov rax, qword ptr [rdi + 16]
+    vmovups [rax], zmm0
+    vmovups [rax + rcx], zmm1
+    vmovups [rax + rcx*2], zmm2
+    vmovups [rax + rdx], zmm3
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_gemv_1x64_bf16_avx512, . - f32_gemv_1x64_bf16_avx512
+
+# f32_gemv_2x16_bf16_avx512, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
+.text
+.p2align 6
+.globl f32_gemv_2x16_bf16_avx512
+.hidden f32_gemv_2x16_bf16_avx512
+.type f32_gemv_2x16_bf16_avx512, @function
+f32_gemv_2x16_bf16_avx512:
+    .cfi_startproc
+    endbr64
+    mov rcx, qword ptr [rdi + 56]
+    # start from the bias, or from zero
+    mov rax, qword ptr [rdi + 24]
+    test rax, rax
+    jz .Lf32_gemv_2x16_bf16_avx512.no_bias
+    vmovups zmm0, [rax]
+    vmovups zmm1, [rax]
+    jmp .Lf32_gemv_2x16_bf16_avx512.started
+.Lf32_gemv_2x16_bf16_avx512.no_bias:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+.Lf32_gemv_2x16_bf16_avx512.started:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 48]
+    mov r9, qword ptr [rdi + 40]
+    mov rax, qword ptr [rdi + 8]
+    lea rdx, [rcx + rcx*2]
+    .p2align 5
+.Lf32_gemv_2x16_bf16_avx512.step:
+    vbroadcastss zmm2, [rsi]
+    vbroadcastss zmm3, [rsi + r8]
+    vpmovzxwd zmm4, [rax]
+    vpslld zmm4, zmm4, 16
+    vfmadd231ps zmm0, zmm4, zmm2
+    vfmadd231ps zmm1, zmm4, zmm3
+    add rsi, 4
+    add rax, 32
+    dec r9
+    jnz .Lf32_gemv_2x16_bf16_avx512.step
+    mov rcx, qword ptr [rdi + 72]
+    lea rdx, [rcx + rcx*2]
+    mov rax, qword ptr [rdi + 32]
+    test rax, rax
+    jz .Lf32_gemv_2x16_bf16_avx512.no_addend
+    vaddps zmm0, zmm0, [rax]
+    add rax, qword ptr [rdi + 64]
+    vaddps zmm1, zmm1, [rax]
+.Lf32_gemv_2x16_bf16_avx512.no_addend:
+    mov rax, qword ptr [rdi + 16]
+    vmovups [rax], zmm0
+    add rax, qword ptr [rdi + 64]
+    vmovups [rax], zmm1
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_gemv_2x16_bf16_avx512, . - f32_gemv_2x16_bf16_avx512
+
+# f32_gemv_2x32_bf16_avx512, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
+.text
+.p2align 6
+.globl f32_gemv_2x32_bf16_avx512
+.hidden f32_gemv_2x32_bf16_avx512
+.type f32_gemv_2x32_bf16_avx512, @function
+f32_gemv_2x32_bf16_avx512:
+    .cfi_startproc
+    endbr64
+    mov rcx, qword ptr [rdi + 56]
+    # start from the bias, or from zero
+    mov rax, qword ptr [rdi + 24]
+    test rax, rax
+    jz .Lf32_gemv_2x32_bf16_avx512.no_bias
+    vmovups zmm0, [rax]
+    vmovups zmm1, [rax + 64]
+    vmovups zmm2, [rax]
+    vmovups zmm3, [rax + 64]
+    jmp .Lf32_gemv_2x32_bf16_avx512.started
+.Lf32_gemv_2x32_bf16_avx512.no_bias:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
+.Lf32_gemv_2x32_bf16_avx512.started:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 48]
+    mov r9, qword ptr [rdi + 40]
+    mov rax, qword ptr [rdi + 8]
+    lea rdx, [rcx + rcx*2]
+    .p2align 5
+.Lf32_gemv_2x32_bf16_avx512.step:
+    vbroadcastss zmm4, [rsi]
+    vbroadcastss zmm5, [rsi + r8]
+    vpmovzxwd zmm6, [rax]
+    vpslld zmm6, zmm6, 16
+    vfmadd231ps zmm0, zmm6, zmm4
+    vfmadd231ps zmm2, zmm6, zmm5
+    vpmovzxwd zmm6, [rax + rcx]
+    vpslld zmm6, zmm6, 16
+    vfmadd231ps zmm1, zmm6, zmm4
+    vfmadd231ps zmm3, zmm6, zmm5
+    add rsi, 4
+    add rax, 32
+    dec r9
+    jnz .Lf32_gemv_2x32_bf16_avx512.step
+    mov rcx, qword ptr [rdi + 72]
+    lea rdx, [rcx + rcx*2]
+    mov rax, qword ptr [rdi + 32]
+    test rax, rax
+    jz .Lf32_gemv_2x32_bf16_avx512.no_addend
+    vaddps zmm0, zmm0, [rax]
+    vaddps zmm1, zmm1, [rax + rcx]
+    add rax, qword ptr [rdi + 64]
+    vaddps zmm2, zmm2, [rax]
+    vaddps zmm3, zmm3, [rax + rcx]
+.Lf32_gemv_2x32_bf16_avx512.no_addend:
+    mov rax, qword ptr [rdi + 16]
+    vmovups [rax], zmm0
+    vmovups [rax + rcx], zmm1
+    add rax, qword ptr [rdi + 64]
+    vmovups [rax], zmm2
+    vmovups [rax + rcx], zmm3
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_gemv_2x32_bf16_avx512, . - f32_gemv_2x32_bf16_avx512
+
+# f32_gemv_2x48_bf16_avx512, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
+.text
+.p2align 6
+.globl f32_gemv_2x48_bf16_avx512
+.hidden f32_gemv_2x48_bf16_avx512
+.type f32_gemv_2x48_bf16_avx512, @function
+f32_gemv_2x48_bf16_avx512:
+    .cfi_startproc
+    endbr64
+    mov rcx, qword ptr [rdi + 56]
+    # start from the bias, or from zero
+    mov rax, qword ptr [rdi + 24]
+    test rax, rax
+    jz .Lf32_gemv_2x48_bf16_avx512.no_bias
+    vmovups zmm0, [rax]
+    vmovups zmm1, [rax + 64]
+    vmovups zmm2, [rax + 128]
+    vmovups zmm3, [rax]
+    vmovups zmm4, [rax + 64]
+    vmovups zmm5, [rax + 128]
+    jmp .Lf32_gemv_2x48_bf16_avx512.started
+.Lf32_gemv_2x48_bf16_avx512.no_bias:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
+    vpxord zmm4, zmm4, zmm4
+    vpxord zmm5, zmm5, zmm5
+.Lf32_gemv_2x48_bf16_avx512.started:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 48]
+    mov r9, qword ptr [rdi + 40]
+    mov rax, qword ptr [rdi + 8]
+    lea rdx, [rcx + rcx*2]
+    .p2align 5
+.Lf32_gemv_2x48_bf16_avx512.step:
+    vbroadcastss zmm6, [rsi]
+    vbroadcastss zmm7, [rsi + r8]
+    vpmovzxwd zmm8, [rax]
+    vpslld zmm8, zmm8, 16
+    vfmadd231ps zmm0, zmm8, zmm6
+    vfmadd231ps zmm3, zmm8, zmm7
+    vpmovzxwd zmm8, [rax + rcx]
+    vpslld zmm8, zmm8, 16
+    vfmadd231ps zmm1, zmm8, zmm6
+    vfmadd231ps zmm4, zmm8, zmm7
+    vpmovzxwd zmm8, [rax + rcx*2]
+    vpslld zmm8, zmm8, 16
+    vfmadd231ps zmm2, zmm8, zmm6
+    vfmadd231ps zmm5, zmm8, zmm7
+    add rsi, 4
+    add rax, 32
+    dec r9
+    jnz .Lf32_gemv_2x48_bf16_avx512.step
+    mov rcx, qword ptr [rdi + 72]
+    lea rdx, [rcx + rcx*2]
+    mov rax, qword ptr [rdi + 32]
+    test rax, rax
+    jz .Lf32_gemv_2x48_bf16_avx512.no_addend
+    vaddps zmm0, zmm0, [rax]
+    vaddps zmm1, zmm1, [rax + rcx]
+    vaddps zmm2, zmm2, [rax + rcx*2]
+    add rax, qword ptr [rdi + 64]
+    vaddps zmm3, zmm3, [rax]
+    vaddps zmm4, zmm4, [rax + rcx]
+    vaddps zmm5, zmm5, [rax + rcx*2]
+.Lf32_gemv_2x48_bf16_avx512.no_addend:
+    mov rax, qword ptr [rdi + 16]
+    vmovups [rax], zmm0
+    vmovups [rax + rcx], zmm1
+    vmovups [rax + rcx*2], zmm2
+    add rax, qword ptr [rdi + 64]
+    vmovups [rax], zmm3
+    vmovups [rax + rcx], zmm4
+    vmovups [rax + rcx*2], zmm5
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_gemv_2x48_bf16_avx512, . - f32_gemv_2x48_bf16_avx512
+
+# f32_gemv_2x64_bf16_avx512, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
+.text
+.p2align 6
+.globl f32_gemv_2x64_bf16_avx512
+.hidden f32_gemv_2x64_bf16_avx512
+.type f32_gemv_2x64_bf16_avx512, @function
+f32_gemv_2x64_bf16_avx512:
+    .cfi_startproc
+    endbr64
+    mov rcx, qword ptr [rdi + 56]
+    # start from the bias, or from zero
+    mov rax, qword ptr [rdi + 24]
+    test rax, rax
+    jz .Lf32_gemv_2x64_bf16_avx512.no_bias
+    vmovups zmm0, [rax]
+    vmovups zmm1, [rax + 64]
+    vmovups zmm2, [rax + 128]
+    vmovups zmm3, [rax + 192]
+    vmovups zmm4, [rax]
+    vmovups zmm5, [rax + 64]
+    vmovups zmm6, [rax + 128]
+    vmovups zmm7, [rax + 192]
+    jmp .Lf32_gemv_2x64_bf16_avx512.started
+.Lf32_gemv_2x64_bf16_avx512.no_bias:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
+    vpxord zmm4, zmm4, zmm4
+    vpxord zmm5, zmm5, zmm5
+    vpxord zmm6, zmm6, zmm6
+    vpxord zmm7, zmm7, zmm7
+.Lf32_gemv_2x64_bf16_avx512.started:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 48]
+    mov r9, qword ptr [rdi + 40]
+    mov rax, qword ptr [rdi + 8]
+    lea rdx, [rcx + rcx*2]
+    .p2align 5
+.Lf32_gemv_2x64_bf16_avx512.step:
+    vbroadcastss zmm8, [rsi]
+    vbroadcastss zmm9, [rsi + r8]
+    vpmovzxwd zmm10, [rax]
+    vpslld zmm10, zmm10, 16
+    vfmadd231ps zmm0, zmm10, zmm8
+    vfmadd231ps zmm4, zmm10, zmm9
+    vpmovzxwd zmm10, [rax + rcx]
+    vpslld zmm10, zmm10, 16
+    vfmadd231ps zmm1, zmm10, zmm8
+    vfmadd231ps zmm5, zmm10, zmm9
+    vpmovzxwd zmm10, [rax + rcx*2]
+    vpslld zmm10, zmm10, 16
+    vfmadd231ps zmm2, zmm10, zmm8
+    vfmadd231ps zmm6, zmm10, zmm9
+    vpmovzxwd zmm10, [rax + rdx]
+    vpslld zmm10, zmm10, 16
+    vfmadd231ps zmm3, zmm10, zmm8
+    vfmadd231ps zmm7, zmm10, zmm9
+    add rsi, 4
+    add rax, 32
+    dec r9
+    jnz .Lf32_gemv_2x64_bf16_avx512.step
+    mov rcx, qword ptr [rdi + 72]
+    lea rdx, [rcx + rcx*2]
+    mov rax, qword ptr [rdi + 32]
+    test rax, rax
+    jz .Lf32_gemv_2x64_bf16_avx512.no_addend
+    vaddps zmm0, zmm0, [rax]
+    vaddps zmm1, zmm1, [rax + rcx]
+    vaddps zmm2, zmm2, [rax + rcx*2]
+    vaddps zmm3, zmm3, [rax + rdx]
+    add rax, qword ptr [rdi + 64]
+    vaddps zmm4, zmm4, [rax]
+    vaddps zmm5, zmm5, [rax + rcx]
+    vaddps zmm6, zmm6, [rax + rcx*2]
+    vaddps zmm7, zmm7, [rax + rdx]
+.Lf32_gemv_2x64_bf16_avx512.no_addend:
+    mov rax, qword ptr [rdi + 16]
+    vmovups [rax], zmm0
+    vmovups [rax + rcx], zmm1
+    vmovups [rax + rcx*2], zmm2
+    vmovups [rax + rdx], zmm3
+    add rax, qword ptr [rdi + 64]
+    vmovups [rax], zmm4
+    vmovups [rax + rcx], zmm5
+    vmovups [rax + rcx*2], zmm6
+    vmovups [rax + rdx], zmm7
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_gemv_2x64_bf16_avx512, . - f32_gemv_2x64_bf16_avx512
+
+# f32_gemv_1x16_f16_avx512, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
+.text
+.p2align 6
+.globl f32_gemv_1x16_f16_avx512
+.hidden f32_gemv_1x16_f16_avx512
+.type f32_gemv_1x16_f16_avx512, @function
+f32_gemv_1x16_f16_avx512:
+    .cfi_startproc
+    endbr64
+    mov rcx, qword ptr [rdi + 56]
+    # start from the bias, or from zero
+    mov rax, qword ptr [rdi + 24]
+    test rax, rax
+    jz .Lf32_gemv_1x16_f16_avx512.no_bias
+    vmovups zmm0, [rax]
+    jmp .Lf32_gemv_1x16_f16_avx512.started
+.Lf32_gemv_1x16_f16_avx512.no_bias:
+    vpxord zmm0, zmm0, zmm0
+.Lf32_gemv_1x16_f16_avx512.started:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 48]
+    mov r9, qword ptr [rdi + 40]
+    mov rax, qword ptr [rdi + 8]
+    lea rdx, [rcx + rcx*2]
+    .p2align 5
+.Lf32_gemv_1x16_f16_avx512.step:
+    vbroadcastss zmm1, [rsi]
+    vcvtph2ps zmm2, [rax]
+    vfmadd231ps zmm0, zmm2, zmm1
+    add rsi, 4
+    add rax, 32
+    dec r9
+    jnz .Lf32_gemv_1x16_f16_avx512.step
+    mov rcx, qword ptr [rdi + 72]
+    lea rdx, [rcx + rcx*2]
+    mov rax, qword ptr [rdi + 32]
+    test rax, rax
+    jz .Lf32_gemv_1x16_f16_avx512.no_addend
+    vaddps zmm0, zmm0, [rax]
+.Lf32_gemv_1x16_f16_avx512.no_addend:
+    mov rax, qword ptr [rdi + 16]
+    vmovups [rax], zmm0
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_gemv_1x16_f16_avx512, . - f32_gemv_1x16_f16_avx512
+
+# f32_gemv_1x32_f16_avx512, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
+.text
+.p2align 6
+.globl f32_gemv_1x32_f16_avx512
+.hidden f32_gemv_1x32_f16_avx512
+.type f32_gemv_1x32_f16_avx512, @function
+f32_gemv_1x32_f16_avx512:
+    .cfi_startproc
+    endbr64
+    mov rcx, qword ptr [rdi + 56]
+    # start from the bias, or from zero
+    mov rax, qword ptr [rdi + 24]
+    test rax, rax
+    jz .Lf32_gemv_1x32_f16_avx512.no_bias
+    vmovups zmm0, [rax]
+    vmovups zmm1, [rax + 64]
+    jmp .Lf32_gemv_1x32_f16_avx512.started
+.Lf32_gemv_1x32_f16_avx512.no_bias:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+.Lf32_gemv_1x32_f16_avx512.started:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 48]
+    mov r9, qword ptr [rdi + 40]
+    mov rax, qword ptr [rdi + 8]
+    lea rdx, [rcx + rcx*2]
+    .p2align 5
+.Lf32_gemv_1x32_f16_avx512.step:
+    vbroadcastss zmm2, [rsi]
+    vcvtph2ps zmm3, [rax]
+    vfmadd231ps zmm0, zmm3, zmm2
+    vcvtph2ps zmm3, [rax + rcx]
+    vfmadd231ps zmm1, zmm3, zmm2
+    add rsi, 4
+    add rax, 32
+    dec r9
+    jnz .Lf32_gemv_1x32_f16_avx512.step
+    mov rcx, qword ptr [rdi + 72]
+    lea rdx, [rcx + rcx*2]
+    mov rax, qword ptr [rdi + 32]
+    test rax, rax
+    jz .Lf32_gemv_1x32_f16_avx512.no_addend
+    vaddps zmm0, zmm0, [rax]
+    vaddps zmm1, zmm1, [rax + rcx]
+.Lf32_gemv_1x32_f16_avx512.no_addend:
+    mov rax, qword ptr [rdi + 16]
+    vmovups [rax], zmm0
+    vmovups [rax + rcx], zmm1
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_gemv_1x32_f16_avx512, . - f32_gemv_1x32_f16_avx512
+
+# f32_gemv_1x48_f16_avx512, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
+.text
+.p2align 6
+.globl f32_gemv_1x48_f16_avx512
+.hidden f32_gemv_1x48_f16_avx512
+.type f32_gemv_1x48_f16_avx512, @function
+f32_gemv_1x48_f16_avx512:
+    .cfi_startproc
+    endbr64
+    mov rcx, qword ptr [rdi + 56]
+    # start from the bias, or from zero
+    mov rax, qword ptr [rdi + 24]
+    test rax, rax
+    jz .Lf32_gemv_1x48_f16_avx512.no_bias
+    vmovups zmm0, [rax]
+    vmovups zmm1, [rax + 64]
+    vmovups zmm2, [rax + 128]
+    jmp .Lf32_gemv_1x48_f16_avx512.started
+.Lf32_gemv_1x48_f16_avx512.no_bias:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+.Lf32_gemv_1x48_f16_avx512.started:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 48]
+    mov r9, qword ptr [rdi + 40]
+    mov rax, qword ptr [rdi + 8]
+    lea rdx, [rcx + rcx*2]
+    .p2align 5
+.Lf32_gemv_1x48_f16_avx512.step:
+    vbroadcastss zmm3, [rsi]
+    vcvtph2ps zmm4, [rax]
+    vfmadd231ps zmm0, zmm4, zmm3
+    vcvtph2ps zmm4, [rax + rcx]
+    vfmadd231ps zmm1, zmm4, zmm3
+    vcvtph2ps zmm4, [rax + rcx*2]
+    vfmadd231ps zmm2, zmm4, zmm3
+    add rsi, 4
+    add rax, 32
+    dec r9
+    jnz .Lf32_gemv_1x48_f16_avx512.step
+    mov rcx, qword ptr [rdi + 72]
+    lea rdx, [rcx + rcx*2]
+    mov rax, qword ptr [rdi + 32]
+    test rax, rax
+    jz .Lf32_gemv_1x48_f16_avx512.no_addend
+    vaddps zmm0, zmm0, [rax]
+    vaddps zmm1, zmm1, [rax + rcx]
+    vaddps zmm2, zmm2, [rax + rcx*2]
+.Lf32_gemv_1x48_f16_avx512.no_addend:
+    mov rax, qword ptr [rdi + 16]
+    vmovups [rax], zmm0
+    vmovups [rax + rcx], zmm1
+    vmovups [rax + rcx*2], zmm2
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_gemv_1x48_f16_avx512, . - f32_gemv_1x48_f16_avx512
+
+# f32_gemv_1x64_f16_avx512, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
+.text
+.p2align 6
+.globl f32_gemv_1x64_f16_avx512
+.hidden f32_gemv_1x64_f16_avx512
+.type f32_gemv_1x64_f16_avx512, @function
+f32_gemv_1x64_f16_avx512:
+    .cfi_startproc
+    endbr64
+    mov rcx, qword ptr [rdi + 56]
+    # start from the bias, or from zero
+    mov rax, qword ptr [rdi + 24]
+    test rax, rax
+    jz .Lf32_gemv_1x64_f16_avx512.no_bias
+    vmovups zmm0, [rax]
+    vmovups zmm1, [rax + 64]
+    vmovups zmm2, [rax + 128]
+    vmovups zmm3, [rax + 192]
+    jmp .Lf32_gemv_1x64_f16_avx512.started
+.Lf32_gemv_1x64_f16_avx512.no_bias:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
+.Lf32_gemv_1x64_f16_avx512.started:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 48]
+    mov r9, qword ptr [rdi + 40]
+    mov rax, qword ptr [rdi + 8]
+    lea rdx, [rcx + rcx*2]
+    .p2align 5
+.Lf32_gemv_1x64_f16_avx512.step:
+    vbroadcastss zmm4, [rsi]
+    vcvtph2ps zmm5, [rax]
+    vfmadd231ps zmm0, zmm5, zmm4
+    vcvtph2ps zmm5, [rax + rcx]
+    vfmadd231ps zmm1, zmm5, zmm4
+    vcvtph2ps zmm5, [rax + rcx*2]
+    vfmadd231ps zmm2, zmm5, zmm4
+    vcvtph2ps zmm5, [rax + rdx]
+    vfmadd231ps zmm3, zmm5, zmm4
+    add rsi, 4
+    add rax, 32
+    dec r9
+    jnz .Lf32_gemv_1x64_f16_avx512.step
+    mov rcx, qword ptr [rdi + 72]
+    lea rdx, [rcx + rcx*2]
+    mov rax, qword ptr [rdi + 32]
+    test rax, rax
+    jz .Lf32_gemv_1x64_f16_avx512.no_addend
+    vaddps zmm0, zmm0, [rax]
+    vaddps zmm1, zmm1, [rax + rcx]
+    vaddps zmm2, zmm2, [rax + rcx*2]
+    vaddps zmm3, zmm3, [rax + rdx]
+.Lf32_gemv_1x64_f16_avx512.no_addend:
+    mov rax, qword ptr [rdi + 16]
+    vmovups [rax], zmm0
+    vmovups [rax + rcx], zmm1
+    vmovups [rax + rcx*2], zmm2
+    vmovups [rax + rdx], zmm3
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_gemv_1x64_f16_avx512, . - f32_gemv_1x64_f16_avx512
+
+# f32_gemv_2x16_f16_avx512, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
+.text
+.p2align 6
+.globl f32_gemv_2x16_f16_avx512
+.hidden f32_gemv_2x16_f16_avx512
+.type f32_gemv_2x16_f16_avx512, @function
+f32_gemv_2x16_f16_avx512:
+    .cfi_startproc
+    endbr64
+    mov rcx, qword ptr [rdi + 56]
+    # start from the bias, or from zero
+    mov rax, qword ptr [rdi + 24]
+    test rax, rax
+    jz .Lf32_gemv_2x16_f16_avx512.no_bias
+    vmovups zmm0, [rax]
+    vmovups zmm1, [rax]
+    jmp .Lf32_gemv_2x16_f16_avx512.started
+.Lf32_gemv_2x16_f16_avx512.no_bias:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+.Lf32_gemv_2x16_f16_avx512.started:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 48]
+    mov r9, qword ptr [rdi + 40]
+    mov rax, qword ptr [rdi + 8]
+    lea rdx, [rcx + rcx*2]
+    .p2align 5
+.Lf32_gemv_2x16_f16_avx512.step:
+    vbroadcastss zmm2, [rsi]
+    vbroadcastss zmm3, [rsi + r8]
+    vcvtph2ps zmm4, [rax]
+    vfmadd231ps zmm0, zmm4, zmm2
+    vfmadd231ps zmm1, zmm4, zmm3
+    add rsi, 4
+    add rax, 32
+    dec r9
+    jnz .Lf32_gemv_2x16_f16_avx512.step
+    mov rcx, qword ptr [rdi + 72]
+    lea rdx, [rcx + rcx*2]
+    mov rax, qword ptr [rdi + 32]
+    test rax, rax
+    jz .Lf32_gemv_2x16_f16_avx512.no_addend
+    vaddps zmm0, zmm0, [rax]
+    add rax, qword ptr [rdi + 64]
+    vaddps zmm1, zmm1, [rax]
+.Lf32_gemv_2x16_f16_avx512.no_addend:
+    mov rax, qword ptr [rdi + 16]
+    vmovups [rax], zmm0
+    add rax, qword ptr [rdi + 64]
+    vmovups [rax], zmm1
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_gemv_2x16_f16_avx512, . - f32_gemv_2x16_f16_avx512
+
+# f32_gemv_2x32_f16_avx512, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
+.text
+.p2align 6
+.globl f32_gemv_2x32_f16_avx512
+.hidden f32_gemv_2x32_f16_avx512
+.type f32_gemv_2x32_f16_avx512, @function
+f32_gemv_2x32_f16_avx512:
+    .cfi_startproc
+    endbr64
+    mov rcx, qword ptr [rdi + 56]
+    # start from the bias, or from zero
+    mov rax, qword ptr [rdi + 24]
+    test rax, rax
+    jz .Lf32_gemv_2x32_f16_avx512.no_bias
+    vmovups zmm0, [rax]
+    vmovups zmm1, [rax + 64]
+    vmovups zmm2, [rax]
+    vmovups zmm3, [rax + 64]
+    jmp .Lf32_gemv_2x32_f16_avx512.started
+.Lf32_gemv_2x32_f16_avx512.no_bias:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
+.Lf32_gemv_2x32_f16_avx512.started:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 48]
+    mov r9, qword ptr [rdi + 40]
+    mov rax, qword ptr [rdi + 8]
+    lea rdx, [rcx + rcx*2]
+    .p2align 5
+.Lf32_gemv_2x32_f16_avx512.step:
+    vbroadcastss zmm4, [rsi]
+    vbroadcastss zmm5, [rsi + r8]
+    vcvtph2ps zmm6, [rax]
+    vfmadd231ps zmm0, zmm6, zmm4
+    vfmadd231ps zmm2, zmm6, zmm5
+    vcvtph2ps zmm6, [rax + rcx]
+    vfmadd231ps zmm1, zmm6, zmm4
+    vfmadd231ps zmm3, zmm6, zmm5
+    add rsi, 4
+    add rax, 32
+    dec r9
+    jnz .Lf32_gemv_2x32_f16_avx512.step
+    mov rcx, qword ptr [rdi + 72]
+    lea rdx, [rcx + rcx*2]
+    mov rax, qword ptr [rdi + 32]
+    test rax, rax
+    jz .Lf32_gemv_2x32_f16_avx512.no_addend
+    vaddps zmm0, zmm0, [rax]
+    vaddps zmm1, zmm1, [rax + rcx]
+    add rax, qword ptr [rdi + 64]
+    vaddps zmm2, zmm2, [rax]
+    vaddps zmm3, zmm3, [rax + rcx]
+.Lf32_gemv_2x32_f16_avx512.no_addend:
+    mov rax, qword ptr [rdi + 16]
+    vmovups [rax], zmm0
+    vmovups [rax + rcx], zmm1
+    add rax, qword ptr [rdi + 64]
+    vmovups [rax], zmm2
+    vmovups [rax + rcx], zmm3
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_gemv_2x32_f16_avx512, . - f32_gemv_2x32_f16_avx512
+
+# f32_gemv_2x48_f16_avx512, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
+.text
+.p2align 6
+.globl f32_gemv_2x48_f16_avx512
+.hidden f32_gemv_2x48_f16_avx512
+.type f32_gemv_2x48_f16_avx512, @function
+f32_gemv_2x48_f16_avx512:
+    .cfi_startproc
+    endbr64
+    mov rcx, qword ptr [rdi + 56]
+    # start from the bias, or from zero
+    mov rax, qword ptr [rdi + 24]
+    test rax, rax
+    jz .Lf32_gemv_2x48_f16_avx512.no_bias
+    vmovups zmm0, [rax]
+    vmovups zmm1, [rax + 64]
+    vmovups zmm2, [rax + 128]
+    vmovups zmm3, [rax]
+    vmovups zmm4, [rax + 64]
+    vmovups zmm5, [rax + 128]
+    jmp .Lf32_gemv_2x48_f16_avx512.started
+.Lf32_gemv_2x48_f16_avx512.no_bias:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
+    vpxord zmm4, zmm4, zmm4
+    vpxord zmm5, zmm5, zmm5
+.Lf32_gemv_2x48_f16_avx512.started:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 48]
+    mov r9, qword ptr [rdi + 40]
+    mov rax, qword ptr [rdi + 8]
+    lea rdx, [rcx + rcx*2]
+    .p2align 5
+.Lf32_gemv_2x48_f16_avx512.step:
+    vbroadcastss zmm6, [rsi]
+    vbroadcastss zmm7, [rsi + r8]
+    vcvtph2ps zmm8, [rax]
+    vfmadd231ps zmm0, zmm8, zmm6
+    vfmadd231ps zmm3, zmm8, zmm7
+    vcvtph2ps zmm8, [rax + rcx]
+    vfmadd231ps zmm1, zmm8, zmm6
+    vfmadd231ps zmm4, zmm8, zmm7
+    vcvtph2ps zmm8, [rax + rcx*2]
+    vfmadd231ps zmm2, zmm8, zmm6
+    vfmadd231ps zmm5, zmm8, zmm7
+    add rsi, 4
+    add rax, 32
+    dec r9
+    jnz .Lf32_gemv_2x48_f16_avx512.step
+    mov rcx, qword ptr [rdi + 72]
+    lea rdx, [rcx + rcx*2]
+    mov rax, qword ptr [rdi + 32]
+    test rax, rax
+    jz .Lf32_gemv_2x48_f16_avx512.no_addend
+    vaddps zmm0, zmm0, [rax]
+    vaddps zmm1, zmm1, [rax + rcx]
+    vaddps zmm2, zmm2, [rax + rcx*2]
+    add rax, qword ptr [rdi + 64]
+    vaddps zmm3, zmm3, [rax]
+    vaddps zmm4, zmm4, [rax + rcx]
+    vaddps zmm5, zmm5, [rax + rcx*2]
+.Lf32_gemv_2x48_f16_avx512.no_addend:
+    mov rax, qword ptr [rdi + 16]
+    vmovups [rax], zmm0
+    vmovups [rax + rcx], zmm1
+    vmovups [rax + rcx*2], zmm2
+    add rax, qword ptr [rdi + 64]
+    vmovups [rax], zmm3
+    vmovups [rax + rcx], zmm4
+    vmovups [rax + rcx*2], zmm5
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_gemv_2x48_f16_avx512, . - f32_gemv_2x48_f16_avx512
+
+# f32_gemv_2x64_f16_avx512, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
+.text
+.p2align 6
+.globl f32_gemv_2x64_f16_avx512
+.hidden f32_gemv_2x64_f16_avx512
+.type f32_gemv_2x64_f16_avx512, @function
+f32_gemv_2x64_f16_avx512:
+    .cfi_startproc
+    endbr64
+    mov rcx, qword ptr [rdi + 56]
+    # start from the bias, or from zero
+    mov rax, qword ptr [rdi + 24]
+    test rax, rax
+    jz .Lf32_gemv_2x64_f16_avx512.no_bias
+    vmovups zmm0, [rax]
+    vmovups zmm1, [rax + 64]
+    vmovups zmm2, [rax + 128]
+    vmovups zmm3, [rax + 192]
+    vmovups zmm4, [rax]
+    vmovups zmm5, [rax + 64]
+    vmovups zmm6, [rax + 128]
+    vmovups zmm7, [rax + 192]
+    jmp .Lf32_gemv_2x64_f16_avx512.started
+.Lf32_gemv_2x64_f16_avx512.no_bias:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
+    vpxord zmm4, zmm4, zmm4
+    vpxord zmm5, zmm5, zmm5
+    vpxord zmm6, zmm6, zmm6
+    vpxord zmm7, zmm7, zmm7
+.Lf32_gemv_2x64_f16_avx512.started:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 48]
+    mov r9, qword ptr [rdi + 40]
+    mov rax, qword ptr [rdi + 8]
+    lea rdx, [rcx + rcx*2]
+    .p2align 5
+.Lf32_gemv_2x64_f16_avx512.step:
+    vbroadcastss zmm8, [rsi]
+    vbroadcastss zmm9, [rsi + r8]
+    vcvtph2ps zmm10, [rax]
+    vfmadd231ps zmm0, zmm10, zmm8
+    vfmadd231ps zmm4, zmm10, zmm9
+    vcvtph2ps zmm10, [rax + rcx]
+    vfmadd231ps zmm1, zmm10, zmm8
+    vfmadd231ps zmm5, zmm10, zmm9
+    vcvtph2ps zmm10, [rax + rcx*2]
+    vfmadd231ps zmm2, zmm10, zmm8
+    vfmadd231ps zmm6, zmm10, zmm9
+    vcvtph2ps zmm10, [rax + rdx]
+    vfmadd231ps zmm3, zmm10, zmm8
+    vfmadd231ps zmm7, zmm10, zmm9
+    add rsi, 4
+    add rax, 32
+    dec r9
+    jnz .Lf32_gemv_2x64_f16_avx512.step
+    mov rcx, qword ptr [rdi + 72]
+    lea rdx, [rcx + rcx*2]
+    mov rax, qword ptr [rdi + 32]
+    test rax, rax
+    jz .Lf32_gemv_2x64_f16_avx512.no_addend
+    vaddps zmm0, zmm0, [rax]
+    vaddps zmm1, zmm1, [rax + rcx]
+    vaddps zmm2, zmm2, [rax + rcx*2]
+    vaddps zmm3, zmm3, [rax + rdx]
+    add rax, qword ptr [rdi + 64]
+    vaddps zmm4, zmm4, [rax]
+    vaddps zmm5, zmm5, [rax + rcx]
+    vaddps zmm6, zmm6, [rax + rcx*2]
+    vaddps zmm7, zmm7, [rax + rdx]
+.Lf32_gemv_2x64_f16_avx512.no_addend:
+    mov rax, qword ptr [rdi + 16]
+    vmovups [rax], zmm0
+    vmovups [rax + rcx], zmm1
+    vmovups [rax + rcx*2], zmm2
+    vmovups [rax + rdx], zmm3
+    add rax, qword ptr [rdi + 64]
+    vmovups [rax], zmm4
+    vmovups [rax + rcx], zmm5
+    vmovups [rax + rcx*2], zmm6
+    vmovups [rax + rdx], zmm7
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_gemv_2x64_f16_avx512, . - f32_gemv_2x64_f16_avx512
+
 .section .note.GNU-stack, "", @progbits
 # The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
 .section .note.gnu.property, "a"

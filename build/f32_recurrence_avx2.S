@@ -149,21 +149,24 @@ f32_recurrence_avx2:
     mov rsi, qword ptr [rdi + 24]
     mov r8, qword ptr [rdi + 48]
     lea r9, [r8 + r8*2]
+    cmp qword ptr [rdi + 112], 0
+    je .Lf32_recurrence_avx2.replace
     vaddps ymm0, ymm0, [rsi]
-    vmovups [rsi], ymm0
     vaddps ymm1, ymm1, [rsi + 32]
-    vmovups [rsi + 32], ymm1
     vaddps ymm2, ymm2, [rsi + r8]
-    vmovups [rsi + r8], ymm2
     vaddps ymm3, ymm3, [rsi + r8 + 32]
-    vmovups [rsi + r8 + 32], ymm3
     vaddps ymm4, ymm4, [rsi + r8*2]
-    vmovups [rsi + r8*2], ymm4
     vaddps ymm5, ymm5, [rsi + r8*2 + 32]
-    vmovups [rsi + r8*2 + 32], ymm5
     vaddps ymm6, ymm6, [rsi + r9]
-    vmovups [rsi + r9], ymm6
     vaddps ymm7, ymm7, [rsi + r9 + 32]
+.Lf32_recurrence_avx2.replace:
+    vmovups [rsi], ymm0
+    vmovups [rsi + 32], ymm1
+    vmovups [rsi + r8], ymm2
+    vmovups [rsi + r8 + 32], ymm3
+    vmovups [rsi + r8*2], ymm4
+    vmovups [rsi + r8*2 + 32], ymm5
+    vmovups [rsi + r9], ymm6
     vmovups [rsi + r9 + 32], ymm7
     vzeroupper
     ret
@@ -292,13 +295,16 @@ f32_recurrence_ahead_avx2:
     mov r8, qword ptr [rdi + 24]
     mov r9, qword ptr [rdi + 48]
     lea r10, [r9 + r9*2]
+    cmp qword ptr [rdi + 112], 0
+    je .Lf32_recurrence_ahead_avx2.replace
     vaddps ymm0, ymm0, [r8]
-    vmovups [r8], ymm0
     vaddps ymm1, ymm1, [r8 + 32]
-    vmovups [r8 + 32], ymm1
     vaddps ymm2, ymm2, [r8 + r9]
-    vmovups [r8 + r9], ymm2
     vaddps ymm3, ymm3, [r8 + r9 + 32]
+.Lf32_recurrence_ahead_avx2.replace:
+    vmovups [r8], ymm0
+    vmovups [r8 + 32], ymm1
+    vmovups [r8 + r9], ymm2
     vmovups [r8 + r9 + 32], ymm3
     mov r9, qword ptr [rdi + 40]
     lea r10, [r9 + r9*2]
@@ -411,18 +417,1917 @@ f32_recurrence_ahead_avx2:
     mov r8, qword ptr [rdi + 24]
     mov r9, qword ptr [rdi + 48]
     lea r10, [r9 + r9*2]
+    cmp qword ptr [rdi + 112], 0
+    je .Lf32_recurrence_ahead_avx2.replace_2
     vaddps ymm0, ymm0, [r8 + r9*2]
-    vmovups [r8 + r9*2], ymm0
     vaddps ymm1, ymm1, [r8 + r9*2 + 32]
-    vmovups [r8 + r9*2 + 32], ymm1
     vaddps ymm2, ymm2, [r8 + r10]
-    vmovups [r8 + r10], ymm2
     vaddps ymm3, ymm3, [r8 + r10 + 32]
+.Lf32_recurrence_ahead_avx2.replace_2:
+    vmovups [r8 + r9*2], ymm0
+    vmovups [r8 + r9*2 + 32], ymm1
+    vmovups [r8 + r10], ymm2
     vmovups [r8 + r10 + 32], ymm3
     vzeroupper
     ret
     .cfi_endproc
 .size f32_recurrence_ahead_avx2, . - f32_recurrence_ahead_avx2
+
+# f32_recurrence_gru_avx2, emitted by drupe_gen.emit.kernels.recurrence.emit_recurrence
+.text
+.p2align 6
+.globl f32_recurrence_gru_avx2
+.hidden f32_recurrence_gru_avx2
+.type f32_recurrence_gru_avx2, @function
+f32_recurrence_gru_avx2:
+    .cfi_startproc
+    endbr64
+    mov rax, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 40]
+    lea r9, [r8 + r8*2]
+    cmp qword ptr [rdi + 56], 0
+    jne .Lf32_recurrence_gru_avx2.early_known
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+    vxorps ymm4, ymm4, ymm4
+    vxorps ymm5, ymm5, ymm5
+    mov rdx, qword ptr [rdi + 72]
+    cmp rdx, 0
+    je .Lf32_recurrence_gru_avx2.no_early
+    mov rcx, qword ptr [rdi + 64]
+    add rdx, rcx
+    mov rsi, rcx
+    shl rsi, 6
+    add rsi, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_avx2.early:
+    vbroadcastss ymm6, [rax + rcx*4]
+    vmovups ymm7, [rsi]
+    vfmadd231ps ymm0, ymm7, ymm6
+    vmovups ymm7, [rsi + 32]
+    vfmadd231ps ymm1, ymm7, ymm6
+    vmovups ymm7, [rsi + r8]
+    vfmadd231ps ymm2, ymm7, ymm6
+    vmovups ymm7, [rsi + r8 + 32]
+    vfmadd231ps ymm3, ymm7, ymm6
+    vmovups ymm7, [rsi + r8*2]
+    vfmadd231ps ymm4, ymm7, ymm6
+    vmovups ymm7, [rsi + r8*2 + 32]
+    vfmadd231ps ymm5, ymm7, ymm6
+    add rsi, 64
+    add rcx, 1
+    cmp rcx, rdx
+    jb .Lf32_recurrence_gru_avx2.early
+.Lf32_recurrence_gru_avx2.no_early:
+    mov rsi, qword ptr [rdi + 32]
+    vmovups [rsi], ymm0
+    vmovups [rsi + 32], ymm1
+    vmovups [rsi + 64], ymm2
+    vmovups [rsi + 96], ymm3
+    vmovups [rsi + 128], ymm4
+    vmovups [rsi + 160], ymm5
+.Lf32_recurrence_gru_avx2.early_known:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+    vxorps ymm4, ymm4, ymm4
+    vxorps ymm5, ymm5, ymm5
+    mov rdx, qword ptr [rdi + 88]
+    cmp rdx, 0
+    je .Lf32_recurrence_gru_avx2.no_late
+    mov rcx, qword ptr [rdi + 80]
+    add rdx, rcx
+    mov rsi, rcx
+    shl rsi, 6
+    add rsi, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_avx2.late:
+    vbroadcastss ymm6, [rax + rcx*4]
+    vmovups ymm7, [rsi]
+    vfmadd231ps ymm0, ymm7, ymm6
+    vmovups ymm7, [rsi + 32]
+    vfmadd231ps ymm1, ymm7, ymm6
+    vmovups ymm7, [rsi + r8]
+    vfmadd231ps ymm2, ymm7, ymm6
+    vmovups ymm7, [rsi + r8 + 32]
+    vfmadd231ps ymm3, ymm7, ymm6
+    vmovups ymm7, [rsi + r8*2]
+    vfmadd231ps ymm4, ymm7, ymm6
+    vmovups ymm7, [rsi + r8*2 + 32]
+    vfmadd231ps ymm5, ymm7, ymm6
+    add rsi, 64
+    add rcx, 1
+    cmp rcx, rdx
+    jb .Lf32_recurrence_gru_avx2.late
+.Lf32_recurrence_gru_avx2.no_late:
+    mov rsi, qword ptr [rdi + 32]
+    vaddps ymm0, ymm0, [rsi]
+    vaddps ymm1, ymm1, [rsi + 32]
+    vaddps ymm2, ymm2, [rsi + 64]
+    vaddps ymm3, ymm3, [rsi + 96]
+    vaddps ymm4, ymm4, [rsi + 128]
+    vaddps ymm5, ymm5, [rsi + 160]
+    mov rdx, qword ptr [rdi + 104]
+    cmp rdx, 0
+    je .Lf32_recurrence_gru_avx2.no_own
+    mov rcx, qword ptr [rdi + 96]
+    add rdx, rcx
+    mov rsi, rcx
+    shl rsi, 6
+    add rsi, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_avx2.own:
+    vbroadcastss ymm6, [rax + rcx*4]
+    vmovups ymm7, [rsi]
+    vfmadd231ps ymm0, ymm7, ymm6
+    vmovups ymm7, [rsi + 32]
+    vfmadd231ps ymm1, ymm7, ymm6
+    vmovups ymm7, [rsi + r8]
+    vfmadd231ps ymm2, ymm7, ymm6
+    vmovups ymm7, [rsi + r8 + 32]
+    vfmadd231ps ymm3, ymm7, ymm6
+    vmovups ymm7, [rsi + r8*2]
+    vfmadd231ps ymm4, ymm7, ymm6
+    vmovups ymm7, [rsi + r8*2 + 32]
+    vfmadd231ps ymm5, ymm7, ymm6
+    add rsi, 64
+    add rcx, 1
+    cmp rcx, rdx
+    jb .Lf32_recurrence_gru_avx2.own
+.Lf32_recurrence_gru_avx2.no_own:
+    mov rsi, qword ptr [rdi + 24]
+    mov r8, qword ptr [rdi + 48]
+    lea r9, [r8 + r8*2]
+    cmp qword ptr [rdi + 112], 0
+    je .Lf32_recurrence_gru_avx2.replace
+    vaddps ymm0, ymm0, [rsi]
+    vaddps ymm1, ymm1, [rsi + 32]
+    vaddps ymm2, ymm2, [rsi + r8]
+    vaddps ymm3, ymm3, [rsi + r8 + 32]
+    vaddps ymm4, ymm4, [rsi + r8*2]
+    vaddps ymm5, ymm5, [rsi + r8*2 + 32]
+.Lf32_recurrence_gru_avx2.replace:
+    vmovups [rsi], ymm0
+    vmovups [rsi + 32], ymm1
+    vmovups [rsi + r8], ymm2
+    vmovups [rsi + r8 + 32], ymm3
+    vmovups [rsi + r8*2], ymm4
+    vmovups [rsi + r8*2 + 32], ymm5
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_recurrence_gru_avx2, . - f32_recurrence_gru_avx2
+
+# f32_recurrence_gru_ahead_avx2, emitted by drupe_gen.emit.kernels.recurrence.emit_recurrence
+.text
+.p2align 6
+.globl f32_recurrence_gru_ahead_avx2
+.hidden f32_recurrence_gru_ahead_avx2
+.type f32_recurrence_gru_ahead_avx2, @function
+f32_recurrence_gru_ahead_avx2:
+    .cfi_startproc
+    endbr64
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 8]
+    mov r9, qword ptr [rdi + 40]
+    lea r10, [r9 + r9*2]
+    cmp qword ptr [rdi + 56], 0
+    jne .Lf32_recurrence_gru_ahead_avx2.early_known
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+    vxorps ymm4, ymm4, ymm4
+    vxorps ymm5, ymm5, ymm5
+    mov rsi, qword ptr [rdi + 72]
+    cmp rsi, 0
+    je .Lf32_recurrence_gru_ahead_avx2.no_early
+    mov rdx, qword ptr [rdi + 64]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 6
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_ahead_avx2.early:
+    vbroadcastss ymm12, [rax + rdx*4]
+    vmovups ymm14, [r8]
+    vfmadd231ps ymm0, ymm14, ymm12
+    vmovups ymm14, [r8 + 32]
+    vfmadd231ps ymm1, ymm14, ymm12
+    vmovups ymm14, [r8 + r9]
+    vfmadd231ps ymm2, ymm14, ymm12
+    vmovups ymm14, [r8 + r9 + 32]
+    vfmadd231ps ymm3, ymm14, ymm12
+    vmovups ymm14, [r8 + r9*2]
+    vfmadd231ps ymm4, ymm14, ymm12
+    vmovups ymm14, [r8 + r9*2 + 32]
+    vfmadd231ps ymm5, ymm14, ymm12
+    add r8, 64
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_gru_ahead_avx2.early
+.Lf32_recurrence_gru_ahead_avx2.no_early:
+    mov r8, qword ptr [rdi + 32]
+    vmovups [r8], ymm0
+    vmovups [r8 + 32], ymm1
+    vmovups [r8 + 64], ymm2
+    vmovups [r8 + 96], ymm3
+    vmovups [r8 + 128], ymm4
+    vmovups [r8 + 160], ymm5
+.Lf32_recurrence_gru_ahead_avx2.early_known:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+    vxorps ymm4, ymm4, ymm4
+    vxorps ymm5, ymm5, ymm5
+    vxorps ymm6, ymm6, ymm6
+    vxorps ymm7, ymm7, ymm7
+    vxorps ymm8, ymm8, ymm8
+    vxorps ymm9, ymm9, ymm9
+    vxorps ymm10, ymm10, ymm10
+    vxorps ymm11, ymm11, ymm11
+    mov rsi, qword ptr [rdi + 88]
+    cmp rsi, 0
+    je .Lf32_recurrence_gru_ahead_avx2.no_late
+    mov rdx, qword ptr [rdi + 80]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 6
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_ahead_avx2.late:
+    vbroadcastss ymm12, [rax + rdx*4]
+    vbroadcastss ymm13, [rcx + rdx*4]
+    vmovups ymm14, [r8]
+    vfmadd231ps ymm0, ymm14, ymm12
+    vfmadd231ps ymm6, ymm14, ymm13
+    vmovups ymm14, [r8 + 32]
+    vfmadd231ps ymm1, ymm14, ymm12
+    vfmadd231ps ymm7, ymm14, ymm13
+    vmovups ymm14, [r8 + r9]
+    vfmadd231ps ymm2, ymm14, ymm12
+    vfmadd231ps ymm8, ymm14, ymm13
+    vmovups ymm14, [r8 + r9 + 32]
+    vfmadd231ps ymm3, ymm14, ymm12
+    vfmadd231ps ymm9, ymm14, ymm13
+    vmovups ymm14, [r8 + r9*2]
+    vfmadd231ps ymm4, ymm14, ymm12
+    vfmadd231ps ymm10, ymm14, ymm13
+    vmovups ymm14, [r8 + r9*2 + 32]
+    vfmadd231ps ymm5, ymm14, ymm12
+    vfmadd231ps ymm11, ymm14, ymm13
+    add r8, 64
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_gru_ahead_avx2.late
+.Lf32_recurrence_gru_ahead_avx2.no_late:
+    mov r8, qword ptr [rdi + 32]
+    vaddps ymm0, ymm0, [r8]
+    vmovups [r8], ymm6
+    vaddps ymm1, ymm1, [r8 + 32]
+    vmovups [r8 + 32], ymm7
+    vaddps ymm2, ymm2, [r8 + 64]
+    vmovups [r8 + 64], ymm8
+    vaddps ymm3, ymm3, [r8 + 96]
+    vmovups [r8 + 96], ymm9
+    vaddps ymm4, ymm4, [r8 + 128]
+    vmovups [r8 + 128], ymm10
+    vaddps ymm5, ymm5, [r8 + 160]
+    vmovups [r8 + 160], ymm11
+    mov rsi, qword ptr [rdi + 104]
+    cmp rsi, 0
+    je .Lf32_recurrence_gru_ahead_avx2.no_own
+    mov rdx, qword ptr [rdi + 96]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 6
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_ahead_avx2.own:
+    vbroadcastss ymm12, [rax + rdx*4]
+    vmovups ymm14, [r8]
+    vfmadd231ps ymm0, ymm14, ymm12
+    vmovups ymm14, [r8 + 32]
+    vfmadd231ps ymm1, ymm14, ymm12
+    vmovups ymm14, [r8 + r9]
+    vfmadd231ps ymm2, ymm14, ymm12
+    vmovups ymm14, [r8 + r9 + 32]
+    vfmadd231ps ymm3, ymm14, ymm12
+    vmovups ymm14, [r8 + r9*2]
+    vfmadd231ps ymm4, ymm14, ymm12
+    vmovups ymm14, [r8 + r9*2 + 32]
+    vfmadd231ps ymm5, ymm14, ymm12
+    add r8, 64
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_gru_ahead_avx2.own
+.Lf32_recurrence_gru_ahead_avx2.no_own:
+    mov r8, qword ptr [rdi + 24]
+    mov r9, qword ptr [rdi + 48]
+    lea r10, [r9 + r9*2]
+    cmp qword ptr [rdi + 112], 0
+    je .Lf32_recurrence_gru_ahead_avx2.replace
+    vaddps ymm0, ymm0, [r8]
+    vaddps ymm1, ymm1, [r8 + 32]
+    vaddps ymm2, ymm2, [r8 + r9]
+    vaddps ymm3, ymm3, [r8 + r9 + 32]
+    vaddps ymm4, ymm4, [r8 + r9*2]
+    vaddps ymm5, ymm5, [r8 + r9*2 + 32]
+.Lf32_recurrence_gru_ahead_avx2.replace:
+    vmovups [r8], ymm0
+    vmovups [r8 + 32], ymm1
+    vmovups [r8 + r9], ymm2
+    vmovups [r8 + r9 + 32], ymm3
+    vmovups [r8 + r9*2], ymm4
+    vmovups [r8 + r9*2 + 32], ymm5
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_recurrence_gru_ahead_avx2, . - f32_recurrence_gru_ahead_avx2
+
+# f32_recurrence_bf16_avx2, emitted by drupe_gen.emit.kernels.recurrence.emit_recurrence
+.text
+.p2align 6
+.globl f32_recurrence_bf16_avx2
+.hidden f32_recurrence_bf16_avx2
+.type f32_recurrence_bf16_avx2, @function
+f32_recurrence_bf16_avx2:
+    .cfi_startproc
+    endbr64
+    mov rax, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 40]
+    lea r9, [r8 + r8*2]
+    cmp qword ptr [rdi + 56], 0
+    jne .Lf32_recurrence_bf16_avx2.early_known
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+    vxorps ymm4, ymm4, ymm4
+    vxorps ymm5, ymm5, ymm5
+    vxorps ymm6, ymm6, ymm6
+    vxorps ymm7, ymm7, ymm7
+    mov rdx, qword ptr [rdi + 72]
+    cmp rdx, 0
+    je .Lf32_recurrence_bf16_avx2.no_early
+    mov rcx, qword ptr [rdi + 64]
+    add rdx, rcx
+    mov rsi, rcx
+    shl rsi, 5
+    add rsi, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_bf16_avx2.early:
+    vbroadcastss ymm8, [rax + rcx*4]
+    vpmovzxwd ymm9, [rsi]
+    vpslld ymm9, ymm9, 16
+    vfmadd231ps ymm0, ymm9, ymm8
+    vpmovzxwd ymm9, [rsi + 16]
+    vpslld ymm9, ymm9, 16
+    vfmadd231ps ymm1, ymm9, ymm8
+    vpmovzxwd ymm9, [rsi + r8]
+    vpslld ymm9, ymm9, 16
+    vfmadd231ps ymm2, ymm9, ymm8
+    vpmovzxwd ymm9, [rsi + r8 + 16]
+    vpslld ymm9, ymm9, 16
+    vfmadd231ps ymm3, ymm9, ymm8
+    vpmovzxwd ymm9, [rsi + r8*2]
+    vpslld ymm9, ymm9, 16
+    vfmadd231ps ymm4, ymm9, ymm8
+    vpmovzxwd ymm9, [rsi + r8*2 + 16]
+    vpslld ymm9, ymm9, 16
+    vfmadd231ps ymm5, ymm9, ymm8
+    vpmovzxwd ymm9, [rsi + r9]
+    vpslld ymm9, ymm9, 16
+    vfmadd231ps ymm6, ymm9, ymm8
+    vpmovzxwd ymm9, [rsi + r9 + 16]
+    vpslld ymm9, ymm9, 16
+    vfmadd231ps ymm7, ymm9, ymm8
+    add rsi, 32
+    add rcx, 1
+    cmp rcx, rdx
+    jb .Lf32_recurrence_bf16_avx2.early
+.Lf32_recurrence_bf16_avx2.no_early:
+    mov rsi, qword ptr [rdi + 32]
+    vmovups [rsi], ymm0
+    vmovups [rsi + 32], ymm1
+    vmovups [rsi + 64], ymm2
+    vmovups [rsi + 96], ymm3
+    vmovups [rsi + 128], ymm4
+    vmovups [rsi + 160], ymm5
+    vmovups [rsi + 192], ymm6
+    vmovups [rsi + 224], ymm7
+.Lf32_recurrence_bf16_avx2.early_known:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+    vxorps ymm4, ymm4, ymm4
+    vxorps ymm5, ymm5, ymm5
+    vxorps ymm6, ymm6, ymm6
+    vxorps ymm7, ymm7, ymm7
+    mov rdx, qword ptr [rdi + 88]
+    cmp rdx, 0
+    je .Lf32_recurrence_bf16_avx2.no_late
+    mov rcx, qword ptr [rdi + 80]
+    add rdx, rcx
+    mov rsi, rcx
+    shl rsi, 5
+    add rsi, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_bf16_avx2.late:
+    vbroadcastss ymm8, [rax + rcx*4]
+    vpmovzxwd ymm9, [rsi]
+    vpslld ymm9, ymm9, 16
+    vfmadd231ps ymm0, ymm9, ymm8
+    vpmovzxwd ymm9, [rsi + 16]
+    vpslld ymm9, ymm9, 16
+    vfmadd231ps ymm1, ymm9, ymm8
+    vpmovzxwd ymm9, [rsi + r8]
+    vpslld ymm9, ymm9, 16
+    vfmadd231ps ymm2, ymm9, ymm8
+    vpmovzxwd ymm9, [rsi + r8 + 16]
+    vpslld ymm9, ymm9, 16
+    vfmadd231ps ymm3, ymm9, ymm8
+    vpmovzxwd ymm9, [rsi + r8*2]
+    vpslld ymm9, ymm9, 16
+    vfmadd231ps ymm4, ymm9, ymm8
+    vpmovzxwd ymm9, [rsi + r8*2 + 16]
+    vpslld ymm9, ymm9, 16
+    vfmadd231ps ymm5, ymm9, ymm8
+    vpmovzxwd ymm9, [rsi + r9]
+    vpslld ymm9, ymm9, 16
+    vfmadd231ps ymm6, ymm9, ymm8
+    vpmovzxwd ymm9, [rsi + r9 + 16]
+    vpslld ymm9, ymm9, 16
+    vfmadd231ps ymm7, ymm9, ymm8
+    add rsi, 32
+    add rcx, 1
+    cmp rcx, rdx
+    jb .Lf32_recurrence_bf16_avx2.late
+.Lf32_recurrence_bf16_avx2.no_late:
+    mov rsi, qword ptr [rdi + 32]
+    vaddps ymm0, ymm0, [rsi]
+    vaddps ymm1, ymm1, [rsi + 32]
+    vaddps ymm2, ymm2, [rsi + 64]
+    vaddps ymm3, ymm3, [rsi + 96]
+    vaddps ymm4, ymm4, [rsi + 128]
+    vaddps ymm5, ymm5, [rsi + 160]
+    vaddps ymm6, ymm6, [rsi + 192]
+    vaddps ymm7, ymm7, [rsi + 224]
+    mov rdx, qword ptr [rdi + 104]
+    cmp rdx, 0
+    je .Lf32_recurrence_bf16_avx2.no_own
+    mov rcx, qword ptr [rdi + 96]
+    add rdx, rcx
+    mov rsi, rcx
+    shl rsi, 5
+    add rsi, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_bf16_avx2.own:
+    vbroadcastss ymm8, [rax + rcx*4]
+    vpmovzxwd ymm9, [rsi]
+    vpslld ymm9, ymm9, 16
+    vfmadd231ps ymm0, ymm9, ymm8
+    vpmovzxwd ymm9, [rsi + 16]
+    vpslld ymm9, ymm9, 16
+    vfmadd231ps ymm1, ymm9, ymm8
+    vpmovzxwd ymm9, [rsi + r8]
+    vpslld ymm9, ymm9, 16
+    vfmadd231ps ymm2, ymm9, ymm8
+    vpmovzxwd ymm9, [rsi + r8 + 16]
+    vpslld ymm9, ymm9, 16
+    vfmadd231ps ymm3, ymm9, ymm8
+    vpmovzxwd ymm9, [rsi + r8*2]
+    vpslld ymm9, ymm9, 16
+    vfmadd231ps ymm4, ymm9, ymm8
+    vpmovzxwd ymm9, [rsi + r8*2 + 16]
+    vpslld ymm9, ymm9, 16
+    vfmadd231ps ymm5, ymm9, ymm8
+    vpmovzxwd ymm9, [rsi + r9]
+    vpslld ymm9, ymm9, 16
+    vfmadd231ps ymm6, ymm9, ymm8
+    vpmovzxwd ymm9, [rsi + r9 + 16]
+    vpslld ymm9, ymm9, 16
+    vfmadd231ps ymm7, ymm9, ymm8
+    add rsi, 32
+    add rcx, 1
+    cmp rcx, rdx
+    jb .Lf32_recurrence_bf16_avx2.own
+.Lf32_recurrence_bf16_avx2.no_own:
+    mov rsi, qword ptr [rdi + 24]
+    mov r8, qword ptr [rdi + 48]
+    lea r9, [r8 + r8*2]
+    cmp qword ptr [rdi + 112], 0
+    je .Lf32_recurrence_bf16_avx2.replace
+    vaddps ymm0, ymm0, [rsi]
+    vaddps ymm1, ymm1, [rsi + 32]
+    vaddps ymm2, ymm2, [rsi + r8]
+    vaddps ymm3, ymm3, [rsi + r8 + 32]
+    vaddps ymm4, ymm4, [rsi + r8*2]
+    vaddps ymm5, ymm5, [rsi + r8*2 + 32]
+    vaddps ymm6, ymm6, [rsi + r9]
+    vaddps ymm7, ymm7, [rsi + r9 + 32]
+.Lf32_recurrence_bf16_avx2.replace:
+    vmovups [rsi], ymm0
+    vmovups [rsi + 32], ymm1
+    vmovups [rsi + r8], ymm2
+    vmovups [rsi + r8 + 32], ymm3
+    vmovups [rsi + r8*2], ymm4
+    vmovups [rsi + r8*2 + 32], ymm5
+    vmovups [rsi + r9], ymm6
+    vmovups [rsi + r9 + 32], ymm7
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_recurrence_bf16_avx2, . - f32_recurrence_bf16_avx2
+
+# f32_recurrence_ahead_bf16_avx2, emitted by drupe_gen.emit.kernels.recurrence.emit_recurrence
+.text
+.p2align 6
+.globl f32_recurrence_ahead_bf16_avx2
+.hidden f32_recurrence_ahead_bf16_avx2
+.type f32_recurrence_ahead_bf16_avx2, @function
+f32_recurrence_ahead_bf16_avx2:
+    .cfi_startproc
+    endbr64
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 8]
+    mov r9, qword ptr [rdi + 40]
+    lea r10, [r9 + r9*2]
+    cmp qword ptr [rdi + 56], 0
+    jne .Lf32_recurrence_ahead_bf16_avx2.early_known
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+    mov rsi, qword ptr [rdi + 72]
+    cmp rsi, 0
+    je .Lf32_recurrence_ahead_bf16_avx2.no_early
+    mov rdx, qword ptr [rdi + 64]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 5
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_ahead_bf16_avx2.early:
+    vbroadcastss ymm8, [rax + rdx*4]
+    vpmovzxwd ymm10, [r8]
+    vpslld ymm10, ymm10, 16
+    vfmadd231ps ymm0, ymm10, ymm8
+    vpmovzxwd ymm10, [r8 + 16]
+    vpslld ymm10, ymm10, 16
+    vfmadd231ps ymm1, ymm10, ymm8
+    vpmovzxwd ymm10, [r8 + r9]
+    vpslld ymm10, ymm10, 16
+    vfmadd231ps ymm2, ymm10, ymm8
+    vpmovzxwd ymm10, [r8 + r9 + 16]
+    vpslld ymm10, ymm10, 16
+    vfmadd231ps ymm3, ymm10, ymm8
+    add r8, 32
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_ahead_bf16_avx2.early
+.Lf32_recurrence_ahead_bf16_avx2.no_early:
+    mov r8, qword ptr [rdi + 32]
+    vmovups [r8], ymm0
+    vmovups [r8 + 32], ymm1
+    vmovups [r8 + 64], ymm2
+    vmovups [r8 + 96], ymm3
+.Lf32_recurrence_ahead_bf16_avx2.early_known:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+    vxorps ymm4, ymm4, ymm4
+    vxorps ymm5, ymm5, ymm5
+    vxorps ymm6, ymm6, ymm6
+    vxorps ymm7, ymm7, ymm7
+    mov rsi, qword ptr [rdi + 88]
+    cmp rsi, 0
+    je .Lf32_recurrence_ahead_bf16_avx2.no_late
+    mov rdx, qword ptr [rdi + 80]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 5
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_ahead_bf16_avx2.late:
+    vbroadcastss ymm8, [rax + rdx*4]
+    vbroadcastss ymm9, [rcx + rdx*4]
+    vpmovzxwd ymm10, [r8]
+    vpslld ymm10, ymm10, 16
+    vfmadd231ps ymm0, ymm10, ymm8
+    vfmadd231ps ymm4, ymm10, ymm9
+    vpmovzxwd ymm10, [r8 + 16]
+    vpslld ymm10, ymm10, 16
+    vfmadd231ps ymm1, ymm10, ymm8
+    vfmadd231ps ymm5, ymm10, ymm9
+    vpmovzxwd ymm10, [r8 + r9]
+    vpslld ymm10, ymm10, 16
+    vfmadd231ps ymm2, ymm10, ymm8
+    vfmadd231ps ymm6, ymm10, ymm9
+    vpmovzxwd ymm10, [r8 + r9 + 16]
+    vpslld ymm10, ymm10, 16
+    vfmadd231ps ymm3, ymm10, ymm8
+    vfmadd231ps ymm7, ymm10, ymm9
+    add r8, 32
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_ahead_bf16_avx2.late
+.Lf32_recurrence_ahead_bf16_avx2.no_late:
+    mov r8, qword ptr [rdi + 32]
+    vaddps ymm0, ymm0, [r8]
+    vmovups [r8], ymm4
+    vaddps ymm1, ymm1, [r8 + 32]
+    vmovups [r8 + 32], ymm5
+    vaddps ymm2, ymm2, [r8 + 64]
+    vmovups [r8 + 64], ymm6
+    vaddps ymm3, ymm3, [r8 + 96]
+    vmovups [r8 + 96], ymm7
+    mov rsi, qword ptr [rdi + 104]
+    cmp rsi, 0
+    je .Lf32_recurrence_ahead_bf16_avx2.no_own
+    mov rdx, qword ptr [rdi + 96]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 5
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_ahead_bf16_avx2.own:
+    vbroadcastss ymm8, [rax + rdx*4]
+    vpmovzxwd ymm10, [r8]
+    vpslld ymm10, ymm10, 16
+    vfmadd231ps ymm0, ymm10, ymm8
+    vpmovzxwd ymm10, [r8 + 16]
+    vpslld ymm10, ymm10, 16
+    vfmadd231ps ymm1, ymm10, ymm8
+    vpmovzxwd ymm10, [r8 + r9]
+    vpslld ymm10, ymm10, 16
+    vfmadd231ps ymm2, ymm10, ymm8
+    vpmovzxwd ymm10, [r8 + r9 + 16]
+    vpslld ymm10, ymm10, 16
+    vfmadd231ps ymm3, ymm10, ymm8
+    add r8, 32
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_ahead_bf16_avx2.own
+.Lf32_recurrence_ahead_bf16_avx2.no_own:
+    mov r8, qword ptr [rdi + 24]
+    mov r9, qword ptr [rdi + 48]
+    lea r10, [r9 + r9*2]
+    cmp qword ptr [rdi + 112], 0
+    je .Lf32_recurrence_ahead_bf16_avx2.replace
+    vaddps ymm0, ymm0, [r8]
+    vaddps ymm1, ymm1, [r8 + 32]
+    vaddps ymm2, ymm2, [r8 + r9]
+    vaddps ymm3, ymm3, [r8 + r9 + 32]
+.Lf32_recurrence_ahead_bf16_avx2.replace:
+    vmovups [r8], ymm0
+    vmovups [r8 + 32], ymm1
+    vmovups [r8 + r9], ymm2
+    vmovups [r8 + r9 + 32], ymm3
+    mov r9, qword ptr [rdi + 40]
+    lea r10, [r9 + r9*2]
+    cmp qword ptr [rdi + 56], 0
+    jne .Lf32_recurrence_ahead_bf16_avx2.early_known_2
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+    mov rsi, qword ptr [rdi + 72]
+    cmp rsi, 0
+    je .Lf32_recurrence_ahead_bf16_avx2.no_early_2
+    mov rdx, qword ptr [rdi + 64]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 5
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_ahead_bf16_avx2.early_2:
+    vbroadcastss ymm8, [rax + rdx*4]
+    vpmovzxwd ymm10, [r8 + r9*2]
+    vpslld ymm10, ymm10, 16
+    vfmadd231ps ymm0, ymm10, ymm8
+    vpmovzxwd ymm10, [r8 + r9*2 + 16]
+    vpslld ymm10, ymm10, 16
+    vfmadd231ps ymm1, ymm10, ymm8
+    vpmovzxwd ymm10, [r8 + r10]
+    vpslld ymm10, ymm10, 16
+    vfmadd231ps ymm2, ymm10, ymm8
+    vpmovzxwd ymm10, [r8 + r10 + 16]
+    vpslld ymm10, ymm10, 16
+    vfmadd231ps ymm3, ymm10, ymm8
+    add r8, 32
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_ahead_bf16_avx2.early_2
+.Lf32_recurrence_ahead_bf16_avx2.no_early_2:
+    mov r8, qword ptr [rdi + 32]
+    vmovups [r8 + 128], ymm0
+    vmovups [r8 + 160], ymm1
+    vmovups [r8 + 192], ymm2
+    vmovups [r8 + 224], ymm3
+.Lf32_recurrence_ahead_bf16_avx2.early_known_2:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+    vxorps ymm4, ymm4, ymm4
+    vxorps ymm5, ymm5, ymm5
+    vxorps ymm6, ymm6, ymm6
+    vxorps ymm7, ymm7, ymm7
+    mov rsi, qword ptr [rdi + 88]
+    cmp rsi, 0
+    je .Lf32_recurrence_ahead_bf16_avx2.no_late_2
+    mov rdx, qword ptr [rdi + 80]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 5
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_ahead_bf16_avx2.late_2:
+    vbroadcastss ymm8, [rax + rdx*4]
+    vbroadcastss ymm9, [rcx + rdx*4]
+    vpmovzxwd ymm10, [r8 + r9*2]
+    vpslld ymm10, ymm10, 16
+    vfmadd231ps ymm0, ymm10, ymm8
+    vfmadd231ps ymm4, ymm10, ymm9
+    vpmovzxwd ymm10, [r8 + r9*2 + 16]
+    vpslld ymm10, ymm10, 16
+    vfmadd231ps ymm1, ymm10, ymm8
+    vfmadd231ps ymm5, ymm10, ymm9
+    vpmovzxwd ymm10, [r8 + r10]
+    vpslld ymm10, ymm10, 16
+    vfmadd231ps ymm2, ymm10, ymm8
+    vfmadd231ps ymm6, ymm10, ymm9
+    vpmovzxwd ymm10, [r8 + r10 + 16]
+    vpslld ymm10, ymm10, 16
+    vfmadd231ps ymm3, ymm10, ymm8
+    vfmadd231ps ymm7, ymm10, ymm9
+    add r8, 32
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_ahead_bf16_avx2.late_2
+.Lf32_recurrence_ahead_bf16_avx2.no_late_2:
+    mov r8, qword ptr [rdi + 32]
+    vaddps ymm0, ymm0, [r8 + 128]
+    vmovups [r8 + 128], ymm4
+    vaddps ymm1, ymm1, [r8 + 160]
+    vmovups [r8 + 160], ymm5
+    vaddps ymm2, ymm2, [r8 + 192]
+    vmovups [r8 + 192], ymm6
+    vaddps ymm3, ymm3, [r8 + 224]
+    vmovups [r8 + 224], ymm7
+    mov rsi, qword ptr [rdi + 104]
+    cmp rsi, 0
+    je .Lf32_recurrence_ahead_bf16_avx2.no_own_2
+    mov rdx, qword ptr [rdi + 96]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 5
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_ahead_bf16_avx2.own_2:
+    vbroadcastss ymm8, [rax + rdx*4]
+    vpmovzxwd ymm10, [r8 + r9*2]
+    vpslld ymm10, ymm10, 16
+    vfmadd231ps ymm0, ymm10, ymm8
+    vpmovzxwd ymm10, [r8 + r9*2 + 16]
+    vpslld ymm10, ymm10, 16
+    vfmadd231ps ymm1, ymm10, ymm8
+    vpmovzxwd ymm10, [r8 + r10]
+    vpslld ymm10, ymm10, 16
+    vfmadd231ps ymm2, ymm10, ymm8
+    vpmovzxwd ymm10, [r8 + r10 + 16]
+    vpslld ymm10, ymm10, 16
+    vfmadd231ps ymm3, ymm10, ymm8
+    add r8, 32
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_ahead_bf16_avx2.own_2
+.Lf32_recurrence_ahead_bf16_avx2.no_own_2:
+    mov r8, qword ptr [rdi + 24]
+    mov r9, qword ptr [rdi + 48]
+    lea r10, [r9 + r9*2]
+    cmp qword ptr [rdi + 112], 0
+    je .Lf32_recurrence_ahead_bf16_avx2.replace_2
+    vaddps ymm0, ymm0, [r8 + r9*2]
+    vaddps ymm1, ymm1, [r8 + r9*2 + 32]
+    vaddps ymm2, ymm2, [r8 + r10]
+    vaddps ymm3, ymm3, [r8 + r10 + 32]
+.Lf32_recurrence_ahead_bf16_avx2.replace_2:
+    vmovups [r8 + r9*2], ymm0
+    vmovups [r8 + r9*2 + 32], ymm1
+    vmovups [r8 + r10], ymm2
+    vmovups [r8 + r10 + 32], ymm3
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_recurrence_ahead_bf16_avx2, . - f32_recurrence_ahead_bf16_avx2
+
+# f32_recurrence_gru_bf16_avx2, emitted by drupe_gen.emit.kernels.recurrence.emit_recurrence
+.text
+.p2align 6
+.globl f32_recurrence_gru_bf16_avx2
+.hidden f32_recurrence_gru_bf16_avx2
+.type f32_recurrence_gru_bf16_avx2, @function
+f32_recurrence_gru_bf16_avx2:
+    .cfi_startproc
+    endbr64
+    mov rax, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 40]
+    lea r9, [r8 + r8*2]
+    cmp qword ptr [rdi + 56], 0
+    jne .Lf32_recurrence_gru_bf16_avx2.early_known
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+    vxorps ymm4, ymm4, ymm4
+    vxorps ymm5, ymm5, ymm5
+    mov rdx, qword ptr [rdi + 72]
+    cmp rdx, 0
+    je .Lf32_recurrence_gru_bf16_avx2.no_early
+    mov rcx, qword ptr [rdi + 64]
+    add rdx, rcx
+    mov rsi, rcx
+    shl rsi, 5
+    add rsi, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_bf16_avx2.early:
+    vbroadcastss ymm6, [rax + rcx*4]
+    vpmovzxwd ymm7, [rsi]
+    vpslld ymm7, ymm7, 16
+    vfmadd231ps ymm0, ymm7, ymm6
+    vpmovzxwd ymm7, [rsi + 16]
+    vpslld ymm7, ymm7, 16
+    vfmadd231ps ymm1, ymm7, ymm6
+    vpmovzxwd ymm7, [rsi + r8]
+    vpslld ymm7, ymm7, 16
+    vfmadd231ps ymm2, ymm7, ymm6
+    vpmovzxwd ymm7, [rsi + r8 + 16]
+    vpslld ymm7, ymm7, 16
+    vfmadd231ps ymm3, ymm7, ymm6
+    vpmovzxwd ymm7, [rsi + r8*2]
+    vpslld ymm7, ymm7, 16
+    vfmadd231ps ymm4, ymm7, ymm6
+    vpmovzxwd ymm7, [rsi + r8*2 + 16]
+    vpslld ymm7, ymm7, 16
+    vfmadd231ps ymm5, ymm7, ymm6
+    add rsi, 32
+    add rcx, 1
+    cmp rcx, rdx
+    jb .Lf32_recurrence_gru_bf16_avx2.early
+.Lf32_recurrence_gru_bf16_avx2.no_early:
+    mov rsi, qword ptr [rdi + 32]
+    vmovups [rsi], ymm0
+    vmovups [rsi + 32], ymm1
+    vmovups [rsi + 64], ymm2
+    vmovups [rsi + 96], ymm3
+    vmovups [rsi + 128], ymm4
+    vmovups [rsi + 160], ymm5
+.Lf32_recurrence_gru_bf16_avx2.early_known:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+    vxorps ymm4, ymm4, ymm4
+    vxorps ymm5, ymm5, ymm5
+    mov rdx, qword ptr [rdi + 88]
+    cmp rdx, 0
+    je .Lf32_recurrence_gru_bf16_avx2.no_late
+    mov rcx, qword ptr [rdi + 80]
+    add rdx, rcx
+    mov rsi, rcx
+    shl rsi, 5
+    add rsi, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_bf16_avx2.late:
+    vbroadcastss ymm6, [rax + rcx*4]
+    vpmovzxwd ymm7, [rsi]
+    vpslld ymm7, ymm7, 16
+    vfmadd231ps ymm0, ymm7, ymm6
+    vpmovzxwd ymm7, [rsi + 16]
+    vpslld ymm7, ymm7, 16
+    vfmadd231ps ymm1, ymm7, ymm6
+    vpmovzxwd ymm7, [rsi + r8]
+    vpslld ymm7, ymm7, 16
+    vfmadd231ps ymm2, ymm7, ymm6
+    vpmovzxwd ymm7, [rsi + r8 + 16]
+    vpslld ymm7, ymm7, 16
+    vfmadd231ps ymm3, ymm7, ymm6
+    vpmovzxwd ymm7, [rsi + r8*2]
+    vpslld ymm7, ymm7, 16
+    vfmadd231ps ymm4, ymm7, ymm6
+    vpmovzxwd ymm7, [rsi + r8*2 + 16]
+    vpslld ymm7, ymm7, 16
+    vfmadd231ps ymm5, ymm7, ymm6
+    add rsi, 32
+    add rcx, 1
+    cmp rcx, rdx
+    jb .Lf32_recurrence_gru_bf16_avx2.late
+.Lf32_recurrence_gru_bf16_avx2.no_late:
+    mov rsi, qword ptr [rdi + 32]
+    vaddps ymm0, ymm0, [rsi]
+    vaddps ymm1, ymm1, [rsi + 32]
+    vaddps ymm2, ymm2, [rsi + 64]
+    vaddps ymm3, ymm3, [rsi + 96]
+    vaddps ymm4, ymm4, [rsi + 128]
+    vaddps ymm5, ymm5, [rsi + 160]
+    mov rdx, qword ptr [rdi + 104]
+    cmp rdx, 0
+    je .Lf32_recurrence_gru_bf16_avx2.no_own
+    mov rcx, qword ptr [rdi + 96]
+    add rdx, rcx
+    mov rsi, rcx
+    shl rsi, 5
+    add rsi, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_bf16_avx2.own:
+    vbroadcastss ymm6, [rax + rcx*4]
+    vpmovzxwd ymm7, [rsi]
+    vpslld ymm7, ymm7, 16
+    vfmadd231ps ymm0, ymm7, ymm6
+    vpmovzxwd ymm7, [rsi + 16]
+    vpslld ymm7, ymm7, 16
+    vfmadd231ps ymm1, ymm7, ymm6
+    vpmovzxwd ymm7, [rsi + r8]
+    vpslld ymm7, ymm7, 16
+    vfmadd231ps ymm2, ymm7, ymm6
+    vpmovzxwd ymm7, [rsi + r8 + 16]
+    vpslld ymm7, ymm7, 16
+    vfmadd231ps ymm3, ymm7, ymm6
+    vpmovzxwd ymm7, [rsi + r8*2]
+    vpslld ymm7, ymm7, 16
+    vfmadd231ps ymm4, ymm7, ymm6
+    vpmovzxwd ymm7, [rsi + r8*2 + 16]
+    vpslld ymm7, ymm7, 16
+    vfmadd231ps ymm5, ymm7, ymm6
+    add rsi, 32
+    add rcx, 1
+    cmp rcx, rdx
+    jb .Lf32_recurrence_gru_bf16_avx2.own
+.Lf32_recurrence_gru_bf16_avx2.no_own:
+    mov rsi, qword ptr [rdi + 24]
+    mov r8, qword ptr [rdi + 48]
+    lea r9, [r8 + r8*2]
+    cmp qword ptr [rdi + 112], 0
+    je .Lf32_recurrence_gru_bf16_avx2.replace
+    vaddps ymm0, ymm0, [rsi]
+    vaddps ymm1, ymm1, [rsi + 32]
+    vaddps ymm2, ymm2, [rsi + r8]
+    vaddps ymm3, ymm3, [rsi + r8 + 32]
+    vaddps ymm4, ymm4, [rsi + r8*2]
+    vaddps ymm5, ymm5, [rsi + r8*2 + 32]
+.Lf32_recurrence_gru_bf16_avx2.replace:
+    vmovups [rsi], ymm0
+    vmovups [rsi + 32], ymm1
+    vmovups [rsi + r8], ymm2
+    vmovups [rsi + r8 + 32], ymm3
+    vmovups [rsi + r8*2], ymm4
+    vmovups [rsi + r8*2 + 32], ymm5
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_recurrence_gru_bf16_avx2, . - f32_recurrence_gru_bf16_avx2
+
+# f32_recurrence_gru_ahead_bf16_avx2, emitted by drupe_gen.emit.kernels.recurrence.emit_recurrence
+.text
+.p2align 6
+.globl f32_recurrence_gru_ahead_bf16_avx2
+.hidden f32_recurrence_gru_ahead_bf16_avx2
+.type f32_recurrence_gru_ahead_bf16_avx2, @function
+f32_recurrence_gru_ahead_bf16_avx2:
+    .cfi_startproc
+    endbr64
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 8]
+    mov r9, qword ptr [rdi + 40]
+    lea r10, [r9 + r9*2]
+    cmp qword ptr [rdi + 56], 0
+    jne .Lf32_recurrence_gru_ahead_bf16_avx2.early_known
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+    vxorps ymm4, ymm4, ymm4
+    vxorps ymm5, ymm5, ymm5
+    mov rsi, qword ptr [rdi + 72]
+    cmp rsi, 0
+    je .Lf32_recurrence_gru_ahead_bf16_avx2.no_early
+    mov rdx, qword ptr [rdi + 64]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 5
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_ahead_bf16_avx2.early:
+    vbroadcastss ymm12, [rax + rdx*4]
+    vpmovzxwd ymm14, [r8]
+    vpslld ymm14, ymm14, 16
+    vfmadd231ps ymm0, ymm14, ymm12
+    vpmovzxwd ymm14, [r8 + 16]
+    vpslld ymm14, ymm14, 16
+    vfmadd231ps ymm1, ymm14, ymm12
+    vpmovzxwd ymm14, [r8 + r9]
+    vpslld ymm14, ymm14, 16
+    vfmadd231ps ymm2, ymm14, ymm12
+    vpmovzxwd ymm14, [r8 + r9 + 16]
+    vpslld ymm14, ymm14, 16
+    vfmadd231ps ymm3, ymm14, ymm12
+    vpmovzxwd ymm14, [r8 + r9*2]
+    vpslld ymm14, ymm14, 16
+    vfmadd231ps ymm4, ymm14, ymm12
+    vpmovzxwd ymm14, [r8 + r9*2 + 16]
+    vpslld ymm14, ymm14, 16
+    vfmadd231ps ymm5, ymm14, ymm12
+    add r8, 32
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_gru_ahead_bf16_avx2.early
+.Lf32_recurrence_gru_ahead_bf16_avx2.no_early:
+    mov r8, qword ptr [rdi + 32]
+    vmovups [r8], ymm0
+    vmovups [r8 + 32], ymm1
+    vmovups [r8 + 64], ymm2
+    vmovups [r8 + 96], ymm3
+    vmovups [r8 + 128], ymm4
+    vmovups [r8 + 160], ymm5
+.Lf32_recurrence_gru_ahead_bf16_avx2.early_known:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+    vxorps ymm4, ymm4, ymm4
+    vxorps ymm5, ymm5, ymm5
+    vxorps ymm6, ymm6, ymm6
+    vxorps ymm7, ymm7, ymm7
+    vxorps ymm8, ymm8, ymm8
+    vxorps ymm9, ymm9, ymm9
+    vxorps ymm10, ymm10, ymm10
+    vxorps ymm11, ymm11, ymm11
+    mov rsi, qword ptr [rdi + 88]
+    cmp rsi, 0
+    je .Lf32_recurrence_gru_ahead_bf16_avx2.no_late
+    mov rdx, qword ptr [rdi + 80]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 5
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_ahead_bf16_avx2.late:
+    vbroadcastss ymm12, [rax + rdx*4]
+    vbroadcastss ymm13, [rcx + rdx*4]
+    vpmovzxwd ymm14, [r8]
+    vpslld ymm14, ymm14, 16
+    vfmadd231ps ymm0, ymm14, ymm12
+    vfmadd231ps ymm6, ymm14, ymm13
+    vpmovzxwd ymm14, [r8 + 16]
+    vpslld ymm14, ymm14, 16
+    vfmadd231ps ymm1, ymm14, ymm12
+    vfmadd231ps ymm7, ymm14, ymm13
+    vpmovzxwd ymm14, [r8 + r9]
+    vpslld ymm14, ymm14, 16
+    vfmadd231ps ymm2, ymm14, ymm12
+    vfmadd231ps ymm8, ymm14, ymm13
+    vpmovzxwd ymm14, [r8 + r9 + 16]
+    vpslld ymm14, ymm14, 16
+    vfmadd231ps ymm3, ymm14, ymm12
+    vfmadd231ps ymm9, ymm14, ymm13
+    vpmovzxwd ymm14, [r8 + r9*2]
+    vpslld ymm14, ymm14, 16
+    vfmadd231ps ymm4, ymm14, ymm12
+    vfmadd231ps ymm10, ymm14, ymm13
+    vpmovzxwd ymm14, [r8 + r9*2 + 16]
+    vpslld ymm14, ymm14, 16
+    vfmadd231ps ymm5, ymm14, ymm12
+    vfmadd231ps ymm11, ymm14, ymm13
+    add r8, 32
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_gru_ahead_bf16_avx2.late
+.Lf32_recurrence_gru_ahead_bf16_avx2.no_late:
+    mov r8, qword ptr [rdi + 32]
+    vaddps ymm0, ymm0, [r8]
+    vmovups [r8], ymm6
+    vaddps ymm1, ymm1, [r8 + 32]
+    vmovups [r8 + 32], ymm7
+    vaddps ymm2, ymm2, [r8 + 64]
+    vmovups [r8 + 64], ymm8
+    vaddps ymm3, ymm3, [r8 + 96]
+    vmovups [r8 + 96], ymm9
+    vaddps ymm4, ymm4, [r8 + 128]
+    vmovups [r8 + 128], ymm10
+    vaddps ymm5, ymm5, [r8 + 160]
+    vmovups [r8 + 160], ymm11
+    mov rsi, qword ptr [rdi + 104]
+    cmp rsi, 0
+    je .Lf32_recurrence_gru_ahead_bf16_avx2.no_own
+    mov rdx, qword ptr [rdi + 96]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 5
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_ahead_bf16_avx2.own:
+    vbroadcastss ymm12, [rax + rdx*4]
+    vpmovzxwd ymm14, [r8]
+    vpslld ymm14, ymm14, 16
+    vfmadd231ps ymm0, ymm14, ymm12
+    vpmovzxwd ymm14, [r8 + 16]
+    vpslld ymm14, ymm14, 16
+    vfmadd231ps ymm1, ymm14, ymm12
+    vpmovzxwd ymm14, [r8 + r9]
+    vpslld ymm14, ymm14, 16
+    vfmadd231ps ymm2, ymm14, ymm12
+    vpmovzxwd ymm14, [r8 + r9 + 16]
+    vpslld ymm14, ymm14, 16
+    vfmadd231ps ymm3, ymm14, ymm12
+    vpmovzxwd ymm14, [r8 + r9*2]
+    vpslld ymm14, ymm14, 16
+    vfmadd231ps ymm4, ymm14, ymm12
+    vpmovzxwd ymm14, [r8 + r9*2 + 16]
+    vpslld ymm14, ymm14, 16
+    vfmadd231ps ymm5, ymm14, ymm12
+    add r8, 32
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_gru_ahead_bf16_avx2.own
+.Lf32_recurrence_gru_ahead_bf16_avx2.no_own:
+    mov r8, qword ptr [rdi + 24]
+    mov r9, qword ptr [rdi + 48]
+    lea r10, [r9 + r9*2]
+    cmp qword ptr [rdi + 112], 0
+    je .Lf32_recurrence_gru_ahead_bf16_avx2.replace
+    vaddps ymm0, ymm0, [r8]
+    vaddps ymm1, ymm1, [r8 + 32]
+    vaddps ymm2, ymm2, [r8 + r9]
+    vaddps ymm3, ymm3, [r8 + r9 + 32]
+    vaddps ymm4, ymm4, [r8 + r9*2]
+    vaddps ymm5, ymm5, [r8 + r9*2 + 32]
+.Lf32_recurrence_gru_ahead_bf16_avx2.replace:
+    vmovups [r8], ymm0
+    vmovups [r8 + 32], ymm1
+    vmovups [r8 + r9], ymm2
+    vmovups [r8 + r9 + 32], ymm3
+    vmovups [r8 + r9*2], ymm4
+    vmovups [r8 + r9*2 + 32], ymm5
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_recurrence_gru_ahead_bf16_avx2, . - f32_recurrence_gru_ahead_bf16_avx2
+
+# f32_recurrence_f16_avx2, emitted by drupe_gen.emit.kernels.recurrence.emit_recurrence
+.text
+.p2align 6
+.globl f32_recurrence_f16_avx2
+.hidden f32_recurrence_f16_avx2
+.type f32_recurrence_f16_avx2, @function
+f32_recurrence_f16_avx2:
+    .cfi_startproc
+    endbr64
+    mov rax, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 40]
+    lea r9, [r8 + r8*2]
+    cmp qword ptr [rdi + 56], 0
+    jne .Lf32_recurrence_f16_avx2.early_known
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+    vxorps ymm4, ymm4, ymm4
+    vxorps ymm5, ymm5, ymm5
+    vxorps ymm6, ymm6, ymm6
+    vxorps ymm7, ymm7, ymm7
+    mov rdx, qword ptr [rdi + 72]
+    cmp rdx, 0
+    je .Lf32_recurrence_f16_avx2.no_early
+    mov rcx, qword ptr [rdi + 64]
+    add rdx, rcx
+    mov rsi, rcx
+    shl rsi, 5
+    add rsi, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_f16_avx2.early:
+    vbroadcastss ymm8, [rax + rcx*4]
+    vcvtph2ps ymm9, [rsi]
+    vfmadd231ps ymm0, ymm9, ymm8
+    vcvtph2ps ymm9, [rsi + 16]
+    vfmadd231ps ymm1, ymm9, ymm8
+    vcvtph2ps ymm9, [rsi + r8]
+    vfmadd231ps ymm2, ymm9, ymm8
+    vcvtph2ps ymm9, [rsi + r8 + 16]
+    vfmadd231ps ymm3, ymm9, ymm8
+    vcvtph2ps ymm9, [rsi + r8*2]
+    vfmadd231ps ymm4, ymm9, ymm8
+    vcvtph2ps ymm9, [rsi + r8*2 + 16]
+    vfmadd231ps ymm5, ymm9, ymm8
+    vcvtph2ps ymm9, [rsi + r9]
+    vfmadd231ps ymm6, ymm9, ymm8
+    vcvtph2ps ymm9, [rsi + r9 + 16]
+    vfmadd231ps ymm7, ymm9, ymm8
+    add rsi, 32
+    add rcx, 1
+    cmp rcx, rdx
+    jb .Lf32_recurrence_f16_avx2.early
+.Lf32_recurrence_f16_avx2.no_early:
+    mov rsi, qword ptr [rdi + 32]
+    vmovups [rsi], ymm0
+    vmovups [rsi + 32], ymm1
+    vmovups [rsi + 64], ymm2
+    vmovups [rsi + 96], ymm3
+    vmovups [rsi + 128], ymm4
+    vmovups [rsi + 160], ymm5
+    vmovups [rsi + 192], ymm6
+    vmovups [rsi + 224], ymm7
+.Lf32_recurrence_f16_avx2.early_known:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+    vxorps ymm4, ymm4, ymm4
+    vxorps ymm5, ymm5, ymm5
+    vxorps ymm6, ymm6, ymm6
+    vxorps ymm7, ymm7, ymm7
+    mov rdx, qword ptr [rdi + 88]
+    cmp rdx, 0
+    je .Lf32_recurrence_f16_avx2.no_late
+    mov rcx, qword ptr [rdi + 80]
+    add rdx, rcx
+    mov rsi, rcx
+    shl rsi, 5
+    add rsi, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_f16_avx2.late:
+    vbroadcastss ymm8, [rax + rcx*4]
+    vcvtph2ps ymm9, [rsi]
+    vfmadd231ps ymm0, ymm9, ymm8
+    vcvtph2ps ymm9, [rsi + 16]
+    vfmadd231ps ymm1, ymm9, ymm8
+    vcvtph2ps ymm9, [rsi + r8]
+    vfmadd231ps ymm2, ymm9, ymm8
+    vcvtph2ps ymm9, [rsi + r8 + 16]
+    vfmadd231ps ymm3, ymm9, ymm8
+    vcvtph2ps ymm9, [rsi + r8*2]
+    vfmadd231ps ymm4, ymm9, ymm8
+    vcvtph2ps ymm9, [rsi + r8*2 + 16]
+    vfmadd231ps ymm5, ymm9, ymm8
+    vcvtph2ps ymm9, [rsi + r9]
+    vfmadd231ps ymm6, ymm9, ymm8
+    vcvtph2ps ymm9, [rsi + r9 + 16]
+    vfmadd231ps ymm7, ymm9, ymm8
+    add rsi, 32
+    add rcx, 1
+    cmp rcx, rdx
+    jb .Lf32_recurrence_f16_avx2.late
+.Lf32_recurrence_f16_avx2.no_late:
+    mov rsi, qword ptr [rdi + 32]
+    vaddps ymm0, ymm0, [rsi]
+    vaddps ymm1, ymm1, [rsi + 32]
+    vaddps ymm2, ymm2, [rsi + 64]
+    vaddps ymm3, ymm3, [rsi + 96]
+    vaddps ymm4, ymm4, [rsi + 128]
+    vaddps ymm5, ymm5, [rsi + 160]
+    vaddps ymm6, ymm6, [rsi + 192]
+    vaddps ymm7, ymm7, [rsi + 224]
+    mov rdx, qword ptr [rdi + 104]
+    cmp rdx, 0
+    je .Lf32_recurrence_f16_avx2.no_own
+    mov rcx, qword ptr [rdi + 96]
+    add rdx, rcx
+    mov rsi, rcx
+    shl rsi, 5
+    add rsi, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_f16_avx2.own:
+    vbroadcastss ymm8, [rax + rcx*4]
+    vcvtph2ps ymm9, [rsi]
+    vfmadd231ps ymm0, ymm9, ymm8
+    vcvtph2ps ymm9, [rsi + 16]
+    vfmadd231ps ymm1, ymm9, ymm8
+    vcvtph2ps ymm9, [rsi + r8]
+    vfmadd231ps ymm2, ymm9, ymm8
+    vcvtph2ps ymm9, [rsi + r8 + 16]
+    vfmadd231ps ymm3, ymm9, ymm8
+    vcvtph2ps ymm9, [rsi + r8*2]
+    vfmadd231ps ymm4, ymm9, ymm8
+    vcvtph2ps ymm9, [rsi + r8*2 + 16]
+    vfmadd231ps ymm5, ymm9, ymm8
+    vcvtph2ps ymm9, [rsi + r9]
+    vfmadd231ps ymm6, ymm9, ymm8
+    vcvtph2ps ymm9, [rsi + r9 + 16]
+    vfmadd231ps ymm7, ymm9, ymm8
+    add rsi, 32
+    add rcx, 1
+    cmp rcx, rdx
+    jb .Lf32_recurrence_f16_avx2.own
+.Lf32_recurrence_f16_avx2.no_own:
+    mov rsi, qword ptr [rdi + 24]
+    mov r8, qword ptr [rdi + 48]
+    lea r9, [r8 + r8*2]
+    cmp qword ptr [rdi + 112], 0
+    je .Lf32_recurrence_f16_avx2.replace
+    vaddps ymm0, ymm0, [rsi]
+    vaddps ymm1, ymm1, [rsi + 32]
+    vaddps ymm2, ymm2, [rsi + r8]
+    vaddps ymm3, ymm3, [rsi + r8 + 32]
+    vaddps ymm4, ymm4, [rsi + r8*2]
+    vaddps ymm5, ymm5, [rsi + r8*2 + 32]
+    vaddps ymm6, ymm6, [rsi + r9]
+    vaddps ymm7, ymm7, [rsi + r9 + 32]
+.Lf32_recurrence_f16_avx2.replace:
+    vmovups [rsi], ymm0
+    vmovups [rsi + 32], ymm1
+    vmovups [rsi + r8], ymm2
+    vmovups [rsi + r8 + 32], ymm3
+    vmovups [rsi + r8*2], ymm4
+    vmovups [rsi + r8*2 + 32], ymm5
+    vmovups [rsi + r9], ymm6
+    vmovups [rsi + r9 + 32], ymm7
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_recurrence_f16_avx2, . - f32_recurrence_f16_avx2
+
+# f32_recurrence_ahead_f16_avx2, emitted by drupe_gen.emit.kernels.recurrence.emit_recurrence
+.text
+.p2align 6
+.globl f32_recurrence_ahead_f16_avx2
+.hidden f32_recurrence_ahead_f16_avx2
+.type f32_recurrence_ahead_f16_avx2, @function
+f32_recurrence_ahead_f16_avx2:
+    .cfi_startproc
+    endbr64
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 8]
+    mov r9, qword ptr [rdi + 40]
+    lea r10, [r9 + r9*2]
+    cmp qword ptr [rdi + 56], 0
+    jne .Lf32_recurrence_ahead_f16_avx2.early_known
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+    mov rsi, qword ptr [rdi + 72]
+    cmp rsi, 0
+    je .Lf32_recurrence_ahead_f16_avx2.no_early
+    mov rdx, qword ptr [rdi + 64]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 5
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_ahead_f16_avx2.early:
+    vbroadcastss ymm8, [rax + rdx*4]
+    vcvtph2ps ymm10, [r8]
+    vfmadd231ps ymm0, ymm10, ymm8
+    vcvtph2ps ymm10, [r8 + 16]
+    vfmadd231ps ymm1, ymm10, ymm8
+    vcvtph2ps ymm10, [r8 + r9]
+    vfmadd231ps ymm2, ymm10, ymm8
+    vcvtph2ps ymm10, [r8 + r9 + 16]
+    vfmadd231ps ymm3, ymm10, ymm8
+    add r8, 32
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_ahead_f16_avx2.early
+.Lf32_recurrence_ahead_f16_avx2.no_early:
+    mov r8, qword ptr [rdi + 32]
+    vmovups [r8], ymm0
+    vmovups [r8 + 32], ymm1
+    vmovups [r8 + 64], ymm2
+    vmovups [r8 + 96], ymm3
+.Lf32_recurrence_ahead_f16_avx2.early_known:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+    vxorps ymm4, ymm4, ymm4
+    vxorps ymm5, ymm5, ymm5
+    vxorps ymm6, ymm6, ymm6
+    vxorps ymm7, ymm7, ymm7
+    mov rsi, qword ptr [rdi + 88]
+    cmp rsi, 0
+    je .Lf32_recurrence_ahead_f16_avx2.no_late
+    mov rdx, qword ptr [rdi + 80]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 5
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_ahead_f16_avx2.late:
+    vbroadcastss ymm8, [rax + rdx*4]
+    vbroadcastss ymm9, [rcx + rdx*4]
+    vcvtph2ps ymm10, [r8]
+    vfmadd231ps ymm0, ymm10, ymm8
+    vfmadd231ps ymm4, ymm10, ymm9
+    vcvtph2ps ymm10, [r8 + 16]
+    vfmadd231ps ymm1, ymm10, ymm8
+    vfmadd231ps ymm5, ymm10, ymm9
+    vcvtph2ps ymm10, [r8 + r9]
+    vfmadd231ps ymm2, ymm10, ymm8
+    vfmadd231ps ymm6, ymm10, ymm9
+    vcvtph2ps ymm10, [r8 + r9 + 16]
+    vfmadd231ps ymm3, ymm10, ymm8
+    vfmadd231ps ymm7, ymm10, ymm9
+    add r8, 32
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_ahead_f16_avx2.late
+.Lf32_recurrence_ahead_f16_avx2.no_late:
+    mov r8, qword ptr [rdi + 32]
+    vaddps ymm0, ymm0, [r8]
+    vmovups [r8], ymm4
+    vaddps ymm1, ymm1, [r8 + 32]
+    vmovups [r8 + 32], ymm5
+    vaddps ymm2, ymm2, [r8 + 64]
+    vmovups [r8 + 64], ymm6
+    vaddps ymm3, ymm3, [r8 + 96]
+    vmovups [r8 + 96], ymm7
+    mov rsi, qword ptr [rdi + 104]
+    cmp rsi, 0
+    je .Lf32_recurrence_ahead_f16_avx2.no_own
+    mov rdx, qword ptr [rdi + 96]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 5
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_ahead_f16_avx2.own:
+    vbroadcastss ymm8, [rax + rdx*4]
+    vcvtph2ps ymm10, [r8]
+    vfmadd231ps ymm0, ymm10, ymm8
+    vcvtph2ps ymm10, [r8 + 16]
+    vfmadd231ps ymm1, ymm10, ymm8
+    vcvtph2ps ymm10, [r8 + r9]
+    vfmadd231ps ymm2, ymm10, ymm8
+    vcvtph2ps ymm10, [r8 + r9 + 16]
+    vfmadd231ps ymm3, ymm10, ymm8
+    add r8, 32
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_ahead_f16_avx2.own
+.Lf32_recurrence_ahead_f16_avx2.no_own:
+    mov r8, qword ptr [rdi + 24]
+    mov r9, qword ptr [rdi + 48]
+    lea r10, [r9 + r9*2]
+    cmp qword ptr [rdi + 112], 0
+    je .Lf32_recurrence_ahead_f16_avx2.replace
+    vaddps ymm0, ymm0, [r8]
+    vaddps ymm1, ymm1, [r8 + 32]
+    vaddps ymm2, ymm2, [r8 + r9]
+    vaddps ymm3, ymm3, [r8 + r9 + 32]
+.Lf32_recurrence_ahead_f16_avx2.replace:
+    vmovups [r8], ymm0
+    vmovups [r8 + 32], ymm1
+    vmovups [r8 + r9], ymm2
+    vmovups [r8 + r9 + 32], ymm3
+    mov r9, qword ptr [rdi + 40]
+    lea r10, [r9 + r9*2]
+    cmp qword ptr [rdi + 56], 0
+    jne .Lf32_recurrence_ahead_f16_avx2.early_known_2
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+    mov rsi, qword ptr [rdi + 72]
+    cmp rsi, 0
+    je .Lf32_recurrence_ahead_f16_avx2.no_early_2
+    mov rdx, qword ptr [rdi + 64]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 5
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_ahead_f16_avx2.early_2:
+    vbroadcastss ymm8, [rax + rdx*4]
+    vcvtph2ps ymm10, [r8 + r9*2]
+    vfmadd231ps ymm0, ymm10, ymm8
+    vcvtph2ps ymm10, [r8 + r9*2 + 16]
+    vfmadd231ps ymm1, ymm10, ymm8
+    vcvtph2ps ymm10, [r8 + r10]
+    vfmadd231ps ymm2, ymm10, ymm8
+    vcvtph2ps ymm10, [r8 + r10 + 16]
+    vfmadd231ps ymm3, ymm10, ymm8
+    add r8, 32
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_ahead_f16_avx2.early_2
+.Lf32_recurrence_ahead_f16_avx2.no_early_2:
+    mov r8, qword ptr [rdi + 32]
+    vmovups [r8 + 128], ymm0
+    vmovups [r8 + 160], ymm1
+    vmovups [r8 + 192], ymm2
+    vmovups [r8 + 224], ymm3
+.Lf32_recurrence_ahead_f16_avx2.early_known_2:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+    vxorps ymm4, ymm4, ymm4
+    vxorps ymm5, ymm5, ymm5
+    vxorps ymm6, ymm6, ymm6
+    vxorps ymm7, ymm7, ymm7
+    mov rsi, qword ptr [rdi + 88]
+    cmp rsi, 0
+    je .Lf32_recurrence_ahead_f16_avx2.no_late_2
+    mov rdx, qword ptr [rdi + 80]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 5
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_ahead_f16_avx2.late_2:
+    vbroadcastss ymm8, [rax + rdx*4]
+    vbroadcastss ymm9, [rcx + rdx*4]
+    vcvtph2ps ymm10, [r8 + r9*2]
+    vfmadd231ps ymm0, ymm10, ymm8
+    vfmadd231ps ymm4, ymm10, ymm9
+    vcvtph2ps ymm10, [r8 + r9*2 + 16]
+    vfmadd231ps ymm1, ymm10, ymm8
+    vfmadd231ps ymm5, ymm10, ymm9
+    vcvtph2ps ymm10, [r8 + r10]
+    vfmadd231ps ymm2, ymm10, ymm8
+    vfmadd231ps ymm6, ymm10, ymm9
+    vcvtph2ps ymm10, [r8 + r10 + 16]
+    vfmadd231ps ymm3, ymm10, ymm8
+    vfmadd231ps ymm7, ymm10, ymm9
+    add r8, 32
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_ahead_f16_avx2.late_2
+.Lf32_recurrence_ahead_f16_avx2.no_late_2:
+    mov r8, qword ptr [rdi + 32]
+    vaddps ymm0, ymm0, [r8 + 128]
+    vmovups [r8 + 128], ymm4
+    vaddps ymm1, ymm1, [r8 + 160]
+    vmovups [r8 + 160], ymm5
+    vaddps ymm2, ymm2, [r8 + 192]
+    vmovups [r8 + 192], ymm6
+    vaddps ymm3, ymm3, [r8 + 224]
+    vmovups [r8 + 224], ymm7
+    mov rsi, qword ptr [rdi + 104]
+    cmp rsi, 0
+    je .Lf32_recurrence_ahead_f16_avx2.no_own_2
+    mov rdx, qword ptr [rdi + 96]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 5
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_ahead_f16_avx2.own_2:
+    vbroadcastss ymm8, [rax + rdx*4]
+    vcvtph2ps ymm10, [r8 + r9*2]
+    vfmadd231ps ymm0, ymm10, ymm8
+    vcvtph2ps ymm10, [r8 + r9*2 + 16]
+    vfmadd231ps ymm1, ymm10, ymm8
+    vcvtph2ps ymm10, [r8 + r10]
+    vfmadd231ps ymm2, ymm10, ymm8
+    vcvtph2ps ymm10, [r8 + r10 + 16]
+    vfmadd231ps ymm3, ymm10, ymm8
+    add r8, 32
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_ahead_f16_avx2.own_2
+.Lf32_recurrence_ahead_f16_avx2.no_own_2:
+    mov r8, qword ptr [rdi + 24]
+    mov r9, qword ptr [rdi + 48]
+    lea r10, [r9 + r9*2]
+    cmp qword ptr [rdi + 112], 0
+    je .Lf32_recurrence_ahead_f16_avx2.replace_2
+    vaddps ymm0, ymm0, [r8 + r9*2]
+    vaddps ymm1, ymm1, [r8 + r9*2 + 32]
+    vaddps ymm2, ymm2, [r8 + r10]
+    vaddps ymm3, ymm3, [r8 + r10 + 32]
+.Lf32_recurrence_ahead_f16_avx2.replace_2:
+    vmovups [r8 + r9*2], ymm0
+    vmovups [r8 + r9*2 + 32], ymm1
+    vmovups [r8 + r10], ymm2
+    vmovups [r8 + r10 + 32], ymm3
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_recurrence_ahead_f16_avx2, . - f32_recurrence_ahead_f16_avx2
+
+# f32_recurrence_gru_f16_avx2, emitted by drupe_gen.emit.kernels.recurrence.emit_recurrence
+.text
+.p2align 6
+.globl f32_recurrence_gru_f16_avx2
+.hidden f32_recurrence_gru_f16_avx2
+.type f32_recurrence_gru_f16_avx2, @function
+f32_recurrence_gru_f16_avx2:
+    .cfi_startproc
+    endbr64
+    mov rax, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 40]
+    lea r9, [r8 + r8*2]
+    cmp qword ptr [rdi + 56], 0
+    jne .Lf32_recurrence_gru_f16_avx2.early_known
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+    vxorps ymm4, ymm4, ymm4
+    vxorps ymm5, ymm5, ymm5
+    mov rdx, qword ptr [rdi + 72]
+    cmp rdx, 0
+    je .Lf32_recurrence_gru_f16_avx2.no_early
+    mov rcx, qword ptr [rdi + 64]
+    add rdx, rcx
+    mov rsi, rcx
+    shl rsi, 5
+    add rsi, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_f16_avx2.early:
+    vbroadcastss ymm6, [rax + rcx*4]
+    vcvtph2ps ymm7, [rsi]
+    vfmadd231ps ymm0, ymm7, ymm6
+    vcvtph2ps ymm7, [rsi + 16]
+    vfmadd231ps ymm1, ymm7, ymm6
+    vcvtph2ps ymm7, [rsi + r8]
+    vfmadd231ps ymm2, ymm7, ymm6
+    vcvtph2ps ymm7, [rsi + r8 + 16]
+    vfmadd231ps ymm3, ymm7, ymm6
+    vcvtph2ps ymm7, [rsi + r8*2]
+    vfmadd231ps ymm4, ymm7, ymm6
+    vcvtph2ps ymm7, [rsi + r8*2 + 16]
+    vfmadd231ps ymm5, ymm7, ymm6
+    add rsi, 32
+    add rcx, 1
+    cmp rcx, rdx
+    jb .Lf32_recurrence_gru_f16_avx2.early
+.Lf32_recurrence_gru_f16_avx2.no_early:
+    mov rsi, qword ptr [rdi + 32]
+    vmovups [rsi], ymm0
+    vmovups [rsi + 32], ymm1
+    vmovups [rsi + 64], ymm2
+    vmovups [rsi + 96], ymm3
+    vmovups [rsi + 128], ymm4
+    vmovups [rsi + 160], ymm5
+.Lf32_recurrence_gru_f16_avx2.early_known:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+    vxorps ymm4, ymm4, ymm4
+    vxorps ymm5, ymm5, ymm5
+    mov rdx, qword ptr [rdi + 88]
+    cmp rdx, 0
+    je .Lf32_recurrence_gru_f16_avx2.no_late
+    mov rcx, qword ptr [rdi + 80]
+    add rdx, rcx
+    mov rsi, rcx
+    shl rsi, 5
+    add rsi, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_f16_avx2.late:
+    vbroadcastss ymm6, [rax + rcx*4]
+    vcvtph2ps ymm7, [rsi]
+    vfmadd231ps ymm0, ymm7, ymm6
+    vcvtph2ps ymm7, [rsi + 16]
+    vfmadd231ps ymm1, ymm7, ymm6
+    vcvtph2ps ymm7, [rsi + r8]
+    vfmadd231ps ymm2, ymm7, ymm6
+    vcvtph2ps ymm7, [rsi + r8 + 16]
+    vfmadd231ps ymm3, ymm7, ymm6
+    vcvtph2ps ymm7, [rsi + r8*2]
+    vfmadd231ps ymm4, ymm7, ymm6
+    vcvtph2ps ymm7, [rsi + r8*2 + 16]
+    vfmadd231ps ymm5, ymm7, ymm6
+    add rsi, 32
+    add rcx, 1
+    cmp rcx, rdx
+    jb .Lf32_recurrence_gru_f16_avx2.late
+.Lf32_recurrence_gru_f16_avx2.no_late:
+    mov rsi, qword ptr [rdi + 32]
+    vaddps ymm0, ymm0, [rsi]
+    vaddps ymm1, ymm1, [rsi + 32]
+    vaddps ymm2, ymm2, [rsi + 64]
+    vaddps ymm3, ymm3, [rsi + 96]
+    vaddps ymm4, ymm4, [rsi + 128]
+    vaddps ymm5, ymm5, [rsi + 160]
+    mov rdx, qword ptr [rdi + 104]
+    cmp rdx, 0
+    je .Lf32_recurrence_gru_f16_avx2.no_own
+    mov rcx, qword ptr [rdi + 96]
+    add rdx, rcx
+    mov rsi, rcx
+    shl rsi, 5
+    add rsi, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_f16_avx2.own:
+    vbroadcastss ymm6, [rax + rcx*4]
+    vcvtph2ps ymm7, [rsi]
+    vfmadd231ps ymm0, ymm7, ymm6
+    vcvtph2ps ymm7, [rsi + 16]
+    vfmadd231ps ymm1, ymm7, ymm6
+    vcvtph2ps ymm7, [rsi + r8]
+    vfmadd231ps ymm2, ymm7, ymm6
+    vcvtph2ps ymm7, [rsi + r8 + 16]
+    vfmadd231ps ymm3, ymm7, ymm6
+    vcvtph2ps ymm7, [rsi + r8*2]
+    vfmadd231ps ymm4, ymm7, ymm6
+    vcvtph2ps ymm7, [rsi + r8*2 + 16]
+    vfmadd231ps ymm5, ymm7, ymm6
+    add rsi, 32
+    add rcx, 1
+    cmp rcx, rdx
+    jb .Lf32_recurrence_gru_f16_avx2.own
+.Lf32_recurrence_gru_f16_avx2.no_own:
+    mov rsi, qword ptr [rdi + 24]
+    mov r8, qword ptr [rdi + 48]
+    lea r9, [r8 + r8*2]
+    cmp qword ptr [rdi + 112], 0
+    je .Lf32_recurrence_gru_f16_avx2.replace
+    vaddps ymm0, ymm0, [rsi]
+    vaddps ymm1, ymm1, [rsi + 32]
+    vaddps ymm2, ymm2, [rsi + r8]
+    vaddps ymm3, ymm3, [rsi + r8 + 32]
+    vaddps ymm4, ymm4, [rsi + r8*2]
+    vaddps ymm5, ymm5, [rsi + r8*2 + 32]
+.Lf32_recurrence_gru_f16_avx2.replace:
+    vmovups [rsi], ymm0
+    vmovups [rsi + 32], ymm1
+    vmovups [rsi + r8], ymm2
+    vmovups [rsi + r8 + 32], ymm3
+    vmovups [rsi + r8*2], ymm4
+    vmovups [rsi + r8*2 + 32], ymm5
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_recurrence_gru_f16_avx2, . - f32_recurrence_gru_f16_avx2
+
+# f32_recurrence_gru_ahead_f16_avx2, emitted by drupe_gen.emit.kernels.recurrence.emit_recurrence
+.text
+.p2align 6
+.globl f32_recurrence_gru_ahead_f16_avx2
+.hidden f32_recurrence_gru_ahead_f16_avx2
+.type f32_recurrence_gru_ahead_f16_avx2, @function
+f32_recurrence_gru_ahead_f16_avx2:
+    .cfi_startproc
+    endbr64
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 8]
+    mov r9, qword ptr [rdi + 40]
+    lea r10, [r9 + r9*2]
+    cmp qword ptr [rdi + 56], 0
+    jne .Lf32_recurrence_gru_ahead_f16_avx2.early_known
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+    vxorps ymm4, ymm4, ymm4
+    vxorps ymm5, ymm5, ymm5
+    mov rsi, qword ptr [rdi + 72]
+    cmp rsi, 0
+    je .Lf32_recurrence_gru_ahead_f16_avx2.no_early
+    mov rdx, qword ptr [rdi + 64]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 5
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_ahead_f16_avx2.early:
+    vbroadcastss ymm12, [rax + rdx*4]
+    vcvtph2ps ymm14, [r8]
+    vfmadd231ps ymm0, ymm14, ymm12
+    vcvtph2ps ymm14, [r8 + 16]
+    vfmadd231ps ymm1, ymm14, ymm12
+    vcvtph2ps ymm14, [r8 + r9]
+    vfmadd231ps ymm2, ymm14, ymm12
+    vcvtph2ps ymm14, [r8 + r9 + 16]
+    vfmadd231ps ymm3, ymm14, ymm12
+    vcvtph2ps ymm14, [r8 + r9*2]
+    vfmadd231ps ymm4, ymm14, ymm12
+    vcvtph2ps ymm14, [r8 + r9*2 + 16]
+    vfmadd231ps ymm5, ymm14, ymm12
+    add r8, 32
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_gru_ahead_f16_avx2.early
+.Lf32_recurrence_gru_ahead_f16_avx2.no_early:
+    mov r8, qword ptr [rdi + 32]
+    vmovups [r8], ymm0
+    vmovups [r8 + 32], ymm1
+    vmovups [r8 + 64], ymm2
+    vmovups [r8 + 96], ymm3
+    vmovups [r8 + 128], ymm4
+    vmovups [r8 + 160], ymm5
+.Lf32_recurrence_gru_ahead_f16_avx2.early_known:
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+    vxorps ymm4, ymm4, ymm4
+    vxorps ymm5, ymm5, ymm5
+    vxorps ymm6, ymm6, ymm6
+    vxorps ymm7, ymm7, ymm7
+    vxorps ymm8, ymm8, ymm8
+    vxorps ymm9, ymm9, ymm9
+    vxorps ymm10, ymm10, ymm10
+    vxorps ymm11, ymm11, ymm11
+    mov rsi, qword ptr [rdi + 88]
+    cmp rsi, 0
+    je .Lf32_recurrence_gru_ahead_f16_avx2.no_late
+    mov rdx, qword ptr [rdi + 80]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 5
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_ahead_f16_avx2.late:
+    vbroadcastss ymm12, [rax + rdx*4]
+    vbroadcastss ymm13, [rcx + rdx*4]
+    vcvtph2ps ymm14, [r8]
+    vfmadd231ps ymm0, ymm14, ymm12
+    vfmadd231ps ymm6, ymm14, ymm13
+    vcvtph2ps ymm14, [r8 + 16]
+    vfmadd231ps ymm1, ymm14, ymm12
+    vfmadd231ps ymm7, ymm14, ymm13
+    vcvtph2ps ymm14, [r8 + r9]
+    vfmadd231ps ymm2, ymm14, ymm12
+    vfmadd231ps ymm8, ymm14, ymm13
+    vcvtph2ps ymm14, [r8 + r9 + 16]
+    vfmadd231ps ymm3, ymm14, ymm12
+    vfmadd231ps ymm9, ymm14, ymm13
+    vcvtph2ps ymm14, [r8 + r9*2]
+    vfmadd231ps ymm4, ymm14, ymm12
+    vfmadd231ps ymm10, ymm14, ymm13
+    vcvtph2ps ymm14, [r8 + r9*2 + 16]
+    vfmadd231ps ymm5, ymm14, ymm12
+    vfmadd231ps ymm11, ymm14, ymm13
+    add r8, 32
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_gru_ahead_f16_avx2.late
+.Lf32_recurrence_gru_ahead_f16_avx2.no_late:
+    mov r8, qword ptr [rdi + 32]
+    vaddps ymm0, ymm0, [r8]
+    vmovups [r8], ymm6
+    vaddps ymm1, ymm1, [r8 + 32]
+    vmovups [r8 + 32], ymm7
+    vaddps ymm2, ymm2, [r8 + 64]
+    vmovups [r8 + 64], ymm8
+    vaddps ymm3, ymm3, [r8 + 96]
+    vmovups [r8 + 96], ymm9
+    vaddps ymm4, ymm4, [r8 + 128]
+    vmovups [r8 + 128], ymm10
+    vaddps ymm5, ymm5, [r8 + 160]
+    vmovups [r8 + 160], ymm11
+    mov rsi, qword ptr [rdi + 104]
+    cmp rsi, 0
+    je .Lf32_recurrence_gru_ahead_f16_avx2.no_own
+    mov rdx, qword ptr [rdi + 96]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 5
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_ahead_f16_avx2.own:
+    vbroadcastss ymm12, [rax + rdx*4]
+    vcvtph2ps ymm14, [r8]
+    vfmadd231ps ymm0, ymm14, ymm12
+    vcvtph2ps ymm14, [r8 + 16]
+    vfmadd231ps ymm1, ymm14, ymm12
+    vcvtph2ps ymm14, [r8 + r9]
+    vfmadd231ps ymm2, ymm14, ymm12
+    vcvtph2ps ymm14, [r8 + r9 + 16]
+    vfmadd231ps ymm3, ymm14, ymm12
+    vcvtph2ps ymm14, [r8 + r9*2]
+    vfmadd231ps ymm4, ymm14, ymm12
+    vcvtph2ps ymm14, [r8 + r9*2 + 16]
+    vfmadd231ps ymm5, ymm14, ymm12
+    add r8, 32
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_gru_ahead_f16_avx2.own
+.Lf32_recurrence_gru_ahead_f16_avx2.no_own:
+    mov r8, qword ptr [rdi + 24]
+    mov r9, qword ptr [rdi + 48]
+    lea r10, [r9 + r9*2]
+    cmp qword ptr [rdi + 112], 0
+    je .Lf32_recurrence_gru_ahead_f16_avx2.replace
+    vaddps ymm0, ymm0, [r8]
+    vaddps ymm1, ymm1, [r8 + 32]
+    vaddps ymm2, ymm2, [r8 + r9]
+    vaddps ymm3, ymm3, [r8 + r9 + 32]
+    vaddps ymm4, ymm4, [r8 + r9*2]
+    vaddps ymm5, ymm5, [r8 + r9*2 + 32]
+.Lf32_recurrence_gru_ahead_f16_avx2.replace:
+    vmovups [r8], ymm0
+    vmovups [r8 + 32], ymm1
+    vmovups [r8 + r9], ymm2
+    vmovups [r8 + r9 + 32], ymm3
+    vmovups [r8 + r9*2], ymm4
+    vmovups [r8 + r9*2 + 32], ymm5
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_recurrence_gru_ahead_f16_avx2, . - f32_recurrence_gru_ahead_f16_avx2
 
 .section .note.GNU-stack, "", @progbits
 # The code keeps the rules of CET: indirect branch tracking, and the shadow stack.

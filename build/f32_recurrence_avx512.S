@@ -109,13 +109,16 @@ f32_recurrence_avx512:
     mov rsi, qword ptr [rdi + 24]
     mov r8, qword ptr [rdi + 48]
     lea r9, [r8 + r8*2]
+    cmp qword ptr [rdi + 112], 0
+    je .Lf32_recurrence_avx512.replace
     vaddps zmm0, zmm0, [rsi]
-    vmovups [rsi], zmm0
     vaddps zmm1, zmm1, [rsi + r8]
-    vmovups [rsi + r8], zmm1
     vaddps zmm2, zmm2, [rsi + r8*2]
-    vmovups [rsi + r8*2], zmm2
     vaddps zmm3, zmm3, [rsi + r9]
+.Lf32_recurrence_avx512.replace:
+    vmovups [rsi], zmm0
+    vmovups [rsi + r8], zmm1
+    vmovups [rsi + r8*2], zmm2
     vmovups [rsi + r9], zmm3
     vzeroupper
     ret
@@ -244,18 +247,1292 @@ f32_recurrence_ahead_avx512:
     mov r8, qword ptr [rdi + 24]
     mov r9, qword ptr [rdi + 48]
     lea r10, [r9 + r9*2]
+    cmp qword ptr [rdi + 112], 0
+    je .Lf32_recurrence_ahead_avx512.replace
     vaddps zmm0, zmm0, [r8]
-    vmovups [r8], zmm0
     vaddps zmm1, zmm1, [r8 + r9]
-    vmovups [r8 + r9], zmm1
     vaddps zmm2, zmm2, [r8 + r9*2]
-    vmovups [r8 + r9*2], zmm2
     vaddps zmm3, zmm3, [r8 + r10]
+.Lf32_recurrence_ahead_avx512.replace:
+    vmovups [r8], zmm0
+    vmovups [r8 + r9], zmm1
+    vmovups [r8 + r9*2], zmm2
     vmovups [r8 + r10], zmm3
     vzeroupper
     ret
     .cfi_endproc
 .size f32_recurrence_ahead_avx512, . - f32_recurrence_ahead_avx512
+
+# f32_recurrence_gru_avx512, emitted by drupe_gen.emit.kernels.recurrence.emit_recurrence
+.text
+.p2align 6
+.globl f32_recurrence_gru_avx512
+.hidden f32_recurrence_gru_avx512
+.type f32_recurrence_gru_avx512, @function
+f32_recurrence_gru_avx512:
+    .cfi_startproc
+    endbr64
+    mov rax, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 40]
+    lea r9, [r8 + r8*2]
+    cmp qword ptr [rdi + 56], 0
+    jne .Lf32_recurrence_gru_avx512.early_known
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    mov rdx, qword ptr [rdi + 72]
+    cmp rdx, 0
+    je .Lf32_recurrence_gru_avx512.no_early
+    mov rcx, qword ptr [rdi + 64]
+    add rdx, rcx
+    mov rsi, rcx
+    shl rsi, 6
+    add rsi, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_avx512.early:
+    vbroadcastss zmm3, [rax + rcx*4]
+    vmovups zmm4, [rsi]
+    vfmadd231ps zmm0, zmm4, zmm3
+    vmovups zmm4, [rsi + r8]
+    vfmadd231ps zmm1, zmm4, zmm3
+    vmovups zmm4, [rsi + r8*2]
+    vfmadd231ps zmm2, zmm4, zmm3
+    add rsi, 64
+    add rcx, 1
+    cmp rcx, rdx
+    jb .Lf32_recurrence_gru_avx512.early
+.Lf32_recurrence_gru_avx512.no_early:
+    mov rsi, qword ptr [rdi + 32]
+    vmovups [rsi], zmm0
+    vmovups [rsi + 64], zmm1
+    vmovups [rsi + 128], zmm2
+.Lf32_recurrence_gru_avx512.early_known:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    mov rdx, qword ptr [rdi + 88]
+    cmp rdx, 0
+    je .Lf32_recurrence_gru_avx512.no_late
+    mov rcx, qword ptr [rdi + 80]
+    add rdx, rcx
+    mov rsi, rcx
+    shl rsi, 6
+    add rsi, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_avx512.late:
+    vbroadcastss zmm3, [rax + rcx*4]
+    vmovups zmm4, [rsi]
+    vfmadd231ps zmm0, zmm4, zmm3
+    vmovups zmm4, [rsi + r8]
+    vfmadd231ps zmm1, zmm4, zmm3
+    vmovups zmm4, [rsi + r8*2]
+    vfmadd231ps zmm2, zmm4, zmm3
+    add rsi, 64
+    add rcx, 1
+    cmp rcx, rdx
+    jb .Lf32_recurrence_gru_avx512.late
+.Lf32_recurrence_gru_avx512.no_late:
+    mov rsi, qword ptr [rdi + 32]
+    vaddps zmm0, zmm0, [rsi]
+    vaddps zmm1, zmm1, [rsi + 64]
+    vaddps zmm2, zmm2, [rsi + 128]
+    mov rdx, qword ptr [rdi + 104]
+    cmp rdx, 0
+    je .Lf32_recurrence_gru_avx512.no_own
+    mov rcx, qword ptr [rdi + 96]
+    add rdx, rcx
+    mov rsi, rcx
+    shl rsi, 6
+    add rsi, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_avx512.own:
+    vbroadcastss zmm3, [rax + rcx*4]
+    vmovups zmm4, [rsi]
+    vfmadd231ps zmm0, zmm4, zmm3
+    vmovups zmm4, [rsi + r8]
+    vfmadd231ps zmm1, zmm4, zmm3
+    vmovups zmm4, [rsi + r8*2]
+    vfmadd231ps zmm2, zmm4, zmm3
+    add rsi, 64
+    add rcx, 1
+    cmp rcx, rdx
+    jb .Lf32_recurrence_gru_avx512.own
+.Lf32_recurrence_gru_avx512.no_own:
+    mov rsi, qword ptr [rdi + 24]
+    mov r8, qword ptr [rdi + 48]
+    lea r9, [r8 + r8*2]
+    cmp qword ptr [rdi + 112], 0
+    je .Lf32_recurrence_gru_avx512.replace
+    vaddps zmm0, zmm0, [rsi]
+    vaddps zmm1, zmm1, [rsi + r8]
+    vaddps zmm2, zmm2, [rsi + r8*2]
+.Lf32_recurrence_gru_avx512.replace:
+    vmovups [rsi], zmm0
+    vmovups [rsi + r8], zmm1
+    vmovups [rsi + r8*2], zmm2
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_recurrence_gru_avx512, . - f32_recurrence_gru_avx512
+
+# f32_recurrence_gru_ahead_avx512, emitted by drupe_gen.emit.kernels.recurrence.emit_recurrence
+.text
+.p2align 6
+.globl f32_recurrence_gru_ahead_avx512
+.hidden f32_recurrence_gru_ahead_avx512
+.type f32_recurrence_gru_ahead_avx512, @function
+f32_recurrence_gru_ahead_avx512:
+    .cfi_startproc
+    endbr64
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 8]
+    mov r9, qword ptr [rdi + 40]
+    lea r10, [r9 + r9*2]
+    cmp qword ptr [rdi + 56], 0
+    jne .Lf32_recurrence_gru_ahead_avx512.early_known
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    mov rsi, qword ptr [rdi + 72]
+    cmp rsi, 0
+    je .Lf32_recurrence_gru_ahead_avx512.no_early
+    mov rdx, qword ptr [rdi + 64]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 6
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_ahead_avx512.early:
+    vbroadcastss zmm6, [rax + rdx*4]
+    vmovups zmm8, [r8]
+    vfmadd231ps zmm0, zmm8, zmm6
+    vmovups zmm8, [r8 + r9]
+    vfmadd231ps zmm1, zmm8, zmm6
+    vmovups zmm8, [r8 + r9*2]
+    vfmadd231ps zmm2, zmm8, zmm6
+    add r8, 64
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_gru_ahead_avx512.early
+.Lf32_recurrence_gru_ahead_avx512.no_early:
+    mov r8, qword ptr [rdi + 32]
+    vmovups [r8], zmm0
+    vmovups [r8 + 64], zmm1
+    vmovups [r8 + 128], zmm2
+.Lf32_recurrence_gru_ahead_avx512.early_known:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
+    vpxord zmm4, zmm4, zmm4
+    vpxord zmm5, zmm5, zmm5
+    mov rsi, qword ptr [rdi + 88]
+    cmp rsi, 0
+    je .Lf32_recurrence_gru_ahead_avx512.no_late
+    mov rdx, qword ptr [rdi + 80]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 6
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_ahead_avx512.late:
+    vbroadcastss zmm6, [rax + rdx*4]
+    vbroadcastss zmm7, [rcx + rdx*4]
+    vmovups zmm8, [r8]
+    vfmadd231ps zmm0, zmm8, zmm6
+    vfmadd231ps zmm3, zmm8, zmm7
+    vmovups zmm8, [r8 + r9]
+    vfmadd231ps zmm1, zmm8, zmm6
+    vfmadd231ps zmm4, zmm8, zmm7
+    vmovups zmm8, [r8 + r9*2]
+    vfmadd231ps zmm2, zmm8, zmm6
+    vfmadd231ps zmm5, zmm8, zmm7
+    add r8, 64
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_gru_ahead_avx512.late
+.Lf32_recurrence_gru_ahead_avx512.no_late:
+    mov r8, qword ptr [rdi + 32]
+    vaddps zmm0, zmm0, [r8]
+    vmovups [r8], zmm3
+    vaddps zmm1, zmm1, [r8 + 64]
+    vmovups [r8 + 64], zmm4
+    vaddps zmm2, zmm2, [r8 + 128]
+    vmovups [r8 + 128], zmm5
+    mov rsi, qword ptr [rdi + 104]
+    cmp rsi, 0
+    je .Lf32_recurrence_gru_ahead_avx512.no_own
+    mov rdx, qword ptr [rdi + 96]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 6
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_ahead_avx512.own:
+    vbroadcastss zmm6, [rax + rdx*4]
+    vmovups zmm8, [r8]
+    vfmadd231ps zmm0, zmm8, zmm6
+    vmovups zmm8, [r8 + r9]
+    vfmadd231ps zmm1, zmm8, zmm6
+    vmovups zmm8, [r8 + r9*2]
+    vfmadd231ps zmm2, zmm8, zmm6
+    add r8, 64
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_gru_ahead_avx512.own
+.Lf32_recurrence_gru_ahead_avx512.no_own:
+    mov r8, qword ptr [rdi + 24]
+    mov r9, qword ptr [rdi + 48]
+    lea r10, [r9 + r9*2]
+    cmp qword ptr [rdi + 112], 0
+    je .Lf32_recurrence_gru_ahead_avx512.replace
+    vaddps zmm0, zmm0, [r8]
+    vaddps zmm1, zmm1, [r8 + r9]
+    vaddps zmm2, zmm2, [r8 + r9*2]
+.Lf32_recurrence_gru_ahead_avx512.replace:
+    vmovups [r8], zmm0
+    vmovups [r8 + r9], zmm1
+    vmovups [r8 + r9*2], zmm2
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_recurrence_gru_ahead_avx512, . - f32_recurrence_gru_ahead_avx512
+
+# f32_recurrence_bf16_avx512, emitted by drupe_gen.emit.kernels.recurrence.emit_recurrence
+.text
+.p2align 6
+.globl f32_recurrence_bf16_avx512
+.hidden f32_recurrence_bf16_avx512
+.type f32_recurrence_bf16_avx512, @function
+f32_recurrence_bf16_avx512:
+    .cfi_startproc
+    endbr64
+    mov rax, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 40]
+    lea r9, [r8 + r8*2]
+    cmp qword ptr [rdi + 56], 0
+    jne .Lf32_recurrence_bf16_avx512.early_known
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
+    mov rdx, qword ptr [rdi + 72]
+    cmp rdx, 0
+    je .Lf32_recurrence_bf16_avx512.no_early
+    mov rcx, qword ptr [rdi + 64]
+    add rdx, rcx
+    mov rsi, rcx
+    shl rsi, 5
+    add rsi, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_bf16_avx512.early:
+    vbroadcastss zmm4, [rax + rcx*4]
+    vpmovzxwd zmm5, [rsi]
+    vpslld zmm5, zmm5, 16
+    vfmadd231ps zmm0, zmm5, zmm4
+    vpmovzxwd zmm5, [rsi + r8]
+    vpslld zmm5, zmm5, 16
+    vfmadd231ps zmm1, zmm5, zmm4
+    vpmovzxwd zmm5, [rsi + r8*2]
+    vpslld zmm5, zmm5, 16
+    vfmadd231ps zmm2, zmm5, zmm4
+    vpmovzxwd zmm5, [rsi + r9]
+    vpslld zmm5, zmm5, 16
+    vfmadd231ps zmm3, zmm5, zmm4
+    add rsi, 32
+    add rcx, 1
+    cmp rcx, rdx
+    jb .Lf32_recurrence_bf16_avx512.early
+.Lf32_recurrence_bf16_avx512.no_early:
+    mov rsi, qword ptr [rdi + 32]
+    vmovups [rsi], zmm0
+    vmovups [rsi + 64], zmm1
+    vmovups [rsi + 128], zmm2
+    vmovups [rsi + 192], zmm3
+.Lf32_recurrence_bf16_avx512.early_known:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
+    mov rdx, qword ptr [rdi + 88]
+    cmp rdx, 0
+    je .Lf32_recurrence_bf16_avx512.no_late
+    mov rcx, qword ptr [rdi + 80]
+    add rdx, rcx
+    mov rsi, rcx
+    shl rsi, 5
+    add rsi, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_bf16_avx512.late:
+    vbroadcastss zmm4, [rax + rcx*4]
+    vpmovzxwd zmm5, [rsi]
+    vpslld zmm5, zmm5, 16
+    vfmadd231ps zmm0, zmm5, zmm4
+    vpmovzxwd zmm5, [rsi + r8]
+    vpslld zmm5, zmm5, 16
+    vfmadd231ps zmm1, zmm5, zmm4
+    vpmovzxwd zmm5, [rsi + r8*2]
+    vpslld zmm5, zmm5, 16
+    vfmadd231ps zmm2, zmm5, zmm4
+    vpmovzxwd zmm5, [rsi + r9]
+    vpslld zmm5, zmm5, 16
+    vfmadd231ps zmm3, zmm5, zmm4
+    add rsi, 32
+    add rcx, 1
+    cmp rcx, rdx
+    jb .Lf32_recurrence_bf16_avx512.late
+.Lf32_recurrence_bf16_avx512.no_late:
+    mov rsi, qword ptr [rdi + 32]
+    vaddps zmm0, zmm0, [rsi]
+    vaddps zmm1, zmm1, [rsi + 64]
+    vaddps zmm2, zmm2, [rsi + 128]
+    vaddps zmm3, zmm3, [rsi + 192]
+    mov rdx, qword ptr [rdi + 104]
+    cmp rdx, 0
+    je .Lf32_recurrence_bf16_avx512.no_own
+    mov rcx, qword ptr [rdi + 96]
+    add rdx, rcx
+    mov rsi, rcx
+    shl rsi, 5
+    add rsi, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_bf16_avx512.own:
+    vbroadcastss zmm4, [rax + rcx*4]
+    vpmovzxwd zmm5, [rsi]
+    vpslld zmm5, zmm5, 16
+    vfmadd231ps zmm0, zmm5, zmm4
+    vpmovzxwd zmm5, [rsi + r8]
+    vpslld zmm5, zmm5, 16
+    vfmadd231ps zmm1, zmm5, zmm4
+    vpmovzxwd zmm5, [rsi + r8*2]
+    vpslld zmm5, zmm5, 16
+    vfmadd231ps zmm2, zmm5, zmm4
+    vpmovzxwd zmm5, [rsi + r9]
+    vpslld zmm5, zmm5, 16
+    vfmadd231ps zmm3, zmm5, zmm4
+    add rsi, 32
+    add rcx, 1
+    cmp rcx, rdx
+    jb .Lf32_recurrence_bf16_avx512.own
+.Lf32_recurrence_bf16_avx512.no_own:
+    mov rsi, qword ptr [rdi + 24]
+    mov r8, qword ptr [rdi + 48]
+    lea r9, [r8 + r8*2]
+    cmp qword ptr [rdi + 112], 0
+    je .Lf32_recurrence_bf16_avx512.replace
+    vaddps zmm0, zmm0, [rsi]
+    vaddps zmm1, zmm1, [rsi + r8]
+    vaddps zmm2, zmm2, [rsi + r8*2]
+    vaddps zmm3, zmm3, [rsi + r9]
+.Lf32_recurrence_bf16_avx512.replace:
+    vmovups [rsi], zmm0
+    vmovups [rsi + r8], zmm1
+    vmovups [rsi + r8*2], zmm2
+    vmovups [rsi + r9], zmm3
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_recurrence_bf16_avx512, . - f32_recurrence_bf16_avx512
+
+# f32_recurrence_ahead_bf16_avx512, emitted by drupe_gen.emit.kernels.recurrence.emit_recurrence
+.text
+.p2align 6
+.globl f32_recurrence_ahead_bf16_avx512
+.hidden f32_recurrence_ahead_bf16_avx512
+.type f32_recurrence_ahead_bf16_avx512, @function
+f32_recurrence_ahead_bf16_avx512:
+    .cfi_startproc
+    endbr64
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 8]
+    mov r9, qword ptr [rdi + 40]
+    lea r10, [r9 + r9*2]
+    cmp qword ptr [rdi + 56], 0
+    jne .Lf32_recurrence_ahead_bf16_avx512.early_known
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
+    mov rsi, qword ptr [rdi + 72]
+    cmp rsi, 0
+    je .Lf32_recurrence_ahead_bf16_avx512.no_early
+    mov rdx, qword ptr [rdi + 64]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 5
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_ahead_bf16_avx512.early:
+    vbroadcastss zmm8, [rax + rdx*4]
+    vpmovzxwd zmm10, [r8]
+    vpslld zmm10, zmm10, 16
+    vfmadd231ps zmm0, zmm10, zmm8
+    vpmovzxwd zmm10, [r8 + r9]
+    vpslld zmm10, zmm10, 16
+    vfmadd231ps zmm1, zmm10, zmm8
+    vpmovzxwd zmm10, [r8 + r9*2]
+    vpslld zmm10, zmm10, 16
+    vfmadd231ps zmm2, zmm10, zmm8
+    vpmovzxwd zmm10, [r8 + r10]
+    vpslld zmm10, zmm10, 16
+    vfmadd231ps zmm3, zmm10, zmm8
+    add r8, 32
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_ahead_bf16_avx512.early
+.Lf32_recurrence_ahead_bf16_avx512.no_early:
+    mov r8, qword ptr [rdi + 32]
+    vmovups [r8], zmm0
+    vmovups [r8 + 64], zmm1
+    vmovups [r8 + 128], zmm2
+    vmovups [r8 + 192], zmm3
+.Lf32_recurrence_ahead_bf16_avx512.early_known:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
+    vpxord zmm4, zmm4, zmm4
+    vpxord zmm5, zmm5, zmm5
+    vpxord zmm6, zmm6, zmm6
+    vpxord zmm7, zmm7, zmm7
+    mov rsi, qword ptr [rdi + 88]
+    cmp rsi, 0
+    je .Lf32_recurrence_ahead_bf16_avx512.no_late
+    mov rdx, qword ptr [rdi + 80]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 5
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_ahead_bf16_avx512.late:
+    vbroadcastss zmm8, [rax + rdx*4]
+    vbroadcastss zmm9, [rcx + rdx*4]
+    vpmovzxwd zmm10, [r8]
+    vpslld zmm10, zmm10, 16
+    vfmadd231ps zmm0, zmm10, zmm8
+    vfmadd231ps zmm4, zmm10, zmm9
+    vpmovzxwd zmm10, [r8 + r9]
+    vpslld zmm10, zmm10, 16
+    vfmadd231ps zmm1, zmm10, zmm8
+    vfmadd231ps zmm5, zmm10, zmm9
+    vpmovzxwd zmm10, [r8 + r9*2]
+    vpslld zmm10, zmm10, 16
+    vfmadd231ps zmm2, zmm10, zmm8
+    vfmadd231ps zmm6, zmm10, zmm9
+    vpmovzxwd zmm10, [r8 + r10]
+    vpslld zmm10, zmm10, 16
+    vfmadd231ps zmm3, zmm10, zmm8
+    vfmadd231ps zmm7, zmm10, zmm9
+    add r8, 32
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_ahead_bf16_avx512.late
+.Lf32_recurrence_ahead_bf16_avx512.no_late:
+    mov r8, qword ptr [rdi + 32]
+    vaddps zmm0, zmm0, [r8]
+    vmovups [r8], zmm4
+    vaddps zmm1, zmm1, [r8 + 64]
+    vmovups [r8 + 64], zmm5
+    vaddps zmm2, zmm2, [r8 + 128]
+    vmovups [r8 + 128], zmm6
+    vaddps zmm3, zmm3, [r8 + 192]
+    vmovups [r8 + 192], zmm7
+    mov rsi, qword ptr [rdi + 104]
+    cmp rsi, 0
+    je .Lf32_recurrence_ahead_bf16_avx512.no_own
+    mov rdx, qword ptr [rdi + 96]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 5
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_ahead_bf16_avx512.own:
+    vbroadcastss zmm8, [rax + rdx*4]
+    vpmovzxwd zmm10, [r8]
+    vpslld zmm10, zmm10, 16
+    vfmadd231ps zmm0, zmm10, zmm8
+    vpmovzxwd zmm10, [r8 + r9]
+    vpslld zmm10, zmm10, 16
+    vfmadd231ps zmm1, zmm10, zmm8
+    vpmovzxwd zmm10, [r8 + r9*2]
+    vpslld zmm10, zmm10, 16
+    vfmadd231ps zmm2, zmm10, zmm8
+    vpmovzxwd zmm10, [r8 + r10]
+    vpslld zmm10, zmm10, 16
+    vfmadd231ps zmm3, zmm10, zmm8
+    add r8, 32
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_ahead_bf16_avx512.own
+.Lf32_recurrence_ahead_bf16_avx512.no_own:
+    mov r8, qword ptr [rdi + 24]
+    mov r9, qword ptr [rdi + 48]
+    lea r10, [r9 + r9*2]
+    cmp qword ptr [rdi + 112], 0
+    je .Lf32_recurrence_ahead_bf16_avx512.replace
+    vaddps zmm0, zmm0, [r8]
+    vaddps zmm1, zmm1, [r8 + r9]
+    vaddps zmm2, zmm2, [r8 + r9*2]
+    vaddps zmm3, zmm3, [r8 + r10]
+.Lf32_recurrence_ahead_bf16_avx512.replace:
+    vmovups [r8], zmm0
+    vmovups [r8 + r9], zmm1
+    vmovups [r8 + r9*2], zmm2
+    vmovups [r8 + r10], zmm3
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_recurrence_ahead_bf16_avx512, . - f32_recurrence_ahead_bf16_avx512
+
+# f32_recurrence_gru_bf16_avx512, emitted by drupe_gen.emit.kernels.recurrence.emit_recurrence
+.text
+.p2align 6
+.globl f32_recurrence_gru_bf16_avx512
+.hidden f32_recurrence_gru_bf16_avx512
+.type f32_recurrence_gru_bf16_avx512, @function
+f32_recurrence_gru_bf16_avx512:
+    .cfi_startproc
+    endbr64
+    mov rax, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 40]
+    lea r9, [r8 + r8*2]
+    cmp qword ptr [rdi + 56], 0
+    jne .Lf32_recurrence_gru_bf16_avx512.early_known
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    mov rdx, qword ptr [rdi + 72]
+    cmp rdx, 0
+    je .Lf32_recurrence_gru_bf16_avx512.no_early
+    mov rcx, qword ptr [rdi + 64]
+    add rdx, rcx
+    mov rsi, rcx
+    shl rsi, 5
+    add rsi, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_bf16_avx512.early:
+    vbroadcastss zmm3, [rax + rcx*4]
+    vpmovzxwd zmm4, [rsi]
+    vpslld zmm4, zmm4, 16
+    vfmadd231ps zmm0, zmm4, zmm3
+    vpmovzxwd zmm4, [rsi + r8]
+    vpslld zmm4, zmm4, 16
+    vfmadd231ps zmm1, zmm4, zmm3
+    vpmovzxwd zmm4, [rsi + r8*2]
+    vpslld zmm4, zmm4, 16
+    vfmadd231ps zmm2, zmm4, zmm3
+    add rsi, 32
+    add rcx, 1
+    cmp rcx, rdx
+    jb .Lf32_recurrence_gru_bf16_avx512.early
+.Lf32_recurrence_gru_bf16_avx512.no_early:
+    mov rsi, qword ptr [rdi + 32]
+    vmovups [rsi], zmm0
+    vmovups [rsi + 64], zmm1
+    vmovups [rsi + 128], zmm2
+.Lf32_recurrence_gru_bf16_avx512.early_known:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    mov rdx, qword ptr [rdi + 88]
+    cmp rdx, 0
+    je .Lf32_recurrence_gru_bf16_avx512.no_late
+    mov rcx, qword ptr [rdi + 80]
+    add rdx, rcx
+    mov rsi, rcx
+    shl rsi, 5
+    add rsi, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_bf16_avx512.late:
+    vbroadcastss zmm3, [rax + rcx*4]
+    vpmovzxwd zmm4, [rsi]
+    vpslld zmm4, zmm4, 16
+    vfmadd231ps zmm0, zmm4, zmm3
+    vpmovzxwd zmm4, [rsi + r8]
+    vpslld zmm4, zmm4, 16
+    vfmadd231ps zmm1, zmm4, zmm3
+    vpmovzxwd zmm4, [rsi + r8*2]
+    vpslld zmm4, zmm4, 16
+    vfmadd231ps zmm2, zmm4, zmm3
+    add rsi, 32
+    add rcx, 1
+    cmp rcx, rdx
+    jb .Lf32_recurrence_gru_bf16_avx512.late
+.Lf32_recurrence_gru_bf16_avx512.no_late:
+    mov rsi, qword ptr [rdi + 32]
+    vaddps zmm0, zmm0, [rsi]
+    vaddps zmm1, zmm1, [rsi + 64]
+    vaddps zmm2, zmm2, [rsi + 128]
+    mov rdx, qword ptr [rdi + 104]
+    cmp rdx, 0
+    je .Lf32_recurrence_gru_bf16_avx512.no_own
+    mov rcx, qword ptr [rdi + 96]
+    add rdx, rcx
+    mov rsi, rcx
+    shl rsi, 5
+    add rsi, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_bf16_avx512.own:
+    vbroadcastss zmm3, [rax + rcx*4]
+    vpmovzxwd zmm4, [rsi]
+    vpslld zmm4, zmm4, 16
+    vfmadd231ps zmm0, zmm4, zmm3
+    vpmovzxwd zmm4, [rsi + r8]
+    vpslld zmm4, zmm4, 16
+    vfmadd231ps zmm1, zmm4, zmm3
+    vpmovzxwd zmm4, [rsi + r8*2]
+    vpslld zmm4, zmm4, 16
+    vfmadd231ps zmm2, zmm4, zmm3
+    add rsi, 32
+    add rcx, 1
+    cmp rcx, rdx
+    jb .Lf32_recurrence_gru_bf16_avx512.own
+.Lf32_recurrence_gru_bf16_avx512.no_own:
+    mov rsi, qword ptr [rdi + 24]
+    mov r8, qword ptr [rdi + 48]
+    lea r9, [r8 + r8*2]
+    cmp qword ptr [rdi + 112], 0
+    je .Lf32_recurrence_gru_bf16_avx512.replace
+    vaddps zmm0, zmm0, [rsi]
+    vaddps zmm1, zmm1, [rsi + r8]
+    vaddps zmm2, zmm2, [rsi + r8*2]
+.Lf32_recurrence_gru_bf16_avx512.replace:
+    vmovups [rsi], zmm0
+    vmovups [rsi + r8], zmm1
+    vmovups [rsi + r8*2], zmm2
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_recurrence_gru_bf16_avx512, . - f32_recurrence_gru_bf16_avx512
+
+# f32_recurrence_gru_ahead_bf16_avx512, emitted by drupe_gen.emit.kernels.recurrence.emit_recurrence
+.text
+.p2align 6
+.globl f32_recurrence_gru_ahead_bf16_avx512
+.hidden f32_recurrence_gru_ahead_bf16_avx512
+.type f32_recurrence_gru_ahead_bf16_avx512, @function
+f32_recurrence_gru_ahead_bf16_avx512:
+    .cfi_startproc
+    endbr64
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 8]
+    mov r9, qword ptr [rdi + 40]
+    lea r10, [r9 + r9*2]
+    cmp qword ptr [rdi + 56], 0
+    jne .Lf32_recurrence_gru_ahead_bf16_avx512.early_known
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    mov rsi, qword ptr [rdi + 72]
+    cmp rsi, 0
+    je .Lf32_recurrence_gru_ahead_bf16_avx512.no_early
+    mov rdx, qword ptr [rdi + 64]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 5
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_ahead_bf16_avx512.early:
+    vbroadcastss zmm6, [rax + rdx*4]
+    vpmovzxwd zmm8, [r8]
+    vpslld zmm8, zmm8, 16
+    vfmadd231ps zmm0, zmm8, zmm6
+    vpmovzxwd zmm8, [r8 + r9]
+    vpslld zmm8, zmm8, 16
+    vfmadd231ps zmm1, zmm8, zmm6
+    vpmovzxwd zmm8, [r8 + r9*2]
+    vpslld zmm8, zmm8, 16
+    vfmadd231ps zmm2, zmm8, zmm6
+    add r8, 32
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_gru_ahead_bf16_avx512.early
+.Lf32_recurrence_gru_ahead_bf16_avx512.no_early:
+    mov r8, qword ptr [rdi + 32]
+    vmovups [r8], zmm0
+    vmovups [r8 + 64], zmm1
+    vmovups [r8 + 128], zmm2
+.Lf32_recurrence_gru_ahead_bf16_avx512.early_known:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
+    vpxord zmm4, zmm4, zmm4
+    vpxord zmm5, zmm5, zmm5
+    mov rsi, qword ptr [rdi + 88]
+    cmp rsi, 0
+    je .Lf32_recurrence_gru_ahead_bf16_avx512.no_late
+    mov rdx, qword ptr [rdi + 80]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 5
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_ahead_bf16_avx512.late:
+    vbroadcastss zmm6, [rax + rdx*4]
+    vbroadcastss zmm7, [rcx + rdx*4]
+    vpmovzxwd zmm8, [r8]
+    vpslld zmm8, zmm8, 16
+    vfmadd231ps zmm0, zmm8, zmm6
+    vfmadd231ps zmm3, zmm8, zmm7
+    vpmovzxwd zmm8, [r8 + r9]
+    vpslld zmm8, zmm8, 16
+    vfmadd231ps zmm1, zmm8, zmm6
+    vfmadd231ps zmm4, zmm8, zmm7
+    vpmovzxwd zmm8, [r8 + r9*2]
+    vpslld zmm8, zmm8, 16
+    vfmadd231ps zmm2, zmm8, zmm6
+    vfmadd231ps zmm5, zmm8, zmm7
+    add r8, 32
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_gru_ahead_bf16_avx512.late
+.Lf32_recurrence_gru_ahead_bf16_avx512.no_late:
+    mov r8, qword ptr [rdi + 32]
+    vaddps zmm0, zmm0, [r8]
+    vmovups [r8], zmm3
+    vaddps zmm1, zmm1, [r8 + 64]
+    vmovups [r8 + 64], zmm4
+    vaddps zmm2, zmm2, [r8 + 128]
+    vmovups [r8 + 128], zmm5
+    mov rsi, qword ptr [rdi + 104]
+    cmp rsi, 0
+    je .Lf32_recurrence_gru_ahead_bf16_avx512.no_own
+    mov rdx, qword ptr [rdi + 96]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 5
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_ahead_bf16_avx512.own:
+    vbroadcastss zmm6, [rax + rdx*4]
+    vpmovzxwd zmm8, [r8]
+    vpslld zmm8, zmm8, 16
+    vfmadd231ps zmm0, zmm8, zmm6
+    vpmovzxwd zmm8, [r8 + r9]
+    vpslld zmm8, zmm8, 16
+    vfmadd231ps zmm1, zmm8, zmm6
+    vpmovzxwd zmm8, [r8 + r9*2]
+    vpslld zmm8, zmm8, 16
+    vfmadd231ps zmm2, zmm8, zmm6
+    add r8, 32
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_gru_ahead_bf16_avx512.own
+.Lf32_recurrence_gru_ahead_bf16_avx512.no_own:
+    mov r8, qword ptr [rdi + 24]
+    mov r9, qword ptr [rdi + 48]
+    lea r10, [r9 + r9*2]
+    cmp qword ptr [rdi + 112], 0
+    je .Lf32_recurrence_gru_ahead_bf16_avx512.replace
+    vaddps zmm0, zmm0, [r8]
+    vaddps zmm1, zmm1, [r8 + r9]
+    vaddps zmm2, zmm2, [r8 + r9*2]
+.Lf32_recurrence_gru_ahead_bf16_avx512.replace:
+    vmovups [r8], zmm0
+    vmovups [r8 + r9], zmm1
+    vmovups [r8 + r9*2], zmm2
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_recurrence_gru_ahead_bf16_avx512, . - f32_recurrence_gru_ahead_bf16_avx512
+
+# f32_recurrence_f16_avx512, emitted by drupe_gen.emit.kernels.recurrence.emit_recurrence
+.text
+.p2align 6
+.globl f32_recurrence_f16_avx512
+.hidden f32_recurrence_f16_avx512
+.type f32_recurrence_f16_avx512, @function
+f32_recurrence_f16_avx512:
+    .cfi_startproc
+    endbr64
+    mov rax, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 40]
+    lea r9, [r8 + r8*2]
+    cmp qword ptr [rdi + 56], 0
+    jne .Lf32_recurrence_f16_avx512.early_known
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
+    mov rdx, qword ptr [rdi + 72]
+    cmp rdx, 0
+    je .Lf32_recurrence_f16_avx512.no_early
+    mov rcx, qword ptr [rdi + 64]
+    add rdx, rcx
+    mov rsi, rcx
+    shl rsi, 5
+    add rsi, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_f16_avx512.early:
+    vbroadcastss zmm4, [rax + rcx*4]
+    vcvtph2ps zmm5, [rsi]
+    vfmadd231ps zmm0, zmm5, zmm4
+    vcvtph2ps zmm5, [rsi + r8]
+    vfmadd231ps zmm1, zmm5, zmm4
+    vcvtph2ps zmm5, [rsi + r8*2]
+    vfmadd231ps zmm2, zmm5, zmm4
+    vcvtph2ps zmm5, [rsi + r9]
+    vfmadd231ps zmm3, zmm5, zmm4
+    add rsi, 32
+    add rcx, 1
+    cmp rcx, rdx
+    jb .Lf32_recurrence_f16_avx512.early
+.Lf32_recurrence_f16_avx512.no_early:
+    mov rsi, qword ptr [rdi + 32]
+    vmovups [rsi], zmm0
+    vmovups [rsi + 64], zmm1
+    vmovups [rsi + 128], zmm2
+    vmovups [rsi + 192], zmm3
+.Lf32_recurrence_f16_avx512.early_known:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
+    mov rdx, qword ptr [rdi + 88]
+    cmp rdx, 0
+    je .Lf32_recurrence_f16_avx512.no_late
+    mov rcx, qword ptr [rdi + 80]
+    add rdx, rcx
+    mov rsi, rcx
+    shl rsi, 5
+    add rsi, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_f16_avx512.late:
+    vbroadcastss zmm4, [rax + rcx*4]
+    vcvtph2ps zmm5, [rsi]
+    vfmadd231ps zmm0, zmm5, zmm4
+    vcvtph2ps zmm5, [rsi + r8]
+    vfmadd231ps zmm1, zmm5, zmm4
+    vcvtph2ps zmm5, [rsi + r8*2]
+    vfmadd231ps zmm2, zmm5, zmm4
+    vcvtph2ps zmm5, [rsi + r9]
+    vfmadd231ps zmm3, zmm5, zmm4
+    add rsi, 32
+    add rcx, 1
+    cmp rcx, rdx
+    jb .Lf32_recurrence_f16_avx512.late
+.Lf32_recurrence_f16_avx512.no_late:
+    mov rsi, qword ptr [rdi + 32]
+    vaddps zmm0, zmm0, [rsi]
+    vaddps zmm1, zmm1, [rsi + 64]
+    vaddps zmm2, zmm2, [rsi + 128]
+    vaddps zmm3, zmm3, [rsi + 192]
+    mov rdx, qword ptr [rdi + 104]
+    cmp rdx, 0
+    je .Lf32_recurrence_f16_avx512.no_own
+    mov rcx, qword ptr [rdi + 96]
+    add rdx, rcx
+    mov rsi, rcx
+    shl rsi, 5
+    add rsi, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_f16_avx512.own:
+    vbroadcastss zmm4, [rax + rcx*4]
+    vcvtph2ps zmm5, [rsi]
+    vfmadd231ps zmm0, zmm5, zmm4
+    vcvtph2ps zmm5, [rsi + r8]
+    vfmadd231ps zmm1, zmm5, zmm4
+    vcvtph2ps zmm5, [rsi + r8*2]
+    vfmadd231ps zmm2, zmm5, zmm4
+    vcvtph2ps zmm5, [rsi + r9]
+    vfmadd231ps zmm3, zmm5, zmm4
+    add rsi, 32
+    add rcx, 1
+    cmp rcx, rdx
+    jb .Lf32_recurrence_f16_avx512.own
+.Lf32_recurrence_f16_avx512.no_own:
+    mov rsi, qword ptr [rdi + 24]
+    mov r8, qword ptr [rdi + 48]
+    lea r9, [r8 + r8*2]
+    cmp qword ptr [rdi + 112], 0
+    je .Lf32_recurrence_f16_avx512.replace
+    vaddps zmm0, zmm0, [rsi]
+    vaddps zmm1, zmm1, [rsi + r8]
+    vaddps zmm2, zmm2, [rsi + r8*2]
+    vaddps zmm3, zmm3, [rsi + r9]
+.Lf32_recurrence_f16_avx512.replace:
+    vmovups [rsi], zmm0
+    vmovups [rsi + r8], zmm1
+    vmovups [rsi + r8*2], zmm2
+    vmovups [rsi + r9], zmm3
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_recurrence_f16_avx512, . - f32_recurrence_f16_avx512
+
+# f32_recurrence_ahead_f16_avx512, emitted by drupe_gen.emit.kernels.recurrence.emit_recurrence
+.text
+.p2align 6
+.globl f32_recurrence_ahead_f16_avx512
+.hidden f32_recurrence_ahead_f16_avx512
+.type f32_recurrence_ahead_f16_avx512, @function
+f32_recurrence_ahead_f16_avx512:
+    .cfi_startproc
+    endbr64
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 8]
+    mov r9, qword ptr [rdi + 40]
+    lea r10, [r9 + r9*2]
+    cmp qword ptr [rdi + 56], 0
+    jne .Lf32_recurrence_ahead_f16_avx512.early_known
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
+    mov rsi, qword ptr [rdi + 72]
+    cmp rsi, 0
+    je .Lf32_recurrence_ahead_f16_avx512.no_early
+    mov rdx, qword ptr [rdi + 64]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 5
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_ahead_f16_avx512.early:
+    vbroadcastss zmm8, [rax + rdx*4]
+    vcvtph2ps zmm10, [r8]
+    vfmadd231ps zmm0, zmm10, zmm8
+    vcvtph2ps zmm10, [r8 + r9]
+    vfmadd231ps zmm1, zmm10, zmm8
+    vcvtph2ps zmm10, [r8 + r9*2]
+    vfmadd231ps zmm2, zmm10, zmm8
+    vcvtph2ps zmm10, [r8 + r10]
+    vfmadd231ps zmm3, zmm10, zmm8
+    add r8, 32
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_ahead_f16_avx512.early
+.Lf32_recurrence_ahead_f16_avx512.no_early:
+    mov r8, qword ptr [rdi + 32]
+    vmovups [r8], zmm0
+    vmovups [r8 + 64], zmm1
+    vmovups [r8 + 128], zmm2
+    vmovups [r8 + 192], zmm3
+.Lf32_recurrence_ahead_f16_avx512.early_known:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
+    vpxord zmm4, zmm4, zmm4
+    vpxord zmm5, zmm5, zmm5
+    vpxord zmm6, zmm6, zmm6
+    vpxord zmm7, zmm7, zmm7
+    mov rsi, qword ptr [rdi + 88]
+    cmp rsi, 0
+    je .Lf32_recurrence_ahead_f16_avx512.no_late
+    mov rdx, qword ptr [rdi + 80]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 5
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_ahead_f16_avx512.late:
+    vbroadcastss zmm8, [rax + rdx*4]
+    vbroadcastss zmm9, [rcx + rdx*4]
+    vcvtph2ps zmm10, [r8]
+    vfmadd231ps zmm0, zmm10, zmm8
+    vfmadd231ps zmm4, zmm10, zmm9
+    vcvtph2ps zmm10, [r8 + r9]
+    vfmadd231ps zmm1, zmm10, zmm8
+    vfmadd231ps zmm5, zmm10, zmm9
+    vcvtph2ps zmm10, [r8 + r9*2]
+    vfmadd231ps zmm2, zmm10, zmm8
+    vfmadd231ps zmm6, zmm10, zmm9
+    vcvtph2ps zmm10, [r8 + r10]
+    vfmadd231ps zmm3, zmm10, zmm8
+    vfmadd231ps zmm7, zmm10, zmm9
+    add r8, 32
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_ahead_f16_avx512.late
+.Lf32_recurrence_ahead_f16_avx512.no_late:
+    mov r8, qword ptr [rdi + 32]
+    vaddps zmm0, zmm0, [r8]
+    vmovups [r8], zmm4
+    vaddps zmm1, zmm1, [r8 + 64]
+    vmovups [r8 + 64], zmm5
+    vaddps zmm2, zmm2, [r8 + 128]
+    vmovups [r8 + 128], zmm6
+    vaddps zmm3, zmm3, [r8 + 192]
+    vmovups [r8 + 192], zmm7
+    mov rsi, qword ptr [rdi + 104]
+    cmp rsi, 0
+    je .Lf32_recurrence_ahead_f16_avx512.no_own
+    mov rdx, qword ptr [rdi + 96]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 5
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_ahead_f16_avx512.own:
+    vbroadcastss zmm8, [rax + rdx*4]
+    vcvtph2ps zmm10, [r8]
+    vfmadd231ps zmm0, zmm10, zmm8
+    vcvtph2ps zmm10, [r8 + r9]
+    vfmadd231ps zmm1, zmm10, zmm8
+    vcvtph2ps zmm10, [r8 + r9*2]
+    vfmadd231ps zmm2, zmm10, zmm8
+    vcvtph2ps zmm10, [r8 + r10]
+    vfmadd231ps zmm3, zmm10, zmm8
+    add r8, 32
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_ahead_f16_avx512.own
+.Lf32_recurrence_ahead_f16_avx512.no_own:
+    mov r8, qword ptr [rdi + 24]
+    mov r9, qword ptr [rdi + 48]
+    lea r10, [r9 + r9*2]
+    cmp qword ptr [rdi + 112], 0
+    je .Lf32_recurrence_ahead_f16_avx512.replace
+    vaddps zmm0, zmm0, [r8]
+    vaddps zmm1, zmm1, [r8 + r9]
+    vaddps zmm2, zmm2, [r8 + r9*2]
+    vaddps zmm3, zmm3, [r8 + r10]
+.Lf32_recurrence_ahead_f16_avx512.replace:
+    vmovups [r8], zmm0
+    vmovups [r8 + r9], zmm1
+    vmovups [r8 + r9*2], zmm2
+    vmovups [r8 + r10], zmm3
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_recurrence_ahead_f16_avx512, . - f32_recurrence_ahead_f16_avx512
+
+# f32_recurrence_gru_f16_avx512, emitted by drupe_gen.emit.kernels.recurrence.emit_recurrence
+.text
+.p2align 6
+.globl f32_recurrence_gru_f16_avx512
+.hidden f32_recurrence_gru_f16_avx512
+.type f32_recurrence_gru_f16_avx512, @function
+f32_recurrence_gru_f16_avx512:
+    .cfi_startproc
+    endbr64
+    mov rax, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 40]
+    lea r9, [r8 + r8*2]
+    cmp qword ptr [rdi + 56], 0
+    jne .Lf32_recurrence_gru_f16_avx512.early_known
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    mov rdx, qword ptr [rdi + 72]
+    cmp rdx, 0
+    je .Lf32_recurrence_gru_f16_avx512.no_early
+    mov rcx, qword ptr [rdi + 64]
+    add rdx, rcx
+    mov rsi, rcx
+    shl rsi, 5
+    add rsi, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_f16_avx512.early:
+    vbroadcastss zmm3, [rax + rcx*4]
+    vcvtph2ps zmm4, [rsi]
+    vfmadd231ps zmm0, zmm4, zmm3
+    vcvtph2ps zmm4, [rsi + r8]
+    vfmadd231ps zmm1, zmm4, zmm3
+    vcvtph2ps zmm4, [rsi + r8*2]
+    vfmadd231ps zmm2, zmm4, zmm3
+    add rsi, 32
+    add rcx, 1
+    cmp rcx, rdx
+    jb .Lf32_recurrence_gru_f16_avx512.early
+.Lf32_recurrence_gru_f16_avx512.no_early:
+    mov rsi, qword ptr [rdi + 32]
+    vmovups [rsi], zmm0
+    vmovups [rsi + 64], zmm1
+    vmovups [rsi + 128], zmm2
+.Lf32_recurrence_gru_f16_avx512.early_known:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    mov rdx, qword ptr [rdi + 88]
+    cmp rdx, 0
+    je .Lf32_recurrence_gru_f16_avx512.no_late
+    mov rcx, qword ptr [rdi + 80]
+    add rdx, rcx
+    mov rsi, rcx
+    shl rsi, 5
+    add rsi, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_f16_avx512.late:
+    vbroadcastss zmm3, [rax + rcx*4]
+    vcvtph2ps zmm4, [rsi]
+    vfmadd231ps zmm0, zmm4, zmm3
+    vcvtph2ps zmm4, [rsi + r8]
+    vfmadd231ps zmm1, zmm4, zmm3
+    vcvtph2ps zmm4, [rsi + r8*2]
+    vfmadd231ps zmm2, zmm4, zmm3
+    add rsi, 32
+    add rcx, 1
+    cmp rcx, rdx
+    jb .Lf32_recurrence_gru_f16_avx512.late
+.Lf32_recurrence_gru_f16_avx512.no_late:
+    mov rsi, qword ptr [rdi + 32]
+    vaddps zmm0, zmm0, [rsi]
+    vaddps zmm1, zmm1, [rsi + 64]
+    vaddps zmm2, zmm2, [rsi + 128]
+    mov rdx, qword ptr [rdi + 104]
+    cmp rdx, 0
+    je .Lf32_recurrence_gru_f16_avx512.no_own
+    mov rcx, qword ptr [rdi + 96]
+    add rdx, rcx
+    mov rsi, rcx
+    shl rsi, 5
+    add rsi, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_f16_avx512.own:
+    vbroadcastss zmm3, [rax + rcx*4]
+    vcvtph2ps zmm4, [rsi]
+    vfmadd231ps zmm0, zmm4, zmm3
+    vcvtph2ps zmm4, [rsi + r8]
+    vfmadd231ps zmm1, zmm4, zmm3
+    vcvtph2ps zmm4, [rsi + r8*2]
+    vfmadd231ps zmm2, zmm4, zmm3
+    add rsi, 32
+    add rcx, 1
+    cmp rcx, rdx
+    jb .Lf32_recurrence_gru_f16_avx512.own
+.Lf32_recurrence_gru_f16_avx512.no_own:
+    mov rsi, qword ptr [rdi + 24]
+    mov r8, qword ptr [rdi + 48]
+    lea r9, [r8 + r8*2]
+    cmp qword ptr [rdi + 112], 0
+    je .Lf32_recurrence_gru_f16_avx512.replace
+    vaddps zmm0, zmm0, [rsi]
+    vaddps zmm1, zmm1, [rsi + r8]
+    vaddps zmm2, zmm2, [rsi + r8*2]
+.Lf32_recurrence_gru_f16_avx512.replace:
+    vmovups [rsi], zmm0
+    vmovups [rsi + r8], zmm1
+    vmovups [rsi + r8*2], zmm2
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_recurrence_gru_f16_avx512, . - f32_recurrence_gru_f16_avx512
+
+# f32_recurrence_gru_ahead_f16_avx512, emitted by drupe_gen.emit.kernels.recurrence.emit_recurrence
+.text
+.p2align 6
+.globl f32_recurrence_gru_ahead_f16_avx512
+.hidden f32_recurrence_gru_ahead_f16_avx512
+.type f32_recurrence_gru_ahead_f16_avx512, @function
+f32_recurrence_gru_ahead_f16_avx512:
+    .cfi_startproc
+    endbr64
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 8]
+    mov r9, qword ptr [rdi + 40]
+    lea r10, [r9 + r9*2]
+    cmp qword ptr [rdi + 56], 0
+    jne .Lf32_recurrence_gru_ahead_f16_avx512.early_known
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    mov rsi, qword ptr [rdi + 72]
+    cmp rsi, 0
+    je .Lf32_recurrence_gru_ahead_f16_avx512.no_early
+    mov rdx, qword ptr [rdi + 64]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 5
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_ahead_f16_avx512.early:
+    vbroadcastss zmm6, [rax + rdx*4]
+    vcvtph2ps zmm8, [r8]
+    vfmadd231ps zmm0, zmm8, zmm6
+    vcvtph2ps zmm8, [r8 + r9]
+    vfmadd231ps zmm1, zmm8, zmm6
+    vcvtph2ps zmm8, [r8 + r9*2]
+    vfmadd231ps zmm2, zmm8, zmm6
+    add r8, 32
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_gru_ahead_f16_avx512.early
+.Lf32_recurrence_gru_ahead_f16_avx512.no_early:
+    mov r8, qword ptr [rdi + 32]
+    vmovups [r8], zmm0
+    vmovups [r8 + 64], zmm1
+    vmovups [r8 + 128], zmm2
+.Lf32_recurrence_gru_ahead_f16_avx512.early_known:
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
+    vpxord zmm4, zmm4, zmm4
+    vpxord zmm5, zmm5, zmm5
+    mov rsi, qword ptr [rdi + 88]
+    cmp rsi, 0
+    je .Lf32_recurrence_gru_ahead_f16_avx512.no_late
+    mov rdx, qword ptr [rdi + 80]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 5
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_ahead_f16_avx512.late:
+    vbroadcastss zmm6, [rax + rdx*4]
+    vbroadcastss zmm7, [rcx + rdx*4]
+    vcvtph2ps zmm8, [r8]
+    vfmadd231ps zmm0, zmm8, zmm6
+    vfmadd231ps zmm3, zmm8, zmm7
+    vcvtph2ps zmm8, [r8 + r9]
+    vfmadd231ps zmm1, zmm8, zmm6
+    vfmadd231ps zmm4, zmm8, zmm7
+    vcvtph2ps zmm8, [r8 + r9*2]
+    vfmadd231ps zmm2, zmm8, zmm6
+    vfmadd231ps zmm5, zmm8, zmm7
+    add r8, 32
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_gru_ahead_f16_avx512.late
+.Lf32_recurrence_gru_ahead_f16_avx512.no_late:
+    mov r8, qword ptr [rdi + 32]
+    vaddps zmm0, zmm0, [r8]
+    vmovups [r8], zmm3
+    vaddps zmm1, zmm1, [r8 + 64]
+    vmovups [r8 + 64], zmm4
+    vaddps zmm2, zmm2, [r8 + 128]
+    vmovups [r8 + 128], zmm5
+    mov rsi, qword ptr [rdi + 104]
+    cmp rsi, 0
+    je .Lf32_recurrence_gru_ahead_f16_avx512.no_own
+    mov rdx, qword ptr [rdi + 96]
+    add rsi, rdx
+    mov r8, rdx
+    shl r8, 5
+    add r8, qword ptr [rdi + 16]
+    .p2align 5
+.Lf32_recurrence_gru_ahead_f16_avx512.own:
+    vbroadcastss zmm6, [rax + rdx*4]
+    vcvtph2ps zmm8, [r8]
+    vfmadd231ps zmm0, zmm8, zmm6
+    vcvtph2ps zmm8, [r8 + r9]
+    vfmadd231ps zmm1, zmm8, zmm6
+    vcvtph2ps zmm8, [r8 + r9*2]
+    vfmadd231ps zmm2, zmm8, zmm6
+    add r8, 32
+    add rdx, 1
+    cmp rdx, rsi
+    jb .Lf32_recurrence_gru_ahead_f16_avx512.own
+.Lf32_recurrence_gru_ahead_f16_avx512.no_own:
+    mov r8, qword ptr [rdi + 24]
+    mov r9, qword ptr [rdi + 48]
+    lea r10, [r9 + r9*2]
+    cmp qword ptr [rdi + 112], 0
+    je .Lf32_recurrence_gru_ahead_f16_avx512.replace
+    vaddps zmm0, zmm0, [r8]
+    vaddps zmm1, zmm1, [r8 + r9]
+    vaddps zmm2, zmm2, [r8 + r9*2]
+.Lf32_recurrence_gru_ahead_f16_avx512.replace:
+    vmovups [r8], zmm0
+    vmovups [r8 + r9], zmm1
+    vmovups [r8 + r9*2], zmm2
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_recurrence_gru_ahead_f16_avx512, . - f32_recurrence_gru_ahead_f16_avx512
 
 .section .note.GNU-stack, "", @progbits
 # The code keeps the rules of CET: indirect branch tracking, and the shadow stack.

@@ -8,6 +8,7 @@ from .errors import Error, InvalidArgument, Unsupported
 __version__ = "0.1.0"
 
 __all__ = [
+    "GRU",
     "LSTM",
     "Binary",
     "BoundCall",
@@ -20,6 +21,8 @@ __all__ = [
     "Elementwise",
     "Eltwise",
     "Error",
+    "GRUBackward",
+    "GRUForward",
     "InvalidArgument",
     "LSTMBackward",
     "LSTMForward",

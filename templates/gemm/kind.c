@@ -19,3 +19,11 @@ gemm_kind gemm_lanewise(const backend *kernels) {
     kind.lanewise = true;
     return kind;
 }
+
+gemm_kind gemm_widening(const backend *kernels, drupe_dtype b) {
+    gemm_kind kind = gemm_plain(kernels, DRUPE_F32);
+    kind.b = b;
+    if (b == DRUPE_F16) kind.family = "f32_f16_gemm", kind.kernels = kernels->f32_f16_gemm;
+    if (b == DRUPE_BF16) kind.family = "f32_bf16_gemm", kind.kernels = kernels->f32_bf16_gemm;
+    return kind;
+}

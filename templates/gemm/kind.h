@@ -19,6 +19,9 @@ typedef struct {
 gemm_kind gemm_plain(const backend *kernels, drupe_dtype dtype);
 gemm_kind gemm_lanewise(const backend *kernels);
 
+/* f32 by a B of f32, or of f16 or bf16. With those two it takes whole vectors, and no flags. */
+gemm_kind gemm_widening(const backend *kernels, drupe_dtype b);
+
 /* The most rows of a tile of that width; 0 if there is none. */
 static inline int gemm_tallest(const gemm_kind *kind, int vectors) {
     int rows = GEMM_MAX_ROWS;

@@ -1,4 +1,4 @@
-"""The LSTM primitives."""
+"""The recurrent primitives: LSTM and GRU."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from ..errors import InvalidArgument
 from ..options import flag
 from .primitive import Primitive
 
-__all__ = ["LSTMBackward", "LSTMForward"]
+__all__ = ["GRUBackward", "GRUForward", "LSTMBackward", "LSTMForward"]
 
 _DIRECTIONS = {
     "forward": lib.DRUPE_DIRECTION_FORWARD,
@@ -24,7 +24,8 @@ class LSTMForward(Primitive):
     `src_layer_md` is (T, N, C), `weights_layer_md` (L, D, C, 4, H), `weights_iter_md`
     (L, D, P, 4, H) and `weights_projection` (L, D, H, P); without that, P is H. The gates are
     i, f, g and o. D is 2 if `direction` is "concat" or "sum", and 1 if "forward" or "reverse".
-    Each direction is a stack of layers of its own, so L > 1 needs C = P.
+    Each direction is a stack of layers of its own, so L > 1 needs C = P. For inference, the
+    weights may be f16 or bf16.
     """
 
     def __init__(
@@ -38,21 +39,12 @@ class LSTMForward(Primitive):
         direction: str = "forward",
         training: bool = False,
     ) -> None:
-        if not (isinstance(direction, str) and direction in _DIRECTIONS):
-            raise InvalidArgument(
-                f"direction is {direction!r}, but must be one of {', '.join(_DIRECTIONS)}"
-            )
-        options, out = ffi.new("drupe_lstm_options *"), ffi.new("drupe_primitive **")
+        options = ffi.new("drupe_lstm_options *", _shared_options(direction, training))
         if weights_projection is not None:
             options.weights_projection = _handle(weights_projection, "weights_projection")
         options.peephole = flag(peephole, "peephole")
-        options.direction = _DIRECTIONS[direction]
-        options.training = flag(training, "training")
-        src = _handle(src_layer_md, "src_layer_md")
-        layer = _handle(weights_layer_md, "weights_layer_md")
-        recurrent = _handle(weights_iter_md, "weights_iter_md")
-        check(lib.drupe_lstm_forward_create(out, src, layer, recurrent, options))
-        super().__init__(out[0])
+        mds = src_layer_md, weights_layer_md, weights_iter_md
+        super().__init__(_create_forward(lib.drupe_lstm_forward_create, mds, options))
 
 
 class LSTMBackward(Primitive):
@@ -69,6 +61,58 @@ class LSTMBackward(Primitive):
         out = ffi.new("drupe_primitive **")
         check(lib.drupe_lstm_backward_create(out, fwd._handle, flag(accumulate, "accumulate")))
         super().__init__(out[0])
+
+
+class GRUForward(Primitive):
+    """T steps of N sequences of C inputs, through L layers of H cells. Directions are an LSTM's.
+
+    `src_layer_md` is (T, N, C), `weights_layer_md` (L, D, C, 3, H) and `weights_iter_md`
+    (L, D, H, 3, H). The gates are update, reset and output. `bias` is (L, D, 3, H) or, with
+    `linear_before_reset` (PyTorch's form), (L, D, 4, H): the last row is added to the output
+    gate's recurrent product, before the reset gate scales it.
+    """
+
+    def __init__(
+        self,
+        src_layer_md: MemoryDesc,
+        weights_layer_md: MemoryDesc,
+        weights_iter_md: MemoryDesc,
+        *,
+        direction: str = "forward",
+        linear_before_reset: bool = True,
+        training: bool = False,
+    ) -> None:
+        options = ffi.new("drupe_gru_options *", _shared_options(direction, training))
+        options.size = ffi.sizeof("drupe_gru_options")
+        options.linear_before_reset = flag(linear_before_reset, "linear_before_reset")
+        mds = src_layer_md, weights_layer_md, weights_iter_md
+        super().__init__(_create_forward(lib.drupe_gru_forward_create, mds, options))
+
+
+class GRUBackward(Primitive):
+    """As `LSTMBackward`, with no cell state."""
+
+    def __init__(self, fwd: GRUForward, accumulate: bool = False) -> None:
+        if not isinstance(fwd, GRUForward):
+            raise InvalidArgument(f"fwd must be a GRUForward, not {type(fwd).__name__}")
+        out = ffi.new("drupe_primitive **")
+        check(lib.drupe_gru_backward_create(out, fwd._handle, flag(accumulate, "accumulate")))
+        super().__init__(out[0])
+
+
+def _shared_options(direction: str, training: bool) -> dict[str, int]:
+    if not (isinstance(direction, str) and direction in _DIRECTIONS):
+        raise InvalidArgument(
+            f"direction is {direction!r}, but must be one of {', '.join(_DIRECTIONS)}"
+        )
+    return {"direction": _DIRECTIONS[direction], "training": flag(training, "training")}
+
+
+def _create_forward(create: Any, mds: tuple[MemoryDesc, ...], options: Any) -> Any:
+    names = "src_layer_md", "weights_layer_md", "weights_iter_md"
+    out = ffi.new("drupe_primitive **")
+    check(create(out, *map(_handle, mds, names), options))
+    return out[0]
 
 
 def _handle(md: MemoryDesc, name: str) -> Any:

@@ -1,12 +1,16 @@
-/* Checks an LSTM's descriptors, and declares its arguments. */
+/* Checks the descriptors of an LSTM or a GRU, and declares its arguments. */
 #include <inttypes.h>
 
 #include "ops/rnn/plan.h"
 
-static const primitive_class FORWARD = {"lstm_forward", lstm_run_forward, lstm_describe,
-                                        lstm_explain};
-static const primitive_class BACKWARD = {"lstm_backward", lstm_run_backward, lstm_describe,
-                                         lstm_explain};
+static const primitive_class LSTM_FORWARD = {"lstm_forward", rnn_run_forward, rnn_describe,
+                                             rnn_explain};
+static const primitive_class LSTM_BACKWARD = {"lstm_backward", rnn_run_backward, rnn_describe,
+                                              rnn_explain};
+static const primitive_class GRU_FORWARD = {"gru_forward", rnn_run_forward, rnn_describe,
+                                            rnn_explain};
+static const primitive_class GRU_BACKWARD = {"gru_backward", rnn_run_backward, rnn_describe,
+                                             rnn_explain};
 
 enum { MAX_ARGS = 24 };
 
@@ -18,8 +22,17 @@ static drupe_status check_tensor(const drupe_md *md, const char *name, int ndims
     REQUIRE(md->ndims == ndims, "%s has %d dims, but must have %d: %s", name, md->ndims, ndims,
             axes);
     REQUIRE(md->kind != MD_WINOGRAD, "%s has a layout that is for convolution alone", name);
-    if (md->dtype != DRUPE_F32)
-        return fail(DRUPE_UNSUPPORTED, "%s is %s, but an LSTM takes only f32", name,
+    return DRUPE_OK;
+}
+
+static drupe_status check_weights(const rnn_shape *shape, const drupe_md *md, const char *name,
+                                  int ndims, const char *axes) {
+    TRY(check_tensor(md, name, ndims, axes));
+    if (!dtype_is_floating(md->dtype))
+        return fail(DRUPE_UNSUPPORTED, "%s is %s, but %s takes weights of f32, f16 or bf16", name,
+                    dtype_name(md->dtype), shape->cell->name);
+    if (shape->training && md->dtype != DRUPE_F32)
+        return fail(DRUPE_UNSUPPORTED, "%s is %s, which is for inference: training takes f32", name,
                     dtype_name(md->dtype));
     return DRUPE_OK;
 }
@@ -34,58 +47,54 @@ static drupe_status check_dims(const drupe_md *md, const char *name, const char 
     return DRUPE_OK;
 }
 
-static drupe_status read_shape(lstm_shape *shape, const drupe_md *src, const drupe_md *layer,
-                               const drupe_md *iter, const drupe_lstm_options *options) {
-    static const char layer_axes[] = "(L, D, C, 4, H)", iter_axes[] = "(L, D, P, 4, H)",
-                      projection_axes[] = "(L, D, H, P)";
-    const drupe_md *projection = options->weights_projection;
+/* Completes a shape that has its cell and its options. */
+static drupe_status read_shape(rnn_shape *shape, const drupe_md *src, const drupe_md *layer,
+                               const drupe_md *iter, const drupe_md *projection) {
+    int64_t G = shape->cell->gates;
+    const char *layer_axes = G == 4 ? "(L, D, C, 4, H)" : "(L, D, C, 3, H)";
+    const char *iter_axes = G == 4 ? "(L, D, P, 4, H)" : "(L, D, H, 3, H)";
+    const char *projection_axes = "(L, D, H, P)";
     TRY(check_tensor(src, "src_layer", 3, "(T, N, C)"));
-    TRY(check_tensor(layer, "weights_layer", 5, layer_axes));
-    TRY(check_tensor(iter, "weights_iter", 5, iter_axes));
-    if (projection) TRY(check_tensor(projection, "weights_projection", 4, projection_axes));
-    REQUIRE((unsigned)options->direction <= DRUPE_DIRECTION_SUM,
-            "direction is %d, which is not a drupe_direction", (int)options->direction);
+    if (src->dtype != DRUPE_F32)
+        return fail(DRUPE_UNSUPPORTED, "src_layer is %s, but %s takes only f32",
+                    dtype_name(src->dtype), shape->cell->name);
+    TRY(check_weights(shape, layer, "weights_layer", 5, layer_axes));
+    TRY(check_weights(shape, iter, "weights_iter", 5, iter_axes));
+    if (projection) TRY(check_weights(shape, projection, "weights_projection", 4, projection_axes));
+    REQUIRE((unsigned)shape->direction <= DRUPE_DIRECTION_SUM,
+            "direction is %d, which is not a drupe_direction", (int)shape->direction);
 
-    int64_t L = layer->dims[0], D = options->direction >= DRUPE_DIRECTION_CONCAT ? 2 : 1;
+    int64_t L = layer->dims[0], D = shape->direction >= DRUPE_DIRECTION_CONCAT ? 2 : 1;
     int64_t C = src->dims[2], H = layer->dims[4], P = projection ? projection->dims[3] : H;
     REQUIRE(layer->dims[1] == D,
             "weights_layer has D = %" PRId64 ", but the direction needs D = %" PRId64
             ": forward and reverse take 1, concat and sum take 2",
             layer->dims[1], D);
-    TRY(check_dims(layer, "weights_layer", layer_axes, (int64_t[]){L, D, C, GATES, H}));
-    TRY(check_dims(iter, "weights_iter", iter_axes, (int64_t[]){L, D, P, GATES, H}));
+    TRY(check_dims(layer, "weights_layer", layer_axes, (int64_t[]){L, D, C, G, H}));
+    TRY(check_dims(iter, "weights_iter", iter_axes, (int64_t[]){L, D, P, G, H}));
     if (projection)
         TRY(check_dims(projection, "weights_projection", projection_axes, (int64_t[]){L, D, H, P}));
     REQUIRE(L && C && H, "weights_layer is empty: L, C and H must be at least 1");
     REQUIRE(P, "weights_projection is empty: P must be at least 1");
     REQUIRE(L == 1 || C == P,
-            "weights_layer has %" PRId64 " layers, so C (%" PRId64 ") must equal P (%" PRId64
+            "weights_layer has %" PRId64 " layers, so C (%" PRId64 ") must equal %c (%" PRId64
             "): run the first layer as a primitive of its own",
-            L, C, P);
+            L, C, iter_axes[7], P);
 
-    *shape = (lstm_shape){
-        .steps = src->dims[0],
-        .batch = src->dims[1],
-        .inputs = C,
-        .cells = H,
-        .outputs = P,
-        .layers = L,
-        .directions = D,
-        .direction = options->direction,
-        .projected = projection,
-        .peephole = options->peephole,
-        .training = options->training,
-    };
+    shape->steps = src->dims[0], shape->batch = src->dims[1];
+    shape->inputs = C, shape->cells = H, shape->outputs = P;
+    shape->layers = L, shape->directions = (int)D;
+    shape->projected = projection;
     return DRUPE_OK;
 }
 
 /* ---- Arguments ---- */
 
-static void add_arg(lstm *self, int id, int role, const drupe_md *md) {
+static void add_arg(rnn *self, int id, int role, const drupe_md *md) {
     self->md[id] = primitive_add_arg(&self->base, id, role, md);
 }
 
-static drupe_status add_tagged(lstm *self, int id, int role, int ndims, const int64_t *dims,
+static drupe_status add_tagged(rnn *self, int id, int role, int ndims, const int64_t *dims,
                                const char *tag) {
     drupe_md md;
     drupe_dtype dtype = id == DRUPE_ARG_LENGTHS ? DRUPE_I32 : DRUPE_F32;
@@ -95,9 +104,11 @@ static drupe_status add_tagged(lstm *self, int id, int role, int ndims, const in
 }
 
 /* An input in the caller's layout, or in `tag` if that is "any". */
-static drupe_status add_given(lstm *self, int id, const drupe_md *md, const char *tag) {
-    if (md->kind == MD_ANY) return add_tagged(self, id, ARG_INPUT, md->ndims, md->dims, tag);
-    add_arg(self, id, ARG_INPUT, md);
+static drupe_status add_given(rnn *self, int id, const drupe_md *md, const char *tag) {
+    drupe_md chosen = *md;
+    if (md->kind == MD_ANY)
+        TRY(md_init(&chosen, name_of_arg(id).chars, md->ndims, md->dims, md->dtype, tag));
+    add_arg(self, id, ARG_INPUT, &chosen);
     return DRUPE_OK;
 }
 
@@ -109,42 +120,43 @@ static const char *tag_like(const drupe_md *src) {
     return src->strides[0] < src->strides[1] ? "ntc" : "tnc";
 }
 
-static drupe_status set_up_forward(lstm *self, const drupe_md *src, const drupe_md *layer,
-                                   const drupe_md *iter, const drupe_lstm_options *options) {
-    const lstm_shape *s = &self->shape;
-    TRY(read_shape(&self->shape, src, layer, iter, options));
+static drupe_status set_up_forward(rnn *self, const drupe_md *src, const drupe_md *layer,
+                                   const drupe_md *iter, const drupe_md *projection) {
+    const rnn_shape *s = &self->shape;
+    TRY(read_shape(&self->shape, src, layer, iter, projection));
+    bool has_c = s->cell->states > STATE_C;
     int64_t L = s->layers, D = s->directions, N = s->batch, H = s->cells, P = s->outputs;
     int64_t h[] = {L, D, N, P}, c[] = {L, D, N, H};
-    int64_t bias[] = {L, D, GATES, H}, peephole[] = {L, D, PEEPHOLES, H};
+    int64_t bias[] = {L, D, s->cell->biases, H}, peephole[] = {L, D, PEEPHOLES, H};
     int64_t dst[] = {s->steps, N, s->direction == DRUPE_DIRECTION_CONCAT ? 2 * P : P};
 
     TRY(add_given(self, DRUPE_ARG_SRC_LAYER, src, "tnc"));
     TRY(add_tagged(self, DRUPE_ARG_SRC_ITER, ARG_INPUT | ARG_OPTIONAL, 4, h, "ldnc"));
-    TRY(add_tagged(self, DRUPE_ARG_SRC_ITER_C, ARG_INPUT | ARG_OPTIONAL, 4, c, "ldnc"));
-    TRY(add_given(self, DRUPE_ARG_WEIGHTS_LAYER, layer, strips_tag(5, false)));
-    TRY(add_given(self, DRUPE_ARG_WEIGHTS_ITER, iter, strips_tag(5, false)));
+    if (has_c) TRY(add_tagged(self, DRUPE_ARG_SRC_ITER_C, ARG_INPUT | ARG_OPTIONAL, 4, c, "ldnc"));
+    TRY(add_given(self, DRUPE_ARG_WEIGHTS_LAYER, layer, packed_tag(5, false)));
+    TRY(add_given(self, DRUPE_ARG_WEIGHTS_ITER, iter, packed_tag(5, false)));
     TRY(add_tagged(self, DRUPE_ARG_BIAS, ARG_INPUT | ARG_OPTIONAL, 4, bias, "ldgo"));
     if (s->peephole)
         TRY(add_tagged(self, DRUPE_ARG_WEIGHTS_PEEPHOLE, ARG_INPUT, 4, peephole, "ldgo"));
     if (s->projected)
-        TRY(add_given(self, DRUPE_ARG_WEIGHTS_PROJECTION, options->weights_projection,
-                      strips_tag(4, false)));
+        TRY(add_given(self, DRUPE_ARG_WEIGHTS_PROJECTION, projection, packed_tag(4, false)));
     TRY(add_tagged(self, DRUPE_ARG_LENGTHS, ARG_INPUT | ARG_OPTIONAL, 1, &N, "a"));
     TRY(add_tagged(self, DRUPE_ARG_DST_LAYER, ARG_OUTPUT, 3, dst,
                    tag_like(self->md[DRUPE_ARG_SRC_LAYER])));
     TRY(add_tagged(self, DRUPE_ARG_DST_ITER, ARG_OUTPUT | ARG_OPTIONAL, 4, h, "ldnc"));
-    TRY(add_tagged(self, DRUPE_ARG_DST_ITER_C, ARG_OUTPUT | ARG_OPTIONAL, 4, c, "ldnc"));
+    if (has_c) TRY(add_tagged(self, DRUPE_ARG_DST_ITER_C, ARG_OUTPUT | ARG_OPTIONAL, 4, c, "ldnc"));
 
-    TRY(lstm_plan(self));
+    TRY(rnn_plan(self));
     if (!s->training) return DRUPE_OK;
     return add_tagged(self, DRUPE_ARG_WORKSPACE, ARG_OUTPUT, 1, &self->workspace_size, "a");
 }
 
-static drupe_status set_up_backward(lstm *self, const drupe_primitive *primitive, bool accumulate) {
+static drupe_status set_up_backward(rnn *self, const drupe_primitive *primitive,
+                                    const primitive_class *expected, bool accumulate) {
     REQUIRE(primitive, "forward is NULL");
-    REQUIRE(primitive->class == &FORWARD, "forward is a %s primitive, not an lstm_forward",
-            primitive->class->name);
-    const lstm *forward = (const lstm *)primitive;
+    REQUIRE(primitive->class == expected, "forward is a primitive of kind %s, not %s",
+            primitive->class->name, expected->name);
+    const rnn *forward = (const rnn *)primitive;
     REQUIRE(forward->shape.training,
             "forward was created for inference, so it keeps no workspace: set training");
     self->shape = forward->shape;
@@ -176,20 +188,49 @@ static drupe_status set_up_backward(lstm *self, const drupe_primitive *primitive
     for (size_t i = 0; i < sizeof gradients / sizeof *gradients; i++)
         if (self->md[gradients[i].of])
             add_arg(self, gradients[i].id, gradients[i].role, self->md[gradients[i].of]);
-    return lstm_plan(self);
+    return rnn_plan(self);
 }
 
 drupe_status drupe_lstm_forward_create(drupe_primitive **primitive, const drupe_md *src_layer,
                                        const drupe_md *weights_layer, const drupe_md *weights_iter,
                                        const drupe_lstm_options *options) {
     static const drupe_lstm_options defaults;
-    TRY(primitive_new(primitive, &FORWARD, sizeof(lstm), MAX_ARGS));
-    return primitive_finish(primitive, set_up_forward((lstm *)*primitive, src_layer, weights_layer,
-                                                      weights_iter, options ? options : &defaults));
+    if (!options) options = &defaults;
+    TRY(primitive_new(primitive, &LSTM_FORWARD, sizeof(rnn), MAX_ARGS));
+    rnn *self = (rnn *)*primitive;
+    self->shape = (rnn_shape){&LSTM_CELL, .direction = options->direction,
+                              .peephole = options->peephole, .training = options->training};
+    return primitive_finish(primitive, set_up_forward(self, src_layer, weights_layer, weights_iter,
+                                                      options->weights_projection));
+}
+
+drupe_status drupe_gru_forward_create(drupe_primitive **primitive, const drupe_md *src_layer,
+                                      const drupe_md *weights_layer, const drupe_md *weights_iter,
+                                      const drupe_gru_options *options) {
+    static const drupe_gru_options defaults = {.size = sizeof defaults};
+    if (!options) options = &defaults;
+    if (primitive) *primitive = NULL;
+    REQUIRE(options->size == sizeof *options,
+            "options: size is %zu; set it to sizeof(drupe_gru_options), %zu", options->size,
+            sizeof *options);
+    TRY(primitive_new(primitive, &GRU_FORWARD, sizeof(rnn), MAX_ARGS));
+    rnn *self = (rnn *)*primitive;
+    self->shape = (rnn_shape){options->linear_before_reset ? &LINEAR_GRU_CELL : &GRU_CELL,
+                              .direction = options->direction, .training = options->training};
+    return primitive_finish(primitive,
+                            set_up_forward(self, src_layer, weights_layer, weights_iter, NULL));
 }
 
 drupe_status drupe_lstm_backward_create(drupe_primitive **primitive, const drupe_primitive *forward,
                                         int accumulate) {
-    TRY(primitive_new(primitive, &BACKWARD, sizeof(lstm), MAX_ARGS));
-    return primitive_finish(primitive, set_up_backward((lstm *)*primitive, forward, accumulate));
+    TRY(primitive_new(primitive, &LSTM_BACKWARD, sizeof(rnn), MAX_ARGS));
+    return primitive_finish(primitive,
+                            set_up_backward((rnn *)*primitive, forward, &LSTM_FORWARD, accumulate));
+}
+
+drupe_status drupe_gru_backward_create(drupe_primitive **primitive, const drupe_primitive *forward,
+                                       int accumulate) {
+    TRY(primitive_new(primitive, &GRU_BACKWARD, sizeof(rnn), MAX_ARGS));
+    return primitive_finish(primitive,
+                            set_up_backward((rnn *)*primitive, forward, &GRU_FORWARD, accumulate));
 }

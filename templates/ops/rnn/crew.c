@@ -10,9 +10,9 @@ static int longest_first(const void *left, const void *right) {
     return a->index < b->index ? -1 : 1;
 }
 
-drupe_status execution_begin(execution *run, const lstm *plan, void *const *data) {
+drupe_status execution_begin(execution *run, const rnn *plan, void *const *data) {
     int64_t steps = plan->shape.steps, batch = plan->shape.batch;
-    *run = (execution){plan, data, .threads = lstm_threads(plan), .longest = batch ? steps : 0};
+    *run = (execution){plan, data, .threads = rnn_threads(plan), .longest = batch ? steps : 0};
     void *scratch;
     TRY(scratch_take(scratch_bytes(plan, run->threads), &scratch));
     run->scratch = scratch;
@@ -33,53 +33,54 @@ drupe_status execution_begin(execution *run, const lstm *plan, void *const *data
 }
 
 void each_direction(const execution *run, const worker *me, void (*run_stack)(const crew *us)) {
-    int stacks = lstm_splits_directions(run->plan, me->count) ? 2 : 1, count = me->count / stacks;
+    int stacks = rnn_splits_directions(run->plan, me->count) ? 2 : 1, count = me->count / stacks;
     crew us = {run,
                me,
                me->index % count,
                count,
                .stack = me->index / count,
-               .apart = lstm_splits_sequences(run->plan, count)};
+               .by_sequence = rnn_splits_sequences(run->plan, count)};
     for (us.direction = us.stack; us.direction < run->plan->shape.directions;
          us.direction += stacks) {
-        if (us.direction != us.stack) meet(&us); /* the scratch is about to be used again */
+        if (us.direction != us.stack) crew_barrier(&us); /* the scratch is about to be used again */
         run_stack(&us);
     }
 }
 
-grid grid_for(const crew *us, int64_t rows, int64_t columns) {
-    int64_t strips = div_up(columns, STRIP);
-    if (us->count == 1) return (grid){.rows = {0, rows}, {0, strips}, 1};
+share share_of(const crew *us, int64_t rows, int64_t columns) {
+    int64_t blocks = div_up(columns, BLOCK);
+    if (us->count == 1) return (share){.rows = {0, rows}, {0, blocks}, 1};
 
-    /* Threads that share strips each read their weights, which is worth a few rows of work. */
+    /* Threads with the same blocks each read those weights, which costs as much as a few rows. */
     const int64_t reading = 6;
     int best = 1;
     double least = 0;
     for (int parts = 1; parts <= us->count; parts++) {
         if (us->count % parts) continue;
-        double cost = (double)div_up(strips, us->count / parts) * (div_up(rows, parts) + reading);
+        double cost = (double)div_up(blocks, us->count / parts) * (div_up(rows, parts) + reading);
         if (parts == 1 || cost < least) best = parts, least = cost;
     }
-    grid mine = {.row_parts = best};
-    balance2D(rows, strips, best, us->count / best, us->index, &mine.rows, &mine.strips);
+    share mine = {.row_parts = best};
+    balance2D(rows, blocks, best, us->count / best, us->index, &mine.rows, &mine.blocks);
     return mine;
 }
 
-grid step_grid(const crew *us, int64_t columns) {
+share step_share(const crew *us, int64_t columns) {
     int64_t batch = us->run->plan->shape.batch;
-    if (!us->apart) return grid_for(us, batch, columns);
-    return (grid){my_part(us, batch), {0, div_up(columns, STRIP)}, us->count};
+    if (!us->by_sequence) return share_of(us, batch, columns);
+    return (share){my_part(us, batch), {0, div_up(columns, BLOCK)}, us->count};
 }
 
 history history_of(const crew *us, int64_t layer, int64_t origin) {
-    const lstm *p = us->run->plan;
+    const rnn *p = us->run->plan;
     float *base = p->shape.training ? us->run->data[DRUPE_ARG_WORKSPACE] : us->run->scratch;
     int stack = p->shape.training ? us->direction : us->stack;
 #define PART(name, row) \
     from_row((matrix){region_at(base, p->history.name, stack, layer), p->row}, origin)
-    matrix h = PART(h, h_row);
-    return (history){PART(gates, gates_row), PART(c, c_row), h,
-                     p->shape.projected ? PART(unprojected, c_row) : h};
+    matrix h = PART(states[STATE_H], h_row);
+    matrix c = p->shape.cell->states > STATE_C ? PART(states[STATE_C], c_row) : (matrix){0};
+    return (history){
+        PART(gates, gates_row), {h, c}, p->shape.projected ? PART(unprojected, c_row) : h};
 #undef PART
 }
 
@@ -91,18 +92,19 @@ float *layer_of(const crew *us, int arg, int64_t layer) {
 }
 
 void stage_peephole(const crew *us, int64_t layer) {
-    const lstm *p = us->run->plan;
+    const rnn *p = us->run->plan;
     if (!p->shape.peephole) return;
     const float *given = layer_of(us, DRUPE_ARG_WEIGHTS_PEEPHOLE, layer);
-    matrix staged = in_scratch(us, p->peephole, layer, p->gate);
+    matrix staged = in_scratch(us, p->peephole, layer, p->gate_size);
     range mine = my_part(us, PEEPHOLES);
     for (int64_t i = mine.begin; i < mine.end; i++)
-        copy_padded(from_row(staged, i).data, p->gate, given + i * p->shape.cells, p->shape.cells);
+        copy_padded(from_row(staged, i).data, p->gate_size, given + i * p->shape.cells,
+                    p->shape.cells);
 }
 
 const float *staged_peephole(const crew *us, int64_t layer, int64_t cell) {
-    const lstm *p = us->run->plan;
-    return p->shape.peephole ? in_scratch(us, p->peephole, layer, p->gate).data + cell : NULL;
+    const rnn *p = us->run->plan;
+    return p->shape.peephole ? in_scratch(us, p->peephole, layer, p->gate_size).data + cell : NULL;
 }
 
 void copy_padded(float *to, int64_t room, const float *from, int64_t count) {

@@ -1,4 +1,4 @@
-/* One execution of an LSTM, and the threads that run one direction of it. */
+/* One execution of a recurrent primitive, and its crews: the threads that run one direction. */
 #pragma once
 #include "ops/rnn/plan.h"
 #include "threads/threads.h"
@@ -8,7 +8,7 @@ typedef struct {
 } sequence;
 
 typedef struct {
-    const lstm *plan;
+    const rnn *plan;
     void *const *data; /* by argument id */
     float *scratch;
     int threads;            /* that are asked for */
@@ -17,9 +17,10 @@ typedef struct {
 } execution;
 
 /* Checks the lengths, takes the scratch and sorts the sequences. Writes no output. */
-drupe_status execution_begin(execution *run, const lstm *plan, void *const *data);
+drupe_status execution_begin(execution *run, const rnn *plan, void *const *data);
 
-/* What the workspace records of sequence n, for the backward pass to check. Zeroes are no mark. */
+/* The workspace records each length, so that the backward pass can check that it has the same. It
+ * adds 1, so that a workspace of zeroes never passes. */
 static inline uint32_t length_mark(const execution *run, int64_t n) {
     const int32_t *lengths = run->data[DRUPE_ARG_LENGTHS];
     return 1 + (uint32_t)(lengths ? lengths[n] : run->plan->shape.steps);
@@ -31,48 +32,49 @@ typedef struct {
     const worker *me;
     int index, count;
     int direction;
-    int stack;  /* which copy of the scratch the crew has */
-    bool apart; /* whether each thread has sequences of its own, so that steps need no meeting */
+    int stack;        /* which copy of the scratch the crew has */
+    bool by_sequence; /* whether each thread has sequences of its own */
 } crew;
 
 /* Calls `run_stack` for each direction that this thread has a part in. */
 void each_direction(const execution *run, const worker *me, void (*run_stack)(const crew *us));
 
-/* Waits for the rest of the crew. Two crews are of one size and meet equally often, so one barrier
- * serves both. */
-static inline void meet(const crew *us) {
+/* Waits for the rest of the crew. Two crews have the same size and the same count of barriers, so
+ * one barrier of all threads serves both. */
+static inline void crew_barrier(const crew *us) {
     if (us->count > 1) barrier(us->me);
 }
 
-static inline void meet_in_step(const crew *us) {
-    if (!us->apart) meet(us);
+/* Between the parts of a step, and between steps. */
+static inline void step_barrier(const crew *us) {
+    if (!us->by_sequence) crew_barrier(us);
 }
 
 static inline range my_part(const crew *us, int64_t count) {
     return us->count == 1 ? (range){0, count} : balance211(count, us->count, us->index);
 }
 
-static inline int64_t size_of(range span) { return span.end - span.begin; }
+static inline int64_t size_of(range some) { return some.end - some.begin; }
 
-/* What lies among the first `count`. */
-static inline range first_of(range span, int64_t count) {
-    return (range){min64(span.begin, count), min64(span.end, count)};
+/* The part of `some` that is below `count`. */
+static inline range first_of(range some, int64_t count) {
+    return (range){min64(some.begin, count), min64(some.end, count)};
 }
 
 /* A thread's share of a matrix. */
 typedef struct {
-    range rows, strips;
+    range rows, blocks;
     int row_parts;
-} grid;
+} share;
 
-grid grid_for(const crew *us, int64_t rows, int64_t columns);
+share share_of(const crew *us, int64_t rows, int64_t columns);
 
-/* Its share of a step, whose rows are the sequences. */
-grid step_grid(const crew *us, int64_t columns);
+/* The same for a step, whose rows are the sequences. */
+share step_share(const crew *us, int64_t columns);
 
-static inline range my_rows(grid mine, int64_t rows) { return first_of(mine.rows, rows); }
+static inline range my_rows(share mine, int64_t rows) { return first_of(mine.rows, rows); }
 
-/* Row-major, with rows padded to whole strips. What the padding holds reaches no result. */
+/* Row-major, with rows padded to whole blocks. What the padding holds reaches no result. */
 typedef struct {
     float *data;
     int64_t row;
@@ -87,13 +89,13 @@ static inline matrix in_scratch(const crew *us, region part, int64_t layer, int6
 }
 
 static inline float *own_scratch(const crew *us) {
-    const lstm *p = us->run->plan;
+    const rnn *p = us->run->plan;
     return us->run->scratch + p->scratch_size + us->me->index * p->own_size;
 }
 
 /* A layer's part of the plan's history, from row `origin` on. */
 typedef struct {
-    matrix gates, c, h;
+    matrix gates, states[MAX_STATES];
     matrix unprojected; /* the cell's output, which is h unless it is projected */
 } history;
 

@@ -3,57 +3,61 @@
 #include "gemm/gemm.h"
 
 static void multiply_few_rows(const backend *kernels, const product *p) {
-    const f32_gemv_kernel *by_width = kernels->f32_gemv[p->rows];
-    int64_t width = by_width[p->strips] ? p->strips : p->strips / 2;
-    for (int64_t s = 0; s < p->strips; s += width) {
-        float *c = p->c + s * p->c_strip;
+    const f32_gemv_kernel *by_width = kernels->f32_gemv[p->b_dtype][p->rows];
+    int64_t width = by_width[p->blocks] ? p->blocks : p->blocks / 2;
+    int64_t b_block = p->b_block * dtype_size(p->b_dtype);
+    for (int64_t s = 0; s < p->blocks; s += width) {
+        float *c = p->c + s * p->c_block;
         by_width[width](&(gemv_args){
             .a = p->a,
-            .b = p->b + s * p->b_strip,
+            .b = (const char *)p->b + s * b_block,
             .c = c,
             .k = p->depth,
-            .bias = p->bias ? p->bias + s * STRIP : NULL,
+            .bias = p->bias ? p->bias + s * BLOCK : NULL,
             .addend = p->add ? c : NULL,
             .a_row = p->a_row * ELEMENT,
-            .b_strip = p->b_strip * ELEMENT,
+            .b_block = b_block,
             .c_row = p->c_row * ELEMENT,
-            .c_strip = p->c_strip * ELEMENT,
+            .c_block = p->c_block * ELEMENT,
         });
     }
 }
 
 static void multiply_in_tiles(const backend *kernels, const product *p) {
-    gemm_kind kind = gemm_plain(kernels, DRUPE_F32);
-    /* A tile spans the panel if a strip is one vector, and a strip if that is two. */
-    bool spans = kernels->lanes == STRIP;
-    int width = spans ? p->strips : 1, vectors = width * STRIP / kernels->lanes;
-    fetch_list ahead = {0};
+    gemm_kind kind = gemm_widening(kernels, p->b_dtype);
+    int64_t size = dtype_size(p->b_dtype), lanes = kind.lanes;
+    /* A tile covers the panel if a block is one vector, and one block if that is two. */
+    bool whole = lanes == BLOCK;
+    int64_t width = whole ? p->blocks : 1;
+    fetch_list ahead;
+    ahead.count = 0;
     if (p->ahead) {
-        int64_t bytes = p->depth * STRIP * ELEMENT;
-        fetch_later(&ahead, p->ahead, bytes * p->strips, 1, 0);
+        int64_t bytes = p->depth * BLOCK * size;
+        fetch_later(&ahead, p->ahead, bytes * p->blocks, 1, 0);
+        int vectors = (int)(width * BLOCK / lanes);
         ahead.step = div_up(bytes * width, gemm_turns(&kind, p->rows, vectors, p->depth));
     }
     gemm_product part = {
         .rows = p->rows,
-        .columns = width * STRIP,
+        .columns = width * BLOCK,
         .k = p->depth,
         .a = {p->a, .row = p->a_row * ELEMENT, .step = p->a_step * ELEMENT},
-        .b = {.step = p->b_row * ELEMENT, .vector = (spans ? p->b_strip : kind.lanes) * ELEMENT},
-        .c = {.row = p->c_row * ELEMENT, .vector = (spans ? p->c_strip : kind.lanes) * ELEMENT},
+        .b = {.step = p->b_row * size, .vector = (whole ? p->b_block : lanes) * size},
+        .c = {.row = p->c_row * ELEMENT, .vector = (whole ? p->c_block : lanes) * ELEMENT},
         .ahead = p->ahead ? &ahead : NULL,
     };
-    for (int64_t s = 0; s < p->strips; s += width) {
-        part.b.data = p->b + s * p->b_strip;
-        part.c.data = p->c + s * p->c_strip;
+    for (int64_t b = 0; b < p->blocks; b += width) {
+        part.b.data = (const char *)p->b + b * p->b_block * size;
+        part.c.data = p->c + b * p->c_block;
         part.ends = gemm_add_to(p->add ? part.c.data : NULL);
-        part.ends.bias = p->bias ? p->bias + s * STRIP : NULL;
+        part.ends.bias = p->bias ? p->bias + b * BLOCK : NULL;
         gemm_multiply(&kind, &part);
     }
 }
 
 void multiply(const backend *kernels, const product *p) {
     if (!p->rows) return;
-    bool few = p->rows <= GEMV_ROWS && p->depth && p->a_step == 1 && p->b_row == STRIP;
+    bool few = p->rows <= GEMV_ROWS && p->depth && p->a_step == 1 && p->b_row == BLOCK;
     (few ? multiply_few_rows : multiply_in_tiles)(kernels, p);
 }
 
@@ -75,9 +79,9 @@ void sum_columns(const backend *kernels, float *sums, bool add, matrix terms, ma
                    });
 }
 
-void add_rows(const backend *kernels, matrix to, matrix from, range rows, range strips) {
+void add_rows(const backend *kernels, matrix to, matrix from, range rows, range blocks) {
     for (int64_t r = rows.begin; r < rows.end; r++)
-        sum_columns(kernels, from_row(to, r).data + strips.begin * STRIP, true,
-                    (matrix){from_row(from, r).data + strips.begin * STRIP, 0}, (matrix){0}, 1,
-                    size_of(strips) * STRIP);
+        sum_columns(kernels, from_row(to, r).data + blocks.begin * BLOCK, true,
+                    (matrix){from_row(from, r).data + blocks.begin * BLOCK, 0}, (matrix){0}, 1,
+                    size_of(blocks) * BLOCK);
 }

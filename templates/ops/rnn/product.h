@@ -1,19 +1,19 @@
-/* The LSTM's arithmetic on the GEMM kernels. An element's sum is rounded in the same way whichever
- * kernel computes it, so results do not depend on how the work is split. */
+/* A recurrent layer's arithmetic on the GEMM kernels. An element's sum is rounded in the same way
+ * whichever kernel computes it, so results do not depend on how the work is split. */
 #pragma once
 #include "ops/rnn/crew.h"
 
-enum { GEMV_ROWS = 2 }; /* so few have kernels of their own */
-
-/* C (+)= A x B, where B and C have from one to PANEL strips. */
+/* C (+)= A x B, where B and C have from one to PANEL_BLOCKS blocks. */
 typedef struct {
-    int64_t rows, depth, strips;
-    const float *a, *b;
+    int64_t rows, depth, blocks;
+    const float *a;
+    const void *b;
+    drupe_dtype b_dtype; /* its strides count these */
     float *c;
-    int64_t a_row, a_step, b_row, b_strip, c_row, c_strip;
-    const float *bias;  /* or NULL */
-    bool add;           /* to what C holds */
-    const float *ahead; /* as many floats as B has, to fetch meanwhile; or NULL */
+    int64_t a_row, a_step, b_row, b_block, c_row, c_block;
+    const float *bias; /* or NULL */
+    bool add;          /* to what C holds */
+    const void *ahead; /* as many bytes as B has, to fetch meanwhile; or NULL */
 } product;
 
 void multiply(const backend *kernels, const product *p);
@@ -23,5 +23,5 @@ void multiply(const backend *kernels, const product *p);
 void sum_columns(const backend *kernels, float *sums, bool add, matrix terms, matrix factors,
                  int64_t rows, int64_t columns);
 
-/* to += from, in those rows and strips. */
-void add_rows(const backend *kernels, matrix to, matrix from, range rows, range strips);
+/* to += from, in those rows and blocks. */
+void add_rows(const backend *kernels, matrix to, matrix from, range rows, range blocks);

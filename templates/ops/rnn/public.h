@@ -22,6 +22,7 @@ typedef struct {
  *   DST_LAYER             (T, N, P), or 2P for concat; ordered as src_layer; zero past a length
  *   DST_ITER, DST_ITER_C  as SRC_ITER, SRC_ITER_C     optional
  *
+ * For inference, WEIGHTS_LAYER, _ITER and _PROJECTION may each be f16 or bf16. All else is f32.
  * `options` may be NULL. */
 DRUPE_API drupe_status drupe_lstm_forward_create(drupe_primitive **primitive,
                                                  const drupe_md *src_layer,
@@ -35,3 +36,30 @@ DRUPE_API drupe_status drupe_lstm_forward_create(drupe_primitive **primitive,
  * the gradients of the weights and the bias must all be passed, and are added to. */
 DRUPE_API drupe_status drupe_lstm_backward_create(drupe_primitive **primitive,
                                                   const drupe_primitive *forward, int accumulate);
+
+/* ---- GRU ---- */
+
+/* Zero it and set `size` for the defaults. */
+typedef struct {
+    size_t size;               /* sizeof(drupe_gru_options) */
+    drupe_direction direction; /* D is 2 for concat and sum, else 1 */
+    int linear_before_reset;   /* PyTorch's form: r scales h's product, and not h */
+    int training;              /* whether DRUPE_ARG_WORKSPACE is written */
+} drupe_gru_options;
+
+/* As the LSTM, with no cell state, peepholes or projection. The gates are update, reset and output.
+ *
+ *   WEIGHTS_LAYER  (L, D, C, 3, H)
+ *   WEIGHTS_ITER   (L, D, H, 3, H)
+ *   BIAS           (L, D, 3, H), or with linear_before_reset (L, D, 4, H), whose last row is added
+ *                  to h's product for the output gate; optional: zeros
+ *
+ * `options` may be NULL. */
+DRUPE_API drupe_status drupe_gru_forward_create(drupe_primitive **primitive,
+                                                const drupe_md *src_layer,
+                                                const drupe_md *weights_layer,
+                                                const drupe_md *weights_iter,
+                                                const drupe_gru_options *options);
+/* As drupe_lstm_backward_create. */
+DRUPE_API drupe_status drupe_gru_backward_create(drupe_primitive **primitive,
+                                                 const drupe_primitive *forward, int accumulate);

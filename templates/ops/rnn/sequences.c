@@ -9,7 +9,7 @@ static sequence ranked(const execution *run, int64_t rank) {
     return run->sorted ? run->sorted[rank] : (sequence){run->longest, rank};
 }
 
-/* ---- Chunks ---- */
+/* ---- Spans ---- */
 
 /* How many sequences have that step. */
 static int64_t running_at(const execution *run, int64_t step) {
@@ -31,47 +31,47 @@ static int64_t rows_until(const execution *run, int64_t step) {
     return rows;
 }
 
-int64_t chunk_count(const execution *run) {
-    return max64(div_up(run->longest, run->plan->chunk_steps), 1);
+int64_t span_count(const execution *run) {
+    return max64(div_up(run->longest, run->plan->span_steps), 1);
 }
 
-void find_chunk(const execution *run, int64_t index, chunk *part) {
-    const lstm *p = run->plan;
-    int64_t first = part->first = index * p->chunk_steps;
-    part->steps = min64(p->chunk_steps, run->longest - first);
+void find_span(const execution *run, int64_t index, span *part) {
+    const rnn *p = run->plan;
+    int64_t first = part->first = index * p->span_steps;
+    part->steps = min64(p->span_steps, run->longest - first);
     part->is_first = index == 0;
     part->is_last = first + part->steps == run->longest;
     part->row[0] = 0;
     for (int64_t s = 0; s < part->steps; s++)
         part->row[s + 1] = part->row[s] + running_at(run, first + s);
 
-    /* Training keeps every chunk's rows. Inference overwrites those of the chunk before. */
+    /* Training keeps every span's rows. Inference overwrites those of the span before. */
     part->origin = p->shape.training ? rows_until(run, first) : 0;
     if (part->is_first) part->before = -p->shape.batch;
     else if (p->shape.training) part->before = -running_at(run, first - 1);
-    else part->before = rows_until(run, first - 1) - rows_until(run, first - p->chunk_steps);
+    else part->before = rows_until(run, first - 1) - rows_until(run, first - p->span_steps);
 }
 
 /* ---- Steps ---- */
 
-/* A thread's part of a chunk's rows. */
+/* A thread's part of a span's rows. */
 typedef struct {
     range steps, ranks;
 } portion;
 
-static portion my_portion(const crew *us, const chunk *part) {
+static portion my_portion(const crew *us, const span *part) {
     int64_t batch = us->run->plan->shape.batch;
     if (part->steps >= batch) return (portion){my_part(us, part->steps), {0, batch}};
     return (portion){.steps = {0, part->steps}, my_part(us, batch)};
 }
 
-static range running_ranks(const chunk *part, portion mine, int64_t step) {
+static range running_ranks(const span *part, portion mine, int64_t step) {
     return first_of(mine.ranks, step_rows(part, step));
 }
 
 /* The channels of a tensor that belong to the crew's direction. */
 static range channels_of(const crew *us, int arg) {
-    const lstm_shape *s = &us->run->plan->shape;
+    const rnn_shape *s = &us->run->plan->shape;
     if (arg == DRUPE_ARG_SRC_LAYER || arg == DRUPE_ARG_DIFF_SRC_LAYER) return (range){0, s->inputs};
     int64_t first = s->direction == DRUPE_DIRECTION_CONCAT ? us->direction * s->outputs : 0;
     return (range){first, first + s->outputs};
@@ -80,7 +80,7 @@ static range channels_of(const crew *us, int arg) {
 /* Copies between a box of an argument and `rows`, whose strides are as given and 1. */
 static void move_box(const crew *us, int arg, const int64_t *origin, const int64_t *extent,
                      float *rows, int64_t per_time, int64_t per_sequence, bool writing) {
-    const lstm *p = us->run->plan;
+    const rnn *p = us->run->plan;
     drupe_md view; /* all that copy_box reads of it */
     view.ndims = 3, view.block_count = 0, view.dtype = DRUPE_F32;
     view.strides[0] = per_time, view.strides[1] = per_sequence, view.strides[2] = 1;
@@ -89,7 +89,7 @@ static void move_box(const crew *us, int arg, const int64_t *origin, const int64
     else copy_box(p->base.backend, extent, p->md[arg], tensor, origin, &view, rows, NULL);
 }
 
-static void move_steps(const crew *us, const chunk *part, int arg, matrix rows, bool writing) {
+static void move_steps(const crew *us, const span *part, int arg, matrix rows, bool writing) {
     const execution *run = us->run;
     bool reverse = us->direction == 1 || run->plan->shape.direction == DRUPE_DIRECTION_REVERSE;
     portion mine = my_portion(us, part);
@@ -117,28 +117,28 @@ static void move_steps(const crew *us, const chunk *part, int arg, matrix rows, 
     }
 }
 
-void read_steps(const crew *us, const chunk *part, int arg, matrix rows) {
+void read_steps(const crew *us, const span *part, int arg, matrix rows) {
     move_steps(us, part, arg, rows, false);
 }
 
-void write_steps(const crew *us, const chunk *part, int arg, matrix rows) {
+void write_steps(const crew *us, const span *part, int arg, matrix rows) {
     move_steps(us, part, arg, rows, true);
 }
 
-void add_to_steps(const crew *us, const chunk *part, int arg, matrix rows, matrix spare) {
+void add_to_steps(const crew *us, const span *part, int arg, matrix rows, matrix spare) {
     portion mine = my_portion(us, part);
-    range strips = {0, div_up(size_of(channels_of(us, arg)), STRIP)};
+    range blocks = {0, div_up(size_of(channels_of(us, arg)), BLOCK)};
     read_steps(us, part, arg, spare);
     for (int64_t s = mine.steps.begin; s < mine.steps.end; s++)
         add_rows(us->run->plan->base.backend, from_row(spare, part->row[s]),
-                 from_row(rows, part->row[s]), running_ranks(part, mine, s), strips);
+                 from_row(rows, part->row[s]), running_ranks(part, mine, s), blocks);
     write_steps(us, part, arg, spare);
 }
 
 void zero_past_lengths(const crew *us, int arg) {
     static const float zero;
     static const drupe_md everywhere = {.ndims = 3}; /* its strides are 0 */
-    const lstm *p = us->run->plan;
+    const rnn *p = us->run->plan;
     if (!us->run->data[DRUPE_ARG_LENGTHS]) return;
     range mine = my_part(us, p->shape.batch), channels = channels_of(us, arg);
     for (int64_t rank = mine.begin; rank < mine.end; rank++) {
@@ -175,7 +175,7 @@ void write_states(const crew *us, int arg, int64_t layer, matrix rows) {
         write_state(us, arg, layer, rank, rows);
 }
 
-void write_last_states(const crew *us, const chunk *part, int arg, int64_t layer, matrix states) {
+void write_last_states(const crew *us, const span *part, int arg, int64_t layer, matrix states) {
     const execution *run = us->run;
     int64_t outlasting = running_at(run, part->first + part->steps);
     int64_t started = part->is_first ? run->plan->shape.batch : step_rows(part, 0);
@@ -186,7 +186,7 @@ void write_last_states(const crew *us, const chunk *part, int arg, int64_t layer
     }
 }
 
-matrix rows_before(const crew *us, const chunk *part, matrix states, matrix spare) {
+matrix rows_before(const crew *us, const span *part, matrix states, matrix spare) {
     if (!us->run->sorted) return from_row(states, part->before);
     range mine = my_part(us, part->steps);
     for (int64_t s = mine.begin; s < mine.end; s++)

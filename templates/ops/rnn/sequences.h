@@ -10,39 +10,44 @@
 typedef struct {
     int64_t first, steps;
     bool is_first, is_last;
-    int64_t origin;                   /* its row 0 among the rows of the history */
-    int64_t before;                   /* where the step before its first starts, from row 0 */
-    int64_t row[MAX_CHUNK_STEPS + 1]; /* where each step starts, and the last ends */
-} chunk;
+    int64_t origin;                  /* its row 0 among the rows of the history */
+    int64_t before;                  /* where the step before its first starts, from row 0 */
+    int64_t row[MAX_SPAN_STEPS + 1]; /* where each step starts, and the last ends */
+} span;
 
-/* At least 1: with nothing to do there is a chunk of no steps, which passes the states on. */
-int64_t chunk_count(const execution *run);
+/* At least 1: with nothing to do there is a span of no steps, which passes the states on. */
+int64_t span_count(const execution *run);
 
-void find_chunk(const execution *run, int64_t index, chunk *part);
+void find_span(const execution *run, int64_t index, span *part);
 
-static inline int64_t chunk_rows(const chunk *part) { return part->row[part->steps]; }
+static inline int64_t span_rows(const span *part) { return part->row[part->steps]; }
 
-static inline int64_t step_rows(const chunk *part, int64_t step) {
+static inline int64_t step_rows(const span *part, int64_t step) {
     return part->row[step + 1] - part->row[step];
 }
 
-static inline int64_t row_before(const chunk *part, int64_t step) {
+static inline int64_t row_before(const span *part, int64_t step) {
     return step ? part->row[step - 1] : part->before;
 }
 
+/* Odd steps go through weights_iter from its end, where the step before left the cache warm. */
+static inline bool runs_backwards(const span *part, int64_t step) {
+    return (part->first + step) % 2;
+}
+
 /* These take an argument of dims (T, N, channels), of which a direction may have half. */
-void read_steps(const crew *us, const chunk *part, int arg, matrix rows);
-void write_steps(const crew *us, const chunk *part, int arg, matrix rows);
-void add_to_steps(const crew *us, const chunk *part, int arg, matrix rows, matrix spare);
+void read_steps(const crew *us, const span *part, int arg, matrix rows);
+void write_steps(const crew *us, const span *part, int arg, matrix rows);
+void add_to_steps(const crew *us, const span *part, int arg, matrix rows, matrix spare);
 void zero_past_lengths(const crew *us, int arg);
 
 /* These take an argument of dims (L, D, N, channels). One that was not passed reads as zeros. */
 void read_states(const crew *us, int arg, int64_t layer, matrix rows);
 void write_states(const crew *us, int arg, int64_t layer, matrix rows);
 
-/* Writes the last states of the sequences that end in the chunk. */
-void write_last_states(const crew *us, const chunk *part, int arg, int64_t layer, matrix states);
+/* Writes the last states of the sequences that end in the span. */
+void write_last_states(const crew *us, const span *part, int arg, int64_t layer, matrix states);
 
-/* For each row of the chunk, the row of `states` one step earlier. Where lengths differ these are
- * not evenly spaced, so they are gathered in `spare`, and are there once the crew has met. */
-matrix rows_before(const crew *us, const chunk *part, matrix states, matrix spare);
+/* For each row of the span, the row of `states` one step earlier. Where lengths differ these are
+ * not evenly spaced, so they are gathered in `spare`, which is complete after the next barrier. */
+matrix rows_before(const crew *us, const span *part, matrix states, matrix spare);

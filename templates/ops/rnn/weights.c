@@ -5,34 +5,60 @@
 #include "ops/rnn/product.h"
 #include "tensor/copy.h"
 
-/* Strips that are multiplied at once: one of each gate, or neighbours in one gate. */
+/* ---- Panels ---- */
+
+/* One block of every gate, or neighbouring blocks of one gate. */
 typedef struct {
-    range gates, strips;
+    range gates, blocks;
 } panel;
 
-static bool spans_gates(const weights_plan *plan) { return plan->gates > 1 && !plan->transposed; }
-
-static int64_t strip_size(const weights_plan *plan) { return plan->depth * STRIP; }
-
-static int64_t panel_strips(panel at) { return size_of(at.gates) * size_of(at.strips); }
-
-/* Takes the next panel's strips from either end of those that are left. */
-static range take_strips(const weights_plan *plan, range *left, bool backwards) {
-    int64_t width = spans_gates(plan) ? 1 : even_piece(size_of(*left), PANEL);
-    if (backwards) return left->end -= width, (range){left->end, left->end + width};
-    return left->begin += width, (range){left->begin - width, left->begin};
+static bool takes_all_gates(const weights_plan *plan, range gates) {
+    return size_of(gates) == plan->gates && plan->gates > 1 && !plan->transposed;
 }
 
-static float *panel_data(const weights *w, panel at) {
+/* Takes the next panel's blocks from either end of those that are left. If it has one gate, the
+ * same blocks of the other `gates` follow, by next_gate. */
+static panel take_panel(const weights_plan *plan, range gates, range *left, bool backwards) {
+    bool all = takes_all_gates(plan, gates);
+    int64_t width = all ? 1 : even_piece(size_of(*left), PANEL_BLOCKS);
+    int64_t first = backwards ? left->end - width : left->begin;
+    *left = backwards ? (range){left->begin, first} : (range){first + width, left->end};
+    return (panel){all ? gates : (range){gates.begin, gates.begin + 1}, {first, first + width}};
+}
+
+static panel next_gate(panel at) { return (panel){{at.gates.end, at.gates.end + 1}, at.blocks}; }
+
+static int64_t panel_blocks(panel at) { return size_of(at.gates) * size_of(at.blocks); }
+
+/* From one of a panel's blocks to the next, in the packed weights. */
+static int64_t block_stride(const weights_plan *plan, panel at) {
+    bool skips_gates = !plan->transposed && size_of(at.gates) == 1;
+    return block_size(plan) * (skips_gates ? plan->gates : 1);
+}
+
+/* The same in a row of gates, and where the panel starts there. */
+static int64_t column_stride(const rnn *p, panel at) {
+    return size_of(at.gates) > 1 ? p->gate_size : BLOCK;
+}
+
+static int64_t first_column(const rnn *p, panel at) {
+    return at.gates.begin * p->gate_size + at.blocks.begin * BLOCK;
+}
+
+static char *panel_data(const weights *w, panel at) {
     const weights_plan *plan = w->plan;
-    if (plan->home == PER_PANEL) return w->strips;
-    int64_t strip = spans_gates(plan) ? at.strips.begin * GATES
-                                      : at.gates.begin * strip_count(plan) + at.strips.begin;
-    return w->strips + strip * strip_size(plan);
+    if (plan->packing == PACKED_BY_PANEL) return w->packed;
+    int64_t block = plan->transposed ? at.gates.begin * block_count(plan) + at.blocks.begin
+                                     : at.blocks.begin * plan->gates + at.gates.begin;
+    return w->packed + block * block_size(plan) * dtype_size(plan->packed.dtype);
 }
+
+/* ---- Packing ---- */
+
+typedef enum { PACK, UNPACK } copy_direction;
 
 /* Copies rows `depth` of a panel from the caller's tensor, or back to it. */
-static void move_panel(const weights *w, panel at, range depth, bool back) {
+static void copy_panel(const weights *w, panel at, range depth, copy_direction direction) {
     const weights_plan *plan = w->plan;
     const execution *run = w->us->run;
     const drupe_md *md = run->plan->md[plan->arg];
@@ -41,111 +67,109 @@ static void move_panel(const weights *w, panel at, range depth, bool back) {
     int64_t origin[5] = {w->layer, w->us->direction, 0, at.gates.begin};
     int64_t extent[5] = {1, 1, 0, size_of(at.gates)};
     origin[along] = depth.begin, extent[along] = size_of(depth);
-    origin[across] = at.strips.begin * STRIP;
-    extent[across] = min64(at.strips.end * STRIP, plan->columns) - origin[across];
+    origin[across] = at.blocks.begin * BLOCK;
+    extent[across] = min64(at.blocks.end * BLOCK, plan->columns) - origin[across];
 
     const backend *kernels = run->plan->base.backend;
-    float *tensor = run->data[plan->arg], *strips = panel_data(w, at) + depth.begin * STRIP;
-    if (back) {
-        copy_box(kernels, extent, &plan->strips, strips, NULL, md, tensor, origin);
+    int64_t size = dtype_size(plan->packed.dtype);
+    char *tensor = run->data[plan->arg], *packed = panel_data(w, at) + depth.begin * BLOCK * size;
+    if (direction == UNPACK) {
+        copy_box(kernels, extent, &plan->packed, packed, NULL, md, tensor, origin);
         return;
     }
-    if (extent[across] % STRIP) /* so that the workspace's padding is the same in every run */
-        for (int64_t s = size_of(at.strips) - 1; s < panel_strips(at); s++)
-            memset(strips + s * strip_size(plan), 0, size_of(depth) * CACHE_LINE);
-    copy_box(kernels, extent, md, tensor, origin, &plan->strips, strips, NULL);
+    if (extent[across] % BLOCK) /* so that the workspace's padding is the same in every run */
+        for (int64_t b = size_of(at.blocks) - 1; b < panel_blocks(at); b++)
+            memset(packed + b * block_stride(plan, at) * size, 0, size_of(depth) * BLOCK * size);
+    copy_box(kernels, extent, md, tensor, origin, &plan->packed, packed, NULL);
 }
-
-/* The gates of a panel: all at once, or one after the other. */
-static range first_gates(const weights_plan *plan) {
-    return (range){0, spans_gates(plan) ? GATES : 1};
-}
-
-static range next_gates(range gates) { return (range){gates.end, gates.end + 1}; }
 
 weights weights_of(const crew *us, const weights_plan *plan, int64_t layer) {
     const execution *run = us->run;
     weights w = {us, plan, layer, NULL};
     if (!plan->gates) return w;
-    if (plan->home == IN_PLACE)
-        w.strips = (float *)run->data[plan->arg] + layer * plan->strips.strides[0] +
-                   us->direction * plan->strips.strides[1];
-    else if (plan->home == KEPT) w.strips = region_at(run->scratch, plan->kept, us->stack, layer);
-    else w.strips = own_scratch(us);
+    int64_t offset = layer * plan->packed.strides[0] + us->direction * plan->packed.strides[1];
+    if (plan->packing == IN_PLACE)
+        w.packed = (char *)run->data[plan->arg] + offset * dtype_size(plan->packed.dtype);
+    else if (plan->packing == PACKED_ONCE)
+        w.packed = (char *)region_at(run->scratch, plan->kept, us->stack, layer);
+    else w.packed = (char *)own_scratch(us);
     return w;
 }
 
-void keep_weights(const weights *w) {
+void pack_once(const weights *w) {
     const weights_plan *plan = w->plan;
-    if (plan->home != KEPT) return;
-    for (range left = my_part(w->us, strip_count(plan)); size_of(left);) {
-        panel at = {first_gates(plan), take_strips(plan, &left, false)};
-        for (; at.gates.begin < plan->gates; at.gates = next_gates(at.gates))
-            move_panel(w, at, (range){0, plan->depth}, false);
-    }
+    if (plan->packing != PACKED_ONCE) return;
+    range gates = {0, plan->gates};
+    for (range left = my_part(w->us, block_count(plan)); size_of(left);)
+        for (panel at = take_panel(plan, gates, &left, false); at.gates.begin < gates.end;
+             at = next_gate(at))
+            copy_panel(w, at, (range){0, plan->depth}, PACK);
 }
 
-static const float *ready_panel(const weights *w, panel at) {
-    if (w->plan->home == PER_PANEL) move_panel(w, at, (range){0, w->plan->depth}, false);
+static const void *packed_panel(const weights *w, panel at) {
+    if (w->plan->packing == PACKED_BY_PANEL) copy_panel(w, at, (range){0, w->plan->depth}, PACK);
     return panel_data(w, at);
 }
 
-const float *gates_panel(const weights *w, int64_t strip) {
-    return ready_panel(w, (panel){first_gates(w->plan), {strip, strip + 1}});
+const void *gates_panel(const weights *w, int64_t block) {
+    return packed_panel(w, (panel){{0, w->plan->gates}, {block, block + 1}});
 }
 
-/* The panel to fetch while `at` is multiplied, or NULL. Few rows leave no time for that. */
-static const float *panel_after(const weights *w, const sweep *pass, panel at) {
-    range left = pass->strips;
-    if (w->plan->home == PER_PANEL || pass->rows <= GEMV_ROWS) return NULL;
-    if (at.gates.end < w->plan->gates)
-        return panel_data(w, (panel){next_gates(at.gates), at.strips});
-    if (!size_of(left)) return NULL;
-    range strips = take_strips(w->plan, &left, pass->backwards);
-    return panel_data(w, (panel){first_gates(w->plan), strips});
-}
+/* ---- Products ---- */
 
-static void multiply_panel(const weights *w, const sweep *pass, panel at) {
+/* The panel to fetch while `at` is multiplied, or NULL. Few rows leave no time for that, and a
+ * panel with gaps is left to the CPU. */
+static const void *panel_after(const weights *w, const product_job *job, panel at) {
     const weights_plan *plan = w->plan;
-    const lstm *p = w->us->run->plan;
+    range left = job->blocks;
+    if (plan->packing == PACKED_BY_PANEL || job->rows <= GEMV_ROWS) return NULL;
+    if (block_stride(plan, at) != block_size(plan)) return NULL;
+    if (at.gates.end < job->gates.end) return panel_data(w, next_gate(at));
+    return size_of(left) ? panel_data(w, take_panel(plan, job->gates, &left, job->backwards))
+                         : NULL;
+}
+
+static void multiply_panel(const weights *w, const product_job *job, panel at) {
+    const weights_plan *plan = w->plan;
+    const rnn *p = w->us->run->plan;
+    bool sums_gates = plan->transposed;
     multiply(p->base.backend,
              &(product){
-                 .rows = pass->rows,
+                 .rows = job->rows,
                  .depth = plan->depth,
-                 .strips = panel_strips(at),
-                 .a = pass->a.data + at.gates.begin * p->gate,
-                 .a_row = pass->a.row,
+                 .blocks = panel_blocks(at),
+                 .a = job->a.data + (sums_gates ? at.gates.begin * p->gate_size : 0),
+                 .a_row = job->a.row,
                  .a_step = 1,
-                 .b = ready_panel(w, at),
-                 .b_row = STRIP,
-                 .b_strip = strip_size(plan),
-                 .c = pass->c.data + at.strips.begin * STRIP,
-                 .c_row = pass->c.row,
-                 .c_strip = spans_gates(plan) ? p->gate : STRIP,
-                 .bias = pass->bias ? pass->bias + at.strips.begin * GATES * STRIP : NULL,
-                 .add = pass->add || at.gates.begin > 0,
-                 .ahead = panel_after(w, pass, at),
+                 .b = packed_panel(w, at),
+                 .b_dtype = plan->packed.dtype,
+                 .b_row = BLOCK,
+                 .b_block = block_stride(plan, at),
+                 .c = job->c.data + (sums_gates ? at.blocks.begin * BLOCK : first_column(p, at)),
+                 .c_row = job->c.row,
+                 .c_block = column_stride(p, at),
+                 .bias = job->bias ? job->bias + at.blocks.begin * plan->gates * BLOCK : NULL,
+                 .add = job->add || (sums_gates && at.gates.begin > job->gates.begin),
+                 .ahead = panel_after(w, job, at),
              });
 }
 
-range sweep_on(const weights *w, sweep *pass, int64_t most) {
-    const weights_plan *plan = w->plan;
-    range before = pass->strips, *left = &pass->strips;
-    while (pass->rows && size_of(*left) && size_of(before) - size_of(*left) < most) {
-        panel at = {first_gates(plan), take_strips(plan, left, pass->backwards)};
-        for (; at.gates.begin < plan->gates; at.gates = next_gates(at.gates))
-            multiply_panel(w, pass, at);
-    }
-    return pass->backwards ? (range){left->end, before.end} : (range){before.begin, left->begin};
+range multiply_next(const weights *w, product_job *job, int64_t count) {
+    range before = job->blocks, *left = &job->blocks;
+    while (job->rows && size_of(*left) && size_of(before) - size_of(*left) < count)
+        for (panel at = take_panel(w->plan, job->gates, left, job->backwards);
+             at.gates.begin < job->gates.end; at = next_gate(at))
+            multiply_panel(w, job, at);
+    return job->backwards ? (range){left->end, before.end} : (range){before.begin, left->begin};
 }
 
-void sweep_whole(const weights *w, sweep pass, grid mine) {
-    range rows = my_rows(mine, pass.rows);
-    pass.a = from_row(pass.a, rows.begin);
-    pass.c = from_row(pass.c, rows.begin);
-    pass.rows = size_of(rows);
-    pass.strips = mine.strips;
-    sweep_on(w, &pass, INT64_MAX);
+void multiply_share(const weights *w, product_job job, share mine) {
+    range rows = my_rows(mine, job.rows);
+    job.a = from_row(job.a, rows.begin);
+    job.c = from_row(job.c, rows.begin);
+    job.rows = size_of(rows);
+    job.blocks = mine.blocks;
+    multiply_next(w, &job, INT64_MAX);
 }
 
 /* ---- Gradients ---- */
@@ -159,61 +183,75 @@ static void copy_strided(const backend *kernels, const int64_t extent[3], const 
     copy_box(kernels, extent, &source, from, NULL, &into, to, NULL);
 }
 
-/* Adds inputs' x diffs to the rows `depth` of some strips. Both operands are read down their
- * columns, so unless the product is small they are first copied to lie that way. */
-static void add_gradient_block(const weights *gradient, matrix inputs, matrix diffs, int64_t rows,
-                               range depth, range left, bool first, bool last) {
+/* Both operands of a gradient are read down their columns. Unless the product is small, they are
+ * first packed to lie that way. */
+static bool packs_operands(int64_t rows, int64_t depth) { return rows >= 32 && depth >= 96; }
+
+/* `sum` has all that a job's panels share. */
+static void add_gradient_panel(const weights *gradient, const gradient_job *job, product sum,
+                               panel at, range depth, bool has_next) {
     const weights_plan *plan = gradient->plan;
-    const lstm *p = gradient->us->run->plan;
-    const backend *kernels = p->base.backend;
-    bool copied = plan->home != IN_PLACE, large = rows >= 32 && size_of(depth) >= 96;
-    float *b_copy = own_scratch(gradient->us) + p->panel_size;
-    float *a_copy = b_copy + PANEL * STRIP * rows;
-    product sum = {
-        .rows = size_of(depth),
-        .depth = rows,
-        .add = !first || p->accumulate,
-        .a = inputs.data + depth.begin,
-        .a_row = 1,
-        .a_step = inputs.row,
-        .c_row = STRIP,
-        .c_strip = strip_size(plan),
-    };
-    if (large) {
-        copy_strided(kernels, (int64_t[]){1, rows, sum.rows}, sum.a, (int64_t[]){0, inputs.row, 1},
-                     a_copy, (int64_t[]){0, 1, row_of(rows)});
-        sum.a = a_copy, sum.a_row = row_of(rows), sum.a_step = 1;
+    const rnn *p = gradient->us->run->plan;
+    sum.blocks = panel_blocks(at);
+    sum.b = job->diffs.data + first_column(p, at);
+    sum.b_row = job->diffs.row, sum.b_block = column_stride(p, at);
+    if (packs_operands(job->rows, size_of(depth))) {
+        float *packed = own_scratch(gradient->us) + p->panel_size;
+        copy_strided(p->base.backend, (int64_t[]){sum.blocks, job->rows, BLOCK}, sum.b,
+                     (int64_t[]){sum.b_block, sum.b_row, 1}, packed,
+                     (int64_t[]){job->rows * BLOCK, BLOCK, 1});
+        sum.b = packed, sum.b_row = BLOCK, sum.b_block = job->rows * BLOCK;
     }
-    while (size_of(left)) {
-        panel at = {first_gates(plan), take_strips(plan, &left, false)};
-        sum.strips = panel_strips(at);
-        sum.b = diffs.data + at.strips.begin * STRIP;
-        sum.b_row = diffs.row, sum.b_strip = spans_gates(plan) ? p->gate : STRIP;
-        if (large) {
-            copy_strided(kernels, (int64_t[]){sum.strips, rows, STRIP}, sum.b,
-                         (int64_t[]){sum.b_strip, sum.b_row, 1}, b_copy,
-                         (int64_t[]){rows * STRIP, STRIP, 1});
-            sum.b = b_copy, sum.b_row = STRIP, sum.b_strip = rows * STRIP;
-        }
-        sum.c = panel_data(gradient, at) + depth.begin * STRIP;
-        bool has_next = plan->home != PER_PANEL && size_of(left);
-        sum.ahead = has_next ? sum.c + sum.strips * sum.c_strip : NULL;
-        if (copied && first && sum.add) move_panel(gradient, at, depth, false);
-        multiply(kernels, &sum);
-        if (copied && last) move_panel(gradient, at, depth, true);
-    }
+    sum.c = (float *)panel_data(gradient, at) + depth.begin * BLOCK;
+    sum.c_block = block_stride(plan, at);
+    if (has_next && plan->packing != PACKED_BY_PANEL && sum.c_block == block_size(plan))
+        sum.ahead = sum.c + sum.blocks * sum.c_block;
+    bool copied = plan->packing != IN_PLACE;
+    if (copied && job->first && sum.add) copy_panel(gradient, at, depth, PACK);
+    multiply(p->base.backend, &sum);
+    if (copied && job->last) copy_panel(gradient, at, depth, UNPACK);
 }
 
-void add_gradient(const weights *gradient, matrix inputs, matrix diffs, int64_t rows, bool first,
-                  bool last) {
-    grid mine = grid_for(gradient->us, gradient->plan->depth, gradient->plan->columns);
-    int64_t pieces = max64(div_up(rows, GRADIENT_ROWS), 1);
-    int64_t block = even_piece(size_of(mine.rows), gradient->us->run->plan->gradient_depth);
-    for (int64_t piece = 0; piece < pieces; piece++) {
-        range some = balance211(rows, pieces, piece);
-        for (int64_t k = mine.rows.begin; k < mine.rows.end; k += block)
-            add_gradient_block(gradient, from_row(inputs, some.begin), from_row(diffs, some.begin),
-                               size_of(some), (range){k, min64(k + block, mine.rows.end)},
-                               mine.strips, first && piece == 0, last && piece == pieces - 1);
+/* Does a job of at most GRADIENT_ROWS rows, for the rows `depth` of some blocks. */
+static void add_gradient_rows(const weights *gradient, const gradient_job *job, range depth,
+                              range left) {
+    const rnn *p = gradient->us->run->plan;
+    product sum = {
+        .rows = size_of(depth),
+        .depth = job->rows,
+        .add = !job->first || p->accumulate,
+        .a = job->inputs.data + depth.begin,
+        .a_row = 1,
+        .a_step = job->inputs.row,
+        .c_row = BLOCK,
+    };
+    if (packs_operands(job->rows, size_of(depth))) {
+        float *packed =
+            own_scratch(gradient->us) + p->panel_size + PANEL_BLOCKS * BLOCK * job->rows;
+        copy_strided(p->base.backend, (int64_t[]){1, job->rows, sum.rows}, sum.a,
+                     (int64_t[]){0, sum.a_step, 1}, packed, (int64_t[]){0, 1, row_of(job->rows)});
+        sum.a = packed, sum.a_row = row_of(job->rows), sum.a_step = 1;
+    }
+    while (size_of(left))
+        for (panel at = take_panel(gradient->plan, job->gates, &left, false);
+             at.gates.begin < job->gates.end; at = next_gate(at))
+            add_gradient_panel(gradient, job, sum, at, depth, size_of(left));
+}
+
+void add_gradient(const weights *gradient, gradient_job job) {
+    share mine = share_of(gradient->us, gradient->plan->depth, gradient->plan->columns);
+    int64_t parts = max64(div_up(job.rows, GRADIENT_ROWS), 1);
+    int64_t height = even_piece(size_of(mine.rows), gradient->us->run->plan->gradient_depth);
+    for (int64_t i = 0; i < parts; i++) {
+        range rows = balance211(job.rows, parts, i);
+        gradient_job part = {from_row(job.inputs, rows.begin),
+                             from_row(job.diffs, rows.begin),
+                             job.gates,
+                             size_of(rows),
+                             job.first && i == 0,
+                             job.last && i == parts - 1};
+        for (int64_t k = mine.rows.begin; k < mine.rows.end; k += height)
+            add_gradient_rows(gradient, &part, (range){k, min64(k + height, mine.rows.end)},
+                              mine.blocks);
     }
 }

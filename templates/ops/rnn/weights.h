@@ -1,8 +1,8 @@
 /* Products with a layer's weights, and their gradients, in whatever layout the caller has them.
  *
- * The kernels read strips: 16 columns by the whole depth, dense. In the layout chosen for "any" the
- * four gates' strips of the same 16 cells lie side by side, and are one panel. The backward pass
- * needs strips of the transpose, of which a panel is up to four neighbours of one gate. */
+ * The kernels read blocks: 16 columns by the whole depth, dense. In the layout chosen for "any",
+ * all gates' blocks for the same 16 cells lie side by side, and are one panel. A product with only
+ * some gates, or with the transpose, takes panels of up to four neighbouring blocks of one gate. */
 #pragma once
 #include "ops/rnn/crew.h"
 
@@ -10,34 +10,41 @@ typedef struct {
     const crew *us;
     const weights_plan *plan;
     int64_t layer;
-    float *strips; /* at their home */
+    char *packed; /* the layer's, or the room for one panel */
 } weights;
 
 weights weights_of(const crew *us, const weights_plan *plan, int64_t layer);
 
-/* Copies this thread's part of weights that are KEPT. The crew must meet before it uses them. */
-void keep_weights(const weights *w);
+/* Packs this thread's part of weights that are PACKED_ONCE. Others may use it after a barrier. */
+void pack_once(const weights *w);
 
-/* The four gates' strips of those 16 cells, of weights that are not transposed. */
-const float *gates_panel(const weights *w, int64_t strip);
+/* All gates' blocks for those 16 cells, of weights that are not transposed. */
+const void *gates_panel(const weights *w, int64_t block);
 
-/* A thread's pass over its strips of some weights. */
+/* c (+)= a x weights, or what is left of it. */
 typedef struct {
     matrix a, c; /* the gates are in `c`, or in `a` if the weights are transposed */
+    range gates;
     int64_t rows;
-    range strips;      /* of each gate */
-    bool backwards;    /* the last strip first */
+    range blocks;      /* of each gate */
+    bool backwards;    /* the last block first */
     bool add;          /* to what c holds */
-    const float *bias; /* ordered as the strips are; or NULL */
-} sweep;
+    const float *bias; /* ordered as the blocks are, for a product with all gates; or NULL */
+} product_job;
 
-/* Computes c (+)= a x weights for up to `most` more strips, and returns which: none at the end. */
-range sweep_on(const weights *w, sweep *pass, int64_t most);
+/* Does whole panels of the job until at least `count` blocks are done, or all. Returns which. */
+range multiply_next(const weights *w, product_job *job, int64_t count);
 
-/* Does this thread's share of the whole pass. */
-void sweep_whole(const weights *w, sweep pass, grid mine);
+/* Does a thread's share of a job's rows, and of all the blocks. */
+void multiply_share(const weights *w, product_job job, share mine);
 
-/* Adds this thread's share of inputs' x diffs, over `rows` rows, to a gradient. The first and the
- * last of a call's contributions say so. */
-void add_gradient(const weights *gradient, matrix inputs, matrix diffs, int64_t rows, bool first,
-                  bool last);
+/* gradient += inputs' x diffs, over `rows` rows. */
+typedef struct {
+    matrix inputs, diffs;
+    range gates;
+    int64_t rows;
+    bool first, last; /* among a call's additions to those gates' gradient */
+} gradient_job;
+
+/* Does this thread's share. */
+void add_gradient(const weights *gradient, gradient_job job);

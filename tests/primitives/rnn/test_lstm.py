@@ -15,16 +15,16 @@ DIRECTIONS = ("forward", "reverse", "concat", "sum")
 PROBLEMS = {
     "one step": Problem(1, 1, 5, 7),
     "streaming": Problem(9, 1, 53, 70, direction="concat"),
-    "paired steps": Problem(5, 1, 3, 165, direction="reverse", peephole=True),
-    "one of a pair": Problem(1, 1, 3, 150, weights_format="ldgoi"),
+    "looking ahead": Problem(5, 1, 3, 165, direction="reverse", peephole=True),
+    "nothing ahead": Problem(1, 1, 3, 150, weights_format="ldgoi"),
     "two sequences": Problem(5, 2, 16, 64, direction="reverse", src_format="ntc"),
     "three layers": Problem(4, 3, 20, 20, L=3, direction="sum", peephole=True),
     "projected": Problem(4, 7, 9, 37, P=9, L=2, direction="concat", peephole=True),
     "wide projection": Problem(3, 2, 5, 6, P=83, weights_format="ldgoi"),
     "every length": Problem(5, 6, 3, 17, direction="concat", lengths=(2, 0, 4, 1, 4, 3)),
     "equal lengths": Problem(5, 2, 3, 4, direction="sum", lengths=(3, 3)),
-    "several chunks": Problem(7, 101, 6, 6, L=2, direction="sum", weights_format="ldgoi"),
-    "ragged chunks": Problem(
+    "several spans": Problem(7, 101, 6, 6, L=2, direction="sum", weights_format="ldgoi"),
+    "ragged spans": Problem(
         9, 70, 5, 18, P=5, L=2, direction="concat", peephole=True,
         lengths=tuple(n * 7 % 10 for n in range(70)), weights_format="ldigo",
     ),
@@ -61,12 +61,12 @@ def test_random_problems_match_the_reference(isa, problem):
     check(problem)
 
 
-def test_a_long_sequence_crosses_chunks(isa):
+def test_a_long_sequence_crosses_spans(isa):
     check(Problem(300, 1, 3, 3, L=2, direction="reverse"))
 
 
 def test_a_stream_in_pieces_has_the_bits_of_the_whole(isa):
-    """The whole crosses a chunk, and the pieces start at odd steps."""
+    """The whole crosses a span, and the pieces start at odd steps."""
     whole = Problem(261, 1, 2, 130)
     inputs, _ = whole.arrays()
     fwd = whole.forward(training=False)
@@ -74,7 +74,7 @@ def test_a_stream_in_pieces_has_the_bits_of_the_whole(isa):
     expected = fwd.execute(**given)["dst_layer"].numpy()
     for first, end in ((0, 1), (1, 4), (4, 7), (7, 261)):
         piece = replace(whole, T=end - first).forward(training=False)
-        assert "paired" in piece.explain()
+        assert "looking ahead" in piece.explain()
         outputs = piece.execute(**given | {"src_layer": inputs["src_layer"][first:end]})
         np.testing.assert_array_equal(outputs["dst_layer"], expected[first:end])
         given |= {"src_iter": outputs["dst_iter"], "src_iter_c": outputs["dst_iter_c"]}
@@ -102,7 +102,7 @@ def test_gates_saturate(isa, size):
     assert all(np.isfinite(result).all() for result in results.values())
 
 
-@pytest.mark.parametrize("name", ["projected", "ragged chunks", "copied operands", "no steps"])
+@pytest.mark.parametrize("name", ["projected", "ragged spans", "copied operands", "no steps"])
 def test_accumulate_adds_to_the_parameters_gradients_alone(name):
     problem = PROBLEMS[name]
     inputs, diffs = problem.arrays()
@@ -174,6 +174,6 @@ def test_inference_scratch_does_not_grow_with_the_steps(direction):
 def test_explain_says_what_happens_to_the_weights(isa):
     packed, plain = (Problem(9, 1, 8, 40, weights_format=tag).forward() for tag in ("any", "ldgoi"))
     assert isa in packed.impl
-    assert "weights_iter: 12 strips of 40x16, used in place" in packed.explain()
-    assert "weights_iter: 12 strips of 40x16, in scratch, copied once" in plain.explain()
-    assert "weights_iter: 12 transposed strips" in drupe.LSTMBackward(packed).explain()
+    assert "weights_iter: 12 blocks of 40x16 f32, used in place" in packed.explain()
+    assert "weights_iter: 12 blocks of 40x16 f32, in scratch, copied once" in plain.explain()
+    assert "weights_iter: 12 transposed blocks" in drupe.LSTMBackward(packed).explain()

@@ -1,4 +1,4 @@
-"""Emits the product of a few rows and strips of weights. Its contract is in `families/lstm.py`."""
+"""Emits the product of a few rows and some weights: see `families/rnn_products.py`."""
 
 from collections.abc import Iterator
 
@@ -17,28 +17,38 @@ from peachpy.x86_64 import (
     VMOVUPS,
 )
 
-from ...families.lstm import STRIP
+from ...dtypes import F32, Dtype
+from ...families.rnn_products import BLOCK
 from ..asm.assembler import Assembler
+from ..asm.elements import load_as_floats
 from ..asm.syntax import Mem, Reg, at
 from ..asm.vector import zero
 
-LINE = 4 * STRIP
+
+def across_blocks(
+    asm: Assembler, pointer: Reg, strides: tuple[Reg, Reg], blocks: range, dtype: Dtype
+) -> list[Mem]:
+    """The vectors of one row of some of four blocks. `strides` are one and three blocks."""
+    stride, stride3 = strides
+    starts = [(None, 1), (stride, 1), (stride, 2), (stride3, 1)]
+    return [
+        at(pointer, index, column * dtype.size, scale=scale)
+        for index, scale in starts[blocks.start : blocks.stop]
+        for column in range(0, BLOCK, asm.isa.lanes)
+    ]
 
 
-def emit_gemv(asm: Assembler, rows: int, strips: int) -> None:
-    offsets = range(0, LINE, asm.isa.vector_bytes)  # of the vectors of one strip
-    sums = [asm.vectors(strips * len(offsets)) for _ in range(rows)]
-    elements, weights = asm.vectors(rows), asm.vector()
-    pointer, stride, stride3 = asm.general(), asm.load("b_strip"), asm.general()
+def emit_gemv(asm: Assembler, rows: int, blocks: int, weights: Dtype) -> None:
+    sums = [asm.vectors(blocks * BLOCK // asm.isa.lanes) for _ in range(rows)]
+    elements, loaded = asm.vectors(rows), asm.vector()
+    pointer, stride, stride3 = asm.general(), asm.load("b_block"), asm.general()
 
-    def row_of_strips() -> Iterator[Mem]:
-        for index, scale in [(None, 1), (stride, 1), (stride, 2), (stride3, 1)][:strips]:
-            for offset in offsets:
-                yield at(pointer, index, offset, scale=scale)
+    def row_of(dtype: Dtype) -> list[Mem]:
+        return across_blocks(asm, pointer, (stride, stride3), range(blocks), dtype)
 
     def like_c() -> Iterator[tuple[Reg, Mem]]:
         for row in sums:
-            yield from zip(row, row_of_strips(), strict=True)
+            yield from zip(row, row_of(F32), strict=True)
             if row is not sums[-1]:
                 ADD(pointer, asm.arg("c_row"))
 
@@ -62,16 +72,16 @@ def emit_gemv(asm: Assembler, rows: int, strips: int) -> None:
     step = asm.loop("step", hot=True)
     for element, index in zip(elements, (None, a_row), strict=False):
         VBROADCASTSS(element, at(a, index))
-    for v, source in enumerate(row_of_strips()):
-        VMOVUPS(weights, source)
+    for v, source in enumerate(row_of(weights)):
+        load_as_floats(loaded, source, weights.name)
         for element, row in zip(elements, sums, strict=True):
-            VFMADD231PS(row[v], weights, element)
+            VFMADD231PS(row[v], loaded, element)
     ADD(a, 4)
-    ADD(pointer, LINE)
+    ADD(pointer, BLOCK * weights.size)
     DEC(steps)
     JNZ(step)
 
-    MOV(stride, asm.arg("c_strip"))
+    MOV(stride, asm.arg("c_block"))
     LEA(stride3, at(stride, stride, scale=2))
     MOV(pointer, asm.arg("addend"))
     TEST(pointer, pointer)

@@ -1,4 +1,4 @@
-"""Emits one sequence's recurrent product. Its contract is in `families/lstm.py`."""
+"""Emits one sequence's recurrent product. Its contract is in `families/rnn_products.py`."""
 
 from peachpy.x86_64 import (
     ADD,
@@ -15,31 +15,31 @@ from peachpy.x86_64 import (
     VMOVUPS,
 )
 
+from ...dtypes import F32, Dtype
+from ...families.rnn_products import BLOCK
 from ..asm.assembler import Assembler
+from ..asm.elements import load_as_floats
 from ..asm.syntax import Mem, Reg, at
 from ..asm.vector import zero
-from .gemv import LINE
-
-GATES = 4
+from .gemv import across_blocks
 
 
-def emit_recurrence(asm: Assembler, ahead: bool) -> None:
-    panel = _Panel(asm, ahead)
-    for first in range(0, GATES, panel.gates):
+def emit_recurrence(asm: Assembler, gates: int, ahead: bool, weights: Dtype) -> None:
+    panel = _Panel(asm, gates, ahead, weights)
+    for first in range(0, gates, panel.gates):
         panel.add_to_gates(first)
 
 
 class _Panel:
     """The sums of as many gates as the registers hold."""
 
-    def __init__(self, asm: Assembler, ahead: bool) -> None:
-        self.asm = asm
-        self.offsets = range(0, LINE, asm.isa.vector_bytes)  # of the vectors of one strip
-        steps = 1 + ahead
-        fits = steps * (GATES * len(self.offsets) + 1) < asm.isa.registers
-        self.gates = GATES if fits else GATES // 2
-        self.sums = [asm.vectors(self.gates * len(self.offsets)) for _ in range(steps)]
-        self.elements, self.weights = asm.vectors(steps), asm.vector()
+    def __init__(self, asm: Assembler, gates: int, ahead: bool, weights: Dtype) -> None:
+        self.asm, self.weights = asm, weights
+        steps, vectors = 1 + ahead, BLOCK // asm.isa.lanes
+        fits = steps * (gates * vectors + 1) < asm.isa.registers
+        self.gates = gates if fits else gates // 2
+        self.sums = [asm.vectors(self.gates * vectors) for _ in range(steps)]
+        self.elements, self.loaded = asm.vectors(steps), asm.vector()
         self.inputs = [asm.load(name) for name in ("h", "h_next")[:steps]]
         self.row, self.end, self.pointer, self.stride, self.stride3 = (
             asm.general() for _ in range(5)
@@ -47,7 +47,7 @@ class _Panel:
 
     def add_to_gates(self, first: int) -> None:
         asm, now = self.asm, self.sums[0]
-        self._load_stride("b_strip")
+        self._load_stride("b_block")
         CMP(asm.arg("early_known"), 0)
         with asm.skipped(JNE, "early_known"):
             for total in now:
@@ -68,28 +68,32 @@ class _Panel:
 
         MOV(self.pointer, asm.arg("gates"))
         self._load_stride("gate")
-        for total, place in zip(now, self._across_gates(first), strict=True):
-            VADDPS(total, total, place)
+        places = list(zip(now, self._across_gates(first, F32), strict=True))
+        CMP(asm.arg("add"), 0)
+        with asm.skipped(JE, "replace"):
+            for total, place in places:
+                VADDPS(total, total, place)
+        for total, place in places:
             VMOVUPS(place, total)
 
     def _add_rows(self, part: str, first: int, sums: list[list[Reg]]) -> None:
-        asm = self.asm
+        asm, row_bytes = self.asm, BLOCK * self.weights.size
         MOV(self.end, asm.arg(f"{part}_count"))
         CMP(self.end, 0)
         with asm.skipped(JE, f"no_{part}"):
             MOV(self.row, asm.arg(f"{part}_first"))
             ADD(self.end, self.row)
             MOV(self.pointer, self.row)
-            SHL(self.pointer, LINE.bit_length() - 1)
+            SHL(self.pointer, row_bytes.bit_length() - 1)
             ADD(self.pointer, asm.arg("b"))
             loop = asm.loop(part, hot=True)
             for step in range(len(sums)):
                 VBROADCASTSS(self.elements[step], at(self.inputs[step], self.row, scale=4))
-            for v, source in enumerate(self._across_gates(first)):
-                VMOVUPS(self.weights, source)
+            for v, source in enumerate(self._across_gates(first, self.weights)):
+                load_as_floats(self.loaded, source, self.weights.name)
                 for element, row in zip(self.elements, sums, strict=False):
-                    VFMADD231PS(row[v], self.weights, element)
-            ADD(self.pointer, LINE)
+                    VFMADD231PS(row[v], self.loaded, element)
+            ADD(self.pointer, row_bytes)
             ADD(self.row, 1)
             CMP(self.row, self.end)
             JB(loop)
@@ -98,15 +102,11 @@ class _Panel:
         MOV(self.stride, self.asm.arg(name))
         LEA(self.stride3, at(self.stride, self.stride, scale=2))
 
-    def _across_gates(self, first: int) -> list[Mem]:
-        indices = [(None, 1), (self.stride, 1), (self.stride, 2), (self.stride3, 1)]
-        return [
-            at(self.pointer, index, offset, scale=scale)
-            for index, scale in indices[first : first + self.gates]
-            for offset in self.offsets
-        ]
+    def _across_gates(self, first: int, dtype: Dtype) -> list[Mem]:
+        gates = range(first, first + self.gates)
+        return across_blocks(self.asm, self.pointer, (self.stride, self.stride3), gates, dtype)
 
     def _early(self, first: int) -> list[Mem]:
         MOV(self.pointer, self.asm.arg("early"))
-        gates = range(first, first + self.gates)
-        return [at(self.pointer, offset=g * LINE + o) for g in gates for o in self.offsets]
+        columns = range(first * BLOCK, (first + self.gates) * BLOCK, self.asm.isa.lanes)
+        return [at(self.pointer, offset=column * F32.size) for column in columns]

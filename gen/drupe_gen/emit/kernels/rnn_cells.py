@@ -1,4 +1,4 @@
-"""Emits the LSTM cell, forward and backward. The contracts are in `families/lstm.py`."""
+"""Emits the recurrent cells, whose contracts are in `families/rnn_cells.py`."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,11 +15,13 @@ from peachpy.x86_64 import (
     SHL,
     TEST,
     VADDPS,
+    VFMADD213PS,
     VFMADD231PS,
     VFNMADD213PS,
     VFNMADD231PS,
     VMOVUPS,
     VMULPS,
+    VSUBPS,
     XOR,
 )
 
@@ -27,13 +29,14 @@ from ..asm.assembler import Assembler
 from ..asm.syntax import Mem, Reg, at
 from ..math.maths import logistic, tanh
 
-GATES = "ifgo"
+LSTM_GATES = "ifgo"
+GRU_GATES = "urom"
 PEEPHOLES = "ifo"
 
 
-def emit_forward(asm: Assembler) -> None:
-    """In two sweeps, since the CPU cannot overlap the iterations of one with so long a chain."""
-    walk = _Walk(asm, gates=["gates"], states=["c_before", "c", "h"])
+def emit_lstm_forward(asm: Assembler) -> None:
+    """In two loops: the CPU could not overlap the iterations of one with so long a chain."""
+    walk = _Walk(asm, LSTM_GATES, ["gates"], ["c_before", "c", "h"], shared=["peephole"])
     i, f, g, o, c = asm.vectors(5)
 
     with walk.each_vector():
@@ -63,15 +66,15 @@ def emit_forward(asm: Assembler) -> None:
         VMOVUPS(walk.state("h"), o)
 
 
-def emit_backward(asm: Assembler) -> None:
+def emit_lstm_backward(asm: Assembler) -> None:
     states = ["c_before", "c", "diff_h", "diff_h_more", "diff_c"]
-    walk = _Walk(asm, gates=["gates", "diff_gates"], states=states)
+    walk = _Walk(asm, LSTM_GATES, ["gates", "diff_gates"], states, shared=["peephole"])
     i, f, g, o, squashed, dh, dc, di, df, dg, do = asm.vectors(11)
 
     with walk.each_vector():
         VMOVUPS(squashed, walk.state("c"))
         tanh(asm, [squashed])
-        for name, gate in zip(GATES, (i, f, g, o), strict=True):
+        for name, gate in zip(LSTM_GATES, (i, f, g, o), strict=True):
             VMOVUPS(gate, walk.gate("gates", name))
         VMOVUPS(dh, walk.state("diff_h"))
         with walk.if_given("diff_h_more"):
@@ -101,19 +104,105 @@ def emit_backward(asm: Assembler) -> None:
             VFMADD231PS(dc, df, walk.peephole("f"))
 
         VMOVUPS(walk.state("diff_c"), dc)
-        for name, diff in zip(GATES, (di, df, dg, do), strict=True):
+        for name, diff in zip(LSTM_GATES, (di, df, dg, do), strict=True):
             VMOVUPS(walk.gate("diff_gates", name), diff)
+
+
+def emit_gru_forward(asm: Assembler, part: str) -> None:
+    if part == "whole":
+        walk = _Walk(asm, GRU_GATES, ["gates", "recurrent"], ["h_before", "h"], shared=["bias"])
+    else:
+        walk = _Walk(asm, GRU_GATES, ["gates"], ["h_before", "h"][: 1 + (part == "output")])
+    u, r, o, m, h = asm.vectors(5)
+
+    if part != "output":
+        with walk.each_vector():
+            for name, gate in zip("ur", (u, r), strict=True):
+                VMOVUPS(gate, walk.gate("gates", name))
+                if part == "whole":
+                    VADDPS(gate, gate, walk.gate("recurrent", name))
+            logistic(asm, [u, r])
+            VMOVUPS(walk.gate("gates", "u"), u)
+            VMOVUPS(walk.gate("gates", "r"), r)
+            if part == "whole":
+                VMOVUPS(m, walk.gate("recurrent", "o"))
+                VADDPS(m, m, walk.state("bias"))
+                VFMADD213PS(r, m, walk.gate("gates", "o"))
+                VMOVUPS(walk.gate("gates", "o"), r)
+            else:
+                VMULPS(m, r, walk.state("h_before"))
+            VMOVUPS(walk.gate("gates", "m"), m)
+
+    if part != "reset":
+        with walk.each_vector():
+            VMOVUPS(o, walk.gate("gates", "o"))
+            tanh(asm, [o])
+            VMOVUPS(walk.gate("gates", "o"), o)
+            VMOVUPS(h, walk.state("h_before"))
+            VSUBPS(h, h, o)
+            VFMADD231PS(o, h, walk.gate("gates", "u"))
+            VMOVUPS(walk.state("h"), o)
+
+
+def emit_gru_backward(asm: Assembler, part: str) -> None:
+    gates = ["gates", "diff_gates", *["diff_recurrent"] * (part == "whole")]
+    walk = _Walk(asm, GRU_GATES, gates, ["diff", "diff_h", *["h_before"] * (part != "reset")])
+    u, r, o, dh, kept, du, dr, do, dm = asm.vectors(9)
+
+    with walk.each_vector():
+        if part != "reset":
+            asm.note("through h = o + u * (h_before - o)")
+            VMOVUPS(u, walk.gate("gates", "u"))
+            VMOVUPS(o, walk.gate("gates", "o"))
+            VMOVUPS(dh, walk.state("diff"))
+            VADDPS(dh, dh, walk.state("diff_h"))
+            VMULPS(kept, dh, u)
+            VMOVUPS(walk.state("diff_h"), kept)
+            VFNMADD231PS(dh, dh, u)
+            VMOVUPS(du, walk.state("h_before"))
+            VSUBPS(du, du, o)
+            VMULPS(du, du, u)
+            VMULPS(du, du, dh)
+            VFNMADD213PS(o, o, asm.constant(1.0))
+            VMULPS(do, dh, o)
+            VMOVUPS(walk.gate("diff_gates", "u"), du)
+            VMOVUPS(walk.gate("diff_gates", "o"), do)
+        if part != "output":
+            VMOVUPS(r, walk.gate("gates", "r"))
+            if part == "whole":
+                asm.note("through o + r * m")
+                VMULPS(dm, do, r)
+            else:
+                asm.note("through m = r * h_before")
+                VMOVUPS(dm, walk.state("diff"))
+                VMOVUPS(kept, walk.state("diff_h"))
+                VFMADD231PS(kept, dm, r)
+                VMOVUPS(walk.state("diff_h"), kept)
+            VMULPS(dr, dm, walk.gate("gates", "m"))
+            VFNMADD231PS(dr, dr, r)
+            VMOVUPS(walk.gate("diff_gates", "r"), dr)
+        if part == "whole":
+            for name, diff in zip("uro", (du, dr, dm), strict=True):
+                VMOVUPS(walk.gate("diff_recurrent", name), diff)
 
 
 class _Walk:
     """Visits each vector of cells of each row, and addresses the arguments there."""
 
-    def __init__(self, asm: Assembler, gates: Sequence[str], states: Sequence[str]) -> None:
-        self.asm = asm
+    def __init__(
+        self,
+        asm: Assembler,
+        names: str,
+        gates: Sequence[str],
+        states: Sequence[str],
+        shared: Sequence[str] = (),
+    ) -> None:
+        """The arguments have rows of the gates `names`, rows of states, or one row for all."""
+        self.asm, self.names = asm, names
         self.strides = dict.fromkeys(gates, "gates_row") | dict.fromkeys(states, "state_row")
         self.rows = {name: asm.general() for name in self.strides}
-        self.rows["peephole"] = asm.load("peephole")
-        self.offsets = [asm.general() for _ in GATES]  # of the vector in a row, for each gate
+        self.rows |= {name: asm.load(name) for name in shared}
+        self.offsets = [asm.general() for _ in names]  # of the vector in a row, for each gate
         self.rows_left = asm.general()
         self.row_bytes = asm.load("cells")
         SHL(self.row_bytes, 2)
@@ -151,7 +240,7 @@ class _Walk:
         return self._at(name, self.offsets[0])
 
     def gate(self, name: str, gate: str) -> Mem:
-        return self._at(name, self.offsets[GATES.index(gate)])
+        return self._at(name, self.offsets[self.names.index(gate)])
 
     def peephole(self, gate: str) -> Mem:
         return self._at("peephole", self.offsets[PEEPHOLES.index(gate)])
