@@ -11,8 +11,8 @@ from ..graph.vocabulary import CONTROL, OPERATORS
 from . import schemas
 from .fallback import Fallback
 
-# The graph knows these. An operator on anything else, such as text or a sequence, is foreign.
-_PLAIN = frozenset([*map(np.dtype, "?bBhHiIlLefd"), np.dtype(ml_dtypes.bfloat16)])
+# The graph knows these. An operator on anything else, such as text or 4 bits, is foreign.
+_PLAIN = frozenset([None, *map(np.dtype, "?bBhHiIlLefd"), np.dtype(ml_dtypes.bfloat16)])
 _RANDOM = frozenset(
     [
         "Bernoulli",

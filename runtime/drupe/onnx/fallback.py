@@ -48,7 +48,7 @@ class Fallback:
             results = results if isinstance(results, tuple) else (results,)
             if results[0] is not NotImplemented and len(results) >= len(self.outputs):
                 return results[: len(self.outputs)]
-        given = tuple(x is not None or self.op.startswith("Optional") for x in inputs)
+        given = tuple(x is not None for x in inputs)
         if given not in self.evaluators:
             self.evaluators[given] = self._evaluator(given)
         feeds = {f"x{n}": x for n, x in enumerate(inputs) if given[n]}

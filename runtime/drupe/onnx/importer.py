@@ -1,12 +1,13 @@
 """Reads an ONNX model into the graph's IR."""
 
+import io
 import os
 from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -17,9 +18,9 @@ except ImportError as error:
 from google.protobuf.message import DecodeError
 
 from ..errors import InvalidArgument, Unsupported
-from ..graph.ir import Graph, Node, Value, constant
+from ..graph.ir import Array, Graph, Node, Value, constant
 from ..graph.vocabulary import OPERATORS
-from . import contrib, control, limits, schemas, structure
+from . import contrib, control, limits, schemas, structure, wire
 from .builder import Builder
 from .opsets import RULES
 from .tensors import CODES, Proto, Tensors, declared, dtype_of
@@ -27,7 +28,7 @@ from .tensors import CODES, Proto, Tensors, declared, dtype_of
 Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 
 # The specification defines these by other operators, which the library can run.
-_INLINED = frozenset(
+INLINED = frozenset(
     [
         "Attention",
         "GeGLU",
@@ -44,39 +45,45 @@ _Attribute = onnx.AttributeProto
 _CONSTANT_DTYPES = {"float": np.float32, "int": np.int64, "string": object}
 
 
+class File(NamedTuple):
+    model: Proto
+    raw: dict[int, Array]  # the data of large initializers, which `model` lacks
+    path: Path | None
+
+
 def read(source: Source) -> Graph:
     """`source` is a model's path or its bytes."""
-    return to_graph(*parse(source))
+    return to_graph(parse(source))
 
 
-def parse(source: Source) -> tuple[Proto, Path | None]:
-    """The ModelProto, and the folder that its external data must be in."""
+def parse(source: Source) -> File:
     if isinstance(source, bytes | bytearray | memoryview):
-        what, folder, size = "the data", None, memoryview(source).nbytes
-    elif isinstance(source, str | os.PathLike):
-        what, folder, size = os.fspath(source), Path(source).parent, os.stat(source).st_size
-    else:
+        return _parse(io.BytesIO(source), "the data", None)
+    if not isinstance(source, str | os.PathLike):
         raise InvalidArgument(f"a model is a path or bytes, not {type(source).__name__}")
+    with open(source, "rb") as file:
+        whole = file if file.seekable() else io.BytesIO(file.read())
+        return _parse(whole, os.fspath(source), Path(source))
+
+
+def _parse(file: io.BufferedIOBase, what: str, path: Path | None) -> File:
+    size = file.seek(0, os.SEEK_END)
     if size > limits.FILE_BYTES:
         raise InvalidArgument(f"{what} is larger than the limit of {limits.FILE_BYTES} bytes")
-    model = onnx.ModelProto()
+    file.seek(0)
     try:
-        if isinstance(source, bytes | bytearray | memoryview):
-            model.ParseFromString(bytes(source))
-        else:
-            with open(source, "rb") as file:
-                model.ParseFromString(file.read(size or 2**20))  # a pipe has no size
+        model, raw = wire.parse(file, size)
     except DecodeError:
         raise InvalidArgument(
             f"{what} is not an ONNX model, or is damaged or nested too deeply"
         ) from None
     if not model.HasField("graph"):
         raise InvalidArgument(f"{what} is not an ONNX model: it has no graph")
-    return model, folder
+    return File(model, raw, path)
 
 
-def to_graph(model: Proto, folder: Path | None = None) -> Graph:
-    return _Importer(model, folder).main()
+def to_graph(file: File) -> Graph:
+    return _Importer(file).main()
 
 
 @contextmanager
@@ -119,9 +126,9 @@ class _Scope:
 
 
 class _Importer:
-    def __init__(self, model: Proto, folder: Path | None) -> None:
-        self.model, self.tensors, self.count = model, Tensors(folder), 0
-        self.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+    def __init__(self, file: File) -> None:
+        self.model, self.raw, self.tensors, self.count = file.model, file.raw, Tensors(file.path), 0
+        self.functions = {(f.domain, f.name, f.overload): f for f in file.model.functions}
 
     def main(self) -> Graph:
         proto = self.model.graph
@@ -147,9 +154,9 @@ class _Importer:
         scope = replace(outer, values=outer.values.new_child(), depth=outer.depth + 1)
         structure.check_depth(outer.depth)
         graph, stored = Graph(name=proto.name), {}
-        for tensor in proto.initializer:
+        for n, tensor in enumerate(proto.initializer):
             with _about(f"initializer {tensor.name!r}"):
-                stored[tensor.name] = self.tensors.dense(tensor)
+                stored[tensor.name] = self.tensors.dense(tensor, self.raw.pop(n, None))
         for tensor in proto.sparse_initializer:
             with _about(f"initializer {tensor.values.name!r}"):
                 stored[tensor.values.name] = self.tensors.sparse(tensor)
@@ -228,7 +235,7 @@ class _Importer:
         schema.check(node)
         if op == "Constant":
             return [_constant(node)]
-        if op in _INLINED and (body := _definition(schema, version, proto, inputs, given)):
+        if op in INLINED and (body := _definition(schema, version, proto, inputs, given)):
             return self.call(body, inputs, given, add, scope)
         if not domain and op in RULES and (results := RULES[op](add, node, version)) is not None:
             return results

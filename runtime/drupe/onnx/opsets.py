@@ -188,7 +188,7 @@ def _einsum(add: Builder, node: Node, version: int) -> Replacement:
     rows = [axis for axis in result if axis not in right]
     columns = [axis for axis in result if axis not in left]
     summed = [axis for axis in left if axis not in result]
-    orders = [*batch, *rows, *summed], [*batch, *summed, *columns]
+    orders = [*batch, *rows, *summed], [*batch, *columns[:-1], *summed, *columns[-1:]]
     if len(summed) != 1 or sorted(orders[0]) != sorted(left) or sorted(orders[1]) != sorted(right):
         return None
     a, b = (

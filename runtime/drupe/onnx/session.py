@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from .._library import lib
 from ..errors import Error, InvalidArgument, Unsupported
 from ..graph.ir import Dim, Value
 from ..graph.loading import model_of
+from ..options import integer
 from .options import SessionOptions
 
 if TYPE_CHECKING:
@@ -54,17 +56,18 @@ class InferenceSession:
 
         self._options = SessionOptions() if sess_options is None else sess_options
         self._threads = getattr(self._options, "intra_op_num_threads", None)
-        if not isinstance(self._threads, int):
+        if self._threads is None:
             raise InvalidArgument(
                 f"sess_options must be SessionOptions, not {type(sess_options).__name__}"
             )
+        self._threads = max(integer(self._threads, "intra_op_num_threads", bits=32), 0)
         for name in ("optimized_model_filepath", "enable_profiling"):
             if getattr(self._options, name, None):
                 warnings.warn(f"Drupe ignores {name}, and writes no file", stacklevel=2)
         self.set_providers(providers, provider_options)
 
-        proto, folder = importer.parse(path_or_bytes)
-        graph = importer.to_graph(proto, folder)
+        file = importer.parse(path_or_bytes)
+        proto, graph = file.model, importer.to_graph(file)
         self._metadata = ModelMetadata(
             proto.producer_name,
             proto.graph.name,
@@ -77,7 +80,7 @@ class InferenceSession:
         types = {
             p.name: tensors.type_name(p.type) for p in (*proto.graph.output, *proto.graph.input)
         }
-        del proto
+        del proto, file
         fixed = getattr(self._options, "fixed_dims", {})
 
         def described(value: Value) -> NodeArg:
@@ -106,7 +109,11 @@ class InferenceSession:
         if isinstance(output_names, str):
             raise InvalidArgument(f"output_names must be a list, such as [{output_names!r}]")
         feeds = {**self._absent, **input_feed} if self._absent else input_feed
-        outputs = self.model.run(feeds, output_names or None)
+        before = lib.drupe_limit_threads(self._threads)
+        try:
+            outputs = self.model.run(feeds, output_names or None)
+        finally:
+            lib.drupe_limit_threads(before)
         return [outputs[name] for name in output_names or self._output_names]
 
     def run_async(

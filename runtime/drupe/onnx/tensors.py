@@ -74,18 +74,18 @@ def _count(dims: Sequence[int], rank: int) -> int:
 
 
 class Tensors:
-    """Reads one model's tensors. Without a folder, external data is refused."""
+    """Reads one model's tensors. Without the path of its file, external data is refused."""
 
-    def __init__(self, folder: Path | None) -> None:
-        self._folder = folder
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
         self._regions: dict[tuple[Path, int, int], Array] = {}
         self._bytes_read: dict[Path, int] = {}
         self._sparse_bytes = 0
 
-    def dense(self, tensor: Proto) -> Array:
+    def dense(self, tensor: Proto, raw: Any = None) -> Array:
+        """`raw` is its data, if that was read apart."""
         dtype, dims = dtype_of(tensor.data_type), tuple(tensor.dims)
         count = _count(dims, len(dims))
-        raw: Any = None
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             raw = self._external({entry.key: entry.value for entry in tensor.external_data})
         elif tensor.HasField("raw_data"):
@@ -141,17 +141,20 @@ class Tensors:
         return self._regions[region]
 
     def _inside_folder(self, location: str) -> Path:
-        if self._folder is None:
+        if self._path is None:
             raise InvalidArgument("its data is external, so the model must be loaded by its path")
         if not isinstance(location, str) or not location or "\0" in location:
             raise InvalidArgument(f"{location!r} is not the name of a file of external data")
+        folder = self._path.parent
         try:
-            path = (self._folder / location).resolve()
+            path = (folder / location).resolve()
             found = path.is_file()
         except (OSError, RuntimeError) as error:  # a name too long, or a loop of links
             raise InvalidArgument(f"its external data {location!r}: {error}") from None
-        if Path(location).is_absolute() or not path.is_relative_to(self._folder.resolve()):
+        # A cache may hold both as links into one other folder, which is the model's own too.
+        inside = path.is_relative_to(folder.resolve()) or path.parent == self._path.resolve().parent
+        if Path(location).is_absolute() or not inside:
             raise InvalidArgument(f"its external data {location!r} is outside the model's folder")
         if not found:
-            raise InvalidArgument(f"its external data {location!r} is not in {self._folder}")
+            raise InvalidArgument(f"its external data {location!r} is not in {folder}")
         return path

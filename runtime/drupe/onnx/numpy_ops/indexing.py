@@ -49,6 +49,12 @@ def scatter_nd(data: Array, indices: Array, updates: Array, *, reduction: str = 
     return _scatter(data, tuple(np.moveaxis(indices, -1, 0)), updates, reduction)
 
 
+def optional_element(x: Any) -> Any:
+    if x is None:
+        raise ValueError("it is empty")
+    return x
+
+
 def reverse_sequence(x: Array, lengths: Array, *, batch_axis: int = 1, time_axis: int = 0) -> Any:
     by_time = np.moveaxis(x, (time_axis, batch_axis), (0, 1))
     if lengths.shape != by_time.shape[1:2] or np.any((lengths < 0) | (lengths > len(by_time))):

@@ -1,0 +1,50 @@
+"""Rewrites the table in docs/onnx-operators.md, by running all of ONNX's node tests."""
+
+import sys
+import textwrap
+from pathlib import Path
+
+import onnx
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+sys.path.insert(0, str(CHECKOUT / "tests"))
+
+from support.onnx_node_cases import DISPUTED, cases_of, check, is_f32  # noqa: E402
+
+PAGE, MARK = CHECKOUT / "docs/onnx-operators.md", "<!-- scripts/models/operator_table.py -->"
+
+
+def outcome(case: object) -> str:
+    try:
+        check(case)
+        return "fallback" if check(case, stored=True) else "library"
+    except Exception:
+        return "failed"
+
+
+def main() -> None:
+    rows, others, failed, totals = [], [], [], [0, 0]
+    for op, cases in sorted(cases_of().items()):
+        outcomes = {case.name: outcome(case) for case in cases if is_f32(case)}
+        wrong = [name for name, each in outcomes.items() if each == "failed"]
+        count, inside = len(outcomes), [*outcomes.values()].count("library")
+        failed += wrong
+        totals = [totals[0] + count, totals[1] + count - len(wrong)]
+        if inside:
+            rows.append(f"| {op} | {count} | {count - len(wrong)} | {inside} |")
+        elif len(wrong) < count:
+            others.append(op)
+    lines = [
+        f"With onnx {onnx.__version__}, {totals[1]} of {totals[0]} cases pass.",
+        "\n## In the library\n\n| Operator | Cases | Passed | With no fallback |\n|---|--:|--:|--:|",
+        *rows,
+        "\n## As fallbacks\n",
+        textwrap.fill(", ".join(others) + ".", 100),
+        "\n## Cases that fail\n",
+        *(f"- `{name}`: {DISPUTED.get(name, 'unexplained')}." for name in failed),
+    ]
+    PAGE.write_text("\n".join([PAGE.read_text().partition(MARK)[0] + MARK, *lines, ""]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,30 @@
+"""ONNX's own node tests, for every operator that the library, the importer or NumPy computes."""
+
+import pytest
+
+from drupe.graph.vocabulary import OPERATORS
+from drupe.onnx import importer, numpy_ops, schemas
+from support.onnx_node_cases import DISPUTED, cases_of, check
+
+_NO_CASES = {"Optional", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+_SPELLED_OUT = {*importer.RULES, *importer.INLINED} - {"Attention", "CastLike"}  # slow to make
+CLAIMED = sorted(
+    op for op in {*OPERATORS, *numpy_ops.OPERATORS, *_SPELLED_OUT} - _NO_CASES if schemas.find(op)
+)
+
+
+@pytest.fixture(scope="module")
+def cases():
+    return cases_of(CLAIMED)
+
+
+@pytest.mark.parametrize("op", CLAIMED)
+def test_node_cases_pass(op, cases):
+    assert cases[op], "the onnx package has no case for it"
+    for case in cases[op]:
+        for stored in () if case.name in DISPUTED else (False, True):
+            try:
+                check(case, stored)
+            except Exception as error:
+                error.add_note(f"in {case.name}, with stored={stored}")
+                raise
