@@ -36,7 +36,8 @@ def main() -> None:
             others.append(op)
     lines = [
         f"With onnx {onnx.__version__}, {totals[1]} of {totals[0]} cases pass.",
-        "\n## In the library\n\n| Operator | Cases | Passed | With no fallback |\n|---|--:|--:|--:|",
+        "\n## In the library\n",
+        "| Operator | Cases | Passed | With no fallback |\n|---|--:|--:|--:|",
         *rows,
         "\n## As fallbacks\n",
         textwrap.fill(", ".join(others) + ".", 100),

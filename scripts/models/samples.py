@@ -1,4 +1,4 @@
-"""Real inputs: the photographs and scans in scikit-image's wheel, and sentences that Piper reads."""
+"""Real inputs: photographs and scans from scikit-image's wheel, and sentences read by Piper."""
 
 import io
 from collections.abc import Iterator

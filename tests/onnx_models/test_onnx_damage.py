@@ -28,14 +28,15 @@ def originals():
     vision = model(
         """(float[1, 4, 8, 8] x) => (y) {
             p = Pad(x, pads)
-            a = Conv <strides = [1, 1], dilations = [1, 1], pads = [0, 0, 0, 0], group = 1> (p, w, b)
+            a = Conv <strides = [1, 1], dilations = [1, 1], pads = [0, 0, 0, 0]> (p, w, b)
             n = BatchNormalization <epsilon = 0.1> (a, b, b, b, v)
             r = Relu(n)
             d = Conv <group = 4, auto_pad = "SAME_UPPER", kernel_shape = [3, 3]> (r, dw)
             s = Add(d, x)
             m = MaxPool <kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1> (s)
             u = Resize <mode = "linear"> (m, , scales)
-            t = ConvTranspose <strides = [2, 2], pads = [1, 1, 1, 1], output_padding = [1, 1]> (m, w)
+            t = ConvTranspose <strides = [2, 2], pads = [1, 1, 1, 1],
+                output_padding = [1, 1]> (m, w)
             c = Concat <axis = 1> (u, t)
             e = DepthToSpace <blocksize = 2> (c)
             g = AveragePool <kernel_shape = [8, 8], strides = [8, 8]> (e)
@@ -70,7 +71,8 @@ def originals():
             y = If <then_branch = first () => (p) { p = ReduceMean <axes = [1]> (a) },
                     else_branch = second () => (q) { q = own.twice(b) }> (flag)
             steps = Constant <value = int64 {3}> ()
-            z = Loop <body = again (int64 i, bool go, float[] v) => (go, w) { w = Tanh(v) }> (steps, , m)
+            z = Loop <body = again (int64 i, bool go, float[] v) => (go, w) { w = Tanh(v) }>
+                (steps, , m)
         }""",
         functions='<domain: "own", opset_import: ["": 17]> twice (x) => (y) { y = Add(x, x) }',
         domains=["own"],

@@ -53,7 +53,7 @@ def _array(given):
 
 
 def check(case, stored=False):
-    """Returns the fallbacks. With `stored`, inputs but the first are constants, as in real models."""
+    """Returns the fallbacks. With `stored`, inputs but the first are constants, as weights are."""
     inputs, expected = ([*map(_array, each)] for each in case.data_sets[0])
     made = onnx.ModelProto.FromString(case.model.SerializeToString())
     feeds = dict(zip((port.name for port in made.graph.input), inputs, strict=True))

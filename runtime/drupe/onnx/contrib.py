@@ -36,15 +36,23 @@ def _microsoft(*ops: str) -> Callable[[Rule], Rule]:
     return register
 
 
+def _scale(node: Node, index: int) -> Value:
+    scale = operand(node, index)
+    if scale.data is not None and scale.data.dtype.kind == "f":
+        for wrong in scale.data[~((scale.data > 0) & np.isfinite(scale.data))][:1]:
+            raise InvalidArgument(f"its scale {scale.name!r} must be above 0, not {wrong}")
+    return scale
+
+
 def _real(add: Builder, node: Node, index: int, axis: int = 1) -> Value:
     """Dequantises an input that is followed by its scale and zero point."""
-    operands = operand(node, index), operand(node, index + 1), node.input(index + 2)
+    operands = operand(node, index), _scale(node, index + 1), node.input(index + 2)
     return add("DequantizeLinear", *operands, axis=axis)
 
 
 def _quantised(add: Builder, y: Value, node: Node, index: int, like: int = 0) -> list[Value]:
     zero = node.input(index + 1) or constant(0, dtype=operand(node, like).dtype)
-    return [add("QuantizeLinear", y, operand(node, index), zero)]
+    return [add("QuantizeLinear", y, _scale(node, index), zero)]
 
 
 def _bias(add: Builder, node: Node, index: int, axis: int = 0) -> Value | None:
@@ -72,6 +80,22 @@ def _matmul(add: Builder, node: Node, version: int) -> Replacement:
     return _quantised(add, y, node, 6)
 
 
+@rule("DynamicQuantizeLinear")
+def _dynamic_quantize(add: Builder, node: Node, version: int = 11) -> list[Value]:
+    x = operand(node)
+    nought, one, steps = (constant(n, dtype=np.float32) for n in (0, 1, 255))
+    least = add("Min", add("ReduceMin", x, keepdims=0), nought)
+    span = add("Sub", add("Max", add("ReduceMax", x, keepdims=0), nought), least)
+    scale = add("Where", add("Greater", span, nought), add("Div", span, steps), one)
+    zero = add.cast(add("Round", add("Div", add("Neg", least), scale)), np.uint8)
+    return [add("QuantizeLinear", x, scale, zero), scale, zero]
+
+
+@rule("QuantizeLinear", "DequantizeLinear")
+def _check_scale(add: Builder, node: Node, version: int) -> None:
+    _scale(node, 1)
+
+
 @_microsoft("QGemm")
 def _gemm(add: Builder, node: Node) -> list[Value]:
     b = _real(add, node, 3, axis=0 if node.attributes.get("transB") else 1)
@@ -82,6 +106,8 @@ def _gemm(add: Builder, node: Node) -> list[Value]:
 
 @_microsoft("QuantizeLinear", "DequantizeLinear", "Gelu")
 def _standard(add: Builder, node: Node) -> list[Value]:
+    if node.op != "Gelu":
+        _scale(node, 1)
     return [add(node.op, *node.inputs, **node.attributes)]
 
 
@@ -135,7 +161,7 @@ def _integer_to_float(add: Builder, node: Node) -> list[Value]:
 
 @_microsoft("DynamicQuantizeMatMul")
 def _dynamic_matmul(add: Builder, node: Node) -> list[Value]:
-    a, scale, zero = add.several(3, "DynamicQuantizeLinear", operand(node))
+    a, scale, zero = _dynamic_quantize(add, node)
     operands = a, node.input(1), zero, node.input(3)
     return [_scaled_product(add, operands, (scale, node.input(2)), node.input(4))]
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
+import ml_dtypes
 import numpy as np
 
 try:
@@ -41,6 +42,7 @@ INLINED = frozenset(
         "ThresholdedRelu",
     ]
 )
+_HALVES = frozenset(map(np.dtype, (np.float16, ml_dtypes.bfloat16)))
 _Attribute = onnx.AttributeProto
 _CONSTANT_DTYPES = {"float": np.float32, "int": np.int64, "string": object}
 
@@ -128,6 +130,8 @@ class _Scope:
 class _Importer:
     def __init__(self, file: File) -> None:
         self.model, self.raw, self.tensors, self.count = file.model, file.raw, Tensors(file.path), 0
+        self.inputs: set[Value] = set()
+        self.widens = _may_widen(file.model.graph)
         self.functions = {(f.domain, f.name, f.overload): f for f in file.model.functions}
 
     def main(self) -> Graph:
@@ -154,6 +158,7 @@ class _Importer:
         scope = replace(outer, values=outer.values.new_child(), depth=outer.depth + 1)
         structure.check_depth(outer.depth)
         graph, stored = Graph(name=proto.name), {}
+        add = Builder(graph)
         for n, tensor in enumerate(proto.initializer):
             with _about(f"initializer {tensor.name!r}"):
                 stored[tensor.name] = self.tensors.dense(tensor, self.raw.pop(n, None))
@@ -166,21 +171,30 @@ class _Importer:
                 continue
             with _about(f"input {port.name!r}"):
                 value = Value(port.name, *declared(port.type), stored.pop(port.name, None))
+                self.inputs.add(value)
                 if value.data is not None and value.data.dtype != value.dtype:
                     raise InvalidArgument(f"its initializer is {value.data.dtype}")
-                if n < len(dtypes) and value.dtype is None:
+                if n < len(dtypes) and (value.dtype is None or value.dtype in _HALVES):
                     value.dtype = dtypes[n]
-                scope.define(port.name, value)
+                scope.define(port.name, self.widened(add, value))
             graph.inputs.append(value)
         for name, array in stored.items():
-            scope.define(name, constant(array, name))
-        self.nodes(proto.node, Builder(graph), scope)
+            scope.define(name, self.widened(add, constant(array, name)))
+        self.nodes(proto.node, add, scope)
         for port in proto.output:
             with _about(f"output {port.name!r}"):
                 if (result := scope.get(port.name)) is None:
                     raise InvalidArgument("it has no value")
             graph.outputs.append(result)
         return graph
+
+    def widened(self, add: Builder, value: Value | None) -> Value | None:
+        """A model in f16 or bf16 computes in f32, which is the faster and the more exact."""
+        if not (value and self.widens and value.dtype in _HALVES):
+            return value
+        if value.data is not None and value not in self.inputs:
+            return constant(value.data, value.name, np.float32)
+        return add.cast(value, np.float32)
 
     def nodes(self, protos: Sequence[Proto], add: Builder, scope: _Scope) -> None:
         self.count += len(protos)
@@ -194,7 +208,7 @@ class _Importer:
                     if output and n >= len(results):
                         raise InvalidArgument(f"it cannot have {len(names)} outputs")
                     if output:
-                        scope.define(output, results[n])
+                        scope.define(output, self.widened(add, results[n]))
             except (InvalidArgument, Unsupported) as error:
                 raise type(error)(f"{proto.op_type} {name!r}: {error}") from None
 
@@ -290,6 +304,12 @@ class _Importer:
         return [scope.values.get(name) for name in function.output]
 
 
+def _may_widen(graph: Proto) -> bool:
+    """Not where a tensor's bits or a sequence's elements could show it."""
+    plain = all(p.type.HasField("tensor_type") for p in (*graph.input, *graph.output))
+    return plain and not any(node.op_type == "BitCast" for node in graph.node)
+
+
 def _attributes(proto: Proto, scope: _Scope) -> Iterator[tuple[str, tuple[Proto, _Scope]]]:
     for attribute in proto.attribute:
         if not isinstance(attribute.name, str):
@@ -352,10 +372,12 @@ def _definition(
 def _as_declared(add: Builder, value: Value, port: Proto) -> Value:
     """An output must have its own name, and show its declared shape."""
     dtype, shape = declared(port.type)
+    add.name = port.name
+    if dtype in _HALVES and value.dtype == np.float32:
+        value = add.cast(value, dtype)
     if dtype is not None and value.dtype is not None and dtype != value.dtype:
         raise InvalidArgument(f"it is declared as {dtype}, but is {value.dtype}")
     if value.name != port.name:
-        add.name = port.name
         value = add("Identity", value)
         value.name = port.name
     if value.data is None and value not in add.graph.inputs:

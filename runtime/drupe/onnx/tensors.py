@@ -102,6 +102,10 @@ class Tensors:
         try:
             if count > 8 * tensor.ByteSize():
                 raise ValueError("it is too short")
+            if dtype.kind in "iu" and tensor.int32_data:  # which would wrap in silence
+                least, most = min(tensor.int32_data), max(tensor.int32_data)
+                if least < np.iinfo(dtype).min or most > np.iinfo(dtype).max:
+                    raise ValueError(f"{max(least, most, key=abs)} is out of range")
             return np.asarray(onnx.numpy_helper.to_array(tensor))
         except (ValueError, TypeError, IndexError) as error:
             raise InvalidArgument(f"its data is not {dtype} of shape {dims}: {error}") from None
