@@ -14,6 +14,7 @@ import re
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
+from typing import ClassVar
 
 from .errors import InvalidArgument
 
@@ -36,6 +37,7 @@ _LSTM_FIELDS = {
     "l": "layers",
     "p": "projected outputs",
 }
+_GRU_FIELDS = {key: _LSTM_FIELDS[key] for key in "tnchdl"} | {"r": "1 to reset before the product"}
 _LARGEST = 2**31 - 1
 
 
@@ -93,6 +95,34 @@ class ConvShape:
 
 
 @dataclass(frozen=True)
+class TransposedShape(ConvShape):
+    """A transposed convolution."""
+
+    output_padding: tuple[int, ...] = ()
+
+    @property
+    def out_size(self) -> tuple[int, ...]:
+        axes = self.size, self.kernel, self.stride, self.padding, self.dilation, self.output_padding
+        return tuple(
+            (size - 1) * s + (k - 1) * d + 1 + extra - sum(p)
+            for size, k, s, p, d, extra in zip(*axes, strict=True)
+        )
+
+    @property
+    def weights_dims(self) -> tuple[int, ...]:
+        dims = (self.channels // self.groups, self.out_channels // self.groups, *self.kernel)
+        return dims if self.groups == 1 else (self.groups, *dims)
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.batch * prod(self.size) * prod(self.weights_dims)
+
+    def __str__(self) -> str:
+        extra = f",e{'x'.join(map(str, self.output_padding))}" if any(self.output_padding) else ""
+        return f"transposed,{super().__str__()}{extra}"
+
+
+@dataclass(frozen=True)
 class LSTMShape:
     """An LSTM. Two directions are concatenated; a projection of 0 is none."""
 
@@ -103,6 +133,13 @@ class LSTMShape:
     directions: int = 1
     layers: int = 1
     projection: int = 0
+
+    cell: ClassVar[str] = "lstm"
+    gates: ClassVar[int] = 4
+
+    @property
+    def biases(self) -> int:
+        return 4
 
     @property
     def outputs(self) -> int:
@@ -119,11 +156,11 @@ class LSTMShape:
 
     @property
     def weights_layer_dims(self) -> tuple[int, ...]:
-        return (self.layers, self.directions, self.inputs, 4, self.cells)
+        return (self.layers, self.directions, self.inputs, self.gates, self.cells)
 
     @property
     def weights_iter_dims(self) -> tuple[int, ...]:
-        return (self.layers, self.directions, self.outputs, 4, self.cells)
+        return (self.layers, self.directions, self.outputs, self.gates, self.cells)
 
     @property
     def weights_projection_dims(self) -> tuple[int, ...] | None:
@@ -138,13 +175,30 @@ class LSTMShape:
     @property
     def flops(self) -> int:
         """Of the matrix products of a forward pass."""
-        per_cell = 4 * (self.inputs + self.outputs) + self.projection
+        per_cell = self.gates * (self.inputs + self.outputs) + self.projection
         return 2 * self.steps * self.batch * self.layers * self.directions * self.cells * per_cell
 
     def __str__(self) -> str:
-        text = f"lstm,t{self.steps},n{self.batch},c{self.inputs},h{self.cells}"
+        text = f"{self.cell},t{self.steps},n{self.batch},c{self.inputs},h{self.cells}"
         optional = (("d", self.directions, 1), ("l", self.layers, 1), ("p", self.projection, 0))
         return text + "".join(f",{key}{value}" for key, value, usual in optional if value != usual)
+
+
+@dataclass(frozen=True)
+class GRUShape(LSTMShape):
+    """A GRU, which has no projection. `reset_first` is 0 for linear_before_reset, else 1."""
+
+    reset_first: int = 0
+
+    cell: ClassVar[str] = "gru"
+    gates: ClassVar[int] = 3
+
+    @property
+    def biases(self) -> int:
+        return 4 - self.reset_first
+
+    def __str__(self) -> str:
+        return super().__str__() + ",r1" * self.reset_first
 
 
 Shape = ConvShape | LSTMShape
@@ -156,7 +210,9 @@ def parse_shape(text: str) -> Shape:
     joined = re.sub(r" ?([x+=]) ?", r"\1", " ".join(text.lower().replace("\xd7", "x").split()))
     words = [word for word in re.split(r"[ ,;]", joined) if word]
     try:
-        return _lstm(words[1:]) if words[:1] == ["lstm"] else _conv(words)
+        if words[:1] in (["lstm"], ["gru"]):
+            return _recurrent(words[0], words[1:])
+        return _conv(words[1:], transposed=True) if words[:1] == ["transposed"] else _conv(words)
     except InvalidArgument as error:
         raise InvalidArgument(f"shape {text.strip()[:80]!r}: {error}") from None
 
@@ -208,19 +264,21 @@ def _fields(words: list[str], known: dict[str, str]) -> dict[str, str]:
     return fields
 
 
-def _conv(words: list[str]) -> ConvShape:
+def _conv(words: list[str], transposed: bool = False) -> ConvShape:
     if not words or not re.fullmatch(r"[0-9]+(x[0-9]+){2,4}", words[0]):
         raise InvalidArgument(
-            f"expected batch x channels x one to three sizes, or 'lstm', first, as in {EXAMPLES}"
+            f"expected batch x channels x one to three sizes, or 'lstm', first, as in {EXAMPLES}; "
+            "a shape may also start with 'gru' or 'transposed'"
         )
+    known = _CONV_FIELDS | ({"e": "output padding"} if transposed else {})
     batch, channels, *size = (_number(part, "each of src's dims") for part in words[0].split("x"))
-    fields = _fields(words[1:], _CONV_FIELDS)
+    fields = _fields(words[1:], known)
 
     def per_axis(key: str, default: str) -> list[str]:
         parts = fields.get(key, default).split("x")
         if len(parts) not in (1, len(size)):
             raise InvalidArgument(
-                f"{key} ({_CONV_FIELDS[key]}) has {len(parts)} values for {len(size)} spatial axes"
+                f"{key} ({known[key]}) has {len(parts)} values for {len(size)} spatial axes"
             )
         return parts * (len(size) // len(parts))
 
@@ -237,8 +295,17 @@ def _conv(words: list[str]) -> ConvShape:
     shape = ConvShape(
         batch, channels, tuple(size), out_channels, kernel, stride, padding, dilation, groups
     )
+    if transposed:
+        if "same" in per_axis("p", "0"):
+            raise InvalidArgument("the padding of a transposed convolution must be numbers")
+        extra = tuple(_number(part, known["e"], 0) for part in per_axis("e", "0"))
+        shape = TransposedShape(**vars(shape), output_padding=extra)
     if min(shape.out_size) < 1:
-        raise InvalidArgument("the kernel is larger than the padded input")
+        raise InvalidArgument(
+            "the padding leaves no output"
+            if transposed
+            else "the kernel is larger than the padded input"
+        )
     return shape
 
 
@@ -250,13 +317,20 @@ def _padding(text: str, size: int, kernel: int, stride: int, dilation: int) -> t
     return _number(before, "padding", 0), _number(after if plus else before, "padding", 0)
 
 
-def _lstm(words: list[str]) -> LSTMShape:
-    fields = {"n": "1", "d": "1", "l": "1", "p": "0"} | _fields(words, _LSTM_FIELDS)
-    for key, meaning in _LSTM_FIELDS.items():
+def _recurrent(cell: str, words: list[str]) -> LSTMShape:
+    known = _LSTM_FIELDS if cell == "lstm" else _GRU_FIELDS
+    fields = {"n": "1", "d": "1", "l": "1", "p": "0", "r": "0"} | _fields(words, known)
+    for key, meaning in known.items():
         if key not in fields:
             raise InvalidArgument(f"{key} ({meaning}) is missing")
-    shape = LSTMShape(
-        *(_number(fields[key], what, int(key != "p")) for key, what in _LSTM_FIELDS.items())
+    *sizes, last = (_number(fields[key], what, int(key not in "pr")) for key, what in known.items())
+    if cell == "gru" and last > 1:
+        raise InvalidArgument(f"r must be 0 or 1, not {last}")
+    t, n, c, h, d, layers = sizes
+    shape = (
+        LSTMShape(t, n, c, h, d, layers, last)
+        if cell == "lstm"
+        else GRUShape(t, n, c, h, d, layers, reset_first=last)
     )
     if shape.directions > 2:
         raise InvalidArgument(f"directions must be 1 or 2, not {shape.directions}")

@@ -4,12 +4,13 @@ import argparse
 import difflib
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from .. import settings
 from ..errors import InvalidArgument
-from ..shapes import EXAMPLES, parse_shape, read_shapes
+from ..shapes import EXAMPLES, Shape, parse_shape, read_shapes
 from . import kinds
 from .cases import LAYOUTS, Case, Suite
 from .kinds.layers import case_of
@@ -70,11 +71,11 @@ def selected(args: argparse.Namespace) -> list[tuple[Suite, list[Case]]]:
         elif parsed := kinds.parse(word):
             loose += parsed
         elif Path(word).exists():
-            cases = [case_of(*named) for named in read_shapes(word)]
+            cases = [_case_of(*named) for named in read_shapes(word)]
             suites.append(_suite_of(Path(word).name, cases))
         elif _resembles_shape(name):
             shape = parse_shape(word)
-            loose.append(case_of(str(shape), shape))
+            loose.append(_case_of(str(shape), shape))
         else:
             close = difflib.get_close_matches(name, known, 1)
             hint = f"did you mean {close[0]}?" if close else "drupe bench --list names the suites"
@@ -152,3 +153,8 @@ def _layout(text: str) -> str:
         if layout.lower() == text.lower():
             return layout
     raise argparse.ArgumentTypeError(f"expected one of {', '.join(LAYOUTS)}, not {text!r}")
+
+
+def _case_of(name: str, shape: Shape) -> Case:
+    parsed = kinds.parse(str(shape))
+    return replace(parsed[0], name=name) if parsed else case_of(name, shape)

@@ -2,12 +2,14 @@
 
 import argparse
 import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import drupe
 
 from ..graph.samples import example_inputs
-from ..shapes import EXAMPLES, ConvShape, LSTMShape, parse_shape
+from ..shapes import EXAMPLES, ConvShape, GRUShape, LSTMShape, TransposedShape, parse_shape
 from . import _model
 
 
@@ -35,28 +37,43 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _conv(shape: ConvShape, args: argparse.Namespace) -> list[drupe.Primitive]:
-    forward = drupe.ConvForward(
+    create: Callable[..., drupe.ConvForward | drupe.ConvTranspose]
+    if not isinstance(shape, TransposedShape):
+        create = partial(drupe.ConvForward, algorithm=args.algorithm or "direct")
+    elif args.algorithm in (None, "direct"):
+        create = partial(drupe.ConvTranspose, output_padding=shape.output_padding)
+    else:
+        raise drupe.InvalidArgument("a transposed convolution has only the algorithm 'direct'")
+    forward = create(
         drupe.MemoryDesc(shape.src_dims, args.dtype, args.layout),
         drupe.MemoryDesc(shape.weights_dims, args.dtype),
         bias=True,
         stride=shape.stride,
         padding=shape.padding,
         dilation=shape.dilation,
-        algorithm=args.algorithm or "direct",
     )
     if not args.backward:
         return [forward]
     return [forward, drupe.ConvBackwardData(forward), drupe.ConvBackwardWeights(forward)]
 
 
-def _lstm(shape: LSTMShape, args: argparse.Namespace) -> list[drupe.Primitive]:
+def _recurrent(shape: LSTMShape, args: argparse.Namespace) -> list[drupe.Primitive]:
     if args.algorithm not in (None, "direct"):
         raise drupe.InvalidArgument("--algorithm is for convolutions")
-    projection = shape.weights_projection_dims
-    forward = drupe.LSTMForward(
+    mds = (
         drupe.MemoryDesc(shape.src_dims, args.dtype, args.layout),
         drupe.MemoryDesc(shape.weights_layer_dims),
         drupe.MemoryDesc(shape.weights_iter_dims),
+    )
+    if isinstance(shape, GRUShape):
+        linear = not shape.reset_first
+        gru = drupe.GRUForward(
+            *mds, direction=shape.direction, linear_before_reset=linear, training=args.backward
+        )
+        return [gru, drupe.GRUBackward(gru)] if args.backward else [gru]
+    projection = shape.weights_projection_dims
+    forward = drupe.LSTMForward(
+        *mds,
         weights_projection=drupe.MemoryDesc(projection) if projection else None,
         direction=shape.direction,
         training=args.backward,
@@ -84,6 +101,6 @@ def run(args: argparse.Namespace) -> int:
             "--input, --profile, --precision and --calibration need a model"
         )
     shape = parse_shape(" ".join(args.shape))
-    primitives = _conv(shape, args) if isinstance(shape, ConvShape) else _lstm(shape, args)
+    primitives = _conv(shape, args) if isinstance(shape, ConvShape) else _recurrent(shape, args)
     print("\n\n".join(primitive.explain() for primitive in primitives))
     return 0

@@ -181,7 +181,7 @@ def _lstm_tensors(shape: LSTMShape) -> tuple[dict[str, Dims], dict[str, Dims]]:
         "src_iter_c": cell,
         "weights_layer": shape.weights_layer_dims,
         "weights_iter": shape.weights_iter_dims,
-        "bias": (*stacks, 4, shape.cells),
+        "bias": (*stacks, shape.biases, shape.cells),
     }
     if shape.weights_projection_dims:
         inputs["weights_projection"] = shape.weights_projection_dims

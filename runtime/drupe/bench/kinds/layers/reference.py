@@ -1,5 +1,6 @@
 """The results that a case must give, in NumPy's float64, for when no peer can vouch for them."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -19,7 +20,7 @@ def expected(case: LayerCase, inputs: Tensors) -> Mapping[str, Exact]:
     if case.task is Task.REORDER:
         return {"dst": given["src"]}
     if isinstance(case.shape, LSTMShape):
-        return _lstm(case.shape, given)
+        return recurrent(case.shape, given, _LSTMLayer)
     dst = _conv(case.conv, given["src"], given["weights"], given["bias"])
     if case.task is Task.TRAINING:
         return {"dst": dst, **_conv_gradients(case.conv, given)}
@@ -73,17 +74,21 @@ def _conv_gradients(shape: ConvShape, given: Mapping[str, Exact]) -> dict[str, E
     }
 
 
-def _lstm(shape: LSTMShape, given: Mapping[str, Exact]) -> dict[str, Exact]:
+def recurrent(
+    shape: LSTMShape, given: Mapping[str, Exact], cell: type["RecurrentLayer"]
+) -> dict[str, Exact]:
     """The outputs, and the gradients too if those of the outputs are given."""
     training = "diff_dst_layer" in given
     results = {"dst_layer": np.empty(shape.dst_dims)}
-    results |= {f"dst_{name}": np.empty_like(given[f"src_{name}"]) for name in ("iter", "iter_c")}
+    results |= {
+        f"dst{n[3:]}": np.empty_like(a) for n, a in given.items() if n.startswith("src_iter")
+    }
     if training:
         results |= {f"diff_{n}": np.zeros_like(a) for n, a in given.items() if "diff" not in n}
     for direction in range(shape.directions):
         order = slice(None, None, -1 if direction else 1)
         columns = slice(direction * shape.outputs, (direction + 1) * shape.outputs)
-        stack = [_LSTMLayer(given, results, (layer, direction)) for layer in range(shape.layers)]
+        stack = [cell(given, results, (layer, direction)) for layer in range(shape.layers)]
         sequence = given["src_layer"][order]
         for layer in stack:
             sequence = layer.forward(sequence)
@@ -96,7 +101,7 @@ def _lstm(shape: LSTMShape, given: Mapping[str, Exact]) -> dict[str, Exact]:
     return results
 
 
-class _LSTMLayer:
+class RecurrentLayer(ABC):
     """One layer in one direction. It fills its own part of the results."""
 
     def __init__(
@@ -112,13 +117,21 @@ class _LSTMLayer:
         self.given, self.results = own_parts(given), own_parts(results)
         self.projection = self.given.get("weights_projection")
 
+    @abstractmethod
+    def forward(self, x: Exact) -> Exact: ...
+
+    @abstractmethod
+    def backward(self, dy: Exact) -> Exact: ...
+
+
+class _LSTMLayer(RecurrentLayer):
     def forward(self, x: Exact) -> Exact:
         given = self.given
         h, c = [given["src_iter"]], [given["src_iter_c"]]
         self.x, self.gates = x, []
         for from_input in x @ given["weights_layer"] + given["bias"].ravel():
             i, f, g, o = np.split(from_input + h[-1] @ given["weights_iter"], 4, axis=1)
-            i, f, g, o = _logistic(i), _logistic(f), np.tanh(g), _logistic(o)
+            i, f, g, o = logistic(i), logistic(f), np.tanh(g), logistic(o)
             c.append(f * c[-1] + i * g)
             output = o * np.tanh(c[-1])
             h.append(output if self.projection is None else output @ self.projection)
@@ -150,5 +163,5 @@ class _LSTMLayer:
         return dx
 
 
-def _logistic(x: Exact) -> Exact:
+def logistic(x: Exact) -> Exact:
     return 0.5 + 0.5 * np.tanh(x / 2)
