@@ -40,5 +40,6 @@ drupe_status drupe_conv_backward_data_create(drupe_primitive **out,
     self->sweep.epilogue.bias = NO_ARG;
     self->sweep.tuned = primitive_tuning(*out);
     sweep_plan_init(&self->sweep);
+    name_after_kind(*out, &self->sweep.view);
     return primitive_finish(out, DRUPE_OK);
 }

@@ -58,13 +58,24 @@ drupe_status direct_create(drupe_primitive **out, const conv_problem *problem,
                       (range){0, post_ops}, &problem->dst);
     self->sweep.tuned = primitive_tuning(*out);
     if (status == DRUPE_OK) sweep_plan_init(&self->sweep);
+    name_after_kind(*out, &self->sweep.view);
     return primitive_finish(out, status);
 }
 
 drupe_status check_algorithm(drupe_algorithm algorithm) {
-    REQUIRE(algorithm >= DRUPE_ALGORITHM_DIRECT && algorithm <= DRUPE_ALGORITHM_AUTO,
+    REQUIRE(algorithm >= DRUPE_ALGORITHM_DIRECT && algorithm <= DRUPE_ALGORITHM_PAIRED,
             "algorithm: %d is not a drupe_algorithm", (int)algorithm);
     return DRUPE_OK;
+}
+
+drupe_status check_pairs(const conv_problem *problem) {
+    if (problem->algorithm != DRUPE_ALGORITHM_PAIRED) return DRUPE_OK;
+    const char *needs = problem->weights.dtype != DRUPE_F32 ? "f32"
+                        : kernel_taps(problem->axes) > 1    ? "a 1x1 kernel"
+                        : problem->groups > 1               ? "one group"
+                                                            : NULL;
+    return needs ? fail(DRUPE_UNSUPPORTED, "algorithm: the paired product needs %s", needs)
+                 : DRUPE_OK;
 }
 
 drupe_status drupe_conv_forward_create(drupe_primitive **out, const drupe_md *src,
@@ -90,6 +101,7 @@ drupe_status drupe_conv_forward_create_into(drupe_primitive **out, const drupe_m
     drupe_narrow_options types;
     TRY(narrow_options_init(&types, narrow, src->dtype, weights->dtype, false));
 
+    TRY(check_pairs(&problem));
     int depthwise = find_post_op(chain, POST_DEPTHWISE), tile;
     if (depthwise < 0) TRY(accept_dst(&problem.dst, dst));
     TRY(winograd_choose(&tile, &problem, weights, options));

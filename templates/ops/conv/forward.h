@@ -20,3 +20,6 @@ drupe_status fused_depthwise_create(drupe_primitive **out, const conv_problem *p
 int find_post_op(const drupe_post_ops *chain, post_op_type type);
 
 drupe_status check_algorithm(drupe_algorithm algorithm);
+
+/* Fails if the paired product was asked for, and cannot do the problem. */
+drupe_status check_pairs(const conv_problem *problem);

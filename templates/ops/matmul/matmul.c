@@ -58,6 +58,7 @@ static drupe_status plan(matmul *self, const drupe_post_ops *chain) {
     self->sweep.in_parts = problem->batch_count > 1;
     self->sweep.tuned = primitive_tuning(base);
     sweep_plan_init(&self->sweep);
+    name_after_kind(base, &self->sweep.view);
     return DRUPE_OK;
 }
 
@@ -93,6 +94,7 @@ drupe_status drupe_matmul_create(drupe_primitive **out, const drupe_md *src,
     TRY(narrow_options_init(&types, options->narrow, src->dtype, weights->dtype, true));
     matmul_problem problem;
     TRY(matmul_problem_init(&problem, src, weights, dst, types.dst_dtype, options));
+    TRY(check_pairs(&problem.each));
     if (dtype_size(weights->dtype) != ELEMENT)
         return fail(DRUPE_UNSUPPORTED, "weights: %s is not offered", dtype_name(weights->dtype));
 

@@ -22,6 +22,7 @@ struct sweep_algorithm {
                      const chunk *reduced);
 };
 
+extern const sweep_algorithm BY_PAIRS;  /* the paired product, for a 1x1 */
 extern const sweep_algorithm BY_PLANES; /* a channels-first 1x1, with pixels in the vectors */
 extern const sweep_algorithm BY_STRIPS; /* depthwise rows */
 extern const sweep_algorithm BY_TILES;  /* the batch-reduce GEMM, which suits everything */

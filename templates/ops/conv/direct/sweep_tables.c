@@ -122,6 +122,7 @@ void enter_box(sweeper *s, const pixel_box *box) {
     const sweep_plan *plan = s->plan;
     input_enter(&s->src, box);
     s->box = *box;
+    s->paired_depth = (range){0, 0};
     s->c = plan->route == DST_STAGED
                ? staged_addressing(dst_stage_pixel(plan, plan->view.channels.layers), box->size)
                : plan->dst;

@@ -1,5 +1,6 @@
 /* One thread's part of a sweep. */
 #pragma once
+#include "gemm/paired.h"
 #include "ops/conv/direct/sweep.h"
 
 /* What a piece's kernel calls share. */
@@ -31,6 +32,9 @@ typedef struct {
     piece_tables *pieces;
     int64_t piece_count, *a_rows, *c_rows, *batch;
     const piece_tables *work, *work_end; /* the box's pieces: those, or the plan's */
+
+    paired_operands paired;
+    range paired_depth; /* the box's channels that it holds */
 
     fetch_list ahead;
     bool fetches_weights;   /* they are not in L2 yet, or any more */

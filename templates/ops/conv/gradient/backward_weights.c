@@ -47,5 +47,6 @@ drupe_status drupe_conv_backward_weights_create(drupe_primitive **out,
         primitive_add_arg(*out, DRUPE_ARG_DIFF_BIAS, role, &bias);
     }
     self->plan_count = gradient_plans_init(self->plans, problem, forward->backend, accumulate);
+    name_after_kind(*out, &self->plans[0].view);
     return primitive_finish(out, DRUPE_OK);
 }

@@ -3,7 +3,9 @@
 
 #include <string.h>
 
+#include "gemm/paired.h"
 #include "ops/conv/depthwise/strips.h"
+#include "tensor/copy.h"
 
 /* What a piece's kernel calls share. */
 typedef struct {
@@ -15,6 +17,7 @@ typedef struct {
     const gradient_plan *plan;
     input src, diff_dst;
     fetch_list ahead;
+    paired_operands paired;
     segment *segments;
     piece_tables *pieces, whole_box;
     int64_t piece_count, *a_rows, *c_rows, *batch;
@@ -37,6 +40,8 @@ static void open_thread(gradient_thread *t, const gradient_plan *plan, arena *sc
     t->a_rows = arena_take(scratch, rows, plan->slab_depth * sizeof(int64_t));
     t->c_rows = arena_take(scratch, rows, plan->slab_depth * sizeof(int64_t));
     t->batch = arena_take(scratch, pairs, 2 * sizeof(int64_t));
+    if (is_paired(&plan->view))
+        paired_open(&t->paired, plan->view.backend, plan->slab_depth, plan->box.pixels, scratch);
 }
 
 int64_t gradient_thread_scratch(const gradient_plan *plan) {
@@ -142,6 +147,28 @@ static char *sum_at(const gradient_plan *plan, char *sum, const panel *part, int
                             layer * strides[OUTER_AXIS] + depth * strides[DEPTH_AXIS]);
 }
 
+/* For the paired product: a row for each channel of src, along the box's pixels. */
+static void pack_channels(gradient_thread *t, const pixel_box *box, range depth) {
+    const gradient_plan *plan = t->plan;
+    drupe_md from = plan->view.src, to = {.ndims = ACTIVATION_AXES};
+    int64_t origin[ACTIVATION_AXES], extent[ACTIVATION_AXES], pixels = 1;
+    for (int j = LAST_AXIS; j >= 0; j--) {
+        int axis = tensor_axis(j);
+        origin[axis] = box->begin[j], extent[axis] = box->size[j];
+        from.strides[axis] *= plan->view.axes[j].stride;
+        to.strides[axis] = pixels;
+        pixels *= box->size[j];
+    }
+    int64_t rows = extent[CHANNEL_AXIS] = depth.end - depth.begin;
+    origin[CHANNEL_AXIS] = depth.begin;
+    to.strides[CHANNEL_AXIS] = t->paired.row_pitch / ELEMENT;
+    char *first = paired_row(&t->paired, 0);
+    copy_box(plan->view.backend, extent, &from, t->src.tensor, origin, &to, first, NULL);
+    for (int64_t r = 0; r < rows; r++) t->a_rows[r] = r * t->paired.row_pitch;
+    paired_pack_rows(&t->paired, 0,
+                     &(gemm_product){.rows = rows, .k = pixels, .a = {first, t->a_rows}});
+}
+
 static void add_panel(gradient_thread *t, const panel *part, range depth, share_sums sums) {
     const gradient_plan *plan = t->plan;
     const channel_plan *channels = &plan->view.channels;
@@ -172,6 +199,13 @@ static void add_panel(gradient_thread *t, const panel *part, range depth, share_
         product.ahead = &t->ahead;
         for (int64_t p = 0; p < t->piece_count; p++)
             multiply(&channels->kind, &product, &t->pieces[p]);
+        if (!is_paired(&plan->view)) continue;
+        product.rows = depth.end - depth.begin;
+        product.k = t->diff_dst.box.pixels;
+        product.b.step = vector_bytes;
+        product.c.row = plan->sum.strides[DEPTH_AXIS] * ELEMENT;
+        paired_pack_panel(&t->paired, &product);
+        paired_multiply(&t->paired, 0, &product);
     }
 }
 
@@ -198,9 +232,10 @@ static void foresee_box(gradient_thread *t, const pixel_box *box, range pixels, 
         fetch_inputs(&t->ahead, &t->src, &next, input_channels(&view->channels, slab, depth)) +
         fetch_inputs(&t->ahead, &t->diff_dst, &next, output_channels(&view->channels, slab));
     int width = (int)min64(plan->vectors, slab->vectors);
-    int64_t turns = div_up(slab->vectors, width) * kernel_taps(view->axes) * (box->pixels / 4) *
-                    div_up(depth.end - depth.begin, gemm_tallest(&view->channels.kind, width));
-    t->ahead.step = div_up(bytes, max64(turns, 1));
+    int64_t turns =
+        div_up(slab->vectors, width) * kernel_taps(view->axes) *
+        gemm_turns(&view->channels.kind, max64(depth.end - depth.begin, 1), width, box->pixels);
+    t->ahead.step = div_up(bytes, turns);
 }
 
 /* A depthwise panel, on the strip kernels. */
@@ -251,18 +286,20 @@ static void add_slab(gradient_thread *t, range pixels, const panel *slab, range 
     const channel_plan *channels = &plan->view.channels;
     range rows = channels->lanewise || plan->src.staged ? (range){0, depth.end - depth.begin}
                                                         : input_channels(channels, slab, depth);
-    bool fresh = sums.fresh;
+    bool fresh = sums.fresh, paired = is_paired(&plan->view);
     while (pixels.begin < pixels.end) {
         pixel_box box = first_box(plan->view.axes, pixels, plan->box_pixels);
         input_enter(&t->diff_dst, &box);
         input_enter(&t->src, &box);
-        if (!plan->strips) list_pieces(t, &box, rows);
+        if (!plan->strips) list_pieces(t, &box, paired ? (range){0, 0} : rows);
+        if (paired) pack_channels(t, &box, depth);
         pixels.begin += box.pixels;
         foresee_box(t, &box, pixels, slab, depth);
         /* The first box may store instead of adding, if it visits each row exactly once. */
         bool once = plan->cut == CUT_BY_TAP
                         ? t->piece_count == kernel_taps(plan->view.axes)
                         : t->piece_count == 1 && kernel_taps(plan->view.axes) == 1;
+        once |= paired;
         if (fresh && !once) clear_slab(plan, slab, depth, sums.weights);
         sums.fresh = fresh && once;
         for (range left = {slab->first_vector, slab->first_vector + slab->vectors};

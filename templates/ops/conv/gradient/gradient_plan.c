@@ -1,6 +1,7 @@
 /* Chooses backward weights' routes, tiles and shares from the shape and the caches. */
 #include "ops/conv/gradient/gradient.h"
 
+#include "gemm/paired.h"
 #include "ops/conv/depthwise/strips.h"
 
 /* A share is long enough that adding its sum costs little: longer, if the sums outgrow L2. Together
@@ -59,25 +60,43 @@ static int64_t box_pixels(const gradient_plan *plan) {
     return min64(max64(in_l2, LEAST_BOX), in_l1);
 }
 
+/* The paired product transposes a box of src in one copy, so each of its pixels must be there. */
+static bool should_pair(const gradient_plan *plan) {
+    const conv_view *view = &plan->view;
+    addressing at;
+    for (const conv_axis *axis = view->axes; axis < view->axes + PIXEL_AXES; axis++) {
+        if (axis->pad || (axis->out - 1) * axis->stride >= axis->in) return false;
+        if (axis->stride > 1 && !find_addressing(&view->src, &at)) return false;
+    }
+    return view->channels.depth > 0 &&
+           takes_pairs(view, view->channels.depth, view->channels.columns,
+                       output_pixels(view->axes) / plan->shares);
+}
+
 static void plan_tiles(gradient_plan *plan) {
     const conv_view *view = &plan->view;
     const channel_plan *channels = &view->channels;
     const target *cpu = this_target();
     int64_t vector_bytes = channels->lanes * ELEMENT, taps = kernel_taps(view->axes);
     plan->strips = suits_strips(view, view->backend->f32_depthwise_gradient);
+    bool paired = should_pair(plan);
+    if (paired) plan->view.channels.kind = gemm_paired(view->backend);
+    int64_t chunk =
+        paired_chunk(cpu, view->backend, div_up(output_pixels(view->axes), plan->shares));
     plan->vectors = plan->strips ? strip_vectors(view) : gemm_widest(&channels->kind);
 
     /* A slab of the gradient stays nearby while the boxes pass by. */
     plan->slab_depth = max64(channels->depth, 1);
     if (!channels->lanewise)
-        plan->slab_depth = even_piece(plan->slab_depth, max64(SLAB_ROWS / taps, 16));
+        plan->slab_depth = even_piece(
+            plan->slab_depth, paired ? paired_rows(cpu, chunk) : max64(SLAB_ROWS / taps, 16));
     int64_t room = max64(cpu->l2, cpu->nearby) / 2;
     int64_t fitting = room / (plan->slab_depth * taps * channels->layers * vector_bytes);
     plan->slab_vectors = max64(fitting / plan->vectors, 1) * plan->vectors;
 
     /* With few channels, a tile is made of several taps. */
     plan->cut = channels->lanewise || channels->depth < 16 ? CUT_BY_OUTPUT : CUT_BY_TAP;
-    plan->box_pixels = box_pixels(plan);
+    plan->box_pixels = paired ? chunk : box_pixels(plan);
     if (plan->cut == CUT_BY_OUTPUT && !plan->strips)
         plan->box_pixels = pixels_within_tables(view->axes, plan->box_pixels, plan->slab_depth);
     plan->box = largest_box(view->axes, plan->box_pixels);
@@ -88,6 +107,8 @@ static input_plan plan_src(const gradient_plan *plan) {
     const channel_plan *channels = &view->channels;
     addressing at;
     bool direct = find_addressing(&view->src, &at);
+    if (is_paired(view))
+        return input_in_place(&view->src, view->axes); /* it is packed from there */
     if (channels->lanewise) {
         bool whole_vectors = at.block == UNBLOCKED || (plan->strips && at.block == channels->lanes);
         if (direct && channels->depth == 1 && at.channel == ELEMENT && whole_vectors)
@@ -118,7 +139,8 @@ static input_plan plan_diff_dst(const gradient_plan *plan) {
                   (at.block == UNBLOCKED || at.block == channels->lanes);
     bool packed =
         at.pixel[LAST_AXIS] == channels->lanes * ELEMENT && columns % channels->lanes == 0;
-    if (direct && (packed || !panel_is_reused(view))) return input_in_place(&view->dst, axes);
+    if (direct && !is_paired(view) && (packed || !panel_is_reused(view)))
+        return input_in_place(&view->dst, axes);
     input_plan staged = input_staged(view->backend, &view->dst, axes, &plan->box,
                                      columns * channels->layers, channels->layers);
     if (channels->layers == 1) input_block_channels(&staged, channels->lanes);

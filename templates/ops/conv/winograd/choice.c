@@ -47,9 +47,12 @@ static const char *obstacle(const conv_problem *problem, const drupe_md *weights
 drupe_status winograd_choose(int *tile, const conv_problem *problem, const drupe_md *weights,
                              const drupe_conv_options *options) {
     *tile = weights->kind == MD_WINOGRAD ? weights->winograd.tile : 0;
-    if (options->algorithm == DRUPE_ALGORITHM_DIRECT) {
-        REQUIRE(!*tile, "weights: they have Winograd's layout, so the algorithm must be 'winograd' "
-                        "or 'auto', not 'direct'");
+    if (options->algorithm == DRUPE_ALGORITHM_DIRECT ||
+        options->algorithm == DRUPE_ALGORITHM_PAIRED) {
+        REQUIRE(!*tile,
+                "weights: they have Winograd's layout, so the algorithm must be 'winograd' "
+                "or 'auto', not '%s'",
+                options->algorithm == DRUPE_ALGORITHM_DIRECT ? "direct" : "paired");
         return DRUPE_OK;
     }
     bool must = *tile || options->algorithm == DRUPE_ALGORITHM_WINOGRAD;

@@ -1,0 +1,41 @@
+/* The paired product: a0 * b0 + a1 * b1 as (a0 + b1) * (a1 + b0), less two products that each
+ * depend on one operand. Both operands are packed, a chunk of the reduction at a time. */
+#pragma once
+#include "gemm/gemm.h"
+#include "target/target.h"
+#include "threads/arena.h"
+
+gemm_kind gemm_paired(const backend *kernels);
+
+/* The terms in each of the fewest even chunks of `k` whose panels stay near enough. */
+int64_t paired_chunk(const target *cpu, const backend *kernels, int64_t k);
+
+/* The rows of A that are packed at a time. */
+int64_t paired_rows(const target *cpu, int64_t chunk);
+
+/* Whether it beats the plain GEMM, packing included, on that CPU and with those sizes. */
+bool paired_pays(const target *cpu, const backend *kernels, int64_t rows, int64_t columns,
+                 int64_t k);
+
+/* A thread's packed rows of A, and panel of B. */
+typedef struct {
+    const backend *kernels;
+    char *rows, *panel;
+    int64_t row_pitch, vector_pitch;
+} paired_operands;
+
+void paired_open(paired_operands *packed, const backend *kernels, int64_t rows, int64_t chunk,
+                 arena *scratch);
+
+/* Where a row's terms go. */
+char *paired_row(const paired_operands *packed, int64_t row);
+
+/* Packs a product's A, whose rows must be tabulated and dense, as rows from `first` on. They may
+ * lie there already. */
+void paired_pack_rows(const paired_operands *packed, int64_t first, const gemm_product *product);
+
+/* Packs its B, which may not be ragged. */
+void paired_pack_panel(const paired_operands *packed, const gemm_product *product);
+
+/* The product itself, which has no batch, on what has been packed. */
+void paired_multiply(const paired_operands *packed, int64_t first, const gemm_product *product);
