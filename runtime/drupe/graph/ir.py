@@ -6,7 +6,7 @@ call's inputs, when it is planned.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -30,6 +30,7 @@ class Value:
     dtype: np.dtype[Any] | None = None  # needed for inputs, and for outputs of foreign operators
     shape: tuple[Dim, ...] | None = None  # as declared. Only an input's is enforced
     data: Array | None = None  # a constant's, or an input's default. Never written to
+    origin: Hashable = None  # tells how a pass derived the data, so that programs can share it
 
     def __repr__(self) -> str:
         return f"<{self.name}>"

@@ -1,52 +1,188 @@
-"""Runs a graph."""
+"""Runs a graph: plans for each call's shapes, keeps the plans, and runs what falls back."""
 
+import random
+import threading
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..errors import Unsupported
-from .ir import Graph, Value
-from .report import Event
+from .. import settings
+from ..errors import Error
+from . import lowering  # noqa: F401  (it registers them)
+from .arena import Arena
+from .constants import Constant
+from .evaluate import evaluate
+from .flow import Flow, Point, is_bookkeeping
+from .ir import Array, Graph, Node, Value
+from .options import Options
+from .passes import simplify
+from .plan import Plan
+from .planner import blame
+from .report import Event, tensors_text
 
+__all__ = ["Options", "Program"]
 
-@dataclass(frozen=True)
-class Options:
-    algorithm: str = "auto"
-    without: frozenset[str] = frozenset()
-    output_orders: Sequence[Sequence[int] | None] | None = None
+PLAN_BUDGET = 128 << 20  # bytes of plans that a program keeps
+_TAKEN = np.empty(0)  # stands for a constant's data, once a Constant holds that
+_planning = threading.RLock()  # programs may share constants, which planning packs
 
 
 class Program:
+    """Any number of threads may run it at once. It trusts its inputs' count and dtypes."""
+
     def __init__(self, graph: Graph, options: Options) -> None:
-        self._graph = graph.copy()
+        graph = graph.copy()
+        simplify(graph, options.without)
+        self._options = options
+        self._constants = _take_constants(graph, options)
+        self._flow = Flow(graph, graph.inputs, options.output_orders)
+        self._bodies: dict[Node, Flow] = {}
+        self._plans: dict[Hashable, Plan] = {}
+        self._kept = 0  # bytes of plans
+        self._chance = random.Random(0)
+        self._idle: list[Arena] = []
 
     def run(self, inputs: list[Any], events: list[Event] | None = None) -> list[Any]:
-        outputs = _run(self._graph, inputs, {}, [] if events is None else events)
-        return [each.copy() if isinstance(each, np.ndarray) else each for each in outputs]
+        """Returns new arrays. It adds each step to `events`, if that is given."""
+        try:
+            arena = self._idle.pop()
+        except IndexError:
+            arena = Arena()
+        try:
+            return self._run(self._flow, inputs, arena, events)
+        finally:
+            self._idle.append(arena)
 
     def trace(self, inputs: list[Any]) -> list[Event]:
         events: list[Event] = []
         self.run(inputs, events)
         return events
 
+    @property
+    def deciding_inputs(self) -> list[int]:
+        """Those whose values may decide a shape or a branch."""
+        return self._flow.start.deciding
 
-def _run(graph: Graph, inputs: list[Any], held: dict[Value, Any], events: list[Event]) -> list[Any]:
-    held.update(zip(graph.inputs, inputs, strict=True))
-    for node in graph.nodes:
-        given = [value and held.get(value, value.data) for value in node.inputs]
-        results: Sequence[Any]
-        if node.op == "If":
-            branch = node.attributes["then_branch" if given[0] else "else_branch"]
-            results = _run(branch, [], held, events)
-        elif node.fallback is None:
-            raise Unsupported(f"{node} has no fallback")
+    def first_plan(self, inputs: list[Any], known: Sequence[int]) -> Plan:
+        """For the values of the inputs that `known` indexes, and the shapes of the others.
+
+        It is all that a call does, if it has no `fallback` and no node is `following`.
+        """
+        with _planning, np.errstate(all="ignore"):
+            return Plan(self._flow, self._constants, self._options, self._flow.start, inputs, known)
+
+    def _run(self, flow: Flow, inputs: Any, arena: Arena, events: list[Event] | None) -> list[Any]:
+        point, arrays = flow.start, list(inputs)
+        while point.node:
+            plan = self._plan(flow, point, arrays)
+            arrays = plan.run(arrays, arena, events)
+            if node := plan.fallback:
+                given = [None if index is None else arrays[index] for index in plan.reads]
+                if node.op == "Loop":
+                    arrays += self._loop(node, given, arena, events)
+                else:
+                    arrays += _fall_back(node, given, plan.reason, events)
+            point, arrays = plan.following, [arrays[index] for index in plan.keeps]
+        return arrays if point is not flow.start else []
+
+    def _plan(self, flow: Flow, point: Point, arrays: list[Any]) -> Plan:
+        """It replaces any array that no descriptor can express with a copy."""
+        key: list[Any] = [point, settings.generation]
+        for array in arrays:
+            if type(array) is np.ndarray:
+                key += array.shape, array.strides, array.dtype, array.flags.aligned
+            else:
+                key.append(None)
+        known = []
+        for index in point.deciding:
+            array = arrays[index]
+            if is_bookkeeping(array) or (index in point.needed and type(array) is np.ndarray):
+                known.append(index)
+                key.append(array.tobytes())
+        if plan := self._plans.get(tuple(key)):
+            return plan
+        if awkward := [index for index, array in enumerate(arrays) if _is_awkward(array)]:
+            for index in awkward:
+                arrays[index] = np.array(arrays[index], order="C")
+            return self._plan(flow, point, arrays)
+        with _planning, np.errstate(all="ignore"):
+            if not (plan := self._plans.get(tuple(key))):
+                plan = Plan(flow, self._constants, self._options, point, arrays, known)
+                self._keep(tuple(key), plan)
+            return plan
+
+    def _keep(self, key: Hashable, plan: Plan) -> None:
+        # Dropping the oldest would lose every plan of shapes that come in turn, if one too many do.
+        while self._plans and self._kept + plan.size > PLAN_BUDGET:
+            self._kept -= self._plans.pop(self._chance.choice(list(self._plans))).size
+        self._plans[key] = plan
+        self._kept += plan.size
+
+    def _loop(self, node: Node, given: list[Any], arena: Arena, events: Any) -> list[Any]:
+        body: Graph = node.attributes["body"]
+        with _planning:
+            if node not in self._bodies:
+                self._bodies[node] = Flow(body, body.inputs + body.captured())
+        count, condition, *carried = given[: len(node.inputs)]
+        captured, results = given[len(node.inputs) :], len(carried)
+        scans: list[list[Array]] = [[] for _ in body.outputs[1 + results :]]
+        goes_on, turn = np.asarray(True) if condition is None else condition, 0
+        while (count is None or turn < count.item()) and (condition is None or goes_on.item()):
+            inputs = [np.asarray(turn, np.int64), goes_on, *carried, *captured]
+            goes_on, *outputs = self._run(self._bodies[node], inputs, arena, events)
+            carried, turn = outputs[:results], turn + 1
+            for scan, output in zip(scans, outputs[results:], strict=True):
+                scan.append(output)
+        declared = body.outputs[1 + results :]
+        return [*carried, *map(_stack, scans, declared)][: len(node.outputs)]
+
+
+def _take_constants(graph: Graph, options: Options) -> dict[Value, Constant]:
+    """The graph lets go of the arrays, so that they can be freed once they are packed."""
+    constants: dict[Value, Constant] = {}
+    for each in graph.walk():
+        for value in (*each.outputs, *(value for node in each.nodes for value in node.inputs)):
+            if value and value.data is not None and value not in constants:
+                store = options.store
+                constants[value] = store.constant(value) if store else Constant(value.data)
+                value.data, value.origin = _TAKEN, None
+    return constants
+
+
+def _is_awkward(array: Any) -> bool:
+    if not isinstance(array, np.ndarray):
+        return False
+    is_backwards = any(n > 1 and s < 0 for n, s in zip(array.shape, array.strides, strict=True))
+    is_plain = type(array) is np.ndarray and array.flags.aligned
+    return not is_plain or (is_backwards and array.size > 0)
+
+
+def _stack(scan: list[Array], declared: Value) -> Array:
+    if scan:
+        return np.stack(scan)
+    shape = [dim if isinstance(dim, int) else 0 for dim in declared.shape or ()]
+    return np.empty((0, *shape), declared.dtype or np.float32)
+
+
+def _fall_back(node: Node, given: list[Any], reason: str | None, events: Any) -> Sequence[Any]:
+    began = time.perf_counter()
+    try:
+        with np.errstate(all="ignore"):
+            results = evaluate(node, given)
+    except (Error, MemoryError):
+        raise
+    except Exception as error:
+        raise blame(node, given, error) from error
+    if events is not None:
+        took = time.perf_counter() - began
+        read, written = (
+            [each for each in arrays if type(each) is np.ndarray] for arrays in (given, results)
+        )
+        tensors = tensors_text(*([(a.dtype.name, a.shape) for a in s] for s in (read, written)))
+        if node.op == "Output" or (written and all(map(is_bookkeeping, read + written))):
+            events.append(Event(node.name, (node.op,), "bookkeeping", tensors, took))
         else:
-            began = time.perf_counter()
-            results = node.fallback(*given)
-            took = time.perf_counter() - began
-            events.append(Event(node.name, (node.op,), "fallback", "", took, 0, "no lowering"))
-        held.update((v, r) for v, r in zip(node.outputs, results, strict=False) if v)
-    return [held.get(value, value.data) for value in graph.outputs]
+            events.append(Event(node.name, (node.op,), "fallback", tensors, took, 0, reason))
+    return results

@@ -1,6 +1,7 @@
 """What a call did, step by step, and the tables that show it."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from .._library import check, ffi, lib
@@ -21,6 +22,15 @@ class Event:
     @property
     def title(self) -> str:
         return f"{' + '.join(self.ops)} [{self.kind}]"
+
+
+def tensors_text(*sides: Sequence[tuple[str, Sequence[int]]]) -> str:
+    """Such as "1x8x4x4, i8 16x8 -> 1x16x4x4", from dtypes and shapes. f32 goes without saying."""
+
+    def text(dtype: str, shape: Sequence[int]) -> str:
+        return ("" if dtype in ("f32", "float32") else f"{dtype} ") + "x".join(map(str, shape))
+
+    return " -> ".join(", ".join(text(*tensor) or "scalar" for tensor in side) for side in sides)
 
 
 def _table(rows: list[tuple[str, ...]]) -> str:

@@ -4,7 +4,8 @@ Each has the inputs, attributes and meaning of ONNX's latest opset. So axes, pad
 sizes are inputs, not attributes, and Softmax works along one axis. These are Drupe's own:
 
 - AdaptiveAveragePool, AdaptiveMaxPool (x; output_size): PyTorch's, with a size per spatial axis.
-- Normalize (x; axes, epsilon): (x - mean) / sqrt(variance + epsilon), over those axes.
+- Normalize (x, scale, bias; axes, epsilon, rms): (x - mean) / sqrt(variance + epsilon) over those
+  axes, times the optional scale, plus the optional bias. With rms, the mean counts as 0.
 - Rsqrt (x): 1 / sqrt(x).
 - MatMul may have a third input, a bias of one axis.
 """

@@ -1,0 +1,195 @@
+"""Convolutions and matrix products. Their results are channels-last, and take post-ops."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...errors import Unsupported
+from .. import indexing
+from ..constants import Constant
+from ..ir import Node
+from ..planner import Operand, Planner, lowers, require_f32
+from ..steps import F32, Call, Step, Struct, struct
+from ..tensors import Shape, Tensor, channels_last
+
+_CONV = "drupe_conv_forward_create_into"
+
+
+class Types(NamedTuple):
+    """What a product of narrow types has besides."""
+
+    dst: np.dtype[Any] = F32
+    options: Struct | None = None  # a drupe_narrow_options
+    arguments: tuple[tuple[str, Tensor], ...] = ()  # such as the scale
+
+
+_PLAIN = Types()
+
+
+def _algorithm(p: Planner, types: Types, **able: bool) -> str:
+    name = p.options.algorithm if types is _PLAIN else "auto"
+    return "DRUPE_ALGORITHM_" + (name if able.get(name, True) else "direct").upper()
+
+
+def _grouped(p: Planner, w: Operand, groups: int) -> Tensor:
+    if groups < 1 or w.shape[0] % groups:
+        raise ValueError(f"{w.shape[0]} channels of weights are not {groups} groups")
+    return p.weights(w, (groups, w.shape[0] // groups, *w.shape[1:]) if groups > 1 else w.shape)
+
+
+def _learned(p: Planner, w: Tensor, bias: Operand | None, count: int) -> dict[str, Tensor]:
+    if bias and bias.shape != (count,):
+        raise ValueError(f"the bias is not one number for each of {count} channels")
+    return {"weights": w, "bias": p.arranged(bias)} if bias else {"weights": w}
+
+
+def _check(x: Operand, w: Operand, bias: Operand | None, channels: int, types: Types) -> None:
+    if types is _PLAIN:
+        require_f32(x, w, bias)
+    if len(x.shape) != len(w.shape) or x.shape[1] != channels:
+        raise ValueError(f"the weights take {len(w.shape)} axes, and {channels} channels")
+    if not 3 <= len(x.shape) <= 5:
+        raise Unsupported("the library convolves one to three spatial axes")
+
+
+def _product(
+    function: str, parameters: Any, learned: Any, post_ops: list[Call], types: Types, terms: int
+) -> Step:
+    """`parameters` start with src, weights and dst."""
+    arguments = {"src": parameters[0], **learned, **dict(types.arguments), "dst": parameters[2]}
+    sums = types.dst == F32
+    return Step(function, parameters, arguments, post_ops=post_ops, flops=2 * terms, sums=sums)
+
+
+@lowers("Conv")
+def conv(p: Planner, node: Node, x: Any, w: Any, bias: Any = None, types: Types = _PLAIN) -> Tensor:
+    groups, kernel = node.attributes.get("group", 1), w.shape[2:]
+    _check(x, w, bias, groups * w.shape[1], types)
+    window = indexing.window(node, x.shape[2:], kernel)
+    order = channels_last(len(x.shape))
+    x, window, padding = _unpadded(p, p.tensor(x, order), window)
+    y = Tensor.dense((x.shape[0], w.shape[0], *window.output), types.dst, order)
+    weights = _grouped(p, w, groups)
+    learned = _learned(p, weights, bias, w.shape[0])
+    terms = math.prod(y.shape) * math.prod(w.shape[1:])
+    if types is _PLAIN and (step := _pointwise_before(p, x, weights, window)):
+        sizes = kernel[0], window.stride[0], window.before, window.after, int(bool(bias))
+        step.add_post_op("drupe_post_ops_add_depthwise_padded", *sizes, **learned)
+        step.parameters = (*step.parameters[:2], y, *step.parameters[3:])
+        step.arguments["dst"], y.step, step.in_place = y, step, ()
+        step.flops += 2 * terms
+        step.nodes += padding
+        p.extend(step)
+        return y
+
+    is_dense = max(window.stride + window.dilation) == 1 and type(w) is Constant
+    is_pointwise = groups == math.prod(kernel) == 1
+    post_ops: list[Call] = []
+    options = struct(
+        "drupe_conv_options",
+        stride=window.stride,
+        dilation=window.dilation,
+        padding_before=window.before,
+        padding_after=window.after,
+        bias=int(bool(bias)),
+        post_ops=post_ops,
+        algorithm=_algorithm(p, types, winograd=is_dense and kernel == (3, 3), paired=is_pointwise),
+    )
+    parameters = x, weights, y, options, types.options
+    step = _product(_CONV, parameters, learned, post_ops, types, terms)
+    step.nodes += padding
+    p.emit(step)
+    return y
+
+
+def _unpadded(p: Planner, x: Tensor, window: indexing.Window) -> Any:
+    """Takes over the zeros that a step has put around the pixels, and that step's nodes."""
+    step = p.writer(x)
+    if step and step.function == "drupe_pad_create" and p.allows("fold_pads"):
+        pad = dict(step.parameters[2].fields)
+        before, after = pad["before"], pad["after"]
+        is_zeros = pad["mode"] == "DRUPE_PAD_CONSTANT" and pad["value"] == 0
+        is_around = min(before + after) == 0 and not any(before[:2] + after[:2])
+        if is_zeros and is_around and x.dtype.itemsize > 1:  # 8 bits may have a zero point
+            before, after = _sums(before[2:], window.before), _sums(after[2:], window.after)
+            return step.arguments["src"], window._replace(before=before, after=after), step.nodes
+    return x, window, []
+
+
+def _sums(first: Shape, second: Shape) -> Shape:
+    return tuple(a + b for a, b in zip(first, second, strict=True))
+
+
+def _pointwise_before(p: Planner, x: Tensor, w: Tensor, window: indexing.Window) -> Step | None:
+    """The 1x1 convolution that can take this depthwise as a post-op, and keep its rows cached."""
+    step, taps = p.writer(x), w.shape[-1]
+    joins = (
+        step
+        and step.function == _CONV
+        and len(x.shape) == 4
+        and w.shape == (x.shape[1], 1, 1, taps, taps)
+        and not w.strides
+        and window.stride[0] == window.stride[1]
+        and window.dilation == (1, 1)
+        and window.output[0] > 1
+        and step.arguments["weights"].shape[2:] == (1, 1)
+        and step.parameters[4] is None
+        and not any("depthwise" in call.function for call in step.post_ops or ())
+        and p.allows("fuse_depthwise")
+    )
+    return step if joins else None
+
+
+@lowers("ConvTranspose")
+def conv_transpose(
+    p: Planner, node: Node, x: Any, w: Operand, bias: Any = None, types: Types = _PLAIN
+) -> Tensor:
+    _check(x, w, bias, w.shape[0], types)
+    groups, order = node.attributes.get("group", 1), channels_last(len(x.shape))
+    window = indexing.transposed_window(node, x.shape[2:], w.shape[2:])
+    x, weights = p.tensor(x, order), _grouped(p, w, groups)
+    y = Tensor.dense((x.shape[0], groups * w.shape[1], *window.output), types.dst, order)
+    post_ops: list[Call] = []
+    options = struct(
+        "drupe_conv_transpose_options",
+        stride=window.stride,
+        dilation=window.dilation,
+        padding_before=window.before,
+        padding_after=tuple(max(amount, 0) for amount in window.after),
+        output_padding=tuple(max(-amount, 0) for amount in window.after),
+        bias=int(bool(bias)),
+        dst_format=bytes(ord("a") + axis for axis in order),
+        post_ops=post_ops,
+        **({"narrow": types.options} if types.options else {}),
+    )
+    learned, terms = _learned(p, weights, bias, y.shape[1]), math.prod(x.shape + w.shape[1:])
+    step = _product("drupe_conv_transpose_create", (x, weights, y), learned, post_ops, types, terms)
+    step.parameters, y.buffer.pinned = (x, weights, options), True
+    p.emit(step)
+    return y
+
+
+@lowers("MatMul")
+def matmul(
+    p: Planner, node: Node, a: Operand, b: Operand, bias: Any = None, types: Types = _PLAIN
+) -> Tensor:
+    if types is _PLAIN:
+        require_f32(a, b, bias)
+    x = p.tensor(a).with_rank(2)
+    w = p.weights(b, b.shape if len(b.shape) > 1 else (b.shape[0], 1))
+    if not a.shape or x.shape[-1] != w.shape[-2]:
+        raise ValueError("the rows of the first are not as long as the columns of the second")
+    batch = indexing.broadcast(x.shape[:-2], w.shape[:-2])
+    y = Tensor.dense((*batch, x.shape[-2], w.shape[-1]), types.dst)
+    post_ops: list[Call] = []
+    options = struct(
+        "drupe_matmul_options",
+        bias=int(bool(bias)),
+        post_ops=post_ops,
+        algorithm=_algorithm(p, types, winograd=False),
+        narrow=types.options,
+    )
+    learned, terms = _learned(p, w, bias, y.shape[-1]), math.prod(y.shape) * x.shape[-1]
+    p.emit(_product("drupe_matmul_create", (x, w, y, options), learned, post_ops, types, terms))
+    return p.reshape(y, (*batch, *a.shape[-2:-1], *(b.shape[-1:] if len(b.shape) > 1 else ())))

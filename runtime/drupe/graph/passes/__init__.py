@@ -1,0 +1,36 @@
+"""Rewrites of a graph that hold for any shapes, and so are made once, at loading.
+
+Each is a function that changes one graph in place, in a file of its own.
+"""
+
+from collections.abc import Callable, Set
+
+import numpy as np
+
+from ..ir import Graph
+from .activations import recognise_activations
+from .canonical import make_canonical
+from .fold_constants import fold_constants
+from .fold_scales import fold_scales
+from .merge import merge_repeats
+from .norms import recognise_norms
+from .prune import prune
+
+PASSES: dict[str, Callable[[Graph], None]] = {
+    "fold_constants": fold_constants,
+    "merge": merge_repeats,
+    "activations": recognise_activations,
+    "norms": recognise_norms,
+    "fold_scales": fold_scales,
+}
+# These depend on the shapes, so the planner makes them as it goes.
+PLANNED = ("fold_pads", "fuse", "fuse_depthwise", "relocate", "in_place")
+NAMES = (*PASSES, *PLANNED)
+
+
+def simplify(graph: Graph, without: Set[str]) -> None:
+    chosen = [each for name, each in PASSES.items() if name not in without]
+    with np.errstate(all="ignore"):
+        for each in graph.walk():  # the outer ones first, as their constants reach inside
+            for rewrite in (prune, make_canonical, *chosen):
+                rewrite(each)

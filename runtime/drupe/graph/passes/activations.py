@@ -1,0 +1,83 @@
+"""Recognises activations that are spelled out in arithmetic.
+
+Exporters spell each in many ways. So a formula of one value and scalars is not matched by its form:
+it is tried on numbers, beside each activation that is built around the same function.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..evaluate import evaluate
+from ..ir import Array, Graph, Node, Value
+from .prune import prune
+
+_ARITHMETIC = frozenset(("Add", "Div", "Mul", "Pow", "Sub"))
+# The functions in a formula besides arithmetic, and what it may then be.
+_CANDIDATES: dict[tuple[str, ...], list[tuple[str, dict[str, Any]]]] = {
+    ("Erf",): [("Gelu", {})],
+    ("Tanh",): [("Gelu", {"approximate": "tanh"})],
+    ("Sigmoid",): [("Swish", {"alpha": 1.0}), ("Swish", {"alpha": 1.702})],
+    ("Clip",): [("HardSwish", {}), ("HardSigmoid", {"alpha": 1 / 6, "beta": 0.5})],
+    ("HardSigmoid",): [("HardSwish", {})],
+    ("Softplus", "Tanh"): [("Mish", {})],
+}
+_FUNCTIONS = frozenset(op for ops in _CANDIDATES for op in ops)
+_MOST_NODES = 12
+_SIZES = np.concatenate([np.arange(0.05, 4, 0.23), [5, 7, 12, 30, 1e3, 1e6, 1e12]])
+_PROBES = np.concatenate([-_SIZES, _SIZES])
+_TOLERANCE = 2e-6  # as the scalars have been rounded to f32
+
+
+def recognise_activations(graph: Graph) -> None:
+    # For a value, the formulas that give it: each one's variable, and its nodes in their order.
+    formulas: dict[Value, dict[Value, list[Node]]] = {}
+    for index, node in enumerate(graph.nodes):
+        if node.op not in _ARITHMETIC and node.op not in _FUNCTIONS:
+            continue
+        formulas[node.output] = dict(_formulas(node, formulas))
+        for x, nodes in formulas[node.output].items() if node.op in ("Div", "Mul") else ():
+            if found := _recognised(x, nodes):
+                graph.nodes[index] = found
+                if found.op != "HardSigmoid":  # which may yet be part of a HardSwish
+                    del formulas[node.output]
+                break
+    prune(graph)
+
+
+def _formulas(node: Node, known: dict[Value, Any]) -> Iterator[tuple[Value, list[Node]]]:
+    reads = node.reads()
+    ways = [{**known.get(value, {}), value: []} for value in reads if value.data is None]
+    scalars = [value.data for value in reads if value.data is not None]
+    if not ways or any(each.size != 1 or each.dtype.kind not in "fi" for each in scalars):
+        return
+    if node.op != "Pow" and any(each.dtype != np.float32 for each in scalars):
+        return
+    for x in ways[0]:
+        if all(x in way for way in ways):
+            nodes = [*dict.fromkeys(each for way in ways for each in way[x]), node]
+            if len(nodes) <= _MOST_NODES:
+                yield x, nodes
+
+
+def _recognised(x: Value, nodes: list[Node]) -> Node | None:
+    functions = tuple(node.op for node in nodes if node.op in _FUNCTIONS)
+    if functions not in _CANDIDATES:
+        return None
+    values: dict[Value, Array] = {x: _PROBES}
+    rank, last = 0, nodes[-1]
+    for node in nodes:
+        for value in node.reads():
+            if value.data is not None:
+                values[value] = value.data.reshape(()).astype(np.float64)
+                rank = rank if node.op == "Clip" else max(rank, value.data.ndim)
+        given = [value and values[value] for value in node.inputs]
+        (values[node.output],) = evaluate(replace(node, fallback=None), given)
+    for op, attributes in _CANDIDATES[functions]:
+        candidate = Node(op, [x], last.outputs, {**attributes, "least_rank": rank}, last.name)
+        wanted = evaluate(candidate, [_PROBES])[0].ravel()
+        if np.allclose(values[last.output], wanted, rtol=_TOLERANCE, atol=_TOLERANCE):
+            return candidate
+    return None

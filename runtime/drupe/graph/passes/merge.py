@@ -1,0 +1,48 @@
+"""Computes once what a graph computes several times."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from ..ir import Graph, Node, Value
+from ..vocabulary import OPERATORS
+
+_SMALL = 16  # constants of at most so many elements are compared by value
+
+
+def merge_repeats(graph: Graph) -> None:
+    same: dict[Value, Value] = {}
+    seen: dict[Hashable, Node] = {}
+    joined: dict[tuple[Any, ...], Value] = {}
+    kept = []
+    for node in graph.nodes:
+        node.inputs = [value and same.get(value, value) for value in node.inputs]
+        if node.op in OPERATORS and node.pure and not node.subgraphs:
+            attributes = frozenset((name, _key(each)) for name, each in node.attributes.items())
+            inputs = tuple(_key(value) for value in node.inputs)
+            first = seen.setdefault((node.op, inputs, attributes, *map(bool, node.outputs)), node)
+            if first is not node:
+                same.update(zip(node.writes(), first.writes(), strict=True))
+                continue
+            if node.op == "Concat":
+                _extend_earlier(node, joined)
+        kept.append(node)
+    graph.nodes = kept
+    graph.substitute(same)
+
+
+def _extend_earlier(node: Node, joined: dict[tuple[Any, ...], Value]) -> None:
+    """A dense block joins all its layers again and again. Each can add to the last, uncopied."""
+    key = node.attributes.get("axis"), *node.inputs
+    if earlier := joined.get(key[:-1]):
+        node.inputs, node.fallback = [earlier, node.inputs[-1]], None
+    joined[key] = node.output
+
+
+def _key(given: Any) -> Any:
+    array = given.data if isinstance(given, Value) else given
+    if isinstance(array, np.ndarray):
+        is_small = array.size <= _SMALL and not array.dtype.hasobject
+        return (array.dtype, array.shape, array.tobytes()) if is_small else id(array)
+    return repr(given) if isinstance(given, list | float) else given
