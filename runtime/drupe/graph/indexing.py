@@ -58,6 +58,8 @@ def reshaped(node: Node, shape: Shape, given: Array | None = None) -> Shape:
 
 
 def permutation(node: Node, rank: int) -> Shape:
+    if node.attributes.get("matrices") and rank > 1:
+        return (*range(rank - 2), rank - 1, rank - 2)
     given = node.attributes.get("perm")
     axes = tuple([axis_of(axis, rank) for axis in given] if given else range(rank)[::-1])
     if sorted(axes) != list(range(rank)):

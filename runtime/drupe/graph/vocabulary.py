@@ -8,6 +8,7 @@ sizes are inputs, not attributes, and Softmax works along one axis. These are Dr
   axes, times the optional scale, plus the optional bias. With rms, the mean counts as 0.
 - Rsqrt (x): 1 / sqrt(x).
 - MatMul may have a third input, a bias of one axis.
+- Transpose with the attribute `matrices` swaps the last two axes.
 """
 # ruff: noqa: SIM905
 

@@ -61,7 +61,7 @@ def _bias(p: Planner, node: Node, given: Operand, cells: int) -> Tensor:
 @lowers("GRU", "LSTM")
 def recurrent(p: Planner, node: Node, x: Operand, w: Operand, r: Operand, *more: Any) -> Any:
     bias, lengths, hidden, cell, peepholes = (*more, *[None] * 5)[:5]
-    require_f32(x, w, r, bias, hidden, cell, peepholes)
+    require_f32(x, bias, hidden, cell, peepholes)  # the weights may be narrower
     attributes, (directions, _, cells) = node.attributes, r.shape
     _refuse_variants(node, directions)
     axes = (1, 0, 2) if attributes.get("layout") else (0, 1, 2)  # to time first, and back

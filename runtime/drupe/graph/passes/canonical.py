@@ -31,7 +31,7 @@ def _spell_out(graph: Graph, node: Node) -> Value | None:
     def scaled(value: Value, factor: float) -> Value:
         return value if factor == 1 else add("Mul", value, constant(factor, dtype=dtype))
 
-    a = add("Transpose", a, perm=(1, 0)) if node.attributes.get("transA") else a
-    b = add("Transpose", b, perm=(1, 0)) if node.attributes.get("transB") else b
+    a = add("Transpose", a, matrices=True) if node.attributes.get("transA") else a
+    b = add("Transpose", b, matrices=True) if node.attributes.get("transB") else b
     product = scaled(add("MatMul", a, b), alpha)
     return add("Add", product, scaled(c, beta)) if c and beta else product
