@@ -1,7 +1,6 @@
 #include "primitive/narrow.h"
 
 #include <inttypes.h>
-#include <math.h>
 
 drupe_narrow_options drupe_narrow_defaults(void) {
     return (drupe_narrow_options){sizeof(drupe_narrow_options), .dst_dtype = -1, .dst_scale = 1};
@@ -50,8 +49,8 @@ drupe_status narrow_options_init(drupe_narrow_options *checked, const drupe_narr
     else
         REQUIRE(!o.src_zero_point && !o.src_zero_point_is_arg,
                 "src_zero_point is for a src of u8 or i8, not of %s", dtype_name(src));
-    REQUIRE(o.dst_scale > 0 && isnormal(o.dst_scale) && isnormal(1 / o.dst_scale),
-            "dst_scale is %g, but must be positive and finite, from 2^-126 to 2^126", o.dst_scale);
+    REQUIRE(o.dst_scale >= 0x1p-100f && o.dst_scale <= 0x1p100f,
+            "dst_scale is %g, but must be positive and finite, from 2^-100 to 2^100", o.dst_scale);
     if (dtype_size(o.dst_dtype) == 1)
         TRY(check_zero_point("dst_zero_point", o.dst_zero_point, o.dst_dtype));
     else

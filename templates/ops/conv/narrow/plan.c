@@ -1,0 +1,150 @@
+/* Chooses the kernels, the method and the weights' layout of a narrow convolution. */
+#include <string.h>
+
+#include "ops/conv/narrow/worker.h"
+#include "primitive/narrow.h"
+
+static gemm_kind kind_of(const char *family, gemm_table kernels, int lanes, drupe_dtype dtype) {
+    return (gemm_kind){.family = family, .kernels = kernels, .lanes = lanes, .a = dtype, .b = dtype,
+                       .sums = dtype == DRUPE_I8 ? DRUPE_I32 : DRUPE_F32, .k_pack = 1, .turn_steps = 4};
+}
+
+#define KIND(family, dtype) kind_of(#family, kernels->family, kernels->lanes, dtype)
+
+/* Without the CPU's help, both operands are widened. For `few_rows`, which would not repay a copy,
+ * the kernels widen the weights themselves. That changes neither their layout nor any bits. */
+static gemm_kind choose_kind(const target *cpu, drupe_dtype src, drupe_dtype weights, bool few_rows,
+                             operand_forms *forms) {
+    const backend *kernels = cpu->backend;
+    gemm_kind kind;
+    if (weights == DRUPE_I8 && cpu->features & DRUPE_FEATURE_VNNI) {
+        kind = KIND(u8_gemm, weights);
+        *forms = (operand_forms){src == DRUPE_I8 ? CONVERT_SHIFTED : (int)src, weights, 1, 1};
+    } else if (weights == DRUPE_I8) {
+        kind = few_rows ? KIND(i16_i8_gemm, weights) : KIND(i16_gemm, weights);
+        *forms = (operand_forms){CONVERT_I16, few_rows ? (int)weights : CONVERT_I16, 2, 2 - few_rows};
+    } else if (src == DRUPE_BF16 && cpu->features & DRUPE_FEATURE_BF16 && kernels->bf16_gemm[1][1]) {
+        kind = KIND(bf16_gemm, weights);
+        *forms = (operand_forms){src, weights, 2, 2};
+    } else if (few_rows) {
+        kind = weights == DRUPE_F16 ? KIND(f32_f16_gemm, weights) : KIND(f32_bf16_gemm, weights);
+        *forms = (operand_forms){DRUPE_F32, weights, ELEMENT, 2};
+    } else {
+        kind = gemm_plain(kernels, DRUPE_F32);
+        *forms = (operand_forms){DRUPE_F32, DRUPE_F32, ELEMENT, ELEMENT};
+    }
+    kind.k_pack = ELEMENT / forms->src_size;
+    return kind;
+}
+
+/* The depthwise method sums in f32, which is exact for so many products of bytes. It also stages
+ * all that a pixel's taps span, padding included. */
+static bool is_depthwise(const conv_problem *problem) {
+    enum { EXACT_TAPS = (1 << 24) / (255 * 128), MOST_SPANNED = 1 << 14 };
+    double spanned = 1;
+    for (int j = 0; j < PIXEL_AXES; j++)
+        spanned *= (problem->axes[j].taps - 1.0) * problem->axes[j].dilation + 1;
+    return problem->groups > 1 && problem->ic == 1 && problem->oc == 1 && !problem->transposed &&
+           spanned <= MOST_SPANNED &&
+           (problem->weights.dtype != DRUPE_I8 || kernel_taps(problem->axes) <= EXACT_TAPS);
+}
+
+void narrow_weights_blocks(const conv_problem *problem, const target *cpu, drupe_md *model) {
+    operand_forms forms;
+    gemm_kind kind = choose_kind(cpu, problem->src.dtype, model->dtype, false, &forms);
+    int oc_axis = model->ndims - problem->src.ndims;
+    model->block_count = 1 + (kind.k_pack > 1 && !is_depthwise(problem));
+    model->blocks[0].axis = is_depthwise(problem) ? 0 : oc_axis;
+    model->blocks[0].size = kind.lanes;
+    model->blocks[1].axis = oc_axis + 1;
+    model->blocks[1].size = kind.k_pack;
+}
+
+static void add_args(drupe_primitive *primitive, const conv_problem *problem) {
+    if (problem->weights.dtype != DRUPE_I8) return;
+    drupe_md md = conv_bias_md(problem);
+    if (problem->dst.dtype != DRUPE_I32)
+        primitive_add_arg(primitive, DRUPE_ARG_SCALE, ARG_INPUT | ARG_OPTIONAL, &md);
+    md_init(&md, "src_zero_point", 1, (int64_t[]){1}, DRUPE_I32, "a");
+    if (problem->types.src_zero_point_is_arg)
+        primitive_add_arg(primitive, DRUPE_ARG_SRC_ZERO_POINT, ARG_INPUT, &md);
+}
+
+/* A single tap with a stride is a pointwise axis of a view that skips inputs. */
+static void skip_unseen_inputs(conv_view *view) {
+    for (int j = 0; j < PIXEL_AXES && !view->src.block_count; j++) {
+        conv_axis *axis = &view->axes[j];
+        if (axis->taps > 1 || axis->transposed || axis->pad ||
+            (axis->out - 1) * axis->stride >= axis->in)
+            continue;
+        int along = tensor_axis(j);
+        view->src.strides[along] *= axis->stride;
+        view->src.dims[along] = view->src.padded_dims[along] = axis->out;
+        *axis = pointwise_axis(axis->out);
+    }
+}
+
+void stage_padding(narrow_plan *plan, int j) {
+    conv_axis *axis = &plan->view.axes[j];
+    plan->staged_padding[j] = axis->pad;
+    axis->pad = 0;
+    axis->in = max64(axis->out - 1, 0) * axis->stride + (axis->taps - 1) * axis->dilation + 1;
+}
+
+void choose_box(narrow_plan *plan, int64_t pixels, int64_t bytes) {
+    for (;; pixels = pixels * 3 / 4) {
+        plan->box_pixels = pixels;
+        plan->box = largest_box(plan->view.axes, pixels);
+        if (pixels == 1 || !plan->stages_src || staged_pixels(plan) * plan->pixel_bytes <= bytes)
+            return;
+    }
+}
+
+slab first_slab(const channel_plan *channels, range vectors) {
+    panel first = first_panel(channels, vectors, SLAB_VECTORS);
+    int64_t channel = first.matrix * channels->columns + first.column;
+    /* Matrices with no ragged end can share a slab. */
+    int64_t count = channels->columns % channels->lanes ? min64(vectors.end, (first.matrix + 1) * channels->vectors) - vectors.begin
+                                                        : vectors.end - vectors.begin;
+    count = min64(count, SLAB_VECTORS);
+    if (count == SLAB_VECTORS && vectors.end - vectors.begin == count + 1) count--; /* 3 + 2 */
+    int64_t end = channel + count * channels->lanes;
+    if (channels->columns % channels->lanes) end = min64(end, (first.matrix + 1) * channels->columns);
+    return (slab){{vectors.begin, vectors.begin + count}, {channel, end}};
+}
+
+drupe_status narrow_plan_init(narrow_plan *plan, const conv_problem *problem, drupe_primitive *primitive) {
+    enum { FEW_ROWS = 24 };
+    const target *cpu = primitive->target;
+    if (problem->dst.dtype == DRUPE_I32)
+        REQUIRE(!problem->bias && !plan->epilogue.count,
+                "%s: an i32 dst holds the sums themselves; leave it out, or ask for f32",
+                problem->bias ? "bias" : "post_ops");
+    TRY(check_sums_fit(&problem->types, problem->src.dtype, problem->ic * kernel_taps(problem->axes)));
+    add_args(primitive, problem);
+    plan->cpu = cpu;
+    plan->types = problem->types;
+    conv_view *view = &plan->view;
+    *view = view_problem(problem, cpu->backend, false);
+    view->backend = cpu->backend;
+    skip_unseen_inputs(view);
+    drupe_md *operands[DRUPE_MAX_POST_OPS];
+    int count = 0;
+    for (int i = 0; i < plan->epilogue.count; i++)
+        if (plan->epilogue.steps[i].type != POST_ELTWISE)
+            operands[count++] = &plan->epilogue.steps[i].operand;
+    fold_axes(view, operands, count);
+
+    channel_plan *channels = &view->channels;
+    channels->kind = choose_kind(cpu, view->src.dtype, view->weights.dtype,
+                                 output_pixels(view->axes) < FEW_ROWS, &plan->forms);
+    channels->lanes = channels->kind.lanes;
+    plan->integer_sums = channels->kind.sums == DRUPE_I32;
+    plan->merged = plan->flat_taps = 1;
+    plan->method = is_depthwise(problem) ? &narrow_depthwise : &narrow_direct;
+    plan->method->plan(plan);
+    results_plan(plan);
+    size_t length = strlen(primitive->impl);
+    text_add(&(text){primitive->impl, sizeof primitive->impl, length}, " %s %s", plan->method->name, channels->kind.family);
+    return DRUPE_OK;
+}

@@ -1,0 +1,161 @@
+/* Turns a slab of sums into results: scale, bias, post-ops, rounding, and the store. */
+#include <math.h>
+#include <string.h>
+
+#include "ops/conv/narrow/worker.h"
+#include "primitive/narrow.h"
+#include "tensor/copy.h"
+
+/* Multiplying and adding these changes no bits. */
+static const float ONES[SLAB_COLUMNS] = {[0 ... SLAB_COLUMNS - 1] = 1};
+static const float NO_BIAS[SLAB_COLUMNS] = {[0 ... SLAB_COLUMNS - 1] = -0.0f};
+
+void results_plan(narrow_plan *plan) {
+    epilogue *after = &plan->epilogue;
+    drupe_dtype dst = plan->view.dst.dtype;
+    for (post_step *step = after->steps; step < after->steps + after->count; step++)
+        if (step->type == POST_SUM)
+            step->alpha *= plan->types.dst_scale, step->beta = (float)plan->types.dst_zero_point;
+
+    const post_step *step = after->steps, *end = step + after->count;
+    if (step < end && (step->type == POST_SUM || (step->type == POST_BINARY && step->kind == DRUPE_BINARY_ADD)))
+        plan->addend = step++;
+    after->lower = -INFINITY, after->upper = INFINITY;
+    if (step < end && step->type == POST_ELTWISE) {
+        if (step->kind == DRUPE_ELTWISE_CLIP) after->lower = step->alpha, after->upper = step->beta, step++;
+        else if (step->kind == DRUPE_ELTWISE_RELU && step->alpha == 0) after->lower = 0, step++;
+    }
+    after->absorbed = (int)(step - after->steps);
+
+    bool natively = plan->cpu->features & DRUPE_FEATURE_BF16 && plan->view.backend->finish[STORE_BF16_NATIVELY][1];
+    plan->finish_store = dtype_size(dst) == 1 ? STORE_BYTES
+                         : dst != DRUPE_BF16  ? STORE_WORDS
+                         : natively           ? STORE_BF16_NATIVELY
+                                              : STORE_BF16;
+}
+
+void results_open(narrow_worker *w, arena *scratch) {
+    const narrow_plan *plan = w->plan;
+    w->sums = arena_take(scratch, plan->box.pixels, slab_bytes(plan));
+    w->spill = arena_take(scratch, plan->box.pixels, slab_bytes(plan));
+    if (epilogue_has_steps(&plan->epilogue)) w->post_scratch = arena_take(scratch, 1, POST_SCRATCH_BYTES);
+}
+
+void results_explain(const narrow_plan *plan, text *out) {
+    const epilogue *after = &plan->epilogue;
+    if (plan->view.dst.dtype == DRUPE_I32) return;
+    text_add(out, "on each slab of sums:%s%s", plan->view.weights.dtype == DRUPE_I8 ? " scale" : "",
+             after->bias != NO_ARG ? " bias" : "");
+    for (int i = 0; i < after->count; i++)
+        text_add(out, "%s %s", i == after->absorbed ? ", then" : "", post_step_name(&after->steps[i]));
+    text_add(out, "; stored as %s\n", dtype_name(plan->view.dst.dtype));
+}
+
+/* A box of pixels and a slab of channels. */
+typedef struct {
+    int64_t origin[DRUPE_MAX_DIMS], extent[DRUPE_MAX_DIMS];
+    bool is_reachable; /* whether the kernels can stop at its last channel */
+} region;
+
+/* Finds the region of a tensor, if it is a matrix that the kernels can use where it lies. */
+static char *find_matrix(const drupe_md *md, void *data, const region *part, int64_t *row) {
+    if (md->block_count || !part->is_reachable) return NULL;
+    if (md->strides[CHANNEL_AXIS] != 1 && part->extent[CHANNEL_AXIS] > 1) return NULL;
+    int64_t offset = part->origin[CHANNEL_AXIS] * md->strides[CHANNEL_AXIS], rows = 1, stride = 0;
+    for (int j = LAST_AXIS; j >= 0; j--) {
+        int axis = tensor_axis(j);
+        offset += part->origin[axis] * md->strides[axis];
+        if (part->extent[axis] == 1) continue;
+        if (rows == 1) stride = md->strides[axis];
+        if (md->strides[axis] != rows * stride) return NULL;
+        rows *= part->extent[axis];
+    }
+    *row = stride * dtype_size(md->dtype);
+    return (char *)data + offset * dtype_size(md->dtype);
+}
+
+/* The region in scratch, with rows of slab_bytes. */
+static drupe_md scratch_layout(const narrow_plan *plan, const region *part, drupe_dtype dtype, int ndims) {
+    drupe_md md = {.dtype = dtype, .ndims = ndims, .strides[CHANNEL_AXIS] = 1};
+    int64_t stride = slab_bytes(plan) / dtype_size(dtype);
+    for (int j = LAST_AXIS; j >= 0; stride *= part->extent[tensor_axis(j--)])
+        md.strides[tensor_axis(j)] = stride;
+    return md;
+}
+
+static void scatter(const narrow_worker *w, const region *part, const char *from, drupe_dtype dtype) {
+    const conv_view *view = &w->plan->view;
+    drupe_md layout = scratch_layout(w->plan, part, dtype, ACTIVATION_AXES);
+    copy_box(view->backend, part->extent, &layout, from, NULL, &view->dst, w->data[DRUPE_ARG_DST], part->origin);
+}
+
+static void find_addend(const narrow_worker *w, const region *part, finish_args *args) {
+    const post_step *step = w->plan->addend;
+    const drupe_md *md = &step->operand;
+    bool is_known = md->dtype != DRUPE_F16 && md->dtype != DRUPE_I32;
+    args->addend_dtype = is_known ? md->dtype : DRUPE_F32;
+    args->addend_scale = step->alpha, args->addend_zero = step->beta;
+    if (is_known) args->addend = find_matrix(md, w->data[step->arg], part, &args->addend_row);
+    if (args->addend) return;
+    drupe_md layout = scratch_layout(w->plan, part, args->addend_dtype, md->ndims);
+    copy_box(w->plan->view.backend, part->extent, md, w->data[step->arg], part->origin, &layout, w->spill, NULL);
+    args->addend = w->spill, args->addend_row = slab_bytes(w->plan);
+}
+
+/* An argument with an element for each channel, as whole vectors. */
+static const float *columns_of(const narrow_worker *w, int arg, const slab *part, float *room, const float *absent) {
+    if (arg == NO_ARG || !w->data[arg]) return absent;
+    const float *given = (const float *)w->data[arg] + part->channels.begin;
+    int64_t count = part->channels.end - part->channels.begin;
+    if (count % w->plan->view.channels.lanes == 0) return given;
+    memcpy(room, absent, sizeof ONES);
+    return memcpy(room, given, count * ELEMENT);
+}
+
+static void set_rounding(const narrow_plan *plan, finish_args *args) {
+    float divisor = plan->types.dst_scale, far = 512 * divisor; /* which saturates any byte */
+    args->lower = args->lower < -far ? -far : args->lower > far ? far : args->lower;
+    args->upper = args->upper < -far ? -far : args->upper > far ? far : args->upper;
+    args->divisor = divisor, args->inverse = 1 / divisor;
+    args->zero_point = plan->types.dst_zero_point - least_of(plan->view.dst.dtype);
+    args->flags |= (divisor != 1 ? FINISH_DIVIDE : 0) | (plan->view.dst.dtype == DRUPE_I8 ? FINISH_SIGNED : 0);
+}
+
+void finish_slab(narrow_worker *w, const pixel_box *box, const slab *part) {
+    const narrow_plan *plan = w->plan;
+    const conv_view *view = &plan->view;
+    const epilogue *after = &plan->epilogue;
+    int64_t lanes = view->channels.lanes, vectors = part->vectors.end - part->vectors.begin;
+    int64_t columns = part->channels.end - part->channels.begin, last_lanes = columns - (vectors - 1) * lanes;
+    bool has_masks = lanes == LINE;
+    region place = {{0, part->channels.begin}, {0, columns, [ACTIVATION_AXES] = 1}, has_masks || last_lanes == lanes};
+    for (int j = 0; j < PIXEL_AXES; j++)
+        place.origin[tensor_axis(j)] = box->begin[j], place.extent[tensor_axis(j)] = box->size[j];
+    if (view->dst.dtype == DRUPE_I32) {
+        scatter(w, &place, w->sums, plan->integer_sums ? DRUPE_I32 : DRUPE_F32);
+        return;
+    }
+
+    float scale[SLAB_COLUMNS], bias[SLAB_COLUMNS];
+    finish_args args = {.sums = w->sums, .rows = box->pixels, .sums_row = slab_bytes(plan),
+                        .scale = columns_of(w, view->weights.dtype == DRUPE_I8 ? DRUPE_ARG_SCALE : NO_ARG, part, scale, ONES),
+                        .bias = columns_of(w, after->bias, part, bias, NO_BIAS),
+                        .last_lanes = has_masks ? last_lanes : lanes, .lower = after->lower, .upper = after->upper,
+                        .flags = plan->integer_sums ? FINISH_INTEGERS : 0};
+    if (plan->addend) find_addend(w, &place, &args);
+    if (epilogue_has_steps(after)) {
+        args.to = w->sums, args.to_row = args.sums_row;
+        view->backend->finish[STORE_WORDS][vectors](&args);
+        post_tile tile = {(float *)w->sums, args.sums_row / ELEMENT, place.origin, place.extent};
+        post_steps_apply(view->backend, after->steps + after->absorbed, after->count - after->absorbed,
+                         &tile, w->data, w->post_scratch);
+        args.scale = ONES, args.bias = NO_BIAS, args.addend = NULL;
+        args.lower = -INFINITY, args.upper = INFINITY, args.flags = 0;
+    }
+    if (plan->finish_store == STORE_BYTES) set_rounding(plan, &args);
+    args.to = find_matrix(&view->dst, w->data[DRUPE_ARG_DST], &place, &args.to_row);
+    bool is_staged = !args.to;
+    if (is_staged) args.to = w->sums, args.to_row = args.sums_row;
+    view->backend->finish[plan->finish_store][vectors](&args);
+    if (is_staged) scatter(w, &place, w->sums, view->dst.dtype);
+}
