@@ -7,6 +7,7 @@ from .._library import check, ffi, lib
 from ..descriptor import MemoryDesc, encode_format
 from ..errors import InvalidArgument
 from ..options import Padding, PerAxis, flag, padding_pairs, per_axis
+from .narrow import narrow_options
 from .post_ops import PostOp
 from .primitive import Primitive
 from .product_options import algorithm_code, chain_handle, check_descs
@@ -17,7 +18,8 @@ class ConvForward(Primitive):
 
     `src_md` is (N, C, *spatial). `weights_md` is (OC, IC, *kernel) or, with groups,
     (G, OC/G, IC/G, *kernel). `stride` and `dilation` are an int or one per axis; `padding` may
-    also be a (before, after) pair per axis.
+    also be a (before, after) pair per axis. The last four options are for 8 and 16 bits, which
+    docs/types.md describes.
     """
 
     def __init__(
@@ -32,12 +34,18 @@ class ConvForward(Primitive):
         dilation: PerAxis = 1,
         post_ops: Iterable[PostOp] = (),
         algorithm: str = "direct",
+        dst_dtype: str | None = None,
+        src_zero_point: int | str = 0,
+        dst_scale: float = 1.0,
+        dst_zero_point: int = 0,
     ) -> None:
         axes = _spatial_axes(src_md, weights_md)
         fields = _shared_options(axes, bias, dst_format, stride, padding, dilation, post_ops)
         fields["algorithm"] = algorithm_code(algorithm)
         options, out = ffi.new("drupe_conv_options *", fields), ffi.new("drupe_primitive **")
-        check(lib.drupe_conv_forward_create(out, src_md._handle, weights_md._handle, options))
+        narrow = narrow_options(dst_dtype, src_zero_point, dst_scale, dst_zero_point)
+        tensors = (src_md._handle, weights_md._handle, ffi.NULL)
+        check(lib.drupe_conv_forward_create_into(out, *tensors, options, narrow))
         super().__init__(out[0])
 
 
@@ -61,10 +69,15 @@ class ConvTranspose(Primitive):
         output_padding: PerAxis = 0,
         dilation: PerAxis = 1,
         post_ops: Iterable[PostOp] = (),
+        dst_dtype: str | None = None,
+        src_zero_point: int | str = 0,
+        dst_scale: float = 1.0,
+        dst_zero_point: int = 0,
     ) -> None:
         axes = _spatial_axes(src_md, weights_md)
         fields = _shared_options(axes, bias, dst_format, stride, padding, dilation, post_ops)
         fields["output_padding"] = _numbers(per_axis(output_padding, axes, "output_padding"))
+        fields["narrow"] = narrow_options(dst_dtype, src_zero_point, dst_scale, dst_zero_point)
         fields["size"] = ffi.sizeof("drupe_conv_transpose_options")
         options = ffi.new("drupe_conv_transpose_options *", fields)
         out = ffi.new("drupe_primitive **")

@@ -4,7 +4,8 @@
 #include <math.h>
 
 static drupe_status check_operand(const drupe_md *md, const char *name, const drupe_md *result) {
-    REQUIRE(md->dtype == DRUPE_F32, "%s: expected f32, got %s", name, dtype_name(md->dtype));
+    REQUIRE(md->dtype != DRUPE_I32, "%s: expected f32, got i32; the narrow dtypes are taken too",
+            name);
     REQUIRE(md->ndims == result->ndims,
             "%s: expected %d dims as the result has, got %d; give a broadcast axis size 1", name,
             result->ndims, md->ndims);
@@ -55,7 +56,7 @@ drupe_status epilogue_init_viewed(epilogue *out, drupe_primitive *primitive, int
 
 static bool same_places(const drupe_md *a, const drupe_md *b) {
     addressing x, y;
-    if (!find_addressing(a, &x) || !find_addressing(b, &y)) return false;
+    if (a->dtype != b->dtype || !find_addressing(a, &x) || !find_addressing(b, &y)) return false;
     for (int axis = 0; axis < ACTIVATION_AXES; axis++)
         if (a->dims[axis] != b->dims[axis] || a->strides[axis] != b->strides[axis]) return false;
     return x.block == y.block;

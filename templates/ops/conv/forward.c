@@ -1,8 +1,8 @@
 #include "ops/conv/forward.h"
 
 #include "ops/conv/explain.h"
+#include "ops/conv/narrow/narrow.h"
 #include "ops/conv/winograd/winograd.h"
-#include "primitive/narrow.h"
 
 typedef struct {
     drupe_primitive base;
@@ -93,13 +93,14 @@ drupe_status drupe_conv_forward_create_into(drupe_primitive **out, const drupe_m
     if (!options) options = &defaults;
     TRY(check_algorithm(options->algorithm));
     conv_problem problem;
-    TRY(conv_problem_init(&problem, this_target()->backend, src, weights, options, NULL));
+    TRY(conv_problem_init(&problem, this_target()->backend, src, weights, options, NULL, narrow));
     const drupe_post_ops *chain = options->post_ops;
+    if (is_narrow(&problem)) {
+        TRY(accept_dst(&problem.dst, dst));
+        return narrow_create(out, &problem, chain);
+    }
     if (chain && chain->count && src->dtype != DRUPE_F32)
         return fail(DRUPE_UNSUPPORTED, "post_ops: they are offered for f32 only, and src is i32");
-
-    drupe_narrow_options types;
-    TRY(narrow_options_init(&types, narrow, src->dtype, weights->dtype, false));
 
     TRY(check_pairs(&problem));
     int depthwise = find_post_op(chain, POST_DEPTHWISE), tile;
@@ -113,6 +114,9 @@ drupe_status drupe_conv_forward_create_into(drupe_primitive **out, const drupe_m
 drupe_status conv_problem_of(const drupe_primitive *forward, const conv_problem **problem) {
     REQUIRE(forward, "fwd: the primitive is NULL");
     const conv_forward *self = (const conv_forward *)forward;
+    if (is_narrow_primitive(forward))
+        return fail(DRUPE_UNSUPPORTED,
+                    "fwd: backward passes are offered for f32 only, not for 8 or 16 bits");
     REQUIRE(!is_winograd(forward),
             "fwd: it runs Winograd's algorithm, but a backward pass needs a direct forward "
             "convolution with no post-ops; create it with the algorithm 'direct'");

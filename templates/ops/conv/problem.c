@@ -3,6 +3,9 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "ops/conv/narrow/narrow.h"
+#include "primitive/narrow.h"
+
 static double lane_use(int64_t count, int lanes) {
     return (double)count / (double)round_up(count, lanes);
 }
@@ -37,7 +40,7 @@ static drupe_status dense_layout(drupe_md *md, const char *name, const int64_t *
     }
     for (int b = 0; b < model->block_count; b++)
         text_add(&tag, "%" PRId64 "%c", model->blocks[b].size, 'a' + model->blocks[b].axis);
-    return md_init(md, name, model->ndims, dims, model->dtype, format);
+    return md_init(md, name, model->ndims, dims, md->dtype, format);
 }
 
 drupe_status lay_out_row_major(drupe_md *md, const char *name) {
@@ -64,9 +67,8 @@ drupe_status layout_like(drupe_md *md, const char *name, const int64_t *dims,
     int ndims = model->ndims;
     const char *last_tag = last_tags[ndims - 3], *first_tag = first_tags[ndims - 3];
     if (model->kind == MD_ANY || md_matches(model, last_tag))
-        return md_init(md, name, ndims, dims, model->dtype, last_tag);
-    if (md_matches(model, first_tag))
-        return md_init(md, name, ndims, dims, model->dtype, first_tag);
+        return md_init(md, name, ndims, dims, md->dtype, last_tag);
+    if (md_matches(model, first_tag)) return md_init(md, name, ndims, dims, md->dtype, first_tag);
 
     int order[DRUPE_MAX_DIMS];
     for (int i = 0; i < ndims; i++) order[i] = last_tag[i] - 'a';
@@ -87,20 +89,22 @@ drupe_status layout_like(drupe_md *md, const char *name, const int64_t *dims,
 drupe_status conv_choose_weights(conv_problem *problem, const backend *kernels) {
     drupe_md model = problem->weights;
     int oc_axis = model.ndims - problem->src.ndims, count = 0, order[DRUPE_MAX_DIMS];
-    int vector_axis = conv_is_lanewise(problem, kernels) ? 0 : oc_axis;
+    model.block_count = 1;
+    model.blocks[0].axis = conv_is_lanewise(problem, kernels) ? 0 : oc_axis;
+    model.blocks[0].size = conv_kernels(problem, kernels, problem->oc)->lanes;
+    if (is_narrow(problem)) narrow_weights_blocks(problem, this_target(), &model);
+    int vector_axis = model.blocks[0].axis;
     if (oc_axis) order[count++] = 1 - vector_axis;
     order[count++] = vector_axis;
     for (int axis = oc_axis + 2; axis < model.ndims; axis++) order[count++] = axis;
     order[count] = oc_axis + 1;
-    model.block_count = 1;
-    model.blocks[0].axis = vector_axis;
-    model.blocks[0].size = conv_kernels(problem, kernels, problem->oc)->lanes;
     return dense_layout(&problem->weights, "weights", model.dims, order, &model);
 }
 
 drupe_md conv_bias_md(const conv_problem *problem) {
     drupe_md md;
-    md_init(&md, "bias", 1, &problem->dst.dims[1], problem->dst.dtype, "a");
+    md_init(&md, "bias", 1, &problem->dst.dims[1],
+            problem->src.dtype == DRUPE_I32 ? DRUPE_I32 : DRUPE_F32, "a");
     return md;
 }
 
@@ -116,10 +120,6 @@ static drupe_status check_tensors(const drupe_md *src, const drupe_md *weights) 
             "weights: expected %d dims (OC, IC, kernel...) or %d (G, OC/G, IC/G, kernel...) "
             "as src has %d, got %d",
             src->ndims, src->ndims + 1, src->ndims, weights->ndims);
-    REQUIRE(src->dtype == weights->dtype, "weights: the dtype is %s and src's is %s; convert one",
-            dtype_name(weights->dtype), dtype_name(src->dtype));
-    if (dtype_size(src->dtype) != ELEMENT)
-        return fail(DRUPE_UNSUPPORTED, "src: %s is not offered", dtype_name(src->dtype));
     return DRUPE_OK;
 }
 
@@ -153,7 +153,7 @@ static drupe_status read_axis(conv_axis *axis, int64_t *after, int index,
 
 drupe_status conv_problem_init(conv_problem *problem, const backend *kernels, const drupe_md *src,
                                const drupe_md *weights, const drupe_conv_options *options,
-                               const int64_t *output_padding) {
+                               const int64_t *output_padding, const drupe_narrow_options *narrow) {
     TRY(check_tensors(src, weights));
     int spatial = src->ndims - 2;
     const int64_t *filter = weights->dims + (weights->ndims - src->ndims);
@@ -165,6 +165,7 @@ drupe_status conv_problem_init(conv_problem *problem, const backend *kernels, co
                               .transposed = output_padding,
                               .src = *src,
                               .weights = *weights};
+    TRY(narrow_options_init(&problem->types, narrow, src->dtype, weights->dtype, false));
     REQUIRE(problem->groups > 0, "weights: there are 0 groups; expected at least 1");
     REQUIRE(src->dims[1] % problem->groups == 0 && src->dims[1] / problem->groups == problem->ic,
             "weights: they take %" PRId64 " group(s) of %" PRId64
@@ -186,9 +187,9 @@ drupe_status conv_problem_init(conv_problem *problem, const backend *kernels, co
 
     if (src->kind == MD_ANY) TRY(layout_like(&problem->src, "src", src->dims, src));
     if (weights->kind == MD_ANY) TRY(conv_choose_weights(problem, kernels));
-    TRY(md_init(&problem->dst, "dst", src->ndims, dims, src->dtype, "any"));
+    TRY(md_init(&problem->dst, "dst", src->ndims, dims, problem->types.dst_dtype, "any"));
     if (options->dst_format && strcmp(options->dst_format, "any") != 0)
-        TRY(md_init(&problem->dst, "dst_format", src->ndims, dims, src->dtype,
+        TRY(md_init(&problem->dst, "dst_format", src->ndims, dims, problem->types.dst_dtype,
                     options->dst_format));
     if (problem->dst.kind == MD_ANY) TRY(layout_like(&problem->dst, "dst", dims, src));
     return DRUPE_OK;

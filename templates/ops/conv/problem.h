@@ -9,14 +9,15 @@ typedef struct {
     int64_t pad_after[PIXEL_AXES];
     bool bias;
     bool transposed; /* as its spatial axes are; `weights` still has the output channels first */
-    drupe_algorithm algorithm; /* as it was asked for */
+    drupe_algorithm algorithm;  /* as it was asked for */
+    drupe_narrow_options types; /* checked, and with dst_dtype chosen */
     drupe_md src, weights, dst;
 } conv_problem;
 
 /* Checks all but the post-ops and the algorithm. With an `output_padding`, it is transposed. */
 drupe_status conv_problem_init(conv_problem *problem, const backend *kernels, const drupe_md *src,
                                const drupe_md *weights, const drupe_conv_options *options,
-                               const int64_t *output_padding);
+                               const int64_t *output_padding, const drupe_narrow_options *narrow);
 
 /* Sizes the output of a transposed axis that is padded by `after`, and lengthened by `extra`. */
 drupe_status conv_transpose_axis(conv_axis *axis, int64_t after, int64_t extra, int index);
@@ -43,7 +44,7 @@ drupe_md conv_bias_md(const conv_problem *problem);
 
 drupe_status lay_out_row_major(drupe_md *md, const char *name);
 
-/* The dense layout of `dims` that is most like `model`'s. */
+/* The dense layout of `dims` that is most like `model`'s. `md` keeps its dtype. */
 drupe_status layout_like(drupe_md *md, const char *name, const int64_t *dims,
                          const drupe_md *model);
 

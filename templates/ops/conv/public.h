@@ -36,6 +36,7 @@ typedef struct {
     int bias;                      /* whether there is a dense (OC,) DRUPE_ARG_BIAS */
     const char *dst_format;        /* NULL or "any": follows src */
     const drupe_post_ops *post_ops;
+    const drupe_narrow_options *narrow; /* NULL: the defaults */
 } drupe_conv_transpose_options;
 
 /* A transposed convolution: input i adds to output i * stride + tap * dilation - padding_before.

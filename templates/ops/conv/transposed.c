@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "ops/conv/forward.h"
+#include "ops/conv/narrow/narrow.h"
 
 drupe_md conv_swap_channels(const drupe_md *weights, int src_ndims) {
     drupe_md swapped = *weights;
@@ -93,6 +94,8 @@ drupe_status drupe_conv_transpose_create(drupe_primitive **out, const drupe_md *
     };
     conv_problem problem;
     TRY(conv_problem_init(&problem, this_target()->backend, src, &swapped, &shared,
-                          options->output_padding ? options->output_padding : none));
+                          options->output_padding ? options->output_padding : none,
+                          options->narrow));
+    if (is_narrow(&problem)) return narrow_create(out, &problem, options->post_ops);
     return direct_create(out, &problem, options->post_ops);
 }

@@ -2,6 +2,7 @@
 
 #include "ops/conv/direct/sweep.h"
 #include "ops/conv/forward.h"
+#include "ops/conv/narrow/narrow.h"
 #include "ops/matmul/problem.h"
 #include "primitive/narrow.h"
 #include "tensor/copy.h"
@@ -9,7 +10,10 @@
 typedef struct {
     drupe_primitive base;
     matmul_problem problem;
-    sweep_plan sweep;
+    union {
+        sweep_plan sweep;
+        narrow_plan narrow; /* for weights of 8 or 16 bits */
+    };
 } matmul;
 
 static void move(const void *context, int64_t index, void *const *first, void **data) {
@@ -21,8 +25,9 @@ static drupe_status run(const drupe_primitive *base, void *const *data) {
     const matmul *self = (const matmul *)base;
     sweep_args args = {DRUPE_ARG_SRC, DRUPE_ARG_WEIGHTS, DRUPE_ARG_DST};
     sweep_batch batch = {self->problem.batch_count, move, self};
-    if (batch.count <= 1) return batch.count ? sweep_run(&self->sweep, args, data) : DRUPE_OK;
-    TRY(sweep_run_batch(&self->sweep, args, data, &batch));
+    if (is_narrow(&self->problem.each)) TRY(narrow_run(&self->narrow, data, &batch));
+    else if (batch.count > 1) TRY(sweep_run_batch(&self->sweep, args, data, &batch));
+    else return batch.count ? sweep_run(&self->sweep, args, data) : DRUPE_OK;
     zero_padding(&self->problem.dst, data[DRUPE_ARG_DST]);
     return DRUPE_OK;
 }
@@ -35,7 +40,8 @@ static void explain(const drupe_primitive *base, text *out) {
     const matmul *self = (const matmul *)base;
     int64_t count = self->problem.batch_count;
     text_add(out, "as %" PRId64 " 1x1 convolution(s), whose pixels are the rows of src\n", count);
-    if (count > 1) sweep_explain_batch(&self->sweep, count, out);
+    if (is_narrow(&self->problem.each)) narrow_explain(&self->narrow, count, out);
+    else if (count > 1) sweep_explain_batch(&self->sweep, count, out);
     else sweep_explain(&self->sweep, out);
 }
 
@@ -51,9 +57,11 @@ static drupe_status plan(matmul *self, const drupe_post_ops *chain) {
     conv_problem whole = problem->each;
     whole.src = problem->src, whole.weights = problem->weights;
     add_forward_args(base, &whole, chain, &problem->dst);
-    TRY(epilogue_init_viewed(&self->sweep.epilogue, base, whole.bias ? DRUPE_ARG_BIAS : NO_ARG,
-                             chain, (range){0, chain ? chain->count : 0}, &problem->dst,
+    TRY(epilogue_init_viewed(is_narrow(&whole) ? &self->narrow.epilogue : &self->sweep.epilogue,
+                             base, whole.bias ? DRUPE_ARG_BIAS : NO_ARG, chain,
+                             (range){0, chain ? chain->count : 0}, &problem->dst,
                              problem->dst_axes));
+    if (is_narrow(&whole)) return narrow_plan_init(&self->narrow, &problem->each, base);
     self->sweep.view = view_problem(&problem->each, base->backend, false);
     self->sweep.in_parts = problem->batch_count > 1;
     self->sweep.tuned = primitive_tuning(base);
@@ -95,11 +103,11 @@ drupe_status drupe_matmul_create(drupe_primitive **out, const drupe_md *src,
     matmul_problem problem;
     TRY(matmul_problem_init(&problem, src, weights, dst, types.dst_dtype, options));
     TRY(check_pairs(&problem.each));
-    if (dtype_size(weights->dtype) != ELEMENT)
-        return fail(DRUPE_UNSUPPORTED, "weights: %s is not offered", dtype_name(weights->dtype));
+    problem.each.types = types;
 
     const drupe_post_ops *chain = options->post_ops;
-    TRY(primitive_new(out, &matmul_class, sizeof(matmul), 4 + (chain ? chain->count : 0)));
+    TRY(primitive_new(out, &matmul_class, sizeof(matmul),
+                      4 + NARROW_ARGS + (chain ? chain->count : 0)));
     ((matmul *)*out)->problem = problem;
     return primitive_finish(out, plan((matmul *)*out, chain));
 }

@@ -36,7 +36,8 @@ static double cycles(const narrow_plan *plan) { return plan->taps * 0.6 + 2; }
 
 static void explain(const narrow_plan *plan, text *out) {
     bool strips = strip_kernel(plan) && plan->box.size[LAST_AXIS] >= DEPTHWISE_STRIP;
-    text_add(out, "kernels: %s, on src and weights widened to f32\n", strips ? "f32_depthwise" : "f32_lanewise");
+    text_add(out, "kernels: %s, on src and weights widened to f32\n",
+             strips ? "f32_depthwise" : "f32_lanewise");
 }
 
 static void open_depthwise(narrow_worker *w, arena *scratch) {
@@ -58,11 +59,13 @@ static void widen_weights(narrow_worker *w, range vectors) {
     memset(w->is_ready + vectors.begin, true, vectors.end - vectors.begin);
     drupe_md wide = {.ndims = WEIGHTS_AXES, .block_count = 1, .blocks = {{OUTER_AXIS, lanes}}};
     int64_t origin[WEIGHTS_AXES] = {vectors.begin * lanes}, stride = lanes;
-    int64_t extent[WEIGHTS_AXES] = {min64(vectors.end * lanes, view->channels.columns) - origin[0], 1, 1};
+    int64_t extent[WEIGHTS_AXES] = {min64(vectors.end * lanes, view->channels.columns) - origin[0],
+                                    1, 1};
     for (int j = LAST_AXIS; j >= 0; stride *= view->axes[j--].taps)
         extent[TAP_AXIS + j] = view->axes[j].taps, wide.strides[TAP_AXIS + j] = stride;
     wide.strides[OUTER_AXIS] = stride;
-    copy_box(view->backend, extent, &view->weights, w->data[DRUPE_ARG_WEIGHTS], origin, &wide, w->prepared, origin);
+    copy_box(view->backend, extent, &view->weights, w->data[DRUPE_ARG_WEIGHTS], origin, &wide,
+             w->prepared, origin);
 }
 
 /* Lists the rows of a box, or all its pixels, and the rows of taps. Returns how many of each. */
@@ -85,13 +88,15 @@ static void run_box(narrow_worker *w, const pixel_box *box, range vectors) {
     const narrow_plan *plan = w->plan;
     const channel_plan *channels = &plan->view.channels;
     const conv_axis *row = &plan->view.axes[LAST_AXIS];
-    f32_depthwise_kernel strips = box->size[LAST_AXIS] >= DEPTHWISE_STRIP ? strip_kernel(plan) : NULL;
+    f32_depthwise_kernel strips =
+        box->size[LAST_AXIS] >= DEPTHWISE_STRIP ? strip_kernel(plan) : NULL;
     int64_t vector = channels->lanes * ELEMENT, rows = 0, pairs = 0;
     pixel_box inputs = inputs_of(plan->view.axes, box);
     for (range left = vectors; left.begin < left.end;) {
         slab part = first_slab(channels, left);
         bool is_first = left.begin == vectors.begin;
-        input_place at = stage_inputs(w, &inputs, part.channels.begin, 1, part.channels.end - part.channels.begin, !is_first);
+        input_place at = stage_inputs(w, &inputs, part.channels.begin, 1,
+                                      part.channels.end - part.channels.begin, !is_first);
         if (is_first) {
             range counts = list_rows(w, box, &at, strips);
             rows = counts.begin, pairs = counts.end;
@@ -99,15 +104,17 @@ static void run_box(narrow_worker *w, const pixel_box *box, range vectors) {
         int64_t count = part.vectors.end - left.begin, b_vector = plan->taps * vector;
         char *b = w->prepared + left.begin * b_vector;
         if (strips)
-            strips(&(depthwise_args){w->stage, b, w->sums, w->a_rows, w->c_rows, rows, box->size[LAST_AXIS], count,
-                                     w->batch, pairs, .a_pixel = plan->pixel_bytes, .b_tap = vector,
-                                     .c_pixel = slab_bytes(plan), .a_vector = vector, .b_vector = b_vector,
-                                     .c_vector = vector, .lanes = channels->lanes});
+            strips(&(depthwise_args){
+                w->stage, b, w->sums, w->a_rows, w->c_rows, rows, box->size[LAST_AXIS], count,
+                w->batch, pairs, .a_pixel = plan->pixel_bytes, .b_tap = vector,
+                .c_pixel = slab_bytes(plan), .a_vector = vector, .b_vector = b_vector,
+                .c_vector = vector, .lanes = channels->lanes});
         for (int64_t v = 0, width; !strips && v < count; v += width) {
             width = min64(count - v, gemm_widest(&channels->kind));
             gemm_multiply(&channels->kind,
                           &(gemm_product){rows, width * channels->lanes, row->taps,
-                                          .a = {w->stage + v * vector, w->a_rows, .step = row->dilation * plan->pixel_bytes},
+                                          .a = {w->stage + v * vector, w->a_rows,
+                                                .step = row->dilation * plan->pixel_bytes},
                                           .b = {b + v * b_vector, vector, b_vector},
                                           .c = {w->sums + v * vector, w->c_rows, .vector = vector},
                                           .batch = w->batch, .batch_count = pairs});
@@ -126,4 +133,5 @@ static void run_depthwise(narrow_worker *w, range pixels, range vectors) {
     }
 }
 
-const narrow_method narrow_depthwise = {"depthwise", plan_depthwise, open_depthwise, run_depthwise, cycles, explain};
+const narrow_method narrow_depthwise = {"depthwise",   plan_depthwise, open_depthwise,
+                                        run_depthwise, cycles,         explain};

@@ -24,8 +24,9 @@ static void flatten_rows(narrow_plan *plan) {
     enum { FEW_CHANNELS = 16 };
     const channel_plan *channels = &plan->view.channels;
     const conv_axis *row = &plan->view.axes[LAST_AXIS];
-    if (plan->integer_sums && channels->depth % channels->kind.k_pack && channels->depth < FEW_CHANNELS &&
-        channels->matrices == 1 && row->taps > 1 && row->dilation == 1 && !row->transposed) {
+    if (plan->integer_sums && channels->depth % channels->kind.k_pack &&
+        channels->depth < FEW_CHANNELS && channels->matrices == 1 && row->taps > 1 &&
+        row->dilation == 1 && !row->transposed) {
         plan->flat_taps = row->taps;
         stage_padding(plan, LAST_AXIS);
     }
@@ -38,12 +39,14 @@ static void plan_weights(narrow_plan *plan) {
     plan->steps = div_up(channels->depth * plan->flat_taps, channels->kind.k_pack);
     plan->packs = !weights_lie_packed(plan);
     plan->widens = plan->forms.weights != (int)plan->view.weights.dtype;
-    plan->compensates = plan->forms.src_size == 1 &&
-                        (plan->types.src_zero_point_is_arg ||
-                         plan->types.src_zero_point != (plan->view.src.dtype == DRUPE_I8 ? INT8_MIN : 0));
+    plan->compensates =
+        plan->forms.src_size == 1 && plan->steps &&
+        (plan->types.src_zero_point_is_arg ||
+         plan->types.src_zero_point != (plan->view.src.dtype == DRUPE_I8 ? INT8_MIN : 0));
     /* A tile of fewer than four rows loads more than it multiplies, unless there are no more. */
     plan->panel_vectors = SLAB_VECTORS;
-    while (gemm_tallest(&channels->kind, plan->panel_vectors) < clamp64(pixels, 1, 4)) plan->panel_vectors--;
+    while (gemm_tallest(&channels->kind, plan->panel_vectors) < clamp64(pixels, 1, 4))
+        plan->panel_vectors--;
 
     /* A panel is read for each tile of a box, so it must stay in L2 while the next one comes. The
      * chunk is that of whole vectors in any case, so that the order of a sum is too. */
@@ -51,7 +54,8 @@ static void plan_weights(narrow_plan *plan) {
     int64_t most = max64(l2 / 3 / (widest * step) / LINE, 1) * LINE;
     bool whole = plan->merged > 1 || plan->flat_taps > 1 || plan->steps <= most;
     plan->chunk = whole ? plan->steps : round_up(even_piece(plan->steps, most), 4);
-    double bytes = (double)channels->matrices * channels->vectors * plan->taps * plan->steps * step_bytes(plan);
+    double bytes = (double)channels->matrices * channels->vectors * plan->taps * plan->steps *
+                   step_bytes(plan);
     plan->weights_stay = whole && bytes <= l2 / 2;
 }
 
@@ -65,7 +69,8 @@ static void plan_box(narrow_plan *plan) {
     if (plan->taps * plan->steps > SHORT_SUM) pixels = max64(pixels, plan->taps > 1 ? ENOUGH : 0);
     if (!plan->weights_stay) pixels = MANY;
     int64_t room = plan->weights_stay ? cpu->l2 / 3 : max64(cpu->l2 / 3, cpu->nearby / 4);
-    pixels = clamp64(min64(room / max64(plan->pixel_bytes, 1), cpu->l2 / 4 / slab_bytes(plan)), WHOLE_TILES, max64(pixels, WHOLE_TILES));
+    pixels = clamp64(min64(room / max64(plan->pixel_bytes, 1), cpu->l2 / 4 / slab_bytes(plan)),
+                     WHOLE_TILES, max64(pixels, WHOLE_TILES));
     pixels = pixels_within_tables(view->axes, pixels, 1);
     /* However small a box is, it stages what one pixel's taps span. */
     plan->box = largest_box(view->axes, 1);
@@ -84,7 +89,8 @@ static void plan_direct(narrow_plan *plan) {
     int64_t bytes = channels->depth * plan->forms.src_size;
     plan->matrix_bytes = plan->flat_taps > 1 ? bytes : round_up(bytes, ELEMENT);
     plan->pixel_bytes = channels->matrices * plan->matrix_bytes;
-    plan->stages_src = plan->forms.src != (int)view->src.dtype || bytes % ELEMENT || !has_channel_rows(&view->src);
+    plan->stages_src =
+        plan->forms.src != (int)view->src.dtype || bytes % ELEMENT || !has_channel_rows(&view->src);
     plan_box(plan);
 }
 
@@ -94,14 +100,20 @@ static double cycles(const narrow_plan *plan) {
 
 static void explain(const narrow_plan *plan, text *out) {
     const gemm_kind *kind = &plan->view.channels.kind;
-    int vectors = (int)even_piece(clamp64(plan->view.channels.vectors, 1, SLAB_VECTORS), plan->panel_vectors);
-    text_add(out, "kernels: %s, in tiles of up to %dx%d\n", kind->family, gemm_tallest(kind, vectors), vectors * kind->lanes);
-    text_add(out, "reduction: %" PRId64 " tap(s) of %" PRId64 " step(s) of %d, in %" PRId64 " chunk(s)\n",
-             plan->taps, plan->steps, kind->k_pack, plan->steps ? div_up(plan->steps, plan->chunk) : 1);
+    int vectors =
+        (int)even_piece(clamp64(plan->view.channels.vectors, 1, SLAB_VECTORS), plan->panel_vectors);
+    text_add(out, "kernels: %s, in tiles of up to %dx%d\n", kind->family,
+             gemm_tallest(kind, vectors), vectors * kind->lanes);
+    text_add(
+        out,
+        "reduction: %" PRId64 " tap(s) of %" PRId64 " step(s) of %d, in %" PRId64 " chunk(s)\n",
+        plan->taps, plan->steps, kind->k_pack, plan->steps ? div_up(plan->steps, plan->chunk) : 1);
     if (plan->merged > 1) text_add(out, "groups: %" PRId64 " share a vector\n", plan->merged);
-    if (plan->flat_taps > 1) text_add(out, "a row of %" PRId64 " taps is one reduction\n", plan->flat_taps);
+    if (plan->flat_taps > 1)
+        text_add(out, "a row of %" PRId64 " taps is one reduction\n", plan->flat_taps);
     text_add(out, "weights: %s%s%s\n", plan->packs ? "packed a panel at a time" : "read in place",
-             plan->widens ? ", and widened" : "", plan->compensates ? "; their sums correct for the zero point" : "");
+             plan->widens ? ", and widened" : "",
+             plan->compensates ? "; their sums correct for the zero point" : "");
 }
 
 /* ---- A box ---- */
@@ -112,7 +124,8 @@ static void open_direct(narrow_worker *w, arena *scratch) {
     int64_t pieces = most_pieces(axes, &plan->box, CUT_BY_OUTPUT);
     source_open(w, scratch, plan->view.src.dims[CHANNEL_AXIS]);
     weights_open(w, scratch);
-    w->segments = arena_take(scratch, most_segments(axes, &plan->box, CUT_BY_OUTPUT), sizeof(segment));
+    w->segments =
+        arena_take(scratch, most_segments(axes, &plan->box, CUT_BY_OUTPUT), sizeof(segment));
     w->pieces = arena_take(scratch, pieces, sizeof(piece_rows));
     w->a_rows = arena_take(scratch, plan->box.pixels, sizeof(int64_t));
     w->c_rows = arena_take(scratch, plan->box.pixels, sizeof(int64_t));
@@ -142,7 +155,8 @@ static input_place find_inputs(narrow_worker *w, const pixel_box *box, range vec
 static void list_taps(narrow_worker *w, const piece *part, const input_place *at, int64_t index) {
     const narrow_plan *plan = w->plan;
     piece_rows *rows = &w->pieces[index];
-    int64_t *batch = w->batch + 2 * index * plan->taps, *tap_list = w->tap_list + index * plan->taps;
+    int64_t *batch = w->batch + 2 * index * plan->taps,
+            *tap_list = w->tap_list + index * plan->taps;
     lattice a = {0}, b = {0};
     for (int64_t j = LAST_AXIS, stride = 1; j >= 0; j--) {
         const segment *along = part->along[j];
@@ -155,7 +169,8 @@ static void list_taps(narrow_worker *w, const piece *part, const input_place *at
     }
     rows->taps = list_points(&b, 0, tap_list, 1);
     rows->joined = 1;
-    if (plan->chunk == plan->steps && b.step[LAST_AXIS] == 1 && a.step[LAST_AXIS] == plan->steps * ELEMENT) {
+    if (plan->chunk == plan->steps && b.step[LAST_AXIS] == 1 &&
+        a.step[LAST_AXIS] == plan->steps * ELEMENT) {
         rows->joined = a.count[LAST_AXIS];
         a.count[LAST_AXIS] = b.count[LAST_AXIS] = 1;
     }
@@ -214,7 +229,8 @@ static void multiply_chunk(narrow_worker *w, const input_place *at, const panel 
     weights_panel b = prepare_panel(w, part, steps);
     _Alignas(CACHE_LINE) uint32_t start[SLAB_COLUMNS];
     int64_t offset = part->matrix * plan->matrix_bytes + steps.begin * ELEMENT;
-    gemm_product product = {.columns = part->vectors * channels->lanes, .a.step = ELEMENT,
+    gemm_product product = {.columns = part->vectors * channels->lanes,
+                            .a.step = ELEMENT,
                             .b = {b.data, step_bytes(plan), b.vector},
                             .c.vector = channels->lanes * ELEMENT,
                             .ends = {.bias = b.tap_sums ? start : NULL, .addend_scale = 1},
@@ -280,4 +296,5 @@ static void run_direct(narrow_worker *w, range pixels, range vectors) {
     }
 }
 
-const narrow_method narrow_direct = {"direct", plan_direct, open_direct, run_direct, cycles, explain};
+const narrow_method narrow_direct = {"direct",   plan_direct, open_direct,
+                                     run_direct, cycles,      explain};

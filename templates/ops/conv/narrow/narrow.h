@@ -51,7 +51,8 @@ void narrow_weights_blocks(const conv_problem *problem, const target *cpu, drupe
 /* Also gives the primitive the arguments that only 8 bits have, of which there are at most
  * NARROW_ARGS. `plan->epilogue` is already made. */
 enum { NARROW_ARGS = 2 };
-drupe_status narrow_plan_init(narrow_plan *plan, const conv_problem *problem, drupe_primitive *primitive);
+drupe_status narrow_plan_init(narrow_plan *plan, const conv_problem *problem,
+                              drupe_primitive *primitive);
 
 /* `batch` may be NULL. It leaves dst's padding alone. */
 drupe_status narrow_run(const narrow_plan *plan, void *const *data, const sweep_batch *batch);

@@ -5,8 +5,14 @@
 #include "primitive/narrow.h"
 
 static gemm_kind kind_of(const char *family, gemm_table kernels, int lanes, drupe_dtype dtype) {
-    return (gemm_kind){.family = family, .kernels = kernels, .lanes = lanes, .a = dtype, .b = dtype,
-                       .sums = dtype == DRUPE_I8 ? DRUPE_I32 : DRUPE_F32, .k_pack = 1, .turn_steps = 4};
+    return (gemm_kind){.family = family,
+                       .kernels = kernels,
+                       .lanes = lanes,
+                       .a = dtype,
+                       .b = dtype,
+                       .sums = dtype == DRUPE_I8 ? DRUPE_I32 : DRUPE_F32,
+                       .k_pack = 1,
+                       .turn_steps = 4};
 }
 
 #define KIND(family, dtype) kind_of(#family, kernels->family, kernels->lanes, dtype)
@@ -22,8 +28,10 @@ static gemm_kind choose_kind(const target *cpu, drupe_dtype src, drupe_dtype wei
         *forms = (operand_forms){src == DRUPE_I8 ? CONVERT_SHIFTED : (int)src, weights, 1, 1};
     } else if (weights == DRUPE_I8) {
         kind = few_rows ? KIND(i16_i8_gemm, weights) : KIND(i16_gemm, weights);
-        *forms = (operand_forms){CONVERT_I16, few_rows ? (int)weights : CONVERT_I16, 2, 2 - few_rows};
-    } else if (src == DRUPE_BF16 && cpu->features & DRUPE_FEATURE_BF16 && kernels->bf16_gemm[1][1]) {
+        *forms =
+            (operand_forms){CONVERT_I16, few_rows ? (int)weights : CONVERT_I16, 2, 2 - few_rows};
+    } else if (src == DRUPE_BF16 && cpu->features & DRUPE_FEATURE_BF16 &&
+               kernels->bf16_gemm[1][1]) {
         kind = KIND(bf16_gemm, weights);
         *forms = (operand_forms){src, weights, 2, 2};
     } else if (few_rows) {
@@ -104,23 +112,30 @@ slab first_slab(const channel_plan *channels, range vectors) {
     panel first = first_panel(channels, vectors, SLAB_VECTORS);
     int64_t channel = first.matrix * channels->columns + first.column;
     /* Matrices with no ragged end can share a slab. */
-    int64_t count = channels->columns % channels->lanes ? min64(vectors.end, (first.matrix + 1) * channels->vectors) - vectors.begin
-                                                        : vectors.end - vectors.begin;
+    int64_t count = channels->columns % channels->lanes
+                        ? min64(vectors.end, (first.matrix + 1) * channels->vectors) - vectors.begin
+                        : vectors.end - vectors.begin;
     count = min64(count, SLAB_VECTORS);
     if (count == SLAB_VECTORS && vectors.end - vectors.begin == count + 1) count--; /* 3 + 2 */
     int64_t end = channel + count * channels->lanes;
-    if (channels->columns % channels->lanes) end = min64(end, (first.matrix + 1) * channels->columns);
+    if (channels->columns % channels->lanes)
+        end = min64(end, (first.matrix + 1) * channels->columns);
     return (slab){{vectors.begin, vectors.begin + count}, {channel, end}};
 }
 
-drupe_status narrow_plan_init(narrow_plan *plan, const conv_problem *problem, drupe_primitive *primitive) {
+drupe_status narrow_plan_init(narrow_plan *plan, const conv_problem *problem,
+                              drupe_primitive *primitive) {
     enum { FEW_ROWS = 24 };
     const target *cpu = primitive->target;
+    if (problem->algorithm != DRUPE_ALGORITHM_DIRECT && problem->algorithm != DRUPE_ALGORITHM_AUTO)
+        return fail(DRUPE_UNSUPPORTED, "algorithm: with weights of %s, it is 'direct' or 'auto'",
+                    dtype_name(problem->weights.dtype));
     if (problem->dst.dtype == DRUPE_I32)
         REQUIRE(!problem->bias && !plan->epilogue.count,
                 "%s: an i32 dst holds the sums themselves; leave it out, or ask for f32",
                 problem->bias ? "bias" : "post_ops");
-    TRY(check_sums_fit(&problem->types, problem->src.dtype, problem->ic * kernel_taps(problem->axes)));
+    TRY(check_sums_fit(&problem->types, problem->src.dtype,
+                       problem->ic * kernel_taps(problem->axes)));
     add_args(primitive, problem);
     plan->cpu = cpu;
     plan->types = problem->types;
@@ -145,6 +160,7 @@ drupe_status narrow_plan_init(narrow_plan *plan, const conv_problem *problem, dr
     plan->method->plan(plan);
     results_plan(plan);
     size_t length = strlen(primitive->impl);
-    text_add(&(text){primitive->impl, sizeof primitive->impl, length}, " %s %s", plan->method->name, channels->kind.family);
+    text_add(&(text){primitive->impl, sizeof primitive->impl, length}, ":%s",
+             channels->kind.family);
     return DRUPE_OK;
 }

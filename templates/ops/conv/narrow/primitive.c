@@ -26,24 +26,27 @@ static void explain(const drupe_primitive *base, text *out) {
 
 static const primitive_class narrow_class = {"conv_forward", run, describe, explain};
 
-bool is_narrow_primitive(const drupe_primitive *primitive) { return primitive->class == &narrow_class; }
+bool is_narrow_primitive(const drupe_primitive *primitive) {
+    return primitive->class == &narrow_class;
+}
 
 static drupe_status plan(narrow_forward *self, const drupe_post_ops *chain) {
     const conv_problem *problem = &self->problem;
     add_forward_args(&self->base, problem, chain, &problem->dst);
-    TRY(epilogue_init(&self->plan.epilogue, &self->base, problem->bias ? DRUPE_ARG_BIAS : NO_ARG, chain,
-                      (range){0, chain ? chain->count : 0}, &problem->dst));
+    TRY(epilogue_init(&self->plan.epilogue, &self->base, problem->bias ? DRUPE_ARG_BIAS : NO_ARG,
+                      chain, (range){0, chain ? chain->count : 0}, &problem->dst));
     return narrow_plan_init(&self->plan, problem, &self->base);
 }
 
-drupe_status narrow_create(drupe_primitive **out, const conv_problem *problem, const drupe_post_ops *chain) {
+drupe_status narrow_create(drupe_primitive **out, const conv_problem *problem,
+                           const drupe_post_ops *chain) {
     if (find_post_op(chain, POST_DEPTHWISE) >= 0)
         return fail(DRUPE_UNSUPPORTED, "post_ops: Depthwise is offered for f32 only, and src is %s",
                     dtype_name(problem->src.dtype));
-    REQUIRE(problem->weights.kind != MD_WINOGRAD, "weights: they have the layout of Winograd's f32");
-    if (problem->algorithm != DRUPE_ALGORITHM_DIRECT && problem->algorithm != DRUPE_ALGORITHM_AUTO)
-        return fail(DRUPE_UNSUPPORTED, "algorithm: with a src of %s, it is 'direct' or 'auto'", dtype_name(problem->src.dtype));
-    TRY(primitive_new(out, &narrow_class, sizeof(narrow_forward), 4 + NARROW_ARGS + (chain ? chain->count : 0)));
+    REQUIRE(problem->weights.kind != MD_WINOGRAD,
+            "weights: they have the layout of Winograd's f32");
+    TRY(primitive_new(out, &narrow_class, sizeof(narrow_forward),
+                      4 + NARROW_ARGS + (chain ? chain->count : 0)));
     narrow_forward *self = (narrow_forward *)*out;
     self->problem = *problem;
     return primitive_finish(out, plan(self, chain));

@@ -18,16 +18,19 @@ void results_plan(narrow_plan *plan) {
             step->alpha *= plan->types.dst_scale, step->beta = (float)plan->types.dst_zero_point;
 
     const post_step *step = after->steps, *end = step + after->count;
-    if (step < end && (step->type == POST_SUM || (step->type == POST_BINARY && step->kind == DRUPE_BINARY_ADD)))
+    if (step < end &&
+        (step->type == POST_SUM || (step->type == POST_BINARY && step->kind == DRUPE_BINARY_ADD)))
         plan->addend = step++;
     after->lower = -INFINITY, after->upper = INFINITY;
     if (step < end && step->type == POST_ELTWISE) {
-        if (step->kind == DRUPE_ELTWISE_CLIP) after->lower = step->alpha, after->upper = step->beta, step++;
+        if (step->kind == DRUPE_ELTWISE_CLIP)
+            after->lower = step->alpha, after->upper = step->beta, step++;
         else if (step->kind == DRUPE_ELTWISE_RELU && step->alpha == 0) after->lower = 0, step++;
     }
     after->absorbed = (int)(step - after->steps);
 
-    bool natively = plan->cpu->features & DRUPE_FEATURE_BF16 && plan->view.backend->finish[STORE_BF16_NATIVELY][1];
+    bool natively = plan->cpu->features & DRUPE_FEATURE_BF16 &&
+                    plan->view.backend->finish[STORE_BF16_NATIVELY][1];
     plan->finish_store = dtype_size(dst) == 1 ? STORE_BYTES
                          : dst != DRUPE_BF16  ? STORE_WORDS
                          : natively           ? STORE_BF16_NATIVELY
@@ -38,7 +41,8 @@ void results_open(narrow_worker *w, arena *scratch) {
     const narrow_plan *plan = w->plan;
     w->sums = arena_take(scratch, plan->box.pixels, slab_bytes(plan));
     w->spill = arena_take(scratch, plan->box.pixels, slab_bytes(plan));
-    if (epilogue_has_steps(&plan->epilogue)) w->post_scratch = arena_take(scratch, 1, POST_SCRATCH_BYTES);
+    if (epilogue_has_steps(&plan->epilogue))
+        w->post_scratch = arena_take(scratch, 1, POST_SCRATCH_BYTES);
 }
 
 void results_explain(const narrow_plan *plan, text *out) {
@@ -47,7 +51,8 @@ void results_explain(const narrow_plan *plan, text *out) {
     text_add(out, "on each slab of sums:%s%s", plan->view.weights.dtype == DRUPE_I8 ? " scale" : "",
              after->bias != NO_ARG ? " bias" : "");
     for (int i = 0; i < after->count; i++)
-        text_add(out, "%s %s", i == after->absorbed ? ", then" : "", post_step_name(&after->steps[i]));
+        text_add(out, "%s %s", i == after->absorbed ? ", then" : "",
+                 post_step_name(&after->steps[i]));
     text_add(out, "; stored as %s\n", dtype_name(plan->view.dst.dtype));
 }
 
@@ -75,7 +80,8 @@ static char *find_matrix(const drupe_md *md, void *data, const region *part, int
 }
 
 /* The region in scratch, with rows of slab_bytes. */
-static drupe_md scratch_layout(const narrow_plan *plan, const region *part, drupe_dtype dtype, int ndims) {
+static drupe_md scratch_layout(const narrow_plan *plan, const region *part, drupe_dtype dtype,
+                               int ndims) {
     drupe_md md = {.dtype = dtype, .ndims = ndims, .strides[CHANNEL_AXIS] = 1};
     int64_t stride = slab_bytes(plan) / dtype_size(dtype);
     for (int j = LAST_AXIS; j >= 0; stride *= part->extent[tensor_axis(j--)])
@@ -83,10 +89,12 @@ static drupe_md scratch_layout(const narrow_plan *plan, const region *part, drup
     return md;
 }
 
-static void scatter(const narrow_worker *w, const region *part, const char *from, drupe_dtype dtype) {
+static void scatter(const narrow_worker *w, const region *part, const char *from,
+                    drupe_dtype dtype) {
     const conv_view *view = &w->plan->view;
     drupe_md layout = scratch_layout(w->plan, part, dtype, ACTIVATION_AXES);
-    copy_box(view->backend, part->extent, &layout, from, NULL, &view->dst, w->data[DRUPE_ARG_DST], part->origin);
+    copy_box(view->backend, part->extent, &layout, from, NULL, &view->dst, w->data[DRUPE_ARG_DST],
+             part->origin);
 }
 
 static void find_addend(const narrow_worker *w, const region *part, finish_args *args) {
@@ -98,12 +106,14 @@ static void find_addend(const narrow_worker *w, const region *part, finish_args 
     if (is_known) args->addend = find_matrix(md, w->data[step->arg], part, &args->addend_row);
     if (args->addend) return;
     drupe_md layout = scratch_layout(w->plan, part, args->addend_dtype, md->ndims);
-    copy_box(w->plan->view.backend, part->extent, md, w->data[step->arg], part->origin, &layout, w->spill, NULL);
+    copy_box(w->plan->view.backend, part->extent, md, w->data[step->arg], part->origin, &layout,
+             w->spill, NULL);
     args->addend = w->spill, args->addend_row = slab_bytes(w->plan);
 }
 
 /* An argument with an element for each channel, as whole vectors. */
-static const float *columns_of(const narrow_worker *w, int arg, const slab *part, float *room, const float *absent) {
+static const float *columns_of(const narrow_worker *w, int arg, const slab *part, float *room,
+                               const float *absent) {
     if (arg == NO_ARG || !w->data[arg]) return absent;
     const float *given = (const float *)w->data[arg] + part->channels.begin;
     int64_t count = part->channels.end - part->channels.begin;
@@ -118,7 +128,8 @@ static void set_rounding(const narrow_plan *plan, finish_args *args) {
     args->upper = args->upper < -far ? -far : args->upper > far ? far : args->upper;
     args->divisor = divisor, args->inverse = 1 / divisor;
     args->zero_point = plan->types.dst_zero_point - least_of(plan->view.dst.dtype);
-    args->flags |= (divisor != 1 ? FINISH_DIVIDE : 0) | (plan->view.dst.dtype == DRUPE_I8 ? FINISH_SIGNED : 0);
+    args->flags |=
+        (divisor != 1 ? FINISH_DIVIDE : 0) | (plan->view.dst.dtype == DRUPE_I8 ? FINISH_SIGNED : 0);
 }
 
 void finish_slab(narrow_worker *w, const pixel_box *box, const slab *part) {
@@ -126,9 +137,12 @@ void finish_slab(narrow_worker *w, const pixel_box *box, const slab *part) {
     const conv_view *view = &plan->view;
     const epilogue *after = &plan->epilogue;
     int64_t lanes = view->channels.lanes, vectors = part->vectors.end - part->vectors.begin;
-    int64_t columns = part->channels.end - part->channels.begin, last_lanes = columns - (vectors - 1) * lanes;
+    int64_t columns = part->channels.end - part->channels.begin,
+            last_lanes = columns - (vectors - 1) * lanes;
     bool has_masks = lanes == LINE;
-    region place = {{0, part->channels.begin}, {0, columns, [ACTIVATION_AXES] = 1}, has_masks || last_lanes == lanes};
+    region place = {{0, part->channels.begin},
+                    {0, columns, [ACTIVATION_AXES] = 1},
+                    has_masks || last_lanes == lanes};
     for (int j = 0; j < PIXEL_AXES; j++)
         place.origin[tensor_axis(j)] = box->begin[j], place.extent[tensor_axis(j)] = box->size[j];
     if (view->dst.dtype == DRUPE_I32) {
@@ -137,18 +151,24 @@ void finish_slab(narrow_worker *w, const pixel_box *box, const slab *part) {
     }
 
     float scale[SLAB_COLUMNS], bias[SLAB_COLUMNS];
-    finish_args args = {.sums = w->sums, .rows = box->pixels, .sums_row = slab_bytes(plan),
-                        .scale = columns_of(w, view->weights.dtype == DRUPE_I8 ? DRUPE_ARG_SCALE : NO_ARG, part, scale, ONES),
-                        .bias = columns_of(w, after->bias, part, bias, NO_BIAS),
-                        .last_lanes = has_masks ? last_lanes : lanes, .lower = after->lower, .upper = after->upper,
-                        .flags = plan->integer_sums ? FINISH_INTEGERS : 0};
+    finish_args args = {
+        .sums = w->sums,
+        .rows = box->pixels,
+        .sums_row = slab_bytes(plan),
+        .scale = columns_of(w, view->weights.dtype == DRUPE_I8 ? DRUPE_ARG_SCALE : NO_ARG, part,
+                            scale, ONES),
+        .bias = columns_of(w, after->bias, part, bias, NO_BIAS),
+        .last_lanes = has_masks ? last_lanes : lanes,
+        .lower = after->lower,
+        .upper = after->upper,
+        .flags = plan->integer_sums ? FINISH_INTEGERS : 0};
     if (plan->addend) find_addend(w, &place, &args);
     if (epilogue_has_steps(after)) {
         args.to = w->sums, args.to_row = args.sums_row;
         view->backend->finish[STORE_WORDS][vectors](&args);
         post_tile tile = {(float *)w->sums, args.sums_row / ELEMENT, place.origin, place.extent};
-        post_steps_apply(view->backend, after->steps + after->absorbed, after->count - after->absorbed,
-                         &tile, w->data, w->post_scratch);
+        post_steps_apply(view->backend, after->steps + after->absorbed,
+                         after->count - after->absorbed, &tile, w->data, w->post_scratch);
         args.scale = ONES, args.bias = NO_BIAS, args.addend = NULL;
         args.lower = -INFINITY, args.upper = INFINITY, args.flags = 0;
     }

@@ -1,4 +1,5 @@
-/* Stages boxes of src: channels last, in the kernels' form, and with padding where a plan has it. */
+/* Stages boxes of src: channels last, in the kernels' form, and with padding where a plan has it.
+ */
 #include <string.h>
 
 #include "ops/conv/narrow/worker.h"
@@ -6,7 +7,8 @@
 #include "tensor/copy.h"
 
 bool has_channel_rows(const drupe_md *view) {
-    return !view->block_count && (view->strides[CHANNEL_AXIS] == 1 || view->dims[CHANNEL_AXIS] <= 1);
+    return !view->block_count &&
+           (view->strides[CHANNEL_AXIS] == 1 || view->dims[CHANNEL_AXIS] <= 1);
 }
 
 double staged_pixels(const narrow_plan *plan) {
@@ -16,7 +18,8 @@ double staged_pixels(const narrow_plan *plan) {
     return pixels;
 }
 
-/* The byte that a true zero is made of. Widening takes the zero point off, but VNNI's bytes keep it. */
+/* The byte that a true zero is made of. Widening takes the zero point off, but VNNI's bytes keep
+ * it. */
 static int zero_byte(const narrow_worker *w) {
     return w->plan->forms.src_size == 1 ? w->zero_point : 0;
 }
@@ -26,7 +29,8 @@ void source_open(narrow_worker *w, arena *scratch, int64_t channels) {
     const conv_view *view = &plan->view;
     if (!plan->stages_src) return;
     int64_t pixels = (int64_t)staged_pixels(plan);
-    w->stage = arena_take(scratch, pixels + ELEMENT, plan->pixel_bytes); /* a last step may overrun */
+    w->stage =
+        arena_take(scratch, pixels + ELEMENT, plan->pixel_bytes); /* a last step may overrun */
     if (!has_channel_rows(&view->src))
         w->gathered_src = arena_take(scratch, pixels, channels * dtype_size(view->src.dtype));
     if (w->stage && plan->matrix_bytes > view->channels.depth * plan->forms.src_size)
@@ -52,7 +56,8 @@ static input_place find_rows(narrow_worker *w, const pixel_box *box, range chann
         return at;
     }
     at = dense_place(w->gathered_src, box, count * size);
-    drupe_md copy = {.dtype = view->src.dtype, .ndims = ACTIVATION_AXES, .strides[CHANNEL_AXIS] = 1};
+    drupe_md copy = {
+        .dtype = view->src.dtype, .ndims = ACTIVATION_AXES, .strides[CHANNEL_AXIS] = 1};
     int64_t origin[ACTIVATION_AXES] = {0, channels.begin}, extent[ACTIVATION_AXES] = {0, count};
     for (int j = 0; j < PIXEL_AXES; j++) {
         origin[tensor_axis(j)] = box->begin[j], extent[tensor_axis(j)] = box->size[j];
@@ -96,7 +101,7 @@ input_place stage_inputs(narrow_worker *w, const pixel_box *inputs, int64_t chan
                          int64_t length, bool is_padded) {
     const narrow_plan *plan = w->plan;
     input_place to = dense_place(w->stage, inputs, plan->pixel_bytes);
-    range real[PIXEL_AXES]; /* counted as `inputs` is */
+    range real[PIXEL_AXES];        /* counted as `inputs` is */
     pixel_box box = {.pixels = 1}; /* the same, in src */
     for (int j = 0; j < PIXEL_AXES; j++) {
         int64_t pad = plan->staged_padding[j], end = inputs->begin[j] + inputs->size[j];
@@ -105,7 +110,8 @@ input_place stage_inputs(narrow_worker *w, const pixel_box *inputs, int64_t chan
         box.begin[j] = real[j].begin - pad;
         box.pixels *= box.size[j] = real[j].end - real[j].begin;
     }
-    if (!is_padded && box.pixels < inputs->pixels) fill_around(w, inputs, real, to.step, 0, w->stage);
+    if (!is_padded && box.pixels < inputs->pixels)
+        fill_around(w, inputs, real, to.step, 0, w->stage);
     if (box.pixels == 0 || length == 0) return to;
 
     input_place from = find_rows(w, &box, (range){channel, channel + groups * length});
@@ -116,15 +122,20 @@ input_place stage_inputs(narrow_worker *w, const pixel_box *inputs, int64_t chan
         source += box.begin[j] * from.step[j], into += real[j].begin * to.step[j];
         count[j] = box.size[j];
         if (j == LAST_AXIS || count[j] == 1) continue;
-        continues &= from.step[j] == rows * from.step[LAST_AXIS] && to.step[j] == rows * plan->pixel_bytes;
+        continues &=
+            from.step[j] == rows * from.step[LAST_AXIS] && to.step[j] == rows * plan->pixel_bytes;
         if (continues) rows *= count[j], count[j] = 1;
     }
-    convert_args args = {.length = length, .rows = rows, .from_row = from.step[LAST_AXIS],
-                         .to_row = plan->pixel_bytes, .zero_point = w->zero_point};
+    convert_args args = {.length = length,
+                         .rows = rows,
+                         .from_row = from.step[LAST_AXIS],
+                         .to_row = plan->pixel_bytes,
+                         .zero_point = w->zero_point};
     for (int64_t n = 0; n < count[0]; n++)
         for (int64_t d = 0; d < count[1]; d++)
             for (int64_t h = 0; h < count[2]; h++) {
-                args.from = from.data + (source + n * from.step[0] + d * from.step[1] + h * from.step[2]);
+                args.from =
+                    from.data + (source + n * from.step[0] + d * from.step[1] + h * from.step[2]);
                 args.to = w->stage + (into + n * to.step[0] + d * to.step[1] + h * to.step[2]);
                 convert_pixels(w, args, groups);
             }

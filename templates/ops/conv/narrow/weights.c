@@ -9,7 +9,9 @@ static int64_t step_elements(const narrow_plan *plan) {
     return plan->view.channels.lanes * plan->view.channels.kind.k_pack;
 }
 
-int64_t step_bytes(const narrow_plan *plan) { return step_elements(plan) * plan->forms.weights_size; }
+int64_t step_bytes(const narrow_plan *plan) {
+    return step_elements(plan) * plan->forms.weights_size;
+}
 
 int64_t tap_bytes(const narrow_plan *plan) {
     return (plan->packs || plan->widens ? plan->chunk : plan->steps) * step_bytes(plan);
@@ -27,7 +29,8 @@ static int64_t stride_taps(const narrow_plan *plan, drupe_md *md, int64_t stride
 
 static drupe_md packed_layout(const narrow_plan *plan, int64_t steps) {
     const channel_plan *channels = &plan->view.channels;
-    drupe_md md = {.dtype = plan->view.weights.dtype, .ndims = WEIGHTS_AXES,
+    drupe_md md = {.dtype = plan->view.weights.dtype,
+                   .ndims = WEIGHTS_AXES,
                    .block_count = 1 + (channels->kind.k_pack > 1),
                    .blocks = {{COLUMN_AXIS, channels->lanes}, {DEPTH_AXIS, channels->kind.k_pack}}};
     md.strides[DEPTH_AXIS] = step_elements(plan);
@@ -42,7 +45,8 @@ bool weights_lie_packed(const narrow_plan *plan) {
         return false;
     int64_t block[WEIGHTS_AXES] = {1, 1, 1, 1, 1, 1, 1};
     for (int b = 0; b < packed.block_count; b++) {
-        if (given->blocks[b].axis != packed.blocks[b].axis || given->blocks[b].size != packed.blocks[b].size)
+        if (given->blocks[b].axis != packed.blocks[b].axis ||
+            given->blocks[b].size != packed.blocks[b].size)
             return false;
         block[packed.blocks[b].axis] = packed.blocks[b].size;
     }
@@ -55,7 +59,8 @@ bool weights_lie_packed(const narrow_plan *plan) {
 void weights_open(narrow_worker *w, arena *scratch) {
     const narrow_plan *plan = w->plan;
     const channel_plan *channels = &plan->view.channels;
-    int64_t all = channels->matrices * channels->vectors, size = dtype_size(plan->view.weights.dtype);
+    int64_t all = channels->matrices * channels->vectors,
+            size = dtype_size(plan->view.weights.dtype);
     int64_t held = plan->keeps_weights ? all : SLAB_VECTORS;
     int64_t elements = plan->taps * plan->chunk * step_elements(plan); /* of a vector */
     if (plan->merged > 1 || plan->flat_taps > 1)
@@ -82,10 +87,12 @@ static drupe_md spell_out(narrow_worker *w, const panel *part) {
     plain.strides[OUTER_AXIS] = given->dims[COLUMN_AXIS] * column + given->dims[DEPTH_AXIS];
     memset(w->plain, 0, part->columns * column * dtype_size(given->dtype));
 
-    int64_t origin[WEIGHTS_AXES] = {part->matrix * plan->merged, part->column}, extent[WEIGHTS_AXES];
+    int64_t origin[WEIGHTS_AXES] = {part->matrix * plan->merged, part->column},
+            extent[WEIGHTS_AXES];
     memcpy(extent, given->dims, sizeof extent);
     extent[OUTER_AXIS] = plan->merged, extent[COLUMN_AXIS] = part->columns / plan->merged;
-    copy_box(plan->view.backend, extent, given, w->data[DRUPE_ARG_WEIGHTS], origin, &plain, w->plain, NULL);
+    copy_box(plan->view.backend, extent, given, w->data[DRUPE_ARG_WEIGHTS], origin, &plain,
+             w->plain, NULL);
     return plain;
 }
 
@@ -106,14 +113,16 @@ static void pack_panel(narrow_worker *w, const panel *part, range steps, char *t
     extent[DEPTH_AXIS] = min64(depth, view->channels.depth - origin[DEPTH_AXIS]);
     if (extent[DEPTH_AXIS] < depth)
         memset(to, 0, part->vectors * packed.strides[COLUMN_AXIS] * dtype_size(packed.dtype));
-    copy_box(view->backend, extent, &view->weights, w->data[DRUPE_ARG_WEIGHTS], origin, &packed, to, NULL);
+    copy_box(view->backend, extent, &view->weights, w->data[DRUPE_ARG_WEIGHTS], origin, &packed, to,
+             NULL);
 }
 
 static const char *in_place(const narrow_worker *w, const panel *part, range steps, int64_t *tap) {
     const narrow_plan *plan = w->plan;
     int64_t step = step_elements(plan) * dtype_size(plan->view.weights.dtype);
     *tap = plan->steps * step;
-    return (const char *)w->data[DRUPE_ARG_WEIGHTS] + part->first_vector * plan->taps * *tap + steps.begin * step;
+    return (const char *)w->data[DRUPE_ARG_WEIGHTS] + part->first_vector * plan->taps * *tap +
+           steps.begin * step;
 }
 
 const char *packed_panel(narrow_worker *w, const panel *part, range steps, int64_t *tap) {
@@ -126,15 +135,18 @@ const char *packed_panel(narrow_worker *w, const panel *part, range steps, int64
 
 /* VNNI multiplies src as it is, so what its zero point adds to the sums must be taken off. That
  * depends on which taps a pixel sees. A row of zero points finds each tap's share. */
-static void sum_taps(const narrow_worker *w, const panel *part, range steps, const weights_panel *b) {
+static void sum_taps(const narrow_worker *w, const panel *part, range steps,
+                     const weights_panel *b) {
     const narrow_plan *plan = w->plan;
     int lanes = plan->view.channels.lanes;
     for (int64_t tap = 0; tap < plan->taps; tap++)
-        gemm_multiply(&plan->view.channels.kind,
-                      &(gemm_product){1, part->vectors * lanes, steps.end - steps.begin,
-                                      .a = {w->zero_points, .step = ELEMENT},
-                                      .b = {b->data + tap * tap_bytes(plan), step_bytes(plan), b->vector},
-                                      .c = {(void *)(b->tap_sums + tap * lanes), .vector = plan->taps * lanes * ELEMENT}});
+        gemm_multiply(
+            &plan->view.channels.kind,
+            &(gemm_product){1, part->vectors * lanes, steps.end - steps.begin,
+                            .a = {w->zero_points, .step = ELEMENT},
+                            .b = {b->data + tap * tap_bytes(plan), step_bytes(plan), b->vector},
+                            .c = {(void *)(b->tap_sums + tap * lanes),
+                                  .vector = plan->taps * lanes * ELEMENT}});
 }
 
 weights_panel prepare_panel(narrow_worker *w, const panel *part, range steps) {
@@ -149,11 +161,13 @@ weights_panel prepare_panel(narrow_worker *w, const panel *part, range steps) {
         if (!memchr(w->is_ready + place, false, part->vectors)) return b;
         memset(w->is_ready + place, true, part->vectors);
     }
-    if (steps.end == steps.begin) return (weights_panel){b.data, b.vector, NULL};
+    if (steps.end == steps.begin) return b;
     if (plan->widens) {
-        convert_args args = {.from = packed_panel(w, part, steps, &tap), .to = prepared,
+        convert_args args = {.from = packed_panel(w, part, steps, &tap),
+                             .to = prepared,
                              .length = (steps.end - steps.begin) * step_elements(plan),
-                             .rows = part->vectors * plan->taps, .to_row = tap_bytes(plan)};
+                             .rows = part->vectors * plan->taps,
+                             .to_row = tap_bytes(plan)};
         args.from_row = tap;
         convert_rows(plan->view.backend, plan->view.weights.dtype, plan->forms.weights, &args);
     } else if (plan->packs) {
