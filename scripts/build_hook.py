@@ -1,5 +1,6 @@
 """Builds the library while pip or hatchling makes a wheel."""
 
+import re
 import sys
 import sysconfig
 import tempfile
@@ -15,22 +16,25 @@ class BuildLibrary(BuildHookInterface):  # type: ignore[type-arg]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         sys.path.insert(0, str(ROOT / "gen"))
         from drupe_gen import checkout
+        from drupe_gen.compiler import Objects
         from drupe_gen.errors import GenError
         from drupe_gen.library import build_library
 
         try:
-            checkout.refresh(ROOT)
+            for name in checkout.refresh(ROOT):
+                print(f"drupe: build/{name} was not the generator's, and now is", file=sys.stderr)
             if version == "editable":
                 checkout.build(ROOT)
                 return
-            # Built aside, so that making a wheel leaves the checkout's own library alone.
+            # Built aside, so that making a wheel leaves the checkout's own library alone,
+            # and takes nothing from the user's cache.
             self._folder = tempfile.TemporaryDirectory()  # removed when the hook is
             work = Path(self._folder.name)
-            build_library(ROOT, work, work / "native")
+            library = build_library(ROOT, work, work / "native", objects=Objects(work / "obj"))
         except GenError as error:
             sys.exit(f"drupe: {error}")
 
-        # The listings and templates are for `drupe kernels`, `show` and `diff`.
+        # The listings and templates are for `kernels`, `show`, `diff`, `check`, `gen` and `compile`.
         shipped = [ROOT / "templates", ROOT / "build/manifest.json", *ROOT.glob("build/*.S")]
         included = build_data["force_include"]
         included[str(work / "native")] = "drupe/_native"
@@ -38,5 +42,11 @@ class BuildLibrary(BuildHookInterface):  # type: ignore[type-arg]
             included[str(path)] = f"drupe/_native/{path.relative_to(ROOT)}"
 
         # cffi loads the library by its C interface, so one wheel serves every Python.
-        platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
-        build_data.update(pure_python=False, tag=f"py3-none-{platform}")
+        build_data.update(pure_python=False, tag=f"py3-none-{_platform(library)}")
+
+
+def _platform(library: Path) -> str:
+    """The library needs only glibc, so it is manylinux from the newest version that it names."""
+    plain = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+    minors = [int(minor) for minor in re.findall(rb"\0GLIBC_2\.(\d+)", library.read_bytes())]
+    return plain.replace("linux", f"manylinux_2_{max(17, *minors)}") if minors else plain

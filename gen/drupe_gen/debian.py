@@ -1,17 +1,23 @@
 """Downloads Debian's packages without root, and without touching the system's package lists."""
 
 import getpass
+import hashlib
+import io
 import os
 import re
 import shutil
 import subprocess
+import tarfile
 import tempfile
-from collections.abc import Sequence
+import urllib.request
+from collections.abc import Iterator, Sequence
+from http.client import HTTPException
 from pathlib import Path
 
 from .errors import GenError
 
 _KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
+_AR_HEADER, _LARGEST = 60, 16 << 20  # bytes
 
 
 def _run(*command: str | Path) -> str:
@@ -59,3 +65,25 @@ def unpack(release: str, packages: Sequence[str], root: Path) -> None:
         _run(*apt, "install", "--download-only", "--no-install-recommends", *packages)
         for package in sorted(work.glob("cache/archives/*.deb")):
             _run("dpkg", "-x", package, root)
+
+
+def download(place: str, checksum: str) -> bytes:
+    """One file of the archive. Any mirror will do, since the checksum vouches for it."""
+    address = f"{mirror()}/{place}"
+    try:
+        with urllib.request.urlopen(address, timeout=60) as response:
+            content: bytes = response.read(_LARGEST)
+    except (OSError, ValueError, HTTPException) as error:
+        raise GenError(f"cannot download {address}: {error}") from None
+    if hashlib.sha256(content).hexdigest() != checksum:
+        raise GenError(f"{address} does not have the checksum that it should, and was not used")
+    return content
+
+
+def files_of(package: bytes) -> Iterator[tuple[str, bytes]]:
+    """The paths and contents of a package's files. Its last `ar` member is a tar file of them."""
+    start = package.index(b"data.tar") + _AR_HEADER
+    with tarfile.open(fileobj=io.BytesIO(package[start:])) as archive:
+        for member in archive:
+            if member.isfile() and (file := archive.extractfile(member)):
+                yield member.name, file.read()

@@ -3,3 +3,7 @@
 
 class GenError(Exception):
     """A request cannot be met. The message says why and what to do."""
+
+
+class OutOfRegisters(GenError):
+    """An emitter asked for more vector registers than are free."""

@@ -1,2 +1,63 @@
-def standalone_subject(text):
-    return None
+"""A standalone kernel as the checker's subject: its file says what it was generated for."""
+
+import hashlib
+from dataclasses import replace
+
+from ..api import ELTWISE
+from ..checker import Subject
+from ..checker.subjects import defined_symbols
+from ..specs import Gemm
+from ..steps import Custom, Eltwise, Step
+from .headers import rendered
+from .recipes import recipe_for
+from .spelling import recorded
+
+_EXACT_KINDS = ("relu", "clip", "abs", "neg")
+
+
+def standalone_subject(assembly: str) -> Subject | None:
+    """None if it has no such record, or has a custom step without a formula."""
+    wanted, symbols = recorded(assembly), defined_symbols(assembly)
+    if wanted is None or len(symbols) != 1:
+        return None
+    recipe = recipe_for(wanted)
+    spec, (symbol,) = recipe.spec, symbols
+    subject = replace(
+        Subject.of(recipe.family, recipe.kernel, assembly), name=symbol, symbol=symbol
+    )
+    if isinstance(spec, str) or recipe.is_in_catalog:
+        return subject
+    if any(isinstance(step, Custom) and step.formula is None for step in spec.steps):
+        return None
+    source = rendered(
+        "gemm_case.c.j2" if isinstance(spec, Gemm) else "matmul_case.c.j2",
+        recipe,
+        "PREFIX",
+        functions=[(step, _formula(step)) for step in spec.steps],
+        tolerance=_tolerance(spec.steps),
+    )
+    # Named for its text, so that two kernels for the same work share it.
+    prefix = f"own_{hashlib.sha256(source.encode()).hexdigest()[:12]}"
+    source = source.replace("PREFIX", prefix)
+    return replace(subject, source=source, case=f"{prefix}_case", reference=f"{prefix}_twin(args);")
+
+
+def _formula(step: Step) -> str | None:
+    """A C expression in x; None for a part that arguments feed."""
+    if isinstance(step, Eltwise):
+        numbers = (value.hex().replace("inf", "__builtin_inff()") for value in step.parameters)
+        return f"eltwise_of({ELTWISE.value(step.kind)}, x, {', '.join(numbers)})"
+    return step.formula if isinstance(step, Custom) else None
+
+
+def _tolerance(steps: tuple[Step, ...]) -> str:
+    """A step that follows an inexact one may magnify its error, or cancel all but the error."""
+    inexact = [
+        i
+        for i, step in enumerate(steps)
+        if isinstance(step, Custom) or (isinstance(step, Eltwise) and step.kind not in _EXACT_KINDS)
+    ]
+    if not inexact:
+        return "SAME_VALUE"
+    is_plain = inexact == [len(steps) - 1] and isinstance(steps[-1], Eltwise)
+    return "(tolerance){8, 1.2e-38f}" if is_plain else "(tolerance){256, 1e-4f}"

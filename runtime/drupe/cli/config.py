@@ -3,8 +3,12 @@
 import argparse
 import os
 import shlex
-import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+from drupe_gen.library import SONAME
 
 from .. import __version__
 from .._library import LIBRARY, PREFIX
@@ -19,7 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--install",
         metavar="PREFIX",
         type=Path,
-        help="copy drupe.h, libdrupe.so and drupe.pc under PREFIX; other options then describe it",
+        help="copy the header, both libraries and the pkg-config and CMake files under PREFIX; "
+        "other options then describe it",
     )
 
 
@@ -34,17 +39,38 @@ def _pkg_config(prefix: Path) -> str:
         f"Version: {__version__}\n"
         "Cflags: -I${includedir}\n"
         "Libs: -L${libdir} -Wl,-rpath,${libdir} -ldrupe\n"
+        "Libs.private: -pthread -lm -ldl\n"
     )
 
 
 def _install(prefix: Path) -> None:
-    for source in (PREFIX / "include/drupe.h", LIBRARY):
-        target = prefix / source.relative_to(PREFIX)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        # Copied aside and renamed, as a running program may have the old library mapped.
-        os.replace(shutil.copy(source, target.with_suffix(".new")), target)
-    (prefix / "lib/pkgconfig").mkdir(exist_ok=True)
-    (prefix / "lib/pkgconfig/drupe.pc").write_text(_pkg_config(prefix), encoding="utf-8")
+    names = ("include/drupe.h", "lib/libdrupe.a", f"lib/{SONAME}")
+    files = {name: (PREFIX / name).read_bytes() for name in names}
+    files["lib/pkgconfig/drupe.pc"] = os.fsencode(_pkg_config(prefix))
+    for template in Path(__file__).with_name("cmake").iterdir():
+        text = template.read_text(encoding="utf-8")
+        for key, value in {
+            "PYTHON": sys.executable,
+            "SONAME": SONAME,
+            "VERSION": __version__,
+        }.items():
+            text = text.replace(f"@{key}@", value)
+        files[f"lib/cmake/drupe/{template.name}"] = os.fsencode(text)
+    for name, content in files.items():
+        with _replacing(prefix / name) as fresh:
+            fresh.write_bytes(content)
+    with _replacing(prefix / "lib" / LIBRARY.name) as fresh:
+        fresh.symlink_to(SONAME)
+
+
+@contextmanager
+def _replacing(target: Path) -> Iterator[Path]:
+    """Made aside and renamed, as a running program may have the old library mapped."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    fresh = target.with_name(f"{target.name}.new")
+    fresh.unlink(missing_ok=True)
+    yield fresh
+    fresh.replace(target)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -61,7 +87,9 @@ def run(args: argparse.Namespace) -> int:
     if flags:
         print(shlex.join(flags))
     elif args.install and not args.pkg_config:
-        print(f"installed include/drupe.h, lib/libdrupe.so and lib/pkgconfig/drupe.pc in {prefix}")
+        print(
+            f"installed drupe.h, libdrupe.so, libdrupe.a, drupe.pc and the CMake package in {prefix}"
+        )
     if args.pkg_config:
         print(_pkg_config(prefix), end="")
     return 0

@@ -2,7 +2,7 @@
 
 import argparse
 
-from drupe_gen import checkout, library, toolkit
+from drupe_gen import checkout, library, peachpy_source, toolkit
 
 from ..errors import InvalidArgument
 
@@ -18,13 +18,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         metavar="SPEC",
         help="emit a standalone NAME.S and NAME.h instead; may be repeated. SPEC is a kernel's "
-        "name, with any tile and options for a GEMM: "
-        "f32_gemm_4x24_avx2,unroll=2,epilogue=bias+sum+clip,name=my_gemm",
+        "name, any GEMM tile, or a whole M x N x K product, with options: "
+        "f32_gemm_4x24_avx2,k=32,epilogue=bias+gelu_erf,name=my_gemm or f32_matmul_9x20x15_avx2",
     )
     parser.add_argument("--out", metavar="DIR", help="the folder for --kernel's files")
+    parser.add_argument(
+        "--get-peachpy",
+        action="store_true",
+        help="download a pinned PeachPy into the user's cache, for kernels that are not shipped",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.get_peachpy:
+        print(f"PeachPy is in {peachpy_source.fetch()}")
+        if not (args.kernel or args.out or args.check):
+            return 0
     if args.kernel or args.out is not None:
         return _emit_kernels(args)
     root = checkout.find_root()

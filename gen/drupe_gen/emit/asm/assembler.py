@@ -11,14 +11,14 @@ from peachpy.stream import InstructionStream
 from peachpy.x86_64.pseudo import LABEL, Label
 from peachpy.x86_64.registers import rsp
 
-from ...errors import GenError
+from ...errors import GenError, OutOfRegisters
 from ...isa import Isa
 from ...model import Struct
 from .syntax import Mem, Reg, at, format_instruction, local_name, spread, symbol
 
 _CALLER_SAVED = ("rax", "rcx", "rdx", "rsi", "r8", "r9", "r10", "r11")
 _CALLEE_SAVED = ("rbx", "rbp", "r12", "r13", "r14", "r15")
-_RED_ZONE = 128
+_RED_ZONE, _LINE, _PAGE = 128, 64, 4096
 
 
 class Assembler:
@@ -36,7 +36,10 @@ class Assembler:
         self._args = args
         self._general = [*_CALLER_SAVED, *_CALLEE_SAVED]
         self._vectors = list(range(isa.registers))
+        self._taken: set[str] = set()  # general registers, at any time
         self._stack_bytes = 0
+        self._scratch: dict[str, int] = {}
+        self._frame_bytes = 0
         self._labels: Counter[str] = Counter()
         self._constants: dict[tuple[int, ...], str] = {}
 
@@ -49,6 +52,7 @@ class Assembler:
     def general(self) -> Reg:
         if not self._general:
             raise GenError(f"{self.name} needs more than 15 general registers")
+        self._taken.add(self._general[0])
         return getattr(x86, self._general.pop(0))
 
     @property
@@ -63,7 +67,9 @@ class Assembler:
 
     def vector(self) -> Reg:
         if not self._vectors:
-            raise GenError(f"{self.name} needs more than {self.isa.registers} vector registers")
+            raise OutOfRegisters(
+                f"{self.name} needs more than {self.isa.registers} vector registers"
+            )
         return getattr(x86, f"{'z' if self.isa.lanes == 16 else 'y'}mm{self._vectors.pop(0)}")
 
     def vectors(self, count: int) -> list[Reg]:
@@ -79,6 +85,22 @@ class Assembler:
         taken = self._vectors[:count]
         yield self.vectors(count)
         self._vectors = sorted(self._vectors + taken)
+
+    @contextmanager
+    def scope(self, freeing: Sequence[Reg] = ()) -> Iterator[None]:
+        """Every register that the block takes is free after it. It may overwrite `freeing`."""
+        before = list(self._general), list(self._vectors)
+        self._vectors = sorted([*self._vectors, *(vector.physical_id for vector in freeing)])
+        yield
+        self._general, self._vectors = before
+
+    def point_at_scratch(self, pointer: Reg, name: str, size: int) -> None:
+        """Stack memory on a cache line, for what is too large for a slot. A name has one area."""
+        if name not in self._scratch:
+            self._scratch[name] = self._frame_bytes
+            self._frame_bytes += size + -size % _LINE + _LINE
+        x86.LEA(pointer, at(rsp, offset=self._scratch[name] + _LINE - 1))
+        x86.AND(pointer, -_LINE)
 
     def slot(self, size: int = 8) -> Mem:
         """Stack memory. A kernel calls nothing, so the red zone serves and no frame is needed."""
@@ -134,19 +156,25 @@ class Assembler:
     # Output
 
     def listing(self, origin: str, *, hidden: bool = True) -> str:
-        saved = [name for name in _CALLEE_SAVED if name not in self._general]
+        saved = [name for name in _CALLEE_SAVED if name in self._taken]
         lines = [f"# {self.name}, emitted by {origin}", ".text", ".p2align 6"]
         lines += [f".globl {self.name}", *([f".hidden {self.name}"] if hidden else [])]
         lines += [f".type {self.name}, @function", f"{self.name}:"]
         lines += ["    .cfi_startproc", "    endbr64"]  # it is called through a pointer
         for name in saved:
             lines.append(f"    push {name}; .cfi_adjust_cfa_offset 8; .cfi_rel_offset {name}, 0")
+        for made in range(0, self._frame_bytes, _PAGE):  # in pages, so as not to leap a guard
+            step = min(self._frame_bytes - made, _PAGE)
+            lines.append(f"    sub rsp, {step}; .cfi_adjust_cfa_offset {step}")
+            lines += ["    test [rsp], eax"] if self._frame_bytes > _PAGE else []
         for item in self.stream:
             if isinstance(item, LABEL):
                 lines.append(f"{local_name(self.name, item.operands[0])}:")
             else:
                 text = item if isinstance(item, str) else format_instruction(item, self.name)
                 lines.append(f"    {text}")
+        if size := self._frame_bytes:
+            lines.append(f"    add rsp, {size}; .cfi_adjust_cfa_offset -{size}")
         for name in reversed(saved):
             lines.append(f"    pop {name}; .cfi_adjust_cfa_offset -8; .cfi_restore {name}")
         lines += [

@@ -14,6 +14,22 @@ EPILOGUE = PARTS
 _BY_DTYPE = {"f32": (Dot, Epilogue), "i32": (IntegerDot, IntegerEpilogue)}
 
 
+def check_tile(asm: Assembler, rows: int, vectors: int, dtype: str) -> None:
+    needed = registers_needed(rows, vectors, dtype)
+    if needed > asm.isa.registers:
+        raise GenError(
+            f"a {rows}x{vectors * asm.isa.lanes} tile needs {needed} vector registers, "
+            f"and {asm.isa.name} has {asm.isa.registers}"
+        )
+    if not (1 <= rows <= MAX_ROWS and 1 <= vectors <= MAX_VECTORS):
+        raise GenError(f"a tile has 1 to {MAX_ROWS} rows and 1 to {MAX_VECTORS} vectors")
+
+
+def usual_unroll(asm: Assembler, rows: int) -> int:
+    """Short tiles are rare, and are kept small."""
+    return 4 if rows >= 3 + asm.isa.has_masks else 1
+
+
 def emit_gemm(
     asm: Assembler,
     rows: int,
@@ -24,16 +40,9 @@ def emit_gemm(
     epilogue: Collection[str] = EPILOGUE,
 ) -> None:
     """A tile of `rows` by `vectors`. Parts left out of `epilogue` ignore their arguments."""
-    needed = registers_needed(rows, vectors, dtype)
-    if needed > asm.isa.registers:
-        raise GenError(
-            f"a {rows}x{vectors * asm.isa.lanes} tile needs {needed} vector registers, "
-            f"and {asm.isa.name} has {asm.isa.registers}"
-        )
-    if not (1 <= rows <= MAX_ROWS and 1 <= vectors <= MAX_VECTORS):
-        raise GenError(f"a tile has 1 to {MAX_ROWS} rows and 1 to {MAX_VECTORS} vectors")
-    if unroll is None:  # short tiles are rare, and are kept small
-        unroll = 4 if dtype == "f32" and not lanewise and rows >= 3 + asm.isa.has_masks else 1
+    check_tile(asm, rows, vectors, dtype)
+    if unroll is None:
+        unroll = usual_unroll(asm, rows) if dtype == "f32" and not lanewise else 1
 
     dot_class, epilogue_class = _BY_DTYPE[dtype]
     tile = Tile(asm, rows, vectors)

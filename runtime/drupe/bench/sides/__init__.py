@@ -11,7 +11,7 @@ from types import ModuleType
 from ...errors import Unsupported
 from ..cases import Case, Contender, Tensors
 
-PEERS = ("onednn", "torch", "onnxruntime", "openvino")
+PEERS = ("onednn", "torch", "onnxruntime", "openvino", "libxsmm")
 BASELINES = ("bare", "memcpy")  # these do less than the case, so they vouch for no result
 OTHER_BUILD = "drupe"
 _MODULES = {"torch": "pytorch", "onnxruntime": "ort", OTHER_BUILD: "other_build"}

@@ -1,0 +1,1 @@
+"""The parts of kernels that are compiled for one shape, which `drupe gen --kernel` emits."""
