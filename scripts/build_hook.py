@@ -34,7 +34,7 @@ class BuildLibrary(BuildHookInterface):  # type: ignore[type-arg]
         except GenError as error:
             sys.exit(f"drupe: {error}")
 
-        # The listings and templates are for `kernels`, `show`, `diff`, `check`, `gen` and `compile`.
+        # The listings and templates are for `drupe kernels`, `check`, `compile` and the like.
         shipped = [ROOT / "templates", ROOT / "build/manifest.json", *ROOT.glob("build/*.S")]
         included = build_data["force_include"]
         included[str(work / "native")] = "drupe/_native"

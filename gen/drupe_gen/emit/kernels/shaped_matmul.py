@@ -105,7 +105,7 @@ class _Product:
                 for total, column in zip(row, columns, strict=True):
                     if spec.a_offset and some is sums:  # the last row of B makes up for it
                         offset = spec.k_steps * self.b_step + 4 * column.start
-                        moves.load_words(asm, total, at(self.b, offset=offset), _whole(column))
+                        moves.load_words(asm, total, self.b, offset, _whole(column))
                     else:
                         zero(asm, total.as_xmm)
 
@@ -145,7 +145,7 @@ class _Product:
             for v, column in enumerate(columns):
                 if not (streams_b(spec, len(sums)) and column.is_whole):
                     register = b_row[v % len(b_row)]
-                    moves.load_words(asm, register, b[v], column)
+                    moves.load_words(asm, register, self.b, places[v], column)
                     b[v] = view(register, column.width)
         for r, row in enumerate(sums, first_row):
             source = at(self.a, offset=r * self.a_row + 4 * step)
@@ -182,10 +182,11 @@ class _Product:
                 continue
             asm.note(run)
             for total, column, place in placed:
-                operand = at(self.inputs[run], offset=4 * (place if run == "sum" else column.start))
+                pointer, offset = self.inputs[run], 4 * (place if run == "sum" else column.start)
+                operand = at(pointer, offset=offset)
                 with asm.temporaries(1) as (spare,):
                     if not column.is_whole:
-                        moves.load_words(asm, spare, operand, column)
+                        moves.load_words(asm, spare, pointer, offset, column)
                         operand = view(spare, column.width)
                     total = view(total, column.width)
                     (VMULPS if run == "scale" else VADDPS)(total, total, operand)

@@ -3,8 +3,11 @@
 from peachpy.x86_64 import (
     KMOVW,
     MOV,
+    VBROADCASTF128,
+    VBROADCASTSD,
+    VBROADCASTSS,
     VEXTRACTI128,
-    VMASKMOVPS,
+    VINSERTF128,
     VMOVD,
     VMOVQ,
     VMOVUPS,
@@ -26,7 +29,7 @@ from peachpy.x86_64 import (
 )
 
 from ..asm.assembler import Assembler
-from ..asm.syntax import Mem, Reg, at
+from ..asm.syntax import Reg, at
 from .tiling import Column
 
 _INSERTS = {8: VPINSRQ, 4: VPINSRD, 2: VPINSRW, 1: VPINSRB}
@@ -45,17 +48,26 @@ def prepare_mask(asm: Assembler, column: Column) -> None:
             KMOVW(k1, bits)
 
 
-def load_words(asm: Assembler, register: Reg, memory: Mem, column: Column) -> None:
-    register = view(register, column.width)
+def load_words(asm: Assembler, register: Reg, base: Reg, offset: int, column: Column) -> None:
+    """The other lanes hold anything. AVX2's masked load is slower than these pieces."""
+    register, count = view(register, column.width), column.count
+    memory = at(base, offset=offset)
     if column.is_whole:
         VMOVUPS(register, memory)
     elif asm.isa.has_masks:
         VMOVUPS(register(k1.z), memory)
-    elif column.count <= 2:
-        (VMOVD if column.count == 1 else VMOVQ)(register.as_xmm, memory)
+    elif count <= 4:
+        low = register.as_xmm
+        {1: VMOVD, 2: VMOVQ, 3: VMOVQ, 4: VMOVUPS}[count](low, memory)
+        if count == 3:
+            VPINSRD(low, low, at(base, offset=offset + 8, size=4), 2)
     else:
-        VMOVUPS(register, asm.table([-1] * column.count + [0] * (column.width - column.count)))
-        VMASKMOVPS(register, register, memory)
+        if count == 7:
+            VBROADCASTF128(register, at(base, offset=offset + 12))
+            VPSRLDQ(register, register, 4)
+        else:
+            (VBROADCASTSS if count == 5 else VBROADCASTSD)(register, at(base, offset=offset + 16))
+        VINSERTF128(register, register, memory, 0)
 
 
 def load_bytes(register: Reg, base: Reg, offset: int, count: int) -> None:
