@@ -95,7 +95,9 @@ class MatMul:
     weights_dtype: str | None = None  # of B. This and dst_dtype default as drupe.MatMul's do
     dst_dtype: str | None = None
     features: Collection[str] = ()  # that the kernel may use: "vnni" or "bf16"
-    lda: int | None = None  # elements from row to row; by default the rows lie end to end
+    lda: int | None = (
+        None  # elements from row to row; end to end by default. Those of A may overlap
+    )
     ldb: int | None = None
     ldc: int | None = None
     epilogue: Steps = ()
@@ -176,7 +178,7 @@ class MatMul:
         _choice("dtype", self.dtype, list(_WEIGHTS))
         for key in ("m", "n", "k"):
             _integer(key, getattr(self, key), 1, _MAX_EXTENT)
-        for key, least in (("lda", self.k), ("ldb", self.n), ("ldc", self.n)):
+        for key, least in (("lda", 1), ("ldb", self.n), ("ldc", self.n)):
             if getattr(self, key) is not None:
                 _integer(key, getattr(self, key), least, _MAX_STRIDE)
         types: dict[str, Any] = {}

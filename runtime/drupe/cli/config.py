@@ -87,9 +87,7 @@ def run(args: argparse.Namespace) -> int:
     if flags:
         print(shlex.join(flags))
     elif args.install and not args.pkg_config:
-        print(
-            f"installed drupe.h, libdrupe.so, libdrupe.a, drupe.pc and the CMake package in {prefix}"
-        )
+        print(f"installed drupe.h, both libraries, drupe.pc and the CMake package in {prefix}")
     if args.pkg_config:
         print(_pkg_config(prefix), end="")
     return 0
