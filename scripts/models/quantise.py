@@ -93,11 +93,12 @@ class Reader(quantization.CalibrationDataReader):
 
 def quantise(source: Path, target: Path, calibration: list[Feeds]) -> None:
     """As ONNX Runtime advises for x86: QDQ, u8 activations, and i8 weights by channel."""
-    prepared = target.with_suffix(".part")
+    prepared = target.parent.with_name("prepared.part")
     model = onnx.load(source)
     if model.opset_import[0].version < 13:  # which brought scales by channel
         model = onnx.version_converter.convert_version(model, 13)
-    quantization.quant_pre_process(model, prepared, skip_symbolic_shape=True)
+    onnx.save(model, prepared)
+    quantization.quant_pre_process(prepared, prepared, skip_symbolic_shape=True)
     quantization.quantize_static(
         prepared,
         target,

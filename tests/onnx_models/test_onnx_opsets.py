@@ -98,6 +98,18 @@ for mode, padding, corners in itertools.product(
 ):
     options = {"mode": mode, "padding_mode": padding, "align_corners": corners}
     case("GridSample", [X, noise(2, 7, 3, 2)], 16, **options)
+case("GridSample", [X, noise(2, 3, 3, 2) / 3], 16, mode="bicubic")
+for opset in (11, 16):
+    case("RoiAlign", [X, np.float32([[0.5, 1, 4, 3.5]]), np.int64([1])], opset, output_height=2)
+case("MaxRoiPool", [X, np.float32([[1, 0.5, 1, 9, 3.5]])], pooled_shape=[2, 3])
+case("TopK", [X], 9, 2, k=2, axis=1)
+case("TopK", [X, np.int64([3])], 11, 2, largest=0)
+case("ArgMax", [X], 11)
+case("DFT", [X[..., :2]], 17)
+case("DFT", [X[..., :2]], 20)
+case("MeanVarianceNormalization", [X], 11)
+case("LpPool", [X], 11, kernel_shape=[2, 2])
+case("OneHot", [np.int64([1, -1]), np.int64(3), np.float32([2, 5])], 11)
 for center in (0, 1):
     operands = [abs(noise(2, 40, 4)), noise(2, 3, 40), np.int64([9]), np.float32([0.2])]
     case("NonMaxSuppression", [*operands, np.float32([0.1])], center_point_box=center)
@@ -178,3 +190,11 @@ def test_random_operators_go_on_from_call_to_call():
     assert abs(drawn.mean() - 3) < 0.2 and abs(drawn.std() - 2) < 0.2
     assert_same(second(feeds["x0"]), drawn)
     assert not np.array_equal(first(feeds["x0"]), drawn)
+
+
+def test_multinomial_draws_by_the_softmax():
+    logits = np.log(np.float32([[1, 3, 6]]))
+    made, _ = single("Multinomial", [logits], sample_size=4000, seed=1.0)
+    drawn = drupe.load(made.SerializeToString())(logits)
+    assert drawn.dtype == np.int32
+    np.testing.assert_allclose(np.bincount(drawn[0]) / 4000, [0.1, 0.3, 0.6], atol=0.04)

@@ -63,3 +63,29 @@ def assert_same(got, expected, rtol=1e-4, atol=1e-5):
             np.testing.assert_array_equal(got, expected)
         else:
             np.testing.assert_allclose(got.astype(float), expected.astype(float), rtol, atol)
+
+
+def network(channels=32, **changed):
+    """One of each kind of layer that may be narrow, with what lies between them in real models."""
+    c = channels
+    shapes = {"w1": (c, 3, 3, 3), "w2": (c, c, 1, 1), "w3": (c, 1, 3, 3), "w4": (c, c, 1, 1)}
+    shapes |= {"w5": (2 * c, c, 2, 2), "w6": (10, 2 * c)}
+    weights = {
+        name: noise(*shape, seed=n) / np.sqrt(np.prod(shape[1:]), dtype=np.float32)
+        for n, (name, shape) in enumerate(shapes.items())
+    }
+    biases = {"b1": noise(c), "b4": noise(c, seed=1), "b6": noise(10)}
+    return model(
+        f"""(float[n, 3, 12, 12] x) => (float[n, {c}, 12, 12] image, float[n, 10] scores) {{
+            c1 = Conv <pads = [1, 1, 1, 1]> (x, w1, b1)  r1 = Relu(c1)
+            small = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (r1)
+            c2 = Conv(small, w2)  gate = Sigmoid(c2)  r2 = Mul(c2, gate)
+            c3 = Conv <group = {c}, pads = [1, 1, 1, 1]> (r2, w3)
+            c4 = Conv(c3, w4, b4)  sum = Add(c4, small)  r4 = Relu(sum)
+            both = Concat <axis = 1> (r4, c3)
+            image = ConvTranspose <strides = [2, 2]> (both, w5)
+            mean = GlobalAveragePool(both)  flat = Flatten(mean)
+            scores = Gemm <transB = 1> (flat, w6, b6)
+        }}""",
+        **weights | biases | changed,
+    )

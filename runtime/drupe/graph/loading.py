@@ -1,12 +1,15 @@
 """Opens a model's file."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ..errors import Unsupported
+import numpy as np
+
+from ..errors import InvalidArgument
 from .ir import Graph
-from .model import Model
+from .model import Model, Port
+from .narrow import check_precision, narrowed
 
 
 def load(
@@ -16,7 +19,10 @@ def load(
     algorithm: str = "auto",
     calibration: Iterable[Any] | None = None,
 ) -> Model:
-    """The model in an ONNX file, given its path or its bytes."""
+    """The model in an ONNX file, given its path or its bytes.
+
+    `precision` lets layers run in "bf16" or "int8". The last needs `calibration`: typical inputs.
+    """
     from ..onnx.importer import read  # it needs the onnx package, which is optional
 
     return model_of(read(source), precision, algorithm, calibration)
@@ -25,6 +31,34 @@ def load(
 def model_of(
     graph: Graph, precision: str, algorithm: str, calibration: Iterable[Any] | None
 ) -> Model:
-    if precision != "f32" or calibration is not None:
-        raise Unsupported(f"precision is {precision!r}, and only 'f32' is offered")
-    return Model(graph, algorithm=algorithm)
+    check_precision(precision, calibration)
+    ports = [Port.of(value) for value in graph.inputs if value.data is None]
+    samples = None if calibration is None else list(_samples(ports, calibration))
+    graph, errors = narrowed(graph, precision, samples)
+    model = Model(graph, algorithm=algorithm)
+    model.layer_errors = errors
+    return model
+
+
+def _samples(ports: list[Port], calibration: Iterable[Any]) -> Iterator[list[Any]]:
+    """Each is a dict by name, a tuple by position, or the only input. An iterator may reuse it."""
+    if isinstance(calibration, Mapping | str) or not isinstance(calibration, Iterable):
+        raise InvalidArgument(
+            f"calibration must be an iterable of inputs, such as a list of dicts, "
+            f"not {type(calibration).__name__}"
+        )
+    names = [port.name for port in ports]
+    for index, sample in enumerate(calibration):
+        try:
+            if isinstance(sample, Mapping):
+                if set(sample) != set(names):
+                    raise InvalidArgument(f"it has {list(sample)}, but the model takes {names}")
+                sample = [sample[name] for name in names]
+            elif not isinstance(sample, tuple | list) or len(sample) != len(ports):
+                if len(ports) != 1:
+                    raise InvalidArgument(f"it must give an array for each of {names}")
+                sample = [sample]
+            arrays = [port.accept(given) for port, given in zip(ports, sample, strict=True)]
+        except InvalidArgument as error:
+            raise InvalidArgument(f"calibration[{index}]: {error}") from None
+        yield [each.copy() if isinstance(each, np.ndarray) else each for each in arrays]

@@ -79,6 +79,7 @@ class Model:
         self.inputs = [Port.of(value) for value in graph.inputs if value.data is None]
         self.optional_inputs = [Port.of(value) for value in graph.inputs if value.data is not None]
         self.outputs = [Port.of(value) for value in graph.outputs]
+        self.layer_errors: Any = None  # what calibration found, if there was one
         self._output_names = [port.name for port in self.outputs]
         self._options = Options(algorithm, frozenset(without))
         self._accepted: list[Any] = [None] * len(self.inputs)  # the last shape of each that fitted

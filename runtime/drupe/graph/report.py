@@ -33,7 +33,7 @@ def tensors_text(*sides: Sequence[tuple[str, Sequence[int]]]) -> str:
     return " -> ".join(", ".join(text(*tensor) or "scalar" for tensor in side) for side in sides)
 
 
-def _table(rows: list[tuple[str, ...]]) -> str:
+def table(rows: list[tuple[str, ...]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
@@ -49,7 +49,7 @@ def explanation(events: list[Event]) -> str:
         for index, event in enumerate(events)
     ]
     outside = sum(event.reason is not None for event in events)
-    return f"{len(events)} steps, {outside} of them fallbacks\n{_table(rows)}".rstrip()
+    return f"{len(events)} steps, {outside} of them fallbacks\n{table(rows)}".rstrip()
 
 
 @dataclass(frozen=True, repr=False)
@@ -90,4 +90,4 @@ class Profile:
         most = sorted(by_op, key=by_op.__getitem__, reverse=True)
         shares = ", ".join(f"{op} {by_op[op] / total:.1%}" for op in most)
         summary = f"{self.seconds * 1e3:.3f} ms, at a peak of {self.peak:.0f} GFLOP/s: {shares}"
-        return f"{_table(rows)}\n{summary}"
+        return f"{table(rows)}\n{summary}"

@@ -59,9 +59,7 @@ def _bias(add: Builder, node: Node, index: int, axis: int = 0) -> Value | None:
     """It is in the units of the sums."""
     if (bias := node.input(index)) is None:
         return None
-    a, b = operand(node, 1), operand(node, 4)
-    known = a.data is not None and b.data is not None
-    scale = constant(a.data * b.data) if known else add("Mul", a, b)  # type: ignore[operator]
+    scale = add("Mul", operand(node, 1), operand(node, 4))
     return add("DequantizeLinear", bias, scale, axis=axis)
 
 
@@ -92,8 +90,10 @@ def _dynamic_quantize(add: Builder, node: Node, version: int = 11) -> list[Value
 
 
 @rule("QuantizeLinear", "DequantizeLinear")
-def _check_scale(add: Builder, node: Node, version: int) -> None:
+@_microsoft("QuantizeLinear", "DequantizeLinear")
+def _linear(add: Builder, node: Node, version: int = 0) -> list[Value]:
     _scale(node, 1)
+    return [add(node.op, *node.inputs, **node.attributes)]
 
 
 @_microsoft("QGemm")
@@ -102,13 +102,6 @@ def _gemm(add: Builder, node: Node) -> list[Value]:
     beta = node.attributes.get("alpha", 1.0)
     y = add("Gemm", _real(add, node, 0), b, _bias(add, node, 6, -1), beta=beta, **node.attributes)
     return _quantised(add, y, node, 7) if node.input(7) else [y]
-
-
-@_microsoft("QuantizeLinear", "DequantizeLinear", "Gelu")
-def _standard(add: Builder, node: Node) -> list[Value]:
-    if node.op != "Gelu":
-        _scale(node, 1)
-    return [add(node.op, *node.inputs, **node.attributes)]
 
 
 @_microsoft("QLinearAdd", "QLinearMul")
@@ -181,7 +174,7 @@ def _dynamic_lstm(add: Builder, node: Node) -> list[Value]:
     return add.several(len(node.outputs), "LSTM", *operands, **node.attributes)
 
 
-@_microsoft("BiasGelu", "FastGelu")
+@_microsoft("BiasGelu", "FastGelu", "Gelu")
 def _gelu(add: Builder, node: Node) -> list[Value]:
     x = add("Add", *node.inputs) if node.input(1) else operand(node)
     return [add("Gelu", x, approximate="tanh" if node.op == "FastGelu" else "none")]

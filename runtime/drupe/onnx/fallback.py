@@ -21,7 +21,7 @@ class Fallback:
     def __init__(self, node: Node, version: int, domain: str) -> None:
         self.op, self.name, self.version, self.domain = node.op, node.name, version, domain
         self.attributes = dict(node.attributes)
-        if self.op.startswith("Random"):
+        if self.op.startswith(("Random", "Multinomial")):
             self.attributes["seed"] = noise.stream(self.attributes.get("seed"))
         self.outputs = [(value is not None, value and value.dtype) for value in node.outputs]
         self.evaluators: dict[tuple[bool, ...], Any] = {}

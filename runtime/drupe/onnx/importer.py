@@ -42,6 +42,7 @@ INLINED = frozenset(
         "ThresholdedRelu",
     ]
 )
+_FLAGS = frozenset(("ceil_mode", "count_include_pad", "keepdims", "linear_before_reset"))
 _HALVES = frozenset(map(np.dtype, (np.float16, ml_dtypes.bfloat16)))
 _Attribute = onnx.AttributeProto
 _CONSTANT_DTYPES = {"float": np.float32, "int": np.int64, "string": object}
@@ -252,6 +253,9 @@ class _Importer:
         if op in INLINED and (body := _definition(schema, version, proto, inputs, given)):
             return self.call(body, inputs, given, add, scope)
         if not domain and op in RULES and (results := RULES[op](add, node, version)) is not None:
+            for result, output in zip(results, outputs, strict=False):
+                if result and output and result not in inputs:
+                    result.name = output.name
             return results
         if node.subgraphs and op not in OPERATORS:
             raise Unsupported("it is not offered")
@@ -261,7 +265,7 @@ class _Importer:
     def attribute(self, attribute: Proto, node: Node, scope: _Scope) -> Any:
         match attribute.type:
             case _Attribute.INT:
-                return attribute.i
+                return int(bool(attribute.i)) if attribute.name in _FLAGS else attribute.i
             case _Attribute.INTS:
                 return tuple(attribute.ints)
             case _Attribute.TENSOR:
@@ -373,7 +377,7 @@ def _as_declared(add: Builder, value: Value, port: Proto) -> Value:
     """An output must have its own name, and show its declared shape."""
     dtype, shape = declared(port.type)
     add.name = port.name
-    if dtype in _HALVES and value.dtype == np.float32:
+    if dtype in _HALVES and (value.dtype is None or value.dtype == np.float32):
         value = add.cast(value, dtype)
     if dtype is not None and value.dtype is not None and dtype != value.dtype:
         raise InvalidArgument(f"it is declared as {dtype}, but is {value.dtype}")

@@ -61,6 +61,13 @@ def _split(add: Builder, node: Node, version: int) -> None:
             raise InvalidArgument(f"num_outputs is not its {len(node.outputs)} outputs")
 
 
+@rule("TopK")
+def _top_k(add: Builder, node: Node, version: int) -> Replacement:
+    if version < 10:
+        node.inputs.append(integers(node.attributes.pop("k")))
+    return add.several(2, "TopK", *node.inputs, **node.attributes)
+
+
 @rule("Slice")
 def _slice(add: Builder, node: Node, version: int) -> None:
     if version < 10:
@@ -118,6 +125,21 @@ def _resize(add: Builder, node: Node, version: int) -> Replacement:
         node.op = "onnx.Resize"  # opset 13 dropped that mode
         return node.outputs
     return None
+
+
+@rule("RoiAlign")
+def _roi_align(add: Builder, node: Node, version: int) -> Replacement:
+    if version >= 16:
+        return None
+    how = {**node.attributes, "coordinate_transformation_mode": "output_half_pixel"}
+    return [add("RoiAlign", *node.inputs, **how)]
+
+
+@rule("GridSample")
+def _grid_sample(add: Builder, node: Node, version: int) -> Replacement:
+    """Until opset 20 the modes were bilinear and bicubic."""
+    mode = node.attributes.pop("mode", "linear").removeprefix("bi")
+    return [add("GridSample", *node.inputs, mode=mode, **node.attributes)]
 
 
 @rule("Scatter")

@@ -8,11 +8,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from . import indexing, noise, recurrent, sampling, windows
+from . import indexing, noise, quantising, recurrent, sampling, windows
 
 OPERATORS: dict[str, Callable[..., Any]] = {
     "AveragePool": windows.average_pool,
     "ConvTranspose": windows.conv_transpose,
+    "DequantizeLinear": quantising.dequantize,
     "GRU": recurrent.gru,
     "GatherElements": indexing.gather_elements,
     "GatherND": indexing.gather_nd,
@@ -20,10 +21,13 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "LRN": windows.local_response_normalization,
     "LSTM": recurrent.lstm,
     "MaxPool": windows.max_pool,
+    "MaxRoiPool": windows.max_roi_pool,
+    "Multinomial": noise.multinomial,
     "NonMaxSuppression": indexing.non_max_suppression,
     "Optional": lambda x=None, type=None: x,
     "OptionalGetElement": indexing.optional_element,
     "OptionalHasElement": lambda x=None: x is not None,
+    "QuantizeLinear": quantising.quantize,
     "RNN": recurrent.rnn,
     "RandomNormal": partial(noise.normal, None),
     "RandomNormalLike": noise.normal,

@@ -33,3 +33,11 @@ def uniform(
     dtype: int = 0,
 ) -> Any:
     return low + (high - low) * seed.random(shape if like is None else like.shape, np.float32)
+
+
+def multinomial(
+    logits: Array, *, seed: np.random.Generator, sample_size: int = 1, dtype: int = 0
+) -> Any:
+    """The largest logit, after Gumbel's noise, is distributed as their softmax."""
+    batch, classes = logits.shape
+    return (logits[:, None] + seed.gumbel(size=(batch, sample_size, classes))).argmax(2)

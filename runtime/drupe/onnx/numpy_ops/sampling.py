@@ -107,7 +107,7 @@ def grid_sample(
     padding_mode: str = "zeros",
     align_corners: int = 0,
 ) -> Any:
-    if mode not in ("linear", "bilinear", "nearest") or x.dtype not in (np.float32, np.float64):
+    if mode not in ("linear", "nearest") or x.dtype not in (np.float32, np.float64):
         return NotImplemented
     taps = []  # for each spatial axis, its indices and their weights
     for size, at in zip(x.shape[2:], np.moveaxis(grid, -1, 0)[::-1], strict=True):

@@ -130,3 +130,22 @@ def local_response_normalization(
     return (
         x / (bias + alpha / size * sum(squares[:, k : k + x.shape[1]] for k in range(size))) ** beta
     )
+
+
+def max_roi_pool(
+    x: Array, regions: Array, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0
+) -> Any:
+    def bins(first: int, last: int, count: int) -> list[slice]:
+        size = max(last - first + 1, 1)
+        edges = ((n * size // count, -(-(n + 1) * size // count)) for n in range(count))
+        return [slice(max(first + low, 0), max(first + high, 0)) for low, high in edges]
+
+    y = np.zeros((len(regions), x.shape[1], *pooled_shape), x.dtype)
+    for pooled, region in zip(y, regions, strict=True):
+        corners = region[1:] * spatial_scale
+        left, top, right, bottom = (corners + np.copysign(0.5, corners)).astype(int).tolist()
+        rows, columns = bins(top, bottom, pooled_shape[0]), bins(left, right, pooled_shape[1])
+        for i, j in np.ndindex(*pooled_shape):
+            if (part := x[int(region[0]), :, rows[i], columns[j]]).size:
+                pooled[:, i, j] = part.max((1, 2))
+    return y

@@ -1,0 +1,109 @@
+"""Moves Narrow and Widen to where they cost least, so that a model stays narrow between layers."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from ..ir import Graph, Node, Value, constant
+from ..passes.prune import prune
+from ..steps import F32
+from .operators import Code, conversion
+
+# Narrowing before one of these gives what narrowing after it does.
+_COMMUTE = frozenset(
+    ("Concat", "DepthToSpace", "Flatten", "MaxPool", "Pad", "Reshape", "Resize", "Slice")
+) | {"SpaceToDepth", "Squeeze", "Transpose", "Unsqueeze"}
+
+
+def place(graph: Graph) -> None:
+    for rewrite in (_widen_for_each_reader, _narrow_early, _join):
+        rewrite(graph)
+        prune(graph)
+
+
+def _widen_for_each_reader(graph: Graph) -> None:
+    """Each reader then widens as it reads, and the wide tensor is never stored."""
+    writers, nodes = graph.writers(), graph.nodes
+    graph.nodes = []
+    for node in nodes:
+        own: dict[Value | None, Value] = {}
+        for value in dict.fromkeys(node.inputs):
+            if value and (writer := writers.get(value)) and writer.op == "Widen":
+                own[value] = Value(value.name)
+                code = writer.attributes["code"]
+                graph.nodes.append(conversion("Widen", code, [*writer.inputs], own[value]))
+        node.inputs = [own.get(value, value) for value in node.inputs]
+        graph.nodes.append(node)
+
+
+def _commutes(node: Node, writers: dict[Value, Node]) -> bool:
+    if node.op == "Resize":
+        crops = node.attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+        return node.attributes.get("mode", "nearest") == "nearest" and not crops
+    if node.op == "Pad":
+        return all(value.data is not None for value in node.inputs[2:3] if value)
+    if node.op == "Slice":  # or else more would be narrowed than is needed
+        return node.reads()[0] in writers and writers[node.reads()[0]].op == "Widen"
+    return node.op in _COMMUTE and len(node.writes()) == 1
+
+
+def _narrow_early(graph: Graph) -> None:
+    """A Narrow rises until it meets a Widen that it undoes, or a step that can store narrow."""
+    writers, readers = graph.writers(), graph.readers()
+    before: dict[Node, list[Node]] = defaultdict(list)
+    same: dict[Value, Value] = {}
+    rising = [node for node in graph.nodes if node.op == "Narrow"]
+    for node in rising:
+        code, (x,) = node.attributes["code"], node.reads()
+        writer = writers.get(x)
+        if writer and writer.op == "Widen" and writer.attributes["code"] == code:
+            same[node.output] = writer.reads()[0]
+        elif writer and len(readers[x]) == 1 and _commutes(writer, writers):
+            for index, value in enumerate(
+                writer.reads() if writer.op == "Concat" else writer.reads()[:1]
+            ):
+                writer.inputs[index] = narrow = Value(value.name)
+                before[writer].append(conversion("Narrow", code, [value], narrow))
+            rising += before[writer]
+            _retype(writer, code)
+            same[node.output] = x
+    graph.nodes = [each for node in graph.nodes for each in (*before[node], node)]
+    graph.substitute(same)
+
+
+def _retype(node: Node, code: Code) -> None:
+    node.output.dtype, wide = code.dtype, node.fallback
+    if node.op == "Pad":
+        value = node.input(2)
+        filling = code.narrow(np.asarray(value.data if value else 0, F32))
+        node.inputs[2:3] = [constant(filling)]
+
+    def fallback(*given: Any) -> Any:
+        assert wide is not None
+        widened = (x.astype(F32) if x is not None and x.dtype == code.dtype else x for x in given)
+        return [np.asarray(wide(*widened)[0]).astype(code.dtype)]
+
+    node.fallback = wide and fallback
+
+
+def _join(graph: Graph) -> None:
+    """Gives a step the conversions that it can make in passing."""
+    writers, readers = graph.writers(), graph.readers()
+
+    def only_for(value: Any, op: str) -> Node | None:
+        writer = writers.get(value)
+        return writer if writer and writer.op == op and len(readers[value]) == 1 else None
+
+    for index, node in enumerate(graph.nodes):
+        if node.op == "Widen" and (source := only_for(node.inputs[0], "Narrow")):
+            if (code := node.attributes["code"]) == source.attributes["code"] and code.is_integer:
+                node = conversion("Rounded", code, [*source.inputs], node.output, node.name)
+        elif node.op == "Add":
+            for x, other in (node.inputs, node.inputs[::-1]):
+                if (source := only_for(other, "Widen")) and x is not other:
+                    code, inputs = source.attributes["code"], [x, *source.inputs]
+                    node = conversion("AddWidened", code, inputs, node.output, node.name)
+                    break
+        graph.nodes[index] = node
+        writers.update(dict.fromkeys(node.writes(), node))
