@@ -50,6 +50,31 @@ class Case:
         return [gradient.numpy() for gradient in found]
 
 
+@dataclass
+class Transposed(Case):
+    """Its weights are (IC, OC, *kernel) or (G, IC/G, OC/G, *kernel)."""
+
+    output_padding: object = 0
+
+    primitive = drupe.ConvTranspose
+
+    @property
+    def options(self):
+        return super().options | {"output_padding": self.output_padding}
+
+    @property
+    def channels(self):
+        return self.groups * self.weights[1 - len(self.src)]
+
+    def torch_forward(self, x, w, b):
+        axes = len(self.src) - 2
+        w = w.reshape(self.src[1], *self.weights[1 - len(self.src) :])
+        conv = getattr(torch.nn.functional, f"conv_transpose{axes}d")
+        y = conv(x, w, b, self.stride, 0, self.output_padding, self.groups, self.dilation)
+        padding = [(self.padding,) * 2] * axes if isinstance(self.padding, int) else self.padding
+        return torch.nn.functional.pad(y, [-side for pair in reversed(padding) for side in pair])
+
+
 def _tensor(array):
     return None if array is None else torch.tensor(np.array(array, float), requires_grad=True)
 

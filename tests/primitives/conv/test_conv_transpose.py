@@ -1,17 +1,14 @@
 """Transposed convolution and its gradients against PyTorch, exactly, on small integers."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 import drupe
 from drupe import Binary, ConvTranspose, Eltwise, MemoryDesc, Sum
 from support.conv_cases import (
-    Case,
+    Transposed,
     activation_tags,
     check_all_passes,
     check_forward,
@@ -22,31 +19,6 @@ from support.conv_cases import (
 from support.layouts import random_layout
 
 seeds = st.integers(0, 2**32)
-
-
-@dataclass
-class Transposed(Case):
-    """Its weights are (IC, OC, *kernel) or (G, IC/G, OC/G, *kernel)."""
-
-    output_padding: object = 0
-
-    primitive = ConvTranspose
-
-    @property
-    def options(self):
-        return super().options | {"output_padding": self.output_padding}
-
-    @property
-    def channels(self):
-        return self.groups * self.weights[1 - len(self.src)]
-
-    def torch_forward(self, x, w, b):
-        axes = len(self.src) - 2
-        w = w.reshape(self.src[1], *self.weights[1 - len(self.src) :])
-        conv = getattr(torch.nn.functional, f"conv_transpose{axes}d")
-        y = conv(x, w, b, self.stride, 0, self.output_padding, self.groups, self.dilation)
-        padding = [(self.padding,) * 2] * axes if isinstance(self.padding, int) else self.padding
-        return torch.nn.functional.pad(y, [-side for pair in reversed(padding) for side in pair])
 
 
 def random_transposed(rng):
@@ -98,7 +70,7 @@ def test_usual_layers_with_post_ops(isa, name):
     rng, case = np.random.default_rng(0), USUAL[name]
     src, weights = MemoryDesc(case.src), MemoryDesc(case.weights)
     fwd = check_all_passes(rng, case, src, weights)
-    assert "packed" not in next(s for s in fwd.explain().splitlines() if "weights panel" in s)
+    assert "weights panel, packed" not in fwd.explain()
     skip = Binary("add", MemoryDesc(fwd.query_md("dst").dims))
     for post_ops in ([skip, Eltwise("relu")], [Eltwise("abs"), Sum(2)]):
         check_forward(rng, case, src, weights, post_ops)

@@ -25,6 +25,7 @@ struct sweep_algorithm {
 extern const sweep_algorithm BY_PAIRS;  /* the paired product, for a 1x1 */
 extern const sweep_algorithm BY_PLANES; /* a channels-first 1x1, with pixels in the vectors */
 extern const sweep_algorithm BY_STRIPS; /* depthwise rows */
+extern const sweep_algorithm BY_TAPS;   /* few output channels, with taps in the vectors */
 extern const sweep_algorithm BY_TILES;  /* the batch-reduce GEMM, which suits everything */
 
 /* The loop nest's `run` and `explain`. */
