@@ -14,31 +14,34 @@ f32_gru_backward_whole_avx2:
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    mov r13, qword ptr [rdi + 8]
-    shl r13, 2
-    mov rax, qword ptr [rdi + 48]
-    mov rcx, qword ptr [rdi + 72]
-    mov rdx, qword ptr [rdi + 80]
-    mov rsi, qword ptr [rdi + 56]
-    mov r8, qword ptr [rdi + 64]
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    mov r14, qword ptr [rdi + 8]
+    shl r14, 2
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 80]
+    mov rdx, qword ptr [rdi + 88]
+    mov rsi, qword ptr [rdi + 64]
+    mov r8, qword ptr [rdi + 72]
     mov r9, qword ptr [rdi + 40]
-    mov r12, qword ptr [rdi]
+    mov r13, qword ptr [rdi]
 .Lf32_gru_backward_whole_avx2.row:
-    xor r10, r10
+    xor r12, r12
     mov r11, qword ptr [rdi + 16]
     lea rbx, [r11 + r11]
     lea rbp, [r11 + rbx]
+    mov r10, qword ptr [rdi + 48]
+    sub r11, r10
     .p2align 5
 .Lf32_gru_backward_whole_avx2.vector:
     # through h = o + u * (h_before - o)
     vmovups ymm0, [rax + r10]
     vmovups ymm2, [rax + rbx]
-    vmovups ymm3, [rsi + r10]
-    vaddps ymm3, ymm3, [r8 + r10]
+    vmovups ymm3, [rsi + r12]
+    vaddps ymm3, ymm3, [r8 + r12]
     vmulps ymm4, ymm3, ymm0
-    vmovups [r8 + r10], ymm4
+    vmovups [r8 + r12], ymm4
     vfnmadd231ps ymm3, ymm3, ymm0
-    vmovups ymm5, [r9 + r10]
+    vmovups ymm5, [r9 + r12]
     vsubps ymm5, ymm5, ymm2
     vmulps ymm5, ymm5, ymm0
     vmulps ymm5, ymm5, ymm3
@@ -59,7 +62,8 @@ f32_gru_backward_whole_avx2:
     add r11, 32
     add rbx, 32
     add rbp, 32
-    cmp r10, r13
+    add r12, 32
+    cmp r12, r14
     jb .Lf32_gru_backward_whole_avx2.vector
     add rax, qword ptr [rdi + 24]
     add rcx, qword ptr [rdi + 24]
@@ -67,8 +71,9 @@ f32_gru_backward_whole_avx2:
     add rsi, qword ptr [rdi + 32]
     add r8, qword ptr [rdi + 32]
     add r9, qword ptr [rdi + 32]
-    dec r12
+    dec r13
     jnz .Lf32_gru_backward_whole_avx2.row
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
     pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
@@ -92,26 +97,29 @@ f32_gru_backward_reset_avx2:
     endbr64
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
-    mov rbp, qword ptr [rdi + 8]
-    shl rbp, 2
-    mov rax, qword ptr [rdi + 48]
-    mov rcx, qword ptr [rdi + 72]
-    mov rdx, qword ptr [rdi + 56]
-    mov rsi, qword ptr [rdi + 64]
-    mov rbx, qword ptr [rdi]
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    mov r12, qword ptr [rdi + 8]
+    shl r12, 2
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 80]
+    mov rdx, qword ptr [rdi + 64]
+    mov rsi, qword ptr [rdi + 72]
+    mov rbp, qword ptr [rdi]
 .Lf32_gru_backward_reset_avx2.row:
-    xor r8, r8
+    xor rbx, rbx
     mov r9, qword ptr [rdi + 16]
     lea r10, [r9 + r9]
     lea r11, [r9 + r10]
+    mov r8, qword ptr [rdi + 48]
+    sub r9, r8
     .p2align 5
 .Lf32_gru_backward_reset_avx2.vector:
     vmovups ymm1, [rax + r9]
     # through m = r * h_before
-    vmovups ymm8, [rdx + r8]
-    vmovups ymm4, [rsi + r8]
+    vmovups ymm8, [rdx + rbx]
+    vmovups ymm4, [rsi + rbx]
     vfmadd231ps ymm4, ymm8, ymm1
-    vmovups [rsi + r8], ymm4
+    vmovups [rsi + rbx], ymm4
     vmulps ymm6, ymm8, [rax + r11]
     vfnmadd231ps ymm6, ymm6, ymm1
     vmovups [rcx + r9], ymm6
@@ -119,14 +127,16 @@ f32_gru_backward_reset_avx2:
     add r9, 32
     add r10, 32
     add r11, 32
-    cmp r8, rbp
+    add rbx, 32
+    cmp rbx, r12
     jb .Lf32_gru_backward_reset_avx2.vector
     add rax, qword ptr [rdi + 24]
     add rcx, qword ptr [rdi + 24]
     add rdx, qword ptr [rdi + 32]
     add rsi, qword ptr [rdi + 32]
-    dec rbx
+    dec rbp
     jnz .Lf32_gru_backward_reset_avx2.row
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
@@ -146,30 +156,33 @@ f32_gru_backward_output_avx2:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    mov r12, qword ptr [rdi + 8]
-    shl r12, 2
-    mov rax, qword ptr [rdi + 48]
-    mov rcx, qword ptr [rdi + 72]
-    mov rdx, qword ptr [rdi + 56]
-    mov rsi, qword ptr [rdi + 64]
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    mov r13, qword ptr [rdi + 8]
+    shl r13, 2
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 80]
+    mov rdx, qword ptr [rdi + 64]
+    mov rsi, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 40]
-    mov rbp, qword ptr [rdi]
+    mov r12, qword ptr [rdi]
 .Lf32_gru_backward_output_avx2.row:
-    xor r9, r9
+    xor rbp, rbp
     mov r10, qword ptr [rdi + 16]
     lea r11, [r10 + r10]
     lea rbx, [r10 + r11]
+    mov r9, qword ptr [rdi + 48]
+    sub r10, r9
     .p2align 5
 .Lf32_gru_backward_output_avx2.vector:
     # through h = o + u * (h_before - o)
     vmovups ymm0, [rax + r9]
     vmovups ymm2, [rax + r11]
-    vmovups ymm3, [rdx + r9]
-    vaddps ymm3, ymm3, [rsi + r9]
+    vmovups ymm3, [rdx + rbp]
+    vaddps ymm3, ymm3, [rsi + rbp]
     vmulps ymm4, ymm3, ymm0
-    vmovups [rsi + r9], ymm4
+    vmovups [rsi + rbp], ymm4
     vfnmadd231ps ymm3, ymm3, ymm0
-    vmovups ymm5, [r8 + r9]
+    vmovups ymm5, [r8 + rbp]
     vsubps ymm5, ymm5, ymm2
     vmulps ymm5, ymm5, ymm0
     vmulps ymm5, ymm5, ymm3
@@ -181,15 +194,17 @@ f32_gru_backward_output_avx2:
     add r10, 32
     add r11, 32
     add rbx, 32
-    cmp r9, r12
+    add rbp, 32
+    cmp rbp, r13
     jb .Lf32_gru_backward_output_avx2.vector
     add rax, qword ptr [rdi + 24]
     add rcx, qword ptr [rdi + 24]
     add rdx, qword ptr [rdi + 32]
     add rsi, qword ptr [rdi + 32]
     add r8, qword ptr [rdi + 32]
-    dec rbp
+    dec r12
     jnz .Lf32_gru_backward_output_avx2.row
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx

@@ -14,31 +14,34 @@ f32_gru_backward_whole_avx512:
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    mov r13, qword ptr [rdi + 8]
-    shl r13, 2
-    mov rax, qword ptr [rdi + 48]
-    mov rcx, qword ptr [rdi + 72]
-    mov rdx, qword ptr [rdi + 80]
-    mov rsi, qword ptr [rdi + 56]
-    mov r8, qword ptr [rdi + 64]
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    mov r14, qword ptr [rdi + 8]
+    shl r14, 2
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 80]
+    mov rdx, qword ptr [rdi + 88]
+    mov rsi, qword ptr [rdi + 64]
+    mov r8, qword ptr [rdi + 72]
     mov r9, qword ptr [rdi + 40]
-    mov r12, qword ptr [rdi]
+    mov r13, qword ptr [rdi]
 .Lf32_gru_backward_whole_avx512.row:
-    xor r10, r10
+    xor r12, r12
     mov r11, qword ptr [rdi + 16]
     lea rbx, [r11 + r11]
     lea rbp, [r11 + rbx]
+    mov r10, qword ptr [rdi + 48]
+    sub r11, r10
     .p2align 5
 .Lf32_gru_backward_whole_avx512.vector:
     # through h = o + u * (h_before - o)
     vmovups zmm0, [rax + r10]
     vmovups zmm2, [rax + rbx]
-    vmovups zmm3, [rsi + r10]
-    vaddps zmm3, zmm3, [r8 + r10]
+    vmovups zmm3, [rsi + r12]
+    vaddps zmm3, zmm3, [r8 + r12]
     vmulps zmm4, zmm3, zmm0
-    vmovups [r8 + r10], zmm4
+    vmovups [r8 + r12], zmm4
     vfnmadd231ps zmm3, zmm3, zmm0
-    vmovups zmm5, [r9 + r10]
+    vmovups zmm5, [r9 + r12]
     vsubps zmm5, zmm5, zmm2
     vmulps zmm5, zmm5, zmm0
     vmulps zmm5, zmm5, zmm3
@@ -59,7 +62,8 @@ f32_gru_backward_whole_avx512:
     add r11, 64
     add rbx, 64
     add rbp, 64
-    cmp r10, r13
+    add r12, 64
+    cmp r12, r14
     jb .Lf32_gru_backward_whole_avx512.vector
     add rax, qword ptr [rdi + 24]
     add rcx, qword ptr [rdi + 24]
@@ -67,8 +71,9 @@ f32_gru_backward_whole_avx512:
     add rsi, qword ptr [rdi + 32]
     add r8, qword ptr [rdi + 32]
     add r9, qword ptr [rdi + 32]
-    dec r12
+    dec r13
     jnz .Lf32_gru_backward_whole_avx512.row
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
     pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
@@ -92,26 +97,29 @@ f32_gru_backward_reset_avx512:
     endbr64
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
-    mov rbp, qword ptr [rdi + 8]
-    shl rbp, 2
-    mov rax, qword ptr [rdi + 48]
-    mov rcx, qword ptr [rdi + 72]
-    mov rdx, qword ptr [rdi + 56]
-    mov rsi, qword ptr [rdi + 64]
-    mov rbx, qword ptr [rdi]
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    mov r12, qword ptr [rdi + 8]
+    shl r12, 2
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 80]
+    mov rdx, qword ptr [rdi + 64]
+    mov rsi, qword ptr [rdi + 72]
+    mov rbp, qword ptr [rdi]
 .Lf32_gru_backward_reset_avx512.row:
-    xor r8, r8
+    xor rbx, rbx
     mov r9, qword ptr [rdi + 16]
     lea r10, [r9 + r9]
     lea r11, [r9 + r10]
+    mov r8, qword ptr [rdi + 48]
+    sub r9, r8
     .p2align 5
 .Lf32_gru_backward_reset_avx512.vector:
     vmovups zmm1, [rax + r9]
     # through m = r * h_before
-    vmovups zmm8, [rdx + r8]
-    vmovups zmm4, [rsi + r8]
+    vmovups zmm8, [rdx + rbx]
+    vmovups zmm4, [rsi + rbx]
     vfmadd231ps zmm4, zmm8, zmm1
-    vmovups [rsi + r8], zmm4
+    vmovups [rsi + rbx], zmm4
     vmulps zmm6, zmm8, [rax + r11]
     vfnmadd231ps zmm6, zmm6, zmm1
     vmovups [rcx + r9], zmm6
@@ -119,14 +127,16 @@ f32_gru_backward_reset_avx512:
     add r9, 64
     add r10, 64
     add r11, 64
-    cmp r8, rbp
+    add rbx, 64
+    cmp rbx, r12
     jb .Lf32_gru_backward_reset_avx512.vector
     add rax, qword ptr [rdi + 24]
     add rcx, qword ptr [rdi + 24]
     add rdx, qword ptr [rdi + 32]
     add rsi, qword ptr [rdi + 32]
-    dec rbx
+    dec rbp
     jnz .Lf32_gru_backward_reset_avx512.row
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
@@ -146,30 +156,33 @@ f32_gru_backward_output_avx512:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    mov r12, qword ptr [rdi + 8]
-    shl r12, 2
-    mov rax, qword ptr [rdi + 48]
-    mov rcx, qword ptr [rdi + 72]
-    mov rdx, qword ptr [rdi + 56]
-    mov rsi, qword ptr [rdi + 64]
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    mov r13, qword ptr [rdi + 8]
+    shl r13, 2
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 80]
+    mov rdx, qword ptr [rdi + 64]
+    mov rsi, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 40]
-    mov rbp, qword ptr [rdi]
+    mov r12, qword ptr [rdi]
 .Lf32_gru_backward_output_avx512.row:
-    xor r9, r9
+    xor rbp, rbp
     mov r10, qword ptr [rdi + 16]
     lea r11, [r10 + r10]
     lea rbx, [r10 + r11]
+    mov r9, qword ptr [rdi + 48]
+    sub r10, r9
     .p2align 5
 .Lf32_gru_backward_output_avx512.vector:
     # through h = o + u * (h_before - o)
     vmovups zmm0, [rax + r9]
     vmovups zmm2, [rax + r11]
-    vmovups zmm3, [rdx + r9]
-    vaddps zmm3, zmm3, [rsi + r9]
+    vmovups zmm3, [rdx + rbp]
+    vaddps zmm3, zmm3, [rsi + rbp]
     vmulps zmm4, zmm3, zmm0
-    vmovups [rsi + r9], zmm4
+    vmovups [rsi + rbp], zmm4
     vfnmadd231ps zmm3, zmm3, zmm0
-    vmovups zmm5, [r8 + r9]
+    vmovups zmm5, [r8 + rbp]
     vsubps zmm5, zmm5, zmm2
     vmulps zmm5, zmm5, zmm0
     vmulps zmm5, zmm5, zmm3
@@ -181,15 +194,17 @@ f32_gru_backward_output_avx512:
     add r10, 64
     add r11, 64
     add rbx, 64
-    cmp r9, r12
+    add rbp, 64
+    cmp rbp, r13
     jb .Lf32_gru_backward_output_avx512.vector
     add rax, qword ptr [rdi + 24]
     add rcx, qword ptr [rdi + 24]
     add rdx, qword ptr [rdi + 32]
     add rsi, qword ptr [rdi + 32]
     add r8, qword ptr [rdi + 32]
-    dec rbp
+    dec r12
     jnz .Lf32_gru_backward_output_avx512.row
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx

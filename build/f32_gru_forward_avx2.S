@@ -13,19 +13,22 @@ f32_gru_forward_whole_avx2:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    mov r8, qword ptr [rdi + 64]
-    mov r12, qword ptr [rdi + 8]
-    shl r12, 2
-    mov rax, qword ptr [rdi + 48]
-    mov rcx, qword ptr [rdi + 56]
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    mov r8, qword ptr [rdi + 72]
+    mov r13, qword ptr [rdi + 8]
+    shl r13, 2
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
     mov rdx, qword ptr [rdi + 40]
-    mov rsi, qword ptr [rdi + 72]
-    mov rbp, qword ptr [rdi]
+    mov rsi, qword ptr [rdi + 80]
+    mov r12, qword ptr [rdi]
 .Lf32_gru_forward_whole_avx2.row:
-    xor r9, r9
+    xor rbp, rbp
     mov r10, qword ptr [rdi + 16]
     lea r11, [r10 + r10]
     lea rbx, [r10 + r11]
+    mov r9, qword ptr [rdi + 48]
+    sub r10, r9
     .p2align 5
 .Lf32_gru_forward_whole_avx2.vector:
     vmovups ymm0, [rax + r9]
@@ -74,7 +77,7 @@ f32_gru_forward_whole_avx2:
     vmovups [rax + r9], ymm0
     vmovups [rax + r10], ymm1
     vmovups ymm3, [rcx + r11]
-    vaddps ymm3, ymm3, [r8 + r9]
+    vaddps ymm3, ymm3, [r8 + rbp]
     vfmadd213ps ymm1, ymm3, [rax + r11]
     vmovups [rax + r11], ymm1
     vmovups [rax + rbx], ymm3
@@ -82,24 +85,27 @@ f32_gru_forward_whole_avx2:
     add r10, 32
     add r11, 32
     add rbx, 32
-    cmp r9, r12
+    add rbp, 32
+    cmp rbp, r13
     jb .Lf32_gru_forward_whole_avx2.vector
     add rax, qword ptr [rdi + 24]
     add rcx, qword ptr [rdi + 24]
     add rdx, qword ptr [rdi + 32]
     add rsi, qword ptr [rdi + 32]
-    dec rbp
+    dec r12
     jnz .Lf32_gru_forward_whole_avx2.row
-    mov rax, qword ptr [rdi + 48]
-    mov rcx, qword ptr [rdi + 56]
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
     mov rdx, qword ptr [rdi + 40]
-    mov rsi, qword ptr [rdi + 72]
-    mov rbp, qword ptr [rdi]
+    mov rsi, qword ptr [rdi + 80]
+    mov r12, qword ptr [rdi]
 .Lf32_gru_forward_whole_avx2.row_2:
-    xor r9, r9
+    xor rbp, rbp
     mov r10, qword ptr [rdi + 16]
     lea r11, [r10 + r10]
     lea rbx, [r10 + r11]
+    mov r9, qword ptr [rdi + 48]
+    sub r10, r9
     .p2align 5
 .Lf32_gru_forward_whole_avx2.vector_2:
     vmovups ymm2, [rax + r11]
@@ -126,22 +132,24 @@ f32_gru_forward_whole_avx2:
     vaddps ymm5, ymm2, [rip + .Lf32_gru_forward_whole_avx2.constant16]
     vdivps ymm2, ymm2, ymm5
     vmovups [rax + r11], ymm2
-    vmovups ymm4, [rdx + r9]
+    vmovups ymm4, [rdx + rbp]
     vsubps ymm4, ymm4, ymm2
     vfmadd231ps ymm2, ymm4, [rax + r9]
-    vmovups [rsi + r9], ymm2
+    vmovups [rsi + rbp], ymm2
     add r9, 32
     add r10, 32
     add r11, 32
     add rbx, 32
-    cmp r9, r12
+    add rbp, 32
+    cmp rbp, r13
     jb .Lf32_gru_forward_whole_avx2.vector_2
     add rax, qword ptr [rdi + 24]
     add rcx, qword ptr [rdi + 24]
     add rdx, qword ptr [rdi + 32]
     add rsi, qword ptr [rdi + 32]
-    dec rbp
+    dec r12
     jnz .Lf32_gru_forward_whole_avx2.row_2
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
@@ -178,16 +186,19 @@ f32_gru_forward_whole_avx2:
 f32_gru_forward_reset_avx2:
     .cfi_startproc
     endbr64
-    mov r11, qword ptr [rdi + 8]
-    shl r11, 2
-    mov rax, qword ptr [rdi + 48]
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    mov rbx, qword ptr [rdi + 8]
+    shl rbx, 2
+    mov rax, qword ptr [rdi + 56]
     mov rcx, qword ptr [rdi + 40]
-    mov r10, qword ptr [rdi]
+    mov r11, qword ptr [rdi]
 .Lf32_gru_forward_reset_avx2.row:
-    xor rdx, rdx
+    xor r10, r10
     mov rsi, qword ptr [rdi + 16]
     lea r8, [rsi + rsi]
     lea r9, [rsi + r8]
+    mov rdx, qword ptr [rdi + 48]
+    sub rsi, rdx
     .p2align 5
 .Lf32_gru_forward_reset_avx2.vector:
     vmovups ymm0, [rax + rdx]
@@ -233,18 +244,20 @@ f32_gru_forward_reset_avx2:
     vdivps ymm0, ymm0, ymm7
     vmovups [rax + rdx], ymm0
     vmovups [rax + rsi], ymm1
-    vmulps ymm3, ymm1, [rcx + rdx]
+    vmulps ymm3, ymm1, [rcx + r10]
     vmovups [rax + r9], ymm3
     add rdx, 32
     add rsi, 32
     add r8, 32
     add r9, 32
-    cmp rdx, r11
+    add r10, 32
+    cmp r10, rbx
     jb .Lf32_gru_forward_reset_avx2.vector
     add rax, qword ptr [rdi + 24]
     add rcx, qword ptr [rdi + 32]
-    dec r10
+    dec r11
     jnz .Lf32_gru_forward_reset_avx2.row
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc
@@ -277,17 +290,20 @@ f32_gru_forward_output_avx2:
     .cfi_startproc
     endbr64
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
-    mov rbx, qword ptr [rdi + 8]
-    shl rbx, 2
-    mov rax, qword ptr [rdi + 48]
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    mov rbp, qword ptr [rdi + 8]
+    shl rbp, 2
+    mov rax, qword ptr [rdi + 56]
     mov rcx, qword ptr [rdi + 40]
-    mov rdx, qword ptr [rdi + 72]
-    mov r11, qword ptr [rdi]
+    mov rdx, qword ptr [rdi + 80]
+    mov rbx, qword ptr [rdi]
 .Lf32_gru_forward_output_avx2.row:
-    xor rsi, rsi
+    xor r11, r11
     mov r8, qword ptr [rdi + 16]
     lea r9, [r8 + r8]
     lea r10, [r8 + r9]
+    mov rsi, qword ptr [rdi + 48]
+    sub r8, rsi
     .p2align 5
 .Lf32_gru_forward_output_avx2.vector:
     vmovups ymm2, [rax + r9]
@@ -314,21 +330,23 @@ f32_gru_forward_output_avx2:
     vaddps ymm5, ymm2, [rip + .Lf32_gru_forward_output_avx2.constant13]
     vdivps ymm2, ymm2, ymm5
     vmovups [rax + r9], ymm2
-    vmovups ymm4, [rcx + rsi]
+    vmovups ymm4, [rcx + r11]
     vsubps ymm4, ymm4, ymm2
     vfmadd231ps ymm2, ymm4, [rax + rsi]
-    vmovups [rdx + rsi], ymm2
+    vmovups [rdx + r11], ymm2
     add rsi, 32
     add r8, 32
     add r9, 32
     add r10, 32
-    cmp rsi, rbx
+    add r11, 32
+    cmp r11, rbp
     jb .Lf32_gru_forward_output_avx2.vector
     add rax, qword ptr [rdi + 24]
     add rcx, qword ptr [rdi + 32]
     add rdx, qword ptr [rdi + 32]
-    dec r11
+    dec rbx
     jnz .Lf32_gru_forward_output_avx2.row
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret

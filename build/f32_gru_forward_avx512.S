@@ -13,19 +13,22 @@ f32_gru_forward_whole_avx512:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    mov r8, qword ptr [rdi + 64]
-    mov r12, qword ptr [rdi + 8]
-    shl r12, 2
-    mov rax, qword ptr [rdi + 48]
-    mov rcx, qword ptr [rdi + 56]
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    mov r8, qword ptr [rdi + 72]
+    mov r13, qword ptr [rdi + 8]
+    shl r13, 2
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
     mov rdx, qword ptr [rdi + 40]
-    mov rsi, qword ptr [rdi + 72]
-    mov rbp, qword ptr [rdi]
+    mov rsi, qword ptr [rdi + 80]
+    mov r12, qword ptr [rdi]
 .Lf32_gru_forward_whole_avx512.row:
-    xor r9, r9
+    xor rbp, rbp
     mov r10, qword ptr [rdi + 16]
     lea r11, [r10 + r10]
     lea rbx, [r10 + r11]
+    mov r9, qword ptr [rdi + 48]
+    sub r10, r9
     .p2align 5
 .Lf32_gru_forward_whole_avx512.vector:
     vmovups zmm0, [rax + r9]
@@ -74,7 +77,7 @@ f32_gru_forward_whole_avx512:
     vmovups [rax + r9], zmm0
     vmovups [rax + r10], zmm1
     vmovups zmm3, [rcx + r11]
-    vaddps zmm3, zmm3, [r8 + r9]
+    vaddps zmm3, zmm3, [r8 + rbp]
     vfmadd213ps zmm1, zmm3, [rax + r11]
     vmovups [rax + r11], zmm1
     vmovups [rax + rbx], zmm3
@@ -82,24 +85,27 @@ f32_gru_forward_whole_avx512:
     add r10, 64
     add r11, 64
     add rbx, 64
-    cmp r9, r12
+    add rbp, 64
+    cmp rbp, r13
     jb .Lf32_gru_forward_whole_avx512.vector
     add rax, qword ptr [rdi + 24]
     add rcx, qword ptr [rdi + 24]
     add rdx, qword ptr [rdi + 32]
     add rsi, qword ptr [rdi + 32]
-    dec rbp
+    dec r12
     jnz .Lf32_gru_forward_whole_avx512.row
-    mov rax, qword ptr [rdi + 48]
-    mov rcx, qword ptr [rdi + 56]
+    mov rax, qword ptr [rdi + 56]
+    mov rcx, qword ptr [rdi + 64]
     mov rdx, qword ptr [rdi + 40]
-    mov rsi, qword ptr [rdi + 72]
-    mov rbp, qword ptr [rdi]
+    mov rsi, qword ptr [rdi + 80]
+    mov r12, qword ptr [rdi]
 .Lf32_gru_forward_whole_avx512.row_2:
-    xor r9, r9
+    xor rbp, rbp
     mov r10, qword ptr [rdi + 16]
     lea r11, [r10 + r10]
     lea rbx, [r10 + r11]
+    mov r9, qword ptr [rdi + 48]
+    sub r10, r9
     .p2align 5
 .Lf32_gru_forward_whole_avx512.vector_2:
     vmovups zmm2, [rax + r11]
@@ -126,22 +132,24 @@ f32_gru_forward_whole_avx512:
     vaddps zmm5, zmm2, dword ptr [rip + .Lf32_gru_forward_whole_avx512.constant14]{1to16}
     vdivps zmm2, zmm2, zmm5
     vmovups [rax + r11], zmm2
-    vmovups zmm4, [rdx + r9]
+    vmovups zmm4, [rdx + rbp]
     vsubps zmm4, zmm4, zmm2
     vfmadd231ps zmm2, zmm4, [rax + r9]
-    vmovups [rsi + r9], zmm2
+    vmovups [rsi + rbp], zmm2
     add r9, 64
     add r10, 64
     add r11, 64
     add rbx, 64
-    cmp r9, r12
+    add rbp, 64
+    cmp rbp, r13
     jb .Lf32_gru_forward_whole_avx512.vector_2
     add rax, qword ptr [rdi + 24]
     add rcx, qword ptr [rdi + 24]
     add rdx, qword ptr [rdi + 32]
     add rsi, qword ptr [rdi + 32]
-    dec rbp
+    dec r12
     jnz .Lf32_gru_forward_whole_avx512.row_2
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
@@ -176,16 +184,19 @@ f32_gru_forward_whole_avx512:
 f32_gru_forward_reset_avx512:
     .cfi_startproc
     endbr64
-    mov r11, qword ptr [rdi + 8]
-    shl r11, 2
-    mov rax, qword ptr [rdi + 48]
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    mov rbx, qword ptr [rdi + 8]
+    shl rbx, 2
+    mov rax, qword ptr [rdi + 56]
     mov rcx, qword ptr [rdi + 40]
-    mov r10, qword ptr [rdi]
+    mov r11, qword ptr [rdi]
 .Lf32_gru_forward_reset_avx512.row:
-    xor rdx, rdx
+    xor r10, r10
     mov rsi, qword ptr [rdi + 16]
     lea r8, [rsi + rsi]
     lea r9, [rsi + r8]
+    mov rdx, qword ptr [rdi + 48]
+    sub rsi, rdx
     .p2align 5
 .Lf32_gru_forward_reset_avx512.vector:
     vmovups zmm0, [rax + rdx]
@@ -231,18 +242,20 @@ f32_gru_forward_reset_avx512:
     vdivps zmm0, zmm0, zmm7
     vmovups [rax + rdx], zmm0
     vmovups [rax + rsi], zmm1
-    vmulps zmm3, zmm1, [rcx + rdx]
+    vmulps zmm3, zmm1, [rcx + r10]
     vmovups [rax + r9], zmm3
     add rdx, 64
     add rsi, 64
     add r8, 64
     add r9, 64
-    cmp rdx, r11
+    add r10, 64
+    cmp r10, rbx
     jb .Lf32_gru_forward_reset_avx512.vector
     add rax, qword ptr [rdi + 24]
     add rcx, qword ptr [rdi + 32]
-    dec r10
+    dec r11
     jnz .Lf32_gru_forward_reset_avx512.row
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc
@@ -273,17 +286,20 @@ f32_gru_forward_output_avx512:
     .cfi_startproc
     endbr64
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
-    mov rbx, qword ptr [rdi + 8]
-    shl rbx, 2
-    mov rax, qword ptr [rdi + 48]
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    mov rbp, qword ptr [rdi + 8]
+    shl rbp, 2
+    mov rax, qword ptr [rdi + 56]
     mov rcx, qword ptr [rdi + 40]
-    mov rdx, qword ptr [rdi + 72]
-    mov r11, qword ptr [rdi]
+    mov rdx, qword ptr [rdi + 80]
+    mov rbx, qword ptr [rdi]
 .Lf32_gru_forward_output_avx512.row:
-    xor rsi, rsi
+    xor r11, r11
     mov r8, qword ptr [rdi + 16]
     lea r9, [r8 + r8]
     lea r10, [r8 + r9]
+    mov rsi, qword ptr [rdi + 48]
+    sub r8, rsi
     .p2align 5
 .Lf32_gru_forward_output_avx512.vector:
     vmovups zmm2, [rax + r9]
@@ -310,21 +326,23 @@ f32_gru_forward_output_avx512:
     vaddps zmm5, zmm2, dword ptr [rip + .Lf32_gru_forward_output_avx512.constant12]{1to16}
     vdivps zmm2, zmm2, zmm5
     vmovups [rax + r9], zmm2
-    vmovups zmm4, [rcx + rsi]
+    vmovups zmm4, [rcx + r11]
     vsubps zmm4, zmm4, zmm2
     vfmadd231ps zmm2, zmm4, [rax + rsi]
-    vmovups [rdx + rsi], zmm2
+    vmovups [rdx + r11], zmm2
     add rsi, 64
     add r8, 64
     add r9, 64
     add r10, 64
-    cmp rsi, rbx
+    add r11, 64
+    cmp r11, rbp
     jb .Lf32_gru_forward_output_avx512.vector
     add rax, qword ptr [rdi + 24]
     add rcx, qword ptr [rdi + 32]
     add rdx, qword ptr [rdi + 32]
-    dec r11
+    dec rbx
     jnz .Lf32_gru_forward_output_avx512.row
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret

@@ -51,16 +51,17 @@ void f32_lstm_backward_twin(const lstm_backward_args *args, int lanes) {
 
 void f32_gru_forward_twin(const gru_forward_args *args, int lanes, int part) {
     (void)lanes;
-    int64_t gate = args->gate / FLOAT;
+    int64_t gate = args->gate / FLOAT, update = args->update / FLOAT, reset = gate - update;
     for (int64_t row = 0; row < args->rows; row++) {
         for (int64_t j = 0; j < args->cells; j++) {
             int64_t at = row * args->state_row / FLOAT + j,
                     first = row * args->gates_row / FLOAT + j;
-            float *u = args->gates + first, *r = u + gate, *o = r + gate, *m = o + gate;
+            float *gates = args->gates + first;
+            float *u = gates + update, *r = gates + reset, *o = gates + 2 * gate, *m = o + gate;
             if (part == GRU_WHOLE) {
                 const float *recurrent = args->recurrent + first;
-                *u = twin_logistic(*u + recurrent[0]);
-                *r = twin_logistic(*r + recurrent[gate]);
+                *u = twin_logistic(*u + recurrent[update]);
+                *r = twin_logistic(*r + recurrent[reset]);
                 *m = recurrent[2 * gate] + args->bias[j];
                 *o += *r * *m;
             } else if (part == GRU_RESET) {
@@ -77,14 +78,15 @@ void f32_gru_forward_twin(const gru_forward_args *args, int lanes, int part) {
 
 void f32_gru_backward_twin(const gru_backward_args *args, int lanes, int part) {
     (void)lanes;
-    int64_t gate = args->gate / FLOAT;
+    int64_t gate = args->gate / FLOAT, update = args->update / FLOAT, reset = gate - update;
     for (int64_t row = 0; row < args->rows; row++) {
         for (int64_t j = 0; j < args->cells; j++) {
             int64_t at = row * args->state_row / FLOAT + j,
                     first = row * args->gates_row / FLOAT + j;
             const float *gates = args->gates + first;
-            float u = gates[0], r = gates[gate], o = gates[2 * gate], m = gates[3 * gate];
-            float *du = args->diff_gates + first, *dr = du + gate, *d_o = dr + gate;
+            float u = gates[update], r = gates[reset], o = gates[2 * gate], m = gates[3 * gate];
+            float *diffs = args->diff_gates + first;
+            float *du = diffs + update, *dr = diffs + reset, *d_o = diffs + 2 * gate;
             if (part == GRU_RESET) {
                 *dr = args->diff[at] * m * (1 - r);
                 args->diff_h[at] += args->diff[at] * r;
@@ -97,8 +99,8 @@ void f32_gru_backward_twin(const gru_backward_args *args, int lanes, int part) {
             if (part == GRU_OUTPUT) continue;
             float *recurrent = args->diff_recurrent + first;
             recurrent[2 * gate] = *d_o * r;
-            recurrent[gate] = *dr = *d_o * r * m * (1 - r);
-            recurrent[0] = *du;
+            recurrent[reset] = *dr = *d_o * r * m * (1 - r);
+            recurrent[update] = *du;
         }
     }
 }

@@ -68,6 +68,7 @@ GRU_PART = Enum("gru_part", "GRU", ("whole", "reset", "output"))
 _GRU_FIELDS = (
     *_SHAPE_FIELDS,
     Field("const float *", "h_before", "the output of the step before"),
+    Field("int64_t", "update", "where u lies among the gates: 0 or `gate`; r has the other place"),
 )
 
 GRU_FORWARD_ARGS = Struct(

@@ -69,7 +69,8 @@ class GRUForward(Primitive):
     `src_layer_md` is (T, N, C), `weights_layer_md` (L, D, C, 3, H) and `weights_iter_md`
     (L, D, H, 3, H). The gates are update, reset and output. `bias` is (L, D, 3, H) or, with
     `linear_before_reset` (PyTorch's form), (L, D, 4, H): the last row is added to the output
-    gate's recurrent product, before the reset gate scales it.
+    gate's recurrent product, before the reset gate scales it. With `reset_gate_first`, the
+    first two gates change places, as in PyTorch's parameters.
     """
 
     def __init__(
@@ -81,10 +82,12 @@ class GRUForward(Primitive):
         direction: str = "forward",
         linear_before_reset: bool = True,
         training: bool = False,
+        reset_gate_first: bool = False,
     ) -> None:
         options = ffi.new("drupe_gru_options *", _shared_options(direction, training))
         options.size = ffi.sizeof("drupe_gru_options")
         options.linear_before_reset = flag(linear_before_reset, "linear_before_reset")
+        options.reset_gate_first = flag(reset_gate_first, "reset_gate_first")
         mds = src_layer_md, weights_layer_md, weights_iter_md
         super().__init__(_create_forward(lib.drupe_gru_forward_create, mds, options))
 

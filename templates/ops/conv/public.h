@@ -45,6 +45,10 @@ typedef struct {
 DRUPE_API drupe_status drupe_conv_transpose_create(drupe_primitive **primitive, const drupe_md *src,
                                                    const drupe_md *weights,
                                                    const drupe_conv_transpose_options *options);
+/* The same, with a `dst` of any layout, or NULL. */
+DRUPE_API drupe_status drupe_conv_transpose_create_into(
+    drupe_primitive **primitive, const drupe_md *src, const drupe_md *weights, const drupe_md *dst,
+    const drupe_conv_transpose_options *options);
 
 /* The backward passes of a direct or transposed convolution with no post-ops. They share its
  * descriptors. */

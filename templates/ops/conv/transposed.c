@@ -72,6 +72,12 @@ static drupe_status check_post_ops(const drupe_post_ops *chain, const drupe_md *
 drupe_status drupe_conv_transpose_create(drupe_primitive **out, const drupe_md *src,
                                          const drupe_md *weights,
                                          const drupe_conv_transpose_options *options) {
+    return drupe_conv_transpose_create_into(out, src, weights, NULL, options);
+}
+
+drupe_status drupe_conv_transpose_create_into(drupe_primitive **out, const drupe_md *src,
+                                              const drupe_md *weights, const drupe_md *dst,
+                                              const drupe_conv_transpose_options *options) {
     static const drupe_conv_transpose_options defaults = {.size = sizeof defaults};
     static const int64_t none[PIXEL_AXES];
     REQUIRE(out, "primitive: the pointer to store it at is NULL");
@@ -96,6 +102,7 @@ drupe_status drupe_conv_transpose_create(drupe_primitive **out, const drupe_md *
     TRY(conv_problem_init(&problem, this_target()->backend, src, &swapped, &shared,
                           options->output_padding ? options->output_padding : none,
                           options->narrow));
+    TRY(accept_dst(&problem.dst, dst));
     if (is_narrow(&problem)) return narrow_create(out, &problem, options->post_ops);
     return direct_create(out, &problem, options->post_ops);
 }

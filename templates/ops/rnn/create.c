@@ -216,7 +216,8 @@ drupe_status drupe_gru_forward_create(drupe_primitive **primitive, const drupe_m
     TRY(primitive_new(primitive, &GRU_FORWARD, sizeof(rnn), MAX_ARGS));
     rnn *self = (rnn *)*primitive;
     self->shape = (rnn_shape){options->linear_before_reset ? &LINEAR_GRU_CELL : &GRU_CELL,
-                              .direction = options->direction, .training = options->training};
+                              .direction = options->direction, .training = options->training,
+                              .reset_gate_first = options->reset_gate_first};
     return primitive_finish(primitive,
                             set_up_forward(self, src_layer, weights_layer, weights_iter, NULL));
 }

@@ -55,7 +55,8 @@ static void multiply_looking_ahead(const rnn_layer *l, int64_t step, const produ
     const rnn *p = l->plan;
     const weights *w = &l->weights[ITER];
     drupe_dtype dtype = w->plan->packed.dtype;
-    bool alone = l->us->count == 1, ahead = alone && step + 1 < l->part->steps;
+    bool alone = l->us->count == 1 || l->us->by_sequence,
+         ahead = alone && step + 1 < l->part->steps;
     recurrence_args args = {
         .h = job->a.data,
         .h_next = from_row(l->history.states[STATE_H], step).data,
@@ -65,6 +66,7 @@ static void multiply_looking_ahead(const rnn_layer *l, int64_t step, const produ
         .add = job->add,
     };
     step_tile mine = my_cells(l, step);
+    if (is_empty(mine)) return;
     for (int64_t i = 0; i < size_of(mine.blocks); i++) {
         int64_t block = job->backwards ? mine.blocks.end - 1 - i : mine.blocks.begin + i;
         range own = {block * BLOCK, min64((block + 1) * BLOCK, p->shape.cells)};
@@ -79,7 +81,7 @@ static void multiply_looking_ahead(const rnn_layer *l, int64_t step, const produ
         p->base.backend->f32_recurrence[dtype][w->plan->gates][ahead](&args);
         if (ahead) finish(l, (step_tile){step, mine.rows, {block, block + 1}});
     }
-    if (!ahead && !is_empty(mine)) finish(l, mine);
+    if (!ahead) finish(l, mine);
 }
 
 static void multiply_in_tiles(const rnn_layer *l, int64_t step, product_job job,

@@ -5,9 +5,14 @@
  * m x weights, where m = r * h: that product must wait for r. Both keep m beside the gates. */
 #include "ops/rnn/layer.h"
 
-enum { UPDATE, RESET, OUTPUT, GATES, M = GATES };
+enum { OUTPUT = 2, GATES, M = GATES };
 
 static const range ALL_GATES = {0, GATES}, FIRST_GATES = {0, OUTPUT}, LAST_GATE = {OUTPUT, GATES};
+
+/* In bytes. Only the kernels tell the first two gates apart. */
+static int64_t update_offset(const rnn_layer *l) {
+    return l->plan->shape.reset_gate_first * l->plan->gate_size * sizeof(float);
+}
 
 static matrix recurrent_sums(const rnn_layer *l) {
     return in_scratch(l->us, l->plan->recurrent, 0, l->plan->gates_row);
@@ -25,6 +30,7 @@ static void run_cells(const rnn_layer *l, step_tile tile, enum gru_part part) {
     bool whole = part == GRU_WHOLE;
     l->plan->base.backend->f32_gru_forward[part](&(gru_forward_args){
         CELL_SHAPE(l, tile),
+        .update = update_offset(l),
         .h_before = at_sequences(h_before(l, tile.step), tile),
         .gates = at_step(l, l->history.gates, tile),
         .recurrent = whole ? at_sequences(recurrent_sums(l), tile) : NULL,
@@ -39,6 +45,7 @@ static void run_cells_back(const rnn_layer *l, int64_t step, matrix diff, enum g
     if (is_empty(tile)) return;
     l->plan->base.backend->f32_gru_backward[part](&(gru_backward_args){
         CELL_SHAPE(l, tile),
+        .update = update_offset(l),
         .h_before = at_sequences(h_before(l, step), tile),
         .gates = at_step(l, l->history.gates, tile),
         .diff = at_sequences(diff, tile),

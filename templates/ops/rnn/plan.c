@@ -1,15 +1,8 @@
-/* Chooses a recurrent primitive's spans, the packing of its weights, its memory and its threads. */
+/* Chooses a recurrent primitive's spans, the packing of its weights and its memory. */
 #include "ops/rnn/plan.h"
-
-#include "threads/threads.h"
 
 /* Enough rows that a span's products hide the fetching of their weights. */
 enum { SPAN_ROWS = 256 };
-
-/* Up to so many rows, the kernels widen narrow weights. For more, packing them as f32 is faster. */
-enum { WIDENING_ROWS = 16 };
-
-static int step_products(const rnn_shape *s) { return s->cell->recurrent_products + s->projected; }
 
 /* ---- Memory ---- */
 
@@ -61,14 +54,28 @@ static void plan_diffs(rnn *self, space *scratch) {
 
 /* ---- Weights ---- */
 
+/* Whether narrow weights are better packed as f32 than widened by the kernels as they load them:
+ * if many rows share each load, or if they are used so often that the widening would be the cost.
+ */
+static bool widens_first(const rnn *self, const drupe_md *md, int64_t uses, int64_t rows) {
+    enum { MANY_ROWS = 17, MANY_USES = 8 };
+    const target *cpu = self->base.target;
+    int64_t bytes = md_element_count(md) / (md->dims[0] * md->dims[1]) * sizeof(float);
+    return rows >= MANY_ROWS ||
+           (uses >= MANY_USES && bytes <= (cpu->slow_widening ? cpu->l3 / 2 : cpu->l1));
+}
+
 /* A call goes through them `uses` times, with at most `rows` rows. */
 static drupe_status plan_weights(rnn *self, weights_plan *plan, int arg, bool transposed,
                                  int64_t uses, int64_t rows, space *scratch) {
     const drupe_md *md = self->md[arg];
     if (!md) return DRUPE_OK;
-    drupe_dtype dtype = rows <= WIDENING_ROWS ? md->dtype : DRUPE_F32;
+    drupe_dtype dtype = widens_first(self, md, uses, rows) ? DRUPE_F32 : md->dtype;
+    enum { FEW_ROWS = 4 }; /* in all: they cannot pay for a transposition */
+    plan->by_dots = transposed && (double)uses * rows <= FEW_ROWS &&
+                    md_matches(md, packed_tag(md->ndims, false));
     TRY(md_init(&plan->packed, name_of_arg(arg).chars, md->ndims, md->dims, dtype,
-                packed_tag(md->ndims, transposed)));
+                packed_tag(md->ndims, transposed && !plan->by_dots)));
     int64_t inputs = md->dims[2], outputs = md->dims[md->ndims - 1];
     plan->arg = arg;
     plan->transposed = transposed;
@@ -129,56 +136,6 @@ static void plan_look_ahead(rnn *self, space *scratch) {
     self->early = reserve(scratch, s->cell->gates, self->gate_size, 1);
 }
 
-/* ---- Threads ---- */
-
-static double step_weights(const rnn *self) {
-    return (double)self->shape.outputs * self->gate_size *
-           (self->shape.cell->gates + self->shape.projected);
-}
-
-static void estimate_cycles(rnn *self) {
-    const rnn_shape *s = &self->shape;
-    const double cycles_per_cell = 6;
-    double per_weight = s->batch / (2.0 * self->base.backend->lanes);
-    double layer_weights = (double)s->inputs * self->gate_size * s->cell->gates;
-    double all_bytes = (layer_weights + step_weights(self)) * s->layers * s->directions * ELEMENT;
-    double cycles_to_read_a_weight = all_bytes <= self->base.target->l2 * 3 / 4 ? 0.1 : 0.15;
-    self->step_cycles = step_weights(self) * (per_weight + cycles_to_read_a_weight) +
-                        cycles_per_cell * s->batch * self->gate_size;
-    double layer = s->steps * (self->step_cycles + layer_weights * per_weight) +
-                   layer_weights * cycles_to_read_a_weight;
-    self->cycles = layer * s->layers * s->directions * (self->backward ? 2 : 1);
-}
-
-bool rnn_splits_directions(const rnn *self, int threads) {
-    /* To add the directions' outputs later would take scratch for all steps. */
-    bool in_turn = !self->backward && self->shape.direction == DRUPE_DIRECTION_SUM;
-    return self->shape.directions == 2 && threads % 2 == 0 && !in_turn;
-}
-
-/* Threads that divide the batch each read all the weights. So these must stay cached, and each
- * thread must have a few rows to use them on. */
-static int64_t most_batch_parts(const rnn *self) {
-    const int64_t rows_each = 3;
-    bool cached = step_weights(self) * ELEMENT <= self->base.target->l2 / 2;
-    return cached ? self->shape.batch / rows_each : 0;
-}
-
-bool rnn_splits_sequences(const rnn *self, int threads) {
-    return threads > 1 && threads <= most_batch_parts(self);
-}
-
-int rnn_threads(const rnn *self) {
-    /* Both are relative to the cost of waking a thread. Dividing the batch needs few barriers, but
-     * rows pass from one thread's cache to another's before and after the steps. */
-    const double barrier_cost = 1 / 3., batch_split_cost = 6;
-    int stacks = rnn_splits_directions(self, 2) ? 2 : 1;
-    int64_t by_cells = threads_for(self->step_cycles / barrier_cost);
-    int64_t by_rows =
-        min64(threads_for(self->cycles / stacks / batch_split_cost), most_batch_parts(self));
-    return min64(threads_for(self->cycles), max64(by_cells, by_rows) * stacks);
-}
-
 drupe_status rnn_plan(rnn *self) {
     const rnn_shape *s = &self->shape;
     self->gate_size = round_up(s->cells, BLOCK);
@@ -191,13 +148,13 @@ drupe_status rnn_plan(rnn *self) {
     int64_t most_steps = clamp64(SPAN_ROWS / max64(s->batch, 1), 2, MAX_SPAN_STEPS);
     self->span_steps = max64(even_piece(s->steps, most_steps), 1);
     self->span_rows = self->span_steps * s->batch;
-    estimate_cycles(self);
 
     space workspace = {round_up(s->batch, BLOCK), s->directions}, scratch = {0, 1};
     self->sequences = reserve(&scratch, div_up(s->batch, BLOCK), 4 * BLOCK, 1);
     scratch.stacks = rnn_splits_directions(self, 2) ? 2 : 1;
     TRY(plan_all_weights(self, &scratch));
     plan_look_ahead(self, &scratch);
+    rnn_estimate_work(self);
     plan_history(self, s->training ? &workspace : &scratch);
     self->x = reserve(&scratch, self->span_rows, self->x_row, 1);
     if (s->peephole) self->peephole = reserve(&scratch, PEEPHOLES, self->gate_size, s->layers);

@@ -53,8 +53,12 @@ typedef struct {
     int64_t steps, batch, inputs, cells, outputs, layers; /* T, N, C, H, P and L */
     int directions;
     drupe_direction direction;
-    bool projected, peephole, training;
+    bool projected, peephole, training, reset_gate_first;
 } rnn_shape;
+
+static inline int step_products(const rnn_shape *s) {
+    return s->cell->recurrent_products + s->projected;
+}
 
 /* A part of the scratch or of the workspace. A stride is 0 where all share one copy. */
 typedef struct {
@@ -77,7 +81,8 @@ typedef enum {
 typedef struct {
     int arg;
     weights_packing packing;
-    bool transposed;               /* the columns are the inputs, not the outputs */
+    bool by_dots;    /* transposed, but read in the forward pass's layout: see multiply_by_dots */
+    bool transposed; /* the columns are the inputs, not the outputs */
     int64_t gates, depth, columns; /* of one layer: `gates` matrices of depth by columns */
     drupe_md packed;               /* the layout and the dtype that the kernels read */
     region kept;                   /* if PACKED_ONCE */
@@ -98,7 +103,8 @@ typedef struct {
     int64_t span_steps, span_rows;
     int64_t gate_size;                      /* H in whole blocks: from one gate to the next */
     int64_t x_row, gates_row, c_row, h_row; /* from row to row of a matrix of C, 4H, H and P */
-    double step_cycles, cycles;             /* one thread's, for a step of a layer and for all */
+    double cycles, input_cycles; /* one thread's: for all, and for the inputs' products */
+    int64_t step_threads; /* how many a step of a layer has enough work for, between barriers */
     weights_plan weights[WEIGHTS_KINDS], gradients[WEIGHTS_KINDS];
     bool looks_ahead;       /* one reading of weights_iter serves two steps: see forward.c */
     int64_t gradient_depth; /* rows of a gradient that are made at a time: their inputs fit L2 */
@@ -131,6 +137,9 @@ static inline int64_t state_row(const rnn *self, int state) {
 /* Fills in all that follows `md`, given the descriptors of the weights. */
 drupe_status rnn_plan(rnn *self);
 
+/* Fills in the estimates that the choice of threads rests on. */
+void rnn_estimate_work(rnn *self);
+
 int rnn_threads(const rnn *self);
 
 static inline int64_t scratch_bytes(const rnn *self, int threads) {
@@ -141,7 +150,8 @@ static inline int64_t scratch_bytes(const rnn *self, int threads) {
 bool rnn_splits_directions(const rnn *self, int threads);
 
 /* Whether a crew of `threads` divides the batch, and not the cells. Its threads then need no
- * barrier between steps, as no sequence depends on another. */
+ * barrier between steps, as no sequence depends on another. Any that get no sequence still help
+ * with the large products before and after the steps. */
 bool rnn_splits_sequences(const rnn *self, int threads);
 
 void rnn_describe(const drupe_primitive *primitive, text *out);

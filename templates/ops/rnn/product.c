@@ -1,5 +1,7 @@
 #include "ops/rnn/product.h"
 
+#include <string.h>
+
 #include "gemm/gemm.h"
 
 static void multiply_few_rows(const backend *kernels, const product *p) {
@@ -46,6 +48,14 @@ static void multiply_in_tiles(const backend *kernels, const product *p) {
         .c = {.row = p->c_row * ELEMENT, .vector = (whole ? p->c_block : lanes) * ELEMENT},
         .ahead = p->ahead ? &ahead : NULL,
     };
+    /* If the sums are short, listing the rows for each block would take as long as they do. */
+    enum { LISTED_ROWS = 256 };
+    int64_t a_rows[LISTED_ROWS], c_rows[LISTED_ROWS];
+    if (width < p->blocks && p->rows <= LISTED_ROWS) {
+        for (int64_t r = 0; r < p->rows; r++)
+            a_rows[r] = r * part.a.row, c_rows[r] = r * part.c.row;
+        part.a.rows = a_rows, part.c.rows = c_rows;
+    }
     for (int64_t b = 0; b < p->blocks; b += width) {
         part.b.data = (const char *)p->b + b * p->b_block * size;
         part.c.data = p->c + b * p->c_block;
@@ -59,6 +69,43 @@ void multiply(const backend *kernels, const product *p) {
     if (!p->rows) return;
     bool few = p->rows <= GEMV_ROWS && p->depth && p->a_step == 1 && p->b_row == BLOCK;
     (few ? multiply_few_rows : multiply_in_tiles)(kernels, p);
+}
+
+void dots_begin(dots *sums, int64_t rows) {
+    sums->rows = rows;
+    memset(sums->lanes, 0, rows * sizeof *sums->lanes);
+}
+
+void dots_add(const backend *kernels, dots *sums, const float *rows, int64_t stride,
+              const float *vector, int64_t columns) {
+    enum { STREAMS = 8 }; /* blocks that are read side by side, for the CPU to fetch ahead */
+    gemm_kind kind = gemm_lanewise(kernels);
+    int64_t row = sizeof *sums->lanes, lanes = kind.lanes * sizeof(float);
+    for (int64_t block = 0, count; block * BLOCK < columns; block += count) {
+        int64_t left = columns - block * BLOCK;
+        count = clamp64(left / BLOCK, 1, STREAMS); /* a partial block goes alone, under a mask */
+        gemm_multiply(&kind,
+                      &(gemm_product){
+                          .rows = sums->rows,
+                          .columns = min64(left, BLOCK),
+                          .k = count,
+                          .a = {rows + block * stride, .row = row, .step = stride * sizeof(float)},
+                          .b = {vector + block * BLOCK, row, lanes, .ragged = true},
+                          .c = {sums->lanes, .row = row, .vector = lanes},
+                          .ends = gemm_add_to(sums->lanes),
+                      });
+    }
+}
+
+void dots_end(const dots *sums, float *results, bool add) {
+    for (int64_t r = 0; r < sums->rows; r++) {
+        const float *lanes = sums->lanes[r];
+        float parts[4];
+        for (int j = 0; j < 4; j++)
+            parts[j] = (lanes[j] + lanes[j + 4]) + (lanes[j + 8] + lanes[j + 12]);
+        float sum = (parts[0] + parts[2]) + (parts[1] + parts[3]);
+        results[r] = add ? results[r] + sum : sum;
+    }
 }
 
 void sum_columns(const backend *kernels, float *sums, bool add, matrix terms, matrix factors,

@@ -18,6 +18,23 @@ typedef struct {
 
 void multiply(const backend *kernels, const product *p);
 
+/* Dot products of one vector with some rows of packed weights, summed lane by lane until the end.
+ */
+enum { DOT_ROWS = 96 };
+
+typedef struct {
+    int64_t rows;
+    _Alignas(CACHE_LINE) float lanes[DOT_ROWS][BLOCK];
+} dots;
+
+void dots_begin(dots *sums, int64_t rows);
+
+/* Adds `columns` terms to each. The rows start at `rows`, in blocks that are `stride` apart. */
+void dots_add(const backend *kernels, dots *sums, const float *rows, int64_t stride,
+              const float *vector, int64_t columns);
+
+void dots_end(const dots *sums, float *results, bool add);
+
 /* sums[j] (+)= the sum over the rows of terms[j] * factors[j], for j < columns. A factors.data of
  * NULL stands for ones. */
 void sum_columns(const backend *kernels, float *sums, bool add, matrix terms, matrix factors,

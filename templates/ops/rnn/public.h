@@ -45,6 +45,7 @@ typedef struct {
     drupe_direction direction; /* D is 2 for concat and sum, else 1 */
     int linear_before_reset;   /* PyTorch's form: r scales h's product, and not h */
     int training;              /* whether DRUPE_ARG_WORKSPACE is written */
+    int reset_gate_first;      /* PyTorch's order of the gates: reset, update, output */
 } drupe_gru_options;
 
 /* As the LSTM, with no cell state, peepholes or projection. The gates are update, reset and output.

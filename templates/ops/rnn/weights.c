@@ -163,13 +163,33 @@ range multiply_next(const weights *w, product_job *job, int64_t count) {
     return job->backwards ? (range){left->end, before.end} : (range){before.begin, left->begin};
 }
 
+/* A product with the transpose, on weights as the forward pass reads them: each result is the dot
+ * product of a row of `a` with a row of the weights. */
+static void multiply_by_dots(const weights *w, const product_job *job) {
+    const weights_plan *plan = w->plan;
+    const rnn *p = w->us->run->plan;
+    int64_t size = plan->columns * BLOCK; /* of one of their blocks */
+    int64_t end = min64(job->blocks.end * BLOCK, plan->columns);
+    for (int64_t first = job->blocks.begin * BLOCK; first < end; first += DOT_ROWS)
+        for (int64_t r = 0; r < job->rows; r++) {
+            dots sums;
+            dots_begin(&sums, min64(end - first, DOT_ROWS));
+            for (int64_t gate = job->gates.begin; gate < job->gates.end; gate++)
+                dots_add(p->base.backend, &sums,
+                         (const float *)w->packed + gate * size + first * BLOCK, plan->gates * size,
+                         from_row(job->a, r).data + gate * p->gate_size, plan->depth);
+            dots_end(&sums, from_row(job->c, r).data + first, job->add);
+        }
+}
+
 void multiply_share(const weights *w, product_job job, share mine) {
     range rows = my_rows(mine, job.rows);
     job.a = from_row(job.a, rows.begin);
     job.c = from_row(job.c, rows.begin);
     job.rows = size_of(rows);
     job.blocks = mine.blocks;
-    multiply_next(w, &job, INT64_MAX);
+    if (w->plan->by_dots) multiply_by_dots(w, &job);
+    else multiply_next(w, &job, INT64_MAX);
 }
 
 /* ---- Gradients ---- */

@@ -17,6 +17,7 @@ both_forms = pytest.mark.parametrize("cell", ["gru", "linear gru"])
 
 PROBLEMS = {
     "one step": Problem(1, 1, 5, 87, weights_format="ldgoi"),
+    "few rows": Problem(3, 1, 100, 140, direction="concat"),
     "looking ahead": Problem(5, 1, 3, 165, direction="reverse"),
     "two sequences": Problem(5, 2, 16, 70, direction="concat", src_format="ntc"),
     "every length": Problem(5, 6, 17, 17, L=3, direction="sum", lengths=(2, 0, 4, 1, 4, 3)),
@@ -59,11 +60,20 @@ def test_random_problems_match_the_reference(isa, problem):
     "problem",
     [
         Problem(3, 1, 20, 400),
+        Problem(30, 2, 80, 80, L=3),
+        Problem(300, 1, 300, 108),
         Problem(7, 90, 24, 24, L=2, direction="concat", lengths=tuple(n % 8 for n in range(90))),
         Problem(5, 150, 9, 16, direction="reverse", weights_format="ldigo"),
         Problem(2, 20, 4, 300, lengths=(2, 2, 1, 0) * 5, weights_format="ldgoi"),
     ],
-    ids=["by cells", "by direction", "by sequences", "by both"],
+    ids=[
+        "by cells",
+        "one sequence each",
+        "inputs alone",
+        "by direction",
+        "by sequences",
+        "by both",
+    ],
 )
 def test_same_bits_at_any_thread_count(problem, cell):
     problem = replace(problem, cell=cell)
@@ -89,6 +99,30 @@ def test_a_stream_in_pieces_has_the_bits_of_the_whole(cell):
         outputs = piece.execute(**given | {"src_layer": inputs["src_layer"][first:end]})
         np.testing.assert_array_equal(outputs["dst_layer"], expected[first:end])
         given["src_iter"] = outputs["dst_iter"]
+
+
+@both_forms
+def test_the_reset_gate_may_come_first(isa, cell):
+    problem = replace(PROBLEMS["every length"], cell=cell)
+    inputs, diffs = problem.arrays()
+
+    def swapped(arrays):
+        return {
+            name: a[..., [1, 0, *range(2, a.shape[-2])], :]
+            if "weights" in name or "bias" in name
+            else a
+            for name, a in arrays.items()
+            if name != "workspace"
+        }
+
+    mds = (
+        MemoryDesc(inputs[name].shape) for name in ("src_layer", "weights_layer", "weights_iter")
+    )
+    options = {"direction": "sum", "linear_before_reset": cell != "gru", "training": True}
+    fwd = drupe.GRUForward(*mds, reset_gate_first=True, **options)
+    found = train(fwd, laid_out(fwd, swapped(inputs)), diffs)
+    for name, expected in swapped(run(problem, inputs, diffs)).items():
+        np.testing.assert_allclose(found[name].numpy(), expected, 1e-4, 1e-5, err_msg=name)
 
 
 @both_forms

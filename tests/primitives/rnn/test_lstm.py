@@ -14,6 +14,7 @@ DIRECTIONS = ("forward", "reverse", "concat", "sum")
 
 PROBLEMS = {
     "one step": Problem(1, 1, 5, 7),
+    "few rows": Problem(2, 2, 100, 150, P=100, L=2, direction="sum"),
     "streaming": Problem(9, 1, 53, 70, direction="concat"),
     "looking ahead": Problem(5, 1, 3, 165, direction="reverse", peephole=True),
     "nothing ahead": Problem(1, 1, 3, 150, weights_format="ldgoi"),

@@ -49,13 +49,14 @@ def test_many_threads_share_a_step_evenly(threads, batch, cells):
     assert int(busiest[1]) * int(busiest[2]) <= 1.1 * batch * cells / (threads // 2)
 
 
-def test_nan_in_padding_or_past_a_length_reaches_no_result(isa):
-    inputs, diffs = RAGGED.arrays()
-    expected = run(RAGGED, inputs, diffs)
+@pytest.mark.parametrize("problem", [RAGGED, replace(RAGGED, T=2, N=2, lengths=(1, 2))])
+def test_nan_in_padding_or_past_a_length_reaches_no_result(isa, problem):
+    inputs, diffs = problem.arrays()
+    expected = run(problem, inputs, diffs)
     del expected["workspace"]  # which holds padding lanes too
-    past = np.arange(RAGGED.T)[:, None] >= inputs["lengths"]
+    past = np.arange(problem.T)[:, None] >= inputs["lengths"]
     inputs["src_layer"][past] = diffs["diff_dst_layer"][past] = np.nan
-    fwd = RAGGED.forward()
+    fwd = problem.forward()
     given = laid_out(fwd, inputs)
     for name in WEIGHTS:
         padding = drupe.reorder(np.ones_like(inputs[name]), given[name].desc).data == 0
@@ -65,6 +66,12 @@ def test_nan_in_padding_or_past_a_length_reaches_no_result(isa):
     np.testing.assert_equal({name: results[name].numpy() for name in expected}, expected)
     assert not expected["dst_layer"][past].any()
     assert not expected["diff_src_layer"][past].any()
+
+
+def test_a_step_too_small_to_divide_has_no_barrier(isa):
+    drupe.set_num_threads(2)
+    for problem in (Problem(20, 2, 80, 80, L=3), Problem(100, 1, 512, 64)):
+        assert "needs no barrier" in problem.forward(training=False).explain()
 
 
 def test_a_nan_spoils_its_own_sequence_from_its_step_on(isa):

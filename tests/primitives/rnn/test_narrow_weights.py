@@ -12,6 +12,7 @@ from support.lstm_reference import WEIGHTS, Problem, laid_out
 
 PROBLEMS = {
     "a frame": Problem(1, 1, 30, 150),
+    "many steps": Problem(9, 1, 9, 30),
     "a stream": Problem(6, 1, 9, 170, direction="concat", cell="linear gru"),
     "two sequences": Problem(3, 2, 21, 70, P=21, L=2, peephole=True, weights_format="ldgoi"),
     "a batch": Problem(4, 7, 40, 40, L=2, lengths=(4, 1, 2, 0, 3, 1, 1), cell="gru"),

@@ -70,6 +70,7 @@ void check_f32_gru_forward(const trial *t) {
     cells s = random_cells(t);
     gru_forward_args args = {
         SHAPE(s),
+        .update = t->flags & 1 ? s.gate * BYTES : 0,
         .h_before = random_floats(s.state, -1, 1),
         .gates = random_floats(s.gates, -reach, reach),
         .recurrent = whole ? random_floats(s.gates - s.gate, -1, 1) : NULL,
@@ -77,7 +78,7 @@ void check_f32_gru_forward(const trial *t) {
         .h = random_floats(s.state, -1, 1),
     };
     for (int64_t r = 0; t->index[0] == GRU_OUTPUT && r < s.rows; r++) /* u is activated already */
-        for (int64_t j = 0; j < s.cells; j++) args.gates[r * s.gates_row + j] = random_float(0, 1);
+        for (int64_t j = 0; j < s.cells; j++) args.gates[r * s.gates_row + args.update / BYTES + j] = random_float(0, 1);
     if (t->flags & 8) args.gates[s.gate * random_int(0, 2)] = __builtin_nanf("");
     COMPARE(args, ROUNDING);
 }
@@ -86,6 +87,7 @@ void check_f32_gru_backward(const trial *t) {
     cells s = random_cells(t);
     gru_backward_args args = {
         SHAPE(s),
+        .update = t->flags & 1 ? s.gate * BYTES : 0,
         .h_before = random_floats(s.state, -1, 1),
         .gates = random_floats(s.gates, 0, 1),
         .diff = random_floats(s.state, -1, 1),

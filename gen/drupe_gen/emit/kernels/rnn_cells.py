@@ -13,6 +13,7 @@ from peachpy.x86_64 import (
     LEA,
     MOV,
     SHL,
+    SUB,
     TEST,
     VADDPS,
     VFMADD213PS,
@@ -203,6 +204,8 @@ class _Walk:
         self.rows = {name: asm.general() for name in self.strides}
         self.rows |= {name: asm.load(name) for name in shared}
         self.offsets = [asm.general() for _ in names]  # of the vector in a row, for each gate
+        self.swaps = names == GRU_GATES  # the first two may lie in either order
+        self.cell = asm.general() if self.swaps else self.offsets[0]
         self.rows_left = asm.general()
         self.row_bytes = asm.load("cells")
         SHL(self.row_bytes, 2)
@@ -215,15 +218,18 @@ class _Walk:
             MOV(self.rows[name], asm.arg(name))
         MOV(self.rows_left, asm.arg("rows"))
         row = asm.loop("row")
-        XOR(first, first)
+        XOR(self.cell, self.cell)
         MOV(second, asm.arg("gate"))
         LEA(third, at(second, second))
         LEA(fourth, at(second, third))
+        if self.swaps:
+            MOV(first, asm.arg("update"))
+            SUB(second, first)
         vector = asm.loop("vector", hot=True)
         yield
-        for offset in self.offsets:
+        for offset in self.offsets + [self.cell] * self.swaps:
             ADD(offset, asm.isa.vector_bytes)
-        CMP(first, self.row_bytes)
+        CMP(self.cell, self.row_bytes)
         JB(vector)
         for name, stride in self.strides.items():
             ADD(self.rows[name], asm.arg(stride))
@@ -237,7 +243,7 @@ class _Walk:
             yield
 
     def state(self, name: str) -> Mem:
-        return self._at(name, self.offsets[0])
+        return self._at(name, self.cell)
 
     def gate(self, name: str, gate: str) -> Mem:
         return self._at(name, self.offsets[self.names.index(gate)])
