@@ -558,6 +558,7 @@ f32_gemv_2x48_avx2:
 f32_gemv_1x16_bf16_avx2:
     .cfi_startproc
     endbr64
+    vmovups ymm4, [rip + .Lf32_gemv_1x16_bf16_avx2.constant0]
     mov rcx, qword ptr [rdi + 56]
     # start from the bias, or from zero
     mov rax, qword ptr [rdi + 24]
@@ -578,11 +579,11 @@ f32_gemv_1x16_bf16_avx2:
     .p2align 5
 .Lf32_gemv_1x16_bf16_avx2.step:
     vbroadcastss ymm2, [rsi]
-    vpmovzxwd ymm3, [rax]
-    vpslld ymm3, ymm3, 16
+    vbroadcasti128 ymm3, [rax]
+    vpshufb ymm3, ymm3, ymm4
     vfmadd231ps ymm0, ymm3, ymm2
-    vpmovzxwd ymm3, [rax + 16]
-    vpslld ymm3, ymm3, 16
+    vbroadcasti128 ymm3, [rax + 16]
+    vpshufb ymm3, ymm3, ymm4
     vfmadd231ps ymm1, ymm3, ymm2
     add rsi, 4
     add rax, 32
@@ -603,6 +604,9 @@ f32_gemv_1x16_bf16_avx2:
     ret
     .cfi_endproc
 .size f32_gemv_1x16_bf16_avx2, . - f32_gemv_1x16_bf16_avx2
+.section .rodata
+.p2align 6
+.Lf32_gemv_1x16_bf16_avx2.constant0: .long 0x1008080, 0x3028080, 0x5048080, 0x7068080, 0x9088080, 0xb0a8080, 0xd0c8080, 0xf0e8080
 
 # f32_gemv_1x32_bf16_avx2, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
 .text
@@ -613,6 +617,7 @@ f32_gemv_1x16_bf16_avx2:
 f32_gemv_1x32_bf16_avx2:
     .cfi_startproc
     endbr64
+    vmovups ymm6, [rip + .Lf32_gemv_1x32_bf16_avx2.constant0]
     mov rcx, qword ptr [rdi + 56]
     # start from the bias, or from zero
     mov rax, qword ptr [rdi + 24]
@@ -637,17 +642,17 @@ f32_gemv_1x32_bf16_avx2:
     .p2align 5
 .Lf32_gemv_1x32_bf16_avx2.step:
     vbroadcastss ymm4, [rsi]
-    vpmovzxwd ymm5, [rax]
-    vpslld ymm5, ymm5, 16
+    vbroadcasti128 ymm5, [rax]
+    vpshufb ymm5, ymm5, ymm6
     vfmadd231ps ymm0, ymm5, ymm4
-    vpmovzxwd ymm5, [rax + 16]
-    vpslld ymm5, ymm5, 16
+    vbroadcasti128 ymm5, [rax + 16]
+    vpshufb ymm5, ymm5, ymm6
     vfmadd231ps ymm1, ymm5, ymm4
-    vpmovzxwd ymm5, [rax + rcx]
-    vpslld ymm5, ymm5, 16
+    vbroadcasti128 ymm5, [rax + rcx]
+    vpshufb ymm5, ymm5, ymm6
     vfmadd231ps ymm2, ymm5, ymm4
-    vpmovzxwd ymm5, [rax + rcx + 16]
-    vpslld ymm5, ymm5, 16
+    vbroadcasti128 ymm5, [rax + rcx + 16]
+    vpshufb ymm5, ymm5, ymm6
     vfmadd231ps ymm3, ymm5, ymm4
     add rsi, 4
     add rax, 32
@@ -672,6 +677,9 @@ f32_gemv_1x32_bf16_avx2:
     ret
     .cfi_endproc
 .size f32_gemv_1x32_bf16_avx2, . - f32_gemv_1x32_bf16_avx2
+.section .rodata
+.p2align 6
+.Lf32_gemv_1x32_bf16_avx2.constant0: .long 0x1008080, 0x3028080, 0x5048080, 0x7068080, 0x9088080, 0xb0a8080, 0xd0c8080, 0xf0e8080
 
 # f32_gemv_1x48_bf16_avx2, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
 .text
@@ -682,6 +690,7 @@ f32_gemv_1x32_bf16_avx2:
 f32_gemv_1x48_bf16_avx2:
     .cfi_startproc
     endbr64
+    vmovups ymm8, [rip + .Lf32_gemv_1x48_bf16_avx2.constant0]
     mov rcx, qword ptr [rdi + 56]
     # start from the bias, or from zero
     mov rax, qword ptr [rdi + 24]
@@ -710,23 +719,23 @@ f32_gemv_1x48_bf16_avx2:
     .p2align 5
 .Lf32_gemv_1x48_bf16_avx2.step:
     vbroadcastss ymm6, [rsi]
-    vpmovzxwd ymm7, [rax]
-    vpslld ymm7, ymm7, 16
+    vbroadcasti128 ymm7, [rax]
+    vpshufb ymm7, ymm7, ymm8
     vfmadd231ps ymm0, ymm7, ymm6
-    vpmovzxwd ymm7, [rax + 16]
-    vpslld ymm7, ymm7, 16
+    vbroadcasti128 ymm7, [rax + 16]
+    vpshufb ymm7, ymm7, ymm8
     vfmadd231ps ymm1, ymm7, ymm6
-    vpmovzxwd ymm7, [rax + rcx]
-    vpslld ymm7, ymm7, 16
+    vbroadcasti128 ymm7, [rax + rcx]
+    vpshufb ymm7, ymm7, ymm8
     vfmadd231ps ymm2, ymm7, ymm6
-    vpmovzxwd ymm7, [rax + rcx + 16]
-    vpslld ymm7, ymm7, 16
+    vbroadcasti128 ymm7, [rax + rcx + 16]
+    vpshufb ymm7, ymm7, ymm8
     vfmadd231ps ymm3, ymm7, ymm6
-    vpmovzxwd ymm7, [rax + rcx*2]
-    vpslld ymm7, ymm7, 16
+    vbroadcasti128 ymm7, [rax + rcx*2]
+    vpshufb ymm7, ymm7, ymm8
     vfmadd231ps ymm4, ymm7, ymm6
-    vpmovzxwd ymm7, [rax + rcx*2 + 16]
-    vpslld ymm7, ymm7, 16
+    vbroadcasti128 ymm7, [rax + rcx*2 + 16]
+    vpshufb ymm7, ymm7, ymm8
     vfmadd231ps ymm5, ymm7, ymm6
     add rsi, 4
     add rax, 32
@@ -755,6 +764,9 @@ f32_gemv_1x48_bf16_avx2:
     ret
     .cfi_endproc
 .size f32_gemv_1x48_bf16_avx2, . - f32_gemv_1x48_bf16_avx2
+.section .rodata
+.p2align 6
+.Lf32_gemv_1x48_bf16_avx2.constant0: .long 0x1008080, 0x3028080, 0x5048080, 0x7068080, 0x9088080, 0xb0a8080, 0xd0c8080, 0xf0e8080
 
 # f32_gemv_1x64_bf16_avx2, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
 .text
@@ -765,6 +777,7 @@ f32_gemv_1x48_bf16_avx2:
 f32_gemv_1x64_bf16_avx2:
     .cfi_startproc
     endbr64
+    vmovups ymm10, [rip + .Lf32_gemv_1x64_bf16_avx2.constant0]
     mov rcx, qword ptr [rdi + 56]
     # start from the bias, or from zero
     mov rax, qword ptr [rdi + 24]
@@ -797,29 +810,29 @@ f32_gemv_1x64_bf16_avx2:
     .p2align 5
 .Lf32_gemv_1x64_bf16_avx2.step:
     vbroadcastss ymm8, [rsi]
-    vpmovzxwd ymm9, [rax]
-    vpslld ymm9, ymm9, 16
+    vbroadcasti128 ymm9, [rax]
+    vpshufb ymm9, ymm9, ymm10
     vfmadd231ps ymm0, ymm9, ymm8
-    vpmovzxwd ymm9, [rax + 16]
-    vpslld ymm9, ymm9, 16
+    vbroadcasti128 ymm9, [rax + 16]
+    vpshufb ymm9, ymm9, ymm10
     vfmadd231ps ymm1, ymm9, ymm8
-    vpmovzxwd ymm9, [rax + rcx]
-    vpslld ymm9, ymm9, 16
+    vbroadcasti128 ymm9, [rax + rcx]
+    vpshufb ymm9, ymm9, ymm10
     vfmadd231ps ymm2, ymm9, ymm8
-    vpmovzxwd ymm9, [rax + rcx + 16]
-    vpslld ymm9, ymm9, 16
+    vbroadcasti128 ymm9, [rax + rcx + 16]
+    vpshufb ymm9, ymm9, ymm10
     vfmadd231ps ymm3, ymm9, ymm8
-    vpmovzxwd ymm9, [rax + rcx*2]
-    vpslld ymm9, ymm9, 16
+    vbroadcasti128 ymm9, [rax + rcx*2]
+    vpshufb ymm9, ymm9, ymm10
     vfmadd231ps ymm4, ymm9, ymm8
-    vpmovzxwd ymm9, [rax + rcx*2 + 16]
-    vpslld ymm9, ymm9, 16
+    vbroadcasti128 ymm9, [rax + rcx*2 + 16]
+    vpshufb ymm9, ymm9, ymm10
     vfmadd231ps ymm5, ymm9, ymm8
-    vpmovzxwd ymm9, [rax + rdx]
-    vpslld ymm9, ymm9, 16
+    vbroadcasti128 ymm9, [rax + rdx]
+    vpshufb ymm9, ymm9, ymm10
     vfmadd231ps ymm6, ymm9, ymm8
-    vpmovzxwd ymm9, [rax + rdx + 16]
-    vpslld ymm9, ymm9, 16
+    vbroadcasti128 ymm9, [rax + rdx + 16]
+    vpshufb ymm9, ymm9, ymm10
     vfmadd231ps ymm7, ymm9, ymm8
     add rsi, 4
     add rax, 32
@@ -852,6 +865,9 @@ f32_gemv_1x64_bf16_avx2:
     ret
     .cfi_endproc
 .size f32_gemv_1x64_bf16_avx2, . - f32_gemv_1x64_bf16_avx2
+.section .rodata
+.p2align 6
+.Lf32_gemv_1x64_bf16_avx2.constant0: .long 0x1008080, 0x3028080, 0x5048080, 0x7068080, 0x9088080, 0xb0a8080, 0xd0c8080, 0xf0e8080
 
 # f32_gemv_2x16_bf16_avx2, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
 .text
@@ -862,6 +878,7 @@ f32_gemv_1x64_bf16_avx2:
 f32_gemv_2x16_bf16_avx2:
     .cfi_startproc
     endbr64
+    vmovups ymm7, [rip + .Lf32_gemv_2x16_bf16_avx2.constant0]
     mov rcx, qword ptr [rdi + 56]
     # start from the bias, or from zero
     mov rax, qword ptr [rdi + 24]
@@ -887,12 +904,12 @@ f32_gemv_2x16_bf16_avx2:
 .Lf32_gemv_2x16_bf16_avx2.step:
     vbroadcastss ymm4, [rsi]
     vbroadcastss ymm5, [rsi + r8]
-    vpmovzxwd ymm6, [rax]
-    vpslld ymm6, ymm6, 16
+    vbroadcasti128 ymm6, [rax]
+    vpshufb ymm6, ymm6, ymm7
     vfmadd231ps ymm0, ymm6, ymm4
     vfmadd231ps ymm2, ymm6, ymm5
-    vpmovzxwd ymm6, [rax + 16]
-    vpslld ymm6, ymm6, 16
+    vbroadcasti128 ymm6, [rax + 16]
+    vpshufb ymm6, ymm6, ymm7
     vfmadd231ps ymm1, ymm6, ymm4
     vfmadd231ps ymm3, ymm6, ymm5
     add rsi, 4
@@ -920,6 +937,9 @@ f32_gemv_2x16_bf16_avx2:
     ret
     .cfi_endproc
 .size f32_gemv_2x16_bf16_avx2, . - f32_gemv_2x16_bf16_avx2
+.section .rodata
+.p2align 6
+.Lf32_gemv_2x16_bf16_avx2.constant0: .long 0x1008080, 0x3028080, 0x5048080, 0x7068080, 0x9088080, 0xb0a8080, 0xd0c8080, 0xf0e8080
 
 # f32_gemv_2x32_bf16_avx2, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
 .text
@@ -930,6 +950,7 @@ f32_gemv_2x16_bf16_avx2:
 f32_gemv_2x32_bf16_avx2:
     .cfi_startproc
     endbr64
+    vmovups ymm11, [rip + .Lf32_gemv_2x32_bf16_avx2.constant0]
     mov rcx, qword ptr [rdi + 56]
     # start from the bias, or from zero
     mov rax, qword ptr [rdi + 24]
@@ -963,20 +984,20 @@ f32_gemv_2x32_bf16_avx2:
 .Lf32_gemv_2x32_bf16_avx2.step:
     vbroadcastss ymm8, [rsi]
     vbroadcastss ymm9, [rsi + r8]
-    vpmovzxwd ymm10, [rax]
-    vpslld ymm10, ymm10, 16
+    vbroadcasti128 ymm10, [rax]
+    vpshufb ymm10, ymm10, ymm11
     vfmadd231ps ymm0, ymm10, ymm8
     vfmadd231ps ymm4, ymm10, ymm9
-    vpmovzxwd ymm10, [rax + 16]
-    vpslld ymm10, ymm10, 16
+    vbroadcasti128 ymm10, [rax + 16]
+    vpshufb ymm10, ymm10, ymm11
     vfmadd231ps ymm1, ymm10, ymm8
     vfmadd231ps ymm5, ymm10, ymm9
-    vpmovzxwd ymm10, [rax + rcx]
-    vpslld ymm10, ymm10, 16
+    vbroadcasti128 ymm10, [rax + rcx]
+    vpshufb ymm10, ymm10, ymm11
     vfmadd231ps ymm2, ymm10, ymm8
     vfmadd231ps ymm6, ymm10, ymm9
-    vpmovzxwd ymm10, [rax + rcx + 16]
-    vpslld ymm10, ymm10, 16
+    vbroadcasti128 ymm10, [rax + rcx + 16]
+    vpshufb ymm10, ymm10, ymm11
     vfmadd231ps ymm3, ymm10, ymm8
     vfmadd231ps ymm7, ymm10, ymm9
     add rsi, 4
@@ -1012,6 +1033,9 @@ f32_gemv_2x32_bf16_avx2:
     ret
     .cfi_endproc
 .size f32_gemv_2x32_bf16_avx2, . - f32_gemv_2x32_bf16_avx2
+.section .rodata
+.p2align 6
+.Lf32_gemv_2x32_bf16_avx2.constant0: .long 0x1008080, 0x3028080, 0x5048080, 0x7068080, 0x9088080, 0xb0a8080, 0xd0c8080, 0xf0e8080
 
 # f32_gemv_2x48_bf16_avx2, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
 .text
@@ -1022,6 +1046,7 @@ f32_gemv_2x32_bf16_avx2:
 f32_gemv_2x48_bf16_avx2:
     .cfi_startproc
     endbr64
+    vmovups ymm15, [rip + .Lf32_gemv_2x48_bf16_avx2.constant0]
     mov rcx, qword ptr [rdi + 56]
     # start from the bias, or from zero
     mov rax, qword ptr [rdi + 24]
@@ -1063,28 +1088,28 @@ f32_gemv_2x48_bf16_avx2:
 .Lf32_gemv_2x48_bf16_avx2.step:
     vbroadcastss ymm12, [rsi]
     vbroadcastss ymm13, [rsi + r8]
-    vpmovzxwd ymm14, [rax]
-    vpslld ymm14, ymm14, 16
+    vbroadcasti128 ymm14, [rax]
+    vpshufb ymm14, ymm14, ymm15
     vfmadd231ps ymm0, ymm14, ymm12
     vfmadd231ps ymm6, ymm14, ymm13
-    vpmovzxwd ymm14, [rax + 16]
-    vpslld ymm14, ymm14, 16
+    vbroadcasti128 ymm14, [rax + 16]
+    vpshufb ymm14, ymm14, ymm15
     vfmadd231ps ymm1, ymm14, ymm12
     vfmadd231ps ymm7, ymm14, ymm13
-    vpmovzxwd ymm14, [rax + rcx]
-    vpslld ymm14, ymm14, 16
+    vbroadcasti128 ymm14, [rax + rcx]
+    vpshufb ymm14, ymm14, ymm15
     vfmadd231ps ymm2, ymm14, ymm12
     vfmadd231ps ymm8, ymm14, ymm13
-    vpmovzxwd ymm14, [rax + rcx + 16]
-    vpslld ymm14, ymm14, 16
+    vbroadcasti128 ymm14, [rax + rcx + 16]
+    vpshufb ymm14, ymm14, ymm15
     vfmadd231ps ymm3, ymm14, ymm12
     vfmadd231ps ymm9, ymm14, ymm13
-    vpmovzxwd ymm14, [rax + rcx*2]
-    vpslld ymm14, ymm14, 16
+    vbroadcasti128 ymm14, [rax + rcx*2]
+    vpshufb ymm14, ymm14, ymm15
     vfmadd231ps ymm4, ymm14, ymm12
     vfmadd231ps ymm10, ymm14, ymm13
-    vpmovzxwd ymm14, [rax + rcx*2 + 16]
-    vpslld ymm14, ymm14, 16
+    vbroadcasti128 ymm14, [rax + rcx*2 + 16]
+    vpshufb ymm14, ymm14, ymm15
     vfmadd231ps ymm5, ymm14, ymm12
     vfmadd231ps ymm11, ymm14, ymm13
     add rsi, 4
@@ -1128,6 +1153,9 @@ f32_gemv_2x48_bf16_avx2:
     ret
     .cfi_endproc
 .size f32_gemv_2x48_bf16_avx2, . - f32_gemv_2x48_bf16_avx2
+.section .rodata
+.p2align 6
+.Lf32_gemv_2x48_bf16_avx2.constant0: .long 0x1008080, 0x3028080, 0x5048080, 0x7068080, 0x9088080, 0xb0a8080, 0xd0c8080, 0xf0e8080
 
 # f32_gemv_1x16_f16_avx2, emitted by drupe_gen.emit.kernels.gemv.emit_gemv
 .text

@@ -758,6 +758,7 @@ f32_recurrence_gru_ahead_avx2:
 f32_recurrence_bf16_avx2:
     .cfi_startproc
     endbr64
+    vmovups ymm10, [rip + .Lf32_recurrence_bf16_avx2.constant0]
     mov rax, qword ptr [rdi]
     mov r8, qword ptr [rdi + 40]
     lea r9, [r8 + r8*2]
@@ -782,29 +783,29 @@ f32_recurrence_bf16_avx2:
     .p2align 5
 .Lf32_recurrence_bf16_avx2.early:
     vbroadcastss ymm8, [rax + rcx*4]
-    vpmovzxwd ymm9, [rsi]
-    vpslld ymm9, ymm9, 16
+    vbroadcasti128 ymm9, [rsi]
+    vpshufb ymm9, ymm9, ymm10
     vfmadd231ps ymm0, ymm9, ymm8
-    vpmovzxwd ymm9, [rsi + 16]
-    vpslld ymm9, ymm9, 16
+    vbroadcasti128 ymm9, [rsi + 16]
+    vpshufb ymm9, ymm9, ymm10
     vfmadd231ps ymm1, ymm9, ymm8
-    vpmovzxwd ymm9, [rsi + r8]
-    vpslld ymm9, ymm9, 16
+    vbroadcasti128 ymm9, [rsi + r8]
+    vpshufb ymm9, ymm9, ymm10
     vfmadd231ps ymm2, ymm9, ymm8
-    vpmovzxwd ymm9, [rsi + r8 + 16]
-    vpslld ymm9, ymm9, 16
+    vbroadcasti128 ymm9, [rsi + r8 + 16]
+    vpshufb ymm9, ymm9, ymm10
     vfmadd231ps ymm3, ymm9, ymm8
-    vpmovzxwd ymm9, [rsi + r8*2]
-    vpslld ymm9, ymm9, 16
+    vbroadcasti128 ymm9, [rsi + r8*2]
+    vpshufb ymm9, ymm9, ymm10
     vfmadd231ps ymm4, ymm9, ymm8
-    vpmovzxwd ymm9, [rsi + r8*2 + 16]
-    vpslld ymm9, ymm9, 16
+    vbroadcasti128 ymm9, [rsi + r8*2 + 16]
+    vpshufb ymm9, ymm9, ymm10
     vfmadd231ps ymm5, ymm9, ymm8
-    vpmovzxwd ymm9, [rsi + r9]
-    vpslld ymm9, ymm9, 16
+    vbroadcasti128 ymm9, [rsi + r9]
+    vpshufb ymm9, ymm9, ymm10
     vfmadd231ps ymm6, ymm9, ymm8
-    vpmovzxwd ymm9, [rsi + r9 + 16]
-    vpslld ymm9, ymm9, 16
+    vbroadcasti128 ymm9, [rsi + r9 + 16]
+    vpshufb ymm9, ymm9, ymm10
     vfmadd231ps ymm7, ymm9, ymm8
     add rsi, 32
     add rcx, 1
@@ -840,29 +841,29 @@ f32_recurrence_bf16_avx2:
     .p2align 5
 .Lf32_recurrence_bf16_avx2.late:
     vbroadcastss ymm8, [rax + rcx*4]
-    vpmovzxwd ymm9, [rsi]
-    vpslld ymm9, ymm9, 16
+    vbroadcasti128 ymm9, [rsi]
+    vpshufb ymm9, ymm9, ymm10
     vfmadd231ps ymm0, ymm9, ymm8
-    vpmovzxwd ymm9, [rsi + 16]
-    vpslld ymm9, ymm9, 16
+    vbroadcasti128 ymm9, [rsi + 16]
+    vpshufb ymm9, ymm9, ymm10
     vfmadd231ps ymm1, ymm9, ymm8
-    vpmovzxwd ymm9, [rsi + r8]
-    vpslld ymm9, ymm9, 16
+    vbroadcasti128 ymm9, [rsi + r8]
+    vpshufb ymm9, ymm9, ymm10
     vfmadd231ps ymm2, ymm9, ymm8
-    vpmovzxwd ymm9, [rsi + r8 + 16]
-    vpslld ymm9, ymm9, 16
+    vbroadcasti128 ymm9, [rsi + r8 + 16]
+    vpshufb ymm9, ymm9, ymm10
     vfmadd231ps ymm3, ymm9, ymm8
-    vpmovzxwd ymm9, [rsi + r8*2]
-    vpslld ymm9, ymm9, 16
+    vbroadcasti128 ymm9, [rsi + r8*2]
+    vpshufb ymm9, ymm9, ymm10
     vfmadd231ps ymm4, ymm9, ymm8
-    vpmovzxwd ymm9, [rsi + r8*2 + 16]
-    vpslld ymm9, ymm9, 16
+    vbroadcasti128 ymm9, [rsi + r8*2 + 16]
+    vpshufb ymm9, ymm9, ymm10
     vfmadd231ps ymm5, ymm9, ymm8
-    vpmovzxwd ymm9, [rsi + r9]
-    vpslld ymm9, ymm9, 16
+    vbroadcasti128 ymm9, [rsi + r9]
+    vpshufb ymm9, ymm9, ymm10
     vfmadd231ps ymm6, ymm9, ymm8
-    vpmovzxwd ymm9, [rsi + r9 + 16]
-    vpslld ymm9, ymm9, 16
+    vbroadcasti128 ymm9, [rsi + r9 + 16]
+    vpshufb ymm9, ymm9, ymm10
     vfmadd231ps ymm7, ymm9, ymm8
     add rsi, 32
     add rcx, 1
@@ -889,29 +890,29 @@ f32_recurrence_bf16_avx2:
     .p2align 5
 .Lf32_recurrence_bf16_avx2.own:
     vbroadcastss ymm8, [rax + rcx*4]
-    vpmovzxwd ymm9, [rsi]
-    vpslld ymm9, ymm9, 16
+    vbroadcasti128 ymm9, [rsi]
+    vpshufb ymm9, ymm9, ymm10
     vfmadd231ps ymm0, ymm9, ymm8
-    vpmovzxwd ymm9, [rsi + 16]
-    vpslld ymm9, ymm9, 16
+    vbroadcasti128 ymm9, [rsi + 16]
+    vpshufb ymm9, ymm9, ymm10
     vfmadd231ps ymm1, ymm9, ymm8
-    vpmovzxwd ymm9, [rsi + r8]
-    vpslld ymm9, ymm9, 16
+    vbroadcasti128 ymm9, [rsi + r8]
+    vpshufb ymm9, ymm9, ymm10
     vfmadd231ps ymm2, ymm9, ymm8
-    vpmovzxwd ymm9, [rsi + r8 + 16]
-    vpslld ymm9, ymm9, 16
+    vbroadcasti128 ymm9, [rsi + r8 + 16]
+    vpshufb ymm9, ymm9, ymm10
     vfmadd231ps ymm3, ymm9, ymm8
-    vpmovzxwd ymm9, [rsi + r8*2]
-    vpslld ymm9, ymm9, 16
+    vbroadcasti128 ymm9, [rsi + r8*2]
+    vpshufb ymm9, ymm9, ymm10
     vfmadd231ps ymm4, ymm9, ymm8
-    vpmovzxwd ymm9, [rsi + r8*2 + 16]
-    vpslld ymm9, ymm9, 16
+    vbroadcasti128 ymm9, [rsi + r8*2 + 16]
+    vpshufb ymm9, ymm9, ymm10
     vfmadd231ps ymm5, ymm9, ymm8
-    vpmovzxwd ymm9, [rsi + r9]
-    vpslld ymm9, ymm9, 16
+    vbroadcasti128 ymm9, [rsi + r9]
+    vpshufb ymm9, ymm9, ymm10
     vfmadd231ps ymm6, ymm9, ymm8
-    vpmovzxwd ymm9, [rsi + r9 + 16]
-    vpslld ymm9, ymm9, 16
+    vbroadcasti128 ymm9, [rsi + r9 + 16]
+    vpshufb ymm9, ymm9, ymm10
     vfmadd231ps ymm7, ymm9, ymm8
     add rsi, 32
     add rcx, 1
@@ -944,6 +945,9 @@ f32_recurrence_bf16_avx2:
     ret
     .cfi_endproc
 .size f32_recurrence_bf16_avx2, . - f32_recurrence_bf16_avx2
+.section .rodata
+.p2align 6
+.Lf32_recurrence_bf16_avx2.constant0: .long 0x1008080, 0x3028080, 0x5048080, 0x7068080, 0x9088080, 0xb0a8080, 0xd0c8080, 0xf0e8080
 
 # f32_recurrence_ahead_bf16_avx2, emitted by drupe_gen.emit.kernels.recurrence.emit_recurrence
 .text
@@ -954,6 +958,7 @@ f32_recurrence_bf16_avx2:
 f32_recurrence_ahead_bf16_avx2:
     .cfi_startproc
     endbr64
+    vmovups ymm11, [rip + .Lf32_recurrence_ahead_bf16_avx2.constant0]
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov r9, qword ptr [rdi + 40]
@@ -975,17 +980,17 @@ f32_recurrence_ahead_bf16_avx2:
     .p2align 5
 .Lf32_recurrence_ahead_bf16_avx2.early:
     vbroadcastss ymm8, [rax + rdx*4]
-    vpmovzxwd ymm10, [r8]
-    vpslld ymm10, ymm10, 16
+    vbroadcasti128 ymm10, [r8]
+    vpshufb ymm10, ymm10, ymm11
     vfmadd231ps ymm0, ymm10, ymm8
-    vpmovzxwd ymm10, [r8 + 16]
-    vpslld ymm10, ymm10, 16
+    vbroadcasti128 ymm10, [r8 + 16]
+    vpshufb ymm10, ymm10, ymm11
     vfmadd231ps ymm1, ymm10, ymm8
-    vpmovzxwd ymm10, [r8 + r9]
-    vpslld ymm10, ymm10, 16
+    vbroadcasti128 ymm10, [r8 + r9]
+    vpshufb ymm10, ymm10, ymm11
     vfmadd231ps ymm2, ymm10, ymm8
-    vpmovzxwd ymm10, [r8 + r9 + 16]
-    vpslld ymm10, ymm10, 16
+    vbroadcasti128 ymm10, [r8 + r9 + 16]
+    vpshufb ymm10, ymm10, ymm11
     vfmadd231ps ymm3, ymm10, ymm8
     add r8, 32
     add rdx, 1
@@ -1018,20 +1023,20 @@ f32_recurrence_ahead_bf16_avx2:
 .Lf32_recurrence_ahead_bf16_avx2.late:
     vbroadcastss ymm8, [rax + rdx*4]
     vbroadcastss ymm9, [rcx + rdx*4]
-    vpmovzxwd ymm10, [r8]
-    vpslld ymm10, ymm10, 16
+    vbroadcasti128 ymm10, [r8]
+    vpshufb ymm10, ymm10, ymm11
     vfmadd231ps ymm0, ymm10, ymm8
     vfmadd231ps ymm4, ymm10, ymm9
-    vpmovzxwd ymm10, [r8 + 16]
-    vpslld ymm10, ymm10, 16
+    vbroadcasti128 ymm10, [r8 + 16]
+    vpshufb ymm10, ymm10, ymm11
     vfmadd231ps ymm1, ymm10, ymm8
     vfmadd231ps ymm5, ymm10, ymm9
-    vpmovzxwd ymm10, [r8 + r9]
-    vpslld ymm10, ymm10, 16
+    vbroadcasti128 ymm10, [r8 + r9]
+    vpshufb ymm10, ymm10, ymm11
     vfmadd231ps ymm2, ymm10, ymm8
     vfmadd231ps ymm6, ymm10, ymm9
-    vpmovzxwd ymm10, [r8 + r9 + 16]
-    vpslld ymm10, ymm10, 16
+    vbroadcasti128 ymm10, [r8 + r9 + 16]
+    vpshufb ymm10, ymm10, ymm11
     vfmadd231ps ymm3, ymm10, ymm8
     vfmadd231ps ymm7, ymm10, ymm9
     add r8, 32
@@ -1059,17 +1064,17 @@ f32_recurrence_ahead_bf16_avx2:
     .p2align 5
 .Lf32_recurrence_ahead_bf16_avx2.own:
     vbroadcastss ymm8, [rax + rdx*4]
-    vpmovzxwd ymm10, [r8]
-    vpslld ymm10, ymm10, 16
+    vbroadcasti128 ymm10, [r8]
+    vpshufb ymm10, ymm10, ymm11
     vfmadd231ps ymm0, ymm10, ymm8
-    vpmovzxwd ymm10, [r8 + 16]
-    vpslld ymm10, ymm10, 16
+    vbroadcasti128 ymm10, [r8 + 16]
+    vpshufb ymm10, ymm10, ymm11
     vfmadd231ps ymm1, ymm10, ymm8
-    vpmovzxwd ymm10, [r8 + r9]
-    vpslld ymm10, ymm10, 16
+    vbroadcasti128 ymm10, [r8 + r9]
+    vpshufb ymm10, ymm10, ymm11
     vfmadd231ps ymm2, ymm10, ymm8
-    vpmovzxwd ymm10, [r8 + r9 + 16]
-    vpslld ymm10, ymm10, 16
+    vbroadcasti128 ymm10, [r8 + r9 + 16]
+    vpshufb ymm10, ymm10, ymm11
     vfmadd231ps ymm3, ymm10, ymm8
     add r8, 32
     add rdx, 1
@@ -1109,17 +1114,17 @@ f32_recurrence_ahead_bf16_avx2:
     .p2align 5
 .Lf32_recurrence_ahead_bf16_avx2.early_2:
     vbroadcastss ymm8, [rax + rdx*4]
-    vpmovzxwd ymm10, [r8 + r9*2]
-    vpslld ymm10, ymm10, 16
+    vbroadcasti128 ymm10, [r8 + r9*2]
+    vpshufb ymm10, ymm10, ymm11
     vfmadd231ps ymm0, ymm10, ymm8
-    vpmovzxwd ymm10, [r8 + r9*2 + 16]
-    vpslld ymm10, ymm10, 16
+    vbroadcasti128 ymm10, [r8 + r9*2 + 16]
+    vpshufb ymm10, ymm10, ymm11
     vfmadd231ps ymm1, ymm10, ymm8
-    vpmovzxwd ymm10, [r8 + r10]
-    vpslld ymm10, ymm10, 16
+    vbroadcasti128 ymm10, [r8 + r10]
+    vpshufb ymm10, ymm10, ymm11
     vfmadd231ps ymm2, ymm10, ymm8
-    vpmovzxwd ymm10, [r8 + r10 + 16]
-    vpslld ymm10, ymm10, 16
+    vbroadcasti128 ymm10, [r8 + r10 + 16]
+    vpshufb ymm10, ymm10, ymm11
     vfmadd231ps ymm3, ymm10, ymm8
     add r8, 32
     add rdx, 1
@@ -1152,20 +1157,20 @@ f32_recurrence_ahead_bf16_avx2:
 .Lf32_recurrence_ahead_bf16_avx2.late_2:
     vbroadcastss ymm8, [rax + rdx*4]
     vbroadcastss ymm9, [rcx + rdx*4]
-    vpmovzxwd ymm10, [r8 + r9*2]
-    vpslld ymm10, ymm10, 16
+    vbroadcasti128 ymm10, [r8 + r9*2]
+    vpshufb ymm10, ymm10, ymm11
     vfmadd231ps ymm0, ymm10, ymm8
     vfmadd231ps ymm4, ymm10, ymm9
-    vpmovzxwd ymm10, [r8 + r9*2 + 16]
-    vpslld ymm10, ymm10, 16
+    vbroadcasti128 ymm10, [r8 + r9*2 + 16]
+    vpshufb ymm10, ymm10, ymm11
     vfmadd231ps ymm1, ymm10, ymm8
     vfmadd231ps ymm5, ymm10, ymm9
-    vpmovzxwd ymm10, [r8 + r10]
-    vpslld ymm10, ymm10, 16
+    vbroadcasti128 ymm10, [r8 + r10]
+    vpshufb ymm10, ymm10, ymm11
     vfmadd231ps ymm2, ymm10, ymm8
     vfmadd231ps ymm6, ymm10, ymm9
-    vpmovzxwd ymm10, [r8 + r10 + 16]
-    vpslld ymm10, ymm10, 16
+    vbroadcasti128 ymm10, [r8 + r10 + 16]
+    vpshufb ymm10, ymm10, ymm11
     vfmadd231ps ymm3, ymm10, ymm8
     vfmadd231ps ymm7, ymm10, ymm9
     add r8, 32
@@ -1193,17 +1198,17 @@ f32_recurrence_ahead_bf16_avx2:
     .p2align 5
 .Lf32_recurrence_ahead_bf16_avx2.own_2:
     vbroadcastss ymm8, [rax + rdx*4]
-    vpmovzxwd ymm10, [r8 + r9*2]
-    vpslld ymm10, ymm10, 16
+    vbroadcasti128 ymm10, [r8 + r9*2]
+    vpshufb ymm10, ymm10, ymm11
     vfmadd231ps ymm0, ymm10, ymm8
-    vpmovzxwd ymm10, [r8 + r9*2 + 16]
-    vpslld ymm10, ymm10, 16
+    vbroadcasti128 ymm10, [r8 + r9*2 + 16]
+    vpshufb ymm10, ymm10, ymm11
     vfmadd231ps ymm1, ymm10, ymm8
-    vpmovzxwd ymm10, [r8 + r10]
-    vpslld ymm10, ymm10, 16
+    vbroadcasti128 ymm10, [r8 + r10]
+    vpshufb ymm10, ymm10, ymm11
     vfmadd231ps ymm2, ymm10, ymm8
-    vpmovzxwd ymm10, [r8 + r10 + 16]
-    vpslld ymm10, ymm10, 16
+    vbroadcasti128 ymm10, [r8 + r10 + 16]
+    vpshufb ymm10, ymm10, ymm11
     vfmadd231ps ymm3, ymm10, ymm8
     add r8, 32
     add rdx, 1
@@ -1228,6 +1233,9 @@ f32_recurrence_ahead_bf16_avx2:
     ret
     .cfi_endproc
 .size f32_recurrence_ahead_bf16_avx2, . - f32_recurrence_ahead_bf16_avx2
+.section .rodata
+.p2align 6
+.Lf32_recurrence_ahead_bf16_avx2.constant0: .long 0x1008080, 0x3028080, 0x5048080, 0x7068080, 0x9088080, 0xb0a8080, 0xd0c8080, 0xf0e8080
 
 # f32_recurrence_gru_bf16_avx2, emitted by drupe_gen.emit.kernels.recurrence.emit_recurrence
 .text
@@ -1238,6 +1246,7 @@ f32_recurrence_ahead_bf16_avx2:
 f32_recurrence_gru_bf16_avx2:
     .cfi_startproc
     endbr64
+    vmovups ymm8, [rip + .Lf32_recurrence_gru_bf16_avx2.constant0]
     mov rax, qword ptr [rdi]
     mov r8, qword ptr [rdi + 40]
     lea r9, [r8 + r8*2]
@@ -1260,23 +1269,23 @@ f32_recurrence_gru_bf16_avx2:
     .p2align 5
 .Lf32_recurrence_gru_bf16_avx2.early:
     vbroadcastss ymm6, [rax + rcx*4]
-    vpmovzxwd ymm7, [rsi]
-    vpslld ymm7, ymm7, 16
+    vbroadcasti128 ymm7, [rsi]
+    vpshufb ymm7, ymm7, ymm8
     vfmadd231ps ymm0, ymm7, ymm6
-    vpmovzxwd ymm7, [rsi + 16]
-    vpslld ymm7, ymm7, 16
+    vbroadcasti128 ymm7, [rsi + 16]
+    vpshufb ymm7, ymm7, ymm8
     vfmadd231ps ymm1, ymm7, ymm6
-    vpmovzxwd ymm7, [rsi + r8]
-    vpslld ymm7, ymm7, 16
+    vbroadcasti128 ymm7, [rsi + r8]
+    vpshufb ymm7, ymm7, ymm8
     vfmadd231ps ymm2, ymm7, ymm6
-    vpmovzxwd ymm7, [rsi + r8 + 16]
-    vpslld ymm7, ymm7, 16
+    vbroadcasti128 ymm7, [rsi + r8 + 16]
+    vpshufb ymm7, ymm7, ymm8
     vfmadd231ps ymm3, ymm7, ymm6
-    vpmovzxwd ymm7, [rsi + r8*2]
-    vpslld ymm7, ymm7, 16
+    vbroadcasti128 ymm7, [rsi + r8*2]
+    vpshufb ymm7, ymm7, ymm8
     vfmadd231ps ymm4, ymm7, ymm6
-    vpmovzxwd ymm7, [rsi + r8*2 + 16]
-    vpslld ymm7, ymm7, 16
+    vbroadcasti128 ymm7, [rsi + r8*2 + 16]
+    vpshufb ymm7, ymm7, ymm8
     vfmadd231ps ymm5, ymm7, ymm6
     add rsi, 32
     add rcx, 1
@@ -1308,23 +1317,23 @@ f32_recurrence_gru_bf16_avx2:
     .p2align 5
 .Lf32_recurrence_gru_bf16_avx2.late:
     vbroadcastss ymm6, [rax + rcx*4]
-    vpmovzxwd ymm7, [rsi]
-    vpslld ymm7, ymm7, 16
+    vbroadcasti128 ymm7, [rsi]
+    vpshufb ymm7, ymm7, ymm8
     vfmadd231ps ymm0, ymm7, ymm6
-    vpmovzxwd ymm7, [rsi + 16]
-    vpslld ymm7, ymm7, 16
+    vbroadcasti128 ymm7, [rsi + 16]
+    vpshufb ymm7, ymm7, ymm8
     vfmadd231ps ymm1, ymm7, ymm6
-    vpmovzxwd ymm7, [rsi + r8]
-    vpslld ymm7, ymm7, 16
+    vbroadcasti128 ymm7, [rsi + r8]
+    vpshufb ymm7, ymm7, ymm8
     vfmadd231ps ymm2, ymm7, ymm6
-    vpmovzxwd ymm7, [rsi + r8 + 16]
-    vpslld ymm7, ymm7, 16
+    vbroadcasti128 ymm7, [rsi + r8 + 16]
+    vpshufb ymm7, ymm7, ymm8
     vfmadd231ps ymm3, ymm7, ymm6
-    vpmovzxwd ymm7, [rsi + r8*2]
-    vpslld ymm7, ymm7, 16
+    vbroadcasti128 ymm7, [rsi + r8*2]
+    vpshufb ymm7, ymm7, ymm8
     vfmadd231ps ymm4, ymm7, ymm6
-    vpmovzxwd ymm7, [rsi + r8*2 + 16]
-    vpslld ymm7, ymm7, 16
+    vbroadcasti128 ymm7, [rsi + r8*2 + 16]
+    vpshufb ymm7, ymm7, ymm8
     vfmadd231ps ymm5, ymm7, ymm6
     add rsi, 32
     add rcx, 1
@@ -1349,23 +1358,23 @@ f32_recurrence_gru_bf16_avx2:
     .p2align 5
 .Lf32_recurrence_gru_bf16_avx2.own:
     vbroadcastss ymm6, [rax + rcx*4]
-    vpmovzxwd ymm7, [rsi]
-    vpslld ymm7, ymm7, 16
+    vbroadcasti128 ymm7, [rsi]
+    vpshufb ymm7, ymm7, ymm8
     vfmadd231ps ymm0, ymm7, ymm6
-    vpmovzxwd ymm7, [rsi + 16]
-    vpslld ymm7, ymm7, 16
+    vbroadcasti128 ymm7, [rsi + 16]
+    vpshufb ymm7, ymm7, ymm8
     vfmadd231ps ymm1, ymm7, ymm6
-    vpmovzxwd ymm7, [rsi + r8]
-    vpslld ymm7, ymm7, 16
+    vbroadcasti128 ymm7, [rsi + r8]
+    vpshufb ymm7, ymm7, ymm8
     vfmadd231ps ymm2, ymm7, ymm6
-    vpmovzxwd ymm7, [rsi + r8 + 16]
-    vpslld ymm7, ymm7, 16
+    vbroadcasti128 ymm7, [rsi + r8 + 16]
+    vpshufb ymm7, ymm7, ymm8
     vfmadd231ps ymm3, ymm7, ymm6
-    vpmovzxwd ymm7, [rsi + r8*2]
-    vpslld ymm7, ymm7, 16
+    vbroadcasti128 ymm7, [rsi + r8*2]
+    vpshufb ymm7, ymm7, ymm8
     vfmadd231ps ymm4, ymm7, ymm6
-    vpmovzxwd ymm7, [rsi + r8*2 + 16]
-    vpslld ymm7, ymm7, 16
+    vbroadcasti128 ymm7, [rsi + r8*2 + 16]
+    vpshufb ymm7, ymm7, ymm8
     vfmadd231ps ymm5, ymm7, ymm6
     add rsi, 32
     add rcx, 1
@@ -1394,6 +1403,9 @@ f32_recurrence_gru_bf16_avx2:
     ret
     .cfi_endproc
 .size f32_recurrence_gru_bf16_avx2, . - f32_recurrence_gru_bf16_avx2
+.section .rodata
+.p2align 6
+.Lf32_recurrence_gru_bf16_avx2.constant0: .long 0x1008080, 0x3028080, 0x5048080, 0x7068080, 0x9088080, 0xb0a8080, 0xd0c8080, 0xf0e8080
 
 # f32_recurrence_gru_ahead_bf16_avx2, emitted by drupe_gen.emit.kernels.recurrence.emit_recurrence
 .text
@@ -1404,6 +1416,7 @@ f32_recurrence_gru_bf16_avx2:
 f32_recurrence_gru_ahead_bf16_avx2:
     .cfi_startproc
     endbr64
+    vmovups ymm15, [rip + .Lf32_recurrence_gru_ahead_bf16_avx2.constant0]
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov r9, qword ptr [rdi + 40]
@@ -1427,23 +1440,23 @@ f32_recurrence_gru_ahead_bf16_avx2:
     .p2align 5
 .Lf32_recurrence_gru_ahead_bf16_avx2.early:
     vbroadcastss ymm12, [rax + rdx*4]
-    vpmovzxwd ymm14, [r8]
-    vpslld ymm14, ymm14, 16
+    vbroadcasti128 ymm14, [r8]
+    vpshufb ymm14, ymm14, ymm15
     vfmadd231ps ymm0, ymm14, ymm12
-    vpmovzxwd ymm14, [r8 + 16]
-    vpslld ymm14, ymm14, 16
+    vbroadcasti128 ymm14, [r8 + 16]
+    vpshufb ymm14, ymm14, ymm15
     vfmadd231ps ymm1, ymm14, ymm12
-    vpmovzxwd ymm14, [r8 + r9]
-    vpslld ymm14, ymm14, 16
+    vbroadcasti128 ymm14, [r8 + r9]
+    vpshufb ymm14, ymm14, ymm15
     vfmadd231ps ymm2, ymm14, ymm12
-    vpmovzxwd ymm14, [r8 + r9 + 16]
-    vpslld ymm14, ymm14, 16
+    vbroadcasti128 ymm14, [r8 + r9 + 16]
+    vpshufb ymm14, ymm14, ymm15
     vfmadd231ps ymm3, ymm14, ymm12
-    vpmovzxwd ymm14, [r8 + r9*2]
-    vpslld ymm14, ymm14, 16
+    vbroadcasti128 ymm14, [r8 + r9*2]
+    vpshufb ymm14, ymm14, ymm15
     vfmadd231ps ymm4, ymm14, ymm12
-    vpmovzxwd ymm14, [r8 + r9*2 + 16]
-    vpslld ymm14, ymm14, 16
+    vbroadcasti128 ymm14, [r8 + r9*2 + 16]
+    vpshufb ymm14, ymm14, ymm15
     vfmadd231ps ymm5, ymm14, ymm12
     add r8, 32
     add rdx, 1
@@ -1482,28 +1495,28 @@ f32_recurrence_gru_ahead_bf16_avx2:
 .Lf32_recurrence_gru_ahead_bf16_avx2.late:
     vbroadcastss ymm12, [rax + rdx*4]
     vbroadcastss ymm13, [rcx + rdx*4]
-    vpmovzxwd ymm14, [r8]
-    vpslld ymm14, ymm14, 16
+    vbroadcasti128 ymm14, [r8]
+    vpshufb ymm14, ymm14, ymm15
     vfmadd231ps ymm0, ymm14, ymm12
     vfmadd231ps ymm6, ymm14, ymm13
-    vpmovzxwd ymm14, [r8 + 16]
-    vpslld ymm14, ymm14, 16
+    vbroadcasti128 ymm14, [r8 + 16]
+    vpshufb ymm14, ymm14, ymm15
     vfmadd231ps ymm1, ymm14, ymm12
     vfmadd231ps ymm7, ymm14, ymm13
-    vpmovzxwd ymm14, [r8 + r9]
-    vpslld ymm14, ymm14, 16
+    vbroadcasti128 ymm14, [r8 + r9]
+    vpshufb ymm14, ymm14, ymm15
     vfmadd231ps ymm2, ymm14, ymm12
     vfmadd231ps ymm8, ymm14, ymm13
-    vpmovzxwd ymm14, [r8 + r9 + 16]
-    vpslld ymm14, ymm14, 16
+    vbroadcasti128 ymm14, [r8 + r9 + 16]
+    vpshufb ymm14, ymm14, ymm15
     vfmadd231ps ymm3, ymm14, ymm12
     vfmadd231ps ymm9, ymm14, ymm13
-    vpmovzxwd ymm14, [r8 + r9*2]
-    vpslld ymm14, ymm14, 16
+    vbroadcasti128 ymm14, [r8 + r9*2]
+    vpshufb ymm14, ymm14, ymm15
     vfmadd231ps ymm4, ymm14, ymm12
     vfmadd231ps ymm10, ymm14, ymm13
-    vpmovzxwd ymm14, [r8 + r9*2 + 16]
-    vpslld ymm14, ymm14, 16
+    vbroadcasti128 ymm14, [r8 + r9*2 + 16]
+    vpshufb ymm14, ymm14, ymm15
     vfmadd231ps ymm5, ymm14, ymm12
     vfmadd231ps ymm11, ymm14, ymm13
     add r8, 32
@@ -1535,23 +1548,23 @@ f32_recurrence_gru_ahead_bf16_avx2:
     .p2align 5
 .Lf32_recurrence_gru_ahead_bf16_avx2.own:
     vbroadcastss ymm12, [rax + rdx*4]
-    vpmovzxwd ymm14, [r8]
-    vpslld ymm14, ymm14, 16
+    vbroadcasti128 ymm14, [r8]
+    vpshufb ymm14, ymm14, ymm15
     vfmadd231ps ymm0, ymm14, ymm12
-    vpmovzxwd ymm14, [r8 + 16]
-    vpslld ymm14, ymm14, 16
+    vbroadcasti128 ymm14, [r8 + 16]
+    vpshufb ymm14, ymm14, ymm15
     vfmadd231ps ymm1, ymm14, ymm12
-    vpmovzxwd ymm14, [r8 + r9]
-    vpslld ymm14, ymm14, 16
+    vbroadcasti128 ymm14, [r8 + r9]
+    vpshufb ymm14, ymm14, ymm15
     vfmadd231ps ymm2, ymm14, ymm12
-    vpmovzxwd ymm14, [r8 + r9 + 16]
-    vpslld ymm14, ymm14, 16
+    vbroadcasti128 ymm14, [r8 + r9 + 16]
+    vpshufb ymm14, ymm14, ymm15
     vfmadd231ps ymm3, ymm14, ymm12
-    vpmovzxwd ymm14, [r8 + r9*2]
-    vpslld ymm14, ymm14, 16
+    vbroadcasti128 ymm14, [r8 + r9*2]
+    vpshufb ymm14, ymm14, ymm15
     vfmadd231ps ymm4, ymm14, ymm12
-    vpmovzxwd ymm14, [r8 + r9*2 + 16]
-    vpslld ymm14, ymm14, 16
+    vbroadcasti128 ymm14, [r8 + r9*2 + 16]
+    vpshufb ymm14, ymm14, ymm15
     vfmadd231ps ymm5, ymm14, ymm12
     add r8, 32
     add rdx, 1
@@ -1580,6 +1593,9 @@ f32_recurrence_gru_ahead_bf16_avx2:
     ret
     .cfi_endproc
 .size f32_recurrence_gru_ahead_bf16_avx2, . - f32_recurrence_gru_ahead_bf16_avx2
+.section .rodata
+.p2align 6
+.Lf32_recurrence_gru_ahead_bf16_avx2.constant0: .long 0x1008080, 0x3028080, 0x5048080, 0x7068080, 0x9088080, 0xb0a8080, 0xd0c8080, 0xf0e8080
 
 # f32_recurrence_f16_avx2, emitted by drupe_gen.emit.kernels.recurrence.emit_recurrence
 .text

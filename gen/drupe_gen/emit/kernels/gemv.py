@@ -1,6 +1,6 @@
 """Emits the product of a few rows and some weights: see `families/rnn_products.py`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from peachpy.x86_64 import (
     ADD,
@@ -12,12 +12,14 @@ from peachpy.x86_64 import (
     MOV,
     TEST,
     VADDPS,
+    VBROADCASTI128,
     VBROADCASTSS,
     VFMADD231PS,
     VMOVUPS,
+    VPSHUFB,
 )
 
-from ...dtypes import F32, Dtype
+from ...dtypes import BF16, F32, Dtype
 from ...families.rnn_products import BLOCK
 from ..asm.assembler import Assembler
 from ..asm.elements import load_as_floats
@@ -38,9 +40,26 @@ def across_blocks(
     ]
 
 
+def weights_loader(asm: Assembler, dtype: Dtype) -> Callable[[Reg, Mem], None]:
+    """Returns what loads a vector of weights as f32. It may take a register."""
+    if dtype is not BF16 or asm.isa.has_masks:
+        return lambda register, memory: load_as_floats(register, memory, dtype.name)
+
+    # One shuffle does the work of an extension and a shift, which would crowd the FMAs' pipes.
+    order = asm.vector()
+    VMOVUPS(order, asm.table([(2 * j + 1) << 24 | 2 * j << 16 | 0x8080 for j in range(8)]))
+
+    def load(register: Reg, memory: Mem) -> None:
+        VBROADCASTI128(register, memory)
+        VPSHUFB(register, register, order)
+
+    return load
+
+
 def emit_gemv(asm: Assembler, rows: int, blocks: int, weights: Dtype) -> None:
     sums = [asm.vectors(blocks * BLOCK // asm.isa.lanes) for _ in range(rows)]
     elements, loaded = asm.vectors(rows), asm.vector()
+    load = weights_loader(asm, weights)
     pointer, stride, stride3 = asm.general(), asm.load("b_block"), asm.general()
 
     def row_of(dtype: Dtype) -> list[Mem]:
@@ -73,7 +92,7 @@ def emit_gemv(asm: Assembler, rows: int, blocks: int, weights: Dtype) -> None:
     for element, index in zip(elements, (None, a_row), strict=False):
         VBROADCASTSS(element, at(a, index))
     for v, source in enumerate(row_of(weights)):
-        load_as_floats(loaded, source, weights.name)
+        load(loaded, source)
         for element, row in zip(elements, sums, strict=True):
             VFMADD231PS(row[v], loaded, element)
     ADD(a, 4)

@@ -18,10 +18,9 @@ from peachpy.x86_64 import (
 from ...dtypes import F32, Dtype
 from ...families.rnn_products import BLOCK
 from ..asm.assembler import Assembler
-from ..asm.elements import load_as_floats
 from ..asm.syntax import Mem, Reg, at
 from ..asm.vector import zero
-from .gemv import across_blocks
+from .gemv import across_blocks, weights_loader
 
 
 def emit_recurrence(asm: Assembler, gates: int, ahead: bool, weights: Dtype) -> None:
@@ -40,6 +39,7 @@ class _Panel:
         self.gates = gates if fits else gates // 2
         self.sums = [asm.vectors(self.gates * vectors) for _ in range(steps)]
         self.elements, self.loaded = asm.vectors(steps), asm.vector()
+        self.load = weights_loader(asm, weights)
         self.inputs = [asm.load(name) for name in ("h", "h_next")[:steps]]
         self.row, self.end, self.pointer, self.stride, self.stride3 = (
             asm.general() for _ in range(5)
@@ -90,7 +90,7 @@ class _Panel:
             for step in range(len(sums)):
                 VBROADCASTSS(self.elements[step], at(self.inputs[step], self.row, scale=4))
             for v, source in enumerate(self._across_gates(first, self.weights)):
-                load_as_floats(self.loaded, source, self.weights.name)
+                self.load(self.loaded, source)
                 for element, row in zip(self.elements, sums, strict=False):
                     VFMADD231PS(row[v], self.loaded, element)
             ADD(self.pointer, row_bytes)

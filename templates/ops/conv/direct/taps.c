@@ -36,9 +36,11 @@ static int64_t choose_box_pixels(const conv_view *view) {
     int64_t each = (term_pitch(view) + src_needs_staging(view) * view->channels.depth) * ELEMENT;
     int64_t l2 = this_target()->l2, all = output_pixels(axes), pixels = min64(all, WHOLE_TILES);
     double inputs = (double)axes[0].in * axes[1].in * axes[2].in * axes[3].in;
+    /* Short sums are cheap to repeat, beside the cost of terms that leave L2. */
+    double tolerated = 1.1 + 4.0 / (double)view->channels.depth;
     for (; pixels < all; pixels *= 2) {
         pixel_box now = largest_box(axes, pixels), next = largest_box(axes, 2 * pixels);
-        bool overlaps = (double)window_pixels(axes, &now) * all > 1.1 * inputs * now.pixels;
+        bool overlaps = (double)window_pixels(axes, &now) * all > tolerated * inputs * now.pixels;
         double bytes = (double)window_pixels(axes, &next) * each +
                        (double)next.pixels * view->channels.columns * ELEMENT;
         if (bytes > (overlaps ? 2 * l2 : l2 / 4)) break;
