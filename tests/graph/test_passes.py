@@ -1,0 +1,145 @@
+"""What each pass makes of a graph. `check` also compares the results with onnx.reference."""
+
+import numpy as np
+import pytest
+
+from support.graphs import Builder, assert_same
+
+
+@pytest.fixture
+def b():
+    return Builder()
+
+
+def conv(b, x, outs=8, ins=8, taps=1, **attributes):
+    return b.Conv(x, b.normal(outs, ins, taps, taps, scale=0.3), **attributes)
+
+
+def image(b):
+    return conv(b, b.input(b.normal(1, 8, 6, 6)))
+
+
+def tanh_gelu(b, x, cube):
+    inner = b.Mul(b.Add(x, b.Mul(cube, 0.044715)), 0.7978845608)
+    return b.Mul(b.Mul(x, 0.5), b.Add(b.Tanh(inner), 1.0))
+
+
+SPELLINGS = [
+    ("Gelu", lambda b, x: b.Mul(b.Mul(x, b.Add(b.Erf(b.Div(x, 2**0.5)), 1.0)), 0.5)),
+    ("Gelu", lambda b, x: b.Mul(b.Mul(0.5, x), b.Add(1.0, b.Erf(b.Mul(x, 0.5**0.5))))),
+    ("Gelu", lambda b, x: tanh_gelu(b, x, b.Pow(x, 3.0))),
+    ("Gelu", lambda b, x: tanh_gelu(b, x, b.Mul(x, b.Mul(x, x)))),
+    ("Swish", lambda b, x: b.Mul(b.Sigmoid(x), x)),
+    ("HardSwish", lambda b, x: b.Div(b.Mul(x, b.Clip(b.Add(x, 3.0), 0.0, 6.0)), [6.0])),
+    ("HardSwish", lambda b, x: b.Mul(x, b.Div(b.Clip(b.Add(x, 3.0), 0.0, 6.0), 6.0))),
+    ("HardSwish", lambda b, x: b.Mul(x, b.HardSigmoid(x, alpha=1 / 6))),
+    ("Mish", lambda b, x: b.Mul(x, b.Tanh(b.Softplus(x)))),
+]
+
+
+@pytest.mark.parametrize(("op", "spell"), SPELLINGS)
+def test_a_spelled_out_activation_is_one_post_op(b, op, spell):
+    assert b.check(spell(b, image(b)))[0] == f"Conv {op}"
+
+
+def test_a_formula_that_is_nearly_an_activation_is_left_alone(b):
+    x = b.input(b.normal(40, scale=4))
+    assert b.check(b.Mul(x, b.HardSigmoid(x, alpha=0.167))) == ["HardSigmoid Mul"]
+
+
+def test_an_activation_keeps_the_axes_that_its_scalars_add(b):
+    x = b.input(b.normal(5))
+    assert b.check(b.Mul(x, b.Sigmoid(b.Mul(x, [[[1.0]]])))) == ["Swish"]
+
+
+@pytest.mark.parametrize("rms", [False, True])
+def test_a_spelled_out_norm_is_one_step(b, rms):
+    x = b.input(b.normal(2, 3, 16))
+    centred = x if rms else b.Sub(x, b.ReduceMean(x, [-1]))
+    root = b.Sqrt(b.Add(b.ReduceMean(b.Mul(centred, centred), [-1]), 1e-5))
+    y = b.Add(b.Mul(b.normal(16), b.Mul(centred, b.Reciprocal(root))), b.normal(16))
+    assert b.check(y) == ["Normalize"]
+
+
+def test_an_exported_group_norm_stays_channels_last(b):
+    x = image(b)
+    ones = np.ones(2, np.float32)
+    groups = b.InstanceNormalization(b.Reshape(x, [0, 2, -1]), ones, 0 * ones)
+    y = b.Relu(b.Mul(b.Reshape(groups, b.Shape(x)), b.normal(8, 1, 1)))
+    assert b.check(conv(b, y))[:3] == ["Conv", "InstanceNormalization Mul Relu", "Conv"]
+
+
+def test_padding_scales_and_shifts_fold_into_a_convolution(b):
+    x = b.Pad(b.input(b.normal(1, 8, 6, 6)), [0, 0, 1, 0, 0, 0, 1, 2])
+    terms = [b.normal(8), b.normal(8), b.normal(8), np.abs(b.normal(8)) + 1]
+    y = b.Sub(2.0, b.Mul(b.BatchNormalization(conv(b, x, taps=3), *terms), b.normal(8, 1, 1)))
+    assert b.check(y)[0] == "Pad Conv"
+    assert b.check(y, without=["fold_pads", "fold_scales", "fuse"])[:3] == [
+        "Pad",
+        "Conv",
+        "BatchNormalization",
+    ]
+
+
+def test_layers_that_share_weights_fold_their_own_scales(b):
+    x, w = b.input(b.normal(3, 8)), b.constant(b.normal(8, 8))
+    outputs = b.Mul(b.MatMul(x, w), 2.0), b.Mul(b.MatMul(b.Neg(x), w), 3.0), b.MatMul(b.Abs(x), w)
+    assert b.check(*outputs) == ["MatMul", "Neg", "MatMul", "Abs", "MatMul"]
+
+
+def test_a_value_with_several_readers_is_not_overwritten(b):
+    x = image(b)
+    steps = b.check(b.Add(conv(b, b.Relu(x)), x), b.Tanh(x))
+    assert steps[:4] == ["Conv", "Relu", "Conv Add", "Tanh"]
+
+
+def test_post_ops_pass_through_views(b):
+    skip = b.input(b.normal(1, 36, 8))
+    tokens = b.Transpose(b.Reshape(image(b), [1, 8, -1]), perm=[0, 2, 1])
+    assert b.check(b.Relu(b.Add(b.Mul(tokens, b.normal(8)), skip))) == ["Conv Mul Add Relu"]
+
+
+def test_a_broadcast_that_appears_only_at_some_shapes(b):
+    x, other = b.input(b.normal(1, 8, 4, 4)), b.input(b.normal(1, 8, 4, 4))
+    y = b.Relu(b.Add(conv(b, x), other))
+    model = b.model(y)
+    for first, second in [(4, 4), (1, 4), (4, 1), (4, 4)]:
+        feeds = {x: b.normal(1, 8, first, 4), other: b.normal(2 - first // 4, 8, second, 4)}
+        assert_same(model.run(feeds).values(), b.expected(y, feeds=feeds))
+
+
+def test_splits_and_concatenations_copy_nothing(b):
+    first, second = b.Split(conv(b, image(b), outs=16), axis=1, num_outputs=2, outputs=2)
+    joined = b.Concat(first, second, b.Add(conv(b, second), second), axis=1)
+    y = b.Transpose(conv(b, joined, ins=24), perm=[0, 2, 3, 1])
+    assert b.check(y) == ["Conv", "Conv", "Conv Add", "Conv"]
+    assert b.check(y, without=["relocate"]).count("Concat") == 2
+
+
+def test_a_dense_block_copies_nothing(b):
+    features = [image(b)]
+    for _ in range(3):
+        features.append(conv(b, b.Concat(*features, axis=1), ins=8 * len(features)))
+    assert "Concat" not in b.check(conv(b, b.Concat(*features, axis=1), ins=32))
+
+
+def test_what_is_computed_twice_is_merged(b):
+    x = b.input(b.normal(9))
+    y = b.Add(b.Softmax(x), b.Softmax(x))
+    assert b.check(y).count("Softmax") == 1
+    assert b.check(y, without=["merge"]).count("Softmax") == 2
+
+
+def test_a_chain_of_layers_keeps_to_a_small_arena(b):
+    x = image(b)
+    for _ in range(10):
+        x = b.Relu(b.Add(conv(b, conv(b, x)), x))
+    program, tensor = b.model(x).program, 8 * 6 * 6 * 4
+    assert program.first_plan(list(b.feeds.values()), ()).arena_size == 2 * tensor
+
+
+def test_a_constant_too_large_to_fold_is_left_for_the_call(b):
+    x = b.input(b.normal(1))
+    model = b.model(b.Add(x, b.ConstantOfShape([10**7, 10**7])))
+    with pytest.raises(MemoryError):
+        model(b.normal(1))
