@@ -26,7 +26,7 @@ typedef struct {
     void (*explain)(const drupe_primitive *self, text *out);  /* the plan, in whole lines */
 } primitive_class;
 
-/* The first member of each primitive's struct, which owns no other memory. */
+/* The first member of each primitive's struct. It owns no memory but primitive_take's. */
 struct drupe_primitive {
     const primitive_class *class;
     const target *target; /* what it is planned for */
@@ -36,6 +36,7 @@ struct drupe_primitive {
     primitive_arg *args;
     double began;       /* when its creation did, if verbose */
     _Atomic int owners; /* its creator, and each call bound to it */
+    struct taken *taken;
 };
 
 /* Creation is primitive_new, primitive_add_arg for each argument, planning, and primitive_finish.
@@ -43,6 +44,10 @@ struct drupe_primitive {
  * Checks `out` and the settings, and allocates `bytes` of zeroes with room for `max_args`. */
 drupe_status primitive_new(drupe_primitive **out, const primitive_class *class, size_t bytes,
                            int max_args);
+
+/* Memory that lives as long as the primitive, or NULL. Models keep thousands of primitives, so what
+ * is large at worst and mostly small comes from here. */
+void *primitive_take(drupe_primitive *self, size_t bytes);
 
 /* Returns the primitive's own copy of `md`. */
 const drupe_md *primitive_add_arg(drupe_primitive *self, int id, int role, const drupe_md *md);

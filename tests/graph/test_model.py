@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import drupe
-from drupe.graph import program as program_module
+from drupe.graph import cache
 from drupe.graph.constants import WeightStore
 from drupe.graph.ir import Graph, Node, Value, constant
 from drupe.graph.program import Options, Program
@@ -176,7 +176,7 @@ def test_many_threads_run_one_model_on_many_shapes(b):
 
 
 def test_plans_stay_within_their_budget(b, monkeypatch):
-    monkeypatch.setattr(program_module, "PLAN_BUDGET", 100_000)
+    monkeypatch.setattr(cache, "BUDGET", 200_000)
     weights = b.normal(3, 5)
     model = drupe.Model(linear(weights))
     for x in [b.normal(rows, 3) for rows in range(1, 120)] * 2:

@@ -1,7 +1,7 @@
 """Tensors whose values are known before a call, and their copies in the primitives' layouts."""
 
-from collections.abc import Callable, Hashable, Iterable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -12,6 +12,11 @@ from .arena import CACHE_LINE, allocate, round_up
 from .ir import Array, Value
 
 _WORTH_RELEASING = 16 << 10  # bytes
+
+
+class Packed(NamedTuple):
+    memory: Memory
+    address: int
 
 
 class Constant:
@@ -25,7 +30,7 @@ class Constant:
         self._derived: dict[Hashable, Constant] = {}
         self.shape: tuple[int, ...] = array.shape
         self.dtype: np.dtype[Any] = array.dtype
-        self.packed: dict[MemoryDesc, Memory] = {}
+        self.packed: dict[MemoryDesc, Packed] = {}
 
     @property
     def array(self) -> Array:
@@ -50,20 +55,24 @@ class Constant:
         source = array.reshape(md.dims)
         if not source.flags.aligned or min(source.strides) < 0:
             source = source.copy()
-        memory = self.packed[md] = reorder(source, Memory(md, block.view(source.dtype)))
+        memory = reorder(source, Memory(md, block.view(source.dtype)))
+        self.packed[md] = Packed(memory, block.__array_interface__["data"][0])
         if md.strides and array.dtype == self.dtype and array.nbytes >= _WORTH_RELEASING:
             self._recover = memory
         if self._recover is not None:  # weights are held once
             self._array = None
 
 
-def pack(wanted: Iterable[tuple[Constant, MemoryDesc]]) -> None:
-    """Makes the copies that are missing, in one block and in the order of their use."""
-    missing = {(each, md): round_up(md.size, CACHE_LINE) for each, md in wanted}
-    block = allocate(sum(missing.values()))
-    for (constant, md), size in missing.items():
+def pack(wanted: list[tuple[Constant, MemoryDesc]]) -> list[Packed]:
+    """Their copies. Those that are missing are made in one block, in the order of their use."""
+    found = [constant.packed.get(md) for constant, md in wanted]
+    missing = dict.fromkeys(each for each, packed in zip(wanted, found, strict=True) if not packed)
+    sizes = [round_up(md.size, CACHE_LINE) for _, md in missing]
+    block = allocate(sum(sizes))
+    for (constant, md), size in zip(missing, sizes, strict=True):
         constant._pack(md, block[:size])
         block = block[size:]
+    return [packed or each.packed[md] for packed, (each, md) in zip(found, wanted, strict=True)]
 
 
 class Identity:

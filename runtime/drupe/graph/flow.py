@@ -13,7 +13,7 @@ from .ir import Graph, Node, Value
 from .vocabulary import ELEMENTWISE, MOVES, REDUCTIONS, SHAPES
 
 # The inputs whose values decide a shape or a way.
-_DECIDING: dict[str, tuple[int, ...]] = {
+DECIDING: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(("ConstantOfShape", "If"), (0,)),
     **dict.fromkeys(("Expand", "Reshape", "Split", "Squeeze", "Tile", "Unsqueeze"), (1,)),
     **dict.fromkeys(REDUCTIONS, (1,)),
@@ -47,7 +47,7 @@ class Point:
 
 
 def deciding_inputs(node: Node) -> list[Value]:
-    return [value for index in _DECIDING.get(node.op, ()) if (value := node.input(index))]
+    return [value for index in DECIDING.get(node.op, ()) if (value := node.input(index))]
 
 
 class Flow:

@@ -2,7 +2,7 @@
 
 import re
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, TypeAlias
 
 from .._library import check, ffi, lib
 from ..descriptor import MemoryDesc
@@ -13,14 +13,25 @@ _MD_OUT, _PRIMITIVE_OUT = ffi.typeof("drupe_md **"), ffi.typeof("drupe_primitive
 _INTEGERS = ffi.typeof("int64_t[]")
 
 
+Recipe: TypeAlias = tuple[Call, tuple[tuple[str, Desc], ...]]  # and the arguments' layouts
+
+
 class Made:
     """A primitive, which layers and plans of the same shape share."""
 
-    __slots__ = ("_descs", "handle")
+    __slots__ = ("__weakref__", "_descs", "handle", "recipe")
 
-    def __init__(self, handle: Any) -> None:
-        self.handle = ffi.gc(handle, lib.drupe_primitive_destroy)
+    def __init__(self, recipe: Recipe) -> None:
+        """Creates it, and checks that it takes the arguments as they are laid out."""
+        self.recipe = call, arguments = recipe
         self._descs: dict[str, MemoryDesc] = {}
+        out = ffi.new(_PRIMITIVE_OUT)
+        _invoke(call, out)
+        self.handle = ffi.gc(out[0], lib.drupe_primitive_destroy)
+        for name, desc in arguments:
+            wanted = lib.drupe_query_md(self.handle, arg_id(name))
+            if desc.strides is not None and not lib.drupe_md_equal(wanted, _descriptor(desc)):
+                raise Unsupported(f"{call.function} does not take {name} as {desc}")
 
     def layout(self, name: str) -> MemoryDesc:
         """The one that it wants for an argument."""
@@ -52,19 +63,6 @@ def arg_id(name: str) -> int:
     if post := re.fullmatch(r"post(\d+)_(\w+)", name):
         return int(getattr(lib, f"DRUPE_ARG_POST_{post[2].upper()}")) + int(post[1])
     return int(getattr(lib, f"DRUPE_ARG_{name.upper()}"))
-
-
-@lru_cache(maxsize=1024)
-def make(call: Call, arguments: tuple[tuple[str, Desc], ...], generation: int) -> Made:
-    """Creates a primitive, and checks that it takes those arguments as they are laid out."""
-    out = ffi.new(_PRIMITIVE_OUT)
-    _invoke(call, out)
-    made = Made(out[0])
-    for name, desc in arguments:
-        wanted = lib.drupe_query_md(made.handle, arg_id(name))
-        if desc.strides is not None and not lib.drupe_md_equal(wanted, _descriptor(desc)):
-            raise Unsupported(f"{call.function} does not take {name} as {desc}")
-    return made
 
 
 @lru_cache(maxsize=1024)

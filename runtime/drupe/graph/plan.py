@@ -16,11 +16,11 @@ from .options import Options
 from .planner import Operand, Planner
 from .report import Event
 from .schedule import schedule
-from .stretch import Refusal, Stretch
+from .stretch import Primitives, Refusal, Stretch
 from .tensors import FIRST_ARRAY, Tensor, inverse
 
 _BYTES = ffi.typeof("char[]")
-_STEP_BYTES = 8 << 10  # about what a step's primitive and data take
+_PLAN_BYTES, _STEP_BYTES = 4096, 400  # about what they take, their primitives aside
 
 
 class Plan:
@@ -38,6 +38,7 @@ class Plan:
         point: Point,
         arrays: list[Any],
         known: Sequence[int],
+        primitives: Primitives,
     ) -> None:
         refused: dict[Node, str | None] = {}
         while True:
@@ -49,7 +50,7 @@ class Plan:
             self._connect(planner, point)
             steps, self.arena_size = schedule(planner.steps, "in_place" not in options.without)
             try:
-                self.stretch = Stretch(steps) if steps else None
+                self.stretch = Stretch(steps, primitives) if steps else None
                 break
             except Refusal as refusal:
                 first, *fused = refusal.nodes
@@ -69,7 +70,7 @@ class Plan:
         own = {each.constant for step in steps for each in step.arguments if each.constant}
         own.intersection_update(planner.operands.values())
         computed = sum(math.prod(each.shape) * each.dtype.itemsize for each in own)
-        self.size = _STEP_BYTES * (1 + len(steps)) + 2 * computed  # what keeping it costs
+        self.size = _PLAN_BYTES + _STEP_BYTES * len(steps) + 2 * computed  # what keeping it costs
         self.size += sum(array.nbytes for array in self.known)
 
     def _connect(self, planner: Planner, point: Point) -> None:
@@ -110,7 +111,7 @@ class Plan:
             regions.append(_pointer(result))
             arrays.append(result.transpose(axes) if axes else result)
         if stretch := self.stretch:
-            seconds = ffi.NULL if events is None else ffi.new("double[]", len(stretch.steps))
+            seconds = ffi.NULL if events is None else ffi.new("double[]", len(stretch))
             if status := lib.drupe_sequence_run(stretch.handle, regions, seconds):
                 stretch.fail(status)
             if events is not None:

@@ -12,7 +12,7 @@ import numpy as np
 from ..errors import InvalidArgument, Unsupported
 from .constants import Constant
 from .evaluate import evaluate
-from .flow import Flow, Point, deciding_inputs
+from .flow import DECIDING, Flow, Point, deciding_inputs
 from .ir import Array, Node, Value
 from .options import Options
 from .steps import DTYPE_NAMES, F32, Step
@@ -91,7 +91,7 @@ class Planner:
             self._node = node
             given = [value and self.operand(value) for value in node.inputs]
             try:
-                if Tensor in map(type, given) and self._waits(node):
+                if node.op in DECIDING and self._waits(node):
                     return node, "its shape is not an array" if node is first else None
                 if node.op == "If":
                     assert isinstance(given[0], Constant)

@@ -1,9 +1,8 @@
 """Runs a graph: plans for each call's shapes, keeps the plans, and runs what falls back."""
 
-import random
 import threading
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from .. import settings
 from ..errors import Error
 from . import lowering  # noqa: F401  (it registers them)
 from .arena import Arena
+from .cache import PlanCache
 from .constants import Constant
 from .evaluate import evaluate
 from .flow import Flow, Point, is_bookkeeping
@@ -24,7 +24,6 @@ from .report import Event, tensors_text
 
 __all__ = ["Options", "Program"]
 
-PLAN_BUDGET = 128 << 20  # bytes of plans that a program keeps
 _TAKEN = np.empty(0)  # stands for a constant's data, once a Constant holds that
 _planning = threading.RLock()  # programs may share constants, which planning packs
 
@@ -39,9 +38,7 @@ class Program:
         self._constants = _take_constants(graph, options)
         self._flow = Flow(graph, graph.inputs, options.output_orders)
         self._bodies: dict[Node, Flow] = {}
-        self._plans: dict[Hashable, Plan] = {}
-        self._kept = 0  # bytes of plans
-        self._chance = random.Random(0)
+        self._plans = PlanCache()
         self._idle: list[Arena] = []
 
     def run(self, inputs: list[Any], events: list[Event] | None = None) -> list[Any]:
@@ -71,7 +68,8 @@ class Program:
         It is all that a call does, if it has no `fallback` and no node is `following`.
         """
         with _planning, np.errstate(all="ignore"):
-            return Plan(self._flow, self._constants, self._options, self._flow.start, inputs, known)
+            flow = self._flow
+            return Plan(flow, self._constants, self._options, flow.start, inputs, known, {})
 
     def _run(self, flow: Flow, inputs: Any, arena: Arena, events: list[Event] | None) -> list[Any]:
         point, arrays = flow.start, list(inputs)
@@ -109,16 +107,10 @@ class Program:
             return self._plan(flow, point, arrays)
         with _planning, np.errstate(all="ignore"):
             if not (plan := self._plans.get(tuple(key))):
-                plan = Plan(flow, self._constants, self._options, point, arrays, known)
-                self._keep(tuple(key), plan)
+                shared = self._plans.primitives()
+                plan = Plan(flow, self._constants, self._options, point, arrays, known, shared)
+                self._plans.keep(tuple(key), plan)
             return plan
-
-    def _keep(self, key: Hashable, plan: Plan) -> None:
-        # Dropping the oldest would lose every plan of shapes that come in turn, if one too many do.
-        while self._plans and self._kept + plan.size > PLAN_BUDGET:
-            self._kept -= self._plans.pop(self._chance.choice(list(self._plans))).size
-        self._plans[key] = plan
-        self._kept += plan.size
 
     def _loop(self, node: Node, given: list[Any], arena: Arena, events: Any) -> list[Any]:
         body: Graph = node.attributes["body"]

@@ -30,6 +30,8 @@ drupe_status epilogue_init_viewed(epilogue *out, drupe_primitive *primitive, int
                                   const int *axes) {
     out->bias = bias;
     out->count = 0;
+    out->steps = primitive_take(primitive, (ops.end - ops.begin) * sizeof *out->steps);
+    if (!out->steps) return fail(DRUPE_OUT_OF_MEMORY, "could not allocate the post-ops");
     for (int64_t i = ops.begin; i < ops.end; i++) {
         const post_op *op = &chain->ops[i];
         post_step *step = &out->steps[out->count++];

@@ -11,7 +11,7 @@ typedef struct {
     uint32_t clip; /* GEMM_LOWER and GEMM_UPPER */
     int absorbed;  /* leading steps that the members above stand for */
     int count;
-    post_step steps[DRUPE_MAX_POST_OPS];
+    post_step *steps; /* the primitive's */
 } epilogue;
 
 /* Takes post-ops `ops` of a chain, whose result is `result`, and gives the primitive their
