@@ -15,7 +15,7 @@ from ..tensors import Tensor
 from .fusion import apply
 
 _FLOATS = ("f32", "f16", "bf16")
-_EXACT = 2**24  # f32 tells each integer below this from all others
+EXACT = 2**24  # f32 tells each integer below this from all others
 
 _SAME_NAME = "Abs Ceil Cos Erf Exp Floor Log Mish Neg Reciprocal Relu Round Rsqrt Sign Sin Sqrt"
 # The library's kind, then alpha and beta: each a number, or an attribute and its default.
@@ -143,7 +143,7 @@ def _as_f32(p: Planner, x: Operand) -> Operand:
 def _is_exact(x: Operand) -> bool:
     if x.dtype not in (I32, I64):
         return True
-    return isinstance(x, Constant) and bool(np.all(np.abs(x.array.astype(F32)) < _EXACT))
+    return isinstance(x, Constant) and bool(np.all(np.abs(x.array.astype(F32)) < EXACT))
 
 
 @lowers(*_COMPARISONS)
