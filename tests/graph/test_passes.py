@@ -143,3 +143,27 @@ def test_a_constant_too_large_to_fold_is_left_for_the_call(b):
     model = b.model(b.Add(x, b.ConstantOfShape([10**7, 10**7])))
     with pytest.raises(MemoryError):
         model(b.normal(1))
+
+
+def test_assigning_to_a_slice_is_two_copies(b):
+    x, updates = b.input(b.normal(3, 6, 4)), b.input(b.normal(2, 3, 4))
+    box = np.stack(np.meshgrid([1, 2], [0, 2, -2], indexing="ij"), axis=-1)
+    y = b.Relu(b.ScatterND(b.Neg(x), box, updates))
+    assert b.check(y) == ["Neg", "ScatterND", "ScatterND", "Relu"]
+    assert b.model(y).fallbacks(b.feeds) == []
+    shuffled = b.ScatterND(x, box[::-1].copy(), updates)
+    assert b.check(shuffled) and b.model(shuffled).fallbacks(b.feeds) == ["ScatterND"]
+
+
+@pytest.mark.parametrize("equation", ["bhqd,bhkd->bhqk", "nchw,oc->nohw", "ab,cb->ca", "i,i->"])
+def test_an_einsum_is_a_matrix_product(b, equation):
+    shapes = [[2 + ord(each) % 3 for each in term] for term in equation.split("->")[0].split(",")]
+    y = b.Einsum(b.input(b.normal(*shapes[0])), b.normal(*shapes[1]), equation=equation)
+    assert b.check(y) and b.model(y).fallbacks(b.feeds) == []
+
+
+@pytest.mark.parametrize("last", [0, 1])
+def test_argmax_takes_ties_and_nans_as_numpy_does(b, last):
+    x = b.input(np.float32([[1, 5, 5, 2], [3, np.nan, 9, np.nan], [-np.inf] * 4]))
+    y = b.ArgMax(x, axis=1, keepdims=0, select_last_index=last)
+    assert b.check(y) and b.model(y).fallbacks(b.feeds) == []

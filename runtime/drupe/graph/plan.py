@@ -16,7 +16,8 @@ from .options import Options
 from .planner import Operand, Planner
 from .report import Event
 from .schedule import schedule
-from .stretch import Primitives, Refusal, Stretch
+from .steps import Refusal
+from .stretch import Primitives, Stretch
 from .tensors import FIRST_ARRAY, Tensor, inverse
 
 _BYTES = ffi.typeof("char[]")
@@ -44,24 +45,16 @@ class Plan:
         while True:
             planner = Planner(flow, constants, options, refused)
             planner.begin(point, arrays, known)
-            stop, self.reason = planner.advance(point.node)
-            self.fallback = stop if self.reason else None
-            self.following = flow.point(flow.following[stop] if stop and self.reason else stop)
-            self._connect(planner, point)
-            steps, self.arena_size = schedule(planner.steps, "in_place" not in options.without)
             try:
+                stop, self.reason = planner.advance(point.node)
+                self.fallback = stop if self.reason else None
+                self.following = flow.point(flow.following[stop] if stop and self.reason else stop)
+                self._connect(planner, point)
+                steps, self.arena_size = schedule(planner.steps, "in_place" not in options.without)
                 self.stretch = Stretch(steps, primitives) if steps else None
                 break
             except Refusal as refusal:
-                first, *fused = refusal.nodes
-                if any(node not in refused for node in fused):
-                    refused.update(dict.fromkeys(fused))
-                elif first not in refused:
-                    refused[first] = None
-                elif refused[first] is None:
-                    refused[first] = refusal.reason
-                else:
-                    raise InvalidArgument(f"{first}: {refusal.reason}") from None
+                _give_way(refused, refusal)
 
         used = {each.region - FIRST_ARRAY for step in steps for each in step.arguments}
         self._is_used = [index in used for index in range(len(arrays))]
@@ -117,6 +110,17 @@ class Plan:
             if events is not None:
                 events += stretch.events(seconds)
         return arrays + self.known
+
+
+def _give_way(refused: dict[Node, str | None], refusal: Refusal) -> None:
+    """First the nodes are kept apart, and then the one to blame falls back."""
+    first = refusal.nodes[0]
+    if any(node not in refused for node in refusal.nodes):
+        refused.update((node, refused.get(node)) for node in refusal.nodes)
+    elif refused[first] is None:
+        refused[first] = refusal.reason
+    else:
+        raise InvalidArgument(f"{first}: {refusal.reason}") from None
 
 
 def _array_of(planner: Planner, tensor: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from .evaluate import evaluate
 from .flow import DECIDING, Flow, Point, deciding_inputs
 from .ir import Array, Node, Value
 from .options import Options
-from .steps import DTYPE_NAMES, F32, Step
+from .steps import DTYPE_NAMES, F32, Refusal, Step
 from .tensors import (
     ABSOLUTE,
     FIRST_ARRAY,
@@ -70,6 +70,7 @@ class Planner:
         self._refused = refused  # why a node must fall back; or None, if it must only not be fused
         self._first_result = FIRST_ARRAY
         self._node = Node("", [], [])
+        self._extended: Node | None = None  # the last that was fused into an earlier step
 
     def begin(self, point: Point, arrays: list[Any], known: Sequence[int]) -> None:
         """Takes the arrays that are alive. Those that `known` indexes are planned by value."""
@@ -99,6 +100,8 @@ class Planner:
                     continue
                 self._bind(node, self._lower(node, given))
             except Unsupported as reason:
+                if self._extended is node:  # its inputs are no longer what a fallback needs
+                    raise Refusal((node,), str(reason)) from None
                 return node, str(reason)
             except (ArithmeticError, LookupError, TypeError, ValueError) as error:
                 raise blame(node, given, error) from error
@@ -170,6 +173,7 @@ class Planner:
 
     def extend(self, step: Step) -> None:
         """Notes that a step now computes the present node too, and so runs in its place."""
+        self._extended = self._node
         if self.steps[-1] is not step:
             self.steps.remove(step)
             self.steps.append(step)

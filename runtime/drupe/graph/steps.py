@@ -82,6 +82,13 @@ def describe(tensor: Tensor) -> Desc:
     return Desc(dims, dtype, strides)
 
 
+class Refusal(Exception):
+    """These nodes cannot be one step after all. Planning starts again, knowing that."""
+
+    def __init__(self, nodes: tuple[Node, ...], reason: str) -> None:
+        self.nodes, self.reason = nodes, reason
+
+
 class Step:
     """`arguments` are by the primitive's names for them. Those named dst... are written.
 

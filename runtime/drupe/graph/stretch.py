@@ -11,15 +11,9 @@ from .ir import Node
 from .native import Made, arg_id, layout
 from .report import Event, tensors_text
 from .schedule import Scheduled
+from .steps import Refusal
 
 Primitives: TypeAlias = MutableMapping[Hashable, Made]  # those that plans may share
-
-
-class Refusal(Exception):
-    """The library would not create the primitive for these nodes."""
-
-    def __init__(self, nodes: tuple[Node, ...], reason: str) -> None:
-        self.nodes, self.reason = nodes, reason
 
 
 class Stretch:

@@ -44,9 +44,11 @@ MOVES = frozenset(
 )
 # These make tensors of shapes, and are worked out when a call is planned.
 SHAPES = frozenset("ConstantOfShape Range Shape Size".split())
+# These are made of other operators' steps, where their attributes allow.
+COMPOSITES = frozenset("ArgMax ArgMin Einsum IsInf IsNaN LpNormalization LRN ScatterND".split())
 # If (cond; then_branch, else_branch) and Loop (count, cond, *carried; body).
 CONTROL = frozenset("If Loop".split())
 
 OPERATORS = (
     ELEMENTWISE | PRODUCTS | RECURRENT | POOLS | REDUCTIONS | NORMS | MOVES | SHAPES | CONTROL
-)
+) | COMPOSITES

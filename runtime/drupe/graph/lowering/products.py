@@ -159,14 +159,12 @@ def conv_transpose(
         padding_after=tuple(max(amount, 0) for amount in window.after),
         output_padding=tuple(max(-amount, 0) for amount in window.after),
         bias=int(bool(bias)),
-        dst_format=bytes(ord("a") + axis for axis in order),
         post_ops=post_ops,
         **({"narrow": types.options} if types.options else {}),
     )
     learned, terms = _learned(p, weights, bias, y.shape[1]), math.prod(x.shape + w.shape[1:])
-    step = _product("drupe_conv_transpose_create", (x, weights, y), learned, post_ops, types, terms)
-    step.parameters, y.buffer.pinned = (x, weights, options), True
-    p.emit(step)
+    function = "drupe_conv_transpose_create_into"
+    p.emit(_product(function, (x, weights, y, options), learned, post_ops, types, terms))
     return y
 
 
