@@ -1,0 +1,186 @@
+"""Convolutions and matrix products in 8 and 16 bits, each with a bias and a ReLU."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from math import prod
+
+import numpy as np
+
+from ...descriptor import NUMPY_DTYPES, MemoryDesc
+from ...errors import InvalidArgument
+from ...primitives.convolution import ConvForward
+from ...primitives.matmul import MatMul
+from ...primitives.post_ops import Eltwise
+from ...primitives.primitive import Primitive
+from ...shapes import ConvShape, parse_shape
+from ..cases import Array, Case, Contender, Dims, Suite, Tensors, spelled
+from ..sides import onednn as dnnl
+from ..sides import own as ours
+from . import matmul
+from .layers import networks
+from .layers.case import LayerCase, Task
+from .matmul import ProductShape
+
+_DRIVER = dnnl.Driver(
+    "narrow",
+    """
+work *peer_narrow_conv(allocator, const char *, const char *, const int64_t *, const int64_t *,
+                       int grouped, const int64_t *, const int64_t *steps, const char *layout);
+work *peer_narrow_matmul(allocator, const char *, const char *, int64_t, int64_t, int64_t, int);
+""",
+)
+# Of src and dst, and of the weights.
+_DTYPES = {"int8": ("u8", "i8"), "bf16": ("bf16", "bf16"), "f16": ("f32", "f16")}
+
+
+@dataclass(frozen=True)
+class NarrowCase(Case):
+    shape: ConvShape | ProductShape
+    precision: str
+    layout: str = "nhwc"
+
+    @property
+    def flops(self) -> int:
+        shape = self.shape
+        return shape.flops if isinstance(shape, ConvShape) else 2 * shape.m * shape.k * shape.n
+
+    @property
+    def bytes(self) -> int:
+        parts = (item for part in self.tensors() for item in part.items())
+        return sum(prod(dims) * self._dtype(name).itemsize for name, dims in parts)
+
+    def tensors(self) -> tuple[dict[str, Dims], dict[str, Dims]]:
+        s = self.shape
+        if isinstance(s, ConvShape):
+            src, weights, dst = s.src_dims, s.weights_dims, s.dst_dims
+        else:
+            src, weights, dst = (s.m, s.k), (s.k, s.n), (s.m, s.n)
+        scale = {"scale": dst[1:2]} if self.precision == "int8" else {}
+        return {"src": src, "weights": weights, "bias": dst[1:2], **scale}, {"dst": dst}
+
+    def _dtype(self, name: str) -> np.dtype[np.generic]:
+        data, weights = _DTYPES[self.precision]
+        return NUMPY_DTYPES[{"src": data, "dst": data, "weights": weights}.get(name, "f32")]
+
+    def empty(self, name: str, dims: Dims) -> Array:
+        return np.empty(dims, self._dtype(name))
+
+    def inputs(self, weights_bits: int = 7) -> Tensors:
+        """With weights of 7 bits the peer cannot saturate, so its results can be checked."""
+        random, dims = np.random.default_rng(0), self.tensors()[0]
+        terms = prod(dims["weights"]) // dims["bias"][0]
+        values = {name: random.random(sizes, np.float32) for name, sizes in dims.items()}
+        weights = values["weights"] * 2 - 1
+        if self.precision == "int8":
+            most = 2 ** (weights_bits - 1) - 1
+            values["src"] *= 255
+            values["weights"] = np.rint(weights * most)
+            values["scale"] = (1 + values["scale"]) * terms**-0.5 / most / 2
+        else:
+            values["weights"] = weights * terms**-0.5
+        return {name: array.astype(self._dtype(name)) for name, array in values.items()}
+
+    def tolerance(self, output: str) -> float:
+        return 2e-4 if self.precision == "f16" else 0.01
+
+    def expected(self, inputs: Tensors) -> Tensors:
+        wide = {name: array.astype(np.float64) for name, array in inputs.items()}
+        if isinstance(self.shape, ConvShape):
+            layer = LayerCase(self.name, self.shape, Task.FORWARD)
+            sums = layer.expected({**wide, "bias": 0 * wide["bias"]})["dst"]
+        else:
+            sums = wide["src"] @ wide["weights"]
+        y = np.moveaxis(np.moveaxis(sums, 1, -1) * wide.get("scale", 1) + wide["bias"], -1, 1)
+        return {"dst": y.clip(0, 255 if self.precision == "int8" else None)}
+
+    def _primitive(self) -> Primitive:
+        (data, weights_dtype), dims, s = _DTYPES[self.precision], self.tensors()[0], self.shape
+        weights, relu = MemoryDesc(dims["weights"], weights_dtype), [Eltwise("relu")]
+        if not isinstance(s, ConvShape):
+            src = MemoryDesc(dims["src"], data)
+            return MatMul(src, weights, bias=True, post_ops=relu, dst_dtype=data)
+        return ConvForward(
+            MemoryDesc(dims["src"], data, spelled(self.layout, len(s.size))),
+            weights,
+            bias=True,
+            stride=s.stride,
+            padding=s.padding,
+            dilation=s.dilation,
+            post_ops=relu,
+            dst_dtype=data,
+        )
+
+    def own(self, inputs: Tensors) -> Iterable[Contender]:
+        yield ours.bound(self, inputs, [self._primitive()])
+
+    def _works(self, data: str, weights: str) -> Iterator[dnnl.Work]:
+        s, names = self.shape, [NUMPY_DTYPES[dtype].name.encode() for dtype in (data, weights)]
+        if not isinstance(s, ConvShape):
+            return (_DRIVER.work("peer_narrow_matmul", *names, s.m, s.k, s.n, w) for w in range(3))
+        steps = (*s.stride, *s.dilation, *(p[side] for side in (0, 1) for p in s.padding))
+        sizes = (s.src_dims, s.weights_dims, s.groups > 1, s.dst_dims, steps)
+        return (_DRIVER.work("peer_narrow_conv", *names, *sizes, way) for way in dnnl.layouts())
+
+    def _rivals(self, inputs: Tensors, *dtypes: str) -> list[Contender]:
+        bias = inputs["bias"] if isinstance(self.shape, ConvShape) else inputs["bias"][None]
+        return list(dnnl.contenders(self, {**inputs, "bias": bias}, self._works(*dtypes)))
+
+    def onednn(self, inputs: Tensors) -> Iterable[Contender]:
+        rivals = self._rivals(inputs, *_DTYPES[self.precision])
+        if self.precision == "int8":
+            wrong = self._share_wrong()
+            return [replace(r, label=f"{r.label}, {wrong[r.label]:.0%} wrong") for r in rivals]
+        if rivals and "ref:" not in rivals[0].label:
+            return rivals
+        # It has no such kernels for this CPU, so its users would run f32.
+        return [replace(r, label=f"{r.label}, in f32") for r in self._rivals(inputs, "f32", "f32")]
+
+    def _share_wrong(self) -> dict[str, float]:
+        """Of each rival's results, those that are off by more than 1 with weights of 8 bits."""
+        inputs = self.inputs(weights_bits=8)
+        exact = next(iter(self.own(inputs))).results()["dst"].astype(np.int16)
+        return {
+            rival.label: float(np.mean(abs(rival.results()["dst"] - exact) > 1))
+            for rival in self._rivals(inputs, "u8", "i8")
+        }
+
+
+def parse(word: str) -> list[Case] | None:
+    """Reads int8:SHAPE, bf16:SHAPE and f16:matmul:MxKxN."""
+    precision, _, rest = word.partition(":")
+    if precision not in _DTYPES:
+        return None
+    products = matmul.parse(rest)
+    shape = products[0].shape if products else parse_shape(rest)
+    is_conv = isinstance(shape, ConvShape) and len(shape.size) == 2 and precision != "f16"
+    if not (is_conv or (isinstance(shape, ProductShape) and shape.count == 1)):
+        raise InvalidArgument(
+            f"{word}: expected one matrix product or, unless in f16, a 2D convolution"
+        )
+    return [NarrowCase(word, shape, precision)]
+
+
+_PRODUCTS = ((1, 2048, 1000), (4, 768, 768), (40, 120, 6625), (197, 384, 1152), (128, 3072, 768))
+
+
+def _products(precision: str) -> list[NarrowCase]:
+    shapes = [ProductShape(*sizes) for sizes in _PRODUCTS]
+    return [NarrowCase(str(shape), shape, precision) for shape in shapes]
+
+
+def _layers(precision: str) -> list[NarrowCase]:
+    layers = networks.distinct([*networks.resnet50(), *networks.mobilenet_v2()])
+    return [*(NarrowCase(*layer, precision) for layer in layers), *_products(precision)]
+
+
+_ABOUT = "ResNet-50's and MobileNetV2's layers and some matrix products, batch 1, in"
+SUITES = [
+    Suite("int8", f"{_ABOUT} 8 bits", lambda: _layers("int8"), {"onednn": (1.0, 0.85)}, 0.1),
+    Suite("bf16", f"{_ABOUT} bf16", lambda: _layers("bf16"), {"onednn": (1.0, 0.85)}, 0.1),
+    Suite(
+        "f16",
+        "matrix products with f16 weights",
+        lambda: _products("f16"),
+        {"onednn": (None, None)},
+    ),
+]
