@@ -2925,8 +2925,12 @@ i16_gemm_3x24_avx2:
     endbr64
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
-    mov r11, qword ptr [rdi + 80]
-    mov rbp, qword ptr [rdi + 72]
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    mov r11, qword ptr [rdi + 128]
+    mov rbx, qword ptr [rdi + 136]
+    mov rbp, qword ptr [rdi + 80]
+    mov r13, qword ptr [rdi + 72]
     mov rsi, qword ptr [rdi + 104]
     neg rsi
     lea r8, [rip + .Li16_gemm_3x24_avx2.constant0]
@@ -2970,17 +2974,127 @@ i16_gemm_3x24_avx2:
     mov rcx, [r8 + rsi*8 + 8]
     mov rdx, [r8 + rsi*8 + 16]
     mov r10, qword ptr [rdi + 88]
-    mov rbx, qword ptr [rdi + 48]
-    cmp rbx, qword ptr [rsp - 16]
+    mov r12, qword ptr [rdi + 48]
+    cmp r12, qword ptr [rsp - 16]
     je .Li16_gemm_3x24_avx2.reduced
 .Li16_gemm_3x24_avx2.pair:
-    mov rsi, [rbx]
+    mov rsi, [r12]
     add rsi, qword ptr [rdi]
-    mov r8, [rbx + 8]
+    mov r8, [r12 + 8]
     add r8, qword ptr [rdi + 8]
-    add rbx, 16
+    add r12, 16
     mov r9, qword ptr [rdi + 64]
+    cmp r9, 4
+    jb .Li16_gemm_3x24_avx2.few_steps
+    sub r9, 4
     .p2align 5
+.Li16_gemm_3x24_avx2.dense:
+    vmovups ymm9, [r8]
+    vmovups ymm10, [r8 + r10]
+    vmovups ymm11, [r8 + r10*2]
+    vpbroadcastd ymm12, [rax + rsi]
+    vpmaddwd ymm13, ymm9, ymm12
+    vpaddd ymm0, ymm0, ymm13
+    vpmaddwd ymm13, ymm10, ymm12
+    vpaddd ymm1, ymm1, ymm13
+    vpmaddwd ymm13, ymm11, ymm12
+    vpaddd ymm2, ymm2, ymm13
+    vpbroadcastd ymm12, [rcx + rsi]
+    vpmaddwd ymm13, ymm9, ymm12
+    vpaddd ymm3, ymm3, ymm13
+    vpmaddwd ymm13, ymm10, ymm12
+    vpaddd ymm4, ymm4, ymm13
+    vpmaddwd ymm13, ymm11, ymm12
+    vpaddd ymm5, ymm5, ymm13
+    vpbroadcastd ymm12, [rdx + rsi]
+    vpmaddwd ymm13, ymm9, ymm12
+    vpaddd ymm6, ymm6, ymm13
+    vpmaddwd ymm13, ymm10, ymm12
+    vpaddd ymm7, ymm7, ymm13
+    vpmaddwd ymm13, ymm11, ymm12
+    vpaddd ymm8, ymm8, ymm13
+    prefetcht1 [r11]
+    vmovups ymm9, [r8 + 32]
+    vmovups ymm10, [r8 + r10 + 32]
+    vmovups ymm11, [r8 + r10*2 + 32]
+    vpbroadcastd ymm12, [rax + rsi + 4]
+    vpmaddwd ymm13, ymm9, ymm12
+    vpaddd ymm0, ymm0, ymm13
+    vpmaddwd ymm13, ymm10, ymm12
+    vpaddd ymm1, ymm1, ymm13
+    vpmaddwd ymm13, ymm11, ymm12
+    vpaddd ymm2, ymm2, ymm13
+    vpbroadcastd ymm12, [rcx + rsi + 4]
+    vpmaddwd ymm13, ymm9, ymm12
+    vpaddd ymm3, ymm3, ymm13
+    vpmaddwd ymm13, ymm10, ymm12
+    vpaddd ymm4, ymm4, ymm13
+    vpmaddwd ymm13, ymm11, ymm12
+    vpaddd ymm5, ymm5, ymm13
+    vpbroadcastd ymm12, [rdx + rsi + 4]
+    vpmaddwd ymm13, ymm9, ymm12
+    vpaddd ymm6, ymm6, ymm13
+    vpmaddwd ymm13, ymm10, ymm12
+    vpaddd ymm7, ymm7, ymm13
+    vpmaddwd ymm13, ymm11, ymm12
+    vpaddd ymm8, ymm8, ymm13
+    vmovups ymm9, [r8 + 64]
+    vmovups ymm10, [r8 + r10 + 64]
+    vmovups ymm11, [r8 + r10*2 + 64]
+    vpbroadcastd ymm12, [rax + rsi + 8]
+    vpmaddwd ymm13, ymm9, ymm12
+    vpaddd ymm0, ymm0, ymm13
+    vpmaddwd ymm13, ymm10, ymm12
+    vpaddd ymm1, ymm1, ymm13
+    vpmaddwd ymm13, ymm11, ymm12
+    vpaddd ymm2, ymm2, ymm13
+    vpbroadcastd ymm12, [rcx + rsi + 8]
+    vpmaddwd ymm13, ymm9, ymm12
+    vpaddd ymm3, ymm3, ymm13
+    vpmaddwd ymm13, ymm10, ymm12
+    vpaddd ymm4, ymm4, ymm13
+    vpmaddwd ymm13, ymm11, ymm12
+    vpaddd ymm5, ymm5, ymm13
+    vpbroadcastd ymm12, [rdx + rsi + 8]
+    vpmaddwd ymm13, ymm9, ymm12
+    vpaddd ymm6, ymm6, ymm13
+    vpmaddwd ymm13, ymm10, ymm12
+    vpaddd ymm7, ymm7, ymm13
+    vpmaddwd ymm13, ymm11, ymm12
+    vpaddd ymm8, ymm8, ymm13
+    prefetcht1 [r11 + 64]
+    vmovups ymm9, [r8 + 96]
+    vmovups ymm10, [r8 + r10 + 96]
+    vmovups ymm11, [r8 + r10*2 + 96]
+    vpbroadcastd ymm12, [rax + rsi + 12]
+    vpmaddwd ymm13, ymm9, ymm12
+    vpaddd ymm0, ymm0, ymm13
+    vpmaddwd ymm13, ymm10, ymm12
+    vpaddd ymm1, ymm1, ymm13
+    vpmaddwd ymm13, ymm11, ymm12
+    vpaddd ymm2, ymm2, ymm13
+    vpbroadcastd ymm12, [rcx + rsi + 12]
+    vpmaddwd ymm13, ymm9, ymm12
+    vpaddd ymm3, ymm3, ymm13
+    vpmaddwd ymm13, ymm10, ymm12
+    vpaddd ymm4, ymm4, ymm13
+    vpmaddwd ymm13, ymm11, ymm12
+    vpaddd ymm5, ymm5, ymm13
+    vpbroadcastd ymm12, [rdx + rsi + 12]
+    vpmaddwd ymm13, ymm9, ymm12
+    vpaddd ymm6, ymm6, ymm13
+    vpmaddwd ymm13, ymm10, ymm12
+    vpaddd ymm7, ymm7, ymm13
+    vpmaddwd ymm13, ymm11, ymm12
+    vpaddd ymm8, ymm8, ymm13
+    add r11, rbx
+    add rsi, 16
+    add r8, 128
+    sub r9, 4
+    jae .Li16_gemm_3x24_avx2.dense
+    add r9, 4
+    jz .Li16_gemm_3x24_avx2.pair_done
+.Li16_gemm_3x24_avx2.few_steps:
 .Li16_gemm_3x24_avx2.step:
     vmovups ymm9, [r8]
     vmovups ymm10, [r8 + r10]
@@ -3011,7 +3125,7 @@ i16_gemm_3x24_avx2:
     dec r9
     jnz .Li16_gemm_3x24_avx2.step
 .Li16_gemm_3x24_avx2.pair_done:
-    cmp rbx, qword ptr [rsp - 16]
+    cmp r12, qword ptr [rsp - 16]
     jne .Li16_gemm_3x24_avx2.pair
 .Li16_gemm_3x24_avx2.reduced:
     mov rsi, qword ptr [rsp - 8]
@@ -3052,6 +3166,8 @@ i16_gemm_3x24_avx2:
     add qword ptr [rsp - 8], 3
     dec qword ptr [rsp - 24]
     jnz .Li16_gemm_3x24_avx2.tile
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
@@ -3182,8 +3298,12 @@ i16_gemm_2x32_avx2:
     endbr64
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
-    mov r11, qword ptr [rdi + 80]
-    mov rbp, qword ptr [rdi + 72]
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    mov r11, qword ptr [rdi + 128]
+    mov rbx, qword ptr [rdi + 136]
+    mov rbp, qword ptr [rdi + 80]
+    mov r13, qword ptr [rdi + 72]
     mov rdx, qword ptr [rdi + 104]
     neg rdx
     lea rsi, [rip + .Li16_gemm_2x32_avx2.constant0]
@@ -3225,17 +3345,119 @@ i16_gemm_2x32_avx2:
     mov rcx, [rsi + rdx*8 + 8]
     mov r9, qword ptr [rdi + 88]
     lea r10, [r9 + r9*2]
-    mov rbx, qword ptr [rdi + 48]
-    cmp rbx, qword ptr [rsp - 16]
+    mov r12, qword ptr [rdi + 48]
+    cmp r12, qword ptr [rsp - 16]
     je .Li16_gemm_2x32_avx2.reduced
 .Li16_gemm_2x32_avx2.pair:
-    mov rdx, [rbx]
+    mov rdx, [r12]
     add rdx, qword ptr [rdi]
-    mov rsi, [rbx + 8]
+    mov rsi, [r12 + 8]
     add rsi, qword ptr [rdi + 8]
-    add rbx, 16
+    add r12, 16
     mov r8, qword ptr [rdi + 64]
+    cmp r8, 4
+    jb .Li16_gemm_2x32_avx2.few_steps
+    sub r8, 4
     .p2align 5
+.Li16_gemm_2x32_avx2.dense:
+    vmovups ymm8, [rsi]
+    vmovups ymm9, [rsi + r9]
+    vmovups ymm10, [rsi + r9*2]
+    vmovups ymm11, [rsi + r10]
+    vpbroadcastd ymm12, [rax + rdx]
+    vpmaddwd ymm13, ymm8, ymm12
+    vpaddd ymm0, ymm0, ymm13
+    vpmaddwd ymm13, ymm9, ymm12
+    vpaddd ymm1, ymm1, ymm13
+    vpmaddwd ymm13, ymm10, ymm12
+    vpaddd ymm2, ymm2, ymm13
+    vpmaddwd ymm13, ymm11, ymm12
+    vpaddd ymm3, ymm3, ymm13
+    vpbroadcastd ymm12, [rcx + rdx]
+    vpmaddwd ymm13, ymm8, ymm12
+    vpaddd ymm4, ymm4, ymm13
+    vpmaddwd ymm13, ymm9, ymm12
+    vpaddd ymm5, ymm5, ymm13
+    vpmaddwd ymm13, ymm10, ymm12
+    vpaddd ymm6, ymm6, ymm13
+    vpmaddwd ymm13, ymm11, ymm12
+    vpaddd ymm7, ymm7, ymm13
+    prefetcht1 [r11]
+    vmovups ymm8, [rsi + 32]
+    vmovups ymm9, [rsi + r9 + 32]
+    vmovups ymm10, [rsi + r9*2 + 32]
+    vmovups ymm11, [rsi + r10 + 32]
+    vpbroadcastd ymm12, [rax + rdx + 4]
+    vpmaddwd ymm13, ymm8, ymm12
+    vpaddd ymm0, ymm0, ymm13
+    vpmaddwd ymm13, ymm9, ymm12
+    vpaddd ymm1, ymm1, ymm13
+    vpmaddwd ymm13, ymm10, ymm12
+    vpaddd ymm2, ymm2, ymm13
+    vpmaddwd ymm13, ymm11, ymm12
+    vpaddd ymm3, ymm3, ymm13
+    vpbroadcastd ymm12, [rcx + rdx + 4]
+    vpmaddwd ymm13, ymm8, ymm12
+    vpaddd ymm4, ymm4, ymm13
+    vpmaddwd ymm13, ymm9, ymm12
+    vpaddd ymm5, ymm5, ymm13
+    vpmaddwd ymm13, ymm10, ymm12
+    vpaddd ymm6, ymm6, ymm13
+    vpmaddwd ymm13, ymm11, ymm12
+    vpaddd ymm7, ymm7, ymm13
+    vmovups ymm8, [rsi + 64]
+    vmovups ymm9, [rsi + r9 + 64]
+    vmovups ymm10, [rsi + r9*2 + 64]
+    vmovups ymm11, [rsi + r10 + 64]
+    vpbroadcastd ymm12, [rax + rdx + 8]
+    vpmaddwd ymm13, ymm8, ymm12
+    vpaddd ymm0, ymm0, ymm13
+    vpmaddwd ymm13, ymm9, ymm12
+    vpaddd ymm1, ymm1, ymm13
+    vpmaddwd ymm13, ymm10, ymm12
+    vpaddd ymm2, ymm2, ymm13
+    vpmaddwd ymm13, ymm11, ymm12
+    vpaddd ymm3, ymm3, ymm13
+    vpbroadcastd ymm12, [rcx + rdx + 8]
+    vpmaddwd ymm13, ymm8, ymm12
+    vpaddd ymm4, ymm4, ymm13
+    vpmaddwd ymm13, ymm9, ymm12
+    vpaddd ymm5, ymm5, ymm13
+    vpmaddwd ymm13, ymm10, ymm12
+    vpaddd ymm6, ymm6, ymm13
+    vpmaddwd ymm13, ymm11, ymm12
+    vpaddd ymm7, ymm7, ymm13
+    prefetcht1 [r11 + 64]
+    vmovups ymm8, [rsi + 96]
+    vmovups ymm9, [rsi + r9 + 96]
+    vmovups ymm10, [rsi + r9*2 + 96]
+    vmovups ymm11, [rsi + r10 + 96]
+    vpbroadcastd ymm12, [rax + rdx + 12]
+    vpmaddwd ymm13, ymm8, ymm12
+    vpaddd ymm0, ymm0, ymm13
+    vpmaddwd ymm13, ymm9, ymm12
+    vpaddd ymm1, ymm1, ymm13
+    vpmaddwd ymm13, ymm10, ymm12
+    vpaddd ymm2, ymm2, ymm13
+    vpmaddwd ymm13, ymm11, ymm12
+    vpaddd ymm3, ymm3, ymm13
+    vpbroadcastd ymm12, [rcx + rdx + 12]
+    vpmaddwd ymm13, ymm8, ymm12
+    vpaddd ymm4, ymm4, ymm13
+    vpmaddwd ymm13, ymm9, ymm12
+    vpaddd ymm5, ymm5, ymm13
+    vpmaddwd ymm13, ymm10, ymm12
+    vpaddd ymm6, ymm6, ymm13
+    vpmaddwd ymm13, ymm11, ymm12
+    vpaddd ymm7, ymm7, ymm13
+    add r11, rbx
+    add rdx, 16
+    add rsi, 128
+    sub r8, 4
+    jae .Li16_gemm_2x32_avx2.dense
+    add r8, 4
+    jz .Li16_gemm_2x32_avx2.pair_done
+.Li16_gemm_2x32_avx2.few_steps:
 .Li16_gemm_2x32_avx2.step:
     vmovups ymm8, [rsi]
     vmovups ymm9, [rsi + r9]
@@ -3264,7 +3486,7 @@ i16_gemm_2x32_avx2:
     dec r8
     jnz .Li16_gemm_2x32_avx2.step
 .Li16_gemm_2x32_avx2.pair_done:
-    cmp rbx, qword ptr [rsp - 16]
+    cmp r12, qword ptr [rsp - 16]
     jne .Li16_gemm_2x32_avx2.pair
 .Li16_gemm_2x32_avx2.reduced:
     mov rdx, qword ptr [rsp - 8]
@@ -3301,6 +3523,8 @@ i16_gemm_2x32_avx2:
     add qword ptr [rsp - 8], 2
     dec qword ptr [rsp - 24]
     jnz .Li16_gemm_2x32_avx2.tile
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper

@@ -3099,8 +3099,12 @@ u8_gemm_2x32_avx2:
     endbr64
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
-    mov r11, qword ptr [rdi + 80]
-    mov rbp, qword ptr [rdi + 72]
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    mov r11, qword ptr [rdi + 128]
+    mov rbx, qword ptr [rdi + 136]
+    mov rbp, qword ptr [rdi + 80]
+    mov r13, qword ptr [rdi + 72]
     mov rdx, qword ptr [rdi + 104]
     neg rdx
     lea rsi, [rip + .Lu8_gemm_2x32_avx2.constant0]
@@ -3142,17 +3146,87 @@ u8_gemm_2x32_avx2:
     mov rcx, [rsi + rdx*8 + 8]
     mov r9, qword ptr [rdi + 88]
     lea r10, [r9 + r9*2]
-    mov rbx, qword ptr [rdi + 48]
-    cmp rbx, qword ptr [rsp - 16]
+    mov r12, qword ptr [rdi + 48]
+    cmp r12, qword ptr [rsp - 16]
     je .Lu8_gemm_2x32_avx2.reduced
 .Lu8_gemm_2x32_avx2.pair:
-    mov rdx, [rbx]
+    mov rdx, [r12]
     add rdx, qword ptr [rdi]
-    mov rsi, [rbx + 8]
+    mov rsi, [r12 + 8]
     add rsi, qword ptr [rdi + 8]
-    add rbx, 16
+    add r12, 16
     mov r8, qword ptr [rdi + 64]
+    cmp r8, 4
+    jb .Lu8_gemm_2x32_avx2.few_steps
+    sub r8, 4
     .p2align 5
+.Lu8_gemm_2x32_avx2.dense:
+    vmovups ymm8, [rsi]
+    vmovups ymm9, [rsi + r9]
+    vmovups ymm10, [rsi + r9*2]
+    vmovups ymm11, [rsi + r10]
+    vbroadcastss ymm12, [rax + rdx]
+    {vex} vpdpbusd ymm0, ymm12, ymm8
+    {vex} vpdpbusd ymm1, ymm12, ymm9
+    {vex} vpdpbusd ymm2, ymm12, ymm10
+    {vex} vpdpbusd ymm3, ymm12, ymm11
+    vbroadcastss ymm12, [rcx + rdx]
+    {vex} vpdpbusd ymm4, ymm12, ymm8
+    {vex} vpdpbusd ymm5, ymm12, ymm9
+    {vex} vpdpbusd ymm6, ymm12, ymm10
+    {vex} vpdpbusd ymm7, ymm12, ymm11
+    prefetcht1 [r11]
+    vmovups ymm8, [rsi + 32]
+    vmovups ymm9, [rsi + r9 + 32]
+    vmovups ymm10, [rsi + r9*2 + 32]
+    vmovups ymm11, [rsi + r10 + 32]
+    vbroadcastss ymm12, [rax + rdx + 4]
+    {vex} vpdpbusd ymm0, ymm12, ymm8
+    {vex} vpdpbusd ymm1, ymm12, ymm9
+    {vex} vpdpbusd ymm2, ymm12, ymm10
+    {vex} vpdpbusd ymm3, ymm12, ymm11
+    vbroadcastss ymm12, [rcx + rdx + 4]
+    {vex} vpdpbusd ymm4, ymm12, ymm8
+    {vex} vpdpbusd ymm5, ymm12, ymm9
+    {vex} vpdpbusd ymm6, ymm12, ymm10
+    {vex} vpdpbusd ymm7, ymm12, ymm11
+    vmovups ymm8, [rsi + 64]
+    vmovups ymm9, [rsi + r9 + 64]
+    vmovups ymm10, [rsi + r9*2 + 64]
+    vmovups ymm11, [rsi + r10 + 64]
+    vbroadcastss ymm12, [rax + rdx + 8]
+    {vex} vpdpbusd ymm0, ymm12, ymm8
+    {vex} vpdpbusd ymm1, ymm12, ymm9
+    {vex} vpdpbusd ymm2, ymm12, ymm10
+    {vex} vpdpbusd ymm3, ymm12, ymm11
+    vbroadcastss ymm12, [rcx + rdx + 8]
+    {vex} vpdpbusd ymm4, ymm12, ymm8
+    {vex} vpdpbusd ymm5, ymm12, ymm9
+    {vex} vpdpbusd ymm6, ymm12, ymm10
+    {vex} vpdpbusd ymm7, ymm12, ymm11
+    prefetcht1 [r11 + 64]
+    vmovups ymm8, [rsi + 96]
+    vmovups ymm9, [rsi + r9 + 96]
+    vmovups ymm10, [rsi + r9*2 + 96]
+    vmovups ymm11, [rsi + r10 + 96]
+    vbroadcastss ymm12, [rax + rdx + 12]
+    {vex} vpdpbusd ymm0, ymm12, ymm8
+    {vex} vpdpbusd ymm1, ymm12, ymm9
+    {vex} vpdpbusd ymm2, ymm12, ymm10
+    {vex} vpdpbusd ymm3, ymm12, ymm11
+    vbroadcastss ymm12, [rcx + rdx + 12]
+    {vex} vpdpbusd ymm4, ymm12, ymm8
+    {vex} vpdpbusd ymm5, ymm12, ymm9
+    {vex} vpdpbusd ymm6, ymm12, ymm10
+    {vex} vpdpbusd ymm7, ymm12, ymm11
+    add r11, rbx
+    add rdx, 16
+    add rsi, 128
+    sub r8, 4
+    jae .Lu8_gemm_2x32_avx2.dense
+    add r8, 4
+    jz .Lu8_gemm_2x32_avx2.pair_done
+.Lu8_gemm_2x32_avx2.few_steps:
 .Lu8_gemm_2x32_avx2.step:
     vmovups ymm8, [rsi]
     vmovups ymm9, [rsi + r9]
@@ -3173,7 +3247,7 @@ u8_gemm_2x32_avx2:
     dec r8
     jnz .Lu8_gemm_2x32_avx2.step
 .Lu8_gemm_2x32_avx2.pair_done:
-    cmp rbx, qword ptr [rsp - 16]
+    cmp r12, qword ptr [rsp - 16]
     jne .Lu8_gemm_2x32_avx2.pair
 .Lu8_gemm_2x32_avx2.reduced:
     mov rdx, qword ptr [rsp - 8]
@@ -3210,6 +3284,8 @@ u8_gemm_2x32_avx2:
     add qword ptr [rsp - 8], 2
     dec qword ptr [rsp - 24]
     jnz .Lu8_gemm_2x32_avx2.tile
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper

@@ -177,8 +177,10 @@ def test_random_convolutions(seed):
     [
         pytest.param((1, 3, 24), (45, 41), 7, 2, id="first layer"),
         pytest.param((1, 12, 72), (30, 31), 1, 1, id="many boxes"),
-        pytest.param((1, 16, 20), (35, 33), 3, 1, id="many boxes with edges"),
+        pytest.param((1, 12, 20), (35, 33), 3, 1, id="many boxes with edges"),
         pytest.param((1, 330, 40), (5, 6), 3, 1, id="chunks"),
+        pytest.param((1, 17, 9), (6, 211), 3, 1, id="Winograd, wide"),
+        pytest.param((1, 150, 40), (9, 8), 3, 1, id="Winograd, in chunks"),
         pytest.param((1, 32, 32), (15, 15), 1, 2, id="strided 1x1"),
         pytest.param((72, 1, 1), (37, 40), 3, 2, id="depthwise"),
         pytest.param((1, 0, 9), (4, 4), 3, 1, id="no input channels"),
@@ -190,6 +192,16 @@ def test_layers(channels, size, kernel, stride, dtype):
     padding = [(kernel // 2,) * 2] * 2
     check_convolution(
         random, channels, size, (kernel,) * 2, (stride,) * 2, padding, (1, 1), dtype=dtype
+    )
+
+
+@pytest.mark.parametrize("seed", range(CASES // 6))
+def test_random_shapes_that_suit_winograd(seed):
+    random = np.random.default_rng(seed)
+    ic, oc, *size = (int(n) for n in random.integers((16, 8, 6, 6), (40, 70, 24, 24)))
+    padding = [tuple(map(int, random.integers(0, 3, 2))) for _ in size]
+    check_convolution(
+        random, (1, ic, oc), size, (3, 3), (1, 1), padding, (1, 1), dtype=pick(random, "u8", "i8")
     )
 
 

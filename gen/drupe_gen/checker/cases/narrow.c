@@ -127,3 +127,17 @@ void check_convert(const trial *t) {
     a.to = random_bytes((a.rows - 1) * a.to_row + a.length * to_size);
     COMPARE(a, SAME_BITS);
 }
+
+void check_winograd16(const trial *t) {
+    int operand = t->index[0];
+    winograd16_args a = {.items = random_int(1, 2), .vectors = random_int(1, 2)};
+    int64_t run = a.vectors * t->lanes * 4, side = operand == WINOGRAD16_WEIGHTS ? 3 : 4;
+    a.item = run + 4 * random_int(0, 1), a.point = a.items * a.item;
+    a.points = random_bytes(15 * a.point + (a.items - 1) * a.item + run);
+    int64_t count = a.items * (operand == WINOGRAD16_OUTPUT ? 4 : 1), *offsets = new_offsets(count);
+    for (int64_t i = 0; i < count; i++) offsets[i] = (count - 1 - i) * a.item;
+    if (operand != WINOGRAD16_OUTPUT) a.row = 4 * random_int(0, 60), a.column = 4 * random_int(0, 20);
+    a.offsets = offsets;
+    a.plain = random_bytes(offsets[0] + (side - 1) * (a.row + a.column) + (side == 3 ? run / 2 : run));
+    COMPARE(a, SAME_BITS);
+}

@@ -155,7 +155,8 @@ def _store_sums(tile: Tile, is_integer: bool) -> None:
 def emit_narrow_gemm(asm: Assembler, rows: int, vectors: int, product: str) -> None:
     """The sums are stored as they are, to L1, where the `finish` kernels take them."""
     kind = PRODUCTS[product]
-    unroll = 4 if rows >= 4 and not kind.widens else 1  # short tiles are rare, and kept small
+    is_rare = rows < 4 and kind.fits(asm.isa, rows + 1, vectors)  # and so is kept small
+    unroll = 1 if is_rare or kind.widens else 4
     tile = Tile(asm, rows, vectors)
     reduction = WholeReduction(_DOTS[product](tile), unroll, dense=not kind.widens)
     with tile.each(reduction.prepare):

@@ -1,7 +1,5 @@
 /* The depthwise method: each input is widened once, with its padding, for the f32 kernels. No dot
  * product helps here, as neighbouring bytes belong to different sums. */
-#include <string.h>
-
 #include "ops/conv/narrow/worker.h"
 #include "tensor/copy.h"
 
@@ -55,8 +53,7 @@ static void open_depthwise(narrow_worker *w, arena *scratch) {
 static void widen_weights(narrow_worker *w, range vectors) {
     const conv_view *view = &w->plan->view;
     int lanes = view->channels.lanes;
-    if (!memchr(w->is_ready + vectors.begin, false, vectors.end - vectors.begin)) return;
-    memset(w->is_ready + vectors.begin, true, vectors.end - vectors.begin);
+    if (!needs_preparing(w, vectors.begin, vectors.end - vectors.begin)) return;
     drupe_md wide = {.ndims = WEIGHTS_AXES, .block_count = 1, .blocks = {{OUTER_AXIS, lanes}}};
     int64_t origin[WEIGHTS_AXES] = {vectors.begin * lanes}, stride = lanes;
     int64_t extent[WEIGHTS_AXES] = {min64(vectors.end * lanes, view->channels.columns) - origin[0],
@@ -119,7 +116,7 @@ static void run_box(narrow_worker *w, const pixel_box *box, range vectors) {
                                           .c = {w->sums + v * vector, w->c_rows, .vector = vector},
                                           .batch = w->batch, .batch_count = pairs});
         }
-        finish_slab(w, box, &part);
+        finish_slab(w, box, &part, w->sums);
         left.begin = part.vectors.end;
     }
 }

@@ -43,10 +43,7 @@ static void plan_weights(narrow_plan *plan) {
         plan->forms.src_size == 1 && plan->steps &&
         (plan->types.src_zero_point_is_arg ||
          plan->types.src_zero_point != (plan->view.src.dtype == DRUPE_I8 ? INT8_MIN : 0));
-    /* A tile of fewer than four rows loads more than it multiplies, unless there are no more. */
-    plan->panel_vectors = SLAB_VECTORS;
-    while (gemm_tallest(&channels->kind, plan->panel_vectors) < clamp64(pixels, 1, 4))
-        plan->panel_vectors--;
+    plan->panel_vectors = choose_panel(&channels->kind, pixels);
 
     /* A panel is read for each tile of a box, so it must stay in L2 while the next one comes. The
      * chunk is that of whole vectors in any case, so that the order of a sum is too. */
@@ -222,8 +219,9 @@ static void compensate(const narrow_plan *plan, const piece_rows *rows, const ui
         }
 }
 
-static void multiply_chunk(narrow_worker *w, const input_place *at, const panel *part, range steps,
-                           char *sums) {
+static void multiply_chunk(narrow_worker *w, const pixel_box *box, const panel *part, range steps,
+                           int64_t column) {
+    (void)box;
     const narrow_plan *plan = w->plan;
     const channel_plan *channels = &plan->view.channels;
     weights_panel b = prepare_panel(w, part, steps);
@@ -238,8 +236,8 @@ static void multiply_chunk(narrow_worker *w, const input_place *at, const panel 
     for (const piece_rows *rows = w->pieces; rows < w->pieces + w->piece_count; rows++) {
         if (b.tap_sums) compensate(plan, rows, b.tap_sums, part->vectors, start);
         product.rows = rows->pixels, product.k = (steps.end - steps.begin) * rows->joined;
-        product.a.data = at->data + (rows->taps ? rows->a.first + offset : 0);
-        product.c.data = sums + rows->c.first;
+        product.a.data = w->inputs.data + (rows->taps ? rows->a.first + offset : 0);
+        product.c.data = w->sums + rows->c.first + column * ELEMENT;
         product.a.rows = rows->a_rows, product.c.rows = rows->c_rows;
         product.batch = rows->batch, product.batch_count = rows->pairs;
         product.ends.addend = steps.begin ? product.c.data : NULL;
@@ -247,43 +245,14 @@ static void multiply_chunk(narrow_worker *w, const input_place *at, const panel 
     }
 }
 
-static range chunk_from(const narrow_plan *plan, int64_t step) {
-    return (range){step, min64(step + plan->chunk, plan->steps)};
-}
-
-/* The first panel of `left`, within the slab that ends at `slab_end`. */
-static panel next_panel(const narrow_plan *plan, range left, int64_t slab_end) {
-    const channel_plan *channels = &plan->view.channels;
-    if (left.begin == slab_end) slab_end = first_slab(channels, left).vectors.end;
-    return first_panel(channels, (range){left.begin, slab_end}, plan->panel_vectors);
-}
-
 static void run_box(narrow_worker *w, const pixel_box *box, range vectors, bool fetches) {
-    const narrow_plan *plan = w->plan;
-    const channel_plan *channels = &plan->view.channels;
-    input_place at = find_inputs(w, box, vectors);
-    list_pieces(w, box, &at);
-    for (range left = vectors; left.begin < left.end;) {
-        slab whole = first_slab(channels, left);
-        while (left.begin < whole.vectors.end) {
-            panel part = next_panel(plan, left, whole.vectors.end);
-            char *sums = w->sums + (left.begin - whole.vectors.begin) * channels->lanes * ELEMENT;
-            left.begin += part.vectors;
-            range steps = {0};
-            do {
-                steps = chunk_from(plan, steps.end);
-                bool is_last = steps.end == plan->steps;
-                if (fetches && (!is_last || left.begin < left.end)) {
-                    panel next = is_last ? next_panel(plan, left, whole.vectors.end) : part;
-                    foresee_panel(w, &next, chunk_from(plan, is_last ? 0 : steps.end),
-                                  gemm_turns(&channels->kind, box->pixels, part.vectors,
-                                             plan->taps * (steps.end - steps.begin)));
-                }
-                multiply_chunk(w, &at, &part, steps, sums);
-                w->ahead.count = 0;
-            } while (steps.end < plan->steps);
-        }
-        finish_slab(w, box, &whole);
+    w->inputs = find_inputs(w, box, vectors);
+    list_pieces(w, box, &w->inputs);
+    while (vectors.begin < vectors.end) {
+        slab part = first_slab(&w->plan->view.channels, vectors);
+        multiply_slab(w, box, &part, vectors.end, fetches ? box->pixels : 0, multiply_chunk);
+        finish_slab(w, box, &part, w->sums);
+        vectors.begin = part.vectors.end;
     }
 }
 

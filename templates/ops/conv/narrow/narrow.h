@@ -38,6 +38,7 @@ typedef struct {
     bool weights_stay;               /* in L2 */
     int panel_vectors;
 
+    int64_t granule; /* of pixels, that threads do not split */
     int64_t box_pixels;
     pixel_box box; /* the largest */
     epilogue epilogue;

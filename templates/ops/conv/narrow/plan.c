@@ -92,6 +92,15 @@ static void skip_unseen_inputs(conv_view *view) {
     }
 }
 
+int choose_panel(const gemm_kind *kind, int64_t rows) {
+    enum { ENOUGH_SUMS = 9 }; /* with fewer, a tile waits for its loads or its latencies */
+    int vectors = SLAB_VECTORS;
+    while (vectors > 1 &&
+           gemm_tallest(kind, vectors) < min64(max64(rows, 1), div_up(ENOUGH_SUMS, vectors)))
+        vectors--;
+    return vectors;
+}
+
 void stage_padding(narrow_plan *plan, int j) {
     conv_axis *axis = &plan->view.axes[j];
     plan->staged_padding[j] = axis->pad;
@@ -155,12 +164,14 @@ drupe_status narrow_plan_init(narrow_plan *plan, const conv_problem *problem,
                                  output_pixels(view->axes) < FEW_ROWS, &plan->forms);
     channels->lanes = channels->kind.lanes;
     plan->integer_sums = channels->kind.sums == DRUPE_I32;
-    plan->merged = plan->flat_taps = 1;
-    plan->method = is_depthwise(problem) ? &narrow_depthwise : &narrow_direct;
+    plan->merged = plan->flat_taps = plan->granule = 1;
+    plan->method = is_depthwise(problem)   ? &narrow_depthwise
+                   : winograd16_pays(plan) ? &narrow_winograd
+                                           : &narrow_direct;
     plan->method->plan(plan);
     results_plan(plan);
     size_t length = strlen(primitive->impl);
     text_add(&(text){primitive->impl, sizeof primitive->impl, length}, ":%s",
-             channels->kind.family);
+             plan->method == &narrow_winograd ? "winograd16" : channels->kind.family);
     return DRUPE_OK;
 }

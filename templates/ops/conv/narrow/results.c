@@ -132,7 +132,7 @@ static void set_rounding(const narrow_plan *plan, finish_args *args) {
         (divisor != 1 ? FINISH_DIVIDE : 0) | (plan->view.dst.dtype == DRUPE_I8 ? FINISH_SIGNED : 0);
 }
 
-void finish_slab(narrow_worker *w, const pixel_box *box, const slab *part) {
+void finish_slab(narrow_worker *w, const pixel_box *box, const slab *part, char *sums) {
     const narrow_plan *plan = w->plan;
     const conv_view *view = &plan->view;
     const epilogue *after = &plan->epilogue;
@@ -146,13 +146,13 @@ void finish_slab(narrow_worker *w, const pixel_box *box, const slab *part) {
     for (int j = 0; j < PIXEL_AXES; j++)
         place.origin[tensor_axis(j)] = box->begin[j], place.extent[tensor_axis(j)] = box->size[j];
     if (view->dst.dtype == DRUPE_I32) {
-        scatter(w, &place, w->sums, plan->integer_sums ? DRUPE_I32 : DRUPE_F32);
+        scatter(w, &place, sums, plan->integer_sums ? DRUPE_I32 : DRUPE_F32);
         return;
     }
 
     float scale[SLAB_COLUMNS], bias[SLAB_COLUMNS];
     finish_args args = {
-        .sums = w->sums,
+        .sums = sums,
         .rows = box->pixels,
         .sums_row = slab_bytes(plan),
         .scale = columns_of(w, view->weights.dtype == DRUPE_I8 ? DRUPE_ARG_SCALE : NO_ARG, part,
@@ -164,9 +164,9 @@ void finish_slab(narrow_worker *w, const pixel_box *box, const slab *part) {
         .flags = plan->integer_sums ? FINISH_INTEGERS : 0};
     if (plan->addend) find_addend(w, &place, &args);
     if (epilogue_has_steps(after)) {
-        args.to = w->sums, args.to_row = args.sums_row;
+        args.to = sums, args.to_row = args.sums_row;
         view->backend->finish[STORE_WORDS][vectors](&args);
-        post_tile tile = {(float *)w->sums, args.sums_row / ELEMENT, place.origin, place.extent};
+        post_tile tile = {(float *)sums, args.sums_row / ELEMENT, place.origin, place.extent};
         post_steps_apply(view->backend, after->steps + after->absorbed,
                          after->count - after->absorbed, &tile, w->data, w->post_scratch);
         args.scale = ONES, args.bias = NO_BIAS, args.addend = NULL;
@@ -175,7 +175,7 @@ void finish_slab(narrow_worker *w, const pixel_box *box, const slab *part) {
     if (plan->finish_store == STORE_BYTES) set_rounding(plan, &args);
     args.to = find_matrix(&view->dst, w->data[DRUPE_ARG_DST], &place, &args.to_row);
     bool is_staged = !args.to;
-    if (is_staged) args.to = w->sums, args.to_row = args.sums_row;
+    if (is_staged) args.to = sums, args.to_row = args.sums_row;
     view->backend->finish[plan->finish_store][vectors](&args);
-    if (is_staged) scatter(w, &place, w->sums, view->dst.dtype);
+    if (is_staged) scatter(w, &place, sums, view->dst.dtype);
 }

@@ -49,6 +49,7 @@ static grid share(narrow_job *job) {
     /* Whole rows and whole slabs, unless that leaves the parts uneven. Threads that shared a slab
      * of bytes would write to the same cache lines. */
     job->granule = job->batch_count >= 4 * threads ? pixels : all / row >= 4 * threads ? row : 1;
+    job->granule = max64(job->granule, plan->granule);
     job->vector_granule = vectors >= SLAB_VECTORS * threads ? SLAB_VECTORS : 1;
     grid parts = grid_choose(all / job->granule, div_up(vectors, job->vector_granule), threads,
                              busiest_cycles, job);

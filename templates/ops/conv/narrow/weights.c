@@ -149,6 +149,12 @@ static void sum_taps(const narrow_worker *w, const panel *part, range steps,
                                   .vector = plan->taps * lanes * ELEMENT}});
 }
 
+bool needs_preparing(narrow_worker *w, int64_t first_vector, int64_t count) {
+    if (!memchr(w->is_ready + first_vector, false, count)) return false;
+    memset(w->is_ready + first_vector, true, count);
+    return true;
+}
+
 weights_panel prepare_panel(narrow_worker *w, const panel *part, range steps) {
     const narrow_plan *plan = w->plan;
     int64_t place = plan->keeps_weights ? part->first_vector : 0, tap;
@@ -157,10 +163,7 @@ weights_panel prepare_panel(narrow_worker *w, const panel *part, range steps) {
     b.data = prepared ? prepared : in_place(w, part, steps, &tap);
     if (plan->compensates && w->zero_point)
         b.tap_sums = w->tap_sums + place * plan->taps * plan->view.channels.lanes;
-    if (plan->keeps_weights) {
-        if (!memchr(w->is_ready + place, false, part->vectors)) return b;
-        memset(w->is_ready + place, true, part->vectors);
-    }
+    if (plan->keeps_weights && !needs_preparing(w, place, part->vectors)) return b;
     if (steps.end == steps.begin) return b;
     if (plan->widens) {
         convert_args args = {.from = packed_panel(w, part, steps, &tap),
@@ -177,13 +180,47 @@ weights_panel prepare_panel(narrow_worker *w, const panel *part, range steps) {
     return b;
 }
 
-void foresee_panel(narrow_worker *w, const panel *part, range steps, int64_t turns) {
+static void foresee_panel(narrow_worker *w, const panel *part, range steps, int64_t turns) {
     const narrow_plan *plan = w->plan;
-    w->ahead.count = 0;
     if (plan->packs || steps.end == steps.begin) return;
     int64_t tap;
     const char *first = in_place(w, part, steps, &tap);
     int64_t bytes = fetch_later(&w->ahead, first, (steps.end - steps.begin) * (tap / plan->steps),
                                 part->vectors * plan->taps, tap);
     w->ahead.step = div_up(bytes, turns);
+}
+
+static range chunk_from(const narrow_plan *plan, int64_t step) {
+    return (range){step, min64(step + plan->chunk, plan->steps)};
+}
+
+/* The first panel of `left`, within the slab that ends at `slab_end`, or else the next one. */
+static panel next_panel(const narrow_plan *plan, range left, int64_t slab_end) {
+    const channel_plan *channels = &plan->view.channels;
+    if (left.begin == slab_end) slab_end = first_slab(channels, left).vectors.end;
+    return first_panel(channels, (range){left.begin, slab_end}, plan->panel_vectors);
+}
+
+void multiply_slab(narrow_worker *w, const pixel_box *box, const slab *whole, int64_t last_vector,
+                   int64_t rows, chunk_product multiply) {
+    const narrow_plan *plan = w->plan;
+    const channel_plan *channels = &plan->view.channels;
+    for (range left = {whole->vectors.begin, last_vector}; left.begin < whole->vectors.end;) {
+        panel part = next_panel(plan, left, whole->vectors.end);
+        int64_t column = (left.begin - whole->vectors.begin) * channels->lanes;
+        left.begin += part.vectors;
+        range steps = {0};
+        do {
+            steps = chunk_from(plan, steps.end);
+            bool is_last = steps.end == plan->steps;
+            if (rows && (!is_last || left.begin < left.end)) {
+                panel next = is_last ? next_panel(plan, left, whole->vectors.end) : part;
+                foresee_panel(w, &next, chunk_from(plan, is_last ? 0 : steps.end),
+                              gemm_turns(&channels->kind, rows, part.vectors,
+                                         plan->taps * (steps.end - steps.begin)));
+            }
+            multiply(w, box, &part, steps, column);
+            w->ahead.count = 0;
+        } while (steps.end < plan->steps);
+    }
 }

@@ -33,6 +33,9 @@ typedef struct {
     uint32_t *tap_sums;
     bool *is_ready; /* for each vector of the weights that are kept */
 
+    char *input_points, *output_points; /* Winograd's */
+
+    input_place inputs; /* of the box */
     segment *segments;
     piece_rows *pieces;
     int64_t piece_count, *a_rows, *c_rows, *batch, *tap_list;
@@ -48,7 +51,9 @@ struct narrow_method {
     void (*explain)(const narrow_plan *plan, text *out);
 };
 
-extern const narrow_method narrow_direct, narrow_depthwise;
+extern const narrow_method narrow_direct, narrow_depthwise, narrow_winograd;
+
+bool winograd16_pays(const narrow_plan *plan);
 
 static inline int64_t slab_bytes(const narrow_plan *plan) {
     return SLAB_VECTORS * plan->view.channels.lanes * ELEMENT;
@@ -57,6 +62,9 @@ static inline int64_t slab_bytes(const narrow_plan *plan) {
 slab first_slab(const channel_plan *channels, range vectors);
 
 /* ---- plan.c ---- */
+
+/* The vectors of the best tile for so many rows. */
+int choose_panel(const gemm_kind *kind, int64_t rows);
 
 /* Makes the stage hold the padding of axis `j`, so that every output sees every tap. */
 void stage_padding(narrow_plan *plan, int j);
@@ -99,8 +107,17 @@ void weights_open(narrow_worker *w, arena *scratch);
 const char *packed_panel(narrow_worker *w, const panel *part, range steps, int64_t *tap);
 weights_panel prepare_panel(narrow_worker *w, const panel *part, range steps);
 
-/* Has a panel's packed weights fetched, during about so many turns of the kernels. */
-void foresee_panel(narrow_worker *w, const panel *part, range steps, int64_t turns);
+/* Whether some of these vectors of the kept weights are not ready. They then count as ready. */
+bool needs_preparing(narrow_worker *w, int64_t first_vector, int64_t count);
+
+/* Adds a chunk of a panel's products to the sums of a box, from `column` of the slab on. */
+typedef void (*chunk_product)(narrow_worker *w, const pixel_box *box, const panel *part,
+                              range steps, int64_t column);
+
+/* Does that for each chunk of each panel of a slab. Meanwhile the next weights before `last_vector`
+ * are fetched, at a pace for a GEMM of `rows` rows over all taps; or not at all, for 0. */
+void multiply_slab(narrow_worker *w, const pixel_box *box, const slab *whole, int64_t last_vector,
+                   int64_t rows, chunk_product multiply);
 
 /* ---- results.c ---- */
 
@@ -108,5 +125,5 @@ void results_plan(narrow_plan *plan);
 void results_open(narrow_worker *w, arena *scratch);
 void results_explain(const narrow_plan *plan, text *out);
 
-/* Turns w->sums, which has a row of slab_bytes for each pixel of the box, into that part of dst. */
-void finish_slab(narrow_worker *w, const pixel_box *box, const slab *part);
+/* Turns `sums`, which have a row of slab_bytes for each pixel of the box, into that part of dst. */
+void finish_slab(narrow_worker *w, const pixel_box *box, const slab *part, char *sums);
