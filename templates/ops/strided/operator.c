@@ -73,6 +73,15 @@ drupe_status operator_output(drupe_md *md, const drupe_md *given, int ndims, con
     return dense(md, "dst", ndims, dims, (given ? given : model)->dtype, order);
 }
 
+drupe_status operator_scratch_md(drupe_md *copy, const drupe_md *md, unsigned moved, bool inside) {
+    int own[DRUPE_MAX_DIMS], order[DRUPE_MAX_DIMS], count = 0;
+    order_of_axes(md, own);
+    for (int inner = 0; inner < 2; inner++)
+        for (int i = 0; i < md->ndims; i++)
+            if (((moved >> own[i] & 1) == inside) == inner) order[count++] = own[i];
+    return dense(copy, "src", md->ndims, md->dims, DRUPE_F32, order);
+}
+
 drupe_status operator_broadcast(drupe_md *view, const drupe_md *md, const char *name, int ndims,
                                 const int64_t *dims) {
     int missing = ndims - md->ndims;

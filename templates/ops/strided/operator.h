@@ -19,6 +19,10 @@ drupe_status operator_input(drupe_md *md, const drupe_md *given, const char *nam
 drupe_status operator_output(drupe_md *md, const drupe_md *given, int ndims, const int64_t *dims,
                              const drupe_md *model);
 
+/* Dense f32 of md's dims, with its axes in md's order, except that those of the mask `moved` are
+ * all outside the others or, with `inside`, inside them. */
+drupe_status operator_scratch_md(drupe_md *dense, const drupe_md *md, unsigned moved, bool inside);
+
 /* `md` broadcast to these dims as in NumPy, with strides of 0. It is fit for addressing only. */
 drupe_status operator_broadcast(drupe_md *view, const drupe_md *md, const char *name, int ndims,
                                 const int64_t *dims);

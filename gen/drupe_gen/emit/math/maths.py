@@ -91,6 +91,16 @@ def exp(asm: Assembler, x: Regs) -> None:
         scale(op, x, n)
 
 
+def exp_of_negative(op: Lockstep, x: Regs) -> None:
+    """A shorter exp, for x of at most 0."""
+    op.clamp(x, low=-88.0)  # where the power is 0
+    with op.temporaries(2) as (power, p):
+        _reduce(op, x, power, p, BIAS)
+        op.polynomial(p, x, EXP)
+        op(VPSLLD, power, power, 23)
+        op(VMULPS, x, p, power)
+
+
 def expm1(asm: Assembler, x: Regs) -> None:
     """exp(x) - 1, for x taken as at most 20."""
     op = Lockstep(asm, len(x))

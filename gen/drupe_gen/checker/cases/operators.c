@@ -1,0 +1,116 @@
+/* The kernels of pooling, reduction, softmax, normalisation and resampling, on rows with gaps. */
+#include "checker.h"
+
+enum { SIZE = sizeof(float) };
+
+typedef struct {
+    int64_t rows, columns, stride; /* in elements */
+} matrix;
+
+/* With up to `vectors` whole vectors in a row, before the trial's tail. */
+static matrix random_matrix(const trial *t, int vectors) {
+    int64_t columns = t->tail + t->lanes * random_int(0, vectors);
+    return (matrix){random_int(1, 3), columns, columns + random_int(0, 3)};
+}
+
+static matrix with_other_stride(matrix m) { return m.stride = m.columns + random_int(0, 3), m; }
+static int64_t span(matrix m) { return (m.rows - 1) * m.stride + m.columns; }
+
+#define FROM(m, values) \
+    .from = values, .rows = m.rows, .columns = m.columns, .from_row = m.stride * SIZE
+#define TO(m) .to = small_integers(span(m)), .to_row = m.stride * SIZE
+
+/* Their folds are exact in any order. */
+static float *fold_values(const trial *t, int64_t count) {
+    float *values = small_integers(count);
+    for (int64_t i = 0; i < count && t->index[0] == FOLD_PRODUCT; i++)
+        values[i] = one_in(20) ? 2 : values[i] < 0 ? -1 : 1;
+    for (int64_t i = 0; i < count && t->flags & 8; i++) values[i] -= t->index[0] == FOLD_MAX ? 99 : 0;
+    if (t->flags & 16) values[random_int(0, count - 1)] = __builtin_nanf("");
+    return values;
+}
+
+void check_f32_fold(const trial *t) {
+    matrix m = random_matrix(t, 17), out = with_other_stride(m);
+    int64_t taps = random_int(1, 3), tap_rows = t->flags % 8 == 7 ? 0 : random_int(1, 2);
+    int64_t step = random_int(1, 9), row_step = random_int(1, 30);
+    int64_t reach = tap_rows ? (taps - 1) * step + (tap_rows - 1) * row_step : 0;
+    fold_args args = {FROM(m, fold_values(t, span(m) + reach)), TO(out), .taps = taps,
+                      .tap_step = step * SIZE, .tap_rows = tap_rows,
+                      .tap_row_step = row_step * SIZE, .scale = t->flags & 2 ? 1 : 0.25f,
+                      .resume = t->flags & 1};
+    COMPARE(args, SAME_VALUE);
+}
+
+void check_f32_row_fold(const trial *t) {
+    matrix m = random_matrix(t, 11);
+    row_fold_args args = {FROM(m, fold_values(t, span(m))), .results = small_integers(m.rows),
+                          .scale = t->flags & 1 ? 1 : 0.25f};
+    COMPARE(args, SAME_VALUE);
+}
+
+void check_f32_row_exp(const trial *t) {
+    matrix m = random_matrix(t, 11), out = with_other_stride(m);
+    float *values = random_floats(span(m), t->flags & 1 ? -120 : -9, -3);
+    if (t->flags & 2) values[random_int(0, span(m) - 1)] = -__builtin_inff();
+    if (t->flags & 4) values[random_int(0, span(m) - 1)] = __builtin_nanf("");
+    row_exp_args args = {FROM(m, values), TO(out), .shifts = random_floats(m.rows, -3, 1),
+                         .results = small_integers(m.rows)};
+    if (t->flags & 8) args.to = values, args.to_row = args.from_row;
+    COMPARE(args, (tolerance){.ulps = 6, .absolute = 2e-38f});
+}
+
+void check_f32_moments(const trial *t) {
+    matrix m = random_matrix(t, 11);
+    int64_t lines = t->index[0] == LINES_ROWS ? m.rows : m.columns;
+    moments_args args = {FROM(m, small_integers(span(m))), .shifts = small_integers(lines),
+                         .sums = small_integers(lines), .squares = small_integers(lines)};
+    COMPARE(args, SAME_VALUE);
+}
+
+void check_f32_normalize(const trial *t) {
+    matrix m = random_matrix(t, 11), out = with_other_stride(m);
+    int64_t lines = t->index[0] == NORMALIZE_COLUMNS ? m.columns : m.rows;
+    normalize_args args = {FROM(m, small_integers(span(m))), TO(out),
+                           .means = small_integers(lines), .gains = small_integers(lines),
+                           .offsets = small_integers(lines), .scale = small_integers(m.columns),
+                           .bias = small_integers(m.columns)};
+    if (t->flags & 1) args.to = (float *)args.from, args.to_row = args.from_row;
+    COMPARE(args, SAME_VALUE);
+}
+
+static int32_t *random_indices(int64_t count, int64_t limit, bool rising) {
+    int32_t *indices = (int32_t *)random_words(count), index = random_int(0, limit / 2);
+    for (int64_t p = 0; p < count; p++) {
+        indices[p] = rising ? index : random_int(0, limit - 1);
+        index += index < limit - 1 && !one_in(4);
+    }
+    return indices;
+}
+
+void check_f32_resample(const trial *t) {
+    bool whole = t->index[0] == RESAMPLE_PIXELS, rising = t->index[0] == RESAMPLE_WINDOW;
+    int64_t columns = whole ? random_matrix(t, 11).columns : 1, rows = random_int(1, 2);
+    int64_t pixels = whole ? random_int(1, 3) : t->lanes * random_int(1, 2) + t->tail - 1;
+    int64_t length = whole ? 3 : t->lanes + random_int(0, 30);
+    matrix in = {length, columns, columns + whole}, out = {pixels, columns, columns + 2 * whole};
+    int64_t in_count = rows * (span(in) + 1) - 1, out_count = rows * (span(out) + 2) - 2;
+    float *shares = small_integers(pixels);
+    for (int64_t p = 0; p < pixels; p++) shares[p] /= 8;
+    resample_args args = {
+        .from = t->index[1] == 1 ? (float *)random_words(in_count) : small_integers(in_count),
+        .rows = rows,
+        .columns = columns,
+        .from_row = (span(in) + 1) * SIZE,
+        .to = small_integers(out_count),
+        .to_row = (span(out) + 2) * SIZE,
+        .pixels = pixels,
+        .from_pixel = in.stride * SIZE,
+        .to_pixel = out.stride * SIZE,
+        .first = random_indices(pixels, length, rising),
+        .second = random_indices(pixels, length, rising),
+        .shares = shares,
+        .last_window = length - t->lanes,
+    };
+    COMPARE(args, t->index[1] == 1 ? SAME_BITS : SAME_VALUE);
+}

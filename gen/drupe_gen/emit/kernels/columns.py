@@ -1,0 +1,154 @@
+"""The walk along a row's columns that the operators' kernels share."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from peachpy.x86_64 import (
+    ADD,
+    AND,
+    CMP,
+    DEC,
+    JA,
+    JBE,
+    JE,
+    JNZ,
+    JZ,
+    LEA,
+    MOV,
+    TEST,
+    VEXTRACTF64X4,
+    VEXTRACTF128,
+    VMOVHLPS,
+    VMOVSHDUP,
+    VMOVUPS,
+    XOR,
+)
+
+from ..asm.assembler import Assembler
+from ..asm.lockstep import Lockstep, Regs
+from ..asm.syntax import Mem, Operand, Reg, at
+from ..asm.vector import LaneMask
+
+
+@dataclass(frozen=True)
+class Block:
+    """Neighbouring vectors of a row: whole ones, or the part of one that ends it."""
+
+    op: Lockstep
+    column: Reg
+    mask: LaneMask | None
+
+    @property
+    def width(self) -> int:
+        return self.op.chains
+
+    def at(self, base: Reg, *, in_row: bool = True) -> list[Mem]:
+        """Its vectors in the row at `base` or, without `in_row`, from `base` itself."""
+        size, index = self.op.asm.isa.vector_bytes, self.column if in_row else None
+        return [at(base, index, vector * size, scale=4) for vector in range(self.width)]
+
+    @property
+    def load_one(self) -> Callable[[Reg, Mem], Any]:
+        """Lanes past the row's end become zero."""
+        return self.mask.load if self.mask else VMOVUPS
+
+    @property
+    def store_one(self) -> Callable[[Mem, Reg], Any]:
+        return self.mask.store if self.mask else VMOVUPS
+
+    def load(self, registers: Regs, memories: list[Mem]) -> None:
+        self.op(self.load_one, registers, memories)
+
+    def store(self, memories: list[Mem], registers: Regs) -> None:
+        self.op(self.store_one, memories, registers)
+
+    @contextmanager
+    def read(self, memories: list[Mem]) -> Iterator[list[Operand]]:
+        """The vectors as an instruction's last operand: in memory, unless they need the mask."""
+        if self.mask is None:
+            yield memories
+            return
+        with self.op.temporaries(1) as (registers,):
+            self.load(registers, memories)
+            yield registers
+
+
+class Columns:
+    """Covers the argument `columns` with the widest blocks that fit, and then a masked one."""
+
+    def __init__(self, asm: Assembler, widths: Sequence[int]) -> None:
+        self.asm, self.widths = asm, widths
+        self.column, self.next, self.count = asm.general(), asm.general(), asm.load("columns")
+        MOV(self.next, self.count)
+        AND(self.next, asm.isa.lanes - 1)
+        register = asm.vector()
+        self.mask = LaneMask(asm, self.next, [self.column, self.next], register)
+        self.mask.fetch(register)
+
+    def live_lanes(self) -> Reg:
+        """A new register, with all bits set in the lanes of the masked block."""
+        register = self.asm.vector()
+        self.mask.load(register, self.asm.table([-1] * self.asm.isa.lanes))
+        return register
+
+    def each(self, body: Callable[[Block], None]) -> None:
+        asm, lanes = self.asm, self.asm.isa.lanes
+        done = asm.label("columns_done")
+        XOR(self.column.as_dword, self.column.as_dword)
+        for wider, width in zip([None, *self.widths], self.widths, strict=False):
+            LEA(self.next, at(self.column, offset=width * lanes))
+            CMP(self.next, self.count)
+            with asm.skipped(JA, f"under_{width}"):
+                repeats = wider is None or wider > 2 * width
+                block = asm.loop(f"vectors_{width}", hot=wider is None) if repeats else None
+                body(Block(Lockstep(asm, width), self.column, None))
+                MOV(self.column, self.next)
+                if repeats:
+                    ADD(self.next, width * lanes)
+                    CMP(self.next, self.count)
+                    JBE(block)
+                if width > 1:
+                    CMP(self.column, self.count)
+                    JE(done)
+        TEST(self.count, lanes - 1)
+        JZ(done)
+        body(Block(Lockstep(asm, 1), self.column, self.mask))
+        asm.place(done)
+
+
+@contextmanager
+def counted(
+    asm: Assembler, name: str, left: Reg, count: Operand, *moves: tuple[Reg, Operand]
+) -> Iterator[None]:
+    """A loop that runs `count` times, at least once, and adds a step to each pointer of `moves`."""
+    MOV(left, count)
+    start = asm.loop(name)
+    yield
+    for pointer, step in moves:
+        ADD(pointer, step)
+    DEC(left)
+    JNZ(start)
+
+
+def across_lanes(asm: Assembler, registers: Regs, combine: Callable[[Reg, Reg], Any]) -> Reg:
+    """Combines all lanes of all registers. Returns the xmm register whose first lane has that."""
+    while len(registers) > 1:
+        half = len(registers) // 2
+        for kept, other in zip(registers[:half], registers[half:], strict=True):
+            combine(kept, other)
+        registers = registers[:half]
+    (total,) = registers
+    with asm.temporaries(1) as (other,):
+        if asm.isa.lanes == 16:
+            VEXTRACTF64X4(other.as_ymm, total, 1)
+            combine(total.as_ymm, other.as_ymm)
+        VEXTRACTF128(other.as_xmm, total.as_ymm, 1)
+        total, other = total.as_xmm, other.as_xmm
+        combine(total, other)
+        VMOVHLPS(other, total, total)
+        combine(total, other)
+        VMOVSHDUP(other, total)
+        combine(total, other)
+    return total

@@ -1,0 +1,60 @@
+"""Operators that only move elements."""
+
+from collections.abc import Sequence
+
+from ..._library import lib
+from ...descriptor import MemoryDesc
+from ...errors import InvalidArgument
+from ...options import integer, padding_pairs
+from ..post_ops import member, real
+from ..primitive import Primitive
+from ._arguments import create, handle, numbers
+
+
+class Pad(Primitive):
+    """Pads by "constant", "reflect", "edge" or "wrap", as NumPy does.
+
+    `padding` has an int or a (before, after) pair for every axis. A negative amount crops.
+    """
+
+    def __init__(
+        self,
+        src_md: MemoryDesc,
+        padding: Sequence[int | Sequence[int]],
+        mode: str = "constant",
+        *,
+        value: float = 0.0,
+        dst_md: MemoryDesc | None = None,
+    ) -> None:
+        handle(src_md, "src_md")
+        if not hasattr(padding, "__len__") or len(padding) != src_md.ndims:
+            raise InvalidArgument(f"padding needs an entry for each of src's {src_md.ndims} axes")
+        before, after = zip(*padding_pairs(padding, src_md.ndims), strict=True)
+        created = create(
+            lib.drupe_pad_create,
+            "drupe_pad_options",
+            src_md,
+            dst_md,
+            mode=member("drupe_pad", mode, "Pad", "mode"),
+            before=numbers(before),
+            after=numbers(after),
+            value=real("value", value),
+        )
+        super().__init__(created)
+
+
+class Gather(Primitive):
+    """As `np.take(src, indices, axis)`. An index out of range is refused before dst is written."""
+
+    def __init__(
+        self,
+        src_md: MemoryDesc,
+        indices_md: MemoryDesc,
+        axis: int = 0,
+        *,
+        dst_md: MemoryDesc | None = None,
+    ) -> None:
+        fields = {"axis": integer(axis, "axis"), "indices": handle(indices_md, "indices_md")}
+        super().__init__(
+            create(lib.drupe_gather_create, "drupe_gather_options", src_md, dst_md, **fields)
+        )
