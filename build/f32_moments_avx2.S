@@ -105,6 +105,7 @@ f32_moments_rows_avx2:
     vaddps xmm1, xmm1, xmm11
     vmovshdup xmm11, xmm1
     vaddps xmm1, xmm1, xmm11
+    vaddss xmm1, xmm1, [r10]
     vmovss [r10], xmm1
     vaddps ymm5, ymm5, ymm7
     vaddps ymm6, ymm6, ymm8
@@ -115,6 +116,7 @@ f32_moments_rows_avx2:
     vaddps xmm5, xmm5, xmm11
     vmovshdup xmm11, xmm5
     vaddps xmm5, xmm5, xmm11
+    vaddss xmm5, xmm5, [r11]
     vmovss [r11], xmm5
     add rsi, qword ptr [rdi + 24]
     add r8, 4
@@ -164,14 +166,14 @@ f32_moments_columns_avx2:
     vmovups ymm10, [r8 + rax*4 + 32]
     vmovups ymm11, [r8 + rax*4 + 64]
     vmovups ymm12, [r8 + rax*4 + 96]
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm3, ymm3, ymm3
-    vxorps ymm4, ymm4, ymm4
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
-    vxorps ymm7, ymm7, ymm7
-    vxorps ymm8, ymm8, ymm8
+    vmovups ymm1, [r10 + rax*4]
+    vmovups ymm2, [r10 + rax*4 + 32]
+    vmovups ymm3, [r10 + rax*4 + 64]
+    vmovups ymm4, [r10 + rax*4 + 96]
+    vmovups ymm5, [r11 + rax*4]
+    vmovups ymm6, [r11 + rax*4 + 32]
+    vmovups ymm7, [r11 + rax*4 + 64]
+    vmovups ymm8, [r11 + rax*4 + 96]
     lea rbx, [rsi + rax*4]
     mov r9, qword ptr [rdi + 8]
 .Lf32_moments_columns_avx2.row:
@@ -214,10 +216,10 @@ f32_moments_columns_avx2:
     ja .Lf32_moments_columns_avx2.under_2
     vmovups ymm9, [r8 + rax*4]
     vmovups ymm10, [r8 + rax*4 + 32]
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm2, ymm2, ymm2
-    vxorps ymm5, ymm5, ymm5
-    vxorps ymm6, ymm6, ymm6
+    vmovups ymm1, [r10 + rax*4]
+    vmovups ymm2, [r10 + rax*4 + 32]
+    vmovups ymm5, [r11 + rax*4]
+    vmovups ymm6, [r11 + rax*4 + 32]
     lea rbx, [rsi + rax*4]
     mov r9, qword ptr [rdi + 8]
 .Lf32_moments_columns_avx2.row_2:
@@ -244,8 +246,8 @@ f32_moments_columns_avx2:
     cmp rcx, rdx
     ja .Lf32_moments_columns_avx2.under_1
     vmovups ymm9, [r8 + rax*4]
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm5, ymm5, ymm5
+    vmovups ymm1, [r10 + rax*4]
+    vmovups ymm5, [r11 + rax*4]
     lea rbx, [rsi + rax*4]
     mov r9, qword ptr [rdi + 8]
 .Lf32_moments_columns_avx2.row_3:
@@ -263,8 +265,8 @@ f32_moments_columns_avx2:
     test rdx, 7
     jz .Lf32_moments_columns_avx2.columns_done
     vmaskmovps ymm9, ymm0, [r8 + rax*4]
-    vxorps ymm1, ymm1, ymm1
-    vxorps ymm5, ymm5, ymm5
+    vmaskmovps ymm1, ymm0, [r10 + rax*4]
+    vmaskmovps ymm5, ymm0, [r11 + rax*4]
     lea rbx, [rsi + rax*4]
     mov r9, qword ptr [rdi + 8]
 .Lf32_moments_columns_avx2.row_4:

@@ -105,6 +105,7 @@ f32_moments_rows_avx512:
     vaddps xmm1, xmm1, xmm11
     vmovshdup xmm11, xmm1
     vaddps xmm1, xmm1, xmm11
+    vaddss xmm1, xmm1, [r10]
     vmovss [r10], xmm1
     vaddps zmm5, zmm5, zmm7
     vaddps zmm6, zmm6, zmm8
@@ -117,6 +118,7 @@ f32_moments_rows_avx512:
     vaddps xmm5, xmm5, xmm11
     vmovshdup xmm11, xmm5
     vaddps xmm5, xmm5, xmm11
+    vaddss xmm5, xmm5, [r11]
     vmovss [r11], xmm5
     add rsi, qword ptr [rdi + 24]
     add r8, 4
@@ -163,14 +165,14 @@ f32_moments_columns_avx512:
     vmovups zmm10, [r8 + rax*4 + 64]
     vmovups zmm11, [r8 + rax*4 + 128]
     vmovups zmm12, [r8 + rax*4 + 192]
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm3, zmm3, zmm3
-    vpxord zmm4, zmm4, zmm4
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
-    vpxord zmm7, zmm7, zmm7
-    vpxord zmm8, zmm8, zmm8
+    vmovups zmm1, [r10 + rax*4]
+    vmovups zmm2, [r10 + rax*4 + 64]
+    vmovups zmm3, [r10 + rax*4 + 128]
+    vmovups zmm4, [r10 + rax*4 + 192]
+    vmovups zmm5, [r11 + rax*4]
+    vmovups zmm6, [r11 + rax*4 + 64]
+    vmovups zmm7, [r11 + rax*4 + 128]
+    vmovups zmm8, [r11 + rax*4 + 192]
     lea rbx, [rsi + rax*4]
     mov r9, qword ptr [rdi + 8]
 .Lf32_moments_columns_avx512.row:
@@ -213,10 +215,10 @@ f32_moments_columns_avx512:
     ja .Lf32_moments_columns_avx512.under_2
     vmovups zmm9, [r8 + rax*4]
     vmovups zmm10, [r8 + rax*4 + 64]
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm2, zmm2, zmm2
-    vpxord zmm5, zmm5, zmm5
-    vpxord zmm6, zmm6, zmm6
+    vmovups zmm1, [r10 + rax*4]
+    vmovups zmm2, [r10 + rax*4 + 64]
+    vmovups zmm5, [r11 + rax*4]
+    vmovups zmm6, [r11 + rax*4 + 64]
     lea rbx, [rsi + rax*4]
     mov r9, qword ptr [rdi + 8]
 .Lf32_moments_columns_avx512.row_2:
@@ -243,8 +245,8 @@ f32_moments_columns_avx512:
     cmp rcx, rdx
     ja .Lf32_moments_columns_avx512.under_1
     vmovups zmm9, [r8 + rax*4]
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm5, zmm5, zmm5
+    vmovups zmm1, [r10 + rax*4]
+    vmovups zmm5, [r11 + rax*4]
     lea rbx, [rsi + rax*4]
     mov r9, qword ptr [rdi + 8]
 .Lf32_moments_columns_avx512.row_3:
@@ -262,8 +264,8 @@ f32_moments_columns_avx512:
     test rdx, 15
     jz .Lf32_moments_columns_avx512.columns_done
     vmovups zmm9{k1}{z}, [r8 + rax*4]
-    vpxord zmm1, zmm1, zmm1
-    vpxord zmm5, zmm5, zmm5
+    vmovups zmm1{k1}{z}, [r10 + rax*4]
+    vmovups zmm5{k1}{z}, [r11 + rax*4]
     lea rbx, [rsi + rax*4]
     mov r9, qword ptr [rdi + 8]
 .Lf32_moments_columns_avx512.row_4:

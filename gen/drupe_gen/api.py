@@ -32,14 +32,18 @@ BINARY = Enum(
 )
 TERNARY = Enum("drupe_ternary", "DRUPE_TERNARY", ("select", "fma"))
 POOLING = Enum("drupe_pooling", "DRUPE_POOLING", ("max", "average"))
-REDUCTION = Enum("drupe_reduction", "DRUPE_REDUCTION", _words("sum mean max min l2 l1 sum_square prod"))
+REDUCTION = Enum(
+    "drupe_reduction", "DRUPE_REDUCTION", _words("sum mean max min l2 l1 sum_square prod")
+)
 RESIZE = Enum("drupe_resize", "DRUPE_RESIZE", ("nearest", "linear"))
 COORDINATES = Enum(
     "drupe_coordinates",
     "DRUPE_COORDINATES",
     _words("half_pixel pytorch_half_pixel align_corners asymmetric half_pixel_symmetric"),
 )
-ROUNDING = Enum("drupe_rounding", "DRUPE_ROUNDING", _words("round_prefer_floor round_prefer_ceil floor ceil"))
+ROUNDING = Enum(
+    "drupe_rounding", "DRUPE_ROUNDING", _words("round_prefer_floor round_prefer_ceil floor ceil")
+)
 PAD = Enum("drupe_pad", "DRUPE_PAD", ("constant", "reflect", "edge", "wrap"))
 ARG = Enum(
     "drupe_arg",

@@ -6,7 +6,7 @@
 /* Copies a box of `extent` elements per axis from index `from_origin` of one tensor to index
  * `to_origin` of another with as many axes. A NULL origin is all zeros. It reads only dtype,
  * ndims, strides and blocks of the descriptors, and touches only the box: no padding and no gaps.
- * If the dtypes differ it converts, as base/elements.h does. Strides may be zero in
+ * If the dtypes differ it converts, as base/elements.h does. Strides may be zero or negative in
  * `from`. Cheap enough to set up that primitives call it for each tile. */
 void copy_box(const backend *kernels, const int64_t *extent, const drupe_md *from,
               const void *from_data, const int64_t *from_origin, const drupe_md *to, void *to_data,

@@ -66,7 +66,8 @@ void f32_moments_twin(const moments_args *a, int lanes, int kind) {
     for (int64_t line = 0; line < (rows ? a->rows : a->columns); line++) {
         double sum = 0, squares = 0;
         for (int64_t i = 0; i < (rows ? a->columns : a->rows); i++) {
-            double d = AT(a->from, (rows ? line : i) * a->from_row)[rows ? i : line] - a->shifts[line];
+            double d =
+                AT(a->from, (rows ? line : i) * a->from_row)[rows ? i : line] - a->shifts[line];
             sum += d, squares += d * d;
         }
         a->sums[line] += sum, a->squares[line] += squares;

@@ -51,10 +51,13 @@ def stored(values, dtype):
     return np.asarray(values, np.float32).astype(dtype)
 
 
-def run_into_view(rng, make, dims, dtype="f32", **inputs):
-    """Runs `make(dst_md)` into a random view, whose gaps must stay as they were."""
+def run_into_view(rng, operator, dims, dtype, options, **inputs):
+    """Runs the operator into a random view, whose gaps must stay as they were."""
     dst = random_view(rng, np.zeros(dims, NUMPY_DTYPES[dtype]))
-    make(md_of(dst)).execute(dst=dst, **inputs)
+    sources = [md_of(array) for name, array in inputs.items() if name.startswith("src")]
+    primitive = operator(sources if sources[1:] else sources[0], dst_md=md_of(dst), **options)
+    primitive.execute(dst=dst, **inputs)
+    assert primitive.impl in primitive.explain()
     result = dst.copy()
     dst[...] = GAP
     assert (dst.base == GAP).all()

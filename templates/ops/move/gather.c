@@ -49,11 +49,14 @@ static void gather_tiles(const void *context, range tiles, void *scratch) {
         loops_tile tile;
         loops_seek(nest, number, &tile);
         int64_t bytes = tile.extent[COLUMNS] * size;
-        args.from = loops_at(nest, SRC, job->src, &tile), args.to = loops_at(nest, DST, job->dst, &tile);
+        args.from = loops_at(nest, SRC, job->src, &tile),
+        args.to = loops_at(nest, DST, job->dst, &tile);
         args.first = loops_at(nest, TABLE, job->table, &tile);
-        args.rows = tile.extent[ROWS], args.pixels = tile.extent[PICKS], args.columns = bytes / ELEMENT;
+        args.rows = tile.extent[ROWS], args.pixels = tile.extent[PICKS],
+        args.columns = bytes / ELEMENT;
         bool words = bytes == ELEMENT && args.from_pixel == ELEMENT && args.to_pixel == ELEMENT;
-        if (words && args.pixels >= kernels->lanes) kernels->f32_resample[RESAMPLE_GATHER][1](&args);
+        if (words && args.pixels >= kernels->lanes)
+            kernels->f32_resample[RESAMPLE_GATHER][1](&args);
         else if (bytes % ELEMENT || args.columns < kernels->lanes / 2) pick_bytes(&args, bytes);
         else kernels->f32_resample[RESAMPLE_PIXELS][1](&args);
     }
@@ -108,7 +111,8 @@ static drupe_status plan_nest(gather *self, const drupe_md *dst) {
 
     loops *nest = &self->nest;
     loops_init(nest, 3, (const drupe_md *[]){dst, &src, &table}, ((1u << count) - 1) << axis);
-    bool has_run = !(nest->marked & 1) && nest->of[DST].stride[0] == 1 && nest->of[SRC].stride[0] == 1;
+    bool has_run =
+        !(nest->marked & 1) && nest->of[DST].stride[0] == 1 && nest->of[SRC].stride[0] == 1;
     bring(nest, has_run ? 0 : -1, COLUMNS);
     bring(nest, nest->marked ? __builtin_ctz(nest->marked) : -1, PICKS);
     if (nest->count == ROWS || nest->marked >> ROWS & 1) bring(nest, -1, ROWS);
@@ -116,7 +120,9 @@ static drupe_status plan_nest(gather *self, const drupe_md *dst) {
     int64_t room = TILE_BYTES / dtype_size(dst->dtype);
     for (int l = COLUMNS; l < MATRIX; room /= nest->tile[l++])
         nest->tile[l] = clamp64(nest->extent[l], 1, room);
-    self->load = (workload){loops_tile_count(nest), .cycles = (nest->extent[COLUMNS] < LINE ? 2 : 0.4) * md_element_count(dst)};
+    self->load =
+        (workload){loops_tile_count(nest),
+                   .cycles = (nest->extent[COLUMNS] < LINE ? 2 : 0.4) * md_element_count(dst)};
     return DRUPE_OK;
 }
 
@@ -128,7 +134,8 @@ static drupe_status plan(gather *self, const drupe_md *given_src, const drupe_md
     TRY(operator_input(&indices, options->indices, "indices", false));
     REQUIRE(indices.dtype == DRUPE_I32, "indices: expected i32, got %s", dtype_name(indices.dtype));
     TRY(operator_axis(&self->axis, options->axis, "axis", &src));
-    REQUIRE(src.dims[self->axis] <= INT32_MAX, "axis %d of src is too long for i32 indices", self->axis);
+    REQUIRE(src.dims[self->axis] <= INT32_MAX, "axis %d of src is too long for i32 indices",
+            self->axis);
     int ndims = 0;
     REQUIRE(src.ndims - 1 + indices.ndims <= MOST_DIMS, "dst would have %d dims; the limit is %d",
             src.ndims - 1 + indices.ndims, MOST_DIMS);
@@ -138,7 +145,8 @@ static drupe_status plan(gather *self, const drupe_md *given_src, const drupe_md
         else
             for (int i = 0; i < indices.ndims; i++) dims[ndims++] = indices.dims[i];
     TRY(operator_output(&dst, given_dst, ndims, dims, &(drupe_md){.dtype = src.dtype}));
-    REQUIRE(dst.dtype == src.dtype, "dst is %s, but must be %s as src is", dtype_name(dst.dtype), dtype_name(src.dtype));
+    REQUIRE(dst.dtype == src.dtype, "dst is %s, but must be %s as src is", dtype_name(dst.dtype),
+            dtype_name(src.dtype));
 
     self->src = primitive_add_arg(&self->base, DRUPE_ARG_SRC, ARG_INPUT, &src);
     self->indices = primitive_add_arg(&self->base, DRUPE_ARG_INDICES, ARG_INPUT, &indices);

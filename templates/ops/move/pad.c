@@ -34,7 +34,8 @@ static run run_from(drupe_pad mode, int64_t index, int64_t size) {
     if (0 <= index && index < size) return (run){index, size - index, 1, false};
     int64_t to_start = index < 0 ? -index : INT64_MAX;
     if (mode == DRUPE_PAD_CONSTANT) return (run){0, to_start, 0, true};
-    if (mode == DRUPE_PAD_EDGE || size == 1) return (run){index < 0 ? 0 : size - 1, to_start, 0, false};
+    if (mode == DRUPE_PAD_EDGE || size == 1)
+        return (run){index < 0 ? 0 : size - 1, to_start, 0, false};
     int64_t period = mode == DRUPE_PAD_WRAP ? size : 2 * size - 2;
     int64_t phase = (index % period + period) % period;
     if (mode == DRUPE_PAD_WRAP || phase < size - 1) return (run){phase, size - phase, 1, false};
@@ -48,17 +49,20 @@ typedef struct {
 } pad_job;
 
 /* Cuts `box` into runs along loop `l` and those inside it. `walk` has the strides of the others. */
-static void copy_runs(const pad_job *job, int l, loops_tile *box, drupe_md *walk, const char *from) {
+static void copy_runs(const pad_job *job, int l, loops_tile *box, drupe_md *walk,
+                      const char *from) {
     const pad *self = job->self;
     const backend *kernels = self->base.backend;
-    if (l < 0) return copy_box(kernels, box->extent, walk, from, NULL, &self->dst, job->dst, box->origin);
+    if (l < 0)
+        return copy_box(kernels, box->extent, walk, from, NULL, &self->dst, job->dst, box->origin);
     int64_t origin = box->origin[l], extent = box->extent[l], stride = self->src.strides[l];
     for (int64_t done = 0; done < extent; done += box->extent[l]) {
         run next = run_from(self->mode, origin + done - self->before[l], self->src.dims[l]);
         box->origin[l] = origin + done, box->extent[l] = min64(next.length, extent - done);
         if (next.outside) {
             drupe_md nowhere = {.dtype = walk->dtype, .ndims = walk->ndims};
-            copy_box(kernels, box->extent, &nowhere, &self->value, NULL, &self->dst, job->dst, box->origin);
+            copy_box(kernels, box->extent, &nowhere, &self->value, NULL, &self->dst, job->dst,
+                     box->origin);
         } else {
             walk->strides[l] = next.step * stride;
             copy_runs(job, l - 1, box, walk, from + next.first * stride * dtype_size(walk->dtype));
@@ -85,7 +89,8 @@ static drupe_status execute(const drupe_primitive *base, void *const *data) {
 }
 
 static void describe(const drupe_primitive *base, text *out) {
-    const drupe_md *src = drupe_query_md(base, DRUPE_ARG_SRC), *dst = drupe_query_md(base, DRUPE_ARG_DST);
+    const drupe_md *src = drupe_query_md(base, DRUPE_ARG_SRC),
+                   *dst = drupe_query_md(base, DRUPE_ARG_DST);
     text_add(out, "%s ", MODES[((const pad *)base)->mode]);
     describe_numbers(out, src->ndims, src->dims);
     text_add(out, " to ");
@@ -115,12 +120,14 @@ static void plan_grid(pad *self, const drupe_md *src, const drupe_md *dst, const
         self->grid.tile[l] = even_piece(max64(dst->dims[axis], 1), max64(room, 1));
         room /= self->grid.tile[l];
     }
-    self->load = (workload){loops_tile_count(&self->grid), .cycles = 0.1 * size * md_element_count(dst)};
+    self->load =
+        (workload){loops_tile_count(&self->grid), .cycles = 0.1 * size * md_element_count(dst)};
 }
 
 static drupe_status plan(pad *self, const drupe_md *given_src, const drupe_md *given_dst,
                          const drupe_pad_options *options) {
-    REQUIRE((unsigned)options->mode <= DRUPE_PAD_WRAP, "mode is %d, which is no drupe_pad", options->mode);
+    REQUIRE((unsigned)options->mode <= DRUPE_PAD_WRAP, "mode is %d, which is no drupe_pad",
+            options->mode);
     self->mode = options->mode;
     drupe_md src, dst;
     TRY(operator_input(&src, given_src, "src", false));
@@ -132,14 +139,18 @@ static drupe_status plan(pad *self, const drupe_md *given_src, const drupe_md *g
                 "padding[%d] is too large; the limit is 2^40", axis);
         kept[axis] = src.dims[axis] + min64(first, 0) + min64(last, 0);
         dims[axis] = src.dims[axis] + first + last;
-        REQUIRE(kept[axis] >= 0, "padding[%d] crops more than the axis's %" PRId64 " elements", axis, src.dims[axis]);
+        REQUIRE(kept[axis] >= 0, "padding[%d] crops more than the axis's %" PRId64 " elements",
+                axis, src.dims[axis]);
         REQUIRE(kept[axis] || !dims[axis] || self->mode == DRUPE_PAD_CONSTANT,
-                "padding[%d]: the axis is empty, so mode %s has nothing to repeat", axis, MODES[self->mode]);
+                "padding[%d]: the axis is empty, so mode %s has nothing to repeat", axis,
+                MODES[self->mode]);
     }
     TRY(operator_output(&dst, given_dst, src.ndims, dims, &src));
-    REQUIRE(dst.dtype == src.dtype, "dst is %s, but must be %s as src is", dtype_name(dst.dtype), dtype_name(src.dtype));
+    REQUIRE(dst.dtype == src.dtype, "dst is %s, but must be %s as src is", dtype_name(dst.dtype),
+            dtype_name(src.dtype));
     double value = options->value;
-    bool exact = src.dtype == DRUPE_I32 && INT32_MIN <= value && value <= INT32_MAX && value == (int32_t)value;
+    bool exact = src.dtype == DRUPE_I32 && INT32_MIN <= value && value <= INT32_MAX &&
+                 value == (int32_t)value;
     if (exact) self->value = (int32_t)value;
     else write_element(&self->value, 0, src.dtype, (float)value);
     primitive_add_arg(&self->base, DRUPE_ARG_SRC, ARG_INPUT, &src);

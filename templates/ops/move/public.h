@@ -19,4 +19,5 @@ typedef struct {
 /* dst has src's dims, with those of the indices in place of the axis. A negative index counts from
  * the end. An execution with an index out of range fails, and writes nothing. */
 DRUPE_API drupe_status drupe_gather_create(drupe_primitive **primitive, const drupe_md *src,
-                                           const drupe_md *dst, const drupe_gather_options *options);
+                                           const drupe_md *dst,
+                                           const drupe_gather_options *options);

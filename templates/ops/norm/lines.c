@@ -3,8 +3,8 @@
 #include "tensor/copy.h"
 
 enum {
-    SHORT = 8,  /* elements, which leave lanes empty */
-    MANY = 64,  /* so many of which pay for a transposition */
+    SHORT = 8, /* elements, which leave lanes empty */
+    MANY = 64, /* so many of which pay for a transposition */
 };
 
 static bool is_contiguous(const loops *nest, int l) {
@@ -51,8 +51,9 @@ drupe_status lines_plan(lines *plan, const lines_problem *problem) {
         TRY(operator_scratch_md(&plan->copy, src, attempt ? problem->axes : 0, as_rows));
         plan->stages_src = !arrange(plan, problem, src, copy) || !fills_lanes(plan);
         if (!plan->stages_src) return DRUPE_OK;
-        if (arrange(plan, problem, copy, copy) && (as_rows || (fills_lanes(plan) &&
-            (!attempt || plan->nest.extent[plan->along] < SHORT))))
+        if (arrange(plan, problem, copy, copy) &&
+            (as_rows ||
+             (fills_lanes(plan) && (!attempt || plan->nest.extent[plan->along] < SHORT))))
             return DRUPE_OK;
     }
     return DRUPE_UNSUPPORTED;
@@ -89,10 +90,15 @@ lines_matrix lines_part(const lines_matrix *whole, int64_t row, int64_t column, 
 
 void lines_fold_columns(const backend *kernels, int fold, const lines_matrix *m, float scale,
                         bool resume, float *results) {
-    kernels->f32_fold[fold](&(fold_args){.from = m->from.data, .rows = 1, .columns = m->to.columns,
-                                         .to = results, .taps = m->to.rows,
-                                         .tap_step = m->from.stride * ELEMENT, .tap_rows = 1,
-                                         .scale = scale, .resume = resume});
+    kernels->f32_fold[fold](&(fold_args){.from = m->from.data,
+                                         .rows = 1,
+                                         .columns = m->to.columns,
+                                         .to = results,
+                                         .taps = m->to.rows,
+                                         .tap_step = m->from.stride * ELEMENT,
+                                         .tap_rows = 1,
+                                         .scale = scale,
+                                         .resume = resume});
 }
 
 void lines_explain(const lines *plan, text *out) {

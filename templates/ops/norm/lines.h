@@ -45,8 +45,9 @@ lines_matrix lines_at(const lines *plan, const loops_tile *tile, const float *fr
 lines_matrix lines_part(const lines_matrix *whole, int64_t row, int64_t column, int64_t rows,
                         int64_t columns);
 
-#define FROM_MATRIX(m) \
-    .from = (m).from.data, .rows = (m).to.rows, .columns = (m).to.columns, .from_row = (m).from.stride * ELEMENT
+#define FROM_MATRIX(m)                                                     \
+    .from = (m).from.data, .rows = (m).to.rows, .columns = (m).to.columns, \
+    .from_row = (m).from.stride * ELEMENT
 #define TO_MATRIX(m) .to = (m).to.data, .to_row = (m).to.stride * ELEMENT
 
 /* results[j] = scale * the fold of column j of `from`, which has the shape of `to`. */

@@ -17,7 +17,8 @@ static void describe(const drupe_primitive *base, text *out) {
 static void explain(const drupe_primitive *base, text *out) {
     const normalization *self = (const normalization *)base;
     if (self->load.items) lines_explain(&self->plan, out);
-    text_add(out, "on each tile: normalise%s%s", self->scale ? " scale" : "", self->bias ? " bias" : "");
+    text_add(out, "on each tile: normalise%s%s", self->scale ? " scale" : "",
+             self->bias ? " bias" : "");
     for (int s = 0; s < self->fused_count; s++) text_add(out, " %s", step_name(&self->fused[s]));
     text_add(out, "\n");
     workload_explain(&self->load, "tiles", out);
@@ -48,7 +49,8 @@ static drupe_status take_axes(normalization *self, const drupe_md *src,
 }
 
 /* An argument that broadcasts to dst. `view` is for addressing it. */
-static drupe_status take_operand(normalization *self, int id, const drupe_md *given, drupe_md *view) {
+static drupe_status take_operand(normalization *self, int id, const drupe_md *given,
+                                 drupe_md *view) {
     arg_name name = name_of_arg(id);
     drupe_md md;
     TRY(operator_input(&md, given, name.chars, false));
@@ -60,7 +62,8 @@ static drupe_status take_operand(normalization *self, int id, const drupe_md *gi
 
 static parameter_use use_of(const drupe_md *view, unsigned line_axes) {
     unsigned varies = 0;
-    for (int axis = 0; axis < view->ndims; axis++) varies |= (unsigned)!!view->strides[axis] << axis;
+    for (int axis = 0; axis < view->ndims; axis++)
+        varies |= (unsigned)!!view->strides[axis] << axis;
     return !(varies & line_axes) ? PER_LINE : varies & ~line_axes ? NOT_TAKEN : ALONG_LINE;
 }
 
@@ -68,8 +71,8 @@ static parameter_use use_of(const drupe_md *view, unsigned line_axes) {
 static drupe_status plan_lines(normalization *self, const drupe_md *scale, const drupe_md *bias,
                                bool reads_dst) {
     static const drupe_md absent;
-    lines_problem problem = {self->src, reads_dst ? NULL : self->dst, self->axes, self->run > 1, 2,
-                             {&absent, &absent}};
+    lines_problem problem = {
+        self->src, reads_dst ? NULL : self->dst, self->axes, self->run > 1, 2, {&absent, &absent}};
     parameter_use use = scale ? use_of(scale, self->axes) : PER_LINE;
     if (scale && use) self->scale = use, problem.extras[0] = scale;
     if (bias && use && use_of(bias, self->axes) == use) self->bias = use, problem.extras[1] = bias;
@@ -107,9 +110,12 @@ static int add_step(leftovers *rest, drupe_step step, int first, int second, int
 static void add_scale_and_bias(leftovers *rest, const drupe_md *scale, const drupe_md *bias) {
     int first = scale ? add_input(rest, DRUPE_ARG_SCALE, scale) : 0;
     int second = bias ? add_input(rest, DRUPE_ARG_BIAS, bias) : 0;
-    if (scale && bias) rest->value = add_step(rest, (drupe_step){3, .kind = DRUPE_TERNARY_FMA}, 0, first, second);
+    if (scale && bias)
+        rest->value = add_step(rest, (drupe_step){3, .kind = DRUPE_TERNARY_FMA}, 0, first, second);
     else if (scale || bias)
-        rest->value = add_step(rest, (drupe_step){2, scale ? DRUPE_BINARY_MUL : DRUPE_BINARY_ADD, .alpha = 1}, 0, first + second, 0);
+        rest->value =
+            add_step(rest, (drupe_step){2, scale ? DRUPE_BINARY_MUL : DRUPE_BINARY_ADD, .alpha = 1},
+                     0, first + second, 0);
 }
 
 static void add_post_op(normalization *self, leftovers *rest, const post_op *op, int id,
@@ -131,7 +137,8 @@ static void plan_rest(normalization *self, leftovers *rest) {
     map *plan = rest->plan;
     for (drupe_step *step = plan->steps; step < plan->steps + plan->step_count; step++)
         for (int i = 0; i < step->arity; i++)
-            if (step->operands[i] >= MAP_INPUTS) step->operands[i] -= MAP_INPUTS - plan->input_count;
+            if (step->operands[i] >= MAP_INPUTS)
+                step->operands[i] -= MAP_INPUTS - plan->input_count;
     if (plan->step_count) map_plan(plan, self->base.backend, rest->mds);
 }
 
@@ -150,15 +157,18 @@ static drupe_status plan(normalization *self, const drupe_md *given_src, const d
     int op_count = ops ? options->post_ops->count : 0;
     bool sums = false;
     for (int i = 0; i < op_count; i++) {
-        REQUIRE(ops[i].type != POST_DEPTHWISE, "post_ops[%d] is a Depthwise, which only a convolution takes", i);
+        REQUIRE(ops[i].type != POST_DEPTHWISE,
+                "post_ops[%d] is a Depthwise, which only a convolution takes", i);
         sums |= ops[i].type == POST_SUM;
     }
     self->src = primitive_add_arg(&self->base, DRUPE_ARG_SRC, ARG_INPUT | ARG_MAY_BE_DST, &src);
-    self->dst = primitive_add_arg(&self->base, DRUPE_ARG_DST, ARG_OUTPUT | (sums ? ARG_INPUT : 0), &dst);
+    self->dst =
+        primitive_add_arg(&self->base, DRUPE_ARG_DST, ARG_OUTPUT | (sums ? ARG_INPUT : 0), &dst);
     if (options->scale) TRY(take_operand(self, DRUPE_ARG_SCALE, options->scale, &scale));
     if (options->bias) TRY(take_operand(self, DRUPE_ARG_BIAS, options->bias, &bias));
     for (int i = 0; i < op_count; i++)
-        if (ops[i].type == POST_BINARY) TRY(take_operand(self, DRUPE_ARG_POST_SRC + i, &ops[i].md, &operands[i]));
+        if (ops[i].type == POST_BINARY)
+            TRY(take_operand(self, DRUPE_ARG_POST_SRC + i, &ops[i].md, &operands[i]));
     if (!src.size) return DRUPE_OK;
 
     TRY(plan_lines(self, options->scale ? &scale : NULL, options->bias ? &bias : NULL, sums));

@@ -69,7 +69,8 @@ void normalization_plan_tiles(normalization *self) {
 static line_arrays arrays_in(const normalization *self, void *scratch) {
     int64_t count = tile_lines(self);
     float *first = (float *)((moments *)scratch + count);
-    return (line_arrays){scratch, .shifts = first, .sums = first + count, .squares = first + 2 * count};
+    return (line_arrays){scratch, .shifts = first, .sums = first + count,
+                         .squares = first + 2 * count};
 }
 
 /* `part` is of `count` elements. */
@@ -110,9 +111,11 @@ static void measure_cell(const normalization *self, const lines_matrix *cell, in
 static void measure(const normalization *self, const lines_matrix *m, const line_arrays *a) {
     bool vertical = self->plan.vertical;
     int64_t count = vertical ? m->to.columns : m->to.rows;
-    int64_t length = vertical ? m->to.rows : m->to.columns, most = vertical ? COLUMN_CELL : ROW_CELL;
+    int64_t length = vertical ? m->to.rows : m->to.columns,
+            most = vertical ? COLUMN_CELL : ROW_CELL;
     for (int64_t done = 0; done < length; done += most) {
-        lines_matrix cell = vertical ? lines_part(m, done, 0, most, count) : lines_part(m, 0, done, count, most);
+        lines_matrix cell =
+            vertical ? lines_part(m, done, 0, most, count) : lines_part(m, 0, done, count, most);
         measure_cell(self, &cell, count, a);
         for (int64_t i = 0; i < count; i++) {
             moments part = {a->shifts[i], a->sums[i], a->squares[i]};
@@ -123,12 +126,14 @@ static void measure(const normalization *self, const lines_matrix *m, const line
 }
 
 /* Adds up the parts of a tile's lines, in order. */
-static void gather_parts(const norm_job *job, int64_t number, const loops_tile *tile, moments *totals) {
+static void gather_parts(const norm_job *job, int64_t number, const loops_tile *tile,
+                         moments *totals) {
     const normalization *self = job->self;
     const loops *nest = &self->plan.nest;
     int along = self->plan.along;
     int64_t size = nest->tile[along], apart = along ? div_up(nest->extent[0], nest->tile[0]) : 1;
-    int64_t count = tile->extent[self->plan.across], first = number - tile->origin[along] / size * apart;
+    int64_t count = tile->extent[self->plan.across],
+            first = number - tile->origin[along] / size * apart;
     memcpy(totals, job->measured + first * tile_lines(self), count * sizeof *totals);
     for (int64_t p = 1; p < self->parts; p++) {
         const moments *part = job->measured + (first + p * apart) * tile_lines(self);
@@ -170,7 +175,8 @@ static void write_tile(const normalization *self, const lines_matrix *m, const f
     bool vertical = self->plan.vertical;
     int mode = vertical ? NORMALIZE_COLUMNS : NORMALIZE_ROWS;
     if (self->scale == ALONG_LINE) mode = self->bias ? NORMALIZE_SCALED_SHIFTED : NORMALIZE_SCALED;
-    int64_t columns = vertical || !self->fused_count ? m->to.columns : min64(m->to.columns, PIECE_ELEMENTS);
+    int64_t columns =
+        vertical || !self->fused_count ? m->to.columns : min64(m->to.columns, PIECE_ELEMENTS);
     int64_t rows = vertical || self->fused_count ? piece_rows(&self->plan, columns) : m->to.rows;
 
     for (int64_t row = 0; row < m->to.rows; row += rows)
@@ -180,7 +186,8 @@ static void write_tile(const normalization *self, const lines_matrix *m, const f
             kernels->f32_normalize[mode](&(normalize_args){
                 FROM_MATRIX(piece), TO_MATRIX(piece), a->means + line, a->gains + line,
                 a->offsets + line, scale + column, bias + column});
-            for (const drupe_step *step = self->fused; step < self->fused + self->fused_count; step++)
+            for (const drupe_step *step = self->fused; step < self->fused + self->fused_count;
+                 step++)
                 step_apply_eltwise(kernels, step->kind, step->alpha, step->beta, piece.to);
         }
 }
@@ -208,8 +215,10 @@ static void write_tiles(const void *context, range tiles, void *scratch) {
         lines_matrix m = lines_at(&self->plan, &tile, job->from, job->to);
         if (self->parts > 1) gather_parts(job, number, &tile, a.totals);
         else measure(self, &m, &a);
-        const float *scale = self->scale ? loops_at(nest, LINES_EXTRA, job->scale, &tile) : m.to.data;
-        const float *bias = self->bias ? loops_at(nest, LINES_EXTRA + 1, job->bias, &tile) : m.to.data;
+        const float *scale =
+            self->scale ? loops_at(nest, LINES_EXTRA, job->scale, &tile) : m.to.data;
+        const float *bias =
+            self->bias ? loops_at(nest, LINES_EXTRA + 1, job->bias, &tile) : m.to.data;
         settle(self, tile.extent[self->plan.across], scale, bias, &a);
         write_tile(self, &m, scale, bias, &a);
     }
@@ -220,7 +229,8 @@ drupe_status normalization_run(const drupe_primitive *base, void *const *data) {
     if (!self->load.items) return DRUPE_OK;
     int threads = workload_threads(&self->load), rest_threads = workload_threads(&self->rest.load);
     int64_t copy_bytes = lines_copy_bytes(&self->plan);
-    int64_t measured_bytes = self->parts > 1 ? self->load.items * tile_lines(self) * sizeof(moments) : 0;
+    int64_t measured_bytes =
+        self->parts > 1 ? self->load.items * tile_lines(self) * sizeof(moments) : 0;
     int64_t own_bytes = max64(workload_scratch(&self->load, threads),
                               workload_scratch(&self->rest.load, rest_threads));
     void *copy;
@@ -235,7 +245,8 @@ drupe_status normalization_run(const drupe_primitive *base, void *const *data) {
 
     if (self->rest.step_count) {
         map_job rest = {&self->rest, {data[DRUPE_ARG_DST], job.to}};
-        for (int i = 1; i < self->rest.input_count; i++) rest.data[1 + i] = data[self->rest_args[i]];
+        for (int i = 1; i < self->rest.input_count; i++)
+            rest.data[1 + i] = data[self->rest_args[i]];
         workload_run(&self->rest.load, rest_threads, own, map_tiles, &rest);
     } else if (self->plan.stages_dst) {
         copy_tensor(base->backend, &self->plan.copy, copy, self->dst, data[DRUPE_ARG_DST]);

@@ -40,7 +40,8 @@ static void of_rows(const softmax *self, const lines_matrix *m, float *scratch) 
     kernels->f32_row_exp[self->log ? EXP_SUM : EXP_KEEP](
         &(row_exp_args){FROM_MATRIX(*m), TO_MATRIX(*m), greatest, sums});
     step_output all_sums = {sums, 1, padded, padded};
-    step_apply_eltwise(kernels, self->log ? DRUPE_ELTWISE_LOG : DRUPE_ELTWISE_RECIPROCAL, 0, 0, all_sums);
+    step_apply_eltwise(kernels, self->log ? DRUPE_ELTWISE_LOG : DRUPE_ELTWISE_RECIPROCAL, 0, 0,
+                       all_sums);
     if (!self->log) {
         combine(kernels, DRUPE_BINARY_MUL, m->to, input_of(m->to), (step_input){sums, 1, true});
         return;
@@ -66,10 +67,13 @@ static void of_columns(const softmax *self, const lines_matrix *m, float *scratc
         step_apply(kernels, &(drupe_step){1, .kind = DRUPE_ELTWISE_EXP}, block.to, &shifted);
         block.from = input_of(block.to);
         lines_fold_columns(kernels, FOLD_SUM, &block, 1, false, block_sums);
-        combine(kernels, DRUPE_BINARY_ADD, sums, input_of(sums), (step_input){block_sums, 0, false});
+        combine(kernels, DRUPE_BINARY_ADD, sums, input_of(sums),
+                (step_input){block_sums, 0, false});
     }
-    step_apply_eltwise(kernels, self->log ? DRUPE_ELTWISE_LOG : DRUPE_ELTWISE_RECIPROCAL, 0, 0, sums);
-    combine(kernels, self->log ? DRUPE_BINARY_SUB : DRUPE_BINARY_MUL, m->to, input_of(m->to), input_of(sums));
+    step_apply_eltwise(kernels, self->log ? DRUPE_ELTWISE_LOG : DRUPE_ELTWISE_RECIPROCAL, 0, 0,
+                       sums);
+    combine(kernels, self->log ? DRUPE_BINARY_SUB : DRUPE_BINARY_MUL, m->to, input_of(m->to),
+            input_of(sums));
 }
 
 static void run_tiles(const void *context, range tiles, void *scratch) {

@@ -8,7 +8,8 @@ static void describe(const drupe_primitive *base, text *out) {
     const drupe_md *src = drupe_query_md(base, DRUPE_ARG_SRC);
     text_add(out, "%s ", self->average ? "average" : "max");
     describe_numbers(out, src->ndims, src->dims);
-    for (const pool_axis *a = self->axes + IMAGE_AXES - self->spatial; a < self->axes + IMAGE_AXES; a++)
+    for (const pool_axis *a = self->axes + IMAGE_AXES - self->spatial; a < self->axes + IMAGE_AXES;
+         a++)
         if (!a->kernel) text_add(out, " [to %" PRId64 "]", a->outputs);
         else
             text_add(out, " [k%" PRId64 " s%" PRId64 " d%" PRId64 " p%" PRId64 ",%" PRId64 "]",
@@ -37,7 +38,8 @@ static drupe_status take_adaptive(pool_axis *a, const drupe_pooling_options *o, 
     REQUIRE(!o->stride && !o->dilation && !o->padding_before && !o->padding_after,
             "stride, dilation and padding need a kernel");
     TRY(take(&a->outputs, o->output_size, index, 1, "output_size", 0));
-    REQUIRE(a->size || !a->outputs, "src has size 0 along spatial axis %d, so windows are empty", index);
+    REQUIRE(a->size || !a->outputs, "src has size 0 along spatial axis %d, so windows are empty",
+            index);
     REQUIRE((double)a->size * a->outputs < 0x1p62, "output_size[%d] is too large", index);
     a->dilation = 1;
     if (a->outputs && a->size % a->outputs == 0) a->kernel = a->stride = a->size / a->outputs;
@@ -54,7 +56,8 @@ static drupe_status take_windows(pool_axis *a, const drupe_pooling_options *o, i
     int64_t span = (a->kernel - 1) * a->dilation + 1, padded = a->before + a->size + a->after;
     int64_t room = padded - span + (o->ceil_mode ? a->stride - 1 : 0);
     REQUIRE(room >= 0,
-            "the window spans %" PRId64 " along spatial axis %d, but src with its padding only %" PRId64,
+            "the window spans %" PRId64
+            " along spatial axis %d, but src with its padding only %" PRId64,
             span, index, padded);
     a->outputs = room / a->stride + 1;
     if (o->ceil_mode && (a->outputs - 1) * a->stride >= a->before + a->size) a->outputs--;
@@ -99,9 +102,9 @@ drupe_status drupe_pooling_create(drupe_primitive **out, const drupe_md *given_s
     }
     TRY(operator_output(&dst, given_dst, src.ndims, dims, &src));
     if (global) {
-        drupe_reduction_options over_pixels = {
-            sizeof over_pixels, average ? DRUPE_REDUCTION_MEAN : DRUPE_REDUCTION_MAX, spatial,
-            (const int64_t[]){2, 3, 4}};
+        drupe_reduction_options over_pixels = {sizeof over_pixels,
+                                               average ? DRUPE_REDUCTION_MEAN : DRUPE_REDUCTION_MAX,
+                                               spatial, (const int64_t[]){2, 3, 4}};
         return drupe_reduction_create(out, &src, &dst, &over_pixels);
     }
 

@@ -14,7 +14,8 @@ typedef struct {
     int count_padding; /* an average divides by the taps on the padding too */
 } drupe_pooling_options;
 
-/* src is (N, C, spatial...). A window with no tap on src gives minus infinity, or an average of 0. */
+/* src is (N, C, spatial...). A window with no tap on src gives minus infinity, or an average of 0.
+ */
 DRUPE_API drupe_status drupe_pooling_create(drupe_primitive **primitive, const drupe_md *src,
                                             const drupe_md *dst,
                                             const drupe_pooling_options *options);

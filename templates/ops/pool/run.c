@@ -9,7 +9,8 @@ typedef struct {
 static window window_of(const pooling *self, int axis, int64_t output) {
     const pool_axis *a = &self->axes[axis];
     int64_t start = output * a->stride - a->before;
-    if (a->inner.begin <= output && output < a->inner.end) return (window){start, a->kernel, a->kernel};
+    if (a->inner.begin <= output && output < a->inner.end)
+        return (window){start, a->kernel, a->kernel};
     if (!a->kernel) {
         int64_t first = output * a->size / a->outputs;
         int64_t taps = div_up((output + 1) * a->size, a->outputs) - first;
@@ -29,7 +30,8 @@ static window window_of(const pooling *self, int axis, int64_t output) {
 static range reach(const image_operator *image, int axis, range outputs) {
     const pool_axis *a = &((const pooling *)image)->axes[axis];
     if (!a->kernel)
-        return (range){outputs.begin * a->size / a->outputs, div_up(outputs.end * a->size, a->outputs)};
+        return (range){outputs.begin * a->size / a->outputs,
+                       div_up(outputs.end * a->size, a->outputs)};
     int64_t last = (outputs.end - 1) * a->stride + (a->kernel - 1) * a->dilation - a->before;
     return (range){clamp64(outputs.begin * a->stride - a->before, 0, a->size),
                    clamp64(last + 1, 0, a->size)};
@@ -37,15 +39,16 @@ static range reach(const image_operator *image, int axis, range outputs) {
 
 /* The rows of src under one row of dst. */
 typedef struct {
-    const float *data;           /* at the box's first pixel along W */
-    int64_t pixel;               /* elements from one to the next */
-    int64_t rows, row_step;      /* along H; steps are in elements */
-    int64_t planes, plane_step;  /* along D */
+    const float *data;          /* at the box's first pixel along W */
+    int64_t pixel;              /* elements from one to the next */
+    int64_t rows, row_step;     /* along H; steps are in elements */
+    int64_t planes, plane_step; /* along D */
 } band;
 
 /* The caller sets the window along W, the result and the scale. */
 static void fold_band(const pooling *self, const band *in, fold_args *args) {
-    f32_fold_kernel kernel = self->image.base.backend->f32_fold[self->average ? FOLD_SUM : FOLD_MAX];
+    f32_fold_kernel kernel =
+        self->image.base.backend->f32_fold[self->average ? FOLD_SUM : FOLD_MAX];
     bool empty = !in->planes || !args->taps;
     float scale = args->scale;
     args->tap_rows = empty ? 0 : in->rows, args->tap_row_step = in->row_step * ELEMENT;
@@ -63,11 +66,15 @@ static band collapse(const pooling *self, const image_tile *tile, band in) {
     int64_t channels = tile->dst.extent[IMAGE_C], width = tile->src.extent[IMAGE_W];
     if (!in.rows || !in.planes || !width) return in;
     bool dense = in.pixel == channels;
-    fold_args args = {.from = in.data, .rows = dense ? 1 : width,
+    fold_args args = {.from = in.data,
+                      .rows = dense ? 1 : width,
                       .columns = dense ? width * channels : channels,
-                      .from_row = in.pixel * ELEMENT, .to = tile->buffers[0],
-                      .to_row = channels * ELEMENT, .taps = in.rows,
-                      .tap_step = in.row_step * ELEMENT, .scale = 1};
+                      .from_row = in.pixel * ELEMENT,
+                      .to = tile->buffers[0],
+                      .to_row = channels * ELEMENT,
+                      .taps = in.rows,
+                      .tap_step = in.row_step * ELEMENT,
+                      .scale = 1};
     fold_band(self, &(band){.rows = in.planes, .row_step = in.plane_step, .planes = 1}, &args);
     return (band){.data = tile->buffers[0], .pixel = channels, .rows = 1, .planes = 1};
 }
@@ -81,8 +88,10 @@ static void pool_row(const image_operator *image, const image_tile *tile, int64_
     band in = {src->data + (deep.first - src->origin[IMAGE_D]) * src->strides[IMAGE_D] +
                    (tall.first - src->origin[IMAGE_H]) * src->strides[IMAGE_H],
                src->strides[IMAGE_W],
-               tall.taps, self->axes[IMAGE_H].dilation * src->strides[IMAGE_H],
-               deep.taps, self->axes[IMAGE_D].dilation * src->strides[IMAGE_D]};
+               tall.taps,
+               self->axes[IMAGE_H].dilation * src->strides[IMAGE_H],
+               deep.taps,
+               self->axes[IMAGE_D].dilation * src->strides[IMAGE_D]};
     if (image->uses_buffers) in = collapse(self, tile, in);
 
     fold_args args = {.columns = dst->extent[IMAGE_C],

@@ -70,13 +70,19 @@ static void fold_columns(const reduction_job *job, const loops_tile *tile, const
                          step_output to) {
     const loops *nest = &job->pass->nest;
     int64_t step = nest->of[0].stride[1], rows = tile->extent[1];
-    int64_t most = to.columns <= 4 * LINE ? rows : max64(LEAST_ROWS, TILE_ELEMENTS / 4 / to.columns);
-    fold_args args = {.rows = to.rows, .columns = to.columns,
-                      .from_row = nest->of[0].stride[2] * ELEMENT, .to = to.data,
-                      .to_row = to.stride * ELEMENT, .tap_step = step * ELEMENT, .tap_rows = 1,
+    int64_t most =
+        to.columns <= 4 * LINE ? rows : max64(LEAST_ROWS, TILE_ELEMENTS / 4 / to.columns);
+    fold_args args = {.rows = to.rows,
+                      .columns = to.columns,
+                      .from_row = nest->of[0].stride[2] * ELEMENT,
+                      .to = to.data,
+                      .to_row = to.stride * ELEMENT,
+                      .tap_step = step * ELEMENT,
+                      .tap_rows = 1,
                       .scale = 1};
     for (int64_t done = 0; done < rows; done += most) {
-        args.from = from + done * step, args.taps = min64(most, rows - done), args.resume = done > 0;
+        args.from = from + done * step, args.taps = min64(most, rows - done),
+        args.resume = done > 0;
         job->kernels->f32_fold[job->fold](&args);
     }
 }
@@ -93,7 +99,8 @@ void reduction_tiles(const void *context, range tiles, void *scratch) {
         const float *from = loops_at(nest, 0, job->from, &tile);
         step_output to = {loops_at(nest, 1, job->to, &tile), nest->count > 2 ? tile.extent[2] : 1,
                           tile.extent[!folded], nest->of[1].stride[2]};
-        if (tile.origin[folded]) to.data += tile.origin[folded] / nest->tile[folded] * pass->block_stride;
+        if (tile.origin[folded])
+            to.data += tile.origin[folded] / nest->tile[folded] * pass->block_stride;
         if (pass->horizontal)
             job->kernels->f32_row_fold[job->fold](&(row_fold_args){
                 from, tile.extent[1], tile.extent[0], nest->of[0].stride[1] * ELEMENT, to.data, 1});

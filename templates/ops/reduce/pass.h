@@ -1,6 +1,6 @@
 /* One pass of a reduction: it folds one loop, in blocks whose length depends on the shape alone.
- * What is left to fold is a dense tensor in scratch, for the next pass. So sums are added in a tree,
- * which keeps them accurate, and threads can share a single long one. */
+ * What is left to fold is a dense tensor in scratch, for the next pass. So sums are added in a
+ * tree, which keeps them accurate, and threads can share a single long one. */
 #pragma once
 #include "epilogue/step.h"
 #include "ops/strided/loops.h"
@@ -13,10 +13,10 @@ typedef struct {
 } reduction_state;
 
 typedef struct {
-    loops nest;      /* of its source and its result. A tile spans one block */
-    bool horizontal; /* it folds loop 0, along the lanes; otherwise loop 1 */
-    bool last;       /* it leaves nothing to fold */
-    bool writes_dst; /* otherwise its result is in scratch */
+    loops nest;           /* of its source and its result. A tile spans one block */
+    bool horizontal;      /* it folds loop 0, along the lanes; otherwise loop 1 */
+    bool last;            /* it leaves nothing to fold */
+    bool writes_dst;      /* otherwise its result is in scratch */
     int64_t block_stride; /* in the result, in elements */
     workload load;
 } reduction_pass;

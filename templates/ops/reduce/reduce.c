@@ -36,7 +36,8 @@ typedef struct {
     drupe_md dense;
     reduction_pass first; /* the later ones are small, and are planned as they run */
     reduction_state after_first;
-    int64_t copy_bytes, part_bytes; /* of scratch: `dense`, and then two for passes to take turns on */
+    int64_t copy_bytes,
+        part_bytes; /* of scratch: `dense`, and then two for passes to take turns on */
 } reduction;
 
 static drupe_status run(const drupe_primitive *base, void *const *data) {
@@ -49,8 +50,12 @@ static drupe_status run(const drupe_primitive *base, void *const *data) {
     }
     void *scratch;
     TRY(scratch_take(self->copy_bytes + 2 * self->part_bytes, &scratch));
-    reduction_job job = {&self->first, base->backend, self->kind->first_fold, data[DRUPE_ARG_SRC],
-                         .finish = self->kind->finish, .operand = self->terms};
+    reduction_job job = {&self->first,
+                         base->backend,
+                         self->kind->first_fold,
+                         data[DRUPE_ARG_SRC],
+                         .finish = self->kind->finish,
+                         .operand = self->terms};
     if (self->stages_src) {
         copy_tensor(base->backend, self->src, job.from, &self->dense, scratch);
         job.from = scratch;
@@ -116,7 +121,8 @@ static drupe_status plan(reduction *self, const drupe_md *given_src, const drupe
             DRUPE_MAX_DIMS);
 
     int64_t dims[DRUPE_MAX_DIMS];
-    for (int axis = 0; axis < src.ndims; axis++) dims[axis] = self->axes >> axis & 1 ? 1 : src.dims[axis];
+    for (int axis = 0; axis < src.ndims; axis++)
+        dims[axis] = self->axes >> axis & 1 ? 1 : src.dims[axis];
     TRY(operator_output(&dst, given_dst, src.ndims, dims, &src));
     self->src = primitive_add_arg(&self->base, DRUPE_ARG_SRC, ARG_INPUT, &src);
     self->dst = primitive_add_arg(&self->base, DRUPE_ARG_DST, ARG_OUTPUT, &dst);

@@ -7,7 +7,8 @@
 enum { MAX_SIZE = 1 << 28 }; /* along a spatial axis, as each pixel has entries in the tables */
 
 static void describe(const drupe_primitive *base, text *out) {
-    const drupe_md *src = drupe_query_md(base, DRUPE_ARG_SRC), *dst = drupe_query_md(base, DRUPE_ARG_DST);
+    const drupe_md *src = drupe_query_md(base, DRUPE_ARG_SRC),
+                   *dst = drupe_query_md(base, DRUPE_ARG_DST);
     text_add(out, "%s ", ((const resize *)base)->linear ? "linear" : "nearest");
     describe_numbers(out, src->ndims, src->dims);
     text_add(out, " to ");
@@ -28,9 +29,11 @@ static double exact_place(const mapping *m, int64_t x) {
     double centred = (x + 0.5) / scale - 0.5;
     switch (m->coordinates) {
     case DRUPE_COORDINATES_ASYMMETRIC: return x / scale;
-    case DRUPE_COORDINATES_ALIGN_CORNERS: return m->outputs > 1 ? x * (m->size - 1.0) / (m->outputs - 1) : 0;
+    case DRUPE_COORDINATES_ALIGN_CORNERS:
+        return m->outputs > 1 ? x * (m->size - 1.0) / (m->outputs - 1) : 0;
     case DRUPE_COORDINATES_PYTORCH_HALF_PIXEL: return m->outputs > 1 ? centred : 0;
-    case DRUPE_COORDINATES_HALF_PIXEL_SYMMETRIC: return m->size / 2.0 * (1 - m->outputs / length) + centred;
+    case DRUPE_COORDINATES_HALF_PIXEL_SYMMETRIC:
+        return m->size / 2.0 * (1 - m->outputs / length) + centred;
     default: return centred;
     }
 }
@@ -43,7 +46,9 @@ static double rounded_place(const mapping *m, int64_t x) {
                    (m->coordinates == DRUPE_COORDINATES_PYTORCH_HALF_PIXEL && m->outputs > 1);
     if ((!asymmetric && !centred) || max64(m->size, m->outputs) > 1 << 23) return exact_place(m, x);
     float half = centred ? 0.5f : 0, from_edge = x + half;
-    return (double)(m->scale ? from_edge / (float)m->scale : from_edge * ((float)m->size / m->outputs)) - half;
+    return (double)(m->scale ? from_edge / (float)m->scale
+                             : from_edge * ((float)m->size / m->outputs)) -
+           half;
 }
 
 /* `place` is not negative. */
@@ -73,16 +78,19 @@ static int32_t *tabulate(resize_axis *a, int32_t *tables, const mapping *m,
             a->second[x] = a->first[x] + (a->shares[x] > 0);
             a->blends |= a->shares[x] > 0;
         }
-        a->rises_gently &= !x || (a->first[x] <= a->first[x - 1] + 1 && a->second[x] <= a->second[x - 1] + 1);
+        a->rises_gently &=
+            !x || (a->first[x] <= a->first[x - 1] + 1 && a->second[x] <= a->second[x - 1] + 1);
     }
     return tables + (linear ? 3 : 1) * m->outputs;
 }
 
 static drupe_status check_kinds(const drupe_resize_options *o) {
-    REQUIRE((unsigned)o->kind <= DRUPE_RESIZE_LINEAR, "kind is %d, which is no drupe_resize", o->kind);
+    REQUIRE((unsigned)o->kind <= DRUPE_RESIZE_LINEAR, "kind is %d, which is no drupe_resize",
+            o->kind);
     REQUIRE((unsigned)o->coordinates <= DRUPE_COORDINATES_HALF_PIXEL_SYMMETRIC,
             "coordinates is %d, which is no drupe_coordinates", o->coordinates);
-    REQUIRE((unsigned)o->rounding <= DRUPE_ROUNDING_CEIL, "rounding is %d, which is no drupe_rounding", o->rounding);
+    REQUIRE((unsigned)o->rounding <= DRUPE_ROUNDING_CEIL,
+            "rounding is %d, which is no drupe_rounding", o->rounding);
     return DRUPE_OK;
 }
 
@@ -90,7 +98,8 @@ static drupe_status check_axis(const mapping *m, int index, bool has_scale) {
     REQUIRE(0 <= m->outputs && m->outputs <= MAX_SIZE && m->size <= MAX_SIZE,
             "size[%d] is %" PRId64 " and src's %" PRId64 "; each must be from 0 to 2^28", index,
             m->outputs, m->size);
-    REQUIRE(m->size || !m->outputs, "src has size 0 along spatial axis %d, so has no pixel to resize", index);
+    REQUIRE(m->size || !m->outputs,
+            "src has size 0 along spatial axis %d, so has no pixel to resize", index);
     REQUIRE(!has_scale || (m->scale >= 0x1p-40 && m->scale <= 0x1p40),
             "scales[%d] is %g, but must be from 2^-40 to 2^40", index, m->scale);
     return DRUPE_OK;
@@ -122,7 +131,8 @@ drupe_status drupe_resize_create(drupe_primitive **out, const drupe_md *given_sr
 
     bool linear = options->kind == DRUPE_RESIZE_LINEAR;
     if (!dst.size) entries = 0;
-    TRY(primitive_new(out, &CLASS, sizeof(resize) + (linear ? 3 : 1) * entries * sizeof(int32_t), 2));
+    TRY(primitive_new(out, &CLASS, sizeof(resize) + (linear ? 3 : 1) * entries * sizeof(int32_t),
+                      2));
     resize *self = (resize *)*out;
     self->linear = linear;
     int32_t *tables = self->tables;

@@ -12,4 +12,5 @@ typedef struct {
 
 /* src is (N, C, spatial...). */
 DRUPE_API drupe_status drupe_resize_create(drupe_primitive **primitive, const drupe_md *src,
-                                           const drupe_md *dst, const drupe_resize_options *options);
+                                           const drupe_md *dst,
+                                           const drupe_resize_options *options);

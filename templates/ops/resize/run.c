@@ -19,11 +19,18 @@ static row blend(const resize *self, const image_tile *tile, row upper, const fl
     int64_t columns = tile->src.extent[self->image.planar ? IMAGE_W : IMAGE_C];
     int64_t rows = tile->src.extent[self->image.planar ? IMAGE_C : IMAGE_W];
     bool dense = upper.outer == columns;
-    self->image.base.backend->f32_resample[RESAMPLE_PIXELS][2](&(resample_args){
-        .from = upper.data, .rows = dense ? 1 : rows, .columns = dense ? rows * columns : columns,
-        .from_row = upper.outer * ELEMENT, .to = to, .to_row = columns * ELEMENT, .pixels = 1,
-        .from_pixel = (lower - upper.data) * ELEMENT, .first = indices, .second = indices + 1,
-        .shares = &share});
+    self->image.base.backend->f32_resample[RESAMPLE_PIXELS][2](
+        &(resample_args){.from = upper.data,
+                         .rows = dense ? 1 : rows,
+                         .columns = dense ? rows * columns : columns,
+                         .from_row = upper.outer * ELEMENT,
+                         .to = to,
+                         .to_row = columns * ELEMENT,
+                         .pixels = 1,
+                         .from_pixel = (lower - upper.data) * ELEMENT,
+                         .first = indices,
+                         .second = indices + 1,
+                         .shares = &share});
     return (row){to, columns};
 }
 
@@ -37,9 +44,11 @@ static row source_row(const resize *self, const image_tile *tile, int64_t d, int
                      (tall->first[h] - src->origin[IMAGE_H]) * row_step,
                  src->strides[self->image.planar ? IMAGE_C : IMAGE_W]};
     row behind = {front.data + back, front.outer};
-    if (down) front = blend(self, tile, front, front.data + down, tall->shares[h], tile->buffers[0]);
+    if (down)
+        front = blend(self, tile, front, front.data + down, tall->shares[h], tile->buffers[0]);
     if (!back) return front;
-    if (down) behind = blend(self, tile, behind, behind.data + down, tall->shares[h], tile->buffers[1]);
+    if (down)
+        behind = blend(self, tile, behind, behind.data + down, tall->shares[h], tile->buffers[1]);
     return blend(self, tile, front, behind.data, deep->shares[d], tile->buffers[0]);
 }
 
@@ -51,10 +60,15 @@ static void resize_row(const image_operator *image, const image_tile *tile, int6
     row in = source_row(self, tile, d, h);
     int64_t first = dst->origin[IMAGE_W], lanes = image->base.backend->lanes;
     int64_t pixel = image->planar ? 1 : in.outer;
-    resample_args args = {.from = in.data - src->origin[IMAGE_W] * pixel, .rows = 1,
-                          .columns = dst->extent[IMAGE_C], .to = to, .pixels = dst->extent[IMAGE_W],
-                          .from_pixel = pixel * ELEMENT, .to_pixel = dst->strides[IMAGE_W] * ELEMENT,
-                          .first = along->first + first, .second = along->second + first,
+    resample_args args = {.from = in.data - src->origin[IMAGE_W] * pixel,
+                          .rows = 1,
+                          .columns = dst->extent[IMAGE_C],
+                          .to = to,
+                          .pixels = dst->extent[IMAGE_W],
+                          .from_pixel = pixel * ELEMENT,
+                          .to_pixel = dst->strides[IMAGE_W] * ELEMENT,
+                          .first = along->first + first,
+                          .second = along->second + first,
                           .shares = along->shares + first};
     int mode = RESAMPLE_PIXELS;
     if (image->planar) {
@@ -67,7 +81,8 @@ static void resize_row(const image_operator *image, const image_tile *tile, int6
     image->base.backend->f32_resample[mode][1 + along->blends](&args);
 }
 
-/* Whether the channels can be taken `count` at a time, as 32 bits that the kernels read in place. */
+/* Whether the channels can be taken `count` at a time, as 32 bits that the kernels read in place.
+ */
 static bool has_words(const drupe_md *md, int count) {
     bool whole = md->strides[IMAGE_C] == 1 && md->dims[IMAGE_C] % count == 0;
     for (int axis = 0; axis < IMAGE_AXES; axis++)

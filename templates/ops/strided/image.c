@@ -47,7 +47,8 @@ static void choose_tiles(image_operator *self) {
     bool whole = true;
     for (int axis = IMAGE_W; axis >= IMAGE_D; axis--) {
         int64_t most = max64((int64_t)room, axis == IMAGE_W ? LINE : 1);
-        if (axis == IMAGE_W && self->stages_src && dims[IMAGE_H] > 1) most = min64(most, STAGED_WIDTH);
+        if (axis == IMAGE_W && self->stages_src && dims[IMAGE_H] > 1)
+            most = min64(most, STAGED_WIDTH);
         tile[axis] = even_piece(dims[axis], most);
         room /= tile[axis];
         whole &= tile[axis] == dims[axis];
@@ -103,8 +104,8 @@ void image_plan(image_operator *self) {
         .scratch = (self->src_elements + self->dst_elements + 2 * self->buffer_elements) * ELEMENT};
 }
 
-/* Points the box at its place in a tensor, or with `staged` at `data` as dense scratch. Then `dense`
- * describes that. */
+/* Points the box at its place in a tensor, or with `staged` at `data` as dense scratch. Then
+ * `dense` describes that. */
 static void place_box(const image_operator *self, image_box *box, const drupe_md *md, void *data,
                       bool staged, drupe_md *dense) {
     static const int orders[2][IMAGE_AXES] = {{IMAGE_C, IMAGE_W, IMAGE_H, IMAGE_D, IMAGE_N},
@@ -124,12 +125,14 @@ static void compute_tile(const image_operator *self, image_tile tile) {
     const image_box *out = &tile.dst;
     /* What lies in the padded channels is computed on, and never stored. */
     if (self->stages_src && self->stages_dst)
-        tile.src.extent[IMAGE_C] = tile.dst.extent[IMAGE_C] = padded_channels(self, out->extent[IMAGE_C]);
+        tile.src.extent[IMAGE_C] = tile.dst.extent[IMAGE_C] =
+            padded_channels(self, out->extent[IMAGE_C]);
     for (int64_t n = 0; n < out->extent[IMAGE_N]; n++) {
         for (int64_t d = 0; d < out->extent[IMAGE_D]; d++)
             for (int64_t h = 0; h < out->extent[IMAGE_H]; h++)
-                self->compute_row(self, &tile, out->origin[IMAGE_D] + d, out->origin[IMAGE_H] + h,
-                                  out->data + d * out->strides[IMAGE_D] + h * out->strides[IMAGE_H]);
+                self->compute_row(
+                    self, &tile, out->origin[IMAGE_D] + d, out->origin[IMAGE_H] + h,
+                    out->data + d * out->strides[IMAGE_D] + h * out->strides[IMAGE_H]);
         tile.src.data += tile.src.strides[IMAGE_N];
         tile.dst.data += tile.dst.strides[IMAGE_N];
     }
@@ -158,13 +161,17 @@ static void run_tiles(const void *context, range tiles, void *scratch) {
             in->origin[axis] = needed.begin, in->extent[axis] = needed.end - needed.begin;
         }
         drupe_md dense;
-        place_box(self, in, &self->src, self->stages_src ? src_copy : job->src, self->stages_src, &dense);
+        place_box(self, in, &self->src, self->stages_src ? src_copy : job->src, self->stages_src,
+                  &dense);
         if (self->stages_src)
-            copy_box(self->base.backend, in->extent, &self->src, job->src, in->origin, &dense, src_copy, NULL);
-        place_box(self, out, &self->dst, self->stages_dst ? dst_copy : job->dst, self->stages_dst, &dense);
+            copy_box(self->base.backend, in->extent, &self->src, job->src, in->origin, &dense,
+                     src_copy, NULL);
+        place_box(self, out, &self->dst, self->stages_dst ? dst_copy : job->dst, self->stages_dst,
+                  &dense);
         compute_tile(self, tile);
         if (self->stages_dst)
-            copy_box(self->base.backend, out->extent, &dense, dst_copy, NULL, &self->dst, job->dst, out->origin);
+            copy_box(self->base.backend, out->extent, &dense, dst_copy, NULL, &self->dst, job->dst,
+                     out->origin);
     }
 }
 

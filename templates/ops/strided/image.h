@@ -34,7 +34,7 @@ struct image_operator {
     drupe_md src, dst;         /* with all five axes, from image_add_args */
 
     bool stages_src, stages_dst;
-    loops grid; /* over dst's axes, W first */
+    loops grid;                                          /* over dst's axes, W first */
     int64_t src_elements, dst_elements, buffer_elements; /* in scratch */
     workload load;
 };

@@ -55,9 +55,8 @@ def test_random_programs_on_random_views(isa, dtypes):
             operands = rng.integers(0, len(values), arity).tolist()
             steps.append(Step(kind, *operands, alpha=None if arity else 2))
             values.append(function(*(values[i] for i in operands)))
-        dtype, mds = str(rng.choice(dtypes)), [md_of(source) for source in sources]
-        make = lambda md: Elementwise(mds, steps, dst_md=md)  # noqa: B023, E731
-        got = run_into_view(rng, make, dims, dtype, **named(sources))
+        dtype = str(rng.choice(dtypes))
+        got = run_into_view(rng, Elementwise, dims, dtype, {"steps": steps}, **named(sources))
         expected = stored(np.broadcast_to(values[-1 if steps else 0], dims), dtype)
         np.testing.assert_array_equal(np.float32(got), np.float32(expected), f"seed {seed}")
 

@@ -7,8 +7,9 @@ from ..._library import ffi, lib
 from ...descriptor import MemoryDesc, per_axis_integers
 from ...errors import InvalidArgument
 from ...options import flag, integer
-from ..post_ops import PostOp, checked_chain, member, real
+from ..post_ops import PostOp, member, real
 from ..primitive import Primitive
+from ..product_options import chain_handle
 from ._arguments import create, optional_handle
 
 Axes = int | Iterable[int] | None
@@ -87,6 +88,6 @@ class Normalization(Primitive):
             rms=flag(rms, "rms"),
             scale=optional_handle(scale_md, "scale_md"),
             bias=optional_handle(bias_md, "bias_md"),
-            post_ops=checked_chain(post_ops),
+            post_ops=chain_handle(post_ops),
         )
         super().__init__(handle)
