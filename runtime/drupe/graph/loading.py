@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..compile.library import CompiledModel, is_library
 from ..errors import InvalidArgument
 from .ir import Graph
 from .model import Model, Port
@@ -19,10 +20,16 @@ def load(
     algorithm: str = "auto",
     calibration: Iterable[Any] | None = None,
 ) -> Model:
-    """The model in an ONNX file, given its path or its bytes.
+    """The model in an ONNX file, given its path or its bytes; or in a compiled library.
 
     `precision` lets layers run in "bf16" or "int8". The last needs `calibration`: typical inputs.
     """
+    if is_library(source):
+        if (precision, algorithm) != ("f32", "auto") or calibration is not None:
+            raise InvalidArgument(
+                "precision, algorithm and calibration were settled when the model was compiled"
+            )
+        return CompiledModel(source)
     from ..onnx.importer import read  # it needs the onnx package, which is optional
 
     return model_of(read(source), precision, algorithm, calibration)

@@ -75,19 +75,25 @@ class Model:
     `drupe.load` makes one. `without` names passes to leave out.
     """
 
+    layer_errors: Any = None  # what calibration found, if there was one
+
     def __init__(self, graph: Graph, *, algorithm: str = "auto", without: Iterable[str] = ()):
-        self.inputs = [Port.of(value) for value in graph.inputs if value.data is None]
-        self.optional_inputs = [Port.of(value) for value in graph.inputs if value.data is not None]
-        self.outputs = [Port.of(value) for value in graph.outputs]
-        self.layer_errors: Any = None  # what calibration found, if there was one
-        self._output_names = [port.name for port in self.outputs]
+        self._set_ports(
+            [Port.of(value) for value in graph.inputs if value.data is None],
+            [Port.of(value) for value in graph.inputs if value.data is not None],
+            [Port.of(value) for value in graph.outputs],
+        )
         self._options = Options(algorithm, frozenset(without))
-        self._accepted: list[Any] = [None] * len(self.inputs)  # the last shape of each that fitted
         self.program = Program(_with_inputs(graph, self.inputs), self._options)
         # Defaults are constants, which passes fold. A call that gives one needs another program.
         self._graph = graph.copy() if self.optional_inputs else None
         self._overriding: tuple[list[Port], Program] | None = None
         self._lock = threading.Lock()
+
+    def _set_ports(self, inputs: list[Port], optional: list[Port], outputs: list[Port]) -> None:
+        self.inputs, self.optional_inputs, self.outputs = inputs, optional, outputs
+        self._output_names = [port.name for port in outputs]
+        self._accepted: list[Any] = [None] * len(inputs)  # the last shape of each that fitted
 
     def run(self, inputs: Mapping[str, Any], names: Sequence[str] | None = None) -> dict[str, Any]:
         """The outputs by name: all, in the model's order, or those that `names` lists."""

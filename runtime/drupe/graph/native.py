@@ -112,13 +112,13 @@ def _item(given: Any, kept: list[Any]) -> Any:
 
 def _members(given: Struct, kept: list[Any]) -> dict[str, Any]:
     members = {name: _marshal(each, kept) for name, each in given.fields}
-    if size := _own_size(given.type):
+    if size := own_size(given.type):
         members["size"] = size
     return members
 
 
 @cache
-def _own_size(name: str) -> int:
+def own_size(name: str) -> int:
     """0 for a struct that does not carry it."""
     return int(ffi.sizeof(name)) if ffi.typeof(name).fields[0][0] == "size" else 0
 

@@ -1,0 +1,101 @@
+"""The models that these tests compile, and how."""
+
+import numpy as np
+import onnx
+
+from drupe.cli import main
+from support.onnx_support import model, noise
+from support.programs import run
+
+
+def stream():
+    """A recurrent state, and a branch that an input decides."""
+    return model(
+        """(float[1,4,n] x, float[1,1,8] state, int64 mode) => (float[1,5] y, float[1,1,8] next) {
+            one = Constant<value = int64 {1}>()
+            fast = Equal(mode, one)
+            c = Conv<pads = [1, 1]>(x, w)
+            a = If(fast) <
+                then_branch = t () => (float[] r) { r = Relu(c) },
+                else_branch = e () => (float[] s) { s = Sigmoid(c) }>
+            steps = Transpose<perm = [2, 0, 1]>(a)
+            all, next = GRU<hidden_size = 8, linear_before_reset = 1>(steps, wx, wh, "", "", state)
+            flat = Flatten(next)
+            y = Gemm(flat, last)
+        }""",
+        w=noise(6, 4, 3) / 3,
+        wx=noise(1, 24, 6) / 3,
+        wh=noise(1, 24, 8) / 3,
+        last=noise(8, 5),
+    )
+
+
+def pool():
+    return model(
+        """(float[1,1,4] x) => (float[1,1,2] y) {
+            y = AveragePool<kernel_shape = [2], strides = [2]>(x)
+        }"""
+    )
+
+
+AWKWARD = ['a */ b ??/ "\\', "a b\n#error \u5c42 %s"]
+
+
+def varied():
+    """Most kinds of step, with names that C could not take as they are."""
+    made = model(
+        """(float[b,16,12,12] x, int64[3] ids)
+        => (float[] y, float[] z, int64[] where, float[] same) {
+            c = Conv<pads = [1, 1, 1, 1]>(x, dense, bias)
+            s = Sigmoid(c)
+            silu = Mul(c, s)
+            p = Conv(silu, pointwise)
+            h = HardSwish(p)
+            d = Conv<group = 24, pads = [1, 1, 1, 1], strides = [2, 2]>(h, depthwise)
+            up = ConvTranspose<strides = [2, 2]>(d, transposed)
+            sum = Add(up, x)
+            small = MaxPool<kernel_shape = [3, 3], strides = [3, 3]>(sum)
+            both = Concat<axis = 1>(small, small)
+            y = Resize<mode = "linear">(both, "", scales)
+            e = Gather(table, ids)
+            n = LayerNormalization(e, bias)
+            m = MatMul(n, matrix)
+            t = Tanh(m)
+            lines = Unsqueeze(t, axis)
+            out = LSTM<hidden_size = 5>(lines, wx, wh)
+            z = Softmax(out)
+            where = ArgMax<axis = 1>(m)
+            same = Identity(x)
+        }""",
+        dense=noise(16, 16, 3, 3) / 12,
+        bias=noise(16),
+        pointwise=noise(24, 16, 1, 1) / 4,
+        depthwise=noise(24, 1, 3, 3) / 3,
+        transposed=noise(24, 16, 2, 2) / 5,
+        scales=np.float32([1, 1, 2, 2]),
+        table=noise(10, 16),
+        matrix=noise(16, 21) / 4,
+        axis=np.int64([1]),
+        wx=noise(1, 20, 21) / 4,
+        wh=noise(1, 20, 5),
+    )
+    renamed = {"x": AWKWARD[0], "y": AWKWARD[1]}
+    for node in made.graph.node:
+        node.name = AWKWARD[0] + AWKWARD[1]
+        node.input[:], node.output[:] = (
+            [renamed.get(n, n) for n in ns] for ns in (node.input, node.output)
+        )
+    made.graph.input[0].name, made.graph.output[0].name = AWKWARD
+    return made
+
+
+def compile_model(made, folder, name, *options):
+    """Returns the exit status. The model's folder is `folder / name`."""
+    onnx.save(made, folder / f"{name}.onnx")
+    return main(["compile", str(folder / f"{name}.onnx"), "--out", str(folder / name), *options])
+
+
+def make(folder, flags=""):
+    """Without optimising, which would take several times as long."""
+    run("make", "-C", folder, f"CFLAGS=-O0 -Werror=implicit-function-declaration {flags}")
+    return folder / f"lib{folder.name}.so"
