@@ -37,6 +37,12 @@ CASES = [
     LayerCase("reorder", parse_shape(SMALL), Task.REORDER, to_layout="nChw16c"),
     LayerCase("lstm", parse_shape("lstm,t3,n2,c5,h9,d2"), Task.LSTM),
     LayerCase("lstm-training", parse_shape("lstm,t3,n2,c5,h9,d2,l2,p5"), Task.LSTM_TRAINING),
+    *kinds.parse("lstm,t3,c5,h9,f16"),
+    *kinds.parse("transposed,2x8x5x4,o6,k3,s2,p0+1x1,e1x0,g2"),
+    *(
+        kinds.parse(f"gru,t3,n2,c9,h9,d2,l2,r{first}")[0].adjusted(training=True)
+        for first in (0, 1)
+    ),
 ]
 
 

@@ -39,12 +39,12 @@ static bool planned(drupe_status status, drupe_primitive *const *primitive) {
     return true;
 }
 
-static void absurd_conv(void) {
+static void absurd_conv(bool transposed) {
     int64_t src_dims[5], dims[6], numbers[4][3];
     fill(src_dims, 5), fill(dims, 6);
     for (int i = 0; i < 4; i++) fill(numbers[i], 3);
     int ndims = between(3, 5), grouped = between(0, 1);
-    src_dims[1] = (uint64_t)dims[2] * (grouped ? dims[0] : 1);
+    src_dims[1] = (uint64_t)dims[2 - transposed] * (grouped ? dims[0] : 1);
     drupe_md *src = any_md(ndims, src_dims), *weights = any_md(ndims + grouped, dims + !grouped);
     drupe_conv_options options = {
         .stride = between(0, 1) ? numbers[0] : NULL,
@@ -55,7 +55,12 @@ static void absurd_conv(void) {
         .algorithm = between(0, 2) ? 0 : between(-1, 3),
     };
     drupe_primitive *forward = NULL, *data = NULL, *gradients = NULL;
-    if (planned(drupe_conv_forward_create(&forward, src, weights, &options), &forward)) {
+    drupe_conv_transpose_options mirrored = {sizeof mirrored, options.stride, options.dilation,
+                                             options.padding_before, .bias = options.bias};
+    if (transposed && between(0, 1)) mirrored.output_padding = numbers[3];
+    drupe_status status = transposed ? drupe_conv_transpose_create(&forward, src, weights, &mirrored)
+                                     : drupe_conv_forward_create(&forward, src, weights, &options);
+    if (planned(status, &forward)) {
         planned(drupe_conv_backward_data_create(&data, forward), &data);
         planned(drupe_conv_backward_weights_create(&gradients, forward, 1), &gradients);
     }
@@ -86,8 +91,9 @@ static void absurd_lstm(void) {
 }
 
 void test_absurd_shapes(void) {
-    absurd_conv();
+    absurd_conv(false);
     absurd_lstm();
+    absurd_conv(true);
 }
 
 /* Makes the text at most 45 characters longer. */

@@ -50,7 +50,9 @@ drupe_primitive *sample_conv(void);
 /* The tests. Each runs once for each seed. */
 void test_conv(void);
 void test_post_ops(void);
+void test_transposed(void);
 void test_lstm(void);
+void test_gru(void);
 void test_misuse(void);
 void test_absurd_shapes(void);
 void test_tags(void);

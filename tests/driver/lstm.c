@@ -1,8 +1,11 @@
-/* Random LSTMs, for the sanitizers and the comparison of thread counts. The Python tests check
+/* Random LSTMs and GRUs, for the sanitizers and the comparison of thread counts. The Python tests check
  * the values. */
 #include <math.h>
 
 #include "harness.h"
+
+static const int64_t sizes[] = {1, 3, 8, 16, 17, 40, 67};
+static const char *const layouts[] = {"any", "tnc", "ntc"};
 
 static drupe_md *weights_md(int ndims, const int64_t *dims) {
     static const char *const gates[] = {"any", "any", "ldigo", "ldgoi"};
@@ -10,9 +13,7 @@ static drupe_md *weights_md(int ndims, const int64_t *dims) {
     return new_md(ndims, dims, DRUPE_F32, ndims == 5 ? PICK(gates) : PICK(projections));
 }
 
-static drupe_primitive *random_forward(int64_t steps, int64_t batch, bool training) {
-    static const int64_t sizes[] = {1, 3, 8, 16, 17, 40, 67};
-    static const char *const layouts[] = {"any", "tnc", "ntc"};
+static drupe_primitive *random_lstm(int64_t steps, int64_t batch, bool training) {
     drupe_lstm_options options = {.peephole = between(0, 1), .training = training};
     options.direction = between(DRUPE_DIRECTION_FORWARD, DRUPE_DIRECTION_SUM);
     int64_t layers = between(1, 2), ways = options.direction >= DRUPE_DIRECTION_CONCAT ? 2 : 1;
@@ -33,6 +34,25 @@ static drupe_primitive *random_forward(int64_t steps, int64_t batch, bool traini
     return forward;
 }
 
+static drupe_primitive *random_gru(int64_t steps, int64_t batch, bool training) {
+    drupe_gru_options options = {sizeof options, .training = training};
+    options.direction = between(DRUPE_DIRECTION_FORWARD, DRUPE_DIRECTION_SUM);
+    options.linear_before_reset = between(0, 1);
+    options.reset_gate_first = between(0, 1);
+    int64_t layers = between(1, 2), ways = options.direction >= DRUPE_DIRECTION_CONCAT ? 2 : 1;
+    int64_t cells = between(0, 9) ? PICK(sizes) : 130, inputs = layers > 1 ? cells : PICK(sizes);
+
+    drupe_md *src = new_md(3, (int64_t[]){steps, batch, inputs}, DRUPE_F32, PICK(layouts));
+    drupe_md *layer = weights_md(5, (int64_t[]){layers, ways, inputs, 3, cells});
+    drupe_md *iter = weights_md(5, (int64_t[]){layers, ways, cells, 3, cells});
+    drupe_primitive *forward;
+    OK(drupe_gru_forward_create(&forward, src, layer, iter, &options));
+    drupe_md_destroy(src);
+    drupe_md_destroy(layer);
+    drupe_md_destroy(iter);
+    return forward;
+}
+
 static void check_zero_past_lengths(const drupe_buffer *sequences, const int32_t *lengths) {
     const int64_t *dims = drupe_md_dims(sequences->md);
     double *all = values(sequences), *next = all;
@@ -43,7 +63,9 @@ static void check_zero_past_lengths(const drupe_buffer *sequences, const int32_t
     free(all);
 }
 
-void test_lstm(void) {
+static void test_cell(drupe_primitive *(*random_forward)(int64_t, int64_t, bool),
+                      drupe_status (*create_backward)(drupe_primitive **, const drupe_primitive *,
+                                                      int)) {
     int64_t steps = between(0, 6), batch = between(0, 3) ? between(0, 3) : between(4, 15);
     bool training = between(0, 1), ragged = between(0, 1);
     drupe_primitive *forward = random_forward(steps, batch, training), *backward = NULL;
@@ -58,14 +80,17 @@ void test_lstm(void) {
     run(forward, &all);
     check_zero_past_lengths(&all.at[DRUPE_ARG_DST_LAYER], lengths);
     if (training) {
-        OK(drupe_lstm_backward_create(&backward, forward, between(0, 1)));
+        OK(create_backward(&backward, forward, between(0, 1)));
         run(backward, &all);
         check_zero_past_lengths(&all.at[DRUPE_ARG_DIFF_SRC_LAYER], lengths);
     } else {
-        CHECK(drupe_lstm_backward_create(&backward, forward, 0) != DRUPE_OK && !backward);
+        CHECK(create_backward(&backward, forward, 0) != DRUPE_OK && !backward);
     }
     REFUSED(drupe_conv_backward_data_create(&(drupe_primitive *){0}, forward), "forward");
     drupe_primitive_destroy(forward);
     drupe_primitive_destroy(backward);
     release(&all);
 }
+
+void test_lstm(void) { test_cell(random_lstm, drupe_lstm_backward_create); }
+void test_gru(void) { test_cell(random_gru, drupe_gru_backward_create); }

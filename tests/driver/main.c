@@ -7,7 +7,9 @@ static const struct {
 } TESTS[] = {
     {"conv", test_conv},
     {"post_ops", test_post_ops},
+    {"transposed", test_transposed},
     {"lstm", test_lstm},
+    {"gru", test_gru},
     {"misuse", test_misuse},
     {"absurd_shapes", test_absurd_shapes},
     {"tags", test_tags},

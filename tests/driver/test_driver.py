@@ -17,7 +17,10 @@ def sanitized():
 
 # The sanitizers do not see into assembly, but the twins make the same accesses.
 @pytest.mark.parametrize("back_end", BACK_ENDS)
-@pytest.mark.parametrize(("test", "count"), [("conv", 200), ("post_ops", 200), ("lstm", 100)])
+@pytest.mark.parametrize(
+    ("test", "count"),
+    [("conv", 200), ("post_ops", 200), ("transposed", 40), ("lstm", 100), ("gru", 40)],
+)
 def test_random_primitives(sanitized, back_end, test, count):
     require_back_end(back_end)
     variables, each = BACK_ENDS[back_end], count // len(MACHINES)
