@@ -10,6 +10,7 @@ from .library import build_library, write_compile_commands
 
 NATIVE = "runtime/drupe/_native"
 
+_MOST_NAMED = 6
 _PACKAGE = Path(__file__).resolve().parent
 
 
@@ -44,7 +45,10 @@ def refresh(root: Path) -> list[str]:
     """Regenerates the listings that were edited, or whose sources were. Only that needs PeachPy."""
     build = root / "build"
     if not has_peachpy() and (stale := listings.stale(build)):
-        require_peachpy(f"build/{stale[0]} or its generator was edited, and regenerating it")
+        files = ", ".join(stale[:_MOST_NAMED]) + ", ..." * (len(stale) > _MOST_NAMED)
+        require_peachpy(
+            f"listings in build/, or their sources, were edited ({files}). Regenerating"
+        )
     return listings.write(build, listings.generate(reusing=build))
 
 

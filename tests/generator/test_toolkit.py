@@ -69,8 +69,13 @@ def test_a_tile_computes_what_was_asked_for(tmp_path, gemm):
 
 
 def test_a_kernel_of_every_family_links_into_one_program(drupe):
-    names = [next(iter(family.kernels(AVX2))).name for family in FAMILIES]
-    drupe.run("gen", *(f"--kernel={name}" for name in names), "--out", drupe.folder / "a/b")
+    names = [
+        next(iter(family.kernels(AVX2))).name for family in FAMILIES if list(family.kernels(AVX2))
+    ]
+    specs = [*names, "f32_gemm_2x8_avx2,k=3,ldb=9,epilogue=tanh,name=shaped"]
+    specs += ["i8_matmul_2x9x5_avx2,src_zero_point=-3,epilogue=scale+bias,name=whole"]
+    names += ["shaped", "whole"]
+    drupe.run("gen", *(f"--kernel={spec}" for spec in specs), "--out", drupe.folder / "a/b")
     source = "".join(f'#include "a/b/{name}.h"\n' for name in names * 2)
     source += f"int main(int n, char **) {{ if (n > 9) {{ {'(0); '.join(names)}(0); }} }}\n"
     (drupe.folder / "main.cpp").write_text(source)
@@ -111,7 +116,22 @@ def test_drupe_diff_compares_standalone_kernels(drupe):
         ("f32_gemm_2x8_avx2,unroll=0", "unroll must be"),
         ("f32_gemm_2x8_avx2,unroll=many", "unroll must be"),
         ("f32_gemm_2x8_avx2,unroll=1,unroll=2", "given twice"),
-        ("f32_gemm_2x8_avx2,epilogue=relu", "ReLU is clip"),
+        ("f32_gemm_2x8_avx2,epilogue=relish", "not 'relish'"),
+        ("f32_gemm_2x8_avx2,epilogue=relu+bias", "must be the first step"),
+        ("f32_gemm_2x8_avx2,epilogue=linear", "needs its alpha and beta"),
+        ("f32_gemm_2x8_avx2,epilogue=swish:fast", "KIND:ALPHA"),
+        ("f32_gemm_2x8_avx2,epilogue=swish:nan", "finite number"),
+        ("f32_gemm_2x8_avx2,k=0", "k must be an integer from 1"),
+        ("f32_gemm_2x8_avx2,ldb=8", "only together with k"),
+        ("u8_gemm_2x8_avx2,k=8", "whole products"),
+        ("f32_matmul_2x8x0_avx2", "k must be"),
+        ("f32_matmul_2x8x4_avx2,ldc=7", "ldc must be an integer from 8"),
+        ("f32_matmul_2x8x4_avx2,features=vnni", "no use for the feature"),
+        ("bf16_matmul_2x8x4_avx2,features=bf16", "no use for the feature"),
+        ("u8_matmul_2x8x4_avx2,dst_dtype=i32,epilogue=bias", "an i32 result has no steps"),
+        ("u8_matmul_2x8x4_avx2,dst_dtype=u8,dst_scale=0", "dst_scale must be positive"),
+        ("u8_matmul_2x8x4_avx2,src_zero_point=256", "from 0 to 255"),
+        ("u8_matmul_999x8x999_avx2", "bytes of stack"),
         ("f32_gemm_2x8_avx2,epilogue=bias,clip", "join an epilogue's parts with +"),
         ("i32_gemm_2x8_avx2,epilogue=clip", "has bias, sum, not 'clip'"),
         ("f32_gemm_2x8_avx2,name=../x", "C identifier"),

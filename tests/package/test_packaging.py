@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import sys
 import zipfile
 
@@ -25,8 +26,11 @@ def source(tmp_path_factory):
 
 
 def test_a_wheel_works_on_its_own(source, tmp_path):
-    run(*BUILD, "wheel", "--directory", tmp_path, **source)
-    (wheel,) = tmp_path.glob("drupe-*-py3-none-linux_*.whl")
+    """With clang if there is one, since all else is tested on what `cc` built."""
+    run(*BUILD, "wheel", "--directory", tmp_path, CC=shutil.which("clang"), **source)
+    (wheel,) = tmp_path.glob("drupe-*-py3-none-manylinux_*.whl")
+    audit = " ".join(run(sys.executable, "-m", "auditwheel", "show", wheel).stdout.split())
+    assert f'consistent with the following platform tag: "{wheel.stem.split("-")[-1]}"' in audit
     site = tmp_path / "site"
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(site)
@@ -36,20 +40,32 @@ def test_a_wheel_works_on_its_own(source, tmp_path):
     code = "x = np.ones((1, 5, 1), np.float32); print(drupe.conv(x, x).item())"
     assert python(code, **installed).stdout == "5.0\n"
     assert "conv_forward" in drupe_command("explain", "1x8x8x8", **installed).stdout
-    assert "f32_gemm" in drupe_command("kernels", **installed).stdout
-    drupe_command("diff", site / "drupe/_native/build", ROOT / "build", "--exit-code", **installed)
+    assert "f32_peak" in drupe_command("kernels", "*peak*", **installed).stdout
+    for listing in ROOT.glob("build/*.S"):
+        assert (site / "drupe/_native/build" / listing.name).read_text() == listing.read_text()
+    assert "passed" in drupe_command("check", "f32_gemm_6x16_avx2", **installed).stdout
+    shipped = "gen", "--kernel", "f32_gemm_6x16_avx2,name=tile", "--out", "out"
+    drupe_command(*shipped, **installed)
+    assert drupe_command("check", "out/tile.S", **installed).stdout == "1 of 1 kernel passed\n"
+    shaped = "gen", "--kernel", "f32_gemm_6x16_avx2,k=8", "--out", "out"
+    assert "--get-peachpy" in drupe_command(*shaped, status=2, **installed).stderr
     assert "clone" in drupe_command("gen", status=2, **installed).stderr
     flags = shlex.split(drupe_command("config", "--cflags", "--libs", **installed).stdout)
     run(*compiler(), ROOT / "examples/conv.c", *flags, "-o", tmp_path / "conv")
     run(tmp_path / "conv")
 
 
-def test_stale_listings_need_peachpy(source, tmp_path):
-    emitter = source["cwd"] / "gen/drupe_gen/emit/kernels/gemm.py"
-    before = emitter.read_text()
-    emitter.write_text(before + "# changed\n")
+@pytest.mark.parametrize(
+    ("edited", "stale"),
+    [("gen/drupe_gen/winograd.py", "winograd_input"), ("build/f32_peak_avx2.S", "f32_peak_avx2")],
+)
+def test_an_edit_stops_a_build_that_cannot_regenerate(source, tmp_path, edited, stale):
+    path = source["cwd"] / edited
+    before = path.read_text()
+    path.write_text(before + "# changed\n")
     try:
         failed = run(*BUILD, "wheel", "--directory", tmp_path, status=1, **source)
     finally:
-        emitter.write_text(before)
-    assert "scripts/setup" in failed.stderr
+        path.write_text(before)
+    assert stale in failed.stderr
+    assert "--get-peachpy" in failed.stderr

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from ..checker import Checker, Subject, Verdict, catalog_subjects
+from ..checker import Checker, Subject, Verdict
 from ..checker.subjects import defined_symbols
 from ..errors import GenError
-from ..toolkit.checks import standalone_subject
+from ..toolkit.checks import subjects_in
 from .listing import Routine, read_listings
 from .rewrite import Blocks, with_counting
 
@@ -25,10 +25,9 @@ def select(files: Mapping[str, str], wanted: Callable[[str], bool], place: str =
     subjects: dict[str, Subject] = {}
     for file, text in files.items():
         try:
-            standalone = standalone_subject(text)
+            subjects |= {subject.name: subject for subject in subjects_in(text)}
         except GenError as error:
             raise GenError(f"{place}{file}: {error}") from None
-        subjects |= {s.name: s for s in ([standalone] if standalone else catalog_subjects([text]))}
     names = [name for text in files.values() for name in defined_symbols(text) if wanted(name)]
     known = [name for name in names if name in subjects and name.lower() in routines]
     return Selection(

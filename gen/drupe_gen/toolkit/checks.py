@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import replace
 
 from ..api import ELTWISE
-from ..checker import Subject
+from ..checker import Subject, catalog_subjects
 from ..checker.subjects import defined_symbols
 from ..specs import Gemm
 from ..steps import Custom, Eltwise, Step
@@ -15,20 +15,20 @@ from .spelling import recorded
 _EXACT_KINDS = ("relu", "clip", "abs", "neg")
 
 
-def standalone_subject(assembly: str) -> Subject | None:
-    """None if it has no such record, or has a custom step without a formula."""
+def subjects_in(assembly: str) -> list[Subject]:
+    """The kernels of a file that can be checked: the one that it records, or the catalogue's."""
     wanted, symbols = recorded(assembly), defined_symbols(assembly)
     if wanted is None or len(symbols) != 1:
-        return None
+        return catalog_subjects([assembly])
     recipe = recipe_for(wanted)
     spec, (symbol,) = recipe.spec, symbols
     subject = replace(
         Subject.of(recipe.family, recipe.kernel, assembly), name=symbol, symbol=symbol
     )
     if isinstance(spec, str) or recipe.is_in_catalog:
-        return subject
+        return [subject]
     if any(isinstance(step, Custom) and step.formula is None for step in spec.steps):
-        return None
+        return []
     source = rendered(
         "gemm_case.c.j2" if isinstance(spec, Gemm) else "matmul_case.c.j2",
         recipe,
@@ -39,7 +39,8 @@ def standalone_subject(assembly: str) -> Subject | None:
     # Named for its text, so that two kernels for the same work share it.
     prefix = f"own_{hashlib.sha256(source.encode()).hexdigest()[:12]}"
     source = source.replace("PREFIX", prefix)
-    return replace(subject, source=source, case=f"{prefix}_case", reference=f"{prefix}_twin(args);")
+    twin = f"{prefix}_twin(args);"
+    return [replace(subject, source=source, case=f"{prefix}_case", reference=twin)]
 
 
 def _formula(step: Step) -> str | None:

@@ -1,0 +1,134 @@
+"""Kernels compiled for their shape: in the checker, and beside NumPy through their headers."""
+
+import ctypes
+import random
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from drupe.primitives import post_ops
+from drupe_gen import steps
+from drupe_gen.api import ELTWISE
+from drupe_gen.emitter import x86
+from drupe_gen.toolkit import Custom, Gemm, GenError, MatMul, generate
+from support.programs import run
+from support.review_support import HAS_AVX2, Program
+
+pytestmark = pytest.mark.skipif(not HAS_AVX2, reason="this CPU has no AVX2")
+
+ISAS = {"avx2": 8, "avx512": 16}
+TYPES = [
+    "f32_matmul_{},weights_dtype=f16,epilogue=bias",
+    "f32_matmul_{},weights_dtype=bf16,epilogue=sum",
+    "bf16_matmul_{},epilogue=bias+sum",
+    "u8_matmul_{},dst_dtype=i32,src_zero_point=9",
+    "i8_matmul_{},dst_dtype=u8,dst_scale=0.03,dst_zero_point=100,epilogue=scale+bias+relu",
+    "u8_matmul_{},features=vnni,epilogue=scale+sum+tanh",
+    "i8_matmul_{},features=vnni,src_zero_point=-5,dst_dtype=i8,dst_scale=0.03,epilogue=scale",
+]
+
+
+@pytest.fixture
+def drupe(tmp_path, capsys):
+    return Program(tmp_path, capsys)
+
+
+def assert_all_pass(drupe, specs):
+    for i, spec in enumerate(specs):
+        generate(spec, name=f"kernel{i}").write(drupe.folder)
+    assert f"{len(specs)} of {len(specs)} " in drupe.run("check", drupe.folder, "--trials", 16)
+
+
+def test_products_of_every_tail_and_type(drupe):
+    chance, specs = random.Random(0), []
+    for isa, lanes in ISAS.items():
+        for n in [*range(1, lanes + 6), 3 * lanes + 1]:
+            m, k = chance.choice((1, 3, 7, 17)), chance.choice((1, 4, 19))
+            gaps = f"lda={k + n % 3 - (k > 1)},ldb={n + m % 2},ldc={n + k % 2}"
+            specs.append(f"f32_matmul_{m}x{n}x{k}_{isa},{gaps},epilogue=bias+sum")
+        specs += [f"f32_matmul_{size}_{isa}" for size in ("1x150x70", "19x50x37", "2x8x200")]
+        for kind in TYPES:
+            for k in (chance.choice((1, 2, 3, 7)), chance.choice((16, 29))):
+                specs.append(
+                    kind.format(f"{chance.randint(1, 9)}x{chance.randint(1, 40)}x{k}_{isa}")
+                )
+    specs += [f"bf16_matmul_3x19x{k}_avx512,features=bf16" for k in (7, 8)]
+    assert_all_pass(drupe, specs)
+
+
+def test_tiles_with_their_shape_and_every_eltwise_kind(drupe):
+    shapes = ["", "k=1", "k=9,unroll=2", "k=5,lda=7", "k=40,ldb=16", "k=3,lda=3,ldb=40,ldc=32"]
+    specs = [f"i32_gemm_3x16_avx2,{shape}" for shape in shapes]
+    specs += [f"f32_gemm_6x32_avx512,{shape},epilogue=bias+mish+sum+clip" for shape in shapes[::2]]
+    for i, kind in enumerate(ELTWISE.members):
+        step = f"{kind}:0.5:2" if None in steps.DEFAULTS.get(kind, ()) else kind
+        specs.append(f"f32_gemm_6x16_avx2,{shapes[i % len(shapes)]},epilogue=bias+sum+{step}")
+    assert_all_pass(drupe, specs)
+
+
+def test_a_custom_step_is_checked_against_its_formula(drupe):
+    def halve(op, x):
+        op(x86.VMULPS, x, x, 0.5)
+
+    def kernel(formula):
+        spec = Gemm(rows=2, columns=16, isa="avx2", k=4, epilogue=["sum", Custom(halve, formula)])
+        return generate(spec).write(drupe.folder)[0]
+
+    drupe.run("check", kernel("x / 2 /* halved */"))
+    assert "differs from its twin" in drupe.run("check", kernel("x / 3"), status=1)
+    assert "cannot be checked" in drupe.run("check", kernel(None), status=1)
+
+
+def test_a_step_that_needs_too_many_registers_is_refused():
+    def greedy(op, x):
+        op.asm.vectors(16)
+
+    with pytest.raises(GenError, match="more vector registers than avx2 has"):
+        generate(MatMul(m=4, n=8, k=4, isa="avx2", epilogue=[greedy]))
+
+
+def test_the_defaults_are_those_of_the_post_ops():
+    assert steps.DEFAULTS == post_ops._DEFAULTS
+
+
+def compiled(folder, spec, call):
+    assembly, _ = generate(spec, name="product").write(folder)
+    source = f'#include "product.h"\nvoid call(void *a, void *b, void *c, void *more) {{ {call} }}'
+    (folder / "call.c").write_text(source)
+    run("cc", "-shared", "-fPIC", "call.c", assembly, "-o", "call.so", cwd=folder)
+    function = ctypes.CDLL(str(folder / "call.so")).call
+    return lambda *arrays: function(*(ctypes.c_void_p(array.ctypes.data) for array in arrays))
+
+
+PACK = "static int packed[PRODUCT_PACKED_BYTES / 4]; product_pack(b, packed);"
+
+
+def test_int8_is_exact_at_the_ends_of_its_range(tmp_path):
+    options = {"dtype": "u8", "dst_dtype": "i8", "src_zero_point": 3, "dst_zero_point": -7}
+    spec = MatMul(m=5, n=11, k=67, isa="avx2", dst_scale=0.5, epilogue=["scale"], **options)
+    rng = np.random.default_rng(0)
+    a = rng.choice([0, 255], (5, 67)).astype(np.uint8)
+    b = rng.choice([-128, 127], (67, 11)).astype(np.int8)
+    c, scale = np.zeros((5, 11), np.int8), np.full(11, 2.0**-12, np.float32)
+    compiled(tmp_path, spec, PACK + "product_run(a, packed, c, more);")(a, b, c, scale)
+    expected = np.rint((a.astype(int) - 3) @ b * scale / 0.5) - 7
+    np.testing.assert_array_equal(c, np.clip(expected, -128, 127))
+
+
+def test_bf16_rounds_its_result_to_nearest_even(tmp_path):
+    rng = np.random.default_rng(0)
+    a, b, c = (
+        rng.integers(-99, 99, s).astype(ml_dtypes.bfloat16) for s in ((6, 9), (9, 13), (6, 13))
+    )
+    compiled(tmp_path, "bf16_matmul_6x13x9_avx2", PACK + "product_run(a, packed, c);")(a, b, c, c)
+    np.testing.assert_array_equal(c, (a.astype(np.float32) @ b.astype(np.float32)).astype(c.dtype))
+
+
+def test_a_tile_runs_through_its_helper(tmp_path):
+    rng = np.random.default_rng(0)
+    a, b, c = (rng.standard_normal(s, np.float32) for s in ((4, 12), (12, 24), (4, 24)))
+    call = "product_tile(PRODUCT_K, a, 12, b, 24, c, 24, 0);"
+    compiled(tmp_path, "f32_gemm_4x24_avx2,k=12,epilogue=swish:1.702", call)(a, b, c, c)
+    y = a.astype(np.float64) @ b
+    np.testing.assert_allclose(c, y / (1 + np.exp(-1.702 * y)), rtol=1e-4, atol=1e-5)
