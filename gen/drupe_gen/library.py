@@ -10,13 +10,12 @@ from contextlib import redirect_stdout, suppress
 from io import StringIO
 from pathlib import Path
 
+from . import SONAME
 from .compiler import AS_ASSEMBLY, Objects, compiler, link, run_compiler
 from .errors import GenError
 from .render import render
 
 __all__ = ["C_FLAGS", "build_library", "compile_objects", "compiler", "run_compiler"]
-
-SONAME = "libdrupe.so.0"  # the number changes only if a released program would break
 
 _IS_X86 = platform.machine() in ("x86_64", "AMD64")
 C_FLAGS = (

@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 
-from drupe_gen.library import SONAME, compiler
+from drupe_gen import SONAME
+from drupe_gen.library import compiler
 from drupe_gen.toolkit import generate
 from support.programs import ROOT, drupe_command, run
 

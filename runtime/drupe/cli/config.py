@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from drupe_gen.library import SONAME
+from drupe_gen import SONAME
 
 from .. import __version__
 from .._library import LIBRARY, PREFIX
