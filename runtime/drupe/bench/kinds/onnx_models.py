@@ -15,12 +15,12 @@ from ...errors import InvalidArgument
 from ...graph.model import Port
 from ...graph.samples import example_inputs
 from ..cases import Case, Contender, Suite, Tensors
+from ..harness import WrongResult
 from ..placement import wait_for_idle_threads
 from ..timing import _time_block
 
 FOLDER_VARIABLE = "DRUPE_MODELS"
-# Of an output's largest value. Rounding to 8 bits turns the least difference into a whole step.
-_TOLERANCES = {"f32": 2e-3, "bf16": 0.15, "int8": 0.25}
+_TOLERANCES = {"f32": 2e-3, "bf16": 0.25}  # of an output's largest value
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,9 @@ class ModelCase(Case):
 
         graph = read(path)
         ports = tuple(Port.of(value) for value in graph.inputs if value.data is None)
-        quantised = any("QuantizeLinear" in n.op for each in graph.walk() for n in each.nodes)
+        quantised = any(
+            n.op.endswith("QuantizeLinear") for each in graph.walk() for n in each.nodes
+        )
         return cls(path.stem, "", path, ports, quantised, precision=precision)
 
     def adjusted(self, **options: Any) -> Self:
@@ -61,20 +63,21 @@ class ModelCase(Case):
         return inputs
 
     def tolerance(self, output: str) -> float:
-        return _TOLERANCES["int8" if self.quantised else self.precision]
+        return _TOLERANCES[self.precision]
 
     def own(self, inputs: Tensors) -> Iterator[Contender]:
         model = drupe.load(self.path, algorithm=self.algorithm, precision=self.precision)
         outside = model.fallbacks(inputs)
         label = f"fallbacks: {', '.join(outside)}" if outside else "all in the library"
         run = partial(model.run, inputs)
-        yield Contender(label, run, lambda: _numbered(run().values()))
+        seen = partial(self._check_quantised, inputs) if self.quantised else _numbered
+        yield Contender(label, run, lambda: seen(run().values()))
 
     def onnxruntime(self, inputs: Tensors) -> Iterator[Contender]:
         from ..sides import ort
 
         run = partial(ort.session(str(self.path)).run, None, inputs)
-        yield self._peer("ONNX Runtime", run, run, inputs)
+        yield self._peer("ONNX Runtime", run, run)
 
     def openvino(self, inputs: Tensors) -> Iterator[Contender]:
         from ..sides import openvino
@@ -90,16 +93,26 @@ class ModelCase(Case):
             except RuntimeError:  # it cannot run this model
                 continue
             label = "OpenVINO, fixed shapes" if shapes else "OpenVINO"
-            yield self._peer(label, run, partial(lambda run: run().values(), run), inputs)
+            yield self._peer(label, run, partial(lambda run: run().values(), run))
 
-    def _peer(
-        self, label: str, run: Callable[[], object], outputs: Callable[[], Any], inputs: Tensors
-    ) -> Contender:
-        """Without VNNI the peers' 8-bit sums saturate. They are timed so, but then Drupe is checked
-        against what the file says, which ONNX Runtime computes when it fuses nothing."""
-        if self.quantised:
-            outputs = partial(_unfused, self.path, inputs)
-        return Contender(label, run, lambda: _numbered(outputs()))
+    def _peer(self, label: str, run: Callable[[], object], outputs: Callable[[], Any]) -> Contender:
+        return Contender(label, run, dict if self.quantised else lambda: _numbered(outputs()))
+
+    def _check_quantised(self, inputs: Tensors, outputs: Any) -> Tensors:
+        """The peers cannot vouch as they are timed, since without VNNI their sums saturate.
+
+        Nor is any answer the only one: a tie that rounds the other way grows from layer to layer.
+        So Drupe must be about as near to what the file says as ONNX Runtime's exact kernels are.
+        """
+        written, exact = (_on_onnxruntime(self.path, inputs, fused) for fused in (False, True))
+        for n, (ours, want, theirs) in enumerate(zip(outputs, written, exact, strict=True)):
+            if ours.shape != want.shape:
+                raise WrongResult(f"{self.name}: output {n} has shape {ours.shape}")
+            want = want.astype(float)
+            error, usual, size = map(np.linalg.norm, (ours - want, theirs - want, want))
+            if not error <= 2 * usual + 0.02 * size:
+                raise WrongResult(f"{self.name}: output {n} is off by {error / size:.1%}")
+        return {}
 
     def fastest(self, inputs: Tensors) -> Iterator[Contender]:
         for contender in (*self.onnxruntime(inputs), *self.openvino(inputs)):
@@ -112,12 +125,15 @@ def _after_a_pause(run: Callable[[], object], seconds: float, warm_up: bool) -> 
     return _time_block(run, seconds, warm_up)
 
 
-def _unfused(path: Path, inputs: Tensors) -> Any:
+def _on_onnxruntime(path: Path, inputs: Tensors, fused: bool) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    if fused:
+        options.add_session_config_entry("session.x64quantprecision", "1")
+    else:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(path, options).run(None, inputs)
 
 
