@@ -77,9 +77,9 @@ def tokens(limit: int, *shape: int, dtype: Any = np.int64) -> Any:
 
 
 def tone(samples: int) -> Any:
-    """A gliding note, so that a pitch tracker has a clear answer."""
+    """A gliding note, with hiss: the logarithm of a silent band would be all rounding error."""
     t = np.arange(samples) / 16000
-    return (0.3 * np.sin(2 * np.pi * (200 + 20 * t) * t)).astype(np.float32)[None]
+    return np.float32(0.3 * np.sin(2 * np.pi * (200 + 20 * t) * t)) + noise(1, samples, scale=0.02)
 
 
 RAPIDOCR, MAGIKA = "rapidocr==3.10.0", "magika==1.0.3"
@@ -162,7 +162,7 @@ MODELS = [
         "basic-pitch",
         "pitch",
         in_wheel("basic-pitch==0.4.0", "basic_pitch/saved_models/icassp_2022/nmp.onnx"),
-        {"serving_default_input_2:0": tone(43844)[..., None] + noise(1, 43844, 1, scale=0.02)},
+        {"serving_default_input_2:0": tone(43844)[..., None]},
         held_out=True,
     ),
     Entry(
