@@ -10,6 +10,37 @@ DRUPE_API drupe_status drupe_reorder_create(drupe_primitive **primitive, const d
 DRUPE_API drupe_status drupe_cast_create(drupe_primitive **primitive, const drupe_md *src,
                                          const drupe_md *dst);
 
+/* dst = a op b on 64-bit integers of the same dims, which are DRUPE_ARG_SRC and _SRC1. Results
+ * wrap. COMPARE gives -1, 0 or 1. DIV and REM are C's, and MOD has the sign of b; they fail if a b
+ * is 0. */
+typedef enum {
+    DRUPE_INTEGER_ADD,
+    DRUPE_INTEGER_SUB,
+    DRUPE_INTEGER_MUL,
+    DRUPE_INTEGER_MIN,
+    DRUPE_INTEGER_MAX,
+    DRUPE_INTEGER_COMPARE,
+    DRUPE_INTEGER_DIV,
+    DRUPE_INTEGER_REM,
+    DRUPE_INTEGER_MOD,
+} drupe_integer_op;
+DRUPE_API drupe_status drupe_integers_create(drupe_primitive **primitive, drupe_integer_op op,
+                                             const drupe_md *a, const drupe_md *b,
+                                             const drupe_md *dst);
+
+/* Each element of dst is the sum of src's up to it along the axis: of f32 or 64-bit integers. */
+DRUPE_API drupe_status drupe_running_sum_create(drupe_primitive **primitive, const drupe_md *src,
+                                                const drupe_md *dst, int axis);
+
+/* Fills a list, dst, from a table, src. With `scatter`, src is the list, and it replaces elements
+ * of dst. `follows` has an entry for each of the table's axes: the list's axis whose position it
+ * takes, or -1 if an index gives that. `indices`, DRUPE_ARG_SRC1, has the list's dims and then one
+ * for an element's indices. A negative one counts from the end, and one out of range fails the run.
+ */
+DRUPE_API drupe_status drupe_lookup_create(drupe_primitive **primitive, const drupe_md *src,
+                                           const drupe_md *indices, const drupe_md *dst,
+                                           const int64_t *follows, int scatter);
+
 /* Where an argument of a sequence's step lies: `offset` bytes into one of the regions that a run is
  * given. In a region that is NULL, the offset is an address. */
 typedef struct {

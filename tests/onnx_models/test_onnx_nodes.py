@@ -2,6 +2,7 @@
 
 import pytest
 
+from drupe.graph.planner import LOWERINGS
 from drupe.graph.vocabulary import OPERATORS
 from drupe.onnx import importer, numpy_ops, schemas
 from support.onnx_node_cases import DISPUTED, cases_of, check
@@ -10,7 +11,9 @@ _NO_CASES = {"MaxRoiPool", "Multinomial", "Optional"}
 _NO_CASES |= {op for op in numpy_ops.OPERATORS if op.startswith("Random")}
 _SPELLED_OUT = {*importer.RULES, *importer.INLINED} - {"Attention", "CastLike"}  # slow to make
 CLAIMED = sorted(
-    op for op in {*OPERATORS, *numpy_ops.OPERATORS, *_SPELLED_OUT} - _NO_CASES if schemas.find(op)
+    op
+    for op in {*OPERATORS, *LOWERINGS, *numpy_ops.OPERATORS, *_SPELLED_OUT} - _NO_CASES
+    if schemas.find(op)
 )
 
 

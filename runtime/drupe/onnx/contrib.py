@@ -85,7 +85,7 @@ def _dynamic_quantize(add: Builder, node: Node, version: int = 11) -> list[Value
     least = add("Min", add("ReduceMin", x, keepdims=0), nought)
     span = add("Sub", add("Max", add("ReduceMax", x, keepdims=0), nought), least)
     scale = add("Where", add("Greater", span, nought), add("Div", span, steps), one)
-    zero = add.cast(add("Round", add("Div", add("Neg", least), scale)), np.uint8)
+    zero = add("QuantizeLinear", add("Neg", least), scale)
     return [add("QuantizeLinear", x, scale, zero), scale, zero]
 
 
