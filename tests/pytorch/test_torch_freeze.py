@@ -1,9 +1,11 @@
 """drupe.torch.freeze beside the models that it is given."""
-# ruff: noqa: F401, F811  (of the imported fixtures)
+# ruff: noqa: F401  (of the imported fixtures)
 
 import copy
+import itertools
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given
@@ -17,51 +19,10 @@ from support.torch_support import fallbacks, seed_and_threads, torch
 from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils import parametrizations, prune
-from torch.utils._pytree import tree_leaves
 
-from drupe.torch import _freeze, freeze
-
-
-def assert_close(ours, theirs):
-    assert type(ours) is type(theirs)
-    for mine, expected in zip(tree_leaves(ours), tree_leaves(theirs), strict=True):
-        scale = expected.detach().abs().max().item() if expected.numel() else 0
-        torch.testing.assert_close(mine, expected, rtol=0, atol=2e-4 * scale)
-
-
-def with_statistics(model):
-    """A new batch norm does nothing, which would hide a wrong folding."""
-    for layer in model.modules():
-        if isinstance(layer, nn.modules.batchnorm._BatchNorm):
-            layer.running_mean.normal_(0, 0.2)
-            layer.running_var.uniform_(0.5, 2)
-            if layer.affine:
-                layer.weight.data.uniform_(0.5, 1.5)
-                layer.bias.data.normal_(0, 0.2)
-    return model.eval()
-
-
-class Net(nn.Module):
-    """Layers of eight channels for a function to use."""
-
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-        self.a, self.b = nn.Conv2d(8, 8, 3, padding=1), nn.Conv2d(8, 8, 3, padding=1, bias=False)
-        self.point, self.depth = nn.Conv2d(8, 8, 1), nn.Conv2d(8, 8, 3, stride=2, groups=8)
-        self.norm, self.lstm = nn.BatchNorm2d(8), nn.LSTM(8, 4)
-        self.gain = nn.Parameter(torch.randn(8, 1, 1))
-        with_statistics(self)
-
-    def forward(self, *args, **kwargs):
-        return self.function(self, *args, **kwargs)
-
-
-def steps(frozen, *args):
-    """Its steps, without their shapes, implementations and copies."""
-    lines = frozen.explain(*args).splitlines()[:-1]
-    names = [line.split(" -> ")[0].split(" [")[0].removesuffix(".default") for line in lines]
-    return [name for name in names if name != "copy"]
+from drupe.torch import _parts, convert, freeze
+from drupe.torch._recording import plans
+from support.frozen import Net, assert_close, steps, with_statistics
 
 
 def residual(m, x):
@@ -89,71 +50,50 @@ def view_outlives_its_base(m, x):
     return m.b(m.b(m.b(x) + y)).transpose(2, 3) - view
 
 
-GRAPHS = {
-    "batch norm": (lambda m, x: F.relu6(m.norm(m.a(x))), ["conv + clip"]),
-    "constants": (lambda m, x: (m.a(x) * m.gain.exp() - 1) / 2 + m.gain, ["conv"]),
-    "functional": (lambda m, x: F.conv2d(x, m.a.weight * 2, None, 2, 1).tanh(), ["conv + tanh"]),
-    "padding": (lambda m, x: m.a(F.pad(x, (0, 1, 2, 0))), ["conv"]),
-    "padding of ones": (
-        lambda m, x: m.a(F.pad(x, (1, 1), value=1)),
-        ["aten.constant_pad_nd", "conv"],
-    ),
-    "cropping": (lambda m, x: m.a(F.pad(x, (-1, 1))), ["aten.constant_pad_nd", "conv"]),
-    "residual": (residual, ["conv", "aten.relu", "conv + add + relu"]),
-    "residual is the source": (lambda m, x: x + m.a(x), ["conv + add"]),
-    "two branches": (lambda m, x: m.a(x) + m.norm(m.b(x)), ["conv", "conv + add"]),
-    "two operands": (lambda m, x: (m.a(x) + m.b(x)) * x, ["conv", "conv + add + mul"]),
-    "broadcast": (
-        lambda m, x: m.a(x) * m.point(x.mean((2, 3), keepdim=True)).sigmoid(),
-        ["aten.mean.dim", "conv + logistic", "conv + mul"],
-    ),
-    "classifier": (
-        lambda m, x: F.linear(m.a(x).mean((-1, 2)), m.b.weight[:5, :, 0, 0], m.a.bias[:5]),
-        ["conv", "conv", "conv", "aten.reshape"],
-    ),
-    "other means": (lambda m, x: (m.a(x).mean((1, 2)), m.b(x).mean()), None),
-    "other products": (lambda m, x: m.a(x).reshape(-1, 8) @ m.b.weight[:, :, 0, 0], None),
-    "pair": (
-        lambda m, x: F.silu(m.norm(m.depth(F.pad(m.point(x).relu(), (0, 1, 1, 1))))),
-        ["conv + relu + depthwise + swish"],
-    ),
-    "pair with an operand": (lambda m, x: m.depth(m.point(x) + m.a(x)), None),
-    "pair whose middle is used": (lambda m, x: (m.depth(y := m.point(x)), y), ["conv", "conv"]),
-    "norm after an activation": (
-        lambda m, x: m.norm(m.a(x).relu()),
-        ["conv + relu", "aten.native_batch_norm"],
-    ),
-    "scaled add": (lambda m, x: torch.add(m.a(x), x, alpha=2), ["conv", "aten.add.Tensor"]),
-    "right operand": (lambda m, x: x - m.a(x), ["conv", "aten.sub.Tensor"]),
-    "itself": (lambda m, x: (y := m.a(x)) * y, ["conv", "aten.mul.Tensor"]),
-    "wider type": (lambda m, x: m.a(x) + m.gain.double(), ["conv", "aten.add.Tensor"]),
-    "long chain": (lambda m, x: sum([x] * 40, m.a(x)), None),
-    "view": (lambda m, x: m.a(x).view(len(x), -1), ["conv", "aten.reshape"]),
-    "change through a view": (through_a_view, None),
-    "view outlives its base": (view_outlives_its_base, None),
-    "weights from the input": (lambda m, x: F.conv2d(m.a(x), x[:1, :, :2, :2]), None),
-    "transposed": (lambda m, x: F.conv_transpose2d(m.a(x), m.b.weight), None),
-    "group norm": (lambda m, x: F.group_norm(m.a(x)[:1, 2:6], 2), None),
-    "attention": (attention, None),
-    "pooling": (lambda m, x: m.b(F.max_pool2d(m.a(x), 3, 2, 1)), None),
-    "pooling indices": (lambda m, x: F.max_pool2d(m.a(x), 2, return_indices=True), None),
-    "joining": (lambda m, x: m.b(torch.cat(m.a(x).chunk(2, 1)[::-1], 1)), None),
-    "lstm": (
-        lambda m, x: m.lstm(m.a(x).mean(2).permute(2, 0, 1)),
-        ["conv", "aten.mean.dim", "aten.permute", "aten.alias", "lstm"],
-    ),
-    "no layer": (lambda m, x: {"same": x, "gain": m.gain.detach()}, []),
+FUSED = {
+    "batch norm": lambda m, x: F.relu6(m.norm(m.a(x))),
+    "constants": lambda m, x: (m.a(x) * m.gain.exp() - 1) / 2 + m.gain,
+    "functional": lambda m, x: F.conv2d(x, m.a.weight * 2, None, 2, 1).tanh(),
+    "padding": lambda m, x: m.a(F.pad(x, (0, 1, 2, 0))),
+    "residual is the source": lambda m, x: x + m.a(x),
+    "pair": lambda m, x: F.silu(m.norm(m.depth(F.pad(m.point(x).relu(), (0, 1, 1, 1))))),
+}
+GRAPHS = FUSED | {
+    "padding of ones": lambda m, x: m.a(F.pad(x, (1, 1), value=1)),
+    "cropping": lambda m, x: m.a(F.pad(x, (-1, 1))),
+    "residual": residual,
+    "two operands": lambda m, x: (m.a(x) + m.b(x)) * x,
+    "broadcast": lambda m, x: m.a(x) * m.point(x.mean((2, 3), keepdim=True)).sigmoid(),
+    "classifier": lambda m, x: F.linear(m.a(x).mean((-1, 2)), m.b.weight[:5, :, 0, 0]),
+    "other products": lambda m, x: m.a(x).reshape(-1, 8) @ m.b.weight[:, :, 0, 0],
+    "pair with an operand": lambda m, x: m.depth(m.point(x) + m.a(x)),
+    "pair whose middle is used": lambda m, x: (m.depth(y := m.point(x)), y),
+    "norm after an activation": lambda m, x: m.norm(m.a(x).relu()),
+    "itself": lambda m, x: (y := m.a(x)) * y,
+    "wider type": lambda m, x: m.a(x) + m.gain.double(),
+    "long chain": lambda m, x: sum([x] * 40, m.a(x)),
+    "view": lambda m, x: m.a(x).view(len(x), -1),
+    "change through a view": through_a_view,
+    "view outlives its base": view_outlives_its_base,
+    "weights from the input": lambda m, x: F.conv2d(m.a(x), x[:1, :, :2, :2]),
+    "attention": attention,
+    "pooling indices": lambda m, x: F.max_pool2d(m.a(x), 2, return_indices=True),
+    "joining": lambda m, x: m.b(torch.cat(m.a(x).chunk(2, 1)[::-1], 1)),
+    "lstm": lambda m, x: m.lstm(m.a(x).mean(2).permute(2, 0, 1)),
+    "complex": lambda m, x: torch.view_as_complex(m.a(x)[..., :2].contiguous()).conj(),
+    "complex, as it lies": lambda m, x: torch.view_as_complex(m.a(x[..., :2])) * 1j,
+    "other types": lambda m, x: (x.bfloat16() * 2, x.half(), x.argmax(1), x > 0),
+    "a constant for each shape": lambda m, x: m.a(x) * torch.arange(x.shape[3]) / x.shape[2],
+    "no layer": lambda m, x: {"same": x, "gain": m.gain.detach()},
 }
 
 
 @pytest.mark.parametrize("name", GRAPHS)
 def test_graph(name):
-    function, expected = GRAPHS[name]
-    model, x = Net(function), torch.randn(2, 8, 7, 6)
-    frozen = freeze(model, x)
-    assert "not frozen" not in frozen.explain(x)
-    assert expected is None or steps(frozen, x) == expected
-    for other in torch.randn_like(x), torch.randn(1, 8, 10, 5):
+    model, x = Net(GRAPHS[name]), torch.randn(2, 8, 7, 6)
+    frozen = freeze(model, x, strict=True)
+    assert name not in FUSED or len(steps(frozen, x)) == 1
+    for other in torch.randn_like(x), torch.randn(1, 8, 10, 5), torch.randn(3, 8, 4, 9), x:
         assert_close(frozen(other), model(other))
 
 
@@ -172,6 +112,15 @@ MOVES = [
     lambda m, x, y: x.split(2)[0],
     lambda m, x, y: x.clone(),
     lambda m, x, y: x.clamp_(-1, 1),
+    lambda m, x, y: (x[:, 2:5].mul_(y[:, :3].tanh()), x)[1],
+    lambda m, x, y: (x[1, :, ::2].neg_(), y)[1],
+    lambda m, x, y: (x.diagonal(0, 2, 3).zero_(), x)[1],
+    lambda m, x, y: (x.flatten(2).unbind(2)[3].add_(1), x)[1],
+    lambda m, x, y: (x.chunk(2, 1)[1].copy_(y[:, :4] / 2), x)[1],
+    lambda m, x, y: x.permute(0, 1, 3, 2).sin_(),
+    lambda m, x, y: x.data.transpose_(2, 3),
+    lambda m, x, y: torch.zeros_like(x).add_(y),
+    lambda m, x, y: torch.sub(x.cos(), y.sin(), out=x),
 ]
 
 
@@ -189,8 +138,7 @@ def test_random_graph(moves):
 
     torch.manual_seed(0)
     model, x = Net(function).requires_grad_(False), torch.randn(2, 8, 5, 5)
-    frozen = freeze(model, torch.randn_like(x))
-    assert "not frozen" not in frozen.explain(x)
+    frozen = freeze(model, torch.randn_like(x), strict=True)
     assert_close(frozen(x), model(x))
 
 
@@ -215,7 +163,7 @@ def test_one_and_three_axes(axes):
     layers = conv(4, 6, 1), norm(6, affine=False), nn.ReLU(), conv(6, 6, 3, groups=6), nn.Dropout()
     model, x = with_statistics(nn.Sequential(*layers)), torch.randn(2, 4, *[5] * axes)
     frozen = freeze(model, x)
-    assert steps(frozen, x) == ["conv + relu", "conv"]
+    assert len(steps(frozen, x)) == 2
     assert_close(frozen(x), model(x))
     assert_close(frozen(x[:0]), model(x[:0]))
 
@@ -245,46 +193,18 @@ def test_streaming_lstm(proj_size, isa):
         x = torch.randn(2, length, 5)
         (y, ours), (expected, theirs) = frozen(x, ours), model(x, theirs)
         assert_close([y, ours], [expected, theirs])
-    assert steps(frozen, x).count("lstm") == 4
-    assert len(frozen._weights._packed) == 4 * (3 if proj_size else 2)
-
-
-def remembers(m, x):
-    m.last = m.a(x) + getattr(m, "last", 0)
-    return m.last
-
-
-def counts(m, x):
-    m.norm.num_batches_tracked += 1
-    return m.a(x) * m.norm.num_batches_tracked
-
-
-UNCAPTURED = {
-    "branch": lambda m, x: m.a(x) if x[0, 0, 0, 0] > 0 else m.b(x),
-    "mask": lambda m, x: m.a(x)[x > 0].view(-1),
-    "numpy": lambda m, x: m.a(x) * float(x.numpy().max()),
-    "list": lambda m, x: m.a(x) * x.flatten().tolist()[0],
-    "changes its input": lambda m, x: m.a(x.relu_()),
-    "strides": lambda m, x: m.a(x).as_strided((3, 3), (5, 2)),
-    "remembers": remembers,
-    "counts": counts,
-}
-
-
-@pytest.mark.parametrize("name", UNCAPTURED)
-def test_what_cannot_be_captured_still_runs(name, fallbacks):
-    model, x = Net(UNCAPTURED[name]).requires_grad_(False), torch.randn(1, 8, 4, 4)
-    frozen = freeze(model, x)
-    for other in x, -x, 2 * x:
-        assert_close(frozen(other.clone()), model(other.clone()))
-    assert frozen.explain(x).startswith("not frozen")
-    assert "falls back" in fallbacks()
+    assert not frozen.fallbacks(x)
 
 
 def test_chance_is_not_frozen():
     x = torch.randn(1, 8, 4, 4)
-    frozen = freeze(Net(lambda m, x: m.a(x) + torch.randn(x.shape)), x)
+    frozen = freeze(Net(lambda m, x: m.a(x) + torch.randn(x.shape)), x, strict=True)
     assert not torch.equal(frozen(x), frozen(x))
+    results = []
+    for each in frozen._model[0].forward, frozen:  # a new shape draws no more than the model does
+        torch.manual_seed(1)
+        results.append([each(x[..., :3]), each(x[..., :3])])
+    assert_close(*results)
 
 
 def test_arguments_and_results_keep_their_form():
@@ -322,21 +242,48 @@ def test_is_a_snapshot_in_eval_mode():
         assert_close([each(x), each(x[:1])], [before(x), before(x[:1])])
 
 
+def two_layers(m, x):
+    return m.b(m.a(x))
+
+
 def test_computed_weights_are_folded():
-    model, x = Net(lambda m, x: m.b(m.a(x))), torch.randn(1, 8, 4, 4)
+    model, x = Net(two_layers), torch.randn(1, 8, 4, 4)
     prune.l1_unstructured(model.a, "weight", 0.5)
     parametrizations.weight_norm(model.b)
     frozen = freeze(model, x)
-    assert steps(frozen, x) == ["conv", "conv"]
+    assert steps(frozen, x) == ["Conv", "Conv"]
+    frozen = pickle.loads(pickle.dumps(frozen))
     assert_close(frozen(x), model(x))
 
 
-def test_shapes_share_weights_and_are_forgotten(monkeypatch):
-    monkeypatch.setattr(_freeze, "_MOST_PLANS", 3)
-    frozen = freeze(Net(residual), algorithm="direct")
-    for size in range(1, 7):
-        frozen(torch.randn(1, 8, size, size))
-    assert (len(frozen._plans), len(frozen._weights._packed), len(frozen._idle_arenas)) == (3, 2, 1)
+def test_shapes_share_a_program_and_are_forgotten(monkeypatch):
+    monkeypatch.setattr(_parts, "_MOST_PLANS", 3)
+
+    def function(m, x):
+        y = m.a(F.pad(x, (0, x.shape[3] % 2))).view(8, x.shape[2], -1)
+        return y * torch.arange(y.shape[2]) + y.cumsum(1)[:, : x.shape[2]]
+
+    model = Net(function)
+    frozen = freeze(model, strict=True)
+    takes = Mock(wraps=plans.Take)
+    monkeypatch.setattr(plans, "Take", takes)
+    inputs = [torch.randn(1, 8, size, size) for size in range(2, 10)]
+    results = [*map(frozen, inputs), frozen(inputs[-1])]
+    assert takes.call_count == len(inputs) + 1  # only the first shape needs a second call
+    assert_close(results, [*map(model, inputs), model(inputs[-1])])
+    kept = frozen._whole.root._plans.values()
+    assert (len(kept), len({plan.program for plan in kept})) == (3, 1)
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_results_have_pytorchs_strides_for_every_order_of_axes(batch):
+    model = nn.Conv2d(3, 4, 1)
+    others = freeze(model, strict=True), convert(copy.deepcopy(model))
+    for order in itertools.permutations(range(4)):
+        x = torch.empty_permuted((batch, 3, 5, 6), order).normal_()
+        for other in others:
+            assert_close(other(x), model(x))
+            assert other(x).stride() == model(x).stride()
 
 
 def test_concurrent_callers():
@@ -366,6 +313,49 @@ def test_bad_arguments():
         freeze(Net(residual), torch.randn(1, 3, 4, 4))
 
 
+def relative_error(ours, theirs):
+    return float((ours - theirs).norm() / theirs.detach().norm())
+
+
+def branching(m, x):
+    return m.b(m.a(x if x.abs().sum() > 0 else -x).relu())
+
+
+@pytest.mark.filterwarnings("ignore::drupe.torch.NotFrozenWarning")
+@pytest.mark.parametrize("function", [two_layers, branching])
+def test_int8(function):
+    model = Net(function).requires_grad_(False)
+    model.a, model.b = nn.Conv2d(8, 64, 3, padding=1), nn.Conv2d(64, 64, 1)
+    x, y, z = (torch.randn(2, 8, 9, width) for width in (9, 8, 9))
+    frozen = freeze(model, precision="int8", calibration=iter([x, (y,), {"x": z}]))
+    for each in frozen, pickle.loads(pickle.dumps(frozen)):
+        for other in torch.randn_like(x), torch.randn(1, 8, 12, 5):
+            assert 1e-3 < relative_error(each(other), model(other)) < 0.05
+    assert function is branching or "int8" in frozen.explain(x)
+
+
+def test_bf16_is_a_permission():
+    model, x = Net(two_layers), torch.randn(2, 8, 9, 9)
+    result = freeze(model, x, precision="bf16", strict=True)(x)
+    assert result.dtype is torch.float32
+    assert relative_error(result, model(x)) < (0.02 if "bf16" in drupe.features() else 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"precision": "f8"}, "precision is 'f8'"),
+        ({"calibration": [torch.ones(1)]}, "calibration is for precision 'int8'"),
+        ({"precision": "int8"}, "needs calibration"),
+        ({"precision": "int8", "calibration": []}, "calibration is empty"),
+        ({"precision": "int8", "calibration": [torch.ones(1) / 0]}, r"\[0\] is not finite"),
+    ],
+)
+def test_bad_precision(options, message):
+    with pytest.raises(drupe.InvalidArgument, match=message):
+        freeze(Net(residual), **options)
+
+
 def hugging_face(name):
     hub = pytest.importorskip("transformers")
     if name == "mobilenet":
@@ -377,13 +367,12 @@ def hugging_face(name):
 
 
 @pytest.mark.parametrize("name", ["bottleneck", "basic", "mobilenet"])
-def test_hugging_face(name, isa):
+def test_hugging_face(name):
     model, x = hugging_face(name), torch.randn(1, 3, 64, 64)
     frozen = freeze(model, x)
-    found = " ".join(steps(frozen, x))
-    left = {word for word in found.split() if word.startswith("aten.")}
-    assert left <= {"aten.reshape"}
-    assert found.count("clip + depthwise + clip") == (16 if name == "mobilenet" else 0)
+    assert not frozen.fallbacks(x)
+    assert sum(step.count("Conv") == 2 for step in steps(frozen, x)) == 16 * (name == "mobilenet")
+    assert (frozen.config.model_type, frozen.dtype) == (model.config.model_type, torch.float32)
     assert_close(frozen(x), model(x))
     options = {"pixel_values": torch.randn(2, 3, 45, 38), "output_hidden_states": True}
     assert_close(frozen(**options), model(**options))

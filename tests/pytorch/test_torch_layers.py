@@ -3,6 +3,7 @@
 
 import copy
 import io
+import itertools
 import pickle
 import threading
 
@@ -18,7 +19,7 @@ from torch.nn.utils import parametrizations, parametrize, rnn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from drupe.torch import LSTM, Conv2d, convert
+from drupe.torch import LSTM, Conv2d, convert, revert
 
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
@@ -32,7 +33,7 @@ def integers(*shape):
 
 
 def pair(layer):
-    return convert(copy.deepcopy(layer)), layer
+    return convert(copy.deepcopy(layer), layers="all"), layer
 
 
 def floats(values):
@@ -75,6 +76,9 @@ CONVS = {
     "unbatched": (lambda: nn.Conv2d(4, 5, 3), (4, 6, 7)),
     "no batch": (lambda: nn.Conv2d(4, 5, 3), (0, 4, 6, 7)),
     "3d": (lambda: nn.Conv3d(4, 6, (2, 3, 1), (1, 2, 1), (1, 1, 0)), (2, 4, 3, 5, 4)),
+    "transposed": (lambda: nn.ConvTranspose2d(6, 4, (3, 2), (2, 3), 1, (1, 2), 2), (2, 6, 4, 5)),
+    "transposed 1d": (lambda: nn.ConvTranspose1d(5, 7, 4, 2, 1, dilation=2, bias=False), (5, 9)),
+    "transposed 3d": (lambda: nn.ConvTranspose3d(4, 3, 2, 2), (1, 4, 2, 3, 2)),
 }
 
 
@@ -102,14 +106,56 @@ def test_convolution_is_exact_in_every_layout(name, isa, fallbacks):
     assert not fallbacks()
 
 
-@pytest.mark.parametrize("name", ["1x1", "strided", "depthwise", "one channel"])
-@pytest.mark.parametrize("weights", [torch.contiguous_format, torch.channels_last])
-@pytest.mark.parametrize("src", [torch.contiguous_format, torch.channels_last])
-def test_results_have_pytorchs_strides(name, weights, src):
+@pytest.mark.parametrize(
+    "name", ["1d", "1x1", "depthwise", "one channel", "one pixel", "unbatched", "3d", "transposed"]
+)
+def test_results_have_pytorchs_strides(name):
     layer, x = integer_conv(name)
-    ours, theirs = pair(layer.to(memory_format=weights))
-    x = x.to(memory_format=src)
-    assert ours(x).stride() == theirs(x).stride()
+    for weights in torch.contiguous_format, CHANNELS_LAST.get(layer.weight.dim()):
+        ours, theirs = pair(layer.to(memory_format=weights) if weights else layer)
+        for order in itertools.permutations(range(x.dim())):
+            other = torch.empty_permuted(x.shape, order).copy_(x)
+            assert ours(other).stride() == theirs(other).stride(), order
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("padding", "same"), ("padding", "valid"), ("padding", 2), ("stride", 2), ("dilation", [2])],
+)
+def test_an_option_assigned_later_counts(name, value, fallbacks):
+    layer, x = nn.Conv2d(3, 4, (4, 3), padding=1), torch.randn(1, 3, 9, 9)
+    layers = pair(layer)
+    for each in layers:
+        each(x)
+        setattr(each, name, value)
+    assert_close(*(each(x) for each in layers))
+    assert not fallbacks()
+
+
+def test_transposed_convolution_takes_an_output_size(fallbacks):
+    x = torch.randn(1, 3, 4, 4)
+    assert_close(*(layer(x, (9, 10)) for layer in pair(nn.ConvTranspose2d(3, 2, 3, 2))))
+    assert not fallbacks()
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_linear_is_exact(bias, isa, fallbacks):
+    layer, x = nn.Linear(21, 35, bias), integers(3, 5, 21)
+    for parameter in layer.parameters():
+        parameter.data = integers(*parameter.shape)
+    ours, theirs = pair(layer)
+    for other in (
+        x,
+        x[0],
+        x[0, 0],
+        x.transpose(0, 1),
+        x[0].t().contiguous().t(),
+        x[:, :1].expand_as(x),
+    ):
+        other = other.detach().requires_grad_()
+        torch.testing.assert_close(step(ours, other), step(theirs, other), rtol=0, atol=0)
+    assert not fallbacks()
 
 
 @pytest.mark.parametrize("frozen", ["weight", "bias"])
@@ -120,7 +166,7 @@ def test_only_some_gradients(frozen):
     assert_close(step(ours, x), step(theirs, x))
 
 
-# LSTM
+# LSTM and GRU
 
 LSTMS = {
     "plain": {},
@@ -128,13 +174,16 @@ LSTMS = {
     "projected": {"num_layers": 2, "proj_size": 5, "bias": False},
     "dropout": {"num_layers": 3, "dropout": 0.4, "batch_first": True},
     "all": {"num_layers": 2, "dropout": 0.4, "bidirectional": True, "proj_size": 3},
+    "gru": {"num_layers": 2, "dropout": 0.4, "bidirectional": True, "batch_first": True},
+    "gru without bias": {"bias": False},
 }
 
 
 def state_of(layer, *batch):
     stacks = layer.num_layers * (1 + layer.bidirectional)
     widths = layer.proj_size or layer.hidden_size, layer.hidden_size
-    return tuple(torch.randn(stacks, *batch, width, requires_grad=True) for width in widths)
+    state = tuple(torch.randn(stacks, *batch, width, requires_grad=True) for width in widths)
+    return state[0] if isinstance(layer, nn.GRU) else state
 
 
 def packed(lengths, width):
@@ -146,7 +195,7 @@ def packed(lengths, width):
 @pytest.mark.filterwarnings("ignore:LSTM with projections")
 @pytest.mark.parametrize("name", LSTMS)
 def test_lstm_matches(name, isa, fallbacks):
-    ours, theirs = pair(nn.LSTM(7, 18, **LSTMS[name]))
+    ours, theirs = pair((nn.GRU if "gru" in name else nn.LSTM)(7, 18, **LSTMS[name]))
     x = torch.randn(4, 4, 7, requires_grad=True)
     for inputs in [
         (x,),
@@ -186,13 +235,16 @@ def test_lstm_gradient_through_the_last_state_alone():
     assert_close(*map(gradient, pair(nn.LSTM(3, 4))))
 
 
-# Both
+# Every kind
 
-both = pytest.mark.parametrize(
+each_kind = pytest.mark.parametrize(
     ("make", "shape"),
     [
         pytest.param(lambda: nn.Conv2d(3, 4, 3, padding=1), (2, 3, 5, 5), id="conv"),
         pytest.param(lambda: nn.LSTM(3, 4, bidirectional=True), (5, 2, 3), id="lstm"),
+        pytest.param(lambda: nn.GRU(3, 4, bidirectional=True), (5, 2, 3), id="gru"),
+        pytest.param(lambda: nn.Linear(3, 4), (5, 2, 3), id="linear"),
+        pytest.param(lambda: nn.ConvTranspose2d(3, 4, 3, 2), (2, 3, 3, 3), id="transposed"),
     ],
 )
 
@@ -201,7 +253,7 @@ def first(layer, x):
     return floats(layer(x))[0]
 
 
-@both
+@each_kind
 def test_weights_are_never_stale(make, shape):
     ours, theirs = layers = pair(make())
     x, other = torch.randn(shape), make().state_dict()
@@ -229,7 +281,7 @@ def test_weights_are_never_stale(make, shape):
         assert_close(ours(x), theirs(x))
 
 
-@both
+@each_kind
 def test_copies_are_drupes_and_independent(make, shape):
     layer, x = convert(make()), torch.randn(shape)
     expected, file = layer(x), io.BytesIO()
@@ -263,6 +315,28 @@ def test_convert_keeps_all_but_the_classes():
     assert hooked
     with pytest.raises(drupe.InvalidArgument, match="model must be"):
         convert([shared])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_revert_gives_back_what_pytorchs_tools_know():
+    normed = parametrizations.weight_norm(nn.ConvTranspose2d(3, 3, 1))
+    layers = nn.Conv2d(3, 3, 1), nn.ReLU(), nn.Linear(3, 3), nn.LSTM(3, 3), nn.GRU(3, 3), normed
+    model = nn.Sequential(*layers).eval()
+
+    def converted():
+        return [isinstance(layer, drupe.torch._layers._Layer) for layer in layers]
+
+    assert convert(model) is model and converted() == [True, False, False, True, False, False]
+    assert convert(model, layers="all") is model and converted() == [True, False, *[True] * 4]
+    assert revert(model) is model and not any(converted())
+    fused = torch.ao.quantization.fuse_modules(model[:2], ["0", "1"])
+    assert type(fused[0]).__name__ == "ConvReLU2d"
+    assert all(
+        "quantized" in type(x).__module__
+        for x in torch.ao.quantization.quantize_dynamic(model[2:5])
+    )
+    with pytest.raises(drupe.InvalidArgument, match="layers is 'some'"):
+        convert(model, layers="some")
 
 
 def test_parametrized_layer():
@@ -347,7 +421,7 @@ FALLBACKS = {
 
 
 @pytest.mark.filterwarnings("ignore")
-@both
+@each_kind
 @pytest.mark.parametrize("reason", FALLBACKS)
 def test_falls_back_and_says_why(make, shape, reason, fallbacks):
     x = torch.randn(shape)
@@ -369,25 +443,25 @@ def test_second_derivatives_of_a_layer_used_twice_and_of_packed_sequences():
     assert_close(*map(on_packed, pair(nn.LSTM(3, 4, bidirectional=True, proj_size=2))))
 
 
-@both
+@each_kind
 def test_a_lazily_negated_input(make, shape):
     x = torch.randn(shape, dtype=torch.cfloat).conj().imag
     assert_close(*(layer(x) for layer in pair(make())))
 
 
-@both
+@each_kind
 def test_symbolic_trace(make, shape):
     ours, theirs = pair(nn.Sequential(make()))
     x = torch.randn(shape)
     assert_close(torch.fx.symbolic_trace(ours)(x), theirs(x))
 
 
-@both
+@each_kind
 def test_opcheck(make, shape):
     with Recording() as recording:
-        step(convert(make()), torch.randn(shape, requires_grad=True))
+        step(convert(make(), "all"), torch.randn(shape, requires_grad=True))
     calls = dict(recording.calls)
-    assert len(calls) >= 2
+    assert calls
     for op, args in calls.items():
         differentiable = "backward" not in op.name()
         args = [

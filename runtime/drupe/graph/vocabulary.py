@@ -6,6 +6,7 @@ sizes are inputs, not attributes, and Softmax works along one axis. These are Dr
 - AdaptiveAveragePool, AdaptiveMaxPool (x; output_size): PyTorch's, with a size per spatial axis.
 - Normalize (x, scale, bias; axes, epsilon, rms): (x - mean) / sqrt(variance + epsilon) over those
   axes, times the optional scale, plus the optional bias. With rms, the mean counts as 0.
+- LSTM may have a ninth input, (directions, P, hidden_size): it projects each h to P values.
 - Rsqrt (x): 1 / sqrt(x).
 - MatMul may have a third input, a bias of one axis.
 - Transpose with the attribute `matrices` swaps the last two axes.

@@ -12,10 +12,36 @@ except ModuleNotFoundError as error:
     raise
 
 from .._library import lib as _lib
+from ._convert import convert, revert
 from ._freeze import freeze
-from ._layers import LSTM, Conv1d, Conv2d, Conv3d, convert
+from ._layers import (
+    GRU,
+    LSTM,
+    Conv1d,
+    Conv2d,
+    Conv3d,
+    ConvTranspose1d,
+    ConvTranspose2d,
+    ConvTranspose3d,
+    Linear,
+)
+from ._parts import NotFrozenWarning
 
-__all__ = ["LSTM", "Conv1d", "Conv2d", "Conv3d", "convert", "freeze"]
+__all__ = [
+    "GRU",
+    "LSTM",
+    "Conv1d",
+    "Conv2d",
+    "Conv3d",
+    "ConvTranspose1d",
+    "ConvTranspose2d",
+    "ConvTranspose3d",
+    "Linear",
+    "NotFrozenWarning",
+    "convert",
+    "freeze",
+    "revert",
+]
 
 # If this fails, PyTorch was built without OpenMP, and Drupe keeps its own threads.
 _lib.drupe_use_openmp(bytes(Path(_torch.__file__).parent / "lib" / "libtorch_cpu.so"))

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.utils._python_dispatch import TorchDispatchMode
 
 _C: Any = torch._C
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
@@ -31,21 +32,39 @@ def unusual_mode() -> str | None:
     """The mode that needs PyTorch's own operations, if one is on."""
     if torch.is_autocast_enabled("cpu"):
         return "autocast is on"
-    if torch.jit.is_tracing() or torch.compiler.is_exporting():  # type: ignore[attr-defined]
+    if is_exported():
         return "the model is being exported, and should run where Drupe is not installed"
     if forward_ad._current_level >= 0:
         return "forward-mode differentiation is on"
-    if _C._are_functorch_transforms_active() and not _only_functionalizing():
+    if _C._are_functorch_transforms_active():
         return "a torch.func transform is on"
     return None
 
 
-def _only_functionalizing() -> bool:
-    """As `freeze` is while it captures. That transform takes any operation."""
-    if torch.compiler.is_compiling():
+def is_exported() -> bool:
+    return bool(torch.jit.is_tracing() or torch.compiler.is_exporting())  # type: ignore[attr-defined]
+
+
+class Watcher(TorchDispatchMode):
+    """A mode of `freeze`'s, which wants PyTorch's own operators from Drupe's layers."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # it never runs under the compiler, which takes seconds to import
+
+    # The base class also sets global flags, which two threads would leave wrong.
+    def __enter__(self) -> "Watcher":
+        _C._push_on_torch_dispatch_stack(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _C._pop_torch_dispatch_stack(None)
+
+
+def is_recorded() -> bool:
+    if torch.compiler.is_compiling() or not (depth := _C._len_torch_dispatch_stack()):
         return False
-    wanted = _C._functorch.TransformType.Functionalize
-    return all(level.key() == wanted for level in _C._functorch.get_interpreter_stack())
+    return isinstance(_C._get_dispatch_stack_at(depth - 1), Watcher)
 
 
 def refusal(*tensors: Tensor | None) -> str | None:
@@ -76,6 +95,15 @@ def is_watched() -> bool:
         or _C._len_torch_dispatch_stack()
         or _C._are_functorch_transforms_active()
     )
+
+
+def convolution_layout(src: Tensor, weights: Tensor, *options: Any) -> bool:
+    """Whether torch.convolution would give channels-last. That depends on the back end it picks."""
+    if src.dim() == 3 or src.dim() != weights.dim() or not src.numel():
+        return False
+    back_end = _C._select_conv_backend(src, weights, None, *options)
+    layout = _C._conv_determine_backend_memory_format(src, weights, back_end)
+    return layout is not torch.contiguous_format
 
 
 def is_profiled() -> bool:

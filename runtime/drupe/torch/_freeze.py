@@ -1,183 +1,163 @@
-"""A model for inference: one program for each shape of input, and the memory that they run in."""
+# mypy: allow-untyped-calls
+"""A model for inference, run on the graph."""
 
-import copy
-import os
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
-from .. import settings
-from ..errors import InvalidArgument
-from ._capture import PLAIN_VALUES, NotCaptured, capture
-from ._context import is_watched, join_threads, note_fallback, unusual_mode, unusual_tensor
-from ._fusion import fuse
-from ._layers import convert
-from ._program import Program
-from ._weights import WeightStore, allocate
+from ..errors import InvalidArgument, Unsupported
+from ..graph.narrow import check_precision
+from ..graph.program import Options
+from ..graph.report import Event, Profile, explanation
+from ._convert import check_module, convert
+from ._parts import Arguments, Whole
+from ._recording.plans import Plan
+from ._recording.take import PLAIN_VALUES, Raised
+from ._snapshot import cloned, copy_of, lazy_layers, settle_parametrizations, try_out
 
-_MOST_PLANS = 64
-_ALGORITHMS = ("auto", "direct")
-
-# One capture at a time: PyTorch keeps some of a dispatch mode's state in globals.
-_planning = threading.RLock()
-os.register_at_fork(
-    before=_planning.acquire, after_in_parent=_planning.release, after_in_child=_planning.release
-)
-
-
-class _Plan(NamedTuple):
-    program: Program
-    nesting: pytree.TreeSpec  # of the result
-
-
-class _Arena:
-    """One caller's activations. Programs take turns in it, so shapes do not add up."""
-
-    def __init__(self, size: int) -> None:
-        self.memory = allocate(size)
-        self._bound: WeakKeyDictionary[Program, Callable[..., list[Any]]] = WeakKeyDictionary()
-
-    def run(self, program: Program, inputs: Sequence[Tensor]) -> list[Any]:
-        if program not in self._bound:
-            with torch.inference_mode(False):  # or its views could be written only in that mode
-                self._bound[program] = program.bind(self.memory)
-        return self._bound[program](inputs)
+_PROFILED_RUNS = 5
 
 
 class Frozen(nn.Module):
-    """What `freeze` returns. It has no parameters, and its results need no gradient."""
+    """What `freeze` returns. It has no parameters, and its results need no gradient.
 
-    def __init__(self, model: nn.Module, algorithm: str) -> None:
+    Attributes that it lacks, such as `config`, are those of its copy of the model.
+    """
+
+    def __init__(self, model: nn.Module, algorithm: str, *settings: Any) -> None:
+        """`settings` are those of a Whole, from `strict` on."""
         super().__init__()
         self.eval()
+        self._is_lazy = bool(lazy_layers(model))
+        self._whole = Whole(model, Options(algorithm=algorithm), *settings)
         self._model = (model,)  # hidden in a tuple, from train() and to()
-        self._algorithm = algorithm
-        self._plans: dict[object, _Plan | str] = {}  # or why there is none; the oldest first
-        self._weights = WeightStore()
-        self._idle_arenas: list[_Arena] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Frozen, (*self._model, self._algorithm)
+        whole = self._whole
+        settings = whole.strict, whole.precision, whole.calibration
+        return Frozen, (*self._model, whole.options.algorithm, *settings)
+
+    def __getattr__(self, name: str) -> Any:
+        if not self._is_the_models(name):
+            return super().__getattr__(name)
+        value = getattr(self._model[0], name)
+        if not isinstance(value, PLAIN_VALUES):
+            self._whole.is_exposed = True
+        return value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not self._is_the_models(name):
+            return super().__setattr__(name, value)
+        self._whole.is_exposed = True
+        setattr(self._model[0], name, value)
+
+    def _is_the_models(self, name: str) -> bool:
+        own = vars(self)
+        if "_model" not in own or name in own or name[:2] == "__" or hasattr(Frozen, name):
+            return False
+        return hasattr(self._model[0], name)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        plan, inputs = self._plan_for(args, kwargs)
-        if isinstance(plan, str):
-            note_fallback("the graph of a frozen model", plan)
-            with torch.no_grad():
-                return self._model[0](*args, **kwargs)
-        try:
-            arena = self._idle_arenas.pop()
-        except IndexError:
-            arena = None
-        if arena is None or arena.memory.nbytes < plan.program.arena_size:
-            arena = _Arena(plan.program.arena_size)
-        join_threads()
-        outputs = arena.run(plan.program, inputs)
-        self._idle_arenas.append(arena)
-        return pytree.tree_unflatten(outputs, plan.nesting)
+        if self._is_lazy:
+            self._initialise(args, kwargs)
+        with torch.no_grad():
+            return self._whole.root(*args, **kwargs)
+
+    def _initialise(self, args: Any, kwargs: Any) -> None:
+        with self._whole.lock:
+            if self._is_lazy:
+                try_out(*self._model, args, kwargs)
+                self._is_lazy = False
 
     def explain(self, *args: Any, **kwargs: Any) -> str:
         """The steps that a call with these arguments takes, one to a line."""
-        plan, _ = self._plan_for(args, kwargs)
-        return f"not frozen: {plan}" if isinstance(plan, str) else plan.program.explain()
+        self._initialise(args, kwargs)
+        plan, inputs, _ = self._whole.root.plan_for(args, kwargs)
+        if isinstance(plan, Plan):
+            steps = explanation(plan.program.trace(plan.feeds(inputs)))
+            return steps if plan.errors is None else f"{steps}\n\n{plan.errors}"
+        lines = [f"not frozen: {plan}"]
+        for part in self._whole.parts[1:]:  # as they were in the calls so far
+            if part.last is not None:
+                how = "frozen" if isinstance(part.last, Plan) else f"not frozen: {part.last}"
+                lines.append(f"{part.name}: {how}")
+        return "\n".join(lines)
 
-    def _plan_for(self, args: Any, kwargs: Any) -> tuple[_Plan | str, list[Tensor]]:
-        if reason := "it is being compiled or transformed" if is_watched() else unusual_mode():
-            return reason, []
-        nesting: object
-        if kwargs or any(type(arg) is not Tensor for arg in args):
-            leaves, nesting = pytree.tree_flatten((args, kwargs))
-        else:  # the usual call, spared a cost that a small network would notice
-            leaves, nesting = args, None
-        inputs = []
-        signature: list[object] = []
-        for leaf in leaves:
-            if isinstance(leaf, PLAIN_VALUES):
-                signature.append((type(leaf), repr(leaf)))
-            elif reason := unusual_tensor(leaf):
-                return reason, []
-            else:
-                inputs.append(leaf.detach() if leaf.requires_grad else leaf)
-                signature.append((leaf.shape, leaf.stride(), leaf.dtype))
-        key = settings.generation, nesting, *signature
-        if not (plan := self._plans.get(key)):
-            with _planning:
-                plan = self._plans.get(key) or self._make_plan(args, kwargs)
-                self._plans[key] = plan
-                if len(self._plans) > _MOST_PLANS:
-                    del self._plans[next(iter(self._plans))]
-        return plan, inputs
+    def fallbacks(self, *args: Any, **kwargs: Any) -> list[str]:
+        """The operators of such a call that run outside Drupe's library."""
+        return [op for event in self._trace(args, kwargs) if event.reason for op in event.ops]
 
-    def _make_plan(self, args: Any, kwargs: Any) -> _Plan | str:
-        leaves, nesting = pytree.tree_flatten((args, kwargs))
+    def profile(self, *args: Any, **kwargs: Any) -> Profile:
+        """Each step of such a call, with its time."""
+        return Profile.of([self._trace(args, kwargs) for _ in range(_PROFILED_RUNS)])
 
-        def call(*tensors: Tensor) -> Any:
-            given = iter(tensors)
-            filled = [next(given) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
-            args, kwargs = pytree.tree_unflatten(filled, nesting)
-            with _attributes_restored(*self._model):
-                return self._model[0](*args, **kwargs)
-
-        with torch.inference_mode(False), torch.no_grad():
-            try:
-                graph, result = capture(call, [leaf for leaf in leaves if isinstance(leaf, Tensor)])
-            except MemoryError:
-                raise
-            except Exception as error:  # if the model is at fault, calling it raises this again
-                return str(error) or type(error).__name__
-            fuse(graph)
-            return _Plan(Program(graph, self._weights, self._algorithm), result)
+    def _trace(self, args: Any, kwargs: Any) -> list[Event]:
+        self._initialise(args, kwargs)
+        plan, inputs, _ = self._whole.root.plan_for(args, kwargs)
+        if not isinstance(plan, Plan):
+            raise Unsupported(f"the model cannot be frozen: {plan}")
+        return plan.program.trace(plan.feeds(inputs))
 
 
-@contextmanager
-def _attributes_restored(model: nn.Module) -> Iterator[None]:
-    """Refuses a model that keeps a result for a later call, and takes that result away."""
-    places = [place for module in model.modules() for place in (vars(module), module._buffers)]
-    before = [dict(place) for place in places]
-    kept = []
-    try:
-        yield
-    finally:
-        for place, was in zip(places, before, strict=True):
-            for name in [name for name, value in place.items() if value is not was.get(name)]:
-                leaves = pytree.tree_leaves(place[name])
-                if any(isinstance(x, Tensor) and torch._is_functional_tensor(x) for x in leaves):
-                    kept.append(name)
-                    del place[name]
-                    place.update({name: was[name]} if name in was else {})
-    if kept:
-        raise NotCaptured(f"it keeps a result in its attribute {kept[0]!r}")
+def _calls(calibration: Iterable[Any] | None) -> list[Arguments]:
+    if not isinstance(calibration, Iterable) or isinstance(calibration, Mapping | Tensor | str):
+        raise InvalidArgument("precision 'int8' needs calibration: an iterable of typical inputs")
+    calls: list[Arguments] = []
+    for index, given in enumerate(calibration):
+        if isinstance(given, Mapping):
+            call: Arguments = (), dict(given)
+        else:
+            call = tuple(given) if isinstance(given, tuple | list) else (given,), {}
+        tensors = [leaf for leaf in pytree.tree_leaves(call) if isinstance(leaf, Tensor)]
+        if not any(tensor.numel() for tensor in tensors):
+            raise InvalidArgument(f"calibration[{index}] is empty, or holds no tensor")
+        if not all(tensor.isfinite().all() for tensor in tensors):
+            raise InvalidArgument(f"calibration[{index}] is not finite")
+        calls.append(cloned(call))
+    if not calls:
+        raise InvalidArgument("calibration is empty")
+    return calls
 
 
-def _snapshot(model: nn.Module) -> nn.Module:
-    # deepcopy refuses a computed tensor, such as the weight that a pruning hook leaves.
-    values = [value for module in model.modules() for value in vars(module).values()]
-    computed = [value for value in values if isinstance(value, Tensor) and not value.is_leaf]
-    with torch.inference_mode(False):
-        return copy.deepcopy(model, {id(tensor): tensor.detach().clone() for tensor in computed})
-
-
-def freeze(model: nn.Module, *example: Any, algorithm: str = "auto", **keywords: Any) -> Frozen:
+def freeze(
+    model: nn.Module,
+    *example: Any,
+    algorithm: str = "auto",
+    precision: str = "f32",
+    calibration: Iterable[Any] | None = None,
+    strict: bool = False,
+    **keywords: Any,
+) -> Frozen:
     """A copy of the model for inference: folded, fused and packed, and called as the model is.
 
     It is planned now for `model(*example, **keywords)`, and later for each new shape.
-    `algorithm="direct"` rules out Winograd's algorithm, which rounds more.
+    `algorithm="direct"` rules out Winograd's algorithm, which rounds more. If the model cannot be
+    recorded, its largest submodules that can are frozen, with a warning; `strict` raises instead.
+    `precision` may be "bf16", or "int8" with `calibration`: typical inputs, each a tensor, a tuple
+    of arguments or a mapping of keywords.
     """
-    if not isinstance(model, nn.Module):
-        raise InvalidArgument(f"model must be a torch.nn.Module, not {type(model).__name__}")
-    if algorithm not in _ALGORITHMS:
-        raise InvalidArgument(f"algorithm is {algorithm!r}, but must be 'auto' or 'direct'")
+    check_module(model)
+    Options(algorithm)  # which checks it before a large model is copied
+    check_precision(precision, calibration)
+    calls = _calls(calibration) if precision == "int8" else []
     original = model._model[0] if isinstance(model, Frozen) else model
-    frozen = Frozen(convert(_snapshot(original)).eval().requires_grad_(False), algorithm)
-    if (example or keywords) and isinstance(frozen._plan_for(example, keywords)[0], str):
-        # An example that the model refuses is better found now. Copies take any side effects.
-        args, kwargs = pytree.tree_map_only(Tensor, Tensor.clone, (example, keywords))
-        with torch.no_grad():
-            _snapshot(*frozen._model)(*args, **kwargs)
+    if calls and not (example or keywords):
+        example, keywords = calls[0]
+    has_example = bool(example or keywords)
+    if has_example and lazy_layers(original):
+        try_out(original, example, keywords)
+    copied = copy_of(original)
+    settle_parametrizations(copied)
+    frozen = Frozen(convert(copied), algorithm, strict, precision, calls)
+    if has_example:
+        frozen._is_lazy = False
+        plan, _, _ = frozen._whole.root.plan_for(example, keywords)
+        if isinstance(plan, Raised):  # an input that the model refuses is better found now
+            for args, kwargs in (example, keywords), *calls:
+                try_out(copied, args, kwargs)
+        if not isinstance(plan, Plan):
+            frozen._whole.report(str(plan))
     return frozen

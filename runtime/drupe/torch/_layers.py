@@ -2,22 +2,21 @@
 """PyTorch's layers, run by Drupe. They add no state, so only `forward` differs."""
 
 import copy
-from typing import Any, TypeVar
+import operator
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.utils import parametrize
 from torch.nn.utils.rnn import PackedSequence
 
 from ..errors import InvalidArgument
-from ._context import note_fallback, refusal
-from ._conv import conv
-from ._lstm import lstm
+from ._context import is_recorded, note_fallback, refusal
+from ._conv import conv, conv_transpose
+from ._linear import matmul
 from ._operation import needs_gradient
-
-State = tuple[Tensor, Tensor]
-_Model = TypeVar("_Model", bound=nn.Module)
+from ._rnn import Cell, gru, lstm
 
 
 class _Layer(nn.Module):
@@ -25,33 +24,63 @@ class _Layer(nn.Module):
         """TorchScript cannot compile these layers, so it gets PyTorch's, with the same weights."""
         note_fallback(type(self).__name__, "the model is being scripted")
         layer: nn.Module = copy.copy(self)
-        layer.__class__ = next(theirs for theirs, ours in _OURS.items() if isinstance(self, ours))
+        layer.__class__ = next(theirs for theirs, ours in OURS.items() if isinstance(self, ours))
         return layer
+
+    def _attempt(self, function: Callable[..., Tensor], *tensors: Any) -> Tensor | None:
+        """None leaves the call to PyTorch, which also has the error for wrong arguments."""
+        if is_recorded():
+            return None
+        if not (reason := refusal(*tensors)):
+            try:
+                return function(*tensors)
+            except InvalidArgument as error:
+                reason = str(error)
+        note_fallback(type(self).__name__, reason)
+        return None
+
+    def _as_leaf(self, *args: Any) -> Any:
+        """To torch.fx it is a leaf, as PyTorch's own layer is."""
+        tracer = args[0].tracer
+        return tracer.create_proxy("call_module", tracer.path_of_module(self), args, {})
+
+
+def _per_axis(given: Any, weight: Tensor) -> tuple[int, ...]:
+    """An option as PyTorch reads it. It may have been assigned since the layer was made."""
+    axes = weight.dim() - 2
+    if type(given) is tuple and len(given) == axes and all(type(each) is int for each in given):
+        return given
+    try:
+        values = tuple(map(operator.index, given if isinstance(given, tuple | list) else [given]))
+    except TypeError:
+        values = ()
+    if len(values) not in (1, axes):
+        raise InvalidArgument(f"{given!r} is not an integer for each of {axes} axes")
+    return values * (axes // len(values))
+
+
+def _batched(operation: Callable[..., Tensor], input: Tensor, weight: Tensor, *rest: Any) -> Tensor:
+    if input.dim() == weight.dim() - 1:
+        return operation(input.unsqueeze(0), weight, *rest).squeeze(0)
+    return operation(input, weight, *rest)
 
 
 class _Conv(_Layer, nn.modules.conv._ConvNd):
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        if not (reason := refusal(input, weight, bias)):
-            try:
-                if input.dim() == weight.dim() - 1:
-                    return self._convolve(input.unsqueeze(0), weight, bias).squeeze(0)
-                return self._convolve(input, weight, bias)
-            except InvalidArgument as error:  # PyTorch then raises the error that callers expect
-                reason = str(error)
-        note_fallback(type(self).__name__, reason)
-        return super()._conv_forward(input, weight, bias)
+        output = self._attempt(self._convolve, input, weight, bias)
+        return super()._conv_forward(input, weight, bias) if output is None else output
 
     def _convolve(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        before = after = self.padding
+        stride, dilation = _per_axis(self.stride, weight), _per_axis(self.dilation, weight)
         if self.padding_mode != "zeros":
             input = functional.pad(input, self._reversed_padding_repeated_twice, self.padding_mode)
-            before = after = (0,) * (weight.dim() - 2)
-        elif isinstance(self.padding, str):
-            pads = tuple(self._reversed_padding_repeated_twice)
-            before, after = pads[-2::-2], pads[::-2]
-        geometry = tuple(self.stride), tuple(before), tuple(after), tuple(self.dilation)
-        output: Tensor = conv(input, weight, bias, *geometry, self.groups)
-        return output
+            before = after = (0,) * len(stride)
+        elif self.padding == "same" and set(stride) == {1}:
+            totals = [(k - 1) * d for k, d in zip(weight.shape[2:], dilation, strict=True)]
+            before, after = tuple(n // 2 for n in totals), tuple(n - n // 2 for n in totals)
+        else:
+            before = after = _per_axis(0 if self.padding == "valid" else self.padding, weight)
+        return _batched(conv, input, weight, bias, stride, before, after, dilation, self.groups)
 
 
 class Conv1d(_Conv, nn.Conv1d):
@@ -66,31 +95,79 @@ class Conv3d(_Conv, nn.Conv3d):
     """torch.nn.Conv3d, run by Drupe."""
 
 
-class LSTM(_Layer, nn.LSTM):
-    """torch.nn.LSTM, run by Drupe."""
+class _ConvTranspose(_Layer, nn.modules.conv._ConvTransposeNd):
+    def forward(self, input: Tensor, output_size: list[int] | None = None) -> Any:
+        if isinstance(input, torch.fx.Proxy):
+            return self._as_leaf(input, output_size)
 
-    def forward(self, input: Any, hx: State | None = None) -> tuple[Any, State]:
-        if isinstance(input, torch.fx.Proxy):  # to torch.fx it is a leaf, as PyTorch's own is
-            tracer: Any = input.tracer
-            return tracer.create_proxy("call_module", tracer.path_of_module(self), (input, hx), {})  # type: ignore[no-any-return]
+        def convolve(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+            if self.padding_mode != "zeros":
+                raise InvalidArgument(f"padding_mode is {self.padding_mode!r}")
+            options: list[Any] = [self.stride, self.padding, self.dilation]
+            stride, padding, dilation = options = [_per_axis(each, weight) for each in options]
+            sizes = *options[:2], self.kernel_size, len(stride), dilation
+            extra = _per_axis(self._output_padding(input, output_size, *sizes), weight)
+            geometry = stride, padding, padding, dilation, self.groups, extra
+            return _batched(conv_transpose, input, weight, bias, *geometry)
+
+        output = None if is_recorded() else self._attempt(convolve, input, self.weight, self.bias)
+        return super().forward(input, output_size) if output is None else output
+
+
+class ConvTranspose1d(_ConvTranspose, nn.ConvTranspose1d):
+    """torch.nn.ConvTranspose1d, run by Drupe."""
+
+
+class ConvTranspose2d(_ConvTranspose, nn.ConvTranspose2d):
+    """torch.nn.ConvTranspose2d, run by Drupe."""
+
+
+class ConvTranspose3d(_ConvTranspose, nn.ConvTranspose3d):
+    """torch.nn.ConvTranspose3d, run by Drupe."""
+
+
+class Linear(_Layer, nn.Linear):
+    """torch.nn.Linear, run by Drupe."""
+
+    def forward(self, input: Tensor) -> Any:
+        if isinstance(input, torch.fx.Proxy):
+            return self._as_leaf(input)
+        tensors = input, self.weight, self.bias
+        output = self._attempt(_multiply, *tensors)
+        return functional.linear(*tensors) if output is None else output
+
+
+def _multiply(input: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
+    if weight.dim() != 2 or input.shape[-1:] != weight.shape[1:] or not input.numel():
+        raise InvalidArgument(f"the input has shape {tuple(input.shape)}")
+    if input.dim() == 2:
+        return matmul(input, weight.t(), bias)
+    rows = matmul(input.reshape(-1, input.shape[-1]), weight.t(), bias)
+    return rows.view(*input.shape[:-1], weight.shape[0])
+
+
+class _Recurrent(_Layer, nn.RNNBase):
+    """Here a state is a list of tensors: h, and an LSTM's c."""
+
+    _cell: Cell
+
+    def forward(self, input: Any, hx: Any = None) -> Any:
+        if isinstance(input, torch.fx.Proxy):
+            return self._as_leaf(input, hx)
+        if is_recorded():
+            return super().forward(input, hx)
         self._update_flat_weights()
-        is_packed = isinstance(input, PackedSequence)
-        data = input.data if is_packed else input
-        reason = refusal(data, *(hx or ()), *self._flat_weights) or self._misfit(input, hx)
+        is_single = len(self._cell.states) == 1
+        state = None if hx is None else [hx] if is_single else list(hx)
+        data = input.data if isinstance(input, PackedSequence) else input
+        reason = refusal(data, *(state or ()), *self._flat_weights) or self._misfit(input, state)
         if reason:
             note_fallback(type(self).__name__, reason)
             return super().forward(input, hx)
-        if is_packed:
-            return self._run_packed(input, hx)
-        if input.dim() == 2:
-            output, (h, c) = self._run(input[:, None], hx and (hx[0][:, None], hx[1][:, None]))
-            return output[:, 0], (h[:, 0], c[:, 0])
-        if not self.batch_first:
-            return self._run(input, hx)
-        output, state = self._run(input.transpose(0, 1), hx)
-        return output.transpose(0, 1), state
+        output, last = self._run_any(input, state)
+        return output, last[0] if is_single else tuple(last)
 
-    def _misfit(self, input: Any, hx: State | None) -> str | None:
+    def _misfit(self, input: Any, state: list[Tensor] | None) -> str | None:
         """Finds the arguments that PyTorch has an error for."""
         if isinstance(input, PackedSequence):
             data, batch = input.data, [int(input.batch_sizes[0])]
@@ -103,28 +180,45 @@ class LSTM(_Layer, nn.LSTM):
         if data.shape[-1] != self.input_size or data.numel() == 0:
             return f"the input has shape {tuple(data.shape)}"
         stacks = self.num_layers * (1 + self.bidirectional)
-        widths = self.proj_size or self.hidden_size, self.hidden_size
-        if hx is not None and [s.shape for s in hx] != [(stacks, *batch, w) for w in widths]:
+        widths = [self.proj_size or self.hidden_size, self.hidden_size][: len(self._cell.states)]
+        if state is not None and [s.shape for s in state] != [(stacks, *batch, w) for w in widths]:
             return "the state's shape does not suit the input"
         return None
 
-    def _run_packed(self, input: PackedSequence, hx: State | None) -> tuple[PackedSequence, State]:
+    def _run_any(self, input: Any, state: list[Tensor] | None) -> tuple[Any, list[Tensor]]:
+        if isinstance(input, PackedSequence):
+            return self._run_packed(input, state)
+        if input.dim() == 2:
+            output, last = self._run(input[:, None], state and [s[:, None] for s in state])
+            return output[:, 0], [s[:, 0] for s in last]
+        if not self.batch_first:
+            return self._run(input, state)
+        output, last = self._run(input.transpose(0, 1), state)
+        return output.transpose(0, 1), last
+
+    def _run_packed(
+        self, input: PackedSequence, state: list[Tensor] | None
+    ) -> tuple[PackedSequence, list[Tensor]]:
         sizes = input.batch_sizes
         live = torch.arange(int(sizes[0]), device=sizes.device) < sizes[:, None]
         rows = live.flatten().nonzero()[:, 0]
         padded = input.data.new_zeros(live.numel(), self.input_size).index_copy(0, rows, input.data)
-        output, state = self._run(
+        output, last = self._run(
             padded.unflatten(0, live.shape),
-            hx and self.permute_hidden(hx, input.sorted_indices),
+            state and _permuted(state, input.sorted_indices),
             live.sum(0, dtype=torch.int32),
             rows,
         )
         data = output.flatten(0, 1).index_select(0, rows)
-        return input._replace(data=data), self.permute_hidden(state, input.unsorted_indices)
+        return input._replace(data=data), _permuted(last, input.unsorted_indices)
 
     def _run(
-        self, x: Tensor, hx: State | None, lengths: Tensor | None = None, rows: Tensor | None = None
-    ) -> tuple[Tensor, State]:
+        self,
+        x: Tensor,
+        state: list[Tensor] | None,
+        lengths: Tensor | None = None,
+        rows: Tensor | None = None,
+    ) -> tuple[Tensor, list[Tensor]]:
         """`x` is (T, N, C). `rows` lists those of its T * N rows that are within `lengths`."""
         directions = 1 + self.bidirectional
         results = []
@@ -133,22 +227,24 @@ class LSTM(_Layer, nn.LSTM):
                 x = self._drop(x, rows)
             x = x.contiguous()  # so that the output has the strides that PyTorch gives it
             for stack in range(layer * directions, (layer + 1) * directions):
-                results.append(self._run_stack(stack, x, hx, lengths))
-            x = _join([output for output, _, _ in results[-directions:]], 2)
-        return x, (_join([h for _, h, _ in results], 0), _join([c for _, _, c in results], 0))
+                results.append(self._run_stack(stack, x, state, lengths))
+            x = _join([each[0] for each in results[-directions:]], 2)
+        _, *states = zip(*results, strict=True)
+        return x, [_join(each, 0) for each in states]
 
     def _run_stack(
-        self, stack: int, x: Tensor, hx: State | None, lengths: Tensor | None
-    ) -> tuple[Tensor, Tensor, Tensor]:
+        self, stack: int, x: Tensor, state: list[Tensor] | None, lengths: Tensor | None
+    ) -> Any:
         count = len(self._all_weights[stack])
-        weights: list[Any] = self._flat_weights[stack * count : (stack + 1) * count]
-        projection = _transposed(weights[-1]) if self.proj_size else None
-        bias = weights[2] + weights[3] if self.bias else None
-        state = [None, None] if hx is None else [s[stack : stack + 1].contiguous() for s in hx]
-        tensors = x, _transposed(weights[0]), _transposed(weights[1]), projection, bias, *state
+        weights = self._arranged(self._flat_weights[stack * count : (stack + 1) * count])
+        first = [s[stack : stack + 1].contiguous() for s in state or ()]
+        tensors = x, *weights, *(first or [None] * len(self._cell.states))
         reverse = bool(self.bidirectional and stack % 2)
-        output, h, c, _ = lstm(*tensors, lengths, reverse, needs_gradient(*tensors))
-        return output, h, c
+        return self._cell.forward(*tensors, lengths, reverse, needs_gradient(*tensors))[:-1]
+
+    def _arranged(self, weights: list[Any]) -> list[Tensor | None]:
+        """The cell's weights, projection and bias, from the parameters of one direction."""
+        raise NotImplementedError
 
     def _drop(self, x: Tensor, rows: Tensor | None) -> Tensor:
         """Draws the mask that PyTorch would from the same seed."""
@@ -159,34 +255,46 @@ class LSTM(_Layer, nn.LSTM):
         return flat.index_copy(0, rows, dropped).view_as(x)
 
 
+class LSTM(_Recurrent, nn.LSTM):
+    """torch.nn.LSTM, run by Drupe."""
+
+    _cell = lstm
+
+    def _arranged(self, weights: list[Any]) -> list[Tensor | None]:
+        projection = _transposed(weights[-1]) if self.proj_size else None
+        bias = weights[2] + weights[3] if self.bias else None
+        return [_transposed(weights[0]), _transposed(weights[1]), projection, bias]
+
+
+class GRU(_Recurrent, nn.GRU):
+    """torch.nn.GRU, run by Drupe."""
+
+    _cell = gru
+
+    def _arranged(self, weights: list[Any]) -> list[Tensor | None]:
+        bias = None
+        if self.bias:
+            (x, xn), (h, hn) = (each.split(2 * self.hidden_size) for each in weights[2:])
+            bias = torch.cat([x + h, xn, hn])
+        return [_transposed(weights[0]), _transposed(weights[1]), None, bias]
+
+
 def _transposed(weights: Tensor) -> Tensor:
     return weights.contiguous().t()
 
 
-def _join(tensors: list[Tensor], axis: int) -> Tensor:
+def _permuted(state: list[Tensor], order: Tensor | None) -> list[Tensor]:
+    return state if order is None else [each.index_select(1, order) for each in state]
+
+
+def _join(tensors: Any, axis: int) -> Any:
     return tensors[0] if len(tensors) == 1 else torch.cat(tensors, axis)
 
 
-_OURS: dict[type[nn.Module], type[nn.Module]] = {
-    nn.Conv1d: Conv1d,
-    nn.Conv2d: Conv2d,
-    nn.Conv3d: Conv3d,
-    nn.LSTM: LSTM,
+OURS: dict[type[nn.Module], type[nn.Module]] = {
+    getattr(nn, ours.__name__): ours
+    for ours in (
+        *(Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d),
+        *(Linear, LSTM, GRU),
+    )
 }
-
-
-def convert(model: _Model) -> _Model:
-    """Makes the model's Conv1d, Conv2d, Conv3d and LSTM layers Drupe's, in place, and returns it.
-
-    Each layer stays the same object, with its parameters and hooks. Subclasses are left alone.
-    """
-    if not isinstance(model, nn.Module):
-        raise InvalidArgument(f"model must be a torch.nn.Module, not {type(model).__name__}")
-    for layer in model.modules():
-        theirs = type(layer)
-        if theirs in _OURS:
-            layer.__class__ = _OURS[theirs]
-        elif parametrize.is_parametrized(layer) and theirs.__base__ in _OURS:
-            # weight_norm and its kin give each layer a subclass of its own.
-            layer.__class__ = type(theirs.__name__, (_OURS[theirs.__base__],), dict(vars(theirs)))
-    return model

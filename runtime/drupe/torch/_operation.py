@@ -11,7 +11,6 @@ from torch import Tensor
 from .. import settings
 from .._library import check, lib
 from ..errors import InvalidArgument
-from ..memory import Memory
 from ..primitives.primitive import Primitive
 from ._context import gradient_refusal, is_profiled, is_watched, join_threads, note_fallback
 from ._tensors import describe, pointer
@@ -28,16 +27,13 @@ class _Launch:
         primitive: Primitive,
         inputs: dict[str, Tensor | None],
         outputs: dict[str, Tensor],
-        constants: dict[str, Memory],
     ) -> None:
         self._primitive, self._input_count = primitive, len(inputs)
-        self._constants = constants  # C is given only their addresses
-        self._constant_buffers = primitive._buffers(constants)
         self._outputs = [(tensor.shape, tensor.stride()) for tensor in outputs.values()]
         self._workspaces = [index for index, name in enumerate(outputs) if name == "workspace"]
         self._buffers = []
         for index, (name, tensor) in enumerate((inputs | outputs).items()):
-            if tensor is None or name in constants or name not in primitive.args:
+            if tensor is None or name not in primitive.args:
                 continue
             md = primitive.query_md(name)
             if name in outputs and md.size and not tensor.numel():
@@ -58,7 +54,6 @@ class _Launch:
             outputs[index].zero_()  # the primitive leaves gaps in it, which a checker would compare
         tensors = [*args[: self._input_count], *outputs]
         buffers = [(arg, md, pointer(tensors[index])) for arg, md, index in self._buffers]
-        buffers += self._constant_buffers
         join_threads()
         check(lib.drupe_execute(self._primitive._handle, len(buffers), buffers))
         return _results(outputs)
@@ -126,16 +121,11 @@ class Operation:
         layouts = [None if t is None else (t.shape, t.stride(), t.dtype) for t in tensors]
         shelf = _shelf(self, settings.generation, options, *layouts)
         if not shelf:
-            shelf.append(self.launch(self._plan(*args), args, {}))
+            primitive = self._plan(*args)
+            inputs = dict(zip(self._inputs, tensors, strict=True))
+            outputs = dict(zip(self._outputs, self._allocate(*args), strict=True))
+            shelf.append(_Launch(primitive, inputs, outputs))
         return shelf[0](*tensors, repeatable=repeatable)
-
-    def launch(
-        self, primitive: Primitive, args: Sequence[Any], constants: dict[str, Memory]
-    ) -> _Launch:
-        """Runs `primitive` on arguments like these, but with `constants` for those so named."""
-        inputs = dict(zip(self._inputs, args, strict=False))
-        outputs = dict(zip(self._outputs, self._allocate(*args), strict=True))
-        return _Launch(primitive, inputs, outputs, constants)
 
 
 def _results(tensors: Sequence[Tensor]) -> Any:

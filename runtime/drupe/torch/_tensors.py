@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+import ml_dtypes
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from .._library import check, ffi, lib
+from .._library import ffi
 from ..descriptor import MemoryDesc
 from ..errors import InvalidArgument
 
@@ -45,14 +48,47 @@ def memory_format(ndims: int, channels_last: bool) -> torch.memory_format:
     return torch.channels_last if ndims == 4 else torch.channels_last_3d
 
 
-def copy_to(tensor: Tensor, md: MemoryDesc, address: Any) -> None:
-    check(lib.drupe_reorder(describe(tensor)._handle, pointer(tensor), md._handle, address))
+def axis_order(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
+    """From the outermost in. An axis of one element, or of one repeated, stays where it is."""
+    movable = [axis for axis, size in enumerate(shape) if size > 1 and strides[axis]]
+    ordered = iter(sorted(movable, key=lambda axis: -strides[axis]))
+    return tuple(next(ordered) if axis in movable else axis for axis in range(len(shape)))
 
 
-def copy_with_strides(tensor: Tensor, strides: Sequence[int]) -> Tensor:
-    copy = tensor.new_empty_strided(tensor.shape, strides)
-    is_plain = tensor.dtype is torch.float32 and tensor.is_cpu and not tensor.is_neg()
-    if not (is_plain and 1 <= len(strides) <= lib.DRUPE_MAX_DIMS):
-        return copy.copy_(tensor)
-    copy_to(tensor, describe(copy), pointer(copy))
-    return copy
+def dense_strides(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
+    """Without gaps or repeats, in the same order of axes."""
+    dense, step = list(strides), 1
+    for axis in reversed(axis_order(shape, strides)):
+        dense[axis] = step
+        step *= max(shape[axis], 1)
+    is_dense = all(size == 1 or a == b for size, a, b in zip(shape, strides, dense, strict=True))
+    return tuple(strides if is_dense else dense)
+
+
+def with_strides(tensor: Tensor, strides: tuple[int, ...]) -> Tensor:
+    """The tensor, or if need be a copy."""
+    if tensor.stride() == strides:
+        return tensor
+    axes = zip(tensor.shape, tensor.stride(), strides, strict=True)
+    if all(size == 1 or has == wanted for size, has, wanted in axes):
+        return tensor.as_strided(tensor.shape, strides)
+    return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
+
+
+def as_array(tensor: Tensor) -> NDArray[Any]:
+    """With the same memory, unless that does not hold the values."""
+    if tensor.dtype is torch.bfloat16:
+        return as_array(tensor.detach().resolve_neg().view(torch.int16)).view(ml_dtypes.bfloat16)
+    if tensor.requires_grad or tensor.is_conj() or tensor.is_neg():
+        return tensor.numpy(force=True)
+    return tensor.numpy()
+
+
+def as_tensor(array: Any) -> Tensor:
+    """With the same memory, if PyTorch can describe that."""
+    array = np.asarray(array)
+    if not array.flags.writeable or min(array.strides, default=0) < 0:
+        array = array.copy(order="K")
+    if array.dtype == ml_dtypes.bfloat16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)

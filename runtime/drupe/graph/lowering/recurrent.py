@@ -60,14 +60,15 @@ def _bias(p: Planner, node: Node, given: Operand, cells: int) -> Tensor:
 
 @lowers("GRU", "LSTM")
 def recurrent(p: Planner, node: Node, x: Operand, w: Operand, r: Operand, *more: Any) -> Any:
-    bias, lengths, hidden, cell, peepholes = (*more, *[None] * 5)[:5]
+    bias, lengths, hidden, cell, peepholes, projection = (*more, *[None] * 6)[:6]
     require_f32(x, bias, hidden, cell, peepholes)  # the weights may be narrower
-    attributes, (directions, _, cells) = node.attributes, r.shape
+    attributes, (directions, rows, width) = node.attributes, r.shape
+    cells = rows // len(_GATES[node.op])
     _refuse_variants(node, directions)
     axes = (1, 0, 2) if attributes.get("layout") else (0, 1, 2)  # to time first, and back
     src = p.arranged(p.tensor(x).transpose(axes))
     steps, batch, channels = src.shape
-    y = Tensor.dense((steps, batch, directions * cells), F32)
+    y = Tensor.dense((steps, batch, directions * width), F32)
     arguments = {
         "src_layer": src,
         "weights_layer": _weights(p, node, w, cells),
@@ -82,8 +83,13 @@ def recurrent(p: Planner, node: Node, x: Operand, w: Operand, r: Operand, *more:
         arguments["weights_peephole"] = p.tensor(
             _rearranged(peepholes, "peepholes", lambda a: a.reshape(-1, 3, cells)[:, _PEEPHOLES])
         )
+    extras: dict[str, Any] = {"peephole": int(bool(peepholes))}
+    if projection:
+        weights = _rearranged(projection, "projection", lambda array: array.transpose(0, 2, 1))
+        extras["weights_projection"] = p.weights(weights, weights.shape)
+        arguments["weights_projection"] = extras["weights_projection"]
 
-    by_direction = p.reshape(y, (steps, batch, directions, cells))
+    by_direction = p.reshape(y, (steps, batch, directions, width))
     results: list[Any] = [by_direction.transpose((1, 0, 2, 3) if axes[0] else (0, 2, 1, 3))]
     for name, initial, wanted in zip(
         ("iter", "iter_c"), (hidden, cell), (*node.outputs[1:], None, None), strict=False
@@ -91,18 +97,19 @@ def recurrent(p: Planner, node: Node, x: Operand, w: Operand, r: Operand, *more:
         if initial:
             arguments[f"src_{name}"] = p.arranged(p.tensor(initial).transpose(axes).with_rank(4))
         if wanted:
-            final = arguments[f"dst_{name}"] = Tensor.dense((1, directions, batch, cells), F32)
+            size = width if name == "iter" else cells
+            final = arguments[f"dst_{name}"] = Tensor.dense((1, directions, batch, size), F32)
         results.append(wanted and p.reshape(final, final.shape[1:]).transpose(axes))
     for tensor in arguments.values():
         tensor.buffer.pinned = True
 
     how = {"direction": "DRUPE_DIRECTION_" + _DIRECTIONS[attributes.get("direction", "forward")]}
     if node.op == "LSTM":
-        options = struct("drupe_lstm_options", peephole=int(bool(peepholes)), **how)
+        options = struct("drupe_lstm_options", **extras, **how)
     else:
         form = attributes.get("linear_before_reset", 0)
         options = struct("drupe_gru_options", linear_before_reset=form, **how)
     parameters = src, arguments["weights_layer"], arguments["weights_iter"], options
-    flops = 2 * steps * batch * directions * r.shape[1] * (channels + cells)
+    flops = 2 * steps * batch * directions * rows * (channels + width)
     p.emit(Step(f"drupe_{node.op.lower()}_forward_create", parameters, arguments, flops=flops))
     return results

@@ -1,0 +1,52 @@
+# mypy: allow-untyped-calls
+"""Swaps a model's layers for Drupe's, and back."""
+
+from typing import TypeVar
+
+from torch import nn
+from torch.nn.utils import parametrize
+
+from ..errors import InvalidArgument
+from ._layers import LSTM, OURS, Conv1d, Conv2d, Conv3d
+
+_Model = TypeVar("_Model", bound=nn.Module)
+_Classes = dict[type[nn.Module], type[nn.Module]]
+_CHOICES: dict[str, _Classes] = {
+    "default": {
+        theirs: ours for theirs, ours in OURS.items() if ours in (Conv1d, Conv2d, Conv3d, LSTM)
+    },
+    "all": OURS,
+}
+
+
+def check_module(model: object) -> None:
+    if not isinstance(model, nn.Module):
+        raise InvalidArgument(f"model must be a torch.nn.Module, not {type(model).__name__}")
+
+
+def convert(model: _Model, layers: str = "default") -> _Model:
+    """Makes the model's Conv1d, Conv2d, Conv3d and LSTM layers Drupe's, in place, and returns it.
+
+    With `layers="all"`, also Linear, GRU and the transposed convolutions. Each layer stays the same
+    object, with its parameters and hooks. Subclasses are left alone.
+    """
+    if not (isinstance(layers, str) and layers in _CHOICES):
+        raise InvalidArgument(f"layers is {layers!r}, but must be 'default' or 'all'")
+    return _swap(model, _CHOICES[layers])
+
+
+def revert(model: _Model) -> _Model:
+    """Undoes `convert`, in place, for tools that know a layer by its exact class."""
+    return _swap(model, {ours: theirs for theirs, ours in OURS.items()})
+
+
+def _swap(model: _Model, classes: _Classes) -> _Model:
+    check_module(model)
+    for layer in model.modules():
+        old = type(layer)
+        if old in classes:
+            layer.__class__ = classes[old]
+        elif parametrize.is_parametrized(layer) and old.__base__ in classes:
+            # weight_norm and its kin give each layer a subclass of its own.
+            layer.__class__ = type(old.__name__, (classes[old.__base__],), dict(vars(old)))
+    return model

@@ -1,0 +1,298 @@
+# mypy: allow-untyped-calls
+"""Runs each module of a frozen model by a plan if it can, and else by its own Python code.
+
+That code calls the module's children, which try in their turn. So the largest modules that can be
+recorded are the ones that end up frozen.
+"""
+
+import os
+import sys
+import threading
+import warnings
+from collections import OrderedDict
+from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import partial
+from typing import Any, NamedTuple
+from weakref import WeakSet
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode, _get_current_function_mode, _pop_mode_temporarily
+from torch.utils import _pytree as pytree
+
+from .. import settings
+from ..errors import Unsupported
+from ..graph.program import Options
+from ._context import is_exported, is_watched, note_fallback, unusual_mode, unusual_tensor
+from ._recording.plans import Plan, Planner, Sample
+from ._recording.take import PLAIN_VALUES, Raised
+from ._rules import Diverged, Unrecordable
+from ._snapshot import cloned, copy_of
+
+_MOST_PLANS = 2048  # of one module
+_MOST_CONSTANT_BYTES = 256 << 20  # that those hold, such as a grid for each size of image
+_MOST_KINDS = 64  # of call. An argument that keeps changing is not worth recording
+_MOST_TRIES = 3  # at recording a kind of call, or a module that others keep changing
+
+
+class NotFrozenWarning(UserWarning):
+    """A frozen model runs its own Python code, around those of its submodules that are frozen."""
+
+
+class _Call(NamedTuple):
+    leaves: Sequence[Any]
+    nesting: pytree.TreeSpec | None  # None if the leaves are just the positional arguments
+    inputs: list[Tensor]
+    kind: object  # all that a plan depends on, but for...
+    layouts: object
+
+    @classmethod
+    def of(cls, args: Any, kwargs: Any) -> "_Call | str":
+        if kwargs or any(type(arg) is not Tensor for arg in args):
+            leaves, nesting = pytree.tree_flatten((args, kwargs))
+        else:  # the usual call, spared a cost that a small network would notice
+            leaves, nesting = args, None
+        inputs: list[Tensor] = []
+        kind: list[object] = [nesting]
+        firsts: dict[int, int] = {}  # a model may ask whether two arguments are one tensor
+        for leaf in leaves:
+            if type(leaf) is not Tensor and isinstance(leaf, PLAIN_VALUES):
+                kind.append((type(leaf), repr(leaf)))
+            elif reason := unusual_tensor(leaf):
+                return reason
+            else:
+                kind.append((leaf.dtype, leaf.dim(), firsts.setdefault(id(leaf), len(inputs))))
+                inputs.append(leaf)
+        layouts = settings.generation, *[(x.shape, x.stride()) for x in inputs]
+        return cls(leaves, nesting, inputs, tuple(kind), layouts)
+
+    def arguments(self, tensors: Sequence[Tensor]) -> tuple[Any, Any]:
+        given = iter(tensors)
+        leaves = [next(given) if isinstance(leaf, Tensor) else leaf for leaf in self.leaves]
+        if self.nesting is None:
+            return leaves, {}
+        return pytree.tree_unflatten(leaves, self.nesting)  # type: ignore[no-any-return]
+
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+class Whole:
+    """What the parts of one model share."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        options: Options,
+        strict: bool = False,
+        precision: str = "f32",
+        calibration: Sequence[Arguments] = (),
+    ) -> None:
+        self.options, self.strict = options, strict
+        self.precision, self.calibration = precision, calibration
+        self.log: dict[str, list[Arguments]] | None = None  # of the calls of frozen parts, if kept
+        self._inner_calls: dict[str, list[Arguments]] = {}
+        self.lock = threading.RLock()  # held while planning
+        self.is_recording = False
+        self.is_exposed = False  # to code that may have changed it
+        self.has_warned = False
+        self.root = Part(self, model, "model")
+        self.parts = [self.root]
+        for name, module in model.named_modules(prefix="model"):
+            if module is not model and _is_worth_freezing(module):
+                self.parts.append(Part(self, module, name))
+        for part in self.parts:  # as Module.compile does
+            vars(part.module)["_compiled_call_impl"] = part
+        _wholes.add(self)
+
+    def samples(self, part: "Part") -> list[Sample]:
+        """The calls that a part gets during calibration."""
+        given = self.calibration if part is self.root else self._inner_calls.get(part.name, [])
+        calls = (_Call.of(*arguments) for arguments in given)
+        return [Sample(call.arguments, call.inputs) for call in calls if isinstance(call, _Call)]
+
+    def log_inner_calls(self) -> None:
+        """Runs a copy of the model on the calibration's inputs, to see what its parts are given."""
+        if self.calibration and not self._inner_calls:
+            with self.lock:
+                trial = Whole(copy_of(self.root.module), self.options)
+                trial.has_warned, trial.log = True, {self.root.name: []}
+                for args, kwargs in cloned(self.calibration):
+                    trial.root(*args, **kwargs)
+                self._inner_calls = trial.log
+
+    def report(self, reason: str) -> None:
+        """Says that the model as a whole is not frozen."""
+        if self.strict:
+            raise Unsupported(f"the model cannot be frozen: {reason}")
+        if not self.has_warned:
+            self.has_warned = True
+            message = f"only the model's submodules can be frozen, as {reason}"
+            warnings.warn(message, NotFrozenWarning, stacklevel=_levels_to_the_caller())
+
+
+def _is_worth_freezing(module: nn.Module) -> bool:
+    tensors = [*module.parameters(), *module.buffers()]
+    return any(nn.parameter.is_lazy(tensor) or tensor.dim() > 1 for tensor in tensors)
+
+
+def _levels_to_the_caller() -> int:
+    level, frame = 1, sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("drupe.", "torch.")):
+        level, frame = level + 1, frame.f_back
+    return level
+
+
+class Part:
+    """Stands in for a module's `__call__`."""
+
+    def __init__(self, whole: Whole, module: nn.Module, name: str) -> None:
+        self.whole, self.module, self.name = whole, module, name
+        self.last: Plan | str | Raised | None = None  # how it last ran, for `explain`
+        self._changes = 0
+        self._forget()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()  # a copy of the module is a plain one
+
+    def _forget(self) -> None:
+        self._planner: Planner | None = None
+        self._plans: OrderedDict[object, Plan | str] = OrderedDict()  # or why there is none
+        self._bytes = 0
+        # For each kind of call: how it has failed, or None once it has been recorded.
+        self._failures: dict[object, list[str] | None] = {}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        whole = self.whole
+        if is_watched() or is_exported() or (whole.is_recording and self is not whole.root):
+            whole.is_exposed = whole.is_exposed or not whole.is_recording
+            return self.module._call_impl(*args, **kwargs)
+        is_inner = isinstance(_get_current_function_mode(), _CountingWrites)
+        with _pop_mode_temporarily() if is_inner else nullcontext():
+            plan, inputs, results = self.plan_for(args, kwargs)
+            self.last = plan
+            if isinstance(plan, Plan):
+                if whole.log is not None:
+                    whole.log.setdefault(self.name, []).append(cloned((args, kwargs)))
+                try:
+                    return plan.nest(results or plan.results(inputs))
+                except MemoryError:
+                    raise
+                except Diverged as error:
+                    plan = str(error)
+                except Exception as error:  # such as a bad index, for which the model has an error
+                    plan = Raised(f"its plan raised {error!r}")
+        return self._run_unfrozen(plan, args, kwargs)
+
+    def _run_unfrozen(self, reason: str | Raised, args: Any, kwargs: Any) -> Any:
+        whole, is_root = self.whole, self is self.whole.root
+        if is_root and isinstance(reason, str):
+            whole.report(reason)
+        if is_root:
+            whole.log_inner_calls()
+        note_fallback(f"the graph of {self.name}", str(reason))
+        whole.is_exposed = True
+        with torch.no_grad(), _CountingWrites() if is_root else nullcontext():
+            result = self.module._call_impl(*args, **kwargs)
+        if isinstance(reason, Raised):  # so the model was not at fault
+            if isinstance(call := _Call.of(args, kwargs), _Call):
+                with whole.lock:
+                    self._keep(call, str(reason))
+            if is_root:
+                whole.report(str(reason))
+        return result
+
+    def plan_for(
+        self, args: Any, kwargs: Any
+    ) -> tuple[Plan | str | Raised, list[Tensor], list[Tensor] | None]:
+        """A plan or why there is none, its inputs, and its results if it has just been run."""
+        if isinstance(call := unusual_mode() or _Call.of(args, kwargs), str):
+            return call, [], None
+        plan = self._plans.get((call.kind, call.layouts))
+        if isinstance(plan, str) or (plan and not self.whole.is_exposed):
+            return plan, call.inputs, None
+        with self.whole.lock:
+            if self._planner and self.whole.is_exposed and not self._planner.state.is_intact():
+                self._changes += 1
+                self._forget()
+            if plan := self._plans.get((call.kind, call.layouts)) or self._hopeless(call.kind):
+                return plan, call.inputs, None
+            results = None
+            try:
+                plan, results = self._make_plan(call)
+            except Raised as error:
+                return error, [], None
+            except Unrecordable as error:
+                plan = str(error)
+            self._keep(call, plan)
+        return plan, call.inputs, results
+
+    def _hopeless(self, kind: object) -> str | None:
+        if self._changes > _MOST_TRIES:
+            return "it keeps being changed between calls"
+        if kind not in self._failures and len(self._failures) >= _MOST_KINDS:
+            return "the arguments that are not tensors keep changing"
+        failures = self._failures.get(kind) or []
+        return failures[0] if len(failures) >= _MOST_TRIES else None
+
+    def _make_plan(self, call: _Call) -> tuple[Plan, list[Tensor] | None]:
+        whole = self.whole
+        was, whole.is_recording = whole.is_recording, True
+        try:
+            with torch.inference_mode(False), torch.no_grad():
+                if self._planner is None:
+                    how = whole.options, whole.precision, partial(whole.samples, self)
+                    self._planner = Planner(self.module, self.name, *how)
+                return self._planner.plan(call.arguments, call.inputs, self is whole.root)
+        finally:
+            whole.is_recording = was
+
+    def _keep(self, call: _Call, plan: Plan | str) -> None:
+        if isinstance(plan, Plan):
+            self._failures[call.kind] = None
+        elif (failures := self._failures.setdefault(call.kind, [])) is not None:
+            failures.append(plan)
+        self._bytes -= _weight(self._plans.pop((call.kind, call.layouts), ""))
+        while self._plans and (
+            len(self._plans) >= _MOST_PLANS or self._bytes > _MOST_CONSTANT_BYTES
+        ):
+            self._bytes -= _weight(self._plans.popitem(last=False)[1])
+        self._plans[call.kind, call.layouts] = plan
+        self._bytes += _weight(plan)
+
+
+def _weight(plan: Plan | str) -> int:
+    return 0 if isinstance(plan, str) else sum(array.nbytes for array in plan.constants)
+
+
+class _CountingWrites(TorchFunctionMode):
+    """PyTorch does not count writes through `.data`, so a part would miss them."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        if getattr(function, "__self__", None) is _DATA and function.__name__ == "__get__":
+            return args[0].detach()
+        return function(*args, **(kwargs or {}))
+
+
+_DATA = vars(torch._C.TensorBase)["data"]
+
+# A child of a fork must not start with a model that is half recorded.
+_wholes: WeakSet[Whole] = WeakSet()
+_held: list[Whole] = []
+
+
+def _hold_all() -> None:
+    for whole in sorted(_wholes, key=id):
+        whole.lock.acquire()
+        _held.append(whole)
+
+
+def _release_all() -> None:
+    while _held:
+        _held.pop().lock.release()
+
+
+os.register_at_fork(before=_hold_all, after_in_parent=_release_all, after_in_child=_release_all)

@@ -1,0 +1,236 @@
+# mypy: allow-untyped-calls
+"""Makes a checked plan for each kind of call. Plans whose graphs are alike share one program."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from ...graph.constants import WeightStore
+from ...graph.ir import Array, Value
+from ...graph.narrow import LayerErrors, narrowed
+from ...graph.program import Options, Program
+from .._context import join_threads
+from .._rules import Diverged, Unrecordable, Weights
+from .._tensors import as_array, as_tensor, with_strides
+from .reach import spell
+from .state import State, equal
+from .take import Arguments, Take, other_values
+
+_MOST_FAMILIES = 64
+# The error that the check allows, as a share of a result's largest value. Rounding in a deep
+# network stays well within it, and a step that is missing or wrong does not.
+_TOLERANCE = 2e-3
+# After these, rounding can change a few elements by any amount.
+_JUMPS = frozenset(
+    ["Ceil", "Equal", "Floor", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Round"]
+)
+_MOST_JUMPED = 0.02
+
+
+class Plan(NamedTuple):
+    program: Program
+    constants: list[Array]  # the program's last inputs
+    strides: list[tuple[int, ...]]  # of each result
+    leaves: list[tuple[int | None, Any]]
+    nesting: pytree.TreeSpec
+    errors: LayerErrors | None = None  # of quantising
+
+    def feeds(self, inputs: Sequence[Tensor]) -> list[Array]:
+        return [*map(as_array, inputs), *self.constants]
+
+    def results(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        join_threads()
+        tensors = map(as_tensor, self.program.run(self.feeds(inputs)))
+        return [with_strides(*pair) for pair in zip(tensors, self.strides, strict=True)]
+
+    def nest(self, results: list[Tensor]) -> Any:
+        leaves = [leaf if index is None else results[index] for index, leaf in self.leaves]
+        return leaves[0] if self.nesting.is_leaf() else pytree.tree_unflatten(leaves, self.nesting)
+
+
+class Sample(NamedTuple):
+    """A typical call, for calibration."""
+
+    arguments: Arguments
+    inputs: Sequence[Tensor]
+
+
+class _Family:
+    """Graphs of one form. A constant in which they have differed is an input of their program."""
+
+    def __init__(self, take: Take, precision: str, samples: list[Sequence[Array]]) -> None:
+        """A sample holds a recorded call's inputs, and then its constants."""
+        self._constants, self._precision, self._samples = take.arrays, precision, samples
+        self._varying: set[int] = set()
+        for sample in samples:
+            self._varying |= self._differing(sample[len(take.graph.inputs) :])
+        self._programs: tuple[Program, Program, LayerErrors | None] | None = None
+
+    def _differing(self, constants: Sequence[Array]) -> set[int]:
+        pairs = enumerate(zip(constants, self._constants, strict=True))
+        return {index for index, pair in pairs if index in self._varying or not equal(*pair)}
+
+    def adopt(self, take: Take, options: Options) -> tuple[Plan, Plan]:
+        """The plan to check, which is in float32, and the plan to use."""
+        differing = self._differing(take.arrays)
+        if self._programs is None or differing != self._varying:
+            self._programs = self._build(take, sorted(differing), options)
+            self._varying = differing
+        exact, narrow, errors = self._programs
+        constants = [take.arrays[index] for index in sorted(differing)]
+        plan = Plan(exact, constants, take.strides, take.leaves, take.nesting)
+        return plan, plan if narrow is exact else plan._replace(program=narrow, errors=errors)
+
+    def _build(
+        self, take: Take, varying: list[int], options: Options
+    ) -> tuple[Program, Program, LayerErrors | None]:
+        pairs = zip(take.constants, self._constants, strict=True)
+        copies = {value: replace(value, data=array) for value, array in pairs}
+        for value in (take.constants[index] for index in varying):
+            copies[value] = Value(value.name, value.dtype, (None,) * len(value.shape or ()))
+        graph = take.graph.copy(copies)
+        count = len(graph.inputs)
+        graph.inputs += [copies[take.constants[index]] for index in varying]
+        options = replace(options, output_orders=take.orders)
+        exact = Program(graph, options)
+        if self._precision == "f32" or (self._precision == "int8" and not self._samples):
+            return exact, exact, None
+        samples = [[*x[:count], *(x[count + index] for index in varying)] for x in self._samples]
+        graph, errors = narrowed(graph, self._precision, samples or None)
+        return exact, Program(graph, options), errors
+
+
+class Planner:
+    """Good for as long as all that the module can reach stays as it is now."""
+
+    def __init__(
+        self,
+        module: torch.nn.Module,
+        name: str,
+        options: Options,
+        precision: str,
+        samples: Callable[[], list[Sample]],
+    ) -> None:
+        self._module, self._name, self._precision, self._samples = module, name, precision, samples
+        self._options = replace(options, store=WeightStore())
+        self.state = State(module, name)
+        self._weights = Weights(self.state.storages)
+        self._families: dict[object, _Family] = {}
+
+    def plan(
+        self, arguments: Arguments, inputs: Sequence[Tensor], may_share: bool
+    ) -> tuple[Plan, list[Tensor] | None]:
+        """A plan, and its results for these inputs if it has come by them. It leaves no marks.
+
+        If `may_share`, results that share memory in the model may be given memory of their own.
+        """
+        if self.state.unwatchable:
+            raise Unrecordable(f"it holds an iterator, {self.state.unwatchable}")
+        start = torch.get_rng_state()
+        first: Take | None = None
+        try:
+            first = self._record(arguments, inputs, self.state)
+            if first.shares_memory and not may_share:
+                raise Unrecordable("a result shares its memory with another tensor")
+            family = self._families.get((first.form, first.orders))
+            is_doubtful = first.is_random or first.draws_in_python or first.memory.strangers
+            if family and not is_doubtful and self.state.is_intact() and _are_finite(first.results):
+                # The program was recorded with other values, so this call can be its check.
+                exact, plan = family.adopt(first, self._options)
+                results = _checked(exact, inputs, first)
+                return plan, results if plan is exact else None
+
+            others, chance = other_values(inputs), torch.get_rng_state()
+            second = self._record_again(arguments, first, others)
+            self.state.restore()
+            family = family or _Family(first, self._precision, self._samples_like(first))
+            exact, plan = family.adopt(first, self._options)
+            if first.is_random:
+                torch.set_rng_state(chance)
+            _checked(exact, others, second)
+        except (Unrecordable, MemoryError):
+            raise
+        except Exception as error:
+            raise Unrecordable(f"planning it raised {error!r}") from error
+        finally:
+            self.state.restore()
+            if first is None or first.is_random:
+                torch.set_rng_state(start)
+        self._families[first.form, first.orders] = family
+        if len(self._families) > _MOST_FAMILIES:
+            del self._families[next(iter(self._families))]
+        return plan, None
+
+    def _record(self, arguments: Arguments, inputs: Sequence[Tensor], state: State) -> Take:
+        return Take(self._module._call_impl, arguments, inputs, state, self._weights)
+
+    def _samples_like(self, take: Take) -> list[Sequence[Array]]:
+        found: list[Sequence[Array]] = []
+        for arguments, inputs in self._samples():
+            try:
+                other = self._record(arguments, inputs, self.state)
+            finally:
+                self.state.restore()
+            if other.form == take.form:
+                found.append([*map(as_array, inputs), *other.arrays])
+        return found
+
+    def _record_again(self, arguments: Arguments, first: Take, others: list[Tensor]) -> Take:
+        """From where the first call left off. A cache has settled by now, and state has not."""
+        state = self.state if self.state.is_intact() else State(self._module, self._name)
+        for held in state.tensors:
+            if first.memory.varies(held.tensor):
+                raise Unrecordable(f"it keeps a result in {spell(held.path)}")
+        try:
+            second = self._record(arguments, others, state)
+            changes = state.changes()
+        finally:
+            state.restore()
+        if changes:
+            raise Unrecordable(f"each call changes {changes[0]}")
+        if first.draws_in_python and second.draws_in_python:
+            raise Unrecordable("it draws random numbers outside PyTorch")
+        if not all(map(first.memory.knows, second.memory.strangers)):
+            raise Unrecordable("it uses a tensor that was made elsewhere, as on another thread")
+        if first.differs_from(second):
+            raise Unrecordable("a second call, on other values, takes other steps")
+        return second
+
+
+def _are_finite(tensors: list[Tensor]) -> bool:
+    return all(bool(each.isfinite().all()) for each in tensors)
+
+
+def _checked(plan: Plan, inputs: Sequence[Tensor], take: Take) -> list[Tensor]:
+    """The plan's results for the inputs of a take, if they are the model's."""
+    try:
+        results = plan.results(inputs)
+    except Diverged as error:
+        raise Unrecordable(str(error)) from None
+    may_jump = any(node.op in _JUMPS or "." in node.op for node in take.graph.nodes)
+    for ours, theirs in zip(results, take.results, strict=True):
+        if not _agree(as_array(ours), as_array(theirs), _MOST_JUMPED if may_jump else 0):
+            raise Unrecordable("its plan does not give the model's results")
+    return results
+
+
+def _agree(ours: Array, theirs: Array, most_wrong: float) -> bool:
+    if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
+        return False
+    if ours.dtype.kind in "biu":
+        return bool(np.count_nonzero(ours != theirs) <= most_wrong * ours.size)
+    tolerance = _TOLERANCE if ours.itemsize > 2 else 10 * _TOLERANCE
+    if ours.itemsize <= 2:
+        ours, theirs = ours.astype(np.float32), theirs.astype(np.float32)
+    with np.errstate(all="ignore"):
+        sizes = np.abs(theirs)
+        is_finite = np.isfinite(sizes)
+        is_right = np.abs(ours - theirs) <= tolerance * sizes.max(initial=0, where=is_finite)
+        if not is_finite.all():  # Winograd's algorithm spreads a NaN, or makes one of an infinity
+            is_right = np.where(is_finite, is_right | np.isnan(ours), ~np.isfinite(ours))
+    return bool(np.count_nonzero(~is_right) <= most_wrong * ours.size)

@@ -1,0 +1,163 @@
+# mypy: allow-untyped-calls
+"""All that a model can reach, as it was at one moment: to see what has changed, and to undo it."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from itertools import chain
+from operator import is_
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, UntypedStorage, nn
+
+from .._context import unusual_tensor
+from .reach import MISSING, SERVICES, Path, Place, places, reachable, spell
+
+_MOST_COPIED = 1 << 16  # elements of a tensor; a larger one is copied just before it is written
+_UNNAMED: Path = None, "a tensor that outlives the call"
+_DEEPEST = 8  # levels at which two objects are compared by value
+
+
+class _Held:
+    """A tensor, and where its elements were."""
+
+    def __init__(self, tensor: Tensor, path: Path) -> None:
+        self.tensor, self.path, self.alias = tensor, path, tensor.detach()
+        self.counts_writes = not tensor.is_inference()
+        is_small = tensor.numel() <= _MOST_COPIED and not isinstance(tensor, nn.Parameter)
+        self.copy = self.alias.clone() if is_small or not self.counts_writes else None
+        self.mark = self._mark()
+
+    def _mark(self) -> object:
+        tensor = self.tensor
+        writes = self.counts_writes and tensor._version
+        return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype, writes
+
+    def is_touched(self) -> bool:
+        return self._mark() != self.mark or not (self.counts_writes or self.has_its_values())
+
+    def has_its_values(self) -> bool:
+        return equal(self.tensor.detach(), self.alias if self.copy is None else self.copy)
+
+    def restore(self) -> None:
+        with torch.inference_mode(not self.counts_writes), torch.no_grad():
+            self.tensor.data = self.alias
+            if self.copy is not None and not self.has_its_values():
+                self.tensor.copy_(self.copy)
+        self.mark = self._mark()
+
+
+class State:
+    def __init__(self, root: object, name: str) -> None:
+        self.tensors: list[_Held] = []
+        self.unwatchable: str | None = None  # the name of something whose changes cannot be seen
+        self._places: list[tuple[Place, Any]] = []
+        self._saved: dict[UntypedStorage, UntypedStorage] = {}
+        # Nearly every place is a plain dict or set. Those are first checked all at once.
+        self._empty: list[Any] = []
+        self._dicts: list[dict[Any, Any]] = []
+        self._others: list[tuple[Place, Any]] = []
+        for thing, path in reachable(root, name):
+            if isinstance(thing, Tensor):
+                if not unusual_tensor(thing):
+                    self.tensors.append(_Held(thing, path))
+                continue
+            if hasattr(type(thing), "__next__") and not isinstance(thing, SERVICES):
+                self.unwatchable = spell(path)
+            found = [(place, place.read()) for place in places(thing, path)]
+            self._places += found
+            if type(thing) in (dict, OrderedDict, set, list) and not thing:
+                self._empty.append(thing)
+            elif type(thing) is dict:
+                self._dicts.append(thing)
+            else:
+                self._others += found
+        self._lengths, self._entries = list(map(len, self._dicts)), list(self._all_entries())
+        self.storages = {held.alias.untyped_storage(): held.path for held in self.tensors}
+
+    def _all_entries(self) -> Iterator[Any]:
+        return chain.from_iterable(chain(self._dicts, map(dict.values, self._dicts)))
+
+    def _moved_places(self) -> list[tuple[Place, Any]]:
+        dicts_are_intact = (
+            not any(self._empty)
+            and list(map(len, self._dicts)) == self._lengths
+            and all(map(is_, self._all_entries(), self._entries))
+        )
+        suspects = self._others if dicts_are_intact else self._places
+        return [(place, was) for place, was in suspects if not _holds(place, was)]
+
+    def save(self, storage: UntypedStorage) -> None:
+        """To be called before memory that was there already is written."""
+        if storage not in self._saved:
+            self._saved[storage] = storage.clone()
+
+    def name_of(self, tensor: Tensor) -> str:
+        return spell(self.storages.get(tensor.untyped_storage(), _UNNAMED))
+
+    def changes(self) -> list[str]:
+        """The names of the things that now have other values."""
+        moved = [(place.path, place.read(), was) for place, was in self._moved_places()]
+        paths = [_changed_entry(*each) for each in moved if not equal(*each[1:])]
+        paths += [x.path for x in self.tensors if x.is_touched() and not x.has_its_values()]
+        for storage, was in self._saved.items():
+            if not torch.equal(_bytes(storage), _bytes(was)):
+                paths.append(self.storages.get(storage, _UNNAMED))
+        return [spell(path) for path in paths]
+
+    def is_intact(self) -> bool:
+        """Whether nothing has been written or replaced, even by its equal."""
+        return not (self._saved or self._moved_places() or any(map(_Held.is_touched, self.tensors)))
+
+    def restore(self) -> None:
+        for place, was in self._moved_places():
+            place.write(was)
+        for storage, was in self._saved.items():
+            _bytes(storage)[: was.nbytes()] = _bytes(was)
+        self._saved.clear()
+        for held in filter(_Held.is_touched, self.tensors):
+            held.restore()
+
+
+def _bytes(storage: UntypedStorage) -> Tensor:
+    return torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
+
+
+def _changed_entry(path: Path, now: Any, was: Any) -> Path:
+    if isinstance(was, dict):
+        keys = (k for k in now | was if not equal(now.get(k, MISSING), was.get(k, MISSING)))
+        return path, next(keys, "")
+    return path
+
+
+def _holds(place: Place, was: Any) -> bool:
+    now = place.read()
+    if not place.has_objects:
+        return equal(now, was)
+    if isinstance(was, dict):
+        now, was = [*now, *now.values()], [*was, *was.values()]
+    return len(now) == len(was) and all(map(is_, now, was))
+
+
+def equal(a: Any, b: Any, depth: int = _DEEPEST) -> bool:
+    """By value. A NaN equals itself."""
+    if a is b:
+        return True
+    if type(a) is not type(b) or not depth:
+        return False
+    if isinstance(a, Tensor):
+        if unusual_tensor(a) or unusual_tensor(b) or (a.shape, a.dtype) != (b.shape, b.dtype):
+            return False
+        return torch.equal(a, b) or bool(((a == b) | ((a != a) & (b != b))).all())
+    if isinstance(a, np.ndarray | np.generic):
+        return (a.shape, a.dtype) == (b.shape, b.dtype) and a.tobytes() == b.tobytes()
+    if isinstance(a, dict):
+        return equal([*a, *a.values()], [*b, *b.values()], depth)
+    if isinstance(a, list | tuple):
+        return len(a) == len(b) and all(equal(*pair, depth - 1) for pair in zip(a, b, strict=True))
+    if isinstance(a, float):
+        return repr(a) == repr(b)
+    if isinstance(a, int | complex | str | bytes | set | frozenset | torch.device | range):
+        return bool(a == b)
+    return hasattr(a, "__dict__") and not callable(a) and equal(vars(a), vars(b), depth - 1)

@@ -1,0 +1,161 @@
+# mypy: allow-untyped-calls
+"""One recorded call of a model, and the second one that bears it out."""
+
+import enum
+import random
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from ...graph.ir import Graph, Value
+from .._rules import Builder, Unrecordable, Weights
+from .._tensors import axis_order, dense_strides
+from .memory import View
+from .recorder import Recorder
+from .state import State, equal
+
+PLAIN_VALUES = (
+    *(type(None), bool, int, float, str, enum.Enum, np.generic),
+    *(torch.dtype, torch.device, torch.Size),
+)
+# Makes a call's arguments, by position and by name, around the given tensors.
+Arguments = Callable[[Sequence[Tensor]], tuple[Any, Any]]
+
+
+class Raised(Unrecordable):
+    """The model raised an exception, which may or may not be the recorder's doing."""
+
+
+class Take:
+    """Calls the function on copies of the inputs. The caller restores the state."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        arguments: Arguments,
+        inputs: Sequence[Tensor],
+        state: State,
+        weights: Weights,
+    ) -> None:
+        copies = {id(tensor): _copy(tensor) for tensor in inputs}
+        inputs = [copies[id(tensor)] for tensor in inputs]
+        args, kwargs = arguments(inputs)
+        given = State((args, kwargs), "arguments")
+        builder = Builder(weights)
+        recorder = Recorder(builder, state, inputs)
+        chance = _python_chance()
+        try:
+            with recorder.watching():
+                result = function(*args, **kwargs)
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise Raised(f"recording it raised {error!r}") from None
+        if recorder.reason:
+            raise Unrecordable(recorder.reason)
+        if not given.is_intact():
+            raise Unrecordable("it changes its arguments")
+        self.memory = recorder.memory
+        self.draws_in_python = not equal(chance, _python_chance())
+
+        leaves, self.nesting = pytree.tree_flatten(result)
+        for leaf in leaves:
+            if not isinstance(leaf, (Tensor, *PLAIN_VALUES)):
+                raise Unrecordable(f"it returns a {type(leaf).__name__}")
+        self.results = list({id(x): x for x in leaves if isinstance(x, Tensor)}.values())
+        numbers = {id(tensor): index for index, tensor in enumerate(self.results)}
+        # For each leaf: which result it is, or else the leaf itself.
+        self.leaves = [(numbers[id(x)], None) if id(x) in numbers else (None, x) for x in leaves]
+        views = [recorder.result(tensor) for tensor in self.results]
+        self.strides = [dense_strides(view.shape, view.strides) for view in views]
+        self.orders = tuple(axis_order(view.shape, view.strides) for view in views)
+        self.shares_memory = _shares_memory(views)
+
+        self.graph = builder.graph
+        self.graph.outputs = [view.value for view in views]
+        _drop_unused(self.graph)
+        self.is_random = not all(node.pure for node in self.graph.nodes)
+        self.form, self.constants = _split(self.graph, weights)
+        self.arrays: list[Any] = [value.data for value in self.constants]
+
+    def differs_from(self, other: "Take") -> bool:
+        if (self.form, self.nesting) != (other.form, other.nesting):
+            return True
+        return not equal([self.leaves, self.arrays], [other.leaves, other.arrays])
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    """With the same strides, which may leave gaps or repeat elements."""
+    pairs = zip(tensor.shape, tensor.stride(), strict=True)
+    span = 1 + sum((size - 1) * stride for size, stride in pairs) if tensor.numel() else 0
+    elements = tensor.detach().as_strided((span,), (1,)).clone()
+    return elements.as_strided(tensor.shape, tensor.stride())
+
+
+def _python_chance() -> object:
+    return hash(random.getstate()), np.random.get_state()
+
+
+def _shares_memory(results: list[View]) -> bool:
+    """Whether a write to one of them would show in another, in an input or in the model."""
+    blocks = [view.block for view in results]
+    return len(set(blocks)) < len(blocks) or any(x.is_input or not x.is_new for x in blocks)
+
+
+def _drop_unused(graph: Graph) -> None:
+    needed: set[Value | None] = set(graph.outputs)
+    kept = []
+    for node in reversed(graph.nodes):
+        if not (node.pure and needed.isdisjoint(node.outputs)):
+            needed.update(node.inputs)
+            kept.append(node)
+    graph.nodes = kept[::-1]
+
+
+def _split(graph: Graph, weights: Weights) -> tuple[object, list[Value]]:
+    """What another shape's graph must have in common with it to be run by the same program, and
+    the constants in which the two may differ: all but the model's weights."""
+    numbers: dict[Value | None, object] = {None: None}
+    constants = []
+
+    def number(value: Any) -> object:
+        if value not in numbers:
+            if value.data is None:
+                numbers[value] = len(numbers)
+            elif weights.holds(value.data):
+                numbers[value] = "weights", id(value.data)
+            else:
+                numbers[value] = len(numbers), value.data.dtype, value.data.ndim
+                constants.append(value)
+        return numbers[value]
+
+    inputs = tuple((number(value), value.dtype, value.shape) for value in graph.inputs)
+    nodes = tuple(
+        (node.op, *map(number, node.inputs), *node.attributes.items(), *map(number, node.outputs))
+        for node in graph.nodes
+    )
+    return (inputs, nodes, tuple(map(number, graph.outputs))), constants
+
+
+def other_values(inputs: Sequence[Tensor]) -> list[Tensor]:
+    """Tensors like these. Their values stay in the same range, so that they suit the model."""
+    generator = torch.Generator().manual_seed(0)
+    others = {}
+    for tensor in inputs:
+        others[id(tensor)] = other = _copy(tensor)
+        if not other.numel():
+            continue
+        flat = torch.empty(0, dtype=other.dtype).set_(other.untyped_storage())
+        flat = torch.view_as_real(flat) if flat.is_complex() else flat
+        if not flat.is_floating_point():
+            flat.copy_(flat[torch.randperm(len(flat), generator=generator)])
+            continue
+        values = tensor.real if tensor.is_complex() else tensor
+        low, high = map(float, values.detach().nan_to_num(0, 0, 0).aminmax())
+        noise = torch.rand(flat.shape, generator=generator, dtype=torch.float64)
+        flat.copy_(flat.nan_to_num(0, np.inf, -np.inf) / 2 + (low + noise * (high - low or 1)) / 2)
+    return [others[id(tensor)] for tensor in inputs]

@@ -1,0 +1,7 @@
+"""ATen's operators in the graph's vocabulary. One that has no rule is foreign: PyTorch runs it."""
+
+from . import elementwise, moves, products, recurrent, statistics, windows  # noqa: F401  (their rules)
+from .builder import Builder, Call, Operand, Unrecordable, Weights, rule_for
+from .foreign import Diverged
+
+__all__ = ["Builder", "Call", "Diverged", "Operand", "Unrecordable", "Weights", "rule_for"]
