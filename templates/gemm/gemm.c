@@ -10,6 +10,20 @@ gemm_ends gemm_chunk_ends(const gemm_ends *whole, const void *c, bool first, boo
     return ends;
 }
 
+/* `tall` tiles of `height` rows, and then `shorter` ones with a row less. */
+typedef struct {
+    int64_t tall, shorter;
+    int height;
+} row_cut;
+
+static inline row_cut cut_rows(const gemm_kind *kind, int64_t rows, int vectors) {
+    int tallest = gemm_tallest(kind, vectors);
+    if (rows <= tallest) return (row_cut){1, 0, (int)rows};
+    int64_t tiles = div_up(rows, tallest);
+    int height = tiles >= tallest ? tallest : (int)div_up(rows, tiles);
+    return (row_cut){rows - tiles * (height - 1), tiles * height - rows, height};
+}
+
 /* With nothing listed, each tile fetches the next one's rows of A, if they follow its own. */
 static void fetch_next_rows(const gemm_kind *kind, gemm_args *args, int height) {
     int64_t row_bytes = args->k * args->a_k;
@@ -38,11 +52,9 @@ static void run_tiles(const gemm_kind *kind, gemm_args *args, int64_t tiles, int
 
 static void run_rows(const gemm_kind *kind, gemm_args *args, int64_t rows, int vectors,
                      fetch_list *list) {
-    int64_t tiles = div_up(rows, gemm_tallest(kind, vectors));
-    int height = (int)div_up(rows, tiles);
-    int64_t tall = rows - tiles * (height - 1);
-    run_tiles(kind, args, tall, height, vectors, list);
-    if (tall < tiles) run_tiles(kind, args, tiles - tall, height - 1, vectors, list);
+    row_cut cut = cut_rows(kind, rows, vectors);
+    run_tiles(kind, args, cut.tall, cut.height, vectors, list);
+    if (cut.shorter) run_tiles(kind, args, cut.shorter, cut.height - 1, vectors, list);
 }
 
 static void run_spaced_rows(const gemm_kind *kind, const gemm_product *p, gemm_args *args,
@@ -59,23 +71,28 @@ static void run_spaced_rows(const gemm_kind *kind, const gemm_product *p, gemm_a
     }
 }
 
-void gemm_multiply_extended(const gemm_kind *kind, const gemm_product *p, gemm_args *args) {
+/* All but what depends on the count of columns. */
+static inline void fill_args(gemm_args *args, const gemm_product *p) {
     static const int64_t no_offsets[2];
-    if (p->rows == 0) return;
-    int vectors = 1;
-    while (vectors * kind->lanes < p->columns) vectors++;
     args->a = p->a.data, args->a_rows = p->a.rows, args->a_k = p->a.step;
     args->b = p->b.data, args->b_k = p->b.step, args->b_vector = p->b.vector;
     args->c = p->c.data, args->c_rows = p->c.rows, args->c_vector = p->c.vector;
     args->batch = p->batch ? p->batch : no_offsets;
     args->batch_count = p->k == 0 ? 0 : p->batch ? p->batch_count : 1;
     args->k = max64(p->k, 1);
-    args->last_lanes = p->columns - (vectors - 1) * kind->lanes;
     args->bias = p->ends.bias, args->addend = p->ends.addend;
     args->addend_scale = p->ends.addend_scale;
     args->lower = p->ends.lower, args->upper = p->ends.upper;
-    args->flags = p->ends.flags | (p->b.ragged && args->last_lanes < kind->lanes ? GEMM_MASK_B : 0);
     args->ahead = args, args->ahead_step = 0; /* which is cached */
+}
+
+void gemm_multiply_extended(const gemm_kind *kind, const gemm_product *p, gemm_args *args) {
+    if (p->rows == 0) return;
+    int vectors = 1;
+    while (vectors * kind->lanes < p->columns) vectors++;
+    fill_args(args, p);
+    args->last_lanes = p->columns - (vectors - 1) * kind->lanes;
+    args->flags = p->ends.flags | (p->b.ragged && args->last_lanes < kind->lanes ? GEMM_MASK_B : 0);
     if (p->a.rows && p->c.rows) run_rows(kind, args, p->rows, vectors, p->ahead);
     else run_spaced_rows(kind, p, args, vectors);
 }
@@ -83,4 +100,37 @@ void gemm_multiply_extended(const gemm_kind *kind, const gemm_product *p, gemm_a
 void gemm_multiply(const gemm_kind *kind, const gemm_product *product) {
     gemm_args args;
     gemm_multiply_extended(kind, product, &args);
+}
+
+void gemm_multiply_panels(const gemm_kind *kind, const gemm_product *p, const gemm_panel *panels,
+                          int64_t count, fetch_run ahead[2]) {
+    gemm_args args;
+    fill_args(&args, p);
+    int64_t turns = args.batch_count * (args.k / kind->turn_steps), step = 0;
+    int64_t bytes = (ahead[0].end - ahead[0].at) + (ahead[1].end - ahead[1].at);
+    row_cut cut = cut_rows(kind, p->rows, panels->vectors);
+    if (bytes > 0 && turns) step = min64(div_up(bytes, count * cut.tall * turns), FETCH_WIDTH);
+
+    for (const gemm_panel *panel = panels; panel < panels + count; panel++) {
+        if (panel > panels && panel->vectors != panel[-1].vectors)
+            cut = cut_rows(kind, p->rows, panel->vectors);
+        args.a = (const char *)p->a.data + panel->a;
+        args.b = (const char *)p->b.data + panel->b;
+        args.c = (char *)p->c.data + panel->c;
+        if (p->ends.bias) args.bias = (const char *)p->ends.bias + panel->bias;
+        if (p->ends.addend) args.addend = (const char *)p->ends.addend + panel->c;
+        args.last_lanes = panel->last_lanes;
+        args.flags = p->ends.flags | panel->flags;
+        if (step) {
+            fetch_run *run = &ahead[ahead[0].at >= ahead[0].end];
+            args.ahead = run->at, args.ahead_step = run->at < run->end ? step : 0;
+            run->at = (const char *)((uintptr_t)run->at + cut.tall * turns * args.ahead_step);
+        }
+        args.a_rows = p->a.rows, args.c_rows = p->c.rows, args.tiles = cut.tall;
+        kind->kernels[cut.height][panel->vectors](&args);
+        if (cut.shorter == 0) continue;
+        args.a_rows += cut.tall * cut.height, args.c_rows += cut.tall * cut.height;
+        args.tiles = cut.shorter;
+        kind->kernels[cut.height - 1][panel->vectors](&args);
+    }
 }

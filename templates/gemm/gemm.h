@@ -54,6 +54,23 @@ void gemm_multiply(const gemm_kind *kind, const gemm_product *product);
 /* The same, for a family whose arguments go on after the gemm_args at `args`. It fills in those. */
 void gemm_multiply_extended(const gemm_kind *kind, const gemm_product *product, gemm_args *args);
 
+/* One of many panels that share their rows: where it lies from the product's A, B and C. */
+typedef struct {
+    int64_t a, b, c, bias;
+    int vectors, last_lanes;
+    uint32_t flags; /* of its own */
+} gemm_panel;
+
+/* Memory to fetch in order of address. */
+typedef struct {
+    const char *at, *end;
+} fetch_run;
+
+/* The product, whose rows must be tabulated, for each of the panels in place of its own columns.
+ * A panel costs next to nothing beyond its kernels. `ahead` are two runs to fetch meanwhile. */
+void gemm_multiply_panels(const gemm_kind *kind, const gemm_product *product,
+                          const gemm_panel *panels, int64_t count, fetch_run ahead[2]);
+
 /* About how many turns the kernels' loops make, to pace a fetch_list by. */
 static inline int64_t gemm_turns(const gemm_kind *kind, int64_t rows, int vectors, int64_t steps) {
     return max64(div_up(rows, gemm_tallest(kind, vectors)) * (steps / kind->turn_steps), 1);

@@ -132,12 +132,21 @@ void sweep_explain_nest(const sweep_plan *plan, int64_t kept_vectors, text *out)
     add_problem(out, view);
     text_add(out, "  for each box of ");
     add_sizes(out, view->axes, box.size);
+    text_add(out, " pixels (the L2 tile)\n");
+    if (plan->block_rows)
+        text_add(out,
+                 "    for each block of " N " pixels, which get all their output channels\n"
+                 "      for each group\n",
+                 plan->block_rows);
+    else
+        text_add(out,
+                 "    for each slab of " N " output channels\n"
+                 "      for each chunk of " N " input channels\n",
+                 slab, blocking->channels);
     text_add(out,
-             " pixels (the L2 tile)\n    for each slab of " N " output channels\n"
-             "      for each chunk of " N " input channels\n"
              "        for each panel of " N " columns\n"
              "          for each %s of " N " pixels that see the same taps (the L1 tile)\ntiles:\n",
-             slab, blocking->channels, tile.columns, plan->in_phases ? "strip" : "tile",
+             tile.columns, plan->in_phases ? "strip" : "tile",
              plan->in_phases ? DEPTHWISE_STRIP : tile.rows);
     add_input(out, "input box", &plan->src, &box,
               blocking->channels * (channels->lanewise ? columns : 1));

@@ -10,13 +10,15 @@ typedef struct {
 } chunk;
 
 struct sweep_algorithm {
-    /* Completes the plan or, if it does not suit, changes nothing and returns false. */
+    /* Completes the plan or, if it does not suit, returns false. */
     bool (*plan)(sweep_plan *plan);
     drupe_status (*run)(const sweep_plan *plan, sweep_args args, void *const *data);
     void (*explain)(const sweep_plan *plan, text *out);
 
     /* For those that run on the sweep's loop nest. `open`, if any, takes scratch of its own. */
     void (*open)(sweeper *s, arena *scratch);
+    /* One of these two. The first does a whole box in place of the nest's inner loops. */
+    void (*sweep_box)(sweeper *s, range vectors);
     /* The box's pieces by one panel and chunk. `whole` has the panel's operands and ends. */
     void (*multiply)(sweeper *s, const gemm_product *whole, const panel *part,
                      const chunk *reduced);
@@ -24,6 +26,7 @@ struct sweep_algorithm {
 
 extern const sweep_algorithm BY_PAIRS;  /* the paired product, for a 1x1 */
 extern const sweep_algorithm BY_PLANES; /* a channels-first 1x1, with pixels in the vectors */
+extern const sweep_algorithm BY_ROWS;   /* short sums: all panels for a few pixels at a time */
 extern const sweep_algorithm BY_STRIPS; /* depthwise rows */
 extern const sweep_algorithm BY_TAPS;   /* few output channels, with taps in the vectors */
 extern const sweep_algorithm BY_TILES;  /* the batch-reduce GEMM, which suits everything */
@@ -40,6 +43,9 @@ void route_dst(sweep_plan *plan, bool takes_addend);
 /* Whether dst is so large, and so laid out, that stores should go past the caches. */
 bool should_stream(const sweep_plan *plan);
 
+/* Chooses the GEMM's width, and whether it streams. */
+void choose_panels(sweep_plan *plan);
+
 bool src_works_in_place(const conv_view *view);
 
 /* Of the packed weights for that many vectors and channels. */
@@ -47,6 +53,17 @@ int64_t weights_bytes(const conv_view *view, int64_t vectors, int64_t depth);
 
 /* Once the blocking is chosen. A box has at least `least_pixels`, whatever a tuning says. */
 void complete_nest(sweep_plan *plan, bool stages_src, int64_t least_pixels);
+
+/* Steps of running it */
+
+/* The first panel of `vectors`. */
+panel next_panel(const sweep_plan *plan, range vectors);
+
+/* From one vector of the weights to the next, in bytes. */
+int64_t vector_of_weights(const sweeper *s);
+
+/* Applies the epilogue's other steps to some channels of a box of dst, where they lie. */
+void finish_in_place(const sweeper *s, const pixel_box *box, range channels);
 
 /* The product for one piece and chunk, from the panel's. False if it has nothing to do. */
 bool piece_product(const sweeper *s, const piece_tables *p, const gemm_product *whole,

@@ -50,4 +50,5 @@ static void multiply_pairs(sweeper *s, const gemm_product *whole, const panel *p
     }
 }
 
-const sweep_algorithm BY_PAIRS = {plan_pairs, run_nest, explain_nest, open_pairs, multiply_pairs};
+const sweep_algorithm BY_PAIRS = {plan_pairs, run_nest, explain_nest, open_pairs,
+                                  .multiply = multiply_pairs};

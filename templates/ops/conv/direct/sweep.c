@@ -17,8 +17,7 @@ static chunk chunk_from(const sweep_plan *plan, const panel *slab, int64_t begin
     return part;
 }
 
-/* From one vector of the weights to the next, in bytes. */
-static int64_t vector_of_weights(const sweeper *s) {
+int64_t vector_of_weights(const sweeper *s) {
     return ELEMENT *
            (s->packed.block_count ? s->packed.strides[COLUMN_AXIS] : s->plan->view.channels.lanes);
 }
@@ -84,24 +83,26 @@ static void multiply_panel(sweeper *s, const panel *part, const chunk *reduced, 
 
 /* One slab */
 
-static void apply_post_ops(const sweeper *s, range channels, char *tile, const addressing *at) {
+static void apply_post_ops(const sweeper *s, const pixel_box *box, range channels, char *tile,
+                           const addressing *at) {
     const epilogue *after = &s->plan->epilogue;
-    if (!epilogue_has_steps(after)) return;
     int64_t origin[ACTIVATION_AXES] = {[CHANNEL_AXIS] = channels.begin};
     int64_t extent[ACTIVATION_AXES] = {[CHANNEL_AXIS] = channels.end - channels.begin};
     post_tile result = {(float *)tile, 0, origin, extent};
     for (int j = 0; j < PIXEL_AXES; j++) {
-        origin[tensor_axis(j)] = s->box.begin[j];
-        extent[tensor_axis(j)] = s->box.size[j];
-        if (s->box.size[j] > 1) result.row_stride = at->pixel[j] / ELEMENT;
+        origin[tensor_axis(j)] = box->begin[j];
+        extent[tensor_axis(j)] = box->size[j];
+        if (box->size[j] > 1) result.row_stride = at->pixel[j] / ELEMENT;
     }
     post_steps_apply(s->plan->view.backend, after->steps + after->absorbed,
                      after->count - after->absorbed, &result, s->data, s->post_scratch);
 }
 
-static void finish_in_place(const sweeper *s, const panel *part, char *c) {
-    for (int j = 0; j < PIXEL_AXES; j++) c += s->box.begin[j] * s->c.pixel[j];
-    apply_post_ops(s, output_channels(&s->plan->view.channels, part), c, &s->c);
+void finish_in_place(const sweeper *s, const pixel_box *box, range channels) {
+    if (!epilogue_has_steps(&s->plan->epilogue)) return;
+    char *c = s->dst + channel_offset(&s->c, channels.begin);
+    for (int j = 0; j < PIXEL_AXES; j++) c += box->begin[j] * s->c.pixel[j];
+    apply_post_ops(s, box, channels, c, &s->c);
 }
 
 static void finish_staged(const sweeper *s, const panel *slab) {
@@ -125,14 +126,14 @@ static void finish_staged(const sweeper *s, const panel *slab) {
         stage_copy(view->backend, OUT_OF_STAGE, &stage, s->stage, &corner,
                    (range){0, channels.end - channels.begin}, regrouped, s->c.pixel, s->regrouped);
     }
-    apply_post_ops(s, channels, s->stage, &at);
+    if (epilogue_has_steps(&plan->epilogue)) apply_post_ops(s, &s->box, channels, s->stage, &at);
     stage_copy(view->backend, OUT_OF_STAGE, &view->dst, s->dst, &s->box, channels, plain, at.pixel,
                s->stage);
 }
 
 /* A panel's vectors must be evenly spaced in dst and in a strip's src. The lanewise GEMM needs them
  * to be neighbours. */
-static panel next_panel(const sweep_plan *plan, range vectors) {
+panel next_panel(const sweep_plan *plan, range vectors) {
     const channel_plan *channels = &plan->view.channels;
     panel part = first_panel(channels, vectors, plan->blocking.vectors);
     int64_t channel = output_channels(channels, &part).begin, most = part.vectors;
@@ -176,11 +177,21 @@ static void sweep_slab(sweeper *s, const panel *slab, int64_t last_vector) {
             look_ahead(s, slab, &part, reduced.depth, last_vector);
             multiply_panel(s, &part, &reduced, c);
             if (plan->route == DST_IN_PLACE && reduced.depth.end == channels->depth)
-                finish_in_place(s, &part, c);
+                finish_in_place(s, &s->box, output_channels(channels, &part));
             left.begin += part.vectors;
         }
     } while (reduced.depth.end < channels->depth);
     if (plan->route == DST_STAGED) finish_staged(s, slab);
+}
+
+/* `pixels` are those that come after the box. */
+static void sweep_slabs(sweeper *s, range pixels, range vectors) {
+    foresee_box(s, pixels, vectors);
+    for (range left = vectors; left.begin < left.end;) {
+        panel slab = first_panel(&s->plan->view.channels, left, s->plan->slab_vectors);
+        sweep_slab(s, &slab, vectors.end);
+        left.begin += slab.vectors;
+    }
 }
 
 void sweep_range(sweeper *s, range pixels, range vectors) {
@@ -190,15 +201,15 @@ void sweep_range(sweeper *s, range pixels, range vectors) {
     while (pixels.begin < pixels.end) {
         s->fetches_weights = !plan->view.channels.lanewise && plan->view.channels.depth > 0 &&
                              (!plan->weights_stay || s->kept.end < vectors.end);
-        pixel_box box = first_box(plan->view.axes, pixels, plan->blocking.pixels);
-        enter_box(s, &box);
-        pixels.begin += box.pixels;
-        foresee_box(s, pixels, vectors);
-        for (range left = vectors; left.begin < left.end;) {
-            panel slab = first_panel(&plan->view.channels, left, plan->slab_vectors);
-            sweep_slab(s, &slab, vectors.end);
-            left.begin += slab.vectors;
+        if (pixels.end - pixels.begin == plan->box.pixels && plan->pieces) {
+            enter_box(s, &plan->box); /* which is all of dst */
+        } else {
+            pixel_box box = first_box(plan->view.axes, pixels, plan->blocking.pixels);
+            enter_box(s, &box);
         }
+        pixels.begin += s->box.pixels;
+        if (plan->algorithm->sweep_box) plan->algorithm->sweep_box(s, vectors);
+        else sweep_slabs(s, pixels, vectors);
         s->kept.end = vectors.end;
     }
 }

@@ -34,6 +34,8 @@ typedef struct {
     int64_t run;    /* neighbouring channels of src that are one stride apart */
     bool in_phases; /* rows are cut into phases, for the strip kernels, and not at their edges */
     bool packs_weights; /* they are copied to scratch, a panel at a time */
+    int64_t
+        block_rows; /* of a box that go through all panels at a time, or 0: all, panel by panel */
     dst_route route;
     addressing dst;       /* if in place */
     int64_t slab_vectors; /* whose sums are unfinished at once */

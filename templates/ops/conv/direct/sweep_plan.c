@@ -94,6 +94,20 @@ bool should_stream(const sweep_plan *plan) {
     return view->channels.columns * ELEMENT % CACHE_LINE == 0;
 }
 
+void choose_panels(sweep_plan *plan) {
+    enum { SHORT_SUM = 32 };
+    const conv_view *view = &plan->view;
+    const channel_plan *channels = &view->channels;
+    conv_blocking *blocking = &plan->blocking;
+    int64_t vector_bytes = channels->lanes * ELEMENT;
+    /* A panel streams whole cache lines or nothing. With vectors of half a line that takes a
+     * narrower tile, which pays if its sums are short. */
+    plan->streams = should_stream(plan) && (vector_bytes == CACHE_LINE ||
+                                            kernel_taps(view->axes) * channels->depth <= SHORT_SUM);
+    blocking->vectors = gemm_widest(&channels->kind);
+    if (plan->streams && blocking->vectors * vector_bytes % CACHE_LINE) blocking->vectors--;
+}
+
 /* Rows of plain weights serve as they are if few tiles read them, or if L1 holds them all. */
 static bool weights_work_in_place(const conv_view *view) {
     enum { FEW_ROWS = 12 };
@@ -116,7 +130,8 @@ void complete_nest(sweep_plan *plan, bool stages_src, int64_t least_pixels) {
 
 void sweep_plan_init(sweep_plan *plan) {
     static const sweep_algorithm *const by_preference[] = {&BY_PLANES, &BY_PAIRS, &BY_STRIPS,
-                                                           &BY_TAPS, &BY_TILES};
+    static const sweep_algorithm *const by_preference[] = {&BY_PLANES, &BY_PAIRS, &BY_STRIPS,
+                                                           &BY_TAPS,   &BY_ROWS,  &BY_TILES};
     const conv_view *view = &plan->view;
     const channel_plan *channels = &view->channels;
     fold(plan);

@@ -44,11 +44,11 @@ sweep_split sweep_share(const sweep_plan *plan, int64_t count) {
     /* A grain adds no box that would fetch or pack weights again, and no copy of src. */
     int64_t grains = (int64_t)(cycles / grid_threads(threads) / GRAIN_CYCLES) + 1;
     int64_t height = round_up(div_up(pixels / threads->down, grains), WHOLE_TILES);
-    bool cheap_boxes = plan->weights_stay && !plan->packs_weights && !plan->algorithm->open;
+    bool cheap_boxes = plan->weights_stay && !plan->packs_weights && !is_paired(&plan->view);
     if (!plan->in_phases || split.granule > 1)
         threads->row_grain =
             div_up(max64(height, cheap_boxes ? 1 : plan->box.pixels), split.granule);
-    if (!plan->src.staged && !split.kept_vectors && !plan->algorithm->open)
+    if (!plan->src.staged && !split.kept_vectors && !is_paired(&plan->view))
         threads->column_grain =
             round_up(div_up(vectors / threads->across, grains), 2 * plan->blocking.vectors);
     return split;

@@ -33,6 +33,10 @@ typedef struct {
     int64_t piece_count, *a_rows, *c_rows, *batch;
     const piece_tables *work, *work_end; /* the box's pieces: those, or the plan's */
 
+    gemm_panel *panels; /* of the vectors `listed` */
+    int64_t panel_count;
+    range listed, listed_channels;
+
     paired_operands paired;
     range paired_depth; /* the box's channels that it holds */
 

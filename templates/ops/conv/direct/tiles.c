@@ -59,25 +59,20 @@ static bool should_fetch(const conv_view *view) {
 }
 
 static bool plan_tiles(sweep_plan *plan) {
-    enum { SHORT_SUM = 32, SOME_ROWS = 32 };
+    enum { SOME_ROWS = 32 };
     const conv_view *view = &plan->view;
-    const channel_plan *channels = &view->channels;
     conv_blocking *blocking = &plan->blocking;
-    int64_t vector_bytes = channels->lanes * ELEMENT;
     bool stages_src = !src_works_in_place(view);
     plan->fetches_boxes = should_fetch(view);
     route_dst(plan, true);
-    /* A panel streams whole cache lines or nothing. With vectors of half a line that takes a
-     * narrower tile, which pays if its sums are short. */
-    plan->streams = should_stream(plan) && (vector_bytes == CACHE_LINE ||
-                                            kernel_taps(view->axes) * channels->depth <= SHORT_SUM);
-    blocking->vectors = gemm_widest(&channels->kind);
-    if (plan->streams && blocking->vectors * vector_bytes % CACHE_LINE) blocking->vectors--;
+    choose_panels(plan);
     blocking->channels = chunk_channels(view, blocking->vectors);
     /* Large plain weights are read along some of their rows at a time, in order of address. */
     if (!plan->packs_weights && !view->weights.block_count && !plan->weights_stay)
         blocking->channels = min64(blocking->channels, SOME_ROWS);
     blocking->pixels = box_pixels(plan, stages_src);
+    if (view->axes[LAST_AXIS].out > blocking->pixels && blocking->pixels > WHOLE_TILES)
+        blocking->pixels -= blocking->pixels % WHOLE_TILES;
     complete_nest(plan, stages_src, 1);
     return true;
 }

@@ -1,0 +1,135 @@
+/* The sweep for short sums. A few pixels go through all panels, and all groups, before the next few
+ * do. So both tensors are walked in order of address, and post-ops find their results in L1. */
+#include "ops/conv/direct/algorithm.h"
+
+/* The weights pass by every block of rows, so they must lie ready in L2. */
+static bool suits_rows(const sweep_plan *plan) {
+    enum { SHORT_SUM = 256 };
+    const conv_view *view = &plan->view;
+    const channel_plan *channels = &view->channels;
+    const tuning *tuned = &plan->tuned;
+    if (channels->lanewise || channels->depth == 0 || plan->packs_weights || !plan->weights_stay ||
+        view->src.block_count || tuned->vectors || tuned->pixels || tuned->channels)
+        return false;
+    if (channels->matrices > 1) return src_works_in_place(view);
+    return kernel_taps(view->axes) * channels->depth <= SHORT_SUM;
+}
+
+static bool plan_rows(sweep_plan *plan) {
+    enum { MOST_ROWS = 8 * WHOLE_TILES, MOST_PIXELS = 1008 };
+    if (!suits_rows(plan)) return false;
+    route_dst(plan, true);
+    if (plan->route != DST_IN_PLACE) return false;
+
+    const conv_view *view = &plan->view;
+    const channel_plan *channels = &view->channels;
+    const target *cpu = this_target();
+    bool stages_src = !src_works_in_place(view);
+    int64_t pixel_bytes = (view->src.dims[CHANNEL_AXIS] + view->dst.dims[CHANNEL_AXIS]) * ELEMENT;
+    int64_t fitting = cpu->l1 / 2 / pixel_bytes / WHOLE_TILES * WHOLE_TILES;
+    /* Groups share cache lines, and post-ops come back to a block, so those want a short one. */
+    bool revisited = channels->matrices > 1 || epilogue_has_steps(&plan->epilogue);
+    plan->block_rows = clamp64(fitting, (revisited ? 2 : 4) * WHOLE_TILES, MOST_ROWS);
+    plan->fetches_boxes = view->src.size + view->dst.size > cpu->l2 * 3 / 4;
+    plan->blocking = (conv_blocking){.pixels = MOST_PIXELS, .channels = channels->depth};
+    choose_panels(plan);
+    /* A box is revisited by its pieces, by post-ops that wait for it, or from its stage. */
+    if (stages_src || !axis_is_pointwise(&view->axes[LAST_AXIS]) ||
+        output_pixels(view->axes) > view->axes[LAST_AXIS].out)
+        plan->blocking.pixels = clamp64(cpu->l2 / 2 / pixel_bytes, plan->block_rows, MOST_PIXELS);
+    complete_nest(plan, stages_src, 1);
+    return true;
+}
+
+static void open_rows(sweeper *s, arena *scratch) {
+    const channel_plan *channels = &s->plan->view.channels;
+    s->panels = arena_take(scratch, channels->matrices * channels->vectors, sizeof *s->panels);
+}
+
+static void list_panels(sweeper *s, range vectors) {
+    const sweep_plan *plan = s->plan;
+    const channel_plan *channels = &plan->view.channels;
+    s->listed = vectors;
+    s->panel_count = 0;
+    while (vectors.begin < vectors.end) {
+        panel part = next_panel(plan, vectors);
+        range outs = output_channels(channels, &part);
+        int last_lanes = (int)part.columns - (part.vectors - 1) * channels->lanes;
+        gemm_panel *made = &s->panels[s->panel_count];
+        *made = (gemm_panel){
+            .a = part.matrix * channels->depth * ELEMENT,
+            .b = (part.first_vector - part.matrix * channels->vectors) * vector_of_weights(s) +
+                 part.matrix * s->packed.strides[OUTER_AXIS] * ELEMENT,
+            .c = channel_offset(&s->c, outs.begin),
+            .bias = outs.begin * ELEMENT,
+            .vectors = part.vectors,
+            .last_lanes = last_lanes,
+        };
+        if (!s->packed.block_count && last_lanes < channels->lanes) made->flags |= GEMM_MASK_B;
+        if (plan->streams &&
+            (((uintptr_t)s->dst + made->c) | part.columns * ELEMENT) % CACHE_LINE == 0)
+            made->flags |= GEMM_STREAM;
+        if (s->panel_count++ == 0) s->listed_channels.begin = outs.begin;
+        s->listed_channels.end = outs.end;
+        vectors.begin += part.vectors;
+    }
+}
+
+/* What follows some rows in their tensor, and is as long as they are; nothing if that is mostly
+ * other rows or channels. */
+static fetch_run run_after(const void *data, const int64_t *rows, int64_t count,
+                           int64_t row_bytes) {
+    int64_t bytes = rows[count - 1] - rows[0] + row_bytes;
+    if (bytes > 2 * count * row_bytes) return (fetch_run){0};
+    uintptr_t end = (uintptr_t)data + rows[0] + bytes;
+    return (fetch_run){(const char *)end, (const char *)(end + bytes)};
+}
+
+static void multiply_block(const sweeper *s, const gemm_product *block) {
+    const sweep_plan *plan = s->plan;
+    fetch_run ahead[2] = {0};
+    if (plan->fetches_boxes) {
+        int64_t ins = plan->view.src.dims[CHANNEL_AXIS],
+                outs = s->listed_channels.end - s->listed_channels.begin;
+        const char *a = block->a.data;
+        if (block->batch_count) a += block->batch[2 * block->batch_count - 2]; /* the newest tap */
+        if (!plan->src.staged) ahead[0] = run_after(a, block->a.rows, block->rows, ins * ELEMENT);
+        if (!plan->streams)
+            ahead[1] = run_after(block->c.data, block->c.rows, block->rows, outs * ELEMENT);
+    }
+    gemm_multiply_panels(&plan->view.channels.kind, block, s->panels, s->panel_count, ahead);
+}
+
+static void sweep_rows(sweeper *s, range vectors) {
+    const sweep_plan *plan = s->plan;
+    const channel_plan *channels = &plan->view.channels;
+    /* Whether a panel streams depends on where dst is. */
+    if (vectors.begin != s->listed.begin || vectors.end != s->listed.end || plan->streams)
+        list_panels(s, vectors);
+    chunk all = {{0, channels->depth}, 1, channels->depth};
+    gemm_product whole, block;
+    whole.columns = 0, whole.ahead = NULL;
+    whole.a.data = input_fetch(&s->src, all.depth);
+    whole.b = (gemm_b){s->weights, .vector = vector_of_weights(s)};
+    whole.c = (gemm_c){s->dst, .vector = vector_stride(&s->c, channels->lanes)};
+    whole.ends = epilogue_ends(&plan->epilogue, s->data, 0, 0);
+
+    bool one_row = s->work_end == s->work + 1 && s->box.pixels == s->box.size[LAST_AXIS];
+    pixel_box done = s->box;
+    for (const piece_tables *p = s->work; p < s->work_end; p++) {
+        piece_product(s, p, &whole, &all, &block);
+        for (int64_t left = p->pixels; left > 0; left -= block.rows) {
+            block.rows = left < plan->block_rows * 3 / 2 ? left : plan->block_rows;
+            multiply_block(s, &block);
+            block.a.rows += block.rows, block.c.rows += block.rows;
+            if (!one_row) continue;
+            done.pixels = done.size[LAST_AXIS] = block.rows;
+            finish_in_place(s, &done, s->listed_channels);
+            done.begin[LAST_AXIS] += block.rows;
+        }
+    }
+    if (!one_row) finish_in_place(s, &s->box, s->listed_channels);
+}
+
+const sweep_algorithm BY_ROWS = {plan_rows, run_nest, explain_nest, open_rows,
+                                 .sweep_box = sweep_rows};
