@@ -7,7 +7,9 @@ from .model import Enum
 STATUS = Enum("drupe_status", "DRUPE", ("ok", "invalid_argument", "unsupported", "out_of_memory"))
 DTYPE = Enum("drupe_dtype", "DRUPE", tuple(dtype.name for dtype in DTYPES))
 FEATURE = Enum("drupe_feature", "DRUPE_FEATURE", FEATURES, flags=True)
-ALGORITHM = Enum("drupe_algorithm", "DRUPE_ALGORITHM", ("direct", "winograd", "auto", "paired"))
+ALGORITHM = Enum(
+    "drupe_algorithm", "DRUPE_ALGORITHM", ("direct", "winograd", "auto", "paired", "inference")
+)
 DIRECTION = Enum("drupe_direction", "DRUPE_DIRECTION", ("forward", "reverse", "concat", "sum"))
 
 

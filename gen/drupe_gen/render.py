@@ -9,7 +9,7 @@ from . import api
 from .catalog import FAMILIES
 from .dtypes import DTYPES
 from .isa import ISAS
-from .winograd import TRANSFORMS
+from .winograd import LINE_TRANSFORMS, TRANSFORMS
 
 _SOURCES = (".c", ".h", ".c.j2", ".h.j2")
 
@@ -39,6 +39,7 @@ def render(templates: Path, out: Path, wanted: Callable[[str], bool] = bool) -> 
         isas=ISAS,
         public_parts=sorted(public, key=lambda name: not name.startswith("ops/")),
         winograd_transforms=TRANSFORMS,
+        winograd_line_transforms=LINE_TRANSFORMS,
     )
     rendered = []
     for name in names:

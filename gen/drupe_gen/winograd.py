@@ -1,4 +1,4 @@
-"""The matrices of Winograd's F(tile, 3): y = OUTPUT @ ((WEIGHTS @ w) * (INPUT @ x)).
+"""The matrices of Winograd's F(tile, taps): y = OUTPUT @ ((WEIGHTS @ w) * (INPUT @ x)).
 
 They come from evaluating polynomials at a few points, and at infinity. The points are 0 and pairs
 of opposite sign, which share half of their arithmetic.
@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from math import prod
 
 from .errors import GenError
-
-TAPS = 3
 
 Matrix = list[list[float]]
 
@@ -26,6 +24,7 @@ def _polynomial(roots: Sequence[float]) -> list[float]:
 @dataclass(frozen=True)
 class Transform:
     pairs: tuple[float, ...]  # the positive points
+    taps: int = 3
 
     @property
     def points(self) -> list[float]:
@@ -39,7 +38,7 @@ class Transform:
 
     @property
     def tile(self) -> int:
-        return self.span - TAPS + 1
+        return self.span - self.taps + 1
 
     @property
     def input(self) -> Matrix:
@@ -51,11 +50,11 @@ class Transform:
         rows = [
             [
                 point**tap / prod(point - other for other in self._others(point))
-                for tap in range(TAPS)
+                for tap in range(self.taps)
             ]
             for point in self.points
         ]
-        return [*rows, [0.0, 0.0, 1.0]]
+        return [*rows, [0.0] * (self.taps - 1) + [1.0]]
 
     @property
     def output(self) -> Matrix:
@@ -71,9 +70,12 @@ class Transform:
 # 5/8 and 3/2 give less than half the error of the usual 1 and 2, and their powers are exact.
 TRANSFORMS = (Transform((1.0,)), Transform((0.625, 1.5)))
 
+# Along one axis errors do not multiply, so a tile can be longer. These share their input matrix.
+LINE_TRANSFORMS = tuple(Transform((0.5, 1.0, 2.0), taps) for taps in (5, 4, 3, 2))
 
-def transform_for(tile: int) -> Transform:
-    for transform in TRANSFORMS:
+
+def transform_for(tile: int, among: Sequence[Transform] = TRANSFORMS) -> Transform:
+    for transform in among:
         if transform.tile == tile:
             return transform
-    raise GenError(f"Winograd's tile is one of {[t.tile for t in TRANSFORMS]}, not {tile}")
+    raise GenError(f"Winograd's tile is one of {[t.tile for t in among]}, not {tile}")

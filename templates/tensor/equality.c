@@ -37,7 +37,8 @@ bool md_equal(const drupe_md *a, const drupe_md *b) {
     if (a->kind != b->kind || a->dtype != b->dtype || a->ndims != b->ndims || a->size != b->size)
         return false;
     if (a->kind == MD_WINOGRAD &&
-        (a->winograd.tile != b->winograd.tile || a->winograd.lanes != b->winograd.lanes))
+        (a->winograd.tile != b->winograd.tile || a->winograd.lanes != b->winograd.lanes ||
+         a->winograd.line != b->winograd.line))
         return false;
     bool blocked_alike = same_blocks(a, b);
     for (int axis = 0; axis < a->ndims; axis++) {

@@ -10,6 +10,7 @@ typedef enum {
 
 typedef struct {
     int tile, lanes;
+    bool line; /* the tile runs along one axis, and is not a square */
 } winograd_layout;
 
 /* As in oneDNN, the inner blocks form a dense tile, the last block varying fastest, and

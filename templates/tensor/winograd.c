@@ -11,10 +11,12 @@ static const struct {
     const char *name;
     winograd_layout layout;
 } FORMATS[] = {
-    {"winograd2x2v1_8o", {2, 8}},
-    {"winograd2x2v1_16o", {2, 16}},
-    {"winograd4x4v1_8o", {4, 8}},
-    {"winograd4x4v1_16o", {4, 16}},
+    {"winograd2x2v1_8o", {2, 8, false}}, {"winograd2x2v1_16o", {2, 16, false}},
+    {"winograd4x4v1_8o", {4, 8, false}}, {"winograd4x4v1_16o", {4, 16, false}},
+    {"winograd4v1_8o", {4, 8, true}},    {"winograd4v1_16o", {4, 16, true}},
+    {"winograd5v1_8o", {5, 8, true}},    {"winograd5v1_16o", {5, 16, true}},
+    {"winograd6v1_8o", {6, 8, true}},    {"winograd6v1_16o", {6, 16, true}},
+    {"winograd7v1_8o", {7, 8, true}},    {"winograd7v1_16o", {7, 16, true}},
 };
 
 enum { FORMAT_COUNT = sizeof FORMATS / sizeof *FORMATS };
@@ -27,17 +29,41 @@ winograd_layout winograd_layout_of(const char *format) {
 
 const char *winograd_format(winograd_layout layout) {
     int i = 0;
-    while (FORMATS[i].layout.tile != layout.tile || FORMATS[i].layout.lanes != layout.lanes) i++;
+    while (FORMATS[i].layout.tile != layout.tile || FORMATS[i].layout.lanes != layout.lanes ||
+           FORMATS[i].layout.line != layout.line)
+        i++;
     return FORMATS[i].name;
 }
 
+line_shape line_shape_of(const drupe_md *weights, int tile) {
+    line_shape shape = {.lines = 1};
+    for (int axis = weights->ndims - 1; axis >= 2; axis--) {
+        if (!shape.axis && weights->dims[axis] > 1) shape.axis = axis;
+        else shape.lines *= weights->dims[axis];
+    }
+    shape.segments = div_up(weights->dims[shape.axis], line_taps(tile));
+    shape.lines *= shape.segments;
+    return shape;
+}
+
 drupe_status winograd_lay_out(drupe_md *md, const char *name, winograd_layout layout) {
-    int oc = md->ndims - 4;
-    REQUIRE(md->dtype == DRUPE_F32 && (oc == 0 || oc == 1) && md->dims[oc + 2] == TAPS &&
-                md->dims[oc + 3] == TAPS,
-            "%s: Winograd's formats are for the f32 weights of a 3x3 convolution", name);
-    int64_t span = winograd_span(layout.tile), padded = round_up(md->dims[oc], layout.lanes);
-    int64_t size = (oc ? md->dims[0] : 1) * padded * md->dims[oc + 1] * span * span * ELEMENT;
+    int oc = layout.line ? 0 : md->ndims - 4;
+    int64_t points; /* of a filter */
+    if (layout.line) {
+        line_shape shape = line_shape_of(md, layout.tile);
+        REQUIRE(md->dtype == DRUPE_F32 && md->ndims <= 5 && shape.axis && md_element_count(md),
+                "%s: Winograd's formats for lines are for the f32 weights of a convolution with "
+                "several taps",
+                name);
+        points = shape.lines * LINE_SPAN;
+    } else {
+        REQUIRE(md->dtype == DRUPE_F32 && (oc == 0 || oc == 1) && md->dims[oc + 2] == TAPS &&
+                    md->dims[oc + 3] == TAPS,
+                "%s: Winograd's formats are for the f32 weights of a 3x3 convolution", name);
+        points = winograd_span(layout.tile) * winograd_span(layout.tile);
+    }
+    int64_t padded = round_up(md->dims[oc], layout.lanes);
+    int64_t size = (oc ? md->dims[0] : 1) * padded * md->dims[oc + 1] * points * ELEMENT;
     REQUIRE(size <= MAX_BYTES, "%s is too large: a tensor may take at most 2^46 bytes", name);
     md->kind = MD_WINOGRAD;
     md->winograd = layout;
@@ -95,16 +121,58 @@ static void fill_vector(const fill_job *job, int64_t group, int64_t vector) {
     }
 }
 
+/* The offsets of a segment's taps. Returns how many there are: the last may be short. */
+static int list_taps(const drupe_md *from, line_shape shape, int tile, int64_t line,
+                     int64_t *tap_at) {
+    int64_t first = line % shape.segments * line_taps(tile), offset = 0;
+    line /= shape.segments;
+    for (int axis = shape.axis - 1; axis >= 2; line /= from->dims[axis--])
+        offset += md_axis_offset(from, axis, line % from->dims[axis]);
+    int count = (int)min64(line_taps(tile), from->dims[shape.axis] - first);
+    for (int t = 0; t < count; t++)
+        tap_at[t] = offset + md_axis_offset(from, shape.axis, first + t);
+    return count;
+}
+
+static void fill_vector_of_lines(const fill_job *job, int64_t vector) {
+    const drupe_md *from = job->from;
+    int tile = job->layout.tile, lanes = job->layout.lanes;
+    line_shape shape = line_shape_of(from, tile);
+    int64_t used = min64(lanes, from->dims[0] - vector * lanes), lane_at[MAX_LANES],
+            tap_at[LINE_SPAN];
+    for (int l = 0; l < used; l++) lane_at[l] = md_axis_offset(from, 0, vector * lanes + l);
+    int64_t stream = shape.lines * job->depth * lanes;
+    float *to = job->points + vector * stream;
+    double taps[LINE_SPAN][MAX_LANES] = {0};
+    for (int64_t line = 0; line < shape.lines; line++) {
+        int count = list_taps(from, shape, tile, line, tap_at);
+        for (int64_t channel = 0; channel < job->depth; channel++, to += lanes) {
+            const float *filters = job->weights + md_axis_offset(from, 1, channel);
+            for (int l = 0; l < used; l++)
+                for (int t = 0; t < count; t++) taps[t][l] = filters[lane_at[l] + tap_at[t]];
+            for (int p = 0; p < LINE_SPAN; p++) {
+                double sums[MAX_LANES] = {0};
+                for (int t = 0; t < count; t++)
+                    for (int l = 0; l < MAX_LANES; l++)
+                        sums[l] += LINE_WEIGHTS[tile][p][t] * taps[t][l];
+                for (int l = 0; l < lanes; l++) to[p * job->vectors * stream + l] = (float)sums[l];
+            }
+        }
+    }
+}
+
 static void fill_vectors(void *context, const worker *me) {
     const fill_job *job = context;
     range mine = balance211(job->groups * job->vectors, me->count, me->index);
-    for (int64_t v = mine.begin; v < mine.end; v++)
-        fill_vector(job, v / job->vectors, v % job->vectors);
+    for (int64_t v = mine.begin; v < mine.end; v++) {
+        if (job->layout.line) fill_vector_of_lines(job, v);
+        else fill_vector(job, v / job->vectors, v % job->vectors);
+    }
 }
 
 void winograd_fill(const drupe_md *from, const float *weights, const drupe_md *to, float *points) {
     if (to->size == 0) return;
-    int oc = to->ndims - 4;
+    int oc = to->winograd.line ? 0 : to->ndims - 4;
     fill_job job = {from,
                     weights,
                     points,

@@ -8,7 +8,17 @@
 winograd_layout winograd_layout_of(const char *format);
 const char *winograd_format(winograd_layout layout);
 
-/* Gives that layout to a descriptor of (OC, IC, 3, 3) or (G, OC/G, IC/G, 3, 3). */
+/* Lines run along the last axis of the kernel that has several taps. They take those a segment at
+ * a time. In their weights, the input channels are those of each segment of each line of taps. */
+typedef struct {
+    int axis; /* of the weights; 0 if there is none */
+    int64_t segments, lines;
+} line_shape;
+
+line_shape line_shape_of(const drupe_md *weights, int tile);
+
+/* Gives that layout to a descriptor: of (OC, IC, 3, 3) or (G, OC/G, IC/G, 3, 3) for squares, and
+ * of (OC, IC, kernel...) for lines. */
 drupe_status winograd_lay_out(drupe_md *md, const char *name, winograd_layout layout);
 
 /* Transforms weights of any strided layout, on as many threads as pay. */

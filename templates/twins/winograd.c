@@ -57,3 +57,38 @@ void winograd_output_twin(const winograd_output_args *args, int lanes, int tile)
         }
     }
 }
+
+static float combine(const float *factors, const float *values) {
+    float sum = 0;
+    for (int i = 0; i < LINE_SPAN; i++)
+        if (factors[i] != 0) sum += factors[i] * values[i];
+    return sum;
+}
+
+void winograd_line_input_twin(const line_input_args *args, int lanes) {
+    int64_t written = (args->channels + lanes - 1) / lanes * lanes;
+    for (int64_t line = 0; line < args->lines; line++) {
+        for (int64_t c = 0; c < written; c++) {
+            float x[LINE_SPAN];
+            for (int i = 0; i < LINE_SPAN; i++)
+                x[i] = c < args->channels ? AT(args->pixels[line * LINE_SPAN + i], 0)[c] : 0;
+            for (int p = 0; p < LINE_SPAN; p++) AT(args->points, p * args->point_stride)
+            [line * args->channels + c] = combine(LINE_INPUT[LINE_MIN_TILE][p], x);
+        }
+    }
+}
+
+void winograd_line_output_twin(const line_output_args *args, int lanes, int tile) {
+    (void)lanes;
+    for (int64_t c = 0; c < args->channels; c++) {
+        float m[LINE_SPAN];
+        for (int p = 0; p < LINE_SPAN; p++) m[p] = AT(args->points, p * args->point_stride)[c];
+        for (int i = 0; i < tile; i++) {
+            float sum = combine(LINE_OUTPUT[tile][i], m) + AT(args->bias, 0)[c];
+            sum += args->addend_scale * AT(args->addends[i], 0)[c];
+            if (sum < args->lower) sum = args->lower;
+            if (sum > args->upper) sum = args->upper;
+            AT(args->pixels[i], 0)[c] = sum;
+        }
+    }
+}

@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--algorithm",
-        choices=("direct", "winograd", "paired", "auto"),
+        choices=("direct", "winograd", "paired", "auto", "inference"),
         help="of forward convolutions and matrix products",
     )
     parser.add_argument(

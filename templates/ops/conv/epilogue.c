@@ -95,6 +95,20 @@ gemm_ends epilogue_ends(const epilogue *out, void *const *data, int64_t channel,
     return ends;
 }
 
+void epilogue_apply(const epilogue *out, const backend *kernels, const pixel_box *box,
+                    range channels, void *first, int64_t pixel_stride, void *const *data,
+                    void *scratch) {
+    if (!epilogue_has_steps(out)) return;
+    int64_t origin[ACTIVATION_AXES] = {[CHANNEL_AXIS] = channels.begin};
+    int64_t extent[ACTIVATION_AXES] = {[CHANNEL_AXIS] = channels.end - channels.begin};
+    for (int j = 0; j < PIXEL_AXES; j++) {
+        origin[tensor_axis(j)] = box->begin[j];
+        extent[tensor_axis(j)] = box->size[j];
+    }
+    post_steps_apply(kernels, out->steps + out->absorbed, out->count - out->absorbed,
+                     &(post_tile){first, pixel_stride, origin, extent}, data, scratch);
+}
+
 bool epilogue_reads_dst(const epilogue *out) {
     for (int i = out->absorbed; i < out->count; i++)
         if (out->steps[i].type == POST_SUM) return true;

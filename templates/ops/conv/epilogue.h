@@ -33,6 +33,11 @@ gemm_ends epilogue_ends(const epilogue *out, void *const *data, int64_t channel,
 
 static inline bool epilogue_has_steps(const epilogue *out) { return out->absorbed < out->count; }
 
+/* Applies those steps to some channels of a box, whose pixels are `pixel_stride` floats apart. */
+void epilogue_apply(const epilogue *out, const backend *kernels, const pixel_box *box,
+                    range channels, void *first, int64_t pixel_stride, void *const *data,
+                    void *scratch);
+
 /* Whether a step outside the GEMM needs what dst held before. */
 bool epilogue_reads_dst(const epilogue *out);
 

@@ -63,7 +63,7 @@ drupe_status direct_create(drupe_primitive **out, const conv_problem *problem,
 }
 
 drupe_status check_algorithm(drupe_algorithm algorithm) {
-    REQUIRE(algorithm >= DRUPE_ALGORITHM_DIRECT && algorithm <= DRUPE_ALGORITHM_PAIRED,
+    REQUIRE(algorithm >= DRUPE_ALGORITHM_DIRECT && algorithm <= DRUPE_ALGORITHM_INFERENCE,
             "algorithm: %d is not a drupe_algorithm", (int)algorithm);
     return DRUPE_OK;
 }
@@ -103,10 +103,11 @@ drupe_status drupe_conv_forward_create_into(drupe_primitive **out, const drupe_m
         return fail(DRUPE_UNSUPPORTED, "post_ops: they are offered for f32 only, and src is i32");
 
     TRY(check_pairs(&problem));
-    int depthwise = find_post_op(chain, POST_DEPTHWISE), tile;
+    int depthwise = find_post_op(chain, POST_DEPTHWISE);
     if (depthwise < 0) TRY(accept_dst(&problem.dst, dst));
-    TRY(winograd_choose(&tile, &problem, weights, options));
-    if (tile) return winograd_create(out, &problem, chain, tile);
+    winograd_layout winograd;
+    TRY(winograd_choose(&winograd, &problem, weights, options));
+    if (winograd.tile) return winograd_create(out, &problem, chain, winograd);
     if (depthwise >= 0) return fused_depthwise_create(out, &problem, dst, options, depthwise);
     return direct_create(out, &problem, chain);
 }

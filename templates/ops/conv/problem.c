@@ -161,7 +161,7 @@ drupe_status conv_problem_init(conv_problem *problem, const backend *kernels, co
                               .oc = filter[0],
                               .ic = filter[1],
                               .bias = options->bias != 0,
-                              .algorithm = options->algorithm,
+                              .algorithm = planned_as(options->algorithm),
                               .transposed = output_padding,
                               .src = *src,
                               .weights = *weights};

@@ -14,6 +14,11 @@ typedef struct {
     drupe_md src, weights, dst;
 } conv_problem;
 
+/* "inference" differs from "auto" only in the choice of Winograd's algorithm. */
+static inline drupe_algorithm planned_as(drupe_algorithm asked) {
+    return asked == DRUPE_ALGORITHM_INFERENCE ? DRUPE_ALGORITHM_AUTO : asked;
+}
+
 /* Checks all but the post-ops and the algorithm. With an `output_padding`, it is transposed. */
 drupe_status conv_problem_init(conv_problem *problem, const backend *kernels, const drupe_md *src,
                                const drupe_md *weights, const drupe_conv_options *options,

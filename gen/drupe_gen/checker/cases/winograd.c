@@ -51,3 +51,34 @@ void check_winograd_output(const trial *t) {
         points[random_int(0, span * span - 1) * args.point_stride / BYTES] = __builtin_nanf("");
     COMPARE(args, CLOSE);
 }
+
+void check_winograd_line_input(const trial *t) {
+    int64_t vectors = random_int(0, 2), channels = vectors * t->lanes + t->tail;
+    line_input_args args = {.lines = random_int(1, 3), .channels = channels};
+    int64_t length = ((args.lines - 1) * channels + (vectors + 1) * t->lanes) * BYTES;
+    args.pixels = (const void *const *)scattered(args.lines * LINE_SPAN, channels * BYTES);
+    args.point_stride = length + BYTES * random_int(0, 3);
+    args.points = values((LINE_SPAN - 1) * args.point_stride + length);
+    if (t->flags & 1) *(float *)args.pixels[random_int(0, LINE_SPAN - 1)] = __builtin_nanf("");
+    COMPARE(args, CLOSE);
+}
+
+void check_winograd_line_output(const trial *t) {
+    int64_t vectors = random_int(0, 2), channels = vectors * t->lanes + t->tail;
+    int64_t length = (vectors + 1) * t->lanes * BYTES;
+    line_output_args args = {
+        .point_stride = length + BYTES * random_int(0, 3),
+        .channels = channels,
+        .pixels = scattered(t->index[0], channels * BYTES),
+        .bias = values(length),
+        .addend_scale = random_float(-2, 2),
+        .lower = t->flags & 1 ? random_float(-3, 0) : -__builtin_inff(),
+        .upper = t->flags & 2 ? random_float(0, 3) : __builtin_inff(),
+    };
+    float *points = values((LINE_SPAN - 1) * args.point_stride + length);
+    args.points = points;
+    void *const *addends = t->flags & 8 ? args.pixels : scattered(t->index[0], channels * BYTES);
+    args.addends = (const void *const *)addends;
+    if (t->flags & 16) points[random_int(0, LINE_SPAN - 1) * args.point_stride / BYTES] = __builtin_nanf("");
+    COMPARE(args, CLOSE);
+}

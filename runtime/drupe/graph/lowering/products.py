@@ -29,6 +29,7 @@ _PLAIN = Types()
 
 def _algorithm(p: Planner, types: Types, **able: bool) -> str:
     name = p.options.algorithm if types is _PLAIN else "auto"
+    name = "inference" if name == "auto" else name
     return "DRUPE_ALGORITHM_" + (name if able.get(name, True) else "direct").upper()
 
 

@@ -85,17 +85,11 @@ static void multiply_panel(sweeper *s, const panel *part, const chunk *reduced, 
 
 static void apply_post_ops(const sweeper *s, const pixel_box *box, range channels, char *tile,
                            const addressing *at) {
-    const epilogue *after = &s->plan->epilogue;
-    int64_t origin[ACTIVATION_AXES] = {[CHANNEL_AXIS] = channels.begin};
-    int64_t extent[ACTIVATION_AXES] = {[CHANNEL_AXIS] = channels.end - channels.begin};
-    post_tile result = {(float *)tile, 0, origin, extent};
-    for (int j = 0; j < PIXEL_AXES; j++) {
-        origin[tensor_axis(j)] = box->begin[j];
-        extent[tensor_axis(j)] = box->size[j];
-        if (box->size[j] > 1) result.row_stride = at->pixel[j] / ELEMENT;
-    }
-    post_steps_apply(s->plan->view.backend, after->steps + after->absorbed,
-                     after->count - after->absorbed, &result, s->data, s->post_scratch);
+    int64_t stride = 0;
+    for (int j = 0; j < PIXEL_AXES; j++)
+        if (box->size[j] > 1) stride = at->pixel[j] / ELEMENT;
+    epilogue_apply(&s->plan->epilogue, s->plan->view.backend, box, channels, tile, stride, s->data,
+                   s->post_scratch);
 }
 
 void finish_in_place(const sweeper *s, const pixel_box *box, range channels) {
@@ -126,7 +120,7 @@ static void finish_staged(const sweeper *s, const panel *slab) {
         stage_copy(view->backend, OUT_OF_STAGE, &stage, s->stage, &corner,
                    (range){0, channels.end - channels.begin}, regrouped, s->c.pixel, s->regrouped);
     }
-    if (epilogue_has_steps(&plan->epilogue)) apply_post_ops(s, &s->box, channels, s->stage, &at);
+    apply_post_ops(s, &s->box, channels, s->stage, &at);
     stage_copy(view->backend, OUT_OF_STAGE, &view->dst, s->dst, &s->box, channels, plain, at.pixel,
                s->stage);
 }

@@ -130,7 +130,6 @@ void complete_nest(sweep_plan *plan, bool stages_src, int64_t least_pixels) {
 
 void sweep_plan_init(sweep_plan *plan) {
     static const sweep_algorithm *const by_preference[] = {&BY_PLANES, &BY_PAIRS, &BY_STRIPS,
-    static const sweep_algorithm *const by_preference[] = {&BY_PLANES, &BY_PAIRS, &BY_STRIPS,
                                                            &BY_TAPS,   &BY_ROWS,  &BY_TILES};
     const conv_view *view = &plan->view;
     const channel_plan *channels = &view->channels;

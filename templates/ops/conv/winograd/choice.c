@@ -1,42 +1,66 @@
-/* Chooses between the direct algorithm and the two tiles: by shape and caches, never by threads. */
+/* Chooses between the direct algorithm and Winograd's tiles: by shape and caches, never by threads.
+ */
 #include <math.h>
 
+#include "ops/conv/forward.h"
 #include "ops/conv/winograd/plan.h"
 #include "ops/conv/winograd/winograd.h"
 
 /* The share of an axis's taps that see the image. The direct algorithm skips the others. */
 static double taps_used(const conv_axis *axis) {
-    int64_t seen = 0;
-    for (int64_t first = -axis->pad; first < axis->taps - axis->pad; first++)
-        seen += max64(min64(first + axis->out, axis->in) - max64(first, 0), 0);
-    return (double)seen / (double)(axis->taps * axis->out);
+    enum { MANY = 256 };
+    if (axis->stride > 1 || axis->taps > MANY || axis->out == 0) return 1;
+    double seen = 0;
+    for (int64_t tap = 0; tap < axis->taps; tap++) {
+        int64_t first = tap * axis->dilation - axis->pad;
+        seen += (double)max64(min64(first + axis->out, axis->in) - max64(first, 0), 0);
+    }
+    return seen / ((double)axis->taps * axis->out);
 }
 
 static double direct_cycles(const conv_problem *problem, const backend *kernels) {
-    /* The contest is close only on small images or few channels, where its tiles are thin. */
-    const double THIN_TILES = 1.3, PIXELS_IN_A_PASS = 1024;
+    const double PIXELS_IN_A_PASS = 1024;
     const conv_axis *axes = problem->axes;
-    double pixels = (double)output_pixels(axes);
-    double rows = pixels * taps_used(&axes[HEIGHT_AXIS]) * taps_used(&axes[WIDTH_AXIS]);
+    double pixels = (double)output_pixels(axes), rows = pixels;
+    for (int j = 1; j < PIXEL_AXES; j++) rows *= taps_used(&axes[j]);
     double bytes =
         (double)kernel_taps(axes) * problem->ic * ELEMENT * round_up(problem->oc, kernels->lanes);
-    return THIN_TILES * problem->groups *
-           multiply_cycles(kernels, rows, bytes, 1 + pixels / PIXELS_IN_A_PASS);
+    return problem->groups * multiply_cycles(kernels, rows, bytes, 1 + pixels / PIXELS_IN_A_PASS);
 }
 
-/* Why Winograd cannot do a problem, or NULL if it can. */
-static const char *obstacle(const conv_problem *problem, const drupe_md *weights,
-                            const drupe_post_ops *chain) {
-    if (problem->src.dtype != DRUPE_F32) return "f32, as its transforms are not exact";
+/* What Winograd needs of a problem and does not get, or NULL. */
+
+static const char *obstacle_to_squares(const conv_problem *problem) {
     if (problem->src.ndims != 4) return "two spatial axes";
     for (int j = HEIGHT_AXIS; j < PIXEL_AXES; j++) {
         if (problem->axes[j].taps != WINOGRAD_TAPS) return "a 3x3 kernel";
         if (problem->axes[j].stride != 1) return "stride 1";
         if (problem->axes[j].dilation != 1) return "dilation 1";
     }
+    return NULL;
+}
+
+static const char *obstacle_to_lines(const conv_problem *problem, const drupe_post_ops *chain) {
+    if (problem->weights.ndims != problem->src.ndims) return "weights with no axis of groups";
+    int axis = line_shape_of(&problem->weights, LINE_MIN_TILE).axis;
+    if (axis == 0 || problem->oc == 0) return "several taps, and an output channel";
+    const conv_axis *along = &problem->axes[axis + PIXEL_AXES - problem->src.ndims];
+    if (along->stride != 1) return "stride 1 along its lines";
+    if (along->dilation > along->out) return "lines that are longer than their dilation";
+    if (!lines_reach(&problem->src) || !lines_reach(&problem->dst))
+        return "channels-last tensors for its lines";
+    for (int i = 1; chain && i < chain->count; i++) /* dst has been written by then */
+        if (chain->ops[i].type == POST_SUM) return "a Sum to be the first post-op after its lines";
+    return NULL;
+}
+
+static const char *obstacle(const conv_problem *problem, const drupe_md *weights,
+                            const drupe_post_ops *chain, bool line) {
+    if (problem->src.dtype != DRUPE_F32) return "f32, as its transforms are not exact";
+    const char *needs = line ? obstacle_to_lines(problem, chain) : obstacle_to_squares(problem);
+    if (needs) return needs;
     if (problem->ic == 0) return "at least one input channel";
-    for (int i = 0; chain && i < chain->count; i++)
-        if (chain->ops[i].type == POST_DEPTHWISE) return "post_ops without a Depthwise";
+    if (find_post_op(chain, POST_DEPTHWISE) >= 0) return "post_ops without a Depthwise";
     if (weights->kind == MD_STRIDED)
         return "weights of format 'any': it transforms them, so reorder them to query_md's layout";
     if (weights->kind == MD_WINOGRAD && weights->winograd.lanes != this_target()->backend->lanes)
@@ -44,29 +68,45 @@ static const char *obstacle(const conv_problem *problem, const drupe_md *weights
     return NULL;
 }
 
-drupe_status winograd_choose(int *tile, const conv_problem *problem, const drupe_md *weights,
-                             const drupe_conv_options *options) {
-    *tile = weights->kind == MD_WINOGRAD ? weights->winograd.tile : 0;
-    if (options->algorithm == DRUPE_ALGORITHM_DIRECT ||
-        options->algorithm == DRUPE_ALGORITHM_PAIRED) {
-        REQUIRE(!*tile,
+/* Each candidate errs more than those before it, so it must win by a margin. */
+static winograd_layout fastest(const conv_problem *problem, bool line, double least) {
+    const backend *kernels = this_target()->backend;
+    winograd_layout best = {0};
+    for (int tile = line ? LINE_MIN_TILE : 2; tile <= (line ? LINE_MAX_TILE : WINOGRAD_MAX_TILE);
+         tile += line ? 1 : 2) {
+        winograd_layout layout = {tile, kernels->lanes, line};
+        winograd_shape shape = winograd_shape_of(problem, kernels, layout);
+        double cycles = winograd_split_into(&shape, 1, 1).cycles;
+        if (cycles < 0.95 * least) least = cycles, best = layout;
+    }
+    return best;
+}
+
+drupe_status winograd_choose(winograd_layout *layout, const conv_problem *problem,
+                             const drupe_md *weights, const drupe_conv_options *options) {
+    /* For a 3x3 the contest is close only where the direct algorithm's tiles are thin. */
+    const double THIN_TILES = 1.3;
+    drupe_algorithm asked = options->algorithm;
+    *layout = weights->kind == MD_WINOGRAD ? weights->winograd : (winograd_layout){0};
+    if (asked == DRUPE_ALGORITHM_DIRECT || asked == DRUPE_ALGORITHM_PAIRED) {
+        REQUIRE(!layout->tile,
                 "weights: they have Winograd's layout, so the algorithm must be 'winograd' "
                 "or 'auto', not '%s'",
-                options->algorithm == DRUPE_ALGORITHM_DIRECT ? "direct" : "paired");
+                asked == DRUPE_ALGORITHM_DIRECT ? "direct" : "paired");
         return DRUPE_OK;
     }
-    bool must = *tile || options->algorithm == DRUPE_ALGORITHM_WINOGRAD;
-    const char *needs = obstacle(problem, weights, options->post_ops);
-    if (needs && must) return fail(DRUPE_UNSUPPORTED, "algorithm: Winograd needs %s", needs);
-    const backend *kernels = this_target()->backend;
-    if (needs || *tile || (!must && conv_is_lanewise(problem, kernels))) return DRUPE_OK;
-
-    /* A larger tile has a larger error, so it must win by a margin. */
-    double least = must ? INFINITY : direct_cycles(problem, kernels);
-    for (int side = 2; side <= WINOGRAD_MAX_TILE; side += 2) {
-        winograd_shape shape = winograd_shape_of(problem, kernels, side);
-        double cycles = winograd_split_into(&shape, 1, 1).cycles;
-        if (cycles < 0.95 * least) least = cycles, *tile = side;
+    const char *needs = obstacle(problem, weights, options->post_ops, layout->line);
+    if (layout->tile || asked == DRUPE_ALGORITHM_WINOGRAD) {
+        if (needs) return fail(DRUPE_UNSUPPORTED, "algorithm: Winograd needs %s", needs);
+        if (!layout->tile) *layout = fastest(problem, false, INFINITY);
+        return DRUPE_OK;
     }
+    const backend *kernels = this_target()->backend;
+    if (conv_is_lanewise(problem, kernels)) return DRUPE_OK;
+    if (!needs) *layout = fastest(problem, false, THIN_TILES * direct_cycles(problem, kernels));
+    else if (asked == DRUPE_ALGORITHM_INFERENCE &&
+             !obstacle(problem, weights, options->post_ops, true))
+        *layout = fastest(problem, true,
+                          direct_cycles(problem, conv_kernels(problem, kernels, problem->oc)));
     return DRUPE_OK;
 }

@@ -3,17 +3,28 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "gemm/paired.h"
+
 enum {
-    WHOLE_ROWS = 12, /* a multiple of the heights of the GEMM's wide tiles */
-    TALL_BATCH = 48, /* rows whose FMAs take longer than their weights do from memory */
-    CHUNK = 128,     /* a panel of so many channels fits L1, and a shorter sum errs less */
+    WHOLE_ROWS = 12,   /* a multiple of the heights of the GEMM's wide tiles */
+    PAIRED_BATCH = 96, /* rows that pay for packing the weights */
+    TALL_BATCH = 48,   /* rows whose FMAs take longer than their weights do from memory */
+    CHUNK = 128,       /* a panel of so many channels fits L1, and a shorter sum errs less */
 };
 
-winograd_shape winograd_shape_of(const conv_problem *problem, const backend *kernels, int tile) {
+/* The size of the most even batches that have that many rows, if there are so many. */
+static int64_t at_least(int64_t tiles, int64_t rows) {
+    return div_up(tiles, max64(tiles / rows, 1));
+}
+
+winograd_shape winograd_shape_of(const conv_problem *problem, const backend *kernels,
+                                 winograd_layout layout) {
+    int tile = layout.tile;
     winograd_shape shape = {
         .backend = kernels,
         .tile = tile,
-        .points = winograd_span(tile) * winograd_span(tile),
+        .points = layout.line ? LINE_SPAN : winograd_span(tile) * winograd_span(tile),
+        .phases = 1,
         .channels = {.kind = gemm_plain(kernels, DRUPE_F32),
                      .lanes = kernels->lanes,
                      .matrices = problem->groups,
@@ -22,9 +33,26 @@ winograd_shape winograd_shape_of(const conv_problem *problem, const backend *ker
                      .depth = problem->ic,
                      .vectors = div_up(problem->oc, kernels->lanes)},
     };
-    for (int j = 0; j < PIXEL_AXES; j++)
-        shape.tiles[j] = pointwise_axis(div_up(problem->axes[j].out, j < HEIGHT_AXIS ? 1 : tile));
+    if (layout.line) {
+        shape.line = line_shape_of(&problem->weights, tile);
+        shape.axis = shape.line.axis + PIXEL_AXES - problem->weights.ndims;
+        shape.phases = problem->axes[shape.axis].dilation;
+        shape.channels.depth *= shape.line.lines;
+    }
+    for (int j = 0; j < PIXEL_AXES; j++) {
+        bool tiled = layout.line ? j == shape.axis : j >= HEIGHT_AXIS;
+        shape.places[j] =
+            pointwise_axis(div_up(problem->axes[j].out, tiled ? tile * shape.phases : 1));
+    }
+    shape.paired = problem->algorithm == DRUPE_ALGORITHM_AUTO &&
+                   paired_pays(this_target(), kernels, at_least(tile_count(&shape), PAIRED_BATCH),
+                               problem->oc, shape.channels.depth);
+    if (shape.paired) shape.channels.kind = gemm_paired(kernels);
     return shape;
+}
+
+bool lines_reach(const drupe_md *md) {
+    return md->block_count == 0 && (md->dims[CHANNEL_AXIS] == 1 || md->strides[CHANNEL_AXIS] == 1);
 }
 
 /* The transforms take whole vectors of neighbouring channels. */
@@ -36,16 +64,21 @@ static winograd_tensor reach(const drupe_md *md, int64_t group_channels, int lan
 }
 
 void winograd_plan_init(winograd_plan *plan, const conv_problem *problem, const backend *kernels,
-                        int tile) {
-    plan->shape = winograd_shape_of(problem, kernels, tile);
+                        winograd_layout layout) {
+    int tile = layout.tile;
+    plan->shape = winograd_shape_of(problem, kernels, layout);
     for (int j = 0; j < PIXEL_AXES; j++) plan->axes[j] = problem->axes[j];
     plan->src = reach(&problem->src, problem->ic, kernels->lanes);
     plan->dst = reach(&problem->dst, problem->oc, kernels->lanes);
     epilogue_absorb(&plan->epilogue, &plan->dst.view);
     plan->dst.staged |= epilogue_has_steps(&plan->epilogue);
+    if (layout.line) plan->src.staged = plan->dst.staged = false;
     if (plan->dst.staged) epilogue_absorb(&plan->epilogue, NULL);
 
-    plan->chunk = min64(round_up(even_piece(problem->ic, CHUNK), kernels->lanes), problem->ic);
+    int64_t depth = plan->shape.channels.depth;
+    plan->chunk = plan->shape.paired
+                      ? paired_chunk(this_target(), kernels, depth)
+                      : min64(round_up(even_piece(depth, CHUNK), kernels->lanes), depth);
     int64_t tile_bytes = tile * tile * max64(problem->ic, problem->oc) * ELEMENT;
     plan->box_tiles = clamp64(this_target()->l2 / 8 / tile_bytes, 4, TALL_BATCH);
 }
@@ -65,18 +98,31 @@ double multiply_cycles(const backend *kernels, double rows, double bytes, double
 /* The points of a batch share L2 with the weights if those stay there. If not, every batch fetches
  * them again, and must be tall enough to pay for that. */
 static int64_t batch_tiles(int64_t tiles, int64_t tile_bytes, bool weights_stay) {
-    if (!weights_stay) return div_up(tiles, max64(tiles / TALL_BATCH, 1));
+    if (!weights_stay) return at_least(tiles, TALL_BATCH);
     int64_t fitting = this_target()->l2 / 5 / tile_bytes / WHOLE_ROWS * WHOLE_ROWS;
     return min64(tiles, clamp64(fitting, WHOLE_ROWS, TALL_BATCH));
 }
 
+/* Of one tile: some cycles for each vector of each point, and what listing its pixels takes. */
+static double transform_cycles(const winograd_shape *shape, int64_t vectors) {
+    const double SQUARE_POINT = 6, LINE_POINT = 4, LISTED_LINE = 40, MASKED_STORE = 16;
+    const channel_plan *channels = &shape->channels;
+    int64_t lines = shape->line.lines;
+    if (!lines)
+        return SQUARE_POINT * shape->points *
+               (div_up(channels->depth, channels->lanes) + vectors + 2);
+    double inputs = (double)lines * div_up(channels->depth / lines, channels->lanes);
+    return LINE_POINT * shape->points * (inputs + vectors) + LISTED_LINE * (lines + 3) +
+           (channels->columns % channels->lanes ? MASKED_STORE * shape->tile : 0);
+}
+
 winograd_split winograd_split_into(const winograd_shape *shape, int tile_parts, int vector_parts) {
     const channel_plan *channels = &shape->channels;
-    int64_t tiles = max64(div_up(output_pixels(shape->tiles), tile_parts), 1);
+    int64_t tiles = max64(div_up(output_pixels(shape->places), tile_parts), 1) * shape->phases;
     int64_t vectors = div_up(channels->matrices * channels->vectors, vector_parts);
     winograd_split split = {
-        .threads = {output_pixels(shape->tiles), channels->matrices * channels->vectors, tile_parts,
-                    vector_parts},
+        .threads = {output_pixels(shape->places), channels->matrices * channels->vectors,
+                    tile_parts, vector_parts},
         .slab_vectors = max64(min64(vectors, channels->vectors), 1),
         .panel_vectors = gemm_widest(&channels->kind),
     };
@@ -84,15 +130,14 @@ winograd_split winograd_split_into(const winograd_shape *shape, int tile_parts, 
     int64_t tile_bytes = shape->points * max64(columns, channels->depth) * ELEMENT;
     double weights = (double)shape->points * channels->depth * columns * ELEMENT;
     split.weights_stay = weights <= this_target()->l2 / 2;
-    split.batch_tiles = batch_tiles(tiles, tile_bytes, split.weights_stay);
+    split.batch_tiles = shape->paired ? at_least(tiles, PAIRED_BATCH)
+                                      : batch_tiles(tiles, tile_bytes, split.weights_stay);
 
-    split.threads.row_grain = split.batch_tiles;
+    split.threads.row_grain = div_up(split.batch_tiles, shape->phases);
 
-    /* The transforms take about six cycles for each vector of each point. */
-    double transformed = (double)div_up(channels->depth, channels->lanes) + split.slab_vectors;
     int64_t batches = div_up(tiles, split.batch_tiles);
     double slab = multiply_cycles(shape->backend, tiles, weights, batches) +
-                  (double)tiles * shape->points * 6 * (transformed + 2);
+                  (double)tiles * transform_cycles(shape, split.slab_vectors);
     split.cycles = slab * vectors / split.slab_vectors;
     return split;
 }
@@ -121,8 +166,13 @@ void winograd_explain(const winograd_plan *plan, text *out) {
     int64_t slab = min64(split.slab_vectors * channels->lanes, channels->columns);
     int64_t width = even_piece(split.slab_vectors, split.panel_vectors) * channels->lanes;
     int64_t row = max64(slab, channels->depth);
-    text_add(out, "algorithm: Winograd F(%dx%d, 3x3), %" PRId64 " tiles of %d points\n",
-             shape->tile, shape->tile, output_pixels(shape->tiles), shape->points);
+    if (shape->line.lines)
+        text_add(out,
+                 "algorithm: Winograd F(%d, %d) along spatial axis %d, for %" PRId64
+                 " line(s) of taps, ",
+                 shape->tile, line_taps(shape->tile), shape->line.axis - 2, shape->line.lines);
+    else text_add(out, "algorithm: Winograd F(%dx%d, 3x3), ", shape->tile, shape->tile);
+    text_add(out, "%" PRId64 " tiles of %d points\n", tile_count(shape), shape->points);
     text_add(out, "for each slab of %" PRId64 " output channels, and batch of %" PRId64 " tiles:\n",
              slab, split.batch_tiles);
     text_add(out, "  transform src, %s\n", route_name(&plan->src));
@@ -142,11 +192,13 @@ void winograd_explain(const winograd_plan *plan, text *out) {
              "matmul: m = %" PRId64 ", n = %" PRId64 ", k = %" PRId64
              "; slices of A are contiguous, and of B contiguous\n",
              rows, width, plan->chunk);
-    text_add(out,
-             "kernels: winograd_input_%dx%d_%s, f32_gemm_%" PRId64 "x%" PRId64
-             "_%s, winograd_output_%dx%d_%s%s\n",
-             shape->tile, shape->tile, like, rows, width, like, shape->tile, shape->tile, like,
-             shape->backend->isa[0] == 'p' ? ", as portable twins" : "");
+    int tile = shape->tile;
+    if (shape->line.lines) text_add(out, "kernels: winograd_line_input_%s", like);
+    else text_add(out, "kernels: winograd_input_%dx%d_%s", tile, tile, like);
+    text_add(out, ", %s_%" PRId64 "x%" PRId64 "_%s, ", channels->kind.family, rows, width, like);
+    if (shape->line.lines) text_add(out, "winograd_line_output_%d_%s", tile, like);
+    else text_add(out, "winograd_output_%dx%d_%s", tile, tile, like);
+    text_add(out, "%s\n", shape->backend->isa[0] == 'p' ? ", as portable twins" : "");
     epilogue_explain(&plan->epilogue, out);
     grid_explain(&split.threads, "tiles", "output channels", winograd_scratch(plan, &split), out);
 }

@@ -10,11 +10,21 @@ enum { HEIGHT_AXIS = LAST_AXIS - 1, WIDTH_AXIS = LAST_AXIS };
 typedef struct {
     const backend *backend;
     int tile, points;
-    conv_axis tiles[PIXEL_AXES]; /* the grid of tiles */
+    /* A dilation deals a line's outputs into phases. A place of the grid has a tile for each. */
+    conv_axis places[PIXEL_AXES];
+    int64_t phases;
+    int axis;        /* of pixels, that lines run along */
+    line_shape line; /* all zeros for squares */
+    bool paired;
     channel_plan channels;
 } winograd_shape;
 
-winograd_shape winograd_shape_of(const conv_problem *problem, const backend *kernels, int tile);
+winograd_shape winograd_shape_of(const conv_problem *problem, const backend *kernels,
+                                 winograd_layout layout);
+
+static inline int64_t tile_count(const winograd_shape *shape) {
+    return output_pixels(shape->places) * shape->phases;
+}
 
 /* A tensor, and how the transforms reach it. */
 typedef struct {
@@ -34,9 +44,12 @@ typedef struct {
 
 /* Completes a plan whose epilogue is set. */
 void winograd_plan_init(winograd_plan *plan, const conv_problem *problem, const backend *kernels,
-                        int tile);
+                        winograd_layout layout);
 
-/* A grid of threads over tiles and vectors, and the most that each holds at once. */
+/* Whether a line's transforms can reach the tensor. They stage nothing. */
+bool lines_reach(const drupe_md *md);
+
+/* A grid of threads over places and vectors, and the most that each holds at once. */
 typedef struct {
     grid threads;
     int64_t batch_tiles, slab_vectors;

@@ -1,5 +1,3 @@
-#include <stdio.h>
-
 #include "ops/conv/forward.h"
 #include "ops/conv/winograd/plan.h"
 #include "ops/conv/winograd/winograd.h"
@@ -27,22 +25,25 @@ static const primitive_class winograd_class = {"conv_forward", run, describe, ex
 bool is_winograd(const drupe_primitive *primitive) { return primitive->class == &winograd_class; }
 
 drupe_status winograd_create(drupe_primitive **out, const conv_problem *problem,
-                             const drupe_post_ops *chain, int tile) {
+                             const drupe_post_ops *chain, winograd_layout layout) {
     const backend *kernels = this_target()->backend;
     drupe_md weights = problem->weights;
     TRY(md_init(&weights, "weights", weights.ndims, weights.dims, DRUPE_F32, "any"));
-    TRY(winograd_lay_out(&weights, "weights", (winograd_layout){tile, kernels->lanes}));
+    TRY(winograd_lay_out(&weights, "weights", layout));
 
     int post_ops = chain ? chain->count : 0;
     TRY(primitive_new(out, &winograd_class, sizeof(winograd_forward), 4 + post_ops));
     winograd_forward *self = (winograd_forward *)*out;
-    snprintf(self->base.impl, sizeof self->base.impl, "%s:winograd%dx%d", kernels->isa, tile, tile);
     self->problem = *problem;
     self->problem.weights = weights;
     add_forward_args(*out, &self->problem, chain, &problem->dst);
     drupe_status status =
         epilogue_init(&self->plan.epilogue, *out, problem->bias ? DRUPE_ARG_BIAS : NO_ARG, chain,
                       (range){0, post_ops}, &problem->dst);
-    if (status == DRUPE_OK) winograd_plan_init(&self->plan, problem, kernels, tile);
+    if (status == DRUPE_OK) winograd_plan_init(&self->plan, problem, kernels, layout);
+    text impl = {self->base.impl, sizeof self->base.impl, 0};
+    text_add(&impl, "%s:winograd%d", kernels->isa, layout.tile);
+    if (!layout.line) text_add(&impl, "x%d", layout.tile);
+    if (self->plan.shape.paired) text_add(&impl, ":paired");
     return primitive_finish(out, status);
 }

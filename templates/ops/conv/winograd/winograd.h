@@ -1,15 +1,15 @@
-/* Forward convolution by Winograd's F(2x2, 3x3) and F(4x4, 3x3). A batch of tiles of the image is
- * transformed to points, each point is a GEMM over the channels, and the sums are transformed back
- * to pixels. */
+/* Forward convolution by Winograd's F(2x2, 3x3) and F(4x4, 3x3), or along one axis. A batch of
+ * tiles of the image is transformed to points, each point is a GEMM over the channels, and the sums
+ * are transformed back to pixels. */
 #pragma once
 #include "ops/conv/problem.h"
 
-/* Sets *tile to the side of the tile to use, or to 0 for the direct algorithm. `weights` is the
+/* Sets the layout to use, whose tile is 0 for the direct algorithm. `weights` is the
  * descriptor that was asked for. Refuses what the algorithm cannot do. */
-drupe_status winograd_choose(int *tile, const conv_problem *problem, const drupe_md *weights,
-                             const drupe_conv_options *options);
+drupe_status winograd_choose(winograd_layout *layout, const conv_problem *problem,
+                             const drupe_md *weights, const drupe_conv_options *options);
 
 drupe_status winograd_create(drupe_primitive **out, const conv_problem *problem,
-                             const drupe_post_ops *chain, int tile);
+                             const drupe_post_ops *chain, winograd_layout layout);
 
 bool is_winograd(const drupe_primitive *primitive);

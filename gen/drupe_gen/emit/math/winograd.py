@@ -1,0 +1,91 @@
+"""The arithmetic of Winograd's transforms along one axis."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count
+
+from peachpy.x86_64 import (
+    VADDPS,
+    VBROADCASTSS,
+    VFMADD231PS,
+    VFNMADD231PS,
+    VMOVAPS,
+    VMOVUPS,
+    VMULPS,
+    VSUBPS,
+)
+
+from ...winograd import Transform
+from ..asm.assembler import Assembler
+from ..asm.syntax import Mem, Operand, Reg, at
+
+
+def spaced(bases: Sequence[Reg], stride: Reg, points: int) -> list[Mem]:
+    """Points `stride` apart. An address scales by 1 or 2 but not by 3, so a base serves three."""
+    triples = ((at(base), at(base, stride), at(base, stride, scale=2)) for base in bases)
+    return [address for triple in triples for address in triple][:points]
+
+
+class Arithmetic:
+    """The one-dimensional transforms. Their factors stay in registers, as far as those last."""
+
+    def __init__(self, asm: Assembler, transform: Transform, spares: int) -> None:
+        self.asm, self.transform = asm, transform
+        self.values = asm.vectors(transform.span)
+        self.result, *self.spares = asm.vectors(1 + spares)
+        self.factors: dict[float, Reg] = {}
+
+    def keep(self, factors: Iterable[float]) -> None:
+        for factor in sorted(set(map(abs, factors)) - {0, 1})[: self.asm.vectors_left]:
+            self.factors[factor] = self.asm.vector()
+            VBROADCASTSS(self.factors[factor], self.asm.table([factor]))
+
+    def load(self, sources: Sequence[Mem]) -> None:
+        for value, source in zip(self.values, sources, strict=True):
+            VMOVUPS(value, source)
+
+    def to_points(self, targets: Sequence[Mem]) -> None:
+        """Of `values`. The rows of opposite points differ only in the sign of their odd terms."""
+        rows = [list(zip(row, self.values, strict=True)) for row in self.transform.input]
+        for row in (0, -1):
+            VMOVUPS(targets[row], self._sum(self.result, rows[row]))
+        for row, point in zip(count(1, 2), self.transform.pairs):
+            even = self._sum(self.spares[0], rows[row][::2])
+            odd = self._sum(self.spares[1], [(f / point, value) for f, value in rows[row][1::2]])
+            VMOVUPS(targets[row], self._sum(self.result, [(1, even), (point, odd)]))
+            VMOVUPS(targets[row + 1], self._sum(self.spares[0], [(1, even), (-point, odd)]))
+
+    def to_pixels(self, sources: Sequence[Mem]) -> Iterator[Reg]:
+        """Even pixels take the sums of opposite points, and odd ones the differences."""
+        values, result = self.values, self.result
+        for index in (0, -1):
+            VMOVUPS(values[index], sources[index])
+        for plus in range(1, len(values) - 1, 2):
+            VMOVUPS(result, sources[plus])
+            VMOVUPS(values[plus + 1], sources[plus + 1])
+            VADDPS(values[plus], result, values[plus + 1])
+            VSUBPS(values[plus + 1], result, values[plus + 1])
+        for row, factors in enumerate(self.transform.output):
+            terms = [(factors[0], values[0]), (factors[-1], values[-1])]
+            terms += zip(factors[1:-1:2], values[1 + row % 2 : -1 : 2], strict=True)
+            yield self._sum(result, terms)
+
+    def _sum(self, result: Reg, terms: Sequence[tuple[float, Reg]]) -> Reg:
+        """A sum of multiples: in `result`, unless it is simply one of the terms."""
+        (factor, total), *rest = sorted((t for t in terms if t[0]), key=lambda t: t[0] != 1)
+        if factor != 1:
+            VMULPS(result, total, self._factor(factor))
+            total = result
+        for factor, value in rest:
+            if abs(factor) == 1:
+                (VADDPS if factor > 0 else VSUBPS)(result, total, value)
+            else:
+                if total is not result:
+                    VMOVAPS(result, total)
+                (VFMADD231PS if factor > 0 else VFNMADD231PS)(
+                    result, value, self._factor(abs(factor))
+                )
+            total = result
+        return total
+
+    def _factor(self, factor: float) -> Operand:
+        return self.factors[factor] if factor in self.factors else self.asm.constant(factor)
