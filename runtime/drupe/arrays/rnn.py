@@ -38,10 +38,11 @@ def _primitive(
 
 def _packed(create: _Create, arrays: Mapping[str, Array], weights_dtype: Any) -> _Parameters:
     """The packed layout does not depend on the input, so the smallest one will do."""
-    mds = {
-        name: MemoryDesc(array.shape, array.dtype if weights_dtype is None else weights_dtype)
+    types: dict[str, Any] = {
+        name: array.dtype if weights_dtype is None else weights_dtype
         for name, array in arrays.items()
     }
+    mds = {name: MemoryDesc(array.shape, types[name]) for name, array in arrays.items()}
     primitive = _primitive(create, mds, 1, 1, "tnc")
     packed = {name: reorder(array, primitive.query_md(name)) for name, array in arrays.items()}
     for name, array in arrays.items():

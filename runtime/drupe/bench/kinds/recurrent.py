@@ -1,7 +1,7 @@
 """The GRU, and both recurrent cells with narrow weights. The f32 LSTM is in `layers`."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -157,7 +157,9 @@ def _grus(sizes: Mapping[str, Dims], training: bool = False) -> list[Case]:
     """In both forms."""
     return [
         RecurrentCase(
-            name + ".reset-first" * first, GRUShape(*size, reset_first=first), training=training
+            name + ".reset-first" * first,
+            replace(GRUShape(*size), reset_first=first),
+            training=training,
         )
         for first in (0, 1)
         for name, size in sizes.items()

@@ -48,9 +48,9 @@ class TransposedCase(Case):
             axes = zip(tap, s.dilation, s.size, s.stride, strict=True)
             reached = [slice(t * d, t * d + (n - 1) * step + 1, step) for t, d, n, step in axes]
             product = weights[..., *tap].swapaxes(1, 2) @ src
-            dst[..., *reached] += product.reshape(s.batch, -1, *s.size)
+            dst[:, :, *reached] += product.reshape(s.batch, -1, *s.size)
         kept = [slice(a, a + size) for (a, _), size in zip(s.padding, s.out_size, strict=True)]
-        return {"dst": dst[..., *kept] + inputs["bias"].reshape(-1, *[1] * len(s.size))}
+        return {"dst": dst[:, :, *kept] + inputs["bias"].reshape(-1, *[1] * len(s.size))}
 
     def own(self, inputs: Tensors) -> Iterable[Contender]:
         s = self.shape
