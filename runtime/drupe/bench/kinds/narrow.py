@@ -148,7 +148,7 @@ class NarrowCase(Case):
 def parse(word: str) -> list[Case] | None:
     """Reads int8:SHAPE, bf16:SHAPE and f16:matmul:MxKxN."""
     precision, _, rest = word.partition(":")
-    if precision not in _DTYPES:
+    if precision not in _DTYPES or not rest:
         return None
     products = matmul.parse(rest)
     shape = products[0].shape if products else parse_shape(rest)
