@@ -7,7 +7,7 @@
 enum { MAX_LANES = 16 };
 
 /* The terms of a step are added from the last, as vdpbf16ps adds them. */
-#define GEMM_TWIN(name, sum_type, a_type, read_a, b_type, read_b, k_pack, dense)              \
+#define GEMM_TWIN(name, sum_type, a_type, read_a, b_type, read_b, k_pack, dense, lanewise)    \
     void name##_twin(const gemm_args *g, int lanes, int rows, int vectors) {                  \
         int64_t a_k = dense ? 4 : g->a_k, b_k = dense ? 4 * lanes : g->b_k;                   \
         for (int64_t r = 0; r < g->tiles * rows; r++)                                         \
@@ -21,7 +21,8 @@ enum { MAX_LANES = 16 };
                         const b_type *b = AT(b_type, g->b, p[1] + s * b_k + v * g->b_vector); \
                         for (int l = 0; l < lanes; l++)                                       \
                             for (int i = k_pack - 1; i >= 0; i--)                             \
-                                sum[l] += read_a(a[i]) * read_b(b[l * k_pack + i]);           \
+                                sum[l] += read_a(a[lanewise ? v * lanes + l : i]) *           \
+                                          read_b(b[l * k_pack + i]);                          \
                     }                                                                         \
                 int64_t offset = g->c_rows[r] + v * g->c_vector;                              \
                 sum_type *c = AT(sum_type, g->c, offset);                                     \
@@ -30,12 +31,13 @@ enum { MAX_LANES = 16 };
             }                                                                                 \
     }
 
-GEMM_TWIN(u8_gemm, uint32_t, uint8_t, AS_IS, int8_t, AS_IS, 4, true)
-GEMM_TWIN(i16_gemm, uint32_t, int16_t, AS_IS, int16_t, AS_IS, 2, true)
-GEMM_TWIN(i16_i8_gemm, uint32_t, int16_t, AS_IS, int8_t, AS_IS, 2, false)
-GEMM_TWIN(bf16_gemm, float, uint16_t, widen_bf16, uint16_t, widen_bf16, 2, true)
-GEMM_TWIN(f32_bf16_gemm, float, float, AS_IS, uint16_t, widen_bf16, 1, false)
-GEMM_TWIN(f32_f16_gemm, float, float, AS_IS, uint16_t, widen_f16, 1, false)
+GEMM_TWIN(u8_gemm, uint32_t, uint8_t, AS_IS, int8_t, AS_IS, 4, true, false)
+GEMM_TWIN(u8_lanewise, uint32_t, uint8_t, AS_IS, int8_t, AS_IS, 1, false, true)
+GEMM_TWIN(i16_gemm, uint32_t, int16_t, AS_IS, int16_t, AS_IS, 2, true, false)
+GEMM_TWIN(i16_i8_gemm, uint32_t, int16_t, AS_IS, int8_t, AS_IS, 2, false, false)
+GEMM_TWIN(bf16_gemm, float, uint16_t, widen_bf16, uint16_t, widen_bf16, 2, true, false)
+GEMM_TWIN(f32_bf16_gemm, float, float, AS_IS, uint16_t, widen_bf16, 1, false, false)
+GEMM_TWIN(f32_f16_gemm, float, float, AS_IS, uint16_t, widen_f16, 1, false, false)
 
 static uint8_t quantize(const finish_args *f, float y) {
     if (f->flags & FINISH_DIVIDE) y /= f->divisor;

@@ -16,15 +16,20 @@ class Product:
     k_pack: int  # terms of the reduction that one step takes
     features: tuple[str, ...] = ()
     widens: bool = False  # B, in registers. That is for a few rows: many share a widened panel
+    lanewise: bool = False
+
+    @property
+    def is_dense(self) -> bool:
+        return not (self.widens or self.lanewise)
 
     @property
     def is_integer(self) -> bool:
         return self.b in ("i8", "i16")
 
     def fits(self, isa: Isa, rows: int, vectors: int) -> bool:
-        """The sums, a row of B, an element of A and, for vpmaddwd, a product."""
-        tallest = MAX_ROWS if not self.widens else 6 if isa.has_masks else 4
-        needed = rows * vectors + vectors + 1 + (self.a == "i16")
+        """The sums, a row of B, an element of A and, for some, a product or a mask."""
+        tallest = MAX_ROWS if self.is_dense else 4 if self.widens and not isa.has_masks else 6
+        needed = rows * vectors + vectors + 1 + (self.a == "i16" or self.lanewise)
         return rows <= tallest and needed <= isa.registers
 
     def kernels(self, isa: Isa) -> Iterator[Kernel]:
@@ -42,6 +47,7 @@ PRODUCTS = {
     product.name: product
     for product in (
         Product("u8_gemm", "u8", "i8", k_pack=4, features=("vnni",)),
+        Product("u8_lanewise", "u8", "i8", k_pack=1, features=("vnni",), lanewise=True),
         Product("i16_gemm", "i16", "i16", k_pack=2),
         Product("i16_i8_gemm", "i16", "i8", k_pack=2, widens=True),
         Product("bf16_gemm", "bf16", "bf16", k_pack=2, features=("bf16",)),
@@ -56,6 +62,7 @@ neighbouring element(s) of A, and as many for each lane of B. All vectors are wh
 last_lanes and addend_scale are ignored. {2}"""
 
 _ANY_STRIDES = "Nothing is fetched ahead."
+_LANEWISE = "Column j multiplies byte j of a row of A, as in f32_lanewise."
 _DENSE = "The steps of A and of B lie end to end, whatever a_k and b_k say."
 
 FINISH_STORES = Enum("finish_store", "STORE", ("words", "bf16", "bf16_natively", "bytes"))
@@ -115,7 +122,7 @@ FAMILIES = (
             GEMM_CONTRACT.format(
                 product,
                 "wrapping i32" if product.is_integer else "f32",
-                _ANY_STRIDES if product.widens else _DENSE,
+                _DENSE if product.is_dense else _LANEWISE if product.lanewise else _ANY_STRIDES,
             ),
             ARGS,
             emitter="narrow_gemm.emit_narrow_gemm",

@@ -10,14 +10,15 @@ static void *floats(int64_t bytes) { return small_integers(bytes / 4); }
 static void *bf16s(int64_t bytes) { return bf16_integers(bytes / 2); }
 static void *f16s(int64_t bytes) { return f16_integers(bytes / 2); }
 
-static void check_narrow_gemm(const trial *t, maker a, maker b, maker sums, bool widens) {
-    int64_t vectors = t->index[1], vector = 4 * t->lanes, b_step = widens ? vector / 2 : vector;
+/* `b_size` is the bytes that a step takes for a lane of B: 4 if it is dense, and 1 if lanewise. */
+static void check_narrow_gemm(const trial *t, maker a, maker b, maker sums, int b_size) {
+    int64_t vectors = t->index[1], vector = 4 * t->lanes, b_step = b_size * t->lanes;
     gemm_args g = {
         .tiles = random_int(1, 2),
         .batch_count = one_in(8) ? 0 : random_int(1, 2),
         .k = random_int(1, 11),
-        .a_k = widens ? 4 * random_int(0, 3) : 4,
-        .b_k = widens ? 4 * random_int(0, 20) : vector,
+        .a_k = b_size < 4 ? 4 * random_int(0, 3) : 4,
+        .b_k = b_size < 4 ? 4 * random_int(0, 20) : vector,
         .b_vector = 4 * random_int(0, 40),
         .c_vector = vector + 4 * random_int(0, 1),
         .last_lanes = t->lanes,
@@ -37,7 +38,7 @@ static void check_narrow_gemm(const trial *t, maker a, maker b, maker sums, bool
         if (batch[i] > pair_last[i % 2]) pair_last[i % 2] = batch[i];
     }
     g.a_rows = a_rows, g.c_rows = c_rows, g.batch = batch;
-    g.a = a(a_last + pair_last[0] + (g.k - 1) * g.a_k + 4);
+    g.a = a(a_last + pair_last[0] + (g.k - 1) * g.a_k + (b_size == 1 ? vectors * t->lanes : 4));
     g.b = b(pair_last[1] + (g.k - 1) * g.b_k + (vectors - 1) * g.b_vector + b_step);
     g.c = sums(rows * c_pitch);
     g.bias = t->flags & 1 ? NULL : sums(vectors * vector);
@@ -45,16 +46,17 @@ static void check_narrow_gemm(const trial *t, maker a, maker b, maker sums, bool
     COMPARE(g, sums == floats ? SAME_VALUE : SAME_BITS);
 }
 
-static void check_integers(const trial *t, bool widens) {
-    check_narrow_gemm(t, random_bytes, random_bytes, random_bytes, widens);
+static void check_integers(const trial *t, int b_size) {
+    check_narrow_gemm(t, random_bytes, random_bytes, random_bytes, b_size);
 }
 
-void check_u8_gemm(const trial *t) { check_integers(t, false); }
-void check_i16_gemm(const trial *t) { check_integers(t, false); }
-void check_i16_i8_gemm(const trial *t) { check_integers(t, true); }
-void check_bf16_gemm(const trial *t) { check_narrow_gemm(t, bf16s, bf16s, floats, false); }
-void check_f32_bf16_gemm(const trial *t) { check_narrow_gemm(t, floats, bf16s, floats, true); }
-void check_f32_f16_gemm(const trial *t) { check_narrow_gemm(t, floats, f16s, floats, true); }
+void check_u8_gemm(const trial *t) { check_integers(t, 4); }
+void check_u8_lanewise(const trial *t) { check_integers(t, 1); }
+void check_i16_gemm(const trial *t) { check_integers(t, 4); }
+void check_i16_i8_gemm(const trial *t) { check_integers(t, 2); }
+void check_bf16_gemm(const trial *t) { check_narrow_gemm(t, bf16s, bf16s, floats, 4); }
+void check_f32_bf16_gemm(const trial *t) { check_narrow_gemm(t, floats, bf16s, floats, 2); }
+void check_f32_f16_gemm(const trial *t) { check_narrow_gemm(t, floats, f16s, floats, 2); }
 
 /* Sums whose quotients lie on a tie or next to one, where a division must be exact. */
 static void aim_at_ties(finish_args *f, int64_t count, int64_t columns) {

@@ -15,10 +15,14 @@ from peachpy.x86_64 import (
     SUB,
     TEST,
     VADDPS,
+    VANDPS,
+    VBROADCASTI32X4,
     VMOVAPS,
     VMOVUPS,
     VPADDD,
     VPBROADCASTD,
+    VPBROADCASTQ,
+    VPERMD,
     VPMADDWD,
     VPMOVSXBW,
 )
@@ -41,6 +45,43 @@ class ByteDot(Dot):
 
     def accumulate(self, total: Reg, b: Reg, a: Operand) -> None:
         VPDPBUSD(total, a, b)
+
+
+class LanewiseByteDot(Dot):
+    """A u8 by an i8 in each lane, with VNNI and no widening.
+
+    A vector's bytes are broadcast, so that each lane has four of them, and a mask on B keeps one.
+    That leaves the columns in another order, which is put right before the store.
+    """
+
+    embeds_a = False
+
+    def __init__(self, tile: Tile) -> None:
+        super().__init__(tile)
+        asm = tile.asm
+        quads, lanes = asm.isa.lanes // 4, range(asm.isa.lanes)
+        self.columns = [4 * (lane % quads) + lane // quads for lane in lanes]
+        self.spread = VBROADCASTI32X4 if asm.isa.has_masks else VPBROADCASTQ
+        self.mask = asm.vector()
+        VMOVUPS(self.mask, asm.table([0xFF << 8 * (column % 4) for column in self.columns]))
+
+    def load_b(self, address: Callable[[int], Mem], masked: bool = False) -> None:
+        for v, register in enumerate(self.tile.b_row):
+            self.spread(register, address(v))
+            VANDPS(register, register, self.mask)
+
+    def multiply(self, index: Reg | None, offset: int, masked: bool = False) -> None:
+        tile = self.tile
+        for pointer, row in zip(tile.rows, tile.sums, strict=True):
+            for v, (total, b) in enumerate(zip(row, tile.b_row, strict=True)):
+                self.spread(tile.element, at(pointer, index, offset + v * len(self.columns)))
+                VPDPBUSD(total, tile.element, b)
+
+    def permute(self, registers: list[Reg], into_lanes: bool) -> None:
+        order = self.columns if into_lanes else [*map(self.columns.index, sorted(self.columns))]
+        VMOVUPS(self.tile.element, self.tile.asm.table(order))
+        for register in registers:
+            VPERMD(register, self.tile.element, register)
 
 
 class WordDot(IntegerDot):
@@ -86,6 +127,7 @@ class WideningDot(Dot):
 
 _DOTS: dict[str, Callable[[Tile], Dot]] = {
     "u8_gemm": ByteDot,
+    "u8_lanewise": LanewiseByteDot,
     "i16_gemm": WordDot,
     "i16_i8_gemm": WideningWordDot,
     "bf16_gemm": Bf16Dot,
@@ -120,13 +162,16 @@ class WholeReduction(BatchReduction):
         asm.place(done)
 
 
-def _start_sums(tile: Tile) -> None:
+def _start_sums(dot: Dot) -> None:
+    tile = dot.tile
     asm, bias = tile.asm, tile.b
     started = asm.label("started")
     MOV(bias, asm.arg("bias"))
     TEST(bias, bias)
     with asm.skipped(JZ, "no_bias"):
         tile.load_row(tile.sums[0], lambda v: at(bias, offset=v * asm.isa.vector_bytes))
+        if isinstance(dot, LanewiseByteDot):
+            dot.permute(tile.sums[0], into_lanes=True)
         for row in tile.sums[1:]:
             for total, first in zip(row, tile.sums[0], strict=True):
                 VMOVAPS(total, first)
@@ -156,10 +201,13 @@ def emit_narrow_gemm(asm: Assembler, rows: int, vectors: int, product: str) -> N
     """The sums are stored as they are, to L1, where the `finish` kernels take them."""
     kind = PRODUCTS[product]
     is_rare = rows < 4 and kind.fits(asm.isa, rows + 1, vectors)  # and so is kept small
-    unroll = 1 if is_rare or kind.widens else 4
+    unroll = 4 if kind.is_dense and not is_rare else 1
     tile = Tile(asm, rows, vectors)
-    reduction = WholeReduction(_DOTS[product](tile), unroll, dense=not kind.widens)
+    dot = _DOTS[product](tile)
+    reduction = WholeReduction(dot, unroll, kind.is_dense)
     with tile.each(reduction.prepare):
-        _start_sums(tile)
+        _start_sums(dot)
         reduction.reduce()
+        if isinstance(dot, LanewiseByteDot):
+            dot.permute(tile.all_sums, into_lanes=False)
         _store_sums(tile, kind.is_integer)

@@ -1,60 +1,98 @@
-/* The depthwise method: each input is widened once, with its padding, for the f32 kernels. No dot
- * product helps here, as neighbouring bytes belong to different sums. */
+/* The depthwise method. Boxes are staged with their padding: as bytes for VNNI, and else widened
+ * once, a slab at a time, for the f32 kernels. */
+#include <string.h>
+
 #include "ops/conv/narrow/worker.h"
 #include "tensor/copy.h"
 
-/* NULL if rows have no strip kernel. */
-static f32_depthwise_kernel strip_kernel(const narrow_plan *plan) {
+enum { ROW_AXIS = LAST_AXIS - 1 };
+
+/* NULL if rows of that width have no strip kernel. */
+static f32_depthwise_kernel strip_kernel(const narrow_plan *plan, int64_t width) {
     const conv_axis *row = &plan->view.axes[LAST_AXIS];
-    if (row->taps > DEPTHWISE_STRIP || row->stride > 2 || row->dilation > 1) return NULL;
+    if (plan->integer_sums || width < DEPTHWISE_STRIP || row->taps > DEPTHWISE_STRIP ||
+        row->stride > 2 || row->dilation > 1)
+        return NULL;
     return plan->view.backend->f32_depthwise[row->taps][row->stride][0];
 }
 
 static void plan_depthwise(narrow_plan *plan) {
     conv_view *view = &plan->view;
     channel_plan *channels = &view->channels;
-    channels->kind = gemm_lanewise(view->backend);
     channels->columns = channels->matrices, channels->matrices = 1;
     channels->vectors = div_up(channels->columns, channels->lanes);
-    plan->forms = (operand_forms){DRUPE_F32, DRUPE_F32, ELEMENT, ELEMENT};
-    plan->integer_sums = false;
+    plan->integer_sums = plan->forms.src_size == 1;
+    if (plan->integer_sums) {
+        channels->kind.family = "u8_lanewise", channels->kind.kernels = view->backend->u8_lanewise;
+        channels->kind.lanewise = true;
+    } else {
+        channels->kind = gemm_lanewise(view->backend);
+        plan->forms = (operand_forms){DRUPE_F32, DRUPE_F32, ELEMENT, ELEMENT};
+    }
     plan->taps = kernel_taps(view->axes);
+    plan->panel_vectors = plan->integer_sums ? choose_panel(&channels->kind, INT64_MAX)
+                                             : gemm_widest(&channels->kind);
     plan->stages_src = plan->keeps_weights = true;
-    plan->pixel_bytes = min64(channels->vectors, SLAB_VECTORS) * channels->lanes * ELEMENT;
+    plan->pixel_bytes = plan->integer_sums ? channels->vectors * channels->lanes : slab_bytes(plan);
     for (int j = 0; j < PIXEL_AXES; j++) stage_padding(plan, j);
     /* Neighbouring boxes both stage the inputs that they share, so a box has several rows. */
     int64_t bytes = plan->cpu->l2 / 8;
     plan->box = largest_box(view->axes, 4 * min64(view->axes[LAST_AXIS].out, 4 * WHOLE_TILES));
     double rows = staged_pixels(plan) * plan->pixel_bytes;
-    choose_box(plan, max64(bytes / plan->pixel_bytes, plan->box.pixels),
+    choose_box(plan, max64(bytes / max64(plan->pixel_bytes, slab_bytes(plan)), plan->box.pixels),
                rows > 16.0 * bytes ? 16 * bytes : max64((int64_t)rows, bytes));
 }
 
 static double cycles(const narrow_plan *plan) { return plan->taps * 0.6 + 2; }
 
 static void explain(const narrow_plan *plan, text *out) {
-    bool strips = strip_kernel(plan) && plan->box.size[LAST_AXIS] >= DEPTHWISE_STRIP;
-    text_add(out, "kernels: %s, on src and weights widened to f32\n",
-             strips ? "f32_depthwise" : "f32_lanewise");
+    text_add(out, "kernels: %s%s\n",
+             strip_kernel(plan, plan->box.size[LAST_AXIS]) ? "f32_depthwise"
+                                                           : plan->view.channels.kind.family,
+             plan->integer_sums ? "" : ", on src and weights widened to f32");
 }
 
 static void open_depthwise(narrow_worker *w, arena *scratch) {
     const narrow_plan *plan = w->plan;
     const channel_plan *channels = &plan->view.channels;
-    source_open(w, scratch, SLAB_COLUMNS);
-    w->prepared = arena_take(scratch, channels->vectors * plan->taps, channels->lanes * ELEMENT);
+    source_open(w, scratch, plan->pixel_bytes / plan->forms.src_size);
+    w->prepared = arena_take(scratch, channels->vectors * plan->taps,
+                             channels->lanes * plan->forms.weights_size);
     w->is_ready = arena_take(scratch, channels->vectors, sizeof(bool));
+    if (plan->integer_sums)
+        w->tap_sums = arena_take(scratch, channels->vectors, channels->lanes * ELEMENT);
     w->a_rows = arena_take(scratch, plan->box.pixels, sizeof(int64_t));
     w->c_rows = arena_take(scratch, plan->box.pixels, sizeof(int64_t));
     w->batch = arena_take(scratch, plan->taps, 2 * sizeof(int64_t));
 }
 
+/* Makes what the sums of bytes start from: less the zero point times all of a channel's weights. */
+static void compensate(narrow_worker *w, range vectors) {
+    const narrow_plan *plan = w->plan;
+    int64_t lanes = plan->view.channels.lanes;
+    char zero_points[SLAB_COLUMNS];
+    memset(zero_points, w->zero_point, sizeof zero_points);
+    for (int64_t v = vectors.begin; v < vectors.end; v += SLAB_VECTORS) {
+        int64_t columns = min64(vectors.end - v, SLAB_VECTORS) * lanes;
+        uint32_t *start = w->tap_sums + v * lanes;
+        gemm_multiply(
+            &plan->view.channels.kind,
+            &(gemm_product){1, columns, plan->taps, .a = {zero_points},
+                            .b = {w->prepared + v * plan->taps * lanes, lanes, plan->taps * lanes},
+                            .c = {start, .vector = lanes * ELEMENT}});
+        for (int64_t j = 0; j < columns; j += 8)
+            for (int l = 0; l < 8; l++) start[j + l] = -start[j + l];
+    }
+}
+
 /* To [vector][tap][lane]. */
-static void widen_weights(narrow_worker *w, range vectors) {
+static void prepare_weights(narrow_worker *w, range vectors) {
     const conv_view *view = &w->plan->view;
     int lanes = view->channels.lanes;
-    if (!needs_preparing(w, vectors.begin, vectors.end - vectors.begin)) return;
-    drupe_md wide = {.ndims = WEIGHTS_AXES, .block_count = 1, .blocks = {{OUTER_AXIS, lanes}}};
+    drupe_md wide = {.dtype = w->plan->forms.weights,
+                     .ndims = WEIGHTS_AXES,
+                     .block_count = 1,
+                     .blocks = {{OUTER_AXIS, lanes}}};
     int64_t origin[WEIGHTS_AXES] = {vectors.begin * lanes}, stride = lanes;
     int64_t extent[WEIGHTS_AXES] = {min64(vectors.end * lanes, view->channels.columns) - origin[0],
                                     1, 1};
@@ -63,66 +101,102 @@ static void widen_weights(narrow_worker *w, range vectors) {
     wide.strides[OUTER_AXIS] = stride;
     copy_box(view->backend, extent, &view->weights, w->data[DRUPE_ARG_WEIGHTS], origin, &wide,
              w->prepared, origin);
+    if (w->tap_sums && w->zero_point) compensate(w, vectors);
 }
 
-/* Lists the rows of a box, or all its pixels, and the rows of taps. Returns how many of each. */
-static range list_rows(narrow_worker *w, const pixel_box *box, const input_place *at, bool strips) {
-    const conv_view *view = &w->plan->view;
+/* Lists the rows of a box for the strip kernels, or else all its pixels; and the rows of taps. */
+static void list_rows(narrow_worker *w, const pixel_box *box) {
+    const narrow_plan *plan = w->plan;
+    const conv_axis *axes = plan->view.axes;
+    bool strips = strip_kernel(plan, box->size[LAST_AXIS]);
     lattice a = {0}, c = {0}, a_taps = {0}, b_taps = {0};
-    int64_t row = slab_bytes(w->plan), tap = view->channels.lanes * ELEMENT;
-    for (int j = LAST_AXIS; j >= 0; row *= box->size[j], tap *= view->axes[j--].taps) {
+    int64_t row = slab_bytes(plan), tap = plan->view.channels.lanes * plan->forms.weights_size;
+    for (int j = LAST_AXIS; j >= 0; row *= box->size[j], tap *= axes[j--].taps) {
         a.count[j] = c.count[j] = strips && j == LAST_AXIS ? 1 : box->size[j];
-        a.step[j] = box->size[j] > 1 ? view->axes[j].stride * at->step[j] : 0, c.step[j] = row;
-        a_taps.count[j] = b_taps.count[j] = j == LAST_AXIS ? 1 : view->axes[j].taps;
-        a_taps.step[j] = view->axes[j].dilation * at->step[j], b_taps.step[j] = tap;
+        a.step[j] = box->size[j] > 1 ? axes[j].stride * w->inputs.step[j] : 0, c.step[j] = row;
+        a_taps.count[j] = b_taps.count[j] = j == LAST_AXIS ? 1 : axes[j].taps;
+        a_taps.step[j] = axes[j].dilation * w->inputs.step[j], b_taps.step[j] = tap;
     }
+    list_points(&a, 0, w->a_rows, 1);
     list_points(&c, 0, w->c_rows, 1);
+    list_points(&a_taps, 0, w->batch, 2);
     list_points(&b_taps, 0, w->batch + 1, 2);
-    return (range){list_points(&a, 0, w->a_rows, 1), list_points(&a_taps, 0, w->batch, 2)};
+}
+
+/* Makes the sums of `rows`, which are the first of a box or lie as those do. */
+static void multiply_rows(narrow_worker *w, const pixel_box *rows, range vectors, const char *a) {
+    const narrow_plan *plan = w->plan;
+    const channel_plan *channels = &plan->view.channels;
+    const conv_axis *row = &plan->view.axes[LAST_AXIS];
+    int64_t lanes = channels->lanes, vector = lanes * plan->forms.src_size,
+            width = rows->size[LAST_AXIS];
+    int64_t count = vectors.end - vectors.begin, b_vector = plan->taps * vector,
+            pairs = plan->taps / row->taps;
+    char *b = w->prepared + vectors.begin * b_vector;
+    f32_depthwise_kernel strips = strip_kernel(plan, width);
+    if (strips) {
+        strips(&(depthwise_args){a, b, w->sums, w->a_rows, w->c_rows, rows->pixels / width, width,
+                                 count, w->batch, pairs, .a_pixel = plan->pixel_bytes,
+                                 .b_tap = vector, .c_pixel = slab_bytes(plan), .a_vector = vector,
+                                 .b_vector = b_vector, .c_vector = vector, .lanes = lanes});
+        return;
+    }
+    for (int64_t v = 0, some; v < count; v += some) {
+        some = even_piece(count - v, plan->panel_vectors);
+        uint32_t *start =
+            w->tap_sums && w->zero_point ? w->tap_sums + (vectors.begin + v) * lanes : NULL;
+        gemm_multiply(
+            &channels->kind,
+            &(gemm_product){
+                rows->pixels, some * lanes, row->taps,
+                .a = {a + v * vector, w->a_rows, .step = row->dilation * plan->pixel_bytes},
+                .b = {b + v * b_vector, vector, b_vector},
+                .c = {w->sums + v * lanes * ELEMENT, w->c_rows, .vector = lanes * ELEMENT},
+                .batch = w->batch, .batch_count = pairs, .ends.bias = start});
+    }
+}
+
+/* Goes down an image a few rows at a time, so that their sums stay in L1. */
+static void run_slab(narrow_worker *w, const pixel_box *box, const slab *part, const char *a) {
+    const narrow_plan *plan = w->plan;
+    int64_t width = box->size[LAST_AXIS], height = box->size[ROW_AXIS], some = height;
+    if (box->pixels == width * height)
+        some = even_piece(height, max64(plan->cpu->l1 / 2 / (width * slab_bytes(plan)), 1));
+    pixel_box rows = *box;
+    for (int64_t y = 0; y < height; y += some) {
+        rows.begin[ROW_AXIS] = box->begin[ROW_AXIS] + y,
+        rows.size[ROW_AXIS] = min64(some, height - y);
+        if (some < height) rows.pixels = rows.size[ROW_AXIS] * width;
+        multiply_rows(w, &rows, part->vectors,
+                      a + y * plan->view.axes[ROW_AXIS].stride * w->inputs.step[ROW_AXIS]);
+        finish_slab(w, &rows, part, w->sums);
+    }
 }
 
 static void run_box(narrow_worker *w, const pixel_box *box, range vectors) {
     const narrow_plan *plan = w->plan;
     const channel_plan *channels = &plan->view.channels;
-    const conv_axis *row = &plan->view.axes[LAST_AXIS];
-    f32_depthwise_kernel strips =
-        box->size[LAST_AXIS] >= DEPTHWISE_STRIP ? strip_kernel(plan) : NULL;
-    int64_t vector = channels->lanes * ELEMENT, rows = 0, pairs = 0;
     pixel_box inputs = inputs_of(plan->view.axes, box);
+    range staged = {0};
     for (range left = vectors; left.begin < left.end;) {
         slab part = first_slab(channels, left);
         bool is_first = left.begin == vectors.begin;
-        input_place at = stage_inputs(w, &inputs, part.channels.begin, 1,
-                                      part.channels.end - part.channels.begin, !is_first);
-        if (is_first) {
-            range counts = list_rows(w, box, &at, strips);
-            rows = counts.begin, pairs = counts.end;
+        if (part.channels.end > staged.end) {
+            staged = part.channels;
+            if (plan->integer_sums)
+                staged.end = min64(vectors.end * channels->lanes, channels->columns);
+            w->inputs =
+                stage_inputs(w, &inputs, staged.begin, 1, staged.end - staged.begin, !is_first);
         }
-        int64_t count = part.vectors.end - left.begin, b_vector = plan->taps * vector;
-        char *b = w->prepared + left.begin * b_vector;
-        if (strips)
-            strips(&(depthwise_args){
-                w->stage, b, w->sums, w->a_rows, w->c_rows, rows, box->size[LAST_AXIS], count,
-                w->batch, pairs, .a_pixel = plan->pixel_bytes, .b_tap = vector,
-                .c_pixel = slab_bytes(plan), .a_vector = vector, .b_vector = b_vector,
-                .c_vector = vector, .lanes = channels->lanes});
-        for (int64_t v = 0, width; !strips && v < count; v += width) {
-            width = min64(count - v, gemm_widest(&channels->kind));
-            gemm_multiply(&channels->kind,
-                          &(gemm_product){rows, width * channels->lanes, row->taps,
-                                          .a = {w->stage + v * vector, w->a_rows,
-                                                .step = row->dilation * plan->pixel_bytes},
-                                          .b = {b + v * b_vector, vector, b_vector},
-                                          .c = {w->sums + v * vector, w->c_rows, .vector = vector},
-                                          .batch = w->batch, .batch_count = pairs});
-        }
-        finish_slab(w, box, &part, w->sums);
+        if (is_first) list_rows(w, box);
+        run_slab(w, box, &part,
+                 w->stage + (part.channels.begin - staged.begin) * plan->forms.src_size);
         left.begin = part.vectors.end;
     }
 }
 
 static void run_depthwise(narrow_worker *w, range pixels, range vectors) {
-    widen_weights(w, vectors);
+    if (needs_preparing(w, vectors.begin, vectors.end - vectors.begin)) prepare_weights(w, vectors);
     while (pixels.begin < pixels.end) {
         pixel_box box = first_box(w->plan->view.axes, pixels, w->plan->box_pixels);
         run_box(w, &box, vectors);

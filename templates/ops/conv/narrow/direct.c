@@ -73,6 +73,7 @@ static void plan_box(narrow_plan *plan) {
     plan->box = largest_box(view->axes, 1);
     double least = staged_pixels(plan) * plan->pixel_bytes;
     choose_box(plan, pixels, (int64_t)(WHOLE_TILES * least) + 2 * room);
+    plan->fetches_boxes = plan->weights_stay && view->src.size + view->dst.size > cpu->nearby;
     plan->keeps_weights = plan->weights_stay && output_pixels(view->axes) > plan->box.pixels;
 }
 
@@ -256,12 +257,47 @@ static void run_box(narrow_worker *w, const pixel_box *box, range vectors, bool 
     }
 }
 
+/* Lists a box of a tensor to be fetched, if it is about one run of memory, and returns its bytes.
+ */
+static int64_t foresee(narrow_worker *w, const drupe_md *md, int arg, const pixel_box *box) {
+    int64_t first = 0, span = md->dims[CHANNEL_AXIS], size = dtype_size(md->dtype);
+    for (int j = 0; j < PIXEL_AXES; j++) {
+        first += box->begin[j] * md->strides[tensor_axis(j)];
+        span += (box->size[j] - 1) * md->strides[tensor_axis(j)];
+    }
+    if (!has_channel_rows(md) || !box->pixels || span > 2 * box->pixels * md->dims[CHANNEL_AXIS] ||
+        span * size > w->plan->cpu->l2 / 4)
+        return 0;
+    return fetch_later(&w->ahead, (char *)w->data[arg] + first * size, span * size, 1, 0);
+}
+
+/* Sums are finished in bursts, which have no arithmetic to hide a miss behind. */
+static void foresee_box(narrow_worker *w, const pixel_box *box, const pixel_box *next,
+                        range vectors) {
+    const narrow_plan *plan = w->plan;
+    const conv_view *view = &plan->view;
+    int64_t count = vectors.end - vectors.begin, width = min64(count, plan->panel_vectors);
+    int64_t bytes = foresee(w, &view->dst, DRUPE_ARG_DST, next);
+    if (plan->addend && plan->addend->arg != DRUPE_ARG_DST)
+        bytes += foresee(w, &plan->addend->operand, plan->addend->arg, next);
+    pixel_box inputs = inputs_of(view->axes, next);
+    if (plan->flat_taps == 1) bytes += foresee(w, &view->src, DRUPE_ARG_SRC, &inputs);
+    w->ahead.step =
+        div_up(bytes, div_up(count, width) * gemm_turns(&view->channels.kind, box->pixels,
+                                                        (int)width, plan->taps * plan->steps));
+}
+
 static void run_direct(narrow_worker *w, range pixels, range vectors) {
     const narrow_plan *plan = w->plan;
-    for (int64_t first = pixels.begin; pixels.begin < pixels.end;) {
-        pixel_box box = first_box(plan->view.axes, pixels, plan->box_pixels);
-        run_box(w, &box, vectors, !plan->weights_stay || pixels.begin == first);
+    pixel_box box = first_box(plan->view.axes, pixels, plan->box_pixels), next = box;
+    for (bool is_first = true; pixels.begin < pixels.end; is_first = false, box = next) {
         pixels.begin += box.pixels;
+        w->ahead.count = 0;
+        if (pixels.begin < pixels.end) {
+            next = first_box(plan->view.axes, pixels, plan->box_pixels);
+            if (plan->fetches_boxes && !is_first) foresee_box(w, &box, &next, vectors);
+        }
+        run_box(w, &box, vectors, !plan->weights_stay || is_first);
     }
 }
 

@@ -36,6 +36,7 @@ typedef struct {
     bool packs, widens, compensates; /* what is done to a panel of weights before its use */
     bool keeps_weights;              /* from box to box, once that is done */
     bool weights_stay;               /* in L2 */
+    bool fetches_boxes;              /* of src, dst and the addend, one ahead */
     int panel_vectors;
 
     int64_t granule; /* of pixels, that threads do not split */

@@ -95,7 +95,7 @@ static void skip_unseen_inputs(conv_view *view) {
 int choose_panel(const gemm_kind *kind, int64_t rows) {
     enum { ENOUGH_SUMS = 9 }; /* with fewer, a tile waits for its loads or its latencies */
     int vectors = SLAB_VECTORS;
-    while (vectors > 1 &&
+    while (vectors > 2 &&
            gemm_tallest(kind, vectors) < min64(max64(rows, 1), div_up(ENOUGH_SUMS, vectors)))
         vectors--;
     return vectors;
@@ -118,18 +118,20 @@ void choose_box(narrow_plan *plan, int64_t pixels, int64_t bytes) {
 }
 
 slab first_slab(const channel_plan *channels, range vectors) {
-    panel first = first_panel(channels, vectors, SLAB_VECTORS);
-    int64_t channel = first.matrix * channels->columns + first.column;
-    /* Matrices with no ragged end can share a slab. */
-    int64_t count = channels->columns % channels->lanes
-                        ? min64(vectors.end, (first.matrix + 1) * channels->vectors) - vectors.begin
-                        : vectors.end - vectors.begin;
-    count = min64(count, SLAB_VECTORS);
-    if (count == SLAB_VECTORS && vectors.end - vectors.begin == count + 1) count--; /* 3 + 2 */
-    int64_t end = channel + count * channels->lanes;
-    if (channels->columns % channels->lanes)
-        end = min64(end, (first.matrix + 1) * channels->columns);
-    return (slab){{vectors.begin, vectors.begin + count}, {channel, end}};
+    int64_t channel = vectors.begin * channels->lanes,
+            last = channels->matrices * channels->columns;
+    /* Matrices share a slab only if they have no ragged end. */
+    if (channels->matrices > 1 && channels->columns < channels->vectors * channels->lanes) {
+        int64_t matrix = vectors.begin / channels->vectors;
+        channel -= matrix * (channels->vectors * channels->lanes - channels->columns);
+        vectors.end = min64(vectors.end, (matrix + 1) * channels->vectors);
+        last = (matrix + 1) * channels->columns;
+    }
+    int64_t left = vectors.end - vectors.begin;
+    int64_t count =
+        left == SLAB_VECTORS + 1 ? SLAB_VECTORS - 1 : min64(left, SLAB_VECTORS); /* not 4 + 1 */
+    return (slab){{vectors.begin, vectors.begin + count},
+                  {channel, min64(channel + count * channels->lanes, last)}};
 }
 
 drupe_status narrow_plan_init(narrow_plan *plan, const conv_problem *problem,

@@ -58,8 +58,9 @@ void results_explain(const narrow_plan *plan, text *out) {
 
 /* A box of pixels and a slab of channels. */
 typedef struct {
-    int64_t origin[DRUPE_MAX_DIMS], extent[DRUPE_MAX_DIMS];
-    bool is_reachable; /* whether the kernels can stop at its last channel */
+    int64_t origin[ACTIVATION_AXES + 1],
+        extent[ACTIVATION_AXES + 1]; /* an operand may have a spare axis */
+    bool is_reachable;               /* whether the kernels can stop at its last channel */
 } region;
 
 /* Finds the region of a tensor, if it is a matrix that the kernels can use where it lies. */
@@ -117,7 +118,8 @@ static const float *columns_of(const narrow_worker *w, int arg, const slab *part
     if (arg == NO_ARG || !w->data[arg]) return absent;
     const float *given = (const float *)w->data[arg] + part->channels.begin;
     int64_t count = part->channels.end - part->channels.begin;
-    if (count % w->plan->view.channels.lanes == 0) return given;
+    if (count == (part->vectors.end - part->vectors.begin) * w->plan->view.channels.lanes)
+        return given;
     memcpy(room, absent, sizeof ONES);
     return memcpy(room, given, count * ELEMENT);
 }

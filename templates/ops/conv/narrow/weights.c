@@ -220,7 +220,7 @@ void multiply_slab(narrow_worker *w, const pixel_box *box, const slab *whole, in
                                          plan->taps * (steps.end - steps.begin)));
             }
             multiply(w, box, &part, steps, column);
-            w->ahead.count = 0;
+            if (rows) w->ahead.count = 0;
         } while (steps.end < plan->steps);
     }
 }

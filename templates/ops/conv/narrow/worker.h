@@ -56,7 +56,9 @@ extern const narrow_method narrow_direct, narrow_depthwise, narrow_winograd;
 bool winograd16_pays(const narrow_plan *plan);
 
 static inline int64_t slab_bytes(const narrow_plan *plan) {
-    return SLAB_VECTORS * plan->view.channels.lanes * ELEMENT;
+    const channel_plan *channels = &plan->view.channels;
+    return clamp64(channels->matrices * channels->vectors, 1, SLAB_VECTORS) * channels->lanes *
+           ELEMENT;
 }
 
 slab first_slab(const channel_plan *channels, range vectors);
