@@ -41,6 +41,11 @@ DRUPE_API drupe_status drupe_lookup_create(drupe_primitive **primitive, const dr
                                            const drupe_md *indices, const drupe_md *dst,
                                            const int64_t *follows, int scatter);
 
+/* dst[i] = table[src[i]], on dense vectors of u8 or i8. The table, DRUPE_ARG_SRC1, has an entry for
+ * each of a byte's 256 patterns. */
+DRUPE_API drupe_status drupe_translate_create(drupe_primitive **primitive, const drupe_md *src,
+                                              const drupe_md *table, const drupe_md *dst);
+
 /* Where an argument of a sequence's step lies: `offset` bytes into one of the regions that a run is
  * given. In a region that is NULL, the offset is an address. */
 typedef struct {

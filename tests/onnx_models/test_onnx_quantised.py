@@ -143,3 +143,23 @@ def test_an_f16_file_keeps_the_types_of_its_inputs_and_outputs():
     assert loaded.inputs[0].dtype == loaded.outputs[0].dtype == np.float16
     assert_same(loaded(x), np.float16(np.tanh(np.float64(x) @ w)), atol=1e-3)
     assert loaded.fallbacks({"x": x}) == []
+
+
+@pytest.mark.parametrize("zero", [np.uint8(100), np.int8(-20)])
+def test_a_chain_of_functions_becomes_a_table(zero):
+    made = model(
+        """(q) => (y) {
+            a = DequantizeLinear(q, scale, zero)  b = Erf(a)
+            c = QuantizeLinear(b, fine, zero)  d = DequantizeLinear(c, fine, zero)
+            e = Add(d, one)  f = Mul(e, a)
+            y = QuantizeLinear(f, scale, zero)
+        }""".replace("(q)", f"({zero.dtype}[3, 16, 16, 7] q)"),
+        scale=np.float32(0.03),
+        fine=np.float32(0.011),
+        one=np.ones((1,) * 5, np.float32),
+        zero=zero,
+    )
+    q = np.arange(21 * 256).astype(zero.dtype).reshape(3, 16, 7, 16).swapaxes(2, 3)
+    loaded = drupe.load(made.SerializeToString())
+    assert_same([loaded(q)], onnxruntime_session(made).run(None, {"q": q}))
+    assert "Translate [translate" in loaded.explain({"q": q})

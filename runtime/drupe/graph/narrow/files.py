@@ -8,6 +8,7 @@ from ...errors import InvalidArgument
 from ..ir import Array, Graph, Node, Value, constant
 from ..passes.canonical import make_canonical
 from ..passes.fold_constants import fold_constants
+from ..passes.prune import prune
 from ..steps import F32, I32
 from .operators import (
     I8,
@@ -20,6 +21,7 @@ from .operators import (
     has_whole_weights,
     make_narrow,
 )
+from .tables import tabulate
 
 OPERATORS = frozenset(("ConvInteger", "DequantizeLinear", "MatMulInteger", "QuantizeLinear"))
 
@@ -36,6 +38,9 @@ def recognise(graph: Graph) -> None:
         elif node.op in ("ConvInteger", "MatMulInteger"):
             _on_integers(graph, node, readers[node.output])
         graph.nodes.append(node)
+    prune(graph)
+    fold_constants(graph)
+    tabulate(graph)
 
 
 def _fold_all_but_dequantising(graph: Graph) -> None:

@@ -104,6 +104,19 @@ def add_widened(p: Planner, node: Node, x: Operand, q: Operand) -> Operand:
     return apply(p, "add", x, widen(p, node, q))
 
 
+@lowers("Translate")
+def translate(p: Planner, node: Node, q: Tensor, table: Operand) -> Tensor:
+    order = q.order
+    y = Tensor.dense(q.shape, table.dtype, order)
+    y.buffer.pinned = True
+    src, dst = (
+        p.reshape(x.transpose(order), (math.prod(q.shape),)) for x in (p.arranged(q, order), y)
+    )
+    arguments = {"src": src, "src1": p.tensor(table), "dst": dst}
+    p.emit(Step("drupe_translate_create", (*arguments.values(),), arguments, in_place=("src",)))
+    return y.with_rank(node.attributes["rank"])
+
+
 def _along_axis(p: Planner, node: Node, x: Operand, given: Operand) -> Tensor:
     if math.prod(given.shape) == 1:
         return p.reshape(p.tensor(given), ())

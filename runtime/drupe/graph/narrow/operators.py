@@ -4,6 +4,7 @@
 - Widen (q; code): the reverse.
 - Rounded (x; code): both in turn.
 - AddWidened (x, q; code): x + Widen(q).
+- Translate (q, table; rank): each byte's entry in the table, with at least so many axes.
 - NarrowConv, NarrowConvTranspose, NarrowMatMul (x, w, bias, scale, zero; to, zero_point): the
   product of x less its zero point, by the scale of each column, plus the bias. The zero point is
   the attribute, or the input if it varies. `to` is f32, or i32 for the bare sums.
