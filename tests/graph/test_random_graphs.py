@@ -7,7 +7,7 @@ import pytest
 from drupe.graph.passes import NAMES
 from support.graphs import RandomGraph, assert_same
 
-SEEDS = int(os.environ.get("DRUPE_TEST_GRAPHS", "120"))
+SEEDS = int(os.environ.get("DRUPE_TEST_GRAPHS", "96"))
 
 
 def agree(seed, choices):

@@ -4,7 +4,7 @@ An If is not a step. Its condition is known when the nodes after it are planned,
 goes on in one branch, and then after the If.
 """
 
-from collections import Counter
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -62,12 +62,12 @@ class Flow:
             for index, (value, output) in enumerate(zip(graph.outputs, self._outputs, strict=True))
         ]
         first = self._link(graph.nodes + last, None)
-        self.readers = Counter(
-            value
-            for node in self.following
-            if node.op not in _OF_SHAPE
-            for value in (node.inputs if node.op == "If" else node.reads())
-        )
+        # Those of each value's elements, on any way, once for each use.
+        self.readers: dict[Value | None, list[Node]] = defaultdict(list)
+        for node in self.following:
+            if node.op not in _OF_SHAPE:
+                for value in node.inputs if node.op == "If" else node.reads():
+                    self.readers[value].append(node)
         self._deciding = self._find_deciding()
         self._points: dict[Node | None, Point] = {None: Point(None, self._outputs, set())}
         self.start = Point(first, inputs, self._deciding) if first else self._points[None]

@@ -66,6 +66,7 @@ class Planner:
         self.steps: list[Step] = []
         self.results: list[Result] = []
         self.operands: dict[Value, Operand] = {}
+        self.parts: dict[Operand, list[Operand]] = {}  # of a concatenation that is read apart
         self._flow, self._constants = flow, constants
         self._refused = refused  # why a node must fall back; or None, if it must only not be fused
         self._first_result = FIRST_ARRAY
@@ -144,7 +145,7 @@ class Planner:
         for value, operand in zip(node.outputs, results, strict=False):
             if value:
                 self.operands[value] = operand
-                if type(operand) is Tensor and self._flow.readers[value] != 1:
+                if type(operand) is Tensor and len(self._flow.readers[value]) != 1:
                     operand.shared = True
 
     # What lowerings build with.
@@ -153,7 +154,15 @@ class Planner:
         """Whether that pass may work on the present node."""
         return name not in self.options.without and self._node not in self._refused
 
-    def emit(self, step: Step) -> None:
+    def readers(self, value: Value) -> list[Node]:
+        return self._flow.readers[value]
+
+    def constant(self, value: Value | None) -> Constant | None:
+        """One of the model's own."""
+        return self._constants.get(value) if value else None
+
+    def emit(self, step: Step, node: Node | None = None) -> None:
+        """`node` is the one that it stands for, if that is not the present one."""
         written = [tensor for name, tensor in step.arguments.items() if name.startswith("dst")]
         if all(0 in tensor.shape for tensor in written):
             return
@@ -161,8 +170,8 @@ class Planner:
             raise Unsupported("one of its tensors is empty")
         for tensor in written:
             tensor.step = step
-        if self._node not in step.nodes:
-            step.nodes.append(self._node)
+        if (node := node or self._node) not in step.nodes:
+            step.nodes.append(node)
         self.steps.append(step)
 
     def writer(self, operand: Operand | None) -> Step | None:

@@ -83,7 +83,7 @@ class Profile:
         rows: list[tuple[str, ...]] = [("", "    ms", " time", "peak", "step", "tensors", "name")]
         by_op: dict[str, float] = defaultdict(float)
         for index, step in enumerate(self.steps):
-            by_op[step.ops[0]] += step.seconds
+            by_op[next((op for op in step.ops if op != "Pad"), "Pad")] += step.seconds
             times = f"{step.seconds * 1e3:6.3f}", f"{step.seconds / total:5.1%}"
             peak = f"{self.share_of_peak(step):4.0%}" if step.flops else ""
             rows.append((str(index), *times, peak, step.title, step.tensors, step.name))

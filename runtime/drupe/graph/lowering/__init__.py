@@ -1,14 +1,5 @@
 """How each operator becomes steps and views. Importing a module registers its lowerings."""
 
-from . import composites, elementwise, indices, moves, products, recurrent, reductions, windows
+from . import composites, indices, recurrent, shortcuts, windows  # these import the others
 
-__all__ = [
-    "composites",
-    "elementwise",
-    "indices",
-    "moves",
-    "products",
-    "recurrent",
-    "reductions",
-    "windows",
-]
+__all__ = ["composites", "indices", "recurrent", "shortcuts", "windows"]

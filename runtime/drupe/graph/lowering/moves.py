@@ -91,8 +91,7 @@ def split(p: Planner, node: Node, x: Tensor, sizes: Constant | None = None) -> l
     return [x.along(axis, part) for part in parts]
 
 
-@lowers("Concat")
-def concat(p: Planner, node: Node, *operands: Operand) -> Operand:
+def concat(p: Planner, node: Node, *operands: Operand, copies: bool = False) -> Operand:
     axis = indexing.axis_of(node.attributes["axis"], len(operands[0].shape))
     rests = {(x.shape[:axis], x.shape[axis + 1 :], len(x.shape), x.dtype) for x in operands}
     if len(rests) > 1:
@@ -105,7 +104,11 @@ def concat(p: Planner, node: Node, *operands: Operand) -> Operand:
     size = sum(part.shape[axis] for part in parts)
     whole, start = Tensor.dense((*outer, size, *inner), dtype, largest.order), 0
     for part in parts:
-        p.put(part, whole.along(axis, range(start, start + part.shape[axis])))
+        target = whole.along(axis, range(start, start + part.shape[axis]))
+        if copies:
+            p.copy(p.tensor(part), target)
+        else:
+            p.put(part, target)
         start += part.shape[axis]
     return whole
 

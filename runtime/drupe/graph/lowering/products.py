@@ -63,7 +63,6 @@ def _product(
     return Step(function, parameters, arguments, post_ops=post_ops, flops=2 * terms, sums=sums)
 
 
-@lowers("Conv")
 def conv(p: Planner, node: Node, x: Any, w: Any, bias: Any = None, types: Types = _PLAIN) -> Tensor:
     groups, kernel = node.attributes.get("group", 1), w.shape[2:]
     _check(x, w, bias, groups * w.shape[1], types)
@@ -169,7 +168,6 @@ def conv_transpose(
     return y
 
 
-@lowers("MatMul")
 def matmul(
     p: Planner, node: Node, a: Operand, b: Operand, bias: Any = None, types: Types = _PLAIN
 ) -> Tensor:

@@ -10,6 +10,7 @@ import numpy as np
 from ..ir import Graph
 from .activations import recognise_activations
 from .canonical import make_canonical
+from .commute import commute
 from .fold_constants import fold_constants
 from .fold_scales import fold_scales
 from .merge import merge_repeats
@@ -22,9 +23,10 @@ PASSES: dict[str, Callable[[Graph], None]] = {
     "activations": recognise_activations,
     "norms": recognise_norms,
     "fold_scales": fold_scales,
+    "commute": commute,
 }
 # These depend on the shapes, so the planner makes them as it goes.
-PLANNED = ("fold_pads", "fuse", "fuse_depthwise", "relocate", "in_place")
+PLANNED = ("fold_pads", "fuse", "fuse_depthwise", "shortcuts", "relocate", "in_place")
 NAMES = (*PASSES, *PLANNED)
 
 

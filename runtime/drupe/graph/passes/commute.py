@@ -1,0 +1,52 @@
+"""Swaps two linear nodes, where the other order has less to compute."""
+
+import numpy as np
+
+from ..ir import Graph, Node, Value
+
+
+def commute(graph: Graph) -> None:
+    writers, readers = graph.writers(), graph.readers()
+    places = {node: index for index, node in enumerate(graph.nodes)}
+    for second in list(graph.nodes):
+        middle = second.input(0)
+        first = writers.get(middle) if middle and len(readers[middle]) == 1 else None
+        if first and (_pools_pointwise(first, second) or _scales_scores(first, second, writers)):
+            _swap(first, second)
+            places[first], places[second] = places[second], places[first]
+    graph.nodes.sort(key=places.__getitem__)
+
+
+def _swap(first: Node, second: Node) -> None:
+    """What else the second reads must be constant, as it now runs earlier."""
+    middle, result = Value(first.output.name, first.output.dtype), second.output
+    second.inputs[0], second.outputs = first.inputs[0], [middle]
+    first.inputs[0], first.outputs = middle, [result]
+
+
+def is_pointwise(conv: Node) -> bool:
+    """Whether a convolution, if its kernel is 1x1, only mixes each pixel's channels."""
+    attributes = conv.attributes
+    is_dense = all(step == 1 for step in attributes.get("strides", ()))
+    return is_dense and attributes.get("group", 1) == 1 and not any(attributes.get("pads", ()))
+
+
+def _pools_pointwise(first: Node, second: Node) -> bool:
+    """An average of pixels after a 1x1. Padding must not count, as it would have no bias."""
+    if first.op != "Conv" or second.op not in ("AveragePool", "GlobalAveragePool"):
+        return False
+    weights, attributes = first.input(1), second.attributes
+    if not (weights and weights.data is not None and set(weights.data.shape[2:]) == {1}):
+        return False
+    is_padded = any(attributes.get("pads", ())) or "SAME" in attributes.get("auto_pad", "")
+    shrinks = second.op == "GlobalAveragePool" or max(attributes.get("strides") or (1,)) > 1
+    return is_pointwise(first) and shrinks and not is_padded
+
+
+def _scales_scores(first: Node, second: Node, writers: dict[Value, Node]) -> bool:
+    """Attention scales its queries more cheaply than their products with all the keys."""
+    if first.op != "MatMul" or second.op not in ("Div", "Mul") or first.input(1) not in writers:
+        return False
+    factor = (second.input(1) or second.output).data
+    is_scalar = factor is not None and factor.shape == () and factor.dtype == np.float32
+    return is_scalar and 1e-3 < abs(float(factor)) < 1e3  # type: ignore[arg-type]
