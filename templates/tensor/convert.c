@@ -61,6 +61,28 @@ static bool transpose(int size, loop rows, loop columns, const char *from, char 
             }
     return true;
 }
+
+bool interleave_matrices(int size, loop matrices, loop rows, loop columns, const char *from,
+                         char *to) {
+    int64_t ways = columns.count, bytes = rows.count * size;
+    if ((ways != 2 && ways * size != 4) || columns.to != size || rows.from != size ||
+        rows.to != ways * size || bytes % 8)
+        return false;
+    for (int64_t m = 0; m < matrices.count; m++, from += matrices.from, to += matrices.to)
+        for (int64_t at = 0; at < bytes; at += 8) {
+#define COLUMN(j) _mm_loadl_epi64((const void *)(from + at + j * columns.from))
+            __m128i *into = (void *)(to + at * ways);
+            __m128i first = size == 1 ? _mm_unpacklo_epi8(COLUMN(0), COLUMN(1))
+                                      : _mm_unpacklo_epi16(COLUMN(0), COLUMN(1));
+            if (ways == 4) {
+                __m128i second = _mm_unpacklo_epi8(COLUMN(2), COLUMN(3));
+                _mm_storeu_si128(into + 1, _mm_unpackhi_epi16(first, second));
+                first = _mm_unpacklo_epi16(first, second);
+            }
+            _mm_storeu_si128(into, first);
+        }
+    return true;
+}
 #else
 #define transpose(...) false
 #endif

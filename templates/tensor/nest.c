@@ -243,6 +243,9 @@ static void run_matrices(const copier *by, const nest *n, int depth, loop rows, 
         return;
     }
     loop l = n->loops[depth - 1];
+    if (depth == 1 && by->from == by->to &&
+        interleave_matrices(dtype_size(by->to), l, rows, columns, from, to))
+        return;
     for (int64_t i = 0; i < l.count; i++)
         run_matrices(by, n, depth - 1, rows, columns, from + i * l.from, to + i * l.to);
 }
@@ -257,17 +260,16 @@ static void run_as_matrices(const copier *by, nest *n) {
     run_matrices(by, n, n->count, rows, columns, n->from, n->to);
 }
 
-/* Whether the elements are 32 bits wide. Narrow ones that move in such groups are made so. */
-static bool join_into_words(nest *n, const copier *by) {
+/* Narrow elements that move in groups of so many bytes become elements of that size. */
+static bool join_elements(nest *n, const copier *by, int bytes) {
     int size = dtype_size(by->to);
-    if (by->from != by->to) return false;
-    if (size == ELEMENT) return true;
+    if (by->from != by->to || size >= bytes) return by->from == by->to && size == bytes;
     loop *run = n->loops;
     if (!n->count || run->from != size || run->to != size) return false;
     int64_t offsets = (uintptr_t)n->from | (uintptr_t)n->to | run->count * size;
     for (int i = 1; i < n->count; i++) offsets |= n->loops[i].from | n->loops[i].to;
-    if (offsets % ELEMENT) return false;
-    *run = (loop){run->count * size / ELEMENT, ELEMENT, ELEMENT};
+    if (offsets % bytes) return false;
+    *run = (loop){run->count * size / bytes, bytes, bytes};
     if (run->count == 1) take_loop(n, 0);
     return true;
 }
@@ -277,8 +279,9 @@ void copy_nest(const copier *by, const loop *loops, int count, const char *from,
     n.from = from, n.to = to;
     gather_loops(&n, loops, count);
     if (by->parts > 1 && !take_part(&n, by)) return;
-    if (!join_into_words(&n, by)) {
-        run_as_matrices(by, &n);
+    if (!join_elements(&n, by, ELEMENT)) {
+        copier halves = {by->kernels, .from = DRUPE_F16, .to = DRUPE_F16};
+        run_as_matrices(join_elements(&n, by, 2) ? &halves : by, &n);
         return;
     }
 

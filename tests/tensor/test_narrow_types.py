@@ -33,6 +33,15 @@ def test_reorder_between_layouts(isa, source, target):
             assert result.data.astype(float).sum() == values.astype(float).sum()
 
 
+@pytest.mark.parametrize("dtype", ["i8", "bf16"])
+@pytest.mark.parametrize("packed", ["BA8b2a", "BA16b2a", "BA8b4a", "BA16b4a"])
+def test_matrices_are_packed_from_either_order(dtype, packed):
+    values = counting((44, 37), dtype)
+    for given in (values, np.asfortranarray(values)):
+        result = drupe.reorder(given, drupe.MemoryDesc(values.shape, dtype, packed))
+        assert np.array_equal(result.numpy(), values)
+
+
 @pytest.mark.parametrize("half", ["bf16", "f16"])
 def test_every_half_widens_and_every_tie_rounds_to_even(isa, half):
     halves = np.arange(1 << 16, dtype=np.uint16).view(NUMPY_DTYPES[half])

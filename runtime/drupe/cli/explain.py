@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", type=int, help="plan for this many threads")
     parser.add_argument("--backward", action="store_true", help="explain the backward passes too")
     conv = parser.add_argument_group("for a convolution")
-    conv.add_argument("--dtype", choices=("f32", "i32"), default="f32")
+    conv.add_argument("--dtype", choices=("f32", "i32", "bf16", "u8", "i8"), default="f32")
     conv.add_argument(
         "--algorithm",
         choices=("direct", "winograd", "paired", "auto"),
@@ -46,7 +46,7 @@ def _conv(shape: ConvShape, args: argparse.Namespace) -> list[drupe.Primitive]:
         raise drupe.InvalidArgument("a transposed convolution has only the algorithm 'direct'")
     forward = create(
         drupe.MemoryDesc(shape.src_dims, args.dtype, args.layout),
-        drupe.MemoryDesc(shape.weights_dims, args.dtype),
+        drupe.MemoryDesc(shape.weights_dims, "i8" if args.dtype == "u8" else args.dtype),
         bias=True,
         stride=shape.stride,
         padding=shape.padding,

@@ -21,6 +21,7 @@ def run(args: argparse.Namespace) -> int:
         "cpu": ffi.string(info.cpu).decode(errors="replace"),
         "caches": f"L1 {_size(info.l1)}, L2 {_size(info.l2)}, L3 {_size(info.l3)}",
         "instruction set": settings.isa(),
+        "features": ", ".join(sorted(settings.features())) or "none",
         "threads": settings.get_num_threads(),
         "kernels": info.kernels,
         "library": f"{LIBRARY} ({_size(LIBRARY.stat().st_size)})",
