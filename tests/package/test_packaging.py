@@ -27,7 +27,7 @@ def source(tmp_path_factory):
 
 def test_a_wheel_works_on_its_own(source, tmp_path):
     """With clang if there is one, since all else is tested on what `cc` built."""
-    run(*BUILD, "wheel", "--directory", tmp_path, CC=shutil.which("clang"), **source)
+    run(*BUILD, "wheel", "--directory", tmp_path, CC=shutil.which("clang"), timeout=1200, **source)
     (wheel,) = tmp_path.glob("drupe-*-py3-none-manylinux_*.whl")
     audit = " ".join(run(sys.executable, "-m", "auditwheel", "show", wheel).stdout.split())
     assert f'consistent with the following platform tag: "{wheel.stem.split("-")[-1]}"' in audit
