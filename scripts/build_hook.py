@@ -1,5 +1,6 @@
 """Builds the library while pip or hatchling makes a wheel."""
 
+import os
 import re
 import sys
 import sysconfig
@@ -26,11 +27,12 @@ class BuildLibrary(BuildHookInterface):  # type: ignore[type-arg]
             if version == "editable":
                 checkout.build(ROOT)
                 return
-            # Built aside, so that making a wheel leaves the checkout's own library alone,
-            # and takes nothing from the user's cache.
+            # Built aside, so that making a wheel leaves the checkout's own library alone.
             self._folder = tempfile.TemporaryDirectory()  # removed when the hook is
             work = Path(self._folder.name)
-            library = build_library(ROOT, work, work / "native", objects=Objects(work / "obj"))
+            # Every object is made afresh, unless a cache was named on purpose.
+            objects = None if os.environ.get("DRUPE_CACHE") else Objects(work / "obj")
+            library = build_library(ROOT, work, work / "native", objects=objects)
         except GenError as error:
             sys.exit(f"drupe: {error}")
 

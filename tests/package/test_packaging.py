@@ -8,7 +8,9 @@ import zipfile
 
 import pytest
 
-from drupe_gen.library import compiler
+from drupe_gen.cache import cache_folder
+from drupe_gen.library import C_FLAGS, compiler
+from drupe_gen.render import render
 from support.programs import ROOT, drupe_command, python, run
 
 BUILD = (sys.executable, "-m", "hatchling", "build", "--target")
@@ -25,9 +27,21 @@ def source(tmp_path_factory):
     return {"cwd": next(folder.glob("drupe-*/")), "PYTHONPATH": folder}
 
 
+def test_clang_takes_every_source_without_a_warning(tmp_path):
+    """DRUPE_TEST_CC=clang builds the next test's wheel with it, which takes a minute."""
+    if not shutil.which("clang"):
+        pytest.skip("needs clang")
+    sources = [path for path in render(ROOT / "templates", tmp_path) if path.suffix == ".c"]
+    includes = f"-I{tmp_path}", f"-I{tmp_path}/include"
+    run("clang", *C_FLAGS, "-Werror", *includes, "-fsyntax-only", *sources)
+    (tmp_path / "all.s").write_text("".join(path.read_text() for path in ROOT.glob("build/*.S")))
+    run("clang", "-c", "all.s", cwd=tmp_path)
+
+
 def test_a_wheel_works_on_its_own(source, tmp_path):
-    """With clang if there is one, since all else is tested on what `cc` built."""
-    run(*BUILD, "wheel", "--directory", tmp_path, CC=shutil.which("clang"), timeout=1200, **source)
+    tools = {"CC": os.environ.get("DRUPE_TEST_CC") or os.environ.get("CC")}
+    options = {**source, **tools, "DRUPE_CACHE": cache_folder(), "timeout": 1200}
+    run(*BUILD, "wheel", "--directory", tmp_path, **options)
     (wheel,) = tmp_path.glob("drupe-*-py3-none-manylinux_*.whl")
     audit = " ".join(run(sys.executable, "-m", "auditwheel", "show", wheel).stdout.split())
     assert f'consistent with the following platform tag: "{wheel.stem.split("-")[-1]}"' in audit
