@@ -46,9 +46,11 @@ static int read_number(const char *name, int low, int high, int otherwise) {
 static const backend *capped_backend(const backend *best) {
     setting cap = read_setting("DRUPE_ISA");
     if (!strcmp(cap.chars, "portable")) {
-        /* Tests run AVX-512's plans and layouts on any CPU in this way. */
-        bool wide = !strcmp(read_setting("DRUPE_TEST_TILES").chars, "avx512");
-        return wide ? &backend_avx512_twin : &backend_avx2_twin;
+#ifndef DRUPE_WITHOUT_TEST_TILES /* tests run AVX-512's plans and layouts on any CPU in this way \
+                                  */
+        if (!strcmp(read_setting("DRUPE_TEST_TILES").chars, "avx512")) return &backend_avx512_twin;
+#endif
+        return &backend_avx2_twin;
     }
     if (!strcmp(cap.chars, "avx2")) {
 #ifdef __x86_64__

@@ -96,6 +96,13 @@ def compile_model(made, folder, name, *options):
 
 
 def make(folder, flags=""):
-    """Without optimising, which would take several times as long."""
-    run("make", "-C", folder, f"CFLAGS=-O0 -Werror=implicit-function-declaration {flags}")
+    """Without optimising, which would take far longer; and with AVX-512's portable twins."""
+    run(
+        "make",
+        "-C",
+        folder,
+        "CPPFLAGS=",
+        "LDFLAGS=",
+        f"CFLAGS=-O0 -Werror=implicit-function-declaration {flags}",
+    )
     return folder / f"lib{folder.name}.so"

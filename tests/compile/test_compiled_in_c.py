@@ -62,7 +62,7 @@ def test_needs_and_exports_nothing_else(folder):
 def test_holds_only_what_the_model_uses(folder):
     files = " ".join(str(path.relative_to(folder)) for path in (folder / "pool").rglob("*.[cS]"))
     assert "ops/pool" in files
-    assert not re.search("gemm|conv/|rnn|winograd", files)
+    assert not re.search("gemm|conv/|rnn|kernels/winograd", files)
 
 
 @pytest.mark.skipif(not shutil.which("cmake"), reason="needs cmake")

@@ -40,6 +40,11 @@ _FLAGS = (
     *("-ffunction-sections", "-fdata-sections", "-fno-asynchronous-unwind-tables"),
 )
 _LINK_FLAGS = ("-Wl,--gc-sections,-z,noexecstack,-z,nodelete",)
+# Files that create and plan, and the portable twins, are compiled for size.
+_SELDOM_RUN = re.compile(
+    r"driver/(twins|target|primitive|window|compiled)/"
+    r"|.*(create|problem|choice|explain|plan|views|/(md|tags|equality|overlap|handles|chain))\.c"
+)
 
 
 def default_name(path: Path) -> str:
@@ -98,6 +103,8 @@ def files_of(name: str, layout: Layout, specialize: bool = False) -> Files:
         kind: sorted(p for p in texts if p.endswith(end))
         for kind, end in (("sources", ".c"), ("listings", ".S"))
     }
+    lists["for_size"] = [p for p in lists["sources"] if _SELDOM_RUN.match(p) or "/" not in p]
+    lists["sources"] = [path for path in lists["sources"] if path not in lists["for_size"]]
     texts |= {path: render(path, **lists) for path in ("Makefile", "CMakeLists.txt")}
     texts[".gitignore"] = f"/objects/\n/lib{name}.so\n/lib{name}.a\n"
     files = {path: [content.encode()] for path, content in texts.items()}

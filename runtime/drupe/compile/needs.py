@@ -1,8 +1,10 @@
 """What a model's steps rule out, whichever CPU plans them.
 
-The driver chooses among algorithms and types at run time, so its code reaches them all.
+The driver chooses among algorithms and types at run time, so its code reaches them all. A rule that
+drops kernels also empties the function that would choose them, unless the types rule them out.
 """
 
+import math
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -13,43 +15,65 @@ from ..graph.schedule import Scheduled
 from ..graph.steps import Chain, Struct
 
 _EIGHT_BITS = {"i8", "u8"}
+_NARROW = {"bf16", "f16", *_EIGHT_BITS}
 # For a word in a kernel's name, the dtypes that it serves.
-_SERVES = {"bf16": {"bf16"}, "f16": {"f16"}, "i32": {"i32", *_EIGHT_BITS}}
-_SERVES |= dict.fromkeys(("i8", "u8", "i16", "bytes"), _EIGHT_BITS)
+_SERVES = {"bf16": {"bf16"}, "f16": {"f16"}, "i32": {"i32", *_EIGHT_BITS}, "finish": _NARROW}
+_SERVES |= dict.fromkeys(("i8", "u8", "i16", "bytes", "words"), _EIGHT_BITS)
+# With fewer rows, columns or terms than these, the paired product gains too little for its size.
+_LEAST_PAIRED = (48, 96, 128)
 
 
 class Needs:
     def __init__(self, steps: Iterable[Scheduled]) -> None:
         steps = list(steps)
-        products = [step for step in steps if _dims(step, "weights")]
-        self._dtypes = {argument.desc.dtype for step in steps for argument in step.arguments}
-        self._product_dtypes = {
-            a.desc.dtype for step in steps if step.flops for a in step.arguments
+        layers = [step for step in steps if _dims(step, "weights") and options_of(step)]
+        self._dtypes = _dtypes(steps)
+        self._product_dtypes = _dtypes(step for step in steps if "weights" in _names(step))
+        self._has_pairs = any(map(_may_be_paired, layers))
+        self._lanewise_taps = {taps for step in layers for taps in _lanewise_taps(step)}
+        is_used = {
+            r"\S+ (?!drupe_)(\w+_)?explain(_\w+)?|(ops|model)/\S+ describe|\S+ load_tuning": False,
+            r"\S+ winograd_(create|fill)": any(map(_may_be_winograd, layers)),
+            r"\S+ paired_(pays|open|pack_\w+|multiply)": self._has_pairs,
+            r"\S+ fused_depthwise_create": any(map(_depthwise_post_ops, layers)),
+            r"\S+ narrow_(create|plan_init|run|weights_blocks)": _NARROW & _dtypes(layers),
         }
-        unused = {
-            r"(?!drupe_)(\w+_)?explain(_\w+)?": True,
-            "winograd_create": not any(map(_may_be_winograd, products)),
-            "fused_depthwise_create": not any(map(_has_depthwise_post_op, products)),
-        }
-        self._unused = re.compile("|".join(name for name, is_unused in unused.items() if is_unused))
-        self._has_lanewise = any(map(_may_be_lanewise, products))
+        self._unused = re.compile("|".join(names for names, used in is_used.items() if not used))
 
-    def lacks_use_for(self, function: str) -> bool:
-        return bool(self._unused.fullmatch(function))
+    def lacks_use_for(self, path: str, function: str) -> bool:
+        return bool(self._unused.fullmatch(f"{path} {function}"))
 
     def may_call(self, family: Family, kernel: Kernel) -> bool:
-        if family.name in ("f32_depthwise", "f32_lanewise"):
-            return self._has_lanewise
-        dtypes = self._product_dtypes if re.search("gem[mv]", family.name) else self._dtypes
+        if family.name == "f32_paired":
+            return self._has_pairs
+        if family.name == "f32_lanewise":
+            return bool(self._lanewise_taps)
+        if family.name == "f32_depthwise":  # without one of these, a planner takes the lanewise
+            return kernel.index[0] in self._lanewise_taps
+        is_product = re.search("gem[mv]|finish|recurrence|winograd|depthwise", family.name)
+        dtypes = self._product_dtypes if is_product else self._dtypes
         return all(_SERVES[word] & dtypes for word in kernel.stem.split("_") if word in _SERVES)
+
+
+def options_of(step: Scheduled) -> dict[str, Any]:
+    """The members of the struct that its primitive is created with."""
+    return dict(next((each.fields for each in step.call.parameters if type(each) is Struct), ()))
+
+
+def _dtypes(steps: Iterable[Scheduled]) -> set[str]:
+    return {argument.desc.dtype for step in steps for argument in step.arguments}
+
+
+def _names(step: Scheduled) -> str:
+    return " ".join(argument.name for argument in step.arguments)
 
 
 def _dims(step: Scheduled, name: str) -> tuple[int, ...]:
     return next((argument.desc.dims for argument in step.arguments if argument.name == name), ())
 
 
-def options_of(step: Scheduled) -> dict[str, Any]:
-    return dict(next((each.fields for each in step.call.parameters if type(each) is Struct), ()))
+def _algorithm(step: Scheduled) -> str:
+    return str(options_of(step).get("algorithm", "")).rpartition("_")[2].lower()
 
 
 def _has_groups(step: Scheduled) -> bool:
@@ -57,17 +81,33 @@ def _has_groups(step: Scheduled) -> bool:
 
 
 def _may_be_winograd(step: Scheduled) -> bool:
-    options, weights = options_of(step), _dims(step, "weights")
-    algorithm = options.get("algorithm", "").rpartition("_")[2]
-    is_depthwise = _has_groups(step) and weights[1:3] == (1, 1) and algorithm == "AUTO"
-    fits = weights[-2:] == (3, 3) and options.get("stride") == (1, 1)
-    return fits and algorithm in ("AUTO", "WINOGRAD") and not is_depthwise
+    weights, algorithm = _dims(step, "weights"), _algorithm(step)
+    is_depthwise = _has_groups(step) and weights[1:3] == (1, 1)
+    fits = weights[-2:] == (3, 3) and options_of(step).get("stride") == (1, 1)
+    return fits and (algorithm == "winograd" or (algorithm == "auto" and not is_depthwise))
 
 
-def _has_depthwise_post_op(step: Scheduled) -> bool:
+def _may_be_paired(step: Scheduled) -> bool:
+    weights, algorithm = _dims(step, "weights"), _algorithm(step)
+    if algorithm != "auto" or _has_groups(step) or _dtypes([step]) != {"f32"}:
+        return algorithm == "paired"
+    is_matmul = "matmul" in step.call.function
+    columns, terms = (weights[-1], weights[-2]) if is_matmul else weights[:2]
+    sizes = math.prod(_dims(step, "dst")) // columns, columns, terms
+    is_product = is_matmul or math.prod(weights[2:]) == 1 or _may_be_winograd(step)
+    return is_product and all(map(int.__ge__, sizes, _LEAST_PAIRED))
+
+
+def _depthwise_post_ops(step: Scheduled) -> list[int]:
+    """Their kernels' sizes."""
     chain = options_of(step).get("post_ops")
-    return type(chain) is Chain and any("depthwise" in call.function for call in chain.calls)
+    calls = chain.calls if type(chain) is Chain else ()
+    return [call.parameters[0] for call in calls if "depthwise" in call.function]
 
 
-def _may_be_lanewise(step: Scheduled) -> bool:
-    return _has_groups(step) or _has_depthwise_post_op(step)
+def _lanewise_taps(step: Scheduled) -> list[int]:
+    """How many a row may have, where each lane of a vector is a group."""
+    if not _has_groups(step):
+        return _depthwise_post_ops(step)
+    taps = _dims(step, "weights")[3:]
+    return list(range(1, max(taps) + 1) if "transpose" in step.call.function else taps)

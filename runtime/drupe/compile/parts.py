@@ -14,7 +14,8 @@ from drupe_gen.model import Family, Kernel
 from .needs import Needs
 from .pruning import Driver
 
-_TABLES = "target/kernels.c"
+_TABLES = "target/kernels"
+_UNWINDING = ".cfi_sections .debug_frame\n"  # for debuggers only, so that stripping removes it
 _KINDS = {"f32_eltwise": api.ELTWISE, "f32_binary": api.BINARY, "f32_ternary": api.TERNARY}
 # The driver may choose a kind itself. One that it only tests for needs no kernel.
 _CHOSEN_KIND = re.compile(r"(?<![=!]= )(?<!case )\bDRUPE_(?:ELTWISE|BINARY|TERNARY)_\w+")
@@ -34,8 +35,9 @@ def select(needs: Needs, own: Mapping[str, str], roots: Iterable[str]) -> dict[s
         if part.path.endswith(".c")
     }
     families = [_narrowed(family, needs, words, kinds | set(roots)) for family in FAMILIES]
-    template = render.environment(root / "templates").get_template(f"{_TABLES}.j2")
-    driver.replace(_TABLES, template.render(families=families, isas=ISAS))
+    for path in (f"{_TABLES}.c", f"{_TABLES}.h"):
+        template = render.environment(root / "templates").get_template(f"{path}.j2")
+        driver.replace(path, template.render(families=families, isas=ISAS))
     files = driver.pruned(driver.reached(roots))
     return {f"driver/{path}": text for path, text in files.items()} | _listings(root, families)
 
@@ -59,7 +61,10 @@ def _narrowed(family: Family, needs: Needs, words: set[str], kinds: set[str]) ->
         ]
         for isa in ISAS
     }
-    return replace(family, kernels=lambda isa: kept[isa.name])
+    table = dict(family.table)
+    if table and not any(kept.values()):  # the code that names it must still compile
+        table[next(iter(table))] = 1
+    return replace(family, kernels=lambda isa: kept[isa.name], table=table)
 
 
 def _kind(family: Family, kernel: Kernel) -> set[str]:
@@ -76,5 +81,5 @@ def _listings(root: Path, families: Iterable[Family]) -> dict[str, str]:
                 name = f"{family.name}_{isa.name}.S"
                 listing = (root / "build" / name).read_text(encoding="utf-8")
                 texts = (listings.kernel_text(listing, kernel.name) for kernel in kernels)
-                files[f"kernels/{name}"] = emit.assembly_file(texts)
+                files[f"kernels/{name}"] = emit.assembly_file([_UNWINDING, *texts])
     return files
