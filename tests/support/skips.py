@@ -7,7 +7,7 @@ import pytest
 ALLOWED = {
     r"this CPU has no|needs AVX2|the kernels are x86's": "emulation and the twins cover for it",
     r"needs two CPUs|this kernel has no|no cache sizes": "the host cannot show it",
-    r"needs qemu|no llvm-mca|no chromium|C\+\+ compiler|needs (pkg-config|cmake|libgomp)": (
+    r"needs qemu|no llvm-mca|no chromium|C\+\+ compiler|needs (pkg-config|cmake|clang|libgomp)": (
         "a system program, which scripts/setup does not install everywhere"
     ),
     r"lacks the history": "a source archive, or a shallow clone",

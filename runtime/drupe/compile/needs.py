@@ -1,7 +1,7 @@
 """What a model's steps rule out, whichever CPU plans them.
 
 The driver chooses among algorithms and types at run time, so its code reaches them all. A rule that
-drops kernels also empties the function that would choose them, unless the types rule them out.
+drops kernels also stubs the function that would choose them, unless the types rule them out.
 """
 
 import math
@@ -14,6 +14,9 @@ from drupe_gen.model import Family, Kernel
 from ..graph.schedule import Scheduled
 from ..graph.steps import Chain, Struct
 
+_NOTHING = "/* This model has no use for it. */"
+_REFUSAL = 'return fail(DRUPE_UNSUPPORTED, "%s was left out of this model", __func__);'
+_PLANNERS_CHOICE = ("auto", "inference")
 _EIGHT_BITS = {"i8", "u8"}
 _NARROW = {"bf16", "f16", *_EIGHT_BITS}
 # For a word in a kernel's name, the dtypes that it serves.
@@ -31,17 +34,27 @@ class Needs:
         self._product_dtypes = _dtypes(step for step in steps if "weights" in _names(step))
         self._has_pairs = any(map(_may_be_paired, layers))
         self._lanewise_taps = {taps for step in layers for taps in _lanewise_taps(step)}
-        is_used = {
-            r"\S+ (?!drupe_)(\w+_)?explain(_\w+)?|(ops|model)/\S+ describe|\S+ load_tuning": False,
-            r"\S+ winograd_(create|fill)": any(map(_may_be_winograd, layers)),
-            r"\S+ paired_(pays|open|pack_\w+|multiply)": self._has_pairs,
-            r"\S+ fused_depthwise_create": any(map(_depthwise_post_ops, layers)),
-            r"\S+ narrow_(create|plan_init|run|weights_blocks)": _NARROW & _dtypes(layers),
+        self._stubs = {
+            r"(ops|model)/\S+ ((\w+_)?explain(_\w+)?|describe)|\S+ load_tuning": _NOTHING,
         }
-        self._unused = re.compile("|".join(names for names, used in is_used.items() if not used))
+        if not any(map(_may_be_winograd, layers)):
+            self._stubs[r"\S+ winograd_choose"] = "return *layout = (winograd_layout){0}, DRUPE_OK;"
+            self._stubs |= {r"\S+ winograd_create": _REFUSAL, r"\S+ winograd_fill\w*": _NOTHING}
+        if not self._has_pairs:
+            self._stubs[r"\S+ paired_pays"] = "return false;"
+            self._stubs[r"\S+ paired_(open|pack_\w+|multiply)"] = _NOTHING
+        if not any(map(_depthwise_post_ops, layers)):
+            self._stubs[r"\S+ fused_depthwise_create"] = _REFUSAL
+        if _NARROW.isdisjoint(_dtypes(layers)):
+            self._stubs[r"\S+ narrow_(create|plan_init|run)"] = _REFUSAL
+            self._stubs[r"\S+ narrow_weights_blocks"] = _NOTHING
 
-    def lacks_use_for(self, path: str, function: str) -> bool:
-        return bool(self._unused.fullmatch(f"{path} {function}"))
+    def stub_for(self, path: str, function: str) -> str | None:
+        """The body that stands in for that of a function which the model has no use for."""
+        stubs = self._stubs.items()
+        return next(
+            (body for names, body in stubs if re.fullmatch(names, f"{path} {function}")), None
+        )
 
     def may_call(self, family: Family, kernel: Kernel) -> bool:
         if family.name == "f32_paired":
@@ -82,14 +95,21 @@ def _has_groups(step: Scheduled) -> bool:
 
 def _may_be_winograd(step: Scheduled) -> bool:
     weights, algorithm = _dims(step, "weights"), _algorithm(step)
-    is_depthwise = _has_groups(step) and weights[1:3] == (1, 1)
-    fits = weights[-2:] == (3, 3) and options_of(step).get("stride") == (1, 1)
-    return fits and (algorithm == "winograd" or (algorithm == "auto" and not is_depthwise))
+    if algorithm not in _PLANNERS_CHOICE or "conv" not in step.call.function:
+        return algorithm == "winograd"
+    strides = options_of(step)["stride"]
+    taps = weights[-len(strides) :]
+    if taps == (3, 3) and strides == (1, 1):
+        return not (_has_groups(step) and weights[1:3] == (1, 1))
+    # Along one axis it needs channels and pixels enough to pay for its transforms.
+    has_line = any(n > 2 and stride == 1 for n, stride in zip(taps, strides, strict=True))
+    is_large = min(*weights[:2], math.prod(_dims(step, "dst")) // weights[0]) >= 16
+    return algorithm == "inference" and has_line and is_large and not _has_groups(step)
 
 
 def _may_be_paired(step: Scheduled) -> bool:
     weights, algorithm = _dims(step, "weights"), _algorithm(step)
-    if algorithm != "auto" or _has_groups(step) or _dtypes([step]) != {"f32"}:
+    if algorithm not in _PLANNERS_CHOICE or _has_groups(step) or _dtypes([step]) != {"f32"}:
         return algorithm == "paired"
     is_matmul = "matmul" in step.call.function
     columns, terms = (weights[-1], weights[-2]) if is_matmul else weights[:2]

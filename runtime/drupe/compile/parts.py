@@ -25,7 +25,7 @@ def select(needs: Needs, own: Mapping[str, str], roots: Iterable[str]) -> dict[s
     """The files of driver/ and kernels/. `own` is C to add, and `roots` are the functions used."""
     root, roots = checkout.shipped_root(), list(roots)
     driver = Driver({**_rendered(root), **own})
-    driver.empty(needs.lacks_use_for)
+    driver.stub(needs.stub_for)
     reached = driver.reached(roots)
     words = {word for part in reached for word in part.words}
     kinds = {

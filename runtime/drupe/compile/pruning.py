@@ -16,11 +16,6 @@ _TOKEN = re.compile(
 )
 _REST_OF_LINE = re.compile(r"[ ]*(/\*.*?\*/)?[ ]*\n?", re.DOTALL)
 _ANNOTATIONS = ("__attribute__", "_Alignas", "PRINTF_LIKE")
-_EMPTY_BODIES = {  # by the type that is returned
-    "void": "/* This model has no use for it. */",
-    "bool": "return false; /* this model has no use for it */",
-    "drupe_status": 'return fail(DRUPE_UNSUPPORTED, "%s was left out of this model", __func__);',
-}
 _DEPTH = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 
 
@@ -98,15 +93,14 @@ class Driver:
     def replace(self, path: str, text: str) -> None:
         self.files[path] = split(path, text)
 
-    def empty(self, is_unused: Callable[[str, str], bool]) -> None:
-        """Gives a body that does nothing to each function that is unused, by its path and name."""
+    def stub(self, body_for: Callable[[str, str], str | None]) -> None:
+        """Gives other bodies to functions, which `body_for` knows by their paths and names."""
         for path, parts in self.files.items():
             for index, part in enumerate(parts):
-                if part.body_at and part.is_optional and is_unused(path, part.names[0]):
-                    head = part.text[: part.body_at]
-                    returned = re.findall(r"^(?:static )?(\w+) ", head, re.MULTILINE)[-1]
-                    if body := _EMPTY_BODIES.get(returned):
-                        parts[index] = split(path, f"{head}{{\n    {body}\n}}\n")[0]
+                if part.body_at and part.is_optional and (body := body_for(path, part.names[0])):
+                    parts[index] = split(path, f"{part.text[: part.body_at]}{{\n    {body}\n}}\n")[
+                        0
+                    ]
 
     def reached(self, roots: Iterable[str]) -> set[Part]:
         defined: dict[tuple[str, str], list[Part]] = defaultdict(list)
