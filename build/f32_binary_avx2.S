@@ -155,10 +155,33 @@ f32_binary_add_avx2:
 .Lf32_binary_add_avx2.scalar_3:
     jmp .Lf32_binary_add_avx2.loaded
 .Lf32_binary_add_avx2.store_tail:
-    vmovups ymm9, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm9, ymm1
-    vmaskmovps [r8 + rax*4], ymm9, ymm2
-    vmaskmovps [r9 + rax*4], ymm9, ymm3
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_binary_add_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm1
+    vmovups [r8 + rax*4], xmm2
+    vmovups [r9 + rax*4], xmm3
+    vextractf128 xmm1, ymm1, 1
+    vextractf128 xmm2, ymm2, 1
+    vextractf128 xmm3, ymm3, 1
+    add rax, 4
+.Lf32_binary_add_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_binary_add_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm1
+    vmovlps [r8 + rax*4], xmm2
+    vmovlps [r9 + rax*4], xmm3
+    vmovhlps xmm1, xmm1, xmm1
+    vmovhlps xmm2, xmm2, xmm2
+    vmovhlps xmm3, xmm3, xmm3
+    add rax, 2
+.Lf32_binary_add_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_binary_add_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm1
+    vmovss [r8 + rax*4], xmm2
+    vmovss [r9 + rax*4], xmm3
+.Lf32_binary_add_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_binary_add_avx2.rows_done:
     mov rsi, r9
     add rsi, qword ptr [rdi + 24]
@@ -334,10 +357,33 @@ f32_binary_mul_avx2:
 .Lf32_binary_mul_avx2.scalar_3:
     jmp .Lf32_binary_mul_avx2.loaded
 .Lf32_binary_mul_avx2.store_tail:
-    vmovups ymm8, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm8, ymm0
-    vmaskmovps [r8 + rax*4], ymm8, ymm1
-    vmaskmovps [r9 + rax*4], ymm8, ymm2
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_binary_mul_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm0
+    vmovups [r8 + rax*4], xmm1
+    vmovups [r9 + rax*4], xmm2
+    vextractf128 xmm0, ymm0, 1
+    vextractf128 xmm1, ymm1, 1
+    vextractf128 xmm2, ymm2, 1
+    add rax, 4
+.Lf32_binary_mul_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_binary_mul_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm0
+    vmovlps [r8 + rax*4], xmm1
+    vmovlps [r9 + rax*4], xmm2
+    vmovhlps xmm0, xmm0, xmm0
+    vmovhlps xmm1, xmm1, xmm1
+    vmovhlps xmm2, xmm2, xmm2
+    add rax, 2
+.Lf32_binary_mul_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_binary_mul_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm0
+    vmovss [r8 + rax*4], xmm1
+    vmovss [r9 + rax*4], xmm2
+.Lf32_binary_mul_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_binary_mul_avx2.rows_done:
     mov rsi, r9
     add rsi, qword ptr [rdi + 24]
@@ -491,9 +537,28 @@ f32_binary_max_avx2:
 .Lf32_binary_max_avx2.scalar_3:
     jmp .Lf32_binary_max_avx2.loaded
 .Lf32_binary_max_avx2.store_tail:
-    vmovups ymm4, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm4, ymm0
-    vmaskmovps [r8 + rax*4], ymm4, ymm1
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_binary_max_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm0
+    vmovups [r8 + rax*4], xmm1
+    vextractf128 xmm0, ymm0, 1
+    vextractf128 xmm1, ymm1, 1
+    add rax, 4
+.Lf32_binary_max_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_binary_max_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm0
+    vmovlps [r8 + rax*4], xmm1
+    vmovhlps xmm0, xmm0, xmm0
+    vmovhlps xmm1, xmm1, xmm1
+    add rax, 2
+.Lf32_binary_max_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_binary_max_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm0
+    vmovss [r8 + rax*4], xmm1
+.Lf32_binary_max_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_binary_max_avx2.rows_done:
     mov rsi, r8
     add rsi, qword ptr [rdi + 24]
@@ -644,9 +709,28 @@ f32_binary_min_avx2:
 .Lf32_binary_min_avx2.scalar_3:
     jmp .Lf32_binary_min_avx2.loaded
 .Lf32_binary_min_avx2.store_tail:
-    vmovups ymm4, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm4, ymm0
-    vmaskmovps [r8 + rax*4], ymm4, ymm1
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_binary_min_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm0
+    vmovups [r8 + rax*4], xmm1
+    vextractf128 xmm0, ymm0, 1
+    vextractf128 xmm1, ymm1, 1
+    add rax, 4
+.Lf32_binary_min_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_binary_min_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm0
+    vmovlps [r8 + rax*4], xmm1
+    vmovhlps xmm0, xmm0, xmm0
+    vmovhlps xmm1, xmm1, xmm1
+    add rax, 2
+.Lf32_binary_min_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_binary_min_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm0
+    vmovss [r8 + rax*4], xmm1
+.Lf32_binary_min_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_binary_min_avx2.rows_done:
     mov rsi, r8
     add rsi, qword ptr [rdi + 24]
@@ -789,9 +873,28 @@ f32_binary_div_avx2:
 .Lf32_binary_div_avx2.scalar_3:
     jmp .Lf32_binary_div_avx2.loaded
 .Lf32_binary_div_avx2.store_tail:
-    vmovups ymm4, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm4, ymm0
-    vmaskmovps [r8 + rax*4], ymm4, ymm1
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_binary_div_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm0
+    vmovups [r8 + rax*4], xmm1
+    vextractf128 xmm0, ymm0, 1
+    vextractf128 xmm1, ymm1, 1
+    add rax, 4
+.Lf32_binary_div_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_binary_div_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm0
+    vmovlps [r8 + rax*4], xmm1
+    vmovhlps xmm0, xmm0, xmm0
+    vmovhlps xmm1, xmm1, xmm1
+    add rax, 2
+.Lf32_binary_div_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_binary_div_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm0
+    vmovss [r8 + rax*4], xmm1
+.Lf32_binary_div_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_binary_div_avx2.rows_done:
     mov rsi, r8
     add rsi, qword ptr [rdi + 24]
@@ -964,10 +1067,33 @@ f32_binary_sub_avx2:
 .Lf32_binary_sub_avx2.scalar_3:
     jmp .Lf32_binary_sub_avx2.loaded
 .Lf32_binary_sub_avx2.store_tail:
-    vmovups ymm8, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm8, ymm0
-    vmaskmovps [r8 + rax*4], ymm8, ymm1
-    vmaskmovps [r9 + rax*4], ymm8, ymm2
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_binary_sub_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm0
+    vmovups [r8 + rax*4], xmm1
+    vmovups [r9 + rax*4], xmm2
+    vextractf128 xmm0, ymm0, 1
+    vextractf128 xmm1, ymm1, 1
+    vextractf128 xmm2, ymm2, 1
+    add rax, 4
+.Lf32_binary_sub_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_binary_sub_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm0
+    vmovlps [r8 + rax*4], xmm1
+    vmovlps [r9 + rax*4], xmm2
+    vmovhlps xmm0, xmm0, xmm0
+    vmovhlps xmm1, xmm1, xmm1
+    vmovhlps xmm2, xmm2, xmm2
+    add rax, 2
+.Lf32_binary_sub_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_binary_sub_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm0
+    vmovss [r8 + rax*4], xmm1
+    vmovss [r9 + rax*4], xmm2
+.Lf32_binary_sub_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_binary_sub_avx2.rows_done:
     mov rsi, r9
     add rsi, qword ptr [rdi + 24]
@@ -1058,8 +1184,23 @@ f32_binary_ge_avx2:
 .Lf32_binary_ge_avx2.scalar_2:
     jmp .Lf32_binary_ge_avx2.loaded
 .Lf32_binary_ge_avx2.store_tail:
-    vmovups ymm2, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm2, ymm0
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_binary_ge_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm0
+    vextractf128 xmm0, ymm0, 1
+    add rax, 4
+.Lf32_binary_ge_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_binary_ge_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm0
+    vmovhlps xmm0, xmm0, xmm0
+    add rax, 2
+.Lf32_binary_ge_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_binary_ge_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm0
+.Lf32_binary_ge_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_binary_ge_avx2.rows_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rsp - 16]
@@ -1144,8 +1285,23 @@ f32_binary_gt_avx2:
 .Lf32_binary_gt_avx2.scalar_2:
     jmp .Lf32_binary_gt_avx2.loaded
 .Lf32_binary_gt_avx2.store_tail:
-    vmovups ymm2, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm2, ymm0
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_binary_gt_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm0
+    vextractf128 xmm0, ymm0, 1
+    add rax, 4
+.Lf32_binary_gt_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_binary_gt_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm0
+    vmovhlps xmm0, xmm0, xmm0
+    add rax, 2
+.Lf32_binary_gt_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_binary_gt_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm0
+.Lf32_binary_gt_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_binary_gt_avx2.rows_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rsp - 16]
@@ -1230,8 +1386,23 @@ f32_binary_le_avx2:
 .Lf32_binary_le_avx2.scalar_2:
     jmp .Lf32_binary_le_avx2.loaded
 .Lf32_binary_le_avx2.store_tail:
-    vmovups ymm2, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm2, ymm0
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_binary_le_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm0
+    vextractf128 xmm0, ymm0, 1
+    add rax, 4
+.Lf32_binary_le_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_binary_le_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm0
+    vmovhlps xmm0, xmm0, xmm0
+    add rax, 2
+.Lf32_binary_le_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_binary_le_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm0
+.Lf32_binary_le_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_binary_le_avx2.rows_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rsp - 16]
@@ -1316,8 +1487,23 @@ f32_binary_lt_avx2:
 .Lf32_binary_lt_avx2.scalar_2:
     jmp .Lf32_binary_lt_avx2.loaded
 .Lf32_binary_lt_avx2.store_tail:
-    vmovups ymm2, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm2, ymm0
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_binary_lt_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm0
+    vextractf128 xmm0, ymm0, 1
+    add rax, 4
+.Lf32_binary_lt_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_binary_lt_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm0
+    vmovhlps xmm0, xmm0, xmm0
+    add rax, 2
+.Lf32_binary_lt_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_binary_lt_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm0
+.Lf32_binary_lt_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_binary_lt_avx2.rows_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rsp - 16]
@@ -1402,8 +1588,23 @@ f32_binary_eq_avx2:
 .Lf32_binary_eq_avx2.scalar_2:
     jmp .Lf32_binary_eq_avx2.loaded
 .Lf32_binary_eq_avx2.store_tail:
-    vmovups ymm2, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm2, ymm0
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_binary_eq_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm0
+    vextractf128 xmm0, ymm0, 1
+    add rax, 4
+.Lf32_binary_eq_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_binary_eq_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm0
+    vmovhlps xmm0, xmm0, xmm0
+    add rax, 2
+.Lf32_binary_eq_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_binary_eq_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm0
+.Lf32_binary_eq_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_binary_eq_avx2.rows_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rsp - 16]
@@ -1488,8 +1689,23 @@ f32_binary_ne_avx2:
 .Lf32_binary_ne_avx2.scalar_2:
     jmp .Lf32_binary_ne_avx2.loaded
 .Lf32_binary_ne_avx2.store_tail:
-    vmovups ymm2, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm2, ymm0
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_binary_ne_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm0
+    vextractf128 xmm0, ymm0, 1
+    add rax, 4
+.Lf32_binary_ne_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_binary_ne_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm0
+    vmovhlps xmm0, xmm0, xmm0
+    add rax, 2
+.Lf32_binary_ne_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_binary_ne_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm0
+.Lf32_binary_ne_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_binary_ne_avx2.rows_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rsp - 16]
@@ -1673,10 +1889,33 @@ f32_binary_prelu_avx2:
 .Lf32_binary_prelu_avx2.scalar_3:
     jmp .Lf32_binary_prelu_avx2.loaded
 .Lf32_binary_prelu_avx2.store_tail:
-    vmovups ymm8, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm8, ymm0
-    vmaskmovps [r8 + rax*4], ymm8, ymm1
-    vmaskmovps [r9 + rax*4], ymm8, ymm2
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_binary_prelu_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm0
+    vmovups [r8 + rax*4], xmm1
+    vmovups [r9 + rax*4], xmm2
+    vextractf128 xmm0, ymm0, 1
+    vextractf128 xmm1, ymm1, 1
+    vextractf128 xmm2, ymm2, 1
+    add rax, 4
+.Lf32_binary_prelu_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_binary_prelu_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm0
+    vmovlps [r8 + rax*4], xmm1
+    vmovlps [r9 + rax*4], xmm2
+    vmovhlps xmm0, xmm0, xmm0
+    vmovhlps xmm1, xmm1, xmm1
+    vmovhlps xmm2, xmm2, xmm2
+    add rax, 2
+.Lf32_binary_prelu_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_binary_prelu_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm0
+    vmovss [r8 + rax*4], xmm1
+    vmovss [r9 + rax*4], xmm2
+.Lf32_binary_prelu_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_binary_prelu_avx2.rows_done:
     mov rsi, r9
     add rsi, qword ptr [rdi + 24]
@@ -1873,8 +2112,23 @@ f32_binary_pow_avx2:
 .Lf32_binary_pow_avx2.scalar_2:
     jmp .Lf32_binary_pow_avx2.loaded
 .Lf32_binary_pow_avx2.store_tail:
-    vmovups ymm2, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm2, ymm0
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_binary_pow_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm0
+    vextractf128 xmm0, ymm0, 1
+    add rax, 4
+.Lf32_binary_pow_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_binary_pow_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm0
+    vmovhlps xmm0, xmm0, xmm0
+    add rax, 2
+.Lf32_binary_pow_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_binary_pow_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm0
+.Lf32_binary_pow_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_binary_pow_avx2.rows_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rsp - 16]
@@ -2013,8 +2267,23 @@ f32_binary_fmod_avx2:
 .Lf32_binary_fmod_avx2.scalar_2:
     jmp .Lf32_binary_fmod_avx2.loaded
 .Lf32_binary_fmod_avx2.store_tail:
-    vmovups ymm2, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm2, ymm0
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_binary_fmod_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm0
+    vextractf128 xmm0, ymm0, 1
+    add rax, 4
+.Lf32_binary_fmod_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_binary_fmod_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm0
+    vmovhlps xmm0, xmm0, xmm0
+    add rax, 2
+.Lf32_binary_fmod_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_binary_fmod_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm0
+.Lf32_binary_fmod_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_binary_fmod_avx2.rows_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rsp - 16]
@@ -2108,8 +2377,23 @@ f32_binary_and_avx2:
 .Lf32_binary_and_avx2.scalar_2:
     jmp .Lf32_binary_and_avx2.loaded
 .Lf32_binary_and_avx2.store_tail:
-    vmovups ymm2, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm2, ymm0
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_binary_and_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm0
+    vextractf128 xmm0, ymm0, 1
+    add rax, 4
+.Lf32_binary_and_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_binary_and_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm0
+    vmovhlps xmm0, xmm0, xmm0
+    add rax, 2
+.Lf32_binary_and_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_binary_and_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm0
+.Lf32_binary_and_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_binary_and_avx2.rows_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rsp - 16]
@@ -2198,8 +2482,23 @@ f32_binary_or_avx2:
 .Lf32_binary_or_avx2.scalar_2:
     jmp .Lf32_binary_or_avx2.loaded
 .Lf32_binary_or_avx2.store_tail:
-    vmovups ymm2, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm2, ymm0
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_binary_or_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm0
+    vextractf128 xmm0, ymm0, 1
+    add rax, 4
+.Lf32_binary_or_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_binary_or_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm0
+    vmovhlps xmm0, xmm0, xmm0
+    add rax, 2
+.Lf32_binary_or_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_binary_or_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm0
+.Lf32_binary_or_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_binary_or_avx2.rows_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rsp - 16]
@@ -2288,8 +2587,23 @@ f32_binary_xor_avx2:
 .Lf32_binary_xor_avx2.scalar_2:
     jmp .Lf32_binary_xor_avx2.loaded
 .Lf32_binary_xor_avx2.store_tail:
-    vmovups ymm2, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm2, ymm0
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_binary_xor_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm0
+    vextractf128 xmm0, ymm0, 1
+    add rax, 4
+.Lf32_binary_xor_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_binary_xor_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm0
+    vmovhlps xmm0, xmm0, xmm0
+    add rax, 2
+.Lf32_binary_xor_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_binary_xor_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm0
+.Lf32_binary_xor_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_binary_xor_avx2.rows_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rsp - 16]

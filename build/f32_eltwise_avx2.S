@@ -155,11 +155,38 @@ f32_eltwise_relu_avx2:
     vmaskmovps ymm5, ymm6, [r12 + rax*4]
     jmp .Lf32_eltwise_relu_avx2.loaded
 .Lf32_eltwise_relu_avx2.store_tail:
-    vmovups ymm6, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm6, ymm2
-    vmaskmovps [r8 + rax*4], ymm6, ymm3
-    vmaskmovps [r9 + rax*4], ymm6, ymm4
-    vmaskmovps [r10 + rax*4], ymm6, ymm5
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_relu_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vmovups [r8 + rax*4], xmm3
+    vmovups [r9 + rax*4], xmm4
+    vmovups [r10 + rax*4], xmm5
+    vextractf128 xmm2, ymm2, 1
+    vextractf128 xmm3, ymm3, 1
+    vextractf128 xmm4, ymm4, 1
+    vextractf128 xmm5, ymm5, 1
+    add rax, 4
+.Lf32_eltwise_relu_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_relu_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovlps [r8 + rax*4], xmm3
+    vmovlps [r9 + rax*4], xmm4
+    vmovlps [r10 + rax*4], xmm5
+    vmovhlps xmm2, xmm2, xmm2
+    vmovhlps xmm3, xmm3, xmm3
+    vmovhlps xmm4, xmm4, xmm4
+    vmovhlps xmm5, xmm5, xmm5
+    add rax, 2
+.Lf32_eltwise_relu_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_relu_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+    vmovss [r8 + rax*4], xmm3
+    vmovss [r9 + rax*4], xmm4
+    vmovss [r10 + rax*4], xmm5
+.Lf32_eltwise_relu_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_relu_avx2.rows_done:
     mov rsi, r10
     add rsi, qword ptr [rdi + 24]
@@ -461,11 +488,38 @@ f32_eltwise_tanh_avx2:
     vmaskmovps ymm5, ymm6, [r12 + rax*4]
     jmp .Lf32_eltwise_tanh_avx2.loaded
 .Lf32_eltwise_tanh_avx2.store_tail:
-    vmovups ymm6, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm6, ymm2
-    vmaskmovps [r8 + rax*4], ymm6, ymm3
-    vmaskmovps [r9 + rax*4], ymm6, ymm4
-    vmaskmovps [r10 + rax*4], ymm6, ymm5
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_tanh_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vmovups [r8 + rax*4], xmm3
+    vmovups [r9 + rax*4], xmm4
+    vmovups [r10 + rax*4], xmm5
+    vextractf128 xmm2, ymm2, 1
+    vextractf128 xmm3, ymm3, 1
+    vextractf128 xmm4, ymm4, 1
+    vextractf128 xmm5, ymm5, 1
+    add rax, 4
+.Lf32_eltwise_tanh_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_tanh_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovlps [r8 + rax*4], xmm3
+    vmovlps [r9 + rax*4], xmm4
+    vmovlps [r10 + rax*4], xmm5
+    vmovhlps xmm2, xmm2, xmm2
+    vmovhlps xmm3, xmm3, xmm3
+    vmovhlps xmm4, xmm4, xmm4
+    vmovhlps xmm5, xmm5, xmm5
+    add rax, 2
+.Lf32_eltwise_tanh_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_tanh_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+    vmovss [r8 + rax*4], xmm3
+    vmovss [r9 + rax*4], xmm4
+    vmovss [r10 + rax*4], xmm5
+.Lf32_eltwise_tanh_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_tanh_avx2.rows_done:
     mov rsi, r10
     add rsi, qword ptr [rdi + 24]
@@ -676,9 +730,28 @@ f32_eltwise_elu_avx2:
     vmaskmovps ymm3, ymm4, [r10 + rax*4]
     jmp .Lf32_eltwise_elu_avx2.loaded
 .Lf32_eltwise_elu_avx2.store_tail:
-    vmovups ymm4, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm4, ymm2
-    vmaskmovps [r8 + rax*4], ymm4, ymm3
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_elu_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vmovups [r8 + rax*4], xmm3
+    vextractf128 xmm2, ymm2, 1
+    vextractf128 xmm3, ymm3, 1
+    add rax, 4
+.Lf32_eltwise_elu_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_elu_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovlps [r8 + rax*4], xmm3
+    vmovhlps xmm2, xmm2, xmm2
+    vmovhlps xmm3, xmm3, xmm3
+    add rax, 2
+.Lf32_eltwise_elu_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_elu_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+    vmovss [r8 + rax*4], xmm3
+.Lf32_eltwise_elu_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_elu_avx2.rows_done:
     mov rsi, r8
     add rsi, qword ptr [rdi + 24]
@@ -802,9 +875,28 @@ f32_eltwise_square_avx2:
     vmaskmovps ymm3, ymm4, [r10 + rax*4]
     jmp .Lf32_eltwise_square_avx2.loaded
 .Lf32_eltwise_square_avx2.store_tail:
-    vmovups ymm4, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm4, ymm2
-    vmaskmovps [r8 + rax*4], ymm4, ymm3
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_square_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vmovups [r8 + rax*4], xmm3
+    vextractf128 xmm2, ymm2, 1
+    vextractf128 xmm3, ymm3, 1
+    add rax, 4
+.Lf32_eltwise_square_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_square_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovlps [r8 + rax*4], xmm3
+    vmovhlps xmm2, xmm2, xmm2
+    vmovhlps xmm3, xmm3, xmm3
+    add rax, 2
+.Lf32_eltwise_square_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_square_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+    vmovss [r8 + rax*4], xmm3
+.Lf32_eltwise_square_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_square_avx2.rows_done:
     mov rsi, r8
     add rsi, qword ptr [rdi + 24]
@@ -914,9 +1006,28 @@ f32_eltwise_abs_avx2:
     vmaskmovps ymm3, ymm4, [r10 + rax*4]
     jmp .Lf32_eltwise_abs_avx2.loaded
 .Lf32_eltwise_abs_avx2.store_tail:
-    vmovups ymm4, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm4, ymm2
-    vmaskmovps [r8 + rax*4], ymm4, ymm3
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_abs_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vmovups [r8 + rax*4], xmm3
+    vextractf128 xmm2, ymm2, 1
+    vextractf128 xmm3, ymm3, 1
+    add rax, 4
+.Lf32_eltwise_abs_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_abs_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovlps [r8 + rax*4], xmm3
+    vmovhlps xmm2, xmm2, xmm2
+    vmovhlps xmm3, xmm3, xmm3
+    add rax, 2
+.Lf32_eltwise_abs_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_abs_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+    vmovss [r8 + rax*4], xmm3
+.Lf32_eltwise_abs_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_abs_avx2.rows_done:
     mov rsi, r8
     add rsi, qword ptr [rdi + 24]
@@ -1027,9 +1138,28 @@ f32_eltwise_sqrt_avx2:
     vmaskmovps ymm3, ymm4, [r10 + rax*4]
     jmp .Lf32_eltwise_sqrt_avx2.loaded
 .Lf32_eltwise_sqrt_avx2.store_tail:
-    vmovups ymm4, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm4, ymm2
-    vmaskmovps [r8 + rax*4], ymm4, ymm3
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_sqrt_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vmovups [r8 + rax*4], xmm3
+    vextractf128 xmm2, ymm2, 1
+    vextractf128 xmm3, ymm3, 1
+    add rax, 4
+.Lf32_eltwise_sqrt_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_sqrt_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovlps [r8 + rax*4], xmm3
+    vmovhlps xmm2, xmm2, xmm2
+    vmovhlps xmm3, xmm3, xmm3
+    add rax, 2
+.Lf32_eltwise_sqrt_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_sqrt_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+    vmovss [r8 + rax*4], xmm3
+.Lf32_eltwise_sqrt_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_sqrt_avx2.rows_done:
     mov rsi, r8
     add rsi, qword ptr [rdi + 24]
@@ -1170,11 +1300,38 @@ f32_eltwise_linear_avx2:
     vmaskmovps ymm5, ymm6, [r12 + rax*4]
     jmp .Lf32_eltwise_linear_avx2.loaded
 .Lf32_eltwise_linear_avx2.store_tail:
-    vmovups ymm6, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm6, ymm2
-    vmaskmovps [r8 + rax*4], ymm6, ymm3
-    vmaskmovps [r9 + rax*4], ymm6, ymm4
-    vmaskmovps [r10 + rax*4], ymm6, ymm5
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_linear_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vmovups [r8 + rax*4], xmm3
+    vmovups [r9 + rax*4], xmm4
+    vmovups [r10 + rax*4], xmm5
+    vextractf128 xmm2, ymm2, 1
+    vextractf128 xmm3, ymm3, 1
+    vextractf128 xmm4, ymm4, 1
+    vextractf128 xmm5, ymm5, 1
+    add rax, 4
+.Lf32_eltwise_linear_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_linear_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovlps [r8 + rax*4], xmm3
+    vmovlps [r9 + rax*4], xmm4
+    vmovlps [r10 + rax*4], xmm5
+    vmovhlps xmm2, xmm2, xmm2
+    vmovhlps xmm3, xmm3, xmm3
+    vmovhlps xmm4, xmm4, xmm4
+    vmovhlps xmm5, xmm5, xmm5
+    add rax, 2
+.Lf32_eltwise_linear_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_linear_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+    vmovss [r8 + rax*4], xmm3
+    vmovss [r9 + rax*4], xmm4
+    vmovss [r10 + rax*4], xmm5
+.Lf32_eltwise_linear_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_linear_avx2.rows_done:
     mov rsi, r10
     add rsi, qword ptr [rdi + 24]
@@ -1469,9 +1626,28 @@ f32_eltwise_soft_relu_avx2:
     vmaskmovps ymm3, ymm4, [r10 + rax*4]
     jmp .Lf32_eltwise_soft_relu_avx2.loaded
 .Lf32_eltwise_soft_relu_avx2.store_tail:
-    vmovups ymm4, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm4, ymm2
-    vmaskmovps [r8 + rax*4], ymm4, ymm3
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_soft_relu_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vmovups [r8 + rax*4], xmm3
+    vextractf128 xmm2, ymm2, 1
+    vextractf128 xmm3, ymm3, 1
+    add rax, 4
+.Lf32_eltwise_soft_relu_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_soft_relu_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovlps [r8 + rax*4], xmm3
+    vmovhlps xmm2, xmm2, xmm2
+    vmovhlps xmm3, xmm3, xmm3
+    add rax, 2
+.Lf32_eltwise_soft_relu_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_soft_relu_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+    vmovss [r8 + rax*4], xmm3
+.Lf32_eltwise_soft_relu_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_soft_relu_avx2.rows_done:
     mov rsi, r8
     add rsi, qword ptr [rdi + 24]
@@ -1659,11 +1835,38 @@ f32_eltwise_hardsigmoid_avx2:
     vmaskmovps ymm5, ymm6, [r12 + rax*4]
     jmp .Lf32_eltwise_hardsigmoid_avx2.loaded
 .Lf32_eltwise_hardsigmoid_avx2.store_tail:
-    vmovups ymm6, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm6, ymm2
-    vmaskmovps [r8 + rax*4], ymm6, ymm3
-    vmaskmovps [r9 + rax*4], ymm6, ymm4
-    vmaskmovps [r10 + rax*4], ymm6, ymm5
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_hardsigmoid_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vmovups [r8 + rax*4], xmm3
+    vmovups [r9 + rax*4], xmm4
+    vmovups [r10 + rax*4], xmm5
+    vextractf128 xmm2, ymm2, 1
+    vextractf128 xmm3, ymm3, 1
+    vextractf128 xmm4, ymm4, 1
+    vextractf128 xmm5, ymm5, 1
+    add rax, 4
+.Lf32_eltwise_hardsigmoid_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_hardsigmoid_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovlps [r8 + rax*4], xmm3
+    vmovlps [r9 + rax*4], xmm4
+    vmovlps [r10 + rax*4], xmm5
+    vmovhlps xmm2, xmm2, xmm2
+    vmovhlps xmm3, xmm3, xmm3
+    vmovhlps xmm4, xmm4, xmm4
+    vmovhlps xmm5, xmm5, xmm5
+    add rax, 2
+.Lf32_eltwise_hardsigmoid_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_hardsigmoid_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+    vmovss [r8 + rax*4], xmm3
+    vmovss [r9 + rax*4], xmm4
+    vmovss [r10 + rax*4], xmm5
+.Lf32_eltwise_hardsigmoid_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_hardsigmoid_avx2.rows_done:
     mov rsi, r10
     add rsi, qword ptr [rdi + 24]
@@ -1951,11 +2154,38 @@ f32_eltwise_logistic_avx2:
     vmaskmovps ymm5, ymm6, [r12 + rax*4]
     jmp .Lf32_eltwise_logistic_avx2.loaded
 .Lf32_eltwise_logistic_avx2.store_tail:
-    vmovups ymm6, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm6, ymm2
-    vmaskmovps [r8 + rax*4], ymm6, ymm3
-    vmaskmovps [r9 + rax*4], ymm6, ymm4
-    vmaskmovps [r10 + rax*4], ymm6, ymm5
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_logistic_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vmovups [r8 + rax*4], xmm3
+    vmovups [r9 + rax*4], xmm4
+    vmovups [r10 + rax*4], xmm5
+    vextractf128 xmm2, ymm2, 1
+    vextractf128 xmm3, ymm3, 1
+    vextractf128 xmm4, ymm4, 1
+    vextractf128 xmm5, ymm5, 1
+    add rax, 4
+.Lf32_eltwise_logistic_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_logistic_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovlps [r8 + rax*4], xmm3
+    vmovlps [r9 + rax*4], xmm4
+    vmovlps [r10 + rax*4], xmm5
+    vmovhlps xmm2, xmm2, xmm2
+    vmovhlps xmm3, xmm3, xmm3
+    vmovhlps xmm4, xmm4, xmm4
+    vmovhlps xmm5, xmm5, xmm5
+    add rax, 2
+.Lf32_eltwise_logistic_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_logistic_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+    vmovss [r8 + rax*4], xmm3
+    vmovss [r9 + rax*4], xmm4
+    vmovss [r10 + rax*4], xmm5
+.Lf32_eltwise_logistic_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_logistic_avx2.rows_done:
     mov rsi, r10
     add rsi, qword ptr [rdi + 24]
@@ -2270,11 +2500,38 @@ f32_eltwise_exp_avx2:
     vmaskmovps ymm5, ymm6, [r12 + rax*4]
     jmp .Lf32_eltwise_exp_avx2.loaded
 .Lf32_eltwise_exp_avx2.store_tail:
-    vmovups ymm6, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm6, ymm2
-    vmaskmovps [r8 + rax*4], ymm6, ymm3
-    vmaskmovps [r9 + rax*4], ymm6, ymm4
-    vmaskmovps [r10 + rax*4], ymm6, ymm5
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_exp_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vmovups [r8 + rax*4], xmm3
+    vmovups [r9 + rax*4], xmm4
+    vmovups [r10 + rax*4], xmm5
+    vextractf128 xmm2, ymm2, 1
+    vextractf128 xmm3, ymm3, 1
+    vextractf128 xmm4, ymm4, 1
+    vextractf128 xmm5, ymm5, 1
+    add rax, 4
+.Lf32_eltwise_exp_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_exp_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovlps [r8 + rax*4], xmm3
+    vmovlps [r9 + rax*4], xmm4
+    vmovlps [r10 + rax*4], xmm5
+    vmovhlps xmm2, xmm2, xmm2
+    vmovhlps xmm3, xmm3, xmm3
+    vmovhlps xmm4, xmm4, xmm4
+    vmovhlps xmm5, xmm5, xmm5
+    add rax, 2
+.Lf32_eltwise_exp_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_exp_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+    vmovss [r8 + rax*4], xmm3
+    vmovss [r9 + rax*4], xmm4
+    vmovss [r10 + rax*4], xmm5
+.Lf32_eltwise_exp_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_exp_avx2.rows_done:
     mov rsi, r10
     add rsi, qword ptr [rdi + 24]
@@ -2540,9 +2797,28 @@ f32_eltwise_gelu_tanh_avx2:
     vmaskmovps ymm3, ymm4, [r10 + rax*4]
     jmp .Lf32_eltwise_gelu_tanh_avx2.loaded
 .Lf32_eltwise_gelu_tanh_avx2.store_tail:
-    vmovups ymm4, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm4, ymm2
-    vmaskmovps [r8 + rax*4], ymm4, ymm3
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_gelu_tanh_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vmovups [r8 + rax*4], xmm3
+    vextractf128 xmm2, ymm2, 1
+    vextractf128 xmm3, ymm3, 1
+    add rax, 4
+.Lf32_eltwise_gelu_tanh_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_gelu_tanh_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovlps [r8 + rax*4], xmm3
+    vmovhlps xmm2, xmm2, xmm2
+    vmovhlps xmm3, xmm3, xmm3
+    add rax, 2
+.Lf32_eltwise_gelu_tanh_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_gelu_tanh_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+    vmovss [r8 + rax*4], xmm3
+.Lf32_eltwise_gelu_tanh_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_gelu_tanh_avx2.rows_done:
     mov rsi, r8
     add rsi, qword ptr [rdi + 24]
@@ -2803,9 +3079,28 @@ f32_eltwise_swish_avx2:
     vmaskmovps ymm3, ymm4, [r10 + rax*4]
     jmp .Lf32_eltwise_swish_avx2.loaded
 .Lf32_eltwise_swish_avx2.store_tail:
-    vmovups ymm4, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm4, ymm2
-    vmaskmovps [r8 + rax*4], ymm4, ymm3
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_swish_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vmovups [r8 + rax*4], xmm3
+    vextractf128 xmm2, ymm2, 1
+    vextractf128 xmm3, ymm3, 1
+    add rax, 4
+.Lf32_eltwise_swish_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_swish_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovlps [r8 + rax*4], xmm3
+    vmovhlps xmm2, xmm2, xmm2
+    vmovhlps xmm3, xmm3, xmm3
+    add rax, 2
+.Lf32_eltwise_swish_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_swish_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+    vmovss [r8 + rax*4], xmm3
+.Lf32_eltwise_swish_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_swish_avx2.rows_done:
     mov rsi, r8
     add rsi, qword ptr [rdi + 24]
@@ -3028,9 +3323,28 @@ f32_eltwise_log_avx2:
     vmaskmovps ymm3, ymm4, [r10 + rax*4]
     jmp .Lf32_eltwise_log_avx2.loaded
 .Lf32_eltwise_log_avx2.store_tail:
-    vmovups ymm4, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm4, ymm2
-    vmaskmovps [r8 + rax*4], ymm4, ymm3
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_log_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vmovups [r8 + rax*4], xmm3
+    vextractf128 xmm2, ymm2, 1
+    vextractf128 xmm3, ymm3, 1
+    add rax, 4
+.Lf32_eltwise_log_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_log_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovlps [r8 + rax*4], xmm3
+    vmovhlps xmm2, xmm2, xmm2
+    vmovhlps xmm3, xmm3, xmm3
+    add rax, 2
+.Lf32_eltwise_log_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_log_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+    vmovss [r8 + rax*4], xmm3
+.Lf32_eltwise_log_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_log_avx2.rows_done:
     mov rsi, r8
     add rsi, qword ptr [rdi + 24]
@@ -3196,11 +3510,38 @@ f32_eltwise_clip_avx2:
     vmaskmovps ymm5, ymm6, [r12 + rax*4]
     jmp .Lf32_eltwise_clip_avx2.loaded
 .Lf32_eltwise_clip_avx2.store_tail:
-    vmovups ymm6, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm6, ymm2
-    vmaskmovps [r8 + rax*4], ymm6, ymm3
-    vmaskmovps [r9 + rax*4], ymm6, ymm4
-    vmaskmovps [r10 + rax*4], ymm6, ymm5
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_clip_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vmovups [r8 + rax*4], xmm3
+    vmovups [r9 + rax*4], xmm4
+    vmovups [r10 + rax*4], xmm5
+    vextractf128 xmm2, ymm2, 1
+    vextractf128 xmm3, ymm3, 1
+    vextractf128 xmm4, ymm4, 1
+    vextractf128 xmm5, ymm5, 1
+    add rax, 4
+.Lf32_eltwise_clip_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_clip_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovlps [r8 + rax*4], xmm3
+    vmovlps [r9 + rax*4], xmm4
+    vmovlps [r10 + rax*4], xmm5
+    vmovhlps xmm2, xmm2, xmm2
+    vmovhlps xmm3, xmm3, xmm3
+    vmovhlps xmm4, xmm4, xmm4
+    vmovhlps xmm5, xmm5, xmm5
+    add rax, 2
+.Lf32_eltwise_clip_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_clip_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+    vmovss [r8 + rax*4], xmm3
+    vmovss [r9 + rax*4], xmm4
+    vmovss [r10 + rax*4], xmm5
+.Lf32_eltwise_clip_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_clip_avx2.rows_done:
     mov rsi, r10
     add rsi, qword ptr [rdi + 24]
@@ -3380,8 +3721,23 @@ f32_eltwise_pow_avx2:
     vmaskmovps ymm2, ymm3, [r8 + rax*4]
     jmp .Lf32_eltwise_pow_avx2.loaded
 .Lf32_eltwise_pow_avx2.store_tail:
-    vmovups ymm3, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm3, ymm2
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_pow_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vextractf128 xmm2, ymm2, 1
+    add rax, 4
+.Lf32_eltwise_pow_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_pow_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    add rax, 2
+.Lf32_eltwise_pow_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_pow_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+.Lf32_eltwise_pow_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_pow_avx2.rows_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rsp - 16]
@@ -3743,10 +4099,33 @@ f32_eltwise_gelu_erf_avx2:
     vmaskmovps ymm4, ymm5, [rbx + rax*4]
     jmp .Lf32_eltwise_gelu_erf_avx2.loaded
 .Lf32_eltwise_gelu_erf_avx2.store_tail:
-    vmovups ymm5, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm5, ymm2
-    vmaskmovps [r8 + rax*4], ymm5, ymm3
-    vmaskmovps [r9 + rax*4], ymm5, ymm4
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_gelu_erf_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vmovups [r8 + rax*4], xmm3
+    vmovups [r9 + rax*4], xmm4
+    vextractf128 xmm2, ymm2, 1
+    vextractf128 xmm3, ymm3, 1
+    vextractf128 xmm4, ymm4, 1
+    add rax, 4
+.Lf32_eltwise_gelu_erf_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_gelu_erf_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovlps [r8 + rax*4], xmm3
+    vmovlps [r9 + rax*4], xmm4
+    vmovhlps xmm2, xmm2, xmm2
+    vmovhlps xmm3, xmm3, xmm3
+    vmovhlps xmm4, xmm4, xmm4
+    add rax, 2
+.Lf32_eltwise_gelu_erf_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_gelu_erf_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+    vmovss [r8 + rax*4], xmm3
+    vmovss [r9 + rax*4], xmm4
+.Lf32_eltwise_gelu_erf_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_gelu_erf_avx2.rows_done:
     mov rsi, r9
     add rsi, qword ptr [rdi + 24]
@@ -3886,9 +4265,28 @@ f32_eltwise_round_avx2:
     vmaskmovps ymm3, ymm4, [r10 + rax*4]
     jmp .Lf32_eltwise_round_avx2.loaded
 .Lf32_eltwise_round_avx2.store_tail:
-    vmovups ymm4, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm4, ymm2
-    vmaskmovps [r8 + rax*4], ymm4, ymm3
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_round_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vmovups [r8 + rax*4], xmm3
+    vextractf128 xmm2, ymm2, 1
+    vextractf128 xmm3, ymm3, 1
+    add rax, 4
+.Lf32_eltwise_round_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_round_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovlps [r8 + rax*4], xmm3
+    vmovhlps xmm2, xmm2, xmm2
+    vmovhlps xmm3, xmm3, xmm3
+    add rax, 2
+.Lf32_eltwise_round_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_round_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+    vmovss [r8 + rax*4], xmm3
+.Lf32_eltwise_round_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_round_avx2.rows_done:
     mov rsi, r8
     add rsi, qword ptr [rdi + 24]
@@ -4118,9 +4516,28 @@ f32_eltwise_mish_avx2:
     vmaskmovps ymm3, ymm4, [r10 + rax*4]
     jmp .Lf32_eltwise_mish_avx2.loaded
 .Lf32_eltwise_mish_avx2.store_tail:
-    vmovups ymm4, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm4, ymm2
-    vmaskmovps [r8 + rax*4], ymm4, ymm3
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_mish_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vmovups [r8 + rax*4], xmm3
+    vextractf128 xmm2, ymm2, 1
+    vextractf128 xmm3, ymm3, 1
+    add rax, 4
+.Lf32_eltwise_mish_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_mish_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovlps [r8 + rax*4], xmm3
+    vmovhlps xmm2, xmm2, xmm2
+    vmovhlps xmm3, xmm3, xmm3
+    add rax, 2
+.Lf32_eltwise_mish_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_mish_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+    vmovss [r8 + rax*4], xmm3
+.Lf32_eltwise_mish_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_mish_avx2.rows_done:
     mov rsi, r8
     add rsi, qword ptr [rdi + 24]
@@ -4200,28 +4617,33 @@ f32_eltwise_hardswish_avx2:
     vfmadd213ps ymm7, ymm0, ymm1
     vfmadd213ps ymm8, ymm0, ymm1
     vfmadd213ps ymm9, ymm0, ymm1
-    vbroadcastss ymm10, [rip + .Lf32_eltwise_hardswish_avx2.constant0]
-    vmaxps ymm6, ymm10, ymm6
-    vmaxps ymm7, ymm10, ymm7
-    vmaxps ymm8, ymm10, ymm8
-    vmaxps ymm9, ymm10, ymm9
-    vbroadcastss ymm10, [rip + .Lf32_eltwise_hardswish_avx2.constant1]
-    vminps ymm6, ymm10, ymm6
-    vminps ymm7, ymm10, ymm7
-    vminps ymm8, ymm10, ymm8
-    vminps ymm9, ymm10, ymm9
+    vpmaxsd ymm6, ymm6, [rip + .Lf32_eltwise_hardswish_avx2.constant0]
+    vpmaxsd ymm7, ymm7, [rip + .Lf32_eltwise_hardswish_avx2.constant0]
+    vpmaxsd ymm8, ymm8, [rip + .Lf32_eltwise_hardswish_avx2.constant0]
+    vpmaxsd ymm9, ymm9, [rip + .Lf32_eltwise_hardswish_avx2.constant0]
+    vpminsd ymm6, ymm6, [rip + .Lf32_eltwise_hardswish_avx2.constant1]
+    vpminsd ymm7, ymm7, [rip + .Lf32_eltwise_hardswish_avx2.constant1]
+    vpminsd ymm8, ymm8, [rip + .Lf32_eltwise_hardswish_avx2.constant1]
+    vpminsd ymm9, ymm9, [rip + .Lf32_eltwise_hardswish_avx2.constant1]
+    vtestps ymm0, ymm0
+    jnz .Lf32_eltwise_hardswish_avx2.falling
+    vbroadcastss ymm10, [rip + .Lf32_eltwise_hardswish_avx2.constant2]
+    vmaxps ymm2, ymm10, ymm2
+    vmaxps ymm3, ymm10, ymm3
+    vmaxps ymm4, ymm10, ymm4
+    vmaxps ymm5, ymm10, ymm5
+    jmp .Lf32_eltwise_hardswish_avx2.finite
+.Lf32_eltwise_hardswish_avx2.falling:
+    vbroadcastss ymm10, [rip + .Lf32_eltwise_hardswish_avx2.constant3]
+    vminps ymm2, ymm10, ymm2
+    vminps ymm3, ymm10, ymm3
+    vminps ymm4, ymm10, ymm4
+    vminps ymm5, ymm10, ymm5
+.Lf32_eltwise_hardswish_avx2.finite:
     vmulps ymm2, ymm2, ymm6
     vmulps ymm3, ymm3, ymm7
     vmulps ymm4, ymm4, ymm8
     vmulps ymm5, ymm5, ymm9
-    vcmpps ymm10, ymm6, [rip + .Lf32_eltwise_hardswish_avx2.constant2], 0
-    vblendvps ymm2, ymm2, ymm6, ymm10
-    vcmpps ymm10, ymm7, [rip + .Lf32_eltwise_hardswish_avx2.constant2], 0
-    vblendvps ymm3, ymm3, ymm7, ymm10
-    vcmpps ymm10, ymm8, [rip + .Lf32_eltwise_hardswish_avx2.constant2], 0
-    vblendvps ymm4, ymm4, ymm8, ymm10
-    vcmpps ymm10, ymm9, [rip + .Lf32_eltwise_hardswish_avx2.constant2], 0
-    vblendvps ymm5, ymm5, ymm9, ymm10
     vmovups [rsi + rax*4], ymm2
     vmovups [rsi + rax*4 + 32], ymm3
     vmovups [rsi + rax*4 + 64], ymm4
@@ -4241,7 +4663,7 @@ f32_eltwise_hardswish_avx2:
     and rdx, 7
     mov rax, rdx
     neg rax
-    lea rcx, [rip + .Lf32_eltwise_hardswish_avx2.constant3]
+    lea rcx, [rip + .Lf32_eltwise_hardswish_avx2.constant4]
     vmovups ymm6, [rcx + rax*4 + 32]
     vmovups ymmword ptr [rsp - 56], ymm6
     mov rcx, qword ptr [rdi + 16]
@@ -4289,28 +4711,33 @@ f32_eltwise_hardswish_avx2:
     vfmadd213ps ymm7, ymm0, ymm1
     vfmadd213ps ymm8, ymm0, ymm1
     vfmadd213ps ymm9, ymm0, ymm1
-    vbroadcastss ymm10, [rip + .Lf32_eltwise_hardswish_avx2.constant0]
-    vmaxps ymm6, ymm10, ymm6
-    vmaxps ymm7, ymm10, ymm7
-    vmaxps ymm8, ymm10, ymm8
-    vmaxps ymm9, ymm10, ymm9
-    vbroadcastss ymm10, [rip + .Lf32_eltwise_hardswish_avx2.constant1]
-    vminps ymm6, ymm10, ymm6
-    vminps ymm7, ymm10, ymm7
-    vminps ymm8, ymm10, ymm8
-    vminps ymm9, ymm10, ymm9
+    vpmaxsd ymm6, ymm6, [rip + .Lf32_eltwise_hardswish_avx2.constant0]
+    vpmaxsd ymm7, ymm7, [rip + .Lf32_eltwise_hardswish_avx2.constant0]
+    vpmaxsd ymm8, ymm8, [rip + .Lf32_eltwise_hardswish_avx2.constant0]
+    vpmaxsd ymm9, ymm9, [rip + .Lf32_eltwise_hardswish_avx2.constant0]
+    vpminsd ymm6, ymm6, [rip + .Lf32_eltwise_hardswish_avx2.constant1]
+    vpminsd ymm7, ymm7, [rip + .Lf32_eltwise_hardswish_avx2.constant1]
+    vpminsd ymm8, ymm8, [rip + .Lf32_eltwise_hardswish_avx2.constant1]
+    vpminsd ymm9, ymm9, [rip + .Lf32_eltwise_hardswish_avx2.constant1]
+    vtestps ymm0, ymm0
+    jnz .Lf32_eltwise_hardswish_avx2.falling_2
+    vbroadcastss ymm10, [rip + .Lf32_eltwise_hardswish_avx2.constant2]
+    vmaxps ymm2, ymm10, ymm2
+    vmaxps ymm3, ymm10, ymm3
+    vmaxps ymm4, ymm10, ymm4
+    vmaxps ymm5, ymm10, ymm5
+    jmp .Lf32_eltwise_hardswish_avx2.finite_2
+.Lf32_eltwise_hardswish_avx2.falling_2:
+    vbroadcastss ymm10, [rip + .Lf32_eltwise_hardswish_avx2.constant3]
+    vminps ymm2, ymm10, ymm2
+    vminps ymm3, ymm10, ymm3
+    vminps ymm4, ymm10, ymm4
+    vminps ymm5, ymm10, ymm5
+.Lf32_eltwise_hardswish_avx2.finite_2:
     vmulps ymm2, ymm2, ymm6
     vmulps ymm3, ymm3, ymm7
     vmulps ymm4, ymm4, ymm8
     vmulps ymm5, ymm5, ymm9
-    vcmpps ymm10, ymm6, [rip + .Lf32_eltwise_hardswish_avx2.constant2], 0
-    vblendvps ymm2, ymm2, ymm6, ymm10
-    vcmpps ymm10, ymm7, [rip + .Lf32_eltwise_hardswish_avx2.constant2], 0
-    vblendvps ymm3, ymm3, ymm7, ymm10
-    vcmpps ymm10, ymm8, [rip + .Lf32_eltwise_hardswish_avx2.constant2], 0
-    vblendvps ymm4, ymm4, ymm8, ymm10
-    vcmpps ymm10, ymm9, [rip + .Lf32_eltwise_hardswish_avx2.constant2], 0
-    vblendvps ymm5, ymm5, ymm9, ymm10
     cmp rax, rcx
     jae .Lf32_eltwise_hardswish_avx2.store_tail
     vmovups [rsi + rax*4], ymm2
@@ -4329,11 +4756,38 @@ f32_eltwise_hardswish_avx2:
     vmaskmovps ymm5, ymm6, [r12 + rax*4]
     jmp .Lf32_eltwise_hardswish_avx2.loaded
 .Lf32_eltwise_hardswish_avx2.store_tail:
-    vmovups ymm6, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm6, ymm2
-    vmaskmovps [r8 + rax*4], ymm6, ymm3
-    vmaskmovps [r9 + rax*4], ymm6, ymm4
-    vmaskmovps [r10 + rax*4], ymm6, ymm5
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_hardswish_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vmovups [r8 + rax*4], xmm3
+    vmovups [r9 + rax*4], xmm4
+    vmovups [r10 + rax*4], xmm5
+    vextractf128 xmm2, ymm2, 1
+    vextractf128 xmm3, ymm3, 1
+    vextractf128 xmm4, ymm4, 1
+    vextractf128 xmm5, ymm5, 1
+    add rax, 4
+.Lf32_eltwise_hardswish_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_hardswish_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovlps [r8 + rax*4], xmm3
+    vmovlps [r9 + rax*4], xmm4
+    vmovlps [r10 + rax*4], xmm5
+    vmovhlps xmm2, xmm2, xmm2
+    vmovhlps xmm3, xmm3, xmm3
+    vmovhlps xmm4, xmm4, xmm4
+    vmovhlps xmm5, xmm5, xmm5
+    add rax, 2
+.Lf32_eltwise_hardswish_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_hardswish_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+    vmovss [r8 + rax*4], xmm3
+    vmovss [r9 + rax*4], xmm4
+    vmovss [r10 + rax*4], xmm5
+.Lf32_eltwise_hardswish_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_hardswish_avx2.rows_done:
     mov rsi, r10
     add rsi, qword ptr [rdi + 24]
@@ -4351,10 +4805,11 @@ f32_eltwise_hardswish_avx2:
 .size f32_eltwise_hardswish_avx2, . - f32_eltwise_hardswish_avx2
 .section .rodata
 .p2align 6
-.Lf32_eltwise_hardswish_avx2.constant3: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-.Lf32_eltwise_hardswish_avx2.constant2: .fill 8, 4, 0x00000000
-.Lf32_eltwise_hardswish_avx2.constant0: .fill 1, 4, 0x00000000
-.Lf32_eltwise_hardswish_avx2.constant1: .fill 1, 4, 0x3f800000
+.Lf32_eltwise_hardswish_avx2.constant4: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_eltwise_hardswish_avx2.constant0: .fill 8, 4, 0x00000000
+.Lf32_eltwise_hardswish_avx2.constant1: .fill 8, 4, 0x3f800000
+.Lf32_eltwise_hardswish_avx2.constant2: .fill 1, 4, 0xff7fffff
+.Lf32_eltwise_hardswish_avx2.constant3: .fill 1, 4, 0x7f7fffff
 
 # f32_eltwise_silu_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
 .text
@@ -4582,10 +5037,33 @@ f32_eltwise_silu_avx2:
     vmaskmovps ymm4, ymm5, [rbx + rax*4]
     jmp .Lf32_eltwise_silu_avx2.loaded
 .Lf32_eltwise_silu_avx2.store_tail:
-    vmovups ymm5, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm5, ymm2
-    vmaskmovps [r8 + rax*4], ymm5, ymm3
-    vmaskmovps [r9 + rax*4], ymm5, ymm4
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_silu_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vmovups [r8 + rax*4], xmm3
+    vmovups [r9 + rax*4], xmm4
+    vextractf128 xmm2, ymm2, 1
+    vextractf128 xmm3, ymm3, 1
+    vextractf128 xmm4, ymm4, 1
+    add rax, 4
+.Lf32_eltwise_silu_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_silu_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovlps [r8 + rax*4], xmm3
+    vmovlps [r9 + rax*4], xmm4
+    vmovhlps xmm2, xmm2, xmm2
+    vmovhlps xmm3, xmm3, xmm3
+    vmovhlps xmm4, xmm4, xmm4
+    add rax, 2
+.Lf32_eltwise_silu_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_silu_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+    vmovss [r8 + rax*4], xmm3
+    vmovss [r9 + rax*4], xmm4
+.Lf32_eltwise_silu_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_silu_avx2.rows_done:
     mov rsi, r9
     add rsi, qword ptr [rdi + 24]
@@ -4918,10 +5396,33 @@ f32_eltwise_erf_avx2:
     vmaskmovps ymm4, ymm5, [rbx + rax*4]
     jmp .Lf32_eltwise_erf_avx2.loaded
 .Lf32_eltwise_erf_avx2.store_tail:
-    vmovups ymm5, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm5, ymm2
-    vmaskmovps [r8 + rax*4], ymm5, ymm3
-    vmaskmovps [r9 + rax*4], ymm5, ymm4
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_erf_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vmovups [r8 + rax*4], xmm3
+    vmovups [r9 + rax*4], xmm4
+    vextractf128 xmm2, ymm2, 1
+    vextractf128 xmm3, ymm3, 1
+    vextractf128 xmm4, ymm4, 1
+    add rax, 4
+.Lf32_eltwise_erf_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_erf_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovlps [r8 + rax*4], xmm3
+    vmovlps [r9 + rax*4], xmm4
+    vmovhlps xmm2, xmm2, xmm2
+    vmovhlps xmm3, xmm3, xmm3
+    vmovhlps xmm4, xmm4, xmm4
+    add rax, 2
+.Lf32_eltwise_erf_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_erf_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+    vmovss [r8 + rax*4], xmm3
+    vmovss [r9 + rax*4], xmm4
+.Lf32_eltwise_erf_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_erf_avx2.rows_done:
     mov rsi, r9
     add rsi, qword ptr [rdi + 24]
@@ -5146,8 +5647,23 @@ f32_eltwise_sin_avx2:
     vmaskmovps ymm2, ymm3, [r8 + rax*4]
     jmp .Lf32_eltwise_sin_avx2.loaded
 .Lf32_eltwise_sin_avx2.store_tail:
-    vmovups ymm3, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm3, ymm2
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_sin_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vextractf128 xmm2, ymm2, 1
+    add rax, 4
+.Lf32_eltwise_sin_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_sin_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    add rax, 2
+.Lf32_eltwise_sin_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_sin_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+.Lf32_eltwise_sin_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_sin_avx2.rows_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rsp - 16]
@@ -5365,8 +5881,23 @@ f32_eltwise_cos_avx2:
     vmaskmovps ymm2, ymm3, [r8 + rax*4]
     jmp .Lf32_eltwise_cos_avx2.loaded
 .Lf32_eltwise_cos_avx2.store_tail:
-    vmovups ymm3, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm3, ymm2
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_cos_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vextractf128 xmm2, ymm2, 1
+    add rax, 4
+.Lf32_eltwise_cos_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_cos_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    add rax, 2
+.Lf32_eltwise_cos_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_cos_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+.Lf32_eltwise_cos_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_cos_avx2.rows_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rsp - 16]
@@ -5455,8 +5986,23 @@ f32_eltwise_floor_avx2:
     vmaskmovps ymm2, ymm3, [r8 + rax*4]
     jmp .Lf32_eltwise_floor_avx2.loaded
 .Lf32_eltwise_floor_avx2.store_tail:
-    vmovups ymm3, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm3, ymm2
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_floor_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vextractf128 xmm2, ymm2, 1
+    add rax, 4
+.Lf32_eltwise_floor_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_floor_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    add rax, 2
+.Lf32_eltwise_floor_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_floor_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+.Lf32_eltwise_floor_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_floor_avx2.rows_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rsp - 16]
@@ -5527,8 +6073,23 @@ f32_eltwise_ceil_avx2:
     vmaskmovps ymm2, ymm3, [r8 + rax*4]
     jmp .Lf32_eltwise_ceil_avx2.loaded
 .Lf32_eltwise_ceil_avx2.store_tail:
-    vmovups ymm3, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm3, ymm2
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_ceil_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vextractf128 xmm2, ymm2, 1
+    add rax, 4
+.Lf32_eltwise_ceil_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_ceil_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    add rax, 2
+.Lf32_eltwise_ceil_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_ceil_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+.Lf32_eltwise_ceil_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_ceil_avx2.rows_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rsp - 16]
@@ -5599,8 +6160,23 @@ f32_eltwise_trunc_avx2:
     vmaskmovps ymm2, ymm3, [r8 + rax*4]
     jmp .Lf32_eltwise_trunc_avx2.loaded
 .Lf32_eltwise_trunc_avx2.store_tail:
-    vmovups ymm3, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm3, ymm2
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_trunc_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vextractf128 xmm2, ymm2, 1
+    add rax, 4
+.Lf32_eltwise_trunc_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_trunc_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    add rax, 2
+.Lf32_eltwise_trunc_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_trunc_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+.Lf32_eltwise_trunc_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_trunc_avx2.rows_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rsp - 16]
@@ -5674,8 +6250,23 @@ f32_eltwise_sign_avx2:
     vmaskmovps ymm2, ymm3, [r8 + rax*4]
     jmp .Lf32_eltwise_sign_avx2.loaded
 .Lf32_eltwise_sign_avx2.store_tail:
-    vmovups ymm3, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm3, ymm2
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_sign_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vextractf128 xmm2, ymm2, 1
+    add rax, 4
+.Lf32_eltwise_sign_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_sign_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    add rax, 2
+.Lf32_eltwise_sign_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_sign_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+.Lf32_eltwise_sign_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_sign_avx2.rows_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rsp - 16]
@@ -5749,8 +6340,23 @@ f32_eltwise_neg_avx2:
     vmaskmovps ymm2, ymm3, [r8 + rax*4]
     jmp .Lf32_eltwise_neg_avx2.loaded
 .Lf32_eltwise_neg_avx2.store_tail:
-    vmovups ymm3, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm3, ymm2
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_neg_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vextractf128 xmm2, ymm2, 1
+    add rax, 4
+.Lf32_eltwise_neg_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_neg_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    add rax, 2
+.Lf32_eltwise_neg_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_neg_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+.Lf32_eltwise_neg_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_neg_avx2.rows_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rsp - 16]
@@ -5823,8 +6429,23 @@ f32_eltwise_reciprocal_avx2:
     vmaskmovps ymm2, ymm3, [r8 + rax*4]
     jmp .Lf32_eltwise_reciprocal_avx2.loaded
 .Lf32_eltwise_reciprocal_avx2.store_tail:
-    vmovups ymm3, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm3, ymm2
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_reciprocal_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vextractf128 xmm2, ymm2, 1
+    add rax, 4
+.Lf32_eltwise_reciprocal_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_reciprocal_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    add rax, 2
+.Lf32_eltwise_reciprocal_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_reciprocal_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+.Lf32_eltwise_reciprocal_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_reciprocal_avx2.rows_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rsp - 16]
@@ -5898,8 +6519,23 @@ f32_eltwise_rsqrt_avx2:
     vmaskmovps ymm2, ymm3, [r8 + rax*4]
     jmp .Lf32_eltwise_rsqrt_avx2.loaded
 .Lf32_eltwise_rsqrt_avx2.store_tail:
-    vmovups ymm3, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm3, ymm2
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_rsqrt_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vextractf128 xmm2, ymm2, 1
+    add rax, 4
+.Lf32_eltwise_rsqrt_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_rsqrt_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    add rax, 2
+.Lf32_eltwise_rsqrt_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_rsqrt_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+.Lf32_eltwise_rsqrt_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_rsqrt_avx2.rows_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rsp - 16]
@@ -5977,8 +6613,23 @@ f32_eltwise_softsign_avx2:
     vmaskmovps ymm2, ymm3, [r8 + rax*4]
     jmp .Lf32_eltwise_softsign_avx2.loaded
 .Lf32_eltwise_softsign_avx2.store_tail:
-    vmovups ymm3, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm3, ymm2
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_softsign_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vextractf128 xmm2, ymm2, 1
+    add rax, 4
+.Lf32_eltwise_softsign_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_softsign_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    add rax, 2
+.Lf32_eltwise_softsign_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_softsign_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+.Lf32_eltwise_softsign_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_softsign_avx2.rows_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rsp - 16]
@@ -6054,8 +6705,23 @@ f32_eltwise_not_avx2:
     vmaskmovps ymm2, ymm3, [r8 + rax*4]
     jmp .Lf32_eltwise_not_avx2.loaded
 .Lf32_eltwise_not_avx2.store_tail:
-    vmovups ymm3, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm3, ymm2
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_not_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vextractf128 xmm2, ymm2, 1
+    add rax, 4
+.Lf32_eltwise_not_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_not_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    add rax, 2
+.Lf32_eltwise_not_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_not_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+.Lf32_eltwise_not_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_not_avx2.rows_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rsp - 16]
@@ -6151,8 +6817,23 @@ f32_eltwise_selu_avx2:
     vmaskmovps ymm2, ymm3, [r8 + rax*4]
     jmp .Lf32_eltwise_selu_avx2.loaded
 .Lf32_eltwise_selu_avx2.store_tail:
-    vmovups ymm3, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm3, ymm2
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_selu_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vextractf128 xmm2, ymm2, 1
+    add rax, 4
+.Lf32_eltwise_selu_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_selu_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    add rax, 2
+.Lf32_eltwise_selu_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_selu_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+.Lf32_eltwise_selu_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_selu_avx2.rows_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rsp - 16]
@@ -6260,8 +6941,23 @@ f32_eltwise_celu_avx2:
     vmaskmovps ymm2, ymm3, [r8 + rax*4]
     jmp .Lf32_eltwise_celu_avx2.loaded
 .Lf32_eltwise_celu_avx2.store_tail:
-    vmovups ymm3, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm3, ymm2
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_celu_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vextractf128 xmm2, ymm2, 1
+    add rax, 4
+.Lf32_eltwise_celu_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_celu_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    add rax, 2
+.Lf32_eltwise_celu_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_celu_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+.Lf32_eltwise_celu_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_celu_avx2.rows_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rsp - 16]
@@ -6391,9 +7087,28 @@ f32_eltwise_quantize_avx2:
     vmaskmovps ymm3, ymm4, [r10 + rax*4]
     jmp .Lf32_eltwise_quantize_avx2.loaded
 .Lf32_eltwise_quantize_avx2.store_tail:
-    vmovups ymm4, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm4, ymm2
-    vmaskmovps [r8 + rax*4], ymm4, ymm3
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_quantize_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vmovups [r8 + rax*4], xmm3
+    vextractf128 xmm2, ymm2, 1
+    vextractf128 xmm3, ymm3, 1
+    add rax, 4
+.Lf32_eltwise_quantize_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_quantize_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovlps [r8 + rax*4], xmm3
+    vmovhlps xmm2, xmm2, xmm2
+    vmovhlps xmm3, xmm3, xmm3
+    add rax, 2
+.Lf32_eltwise_quantize_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_quantize_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+    vmovss [r8 + rax*4], xmm3
+.Lf32_eltwise_quantize_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_quantize_avx2.rows_done:
     mov rsi, r8
     add rsi, qword ptr [rdi + 24]
@@ -6542,11 +7257,38 @@ f32_eltwise_dequantize_avx2:
     vmaskmovps ymm5, ymm6, [r12 + rax*4]
     jmp .Lf32_eltwise_dequantize_avx2.loaded
 .Lf32_eltwise_dequantize_avx2.store_tail:
-    vmovups ymm6, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm6, ymm2
-    vmaskmovps [r8 + rax*4], ymm6, ymm3
-    vmaskmovps [r9 + rax*4], ymm6, ymm4
-    vmaskmovps [r10 + rax*4], ymm6, ymm5
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_dequantize_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vmovups [r8 + rax*4], xmm3
+    vmovups [r9 + rax*4], xmm4
+    vmovups [r10 + rax*4], xmm5
+    vextractf128 xmm2, ymm2, 1
+    vextractf128 xmm3, ymm3, 1
+    vextractf128 xmm4, ymm4, 1
+    vextractf128 xmm5, ymm5, 1
+    add rax, 4
+.Lf32_eltwise_dequantize_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_dequantize_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovlps [r8 + rax*4], xmm3
+    vmovlps [r9 + rax*4], xmm4
+    vmovlps [r10 + rax*4], xmm5
+    vmovhlps xmm2, xmm2, xmm2
+    vmovhlps xmm3, xmm3, xmm3
+    vmovhlps xmm4, xmm4, xmm4
+    vmovhlps xmm5, xmm5, xmm5
+    add rax, 2
+.Lf32_eltwise_dequantize_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_dequantize_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+    vmovss [r8 + rax*4], xmm3
+    vmovss [r9 + rax*4], xmm4
+    vmovss [r10 + rax*4], xmm5
+.Lf32_eltwise_dequantize_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_eltwise_dequantize_avx2.rows_done:
     mov rsi, r10
     add rsi, qword ptr [rdi + 24]

@@ -5294,18 +5294,14 @@ f32_eltwise_hardswish_avx512:
     vminps zmm7, zmm10, zmm7
     vminps zmm8, zmm10, zmm8
     vminps zmm9, zmm10, zmm9
-    vmulps zmm2, zmm2, zmm6
-    vmulps zmm3, zmm3, zmm7
-    vmulps zmm4, zmm4, zmm8
-    vmulps zmm5, zmm5, zmm9
-    vcmpps k7, zmm6, dword ptr [rip + .Lf32_eltwise_hardswish_avx512.constant0]{1to16}, 0
-    vblendmps zmm2{k7}, zmm2, zmm6
-    vcmpps k7, zmm7, dword ptr [rip + .Lf32_eltwise_hardswish_avx512.constant0]{1to16}, 0
-    vblendmps zmm3{k7}, zmm3, zmm7
-    vcmpps k7, zmm8, dword ptr [rip + .Lf32_eltwise_hardswish_avx512.constant0]{1to16}, 0
-    vblendmps zmm4{k7}, zmm4, zmm8
-    vcmpps k7, zmm9, dword ptr [rip + .Lf32_eltwise_hardswish_avx512.constant0]{1to16}, 0
-    vblendmps zmm5{k7}, zmm5, zmm9
+    vcmpps k7, zmm6, dword ptr [rip + .Lf32_eltwise_hardswish_avx512.constant0]{1to16}, 4
+    vmulps zmm2{k7}{z}, zmm2, zmm6
+    vcmpps k7, zmm7, dword ptr [rip + .Lf32_eltwise_hardswish_avx512.constant0]{1to16}, 4
+    vmulps zmm3{k7}{z}, zmm3, zmm7
+    vcmpps k7, zmm8, dword ptr [rip + .Lf32_eltwise_hardswish_avx512.constant0]{1to16}, 4
+    vmulps zmm4{k7}{z}, zmm4, zmm8
+    vcmpps k7, zmm9, dword ptr [rip + .Lf32_eltwise_hardswish_avx512.constant0]{1to16}, 4
+    vmulps zmm5{k7}{z}, zmm5, zmm9
     vmovups [rsi + rax*4], zmm2
     vmovups [rsi + rax*4 + 64], zmm3
     vmovups [rsi + rax*4 + 128], zmm4
@@ -5382,18 +5378,14 @@ f32_eltwise_hardswish_avx512:
     vminps zmm7, zmm10, zmm7
     vminps zmm8, zmm10, zmm8
     vminps zmm9, zmm10, zmm9
-    vmulps zmm2, zmm2, zmm6
-    vmulps zmm3, zmm3, zmm7
-    vmulps zmm4, zmm4, zmm8
-    vmulps zmm5, zmm5, zmm9
-    vcmpps k7, zmm6, dword ptr [rip + .Lf32_eltwise_hardswish_avx512.constant0]{1to16}, 0
-    vblendmps zmm2{k7}, zmm2, zmm6
-    vcmpps k7, zmm7, dword ptr [rip + .Lf32_eltwise_hardswish_avx512.constant0]{1to16}, 0
-    vblendmps zmm3{k7}, zmm3, zmm7
-    vcmpps k7, zmm8, dword ptr [rip + .Lf32_eltwise_hardswish_avx512.constant0]{1to16}, 0
-    vblendmps zmm4{k7}, zmm4, zmm8
-    vcmpps k7, zmm9, dword ptr [rip + .Lf32_eltwise_hardswish_avx512.constant0]{1to16}, 0
-    vblendmps zmm5{k7}, zmm5, zmm9
+    vcmpps k7, zmm6, dword ptr [rip + .Lf32_eltwise_hardswish_avx512.constant0]{1to16}, 4
+    vmulps zmm2{k7}{z}, zmm2, zmm6
+    vcmpps k7, zmm7, dword ptr [rip + .Lf32_eltwise_hardswish_avx512.constant0]{1to16}, 4
+    vmulps zmm3{k7}{z}, zmm3, zmm7
+    vcmpps k7, zmm8, dword ptr [rip + .Lf32_eltwise_hardswish_avx512.constant0]{1to16}, 4
+    vmulps zmm4{k7}{z}, zmm4, zmm8
+    vcmpps k7, zmm9, dword ptr [rip + .Lf32_eltwise_hardswish_avx512.constant0]{1to16}, 4
+    vmulps zmm5{k7}{z}, zmm5, zmm9
     cmp rax, rcx
     jae .Lf32_eltwise_hardswish_avx512.store_tail
     vmovups [rsi + rax*4], zmm2

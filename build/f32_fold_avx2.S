@@ -13,20 +13,19 @@ f32_fold_sum_avx2:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    vbroadcastss ymm0, [rip + .Lf32_fold_sum_avx2.constant0]
     mov rdx, qword ptr [rdi + 16]
     mov rcx, rdx
     and rcx, 7
     mov rax, rcx
     neg rax
-    lea rcx, [rip + .Lf32_fold_sum_avx2.constant1]
-    vmovups ymm4, [rcx + rax*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm4
-    vmovups ymm4, ymmword ptr [rsp - 32]
+    lea rcx, [rip + .Lf32_fold_sum_avx2.constant0]
+    vmovups ymm1, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 32], ymm1
+    vmovups ymm1, ymmword ptr [rsp - 32]
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 32]
     mov r9, qword ptr [rdi + 56]
-    vbroadcastss ymm3, dword ptr [rdi + 80]
+    vbroadcastss ymm2, dword ptr [rdi + 80]
     mov r10, qword ptr [rdi + 8]
 .Lf32_fold_sum_avx2.row:
     xor eax, eax
@@ -35,64 +34,64 @@ f32_fold_sum_avx2:
     ja .Lf32_fold_sum_avx2.under_8
     .p2align 5
 .Lf32_fold_sum_avx2.vectors_8:
-    vmovaps ymm5, ymm0
-    vmovaps ymm6, ymm0
-    vmovaps ymm7, ymm0
-    vmovaps ymm8, ymm0
-    vmovaps ymm9, ymm0
-    vmovaps ymm10, ymm0
-    vmovaps ymm11, ymm0
-    vmovaps ymm12, ymm0
+    vbroadcastss ymm3, [rip + .Lf32_fold_sum_avx2.constant1]
+    vmovaps ymm4, ymm3
+    vmovaps ymm5, ymm3
+    vmovaps ymm6, ymm3
+    vmovaps ymm7, ymm3
+    vmovaps ymm8, ymm3
+    vmovaps ymm9, ymm3
+    vmovaps ymm10, ymm3
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_sum_avx2.afresh
-    vmovups ymm5, [r8 + rax*4]
-    vmovups ymm6, [r8 + rax*4 + 32]
-    vmovups ymm7, [r8 + rax*4 + 64]
-    vmovups ymm8, [r8 + rax*4 + 96]
-    vmovups ymm9, [r8 + rax*4 + 128]
-    vmovups ymm10, [r8 + rax*4 + 160]
-    vmovups ymm11, [r8 + rax*4 + 192]
-    vmovups ymm12, [r8 + rax*4 + 224]
+    vmovups ymm3, [r8 + rax*4]
+    vmovups ymm4, [r8 + rax*4 + 32]
+    vmovups ymm5, [r8 + rax*4 + 64]
+    vmovups ymm6, [r8 + rax*4 + 96]
+    vmovups ymm7, [r8 + rax*4 + 128]
+    vmovups ymm8, [r8 + rax*4 + 160]
+    vmovups ymm9, [r8 + rax*4 + 192]
+    vmovups ymm10, [r8 + rax*4 + 224]
 .Lf32_fold_sum_avx2.afresh:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_sum_avx2.no_taps
+    je .Lf32_fold_sum_avx2.folded
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_sum_avx2.tap_row:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_sum_avx2.tap:
-    vaddps ymm5, ymm5, [rbp]
-    vaddps ymm6, ymm6, [rbp + 32]
-    vaddps ymm7, ymm7, [rbp + 64]
-    vaddps ymm8, ymm8, [rbp + 96]
-    vaddps ymm9, ymm9, [rbp + 128]
-    vaddps ymm10, ymm10, [rbp + 160]
-    vaddps ymm11, ymm11, [rbp + 192]
-    vaddps ymm12, ymm12, [rbp + 224]
+    vaddps ymm3, ymm3, [rbp]
+    vaddps ymm4, ymm4, [rbp + 32]
+    vaddps ymm5, ymm5, [rbp + 64]
+    vaddps ymm6, ymm6, [rbp + 96]
+    vaddps ymm7, ymm7, [rbp + 128]
+    vaddps ymm8, ymm8, [rbp + 160]
+    vaddps ymm9, ymm9, [rbp + 192]
+    vaddps ymm10, ymm10, [rbp + 224]
     add rbp, r9
     dec r12
     jnz .Lf32_fold_sum_avx2.tap
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_sum_avx2.tap_row
-.Lf32_fold_sum_avx2.no_taps:
-    vmulps ymm5, ymm5, ymm3
-    vmulps ymm6, ymm6, ymm3
-    vmulps ymm7, ymm7, ymm3
-    vmulps ymm8, ymm8, ymm3
-    vmulps ymm9, ymm9, ymm3
-    vmulps ymm10, ymm10, ymm3
-    vmulps ymm11, ymm11, ymm3
-    vmulps ymm12, ymm12, ymm3
-    vmovups [r8 + rax*4], ymm5
-    vmovups [r8 + rax*4 + 32], ymm6
-    vmovups [r8 + rax*4 + 64], ymm7
-    vmovups [r8 + rax*4 + 96], ymm8
-    vmovups [r8 + rax*4 + 128], ymm9
-    vmovups [r8 + rax*4 + 160], ymm10
-    vmovups [r8 + rax*4 + 192], ymm11
-    vmovups [r8 + rax*4 + 224], ymm12
+.Lf32_fold_sum_avx2.folded:
+    vmulps ymm3, ymm3, ymm2
+    vmulps ymm4, ymm4, ymm2
+    vmulps ymm5, ymm5, ymm2
+    vmulps ymm6, ymm6, ymm2
+    vmulps ymm7, ymm7, ymm2
+    vmulps ymm8, ymm8, ymm2
+    vmulps ymm9, ymm9, ymm2
+    vmulps ymm10, ymm10, ymm2
+    vmovups [r8 + rax*4], ymm3
+    vmovups [r8 + rax*4 + 32], ymm4
+    vmovups [r8 + rax*4 + 64], ymm5
+    vmovups [r8 + rax*4 + 96], ymm6
+    vmovups [r8 + rax*4 + 128], ymm7
+    vmovups [r8 + rax*4 + 160], ymm8
+    vmovups [r8 + rax*4 + 192], ymm9
+    vmovups [r8 + rax*4 + 224], ymm10
     mov rax, rcx
     add rcx, 64
     cmp rcx, rdx
@@ -103,79 +102,119 @@ f32_fold_sum_avx2:
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_fold_sum_avx2.under_4
-    vmovaps ymm5, ymm0
-    vmovaps ymm6, ymm0
-    vmovaps ymm7, ymm0
-    vmovaps ymm8, ymm0
+    vbroadcastss ymm3, [rip + .Lf32_fold_sum_avx2.constant1]
+    vmovaps ymm4, ymm3
+    vmovaps ymm5, ymm3
+    vmovaps ymm6, ymm3
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_sum_avx2.afresh_2
-    vmovups ymm5, [r8 + rax*4]
-    vmovups ymm6, [r8 + rax*4 + 32]
-    vmovups ymm7, [r8 + rax*4 + 64]
-    vmovups ymm8, [r8 + rax*4 + 96]
+    vmovups ymm3, [r8 + rax*4]
+    vmovups ymm4, [r8 + rax*4 + 32]
+    vmovups ymm5, [r8 + rax*4 + 64]
+    vmovups ymm6, [r8 + rax*4 + 96]
 .Lf32_fold_sum_avx2.afresh_2:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_sum_avx2.no_taps_2
+    je .Lf32_fold_sum_avx2.folded_2
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_sum_avx2.tap_row_2:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_sum_avx2.tap_2:
-    vaddps ymm5, ymm5, [rbp]
-    vaddps ymm6, ymm6, [rbp + 32]
-    vaddps ymm7, ymm7, [rbp + 64]
-    vaddps ymm8, ymm8, [rbp + 96]
+    vaddps ymm3, ymm3, [rbp]
+    vaddps ymm4, ymm4, [rbp + 32]
+    vaddps ymm5, ymm5, [rbp + 64]
+    vaddps ymm6, ymm6, [rbp + 96]
     add rbp, r9
     dec r12
     jnz .Lf32_fold_sum_avx2.tap_2
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_sum_avx2.tap_row_2
-.Lf32_fold_sum_avx2.no_taps_2:
-    vmulps ymm5, ymm5, ymm3
-    vmulps ymm6, ymm6, ymm3
-    vmulps ymm7, ymm7, ymm3
-    vmulps ymm8, ymm8, ymm3
-    vmovups [r8 + rax*4], ymm5
-    vmovups [r8 + rax*4 + 32], ymm6
-    vmovups [r8 + rax*4 + 64], ymm7
-    vmovups [r8 + rax*4 + 96], ymm8
+.Lf32_fold_sum_avx2.folded_2:
+    vmulps ymm3, ymm3, ymm2
+    vmulps ymm4, ymm4, ymm2
+    vmulps ymm5, ymm5, ymm2
+    vmulps ymm6, ymm6, ymm2
+    vmovups [r8 + rax*4], ymm3
+    vmovups [r8 + rax*4 + 32], ymm4
+    vmovups [r8 + rax*4 + 64], ymm5
+    vmovups [r8 + rax*4 + 96], ymm6
     mov rax, rcx
     cmp rax, rdx
     je .Lf32_fold_sum_avx2.columns_done
 .Lf32_fold_sum_avx2.under_4:
-    lea rcx, [rax + 16]
+    lea rcx, [rax + 24]
     cmp rcx, rdx
-    ja .Lf32_fold_sum_avx2.under_2
-    vmovaps ymm5, ymm0
-    vmovaps ymm6, ymm0
+    ja .Lf32_fold_sum_avx2.under_3
+    vbroadcastss ymm3, [rip + .Lf32_fold_sum_avx2.constant1]
+    vmovaps ymm4, ymm3
+    vmovaps ymm5, ymm3
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_sum_avx2.afresh_3
-    vmovups ymm5, [r8 + rax*4]
-    vmovups ymm6, [r8 + rax*4 + 32]
+    vmovups ymm3, [r8 + rax*4]
+    vmovups ymm4, [r8 + rax*4 + 32]
+    vmovups ymm5, [r8 + rax*4 + 64]
 .Lf32_fold_sum_avx2.afresh_3:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_sum_avx2.no_taps_3
+    je .Lf32_fold_sum_avx2.folded_3
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_sum_avx2.tap_row_3:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_sum_avx2.tap_3:
-    vaddps ymm5, ymm5, [rbp]
-    vaddps ymm6, ymm6, [rbp + 32]
+    vaddps ymm3, ymm3, [rbp]
+    vaddps ymm4, ymm4, [rbp + 32]
+    vaddps ymm5, ymm5, [rbp + 64]
     add rbp, r9
     dec r12
     jnz .Lf32_fold_sum_avx2.tap_3
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_sum_avx2.tap_row_3
-.Lf32_fold_sum_avx2.no_taps_3:
-    vmulps ymm5, ymm5, ymm3
-    vmulps ymm6, ymm6, ymm3
-    vmovups [r8 + rax*4], ymm5
-    vmovups [r8 + rax*4 + 32], ymm6
+.Lf32_fold_sum_avx2.folded_3:
+    vmulps ymm3, ymm3, ymm2
+    vmulps ymm4, ymm4, ymm2
+    vmulps ymm5, ymm5, ymm2
+    vmovups [r8 + rax*4], ymm3
+    vmovups [r8 + rax*4 + 32], ymm4
+    vmovups [r8 + rax*4 + 64], ymm5
+    mov rax, rcx
+    cmp rax, rdx
+    je .Lf32_fold_sum_avx2.columns_done
+.Lf32_fold_sum_avx2.under_3:
+    lea rcx, [rax + 16]
+    cmp rcx, rdx
+    ja .Lf32_fold_sum_avx2.under_2
+    vbroadcastss ymm3, [rip + .Lf32_fold_sum_avx2.constant1]
+    vmovaps ymm4, ymm3
+    test dword ptr [rdi + 84], 1
+    jz .Lf32_fold_sum_avx2.afresh_4
+    vmovups ymm3, [r8 + rax*4]
+    vmovups ymm4, [r8 + rax*4 + 32]
+.Lf32_fold_sum_avx2.afresh_4:
+    cmp qword ptr [rdi + 64], 0
+    je .Lf32_fold_sum_avx2.folded_4
+    lea r11, [rsi + rax*4]
+    mov rbx, qword ptr [rdi + 64]
+.Lf32_fold_sum_avx2.tap_row_4:
+    mov rbp, r11
+    mov r12, qword ptr [rdi + 48]
+.Lf32_fold_sum_avx2.tap_4:
+    vaddps ymm3, ymm3, [rbp]
+    vaddps ymm4, ymm4, [rbp + 32]
+    add rbp, r9
+    dec r12
+    jnz .Lf32_fold_sum_avx2.tap_4
+    add r11, qword ptr [rdi + 72]
+    dec rbx
+    jnz .Lf32_fold_sum_avx2.tap_row_4
+.Lf32_fold_sum_avx2.folded_4:
+    vmulps ymm3, ymm3, ymm2
+    vmulps ymm4, ymm4, ymm2
+    vmovups [r8 + rax*4], ymm3
+    vmovups [r8 + rax*4 + 32], ymm4
     mov rax, rcx
     cmp rax, rdx
     je .Lf32_fold_sum_avx2.columns_done
@@ -183,57 +222,73 @@ f32_fold_sum_avx2:
     lea rcx, [rax + 8]
     cmp rcx, rdx
     ja .Lf32_fold_sum_avx2.under_1
-    vmovaps ymm5, ymm0
-    test dword ptr [rdi + 84], 1
-    jz .Lf32_fold_sum_avx2.afresh_4
-    vmovups ymm5, [r8 + rax*4]
-.Lf32_fold_sum_avx2.afresh_4:
-    cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_sum_avx2.no_taps_4
-    lea r11, [rsi + rax*4]
-    mov rbx, qword ptr [rdi + 64]
-.Lf32_fold_sum_avx2.tap_row_4:
-    mov rbp, r11
-    mov r12, qword ptr [rdi + 48]
-.Lf32_fold_sum_avx2.tap_4:
-    vaddps ymm5, ymm5, [rbp]
-    add rbp, r9
-    dec r12
-    jnz .Lf32_fold_sum_avx2.tap_4
-    add r11, qword ptr [rdi + 72]
-    dec rbx
-    jnz .Lf32_fold_sum_avx2.tap_row_4
-.Lf32_fold_sum_avx2.no_taps_4:
-    vmulps ymm5, ymm5, ymm3
-    vmovups [r8 + rax*4], ymm5
-    mov rax, rcx
-.Lf32_fold_sum_avx2.under_1:
-    test rdx, 7
-    jz .Lf32_fold_sum_avx2.columns_done
-    vmovaps ymm5, ymm0
+    vbroadcastss ymm3, [rip + .Lf32_fold_sum_avx2.constant1]
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_sum_avx2.afresh_5
-    vmaskmovps ymm5, ymm4, [r8 + rax*4]
+    vmovups ymm3, [r8 + rax*4]
 .Lf32_fold_sum_avx2.afresh_5:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_sum_avx2.no_taps_5
+    je .Lf32_fold_sum_avx2.folded_5
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_sum_avx2.tap_row_5:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_sum_avx2.tap_5:
-    vmaskmovps ymm6, ymm4, [rbp]
-    vaddps ymm5, ymm5, ymm6
+    vaddps ymm3, ymm3, [rbp]
     add rbp, r9
     dec r12
     jnz .Lf32_fold_sum_avx2.tap_5
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_sum_avx2.tap_row_5
-.Lf32_fold_sum_avx2.no_taps_5:
-    vmulps ymm5, ymm5, ymm3
-    vmaskmovps [r8 + rax*4], ymm4, ymm5
+.Lf32_fold_sum_avx2.folded_5:
+    vmulps ymm3, ymm3, ymm2
+    vmovups [r8 + rax*4], ymm3
+    mov rax, rcx
+.Lf32_fold_sum_avx2.under_1:
+    test rdx, 7
+    jz .Lf32_fold_sum_avx2.columns_done
+    vbroadcastss ymm3, [rip + .Lf32_fold_sum_avx2.constant1]
+    test dword ptr [rdi + 84], 1
+    jz .Lf32_fold_sum_avx2.afresh_6
+    vmaskmovps ymm3, ymm1, [r8 + rax*4]
+.Lf32_fold_sum_avx2.afresh_6:
+    cmp qword ptr [rdi + 64], 0
+    je .Lf32_fold_sum_avx2.folded_6
+    lea r11, [rsi + rax*4]
+    mov rbx, qword ptr [rdi + 64]
+.Lf32_fold_sum_avx2.tap_row_6:
+    mov rbp, r11
+    mov r12, qword ptr [rdi + 48]
+.Lf32_fold_sum_avx2.tap_6:
+    vmaskmovps ymm4, ymm1, [rbp]
+    vaddps ymm3, ymm3, ymm4
+    add rbp, r9
+    dec r12
+    jnz .Lf32_fold_sum_avx2.tap_6
+    add r11, qword ptr [rdi + 72]
+    dec rbx
+    jnz .Lf32_fold_sum_avx2.tap_row_6
+.Lf32_fold_sum_avx2.folded_6:
+    vmulps ymm3, ymm3, ymm2
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_fold_sum_avx2.no_4_lanes
+    vmovups [r8 + rax*4], xmm3
+    vextractf128 xmm3, ymm3, 1
+    add rax, 4
+.Lf32_fold_sum_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_fold_sum_avx2.no_2_lanes
+    vmovlps [r8 + rax*4], xmm3
+    vmovhlps xmm3, xmm3, xmm3
+    add rax, 2
+.Lf32_fold_sum_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_fold_sum_avx2.no_1_lanes
+    vmovss [r8 + rax*4], xmm3
+.Lf32_fold_sum_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_fold_sum_avx2.columns_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rdi + 40]
@@ -248,8 +303,8 @@ f32_fold_sum_avx2:
 .size f32_fold_sum_avx2, . - f32_fold_sum_avx2
 .section .rodata
 .p2align 6
-.Lf32_fold_sum_avx2.constant1: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-.Lf32_fold_sum_avx2.constant0: .fill 1, 4, 0x00000000
+.Lf32_fold_sum_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_fold_sum_avx2.constant1: .fill 1, 4, 0x00000000
 
 # f32_fold_max_avx2, emitted by drupe_gen.emit.kernels.fold.emit_fold
 .text
@@ -263,20 +318,18 @@ f32_fold_max_avx2:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    vbroadcastss ymm0, [rip + .Lf32_fold_max_avx2.constant0]
     mov rdx, qword ptr [rdi + 16]
     mov rcx, rdx
     and rcx, 7
     mov rax, rcx
     neg rax
-    lea rcx, [rip + .Lf32_fold_max_avx2.constant1]
-    vmovups ymm4, [rcx + rax*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm4
-    vmovups ymm4, ymmword ptr [rsp - 32]
+    lea rcx, [rip + .Lf32_fold_max_avx2.constant0]
+    vmovups ymm1, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 32], ymm1
+    vmovups ymm1, ymmword ptr [rsp - 32]
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 32]
     mov r9, qword ptr [rdi + 56]
-    vbroadcastss ymm3, dword ptr [rdi + 80]
     mov r10, qword ptr [rdi + 8]
 .Lf32_fold_max_avx2.row:
     xor eax, eax
@@ -285,88 +338,148 @@ f32_fold_max_avx2:
     ja .Lf32_fold_max_avx2.under_8
     .p2align 5
 .Lf32_fold_max_avx2.vectors_8:
-    vmovaps ymm5, ymm0
-    vmovaps ymm6, ymm0
-    vmovaps ymm7, ymm0
-    vmovaps ymm8, ymm0
-    vmovaps ymm9, ymm0
-    vmovaps ymm10, ymm0
-    vmovaps ymm11, ymm0
-    vmovaps ymm12, ymm0
+    vxorps ymm10, ymm10, ymm10
+    vxorps ymm11, ymm11, ymm11
+    vxorps ymm12, ymm12, ymm12
+    vxorps ymm13, ymm13, ymm13
+    vbroadcastss ymm2, [rip + .Lf32_fold_max_avx2.constant1]
+    vmovaps ymm3, ymm2
+    vmovaps ymm4, ymm2
+    vmovaps ymm5, ymm2
+    vmovaps ymm6, ymm2
+    vmovaps ymm7, ymm2
+    vmovaps ymm8, ymm2
+    vmovaps ymm9, ymm2
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_max_avx2.afresh
-    vmovups ymm5, [r8 + rax*4]
-    vmovups ymm6, [r8 + rax*4 + 32]
-    vmovups ymm7, [r8 + rax*4 + 64]
-    vmovups ymm8, [r8 + rax*4 + 96]
-    vmovups ymm9, [r8 + rax*4 + 128]
-    vmovups ymm10, [r8 + rax*4 + 160]
-    vmovups ymm11, [r8 + rax*4 + 192]
-    vmovups ymm12, [r8 + rax*4 + 224]
+    vmovups ymm2, [r8 + rax*4]
+    vmovups ymm3, [r8 + rax*4 + 32]
+    vmovups ymm4, [r8 + rax*4 + 64]
+    vmovups ymm5, [r8 + rax*4 + 96]
+    vmovups ymm6, [r8 + rax*4 + 128]
+    vmovups ymm7, [r8 + rax*4 + 160]
+    vmovups ymm8, [r8 + rax*4 + 192]
+    vmovups ymm9, [r8 + rax*4 + 224]
 .Lf32_fold_max_avx2.afresh:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_max_avx2.no_taps
+    je .Lf32_fold_max_avx2.folded
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_max_avx2.tap_row:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_max_avx2.tap:
-    vmovups ymm1, [rbp]
-    vcmpps ymm2, ymm1, ymm1, 3
-    vmaxps ymm5, ymm1, ymm5
-    vorps ymm5, ymm5, ymm2
-    vmovups ymm1, [rbp + 32]
-    vcmpps ymm2, ymm1, ymm1, 3
-    vmaxps ymm6, ymm1, ymm6
-    vorps ymm6, ymm6, ymm2
-    vmovups ymm1, [rbp + 64]
-    vcmpps ymm2, ymm1, ymm1, 3
-    vmaxps ymm7, ymm1, ymm7
-    vorps ymm7, ymm7, ymm2
-    vmovups ymm1, [rbp + 96]
-    vcmpps ymm2, ymm1, ymm1, 3
-    vmaxps ymm8, ymm1, ymm8
-    vorps ymm8, ymm8, ymm2
-    vmovups ymm1, [rbp + 128]
-    vcmpps ymm2, ymm1, ymm1, 3
-    vmaxps ymm9, ymm1, ymm9
-    vorps ymm9, ymm9, ymm2
-    vmovups ymm1, [rbp + 160]
-    vcmpps ymm2, ymm1, ymm1, 3
-    vmaxps ymm10, ymm1, ymm10
-    vorps ymm10, ymm10, ymm2
-    vmovups ymm1, [rbp + 192]
-    vcmpps ymm2, ymm1, ymm1, 3
-    vmaxps ymm11, ymm1, ymm11
-    vorps ymm11, ymm11, ymm2
-    vmovups ymm1, [rbp + 224]
-    vcmpps ymm2, ymm1, ymm1, 3
-    vmaxps ymm12, ymm1, ymm12
-    vorps ymm12, ymm12, ymm2
+    vmovups ymm0, [rbp]
+    vmaxps ymm2, ymm0, ymm2
+    vaddps ymm10, ymm10, ymm0
+    vmovups ymm0, [rbp + 32]
+    vmaxps ymm3, ymm0, ymm3
+    vaddps ymm11, ymm11, ymm0
+    vmovups ymm0, [rbp + 64]
+    vmaxps ymm4, ymm0, ymm4
+    vaddps ymm12, ymm12, ymm0
+    vmovups ymm0, [rbp + 96]
+    vmaxps ymm5, ymm0, ymm5
+    vaddps ymm13, ymm13, ymm0
+    vmovups ymm0, [rbp + 128]
+    vmaxps ymm6, ymm0, ymm6
+    vaddps ymm10, ymm10, ymm0
+    vmovups ymm0, [rbp + 160]
+    vmaxps ymm7, ymm0, ymm7
+    vaddps ymm11, ymm11, ymm0
+    vmovups ymm0, [rbp + 192]
+    vmaxps ymm8, ymm0, ymm8
+    vaddps ymm12, ymm12, ymm0
+    vmovups ymm0, [rbp + 224]
+    vmaxps ymm9, ymm0, ymm9
+    vaddps ymm13, ymm13, ymm0
     add rbp, r9
     dec r12
     jnz .Lf32_fold_max_avx2.tap
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_max_avx2.tap_row
-.Lf32_fold_max_avx2.no_taps:
-    vmulps ymm5, ymm5, ymm3
-    vmulps ymm6, ymm6, ymm3
-    vmulps ymm7, ymm7, ymm3
-    vmulps ymm8, ymm8, ymm3
-    vmulps ymm9, ymm9, ymm3
-    vmulps ymm10, ymm10, ymm3
-    vmulps ymm11, ymm11, ymm3
-    vmulps ymm12, ymm12, ymm3
-    vmovups [r8 + rax*4], ymm5
-    vmovups [r8 + rax*4 + 32], ymm6
-    vmovups [r8 + rax*4 + 64], ymm7
-    vmovups [r8 + rax*4 + 96], ymm8
-    vmovups [r8 + rax*4 + 128], ymm9
-    vmovups [r8 + rax*4 + 160], ymm10
-    vmovups [r8 + rax*4 + 192], ymm11
-    vmovups [r8 + rax*4 + 224], ymm12
+.Lf32_fold_max_avx2.folded:
+    vaddps ymm10, ymm10, ymm11
+    vaddps ymm10, ymm10, ymm12
+    vcmpps ymm10, ymm10, ymm13, 3
+    vtestps ymm10, ymm10
+    jz .Lf32_fold_max_avx2.no_nan
+    vbroadcastss ymm2, [rip + .Lf32_fold_max_avx2.constant1]
+    vmovaps ymm3, ymm2
+    vmovaps ymm4, ymm2
+    vmovaps ymm5, ymm2
+    vmovaps ymm6, ymm2
+    vmovaps ymm7, ymm2
+    vmovaps ymm8, ymm2
+    vmovaps ymm9, ymm2
+    test dword ptr [rdi + 84], 1
+    jz .Lf32_fold_max_avx2.afresh_2
+    vmovups ymm2, [r8 + rax*4]
+    vmovups ymm3, [r8 + rax*4 + 32]
+    vmovups ymm4, [r8 + rax*4 + 64]
+    vmovups ymm5, [r8 + rax*4 + 96]
+    vmovups ymm6, [r8 + rax*4 + 128]
+    vmovups ymm7, [r8 + rax*4 + 160]
+    vmovups ymm8, [r8 + rax*4 + 192]
+    vmovups ymm9, [r8 + rax*4 + 224]
+.Lf32_fold_max_avx2.afresh_2:
+    cmp qword ptr [rdi + 64], 0
+    je .Lf32_fold_max_avx2.folded_2
+    lea r11, [rsi + rax*4]
+    mov rbx, qword ptr [rdi + 64]
+.Lf32_fold_max_avx2.tap_row_2:
+    mov rbp, r11
+    mov r12, qword ptr [rdi + 48]
+.Lf32_fold_max_avx2.tap_2:
+    vmovups ymm0, [rbp]
+    vmaxps ymm2, ymm0, ymm2
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm2, ymm2, ymm0
+    vmovups ymm0, [rbp + 32]
+    vmaxps ymm3, ymm0, ymm3
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm3, ymm3, ymm0
+    vmovups ymm0, [rbp + 64]
+    vmaxps ymm4, ymm0, ymm4
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm4, ymm4, ymm0
+    vmovups ymm0, [rbp + 96]
+    vmaxps ymm5, ymm0, ymm5
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm5, ymm5, ymm0
+    vmovups ymm0, [rbp + 128]
+    vmaxps ymm6, ymm0, ymm6
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm6, ymm6, ymm0
+    vmovups ymm0, [rbp + 160]
+    vmaxps ymm7, ymm0, ymm7
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm7, ymm7, ymm0
+    vmovups ymm0, [rbp + 192]
+    vmaxps ymm8, ymm0, ymm8
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm8, ymm8, ymm0
+    vmovups ymm0, [rbp + 224]
+    vmaxps ymm9, ymm0, ymm9
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm9, ymm9, ymm0
+    add rbp, r9
+    dec r12
+    jnz .Lf32_fold_max_avx2.tap_2
+    add r11, qword ptr [rdi + 72]
+    dec rbx
+    jnz .Lf32_fold_max_avx2.tap_row_2
+.Lf32_fold_max_avx2.folded_2:
+.Lf32_fold_max_avx2.no_nan:
+    vmovups [r8 + rax*4], ymm2
+    vmovups [r8 + rax*4 + 32], ymm3
+    vmovups [r8 + rax*4 + 64], ymm4
+    vmovups [r8 + rax*4 + 96], ymm5
+    vmovups [r8 + rax*4 + 128], ymm6
+    vmovups [r8 + rax*4 + 160], ymm7
+    vmovups [r8 + rax*4 + 192], ymm8
+    vmovups [r8 + rax*4 + 224], ymm9
     mov rax, rcx
     add rcx, 64
     cmp rcx, rdx
@@ -377,97 +490,254 @@ f32_fold_max_avx2:
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_fold_max_avx2.under_4
-    vmovaps ymm5, ymm0
-    vmovaps ymm6, ymm0
-    vmovaps ymm7, ymm0
-    vmovaps ymm8, ymm0
-    test dword ptr [rdi + 84], 1
-    jz .Lf32_fold_max_avx2.afresh_2
-    vmovups ymm5, [r8 + rax*4]
-    vmovups ymm6, [r8 + rax*4 + 32]
-    vmovups ymm7, [r8 + rax*4 + 64]
-    vmovups ymm8, [r8 + rax*4 + 96]
-.Lf32_fold_max_avx2.afresh_2:
-    cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_max_avx2.no_taps_2
-    lea r11, [rsi + rax*4]
-    mov rbx, qword ptr [rdi + 64]
-.Lf32_fold_max_avx2.tap_row_2:
-    mov rbp, r11
-    mov r12, qword ptr [rdi + 48]
-.Lf32_fold_max_avx2.tap_2:
-    vmovups ymm1, [rbp]
-    vcmpps ymm2, ymm1, ymm1, 3
-    vmaxps ymm5, ymm1, ymm5
-    vorps ymm5, ymm5, ymm2
-    vmovups ymm1, [rbp + 32]
-    vcmpps ymm2, ymm1, ymm1, 3
-    vmaxps ymm6, ymm1, ymm6
-    vorps ymm6, ymm6, ymm2
-    vmovups ymm1, [rbp + 64]
-    vcmpps ymm2, ymm1, ymm1, 3
-    vmaxps ymm7, ymm1, ymm7
-    vorps ymm7, ymm7, ymm2
-    vmovups ymm1, [rbp + 96]
-    vcmpps ymm2, ymm1, ymm1, 3
-    vmaxps ymm8, ymm1, ymm8
-    vorps ymm8, ymm8, ymm2
-    add rbp, r9
-    dec r12
-    jnz .Lf32_fold_max_avx2.tap_2
-    add r11, qword ptr [rdi + 72]
-    dec rbx
-    jnz .Lf32_fold_max_avx2.tap_row_2
-.Lf32_fold_max_avx2.no_taps_2:
-    vmulps ymm5, ymm5, ymm3
-    vmulps ymm6, ymm6, ymm3
-    vmulps ymm7, ymm7, ymm3
-    vmulps ymm8, ymm8, ymm3
-    vmovups [r8 + rax*4], ymm5
-    vmovups [r8 + rax*4 + 32], ymm6
-    vmovups [r8 + rax*4 + 64], ymm7
-    vmovups [r8 + rax*4 + 96], ymm8
-    mov rax, rcx
-    cmp rax, rdx
-    je .Lf32_fold_max_avx2.columns_done
-.Lf32_fold_max_avx2.under_4:
-    lea rcx, [rax + 16]
-    cmp rcx, rdx
-    ja .Lf32_fold_max_avx2.under_2
-    vmovaps ymm5, ymm0
-    vmovaps ymm6, ymm0
+    vxorps ymm6, ymm6, ymm6
+    vxorps ymm7, ymm7, ymm7
+    vbroadcastss ymm2, [rip + .Lf32_fold_max_avx2.constant1]
+    vmovaps ymm3, ymm2
+    vmovaps ymm4, ymm2
+    vmovaps ymm5, ymm2
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_max_avx2.afresh_3
-    vmovups ymm5, [r8 + rax*4]
-    vmovups ymm6, [r8 + rax*4 + 32]
+    vmovups ymm2, [r8 + rax*4]
+    vmovups ymm3, [r8 + rax*4 + 32]
+    vmovups ymm4, [r8 + rax*4 + 64]
+    vmovups ymm5, [r8 + rax*4 + 96]
 .Lf32_fold_max_avx2.afresh_3:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_max_avx2.no_taps_3
+    je .Lf32_fold_max_avx2.folded_3
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_max_avx2.tap_row_3:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_max_avx2.tap_3:
-    vmovups ymm1, [rbp]
-    vcmpps ymm2, ymm1, ymm1, 3
-    vmaxps ymm5, ymm1, ymm5
-    vorps ymm5, ymm5, ymm2
-    vmovups ymm1, [rbp + 32]
-    vcmpps ymm2, ymm1, ymm1, 3
-    vmaxps ymm6, ymm1, ymm6
-    vorps ymm6, ymm6, ymm2
+    vmovups ymm0, [rbp]
+    vmaxps ymm2, ymm0, ymm2
+    vaddps ymm6, ymm6, ymm0
+    vmovups ymm0, [rbp + 32]
+    vmaxps ymm3, ymm0, ymm3
+    vaddps ymm7, ymm7, ymm0
+    vmovups ymm0, [rbp + 64]
+    vmaxps ymm4, ymm0, ymm4
+    vaddps ymm6, ymm6, ymm0
+    vmovups ymm0, [rbp + 96]
+    vmaxps ymm5, ymm0, ymm5
+    vaddps ymm7, ymm7, ymm0
     add rbp, r9
     dec r12
     jnz .Lf32_fold_max_avx2.tap_3
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_max_avx2.tap_row_3
-.Lf32_fold_max_avx2.no_taps_3:
-    vmulps ymm5, ymm5, ymm3
-    vmulps ymm6, ymm6, ymm3
-    vmovups [r8 + rax*4], ymm5
-    vmovups [r8 + rax*4 + 32], ymm6
+.Lf32_fold_max_avx2.folded_3:
+    vcmpps ymm6, ymm6, ymm7, 3
+    vtestps ymm6, ymm6
+    jz .Lf32_fold_max_avx2.no_nan_2
+    vbroadcastss ymm2, [rip + .Lf32_fold_max_avx2.constant1]
+    vmovaps ymm3, ymm2
+    vmovaps ymm4, ymm2
+    vmovaps ymm5, ymm2
+    test dword ptr [rdi + 84], 1
+    jz .Lf32_fold_max_avx2.afresh_4
+    vmovups ymm2, [r8 + rax*4]
+    vmovups ymm3, [r8 + rax*4 + 32]
+    vmovups ymm4, [r8 + rax*4 + 64]
+    vmovups ymm5, [r8 + rax*4 + 96]
+.Lf32_fold_max_avx2.afresh_4:
+    cmp qword ptr [rdi + 64], 0
+    je .Lf32_fold_max_avx2.folded_4
+    lea r11, [rsi + rax*4]
+    mov rbx, qword ptr [rdi + 64]
+.Lf32_fold_max_avx2.tap_row_4:
+    mov rbp, r11
+    mov r12, qword ptr [rdi + 48]
+.Lf32_fold_max_avx2.tap_4:
+    vmovups ymm0, [rbp]
+    vmaxps ymm2, ymm0, ymm2
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm2, ymm2, ymm0
+    vmovups ymm0, [rbp + 32]
+    vmaxps ymm3, ymm0, ymm3
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm3, ymm3, ymm0
+    vmovups ymm0, [rbp + 64]
+    vmaxps ymm4, ymm0, ymm4
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm4, ymm4, ymm0
+    vmovups ymm0, [rbp + 96]
+    vmaxps ymm5, ymm0, ymm5
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm5, ymm5, ymm0
+    add rbp, r9
+    dec r12
+    jnz .Lf32_fold_max_avx2.tap_4
+    add r11, qword ptr [rdi + 72]
+    dec rbx
+    jnz .Lf32_fold_max_avx2.tap_row_4
+.Lf32_fold_max_avx2.folded_4:
+.Lf32_fold_max_avx2.no_nan_2:
+    vmovups [r8 + rax*4], ymm2
+    vmovups [r8 + rax*4 + 32], ymm3
+    vmovups [r8 + rax*4 + 64], ymm4
+    vmovups [r8 + rax*4 + 96], ymm5
+    mov rax, rcx
+    cmp rax, rdx
+    je .Lf32_fold_max_avx2.columns_done
+.Lf32_fold_max_avx2.under_4:
+    lea rcx, [rax + 24]
+    cmp rcx, rdx
+    ja .Lf32_fold_max_avx2.under_3
+    vxorps ymm5, ymm5, ymm5
+    vxorps ymm6, ymm6, ymm6
+    vbroadcastss ymm2, [rip + .Lf32_fold_max_avx2.constant1]
+    vmovaps ymm3, ymm2
+    vmovaps ymm4, ymm2
+    test dword ptr [rdi + 84], 1
+    jz .Lf32_fold_max_avx2.afresh_5
+    vmovups ymm2, [r8 + rax*4]
+    vmovups ymm3, [r8 + rax*4 + 32]
+    vmovups ymm4, [r8 + rax*4 + 64]
+.Lf32_fold_max_avx2.afresh_5:
+    cmp qword ptr [rdi + 64], 0
+    je .Lf32_fold_max_avx2.folded_5
+    lea r11, [rsi + rax*4]
+    mov rbx, qword ptr [rdi + 64]
+.Lf32_fold_max_avx2.tap_row_5:
+    mov rbp, r11
+    mov r12, qword ptr [rdi + 48]
+.Lf32_fold_max_avx2.tap_5:
+    vmovups ymm0, [rbp]
+    vmaxps ymm2, ymm0, ymm2
+    vaddps ymm5, ymm5, ymm0
+    vmovups ymm0, [rbp + 32]
+    vmaxps ymm3, ymm0, ymm3
+    vaddps ymm6, ymm6, ymm0
+    vmovups ymm0, [rbp + 64]
+    vmaxps ymm4, ymm0, ymm4
+    vaddps ymm5, ymm5, ymm0
+    add rbp, r9
+    dec r12
+    jnz .Lf32_fold_max_avx2.tap_5
+    add r11, qword ptr [rdi + 72]
+    dec rbx
+    jnz .Lf32_fold_max_avx2.tap_row_5
+.Lf32_fold_max_avx2.folded_5:
+    vcmpps ymm6, ymm6, ymm5, 3
+    vtestps ymm6, ymm6
+    jz .Lf32_fold_max_avx2.no_nan_3
+    vbroadcastss ymm2, [rip + .Lf32_fold_max_avx2.constant1]
+    vmovaps ymm3, ymm2
+    vmovaps ymm4, ymm2
+    test dword ptr [rdi + 84], 1
+    jz .Lf32_fold_max_avx2.afresh_6
+    vmovups ymm2, [r8 + rax*4]
+    vmovups ymm3, [r8 + rax*4 + 32]
+    vmovups ymm4, [r8 + rax*4 + 64]
+.Lf32_fold_max_avx2.afresh_6:
+    cmp qword ptr [rdi + 64], 0
+    je .Lf32_fold_max_avx2.folded_6
+    lea r11, [rsi + rax*4]
+    mov rbx, qword ptr [rdi + 64]
+.Lf32_fold_max_avx2.tap_row_6:
+    mov rbp, r11
+    mov r12, qword ptr [rdi + 48]
+.Lf32_fold_max_avx2.tap_6:
+    vmovups ymm0, [rbp]
+    vmaxps ymm2, ymm0, ymm2
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm2, ymm2, ymm0
+    vmovups ymm0, [rbp + 32]
+    vmaxps ymm3, ymm0, ymm3
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm3, ymm3, ymm0
+    vmovups ymm0, [rbp + 64]
+    vmaxps ymm4, ymm0, ymm4
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm4, ymm4, ymm0
+    add rbp, r9
+    dec r12
+    jnz .Lf32_fold_max_avx2.tap_6
+    add r11, qword ptr [rdi + 72]
+    dec rbx
+    jnz .Lf32_fold_max_avx2.tap_row_6
+.Lf32_fold_max_avx2.folded_6:
+.Lf32_fold_max_avx2.no_nan_3:
+    vmovups [r8 + rax*4], ymm2
+    vmovups [r8 + rax*4 + 32], ymm3
+    vmovups [r8 + rax*4 + 64], ymm4
+    mov rax, rcx
+    cmp rax, rdx
+    je .Lf32_fold_max_avx2.columns_done
+.Lf32_fold_max_avx2.under_3:
+    lea rcx, [rax + 16]
+    cmp rcx, rdx
+    ja .Lf32_fold_max_avx2.under_2
+    vxorps ymm4, ymm4, ymm4
+    vxorps ymm5, ymm5, ymm5
+    vbroadcastss ymm2, [rip + .Lf32_fold_max_avx2.constant1]
+    vmovaps ymm3, ymm2
+    test dword ptr [rdi + 84], 1
+    jz .Lf32_fold_max_avx2.afresh_7
+    vmovups ymm2, [r8 + rax*4]
+    vmovups ymm3, [r8 + rax*4 + 32]
+.Lf32_fold_max_avx2.afresh_7:
+    cmp qword ptr [rdi + 64], 0
+    je .Lf32_fold_max_avx2.folded_7
+    lea r11, [rsi + rax*4]
+    mov rbx, qword ptr [rdi + 64]
+.Lf32_fold_max_avx2.tap_row_7:
+    mov rbp, r11
+    mov r12, qword ptr [rdi + 48]
+.Lf32_fold_max_avx2.tap_7:
+    vmovups ymm0, [rbp]
+    vmaxps ymm2, ymm0, ymm2
+    vaddps ymm4, ymm4, ymm0
+    vmovups ymm0, [rbp + 32]
+    vmaxps ymm3, ymm0, ymm3
+    vaddps ymm5, ymm5, ymm0
+    add rbp, r9
+    dec r12
+    jnz .Lf32_fold_max_avx2.tap_7
+    add r11, qword ptr [rdi + 72]
+    dec rbx
+    jnz .Lf32_fold_max_avx2.tap_row_7
+.Lf32_fold_max_avx2.folded_7:
+    vcmpps ymm4, ymm4, ymm5, 3
+    vtestps ymm4, ymm4
+    jz .Lf32_fold_max_avx2.no_nan_4
+    vbroadcastss ymm2, [rip + .Lf32_fold_max_avx2.constant1]
+    vmovaps ymm3, ymm2
+    test dword ptr [rdi + 84], 1
+    jz .Lf32_fold_max_avx2.afresh_8
+    vmovups ymm2, [r8 + rax*4]
+    vmovups ymm3, [r8 + rax*4 + 32]
+.Lf32_fold_max_avx2.afresh_8:
+    cmp qword ptr [rdi + 64], 0
+    je .Lf32_fold_max_avx2.folded_8
+    lea r11, [rsi + rax*4]
+    mov rbx, qword ptr [rdi + 64]
+.Lf32_fold_max_avx2.tap_row_8:
+    mov rbp, r11
+    mov r12, qword ptr [rdi + 48]
+.Lf32_fold_max_avx2.tap_8:
+    vmovups ymm0, [rbp]
+    vmaxps ymm2, ymm0, ymm2
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm2, ymm2, ymm0
+    vmovups ymm0, [rbp + 32]
+    vmaxps ymm3, ymm0, ymm3
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm3, ymm3, ymm0
+    add rbp, r9
+    dec r12
+    jnz .Lf32_fold_max_avx2.tap_8
+    add r11, qword ptr [rdi + 72]
+    dec rbx
+    jnz .Lf32_fold_max_avx2.tap_row_8
+.Lf32_fold_max_avx2.folded_8:
+.Lf32_fold_max_avx2.no_nan_4:
+    vmovups [r8 + rax*4], ymm2
+    vmovups [r8 + rax*4 + 32], ymm3
     mov rax, rcx
     cmp rax, rdx
     je .Lf32_fold_max_avx2.columns_done
@@ -475,62 +745,76 @@ f32_fold_max_avx2:
     lea rcx, [rax + 8]
     cmp rcx, rdx
     ja .Lf32_fold_max_avx2.under_1
-    vmovaps ymm5, ymm0
+    vbroadcastss ymm2, [rip + .Lf32_fold_max_avx2.constant1]
     test dword ptr [rdi + 84], 1
-    jz .Lf32_fold_max_avx2.afresh_4
-    vmovups ymm5, [r8 + rax*4]
-.Lf32_fold_max_avx2.afresh_4:
+    jz .Lf32_fold_max_avx2.afresh_9
+    vmovups ymm2, [r8 + rax*4]
+.Lf32_fold_max_avx2.afresh_9:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_max_avx2.no_taps_4
+    je .Lf32_fold_max_avx2.folded_9
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
-.Lf32_fold_max_avx2.tap_row_4:
+.Lf32_fold_max_avx2.tap_row_9:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
-.Lf32_fold_max_avx2.tap_4:
-    vmovups ymm1, [rbp]
-    vcmpps ymm2, ymm1, ymm1, 3
-    vmaxps ymm5, ymm1, ymm5
-    vorps ymm5, ymm5, ymm2
+.Lf32_fold_max_avx2.tap_9:
+    vmovups ymm0, [rbp]
+    vmaxps ymm2, ymm0, ymm2
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm2, ymm2, ymm0
     add rbp, r9
     dec r12
-    jnz .Lf32_fold_max_avx2.tap_4
+    jnz .Lf32_fold_max_avx2.tap_9
     add r11, qword ptr [rdi + 72]
     dec rbx
-    jnz .Lf32_fold_max_avx2.tap_row_4
-.Lf32_fold_max_avx2.no_taps_4:
-    vmulps ymm5, ymm5, ymm3
-    vmovups [r8 + rax*4], ymm5
+    jnz .Lf32_fold_max_avx2.tap_row_9
+.Lf32_fold_max_avx2.folded_9:
+    vmovups [r8 + rax*4], ymm2
     mov rax, rcx
 .Lf32_fold_max_avx2.under_1:
     test rdx, 7
     jz .Lf32_fold_max_avx2.columns_done
-    vmovaps ymm5, ymm0
+    vbroadcastss ymm2, [rip + .Lf32_fold_max_avx2.constant1]
     test dword ptr [rdi + 84], 1
-    jz .Lf32_fold_max_avx2.afresh_5
-    vmaskmovps ymm5, ymm4, [r8 + rax*4]
-.Lf32_fold_max_avx2.afresh_5:
+    jz .Lf32_fold_max_avx2.afresh_10
+    vmaskmovps ymm2, ymm1, [r8 + rax*4]
+.Lf32_fold_max_avx2.afresh_10:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_max_avx2.no_taps_5
+    je .Lf32_fold_max_avx2.folded_10
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
-.Lf32_fold_max_avx2.tap_row_5:
+.Lf32_fold_max_avx2.tap_row_10:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
-.Lf32_fold_max_avx2.tap_5:
-    vmaskmovps ymm6, ymm4, [rbp]
-    vcmpps ymm2, ymm6, ymm6, 3
-    vmaxps ymm5, ymm6, ymm5
-    vorps ymm5, ymm5, ymm2
+.Lf32_fold_max_avx2.tap_10:
+    vmaskmovps ymm3, ymm1, [rbp]
+    vmaxps ymm2, ymm3, ymm2
+    vcmpps ymm3, ymm3, ymm3, 3
+    vorps ymm2, ymm2, ymm3
     add rbp, r9
     dec r12
-    jnz .Lf32_fold_max_avx2.tap_5
+    jnz .Lf32_fold_max_avx2.tap_10
     add r11, qword ptr [rdi + 72]
     dec rbx
-    jnz .Lf32_fold_max_avx2.tap_row_5
-.Lf32_fold_max_avx2.no_taps_5:
-    vmulps ymm5, ymm5, ymm3
-    vmaskmovps [r8 + rax*4], ymm4, ymm5
+    jnz .Lf32_fold_max_avx2.tap_row_10
+.Lf32_fold_max_avx2.folded_10:
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_fold_max_avx2.no_4_lanes
+    vmovups [r8 + rax*4], xmm2
+    vextractf128 xmm2, ymm2, 1
+    add rax, 4
+.Lf32_fold_max_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_fold_max_avx2.no_2_lanes
+    vmovlps [r8 + rax*4], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    add rax, 2
+.Lf32_fold_max_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_fold_max_avx2.no_1_lanes
+    vmovss [r8 + rax*4], xmm2
+.Lf32_fold_max_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_fold_max_avx2.columns_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rdi + 40]
@@ -545,8 +829,8 @@ f32_fold_max_avx2:
 .size f32_fold_max_avx2, . - f32_fold_max_avx2
 .section .rodata
 .p2align 6
-.Lf32_fold_max_avx2.constant1: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-.Lf32_fold_max_avx2.constant0: .fill 1, 4, 0xff800000
+.Lf32_fold_max_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_fold_max_avx2.constant1: .fill 1, 4, 0xff800000
 
 # f32_fold_min_avx2, emitted by drupe_gen.emit.kernels.fold.emit_fold
 .text
@@ -560,20 +844,18 @@ f32_fold_min_avx2:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    vbroadcastss ymm0, [rip + .Lf32_fold_min_avx2.constant0]
     mov rdx, qword ptr [rdi + 16]
     mov rcx, rdx
     and rcx, 7
     mov rax, rcx
     neg rax
-    lea rcx, [rip + .Lf32_fold_min_avx2.constant1]
-    vmovups ymm4, [rcx + rax*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm4
-    vmovups ymm4, ymmword ptr [rsp - 32]
+    lea rcx, [rip + .Lf32_fold_min_avx2.constant0]
+    vmovups ymm1, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 32], ymm1
+    vmovups ymm1, ymmword ptr [rsp - 32]
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 32]
     mov r9, qword ptr [rdi + 56]
-    vbroadcastss ymm3, dword ptr [rdi + 80]
     mov r10, qword ptr [rdi + 8]
 .Lf32_fold_min_avx2.row:
     xor eax, eax
@@ -582,56 +864,52 @@ f32_fold_min_avx2:
     ja .Lf32_fold_min_avx2.under_4
     .p2align 5
 .Lf32_fold_min_avx2.vectors_4:
-    vmovaps ymm5, ymm0
-    vmovaps ymm6, ymm0
-    vmovaps ymm7, ymm0
-    vmovaps ymm8, ymm0
+    vbroadcastss ymm2, [rip + .Lf32_fold_min_avx2.constant1]
+    vmovaps ymm3, ymm2
+    vmovaps ymm4, ymm2
+    vmovaps ymm5, ymm2
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_min_avx2.afresh
-    vmovups ymm5, [r8 + rax*4]
-    vmovups ymm6, [r8 + rax*4 + 32]
-    vmovups ymm7, [r8 + rax*4 + 64]
-    vmovups ymm8, [r8 + rax*4 + 96]
+    vmovups ymm2, [r8 + rax*4]
+    vmovups ymm3, [r8 + rax*4 + 32]
+    vmovups ymm4, [r8 + rax*4 + 64]
+    vmovups ymm5, [r8 + rax*4 + 96]
 .Lf32_fold_min_avx2.afresh:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_min_avx2.no_taps
+    je .Lf32_fold_min_avx2.folded
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_min_avx2.tap_row:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_min_avx2.tap:
-    vmovups ymm1, [rbp]
-    vcmpps ymm2, ymm1, ymm1, 3
-    vminps ymm5, ymm1, ymm5
-    vorps ymm5, ymm5, ymm2
-    vmovups ymm1, [rbp + 32]
-    vcmpps ymm2, ymm1, ymm1, 3
-    vminps ymm6, ymm1, ymm6
-    vorps ymm6, ymm6, ymm2
-    vmovups ymm1, [rbp + 64]
-    vcmpps ymm2, ymm1, ymm1, 3
-    vminps ymm7, ymm1, ymm7
-    vorps ymm7, ymm7, ymm2
-    vmovups ymm1, [rbp + 96]
-    vcmpps ymm2, ymm1, ymm1, 3
-    vminps ymm8, ymm1, ymm8
-    vorps ymm8, ymm8, ymm2
+    vmovups ymm0, [rbp]
+    vminps ymm2, ymm0, ymm2
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm2, ymm2, ymm0
+    vmovups ymm0, [rbp + 32]
+    vminps ymm3, ymm0, ymm3
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm3, ymm3, ymm0
+    vmovups ymm0, [rbp + 64]
+    vminps ymm4, ymm0, ymm4
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm4, ymm4, ymm0
+    vmovups ymm0, [rbp + 96]
+    vminps ymm5, ymm0, ymm5
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm5, ymm5, ymm0
     add rbp, r9
     dec r12
     jnz .Lf32_fold_min_avx2.tap
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_min_avx2.tap_row
-.Lf32_fold_min_avx2.no_taps:
-    vmulps ymm5, ymm5, ymm3
-    vmulps ymm6, ymm6, ymm3
-    vmulps ymm7, ymm7, ymm3
-    vmulps ymm8, ymm8, ymm3
-    vmovups [r8 + rax*4], ymm5
-    vmovups [r8 + rax*4 + 32], ymm6
-    vmovups [r8 + rax*4 + 64], ymm7
-    vmovups [r8 + rax*4 + 96], ymm8
+.Lf32_fold_min_avx2.folded:
+    vmovups [r8 + rax*4], ymm2
+    vmovups [r8 + rax*4 + 32], ymm3
+    vmovups [r8 + rax*4 + 64], ymm4
+    vmovups [r8 + rax*4 + 96], ymm5
     mov rax, rcx
     add rcx, 32
     cmp rcx, rdx
@@ -643,32 +921,31 @@ f32_fold_min_avx2:
     cmp rcx, rdx
     ja .Lf32_fold_min_avx2.under_1
 .Lf32_fold_min_avx2.vectors_1:
-    vmovaps ymm5, ymm0
+    vbroadcastss ymm2, [rip + .Lf32_fold_min_avx2.constant1]
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_min_avx2.afresh_2
-    vmovups ymm5, [r8 + rax*4]
+    vmovups ymm2, [r8 + rax*4]
 .Lf32_fold_min_avx2.afresh_2:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_min_avx2.no_taps_2
+    je .Lf32_fold_min_avx2.folded_2
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_min_avx2.tap_row_2:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_min_avx2.tap_2:
-    vmovups ymm1, [rbp]
-    vcmpps ymm2, ymm1, ymm1, 3
-    vminps ymm5, ymm1, ymm5
-    vorps ymm5, ymm5, ymm2
+    vmovups ymm0, [rbp]
+    vminps ymm2, ymm0, ymm2
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm2, ymm2, ymm0
     add rbp, r9
     dec r12
     jnz .Lf32_fold_min_avx2.tap_2
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_min_avx2.tap_row_2
-.Lf32_fold_min_avx2.no_taps_2:
-    vmulps ymm5, ymm5, ymm3
-    vmovups [r8 + rax*4], ymm5
+.Lf32_fold_min_avx2.folded_2:
+    vmovups [r8 + rax*4], ymm2
     mov rax, rcx
     add rcx, 8
     cmp rcx, rdx
@@ -676,32 +953,47 @@ f32_fold_min_avx2:
 .Lf32_fold_min_avx2.under_1:
     test rdx, 7
     jz .Lf32_fold_min_avx2.columns_done
-    vmovaps ymm5, ymm0
+    vbroadcastss ymm2, [rip + .Lf32_fold_min_avx2.constant1]
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_min_avx2.afresh_3
-    vmaskmovps ymm5, ymm4, [r8 + rax*4]
+    vmaskmovps ymm2, ymm1, [r8 + rax*4]
 .Lf32_fold_min_avx2.afresh_3:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_min_avx2.no_taps_3
+    je .Lf32_fold_min_avx2.folded_3
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_min_avx2.tap_row_3:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_min_avx2.tap_3:
-    vmaskmovps ymm6, ymm4, [rbp]
-    vcmpps ymm2, ymm6, ymm6, 3
-    vminps ymm5, ymm6, ymm5
-    vorps ymm5, ymm5, ymm2
+    vmaskmovps ymm3, ymm1, [rbp]
+    vminps ymm2, ymm3, ymm2
+    vcmpps ymm3, ymm3, ymm3, 3
+    vorps ymm2, ymm2, ymm3
     add rbp, r9
     dec r12
     jnz .Lf32_fold_min_avx2.tap_3
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_min_avx2.tap_row_3
-.Lf32_fold_min_avx2.no_taps_3:
-    vmulps ymm5, ymm5, ymm3
-    vmaskmovps [r8 + rax*4], ymm4, ymm5
+.Lf32_fold_min_avx2.folded_3:
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_fold_min_avx2.no_4_lanes
+    vmovups [r8 + rax*4], xmm2
+    vextractf128 xmm2, ymm2, 1
+    add rax, 4
+.Lf32_fold_min_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_fold_min_avx2.no_2_lanes
+    vmovlps [r8 + rax*4], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    add rax, 2
+.Lf32_fold_min_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_fold_min_avx2.no_1_lanes
+    vmovss [r8 + rax*4], xmm2
+.Lf32_fold_min_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_fold_min_avx2.columns_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rdi + 40]
@@ -716,8 +1008,8 @@ f32_fold_min_avx2:
 .size f32_fold_min_avx2, . - f32_fold_min_avx2
 .section .rodata
 .p2align 6
-.Lf32_fold_min_avx2.constant1: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-.Lf32_fold_min_avx2.constant0: .fill 1, 4, 0x7f800000
+.Lf32_fold_min_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_fold_min_avx2.constant1: .fill 1, 4, 0x7f800000
 
 # f32_fold_product_avx2, emitted by drupe_gen.emit.kernels.fold.emit_fold
 .text
@@ -731,20 +1023,18 @@ f32_fold_product_avx2:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    vbroadcastss ymm0, [rip + .Lf32_fold_product_avx2.constant0]
     mov rdx, qword ptr [rdi + 16]
     mov rcx, rdx
     and rcx, 7
     mov rax, rcx
     neg rax
-    lea rcx, [rip + .Lf32_fold_product_avx2.constant1]
-    vmovups ymm4, [rcx + rax*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm4
-    vmovups ymm4, ymmword ptr [rsp - 32]
+    lea rcx, [rip + .Lf32_fold_product_avx2.constant0]
+    vmovups ymm1, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 32], ymm1
+    vmovups ymm1, ymmword ptr [rsp - 32]
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 32]
     mov r9, qword ptr [rdi + 56]
-    vbroadcastss ymm3, dword ptr [rdi + 80]
     mov r10, qword ptr [rdi + 8]
 .Lf32_fold_product_avx2.row:
     xor eax, eax
@@ -753,44 +1043,40 @@ f32_fold_product_avx2:
     ja .Lf32_fold_product_avx2.under_4
     .p2align 5
 .Lf32_fold_product_avx2.vectors_4:
-    vmovaps ymm5, ymm0
-    vmovaps ymm6, ymm0
-    vmovaps ymm7, ymm0
-    vmovaps ymm8, ymm0
+    vbroadcastss ymm2, [rip + .Lf32_fold_product_avx2.constant1]
+    vmovaps ymm3, ymm2
+    vmovaps ymm4, ymm2
+    vmovaps ymm5, ymm2
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_product_avx2.afresh
-    vmovups ymm5, [r8 + rax*4]
-    vmovups ymm6, [r8 + rax*4 + 32]
-    vmovups ymm7, [r8 + rax*4 + 64]
-    vmovups ymm8, [r8 + rax*4 + 96]
+    vmovups ymm2, [r8 + rax*4]
+    vmovups ymm3, [r8 + rax*4 + 32]
+    vmovups ymm4, [r8 + rax*4 + 64]
+    vmovups ymm5, [r8 + rax*4 + 96]
 .Lf32_fold_product_avx2.afresh:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_product_avx2.no_taps
+    je .Lf32_fold_product_avx2.folded
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_product_avx2.tap_row:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_product_avx2.tap:
-    vmulps ymm5, ymm5, [rbp]
-    vmulps ymm6, ymm6, [rbp + 32]
-    vmulps ymm7, ymm7, [rbp + 64]
-    vmulps ymm8, ymm8, [rbp + 96]
+    vmulps ymm2, ymm2, [rbp]
+    vmulps ymm3, ymm3, [rbp + 32]
+    vmulps ymm4, ymm4, [rbp + 64]
+    vmulps ymm5, ymm5, [rbp + 96]
     add rbp, r9
     dec r12
     jnz .Lf32_fold_product_avx2.tap
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_product_avx2.tap_row
-.Lf32_fold_product_avx2.no_taps:
-    vmulps ymm5, ymm5, ymm3
-    vmulps ymm6, ymm6, ymm3
-    vmulps ymm7, ymm7, ymm3
-    vmulps ymm8, ymm8, ymm3
-    vmovups [r8 + rax*4], ymm5
-    vmovups [r8 + rax*4 + 32], ymm6
-    vmovups [r8 + rax*4 + 64], ymm7
-    vmovups [r8 + rax*4 + 96], ymm8
+.Lf32_fold_product_avx2.folded:
+    vmovups [r8 + rax*4], ymm2
+    vmovups [r8 + rax*4 + 32], ymm3
+    vmovups [r8 + rax*4 + 64], ymm4
+    vmovups [r8 + rax*4 + 96], ymm5
     mov rax, rcx
     add rcx, 32
     cmp rcx, rdx
@@ -802,29 +1088,28 @@ f32_fold_product_avx2:
     cmp rcx, rdx
     ja .Lf32_fold_product_avx2.under_1
 .Lf32_fold_product_avx2.vectors_1:
-    vmovaps ymm5, ymm0
+    vbroadcastss ymm2, [rip + .Lf32_fold_product_avx2.constant1]
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_product_avx2.afresh_2
-    vmovups ymm5, [r8 + rax*4]
+    vmovups ymm2, [r8 + rax*4]
 .Lf32_fold_product_avx2.afresh_2:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_product_avx2.no_taps_2
+    je .Lf32_fold_product_avx2.folded_2
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_product_avx2.tap_row_2:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_product_avx2.tap_2:
-    vmulps ymm5, ymm5, [rbp]
+    vmulps ymm2, ymm2, [rbp]
     add rbp, r9
     dec r12
     jnz .Lf32_fold_product_avx2.tap_2
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_product_avx2.tap_row_2
-.Lf32_fold_product_avx2.no_taps_2:
-    vmulps ymm5, ymm5, ymm3
-    vmovups [r8 + rax*4], ymm5
+.Lf32_fold_product_avx2.folded_2:
+    vmovups [r8 + rax*4], ymm2
     mov rax, rcx
     add rcx, 8
     cmp rcx, rdx
@@ -832,30 +1117,45 @@ f32_fold_product_avx2:
 .Lf32_fold_product_avx2.under_1:
     test rdx, 7
     jz .Lf32_fold_product_avx2.columns_done
-    vmovaps ymm5, ymm0
+    vbroadcastss ymm2, [rip + .Lf32_fold_product_avx2.constant1]
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_product_avx2.afresh_3
-    vmaskmovps ymm5, ymm4, [r8 + rax*4]
+    vmaskmovps ymm2, ymm1, [r8 + rax*4]
 .Lf32_fold_product_avx2.afresh_3:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_product_avx2.no_taps_3
+    je .Lf32_fold_product_avx2.folded_3
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_product_avx2.tap_row_3:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_product_avx2.tap_3:
-    vmaskmovps ymm6, ymm4, [rbp]
-    vmulps ymm5, ymm5, ymm6
+    vmaskmovps ymm3, ymm1, [rbp]
+    vmulps ymm2, ymm2, ymm3
     add rbp, r9
     dec r12
     jnz .Lf32_fold_product_avx2.tap_3
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_product_avx2.tap_row_3
-.Lf32_fold_product_avx2.no_taps_3:
-    vmulps ymm5, ymm5, ymm3
-    vmaskmovps [r8 + rax*4], ymm4, ymm5
+.Lf32_fold_product_avx2.folded_3:
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_fold_product_avx2.no_4_lanes
+    vmovups [r8 + rax*4], xmm2
+    vextractf128 xmm2, ymm2, 1
+    add rax, 4
+.Lf32_fold_product_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_fold_product_avx2.no_2_lanes
+    vmovlps [r8 + rax*4], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    add rax, 2
+.Lf32_fold_product_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_fold_product_avx2.no_1_lanes
+    vmovss [r8 + rax*4], xmm2
+.Lf32_fold_product_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_fold_product_avx2.columns_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rdi + 40]
@@ -870,8 +1170,8 @@ f32_fold_product_avx2:
 .size f32_fold_product_avx2, . - f32_fold_product_avx2
 .section .rodata
 .p2align 6
-.Lf32_fold_product_avx2.constant1: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-.Lf32_fold_product_avx2.constant0: .fill 1, 4, 0x3f800000
+.Lf32_fold_product_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_fold_product_avx2.constant1: .fill 1, 4, 0x3f800000
 
 # f32_fold_squares_avx2, emitted by drupe_gen.emit.kernels.fold.emit_fold
 .text
@@ -885,20 +1185,18 @@ f32_fold_squares_avx2:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    vbroadcastss ymm0, [rip + .Lf32_fold_squares_avx2.constant0]
     mov rdx, qword ptr [rdi + 16]
     mov rcx, rdx
     and rcx, 7
     mov rax, rcx
     neg rax
-    lea rcx, [rip + .Lf32_fold_squares_avx2.constant1]
-    vmovups ymm4, [rcx + rax*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm4
-    vmovups ymm4, ymmword ptr [rsp - 32]
+    lea rcx, [rip + .Lf32_fold_squares_avx2.constant0]
+    vmovups ymm1, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 32], ymm1
+    vmovups ymm1, ymmword ptr [rsp - 32]
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 32]
     mov r9, qword ptr [rdi + 56]
-    vbroadcastss ymm3, dword ptr [rdi + 80]
     mov r10, qword ptr [rdi + 8]
 .Lf32_fold_squares_avx2.row:
     xor eax, eax
@@ -907,48 +1205,44 @@ f32_fold_squares_avx2:
     ja .Lf32_fold_squares_avx2.under_4
     .p2align 5
 .Lf32_fold_squares_avx2.vectors_4:
-    vmovaps ymm5, ymm0
-    vmovaps ymm6, ymm0
-    vmovaps ymm7, ymm0
-    vmovaps ymm8, ymm0
+    vbroadcastss ymm2, [rip + .Lf32_fold_squares_avx2.constant1]
+    vmovaps ymm3, ymm2
+    vmovaps ymm4, ymm2
+    vmovaps ymm5, ymm2
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_squares_avx2.afresh
-    vmovups ymm5, [r8 + rax*4]
-    vmovups ymm6, [r8 + rax*4 + 32]
-    vmovups ymm7, [r8 + rax*4 + 64]
-    vmovups ymm8, [r8 + rax*4 + 96]
+    vmovups ymm2, [r8 + rax*4]
+    vmovups ymm3, [r8 + rax*4 + 32]
+    vmovups ymm4, [r8 + rax*4 + 64]
+    vmovups ymm5, [r8 + rax*4 + 96]
 .Lf32_fold_squares_avx2.afresh:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_squares_avx2.no_taps
+    je .Lf32_fold_squares_avx2.folded
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_squares_avx2.tap_row:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_squares_avx2.tap:
-    vmovups ymm1, [rbp]
-    vfmadd231ps ymm5, ymm1, ymm1
-    vmovups ymm1, [rbp + 32]
-    vfmadd231ps ymm6, ymm1, ymm1
-    vmovups ymm1, [rbp + 64]
-    vfmadd231ps ymm7, ymm1, ymm1
-    vmovups ymm1, [rbp + 96]
-    vfmadd231ps ymm8, ymm1, ymm1
+    vmovups ymm0, [rbp]
+    vfmadd231ps ymm2, ymm0, ymm0
+    vmovups ymm0, [rbp + 32]
+    vfmadd231ps ymm3, ymm0, ymm0
+    vmovups ymm0, [rbp + 64]
+    vfmadd231ps ymm4, ymm0, ymm0
+    vmovups ymm0, [rbp + 96]
+    vfmadd231ps ymm5, ymm0, ymm0
     add rbp, r9
     dec r12
     jnz .Lf32_fold_squares_avx2.tap
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_squares_avx2.tap_row
-.Lf32_fold_squares_avx2.no_taps:
-    vmulps ymm5, ymm5, ymm3
-    vmulps ymm6, ymm6, ymm3
-    vmulps ymm7, ymm7, ymm3
-    vmulps ymm8, ymm8, ymm3
-    vmovups [r8 + rax*4], ymm5
-    vmovups [r8 + rax*4 + 32], ymm6
-    vmovups [r8 + rax*4 + 64], ymm7
-    vmovups [r8 + rax*4 + 96], ymm8
+.Lf32_fold_squares_avx2.folded:
+    vmovups [r8 + rax*4], ymm2
+    vmovups [r8 + rax*4 + 32], ymm3
+    vmovups [r8 + rax*4 + 64], ymm4
+    vmovups [r8 + rax*4 + 96], ymm5
     mov rax, rcx
     add rcx, 32
     cmp rcx, rdx
@@ -960,30 +1254,29 @@ f32_fold_squares_avx2:
     cmp rcx, rdx
     ja .Lf32_fold_squares_avx2.under_1
 .Lf32_fold_squares_avx2.vectors_1:
-    vmovaps ymm5, ymm0
+    vbroadcastss ymm2, [rip + .Lf32_fold_squares_avx2.constant1]
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_squares_avx2.afresh_2
-    vmovups ymm5, [r8 + rax*4]
+    vmovups ymm2, [r8 + rax*4]
 .Lf32_fold_squares_avx2.afresh_2:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_squares_avx2.no_taps_2
+    je .Lf32_fold_squares_avx2.folded_2
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_squares_avx2.tap_row_2:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_squares_avx2.tap_2:
-    vmovups ymm1, [rbp]
-    vfmadd231ps ymm5, ymm1, ymm1
+    vmovups ymm0, [rbp]
+    vfmadd231ps ymm2, ymm0, ymm0
     add rbp, r9
     dec r12
     jnz .Lf32_fold_squares_avx2.tap_2
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_squares_avx2.tap_row_2
-.Lf32_fold_squares_avx2.no_taps_2:
-    vmulps ymm5, ymm5, ymm3
-    vmovups [r8 + rax*4], ymm5
+.Lf32_fold_squares_avx2.folded_2:
+    vmovups [r8 + rax*4], ymm2
     mov rax, rcx
     add rcx, 8
     cmp rcx, rdx
@@ -991,30 +1284,45 @@ f32_fold_squares_avx2:
 .Lf32_fold_squares_avx2.under_1:
     test rdx, 7
     jz .Lf32_fold_squares_avx2.columns_done
-    vmovaps ymm5, ymm0
+    vbroadcastss ymm2, [rip + .Lf32_fold_squares_avx2.constant1]
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_squares_avx2.afresh_3
-    vmaskmovps ymm5, ymm4, [r8 + rax*4]
+    vmaskmovps ymm2, ymm1, [r8 + rax*4]
 .Lf32_fold_squares_avx2.afresh_3:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_squares_avx2.no_taps_3
+    je .Lf32_fold_squares_avx2.folded_3
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_squares_avx2.tap_row_3:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_squares_avx2.tap_3:
-    vmaskmovps ymm6, ymm4, [rbp]
-    vfmadd231ps ymm5, ymm6, ymm6
+    vmaskmovps ymm3, ymm1, [rbp]
+    vfmadd231ps ymm2, ymm3, ymm3
     add rbp, r9
     dec r12
     jnz .Lf32_fold_squares_avx2.tap_3
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_squares_avx2.tap_row_3
-.Lf32_fold_squares_avx2.no_taps_3:
-    vmulps ymm5, ymm5, ymm3
-    vmaskmovps [r8 + rax*4], ymm4, ymm5
+.Lf32_fold_squares_avx2.folded_3:
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_fold_squares_avx2.no_4_lanes
+    vmovups [r8 + rax*4], xmm2
+    vextractf128 xmm2, ymm2, 1
+    add rax, 4
+.Lf32_fold_squares_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_fold_squares_avx2.no_2_lanes
+    vmovlps [r8 + rax*4], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    add rax, 2
+.Lf32_fold_squares_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_fold_squares_avx2.no_1_lanes
+    vmovss [r8 + rax*4], xmm2
+.Lf32_fold_squares_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_fold_squares_avx2.columns_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rdi + 40]
@@ -1029,8 +1337,8 @@ f32_fold_squares_avx2:
 .size f32_fold_squares_avx2, . - f32_fold_squares_avx2
 .section .rodata
 .p2align 6
-.Lf32_fold_squares_avx2.constant1: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-.Lf32_fold_squares_avx2.constant0: .fill 1, 4, 0x00000000
+.Lf32_fold_squares_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_fold_squares_avx2.constant1: .fill 1, 4, 0x00000000
 
 # f32_fold_magnitudes_avx2, emitted by drupe_gen.emit.kernels.fold.emit_fold
 .text
@@ -1044,20 +1352,18 @@ f32_fold_magnitudes_avx2:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    vbroadcastss ymm0, [rip + .Lf32_fold_magnitudes_avx2.constant0]
     mov rdx, qword ptr [rdi + 16]
     mov rcx, rdx
     and rcx, 7
     mov rax, rcx
     neg rax
-    lea rcx, [rip + .Lf32_fold_magnitudes_avx2.constant1]
-    vmovups ymm4, [rcx + rax*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm4
-    vmovups ymm4, ymmword ptr [rsp - 32]
+    lea rcx, [rip + .Lf32_fold_magnitudes_avx2.constant0]
+    vmovups ymm1, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 32], ymm1
+    vmovups ymm1, ymmword ptr [rsp - 32]
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 32]
     mov r9, qword ptr [rdi + 56]
-    vbroadcastss ymm3, dword ptr [rdi + 80]
     mov r10, qword ptr [rdi + 8]
 .Lf32_fold_magnitudes_avx2.row:
     xor eax, eax
@@ -1066,52 +1372,48 @@ f32_fold_magnitudes_avx2:
     ja .Lf32_fold_magnitudes_avx2.under_4
     .p2align 5
 .Lf32_fold_magnitudes_avx2.vectors_4:
-    vmovaps ymm5, ymm0
-    vmovaps ymm6, ymm0
-    vmovaps ymm7, ymm0
-    vmovaps ymm8, ymm0
+    vbroadcastss ymm2, [rip + .Lf32_fold_magnitudes_avx2.constant1]
+    vmovaps ymm3, ymm2
+    vmovaps ymm4, ymm2
+    vmovaps ymm5, ymm2
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_magnitudes_avx2.afresh
-    vmovups ymm5, [r8 + rax*4]
-    vmovups ymm6, [r8 + rax*4 + 32]
-    vmovups ymm7, [r8 + rax*4 + 64]
-    vmovups ymm8, [r8 + rax*4 + 96]
+    vmovups ymm2, [r8 + rax*4]
+    vmovups ymm3, [r8 + rax*4 + 32]
+    vmovups ymm4, [r8 + rax*4 + 64]
+    vmovups ymm5, [r8 + rax*4 + 96]
 .Lf32_fold_magnitudes_avx2.afresh:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_magnitudes_avx2.no_taps
+    je .Lf32_fold_magnitudes_avx2.folded
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_magnitudes_avx2.tap_row:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_magnitudes_avx2.tap:
-    vmovups ymm1, [rbp]
-    vandps ymm1, ymm1, [rip + .Lf32_fold_magnitudes_avx2.constant2]
-    vaddps ymm5, ymm5, ymm1
-    vmovups ymm1, [rbp + 32]
-    vandps ymm1, ymm1, [rip + .Lf32_fold_magnitudes_avx2.constant2]
-    vaddps ymm6, ymm6, ymm1
-    vmovups ymm1, [rbp + 64]
-    vandps ymm1, ymm1, [rip + .Lf32_fold_magnitudes_avx2.constant2]
-    vaddps ymm7, ymm7, ymm1
-    vmovups ymm1, [rbp + 96]
-    vandps ymm1, ymm1, [rip + .Lf32_fold_magnitudes_avx2.constant2]
-    vaddps ymm8, ymm8, ymm1
+    vmovups ymm0, [rbp]
+    vandps ymm0, ymm0, [rip + .Lf32_fold_magnitudes_avx2.constant2]
+    vaddps ymm2, ymm2, ymm0
+    vmovups ymm0, [rbp + 32]
+    vandps ymm0, ymm0, [rip + .Lf32_fold_magnitudes_avx2.constant2]
+    vaddps ymm3, ymm3, ymm0
+    vmovups ymm0, [rbp + 64]
+    vandps ymm0, ymm0, [rip + .Lf32_fold_magnitudes_avx2.constant2]
+    vaddps ymm4, ymm4, ymm0
+    vmovups ymm0, [rbp + 96]
+    vandps ymm0, ymm0, [rip + .Lf32_fold_magnitudes_avx2.constant2]
+    vaddps ymm5, ymm5, ymm0
     add rbp, r9
     dec r12
     jnz .Lf32_fold_magnitudes_avx2.tap
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_magnitudes_avx2.tap_row
-.Lf32_fold_magnitudes_avx2.no_taps:
-    vmulps ymm5, ymm5, ymm3
-    vmulps ymm6, ymm6, ymm3
-    vmulps ymm7, ymm7, ymm3
-    vmulps ymm8, ymm8, ymm3
-    vmovups [r8 + rax*4], ymm5
-    vmovups [r8 + rax*4 + 32], ymm6
-    vmovups [r8 + rax*4 + 64], ymm7
-    vmovups [r8 + rax*4 + 96], ymm8
+.Lf32_fold_magnitudes_avx2.folded:
+    vmovups [r8 + rax*4], ymm2
+    vmovups [r8 + rax*4 + 32], ymm3
+    vmovups [r8 + rax*4 + 64], ymm4
+    vmovups [r8 + rax*4 + 96], ymm5
     mov rax, rcx
     add rcx, 32
     cmp rcx, rdx
@@ -1123,31 +1425,30 @@ f32_fold_magnitudes_avx2:
     cmp rcx, rdx
     ja .Lf32_fold_magnitudes_avx2.under_1
 .Lf32_fold_magnitudes_avx2.vectors_1:
-    vmovaps ymm5, ymm0
+    vbroadcastss ymm2, [rip + .Lf32_fold_magnitudes_avx2.constant1]
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_magnitudes_avx2.afresh_2
-    vmovups ymm5, [r8 + rax*4]
+    vmovups ymm2, [r8 + rax*4]
 .Lf32_fold_magnitudes_avx2.afresh_2:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_magnitudes_avx2.no_taps_2
+    je .Lf32_fold_magnitudes_avx2.folded_2
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_magnitudes_avx2.tap_row_2:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_magnitudes_avx2.tap_2:
-    vmovups ymm1, [rbp]
-    vandps ymm1, ymm1, [rip + .Lf32_fold_magnitudes_avx2.constant2]
-    vaddps ymm5, ymm5, ymm1
+    vmovups ymm0, [rbp]
+    vandps ymm0, ymm0, [rip + .Lf32_fold_magnitudes_avx2.constant2]
+    vaddps ymm2, ymm2, ymm0
     add rbp, r9
     dec r12
     jnz .Lf32_fold_magnitudes_avx2.tap_2
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_magnitudes_avx2.tap_row_2
-.Lf32_fold_magnitudes_avx2.no_taps_2:
-    vmulps ymm5, ymm5, ymm3
-    vmovups [r8 + rax*4], ymm5
+.Lf32_fold_magnitudes_avx2.folded_2:
+    vmovups [r8 + rax*4], ymm2
     mov rax, rcx
     add rcx, 8
     cmp rcx, rdx
@@ -1155,31 +1456,46 @@ f32_fold_magnitudes_avx2:
 .Lf32_fold_magnitudes_avx2.under_1:
     test rdx, 7
     jz .Lf32_fold_magnitudes_avx2.columns_done
-    vmovaps ymm5, ymm0
+    vbroadcastss ymm2, [rip + .Lf32_fold_magnitudes_avx2.constant1]
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_magnitudes_avx2.afresh_3
-    vmaskmovps ymm5, ymm4, [r8 + rax*4]
+    vmaskmovps ymm2, ymm1, [r8 + rax*4]
 .Lf32_fold_magnitudes_avx2.afresh_3:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_magnitudes_avx2.no_taps_3
+    je .Lf32_fold_magnitudes_avx2.folded_3
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_magnitudes_avx2.tap_row_3:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_magnitudes_avx2.tap_3:
-    vmaskmovps ymm6, ymm4, [rbp]
-    vandps ymm6, ymm6, [rip + .Lf32_fold_magnitudes_avx2.constant2]
-    vaddps ymm5, ymm5, ymm6
+    vmaskmovps ymm3, ymm1, [rbp]
+    vandps ymm3, ymm3, [rip + .Lf32_fold_magnitudes_avx2.constant2]
+    vaddps ymm2, ymm2, ymm3
     add rbp, r9
     dec r12
     jnz .Lf32_fold_magnitudes_avx2.tap_3
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_magnitudes_avx2.tap_row_3
-.Lf32_fold_magnitudes_avx2.no_taps_3:
-    vmulps ymm5, ymm5, ymm3
-    vmaskmovps [r8 + rax*4], ymm4, ymm5
+.Lf32_fold_magnitudes_avx2.folded_3:
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_fold_magnitudes_avx2.no_4_lanes
+    vmovups [r8 + rax*4], xmm2
+    vextractf128 xmm2, ymm2, 1
+    add rax, 4
+.Lf32_fold_magnitudes_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_fold_magnitudes_avx2.no_2_lanes
+    vmovlps [r8 + rax*4], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    add rax, 2
+.Lf32_fold_magnitudes_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_fold_magnitudes_avx2.no_1_lanes
+    vmovss [r8 + rax*4], xmm2
+.Lf32_fold_magnitudes_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_fold_magnitudes_avx2.columns_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rdi + 40]
@@ -1194,9 +1510,9 @@ f32_fold_magnitudes_avx2:
 .size f32_fold_magnitudes_avx2, . - f32_fold_magnitudes_avx2
 .section .rodata
 .p2align 6
-.Lf32_fold_magnitudes_avx2.constant1: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_fold_magnitudes_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
 .Lf32_fold_magnitudes_avx2.constant2: .fill 8, 4, 0x7fffffff
-.Lf32_fold_magnitudes_avx2.constant0: .fill 1, 4, 0x00000000
+.Lf32_fold_magnitudes_avx2.constant1: .fill 1, 4, 0x00000000
 
 .section .note.GNU-stack, "", @progbits
 # The code keeps the rules of CET: indirect branch tracking, and the shadow stack.

@@ -13,7 +13,6 @@ f32_fold_sum_avx512:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    vbroadcastss zmm0, [rip + .Lf32_fold_sum_avx512.constant0]
     mov rdx, qword ptr [rdi + 16]
     mov rcx, rdx
     and rcx, 15
@@ -24,7 +23,7 @@ f32_fold_sum_avx512:
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 32]
     mov r9, qword ptr [rdi + 56]
-    vbroadcastss zmm3, dword ptr [rdi + 80]
+    vbroadcastss zmm2, dword ptr [rdi + 80]
     mov r10, qword ptr [rdi + 8]
 .Lf32_fold_sum_avx512.row:
     xor eax, eax
@@ -33,64 +32,64 @@ f32_fold_sum_avx512:
     ja .Lf32_fold_sum_avx512.under_8
     .p2align 5
 .Lf32_fold_sum_avx512.vectors_8:
-    vmovaps zmm5, zmm0
-    vmovaps zmm6, zmm0
-    vmovaps zmm7, zmm0
-    vmovaps zmm8, zmm0
-    vmovaps zmm9, zmm0
-    vmovaps zmm10, zmm0
-    vmovaps zmm11, zmm0
-    vmovaps zmm12, zmm0
+    vbroadcastss zmm3, [rip + .Lf32_fold_sum_avx512.constant0]
+    vmovaps zmm4, zmm3
+    vmovaps zmm5, zmm3
+    vmovaps zmm6, zmm3
+    vmovaps zmm7, zmm3
+    vmovaps zmm8, zmm3
+    vmovaps zmm9, zmm3
+    vmovaps zmm10, zmm3
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_sum_avx512.afresh
-    vmovups zmm5, [r8 + rax*4]
-    vmovups zmm6, [r8 + rax*4 + 64]
-    vmovups zmm7, [r8 + rax*4 + 128]
-    vmovups zmm8, [r8 + rax*4 + 192]
-    vmovups zmm9, [r8 + rax*4 + 256]
-    vmovups zmm10, [r8 + rax*4 + 320]
-    vmovups zmm11, [r8 + rax*4 + 384]
-    vmovups zmm12, [r8 + rax*4 + 448]
+    vmovups zmm3, [r8 + rax*4]
+    vmovups zmm4, [r8 + rax*4 + 64]
+    vmovups zmm5, [r8 + rax*4 + 128]
+    vmovups zmm6, [r8 + rax*4 + 192]
+    vmovups zmm7, [r8 + rax*4 + 256]
+    vmovups zmm8, [r8 + rax*4 + 320]
+    vmovups zmm9, [r8 + rax*4 + 384]
+    vmovups zmm10, [r8 + rax*4 + 448]
 .Lf32_fold_sum_avx512.afresh:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_sum_avx512.no_taps
+    je .Lf32_fold_sum_avx512.folded
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_sum_avx512.tap_row:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_sum_avx512.tap:
-    vaddps zmm5, zmm5, [rbp]
-    vaddps zmm6, zmm6, [rbp + 64]
-    vaddps zmm7, zmm7, [rbp + 128]
-    vaddps zmm8, zmm8, [rbp + 192]
-    vaddps zmm9, zmm9, [rbp + 256]
-    vaddps zmm10, zmm10, [rbp + 320]
-    vaddps zmm11, zmm11, [rbp + 384]
-    vaddps zmm12, zmm12, [rbp + 448]
+    vaddps zmm3, zmm3, [rbp]
+    vaddps zmm4, zmm4, [rbp + 64]
+    vaddps zmm5, zmm5, [rbp + 128]
+    vaddps zmm6, zmm6, [rbp + 192]
+    vaddps zmm7, zmm7, [rbp + 256]
+    vaddps zmm8, zmm8, [rbp + 320]
+    vaddps zmm9, zmm9, [rbp + 384]
+    vaddps zmm10, zmm10, [rbp + 448]
     add rbp, r9
     dec r12
     jnz .Lf32_fold_sum_avx512.tap
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_sum_avx512.tap_row
-.Lf32_fold_sum_avx512.no_taps:
-    vmulps zmm5, zmm5, zmm3
-    vmulps zmm6, zmm6, zmm3
-    vmulps zmm7, zmm7, zmm3
-    vmulps zmm8, zmm8, zmm3
-    vmulps zmm9, zmm9, zmm3
-    vmulps zmm10, zmm10, zmm3
-    vmulps zmm11, zmm11, zmm3
-    vmulps zmm12, zmm12, zmm3
-    vmovups [r8 + rax*4], zmm5
-    vmovups [r8 + rax*4 + 64], zmm6
-    vmovups [r8 + rax*4 + 128], zmm7
-    vmovups [r8 + rax*4 + 192], zmm8
-    vmovups [r8 + rax*4 + 256], zmm9
-    vmovups [r8 + rax*4 + 320], zmm10
-    vmovups [r8 + rax*4 + 384], zmm11
-    vmovups [r8 + rax*4 + 448], zmm12
+.Lf32_fold_sum_avx512.folded:
+    vmulps zmm3, zmm3, zmm2
+    vmulps zmm4, zmm4, zmm2
+    vmulps zmm5, zmm5, zmm2
+    vmulps zmm6, zmm6, zmm2
+    vmulps zmm7, zmm7, zmm2
+    vmulps zmm8, zmm8, zmm2
+    vmulps zmm9, zmm9, zmm2
+    vmulps zmm10, zmm10, zmm2
+    vmovups [r8 + rax*4], zmm3
+    vmovups [r8 + rax*4 + 64], zmm4
+    vmovups [r8 + rax*4 + 128], zmm5
+    vmovups [r8 + rax*4 + 192], zmm6
+    vmovups [r8 + rax*4 + 256], zmm7
+    vmovups [r8 + rax*4 + 320], zmm8
+    vmovups [r8 + rax*4 + 384], zmm9
+    vmovups [r8 + rax*4 + 448], zmm10
     mov rax, rcx
     add rcx, 128
     cmp rcx, rdx
@@ -101,79 +100,119 @@ f32_fold_sum_avx512:
     lea rcx, [rax + 64]
     cmp rcx, rdx
     ja .Lf32_fold_sum_avx512.under_4
-    vmovaps zmm5, zmm0
-    vmovaps zmm6, zmm0
-    vmovaps zmm7, zmm0
-    vmovaps zmm8, zmm0
+    vbroadcastss zmm3, [rip + .Lf32_fold_sum_avx512.constant0]
+    vmovaps zmm4, zmm3
+    vmovaps zmm5, zmm3
+    vmovaps zmm6, zmm3
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_sum_avx512.afresh_2
-    vmovups zmm5, [r8 + rax*4]
-    vmovups zmm6, [r8 + rax*4 + 64]
-    vmovups zmm7, [r8 + rax*4 + 128]
-    vmovups zmm8, [r8 + rax*4 + 192]
+    vmovups zmm3, [r8 + rax*4]
+    vmovups zmm4, [r8 + rax*4 + 64]
+    vmovups zmm5, [r8 + rax*4 + 128]
+    vmovups zmm6, [r8 + rax*4 + 192]
 .Lf32_fold_sum_avx512.afresh_2:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_sum_avx512.no_taps_2
+    je .Lf32_fold_sum_avx512.folded_2
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_sum_avx512.tap_row_2:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_sum_avx512.tap_2:
-    vaddps zmm5, zmm5, [rbp]
-    vaddps zmm6, zmm6, [rbp + 64]
-    vaddps zmm7, zmm7, [rbp + 128]
-    vaddps zmm8, zmm8, [rbp + 192]
+    vaddps zmm3, zmm3, [rbp]
+    vaddps zmm4, zmm4, [rbp + 64]
+    vaddps zmm5, zmm5, [rbp + 128]
+    vaddps zmm6, zmm6, [rbp + 192]
     add rbp, r9
     dec r12
     jnz .Lf32_fold_sum_avx512.tap_2
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_sum_avx512.tap_row_2
-.Lf32_fold_sum_avx512.no_taps_2:
-    vmulps zmm5, zmm5, zmm3
-    vmulps zmm6, zmm6, zmm3
-    vmulps zmm7, zmm7, zmm3
-    vmulps zmm8, zmm8, zmm3
-    vmovups [r8 + rax*4], zmm5
-    vmovups [r8 + rax*4 + 64], zmm6
-    vmovups [r8 + rax*4 + 128], zmm7
-    vmovups [r8 + rax*4 + 192], zmm8
+.Lf32_fold_sum_avx512.folded_2:
+    vmulps zmm3, zmm3, zmm2
+    vmulps zmm4, zmm4, zmm2
+    vmulps zmm5, zmm5, zmm2
+    vmulps zmm6, zmm6, zmm2
+    vmovups [r8 + rax*4], zmm3
+    vmovups [r8 + rax*4 + 64], zmm4
+    vmovups [r8 + rax*4 + 128], zmm5
+    vmovups [r8 + rax*4 + 192], zmm6
     mov rax, rcx
     cmp rax, rdx
     je .Lf32_fold_sum_avx512.columns_done
 .Lf32_fold_sum_avx512.under_4:
-    lea rcx, [rax + 32]
+    lea rcx, [rax + 48]
     cmp rcx, rdx
-    ja .Lf32_fold_sum_avx512.under_2
-    vmovaps zmm5, zmm0
-    vmovaps zmm6, zmm0
+    ja .Lf32_fold_sum_avx512.under_3
+    vbroadcastss zmm3, [rip + .Lf32_fold_sum_avx512.constant0]
+    vmovaps zmm4, zmm3
+    vmovaps zmm5, zmm3
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_sum_avx512.afresh_3
-    vmovups zmm5, [r8 + rax*4]
-    vmovups zmm6, [r8 + rax*4 + 64]
+    vmovups zmm3, [r8 + rax*4]
+    vmovups zmm4, [r8 + rax*4 + 64]
+    vmovups zmm5, [r8 + rax*4 + 128]
 .Lf32_fold_sum_avx512.afresh_3:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_sum_avx512.no_taps_3
+    je .Lf32_fold_sum_avx512.folded_3
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_sum_avx512.tap_row_3:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_sum_avx512.tap_3:
-    vaddps zmm5, zmm5, [rbp]
-    vaddps zmm6, zmm6, [rbp + 64]
+    vaddps zmm3, zmm3, [rbp]
+    vaddps zmm4, zmm4, [rbp + 64]
+    vaddps zmm5, zmm5, [rbp + 128]
     add rbp, r9
     dec r12
     jnz .Lf32_fold_sum_avx512.tap_3
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_sum_avx512.tap_row_3
-.Lf32_fold_sum_avx512.no_taps_3:
-    vmulps zmm5, zmm5, zmm3
-    vmulps zmm6, zmm6, zmm3
-    vmovups [r8 + rax*4], zmm5
-    vmovups [r8 + rax*4 + 64], zmm6
+.Lf32_fold_sum_avx512.folded_3:
+    vmulps zmm3, zmm3, zmm2
+    vmulps zmm4, zmm4, zmm2
+    vmulps zmm5, zmm5, zmm2
+    vmovups [r8 + rax*4], zmm3
+    vmovups [r8 + rax*4 + 64], zmm4
+    vmovups [r8 + rax*4 + 128], zmm5
+    mov rax, rcx
+    cmp rax, rdx
+    je .Lf32_fold_sum_avx512.columns_done
+.Lf32_fold_sum_avx512.under_3:
+    lea rcx, [rax + 32]
+    cmp rcx, rdx
+    ja .Lf32_fold_sum_avx512.under_2
+    vbroadcastss zmm3, [rip + .Lf32_fold_sum_avx512.constant0]
+    vmovaps zmm4, zmm3
+    test dword ptr [rdi + 84], 1
+    jz .Lf32_fold_sum_avx512.afresh_4
+    vmovups zmm3, [r8 + rax*4]
+    vmovups zmm4, [r8 + rax*4 + 64]
+.Lf32_fold_sum_avx512.afresh_4:
+    cmp qword ptr [rdi + 64], 0
+    je .Lf32_fold_sum_avx512.folded_4
+    lea r11, [rsi + rax*4]
+    mov rbx, qword ptr [rdi + 64]
+.Lf32_fold_sum_avx512.tap_row_4:
+    mov rbp, r11
+    mov r12, qword ptr [rdi + 48]
+.Lf32_fold_sum_avx512.tap_4:
+    vaddps zmm3, zmm3, [rbp]
+    vaddps zmm4, zmm4, [rbp + 64]
+    add rbp, r9
+    dec r12
+    jnz .Lf32_fold_sum_avx512.tap_4
+    add r11, qword ptr [rdi + 72]
+    dec rbx
+    jnz .Lf32_fold_sum_avx512.tap_row_4
+.Lf32_fold_sum_avx512.folded_4:
+    vmulps zmm3, zmm3, zmm2
+    vmulps zmm4, zmm4, zmm2
+    vmovups [r8 + rax*4], zmm3
+    vmovups [r8 + rax*4 + 64], zmm4
     mov rax, rcx
     cmp rax, rdx
     je .Lf32_fold_sum_avx512.columns_done
@@ -181,57 +220,57 @@ f32_fold_sum_avx512:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_fold_sum_avx512.under_1
-    vmovaps zmm5, zmm0
-    test dword ptr [rdi + 84], 1
-    jz .Lf32_fold_sum_avx512.afresh_4
-    vmovups zmm5, [r8 + rax*4]
-.Lf32_fold_sum_avx512.afresh_4:
-    cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_sum_avx512.no_taps_4
-    lea r11, [rsi + rax*4]
-    mov rbx, qword ptr [rdi + 64]
-.Lf32_fold_sum_avx512.tap_row_4:
-    mov rbp, r11
-    mov r12, qword ptr [rdi + 48]
-.Lf32_fold_sum_avx512.tap_4:
-    vaddps zmm5, zmm5, [rbp]
-    add rbp, r9
-    dec r12
-    jnz .Lf32_fold_sum_avx512.tap_4
-    add r11, qword ptr [rdi + 72]
-    dec rbx
-    jnz .Lf32_fold_sum_avx512.tap_row_4
-.Lf32_fold_sum_avx512.no_taps_4:
-    vmulps zmm5, zmm5, zmm3
-    vmovups [r8 + rax*4], zmm5
-    mov rax, rcx
-.Lf32_fold_sum_avx512.under_1:
-    test rdx, 15
-    jz .Lf32_fold_sum_avx512.columns_done
-    vmovaps zmm5, zmm0
+    vbroadcastss zmm3, [rip + .Lf32_fold_sum_avx512.constant0]
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_sum_avx512.afresh_5
-    vmovups zmm5{k1}{z}, [r8 + rax*4]
+    vmovups zmm3, [r8 + rax*4]
 .Lf32_fold_sum_avx512.afresh_5:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_sum_avx512.no_taps_5
+    je .Lf32_fold_sum_avx512.folded_5
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_sum_avx512.tap_row_5:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_sum_avx512.tap_5:
-    vmovups zmm6{k1}{z}, [rbp]
-    vaddps zmm5, zmm5, zmm6
+    vaddps zmm3, zmm3, [rbp]
     add rbp, r9
     dec r12
     jnz .Lf32_fold_sum_avx512.tap_5
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_sum_avx512.tap_row_5
-.Lf32_fold_sum_avx512.no_taps_5:
-    vmulps zmm5, zmm5, zmm3
-    vmovups [r8 + rax*4]{k1}, zmm5
+.Lf32_fold_sum_avx512.folded_5:
+    vmulps zmm3, zmm3, zmm2
+    vmovups [r8 + rax*4], zmm3
+    mov rax, rcx
+.Lf32_fold_sum_avx512.under_1:
+    test rdx, 15
+    jz .Lf32_fold_sum_avx512.columns_done
+    vbroadcastss zmm3, [rip + .Lf32_fold_sum_avx512.constant0]
+    test dword ptr [rdi + 84], 1
+    jz .Lf32_fold_sum_avx512.afresh_6
+    vmovups zmm3{k1}{z}, [r8 + rax*4]
+.Lf32_fold_sum_avx512.afresh_6:
+    cmp qword ptr [rdi + 64], 0
+    je .Lf32_fold_sum_avx512.folded_6
+    lea r11, [rsi + rax*4]
+    mov rbx, qword ptr [rdi + 64]
+.Lf32_fold_sum_avx512.tap_row_6:
+    mov rbp, r11
+    mov r12, qword ptr [rdi + 48]
+.Lf32_fold_sum_avx512.tap_6:
+    vmovups zmm4{k1}{z}, [rbp]
+    vaddps zmm3, zmm3, zmm4
+    add rbp, r9
+    dec r12
+    jnz .Lf32_fold_sum_avx512.tap_6
+    add r11, qword ptr [rdi + 72]
+    dec rbx
+    jnz .Lf32_fold_sum_avx512.tap_row_6
+.Lf32_fold_sum_avx512.folded_6:
+    vmulps zmm3, zmm3, zmm2
+    vmovups [r8 + rax*4]{k1}, zmm3
 .Lf32_fold_sum_avx512.columns_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rdi + 40]
@@ -260,7 +299,6 @@ f32_fold_max_avx512:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    vbroadcastss zmm0, [rip + .Lf32_fold_max_avx512.constant0]
     mov rdx, qword ptr [rdi + 16]
     mov rcx, rdx
     and rcx, 15
@@ -271,7 +309,6 @@ f32_fold_max_avx512:
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 32]
     mov r9, qword ptr [rdi + 56]
-    vbroadcastss zmm3, dword ptr [rdi + 80]
     mov r10, qword ptr [rdi + 8]
 .Lf32_fold_max_avx512.row:
     xor eax, eax
@@ -280,80 +317,72 @@ f32_fold_max_avx512:
     ja .Lf32_fold_max_avx512.under_8
     .p2align 5
 .Lf32_fold_max_avx512.vectors_8:
-    vmovaps zmm5, zmm0
-    vmovaps zmm6, zmm0
-    vmovaps zmm7, zmm0
-    vmovaps zmm8, zmm0
-    vmovaps zmm9, zmm0
-    vmovaps zmm10, zmm0
-    vmovaps zmm11, zmm0
-    vmovaps zmm12, zmm0
+    vbroadcastss zmm2, [rip + .Lf32_fold_max_avx512.constant0]
+    vmovaps zmm3, zmm2
+    vmovaps zmm4, zmm2
+    vmovaps zmm5, zmm2
+    vmovaps zmm6, zmm2
+    vmovaps zmm7, zmm2
+    vmovaps zmm8, zmm2
+    vmovaps zmm9, zmm2
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_max_avx512.afresh
-    vmovups zmm5, [r8 + rax*4]
-    vmovups zmm6, [r8 + rax*4 + 64]
-    vmovups zmm7, [r8 + rax*4 + 128]
-    vmovups zmm8, [r8 + rax*4 + 192]
-    vmovups zmm9, [r8 + rax*4 + 256]
-    vmovups zmm10, [r8 + rax*4 + 320]
-    vmovups zmm11, [r8 + rax*4 + 384]
-    vmovups zmm12, [r8 + rax*4 + 448]
+    vmovups zmm2, [r8 + rax*4]
+    vmovups zmm3, [r8 + rax*4 + 64]
+    vmovups zmm4, [r8 + rax*4 + 128]
+    vmovups zmm5, [r8 + rax*4 + 192]
+    vmovups zmm6, [r8 + rax*4 + 256]
+    vmovups zmm7, [r8 + rax*4 + 320]
+    vmovups zmm8, [r8 + rax*4 + 384]
+    vmovups zmm9, [r8 + rax*4 + 448]
 .Lf32_fold_max_avx512.afresh:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_max_avx512.no_taps
+    je .Lf32_fold_max_avx512.folded
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_max_avx512.tap_row:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_max_avx512.tap:
-    vmovups zmm1, [rbp]
+    vmovups zmm0, [rbp]
+    vcmpps k7, zmm2, zmm2, 0
+    vmaxps zmm2{k7}, zmm2, zmm0
+    vmovups zmm0, [rbp + 64]
+    vcmpps k7, zmm3, zmm3, 0
+    vmaxps zmm3{k7}, zmm3, zmm0
+    vmovups zmm0, [rbp + 128]
+    vcmpps k7, zmm4, zmm4, 0
+    vmaxps zmm4{k7}, zmm4, zmm0
+    vmovups zmm0, [rbp + 192]
     vcmpps k7, zmm5, zmm5, 0
-    vmaxps zmm5{k7}, zmm5, zmm1
-    vmovups zmm1, [rbp + 64]
+    vmaxps zmm5{k7}, zmm5, zmm0
+    vmovups zmm0, [rbp + 256]
     vcmpps k7, zmm6, zmm6, 0
-    vmaxps zmm6{k7}, zmm6, zmm1
-    vmovups zmm1, [rbp + 128]
+    vmaxps zmm6{k7}, zmm6, zmm0
+    vmovups zmm0, [rbp + 320]
     vcmpps k7, zmm7, zmm7, 0
-    vmaxps zmm7{k7}, zmm7, zmm1
-    vmovups zmm1, [rbp + 192]
+    vmaxps zmm7{k7}, zmm7, zmm0
+    vmovups zmm0, [rbp + 384]
     vcmpps k7, zmm8, zmm8, 0
-    vmaxps zmm8{k7}, zmm8, zmm1
-    vmovups zmm1, [rbp + 256]
+    vmaxps zmm8{k7}, zmm8, zmm0
+    vmovups zmm0, [rbp + 448]
     vcmpps k7, zmm9, zmm9, 0
-    vmaxps zmm9{k7}, zmm9, zmm1
-    vmovups zmm1, [rbp + 320]
-    vcmpps k7, zmm10, zmm10, 0
-    vmaxps zmm10{k7}, zmm10, zmm1
-    vmovups zmm1, [rbp + 384]
-    vcmpps k7, zmm11, zmm11, 0
-    vmaxps zmm11{k7}, zmm11, zmm1
-    vmovups zmm1, [rbp + 448]
-    vcmpps k7, zmm12, zmm12, 0
-    vmaxps zmm12{k7}, zmm12, zmm1
+    vmaxps zmm9{k7}, zmm9, zmm0
     add rbp, r9
     dec r12
     jnz .Lf32_fold_max_avx512.tap
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_max_avx512.tap_row
-.Lf32_fold_max_avx512.no_taps:
-    vmulps zmm5, zmm5, zmm3
-    vmulps zmm6, zmm6, zmm3
-    vmulps zmm7, zmm7, zmm3
-    vmulps zmm8, zmm8, zmm3
-    vmulps zmm9, zmm9, zmm3
-    vmulps zmm10, zmm10, zmm3
-    vmulps zmm11, zmm11, zmm3
-    vmulps zmm12, zmm12, zmm3
-    vmovups [r8 + rax*4], zmm5
-    vmovups [r8 + rax*4 + 64], zmm6
-    vmovups [r8 + rax*4 + 128], zmm7
-    vmovups [r8 + rax*4 + 192], zmm8
-    vmovups [r8 + rax*4 + 256], zmm9
-    vmovups [r8 + rax*4 + 320], zmm10
-    vmovups [r8 + rax*4 + 384], zmm11
-    vmovups [r8 + rax*4 + 448], zmm12
+.Lf32_fold_max_avx512.folded:
+    vmovups [r8 + rax*4], zmm2
+    vmovups [r8 + rax*4 + 64], zmm3
+    vmovups [r8 + rax*4 + 128], zmm4
+    vmovups [r8 + rax*4 + 192], zmm5
+    vmovups [r8 + rax*4 + 256], zmm6
+    vmovups [r8 + rax*4 + 320], zmm7
+    vmovups [r8 + rax*4 + 384], zmm8
+    vmovups [r8 + rax*4 + 448], zmm9
     mov rax, rcx
     add rcx, 128
     cmp rcx, rdx
@@ -364,91 +393,128 @@ f32_fold_max_avx512:
     lea rcx, [rax + 64]
     cmp rcx, rdx
     ja .Lf32_fold_max_avx512.under_4
-    vmovaps zmm5, zmm0
-    vmovaps zmm6, zmm0
-    vmovaps zmm7, zmm0
-    vmovaps zmm8, zmm0
+    vbroadcastss zmm2, [rip + .Lf32_fold_max_avx512.constant0]
+    vmovaps zmm3, zmm2
+    vmovaps zmm4, zmm2
+    vmovaps zmm5, zmm2
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_max_avx512.afresh_2
-    vmovups zmm5, [r8 + rax*4]
-    vmovups zmm6, [r8 + rax*4 + 64]
-    vmovups zmm7, [r8 + rax*4 + 128]
-    vmovups zmm8, [r8 + rax*4 + 192]
+    vmovups zmm2, [r8 + rax*4]
+    vmovups zmm3, [r8 + rax*4 + 64]
+    vmovups zmm4, [r8 + rax*4 + 128]
+    vmovups zmm5, [r8 + rax*4 + 192]
 .Lf32_fold_max_avx512.afresh_2:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_max_avx512.no_taps_2
+    je .Lf32_fold_max_avx512.folded_2
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_max_avx512.tap_row_2:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_max_avx512.tap_2:
-    vmovups zmm1, [rbp]
+    vmovups zmm0, [rbp]
+    vcmpps k7, zmm2, zmm2, 0
+    vmaxps zmm2{k7}, zmm2, zmm0
+    vmovups zmm0, [rbp + 64]
+    vcmpps k7, zmm3, zmm3, 0
+    vmaxps zmm3{k7}, zmm3, zmm0
+    vmovups zmm0, [rbp + 128]
+    vcmpps k7, zmm4, zmm4, 0
+    vmaxps zmm4{k7}, zmm4, zmm0
+    vmovups zmm0, [rbp + 192]
     vcmpps k7, zmm5, zmm5, 0
-    vmaxps zmm5{k7}, zmm5, zmm1
-    vmovups zmm1, [rbp + 64]
-    vcmpps k7, zmm6, zmm6, 0
-    vmaxps zmm6{k7}, zmm6, zmm1
-    vmovups zmm1, [rbp + 128]
-    vcmpps k7, zmm7, zmm7, 0
-    vmaxps zmm7{k7}, zmm7, zmm1
-    vmovups zmm1, [rbp + 192]
-    vcmpps k7, zmm8, zmm8, 0
-    vmaxps zmm8{k7}, zmm8, zmm1
+    vmaxps zmm5{k7}, zmm5, zmm0
     add rbp, r9
     dec r12
     jnz .Lf32_fold_max_avx512.tap_2
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_max_avx512.tap_row_2
-.Lf32_fold_max_avx512.no_taps_2:
-    vmulps zmm5, zmm5, zmm3
-    vmulps zmm6, zmm6, zmm3
-    vmulps zmm7, zmm7, zmm3
-    vmulps zmm8, zmm8, zmm3
-    vmovups [r8 + rax*4], zmm5
-    vmovups [r8 + rax*4 + 64], zmm6
-    vmovups [r8 + rax*4 + 128], zmm7
-    vmovups [r8 + rax*4 + 192], zmm8
+.Lf32_fold_max_avx512.folded_2:
+    vmovups [r8 + rax*4], zmm2
+    vmovups [r8 + rax*4 + 64], zmm3
+    vmovups [r8 + rax*4 + 128], zmm4
+    vmovups [r8 + rax*4 + 192], zmm5
     mov rax, rcx
     cmp rax, rdx
     je .Lf32_fold_max_avx512.columns_done
 .Lf32_fold_max_avx512.under_4:
-    lea rcx, [rax + 32]
+    lea rcx, [rax + 48]
     cmp rcx, rdx
-    ja .Lf32_fold_max_avx512.under_2
-    vmovaps zmm5, zmm0
-    vmovaps zmm6, zmm0
+    ja .Lf32_fold_max_avx512.under_3
+    vbroadcastss zmm2, [rip + .Lf32_fold_max_avx512.constant0]
+    vmovaps zmm3, zmm2
+    vmovaps zmm4, zmm2
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_max_avx512.afresh_3
-    vmovups zmm5, [r8 + rax*4]
-    vmovups zmm6, [r8 + rax*4 + 64]
+    vmovups zmm2, [r8 + rax*4]
+    vmovups zmm3, [r8 + rax*4 + 64]
+    vmovups zmm4, [r8 + rax*4 + 128]
 .Lf32_fold_max_avx512.afresh_3:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_max_avx512.no_taps_3
+    je .Lf32_fold_max_avx512.folded_3
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_max_avx512.tap_row_3:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_max_avx512.tap_3:
-    vmovups zmm1, [rbp]
-    vcmpps k7, zmm5, zmm5, 0
-    vmaxps zmm5{k7}, zmm5, zmm1
-    vmovups zmm1, [rbp + 64]
-    vcmpps k7, zmm6, zmm6, 0
-    vmaxps zmm6{k7}, zmm6, zmm1
+    vmovups zmm0, [rbp]
+    vcmpps k7, zmm2, zmm2, 0
+    vmaxps zmm2{k7}, zmm2, zmm0
+    vmovups zmm0, [rbp + 64]
+    vcmpps k7, zmm3, zmm3, 0
+    vmaxps zmm3{k7}, zmm3, zmm0
+    vmovups zmm0, [rbp + 128]
+    vcmpps k7, zmm4, zmm4, 0
+    vmaxps zmm4{k7}, zmm4, zmm0
     add rbp, r9
     dec r12
     jnz .Lf32_fold_max_avx512.tap_3
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_max_avx512.tap_row_3
-.Lf32_fold_max_avx512.no_taps_3:
-    vmulps zmm5, zmm5, zmm3
-    vmulps zmm6, zmm6, zmm3
-    vmovups [r8 + rax*4], zmm5
-    vmovups [r8 + rax*4 + 64], zmm6
+.Lf32_fold_max_avx512.folded_3:
+    vmovups [r8 + rax*4], zmm2
+    vmovups [r8 + rax*4 + 64], zmm3
+    vmovups [r8 + rax*4 + 128], zmm4
+    mov rax, rcx
+    cmp rax, rdx
+    je .Lf32_fold_max_avx512.columns_done
+.Lf32_fold_max_avx512.under_3:
+    lea rcx, [rax + 32]
+    cmp rcx, rdx
+    ja .Lf32_fold_max_avx512.under_2
+    vbroadcastss zmm2, [rip + .Lf32_fold_max_avx512.constant0]
+    vmovaps zmm3, zmm2
+    test dword ptr [rdi + 84], 1
+    jz .Lf32_fold_max_avx512.afresh_4
+    vmovups zmm2, [r8 + rax*4]
+    vmovups zmm3, [r8 + rax*4 + 64]
+.Lf32_fold_max_avx512.afresh_4:
+    cmp qword ptr [rdi + 64], 0
+    je .Lf32_fold_max_avx512.folded_4
+    lea r11, [rsi + rax*4]
+    mov rbx, qword ptr [rdi + 64]
+.Lf32_fold_max_avx512.tap_row_4:
+    mov rbp, r11
+    mov r12, qword ptr [rdi + 48]
+.Lf32_fold_max_avx512.tap_4:
+    vmovups zmm0, [rbp]
+    vcmpps k7, zmm2, zmm2, 0
+    vmaxps zmm2{k7}, zmm2, zmm0
+    vmovups zmm0, [rbp + 64]
+    vcmpps k7, zmm3, zmm3, 0
+    vmaxps zmm3{k7}, zmm3, zmm0
+    add rbp, r9
+    dec r12
+    jnz .Lf32_fold_max_avx512.tap_4
+    add r11, qword ptr [rdi + 72]
+    dec rbx
+    jnz .Lf32_fold_max_avx512.tap_row_4
+.Lf32_fold_max_avx512.folded_4:
+    vmovups [r8 + rax*4], zmm2
+    vmovups [r8 + rax*4 + 64], zmm3
     mov rax, rcx
     cmp rax, rdx
     je .Lf32_fold_max_avx512.columns_done
@@ -456,60 +522,58 @@ f32_fold_max_avx512:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_fold_max_avx512.under_1
-    vmovaps zmm5, zmm0
-    test dword ptr [rdi + 84], 1
-    jz .Lf32_fold_max_avx512.afresh_4
-    vmovups zmm5, [r8 + rax*4]
-.Lf32_fold_max_avx512.afresh_4:
-    cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_max_avx512.no_taps_4
-    lea r11, [rsi + rax*4]
-    mov rbx, qword ptr [rdi + 64]
-.Lf32_fold_max_avx512.tap_row_4:
-    mov rbp, r11
-    mov r12, qword ptr [rdi + 48]
-.Lf32_fold_max_avx512.tap_4:
-    vmovups zmm1, [rbp]
-    vcmpps k7, zmm5, zmm5, 0
-    vmaxps zmm5{k7}, zmm5, zmm1
-    add rbp, r9
-    dec r12
-    jnz .Lf32_fold_max_avx512.tap_4
-    add r11, qword ptr [rdi + 72]
-    dec rbx
-    jnz .Lf32_fold_max_avx512.tap_row_4
-.Lf32_fold_max_avx512.no_taps_4:
-    vmulps zmm5, zmm5, zmm3
-    vmovups [r8 + rax*4], zmm5
-    mov rax, rcx
-.Lf32_fold_max_avx512.under_1:
-    test rdx, 15
-    jz .Lf32_fold_max_avx512.columns_done
-    vmovaps zmm5, zmm0
+    vbroadcastss zmm2, [rip + .Lf32_fold_max_avx512.constant0]
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_max_avx512.afresh_5
-    vmovups zmm5{k1}{z}, [r8 + rax*4]
+    vmovups zmm2, [r8 + rax*4]
 .Lf32_fold_max_avx512.afresh_5:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_max_avx512.no_taps_5
+    je .Lf32_fold_max_avx512.folded_5
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_max_avx512.tap_row_5:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_max_avx512.tap_5:
-    vmovups zmm6{k1}{z}, [rbp]
-    vcmpps k7, zmm5, zmm5, 0
-    vmaxps zmm5{k7}, zmm5, zmm6
+    vmovups zmm0, [rbp]
+    vcmpps k7, zmm2, zmm2, 0
+    vmaxps zmm2{k7}, zmm2, zmm0
     add rbp, r9
     dec r12
     jnz .Lf32_fold_max_avx512.tap_5
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_max_avx512.tap_row_5
-.Lf32_fold_max_avx512.no_taps_5:
-    vmulps zmm5, zmm5, zmm3
-    vmovups [r8 + rax*4]{k1}, zmm5
+.Lf32_fold_max_avx512.folded_5:
+    vmovups [r8 + rax*4], zmm2
+    mov rax, rcx
+.Lf32_fold_max_avx512.under_1:
+    test rdx, 15
+    jz .Lf32_fold_max_avx512.columns_done
+    vbroadcastss zmm2, [rip + .Lf32_fold_max_avx512.constant0]
+    test dword ptr [rdi + 84], 1
+    jz .Lf32_fold_max_avx512.afresh_6
+    vmovups zmm2{k1}{z}, [r8 + rax*4]
+.Lf32_fold_max_avx512.afresh_6:
+    cmp qword ptr [rdi + 64], 0
+    je .Lf32_fold_max_avx512.folded_6
+    lea r11, [rsi + rax*4]
+    mov rbx, qword ptr [rdi + 64]
+.Lf32_fold_max_avx512.tap_row_6:
+    mov rbp, r11
+    mov r12, qword ptr [rdi + 48]
+.Lf32_fold_max_avx512.tap_6:
+    vmovups zmm3{k1}{z}, [rbp]
+    vcmpps k7, zmm2, zmm2, 0
+    vmaxps zmm2{k7}, zmm2, zmm3
+    add rbp, r9
+    dec r12
+    jnz .Lf32_fold_max_avx512.tap_6
+    add r11, qword ptr [rdi + 72]
+    dec rbx
+    jnz .Lf32_fold_max_avx512.tap_row_6
+.Lf32_fold_max_avx512.folded_6:
+    vmovups [r8 + rax*4]{k1}, zmm2
 .Lf32_fold_max_avx512.columns_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rdi + 40]
@@ -538,7 +602,6 @@ f32_fold_min_avx512:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    vbroadcastss zmm0, [rip + .Lf32_fold_min_avx512.constant0]
     mov rdx, qword ptr [rdi + 16]
     mov rcx, rdx
     and rcx, 15
@@ -549,7 +612,6 @@ f32_fold_min_avx512:
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 32]
     mov r9, qword ptr [rdi + 56]
-    vbroadcastss zmm3, dword ptr [rdi + 80]
     mov r10, qword ptr [rdi + 8]
 .Lf32_fold_min_avx512.row:
     xor eax, eax
@@ -558,52 +620,48 @@ f32_fold_min_avx512:
     ja .Lf32_fold_min_avx512.under_4
     .p2align 5
 .Lf32_fold_min_avx512.vectors_4:
-    vmovaps zmm5, zmm0
-    vmovaps zmm6, zmm0
-    vmovaps zmm7, zmm0
-    vmovaps zmm8, zmm0
+    vbroadcastss zmm2, [rip + .Lf32_fold_min_avx512.constant0]
+    vmovaps zmm3, zmm2
+    vmovaps zmm4, zmm2
+    vmovaps zmm5, zmm2
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_min_avx512.afresh
-    vmovups zmm5, [r8 + rax*4]
-    vmovups zmm6, [r8 + rax*4 + 64]
-    vmovups zmm7, [r8 + rax*4 + 128]
-    vmovups zmm8, [r8 + rax*4 + 192]
+    vmovups zmm2, [r8 + rax*4]
+    vmovups zmm3, [r8 + rax*4 + 64]
+    vmovups zmm4, [r8 + rax*4 + 128]
+    vmovups zmm5, [r8 + rax*4 + 192]
 .Lf32_fold_min_avx512.afresh:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_min_avx512.no_taps
+    je .Lf32_fold_min_avx512.folded
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_min_avx512.tap_row:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_min_avx512.tap:
-    vmovups zmm1, [rbp]
+    vmovups zmm0, [rbp]
+    vcmpps k7, zmm2, zmm2, 0
+    vminps zmm2{k7}, zmm2, zmm0
+    vmovups zmm0, [rbp + 64]
+    vcmpps k7, zmm3, zmm3, 0
+    vminps zmm3{k7}, zmm3, zmm0
+    vmovups zmm0, [rbp + 128]
+    vcmpps k7, zmm4, zmm4, 0
+    vminps zmm4{k7}, zmm4, zmm0
+    vmovups zmm0, [rbp + 192]
     vcmpps k7, zmm5, zmm5, 0
-    vminps zmm5{k7}, zmm5, zmm1
-    vmovups zmm1, [rbp + 64]
-    vcmpps k7, zmm6, zmm6, 0
-    vminps zmm6{k7}, zmm6, zmm1
-    vmovups zmm1, [rbp + 128]
-    vcmpps k7, zmm7, zmm7, 0
-    vminps zmm7{k7}, zmm7, zmm1
-    vmovups zmm1, [rbp + 192]
-    vcmpps k7, zmm8, zmm8, 0
-    vminps zmm8{k7}, zmm8, zmm1
+    vminps zmm5{k7}, zmm5, zmm0
     add rbp, r9
     dec r12
     jnz .Lf32_fold_min_avx512.tap
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_min_avx512.tap_row
-.Lf32_fold_min_avx512.no_taps:
-    vmulps zmm5, zmm5, zmm3
-    vmulps zmm6, zmm6, zmm3
-    vmulps zmm7, zmm7, zmm3
-    vmulps zmm8, zmm8, zmm3
-    vmovups [r8 + rax*4], zmm5
-    vmovups [r8 + rax*4 + 64], zmm6
-    vmovups [r8 + rax*4 + 128], zmm7
-    vmovups [r8 + rax*4 + 192], zmm8
+.Lf32_fold_min_avx512.folded:
+    vmovups [r8 + rax*4], zmm2
+    vmovups [r8 + rax*4 + 64], zmm3
+    vmovups [r8 + rax*4 + 128], zmm4
+    vmovups [r8 + rax*4 + 192], zmm5
     mov rax, rcx
     add rcx, 64
     cmp rcx, rdx
@@ -615,31 +673,30 @@ f32_fold_min_avx512:
     cmp rcx, rdx
     ja .Lf32_fold_min_avx512.under_1
 .Lf32_fold_min_avx512.vectors_1:
-    vmovaps zmm5, zmm0
+    vbroadcastss zmm2, [rip + .Lf32_fold_min_avx512.constant0]
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_min_avx512.afresh_2
-    vmovups zmm5, [r8 + rax*4]
+    vmovups zmm2, [r8 + rax*4]
 .Lf32_fold_min_avx512.afresh_2:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_min_avx512.no_taps_2
+    je .Lf32_fold_min_avx512.folded_2
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_min_avx512.tap_row_2:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_min_avx512.tap_2:
-    vmovups zmm1, [rbp]
-    vcmpps k7, zmm5, zmm5, 0
-    vminps zmm5{k7}, zmm5, zmm1
+    vmovups zmm0, [rbp]
+    vcmpps k7, zmm2, zmm2, 0
+    vminps zmm2{k7}, zmm2, zmm0
     add rbp, r9
     dec r12
     jnz .Lf32_fold_min_avx512.tap_2
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_min_avx512.tap_row_2
-.Lf32_fold_min_avx512.no_taps_2:
-    vmulps zmm5, zmm5, zmm3
-    vmovups [r8 + rax*4], zmm5
+.Lf32_fold_min_avx512.folded_2:
+    vmovups [r8 + rax*4], zmm2
     mov rax, rcx
     add rcx, 16
     cmp rcx, rdx
@@ -647,31 +704,30 @@ f32_fold_min_avx512:
 .Lf32_fold_min_avx512.under_1:
     test rdx, 15
     jz .Lf32_fold_min_avx512.columns_done
-    vmovaps zmm5, zmm0
+    vbroadcastss zmm2, [rip + .Lf32_fold_min_avx512.constant0]
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_min_avx512.afresh_3
-    vmovups zmm5{k1}{z}, [r8 + rax*4]
+    vmovups zmm2{k1}{z}, [r8 + rax*4]
 .Lf32_fold_min_avx512.afresh_3:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_min_avx512.no_taps_3
+    je .Lf32_fold_min_avx512.folded_3
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_min_avx512.tap_row_3:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_min_avx512.tap_3:
-    vmovups zmm6{k1}{z}, [rbp]
-    vcmpps k7, zmm5, zmm5, 0
-    vminps zmm5{k7}, zmm5, zmm6
+    vmovups zmm3{k1}{z}, [rbp]
+    vcmpps k7, zmm2, zmm2, 0
+    vminps zmm2{k7}, zmm2, zmm3
     add rbp, r9
     dec r12
     jnz .Lf32_fold_min_avx512.tap_3
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_min_avx512.tap_row_3
-.Lf32_fold_min_avx512.no_taps_3:
-    vmulps zmm5, zmm5, zmm3
-    vmovups [r8 + rax*4]{k1}, zmm5
+.Lf32_fold_min_avx512.folded_3:
+    vmovups [r8 + rax*4]{k1}, zmm2
 .Lf32_fold_min_avx512.columns_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rdi + 40]
@@ -700,7 +756,6 @@ f32_fold_product_avx512:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    vbroadcastss zmm0, [rip + .Lf32_fold_product_avx512.constant0]
     mov rdx, qword ptr [rdi + 16]
     mov rcx, rdx
     and rcx, 15
@@ -711,7 +766,6 @@ f32_fold_product_avx512:
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 32]
     mov r9, qword ptr [rdi + 56]
-    vbroadcastss zmm3, dword ptr [rdi + 80]
     mov r10, qword ptr [rdi + 8]
 .Lf32_fold_product_avx512.row:
     xor eax, eax
@@ -720,44 +774,40 @@ f32_fold_product_avx512:
     ja .Lf32_fold_product_avx512.under_4
     .p2align 5
 .Lf32_fold_product_avx512.vectors_4:
-    vmovaps zmm5, zmm0
-    vmovaps zmm6, zmm0
-    vmovaps zmm7, zmm0
-    vmovaps zmm8, zmm0
+    vbroadcastss zmm2, [rip + .Lf32_fold_product_avx512.constant0]
+    vmovaps zmm3, zmm2
+    vmovaps zmm4, zmm2
+    vmovaps zmm5, zmm2
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_product_avx512.afresh
-    vmovups zmm5, [r8 + rax*4]
-    vmovups zmm6, [r8 + rax*4 + 64]
-    vmovups zmm7, [r8 + rax*4 + 128]
-    vmovups zmm8, [r8 + rax*4 + 192]
+    vmovups zmm2, [r8 + rax*4]
+    vmovups zmm3, [r8 + rax*4 + 64]
+    vmovups zmm4, [r8 + rax*4 + 128]
+    vmovups zmm5, [r8 + rax*4 + 192]
 .Lf32_fold_product_avx512.afresh:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_product_avx512.no_taps
+    je .Lf32_fold_product_avx512.folded
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_product_avx512.tap_row:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_product_avx512.tap:
-    vmulps zmm5, zmm5, [rbp]
-    vmulps zmm6, zmm6, [rbp + 64]
-    vmulps zmm7, zmm7, [rbp + 128]
-    vmulps zmm8, zmm8, [rbp + 192]
+    vmulps zmm2, zmm2, [rbp]
+    vmulps zmm3, zmm3, [rbp + 64]
+    vmulps zmm4, zmm4, [rbp + 128]
+    vmulps zmm5, zmm5, [rbp + 192]
     add rbp, r9
     dec r12
     jnz .Lf32_fold_product_avx512.tap
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_product_avx512.tap_row
-.Lf32_fold_product_avx512.no_taps:
-    vmulps zmm5, zmm5, zmm3
-    vmulps zmm6, zmm6, zmm3
-    vmulps zmm7, zmm7, zmm3
-    vmulps zmm8, zmm8, zmm3
-    vmovups [r8 + rax*4], zmm5
-    vmovups [r8 + rax*4 + 64], zmm6
-    vmovups [r8 + rax*4 + 128], zmm7
-    vmovups [r8 + rax*4 + 192], zmm8
+.Lf32_fold_product_avx512.folded:
+    vmovups [r8 + rax*4], zmm2
+    vmovups [r8 + rax*4 + 64], zmm3
+    vmovups [r8 + rax*4 + 128], zmm4
+    vmovups [r8 + rax*4 + 192], zmm5
     mov rax, rcx
     add rcx, 64
     cmp rcx, rdx
@@ -769,29 +819,28 @@ f32_fold_product_avx512:
     cmp rcx, rdx
     ja .Lf32_fold_product_avx512.under_1
 .Lf32_fold_product_avx512.vectors_1:
-    vmovaps zmm5, zmm0
+    vbroadcastss zmm2, [rip + .Lf32_fold_product_avx512.constant0]
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_product_avx512.afresh_2
-    vmovups zmm5, [r8 + rax*4]
+    vmovups zmm2, [r8 + rax*4]
 .Lf32_fold_product_avx512.afresh_2:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_product_avx512.no_taps_2
+    je .Lf32_fold_product_avx512.folded_2
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_product_avx512.tap_row_2:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_product_avx512.tap_2:
-    vmulps zmm5, zmm5, [rbp]
+    vmulps zmm2, zmm2, [rbp]
     add rbp, r9
     dec r12
     jnz .Lf32_fold_product_avx512.tap_2
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_product_avx512.tap_row_2
-.Lf32_fold_product_avx512.no_taps_2:
-    vmulps zmm5, zmm5, zmm3
-    vmovups [r8 + rax*4], zmm5
+.Lf32_fold_product_avx512.folded_2:
+    vmovups [r8 + rax*4], zmm2
     mov rax, rcx
     add rcx, 16
     cmp rcx, rdx
@@ -799,30 +848,29 @@ f32_fold_product_avx512:
 .Lf32_fold_product_avx512.under_1:
     test rdx, 15
     jz .Lf32_fold_product_avx512.columns_done
-    vmovaps zmm5, zmm0
+    vbroadcastss zmm2, [rip + .Lf32_fold_product_avx512.constant0]
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_product_avx512.afresh_3
-    vmovups zmm5{k1}{z}, [r8 + rax*4]
+    vmovups zmm2{k1}{z}, [r8 + rax*4]
 .Lf32_fold_product_avx512.afresh_3:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_product_avx512.no_taps_3
+    je .Lf32_fold_product_avx512.folded_3
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_product_avx512.tap_row_3:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_product_avx512.tap_3:
-    vmovups zmm6{k1}{z}, [rbp]
-    vmulps zmm5, zmm5, zmm6
+    vmovups zmm3{k1}{z}, [rbp]
+    vmulps zmm2, zmm2, zmm3
     add rbp, r9
     dec r12
     jnz .Lf32_fold_product_avx512.tap_3
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_product_avx512.tap_row_3
-.Lf32_fold_product_avx512.no_taps_3:
-    vmulps zmm5, zmm5, zmm3
-    vmovups [r8 + rax*4]{k1}, zmm5
+.Lf32_fold_product_avx512.folded_3:
+    vmovups [r8 + rax*4]{k1}, zmm2
 .Lf32_fold_product_avx512.columns_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rdi + 40]
@@ -851,7 +899,6 @@ f32_fold_squares_avx512:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    vbroadcastss zmm0, [rip + .Lf32_fold_squares_avx512.constant0]
     mov rdx, qword ptr [rdi + 16]
     mov rcx, rdx
     and rcx, 15
@@ -862,7 +909,6 @@ f32_fold_squares_avx512:
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 32]
     mov r9, qword ptr [rdi + 56]
-    vbroadcastss zmm3, dword ptr [rdi + 80]
     mov r10, qword ptr [rdi + 8]
 .Lf32_fold_squares_avx512.row:
     xor eax, eax
@@ -871,48 +917,44 @@ f32_fold_squares_avx512:
     ja .Lf32_fold_squares_avx512.under_4
     .p2align 5
 .Lf32_fold_squares_avx512.vectors_4:
-    vmovaps zmm5, zmm0
-    vmovaps zmm6, zmm0
-    vmovaps zmm7, zmm0
-    vmovaps zmm8, zmm0
+    vbroadcastss zmm2, [rip + .Lf32_fold_squares_avx512.constant0]
+    vmovaps zmm3, zmm2
+    vmovaps zmm4, zmm2
+    vmovaps zmm5, zmm2
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_squares_avx512.afresh
-    vmovups zmm5, [r8 + rax*4]
-    vmovups zmm6, [r8 + rax*4 + 64]
-    vmovups zmm7, [r8 + rax*4 + 128]
-    vmovups zmm8, [r8 + rax*4 + 192]
+    vmovups zmm2, [r8 + rax*4]
+    vmovups zmm3, [r8 + rax*4 + 64]
+    vmovups zmm4, [r8 + rax*4 + 128]
+    vmovups zmm5, [r8 + rax*4 + 192]
 .Lf32_fold_squares_avx512.afresh:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_squares_avx512.no_taps
+    je .Lf32_fold_squares_avx512.folded
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_squares_avx512.tap_row:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_squares_avx512.tap:
-    vmovups zmm1, [rbp]
-    vfmadd231ps zmm5, zmm1, zmm1
-    vmovups zmm1, [rbp + 64]
-    vfmadd231ps zmm6, zmm1, zmm1
-    vmovups zmm1, [rbp + 128]
-    vfmadd231ps zmm7, zmm1, zmm1
-    vmovups zmm1, [rbp + 192]
-    vfmadd231ps zmm8, zmm1, zmm1
+    vmovups zmm0, [rbp]
+    vfmadd231ps zmm2, zmm0, zmm0
+    vmovups zmm0, [rbp + 64]
+    vfmadd231ps zmm3, zmm0, zmm0
+    vmovups zmm0, [rbp + 128]
+    vfmadd231ps zmm4, zmm0, zmm0
+    vmovups zmm0, [rbp + 192]
+    vfmadd231ps zmm5, zmm0, zmm0
     add rbp, r9
     dec r12
     jnz .Lf32_fold_squares_avx512.tap
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_squares_avx512.tap_row
-.Lf32_fold_squares_avx512.no_taps:
-    vmulps zmm5, zmm5, zmm3
-    vmulps zmm6, zmm6, zmm3
-    vmulps zmm7, zmm7, zmm3
-    vmulps zmm8, zmm8, zmm3
-    vmovups [r8 + rax*4], zmm5
-    vmovups [r8 + rax*4 + 64], zmm6
-    vmovups [r8 + rax*4 + 128], zmm7
-    vmovups [r8 + rax*4 + 192], zmm8
+.Lf32_fold_squares_avx512.folded:
+    vmovups [r8 + rax*4], zmm2
+    vmovups [r8 + rax*4 + 64], zmm3
+    vmovups [r8 + rax*4 + 128], zmm4
+    vmovups [r8 + rax*4 + 192], zmm5
     mov rax, rcx
     add rcx, 64
     cmp rcx, rdx
@@ -924,30 +966,29 @@ f32_fold_squares_avx512:
     cmp rcx, rdx
     ja .Lf32_fold_squares_avx512.under_1
 .Lf32_fold_squares_avx512.vectors_1:
-    vmovaps zmm5, zmm0
+    vbroadcastss zmm2, [rip + .Lf32_fold_squares_avx512.constant0]
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_squares_avx512.afresh_2
-    vmovups zmm5, [r8 + rax*4]
+    vmovups zmm2, [r8 + rax*4]
 .Lf32_fold_squares_avx512.afresh_2:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_squares_avx512.no_taps_2
+    je .Lf32_fold_squares_avx512.folded_2
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_squares_avx512.tap_row_2:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_squares_avx512.tap_2:
-    vmovups zmm1, [rbp]
-    vfmadd231ps zmm5, zmm1, zmm1
+    vmovups zmm0, [rbp]
+    vfmadd231ps zmm2, zmm0, zmm0
     add rbp, r9
     dec r12
     jnz .Lf32_fold_squares_avx512.tap_2
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_squares_avx512.tap_row_2
-.Lf32_fold_squares_avx512.no_taps_2:
-    vmulps zmm5, zmm5, zmm3
-    vmovups [r8 + rax*4], zmm5
+.Lf32_fold_squares_avx512.folded_2:
+    vmovups [r8 + rax*4], zmm2
     mov rax, rcx
     add rcx, 16
     cmp rcx, rdx
@@ -955,30 +996,29 @@ f32_fold_squares_avx512:
 .Lf32_fold_squares_avx512.under_1:
     test rdx, 15
     jz .Lf32_fold_squares_avx512.columns_done
-    vmovaps zmm5, zmm0
+    vbroadcastss zmm2, [rip + .Lf32_fold_squares_avx512.constant0]
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_squares_avx512.afresh_3
-    vmovups zmm5{k1}{z}, [r8 + rax*4]
+    vmovups zmm2{k1}{z}, [r8 + rax*4]
 .Lf32_fold_squares_avx512.afresh_3:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_squares_avx512.no_taps_3
+    je .Lf32_fold_squares_avx512.folded_3
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_squares_avx512.tap_row_3:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_squares_avx512.tap_3:
-    vmovups zmm6{k1}{z}, [rbp]
-    vfmadd231ps zmm5, zmm6, zmm6
+    vmovups zmm3{k1}{z}, [rbp]
+    vfmadd231ps zmm2, zmm3, zmm3
     add rbp, r9
     dec r12
     jnz .Lf32_fold_squares_avx512.tap_3
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_squares_avx512.tap_row_3
-.Lf32_fold_squares_avx512.no_taps_3:
-    vmulps zmm5, zmm5, zmm3
-    vmovups [r8 + rax*4]{k1}, zmm5
+.Lf32_fold_squares_avx512.folded_3:
+    vmovups [r8 + rax*4]{k1}, zmm2
 .Lf32_fold_squares_avx512.columns_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rdi + 40]
@@ -1007,7 +1047,6 @@ f32_fold_magnitudes_avx512:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    vbroadcastss zmm0, [rip + .Lf32_fold_magnitudes_avx512.constant0]
     mov rdx, qword ptr [rdi + 16]
     mov rcx, rdx
     and rcx, 15
@@ -1018,7 +1057,6 @@ f32_fold_magnitudes_avx512:
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 32]
     mov r9, qword ptr [rdi + 56]
-    vbroadcastss zmm3, dword ptr [rdi + 80]
     mov r10, qword ptr [rdi + 8]
 .Lf32_fold_magnitudes_avx512.row:
     xor eax, eax
@@ -1027,52 +1065,48 @@ f32_fold_magnitudes_avx512:
     ja .Lf32_fold_magnitudes_avx512.under_4
     .p2align 5
 .Lf32_fold_magnitudes_avx512.vectors_4:
-    vmovaps zmm5, zmm0
-    vmovaps zmm6, zmm0
-    vmovaps zmm7, zmm0
-    vmovaps zmm8, zmm0
+    vbroadcastss zmm2, [rip + .Lf32_fold_magnitudes_avx512.constant0]
+    vmovaps zmm3, zmm2
+    vmovaps zmm4, zmm2
+    vmovaps zmm5, zmm2
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_magnitudes_avx512.afresh
-    vmovups zmm5, [r8 + rax*4]
-    vmovups zmm6, [r8 + rax*4 + 64]
-    vmovups zmm7, [r8 + rax*4 + 128]
-    vmovups zmm8, [r8 + rax*4 + 192]
+    vmovups zmm2, [r8 + rax*4]
+    vmovups zmm3, [r8 + rax*4 + 64]
+    vmovups zmm4, [r8 + rax*4 + 128]
+    vmovups zmm5, [r8 + rax*4 + 192]
 .Lf32_fold_magnitudes_avx512.afresh:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_magnitudes_avx512.no_taps
+    je .Lf32_fold_magnitudes_avx512.folded
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_magnitudes_avx512.tap_row:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_magnitudes_avx512.tap:
-    vmovups zmm1, [rbp]
-    vandps zmm1, zmm1, dword ptr [rip + .Lf32_fold_magnitudes_avx512.constant1]{1to16}
-    vaddps zmm5, zmm5, zmm1
-    vmovups zmm1, [rbp + 64]
-    vandps zmm1, zmm1, dword ptr [rip + .Lf32_fold_magnitudes_avx512.constant1]{1to16}
-    vaddps zmm6, zmm6, zmm1
-    vmovups zmm1, [rbp + 128]
-    vandps zmm1, zmm1, dword ptr [rip + .Lf32_fold_magnitudes_avx512.constant1]{1to16}
-    vaddps zmm7, zmm7, zmm1
-    vmovups zmm1, [rbp + 192]
-    vandps zmm1, zmm1, dword ptr [rip + .Lf32_fold_magnitudes_avx512.constant1]{1to16}
-    vaddps zmm8, zmm8, zmm1
+    vmovups zmm0, [rbp]
+    vandps zmm0, zmm0, dword ptr [rip + .Lf32_fold_magnitudes_avx512.constant1]{1to16}
+    vaddps zmm2, zmm2, zmm0
+    vmovups zmm0, [rbp + 64]
+    vandps zmm0, zmm0, dword ptr [rip + .Lf32_fold_magnitudes_avx512.constant1]{1to16}
+    vaddps zmm3, zmm3, zmm0
+    vmovups zmm0, [rbp + 128]
+    vandps zmm0, zmm0, dword ptr [rip + .Lf32_fold_magnitudes_avx512.constant1]{1to16}
+    vaddps zmm4, zmm4, zmm0
+    vmovups zmm0, [rbp + 192]
+    vandps zmm0, zmm0, dword ptr [rip + .Lf32_fold_magnitudes_avx512.constant1]{1to16}
+    vaddps zmm5, zmm5, zmm0
     add rbp, r9
     dec r12
     jnz .Lf32_fold_magnitudes_avx512.tap
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_magnitudes_avx512.tap_row
-.Lf32_fold_magnitudes_avx512.no_taps:
-    vmulps zmm5, zmm5, zmm3
-    vmulps zmm6, zmm6, zmm3
-    vmulps zmm7, zmm7, zmm3
-    vmulps zmm8, zmm8, zmm3
-    vmovups [r8 + rax*4], zmm5
-    vmovups [r8 + rax*4 + 64], zmm6
-    vmovups [r8 + rax*4 + 128], zmm7
-    vmovups [r8 + rax*4 + 192], zmm8
+.Lf32_fold_magnitudes_avx512.folded:
+    vmovups [r8 + rax*4], zmm2
+    vmovups [r8 + rax*4 + 64], zmm3
+    vmovups [r8 + rax*4 + 128], zmm4
+    vmovups [r8 + rax*4 + 192], zmm5
     mov rax, rcx
     add rcx, 64
     cmp rcx, rdx
@@ -1084,31 +1118,30 @@ f32_fold_magnitudes_avx512:
     cmp rcx, rdx
     ja .Lf32_fold_magnitudes_avx512.under_1
 .Lf32_fold_magnitudes_avx512.vectors_1:
-    vmovaps zmm5, zmm0
+    vbroadcastss zmm2, [rip + .Lf32_fold_magnitudes_avx512.constant0]
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_magnitudes_avx512.afresh_2
-    vmovups zmm5, [r8 + rax*4]
+    vmovups zmm2, [r8 + rax*4]
 .Lf32_fold_magnitudes_avx512.afresh_2:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_magnitudes_avx512.no_taps_2
+    je .Lf32_fold_magnitudes_avx512.folded_2
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_magnitudes_avx512.tap_row_2:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_magnitudes_avx512.tap_2:
-    vmovups zmm1, [rbp]
-    vandps zmm1, zmm1, dword ptr [rip + .Lf32_fold_magnitudes_avx512.constant1]{1to16}
-    vaddps zmm5, zmm5, zmm1
+    vmovups zmm0, [rbp]
+    vandps zmm0, zmm0, dword ptr [rip + .Lf32_fold_magnitudes_avx512.constant1]{1to16}
+    vaddps zmm2, zmm2, zmm0
     add rbp, r9
     dec r12
     jnz .Lf32_fold_magnitudes_avx512.tap_2
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_magnitudes_avx512.tap_row_2
-.Lf32_fold_magnitudes_avx512.no_taps_2:
-    vmulps zmm5, zmm5, zmm3
-    vmovups [r8 + rax*4], zmm5
+.Lf32_fold_magnitudes_avx512.folded_2:
+    vmovups [r8 + rax*4], zmm2
     mov rax, rcx
     add rcx, 16
     cmp rcx, rdx
@@ -1116,31 +1149,30 @@ f32_fold_magnitudes_avx512:
 .Lf32_fold_magnitudes_avx512.under_1:
     test rdx, 15
     jz .Lf32_fold_magnitudes_avx512.columns_done
-    vmovaps zmm5, zmm0
+    vbroadcastss zmm2, [rip + .Lf32_fold_magnitudes_avx512.constant0]
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_magnitudes_avx512.afresh_3
-    vmovups zmm5{k1}{z}, [r8 + rax*4]
+    vmovups zmm2{k1}{z}, [r8 + rax*4]
 .Lf32_fold_magnitudes_avx512.afresh_3:
     cmp qword ptr [rdi + 64], 0
-    je .Lf32_fold_magnitudes_avx512.no_taps_3
+    je .Lf32_fold_magnitudes_avx512.folded_3
     lea r11, [rsi + rax*4]
     mov rbx, qword ptr [rdi + 64]
 .Lf32_fold_magnitudes_avx512.tap_row_3:
     mov rbp, r11
     mov r12, qword ptr [rdi + 48]
 .Lf32_fold_magnitudes_avx512.tap_3:
-    vmovups zmm6{k1}{z}, [rbp]
-    vandps zmm6, zmm6, dword ptr [rip + .Lf32_fold_magnitudes_avx512.constant1]{1to16}
-    vaddps zmm5, zmm5, zmm6
+    vmovups zmm3{k1}{z}, [rbp]
+    vandps zmm3, zmm3, dword ptr [rip + .Lf32_fold_magnitudes_avx512.constant1]{1to16}
+    vaddps zmm2, zmm2, zmm3
     add rbp, r9
     dec r12
     jnz .Lf32_fold_magnitudes_avx512.tap_3
     add r11, qword ptr [rdi + 72]
     dec rbx
     jnz .Lf32_fold_magnitudes_avx512.tap_row_3
-.Lf32_fold_magnitudes_avx512.no_taps_3:
-    vmulps zmm5, zmm5, zmm3
-    vmovups [r8 + rax*4]{k1}, zmm5
+.Lf32_fold_magnitudes_avx512.folded_3:
+    vmovups [r8 + rax*4]{k1}, zmm2
 .Lf32_fold_magnitudes_avx512.columns_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rdi + 40]

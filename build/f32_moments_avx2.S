@@ -277,8 +277,40 @@ f32_moments_columns_avx2:
     add rbx, qword ptr [rdi + 24]
     dec r9
     jnz .Lf32_moments_columns_avx2.row_4
-    vmaskmovps [r10 + rax*4], ymm0, ymm1
-    vmaskmovps [r11 + rax*4], ymm0, ymm5
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_moments_columns_avx2.no_4_lanes
+    vmovups [r10 + rax*4], xmm1
+    vextractf128 xmm1, ymm1, 1
+    add rax, 4
+.Lf32_moments_columns_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_moments_columns_avx2.no_2_lanes
+    vmovlps [r10 + rax*4], xmm1
+    vmovhlps xmm1, xmm1, xmm1
+    add rax, 2
+.Lf32_moments_columns_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_moments_columns_avx2.no_1_lanes
+    vmovss [r10 + rax*4], xmm1
+.Lf32_moments_columns_avx2.no_1_lanes:
+    and rax, -8
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_moments_columns_avx2.no_4_lanes_2
+    vmovups [r11 + rax*4], xmm5
+    vextractf128 xmm5, ymm5, 1
+    add rax, 4
+.Lf32_moments_columns_avx2.no_4_lanes_2:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_moments_columns_avx2.no_2_lanes_2
+    vmovlps [r11 + rax*4], xmm5
+    vmovhlps xmm5, xmm5, xmm5
+    add rax, 2
+.Lf32_moments_columns_avx2.no_2_lanes_2:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_moments_columns_avx2.no_1_lanes_2
+    vmovss [r11 + rax*4], xmm5
+.Lf32_moments_columns_avx2.no_1_lanes_2:
+    and rax, -8
 .Lf32_moments_columns_avx2.columns_done:
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper

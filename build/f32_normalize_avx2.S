@@ -13,6 +13,7 @@ f32_normalize_rows_avx2:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
     mov rdx, qword ptr [rdi + 16]
     mov rcx, rdx
     and rcx, 7
@@ -29,6 +30,7 @@ f32_normalize_rows_avx2:
     mov rbx, qword ptr [rdi + 64]
     mov rbp, qword ptr [rdi + 72]
     mov r12, qword ptr [rdi + 80]
+    mov r13, qword ptr [rdi + 88]
     mov r9, qword ptr [rdi + 8]
 .Lf32_normalize_rows_avx2.row:
     vbroadcastss ymm1, [r10]
@@ -44,6 +46,8 @@ f32_normalize_rows_avx2:
     vmovups ymm5, [rsi + rax*4 + 32]
     vmovups ymm6, [rsi + rax*4 + 64]
     vmovups ymm7, [rsi + rax*4 + 96]
+    prefetcht1 [r13 + rax*4]
+    prefetcht1 [r13 + rax*4 + 64]
     vsubps ymm4, ymm4, ymm1
     vsubps ymm5, ymm5, ymm1
     vsubps ymm6, ymm6, ymm1
@@ -68,6 +72,7 @@ f32_normalize_rows_avx2:
     ja .Lf32_normalize_rows_avx2.under_2
     vmovups ymm4, [rsi + rax*4]
     vmovups ymm5, [rsi + rax*4 + 32]
+    prefetcht1 [r13 + rax*4]
     vsubps ymm4, ymm4, ymm1
     vsubps ymm5, ymm5, ymm1
     vfmadd213ps ymm4, ymm2, ymm3
@@ -82,6 +87,7 @@ f32_normalize_rows_avx2:
     cmp rcx, rdx
     ja .Lf32_normalize_rows_avx2.under_1
     vmovups ymm4, [rsi + rax*4]
+    prefetcht1 [r13 + rax*4]
     vsubps ymm4, ymm4, ymm1
     vfmadd213ps ymm4, ymm2, ymm3
     vmovups [r8 + rax*4], ymm4
@@ -90,17 +96,36 @@ f32_normalize_rows_avx2:
     test rdx, 7
     jz .Lf32_normalize_rows_avx2.columns_done
     vmaskmovps ymm4, ymm0, [rsi + rax*4]
+    prefetcht1 [r13 + rax*4]
     vsubps ymm4, ymm4, ymm1
     vfmadd213ps ymm4, ymm2, ymm3
-    vmaskmovps [r8 + rax*4], ymm0, ymm4
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_normalize_rows_avx2.no_4_lanes
+    vmovups [r8 + rax*4], xmm4
+    vextractf128 xmm4, ymm4, 1
+    add rax, 4
+.Lf32_normalize_rows_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_normalize_rows_avx2.no_2_lanes
+    vmovlps [r8 + rax*4], xmm4
+    vmovhlps xmm4, xmm4, xmm4
+    add rax, 2
+.Lf32_normalize_rows_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_normalize_rows_avx2.no_1_lanes
+    vmovss [r8 + rax*4], xmm4
+.Lf32_normalize_rows_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_normalize_rows_avx2.columns_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rdi + 40]
+    add r13, qword ptr [rdi + 24]
     add r10, 4
     add r11, 4
     add rbx, 4
     dec r9
     jnz .Lf32_normalize_rows_avx2.row
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
@@ -156,26 +181,26 @@ f32_normalize_columns_avx2:
     vmovups ymm10, [rbx + rax*4 + 32]
     vmovups ymm11, [rbx + rax*4 + 64]
     vmovups ymm12, [rbx + rax*4 + 96]
-    lea rbp, [rsi + rax*4]
-    lea r12, [r8 + rax*4]
+    mov rbp, rsi
+    mov r12, r8
     mov r9, qword ptr [rdi + 8]
 .Lf32_normalize_columns_avx2.row:
-    vmovups ymm13, [rbp]
+    vmovups ymm13, [rbp + rax*4]
     vsubps ymm13, ymm13, ymm1
     vfmadd213ps ymm13, ymm5, ymm9
-    vmovups [r12], ymm13
-    vmovups ymm13, [rbp + 32]
+    vmovups [r12 + rax*4], ymm13
+    vmovups ymm13, [rbp + rax*4 + 32]
     vsubps ymm13, ymm13, ymm2
     vfmadd213ps ymm13, ymm6, ymm10
-    vmovups [r12 + 32], ymm13
-    vmovups ymm13, [rbp + 64]
+    vmovups [r12 + rax*4 + 32], ymm13
+    vmovups ymm13, [rbp + rax*4 + 64]
     vsubps ymm13, ymm13, ymm3
     vfmadd213ps ymm13, ymm7, ymm11
-    vmovups [r12 + 64], ymm13
-    vmovups ymm13, [rbp + 96]
+    vmovups [r12 + rax*4 + 64], ymm13
+    vmovups ymm13, [rbp + rax*4 + 96]
     vsubps ymm13, ymm13, ymm4
     vfmadd213ps ymm13, ymm8, ymm12
-    vmovups [r12 + 96], ymm13
+    vmovups [r12 + rax*4 + 96], ymm13
     add rbp, qword ptr [rdi + 24]
     add r12, qword ptr [rdi + 40]
     dec r9
@@ -196,18 +221,18 @@ f32_normalize_columns_avx2:
     vmovups ymm4, [r11 + rax*4 + 32]
     vmovups ymm5, [rbx + rax*4]
     vmovups ymm6, [rbx + rax*4 + 32]
-    lea rbp, [rsi + rax*4]
-    lea r12, [r8 + rax*4]
+    mov rbp, rsi
+    mov r12, r8
     mov r9, qword ptr [rdi + 8]
 .Lf32_normalize_columns_avx2.row_2:
-    vmovups ymm7, [rbp]
+    vmovups ymm7, [rbp + rax*4]
     vsubps ymm7, ymm7, ymm1
     vfmadd213ps ymm7, ymm3, ymm5
-    vmovups [r12], ymm7
-    vmovups ymm7, [rbp + 32]
+    vmovups [r12 + rax*4], ymm7
+    vmovups ymm7, [rbp + rax*4 + 32]
     vsubps ymm7, ymm7, ymm2
     vfmadd213ps ymm7, ymm4, ymm6
-    vmovups [r12 + 32], ymm7
+    vmovups [r12 + rax*4 + 32], ymm7
     add rbp, qword ptr [rdi + 24]
     add r12, qword ptr [rdi + 40]
     dec r9
@@ -222,14 +247,14 @@ f32_normalize_columns_avx2:
     vmovups ymm1, [r10 + rax*4]
     vmovups ymm2, [r11 + rax*4]
     vmovups ymm3, [rbx + rax*4]
-    lea rbp, [rsi + rax*4]
-    lea r12, [r8 + rax*4]
+    mov rbp, rsi
+    mov r12, r8
     mov r9, qword ptr [rdi + 8]
 .Lf32_normalize_columns_avx2.row_3:
-    vmovups ymm4, [rbp]
+    vmovups ymm4, [rbp + rax*4]
     vsubps ymm4, ymm4, ymm1
     vfmadd213ps ymm4, ymm2, ymm3
-    vmovups [r12], ymm4
+    vmovups [r12 + rax*4], ymm4
     add rbp, qword ptr [rdi + 24]
     add r12, qword ptr [rdi + 40]
     dec r9
@@ -241,14 +266,30 @@ f32_normalize_columns_avx2:
     vmaskmovps ymm1, ymm0, [r10 + rax*4]
     vmaskmovps ymm2, ymm0, [r11 + rax*4]
     vmaskmovps ymm3, ymm0, [rbx + rax*4]
-    lea rbp, [rsi + rax*4]
-    lea r12, [r8 + rax*4]
+    mov rbp, rsi
+    mov r12, r8
     mov r9, qword ptr [rdi + 8]
 .Lf32_normalize_columns_avx2.row_4:
-    vmaskmovps ymm4, ymm0, [rbp]
+    vmaskmovps ymm4, ymm0, [rbp + rax*4]
     vsubps ymm4, ymm4, ymm1
     vfmadd213ps ymm4, ymm2, ymm3
-    vmaskmovps [r12], ymm0, ymm4
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_normalize_columns_avx2.no_4_lanes
+    vmovups [r12 + rax*4], xmm4
+    vextractf128 xmm4, ymm4, 1
+    add rax, 4
+.Lf32_normalize_columns_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_normalize_columns_avx2.no_2_lanes
+    vmovlps [r12 + rax*4], xmm4
+    vmovhlps xmm4, xmm4, xmm4
+    add rax, 2
+.Lf32_normalize_columns_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_normalize_columns_avx2.no_1_lanes
+    vmovss [r12 + rax*4], xmm4
+.Lf32_normalize_columns_avx2.no_1_lanes:
+    and rax, -8
     add rbp, qword ptr [rdi + 24]
     add r12, qword ptr [rdi + 40]
     dec r9
@@ -277,6 +318,7 @@ f32_normalize_scaled_avx2:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
     mov rdx, qword ptr [rdi + 16]
     mov rcx, rdx
     and rcx, 7
@@ -293,6 +335,7 @@ f32_normalize_scaled_avx2:
     mov rbx, qword ptr [rdi + 64]
     mov rbp, qword ptr [rdi + 72]
     mov r12, qword ptr [rdi + 80]
+    mov r13, qword ptr [rdi + 88]
     mov r9, qword ptr [rdi + 8]
 .Lf32_normalize_scaled_avx2.row:
     vbroadcastss ymm1, [r10]
@@ -308,6 +351,8 @@ f32_normalize_scaled_avx2:
     vmovups ymm5, [rsi + rax*4 + 32]
     vmovups ymm6, [rsi + rax*4 + 64]
     vmovups ymm7, [rsi + rax*4 + 96]
+    prefetcht1 [r13 + rax*4]
+    prefetcht1 [r13 + rax*4 + 64]
     vsubps ymm4, ymm4, ymm1
     vsubps ymm5, ymm5, ymm1
     vsubps ymm6, ymm6, ymm1
@@ -336,6 +381,7 @@ f32_normalize_scaled_avx2:
     ja .Lf32_normalize_scaled_avx2.under_2
     vmovups ymm4, [rsi + rax*4]
     vmovups ymm5, [rsi + rax*4 + 32]
+    prefetcht1 [r13 + rax*4]
     vsubps ymm4, ymm4, ymm1
     vsubps ymm5, ymm5, ymm1
     vfmadd213ps ymm4, ymm2, ymm3
@@ -352,6 +398,7 @@ f32_normalize_scaled_avx2:
     cmp rcx, rdx
     ja .Lf32_normalize_scaled_avx2.under_1
     vmovups ymm4, [rsi + rax*4]
+    prefetcht1 [r13 + rax*4]
     vsubps ymm4, ymm4, ymm1
     vfmadd213ps ymm4, ymm2, ymm3
     vmulps ymm4, ymm4, [rbp + rax*4]
@@ -361,19 +408,38 @@ f32_normalize_scaled_avx2:
     test rdx, 7
     jz .Lf32_normalize_scaled_avx2.columns_done
     vmaskmovps ymm4, ymm0, [rsi + rax*4]
+    prefetcht1 [r13 + rax*4]
     vsubps ymm4, ymm4, ymm1
     vfmadd213ps ymm4, ymm2, ymm3
     vmaskmovps ymm6, ymm0, [rbp + rax*4]
     vmulps ymm4, ymm4, ymm6
-    vmaskmovps [r8 + rax*4], ymm0, ymm4
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_normalize_scaled_avx2.no_4_lanes
+    vmovups [r8 + rax*4], xmm4
+    vextractf128 xmm4, ymm4, 1
+    add rax, 4
+.Lf32_normalize_scaled_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_normalize_scaled_avx2.no_2_lanes
+    vmovlps [r8 + rax*4], xmm4
+    vmovhlps xmm4, xmm4, xmm4
+    add rax, 2
+.Lf32_normalize_scaled_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_normalize_scaled_avx2.no_1_lanes
+    vmovss [r8 + rax*4], xmm4
+.Lf32_normalize_scaled_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_normalize_scaled_avx2.columns_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rdi + 40]
+    add r13, qword ptr [rdi + 24]
     add r10, 4
     add r11, 4
     add rbx, 4
     dec r9
     jnz .Lf32_normalize_scaled_avx2.row
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
@@ -397,6 +463,7 @@ f32_normalize_scaled_shifted_avx2:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
     mov rdx, qword ptr [rdi + 16]
     mov rcx, rdx
     and rcx, 7
@@ -413,6 +480,7 @@ f32_normalize_scaled_shifted_avx2:
     mov rbx, qword ptr [rdi + 64]
     mov rbp, qword ptr [rdi + 72]
     mov r12, qword ptr [rdi + 80]
+    mov r13, qword ptr [rdi + 88]
     mov r9, qword ptr [rdi + 8]
 .Lf32_normalize_scaled_shifted_avx2.row:
     vbroadcastss ymm1, [r10]
@@ -428,6 +496,8 @@ f32_normalize_scaled_shifted_avx2:
     vmovups ymm5, [rsi + rax*4 + 32]
     vmovups ymm6, [rsi + rax*4 + 64]
     vmovups ymm7, [rsi + rax*4 + 96]
+    prefetcht1 [r13 + rax*4]
+    prefetcht1 [r13 + rax*4 + 64]
     vsubps ymm4, ymm4, ymm1
     vsubps ymm5, ymm5, ymm1
     vsubps ymm6, ymm6, ymm1
@@ -460,6 +530,7 @@ f32_normalize_scaled_shifted_avx2:
     ja .Lf32_normalize_scaled_shifted_avx2.under_2
     vmovups ymm4, [rsi + rax*4]
     vmovups ymm5, [rsi + rax*4 + 32]
+    prefetcht1 [r13 + rax*4]
     vsubps ymm4, ymm4, ymm1
     vsubps ymm5, ymm5, ymm1
     vfmadd213ps ymm4, ymm2, ymm3
@@ -478,6 +549,7 @@ f32_normalize_scaled_shifted_avx2:
     cmp rcx, rdx
     ja .Lf32_normalize_scaled_shifted_avx2.under_1
     vmovups ymm4, [rsi + rax*4]
+    prefetcht1 [r13 + rax*4]
     vsubps ymm4, ymm4, ymm1
     vfmadd213ps ymm4, ymm2, ymm3
     vmovups ymm5, [rbp + rax*4]
@@ -488,20 +560,39 @@ f32_normalize_scaled_shifted_avx2:
     test rdx, 7
     jz .Lf32_normalize_scaled_shifted_avx2.columns_done
     vmaskmovps ymm4, ymm0, [rsi + rax*4]
+    prefetcht1 [r13 + rax*4]
     vsubps ymm4, ymm4, ymm1
     vfmadd213ps ymm4, ymm2, ymm3
     vmaskmovps ymm5, ymm0, [rbp + rax*4]
     vmaskmovps ymm6, ymm0, [r12 + rax*4]
     vfmadd213ps ymm4, ymm5, ymm6
-    vmaskmovps [r8 + rax*4], ymm0, ymm4
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_normalize_scaled_shifted_avx2.no_4_lanes
+    vmovups [r8 + rax*4], xmm4
+    vextractf128 xmm4, ymm4, 1
+    add rax, 4
+.Lf32_normalize_scaled_shifted_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_normalize_scaled_shifted_avx2.no_2_lanes
+    vmovlps [r8 + rax*4], xmm4
+    vmovhlps xmm4, xmm4, xmm4
+    add rax, 2
+.Lf32_normalize_scaled_shifted_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_normalize_scaled_shifted_avx2.no_1_lanes
+    vmovss [r8 + rax*4], xmm4
+.Lf32_normalize_scaled_shifted_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_normalize_scaled_shifted_avx2.columns_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rdi + 40]
+    add r13, qword ptr [rdi + 24]
     add r10, 4
     add r11, 4
     add rbx, 4
     dec r9
     jnz .Lf32_normalize_scaled_shifted_avx2.row
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx

@@ -13,6 +13,7 @@ f32_normalize_rows_avx512:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
     mov rdx, qword ptr [rdi + 16]
     mov rcx, rdx
     and rcx, 15
@@ -27,6 +28,7 @@ f32_normalize_rows_avx512:
     mov rbx, qword ptr [rdi + 64]
     mov rbp, qword ptr [rdi + 72]
     mov r12, qword ptr [rdi + 80]
+    mov r13, qword ptr [rdi + 88]
     mov r9, qword ptr [rdi + 8]
 .Lf32_normalize_rows_avx512.row:
     vbroadcastss zmm1, [r10]
@@ -42,6 +44,10 @@ f32_normalize_rows_avx512:
     vmovups zmm5, [rsi + rax*4 + 64]
     vmovups zmm6, [rsi + rax*4 + 128]
     vmovups zmm7, [rsi + rax*4 + 192]
+    prefetcht1 [r13 + rax*4]
+    prefetcht1 [r13 + rax*4 + 64]
+    prefetcht1 [r13 + rax*4 + 128]
+    prefetcht1 [r13 + rax*4 + 192]
     vsubps zmm4, zmm4, zmm1
     vsubps zmm5, zmm5, zmm1
     vsubps zmm6, zmm6, zmm1
@@ -66,6 +72,8 @@ f32_normalize_rows_avx512:
     ja .Lf32_normalize_rows_avx512.under_2
     vmovups zmm4, [rsi + rax*4]
     vmovups zmm5, [rsi + rax*4 + 64]
+    prefetcht1 [r13 + rax*4]
+    prefetcht1 [r13 + rax*4 + 64]
     vsubps zmm4, zmm4, zmm1
     vsubps zmm5, zmm5, zmm1
     vfmadd213ps zmm4, zmm2, zmm3
@@ -80,6 +88,7 @@ f32_normalize_rows_avx512:
     cmp rcx, rdx
     ja .Lf32_normalize_rows_avx512.under_1
     vmovups zmm4, [rsi + rax*4]
+    prefetcht1 [r13 + rax*4]
     vsubps zmm4, zmm4, zmm1
     vfmadd213ps zmm4, zmm2, zmm3
     vmovups [r8 + rax*4], zmm4
@@ -88,17 +97,20 @@ f32_normalize_rows_avx512:
     test rdx, 15
     jz .Lf32_normalize_rows_avx512.columns_done
     vmovups zmm4{k1}{z}, [rsi + rax*4]
+    prefetcht1 [r13 + rax*4]
     vsubps zmm4, zmm4, zmm1
     vfmadd213ps zmm4, zmm2, zmm3
     vmovups [r8 + rax*4]{k1}, zmm4
 .Lf32_normalize_rows_avx512.columns_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rdi + 40]
+    add r13, qword ptr [rdi + 24]
     add r10, 4
     add r11, 4
     add rbx, 4
     dec r9
     jnz .Lf32_normalize_rows_avx512.row
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
@@ -149,26 +161,26 @@ f32_normalize_columns_avx512:
     vmovups zmm10, [rbx + rax*4 + 64]
     vmovups zmm11, [rbx + rax*4 + 128]
     vmovups zmm12, [rbx + rax*4 + 192]
-    lea rbp, [rsi + rax*4]
-    lea r12, [r8 + rax*4]
+    mov rbp, rsi
+    mov r12, r8
     mov r9, qword ptr [rdi + 8]
 .Lf32_normalize_columns_avx512.row:
-    vmovups zmm13, [rbp]
+    vmovups zmm13, [rbp + rax*4]
     vsubps zmm13, zmm13, zmm1
     vfmadd213ps zmm13, zmm5, zmm9
-    vmovups [r12], zmm13
-    vmovups zmm13, [rbp + 64]
+    vmovups [r12 + rax*4], zmm13
+    vmovups zmm13, [rbp + rax*4 + 64]
     vsubps zmm13, zmm13, zmm2
     vfmadd213ps zmm13, zmm6, zmm10
-    vmovups [r12 + 64], zmm13
-    vmovups zmm13, [rbp + 128]
+    vmovups [r12 + rax*4 + 64], zmm13
+    vmovups zmm13, [rbp + rax*4 + 128]
     vsubps zmm13, zmm13, zmm3
     vfmadd213ps zmm13, zmm7, zmm11
-    vmovups [r12 + 128], zmm13
-    vmovups zmm13, [rbp + 192]
+    vmovups [r12 + rax*4 + 128], zmm13
+    vmovups zmm13, [rbp + rax*4 + 192]
     vsubps zmm13, zmm13, zmm4
     vfmadd213ps zmm13, zmm8, zmm12
-    vmovups [r12 + 192], zmm13
+    vmovups [r12 + rax*4 + 192], zmm13
     add rbp, qword ptr [rdi + 24]
     add r12, qword ptr [rdi + 40]
     dec r9
@@ -189,18 +201,18 @@ f32_normalize_columns_avx512:
     vmovups zmm4, [r11 + rax*4 + 64]
     vmovups zmm5, [rbx + rax*4]
     vmovups zmm6, [rbx + rax*4 + 64]
-    lea rbp, [rsi + rax*4]
-    lea r12, [r8 + rax*4]
+    mov rbp, rsi
+    mov r12, r8
     mov r9, qword ptr [rdi + 8]
 .Lf32_normalize_columns_avx512.row_2:
-    vmovups zmm7, [rbp]
+    vmovups zmm7, [rbp + rax*4]
     vsubps zmm7, zmm7, zmm1
     vfmadd213ps zmm7, zmm3, zmm5
-    vmovups [r12], zmm7
-    vmovups zmm7, [rbp + 64]
+    vmovups [r12 + rax*4], zmm7
+    vmovups zmm7, [rbp + rax*4 + 64]
     vsubps zmm7, zmm7, zmm2
     vfmadd213ps zmm7, zmm4, zmm6
-    vmovups [r12 + 64], zmm7
+    vmovups [r12 + rax*4 + 64], zmm7
     add rbp, qword ptr [rdi + 24]
     add r12, qword ptr [rdi + 40]
     dec r9
@@ -215,14 +227,14 @@ f32_normalize_columns_avx512:
     vmovups zmm1, [r10 + rax*4]
     vmovups zmm2, [r11 + rax*4]
     vmovups zmm3, [rbx + rax*4]
-    lea rbp, [rsi + rax*4]
-    lea r12, [r8 + rax*4]
+    mov rbp, rsi
+    mov r12, r8
     mov r9, qword ptr [rdi + 8]
 .Lf32_normalize_columns_avx512.row_3:
-    vmovups zmm4, [rbp]
+    vmovups zmm4, [rbp + rax*4]
     vsubps zmm4, zmm4, zmm1
     vfmadd213ps zmm4, zmm2, zmm3
-    vmovups [r12], zmm4
+    vmovups [r12 + rax*4], zmm4
     add rbp, qword ptr [rdi + 24]
     add r12, qword ptr [rdi + 40]
     dec r9
@@ -234,14 +246,14 @@ f32_normalize_columns_avx512:
     vmovups zmm1{k1}{z}, [r10 + rax*4]
     vmovups zmm2{k1}{z}, [r11 + rax*4]
     vmovups zmm3{k1}{z}, [rbx + rax*4]
-    lea rbp, [rsi + rax*4]
-    lea r12, [r8 + rax*4]
+    mov rbp, rsi
+    mov r12, r8
     mov r9, qword ptr [rdi + 8]
 .Lf32_normalize_columns_avx512.row_4:
-    vmovups zmm4{k1}{z}, [rbp]
+    vmovups zmm4{k1}{z}, [rbp + rax*4]
     vsubps zmm4, zmm4, zmm1
     vfmadd213ps zmm4, zmm2, zmm3
-    vmovups [r12]{k1}, zmm4
+    vmovups [r12 + rax*4]{k1}, zmm4
     add rbp, qword ptr [rdi + 24]
     add r12, qword ptr [rdi + 40]
     dec r9
@@ -267,6 +279,7 @@ f32_normalize_scaled_avx512:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
     mov rdx, qword ptr [rdi + 16]
     mov rcx, rdx
     and rcx, 15
@@ -281,6 +294,7 @@ f32_normalize_scaled_avx512:
     mov rbx, qword ptr [rdi + 64]
     mov rbp, qword ptr [rdi + 72]
     mov r12, qword ptr [rdi + 80]
+    mov r13, qword ptr [rdi + 88]
     mov r9, qword ptr [rdi + 8]
 .Lf32_normalize_scaled_avx512.row:
     vbroadcastss zmm1, [r10]
@@ -296,6 +310,10 @@ f32_normalize_scaled_avx512:
     vmovups zmm5, [rsi + rax*4 + 64]
     vmovups zmm6, [rsi + rax*4 + 128]
     vmovups zmm7, [rsi + rax*4 + 192]
+    prefetcht1 [r13 + rax*4]
+    prefetcht1 [r13 + rax*4 + 64]
+    prefetcht1 [r13 + rax*4 + 128]
+    prefetcht1 [r13 + rax*4 + 192]
     vsubps zmm4, zmm4, zmm1
     vsubps zmm5, zmm5, zmm1
     vsubps zmm6, zmm6, zmm1
@@ -324,6 +342,8 @@ f32_normalize_scaled_avx512:
     ja .Lf32_normalize_scaled_avx512.under_2
     vmovups zmm4, [rsi + rax*4]
     vmovups zmm5, [rsi + rax*4 + 64]
+    prefetcht1 [r13 + rax*4]
+    prefetcht1 [r13 + rax*4 + 64]
     vsubps zmm4, zmm4, zmm1
     vsubps zmm5, zmm5, zmm1
     vfmadd213ps zmm4, zmm2, zmm3
@@ -340,6 +360,7 @@ f32_normalize_scaled_avx512:
     cmp rcx, rdx
     ja .Lf32_normalize_scaled_avx512.under_1
     vmovups zmm4, [rsi + rax*4]
+    prefetcht1 [r13 + rax*4]
     vsubps zmm4, zmm4, zmm1
     vfmadd213ps zmm4, zmm2, zmm3
     vmulps zmm4, zmm4, [rbp + rax*4]
@@ -349,6 +370,7 @@ f32_normalize_scaled_avx512:
     test rdx, 15
     jz .Lf32_normalize_scaled_avx512.columns_done
     vmovups zmm4{k1}{z}, [rsi + rax*4]
+    prefetcht1 [r13 + rax*4]
     vsubps zmm4, zmm4, zmm1
     vfmadd213ps zmm4, zmm2, zmm3
     vmovups zmm6{k1}{z}, [rbp + rax*4]
@@ -357,11 +379,13 @@ f32_normalize_scaled_avx512:
 .Lf32_normalize_scaled_avx512.columns_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rdi + 40]
+    add r13, qword ptr [rdi + 24]
     add r10, 4
     add r11, 4
     add rbx, 4
     dec r9
     jnz .Lf32_normalize_scaled_avx512.row
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
@@ -382,6 +406,7 @@ f32_normalize_scaled_shifted_avx512:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
     mov rdx, qword ptr [rdi + 16]
     mov rcx, rdx
     and rcx, 15
@@ -396,6 +421,7 @@ f32_normalize_scaled_shifted_avx512:
     mov rbx, qword ptr [rdi + 64]
     mov rbp, qword ptr [rdi + 72]
     mov r12, qword ptr [rdi + 80]
+    mov r13, qword ptr [rdi + 88]
     mov r9, qword ptr [rdi + 8]
 .Lf32_normalize_scaled_shifted_avx512.row:
     vbroadcastss zmm1, [r10]
@@ -411,6 +437,10 @@ f32_normalize_scaled_shifted_avx512:
     vmovups zmm5, [rsi + rax*4 + 64]
     vmovups zmm6, [rsi + rax*4 + 128]
     vmovups zmm7, [rsi + rax*4 + 192]
+    prefetcht1 [r13 + rax*4]
+    prefetcht1 [r13 + rax*4 + 64]
+    prefetcht1 [r13 + rax*4 + 128]
+    prefetcht1 [r13 + rax*4 + 192]
     vsubps zmm4, zmm4, zmm1
     vsubps zmm5, zmm5, zmm1
     vsubps zmm6, zmm6, zmm1
@@ -443,6 +473,8 @@ f32_normalize_scaled_shifted_avx512:
     ja .Lf32_normalize_scaled_shifted_avx512.under_2
     vmovups zmm4, [rsi + rax*4]
     vmovups zmm5, [rsi + rax*4 + 64]
+    prefetcht1 [r13 + rax*4]
+    prefetcht1 [r13 + rax*4 + 64]
     vsubps zmm4, zmm4, zmm1
     vsubps zmm5, zmm5, zmm1
     vfmadd213ps zmm4, zmm2, zmm3
@@ -461,6 +493,7 @@ f32_normalize_scaled_shifted_avx512:
     cmp rcx, rdx
     ja .Lf32_normalize_scaled_shifted_avx512.under_1
     vmovups zmm4, [rsi + rax*4]
+    prefetcht1 [r13 + rax*4]
     vsubps zmm4, zmm4, zmm1
     vfmadd213ps zmm4, zmm2, zmm3
     vmovups zmm5, [rbp + rax*4]
@@ -471,6 +504,7 @@ f32_normalize_scaled_shifted_avx512:
     test rdx, 15
     jz .Lf32_normalize_scaled_shifted_avx512.columns_done
     vmovups zmm4{k1}{z}, [rsi + rax*4]
+    prefetcht1 [r13 + rax*4]
     vsubps zmm4, zmm4, zmm1
     vfmadd213ps zmm4, zmm2, zmm3
     vmovups zmm5{k1}{z}, [rbp + rax*4]
@@ -480,11 +514,13 @@ f32_normalize_scaled_shifted_avx512:
 .Lf32_normalize_scaled_shifted_avx512.columns_done:
     add rsi, qword ptr [rdi + 24]
     add r8, qword ptr [rdi + 40]
+    add r13, qword ptr [rdi + 24]
     add r10, 4
     add r11, 4
     add rbx, 4
     dec r9
     jnz .Lf32_normalize_scaled_shifted_avx512.row
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx

@@ -21,9 +21,9 @@ f32_resample_pixels_1_avx2:
     mov r8, r9
     neg r8
     lea r9, [rip + .Lf32_resample_pixels_1_avx2.constant0]
-    vmovups ymm3, [r9 + r8*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm3
-    vmovups ymm3, ymmword ptr [rsp - 32]
+    vmovups ymm2, [r9 + r8*4 + 32]
+    vmovups ymmword ptr [rsp - 32], ymm2
+    vmovups ymm2, ymmword ptr [rsp - 32]
     mov r11, qword ptr [rdi + 8]
 .Lf32_resample_pixels_1_avx2.row:
     xor edx, edx
@@ -38,14 +38,14 @@ f32_resample_pixels_1_avx2:
     ja .Lf32_resample_pixels_1_avx2.under_4
     .p2align 5
 .Lf32_resample_pixels_1_avx2.vectors_4:
-    vmovups ymm4, [rbp + r8*4]
-    vmovups ymm5, [rbp + r8*4 + 32]
-    vmovups ymm6, [rbp + r8*4 + 64]
-    vmovups ymm7, [rbp + r8*4 + 96]
-    vmovups [rbx + r8*4], ymm4
-    vmovups [rbx + r8*4 + 32], ymm5
-    vmovups [rbx + r8*4 + 64], ymm6
-    vmovups [rbx + r8*4 + 96], ymm7
+    vmovups ymm3, [rbp + r8*4]
+    vmovups ymm4, [rbp + r8*4 + 32]
+    vmovups ymm5, [rbp + r8*4 + 64]
+    vmovups ymm6, [rbp + r8*4 + 96]
+    vmovups [rbx + r8*4], ymm3
+    vmovups [rbx + r8*4 + 32], ymm4
+    vmovups [rbx + r8*4 + 64], ymm5
+    vmovups [rbx + r8*4 + 96], ymm6
     mov r8, r9
     add r9, 32
     cmp r9, r10
@@ -53,13 +53,26 @@ f32_resample_pixels_1_avx2:
     cmp r8, r10
     je .Lf32_resample_pixels_1_avx2.columns_done
 .Lf32_resample_pixels_1_avx2.under_4:
+    lea r9, [r8 + 24]
+    cmp r9, r10
+    ja .Lf32_resample_pixels_1_avx2.under_3
+    vmovups ymm3, [rbp + r8*4]
+    vmovups ymm4, [rbp + r8*4 + 32]
+    vmovups ymm5, [rbp + r8*4 + 64]
+    vmovups [rbx + r8*4], ymm3
+    vmovups [rbx + r8*4 + 32], ymm4
+    vmovups [rbx + r8*4 + 64], ymm5
+    mov r8, r9
+    cmp r8, r10
+    je .Lf32_resample_pixels_1_avx2.columns_done
+.Lf32_resample_pixels_1_avx2.under_3:
     lea r9, [r8 + 16]
     cmp r9, r10
     ja .Lf32_resample_pixels_1_avx2.under_2
-    vmovups ymm4, [rbp + r8*4]
-    vmovups ymm5, [rbp + r8*4 + 32]
-    vmovups [rbx + r8*4], ymm4
-    vmovups [rbx + r8*4 + 32], ymm5
+    vmovups ymm3, [rbp + r8*4]
+    vmovups ymm4, [rbp + r8*4 + 32]
+    vmovups [rbx + r8*4], ymm3
+    vmovups [rbx + r8*4 + 32], ymm4
     mov r8, r9
     cmp r8, r10
     je .Lf32_resample_pixels_1_avx2.columns_done
@@ -67,14 +80,30 @@ f32_resample_pixels_1_avx2:
     lea r9, [r8 + 8]
     cmp r9, r10
     ja .Lf32_resample_pixels_1_avx2.under_1
-    vmovups ymm4, [rbp + r8*4]
-    vmovups [rbx + r8*4], ymm4
+    vmovups ymm3, [rbp + r8*4]
+    vmovups [rbx + r8*4], ymm3
     mov r8, r9
 .Lf32_resample_pixels_1_avx2.under_1:
     test r10, 7
     jz .Lf32_resample_pixels_1_avx2.columns_done
-    vmaskmovps ymm4, ymm3, [rbp + r8*4]
-    vmaskmovps [rbx + r8*4], ymm3, ymm4
+    vmaskmovps ymm3, ymm2, [rbp + r8*4]
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_resample_pixels_1_avx2.no_4_lanes
+    vmovups [rbx + r8*4], xmm3
+    vextractf128 xmm3, ymm3, 1
+    add r8, 4
+.Lf32_resample_pixels_1_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_resample_pixels_1_avx2.no_2_lanes
+    vmovlps [rbx + r8*4], xmm3
+    vmovhlps xmm3, xmm3, xmm3
+    add r8, 2
+.Lf32_resample_pixels_1_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_resample_pixels_1_avx2.no_1_lanes
+    vmovss [rbx + r8*4], xmm3
+.Lf32_resample_pixels_1_avx2.no_1_lanes:
+    and r8, -8
 .Lf32_resample_pixels_1_avx2.columns_done:
     add rbx, qword ptr [rdi + 64]
     inc rdx
@@ -107,105 +136,128 @@ f32_resample_pixels_2_avx2:
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 32]
     mov rsi, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 80]
-    mov r9, qword ptr [rdi + 88]
-    vbroadcastss ymm0, [rip + .Lf32_resample_pixels_2_avx2.constant0]
-    mov rbx, qword ptr [rdi + 16]
-    mov r11, rbx
-    and r11, 7
+    vbroadcastss ymm2, [rip + .Lf32_resample_pixels_2_avx2.constant0]
+    mov r11, qword ptr [rdi + 16]
     mov r10, r11
-    neg r10
-    lea r11, [rip + .Lf32_resample_pixels_2_avx2.constant1]
-    vmovups ymm3, [r11 + r10*4 + 32]
+    and r10, 7
+    mov r9, r10
+    neg r9
+    lea r10, [rip + .Lf32_resample_pixels_2_avx2.constant1]
+    vmovups ymm3, [r10 + r9*4 + 32]
     vmovups ymmword ptr [rsp - 32], ymm3
     vmovups ymm3, ymmword ptr [rsp - 32]
-    mov rbp, qword ptr [rdi + 8]
+    mov rbx, qword ptr [rdi + 8]
 .Lf32_resample_pixels_2_avx2.row:
     xor edx, edx
-    mov r12, rcx
+    mov rbp, rcx
 .Lf32_resample_pixels_2_avx2.pixel:
-    movsxd r13, dword ptr [rsi + rdx*4]
+    mov r12, qword ptr [rdi + 88]
+    vbroadcastss ymm1, [r12 + rdx*4]
+    vsubps ymm0, ymm2, ymm1
+    movsxd r12, dword ptr [rsi + rdx*4]
+    imul r12, qword ptr [rdi + 56]
+    add r12, rax
+    movsxd r13, dword ptr [r8 + rdx*4]
     imul r13, qword ptr [rdi + 56]
     add r13, rax
-    movsxd r14, dword ptr [r8 + rdx*4]
-    imul r14, qword ptr [rdi + 56]
-    add r14, rax
-    vbroadcastss ymm2, [r9 + rdx*4]
-    vsubps ymm1, ymm0, ymm2
-    xor r10d, r10d
-    lea r11, [r10 + 32]
-    cmp r11, rbx
+    xor r9d, r9d
+    lea r10, [r9 + 32]
+    cmp r10, r11
     ja .Lf32_resample_pixels_2_avx2.under_4
     .p2align 5
 .Lf32_resample_pixels_2_avx2.vectors_4:
-    vmovups ymm4, [r13 + r10*4]
-    vmovups ymm5, [r13 + r10*4 + 32]
-    vmovups ymm6, [r13 + r10*4 + 64]
-    vmovups ymm7, [r13 + r10*4 + 96]
-    vmulps ymm4, ymm4, ymm1
-    vmulps ymm5, ymm5, ymm1
-    vmulps ymm6, ymm6, ymm1
-    vmulps ymm7, ymm7, ymm1
-    vfmadd231ps ymm4, ymm2, [r14 + r10*4]
-    vfmadd231ps ymm5, ymm2, [r14 + r10*4 + 32]
-    vfmadd231ps ymm6, ymm2, [r14 + r10*4 + 64]
-    vfmadd231ps ymm7, ymm2, [r14 + r10*4 + 96]
-    vmovups [r12 + r10*4], ymm4
-    vmovups [r12 + r10*4 + 32], ymm5
-    vmovups [r12 + r10*4 + 64], ymm6
-    vmovups [r12 + r10*4 + 96], ymm7
-    mov r10, r11
-    add r11, 32
-    cmp r11, rbx
+    vmulps ymm4, ymm0, [r12 + r9*4]
+    vmulps ymm5, ymm0, [r12 + r9*4 + 32]
+    vmulps ymm6, ymm0, [r12 + r9*4 + 64]
+    vmulps ymm7, ymm0, [r12 + r9*4 + 96]
+    vfmadd231ps ymm4, ymm1, [r13 + r9*4]
+    vfmadd231ps ymm5, ymm1, [r13 + r9*4 + 32]
+    vfmadd231ps ymm6, ymm1, [r13 + r9*4 + 64]
+    vfmadd231ps ymm7, ymm1, [r13 + r9*4 + 96]
+    vmovups [rbp + r9*4], ymm4
+    vmovups [rbp + r9*4 + 32], ymm5
+    vmovups [rbp + r9*4 + 64], ymm6
+    vmovups [rbp + r9*4 + 96], ymm7
+    mov r9, r10
+    add r10, 32
+    cmp r10, r11
     jbe .Lf32_resample_pixels_2_avx2.vectors_4
-    cmp r10, rbx
+    cmp r9, r11
     je .Lf32_resample_pixels_2_avx2.columns_done
 .Lf32_resample_pixels_2_avx2.under_4:
-    lea r11, [r10 + 16]
-    cmp r11, rbx
+    lea r10, [r9 + 24]
+    cmp r10, r11
+    ja .Lf32_resample_pixels_2_avx2.under_3
+    vmulps ymm4, ymm0, [r12 + r9*4]
+    vmulps ymm5, ymm0, [r12 + r9*4 + 32]
+    vmulps ymm6, ymm0, [r12 + r9*4 + 64]
+    vfmadd231ps ymm4, ymm1, [r13 + r9*4]
+    vfmadd231ps ymm5, ymm1, [r13 + r9*4 + 32]
+    vfmadd231ps ymm6, ymm1, [r13 + r9*4 + 64]
+    vmovups [rbp + r9*4], ymm4
+    vmovups [rbp + r9*4 + 32], ymm5
+    vmovups [rbp + r9*4 + 64], ymm6
+    mov r9, r10
+    cmp r9, r11
+    je .Lf32_resample_pixels_2_avx2.columns_done
+.Lf32_resample_pixels_2_avx2.under_3:
+    lea r10, [r9 + 16]
+    cmp r10, r11
     ja .Lf32_resample_pixels_2_avx2.under_2
-    vmovups ymm4, [r13 + r10*4]
-    vmovups ymm5, [r13 + r10*4 + 32]
-    vmulps ymm4, ymm4, ymm1
-    vmulps ymm5, ymm5, ymm1
-    vfmadd231ps ymm4, ymm2, [r14 + r10*4]
-    vfmadd231ps ymm5, ymm2, [r14 + r10*4 + 32]
-    vmovups [r12 + r10*4], ymm4
-    vmovups [r12 + r10*4 + 32], ymm5
-    mov r10, r11
-    cmp r10, rbx
+    vmulps ymm4, ymm0, [r12 + r9*4]
+    vmulps ymm5, ymm0, [r12 + r9*4 + 32]
+    vfmadd231ps ymm4, ymm1, [r13 + r9*4]
+    vfmadd231ps ymm5, ymm1, [r13 + r9*4 + 32]
+    vmovups [rbp + r9*4], ymm4
+    vmovups [rbp + r9*4 + 32], ymm5
+    mov r9, r10
+    cmp r9, r11
     je .Lf32_resample_pixels_2_avx2.columns_done
 .Lf32_resample_pixels_2_avx2.under_2:
-    lea r11, [r10 + 8]
-    cmp r11, rbx
+    lea r10, [r9 + 8]
+    cmp r10, r11
     ja .Lf32_resample_pixels_2_avx2.under_1
-    vmovups ymm4, [r13 + r10*4]
-    vmulps ymm4, ymm4, ymm1
-    vfmadd231ps ymm4, ymm2, [r14 + r10*4]
-    vmovups [r12 + r10*4], ymm4
-    mov r10, r11
+    vmulps ymm4, ymm0, [r12 + r9*4]
+    vfmadd231ps ymm4, ymm1, [r13 + r9*4]
+    vmovups [rbp + r9*4], ymm4
+    mov r9, r10
 .Lf32_resample_pixels_2_avx2.under_1:
-    test rbx, 7
+    test r11, 7
     jz .Lf32_resample_pixels_2_avx2.columns_done
-    vmaskmovps ymm4, ymm3, [r13 + r10*4]
-    vmulps ymm4, ymm4, ymm1
-    vmaskmovps ymm5, ymm3, [r14 + r10*4]
-    vfmadd231ps ymm4, ymm2, ymm5
-    vmaskmovps [r12 + r10*4], ymm3, ymm4
+    vmaskmovps ymm5, ymm3, [r12 + r9*4]
+    vmulps ymm4, ymm0, ymm5
+    vmaskmovps ymm5, ymm3, [r13 + r9*4]
+    vfmadd231ps ymm4, ymm1, ymm5
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_resample_pixels_2_avx2.no_4_lanes
+    vmovups [rbp + r9*4], xmm4
+    vextractf128 xmm4, ymm4, 1
+    add r9, 4
+.Lf32_resample_pixels_2_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_resample_pixels_2_avx2.no_2_lanes
+    vmovlps [rbp + r9*4], xmm4
+    vmovhlps xmm4, xmm4, xmm4
+    add r9, 2
+.Lf32_resample_pixels_2_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_resample_pixels_2_avx2.no_1_lanes
+    vmovss [rbp + r9*4], xmm4
+.Lf32_resample_pixels_2_avx2.no_1_lanes:
+    and r9, -8
 .Lf32_resample_pixels_2_avx2.columns_done:
-    add r12, qword ptr [rdi + 64]
+    add rbp, qword ptr [rdi + 64]
     inc rdx
     cmp rdx, qword ptr [rdi + 48]
     jb .Lf32_resample_pixels_2_avx2.pixel
     add rax, qword ptr [rdi + 24]
     add rcx, qword ptr [rdi + 40]
-    dec rbp
+    dec rbx
     jnz .Lf32_resample_pixels_2_avx2.row
-    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
     pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
@@ -218,6 +270,192 @@ f32_resample_pixels_2_avx2:
 .p2align 6
 .Lf32_resample_pixels_2_avx2.constant1: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
 .Lf32_resample_pixels_2_avx2.constant0: .fill 1, 4, 0x3f800000
+
+# f32_resample_pixels_4_avx2, emitted by drupe_gen.emit.kernels.resample.emit_resample
+.text
+.p2align 6
+.globl f32_resample_pixels_4_avx2
+.hidden f32_resample_pixels_4_avx2
+.type f32_resample_pixels_4_avx2, @function
+f32_resample_pixels_4_avx2:
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 32]
+    mov rsi, qword ptr [rdi + 72]
+    mov r8, qword ptr [rdi + 80]
+    vbroadcastss ymm4, [rip + .Lf32_resample_pixels_4_avx2.constant0]
+    vbroadcastss ymm6, dword ptr [rdi + 112]
+    vsubps ymm5, ymm4, ymm6
+    mov r11, qword ptr [rdi + 16]
+    mov r10, r11
+    and r10, 7
+    mov r9, r10
+    neg r9
+    lea r10, [rip + .Lf32_resample_pixels_4_avx2.constant1]
+    vmovups ymm7, [r10 + r9*4 + 32]
+    vmovups ymmword ptr [rsp - 32], ymm7
+    vmovups ymm7, ymmword ptr [rsp - 32]
+    mov rbx, qword ptr [rdi + 8]
+.Lf32_resample_pixels_4_avx2.row:
+    xor edx, edx
+    mov rbp, rcx
+.Lf32_resample_pixels_4_avx2.pixel:
+    mov r12, qword ptr [rdi + 88]
+    vbroadcastss ymm1, [r12 + rdx*4]
+    vsubps ymm0, ymm4, ymm1
+    vmulps ymm2, ymm0, ymm6
+    vmulps ymm3, ymm1, ymm6
+    vmulps ymm0, ymm0, ymm5
+    vmulps ymm1, ymm1, ymm5
+    movsxd r12, dword ptr [rsi + rdx*4]
+    imul r12, qword ptr [rdi + 56]
+    add r12, rax
+    movsxd r13, dword ptr [r8 + rdx*4]
+    imul r13, qword ptr [rdi + 56]
+    add r13, rax
+    mov r14, r12
+    add r14, qword ptr [rdi + 104]
+    mov r15, r13
+    add r15, qword ptr [rdi + 104]
+    xor r9d, r9d
+    lea r10, [r9 + 32]
+    cmp r10, r11
+    ja .Lf32_resample_pixels_4_avx2.under_4
+    .p2align 5
+.Lf32_resample_pixels_4_avx2.vectors_4:
+    vmulps ymm8, ymm0, [r12 + r9*4]
+    vmulps ymm9, ymm0, [r12 + r9*4 + 32]
+    vmulps ymm10, ymm0, [r12 + r9*4 + 64]
+    vmulps ymm11, ymm0, [r12 + r9*4 + 96]
+    vfmadd231ps ymm8, ymm1, [r13 + r9*4]
+    vfmadd231ps ymm9, ymm1, [r13 + r9*4 + 32]
+    vfmadd231ps ymm10, ymm1, [r13 + r9*4 + 64]
+    vfmadd231ps ymm11, ymm1, [r13 + r9*4 + 96]
+    vfmadd231ps ymm8, ymm2, [r14 + r9*4]
+    vfmadd231ps ymm9, ymm2, [r14 + r9*4 + 32]
+    vfmadd231ps ymm10, ymm2, [r14 + r9*4 + 64]
+    vfmadd231ps ymm11, ymm2, [r14 + r9*4 + 96]
+    vfmadd231ps ymm8, ymm3, [r15 + r9*4]
+    vfmadd231ps ymm9, ymm3, [r15 + r9*4 + 32]
+    vfmadd231ps ymm10, ymm3, [r15 + r9*4 + 64]
+    vfmadd231ps ymm11, ymm3, [r15 + r9*4 + 96]
+    vmovups [rbp + r9*4], ymm8
+    vmovups [rbp + r9*4 + 32], ymm9
+    vmovups [rbp + r9*4 + 64], ymm10
+    vmovups [rbp + r9*4 + 96], ymm11
+    mov r9, r10
+    add r10, 32
+    cmp r10, r11
+    jbe .Lf32_resample_pixels_4_avx2.vectors_4
+    cmp r9, r11
+    je .Lf32_resample_pixels_4_avx2.columns_done
+.Lf32_resample_pixels_4_avx2.under_4:
+    lea r10, [r9 + 24]
+    cmp r10, r11
+    ja .Lf32_resample_pixels_4_avx2.under_3
+    vmulps ymm8, ymm0, [r12 + r9*4]
+    vmulps ymm9, ymm0, [r12 + r9*4 + 32]
+    vmulps ymm10, ymm0, [r12 + r9*4 + 64]
+    vfmadd231ps ymm8, ymm1, [r13 + r9*4]
+    vfmadd231ps ymm9, ymm1, [r13 + r9*4 + 32]
+    vfmadd231ps ymm10, ymm1, [r13 + r9*4 + 64]
+    vfmadd231ps ymm8, ymm2, [r14 + r9*4]
+    vfmadd231ps ymm9, ymm2, [r14 + r9*4 + 32]
+    vfmadd231ps ymm10, ymm2, [r14 + r9*4 + 64]
+    vfmadd231ps ymm8, ymm3, [r15 + r9*4]
+    vfmadd231ps ymm9, ymm3, [r15 + r9*4 + 32]
+    vfmadd231ps ymm10, ymm3, [r15 + r9*4 + 64]
+    vmovups [rbp + r9*4], ymm8
+    vmovups [rbp + r9*4 + 32], ymm9
+    vmovups [rbp + r9*4 + 64], ymm10
+    mov r9, r10
+    cmp r9, r11
+    je .Lf32_resample_pixels_4_avx2.columns_done
+.Lf32_resample_pixels_4_avx2.under_3:
+    lea r10, [r9 + 16]
+    cmp r10, r11
+    ja .Lf32_resample_pixels_4_avx2.under_2
+    vmulps ymm8, ymm0, [r12 + r9*4]
+    vmulps ymm9, ymm0, [r12 + r9*4 + 32]
+    vfmadd231ps ymm8, ymm1, [r13 + r9*4]
+    vfmadd231ps ymm9, ymm1, [r13 + r9*4 + 32]
+    vfmadd231ps ymm8, ymm2, [r14 + r9*4]
+    vfmadd231ps ymm9, ymm2, [r14 + r9*4 + 32]
+    vfmadd231ps ymm8, ymm3, [r15 + r9*4]
+    vfmadd231ps ymm9, ymm3, [r15 + r9*4 + 32]
+    vmovups [rbp + r9*4], ymm8
+    vmovups [rbp + r9*4 + 32], ymm9
+    mov r9, r10
+    cmp r9, r11
+    je .Lf32_resample_pixels_4_avx2.columns_done
+.Lf32_resample_pixels_4_avx2.under_2:
+    lea r10, [r9 + 8]
+    cmp r10, r11
+    ja .Lf32_resample_pixels_4_avx2.under_1
+    vmulps ymm8, ymm0, [r12 + r9*4]
+    vfmadd231ps ymm8, ymm1, [r13 + r9*4]
+    vfmadd231ps ymm8, ymm2, [r14 + r9*4]
+    vfmadd231ps ymm8, ymm3, [r15 + r9*4]
+    vmovups [rbp + r9*4], ymm8
+    mov r9, r10
+.Lf32_resample_pixels_4_avx2.under_1:
+    test r11, 7
+    jz .Lf32_resample_pixels_4_avx2.columns_done
+    vmaskmovps ymm9, ymm7, [r12 + r9*4]
+    vmulps ymm8, ymm0, ymm9
+    vmaskmovps ymm9, ymm7, [r13 + r9*4]
+    vfmadd231ps ymm8, ymm1, ymm9
+    vmaskmovps ymm9, ymm7, [r14 + r9*4]
+    vfmadd231ps ymm8, ymm2, ymm9
+    vmaskmovps ymm9, ymm7, [r15 + r9*4]
+    vfmadd231ps ymm8, ymm3, ymm9
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_resample_pixels_4_avx2.no_4_lanes
+    vmovups [rbp + r9*4], xmm8
+    vextractf128 xmm8, ymm8, 1
+    add r9, 4
+.Lf32_resample_pixels_4_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_resample_pixels_4_avx2.no_2_lanes
+    vmovlps [rbp + r9*4], xmm8
+    vmovhlps xmm8, xmm8, xmm8
+    add r9, 2
+.Lf32_resample_pixels_4_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_resample_pixels_4_avx2.no_1_lanes
+    vmovss [rbp + r9*4], xmm8
+.Lf32_resample_pixels_4_avx2.no_1_lanes:
+    and r9, -8
+.Lf32_resample_pixels_4_avx2.columns_done:
+    add rbp, qword ptr [rdi + 64]
+    inc rdx
+    cmp rdx, qword ptr [rdi + 48]
+    jb .Lf32_resample_pixels_4_avx2.pixel
+    add rax, qword ptr [rdi + 24]
+    add rcx, qword ptr [rdi + 40]
+    dec rbx
+    jnz .Lf32_resample_pixels_4_avx2.row
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_resample_pixels_4_avx2, . - f32_resample_pixels_4_avx2
+.section .rodata
+.p2align 6
+.Lf32_resample_pixels_4_avx2.constant1: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_resample_pixels_4_avx2.constant0: .fill 1, 4, 0x3f800000
 
 # f32_resample_gather_1_avx2, emitted by drupe_gen.emit.kernels.resample.emit_resample
 .text
@@ -240,11 +478,11 @@ f32_resample_gather_1_avx2:
 .Lf32_resample_gather_1_avx2.vector:
     cmp rdx, r9
     cmovg rdx, r9
-    vmovups ymm4, [rsi + rdx*4]
-    vxorps ymm3, ymm3, ymm3
-    vpcmpeqd ymm5, ymm5, ymm5
-    vgatherdps ymm3, [rax + ymm4*4], ymm5
-    vmovups [rcx + rdx*4], ymm3
+    vmovups ymm3, [rsi + rdx*4]
+    vxorps ymm2, ymm2, ymm2
+    vpcmpeqd ymm4, ymm4, ymm4
+    vgatherdps ymm2, [rax + ymm3*4], ymm4
+    vmovups [rcx + rdx*4], ymm2
     add rdx, 8
     cmp rdx, qword ptr [rdi + 48]
     jl .Lf32_resample_gather_1_avx2.vector
@@ -266,22 +504,20 @@ f32_resample_gather_1_avx2:
 f32_resample_gather_2_avx2:
     .cfi_startproc
     endbr64
-    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 32]
     mov rsi, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 80]
-    mov r9, qword ptr [rdi + 88]
-    vbroadcastss ymm0, [rip + .Lf32_resample_gather_2_avx2.constant0]
-    mov r10, qword ptr [rdi + 8]
+    vbroadcastss ymm2, [rip + .Lf32_resample_gather_2_avx2.constant0]
+    mov r9, qword ptr [rdi + 8]
 .Lf32_resample_gather_2_avx2.row:
     xor edx, edx
-    mov r11, qword ptr [rdi + 48]
-    lea r11, [r11 - 8]
+    mov r10, qword ptr [rdi + 48]
+    lea r10, [r10 - 8]
     .p2align 5
 .Lf32_resample_gather_2_avx2.vector:
-    cmp rdx, r11
-    cmovg rdx, r11
+    cmp rdx, r10
+    cmovg rdx, r10
     vmovups ymm5, [rsi + rdx*4]
     vxorps ymm3, ymm3, ymm3
     vpcmpeqd ymm6, ymm6, ymm6
@@ -290,19 +526,19 @@ f32_resample_gather_2_avx2:
     vxorps ymm4, ymm4, ymm4
     vpcmpeqd ymm6, ymm6, ymm6
     vgatherdps ymm4, [rax + ymm5*4], ymm6
-    vmovups ymm2, [r9 + rdx*4]
-    vsubps ymm1, ymm0, ymm2
-    vmulps ymm3, ymm3, ymm1
-    vfmadd231ps ymm3, ymm2, ymm4
+    mov r11, qword ptr [rdi + 88]
+    vmovups ymm1, [r11 + rdx*4]
+    vsubps ymm0, ymm2, ymm1
+    vmulps ymm3, ymm3, ymm0
+    vfmadd231ps ymm3, ymm1, ymm4
     vmovups [rcx + rdx*4], ymm3
     add rdx, 8
     cmp rdx, qword ptr [rdi + 48]
     jl .Lf32_resample_gather_2_avx2.vector
     add rax, qword ptr [rdi + 24]
     add rcx, qword ptr [rdi + 40]
-    dec r10
+    dec r9
     jnz .Lf32_resample_gather_2_avx2.row
-    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc
@@ -332,15 +568,15 @@ f32_resample_window_1_avx2:
 .Lf32_resample_window_1_avx2.vector:
     cmp rdx, r9
     cmovg rdx, r9
-    vmovups ymm4, [rsi + rdx*4]
+    vmovups ymm3, [rsi + rdx*4]
     movsxd r10, dword ptr [rsi + rdx*4]
     cmp r10, qword ptr [rdi + 96]
     cmovg r10, qword ptr [rdi + 96]
-    vmovd xmm5, r10d
-    vpbroadcastd ymm5, xmm5
-    vpsubd ymm4, ymm4, ymm5
-    vpermps ymm3, ymm4, [rax + r10*4]
-    vmovups [rcx + rdx*4], ymm3
+    vmovd xmm4, r10d
+    vpbroadcastd ymm4, xmm4
+    vpsubd ymm3, ymm3, ymm4
+    vpermps ymm2, ymm3, [rax + r10*4]
+    vmovups [rcx + rdx*4], ymm2
     add rdx, 8
     cmp rdx, qword ptr [rdi + 48]
     jl .Lf32_resample_window_1_avx2.vector
@@ -362,51 +598,49 @@ f32_resample_window_1_avx2:
 f32_resample_window_2_avx2:
     .cfi_startproc
     endbr64
-    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 32]
     mov rsi, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 80]
-    mov r9, qword ptr [rdi + 88]
-    vbroadcastss ymm0, [rip + .Lf32_resample_window_2_avx2.constant0]
-    mov r10, qword ptr [rdi + 8]
+    vbroadcastss ymm2, [rip + .Lf32_resample_window_2_avx2.constant0]
+    mov r9, qword ptr [rdi + 8]
 .Lf32_resample_window_2_avx2.row:
     xor edx, edx
-    mov r11, qword ptr [rdi + 48]
-    lea r11, [r11 - 8]
+    mov r10, qword ptr [rdi + 48]
+    lea r10, [r10 - 8]
     .p2align 5
 .Lf32_resample_window_2_avx2.vector:
-    cmp rdx, r11
-    cmovg rdx, r11
+    cmp rdx, r10
+    cmovg rdx, r10
     vmovups ymm5, [rsi + rdx*4]
-    movsxd rbx, dword ptr [rsi + rdx*4]
-    cmp rbx, qword ptr [rdi + 96]
-    cmovg rbx, qword ptr [rdi + 96]
-    vmovd xmm6, ebx
+    movsxd r11, dword ptr [rsi + rdx*4]
+    cmp r11, qword ptr [rdi + 96]
+    cmovg r11, qword ptr [rdi + 96]
+    vmovd xmm6, r11d
     vpbroadcastd ymm6, xmm6
     vpsubd ymm5, ymm5, ymm6
-    vpermps ymm3, ymm5, [rax + rbx*4]
+    vpermps ymm3, ymm5, [rax + r11*4]
     vmovups ymm5, [r8 + rdx*4]
-    movsxd rbx, dword ptr [r8 + rdx*4]
-    cmp rbx, qword ptr [rdi + 96]
-    cmovg rbx, qword ptr [rdi + 96]
-    vmovd xmm6, ebx
+    movsxd r11, dword ptr [r8 + rdx*4]
+    cmp r11, qword ptr [rdi + 96]
+    cmovg r11, qword ptr [rdi + 96]
+    vmovd xmm6, r11d
     vpbroadcastd ymm6, xmm6
     vpsubd ymm5, ymm5, ymm6
-    vpermps ymm4, ymm5, [rax + rbx*4]
-    vmovups ymm2, [r9 + rdx*4]
-    vsubps ymm1, ymm0, ymm2
-    vmulps ymm3, ymm3, ymm1
-    vfmadd231ps ymm3, ymm2, ymm4
+    vpermps ymm4, ymm5, [rax + r11*4]
+    mov r11, qword ptr [rdi + 88]
+    vmovups ymm1, [r11 + rdx*4]
+    vsubps ymm0, ymm2, ymm1
+    vmulps ymm3, ymm3, ymm0
+    vfmadd231ps ymm3, ymm1, ymm4
     vmovups [rcx + rdx*4], ymm3
     add rdx, 8
     cmp rdx, qword ptr [rdi + 48]
     jl .Lf32_resample_window_2_avx2.vector
     add rax, qword ptr [rdi + 24]
     add rcx, qword ptr [rdi + 40]
-    dec r10
+    dec r9
     jnz .Lf32_resample_window_2_avx2.row
-    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc

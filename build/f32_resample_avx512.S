@@ -36,14 +36,14 @@ f32_resample_pixels_1_avx512:
     ja .Lf32_resample_pixels_1_avx512.under_4
     .p2align 5
 .Lf32_resample_pixels_1_avx512.vectors_4:
-    vmovups zmm4, [rbp + r8*4]
-    vmovups zmm5, [rbp + r8*4 + 64]
-    vmovups zmm6, [rbp + r8*4 + 128]
-    vmovups zmm7, [rbp + r8*4 + 192]
-    vmovups [rbx + r8*4], zmm4
-    vmovups [rbx + r8*4 + 64], zmm5
-    vmovups [rbx + r8*4 + 128], zmm6
-    vmovups [rbx + r8*4 + 192], zmm7
+    vmovups zmm3, [rbp + r8*4]
+    vmovups zmm4, [rbp + r8*4 + 64]
+    vmovups zmm5, [rbp + r8*4 + 128]
+    vmovups zmm6, [rbp + r8*4 + 192]
+    vmovups [rbx + r8*4], zmm3
+    vmovups [rbx + r8*4 + 64], zmm4
+    vmovups [rbx + r8*4 + 128], zmm5
+    vmovups [rbx + r8*4 + 192], zmm6
     mov r8, r9
     add r9, 64
     cmp r9, r10
@@ -51,13 +51,26 @@ f32_resample_pixels_1_avx512:
     cmp r8, r10
     je .Lf32_resample_pixels_1_avx512.columns_done
 .Lf32_resample_pixels_1_avx512.under_4:
+    lea r9, [r8 + 48]
+    cmp r9, r10
+    ja .Lf32_resample_pixels_1_avx512.under_3
+    vmovups zmm3, [rbp + r8*4]
+    vmovups zmm4, [rbp + r8*4 + 64]
+    vmovups zmm5, [rbp + r8*4 + 128]
+    vmovups [rbx + r8*4], zmm3
+    vmovups [rbx + r8*4 + 64], zmm4
+    vmovups [rbx + r8*4 + 128], zmm5
+    mov r8, r9
+    cmp r8, r10
+    je .Lf32_resample_pixels_1_avx512.columns_done
+.Lf32_resample_pixels_1_avx512.under_3:
     lea r9, [r8 + 32]
     cmp r9, r10
     ja .Lf32_resample_pixels_1_avx512.under_2
-    vmovups zmm4, [rbp + r8*4]
-    vmovups zmm5, [rbp + r8*4 + 64]
-    vmovups [rbx + r8*4], zmm4
-    vmovups [rbx + r8*4 + 64], zmm5
+    vmovups zmm3, [rbp + r8*4]
+    vmovups zmm4, [rbp + r8*4 + 64]
+    vmovups [rbx + r8*4], zmm3
+    vmovups [rbx + r8*4 + 64], zmm4
     mov r8, r9
     cmp r8, r10
     je .Lf32_resample_pixels_1_avx512.columns_done
@@ -65,14 +78,14 @@ f32_resample_pixels_1_avx512:
     lea r9, [r8 + 16]
     cmp r9, r10
     ja .Lf32_resample_pixels_1_avx512.under_1
-    vmovups zmm4, [rbp + r8*4]
-    vmovups [rbx + r8*4], zmm4
+    vmovups zmm3, [rbp + r8*4]
+    vmovups [rbx + r8*4], zmm3
     mov r8, r9
 .Lf32_resample_pixels_1_avx512.under_1:
     test r10, 15
     jz .Lf32_resample_pixels_1_avx512.columns_done
-    vmovups zmm4{k1}{z}, [rbp + r8*4]
-    vmovups [rbx + r8*4]{k1}, zmm4
+    vmovups zmm3{k1}{z}, [rbp + r8*4]
+    vmovups [rbx + r8*4]{k1}, zmm3
 .Lf32_resample_pixels_1_avx512.columns_done:
     add rbx, qword ptr [rdi + 64]
     inc rdx
@@ -102,103 +115,110 @@ f32_resample_pixels_2_avx512:
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 32]
     mov rsi, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 80]
-    mov r9, qword ptr [rdi + 88]
-    vbroadcastss zmm0, [rip + .Lf32_resample_pixels_2_avx512.constant0]
-    mov rbx, qword ptr [rdi + 16]
-    mov r11, rbx
-    and r11, 15
+    vbroadcastss zmm2, [rip + .Lf32_resample_pixels_2_avx512.constant0]
+    mov r11, qword ptr [rdi + 16]
     mov r10, r11
-    mov r11d, -1
-    bzhi r11d, r11d, r10d
-    kmovw k1, r11d
-    mov rbp, qword ptr [rdi + 8]
+    and r10, 15
+    mov r9, r10
+    mov r10d, -1
+    bzhi r10d, r10d, r9d
+    kmovw k1, r10d
+    mov rbx, qword ptr [rdi + 8]
 .Lf32_resample_pixels_2_avx512.row:
     xor edx, edx
-    mov r12, rcx
+    mov rbp, rcx
 .Lf32_resample_pixels_2_avx512.pixel:
-    movsxd r13, dword ptr [rsi + rdx*4]
+    mov r12, qword ptr [rdi + 88]
+    vbroadcastss zmm1, [r12 + rdx*4]
+    vsubps zmm0, zmm2, zmm1
+    movsxd r12, dword ptr [rsi + rdx*4]
+    imul r12, qword ptr [rdi + 56]
+    add r12, rax
+    movsxd r13, dword ptr [r8 + rdx*4]
     imul r13, qword ptr [rdi + 56]
     add r13, rax
-    movsxd r14, dword ptr [r8 + rdx*4]
-    imul r14, qword ptr [rdi + 56]
-    add r14, rax
-    vbroadcastss zmm2, [r9 + rdx*4]
-    vsubps zmm1, zmm0, zmm2
-    xor r10d, r10d
-    lea r11, [r10 + 64]
-    cmp r11, rbx
+    xor r9d, r9d
+    lea r10, [r9 + 64]
+    cmp r10, r11
     ja .Lf32_resample_pixels_2_avx512.under_4
     .p2align 5
 .Lf32_resample_pixels_2_avx512.vectors_4:
-    vmovups zmm4, [r13 + r10*4]
-    vmovups zmm5, [r13 + r10*4 + 64]
-    vmovups zmm6, [r13 + r10*4 + 128]
-    vmovups zmm7, [r13 + r10*4 + 192]
-    vmulps zmm4, zmm4, zmm1
-    vmulps zmm5, zmm5, zmm1
-    vmulps zmm6, zmm6, zmm1
-    vmulps zmm7, zmm7, zmm1
-    vfmadd231ps zmm4, zmm2, [r14 + r10*4]
-    vfmadd231ps zmm5, zmm2, [r14 + r10*4 + 64]
-    vfmadd231ps zmm6, zmm2, [r14 + r10*4 + 128]
-    vfmadd231ps zmm7, zmm2, [r14 + r10*4 + 192]
-    vmovups [r12 + r10*4], zmm4
-    vmovups [r12 + r10*4 + 64], zmm5
-    vmovups [r12 + r10*4 + 128], zmm6
-    vmovups [r12 + r10*4 + 192], zmm7
-    mov r10, r11
-    add r11, 64
-    cmp r11, rbx
+    vmulps zmm4, zmm0, [r12 + r9*4]
+    vmulps zmm5, zmm0, [r12 + r9*4 + 64]
+    vmulps zmm6, zmm0, [r12 + r9*4 + 128]
+    vmulps zmm7, zmm0, [r12 + r9*4 + 192]
+    vfmadd231ps zmm4, zmm1, [r13 + r9*4]
+    vfmadd231ps zmm5, zmm1, [r13 + r9*4 + 64]
+    vfmadd231ps zmm6, zmm1, [r13 + r9*4 + 128]
+    vfmadd231ps zmm7, zmm1, [r13 + r9*4 + 192]
+    vmovups [rbp + r9*4], zmm4
+    vmovups [rbp + r9*4 + 64], zmm5
+    vmovups [rbp + r9*4 + 128], zmm6
+    vmovups [rbp + r9*4 + 192], zmm7
+    mov r9, r10
+    add r10, 64
+    cmp r10, r11
     jbe .Lf32_resample_pixels_2_avx512.vectors_4
-    cmp r10, rbx
+    cmp r9, r11
     je .Lf32_resample_pixels_2_avx512.columns_done
 .Lf32_resample_pixels_2_avx512.under_4:
-    lea r11, [r10 + 32]
-    cmp r11, rbx
+    lea r10, [r9 + 48]
+    cmp r10, r11
+    ja .Lf32_resample_pixels_2_avx512.under_3
+    vmulps zmm4, zmm0, [r12 + r9*4]
+    vmulps zmm5, zmm0, [r12 + r9*4 + 64]
+    vmulps zmm6, zmm0, [r12 + r9*4 + 128]
+    vfmadd231ps zmm4, zmm1, [r13 + r9*4]
+    vfmadd231ps zmm5, zmm1, [r13 + r9*4 + 64]
+    vfmadd231ps zmm6, zmm1, [r13 + r9*4 + 128]
+    vmovups [rbp + r9*4], zmm4
+    vmovups [rbp + r9*4 + 64], zmm5
+    vmovups [rbp + r9*4 + 128], zmm6
+    mov r9, r10
+    cmp r9, r11
+    je .Lf32_resample_pixels_2_avx512.columns_done
+.Lf32_resample_pixels_2_avx512.under_3:
+    lea r10, [r9 + 32]
+    cmp r10, r11
     ja .Lf32_resample_pixels_2_avx512.under_2
-    vmovups zmm4, [r13 + r10*4]
-    vmovups zmm5, [r13 + r10*4 + 64]
-    vmulps zmm4, zmm4, zmm1
-    vmulps zmm5, zmm5, zmm1
-    vfmadd231ps zmm4, zmm2, [r14 + r10*4]
-    vfmadd231ps zmm5, zmm2, [r14 + r10*4 + 64]
-    vmovups [r12 + r10*4], zmm4
-    vmovups [r12 + r10*4 + 64], zmm5
-    mov r10, r11
-    cmp r10, rbx
+    vmulps zmm4, zmm0, [r12 + r9*4]
+    vmulps zmm5, zmm0, [r12 + r9*4 + 64]
+    vfmadd231ps zmm4, zmm1, [r13 + r9*4]
+    vfmadd231ps zmm5, zmm1, [r13 + r9*4 + 64]
+    vmovups [rbp + r9*4], zmm4
+    vmovups [rbp + r9*4 + 64], zmm5
+    mov r9, r10
+    cmp r9, r11
     je .Lf32_resample_pixels_2_avx512.columns_done
 .Lf32_resample_pixels_2_avx512.under_2:
-    lea r11, [r10 + 16]
-    cmp r11, rbx
+    lea r10, [r9 + 16]
+    cmp r10, r11
     ja .Lf32_resample_pixels_2_avx512.under_1
-    vmovups zmm4, [r13 + r10*4]
-    vmulps zmm4, zmm4, zmm1
-    vfmadd231ps zmm4, zmm2, [r14 + r10*4]
-    vmovups [r12 + r10*4], zmm4
-    mov r10, r11
+    vmulps zmm4, zmm0, [r12 + r9*4]
+    vfmadd231ps zmm4, zmm1, [r13 + r9*4]
+    vmovups [rbp + r9*4], zmm4
+    mov r9, r10
 .Lf32_resample_pixels_2_avx512.under_1:
-    test rbx, 15
+    test r11, 15
     jz .Lf32_resample_pixels_2_avx512.columns_done
-    vmovups zmm4{k1}{z}, [r13 + r10*4]
-    vmulps zmm4, zmm4, zmm1
-    vmovups zmm5{k1}{z}, [r14 + r10*4]
-    vfmadd231ps zmm4, zmm2, zmm5
-    vmovups [r12 + r10*4]{k1}, zmm4
+    vmovups zmm5{k1}{z}, [r12 + r9*4]
+    vmulps zmm4, zmm0, zmm5
+    vmovups zmm5{k1}{z}, [r13 + r9*4]
+    vfmadd231ps zmm4, zmm1, zmm5
+    vmovups [rbp + r9*4]{k1}, zmm4
 .Lf32_resample_pixels_2_avx512.columns_done:
-    add r12, qword ptr [rdi + 64]
+    add rbp, qword ptr [rdi + 64]
     inc rdx
     cmp rdx, qword ptr [rdi + 48]
     jb .Lf32_resample_pixels_2_avx512.pixel
     add rax, qword ptr [rdi + 24]
     add rcx, qword ptr [rdi + 40]
-    dec rbp
+    dec rbx
     jnz .Lf32_resample_pixels_2_avx512.row
-    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
     pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
@@ -210,6 +230,173 @@ f32_resample_pixels_2_avx512:
 .section .rodata
 .p2align 6
 .Lf32_resample_pixels_2_avx512.constant0: .fill 1, 4, 0x3f800000
+
+# f32_resample_pixels_4_avx512, emitted by drupe_gen.emit.kernels.resample.emit_resample
+.text
+.p2align 6
+.globl f32_resample_pixels_4_avx512
+.hidden f32_resample_pixels_4_avx512
+.type f32_resample_pixels_4_avx512, @function
+f32_resample_pixels_4_avx512:
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 32]
+    mov rsi, qword ptr [rdi + 72]
+    mov r8, qword ptr [rdi + 80]
+    vbroadcastss zmm4, [rip + .Lf32_resample_pixels_4_avx512.constant0]
+    vbroadcastss zmm6, dword ptr [rdi + 112]
+    vsubps zmm5, zmm4, zmm6
+    mov r11, qword ptr [rdi + 16]
+    mov r10, r11
+    and r10, 15
+    mov r9, r10
+    mov r10d, -1
+    bzhi r10d, r10d, r9d
+    kmovw k1, r10d
+    mov rbx, qword ptr [rdi + 8]
+.Lf32_resample_pixels_4_avx512.row:
+    xor edx, edx
+    mov rbp, rcx
+.Lf32_resample_pixels_4_avx512.pixel:
+    mov r12, qword ptr [rdi + 88]
+    vbroadcastss zmm1, [r12 + rdx*4]
+    vsubps zmm0, zmm4, zmm1
+    vmulps zmm2, zmm0, zmm6
+    vmulps zmm3, zmm1, zmm6
+    vmulps zmm0, zmm0, zmm5
+    vmulps zmm1, zmm1, zmm5
+    movsxd r12, dword ptr [rsi + rdx*4]
+    imul r12, qword ptr [rdi + 56]
+    add r12, rax
+    movsxd r13, dword ptr [r8 + rdx*4]
+    imul r13, qword ptr [rdi + 56]
+    add r13, rax
+    mov r14, r12
+    add r14, qword ptr [rdi + 104]
+    mov r15, r13
+    add r15, qword ptr [rdi + 104]
+    xor r9d, r9d
+    lea r10, [r9 + 64]
+    cmp r10, r11
+    ja .Lf32_resample_pixels_4_avx512.under_4
+    .p2align 5
+.Lf32_resample_pixels_4_avx512.vectors_4:
+    vmulps zmm8, zmm0, [r12 + r9*4]
+    vmulps zmm9, zmm0, [r12 + r9*4 + 64]
+    vmulps zmm10, zmm0, [r12 + r9*4 + 128]
+    vmulps zmm11, zmm0, [r12 + r9*4 + 192]
+    vfmadd231ps zmm8, zmm1, [r13 + r9*4]
+    vfmadd231ps zmm9, zmm1, [r13 + r9*4 + 64]
+    vfmadd231ps zmm10, zmm1, [r13 + r9*4 + 128]
+    vfmadd231ps zmm11, zmm1, [r13 + r9*4 + 192]
+    vfmadd231ps zmm8, zmm2, [r14 + r9*4]
+    vfmadd231ps zmm9, zmm2, [r14 + r9*4 + 64]
+    vfmadd231ps zmm10, zmm2, [r14 + r9*4 + 128]
+    vfmadd231ps zmm11, zmm2, [r14 + r9*4 + 192]
+    vfmadd231ps zmm8, zmm3, [r15 + r9*4]
+    vfmadd231ps zmm9, zmm3, [r15 + r9*4 + 64]
+    vfmadd231ps zmm10, zmm3, [r15 + r9*4 + 128]
+    vfmadd231ps zmm11, zmm3, [r15 + r9*4 + 192]
+    vmovups [rbp + r9*4], zmm8
+    vmovups [rbp + r9*4 + 64], zmm9
+    vmovups [rbp + r9*4 + 128], zmm10
+    vmovups [rbp + r9*4 + 192], zmm11
+    mov r9, r10
+    add r10, 64
+    cmp r10, r11
+    jbe .Lf32_resample_pixels_4_avx512.vectors_4
+    cmp r9, r11
+    je .Lf32_resample_pixels_4_avx512.columns_done
+.Lf32_resample_pixels_4_avx512.under_4:
+    lea r10, [r9 + 48]
+    cmp r10, r11
+    ja .Lf32_resample_pixels_4_avx512.under_3
+    vmulps zmm8, zmm0, [r12 + r9*4]
+    vmulps zmm9, zmm0, [r12 + r9*4 + 64]
+    vmulps zmm10, zmm0, [r12 + r9*4 + 128]
+    vfmadd231ps zmm8, zmm1, [r13 + r9*4]
+    vfmadd231ps zmm9, zmm1, [r13 + r9*4 + 64]
+    vfmadd231ps zmm10, zmm1, [r13 + r9*4 + 128]
+    vfmadd231ps zmm8, zmm2, [r14 + r9*4]
+    vfmadd231ps zmm9, zmm2, [r14 + r9*4 + 64]
+    vfmadd231ps zmm10, zmm2, [r14 + r9*4 + 128]
+    vfmadd231ps zmm8, zmm3, [r15 + r9*4]
+    vfmadd231ps zmm9, zmm3, [r15 + r9*4 + 64]
+    vfmadd231ps zmm10, zmm3, [r15 + r9*4 + 128]
+    vmovups [rbp + r9*4], zmm8
+    vmovups [rbp + r9*4 + 64], zmm9
+    vmovups [rbp + r9*4 + 128], zmm10
+    mov r9, r10
+    cmp r9, r11
+    je .Lf32_resample_pixels_4_avx512.columns_done
+.Lf32_resample_pixels_4_avx512.under_3:
+    lea r10, [r9 + 32]
+    cmp r10, r11
+    ja .Lf32_resample_pixels_4_avx512.under_2
+    vmulps zmm8, zmm0, [r12 + r9*4]
+    vmulps zmm9, zmm0, [r12 + r9*4 + 64]
+    vfmadd231ps zmm8, zmm1, [r13 + r9*4]
+    vfmadd231ps zmm9, zmm1, [r13 + r9*4 + 64]
+    vfmadd231ps zmm8, zmm2, [r14 + r9*4]
+    vfmadd231ps zmm9, zmm2, [r14 + r9*4 + 64]
+    vfmadd231ps zmm8, zmm3, [r15 + r9*4]
+    vfmadd231ps zmm9, zmm3, [r15 + r9*4 + 64]
+    vmovups [rbp + r9*4], zmm8
+    vmovups [rbp + r9*4 + 64], zmm9
+    mov r9, r10
+    cmp r9, r11
+    je .Lf32_resample_pixels_4_avx512.columns_done
+.Lf32_resample_pixels_4_avx512.under_2:
+    lea r10, [r9 + 16]
+    cmp r10, r11
+    ja .Lf32_resample_pixels_4_avx512.under_1
+    vmulps zmm8, zmm0, [r12 + r9*4]
+    vfmadd231ps zmm8, zmm1, [r13 + r9*4]
+    vfmadd231ps zmm8, zmm2, [r14 + r9*4]
+    vfmadd231ps zmm8, zmm3, [r15 + r9*4]
+    vmovups [rbp + r9*4], zmm8
+    mov r9, r10
+.Lf32_resample_pixels_4_avx512.under_1:
+    test r11, 15
+    jz .Lf32_resample_pixels_4_avx512.columns_done
+    vmovups zmm9{k1}{z}, [r12 + r9*4]
+    vmulps zmm8, zmm0, zmm9
+    vmovups zmm9{k1}{z}, [r13 + r9*4]
+    vfmadd231ps zmm8, zmm1, zmm9
+    vmovups zmm9{k1}{z}, [r14 + r9*4]
+    vfmadd231ps zmm8, zmm2, zmm9
+    vmovups zmm9{k1}{z}, [r15 + r9*4]
+    vfmadd231ps zmm8, zmm3, zmm9
+    vmovups [rbp + r9*4]{k1}, zmm8
+.Lf32_resample_pixels_4_avx512.columns_done:
+    add rbp, qword ptr [rdi + 64]
+    inc rdx
+    cmp rdx, qword ptr [rdi + 48]
+    jb .Lf32_resample_pixels_4_avx512.pixel
+    add rax, qword ptr [rdi + 24]
+    add rcx, qword ptr [rdi + 40]
+    dec rbx
+    jnz .Lf32_resample_pixels_4_avx512.row
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_resample_pixels_4_avx512, . - f32_resample_pixels_4_avx512
+.section .rodata
+.p2align 6
+.Lf32_resample_pixels_4_avx512.constant0: .fill 1, 4, 0x3f800000
 
 # f32_resample_gather_1_avx512, emitted by drupe_gen.emit.kernels.resample.emit_resample
 .text
@@ -232,11 +419,11 @@ f32_resample_gather_1_avx512:
 .Lf32_resample_gather_1_avx512.vector:
     cmp rdx, r9
     cmovg rdx, r9
-    vmovups zmm4, [rsi + rdx*4]
-    vpxord zmm3, zmm3, zmm3
+    vmovups zmm3, [rsi + rdx*4]
+    vpxord zmm2, zmm2, zmm2
     kxnorw k7, k7, k7
-    vgatherdps zmm3{k7}, [rax + zmm4*4]
-    vmovups [rcx + rdx*4], zmm3
+    vgatherdps zmm2{k7}, [rax + zmm3*4]
+    vmovups [rcx + rdx*4], zmm2
     add rdx, 16
     cmp rdx, qword ptr [rdi + 48]
     jl .Lf32_resample_gather_1_avx512.vector
@@ -258,22 +445,20 @@ f32_resample_gather_1_avx512:
 f32_resample_gather_2_avx512:
     .cfi_startproc
     endbr64
-    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 32]
     mov rsi, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 80]
-    mov r9, qword ptr [rdi + 88]
-    vbroadcastss zmm0, [rip + .Lf32_resample_gather_2_avx512.constant0]
-    mov r10, qword ptr [rdi + 8]
+    vbroadcastss zmm2, [rip + .Lf32_resample_gather_2_avx512.constant0]
+    mov r9, qword ptr [rdi + 8]
 .Lf32_resample_gather_2_avx512.row:
     xor edx, edx
-    mov r11, qword ptr [rdi + 48]
-    lea r11, [r11 - 16]
+    mov r10, qword ptr [rdi + 48]
+    lea r10, [r10 - 16]
     .p2align 5
 .Lf32_resample_gather_2_avx512.vector:
-    cmp rdx, r11
-    cmovg rdx, r11
+    cmp rdx, r10
+    cmovg rdx, r10
     vmovups zmm5, [rsi + rdx*4]
     vpxord zmm3, zmm3, zmm3
     kxnorw k7, k7, k7
@@ -282,19 +467,19 @@ f32_resample_gather_2_avx512:
     vpxord zmm4, zmm4, zmm4
     kxnorw k7, k7, k7
     vgatherdps zmm4{k7}, [rax + zmm5*4]
-    vmovups zmm2, [r9 + rdx*4]
-    vsubps zmm1, zmm0, zmm2
-    vmulps zmm3, zmm3, zmm1
-    vfmadd231ps zmm3, zmm2, zmm4
+    mov r11, qword ptr [rdi + 88]
+    vmovups zmm1, [r11 + rdx*4]
+    vsubps zmm0, zmm2, zmm1
+    vmulps zmm3, zmm3, zmm0
+    vfmadd231ps zmm3, zmm1, zmm4
     vmovups [rcx + rdx*4], zmm3
     add rdx, 16
     cmp rdx, qword ptr [rdi + 48]
     jl .Lf32_resample_gather_2_avx512.vector
     add rax, qword ptr [rdi + 24]
     add rcx, qword ptr [rdi + 40]
-    dec r10
+    dec r9
     jnz .Lf32_resample_gather_2_avx512.row
-    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc
@@ -324,15 +509,15 @@ f32_resample_window_1_avx512:
 .Lf32_resample_window_1_avx512.vector:
     cmp rdx, r9
     cmovg rdx, r9
-    vmovups zmm4, [rsi + rdx*4]
+    vmovups zmm3, [rsi + rdx*4]
     movsxd r10, dword ptr [rsi + rdx*4]
     cmp r10, qword ptr [rdi + 96]
     cmovg r10, qword ptr [rdi + 96]
-    vmovd xmm5, r10d
-    vpbroadcastd zmm5, xmm5
-    vpsubd zmm4, zmm4, zmm5
-    vpermps zmm3, zmm4, [rax + r10*4]
-    vmovups [rcx + rdx*4], zmm3
+    vmovd xmm4, r10d
+    vpbroadcastd zmm4, xmm4
+    vpsubd zmm3, zmm3, zmm4
+    vpermps zmm2, zmm3, [rax + r10*4]
+    vmovups [rcx + rdx*4], zmm2
     add rdx, 16
     cmp rdx, qword ptr [rdi + 48]
     jl .Lf32_resample_window_1_avx512.vector
@@ -354,51 +539,49 @@ f32_resample_window_1_avx512:
 f32_resample_window_2_avx512:
     .cfi_startproc
     endbr64
-    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 32]
     mov rsi, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 80]
-    mov r9, qword ptr [rdi + 88]
-    vbroadcastss zmm0, [rip + .Lf32_resample_window_2_avx512.constant0]
-    mov r10, qword ptr [rdi + 8]
+    vbroadcastss zmm2, [rip + .Lf32_resample_window_2_avx512.constant0]
+    mov r9, qword ptr [rdi + 8]
 .Lf32_resample_window_2_avx512.row:
     xor edx, edx
-    mov r11, qword ptr [rdi + 48]
-    lea r11, [r11 - 16]
+    mov r10, qword ptr [rdi + 48]
+    lea r10, [r10 - 16]
     .p2align 5
 .Lf32_resample_window_2_avx512.vector:
-    cmp rdx, r11
-    cmovg rdx, r11
+    cmp rdx, r10
+    cmovg rdx, r10
     vmovups zmm5, [rsi + rdx*4]
-    movsxd rbx, dword ptr [rsi + rdx*4]
-    cmp rbx, qword ptr [rdi + 96]
-    cmovg rbx, qword ptr [rdi + 96]
-    vmovd xmm6, ebx
+    movsxd r11, dword ptr [rsi + rdx*4]
+    cmp r11, qword ptr [rdi + 96]
+    cmovg r11, qword ptr [rdi + 96]
+    vmovd xmm6, r11d
     vpbroadcastd zmm6, xmm6
     vpsubd zmm5, zmm5, zmm6
-    vpermps zmm3, zmm5, [rax + rbx*4]
+    vpermps zmm3, zmm5, [rax + r11*4]
     vmovups zmm5, [r8 + rdx*4]
-    movsxd rbx, dword ptr [r8 + rdx*4]
-    cmp rbx, qword ptr [rdi + 96]
-    cmovg rbx, qword ptr [rdi + 96]
-    vmovd xmm6, ebx
+    movsxd r11, dword ptr [r8 + rdx*4]
+    cmp r11, qword ptr [rdi + 96]
+    cmovg r11, qword ptr [rdi + 96]
+    vmovd xmm6, r11d
     vpbroadcastd zmm6, xmm6
     vpsubd zmm5, zmm5, zmm6
-    vpermps zmm4, zmm5, [rax + rbx*4]
-    vmovups zmm2, [r9 + rdx*4]
-    vsubps zmm1, zmm0, zmm2
-    vmulps zmm3, zmm3, zmm1
-    vfmadd231ps zmm3, zmm2, zmm4
+    vpermps zmm4, zmm5, [rax + r11*4]
+    mov r11, qword ptr [rdi + 88]
+    vmovups zmm1, [r11 + rdx*4]
+    vsubps zmm0, zmm2, zmm1
+    vmulps zmm3, zmm3, zmm0
+    vfmadd231ps zmm3, zmm1, zmm4
     vmovups [rcx + rdx*4], zmm3
     add rdx, 16
     cmp rdx, qword ptr [rdi + 48]
     jl .Lf32_resample_window_2_avx512.vector
     add rax, qword ptr [rdi + 24]
     add rcx, qword ptr [rdi + 40]
-    dec r10
+    dec r9
     jnz .Lf32_resample_window_2_avx512.row
-    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc

@@ -10,36 +10,35 @@
 f32_row_fold_sum_avx2:
     .cfi_startproc
     endbr64
-    vbroadcastss ymm0, [rip + .Lf32_row_fold_sum_avx2.constant0]
     mov rdx, qword ptr [rdi + 16]
     mov rcx, rdx
     and rcx, 7
     mov rax, rcx
     neg rax
-    lea rcx, [rip + .Lf32_row_fold_sum_avx2.constant1]
-    vmovups ymm3, [rcx + rax*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm3
-    vmovups ymm3, ymmword ptr [rsp - 32]
+    lea rcx, [rip + .Lf32_row_fold_sum_avx2.constant0]
+    vmovups ymm1, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 32], ymm1
+    vmovups ymm1, ymmword ptr [rsp - 32]
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 32]
-    vmaskmovps ymm8, ymm3, [rip + .Lf32_row_fold_sum_avx2.constant2]
-    vandnps ymm8, ymm8, ymm0
+    vmaskmovps ymm6, ymm1, [rip + .Lf32_row_fold_sum_avx2.constant1]
+    vandnps ymm6, ymm6, [rip + .Lf32_row_fold_sum_avx2.constant2]
     mov r9, qword ptr [rdi + 8]
 .Lf32_row_fold_sum_avx2.row:
-    vmovaps ymm4, ymm0
-    vmovaps ymm5, ymm0
-    vmovaps ymm6, ymm0
-    vmovaps ymm7, ymm0
+    vbroadcastss ymm2, [rip + .Lf32_row_fold_sum_avx2.constant3]
+    vmovaps ymm3, ymm2
+    vmovaps ymm4, ymm2
+    vmovaps ymm5, ymm2
     xor eax, eax
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_row_fold_sum_avx2.under_4
     .p2align 5
 .Lf32_row_fold_sum_avx2.vectors_4:
-    vaddps ymm4, ymm4, [rsi + rax*4]
-    vaddps ymm5, ymm5, [rsi + rax*4 + 32]
-    vaddps ymm6, ymm6, [rsi + rax*4 + 64]
-    vaddps ymm7, ymm7, [rsi + rax*4 + 96]
+    vaddps ymm2, ymm2, [rsi + rax*4]
+    vaddps ymm3, ymm3, [rsi + rax*4 + 32]
+    vaddps ymm4, ymm4, [rsi + rax*4 + 64]
+    vaddps ymm5, ymm5, [rsi + rax*4 + 96]
     mov rax, rcx
     add rcx, 32
     cmp rcx, rdx
@@ -50,8 +49,8 @@ f32_row_fold_sum_avx2:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_row_fold_sum_avx2.under_2
-    vaddps ymm4, ymm4, [rsi + rax*4]
-    vaddps ymm5, ymm5, [rsi + rax*4 + 32]
+    vaddps ymm2, ymm2, [rsi + rax*4]
+    vaddps ymm3, ymm3, [rsi + rax*4 + 32]
     mov rax, rcx
     cmp rax, rdx
     je .Lf32_row_fold_sum_avx2.columns_done
@@ -59,25 +58,25 @@ f32_row_fold_sum_avx2:
     lea rcx, [rax + 8]
     cmp rcx, rdx
     ja .Lf32_row_fold_sum_avx2.under_1
-    vaddps ymm6, ymm6, [rsi + rax*4]
+    vaddps ymm4, ymm4, [rsi + rax*4]
     mov rax, rcx
 .Lf32_row_fold_sum_avx2.under_1:
     test rdx, 7
     jz .Lf32_row_fold_sum_avx2.columns_done
-    vmaskmovps ymm9, ymm3, [rsi + rax*4]
-    vaddps ymm7, ymm7, ymm9
-.Lf32_row_fold_sum_avx2.columns_done:
-    vaddps ymm4, ymm4, ymm6
+    vmaskmovps ymm7, ymm1, [rsi + rax*4]
     vaddps ymm5, ymm5, ymm7
-    vaddps ymm4, ymm4, ymm5
-    vextractf128 xmm9, ymm4, 1
-    vaddps xmm4, xmm4, xmm9
-    vmovhlps xmm9, xmm4, xmm4
-    vaddps xmm4, xmm4, xmm9
-    vmovshdup xmm9, xmm4
-    vaddps xmm4, xmm4, xmm9
-    vmulss xmm4, xmm4, dword ptr [rdi + 40]
-    vmovss [r8], xmm4
+.Lf32_row_fold_sum_avx2.columns_done:
+    vaddps ymm2, ymm2, ymm4
+    vaddps ymm3, ymm3, ymm5
+    vaddps ymm2, ymm2, ymm3
+    vextractf128 xmm7, ymm2, 1
+    vaddps xmm2, xmm2, xmm7
+    vmovhlps xmm7, xmm2, xmm2
+    vaddps xmm2, xmm2, xmm7
+    vmovshdup xmm7, xmm2
+    vaddps xmm2, xmm2, xmm7
+    vmulss xmm2, xmm2, dword ptr [rdi + 40]
+    vmovss [r8], xmm2
     add rsi, qword ptr [rdi + 24]
     add r8, 4
     dec r9
@@ -88,9 +87,10 @@ f32_row_fold_sum_avx2:
 .size f32_row_fold_sum_avx2, . - f32_row_fold_sum_avx2
 .section .rodata
 .p2align 6
-.Lf32_row_fold_sum_avx2.constant1: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-.Lf32_row_fold_sum_avx2.constant2: .fill 8, 4, 0xffffffff
-.Lf32_row_fold_sum_avx2.constant0: .fill 1, 4, 0x00000000
+.Lf32_row_fold_sum_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_row_fold_sum_avx2.constant1: .fill 8, 4, 0xffffffff
+.Lf32_row_fold_sum_avx2.constant2: .fill 8, 4, 0x00000000
+.Lf32_row_fold_sum_avx2.constant3: .fill 1, 4, 0x00000000
 
 # f32_row_fold_max_avx2, emitted by drupe_gen.emit.kernels.fold.emit_row_fold
 .text
@@ -101,48 +101,47 @@ f32_row_fold_sum_avx2:
 f32_row_fold_max_avx2:
     .cfi_startproc
     endbr64
-    vbroadcastss ymm0, [rip + .Lf32_row_fold_max_avx2.constant0]
     mov rdx, qword ptr [rdi + 16]
     mov rcx, rdx
     and rcx, 7
     mov rax, rcx
     neg rax
-    lea rcx, [rip + .Lf32_row_fold_max_avx2.constant1]
-    vmovups ymm3, [rcx + rax*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm3
-    vmovups ymm3, ymmword ptr [rsp - 32]
+    lea rcx, [rip + .Lf32_row_fold_max_avx2.constant0]
+    vmovups ymm1, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 32], ymm1
+    vmovups ymm1, ymmword ptr [rsp - 32]
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 32]
-    vmaskmovps ymm8, ymm3, [rip + .Lf32_row_fold_max_avx2.constant2]
-    vandnps ymm8, ymm8, ymm0
+    vmaskmovps ymm6, ymm1, [rip + .Lf32_row_fold_max_avx2.constant1]
+    vandnps ymm6, ymm6, [rip + .Lf32_row_fold_max_avx2.constant2]
     mov r9, qword ptr [rdi + 8]
 .Lf32_row_fold_max_avx2.row:
-    vmovaps ymm4, ymm0
-    vmovaps ymm5, ymm0
-    vmovaps ymm6, ymm0
-    vmovaps ymm7, ymm0
+    vxorps ymm7, ymm7, ymm7
+    vxorps ymm8, ymm8, ymm8
+    vxorps ymm9, ymm9, ymm9
+    vxorps ymm10, ymm10, ymm10
+    vbroadcastss ymm2, [rip + .Lf32_row_fold_max_avx2.constant3]
+    vmovaps ymm3, ymm2
+    vmovaps ymm4, ymm2
+    vmovaps ymm5, ymm2
     xor eax, eax
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_row_fold_max_avx2.under_4
     .p2align 5
 .Lf32_row_fold_max_avx2.vectors_4:
-    vmovups ymm1, [rsi + rax*4]
-    vcmpps ymm2, ymm1, ymm1, 3
-    vmaxps ymm4, ymm1, ymm4
-    vorps ymm4, ymm4, ymm2
-    vmovups ymm1, [rsi + rax*4 + 32]
-    vcmpps ymm2, ymm1, ymm1, 3
-    vmaxps ymm5, ymm1, ymm5
-    vorps ymm5, ymm5, ymm2
-    vmovups ymm1, [rsi + rax*4 + 64]
-    vcmpps ymm2, ymm1, ymm1, 3
-    vmaxps ymm6, ymm1, ymm6
-    vorps ymm6, ymm6, ymm2
-    vmovups ymm1, [rsi + rax*4 + 96]
-    vcmpps ymm2, ymm1, ymm1, 3
-    vmaxps ymm7, ymm1, ymm7
-    vorps ymm7, ymm7, ymm2
+    vmovups ymm0, [rsi + rax*4]
+    vmaxps ymm2, ymm0, ymm2
+    vaddps ymm7, ymm7, ymm0
+    vmovups ymm0, [rsi + rax*4 + 32]
+    vmaxps ymm3, ymm0, ymm3
+    vaddps ymm8, ymm8, ymm0
+    vmovups ymm0, [rsi + rax*4 + 64]
+    vmaxps ymm4, ymm0, ymm4
+    vaddps ymm9, ymm9, ymm0
+    vmovups ymm0, [rsi + rax*4 + 96]
+    vmaxps ymm5, ymm0, ymm5
+    vaddps ymm10, ymm10, ymm0
     mov rax, rcx
     add rcx, 32
     cmp rcx, rdx
@@ -153,14 +152,12 @@ f32_row_fold_max_avx2:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_row_fold_max_avx2.under_2
-    vmovups ymm1, [rsi + rax*4]
-    vcmpps ymm2, ymm1, ymm1, 3
-    vmaxps ymm4, ymm1, ymm4
-    vorps ymm4, ymm4, ymm2
-    vmovups ymm1, [rsi + rax*4 + 32]
-    vcmpps ymm2, ymm1, ymm1, 3
-    vmaxps ymm5, ymm1, ymm5
-    vorps ymm5, ymm5, ymm2
+    vmovups ymm0, [rsi + rax*4]
+    vmaxps ymm2, ymm0, ymm2
+    vaddps ymm7, ymm7, ymm0
+    vmovups ymm0, [rsi + rax*4 + 32]
+    vmaxps ymm3, ymm0, ymm3
+    vaddps ymm8, ymm8, ymm0
     mov rax, rcx
     cmp rax, rdx
     je .Lf32_row_fold_max_avx2.columns_done
@@ -168,43 +165,111 @@ f32_row_fold_max_avx2:
     lea rcx, [rax + 8]
     cmp rcx, rdx
     ja .Lf32_row_fold_max_avx2.under_1
-    vmovups ymm1, [rsi + rax*4]
-    vcmpps ymm2, ymm1, ymm1, 3
-    vmaxps ymm6, ymm1, ymm6
-    vorps ymm6, ymm6, ymm2
+    vmovups ymm0, [rsi + rax*4]
+    vmaxps ymm4, ymm0, ymm4
+    vaddps ymm9, ymm9, ymm0
     mov rax, rcx
 .Lf32_row_fold_max_avx2.under_1:
     test rdx, 7
     jz .Lf32_row_fold_max_avx2.columns_done
-    vmaskmovps ymm9, ymm3, [rsi + rax*4]
-    vorps ymm9, ymm9, ymm8
-    vcmpps ymm2, ymm9, ymm9, 3
-    vmaxps ymm7, ymm9, ymm7
-    vorps ymm7, ymm7, ymm2
+    vmaskmovps ymm11, ymm1, [rsi + rax*4]
+    vorps ymm11, ymm11, ymm6
+    vmaxps ymm5, ymm11, ymm5
+    vaddps ymm10, ymm10, ymm11
 .Lf32_row_fold_max_avx2.columns_done:
-    vcmpps ymm2, ymm6, ymm6, 3
-    vmaxps ymm4, ymm6, ymm4
-    vorps ymm4, ymm4, ymm2
-    vcmpps ymm2, ymm7, ymm7, 3
+    vaddps ymm7, ymm7, ymm8
+    vaddps ymm7, ymm7, ymm9
+    vcmpps ymm7, ymm7, ymm10, 3
+    vtestps ymm7, ymm7
+    jz .Lf32_row_fold_max_avx2.no_nan
+    vbroadcastss ymm2, [rip + .Lf32_row_fold_max_avx2.constant3]
+    vmovaps ymm3, ymm2
+    vmovaps ymm4, ymm2
+    vmovaps ymm5, ymm2
+    xor eax, eax
+    lea rcx, [rax + 32]
+    cmp rcx, rdx
+    ja .Lf32_row_fold_max_avx2.under_4_2
+    .p2align 5
+.Lf32_row_fold_max_avx2.vectors_4_2:
+    vmovups ymm0, [rsi + rax*4]
+    vmaxps ymm2, ymm0, ymm2
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm2, ymm2, ymm0
+    vmovups ymm0, [rsi + rax*4 + 32]
+    vmaxps ymm3, ymm0, ymm3
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm3, ymm3, ymm0
+    vmovups ymm0, [rsi + rax*4 + 64]
+    vmaxps ymm4, ymm0, ymm4
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm4, ymm4, ymm0
+    vmovups ymm0, [rsi + rax*4 + 96]
+    vmaxps ymm5, ymm0, ymm5
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm5, ymm5, ymm0
+    mov rax, rcx
+    add rcx, 32
+    cmp rcx, rdx
+    jbe .Lf32_row_fold_max_avx2.vectors_4_2
+    cmp rax, rdx
+    je .Lf32_row_fold_max_avx2.columns_done_2
+.Lf32_row_fold_max_avx2.under_4_2:
+    lea rcx, [rax + 16]
+    cmp rcx, rdx
+    ja .Lf32_row_fold_max_avx2.under_2_2
+    vmovups ymm0, [rsi + rax*4]
+    vmaxps ymm2, ymm0, ymm2
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm2, ymm2, ymm0
+    vmovups ymm0, [rsi + rax*4 + 32]
+    vmaxps ymm3, ymm0, ymm3
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm3, ymm3, ymm0
+    mov rax, rcx
+    cmp rax, rdx
+    je .Lf32_row_fold_max_avx2.columns_done_2
+.Lf32_row_fold_max_avx2.under_2_2:
+    lea rcx, [rax + 8]
+    cmp rcx, rdx
+    ja .Lf32_row_fold_max_avx2.under_1_2
+    vmovups ymm0, [rsi + rax*4]
+    vmaxps ymm4, ymm0, ymm4
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm4, ymm4, ymm0
+    mov rax, rcx
+.Lf32_row_fold_max_avx2.under_1_2:
+    test rdx, 7
+    jz .Lf32_row_fold_max_avx2.columns_done_2
+    vmaskmovps ymm7, ymm1, [rsi + rax*4]
+    vorps ymm7, ymm7, ymm6
     vmaxps ymm5, ymm7, ymm5
-    vorps ymm5, ymm5, ymm2
-    vcmpps ymm2, ymm5, ymm5, 3
-    vmaxps ymm4, ymm5, ymm4
-    vorps ymm4, ymm4, ymm2
-    vextractf128 xmm9, ymm4, 1
-    vcmpps xmm2, xmm9, xmm9, 3
-    vmaxps xmm4, xmm9, xmm4
-    vorps xmm4, xmm4, xmm2
-    vmovhlps xmm9, xmm4, xmm4
-    vcmpps xmm2, xmm9, xmm9, 3
-    vmaxps xmm4, xmm9, xmm4
-    vorps xmm4, xmm4, xmm2
-    vmovshdup xmm9, xmm4
-    vcmpps xmm2, xmm9, xmm9, 3
-    vmaxps xmm4, xmm9, xmm4
-    vorps xmm4, xmm4, xmm2
-    vmulss xmm4, xmm4, dword ptr [rdi + 40]
-    vmovss [r8], xmm4
+    vcmpps ymm7, ymm7, ymm7, 3
+    vorps ymm5, ymm5, ymm7
+.Lf32_row_fold_max_avx2.columns_done_2:
+.Lf32_row_fold_max_avx2.no_nan:
+    vmaxps ymm2, ymm4, ymm2
+    vcmpps ymm4, ymm4, ymm4, 3
+    vorps ymm2, ymm2, ymm4
+    vmaxps ymm3, ymm5, ymm3
+    vcmpps ymm5, ymm5, ymm5, 3
+    vorps ymm3, ymm3, ymm5
+    vmaxps ymm2, ymm3, ymm2
+    vcmpps ymm3, ymm3, ymm3, 3
+    vorps ymm2, ymm2, ymm3
+    vextractf128 xmm7, ymm2, 1
+    vmaxps xmm2, xmm7, xmm2
+    vcmpps xmm7, xmm7, xmm7, 3
+    vorps xmm2, xmm2, xmm7
+    vmovhlps xmm7, xmm2, xmm2
+    vmaxps xmm2, xmm7, xmm2
+    vcmpps xmm7, xmm7, xmm7, 3
+    vorps xmm2, xmm2, xmm7
+    vmovshdup xmm7, xmm2
+    vmaxps xmm2, xmm7, xmm2
+    vcmpps xmm7, xmm7, xmm7, 3
+    vorps xmm2, xmm2, xmm7
+    vmovss [r8], xmm2
     add rsi, qword ptr [rdi + 24]
     add r8, 4
     dec r9
@@ -215,9 +280,10 @@ f32_row_fold_max_avx2:
 .size f32_row_fold_max_avx2, . - f32_row_fold_max_avx2
 .section .rodata
 .p2align 6
-.Lf32_row_fold_max_avx2.constant1: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-.Lf32_row_fold_max_avx2.constant2: .fill 8, 4, 0xffffffff
-.Lf32_row_fold_max_avx2.constant0: .fill 1, 4, 0xff800000
+.Lf32_row_fold_max_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_row_fold_max_avx2.constant1: .fill 8, 4, 0xffffffff
+.Lf32_row_fold_max_avx2.constant2: .fill 8, 4, 0xff800000
+.Lf32_row_fold_max_avx2.constant3: .fill 1, 4, 0xff800000
 
 # f32_row_fold_min_avx2, emitted by drupe_gen.emit.kernels.fold.emit_row_fold
 .text
@@ -228,48 +294,47 @@ f32_row_fold_max_avx2:
 f32_row_fold_min_avx2:
     .cfi_startproc
     endbr64
-    vbroadcastss ymm0, [rip + .Lf32_row_fold_min_avx2.constant0]
     mov rdx, qword ptr [rdi + 16]
     mov rcx, rdx
     and rcx, 7
     mov rax, rcx
     neg rax
-    lea rcx, [rip + .Lf32_row_fold_min_avx2.constant1]
-    vmovups ymm3, [rcx + rax*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm3
-    vmovups ymm3, ymmword ptr [rsp - 32]
+    lea rcx, [rip + .Lf32_row_fold_min_avx2.constant0]
+    vmovups ymm1, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 32], ymm1
+    vmovups ymm1, ymmword ptr [rsp - 32]
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 32]
-    vmaskmovps ymm8, ymm3, [rip + .Lf32_row_fold_min_avx2.constant2]
-    vandnps ymm8, ymm8, ymm0
+    vmaskmovps ymm6, ymm1, [rip + .Lf32_row_fold_min_avx2.constant1]
+    vandnps ymm6, ymm6, [rip + .Lf32_row_fold_min_avx2.constant2]
     mov r9, qword ptr [rdi + 8]
 .Lf32_row_fold_min_avx2.row:
-    vmovaps ymm4, ymm0
-    vmovaps ymm5, ymm0
-    vmovaps ymm6, ymm0
-    vmovaps ymm7, ymm0
+    vbroadcastss ymm2, [rip + .Lf32_row_fold_min_avx2.constant3]
+    vmovaps ymm3, ymm2
+    vmovaps ymm4, ymm2
+    vmovaps ymm5, ymm2
     xor eax, eax
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_row_fold_min_avx2.under_4
     .p2align 5
 .Lf32_row_fold_min_avx2.vectors_4:
-    vmovups ymm1, [rsi + rax*4]
-    vcmpps ymm2, ymm1, ymm1, 3
-    vminps ymm4, ymm1, ymm4
-    vorps ymm4, ymm4, ymm2
-    vmovups ymm1, [rsi + rax*4 + 32]
-    vcmpps ymm2, ymm1, ymm1, 3
-    vminps ymm5, ymm1, ymm5
-    vorps ymm5, ymm5, ymm2
-    vmovups ymm1, [rsi + rax*4 + 64]
-    vcmpps ymm2, ymm1, ymm1, 3
-    vminps ymm6, ymm1, ymm6
-    vorps ymm6, ymm6, ymm2
-    vmovups ymm1, [rsi + rax*4 + 96]
-    vcmpps ymm2, ymm1, ymm1, 3
-    vminps ymm7, ymm1, ymm7
-    vorps ymm7, ymm7, ymm2
+    vmovups ymm0, [rsi + rax*4]
+    vminps ymm2, ymm0, ymm2
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm2, ymm2, ymm0
+    vmovups ymm0, [rsi + rax*4 + 32]
+    vminps ymm3, ymm0, ymm3
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm3, ymm3, ymm0
+    vmovups ymm0, [rsi + rax*4 + 64]
+    vminps ymm4, ymm0, ymm4
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm4, ymm4, ymm0
+    vmovups ymm0, [rsi + rax*4 + 96]
+    vminps ymm5, ymm0, ymm5
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm5, ymm5, ymm0
     mov rax, rcx
     add rcx, 32
     cmp rcx, rdx
@@ -280,14 +345,14 @@ f32_row_fold_min_avx2:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_row_fold_min_avx2.under_2
-    vmovups ymm1, [rsi + rax*4]
-    vcmpps ymm2, ymm1, ymm1, 3
-    vminps ymm4, ymm1, ymm4
-    vorps ymm4, ymm4, ymm2
-    vmovups ymm1, [rsi + rax*4 + 32]
-    vcmpps ymm2, ymm1, ymm1, 3
-    vminps ymm5, ymm1, ymm5
-    vorps ymm5, ymm5, ymm2
+    vmovups ymm0, [rsi + rax*4]
+    vminps ymm2, ymm0, ymm2
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm2, ymm2, ymm0
+    vmovups ymm0, [rsi + rax*4 + 32]
+    vminps ymm3, ymm0, ymm3
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm3, ymm3, ymm0
     mov rax, rcx
     cmp rax, rdx
     je .Lf32_row_fold_min_avx2.columns_done
@@ -295,43 +360,42 @@ f32_row_fold_min_avx2:
     lea rcx, [rax + 8]
     cmp rcx, rdx
     ja .Lf32_row_fold_min_avx2.under_1
-    vmovups ymm1, [rsi + rax*4]
-    vcmpps ymm2, ymm1, ymm1, 3
-    vminps ymm6, ymm1, ymm6
-    vorps ymm6, ymm6, ymm2
+    vmovups ymm0, [rsi + rax*4]
+    vminps ymm4, ymm0, ymm4
+    vcmpps ymm0, ymm0, ymm0, 3
+    vorps ymm4, ymm4, ymm0
     mov rax, rcx
 .Lf32_row_fold_min_avx2.under_1:
     test rdx, 7
     jz .Lf32_row_fold_min_avx2.columns_done
-    vmaskmovps ymm9, ymm3, [rsi + rax*4]
-    vorps ymm9, ymm9, ymm8
-    vcmpps ymm2, ymm9, ymm9, 3
-    vminps ymm7, ymm9, ymm7
-    vorps ymm7, ymm7, ymm2
-.Lf32_row_fold_min_avx2.columns_done:
-    vcmpps ymm2, ymm6, ymm6, 3
-    vminps ymm4, ymm6, ymm4
-    vorps ymm4, ymm4, ymm2
-    vcmpps ymm2, ymm7, ymm7, 3
+    vmaskmovps ymm7, ymm1, [rsi + rax*4]
+    vorps ymm7, ymm7, ymm6
     vminps ymm5, ymm7, ymm5
-    vorps ymm5, ymm5, ymm2
-    vcmpps ymm2, ymm5, ymm5, 3
-    vminps ymm4, ymm5, ymm4
-    vorps ymm4, ymm4, ymm2
-    vextractf128 xmm9, ymm4, 1
-    vcmpps xmm2, xmm9, xmm9, 3
-    vminps xmm4, xmm9, xmm4
-    vorps xmm4, xmm4, xmm2
-    vmovhlps xmm9, xmm4, xmm4
-    vcmpps xmm2, xmm9, xmm9, 3
-    vminps xmm4, xmm9, xmm4
-    vorps xmm4, xmm4, xmm2
-    vmovshdup xmm9, xmm4
-    vcmpps xmm2, xmm9, xmm9, 3
-    vminps xmm4, xmm9, xmm4
-    vorps xmm4, xmm4, xmm2
-    vmulss xmm4, xmm4, dword ptr [rdi + 40]
-    vmovss [r8], xmm4
+    vcmpps ymm7, ymm7, ymm7, 3
+    vorps ymm5, ymm5, ymm7
+.Lf32_row_fold_min_avx2.columns_done:
+    vminps ymm2, ymm4, ymm2
+    vcmpps ymm4, ymm4, ymm4, 3
+    vorps ymm2, ymm2, ymm4
+    vminps ymm3, ymm5, ymm3
+    vcmpps ymm5, ymm5, ymm5, 3
+    vorps ymm3, ymm3, ymm5
+    vminps ymm2, ymm3, ymm2
+    vcmpps ymm3, ymm3, ymm3, 3
+    vorps ymm2, ymm2, ymm3
+    vextractf128 xmm7, ymm2, 1
+    vminps xmm2, xmm7, xmm2
+    vcmpps xmm7, xmm7, xmm7, 3
+    vorps xmm2, xmm2, xmm7
+    vmovhlps xmm7, xmm2, xmm2
+    vminps xmm2, xmm7, xmm2
+    vcmpps xmm7, xmm7, xmm7, 3
+    vorps xmm2, xmm2, xmm7
+    vmovshdup xmm7, xmm2
+    vminps xmm2, xmm7, xmm2
+    vcmpps xmm7, xmm7, xmm7, 3
+    vorps xmm2, xmm2, xmm7
+    vmovss [r8], xmm2
     add rsi, qword ptr [rdi + 24]
     add r8, 4
     dec r9
@@ -342,9 +406,10 @@ f32_row_fold_min_avx2:
 .size f32_row_fold_min_avx2, . - f32_row_fold_min_avx2
 .section .rodata
 .p2align 6
-.Lf32_row_fold_min_avx2.constant1: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-.Lf32_row_fold_min_avx2.constant2: .fill 8, 4, 0xffffffff
-.Lf32_row_fold_min_avx2.constant0: .fill 1, 4, 0x7f800000
+.Lf32_row_fold_min_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_row_fold_min_avx2.constant1: .fill 8, 4, 0xffffffff
+.Lf32_row_fold_min_avx2.constant2: .fill 8, 4, 0x7f800000
+.Lf32_row_fold_min_avx2.constant3: .fill 1, 4, 0x7f800000
 
 # f32_row_fold_product_avx2, emitted by drupe_gen.emit.kernels.fold.emit_row_fold
 .text
@@ -355,36 +420,35 @@ f32_row_fold_min_avx2:
 f32_row_fold_product_avx2:
     .cfi_startproc
     endbr64
-    vbroadcastss ymm0, [rip + .Lf32_row_fold_product_avx2.constant0]
     mov rdx, qword ptr [rdi + 16]
     mov rcx, rdx
     and rcx, 7
     mov rax, rcx
     neg rax
-    lea rcx, [rip + .Lf32_row_fold_product_avx2.constant1]
-    vmovups ymm3, [rcx + rax*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm3
-    vmovups ymm3, ymmword ptr [rsp - 32]
+    lea rcx, [rip + .Lf32_row_fold_product_avx2.constant0]
+    vmovups ymm1, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 32], ymm1
+    vmovups ymm1, ymmword ptr [rsp - 32]
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 32]
-    vmaskmovps ymm8, ymm3, [rip + .Lf32_row_fold_product_avx2.constant2]
-    vandnps ymm8, ymm8, ymm0
+    vmaskmovps ymm6, ymm1, [rip + .Lf32_row_fold_product_avx2.constant1]
+    vandnps ymm6, ymm6, [rip + .Lf32_row_fold_product_avx2.constant2]
     mov r9, qword ptr [rdi + 8]
 .Lf32_row_fold_product_avx2.row:
-    vmovaps ymm4, ymm0
-    vmovaps ymm5, ymm0
-    vmovaps ymm6, ymm0
-    vmovaps ymm7, ymm0
+    vbroadcastss ymm2, [rip + .Lf32_row_fold_product_avx2.constant3]
+    vmovaps ymm3, ymm2
+    vmovaps ymm4, ymm2
+    vmovaps ymm5, ymm2
     xor eax, eax
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_row_fold_product_avx2.under_4
     .p2align 5
 .Lf32_row_fold_product_avx2.vectors_4:
-    vmulps ymm4, ymm4, [rsi + rax*4]
-    vmulps ymm5, ymm5, [rsi + rax*4 + 32]
-    vmulps ymm6, ymm6, [rsi + rax*4 + 64]
-    vmulps ymm7, ymm7, [rsi + rax*4 + 96]
+    vmulps ymm2, ymm2, [rsi + rax*4]
+    vmulps ymm3, ymm3, [rsi + rax*4 + 32]
+    vmulps ymm4, ymm4, [rsi + rax*4 + 64]
+    vmulps ymm5, ymm5, [rsi + rax*4 + 96]
     mov rax, rcx
     add rcx, 32
     cmp rcx, rdx
@@ -395,8 +459,8 @@ f32_row_fold_product_avx2:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_row_fold_product_avx2.under_2
-    vmulps ymm4, ymm4, [rsi + rax*4]
-    vmulps ymm5, ymm5, [rsi + rax*4 + 32]
+    vmulps ymm2, ymm2, [rsi + rax*4]
+    vmulps ymm3, ymm3, [rsi + rax*4 + 32]
     mov rax, rcx
     cmp rax, rdx
     je .Lf32_row_fold_product_avx2.columns_done
@@ -404,26 +468,25 @@ f32_row_fold_product_avx2:
     lea rcx, [rax + 8]
     cmp rcx, rdx
     ja .Lf32_row_fold_product_avx2.under_1
-    vmulps ymm6, ymm6, [rsi + rax*4]
+    vmulps ymm4, ymm4, [rsi + rax*4]
     mov rax, rcx
 .Lf32_row_fold_product_avx2.under_1:
     test rdx, 7
     jz .Lf32_row_fold_product_avx2.columns_done
-    vmaskmovps ymm9, ymm3, [rsi + rax*4]
-    vorps ymm9, ymm9, ymm8
-    vmulps ymm7, ymm7, ymm9
-.Lf32_row_fold_product_avx2.columns_done:
-    vmulps ymm4, ymm4, ymm6
+    vmaskmovps ymm7, ymm1, [rsi + rax*4]
+    vorps ymm7, ymm7, ymm6
     vmulps ymm5, ymm5, ymm7
-    vmulps ymm4, ymm4, ymm5
-    vextractf128 xmm9, ymm4, 1
-    vmulps xmm4, xmm4, xmm9
-    vmovhlps xmm9, xmm4, xmm4
-    vmulps xmm4, xmm4, xmm9
-    vmovshdup xmm9, xmm4
-    vmulps xmm4, xmm4, xmm9
-    vmulss xmm4, xmm4, dword ptr [rdi + 40]
-    vmovss [r8], xmm4
+.Lf32_row_fold_product_avx2.columns_done:
+    vmulps ymm2, ymm2, ymm4
+    vmulps ymm3, ymm3, ymm5
+    vmulps ymm2, ymm2, ymm3
+    vextractf128 xmm7, ymm2, 1
+    vmulps xmm2, xmm2, xmm7
+    vmovhlps xmm7, xmm2, xmm2
+    vmulps xmm2, xmm2, xmm7
+    vmovshdup xmm7, xmm2
+    vmulps xmm2, xmm2, xmm7
+    vmovss [r8], xmm2
     add rsi, qword ptr [rdi + 24]
     add r8, 4
     dec r9
@@ -434,9 +497,10 @@ f32_row_fold_product_avx2:
 .size f32_row_fold_product_avx2, . - f32_row_fold_product_avx2
 .section .rodata
 .p2align 6
-.Lf32_row_fold_product_avx2.constant1: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-.Lf32_row_fold_product_avx2.constant2: .fill 8, 4, 0xffffffff
-.Lf32_row_fold_product_avx2.constant0: .fill 1, 4, 0x3f800000
+.Lf32_row_fold_product_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_row_fold_product_avx2.constant1: .fill 8, 4, 0xffffffff
+.Lf32_row_fold_product_avx2.constant2: .fill 8, 4, 0x3f800000
+.Lf32_row_fold_product_avx2.constant3: .fill 1, 4, 0x3f800000
 
 # f32_row_fold_squares_avx2, emitted by drupe_gen.emit.kernels.fold.emit_row_fold
 .text
@@ -447,40 +511,39 @@ f32_row_fold_product_avx2:
 f32_row_fold_squares_avx2:
     .cfi_startproc
     endbr64
-    vbroadcastss ymm0, [rip + .Lf32_row_fold_squares_avx2.constant0]
     mov rdx, qword ptr [rdi + 16]
     mov rcx, rdx
     and rcx, 7
     mov rax, rcx
     neg rax
-    lea rcx, [rip + .Lf32_row_fold_squares_avx2.constant1]
-    vmovups ymm3, [rcx + rax*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm3
-    vmovups ymm3, ymmword ptr [rsp - 32]
+    lea rcx, [rip + .Lf32_row_fold_squares_avx2.constant0]
+    vmovups ymm1, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 32], ymm1
+    vmovups ymm1, ymmword ptr [rsp - 32]
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 32]
-    vmaskmovps ymm8, ymm3, [rip + .Lf32_row_fold_squares_avx2.constant2]
-    vandnps ymm8, ymm8, ymm0
+    vmaskmovps ymm6, ymm1, [rip + .Lf32_row_fold_squares_avx2.constant1]
+    vandnps ymm6, ymm6, [rip + .Lf32_row_fold_squares_avx2.constant2]
     mov r9, qword ptr [rdi + 8]
 .Lf32_row_fold_squares_avx2.row:
-    vmovaps ymm4, ymm0
-    vmovaps ymm5, ymm0
-    vmovaps ymm6, ymm0
-    vmovaps ymm7, ymm0
+    vbroadcastss ymm2, [rip + .Lf32_row_fold_squares_avx2.constant3]
+    vmovaps ymm3, ymm2
+    vmovaps ymm4, ymm2
+    vmovaps ymm5, ymm2
     xor eax, eax
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_row_fold_squares_avx2.under_4
     .p2align 5
 .Lf32_row_fold_squares_avx2.vectors_4:
-    vmovups ymm1, [rsi + rax*4]
-    vfmadd231ps ymm4, ymm1, ymm1
-    vmovups ymm1, [rsi + rax*4 + 32]
-    vfmadd231ps ymm5, ymm1, ymm1
-    vmovups ymm1, [rsi + rax*4 + 64]
-    vfmadd231ps ymm6, ymm1, ymm1
-    vmovups ymm1, [rsi + rax*4 + 96]
-    vfmadd231ps ymm7, ymm1, ymm1
+    vmovups ymm0, [rsi + rax*4]
+    vfmadd231ps ymm2, ymm0, ymm0
+    vmovups ymm0, [rsi + rax*4 + 32]
+    vfmadd231ps ymm3, ymm0, ymm0
+    vmovups ymm0, [rsi + rax*4 + 64]
+    vfmadd231ps ymm4, ymm0, ymm0
+    vmovups ymm0, [rsi + rax*4 + 96]
+    vfmadd231ps ymm5, ymm0, ymm0
     mov rax, rcx
     add rcx, 32
     cmp rcx, rdx
@@ -491,10 +554,10 @@ f32_row_fold_squares_avx2:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_row_fold_squares_avx2.under_2
-    vmovups ymm1, [rsi + rax*4]
-    vfmadd231ps ymm4, ymm1, ymm1
-    vmovups ymm1, [rsi + rax*4 + 32]
-    vfmadd231ps ymm5, ymm1, ymm1
+    vmovups ymm0, [rsi + rax*4]
+    vfmadd231ps ymm2, ymm0, ymm0
+    vmovups ymm0, [rsi + rax*4 + 32]
+    vfmadd231ps ymm3, ymm0, ymm0
     mov rax, rcx
     cmp rax, rdx
     je .Lf32_row_fold_squares_avx2.columns_done
@@ -502,26 +565,25 @@ f32_row_fold_squares_avx2:
     lea rcx, [rax + 8]
     cmp rcx, rdx
     ja .Lf32_row_fold_squares_avx2.under_1
-    vmovups ymm1, [rsi + rax*4]
-    vfmadd231ps ymm6, ymm1, ymm1
+    vmovups ymm0, [rsi + rax*4]
+    vfmadd231ps ymm4, ymm0, ymm0
     mov rax, rcx
 .Lf32_row_fold_squares_avx2.under_1:
     test rdx, 7
     jz .Lf32_row_fold_squares_avx2.columns_done
-    vmaskmovps ymm9, ymm3, [rsi + rax*4]
-    vfmadd231ps ymm7, ymm9, ymm9
+    vmaskmovps ymm7, ymm1, [rsi + rax*4]
+    vfmadd231ps ymm5, ymm7, ymm7
 .Lf32_row_fold_squares_avx2.columns_done:
-    vaddps ymm4, ymm4, ymm6
-    vaddps ymm5, ymm5, ymm7
-    vaddps ymm4, ymm4, ymm5
-    vextractf128 xmm9, ymm4, 1
-    vaddps xmm4, xmm4, xmm9
-    vmovhlps xmm9, xmm4, xmm4
-    vaddps xmm4, xmm4, xmm9
-    vmovshdup xmm9, xmm4
-    vaddps xmm4, xmm4, xmm9
-    vmulss xmm4, xmm4, dword ptr [rdi + 40]
-    vmovss [r8], xmm4
+    vaddps ymm2, ymm2, ymm4
+    vaddps ymm3, ymm3, ymm5
+    vaddps ymm2, ymm2, ymm3
+    vextractf128 xmm7, ymm2, 1
+    vaddps xmm2, xmm2, xmm7
+    vmovhlps xmm7, xmm2, xmm2
+    vaddps xmm2, xmm2, xmm7
+    vmovshdup xmm7, xmm2
+    vaddps xmm2, xmm2, xmm7
+    vmovss [r8], xmm2
     add rsi, qword ptr [rdi + 24]
     add r8, 4
     dec r9
@@ -532,9 +594,10 @@ f32_row_fold_squares_avx2:
 .size f32_row_fold_squares_avx2, . - f32_row_fold_squares_avx2
 .section .rodata
 .p2align 6
-.Lf32_row_fold_squares_avx2.constant1: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-.Lf32_row_fold_squares_avx2.constant2: .fill 8, 4, 0xffffffff
-.Lf32_row_fold_squares_avx2.constant0: .fill 1, 4, 0x00000000
+.Lf32_row_fold_squares_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_row_fold_squares_avx2.constant1: .fill 8, 4, 0xffffffff
+.Lf32_row_fold_squares_avx2.constant2: .fill 8, 4, 0x00000000
+.Lf32_row_fold_squares_avx2.constant3: .fill 1, 4, 0x00000000
 
 # f32_row_fold_magnitudes_avx2, emitted by drupe_gen.emit.kernels.fold.emit_row_fold
 .text
@@ -545,44 +608,43 @@ f32_row_fold_squares_avx2:
 f32_row_fold_magnitudes_avx2:
     .cfi_startproc
     endbr64
-    vbroadcastss ymm0, [rip + .Lf32_row_fold_magnitudes_avx2.constant0]
     mov rdx, qword ptr [rdi + 16]
     mov rcx, rdx
     and rcx, 7
     mov rax, rcx
     neg rax
-    lea rcx, [rip + .Lf32_row_fold_magnitudes_avx2.constant1]
-    vmovups ymm3, [rcx + rax*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm3
-    vmovups ymm3, ymmword ptr [rsp - 32]
+    lea rcx, [rip + .Lf32_row_fold_magnitudes_avx2.constant0]
+    vmovups ymm1, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 32], ymm1
+    vmovups ymm1, ymmword ptr [rsp - 32]
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 32]
-    vmaskmovps ymm8, ymm3, [rip + .Lf32_row_fold_magnitudes_avx2.constant2]
-    vandnps ymm8, ymm8, ymm0
+    vmaskmovps ymm6, ymm1, [rip + .Lf32_row_fold_magnitudes_avx2.constant1]
+    vandnps ymm6, ymm6, [rip + .Lf32_row_fold_magnitudes_avx2.constant2]
     mov r9, qword ptr [rdi + 8]
 .Lf32_row_fold_magnitudes_avx2.row:
-    vmovaps ymm4, ymm0
-    vmovaps ymm5, ymm0
-    vmovaps ymm6, ymm0
-    vmovaps ymm7, ymm0
+    vbroadcastss ymm2, [rip + .Lf32_row_fold_magnitudes_avx2.constant3]
+    vmovaps ymm3, ymm2
+    vmovaps ymm4, ymm2
+    vmovaps ymm5, ymm2
     xor eax, eax
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_row_fold_magnitudes_avx2.under_4
     .p2align 5
 .Lf32_row_fold_magnitudes_avx2.vectors_4:
-    vmovups ymm1, [rsi + rax*4]
-    vandps ymm1, ymm1, [rip + .Lf32_row_fold_magnitudes_avx2.constant3]
-    vaddps ymm4, ymm4, ymm1
-    vmovups ymm1, [rsi + rax*4 + 32]
-    vandps ymm1, ymm1, [rip + .Lf32_row_fold_magnitudes_avx2.constant3]
-    vaddps ymm5, ymm5, ymm1
-    vmovups ymm1, [rsi + rax*4 + 64]
-    vandps ymm1, ymm1, [rip + .Lf32_row_fold_magnitudes_avx2.constant3]
-    vaddps ymm6, ymm6, ymm1
-    vmovups ymm1, [rsi + rax*4 + 96]
-    vandps ymm1, ymm1, [rip + .Lf32_row_fold_magnitudes_avx2.constant3]
-    vaddps ymm7, ymm7, ymm1
+    vmovups ymm0, [rsi + rax*4]
+    vandps ymm0, ymm0, [rip + .Lf32_row_fold_magnitudes_avx2.constant4]
+    vaddps ymm2, ymm2, ymm0
+    vmovups ymm0, [rsi + rax*4 + 32]
+    vandps ymm0, ymm0, [rip + .Lf32_row_fold_magnitudes_avx2.constant4]
+    vaddps ymm3, ymm3, ymm0
+    vmovups ymm0, [rsi + rax*4 + 64]
+    vandps ymm0, ymm0, [rip + .Lf32_row_fold_magnitudes_avx2.constant4]
+    vaddps ymm4, ymm4, ymm0
+    vmovups ymm0, [rsi + rax*4 + 96]
+    vandps ymm0, ymm0, [rip + .Lf32_row_fold_magnitudes_avx2.constant4]
+    vaddps ymm5, ymm5, ymm0
     mov rax, rcx
     add rcx, 32
     cmp rcx, rdx
@@ -593,12 +655,12 @@ f32_row_fold_magnitudes_avx2:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_row_fold_magnitudes_avx2.under_2
-    vmovups ymm1, [rsi + rax*4]
-    vandps ymm1, ymm1, [rip + .Lf32_row_fold_magnitudes_avx2.constant3]
-    vaddps ymm4, ymm4, ymm1
-    vmovups ymm1, [rsi + rax*4 + 32]
-    vandps ymm1, ymm1, [rip + .Lf32_row_fold_magnitudes_avx2.constant3]
-    vaddps ymm5, ymm5, ymm1
+    vmovups ymm0, [rsi + rax*4]
+    vandps ymm0, ymm0, [rip + .Lf32_row_fold_magnitudes_avx2.constant4]
+    vaddps ymm2, ymm2, ymm0
+    vmovups ymm0, [rsi + rax*4 + 32]
+    vandps ymm0, ymm0, [rip + .Lf32_row_fold_magnitudes_avx2.constant4]
+    vaddps ymm3, ymm3, ymm0
     mov rax, rcx
     cmp rax, rdx
     je .Lf32_row_fold_magnitudes_avx2.columns_done
@@ -606,28 +668,27 @@ f32_row_fold_magnitudes_avx2:
     lea rcx, [rax + 8]
     cmp rcx, rdx
     ja .Lf32_row_fold_magnitudes_avx2.under_1
-    vmovups ymm1, [rsi + rax*4]
-    vandps ymm1, ymm1, [rip + .Lf32_row_fold_magnitudes_avx2.constant3]
-    vaddps ymm6, ymm6, ymm1
+    vmovups ymm0, [rsi + rax*4]
+    vandps ymm0, ymm0, [rip + .Lf32_row_fold_magnitudes_avx2.constant4]
+    vaddps ymm4, ymm4, ymm0
     mov rax, rcx
 .Lf32_row_fold_magnitudes_avx2.under_1:
     test rdx, 7
     jz .Lf32_row_fold_magnitudes_avx2.columns_done
-    vmaskmovps ymm9, ymm3, [rsi + rax*4]
-    vandps ymm9, ymm9, [rip + .Lf32_row_fold_magnitudes_avx2.constant3]
-    vaddps ymm7, ymm7, ymm9
-.Lf32_row_fold_magnitudes_avx2.columns_done:
-    vaddps ymm4, ymm4, ymm6
+    vmaskmovps ymm7, ymm1, [rsi + rax*4]
+    vandps ymm7, ymm7, [rip + .Lf32_row_fold_magnitudes_avx2.constant4]
     vaddps ymm5, ymm5, ymm7
-    vaddps ymm4, ymm4, ymm5
-    vextractf128 xmm9, ymm4, 1
-    vaddps xmm4, xmm4, xmm9
-    vmovhlps xmm9, xmm4, xmm4
-    vaddps xmm4, xmm4, xmm9
-    vmovshdup xmm9, xmm4
-    vaddps xmm4, xmm4, xmm9
-    vmulss xmm4, xmm4, dword ptr [rdi + 40]
-    vmovss [r8], xmm4
+.Lf32_row_fold_magnitudes_avx2.columns_done:
+    vaddps ymm2, ymm2, ymm4
+    vaddps ymm3, ymm3, ymm5
+    vaddps ymm2, ymm2, ymm3
+    vextractf128 xmm7, ymm2, 1
+    vaddps xmm2, xmm2, xmm7
+    vmovhlps xmm7, xmm2, xmm2
+    vaddps xmm2, xmm2, xmm7
+    vmovshdup xmm7, xmm2
+    vaddps xmm2, xmm2, xmm7
+    vmovss [r8], xmm2
     add rsi, qword ptr [rdi + 24]
     add r8, 4
     dec r9
@@ -638,10 +699,11 @@ f32_row_fold_magnitudes_avx2:
 .size f32_row_fold_magnitudes_avx2, . - f32_row_fold_magnitudes_avx2
 .section .rodata
 .p2align 6
-.Lf32_row_fold_magnitudes_avx2.constant1: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-.Lf32_row_fold_magnitudes_avx2.constant2: .fill 8, 4, 0xffffffff
-.Lf32_row_fold_magnitudes_avx2.constant3: .fill 8, 4, 0x7fffffff
-.Lf32_row_fold_magnitudes_avx2.constant0: .fill 1, 4, 0x00000000
+.Lf32_row_fold_magnitudes_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_row_fold_magnitudes_avx2.constant1: .fill 8, 4, 0xffffffff
+.Lf32_row_fold_magnitudes_avx2.constant2: .fill 8, 4, 0x00000000
+.Lf32_row_fold_magnitudes_avx2.constant4: .fill 8, 4, 0x7fffffff
+.Lf32_row_fold_magnitudes_avx2.constant3: .fill 1, 4, 0x00000000
 
 # f32_row_fold_greatest_avx2, emitted by drupe_gen.emit.kernels.fold.emit_row_fold
 .text
@@ -652,40 +714,39 @@ f32_row_fold_magnitudes_avx2:
 f32_row_fold_greatest_avx2:
     .cfi_startproc
     endbr64
-    vbroadcastss ymm0, [rip + .Lf32_row_fold_greatest_avx2.constant0]
     mov rdx, qword ptr [rdi + 16]
     mov rcx, rdx
     and rcx, 7
     mov rax, rcx
     neg rax
-    lea rcx, [rip + .Lf32_row_fold_greatest_avx2.constant1]
-    vmovups ymm3, [rcx + rax*4 + 32]
-    vmovups ymmword ptr [rsp - 32], ymm3
-    vmovups ymm3, ymmword ptr [rsp - 32]
+    lea rcx, [rip + .Lf32_row_fold_greatest_avx2.constant0]
+    vmovups ymm1, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 32], ymm1
+    vmovups ymm1, ymmword ptr [rsp - 32]
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 32]
-    vmaskmovps ymm8, ymm3, [rip + .Lf32_row_fold_greatest_avx2.constant2]
-    vandnps ymm8, ymm8, ymm0
+    vmaskmovps ymm6, ymm1, [rip + .Lf32_row_fold_greatest_avx2.constant1]
+    vandnps ymm6, ymm6, [rip + .Lf32_row_fold_greatest_avx2.constant2]
     mov r9, qword ptr [rdi + 8]
 .Lf32_row_fold_greatest_avx2.row:
-    vmovaps ymm4, ymm0
-    vmovaps ymm5, ymm0
-    vmovaps ymm6, ymm0
-    vmovaps ymm7, ymm0
+    vbroadcastss ymm2, [rip + .Lf32_row_fold_greatest_avx2.constant3]
+    vmovaps ymm3, ymm2
+    vmovaps ymm4, ymm2
+    vmovaps ymm5, ymm2
     xor eax, eax
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_row_fold_greatest_avx2.under_4
     .p2align 5
 .Lf32_row_fold_greatest_avx2.vectors_4:
-    vmovups ymm1, [rsi + rax*4]
-    vmaxps ymm4, ymm1, ymm4
-    vmovups ymm1, [rsi + rax*4 + 32]
-    vmaxps ymm5, ymm1, ymm5
-    vmovups ymm1, [rsi + rax*4 + 64]
-    vmaxps ymm6, ymm1, ymm6
-    vmovups ymm1, [rsi + rax*4 + 96]
-    vmaxps ymm7, ymm1, ymm7
+    vmovups ymm0, [rsi + rax*4]
+    vmaxps ymm2, ymm0, ymm2
+    vmovups ymm0, [rsi + rax*4 + 32]
+    vmaxps ymm3, ymm0, ymm3
+    vmovups ymm0, [rsi + rax*4 + 64]
+    vmaxps ymm4, ymm0, ymm4
+    vmovups ymm0, [rsi + rax*4 + 96]
+    vmaxps ymm5, ymm0, ymm5
     mov rax, rcx
     add rcx, 32
     cmp rcx, rdx
@@ -696,10 +757,10 @@ f32_row_fold_greatest_avx2:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_row_fold_greatest_avx2.under_2
-    vmovups ymm1, [rsi + rax*4]
-    vmaxps ymm4, ymm1, ymm4
-    vmovups ymm1, [rsi + rax*4 + 32]
-    vmaxps ymm5, ymm1, ymm5
+    vmovups ymm0, [rsi + rax*4]
+    vmaxps ymm2, ymm0, ymm2
+    vmovups ymm0, [rsi + rax*4 + 32]
+    vmaxps ymm3, ymm0, ymm3
     mov rax, rcx
     cmp rax, rdx
     je .Lf32_row_fold_greatest_avx2.columns_done
@@ -707,27 +768,26 @@ f32_row_fold_greatest_avx2:
     lea rcx, [rax + 8]
     cmp rcx, rdx
     ja .Lf32_row_fold_greatest_avx2.under_1
-    vmovups ymm1, [rsi + rax*4]
-    vmaxps ymm6, ymm1, ymm6
+    vmovups ymm0, [rsi + rax*4]
+    vmaxps ymm4, ymm0, ymm4
     mov rax, rcx
 .Lf32_row_fold_greatest_avx2.under_1:
     test rdx, 7
     jz .Lf32_row_fold_greatest_avx2.columns_done
-    vmaskmovps ymm9, ymm3, [rsi + rax*4]
-    vorps ymm9, ymm9, ymm8
-    vmaxps ymm7, ymm9, ymm7
-.Lf32_row_fold_greatest_avx2.columns_done:
-    vmaxps ymm4, ymm6, ymm4
+    vmaskmovps ymm7, ymm1, [rsi + rax*4]
+    vorps ymm7, ymm7, ymm6
     vmaxps ymm5, ymm7, ymm5
-    vmaxps ymm4, ymm5, ymm4
-    vextractf128 xmm9, ymm4, 1
-    vmaxps xmm4, xmm9, xmm4
-    vmovhlps xmm9, xmm4, xmm4
-    vmaxps xmm4, xmm9, xmm4
-    vmovshdup xmm9, xmm4
-    vmaxps xmm4, xmm9, xmm4
-    vmulss xmm4, xmm4, dword ptr [rdi + 40]
-    vmovss [r8], xmm4
+.Lf32_row_fold_greatest_avx2.columns_done:
+    vmaxps ymm2, ymm4, ymm2
+    vmaxps ymm3, ymm5, ymm3
+    vmaxps ymm2, ymm3, ymm2
+    vextractf128 xmm7, ymm2, 1
+    vmaxps xmm2, xmm7, xmm2
+    vmovhlps xmm7, xmm2, xmm2
+    vmaxps xmm2, xmm7, xmm2
+    vmovshdup xmm7, xmm2
+    vmaxps xmm2, xmm7, xmm2
+    vmovss [r8], xmm2
     add rsi, qword ptr [rdi + 24]
     add r8, 4
     dec r9
@@ -738,9 +798,10 @@ f32_row_fold_greatest_avx2:
 .size f32_row_fold_greatest_avx2, . - f32_row_fold_greatest_avx2
 .section .rodata
 .p2align 6
-.Lf32_row_fold_greatest_avx2.constant1: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-.Lf32_row_fold_greatest_avx2.constant2: .fill 8, 4, 0xffffffff
-.Lf32_row_fold_greatest_avx2.constant0: .fill 1, 4, 0xff800000
+.Lf32_row_fold_greatest_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_row_fold_greatest_avx2.constant1: .fill 8, 4, 0xffffffff
+.Lf32_row_fold_greatest_avx2.constant2: .fill 8, 4, 0xff800000
+.Lf32_row_fold_greatest_avx2.constant3: .fill 1, 4, 0xff800000
 
 .section .note.GNU-stack, "", @progbits
 # The code keeps the rules of CET: indirect branch tracking, and the shadow stack.

@@ -10,7 +10,6 @@
 f32_row_fold_sum_avx512:
     .cfi_startproc
     endbr64
-    vbroadcastss zmm0, [rip + .Lf32_row_fold_sum_avx512.constant0]
     mov rdx, qword ptr [rdi + 16]
     mov rcx, rdx
     and rcx, 15
@@ -20,24 +19,24 @@ f32_row_fold_sum_avx512:
     kmovw k1, ecx
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 32]
-    vmovups zmm8{k1}{z}, [rip + .Lf32_row_fold_sum_avx512.constant1]
-    vandnps zmm8, zmm8, zmm0
+    vmovups zmm6{k1}{z}, [rip + .Lf32_row_fold_sum_avx512.constant0]
+    vandnps zmm6, zmm6, dword ptr [rip + .Lf32_row_fold_sum_avx512.constant1]{1to16}
     mov r9, qword ptr [rdi + 8]
 .Lf32_row_fold_sum_avx512.row:
-    vmovaps zmm4, zmm0
-    vmovaps zmm5, zmm0
-    vmovaps zmm6, zmm0
-    vmovaps zmm7, zmm0
+    vbroadcastss zmm2, [rip + .Lf32_row_fold_sum_avx512.constant1]
+    vmovaps zmm3, zmm2
+    vmovaps zmm4, zmm2
+    vmovaps zmm5, zmm2
     xor eax, eax
     lea rcx, [rax + 64]
     cmp rcx, rdx
     ja .Lf32_row_fold_sum_avx512.under_4
     .p2align 5
 .Lf32_row_fold_sum_avx512.vectors_4:
-    vaddps zmm4, zmm4, [rsi + rax*4]
-    vaddps zmm5, zmm5, [rsi + rax*4 + 64]
-    vaddps zmm6, zmm6, [rsi + rax*4 + 128]
-    vaddps zmm7, zmm7, [rsi + rax*4 + 192]
+    vaddps zmm2, zmm2, [rsi + rax*4]
+    vaddps zmm3, zmm3, [rsi + rax*4 + 64]
+    vaddps zmm4, zmm4, [rsi + rax*4 + 128]
+    vaddps zmm5, zmm5, [rsi + rax*4 + 192]
     mov rax, rcx
     add rcx, 64
     cmp rcx, rdx
@@ -48,8 +47,8 @@ f32_row_fold_sum_avx512:
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_row_fold_sum_avx512.under_2
-    vaddps zmm4, zmm4, [rsi + rax*4]
-    vaddps zmm5, zmm5, [rsi + rax*4 + 64]
+    vaddps zmm2, zmm2, [rsi + rax*4]
+    vaddps zmm3, zmm3, [rsi + rax*4 + 64]
     mov rax, rcx
     cmp rax, rdx
     je .Lf32_row_fold_sum_avx512.columns_done
@@ -57,27 +56,27 @@ f32_row_fold_sum_avx512:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_row_fold_sum_avx512.under_1
-    vaddps zmm6, zmm6, [rsi + rax*4]
+    vaddps zmm4, zmm4, [rsi + rax*4]
     mov rax, rcx
 .Lf32_row_fold_sum_avx512.under_1:
     test rdx, 15
     jz .Lf32_row_fold_sum_avx512.columns_done
-    vmovups zmm9{k1}{z}, [rsi + rax*4]
-    vaddps zmm7, zmm7, zmm9
-.Lf32_row_fold_sum_avx512.columns_done:
-    vaddps zmm4, zmm4, zmm6
+    vmovups zmm7{k1}{z}, [rsi + rax*4]
     vaddps zmm5, zmm5, zmm7
-    vaddps zmm4, zmm4, zmm5
-    vextractf64x4 ymm9, zmm4, 1
-    vaddps ymm4, ymm4, ymm9
-    vextractf128 xmm9, ymm4, 1
-    vaddps xmm4, xmm4, xmm9
-    vmovhlps xmm9, xmm4, xmm4
-    vaddps xmm4, xmm4, xmm9
-    vmovshdup xmm9, xmm4
-    vaddps xmm4, xmm4, xmm9
-    vmulss xmm4, xmm4, dword ptr [rdi + 40]
-    vmovss [r8], xmm4
+.Lf32_row_fold_sum_avx512.columns_done:
+    vaddps zmm2, zmm2, zmm4
+    vaddps zmm3, zmm3, zmm5
+    vaddps zmm2, zmm2, zmm3
+    vextractf64x4 ymm7, zmm2, 1
+    vaddps ymm2, ymm2, ymm7
+    vextractf128 xmm7, ymm2, 1
+    vaddps xmm2, xmm2, xmm7
+    vmovhlps xmm7, xmm2, xmm2
+    vaddps xmm2, xmm2, xmm7
+    vmovshdup xmm7, xmm2
+    vaddps xmm2, xmm2, xmm7
+    vmulss xmm2, xmm2, dword ptr [rdi + 40]
+    vmovss [r8], xmm2
     add rsi, qword ptr [rdi + 24]
     add r8, 4
     dec r9
@@ -88,8 +87,8 @@ f32_row_fold_sum_avx512:
 .size f32_row_fold_sum_avx512, . - f32_row_fold_sum_avx512
 .section .rodata
 .p2align 6
-.Lf32_row_fold_sum_avx512.constant1: .fill 16, 4, 0xffffffff
-.Lf32_row_fold_sum_avx512.constant0: .fill 1, 4, 0x00000000
+.Lf32_row_fold_sum_avx512.constant0: .fill 16, 4, 0xffffffff
+.Lf32_row_fold_sum_avx512.constant1: .fill 1, 4, 0x00000000
 
 # f32_row_fold_max_avx512, emitted by drupe_gen.emit.kernels.fold.emit_row_fold
 .text
@@ -100,7 +99,6 @@ f32_row_fold_sum_avx512:
 f32_row_fold_max_avx512:
     .cfi_startproc
     endbr64
-    vbroadcastss zmm0, [rip + .Lf32_row_fold_max_avx512.constant0]
     mov rdx, qword ptr [rdi + 16]
     mov rcx, rdx
     and rcx, 15
@@ -110,32 +108,32 @@ f32_row_fold_max_avx512:
     kmovw k1, ecx
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 32]
-    vmovups zmm8{k1}{z}, [rip + .Lf32_row_fold_max_avx512.constant1]
-    vandnps zmm8, zmm8, zmm0
+    vmovups zmm6{k1}{z}, [rip + .Lf32_row_fold_max_avx512.constant0]
+    vandnps zmm6, zmm6, dword ptr [rip + .Lf32_row_fold_max_avx512.constant1]{1to16}
     mov r9, qword ptr [rdi + 8]
 .Lf32_row_fold_max_avx512.row:
-    vmovaps zmm4, zmm0
-    vmovaps zmm5, zmm0
-    vmovaps zmm6, zmm0
-    vmovaps zmm7, zmm0
+    vbroadcastss zmm2, [rip + .Lf32_row_fold_max_avx512.constant1]
+    vmovaps zmm3, zmm2
+    vmovaps zmm4, zmm2
+    vmovaps zmm5, zmm2
     xor eax, eax
     lea rcx, [rax + 64]
     cmp rcx, rdx
     ja .Lf32_row_fold_max_avx512.under_4
     .p2align 5
 .Lf32_row_fold_max_avx512.vectors_4:
-    vmovups zmm1, [rsi + rax*4]
+    vmovups zmm0, [rsi + rax*4]
+    vcmpps k7, zmm2, zmm2, 0
+    vmaxps zmm2{k7}, zmm2, zmm0
+    vmovups zmm0, [rsi + rax*4 + 64]
+    vcmpps k7, zmm3, zmm3, 0
+    vmaxps zmm3{k7}, zmm3, zmm0
+    vmovups zmm0, [rsi + rax*4 + 128]
     vcmpps k7, zmm4, zmm4, 0
-    vmaxps zmm4{k7}, zmm4, zmm1
-    vmovups zmm1, [rsi + rax*4 + 64]
+    vmaxps zmm4{k7}, zmm4, zmm0
+    vmovups zmm0, [rsi + rax*4 + 192]
     vcmpps k7, zmm5, zmm5, 0
-    vmaxps zmm5{k7}, zmm5, zmm1
-    vmovups zmm1, [rsi + rax*4 + 128]
-    vcmpps k7, zmm6, zmm6, 0
-    vmaxps zmm6{k7}, zmm6, zmm1
-    vmovups zmm1, [rsi + rax*4 + 192]
-    vcmpps k7, zmm7, zmm7, 0
-    vmaxps zmm7{k7}, zmm7, zmm1
+    vmaxps zmm5{k7}, zmm5, zmm0
     mov rax, rcx
     add rcx, 64
     cmp rcx, rdx
@@ -146,12 +144,12 @@ f32_row_fold_max_avx512:
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_row_fold_max_avx512.under_2
-    vmovups zmm1, [rsi + rax*4]
-    vcmpps k7, zmm4, zmm4, 0
-    vmaxps zmm4{k7}, zmm4, zmm1
-    vmovups zmm1, [rsi + rax*4 + 64]
-    vcmpps k7, zmm5, zmm5, 0
-    vmaxps zmm5{k7}, zmm5, zmm1
+    vmovups zmm0, [rsi + rax*4]
+    vcmpps k7, zmm2, zmm2, 0
+    vmaxps zmm2{k7}, zmm2, zmm0
+    vmovups zmm0, [rsi + rax*4 + 64]
+    vcmpps k7, zmm3, zmm3, 0
+    vmaxps zmm3{k7}, zmm3, zmm0
     mov rax, rcx
     cmp rax, rdx
     je .Lf32_row_fold_max_avx512.columns_done
@@ -159,42 +157,41 @@ f32_row_fold_max_avx512:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_row_fold_max_avx512.under_1
-    vmovups zmm1, [rsi + rax*4]
-    vcmpps k7, zmm6, zmm6, 0
-    vmaxps zmm6{k7}, zmm6, zmm1
+    vmovups zmm0, [rsi + rax*4]
+    vcmpps k7, zmm4, zmm4, 0
+    vmaxps zmm4{k7}, zmm4, zmm0
     mov rax, rcx
 .Lf32_row_fold_max_avx512.under_1:
     test rdx, 15
     jz .Lf32_row_fold_max_avx512.columns_done
-    vmovups zmm9{k1}{z}, [rsi + rax*4]
-    vorps zmm9, zmm9, zmm8
-    vcmpps k7, zmm7, zmm7, 0
-    vmaxps zmm7{k7}, zmm7, zmm9
-.Lf32_row_fold_max_avx512.columns_done:
-    vcmpps k7, zmm4, zmm4, 0
-    vmaxps zmm4{k7}, zmm4, zmm6
+    vmovups zmm7{k1}{z}, [rsi + rax*4]
+    vorps zmm7, zmm7, zmm6
     vcmpps k7, zmm5, zmm5, 0
     vmaxps zmm5{k7}, zmm5, zmm7
-    vcmpps k7, zmm4, zmm4, 0
-    vmaxps zmm4{k7}, zmm4, zmm5
-    vextractf64x4 ymm9, zmm4, 1
-    vcmpps ymm2, ymm9, ymm9, 3
-    vmaxps ymm4, ymm9, ymm4
-    vorps ymm4, ymm4, ymm2
-    vextractf128 xmm9, ymm4, 1
-    vcmpps xmm2, xmm9, xmm9, 3
-    vmaxps xmm4, xmm9, xmm4
-    vorps xmm4, xmm4, xmm2
-    vmovhlps xmm9, xmm4, xmm4
-    vcmpps xmm2, xmm9, xmm9, 3
-    vmaxps xmm4, xmm9, xmm4
-    vorps xmm4, xmm4, xmm2
-    vmovshdup xmm9, xmm4
-    vcmpps xmm2, xmm9, xmm9, 3
-    vmaxps xmm4, xmm9, xmm4
-    vorps xmm4, xmm4, xmm2
-    vmulss xmm4, xmm4, dword ptr [rdi + 40]
-    vmovss [r8], xmm4
+.Lf32_row_fold_max_avx512.columns_done:
+    vcmpps k7, zmm2, zmm2, 0
+    vmaxps zmm2{k7}, zmm2, zmm4
+    vcmpps k7, zmm3, zmm3, 0
+    vmaxps zmm3{k7}, zmm3, zmm5
+    vcmpps k7, zmm2, zmm2, 0
+    vmaxps zmm2{k7}, zmm2, zmm3
+    vextractf64x4 ymm7, zmm2, 1
+    vmaxps ymm2, ymm7, ymm2
+    vcmpps ymm7, ymm7, ymm7, 3
+    vorps ymm2, ymm2, ymm7
+    vextractf128 xmm7, ymm2, 1
+    vmaxps xmm2, xmm7, xmm2
+    vcmpps xmm7, xmm7, xmm7, 3
+    vorps xmm2, xmm2, xmm7
+    vmovhlps xmm7, xmm2, xmm2
+    vmaxps xmm2, xmm7, xmm2
+    vcmpps xmm7, xmm7, xmm7, 3
+    vorps xmm2, xmm2, xmm7
+    vmovshdup xmm7, xmm2
+    vmaxps xmm2, xmm7, xmm2
+    vcmpps xmm7, xmm7, xmm7, 3
+    vorps xmm2, xmm2, xmm7
+    vmovss [r8], xmm2
     add rsi, qword ptr [rdi + 24]
     add r8, 4
     dec r9
@@ -205,8 +202,8 @@ f32_row_fold_max_avx512:
 .size f32_row_fold_max_avx512, . - f32_row_fold_max_avx512
 .section .rodata
 .p2align 6
-.Lf32_row_fold_max_avx512.constant1: .fill 16, 4, 0xffffffff
-.Lf32_row_fold_max_avx512.constant0: .fill 1, 4, 0xff800000
+.Lf32_row_fold_max_avx512.constant0: .fill 16, 4, 0xffffffff
+.Lf32_row_fold_max_avx512.constant1: .fill 1, 4, 0xff800000
 
 # f32_row_fold_min_avx512, emitted by drupe_gen.emit.kernels.fold.emit_row_fold
 .text
@@ -217,7 +214,6 @@ f32_row_fold_max_avx512:
 f32_row_fold_min_avx512:
     .cfi_startproc
     endbr64
-    vbroadcastss zmm0, [rip + .Lf32_row_fold_min_avx512.constant0]
     mov rdx, qword ptr [rdi + 16]
     mov rcx, rdx
     and rcx, 15
@@ -227,32 +223,32 @@ f32_row_fold_min_avx512:
     kmovw k1, ecx
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 32]
-    vmovups zmm8{k1}{z}, [rip + .Lf32_row_fold_min_avx512.constant1]
-    vandnps zmm8, zmm8, zmm0
+    vmovups zmm6{k1}{z}, [rip + .Lf32_row_fold_min_avx512.constant0]
+    vandnps zmm6, zmm6, dword ptr [rip + .Lf32_row_fold_min_avx512.constant1]{1to16}
     mov r9, qword ptr [rdi + 8]
 .Lf32_row_fold_min_avx512.row:
-    vmovaps zmm4, zmm0
-    vmovaps zmm5, zmm0
-    vmovaps zmm6, zmm0
-    vmovaps zmm7, zmm0
+    vbroadcastss zmm2, [rip + .Lf32_row_fold_min_avx512.constant1]
+    vmovaps zmm3, zmm2
+    vmovaps zmm4, zmm2
+    vmovaps zmm5, zmm2
     xor eax, eax
     lea rcx, [rax + 64]
     cmp rcx, rdx
     ja .Lf32_row_fold_min_avx512.under_4
     .p2align 5
 .Lf32_row_fold_min_avx512.vectors_4:
-    vmovups zmm1, [rsi + rax*4]
+    vmovups zmm0, [rsi + rax*4]
+    vcmpps k7, zmm2, zmm2, 0
+    vminps zmm2{k7}, zmm2, zmm0
+    vmovups zmm0, [rsi + rax*4 + 64]
+    vcmpps k7, zmm3, zmm3, 0
+    vminps zmm3{k7}, zmm3, zmm0
+    vmovups zmm0, [rsi + rax*4 + 128]
     vcmpps k7, zmm4, zmm4, 0
-    vminps zmm4{k7}, zmm4, zmm1
-    vmovups zmm1, [rsi + rax*4 + 64]
+    vminps zmm4{k7}, zmm4, zmm0
+    vmovups zmm0, [rsi + rax*4 + 192]
     vcmpps k7, zmm5, zmm5, 0
-    vminps zmm5{k7}, zmm5, zmm1
-    vmovups zmm1, [rsi + rax*4 + 128]
-    vcmpps k7, zmm6, zmm6, 0
-    vminps zmm6{k7}, zmm6, zmm1
-    vmovups zmm1, [rsi + rax*4 + 192]
-    vcmpps k7, zmm7, zmm7, 0
-    vminps zmm7{k7}, zmm7, zmm1
+    vminps zmm5{k7}, zmm5, zmm0
     mov rax, rcx
     add rcx, 64
     cmp rcx, rdx
@@ -263,12 +259,12 @@ f32_row_fold_min_avx512:
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_row_fold_min_avx512.under_2
-    vmovups zmm1, [rsi + rax*4]
-    vcmpps k7, zmm4, zmm4, 0
-    vminps zmm4{k7}, zmm4, zmm1
-    vmovups zmm1, [rsi + rax*4 + 64]
-    vcmpps k7, zmm5, zmm5, 0
-    vminps zmm5{k7}, zmm5, zmm1
+    vmovups zmm0, [rsi + rax*4]
+    vcmpps k7, zmm2, zmm2, 0
+    vminps zmm2{k7}, zmm2, zmm0
+    vmovups zmm0, [rsi + rax*4 + 64]
+    vcmpps k7, zmm3, zmm3, 0
+    vminps zmm3{k7}, zmm3, zmm0
     mov rax, rcx
     cmp rax, rdx
     je .Lf32_row_fold_min_avx512.columns_done
@@ -276,42 +272,41 @@ f32_row_fold_min_avx512:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_row_fold_min_avx512.under_1
-    vmovups zmm1, [rsi + rax*4]
-    vcmpps k7, zmm6, zmm6, 0
-    vminps zmm6{k7}, zmm6, zmm1
+    vmovups zmm0, [rsi + rax*4]
+    vcmpps k7, zmm4, zmm4, 0
+    vminps zmm4{k7}, zmm4, zmm0
     mov rax, rcx
 .Lf32_row_fold_min_avx512.under_1:
     test rdx, 15
     jz .Lf32_row_fold_min_avx512.columns_done
-    vmovups zmm9{k1}{z}, [rsi + rax*4]
-    vorps zmm9, zmm9, zmm8
-    vcmpps k7, zmm7, zmm7, 0
-    vminps zmm7{k7}, zmm7, zmm9
-.Lf32_row_fold_min_avx512.columns_done:
-    vcmpps k7, zmm4, zmm4, 0
-    vminps zmm4{k7}, zmm4, zmm6
+    vmovups zmm7{k1}{z}, [rsi + rax*4]
+    vorps zmm7, zmm7, zmm6
     vcmpps k7, zmm5, zmm5, 0
     vminps zmm5{k7}, zmm5, zmm7
-    vcmpps k7, zmm4, zmm4, 0
-    vminps zmm4{k7}, zmm4, zmm5
-    vextractf64x4 ymm9, zmm4, 1
-    vcmpps ymm2, ymm9, ymm9, 3
-    vminps ymm4, ymm9, ymm4
-    vorps ymm4, ymm4, ymm2
-    vextractf128 xmm9, ymm4, 1
-    vcmpps xmm2, xmm9, xmm9, 3
-    vminps xmm4, xmm9, xmm4
-    vorps xmm4, xmm4, xmm2
-    vmovhlps xmm9, xmm4, xmm4
-    vcmpps xmm2, xmm9, xmm9, 3
-    vminps xmm4, xmm9, xmm4
-    vorps xmm4, xmm4, xmm2
-    vmovshdup xmm9, xmm4
-    vcmpps xmm2, xmm9, xmm9, 3
-    vminps xmm4, xmm9, xmm4
-    vorps xmm4, xmm4, xmm2
-    vmulss xmm4, xmm4, dword ptr [rdi + 40]
-    vmovss [r8], xmm4
+.Lf32_row_fold_min_avx512.columns_done:
+    vcmpps k7, zmm2, zmm2, 0
+    vminps zmm2{k7}, zmm2, zmm4
+    vcmpps k7, zmm3, zmm3, 0
+    vminps zmm3{k7}, zmm3, zmm5
+    vcmpps k7, zmm2, zmm2, 0
+    vminps zmm2{k7}, zmm2, zmm3
+    vextractf64x4 ymm7, zmm2, 1
+    vminps ymm2, ymm7, ymm2
+    vcmpps ymm7, ymm7, ymm7, 3
+    vorps ymm2, ymm2, ymm7
+    vextractf128 xmm7, ymm2, 1
+    vminps xmm2, xmm7, xmm2
+    vcmpps xmm7, xmm7, xmm7, 3
+    vorps xmm2, xmm2, xmm7
+    vmovhlps xmm7, xmm2, xmm2
+    vminps xmm2, xmm7, xmm2
+    vcmpps xmm7, xmm7, xmm7, 3
+    vorps xmm2, xmm2, xmm7
+    vmovshdup xmm7, xmm2
+    vminps xmm2, xmm7, xmm2
+    vcmpps xmm7, xmm7, xmm7, 3
+    vorps xmm2, xmm2, xmm7
+    vmovss [r8], xmm2
     add rsi, qword ptr [rdi + 24]
     add r8, 4
     dec r9
@@ -322,8 +317,8 @@ f32_row_fold_min_avx512:
 .size f32_row_fold_min_avx512, . - f32_row_fold_min_avx512
 .section .rodata
 .p2align 6
-.Lf32_row_fold_min_avx512.constant1: .fill 16, 4, 0xffffffff
-.Lf32_row_fold_min_avx512.constant0: .fill 1, 4, 0x7f800000
+.Lf32_row_fold_min_avx512.constant0: .fill 16, 4, 0xffffffff
+.Lf32_row_fold_min_avx512.constant1: .fill 1, 4, 0x7f800000
 
 # f32_row_fold_product_avx512, emitted by drupe_gen.emit.kernels.fold.emit_row_fold
 .text
@@ -334,7 +329,6 @@ f32_row_fold_min_avx512:
 f32_row_fold_product_avx512:
     .cfi_startproc
     endbr64
-    vbroadcastss zmm0, [rip + .Lf32_row_fold_product_avx512.constant0]
     mov rdx, qword ptr [rdi + 16]
     mov rcx, rdx
     and rcx, 15
@@ -344,24 +338,24 @@ f32_row_fold_product_avx512:
     kmovw k1, ecx
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 32]
-    vmovups zmm8{k1}{z}, [rip + .Lf32_row_fold_product_avx512.constant1]
-    vandnps zmm8, zmm8, zmm0
+    vmovups zmm6{k1}{z}, [rip + .Lf32_row_fold_product_avx512.constant0]
+    vandnps zmm6, zmm6, dword ptr [rip + .Lf32_row_fold_product_avx512.constant1]{1to16}
     mov r9, qword ptr [rdi + 8]
 .Lf32_row_fold_product_avx512.row:
-    vmovaps zmm4, zmm0
-    vmovaps zmm5, zmm0
-    vmovaps zmm6, zmm0
-    vmovaps zmm7, zmm0
+    vbroadcastss zmm2, [rip + .Lf32_row_fold_product_avx512.constant1]
+    vmovaps zmm3, zmm2
+    vmovaps zmm4, zmm2
+    vmovaps zmm5, zmm2
     xor eax, eax
     lea rcx, [rax + 64]
     cmp rcx, rdx
     ja .Lf32_row_fold_product_avx512.under_4
     .p2align 5
 .Lf32_row_fold_product_avx512.vectors_4:
-    vmulps zmm4, zmm4, [rsi + rax*4]
-    vmulps zmm5, zmm5, [rsi + rax*4 + 64]
-    vmulps zmm6, zmm6, [rsi + rax*4 + 128]
-    vmulps zmm7, zmm7, [rsi + rax*4 + 192]
+    vmulps zmm2, zmm2, [rsi + rax*4]
+    vmulps zmm3, zmm3, [rsi + rax*4 + 64]
+    vmulps zmm4, zmm4, [rsi + rax*4 + 128]
+    vmulps zmm5, zmm5, [rsi + rax*4 + 192]
     mov rax, rcx
     add rcx, 64
     cmp rcx, rdx
@@ -372,8 +366,8 @@ f32_row_fold_product_avx512:
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_row_fold_product_avx512.under_2
-    vmulps zmm4, zmm4, [rsi + rax*4]
-    vmulps zmm5, zmm5, [rsi + rax*4 + 64]
+    vmulps zmm2, zmm2, [rsi + rax*4]
+    vmulps zmm3, zmm3, [rsi + rax*4 + 64]
     mov rax, rcx
     cmp rax, rdx
     je .Lf32_row_fold_product_avx512.columns_done
@@ -381,28 +375,27 @@ f32_row_fold_product_avx512:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_row_fold_product_avx512.under_1
-    vmulps zmm6, zmm6, [rsi + rax*4]
+    vmulps zmm4, zmm4, [rsi + rax*4]
     mov rax, rcx
 .Lf32_row_fold_product_avx512.under_1:
     test rdx, 15
     jz .Lf32_row_fold_product_avx512.columns_done
-    vmovups zmm9{k1}{z}, [rsi + rax*4]
-    vorps zmm9, zmm9, zmm8
-    vmulps zmm7, zmm7, zmm9
-.Lf32_row_fold_product_avx512.columns_done:
-    vmulps zmm4, zmm4, zmm6
+    vmovups zmm7{k1}{z}, [rsi + rax*4]
+    vorps zmm7, zmm7, zmm6
     vmulps zmm5, zmm5, zmm7
-    vmulps zmm4, zmm4, zmm5
-    vextractf64x4 ymm9, zmm4, 1
-    vmulps ymm4, ymm4, ymm9
-    vextractf128 xmm9, ymm4, 1
-    vmulps xmm4, xmm4, xmm9
-    vmovhlps xmm9, xmm4, xmm4
-    vmulps xmm4, xmm4, xmm9
-    vmovshdup xmm9, xmm4
-    vmulps xmm4, xmm4, xmm9
-    vmulss xmm4, xmm4, dword ptr [rdi + 40]
-    vmovss [r8], xmm4
+.Lf32_row_fold_product_avx512.columns_done:
+    vmulps zmm2, zmm2, zmm4
+    vmulps zmm3, zmm3, zmm5
+    vmulps zmm2, zmm2, zmm3
+    vextractf64x4 ymm7, zmm2, 1
+    vmulps ymm2, ymm2, ymm7
+    vextractf128 xmm7, ymm2, 1
+    vmulps xmm2, xmm2, xmm7
+    vmovhlps xmm7, xmm2, xmm2
+    vmulps xmm2, xmm2, xmm7
+    vmovshdup xmm7, xmm2
+    vmulps xmm2, xmm2, xmm7
+    vmovss [r8], xmm2
     add rsi, qword ptr [rdi + 24]
     add r8, 4
     dec r9
@@ -413,8 +406,8 @@ f32_row_fold_product_avx512:
 .size f32_row_fold_product_avx512, . - f32_row_fold_product_avx512
 .section .rodata
 .p2align 6
-.Lf32_row_fold_product_avx512.constant1: .fill 16, 4, 0xffffffff
-.Lf32_row_fold_product_avx512.constant0: .fill 1, 4, 0x3f800000
+.Lf32_row_fold_product_avx512.constant0: .fill 16, 4, 0xffffffff
+.Lf32_row_fold_product_avx512.constant1: .fill 1, 4, 0x3f800000
 
 # f32_row_fold_squares_avx512, emitted by drupe_gen.emit.kernels.fold.emit_row_fold
 .text
@@ -425,7 +418,6 @@ f32_row_fold_product_avx512:
 f32_row_fold_squares_avx512:
     .cfi_startproc
     endbr64
-    vbroadcastss zmm0, [rip + .Lf32_row_fold_squares_avx512.constant0]
     mov rdx, qword ptr [rdi + 16]
     mov rcx, rdx
     and rcx, 15
@@ -435,28 +427,28 @@ f32_row_fold_squares_avx512:
     kmovw k1, ecx
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 32]
-    vmovups zmm8{k1}{z}, [rip + .Lf32_row_fold_squares_avx512.constant1]
-    vandnps zmm8, zmm8, zmm0
+    vmovups zmm6{k1}{z}, [rip + .Lf32_row_fold_squares_avx512.constant0]
+    vandnps zmm6, zmm6, dword ptr [rip + .Lf32_row_fold_squares_avx512.constant1]{1to16}
     mov r9, qword ptr [rdi + 8]
 .Lf32_row_fold_squares_avx512.row:
-    vmovaps zmm4, zmm0
-    vmovaps zmm5, zmm0
-    vmovaps zmm6, zmm0
-    vmovaps zmm7, zmm0
+    vbroadcastss zmm2, [rip + .Lf32_row_fold_squares_avx512.constant1]
+    vmovaps zmm3, zmm2
+    vmovaps zmm4, zmm2
+    vmovaps zmm5, zmm2
     xor eax, eax
     lea rcx, [rax + 64]
     cmp rcx, rdx
     ja .Lf32_row_fold_squares_avx512.under_4
     .p2align 5
 .Lf32_row_fold_squares_avx512.vectors_4:
-    vmovups zmm1, [rsi + rax*4]
-    vfmadd231ps zmm4, zmm1, zmm1
-    vmovups zmm1, [rsi + rax*4 + 64]
-    vfmadd231ps zmm5, zmm1, zmm1
-    vmovups zmm1, [rsi + rax*4 + 128]
-    vfmadd231ps zmm6, zmm1, zmm1
-    vmovups zmm1, [rsi + rax*4 + 192]
-    vfmadd231ps zmm7, zmm1, zmm1
+    vmovups zmm0, [rsi + rax*4]
+    vfmadd231ps zmm2, zmm0, zmm0
+    vmovups zmm0, [rsi + rax*4 + 64]
+    vfmadd231ps zmm3, zmm0, zmm0
+    vmovups zmm0, [rsi + rax*4 + 128]
+    vfmadd231ps zmm4, zmm0, zmm0
+    vmovups zmm0, [rsi + rax*4 + 192]
+    vfmadd231ps zmm5, zmm0, zmm0
     mov rax, rcx
     add rcx, 64
     cmp rcx, rdx
@@ -467,10 +459,10 @@ f32_row_fold_squares_avx512:
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_row_fold_squares_avx512.under_2
-    vmovups zmm1, [rsi + rax*4]
-    vfmadd231ps zmm4, zmm1, zmm1
-    vmovups zmm1, [rsi + rax*4 + 64]
-    vfmadd231ps zmm5, zmm1, zmm1
+    vmovups zmm0, [rsi + rax*4]
+    vfmadd231ps zmm2, zmm0, zmm0
+    vmovups zmm0, [rsi + rax*4 + 64]
+    vfmadd231ps zmm3, zmm0, zmm0
     mov rax, rcx
     cmp rax, rdx
     je .Lf32_row_fold_squares_avx512.columns_done
@@ -478,28 +470,27 @@ f32_row_fold_squares_avx512:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_row_fold_squares_avx512.under_1
-    vmovups zmm1, [rsi + rax*4]
-    vfmadd231ps zmm6, zmm1, zmm1
+    vmovups zmm0, [rsi + rax*4]
+    vfmadd231ps zmm4, zmm0, zmm0
     mov rax, rcx
 .Lf32_row_fold_squares_avx512.under_1:
     test rdx, 15
     jz .Lf32_row_fold_squares_avx512.columns_done
-    vmovups zmm9{k1}{z}, [rsi + rax*4]
-    vfmadd231ps zmm7, zmm9, zmm9
+    vmovups zmm7{k1}{z}, [rsi + rax*4]
+    vfmadd231ps zmm5, zmm7, zmm7
 .Lf32_row_fold_squares_avx512.columns_done:
-    vaddps zmm4, zmm4, zmm6
-    vaddps zmm5, zmm5, zmm7
-    vaddps zmm4, zmm4, zmm5
-    vextractf64x4 ymm9, zmm4, 1
-    vaddps ymm4, ymm4, ymm9
-    vextractf128 xmm9, ymm4, 1
-    vaddps xmm4, xmm4, xmm9
-    vmovhlps xmm9, xmm4, xmm4
-    vaddps xmm4, xmm4, xmm9
-    vmovshdup xmm9, xmm4
-    vaddps xmm4, xmm4, xmm9
-    vmulss xmm4, xmm4, dword ptr [rdi + 40]
-    vmovss [r8], xmm4
+    vaddps zmm2, zmm2, zmm4
+    vaddps zmm3, zmm3, zmm5
+    vaddps zmm2, zmm2, zmm3
+    vextractf64x4 ymm7, zmm2, 1
+    vaddps ymm2, ymm2, ymm7
+    vextractf128 xmm7, ymm2, 1
+    vaddps xmm2, xmm2, xmm7
+    vmovhlps xmm7, xmm2, xmm2
+    vaddps xmm2, xmm2, xmm7
+    vmovshdup xmm7, xmm2
+    vaddps xmm2, xmm2, xmm7
+    vmovss [r8], xmm2
     add rsi, qword ptr [rdi + 24]
     add r8, 4
     dec r9
@@ -510,8 +501,8 @@ f32_row_fold_squares_avx512:
 .size f32_row_fold_squares_avx512, . - f32_row_fold_squares_avx512
 .section .rodata
 .p2align 6
-.Lf32_row_fold_squares_avx512.constant1: .fill 16, 4, 0xffffffff
-.Lf32_row_fold_squares_avx512.constant0: .fill 1, 4, 0x00000000
+.Lf32_row_fold_squares_avx512.constant0: .fill 16, 4, 0xffffffff
+.Lf32_row_fold_squares_avx512.constant1: .fill 1, 4, 0x00000000
 
 # f32_row_fold_magnitudes_avx512, emitted by drupe_gen.emit.kernels.fold.emit_row_fold
 .text
@@ -522,7 +513,6 @@ f32_row_fold_squares_avx512:
 f32_row_fold_magnitudes_avx512:
     .cfi_startproc
     endbr64
-    vbroadcastss zmm0, [rip + .Lf32_row_fold_magnitudes_avx512.constant0]
     mov rdx, qword ptr [rdi + 16]
     mov rcx, rdx
     and rcx, 15
@@ -532,32 +522,32 @@ f32_row_fold_magnitudes_avx512:
     kmovw k1, ecx
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 32]
-    vmovups zmm8{k1}{z}, [rip + .Lf32_row_fold_magnitudes_avx512.constant1]
-    vandnps zmm8, zmm8, zmm0
+    vmovups zmm6{k1}{z}, [rip + .Lf32_row_fold_magnitudes_avx512.constant0]
+    vandnps zmm6, zmm6, dword ptr [rip + .Lf32_row_fold_magnitudes_avx512.constant1]{1to16}
     mov r9, qword ptr [rdi + 8]
 .Lf32_row_fold_magnitudes_avx512.row:
-    vmovaps zmm4, zmm0
-    vmovaps zmm5, zmm0
-    vmovaps zmm6, zmm0
-    vmovaps zmm7, zmm0
+    vbroadcastss zmm2, [rip + .Lf32_row_fold_magnitudes_avx512.constant1]
+    vmovaps zmm3, zmm2
+    vmovaps zmm4, zmm2
+    vmovaps zmm5, zmm2
     xor eax, eax
     lea rcx, [rax + 64]
     cmp rcx, rdx
     ja .Lf32_row_fold_magnitudes_avx512.under_4
     .p2align 5
 .Lf32_row_fold_magnitudes_avx512.vectors_4:
-    vmovups zmm1, [rsi + rax*4]
-    vandps zmm1, zmm1, dword ptr [rip + .Lf32_row_fold_magnitudes_avx512.constant2]{1to16}
-    vaddps zmm4, zmm4, zmm1
-    vmovups zmm1, [rsi + rax*4 + 64]
-    vandps zmm1, zmm1, dword ptr [rip + .Lf32_row_fold_magnitudes_avx512.constant2]{1to16}
-    vaddps zmm5, zmm5, zmm1
-    vmovups zmm1, [rsi + rax*4 + 128]
-    vandps zmm1, zmm1, dword ptr [rip + .Lf32_row_fold_magnitudes_avx512.constant2]{1to16}
-    vaddps zmm6, zmm6, zmm1
-    vmovups zmm1, [rsi + rax*4 + 192]
-    vandps zmm1, zmm1, dword ptr [rip + .Lf32_row_fold_magnitudes_avx512.constant2]{1to16}
-    vaddps zmm7, zmm7, zmm1
+    vmovups zmm0, [rsi + rax*4]
+    vandps zmm0, zmm0, dword ptr [rip + .Lf32_row_fold_magnitudes_avx512.constant2]{1to16}
+    vaddps zmm2, zmm2, zmm0
+    vmovups zmm0, [rsi + rax*4 + 64]
+    vandps zmm0, zmm0, dword ptr [rip + .Lf32_row_fold_magnitudes_avx512.constant2]{1to16}
+    vaddps zmm3, zmm3, zmm0
+    vmovups zmm0, [rsi + rax*4 + 128]
+    vandps zmm0, zmm0, dword ptr [rip + .Lf32_row_fold_magnitudes_avx512.constant2]{1to16}
+    vaddps zmm4, zmm4, zmm0
+    vmovups zmm0, [rsi + rax*4 + 192]
+    vandps zmm0, zmm0, dword ptr [rip + .Lf32_row_fold_magnitudes_avx512.constant2]{1to16}
+    vaddps zmm5, zmm5, zmm0
     mov rax, rcx
     add rcx, 64
     cmp rcx, rdx
@@ -568,12 +558,12 @@ f32_row_fold_magnitudes_avx512:
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_row_fold_magnitudes_avx512.under_2
-    vmovups zmm1, [rsi + rax*4]
-    vandps zmm1, zmm1, dword ptr [rip + .Lf32_row_fold_magnitudes_avx512.constant2]{1to16}
-    vaddps zmm4, zmm4, zmm1
-    vmovups zmm1, [rsi + rax*4 + 64]
-    vandps zmm1, zmm1, dword ptr [rip + .Lf32_row_fold_magnitudes_avx512.constant2]{1to16}
-    vaddps zmm5, zmm5, zmm1
+    vmovups zmm0, [rsi + rax*4]
+    vandps zmm0, zmm0, dword ptr [rip + .Lf32_row_fold_magnitudes_avx512.constant2]{1to16}
+    vaddps zmm2, zmm2, zmm0
+    vmovups zmm0, [rsi + rax*4 + 64]
+    vandps zmm0, zmm0, dword ptr [rip + .Lf32_row_fold_magnitudes_avx512.constant2]{1to16}
+    vaddps zmm3, zmm3, zmm0
     mov rax, rcx
     cmp rax, rdx
     je .Lf32_row_fold_magnitudes_avx512.columns_done
@@ -581,30 +571,29 @@ f32_row_fold_magnitudes_avx512:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_row_fold_magnitudes_avx512.under_1
-    vmovups zmm1, [rsi + rax*4]
-    vandps zmm1, zmm1, dword ptr [rip + .Lf32_row_fold_magnitudes_avx512.constant2]{1to16}
-    vaddps zmm6, zmm6, zmm1
+    vmovups zmm0, [rsi + rax*4]
+    vandps zmm0, zmm0, dword ptr [rip + .Lf32_row_fold_magnitudes_avx512.constant2]{1to16}
+    vaddps zmm4, zmm4, zmm0
     mov rax, rcx
 .Lf32_row_fold_magnitudes_avx512.under_1:
     test rdx, 15
     jz .Lf32_row_fold_magnitudes_avx512.columns_done
-    vmovups zmm9{k1}{z}, [rsi + rax*4]
-    vandps zmm9, zmm9, dword ptr [rip + .Lf32_row_fold_magnitudes_avx512.constant2]{1to16}
-    vaddps zmm7, zmm7, zmm9
-.Lf32_row_fold_magnitudes_avx512.columns_done:
-    vaddps zmm4, zmm4, zmm6
+    vmovups zmm7{k1}{z}, [rsi + rax*4]
+    vandps zmm7, zmm7, dword ptr [rip + .Lf32_row_fold_magnitudes_avx512.constant2]{1to16}
     vaddps zmm5, zmm5, zmm7
-    vaddps zmm4, zmm4, zmm5
-    vextractf64x4 ymm9, zmm4, 1
-    vaddps ymm4, ymm4, ymm9
-    vextractf128 xmm9, ymm4, 1
-    vaddps xmm4, xmm4, xmm9
-    vmovhlps xmm9, xmm4, xmm4
-    vaddps xmm4, xmm4, xmm9
-    vmovshdup xmm9, xmm4
-    vaddps xmm4, xmm4, xmm9
-    vmulss xmm4, xmm4, dword ptr [rdi + 40]
-    vmovss [r8], xmm4
+.Lf32_row_fold_magnitudes_avx512.columns_done:
+    vaddps zmm2, zmm2, zmm4
+    vaddps zmm3, zmm3, zmm5
+    vaddps zmm2, zmm2, zmm3
+    vextractf64x4 ymm7, zmm2, 1
+    vaddps ymm2, ymm2, ymm7
+    vextractf128 xmm7, ymm2, 1
+    vaddps xmm2, xmm2, xmm7
+    vmovhlps xmm7, xmm2, xmm2
+    vaddps xmm2, xmm2, xmm7
+    vmovshdup xmm7, xmm2
+    vaddps xmm2, xmm2, xmm7
+    vmovss [r8], xmm2
     add rsi, qword ptr [rdi + 24]
     add r8, 4
     dec r9
@@ -615,8 +604,8 @@ f32_row_fold_magnitudes_avx512:
 .size f32_row_fold_magnitudes_avx512, . - f32_row_fold_magnitudes_avx512
 .section .rodata
 .p2align 6
-.Lf32_row_fold_magnitudes_avx512.constant1: .fill 16, 4, 0xffffffff
-.Lf32_row_fold_magnitudes_avx512.constant0: .fill 1, 4, 0x00000000
+.Lf32_row_fold_magnitudes_avx512.constant0: .fill 16, 4, 0xffffffff
+.Lf32_row_fold_magnitudes_avx512.constant1: .fill 1, 4, 0x00000000
 .Lf32_row_fold_magnitudes_avx512.constant2: .fill 1, 4, 0x7fffffff
 
 # f32_row_fold_greatest_avx512, emitted by drupe_gen.emit.kernels.fold.emit_row_fold
@@ -628,7 +617,6 @@ f32_row_fold_magnitudes_avx512:
 f32_row_fold_greatest_avx512:
     .cfi_startproc
     endbr64
-    vbroadcastss zmm0, [rip + .Lf32_row_fold_greatest_avx512.constant0]
     mov rdx, qword ptr [rdi + 16]
     mov rcx, rdx
     and rcx, 15
@@ -638,28 +626,28 @@ f32_row_fold_greatest_avx512:
     kmovw k1, ecx
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 32]
-    vmovups zmm8{k1}{z}, [rip + .Lf32_row_fold_greatest_avx512.constant1]
-    vandnps zmm8, zmm8, zmm0
+    vmovups zmm6{k1}{z}, [rip + .Lf32_row_fold_greatest_avx512.constant0]
+    vandnps zmm6, zmm6, dword ptr [rip + .Lf32_row_fold_greatest_avx512.constant1]{1to16}
     mov r9, qword ptr [rdi + 8]
 .Lf32_row_fold_greatest_avx512.row:
-    vmovaps zmm4, zmm0
-    vmovaps zmm5, zmm0
-    vmovaps zmm6, zmm0
-    vmovaps zmm7, zmm0
+    vbroadcastss zmm2, [rip + .Lf32_row_fold_greatest_avx512.constant1]
+    vmovaps zmm3, zmm2
+    vmovaps zmm4, zmm2
+    vmovaps zmm5, zmm2
     xor eax, eax
     lea rcx, [rax + 64]
     cmp rcx, rdx
     ja .Lf32_row_fold_greatest_avx512.under_4
     .p2align 5
 .Lf32_row_fold_greatest_avx512.vectors_4:
-    vmovups zmm1, [rsi + rax*4]
-    vmaxps zmm4, zmm1, zmm4
-    vmovups zmm1, [rsi + rax*4 + 64]
-    vmaxps zmm5, zmm1, zmm5
-    vmovups zmm1, [rsi + rax*4 + 128]
-    vmaxps zmm6, zmm1, zmm6
-    vmovups zmm1, [rsi + rax*4 + 192]
-    vmaxps zmm7, zmm1, zmm7
+    vmovups zmm0, [rsi + rax*4]
+    vmaxps zmm2, zmm0, zmm2
+    vmovups zmm0, [rsi + rax*4 + 64]
+    vmaxps zmm3, zmm0, zmm3
+    vmovups zmm0, [rsi + rax*4 + 128]
+    vmaxps zmm4, zmm0, zmm4
+    vmovups zmm0, [rsi + rax*4 + 192]
+    vmaxps zmm5, zmm0, zmm5
     mov rax, rcx
     add rcx, 64
     cmp rcx, rdx
@@ -670,10 +658,10 @@ f32_row_fold_greatest_avx512:
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_row_fold_greatest_avx512.under_2
-    vmovups zmm1, [rsi + rax*4]
-    vmaxps zmm4, zmm1, zmm4
-    vmovups zmm1, [rsi + rax*4 + 64]
-    vmaxps zmm5, zmm1, zmm5
+    vmovups zmm0, [rsi + rax*4]
+    vmaxps zmm2, zmm0, zmm2
+    vmovups zmm0, [rsi + rax*4 + 64]
+    vmaxps zmm3, zmm0, zmm3
     mov rax, rcx
     cmp rax, rdx
     je .Lf32_row_fold_greatest_avx512.columns_done
@@ -681,29 +669,28 @@ f32_row_fold_greatest_avx512:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_row_fold_greatest_avx512.under_1
-    vmovups zmm1, [rsi + rax*4]
-    vmaxps zmm6, zmm1, zmm6
+    vmovups zmm0, [rsi + rax*4]
+    vmaxps zmm4, zmm0, zmm4
     mov rax, rcx
 .Lf32_row_fold_greatest_avx512.under_1:
     test rdx, 15
     jz .Lf32_row_fold_greatest_avx512.columns_done
-    vmovups zmm9{k1}{z}, [rsi + rax*4]
-    vorps zmm9, zmm9, zmm8
-    vmaxps zmm7, zmm9, zmm7
-.Lf32_row_fold_greatest_avx512.columns_done:
-    vmaxps zmm4, zmm6, zmm4
+    vmovups zmm7{k1}{z}, [rsi + rax*4]
+    vorps zmm7, zmm7, zmm6
     vmaxps zmm5, zmm7, zmm5
-    vmaxps zmm4, zmm5, zmm4
-    vextractf64x4 ymm9, zmm4, 1
-    vmaxps ymm4, ymm9, ymm4
-    vextractf128 xmm9, ymm4, 1
-    vmaxps xmm4, xmm9, xmm4
-    vmovhlps xmm9, xmm4, xmm4
-    vmaxps xmm4, xmm9, xmm4
-    vmovshdup xmm9, xmm4
-    vmaxps xmm4, xmm9, xmm4
-    vmulss xmm4, xmm4, dword ptr [rdi + 40]
-    vmovss [r8], xmm4
+.Lf32_row_fold_greatest_avx512.columns_done:
+    vmaxps zmm2, zmm4, zmm2
+    vmaxps zmm3, zmm5, zmm3
+    vmaxps zmm2, zmm3, zmm2
+    vextractf64x4 ymm7, zmm2, 1
+    vmaxps ymm2, ymm7, ymm2
+    vextractf128 xmm7, ymm2, 1
+    vmaxps xmm2, xmm7, xmm2
+    vmovhlps xmm7, xmm2, xmm2
+    vmaxps xmm2, xmm7, xmm2
+    vmovshdup xmm7, xmm2
+    vmaxps xmm2, xmm7, xmm2
+    vmovss [r8], xmm2
     add rsi, qword ptr [rdi + 24]
     add r8, 4
     dec r9
@@ -714,8 +701,8 @@ f32_row_fold_greatest_avx512:
 .size f32_row_fold_greatest_avx512, . - f32_row_fold_greatest_avx512
 .section .rodata
 .p2align 6
-.Lf32_row_fold_greatest_avx512.constant1: .fill 16, 4, 0xffffffff
-.Lf32_row_fold_greatest_avx512.constant0: .fill 1, 4, 0xff800000
+.Lf32_row_fold_greatest_avx512.constant0: .fill 16, 4, 0xffffffff
+.Lf32_row_fold_greatest_avx512.constant1: .fill 1, 4, 0xff800000
 
 .section .note.GNU-stack, "", @progbits
 # The code keeps the rules of CET: indirect branch tracking, and the shadow stack.

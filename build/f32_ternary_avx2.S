@@ -169,9 +169,28 @@ f32_ternary_select_avx2:
 .Lf32_ternary_select_avx2.scalar_6:
     jmp .Lf32_ternary_select_avx2.loaded
 .Lf32_ternary_select_avx2.store_tail:
-    vmovups ymm6, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm6, ymm0
-    vmaskmovps [r8 + rax*4], ymm6, ymm1
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_ternary_select_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm0
+    vmovups [r8 + rax*4], xmm1
+    vextractf128 xmm0, ymm0, 1
+    vextractf128 xmm1, ymm1, 1
+    add rax, 4
+.Lf32_ternary_select_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_ternary_select_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm0
+    vmovlps [r8 + rax*4], xmm1
+    vmovhlps xmm0, xmm0, xmm0
+    vmovhlps xmm1, xmm1, xmm1
+    add rax, 2
+.Lf32_ternary_select_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_ternary_select_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm0
+    vmovss [r8 + rax*4], xmm1
+.Lf32_ternary_select_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_ternary_select_avx2.rows_done:
     mov rsi, r8
     add rsi, qword ptr [rdi + 24]
@@ -366,9 +385,28 @@ f32_ternary_fma_avx2:
 .Lf32_ternary_fma_avx2.scalar_6:
     jmp .Lf32_ternary_fma_avx2.loaded
 .Lf32_ternary_fma_avx2.store_tail:
-    vmovups ymm12, ymmword ptr [rsp - 56]
-    vmaskmovps [rsi + rax*4], ymm12, ymm0
-    vmaskmovps [r8 + rax*4], ymm12, ymm1
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_ternary_fma_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm0
+    vmovups [r8 + rax*4], xmm1
+    vextractf128 xmm0, ymm0, 1
+    vextractf128 xmm1, ymm1, 1
+    add rax, 4
+.Lf32_ternary_fma_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_ternary_fma_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm0
+    vmovlps [r8 + rax*4], xmm1
+    vmovhlps xmm0, xmm0, xmm0
+    vmovhlps xmm1, xmm1, xmm1
+    add rax, 2
+.Lf32_ternary_fma_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_ternary_fma_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm0
+    vmovss [r8 + rax*4], xmm1
+.Lf32_ternary_fma_avx2.no_1_lanes:
+    and rax, -8
 .Lf32_ternary_fma_avx2.rows_done:
     mov rsi, r8
     add rsi, qword ptr [rdi + 24]

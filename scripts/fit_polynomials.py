@@ -62,6 +62,27 @@ def sine_rest(s: float) -> float:
     return sum((-s) ** k / -math.factorial(2 * k + 3) for k in range(12))
 
 
+def fit_gate(
+    name: str, share: Callable[[float], float], ones: int, degree: int, end: float
+) -> None:
+    """Fits P, so that a / (P(a)^16 + ones) is close to a share(a), with no regard to its size."""
+
+    def root(a: float) -> float:
+        return float((1 / share(a) - ones) ** (1 / 16))
+
+    fit(
+        name,
+        root,
+        (0, end),
+        degree,
+        weight=lambda a: 16 * (a + 0.5) * share(a) * (1 - ones * share(a)),
+    )
+
+
+def logistic_tail(y: float) -> float:
+    return 1 / (1 + math.exp(y))
+
+
 if __name__ == "__main__":
     fit("EXPM1", lambda r: (math.expm1(r) - r) / r**2, (-0.3467, 0.3467), 4)
     fit("LOG1P", lambda f: (math.log1p(f) - f) / f**2, (0.5**0.5 - 1, 2**0.5 - 1), 8)
@@ -69,4 +90,8 @@ if __name__ == "__main__":
     fit("NORMAL_TAIL", normal_tail, (-0.5, 15 / 17 - 0.5), 10)
     fit("ERF_EXPONENT", erf_exponent, (0, 4), 8, weight=erf_weight)
     fit("SINE", sine_rest, (0, math.pi**2 / 4), 4)
+    fit_gate("SILU_ROOT", logistic_tail, 1, 4, 20)
+    fit_gate("GELU_ERF_ROOT", lambda a: math.erfc(a / math.sqrt(2)) / 2, 0, 6, 6)
+    slope = math.sqrt(8 / math.pi)
+    fit_gate("GELU_TANH_ROOT", lambda a: logistic_tail(slope * (a + 0.044715 * a**3)), 1, 7, 6)
     fit("normal_tail (twin)", normal_tail, (-0.5, 15 / 17 - 0.5), 13, np.float64)

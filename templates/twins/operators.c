@@ -33,7 +33,7 @@ void f32_fold_twin(const fold_args *a, int lanes, int kind) {
                 for (int64_t t = 0; t < a->taps; t++)
                     total = fold(kind, total, AT(row, t * a->tap_step)[j]);
             }
-            *to = total * a->scale;
+            *to = total * (kind == FOLD_SUM ? a->scale : 1);
         }
 }
 
@@ -43,7 +43,7 @@ void f32_row_fold_twin(const row_fold_args *a, int lanes, int kind) {
         double total = identity(kind);
         for (int64_t j = 0; j < a->columns; j++)
             total = fold(kind, total, AT(a->from, r * a->from_row)[j]);
-        a->results[r] = (float)total * a->scale;
+        a->results[r] = (float)total * (kind == FOLD_SUM ? a->scale : 1);
     }
 }
 
@@ -102,8 +102,13 @@ void f32_resample_twin(const resample_args *a, int lanes, int mode, int taps) {
                     __builtin_memcpy(to + 4 * j, first + 4 * j, 4);
                     continue;
                 }
-                float share = a->shares[p], part = (1 - share) * AT(first, 0)[j];
-                AT(to, 0)[j] = part + (double)share * AT(row, a->second[p] * from_pixel)[j];
+                const char *second = row + a->second[p] * from_pixel;
+                double right = a->shares[p], down = taps == 4 ? a->below_share : 0;
+                double blend = (1 - right) * AT(first, 0)[j] + right * AT(second, 0)[j];
+                if (taps == 4)
+                    blend = (1 - down) * blend + down * ((1 - right) * AT(first, a->below)[j] +
+                                                         right * AT(second, a->below)[j]);
+                AT(to, 0)[j] = blend;
             }
         }
 }

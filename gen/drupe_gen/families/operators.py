@@ -22,6 +22,7 @@ _TO = (
     Field("float *", "to", "the result"),
     Field("int64_t", "to_row", "from one row of the result to the next"),
 )
+_AHEAD = Field("const float *", "ahead", "a matrix like the source to prefetch; it is never read")
 
 FOLD_ARGS = Struct(
     "fold_args",
@@ -32,7 +33,7 @@ FOLD_ARGS = Struct(
         Field("int64_t", "tap_step", "from one tap to the next"),
         Field("int64_t", "tap_rows", "rows of the window; may be 0"),
         Field("int64_t", "tap_row_step", "from one row of the window to the next"),
-        Field("float", "scale", "multiplies the result"),
+        Field("float", "scale", "multiplies the result of FOLD_SUM; the others ignore it"),
         Field("uint32_t", "resume", "1 to start from what the result holds"),
     ),
 )
@@ -49,7 +50,7 @@ ROW_FOLD_ARGS = Struct(
     (
         *_FROM,
         Field("float *", "results", "an element for each row"),
-        Field("float", "scale", "multiplies the results"),
+        Field("float", "scale", "multiplies the results of FOLD_SUM"),
     ),
 )
 ROW_FOLD_CONTRACT = """\
@@ -63,6 +64,7 @@ ROW_EXP_ARGS = Struct(
         *_TO,
         Field("const float *", "shifts", "for each row, a number that no element of it exceeds"),
         Field("float *", "results", "an element for each row"),
+        _AHEAD,
     ),
 )
 ROW_EXP_CONTRACT = """\
@@ -92,6 +94,7 @@ NORMALIZE_ARGS = Struct(
         Field("const float *", "offsets", "likewise"),
         Field("const float *", "scale", "an element for each column"),
         Field("const float *", "bias", "likewise"),
+        _AHEAD,
     ),
 )
 NORMALIZE_CONTRACT = """\
@@ -109,14 +112,17 @@ RESAMPLE_ARGS = Struct(
         Field("int64_t", "from_pixel", "from one pixel of the source to the next"),
         Field("int64_t", "to_pixel", "from one pixel of the result to the next"),
         Field("const int32_t *", "first", "for each pixel of the result, one of the source"),
-        Field("const int32_t *", "second", "with two taps, another"),
-        Field("const float *", "shares", "with two taps, the weight of the second"),
+        Field("const int32_t *", "second", "with two taps or more, another"),
+        Field("const float *", "shares", "the weight of that second"),
         Field("int64_t", "last_window", "the last pixel at which a whole vector may be read"),
+        Field("int64_t", "below", "with four taps, from a row of the source to another"),
+        Field("float", "below_share", "with four taps, the weight of that other row"),
     ),
 )
 RESAMPLE_CONTRACT = """\
 In each row, sets each column of the result's pixel p to that of the source's pixel first[p], bit
 for bit. With two taps it is (1 - shares[p]) times that, plus shares[p] times pixel second[p].
+Four taps, which only RESAMPLE_PIXELS has, blend two rows too.
 
 RESAMPLE_GATHER and RESAMPLE_WINDOW take contiguous pixels of one element, and at least a vector of
 them. The second needs indices that rise by 0 or 1 from pixel to pixel, and may read any pixel from
@@ -145,7 +151,7 @@ def _family(subject: str, contract: str, args: Struct, kinds: Enum, without: str
 
 def _resample_kernels(isa: Isa) -> Iterator[Kernel]:
     for index, mode in enumerate(RESAMPLE.members):
-        for taps in (1, 2):
+        for taps in (1, 2, 4) if mode == "pixels" else (1, 2):
             options = {"mode": mode, "taps": taps}
             yield Kernel(f"f32_resample_{mode}_{taps}", isa, (index, taps), options)
 
@@ -161,7 +167,7 @@ FAMILIES = (
         RESAMPLE_CONTRACT,
         RESAMPLE_ARGS,
         emitter="resample.emit_resample",
-        table={"mode": len(RESAMPLE.members), "taps": 3},
+        table={"mode": len(RESAMPLE.members), "taps": 5},
         kernels=_resample_kernels,
         enums=(RESAMPLE,),
     ),

@@ -70,11 +70,12 @@ static drupe_status run(const drupe_primitive *base, void *const *data) {
              &self->table, scratch, NULL);
     int32_t *table = scratch;
     int64_t size = self->src->dims[self->axis];
-    for (int64_t i = 0; i < self->table.size / ELEMENT; i++) {
-        REQUIRE(-size <= table[i] && table[i] < size,
+    for (int32_t *index = table, *end = table + self->table.size / ELEMENT; index < end; index++) {
+        if ((uint32_t)*index < size) continue;
+        REQUIRE(-size <= *index && *index < 0,
                 "indices holds %d, which is out of range: axis %d of src has size %" PRId64,
-                (int)table[i], self->axis, size);
-        if (table[i] < 0) table[i] += size;
+                (int)*index, self->axis, size);
+        *index += size;
     }
     gather_job job = {self, data[DRUPE_ARG_SRC], table, data[DRUPE_ARG_DST]};
     workload_run(&self->load, workload_threads(&self->load), scratch, gather_tiles, &job);

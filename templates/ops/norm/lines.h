@@ -49,6 +49,7 @@ lines_matrix lines_part(const lines_matrix *whole, int64_t row, int64_t column, 
     .from = (m).from.data, .rows = (m).to.rows, .columns = (m).to.columns, \
     .from_row = (m).from.stride * ELEMENT
 #define TO_MATRIX(m) .to = (m).to.data, .to_row = (m).to.stride * ELEMENT
+#define NEXT_MATRIX(m) .ahead = (m).from.data + (m).to.rows * (m).from.stride
 
 /* results[j] = scale * the fold of column j of `from`, which has the shape of `to`. */
 void lines_fold_columns(const backend *kernels, int fold, const lines_matrix *m, float scale,

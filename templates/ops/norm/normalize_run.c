@@ -183,9 +183,10 @@ static void write_tile(const normalization *self, const lines_matrix *m, const f
         for (int64_t column = 0; column < m->to.columns; column += columns) {
             lines_matrix piece = lines_part(m, row, column, rows, columns);
             int64_t line = vertical ? column : row;
-            kernels->f32_normalize[mode](&(normalize_args){
-                FROM_MATRIX(piece), TO_MATRIX(piece), a->means + line, a->gains + line,
-                a->offsets + line, scale + column, bias + column});
+            kernels->f32_normalize[mode](
+                &(normalize_args){FROM_MATRIX(piece), TO_MATRIX(piece), a->means + line,
+                                  a->gains + line, a->offsets + line, scale + column, bias + column,
+                                  piece.from.data + m->to.rows * m->from.stride});
             for (const drupe_step *step = self->fused; step < self->fused + self->fused_count;
                  step++)
                 step_apply_eltwise(kernels, step->kind, step->alpha, step->beta, piece.to);

@@ -38,7 +38,7 @@ static void of_rows(const softmax *self, const lines_matrix *m, float *scratch) 
     float *greatest = scratch, *sums = greatest + padded;
     kernels->f32_row_fold[FOLD_GREATEST](&(row_fold_args){FROM_MATRIX(*m), greatest, 1});
     kernels->f32_row_exp[self->log ? EXP_SUM : EXP_KEEP](
-        &(row_exp_args){FROM_MATRIX(*m), TO_MATRIX(*m), greatest, sums});
+        &(row_exp_args){FROM_MATRIX(*m), TO_MATRIX(*m), greatest, sums, NEXT_MATRIX(*m)});
     step_output all_sums = {sums, 1, padded, padded};
     step_apply_eltwise(kernels, self->log ? DRUPE_ELTWISE_LOG : DRUPE_ELTWISE_RECIPROCAL, 0, 0,
                        all_sums);
@@ -48,8 +48,8 @@ static void of_rows(const softmax *self, const lines_matrix *m, float *scratch) 
     }
     float *ones = sums + padded;
     for (int64_t r = 0; r < rows; r++) ones[r] = 1, sums[r] = -sums[r];
-    kernels->f32_normalize[NORMALIZE_ROWS](
-        &(normalize_args){FROM_MATRIX(*m), TO_MATRIX(*m), .means = greatest, ones, sums});
+    kernels->f32_normalize[NORMALIZE_ROWS](&(normalize_args){
+        FROM_MATRIX(*m), TO_MATRIX(*m), .means = greatest, ones, sums, NEXT_MATRIX(*m)});
 }
 
 static void of_columns(const softmax *self, const lines_matrix *m, float *scratch) {

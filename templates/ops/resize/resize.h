@@ -13,6 +13,7 @@ typedef struct {
 typedef struct {
     image_operator image;
     bool linear;
+    bool blends_at_once; /* along H and W, since too few pixels would share a blended row */
     resize_axis axes[IMAGE_AXES]; /* from IMAGE_D on */
     int32_t tables[];
 } resize;

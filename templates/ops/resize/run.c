@@ -34,7 +34,9 @@ static row blend(const resize *self, const image_tile *tile, row upper, const fl
     return (row){to, columns};
 }
 
-static row source_row(const resize *self, const image_tile *tile, int64_t d, int64_t h) {
+/* Sets *below if the kernel is to blend the row with the one that far on. */
+static row source_row(const resize *self, const image_tile *tile, int64_t d, int64_t h,
+                      int64_t *below) {
     const image_box *src = &tile->src;
     const resize_axis *deep = &self->axes[IMAGE_D], *tall = &self->axes[IMAGE_H];
     int64_t plane_step = src->strides[IMAGE_D], row_step = src->strides[IMAGE_H];
@@ -43,6 +45,8 @@ static row source_row(const resize *self, const image_tile *tile, int64_t d, int
     row front = {src->data + (deep->first[d] - src->origin[IMAGE_D]) * plane_step +
                      (tall->first[h] - src->origin[IMAGE_H]) * row_step,
                  src->strides[self->image.planar ? IMAGE_C : IMAGE_W]};
+    *below = self->blends_at_once && !back ? down : 0;
+    if (*below) return front;
     row behind = {front.data + back, front.outer};
     if (down)
         front = blend(self, tile, front, front.data + down, tall->shares[h], tile->buffers[0]);
@@ -57,7 +61,8 @@ static void resize_row(const image_operator *image, const image_tile *tile, int6
     const resize *self = (const resize *)image;
     const image_box *src = &tile->src, *dst = &tile->dst;
     const resize_axis *along = &self->axes[IMAGE_W];
-    row in = source_row(self, tile, d, h);
+    int64_t below;
+    row in = source_row(self, tile, d, h, &below);
     int64_t first = dst->origin[IMAGE_W], lanes = image->base.backend->lanes;
     int64_t pixel = image->planar ? 1 : in.outer;
     resample_args args = {.from = in.data - src->origin[IMAGE_W] * pixel,
@@ -69,7 +74,8 @@ static void resize_row(const image_operator *image, const image_tile *tile, int6
                           .to_pixel = dst->strides[IMAGE_W] * ELEMENT,
                           .first = along->first + first,
                           .second = along->second + first,
-                          .shares = along->shares + first};
+                          .shares = along->shares + first,
+                          .below = below * ELEMENT};
     int mode = RESAMPLE_PIXELS;
     if (image->planar) {
         args.rows = args.columns, args.columns = 1;
@@ -78,7 +84,8 @@ static void resize_row(const image_operator *image, const image_tile *tile, int6
         bool window = along->rises_gently && src->extent[IMAGE_W] >= lanes;
         if (args.pixels >= lanes) mode = window ? RESAMPLE_WINDOW : RESAMPLE_GATHER;
     }
-    image->base.backend->f32_resample[mode][1 + along->blends](&args);
+    if (below) args.below_share = self->axes[IMAGE_H].shares[h];
+    image->base.backend->f32_resample[mode][below ? 4 : 1 + along->blends](&args);
 }
 
 /* Whether the channels can be taken `count` at a time, as 32 bits that the kernels read in place.
@@ -111,7 +118,10 @@ void resize_plan(resize *self) {
     if (!self->linear && src->dtype == dst->dtype && words)
         view_as_words(src, count), view_as_words(dst, count);
     image->reach = reach, image->compute_row = resize_row;
-    image->uses_buffers = self->axes[IMAGE_D].blends || self->axes[IMAGE_H].blends;
+    self->blends_at_once = !image->planar && self->axes[IMAGE_W].blends &&
+                           dst->dims[IMAGE_W] <= 2 * src->dims[IMAGE_W];
+    image->uses_buffers =
+        self->axes[IMAGE_D].blends || (self->axes[IMAGE_H].blends && !self->blends_at_once);
     image->cycles_per_element = (image->planar ? 0.6 : 0.3) * (1 + self->linear);
     image_plan(image);
 }

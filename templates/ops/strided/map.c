@@ -9,6 +9,8 @@ typedef struct {
     float *scratch;
     loops_tile tile;
     int64_t rows, columns; /* of the tile, as the kernels see it */
+    step_output result;
+    uint64_t keeps_from_result; /* the bits of read_later that do: the inputs that are dst, say */
     step_input values[MAP_INPUTS + MAP_STEPS];
     struct {
         const void *from;
@@ -85,6 +87,10 @@ static step_input compute_value(const mapper *m, int s) {
         scalar &= m->values[step->operands[i]].scalar;
     }
     int64_t columns = scalar ? 1 : m->columns;
+    if (!scalar && (!one_row || m->rows == 1) && !(m->plan->read_later[s] & m->keeps_from_result)) {
+        compute(m, step, m->result);
+        return (step_input){m->result.data, m->rows == 1 ? 0 : m->result.stride, .scalar = false};
+    }
     float *data = slot_at(m, m->plan->step_slot[s]);
     compute(m, step, (step_output){data, one_row ? 1 : m->rows, columns, columns});
     return (step_input){data, one_row ? 0 : columns, scalar};
@@ -98,6 +104,9 @@ void map_tiles(const void *context, range tiles, void *scratch) {
     mapper m; /* no initialiser, which would clear all the values */
     m.plan = plan, m.scratch = scratch;
     memset(m.staged, 0, nest->tensors * sizeof *m.staged);
+    m.keeps_from_result = STAYS_IN_SCRATCH;
+    for (int i = 0; i < inputs; i++)
+        m.keeps_from_result |= (uint64_t)(job->data[1 + i] == job->data[0]) << i;
 
     for (int64_t number = tiles.begin; number < tiles.end; number++) {
         loops_seek(nest, number, &m.tile);
@@ -105,13 +114,13 @@ void map_tiles(const void *context, range tiles, void *scratch) {
         for (int l = 1; l < nest->count; l++)
             *(plan->flat ? &m.columns : &m.rows) *= m.tile.extent[l];
         for (int i = 0; i < inputs; i++) m.values[i] = fetch(&m, 1 + i, job->data[1 + i]);
-        for (int s = 0; s < last; s++) m.values[inputs + s] = compute_value(&m, s);
 
-        void *result = loops_at(nest, 0, job->data[0], &m.tile);
+        void *dst = loops_at(nest, 0, job->data[0], &m.tile);
         bool staged = plan->tensor_slot[0] != NO_SLOT;
-        step_output to = {result, m.rows, m.columns, nest->of[0].stride[1]};
-        if (staged) to.data = slot_at(&m, plan->tensor_slot[0]), to.stride = m.columns;
-        compute(&m, &plan->steps[last], to);
-        if (staged) loops_write(plan->kernels, nest, 0, m.tile.extent, result, to.data);
+        m.result = (step_output){dst, m.rows, m.columns, nest->of[0].stride[1]};
+        if (staged) m.result.data = slot_at(&m, plan->tensor_slot[0]), m.result.stride = m.columns;
+        for (int s = 0; s < last; s++) m.values[inputs + s] = compute_value(&m, s);
+        compute(&m, &plan->steps[last], m.result);
+        if (staged) loops_write(plan->kernels, nest, 0, m.tile.extent, dst, m.result.data);
     }
 }

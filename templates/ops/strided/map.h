@@ -11,6 +11,8 @@ enum {
     NO_SLOT = -1,
 };
 
+#define STAYS_IN_SCRATCH ((uint64_t)1 << MAP_INPUTS)
+
 typedef struct {
     /* The caller fills these. Values are numbered as in drupe_step, and a binary step's alpha
      * is 1, or for an addition the scale of its second operand. */
@@ -22,6 +24,9 @@ typedef struct {
     bool flat;  /* the kernels see a tile as one row; otherwise as loop 1 by loop 0 */
     /* Where in scratch a staged tensor's tile, a step's result, and a spread scalar are kept. */
     int8_t tensor_slot[MAX_TENSORS], step_slot[MAP_STEPS], spare_slot;
+    /* For each step, the inputs that later steps read, and STAYS_IN_SCRATCH unless only the next
+     * reads its result. Otherwise that may wait in dst, which then streams beside the inputs. */
+    uint64_t read_later[MAP_STEPS];
     int64_t slot_size; /* in elements */
     workload load;
 } map;

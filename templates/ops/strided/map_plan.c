@@ -70,6 +70,12 @@ static int assign_slots(map *plan) {
     for (int s = 0; s <= last; s++)
         for (int i = 0; i < plan->steps[s].arity; i++) last_reader[plan->steps[s].operands[i]] = s;
 
+    for (int s = 0; s < last; s++) {
+        plan->read_later[s] = last_reader[plan->input_count + s] > s + 1 ? STAYS_IN_SCRATCH : 0;
+        for (int i = 0; i < plan->input_count; i++)
+            plan->read_later[s] |= (uint64_t)(last_reader[i] > s) << i;
+    }
+
     /* A result may have another shape than its operands, so it never takes the slot of one. */
     int first = slots, busy_until[MAP_STEPS];
     for (int s = 0; s < last; s++) {
@@ -105,7 +111,10 @@ void map_plan(map *plan, const backend *kernels, const drupe_md *const *mds) {
     choose_tiles(plan, SCRATCH_ELEMENTS, across);
     int slots = assign_slots(plan);
     bool direct = !slots && !spreads(plan);
-    choose_tiles(plan, direct ? DIRECT_TILE : SCRATCH_ELEMENTS / clamp64(slots, 2, 4), across);
+    /* A kernel comes back for the last columns of its rows, which must then be in L1. */
+    bool one_walk = nest->extent[1] == 1 || nest->extent[0] % (4 * kernels->lanes) == 0;
+    choose_tiles(plan, direct && one_walk ? DIRECT_TILE : SCRATCH_ELEMENTS / clamp64(slots, 2, 4),
+                 across);
     slots = assign_slots(plan);
 
     double cost = 0.1 * nest->tensors;

@@ -26,7 +26,8 @@ static float *fold_values(const trial *t, int64_t count) {
     for (int64_t i = 0; i < count && t->index[0] == FOLD_PRODUCT; i++)
         values[i] = one_in(20) ? 2 : values[i] < 0 ? -1 : 1;
     for (int64_t i = 0; i < count && t->flags & 8; i++) values[i] -= t->index[0] == FOLD_MAX ? 99 : 0;
-    if (t->flags & 16) values[random_int(0, count - 1)] = __builtin_nanf("");
+    for (int64_t i = 0; i < count && t->flags & 16; i += t->flags & 4 ? 20 : count)
+        values[random_int(0, count - 1)] = __builtin_nanf("");
     return values;
 }
 
@@ -94,7 +95,8 @@ void check_f32_resample(const trial *t) {
     int64_t pixels = whole ? random_int(1, 3) : t->lanes * random_int(1, 2) + t->tail - 1;
     int64_t length = whole ? 3 : t->lanes + random_int(0, 30);
     matrix in = {length, columns, columns + whole}, out = {pixels, columns, columns + 2 * whole};
-    int64_t in_count = rows * (span(in) + 1) - 1, out_count = rows * (span(out) + 2) - 2;
+    int64_t below = t->index[1] == 4 ? random_int(1, 50) : 0;
+    int64_t in_count = rows * (span(in) + 1) - 1 + below, out_count = rows * (span(out) + 2) - 2;
     float *shares = small_integers(pixels);
     for (int64_t p = 0; p < pixels; p++) shares[p] /= 8;
     resample_args args = {
@@ -111,6 +113,8 @@ void check_f32_resample(const trial *t) {
         .second = random_indices(pixels, length, rising),
         .shares = shares,
         .last_window = length - t->lanes,
+        .below = below * SIZE,
+        .below_share = 0.375f,
     };
     COMPARE(args, t->index[1] == 1 ? SAME_BITS : SAME_VALUE);
 }

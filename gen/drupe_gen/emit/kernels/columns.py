@@ -17,11 +17,14 @@ from peachpy.x86_64 import (
     JZ,
     LEA,
     MOV,
+    PREFETCHT1,
     TEST,
     VEXTRACTF64X4,
     VEXTRACTF128,
     VMOVHLPS,
+    VMOVLPS,
     VMOVSHDUP,
+    VMOVSS,
     VMOVUPS,
     XOR,
 )
@@ -30,6 +33,32 @@ from ..asm.assembler import Assembler
 from ..asm.lockstep import Lockstep, Regs
 from ..asm.syntax import Mem, Operand, Reg, at
 from ..asm.vector import LaneMask
+
+
+def store_tail(
+    op: Lockstep, mask: LaneMask, column: Reg, memories: list[Mem], registers: Regs
+) -> None:
+    """Stores the lanes that end a row of the argument `columns`, and overwrites the registers.
+
+    `column` is the memories' index. On AMD, AVX2's masked store takes as long as twenty plain ones,
+    so this stores four, two and one lanes as needed.
+    """
+    asm = op.asm
+    if asm.isa.has_masks:
+        op(mask.store, memories, registers)
+        return
+    low = [register.as_xmm for register in registers]
+    for lanes, store in ((4, VMOVUPS), (2, VMOVLPS), (1, VMOVSS)):
+        TEST(asm.arg("columns"), lanes)
+        with asm.skipped(JZ, f"no_{lanes}_lanes"):
+            op(store, memories, low)
+            if lanes == 4:
+                op(VEXTRACTF128, low, registers, 1)
+            elif lanes == 2:
+                op(VMOVHLPS, low, low, low)
+            if lanes > 1:
+                ADD(column, lanes)
+    AND(column, -asm.isa.lanes)
 
 
 @dataclass(frozen=True)
@@ -54,15 +83,23 @@ class Block:
         """Lanes past the row's end become zero."""
         return self.mask.load if self.mask else VMOVUPS
 
-    @property
-    def store_one(self) -> Callable[[Mem, Reg], Any]:
-        return self.mask.store if self.mask else VMOVUPS
-
     def load(self, registers: Regs, memories: list[Mem]) -> None:
         self.op(self.load_one, registers, memories)
 
     def store(self, memories: list[Mem], registers: Regs) -> None:
-        self.op(self.store_one, memories, registers)
+        """`memories` are in a row. This may overwrite the registers."""
+        if self.mask:
+            store_tail(
+                Lockstep(self.op.asm, len(registers)), self.mask, self.column, memories, registers
+            )
+            return
+        for memory, register in zip(memories, registers, strict=True):
+            VMOVUPS(memory, register)
+
+    def fetch(self, base: Reg) -> None:
+        """Asks for its lines of the row at `base`, which need not exist."""
+        for memory in self.at(base)[:: 16 // self.op.asm.isa.lanes]:
+            PREFETCHT1(memory)
 
     @contextmanager
     def read(self, memories: list[Mem]) -> Iterator[list[Operand]]:

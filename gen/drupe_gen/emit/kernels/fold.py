@@ -1,6 +1,7 @@
 """Emits the folds of windows and of rows. Their contracts are in `families/operators.py`."""
 
 import math
+from collections.abc import Callable
 
 from peachpy.x86_64 import (
     CMP,
@@ -17,19 +18,20 @@ from peachpy.x86_64 import (
     VFMADD231PS,
     VMAXPS,
     VMINPS,
-    VMOVAPS,
     VMOVSS,
     VMOVUPS,
     VMULPS,
     VMULSS,
     VORPS,
     VSUBPS,
+    VTESTPS,
     k7,
 )
 
 from ..asm.assembler import Assembler
-from ..asm.lockstep import MAGNITUDE, Is, Lockstep
+from ..asm.lockstep import MAGNITUDE, Is, Lockstep, Regs
 from ..asm.syntax import Operand, Reg, at, is_memory
+from ..asm.vector import zero
 from ..math import maths
 from .columns import Block, Columns, across_lanes, counted
 
@@ -37,12 +39,35 @@ _IDENTITIES = {"max": -math.inf, "greatest": -math.inf, "min": math.inf, "produc
 
 
 class _Fold:
-    """How a kind takes in one more element, and how it combines two results."""
+    """How a kind takes in one more element, and how it combines two results.
+
+    With AVX2 it takes three instructions to keep a NaN in a max. So a first attempt only adds up
+    what it sees on the side, in `checks`, and is made again with care if that gives a NaN.
+    """
 
     def __init__(self, asm: Assembler, kind: str) -> None:
-        self.asm, self.kind = asm, kind
-        self.identity, self._x, self._flags = asm.vectors(3)
-        VBROADCASTSS(self.identity, asm.table([_IDENTITIES.get(kind, 0.0)]))
+        self.asm, self.kind, self._x = asm, kind, asm.vector()
+        self.identity = _IDENTITIES.get(kind, 0.0)
+        self._checks: Regs = []
+
+    def attempt(self, checks: int, work: Callable[[], None]) -> None:
+        """Emits `work`, which starts its totals and takes elements."""
+        asm = self.asm
+        if self.kind != "max" or asm.isa.has_masks or not checks:
+            work()
+            return
+        with asm.temporaries(checks) as self._checks:
+            for check in self._checks:
+                zero(asm, check)
+            work()
+            first, *others = self._checks
+            for other in others[:-1]:
+                VADDPS(first, first, other)
+            VCMPPS(first, first, self._checks[-1], int(Is.NOT_ORDERED))
+            VTESTPS(first, first)
+        self._checks = []
+        with asm.skipped(JZ, "no_nan"):
+            work()
 
     def take(self, total: Reg, x: Operand) -> None:
         if is_memory(x) and self.kind not in ("sum", "product"):
@@ -53,10 +78,15 @@ class _Fold:
         elif self.kind == "magnitudes":
             VANDPS(x, x, self.asm.constant(MAGNITUDE))
             VADDPS(total, total, x)
+        elif self._checks:
+            VMAXPS(total, x, total)
+            self._checks.append(check := self._checks.pop(0))
+            VADDPS(check, check, x)
         else:
             self.combine(total, x)
 
     def combine(self, total: Reg, x: Operand) -> None:
+        """May overwrite x."""
         if self.kind not in ("max", "min", "greatest"):
             (VMULPS if self.kind == "product" else VADDPS)(total, total, x)
             return
@@ -68,37 +98,44 @@ class _Fold:
             VCMPPS(k7, total, total, int(Is.EQUAL))
             extreme(total(k7), total, x)
         else:
-            flags = self._flags.as_ymm if total.size == 32 else self._flags.as_xmm
-            VCMPPS(flags, x, x, int(Is.NOT_ORDERED))
             extreme(total, x, total)
-            VORPS(total, total, flags)
+            VCMPPS(x, x, x, int(Is.NOT_ORDERED))
+            VORPS(total, total, x)
 
 
 def emit_fold(asm: Assembler, kind: str) -> None:
-    fold, scale = _Fold(asm, kind), asm.vector()
-    columns = Columns(asm, (8, 4, 2, 1) if kind in ("sum", "max") else (4, 1))
+    fold = _Fold(asm, kind)
+    columns = Columns(asm, (8, 4, 3, 2, 1) if kind in ("sum", "max") else (4, 1))
     source, target, tap_step = asm.load("from"), asm.load("to"), asm.load("tap_step")
     rows_left, tap_row, tap_rows_left, tap, taps_left = (asm.general() for _ in range(5))
-    VBROADCASTSS(scale, asm.arg("scale"))
+    if kind == "sum":
+        VBROADCASTSS(scale := asm.vector(), asm.arg("scale"))
+
+    def fold_window(block: Block, totals: Regs) -> None:
+        block.op.load(totals, fold.identity)
+        done = asm.label("folded")
+        TEST(asm.arg("resume"), 1)
+        with asm.skipped(JZ, "afresh"):
+            block.load(totals, block.at(target))
+        CMP(asm.arg("tap_rows"), 0)
+        JE(done)
+        LEA(tap_row, at(source, block.column, scale=4))
+        next_row = tap_row, asm.arg("tap_row_step")
+        with counted(asm, "tap_row", tap_rows_left, asm.arg("tap_rows"), next_row):
+            MOV(tap, tap_row)
+            with (
+                counted(asm, "tap", taps_left, asm.arg("taps"), (tap, tap_step)),
+                block.read(block.at(tap, in_row=False)) as values,
+            ):
+                block.op(fold.take, totals, values)
+        asm.place(done)
 
     def fold_block(block: Block) -> None:
         with block.op.temporaries(1) as (totals,):
-            block.op(VMOVAPS, totals, fold.identity)
-            TEST(asm.arg("resume"), 1)
-            with asm.skipped(JZ, "afresh"):
-                block.load(totals, block.at(target))
-            CMP(asm.arg("tap_rows"), 0)
-            with asm.skipped(JE, "no_taps"):
-                LEA(tap_row, at(source, block.column, scale=4))
-                next_row = tap_row, asm.arg("tap_row_step")
-                with counted(asm, "tap_row", tap_rows_left, asm.arg("tap_rows"), next_row):
-                    MOV(tap, tap_row)
-                    with (
-                        counted(asm, "tap", taps_left, asm.arg("taps"), (tap, tap_step)),
-                        block.read(block.at(tap, in_row=False)) as values,
-                    ):
-                        block.op(fold.take, totals, values)
-            block.op(VMULPS, totals, totals, scale)
+            checks = block.width // 2 if block.width > 3 else 2 * (block.width > 1)
+            fold.attempt(checks, lambda: fold_window(block, totals))
+            if kind == "sum":
+                block.op(VMULPS, totals, totals, scale)
             block.store(block.at(target), totals)
 
     moves = (source, asm.arg("from_row")), (target, asm.arg("to_row"))
@@ -110,7 +147,7 @@ def emit_row_fold(asm: Assembler, kind: str) -> None:
     fold, columns, totals = _Fold(asm, kind), Columns(asm, (4, 2, 1)), asm.vectors(4)
     source, results = asm.load("from"), asm.load("results")
     filler = columns.live_lanes()
-    VANDNPS(filler, filler, fold.identity)
+    VANDNPS(filler, filler, asm.constant(fold.identity))
 
     def fold_block(block: Block) -> None:
         with block.read(block.at(source)) as values:
@@ -120,21 +157,26 @@ def emit_row_fold(asm: Assembler, kind: str) -> None:
             first = {2: 0, 1: 3 if block.mask else 2}.get(block.width, 0)
             block.op(fold.take, totals[first:], values)
 
+    def fold_row() -> None:
+        Lockstep(asm, 4).load(totals, fold.identity)
+        columns.each(fold_block)
+
     moves = (source, asm.arg("from_row")), (results, 4)
     with counted(asm, "row", asm.general(), asm.arg("rows"), *moves):
-        Lockstep(asm, 4)(VMOVAPS, totals, fold.identity)
-        columns.each(fold_block)
+        fold.attempt(4, fold_row)
         total = across_lanes(asm, totals, fold.combine)
-        VMULSS(total, total, asm.arg("scale"))
+        if kind == "sum":
+            VMULSS(total, total, asm.arg("scale"))
         VMOVSS(at(results), total)
 
 
 def emit_row_exp(asm: Assembler, kind: str) -> None:
-    total, shift = asm.vectors(2)
+    totals, shift = asm.vectors(1), asm.vector()
     columns = Columns(asm, (4, 2, 1))
     live = columns.live_lanes()
     source, target = asm.load("from"), asm.load("to")
     shifts, results = asm.load("shifts"), asm.load("results")
+    ahead = asm.load("ahead")
 
     def add(to: Reg, x: Reg) -> None:
         VADDPS(to, to, x)
@@ -143,20 +185,19 @@ def emit_row_exp(asm: Assembler, kind: str) -> None:
         op = block.op
         with op.temporaries(1) as (x,):
             block.load(x, block.at(source))
+            block.fetch(ahead)
             op(VSUBPS, x, x, shift)
             maths.exp_of_negative(op, x)
-            if kind == "keep":
-                block.store(block.at(target), x)
             if block.mask:
                 op(VANDPS, x, x, live)
-            for first, second in ((0, 1), (2, 3), (0, 2)):
-                if second < block.width:
-                    add(x[first], x[second])
-            add(total, x[0])
+            op(add, totals * 4, x)
+            if kind == "keep":
+                block.store(block.at(target), x)
 
-    moves = (source, asm.arg("from_row")), (target, asm.arg("to_row")), (shifts, 4), (results, 4)
+    moves = [(pointer, asm.arg("from_row")) for pointer in (source, ahead)]
+    moves += [(target, asm.arg("to_row")), (shifts, 4), (results, 4)]
     with counted(asm, "row", asm.general(), asm.arg("rows"), *moves):
         VBROADCASTSS(shift, at(shifts))
-        VBROADCASTSS(total, asm.table([0.0]))
+        zero(asm, totals[0])
         columns.each(sum_block)
-        VMOVSS(at(results), across_lanes(asm, [total], add))
+        VMOVSS(at(results), across_lanes(asm, totals, add))

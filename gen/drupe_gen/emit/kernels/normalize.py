@@ -2,6 +2,7 @@
 
 from peachpy.x86_64 import (
     LEA,
+    MOV,
     VADDPS,
     VADDSS,
     VANDPS,
@@ -63,7 +64,7 @@ def emit_moments(asm: Assembler, kind: str) -> None:
             with counted(asm, "row", rows_left, asm.arg("rows"), (row, next_row)):
                 take(block, block.at(row, in_row=False), shift)
         for pointer, parts in zip(results, totals, strict=True):
-            block.store(block.at(pointer), parts)
+            block.store(block.at(pointer), parts[: block.width])
 
     columns.each(down_columns)
 
@@ -72,7 +73,7 @@ def emit_normalize(asm: Assembler, kind: str) -> None:
     columns = Columns(asm, (4, 2, 1))
     source, target, rows_left = asm.load("from"), asm.load("to"), asm.general()
     lines = [asm.load(name) for name in ("means", "gains", "offsets")]
-    moves = (source, asm.arg("from_row")), (target, asm.arg("to_row"))
+    moves = [(source, asm.arg("from_row")), (target, asm.arg("to_row"))]
 
     if kind == "columns":
         row, to_row = asm.general(), asm.general()
@@ -81,27 +82,29 @@ def emit_normalize(asm: Assembler, kind: str) -> None:
             with block.op.temporaries(3) as numbers, asm.temporaries(1) as (x,):
                 for registers, pointer in zip(numbers, lines, strict=True):
                     block.load(registers, block.at(pointer))
-                LEA(row, at(source, block.column, scale=4))
-                LEA(to_row, at(target, block.column, scale=4))
+                MOV(row, source)
+                MOV(to_row, target)
                 steps = (row, moves[0][1]), (to_row, moves[1][1])
-                places = block.at(row, in_row=False), block.at(to_row, in_row=False)
+                places = block.at(row), block.at(to_row)
                 with counted(asm, "row", rows_left, asm.arg("rows"), *steps):
                     for read, write, mean, gain, offset in zip(*places, *numbers, strict=True):
                         block.load_one(x, read)
                         VSUBPS(x, x, mean)
                         VFMADD213PS(x, gain, offset)
-                        block.store_one(write, x)
+                        block.store([write], [x])
 
         columns.each(down_columns)
         return
 
-    scale, bias = asm.load("scale"), asm.load("bias")
+    scale, bias, ahead = asm.load("scale"), asm.load("bias"), asm.load("ahead")
+    moves.append((ahead, asm.arg("from_row")))
     mean, gain, offset = numbers = asm.vectors(3)
 
     def along_row(block: Block) -> None:
         op = block.op
         with op.temporaries(2) as (x, factor):
             block.load(x, block.at(source))
+            block.fetch(ahead)
             op(VSUBPS, x, x, mean)
             op(VFMADD213PS, x, gain, offset)
             if kind == "scaled":

@@ -34,6 +34,7 @@ from ..asm.syntax import Mem, Reg, at
 from ..asm.vector import LaneMask
 from ..math.activations import FUNCTIONS, Parameters
 from ..math.binary import BINARY_FUNCTIONS, TERNARY_FUNCTIONS, Function
+from .columns import store_tail
 
 
 class _Operand(NamedTuple):
@@ -137,7 +138,7 @@ class _Sweep:
         step = asm.loop("along", hot=True)
         self._load(VMOVUPS, sources)
         self._compute(self.along)
-        self._store(VMOVUPS, target)
+        self._store(target)
         ADD(self.column, self.along * asm.isa.lanes)
         CMP(self.column, self.end)
         JBE(step)
@@ -157,7 +158,7 @@ class _Sweep:
 
         target, *sources = ([self._at(pointer) for pointer in rows] for rows in self.pointers)
         tail, loaded = asm.label("tail"), asm.label("loaded")
-        store_tail, rows_done = asm.label("store_tail"), asm.label("rows_done")
+        ragged, rows_done = asm.label("store_tail"), asm.label("rows_done")
         with self._each_group():
             MOV(self.column, first)
             columns = asm.loop("across", hot=self.along == 1)
@@ -167,18 +168,22 @@ class _Sweep:
             asm.place(loaded)
             self._compute(self.across)
             CMP(self.column, self.end)
-            JAE(store_tail)
-            self._store(VMOVUPS, target)
+            JAE(ragged)
+            self._store(target)
             ADD(self.column, asm.isa.lanes)
             CMP(self.column, asm.arg("columns"))
             JB(columns)
             JMP(rows_done)
 
-            with self._masked(tail, mask):
+            asm.place(tail)
+            with asm.temporaries(1) as (register,):
+                mask.fetch(register)
                 self._load(mask.load, sources)
             JMP(loaded)
-            with self._masked(store_tail, mask):
-                self._store(mask.store, target)
+            asm.place(ragged)
+            store_tail(
+                Lockstep(asm, self.across), mask, self.column, target, self.values[0][: self.across]
+            )
             asm.place(rows_done)
 
     def _start(self) -> None:
@@ -206,13 +211,6 @@ class _Sweep:
         advance(0, self.across - 1)
         SUB(self.rows_left, self.across)
         JG(group)
-
-    @contextmanager
-    def _masked(self, label: Any, mask: LaneMask) -> Iterator[None]:
-        self.asm.place(label)
-        with self.asm.temporaries(1) as (register,):
-            mask.fetch(register)
-            yield
 
     def _at(self, pointer: Reg, vector: int = 0) -> Mem:
         return at(pointer, self.column, vector * self.asm.isa.vector_bytes, scale=4)
@@ -245,6 +243,6 @@ class _Sweep:
         self.asm.note(self.kind)
         self.function(Lockstep(self.asm, chains), *(values[:chains] for values in self.values))
 
-    def _store(self, store: Callable[[Mem, Reg], Any], target: list[Mem]) -> None:
+    def _store(self, target: list[Mem]) -> None:
         for value, memory in zip(self.values[0], target, strict=False):
-            store(memory, value)
+            VMOVUPS(memory, value)

@@ -28,20 +28,15 @@ from peachpy.x86_64 import (
 )
 
 from ..asm.assembler import Assembler
-from ..asm.syntax import Reg, at
+from ..asm.syntax import Instruction, Reg, at
 from ..asm.vector import zero
 from .columns import Block, Columns, counted
 
 
 def emit_resample(asm: Assembler, mode: str, taps: int) -> None:
     source, target, pixel = asm.load("from"), asm.load("to"), asm.general()
-    tables = [asm.load(name) for name in ("first", "second")[:taps]]
-    shares = asm.load("shares") if taps == 2 else None
-    one = asm.vector()
-    if shares:
-        VBROADCASTSS(one, asm.table([1.0]))
-    row = _Row(asm, source, target, pixel, tables, shares, one)
-    columns = Columns(asm, (4, 2, 1)) if mode == "pixels" else None
+    row = _Row(asm, source, target, pixel, taps)
+    columns = Columns(asm, (4, 3, 2, 1)) if mode == "pixels" else None
     moves = (source, asm.arg("from_row")), (target, asm.arg("to_row"))
     with counted(asm, "row", asm.general(), asm.arg("rows"), *moves):
         XOR(pixel.as_dword, pixel.as_dword)
@@ -52,41 +47,41 @@ def emit_resample(asm: Assembler, mode: str, taps: int) -> None:
 
 
 class _Row:
-    def __init__(
-        self,
-        asm: Assembler,
-        source: Reg,
-        target: Reg,
-        pixel: Reg,
-        tables: list[Reg],
-        shares: Reg | None,
-        one: Reg,
-    ) -> None:
-        self.asm, self.source, self.target, self.pixel = asm, source, target, pixel
-        self.tables, self.shares, self.one = tables, shares, one
-        self.weights = asm.vectors(2)
+    def __init__(self, asm: Assembler, source: Reg, target: Reg, pixel: Reg, taps: int) -> None:
+        self.asm, self.source, self.target, self.pixel, self.taps = asm, source, target, pixel, taps
+        self.tables = [asm.load(name) for name in ("first", "second")[:taps]]
+        self.weights, self.one = asm.vectors(taps), asm.vector()
+        if taps > 1:
+            VBROADCASTSS(self.one, asm.table([1.0]))
+        if taps == 4:
+            self.row_weights = upper, lower = asm.vectors(2)
+            VBROADCASTSS(lower, asm.arg("below_share"))
+            VSUBPS(upper, self.one, lower)
 
     def by_pixels(self, columns: Columns) -> None:
         """A pixel at a time, with its columns in the lanes."""
         asm = self.asm
-        to, taps = asm.general(), [asm.general() for _ in self.tables]
+        to, taps = asm.general(), [asm.general() for _ in range(self.taps)]
 
         def move(block: Block) -> None:
             with block.op.temporaries(1) as (x,):
-                block.load(x, block.at(taps[0]))
-                if self.shares:
-                    block.op(VMULPS, x, x, self.weights[0])
-                    with block.read(block.at(taps[1])) as second:
-                        block.op(VFMADD231PS, x, self.weights[1], second)
+                if self.taps == 1:
+                    block.load(x, block.at(taps[0]))
+                for tap, weight in zip(taps, self.weights, strict=True) if self.taps > 1 else ():
+                    with block.read(block.at(tap)) as values:
+                        block.op(VMULPS if tap is taps[0] else VFMADD231PS, x, weight, values)
                 block.store(block.at(to), x)
 
         MOV(to, self.target)
         start = asm.loop("pixel")
-        for tap, table in zip(taps, self.tables, strict=True):
+        self._load_weights(VBROADCASTSS, spare=taps[0])
+        for tap, table in zip(taps, self.tables, strict=False):
             MOVSXD(tap, at(table, self.pixel, scale=4, size=4))
             IMUL(tap, asm.arg("from_pixel"))
             ADD(tap, self.source)
-        self._load_weights(VBROADCASTSS)
+        for lower, upper in zip(taps[2:], taps, strict=False):
+            MOV(lower, upper)
+            ADD(lower, asm.arg("below"))
         columns.each(move)
         ADD(to, asm.arg("to_pixel"))
         INC(self.pixel)
@@ -121,8 +116,8 @@ class _Row:
             else:
                 VPCMPEQD(spare, spare, spare)
                 VGATHERDPS(value, at(self.source, indices, scale=4), spare)
-        if self.shares:
-            self._load_weights(VMOVUPS)
+        if self.taps > 1:
+            self._load_weights(VMOVUPS, spare=base)
             VMULPS(values[0], values[0], self.weights[0])
             VFMADD231PS(values[0], self.weights[1], values[1])
         VMOVUPS(at(self.target, self.pixel, scale=4), values[0])
@@ -130,7 +125,13 @@ class _Row:
         CMP(self.pixel, asm.arg("pixels"))
         JL(start)
 
-    def _load_weights(self, load: Reg) -> None:
-        if self.shares:
-            load(self.weights[1], at(self.shares, self.pixel, scale=4))
-            VSUBPS(self.weights[0], self.one, self.weights[1])
+    def _load_weights(self, load: Instruction, spare: Reg) -> None:
+        if self.taps == 1:
+            return
+        left, right = self.weights[:2]
+        MOV(spare, self.asm.arg("shares"))
+        load(right, at(spare, self.pixel, scale=4))
+        VSUBPS(left, self.one, right)
+        if self.taps == 4:
+            for tap in (2, 3, 0, 1):
+                VMULPS(self.weights[tap], self.weights[tap % 2], self.row_weights[tap // 2])

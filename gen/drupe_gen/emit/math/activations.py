@@ -10,8 +10,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from peachpy.x86_64 import (
+    JMP,
+    JNZ,
     VADDPS,
     VANDPS,
+    VCMPPS,
     VDIVPS,
     VFMADD132PS,
     VFMADD213PS,
@@ -24,10 +27,14 @@ from peachpy.x86_64 import (
     VMOVAPS,
     VMULPS,
     VORPS,
+    VPMAXSD,
+    VPMINSD,
     VPSLLD,
     VSQRTPS,
     VSUBPS,
+    VTESTPS,
     VXORPS,
+    k7,
 )
 
 from ..asm.assembler import Assembler
@@ -161,11 +168,29 @@ def _hardsigmoid(op: Lockstep, x: Regs, given: Parameters) -> None:
 
 
 def _hardswish(op: Lockstep, x: Regs, given: Parameters) -> None:
+    """A gate of 0 gives 0, even if x is infinite."""
+    asm = op.asm
     with op.temporaries(1) as (gate,):
         op(VMOVAPS, gate, x)
-        _hardsigmoid(op, gate, given)
+        _linear(op, gate, given)
+        if asm.isa.has_masks:
+            op.clamp(gate, 0.0, 1.0)
+            for value, share in zip(x, gate, strict=True):
+                VCMPPS(k7, share, op.constant(0.0), int(Is.NOT_EQUAL))
+                VMULPS(value(k7.z), value, share)
+            return
+        # As integers, which more of the core's pipes can compare. x itself carries a NaN through.
+        op(VPMAXSD, gate, gate, 0.0)
+        op(VPMINSD, gate, gate, 1.0)
+        falling, finite = asm.label("falling"), asm.label("finite")
+        VTESTPS(given.alpha, given.alpha)
+        JNZ(falling)
+        op.clamp(x, low=-maths.GREATEST)
+        JMP(finite)
+        asm.place(falling)
+        op.clamp(x, high=maths.GREATEST)
+        asm.place(finite)
         op(VMULPS, x, x, gate)
-        op.replace(x, gate, where=(gate, Is.EQUAL, 0.0))  # even if x is infinite
 
 
 def _soft_relu(op: Lockstep, x: Regs, given: Parameters) -> None:

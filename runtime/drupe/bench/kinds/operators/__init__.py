@@ -8,6 +8,7 @@ from ...cases import Case, Suite
 from . import cases
 
 IMAGE, PLAIN = True, False
+_ACTIVATIONS = ["relu", "hardswish", "logistic", "swish", "gelu_erf", "gelu_tanh", "tanh", "exp"]
 
 # For each suite: its case, and for each of those the dims, the layout and the case's own fields.
 _TABLE: dict[str, tuple[type[cases.OperatorCase], list[tuple[Any, ...]]]] = {
@@ -87,19 +88,7 @@ _TABLE: dict[str, tuple[type[cases.OperatorCase], list[tuple[Any, ...]]]] = {
     "elementwise": (
         cases.ElementwiseCase,
         [
-            *(
-                ((1, 96, 28, 28), IMAGE, kind)
-                for kind in [
-                    "relu",
-                    "hardswish",
-                    "logistic",
-                    "swish",
-                    "gelu_erf",
-                    "gelu_tanh",
-                    "tanh",
-                    "exp",
-                ]
-            ),
+            *(((1, 96, 28, 28), IMAGE, kind) for kind in _ACTIVATIONS),
             ((1, 64, 160, 160), IMAGE, "swish"),
             ((1, 256), PLAIN, "logistic"),
             ((1, 256, 56, 56), IMAGE, "relu", "add", (1, 256, 56, 56)),
