@@ -7308,6 +7308,920 @@ f32_eltwise_dequantize_avx2:
 .p2align 6
 .Lf32_eltwise_dequantize_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
 
+# f32_eltwise_silu_coarse_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_silu_coarse_avx2
+.hidden f32_eltwise_silu_coarse_avx2
+.type f32_eltwise_silu_coarse_avx2, @function
+f32_eltwise_silu_coarse_avx2:
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    vbroadcastss ymm0, dword ptr [rdi + 32]
+    vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_silu_coarse_avx2.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_silu_coarse_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 32
+    jb .Lf32_eltwise_silu_coarse_avx2.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_silu_coarse_avx2.row:
+    xor eax, eax
+    .p2align 5
+.Lf32_eltwise_silu_coarse_avx2.along:
+    vmovups ymm2, [r11 + rax*4]
+    vmovups ymm3, [r11 + rax*4 + 32]
+    vmovups ymm4, [r11 + rax*4 + 64]
+    vmovups ymm5, [r11 + rax*4 + 96]
+    # silu_coarse
+    vandps ymm6, ymm2, [rip + .Lf32_eltwise_silu_coarse_avx2.constant0]
+    vandps ymm7, ymm3, [rip + .Lf32_eltwise_silu_coarse_avx2.constant0]
+    vandps ymm8, ymm4, [rip + .Lf32_eltwise_silu_coarse_avx2.constant0]
+    vandps ymm9, ymm5, [rip + .Lf32_eltwise_silu_coarse_avx2.constant0]
+    vpminsd ymm6, ymm6, [rip + .Lf32_eltwise_silu_coarse_avx2.constant1]
+    vpminsd ymm7, ymm7, [rip + .Lf32_eltwise_silu_coarse_avx2.constant1]
+    vpminsd ymm8, ymm8, [rip + .Lf32_eltwise_silu_coarse_avx2.constant1]
+    vpminsd ymm9, ymm9, [rip + .Lf32_eltwise_silu_coarse_avx2.constant1]
+    vbroadcastss ymm10, [rip + .Lf32_eltwise_silu_coarse_avx2.constant2]
+    vmovaps ymm11, ymm10
+    vmovaps ymm12, ymm10
+    vmovaps ymm13, ymm10
+    vfmadd213ps ymm10, ymm6, [rip + .Lf32_eltwise_silu_coarse_avx2.constant3]
+    vfmadd213ps ymm11, ymm7, [rip + .Lf32_eltwise_silu_coarse_avx2.constant3]
+    vfmadd213ps ymm12, ymm8, [rip + .Lf32_eltwise_silu_coarse_avx2.constant3]
+    vfmadd213ps ymm13, ymm9, [rip + .Lf32_eltwise_silu_coarse_avx2.constant3]
+    vfmadd213ps ymm10, ymm6, [rip + .Lf32_eltwise_silu_coarse_avx2.constant4]
+    vfmadd213ps ymm11, ymm7, [rip + .Lf32_eltwise_silu_coarse_avx2.constant4]
+    vfmadd213ps ymm12, ymm8, [rip + .Lf32_eltwise_silu_coarse_avx2.constant4]
+    vfmadd213ps ymm13, ymm9, [rip + .Lf32_eltwise_silu_coarse_avx2.constant4]
+    vfmadd213ps ymm10, ymm6, [rip + .Lf32_eltwise_silu_coarse_avx2.constant5]
+    vfmadd213ps ymm11, ymm7, [rip + .Lf32_eltwise_silu_coarse_avx2.constant5]
+    vfmadd213ps ymm12, ymm8, [rip + .Lf32_eltwise_silu_coarse_avx2.constant5]
+    vfmadd213ps ymm13, ymm9, [rip + .Lf32_eltwise_silu_coarse_avx2.constant5]
+    vfmadd213ps ymm10, ymm6, [rip + .Lf32_eltwise_silu_coarse_avx2.constant6]
+    vfmadd213ps ymm11, ymm7, [rip + .Lf32_eltwise_silu_coarse_avx2.constant6]
+    vfmadd213ps ymm12, ymm8, [rip + .Lf32_eltwise_silu_coarse_avx2.constant6]
+    vfmadd213ps ymm13, ymm9, [rip + .Lf32_eltwise_silu_coarse_avx2.constant6]
+    vmulps ymm10, ymm10, ymm10
+    vmulps ymm11, ymm11, ymm11
+    vmulps ymm12, ymm12, ymm12
+    vmulps ymm13, ymm13, ymm13
+    vmulps ymm10, ymm10, ymm10
+    vmulps ymm11, ymm11, ymm11
+    vmulps ymm12, ymm12, ymm12
+    vmulps ymm13, ymm13, ymm13
+    vmulps ymm10, ymm10, ymm10
+    vmulps ymm11, ymm11, ymm11
+    vmulps ymm12, ymm12, ymm12
+    vmulps ymm13, ymm13, ymm13
+    vfmadd213ps ymm10, ymm10, [rip + .Lf32_eltwise_silu_coarse_avx2.constant7]
+    vfmadd213ps ymm11, ymm11, [rip + .Lf32_eltwise_silu_coarse_avx2.constant7]
+    vfmadd213ps ymm12, ymm12, [rip + .Lf32_eltwise_silu_coarse_avx2.constant7]
+    vfmadd213ps ymm13, ymm13, [rip + .Lf32_eltwise_silu_coarse_avx2.constant7]
+    vdivps ymm6, ymm6, ymm10
+    vdivps ymm7, ymm7, ymm11
+    vdivps ymm8, ymm8, ymm12
+    vdivps ymm9, ymm9, ymm13
+    vbroadcastss ymm10, [rip + .Lf32_eltwise_silu_coarse_avx2.constant8]
+    vmaxps ymm2, ymm10, ymm2
+    vmaxps ymm3, ymm10, ymm3
+    vmaxps ymm4, ymm10, ymm4
+    vmaxps ymm5, ymm10, ymm5
+    vsubps ymm2, ymm2, ymm6
+    vsubps ymm3, ymm3, ymm7
+    vsubps ymm4, ymm4, ymm8
+    vsubps ymm5, ymm5, ymm9
+    vmovups [rsi + rax*4], ymm2
+    vmovups [rsi + rax*4 + 32], ymm3
+    vmovups [rsi + rax*4 + 64], ymm4
+    vmovups [rsi + rax*4 + 96], ymm5
+    add rax, 32
+    cmp rax, rcx
+    jbe .Lf32_eltwise_silu_coarse_avx2.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_silu_coarse_avx2.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_silu_coarse_avx2.done
+.Lf32_eltwise_silu_coarse_avx2.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_silu_coarse_avx2.constant9]
+    vmovups ymm6, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm6
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_silu_coarse_avx2.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_silu_coarse_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_silu_coarse_avx2.tail
+    vmovups ymm2, [r11 + rax*4]
+    vmovups ymm3, [rbx + rax*4]
+    vmovups ymm4, [rbp + rax*4]
+    vmovups ymm5, [r12 + rax*4]
+.Lf32_eltwise_silu_coarse_avx2.loaded:
+    # silu_coarse
+    vandps ymm6, ymm2, [rip + .Lf32_eltwise_silu_coarse_avx2.constant0]
+    vandps ymm7, ymm3, [rip + .Lf32_eltwise_silu_coarse_avx2.constant0]
+    vandps ymm8, ymm4, [rip + .Lf32_eltwise_silu_coarse_avx2.constant0]
+    vandps ymm9, ymm5, [rip + .Lf32_eltwise_silu_coarse_avx2.constant0]
+    vpminsd ymm6, ymm6, [rip + .Lf32_eltwise_silu_coarse_avx2.constant1]
+    vpminsd ymm7, ymm7, [rip + .Lf32_eltwise_silu_coarse_avx2.constant1]
+    vpminsd ymm8, ymm8, [rip + .Lf32_eltwise_silu_coarse_avx2.constant1]
+    vpminsd ymm9, ymm9, [rip + .Lf32_eltwise_silu_coarse_avx2.constant1]
+    vbroadcastss ymm10, [rip + .Lf32_eltwise_silu_coarse_avx2.constant2]
+    vmovaps ymm11, ymm10
+    vmovaps ymm12, ymm10
+    vmovaps ymm13, ymm10
+    vfmadd213ps ymm10, ymm6, [rip + .Lf32_eltwise_silu_coarse_avx2.constant3]
+    vfmadd213ps ymm11, ymm7, [rip + .Lf32_eltwise_silu_coarse_avx2.constant3]
+    vfmadd213ps ymm12, ymm8, [rip + .Lf32_eltwise_silu_coarse_avx2.constant3]
+    vfmadd213ps ymm13, ymm9, [rip + .Lf32_eltwise_silu_coarse_avx2.constant3]
+    vfmadd213ps ymm10, ymm6, [rip + .Lf32_eltwise_silu_coarse_avx2.constant4]
+    vfmadd213ps ymm11, ymm7, [rip + .Lf32_eltwise_silu_coarse_avx2.constant4]
+    vfmadd213ps ymm12, ymm8, [rip + .Lf32_eltwise_silu_coarse_avx2.constant4]
+    vfmadd213ps ymm13, ymm9, [rip + .Lf32_eltwise_silu_coarse_avx2.constant4]
+    vfmadd213ps ymm10, ymm6, [rip + .Lf32_eltwise_silu_coarse_avx2.constant5]
+    vfmadd213ps ymm11, ymm7, [rip + .Lf32_eltwise_silu_coarse_avx2.constant5]
+    vfmadd213ps ymm12, ymm8, [rip + .Lf32_eltwise_silu_coarse_avx2.constant5]
+    vfmadd213ps ymm13, ymm9, [rip + .Lf32_eltwise_silu_coarse_avx2.constant5]
+    vfmadd213ps ymm10, ymm6, [rip + .Lf32_eltwise_silu_coarse_avx2.constant6]
+    vfmadd213ps ymm11, ymm7, [rip + .Lf32_eltwise_silu_coarse_avx2.constant6]
+    vfmadd213ps ymm12, ymm8, [rip + .Lf32_eltwise_silu_coarse_avx2.constant6]
+    vfmadd213ps ymm13, ymm9, [rip + .Lf32_eltwise_silu_coarse_avx2.constant6]
+    vmulps ymm10, ymm10, ymm10
+    vmulps ymm11, ymm11, ymm11
+    vmulps ymm12, ymm12, ymm12
+    vmulps ymm13, ymm13, ymm13
+    vmulps ymm10, ymm10, ymm10
+    vmulps ymm11, ymm11, ymm11
+    vmulps ymm12, ymm12, ymm12
+    vmulps ymm13, ymm13, ymm13
+    vmulps ymm10, ymm10, ymm10
+    vmulps ymm11, ymm11, ymm11
+    vmulps ymm12, ymm12, ymm12
+    vmulps ymm13, ymm13, ymm13
+    vfmadd213ps ymm10, ymm10, [rip + .Lf32_eltwise_silu_coarse_avx2.constant7]
+    vfmadd213ps ymm11, ymm11, [rip + .Lf32_eltwise_silu_coarse_avx2.constant7]
+    vfmadd213ps ymm12, ymm12, [rip + .Lf32_eltwise_silu_coarse_avx2.constant7]
+    vfmadd213ps ymm13, ymm13, [rip + .Lf32_eltwise_silu_coarse_avx2.constant7]
+    vdivps ymm6, ymm6, ymm10
+    vdivps ymm7, ymm7, ymm11
+    vdivps ymm8, ymm8, ymm12
+    vdivps ymm9, ymm9, ymm13
+    vbroadcastss ymm10, [rip + .Lf32_eltwise_silu_coarse_avx2.constant8]
+    vmaxps ymm2, ymm10, ymm2
+    vmaxps ymm3, ymm10, ymm3
+    vmaxps ymm4, ymm10, ymm4
+    vmaxps ymm5, ymm10, ymm5
+    vsubps ymm2, ymm2, ymm6
+    vsubps ymm3, ymm3, ymm7
+    vsubps ymm4, ymm4, ymm8
+    vsubps ymm5, ymm5, ymm9
+    cmp rax, rcx
+    jae .Lf32_eltwise_silu_coarse_avx2.store_tail
+    vmovups [rsi + rax*4], ymm2
+    vmovups [r8 + rax*4], ymm3
+    vmovups [r9 + rax*4], ymm4
+    vmovups [r10 + rax*4], ymm5
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_silu_coarse_avx2.across
+    jmp .Lf32_eltwise_silu_coarse_avx2.rows_done
+.Lf32_eltwise_silu_coarse_avx2.tail:
+    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm6, [r11 + rax*4]
+    vmaskmovps ymm3, ymm6, [rbx + rax*4]
+    vmaskmovps ymm4, ymm6, [rbp + rax*4]
+    vmaskmovps ymm5, ymm6, [r12 + rax*4]
+    jmp .Lf32_eltwise_silu_coarse_avx2.loaded
+.Lf32_eltwise_silu_coarse_avx2.store_tail:
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_silu_coarse_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vmovups [r8 + rax*4], xmm3
+    vmovups [r9 + rax*4], xmm4
+    vmovups [r10 + rax*4], xmm5
+    vextractf128 xmm2, ymm2, 1
+    vextractf128 xmm3, ymm3, 1
+    vextractf128 xmm4, ymm4, 1
+    vextractf128 xmm5, ymm5, 1
+    add rax, 4
+.Lf32_eltwise_silu_coarse_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_silu_coarse_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovlps [r8 + rax*4], xmm3
+    vmovlps [r9 + rax*4], xmm4
+    vmovlps [r10 + rax*4], xmm5
+    vmovhlps xmm2, xmm2, xmm2
+    vmovhlps xmm3, xmm3, xmm3
+    vmovhlps xmm4, xmm4, xmm4
+    vmovhlps xmm5, xmm5, xmm5
+    add rax, 2
+.Lf32_eltwise_silu_coarse_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_silu_coarse_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+    vmovss [r8 + rax*4], xmm3
+    vmovss [r9 + rax*4], xmm4
+    vmovss [r10 + rax*4], xmm5
+.Lf32_eltwise_silu_coarse_avx2.no_1_lanes:
+    and rax, -8
+.Lf32_eltwise_silu_coarse_avx2.rows_done:
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
+    jg .Lf32_eltwise_silu_coarse_avx2.rows
+.Lf32_eltwise_silu_coarse_avx2.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_silu_coarse_avx2, . - f32_eltwise_silu_coarse_avx2
+.section .rodata
+.p2align 6
+.Lf32_eltwise_silu_coarse_avx2.constant9: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_eltwise_silu_coarse_avx2.constant0: .fill 8, 4, 0x7fffffff
+.Lf32_eltwise_silu_coarse_avx2.constant1: .fill 8, 4, 0x447a0000
+.Lf32_eltwise_silu_coarse_avx2.constant3: .fill 8, 4, 0x38272e2e
+.Lf32_eltwise_silu_coarse_avx2.constant4: .fill 8, 4, 0x3b001e7e
+.Lf32_eltwise_silu_coarse_avx2.constant5: .fill 8, 4, 0x3d7ffe83
+.Lf32_eltwise_silu_coarse_avx2.constant6: .fill 8, 4, 0x3f800002
+.Lf32_eltwise_silu_coarse_avx2.constant7: .fill 8, 4, 0x3f800000
+.Lf32_eltwise_silu_coarse_avx2.constant2: .fill 1, 4, 0x355237c8
+.Lf32_eltwise_silu_coarse_avx2.constant8: .fill 1, 4, 0x00000000
+
+# f32_eltwise_gelu_erf_coarse_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_gelu_erf_coarse_avx2
+.hidden f32_eltwise_gelu_erf_coarse_avx2
+.type f32_eltwise_gelu_erf_coarse_avx2, @function
+f32_eltwise_gelu_erf_coarse_avx2:
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    vbroadcastss ymm0, dword ptr [rdi + 32]
+    vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_gelu_erf_coarse_avx2.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_gelu_erf_coarse_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 32
+    jb .Lf32_eltwise_gelu_erf_coarse_avx2.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_gelu_erf_coarse_avx2.row:
+    xor eax, eax
+    .p2align 5
+.Lf32_eltwise_gelu_erf_coarse_avx2.along:
+    vmovups ymm2, [r11 + rax*4]
+    vmovups ymm3, [r11 + rax*4 + 32]
+    vmovups ymm4, [r11 + rax*4 + 64]
+    vmovups ymm5, [r11 + rax*4 + 96]
+    # gelu_erf_coarse
+    vandps ymm6, ymm2, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant0]
+    vandps ymm7, ymm3, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant0]
+    vandps ymm8, ymm4, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant0]
+    vandps ymm9, ymm5, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant0]
+    vpminsd ymm6, ymm6, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant1]
+    vpminsd ymm7, ymm7, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant1]
+    vpminsd ymm8, ymm8, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant1]
+    vpminsd ymm9, ymm9, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant1]
+    vbroadcastss ymm10, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant2]
+    vmovaps ymm11, ymm10
+    vmovaps ymm12, ymm10
+    vmovaps ymm13, ymm10
+    vfmadd213ps ymm10, ymm6, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant3]
+    vfmadd213ps ymm11, ymm7, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant3]
+    vfmadd213ps ymm12, ymm8, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant3]
+    vfmadd213ps ymm13, ymm9, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant3]
+    vfmadd213ps ymm10, ymm6, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant4]
+    vfmadd213ps ymm11, ymm7, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant4]
+    vfmadd213ps ymm12, ymm8, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant4]
+    vfmadd213ps ymm13, ymm9, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant4]
+    vfmadd213ps ymm10, ymm6, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant5]
+    vfmadd213ps ymm11, ymm7, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant5]
+    vfmadd213ps ymm12, ymm8, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant5]
+    vfmadd213ps ymm13, ymm9, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant5]
+    vfmadd213ps ymm10, ymm6, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant6]
+    vfmadd213ps ymm11, ymm7, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant6]
+    vfmadd213ps ymm12, ymm8, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant6]
+    vfmadd213ps ymm13, ymm9, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant6]
+    vfmadd213ps ymm10, ymm6, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant7]
+    vfmadd213ps ymm11, ymm7, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant7]
+    vfmadd213ps ymm12, ymm8, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant7]
+    vfmadd213ps ymm13, ymm9, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant7]
+    vfmadd213ps ymm10, ymm6, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant8]
+    vfmadd213ps ymm11, ymm7, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant8]
+    vfmadd213ps ymm12, ymm8, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant8]
+    vfmadd213ps ymm13, ymm9, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant8]
+    vmulps ymm10, ymm10, ymm10
+    vmulps ymm11, ymm11, ymm11
+    vmulps ymm12, ymm12, ymm12
+    vmulps ymm13, ymm13, ymm13
+    vmulps ymm10, ymm10, ymm10
+    vmulps ymm11, ymm11, ymm11
+    vmulps ymm12, ymm12, ymm12
+    vmulps ymm13, ymm13, ymm13
+    vmulps ymm10, ymm10, ymm10
+    vmulps ymm11, ymm11, ymm11
+    vmulps ymm12, ymm12, ymm12
+    vmulps ymm13, ymm13, ymm13
+    vmulps ymm10, ymm10, ymm10
+    vmulps ymm11, ymm11, ymm11
+    vmulps ymm12, ymm12, ymm12
+    vmulps ymm13, ymm13, ymm13
+    vdivps ymm6, ymm6, ymm10
+    vdivps ymm7, ymm7, ymm11
+    vdivps ymm8, ymm8, ymm12
+    vdivps ymm9, ymm9, ymm13
+    vbroadcastss ymm10, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant9]
+    vmaxps ymm2, ymm10, ymm2
+    vmaxps ymm3, ymm10, ymm3
+    vmaxps ymm4, ymm10, ymm4
+    vmaxps ymm5, ymm10, ymm5
+    vsubps ymm2, ymm2, ymm6
+    vsubps ymm3, ymm3, ymm7
+    vsubps ymm4, ymm4, ymm8
+    vsubps ymm5, ymm5, ymm9
+    vmovups [rsi + rax*4], ymm2
+    vmovups [rsi + rax*4 + 32], ymm3
+    vmovups [rsi + rax*4 + 64], ymm4
+    vmovups [rsi + rax*4 + 96], ymm5
+    add rax, 32
+    cmp rax, rcx
+    jbe .Lf32_eltwise_gelu_erf_coarse_avx2.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_gelu_erf_coarse_avx2.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_gelu_erf_coarse_avx2.done
+.Lf32_eltwise_gelu_erf_coarse_avx2.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant10]
+    vmovups ymm6, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm6
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_gelu_erf_coarse_avx2.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_gelu_erf_coarse_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_gelu_erf_coarse_avx2.tail
+    vmovups ymm2, [r11 + rax*4]
+    vmovups ymm3, [rbx + rax*4]
+    vmovups ymm4, [rbp + rax*4]
+    vmovups ymm5, [r12 + rax*4]
+.Lf32_eltwise_gelu_erf_coarse_avx2.loaded:
+    # gelu_erf_coarse
+    vandps ymm6, ymm2, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant0]
+    vandps ymm7, ymm3, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant0]
+    vandps ymm8, ymm4, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant0]
+    vandps ymm9, ymm5, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant0]
+    vpminsd ymm6, ymm6, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant1]
+    vpminsd ymm7, ymm7, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant1]
+    vpminsd ymm8, ymm8, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant1]
+    vpminsd ymm9, ymm9, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant1]
+    vbroadcastss ymm10, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant2]
+    vmovaps ymm11, ymm10
+    vmovaps ymm12, ymm10
+    vmovaps ymm13, ymm10
+    vfmadd213ps ymm10, ymm6, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant3]
+    vfmadd213ps ymm11, ymm7, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant3]
+    vfmadd213ps ymm12, ymm8, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant3]
+    vfmadd213ps ymm13, ymm9, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant3]
+    vfmadd213ps ymm10, ymm6, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant4]
+    vfmadd213ps ymm11, ymm7, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant4]
+    vfmadd213ps ymm12, ymm8, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant4]
+    vfmadd213ps ymm13, ymm9, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant4]
+    vfmadd213ps ymm10, ymm6, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant5]
+    vfmadd213ps ymm11, ymm7, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant5]
+    vfmadd213ps ymm12, ymm8, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant5]
+    vfmadd213ps ymm13, ymm9, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant5]
+    vfmadd213ps ymm10, ymm6, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant6]
+    vfmadd213ps ymm11, ymm7, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant6]
+    vfmadd213ps ymm12, ymm8, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant6]
+    vfmadd213ps ymm13, ymm9, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant6]
+    vfmadd213ps ymm10, ymm6, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant7]
+    vfmadd213ps ymm11, ymm7, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant7]
+    vfmadd213ps ymm12, ymm8, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant7]
+    vfmadd213ps ymm13, ymm9, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant7]
+    vfmadd213ps ymm10, ymm6, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant8]
+    vfmadd213ps ymm11, ymm7, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant8]
+    vfmadd213ps ymm12, ymm8, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant8]
+    vfmadd213ps ymm13, ymm9, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant8]
+    vmulps ymm10, ymm10, ymm10
+    vmulps ymm11, ymm11, ymm11
+    vmulps ymm12, ymm12, ymm12
+    vmulps ymm13, ymm13, ymm13
+    vmulps ymm10, ymm10, ymm10
+    vmulps ymm11, ymm11, ymm11
+    vmulps ymm12, ymm12, ymm12
+    vmulps ymm13, ymm13, ymm13
+    vmulps ymm10, ymm10, ymm10
+    vmulps ymm11, ymm11, ymm11
+    vmulps ymm12, ymm12, ymm12
+    vmulps ymm13, ymm13, ymm13
+    vmulps ymm10, ymm10, ymm10
+    vmulps ymm11, ymm11, ymm11
+    vmulps ymm12, ymm12, ymm12
+    vmulps ymm13, ymm13, ymm13
+    vdivps ymm6, ymm6, ymm10
+    vdivps ymm7, ymm7, ymm11
+    vdivps ymm8, ymm8, ymm12
+    vdivps ymm9, ymm9, ymm13
+    vbroadcastss ymm10, [rip + .Lf32_eltwise_gelu_erf_coarse_avx2.constant9]
+    vmaxps ymm2, ymm10, ymm2
+    vmaxps ymm3, ymm10, ymm3
+    vmaxps ymm4, ymm10, ymm4
+    vmaxps ymm5, ymm10, ymm5
+    vsubps ymm2, ymm2, ymm6
+    vsubps ymm3, ymm3, ymm7
+    vsubps ymm4, ymm4, ymm8
+    vsubps ymm5, ymm5, ymm9
+    cmp rax, rcx
+    jae .Lf32_eltwise_gelu_erf_coarse_avx2.store_tail
+    vmovups [rsi + rax*4], ymm2
+    vmovups [r8 + rax*4], ymm3
+    vmovups [r9 + rax*4], ymm4
+    vmovups [r10 + rax*4], ymm5
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_gelu_erf_coarse_avx2.across
+    jmp .Lf32_eltwise_gelu_erf_coarse_avx2.rows_done
+.Lf32_eltwise_gelu_erf_coarse_avx2.tail:
+    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm6, [r11 + rax*4]
+    vmaskmovps ymm3, ymm6, [rbx + rax*4]
+    vmaskmovps ymm4, ymm6, [rbp + rax*4]
+    vmaskmovps ymm5, ymm6, [r12 + rax*4]
+    jmp .Lf32_eltwise_gelu_erf_coarse_avx2.loaded
+.Lf32_eltwise_gelu_erf_coarse_avx2.store_tail:
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_gelu_erf_coarse_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vmovups [r8 + rax*4], xmm3
+    vmovups [r9 + rax*4], xmm4
+    vmovups [r10 + rax*4], xmm5
+    vextractf128 xmm2, ymm2, 1
+    vextractf128 xmm3, ymm3, 1
+    vextractf128 xmm4, ymm4, 1
+    vextractf128 xmm5, ymm5, 1
+    add rax, 4
+.Lf32_eltwise_gelu_erf_coarse_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_gelu_erf_coarse_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovlps [r8 + rax*4], xmm3
+    vmovlps [r9 + rax*4], xmm4
+    vmovlps [r10 + rax*4], xmm5
+    vmovhlps xmm2, xmm2, xmm2
+    vmovhlps xmm3, xmm3, xmm3
+    vmovhlps xmm4, xmm4, xmm4
+    vmovhlps xmm5, xmm5, xmm5
+    add rax, 2
+.Lf32_eltwise_gelu_erf_coarse_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_gelu_erf_coarse_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+    vmovss [r8 + rax*4], xmm3
+    vmovss [r9 + rax*4], xmm4
+    vmovss [r10 + rax*4], xmm5
+.Lf32_eltwise_gelu_erf_coarse_avx2.no_1_lanes:
+    and rax, -8
+.Lf32_eltwise_gelu_erf_coarse_avx2.rows_done:
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
+    jg .Lf32_eltwise_gelu_erf_coarse_avx2.rows
+.Lf32_eltwise_gelu_erf_coarse_avx2.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_gelu_erf_coarse_avx2, . - f32_eltwise_gelu_erf_coarse_avx2
+.section .rodata
+.p2align 6
+.Lf32_eltwise_gelu_erf_coarse_avx2.constant10: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_eltwise_gelu_erf_coarse_avx2.constant0: .fill 8, 4, 0x7fffffff
+.Lf32_eltwise_gelu_erf_coarse_avx2.constant1: .fill 8, 4, 0x447a0000
+.Lf32_eltwise_gelu_erf_coarse_avx2.constant3: .fill 8, 4, 0x38402314
+.Lf32_eltwise_gelu_erf_coarse_avx2.constant4: .fill 8, 4, 0x3863d947
+.Lf32_eltwise_gelu_erf_coarse_avx2.constant5: .fill 8, 4, 0x3b5f1c76
+.Lf32_eltwise_gelu_erf_coarse_avx2.constant6: .fill 8, 4, 0x3cb4f02a
+.Lf32_eltwise_gelu_erf_coarse_avx2.constant7: .fill 8, 4, 0x3d554a9b
+.Lf32_eltwise_gelu_erf_coarse_avx2.constant8: .fill 8, 4, 0x3f85aac4
+.Lf32_eltwise_gelu_erf_coarse_avx2.constant2: .fill 1, 4, 0x36d39a34
+.Lf32_eltwise_gelu_erf_coarse_avx2.constant9: .fill 1, 4, 0x00000000
+
+# f32_eltwise_gelu_tanh_coarse_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_gelu_tanh_coarse_avx2
+.hidden f32_eltwise_gelu_tanh_coarse_avx2
+.type f32_eltwise_gelu_tanh_coarse_avx2, @function
+f32_eltwise_gelu_tanh_coarse_avx2:
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    vbroadcastss ymm0, dword ptr [rdi + 32]
+    vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_gelu_tanh_coarse_avx2.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_gelu_tanh_coarse_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 32
+    jb .Lf32_eltwise_gelu_tanh_coarse_avx2.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_gelu_tanh_coarse_avx2.row:
+    xor eax, eax
+    .p2align 5
+.Lf32_eltwise_gelu_tanh_coarse_avx2.along:
+    vmovups ymm2, [r11 + rax*4]
+    vmovups ymm3, [r11 + rax*4 + 32]
+    vmovups ymm4, [r11 + rax*4 + 64]
+    vmovups ymm5, [r11 + rax*4 + 96]
+    # gelu_tanh_coarse
+    vandps ymm6, ymm2, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant0]
+    vandps ymm7, ymm3, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant0]
+    vandps ymm8, ymm4, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant0]
+    vandps ymm9, ymm5, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant0]
+    vpminsd ymm6, ymm6, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant1]
+    vpminsd ymm7, ymm7, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant1]
+    vpminsd ymm8, ymm8, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant1]
+    vpminsd ymm9, ymm9, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant1]
+    vbroadcastss ymm10, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant2]
+    vmovaps ymm11, ymm10
+    vmovaps ymm12, ymm10
+    vmovaps ymm13, ymm10
+    vfmadd213ps ymm10, ymm6, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant3]
+    vfmadd213ps ymm11, ymm7, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant3]
+    vfmadd213ps ymm12, ymm8, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant3]
+    vfmadd213ps ymm13, ymm9, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant3]
+    vfmadd213ps ymm10, ymm6, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant4]
+    vfmadd213ps ymm11, ymm7, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant4]
+    vfmadd213ps ymm12, ymm8, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant4]
+    vfmadd213ps ymm13, ymm9, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant4]
+    vfmadd213ps ymm10, ymm6, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant5]
+    vfmadd213ps ymm11, ymm7, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant5]
+    vfmadd213ps ymm12, ymm8, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant5]
+    vfmadd213ps ymm13, ymm9, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant5]
+    vfmadd213ps ymm10, ymm6, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant6]
+    vfmadd213ps ymm11, ymm7, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant6]
+    vfmadd213ps ymm12, ymm8, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant6]
+    vfmadd213ps ymm13, ymm9, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant6]
+    vfmadd213ps ymm10, ymm6, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant7]
+    vfmadd213ps ymm11, ymm7, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant7]
+    vfmadd213ps ymm12, ymm8, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant7]
+    vfmadd213ps ymm13, ymm9, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant7]
+    vfmadd213ps ymm10, ymm6, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant8]
+    vfmadd213ps ymm11, ymm7, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant8]
+    vfmadd213ps ymm12, ymm8, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant8]
+    vfmadd213ps ymm13, ymm9, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant8]
+    vfmadd213ps ymm10, ymm6, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant9]
+    vfmadd213ps ymm11, ymm7, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant9]
+    vfmadd213ps ymm12, ymm8, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant9]
+    vfmadd213ps ymm13, ymm9, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant9]
+    vmulps ymm10, ymm10, ymm10
+    vmulps ymm11, ymm11, ymm11
+    vmulps ymm12, ymm12, ymm12
+    vmulps ymm13, ymm13, ymm13
+    vmulps ymm10, ymm10, ymm10
+    vmulps ymm11, ymm11, ymm11
+    vmulps ymm12, ymm12, ymm12
+    vmulps ymm13, ymm13, ymm13
+    vmulps ymm10, ymm10, ymm10
+    vmulps ymm11, ymm11, ymm11
+    vmulps ymm12, ymm12, ymm12
+    vmulps ymm13, ymm13, ymm13
+    vfmadd213ps ymm10, ymm10, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant10]
+    vfmadd213ps ymm11, ymm11, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant10]
+    vfmadd213ps ymm12, ymm12, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant10]
+    vfmadd213ps ymm13, ymm13, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant10]
+    vdivps ymm6, ymm6, ymm10
+    vdivps ymm7, ymm7, ymm11
+    vdivps ymm8, ymm8, ymm12
+    vdivps ymm9, ymm9, ymm13
+    vbroadcastss ymm10, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant11]
+    vmaxps ymm2, ymm10, ymm2
+    vmaxps ymm3, ymm10, ymm3
+    vmaxps ymm4, ymm10, ymm4
+    vmaxps ymm5, ymm10, ymm5
+    vsubps ymm2, ymm2, ymm6
+    vsubps ymm3, ymm3, ymm7
+    vsubps ymm4, ymm4, ymm8
+    vsubps ymm5, ymm5, ymm9
+    vmovups [rsi + rax*4], ymm2
+    vmovups [rsi + rax*4 + 32], ymm3
+    vmovups [rsi + rax*4 + 64], ymm4
+    vmovups [rsi + rax*4 + 96], ymm5
+    add rax, 32
+    cmp rax, rcx
+    jbe .Lf32_eltwise_gelu_tanh_coarse_avx2.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_gelu_tanh_coarse_avx2.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_gelu_tanh_coarse_avx2.done
+.Lf32_eltwise_gelu_tanh_coarse_avx2.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant12]
+    vmovups ymm6, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm6
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_gelu_tanh_coarse_avx2.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_gelu_tanh_coarse_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_gelu_tanh_coarse_avx2.tail
+    vmovups ymm2, [r11 + rax*4]
+    vmovups ymm3, [rbx + rax*4]
+    vmovups ymm4, [rbp + rax*4]
+    vmovups ymm5, [r12 + rax*4]
+.Lf32_eltwise_gelu_tanh_coarse_avx2.loaded:
+    # gelu_tanh_coarse
+    vandps ymm6, ymm2, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant0]
+    vandps ymm7, ymm3, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant0]
+    vandps ymm8, ymm4, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant0]
+    vandps ymm9, ymm5, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant0]
+    vpminsd ymm6, ymm6, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant1]
+    vpminsd ymm7, ymm7, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant1]
+    vpminsd ymm8, ymm8, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant1]
+    vpminsd ymm9, ymm9, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant1]
+    vbroadcastss ymm10, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant2]
+    vmovaps ymm11, ymm10
+    vmovaps ymm12, ymm10
+    vmovaps ymm13, ymm10
+    vfmadd213ps ymm10, ymm6, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant3]
+    vfmadd213ps ymm11, ymm7, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant3]
+    vfmadd213ps ymm12, ymm8, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant3]
+    vfmadd213ps ymm13, ymm9, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant3]
+    vfmadd213ps ymm10, ymm6, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant4]
+    vfmadd213ps ymm11, ymm7, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant4]
+    vfmadd213ps ymm12, ymm8, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant4]
+    vfmadd213ps ymm13, ymm9, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant4]
+    vfmadd213ps ymm10, ymm6, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant5]
+    vfmadd213ps ymm11, ymm7, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant5]
+    vfmadd213ps ymm12, ymm8, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant5]
+    vfmadd213ps ymm13, ymm9, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant5]
+    vfmadd213ps ymm10, ymm6, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant6]
+    vfmadd213ps ymm11, ymm7, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant6]
+    vfmadd213ps ymm12, ymm8, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant6]
+    vfmadd213ps ymm13, ymm9, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant6]
+    vfmadd213ps ymm10, ymm6, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant7]
+    vfmadd213ps ymm11, ymm7, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant7]
+    vfmadd213ps ymm12, ymm8, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant7]
+    vfmadd213ps ymm13, ymm9, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant7]
+    vfmadd213ps ymm10, ymm6, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant8]
+    vfmadd213ps ymm11, ymm7, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant8]
+    vfmadd213ps ymm12, ymm8, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant8]
+    vfmadd213ps ymm13, ymm9, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant8]
+    vfmadd213ps ymm10, ymm6, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant9]
+    vfmadd213ps ymm11, ymm7, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant9]
+    vfmadd213ps ymm12, ymm8, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant9]
+    vfmadd213ps ymm13, ymm9, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant9]
+    vmulps ymm10, ymm10, ymm10
+    vmulps ymm11, ymm11, ymm11
+    vmulps ymm12, ymm12, ymm12
+    vmulps ymm13, ymm13, ymm13
+    vmulps ymm10, ymm10, ymm10
+    vmulps ymm11, ymm11, ymm11
+    vmulps ymm12, ymm12, ymm12
+    vmulps ymm13, ymm13, ymm13
+    vmulps ymm10, ymm10, ymm10
+    vmulps ymm11, ymm11, ymm11
+    vmulps ymm12, ymm12, ymm12
+    vmulps ymm13, ymm13, ymm13
+    vfmadd213ps ymm10, ymm10, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant10]
+    vfmadd213ps ymm11, ymm11, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant10]
+    vfmadd213ps ymm12, ymm12, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant10]
+    vfmadd213ps ymm13, ymm13, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant10]
+    vdivps ymm6, ymm6, ymm10
+    vdivps ymm7, ymm7, ymm11
+    vdivps ymm8, ymm8, ymm12
+    vdivps ymm9, ymm9, ymm13
+    vbroadcastss ymm10, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx2.constant11]
+    vmaxps ymm2, ymm10, ymm2
+    vmaxps ymm3, ymm10, ymm3
+    vmaxps ymm4, ymm10, ymm4
+    vmaxps ymm5, ymm10, ymm5
+    vsubps ymm2, ymm2, ymm6
+    vsubps ymm3, ymm3, ymm7
+    vsubps ymm4, ymm4, ymm8
+    vsubps ymm5, ymm5, ymm9
+    cmp rax, rcx
+    jae .Lf32_eltwise_gelu_tanh_coarse_avx2.store_tail
+    vmovups [rsi + rax*4], ymm2
+    vmovups [r8 + rax*4], ymm3
+    vmovups [r9 + rax*4], ymm4
+    vmovups [r10 + rax*4], ymm5
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_gelu_tanh_coarse_avx2.across
+    jmp .Lf32_eltwise_gelu_tanh_coarse_avx2.rows_done
+.Lf32_eltwise_gelu_tanh_coarse_avx2.tail:
+    vmovups ymm6, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm6, [r11 + rax*4]
+    vmaskmovps ymm3, ymm6, [rbx + rax*4]
+    vmaskmovps ymm4, ymm6, [rbp + rax*4]
+    vmaskmovps ymm5, ymm6, [r12 + rax*4]
+    jmp .Lf32_eltwise_gelu_tanh_coarse_avx2.loaded
+.Lf32_eltwise_gelu_tanh_coarse_avx2.store_tail:
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_gelu_tanh_coarse_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vmovups [r8 + rax*4], xmm3
+    vmovups [r9 + rax*4], xmm4
+    vmovups [r10 + rax*4], xmm5
+    vextractf128 xmm2, ymm2, 1
+    vextractf128 xmm3, ymm3, 1
+    vextractf128 xmm4, ymm4, 1
+    vextractf128 xmm5, ymm5, 1
+    add rax, 4
+.Lf32_eltwise_gelu_tanh_coarse_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_gelu_tanh_coarse_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovlps [r8 + rax*4], xmm3
+    vmovlps [r9 + rax*4], xmm4
+    vmovlps [r10 + rax*4], xmm5
+    vmovhlps xmm2, xmm2, xmm2
+    vmovhlps xmm3, xmm3, xmm3
+    vmovhlps xmm4, xmm4, xmm4
+    vmovhlps xmm5, xmm5, xmm5
+    add rax, 2
+.Lf32_eltwise_gelu_tanh_coarse_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_gelu_tanh_coarse_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+    vmovss [r8 + rax*4], xmm3
+    vmovss [r9 + rax*4], xmm4
+    vmovss [r10 + rax*4], xmm5
+.Lf32_eltwise_gelu_tanh_coarse_avx2.no_1_lanes:
+    and rax, -8
+.Lf32_eltwise_gelu_tanh_coarse_avx2.rows_done:
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
+    jg .Lf32_eltwise_gelu_tanh_coarse_avx2.rows
+.Lf32_eltwise_gelu_tanh_coarse_avx2.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_gelu_tanh_coarse_avx2, . - f32_eltwise_gelu_tanh_coarse_avx2
+.section .rodata
+.p2align 6
+.Lf32_eltwise_gelu_tanh_coarse_avx2.constant12: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_eltwise_gelu_tanh_coarse_avx2.constant0: .fill 8, 4, 0x7fffffff
+.Lf32_eltwise_gelu_tanh_coarse_avx2.constant1: .fill 8, 4, 0x447a0000
+.Lf32_eltwise_gelu_tanh_coarse_avx2.constant3: .fill 8, 4, 0xb74eae3c
+.Lf32_eltwise_gelu_tanh_coarse_avx2.constant4: .fill 8, 4, 0x38b9ee19
+.Lf32_eltwise_gelu_tanh_coarse_avx2.constant5: .fill 8, 4, 0x39b77d41
+.Lf32_eltwise_gelu_tanh_coarse_avx2.constant6: .fill 8, 4, 0x3b9a16e9
+.Lf32_eltwise_gelu_tanh_coarse_avx2.constant7: .fill 8, 4, 0x3ba2021e
+.Lf32_eltwise_gelu_tanh_coarse_avx2.constant8: .fill 8, 4, 0x3dcc4476
+.Lf32_eltwise_gelu_tanh_coarse_avx2.constant9: .fill 8, 4, 0x3f7ffffe
+.Lf32_eltwise_gelu_tanh_coarse_avx2.constant10: .fill 8, 4, 0x3f800000
+.Lf32_eltwise_gelu_tanh_coarse_avx2.constant2: .fill 1, 4, 0x3696335d
+.Lf32_eltwise_gelu_tanh_coarse_avx2.constant11: .fill 1, 4, 0x00000000
+
 .section .note.GNU-stack, "", @progbits
 # The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
 .section .note.gnu.property, "a"

@@ -7737,6 +7737,827 @@ f32_eltwise_dequantize_avx512:
     .cfi_endproc
 .size f32_eltwise_dequantize_avx512, . - f32_eltwise_dequantize_avx512
 
+# f32_eltwise_silu_coarse_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_silu_coarse_avx512
+.hidden f32_eltwise_silu_coarse_avx512
+.type f32_eltwise_silu_coarse_avx512, @function
+f32_eltwise_silu_coarse_avx512:
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    vbroadcastss zmm0, dword ptr [rdi + 32]
+    vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_silu_coarse_avx512.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_silu_coarse_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 64
+    jb .Lf32_eltwise_silu_coarse_avx512.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_silu_coarse_avx512.row:
+    xor eax, eax
+    .p2align 5
+.Lf32_eltwise_silu_coarse_avx512.along:
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [r11 + rax*4 + 64]
+    vmovups zmm4, [r11 + rax*4 + 128]
+    vmovups zmm5, [r11 + rax*4 + 192]
+    # silu_coarse
+    vandps zmm6, zmm2, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant0]{1to16}
+    vandps zmm7, zmm3, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant0]{1to16}
+    vandps zmm8, zmm4, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant0]{1to16}
+    vandps zmm9, zmm5, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant0]{1to16}
+    vpminsd zmm6, zmm6, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant1]{1to16}
+    vpminsd zmm7, zmm7, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant1]{1to16}
+    vpminsd zmm8, zmm8, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant1]{1to16}
+    vpminsd zmm9, zmm9, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant1]{1to16}
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_silu_coarse_avx512.constant2]
+    vmovaps zmm11, zmm10
+    vmovaps zmm12, zmm10
+    vmovaps zmm13, zmm10
+    vfmadd213ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant3]{1to16}
+    vfmadd213ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant3]{1to16}
+    vfmadd213ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant3]{1to16}
+    vfmadd213ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant3]{1to16}
+    vfmadd213ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant4]{1to16}
+    vfmadd213ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant4]{1to16}
+    vfmadd213ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant4]{1to16}
+    vfmadd213ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant4]{1to16}
+    vfmadd213ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant5]{1to16}
+    vfmadd213ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant5]{1to16}
+    vfmadd213ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant5]{1to16}
+    vfmadd213ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant5]{1to16}
+    vfmadd213ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant6]{1to16}
+    vfmadd213ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant6]{1to16}
+    vfmadd213ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant6]{1to16}
+    vfmadd213ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant6]{1to16}
+    vmulps zmm10, zmm10, zmm10
+    vmulps zmm11, zmm11, zmm11
+    vmulps zmm12, zmm12, zmm12
+    vmulps zmm13, zmm13, zmm13
+    vmulps zmm10, zmm10, zmm10
+    vmulps zmm11, zmm11, zmm11
+    vmulps zmm12, zmm12, zmm12
+    vmulps zmm13, zmm13, zmm13
+    vmulps zmm10, zmm10, zmm10
+    vmulps zmm11, zmm11, zmm11
+    vmulps zmm12, zmm12, zmm12
+    vmulps zmm13, zmm13, zmm13
+    vfmadd213ps zmm10, zmm10, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant7]{1to16}
+    vfmadd213ps zmm11, zmm11, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant7]{1to16}
+    vfmadd213ps zmm12, zmm12, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant7]{1to16}
+    vfmadd213ps zmm13, zmm13, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant7]{1to16}
+    vdivps zmm6, zmm6, zmm10
+    vdivps zmm7, zmm7, zmm11
+    vdivps zmm8, zmm8, zmm12
+    vdivps zmm9, zmm9, zmm13
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_silu_coarse_avx512.constant8]
+    vmaxps zmm2, zmm10, zmm2
+    vmaxps zmm3, zmm10, zmm3
+    vmaxps zmm4, zmm10, zmm4
+    vmaxps zmm5, zmm10, zmm5
+    vsubps zmm2, zmm2, zmm6
+    vsubps zmm3, zmm3, zmm7
+    vsubps zmm4, zmm4, zmm8
+    vsubps zmm5, zmm5, zmm9
+    vmovups [rsi + rax*4], zmm2
+    vmovups [rsi + rax*4 + 64], zmm3
+    vmovups [rsi + rax*4 + 128], zmm4
+    vmovups [rsi + rax*4 + 192], zmm5
+    add rax, 64
+    cmp rax, rcx
+    jbe .Lf32_eltwise_silu_coarse_avx512.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_silu_coarse_avx512.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_silu_coarse_avx512.done
+.Lf32_eltwise_silu_coarse_avx512.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_silu_coarse_avx512.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_silu_coarse_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_silu_coarse_avx512.tail
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [rbx + rax*4]
+    vmovups zmm4, [rbp + rax*4]
+    vmovups zmm5, [r12 + rax*4]
+.Lf32_eltwise_silu_coarse_avx512.loaded:
+    # silu_coarse
+    vandps zmm6, zmm2, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant0]{1to16}
+    vandps zmm7, zmm3, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant0]{1to16}
+    vandps zmm8, zmm4, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant0]{1to16}
+    vandps zmm9, zmm5, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant0]{1to16}
+    vpminsd zmm6, zmm6, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant1]{1to16}
+    vpminsd zmm7, zmm7, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant1]{1to16}
+    vpminsd zmm8, zmm8, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant1]{1to16}
+    vpminsd zmm9, zmm9, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant1]{1to16}
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_silu_coarse_avx512.constant2]
+    vmovaps zmm11, zmm10
+    vmovaps zmm12, zmm10
+    vmovaps zmm13, zmm10
+    vfmadd213ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant3]{1to16}
+    vfmadd213ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant3]{1to16}
+    vfmadd213ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant3]{1to16}
+    vfmadd213ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant3]{1to16}
+    vfmadd213ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant4]{1to16}
+    vfmadd213ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant4]{1to16}
+    vfmadd213ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant4]{1to16}
+    vfmadd213ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant4]{1to16}
+    vfmadd213ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant5]{1to16}
+    vfmadd213ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant5]{1to16}
+    vfmadd213ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant5]{1to16}
+    vfmadd213ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant5]{1to16}
+    vfmadd213ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant6]{1to16}
+    vfmadd213ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant6]{1to16}
+    vfmadd213ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant6]{1to16}
+    vfmadd213ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant6]{1to16}
+    vmulps zmm10, zmm10, zmm10
+    vmulps zmm11, zmm11, zmm11
+    vmulps zmm12, zmm12, zmm12
+    vmulps zmm13, zmm13, zmm13
+    vmulps zmm10, zmm10, zmm10
+    vmulps zmm11, zmm11, zmm11
+    vmulps zmm12, zmm12, zmm12
+    vmulps zmm13, zmm13, zmm13
+    vmulps zmm10, zmm10, zmm10
+    vmulps zmm11, zmm11, zmm11
+    vmulps zmm12, zmm12, zmm12
+    vmulps zmm13, zmm13, zmm13
+    vfmadd213ps zmm10, zmm10, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant7]{1to16}
+    vfmadd213ps zmm11, zmm11, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant7]{1to16}
+    vfmadd213ps zmm12, zmm12, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant7]{1to16}
+    vfmadd213ps zmm13, zmm13, dword ptr [rip + .Lf32_eltwise_silu_coarse_avx512.constant7]{1to16}
+    vdivps zmm6, zmm6, zmm10
+    vdivps zmm7, zmm7, zmm11
+    vdivps zmm8, zmm8, zmm12
+    vdivps zmm9, zmm9, zmm13
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_silu_coarse_avx512.constant8]
+    vmaxps zmm2, zmm10, zmm2
+    vmaxps zmm3, zmm10, zmm3
+    vmaxps zmm4, zmm10, zmm4
+    vmaxps zmm5, zmm10, zmm5
+    vsubps zmm2, zmm2, zmm6
+    vsubps zmm3, zmm3, zmm7
+    vsubps zmm4, zmm4, zmm8
+    vsubps zmm5, zmm5, zmm9
+    cmp rax, rcx
+    jae .Lf32_eltwise_silu_coarse_avx512.store_tail
+    vmovups [rsi + rax*4], zmm2
+    vmovups [r8 + rax*4], zmm3
+    vmovups [r9 + rax*4], zmm4
+    vmovups [r10 + rax*4], zmm5
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_silu_coarse_avx512.across
+    jmp .Lf32_eltwise_silu_coarse_avx512.rows_done
+.Lf32_eltwise_silu_coarse_avx512.tail:
+    vmovups zmm2{k1}{z}, [r11 + rax*4]
+    vmovups zmm3{k1}{z}, [rbx + rax*4]
+    vmovups zmm4{k1}{z}, [rbp + rax*4]
+    vmovups zmm5{k1}{z}, [r12 + rax*4]
+    jmp .Lf32_eltwise_silu_coarse_avx512.loaded
+.Lf32_eltwise_silu_coarse_avx512.store_tail:
+    vmovups [rsi + rax*4]{k1}, zmm2
+    vmovups [r8 + rax*4]{k1}, zmm3
+    vmovups [r9 + rax*4]{k1}, zmm4
+    vmovups [r10 + rax*4]{k1}, zmm5
+.Lf32_eltwise_silu_coarse_avx512.rows_done:
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
+    jg .Lf32_eltwise_silu_coarse_avx512.rows
+.Lf32_eltwise_silu_coarse_avx512.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_silu_coarse_avx512, . - f32_eltwise_silu_coarse_avx512
+.section .rodata
+.p2align 6
+.Lf32_eltwise_silu_coarse_avx512.constant0: .fill 1, 4, 0x7fffffff
+.Lf32_eltwise_silu_coarse_avx512.constant1: .fill 1, 4, 0x447a0000
+.Lf32_eltwise_silu_coarse_avx512.constant2: .fill 1, 4, 0x355237c8
+.Lf32_eltwise_silu_coarse_avx512.constant3: .fill 1, 4, 0x38272e2e
+.Lf32_eltwise_silu_coarse_avx512.constant4: .fill 1, 4, 0x3b001e7e
+.Lf32_eltwise_silu_coarse_avx512.constant5: .fill 1, 4, 0x3d7ffe83
+.Lf32_eltwise_silu_coarse_avx512.constant6: .fill 1, 4, 0x3f800002
+.Lf32_eltwise_silu_coarse_avx512.constant7: .fill 1, 4, 0x3f800000
+.Lf32_eltwise_silu_coarse_avx512.constant8: .fill 1, 4, 0x00000000
+
+# f32_eltwise_gelu_erf_coarse_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_gelu_erf_coarse_avx512
+.hidden f32_eltwise_gelu_erf_coarse_avx512
+.type f32_eltwise_gelu_erf_coarse_avx512, @function
+f32_eltwise_gelu_erf_coarse_avx512:
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    vbroadcastss zmm0, dword ptr [rdi + 32]
+    vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_gelu_erf_coarse_avx512.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_gelu_erf_coarse_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 64
+    jb .Lf32_eltwise_gelu_erf_coarse_avx512.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_gelu_erf_coarse_avx512.row:
+    xor eax, eax
+    .p2align 5
+.Lf32_eltwise_gelu_erf_coarse_avx512.along:
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [r11 + rax*4 + 64]
+    vmovups zmm4, [r11 + rax*4 + 128]
+    vmovups zmm5, [r11 + rax*4 + 192]
+    # gelu_erf_coarse
+    vandps zmm6, zmm2, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant0]{1to16}
+    vandps zmm7, zmm3, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant0]{1to16}
+    vandps zmm8, zmm4, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant0]{1to16}
+    vandps zmm9, zmm5, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant0]{1to16}
+    vpminsd zmm6, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant1]{1to16}
+    vpminsd zmm7, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant1]{1to16}
+    vpminsd zmm8, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant1]{1to16}
+    vpminsd zmm9, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant1]{1to16}
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant2]
+    vmovaps zmm11, zmm10
+    vmovaps zmm12, zmm10
+    vmovaps zmm13, zmm10
+    vfmadd213ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant3]{1to16}
+    vfmadd213ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant3]{1to16}
+    vfmadd213ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant3]{1to16}
+    vfmadd213ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant3]{1to16}
+    vfmadd213ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant4]{1to16}
+    vfmadd213ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant4]{1to16}
+    vfmadd213ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant4]{1to16}
+    vfmadd213ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant4]{1to16}
+    vfmadd213ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant5]{1to16}
+    vfmadd213ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant5]{1to16}
+    vfmadd213ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant5]{1to16}
+    vfmadd213ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant5]{1to16}
+    vfmadd213ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant6]{1to16}
+    vfmadd213ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant6]{1to16}
+    vfmadd213ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant6]{1to16}
+    vfmadd213ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant6]{1to16}
+    vfmadd213ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant7]{1to16}
+    vfmadd213ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant7]{1to16}
+    vfmadd213ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant7]{1to16}
+    vfmadd213ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant7]{1to16}
+    vfmadd213ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant8]{1to16}
+    vfmadd213ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant8]{1to16}
+    vfmadd213ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant8]{1to16}
+    vfmadd213ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant8]{1to16}
+    vmulps zmm10, zmm10, zmm10
+    vmulps zmm11, zmm11, zmm11
+    vmulps zmm12, zmm12, zmm12
+    vmulps zmm13, zmm13, zmm13
+    vmulps zmm10, zmm10, zmm10
+    vmulps zmm11, zmm11, zmm11
+    vmulps zmm12, zmm12, zmm12
+    vmulps zmm13, zmm13, zmm13
+    vmulps zmm10, zmm10, zmm10
+    vmulps zmm11, zmm11, zmm11
+    vmulps zmm12, zmm12, zmm12
+    vmulps zmm13, zmm13, zmm13
+    vmulps zmm10, zmm10, zmm10
+    vmulps zmm11, zmm11, zmm11
+    vmulps zmm12, zmm12, zmm12
+    vmulps zmm13, zmm13, zmm13
+    vdivps zmm6, zmm6, zmm10
+    vdivps zmm7, zmm7, zmm11
+    vdivps zmm8, zmm8, zmm12
+    vdivps zmm9, zmm9, zmm13
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant9]
+    vmaxps zmm2, zmm10, zmm2
+    vmaxps zmm3, zmm10, zmm3
+    vmaxps zmm4, zmm10, zmm4
+    vmaxps zmm5, zmm10, zmm5
+    vsubps zmm2, zmm2, zmm6
+    vsubps zmm3, zmm3, zmm7
+    vsubps zmm4, zmm4, zmm8
+    vsubps zmm5, zmm5, zmm9
+    vmovups [rsi + rax*4], zmm2
+    vmovups [rsi + rax*4 + 64], zmm3
+    vmovups [rsi + rax*4 + 128], zmm4
+    vmovups [rsi + rax*4 + 192], zmm5
+    add rax, 64
+    cmp rax, rcx
+    jbe .Lf32_eltwise_gelu_erf_coarse_avx512.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_gelu_erf_coarse_avx512.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_gelu_erf_coarse_avx512.done
+.Lf32_eltwise_gelu_erf_coarse_avx512.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_gelu_erf_coarse_avx512.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_gelu_erf_coarse_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_gelu_erf_coarse_avx512.tail
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [rbx + rax*4]
+    vmovups zmm4, [rbp + rax*4]
+    vmovups zmm5, [r12 + rax*4]
+.Lf32_eltwise_gelu_erf_coarse_avx512.loaded:
+    # gelu_erf_coarse
+    vandps zmm6, zmm2, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant0]{1to16}
+    vandps zmm7, zmm3, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant0]{1to16}
+    vandps zmm8, zmm4, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant0]{1to16}
+    vandps zmm9, zmm5, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant0]{1to16}
+    vpminsd zmm6, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant1]{1to16}
+    vpminsd zmm7, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant1]{1to16}
+    vpminsd zmm8, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant1]{1to16}
+    vpminsd zmm9, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant1]{1to16}
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant2]
+    vmovaps zmm11, zmm10
+    vmovaps zmm12, zmm10
+    vmovaps zmm13, zmm10
+    vfmadd213ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant3]{1to16}
+    vfmadd213ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant3]{1to16}
+    vfmadd213ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant3]{1to16}
+    vfmadd213ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant3]{1to16}
+    vfmadd213ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant4]{1to16}
+    vfmadd213ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant4]{1to16}
+    vfmadd213ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant4]{1to16}
+    vfmadd213ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant4]{1to16}
+    vfmadd213ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant5]{1to16}
+    vfmadd213ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant5]{1to16}
+    vfmadd213ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant5]{1to16}
+    vfmadd213ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant5]{1to16}
+    vfmadd213ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant6]{1to16}
+    vfmadd213ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant6]{1to16}
+    vfmadd213ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant6]{1to16}
+    vfmadd213ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant6]{1to16}
+    vfmadd213ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant7]{1to16}
+    vfmadd213ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant7]{1to16}
+    vfmadd213ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant7]{1to16}
+    vfmadd213ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant7]{1to16}
+    vfmadd213ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant8]{1to16}
+    vfmadd213ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant8]{1to16}
+    vfmadd213ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant8]{1to16}
+    vfmadd213ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant8]{1to16}
+    vmulps zmm10, zmm10, zmm10
+    vmulps zmm11, zmm11, zmm11
+    vmulps zmm12, zmm12, zmm12
+    vmulps zmm13, zmm13, zmm13
+    vmulps zmm10, zmm10, zmm10
+    vmulps zmm11, zmm11, zmm11
+    vmulps zmm12, zmm12, zmm12
+    vmulps zmm13, zmm13, zmm13
+    vmulps zmm10, zmm10, zmm10
+    vmulps zmm11, zmm11, zmm11
+    vmulps zmm12, zmm12, zmm12
+    vmulps zmm13, zmm13, zmm13
+    vmulps zmm10, zmm10, zmm10
+    vmulps zmm11, zmm11, zmm11
+    vmulps zmm12, zmm12, zmm12
+    vmulps zmm13, zmm13, zmm13
+    vdivps zmm6, zmm6, zmm10
+    vdivps zmm7, zmm7, zmm11
+    vdivps zmm8, zmm8, zmm12
+    vdivps zmm9, zmm9, zmm13
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_gelu_erf_coarse_avx512.constant9]
+    vmaxps zmm2, zmm10, zmm2
+    vmaxps zmm3, zmm10, zmm3
+    vmaxps zmm4, zmm10, zmm4
+    vmaxps zmm5, zmm10, zmm5
+    vsubps zmm2, zmm2, zmm6
+    vsubps zmm3, zmm3, zmm7
+    vsubps zmm4, zmm4, zmm8
+    vsubps zmm5, zmm5, zmm9
+    cmp rax, rcx
+    jae .Lf32_eltwise_gelu_erf_coarse_avx512.store_tail
+    vmovups [rsi + rax*4], zmm2
+    vmovups [r8 + rax*4], zmm3
+    vmovups [r9 + rax*4], zmm4
+    vmovups [r10 + rax*4], zmm5
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_gelu_erf_coarse_avx512.across
+    jmp .Lf32_eltwise_gelu_erf_coarse_avx512.rows_done
+.Lf32_eltwise_gelu_erf_coarse_avx512.tail:
+    vmovups zmm2{k1}{z}, [r11 + rax*4]
+    vmovups zmm3{k1}{z}, [rbx + rax*4]
+    vmovups zmm4{k1}{z}, [rbp + rax*4]
+    vmovups zmm5{k1}{z}, [r12 + rax*4]
+    jmp .Lf32_eltwise_gelu_erf_coarse_avx512.loaded
+.Lf32_eltwise_gelu_erf_coarse_avx512.store_tail:
+    vmovups [rsi + rax*4]{k1}, zmm2
+    vmovups [r8 + rax*4]{k1}, zmm3
+    vmovups [r9 + rax*4]{k1}, zmm4
+    vmovups [r10 + rax*4]{k1}, zmm5
+.Lf32_eltwise_gelu_erf_coarse_avx512.rows_done:
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
+    jg .Lf32_eltwise_gelu_erf_coarse_avx512.rows
+.Lf32_eltwise_gelu_erf_coarse_avx512.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_gelu_erf_coarse_avx512, . - f32_eltwise_gelu_erf_coarse_avx512
+.section .rodata
+.p2align 6
+.Lf32_eltwise_gelu_erf_coarse_avx512.constant0: .fill 1, 4, 0x7fffffff
+.Lf32_eltwise_gelu_erf_coarse_avx512.constant1: .fill 1, 4, 0x447a0000
+.Lf32_eltwise_gelu_erf_coarse_avx512.constant2: .fill 1, 4, 0x36d39a34
+.Lf32_eltwise_gelu_erf_coarse_avx512.constant3: .fill 1, 4, 0x38402314
+.Lf32_eltwise_gelu_erf_coarse_avx512.constant4: .fill 1, 4, 0x3863d947
+.Lf32_eltwise_gelu_erf_coarse_avx512.constant5: .fill 1, 4, 0x3b5f1c76
+.Lf32_eltwise_gelu_erf_coarse_avx512.constant6: .fill 1, 4, 0x3cb4f02a
+.Lf32_eltwise_gelu_erf_coarse_avx512.constant7: .fill 1, 4, 0x3d554a9b
+.Lf32_eltwise_gelu_erf_coarse_avx512.constant8: .fill 1, 4, 0x3f85aac4
+.Lf32_eltwise_gelu_erf_coarse_avx512.constant9: .fill 1, 4, 0x00000000
+
+# f32_eltwise_gelu_tanh_coarse_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_gelu_tanh_coarse_avx512
+.hidden f32_eltwise_gelu_tanh_coarse_avx512
+.type f32_eltwise_gelu_tanh_coarse_avx512, @function
+f32_eltwise_gelu_tanh_coarse_avx512:
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    vbroadcastss zmm0, dword ptr [rdi + 32]
+    vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_gelu_tanh_coarse_avx512.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_gelu_tanh_coarse_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, 64
+    jb .Lf32_eltwise_gelu_tanh_coarse_avx512.short_rows
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_gelu_tanh_coarse_avx512.row:
+    xor eax, eax
+    .p2align 5
+.Lf32_eltwise_gelu_tanh_coarse_avx512.along:
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [r11 + rax*4 + 64]
+    vmovups zmm4, [r11 + rax*4 + 128]
+    vmovups zmm5, [r11 + rax*4 + 192]
+    # gelu_tanh_coarse
+    vandps zmm6, zmm2, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant0]{1to16}
+    vandps zmm7, zmm3, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant0]{1to16}
+    vandps zmm8, zmm4, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant0]{1to16}
+    vandps zmm9, zmm5, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant0]{1to16}
+    vpminsd zmm6, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant1]{1to16}
+    vpminsd zmm7, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant1]{1to16}
+    vpminsd zmm8, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant1]{1to16}
+    vpminsd zmm9, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant1]{1to16}
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant2]
+    vmovaps zmm11, zmm10
+    vmovaps zmm12, zmm10
+    vmovaps zmm13, zmm10
+    vfmadd213ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant3]{1to16}
+    vfmadd213ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant3]{1to16}
+    vfmadd213ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant3]{1to16}
+    vfmadd213ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant3]{1to16}
+    vfmadd213ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant4]{1to16}
+    vfmadd213ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant4]{1to16}
+    vfmadd213ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant4]{1to16}
+    vfmadd213ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant4]{1to16}
+    vfmadd213ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant5]{1to16}
+    vfmadd213ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant5]{1to16}
+    vfmadd213ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant5]{1to16}
+    vfmadd213ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant5]{1to16}
+    vfmadd213ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant6]{1to16}
+    vfmadd213ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant6]{1to16}
+    vfmadd213ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant6]{1to16}
+    vfmadd213ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant6]{1to16}
+    vfmadd213ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant7]{1to16}
+    vfmadd213ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant7]{1to16}
+    vfmadd213ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant7]{1to16}
+    vfmadd213ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant7]{1to16}
+    vfmadd213ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant8]{1to16}
+    vfmadd213ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant8]{1to16}
+    vfmadd213ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant8]{1to16}
+    vfmadd213ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant8]{1to16}
+    vfmadd213ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant9]{1to16}
+    vfmadd213ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant9]{1to16}
+    vfmadd213ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant9]{1to16}
+    vfmadd213ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant9]{1to16}
+    vmulps zmm10, zmm10, zmm10
+    vmulps zmm11, zmm11, zmm11
+    vmulps zmm12, zmm12, zmm12
+    vmulps zmm13, zmm13, zmm13
+    vmulps zmm10, zmm10, zmm10
+    vmulps zmm11, zmm11, zmm11
+    vmulps zmm12, zmm12, zmm12
+    vmulps zmm13, zmm13, zmm13
+    vmulps zmm10, zmm10, zmm10
+    vmulps zmm11, zmm11, zmm11
+    vmulps zmm12, zmm12, zmm12
+    vmulps zmm13, zmm13, zmm13
+    vfmadd213ps zmm10, zmm10, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant10]{1to16}
+    vfmadd213ps zmm11, zmm11, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant10]{1to16}
+    vfmadd213ps zmm12, zmm12, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant10]{1to16}
+    vfmadd213ps zmm13, zmm13, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant10]{1to16}
+    vdivps zmm6, zmm6, zmm10
+    vdivps zmm7, zmm7, zmm11
+    vdivps zmm8, zmm8, zmm12
+    vdivps zmm9, zmm9, zmm13
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant11]
+    vmaxps zmm2, zmm10, zmm2
+    vmaxps zmm3, zmm10, zmm3
+    vmaxps zmm4, zmm10, zmm4
+    vmaxps zmm5, zmm10, zmm5
+    vsubps zmm2, zmm2, zmm6
+    vsubps zmm3, zmm3, zmm7
+    vsubps zmm4, zmm4, zmm8
+    vsubps zmm5, zmm5, zmm9
+    vmovups [rsi + rax*4], zmm2
+    vmovups [rsi + rax*4 + 64], zmm3
+    vmovups [rsi + rax*4 + 128], zmm4
+    vmovups [rsi + rax*4 + 192], zmm5
+    add rax, 64
+    cmp rax, rcx
+    jbe .Lf32_eltwise_gelu_tanh_coarse_avx512.along
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rsp - 16]
+    dec rdx
+    jnz .Lf32_eltwise_gelu_tanh_coarse_avx512.row
+    cmp rax, qword ptr [rdi + 16]
+    je .Lf32_eltwise_gelu_tanh_coarse_avx512.done
+.Lf32_eltwise_gelu_tanh_coarse_avx512.short_rows:
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r11, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_gelu_tanh_coarse_avx512.rows:
+    mov r8, rsi
+    add r8, qword ptr [rdi + 24]
+    mov rbx, r11
+    add rbx, qword ptr [rsp - 16]
+    cmp rdx, 1
+    cmovle r8, rsi
+    cmovle rbx, r11
+    mov r9, r8
+    add r9, qword ptr [rdi + 24]
+    mov rbp, rbx
+    add rbp, qword ptr [rsp - 16]
+    cmp rdx, 2
+    cmovle r9, r8
+    cmovle rbp, rbx
+    mov r10, r9
+    add r10, qword ptr [rdi + 24]
+    mov r12, rbp
+    add r12, qword ptr [rsp - 16]
+    cmp rdx, 3
+    cmovle r10, r9
+    cmovle r12, rbp
+    mov rax, qword ptr [rsp - 24]
+.Lf32_eltwise_gelu_tanh_coarse_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_gelu_tanh_coarse_avx512.tail
+    vmovups zmm2, [r11 + rax*4]
+    vmovups zmm3, [rbx + rax*4]
+    vmovups zmm4, [rbp + rax*4]
+    vmovups zmm5, [r12 + rax*4]
+.Lf32_eltwise_gelu_tanh_coarse_avx512.loaded:
+    # gelu_tanh_coarse
+    vandps zmm6, zmm2, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant0]{1to16}
+    vandps zmm7, zmm3, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant0]{1to16}
+    vandps zmm8, zmm4, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant0]{1to16}
+    vandps zmm9, zmm5, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant0]{1to16}
+    vpminsd zmm6, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant1]{1to16}
+    vpminsd zmm7, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant1]{1to16}
+    vpminsd zmm8, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant1]{1to16}
+    vpminsd zmm9, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant1]{1to16}
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant2]
+    vmovaps zmm11, zmm10
+    vmovaps zmm12, zmm10
+    vmovaps zmm13, zmm10
+    vfmadd213ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant3]{1to16}
+    vfmadd213ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant3]{1to16}
+    vfmadd213ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant3]{1to16}
+    vfmadd213ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant3]{1to16}
+    vfmadd213ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant4]{1to16}
+    vfmadd213ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant4]{1to16}
+    vfmadd213ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant4]{1to16}
+    vfmadd213ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant4]{1to16}
+    vfmadd213ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant5]{1to16}
+    vfmadd213ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant5]{1to16}
+    vfmadd213ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant5]{1to16}
+    vfmadd213ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant5]{1to16}
+    vfmadd213ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant6]{1to16}
+    vfmadd213ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant6]{1to16}
+    vfmadd213ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant6]{1to16}
+    vfmadd213ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant6]{1to16}
+    vfmadd213ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant7]{1to16}
+    vfmadd213ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant7]{1to16}
+    vfmadd213ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant7]{1to16}
+    vfmadd213ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant7]{1to16}
+    vfmadd213ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant8]{1to16}
+    vfmadd213ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant8]{1to16}
+    vfmadd213ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant8]{1to16}
+    vfmadd213ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant8]{1to16}
+    vfmadd213ps zmm10, zmm6, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant9]{1to16}
+    vfmadd213ps zmm11, zmm7, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant9]{1to16}
+    vfmadd213ps zmm12, zmm8, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant9]{1to16}
+    vfmadd213ps zmm13, zmm9, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant9]{1to16}
+    vmulps zmm10, zmm10, zmm10
+    vmulps zmm11, zmm11, zmm11
+    vmulps zmm12, zmm12, zmm12
+    vmulps zmm13, zmm13, zmm13
+    vmulps zmm10, zmm10, zmm10
+    vmulps zmm11, zmm11, zmm11
+    vmulps zmm12, zmm12, zmm12
+    vmulps zmm13, zmm13, zmm13
+    vmulps zmm10, zmm10, zmm10
+    vmulps zmm11, zmm11, zmm11
+    vmulps zmm12, zmm12, zmm12
+    vmulps zmm13, zmm13, zmm13
+    vfmadd213ps zmm10, zmm10, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant10]{1to16}
+    vfmadd213ps zmm11, zmm11, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant10]{1to16}
+    vfmadd213ps zmm12, zmm12, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant10]{1to16}
+    vfmadd213ps zmm13, zmm13, dword ptr [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant10]{1to16}
+    vdivps zmm6, zmm6, zmm10
+    vdivps zmm7, zmm7, zmm11
+    vdivps zmm8, zmm8, zmm12
+    vdivps zmm9, zmm9, zmm13
+    vbroadcastss zmm10, [rip + .Lf32_eltwise_gelu_tanh_coarse_avx512.constant11]
+    vmaxps zmm2, zmm10, zmm2
+    vmaxps zmm3, zmm10, zmm3
+    vmaxps zmm4, zmm10, zmm4
+    vmaxps zmm5, zmm10, zmm5
+    vsubps zmm2, zmm2, zmm6
+    vsubps zmm3, zmm3, zmm7
+    vsubps zmm4, zmm4, zmm8
+    vsubps zmm5, zmm5, zmm9
+    cmp rax, rcx
+    jae .Lf32_eltwise_gelu_tanh_coarse_avx512.store_tail
+    vmovups [rsi + rax*4], zmm2
+    vmovups [r8 + rax*4], zmm3
+    vmovups [r9 + rax*4], zmm4
+    vmovups [r10 + rax*4], zmm5
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_gelu_tanh_coarse_avx512.across
+    jmp .Lf32_eltwise_gelu_tanh_coarse_avx512.rows_done
+.Lf32_eltwise_gelu_tanh_coarse_avx512.tail:
+    vmovups zmm2{k1}{z}, [r11 + rax*4]
+    vmovups zmm3{k1}{z}, [rbx + rax*4]
+    vmovups zmm4{k1}{z}, [rbp + rax*4]
+    vmovups zmm5{k1}{z}, [r12 + rax*4]
+    jmp .Lf32_eltwise_gelu_tanh_coarse_avx512.loaded
+.Lf32_eltwise_gelu_tanh_coarse_avx512.store_tail:
+    vmovups [rsi + rax*4]{k1}, zmm2
+    vmovups [r8 + rax*4]{k1}, zmm3
+    vmovups [r9 + rax*4]{k1}, zmm4
+    vmovups [r10 + rax*4]{k1}, zmm5
+.Lf32_eltwise_gelu_tanh_coarse_avx512.rows_done:
+    mov rsi, r10
+    add rsi, qword ptr [rdi + 24]
+    mov r11, r12
+    add r11, qword ptr [rsp - 16]
+    sub rdx, 4
+    jg .Lf32_eltwise_gelu_tanh_coarse_avx512.rows
+.Lf32_eltwise_gelu_tanh_coarse_avx512.done:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_gelu_tanh_coarse_avx512, . - f32_eltwise_gelu_tanh_coarse_avx512
+.section .rodata
+.p2align 6
+.Lf32_eltwise_gelu_tanh_coarse_avx512.constant0: .fill 1, 4, 0x7fffffff
+.Lf32_eltwise_gelu_tanh_coarse_avx512.constant1: .fill 1, 4, 0x447a0000
+.Lf32_eltwise_gelu_tanh_coarse_avx512.constant2: .fill 1, 4, 0x3696335d
+.Lf32_eltwise_gelu_tanh_coarse_avx512.constant3: .fill 1, 4, 0xb74eae3c
+.Lf32_eltwise_gelu_tanh_coarse_avx512.constant4: .fill 1, 4, 0x38b9ee19
+.Lf32_eltwise_gelu_tanh_coarse_avx512.constant5: .fill 1, 4, 0x39b77d41
+.Lf32_eltwise_gelu_tanh_coarse_avx512.constant6: .fill 1, 4, 0x3b9a16e9
+.Lf32_eltwise_gelu_tanh_coarse_avx512.constant7: .fill 1, 4, 0x3ba2021e
+.Lf32_eltwise_gelu_tanh_coarse_avx512.constant8: .fill 1, 4, 0x3dcc4476
+.Lf32_eltwise_gelu_tanh_coarse_avx512.constant9: .fill 1, 4, 0x3f7ffffe
+.Lf32_eltwise_gelu_tanh_coarse_avx512.constant10: .fill 1, 4, 0x3f800000
+.Lf32_eltwise_gelu_tanh_coarse_avx512.constant11: .fill 1, 4, 0x00000000
+
 .section .note.GNU-stack, "", @progbits
 # The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
 .section .note.gnu.property, "a"

@@ -102,6 +102,7 @@ f32_fold_sum_avx2:
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_fold_sum_avx2.under_4
+.Lf32_fold_sum_avx2.vectors_4:
     vbroadcastss ymm3, [rip + .Lf32_fold_sum_avx2.constant1]
     vmovaps ymm4, ymm3
     vmovaps ymm5, ymm3
@@ -140,6 +141,14 @@ f32_fold_sum_avx2:
     vmovups [r8 + rax*4 + 32], ymm4
     vmovups [r8 + rax*4 + 64], ymm5
     vmovups [r8 + rax*4 + 96], ymm6
+    cmp rdx, 32
+    jne .Lf32_fold_sum_avx2.more_columns
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rdi + 40]
+    dec r10
+    jnz .Lf32_fold_sum_avx2.vectors_4
+    jmp .Lf32_fold_sum_avx2.finished
+.Lf32_fold_sum_avx2.more_columns:
     mov rax, rcx
     cmp rax, rdx
     je .Lf32_fold_sum_avx2.columns_done
@@ -147,6 +156,7 @@ f32_fold_sum_avx2:
     lea rcx, [rax + 24]
     cmp rcx, rdx
     ja .Lf32_fold_sum_avx2.under_3
+.Lf32_fold_sum_avx2.vectors_3:
     vbroadcastss ymm3, [rip + .Lf32_fold_sum_avx2.constant1]
     vmovaps ymm4, ymm3
     vmovaps ymm5, ymm3
@@ -180,6 +190,14 @@ f32_fold_sum_avx2:
     vmovups [r8 + rax*4], ymm3
     vmovups [r8 + rax*4 + 32], ymm4
     vmovups [r8 + rax*4 + 64], ymm5
+    cmp rdx, 24
+    jne .Lf32_fold_sum_avx2.more_columns_2
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rdi + 40]
+    dec r10
+    jnz .Lf32_fold_sum_avx2.vectors_3
+    jmp .Lf32_fold_sum_avx2.finished
+.Lf32_fold_sum_avx2.more_columns_2:
     mov rax, rcx
     cmp rax, rdx
     je .Lf32_fold_sum_avx2.columns_done
@@ -187,6 +205,7 @@ f32_fold_sum_avx2:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_fold_sum_avx2.under_2
+.Lf32_fold_sum_avx2.vectors_2:
     vbroadcastss ymm3, [rip + .Lf32_fold_sum_avx2.constant1]
     vmovaps ymm4, ymm3
     test dword ptr [rdi + 84], 1
@@ -215,6 +234,14 @@ f32_fold_sum_avx2:
     vmulps ymm4, ymm4, ymm2
     vmovups [r8 + rax*4], ymm3
     vmovups [r8 + rax*4 + 32], ymm4
+    cmp rdx, 16
+    jne .Lf32_fold_sum_avx2.more_columns_3
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rdi + 40]
+    dec r10
+    jnz .Lf32_fold_sum_avx2.vectors_2
+    jmp .Lf32_fold_sum_avx2.finished
+.Lf32_fold_sum_avx2.more_columns_3:
     mov rax, rcx
     cmp rax, rdx
     je .Lf32_fold_sum_avx2.columns_done
@@ -222,6 +249,7 @@ f32_fold_sum_avx2:
     lea rcx, [rax + 8]
     cmp rcx, rdx
     ja .Lf32_fold_sum_avx2.under_1
+.Lf32_fold_sum_avx2.vectors_1:
     vbroadcastss ymm3, [rip + .Lf32_fold_sum_avx2.constant1]
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_sum_avx2.afresh_5
@@ -245,6 +273,14 @@ f32_fold_sum_avx2:
 .Lf32_fold_sum_avx2.folded_5:
     vmulps ymm3, ymm3, ymm2
     vmovups [r8 + rax*4], ymm3
+    cmp rdx, 8
+    jne .Lf32_fold_sum_avx2.more_columns_4
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rdi + 40]
+    dec r10
+    jnz .Lf32_fold_sum_avx2.vectors_1
+    jmp .Lf32_fold_sum_avx2.finished
+.Lf32_fold_sum_avx2.more_columns_4:
     mov rax, rcx
 .Lf32_fold_sum_avx2.under_1:
     test rdx, 7
@@ -294,6 +330,7 @@ f32_fold_sum_avx2:
     add r8, qword ptr [rdi + 40]
     dec r10
     jnz .Lf32_fold_sum_avx2.row
+.Lf32_fold_sum_avx2.finished:
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
@@ -490,6 +527,7 @@ f32_fold_max_avx2:
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_fold_max_avx2.under_4
+.Lf32_fold_max_avx2.vectors_4:
     vxorps ymm6, ymm6, ymm6
     vxorps ymm7, ymm7, ymm7
     vbroadcastss ymm2, [rip + .Lf32_fold_max_avx2.constant1]
@@ -580,6 +618,14 @@ f32_fold_max_avx2:
     vmovups [r8 + rax*4 + 32], ymm3
     vmovups [r8 + rax*4 + 64], ymm4
     vmovups [r8 + rax*4 + 96], ymm5
+    cmp rdx, 32
+    jne .Lf32_fold_max_avx2.more_columns
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rdi + 40]
+    dec r10
+    jnz .Lf32_fold_max_avx2.vectors_4
+    jmp .Lf32_fold_max_avx2.finished
+.Lf32_fold_max_avx2.more_columns:
     mov rax, rcx
     cmp rax, rdx
     je .Lf32_fold_max_avx2.columns_done
@@ -587,6 +633,7 @@ f32_fold_max_avx2:
     lea rcx, [rax + 24]
     cmp rcx, rdx
     ja .Lf32_fold_max_avx2.under_3
+.Lf32_fold_max_avx2.vectors_3:
     vxorps ymm5, ymm5, ymm5
     vxorps ymm6, ymm6, ymm6
     vbroadcastss ymm2, [rip + .Lf32_fold_max_avx2.constant1]
@@ -665,6 +712,14 @@ f32_fold_max_avx2:
     vmovups [r8 + rax*4], ymm2
     vmovups [r8 + rax*4 + 32], ymm3
     vmovups [r8 + rax*4 + 64], ymm4
+    cmp rdx, 24
+    jne .Lf32_fold_max_avx2.more_columns_2
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rdi + 40]
+    dec r10
+    jnz .Lf32_fold_max_avx2.vectors_3
+    jmp .Lf32_fold_max_avx2.finished
+.Lf32_fold_max_avx2.more_columns_2:
     mov rax, rcx
     cmp rax, rdx
     je .Lf32_fold_max_avx2.columns_done
@@ -672,6 +727,7 @@ f32_fold_max_avx2:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_fold_max_avx2.under_2
+.Lf32_fold_max_avx2.vectors_2:
     vxorps ymm4, ymm4, ymm4
     vxorps ymm5, ymm5, ymm5
     vbroadcastss ymm2, [rip + .Lf32_fold_max_avx2.constant1]
@@ -738,6 +794,14 @@ f32_fold_max_avx2:
 .Lf32_fold_max_avx2.no_nan_4:
     vmovups [r8 + rax*4], ymm2
     vmovups [r8 + rax*4 + 32], ymm3
+    cmp rdx, 16
+    jne .Lf32_fold_max_avx2.more_columns_3
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rdi + 40]
+    dec r10
+    jnz .Lf32_fold_max_avx2.vectors_2
+    jmp .Lf32_fold_max_avx2.finished
+.Lf32_fold_max_avx2.more_columns_3:
     mov rax, rcx
     cmp rax, rdx
     je .Lf32_fold_max_avx2.columns_done
@@ -745,6 +809,7 @@ f32_fold_max_avx2:
     lea rcx, [rax + 8]
     cmp rcx, rdx
     ja .Lf32_fold_max_avx2.under_1
+.Lf32_fold_max_avx2.vectors_1:
     vbroadcastss ymm2, [rip + .Lf32_fold_max_avx2.constant1]
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_max_avx2.afresh_9
@@ -770,6 +835,14 @@ f32_fold_max_avx2:
     jnz .Lf32_fold_max_avx2.tap_row_9
 .Lf32_fold_max_avx2.folded_9:
     vmovups [r8 + rax*4], ymm2
+    cmp rdx, 8
+    jne .Lf32_fold_max_avx2.more_columns_4
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rdi + 40]
+    dec r10
+    jnz .Lf32_fold_max_avx2.vectors_1
+    jmp .Lf32_fold_max_avx2.finished
+.Lf32_fold_max_avx2.more_columns_4:
     mov rax, rcx
 .Lf32_fold_max_avx2.under_1:
     test rdx, 7
@@ -820,6 +893,7 @@ f32_fold_max_avx2:
     add r8, qword ptr [rdi + 40]
     dec r10
     jnz .Lf32_fold_max_avx2.row
+.Lf32_fold_max_avx2.finished:
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
@@ -999,6 +1073,7 @@ f32_fold_min_avx2:
     add r8, qword ptr [rdi + 40]
     dec r10
     jnz .Lf32_fold_min_avx2.row
+.Lf32_fold_min_avx2.finished:
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
@@ -1161,6 +1236,7 @@ f32_fold_product_avx2:
     add r8, qword ptr [rdi + 40]
     dec r10
     jnz .Lf32_fold_product_avx2.row
+.Lf32_fold_product_avx2.finished:
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
@@ -1328,6 +1404,7 @@ f32_fold_squares_avx2:
     add r8, qword ptr [rdi + 40]
     dec r10
     jnz .Lf32_fold_squares_avx2.row
+.Lf32_fold_squares_avx2.finished:
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
@@ -1501,6 +1578,7 @@ f32_fold_magnitudes_avx2:
     add r8, qword ptr [rdi + 40]
     dec r10
     jnz .Lf32_fold_magnitudes_avx2.row
+.Lf32_fold_magnitudes_avx2.finished:
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx

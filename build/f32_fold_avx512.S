@@ -100,6 +100,7 @@ f32_fold_sum_avx512:
     lea rcx, [rax + 64]
     cmp rcx, rdx
     ja .Lf32_fold_sum_avx512.under_4
+.Lf32_fold_sum_avx512.vectors_4:
     vbroadcastss zmm3, [rip + .Lf32_fold_sum_avx512.constant0]
     vmovaps zmm4, zmm3
     vmovaps zmm5, zmm3
@@ -138,6 +139,14 @@ f32_fold_sum_avx512:
     vmovups [r8 + rax*4 + 64], zmm4
     vmovups [r8 + rax*4 + 128], zmm5
     vmovups [r8 + rax*4 + 192], zmm6
+    cmp rdx, 64
+    jne .Lf32_fold_sum_avx512.more_columns
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rdi + 40]
+    dec r10
+    jnz .Lf32_fold_sum_avx512.vectors_4
+    jmp .Lf32_fold_sum_avx512.finished
+.Lf32_fold_sum_avx512.more_columns:
     mov rax, rcx
     cmp rax, rdx
     je .Lf32_fold_sum_avx512.columns_done
@@ -145,6 +154,7 @@ f32_fold_sum_avx512:
     lea rcx, [rax + 48]
     cmp rcx, rdx
     ja .Lf32_fold_sum_avx512.under_3
+.Lf32_fold_sum_avx512.vectors_3:
     vbroadcastss zmm3, [rip + .Lf32_fold_sum_avx512.constant0]
     vmovaps zmm4, zmm3
     vmovaps zmm5, zmm3
@@ -178,6 +188,14 @@ f32_fold_sum_avx512:
     vmovups [r8 + rax*4], zmm3
     vmovups [r8 + rax*4 + 64], zmm4
     vmovups [r8 + rax*4 + 128], zmm5
+    cmp rdx, 48
+    jne .Lf32_fold_sum_avx512.more_columns_2
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rdi + 40]
+    dec r10
+    jnz .Lf32_fold_sum_avx512.vectors_3
+    jmp .Lf32_fold_sum_avx512.finished
+.Lf32_fold_sum_avx512.more_columns_2:
     mov rax, rcx
     cmp rax, rdx
     je .Lf32_fold_sum_avx512.columns_done
@@ -185,6 +203,7 @@ f32_fold_sum_avx512:
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_fold_sum_avx512.under_2
+.Lf32_fold_sum_avx512.vectors_2:
     vbroadcastss zmm3, [rip + .Lf32_fold_sum_avx512.constant0]
     vmovaps zmm4, zmm3
     test dword ptr [rdi + 84], 1
@@ -213,6 +232,14 @@ f32_fold_sum_avx512:
     vmulps zmm4, zmm4, zmm2
     vmovups [r8 + rax*4], zmm3
     vmovups [r8 + rax*4 + 64], zmm4
+    cmp rdx, 32
+    jne .Lf32_fold_sum_avx512.more_columns_3
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rdi + 40]
+    dec r10
+    jnz .Lf32_fold_sum_avx512.vectors_2
+    jmp .Lf32_fold_sum_avx512.finished
+.Lf32_fold_sum_avx512.more_columns_3:
     mov rax, rcx
     cmp rax, rdx
     je .Lf32_fold_sum_avx512.columns_done
@@ -220,6 +247,7 @@ f32_fold_sum_avx512:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_fold_sum_avx512.under_1
+.Lf32_fold_sum_avx512.vectors_1:
     vbroadcastss zmm3, [rip + .Lf32_fold_sum_avx512.constant0]
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_sum_avx512.afresh_5
@@ -243,6 +271,14 @@ f32_fold_sum_avx512:
 .Lf32_fold_sum_avx512.folded_5:
     vmulps zmm3, zmm3, zmm2
     vmovups [r8 + rax*4], zmm3
+    cmp rdx, 16
+    jne .Lf32_fold_sum_avx512.more_columns_4
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rdi + 40]
+    dec r10
+    jnz .Lf32_fold_sum_avx512.vectors_1
+    jmp .Lf32_fold_sum_avx512.finished
+.Lf32_fold_sum_avx512.more_columns_4:
     mov rax, rcx
 .Lf32_fold_sum_avx512.under_1:
     test rdx, 15
@@ -276,6 +312,7 @@ f32_fold_sum_avx512:
     add r8, qword ptr [rdi + 40]
     dec r10
     jnz .Lf32_fold_sum_avx512.row
+.Lf32_fold_sum_avx512.finished:
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
@@ -393,6 +430,7 @@ f32_fold_max_avx512:
     lea rcx, [rax + 64]
     cmp rcx, rdx
     ja .Lf32_fold_max_avx512.under_4
+.Lf32_fold_max_avx512.vectors_4:
     vbroadcastss zmm2, [rip + .Lf32_fold_max_avx512.constant0]
     vmovaps zmm3, zmm2
     vmovaps zmm4, zmm2
@@ -435,6 +473,14 @@ f32_fold_max_avx512:
     vmovups [r8 + rax*4 + 64], zmm3
     vmovups [r8 + rax*4 + 128], zmm4
     vmovups [r8 + rax*4 + 192], zmm5
+    cmp rdx, 64
+    jne .Lf32_fold_max_avx512.more_columns
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rdi + 40]
+    dec r10
+    jnz .Lf32_fold_max_avx512.vectors_4
+    jmp .Lf32_fold_max_avx512.finished
+.Lf32_fold_max_avx512.more_columns:
     mov rax, rcx
     cmp rax, rdx
     je .Lf32_fold_max_avx512.columns_done
@@ -442,6 +488,7 @@ f32_fold_max_avx512:
     lea rcx, [rax + 48]
     cmp rcx, rdx
     ja .Lf32_fold_max_avx512.under_3
+.Lf32_fold_max_avx512.vectors_3:
     vbroadcastss zmm2, [rip + .Lf32_fold_max_avx512.constant0]
     vmovaps zmm3, zmm2
     vmovaps zmm4, zmm2
@@ -478,6 +525,14 @@ f32_fold_max_avx512:
     vmovups [r8 + rax*4], zmm2
     vmovups [r8 + rax*4 + 64], zmm3
     vmovups [r8 + rax*4 + 128], zmm4
+    cmp rdx, 48
+    jne .Lf32_fold_max_avx512.more_columns_2
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rdi + 40]
+    dec r10
+    jnz .Lf32_fold_max_avx512.vectors_3
+    jmp .Lf32_fold_max_avx512.finished
+.Lf32_fold_max_avx512.more_columns_2:
     mov rax, rcx
     cmp rax, rdx
     je .Lf32_fold_max_avx512.columns_done
@@ -485,6 +540,7 @@ f32_fold_max_avx512:
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_fold_max_avx512.under_2
+.Lf32_fold_max_avx512.vectors_2:
     vbroadcastss zmm2, [rip + .Lf32_fold_max_avx512.constant0]
     vmovaps zmm3, zmm2
     test dword ptr [rdi + 84], 1
@@ -515,6 +571,14 @@ f32_fold_max_avx512:
 .Lf32_fold_max_avx512.folded_4:
     vmovups [r8 + rax*4], zmm2
     vmovups [r8 + rax*4 + 64], zmm3
+    cmp rdx, 32
+    jne .Lf32_fold_max_avx512.more_columns_3
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rdi + 40]
+    dec r10
+    jnz .Lf32_fold_max_avx512.vectors_2
+    jmp .Lf32_fold_max_avx512.finished
+.Lf32_fold_max_avx512.more_columns_3:
     mov rax, rcx
     cmp rax, rdx
     je .Lf32_fold_max_avx512.columns_done
@@ -522,6 +586,7 @@ f32_fold_max_avx512:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_fold_max_avx512.under_1
+.Lf32_fold_max_avx512.vectors_1:
     vbroadcastss zmm2, [rip + .Lf32_fold_max_avx512.constant0]
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_max_avx512.afresh_5
@@ -546,6 +611,14 @@ f32_fold_max_avx512:
     jnz .Lf32_fold_max_avx512.tap_row_5
 .Lf32_fold_max_avx512.folded_5:
     vmovups [r8 + rax*4], zmm2
+    cmp rdx, 16
+    jne .Lf32_fold_max_avx512.more_columns_4
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rdi + 40]
+    dec r10
+    jnz .Lf32_fold_max_avx512.vectors_1
+    jmp .Lf32_fold_max_avx512.finished
+.Lf32_fold_max_avx512.more_columns_4:
     mov rax, rcx
 .Lf32_fold_max_avx512.under_1:
     test rdx, 15
@@ -579,6 +652,7 @@ f32_fold_max_avx512:
     add r8, qword ptr [rdi + 40]
     dec r10
     jnz .Lf32_fold_max_avx512.row
+.Lf32_fold_max_avx512.finished:
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
@@ -733,6 +807,7 @@ f32_fold_min_avx512:
     add r8, qword ptr [rdi + 40]
     dec r10
     jnz .Lf32_fold_min_avx512.row
+.Lf32_fold_min_avx512.finished:
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
@@ -876,6 +951,7 @@ f32_fold_product_avx512:
     add r8, qword ptr [rdi + 40]
     dec r10
     jnz .Lf32_fold_product_avx512.row
+.Lf32_fold_product_avx512.finished:
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
@@ -1024,6 +1100,7 @@ f32_fold_squares_avx512:
     add r8, qword ptr [rdi + 40]
     dec r10
     jnz .Lf32_fold_squares_avx512.row
+.Lf32_fold_squares_avx512.finished:
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
@@ -1178,6 +1255,7 @@ f32_fold_magnitudes_avx512:
     add r8, qword ptr [rdi + 40]
     dec r10
     jnz .Lf32_fold_magnitudes_avx512.row
+.Lf32_fold_magnitudes_avx512.finished:
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx

@@ -67,6 +67,7 @@ f32_moments_rows_avx2:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_moments_rows_avx2.under_2
+.Lf32_moments_rows_avx2.vectors_2:
     vmovups ymm11, [rsi + rax*4]
     vsubps ymm11, ymm11, ymm9
     vaddps ymm1, ymm1, ymm11
@@ -82,6 +83,7 @@ f32_moments_rows_avx2:
     lea rcx, [rax + 8]
     cmp rcx, rdx
     ja .Lf32_moments_rows_avx2.under_1
+.Lf32_moments_rows_avx2.vectors_1:
     vmovups ymm11, [rsi + rax*4]
     vsubps ymm11, ymm11, ymm9
     vaddps ymm1, ymm1, ymm11
@@ -214,6 +216,7 @@ f32_moments_columns_avx2:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_moments_columns_avx2.under_2
+.Lf32_moments_columns_avx2.vectors_2:
     vmovups ymm9, [r8 + rax*4]
     vmovups ymm10, [r8 + rax*4 + 32]
     vmovups ymm1, [r10 + rax*4]
@@ -245,6 +248,7 @@ f32_moments_columns_avx2:
     lea rcx, [rax + 8]
     cmp rcx, rdx
     ja .Lf32_moments_columns_avx2.under_1
+.Lf32_moments_columns_avx2.vectors_1:
     vmovups ymm9, [r8 + rax*4]
     vmovups ymm1, [r10 + rax*4]
     vmovups ymm5, [r11 + rax*4]

@@ -65,6 +65,7 @@ f32_moments_rows_avx512:
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_moments_rows_avx512.under_2
+.Lf32_moments_rows_avx512.vectors_2:
     vmovups zmm11, [rsi + rax*4]
     vsubps zmm11, zmm11, zmm9
     vaddps zmm1, zmm1, zmm11
@@ -80,6 +81,7 @@ f32_moments_rows_avx512:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_moments_rows_avx512.under_1
+.Lf32_moments_rows_avx512.vectors_1:
     vmovups zmm11, [rsi + rax*4]
     vsubps zmm11, zmm11, zmm9
     vaddps zmm1, zmm1, zmm11
@@ -213,6 +215,7 @@ f32_moments_columns_avx512:
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_moments_columns_avx512.under_2
+.Lf32_moments_columns_avx512.vectors_2:
     vmovups zmm9, [r8 + rax*4]
     vmovups zmm10, [r8 + rax*4 + 64]
     vmovups zmm1, [r10 + rax*4]
@@ -244,6 +247,7 @@ f32_moments_columns_avx512:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_moments_columns_avx512.under_1
+.Lf32_moments_columns_avx512.vectors_1:
     vmovups zmm9, [r8 + rax*4]
     vmovups zmm1, [r10 + rax*4]
     vmovups zmm5, [r11 + rax*4]

@@ -70,6 +70,7 @@ f32_normalize_rows_avx2:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_normalize_rows_avx2.under_2
+.Lf32_normalize_rows_avx2.vectors_2:
     vmovups ymm4, [rsi + rax*4]
     vmovups ymm5, [rsi + rax*4 + 32]
     prefetcht1 [r13 + rax*4]
@@ -86,6 +87,7 @@ f32_normalize_rows_avx2:
     lea rcx, [rax + 8]
     cmp rcx, rdx
     ja .Lf32_normalize_rows_avx2.under_1
+.Lf32_normalize_rows_avx2.vectors_1:
     vmovups ymm4, [rsi + rax*4]
     prefetcht1 [r13 + rax*4]
     vsubps ymm4, ymm4, ymm1
@@ -215,6 +217,7 @@ f32_normalize_columns_avx2:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_normalize_columns_avx2.under_2
+.Lf32_normalize_columns_avx2.vectors_2:
     vmovups ymm1, [r10 + rax*4]
     vmovups ymm2, [r10 + rax*4 + 32]
     vmovups ymm3, [r11 + rax*4]
@@ -244,6 +247,7 @@ f32_normalize_columns_avx2:
     lea rcx, [rax + 8]
     cmp rcx, rdx
     ja .Lf32_normalize_columns_avx2.under_1
+.Lf32_normalize_columns_avx2.vectors_1:
     vmovups ymm1, [r10 + rax*4]
     vmovups ymm2, [r11 + rax*4]
     vmovups ymm3, [rbx + rax*4]
@@ -379,6 +383,7 @@ f32_normalize_scaled_avx2:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_normalize_scaled_avx2.under_2
+.Lf32_normalize_scaled_avx2.vectors_2:
     vmovups ymm4, [rsi + rax*4]
     vmovups ymm5, [rsi + rax*4 + 32]
     prefetcht1 [r13 + rax*4]
@@ -397,6 +402,7 @@ f32_normalize_scaled_avx2:
     lea rcx, [rax + 8]
     cmp rcx, rdx
     ja .Lf32_normalize_scaled_avx2.under_1
+.Lf32_normalize_scaled_avx2.vectors_1:
     vmovups ymm4, [rsi + rax*4]
     prefetcht1 [r13 + rax*4]
     vsubps ymm4, ymm4, ymm1
@@ -528,6 +534,7 @@ f32_normalize_scaled_shifted_avx2:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_normalize_scaled_shifted_avx2.under_2
+.Lf32_normalize_scaled_shifted_avx2.vectors_2:
     vmovups ymm4, [rsi + rax*4]
     vmovups ymm5, [rsi + rax*4 + 32]
     prefetcht1 [r13 + rax*4]
@@ -548,6 +555,7 @@ f32_normalize_scaled_shifted_avx2:
     lea rcx, [rax + 8]
     cmp rcx, rdx
     ja .Lf32_normalize_scaled_shifted_avx2.under_1
+.Lf32_normalize_scaled_shifted_avx2.vectors_1:
     vmovups ymm4, [rsi + rax*4]
     prefetcht1 [r13 + rax*4]
     vsubps ymm4, ymm4, ymm1

@@ -70,6 +70,7 @@ f32_normalize_rows_avx512:
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_normalize_rows_avx512.under_2
+.Lf32_normalize_rows_avx512.vectors_2:
     vmovups zmm4, [rsi + rax*4]
     vmovups zmm5, [rsi + rax*4 + 64]
     prefetcht1 [r13 + rax*4]
@@ -87,6 +88,7 @@ f32_normalize_rows_avx512:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_normalize_rows_avx512.under_1
+.Lf32_normalize_rows_avx512.vectors_1:
     vmovups zmm4, [rsi + rax*4]
     prefetcht1 [r13 + rax*4]
     vsubps zmm4, zmm4, zmm1
@@ -195,6 +197,7 @@ f32_normalize_columns_avx512:
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_normalize_columns_avx512.under_2
+.Lf32_normalize_columns_avx512.vectors_2:
     vmovups zmm1, [r10 + rax*4]
     vmovups zmm2, [r10 + rax*4 + 64]
     vmovups zmm3, [r11 + rax*4]
@@ -224,6 +227,7 @@ f32_normalize_columns_avx512:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_normalize_columns_avx512.under_1
+.Lf32_normalize_columns_avx512.vectors_1:
     vmovups zmm1, [r10 + rax*4]
     vmovups zmm2, [r11 + rax*4]
     vmovups zmm3, [rbx + rax*4]
@@ -340,6 +344,7 @@ f32_normalize_scaled_avx512:
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_normalize_scaled_avx512.under_2
+.Lf32_normalize_scaled_avx512.vectors_2:
     vmovups zmm4, [rsi + rax*4]
     vmovups zmm5, [rsi + rax*4 + 64]
     prefetcht1 [r13 + rax*4]
@@ -359,6 +364,7 @@ f32_normalize_scaled_avx512:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_normalize_scaled_avx512.under_1
+.Lf32_normalize_scaled_avx512.vectors_1:
     vmovups zmm4, [rsi + rax*4]
     prefetcht1 [r13 + rax*4]
     vsubps zmm4, zmm4, zmm1
@@ -471,6 +477,7 @@ f32_normalize_scaled_shifted_avx512:
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_normalize_scaled_shifted_avx512.under_2
+.Lf32_normalize_scaled_shifted_avx512.vectors_2:
     vmovups zmm4, [rsi + rax*4]
     vmovups zmm5, [rsi + rax*4 + 64]
     prefetcht1 [r13 + rax*4]
@@ -492,6 +499,7 @@ f32_normalize_scaled_shifted_avx512:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_normalize_scaled_shifted_avx512.under_1
+.Lf32_normalize_scaled_shifted_avx512.vectors_1:
     vmovups zmm4, [rsi + rax*4]
     prefetcht1 [r13 + rax*4]
     vsubps zmm4, zmm4, zmm1

@@ -33,10 +33,37 @@ f32_resample_pixels_1_avx2:
     imul rbp, qword ptr [rdi + 56]
     add rbp, rax
     xor r8d, r8d
+    lea r9, [r8 + 64]
+    cmp r9, r10
+    ja .Lf32_resample_pixels_1_avx2.under_8
+    .p2align 5
+.Lf32_resample_pixels_1_avx2.vectors_8:
+    vmovups ymm3, [rbp + r8*4]
+    vmovups ymm4, [rbp + r8*4 + 32]
+    vmovups ymm5, [rbp + r8*4 + 64]
+    vmovups ymm6, [rbp + r8*4 + 96]
+    vmovups ymm7, [rbp + r8*4 + 128]
+    vmovups ymm8, [rbp + r8*4 + 160]
+    vmovups ymm9, [rbp + r8*4 + 192]
+    vmovups ymm10, [rbp + r8*4 + 224]
+    vmovups [rbx + r8*4], ymm3
+    vmovups [rbx + r8*4 + 32], ymm4
+    vmovups [rbx + r8*4 + 64], ymm5
+    vmovups [rbx + r8*4 + 96], ymm6
+    vmovups [rbx + r8*4 + 128], ymm7
+    vmovups [rbx + r8*4 + 160], ymm8
+    vmovups [rbx + r8*4 + 192], ymm9
+    vmovups [rbx + r8*4 + 224], ymm10
+    mov r8, r9
+    add r9, 64
+    cmp r9, r10
+    jbe .Lf32_resample_pixels_1_avx2.vectors_8
+    cmp r8, r10
+    je .Lf32_resample_pixels_1_avx2.columns_done
+.Lf32_resample_pixels_1_avx2.under_8:
     lea r9, [r8 + 32]
     cmp r9, r10
     ja .Lf32_resample_pixels_1_avx2.under_4
-    .p2align 5
 .Lf32_resample_pixels_1_avx2.vectors_4:
     vmovups ymm3, [rbp + r8*4]
     vmovups ymm4, [rbp + r8*4 + 32]
@@ -47,15 +74,13 @@ f32_resample_pixels_1_avx2:
     vmovups [rbx + r8*4 + 64], ymm5
     vmovups [rbx + r8*4 + 96], ymm6
     mov r8, r9
-    add r9, 32
-    cmp r9, r10
-    jbe .Lf32_resample_pixels_1_avx2.vectors_4
     cmp r8, r10
     je .Lf32_resample_pixels_1_avx2.columns_done
 .Lf32_resample_pixels_1_avx2.under_4:
     lea r9, [r8 + 24]
     cmp r9, r10
     ja .Lf32_resample_pixels_1_avx2.under_3
+.Lf32_resample_pixels_1_avx2.vectors_3:
     vmovups ymm3, [rbp + r8*4]
     vmovups ymm4, [rbp + r8*4 + 32]
     vmovups ymm5, [rbp + r8*4 + 64]
@@ -69,6 +94,7 @@ f32_resample_pixels_1_avx2:
     lea r9, [r8 + 16]
     cmp r9, r10
     ja .Lf32_resample_pixels_1_avx2.under_2
+.Lf32_resample_pixels_1_avx2.vectors_2:
     vmovups ymm3, [rbp + r8*4]
     vmovups ymm4, [rbp + r8*4 + 32]
     vmovups [rbx + r8*4], ymm3
@@ -80,6 +106,7 @@ f32_resample_pixels_1_avx2:
     lea r9, [r8 + 8]
     cmp r9, r10
     ja .Lf32_resample_pixels_1_avx2.under_1
+.Lf32_resample_pixels_1_avx2.vectors_1:
     vmovups ymm3, [rbp + r8*4]
     vmovups [rbx + r8*4], ymm3
     mov r8, r9
@@ -192,6 +219,7 @@ f32_resample_pixels_2_avx2:
     lea r10, [r9 + 24]
     cmp r10, r11
     ja .Lf32_resample_pixels_2_avx2.under_3
+.Lf32_resample_pixels_2_avx2.vectors_3:
     vmulps ymm4, ymm0, [r12 + r9*4]
     vmulps ymm5, ymm0, [r12 + r9*4 + 32]
     vmulps ymm6, ymm0, [r12 + r9*4 + 64]
@@ -208,6 +236,7 @@ f32_resample_pixels_2_avx2:
     lea r10, [r9 + 16]
     cmp r10, r11
     ja .Lf32_resample_pixels_2_avx2.under_2
+.Lf32_resample_pixels_2_avx2.vectors_2:
     vmulps ymm4, ymm0, [r12 + r9*4]
     vmulps ymm5, ymm0, [r12 + r9*4 + 32]
     vfmadd231ps ymm4, ymm1, [r13 + r9*4]
@@ -221,6 +250,7 @@ f32_resample_pixels_2_avx2:
     lea r10, [r9 + 8]
     cmp r10, r11
     ja .Lf32_resample_pixels_2_avx2.under_1
+.Lf32_resample_pixels_2_avx2.vectors_1:
     vmulps ymm4, ymm0, [r12 + r9*4]
     vfmadd231ps ymm4, ymm1, [r13 + r9*4]
     vmovups [rbp + r9*4], ymm4
@@ -360,6 +390,7 @@ f32_resample_pixels_4_avx2:
     lea r10, [r9 + 24]
     cmp r10, r11
     ja .Lf32_resample_pixels_4_avx2.under_3
+.Lf32_resample_pixels_4_avx2.vectors_3:
     vmulps ymm8, ymm0, [r12 + r9*4]
     vmulps ymm9, ymm0, [r12 + r9*4 + 32]
     vmulps ymm10, ymm0, [r12 + r9*4 + 64]
@@ -382,6 +413,7 @@ f32_resample_pixels_4_avx2:
     lea r10, [r9 + 16]
     cmp r10, r11
     ja .Lf32_resample_pixels_4_avx2.under_2
+.Lf32_resample_pixels_4_avx2.vectors_2:
     vmulps ymm8, ymm0, [r12 + r9*4]
     vmulps ymm9, ymm0, [r12 + r9*4 + 32]
     vfmadd231ps ymm8, ymm1, [r13 + r9*4]
@@ -399,6 +431,7 @@ f32_resample_pixels_4_avx2:
     lea r10, [r9 + 8]
     cmp r10, r11
     ja .Lf32_resample_pixels_4_avx2.under_1
+.Lf32_resample_pixels_4_avx2.vectors_1:
     vmulps ymm8, ymm0, [r12 + r9*4]
     vfmadd231ps ymm8, ymm1, [r13 + r9*4]
     vfmadd231ps ymm8, ymm2, [r14 + r9*4]

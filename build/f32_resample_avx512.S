@@ -31,10 +31,37 @@ f32_resample_pixels_1_avx512:
     imul rbp, qword ptr [rdi + 56]
     add rbp, rax
     xor r8d, r8d
+    lea r9, [r8 + 128]
+    cmp r9, r10
+    ja .Lf32_resample_pixels_1_avx512.under_8
+    .p2align 5
+.Lf32_resample_pixels_1_avx512.vectors_8:
+    vmovups zmm3, [rbp + r8*4]
+    vmovups zmm4, [rbp + r8*4 + 64]
+    vmovups zmm5, [rbp + r8*4 + 128]
+    vmovups zmm6, [rbp + r8*4 + 192]
+    vmovups zmm7, [rbp + r8*4 + 256]
+    vmovups zmm8, [rbp + r8*4 + 320]
+    vmovups zmm9, [rbp + r8*4 + 384]
+    vmovups zmm10, [rbp + r8*4 + 448]
+    vmovups [rbx + r8*4], zmm3
+    vmovups [rbx + r8*4 + 64], zmm4
+    vmovups [rbx + r8*4 + 128], zmm5
+    vmovups [rbx + r8*4 + 192], zmm6
+    vmovups [rbx + r8*4 + 256], zmm7
+    vmovups [rbx + r8*4 + 320], zmm8
+    vmovups [rbx + r8*4 + 384], zmm9
+    vmovups [rbx + r8*4 + 448], zmm10
+    mov r8, r9
+    add r9, 128
+    cmp r9, r10
+    jbe .Lf32_resample_pixels_1_avx512.vectors_8
+    cmp r8, r10
+    je .Lf32_resample_pixels_1_avx512.columns_done
+.Lf32_resample_pixels_1_avx512.under_8:
     lea r9, [r8 + 64]
     cmp r9, r10
     ja .Lf32_resample_pixels_1_avx512.under_4
-    .p2align 5
 .Lf32_resample_pixels_1_avx512.vectors_4:
     vmovups zmm3, [rbp + r8*4]
     vmovups zmm4, [rbp + r8*4 + 64]
@@ -45,15 +72,13 @@ f32_resample_pixels_1_avx512:
     vmovups [rbx + r8*4 + 128], zmm5
     vmovups [rbx + r8*4 + 192], zmm6
     mov r8, r9
-    add r9, 64
-    cmp r9, r10
-    jbe .Lf32_resample_pixels_1_avx512.vectors_4
     cmp r8, r10
     je .Lf32_resample_pixels_1_avx512.columns_done
 .Lf32_resample_pixels_1_avx512.under_4:
     lea r9, [r8 + 48]
     cmp r9, r10
     ja .Lf32_resample_pixels_1_avx512.under_3
+.Lf32_resample_pixels_1_avx512.vectors_3:
     vmovups zmm3, [rbp + r8*4]
     vmovups zmm4, [rbp + r8*4 + 64]
     vmovups zmm5, [rbp + r8*4 + 128]
@@ -67,6 +92,7 @@ f32_resample_pixels_1_avx512:
     lea r9, [r8 + 32]
     cmp r9, r10
     ja .Lf32_resample_pixels_1_avx512.under_2
+.Lf32_resample_pixels_1_avx512.vectors_2:
     vmovups zmm3, [rbp + r8*4]
     vmovups zmm4, [rbp + r8*4 + 64]
     vmovups [rbx + r8*4], zmm3
@@ -78,6 +104,7 @@ f32_resample_pixels_1_avx512:
     lea r9, [r8 + 16]
     cmp r9, r10
     ja .Lf32_resample_pixels_1_avx512.under_1
+.Lf32_resample_pixels_1_avx512.vectors_1:
     vmovups zmm3, [rbp + r8*4]
     vmovups [rbx + r8*4], zmm3
     mov r8, r9
@@ -169,6 +196,7 @@ f32_resample_pixels_2_avx512:
     lea r10, [r9 + 48]
     cmp r10, r11
     ja .Lf32_resample_pixels_2_avx512.under_3
+.Lf32_resample_pixels_2_avx512.vectors_3:
     vmulps zmm4, zmm0, [r12 + r9*4]
     vmulps zmm5, zmm0, [r12 + r9*4 + 64]
     vmulps zmm6, zmm0, [r12 + r9*4 + 128]
@@ -185,6 +213,7 @@ f32_resample_pixels_2_avx512:
     lea r10, [r9 + 32]
     cmp r10, r11
     ja .Lf32_resample_pixels_2_avx512.under_2
+.Lf32_resample_pixels_2_avx512.vectors_2:
     vmulps zmm4, zmm0, [r12 + r9*4]
     vmulps zmm5, zmm0, [r12 + r9*4 + 64]
     vfmadd231ps zmm4, zmm1, [r13 + r9*4]
@@ -198,6 +227,7 @@ f32_resample_pixels_2_avx512:
     lea r10, [r9 + 16]
     cmp r10, r11
     ja .Lf32_resample_pixels_2_avx512.under_1
+.Lf32_resample_pixels_2_avx512.vectors_1:
     vmulps zmm4, zmm0, [r12 + r9*4]
     vfmadd231ps zmm4, zmm1, [r13 + r9*4]
     vmovups [rbp + r9*4], zmm4
@@ -318,6 +348,7 @@ f32_resample_pixels_4_avx512:
     lea r10, [r9 + 48]
     cmp r10, r11
     ja .Lf32_resample_pixels_4_avx512.under_3
+.Lf32_resample_pixels_4_avx512.vectors_3:
     vmulps zmm8, zmm0, [r12 + r9*4]
     vmulps zmm9, zmm0, [r12 + r9*4 + 64]
     vmulps zmm10, zmm0, [r12 + r9*4 + 128]
@@ -340,6 +371,7 @@ f32_resample_pixels_4_avx512:
     lea r10, [r9 + 32]
     cmp r10, r11
     ja .Lf32_resample_pixels_4_avx512.under_2
+.Lf32_resample_pixels_4_avx512.vectors_2:
     vmulps zmm8, zmm0, [r12 + r9*4]
     vmulps zmm9, zmm0, [r12 + r9*4 + 64]
     vfmadd231ps zmm8, zmm1, [r13 + r9*4]
@@ -357,6 +389,7 @@ f32_resample_pixels_4_avx512:
     lea r10, [r9 + 16]
     cmp r10, r11
     ja .Lf32_resample_pixels_4_avx512.under_1
+.Lf32_resample_pixels_4_avx512.vectors_1:
     vmulps zmm8, zmm0, [r12 + r9*4]
     vfmadd231ps zmm8, zmm1, [r13 + r9*4]
     vfmadd231ps zmm8, zmm2, [r14 + r9*4]

@@ -121,6 +121,7 @@ f32_row_exp_sum_avx2:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_row_exp_sum_avx2.under_2
+.Lf32_row_exp_sum_avx2.vectors_2:
     vmovups ymm4, [rsi + rax*4]
     vmovups ymm5, [rsi + rax*4 + 32]
     prefetcht1 [r11 + rax*4]
@@ -166,6 +167,7 @@ f32_row_exp_sum_avx2:
     lea rcx, [rax + 8]
     cmp rcx, rdx
     ja .Lf32_row_exp_sum_avx2.under_1
+.Lf32_row_exp_sum_avx2.vectors_1:
     vmovups ymm4, [rsi + rax*4]
     prefetcht1 [r11 + rax*4]
     vsubps ymm4, ymm4, ymm1
@@ -372,6 +374,7 @@ f32_row_exp_keep_avx2:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_row_exp_keep_avx2.under_2
+.Lf32_row_exp_keep_avx2.vectors_2:
     vmovups ymm4, [rsi + rax*4]
     vmovups ymm5, [rsi + rax*4 + 32]
     prefetcht1 [r11 + rax*4]
@@ -419,6 +422,7 @@ f32_row_exp_keep_avx2:
     lea rcx, [rax + 8]
     cmp rcx, rdx
     ja .Lf32_row_exp_keep_avx2.under_1
+.Lf32_row_exp_keep_avx2.vectors_1:
     vmovups ymm4, [rsi + rax*4]
     prefetcht1 [r11 + rax*4]
     vsubps ymm4, ymm4, ymm1

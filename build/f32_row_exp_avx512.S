@@ -121,6 +121,7 @@ f32_row_exp_sum_avx512:
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_row_exp_sum_avx512.under_2
+.Lf32_row_exp_sum_avx512.vectors_2:
     vmovups zmm4, [rsi + rax*4]
     vmovups zmm5, [rsi + rax*4 + 64]
     prefetcht1 [r11 + rax*4]
@@ -167,6 +168,7 @@ f32_row_exp_sum_avx512:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_row_exp_sum_avx512.under_1
+.Lf32_row_exp_sum_avx512.vectors_1:
     vmovups zmm4, [rsi + rax*4]
     prefetcht1 [r11 + rax*4]
     vsubps zmm4, zmm4, zmm1
@@ -373,6 +375,7 @@ f32_row_exp_keep_avx512:
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_row_exp_keep_avx512.under_2
+.Lf32_row_exp_keep_avx512.vectors_2:
     vmovups zmm4, [rsi + rax*4]
     vmovups zmm5, [rsi + rax*4 + 64]
     prefetcht1 [r11 + rax*4]
@@ -421,6 +424,7 @@ f32_row_exp_keep_avx512:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_row_exp_keep_avx512.under_1
+.Lf32_row_exp_keep_avx512.vectors_1:
     vmovups zmm4, [rsi + rax*4]
     prefetcht1 [r11 + rax*4]
     vsubps zmm4, zmm4, zmm1

@@ -49,6 +49,7 @@ f32_row_fold_sum_avx2:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_row_fold_sum_avx2.under_2
+.Lf32_row_fold_sum_avx2.vectors_2:
     vaddps ymm2, ymm2, [rsi + rax*4]
     vaddps ymm3, ymm3, [rsi + rax*4 + 32]
     mov rax, rcx
@@ -58,6 +59,7 @@ f32_row_fold_sum_avx2:
     lea rcx, [rax + 8]
     cmp rcx, rdx
     ja .Lf32_row_fold_sum_avx2.under_1
+.Lf32_row_fold_sum_avx2.vectors_1:
     vaddps ymm4, ymm4, [rsi + rax*4]
     mov rax, rcx
 .Lf32_row_fold_sum_avx2.under_1:
@@ -152,6 +154,7 @@ f32_row_fold_max_avx2:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_row_fold_max_avx2.under_2
+.Lf32_row_fold_max_avx2.vectors_2:
     vmovups ymm0, [rsi + rax*4]
     vmaxps ymm2, ymm0, ymm2
     vaddps ymm7, ymm7, ymm0
@@ -165,6 +168,7 @@ f32_row_fold_max_avx2:
     lea rcx, [rax + 8]
     cmp rcx, rdx
     ja .Lf32_row_fold_max_avx2.under_1
+.Lf32_row_fold_max_avx2.vectors_1:
     vmovups ymm0, [rsi + rax*4]
     vmaxps ymm4, ymm0, ymm4
     vaddps ymm9, ymm9, ymm0
@@ -218,6 +222,7 @@ f32_row_fold_max_avx2:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_row_fold_max_avx2.under_2_2
+.Lf32_row_fold_max_avx2.vectors_2_2:
     vmovups ymm0, [rsi + rax*4]
     vmaxps ymm2, ymm0, ymm2
     vcmpps ymm0, ymm0, ymm0, 3
@@ -233,6 +238,7 @@ f32_row_fold_max_avx2:
     lea rcx, [rax + 8]
     cmp rcx, rdx
     ja .Lf32_row_fold_max_avx2.under_1_2
+.Lf32_row_fold_max_avx2.vectors_1_2:
     vmovups ymm0, [rsi + rax*4]
     vmaxps ymm4, ymm0, ymm4
     vcmpps ymm0, ymm0, ymm0, 3
@@ -345,6 +351,7 @@ f32_row_fold_min_avx2:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_row_fold_min_avx2.under_2
+.Lf32_row_fold_min_avx2.vectors_2:
     vmovups ymm0, [rsi + rax*4]
     vminps ymm2, ymm0, ymm2
     vcmpps ymm0, ymm0, ymm0, 3
@@ -360,6 +367,7 @@ f32_row_fold_min_avx2:
     lea rcx, [rax + 8]
     cmp rcx, rdx
     ja .Lf32_row_fold_min_avx2.under_1
+.Lf32_row_fold_min_avx2.vectors_1:
     vmovups ymm0, [rsi + rax*4]
     vminps ymm4, ymm0, ymm4
     vcmpps ymm0, ymm0, ymm0, 3
@@ -459,6 +467,7 @@ f32_row_fold_product_avx2:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_row_fold_product_avx2.under_2
+.Lf32_row_fold_product_avx2.vectors_2:
     vmulps ymm2, ymm2, [rsi + rax*4]
     vmulps ymm3, ymm3, [rsi + rax*4 + 32]
     mov rax, rcx
@@ -468,6 +477,7 @@ f32_row_fold_product_avx2:
     lea rcx, [rax + 8]
     cmp rcx, rdx
     ja .Lf32_row_fold_product_avx2.under_1
+.Lf32_row_fold_product_avx2.vectors_1:
     vmulps ymm4, ymm4, [rsi + rax*4]
     mov rax, rcx
 .Lf32_row_fold_product_avx2.under_1:
@@ -554,6 +564,7 @@ f32_row_fold_squares_avx2:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_row_fold_squares_avx2.under_2
+.Lf32_row_fold_squares_avx2.vectors_2:
     vmovups ymm0, [rsi + rax*4]
     vfmadd231ps ymm2, ymm0, ymm0
     vmovups ymm0, [rsi + rax*4 + 32]
@@ -565,6 +576,7 @@ f32_row_fold_squares_avx2:
     lea rcx, [rax + 8]
     cmp rcx, rdx
     ja .Lf32_row_fold_squares_avx2.under_1
+.Lf32_row_fold_squares_avx2.vectors_1:
     vmovups ymm0, [rsi + rax*4]
     vfmadd231ps ymm4, ymm0, ymm0
     mov rax, rcx
@@ -655,6 +667,7 @@ f32_row_fold_magnitudes_avx2:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_row_fold_magnitudes_avx2.under_2
+.Lf32_row_fold_magnitudes_avx2.vectors_2:
     vmovups ymm0, [rsi + rax*4]
     vandps ymm0, ymm0, [rip + .Lf32_row_fold_magnitudes_avx2.constant4]
     vaddps ymm2, ymm2, ymm0
@@ -668,6 +681,7 @@ f32_row_fold_magnitudes_avx2:
     lea rcx, [rax + 8]
     cmp rcx, rdx
     ja .Lf32_row_fold_magnitudes_avx2.under_1
+.Lf32_row_fold_magnitudes_avx2.vectors_1:
     vmovups ymm0, [rsi + rax*4]
     vandps ymm0, ymm0, [rip + .Lf32_row_fold_magnitudes_avx2.constant4]
     vaddps ymm4, ymm4, ymm0
@@ -757,6 +771,7 @@ f32_row_fold_greatest_avx2:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_row_fold_greatest_avx2.under_2
+.Lf32_row_fold_greatest_avx2.vectors_2:
     vmovups ymm0, [rsi + rax*4]
     vmaxps ymm2, ymm0, ymm2
     vmovups ymm0, [rsi + rax*4 + 32]
@@ -768,6 +783,7 @@ f32_row_fold_greatest_avx2:
     lea rcx, [rax + 8]
     cmp rcx, rdx
     ja .Lf32_row_fold_greatest_avx2.under_1
+.Lf32_row_fold_greatest_avx2.vectors_1:
     vmovups ymm0, [rsi + rax*4]
     vmaxps ymm4, ymm0, ymm4
     mov rax, rcx

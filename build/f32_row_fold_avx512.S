@@ -47,6 +47,7 @@ f32_row_fold_sum_avx512:
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_row_fold_sum_avx512.under_2
+.Lf32_row_fold_sum_avx512.vectors_2:
     vaddps zmm2, zmm2, [rsi + rax*4]
     vaddps zmm3, zmm3, [rsi + rax*4 + 64]
     mov rax, rcx
@@ -56,6 +57,7 @@ f32_row_fold_sum_avx512:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_row_fold_sum_avx512.under_1
+.Lf32_row_fold_sum_avx512.vectors_1:
     vaddps zmm4, zmm4, [rsi + rax*4]
     mov rax, rcx
 .Lf32_row_fold_sum_avx512.under_1:
@@ -144,6 +146,7 @@ f32_row_fold_max_avx512:
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_row_fold_max_avx512.under_2
+.Lf32_row_fold_max_avx512.vectors_2:
     vmovups zmm0, [rsi + rax*4]
     vcmpps k7, zmm2, zmm2, 0
     vmaxps zmm2{k7}, zmm2, zmm0
@@ -157,6 +160,7 @@ f32_row_fold_max_avx512:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_row_fold_max_avx512.under_1
+.Lf32_row_fold_max_avx512.vectors_1:
     vmovups zmm0, [rsi + rax*4]
     vcmpps k7, zmm4, zmm4, 0
     vmaxps zmm4{k7}, zmm4, zmm0
@@ -259,6 +263,7 @@ f32_row_fold_min_avx512:
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_row_fold_min_avx512.under_2
+.Lf32_row_fold_min_avx512.vectors_2:
     vmovups zmm0, [rsi + rax*4]
     vcmpps k7, zmm2, zmm2, 0
     vminps zmm2{k7}, zmm2, zmm0
@@ -272,6 +277,7 @@ f32_row_fold_min_avx512:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_row_fold_min_avx512.under_1
+.Lf32_row_fold_min_avx512.vectors_1:
     vmovups zmm0, [rsi + rax*4]
     vcmpps k7, zmm4, zmm4, 0
     vminps zmm4{k7}, zmm4, zmm0
@@ -366,6 +372,7 @@ f32_row_fold_product_avx512:
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_row_fold_product_avx512.under_2
+.Lf32_row_fold_product_avx512.vectors_2:
     vmulps zmm2, zmm2, [rsi + rax*4]
     vmulps zmm3, zmm3, [rsi + rax*4 + 64]
     mov rax, rcx
@@ -375,6 +382,7 @@ f32_row_fold_product_avx512:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_row_fold_product_avx512.under_1
+.Lf32_row_fold_product_avx512.vectors_1:
     vmulps zmm4, zmm4, [rsi + rax*4]
     mov rax, rcx
 .Lf32_row_fold_product_avx512.under_1:
@@ -459,6 +467,7 @@ f32_row_fold_squares_avx512:
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_row_fold_squares_avx512.under_2
+.Lf32_row_fold_squares_avx512.vectors_2:
     vmovups zmm0, [rsi + rax*4]
     vfmadd231ps zmm2, zmm0, zmm0
     vmovups zmm0, [rsi + rax*4 + 64]
@@ -470,6 +479,7 @@ f32_row_fold_squares_avx512:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_row_fold_squares_avx512.under_1
+.Lf32_row_fold_squares_avx512.vectors_1:
     vmovups zmm0, [rsi + rax*4]
     vfmadd231ps zmm4, zmm0, zmm0
     mov rax, rcx
@@ -558,6 +568,7 @@ f32_row_fold_magnitudes_avx512:
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_row_fold_magnitudes_avx512.under_2
+.Lf32_row_fold_magnitudes_avx512.vectors_2:
     vmovups zmm0, [rsi + rax*4]
     vandps zmm0, zmm0, dword ptr [rip + .Lf32_row_fold_magnitudes_avx512.constant2]{1to16}
     vaddps zmm2, zmm2, zmm0
@@ -571,6 +582,7 @@ f32_row_fold_magnitudes_avx512:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_row_fold_magnitudes_avx512.under_1
+.Lf32_row_fold_magnitudes_avx512.vectors_1:
     vmovups zmm0, [rsi + rax*4]
     vandps zmm0, zmm0, dword ptr [rip + .Lf32_row_fold_magnitudes_avx512.constant2]{1to16}
     vaddps zmm4, zmm4, zmm0
@@ -658,6 +670,7 @@ f32_row_fold_greatest_avx512:
     lea rcx, [rax + 32]
     cmp rcx, rdx
     ja .Lf32_row_fold_greatest_avx512.under_2
+.Lf32_row_fold_greatest_avx512.vectors_2:
     vmovups zmm0, [rsi + rax*4]
     vmaxps zmm2, zmm0, zmm2
     vmovups zmm0, [rsi + rax*4 + 64]
@@ -669,6 +682,7 @@ f32_row_fold_greatest_avx512:
     lea rcx, [rax + 16]
     cmp rcx, rdx
     ja .Lf32_row_fold_greatest_avx512.under_1
+.Lf32_row_fold_greatest_avx512.vectors_1:
     vmovups zmm0, [rsi + rax*4]
     vmaxps zmm4, zmm0, zmm4
     mov rax, rcx

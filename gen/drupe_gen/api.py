@@ -24,7 +24,7 @@ ELTWISE = Enum(
         "relu tanh elu square abs sqrt linear soft_relu hardsigmoid logistic exp gelu_tanh "
         "swish log clip pow gelu_erf round mish hardswish "
         "silu erf sin cos floor ceil trunc sign neg reciprocal rsqrt softsign not selu celu "
-        "quantize dequantize"
+        "quantize dequantize silu_coarse gelu_erf_coarse gelu_tanh_coarse"
     ),
 )
 BINARY = Enum(

@@ -84,17 +84,20 @@ static double eltwise(int kind, double x, double alpha, double beta) {
     case DRUPE_ELTWISE_HARDSIGMOID: return clip(alpha * x + beta, 0, 1);
     case DRUPE_ELTWISE_LOGISTIC: return twin_logistic(x);
     case DRUPE_ELTWISE_EXP: return twin_exp(x);
+    case DRUPE_ELTWISE_GELU_TANH_COARSE:
     case DRUPE_ELTWISE_GELU_TANH: /* the constant is sqrt(8 / pi) */
         return gated(x, twin_logistic(1.5957691216057308 * x * (1 + 0.044715 * x * x)));
     case DRUPE_ELTWISE_SWISH: return gated(x, twin_logistic(alpha * x));
     case DRUPE_ELTWISE_LOG: return twin_log(x);
     case DRUPE_ELTWISE_CLIP: return clip(x, alpha, beta);
     case DRUPE_ELTWISE_POW: return alpha * power(x, beta);
+    case DRUPE_ELTWISE_GELU_ERF_COARSE:
     case DRUPE_ELTWISE_GELU_ERF:
         return gated(x, x < 0 ? twin_normal_tail(-x) : 1 - twin_normal_tail(x));
     case DRUPE_ELTWISE_ROUND: return round_to_even(x);
     case DRUPE_ELTWISE_MISH: return gated(x, twin_tanh(twin_softplus(x)));
     case DRUPE_ELTWISE_HARDSWISH: return gated(x, clip(alpha * x + beta, 0, 1));
+    case DRUPE_ELTWISE_SILU_COARSE:
     case DRUPE_ELTWISE_SILU: return gated(x, twin_logistic(x));
     case DRUPE_ELTWISE_ERF: return error_function(x);
     case DRUPE_ELTWISE_SIN: return sine(x, 0);

@@ -61,6 +61,7 @@ FUNCTIONS = {
     "quantize": lambda x, a, b: np.rint((x / a).astype(np.float32)).astype(np.float64) + b,
     "dequantize": lambda x, a, b: (x - b) * a,
 }
+FUNCTIONS |= {f"{kind}_coarse": FUNCTIONS[kind] for kind in ("silu", "gelu_erf", "gelu_tanh")}
 
 _POWERS = (0, 1, 2, 3, -1, -2, 0.5, -0.5, 1 / 3, 7.3, -41, 1000.5, 2**24 - 1, -3e9, 1e-20)
 _PARAMETERS = {
@@ -87,12 +88,15 @@ def reference(kind, x, alpha, beta):
         return FUNCTIONS[kind](x.astype(np.float64), alpha, beta)
 
 
-def ulp_errors(got, exact):
-    """Infinite for a wrong NaN or infinity. A result at or below the normal range may be 0."""
+def ulp_errors(got, exact, least=TINY):
+    """Infinite for a wrong NaN or infinity. A result at or below the normal range may be 0.
+
+    An ulp is never less than that of `least`.
+    """
     with np.errstate(all="ignore"):
         # Infinity counts as the number after the greatest.
         got, exact = (np.clip(a.astype(np.float64), -(2.0**128), 2.0**128) for a in (got, exact))
-        ulp = np.ldexp(1.0, np.frexp(np.clip(np.abs(exact), TINY, HUGE))[1] - 24)
+        ulp = np.ldexp(1.0, np.frexp(np.clip(np.abs(exact), least, HUGE))[1] - 24)
         errors = np.abs(got - exact) / ulp
     errors[(got == 0) & (np.abs(exact) < TINY * (1 + 1e-6))] = 0
     errors[np.isnan(errors)] = np.inf

@@ -37,14 +37,15 @@ static int transposed_loop(const loops *nest) {
 static bool prefers_flat(const loops *nest, int lanes) {
     int64_t columns = nest->extent[0];
     if (nest->count > 2 && columns * nest->extent[1] < SMALL_MATRIX) return true;
-    if (columns % lanes == 0 || columns > 16 * lanes || nest->extent[1] < 16) return false;
+    if (nest->extent[1] < 16) return false;
+    if (columns < lanes) return true;
     /* A row that repeats is copied only once. */
-    bool cheap = true;
     for (int t = 0; t < nest->tensors; t++) {
         int64_t stride = nest->of[t].stride[1];
-        cheap &= stride == 0 || (stride == columns && nest->of[t].stride[0] == 1);
+        if (stride && (stride != columns || nest->of[t].stride[0] != 1)) return false;
     }
-    return cheap || columns < lanes;
+    bool many_tiles = columns * nest->extent[1] >= DIRECT_TILE;
+    return columns % (many_tiles ? 4 * lanes : lanes) && columns <= (many_tiles ? 1024 : 8 * lanes);
 }
 
 static void choose_tiles(map *plan, int64_t elements, bool transposed) {

@@ -66,7 +66,7 @@ def apply(post_op, x, **operands):
 
 def assert_accurate(kind, alpha, beta, x, got):
     exact = reference(kind, x, alpha, beta).ravel()
-    errors = ulp_errors(got.ravel(), exact)
+    errors = ulp_errors(got.ravel(), exact, 1 if kind.endswith("coarse") else TINY)
     worst = errors.argmax()
     assert errors[worst] <= PROMISED[kind] + 1e-6, (
         f"{kind}({x.flat[worst]}) with {alpha}, {beta} is {got.flat[worst]}, not {exact[worst]}"
@@ -112,7 +112,8 @@ def test_defaults_are_pytorchs():
     }
     x = torch.linspace(-8, 8, 321)
     for kind in FUNCTIONS.keys() - {"clip", "linear", "pow", "quantize", "dequantize"}:
-        function = theirs.get(kind) or getattr(f, kind, None) or getattr(torch, kind)
+        name = kind.removesuffix("_coarse")
+        function = theirs.get(name) or getattr(f, name, None) or getattr(torch, name)
         expected = function(x.double()).numpy()
         np.testing.assert_allclose(apply(Eltwise(kind), x), expected, 1e-6, 1e-6, err_msg=kind)
 

@@ -32,7 +32,9 @@ static float *fold_values(const trial *t, int64_t count) {
 }
 
 void check_f32_fold(const trial *t) {
-    matrix m = random_matrix(t, 17), out = with_other_stride(m);
+    matrix m = random_matrix(t, 17);
+    if (t->tail % 2 && one_in(2)) m.columns = m.stride = t->lanes * random_int(1, 4);
+    matrix out = with_other_stride(m);
     int64_t taps = random_int(1, 3), tap_rows = t->flags % 8 == 7 ? 0 : random_int(1, 2);
     int64_t step = random_int(1, 9), row_step = random_int(1, 30);
     int64_t reach = tap_rows ? (taps - 1) * step + (tap_rows - 1) * row_step : 0;
@@ -91,7 +93,7 @@ static int32_t *random_indices(int64_t count, int64_t limit, bool rising) {
 
 void check_f32_resample(const trial *t) {
     bool whole = t->index[0] == RESAMPLE_PIXELS, rising = t->index[0] == RESAMPLE_WINDOW;
-    int64_t columns = whole ? random_matrix(t, 11).columns : 1, rows = random_int(1, 2);
+    int64_t columns = whole ? random_matrix(t, 17).columns : 1, rows = random_int(1, 2);
     int64_t pixels = whole ? random_int(1, 3) : t->lanes * random_int(1, 2) + t->tail - 1;
     int64_t length = whole ? 3 : t->lanes + random_int(0, 30);
     matrix in = {length, columns, columns + whole}, out = {pixels, columns, columns + 2 * whole};

@@ -49,7 +49,8 @@ void check_f32_eltwise(const trial *t) {
     if (kind == DRUPE_ELTWISE_CELU) args.alpha *= args.alpha;
     if (t->flags & 16) args.source = new_input(m, false, &args.source_stride);
     /* Either side may flush a result at the very edge of the normal range. */
-    COMPARE(args, (tolerance){.ulps = 6, .absolute = 1.2e-38f});
+    bool coarse = DRUPE_ELTWISE_SILU_COARSE <= kind && kind <= DRUPE_ELTWISE_GELU_TANH_COARSE;
+    COMPARE(args, (tolerance){.ulps = 6, .absolute = coarse ? 1e-6f : 1.2e-38f});
 }
 
 void check_f32_binary(const trial *t) {

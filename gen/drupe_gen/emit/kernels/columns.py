@@ -13,6 +13,7 @@ from peachpy.x86_64 import (
     JA,
     JBE,
     JE,
+    JNE,
     JNZ,
     JZ,
     LEA,
@@ -130,7 +131,10 @@ class Columns:
         self.mask.load(register, self.asm.table([-1] * self.asm.isa.lanes))
         return register
 
-    def each(self, body: Callable[[Block], None]) -> None:
+    def each(
+        self, body: Callable[[Block], None], again: Callable[[Any], None] | None = None
+    ) -> None:
+        """If one narrow block is the whole row, `again` gets its label, to loop over rows there."""
         asm, lanes = self.asm, self.asm.isa.lanes
         done = asm.label("columns_done")
         XOR(self.column.as_dword, self.column.as_dword)
@@ -139,8 +143,12 @@ class Columns:
             CMP(self.next, self.count)
             with asm.skipped(JA, f"under_{width}"):
                 repeats = wider is None or wider > 2 * width
-                block = asm.loop(f"vectors_{width}", hot=wider is None) if repeats else None
+                block = asm.loop(f"vectors_{width}", hot=wider is None)
                 body(Block(Lockstep(asm, width), self.column, None))
+                if again and wider:
+                    CMP(self.count, width * lanes)
+                    with asm.skipped(JNE, "more_columns"):
+                        again(block)
                 MOV(self.column, self.next)
                 if repeats:
                     ADD(self.next, width * lanes)
@@ -163,6 +171,10 @@ def counted(
     MOV(left, count)
     start = asm.loop(name)
     yield
+    count_down(start, left, *moves)
+
+
+def count_down(start: Any, left: Reg, *moves: tuple[Reg, Operand]) -> None:
     for pointer, step in moves:
         ADD(pointer, step)
     DEC(left)

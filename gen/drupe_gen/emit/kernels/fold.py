@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from peachpy.x86_64 import (
     CMP,
     JE,
+    JMP,
     JZ,
     LEA,
     MOV,
@@ -33,7 +35,7 @@ from ..asm.lockstep import MAGNITUDE, Is, Lockstep, Regs
 from ..asm.syntax import Operand, Reg, at, is_memory
 from ..asm.vector import zero
 from ..math import maths
-from .columns import Block, Columns, across_lanes, counted
+from .columns import Block, Columns, across_lanes, count_down, counted
 
 _IDENTITIES = {"max": -math.inf, "greatest": -math.inf, "min": math.inf, "product": 1.0}
 
@@ -139,8 +141,15 @@ def emit_fold(asm: Assembler, kind: str) -> None:
             block.store(block.at(target), totals)
 
     moves = (source, asm.arg("from_row")), (target, asm.arg("to_row"))
+    finished = asm.label("finished")
+
+    def next_row(block: Any) -> None:
+        count_down(block, rows_left, *moves)
+        JMP(finished)
+
     with counted(asm, "row", rows_left, asm.arg("rows"), *moves):
-        columns.each(fold_block)
+        columns.each(fold_block, next_row if kind in ("sum", "max") else None)
+    asm.place(finished)
 
 
 def emit_row_fold(asm: Assembler, kind: str) -> None:

@@ -6,7 +6,7 @@ rounding error of y is carried along, and the exponential's power of two is appl
 
 import math
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from peachpy.x86_64 import (
@@ -59,6 +59,16 @@ NORMAL_TAIL = (
 ERF_EXPONENT = (
     *(-1.1283792, -0.63661504, -0.102832586, 0.019404348, -0.00038283688),
     *(-0.0010532219, 0.0002619778, -4.746136e-06, -4.280802e-06),
+)
+# P(a)^16 is 1 / share(a), less 1 for a logistic, where a gate takes share(|x|) |x| from max(x, 0)
+SILU_ROOT = (1.0000002, 0.06249858, 0.0019549425, 3.985891e-05, 7.831227e-07)
+GELU_ERF_ROOT = (
+    *(1.0442739, 0.052073102, 0.022087175, 0.0034044064),
+    *(5.4323373e-05, 4.5809036e-05, 6.3062416e-06),
+)
+GELU_TANH_ROOT = (
+    *(0.9999999, 0.099739954, 0.0049441, 0.004702438),
+    *(0.000349978, 8.8658366e-05, -1.2319124e-05, 4.476328e-06),
 )
 
 
@@ -292,6 +302,25 @@ def _gelu_erf(op: Lockstep, x: Regs, _: Parameters) -> None:
         op(VFNMADD231PS, x, n, a)  # fused, since the product alone may be flushed
 
 
+def _coarse(root: Sequence[float], logistic: bool) -> Function:
+    """max(x, 0) - a / P(a)^16, where a = |x|, with 1 added to a logistic's divisor."""
+
+    def emit(op: Lockstep, x: Regs, _: Parameters) -> None:
+        with op.temporaries(2) as (a, p):
+            op.magnitude(a, x)
+            op(VPMINSD, a, a, 1000.0)  # where the power is infinite
+            op.polynomial(p, a, root)
+            for _squaring in range(3):
+                op(VMULPS, p, p, p)
+            op(*((VFMADD213PS, p, p, 1.0) if logistic else (VMULPS, p, p, p)))
+            op(VDIVPS, a, a, p)
+            op.load(p[:1], 0.0)
+            op(VMAXPS, x, p[0], x)
+            op(VSUBPS, x, x, a)
+
+    return emit
+
+
 def _exact_product(op: Lockstep, high: Regs, low: Regs, a: Regs, b: Operand) -> None:
     """high + low = a b"""
     op(VMULPS, high, a, b)
@@ -378,4 +407,7 @@ FUNCTIONS: dict[str, tuple[Function, int]] = {
     "celu": (_celu, 1),
     "quantize": (_quantize, 2),
     "dequantize": (_dequantize, 4),
+    "silu_coarse": (_coarse(SILU_ROOT, logistic=True), 4),
+    "gelu_erf_coarse": (_coarse(GELU_ERF_ROOT, logistic=False), 4),
+    "gelu_tanh_coarse": (_coarse(GELU_TANH_ROOT, logistic=True), 4),
 }

@@ -23,7 +23,7 @@ _UNARY: dict[str, tuple[Any, ...]] = {
     **{op: (op.lower(),) for op in (*_SAME_NAME.split(), "Softsign", "Tanh")},
     "Celu": ("celu", ("alpha", 1.0)),
     "Elu": ("elu", ("alpha", 1.0)),
-    "Gelu": ("gelu_erf",),
+    "Gelu": ("gelu_erf_coarse",),
     "HardSigmoid": ("hardsigmoid", ("alpha", 0.2), ("beta", 0.5)),
     "HardSwish": ("hardswish", 1 / 6, 0.5),
     "LeakyRelu": ("relu", ("alpha", 0.01)),
@@ -66,9 +66,9 @@ def unary(p: Planner, node: Node, x: Tensor) -> Tensor:
     attributes = node.attributes
     alpha, beta, *_ = *[attributes.get(*n) if type(n) is tuple else n for n in given], 0.0, 0.0
     if attributes.get("approximate") == "tanh":
-        kind = "gelu_tanh"
+        kind = "gelu_tanh_coarse"
     elif kind == "swish" and alpha == 1:
-        kind, alpha = "silu", 0.0
+        kind, alpha = "silu_coarse", 0.0
     result = apply(p, kind, x, alpha=alpha, beta=beta, dtype=x.dtype)
     return result.with_rank(attributes.get("least_rank", 0))
 
