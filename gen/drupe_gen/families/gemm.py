@@ -1,6 +1,7 @@
 """The batch-reduce GEMM, which does the arithmetic of every primitive."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from ..isa import Isa
@@ -65,6 +66,15 @@ of its own, as the groups of a depthwise convolution are. A's lanes past last_la
 B's."""
 
 
+DOT_CONTRACT = """\
+As f32_gemm with at most one pair of offsets, which it ignores, but its vectors run along the
+reduction. Each of the tile's "vectors" is one column, and last_lanes counts them:
+
+    sum = bias[j] + the sum over s < k of A[a_rows[r] + 4 * s] * B[j * b_vector + 4 * s]
+
+The terms are added lane by lane, and then the lanes. Of the flags it takes the two clips alone."""
+
+
 def registers_needed(rows: int, vectors: int, dtype: str) -> int:
     """The sums, a row of B, an element of A and, as integers have no FMA, a product."""
     return rows * vectors + vectors + 1 + (dtype == "i32")
@@ -80,6 +90,15 @@ def _kernels(isa: Isa, *, stem: str, largest: tuple[int, int], lanewise: bool) -
             if registers_needed(rows, vectors, dtype) <= isa.registers:
                 options = {"rows": rows, "vectors": vectors, "dtype": dtype, "lanewise": lanewise}
                 yield Kernel(f"{stem}_{rows}x{vectors * isa.lanes}", isa, (rows, vectors), options)
+
+
+def _dots(isa: Isa) -> Iterator[Kernel]:
+    for kernel in _kernels(isa, stem="f32_dot", largest=(MAX_ROWS, 3), lanewise=False):
+        rows, columns = kernel.index
+        if not isa.has_masks:
+            yield Kernel(
+                f"f32_dot_{rows}x{columns}", isa, kernel.index, {"rows": rows, "columns": columns}
+            )
 
 
 def _family(
@@ -108,4 +127,5 @@ FAMILIES = (
     ),
     _family("i32_gemm", INTEGER_CONTRACT, (4, 2)),
     _family("f32_lanewise", LANEWISE_CONTRACT, (5, 2), lanewise=True),
+    replace(_family("f32_dot", DOT_CONTRACT, (0, 0)), emitter="dot.emit_dot", kernels=_dots),
 )

@@ -4,12 +4,15 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
-from drupe_gen.api import ALGORITHM
-
 from .._library import ffi, lib
 from ..descriptor import MemoryDesc
 from ..errors import InvalidArgument
 from .post_ops import PostOp, make_chain
+
+_ALGORITHMS: dict[str, int] = {
+    name.removeprefix("DRUPE_ALGORITHM_").lower(): code
+    for name, code in ffi.typeof("drupe_algorithm").relements.items()
+}
 
 
 def check_descs(src_md: MemoryDesc, weights_md: MemoryDesc) -> None:
@@ -19,11 +22,11 @@ def check_descs(src_md: MemoryDesc, weights_md: MemoryDesc) -> None:
 
 
 def algorithm_code(algorithm: str) -> int:
-    if not (isinstance(algorithm, str) and algorithm in ALGORITHM.members):
+    if not (isinstance(algorithm, str) and algorithm in _ALGORITHMS):
         raise InvalidArgument(
-            f"algorithm is {algorithm!r}, but must be one of {', '.join(ALGORITHM.members)}"
+            f"algorithm is {algorithm!r}, but must be one of {', '.join(_ALGORITHMS)}"
         )
-    return ALGORITHM.value(algorithm)
+    return _ALGORITHMS[algorithm]
 
 
 def chain_handle(post_ops: Iterable[PostOp]) -> Any:

@@ -113,6 +113,10 @@ static void add_balance(text *out, double share, int threads) {
 /* Sweeps */
 
 void sweep_explain_nest(const sweep_plan *plan, int64_t kept_vectors, text *out) {
+    if (plan->algorithm->explain_box) {
+        plan->algorithm->explain_box(plan, out);
+        return;
+    }
     const conv_view *view = &plan->view;
     const channel_plan *channels = &view->channels;
     const conv_blocking *blocking = &plan->blocking;
@@ -145,9 +149,10 @@ void sweep_explain_nest(const sweep_plan *plan, int64_t kept_vectors, text *out)
                  slab, blocking->channels);
     text_add(out,
              "        for each panel of " N " columns\n"
-             "          for each %s of " N " pixels that see the same taps (the L1 tile)\ntiles:\n",
+             "          for each %s of " N " pixels that %s (the L1 tile)\ntiles:\n",
              tile.columns, plan->in_phases ? "strip" : "tile",
-             plan->in_phases ? DEPTHWISE_STRIP : tile.rows);
+             plan->in_phases ? DEPTHWISE_STRIP : tile.rows,
+             plan->cut == CUT_BY_TAP ? "see one tap, tap by tap" : "see the same taps");
     add_input(out, "input box", &plan->src, &box,
               blocking->channels * (channels->lanewise ? columns : 1));
     add_weights(out,
@@ -165,10 +170,12 @@ void sweep_explain_nest(const sweep_plan *plan, int64_t kept_vectors, text *out)
     int64_t run = min64(blocking->channels, plan->run);
     if (plan->in_phases) add_strips(out, view, "f32_depthwise");
     else
-        add_gemm(out, view, tile, run, kernel_taps(view->axes) * (blocking->channels / run),
-                 !channels->lanewise || run == 1,
-                 plan->packs_weights || run == 1 ||
-                     view->weights.strides[DEPTH_AXIS] == channels->lanes);
+        add_gemm(
+            out, view, tile, run,
+            (plan->cut == CUT_BY_TAP ? 1 : kernel_taps(view->axes)) * (blocking->channels / run),
+            !channels->lanewise || run == 1,
+            plan->packs_weights || run == 1 ||
+                view->weights.strides[DEPTH_AXIS] == channels->lanes);
     epilogue_explain(&plan->epilogue, out);
 }
 

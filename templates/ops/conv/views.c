@@ -117,6 +117,10 @@ void fold_axes(conv_view *view, drupe_md *const *others, int other_count) {
         order[gone ? dropped++ : --kept] = j;
     }
 
+    reorder_axes(view, order, others, other_count);
+}
+
+void reorder_axes(conv_view *view, const int *order, drupe_md *const *others, int other_count) {
     conv_axis axes[PIXEL_AXES];
     int source[ACTIVATION_AXES] = {[CHANNEL_AXIS] = CHANNEL_AXIS};
     int taps[WEIGHTS_AXES] = {OUTER_AXIS, COLUMN_AXIS, DEPTH_AXIS};
@@ -126,7 +130,10 @@ void fold_axes(conv_view *view, drupe_md *const *others, int other_count) {
         taps[TAP_AXIS + j] = TAP_AXIS + order[j];
     }
     for (int j = 0; j < PIXEL_AXES; j++) view->axes[j] = axes[j];
-    for (int t = 0; t < count; t++) *tensors[t] = rearrange(tensors[t], ACTIVATION_AXES, source);
+    view->src = rearrange(&view->src, ACTIVATION_AXES, source);
+    view->dst = rearrange(&view->dst, ACTIVATION_AXES, source);
+    for (int t = 0; t < other_count; t++)
+        *others[t] = rearrange(others[t], ACTIVATION_AXES, source);
     view->weights = rearrange(&view->weights, WEIGHTS_AXES, taps);
 }
 

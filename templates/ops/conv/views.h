@@ -78,6 +78,9 @@ void name_after_kind(drupe_primitive *primitive, const conv_view *view);
  * 1 to the front, so that equal problems look equal. `others` are more views shaped like dst. */
 void fold_axes(conv_view *view, drupe_md *const *others, int other_count);
 
+/* Makes pixel axis j what axis order[j] was. */
+void reorder_axes(conv_view *view, const int *order, drupe_md *const *others, int other_count);
+
 /* Where activations lie, in bytes, if they have no block but one of channels. */
 typedef struct {
     int64_t pixel[PIXEL_AXES];

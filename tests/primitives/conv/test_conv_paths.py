@@ -161,3 +161,65 @@ def test_a_box_of_one_blocked_pixel_is_fetched_ahead(isa):
     case = Case((37, 900, 8), (3, 48, 300, 1), stride=2)
     src, weights = MemoryDesc(case.src, format="nCw16c"), MemoryDesc(case.weights)
     check_forward(np.random.default_rng(0), case, src, weights, post_ops=[])
+
+
+_CHAINS = ([], [Eltwise("relu")], [Sum(), Eltwise("relu")], [Eltwise("abs")])
+
+
+def check_path(case, words, weights="any"):
+    """All passes, and the forward one with post-ops in registers and after them."""
+    rng = np.random.default_rng(case.src)
+    descs = MemoryDesc(case.src), MemoryDesc(case.weights, format=weights)
+    assert words in check_all_passes(rng, case, *descs).explain()
+    for threads, post_ops in enumerate(_CHAINS, 1):
+        drupe.set_num_threads(threads)
+        check_forward(rng, case, *descs, post_ops)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case((1, 16, 37, 41), (100, 16, 1, 1), bias=True),
+        Case((2, 3, 30, 33), (17, 3, 3, 3), 2, 1),
+        Case((1, 60, 19, 23), (5, 32, 12, 1, 1), 2, bias=True),
+        Case((1, 48, 700), (3, 50, 16, 3), 1, 1),
+    ],
+)
+def test_short_sums_go_a_block_of_pixels_at_a_time(isa, case):
+    check_path(case, "which get all their output channels")
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case((1, 40, 6, 9), (16, 40, 7, 7), 1, 3, bias=True),
+        Case((1, 300, 4, 4), (64, 300, 3, 3), 1, 1),
+        Case((1, 50, 5, 6, 7), (2, 16, 25, 5, 5, 5), 2, 4, 2, bias=True),
+        Case((1, 24, 3, 3), (32, 24, 3, 3), 1, 4, 3),
+    ],
+)
+def test_small_images_under_large_kernels_go_tap_by_tap(isa, case):
+    check_path(case, "tap by tap")
+
+
+@pytest.mark.parametrize("outputs", [1, 2, 3, 4])
+@pytest.mark.parametrize("weights", ["any", "oihw"])
+def test_few_outputs_have_input_channels_in_the_vectors(isa, outputs, weights):
+    case = Case(
+        (2, 125 + outputs, 13, 9),
+        (outputs, 125 + outputs, 1, 1),
+        1 + outputs % 2,
+        outputs // 3,
+        bias=True,
+    )
+    check_path(case, "f32_dot", weights)
+
+
+def test_a_few_pixels_read_plain_weights_where_they_lie(isa):
+    check_path(Case((1, 333, 1, 2), (101, 333, 1, 1), bias=True), "weights are in place", "oihw")
+
+
+def test_a_depthwise_with_short_rows_has_strips_down_its_columns(isa):
+    check_path(
+        Case((2, 21, 30, 4), (21, 1, 1, 3, 5), (2, 1), (1, 2), bias=True), "f32_depthwise_3s2"
+    )

@@ -3,9 +3,24 @@
 
 #include "ops/conv/depthwise/strips.h"
 
+/* Where rows are too short for a strip, columns may do. Post-ops on memory need the rows. */
+static bool turn_upright(sweep_plan *plan) {
+    if (plan->in_parts || !plan->view.channels.lanewise || !src_works_in_place(&plan->view))
+        return false;
+    epilogue_absorb(&plan->epilogue, NULL);
+    if (epilogue_has_steps(&plan->epilogue)) return false;
+    conv_view turned = plan->view;
+    reorder_axes(&turned, (int[]){0, 1, LAST_AXIS, LAST_AXIS - 1}, NULL, 0);
+    if (axis_is_pointwise(&turned.axes[LAST_AXIS]) ||
+        !suits_strips(&turned, turned.backend->f32_depthwise))
+        return false;
+    plan->view = turned;
+    return true;
+}
+
 static bool plan_strips(sweep_plan *plan) {
     const conv_view *view = &plan->view;
-    if (!suits_strips(view, view->backend->f32_depthwise)) return false;
+    if (!suits_strips(view, view->backend->f32_depthwise) && !turn_upright(plan)) return false;
     /* Pointwise rows have been folded into one, of which a band may be less than a strip. */
     if (plan->in_parts && axis_is_pointwise(&view->axes[LAST_AXIS])) return false;
     plan->in_phases = true;

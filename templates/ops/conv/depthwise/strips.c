@@ -51,11 +51,18 @@ static bool is_channels_last(const drupe_md *md) {
 /* Memory is best read in order of address: whole pixels of a channels-last tensor, or whole planes
  * of another, and enough of them to be worth a call. With one of each, neither pays. */
 int strip_vectors(const conv_view *view) {
-    enum { SOME = 256, WHOLE_PIXELS = 1024, CALL_ELEMENTS = 8192 };
+    enum { SOME = 256, WHOLE_PIXELS = 1024, CALL_ELEMENTS = 8192, TALL = 5 };
     int64_t plane = max64(view->axes[LAST_AXIS - 1].out * view->axes[LAST_AXIS].out, 1);
     int64_t channels = min64(round_up(div_up(CALL_ELEMENTS, plane), LINE), SOME);
     if (is_channels_last(&view->src) || is_channels_last(&view->dst)) channels = SOME;
     if (is_channels_last(&view->src) && is_channels_last(&view->dst)) channels = WHOLE_PIXELS;
+    /* Each row is read once for each row of a tall kernel, so those under it must stay in L2. */
+    const conv_axis *down = &view->axes[LAST_AXIS - 1];
+    if (down->taps >= TALL) {
+        int64_t pixels = axis_span(down, 2) * max64(view->axes[LAST_AXIS].in, 1);
+        int64_t fitting = this_target()->l2 / 2 / ELEMENT / pixels / LINE * LINE;
+        channels = min64(channels, max64(fitting, 4 * LINE));
+    }
     return (int)channels / view->channels.lanes;
 }
 

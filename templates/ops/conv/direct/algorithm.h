@@ -17,6 +17,8 @@ struct sweep_algorithm {
 
     /* For those that run on the sweep's loop nest. `open`, if any, takes scratch of its own. */
     void (*open)(sweeper *s, arena *scratch);
+    void (*explain_box)(const sweep_plan *plan,
+                        text *out); /* if the nest's own words will not do */
     /* One of these two. The first does a whole box in place of the nest's inner loops. */
     void (*sweep_box)(sweeper *s, range vectors);
     /* The box's pieces by one panel and chunk. `whole` has the panel's operands and ends. */
@@ -24,6 +26,7 @@ struct sweep_algorithm {
                      const chunk *reduced);
 };
 
+extern const sweep_algorithm BY_DOTS;   /* a 1x1 with input channels in the vectors */
 extern const sweep_algorithm BY_PAIRS;  /* the paired product, for a 1x1 */
 extern const sweep_algorithm BY_PLANES; /* a channels-first 1x1, with pixels in the vectors */
 extern const sweep_algorithm BY_ROWS;   /* short sums: all panels for a few pixels at a time */
@@ -54,7 +57,14 @@ int64_t weights_bytes(const conv_view *view, int64_t vectors, int64_t depth);
 /* Once the blocking is chosen. A box has at least `least_pixels`, whatever a tuning says. */
 void complete_nest(sweep_plan *plan, bool stages_src, int64_t least_pixels);
 
+/* All of those steps, for an algorithm that goes on with sweep_blocks_of_rows. False if dst cannot
+ * be written in place. */
+bool plan_blocks_of_rows(sweep_plan *plan);
+
 /* Steps of running it */
+
+/* The box, a block of rows at a time, by the panels that the sweeper lists. */
+void sweep_blocks_of_rows(sweeper *s, const gemm_kind *kind, gemm_b weights);
 
 /* The first panel of `vectors`. */
 panel next_panel(const sweep_plan *plan, range vectors);

@@ -15,9 +15,8 @@ static bool suits_rows(const sweep_plan *plan) {
     return kernel_taps(view->axes) * channels->depth <= SHORT_SUM;
 }
 
-static bool plan_rows(sweep_plan *plan) {
+bool plan_blocks_of_rows(sweep_plan *plan) {
     enum { MOST_ROWS = 8 * WHOLE_TILES, MOST_PIXELS = 1008 };
-    if (!suits_rows(plan)) return false;
     route_dst(plan, true);
     if (plan->route != DST_IN_PLACE) return false;
 
@@ -40,6 +39,8 @@ static bool plan_rows(sweep_plan *plan) {
     complete_nest(plan, stages_src, 1);
     return true;
 }
+
+static bool plan_rows(sweep_plan *plan) { return suits_rows(plan) && plan_blocks_of_rows(plan); }
 
 static void open_rows(sweeper *s, arena *scratch) {
     const channel_plan *channels = &s->plan->view.channels;
@@ -85,7 +86,7 @@ static fetch_run run_after(const void *data, const int64_t *rows, int64_t count,
     return (fetch_run){(const char *)end, (const char *)(end + bytes)};
 }
 
-static void multiply_block(const sweeper *s, const gemm_product *block) {
+static void multiply_block(const sweeper *s, const gemm_kind *kind, const gemm_product *block) {
     const sweep_plan *plan = s->plan;
     fetch_run ahead[2] = {0};
     if (plan->fetches_boxes) {
@@ -97,30 +98,27 @@ static void multiply_block(const sweeper *s, const gemm_product *block) {
         if (!plan->streams)
             ahead[1] = run_after(block->c.data, block->c.rows, block->rows, outs * ELEMENT);
     }
-    gemm_multiply_panels(&plan->view.channels.kind, block, s->panels, s->panel_count, ahead);
+    gemm_multiply_panels(kind, block, s->panels, s->panel_count, ahead);
 }
 
-static void sweep_rows(sweeper *s, range vectors) {
+void sweep_blocks_of_rows(sweeper *s, const gemm_kind *kind, gemm_b weights) {
     const sweep_plan *plan = s->plan;
     const channel_plan *channels = &plan->view.channels;
-    /* Whether a panel streams depends on where dst is. */
-    if (vectors.begin != s->listed.begin || vectors.end != s->listed.end || plan->streams)
-        list_panels(s, vectors);
     chunk all = {{0, channels->depth}, 1, channels->depth};
     gemm_product whole, block;
     whole.columns = 0, whole.ahead = NULL;
     whole.a.data = input_fetch(&s->src, all.depth);
-    whole.b = (gemm_b){s->weights, .vector = vector_of_weights(s)};
+    whole.b = weights;
     whole.c = (gemm_c){s->dst, .vector = vector_stride(&s->c, channels->lanes)};
     whole.ends = epilogue_ends(&plan->epilogue, s->data, 0, 0);
 
     bool one_row = s->work_end == s->work + 1 && s->box.pixels == s->box.size[LAST_AXIS];
     pixel_box done = s->box;
     for (const piece_tables *p = s->work; p < s->work_end; p++) {
-        piece_product(s, p, &whole, &all, &block);
+        if (!piece_product(s, p, &whole, &all, &block)) continue;
         for (int64_t left = p->pixels; left > 0; left -= block.rows) {
             block.rows = left < plan->block_rows * 3 / 2 ? left : plan->block_rows;
-            multiply_block(s, &block);
+            multiply_block(s, kind, &block);
             block.a.rows += block.rows, block.c.rows += block.rows;
             if (!one_row) continue;
             done.pixels = done.size[LAST_AXIS] = block.rows;
@@ -129,6 +127,14 @@ static void sweep_rows(sweeper *s, range vectors) {
         }
     }
     if (!one_row) finish_in_place(s, &s->box, s->listed_channels);
+}
+
+static void sweep_rows(sweeper *s, range vectors) {
+    /* Whether a panel streams depends on where dst is. */
+    if (vectors.begin != s->listed.begin || vectors.end != s->listed.end || s->plan->streams)
+        list_panels(s, vectors);
+    sweep_blocks_of_rows(s, &s->plan->view.channels.kind,
+                         (gemm_b){s->weights, .vector = vector_of_weights(s)});
 }
 
 const sweep_algorithm BY_ROWS = {plan_rows, run_nest, explain_nest, open_rows,

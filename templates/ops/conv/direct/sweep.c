@@ -48,7 +48,15 @@ bool piece_product(const sweeper *s, const piece_tables *p, const gemm_product *
                    const chunk *reduced, gemm_product *product) {
     bool first = reduced->depth.begin == 0;
     bool last = reduced->depth.end == s->plan->view.channels.depth;
-    if (p->taps == 0 && !last) return false; /* pixels that see nothing are written once */
+    if (p->role == WHOLE_SUMS && p->taps == 0) { /* pixels that see nothing are written once */
+        if (!last) return false;
+        first = true;
+    }
+    if (p->role == OPENS_SUMS && !first) return false;
+    if (p->role == CLOSES_SUMS && !(last && whole->ends.flags & (GEMM_LOWER | GEMM_UPPER)))
+        return false;
+    first &= p->role == WHOLE_SUMS || p->role == OPENS_SUMS;
+    last &= p->role == WHOLE_SUMS || p->role == CLOSES_SUMS;
     product->rows = p->pixels;
     product->columns = whole->columns;
     product->k = reduced->run_length * p->joined_taps;
@@ -57,7 +65,7 @@ bool piece_product(const sweeper *s, const piece_tables *p, const gemm_product *
     product->c = (gemm_c){(char *)whole->c.data + p->c.first, p->c_rows, .vector = whole->c.vector};
     product->batch = p->batch;
     product->batch_count = p->taps * reduced->runs;
-    product->ends = gemm_chunk_ends(&whole->ends, whole->c.data, first || p->taps == 0, last);
+    product->ends = gemm_chunk_ends(&whole->ends, whole->c.data, first, last);
     if (product->ends.addend)
         product->ends.addend = (const char *)product->ends.addend + p->c.first;
     product->ahead = whole->ahead;

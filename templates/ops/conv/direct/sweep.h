@@ -33,6 +33,7 @@ typedef struct {
     input_plan src;
     int64_t run;    /* neighbouring channels of src that are one stride apart */
     bool in_phases; /* rows are cut into phases, for the strip kernels, and not at their edges */
+    cut_style cut;  /* by tap, a piece adds one tap's products to dst */
     bool packs_weights; /* they are copied to scratch, a panel at a time */
     int64_t
         block_rows; /* of a box that go through all panels at a time, or 0: all, panel by panel */

@@ -117,6 +117,22 @@ static bool weights_work_in_place(const conv_view *view) {
            (output_pixels(view->axes) <= FEW_ROWS || weights->size <= this_target()->l1 / 2);
 }
 
+/* Under a large kernel, a small image is mostly edges, where few pixels see the same taps. Their
+ * tiles would wait for their own sums. Tap by tap, tiles are tall but come back to dst each time.
+ */
+static cut_style choose_cut(const conv_view *view) {
+    enum { ENOUGH_SUMS = 12, LEAST_DEPTH = 24, MOST_ROWS = 1 << 16 };
+    const channel_plan *channels = &view->channels;
+    int64_t pixels = output_pixels(view->axes), taps = kernel_taps(view->axes);
+    if (channels->lanewise || channels->depth < LEAST_DEPTH || taps == 1 || pixels == 0 ||
+        (double)pixels * taps > MOST_ROWS)
+        return CUT_BY_OUTPUT;
+    pixel_box all = largest_box(view->axes, pixels);
+    int64_t pieces = most_pieces(view->axes, &all, CUT_BY_OUTPUT);
+    int64_t vectors = min64(channels->vectors, gemm_widest(&channels->kind));
+    return pieces > 4 && pixels * vectors < ENOUGH_SUMS * pieces ? CUT_BY_TAP : CUT_BY_OUTPUT;
+}
+
 void complete_nest(sweep_plan *plan, bool stages_src, int64_t least_pixels) {
     const conv_axis *axes = plan->view.axes;
     apply_tuning(plan);
@@ -129,11 +145,12 @@ void complete_nest(sweep_plan *plan, bool stages_src, int64_t least_pixels) {
 }
 
 void sweep_plan_init(sweep_plan *plan) {
-    static const sweep_algorithm *const by_preference[] = {&BY_PLANES, &BY_PAIRS, &BY_STRIPS,
-                                                           &BY_TAPS,   &BY_ROWS,  &BY_TILES};
+    static const sweep_algorithm *const by_preference[] = {
+        &BY_PLANES, &BY_PAIRS, &BY_STRIPS, &BY_DOTS, &BY_TAPS, &BY_ROWS, &BY_TILES};
     const conv_view *view = &plan->view;
     const channel_plan *channels = &view->channels;
     fold(plan);
+    plan->cut = choose_cut(view);
     plan->packs_weights = !weights_work_in_place(view);
     plan->weights_stay = weights_bytes(view, channels->matrices * channels->vectors,
                                        channels->depth) <= this_target()->l2 / 2;

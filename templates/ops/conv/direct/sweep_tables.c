@@ -20,13 +20,15 @@ static void take_tables(sweeper *s, arena *from) {
     const conv_axis *axes = plan->view.axes;
     pixel_box cut = plan->box;
     if (plan->in_phases) cut.size[LAST_AXIS] = 1; /* rows are cut into phases, not at their edges */
-    int64_t pieces = most_pieces(axes, &cut, CUT_BY_OUTPUT);
+    int64_t pieces = most_pieces(axes, &cut, plan->cut), rows = plan->box.pixels;
+    if (plan->cut == CUT_BY_TAP) rows *= kernel_taps(axes) + 2, pieces += 2;
     if (plan->in_phases) pieces *= row_phases(&axes[LAST_AXIS]);
-    s->segments = arena_take(from, most_segments(axes, &plan->box, CUT_BY_OUTPUT), sizeof(segment));
+    s->segments = arena_take(from, most_segments(axes, &plan->box, plan->cut), sizeof(segment));
     s->pieces = arena_take(from, pieces, sizeof(piece_tables));
-    s->a_rows = arena_take(from, plan->box.pixels, sizeof(int64_t));
-    s->c_rows = arena_take(from, plan->box.pixels, sizeof(int64_t));
-    s->batch = arena_take(from, pieces * most_runs(plan), kernel_taps(axes) * 2 * sizeof(int64_t));
+    s->a_rows = arena_take(from, rows, sizeof(int64_t));
+    s->c_rows = arena_take(from, rows, sizeof(int64_t));
+    s->batch = arena_take(from, pieces * most_runs(plan),
+                          (plan->cut == CUT_BY_TAP ? 1 : kernel_taps(axes)) * 2 * sizeof(int64_t));
 }
 
 void sweep_open(sweeper *s, const sweep_plan *plan, int64_t kept_vectors, arena *scratch) {
@@ -88,17 +90,34 @@ static int64_t *list_batch(const sweeper *s, const piece *part, piece_tables *ta
     return pairs;
 }
 
+static piece without_taps(const pixel_box *box, segment room[PIXEL_AXES]) {
+    piece all = {.pixels = box->pixels};
+    for (int j = 0; j < PIXEL_AXES; j++) {
+        room[j] = (segment){.outs = box->size[j], .out = box->begin[j], .out_step = 1};
+        all.along[j] = &room[j];
+    }
+    return all;
+}
+
 static void list_pieces(sweeper *s, const pixel_box *box) {
     const sweep_plan *plan = s->plan;
     bool staged = plan->route == DST_STAGED;
-    box_cut cut = cut_box(plan->view.axes, box, CUT_BY_OUTPUT, s->segments);
+    box_cut cut = cut_box(plan->view.axes, box, plan->cut, s->segments);
     segment phases[MOST_PHASES];
     if (plan->in_phases) cut_into_rows(&cut, &plan->view.axes[LAST_AXIS], box, phases);
 
     int64_t row = 0, *pairs = s->batch;
-    for (int64_t p = 0; p < cut.pieces; p++) {
-        piece part = piece_at(&cut, p);
+    bool by_tap = plan->cut == CUT_BY_TAP;
+    int64_t count = cut.pieces + 2 * by_tap;
+    segment whole[PIXEL_AXES];
+    for (int64_t p = 0; p < count; p++) {
         piece_tables *tables = &s->pieces[p];
+        tables->role = !by_tap          ? WHOLE_SUMS
+                       : p == 0         ? OPENS_SUMS
+                       : p == count - 1 ? CLOSES_SUMS
+                                        : ADDS_TO_SUMS;
+        piece part = by_tap && tables->role != ADDS_TO_SUMS ? without_taps(box, whole)
+                                                            : piece_at(&cut, p - by_tap);
         lattice a = input_pixels(&s->src, &part);
         lattice c = output_lattice(&part, s->c.pixel, staged ? box->begin : NULL);
         /* Most boxes are like the one before, whose rows then serve again. */
@@ -115,7 +134,7 @@ static void list_pieces(sweeper *s, const pixel_box *box) {
         row += tables->pixels = part.pixels;
         pairs = list_batch(s, &part, tables, pairs);
     }
-    s->piece_count = cut.pieces;
+    s->piece_count = count;
 }
 
 void enter_box(sweeper *s, const pixel_box *box) {

@@ -3,8 +3,12 @@
 #include "gemm/paired.h"
 #include "ops/conv/direct/sweep.h"
 
+/* Under a cut by tap, a piece of the whole box comes before the others, and one after them. */
+typedef enum { WHOLE_SUMS, OPENS_SUMS, ADDS_TO_SUMS, CLOSES_SUMS } piece_role;
+
 /* What a piece's kernel calls share. */
 struct piece_tables {
+    piece_role role;
     int64_t pixels, taps;
     lattice a, c;                           /* its pixels in src and in what is written */
     const int64_t *a_rows, *c_rows, *batch; /* rows count from the lattices' first */

@@ -59,7 +59,7 @@ static bool should_fetch(const conv_view *view) {
 }
 
 static bool plan_tiles(sweep_plan *plan) {
-    enum { SOME_ROWS = 32 };
+    enum { SOME_ROWS = 32, LONG_SUM = 256 };
     const conv_view *view = &plan->view;
     conv_blocking *blocking = &plan->blocking;
     bool stages_src = !src_works_in_place(view);
@@ -67,6 +67,9 @@ static bool plan_tiles(sweep_plan *plan) {
     route_dst(plan, true);
     choose_panels(plan);
     blocking->channels = chunk_channels(view, blocking->vectors);
+    /* A tap's weights serve one piece, so they need not stay. */
+    if (plan->cut == CUT_BY_TAP && !plan->packs_weights)
+        blocking->channels = max64(blocking->channels, even_piece(view->channels.depth, LONG_SUM));
     /* Large plain weights are read along some of their rows at a time, in order of address. */
     if (!plan->packs_weights && !view->weights.block_count && !plan->weights_stay)
         blocking->channels = min64(blocking->channels, SOME_ROWS);

@@ -1,0 +1,110 @@
+/* A 1x1 sweep whose vectors run along the input channels, and are added up at the end. That fills
+ * them when there are few output channels, and reads transposed weights where they lie. */
+#include <inttypes.h>
+
+#include "ops/conv/direct/algorithm.h"
+#include "tensor/copy.h"
+
+/* Adding lanes up takes longer the more there are, so only the narrowest vectors have kernels. */
+static gemm_kind dots_of(const backend *kernels) {
+    if (kernels->narrower) kernels = kernels->narrower;
+    gemm_kind kind = gemm_plain(kernels, DRUPE_F32);
+    kind.family = "f32_dot";
+    kind.kernels = kernels->f32_dot;
+    kind.turn_steps = kernels->lanes;
+    return kind;
+}
+
+static bool weights_lie_ready(const conv_view *view) {
+    return view->weights.block_count == 0 && view->weights.strides[DEPTH_AXIS] == 1;
+}
+
+static bool dots_pay(const sweep_plan *plan) {
+    const double PER_FMA = 0.55, PER_SUM = 3, PER_PACKED_WEIGHT = 0.6; /* cycles */
+    const conv_view *view = &plan->view;
+    const channel_plan *channels = &view->channels;
+    double pixels = (double)output_pixels(view->axes), depth = (double)channels->depth;
+    double packing = PER_PACKED_WEIGHT * depth * channels->columns;
+    double dots = pixels * channels->columns * (PER_FMA * depth / 8 + PER_SUM);
+    double tiles = pixels * channels->vectors * (PER_FMA * depth + PER_SUM);
+    return dots + packing * !weights_lie_ready(view) <
+           0.85 * (tiles + packing * plan->packs_weights);
+}
+
+static bool plan_dots(sweep_plan *plan) {
+    const conv_view *view = &plan->view;
+    const channel_plan *channels = &view->channels;
+    const tuning *tuned = &plan->tuned;
+    if (kernel_taps(view->axes) > 1 || channels->matrices > 1 || channels->lanewise ||
+        channels->kind.sums != DRUPE_F32 || view->src.block_count || view->dst.block_count ||
+        tuned->vectors || tuned->pixels || tuned->channels || !dots_pay(plan))
+        return false;
+    bool small = weights_bytes(view, channels->vectors, channels->depth) <= this_target()->l2 / 2;
+    if (!(small || weights_lie_ready(view)) || !plan_blocks_of_rows(plan)) return false;
+    plan->streams = plan->packs_weights = false; /* not as the nest would */
+    return true;
+}
+
+/* In bytes, from one output channel's weights to the next's. */
+static int64_t weights_pitch(const conv_view *view) {
+    return ELEMENT * (weights_lie_ready(view) ? view->weights.strides[COLUMN_AXIS]
+                                              : stage_channels(view->channels.depth, 1).pitch);
+}
+
+static void open_dots(sweeper *s, arena *scratch) {
+    const conv_view *view = &s->plan->view;
+    s->panels = arena_take(scratch, view->channels.columns, sizeof *s->panels);
+    if (!weights_lie_ready(view))
+        s->pack = arena_take(scratch, view->channels.columns, weights_pitch(view));
+}
+
+static void list_columns(sweeper *s, const gemm_kind *kind, range vectors) {
+    const conv_view *view = &s->plan->view;
+    int lanes = view->channels.lanes;
+    range left = {vectors.begin * lanes, min64(vectors.end * lanes, view->channels.columns)};
+    s->listed = vectors, s->listed_channels = left;
+    int64_t pitch = weights_pitch(view), widest = gemm_widest(kind);
+    for (s->panel_count = 0; left.begin < left.end;) {
+        int64_t remain = left.end - left.begin, at = left.begin * ELEMENT;
+        int width = (int)(remain == widest + 1 ? widest - 1 : min64(remain, widest));
+        s->panels[s->panel_count++] = (gemm_panel){0, left.begin * pitch, at, at, width, width, 0};
+        left.begin += width;
+    }
+}
+
+static void sweep_dots(sweeper *s, range vectors) {
+    const conv_view *view = &s->plan->view;
+    gemm_kind kind = dots_of(view->backend);
+    if (vectors.begin != s->listed.begin || vectors.end != s->listed.end)
+        list_columns(s, &kind, vectors);
+    gemm_b weights = {weights_lie_ready(view) ? s->weights : s->pack,
+                      .vector = weights_pitch(view)};
+    if (!weights_lie_ready(view) && s->kept.end < vectors.end) {
+        drupe_md rows = {.ndims = WEIGHTS_AXES};
+        rows.strides[COLUMN_AXIS] = weights.vector / ELEMENT, rows.strides[DEPTH_AXIS] = 1;
+        copy_box(view->backend, view->weights.dims, &view->weights, s->weights, NULL, &rows,
+                 s->pack, NULL);
+    }
+    sweep_blocks_of_rows(s, &kind, weights);
+}
+
+static void explain_dots(const sweep_plan *plan, text *out) {
+    const conv_view *view = &plan->view;
+    text_add(out,
+             "folded problem: %" PRId64 " pixels, %" PRId64 " to %" PRId64 " channels\nloop nest:\n"
+             "  for each block of %" PRId64 " pixels, %s\n"
+             "    for each few output channels, whose weights are %s\n"
+             "      for each tile of pixels, with input channels in the vectors\n"
+             "kernel: f32_dot, of up to 4x3 sums\n",
+             output_pixels(view->axes), view->channels.depth, view->channels.columns,
+             plan->block_rows, plan->src.staged ? "packed" : "in place",
+             weights_lie_ready(view) ? "in place" : "packed once");
+    epilogue_explain(&plan->epilogue, out);
+}
+
+const sweep_algorithm BY_DOTS = {plan_dots,
+                                 run_nest,
+                                 explain_nest,
+                                 open_dots,
+                                 .sweep_box = sweep_dots,
+                                 .explain_box = explain_dots};
