@@ -260,7 +260,7 @@ def test_shapes_share_a_program_and_are_forgotten(monkeypatch):
     monkeypatch.setattr(_parts, "_MOST_PLANS", 3)
 
     def function(m, x):
-        y = m.a(F.pad(x, (0, x.shape[3] % 2))).view(8, x.shape[2], -1)
+        y = m.a(F.pad(x, (1, x.shape[3] % 2))).view(8, x.shape[2], -1)
         return y * torch.arange(y.shape[2]) + y.cumsum(1)[:, : x.shape[2]]
 
     model = Net(function)

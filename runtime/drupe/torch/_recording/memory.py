@@ -16,7 +16,8 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from ...graph.ir import Value
-from .._rules import Builder, Call, Diverged, Operand, Unrecordable, rule_for
+from .._context import unusual_tensor
+from .._rules import Builder, Call, Diverged, Operand, Unrecordable, Weights, rule_for
 from .._rules.builder import Declined, fixed
 from .._rules.foreign import add_foreign, tensors_in
 from .._rules.moves import written_back
@@ -43,7 +44,7 @@ class View(Operand):
     __slots__ = ("block", "index", "layout", "origin", "writes")
 
     def __init__(self, block: Block, layout: tuple[Any, ...]) -> None:
-        super().__init__(*layout[:4])
+        self.shape, self.strides, self.offset, self.dtype, _, _ = layout
         self.block, self.layout = block, layout
         self.writes = -1  # the block's count when `value` was right
         self.origin: Call | None = None  # that took it from its first argument
@@ -59,13 +60,32 @@ class View(Operand):
             yield from self.origin.args[0].lineage()
 
 
+def _storage_of(tensor: Tensor) -> UntypedStorage:
+    if reason := unusual_tensor(tensor):
+        raise Unrecordable(reason)
+    return tensor.untyped_storage()
+
+
 def layout_of(x: Tensor) -> tuple[Any, ...]:
     return tuple(x.shape), x.stride(), x.storage_offset(), x.dtype, x.is_conj(), x.is_neg()
 
 
+Untouched = dict[int, tuple[View, int]]  # views, with their addresses, by their tensors' ids
+
+
+def untouched(state: State, weights: Weights) -> Untouched:
+    """The model's tensors, for as long as nothing writes to them."""
+    views, block = {}, Block(is_new=False, varies=False)
+    for tensor in (held.tensor for held in state.tensors if held.tensor.dtype is torch.float32):
+        view = View(block, layout_of(tensor))
+        view.become(fixed(weights.array(tensor, view.layout)))
+        views[id(tensor)] = view, tensor.data_ptr()
+    return views
+
+
 class Memory:
-    def __init__(self, builder: Builder, state: State) -> None:
-        self._builder, self._state = builder, state
+    def __init__(self, builder: Builder, state: State, untouched: Untouched) -> None:
+        self._builder, self._state, self._untouched = builder, state, untouched
         self._blocks: WeakKeyDictionary[UntypedStorage, Block] = WeakKeyDictionary()
         self.strangers: list[UntypedStorage] = []  # neither the model's, nor seen being made
 
@@ -82,7 +102,9 @@ class Memory:
 
     def find(self, tensor: Tensor) -> View:
         """The view that an argument is."""
-        storage = tensor.untyped_storage()
+        if (known := self._untouched.get(id(tensor))) and known[1] == tensor.data_ptr():
+            return known[0]
+        storage = _storage_of(tensor)
         if (block := self._blocks.get(storage)) is None:
             block = self._blocks[storage] = Block(is_new=False, varies=False)
             if storage not in self._state.storages:
@@ -97,9 +119,9 @@ class Memory:
 
     def place(self, tensor: Tensor, varies: bool) -> tuple[View, bool]:
         """The view that a result is, and whether it has not been seen before."""
-        storage = tensor.untyped_storage()
+        storage = _storage_of(tensor)
         if (block := self._blocks.get(storage)) is None:
-            block = self._blocks[storage] = Block(is_new=True, varies=varies)
+            block = self._blocks[storage] = Block(storage not in self._state.storages, varies)
         layout = layout_of(tensor)
         if view := block.views.get(layout):
             return view, False
@@ -149,7 +171,7 @@ class Memory:
         block = view.block
         if block.is_input:
             raise Unrecordable("it changes an input in place")
-        if varies and not block.is_new:
+        if (varies or self._untouched) and not block.is_new:
             raise Unrecordable(f"it keeps a result in {self._state.name_of(tensor)}")
         if varies and (len(block.roots) > 1 or any(map(_overlaps_itself, view.lineage()))):
             raise Unrecordable("it writes to memory that tensors share in an unusual way")
@@ -202,10 +224,7 @@ class _WriteThrough:
 
 def _has_empty(operands: Any) -> bool:
     for each in operands:
-        if isinstance(each, Operand):
-            if 0 in each.shape:
-                return True
-        elif type(each) is list and _has_empty(each):
+        if 0 in each.shape if type(each) is View else type(each) is list and _has_empty(each):
             return True
     return False
 

@@ -17,11 +17,13 @@ from ...graph.program import Options, Program
 from .._context import join_threads
 from .._rules import Diverged, Unrecordable, Weights
 from .._tensors import as_array, as_tensor, with_strides
+from .memory import Untouched, untouched
 from .reach import spell
 from .state import State, equal
 from .take import Arguments, Take, other_values
 
 _MOST_FAMILIES = 64
+_MOST_MISSES = 16  # of the quick way to a plan, after which it is not tried
 # The error that the check allows, as a share of a result's largest value. Rounding in a deep
 # network stays well within it, and a step that is missing or wrong does not.
 _TOLERANCE = 2e-3
@@ -121,6 +123,9 @@ class Planner:
         self.state = State(module, name)
         self._weights = Weights(self.state.storages)
         self._families: dict[object, _Family] = {}
+        self._routines: set[object] = set()  # the operators of calls that changed nothing
+        self._untouched: Untouched = {}
+        self._misses = 0  # in a row
 
     def plan(
         self, arguments: Arguments, inputs: Sequence[Tensor], may_share: bool
@@ -132,42 +137,85 @@ class Planner:
         if self.state.unwatchable:
             raise Unrecordable(f"it holds an iterator, {self.state.unwatchable}")
         start = torch.get_rng_state()
-        first: Take | None = None
+        try:
+            return self._plan_as_before(arguments, inputs, may_share, start) or (
+                self._plan_afresh(arguments, inputs, may_share, start),
+                None,
+            )
+        except (Unrecordable, MemoryError):
+            raise
+        except Exception as error:
+            raise Unrecordable(f"planning it raised {error!r}") from error
+
+    def _plan_as_before(
+        self, arguments: Arguments, inputs: Sequence[Tensor], may_share: bool, start: Tensor
+    ) -> tuple[Plan, list[Tensor] | None] | None:
+        """With one call, if that takes the steps that an earlier one did at another shape.
+
+        Their program was recorded with other values, so the same call serves as the check.
+        """
+        if not self._routines or self._misses > _MOST_MISSES:
+            return None
+        self._untouched = self._untouched or untouched(self.state, self._weights)
+        self._misses += 1
+        take = None
+        try:
+            take = self._record(arguments, inputs, self.state, self._untouched)
+        except Unrecordable:
+            return None
+        finally:
+            if not (is_intact := self.state.is_intact()):
+                self.state.restore()
+            if take is None or take.is_random:
+                torch.set_rng_state(start)
+        family = self._families.get((take.form, take.orders))
+        is_known = is_intact and take.is_routine and take.ops in self._routines
+        if not (family and is_known) or (take.shares_memory and not may_share):
+            return None
+        self._misses = 0
+        exact, plan = family.adopt(take, self._options)
+        results = _checked(exact, inputs, take)
+        return plan, results if plan is exact else None
+
+    def _plan_afresh(
+        self, arguments: Arguments, inputs: Sequence[Tensor], may_share: bool, start: Tensor
+    ) -> Plan:
+        first = None
         try:
             first = self._record(arguments, inputs, self.state)
             if first.shares_memory and not may_share:
                 raise Unrecordable("a result shares its memory with another tensor")
-            family = self._families.get((first.form, first.orders))
-            is_doubtful = first.is_random or first.draws_in_python or first.memory.strangers
-            if family and not is_doubtful and self.state.is_intact() and _are_finite(first.results):
-                # The program was recorded with other values, so this call can be its check.
-                exact, plan = family.adopt(first, self._options)
-                results = _checked(exact, inputs, first)
-                return plan, results if plan is exact else None
-
+            is_routine = first.is_routine and self.state.is_intact()
             others, chance = other_values(inputs), torch.get_rng_state()
             second = self._record_again(arguments, first, others)
             self.state.restore()
+            key = first.form, first.orders
+            family = self._families.get(key)
             family = family or _Family(first, self._precision, self._samples_like(first))
             exact, plan = family.adopt(first, self._options)
             if first.is_random:
                 torch.set_rng_state(chance)
             _checked(exact, others, second)
-        except (Unrecordable, MemoryError):
-            raise
-        except Exception as error:
-            raise Unrecordable(f"planning it raised {error!r}") from error
         finally:
             self.state.restore()
             if first is None or first.is_random:
                 torch.set_rng_state(start)
-        self._families[first.form, first.orders] = family
+        self._families[key] = family
+        if is_routine:
+            self._routines.add(first.ops)
         if len(self._families) > _MOST_FAMILIES:
             del self._families[next(iter(self._families))]
-        return plan, None
+            self._routines.clear()
+        return plan
 
-    def _record(self, arguments: Arguments, inputs: Sequence[Tensor], state: State) -> Take:
-        return Take(self._module._call_impl, arguments, inputs, state, self._weights)
+    def _record(
+        self,
+        arguments: Arguments,
+        inputs: Sequence[Tensor],
+        state: State,
+        untouched: Untouched | None = None,
+    ) -> Take:
+        return Take(self._module._call_impl, arguments, inputs, state, self._weights, untouched)
 
     def _samples_like(self, take: Take) -> list[Sequence[Array]]:
         found: list[Sequence[Array]] = []
@@ -200,10 +248,6 @@ class Planner:
         if first.differs_from(second):
             raise Unrecordable("a second call, on other values, takes other steps")
         return second
-
-
-def _are_finite(tensors: list[Tensor]) -> bool:
-    return all(bool(each.isfinite().all()) for each in tensors)
 
 
 def _checked(plan: Plan, inputs: Sequence[Tensor], take: Take) -> list[Tensor]:

@@ -5,8 +5,8 @@ It never raises into the model, which might catch that. It notes why it gave up,
 go on.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -20,11 +20,13 @@ from .._context import Watcher, unusual_tensor
 from .._rules import Builder, Call, Unrecordable
 from .._rules.foreign import is_random, tensors_in
 from .._tensors import as_array
-from .memory import Memory, View, layout_of
+from .memory import Memory, Untouched, View, layout_of
 from .state import State
 
 aten = torch.ops.aten
 _C: Any = torch._C
+_RESOLVE_CONJ, _LIFT_FRESH = aten.resolve_conj.default, aten.lift_fresh.default
+_NOT_TENSORS = frozenset([type(None), bool, int, float])  # which isinstance is slow to tell
 
 
 def _named(names: str) -> set[Any]:
@@ -43,7 +45,7 @@ _SHAPE_ONLY = _UNINITIALISED | _named(
     ones_like result_type zeros_like"""
 )
 _SHAPE_OF_SECOND = _named("expand_as reshape_as to type_as view_as")
-_NEED_STRIDES = _named("as_strided as_strided_copy as_strided_scatter")
+_UNPREDICTABLE = _named("_pack_padded_sequence as_strided as_strided_copy as_strided_scatter")
 _AS_VIEWS = {
     **{getattr(aten.squeeze_, x): getattr(aten.squeeze, x) for x in ("default", "dim", "dims")},
     aten.unsqueeze_.default: aten.unsqueeze.default,
@@ -64,29 +66,40 @@ _LIST_READERS = {torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor
 class _Traits(NamedTuple):
     is_spelled_out: bool
     may_be_random: bool
-    written: list[tuple[int, str]]  # the positions and names of the arguments that it writes
+    may_write: bool
     changes_layout: bool  # of its first argument, and not its elements
+    read: int | None  # how many of its first tensors it reads the values of; None for all
+    is_suspect: bool  # of giving what depends on more than its inputs' shapes
 
 
 @cache
 def _traits(op: Any) -> _Traits:
-    arguments = enumerate(op._schema.arguments)
-    written = [(at, x.name) for at, x in arguments if x.alias_info and x.alias_info.is_write]
-    changes_layout = Tag.inplace_view in op.tags
+    packet, changes_layout = op.overloadpacket, Tag.inplace_view in op.tags
+    is_suspect = Tag.dynamic_output_shape in op.tags or packet in _UNPREDICTABLE
     return _Traits(
-        op.overloadpacket in _SPELLED_OUT,
+        packet in _SPELLED_OUT,
         Tag.nondeterministic_seeded in op.tags,
-        [] if changes_layout else written,
+        (op._schema.is_mutable and not changes_layout) or packet in _NORMS_THAT_LEARN,
         changes_layout,
+        0 if packet in _SHAPE_ONLY else 1 if packet in _SHAPE_OF_SECOND else None,
+        is_suspect or (changes_layout and op not in _AS_VIEWS),
     )
 
 
 class Recorder(Watcher):
-    """Adds nodes for what depends on an input, or on chance. The rest gives constants."""
+    """Adds nodes for what depends on an input, or on chance. The rest gives constants.
 
-    def __init__(self, builder: Builder, state: State, inputs: Sequence[Tensor]) -> None:
+    Given `untouched`, it takes only a glance, which is quicker: it trusts that the model writes to
+    none of its tensors, and reads no values by ways that pass by the dispatcher.
+    """
+
+    def __init__(
+        self, builder: Builder, state: State, untouched: Untouched | None, inputs: Sequence[Tensor]
+    ) -> None:
         super().__init__()
-        self.memory, self._state = Memory(builder, state), state
+        self.memory, self._state = Memory(builder, state, untouched or {}), state
+        self._is_glance = untouched is not None
+        self.ops: list[int] = []  # the id of every operator that was called
         self.reason: str | None = None  # why it gave up
         for index, tensor in enumerate(inputs):
             value = Value(f"input_{index}", as_array(tensor).dtype, (None,) * tensor.dim())
@@ -100,7 +113,8 @@ class Recorder(Watcher):
     def watching(self) -> Iterator[None]:
         # Below autograd, `linear` and `lstm` arrive whole. TorchScript must not fuse its own way.
         unfused = torch.jit.optimized_execution(False)  # type: ignore[attr-defined]
-        with _C._AutoDispatchBelowAutograd(), unfused, _Readers(self), self:
+        readers = nullcontext() if self._is_glance else _Readers(self)
+        with _C._AutoDispatchBelowAutograd(), unfused, readers, self:
             yield
 
     def give_up(self, reason: object) -> None:
@@ -109,8 +123,6 @@ class Recorder(Watcher):
         self.reason = self.reason or str(reason)
 
     def result(self, tensor: Tensor) -> View:
-        if reason := unusual_tensor(tensor):
-            raise Unrecordable(reason)
         view = self.memory.find(tensor)
         self.memory.read(view, tensor)
         return view
@@ -118,15 +130,18 @@ class Recorder(Watcher):
     def __torch_dispatch__(
         self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        with _C.DisableTorchFunction():  # _Readers is still on if TorchScript makes the call
-            return self._run(op, args, kwargs or {})
-
-    def _run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if _C._is_torch_function_mode_enabled():  # as it still is if TorchScript makes the call
+            with _C.DisableTorchFunction():
+                return self.__torch_dispatch__(op, types, args, kwargs)
+        kwargs = kwargs or {}
         traits = _traits(op)
+        self.ops.append(id(op))
+        if op is _RESOLVE_CONJ:  # which numpy() calls, before it hands out the memory
+            self.protect(args[0])
         if traits.is_spelled_out:
             with self:
                 return op._op_dk(_C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
-        written = _written(op, traits, args, kwargs)
+        written = _written(op, args, kwargs) if traits.may_write else []
         for tensor in written:
             self.protect(tensor)
         if not self.reason:
@@ -135,7 +150,7 @@ class Recorder(Watcher):
             except Exception as error:
                 self.give_up(error)
         try:
-            result = op(*args, **kwargs)
+            result = op._op(*args, **kwargs)
         except Exception:
             if not self.reason and varies:  # the model may catch it, and take another path
                 self.give_up(f"what it does depends on whether {op} raises")
@@ -159,58 +174,70 @@ class Recorder(Watcher):
         self, op: Any, traits: _Traits, args: Any, kwargs: Any, written: list[Tensor]
     ) -> tuple[Call, bool, list[View]]:
         """The call on views, whether its results vary, and the views that it writes."""
-        memory, packet = self.memory, op.overloadpacket
+        memory = self.memory
         # torch.tensor has just made it. Memory that cannot be resized is NumPy's, so anybody's.
-        storage = args[0].untyped_storage() if op is aten.lift_fresh.default else None
+        storage = args[0].untyped_storage() if op is _LIFT_FRESH else None
         if storage is not None and storage.resizable() and not memory.knows(storage):
             view, _ = memory.place(args[0], varies=False)
             view.block.roots.append(view)
         found: list[tuple[View, Tensor]] = []
-
-        def as_view(given: Any) -> Any:
-            if isinstance(given, Tensor):
-                if reason := unusual_tensor(given):
-                    raise Unrecordable(reason)
-                found.append((memory.find(given), given))
-                return found[-1][0]
-            return [as_view(each) for each in given] if type(given) in (list, tuple) else given
-
-        call = Call(op, as_view(args), {key: as_view(x) for key, x in kwargs.items()}, [])
-        read = [] if packet in _SHAPE_ONLY else found[:1] if packet in _SHAPE_OF_SECOND else found
-        varies = any(view.block.varies for view, _ in read)
-        varies = varies or (traits.may_be_random and is_random(call))
-        if varies:
-            moves = traits.changes_layout and op not in _AS_VIEWS
-            if moves or packet in _NEED_STRIDES or _shape_depends_on_values(op, args):
+        call = Call(op, self._as_views(args, found), kwargs, [])
+        if kwargs:
+            views = self._as_views(kwargs.values(), found)
+            call = call._replace(kwargs=dict(zip(kwargs, views, strict=True)))
+        varies = any([view.block.varies for view, _ in found[: traits.read]])
+        if varies := varies or (traits.may_be_random and is_random(call)):
+            if traits.is_suspect and not _is_predictable(op, args):
                 raise Unrecordable(f"what {op} gives depends on more than its inputs' shapes")
             for view, tensor in found:
-                memory.read(view, tensor)
+                if view.writes != view.block.writes:
+                    memory.read(view, tensor)
         if traits.changes_layout:
             call = call._replace(op=_AS_VIEWS[op]) if op in _AS_VIEWS else call._replace(args=[])
+        if not written:
+            return call, varies, []
         targets = [memory.find(tensor) for tensor in written]
         for view, tensor in zip(targets, written, strict=True):
             memory.before_write(view, tensor, varies)
         return call, varies, targets
 
+    def _as_views(self, given: Iterable[Any], found: list[tuple[View, Tensor]]) -> list[Any]:
+        views = list(given)
+        for index, each in enumerate(views):
+            if type(each) in _NOT_TENSORS:
+                continue
+            if type(each) in (list, tuple):
+                if each and type(each[0]) is not int:
+                    views[index] = self._as_views(each, found)
+            elif isinstance(each, Tensor):
+                views[index] = view = self.memory.find(each)
+                found.append((view, each))
+        return views
+
     def _after(
         self, call: Call, varies: bool, targets: list[View], written: list[Tensor], result: Any
     ) -> None:
         memory = self.memory
-        if varies and _holds_a_number(result):
+        if type(result) is Tensor and not written:
+            tensors = [result]
+        elif varies and _holds_a_number(result):
             raise Unrecordable("it reads a tensor's values in Python")
-        for view, tensor in zip(targets, written, strict=True):
-            if varies and layout_of(tensor) != view.layout:
-                raise Unrecordable(f"it has {call.op} resize a tensor")
-        tensors = [x for x in tensors_in(result) if all(x is not y for y in written)]
+        else:
+            tensors = [x for x in tensors_in(result) if all(x is not y for y in written)]
+            for view, tensor in zip(targets, written, strict=True):
+                if varies and layout_of(tensor) != view.layout:
+                    raise Unrecordable(f"it has {call.op} resize a tensor")
+        results: Any = call.results
+        results += targets
+        fresh = []
         for tensor in tensors:
-            if reason := unusual_tensor(tensor):
-                raise Unrecordable(reason)
-            if call.op.overloadpacket in _UNINITIALISED:
-                tensor.zero_()  # so that two recordings agree
+            view, is_new = memory.place(tensor, varies)
+            if is_new:
+                fresh.append((len(results), view))
+            results.append(view)
+        if not varies and call.op.overloadpacket in _UNINITIALISED:
+            result.zero_()  # so that two recordings agree
 
-        placed = [memory.place(tensor, varies) for tensor in tensors]
-        call = call._replace(results=[*targets, *(view for view, _ in placed)])
-        fresh = [(at, view) for at, (view, is_new) in enumerate(placed, len(targets)) if is_new]
         source = call.args[0] if call.args else None
         for index, view in fresh:
             if isinstance(source, View) and view.block is source.block:
@@ -226,11 +253,16 @@ class Recorder(Watcher):
             memory.write(view, value)
 
 
-def _written(op: Any, traits: _Traits, args: Any, kwargs: Any) -> list[Tensor]:
-    if op.overloadpacket in _NORMS_THAT_LEARN and args[5]:  # their schemas do not admit it
-        return list(tensors_in(args[3:5]))
-    given = [args[at] if at < len(args) else kwargs.get(name) for at, name in traits.written]
-    return list(tensors_in(given)) if given else given
+def _written(op: Any, args: Any, kwargs: Any) -> list[Tensor]:
+    if op.overloadpacket in _NORMS_THAT_LEARN:  # their schemas do not admit it
+        return list(tensors_in(args[3:5])) if args[5] else []
+    return list(tensors_in([args[at] if at < len(args) else kwargs.get(x) for at, x in _outs(op)]))
+
+
+@cache
+def _outs(op: Any) -> list[tuple[int, str]]:
+    arguments = enumerate(op._schema.arguments)
+    return [(at, x.name) for at, x in arguments if x.alias_info and x.alias_info.is_write]
 
 
 def _holds_a_number(result: Any) -> bool:
@@ -239,13 +271,10 @@ def _holds_a_number(result: Any) -> bool:
     return not (result is None or isinstance(result, Tensor))
 
 
-def _shape_depends_on_values(op: Any, args: tuple[Any, ...]) -> bool:
-    """Where this misses one, the plan finds out when it runs."""
+def _is_predictable(op: Any, args: tuple[Any, ...]) -> bool:
     if op is aten.index.Tensor:
-        return any(at is not None and at.dtype in (torch.bool, torch.uint8) for at in args[1])
-    if op is aten.one_hot.default:
-        return len(args) == 1
-    return Tag.dynamic_output_shape in op.tags or op is aten._pack_padded_sequence.default
+        return all(at is None or at.dtype not in (torch.bool, torch.uint8) for at in args[1])
+    return op is aten.one_hot.default and len(args) > 1
 
 
 class _Readers(TorchFunctionMode):

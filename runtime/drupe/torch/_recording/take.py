@@ -14,7 +14,7 @@ from torch.utils import _pytree as pytree
 from ...graph.ir import Graph, Value
 from .._rules import Builder, Unrecordable, Weights
 from .._tensors import axis_order, dense_strides
-from .memory import View
+from .memory import Untouched, View
 from .recorder import Recorder
 from .state import State, equal
 
@@ -40,13 +40,14 @@ class Take:
         inputs: Sequence[Tensor],
         state: State,
         weights: Weights,
+        untouched: Untouched | None = None,
     ) -> None:
         copies = {id(tensor): _copy(tensor) for tensor in inputs}
         inputs = [copies[id(tensor)] for tensor in inputs]
         args, kwargs = arguments(inputs)
         given = State((args, kwargs), "arguments")
         builder = Builder(weights)
-        recorder = Recorder(builder, state, inputs)
+        recorder = Recorder(builder, state, untouched, inputs)
         chance = _python_chance()
         try:
             with recorder.watching():
@@ -59,7 +60,7 @@ class Take:
             raise Unrecordable(recorder.reason)
         if not given.is_intact():
             raise Unrecordable("it changes its arguments")
-        self.memory = recorder.memory
+        self.memory, self.ops = recorder.memory, tuple(recorder.ops)
         self.draws_in_python = not equal(chance, _python_chance())
 
         leaves, self.nesting = pytree.tree_flatten(result)
@@ -81,6 +82,13 @@ class Take:
         self.is_random = not all(node.pure for node in self.graph.nodes)
         self.form, self.constants = _split(self.graph, weights)
         self.arrays: list[Any] = [value.data for value in self.constants]
+
+    @property
+    def is_routine(self) -> bool:
+        """Whether one call is enough to check a known graph by."""
+        if self.is_random or self.draws_in_python or self.memory.strangers:
+            return False
+        return all(bool(each.isfinite().all()) for each in self.results)
 
     def differs_from(self, other: "Take") -> bool:
         if (self.form, self.nesting) != (other.form, other.nesting):

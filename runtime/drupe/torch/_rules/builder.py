@@ -14,6 +14,7 @@ from .fallbacks import fallback_for
 
 Rule = Callable[..., Value | Sequence[Value | None]]
 _Rule = TypeVar("_Rule", bound=Rule)
+_LARGEST = float(np.finfo(np.float32).max)
 _RULES: dict[str, Rule] = {}
 
 
@@ -169,10 +170,9 @@ def _value(given: Any) -> Value | None:
         return given.value
     if given is None or isinstance(given, Value):
         return given
-    if isinstance(given, list | tuple):
-        return fixed(np.array(given, np.int64))
     if isinstance(given, np.ndarray):
         return fixed(given)
+    if isinstance(given, list | tuple):
+        return fixed(np.array(given, np.int64))
     need(not isinstance(given, complex))
-    with np.errstate(over="ignore"):
-        return fixed(np.array(given, np.float32))
+    return fixed(np.array(given if abs(given) <= _LARGEST else given * np.inf, np.float32))

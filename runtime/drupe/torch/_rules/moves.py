@@ -193,6 +193,8 @@ def _roll(g: Builder, x: Operand, shifts: Sequence[int], dims: Sequence[int] = (
 def _pad(
     g: Builder, x: Operand, pads: Sequence[int], mode: str = "constant", value: Any = None
 ) -> Value:
+    if not any(pads):
+        return x.value
     g.floats(x)
     need(mode == "constant" or min(pads) >= 0)
     every = [*pads, *[0] * (2 * x.ndim - len(pads))]
