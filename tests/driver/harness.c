@@ -57,8 +57,16 @@ static void randomise(const drupe_buffer *buffer) {
     drupe_md *plain = plain_md(buffer->md);
     void *data = allocate(drupe_md_size(plain));
     for (int64_t i = 0, count = element_count(plain); i < count; i++) {
-        if (drupe_md_dtype(plain) == DRUPE_I32) ((int32_t *)data)[i] = between(-2, 2);
-        else ((float *)data)[i] = between(-2, 2);
+        static const uint16_t F16[] = {0xc000, 0xbc00, 0, 0x3c00, 0x4000};
+        static const uint16_t BF16[] = {0xc000, 0xbf80, 0, 0x3f80, 0x4000};
+        int value = between(-2, 2);
+        switch (drupe_md_dtype(plain)) {
+        case DRUPE_F32: ((float *)data)[i] = value; break;
+        case DRUPE_I32: ((int32_t *)data)[i] = value; break;
+        case DRUPE_F16: ((uint16_t *)data)[i] = F16[value + 2]; break;
+        case DRUPE_BF16: ((uint16_t *)data)[i] = BF16[value + 2]; break;
+        default: ((int8_t *)data)[i] = value;
+        }
     }
     OK(drupe_reorder(plain, data, buffer->md, buffer->data));
     free(data);
@@ -89,6 +97,7 @@ static void check_same_bits(const drupe_buffer *one, const drupe_buffer *other) 
         if (!same_bits) fprintf(stderr, "argument %d [%zu]: %a or %a\n", one->arg, i, a[i], b[i]);
         CHECK(same_bits);
     }
+    CHECK(!memcmp(a, b, drupe_md_size(one->md))); /* a narrow tensor's last bytes too */
 }
 
 void run(const drupe_primitive *primitive, tensors *all) {

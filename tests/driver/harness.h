@@ -53,6 +53,8 @@ void test_post_ops(void);
 void test_transposed(void);
 void test_lstm(void);
 void test_gru(void);
+void test_operators(void);
+void test_absurd_operators(void);
 void test_misuse(void);
 void test_absurd_shapes(void);
 void test_tags(void);

@@ -10,6 +10,8 @@ static const struct {
     {"transposed", test_transposed},
     {"lstm", test_lstm},
     {"gru", test_gru},
+    {"operators", test_operators},
+    {"absurd_operators", test_absurd_operators},
     {"misuse", test_misuse},
     {"absurd_shapes", test_absurd_shapes},
     {"tags", test_tags},

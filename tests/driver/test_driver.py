@@ -19,7 +19,7 @@ def sanitized():
 @pytest.mark.parametrize("back_end", BACK_ENDS)
 @pytest.mark.parametrize(
     ("test", "count"),
-    [("conv", 200), ("post_ops", 200), ("transposed", 40), ("lstm", 100), ("gru", 40)],
+    [("conv", 200), ("post_ops", 200), ("transposed", 40), ("lstm", 100), ("gru", 40), ("operators", 200)],
 )
 def test_random_primitives(sanitized, back_end, test, count):
     require_back_end(back_end)
@@ -37,6 +37,7 @@ def test_random_primitives(sanitized, back_end, test, count):
     [
         ("misuse", 1),
         ("absurd_shapes", 20000),
+        ("absurd_operators", 10000),
         ("tags", 20000),
         ("tuning", 5000),
         ("threads", 2),

@@ -1,6 +1,5 @@
 """A model as users see it: named inputs, checked, and named outputs."""
 
-import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -88,7 +87,6 @@ class Model:
         # Defaults are constants, which passes fold. A call that gives one needs another program.
         self._graph = graph.copy() if self.optional_inputs else None
         self._overriding: tuple[list[Port], Program] | None = None
-        self._lock = threading.Lock()
 
     def _set_ports(self, inputs: list[Port], optional: list[Port], outputs: list[Port]) -> None:
         self.inputs, self.optional_inputs, self.outputs = inputs, optional, outputs
@@ -172,10 +170,11 @@ class Model:
         for name in inputs.keys() - {port.name for port in ports}:
             raise InvalidArgument(f"the model has no input {name!r}; it has {_listed(self.inputs)}")
         assert self._graph is not None
-        with self._lock:
-            if self._overriding is None or self._overriding[0] != ports:
-                self._overriding = ports, Program(_with_inputs(self._graph, ports), self._options)
-            return self._overriding
+        found = self._overriding
+        if found is None or found[0] != ports:
+            found = ports, Program(_with_inputs(self._graph, ports), self._options)
+            self._overriding = found
+        return found
 
 
 def _with_inputs(graph: Graph, ports: list[Port]) -> Graph:

@@ -1,5 +1,6 @@
 #include "compiled/compiled.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -159,22 +160,29 @@ static drupe_status open_shared(const compiled_model *model) {
     return status;
 }
 
+static pthread_mutex_t sharing = PTHREAD_MUTEX_INITIALIZER;
+static void lock(void) { pthread_mutex_lock(&sharing); }
+static void unlock(void) { pthread_mutex_unlock(&sharing); }
+
+/* A fork waits, so that the child finds nothing half made. */
+__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(lock, unlock, unlock); }
+
 static drupe_status join(const compiled_model *model) {
     compiled_shared *shared = model->shared;
-    pthread_mutex_lock(&shared->lock);
+    lock();
     drupe_status status = shared->users ? DRUPE_OK : open_shared(model);
     shared->users += status == DRUPE_OK;
-    pthread_mutex_unlock(&shared->lock);
+    unlock();
     return status;
 }
 
 static void leave(compiled_shared *shared) {
-    pthread_mutex_lock(&shared->lock);
+    lock();
     if (--shared->users == 0) {
         drupe_sequence_destroy(shared->sequence);
         unmap(&shared->packed);
     }
-    pthread_mutex_unlock(&shared->lock);
+    unlock();
 }
 
 /* ---- Instances ---- */

@@ -1,7 +1,6 @@
 /* Runs a model that `drupe compile` has written out as a table of steps. */
 #pragma once
 #include <math.h>
-#include <pthread.h>
 
 #include "base/base.h"
 
@@ -43,7 +42,6 @@ void note_status(builder *b, drupe_status status);
 
 /* What all instances of a model use, and none writes. */
 typedef struct {
-    pthread_mutex_t lock;
     int users;
     drupe_sequence *sequence;
     struct mapping {

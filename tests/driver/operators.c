@@ -1,0 +1,260 @@
+/* The small operators, MatMul and the narrow types, with random and often wrong arguments. Each is
+ * either refused or runs: within its buffers, to the same bits on any threads, and in a sequence. */
+#include <math.h>
+
+#include "harness.h"
+
+enum { MOST_AXES = 5, MOST_ELEMENTS = 200000, MOST_MADE = 64 };
+
+static _Thread_local drupe_md *made[MOST_MADE];
+static _Thread_local int made_count;
+static _Thread_local bool absurd;
+
+static bool seldom(void) { return between(0, 11) == 0; }
+
+static int64_t number(int64_t low, int64_t high) {
+    static const int64_t WILD[] = {0,         -1,        13,        1 << 20,  INT32_MAX,
+                                   1LL << 40, 1LL << 62, INT64_MAX, INT64_MIN};
+    return absurd && between(0, 5) == 0 ? PICK(WILD) : between(low, high);
+}
+
+static int choice(int last) { return (int)(absurd && seldom() ? between(-1, 99) : between(0, last)); }
+
+typedef struct {
+    int count;
+    int64_t at[MOST_AXES + 1];
+} list;
+
+static list numbers(int count, int64_t low, int64_t high) {
+    list some = {.count = count};
+    for (int i = 0; i < count; i++) some.at[i] = number(low, high);
+    return some;
+}
+
+static const int64_t *or_null(const list *some) { return between(0, 3) ? some->at : NULL; }
+
+/* One or two axes are long enough for vectors and threads. */
+static list shape(int least_axes, int most_axes) {
+    list dims = numbers(between(least_axes, most_axes), seldom() ? 0 : 1, 5);
+    for (int i = 0; i < 2; i++) dims.at[between(0, dims.count - 1)] = number(1, 70);
+    return dims;
+}
+
+static drupe_dtype any_dtype(void) { return between(0, 2) ? DRUPE_F32 : between(0, DRUPE_U8); }
+
+/* With its axes in any order, and perhaps gaps. NULL if there can be no such tensor. */
+static const drupe_md *strided(list dims, drupe_dtype dtype) {
+    int order[MOST_AXES + 1];
+    bool shuffled = between(0, 1);
+    for (int i = 0; i < dims.count; i++) {
+        int j = shuffled ? between(0, i) : i;
+        order[i] = j == i ? i : order[j];
+        order[j] = i;
+    }
+    int64_t strides[MOST_AXES + 1];
+    uint64_t stride = 1 + seldom();
+    for (int i = dims.count - 1; i >= 0; i--) {
+        strides[order[i]] = (int64_t)stride;
+        stride *= (uint64_t)dims.at[order[i]] + (dims.at[order[i]] == 0 || seldom());
+    }
+    drupe_md **md = &made[made_count];
+    if (drupe_md_create_strided(md, dims.count, dims.at, dtype, strides)) return NULL;
+    return made[made_count++];
+}
+
+static const drupe_md *weights_of(list dims, drupe_dtype dtype) {
+    if (between(0, 2) == 0) return strided(dims, dtype);
+    return drupe_md_create(&made[made_count], dims.count, dims.at, dtype, "any") ? NULL : made[made_count++];
+}
+
+static list broadcast_from(list dims) {
+    for (int i = 0; i < dims.count; i++)
+        if (between(0, 2) == 0) dims.at[i] = 1;
+    return dims;
+}
+
+static float parameter(void) { return absurd && seldom() ? NAN : between(1, 6) / 2.0f; }
+
+static void add_post_ops(drupe_post_ops *chain, list dst) {
+    for (int count = between(0, 3); count > 0; count--) {
+        if (seldom()) drupe_post_ops_add_sum(chain, parameter());
+        else if (between(0, 1))
+            drupe_post_ops_add_eltwise(chain, choice(DRUPE_ELTWISE_DEQUANTIZE), parameter(), 3);
+        else
+            drupe_post_ops_add_binary(chain, choice(DRUPE_BINARY_XOR), strided(broadcast_from(dst), any_dtype()));
+    }
+}
+
+typedef drupe_status creator(drupe_primitive **out, drupe_post_ops *chain);
+
+static drupe_status elementwise(drupe_primitive **out, drupe_post_ops *chain) {
+    static const int LAST_KIND[] = {0, DRUPE_ELTWISE_DEQUANTIZE, DRUPE_BINARY_XOR, DRUPE_TERNARY_FMA};
+    list dims = shape(1, MOST_AXES);
+    const drupe_md *sources[DRUPE_MAX_SOURCES];
+    drupe_step steps[8];
+    int source_count = between(1, 4), step_count = between(0, COUNT(steps));
+    for (int i = 0; i < source_count; i++)
+        sources[i] = strided(i ? broadcast_from(dims) : dims, any_dtype());
+    for (int i = 0; i < step_count; i++) {
+        int arity = between(0, 3), last = source_count + i - 1;
+        steps[i] = (drupe_step){arity, choice(LAST_KIND[arity]), {choice(last), choice(last), choice(last)}, parameter(), 3};
+    }
+    (void)chain;
+    return drupe_elementwise_create(out, source_count, sources, strided(dims, any_dtype()), step_count, steps);
+}
+
+static drupe_status along_axes(drupe_primitive **out, drupe_post_ops *chain) {
+    list dims = shape(1, MOST_AXES), axes = numbers(between(1, 2), -dims.count, dims.count - 1);
+    const drupe_md *src = strided(dims, any_dtype());
+    const drupe_md *dst = between(0, 1) ? strided(dims, any_dtype()) : NULL;
+    if (between(0, 2) == 0) {
+        drupe_softmax_options options = {sizeof options, axes.at[0], between(0, 1)};
+        return drupe_softmax_create(out, src, dst, &options);
+    }
+    if (between(0, 1)) {
+        drupe_reduction_options options = {sizeof options, choice(DRUPE_REDUCTION_PROD), axes.count, or_null(&axes)};
+        return drupe_reduction_create(out, src, NULL, &options);
+    }
+    add_post_ops(chain, dims);
+    drupe_normalization_options options = {
+        .size = sizeof options,
+        .epsilon = parameter(),
+        .rms = between(0, 1),
+        .scale = between(0, 1) ? strided(broadcast_from(dims), DRUPE_F32) : NULL,
+        .bias = between(0, 1) ? strided(broadcast_from(dims), DRUPE_F32) : NULL,
+        .post_ops = chain,
+    };
+    if (between(0, 2)) options.axis_count = axes.count, options.axes = axes.at;
+    else options.groups = number(1, 3);
+    return drupe_normalization_create(out, src, dst, &options);
+}
+
+static drupe_status on_images(drupe_primitive **out, drupe_post_ops *chain) {
+    list dims = shape(3, MOST_AXES), size = numbers(3, 1, 9);
+    const drupe_md *src = strided(dims, any_dtype());
+    if (between(0, 2) == 0) {
+        double scales[] = {parameter(), parameter(), absurd ? (double)number(0, 2) : 1};
+        drupe_resize_options options = {
+            sizeof options, choice(DRUPE_RESIZE_LINEAR), choice(DRUPE_COORDINATES_HALF_PIXEL_SYMMETRIC),
+            choice(DRUPE_ROUNDING_CEIL), size.at, between(0, 1) ? scales : NULL};
+        return drupe_resize_create(out, src, NULL, &options);
+    }
+    list kernel = numbers(3, 1, 3), stride = numbers(3, 1, 3), dilation = numbers(3, 1, 2);
+    list before = numbers(3, 0, 2), after = numbers(3, 0, 2);
+    drupe_pooling_options options = {.size = sizeof options, .kind = choice(DRUPE_POOLING_AVERAGE)};
+    if (between(0, 3) == 0) options.output_size = or_null(&size);
+    else
+        options = (drupe_pooling_options){sizeof options, options.kind, kernel.at, or_null(&stride), or_null(&dilation), or_null(&before), or_null(&after), NULL, between(0, 1), between(0, 1)};
+    (void)chain;
+    return drupe_pooling_create(out, src, NULL, &options);
+}
+
+static drupe_status moving(drupe_primitive **out, drupe_post_ops *chain) {
+    list dims = shape(1, 4), before = numbers(dims.count, -1, 3), after = numbers(dims.count, -1, 3);
+    drupe_dtype dtype = any_dtype();
+    (void)chain;
+    if (seldom()) return drupe_reorder_create(out, strided(dims, dtype), strided(dims, dtype));
+    if (seldom())
+        return drupe_running_sum_create(out, strided(dims, DRUPE_F32), strided(dims, DRUPE_F32), choice(dims.count - 1));
+    if (between(0, 1)) {
+        drupe_pad_options options = {sizeof options, choice(DRUPE_PAD_WRAP), or_null(&before), or_null(&after), parameter()};
+        return drupe_pad_create(out, strided(dims, dtype), NULL, &options);
+    }
+    int axis = between(0, dims.count - 1);
+    dims.at[axis] = between(3, 9); /* the indices are from -2 to 2 */
+    drupe_gather_options options = {sizeof options, axis, strided(numbers(between(1, 2), 1, 4), DRUPE_I32)};
+    return drupe_gather_create(out, strided(dims, dtype), NULL, &options);
+}
+
+static drupe_status product(drupe_primitive **out, drupe_post_ops *chain) {
+    static const drupe_dtype TYPES[][3] = {
+        {DRUPE_F32, DRUPE_F32, DRUPE_F32}, {DRUPE_F32, DRUPE_F32, DRUPE_F32}, {DRUPE_F32, DRUPE_F16, DRUPE_F32},
+        {DRUPE_BF16, DRUPE_BF16, DRUPE_BF16}, {DRUPE_U8, DRUPE_I8, DRUPE_U8}, {DRUPE_I8, DRUPE_I8, DRUPE_F32},
+    };
+    const drupe_dtype *types = PICK(TYPES);
+    drupe_narrow_options narrow = drupe_narrow_defaults();
+    narrow.dst_dtype = types[2];
+    narrow.src_zero_point = types[1] == DRUPE_I8 ? choice(3) : 0;
+    drupe_algorithm algorithm = choice(DRUPE_ALGORITHM_INFERENCE);
+    if (between(0, 1)) {
+        list a = numbers(between(2, 4), 1, 3), b = broadcast_from(a), c = a;
+        int last = a.count - 1;
+        c.at[last - 1] = a.at[last - 1] = number(0, 40);
+        a.at[last] = b.at[last - 1] = number(0, 90);
+        c.at[last] = b.at[last] = number(0, 70);
+        add_post_ops(chain, c);
+        drupe_matmul_options options = {sizeof options, between(0, 1), NULL, chain, algorithm, &narrow};
+        return drupe_matmul_create(out, strided(a, types[0]), weights_of(b, types[1]), between(0, 1) ? strided(c, types[2]) : NULL, &options);
+    }
+    list src = numbers(between(3, 4), 1, 12), stride = numbers(2, 1, 2), padding = numbers(2, 0, 2);
+    bool grouped = between(0, 2) == 0;
+    list weights = numbers(src.count + grouped, 1, 3);
+    src.at[0] = number(1, 2);
+    if (grouped) weights.at[0] = between(2, 20), weights.at[1] = weights.at[2] = between(1, 2);
+    else weights.at[0] = number(1, 40), weights.at[1] = number(1, 40);
+    src.at[1] = grouped ? weights.at[0] * weights.at[2] : weights.at[1];
+    add_post_ops(chain, numbers(src.count, 1, 1));
+    drupe_conv_options options = {or_null(&stride), NULL, or_null(&padding), NULL, between(0, 1), NULL, chain, algorithm};
+    return drupe_conv_forward_create_into(out, strided(src, types[0]), weights_of(weights, types[1]), NULL, &options, &narrow);
+}
+
+static bool is_small(const drupe_primitive *primitive) {
+    for (int i = 0; i < drupe_primitive_arg_count(primitive); i++) {
+        drupe_arg_info info;
+        OK(drupe_primitive_arg(primitive, i, &info));
+        if (drupe_md_size(drupe_query_md(primitive, info.arg)) > MOST_ELEMENTS * 4) return false;
+    }
+    return true;
+}
+
+/* Each buffer is a region, so that the sanitizers see its ends. */
+static void run_in_sequence(drupe_primitive *primitive, tensors *all) {
+    drupe_buffer buffers[ARG_IDS];
+    drupe_place places[ARG_IDS];
+    void *regions[ARG_IDS];
+    int count = supply(primitive, all, buffers);
+    for (int i = 0; i < count; i++) {
+        size_t bytes = drupe_md_size(buffers[i].md);
+        regions[i] = memcpy(malloc(bytes + !bytes), buffers[i].data, bytes);
+        places[i] = (drupe_place){0, buffers[i].arg, i, 0};
+    }
+    drupe_sequence *sequence;
+    OK(drupe_sequence_create(&sequence, 1, &primitive, count, places));
+    OK(drupe_sequence_run(sequence, regions, NULL));
+    drupe_sequence_destroy(sequence);
+    run(primitive, all);
+    for (int i = 0; i < count; i++) {
+        CHECK(!memcmp(regions[i], buffers[i].data, drupe_md_size(buffers[i].md)));
+        free(regions[i]);
+    }
+}
+
+/* Returns whether it was created. */
+static bool try_one(void) {
+    static creator *const CREATORS[] = {elementwise, along_axes, on_images, moving, product, product};
+    drupe_primitive *primitive = NULL;
+    drupe_post_ops *chain;
+    OK(drupe_post_ops_create(&chain));
+    drupe_status status = PICK(CREATORS)(&primitive, chain);
+    CHECK(status == DRUPE_OK ? primitive != NULL : !primitive && *drupe_last_error());
+    if (primitive) CHECK(drupe_primitive_explain(primitive, NULL, 0) > 0);
+    if (primitive && !absurd && is_small(primitive)) {
+        tensors all = {0};
+        run_in_sequence(primitive, &all);
+        release(&all);
+    }
+    drupe_primitive_destroy(primitive);
+    drupe_post_ops_destroy(chain);
+    while (made_count) drupe_md_destroy(made[--made_count]);
+    return status == DRUPE_OK;
+}
+
+void test_operators(void) {
+    absurd = false;
+    for (int refused = 0; !try_one(); refused++) CHECK(refused < 50);
+}
+
+void test_absurd_operators(void) {
+    absurd = true;
+    try_one();
+}

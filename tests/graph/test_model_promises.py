@@ -1,0 +1,71 @@
+"""A model keeps the promises to the host that a primitive does."""
+
+import textwrap
+
+from support.programs import ROOT, python
+
+PRELUDE = """
+import os, resource, signal, threading, time
+from pathlib import Path
+from support.graphs import Builder
+
+b = Builder()
+x = b.input(np.ones((1, 8, 9, 9), np.float32))
+y = b.Relu(b.Conv(x, np.ones((8, 8, 3, 3), np.float32)))
+model = b.model(b.ReduceMean(b.MaxPool(y, kernel_shape=(2, 2))), algorithm="direct")
+
+def works(height, width):
+    return abs(model(np.ones((1, 8, height, width), np.float32)).item() - 72) < 1e-3
+
+def status(field):
+    return int(Path("/proc/self/status").read_text().split(field + ":")[1].split()[0]) << 10
+"""
+
+
+def in_a_new_process(code):
+    python(PRELUDE + textwrap.dedent(code), PYTHONPATH=ROOT / "tests")
+
+
+def test_a_fork_while_another_thread_plans():
+    in_a_new_process("""
+        from drupe.graph import program
+        planning, plan = threading.Event(), program.Plan
+        def slowly(*arguments):
+            planning.set()
+            time.sleep(0.2)
+            return plan(*arguments)
+        program.Plan = slowly
+        threading.Thread(target=works, args=(9, 9)).start()
+        planning.wait()
+        if not (child := os.fork()):
+            signal.alarm(30)
+            os._exit(not works(40, 40))
+        assert os.waitpid(child, 0)[1] == 0 and works(41, 40)
+    """)
+
+
+def test_a_failed_allocation_spoils_nothing():
+    in_a_new_process("""
+        drupe.set_num_threads(1)
+        assert works(9, 9)
+        huge = np.broadcast_to(np.float32(1), (1, 8, 9000, 9000))
+        resource.setrlimit(resource.RLIMIT_AS, (status("VmSize") + (64 << 20), -1))
+        for _ in range(3):
+            try:
+                model(huge)
+                raise SystemExit("gigabytes were allocated")
+            except MemoryError:
+                assert works(9, 9) and works(10, 9)
+    """)
+
+
+def test_many_shapes_leave_memory_flat():
+    in_a_new_process("""
+        from drupe.graph import cache
+        cache.BUDGET = 1 << 20
+        def resident_after(numbers):
+            assert all(works(4 + n % 40, 4 + n // 40) for n in numbers)
+            return status("VmRSS")
+        before = resident_after(range(1599, 799, -1))
+        assert resident_after(range(800)) - before < 2 << 20
+    """)
