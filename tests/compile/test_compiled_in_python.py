@@ -27,6 +27,7 @@ def expected():
     return onnxruntime_session(varied()).run(None, FEEDS)
 
 
+@pytest.mark.parametrize("machine", ["icelake", "zen5"], indirect=True)
 def test_agrees_with_onnx_runtime_wherever_it_runs(library, expected, isa, machine, tmp_path):
     """A copy is a new library, which reads the settings afresh."""
     outputs = drupe.load(shutil.copy(library, tmp_path / "renamed")).run(FEEDS)

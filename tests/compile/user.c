@@ -106,7 +106,8 @@ int main(void) {
     CHECK(!stream_create(&model) && !three_frames(model, &expected));
     check_misuse(model);
     pthread_t threads[3];
-    for (int i = 0; i < 3; i++) CHECK(!pthread_create(threads + i, NULL, on_own_instance, &expected));
+    for (int i = 0; i < 3; i++)
+        CHECK(!pthread_create(threads + i, NULL, on_own_instance, &expected));
     stream_destroy(model);
     for (int i = 0; i < 3; i++) pthread_join(threads[i], NULL);
     for (int i = 0; i < STREAM_Y_COUNT; i++) printf("%.9g\n", expected.y[i]);

@@ -1,5 +1,6 @@
 /* The small operators, MatMul and the narrow types, with random and often wrong arguments. Each is
- * either refused or runs: within its buffers, to the same bits on any threads, and in a sequence. */
+ * either refused or runs: within its buffers, to the same bits on any threads, and in a sequence.
+ */
 #include <math.h>
 
 #include "harness.h"
@@ -18,7 +19,9 @@ static int64_t number(int64_t low, int64_t high) {
     return absurd && between(0, 5) == 0 ? PICK(WILD) : between(low, high);
 }
 
-static int choice(int last) { return (int)(absurd && seldom() ? between(-1, 99) : between(0, last)); }
+static int choice(int last) {
+    return (int)(absurd && seldom() ? between(-1, 99) : between(0, last));
+}
 
 typedef struct {
     int count;
@@ -64,7 +67,9 @@ static const drupe_md *strided(list dims, drupe_dtype dtype) {
 
 static const drupe_md *weights_of(list dims, drupe_dtype dtype) {
     if (between(0, 2) == 0) return strided(dims, dtype);
-    return drupe_md_create(&made[made_count], dims.count, dims.at, dtype, "any") ? NULL : made[made_count++];
+    return drupe_md_create(&made[made_count], dims.count, dims.at, dtype, "any")
+               ? NULL
+               : made[made_count++];
 }
 
 static list broadcast_from(list dims) {
@@ -81,14 +86,16 @@ static void add_post_ops(drupe_post_ops *chain, list dst) {
         else if (between(0, 1))
             drupe_post_ops_add_eltwise(chain, choice(DRUPE_ELTWISE_DEQUANTIZE), parameter(), 3);
         else
-            drupe_post_ops_add_binary(chain, choice(DRUPE_BINARY_XOR), strided(broadcast_from(dst), any_dtype()));
+            drupe_post_ops_add_binary(chain, choice(DRUPE_BINARY_XOR),
+                                      strided(broadcast_from(dst), any_dtype()));
     }
 }
 
 typedef drupe_status creator(drupe_primitive **out, drupe_post_ops *chain);
 
 static drupe_status elementwise(drupe_primitive **out, drupe_post_ops *chain) {
-    static const int LAST_KIND[] = {0, DRUPE_ELTWISE_DEQUANTIZE, DRUPE_BINARY_XOR, DRUPE_TERNARY_FMA};
+    static const int LAST_KIND[] = {0, DRUPE_ELTWISE_DEQUANTIZE, DRUPE_BINARY_XOR,
+                                    DRUPE_TERNARY_FMA};
     list dims = shape(1, MOST_AXES);
     const drupe_md *sources[DRUPE_MAX_SOURCES];
     drupe_step steps[8];
@@ -97,10 +104,15 @@ static drupe_status elementwise(drupe_primitive **out, drupe_post_ops *chain) {
         sources[i] = strided(i ? broadcast_from(dims) : dims, any_dtype());
     for (int i = 0; i < step_count; i++) {
         int arity = between(0, 3), last = source_count + i - 1;
-        steps[i] = (drupe_step){arity, choice(LAST_KIND[arity]), {choice(last), choice(last), choice(last)}, parameter(), 3};
+        steps[i] = (drupe_step){arity,
+                                choice(LAST_KIND[arity]),
+                                {choice(last), choice(last), choice(last)},
+                                parameter(),
+                                3};
     }
     (void)chain;
-    return drupe_elementwise_create(out, source_count, sources, strided(dims, any_dtype()), step_count, steps);
+    return drupe_elementwise_create(out, source_count, sources, strided(dims, any_dtype()),
+                                    step_count, steps);
 }
 
 static drupe_status along_axes(drupe_primitive **out, drupe_post_ops *chain) {
@@ -112,7 +124,8 @@ static drupe_status along_axes(drupe_primitive **out, drupe_post_ops *chain) {
         return drupe_softmax_create(out, src, dst, &options);
     }
     if (between(0, 1)) {
-        drupe_reduction_options options = {sizeof options, choice(DRUPE_REDUCTION_PROD), axes.count, or_null(&axes)};
+        drupe_reduction_options options = {sizeof options, choice(DRUPE_REDUCTION_PROD), axes.count,
+                                           or_null(&axes)};
         return drupe_reduction_create(out, src, NULL, &options);
     }
     add_post_ops(chain, dims);
@@ -134,9 +147,12 @@ static drupe_status on_images(drupe_primitive **out, drupe_post_ops *chain) {
     const drupe_md *src = strided(dims, any_dtype());
     if (between(0, 2) == 0) {
         double scales[] = {parameter(), parameter(), absurd ? (double)number(0, 2) : 1};
-        drupe_resize_options options = {
-            sizeof options, choice(DRUPE_RESIZE_LINEAR), choice(DRUPE_COORDINATES_HALF_PIXEL_SYMMETRIC),
-            choice(DRUPE_ROUNDING_CEIL), size.at, between(0, 1) ? scales : NULL};
+        drupe_resize_options options = {sizeof options,
+                                        choice(DRUPE_RESIZE_LINEAR),
+                                        choice(DRUPE_COORDINATES_HALF_PIXEL_SYMMETRIC),
+                                        choice(DRUPE_ROUNDING_CEIL),
+                                        size.at,
+                                        between(0, 1) ? scales : NULL};
         return drupe_resize_create(out, src, NULL, &options);
     }
     list kernel = numbers(3, 1, 3), stride = numbers(3, 1, 3), dilation = numbers(3, 1, 2);
@@ -144,32 +160,39 @@ static drupe_status on_images(drupe_primitive **out, drupe_post_ops *chain) {
     drupe_pooling_options options = {.size = sizeof options, .kind = choice(DRUPE_POOLING_AVERAGE)};
     if (between(0, 3) == 0) options.output_size = or_null(&size);
     else
-        options = (drupe_pooling_options){sizeof options, options.kind, kernel.at, or_null(&stride), or_null(&dilation), or_null(&before), or_null(&after), NULL, between(0, 1), between(0, 1)};
+        options = (drupe_pooling_options){
+            sizeof options,   options.kind,    kernel.at, or_null(&stride), or_null(&dilation),
+            or_null(&before), or_null(&after), NULL,      between(0, 1),    between(0, 1)};
     (void)chain;
     return drupe_pooling_create(out, src, NULL, &options);
 }
 
 static drupe_status moving(drupe_primitive **out, drupe_post_ops *chain) {
-    list dims = shape(1, 4), before = numbers(dims.count, -1, 3), after = numbers(dims.count, -1, 3);
+    list dims = shape(1, 4), before = numbers(dims.count, -1, 3),
+         after = numbers(dims.count, -1, 3);
     drupe_dtype dtype = any_dtype();
     (void)chain;
     if (seldom()) return drupe_reorder_create(out, strided(dims, dtype), strided(dims, dtype));
     if (seldom())
-        return drupe_running_sum_create(out, strided(dims, DRUPE_F32), strided(dims, DRUPE_F32), choice(dims.count - 1));
+        return drupe_running_sum_create(out, strided(dims, DRUPE_F32), strided(dims, DRUPE_F32),
+                                        choice(dims.count - 1));
     if (between(0, 1)) {
-        drupe_pad_options options = {sizeof options, choice(DRUPE_PAD_WRAP), or_null(&before), or_null(&after), parameter()};
+        drupe_pad_options options = {sizeof options, choice(DRUPE_PAD_WRAP), or_null(&before),
+                                     or_null(&after), parameter()};
         return drupe_pad_create(out, strided(dims, dtype), NULL, &options);
     }
     int axis = between(0, dims.count - 1);
     dims.at[axis] = between(3, 9); /* the indices are from -2 to 2 */
-    drupe_gather_options options = {sizeof options, axis, strided(numbers(between(1, 2), 1, 4), DRUPE_I32)};
+    drupe_gather_options options = {sizeof options, axis,
+                                    strided(numbers(between(1, 2), 1, 4), DRUPE_I32)};
     return drupe_gather_create(out, strided(dims, dtype), NULL, &options);
 }
 
 static drupe_status product(drupe_primitive **out, drupe_post_ops *chain) {
     static const drupe_dtype TYPES[][3] = {
-        {DRUPE_F32, DRUPE_F32, DRUPE_F32}, {DRUPE_F32, DRUPE_F32, DRUPE_F32}, {DRUPE_F32, DRUPE_F16, DRUPE_F32},
-        {DRUPE_BF16, DRUPE_BF16, DRUPE_BF16}, {DRUPE_U8, DRUPE_I8, DRUPE_U8}, {DRUPE_I8, DRUPE_I8, DRUPE_F32},
+        {DRUPE_F32, DRUPE_F32, DRUPE_F32}, {DRUPE_F32, DRUPE_F32, DRUPE_F32},
+        {DRUPE_F32, DRUPE_F16, DRUPE_F32}, {DRUPE_BF16, DRUPE_BF16, DRUPE_BF16},
+        {DRUPE_U8, DRUPE_I8, DRUPE_U8},    {DRUPE_I8, DRUPE_I8, DRUPE_F32},
     };
     const drupe_dtype *types = PICK(TYPES);
     drupe_narrow_options narrow = drupe_narrow_defaults();
@@ -183,8 +206,10 @@ static drupe_status product(drupe_primitive **out, drupe_post_ops *chain) {
         a.at[last] = b.at[last - 1] = number(0, 90);
         c.at[last] = b.at[last] = number(0, 70);
         add_post_ops(chain, c);
-        drupe_matmul_options options = {sizeof options, between(0, 1), NULL, chain, algorithm, &narrow};
-        return drupe_matmul_create(out, strided(a, types[0]), weights_of(b, types[1]), between(0, 1) ? strided(c, types[2]) : NULL, &options);
+        drupe_matmul_options options = {sizeof options, between(0, 1), NULL,
+                                        chain,          algorithm,     &narrow};
+        return drupe_matmul_create(out, strided(a, types[0]), weights_of(b, types[1]),
+                                   between(0, 1) ? strided(c, types[2]) : NULL, &options);
     }
     list src = numbers(between(3, 4), 1, 12), stride = numbers(2, 1, 2), padding = numbers(2, 0, 2);
     bool grouped = between(0, 2) == 0;
@@ -194,8 +219,10 @@ static drupe_status product(drupe_primitive **out, drupe_post_ops *chain) {
     else weights.at[0] = number(1, 40), weights.at[1] = number(1, 40);
     src.at[1] = grouped ? weights.at[0] * weights.at[2] : weights.at[1];
     add_post_ops(chain, numbers(src.count, 1, 1));
-    drupe_conv_options options = {or_null(&stride), NULL, or_null(&padding), NULL, between(0, 1), NULL, chain, algorithm};
-    return drupe_conv_forward_create_into(out, strided(src, types[0]), weights_of(weights, types[1]), NULL, &options, &narrow);
+    drupe_conv_options options = {
+        or_null(&stride), NULL, or_null(&padding), NULL, between(0, 1), NULL, chain, algorithm};
+    return drupe_conv_forward_create_into(out, strided(src, types[0]),
+                                          weights_of(weights, types[1]), NULL, &options, &narrow);
 }
 
 static bool is_small(const drupe_primitive *primitive) {
@@ -231,7 +258,8 @@ static void run_in_sequence(drupe_primitive *primitive, tensors *all) {
 
 /* Returns whether it was created. */
 static bool try_one(void) {
-    static creator *const CREATORS[] = {elementwise, along_axes, on_images, moving, product, product};
+    static creator *const CREATORS[] = {elementwise, along_axes, on_images,
+                                        moving,      product,    product};
     drupe_primitive *primitive = NULL;
     drupe_post_ops *chain;
     OK(drupe_post_ops_create(&chain));

@@ -19,7 +19,14 @@ def sanitized():
 @pytest.mark.parametrize("back_end", BACK_ENDS)
 @pytest.mark.parametrize(
     ("test", "count"),
-    [("conv", 200), ("post_ops", 200), ("transposed", 40), ("lstm", 100), ("gru", 40), ("operators", 200)],
+    [
+        ("conv", 200),
+        ("post_ops", 200),
+        ("transposed", 40),
+        ("lstm", 100),
+        ("gru", 40),
+        ("operators", 200),
+    ],
 )
 def test_random_primitives(sanitized, back_end, test, count):
     require_back_end(back_end)

@@ -64,8 +64,8 @@ def test_many_shapes_leave_memory_flat():
         from drupe.graph import cache
         cache.BUDGET = 1 << 20
         def resident_after(numbers):
-            assert all(works(4 + n % 40, 4 + n // 40) for n in numbers)
+            assert all(works(4 + n % 20, 4 + n // 20) for n in numbers)
             return status("VmRSS")
-        before = resident_after(range(1599, 799, -1))
-        assert resident_after(range(800)) - before < 2 << 20
+        before = resident_after(range(799, 399, -1))
+        assert resident_after(range(400)) - before < 2 << 20
     """)

@@ -4,6 +4,7 @@ import re
 import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from drupe_gen import api, checkout, emit, listings, render
@@ -42,6 +43,7 @@ def select(needs: Needs, own: Mapping[str, str], roots: Iterable[str]) -> dict[s
     return {f"driver/{path}": text for path, text in files.items()} | _listings(root, families)
 
 
+@cache
 def _rendered(root: Path) -> dict[str, str]:
     with tempfile.TemporaryDirectory() as folder:
         paths = render.render(root / "templates", Path(folder), lambda name: _TABLES not in name)

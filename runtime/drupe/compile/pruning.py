@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 _TOKEN = re.compile(
     r"""/\*.*?\*/ | //[^\n]* | "(?:\\.|[^"\\])*" | '(?:\\.|[^'\\])*'
@@ -37,6 +38,7 @@ class Part:
         return self.path.endswith(".c") and (is_static or "#define" in self.words)
 
 
+@lru_cache(maxsize=512)
 def split(path: str, text: str) -> list[Part]:
     parts, start, depth = [], 0, 0
     tokens: list[str] = []
@@ -88,10 +90,10 @@ class Driver:
     """Rendered C, by path."""
 
     def __init__(self, files: Mapping[str, str]) -> None:
-        self.files = {path: split(path, text) for path, text in files.items()}
+        self.files = {path: [*split(path, text)] for path, text in files.items()}
 
     def replace(self, path: str, text: str) -> None:
-        self.files[path] = split(path, text)
+        self.files[path] = [*split(path, text)]
 
     def stub(self, body_for: Callable[[str, str], str | None]) -> None:
         """Gives other bodies to functions, which `body_for` knows by their paths and names."""

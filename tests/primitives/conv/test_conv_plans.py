@@ -26,6 +26,7 @@ LAYERS = {
     "narrow groups": ((32, 4, 4, 3, 3), 1),
 }
 each_layer = pytest.mark.parametrize("layer", LAYERS)
+two_machines = pytest.mark.parametrize("machine", ["haswell", "zen5"], indirect=True)
 
 
 def plan(layer, batch, height, width, layout="nhwc", **options):
@@ -81,6 +82,7 @@ def scratch(primitive):
 
 @each_layer
 @pytest.mark.parametrize("layout", LAYOUTS)
+@two_machines
 def test_scratch_is_bounded_by_the_tiles(isa, machine, layer, layout):
     drupe.set_num_threads(2)
 
@@ -135,6 +137,7 @@ def imbalance(primitive, threads):
 @each_layer
 @pytest.mark.parametrize("layout", ["nhwc", "nchw"])
 @pytest.mark.parametrize("threads", [64, 256])
+@two_machines
 def test_many_threads_are_planned_even_shares(isa, machine, layer, layout, threads):
     drupe.set_num_threads(threads)
     size = (250, 224, 224) if layer == "strided 1x1" else (50, 112, 112)

@@ -68,7 +68,8 @@ drupe_post_ops *new_post_ops(builder *b) {
     return next->post_ops;
 }
 
-static drupe_status create_primitive(const compiled_model *model, int index, drupe_primitive **out) {
+static drupe_status create_primitive(const compiled_model *model, int index,
+                                     drupe_primitive **out) {
     builder b;
     b.status = DRUPE_OK, b.count = 0;
     drupe_status status = model->create(index, &b, out);
@@ -239,8 +240,9 @@ static drupe_status check_port(const compiled_model *model, void *const *ports, 
     REQUIRE(ports[index] || !port->bytes, "%s '%s' is NULL", role, port->name);
     REQUIRE(((uintptr_t)ports[index] & (port->alignment - 1)) == 0,
             "%s '%s' is not aligned to its type", role, port->name);
-    REQUIRE(port->fixed_at < 0 || !memcmp(ports[index], model->weights + port->fixed_at, port->bytes),
-            "input '%s' does not have the value that the model was compiled for", port->name);
+    REQUIRE(
+        port->fixed_at < 0 || !memcmp(ports[index], model->weights + port->fixed_at, port->bytes),
+        "input '%s' does not have the value that the model was compiled for", port->name);
     int other = index < model->input_count ? -1 : overlapping_output(model, ports, index);
     REQUIRE(other < 0, "outputs '%s' and '%s' overlap", port->name, model->ports[other].name);
     return DRUPE_OK;

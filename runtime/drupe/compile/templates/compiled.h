@@ -28,7 +28,8 @@ typedef struct {
     int64_t fixed_at; /* where the weights hold the only value that it may have; or -1 */
 } compiled_port;
 
-/* Holds the descriptors and post-ops of a primitive that is being created, and the first failure. */
+/* Holds the descriptors and post-ops of a primitive that is being created, and the first failure.
+ */
 typedef struct builder builder;
 
 /* `layout` is the dtype, the count of axes, the dims, and then the strides or ANY. */
@@ -64,7 +65,8 @@ typedef struct compiled_instance compiled_instance;
 
 drupe_status compiled_create(const compiled_model *model, compiled_instance **out);
 
-/* `ports` are the inputs and then the outputs. Unless `seconds` is NULL, it gets each step's time. */
+/* `ports` are the inputs and then the outputs. Unless `seconds` is NULL, it gets each step's time.
+ */
 drupe_status compiled_run(compiled_instance *self, void *const *ports, double *seconds);
 
 void compiled_destroy(compiled_instance *self);

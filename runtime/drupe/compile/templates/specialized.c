@@ -32,9 +32,13 @@ static void multiply_portably(const specialized *self, const specialized_blocks 
                 sums[j] += a[k] * args->b[k * shape->columns + j];
         for (int i = 0; i < self->product.post_op_count; i++) {
             const specialized_post_op *op = &self->post_ops[i];
-            eltwise_args whole = {
-                .data = sums, .rows = 1, .columns = shape->columns, .alpha = op->alpha, .beta = op->beta};
-            if (op->kind != ADD_ADDEND) f32_eltwise_twin(&whole, self->base.backend->lanes, op->kind);
+            eltwise_args whole = {.data = sums,
+                                  .rows = 1,
+                                  .columns = shape->columns,
+                                  .alpha = op->alpha,
+                                  .beta = op->beta};
+            if (op->kind != ADD_ADDEND)
+                f32_eltwise_twin(&whole, self->base.backend->lanes, op->kind);
             else
                 for (int j = 0; j < shape->columns; j++) sums[j] += args->addend[c + j];
         }
@@ -73,7 +77,8 @@ static void multiply_share(void *context, const worker *me) {
 
 static drupe_status run(const drupe_primitive *base, void *const *data) {
     const specialized *self = (const specialized *)base;
-    parallel(min64(threads_for(self->cycles), self->block_count), multiply_share, &(job){self, data});
+    parallel(min64(threads_for(self->cycles), self->block_count), multiply_share,
+             &(job){self, data});
     return DRUPE_OK;
 }
 
@@ -93,7 +98,8 @@ drupe_status specialized_create(drupe_primitive **out, const specialized_product
     for (int i = 0; i < product->post_op_count; i++) self->post_ops[i] = product->post_ops[i];
     for (const specialized_blocks *g = self->groups; g < self->groups + product->group_count; g++) {
         self->block_count += g->down * g->across;
-        self->cycles += 0.5 * g->down * g->across * g->rows * g->k * div_up(g->columns, kernels->lanes);
+        self->cycles +=
+            0.5 * g->down * g->across * g->rows * g->k * div_up(g->columns, kernels->lanes);
     }
     /* Only a sequence runs it, which reads no descriptors. */
     const drupe_md none = {0};

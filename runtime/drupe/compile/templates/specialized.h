@@ -1,4 +1,5 @@
-/* Products that run on kernels generated for their own shapes. Offsets and strides are in floats. */
+/* Products that run on kernels generated for their own shapes. Offsets and strides are in floats.
+ */
 #pragma once
 #include "base/base.h"
 
