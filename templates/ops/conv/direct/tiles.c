@@ -12,6 +12,11 @@ static int64_t chunk_channels(const conv_view *view, int vectors) {
     int64_t depth = max64(view->channels.depth, 1);
     if (view->channels.lanewise) return depth;
     int64_t room = room_for(view, this_target()->l2 / 4, 16);
+    /* Each phase of a transposed stride reads only its own taps. */
+    int64_t phases = 1;
+    for (const conv_axis *axis = view->axes; axis < view->axes + PIXEL_AXES; axis++)
+        if (axis->transposed) phases *= min64(axis->stride, axis->taps);
+    room *= clamp64(phases / 2, 1, 4);
     int64_t most = max64(room / weights_bytes(view, vectors, 1) / LINE, 1) * LINE;
     return min64(round_up(even_piece(depth, most), LINE), depth);
 }
