@@ -22,9 +22,11 @@ Form = Callable[..., Any]  # takes the node and its inputs
 def evaluate(node: Node, given: Sequence[Any]) -> list[Any]:
     """Returns one result for each of the node's outputs."""
     results: Any
-    is_plain = all(each is None or _is_plain(each) for each in given)
-    if node.op in _FORMS and (node.fallback is None or (is_plain and node.op in _QUICK)):
-        results = _FORMS[node.op](node, *given)
+    form = _QUICK.get(node.op) if node.fallback else _FORMS.get(node.op)
+    if form and (node.fallback is None or all(map(_is_plain, given))):
+        results = form(node, *given)
+        if type(results) is np.ndarray:
+            return [results]
         results = results if node.op == "Split" else [results]
     elif node.fallback:
         results = [*node.fallback(*given), *[None] * len(node.outputs)][: len(node.outputs)]
@@ -34,7 +36,7 @@ def evaluate(node: Node, given: Sequence[Any]) -> list[Any]:
 
 
 def _is_plain(array: Any) -> bool:
-    return type(array) is np.ndarray and array.dtype.char in "?bBhHiIlLqQefd"
+    return array is None or (type(array) is np.ndarray and array.dtype.char in "?bBhHiIlLqQefd")
 
 
 def _divide(node: Node, a: Array, b: Array) -> Any:

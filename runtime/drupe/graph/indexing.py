@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from .ir import Array, Node
@@ -124,11 +125,16 @@ def _steps(attributes: dict[str, Any], count: int) -> tuple[Shape, Shape, Shape]
     return stride, dilation, pads
 
 
-def window(node: Node, pixels: Shape, kernel: Sequence[int]) -> Window:
+def window(node: Node, pixels: Shape, kernel: Shape) -> Window:
     """Of a convolution or a pooling."""
-    attributes, count = node.attributes, len(pixels)
-    stride, dilation, pads = _steps(attributes, count)
+    attributes = node.attributes
     mode, is_ceil = attributes.get("auto_pad", "NOTSET"), attributes.get("ceil_mode")
+    return _window(pixels, kernel, _steps(attributes, len(pixels)), mode, is_ceil)
+
+
+@lru_cache(maxsize=256)  # most layers have the window of another
+def _window(pixels: Shape, kernel: Shape, steps: Any, mode: str, is_ceil: int | None) -> Window:
+    (stride, dilation, pads), count = steps, len(pixels)
     before, after, output = [], [], []
     for axis, (size, taps) in enumerate(zip(pixels, kernel, strict=True)):
         step, reach = stride[axis], (taps - 1) * dilation[axis] + 1

@@ -52,6 +52,16 @@ class Result(NamedTuple):
     order: Shape | None
 
 
+class _Operands(dict[Value | None, Any]):
+    """What each value is so far. An input that is left out is None."""
+
+    def __init__(self, constants: Mapping[Value, Constant]) -> None:
+        self._constants = constants
+
+    def __missing__(self, value: Value | None) -> Constant | None:
+        return self._constants[value] if value else None
+
+
 class Planner:
     """`regions` are the stretch's arrays: first those alive at its start, then its `results`."""
 
@@ -65,7 +75,7 @@ class Planner:
         self.options = options
         self.steps: list[Step] = []
         self.results: list[Result] = []
-        self.operands: dict[Value, Operand] = {}
+        self.operands = _Operands(constants)
         self.parts: dict[Operand, list[Operand]] = {}  # of a concatenation that is read apart
         self._flow, self._constants = flow, constants
         self._refused = refused  # why a node must fall back; or None, if it must only not be fused
@@ -88,18 +98,19 @@ class Planner:
 
     def advance(self, first: Node | None) -> tuple[Node | None, str | None]:
         """Returns the node that it stopped before, and the reason if that must fall back."""
-        node, following = first, self._flow.following
+        node, following, operand = first, self._flow.following, self.operands.__getitem__
         while node:
             self._node = node
-            given = [value and self.operand(value) for value in node.inputs]
+            given = [*map(operand, node.inputs)]
+            is_known = Tensor not in map(type, given)
             try:
-                if node.op in DECIDING and self._waits(node):
+                if not is_known and node.op in DECIDING and self._waits(node):
                     return node, "its shape is not an array" if node is first else None
                 if node.op == "If":
                     assert isinstance(given[0], Constant)
                     node = self._flow.branches[node][bool(given[0].array.item())]
                     continue
-                self._bind(node, self._lower(node, given))
+                self._bind(node, self._lower(node, given, is_known))
             except Unsupported as reason:
                 if self._extended is node:  # its inputs are no longer what a fallback needs
                     raise Refusal((node,), str(reason)) from None
@@ -110,17 +121,18 @@ class Planner:
         return None, None
 
     def operand(self, value: Value) -> Operand:
-        return self.operands.get(value) or self._constants[value]
+        operand: Operand = self.operands[value]
+        return operand
 
     def _waits(self, node: Node) -> bool:
         """Whether its shape depends on values that the steps so far have yet to compute."""
         return any(type(self.operand(value)) is Tensor for value in deciding_inputs(node))
 
-    def _lower(self, node: Node, given: list[Any]) -> Any:
+    def _lower(self, node: Node, given: list[Any], is_known: bool) -> Any:
         if not node.pure:
             raise Unsupported("it may give another result each time")
         if node.op not in ("Shape", "Size", "Identity", "Output", "Loop"):
-            if Tensor not in map(type, given):
+            if is_known:
                 return self._fold(node, given)
             for each in given:
                 if each and not DTYPE_NAMES[each.dtype]:
@@ -133,16 +145,16 @@ class Planner:
 
     def _fold(self, node: Node, given: list[Constant | None]) -> list[Constant]:
         results = evaluate(node, [each and each.array for each in given])
-        if not all(type(each) is np.ndarray for each in results):
+        if {*map(type, results)} != {np.ndarray}:
             raise Unsupported("its result is not a tensor")
-        return [Constant(each) for each in results]
+        return [*map(Constant, results)]
 
     def _bind(self, node: Node, results: Any) -> None:
-        if not isinstance(results, list | tuple):
-            results = (results,)
+        if type(results) is not list:
+            results = [results]
         if any(node.outputs[len(results) :]):
             raise Unsupported("the library does not give its further outputs")
-        for value, operand in zip(node.outputs, results, strict=False):
+        for value, operand in zip(node.outputs, results):  # noqa: B905
             if value:
                 self.operands[value] = operand
                 if type(operand) is Tensor and len(self._flow.readers[value]) != 1:
@@ -163,11 +175,12 @@ class Planner:
 
     def emit(self, step: Step, node: Node | None = None) -> None:
         """`node` is the one that it stands for, if that is not the present one."""
-        written = [tensor for name, tensor in step.arguments.items() if name.startswith("dst")]
-        if all(0 in tensor.shape for tensor in written):
-            return
-        if any(0 in tensor.shape for tensor in step.arguments.values()):
-            raise Unsupported("one of its tensors is empty")
+        written = step.written()
+        for tensor in step.arguments.values():
+            if 0 in tensor.shape:
+                if all(0 in each.shape for each in written):
+                    return
+                raise Unsupported("one of its tensors is empty")
         for tensor in written:
             tensor.step = step
         if (node := node or self._node) not in step.nodes:

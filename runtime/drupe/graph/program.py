@@ -1,8 +1,10 @@
 """Runs a graph: plans for each call's shapes, keeps the plans, and runs what falls back."""
 
+import gc
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -25,7 +27,20 @@ from .report import Event, tensors_text
 __all__ = ["Options", "Program"]
 
 _TAKEN = np.empty(0)  # stands for a constant's data, once a Constant holds that
-_planning = threading.RLock()  # programs may share constants, which planning packs
+_planning_lock = threading.RLock()  # programs may share constants, which planning packs
+
+
+@contextmanager
+def _planning() -> Iterator[None]:
+    """The collector waits, or it would age a planner's many objects just before they all die."""
+    with _planning_lock, np.errstate(all="ignore"):
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_collecting:
+                gc.enable()
 
 
 class Program:
@@ -67,7 +82,7 @@ class Program:
 
         It is all that a call does, if it has no `fallback` and no node is `following`.
         """
-        with _planning, np.errstate(all="ignore"):
+        with _planning():
             flow = self._flow
             return Plan(flow, self._constants, self._options, flow.start, inputs, known, {})
 
@@ -105,7 +120,7 @@ class Program:
             for index in awkward:
                 arrays[index] = np.array(arrays[index], order="C")
             return self._plan(flow, point, arrays)
-        with _planning, np.errstate(all="ignore"):
+        with _planning():
             if not (plan := self._plans.get(tuple(key))):
                 shared = self._plans.primitives()
                 plan = Plan(flow, self._constants, self._options, point, arrays, known, shared)
@@ -114,7 +129,7 @@ class Program:
 
     def _loop(self, node: Node, given: list[Any], arena: Arena, events: Any) -> list[Any]:
         body: Graph = node.attributes["body"]
-        with _planning:
+        with _planning():
             if node not in self._bodies:
                 self._bodies[node] = Flow(body, body.inputs + body.captured())
         count, condition, *carried = given[: len(node.inputs)]

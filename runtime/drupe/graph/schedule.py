@@ -54,10 +54,10 @@ def _needed(steps: list[Step]) -> list[Step]:
     read: set[Buffer] = set()
     kept = []
     for step in reversed(steps):
-        for name, tensor in step.arguments.items():
-            if name.startswith("dst") and (tensor.buffer in read or tensor.buffer.region != ARENA):
+        for tensor in step.written():
+            if tensor.buffer in read or tensor.buffer.region != ARENA:
                 step.complete()
-                read.update([t.buffer for n, t in step.arguments.items() if n[:3] != "dst"])
+                read.update([each.buffer for each in step.arguments.values()])
                 kept.append(step)
                 break
     return kept[::-1]

@@ -11,6 +11,7 @@ The call's parameters, after the pointer that receives the primitive, are made o
     Chain               a drupe_post_ops *, and the calls that add to it
 """
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,7 +72,11 @@ def struct(type: str, /, **fields: Any) -> Struct:
 
 
 def describe(tensor: Tensor) -> Desc:
-    dims, strides, dtype = tensor.shape, tensor.strides, DTYPE_NAMES[tensor.dtype]
+    return _describe(tensor.shape, tensor.strides, DTYPE_NAMES[tensor.dtype])
+
+
+@lru_cache(maxsize=1024)
+def _describe(dims: Shape, strides: Shape, dtype: str | None) -> Desc:
     assert dtype is not None
     if not dims:
         dims = strides = (1,)
@@ -116,6 +121,11 @@ class Step:
     @property
     def only_moves(self) -> bool:
         return self.function == "drupe_reorder_create"
+
+    def written(self) -> list[Tensor]:
+        if dst := self.arguments.get("dst"):
+            return [dst]
+        return [tensor for name, tensor in self.arguments.items() if name.startswith("dst")]
 
     def complete(self) -> None:
         """Called once no more can be fused into it."""

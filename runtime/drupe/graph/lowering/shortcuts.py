@@ -51,6 +51,8 @@ def concat_of_enlarged(p: Planner, node: Node, *parts: Operand) -> Operand:
 @lowers("Conv")
 def conv_of_enlarged(p: Planner, node: Node, x: Any, w: Any, bias: Any = None) -> Tensor:
     """A 1x1 commutes with a resize, so it can work on the few pixels, a part at a time."""
+    if x not in p.parts and not _enlargement(p, x):
+        return conv(p, node, x, w, bias)
     parts = p.parts.get(x) or [x]
     enlargements = [_enlargement(p, part) for part in parts]
     if not (any(enlargements) and _mixes_channels(p, node, x.shape[1])):
