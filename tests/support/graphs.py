@@ -82,9 +82,10 @@ class Made(NamedTuple):
 class RandomGraph:
     """Each move adds a few nodes. Most read the latest value, so that there are chains to fuse."""
 
-    def __init__(self, seed, moves=14):
+    def __init__(self, seed, moves=14, size=1):
         self.b = b = Builder(seed)
         shape = (self.pick(1, 1, 2), self.pick(1, 4, 8, 12), self.pick(1, 4, 6), self.pick(2, 5, 6))
+        shape = (shape[0], *(n * size for n in shape[1:]))
         x = b.normal(*shape)
         if self.pick(True, False):
             x = np.ascontiguousarray(x.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2)
@@ -94,7 +95,7 @@ class RandomGraph:
         while len(self.values) <= moves:
             x = self.values[-1] if b.rng.random() < 0.75 else self.pick(*self.values)
             made = self.pick(*kinds)(b, *x)
-            if made and math.prod(made[1]) <= 4000:
+            if made and math.prod(made[1]) <= 4000 * size**3:
                 self.values.append(Made(made[0], tuple(map(int, made[1]))))
         others = [self.pick(*self.values).name for _ in range(self.pick(0, 1, 3))]
         self.outputs = [self.values[-1].name, *others]
@@ -122,7 +123,7 @@ class RandomGraph:
             shape = (*shape[:2], *(n + before + after for n in shape[2:]))
         taps, stride = self.pick(1, 1, 3), self.pick(1, 1, 2)
         groups = channels if taps > 1 and self.pick(True, False) else 1
-        count = groups if groups > 1 else self.pick(channels, 4, 8, 19)
+        count = groups if groups > 1 else self.pick(channels, 4, 8, 19, 32)
         given = [self.weights(count, channels // groups, *[taps] * axes), b.normal(count)]
         how = {"strides": [stride] * axes, "pads": [taps // 2] * 2 * axes, "group": groups}
         y = b.Conv(x, *given[: self.pick(1, 2)], **how)
