@@ -120,7 +120,8 @@ def _conv_transpose(node: Node, x: Array, w: Array, bias: Array | None = None) -
     for tap in np.ndindex(w.shape[2:]):
         part = _grouped_product(x, grouped[(..., *tap)], "ngi...,gio->ngo...")
         y[_taps(window, tap, x.shape[2:])] += part
-    return _biased(y[(..., *(slice(before, before + size) for before, size, _ in axes))], bias)
+    kept: Any = (..., *(slice(before, before + size) for before, size, _ in axes))
+    return _biased(y[kept], bias)
 
 
 def _normalize(node: Node, x: Array, scale: Array | None = None, bias: Array | None = None) -> Any:

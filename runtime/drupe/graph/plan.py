@@ -88,7 +88,7 @@ class Plan:
         self.known = [constant.array for constant in constants.values()]
         after = enumerate([*constants, *written], len(point.live) + len(planner.results))
         places.update((value, index) for index, value in after)
-        self.reads = [value and places[value] for value in reads]
+        self.reads = [places[value] if value else None for value in reads]
         self.keeps = [places[value] for value in self.following.live]
 
     def run(self, arrays: list[Any], arena: Arena, events: list[Event] | None) -> list[Any]:

@@ -5,7 +5,7 @@ What follows from shapes and constants alone is worked out here, and is no step.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -32,12 +32,13 @@ Operand: TypeAlias = Tensor | Constant
 # operands, or raises Unsupported with the reason for a fallback.
 Lowering: TypeAlias = Callable[..., Operand | Sequence[Operand | None]]
 LOWERINGS: dict[str, Lowering] = {}
+_Function = TypeVar("_Function", bound=Lowering)
 
 _NOT_A_TENSOR = np.dtype(object)
 
 
-def lowers(*ops: str) -> Callable[[Lowering], Lowering]:
-    def register(lowering: Lowering) -> Lowering:
+def lowers(*ops: str) -> Callable[[_Function], _Function]:
+    def register(lowering: _Function) -> _Function:
         LOWERINGS.update(dict.fromkeys(ops, lowering))
         return lowering
 
@@ -113,10 +114,10 @@ class Planner:
                 self._bind(node, self._lower(node, given, is_known))
             except Unsupported as reason:
                 if self._extended is node:  # its inputs are no longer what a fallback needs
-                    raise Refusal((node,), str(reason)) from None
+                    raise Refusal((self._node,), str(reason)) from None
                 return node, str(reason)
             except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-                raise blame(node, given, error) from error
+                raise blame(self._node, given, error) from error
             node = following[node]
         return None, None
 
@@ -264,7 +265,7 @@ def require_f32(*operands: Operand | None) -> None:
             raise Unsupported(f"the library does not compute it in {operand.dtype}")
 
 
-def known(operand: Operand | None, what: str) -> Array | None:
+def known(operand: Operand | None, what: str = "input") -> Array | None:
     """The values of an optional input that must be a constant."""
     if isinstance(operand, Tensor):
         raise Unsupported(f"its {what} is not a constant")

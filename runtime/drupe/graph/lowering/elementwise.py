@@ -64,7 +64,8 @@ def unary(p: Planner, node: Node, x: Tensor) -> Tensor:
     _require_floats(x)
     kind, *given = _UNARY[node.op]
     attributes = node.attributes
-    alpha, beta, *_ = *[attributes.get(*n) if type(n) is tuple else n for n in given], 0.0, 0.0
+    numbers: list[Any] = [attributes.get(*n) if type(n) is tuple else n for n in given]
+    alpha, beta, *_ = *numbers, 0.0, 0.0
     if attributes.get("approximate") == "tanh":
         kind = "gelu_tanh_coarse"
     elif kind == "swish" and alpha == 1:

@@ -105,7 +105,7 @@ def running_sum(p: Planner, node: Node, x: Operand, given: Operand) -> Tensor:
 def total(p: Planner, node: Node, x: Tensor, given: Constant | None = None) -> Tensor:
     if 0 in x.shape:
         raise Unsupported("it is empty")
-    axes, sums = indexing.reduced_axes(node, len(x.shape), given and given.array), _wide(p, x)
+    axes, sums = indexing.reduced_axes(node, len(x.shape), known(given)), _wide(p, x)
     for axis in axes:
         sums = _running_sum(p, sums, axis).along(axis, range(x.shape[axis])[-1:])
     kept = [

@@ -35,7 +35,7 @@ def shape(p: Planner, node: Node, x: Operand) -> Constant:
 
 @lowers("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 def reshape(p: Planner, node: Node, x: Tensor, given: Constant | None = None) -> Tensor:
-    shape = indexing.reshaped(node, x.shape, given and given.array)
+    shape = indexing.reshaped(node, x.shape, known(given))
     return unreshaped(x).reshape(shape) or p.reshape(x, shape)
 
 
@@ -77,7 +77,7 @@ def tile(p: Planner, node: Node, x: Tensor, repeats: Constant) -> Tensor:
 
 @lowers("Slice")
 def slice_(p: Planner, node: Node, x: Tensor, *given: Constant | None) -> Tensor:
-    ranges = indexing.sliced(x.shape, *[each and each.array for each in given])
+    ranges = indexing.sliced(x.shape, *map(known, given))
     x = x.slice([part if part.step > 0 else part[::-1] for part in ranges])
     for axis, part in enumerate(ranges):
         if part.step < 0 and len(part) > 1:  # no descriptor runs backwards
@@ -87,7 +87,7 @@ def slice_(p: Planner, node: Node, x: Tensor, *given: Constant | None) -> Tensor
 
 @lowers("Split")
 def split(p: Planner, node: Node, x: Tensor, sizes: Constant | None = None) -> list[Tensor]:
-    axis, parts = indexing.split(node, x.shape, sizes and sizes.array)
+    axis, parts = indexing.split(node, x.shape, known(sizes))
     return [x.along(axis, part) for part in parts]
 
 
@@ -116,8 +116,9 @@ def concat(p: Planner, node: Node, *operands: Operand, copies: bool = False) -> 
 def _rejoined(parts: list[Any], axis: int) -> list[Any]:
     """Puts a tensor in place of the slices that it was split into."""
     for index, part in enumerate(parts):
-        if type(part) is not Tensor or part.move != "slice" or not (parent := part.parent):
+        if type(part) is not Tensor or part.move != "slice":
             continue
+        parent: Any = part.parent
         start, ranges = 0, [range(size) for size in parent.shape]
         for last, other in enumerate(parts[index:], index):
             ranges[axis] = range(start, start + other.shape[axis])
@@ -174,7 +175,7 @@ def _gather(p: Planner, x: Tensor, indices: Tensor, axis: int) -> Tensor:
 
 @lowers("Pad")
 def pad(p: Planner, node: Node, x: Any, pads: Any, value: Any = None, axes: Any = None) -> Operand:
-    before, after = indexing.padded(len(x.shape), pads.array, axes and axes.array)
+    before, after = indexing.padded(len(x.shape), pads.array, known(axes))
     shape = tuple(map(sum, zip(before, x.shape, after, strict=True)))
     if min(shape, default=0) < 0:
         raise ValueError(f"the pads leave a shape of {shape}")

@@ -7,7 +7,7 @@ from .. import indexing
 from ..constants import Constant
 from ..ir import Node
 from ..passes.fold_scales import batch_norm_terms
-from ..planner import Operand, Planner, lowers, require_f32
+from ..planner import Operand, Planner, known, lowers, require_f32
 from ..steps import F32, Call, Step, struct
 from ..tensors import Shape, Tensor
 from ..vocabulary import REDUCTIONS
@@ -31,7 +31,7 @@ def reduce(p: Planner, kind: str, x: Tensor, axes: Shape) -> Tensor:
 
 @lowers(*REDUCTIONS)
 def reduction(p: Planner, node: Node, x: Tensor, given: Constant | None = None) -> Tensor:
-    axes = indexing.reduced_axes(node, len(x.shape), given and given.array)
+    axes = indexing.reduced_axes(node, len(x.shape), known(given))
     y = reduce(p, node.op.removeprefix("Reduce").replace("Square", "_Square").upper(), x, axes)
     if node.attributes.get("keepdims", 1):
         return y

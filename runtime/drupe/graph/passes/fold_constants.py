@@ -18,7 +18,7 @@ def fold_constants(graph: Graph) -> None:
     for node in graph.nodes:
         is_constant = all(value is None or value.data is not None for value in node.inputs)
         if is_constant and node.pure and not node.subgraphs:
-            given = [value and value.data for value in node.inputs]
+            given = [value.data if value else None for value in node.inputs]
             arrays = [each for each in given if each is not None]
             try:
                 if _bound(node, arrays) <= room + _size(arrays):
