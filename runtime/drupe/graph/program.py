@@ -1,6 +1,7 @@
 """Runs a graph: plans for each call's shapes, keeps the plans, and runs what falls back."""
 
 import gc
+import os
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -28,6 +29,11 @@ __all__ = ["Options", "Program"]
 
 _TAKEN = np.empty(0)  # stands for a constant's data, once a Constant holds that
 _planning_lock = threading.RLock()  # programs may share constants, which planning packs
+os.register_at_fork(  # a child would wait for ever for a thread that it does not have
+    before=_planning_lock.acquire,
+    after_in_parent=_planning_lock.release,
+    after_in_child=_planning_lock.release,
+)
 
 
 @contextmanager
