@@ -42,8 +42,8 @@ def require_peachpy(purpose: str = "generating kernels") -> None:
 
 def emitter_of(family: Family) -> Callable[..., None]:
     module, _, function = family.emitter.rpartition(".")
-    found: Callable[..., None]
-    found = getattr(importlib.import_module(f"{__name__}.kernels.{module}"), function)
+    emitters = importlib.import_module(f"{__name__}.kernels.{module}")
+    found: Callable[..., None] = getattr(emitters, function)
     return found
 
 

@@ -152,9 +152,8 @@ class _Product:
             if streams_b(spec, len(sums)):
                 VBROADCASTSS(dot.tile.element, source)
                 for total, column, operand in zip(row, columns, b, strict=True):
-                    dot.accumulate(
-                        *(view(it, column.width) for it in (total, dot.tile.element)), operand
-                    )
+                    a = view(dot.tile.element, column.width)
+                    dot.accumulate(view(total, column.width), a, operand)
             elif dot.embeds_a:
                 dot.accumulate(
                     view(row[0], columns[0].width), b[0], spread(source, columns[0].width)
