@@ -22,6 +22,7 @@ from .errors import GenError
 AS_ASSEMBLY = ("-x", "assembler")
 
 _INCLUDE = re.compile(rb'^\s*#\s*include\s*"(.+?)"', re.MULTILINE)
+_MOST_LINES = 60  # of the compiler's complaints
 _UNUSED_SECONDS = 7 * 24 * 3600
 
 
@@ -39,7 +40,9 @@ def run_compiler(*arguments: str | Path) -> None:
     command = [*compiler(), *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if done.returncode:
-        raise GenError(f"the C compiler failed:\n{done.stderr}")
+        lines = done.stderr.splitlines()
+        lines[_MOST_LINES:] = ["..."] if len(lines) > _MOST_LINES else []
+        raise GenError("\n".join(["the C compiler failed:", *lines]))
 
 
 def link(*arguments: str | Path) -> None:

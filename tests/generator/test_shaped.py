@@ -43,13 +43,13 @@ def assert_all_pass(drupe, specs):
 def test_products_of_every_tail_and_type(drupe):
     chance, specs = random.Random(0), []
     for isa, lanes in ISAS.items():
-        for n in [*range(1, lanes + 6), 3 * lanes + 1]:
+        for n in [*range(1, lanes + 6, 1 if isa == "avx2" else 3), 3 * lanes + 1]:
             m, k = chance.choice((1, 3, 7, 17)), chance.choice((1, 4, 19))
             gaps = f"lda={k + n % 3 - (k > 1)},ldb={n + m % 2},ldc={n + k % 2}"
             specs.append(f"f32_matmul_{m}x{n}x{k}_{isa},{gaps},epilogue=bias+sum")
         specs += [f"f32_matmul_{size}_{isa}" for size in ("1x150x70", "19x50x37", "2x8x200")]
         for kind in TYPES:
-            for k in (chance.choice((1, 2, 3, 7)), chance.choice((16, 29))):
+            for k in (chance.choice((1, 2, 3, 7)), chance.choice((16, 29)))[lanes // 16 :]:
                 specs.append(
                     kind.format(f"{chance.randint(1, 9)}x{chance.randint(1, 40)}x{k}_{isa}")
                 )

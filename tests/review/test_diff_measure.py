@@ -102,3 +102,5 @@ def test_check_takes_a_folder_and_says_how_to_replay(drupe):
     assert drupe.run(*replay.split()[2:], status=1).splitlines()[0] == failures[0]
     assert "no kernel matches" in drupe.refusal("check", folder, "nope")
     assert "--trials must be" in drupe.refusal("check", "--trials", "0")
+    write_files(folder, HEAD + gemm("1x8").replace("vmaxps", "vmaxpz"))
+    assert re.search(r"a\.S:\d+: cannot assemble 'vmaxpz", drupe.refusal("check", folder))

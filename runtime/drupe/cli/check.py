@@ -9,9 +9,11 @@ from pathlib import Path
 
 from drupe_gen.checker import SEED, Checker, Subject, bochs
 from drupe_gen.checkout import shipped_root
+from drupe_gen.errors import GenError
 from drupe_gen.review import checking, sources
 from drupe_gen.review.compare import matches
 from drupe_gen.review.formats.wording import count, instructions, printable
+from drupe_gen.review.machine_code import decode
 
 from ..errors import InvalidArgument
 from ._review import load
@@ -54,7 +56,11 @@ def run(args: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory() as work:
         checker = Checker(shipped_root() / "templates", Path(work))
         options = {"seed": args.seed, "trials": args.trials, "emulate": args.bochs}
-        results = checking.check(checker, subjects, chosen.routines, **options)
+        try:
+            results = checking.check(checker, subjects, chosen.routines, **options)
+        except GenError:
+            decode(chosen.routines.values(), snapshot.place)  # names a line that does not assemble
+            raise
 
     for note in snapshot.notes:
         print(note, file=sys.stderr)
