@@ -6,6 +6,9 @@
 
 enum { TAPS = WINOGRAD_TAPS, SPAN = WINOGRAD_MAX_SPAN, MAX_LANES = 16 };
 
+/* Lanes that are transformed at once, and input channels whose points are then written at once. */
+enum { OCTET = 8, RUN = 8 };
+
 /* Pickles hold these names. Other points, or another order in memory, need a new version. */
 static const struct {
     const char *name;
@@ -81,19 +84,20 @@ typedef struct {
     int64_t groups, vectors, depth;
 } fill_job;
 
-/* A vector of filters. Doubles make the last rounding the only one. */
-static void transform_filters(winograd_layout layout, double taps[TAPS][TAPS][MAX_LANES], float *to,
+/* Eight filters, from lane `first`. Doubles make the last rounding the only one. */
+static void transform_filters(int tile, double taps[TAPS][TAPS][MAX_LANES], int first, float *to,
                               int64_t point_stride) {
-    const double (*g)[SPAN] = WINOGRAD_WEIGHTS[layout.tile];
-    int span = winograd_span(layout.tile);
+    const double (*g)[SPAN] = WINOGRAD_WEIGHTS[tile];
+    int span = winograd_span(tile);
     for (int y = 0; y < span; y++) {
-        double row[TAPS][MAX_LANES];
-        for (int x = 0; x < TAPS; x++)
-            for (int l = 0; l < layout.lanes; l++)
-                row[x][l] =
-                    g[y][0] * taps[0][x][l] + g[y][1] * taps[1][x][l] + g[y][2] * taps[2][x][l];
+        double row[TAPS][OCTET];
+        for (int x = 0; x < TAPS; x++) {
+            const double *a = taps[0][x] + first, *b = taps[1][x] + first, *c = taps[2][x] + first;
+            for (int l = 0; l < OCTET; l++)
+                row[x][l] = g[y][0] * a[l] + g[y][1] * b[l] + g[y][2] * c[l];
+        }
         for (int x = 0; x < span; x++, to += point_stride)
-            for (int l = 0; l < layout.lanes; l++)
+            for (int l = 0; l < OCTET; l++)
                 to[l] = (float)(g[x][0] * row[0][l] + g[x][1] * row[1][l] + g[x][2] * row[2][l]);
     }
 }
@@ -112,12 +116,20 @@ static void fill_vector(const fill_job *job, int64_t group, int64_t vector) {
     int64_t point_stride = job->vectors * job->depth * lanes;
     float *to = job->points + group * span * span * point_stride + vector * job->depth * lanes;
     double taps[TAPS][TAPS][MAX_LANES] = {0};
+    float run[SPAN * SPAN * RUN * MAX_LANES]; /* the points lie too far apart to write by turns */
     for (int64_t channel = 0; channel < job->depth; channel++) {
         const float *filters = weights + md_axis_offset(from, oc + 1, channel);
         for (int l = 0; l < used; l++)
             for (int y = 0; y < TAPS; y++)
                 for (int x = 0; x < TAPS; x++) taps[y][x][l] = filters[lane_at[l] + tap_at[y][x]];
-        transform_filters(job->layout, taps, to + channel * lanes, point_stride);
+        int64_t held = channel % RUN;
+        for (int first = 0; first < lanes; first += OCTET)
+            transform_filters(job->layout.tile, taps, first, run + held * lanes + first,
+                              RUN * MAX_LANES);
+        if (held < RUN - 1 && channel < job->depth - 1) continue;
+        for (int p = 0; p < span * span; p++)
+            memcpy(to + p * point_stride + (channel - held) * lanes, run + p * RUN * MAX_LANES,
+                   (size_t)(held + 1) * lanes * sizeof(float));
     }
 }
 

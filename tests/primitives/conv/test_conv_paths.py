@@ -192,10 +192,10 @@ def test_short_sums_go_a_block_of_pixels_at_a_time(isa, case):
 @pytest.mark.parametrize(
     "case",
     [
-        Case((1, 40, 6, 9), (16, 40, 7, 7), 1, 3, bias=True),
+        Case((1, 50, 6, 9), (16, 50, 7, 7), 1, 3, bias=True),
         Case((1, 300, 4, 4), (64, 300, 3, 3), 1, 1),
-        Case((1, 50, 5, 6, 7), (2, 16, 25, 5, 5, 5), 2, 4, 2, bias=True),
-        Case((1, 24, 3, 3), (32, 24, 3, 3), 1, 4, 3),
+        Case((1, 98, 5, 6, 7), (2, 16, 49, 5, 5, 5), 2, 4, 2, bias=True),
+        Case((1, 48, 3, 3), (32, 48, 3, 3), 1, 4, 3),
     ],
 )
 def test_small_images_under_large_kernels_go_tap_by_tap(isa, case):

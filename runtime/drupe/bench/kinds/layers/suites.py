@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -43,8 +44,8 @@ def _reorders() -> Iterator[LayerCase]:
                 yield LayerCase(f"{source}-{to}", shape, Task.REORDER, layout=source, to_layout=to)
 
 
-def _random() -> Iterator[LayerCase]:
-    return (LayerCase(*layer, Task.FORWARD) for layer in networks.random_layers(200, seed=1))
+def _random(count: int = 200, seed: int = 1) -> Iterator[LayerCase]:
+    return (LayerCase(*layer, Task.FORWARD) for layer in networks.random_layers(count, seed))
 
 
 def _lstms(task: Task, shapes: Mapping[str, LSTMShape]) -> Callable[[], list[LayerCase]]:
@@ -59,6 +60,7 @@ _NETWORKS = [*networks.resnet50(), *networks.mobilenet_v2()]
 _POINTWISE = _pointwise(_NETWORKS)
 _ALL_POINTWISE = [*_POINTWISE, *networks.odd_channels()]
 _COMPUTE_BOUND = [layer for layer in _pointwise(networks.resnet50()) if layer[1].channels >= 256]
+_WIDE = [layer for layer in _COMPUTE_BOUND if layer[1].out_channels >= 256]
 _SPATIAL = [layer for layer in _NETWORKS if layer not in _POINTWISE]
 _DENSE_3X3 = [(n, s) for n, s in networks.resnet50() if s.kernel == (3, 3) and s.stride == (1, 1)]
 _TINY = [("tiny.1x1", conv(8, 4, 8)), ("tiny.3x3", conv(4, 6, 8, kernel=3))]
@@ -80,7 +82,7 @@ SUITES = (
         "1x1",
         "1x1 forward: ResNet-50, MobileNetV2 and odd channel counts, batch 1 and 8",
         _cases(Task.FORWARD, _ALL_POINTWISE),
-        {"onednn": (1.1, 1.0)},
+        {"onednn": (1.0, 0.95)},
         seconds=0.1,
     ),
     *(
@@ -88,7 +90,7 @@ SUITES = (
             f"{name}-1x1",
             f"1x1 forward: {title} alone, batch 1",
             _cases(Task.FORWARD, _pointwise(layers), [1]),
-            {"onednn": (1.1, 1.0)},
+            {"onednn": (1.0, 0.95)},
             seconds=0.15,
             in_all=False,
         )
@@ -99,23 +101,38 @@ SUITES = (
         )
     ),
     Suite(
+        "wide-1x1",
+        'those 1x1 with 256 or more channels on each side, with algorithm="auto"',
+        _cases(Task.FORWARD, _WIDE, algorithm="auto"),
+        {"onednn": (1.08, 1.0)},
+        seconds=0.15,
+    ),
+    Suite(
+        "wide-1x1-training",
+        "their three passes, batch 8",
+        _cases(Task.TRAINING, _WIDE, [8], algorithm="auto"),
+        {"onednn": (1.1, None)},
+        seconds=0.15,
+        in_all=False,
+    ),
+    Suite(
         "1x1-training",
         "1x1 forward, backward data and backward weights, batch 8",
         _cases(Task.TRAINING, _POINTWISE, [8]),
-        {"onednn": (1.15, 0.95)},
+        {"onednn": (1.1, 1.0)},
         seconds=0.15,
     ),
     Suite(
         "fused",
         "1x1, ReLU, depthwise 3x3 and ReLU: MobileNetV2's blocks, batch 1",
         _blocks,
-        {"onednn": (1.3, 1.0)},
+        {"onednn": (1.1, 1.0)},
     ),
     Suite(
         "spatial",
         "forward: ResNet-50's 3x3 and 7x7, MobileNetV2's depthwise, batch 1 and 8",
         _cases(Task.FORWARD, _SPATIAL),
-        {"onednn": (0.95, 0.8)},
+        {"onednn": (1.05, 0.95)},
         seconds=0.15,
     ),
     Suite(
@@ -132,7 +149,14 @@ SUITES = (
         {"onednn": (1.5, 1.2)},
     ),
     Suite(
-        "random", "200 seeded random convolutions, forward", _random, {"onednn": (None, None)}, 0.04
+        "random", "200 seeded random convolutions, forward", _random, {"onednn": (1.15, 0.9)}, 0.04
+    ),
+    Suite(
+        "random-unseen",
+        "100 more, on which nothing was tuned",
+        partial(_random, 100, seed=20),
+        {"onednn": (1.15, 0.9)},
+        seconds=0.04,
     ),
     Suite(
         "lstm-streaming",
