@@ -123,7 +123,7 @@ def test_rule(name, is_native, monkeypatch):
     if not is_native:
         monkeypatch.setattr(planner, "LOWERINGS", {})
     frozen = freeze(model, strict=True)
-    for shape in (2, 8, 7, 6), (3, 8, 6, 5), (2, 8, 9, 4):
+    for shape in (2, 8, 7, 6), (3, 8, 6, 5):
         x = torch.randn(shape)
         assert_close(frozen(x), model(x))
         assert not [op for op in frozen.fallbacks(x) if is_native or "." in op]

@@ -2,12 +2,9 @@
 # ruff: noqa: F401, F811  (of the imported fixtures)
 
 import collections
-import copy
 import itertools
-import pickle
 import random
 import types
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""PyTorch models on drupe.torch: frozen architectures, new shapes, and single converted layers."""
+"""PyTorch models on drupe.torch: frozen architectures, and single converted layers."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

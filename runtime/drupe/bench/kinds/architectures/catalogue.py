@@ -42,7 +42,15 @@ TUNED = {
     "minilm": Model("BertModel", (1, 128), _transformer(384, 6, 12), takes_tokens=True),
     "hifigan": Model("SpeechT5HifiGan", (1, 32, 80)),
 }
-HELD_OUT: dict[str, Model] = {}
+# Nothing is to be tuned on these.
+HELD_OUT = {
+    "poolformer-s12": Model("PoolFormerModel"),
+    "levit-128s": Model("LevitModel"),
+    "cvt-13": Model("CvtModel"),
+    "mobilevitv2": Model("MobileViTV2Model", (1, 3, 256, 256)),
+    "swiftformer-xs": Model("SwiftFormerModel"),
+    "pvtv2-b0": Model("PvtV2Model"),
+}
 
 LAYERS = {
     "linear.row": Layer("Linear", (2048, 1000), (1, 2048)),
