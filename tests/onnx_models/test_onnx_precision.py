@@ -72,6 +72,13 @@ def test_branches_are_calibrated_as_far_as_they_are_taken(features):
     assert error([narrow(x, False)], [x @ noise(64, 64, seed=1)]) < 1e-5
 
 
+def test_int8_without_vnni_is_for_long_plain_sums():
+    with environment(DRUPE_DISABLE="vnni"):
+        narrow = drupe.load(network(128).SerializeToString(), precision="int8", calibration=SAMPLES)
+    layers = narrow.layer_errors.layers
+    assert [each.name for each in layers if each.dtype == "int8"] == ["c2", "c4", "scores"]
+
+
 def test_bf16(features):
     narrow = drupe.load(NETWORK, precision="bf16")
     assert narrow.fallbacks({"x": X}) == [] and "bf16" in narrow.explain({"x": X})
@@ -106,6 +113,6 @@ def test_bf16_without_the_instructions_narrows_only_large_weights():
         ("int8", {"x": X}, "an iterable of inputs"),
     ],
 )
-def test_wrong_arguments(precision, calibration, words):
+def test_wrong_arguments(features, precision, calibration, words):
     with pytest.raises(drupe.InvalidArgument, match=words):
         drupe.load(NETWORK, precision=precision, calibration=calibration)

@@ -1,5 +1,6 @@
 """Models on 8 and 16 bits: files that are quantised already, and `precision`."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,6 +17,7 @@ from .operators import BF16, MOST_TERMS, Code, columns
 __all__ = ["LayerErrors", "check_precision", "narrowed"]
 
 PRECISIONS = ("f32", "bf16", "int8")
+_WORTH_WIDENING = 128  # terms of a sum, below which converting costs more than is saved
 
 
 def check_precision(precision: str, calibration: object) -> None:
@@ -86,6 +88,10 @@ def _slower_in_int8(node: Node) -> str | None:
         return "its sums could overflow i32"
     if not np.isfinite(weights_of(node)).all():
         return "its weights are not finite"
+    # Without VNNI a product of 8 bits takes two instructions, and saves less than Winograd in f32.
+    is_spatial = math.prod(weights_of(node).shape[2:]) > 1
+    if "vnni" not in settings.features() and (is_spatial or _terms(node) < _WORTH_WIDENING):
+        return "it is faster so, without VNNI"
     return None
 
 
