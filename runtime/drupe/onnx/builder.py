@@ -13,17 +13,7 @@ from .fallback import Fallback
 
 # The graph knows these. An operator on anything else, such as text or 4 bits, is foreign.
 _PLAIN = frozenset([None, *map(np.dtype, "?bBhHiIlLefd"), np.dtype(ml_dtypes.bfloat16)])
-_RANDOM = frozenset(
-    [
-        "Bernoulli",
-        "Dropout",
-        "Multinomial",
-        "RandomNormal",
-        "RandomNormalLike",
-        "RandomUniform",
-        "RandomUniformLike",
-    ]
-)
+_RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")  # how their names start
 
 
 def integers(*values: int) -> Value:
@@ -39,7 +29,7 @@ class Builder:
         """Takes a node that has passed its schema's check."""
         if node.op not in CONTROL:
             node.fallback = Fallback(node, version, domain)
-            node.pure = node.op not in _RANDOM
+            node.pure = not node.op.startswith(_RANDOM)
             operands = (*node.inputs, *node.outputs)
             if domain:
                 node.op = f"{domain}.{node.op}"

@@ -30,17 +30,8 @@ Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 
 # The specification defines these by other operators, which the library can run.
 INLINED = frozenset(
-    [
-        "Attention",
-        "GeGLU",
-        "MeanVarianceNormalization",
-        "ReduceLogSum",
-        "RotaryEmbedding",
-        "SequenceMap",
-        "Shrink",
-        "SwiGLU",
-        "ThresholdedRelu",
-    ]
+    """Attention GeGLU MeanVarianceNormalization ReduceLogSum RotaryEmbedding SequenceMap Shrink
+    SwiGLU ThresholdedRelu""".split()  # noqa: SIM905
 )
 _FLAGS = frozenset(("ceil_mode", "count_include_pad", "keepdims", "linear_before_reset"))
 _HALVES = frozenset(map(np.dtype, (np.float16, ml_dtypes.bfloat16)))

@@ -77,21 +77,15 @@ def _narrow_layers(graph: Graph, chosen: Mapping[Value, Code]) -> None:
         graph.nodes.append(node)
 
 
-def narrow_weights(graph: Graph, dtype: np.dtype[np.generic] = BF16, exactly: bool = False) -> None:
-    """For the layers whose time goes into reading weights. Their activations stay in f32."""
+def narrow_weights(graph: Graph) -> None:
+    """In bf16, for the layers whose time goes into reading weights. Activations stay in f32."""
     for node in (node for each in graph.walk() for node in each.nodes):
         given = node.inputs[1 : 3 if node.op in RECURRENT else 2 if node.op == "MatMul" else 1]
         arrays = [w.data for w in given if w and w.data is not None and w.data.dtype == F32]
         if len(arrays) < len(given) or sum(each.size for each in arrays) < _STREAMED:
             continue
-        if exactly and not all(_holds(dtype, each) for each in arrays):
-            continue
-        narrow = [constant(each.astype(dtype), "weights") for each in arrays]
+        narrow = [constant(each.astype(BF16), "weights") for each in arrays]
         if node.op in RECURRENT:
             node.inputs[1:3] = narrow
         elif arrays[0].ndim == 2:
             make_narrow(node, "MatMul", [node.inputs[0], narrow[0], node.input(2)])
-
-
-def _holds(dtype: np.dtype[np.generic], array: Array) -> bool:
-    return all(np.array_equal(part.astype(dtype), part) for part in (array.flat[:64], array))

@@ -19,7 +19,7 @@ from ..evaluate import evaluate
 from ..ir import Array, Node, Value
 from ..steps import F32
 
-U8, I8, F16, BF16 = map(np.dtype, (np.uint8, np.int8, np.float16, ml_dtypes.bfloat16))
+U8, I8, BF16 = map(np.dtype, (np.uint8, np.int8, ml_dtypes.bfloat16))
 PRODUCTS = ("Conv", "ConvTranspose", "MatMul")
 MOST_TERMS = 2**31 // (255 * 128)  # of a sum that cannot overflow i32
 
