@@ -10,7 +10,6 @@ from ..compile.library import CompiledModel, is_library
 from ..errors import InvalidArgument
 from .ir import Graph
 from .model import Model, Port
-from .narrow import check_precision, narrowed
 
 
 def load(
@@ -38,6 +37,8 @@ def load(
 def model_of(
     graph: Graph, precision: str, algorithm: str, calibration: Iterable[Any] | None
 ) -> Model:
+    from .narrow import check_precision, narrowed  # which keeps `import drupe` quick
+
     check_precision(precision, calibration)
     ports = [Port.of(value) for value in graph.inputs if value.data is None]
     samples = None if calibration is None else list(_samples(ports, calibration))

@@ -79,7 +79,11 @@ def _matmul(add: Builder, node: Node, version: int) -> Replacement:
 
 
 @rule("DynamicQuantizeLinear")
-def _dynamic_quantize(add: Builder, node: Node, version: int = 11) -> list[Value]:
+def _dynamic(add: Builder, node: Node, version: int) -> Replacement:
+    return _dynamic_quantize(add, node)
+
+
+def _dynamic_quantize(add: Builder, node: Node) -> list[Value]:
     x = operand(node)
     nought, one, steps = (constant(n, dtype=np.float32) for n in (0, 1, 255))
     least = add("Min", add("ReduceMin", x, keepdims=0), nought)
@@ -90,8 +94,12 @@ def _dynamic_quantize(add: Builder, node: Node, version: int = 11) -> list[Value
 
 
 @rule("QuantizeLinear", "DequantizeLinear")
+def _standard_linear(add: Builder, node: Node, version: int) -> Replacement:
+    return _linear(add, node)
+
+
 @_microsoft("QuantizeLinear", "DequantizeLinear")
-def _linear(add: Builder, node: Node, version: int = 0) -> list[Value]:
+def _linear(add: Builder, node: Node) -> list[Value]:
     _scale(node, 1)
     return [add(node.op, *node.inputs, **node.attributes)]
 

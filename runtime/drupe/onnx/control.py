@@ -12,7 +12,7 @@ from .opsets import Replacement, operand, rule
 
 def body_dtypes(node: Node) -> list[np.dtype | None]:
     """Those of a subgraph's inputs, which a file need not declare."""
-    given = [value and value.dtype for value in node.inputs]
+    given = [value.dtype if value else None for value in node.inputs]
     return [np.dtype(np.int64), np.dtype(bool), *given[2:]] if node.op == "Loop" else given
 
 

@@ -23,7 +23,9 @@ class Fallback:
         self.attributes = dict(node.attributes)
         if self.op.startswith(("Random", "Multinomial")):
             self.attributes["seed"] = noise.stream(self.attributes.get("seed"))
-        self.outputs = [(value is not None, value and value.dtype) for value in node.outputs]
+        self.outputs = [
+            (value is not None, value.dtype if value else None) for value in node.outputs
+        ]
         self.evaluators: dict[tuple[bool, ...], Any] = {}
 
     def __call__(self, *inputs: Any) -> Sequence[Any]:

@@ -15,7 +15,7 @@ from . import limits
 DType: TypeAlias = np.dtype[Any]
 Proto: TypeAlias = Any
 
-_DTYPES = {
+_DTYPES: dict[int, DType] = {
     code: np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
     for code in onnx.helper.get_all_tensor_dtypes()
 }

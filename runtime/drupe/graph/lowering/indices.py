@@ -1,5 +1,6 @@
 """Exact arithmetic on integers, and the operators that pick or place single elements."""
 
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
@@ -21,7 +22,7 @@ _COMPARISONS = {"Equal": "eq", "Greater": "gt", "GreaterOrEqual": "ge"}
 _COMPARISONS |= {"Less": "lt", "LessOrEqual": "le"}
 
 
-def _otherwise(*ops: str) -> Any:
+def _otherwise(*ops: str) -> Callable[[Lowering], Lowering]:
     """Registers a lowering for what those operators' first ones refuse."""
 
     def register(second: Lowering) -> Lowering:
@@ -191,7 +192,7 @@ def scatter_nd(p: Planner, node: Node, x: Operand, indices: Operand, updates: Op
 
 
 @lowers("ReverseSequence")
-def reverse_sequence(p: Planner, node: Node, x: Operand, given: Operand) -> Tensor:
+def reverse_sequence(p: Planner, node: Node, x: Operand, given: Operand) -> Any:
     time, batch = node.attributes.get("time_axis", 0), node.attributes.get("batch_axis", 1)
     if {time, batch} != {0, 1} or given.shape != (x.shape[batch],):
         raise ValueError("its first two axes must be time and the batch, with a length for each")

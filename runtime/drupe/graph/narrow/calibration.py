@@ -110,7 +110,11 @@ def _watch(
 
 
 def _probe(see: Callable[..., None], *values: Value | None) -> Node:
-    return Node("probe", list(values), [], fallback=lambda *given: see(*given) or (), pure=False)
+    def fallback(*given: Array) -> list[Array]:
+        see(*given)
+        return []
+
+    return Node("probe", list(values), [], fallback=fallback, pure=False)
 
 
 def _codes(graph: Graph, layers: list[Value], samples: Sequence[Sample]) -> dict[Value, Code]:

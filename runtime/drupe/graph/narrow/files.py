@@ -118,7 +118,7 @@ def _stored(value: Any, writers: dict[Value, Node]) -> tuple[Array, Array, Array
     """Dequantised weights' integers, and their scales and zero points, which broadcast to them."""
     node, order = writers.get(value), None
     if node and node.op == "Transpose":
-        node, order = writers.get(node.reads()[0]), node.attributes.get("perm", ())
+        order, node = node.attributes.get("perm", ()), writers.get(node.reads()[0])
     if not (node and node.op == "DequantizeLinear" and (found := _scale_and_zero(node))):
         return None
     stored, axis = node.reads()[0].data, node.attributes.get("axis", 1)
@@ -127,7 +127,7 @@ def _stored(value: Any, writers: dict[Value, Node]) -> tuple[Array, Array, Array
     if found[0].size > 1 and stored.shape[axis:][:1] != found[0].shape:
         return None
     parts: Any = stored, *(_along(each, axis, stored.ndim) for each in found)
-    return parts if order is None else tuple(each.transpose(order or None) for each in parts)  # type: ignore[return-value]
+    return parts if order is None else tuple(each.transpose(order or None) for each in parts)
 
 
 def _between_dequantisers(node: Node, writers: dict[Value, Node]) -> None:

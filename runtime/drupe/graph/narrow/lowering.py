@@ -80,7 +80,10 @@ def narrow(p: Planner, node: Node, x: Tensor) -> Tensor:
 
 @lowers("Widen")
 def widen(p: Planner, node: Node, q: Operand) -> Tensor:
-    code = node.attributes["code"]
+    return _widened(p, node.attributes["code"], q)
+
+
+def _widened(p: Planner, code: Code, q: Operand) -> Tensor:
     return apply(p, "dequantize" if code.is_integer else None, q, alpha=code.scale, beta=code.zero)
 
 
@@ -90,7 +93,7 @@ def rounded(p: Planner, node: Node, x: Tensor) -> Tensor:
     code = node.attributes["code"]
     low, high = code.bounds
     x = apply(p, "quantize", x, alpha=code.scale, beta=code.zero)
-    return widen(p, node, apply(p, "clip", x, alpha=low, beta=high))
+    return _widened(p, code, apply(p, "clip", x, alpha=low, beta=high))
 
 
 @lowers("AddWidened")
@@ -101,7 +104,7 @@ def add_widened(p: Planner, node: Node, x: Operand, q: Operand) -> Operand:
         step.add_post_op("drupe_post_ops_add_binary_quantized", *parameters, src=q)
         p.extend(step)
         return x
-    return apply(p, "add", x, widen(p, node, q))
+    return apply(p, "add", x, _widened(p, code, q))
 
 
 @lowers("Translate")

@@ -16,7 +16,7 @@ import ml_dtypes
 import numpy as np
 
 from ..evaluate import evaluate
-from ..ir import Array, Node, Value
+from ..ir import Array, Fallback, Node, Value
 from ..steps import F32
 
 U8, I8, BF16 = map(np.dtype, (np.uint8, np.int8, ml_dtypes.bfloat16))
@@ -50,7 +50,7 @@ class Code(NamedTuple):
 
 def conversion(op: str, code: Code, inputs: list[Any], output: Value, name: str = "") -> Node:
     """A node of one of the first four operators."""
-    forms = {
+    forms: dict[str, Fallback] = {
         "Narrow": lambda x: [code.narrow(x)],
         "Widen": lambda q: [code.widen(q)],
         "Rounded": lambda x: [code.widen(code.narrow(x))],

@@ -49,7 +49,9 @@ def _applied(node: Node, functions: dict[Value | None, _Function]) -> _Function 
     if node.op == "Clip" and len(inner) > 1:
         return None
     given = [
-        functions[value].results if value in functions else value and np.reshape(value.data, ())
+        functions[value].results
+        if value in functions
+        else value and np.asarray(value.data).reshape(())
         for value in node.inputs
     ]
     rank = max([each.rank for each in inner] + [n.ndim for n in numbers if node.op != "Clip"])

@@ -12,7 +12,7 @@ _COMBINE = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.mini
 def _elements(data: Array, indices: Array, axis: int) -> tuple[Array, ...]:
     if indices.ndim != data.ndim:
         raise ValueError("data and indices must have the same rank")
-    index = list(np.indices(indices.shape, sparse=True))
+    index: list[Array] = list(np.indices(indices.shape, sparse=True))
     index[axis] = indices
     return tuple(index)
 

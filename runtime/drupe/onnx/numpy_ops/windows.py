@@ -101,7 +101,8 @@ def conv_transpose(
     **window: Any,
 ) -> Any:
     axes, sizes = _axes(w.shape[2:], **window), x.shape[2:]
-    whole, kept = [], []
+    whole: list[int] = []
+    kept: list[Any] = [...]
     for n, (axis, size) in enumerate(zip(axes, sizes, strict=True)):
         full = (size - 1) * axis.stride + axis.span + (output_padding[n] if output_padding else 0)
         if output_shape or auto_pad.startswith("SAME"):
@@ -117,7 +118,7 @@ def conv_transpose(
     for tap, index in _taps(axes, sizes):
         rows = np.ascontiguousarray(grouped[(..., *tap)], y.dtype)
         y[index] += (rows @ columns).reshape(len(x), channels, *sizes)
-    y = y[(..., *kept)]
+    y = y[tuple(kept)]
     return y if b is None else y + b.reshape(-1, *[1] * len(axes))
 
 
