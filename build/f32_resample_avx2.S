@@ -33,37 +33,10 @@ f32_resample_pixels_1_avx2:
     imul rbp, qword ptr [rdi + 56]
     add rbp, rax
     xor r8d, r8d
-    lea r9, [r8 + 64]
-    cmp r9, r10
-    ja .Lf32_resample_pixels_1_avx2.under_8
-    .p2align 5
-.Lf32_resample_pixels_1_avx2.vectors_8:
-    vmovups ymm3, [rbp + r8*4]
-    vmovups ymm4, [rbp + r8*4 + 32]
-    vmovups ymm5, [rbp + r8*4 + 64]
-    vmovups ymm6, [rbp + r8*4 + 96]
-    vmovups ymm7, [rbp + r8*4 + 128]
-    vmovups ymm8, [rbp + r8*4 + 160]
-    vmovups ymm9, [rbp + r8*4 + 192]
-    vmovups ymm10, [rbp + r8*4 + 224]
-    vmovups [rbx + r8*4], ymm3
-    vmovups [rbx + r8*4 + 32], ymm4
-    vmovups [rbx + r8*4 + 64], ymm5
-    vmovups [rbx + r8*4 + 96], ymm6
-    vmovups [rbx + r8*4 + 128], ymm7
-    vmovups [rbx + r8*4 + 160], ymm8
-    vmovups [rbx + r8*4 + 192], ymm9
-    vmovups [rbx + r8*4 + 224], ymm10
-    mov r8, r9
-    add r9, 64
-    cmp r9, r10
-    jbe .Lf32_resample_pixels_1_avx2.vectors_8
-    cmp r8, r10
-    je .Lf32_resample_pixels_1_avx2.columns_done
-.Lf32_resample_pixels_1_avx2.under_8:
     lea r9, [r8 + 32]
     cmp r9, r10
     ja .Lf32_resample_pixels_1_avx2.under_4
+    .p2align 5
 .Lf32_resample_pixels_1_avx2.vectors_4:
     vmovups ymm3, [rbp + r8*4]
     vmovups ymm4, [rbp + r8*4 + 32]
@@ -74,6 +47,9 @@ f32_resample_pixels_1_avx2:
     vmovups [rbx + r8*4 + 64], ymm5
     vmovups [rbx + r8*4 + 96], ymm6
     mov r8, r9
+    add r9, 32
+    cmp r9, r10
+    jbe .Lf32_resample_pixels_1_avx2.vectors_4
     cmp r8, r10
     je .Lf32_resample_pixels_1_avx2.columns_done
 .Lf32_resample_pixels_1_avx2.under_4:

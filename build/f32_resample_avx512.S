@@ -31,37 +31,10 @@ f32_resample_pixels_1_avx512:
     imul rbp, qword ptr [rdi + 56]
     add rbp, rax
     xor r8d, r8d
-    lea r9, [r8 + 128]
-    cmp r9, r10
-    ja .Lf32_resample_pixels_1_avx512.under_8
-    .p2align 5
-.Lf32_resample_pixels_1_avx512.vectors_8:
-    vmovups zmm3, [rbp + r8*4]
-    vmovups zmm4, [rbp + r8*4 + 64]
-    vmovups zmm5, [rbp + r8*4 + 128]
-    vmovups zmm6, [rbp + r8*4 + 192]
-    vmovups zmm7, [rbp + r8*4 + 256]
-    vmovups zmm8, [rbp + r8*4 + 320]
-    vmovups zmm9, [rbp + r8*4 + 384]
-    vmovups zmm10, [rbp + r8*4 + 448]
-    vmovups [rbx + r8*4], zmm3
-    vmovups [rbx + r8*4 + 64], zmm4
-    vmovups [rbx + r8*4 + 128], zmm5
-    vmovups [rbx + r8*4 + 192], zmm6
-    vmovups [rbx + r8*4 + 256], zmm7
-    vmovups [rbx + r8*4 + 320], zmm8
-    vmovups [rbx + r8*4 + 384], zmm9
-    vmovups [rbx + r8*4 + 448], zmm10
-    mov r8, r9
-    add r9, 128
-    cmp r9, r10
-    jbe .Lf32_resample_pixels_1_avx512.vectors_8
-    cmp r8, r10
-    je .Lf32_resample_pixels_1_avx512.columns_done
-.Lf32_resample_pixels_1_avx512.under_8:
     lea r9, [r8 + 64]
     cmp r9, r10
     ja .Lf32_resample_pixels_1_avx512.under_4
+    .p2align 5
 .Lf32_resample_pixels_1_avx512.vectors_4:
     vmovups zmm3, [rbp + r8*4]
     vmovups zmm4, [rbp + r8*4 + 64]
@@ -72,6 +45,9 @@ f32_resample_pixels_1_avx512:
     vmovups [rbx + r8*4 + 128], zmm5
     vmovups [rbx + r8*4 + 192], zmm6
     mov r8, r9
+    add r9, 64
+    cmp r9, r10
+    jbe .Lf32_resample_pixels_1_avx512.vectors_4
     cmp r8, r10
     je .Lf32_resample_pixels_1_avx512.columns_done
 .Lf32_resample_pixels_1_avx512.under_4:

@@ -4,8 +4,15 @@ import numpy as np
 
 import drupe
 from drupe.descriptor import NUMPY_DTYPES
+from support.back_ends import BACK_ENDS
 
 GAP = 77  # what lies between a view's elements
+
+
+def seeds(isa, count):
+    """Other ones for each back end, since most of what they test is shared."""
+    first = count * list(BACK_ENDS).index(isa)
+    return range(first, first + count)
 
 
 def md_of(array):

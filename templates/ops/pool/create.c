@@ -95,6 +95,8 @@ drupe_status drupe_pooling_create(drupe_primitive **out, const drupe_md *given_s
         if (index >= 0) {
             *a = (pool_axis){.size = src.dims[2 + index]};
             TRY((options->kernel ? take_windows : take_adaptive)(a, options, index));
+            REQUIRE(max64(a->size, a->outputs) <= IMAGE_MAX_SIZE,
+                    "src or dst is too long along spatial axis %d; the limit is 2^28", index);
             dims[2 + index] = a->outputs;
         }
         find_inner(a);

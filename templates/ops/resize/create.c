@@ -4,8 +4,6 @@
 
 #include "ops/resize/resize.h"
 
-enum { MAX_SIZE = 1 << 28 }; /* along a spatial axis, as each pixel has entries in the tables */
-
 static void describe(const drupe_primitive *base, text *out) {
     const drupe_md *src = drupe_query_md(base, DRUPE_ARG_SRC),
                    *dst = drupe_query_md(base, DRUPE_ARG_DST);
@@ -95,7 +93,7 @@ static drupe_status check_kinds(const drupe_resize_options *o) {
 }
 
 static drupe_status check_axis(const mapping *m, int index, bool has_scale) {
-    REQUIRE(0 <= m->outputs && m->outputs <= MAX_SIZE && m->size <= MAX_SIZE,
+    REQUIRE(0 <= m->outputs && m->outputs <= IMAGE_MAX_SIZE && m->size <= IMAGE_MAX_SIZE,
             "size[%d] is %" PRId64 " and src's %" PRId64 "; each must be from 0 to 2^28", index,
             m->outputs, m->size);
     REQUIRE(m->size || !m->outputs,

@@ -7,6 +7,8 @@
 /* Missing spatial axes come first, at size 1. */
 enum { IMAGE_N, IMAGE_C, IMAGE_D, IMAGE_H, IMAGE_W, IMAGE_AXES };
 
+enum { IMAGE_MAX_SIZE = 1 << 28 }; /* along a spatial axis, since planning walks along it */
+
 /* A box of a tensor, in f32. Along C or, if the operator is planar, along W its stride is 1. */
 typedef struct {
     float *data; /* the box's first element in the image at hand */

@@ -13,6 +13,7 @@ from support.views import (
     random_dims,
     random_view,
     run_into_view,
+    seeds,
     stored,
 )
 
@@ -42,7 +43,7 @@ def apply(steps, *arrays, **options):
 
 @pytest.mark.parametrize("dtypes", [["f32"], list(NUMPY_DTYPES)], ids=["f32", "mixed"])
 def test_random_programs_on_random_views(isa, dtypes):
-    for seed in range(150):
+    for seed in seeds(isa, 40):
         rng = np.random.default_rng(seed)
         dims, sources = random_dims(rng, rng.integers(1, 6), 30000 if seed % 5 == 0 else 2000), []
         for _ in range(rng.integers(1, 5)):

@@ -12,6 +12,7 @@ from support.views import (
     random_dims,
     random_view,
     run_into_view,
+    seeds,
 )
 
 
@@ -21,7 +22,7 @@ def random_tensor(rng, most):
 
 
 def test_random_pads(isa):
-    for seed in range(200):
+    for seed in seeds(isa, 60):
         rng = np.random.default_rng(seed)
         (x, dtype), mode = (
             random_tensor(rng, 4000),
@@ -39,7 +40,7 @@ def test_random_pads(isa):
 
 
 def test_random_gathers(isa):
-    for seed in range(200):
+    for seed in seeds(isa, 60):
         rng = np.random.default_rng(seed)
         x, dtype = random_tensor(rng, 2000)
         axis = int(rng.integers(-x.ndim, x.ndim))

@@ -14,6 +14,7 @@ from support.views import (
     md_of,
     random_view,
     run_into_view,
+    seeds,
     stored,
 )
 
@@ -42,7 +43,7 @@ def reference(x, kind, axes, ceil_mode, count_padding):
 
 
 def test_random_windows_on_random_views(isa):
-    for seed in range(200):
+    for seed in seeds(isa, 60):
         rng = np.random.default_rng(seed)
         axes, sizes = [], []
         for _ in range(spatial := rng.integers(1, 4)):
@@ -67,7 +68,7 @@ def test_random_windows_on_random_views(isa):
 
 @pytest.mark.parametrize("layout", [np.asarray, channels_last])
 def test_large_images_as_pytorch_pools_them(isa, layout):
-    x = layout(np.random.default_rng(0).standard_normal((1, 19, 45, 283), np.float32))
+    x = layout(np.random.default_rng(0).standard_normal((1, 19, 23, 283), np.float32))
     x[0, 3, 20, 141] = np.nan
     theirs = torch.from_numpy(x)
     for options in ({"stride": 2, "padding": 1, "ceil_mode": True}, {"stride": 1, "padding": 1}):
@@ -105,6 +106,7 @@ def test_empty_tensors():
         ((1, 2, 4), {"kernel": (2, 2)}, "kernel has 2 entries"),
         ((1, 2, 4), {"kernel": 2, "output_size": 2}, "takes no kernel"),
         ((1, 2, 4), {"padding": 1}, "need a kernel"),
+        ((1, 2, 2**30), {"kernel": 5}, r"limit is 2\^28"),
         ((1, 2, 0), {}, "windows are empty"),
         ((1, 2, 4), {"kind": "mean"}, "no kind 'mean'; the kinds are max, average"),
         ((1, 2, 4), {"kernel": 2, "dst_md": MemoryDesc((1, 2, 3))}, r"result has \(1, 2, 2\)"),

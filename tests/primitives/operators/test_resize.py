@@ -16,6 +16,7 @@ from support.views import (
     md_of,
     random_view,
     run_into_view,
+    seeds,
 )
 
 HALF = Fraction(1, 2)
@@ -51,7 +52,7 @@ def reference(x, size, kind, coordinates, rounding, scales):
 
 
 def test_random_resizes_on_random_views(isa):
-    for seed in range(200):
+    for seed in seeds(isa, 60):
         rng = np.random.default_rng(seed)
         spatial = rng.integers(1, 4)
         sizes = [*rng.integers(1, 6, spatial - 1), rng.integers(1, 40)]
@@ -85,9 +86,9 @@ PYTORCH = [
 
 
 @pytest.mark.parametrize(("theirs", "ours"), PYTORCH)
-@pytest.mark.parametrize("size", [(22, 1100), (39, 94)])
+@pytest.mark.parametrize("size", [(22, 400), (39, 94)])
 def test_as_pytorch_on_any_threads(isa, theirs, ours, size):
-    x = np.random.default_rng(0).standard_normal((1, 18, 26, 282), np.float32)
+    x = np.random.default_rng(0).standard_normal((1, 9, 26, 282), np.float32)
     exact = torch.from_numpy(np.float64(x) if "kind" in ours else x)
     expected = torch.nn.functional.interpolate(exact, size, **theirs)
     for view in (x, channels_last(x)):

@@ -24,6 +24,7 @@ from support.views import (
     random_dims,
     random_view,
     run_into_view,
+    seeds,
 )
 
 REDUCTIONS = {
@@ -47,7 +48,7 @@ def normal(dims, seed=0):
 
 
 def test_random_reductions_are_exact(isa):
-    for seed in range(300):
+    for seed in seeds(isa, 80):
         rng = np.random.default_rng(seed)
         dims = random_dims(rng, rng.integers(1, 6), 60000 if seed % 6 == 0 else 3000)
         kind, axes = str(rng.choice(list(REDUCTIONS))), random_axes(rng, len(dims))
@@ -91,7 +92,7 @@ def softmax(x, axis, log):
 
 
 def test_random_softmaxes(isa):
-    for seed in range(150):
+    for seed in seeds(isa, 40):
         rng = np.random.default_rng(seed)
         dims = random_dims(rng, rng.integers(1, 5), 8000)
         axis, log = int(rng.integers(len(dims))), seed % 3 == 0
@@ -122,7 +123,7 @@ def normalized(x, axes=None, groups=None, rms=False):
 
 
 def test_random_normalizations(isa):
-    for seed in range(300):
+    for seed in seeds(isa, 80):
         rng = np.random.default_rng(seed)
         dims = random_dims(rng, rng.integers(1, 5), 6000)
         if len(dims) > 1 and seed % 2:

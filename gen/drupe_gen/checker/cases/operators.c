@@ -93,7 +93,7 @@ static int32_t *random_indices(int64_t count, int64_t limit, bool rising) {
 
 void check_f32_resample(const trial *t) {
     bool whole = t->index[0] == RESAMPLE_PIXELS, rising = t->index[0] == RESAMPLE_WINDOW;
-    int64_t columns = whole ? random_matrix(t, 17).columns : 1, rows = random_int(1, 2);
+    int64_t columns = whole ? random_matrix(t, 11).columns : 1, rows = random_int(1, 2);
     int64_t pixels = whole ? random_int(1, 3) : t->lanes * random_int(1, 2) + t->tail - 1;
     int64_t length = whole ? 3 : t->lanes + random_int(0, 30);
     matrix in = {length, columns, columns + whole}, out = {pixels, columns, columns + 2 * whole};

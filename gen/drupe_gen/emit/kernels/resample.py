@@ -36,9 +36,7 @@ from .columns import Block, Columns, counted
 def emit_resample(asm: Assembler, mode: str, taps: int) -> None:
     source, target, pixel = asm.load("from"), asm.load("to"), asm.general()
     row = _Row(asm, source, target, pixel, taps)
-    columns = (
-        Columns(asm, (8, 4, 3, 2, 1) if taps == 1 else (4, 3, 2, 1)) if mode == "pixels" else None
-    )
+    columns = Columns(asm, (4, 3, 2, 1)) if mode == "pixels" else None
     moves = (source, asm.arg("from_row")), (target, asm.arg("to_row"))
     with counted(asm, "row", asm.general(), asm.arg("rows"), *moves):
         XOR(pixel.as_dword, pixel.as_dword)

@@ -1,7 +1,7 @@
 """A case for each of the small operators."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -215,7 +215,7 @@ class ResizeCase(OperatorCase):
         return src
 
 
-_FUNCTIONS = {
+_FUNCTIONS: dict[str, Callable[[Array], Any]] = {
     "": lambda x: x,
     "relu": lambda x: np.maximum(x, 0),
     "tanh": np.tanh,
