@@ -205,3 +205,10 @@ def test_attention_scales_its_queries(b):
     queries, keys = b.MatMul(x, b.normal(8, 4)), b.Transpose(b.MatMul(x, b.normal(8, 4)))
     steps = b.check(b.Softmax(b.Div(b.MatMul(queries, keys), 3.0)))
     assert steps == ["MatMul", "MatMul Div", "MatMul", "Softmax"]
+
+
+@pytest.mark.parametrize(("side", "first"), [(64, "Conv Relu Conv"), (8, "Conv Relu")])
+def test_a_depthwise_joins_the_pointwise_before_it_on_large_images(b, side, first):
+    wide = b.Relu(conv(b, b.input(b.normal(1, 8, side, side)), outs=64))
+    y = conv(b, wide, outs=64, ins=1, taps=3, group=64, strides=[2, 2], pads=[0, 1, 1, 0])
+    assert b.check(y)[0] == first

@@ -4,10 +4,16 @@ import os
 
 import pytest
 
+from drupe.graph.lowering import products
 from drupe.graph.passes import NAMES
 from support.graphs import RandomGraph, assert_same
 
 SEEDS = int(os.environ.get("DRUPE_TEST_GRAPHS", "96"))
+
+
+@pytest.fixture(autouse=True)
+def _bands_at_any_size(monkeypatch):
+    monkeypatch.setattr(products, "LEAST_BANDED", 0)
 
 
 def agree(seed, choices):

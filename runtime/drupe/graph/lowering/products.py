@@ -14,6 +14,9 @@ from ..steps import F32, Call, Step, Struct, struct
 from ..tensors import Shape, Tensor, channels_last
 
 _CONV = "drupe_conv_forward_create_into"
+# Bands of rows pay where a 1x1 is bound by writing its result: an image of it outgrows L2, and it
+# sums few channels. Elsewhere they only cost, as they read the weights again and split badly.
+LEAST_BANDED, _MOST_BANDED_INPUTS = 1 << 20, 64  # bytes, and channels
 
 
 class Types(NamedTuple):
@@ -133,7 +136,9 @@ def _pointwise_before(p: Planner, x: Tensor, w: Tensor, window: indexing.Window)
         and window.stride[0] == window.stride[1]
         and window.dilation == (1, 1)
         and window.output[0] > 1
+        and math.prod(x.shape[1:]) * x.dtype.itemsize >= LEAST_BANDED
         and step.arguments["weights"].shape[2:] == (1, 1)
+        and step.arguments["src"].shape[1] <= min(_MOST_BANDED_INPUTS, x.shape[1])
         and step.parameters[4] is None
         and not any("depthwise" in call.function for call in step.post_ops or ())
         and p.allows("fuse_depthwise")
