@@ -5,6 +5,7 @@ import pytest
 
 import drupe
 from drupe import ConvForward, Eltwise, MatMul, MemoryDesc
+from drupe.descriptor import NUMPY_DTYPES
 from support.back_ends import environment
 from support.narrow_cases import WAYS, run
 
@@ -156,3 +157,47 @@ def test_a_bad_zero_point_at_execution_changes_nothing():
     with pytest.raises(drupe.InvalidArgument, match="src_zero_point is 300"):
         primitive.execute(**inputs, src_zero_point=np.int32([300]), dst=dst)
     assert (dst == 7).all()
+
+
+@pytest.mark.parametrize("groups", [1, 3])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"stride": 2**40, "padding": 2**40},
+        {"dilation": 2**39, "padding": 2**39},
+        {"stride": (1, 2**39), "padding": (1, 2**39)},
+        {"padding": 7},
+    ],
+    ids=str,
+)
+def test_extreme_geometry_agrees_with_f32(way, groups, options):
+    random = np.random.default_rng(0)
+    src, weights = (
+        random.integers(0, 99, (1, 3, 4, 4)),
+        random.integers(-9, 9, (groups, 3 // groups, 3 // groups, 3, 3)),
+    )
+    results = []
+    for dtypes, zero_point in ((("f32", "f32"), 0), (("u8", "i8"), 9)):
+        mds = MemoryDesc(src.shape, dtypes[0]), MemoryDesc(weights.shape, dtypes[1])
+        primitive = ConvForward(*mds, src_zero_point=zero_point, **options)
+        arrays = {"src": src + zero_point, "weights": weights}
+        results.append(
+            run(
+                primitive,
+                **{
+                    name: a.astype(NUMPY_DTYPES[dtype])
+                    for (name, a), dtype in zip(arrays.items(), dtypes, strict=True)
+                },
+            )
+        )
+    assert np.array_equal(*results)
+
+
+@pytest.mark.parametrize("dims", [(0, 16, 8, 8), (1, 16, 0, 8)])
+@pytest.mark.parametrize("weights", [(8, 16, 3, 3), (16, 1, 1, 3, 3)])
+def test_an_empty_src(way, dims, weights):
+    primitive = ConvForward(
+        MemoryDesc(dims, "u8"), MemoryDesc(weights, "i8"), padding=2, src_zero_point=3
+    )
+    result = run(primitive, src=np.zeros(dims, np.uint8), weights=np.ones(weights, np.int8))
+    assert result.shape[2] == dims[2] + 2 and not result.any() and primitive.explain()
