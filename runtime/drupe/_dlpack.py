@@ -4,9 +4,10 @@ import ctypes
 from types import SimpleNamespace
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
+
+from .descriptor import NUMPY_DTYPES
 
 _UNSIGNED, _BFLOAT = 1, 4  # DLDataTypeCode
 # Where a tensor's dtype lies in what each kind of capsule points to.
@@ -73,11 +74,11 @@ def import_array(exporter: Any) -> NDArray[Any]:
     except (BufferError, RuntimeError):
         integers = _AsIntegers(exporter)
         array = _from_dlpack(integers)
-        return array.view(ml_dtypes.bfloat16) if integers.is_bf16 else array
+        return array.view(NUMPY_DTYPES["bf16"]) if integers.is_bf16 else array
 
 
 def export_array(array: NDArray[Any], **options: Any) -> Any:
-    if array.dtype != ml_dtypes.bfloat16:
+    if array.dtype.name != "bfloat16":
         return array.__dlpack__(**options)
     capsule = array.view(np.uint16).__dlpack__(**options)
     _relabel(capsule, _UNSIGNED, _BFLOAT)

@@ -6,22 +6,34 @@ from collections.abc import Callable, Iterable, Mapping, Set
 from itertools import islice
 from typing import Any, Self
 
-import ml_dtypes
 import numpy as np
 
 from ._library import check, ffi, lib
 from .errors import InvalidArgument
 
-NUMPY_DTYPES: dict[str, np.dtype[Any]] = {
-    "f32": np.dtype(np.float32),
-    "i32": np.dtype(np.int32),
-    "bf16": np.dtype(ml_dtypes.bfloat16),
-    "f16": np.dtype(np.float16),
-    "i8": np.dtype(np.int8),
-    "u8": np.dtype(np.uint8),
+# NumPy's names for the dtypes.
+_NUMPY_NAMES = {
+    "f32": "float32",
+    "i32": "int32",
+    "bf16": "bfloat16",
+    "f16": "float16",
+    "i8": "int8",
+    "u8": "uint8",
 }
+
+
+class _NumpyDtypes(dict[str, np.dtype[Any]]):
+    """By Drupe's name. Each is made at its first use, as ml_dtypes takes a second to import."""
+
+    def __missing__(self, name: str) -> np.dtype[Any]:
+        if name == "bf16":
+            import ml_dtypes  # noqa: F401
+        return self.setdefault(name, np.dtype(_NUMPY_NAMES[name]))
+
+
+NUMPY_DTYPES = _NumpyDtypes()
 _DTYPE_CODES: dict[str, int] = {
-    name: getattr(lib, f"DRUPE_{name.upper()}") for name in NUMPY_DTYPES
+    name: getattr(lib, f"DRUPE_{name.upper()}") for name in _NUMPY_NAMES
 }
 _DTYPE_NAMES = {code: name for name, code in _DTYPE_CODES.items()}
 _MAX_DIMS: int = lib.DRUPE_MAX_DIMS
@@ -56,13 +68,20 @@ def per_axis_integers(values: Any, name: str) -> list[int]:
     return numbers
 
 
+def name_of_dtype(dtype: np.dtype[Any]) -> str | None:
+    """Drupe's name for one of NumPy's dtypes, if it has one."""
+    names = (name for name, known in _NUMPY_NAMES.items() if known == dtype.name)
+    return next(names, None) if dtype.isnative else None
+
+
 def dtype_code(dtype: Any, argument: str = "dtype") -> int:
     if type(dtype) is str and dtype in _DTYPE_CODES:
         return _DTYPE_CODES[dtype]
-    for name, numpy_dtype in NUMPY_DTYPES.items():
-        spellings = (name, numpy_dtype, numpy_dtype.type)
-        if any(isinstance(dtype, type(known)) and dtype == known for known in spellings):
-            return _DTYPE_CODES[name]
+    if isinstance(dtype, type) and dtype in np.sctypeDict.values():
+        dtype = np.dtype(dtype)
+    name = name_of_dtype(dtype) if isinstance(dtype, np.dtype) else dtype
+    if isinstance(name, str) and name in _DTYPE_CODES:
+        return _DTYPE_CODES[name]
     raise InvalidArgument(
         f"{argument} must be 'f32' or 'i32', or the narrow 'bf16', 'f16', 'i8' or 'u8', "
         f"not {reprlib.repr(dtype)}"

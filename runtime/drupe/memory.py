@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 
 from ._dlpack import export_array, import_array
 from ._library import check, ffi, lib
-from .descriptor import NUMPY_DTYPES, MemoryDesc
+from .descriptor import NUMPY_DTYPES, MemoryDesc, name_of_dtype
 from .errors import InvalidArgument
 
-_ITEMSIZES = {name: dtype.itemsize for name, dtype in NUMPY_DTYPES.items()}
 _ALIGNMENT = 64
 _ADDRESS = ffi.typeof("uintptr_t")
 _BYTES = ffi.typeof("char[]")
@@ -57,7 +56,9 @@ class Memory:
     def _empty(cls, md: MemoryDesc) -> Self:
         """For an output that is about to be written in full: only gaps need zeroing."""
         self = object.__new__(cls)
-        has_gaps = not md._blocks and md._size != _ITEMSIZES[md._dtype] * math.prod(md._dims)
+        has_gaps = not md._blocks and md._size != NUMPY_DTYPES[md._dtype].itemsize * math.prod(
+            md._dims
+        )
         self._allocate(md, np.zeros if has_gaps else np.empty)
         return self
 
@@ -139,7 +140,7 @@ def _restore(md: MemoryDesc, data: NDArray[Any]) -> Memory:
 @lru_cache(maxsize=1024)
 def _describe(shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]) -> MemoryDesc:
     """The descriptor of an array, whose strides are in bytes."""
-    name = next((name for name, known in NUMPY_DTYPES.items() if dtype == known), None)
+    name = name_of_dtype(dtype)
     if name is None:
         wanted = "np.int32" if dtype.kind in "iu" else "np.float32"
         found = f"has dtype {dtype}" if dtype.isnative else f"has the wrong byte order ({dtype})"

@@ -6,7 +6,6 @@ import reprlib
 from collections.abc import Iterable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,6 +13,8 @@ from .._library import check, ffi, lib
 from ..descriptor import NUMPY_DTYPES, MemoryDesc, outer_order, per_axis_integers
 from ..errors import InvalidArgument
 from ..memory import Memory, as_array, as_memory, reorder
+
+_GREATEST = {"f32": (2 - 2**-23) * 2**127, "bf16": (2 - 2**-7) * 2**127, "f16": 65504.0}
 
 
 def pack(
@@ -87,7 +88,7 @@ def _element(value: Any, dtype: str) -> NDArray[Any]:
         limits = np.iinfo(NUMPY_DTYPES[dtype])
         fits = not value < limits.min and value <= limits.max and value % 1 == 0
     else:
-        greatest = float(ml_dtypes.finfo(NUMPY_DTYPES[dtype]).max)
+        greatest = _GREATEST[dtype]
         fits = not greatest < abs(value) < math.inf  # type: ignore[operator]
     if not fits:
         raise InvalidArgument(

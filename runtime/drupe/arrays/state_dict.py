@@ -6,12 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..descriptor import NUMPY_DTYPES
+from ..descriptor import name_of_dtype
 from ..errors import InvalidArgument
 from ..memory import as_array
 from .plan import Array, checked_array
-
-_NARROW = (NUMPY_DTYPES["f16"], NUMPY_DTYPES["bf16"])
 
 
 def floats(obj: Any, name: str) -> Array:
@@ -26,8 +24,10 @@ def floats(obj: Any, name: str) -> Array:
 def _parameter(obj: Any, name: str) -> Array:
     """An array of f32, f16 or bf16."""
     obj = obj.detach() if hasattr(obj, "detach") else obj
-    if hasattr(obj, "__dlpack__") and (array := as_array(obj, name)).dtype in _NARROW:
-        return array
+    if hasattr(obj, "__dlpack__"):
+        array = as_array(obj, name)
+        if name_of_dtype(array.dtype) in ("f16", "bf16"):
+            return array
     return floats(obj, name)
 
 
