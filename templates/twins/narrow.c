@@ -45,6 +45,11 @@ static uint8_t quantize(const finish_args *f, float y) {
     return (rounded < 0 ? 0 : rounded > 255 ? 255 : rounded) ^ (f->flags & FINISH_SIGNED ? 128 : 0);
 }
 
+static float snap(const finish_args *f, float y) {
+    y = y < f->grid_lower ? f->grid_lower : y > f->grid_upper ? f->grid_upper : y;
+    return (float)round_to_integer(y / f->grid, -1024, 1024) * f->grid;
+}
+
 void finish_twin(const finish_args *f, int lanes, int store, int vectors) {
     bool byte_addend = f->addend_dtype == DRUPE_I8 || f->addend_dtype == DRUPE_U8;
     for (int64_t r = 0; r < f->rows; r++) {
@@ -53,6 +58,7 @@ void finish_twin(const finish_args *f, int lanes, int store, int vectors) {
         for (int64_t j = 0; j < (vectors - 1) * lanes + f->last_lanes; j++) {
             float y = read_element(sums, j, f->flags & FINISH_INTEGERS ? DRUPE_I32 : DRUPE_F32);
             y = y * f->scale[j] + f->bias[j];
+            if (f->flags & FINISH_SNAP && y == y) y = snap(f, y);
             if (f->addend) {
                 float term =
                     read_element(AT(char, f->addend, r * f->addend_row), j, f->addend_dtype);

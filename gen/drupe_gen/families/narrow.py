@@ -66,7 +66,7 @@ _LANEWISE = "Column j multiplies byte j of a row of A, as in f32_lanewise."
 _DENSE = "The steps of A and of B lie end to end, whatever a_k and b_k say."
 
 FINISH_STORES = Enum("finish_store", "STORE", ("words", "bf16", "bf16_natively", "bytes"))
-FINISH_FLAGS = Enum("finish_flag", "FINISH", ("integers", "divide", "signed"), flags=True)
+FINISH_FLAGS = Enum("finish_flag", "FINISH", ("integers", "divide", "signed", "snap"), flags=True)
 
 FINISH_ARGS = Struct(
     "finish_args",
@@ -81,6 +81,10 @@ FINISH_ARGS = Struct(
         Field("int64_t", "to_row", "the same in the results"),
         Field("int64_t", "addend_row", "the same in the addend"),
         Field("int64_t", "last_lanes", "lanes that exist in the last vector; with AVX2, all"),
+        Field("float", "grid", "with FINISH_SNAP, what y becomes a multiple of; as `divisor`"),
+        Field("float", "grid_inverse", "1 / grid, rounded to nearest"),
+        Field("float", "grid_lower", "the least such y; within 512 * grid of 0"),
+        Field("float", "grid_upper", "the greatest, on the same terms"),
         Field("int32_t", "addend_dtype", "a drupe_dtype: f32, bf16, i8 or u8"),
         Field("float", "addend_zero", "of an 8-bit addend; ignored for the others"),
         Field("float", "addend_scale", "multiplies the addend"),
@@ -97,6 +101,7 @@ FINISH_CONTRACT = """\
 For each row and each column j that exists, with every operation rounded to f32,
 
     y = sums[j] * scale[j] + bias[j]
+    with FINISH_SNAP, y = round_half_even(y, clipped to the grid's ends, / grid) * grid
     y += (addend[j] - addend_zero) * addend_scale
     y is clipped to lower and upper; a NaN stays a NaN
 

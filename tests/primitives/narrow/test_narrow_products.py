@@ -63,7 +63,14 @@ class Ending:
             )
             self.y = self.y + self.arrays["bias"].reshape(along)
         for step in pick(
-            random, (), ("relu",), ("sum", "clip"), ("add", "relu"), ("mul", "add"), ("abs", "sum")
+            random,
+            (),
+            ("relu",),
+            ("sum", "clip"),
+            ("add", "relu"),
+            ("mul", "add"),
+            ("abs", "sum"),
+            ("round trip", "add", "relu"),
         ):
             self.append(step, along)
         self.expected = stored(self.y, dtype, self.scale, self.zero)
@@ -86,6 +93,13 @@ class Ending:
             values = (values.astype(F32) - zero) * F32(scale)
             self.y = self.y + values if step == "add" else self.y * values
             ops.append(Binary(step, MemoryDesc(shape, dtype), scale=scale, zero_point=zero))
+        elif step == "round trip":
+            self.y = (stored(self.y, "u8", 0.3, 99).astype(F32) - 99) * F32(0.3)
+            ops += [
+                Eltwise("quantize", 0.3, 99),
+                Eltwise("clip", 0, 255),
+                Eltwise("dequantize", 0.3, 99),
+            ]
         elif step == "clip":
             self.y = self.y.clip(-20, 60)
             ops.append(Eltwise("clip", -20, 60))

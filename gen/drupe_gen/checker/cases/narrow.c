@@ -64,6 +64,7 @@ static void aim_at_ties(finish_args *f, int64_t count, int64_t columns) {
     for (int64_t i = 0; i < count; i++) {
         float tie = (random_int(-130, 130) + 0.5f) * f->divisor;
         sums[i] = float_of_bits(bits_of_float(tie) + (int)random_int(-1, 1));
+        if (one_in(3)) sums[i] = float_of_bits((bits_of_float(tie) & ~0xffffu) | 0x8000); /* bf16's */
     }
     for (int64_t j = 0; j < columns; j++) ((float *)f->scale)[j] = 1, ((float *)f->bias)[j] = 0;
 }
@@ -87,6 +88,9 @@ void check_finish(const trial *t) {
         .zero_point = random_int(0, 255),
     };
     f.inverse = 1 / f.divisor;
+    if (one_in(3)) f.flags |= FINISH_SNAP;
+    f.grid = f.divisor, f.grid_inverse = f.inverse;
+    f.grid_lower = f.grid * random_int(-255, 0), f.grid_upper = f.grid * random_int(0, 255);
     int64_t columns = whole - t->lanes + f.last_lanes, pitch = columns + random_int(0, 2);
     int64_t count = (f.rows - 1) * pitch + columns;
     f.sums_row = 4 * whole, f.to_row = size * pitch;
@@ -106,6 +110,8 @@ void check_finish(const trial *t) {
         f.addend = f.addend_dtype == DRUPE_F32    ? floats(4 * count)
                    : f.addend_dtype == DRUPE_BF16 ? bf16s(2 * count)
                                                   : random_bytes(count);
+    if (size == 2 && f.flags & FINISH_SNAP) /* a -0 would not compare equal in 16 bits */
+        f.lower = random_float(1e-3f, 1e-2f), f.upper += 1;
     COMPARE(f, SAME_VALUE);
 }
 

@@ -41,8 +41,16 @@ from ...families.narrow import FINISH_ARGS, FINISH_FLAGS
 from ..asm.assembler import Assembler
 from ..asm.elements import load_as_floats, round_to_bf16
 from ..asm.extensions import VCVTNEPS2BF16
+from ..asm.lockstep import Lockstep
 from ..asm.syntax import Mem, Operand, Reg, at
 from .copy import narrowed
+
+
+def _divide(quotient: Reg, y: Reg, divisor: Reg, inverse: Reg) -> None:
+    """One step of Newton's method gives a division's bits, in far less time. Overwrites `y`."""
+    VMULPS(quotient, y, inverse)
+    VFNMADD231PS(y, quotient, divisor)
+    VFMADD231PS(quotient, y, inverse)
 
 
 class _Row:
@@ -107,12 +115,28 @@ class _Row:
         for y, scale, bias in zip(self.y, self.scale, self.bias, strict=True):
             VMULPS(y, y, scale)
             VADDPS(y, y, bias)
+        with self.if_flag("snap"):
+            self._snap()
         TEST(self.addend, self.addend)
         with self.asm.skipped(JZ, "no_addend"):
             self._add_addend()
         for y in self.y:
             VMAXPS(y, self.lower, y)  # a NaN in the last operand is kept
             VMINPS(y, self.upper, y)
+
+    def _snap(self) -> None:
+        asm = self.asm
+        with asm.temporaries(3) as (grid, inverse, quotient):
+            for limit, bound in ((VMAXPS, "grid_lower"), (VMINPS, "grid_upper")):
+                VBROADCASTSS(quotient, asm.arg(bound))
+                for y in self.y:
+                    limit(y, quotient, y)
+            VBROADCASTSS(grid, asm.arg("grid"))
+            VBROADCASTSS(inverse, asm.arg("grid_inverse"))
+            for y in self.y:
+                _divide(quotient, y, grid, inverse)
+                Lockstep(asm, 1).round([y], [quotient])
+                VMULPS(y, y, grid)
 
     def _add_addend(self) -> None:
         asm = self.asm
@@ -211,14 +235,11 @@ class _Bytes(_Words):
         quads = row.lanes // 4
         VMOVUPS(self.places, asm.table([4 * quad + v for v in range(4) for quad in range(quads)]))
 
-    def _divide(self) -> None:
-        """One step of Newton's method makes the quotient that of a division, in far less time."""
+    def _round(self) -> None:
         row, divided = self.row, self.asm.label("divided")
         with row.if_flag("divide"), self.asm.temporaries(1) as (quotient,):
             for y in row.y:
-                VMULPS(quotient, y, self.inverse)
-                VFNMADD231PS(y, quotient, self.divisor)
-                VFMADD231PS(quotient, y, self.inverse)
+                _divide(quotient, y, self.divisor, self.inverse)
                 VCVTPS2DQ(y, quotient)
             JMP(divided)
         for y in row.y:
@@ -227,7 +248,7 @@ class _Bytes(_Words):
 
     def store(self) -> None:
         row, packed = self.row, self.row.y[0]
-        self._divide()
+        self._round()
         for first, second in row.pairs():
             VPACKSSDW(first, first, second)
             VPADDSW(first, first, self.zero_point)

@@ -43,7 +43,7 @@ typedef struct {
     int64_t box_pixels;
     pixel_box box; /* the largest */
     epilogue epilogue;
-    const post_step *addend; /* the first step, if `finish` does it */
+    const post_step *snap, *addend; /* leading steps that `finish` does, or NULL */
     int finish_store;
 } narrow_plan;
 

@@ -10,6 +10,20 @@
 static const float ONES[SLAB_COLUMNS] = {[0 ... SLAB_COLUMNS - 1] = 1};
 static const float NO_BIAS[SLAB_COLUMNS] = {[0 ... SLAB_COLUMNS - 1] = -0.0f};
 
+/* Whether three steps quantise to 8 bits and go back, as a quantised model does before an add. */
+static bool is_round_trip(const post_step *step, const post_step *end) {
+    static const int kinds[] = {DRUPE_ELTWISE_QUANTIZE, DRUPE_ELTWISE_CLIP,
+                                DRUPE_ELTWISE_DEQUANTIZE};
+    for (int i = 0; i < 3; i++)
+        if (step + i == end || step[i].type != POST_ELTWISE || step[i].kind != kinds[i])
+            return false;
+    const float codes[] = {step->beta, step[1].alpha, step[1].beta};
+    for (int i = 0; i < 3; i++)
+        if (!(fabsf(codes[i]) <= UINT8_MAX) || codes[i] != (int)codes[i]) return false;
+    return step[2].alpha == step->alpha && step[2].beta == step->beta && step->alpha >= 0x1p-100f &&
+           step->alpha <= 0x1p100f;
+}
+
 void results_plan(narrow_plan *plan) {
     epilogue *after = &plan->epilogue;
     drupe_dtype dst = plan->view.dst.dtype;
@@ -18,6 +32,7 @@ void results_plan(narrow_plan *plan) {
             step->alpha *= plan->types.dst_scale, step->beta = (float)plan->types.dst_zero_point;
 
     const post_step *step = after->steps, *end = step + after->count;
+    if (is_round_trip(step, end)) plan->snap = step, step += 3;
     if (step < end &&
         (step->type == POST_SUM || (step->type == POST_BINARY && step->kind == DRUPE_BINARY_ADD)))
         plan->addend = step++;
@@ -124,6 +139,13 @@ static const float *columns_of(const narrow_worker *w, int arg, const slab *part
     return memcpy(room, given, count * ELEMENT);
 }
 
+static void set_grid(const post_step *steps, finish_args *args) {
+    args->grid = steps[0].alpha, args->grid_inverse = 1 / args->grid;
+    args->grid_lower = (steps[1].alpha - steps[0].beta) * args->grid;
+    args->grid_upper = (steps[1].beta - steps[0].beta) * args->grid;
+    args->flags |= FINISH_SNAP;
+}
+
 static void set_rounding(const narrow_plan *plan, finish_args *args) {
     float divisor = plan->types.dst_scale, far = 512 * divisor; /* which saturates any byte */
     args->lower = args->lower < -far ? -far : args->lower > far ? far : args->lower;
@@ -164,6 +186,7 @@ void finish_slab(narrow_worker *w, const pixel_box *box, const slab *part, char 
         .lower = after->lower,
         .upper = after->upper,
         .flags = plan->integer_sums ? FINISH_INTEGERS : 0};
+    if (plan->snap) set_grid(plan->snap, &args);
     if (plan->addend) find_addend(w, &place, &args);
     if (epilogue_has_steps(after)) {
         args.to = sums, args.to_row = args.sums_row;
