@@ -13,11 +13,11 @@ finish_words_8_avx2:
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 16]
-    mov r8d, dword ptr [rdi + 112]
-    vbroadcastss ymm1, dword ptr [rdi + 92]
-    vbroadcastss ymm2, dword ptr [rdi + 96]
-    vbroadcastss ymm3, dword ptr [rdi + 84]
-    vbroadcastss ymm4, dword ptr [rdi + 88]
+    mov r8d, dword ptr [rdi + 128]
+    vbroadcastss ymm1, dword ptr [rdi + 108]
+    vbroadcastss ymm2, dword ptr [rdi + 112]
+    vbroadcastss ymm3, dword ptr [rdi + 100]
+    vbroadcastss ymm4, dword ptr [rdi + 104]
     mov r9, qword ptr [rdi + 24]
     mov r10, qword ptr [rdi + 32]
     mov r11, qword ptr [rdi + 40]
@@ -30,9 +30,23 @@ finish_words_8_avx2:
 .Lfinish_words_8_avx2.not_integers:
     vmulps ymm0, ymm0, [r9]
     vaddps ymm0, ymm0, [r10]
+    test r8d, 8
+    jz .Lfinish_words_8_avx2.not_snap
+    vbroadcastss ymm7, dword ptr [rdi + 88]
+    vmaxps ymm0, ymm7, ymm0
+    vbroadcastss ymm7, dword ptr [rdi + 92]
+    vminps ymm0, ymm7, ymm0
+    vbroadcastss ymm5, dword ptr [rdi + 80]
+    vbroadcastss ymm6, dword ptr [rdi + 84]
+    vmulps ymm7, ymm0, ymm6
+    vfnmadd231ps ymm0, ymm7, ymm5
+    vfmadd231ps ymm7, ymm0, ymm6
+    vroundps ymm0, ymm7, 8
+    vmulps ymm0, ymm0, ymm5
+.Lfinish_words_8_avx2.not_snap:
     test rdx, rdx
     jz .Lfinish_words_8_avx2.no_addend
-    cmp dword ptr [rdi + 80], 5
+    cmp dword ptr [rdi + 96], 5
     jne .Lfinish_words_8_avx2.not_u8
     vpmovzxbd ymm5, [rdx]
     vcvtdq2ps ymm5, ymm5
@@ -41,7 +55,7 @@ finish_words_8_avx2:
     vaddps ymm0, ymm0, ymm5
     jmp .Lfinish_words_8_avx2.added
 .Lfinish_words_8_avx2.not_u8:
-    cmp dword ptr [rdi + 80], 2
+    cmp dword ptr [rdi + 96], 2
     jne .Lfinish_words_8_avx2.not_bf16
     vpmovzxwd ymm5, [rdx]
     vpslld ymm5, ymm5, 16
@@ -49,7 +63,7 @@ finish_words_8_avx2:
     vaddps ymm0, ymm0, ymm5
     jmp .Lfinish_words_8_avx2.added
 .Lfinish_words_8_avx2.not_bf16:
-    cmp dword ptr [rdi + 80], 4
+    cmp dword ptr [rdi + 96], 4
     jne .Lfinish_words_8_avx2.not_i8
     vpmovsxbd ymm5, [rdx]
     vcvtdq2ps ymm5, ymm5
@@ -88,11 +102,11 @@ finish_words_16_avx2:
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 16]
-    mov r8d, dword ptr [rdi + 112]
-    vbroadcastss ymm2, dword ptr [rdi + 92]
-    vbroadcastss ymm3, dword ptr [rdi + 96]
-    vbroadcastss ymm4, dword ptr [rdi + 84]
-    vbroadcastss ymm5, dword ptr [rdi + 88]
+    mov r8d, dword ptr [rdi + 128]
+    vbroadcastss ymm2, dword ptr [rdi + 108]
+    vbroadcastss ymm3, dword ptr [rdi + 112]
+    vbroadcastss ymm4, dword ptr [rdi + 100]
+    vbroadcastss ymm5, dword ptr [rdi + 104]
     mov r9, qword ptr [rdi + 24]
     mov r10, qword ptr [rdi + 32]
     mov r11, qword ptr [rdi + 40]
@@ -109,9 +123,30 @@ finish_words_16_avx2:
     vaddps ymm0, ymm0, [r10]
     vmulps ymm1, ymm1, [r9 + 32]
     vaddps ymm1, ymm1, [r10 + 32]
+    test r8d, 8
+    jz .Lfinish_words_16_avx2.not_snap
+    vbroadcastss ymm8, dword ptr [rdi + 88]
+    vmaxps ymm0, ymm8, ymm0
+    vmaxps ymm1, ymm8, ymm1
+    vbroadcastss ymm8, dword ptr [rdi + 92]
+    vminps ymm0, ymm8, ymm0
+    vminps ymm1, ymm8, ymm1
+    vbroadcastss ymm6, dword ptr [rdi + 80]
+    vbroadcastss ymm7, dword ptr [rdi + 84]
+    vmulps ymm8, ymm0, ymm7
+    vfnmadd231ps ymm0, ymm8, ymm6
+    vfmadd231ps ymm8, ymm0, ymm7
+    vroundps ymm0, ymm8, 8
+    vmulps ymm0, ymm0, ymm6
+    vmulps ymm8, ymm1, ymm7
+    vfnmadd231ps ymm1, ymm8, ymm6
+    vfmadd231ps ymm8, ymm1, ymm7
+    vroundps ymm1, ymm8, 8
+    vmulps ymm1, ymm1, ymm6
+.Lfinish_words_16_avx2.not_snap:
     test rdx, rdx
     jz .Lfinish_words_16_avx2.no_addend
-    cmp dword ptr [rdi + 80], 5
+    cmp dword ptr [rdi + 96], 5
     jne .Lfinish_words_16_avx2.not_u8
     vpmovzxbd ymm6, [rdx]
     vcvtdq2ps ymm6, ymm6
@@ -125,7 +160,7 @@ finish_words_16_avx2:
     vaddps ymm1, ymm1, ymm6
     jmp .Lfinish_words_16_avx2.added
 .Lfinish_words_16_avx2.not_u8:
-    cmp dword ptr [rdi + 80], 2
+    cmp dword ptr [rdi + 96], 2
     jne .Lfinish_words_16_avx2.not_bf16
     vpmovzxwd ymm6, [rdx]
     vpslld ymm6, ymm6, 16
@@ -137,7 +172,7 @@ finish_words_16_avx2:
     vaddps ymm1, ymm1, ymm6
     jmp .Lfinish_words_16_avx2.added
 .Lfinish_words_16_avx2.not_bf16:
-    cmp dword ptr [rdi + 80], 4
+    cmp dword ptr [rdi + 96], 4
     jne .Lfinish_words_16_avx2.not_i8
     vpmovsxbd ymm6, [rdx]
     vcvtdq2ps ymm6, ymm6
@@ -187,11 +222,11 @@ finish_words_24_avx2:
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 16]
-    mov r8d, dword ptr [rdi + 112]
-    vbroadcastss ymm3, dword ptr [rdi + 92]
-    vbroadcastss ymm4, dword ptr [rdi + 96]
-    vbroadcastss ymm5, dword ptr [rdi + 84]
-    vbroadcastss ymm6, dword ptr [rdi + 88]
+    mov r8d, dword ptr [rdi + 128]
+    vbroadcastss ymm3, dword ptr [rdi + 108]
+    vbroadcastss ymm4, dword ptr [rdi + 112]
+    vbroadcastss ymm5, dword ptr [rdi + 100]
+    vbroadcastss ymm6, dword ptr [rdi + 104]
     mov r9, qword ptr [rdi + 24]
     mov r10, qword ptr [rdi + 32]
     mov r11, qword ptr [rdi + 40]
@@ -212,9 +247,37 @@ finish_words_24_avx2:
     vaddps ymm1, ymm1, [r10 + 32]
     vmulps ymm2, ymm2, [r9 + 64]
     vaddps ymm2, ymm2, [r10 + 64]
+    test r8d, 8
+    jz .Lfinish_words_24_avx2.not_snap
+    vbroadcastss ymm9, dword ptr [rdi + 88]
+    vmaxps ymm0, ymm9, ymm0
+    vmaxps ymm1, ymm9, ymm1
+    vmaxps ymm2, ymm9, ymm2
+    vbroadcastss ymm9, dword ptr [rdi + 92]
+    vminps ymm0, ymm9, ymm0
+    vminps ymm1, ymm9, ymm1
+    vminps ymm2, ymm9, ymm2
+    vbroadcastss ymm7, dword ptr [rdi + 80]
+    vbroadcastss ymm8, dword ptr [rdi + 84]
+    vmulps ymm9, ymm0, ymm8
+    vfnmadd231ps ymm0, ymm9, ymm7
+    vfmadd231ps ymm9, ymm0, ymm8
+    vroundps ymm0, ymm9, 8
+    vmulps ymm0, ymm0, ymm7
+    vmulps ymm9, ymm1, ymm8
+    vfnmadd231ps ymm1, ymm9, ymm7
+    vfmadd231ps ymm9, ymm1, ymm8
+    vroundps ymm1, ymm9, 8
+    vmulps ymm1, ymm1, ymm7
+    vmulps ymm9, ymm2, ymm8
+    vfnmadd231ps ymm2, ymm9, ymm7
+    vfmadd231ps ymm9, ymm2, ymm8
+    vroundps ymm2, ymm9, 8
+    vmulps ymm2, ymm2, ymm7
+.Lfinish_words_24_avx2.not_snap:
     test rdx, rdx
     jz .Lfinish_words_24_avx2.no_addend
-    cmp dword ptr [rdi + 80], 5
+    cmp dword ptr [rdi + 96], 5
     jne .Lfinish_words_24_avx2.not_u8
     vpmovzxbd ymm7, [rdx]
     vcvtdq2ps ymm7, ymm7
@@ -233,7 +296,7 @@ finish_words_24_avx2:
     vaddps ymm2, ymm2, ymm7
     jmp .Lfinish_words_24_avx2.added
 .Lfinish_words_24_avx2.not_u8:
-    cmp dword ptr [rdi + 80], 2
+    cmp dword ptr [rdi + 96], 2
     jne .Lfinish_words_24_avx2.not_bf16
     vpmovzxwd ymm7, [rdx]
     vpslld ymm7, ymm7, 16
@@ -249,7 +312,7 @@ finish_words_24_avx2:
     vaddps ymm2, ymm2, ymm7
     jmp .Lfinish_words_24_avx2.added
 .Lfinish_words_24_avx2.not_bf16:
-    cmp dword ptr [rdi + 80], 4
+    cmp dword ptr [rdi + 96], 4
     jne .Lfinish_words_24_avx2.not_i8
     vpmovsxbd ymm7, [rdx]
     vcvtdq2ps ymm7, ymm7
@@ -310,11 +373,11 @@ finish_words_32_avx2:
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 16]
-    mov r8d, dword ptr [rdi + 112]
-    vbroadcastss ymm4, dword ptr [rdi + 92]
-    vbroadcastss ymm5, dword ptr [rdi + 96]
-    vbroadcastss ymm6, dword ptr [rdi + 84]
-    vbroadcastss ymm7, dword ptr [rdi + 88]
+    mov r8d, dword ptr [rdi + 128]
+    vbroadcastss ymm4, dword ptr [rdi + 108]
+    vbroadcastss ymm5, dword ptr [rdi + 112]
+    vbroadcastss ymm6, dword ptr [rdi + 100]
+    vbroadcastss ymm7, dword ptr [rdi + 104]
     mov r9, qword ptr [rdi + 24]
     mov r10, qword ptr [rdi + 32]
     mov r11, qword ptr [rdi + 40]
@@ -339,9 +402,44 @@ finish_words_32_avx2:
     vaddps ymm2, ymm2, [r10 + 64]
     vmulps ymm3, ymm3, [r9 + 96]
     vaddps ymm3, ymm3, [r10 + 96]
+    test r8d, 8
+    jz .Lfinish_words_32_avx2.not_snap
+    vbroadcastss ymm10, dword ptr [rdi + 88]
+    vmaxps ymm0, ymm10, ymm0
+    vmaxps ymm1, ymm10, ymm1
+    vmaxps ymm2, ymm10, ymm2
+    vmaxps ymm3, ymm10, ymm3
+    vbroadcastss ymm10, dword ptr [rdi + 92]
+    vminps ymm0, ymm10, ymm0
+    vminps ymm1, ymm10, ymm1
+    vminps ymm2, ymm10, ymm2
+    vminps ymm3, ymm10, ymm3
+    vbroadcastss ymm8, dword ptr [rdi + 80]
+    vbroadcastss ymm9, dword ptr [rdi + 84]
+    vmulps ymm10, ymm0, ymm9
+    vfnmadd231ps ymm0, ymm10, ymm8
+    vfmadd231ps ymm10, ymm0, ymm9
+    vroundps ymm0, ymm10, 8
+    vmulps ymm0, ymm0, ymm8
+    vmulps ymm10, ymm1, ymm9
+    vfnmadd231ps ymm1, ymm10, ymm8
+    vfmadd231ps ymm10, ymm1, ymm9
+    vroundps ymm1, ymm10, 8
+    vmulps ymm1, ymm1, ymm8
+    vmulps ymm10, ymm2, ymm9
+    vfnmadd231ps ymm2, ymm10, ymm8
+    vfmadd231ps ymm10, ymm2, ymm9
+    vroundps ymm2, ymm10, 8
+    vmulps ymm2, ymm2, ymm8
+    vmulps ymm10, ymm3, ymm9
+    vfnmadd231ps ymm3, ymm10, ymm8
+    vfmadd231ps ymm10, ymm3, ymm9
+    vroundps ymm3, ymm10, 8
+    vmulps ymm3, ymm3, ymm8
+.Lfinish_words_32_avx2.not_snap:
     test rdx, rdx
     jz .Lfinish_words_32_avx2.no_addend
-    cmp dword ptr [rdi + 80], 5
+    cmp dword ptr [rdi + 96], 5
     jne .Lfinish_words_32_avx2.not_u8
     vpmovzxbd ymm8, [rdx]
     vcvtdq2ps ymm8, ymm8
@@ -365,7 +463,7 @@ finish_words_32_avx2:
     vaddps ymm3, ymm3, ymm8
     jmp .Lfinish_words_32_avx2.added
 .Lfinish_words_32_avx2.not_u8:
-    cmp dword ptr [rdi + 80], 2
+    cmp dword ptr [rdi + 96], 2
     jne .Lfinish_words_32_avx2.not_bf16
     vpmovzxwd ymm8, [rdx]
     vpslld ymm8, ymm8, 16
@@ -385,7 +483,7 @@ finish_words_32_avx2:
     vaddps ymm3, ymm3, ymm8
     jmp .Lfinish_words_32_avx2.added
 .Lfinish_words_32_avx2.not_bf16:
-    cmp dword ptr [rdi + 80], 4
+    cmp dword ptr [rdi + 96], 4
     jne .Lfinish_words_32_avx2.not_i8
     vpmovsxbd ymm8, [rdx]
     vcvtdq2ps ymm8, ymm8
@@ -457,11 +555,11 @@ finish_bf16_8_avx2:
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 16]
-    mov r8d, dword ptr [rdi + 112]
-    vbroadcastss ymm1, dword ptr [rdi + 92]
-    vbroadcastss ymm2, dword ptr [rdi + 96]
-    vbroadcastss ymm3, dword ptr [rdi + 84]
-    vbroadcastss ymm4, dword ptr [rdi + 88]
+    mov r8d, dword ptr [rdi + 128]
+    vbroadcastss ymm1, dword ptr [rdi + 108]
+    vbroadcastss ymm2, dword ptr [rdi + 112]
+    vbroadcastss ymm3, dword ptr [rdi + 100]
+    vbroadcastss ymm4, dword ptr [rdi + 104]
     mov r9, qword ptr [rdi + 24]
     mov r10, qword ptr [rdi + 32]
     mov r11, qword ptr [rdi + 40]
@@ -474,9 +572,23 @@ finish_bf16_8_avx2:
 .Lfinish_bf16_8_avx2.not_integers:
     vmulps ymm0, ymm0, [r9]
     vaddps ymm0, ymm0, [r10]
+    test r8d, 8
+    jz .Lfinish_bf16_8_avx2.not_snap
+    vbroadcastss ymm7, dword ptr [rdi + 88]
+    vmaxps ymm0, ymm7, ymm0
+    vbroadcastss ymm7, dword ptr [rdi + 92]
+    vminps ymm0, ymm7, ymm0
+    vbroadcastss ymm5, dword ptr [rdi + 80]
+    vbroadcastss ymm6, dword ptr [rdi + 84]
+    vmulps ymm7, ymm0, ymm6
+    vfnmadd231ps ymm0, ymm7, ymm5
+    vfmadd231ps ymm7, ymm0, ymm6
+    vroundps ymm0, ymm7, 8
+    vmulps ymm0, ymm0, ymm5
+.Lfinish_bf16_8_avx2.not_snap:
     test rdx, rdx
     jz .Lfinish_bf16_8_avx2.no_addend
-    cmp dword ptr [rdi + 80], 5
+    cmp dword ptr [rdi + 96], 5
     jne .Lfinish_bf16_8_avx2.not_u8
     vpmovzxbd ymm5, [rdx]
     vcvtdq2ps ymm5, ymm5
@@ -485,7 +597,7 @@ finish_bf16_8_avx2:
     vaddps ymm0, ymm0, ymm5
     jmp .Lfinish_bf16_8_avx2.added
 .Lfinish_bf16_8_avx2.not_u8:
-    cmp dword ptr [rdi + 80], 2
+    cmp dword ptr [rdi + 96], 2
     jne .Lfinish_bf16_8_avx2.not_bf16
     vpmovzxwd ymm5, [rdx]
     vpslld ymm5, ymm5, 16
@@ -493,7 +605,7 @@ finish_bf16_8_avx2:
     vaddps ymm0, ymm0, ymm5
     jmp .Lfinish_bf16_8_avx2.added
 .Lfinish_bf16_8_avx2.not_bf16:
-    cmp dword ptr [rdi + 80], 4
+    cmp dword ptr [rdi + 96], 4
     jne .Lfinish_bf16_8_avx2.not_i8
     vpmovsxbd ymm5, [rdx]
     vcvtdq2ps ymm5, ymm5
@@ -548,11 +660,11 @@ finish_bf16_16_avx2:
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 16]
-    mov r8d, dword ptr [rdi + 112]
-    vbroadcastss ymm2, dword ptr [rdi + 92]
-    vbroadcastss ymm3, dword ptr [rdi + 96]
-    vbroadcastss ymm4, dword ptr [rdi + 84]
-    vbroadcastss ymm5, dword ptr [rdi + 88]
+    mov r8d, dword ptr [rdi + 128]
+    vbroadcastss ymm2, dword ptr [rdi + 108]
+    vbroadcastss ymm3, dword ptr [rdi + 112]
+    vbroadcastss ymm4, dword ptr [rdi + 100]
+    vbroadcastss ymm5, dword ptr [rdi + 104]
     mov r9, qword ptr [rdi + 24]
     mov r10, qword ptr [rdi + 32]
     mov r11, qword ptr [rdi + 40]
@@ -569,9 +681,30 @@ finish_bf16_16_avx2:
     vaddps ymm0, ymm0, [r10]
     vmulps ymm1, ymm1, [r9 + 32]
     vaddps ymm1, ymm1, [r10 + 32]
+    test r8d, 8
+    jz .Lfinish_bf16_16_avx2.not_snap
+    vbroadcastss ymm8, dword ptr [rdi + 88]
+    vmaxps ymm0, ymm8, ymm0
+    vmaxps ymm1, ymm8, ymm1
+    vbroadcastss ymm8, dword ptr [rdi + 92]
+    vminps ymm0, ymm8, ymm0
+    vminps ymm1, ymm8, ymm1
+    vbroadcastss ymm6, dword ptr [rdi + 80]
+    vbroadcastss ymm7, dword ptr [rdi + 84]
+    vmulps ymm8, ymm0, ymm7
+    vfnmadd231ps ymm0, ymm8, ymm6
+    vfmadd231ps ymm8, ymm0, ymm7
+    vroundps ymm0, ymm8, 8
+    vmulps ymm0, ymm0, ymm6
+    vmulps ymm8, ymm1, ymm7
+    vfnmadd231ps ymm1, ymm8, ymm6
+    vfmadd231ps ymm8, ymm1, ymm7
+    vroundps ymm1, ymm8, 8
+    vmulps ymm1, ymm1, ymm6
+.Lfinish_bf16_16_avx2.not_snap:
     test rdx, rdx
     jz .Lfinish_bf16_16_avx2.no_addend
-    cmp dword ptr [rdi + 80], 5
+    cmp dword ptr [rdi + 96], 5
     jne .Lfinish_bf16_16_avx2.not_u8
     vpmovzxbd ymm6, [rdx]
     vcvtdq2ps ymm6, ymm6
@@ -585,7 +718,7 @@ finish_bf16_16_avx2:
     vaddps ymm1, ymm1, ymm6
     jmp .Lfinish_bf16_16_avx2.added
 .Lfinish_bf16_16_avx2.not_u8:
-    cmp dword ptr [rdi + 80], 2
+    cmp dword ptr [rdi + 96], 2
     jne .Lfinish_bf16_16_avx2.not_bf16
     vpmovzxwd ymm6, [rdx]
     vpslld ymm6, ymm6, 16
@@ -597,7 +730,7 @@ finish_bf16_16_avx2:
     vaddps ymm1, ymm1, ymm6
     jmp .Lfinish_bf16_16_avx2.added
 .Lfinish_bf16_16_avx2.not_bf16:
-    cmp dword ptr [rdi + 80], 4
+    cmp dword ptr [rdi + 96], 4
     jne .Lfinish_bf16_16_avx2.not_i8
     vpmovsxbd ymm6, [rdx]
     vcvtdq2ps ymm6, ymm6
@@ -670,11 +803,11 @@ finish_bf16_24_avx2:
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 16]
-    mov r8d, dword ptr [rdi + 112]
-    vbroadcastss ymm3, dword ptr [rdi + 92]
-    vbroadcastss ymm4, dword ptr [rdi + 96]
-    vbroadcastss ymm5, dword ptr [rdi + 84]
-    vbroadcastss ymm6, dword ptr [rdi + 88]
+    mov r8d, dword ptr [rdi + 128]
+    vbroadcastss ymm3, dword ptr [rdi + 108]
+    vbroadcastss ymm4, dword ptr [rdi + 112]
+    vbroadcastss ymm5, dword ptr [rdi + 100]
+    vbroadcastss ymm6, dword ptr [rdi + 104]
     mov r9, qword ptr [rdi + 24]
     mov r10, qword ptr [rdi + 32]
     mov r11, qword ptr [rdi + 40]
@@ -695,9 +828,37 @@ finish_bf16_24_avx2:
     vaddps ymm1, ymm1, [r10 + 32]
     vmulps ymm2, ymm2, [r9 + 64]
     vaddps ymm2, ymm2, [r10 + 64]
+    test r8d, 8
+    jz .Lfinish_bf16_24_avx2.not_snap
+    vbroadcastss ymm9, dword ptr [rdi + 88]
+    vmaxps ymm0, ymm9, ymm0
+    vmaxps ymm1, ymm9, ymm1
+    vmaxps ymm2, ymm9, ymm2
+    vbroadcastss ymm9, dword ptr [rdi + 92]
+    vminps ymm0, ymm9, ymm0
+    vminps ymm1, ymm9, ymm1
+    vminps ymm2, ymm9, ymm2
+    vbroadcastss ymm7, dword ptr [rdi + 80]
+    vbroadcastss ymm8, dword ptr [rdi + 84]
+    vmulps ymm9, ymm0, ymm8
+    vfnmadd231ps ymm0, ymm9, ymm7
+    vfmadd231ps ymm9, ymm0, ymm8
+    vroundps ymm0, ymm9, 8
+    vmulps ymm0, ymm0, ymm7
+    vmulps ymm9, ymm1, ymm8
+    vfnmadd231ps ymm1, ymm9, ymm7
+    vfmadd231ps ymm9, ymm1, ymm8
+    vroundps ymm1, ymm9, 8
+    vmulps ymm1, ymm1, ymm7
+    vmulps ymm9, ymm2, ymm8
+    vfnmadd231ps ymm2, ymm9, ymm7
+    vfmadd231ps ymm9, ymm2, ymm8
+    vroundps ymm2, ymm9, 8
+    vmulps ymm2, ymm2, ymm7
+.Lfinish_bf16_24_avx2.not_snap:
     test rdx, rdx
     jz .Lfinish_bf16_24_avx2.no_addend
-    cmp dword ptr [rdi + 80], 5
+    cmp dword ptr [rdi + 96], 5
     jne .Lfinish_bf16_24_avx2.not_u8
     vpmovzxbd ymm7, [rdx]
     vcvtdq2ps ymm7, ymm7
@@ -716,7 +877,7 @@ finish_bf16_24_avx2:
     vaddps ymm2, ymm2, ymm7
     jmp .Lfinish_bf16_24_avx2.added
 .Lfinish_bf16_24_avx2.not_u8:
-    cmp dword ptr [rdi + 80], 2
+    cmp dword ptr [rdi + 96], 2
     jne .Lfinish_bf16_24_avx2.not_bf16
     vpmovzxwd ymm7, [rdx]
     vpslld ymm7, ymm7, 16
@@ -732,7 +893,7 @@ finish_bf16_24_avx2:
     vaddps ymm2, ymm2, ymm7
     jmp .Lfinish_bf16_24_avx2.added
 .Lfinish_bf16_24_avx2.not_bf16:
-    cmp dword ptr [rdi + 80], 4
+    cmp dword ptr [rdi + 96], 4
     jne .Lfinish_bf16_24_avx2.not_i8
     vpmovsxbd ymm7, [rdx]
     vcvtdq2ps ymm7, ymm7
@@ -827,11 +988,11 @@ finish_bf16_32_avx2:
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 16]
-    mov r8d, dword ptr [rdi + 112]
-    vbroadcastss ymm4, dword ptr [rdi + 92]
-    vbroadcastss ymm5, dword ptr [rdi + 96]
-    vbroadcastss ymm6, dword ptr [rdi + 84]
-    vbroadcastss ymm7, dword ptr [rdi + 88]
+    mov r8d, dword ptr [rdi + 128]
+    vbroadcastss ymm4, dword ptr [rdi + 108]
+    vbroadcastss ymm5, dword ptr [rdi + 112]
+    vbroadcastss ymm6, dword ptr [rdi + 100]
+    vbroadcastss ymm7, dword ptr [rdi + 104]
     mov r9, qword ptr [rdi + 24]
     mov r10, qword ptr [rdi + 32]
     mov r11, qword ptr [rdi + 40]
@@ -856,9 +1017,44 @@ finish_bf16_32_avx2:
     vaddps ymm2, ymm2, [r10 + 64]
     vmulps ymm3, ymm3, [r9 + 96]
     vaddps ymm3, ymm3, [r10 + 96]
+    test r8d, 8
+    jz .Lfinish_bf16_32_avx2.not_snap
+    vbroadcastss ymm10, dword ptr [rdi + 88]
+    vmaxps ymm0, ymm10, ymm0
+    vmaxps ymm1, ymm10, ymm1
+    vmaxps ymm2, ymm10, ymm2
+    vmaxps ymm3, ymm10, ymm3
+    vbroadcastss ymm10, dword ptr [rdi + 92]
+    vminps ymm0, ymm10, ymm0
+    vminps ymm1, ymm10, ymm1
+    vminps ymm2, ymm10, ymm2
+    vminps ymm3, ymm10, ymm3
+    vbroadcastss ymm8, dword ptr [rdi + 80]
+    vbroadcastss ymm9, dword ptr [rdi + 84]
+    vmulps ymm10, ymm0, ymm9
+    vfnmadd231ps ymm0, ymm10, ymm8
+    vfmadd231ps ymm10, ymm0, ymm9
+    vroundps ymm0, ymm10, 8
+    vmulps ymm0, ymm0, ymm8
+    vmulps ymm10, ymm1, ymm9
+    vfnmadd231ps ymm1, ymm10, ymm8
+    vfmadd231ps ymm10, ymm1, ymm9
+    vroundps ymm1, ymm10, 8
+    vmulps ymm1, ymm1, ymm8
+    vmulps ymm10, ymm2, ymm9
+    vfnmadd231ps ymm2, ymm10, ymm8
+    vfmadd231ps ymm10, ymm2, ymm9
+    vroundps ymm2, ymm10, 8
+    vmulps ymm2, ymm2, ymm8
+    vmulps ymm10, ymm3, ymm9
+    vfnmadd231ps ymm3, ymm10, ymm8
+    vfmadd231ps ymm10, ymm3, ymm9
+    vroundps ymm3, ymm10, 8
+    vmulps ymm3, ymm3, ymm8
+.Lfinish_bf16_32_avx2.not_snap:
     test rdx, rdx
     jz .Lfinish_bf16_32_avx2.no_addend
-    cmp dword ptr [rdi + 80], 5
+    cmp dword ptr [rdi + 96], 5
     jne .Lfinish_bf16_32_avx2.not_u8
     vpmovzxbd ymm8, [rdx]
     vcvtdq2ps ymm8, ymm8
@@ -882,7 +1078,7 @@ finish_bf16_32_avx2:
     vaddps ymm3, ymm3, ymm8
     jmp .Lfinish_bf16_32_avx2.added
 .Lfinish_bf16_32_avx2.not_u8:
-    cmp dword ptr [rdi + 80], 2
+    cmp dword ptr [rdi + 96], 2
     jne .Lfinish_bf16_32_avx2.not_bf16
     vpmovzxwd ymm8, [rdx]
     vpslld ymm8, ymm8, 16
@@ -902,7 +1098,7 @@ finish_bf16_32_avx2:
     vaddps ymm3, ymm3, ymm8
     jmp .Lfinish_bf16_32_avx2.added
 .Lfinish_bf16_32_avx2.not_bf16:
-    cmp dword ptr [rdi + 80], 4
+    cmp dword ptr [rdi + 96], 4
     jne .Lfinish_bf16_32_avx2.not_i8
     vpmovsxbd ymm8, [rdx]
     vcvtdq2ps ymm8, ymm8
@@ -1015,16 +1211,16 @@ finish_bytes_8_avx2:
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 16]
-    mov r8d, dword ptr [rdi + 112]
-    vbroadcastss ymm1, dword ptr [rdi + 92]
-    vbroadcastss ymm2, dword ptr [rdi + 96]
-    vbroadcastss ymm3, dword ptr [rdi + 84]
-    vbroadcastss ymm4, dword ptr [rdi + 88]
+    mov r8d, dword ptr [rdi + 128]
+    vbroadcastss ymm1, dword ptr [rdi + 108]
+    vbroadcastss ymm2, dword ptr [rdi + 112]
+    vbroadcastss ymm3, dword ptr [rdi + 100]
+    vbroadcastss ymm4, dword ptr [rdi + 104]
     mov r9, qword ptr [rdi + 24]
     mov r10, qword ptr [rdi + 32]
-    vbroadcastss ymm5, dword ptr [rdi + 100]
-    vbroadcastss ymm6, dword ptr [rdi + 104]
-    vpbroadcastw ymm7, word ptr [rdi + 108]
+    vbroadcastss ymm5, dword ptr [rdi + 116]
+    vbroadcastss ymm6, dword ptr [rdi + 120]
+    vpbroadcastw ymm7, word ptr [rdi + 124]
     mov esi, 0
     test r8d, 4
     jz .Lfinish_bytes_8_avx2.not_signed
@@ -1043,9 +1239,23 @@ finish_bytes_8_avx2:
 .Lfinish_bytes_8_avx2.not_integers:
     vmulps ymm0, ymm0, [r9]
     vaddps ymm0, ymm0, [r10]
+    test r8d, 8
+    jz .Lfinish_bytes_8_avx2.not_snap
+    vbroadcastss ymm12, dword ptr [rdi + 88]
+    vmaxps ymm0, ymm12, ymm0
+    vbroadcastss ymm12, dword ptr [rdi + 92]
+    vminps ymm0, ymm12, ymm0
+    vbroadcastss ymm10, dword ptr [rdi + 80]
+    vbroadcastss ymm11, dword ptr [rdi + 84]
+    vmulps ymm12, ymm0, ymm11
+    vfnmadd231ps ymm0, ymm12, ymm10
+    vfmadd231ps ymm12, ymm0, ymm11
+    vroundps ymm0, ymm12, 8
+    vmulps ymm0, ymm0, ymm10
+.Lfinish_bytes_8_avx2.not_snap:
     test rdx, rdx
     jz .Lfinish_bytes_8_avx2.no_addend
-    cmp dword ptr [rdi + 80], 5
+    cmp dword ptr [rdi + 96], 5
     jne .Lfinish_bytes_8_avx2.not_u8
     vpmovzxbd ymm10, [rdx]
     vcvtdq2ps ymm10, ymm10
@@ -1054,7 +1264,7 @@ finish_bytes_8_avx2:
     vaddps ymm0, ymm0, ymm10
     jmp .Lfinish_bytes_8_avx2.added
 .Lfinish_bytes_8_avx2.not_u8:
-    cmp dword ptr [rdi + 80], 2
+    cmp dword ptr [rdi + 96], 2
     jne .Lfinish_bytes_8_avx2.not_bf16
     vpmovzxwd ymm10, [rdx]
     vpslld ymm10, ymm10, 16
@@ -1062,7 +1272,7 @@ finish_bytes_8_avx2:
     vaddps ymm0, ymm0, ymm10
     jmp .Lfinish_bytes_8_avx2.added
 .Lfinish_bytes_8_avx2.not_bf16:
-    cmp dword ptr [rdi + 80], 4
+    cmp dword ptr [rdi + 96], 4
     jne .Lfinish_bytes_8_avx2.not_i8
     vpmovsxbd ymm10, [rdx]
     vcvtdq2ps ymm10, ymm10
@@ -1119,16 +1329,16 @@ finish_bytes_16_avx2:
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 16]
-    mov r8d, dword ptr [rdi + 112]
-    vbroadcastss ymm2, dword ptr [rdi + 92]
-    vbroadcastss ymm3, dword ptr [rdi + 96]
-    vbroadcastss ymm4, dword ptr [rdi + 84]
-    vbroadcastss ymm5, dword ptr [rdi + 88]
+    mov r8d, dword ptr [rdi + 128]
+    vbroadcastss ymm2, dword ptr [rdi + 108]
+    vbroadcastss ymm3, dword ptr [rdi + 112]
+    vbroadcastss ymm4, dword ptr [rdi + 100]
+    vbroadcastss ymm5, dword ptr [rdi + 104]
     mov r9, qword ptr [rdi + 24]
     mov r10, qword ptr [rdi + 32]
-    vbroadcastss ymm6, dword ptr [rdi + 100]
-    vbroadcastss ymm7, dword ptr [rdi + 104]
-    vpbroadcastw ymm8, word ptr [rdi + 108]
+    vbroadcastss ymm6, dword ptr [rdi + 116]
+    vbroadcastss ymm7, dword ptr [rdi + 120]
+    vpbroadcastw ymm8, word ptr [rdi + 124]
     mov esi, 0
     test r8d, 4
     jz .Lfinish_bytes_16_avx2.not_signed
@@ -1151,9 +1361,30 @@ finish_bytes_16_avx2:
     vaddps ymm0, ymm0, [r10]
     vmulps ymm1, ymm1, [r9 + 32]
     vaddps ymm1, ymm1, [r10 + 32]
+    test r8d, 8
+    jz .Lfinish_bytes_16_avx2.not_snap
+    vbroadcastss ymm13, dword ptr [rdi + 88]
+    vmaxps ymm0, ymm13, ymm0
+    vmaxps ymm1, ymm13, ymm1
+    vbroadcastss ymm13, dword ptr [rdi + 92]
+    vminps ymm0, ymm13, ymm0
+    vminps ymm1, ymm13, ymm1
+    vbroadcastss ymm11, dword ptr [rdi + 80]
+    vbroadcastss ymm12, dword ptr [rdi + 84]
+    vmulps ymm13, ymm0, ymm12
+    vfnmadd231ps ymm0, ymm13, ymm11
+    vfmadd231ps ymm13, ymm0, ymm12
+    vroundps ymm0, ymm13, 8
+    vmulps ymm0, ymm0, ymm11
+    vmulps ymm13, ymm1, ymm12
+    vfnmadd231ps ymm1, ymm13, ymm11
+    vfmadd231ps ymm13, ymm1, ymm12
+    vroundps ymm1, ymm13, 8
+    vmulps ymm1, ymm1, ymm11
+.Lfinish_bytes_16_avx2.not_snap:
     test rdx, rdx
     jz .Lfinish_bytes_16_avx2.no_addend
-    cmp dword ptr [rdi + 80], 5
+    cmp dword ptr [rdi + 96], 5
     jne .Lfinish_bytes_16_avx2.not_u8
     vpmovzxbd ymm11, [rdx]
     vcvtdq2ps ymm11, ymm11
@@ -1167,7 +1398,7 @@ finish_bytes_16_avx2:
     vaddps ymm1, ymm1, ymm11
     jmp .Lfinish_bytes_16_avx2.added
 .Lfinish_bytes_16_avx2.not_u8:
-    cmp dword ptr [rdi + 80], 2
+    cmp dword ptr [rdi + 96], 2
     jne .Lfinish_bytes_16_avx2.not_bf16
     vpmovzxwd ymm11, [rdx]
     vpslld ymm11, ymm11, 16
@@ -1179,7 +1410,7 @@ finish_bytes_16_avx2:
     vaddps ymm1, ymm1, ymm11
     jmp .Lfinish_bytes_16_avx2.added
 .Lfinish_bytes_16_avx2.not_bf16:
-    cmp dword ptr [rdi + 80], 4
+    cmp dword ptr [rdi + 96], 4
     jne .Lfinish_bytes_16_avx2.not_i8
     vpmovsxbd ymm11, [rdx]
     vcvtdq2ps ymm11, ymm11
@@ -1251,16 +1482,16 @@ finish_bytes_24_avx2:
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 16]
-    mov r8d, dword ptr [rdi + 112]
-    vbroadcastss ymm3, dword ptr [rdi + 92]
-    vbroadcastss ymm4, dword ptr [rdi + 96]
-    vbroadcastss ymm5, dword ptr [rdi + 84]
-    vbroadcastss ymm6, dword ptr [rdi + 88]
+    mov r8d, dword ptr [rdi + 128]
+    vbroadcastss ymm3, dword ptr [rdi + 108]
+    vbroadcastss ymm4, dword ptr [rdi + 112]
+    vbroadcastss ymm5, dword ptr [rdi + 100]
+    vbroadcastss ymm6, dword ptr [rdi + 104]
     mov r9, qword ptr [rdi + 24]
     mov r10, qword ptr [rdi + 32]
-    vbroadcastss ymm7, dword ptr [rdi + 100]
-    vbroadcastss ymm8, dword ptr [rdi + 104]
-    vpbroadcastw ymm9, word ptr [rdi + 108]
+    vbroadcastss ymm7, dword ptr [rdi + 116]
+    vbroadcastss ymm8, dword ptr [rdi + 120]
+    vpbroadcastw ymm9, word ptr [rdi + 124]
     mov esi, 0
     test r8d, 4
     jz .Lfinish_bytes_24_avx2.not_signed
@@ -1287,9 +1518,37 @@ finish_bytes_24_avx2:
     vaddps ymm1, ymm1, [r10 + 32]
     vmulps ymm2, ymm2, [r9 + 64]
     vaddps ymm2, ymm2, [r10 + 64]
+    test r8d, 8
+    jz .Lfinish_bytes_24_avx2.not_snap
+    vbroadcastss ymm14, dword ptr [rdi + 88]
+    vmaxps ymm0, ymm14, ymm0
+    vmaxps ymm1, ymm14, ymm1
+    vmaxps ymm2, ymm14, ymm2
+    vbroadcastss ymm14, dword ptr [rdi + 92]
+    vminps ymm0, ymm14, ymm0
+    vminps ymm1, ymm14, ymm1
+    vminps ymm2, ymm14, ymm2
+    vbroadcastss ymm12, dword ptr [rdi + 80]
+    vbroadcastss ymm13, dword ptr [rdi + 84]
+    vmulps ymm14, ymm0, ymm13
+    vfnmadd231ps ymm0, ymm14, ymm12
+    vfmadd231ps ymm14, ymm0, ymm13
+    vroundps ymm0, ymm14, 8
+    vmulps ymm0, ymm0, ymm12
+    vmulps ymm14, ymm1, ymm13
+    vfnmadd231ps ymm1, ymm14, ymm12
+    vfmadd231ps ymm14, ymm1, ymm13
+    vroundps ymm1, ymm14, 8
+    vmulps ymm1, ymm1, ymm12
+    vmulps ymm14, ymm2, ymm13
+    vfnmadd231ps ymm2, ymm14, ymm12
+    vfmadd231ps ymm14, ymm2, ymm13
+    vroundps ymm2, ymm14, 8
+    vmulps ymm2, ymm2, ymm12
+.Lfinish_bytes_24_avx2.not_snap:
     test rdx, rdx
     jz .Lfinish_bytes_24_avx2.no_addend
-    cmp dword ptr [rdi + 80], 5
+    cmp dword ptr [rdi + 96], 5
     jne .Lfinish_bytes_24_avx2.not_u8
     vpmovzxbd ymm12, [rdx]
     vcvtdq2ps ymm12, ymm12
@@ -1308,7 +1567,7 @@ finish_bytes_24_avx2:
     vaddps ymm2, ymm2, ymm12
     jmp .Lfinish_bytes_24_avx2.added
 .Lfinish_bytes_24_avx2.not_u8:
-    cmp dword ptr [rdi + 80], 2
+    cmp dword ptr [rdi + 96], 2
     jne .Lfinish_bytes_24_avx2.not_bf16
     vpmovzxwd ymm12, [rdx]
     vpslld ymm12, ymm12, 16
@@ -1324,7 +1583,7 @@ finish_bytes_24_avx2:
     vaddps ymm2, ymm2, ymm12
     jmp .Lfinish_bytes_24_avx2.added
 .Lfinish_bytes_24_avx2.not_bf16:
-    cmp dword ptr [rdi + 80], 4
+    cmp dword ptr [rdi + 96], 4
     jne .Lfinish_bytes_24_avx2.not_i8
     vpmovsxbd ymm12, [rdx]
     vcvtdq2ps ymm12, ymm12
@@ -1415,16 +1674,16 @@ finish_bytes_32_avx2:
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 16]
-    mov r8d, dword ptr [rdi + 112]
-    vbroadcastss ymm4, dword ptr [rdi + 92]
-    vbroadcastss ymm5, dword ptr [rdi + 96]
-    vbroadcastss ymm6, dword ptr [rdi + 84]
-    vbroadcastss ymm7, dword ptr [rdi + 88]
+    mov r8d, dword ptr [rdi + 128]
+    vbroadcastss ymm4, dword ptr [rdi + 108]
+    vbroadcastss ymm5, dword ptr [rdi + 112]
+    vbroadcastss ymm6, dword ptr [rdi + 100]
+    vbroadcastss ymm7, dword ptr [rdi + 104]
     mov r9, qword ptr [rdi + 24]
     mov r10, qword ptr [rdi + 32]
-    vbroadcastss ymm8, dword ptr [rdi + 100]
-    vbroadcastss ymm9, dword ptr [rdi + 104]
-    vpbroadcastw ymm10, word ptr [rdi + 108]
+    vbroadcastss ymm8, dword ptr [rdi + 116]
+    vbroadcastss ymm9, dword ptr [rdi + 120]
+    vpbroadcastw ymm10, word ptr [rdi + 124]
     mov esi, 0
     test r8d, 4
     jz .Lfinish_bytes_32_avx2.not_signed
@@ -1455,9 +1714,44 @@ finish_bytes_32_avx2:
     vaddps ymm2, ymm2, [r10 + 64]
     vmulps ymm3, ymm3, [r9 + 96]
     vaddps ymm3, ymm3, [r10 + 96]
+    test r8d, 8
+    jz .Lfinish_bytes_32_avx2.not_snap
+    vbroadcastss ymm15, dword ptr [rdi + 88]
+    vmaxps ymm0, ymm15, ymm0
+    vmaxps ymm1, ymm15, ymm1
+    vmaxps ymm2, ymm15, ymm2
+    vmaxps ymm3, ymm15, ymm3
+    vbroadcastss ymm15, dword ptr [rdi + 92]
+    vminps ymm0, ymm15, ymm0
+    vminps ymm1, ymm15, ymm1
+    vminps ymm2, ymm15, ymm2
+    vminps ymm3, ymm15, ymm3
+    vbroadcastss ymm13, dword ptr [rdi + 80]
+    vbroadcastss ymm14, dword ptr [rdi + 84]
+    vmulps ymm15, ymm0, ymm14
+    vfnmadd231ps ymm0, ymm15, ymm13
+    vfmadd231ps ymm15, ymm0, ymm14
+    vroundps ymm0, ymm15, 8
+    vmulps ymm0, ymm0, ymm13
+    vmulps ymm15, ymm1, ymm14
+    vfnmadd231ps ymm1, ymm15, ymm13
+    vfmadd231ps ymm15, ymm1, ymm14
+    vroundps ymm1, ymm15, 8
+    vmulps ymm1, ymm1, ymm13
+    vmulps ymm15, ymm2, ymm14
+    vfnmadd231ps ymm2, ymm15, ymm13
+    vfmadd231ps ymm15, ymm2, ymm14
+    vroundps ymm2, ymm15, 8
+    vmulps ymm2, ymm2, ymm13
+    vmulps ymm15, ymm3, ymm14
+    vfnmadd231ps ymm3, ymm15, ymm13
+    vfmadd231ps ymm15, ymm3, ymm14
+    vroundps ymm3, ymm15, 8
+    vmulps ymm3, ymm3, ymm13
+.Lfinish_bytes_32_avx2.not_snap:
     test rdx, rdx
     jz .Lfinish_bytes_32_avx2.no_addend
-    cmp dword ptr [rdi + 80], 5
+    cmp dword ptr [rdi + 96], 5
     jne .Lfinish_bytes_32_avx2.not_u8
     vpmovzxbd ymm13, [rdx]
     vcvtdq2ps ymm13, ymm13
@@ -1481,7 +1775,7 @@ finish_bytes_32_avx2:
     vaddps ymm3, ymm3, ymm13
     jmp .Lfinish_bytes_32_avx2.added
 .Lfinish_bytes_32_avx2.not_u8:
-    cmp dword ptr [rdi + 80], 2
+    cmp dword ptr [rdi + 96], 2
     jne .Lfinish_bytes_32_avx2.not_bf16
     vpmovzxwd ymm13, [rdx]
     vpslld ymm13, ymm13, 16
@@ -1501,7 +1795,7 @@ finish_bytes_32_avx2:
     vaddps ymm3, ymm3, ymm13
     jmp .Lfinish_bytes_32_avx2.added
 .Lfinish_bytes_32_avx2.not_bf16:
-    cmp dword ptr [rdi + 80], 4
+    cmp dword ptr [rdi + 96], 4
     jne .Lfinish_bytes_32_avx2.not_i8
     vpmovsxbd ymm13, [rdx]
     vcvtdq2ps ymm13, ymm13

@@ -14,11 +14,11 @@ finish_words_16_avx512:
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 16]
-    mov r8d, dword ptr [rdi + 112]
-    vbroadcastss zmm1, dword ptr [rdi + 92]
-    vbroadcastss zmm2, dword ptr [rdi + 96]
-    vbroadcastss zmm3, dword ptr [rdi + 84]
-    vbroadcastss zmm4, dword ptr [rdi + 88]
+    mov r8d, dword ptr [rdi + 128]
+    vbroadcastss zmm1, dword ptr [rdi + 108]
+    vbroadcastss zmm2, dword ptr [rdi + 112]
+    vbroadcastss zmm3, dword ptr [rdi + 100]
+    vbroadcastss zmm4, dword ptr [rdi + 104]
     mov r9, qword ptr [rdi + 24]
     vmovups zmm5, [r9]
     mov r10, qword ptr [rdi + 32]
@@ -37,9 +37,23 @@ finish_words_16_avx512:
 .Lfinish_words_16_avx512.not_integers:
     vmulps zmm0, zmm0, zmm5
     vaddps zmm0, zmm0, zmm6
+    test r8d, 8
+    jz .Lfinish_words_16_avx512.not_snap
+    vbroadcastss zmm9, dword ptr [rdi + 88]
+    vmaxps zmm0, zmm9, zmm0
+    vbroadcastss zmm9, dword ptr [rdi + 92]
+    vminps zmm0, zmm9, zmm0
+    vbroadcastss zmm7, dword ptr [rdi + 80]
+    vbroadcastss zmm8, dword ptr [rdi + 84]
+    vmulps zmm9, zmm0, zmm8
+    vfnmadd231ps zmm0, zmm9, zmm7
+    vfmadd231ps zmm9, zmm0, zmm8
+    vrndscaleps zmm0, zmm9, 8
+    vmulps zmm0, zmm0, zmm7
+.Lfinish_words_16_avx512.not_snap:
     test rdx, rdx
     jz .Lfinish_words_16_avx512.no_addend
-    cmp dword ptr [rdi + 80], 5
+    cmp dword ptr [rdi + 96], 5
     jne .Lfinish_words_16_avx512.not_u8
     vpmovzxbd zmm7{k1}{z}, [rdx]
     vcvtdq2ps zmm7, zmm7
@@ -48,7 +62,7 @@ finish_words_16_avx512:
     vaddps zmm0, zmm0, zmm7
     jmp .Lfinish_words_16_avx512.added
 .Lfinish_words_16_avx512.not_u8:
-    cmp dword ptr [rdi + 80], 2
+    cmp dword ptr [rdi + 96], 2
     jne .Lfinish_words_16_avx512.not_bf16
     vpmovzxwd zmm7{k1}{z}, [rdx]
     vpslld zmm7, zmm7, 16
@@ -56,7 +70,7 @@ finish_words_16_avx512:
     vaddps zmm0, zmm0, zmm7
     jmp .Lfinish_words_16_avx512.added
 .Lfinish_words_16_avx512.not_bf16:
-    cmp dword ptr [rdi + 80], 4
+    cmp dword ptr [rdi + 96], 4
     jne .Lfinish_words_16_avx512.not_i8
     vpmovsxbd zmm7{k1}{z}, [rdx]
     vcvtdq2ps zmm7, zmm7
@@ -97,11 +111,11 @@ finish_words_32_avx512:
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 16]
-    mov r8d, dword ptr [rdi + 112]
-    vbroadcastss zmm2, dword ptr [rdi + 92]
-    vbroadcastss zmm3, dword ptr [rdi + 96]
-    vbroadcastss zmm4, dword ptr [rdi + 84]
-    vbroadcastss zmm5, dword ptr [rdi + 88]
+    mov r8d, dword ptr [rdi + 128]
+    vbroadcastss zmm2, dword ptr [rdi + 108]
+    vbroadcastss zmm3, dword ptr [rdi + 112]
+    vbroadcastss zmm4, dword ptr [rdi + 100]
+    vbroadcastss zmm5, dword ptr [rdi + 104]
     mov r9, qword ptr [rdi + 24]
     vmovups zmm6, [r9]
     vmovups zmm7, [r9 + 64]
@@ -126,9 +140,30 @@ finish_words_32_avx512:
     vaddps zmm0, zmm0, zmm8
     vmulps zmm1, zmm1, zmm7
     vaddps zmm1, zmm1, zmm9
+    test r8d, 8
+    jz .Lfinish_words_32_avx512.not_snap
+    vbroadcastss zmm12, dword ptr [rdi + 88]
+    vmaxps zmm0, zmm12, zmm0
+    vmaxps zmm1, zmm12, zmm1
+    vbroadcastss zmm12, dword ptr [rdi + 92]
+    vminps zmm0, zmm12, zmm0
+    vminps zmm1, zmm12, zmm1
+    vbroadcastss zmm10, dword ptr [rdi + 80]
+    vbroadcastss zmm11, dword ptr [rdi + 84]
+    vmulps zmm12, zmm0, zmm11
+    vfnmadd231ps zmm0, zmm12, zmm10
+    vfmadd231ps zmm12, zmm0, zmm11
+    vrndscaleps zmm0, zmm12, 8
+    vmulps zmm0, zmm0, zmm10
+    vmulps zmm12, zmm1, zmm11
+    vfnmadd231ps zmm1, zmm12, zmm10
+    vfmadd231ps zmm12, zmm1, zmm11
+    vrndscaleps zmm1, zmm12, 8
+    vmulps zmm1, zmm1, zmm10
+.Lfinish_words_32_avx512.not_snap:
     test rdx, rdx
     jz .Lfinish_words_32_avx512.no_addend
-    cmp dword ptr [rdi + 80], 5
+    cmp dword ptr [rdi + 96], 5
     jne .Lfinish_words_32_avx512.not_u8
     vpmovzxbd zmm10, [rdx]
     vcvtdq2ps zmm10, zmm10
@@ -142,7 +177,7 @@ finish_words_32_avx512:
     vaddps zmm1, zmm1, zmm10
     jmp .Lfinish_words_32_avx512.added
 .Lfinish_words_32_avx512.not_u8:
-    cmp dword ptr [rdi + 80], 2
+    cmp dword ptr [rdi + 96], 2
     jne .Lfinish_words_32_avx512.not_bf16
     vpmovzxwd zmm10, [rdx]
     vpslld zmm10, zmm10, 16
@@ -154,7 +189,7 @@ finish_words_32_avx512:
     vaddps zmm1, zmm1, zmm10
     jmp .Lfinish_words_32_avx512.added
 .Lfinish_words_32_avx512.not_bf16:
-    cmp dword ptr [rdi + 80], 4
+    cmp dword ptr [rdi + 96], 4
     jne .Lfinish_words_32_avx512.not_i8
     vpmovsxbd zmm10, [rdx]
     vcvtdq2ps zmm10, zmm10
@@ -206,11 +241,11 @@ finish_words_48_avx512:
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 16]
-    mov r8d, dword ptr [rdi + 112]
-    vbroadcastss zmm3, dword ptr [rdi + 92]
-    vbroadcastss zmm4, dword ptr [rdi + 96]
-    vbroadcastss zmm5, dword ptr [rdi + 84]
-    vbroadcastss zmm6, dword ptr [rdi + 88]
+    mov r8d, dword ptr [rdi + 128]
+    vbroadcastss zmm3, dword ptr [rdi + 108]
+    vbroadcastss zmm4, dword ptr [rdi + 112]
+    vbroadcastss zmm5, dword ptr [rdi + 100]
+    vbroadcastss zmm6, dword ptr [rdi + 104]
     mov r9, qword ptr [rdi + 24]
     vmovups zmm7, [r9]
     vmovups zmm8, [r9 + 64]
@@ -241,9 +276,37 @@ finish_words_48_avx512:
     vaddps zmm1, zmm1, zmm11
     vmulps zmm2, zmm2, zmm9
     vaddps zmm2, zmm2, zmm12
+    test r8d, 8
+    jz .Lfinish_words_48_avx512.not_snap
+    vbroadcastss zmm15, dword ptr [rdi + 88]
+    vmaxps zmm0, zmm15, zmm0
+    vmaxps zmm1, zmm15, zmm1
+    vmaxps zmm2, zmm15, zmm2
+    vbroadcastss zmm15, dword ptr [rdi + 92]
+    vminps zmm0, zmm15, zmm0
+    vminps zmm1, zmm15, zmm1
+    vminps zmm2, zmm15, zmm2
+    vbroadcastss zmm13, dword ptr [rdi + 80]
+    vbroadcastss zmm14, dword ptr [rdi + 84]
+    vmulps zmm15, zmm0, zmm14
+    vfnmadd231ps zmm0, zmm15, zmm13
+    vfmadd231ps zmm15, zmm0, zmm14
+    vrndscaleps zmm0, zmm15, 8
+    vmulps zmm0, zmm0, zmm13
+    vmulps zmm15, zmm1, zmm14
+    vfnmadd231ps zmm1, zmm15, zmm13
+    vfmadd231ps zmm15, zmm1, zmm14
+    vrndscaleps zmm1, zmm15, 8
+    vmulps zmm1, zmm1, zmm13
+    vmulps zmm15, zmm2, zmm14
+    vfnmadd231ps zmm2, zmm15, zmm13
+    vfmadd231ps zmm15, zmm2, zmm14
+    vrndscaleps zmm2, zmm15, 8
+    vmulps zmm2, zmm2, zmm13
+.Lfinish_words_48_avx512.not_snap:
     test rdx, rdx
     jz .Lfinish_words_48_avx512.no_addend
-    cmp dword ptr [rdi + 80], 5
+    cmp dword ptr [rdi + 96], 5
     jne .Lfinish_words_48_avx512.not_u8
     vpmovzxbd zmm13, [rdx]
     vcvtdq2ps zmm13, zmm13
@@ -262,7 +325,7 @@ finish_words_48_avx512:
     vaddps zmm2, zmm2, zmm13
     jmp .Lfinish_words_48_avx512.added
 .Lfinish_words_48_avx512.not_u8:
-    cmp dword ptr [rdi + 80], 2
+    cmp dword ptr [rdi + 96], 2
     jne .Lfinish_words_48_avx512.not_bf16
     vpmovzxwd zmm13, [rdx]
     vpslld zmm13, zmm13, 16
@@ -278,7 +341,7 @@ finish_words_48_avx512:
     vaddps zmm2, zmm2, zmm13
     jmp .Lfinish_words_48_avx512.added
 .Lfinish_words_48_avx512.not_bf16:
-    cmp dword ptr [rdi + 80], 4
+    cmp dword ptr [rdi + 96], 4
     jne .Lfinish_words_48_avx512.not_i8
     vpmovsxbd zmm13, [rdx]
     vcvtdq2ps zmm13, zmm13
@@ -341,11 +404,11 @@ finish_words_64_avx512:
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 16]
-    mov r8d, dword ptr [rdi + 112]
-    vbroadcastss zmm4, dword ptr [rdi + 92]
-    vbroadcastss zmm5, dword ptr [rdi + 96]
-    vbroadcastss zmm6, dword ptr [rdi + 84]
-    vbroadcastss zmm7, dword ptr [rdi + 88]
+    mov r8d, dword ptr [rdi + 128]
+    vbroadcastss zmm4, dword ptr [rdi + 108]
+    vbroadcastss zmm5, dword ptr [rdi + 112]
+    vbroadcastss zmm6, dword ptr [rdi + 100]
+    vbroadcastss zmm7, dword ptr [rdi + 104]
     mov r9, qword ptr [rdi + 24]
     vmovups zmm8, [r9]
     vmovups zmm9, [r9 + 64]
@@ -382,9 +445,44 @@ finish_words_64_avx512:
     vaddps zmm2, zmm2, zmm14
     vmulps zmm3, zmm3, zmm11
     vaddps zmm3, zmm3, zmm15
+    test r8d, 8
+    jz .Lfinish_words_64_avx512.not_snap
+    vbroadcastss zmm18, dword ptr [rdi + 88]
+    vmaxps zmm0, zmm18, zmm0
+    vmaxps zmm1, zmm18, zmm1
+    vmaxps zmm2, zmm18, zmm2
+    vmaxps zmm3, zmm18, zmm3
+    vbroadcastss zmm18, dword ptr [rdi + 92]
+    vminps zmm0, zmm18, zmm0
+    vminps zmm1, zmm18, zmm1
+    vminps zmm2, zmm18, zmm2
+    vminps zmm3, zmm18, zmm3
+    vbroadcastss zmm16, dword ptr [rdi + 80]
+    vbroadcastss zmm17, dword ptr [rdi + 84]
+    vmulps zmm18, zmm0, zmm17
+    vfnmadd231ps zmm0, zmm18, zmm16
+    vfmadd231ps zmm18, zmm0, zmm17
+    vrndscaleps zmm0, zmm18, 8
+    vmulps zmm0, zmm0, zmm16
+    vmulps zmm18, zmm1, zmm17
+    vfnmadd231ps zmm1, zmm18, zmm16
+    vfmadd231ps zmm18, zmm1, zmm17
+    vrndscaleps zmm1, zmm18, 8
+    vmulps zmm1, zmm1, zmm16
+    vmulps zmm18, zmm2, zmm17
+    vfnmadd231ps zmm2, zmm18, zmm16
+    vfmadd231ps zmm18, zmm2, zmm17
+    vrndscaleps zmm2, zmm18, 8
+    vmulps zmm2, zmm2, zmm16
+    vmulps zmm18, zmm3, zmm17
+    vfnmadd231ps zmm3, zmm18, zmm16
+    vfmadd231ps zmm18, zmm3, zmm17
+    vrndscaleps zmm3, zmm18, 8
+    vmulps zmm3, zmm3, zmm16
+.Lfinish_words_64_avx512.not_snap:
     test rdx, rdx
     jz .Lfinish_words_64_avx512.no_addend
-    cmp dword ptr [rdi + 80], 5
+    cmp dword ptr [rdi + 96], 5
     jne .Lfinish_words_64_avx512.not_u8
     vpmovzxbd zmm16, [rdx]
     vcvtdq2ps zmm16, zmm16
@@ -408,7 +506,7 @@ finish_words_64_avx512:
     vaddps zmm3, zmm3, zmm16
     jmp .Lfinish_words_64_avx512.added
 .Lfinish_words_64_avx512.not_u8:
-    cmp dword ptr [rdi + 80], 2
+    cmp dword ptr [rdi + 96], 2
     jne .Lfinish_words_64_avx512.not_bf16
     vpmovzxwd zmm16, [rdx]
     vpslld zmm16, zmm16, 16
@@ -428,7 +526,7 @@ finish_words_64_avx512:
     vaddps zmm3, zmm3, zmm16
     jmp .Lfinish_words_64_avx512.added
 .Lfinish_words_64_avx512.not_bf16:
-    cmp dword ptr [rdi + 80], 4
+    cmp dword ptr [rdi + 96], 4
     jne .Lfinish_words_64_avx512.not_i8
     vpmovsxbd zmm16, [rdx]
     vcvtdq2ps zmm16, zmm16
@@ -503,11 +601,11 @@ finish_bf16_16_avx512:
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 16]
-    mov r8d, dword ptr [rdi + 112]
-    vbroadcastss zmm1, dword ptr [rdi + 92]
-    vbroadcastss zmm2, dword ptr [rdi + 96]
-    vbroadcastss zmm3, dword ptr [rdi + 84]
-    vbroadcastss zmm4, dword ptr [rdi + 88]
+    mov r8d, dword ptr [rdi + 128]
+    vbroadcastss zmm1, dword ptr [rdi + 108]
+    vbroadcastss zmm2, dword ptr [rdi + 112]
+    vbroadcastss zmm3, dword ptr [rdi + 100]
+    vbroadcastss zmm4, dword ptr [rdi + 104]
     mov r9, qword ptr [rdi + 24]
     vmovups zmm5, [r9]
     mov r10, qword ptr [rdi + 32]
@@ -530,9 +628,23 @@ finish_bf16_16_avx512:
 .Lfinish_bf16_16_avx512.not_integers:
     vmulps zmm0, zmm0, zmm5
     vaddps zmm0, zmm0, zmm6
+    test r8d, 8
+    jz .Lfinish_bf16_16_avx512.not_snap
+    vbroadcastss zmm9, dword ptr [rdi + 88]
+    vmaxps zmm0, zmm9, zmm0
+    vbroadcastss zmm9, dword ptr [rdi + 92]
+    vminps zmm0, zmm9, zmm0
+    vbroadcastss zmm7, dword ptr [rdi + 80]
+    vbroadcastss zmm8, dword ptr [rdi + 84]
+    vmulps zmm9, zmm0, zmm8
+    vfnmadd231ps zmm0, zmm9, zmm7
+    vfmadd231ps zmm9, zmm0, zmm8
+    vrndscaleps zmm0, zmm9, 8
+    vmulps zmm0, zmm0, zmm7
+.Lfinish_bf16_16_avx512.not_snap:
     test rdx, rdx
     jz .Lfinish_bf16_16_avx512.no_addend
-    cmp dword ptr [rdi + 80], 5
+    cmp dword ptr [rdi + 96], 5
     jne .Lfinish_bf16_16_avx512.not_u8
     vpmovzxbd zmm7{k1}{z}, [rdx]
     vcvtdq2ps zmm7, zmm7
@@ -541,7 +653,7 @@ finish_bf16_16_avx512:
     vaddps zmm0, zmm0, zmm7
     jmp .Lfinish_bf16_16_avx512.added
 .Lfinish_bf16_16_avx512.not_u8:
-    cmp dword ptr [rdi + 80], 2
+    cmp dword ptr [rdi + 96], 2
     jne .Lfinish_bf16_16_avx512.not_bf16
     vpmovzxwd zmm7{k1}{z}, [rdx]
     vpslld zmm7, zmm7, 16
@@ -549,7 +661,7 @@ finish_bf16_16_avx512:
     vaddps zmm0, zmm0, zmm7
     jmp .Lfinish_bf16_16_avx512.added
 .Lfinish_bf16_16_avx512.not_bf16:
-    cmp dword ptr [rdi + 80], 4
+    cmp dword ptr [rdi + 96], 4
     jne .Lfinish_bf16_16_avx512.not_i8
     vpmovsxbd zmm7{k1}{z}, [rdx]
     vcvtdq2ps zmm7, zmm7
@@ -607,11 +719,11 @@ finish_bf16_32_avx512:
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 16]
-    mov r8d, dword ptr [rdi + 112]
-    vbroadcastss zmm2, dword ptr [rdi + 92]
-    vbroadcastss zmm3, dword ptr [rdi + 96]
-    vbroadcastss zmm4, dword ptr [rdi + 84]
-    vbroadcastss zmm5, dword ptr [rdi + 88]
+    mov r8d, dword ptr [rdi + 128]
+    vbroadcastss zmm2, dword ptr [rdi + 108]
+    vbroadcastss zmm3, dword ptr [rdi + 112]
+    vbroadcastss zmm4, dword ptr [rdi + 100]
+    vbroadcastss zmm5, dword ptr [rdi + 104]
     mov r9, qword ptr [rdi + 24]
     vmovups zmm6, [r9]
     vmovups zmm7, [r9 + 64]
@@ -641,9 +753,30 @@ finish_bf16_32_avx512:
     vaddps zmm0, zmm0, zmm8
     vmulps zmm1, zmm1, zmm7
     vaddps zmm1, zmm1, zmm9
+    test r8d, 8
+    jz .Lfinish_bf16_32_avx512.not_snap
+    vbroadcastss zmm12, dword ptr [rdi + 88]
+    vmaxps zmm0, zmm12, zmm0
+    vmaxps zmm1, zmm12, zmm1
+    vbroadcastss zmm12, dword ptr [rdi + 92]
+    vminps zmm0, zmm12, zmm0
+    vminps zmm1, zmm12, zmm1
+    vbroadcastss zmm10, dword ptr [rdi + 80]
+    vbroadcastss zmm11, dword ptr [rdi + 84]
+    vmulps zmm12, zmm0, zmm11
+    vfnmadd231ps zmm0, zmm12, zmm10
+    vfmadd231ps zmm12, zmm0, zmm11
+    vrndscaleps zmm0, zmm12, 8
+    vmulps zmm0, zmm0, zmm10
+    vmulps zmm12, zmm1, zmm11
+    vfnmadd231ps zmm1, zmm12, zmm10
+    vfmadd231ps zmm12, zmm1, zmm11
+    vrndscaleps zmm1, zmm12, 8
+    vmulps zmm1, zmm1, zmm10
+.Lfinish_bf16_32_avx512.not_snap:
     test rdx, rdx
     jz .Lfinish_bf16_32_avx512.no_addend
-    cmp dword ptr [rdi + 80], 5
+    cmp dword ptr [rdi + 96], 5
     jne .Lfinish_bf16_32_avx512.not_u8
     vpmovzxbd zmm10, [rdx]
     vcvtdq2ps zmm10, zmm10
@@ -657,7 +790,7 @@ finish_bf16_32_avx512:
     vaddps zmm1, zmm1, zmm10
     jmp .Lfinish_bf16_32_avx512.added
 .Lfinish_bf16_32_avx512.not_u8:
-    cmp dword ptr [rdi + 80], 2
+    cmp dword ptr [rdi + 96], 2
     jne .Lfinish_bf16_32_avx512.not_bf16
     vpmovzxwd zmm10, [rdx]
     vpslld zmm10, zmm10, 16
@@ -669,7 +802,7 @@ finish_bf16_32_avx512:
     vaddps zmm1, zmm1, zmm10
     jmp .Lfinish_bf16_32_avx512.added
 .Lfinish_bf16_32_avx512.not_bf16:
-    cmp dword ptr [rdi + 80], 4
+    cmp dword ptr [rdi + 96], 4
     jne .Lfinish_bf16_32_avx512.not_i8
     vpmovsxbd zmm10, [rdx]
     vcvtdq2ps zmm10, zmm10
@@ -744,11 +877,11 @@ finish_bf16_48_avx512:
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 16]
-    mov r8d, dword ptr [rdi + 112]
-    vbroadcastss zmm3, dword ptr [rdi + 92]
-    vbroadcastss zmm4, dword ptr [rdi + 96]
-    vbroadcastss zmm5, dword ptr [rdi + 84]
-    vbroadcastss zmm6, dword ptr [rdi + 88]
+    mov r8d, dword ptr [rdi + 128]
+    vbroadcastss zmm3, dword ptr [rdi + 108]
+    vbroadcastss zmm4, dword ptr [rdi + 112]
+    vbroadcastss zmm5, dword ptr [rdi + 100]
+    vbroadcastss zmm6, dword ptr [rdi + 104]
     mov r9, qword ptr [rdi + 24]
     vmovups zmm7, [r9]
     vmovups zmm8, [r9 + 64]
@@ -783,9 +916,37 @@ finish_bf16_48_avx512:
     vaddps zmm1, zmm1, zmm11
     vmulps zmm2, zmm2, zmm9
     vaddps zmm2, zmm2, zmm12
+    test r8d, 8
+    jz .Lfinish_bf16_48_avx512.not_snap
+    vbroadcastss zmm15, dword ptr [rdi + 88]
+    vmaxps zmm0, zmm15, zmm0
+    vmaxps zmm1, zmm15, zmm1
+    vmaxps zmm2, zmm15, zmm2
+    vbroadcastss zmm15, dword ptr [rdi + 92]
+    vminps zmm0, zmm15, zmm0
+    vminps zmm1, zmm15, zmm1
+    vminps zmm2, zmm15, zmm2
+    vbroadcastss zmm13, dword ptr [rdi + 80]
+    vbroadcastss zmm14, dword ptr [rdi + 84]
+    vmulps zmm15, zmm0, zmm14
+    vfnmadd231ps zmm0, zmm15, zmm13
+    vfmadd231ps zmm15, zmm0, zmm14
+    vrndscaleps zmm0, zmm15, 8
+    vmulps zmm0, zmm0, zmm13
+    vmulps zmm15, zmm1, zmm14
+    vfnmadd231ps zmm1, zmm15, zmm13
+    vfmadd231ps zmm15, zmm1, zmm14
+    vrndscaleps zmm1, zmm15, 8
+    vmulps zmm1, zmm1, zmm13
+    vmulps zmm15, zmm2, zmm14
+    vfnmadd231ps zmm2, zmm15, zmm13
+    vfmadd231ps zmm15, zmm2, zmm14
+    vrndscaleps zmm2, zmm15, 8
+    vmulps zmm2, zmm2, zmm13
+.Lfinish_bf16_48_avx512.not_snap:
     test rdx, rdx
     jz .Lfinish_bf16_48_avx512.no_addend
-    cmp dword ptr [rdi + 80], 5
+    cmp dword ptr [rdi + 96], 5
     jne .Lfinish_bf16_48_avx512.not_u8
     vpmovzxbd zmm13, [rdx]
     vcvtdq2ps zmm13, zmm13
@@ -804,7 +965,7 @@ finish_bf16_48_avx512:
     vaddps zmm2, zmm2, zmm13
     jmp .Lfinish_bf16_48_avx512.added
 .Lfinish_bf16_48_avx512.not_u8:
-    cmp dword ptr [rdi + 80], 2
+    cmp dword ptr [rdi + 96], 2
     jne .Lfinish_bf16_48_avx512.not_bf16
     vpmovzxwd zmm13, [rdx]
     vpslld zmm13, zmm13, 16
@@ -820,7 +981,7 @@ finish_bf16_48_avx512:
     vaddps zmm2, zmm2, zmm13
     jmp .Lfinish_bf16_48_avx512.added
 .Lfinish_bf16_48_avx512.not_bf16:
-    cmp dword ptr [rdi + 80], 4
+    cmp dword ptr [rdi + 96], 4
     jne .Lfinish_bf16_48_avx512.not_i8
     vpmovsxbd zmm13, [rdx]
     vcvtdq2ps zmm13, zmm13
@@ -916,11 +1077,11 @@ finish_bf16_64_avx512:
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 16]
-    mov r8d, dword ptr [rdi + 112]
-    vbroadcastss zmm4, dword ptr [rdi + 92]
-    vbroadcastss zmm5, dword ptr [rdi + 96]
-    vbroadcastss zmm6, dword ptr [rdi + 84]
-    vbroadcastss zmm7, dword ptr [rdi + 88]
+    mov r8d, dword ptr [rdi + 128]
+    vbroadcastss zmm4, dword ptr [rdi + 108]
+    vbroadcastss zmm5, dword ptr [rdi + 112]
+    vbroadcastss zmm6, dword ptr [rdi + 100]
+    vbroadcastss zmm7, dword ptr [rdi + 104]
     mov r9, qword ptr [rdi + 24]
     vmovups zmm8, [r9]
     vmovups zmm9, [r9 + 64]
@@ -962,9 +1123,44 @@ finish_bf16_64_avx512:
     vaddps zmm2, zmm2, zmm14
     vmulps zmm3, zmm3, zmm11
     vaddps zmm3, zmm3, zmm15
+    test r8d, 8
+    jz .Lfinish_bf16_64_avx512.not_snap
+    vbroadcastss zmm18, dword ptr [rdi + 88]
+    vmaxps zmm0, zmm18, zmm0
+    vmaxps zmm1, zmm18, zmm1
+    vmaxps zmm2, zmm18, zmm2
+    vmaxps zmm3, zmm18, zmm3
+    vbroadcastss zmm18, dword ptr [rdi + 92]
+    vminps zmm0, zmm18, zmm0
+    vminps zmm1, zmm18, zmm1
+    vminps zmm2, zmm18, zmm2
+    vminps zmm3, zmm18, zmm3
+    vbroadcastss zmm16, dword ptr [rdi + 80]
+    vbroadcastss zmm17, dword ptr [rdi + 84]
+    vmulps zmm18, zmm0, zmm17
+    vfnmadd231ps zmm0, zmm18, zmm16
+    vfmadd231ps zmm18, zmm0, zmm17
+    vrndscaleps zmm0, zmm18, 8
+    vmulps zmm0, zmm0, zmm16
+    vmulps zmm18, zmm1, zmm17
+    vfnmadd231ps zmm1, zmm18, zmm16
+    vfmadd231ps zmm18, zmm1, zmm17
+    vrndscaleps zmm1, zmm18, 8
+    vmulps zmm1, zmm1, zmm16
+    vmulps zmm18, zmm2, zmm17
+    vfnmadd231ps zmm2, zmm18, zmm16
+    vfmadd231ps zmm18, zmm2, zmm17
+    vrndscaleps zmm2, zmm18, 8
+    vmulps zmm2, zmm2, zmm16
+    vmulps zmm18, zmm3, zmm17
+    vfnmadd231ps zmm3, zmm18, zmm16
+    vfmadd231ps zmm18, zmm3, zmm17
+    vrndscaleps zmm3, zmm18, 8
+    vmulps zmm3, zmm3, zmm16
+.Lfinish_bf16_64_avx512.not_snap:
     test rdx, rdx
     jz .Lfinish_bf16_64_avx512.no_addend
-    cmp dword ptr [rdi + 80], 5
+    cmp dword ptr [rdi + 96], 5
     jne .Lfinish_bf16_64_avx512.not_u8
     vpmovzxbd zmm16, [rdx]
     vcvtdq2ps zmm16, zmm16
@@ -988,7 +1184,7 @@ finish_bf16_64_avx512:
     vaddps zmm3, zmm3, zmm16
     jmp .Lfinish_bf16_64_avx512.added
 .Lfinish_bf16_64_avx512.not_u8:
-    cmp dword ptr [rdi + 80], 2
+    cmp dword ptr [rdi + 96], 2
     jne .Lfinish_bf16_64_avx512.not_bf16
     vpmovzxwd zmm16, [rdx]
     vpslld zmm16, zmm16, 16
@@ -1008,7 +1204,7 @@ finish_bf16_64_avx512:
     vaddps zmm3, zmm3, zmm16
     jmp .Lfinish_bf16_64_avx512.added
 .Lfinish_bf16_64_avx512.not_bf16:
-    cmp dword ptr [rdi + 80], 4
+    cmp dword ptr [rdi + 96], 4
     jne .Lfinish_bf16_64_avx512.not_i8
     vpmovsxbd zmm16, [rdx]
     vcvtdq2ps zmm16, zmm16
@@ -1120,11 +1316,11 @@ finish_bf16_natively_16_avx512:
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 16]
-    mov r8d, dword ptr [rdi + 112]
-    vbroadcastss zmm1, dword ptr [rdi + 92]
-    vbroadcastss zmm2, dword ptr [rdi + 96]
-    vbroadcastss zmm3, dword ptr [rdi + 84]
-    vbroadcastss zmm4, dword ptr [rdi + 88]
+    mov r8d, dword ptr [rdi + 128]
+    vbroadcastss zmm1, dword ptr [rdi + 108]
+    vbroadcastss zmm2, dword ptr [rdi + 112]
+    vbroadcastss zmm3, dword ptr [rdi + 100]
+    vbroadcastss zmm4, dword ptr [rdi + 104]
     mov r9, qword ptr [rdi + 24]
     vmovups zmm5, [r9]
     mov r10, qword ptr [rdi + 32]
@@ -1143,9 +1339,23 @@ finish_bf16_natively_16_avx512:
 .Lfinish_bf16_natively_16_avx512.not_integers:
     vmulps zmm0, zmm0, zmm5
     vaddps zmm0, zmm0, zmm6
+    test r8d, 8
+    jz .Lfinish_bf16_natively_16_avx512.not_snap
+    vbroadcastss zmm9, dword ptr [rdi + 88]
+    vmaxps zmm0, zmm9, zmm0
+    vbroadcastss zmm9, dword ptr [rdi + 92]
+    vminps zmm0, zmm9, zmm0
+    vbroadcastss zmm7, dword ptr [rdi + 80]
+    vbroadcastss zmm8, dword ptr [rdi + 84]
+    vmulps zmm9, zmm0, zmm8
+    vfnmadd231ps zmm0, zmm9, zmm7
+    vfmadd231ps zmm9, zmm0, zmm8
+    vrndscaleps zmm0, zmm9, 8
+    vmulps zmm0, zmm0, zmm7
+.Lfinish_bf16_natively_16_avx512.not_snap:
     test rdx, rdx
     jz .Lfinish_bf16_natively_16_avx512.no_addend
-    cmp dword ptr [rdi + 80], 5
+    cmp dword ptr [rdi + 96], 5
     jne .Lfinish_bf16_natively_16_avx512.not_u8
     vpmovzxbd zmm7{k1}{z}, [rdx]
     vcvtdq2ps zmm7, zmm7
@@ -1154,7 +1364,7 @@ finish_bf16_natively_16_avx512:
     vaddps zmm0, zmm0, zmm7
     jmp .Lfinish_bf16_natively_16_avx512.added
 .Lfinish_bf16_natively_16_avx512.not_u8:
-    cmp dword ptr [rdi + 80], 2
+    cmp dword ptr [rdi + 96], 2
     jne .Lfinish_bf16_natively_16_avx512.not_bf16
     vpmovzxwd zmm7{k1}{z}, [rdx]
     vpslld zmm7, zmm7, 16
@@ -1162,7 +1372,7 @@ finish_bf16_natively_16_avx512:
     vaddps zmm0, zmm0, zmm7
     jmp .Lfinish_bf16_natively_16_avx512.added
 .Lfinish_bf16_natively_16_avx512.not_bf16:
-    cmp dword ptr [rdi + 80], 4
+    cmp dword ptr [rdi + 96], 4
     jne .Lfinish_bf16_natively_16_avx512.not_i8
     vpmovsxbd zmm7{k1}{z}, [rdx]
     vcvtdq2ps zmm7, zmm7
@@ -1204,11 +1414,11 @@ finish_bf16_natively_32_avx512:
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 16]
-    mov r8d, dword ptr [rdi + 112]
-    vbroadcastss zmm2, dword ptr [rdi + 92]
-    vbroadcastss zmm3, dword ptr [rdi + 96]
-    vbroadcastss zmm4, dword ptr [rdi + 84]
-    vbroadcastss zmm5, dword ptr [rdi + 88]
+    mov r8d, dword ptr [rdi + 128]
+    vbroadcastss zmm2, dword ptr [rdi + 108]
+    vbroadcastss zmm3, dword ptr [rdi + 112]
+    vbroadcastss zmm4, dword ptr [rdi + 100]
+    vbroadcastss zmm5, dword ptr [rdi + 104]
     mov r9, qword ptr [rdi + 24]
     vmovups zmm6, [r9]
     vmovups zmm7, [r9 + 64]
@@ -1233,9 +1443,30 @@ finish_bf16_natively_32_avx512:
     vaddps zmm0, zmm0, zmm8
     vmulps zmm1, zmm1, zmm7
     vaddps zmm1, zmm1, zmm9
+    test r8d, 8
+    jz .Lfinish_bf16_natively_32_avx512.not_snap
+    vbroadcastss zmm12, dword ptr [rdi + 88]
+    vmaxps zmm0, zmm12, zmm0
+    vmaxps zmm1, zmm12, zmm1
+    vbroadcastss zmm12, dword ptr [rdi + 92]
+    vminps zmm0, zmm12, zmm0
+    vminps zmm1, zmm12, zmm1
+    vbroadcastss zmm10, dword ptr [rdi + 80]
+    vbroadcastss zmm11, dword ptr [rdi + 84]
+    vmulps zmm12, zmm0, zmm11
+    vfnmadd231ps zmm0, zmm12, zmm10
+    vfmadd231ps zmm12, zmm0, zmm11
+    vrndscaleps zmm0, zmm12, 8
+    vmulps zmm0, zmm0, zmm10
+    vmulps zmm12, zmm1, zmm11
+    vfnmadd231ps zmm1, zmm12, zmm10
+    vfmadd231ps zmm12, zmm1, zmm11
+    vrndscaleps zmm1, zmm12, 8
+    vmulps zmm1, zmm1, zmm10
+.Lfinish_bf16_natively_32_avx512.not_snap:
     test rdx, rdx
     jz .Lfinish_bf16_natively_32_avx512.no_addend
-    cmp dword ptr [rdi + 80], 5
+    cmp dword ptr [rdi + 96], 5
     jne .Lfinish_bf16_natively_32_avx512.not_u8
     vpmovzxbd zmm10, [rdx]
     vcvtdq2ps zmm10, zmm10
@@ -1249,7 +1480,7 @@ finish_bf16_natively_32_avx512:
     vaddps zmm1, zmm1, zmm10
     jmp .Lfinish_bf16_natively_32_avx512.added
 .Lfinish_bf16_natively_32_avx512.not_u8:
-    cmp dword ptr [rdi + 80], 2
+    cmp dword ptr [rdi + 96], 2
     jne .Lfinish_bf16_natively_32_avx512.not_bf16
     vpmovzxwd zmm10, [rdx]
     vpslld zmm10, zmm10, 16
@@ -1261,7 +1492,7 @@ finish_bf16_natively_32_avx512:
     vaddps zmm1, zmm1, zmm10
     jmp .Lfinish_bf16_natively_32_avx512.added
 .Lfinish_bf16_natively_32_avx512.not_bf16:
-    cmp dword ptr [rdi + 80], 4
+    cmp dword ptr [rdi + 96], 4
     jne .Lfinish_bf16_natively_32_avx512.not_i8
     vpmovsxbd zmm10, [rdx]
     vcvtdq2ps zmm10, zmm10
@@ -1315,11 +1546,11 @@ finish_bf16_natively_48_avx512:
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 16]
-    mov r8d, dword ptr [rdi + 112]
-    vbroadcastss zmm3, dword ptr [rdi + 92]
-    vbroadcastss zmm4, dword ptr [rdi + 96]
-    vbroadcastss zmm5, dword ptr [rdi + 84]
-    vbroadcastss zmm6, dword ptr [rdi + 88]
+    mov r8d, dword ptr [rdi + 128]
+    vbroadcastss zmm3, dword ptr [rdi + 108]
+    vbroadcastss zmm4, dword ptr [rdi + 112]
+    vbroadcastss zmm5, dword ptr [rdi + 100]
+    vbroadcastss zmm6, dword ptr [rdi + 104]
     mov r9, qword ptr [rdi + 24]
     vmovups zmm7, [r9]
     vmovups zmm8, [r9 + 64]
@@ -1350,9 +1581,37 @@ finish_bf16_natively_48_avx512:
     vaddps zmm1, zmm1, zmm11
     vmulps zmm2, zmm2, zmm9
     vaddps zmm2, zmm2, zmm12
+    test r8d, 8
+    jz .Lfinish_bf16_natively_48_avx512.not_snap
+    vbroadcastss zmm15, dword ptr [rdi + 88]
+    vmaxps zmm0, zmm15, zmm0
+    vmaxps zmm1, zmm15, zmm1
+    vmaxps zmm2, zmm15, zmm2
+    vbroadcastss zmm15, dword ptr [rdi + 92]
+    vminps zmm0, zmm15, zmm0
+    vminps zmm1, zmm15, zmm1
+    vminps zmm2, zmm15, zmm2
+    vbroadcastss zmm13, dword ptr [rdi + 80]
+    vbroadcastss zmm14, dword ptr [rdi + 84]
+    vmulps zmm15, zmm0, zmm14
+    vfnmadd231ps zmm0, zmm15, zmm13
+    vfmadd231ps zmm15, zmm0, zmm14
+    vrndscaleps zmm0, zmm15, 8
+    vmulps zmm0, zmm0, zmm13
+    vmulps zmm15, zmm1, zmm14
+    vfnmadd231ps zmm1, zmm15, zmm13
+    vfmadd231ps zmm15, zmm1, zmm14
+    vrndscaleps zmm1, zmm15, 8
+    vmulps zmm1, zmm1, zmm13
+    vmulps zmm15, zmm2, zmm14
+    vfnmadd231ps zmm2, zmm15, zmm13
+    vfmadd231ps zmm15, zmm2, zmm14
+    vrndscaleps zmm2, zmm15, 8
+    vmulps zmm2, zmm2, zmm13
+.Lfinish_bf16_natively_48_avx512.not_snap:
     test rdx, rdx
     jz .Lfinish_bf16_natively_48_avx512.no_addend
-    cmp dword ptr [rdi + 80], 5
+    cmp dword ptr [rdi + 96], 5
     jne .Lfinish_bf16_natively_48_avx512.not_u8
     vpmovzxbd zmm13, [rdx]
     vcvtdq2ps zmm13, zmm13
@@ -1371,7 +1630,7 @@ finish_bf16_natively_48_avx512:
     vaddps zmm2, zmm2, zmm13
     jmp .Lfinish_bf16_natively_48_avx512.added
 .Lfinish_bf16_natively_48_avx512.not_u8:
-    cmp dword ptr [rdi + 80], 2
+    cmp dword ptr [rdi + 96], 2
     jne .Lfinish_bf16_natively_48_avx512.not_bf16
     vpmovzxwd zmm13, [rdx]
     vpslld zmm13, zmm13, 16
@@ -1387,7 +1646,7 @@ finish_bf16_natively_48_avx512:
     vaddps zmm2, zmm2, zmm13
     jmp .Lfinish_bf16_natively_48_avx512.added
 .Lfinish_bf16_natively_48_avx512.not_bf16:
-    cmp dword ptr [rdi + 80], 4
+    cmp dword ptr [rdi + 96], 4
     jne .Lfinish_bf16_natively_48_avx512.not_i8
     vpmovsxbd zmm13, [rdx]
     vcvtdq2ps zmm13, zmm13
@@ -1453,11 +1712,11 @@ finish_bf16_natively_64_avx512:
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 16]
-    mov r8d, dword ptr [rdi + 112]
-    vbroadcastss zmm4, dword ptr [rdi + 92]
-    vbroadcastss zmm5, dword ptr [rdi + 96]
-    vbroadcastss zmm6, dword ptr [rdi + 84]
-    vbroadcastss zmm7, dword ptr [rdi + 88]
+    mov r8d, dword ptr [rdi + 128]
+    vbroadcastss zmm4, dword ptr [rdi + 108]
+    vbroadcastss zmm5, dword ptr [rdi + 112]
+    vbroadcastss zmm6, dword ptr [rdi + 100]
+    vbroadcastss zmm7, dword ptr [rdi + 104]
     mov r9, qword ptr [rdi + 24]
     vmovups zmm8, [r9]
     vmovups zmm9, [r9 + 64]
@@ -1494,9 +1753,44 @@ finish_bf16_natively_64_avx512:
     vaddps zmm2, zmm2, zmm14
     vmulps zmm3, zmm3, zmm11
     vaddps zmm3, zmm3, zmm15
+    test r8d, 8
+    jz .Lfinish_bf16_natively_64_avx512.not_snap
+    vbroadcastss zmm18, dword ptr [rdi + 88]
+    vmaxps zmm0, zmm18, zmm0
+    vmaxps zmm1, zmm18, zmm1
+    vmaxps zmm2, zmm18, zmm2
+    vmaxps zmm3, zmm18, zmm3
+    vbroadcastss zmm18, dword ptr [rdi + 92]
+    vminps zmm0, zmm18, zmm0
+    vminps zmm1, zmm18, zmm1
+    vminps zmm2, zmm18, zmm2
+    vminps zmm3, zmm18, zmm3
+    vbroadcastss zmm16, dword ptr [rdi + 80]
+    vbroadcastss zmm17, dword ptr [rdi + 84]
+    vmulps zmm18, zmm0, zmm17
+    vfnmadd231ps zmm0, zmm18, zmm16
+    vfmadd231ps zmm18, zmm0, zmm17
+    vrndscaleps zmm0, zmm18, 8
+    vmulps zmm0, zmm0, zmm16
+    vmulps zmm18, zmm1, zmm17
+    vfnmadd231ps zmm1, zmm18, zmm16
+    vfmadd231ps zmm18, zmm1, zmm17
+    vrndscaleps zmm1, zmm18, 8
+    vmulps zmm1, zmm1, zmm16
+    vmulps zmm18, zmm2, zmm17
+    vfnmadd231ps zmm2, zmm18, zmm16
+    vfmadd231ps zmm18, zmm2, zmm17
+    vrndscaleps zmm2, zmm18, 8
+    vmulps zmm2, zmm2, zmm16
+    vmulps zmm18, zmm3, zmm17
+    vfnmadd231ps zmm3, zmm18, zmm16
+    vfmadd231ps zmm18, zmm3, zmm17
+    vrndscaleps zmm3, zmm18, 8
+    vmulps zmm3, zmm3, zmm16
+.Lfinish_bf16_natively_64_avx512.not_snap:
     test rdx, rdx
     jz .Lfinish_bf16_natively_64_avx512.no_addend
-    cmp dword ptr [rdi + 80], 5
+    cmp dword ptr [rdi + 96], 5
     jne .Lfinish_bf16_natively_64_avx512.not_u8
     vpmovzxbd zmm16, [rdx]
     vcvtdq2ps zmm16, zmm16
@@ -1520,7 +1814,7 @@ finish_bf16_natively_64_avx512:
     vaddps zmm3, zmm3, zmm16
     jmp .Lfinish_bf16_natively_64_avx512.added
 .Lfinish_bf16_natively_64_avx512.not_u8:
-    cmp dword ptr [rdi + 80], 2
+    cmp dword ptr [rdi + 96], 2
     jne .Lfinish_bf16_natively_64_avx512.not_bf16
     vpmovzxwd zmm16, [rdx]
     vpslld zmm16, zmm16, 16
@@ -1540,7 +1834,7 @@ finish_bf16_natively_64_avx512:
     vaddps zmm3, zmm3, zmm16
     jmp .Lfinish_bf16_natively_64_avx512.added
 .Lfinish_bf16_natively_64_avx512.not_bf16:
-    cmp dword ptr [rdi + 80], 4
+    cmp dword ptr [rdi + 96], 4
     jne .Lfinish_bf16_natively_64_avx512.not_i8
     vpmovsxbd zmm16, [rdx]
     vcvtdq2ps zmm16, zmm16
@@ -1619,11 +1913,11 @@ finish_bytes_16_avx512:
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 16]
-    mov r8d, dword ptr [rdi + 112]
-    vbroadcastss zmm1, dword ptr [rdi + 92]
-    vbroadcastss zmm2, dword ptr [rdi + 96]
-    vbroadcastss zmm3, dword ptr [rdi + 84]
-    vbroadcastss zmm4, dword ptr [rdi + 88]
+    mov r8d, dword ptr [rdi + 128]
+    vbroadcastss zmm1, dword ptr [rdi + 108]
+    vbroadcastss zmm2, dword ptr [rdi + 112]
+    vbroadcastss zmm3, dword ptr [rdi + 100]
+    vbroadcastss zmm4, dword ptr [rdi + 104]
     mov r9, qword ptr [rdi + 24]
     vmovups zmm5, [r9]
     mov r10, qword ptr [rdi + 32]
@@ -1636,9 +1930,9 @@ finish_bytes_16_avx512:
     mov rbx, -1
     bzhi rbx, rbx, rsi
     kmovq k2, rbx
-    vbroadcastss zmm7, dword ptr [rdi + 100]
-    vbroadcastss zmm8, dword ptr [rdi + 104]
-    vpbroadcastw zmm9, word ptr [rdi + 108]
+    vbroadcastss zmm7, dword ptr [rdi + 116]
+    vbroadcastss zmm8, dword ptr [rdi + 120]
+    vpbroadcastw zmm9, word ptr [rdi + 124]
     mov esi, 0
     test r8d, 4
     jz .Lfinish_bytes_16_avx512.not_signed
@@ -1657,9 +1951,23 @@ finish_bytes_16_avx512:
 .Lfinish_bytes_16_avx512.not_integers:
     vmulps zmm0, zmm0, zmm5
     vaddps zmm0, zmm0, zmm6
+    test r8d, 8
+    jz .Lfinish_bytes_16_avx512.not_snap
+    vbroadcastss zmm14, dword ptr [rdi + 88]
+    vmaxps zmm0, zmm14, zmm0
+    vbroadcastss zmm14, dword ptr [rdi + 92]
+    vminps zmm0, zmm14, zmm0
+    vbroadcastss zmm12, dword ptr [rdi + 80]
+    vbroadcastss zmm13, dword ptr [rdi + 84]
+    vmulps zmm14, zmm0, zmm13
+    vfnmadd231ps zmm0, zmm14, zmm12
+    vfmadd231ps zmm14, zmm0, zmm13
+    vrndscaleps zmm0, zmm14, 8
+    vmulps zmm0, zmm0, zmm12
+.Lfinish_bytes_16_avx512.not_snap:
     test rdx, rdx
     jz .Lfinish_bytes_16_avx512.no_addend
-    cmp dword ptr [rdi + 80], 5
+    cmp dword ptr [rdi + 96], 5
     jne .Lfinish_bytes_16_avx512.not_u8
     vpmovzxbd zmm12{k1}{z}, [rdx]
     vcvtdq2ps zmm12, zmm12
@@ -1668,7 +1976,7 @@ finish_bytes_16_avx512:
     vaddps zmm0, zmm0, zmm12
     jmp .Lfinish_bytes_16_avx512.added
 .Lfinish_bytes_16_avx512.not_u8:
-    cmp dword ptr [rdi + 80], 2
+    cmp dword ptr [rdi + 96], 2
     jne .Lfinish_bytes_16_avx512.not_bf16
     vpmovzxwd zmm12{k1}{z}, [rdx]
     vpslld zmm12, zmm12, 16
@@ -1676,7 +1984,7 @@ finish_bytes_16_avx512:
     vaddps zmm0, zmm0, zmm12
     jmp .Lfinish_bytes_16_avx512.added
 .Lfinish_bytes_16_avx512.not_bf16:
-    cmp dword ptr [rdi + 80], 4
+    cmp dword ptr [rdi + 96], 4
     jne .Lfinish_bytes_16_avx512.not_i8
     vpmovsxbd zmm12{k1}{z}, [rdx]
     vcvtdq2ps zmm12, zmm12
@@ -1737,11 +2045,11 @@ finish_bytes_32_avx512:
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 16]
-    mov r8d, dword ptr [rdi + 112]
-    vbroadcastss zmm2, dword ptr [rdi + 92]
-    vbroadcastss zmm3, dword ptr [rdi + 96]
-    vbroadcastss zmm4, dword ptr [rdi + 84]
-    vbroadcastss zmm5, dword ptr [rdi + 88]
+    mov r8d, dword ptr [rdi + 128]
+    vbroadcastss zmm2, dword ptr [rdi + 108]
+    vbroadcastss zmm3, dword ptr [rdi + 112]
+    vbroadcastss zmm4, dword ptr [rdi + 100]
+    vbroadcastss zmm5, dword ptr [rdi + 104]
     mov r9, qword ptr [rdi + 24]
     vmovups zmm6, [r9]
     vmovups zmm7, [r9 + 64]
@@ -1757,9 +2065,9 @@ finish_bytes_32_avx512:
     mov rbx, -1
     bzhi rbx, rbx, rsi
     kmovq k2, rbx
-    vbroadcastss zmm10, dword ptr [rdi + 100]
-    vbroadcastss zmm11, dword ptr [rdi + 104]
-    vpbroadcastw zmm12, word ptr [rdi + 108]
+    vbroadcastss zmm10, dword ptr [rdi + 116]
+    vbroadcastss zmm11, dword ptr [rdi + 120]
+    vpbroadcastw zmm12, word ptr [rdi + 124]
     mov esi, 0
     test r8d, 4
     jz .Lfinish_bytes_32_avx512.not_signed
@@ -1782,9 +2090,30 @@ finish_bytes_32_avx512:
     vaddps zmm0, zmm0, zmm8
     vmulps zmm1, zmm1, zmm7
     vaddps zmm1, zmm1, zmm9
+    test r8d, 8
+    jz .Lfinish_bytes_32_avx512.not_snap
+    vbroadcastss zmm17, dword ptr [rdi + 88]
+    vmaxps zmm0, zmm17, zmm0
+    vmaxps zmm1, zmm17, zmm1
+    vbroadcastss zmm17, dword ptr [rdi + 92]
+    vminps zmm0, zmm17, zmm0
+    vminps zmm1, zmm17, zmm1
+    vbroadcastss zmm15, dword ptr [rdi + 80]
+    vbroadcastss zmm16, dword ptr [rdi + 84]
+    vmulps zmm17, zmm0, zmm16
+    vfnmadd231ps zmm0, zmm17, zmm15
+    vfmadd231ps zmm17, zmm0, zmm16
+    vrndscaleps zmm0, zmm17, 8
+    vmulps zmm0, zmm0, zmm15
+    vmulps zmm17, zmm1, zmm16
+    vfnmadd231ps zmm1, zmm17, zmm15
+    vfmadd231ps zmm17, zmm1, zmm16
+    vrndscaleps zmm1, zmm17, 8
+    vmulps zmm1, zmm1, zmm15
+.Lfinish_bytes_32_avx512.not_snap:
     test rdx, rdx
     jz .Lfinish_bytes_32_avx512.no_addend
-    cmp dword ptr [rdi + 80], 5
+    cmp dword ptr [rdi + 96], 5
     jne .Lfinish_bytes_32_avx512.not_u8
     vpmovzxbd zmm15, [rdx]
     vcvtdq2ps zmm15, zmm15
@@ -1798,7 +2127,7 @@ finish_bytes_32_avx512:
     vaddps zmm1, zmm1, zmm15
     jmp .Lfinish_bytes_32_avx512.added
 .Lfinish_bytes_32_avx512.not_u8:
-    cmp dword ptr [rdi + 80], 2
+    cmp dword ptr [rdi + 96], 2
     jne .Lfinish_bytes_32_avx512.not_bf16
     vpmovzxwd zmm15, [rdx]
     vpslld zmm15, zmm15, 16
@@ -1810,7 +2139,7 @@ finish_bytes_32_avx512:
     vaddps zmm1, zmm1, zmm15
     jmp .Lfinish_bytes_32_avx512.added
 .Lfinish_bytes_32_avx512.not_bf16:
-    cmp dword ptr [rdi + 80], 4
+    cmp dword ptr [rdi + 96], 4
     jne .Lfinish_bytes_32_avx512.not_i8
     vpmovsxbd zmm15, [rdx]
     vcvtdq2ps zmm15, zmm15
@@ -1886,11 +2215,11 @@ finish_bytes_48_avx512:
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 16]
-    mov r8d, dword ptr [rdi + 112]
-    vbroadcastss zmm3, dword ptr [rdi + 92]
-    vbroadcastss zmm4, dword ptr [rdi + 96]
-    vbroadcastss zmm5, dword ptr [rdi + 84]
-    vbroadcastss zmm6, dword ptr [rdi + 88]
+    mov r8d, dword ptr [rdi + 128]
+    vbroadcastss zmm3, dword ptr [rdi + 108]
+    vbroadcastss zmm4, dword ptr [rdi + 112]
+    vbroadcastss zmm5, dword ptr [rdi + 100]
+    vbroadcastss zmm6, dword ptr [rdi + 104]
     mov r9, qword ptr [rdi + 24]
     vmovups zmm7, [r9]
     vmovups zmm8, [r9 + 64]
@@ -1908,9 +2237,9 @@ finish_bytes_48_avx512:
     mov rbx, -1
     bzhi rbx, rbx, rsi
     kmovq k2, rbx
-    vbroadcastss zmm13, dword ptr [rdi + 100]
-    vbroadcastss zmm14, dword ptr [rdi + 104]
-    vpbroadcastw zmm15, word ptr [rdi + 108]
+    vbroadcastss zmm13, dword ptr [rdi + 116]
+    vbroadcastss zmm14, dword ptr [rdi + 120]
+    vpbroadcastw zmm15, word ptr [rdi + 124]
     mov esi, 0
     test r8d, 4
     jz .Lfinish_bytes_48_avx512.not_signed
@@ -1937,9 +2266,37 @@ finish_bytes_48_avx512:
     vaddps zmm1, zmm1, zmm11
     vmulps zmm2, zmm2, zmm9
     vaddps zmm2, zmm2, zmm12
+    test r8d, 8
+    jz .Lfinish_bytes_48_avx512.not_snap
+    vbroadcastss zmm20, dword ptr [rdi + 88]
+    vmaxps zmm0, zmm20, zmm0
+    vmaxps zmm1, zmm20, zmm1
+    vmaxps zmm2, zmm20, zmm2
+    vbroadcastss zmm20, dword ptr [rdi + 92]
+    vminps zmm0, zmm20, zmm0
+    vminps zmm1, zmm20, zmm1
+    vminps zmm2, zmm20, zmm2
+    vbroadcastss zmm18, dword ptr [rdi + 80]
+    vbroadcastss zmm19, dword ptr [rdi + 84]
+    vmulps zmm20, zmm0, zmm19
+    vfnmadd231ps zmm0, zmm20, zmm18
+    vfmadd231ps zmm20, zmm0, zmm19
+    vrndscaleps zmm0, zmm20, 8
+    vmulps zmm0, zmm0, zmm18
+    vmulps zmm20, zmm1, zmm19
+    vfnmadd231ps zmm1, zmm20, zmm18
+    vfmadd231ps zmm20, zmm1, zmm19
+    vrndscaleps zmm1, zmm20, 8
+    vmulps zmm1, zmm1, zmm18
+    vmulps zmm20, zmm2, zmm19
+    vfnmadd231ps zmm2, zmm20, zmm18
+    vfmadd231ps zmm20, zmm2, zmm19
+    vrndscaleps zmm2, zmm20, 8
+    vmulps zmm2, zmm2, zmm18
+.Lfinish_bytes_48_avx512.not_snap:
     test rdx, rdx
     jz .Lfinish_bytes_48_avx512.no_addend
-    cmp dword ptr [rdi + 80], 5
+    cmp dword ptr [rdi + 96], 5
     jne .Lfinish_bytes_48_avx512.not_u8
     vpmovzxbd zmm18, [rdx]
     vcvtdq2ps zmm18, zmm18
@@ -1958,7 +2315,7 @@ finish_bytes_48_avx512:
     vaddps zmm2, zmm2, zmm18
     jmp .Lfinish_bytes_48_avx512.added
 .Lfinish_bytes_48_avx512.not_u8:
-    cmp dword ptr [rdi + 80], 2
+    cmp dword ptr [rdi + 96], 2
     jne .Lfinish_bytes_48_avx512.not_bf16
     vpmovzxwd zmm18, [rdx]
     vpslld zmm18, zmm18, 16
@@ -1974,7 +2331,7 @@ finish_bytes_48_avx512:
     vaddps zmm2, zmm2, zmm18
     jmp .Lfinish_bytes_48_avx512.added
 .Lfinish_bytes_48_avx512.not_bf16:
-    cmp dword ptr [rdi + 80], 4
+    cmp dword ptr [rdi + 96], 4
     jne .Lfinish_bytes_48_avx512.not_i8
     vpmovsxbd zmm18, [rdx]
     vcvtdq2ps zmm18, zmm18
@@ -2067,11 +2424,11 @@ finish_bytes_64_avx512:
     mov rax, qword ptr [rdi]
     mov rcx, qword ptr [rdi + 8]
     mov rdx, qword ptr [rdi + 16]
-    mov r8d, dword ptr [rdi + 112]
-    vbroadcastss zmm4, dword ptr [rdi + 92]
-    vbroadcastss zmm5, dword ptr [rdi + 96]
-    vbroadcastss zmm6, dword ptr [rdi + 84]
-    vbroadcastss zmm7, dword ptr [rdi + 88]
+    mov r8d, dword ptr [rdi + 128]
+    vbroadcastss zmm4, dword ptr [rdi + 108]
+    vbroadcastss zmm5, dword ptr [rdi + 112]
+    vbroadcastss zmm6, dword ptr [rdi + 100]
+    vbroadcastss zmm7, dword ptr [rdi + 104]
     mov r9, qword ptr [rdi + 24]
     vmovups zmm8, [r9]
     vmovups zmm9, [r9 + 64]
@@ -2091,9 +2448,9 @@ finish_bytes_64_avx512:
     mov rbx, -1
     bzhi rbx, rbx, rsi
     kmovq k2, rbx
-    vbroadcastss zmm16, dword ptr [rdi + 100]
-    vbroadcastss zmm17, dword ptr [rdi + 104]
-    vpbroadcastw zmm18, word ptr [rdi + 108]
+    vbroadcastss zmm16, dword ptr [rdi + 116]
+    vbroadcastss zmm17, dword ptr [rdi + 120]
+    vpbroadcastw zmm18, word ptr [rdi + 124]
     mov esi, 0
     test r8d, 4
     jz .Lfinish_bytes_64_avx512.not_signed
@@ -2124,9 +2481,44 @@ finish_bytes_64_avx512:
     vaddps zmm2, zmm2, zmm14
     vmulps zmm3, zmm3, zmm11
     vaddps zmm3, zmm3, zmm15
+    test r8d, 8
+    jz .Lfinish_bytes_64_avx512.not_snap
+    vbroadcastss zmm23, dword ptr [rdi + 88]
+    vmaxps zmm0, zmm23, zmm0
+    vmaxps zmm1, zmm23, zmm1
+    vmaxps zmm2, zmm23, zmm2
+    vmaxps zmm3, zmm23, zmm3
+    vbroadcastss zmm23, dword ptr [rdi + 92]
+    vminps zmm0, zmm23, zmm0
+    vminps zmm1, zmm23, zmm1
+    vminps zmm2, zmm23, zmm2
+    vminps zmm3, zmm23, zmm3
+    vbroadcastss zmm21, dword ptr [rdi + 80]
+    vbroadcastss zmm22, dword ptr [rdi + 84]
+    vmulps zmm23, zmm0, zmm22
+    vfnmadd231ps zmm0, zmm23, zmm21
+    vfmadd231ps zmm23, zmm0, zmm22
+    vrndscaleps zmm0, zmm23, 8
+    vmulps zmm0, zmm0, zmm21
+    vmulps zmm23, zmm1, zmm22
+    vfnmadd231ps zmm1, zmm23, zmm21
+    vfmadd231ps zmm23, zmm1, zmm22
+    vrndscaleps zmm1, zmm23, 8
+    vmulps zmm1, zmm1, zmm21
+    vmulps zmm23, zmm2, zmm22
+    vfnmadd231ps zmm2, zmm23, zmm21
+    vfmadd231ps zmm23, zmm2, zmm22
+    vrndscaleps zmm2, zmm23, 8
+    vmulps zmm2, zmm2, zmm21
+    vmulps zmm23, zmm3, zmm22
+    vfnmadd231ps zmm3, zmm23, zmm21
+    vfmadd231ps zmm23, zmm3, zmm22
+    vrndscaleps zmm3, zmm23, 8
+    vmulps zmm3, zmm3, zmm21
+.Lfinish_bytes_64_avx512.not_snap:
     test rdx, rdx
     jz .Lfinish_bytes_64_avx512.no_addend
-    cmp dword ptr [rdi + 80], 5
+    cmp dword ptr [rdi + 96], 5
     jne .Lfinish_bytes_64_avx512.not_u8
     vpmovzxbd zmm21, [rdx]
     vcvtdq2ps zmm21, zmm21
@@ -2150,7 +2542,7 @@ finish_bytes_64_avx512:
     vaddps zmm3, zmm3, zmm21
     jmp .Lfinish_bytes_64_avx512.added
 .Lfinish_bytes_64_avx512.not_u8:
-    cmp dword ptr [rdi + 80], 2
+    cmp dword ptr [rdi + 96], 2
     jne .Lfinish_bytes_64_avx512.not_bf16
     vpmovzxwd zmm21, [rdx]
     vpslld zmm21, zmm21, 16
@@ -2170,7 +2562,7 @@ finish_bytes_64_avx512:
     vaddps zmm3, zmm3, zmm21
     jmp .Lfinish_bytes_64_avx512.added
 .Lfinish_bytes_64_avx512.not_bf16:
-    cmp dword ptr [rdi + 80], 4
+    cmp dword ptr [rdi + 96], 4
     jne .Lfinish_bytes_64_avx512.not_i8
     vpmovsxbd zmm21, [rdx]
     vcvtdq2ps zmm21, zmm21

@@ -35,7 +35,7 @@ static gemm_kind choose_kind(const target *cpu, drupe_dtype src, drupe_dtype wei
         kind = KIND(bf16_gemm, weights);
         *forms = (operand_forms){src, weights, 2, 2};
     } else if (few_rows) {
-        kind = weights == DRUPE_F16 ? KIND(f32_f16_gemm, weights) : KIND(f32_bf16_gemm, weights);
+        kind = gemm_widening(kernels, weights);
         *forms = (operand_forms){DRUPE_F32, weights, ELEMENT, 2};
     } else {
         kind = gemm_plain(kernels, DRUPE_F32);
