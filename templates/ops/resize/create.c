@@ -23,7 +23,6 @@ typedef struct {
 
 static double exact_place(const mapping *m, int64_t x) {
     double scale = m->scale ? m->scale : (double)m->outputs / m->size;
-    double length = m->scale ? m->scale * m->size : m->outputs; /* of dst, before it was cut */
     double centred = (x + 0.5) / scale - 0.5;
     switch (m->coordinates) {
     case DRUPE_COORDINATES_ASYMMETRIC: return x / scale;
@@ -31,7 +30,7 @@ static double exact_place(const mapping *m, int64_t x) {
         return m->outputs > 1 ? x * (m->size - 1.0) / (m->outputs - 1) : 0;
     case DRUPE_COORDINATES_PYTORCH_HALF_PIXEL: return m->outputs > 1 ? centred : 0;
     case DRUPE_COORDINATES_HALF_PIXEL_SYMMETRIC:
-        return m->size / 2.0 * (1 - m->outputs / length) + centred;
+        return (m->size - m->outputs / scale) / 2 + centred;
     default: return centred;
     }
 }

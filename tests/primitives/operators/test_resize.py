@@ -96,6 +96,15 @@ def test_as_pytorch_on_any_threads(isa, theirs, ours, size):
         np.testing.assert_allclose(got, expected, atol=1e-6)
 
 
+def test_a_symmetric_place_on_a_pixel_is_exact():
+    x = np.arange(47, dtype=np.float32).reshape(1, 1, -1)
+    for size in range(44, 48):
+        options = {"coordinates": "half_pixel_symmetric", "rounding": "floor", "scales": [0.25]}
+        src = x[..., :size]
+        got = Resize(md_of(src), 11, **options).execute(src=src)["dst"].numpy()
+        np.testing.assert_array_equal(got, reference(src, [11], "nearest", **options))
+
+
 def test_nearest_moves_bits(isa):
     x = np.random.default_rng(0).integers(-(2**31), 2**31, (1, 9, 3, 20), np.int32)
     for view in (x, channels_last(x), channels_last(x.view(np.uint8)[:, :8])):
