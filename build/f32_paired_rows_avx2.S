@@ -10,6 +10,7 @@
 f32_paired_rows_avx2:
     .cfi_startproc
     endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov r8, qword ptr [rdi + 40]
     vbroadcastss ymm10, [rip + .Lf32_paired_rows_avx2.constant0]
     mov r9, qword ptr [rdi + 24]
@@ -21,10 +22,18 @@ f32_paired_rows_avx2:
     vmovups ymm11, [rdx + rcx*4 + 32]
     vmovups ymmword ptr [rsp - 32], ymm11
     shr r9, 3
-    mov r10, qword ptr [rdi + 8]
-    mov r11, qword ptr [rdi + 16]
+    mov r10, 0
+    cmp qword ptr [rdi + 16], 1
+    je .Lf32_paired_rows_avx2.one_row
+    mov rcx, qword ptr [rdi + 8]
+    mov r10, [rcx + 8]
+    sub r10, [rcx]
+    add r10, r10
+.Lf32_paired_rows_avx2.one_row:
+    mov r11, qword ptr [rdi + 8]
+    mov rbx, qword ptr [rdi + 16]
 .Lf32_paired_rows_avx2.each:
-    mov rax, [r10]
+    mov rax, [r11]
     add rax, qword ptr [rdi]
     vxorps ymm0, ymm0, ymm0
     vxorps ymm1, ymm1, ymm1
@@ -116,6 +125,8 @@ f32_paired_rows_avx2:
     vmovups [rdx + 64], ymm8
     vmulps ymm9, ymm1, [rcx + 96]
     vmovups [rdx + 96], ymm9
+    prefetcht0 [rcx + r10]
+    prefetcht0 [rcx + r10 + 64]
     add rcx, 128
     add rdx, 128
     sub rsi, 4
@@ -141,10 +152,11 @@ f32_paired_rows_avx2:
     vaddps ymm3, ymm3, ymm11
     vmovss [r8 - 8], xmm3
     vmovss [r8 - 4], xmm0
-    add r10, 8
+    add r11, 8
     add r8, qword ptr [rdi + 48]
-    dec r11
+    dec rbx
     jnz .Lf32_paired_rows_avx2.each
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc

@@ -10,6 +10,7 @@
 f32_paired_rows_avx512:
     .cfi_startproc
     endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov r8, qword ptr [rdi + 40]
     vbroadcastss zmm10, [rip + .Lf32_paired_rows_avx512.constant0]
     mov r9, qword ptr [rdi + 24]
@@ -20,10 +21,18 @@ f32_paired_rows_avx512:
     bzhi edx, edx, ecx
     kmovw k1, edx
     shr r9, 4
-    mov r10, qword ptr [rdi + 8]
-    mov r11, qword ptr [rdi + 16]
+    mov r10, 0
+    cmp qword ptr [rdi + 16], 1
+    je .Lf32_paired_rows_avx512.one_row
+    mov rcx, qword ptr [rdi + 8]
+    mov r10, [rcx + 8]
+    sub r10, [rcx]
+    add r10, r10
+.Lf32_paired_rows_avx512.one_row:
+    mov r11, qword ptr [rdi + 8]
+    mov rbx, qword ptr [rdi + 16]
 .Lf32_paired_rows_avx512.each:
-    mov rax, [r10]
+    mov rax, [r11]
     add rax, qword ptr [rdi]
     vpxord zmm0, zmm0, zmm0
     vpxord zmm1, zmm1, zmm1
@@ -116,6 +125,9 @@ f32_paired_rows_avx512:
     vfnmadd231ps zmm3, zmm8, zmm9
     vmulps zmm8, zmm1, [rcx + 128]
     vmovups [rdx + 128], zmm8
+    prefetcht0 [rcx + r10]
+    prefetcht0 [rcx + r10 + 64]
+    prefetcht0 [rcx + r10 + 128]
     add rcx, 192
     add rdx, 192
     sub rsi, 3
@@ -143,10 +155,11 @@ f32_paired_rows_avx512:
     vaddps zmm3, zmm3, zmm11
     vmovss [r8 - 8], xmm3
     vmovss [r8 - 4], xmm0
-    add r10, 8
+    add r11, 8
     add r8, qword ptr [rdi + 48]
-    dec r11
+    dec rbx
     jnz .Lf32_paired_rows_avx512.each
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
     .cfi_endproc

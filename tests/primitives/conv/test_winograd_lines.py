@@ -86,14 +86,14 @@ def test_any_kernel_dilation_and_post_ops(isa, layer, tile, threads, chain):
     np.testing.assert_allclose(result, expected, rtol=0, atol=2e-5 * abs(y).max())
 
 
-@pytest.mark.parametrize("src, kernel", [((1, 300, 410), (5,)), ((1, 290, 40, 36), (3, 3))])
+@pytest.mark.parametrize("src, kernel", [((1, 320, 410), (5,)), ((1, 320, 42, 42), (3, 3))])
 def test_large_layers_are_paired_and_alike_on_any_threads(isa, src, kernel):
     if isa == "portable" and len(kernel) == 2:
-        src, kernel = (1, 290, 6, 98), (1, 3)  # the twins are slow
+        src, kernel = (1, 320, 6, 98), (1, 3)  # the twins are slow
     rng = np.random.default_rng(0)
     x, w = (
         rng.standard_normal(src, np.float32),
-        rng.standard_normal((256, src[1], *kernel), np.float32),
+        rng.standard_normal((288, src[1], *kernel), np.float32),
     )
     ones = [1] * len(kernel)
     expected, results = reference(x, w, ones, [(0, 0)] * len(kernel), ones), []

@@ -8,14 +8,17 @@ from typing import Any
 from peachpy.x86_64 import (
     ADD,
     AND,
+    CMP,
     DEC,
     IMUL,
     JAE,
     JB,
+    JE,
     JNZ,
     JZ,
     LEA,
     MOV,
+    PREFETCHT0,
     SHR,
     SUB,
     VADDPS,
@@ -62,6 +65,7 @@ def emit_rows(asm: Assembler, plain: int) -> None:
     AND(pack.left, asm.isa.lanes - 1)
     mask = LaneMask(asm, pack.left, [pack.source, pack.target], last)
     SHR(whole, asm.isa.lanes.bit_length() - 1)
+    ahead = _two_rows_on(asm, pack.source)
     with pack.each():
         pack.measure(whole, width)
         mask.fetch(last)
@@ -76,6 +80,8 @@ def emit_rows(asm: Assembler, plain: int) -> None:
         MOV(pack.left, whole)
         with _while_left(asm, pack.left, terms, "block"):
             pack.step([at(pack.source, offset=t * width) for t in range(terms)], 0, negate=True)
+            for line in range(0, terms * width, 64):
+                PREFETCHT0(at(pack.source, ahead, line))
             ADD(pack.source, terms * width)
             ADD(pack.target, terms * width)
         pack.plain_terms(width)
@@ -119,6 +125,19 @@ def emit_columns(asm: Assembler, plain: int) -> None:
         pack.plain_terms(stride)
         VMOVUPS(at(pack.dst), pack.start)
         VMOVUPS(at(pack.dst, offset=width), pack.scale)
+
+
+def _two_rows_on(asm: Assembler, spare: Reg) -> Reg:
+    """How far ahead to fetch. A chunk of a row is too short for the CPU to foresee the next."""
+    distance = asm.general()
+    MOV(distance, 0)
+    CMP(asm.arg("count"), 1)
+    with asm.skipped(JE, "one_row"):
+        MOV(spare, asm.arg("offsets"))
+        MOV(distance, at(spare, offset=8))
+        SUB(distance, at(spare))
+        ADD(distance, distance)
+    return distance
 
 
 @contextmanager
