@@ -333,6 +333,7 @@ def test_int8(function):
         for other in torch.randn_like(x), torch.randn(1, 8, 12, 5):
             assert 1e-3 < relative_error(each(other), model(other)) < 0.05
     assert function is branching or "int8" in frozen.explain(x)
+    assert "model.a" in frozen.explain(x)
 
 
 def test_bf16_is_a_permission():

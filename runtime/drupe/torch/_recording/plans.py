@@ -121,7 +121,7 @@ class Planner:
         self._module, self._name, self._precision, self._samples = module, name, precision, samples
         self._options = replace(options, store=WeightStore())
         self.state = State(module, name)
-        self._weights = Weights(self.state.storages)
+        self._weights = Weights({key: spell(x) for key, x in self.state.storages.items()})
         self._families: dict[object, _Family] = {}
         self._routines: set[object] = set()  # the operators of calls that changed nothing
         self._untouched: Untouched = {}

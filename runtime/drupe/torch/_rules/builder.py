@@ -1,6 +1,6 @@
 """What a rule is given, and what it builds with."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
@@ -95,13 +95,13 @@ def per_axis(values: int | Sequence[int], axes: int) -> tuple[int, ...]:
 class Weights:
     """The model's tensors, and forms of them, as the very same arrays in each of its graphs."""
 
-    def __init__(self, storages: Container[UntypedStorage]) -> None:
-        self._storages = storages
+    def __init__(self, storages: Mapping[UntypedStorage, str]) -> None:
+        self._storages = storages  # with their names
         self._arrays: dict[object, Array] = {}
-        self._ids: set[int] = set()
+        self.names: dict[int, str] = {}  # by the id of each of those arrays
 
     def holds(self, array: Array) -> bool:
-        return id(array) in self._ids
+        return id(array) in self.names
 
     def array(self, tensor: Tensor, layout: object) -> Array:
         """Any tensor's. A part of the weights is not kept, as each shape may take another."""
@@ -109,7 +109,7 @@ class Weights:
         if (array := self._arrays.get((storage, layout))) is None:
             array = as_array(tensor)
             if storage in self._storages and array.nbytes == storage.nbytes():
-                self._keep((storage, layout), array)
+                self._keep((storage, layout), array, self._storages[storage])
         return array
 
     def rearranged(self, function: Callable[..., Array], arrays: list[Any]) -> Array:
@@ -117,12 +117,12 @@ class Weights:
         if (array := self._arrays.get(key)) is None:
             array = function(*arrays)
             if all(map(self.holds, arrays)):
-                self._keep(key, array)
+                self._keep(key, array, self.names[id(arrays[0])])
         return array
 
-    def _keep(self, key: object, array: Array) -> None:
+    def _keep(self, key: object, array: Array, name: str) -> None:
         self._arrays[key] = array
-        self._ids.add(id(array))
+        self.names[id(array)] = name
 
 
 class Builder:
@@ -149,10 +149,11 @@ class Builder:
     ) -> list[Value]:
         """With so many outputs. A number among the inputs is a float32, and a list holds int64s."""
         outputs = [Value(op) for _ in range(count)]
-        fallback = fallback_for(op, attributes)
-        self.graph.nodes.append(
-            Node(op, [*map(_value, inputs)], [*outputs], attributes, "", fallback)
-        )
+        node = Node(op, [*map(_value, inputs)], [*outputs], attributes)
+        node.fallback = fallback_for(op, attributes)
+        if weights := node.input(1):  # a layer is known by them
+            node.name = self.weights.names.get(id(weights.data), "")
+        self.graph.nodes.append(node)
         return outputs
 
     def rearranged(self, function: Callable[..., Array], *constants: Operand) -> Value:
