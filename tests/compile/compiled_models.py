@@ -81,7 +81,7 @@ def varied():
     )
     renamed = {"x": AWKWARD[0], "y": AWKWARD[1]}
     for node in made.graph.node:
-        node.name = AWKWARD[0] + AWKWARD[1]
+        node.name = AWKWARD[0] + AWKWARD[1] + node.output[0]
         node.input[:], node.output[:] = (
             [renamed.get(n, n) for n in ns] for ns in (node.input, node.output)
         )

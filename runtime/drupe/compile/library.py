@@ -4,6 +4,7 @@ import ctypes
 import json
 import mmap
 import os
+import re
 import struct
 import tempfile
 from pathlib import Path
@@ -93,6 +94,9 @@ class _Library:
 
     def _fail(self, status: int) -> None:
         message = ffi.string(self._functions["last_error"]()).decode(errors="replace")
+        if step := re.match(r"step (\d+)", message):
+            name, ops, *_ = self._steps[int(step[1])]
+            message = f"{ops[0]} {name!r}{message[step.end() :]}"
         raise _EXCEPTIONS.get(status, Error)(message)
 
 
