@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+import drupe
+from drupe.graph.ir import Graph, Value, constant
 from support.graphs import Builder, assert_same
 
 
@@ -212,3 +214,22 @@ def test_a_depthwise_joins_the_pointwise_before_it_on_large_images(b, side, firs
     wide = b.Relu(conv(b, b.input(b.normal(1, 8, side, side)), outs=64))
     y = conv(b, wide, outs=64, ins=1, taps=3, group=64, strides=[2, 2], pads=[0, 1, 1, 0])
     assert b.check(y)[0] == first
+
+
+def test_a_clip_whose_bound_varies_is_no_activation(b):
+    x = b.input(np.float32(2))
+    b.check(b.Mul(x, b.Clip(x, b.Mul(x, 1.5))))
+
+
+def test_a_scale_does_not_move_before_a_bias():
+    graph = Graph([Value("x", np.dtype(np.float32))])
+    x, bias, half = graph.inputs[0], constant([10, 20], dtype="f"), constant(0.5, dtype="f")
+    graph.outputs = [graph.add("Mul", graph.add("MatMul", x, graph.add("Neg", x), bias), half)]
+    assert drupe.Model(graph)(np.eye(2, dtype="f")).tolist() == [[4.5, 10], [5, 9.5]]
+
+
+def test_sizes_are_worked_out_as_onnx_runtime_does(b):
+    x = b.input(np.arange(10, dtype=np.float32).reshape(1, 1, 10))
+    smaller, backwards = b.Resize(x, "", [1.0, 1.0, 0.7]), b.Slice(x, [3], [2**63 - 1], [2], [-1])
+    resized, sliced = b.model(smaller, backwards).run(b.feeds).values()
+    assert resized.shape == (1, 1, 7) and sliced.ravel().tolist() == [3, 2, 1, 0]

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from .ir import Array, Node
 from .tensors import Shape
 
+_NO_END = (2**31 - 1, 2**63 - 1)  # ONNX Runtime takes these as "to the end", in either direction
+
 
 def integers(array: Array | None) -> list[int]:
     return [] if array is None else array.ravel().tolist()
@@ -76,6 +78,8 @@ def sliced(shape: Shape, *given: Array | None) -> list[range]:
         starts, ends, axes or range(len(starts)), steps or [1] * len(starts), strict=True
     ):
         size = shape[axis_of(axis, len(shape))]
+        if step < 0 and end in _NO_END:
+            end = -size - 1
         ranges[axis] = range(size)[max(start, -size) : end : step]
     return ranges
 

@@ -7,7 +7,7 @@ from ...errors import Unsupported
 from .. import indexing
 from ..ir import Node
 from ..planner import Planner, lowers, require_f32
-from ..steps import Items, Step, struct
+from ..steps import F32, Items, Step, struct
 from ..tensors import Shape, Tensor, channels_last, inverse
 from .reductions import reduce
 
@@ -107,7 +107,8 @@ def _resized(node: Node, shape: Shape, scales: Any = None, sizes: Any = None) ->
             result[axis], factors[axis] = size, size / (shape[axis] or 1)
     elif scales:
         for axis, scale in zip(axes, scales.array.tolist(), strict=True):
-            result[axis], factors[axis] = int(shape[axis] * scale), scale
+            # In f32, as ONNX Runtime has it: there 10 * 0.7 is 7.
+            result[axis], factors[axis] = int(F32.type(shape[axis] * scale)), scale
     if not (sizes or scales) or min(result) < 0:
         raise ValueError("it needs scales or sizes that are not negative")
     return tuple(result), factors

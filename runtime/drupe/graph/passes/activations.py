@@ -53,6 +53,8 @@ def _formulas(node: Node, known: dict[Value, Any]) -> Iterator[tuple[Value, list
     scalars = [value.data for value in reads if value.data is not None]
     if not ways or any(each.size != 1 or each.dtype.kind not in "fi" for each in scalars):
         return
+    if node.op == "Clip" and any(value.data is None for value in reads[1:]):
+        return
     if node.op != "Pow" and any(each.dtype != np.float32 for each in scalars):
         return
     for x in ways[0]:

@@ -45,7 +45,9 @@ def _pools_pointwise(first: Node, second: Node) -> bool:
 
 def _scales_scores(first: Node, second: Node, writers: dict[Value, Node]) -> bool:
     """Attention scales its queries more cheaply than their products with all the keys."""
-    if first.op != "MatMul" or second.op not in ("Div", "Mul") or first.input(1) not in writers:
+    if first.op != "MatMul" or first.input(2) or first.input(1) not in writers:
+        return False
+    if second.op not in ("Div", "Mul"):
         return False
     factor = (second.input(1) or second.output).data
     is_scalar = factor is not None and factor.shape == () and factor.dtype == np.float32
