@@ -67,6 +67,11 @@ def _version(*command: str) -> bytes:
     return subprocess.run([*command, "--version"], capture_output=True).stdout
 
 
+def own_flags(command: Sequence[str]) -> list[str]:
+    """Unlike gcc, clang warns of a member's initializer that leaves its last fields zero."""
+    return ["-Wno-missing-field-initializers"] if b"clang" in _version(*command) else []
+
+
 class Objects:
     """A folder of objects. Any number of processes may use it at once."""
 
@@ -89,22 +94,27 @@ class Objects:
     ) -> list[Path]:
         """An object for each source. Only those that the folder lacks are compiled."""
         command = compiler()
-        recipe = _version(*command) + "\0".join([*command, *flags]).encode()
+        # An object that was made with warnings as errors serves a build without.
+        recipes = [
+            _version(*command) + "\0".join([*command, *flags, *more]).encode()
+            for more in (["-Werror"], [])
+        ]
         is_debug = any(flag.startswith("-g") for flag in flags)  # then objects hold their paths
+        options = [*flags, *own_flags(command), *(f"-I{folder}" for folder in includes)]
 
         def compile_one(source: Path) -> Path:
-            digest = hashlib.sha256(recipe + (bytes(source) if is_debug else b""))
+            inputs = bytes(source) if is_debug else b""
             for text in _with_includes(source, includes):
-                digest.update(hashlib.sha256(text).digest())
-            target = self.folder / f"{source.stem}.{digest.hexdigest()[:20]}.o"
-            try:
-                os.utime(target)
-            except OSError:
-                with tempfile.TemporaryDirectory(dir=self.folder) as aside:
-                    fresh = Path(aside, "new.o")
-                    run_compiler(*flags, *(f"-I{p}" for p in includes), "-c", source, "-o", fresh)
-                    fresh.replace(target)
-            return target
+                inputs += hashlib.sha256(text).digest()
+            for recipe in recipes:
+                key = hashlib.sha256(recipe + inputs).hexdigest()[:20]
+                target = self.folder / f"{source.stem}.{key}.o"
+                with suppress(OSError):
+                    os.utime(target)
+                    return target
+            with tempfile.TemporaryDirectory(dir=self.folder) as aside:
+                run_compiler(*options, "-c", source, "-o", Path(aside, "new.o"))
+                return Path(aside, "new.o").replace(target)
 
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             return list(pool.map(compile_one, sources))

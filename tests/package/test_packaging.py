@@ -9,6 +9,7 @@ import zipfile
 import pytest
 
 from drupe_gen.cache import cache_folder
+from drupe_gen.compiler import own_flags
 from drupe_gen.library import C_FLAGS, compiler
 from drupe_gen.render import render
 from support.programs import ROOT, drupe_command, python, run
@@ -33,7 +34,7 @@ def test_clang_takes_every_source_without_a_warning(tmp_path):
         pytest.skip("needs clang")
     sources = [path for path in render(ROOT / "templates", tmp_path) if path.suffix == ".c"]
     includes = f"-I{tmp_path}", f"-I{tmp_path}/include"
-    run("clang", *C_FLAGS, "-Werror", *includes, "-fsyntax-only", *sources)
+    run("clang", *C_FLAGS, *own_flags(["clang"]), "-Werror", *includes, "-fsyntax-only", *sources)
     (tmp_path / "all.s").write_text("".join(path.read_text() for path in ROOT.glob("build/*.S")))
     run("clang", "-c", "all.s", cwd=tmp_path)
 
