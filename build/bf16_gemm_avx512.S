@@ -269,12 +269,8 @@ bf16_gemm_4x16_avx512:
     endbr64
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
-    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    mov r11, qword ptr [rdi + 128]
-    mov rbx, qword ptr [rdi + 136]
-    mov rbp, qword ptr [rdi + 80]
-    mov r13, qword ptr [rdi + 72]
+    mov r11, qword ptr [rdi + 80]
+    mov rbp, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 104]
     mov r9d, -1
     bzhi r9d, r9d, r8d
@@ -307,63 +303,17 @@ bf16_gemm_4x16_avx512:
     mov rcx, [r9 + r8*8 + 8]
     mov rdx, [r9 + r8*8 + 16]
     mov rsi, [r9 + r8*8 + 24]
-    mov r12, qword ptr [rdi + 48]
-    cmp r12, qword ptr [rsp - 16]
+    mov rbx, qword ptr [rdi + 48]
+    cmp rbx, qword ptr [rsp - 16]
     je .Lbf16_gemm_4x16_avx512.reduced
 .Lbf16_gemm_4x16_avx512.pair:
-    mov r8, [r12]
+    mov r8, [rbx]
     add r8, qword ptr [rdi]
-    mov r9, [r12 + 8]
+    mov r9, [rbx + 8]
     add r9, qword ptr [rdi + 8]
-    add r12, 16
+    add rbx, 16
     mov r10, qword ptr [rdi + 64]
-    cmp r10, 4
-    jb .Lbf16_gemm_4x16_avx512.few_steps
-    add rax, r8
-    add rcx, r8
-    add rdx, r8
-    add rsi, r8
-    sub r10, 4
     .p2align 5
-.Lbf16_gemm_4x16_avx512.dense:
-    vmovups zmm4, [r9]
-    vdpbf16ps zmm0, zmm4, dword ptr [rax]{1to16}
-    vdpbf16ps zmm1, zmm4, dword ptr [rcx]{1to16}
-    vdpbf16ps zmm2, zmm4, dword ptr [rdx]{1to16}
-    vdpbf16ps zmm3, zmm4, dword ptr [rsi]{1to16}
-    prefetcht1 [r11]
-    vmovups zmm4, [r9 + 64]
-    vdpbf16ps zmm0, zmm4, dword ptr [rax + 4]{1to16}
-    vdpbf16ps zmm1, zmm4, dword ptr [rcx + 4]{1to16}
-    vdpbf16ps zmm2, zmm4, dword ptr [rdx + 4]{1to16}
-    vdpbf16ps zmm3, zmm4, dword ptr [rsi + 4]{1to16}
-    vmovups zmm4, [r9 + 128]
-    vdpbf16ps zmm0, zmm4, dword ptr [rax + 8]{1to16}
-    vdpbf16ps zmm1, zmm4, dword ptr [rcx + 8]{1to16}
-    vdpbf16ps zmm2, zmm4, dword ptr [rdx + 8]{1to16}
-    vdpbf16ps zmm3, zmm4, dword ptr [rsi + 8]{1to16}
-    prefetcht1 [r11 + 64]
-    vmovups zmm4, [r9 + 192]
-    vdpbf16ps zmm0, zmm4, dword ptr [rax + 12]{1to16}
-    vdpbf16ps zmm1, zmm4, dword ptr [rcx + 12]{1to16}
-    vdpbf16ps zmm2, zmm4, dword ptr [rdx + 12]{1to16}
-    vdpbf16ps zmm3, zmm4, dword ptr [rsi + 12]{1to16}
-    add r11, rbx
-    add rax, 16
-    add rcx, 16
-    add rdx, 16
-    add rsi, 16
-    add r8, 16
-    add r9, 256
-    sub r10, 4
-    jae .Lbf16_gemm_4x16_avx512.dense
-    sub rax, r8
-    sub rcx, r8
-    sub rdx, r8
-    sub rsi, r8
-    add r10, 4
-    jz .Lbf16_gemm_4x16_avx512.pair_done
-.Lbf16_gemm_4x16_avx512.few_steps:
 .Lbf16_gemm_4x16_avx512.step:
     vmovups zmm4, [r9]
     add r9, 64
@@ -375,7 +325,7 @@ bf16_gemm_4x16_avx512:
     dec r10
     jnz .Lbf16_gemm_4x16_avx512.step
 .Lbf16_gemm_4x16_avx512.pair_done:
-    cmp r12, qword ptr [rsp - 16]
+    cmp rbx, qword ptr [rsp - 16]
     jne .Lbf16_gemm_4x16_avx512.pair
 .Lbf16_gemm_4x16_avx512.reduced:
     mov r8, qword ptr [rsp - 8]
@@ -408,8 +358,6 @@ bf16_gemm_4x16_avx512:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]
     jnz .Lbf16_gemm_4x16_avx512.tile
-    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
-    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
@@ -429,12 +377,8 @@ bf16_gemm_5x16_avx512:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
-    mov rbx, qword ptr [rdi + 128]
-    mov rbp, qword ptr [rdi + 136]
-    mov r12, qword ptr [rdi + 80]
-    mov r14, qword ptr [rdi + 72]
+    mov rbx, qword ptr [rdi + 80]
+    mov r12, qword ptr [rdi + 72]
     mov r9, qword ptr [rdi + 104]
     mov r10d, -1
     bzhi r10d, r10d, r9d
@@ -470,70 +414,17 @@ bf16_gemm_5x16_avx512:
     mov rdx, [r10 + r9*8 + 16]
     mov rsi, [r10 + r9*8 + 24]
     mov r8, [r10 + r9*8 + 32]
-    mov r13, qword ptr [rdi + 48]
-    cmp r13, qword ptr [rsp - 16]
+    mov rbp, qword ptr [rdi + 48]
+    cmp rbp, qword ptr [rsp - 16]
     je .Lbf16_gemm_5x16_avx512.reduced
 .Lbf16_gemm_5x16_avx512.pair:
-    mov r9, [r13]
+    mov r9, [rbp]
     add r9, qword ptr [rdi]
-    mov r10, [r13 + 8]
+    mov r10, [rbp + 8]
     add r10, qword ptr [rdi + 8]
-    add r13, 16
+    add rbp, 16
     mov r11, qword ptr [rdi + 64]
-    cmp r11, 4
-    jb .Lbf16_gemm_5x16_avx512.few_steps
-    add rax, r9
-    add rcx, r9
-    add rdx, r9
-    add rsi, r9
-    add r8, r9
-    sub r11, 4
     .p2align 5
-.Lbf16_gemm_5x16_avx512.dense:
-    vmovups zmm5, [r10]
-    vdpbf16ps zmm0, zmm5, dword ptr [rax]{1to16}
-    vdpbf16ps zmm1, zmm5, dword ptr [rcx]{1to16}
-    vdpbf16ps zmm2, zmm5, dword ptr [rdx]{1to16}
-    vdpbf16ps zmm3, zmm5, dword ptr [rsi]{1to16}
-    vdpbf16ps zmm4, zmm5, dword ptr [r8]{1to16}
-    prefetcht1 [rbx]
-    vmovups zmm5, [r10 + 64]
-    vdpbf16ps zmm0, zmm5, dword ptr [rax + 4]{1to16}
-    vdpbf16ps zmm1, zmm5, dword ptr [rcx + 4]{1to16}
-    vdpbf16ps zmm2, zmm5, dword ptr [rdx + 4]{1to16}
-    vdpbf16ps zmm3, zmm5, dword ptr [rsi + 4]{1to16}
-    vdpbf16ps zmm4, zmm5, dword ptr [r8 + 4]{1to16}
-    vmovups zmm5, [r10 + 128]
-    vdpbf16ps zmm0, zmm5, dword ptr [rax + 8]{1to16}
-    vdpbf16ps zmm1, zmm5, dword ptr [rcx + 8]{1to16}
-    vdpbf16ps zmm2, zmm5, dword ptr [rdx + 8]{1to16}
-    vdpbf16ps zmm3, zmm5, dword ptr [rsi + 8]{1to16}
-    vdpbf16ps zmm4, zmm5, dword ptr [r8 + 8]{1to16}
-    prefetcht1 [rbx + 64]
-    vmovups zmm5, [r10 + 192]
-    vdpbf16ps zmm0, zmm5, dword ptr [rax + 12]{1to16}
-    vdpbf16ps zmm1, zmm5, dword ptr [rcx + 12]{1to16}
-    vdpbf16ps zmm2, zmm5, dword ptr [rdx + 12]{1to16}
-    vdpbf16ps zmm3, zmm5, dword ptr [rsi + 12]{1to16}
-    vdpbf16ps zmm4, zmm5, dword ptr [r8 + 12]{1to16}
-    add rbx, rbp
-    add rax, 16
-    add rcx, 16
-    add rdx, 16
-    add rsi, 16
-    add r8, 16
-    add r9, 16
-    add r10, 256
-    sub r11, 4
-    jae .Lbf16_gemm_5x16_avx512.dense
-    sub rax, r9
-    sub rcx, r9
-    sub rdx, r9
-    sub rsi, r9
-    sub r8, r9
-    add r11, 4
-    jz .Lbf16_gemm_5x16_avx512.pair_done
-.Lbf16_gemm_5x16_avx512.few_steps:
 .Lbf16_gemm_5x16_avx512.step:
     vmovups zmm5, [r10]
     add r10, 64
@@ -546,7 +437,7 @@ bf16_gemm_5x16_avx512:
     dec r11
     jnz .Lbf16_gemm_5x16_avx512.step
 .Lbf16_gemm_5x16_avx512.pair_done:
-    cmp r13, qword ptr [rsp - 16]
+    cmp rbp, qword ptr [rsp - 16]
     jne .Lbf16_gemm_5x16_avx512.pair
 .Lbf16_gemm_5x16_avx512.reduced:
     mov r9, qword ptr [rsp - 8]
@@ -584,8 +475,6 @@ bf16_gemm_5x16_avx512:
     add qword ptr [rsp - 8], 5
     dec qword ptr [rsp - 24]
     jnz .Lbf16_gemm_5x16_avx512.tile
-    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
-    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
@@ -607,12 +496,8 @@ bf16_gemm_6x16_avx512:
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
-    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
-    mov rbp, qword ptr [rdi + 128]
-    mov r12, qword ptr [rdi + 136]
-    mov r13, qword ptr [rdi + 80]
-    mov r15, qword ptr [rdi + 72]
+    mov rbp, qword ptr [rdi + 80]
+    mov r13, qword ptr [rdi + 72]
     mov r10, qword ptr [rdi + 104]
     mov r11d, -1
     bzhi r11d, r11d, r10d
@@ -651,77 +536,17 @@ bf16_gemm_6x16_avx512:
     mov rsi, [r11 + r10*8 + 24]
     mov r8, [r11 + r10*8 + 32]
     mov r9, [r11 + r10*8 + 40]
-    mov r14, qword ptr [rdi + 48]
-    cmp r14, qword ptr [rsp - 16]
+    mov r12, qword ptr [rdi + 48]
+    cmp r12, qword ptr [rsp - 16]
     je .Lbf16_gemm_6x16_avx512.reduced
 .Lbf16_gemm_6x16_avx512.pair:
-    mov r10, [r14]
+    mov r10, [r12]
     add r10, qword ptr [rdi]
-    mov r11, [r14 + 8]
+    mov r11, [r12 + 8]
     add r11, qword ptr [rdi + 8]
-    add r14, 16
+    add r12, 16
     mov rbx, qword ptr [rdi + 64]
-    cmp rbx, 4
-    jb .Lbf16_gemm_6x16_avx512.few_steps
-    add rax, r10
-    add rcx, r10
-    add rdx, r10
-    add rsi, r10
-    add r8, r10
-    add r9, r10
-    sub rbx, 4
     .p2align 5
-.Lbf16_gemm_6x16_avx512.dense:
-    vmovups zmm6, [r11]
-    vdpbf16ps zmm0, zmm6, dword ptr [rax]{1to16}
-    vdpbf16ps zmm1, zmm6, dword ptr [rcx]{1to16}
-    vdpbf16ps zmm2, zmm6, dword ptr [rdx]{1to16}
-    vdpbf16ps zmm3, zmm6, dword ptr [rsi]{1to16}
-    vdpbf16ps zmm4, zmm6, dword ptr [r8]{1to16}
-    vdpbf16ps zmm5, zmm6, dword ptr [r9]{1to16}
-    prefetcht1 [rbp]
-    vmovups zmm6, [r11 + 64]
-    vdpbf16ps zmm0, zmm6, dword ptr [rax + 4]{1to16}
-    vdpbf16ps zmm1, zmm6, dword ptr [rcx + 4]{1to16}
-    vdpbf16ps zmm2, zmm6, dword ptr [rdx + 4]{1to16}
-    vdpbf16ps zmm3, zmm6, dword ptr [rsi + 4]{1to16}
-    vdpbf16ps zmm4, zmm6, dword ptr [r8 + 4]{1to16}
-    vdpbf16ps zmm5, zmm6, dword ptr [r9 + 4]{1to16}
-    vmovups zmm6, [r11 + 128]
-    vdpbf16ps zmm0, zmm6, dword ptr [rax + 8]{1to16}
-    vdpbf16ps zmm1, zmm6, dword ptr [rcx + 8]{1to16}
-    vdpbf16ps zmm2, zmm6, dword ptr [rdx + 8]{1to16}
-    vdpbf16ps zmm3, zmm6, dword ptr [rsi + 8]{1to16}
-    vdpbf16ps zmm4, zmm6, dword ptr [r8 + 8]{1to16}
-    vdpbf16ps zmm5, zmm6, dword ptr [r9 + 8]{1to16}
-    prefetcht1 [rbp + 64]
-    vmovups zmm6, [r11 + 192]
-    vdpbf16ps zmm0, zmm6, dword ptr [rax + 12]{1to16}
-    vdpbf16ps zmm1, zmm6, dword ptr [rcx + 12]{1to16}
-    vdpbf16ps zmm2, zmm6, dword ptr [rdx + 12]{1to16}
-    vdpbf16ps zmm3, zmm6, dword ptr [rsi + 12]{1to16}
-    vdpbf16ps zmm4, zmm6, dword ptr [r8 + 12]{1to16}
-    vdpbf16ps zmm5, zmm6, dword ptr [r9 + 12]{1to16}
-    add rbp, r12
-    add rax, 16
-    add rcx, 16
-    add rdx, 16
-    add rsi, 16
-    add r8, 16
-    add r9, 16
-    add r10, 16
-    add r11, 256
-    sub rbx, 4
-    jae .Lbf16_gemm_6x16_avx512.dense
-    sub rax, r10
-    sub rcx, r10
-    sub rdx, r10
-    sub rsi, r10
-    sub r8, r10
-    sub r9, r10
-    add rbx, 4
-    jz .Lbf16_gemm_6x16_avx512.pair_done
-.Lbf16_gemm_6x16_avx512.few_steps:
 .Lbf16_gemm_6x16_avx512.step:
     vmovups zmm6, [r11]
     add r11, 64
@@ -735,7 +560,7 @@ bf16_gemm_6x16_avx512:
     dec rbx
     jnz .Lbf16_gemm_6x16_avx512.step
 .Lbf16_gemm_6x16_avx512.pair_done:
-    cmp r14, qword ptr [rsp - 16]
+    cmp r12, qword ptr [rsp - 16]
     jne .Lbf16_gemm_6x16_avx512.pair
 .Lbf16_gemm_6x16_avx512.reduced:
     mov r10, qword ptr [rsp - 8]
@@ -778,8 +603,6 @@ bf16_gemm_6x16_avx512:
     add qword ptr [rsp - 8], 6
     dec qword ptr [rsp - 24]
     jnz .Lbf16_gemm_6x16_avx512.tile
-    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
-    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
     pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
@@ -1545,12 +1368,8 @@ bf16_gemm_4x32_avx512:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
-    mov rbx, qword ptr [rdi + 128]
-    mov rbp, qword ptr [rdi + 136]
-    mov r12, qword ptr [rdi + 80]
-    mov r14, qword ptr [rdi + 72]
+    mov rbx, qword ptr [rdi + 80]
+    mov r12, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 104]
     mov r9d, -1
     bzhi r9d, r9d, r8d
@@ -1592,87 +1411,17 @@ bf16_gemm_4x32_avx512:
     mov rdx, [r9 + r8*8 + 16]
     mov rsi, [r9 + r8*8 + 24]
     mov r11, qword ptr [rdi + 88]
-    mov r13, qword ptr [rdi + 48]
-    cmp r13, qword ptr [rsp - 16]
+    mov rbp, qword ptr [rdi + 48]
+    cmp rbp, qword ptr [rsp - 16]
     je .Lbf16_gemm_4x32_avx512.reduced
 .Lbf16_gemm_4x32_avx512.pair:
-    mov r8, [r13]
+    mov r8, [rbp]
     add r8, qword ptr [rdi]
-    mov r9, [r13 + 8]
+    mov r9, [rbp + 8]
     add r9, qword ptr [rdi + 8]
-    add r13, 16
+    add rbp, 16
     mov r10, qword ptr [rdi + 64]
-    cmp r10, 4
-    jb .Lbf16_gemm_4x32_avx512.few_steps
-    sub r10, 4
     .p2align 5
-.Lbf16_gemm_4x32_avx512.dense:
-    vmovups zmm8, [r9]
-    vmovups zmm9, [r9 + r11]
-    vbroadcastss zmm10, [rax + r8]
-    vdpbf16ps zmm0, zmm8, zmm10
-    vdpbf16ps zmm1, zmm9, zmm10
-    vbroadcastss zmm10, [rcx + r8]
-    vdpbf16ps zmm2, zmm8, zmm10
-    vdpbf16ps zmm3, zmm9, zmm10
-    vbroadcastss zmm10, [rdx + r8]
-    vdpbf16ps zmm4, zmm8, zmm10
-    vdpbf16ps zmm5, zmm9, zmm10
-    vbroadcastss zmm10, [rsi + r8]
-    vdpbf16ps zmm6, zmm8, zmm10
-    vdpbf16ps zmm7, zmm9, zmm10
-    prefetcht1 [rbx]
-    vmovups zmm8, [r9 + 64]
-    vmovups zmm9, [r9 + r11 + 64]
-    vbroadcastss zmm10, [rax + r8 + 4]
-    vdpbf16ps zmm0, zmm8, zmm10
-    vdpbf16ps zmm1, zmm9, zmm10
-    vbroadcastss zmm10, [rcx + r8 + 4]
-    vdpbf16ps zmm2, zmm8, zmm10
-    vdpbf16ps zmm3, zmm9, zmm10
-    vbroadcastss zmm10, [rdx + r8 + 4]
-    vdpbf16ps zmm4, zmm8, zmm10
-    vdpbf16ps zmm5, zmm9, zmm10
-    vbroadcastss zmm10, [rsi + r8 + 4]
-    vdpbf16ps zmm6, zmm8, zmm10
-    vdpbf16ps zmm7, zmm9, zmm10
-    vmovups zmm8, [r9 + 128]
-    vmovups zmm9, [r9 + r11 + 128]
-    vbroadcastss zmm10, [rax + r8 + 8]
-    vdpbf16ps zmm0, zmm8, zmm10
-    vdpbf16ps zmm1, zmm9, zmm10
-    vbroadcastss zmm10, [rcx + r8 + 8]
-    vdpbf16ps zmm2, zmm8, zmm10
-    vdpbf16ps zmm3, zmm9, zmm10
-    vbroadcastss zmm10, [rdx + r8 + 8]
-    vdpbf16ps zmm4, zmm8, zmm10
-    vdpbf16ps zmm5, zmm9, zmm10
-    vbroadcastss zmm10, [rsi + r8 + 8]
-    vdpbf16ps zmm6, zmm8, zmm10
-    vdpbf16ps zmm7, zmm9, zmm10
-    prefetcht1 [rbx + 64]
-    vmovups zmm8, [r9 + 192]
-    vmovups zmm9, [r9 + r11 + 192]
-    vbroadcastss zmm10, [rax + r8 + 12]
-    vdpbf16ps zmm0, zmm8, zmm10
-    vdpbf16ps zmm1, zmm9, zmm10
-    vbroadcastss zmm10, [rcx + r8 + 12]
-    vdpbf16ps zmm2, zmm8, zmm10
-    vdpbf16ps zmm3, zmm9, zmm10
-    vbroadcastss zmm10, [rdx + r8 + 12]
-    vdpbf16ps zmm4, zmm8, zmm10
-    vdpbf16ps zmm5, zmm9, zmm10
-    vbroadcastss zmm10, [rsi + r8 + 12]
-    vdpbf16ps zmm6, zmm8, zmm10
-    vdpbf16ps zmm7, zmm9, zmm10
-    add rbx, rbp
-    add r8, 16
-    add r9, 256
-    sub r10, 4
-    jae .Lbf16_gemm_4x32_avx512.dense
-    add r10, 4
-    jz .Lbf16_gemm_4x32_avx512.pair_done
-.Lbf16_gemm_4x32_avx512.few_steps:
 .Lbf16_gemm_4x32_avx512.step:
     vmovups zmm8, [r9]
     vmovups zmm9, [r9 + r11]
@@ -1693,7 +1442,7 @@ bf16_gemm_4x32_avx512:
     dec r10
     jnz .Lbf16_gemm_4x32_avx512.step
 .Lbf16_gemm_4x32_avx512.pair_done:
-    cmp r13, qword ptr [rsp - 16]
+    cmp rbp, qword ptr [rsp - 16]
     jne .Lbf16_gemm_4x32_avx512.pair
 .Lbf16_gemm_4x32_avx512.reduced:
     mov r8, qword ptr [rsp - 8]
@@ -1735,8 +1484,6 @@ bf16_gemm_4x32_avx512:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]
     jnz .Lbf16_gemm_4x32_avx512.tile
-    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
-    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
@@ -1758,12 +1505,8 @@ bf16_gemm_5x32_avx512:
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
-    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
-    mov rbp, qword ptr [rdi + 128]
-    mov r12, qword ptr [rdi + 136]
-    mov r13, qword ptr [rdi + 80]
-    mov r15, qword ptr [rdi + 72]
+    mov rbp, qword ptr [rdi + 80]
+    mov r13, qword ptr [rdi + 72]
     mov r9, qword ptr [rdi + 104]
     mov r10d, -1
     bzhi r10d, r10d, r9d
@@ -1810,99 +1553,17 @@ bf16_gemm_5x32_avx512:
     mov rsi, [r10 + r9*8 + 24]
     mov r8, [r10 + r9*8 + 32]
     mov rbx, qword ptr [rdi + 88]
-    mov r14, qword ptr [rdi + 48]
-    cmp r14, qword ptr [rsp - 16]
+    mov r12, qword ptr [rdi + 48]
+    cmp r12, qword ptr [rsp - 16]
     je .Lbf16_gemm_5x32_avx512.reduced
 .Lbf16_gemm_5x32_avx512.pair:
-    mov r9, [r14]
+    mov r9, [r12]
     add r9, qword ptr [rdi]
-    mov r10, [r14 + 8]
+    mov r10, [r12 + 8]
     add r10, qword ptr [rdi + 8]
-    add r14, 16
+    add r12, 16
     mov r11, qword ptr [rdi + 64]
-    cmp r11, 4
-    jb .Lbf16_gemm_5x32_avx512.few_steps
-    sub r11, 4
     .p2align 5
-.Lbf16_gemm_5x32_avx512.dense:
-    vmovups zmm10, [r10]
-    vmovups zmm11, [r10 + rbx]
-    vbroadcastss zmm12, [rax + r9]
-    vdpbf16ps zmm0, zmm10, zmm12
-    vdpbf16ps zmm1, zmm11, zmm12
-    vbroadcastss zmm12, [rcx + r9]
-    vdpbf16ps zmm2, zmm10, zmm12
-    vdpbf16ps zmm3, zmm11, zmm12
-    vbroadcastss zmm12, [rdx + r9]
-    vdpbf16ps zmm4, zmm10, zmm12
-    vdpbf16ps zmm5, zmm11, zmm12
-    vbroadcastss zmm12, [rsi + r9]
-    vdpbf16ps zmm6, zmm10, zmm12
-    vdpbf16ps zmm7, zmm11, zmm12
-    vbroadcastss zmm12, [r8 + r9]
-    vdpbf16ps zmm8, zmm10, zmm12
-    vdpbf16ps zmm9, zmm11, zmm12
-    prefetcht1 [rbp]
-    vmovups zmm10, [r10 + 64]
-    vmovups zmm11, [r10 + rbx + 64]
-    vbroadcastss zmm12, [rax + r9 + 4]
-    vdpbf16ps zmm0, zmm10, zmm12
-    vdpbf16ps zmm1, zmm11, zmm12
-    vbroadcastss zmm12, [rcx + r9 + 4]
-    vdpbf16ps zmm2, zmm10, zmm12
-    vdpbf16ps zmm3, zmm11, zmm12
-    vbroadcastss zmm12, [rdx + r9 + 4]
-    vdpbf16ps zmm4, zmm10, zmm12
-    vdpbf16ps zmm5, zmm11, zmm12
-    vbroadcastss zmm12, [rsi + r9 + 4]
-    vdpbf16ps zmm6, zmm10, zmm12
-    vdpbf16ps zmm7, zmm11, zmm12
-    vbroadcastss zmm12, [r8 + r9 + 4]
-    vdpbf16ps zmm8, zmm10, zmm12
-    vdpbf16ps zmm9, zmm11, zmm12
-    vmovups zmm10, [r10 + 128]
-    vmovups zmm11, [r10 + rbx + 128]
-    vbroadcastss zmm12, [rax + r9 + 8]
-    vdpbf16ps zmm0, zmm10, zmm12
-    vdpbf16ps zmm1, zmm11, zmm12
-    vbroadcastss zmm12, [rcx + r9 + 8]
-    vdpbf16ps zmm2, zmm10, zmm12
-    vdpbf16ps zmm3, zmm11, zmm12
-    vbroadcastss zmm12, [rdx + r9 + 8]
-    vdpbf16ps zmm4, zmm10, zmm12
-    vdpbf16ps zmm5, zmm11, zmm12
-    vbroadcastss zmm12, [rsi + r9 + 8]
-    vdpbf16ps zmm6, zmm10, zmm12
-    vdpbf16ps zmm7, zmm11, zmm12
-    vbroadcastss zmm12, [r8 + r9 + 8]
-    vdpbf16ps zmm8, zmm10, zmm12
-    vdpbf16ps zmm9, zmm11, zmm12
-    prefetcht1 [rbp + 64]
-    vmovups zmm10, [r10 + 192]
-    vmovups zmm11, [r10 + rbx + 192]
-    vbroadcastss zmm12, [rax + r9 + 12]
-    vdpbf16ps zmm0, zmm10, zmm12
-    vdpbf16ps zmm1, zmm11, zmm12
-    vbroadcastss zmm12, [rcx + r9 + 12]
-    vdpbf16ps zmm2, zmm10, zmm12
-    vdpbf16ps zmm3, zmm11, zmm12
-    vbroadcastss zmm12, [rdx + r9 + 12]
-    vdpbf16ps zmm4, zmm10, zmm12
-    vdpbf16ps zmm5, zmm11, zmm12
-    vbroadcastss zmm12, [rsi + r9 + 12]
-    vdpbf16ps zmm6, zmm10, zmm12
-    vdpbf16ps zmm7, zmm11, zmm12
-    vbroadcastss zmm12, [r8 + r9 + 12]
-    vdpbf16ps zmm8, zmm10, zmm12
-    vdpbf16ps zmm9, zmm11, zmm12
-    add rbp, r12
-    add r9, 16
-    add r10, 256
-    sub r11, 4
-    jae .Lbf16_gemm_5x32_avx512.dense
-    add r11, 4
-    jz .Lbf16_gemm_5x32_avx512.pair_done
-.Lbf16_gemm_5x32_avx512.few_steps:
 .Lbf16_gemm_5x32_avx512.step:
     vmovups zmm10, [r10]
     vmovups zmm11, [r10 + rbx]
@@ -1926,7 +1587,7 @@ bf16_gemm_5x32_avx512:
     dec r11
     jnz .Lbf16_gemm_5x32_avx512.step
 .Lbf16_gemm_5x32_avx512.pair_done:
-    cmp r14, qword ptr [rsp - 16]
+    cmp r12, qword ptr [rsp - 16]
     jne .Lbf16_gemm_5x32_avx512.pair
 .Lbf16_gemm_5x32_avx512.reduced:
     mov r9, qword ptr [rsp - 8]
@@ -1975,8 +1636,6 @@ bf16_gemm_5x32_avx512:
     add qword ptr [rsp - 8], 5
     dec qword ptr [rsp - 24]
     jnz .Lbf16_gemm_5x32_avx512.tile
-    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
-    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
     pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
@@ -2000,10 +1659,8 @@ bf16_gemm_6x32_avx512:
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
     push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
-    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
-    mov r12, qword ptr [rdi + 128]
-    mov r13, qword ptr [rdi + 136]
-    mov r14, qword ptr [rdi + 80]
+    mov r12, qword ptr [rdi + 80]
+    mov r14, qword ptr [rdi + 72]
     mov r10, qword ptr [rdi + 104]
     mov r11d, -1
     bzhi r11d, r11d, r10d
@@ -2055,111 +1712,17 @@ bf16_gemm_6x32_avx512:
     mov r8, [r11 + r10*8 + 32]
     mov r9, [r11 + r10*8 + 40]
     mov rbp, qword ptr [rdi + 88]
-    mov r15, qword ptr [rdi + 48]
-    cmp r15, qword ptr [rsp - 16]
+    mov r13, qword ptr [rdi + 48]
+    cmp r13, qword ptr [rsp - 16]
     je .Lbf16_gemm_6x32_avx512.reduced
 .Lbf16_gemm_6x32_avx512.pair:
-    mov r10, [r15]
+    mov r10, [r13]
     add r10, qword ptr [rdi]
-    mov r11, [r15 + 8]
+    mov r11, [r13 + 8]
     add r11, qword ptr [rdi + 8]
-    add r15, 16
+    add r13, 16
     mov rbx, qword ptr [rdi + 64]
-    cmp rbx, 4
-    jb .Lbf16_gemm_6x32_avx512.few_steps
-    sub rbx, 4
     .p2align 5
-.Lbf16_gemm_6x32_avx512.dense:
-    vmovups zmm12, [r11]
-    vmovups zmm13, [r11 + rbp]
-    vbroadcastss zmm14, [rax + r10]
-    vdpbf16ps zmm0, zmm12, zmm14
-    vdpbf16ps zmm1, zmm13, zmm14
-    vbroadcastss zmm14, [rcx + r10]
-    vdpbf16ps zmm2, zmm12, zmm14
-    vdpbf16ps zmm3, zmm13, zmm14
-    vbroadcastss zmm14, [rdx + r10]
-    vdpbf16ps zmm4, zmm12, zmm14
-    vdpbf16ps zmm5, zmm13, zmm14
-    vbroadcastss zmm14, [rsi + r10]
-    vdpbf16ps zmm6, zmm12, zmm14
-    vdpbf16ps zmm7, zmm13, zmm14
-    vbroadcastss zmm14, [r8 + r10]
-    vdpbf16ps zmm8, zmm12, zmm14
-    vdpbf16ps zmm9, zmm13, zmm14
-    vbroadcastss zmm14, [r9 + r10]
-    vdpbf16ps zmm10, zmm12, zmm14
-    vdpbf16ps zmm11, zmm13, zmm14
-    prefetcht1 [r12]
-    vmovups zmm12, [r11 + 64]
-    vmovups zmm13, [r11 + rbp + 64]
-    vbroadcastss zmm14, [rax + r10 + 4]
-    vdpbf16ps zmm0, zmm12, zmm14
-    vdpbf16ps zmm1, zmm13, zmm14
-    vbroadcastss zmm14, [rcx + r10 + 4]
-    vdpbf16ps zmm2, zmm12, zmm14
-    vdpbf16ps zmm3, zmm13, zmm14
-    vbroadcastss zmm14, [rdx + r10 + 4]
-    vdpbf16ps zmm4, zmm12, zmm14
-    vdpbf16ps zmm5, zmm13, zmm14
-    vbroadcastss zmm14, [rsi + r10 + 4]
-    vdpbf16ps zmm6, zmm12, zmm14
-    vdpbf16ps zmm7, zmm13, zmm14
-    vbroadcastss zmm14, [r8 + r10 + 4]
-    vdpbf16ps zmm8, zmm12, zmm14
-    vdpbf16ps zmm9, zmm13, zmm14
-    vbroadcastss zmm14, [r9 + r10 + 4]
-    vdpbf16ps zmm10, zmm12, zmm14
-    vdpbf16ps zmm11, zmm13, zmm14
-    vmovups zmm12, [r11 + 128]
-    vmovups zmm13, [r11 + rbp + 128]
-    vbroadcastss zmm14, [rax + r10 + 8]
-    vdpbf16ps zmm0, zmm12, zmm14
-    vdpbf16ps zmm1, zmm13, zmm14
-    vbroadcastss zmm14, [rcx + r10 + 8]
-    vdpbf16ps zmm2, zmm12, zmm14
-    vdpbf16ps zmm3, zmm13, zmm14
-    vbroadcastss zmm14, [rdx + r10 + 8]
-    vdpbf16ps zmm4, zmm12, zmm14
-    vdpbf16ps zmm5, zmm13, zmm14
-    vbroadcastss zmm14, [rsi + r10 + 8]
-    vdpbf16ps zmm6, zmm12, zmm14
-    vdpbf16ps zmm7, zmm13, zmm14
-    vbroadcastss zmm14, [r8 + r10 + 8]
-    vdpbf16ps zmm8, zmm12, zmm14
-    vdpbf16ps zmm9, zmm13, zmm14
-    vbroadcastss zmm14, [r9 + r10 + 8]
-    vdpbf16ps zmm10, zmm12, zmm14
-    vdpbf16ps zmm11, zmm13, zmm14
-    prefetcht1 [r12 + 64]
-    vmovups zmm12, [r11 + 192]
-    vmovups zmm13, [r11 + rbp + 192]
-    vbroadcastss zmm14, [rax + r10 + 12]
-    vdpbf16ps zmm0, zmm12, zmm14
-    vdpbf16ps zmm1, zmm13, zmm14
-    vbroadcastss zmm14, [rcx + r10 + 12]
-    vdpbf16ps zmm2, zmm12, zmm14
-    vdpbf16ps zmm3, zmm13, zmm14
-    vbroadcastss zmm14, [rdx + r10 + 12]
-    vdpbf16ps zmm4, zmm12, zmm14
-    vdpbf16ps zmm5, zmm13, zmm14
-    vbroadcastss zmm14, [rsi + r10 + 12]
-    vdpbf16ps zmm6, zmm12, zmm14
-    vdpbf16ps zmm7, zmm13, zmm14
-    vbroadcastss zmm14, [r8 + r10 + 12]
-    vdpbf16ps zmm8, zmm12, zmm14
-    vdpbf16ps zmm9, zmm13, zmm14
-    vbroadcastss zmm14, [r9 + r10 + 12]
-    vdpbf16ps zmm10, zmm12, zmm14
-    vdpbf16ps zmm11, zmm13, zmm14
-    add r12, r13
-    add r10, 16
-    add r11, 256
-    sub rbx, 4
-    jae .Lbf16_gemm_6x32_avx512.dense
-    add rbx, 4
-    jz .Lbf16_gemm_6x32_avx512.pair_done
-.Lbf16_gemm_6x32_avx512.few_steps:
 .Lbf16_gemm_6x32_avx512.step:
     vmovups zmm12, [r11]
     vmovups zmm13, [r11 + rbp]
@@ -2186,7 +1749,7 @@ bf16_gemm_6x32_avx512:
     dec rbx
     jnz .Lbf16_gemm_6x32_avx512.step
 .Lbf16_gemm_6x32_avx512.pair_done:
-    cmp r15, qword ptr [rsp - 16]
+    cmp r13, qword ptr [rsp - 16]
     jne .Lbf16_gemm_6x32_avx512.pair
 .Lbf16_gemm_6x32_avx512.reduced:
     mov r10, qword ptr [rsp - 8]
@@ -2242,7 +1805,6 @@ bf16_gemm_6x32_avx512:
     add qword ptr [rsp - 8], 6
     dec qword ptr [rsp - 24]
     jnz .Lbf16_gemm_6x32_avx512.tile
-    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
     pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
     pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
@@ -3222,12 +2784,8 @@ bf16_gemm_4x48_avx512:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
-    mov rbx, qword ptr [rdi + 128]
-    mov rbp, qword ptr [rdi + 136]
-    mov r12, qword ptr [rdi + 80]
-    mov r14, qword ptr [rdi + 72]
+    mov rbx, qword ptr [rdi + 80]
+    mov r12, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 104]
     mov r9d, -1
     bzhi r9d, r9d, r8d
@@ -3277,107 +2835,17 @@ bf16_gemm_4x48_avx512:
     mov rdx, [r9 + r8*8 + 16]
     mov rsi, [r9 + r8*8 + 24]
     mov r11, qword ptr [rdi + 88]
-    mov r13, qword ptr [rdi + 48]
-    cmp r13, qword ptr [rsp - 16]
+    mov rbp, qword ptr [rdi + 48]
+    cmp rbp, qword ptr [rsp - 16]
     je .Lbf16_gemm_4x48_avx512.reduced
 .Lbf16_gemm_4x48_avx512.pair:
-    mov r8, [r13]
+    mov r8, [rbp]
     add r8, qword ptr [rdi]
-    mov r9, [r13 + 8]
+    mov r9, [rbp + 8]
     add r9, qword ptr [rdi + 8]
-    add r13, 16
+    add rbp, 16
     mov r10, qword ptr [rdi + 64]
-    cmp r10, 4
-    jb .Lbf16_gemm_4x48_avx512.few_steps
-    sub r10, 4
     .p2align 5
-.Lbf16_gemm_4x48_avx512.dense:
-    vmovups zmm12, [r9]
-    vmovups zmm13, [r9 + r11]
-    vmovups zmm14, [r9 + r11*2]
-    vbroadcastss zmm15, [rax + r8]
-    vdpbf16ps zmm0, zmm12, zmm15
-    vdpbf16ps zmm1, zmm13, zmm15
-    vdpbf16ps zmm2, zmm14, zmm15
-    vbroadcastss zmm15, [rcx + r8]
-    vdpbf16ps zmm3, zmm12, zmm15
-    vdpbf16ps zmm4, zmm13, zmm15
-    vdpbf16ps zmm5, zmm14, zmm15
-    vbroadcastss zmm15, [rdx + r8]
-    vdpbf16ps zmm6, zmm12, zmm15
-    vdpbf16ps zmm7, zmm13, zmm15
-    vdpbf16ps zmm8, zmm14, zmm15
-    vbroadcastss zmm15, [rsi + r8]
-    vdpbf16ps zmm9, zmm12, zmm15
-    vdpbf16ps zmm10, zmm13, zmm15
-    vdpbf16ps zmm11, zmm14, zmm15
-    prefetcht1 [rbx]
-    vmovups zmm12, [r9 + 64]
-    vmovups zmm13, [r9 + r11 + 64]
-    vmovups zmm14, [r9 + r11*2 + 64]
-    vbroadcastss zmm15, [rax + r8 + 4]
-    vdpbf16ps zmm0, zmm12, zmm15
-    vdpbf16ps zmm1, zmm13, zmm15
-    vdpbf16ps zmm2, zmm14, zmm15
-    vbroadcastss zmm15, [rcx + r8 + 4]
-    vdpbf16ps zmm3, zmm12, zmm15
-    vdpbf16ps zmm4, zmm13, zmm15
-    vdpbf16ps zmm5, zmm14, zmm15
-    vbroadcastss zmm15, [rdx + r8 + 4]
-    vdpbf16ps zmm6, zmm12, zmm15
-    vdpbf16ps zmm7, zmm13, zmm15
-    vdpbf16ps zmm8, zmm14, zmm15
-    vbroadcastss zmm15, [rsi + r8 + 4]
-    vdpbf16ps zmm9, zmm12, zmm15
-    vdpbf16ps zmm10, zmm13, zmm15
-    vdpbf16ps zmm11, zmm14, zmm15
-    vmovups zmm12, [r9 + 128]
-    vmovups zmm13, [r9 + r11 + 128]
-    vmovups zmm14, [r9 + r11*2 + 128]
-    vbroadcastss zmm15, [rax + r8 + 8]
-    vdpbf16ps zmm0, zmm12, zmm15
-    vdpbf16ps zmm1, zmm13, zmm15
-    vdpbf16ps zmm2, zmm14, zmm15
-    vbroadcastss zmm15, [rcx + r8 + 8]
-    vdpbf16ps zmm3, zmm12, zmm15
-    vdpbf16ps zmm4, zmm13, zmm15
-    vdpbf16ps zmm5, zmm14, zmm15
-    vbroadcastss zmm15, [rdx + r8 + 8]
-    vdpbf16ps zmm6, zmm12, zmm15
-    vdpbf16ps zmm7, zmm13, zmm15
-    vdpbf16ps zmm8, zmm14, zmm15
-    vbroadcastss zmm15, [rsi + r8 + 8]
-    vdpbf16ps zmm9, zmm12, zmm15
-    vdpbf16ps zmm10, zmm13, zmm15
-    vdpbf16ps zmm11, zmm14, zmm15
-    prefetcht1 [rbx + 64]
-    vmovups zmm12, [r9 + 192]
-    vmovups zmm13, [r9 + r11 + 192]
-    vmovups zmm14, [r9 + r11*2 + 192]
-    vbroadcastss zmm15, [rax + r8 + 12]
-    vdpbf16ps zmm0, zmm12, zmm15
-    vdpbf16ps zmm1, zmm13, zmm15
-    vdpbf16ps zmm2, zmm14, zmm15
-    vbroadcastss zmm15, [rcx + r8 + 12]
-    vdpbf16ps zmm3, zmm12, zmm15
-    vdpbf16ps zmm4, zmm13, zmm15
-    vdpbf16ps zmm5, zmm14, zmm15
-    vbroadcastss zmm15, [rdx + r8 + 12]
-    vdpbf16ps zmm6, zmm12, zmm15
-    vdpbf16ps zmm7, zmm13, zmm15
-    vdpbf16ps zmm8, zmm14, zmm15
-    vbroadcastss zmm15, [rsi + r8 + 12]
-    vdpbf16ps zmm9, zmm12, zmm15
-    vdpbf16ps zmm10, zmm13, zmm15
-    vdpbf16ps zmm11, zmm14, zmm15
-    add rbx, rbp
-    add r8, 16
-    add r9, 256
-    sub r10, 4
-    jae .Lbf16_gemm_4x48_avx512.dense
-    add r10, 4
-    jz .Lbf16_gemm_4x48_avx512.pair_done
-.Lbf16_gemm_4x48_avx512.few_steps:
 .Lbf16_gemm_4x48_avx512.step:
     vmovups zmm12, [r9]
     vmovups zmm13, [r9 + r11]
@@ -3403,7 +2871,7 @@ bf16_gemm_4x48_avx512:
     dec r10
     jnz .Lbf16_gemm_4x48_avx512.step
 .Lbf16_gemm_4x48_avx512.pair_done:
-    cmp r13, qword ptr [rsp - 16]
+    cmp rbp, qword ptr [rsp - 16]
     jne .Lbf16_gemm_4x48_avx512.pair
 .Lbf16_gemm_4x48_avx512.reduced:
     mov r8, qword ptr [rsp - 8]
@@ -3453,8 +2921,6 @@ bf16_gemm_4x48_avx512:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]
     jnz .Lbf16_gemm_4x48_avx512.tile
-    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
-    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
@@ -3476,12 +2942,8 @@ bf16_gemm_5x48_avx512:
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
-    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
-    mov rbp, qword ptr [rdi + 128]
-    mov r12, qword ptr [rdi + 136]
-    mov r13, qword ptr [rdi + 80]
-    mov r15, qword ptr [rdi + 72]
+    mov rbp, qword ptr [rdi + 80]
+    mov r13, qword ptr [rdi + 72]
     mov r9, qword ptr [rdi + 104]
     mov r10d, -1
     bzhi r10d, r10d, r9d
@@ -3538,123 +3000,17 @@ bf16_gemm_5x48_avx512:
     mov rsi, [r10 + r9*8 + 24]
     mov r8, [r10 + r9*8 + 32]
     mov rbx, qword ptr [rdi + 88]
-    mov r14, qword ptr [rdi + 48]
-    cmp r14, qword ptr [rsp - 16]
+    mov r12, qword ptr [rdi + 48]
+    cmp r12, qword ptr [rsp - 16]
     je .Lbf16_gemm_5x48_avx512.reduced
 .Lbf16_gemm_5x48_avx512.pair:
-    mov r9, [r14]
+    mov r9, [r12]
     add r9, qword ptr [rdi]
-    mov r10, [r14 + 8]
+    mov r10, [r12 + 8]
     add r10, qword ptr [rdi + 8]
-    add r14, 16
+    add r12, 16
     mov r11, qword ptr [rdi + 64]
-    cmp r11, 4
-    jb .Lbf16_gemm_5x48_avx512.few_steps
-    sub r11, 4
     .p2align 5
-.Lbf16_gemm_5x48_avx512.dense:
-    vmovups zmm15, [r10]
-    vmovups zmm16, [r10 + rbx]
-    vmovups zmm17, [r10 + rbx*2]
-    vbroadcastss zmm18, [rax + r9]
-    vdpbf16ps zmm0, zmm15, zmm18
-    vdpbf16ps zmm1, zmm16, zmm18
-    vdpbf16ps zmm2, zmm17, zmm18
-    vbroadcastss zmm18, [rcx + r9]
-    vdpbf16ps zmm3, zmm15, zmm18
-    vdpbf16ps zmm4, zmm16, zmm18
-    vdpbf16ps zmm5, zmm17, zmm18
-    vbroadcastss zmm18, [rdx + r9]
-    vdpbf16ps zmm6, zmm15, zmm18
-    vdpbf16ps zmm7, zmm16, zmm18
-    vdpbf16ps zmm8, zmm17, zmm18
-    vbroadcastss zmm18, [rsi + r9]
-    vdpbf16ps zmm9, zmm15, zmm18
-    vdpbf16ps zmm10, zmm16, zmm18
-    vdpbf16ps zmm11, zmm17, zmm18
-    vbroadcastss zmm18, [r8 + r9]
-    vdpbf16ps zmm12, zmm15, zmm18
-    vdpbf16ps zmm13, zmm16, zmm18
-    vdpbf16ps zmm14, zmm17, zmm18
-    prefetcht1 [rbp]
-    vmovups zmm15, [r10 + 64]
-    vmovups zmm16, [r10 + rbx + 64]
-    vmovups zmm17, [r10 + rbx*2 + 64]
-    vbroadcastss zmm18, [rax + r9 + 4]
-    vdpbf16ps zmm0, zmm15, zmm18
-    vdpbf16ps zmm1, zmm16, zmm18
-    vdpbf16ps zmm2, zmm17, zmm18
-    vbroadcastss zmm18, [rcx + r9 + 4]
-    vdpbf16ps zmm3, zmm15, zmm18
-    vdpbf16ps zmm4, zmm16, zmm18
-    vdpbf16ps zmm5, zmm17, zmm18
-    vbroadcastss zmm18, [rdx + r9 + 4]
-    vdpbf16ps zmm6, zmm15, zmm18
-    vdpbf16ps zmm7, zmm16, zmm18
-    vdpbf16ps zmm8, zmm17, zmm18
-    vbroadcastss zmm18, [rsi + r9 + 4]
-    vdpbf16ps zmm9, zmm15, zmm18
-    vdpbf16ps zmm10, zmm16, zmm18
-    vdpbf16ps zmm11, zmm17, zmm18
-    vbroadcastss zmm18, [r8 + r9 + 4]
-    vdpbf16ps zmm12, zmm15, zmm18
-    vdpbf16ps zmm13, zmm16, zmm18
-    vdpbf16ps zmm14, zmm17, zmm18
-    vmovups zmm15, [r10 + 128]
-    vmovups zmm16, [r10 + rbx + 128]
-    vmovups zmm17, [r10 + rbx*2 + 128]
-    vbroadcastss zmm18, [rax + r9 + 8]
-    vdpbf16ps zmm0, zmm15, zmm18
-    vdpbf16ps zmm1, zmm16, zmm18
-    vdpbf16ps zmm2, zmm17, zmm18
-    vbroadcastss zmm18, [rcx + r9 + 8]
-    vdpbf16ps zmm3, zmm15, zmm18
-    vdpbf16ps zmm4, zmm16, zmm18
-    vdpbf16ps zmm5, zmm17, zmm18
-    vbroadcastss zmm18, [rdx + r9 + 8]
-    vdpbf16ps zmm6, zmm15, zmm18
-    vdpbf16ps zmm7, zmm16, zmm18
-    vdpbf16ps zmm8, zmm17, zmm18
-    vbroadcastss zmm18, [rsi + r9 + 8]
-    vdpbf16ps zmm9, zmm15, zmm18
-    vdpbf16ps zmm10, zmm16, zmm18
-    vdpbf16ps zmm11, zmm17, zmm18
-    vbroadcastss zmm18, [r8 + r9 + 8]
-    vdpbf16ps zmm12, zmm15, zmm18
-    vdpbf16ps zmm13, zmm16, zmm18
-    vdpbf16ps zmm14, zmm17, zmm18
-    prefetcht1 [rbp + 64]
-    vmovups zmm15, [r10 + 192]
-    vmovups zmm16, [r10 + rbx + 192]
-    vmovups zmm17, [r10 + rbx*2 + 192]
-    vbroadcastss zmm18, [rax + r9 + 12]
-    vdpbf16ps zmm0, zmm15, zmm18
-    vdpbf16ps zmm1, zmm16, zmm18
-    vdpbf16ps zmm2, zmm17, zmm18
-    vbroadcastss zmm18, [rcx + r9 + 12]
-    vdpbf16ps zmm3, zmm15, zmm18
-    vdpbf16ps zmm4, zmm16, zmm18
-    vdpbf16ps zmm5, zmm17, zmm18
-    vbroadcastss zmm18, [rdx + r9 + 12]
-    vdpbf16ps zmm6, zmm15, zmm18
-    vdpbf16ps zmm7, zmm16, zmm18
-    vdpbf16ps zmm8, zmm17, zmm18
-    vbroadcastss zmm18, [rsi + r9 + 12]
-    vdpbf16ps zmm9, zmm15, zmm18
-    vdpbf16ps zmm10, zmm16, zmm18
-    vdpbf16ps zmm11, zmm17, zmm18
-    vbroadcastss zmm18, [r8 + r9 + 12]
-    vdpbf16ps zmm12, zmm15, zmm18
-    vdpbf16ps zmm13, zmm16, zmm18
-    vdpbf16ps zmm14, zmm17, zmm18
-    add rbp, r12
-    add r9, 16
-    add r10, 256
-    sub r11, 4
-    jae .Lbf16_gemm_5x48_avx512.dense
-    add r11, 4
-    jz .Lbf16_gemm_5x48_avx512.pair_done
-.Lbf16_gemm_5x48_avx512.few_steps:
 .Lbf16_gemm_5x48_avx512.step:
     vmovups zmm15, [r10]
     vmovups zmm16, [r10 + rbx]
@@ -3684,7 +3040,7 @@ bf16_gemm_5x48_avx512:
     dec r11
     jnz .Lbf16_gemm_5x48_avx512.step
 .Lbf16_gemm_5x48_avx512.pair_done:
-    cmp r14, qword ptr [rsp - 16]
+    cmp r12, qword ptr [rsp - 16]
     jne .Lbf16_gemm_5x48_avx512.pair
 .Lbf16_gemm_5x48_avx512.reduced:
     mov r9, qword ptr [rsp - 8]
@@ -3743,8 +3099,6 @@ bf16_gemm_5x48_avx512:
     add qword ptr [rsp - 8], 5
     dec qword ptr [rsp - 24]
     jnz .Lbf16_gemm_5x48_avx512.tile
-    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
-    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
     pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
@@ -3768,10 +3122,8 @@ bf16_gemm_6x48_avx512:
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
     push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
-    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
-    mov r12, qword ptr [rdi + 128]
-    mov r13, qword ptr [rdi + 136]
-    mov r14, qword ptr [rdi + 80]
+    mov r12, qword ptr [rdi + 80]
+    mov r14, qword ptr [rdi + 72]
     mov r10, qword ptr [rdi + 104]
     mov r11d, -1
     bzhi r11d, r11d, r10d
@@ -3835,139 +3187,17 @@ bf16_gemm_6x48_avx512:
     mov r8, [r11 + r10*8 + 32]
     mov r9, [r11 + r10*8 + 40]
     mov rbp, qword ptr [rdi + 88]
-    mov r15, qword ptr [rdi + 48]
-    cmp r15, qword ptr [rsp - 16]
+    mov r13, qword ptr [rdi + 48]
+    cmp r13, qword ptr [rsp - 16]
     je .Lbf16_gemm_6x48_avx512.reduced
 .Lbf16_gemm_6x48_avx512.pair:
-    mov r10, [r15]
+    mov r10, [r13]
     add r10, qword ptr [rdi]
-    mov r11, [r15 + 8]
+    mov r11, [r13 + 8]
     add r11, qword ptr [rdi + 8]
-    add r15, 16
+    add r13, 16
     mov rbx, qword ptr [rdi + 64]
-    cmp rbx, 4
-    jb .Lbf16_gemm_6x48_avx512.few_steps
-    sub rbx, 4
     .p2align 5
-.Lbf16_gemm_6x48_avx512.dense:
-    vmovups zmm18, [r11]
-    vmovups zmm19, [r11 + rbp]
-    vmovups zmm20, [r11 + rbp*2]
-    vbroadcastss zmm21, [rax + r10]
-    vdpbf16ps zmm0, zmm18, zmm21
-    vdpbf16ps zmm1, zmm19, zmm21
-    vdpbf16ps zmm2, zmm20, zmm21
-    vbroadcastss zmm21, [rcx + r10]
-    vdpbf16ps zmm3, zmm18, zmm21
-    vdpbf16ps zmm4, zmm19, zmm21
-    vdpbf16ps zmm5, zmm20, zmm21
-    vbroadcastss zmm21, [rdx + r10]
-    vdpbf16ps zmm6, zmm18, zmm21
-    vdpbf16ps zmm7, zmm19, zmm21
-    vdpbf16ps zmm8, zmm20, zmm21
-    vbroadcastss zmm21, [rsi + r10]
-    vdpbf16ps zmm9, zmm18, zmm21
-    vdpbf16ps zmm10, zmm19, zmm21
-    vdpbf16ps zmm11, zmm20, zmm21
-    vbroadcastss zmm21, [r8 + r10]
-    vdpbf16ps zmm12, zmm18, zmm21
-    vdpbf16ps zmm13, zmm19, zmm21
-    vdpbf16ps zmm14, zmm20, zmm21
-    vbroadcastss zmm21, [r9 + r10]
-    vdpbf16ps zmm15, zmm18, zmm21
-    vdpbf16ps zmm16, zmm19, zmm21
-    vdpbf16ps zmm17, zmm20, zmm21
-    prefetcht1 [r12]
-    vmovups zmm18, [r11 + 64]
-    vmovups zmm19, [r11 + rbp + 64]
-    vmovups zmm20, [r11 + rbp*2 + 64]
-    vbroadcastss zmm21, [rax + r10 + 4]
-    vdpbf16ps zmm0, zmm18, zmm21
-    vdpbf16ps zmm1, zmm19, zmm21
-    vdpbf16ps zmm2, zmm20, zmm21
-    vbroadcastss zmm21, [rcx + r10 + 4]
-    vdpbf16ps zmm3, zmm18, zmm21
-    vdpbf16ps zmm4, zmm19, zmm21
-    vdpbf16ps zmm5, zmm20, zmm21
-    vbroadcastss zmm21, [rdx + r10 + 4]
-    vdpbf16ps zmm6, zmm18, zmm21
-    vdpbf16ps zmm7, zmm19, zmm21
-    vdpbf16ps zmm8, zmm20, zmm21
-    vbroadcastss zmm21, [rsi + r10 + 4]
-    vdpbf16ps zmm9, zmm18, zmm21
-    vdpbf16ps zmm10, zmm19, zmm21
-    vdpbf16ps zmm11, zmm20, zmm21
-    vbroadcastss zmm21, [r8 + r10 + 4]
-    vdpbf16ps zmm12, zmm18, zmm21
-    vdpbf16ps zmm13, zmm19, zmm21
-    vdpbf16ps zmm14, zmm20, zmm21
-    vbroadcastss zmm21, [r9 + r10 + 4]
-    vdpbf16ps zmm15, zmm18, zmm21
-    vdpbf16ps zmm16, zmm19, zmm21
-    vdpbf16ps zmm17, zmm20, zmm21
-    vmovups zmm18, [r11 + 128]
-    vmovups zmm19, [r11 + rbp + 128]
-    vmovups zmm20, [r11 + rbp*2 + 128]
-    vbroadcastss zmm21, [rax + r10 + 8]
-    vdpbf16ps zmm0, zmm18, zmm21
-    vdpbf16ps zmm1, zmm19, zmm21
-    vdpbf16ps zmm2, zmm20, zmm21
-    vbroadcastss zmm21, [rcx + r10 + 8]
-    vdpbf16ps zmm3, zmm18, zmm21
-    vdpbf16ps zmm4, zmm19, zmm21
-    vdpbf16ps zmm5, zmm20, zmm21
-    vbroadcastss zmm21, [rdx + r10 + 8]
-    vdpbf16ps zmm6, zmm18, zmm21
-    vdpbf16ps zmm7, zmm19, zmm21
-    vdpbf16ps zmm8, zmm20, zmm21
-    vbroadcastss zmm21, [rsi + r10 + 8]
-    vdpbf16ps zmm9, zmm18, zmm21
-    vdpbf16ps zmm10, zmm19, zmm21
-    vdpbf16ps zmm11, zmm20, zmm21
-    vbroadcastss zmm21, [r8 + r10 + 8]
-    vdpbf16ps zmm12, zmm18, zmm21
-    vdpbf16ps zmm13, zmm19, zmm21
-    vdpbf16ps zmm14, zmm20, zmm21
-    vbroadcastss zmm21, [r9 + r10 + 8]
-    vdpbf16ps zmm15, zmm18, zmm21
-    vdpbf16ps zmm16, zmm19, zmm21
-    vdpbf16ps zmm17, zmm20, zmm21
-    prefetcht1 [r12 + 64]
-    vmovups zmm18, [r11 + 192]
-    vmovups zmm19, [r11 + rbp + 192]
-    vmovups zmm20, [r11 + rbp*2 + 192]
-    vbroadcastss zmm21, [rax + r10 + 12]
-    vdpbf16ps zmm0, zmm18, zmm21
-    vdpbf16ps zmm1, zmm19, zmm21
-    vdpbf16ps zmm2, zmm20, zmm21
-    vbroadcastss zmm21, [rcx + r10 + 12]
-    vdpbf16ps zmm3, zmm18, zmm21
-    vdpbf16ps zmm4, zmm19, zmm21
-    vdpbf16ps zmm5, zmm20, zmm21
-    vbroadcastss zmm21, [rdx + r10 + 12]
-    vdpbf16ps zmm6, zmm18, zmm21
-    vdpbf16ps zmm7, zmm19, zmm21
-    vdpbf16ps zmm8, zmm20, zmm21
-    vbroadcastss zmm21, [rsi + r10 + 12]
-    vdpbf16ps zmm9, zmm18, zmm21
-    vdpbf16ps zmm10, zmm19, zmm21
-    vdpbf16ps zmm11, zmm20, zmm21
-    vbroadcastss zmm21, [r8 + r10 + 12]
-    vdpbf16ps zmm12, zmm18, zmm21
-    vdpbf16ps zmm13, zmm19, zmm21
-    vdpbf16ps zmm14, zmm20, zmm21
-    vbroadcastss zmm21, [r9 + r10 + 12]
-    vdpbf16ps zmm15, zmm18, zmm21
-    vdpbf16ps zmm16, zmm19, zmm21
-    vdpbf16ps zmm17, zmm20, zmm21
-    add r12, r13
-    add r10, 16
-    add r11, 256
-    sub rbx, 4
-    jae .Lbf16_gemm_6x48_avx512.dense
-    add rbx, 4
-    jz .Lbf16_gemm_6x48_avx512.pair_done
-.Lbf16_gemm_6x48_avx512.few_steps:
 .Lbf16_gemm_6x48_avx512.step:
     vmovups zmm18, [r11]
     vmovups zmm19, [r11 + rbp]
@@ -4001,7 +3231,7 @@ bf16_gemm_6x48_avx512:
     dec rbx
     jnz .Lbf16_gemm_6x48_avx512.step
 .Lbf16_gemm_6x48_avx512.pair_done:
-    cmp r15, qword ptr [rsp - 16]
+    cmp r13, qword ptr [rsp - 16]
     jne .Lbf16_gemm_6x48_avx512.pair
 .Lbf16_gemm_6x48_avx512.reduced:
     mov r10, qword ptr [rsp - 8]
@@ -4069,7 +3299,6 @@ bf16_gemm_6x48_avx512:
     add qword ptr [rsp - 8], 6
     dec qword ptr [rsp - 24]
     jnz .Lbf16_gemm_6x48_avx512.tile
-    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
     pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
     pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
@@ -5240,12 +4469,8 @@ bf16_gemm_4x64_avx512:
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
-    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
-    mov rbp, qword ptr [rdi + 128]
-    mov r12, qword ptr [rdi + 136]
-    mov r13, qword ptr [rdi + 80]
-    mov r15, qword ptr [rdi + 72]
+    mov rbp, qword ptr [rdi + 80]
+    mov r13, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 104]
     mov r9d, -1
     bzhi r9d, r9d, r8d
@@ -5304,127 +4529,17 @@ bf16_gemm_4x64_avx512:
     mov rsi, [r9 + r8*8 + 24]
     mov r11, qword ptr [rdi + 88]
     lea rbx, [r11 + r11*2]
-    mov r14, qword ptr [rdi + 48]
-    cmp r14, qword ptr [rsp - 16]
+    mov r12, qword ptr [rdi + 48]
+    cmp r12, qword ptr [rsp - 16]
     je .Lbf16_gemm_4x64_avx512.reduced
 .Lbf16_gemm_4x64_avx512.pair:
-    mov r8, [r14]
+    mov r8, [r12]
     add r8, qword ptr [rdi]
-    mov r9, [r14 + 8]
+    mov r9, [r12 + 8]
     add r9, qword ptr [rdi + 8]
-    add r14, 16
+    add r12, 16
     mov r10, qword ptr [rdi + 64]
-    cmp r10, 4
-    jb .Lbf16_gemm_4x64_avx512.few_steps
-    sub r10, 4
     .p2align 5
-.Lbf16_gemm_4x64_avx512.dense:
-    vmovups zmm16, [r9]
-    vmovups zmm17, [r9 + r11]
-    vmovups zmm18, [r9 + r11*2]
-    vmovups zmm19, [r9 + rbx]
-    vbroadcastss zmm20, [rax + r8]
-    vdpbf16ps zmm0, zmm16, zmm20
-    vdpbf16ps zmm1, zmm17, zmm20
-    vdpbf16ps zmm2, zmm18, zmm20
-    vdpbf16ps zmm3, zmm19, zmm20
-    vbroadcastss zmm20, [rcx + r8]
-    vdpbf16ps zmm4, zmm16, zmm20
-    vdpbf16ps zmm5, zmm17, zmm20
-    vdpbf16ps zmm6, zmm18, zmm20
-    vdpbf16ps zmm7, zmm19, zmm20
-    vbroadcastss zmm20, [rdx + r8]
-    vdpbf16ps zmm8, zmm16, zmm20
-    vdpbf16ps zmm9, zmm17, zmm20
-    vdpbf16ps zmm10, zmm18, zmm20
-    vdpbf16ps zmm11, zmm19, zmm20
-    vbroadcastss zmm20, [rsi + r8]
-    vdpbf16ps zmm12, zmm16, zmm20
-    vdpbf16ps zmm13, zmm17, zmm20
-    vdpbf16ps zmm14, zmm18, zmm20
-    vdpbf16ps zmm15, zmm19, zmm20
-    prefetcht1 [rbp]
-    vmovups zmm16, [r9 + 64]
-    vmovups zmm17, [r9 + r11 + 64]
-    vmovups zmm18, [r9 + r11*2 + 64]
-    vmovups zmm19, [r9 + rbx + 64]
-    vbroadcastss zmm20, [rax + r8 + 4]
-    vdpbf16ps zmm0, zmm16, zmm20
-    vdpbf16ps zmm1, zmm17, zmm20
-    vdpbf16ps zmm2, zmm18, zmm20
-    vdpbf16ps zmm3, zmm19, zmm20
-    vbroadcastss zmm20, [rcx + r8 + 4]
-    vdpbf16ps zmm4, zmm16, zmm20
-    vdpbf16ps zmm5, zmm17, zmm20
-    vdpbf16ps zmm6, zmm18, zmm20
-    vdpbf16ps zmm7, zmm19, zmm20
-    vbroadcastss zmm20, [rdx + r8 + 4]
-    vdpbf16ps zmm8, zmm16, zmm20
-    vdpbf16ps zmm9, zmm17, zmm20
-    vdpbf16ps zmm10, zmm18, zmm20
-    vdpbf16ps zmm11, zmm19, zmm20
-    vbroadcastss zmm20, [rsi + r8 + 4]
-    vdpbf16ps zmm12, zmm16, zmm20
-    vdpbf16ps zmm13, zmm17, zmm20
-    vdpbf16ps zmm14, zmm18, zmm20
-    vdpbf16ps zmm15, zmm19, zmm20
-    vmovups zmm16, [r9 + 128]
-    vmovups zmm17, [r9 + r11 + 128]
-    vmovups zmm18, [r9 + r11*2 + 128]
-    vmovups zmm19, [r9 + rbx + 128]
-    vbroadcastss zmm20, [rax + r8 + 8]
-    vdpbf16ps zmm0, zmm16, zmm20
-    vdpbf16ps zmm1, zmm17, zmm20
-    vdpbf16ps zmm2, zmm18, zmm20
-    vdpbf16ps zmm3, zmm19, zmm20
-    vbroadcastss zmm20, [rcx + r8 + 8]
-    vdpbf16ps zmm4, zmm16, zmm20
-    vdpbf16ps zmm5, zmm17, zmm20
-    vdpbf16ps zmm6, zmm18, zmm20
-    vdpbf16ps zmm7, zmm19, zmm20
-    vbroadcastss zmm20, [rdx + r8 + 8]
-    vdpbf16ps zmm8, zmm16, zmm20
-    vdpbf16ps zmm9, zmm17, zmm20
-    vdpbf16ps zmm10, zmm18, zmm20
-    vdpbf16ps zmm11, zmm19, zmm20
-    vbroadcastss zmm20, [rsi + r8 + 8]
-    vdpbf16ps zmm12, zmm16, zmm20
-    vdpbf16ps zmm13, zmm17, zmm20
-    vdpbf16ps zmm14, zmm18, zmm20
-    vdpbf16ps zmm15, zmm19, zmm20
-    prefetcht1 [rbp + 64]
-    vmovups zmm16, [r9 + 192]
-    vmovups zmm17, [r9 + r11 + 192]
-    vmovups zmm18, [r9 + r11*2 + 192]
-    vmovups zmm19, [r9 + rbx + 192]
-    vbroadcastss zmm20, [rax + r8 + 12]
-    vdpbf16ps zmm0, zmm16, zmm20
-    vdpbf16ps zmm1, zmm17, zmm20
-    vdpbf16ps zmm2, zmm18, zmm20
-    vdpbf16ps zmm3, zmm19, zmm20
-    vbroadcastss zmm20, [rcx + r8 + 12]
-    vdpbf16ps zmm4, zmm16, zmm20
-    vdpbf16ps zmm5, zmm17, zmm20
-    vdpbf16ps zmm6, zmm18, zmm20
-    vdpbf16ps zmm7, zmm19, zmm20
-    vbroadcastss zmm20, [rdx + r8 + 12]
-    vdpbf16ps zmm8, zmm16, zmm20
-    vdpbf16ps zmm9, zmm17, zmm20
-    vdpbf16ps zmm10, zmm18, zmm20
-    vdpbf16ps zmm11, zmm19, zmm20
-    vbroadcastss zmm20, [rsi + r8 + 12]
-    vdpbf16ps zmm12, zmm16, zmm20
-    vdpbf16ps zmm13, zmm17, zmm20
-    vdpbf16ps zmm14, zmm18, zmm20
-    vdpbf16ps zmm15, zmm19, zmm20
-    add rbp, r12
-    add r8, 16
-    add r9, 256
-    sub r10, 4
-    jae .Lbf16_gemm_4x64_avx512.dense
-    add r10, 4
-    jz .Lbf16_gemm_4x64_avx512.pair_done
-.Lbf16_gemm_4x64_avx512.few_steps:
 .Lbf16_gemm_4x64_avx512.step:
     vmovups zmm16, [r9]
     vmovups zmm17, [r9 + r11]
@@ -5455,7 +4570,7 @@ bf16_gemm_4x64_avx512:
     dec r10
     jnz .Lbf16_gemm_4x64_avx512.step
 .Lbf16_gemm_4x64_avx512.pair_done:
-    cmp r14, qword ptr [rsp - 16]
+    cmp r12, qword ptr [rsp - 16]
     jne .Lbf16_gemm_4x64_avx512.pair
 .Lbf16_gemm_4x64_avx512.reduced:
     mov r8, qword ptr [rsp - 8]
@@ -5514,8 +4629,6 @@ bf16_gemm_4x64_avx512:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]
     jnz .Lbf16_gemm_4x64_avx512.tile
-    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
-    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
     pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp

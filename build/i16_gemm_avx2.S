@@ -293,12 +293,8 @@ i16_gemm_4x8_avx2:
     endbr64
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
-    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    mov r11, qword ptr [rdi + 128]
-    mov rbx, qword ptr [rdi + 136]
-    mov rbp, qword ptr [rdi + 80]
-    mov r13, qword ptr [rdi + 72]
+    mov r11, qword ptr [rdi + 80]
+    mov rbp, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 104]
     neg r8
     lea r9, [rip + .Li16_gemm_4x8_avx2.constant0]
@@ -332,83 +328,17 @@ i16_gemm_4x8_avx2:
     mov rcx, [r9 + r8*8 + 8]
     mov rdx, [r9 + r8*8 + 16]
     mov rsi, [r9 + r8*8 + 24]
-    mov r12, qword ptr [rdi + 48]
-    cmp r12, qword ptr [rsp - 16]
+    mov rbx, qword ptr [rdi + 48]
+    cmp rbx, qword ptr [rsp - 16]
     je .Li16_gemm_4x8_avx2.reduced
 .Li16_gemm_4x8_avx2.pair:
-    mov r8, [r12]
+    mov r8, [rbx]
     add r8, qword ptr [rdi]
-    mov r9, [r12 + 8]
+    mov r9, [rbx + 8]
     add r9, qword ptr [rdi + 8]
-    add r12, 16
+    add rbx, 16
     mov r10, qword ptr [rdi + 64]
-    cmp r10, 4
-    jb .Li16_gemm_4x8_avx2.few_steps
-    sub r10, 4
     .p2align 5
-.Li16_gemm_4x8_avx2.dense:
-    vmovups ymm4, [r9]
-    vpbroadcastd ymm5, [rax + r8]
-    vpmaddwd ymm6, ymm4, ymm5
-    vpaddd ymm0, ymm0, ymm6
-    vpbroadcastd ymm5, [rcx + r8]
-    vpmaddwd ymm6, ymm4, ymm5
-    vpaddd ymm1, ymm1, ymm6
-    vpbroadcastd ymm5, [rdx + r8]
-    vpmaddwd ymm6, ymm4, ymm5
-    vpaddd ymm2, ymm2, ymm6
-    vpbroadcastd ymm5, [rsi + r8]
-    vpmaddwd ymm6, ymm4, ymm5
-    vpaddd ymm3, ymm3, ymm6
-    prefetcht1 [r11]
-    vmovups ymm4, [r9 + 32]
-    vpbroadcastd ymm5, [rax + r8 + 4]
-    vpmaddwd ymm6, ymm4, ymm5
-    vpaddd ymm0, ymm0, ymm6
-    vpbroadcastd ymm5, [rcx + r8 + 4]
-    vpmaddwd ymm6, ymm4, ymm5
-    vpaddd ymm1, ymm1, ymm6
-    vpbroadcastd ymm5, [rdx + r8 + 4]
-    vpmaddwd ymm6, ymm4, ymm5
-    vpaddd ymm2, ymm2, ymm6
-    vpbroadcastd ymm5, [rsi + r8 + 4]
-    vpmaddwd ymm6, ymm4, ymm5
-    vpaddd ymm3, ymm3, ymm6
-    vmovups ymm4, [r9 + 64]
-    vpbroadcastd ymm5, [rax + r8 + 8]
-    vpmaddwd ymm6, ymm4, ymm5
-    vpaddd ymm0, ymm0, ymm6
-    vpbroadcastd ymm5, [rcx + r8 + 8]
-    vpmaddwd ymm6, ymm4, ymm5
-    vpaddd ymm1, ymm1, ymm6
-    vpbroadcastd ymm5, [rdx + r8 + 8]
-    vpmaddwd ymm6, ymm4, ymm5
-    vpaddd ymm2, ymm2, ymm6
-    vpbroadcastd ymm5, [rsi + r8 + 8]
-    vpmaddwd ymm6, ymm4, ymm5
-    vpaddd ymm3, ymm3, ymm6
-    prefetcht1 [r11 + 64]
-    vmovups ymm4, [r9 + 96]
-    vpbroadcastd ymm5, [rax + r8 + 12]
-    vpmaddwd ymm6, ymm4, ymm5
-    vpaddd ymm0, ymm0, ymm6
-    vpbroadcastd ymm5, [rcx + r8 + 12]
-    vpmaddwd ymm6, ymm4, ymm5
-    vpaddd ymm1, ymm1, ymm6
-    vpbroadcastd ymm5, [rdx + r8 + 12]
-    vpmaddwd ymm6, ymm4, ymm5
-    vpaddd ymm2, ymm2, ymm6
-    vpbroadcastd ymm5, [rsi + r8 + 12]
-    vpmaddwd ymm6, ymm4, ymm5
-    vpaddd ymm3, ymm3, ymm6
-    add r11, rbx
-    add r8, 16
-    add r9, 128
-    sub r10, 4
-    jae .Li16_gemm_4x8_avx2.dense
-    add r10, 4
-    jz .Li16_gemm_4x8_avx2.pair_done
-.Li16_gemm_4x8_avx2.few_steps:
 .Li16_gemm_4x8_avx2.step:
     vmovups ymm4, [r9]
     add r9, 32
@@ -428,7 +358,7 @@ i16_gemm_4x8_avx2:
     dec r10
     jnz .Li16_gemm_4x8_avx2.step
 .Li16_gemm_4x8_avx2.pair_done:
-    cmp r12, qword ptr [rsp - 16]
+    cmp rbx, qword ptr [rsp - 16]
     jne .Li16_gemm_4x8_avx2.pair
 .Li16_gemm_4x8_avx2.reduced:
     mov r8, qword ptr [rsp - 8]
@@ -461,8 +391,6 @@ i16_gemm_4x8_avx2:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]
     jnz .Li16_gemm_4x8_avx2.tile
-    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
-    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
@@ -485,12 +413,8 @@ i16_gemm_5x8_avx2:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
-    mov rbx, qword ptr [rdi + 128]
-    mov rbp, qword ptr [rdi + 136]
-    mov r12, qword ptr [rdi + 80]
-    mov r14, qword ptr [rdi + 72]
+    mov rbx, qword ptr [rdi + 80]
+    mov r12, qword ptr [rdi + 72]
     mov r9, qword ptr [rdi + 104]
     neg r9
     lea r10, [rip + .Li16_gemm_5x8_avx2.constant0]
@@ -527,95 +451,17 @@ i16_gemm_5x8_avx2:
     mov rdx, [r10 + r9*8 + 16]
     mov rsi, [r10 + r9*8 + 24]
     mov r8, [r10 + r9*8 + 32]
-    mov r13, qword ptr [rdi + 48]
-    cmp r13, qword ptr [rsp - 16]
+    mov rbp, qword ptr [rdi + 48]
+    cmp rbp, qword ptr [rsp - 16]
     je .Li16_gemm_5x8_avx2.reduced
 .Li16_gemm_5x8_avx2.pair:
-    mov r9, [r13]
+    mov r9, [rbp]
     add r9, qword ptr [rdi]
-    mov r10, [r13 + 8]
+    mov r10, [rbp + 8]
     add r10, qword ptr [rdi + 8]
-    add r13, 16
+    add rbp, 16
     mov r11, qword ptr [rdi + 64]
-    cmp r11, 4
-    jb .Li16_gemm_5x8_avx2.few_steps
-    sub r11, 4
     .p2align 5
-.Li16_gemm_5x8_avx2.dense:
-    vmovups ymm5, [r10]
-    vpbroadcastd ymm6, [rax + r9]
-    vpmaddwd ymm7, ymm5, ymm6
-    vpaddd ymm0, ymm0, ymm7
-    vpbroadcastd ymm6, [rcx + r9]
-    vpmaddwd ymm7, ymm5, ymm6
-    vpaddd ymm1, ymm1, ymm7
-    vpbroadcastd ymm6, [rdx + r9]
-    vpmaddwd ymm7, ymm5, ymm6
-    vpaddd ymm2, ymm2, ymm7
-    vpbroadcastd ymm6, [rsi + r9]
-    vpmaddwd ymm7, ymm5, ymm6
-    vpaddd ymm3, ymm3, ymm7
-    vpbroadcastd ymm6, [r8 + r9]
-    vpmaddwd ymm7, ymm5, ymm6
-    vpaddd ymm4, ymm4, ymm7
-    prefetcht1 [rbx]
-    vmovups ymm5, [r10 + 32]
-    vpbroadcastd ymm6, [rax + r9 + 4]
-    vpmaddwd ymm7, ymm5, ymm6
-    vpaddd ymm0, ymm0, ymm7
-    vpbroadcastd ymm6, [rcx + r9 + 4]
-    vpmaddwd ymm7, ymm5, ymm6
-    vpaddd ymm1, ymm1, ymm7
-    vpbroadcastd ymm6, [rdx + r9 + 4]
-    vpmaddwd ymm7, ymm5, ymm6
-    vpaddd ymm2, ymm2, ymm7
-    vpbroadcastd ymm6, [rsi + r9 + 4]
-    vpmaddwd ymm7, ymm5, ymm6
-    vpaddd ymm3, ymm3, ymm7
-    vpbroadcastd ymm6, [r8 + r9 + 4]
-    vpmaddwd ymm7, ymm5, ymm6
-    vpaddd ymm4, ymm4, ymm7
-    vmovups ymm5, [r10 + 64]
-    vpbroadcastd ymm6, [rax + r9 + 8]
-    vpmaddwd ymm7, ymm5, ymm6
-    vpaddd ymm0, ymm0, ymm7
-    vpbroadcastd ymm6, [rcx + r9 + 8]
-    vpmaddwd ymm7, ymm5, ymm6
-    vpaddd ymm1, ymm1, ymm7
-    vpbroadcastd ymm6, [rdx + r9 + 8]
-    vpmaddwd ymm7, ymm5, ymm6
-    vpaddd ymm2, ymm2, ymm7
-    vpbroadcastd ymm6, [rsi + r9 + 8]
-    vpmaddwd ymm7, ymm5, ymm6
-    vpaddd ymm3, ymm3, ymm7
-    vpbroadcastd ymm6, [r8 + r9 + 8]
-    vpmaddwd ymm7, ymm5, ymm6
-    vpaddd ymm4, ymm4, ymm7
-    prefetcht1 [rbx + 64]
-    vmovups ymm5, [r10 + 96]
-    vpbroadcastd ymm6, [rax + r9 + 12]
-    vpmaddwd ymm7, ymm5, ymm6
-    vpaddd ymm0, ymm0, ymm7
-    vpbroadcastd ymm6, [rcx + r9 + 12]
-    vpmaddwd ymm7, ymm5, ymm6
-    vpaddd ymm1, ymm1, ymm7
-    vpbroadcastd ymm6, [rdx + r9 + 12]
-    vpmaddwd ymm7, ymm5, ymm6
-    vpaddd ymm2, ymm2, ymm7
-    vpbroadcastd ymm6, [rsi + r9 + 12]
-    vpmaddwd ymm7, ymm5, ymm6
-    vpaddd ymm3, ymm3, ymm7
-    vpbroadcastd ymm6, [r8 + r9 + 12]
-    vpmaddwd ymm7, ymm5, ymm6
-    vpaddd ymm4, ymm4, ymm7
-    add rbx, rbp
-    add r9, 16
-    add r10, 128
-    sub r11, 4
-    jae .Li16_gemm_5x8_avx2.dense
-    add r11, 4
-    jz .Li16_gemm_5x8_avx2.pair_done
-.Li16_gemm_5x8_avx2.few_steps:
 .Li16_gemm_5x8_avx2.step:
     vmovups ymm5, [r10]
     add r10, 32
@@ -638,7 +484,7 @@ i16_gemm_5x8_avx2:
     dec r11
     jnz .Li16_gemm_5x8_avx2.step
 .Li16_gemm_5x8_avx2.pair_done:
-    cmp r13, qword ptr [rsp - 16]
+    cmp rbp, qword ptr [rsp - 16]
     jne .Li16_gemm_5x8_avx2.pair
 .Li16_gemm_5x8_avx2.reduced:
     mov r9, qword ptr [rsp - 8]
@@ -676,8 +522,6 @@ i16_gemm_5x8_avx2:
     add qword ptr [rsp - 8], 5
     dec qword ptr [rsp - 24]
     jnz .Li16_gemm_5x8_avx2.tile
-    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
-    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
@@ -702,12 +546,8 @@ i16_gemm_6x8_avx2:
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
-    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
-    mov rbp, qword ptr [rdi + 128]
-    mov r12, qword ptr [rdi + 136]
-    mov r13, qword ptr [rdi + 80]
-    mov r15, qword ptr [rdi + 72]
+    mov rbp, qword ptr [rdi + 80]
+    mov r13, qword ptr [rdi + 72]
     mov r10, qword ptr [rdi + 104]
     neg r10
     lea r11, [rip + .Li16_gemm_6x8_avx2.constant0]
@@ -747,107 +587,17 @@ i16_gemm_6x8_avx2:
     mov rsi, [r11 + r10*8 + 24]
     mov r8, [r11 + r10*8 + 32]
     mov r9, [r11 + r10*8 + 40]
-    mov r14, qword ptr [rdi + 48]
-    cmp r14, qword ptr [rsp - 16]
+    mov r12, qword ptr [rdi + 48]
+    cmp r12, qword ptr [rsp - 16]
     je .Li16_gemm_6x8_avx2.reduced
 .Li16_gemm_6x8_avx2.pair:
-    mov r10, [r14]
+    mov r10, [r12]
     add r10, qword ptr [rdi]
-    mov r11, [r14 + 8]
+    mov r11, [r12 + 8]
     add r11, qword ptr [rdi + 8]
-    add r14, 16
+    add r12, 16
     mov rbx, qword ptr [rdi + 64]
-    cmp rbx, 4
-    jb .Li16_gemm_6x8_avx2.few_steps
-    sub rbx, 4
     .p2align 5
-.Li16_gemm_6x8_avx2.dense:
-    vmovups ymm6, [r11]
-    vpbroadcastd ymm7, [rax + r10]
-    vpmaddwd ymm8, ymm6, ymm7
-    vpaddd ymm0, ymm0, ymm8
-    vpbroadcastd ymm7, [rcx + r10]
-    vpmaddwd ymm8, ymm6, ymm7
-    vpaddd ymm1, ymm1, ymm8
-    vpbroadcastd ymm7, [rdx + r10]
-    vpmaddwd ymm8, ymm6, ymm7
-    vpaddd ymm2, ymm2, ymm8
-    vpbroadcastd ymm7, [rsi + r10]
-    vpmaddwd ymm8, ymm6, ymm7
-    vpaddd ymm3, ymm3, ymm8
-    vpbroadcastd ymm7, [r8 + r10]
-    vpmaddwd ymm8, ymm6, ymm7
-    vpaddd ymm4, ymm4, ymm8
-    vpbroadcastd ymm7, [r9 + r10]
-    vpmaddwd ymm8, ymm6, ymm7
-    vpaddd ymm5, ymm5, ymm8
-    prefetcht1 [rbp]
-    vmovups ymm6, [r11 + 32]
-    vpbroadcastd ymm7, [rax + r10 + 4]
-    vpmaddwd ymm8, ymm6, ymm7
-    vpaddd ymm0, ymm0, ymm8
-    vpbroadcastd ymm7, [rcx + r10 + 4]
-    vpmaddwd ymm8, ymm6, ymm7
-    vpaddd ymm1, ymm1, ymm8
-    vpbroadcastd ymm7, [rdx + r10 + 4]
-    vpmaddwd ymm8, ymm6, ymm7
-    vpaddd ymm2, ymm2, ymm8
-    vpbroadcastd ymm7, [rsi + r10 + 4]
-    vpmaddwd ymm8, ymm6, ymm7
-    vpaddd ymm3, ymm3, ymm8
-    vpbroadcastd ymm7, [r8 + r10 + 4]
-    vpmaddwd ymm8, ymm6, ymm7
-    vpaddd ymm4, ymm4, ymm8
-    vpbroadcastd ymm7, [r9 + r10 + 4]
-    vpmaddwd ymm8, ymm6, ymm7
-    vpaddd ymm5, ymm5, ymm8
-    vmovups ymm6, [r11 + 64]
-    vpbroadcastd ymm7, [rax + r10 + 8]
-    vpmaddwd ymm8, ymm6, ymm7
-    vpaddd ymm0, ymm0, ymm8
-    vpbroadcastd ymm7, [rcx + r10 + 8]
-    vpmaddwd ymm8, ymm6, ymm7
-    vpaddd ymm1, ymm1, ymm8
-    vpbroadcastd ymm7, [rdx + r10 + 8]
-    vpmaddwd ymm8, ymm6, ymm7
-    vpaddd ymm2, ymm2, ymm8
-    vpbroadcastd ymm7, [rsi + r10 + 8]
-    vpmaddwd ymm8, ymm6, ymm7
-    vpaddd ymm3, ymm3, ymm8
-    vpbroadcastd ymm7, [r8 + r10 + 8]
-    vpmaddwd ymm8, ymm6, ymm7
-    vpaddd ymm4, ymm4, ymm8
-    vpbroadcastd ymm7, [r9 + r10 + 8]
-    vpmaddwd ymm8, ymm6, ymm7
-    vpaddd ymm5, ymm5, ymm8
-    prefetcht1 [rbp + 64]
-    vmovups ymm6, [r11 + 96]
-    vpbroadcastd ymm7, [rax + r10 + 12]
-    vpmaddwd ymm8, ymm6, ymm7
-    vpaddd ymm0, ymm0, ymm8
-    vpbroadcastd ymm7, [rcx + r10 + 12]
-    vpmaddwd ymm8, ymm6, ymm7
-    vpaddd ymm1, ymm1, ymm8
-    vpbroadcastd ymm7, [rdx + r10 + 12]
-    vpmaddwd ymm8, ymm6, ymm7
-    vpaddd ymm2, ymm2, ymm8
-    vpbroadcastd ymm7, [rsi + r10 + 12]
-    vpmaddwd ymm8, ymm6, ymm7
-    vpaddd ymm3, ymm3, ymm8
-    vpbroadcastd ymm7, [r8 + r10 + 12]
-    vpmaddwd ymm8, ymm6, ymm7
-    vpaddd ymm4, ymm4, ymm8
-    vpbroadcastd ymm7, [r9 + r10 + 12]
-    vpmaddwd ymm8, ymm6, ymm7
-    vpaddd ymm5, ymm5, ymm8
-    add rbp, r12
-    add r10, 16
-    add r11, 128
-    sub rbx, 4
-    jae .Li16_gemm_6x8_avx2.dense
-    add rbx, 4
-    jz .Li16_gemm_6x8_avx2.pair_done
-.Li16_gemm_6x8_avx2.few_steps:
 .Li16_gemm_6x8_avx2.step:
     vmovups ymm6, [r11]
     add r11, 32
@@ -873,7 +623,7 @@ i16_gemm_6x8_avx2:
     dec rbx
     jnz .Li16_gemm_6x8_avx2.step
 .Li16_gemm_6x8_avx2.pair_done:
-    cmp r14, qword ptr [rsp - 16]
+    cmp r12, qword ptr [rsp - 16]
     jne .Li16_gemm_6x8_avx2.pair
 .Li16_gemm_6x8_avx2.reduced:
     mov r10, qword ptr [rsp - 8]
@@ -916,8 +666,6 @@ i16_gemm_6x8_avx2:
     add qword ptr [rsp - 8], 6
     dec qword ptr [rsp - 24]
     jnz .Li16_gemm_6x8_avx2.tile
-    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
-    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
     pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
@@ -1823,12 +1571,8 @@ i16_gemm_4x16_avx2:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
-    mov rbx, qword ptr [rdi + 128]
-    mov rbp, qword ptr [rdi + 136]
-    mov r12, qword ptr [rdi + 80]
-    mov r14, qword ptr [rdi + 72]
+    mov rbx, qword ptr [rdi + 80]
+    mov r12, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 104]
     neg r8
     lea r9, [rip + .Li16_gemm_4x16_avx2.constant0]
@@ -1871,119 +1615,17 @@ i16_gemm_4x16_avx2:
     mov rdx, [r9 + r8*8 + 16]
     mov rsi, [r9 + r8*8 + 24]
     mov r11, qword ptr [rdi + 88]
-    mov r13, qword ptr [rdi + 48]
-    cmp r13, qword ptr [rsp - 16]
+    mov rbp, qword ptr [rdi + 48]
+    cmp rbp, qword ptr [rsp - 16]
     je .Li16_gemm_4x16_avx2.reduced
 .Li16_gemm_4x16_avx2.pair:
-    mov r8, [r13]
+    mov r8, [rbp]
     add r8, qword ptr [rdi]
-    mov r9, [r13 + 8]
+    mov r9, [rbp + 8]
     add r9, qword ptr [rdi + 8]
-    add r13, 16
+    add rbp, 16
     mov r10, qword ptr [rdi + 64]
-    cmp r10, 4
-    jb .Li16_gemm_4x16_avx2.few_steps
-    sub r10, 4
     .p2align 5
-.Li16_gemm_4x16_avx2.dense:
-    vmovups ymm8, [r9]
-    vmovups ymm9, [r9 + r11]
-    vpbroadcastd ymm10, [rax + r8]
-    vpmaddwd ymm11, ymm8, ymm10
-    vpaddd ymm0, ymm0, ymm11
-    vpmaddwd ymm11, ymm9, ymm10
-    vpaddd ymm1, ymm1, ymm11
-    vpbroadcastd ymm10, [rcx + r8]
-    vpmaddwd ymm11, ymm8, ymm10
-    vpaddd ymm2, ymm2, ymm11
-    vpmaddwd ymm11, ymm9, ymm10
-    vpaddd ymm3, ymm3, ymm11
-    vpbroadcastd ymm10, [rdx + r8]
-    vpmaddwd ymm11, ymm8, ymm10
-    vpaddd ymm4, ymm4, ymm11
-    vpmaddwd ymm11, ymm9, ymm10
-    vpaddd ymm5, ymm5, ymm11
-    vpbroadcastd ymm10, [rsi + r8]
-    vpmaddwd ymm11, ymm8, ymm10
-    vpaddd ymm6, ymm6, ymm11
-    vpmaddwd ymm11, ymm9, ymm10
-    vpaddd ymm7, ymm7, ymm11
-    prefetcht1 [rbx]
-    vmovups ymm8, [r9 + 32]
-    vmovups ymm9, [r9 + r11 + 32]
-    vpbroadcastd ymm10, [rax + r8 + 4]
-    vpmaddwd ymm11, ymm8, ymm10
-    vpaddd ymm0, ymm0, ymm11
-    vpmaddwd ymm11, ymm9, ymm10
-    vpaddd ymm1, ymm1, ymm11
-    vpbroadcastd ymm10, [rcx + r8 + 4]
-    vpmaddwd ymm11, ymm8, ymm10
-    vpaddd ymm2, ymm2, ymm11
-    vpmaddwd ymm11, ymm9, ymm10
-    vpaddd ymm3, ymm3, ymm11
-    vpbroadcastd ymm10, [rdx + r8 + 4]
-    vpmaddwd ymm11, ymm8, ymm10
-    vpaddd ymm4, ymm4, ymm11
-    vpmaddwd ymm11, ymm9, ymm10
-    vpaddd ymm5, ymm5, ymm11
-    vpbroadcastd ymm10, [rsi + r8 + 4]
-    vpmaddwd ymm11, ymm8, ymm10
-    vpaddd ymm6, ymm6, ymm11
-    vpmaddwd ymm11, ymm9, ymm10
-    vpaddd ymm7, ymm7, ymm11
-    vmovups ymm8, [r9 + 64]
-    vmovups ymm9, [r9 + r11 + 64]
-    vpbroadcastd ymm10, [rax + r8 + 8]
-    vpmaddwd ymm11, ymm8, ymm10
-    vpaddd ymm0, ymm0, ymm11
-    vpmaddwd ymm11, ymm9, ymm10
-    vpaddd ymm1, ymm1, ymm11
-    vpbroadcastd ymm10, [rcx + r8 + 8]
-    vpmaddwd ymm11, ymm8, ymm10
-    vpaddd ymm2, ymm2, ymm11
-    vpmaddwd ymm11, ymm9, ymm10
-    vpaddd ymm3, ymm3, ymm11
-    vpbroadcastd ymm10, [rdx + r8 + 8]
-    vpmaddwd ymm11, ymm8, ymm10
-    vpaddd ymm4, ymm4, ymm11
-    vpmaddwd ymm11, ymm9, ymm10
-    vpaddd ymm5, ymm5, ymm11
-    vpbroadcastd ymm10, [rsi + r8 + 8]
-    vpmaddwd ymm11, ymm8, ymm10
-    vpaddd ymm6, ymm6, ymm11
-    vpmaddwd ymm11, ymm9, ymm10
-    vpaddd ymm7, ymm7, ymm11
-    prefetcht1 [rbx + 64]
-    vmovups ymm8, [r9 + 96]
-    vmovups ymm9, [r9 + r11 + 96]
-    vpbroadcastd ymm10, [rax + r8 + 12]
-    vpmaddwd ymm11, ymm8, ymm10
-    vpaddd ymm0, ymm0, ymm11
-    vpmaddwd ymm11, ymm9, ymm10
-    vpaddd ymm1, ymm1, ymm11
-    vpbroadcastd ymm10, [rcx + r8 + 12]
-    vpmaddwd ymm11, ymm8, ymm10
-    vpaddd ymm2, ymm2, ymm11
-    vpmaddwd ymm11, ymm9, ymm10
-    vpaddd ymm3, ymm3, ymm11
-    vpbroadcastd ymm10, [rdx + r8 + 12]
-    vpmaddwd ymm11, ymm8, ymm10
-    vpaddd ymm4, ymm4, ymm11
-    vpmaddwd ymm11, ymm9, ymm10
-    vpaddd ymm5, ymm5, ymm11
-    vpbroadcastd ymm10, [rsi + r8 + 12]
-    vpmaddwd ymm11, ymm8, ymm10
-    vpaddd ymm6, ymm6, ymm11
-    vpmaddwd ymm11, ymm9, ymm10
-    vpaddd ymm7, ymm7, ymm11
-    add rbx, rbp
-    add r8, 16
-    add r9, 128
-    sub r10, 4
-    jae .Li16_gemm_4x16_avx2.dense
-    add r10, 4
-    jz .Li16_gemm_4x16_avx2.pair_done
-.Li16_gemm_4x16_avx2.few_steps:
 .Li16_gemm_4x16_avx2.step:
     vmovups ymm8, [r9]
     vmovups ymm9, [r9 + r11]
@@ -2012,7 +1654,7 @@ i16_gemm_4x16_avx2:
     dec r10
     jnz .Li16_gemm_4x16_avx2.step
 .Li16_gemm_4x16_avx2.pair_done:
-    cmp r13, qword ptr [rsp - 16]
+    cmp rbp, qword ptr [rsp - 16]
     jne .Li16_gemm_4x16_avx2.pair
 .Li16_gemm_4x16_avx2.reduced:
     mov r8, qword ptr [rsp - 8]
@@ -2054,8 +1696,6 @@ i16_gemm_4x16_avx2:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]
     jnz .Li16_gemm_4x16_avx2.tile
-    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
-    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
@@ -2801,8 +2441,12 @@ i16_gemm_2x24_avx2:
     .cfi_startproc
     endbr64
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
-    mov r10, qword ptr [rdi + 80]
-    mov rbx, qword ptr [rdi + 72]
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    mov r10, qword ptr [rdi + 128]
+    mov r11, qword ptr [rdi + 136]
+    mov rbx, qword ptr [rdi + 80]
+    mov r12, qword ptr [rdi + 72]
     mov rdx, qword ptr [rdi + 104]
     neg rdx
     lea rsi, [rip + .Li16_gemm_2x24_avx2.constant0]
@@ -2839,17 +2483,99 @@ i16_gemm_2x24_avx2:
     mov rax, [rsi + rdx*8]
     mov rcx, [rsi + rdx*8 + 8]
     mov r9, qword ptr [rdi + 88]
-    mov r11, qword ptr [rdi + 48]
-    cmp r11, qword ptr [rsp - 16]
+    mov rbp, qword ptr [rdi + 48]
+    cmp rbp, qword ptr [rsp - 16]
     je .Li16_gemm_2x24_avx2.reduced
 .Li16_gemm_2x24_avx2.pair:
-    mov rdx, [r11]
+    mov rdx, [rbp]
     add rdx, qword ptr [rdi]
-    mov rsi, [r11 + 8]
+    mov rsi, [rbp + 8]
     add rsi, qword ptr [rdi + 8]
-    add r11, 16
+    add rbp, 16
     mov r8, qword ptr [rdi + 64]
+    cmp r8, 4
+    jb .Li16_gemm_2x24_avx2.few_steps
+    sub r8, 4
     .p2align 5
+.Li16_gemm_2x24_avx2.dense:
+    vmovups ymm6, [rsi]
+    vmovups ymm7, [rsi + r9]
+    vmovups ymm8, [rsi + r9*2]
+    vpbroadcastd ymm9, [rax + rdx]
+    vpmaddwd ymm10, ymm6, ymm9
+    vpaddd ymm0, ymm0, ymm10
+    vpmaddwd ymm10, ymm7, ymm9
+    vpaddd ymm1, ymm1, ymm10
+    vpmaddwd ymm10, ymm8, ymm9
+    vpaddd ymm2, ymm2, ymm10
+    vpbroadcastd ymm9, [rcx + rdx]
+    vpmaddwd ymm10, ymm6, ymm9
+    vpaddd ymm3, ymm3, ymm10
+    vpmaddwd ymm10, ymm7, ymm9
+    vpaddd ymm4, ymm4, ymm10
+    vpmaddwd ymm10, ymm8, ymm9
+    vpaddd ymm5, ymm5, ymm10
+    prefetcht1 [r10]
+    vmovups ymm6, [rsi + 32]
+    vmovups ymm7, [rsi + r9 + 32]
+    vmovups ymm8, [rsi + r9*2 + 32]
+    vpbroadcastd ymm9, [rax + rdx + 4]
+    vpmaddwd ymm10, ymm6, ymm9
+    vpaddd ymm0, ymm0, ymm10
+    vpmaddwd ymm10, ymm7, ymm9
+    vpaddd ymm1, ymm1, ymm10
+    vpmaddwd ymm10, ymm8, ymm9
+    vpaddd ymm2, ymm2, ymm10
+    vpbroadcastd ymm9, [rcx + rdx + 4]
+    vpmaddwd ymm10, ymm6, ymm9
+    vpaddd ymm3, ymm3, ymm10
+    vpmaddwd ymm10, ymm7, ymm9
+    vpaddd ymm4, ymm4, ymm10
+    vpmaddwd ymm10, ymm8, ymm9
+    vpaddd ymm5, ymm5, ymm10
+    vmovups ymm6, [rsi + 64]
+    vmovups ymm7, [rsi + r9 + 64]
+    vmovups ymm8, [rsi + r9*2 + 64]
+    vpbroadcastd ymm9, [rax + rdx + 8]
+    vpmaddwd ymm10, ymm6, ymm9
+    vpaddd ymm0, ymm0, ymm10
+    vpmaddwd ymm10, ymm7, ymm9
+    vpaddd ymm1, ymm1, ymm10
+    vpmaddwd ymm10, ymm8, ymm9
+    vpaddd ymm2, ymm2, ymm10
+    vpbroadcastd ymm9, [rcx + rdx + 8]
+    vpmaddwd ymm10, ymm6, ymm9
+    vpaddd ymm3, ymm3, ymm10
+    vpmaddwd ymm10, ymm7, ymm9
+    vpaddd ymm4, ymm4, ymm10
+    vpmaddwd ymm10, ymm8, ymm9
+    vpaddd ymm5, ymm5, ymm10
+    prefetcht1 [r10 + 64]
+    vmovups ymm6, [rsi + 96]
+    vmovups ymm7, [rsi + r9 + 96]
+    vmovups ymm8, [rsi + r9*2 + 96]
+    vpbroadcastd ymm9, [rax + rdx + 12]
+    vpmaddwd ymm10, ymm6, ymm9
+    vpaddd ymm0, ymm0, ymm10
+    vpmaddwd ymm10, ymm7, ymm9
+    vpaddd ymm1, ymm1, ymm10
+    vpmaddwd ymm10, ymm8, ymm9
+    vpaddd ymm2, ymm2, ymm10
+    vpbroadcastd ymm9, [rcx + rdx + 12]
+    vpmaddwd ymm10, ymm6, ymm9
+    vpaddd ymm3, ymm3, ymm10
+    vpmaddwd ymm10, ymm7, ymm9
+    vpaddd ymm4, ymm4, ymm10
+    vpmaddwd ymm10, ymm8, ymm9
+    vpaddd ymm5, ymm5, ymm10
+    add r10, r11
+    add rdx, 16
+    add rsi, 128
+    sub r8, 4
+    jae .Li16_gemm_2x24_avx2.dense
+    add r8, 4
+    jz .Li16_gemm_2x24_avx2.pair_done
+.Li16_gemm_2x24_avx2.few_steps:
 .Li16_gemm_2x24_avx2.step:
     vmovups ymm6, [rsi]
     vmovups ymm7, [rsi + r9]
@@ -2873,7 +2599,7 @@ i16_gemm_2x24_avx2:
     dec r8
     jnz .Li16_gemm_2x24_avx2.step
 .Li16_gemm_2x24_avx2.pair_done:
-    cmp r11, qword ptr [rsp - 16]
+    cmp rbp, qword ptr [rsp - 16]
     jne .Li16_gemm_2x24_avx2.pair
 .Li16_gemm_2x24_avx2.reduced:
     mov rdx, qword ptr [rsp - 8]
@@ -2905,6 +2631,8 @@ i16_gemm_2x24_avx2:
     add qword ptr [rsp - 8], 2
     dec qword ptr [rsp - 24]
     jnz .Li16_gemm_2x24_avx2.tile
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
@@ -3188,8 +2916,12 @@ i16_gemm_1x32_avx2:
     .cfi_startproc
     endbr64
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
-    mov r10, qword ptr [rdi + 80]
-    mov rbx, qword ptr [rdi + 72]
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    mov r10, qword ptr [rdi + 128]
+    mov r11, qword ptr [rdi + 136]
+    mov rbx, qword ptr [rdi + 80]
+    mov r12, qword ptr [rdi + 72]
     mov rcx, qword ptr [rdi + 104]
     neg rcx
     lea rdx, [rip + .Li16_gemm_1x32_avx2.constant0]
@@ -3222,17 +2954,83 @@ i16_gemm_1x32_avx2:
     mov rax, [rdx + rcx*8]
     mov r8, qword ptr [rdi + 88]
     lea r9, [r8 + r8*2]
-    mov r11, qword ptr [rdi + 48]
-    cmp r11, qword ptr [rsp - 16]
+    mov rbp, qword ptr [rdi + 48]
+    cmp rbp, qword ptr [rsp - 16]
     je .Li16_gemm_1x32_avx2.reduced
 .Li16_gemm_1x32_avx2.pair:
-    mov rcx, [r11]
+    mov rcx, [rbp]
     add rcx, qword ptr [rdi]
-    mov rdx, [r11 + 8]
+    mov rdx, [rbp + 8]
     add rdx, qword ptr [rdi + 8]
-    add r11, 16
+    add rbp, 16
     mov rsi, qword ptr [rdi + 64]
+    cmp rsi, 4
+    jb .Li16_gemm_1x32_avx2.few_steps
+    sub rsi, 4
     .p2align 5
+.Li16_gemm_1x32_avx2.dense:
+    vmovups ymm4, [rdx]
+    vmovups ymm5, [rdx + r8]
+    vmovups ymm6, [rdx + r8*2]
+    vmovups ymm7, [rdx + r9]
+    vpbroadcastd ymm8, [rax + rcx]
+    vpmaddwd ymm9, ymm4, ymm8
+    vpaddd ymm0, ymm0, ymm9
+    vpmaddwd ymm9, ymm5, ymm8
+    vpaddd ymm1, ymm1, ymm9
+    vpmaddwd ymm9, ymm6, ymm8
+    vpaddd ymm2, ymm2, ymm9
+    vpmaddwd ymm9, ymm7, ymm8
+    vpaddd ymm3, ymm3, ymm9
+    prefetcht1 [r10]
+    vmovups ymm4, [rdx + 32]
+    vmovups ymm5, [rdx + r8 + 32]
+    vmovups ymm6, [rdx + r8*2 + 32]
+    vmovups ymm7, [rdx + r9 + 32]
+    vpbroadcastd ymm8, [rax + rcx + 4]
+    vpmaddwd ymm9, ymm4, ymm8
+    vpaddd ymm0, ymm0, ymm9
+    vpmaddwd ymm9, ymm5, ymm8
+    vpaddd ymm1, ymm1, ymm9
+    vpmaddwd ymm9, ymm6, ymm8
+    vpaddd ymm2, ymm2, ymm9
+    vpmaddwd ymm9, ymm7, ymm8
+    vpaddd ymm3, ymm3, ymm9
+    vmovups ymm4, [rdx + 64]
+    vmovups ymm5, [rdx + r8 + 64]
+    vmovups ymm6, [rdx + r8*2 + 64]
+    vmovups ymm7, [rdx + r9 + 64]
+    vpbroadcastd ymm8, [rax + rcx + 8]
+    vpmaddwd ymm9, ymm4, ymm8
+    vpaddd ymm0, ymm0, ymm9
+    vpmaddwd ymm9, ymm5, ymm8
+    vpaddd ymm1, ymm1, ymm9
+    vpmaddwd ymm9, ymm6, ymm8
+    vpaddd ymm2, ymm2, ymm9
+    vpmaddwd ymm9, ymm7, ymm8
+    vpaddd ymm3, ymm3, ymm9
+    prefetcht1 [r10 + 64]
+    vmovups ymm4, [rdx + 96]
+    vmovups ymm5, [rdx + r8 + 96]
+    vmovups ymm6, [rdx + r8*2 + 96]
+    vmovups ymm7, [rdx + r9 + 96]
+    vpbroadcastd ymm8, [rax + rcx + 12]
+    vpmaddwd ymm9, ymm4, ymm8
+    vpaddd ymm0, ymm0, ymm9
+    vpmaddwd ymm9, ymm5, ymm8
+    vpaddd ymm1, ymm1, ymm9
+    vpmaddwd ymm9, ymm6, ymm8
+    vpaddd ymm2, ymm2, ymm9
+    vpmaddwd ymm9, ymm7, ymm8
+    vpaddd ymm3, ymm3, ymm9
+    add r10, r11
+    add rcx, 16
+    add rdx, 128
+    sub rsi, 4
+    jae .Li16_gemm_1x32_avx2.dense
+    add rsi, 4
+    jz .Li16_gemm_1x32_avx2.pair_done
+.Li16_gemm_1x32_avx2.few_steps:
 .Li16_gemm_1x32_avx2.step:
     vmovups ymm4, [rdx]
     vmovups ymm5, [rdx + r8]
@@ -3252,7 +3050,7 @@ i16_gemm_1x32_avx2:
     dec rsi
     jnz .Li16_gemm_1x32_avx2.step
 .Li16_gemm_1x32_avx2.pair_done:
-    cmp r11, qword ptr [rsp - 16]
+    cmp rbp, qword ptr [rsp - 16]
     jne .Li16_gemm_1x32_avx2.pair
 .Li16_gemm_1x32_avx2.reduced:
     mov rcx, qword ptr [rsp - 8]
@@ -3278,6 +3076,8 @@ i16_gemm_1x32_avx2:
     add qword ptr [rsp - 8], 1
     dec qword ptr [rsp - 24]
     jnz .Li16_gemm_1x32_avx2.tile
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret

@@ -281,12 +281,8 @@ i16_gemm_4x16_avx512:
     endbr64
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
-    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    mov r11, qword ptr [rdi + 128]
-    mov rbx, qword ptr [rdi + 136]
-    mov rbp, qword ptr [rdi + 80]
-    mov r13, qword ptr [rdi + 72]
+    mov r11, qword ptr [rdi + 80]
+    mov rbp, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 104]
     mov r9d, -1
     bzhi r9d, r9d, r8d
@@ -319,83 +315,17 @@ i16_gemm_4x16_avx512:
     mov rcx, [r9 + r8*8 + 8]
     mov rdx, [r9 + r8*8 + 16]
     mov rsi, [r9 + r8*8 + 24]
-    mov r12, qword ptr [rdi + 48]
-    cmp r12, qword ptr [rsp - 16]
+    mov rbx, qword ptr [rdi + 48]
+    cmp rbx, qword ptr [rsp - 16]
     je .Li16_gemm_4x16_avx512.reduced
 .Li16_gemm_4x16_avx512.pair:
-    mov r8, [r12]
+    mov r8, [rbx]
     add r8, qword ptr [rdi]
-    mov r9, [r12 + 8]
+    mov r9, [rbx + 8]
     add r9, qword ptr [rdi + 8]
-    add r12, 16
+    add rbx, 16
     mov r10, qword ptr [rdi + 64]
-    cmp r10, 4
-    jb .Li16_gemm_4x16_avx512.few_steps
-    sub r10, 4
     .p2align 5
-.Li16_gemm_4x16_avx512.dense:
-    vmovups zmm4, [r9]
-    vpbroadcastd zmm5, [rax + r8]
-    vpmaddwd zmm6, zmm4, zmm5
-    vpaddd zmm0, zmm0, zmm6
-    vpbroadcastd zmm5, [rcx + r8]
-    vpmaddwd zmm6, zmm4, zmm5
-    vpaddd zmm1, zmm1, zmm6
-    vpbroadcastd zmm5, [rdx + r8]
-    vpmaddwd zmm6, zmm4, zmm5
-    vpaddd zmm2, zmm2, zmm6
-    vpbroadcastd zmm5, [rsi + r8]
-    vpmaddwd zmm6, zmm4, zmm5
-    vpaddd zmm3, zmm3, zmm6
-    prefetcht1 [r11]
-    vmovups zmm4, [r9 + 64]
-    vpbroadcastd zmm5, [rax + r8 + 4]
-    vpmaddwd zmm6, zmm4, zmm5
-    vpaddd zmm0, zmm0, zmm6
-    vpbroadcastd zmm5, [rcx + r8 + 4]
-    vpmaddwd zmm6, zmm4, zmm5
-    vpaddd zmm1, zmm1, zmm6
-    vpbroadcastd zmm5, [rdx + r8 + 4]
-    vpmaddwd zmm6, zmm4, zmm5
-    vpaddd zmm2, zmm2, zmm6
-    vpbroadcastd zmm5, [rsi + r8 + 4]
-    vpmaddwd zmm6, zmm4, zmm5
-    vpaddd zmm3, zmm3, zmm6
-    vmovups zmm4, [r9 + 128]
-    vpbroadcastd zmm5, [rax + r8 + 8]
-    vpmaddwd zmm6, zmm4, zmm5
-    vpaddd zmm0, zmm0, zmm6
-    vpbroadcastd zmm5, [rcx + r8 + 8]
-    vpmaddwd zmm6, zmm4, zmm5
-    vpaddd zmm1, zmm1, zmm6
-    vpbroadcastd zmm5, [rdx + r8 + 8]
-    vpmaddwd zmm6, zmm4, zmm5
-    vpaddd zmm2, zmm2, zmm6
-    vpbroadcastd zmm5, [rsi + r8 + 8]
-    vpmaddwd zmm6, zmm4, zmm5
-    vpaddd zmm3, zmm3, zmm6
-    prefetcht1 [r11 + 64]
-    vmovups zmm4, [r9 + 192]
-    vpbroadcastd zmm5, [rax + r8 + 12]
-    vpmaddwd zmm6, zmm4, zmm5
-    vpaddd zmm0, zmm0, zmm6
-    vpbroadcastd zmm5, [rcx + r8 + 12]
-    vpmaddwd zmm6, zmm4, zmm5
-    vpaddd zmm1, zmm1, zmm6
-    vpbroadcastd zmm5, [rdx + r8 + 12]
-    vpmaddwd zmm6, zmm4, zmm5
-    vpaddd zmm2, zmm2, zmm6
-    vpbroadcastd zmm5, [rsi + r8 + 12]
-    vpmaddwd zmm6, zmm4, zmm5
-    vpaddd zmm3, zmm3, zmm6
-    add r11, rbx
-    add r8, 16
-    add r9, 256
-    sub r10, 4
-    jae .Li16_gemm_4x16_avx512.dense
-    add r10, 4
-    jz .Li16_gemm_4x16_avx512.pair_done
-.Li16_gemm_4x16_avx512.few_steps:
 .Li16_gemm_4x16_avx512.step:
     vmovups zmm4, [r9]
     add r9, 64
@@ -415,7 +345,7 @@ i16_gemm_4x16_avx512:
     dec r10
     jnz .Li16_gemm_4x16_avx512.step
 .Li16_gemm_4x16_avx512.pair_done:
-    cmp r12, qword ptr [rsp - 16]
+    cmp rbx, qword ptr [rsp - 16]
     jne .Li16_gemm_4x16_avx512.pair
 .Li16_gemm_4x16_avx512.reduced:
     mov r8, qword ptr [rsp - 8]
@@ -448,8 +378,6 @@ i16_gemm_4x16_avx512:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]
     jnz .Li16_gemm_4x16_avx512.tile
-    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
-    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
@@ -469,12 +397,8 @@ i16_gemm_5x16_avx512:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
-    mov rbx, qword ptr [rdi + 128]
-    mov rbp, qword ptr [rdi + 136]
-    mov r12, qword ptr [rdi + 80]
-    mov r14, qword ptr [rdi + 72]
+    mov rbx, qword ptr [rdi + 80]
+    mov r12, qword ptr [rdi + 72]
     mov r9, qword ptr [rdi + 104]
     mov r10d, -1
     bzhi r10d, r10d, r9d
@@ -510,95 +434,17 @@ i16_gemm_5x16_avx512:
     mov rdx, [r10 + r9*8 + 16]
     mov rsi, [r10 + r9*8 + 24]
     mov r8, [r10 + r9*8 + 32]
-    mov r13, qword ptr [rdi + 48]
-    cmp r13, qword ptr [rsp - 16]
+    mov rbp, qword ptr [rdi + 48]
+    cmp rbp, qword ptr [rsp - 16]
     je .Li16_gemm_5x16_avx512.reduced
 .Li16_gemm_5x16_avx512.pair:
-    mov r9, [r13]
+    mov r9, [rbp]
     add r9, qword ptr [rdi]
-    mov r10, [r13 + 8]
+    mov r10, [rbp + 8]
     add r10, qword ptr [rdi + 8]
-    add r13, 16
+    add rbp, 16
     mov r11, qword ptr [rdi + 64]
-    cmp r11, 4
-    jb .Li16_gemm_5x16_avx512.few_steps
-    sub r11, 4
     .p2align 5
-.Li16_gemm_5x16_avx512.dense:
-    vmovups zmm5, [r10]
-    vpbroadcastd zmm6, [rax + r9]
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm0, zmm0, zmm7
-    vpbroadcastd zmm6, [rcx + r9]
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm1, zmm1, zmm7
-    vpbroadcastd zmm6, [rdx + r9]
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm2, zmm2, zmm7
-    vpbroadcastd zmm6, [rsi + r9]
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm3, zmm3, zmm7
-    vpbroadcastd zmm6, [r8 + r9]
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm4, zmm4, zmm7
-    prefetcht1 [rbx]
-    vmovups zmm5, [r10 + 64]
-    vpbroadcastd zmm6, [rax + r9 + 4]
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm0, zmm0, zmm7
-    vpbroadcastd zmm6, [rcx + r9 + 4]
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm1, zmm1, zmm7
-    vpbroadcastd zmm6, [rdx + r9 + 4]
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm2, zmm2, zmm7
-    vpbroadcastd zmm6, [rsi + r9 + 4]
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm3, zmm3, zmm7
-    vpbroadcastd zmm6, [r8 + r9 + 4]
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm4, zmm4, zmm7
-    vmovups zmm5, [r10 + 128]
-    vpbroadcastd zmm6, [rax + r9 + 8]
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm0, zmm0, zmm7
-    vpbroadcastd zmm6, [rcx + r9 + 8]
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm1, zmm1, zmm7
-    vpbroadcastd zmm6, [rdx + r9 + 8]
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm2, zmm2, zmm7
-    vpbroadcastd zmm6, [rsi + r9 + 8]
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm3, zmm3, zmm7
-    vpbroadcastd zmm6, [r8 + r9 + 8]
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm4, zmm4, zmm7
-    prefetcht1 [rbx + 64]
-    vmovups zmm5, [r10 + 192]
-    vpbroadcastd zmm6, [rax + r9 + 12]
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm0, zmm0, zmm7
-    vpbroadcastd zmm6, [rcx + r9 + 12]
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm1, zmm1, zmm7
-    vpbroadcastd zmm6, [rdx + r9 + 12]
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm2, zmm2, zmm7
-    vpbroadcastd zmm6, [rsi + r9 + 12]
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm3, zmm3, zmm7
-    vpbroadcastd zmm6, [r8 + r9 + 12]
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm4, zmm4, zmm7
-    add rbx, rbp
-    add r9, 16
-    add r10, 256
-    sub r11, 4
-    jae .Li16_gemm_5x16_avx512.dense
-    add r11, 4
-    jz .Li16_gemm_5x16_avx512.pair_done
-.Li16_gemm_5x16_avx512.few_steps:
 .Li16_gemm_5x16_avx512.step:
     vmovups zmm5, [r10]
     add r10, 64
@@ -621,7 +467,7 @@ i16_gemm_5x16_avx512:
     dec r11
     jnz .Li16_gemm_5x16_avx512.step
 .Li16_gemm_5x16_avx512.pair_done:
-    cmp r13, qword ptr [rsp - 16]
+    cmp rbp, qword ptr [rsp - 16]
     jne .Li16_gemm_5x16_avx512.pair
 .Li16_gemm_5x16_avx512.reduced:
     mov r9, qword ptr [rsp - 8]
@@ -659,8 +505,6 @@ i16_gemm_5x16_avx512:
     add qword ptr [rsp - 8], 5
     dec qword ptr [rsp - 24]
     jnz .Li16_gemm_5x16_avx512.tile
-    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
-    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
@@ -682,12 +526,8 @@ i16_gemm_6x16_avx512:
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
-    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
-    mov rbp, qword ptr [rdi + 128]
-    mov r12, qword ptr [rdi + 136]
-    mov r13, qword ptr [rdi + 80]
-    mov r15, qword ptr [rdi + 72]
+    mov rbp, qword ptr [rdi + 80]
+    mov r13, qword ptr [rdi + 72]
     mov r10, qword ptr [rdi + 104]
     mov r11d, -1
     bzhi r11d, r11d, r10d
@@ -726,107 +566,17 @@ i16_gemm_6x16_avx512:
     mov rsi, [r11 + r10*8 + 24]
     mov r8, [r11 + r10*8 + 32]
     mov r9, [r11 + r10*8 + 40]
-    mov r14, qword ptr [rdi + 48]
-    cmp r14, qword ptr [rsp - 16]
+    mov r12, qword ptr [rdi + 48]
+    cmp r12, qword ptr [rsp - 16]
     je .Li16_gemm_6x16_avx512.reduced
 .Li16_gemm_6x16_avx512.pair:
-    mov r10, [r14]
+    mov r10, [r12]
     add r10, qword ptr [rdi]
-    mov r11, [r14 + 8]
+    mov r11, [r12 + 8]
     add r11, qword ptr [rdi + 8]
-    add r14, 16
+    add r12, 16
     mov rbx, qword ptr [rdi + 64]
-    cmp rbx, 4
-    jb .Li16_gemm_6x16_avx512.few_steps
-    sub rbx, 4
     .p2align 5
-.Li16_gemm_6x16_avx512.dense:
-    vmovups zmm6, [r11]
-    vpbroadcastd zmm7, [rax + r10]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm0, zmm0, zmm8
-    vpbroadcastd zmm7, [rcx + r10]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm1, zmm1, zmm8
-    vpbroadcastd zmm7, [rdx + r10]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm2, zmm2, zmm8
-    vpbroadcastd zmm7, [rsi + r10]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm3, zmm3, zmm8
-    vpbroadcastd zmm7, [r8 + r10]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm4, zmm4, zmm8
-    vpbroadcastd zmm7, [r9 + r10]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm5, zmm5, zmm8
-    prefetcht1 [rbp]
-    vmovups zmm6, [r11 + 64]
-    vpbroadcastd zmm7, [rax + r10 + 4]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm0, zmm0, zmm8
-    vpbroadcastd zmm7, [rcx + r10 + 4]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm1, zmm1, zmm8
-    vpbroadcastd zmm7, [rdx + r10 + 4]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm2, zmm2, zmm8
-    vpbroadcastd zmm7, [rsi + r10 + 4]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm3, zmm3, zmm8
-    vpbroadcastd zmm7, [r8 + r10 + 4]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm4, zmm4, zmm8
-    vpbroadcastd zmm7, [r9 + r10 + 4]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm5, zmm5, zmm8
-    vmovups zmm6, [r11 + 128]
-    vpbroadcastd zmm7, [rax + r10 + 8]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm0, zmm0, zmm8
-    vpbroadcastd zmm7, [rcx + r10 + 8]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm1, zmm1, zmm8
-    vpbroadcastd zmm7, [rdx + r10 + 8]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm2, zmm2, zmm8
-    vpbroadcastd zmm7, [rsi + r10 + 8]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm3, zmm3, zmm8
-    vpbroadcastd zmm7, [r8 + r10 + 8]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm4, zmm4, zmm8
-    vpbroadcastd zmm7, [r9 + r10 + 8]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm5, zmm5, zmm8
-    prefetcht1 [rbp + 64]
-    vmovups zmm6, [r11 + 192]
-    vpbroadcastd zmm7, [rax + r10 + 12]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm0, zmm0, zmm8
-    vpbroadcastd zmm7, [rcx + r10 + 12]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm1, zmm1, zmm8
-    vpbroadcastd zmm7, [rdx + r10 + 12]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm2, zmm2, zmm8
-    vpbroadcastd zmm7, [rsi + r10 + 12]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm3, zmm3, zmm8
-    vpbroadcastd zmm7, [r8 + r10 + 12]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm4, zmm4, zmm8
-    vpbroadcastd zmm7, [r9 + r10 + 12]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm5, zmm5, zmm8
-    add rbp, r12
-    add r10, 16
-    add r11, 256
-    sub rbx, 4
-    jae .Li16_gemm_6x16_avx512.dense
-    add rbx, 4
-    jz .Li16_gemm_6x16_avx512.pair_done
-.Li16_gemm_6x16_avx512.few_steps:
 .Li16_gemm_6x16_avx512.step:
     vmovups zmm6, [r11]
     add r11, 64
@@ -852,7 +602,7 @@ i16_gemm_6x16_avx512:
     dec rbx
     jnz .Li16_gemm_6x16_avx512.step
 .Li16_gemm_6x16_avx512.pair_done:
-    cmp r14, qword ptr [rsp - 16]
+    cmp r12, qword ptr [rsp - 16]
     jne .Li16_gemm_6x16_avx512.pair
 .Li16_gemm_6x16_avx512.reduced:
     mov r10, qword ptr [rsp - 8]
@@ -895,8 +645,6 @@ i16_gemm_6x16_avx512:
     add qword ptr [rsp - 8], 6
     dec qword ptr [rsp - 24]
     jnz .Li16_gemm_6x16_avx512.tile
-    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
-    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
     pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
@@ -1779,12 +1527,8 @@ i16_gemm_4x32_avx512:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
-    mov rbx, qword ptr [rdi + 128]
-    mov rbp, qword ptr [rdi + 136]
-    mov r12, qword ptr [rdi + 80]
-    mov r14, qword ptr [rdi + 72]
+    mov rbx, qword ptr [rdi + 80]
+    mov r12, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 104]
     mov r9d, -1
     bzhi r9d, r9d, r8d
@@ -1826,119 +1570,17 @@ i16_gemm_4x32_avx512:
     mov rdx, [r9 + r8*8 + 16]
     mov rsi, [r9 + r8*8 + 24]
     mov r11, qword ptr [rdi + 88]
-    mov r13, qword ptr [rdi + 48]
-    cmp r13, qword ptr [rsp - 16]
+    mov rbp, qword ptr [rdi + 48]
+    cmp rbp, qword ptr [rsp - 16]
     je .Li16_gemm_4x32_avx512.reduced
 .Li16_gemm_4x32_avx512.pair:
-    mov r8, [r13]
+    mov r8, [rbp]
     add r8, qword ptr [rdi]
-    mov r9, [r13 + 8]
+    mov r9, [rbp + 8]
     add r9, qword ptr [rdi + 8]
-    add r13, 16
+    add rbp, 16
     mov r10, qword ptr [rdi + 64]
-    cmp r10, 4
-    jb .Li16_gemm_4x32_avx512.few_steps
-    sub r10, 4
     .p2align 5
-.Li16_gemm_4x32_avx512.dense:
-    vmovups zmm8, [r9]
-    vmovups zmm9, [r9 + r11]
-    vpbroadcastd zmm10, [rax + r8]
-    vpmaddwd zmm11, zmm8, zmm10
-    vpaddd zmm0, zmm0, zmm11
-    vpmaddwd zmm11, zmm9, zmm10
-    vpaddd zmm1, zmm1, zmm11
-    vpbroadcastd zmm10, [rcx + r8]
-    vpmaddwd zmm11, zmm8, zmm10
-    vpaddd zmm2, zmm2, zmm11
-    vpmaddwd zmm11, zmm9, zmm10
-    vpaddd zmm3, zmm3, zmm11
-    vpbroadcastd zmm10, [rdx + r8]
-    vpmaddwd zmm11, zmm8, zmm10
-    vpaddd zmm4, zmm4, zmm11
-    vpmaddwd zmm11, zmm9, zmm10
-    vpaddd zmm5, zmm5, zmm11
-    vpbroadcastd zmm10, [rsi + r8]
-    vpmaddwd zmm11, zmm8, zmm10
-    vpaddd zmm6, zmm6, zmm11
-    vpmaddwd zmm11, zmm9, zmm10
-    vpaddd zmm7, zmm7, zmm11
-    prefetcht1 [rbx]
-    vmovups zmm8, [r9 + 64]
-    vmovups zmm9, [r9 + r11 + 64]
-    vpbroadcastd zmm10, [rax + r8 + 4]
-    vpmaddwd zmm11, zmm8, zmm10
-    vpaddd zmm0, zmm0, zmm11
-    vpmaddwd zmm11, zmm9, zmm10
-    vpaddd zmm1, zmm1, zmm11
-    vpbroadcastd zmm10, [rcx + r8 + 4]
-    vpmaddwd zmm11, zmm8, zmm10
-    vpaddd zmm2, zmm2, zmm11
-    vpmaddwd zmm11, zmm9, zmm10
-    vpaddd zmm3, zmm3, zmm11
-    vpbroadcastd zmm10, [rdx + r8 + 4]
-    vpmaddwd zmm11, zmm8, zmm10
-    vpaddd zmm4, zmm4, zmm11
-    vpmaddwd zmm11, zmm9, zmm10
-    vpaddd zmm5, zmm5, zmm11
-    vpbroadcastd zmm10, [rsi + r8 + 4]
-    vpmaddwd zmm11, zmm8, zmm10
-    vpaddd zmm6, zmm6, zmm11
-    vpmaddwd zmm11, zmm9, zmm10
-    vpaddd zmm7, zmm7, zmm11
-    vmovups zmm8, [r9 + 128]
-    vmovups zmm9, [r9 + r11 + 128]
-    vpbroadcastd zmm10, [rax + r8 + 8]
-    vpmaddwd zmm11, zmm8, zmm10
-    vpaddd zmm0, zmm0, zmm11
-    vpmaddwd zmm11, zmm9, zmm10
-    vpaddd zmm1, zmm1, zmm11
-    vpbroadcastd zmm10, [rcx + r8 + 8]
-    vpmaddwd zmm11, zmm8, zmm10
-    vpaddd zmm2, zmm2, zmm11
-    vpmaddwd zmm11, zmm9, zmm10
-    vpaddd zmm3, zmm3, zmm11
-    vpbroadcastd zmm10, [rdx + r8 + 8]
-    vpmaddwd zmm11, zmm8, zmm10
-    vpaddd zmm4, zmm4, zmm11
-    vpmaddwd zmm11, zmm9, zmm10
-    vpaddd zmm5, zmm5, zmm11
-    vpbroadcastd zmm10, [rsi + r8 + 8]
-    vpmaddwd zmm11, zmm8, zmm10
-    vpaddd zmm6, zmm6, zmm11
-    vpmaddwd zmm11, zmm9, zmm10
-    vpaddd zmm7, zmm7, zmm11
-    prefetcht1 [rbx + 64]
-    vmovups zmm8, [r9 + 192]
-    vmovups zmm9, [r9 + r11 + 192]
-    vpbroadcastd zmm10, [rax + r8 + 12]
-    vpmaddwd zmm11, zmm8, zmm10
-    vpaddd zmm0, zmm0, zmm11
-    vpmaddwd zmm11, zmm9, zmm10
-    vpaddd zmm1, zmm1, zmm11
-    vpbroadcastd zmm10, [rcx + r8 + 12]
-    vpmaddwd zmm11, zmm8, zmm10
-    vpaddd zmm2, zmm2, zmm11
-    vpmaddwd zmm11, zmm9, zmm10
-    vpaddd zmm3, zmm3, zmm11
-    vpbroadcastd zmm10, [rdx + r8 + 12]
-    vpmaddwd zmm11, zmm8, zmm10
-    vpaddd zmm4, zmm4, zmm11
-    vpmaddwd zmm11, zmm9, zmm10
-    vpaddd zmm5, zmm5, zmm11
-    vpbroadcastd zmm10, [rsi + r8 + 12]
-    vpmaddwd zmm11, zmm8, zmm10
-    vpaddd zmm6, zmm6, zmm11
-    vpmaddwd zmm11, zmm9, zmm10
-    vpaddd zmm7, zmm7, zmm11
-    add rbx, rbp
-    add r8, 16
-    add r9, 256
-    sub r10, 4
-    jae .Li16_gemm_4x32_avx512.dense
-    add r10, 4
-    jz .Li16_gemm_4x32_avx512.pair_done
-.Li16_gemm_4x32_avx512.few_steps:
 .Li16_gemm_4x32_avx512.step:
     vmovups zmm8, [r9]
     vmovups zmm9, [r9 + r11]
@@ -1967,7 +1609,7 @@ i16_gemm_4x32_avx512:
     dec r10
     jnz .Li16_gemm_4x32_avx512.step
 .Li16_gemm_4x32_avx512.pair_done:
-    cmp r13, qword ptr [rsp - 16]
+    cmp rbp, qword ptr [rsp - 16]
     jne .Li16_gemm_4x32_avx512.pair
 .Li16_gemm_4x32_avx512.reduced:
     mov r8, qword ptr [rsp - 8]
@@ -2009,8 +1651,6 @@ i16_gemm_4x32_avx512:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]
     jnz .Li16_gemm_4x32_avx512.tile
-    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
-    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
@@ -2032,12 +1672,8 @@ i16_gemm_5x32_avx512:
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
-    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
-    mov rbp, qword ptr [rdi + 128]
-    mov r12, qword ptr [rdi + 136]
-    mov r13, qword ptr [rdi + 80]
-    mov r15, qword ptr [rdi + 72]
+    mov rbp, qword ptr [rdi + 80]
+    mov r13, qword ptr [rdi + 72]
     mov r9, qword ptr [rdi + 104]
     mov r10d, -1
     bzhi r10d, r10d, r9d
@@ -2084,139 +1720,17 @@ i16_gemm_5x32_avx512:
     mov rsi, [r10 + r9*8 + 24]
     mov r8, [r10 + r9*8 + 32]
     mov rbx, qword ptr [rdi + 88]
-    mov r14, qword ptr [rdi + 48]
-    cmp r14, qword ptr [rsp - 16]
+    mov r12, qword ptr [rdi + 48]
+    cmp r12, qword ptr [rsp - 16]
     je .Li16_gemm_5x32_avx512.reduced
 .Li16_gemm_5x32_avx512.pair:
-    mov r9, [r14]
+    mov r9, [r12]
     add r9, qword ptr [rdi]
-    mov r10, [r14 + 8]
+    mov r10, [r12 + 8]
     add r10, qword ptr [rdi + 8]
-    add r14, 16
+    add r12, 16
     mov r11, qword ptr [rdi + 64]
-    cmp r11, 4
-    jb .Li16_gemm_5x32_avx512.few_steps
-    sub r11, 4
     .p2align 5
-.Li16_gemm_5x32_avx512.dense:
-    vmovups zmm10, [r10]
-    vmovups zmm11, [r10 + rbx]
-    vpbroadcastd zmm12, [rax + r9]
-    vpmaddwd zmm13, zmm10, zmm12
-    vpaddd zmm0, zmm0, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm1, zmm1, zmm13
-    vpbroadcastd zmm12, [rcx + r9]
-    vpmaddwd zmm13, zmm10, zmm12
-    vpaddd zmm2, zmm2, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm3, zmm3, zmm13
-    vpbroadcastd zmm12, [rdx + r9]
-    vpmaddwd zmm13, zmm10, zmm12
-    vpaddd zmm4, zmm4, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm5, zmm5, zmm13
-    vpbroadcastd zmm12, [rsi + r9]
-    vpmaddwd zmm13, zmm10, zmm12
-    vpaddd zmm6, zmm6, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm7, zmm7, zmm13
-    vpbroadcastd zmm12, [r8 + r9]
-    vpmaddwd zmm13, zmm10, zmm12
-    vpaddd zmm8, zmm8, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm9, zmm9, zmm13
-    prefetcht1 [rbp]
-    vmovups zmm10, [r10 + 64]
-    vmovups zmm11, [r10 + rbx + 64]
-    vpbroadcastd zmm12, [rax + r9 + 4]
-    vpmaddwd zmm13, zmm10, zmm12
-    vpaddd zmm0, zmm0, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm1, zmm1, zmm13
-    vpbroadcastd zmm12, [rcx + r9 + 4]
-    vpmaddwd zmm13, zmm10, zmm12
-    vpaddd zmm2, zmm2, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm3, zmm3, zmm13
-    vpbroadcastd zmm12, [rdx + r9 + 4]
-    vpmaddwd zmm13, zmm10, zmm12
-    vpaddd zmm4, zmm4, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm5, zmm5, zmm13
-    vpbroadcastd zmm12, [rsi + r9 + 4]
-    vpmaddwd zmm13, zmm10, zmm12
-    vpaddd zmm6, zmm6, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm7, zmm7, zmm13
-    vpbroadcastd zmm12, [r8 + r9 + 4]
-    vpmaddwd zmm13, zmm10, zmm12
-    vpaddd zmm8, zmm8, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm9, zmm9, zmm13
-    vmovups zmm10, [r10 + 128]
-    vmovups zmm11, [r10 + rbx + 128]
-    vpbroadcastd zmm12, [rax + r9 + 8]
-    vpmaddwd zmm13, zmm10, zmm12
-    vpaddd zmm0, zmm0, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm1, zmm1, zmm13
-    vpbroadcastd zmm12, [rcx + r9 + 8]
-    vpmaddwd zmm13, zmm10, zmm12
-    vpaddd zmm2, zmm2, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm3, zmm3, zmm13
-    vpbroadcastd zmm12, [rdx + r9 + 8]
-    vpmaddwd zmm13, zmm10, zmm12
-    vpaddd zmm4, zmm4, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm5, zmm5, zmm13
-    vpbroadcastd zmm12, [rsi + r9 + 8]
-    vpmaddwd zmm13, zmm10, zmm12
-    vpaddd zmm6, zmm6, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm7, zmm7, zmm13
-    vpbroadcastd zmm12, [r8 + r9 + 8]
-    vpmaddwd zmm13, zmm10, zmm12
-    vpaddd zmm8, zmm8, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm9, zmm9, zmm13
-    prefetcht1 [rbp + 64]
-    vmovups zmm10, [r10 + 192]
-    vmovups zmm11, [r10 + rbx + 192]
-    vpbroadcastd zmm12, [rax + r9 + 12]
-    vpmaddwd zmm13, zmm10, zmm12
-    vpaddd zmm0, zmm0, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm1, zmm1, zmm13
-    vpbroadcastd zmm12, [rcx + r9 + 12]
-    vpmaddwd zmm13, zmm10, zmm12
-    vpaddd zmm2, zmm2, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm3, zmm3, zmm13
-    vpbroadcastd zmm12, [rdx + r9 + 12]
-    vpmaddwd zmm13, zmm10, zmm12
-    vpaddd zmm4, zmm4, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm5, zmm5, zmm13
-    vpbroadcastd zmm12, [rsi + r9 + 12]
-    vpmaddwd zmm13, zmm10, zmm12
-    vpaddd zmm6, zmm6, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm7, zmm7, zmm13
-    vpbroadcastd zmm12, [r8 + r9 + 12]
-    vpmaddwd zmm13, zmm10, zmm12
-    vpaddd zmm8, zmm8, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm9, zmm9, zmm13
-    add rbp, r12
-    add r9, 16
-    add r10, 256
-    sub r11, 4
-    jae .Li16_gemm_5x32_avx512.dense
-    add r11, 4
-    jz .Li16_gemm_5x32_avx512.pair_done
-.Li16_gemm_5x32_avx512.few_steps:
 .Li16_gemm_5x32_avx512.step:
     vmovups zmm10, [r10]
     vmovups zmm11, [r10 + rbx]
@@ -2250,7 +1764,7 @@ i16_gemm_5x32_avx512:
     dec r11
     jnz .Li16_gemm_5x32_avx512.step
 .Li16_gemm_5x32_avx512.pair_done:
-    cmp r14, qword ptr [rsp - 16]
+    cmp r12, qword ptr [rsp - 16]
     jne .Li16_gemm_5x32_avx512.pair
 .Li16_gemm_5x32_avx512.reduced:
     mov r9, qword ptr [rsp - 8]
@@ -2299,8 +1813,6 @@ i16_gemm_5x32_avx512:
     add qword ptr [rsp - 8], 5
     dec qword ptr [rsp - 24]
     jnz .Li16_gemm_5x32_avx512.tile
-    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
-    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
     pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
@@ -2324,10 +1836,8 @@ i16_gemm_6x32_avx512:
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
     push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
-    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
-    mov r12, qword ptr [rdi + 128]
-    mov r13, qword ptr [rdi + 136]
-    mov r14, qword ptr [rdi + 80]
+    mov r12, qword ptr [rdi + 80]
+    mov r14, qword ptr [rdi + 72]
     mov r10, qword ptr [rdi + 104]
     mov r11d, -1
     bzhi r11d, r11d, r10d
@@ -2379,159 +1889,17 @@ i16_gemm_6x32_avx512:
     mov r8, [r11 + r10*8 + 32]
     mov r9, [r11 + r10*8 + 40]
     mov rbp, qword ptr [rdi + 88]
-    mov r15, qword ptr [rdi + 48]
-    cmp r15, qword ptr [rsp - 16]
+    mov r13, qword ptr [rdi + 48]
+    cmp r13, qword ptr [rsp - 16]
     je .Li16_gemm_6x32_avx512.reduced
 .Li16_gemm_6x32_avx512.pair:
-    mov r10, [r15]
+    mov r10, [r13]
     add r10, qword ptr [rdi]
-    mov r11, [r15 + 8]
+    mov r11, [r13 + 8]
     add r11, qword ptr [rdi + 8]
-    add r15, 16
+    add r13, 16
     mov rbx, qword ptr [rdi + 64]
-    cmp rbx, 4
-    jb .Li16_gemm_6x32_avx512.few_steps
-    sub rbx, 4
     .p2align 5
-.Li16_gemm_6x32_avx512.dense:
-    vmovups zmm12, [r11]
-    vmovups zmm13, [r11 + rbp]
-    vpbroadcastd zmm14, [rax + r10]
-    vpmaddwd zmm15, zmm12, zmm14
-    vpaddd zmm0, zmm0, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm1, zmm1, zmm15
-    vpbroadcastd zmm14, [rcx + r10]
-    vpmaddwd zmm15, zmm12, zmm14
-    vpaddd zmm2, zmm2, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm3, zmm3, zmm15
-    vpbroadcastd zmm14, [rdx + r10]
-    vpmaddwd zmm15, zmm12, zmm14
-    vpaddd zmm4, zmm4, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm5, zmm5, zmm15
-    vpbroadcastd zmm14, [rsi + r10]
-    vpmaddwd zmm15, zmm12, zmm14
-    vpaddd zmm6, zmm6, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm7, zmm7, zmm15
-    vpbroadcastd zmm14, [r8 + r10]
-    vpmaddwd zmm15, zmm12, zmm14
-    vpaddd zmm8, zmm8, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm9, zmm9, zmm15
-    vpbroadcastd zmm14, [r9 + r10]
-    vpmaddwd zmm15, zmm12, zmm14
-    vpaddd zmm10, zmm10, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm11, zmm11, zmm15
-    prefetcht1 [r12]
-    vmovups zmm12, [r11 + 64]
-    vmovups zmm13, [r11 + rbp + 64]
-    vpbroadcastd zmm14, [rax + r10 + 4]
-    vpmaddwd zmm15, zmm12, zmm14
-    vpaddd zmm0, zmm0, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm1, zmm1, zmm15
-    vpbroadcastd zmm14, [rcx + r10 + 4]
-    vpmaddwd zmm15, zmm12, zmm14
-    vpaddd zmm2, zmm2, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm3, zmm3, zmm15
-    vpbroadcastd zmm14, [rdx + r10 + 4]
-    vpmaddwd zmm15, zmm12, zmm14
-    vpaddd zmm4, zmm4, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm5, zmm5, zmm15
-    vpbroadcastd zmm14, [rsi + r10 + 4]
-    vpmaddwd zmm15, zmm12, zmm14
-    vpaddd zmm6, zmm6, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm7, zmm7, zmm15
-    vpbroadcastd zmm14, [r8 + r10 + 4]
-    vpmaddwd zmm15, zmm12, zmm14
-    vpaddd zmm8, zmm8, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm9, zmm9, zmm15
-    vpbroadcastd zmm14, [r9 + r10 + 4]
-    vpmaddwd zmm15, zmm12, zmm14
-    vpaddd zmm10, zmm10, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm11, zmm11, zmm15
-    vmovups zmm12, [r11 + 128]
-    vmovups zmm13, [r11 + rbp + 128]
-    vpbroadcastd zmm14, [rax + r10 + 8]
-    vpmaddwd zmm15, zmm12, zmm14
-    vpaddd zmm0, zmm0, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm1, zmm1, zmm15
-    vpbroadcastd zmm14, [rcx + r10 + 8]
-    vpmaddwd zmm15, zmm12, zmm14
-    vpaddd zmm2, zmm2, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm3, zmm3, zmm15
-    vpbroadcastd zmm14, [rdx + r10 + 8]
-    vpmaddwd zmm15, zmm12, zmm14
-    vpaddd zmm4, zmm4, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm5, zmm5, zmm15
-    vpbroadcastd zmm14, [rsi + r10 + 8]
-    vpmaddwd zmm15, zmm12, zmm14
-    vpaddd zmm6, zmm6, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm7, zmm7, zmm15
-    vpbroadcastd zmm14, [r8 + r10 + 8]
-    vpmaddwd zmm15, zmm12, zmm14
-    vpaddd zmm8, zmm8, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm9, zmm9, zmm15
-    vpbroadcastd zmm14, [r9 + r10 + 8]
-    vpmaddwd zmm15, zmm12, zmm14
-    vpaddd zmm10, zmm10, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm11, zmm11, zmm15
-    prefetcht1 [r12 + 64]
-    vmovups zmm12, [r11 + 192]
-    vmovups zmm13, [r11 + rbp + 192]
-    vpbroadcastd zmm14, [rax + r10 + 12]
-    vpmaddwd zmm15, zmm12, zmm14
-    vpaddd zmm0, zmm0, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm1, zmm1, zmm15
-    vpbroadcastd zmm14, [rcx + r10 + 12]
-    vpmaddwd zmm15, zmm12, zmm14
-    vpaddd zmm2, zmm2, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm3, zmm3, zmm15
-    vpbroadcastd zmm14, [rdx + r10 + 12]
-    vpmaddwd zmm15, zmm12, zmm14
-    vpaddd zmm4, zmm4, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm5, zmm5, zmm15
-    vpbroadcastd zmm14, [rsi + r10 + 12]
-    vpmaddwd zmm15, zmm12, zmm14
-    vpaddd zmm6, zmm6, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm7, zmm7, zmm15
-    vpbroadcastd zmm14, [r8 + r10 + 12]
-    vpmaddwd zmm15, zmm12, zmm14
-    vpaddd zmm8, zmm8, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm9, zmm9, zmm15
-    vpbroadcastd zmm14, [r9 + r10 + 12]
-    vpmaddwd zmm15, zmm12, zmm14
-    vpaddd zmm10, zmm10, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm11, zmm11, zmm15
-    add r12, r13
-    add r10, 16
-    add r11, 256
-    sub rbx, 4
-    jae .Li16_gemm_6x32_avx512.dense
-    add rbx, 4
-    jz .Li16_gemm_6x32_avx512.pair_done
-.Li16_gemm_6x32_avx512.few_steps:
 .Li16_gemm_6x32_avx512.step:
     vmovups zmm12, [r11]
     vmovups zmm13, [r11 + rbp]
@@ -2570,7 +1938,7 @@ i16_gemm_6x32_avx512:
     dec rbx
     jnz .Li16_gemm_6x32_avx512.step
 .Li16_gemm_6x32_avx512.pair_done:
-    cmp r15, qword ptr [rsp - 16]
+    cmp r13, qword ptr [rsp - 16]
     jne .Li16_gemm_6x32_avx512.pair
 .Li16_gemm_6x32_avx512.reduced:
     mov r10, qword ptr [rsp - 8]
@@ -2626,7 +1994,6 @@ i16_gemm_6x32_avx512:
     add qword ptr [rsp - 8], 6
     dec qword ptr [rsp - 24]
     jnz .Li16_gemm_6x32_avx512.tile
-    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
     pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
     pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
@@ -3774,12 +3141,8 @@ i16_gemm_4x48_avx512:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
-    mov rbx, qword ptr [rdi + 128]
-    mov rbp, qword ptr [rdi + 136]
-    mov r12, qword ptr [rdi + 80]
-    mov r14, qword ptr [rdi + 72]
+    mov rbx, qword ptr [rdi + 80]
+    mov r12, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 104]
     mov r9d, -1
     bzhi r9d, r9d, r8d
@@ -3829,155 +3192,17 @@ i16_gemm_4x48_avx512:
     mov rdx, [r9 + r8*8 + 16]
     mov rsi, [r9 + r8*8 + 24]
     mov r11, qword ptr [rdi + 88]
-    mov r13, qword ptr [rdi + 48]
-    cmp r13, qword ptr [rsp - 16]
+    mov rbp, qword ptr [rdi + 48]
+    cmp rbp, qword ptr [rsp - 16]
     je .Li16_gemm_4x48_avx512.reduced
 .Li16_gemm_4x48_avx512.pair:
-    mov r8, [r13]
+    mov r8, [rbp]
     add r8, qword ptr [rdi]
-    mov r9, [r13 + 8]
+    mov r9, [rbp + 8]
     add r9, qword ptr [rdi + 8]
-    add r13, 16
+    add rbp, 16
     mov r10, qword ptr [rdi + 64]
-    cmp r10, 4
-    jb .Li16_gemm_4x48_avx512.few_steps
-    sub r10, 4
     .p2align 5
-.Li16_gemm_4x48_avx512.dense:
-    vmovups zmm12, [r9]
-    vmovups zmm13, [r9 + r11]
-    vmovups zmm14, [r9 + r11*2]
-    vpbroadcastd zmm15, [rax + r8]
-    vpmaddwd zmm16, zmm12, zmm15
-    vpaddd zmm0, zmm0, zmm16
-    vpmaddwd zmm16, zmm13, zmm15
-    vpaddd zmm1, zmm1, zmm16
-    vpmaddwd zmm16, zmm14, zmm15
-    vpaddd zmm2, zmm2, zmm16
-    vpbroadcastd zmm15, [rcx + r8]
-    vpmaddwd zmm16, zmm12, zmm15
-    vpaddd zmm3, zmm3, zmm16
-    vpmaddwd zmm16, zmm13, zmm15
-    vpaddd zmm4, zmm4, zmm16
-    vpmaddwd zmm16, zmm14, zmm15
-    vpaddd zmm5, zmm5, zmm16
-    vpbroadcastd zmm15, [rdx + r8]
-    vpmaddwd zmm16, zmm12, zmm15
-    vpaddd zmm6, zmm6, zmm16
-    vpmaddwd zmm16, zmm13, zmm15
-    vpaddd zmm7, zmm7, zmm16
-    vpmaddwd zmm16, zmm14, zmm15
-    vpaddd zmm8, zmm8, zmm16
-    vpbroadcastd zmm15, [rsi + r8]
-    vpmaddwd zmm16, zmm12, zmm15
-    vpaddd zmm9, zmm9, zmm16
-    vpmaddwd zmm16, zmm13, zmm15
-    vpaddd zmm10, zmm10, zmm16
-    vpmaddwd zmm16, zmm14, zmm15
-    vpaddd zmm11, zmm11, zmm16
-    prefetcht1 [rbx]
-    vmovups zmm12, [r9 + 64]
-    vmovups zmm13, [r9 + r11 + 64]
-    vmovups zmm14, [r9 + r11*2 + 64]
-    vpbroadcastd zmm15, [rax + r8 + 4]
-    vpmaddwd zmm16, zmm12, zmm15
-    vpaddd zmm0, zmm0, zmm16
-    vpmaddwd zmm16, zmm13, zmm15
-    vpaddd zmm1, zmm1, zmm16
-    vpmaddwd zmm16, zmm14, zmm15
-    vpaddd zmm2, zmm2, zmm16
-    vpbroadcastd zmm15, [rcx + r8 + 4]
-    vpmaddwd zmm16, zmm12, zmm15
-    vpaddd zmm3, zmm3, zmm16
-    vpmaddwd zmm16, zmm13, zmm15
-    vpaddd zmm4, zmm4, zmm16
-    vpmaddwd zmm16, zmm14, zmm15
-    vpaddd zmm5, zmm5, zmm16
-    vpbroadcastd zmm15, [rdx + r8 + 4]
-    vpmaddwd zmm16, zmm12, zmm15
-    vpaddd zmm6, zmm6, zmm16
-    vpmaddwd zmm16, zmm13, zmm15
-    vpaddd zmm7, zmm7, zmm16
-    vpmaddwd zmm16, zmm14, zmm15
-    vpaddd zmm8, zmm8, zmm16
-    vpbroadcastd zmm15, [rsi + r8 + 4]
-    vpmaddwd zmm16, zmm12, zmm15
-    vpaddd zmm9, zmm9, zmm16
-    vpmaddwd zmm16, zmm13, zmm15
-    vpaddd zmm10, zmm10, zmm16
-    vpmaddwd zmm16, zmm14, zmm15
-    vpaddd zmm11, zmm11, zmm16
-    vmovups zmm12, [r9 + 128]
-    vmovups zmm13, [r9 + r11 + 128]
-    vmovups zmm14, [r9 + r11*2 + 128]
-    vpbroadcastd zmm15, [rax + r8 + 8]
-    vpmaddwd zmm16, zmm12, zmm15
-    vpaddd zmm0, zmm0, zmm16
-    vpmaddwd zmm16, zmm13, zmm15
-    vpaddd zmm1, zmm1, zmm16
-    vpmaddwd zmm16, zmm14, zmm15
-    vpaddd zmm2, zmm2, zmm16
-    vpbroadcastd zmm15, [rcx + r8 + 8]
-    vpmaddwd zmm16, zmm12, zmm15
-    vpaddd zmm3, zmm3, zmm16
-    vpmaddwd zmm16, zmm13, zmm15
-    vpaddd zmm4, zmm4, zmm16
-    vpmaddwd zmm16, zmm14, zmm15
-    vpaddd zmm5, zmm5, zmm16
-    vpbroadcastd zmm15, [rdx + r8 + 8]
-    vpmaddwd zmm16, zmm12, zmm15
-    vpaddd zmm6, zmm6, zmm16
-    vpmaddwd zmm16, zmm13, zmm15
-    vpaddd zmm7, zmm7, zmm16
-    vpmaddwd zmm16, zmm14, zmm15
-    vpaddd zmm8, zmm8, zmm16
-    vpbroadcastd zmm15, [rsi + r8 + 8]
-    vpmaddwd zmm16, zmm12, zmm15
-    vpaddd zmm9, zmm9, zmm16
-    vpmaddwd zmm16, zmm13, zmm15
-    vpaddd zmm10, zmm10, zmm16
-    vpmaddwd zmm16, zmm14, zmm15
-    vpaddd zmm11, zmm11, zmm16
-    prefetcht1 [rbx + 64]
-    vmovups zmm12, [r9 + 192]
-    vmovups zmm13, [r9 + r11 + 192]
-    vmovups zmm14, [r9 + r11*2 + 192]
-    vpbroadcastd zmm15, [rax + r8 + 12]
-    vpmaddwd zmm16, zmm12, zmm15
-    vpaddd zmm0, zmm0, zmm16
-    vpmaddwd zmm16, zmm13, zmm15
-    vpaddd zmm1, zmm1, zmm16
-    vpmaddwd zmm16, zmm14, zmm15
-    vpaddd zmm2, zmm2, zmm16
-    vpbroadcastd zmm15, [rcx + r8 + 12]
-    vpmaddwd zmm16, zmm12, zmm15
-    vpaddd zmm3, zmm3, zmm16
-    vpmaddwd zmm16, zmm13, zmm15
-    vpaddd zmm4, zmm4, zmm16
-    vpmaddwd zmm16, zmm14, zmm15
-    vpaddd zmm5, zmm5, zmm16
-    vpbroadcastd zmm15, [rdx + r8 + 12]
-    vpmaddwd zmm16, zmm12, zmm15
-    vpaddd zmm6, zmm6, zmm16
-    vpmaddwd zmm16, zmm13, zmm15
-    vpaddd zmm7, zmm7, zmm16
-    vpmaddwd zmm16, zmm14, zmm15
-    vpaddd zmm8, zmm8, zmm16
-    vpbroadcastd zmm15, [rsi + r8 + 12]
-    vpmaddwd zmm16, zmm12, zmm15
-    vpaddd zmm9, zmm9, zmm16
-    vpmaddwd zmm16, zmm13, zmm15
-    vpaddd zmm10, zmm10, zmm16
-    vpmaddwd zmm16, zmm14, zmm15
-    vpaddd zmm11, zmm11, zmm16
-    add rbx, rbp
-    add r8, 16
-    add r9, 256
-    sub r10, 4
-    jae .Li16_gemm_4x48_avx512.dense
-    add r10, 4
-    jz .Li16_gemm_4x48_avx512.pair_done
-.Li16_gemm_4x48_avx512.few_steps:
 .Li16_gemm_4x48_avx512.step:
     vmovups zmm12, [r9]
     vmovups zmm13, [r9 + r11]
@@ -4015,7 +3240,7 @@ i16_gemm_4x48_avx512:
     dec r10
     jnz .Li16_gemm_4x48_avx512.step
 .Li16_gemm_4x48_avx512.pair_done:
-    cmp r13, qword ptr [rsp - 16]
+    cmp rbp, qword ptr [rsp - 16]
     jne .Li16_gemm_4x48_avx512.pair
 .Li16_gemm_4x48_avx512.reduced:
     mov r8, qword ptr [rsp - 8]
@@ -4065,8 +3290,6 @@ i16_gemm_4x48_avx512:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]
     jnz .Li16_gemm_4x48_avx512.tile
-    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
-    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
@@ -4088,12 +3311,8 @@ i16_gemm_5x48_avx512:
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
-    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
-    mov rbp, qword ptr [rdi + 128]
-    mov r12, qword ptr [rdi + 136]
-    mov r13, qword ptr [rdi + 80]
-    mov r15, qword ptr [rdi + 72]
+    mov rbp, qword ptr [rdi + 80]
+    mov r13, qword ptr [rdi + 72]
     mov r9, qword ptr [rdi + 104]
     mov r10d, -1
     bzhi r10d, r10d, r9d
@@ -4150,183 +3369,17 @@ i16_gemm_5x48_avx512:
     mov rsi, [r10 + r9*8 + 24]
     mov r8, [r10 + r9*8 + 32]
     mov rbx, qword ptr [rdi + 88]
-    mov r14, qword ptr [rdi + 48]
-    cmp r14, qword ptr [rsp - 16]
+    mov r12, qword ptr [rdi + 48]
+    cmp r12, qword ptr [rsp - 16]
     je .Li16_gemm_5x48_avx512.reduced
 .Li16_gemm_5x48_avx512.pair:
-    mov r9, [r14]
+    mov r9, [r12]
     add r9, qword ptr [rdi]
-    mov r10, [r14 + 8]
+    mov r10, [r12 + 8]
     add r10, qword ptr [rdi + 8]
-    add r14, 16
+    add r12, 16
     mov r11, qword ptr [rdi + 64]
-    cmp r11, 4
-    jb .Li16_gemm_5x48_avx512.few_steps
-    sub r11, 4
     .p2align 5
-.Li16_gemm_5x48_avx512.dense:
-    vmovups zmm15, [r10]
-    vmovups zmm16, [r10 + rbx]
-    vmovups zmm17, [r10 + rbx*2]
-    vpbroadcastd zmm18, [rax + r9]
-    vpmaddwd zmm19, zmm15, zmm18
-    vpaddd zmm0, zmm0, zmm19
-    vpmaddwd zmm19, zmm16, zmm18
-    vpaddd zmm1, zmm1, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm2, zmm2, zmm19
-    vpbroadcastd zmm18, [rcx + r9]
-    vpmaddwd zmm19, zmm15, zmm18
-    vpaddd zmm3, zmm3, zmm19
-    vpmaddwd zmm19, zmm16, zmm18
-    vpaddd zmm4, zmm4, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm5, zmm5, zmm19
-    vpbroadcastd zmm18, [rdx + r9]
-    vpmaddwd zmm19, zmm15, zmm18
-    vpaddd zmm6, zmm6, zmm19
-    vpmaddwd zmm19, zmm16, zmm18
-    vpaddd zmm7, zmm7, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm8, zmm8, zmm19
-    vpbroadcastd zmm18, [rsi + r9]
-    vpmaddwd zmm19, zmm15, zmm18
-    vpaddd zmm9, zmm9, zmm19
-    vpmaddwd zmm19, zmm16, zmm18
-    vpaddd zmm10, zmm10, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm11, zmm11, zmm19
-    vpbroadcastd zmm18, [r8 + r9]
-    vpmaddwd zmm19, zmm15, zmm18
-    vpaddd zmm12, zmm12, zmm19
-    vpmaddwd zmm19, zmm16, zmm18
-    vpaddd zmm13, zmm13, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm14, zmm14, zmm19
-    prefetcht1 [rbp]
-    vmovups zmm15, [r10 + 64]
-    vmovups zmm16, [r10 + rbx + 64]
-    vmovups zmm17, [r10 + rbx*2 + 64]
-    vpbroadcastd zmm18, [rax + r9 + 4]
-    vpmaddwd zmm19, zmm15, zmm18
-    vpaddd zmm0, zmm0, zmm19
-    vpmaddwd zmm19, zmm16, zmm18
-    vpaddd zmm1, zmm1, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm2, zmm2, zmm19
-    vpbroadcastd zmm18, [rcx + r9 + 4]
-    vpmaddwd zmm19, zmm15, zmm18
-    vpaddd zmm3, zmm3, zmm19
-    vpmaddwd zmm19, zmm16, zmm18
-    vpaddd zmm4, zmm4, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm5, zmm5, zmm19
-    vpbroadcastd zmm18, [rdx + r9 + 4]
-    vpmaddwd zmm19, zmm15, zmm18
-    vpaddd zmm6, zmm6, zmm19
-    vpmaddwd zmm19, zmm16, zmm18
-    vpaddd zmm7, zmm7, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm8, zmm8, zmm19
-    vpbroadcastd zmm18, [rsi + r9 + 4]
-    vpmaddwd zmm19, zmm15, zmm18
-    vpaddd zmm9, zmm9, zmm19
-    vpmaddwd zmm19, zmm16, zmm18
-    vpaddd zmm10, zmm10, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm11, zmm11, zmm19
-    vpbroadcastd zmm18, [r8 + r9 + 4]
-    vpmaddwd zmm19, zmm15, zmm18
-    vpaddd zmm12, zmm12, zmm19
-    vpmaddwd zmm19, zmm16, zmm18
-    vpaddd zmm13, zmm13, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm14, zmm14, zmm19
-    vmovups zmm15, [r10 + 128]
-    vmovups zmm16, [r10 + rbx + 128]
-    vmovups zmm17, [r10 + rbx*2 + 128]
-    vpbroadcastd zmm18, [rax + r9 + 8]
-    vpmaddwd zmm19, zmm15, zmm18
-    vpaddd zmm0, zmm0, zmm19
-    vpmaddwd zmm19, zmm16, zmm18
-    vpaddd zmm1, zmm1, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm2, zmm2, zmm19
-    vpbroadcastd zmm18, [rcx + r9 + 8]
-    vpmaddwd zmm19, zmm15, zmm18
-    vpaddd zmm3, zmm3, zmm19
-    vpmaddwd zmm19, zmm16, zmm18
-    vpaddd zmm4, zmm4, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm5, zmm5, zmm19
-    vpbroadcastd zmm18, [rdx + r9 + 8]
-    vpmaddwd zmm19, zmm15, zmm18
-    vpaddd zmm6, zmm6, zmm19
-    vpmaddwd zmm19, zmm16, zmm18
-    vpaddd zmm7, zmm7, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm8, zmm8, zmm19
-    vpbroadcastd zmm18, [rsi + r9 + 8]
-    vpmaddwd zmm19, zmm15, zmm18
-    vpaddd zmm9, zmm9, zmm19
-    vpmaddwd zmm19, zmm16, zmm18
-    vpaddd zmm10, zmm10, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm11, zmm11, zmm19
-    vpbroadcastd zmm18, [r8 + r9 + 8]
-    vpmaddwd zmm19, zmm15, zmm18
-    vpaddd zmm12, zmm12, zmm19
-    vpmaddwd zmm19, zmm16, zmm18
-    vpaddd zmm13, zmm13, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm14, zmm14, zmm19
-    prefetcht1 [rbp + 64]
-    vmovups zmm15, [r10 + 192]
-    vmovups zmm16, [r10 + rbx + 192]
-    vmovups zmm17, [r10 + rbx*2 + 192]
-    vpbroadcastd zmm18, [rax + r9 + 12]
-    vpmaddwd zmm19, zmm15, zmm18
-    vpaddd zmm0, zmm0, zmm19
-    vpmaddwd zmm19, zmm16, zmm18
-    vpaddd zmm1, zmm1, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm2, zmm2, zmm19
-    vpbroadcastd zmm18, [rcx + r9 + 12]
-    vpmaddwd zmm19, zmm15, zmm18
-    vpaddd zmm3, zmm3, zmm19
-    vpmaddwd zmm19, zmm16, zmm18
-    vpaddd zmm4, zmm4, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm5, zmm5, zmm19
-    vpbroadcastd zmm18, [rdx + r9 + 12]
-    vpmaddwd zmm19, zmm15, zmm18
-    vpaddd zmm6, zmm6, zmm19
-    vpmaddwd zmm19, zmm16, zmm18
-    vpaddd zmm7, zmm7, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm8, zmm8, zmm19
-    vpbroadcastd zmm18, [rsi + r9 + 12]
-    vpmaddwd zmm19, zmm15, zmm18
-    vpaddd zmm9, zmm9, zmm19
-    vpmaddwd zmm19, zmm16, zmm18
-    vpaddd zmm10, zmm10, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm11, zmm11, zmm19
-    vpbroadcastd zmm18, [r8 + r9 + 12]
-    vpmaddwd zmm19, zmm15, zmm18
-    vpaddd zmm12, zmm12, zmm19
-    vpmaddwd zmm19, zmm16, zmm18
-    vpaddd zmm13, zmm13, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm14, zmm14, zmm19
-    add rbp, r12
-    add r9, 16
-    add r10, 256
-    sub r11, 4
-    jae .Li16_gemm_5x48_avx512.dense
-    add r11, 4
-    jz .Li16_gemm_5x48_avx512.pair_done
-.Li16_gemm_5x48_avx512.few_steps:
 .Li16_gemm_5x48_avx512.step:
     vmovups zmm15, [r10]
     vmovups zmm16, [r10 + rbx]
@@ -4371,7 +3424,7 @@ i16_gemm_5x48_avx512:
     dec r11
     jnz .Li16_gemm_5x48_avx512.step
 .Li16_gemm_5x48_avx512.pair_done:
-    cmp r14, qword ptr [rsp - 16]
+    cmp r12, qword ptr [rsp - 16]
     jne .Li16_gemm_5x48_avx512.pair
 .Li16_gemm_5x48_avx512.reduced:
     mov r9, qword ptr [rsp - 8]
@@ -4430,8 +3483,6 @@ i16_gemm_5x48_avx512:
     add qword ptr [rsp - 8], 5
     dec qword ptr [rsp - 24]
     jnz .Li16_gemm_5x48_avx512.tile
-    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
-    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
     pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
@@ -4455,10 +3506,8 @@ i16_gemm_6x48_avx512:
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
     push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
-    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
-    mov r12, qword ptr [rdi + 128]
-    mov r13, qword ptr [rdi + 136]
-    mov r14, qword ptr [rdi + 80]
+    mov r12, qword ptr [rdi + 80]
+    mov r14, qword ptr [rdi + 72]
     mov r10, qword ptr [rdi + 104]
     mov r11d, -1
     bzhi r11d, r11d, r10d
@@ -4522,211 +3571,17 @@ i16_gemm_6x48_avx512:
     mov r8, [r11 + r10*8 + 32]
     mov r9, [r11 + r10*8 + 40]
     mov rbp, qword ptr [rdi + 88]
-    mov r15, qword ptr [rdi + 48]
-    cmp r15, qword ptr [rsp - 16]
+    mov r13, qword ptr [rdi + 48]
+    cmp r13, qword ptr [rsp - 16]
     je .Li16_gemm_6x48_avx512.reduced
 .Li16_gemm_6x48_avx512.pair:
-    mov r10, [r15]
+    mov r10, [r13]
     add r10, qword ptr [rdi]
-    mov r11, [r15 + 8]
+    mov r11, [r13 + 8]
     add r11, qword ptr [rdi + 8]
-    add r15, 16
+    add r13, 16
     mov rbx, qword ptr [rdi + 64]
-    cmp rbx, 4
-    jb .Li16_gemm_6x48_avx512.few_steps
-    sub rbx, 4
     .p2align 5
-.Li16_gemm_6x48_avx512.dense:
-    vmovups zmm18, [r11]
-    vmovups zmm19, [r11 + rbp]
-    vmovups zmm20, [r11 + rbp*2]
-    vpbroadcastd zmm21, [rax + r10]
-    vpmaddwd zmm22, zmm18, zmm21
-    vpaddd zmm0, zmm0, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm1, zmm1, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm2, zmm2, zmm22
-    vpbroadcastd zmm21, [rcx + r10]
-    vpmaddwd zmm22, zmm18, zmm21
-    vpaddd zmm3, zmm3, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm4, zmm4, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm5, zmm5, zmm22
-    vpbroadcastd zmm21, [rdx + r10]
-    vpmaddwd zmm22, zmm18, zmm21
-    vpaddd zmm6, zmm6, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm7, zmm7, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm8, zmm8, zmm22
-    vpbroadcastd zmm21, [rsi + r10]
-    vpmaddwd zmm22, zmm18, zmm21
-    vpaddd zmm9, zmm9, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm10, zmm10, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm11, zmm11, zmm22
-    vpbroadcastd zmm21, [r8 + r10]
-    vpmaddwd zmm22, zmm18, zmm21
-    vpaddd zmm12, zmm12, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm13, zmm13, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm14, zmm14, zmm22
-    vpbroadcastd zmm21, [r9 + r10]
-    vpmaddwd zmm22, zmm18, zmm21
-    vpaddd zmm15, zmm15, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm16, zmm16, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm17, zmm17, zmm22
-    prefetcht1 [r12]
-    vmovups zmm18, [r11 + 64]
-    vmovups zmm19, [r11 + rbp + 64]
-    vmovups zmm20, [r11 + rbp*2 + 64]
-    vpbroadcastd zmm21, [rax + r10 + 4]
-    vpmaddwd zmm22, zmm18, zmm21
-    vpaddd zmm0, zmm0, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm1, zmm1, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm2, zmm2, zmm22
-    vpbroadcastd zmm21, [rcx + r10 + 4]
-    vpmaddwd zmm22, zmm18, zmm21
-    vpaddd zmm3, zmm3, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm4, zmm4, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm5, zmm5, zmm22
-    vpbroadcastd zmm21, [rdx + r10 + 4]
-    vpmaddwd zmm22, zmm18, zmm21
-    vpaddd zmm6, zmm6, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm7, zmm7, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm8, zmm8, zmm22
-    vpbroadcastd zmm21, [rsi + r10 + 4]
-    vpmaddwd zmm22, zmm18, zmm21
-    vpaddd zmm9, zmm9, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm10, zmm10, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm11, zmm11, zmm22
-    vpbroadcastd zmm21, [r8 + r10 + 4]
-    vpmaddwd zmm22, zmm18, zmm21
-    vpaddd zmm12, zmm12, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm13, zmm13, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm14, zmm14, zmm22
-    vpbroadcastd zmm21, [r9 + r10 + 4]
-    vpmaddwd zmm22, zmm18, zmm21
-    vpaddd zmm15, zmm15, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm16, zmm16, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm17, zmm17, zmm22
-    vmovups zmm18, [r11 + 128]
-    vmovups zmm19, [r11 + rbp + 128]
-    vmovups zmm20, [r11 + rbp*2 + 128]
-    vpbroadcastd zmm21, [rax + r10 + 8]
-    vpmaddwd zmm22, zmm18, zmm21
-    vpaddd zmm0, zmm0, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm1, zmm1, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm2, zmm2, zmm22
-    vpbroadcastd zmm21, [rcx + r10 + 8]
-    vpmaddwd zmm22, zmm18, zmm21
-    vpaddd zmm3, zmm3, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm4, zmm4, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm5, zmm5, zmm22
-    vpbroadcastd zmm21, [rdx + r10 + 8]
-    vpmaddwd zmm22, zmm18, zmm21
-    vpaddd zmm6, zmm6, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm7, zmm7, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm8, zmm8, zmm22
-    vpbroadcastd zmm21, [rsi + r10 + 8]
-    vpmaddwd zmm22, zmm18, zmm21
-    vpaddd zmm9, zmm9, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm10, zmm10, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm11, zmm11, zmm22
-    vpbroadcastd zmm21, [r8 + r10 + 8]
-    vpmaddwd zmm22, zmm18, zmm21
-    vpaddd zmm12, zmm12, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm13, zmm13, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm14, zmm14, zmm22
-    vpbroadcastd zmm21, [r9 + r10 + 8]
-    vpmaddwd zmm22, zmm18, zmm21
-    vpaddd zmm15, zmm15, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm16, zmm16, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm17, zmm17, zmm22
-    prefetcht1 [r12 + 64]
-    vmovups zmm18, [r11 + 192]
-    vmovups zmm19, [r11 + rbp + 192]
-    vmovups zmm20, [r11 + rbp*2 + 192]
-    vpbroadcastd zmm21, [rax + r10 + 12]
-    vpmaddwd zmm22, zmm18, zmm21
-    vpaddd zmm0, zmm0, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm1, zmm1, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm2, zmm2, zmm22
-    vpbroadcastd zmm21, [rcx + r10 + 12]
-    vpmaddwd zmm22, zmm18, zmm21
-    vpaddd zmm3, zmm3, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm4, zmm4, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm5, zmm5, zmm22
-    vpbroadcastd zmm21, [rdx + r10 + 12]
-    vpmaddwd zmm22, zmm18, zmm21
-    vpaddd zmm6, zmm6, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm7, zmm7, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm8, zmm8, zmm22
-    vpbroadcastd zmm21, [rsi + r10 + 12]
-    vpmaddwd zmm22, zmm18, zmm21
-    vpaddd zmm9, zmm9, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm10, zmm10, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm11, zmm11, zmm22
-    vpbroadcastd zmm21, [r8 + r10 + 12]
-    vpmaddwd zmm22, zmm18, zmm21
-    vpaddd zmm12, zmm12, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm13, zmm13, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm14, zmm14, zmm22
-    vpbroadcastd zmm21, [r9 + r10 + 12]
-    vpmaddwd zmm22, zmm18, zmm21
-    vpaddd zmm15, zmm15, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm16, zmm16, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm17, zmm17, zmm22
-    add r12, r13
-    add r10, 16
-    add r11, 256
-    sub rbx, 4
-    jae .Li16_gemm_6x48_avx512.dense
-    add rbx, 4
-    jz .Li16_gemm_6x48_avx512.pair_done
-.Li16_gemm_6x48_avx512.few_steps:
 .Li16_gemm_6x48_avx512.step:
     vmovups zmm18, [r11]
     vmovups zmm19, [r11 + rbp]
@@ -4778,7 +3633,7 @@ i16_gemm_6x48_avx512:
     dec rbx
     jnz .Li16_gemm_6x48_avx512.step
 .Li16_gemm_6x48_avx512.pair_done:
-    cmp r15, qword ptr [rsp - 16]
+    cmp r13, qword ptr [rsp - 16]
     jne .Li16_gemm_6x48_avx512.pair
 .Li16_gemm_6x48_avx512.reduced:
     mov r10, qword ptr [rsp - 8]
@@ -4846,7 +3701,6 @@ i16_gemm_6x48_avx512:
     add qword ptr [rsp - 8], 6
     dec qword ptr [rsp - 24]
     jnz .Li16_gemm_6x48_avx512.tile
-    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
     pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
     pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
@@ -6266,12 +5120,8 @@ i16_gemm_4x64_avx512:
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
-    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
-    mov rbp, qword ptr [rdi + 128]
-    mov r12, qword ptr [rdi + 136]
-    mov r13, qword ptr [rdi + 80]
-    mov r15, qword ptr [rdi + 72]
+    mov rbp, qword ptr [rdi + 80]
+    mov r13, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 104]
     mov r9d, -1
     bzhi r9d, r9d, r8d
@@ -6330,191 +5180,17 @@ i16_gemm_4x64_avx512:
     mov rsi, [r9 + r8*8 + 24]
     mov r11, qword ptr [rdi + 88]
     lea rbx, [r11 + r11*2]
-    mov r14, qword ptr [rdi + 48]
-    cmp r14, qword ptr [rsp - 16]
+    mov r12, qword ptr [rdi + 48]
+    cmp r12, qword ptr [rsp - 16]
     je .Li16_gemm_4x64_avx512.reduced
 .Li16_gemm_4x64_avx512.pair:
-    mov r8, [r14]
+    mov r8, [r12]
     add r8, qword ptr [rdi]
-    mov r9, [r14 + 8]
+    mov r9, [r12 + 8]
     add r9, qword ptr [rdi + 8]
-    add r14, 16
+    add r12, 16
     mov r10, qword ptr [rdi + 64]
-    cmp r10, 4
-    jb .Li16_gemm_4x64_avx512.few_steps
-    sub r10, 4
     .p2align 5
-.Li16_gemm_4x64_avx512.dense:
-    vmovups zmm16, [r9]
-    vmovups zmm17, [r9 + r11]
-    vmovups zmm18, [r9 + r11*2]
-    vmovups zmm19, [r9 + rbx]
-    vpbroadcastd zmm20, [rax + r8]
-    vpmaddwd zmm21, zmm16, zmm20
-    vpaddd zmm0, zmm0, zmm21
-    vpmaddwd zmm21, zmm17, zmm20
-    vpaddd zmm1, zmm1, zmm21
-    vpmaddwd zmm21, zmm18, zmm20
-    vpaddd zmm2, zmm2, zmm21
-    vpmaddwd zmm21, zmm19, zmm20
-    vpaddd zmm3, zmm3, zmm21
-    vpbroadcastd zmm20, [rcx + r8]
-    vpmaddwd zmm21, zmm16, zmm20
-    vpaddd zmm4, zmm4, zmm21
-    vpmaddwd zmm21, zmm17, zmm20
-    vpaddd zmm5, zmm5, zmm21
-    vpmaddwd zmm21, zmm18, zmm20
-    vpaddd zmm6, zmm6, zmm21
-    vpmaddwd zmm21, zmm19, zmm20
-    vpaddd zmm7, zmm7, zmm21
-    vpbroadcastd zmm20, [rdx + r8]
-    vpmaddwd zmm21, zmm16, zmm20
-    vpaddd zmm8, zmm8, zmm21
-    vpmaddwd zmm21, zmm17, zmm20
-    vpaddd zmm9, zmm9, zmm21
-    vpmaddwd zmm21, zmm18, zmm20
-    vpaddd zmm10, zmm10, zmm21
-    vpmaddwd zmm21, zmm19, zmm20
-    vpaddd zmm11, zmm11, zmm21
-    vpbroadcastd zmm20, [rsi + r8]
-    vpmaddwd zmm21, zmm16, zmm20
-    vpaddd zmm12, zmm12, zmm21
-    vpmaddwd zmm21, zmm17, zmm20
-    vpaddd zmm13, zmm13, zmm21
-    vpmaddwd zmm21, zmm18, zmm20
-    vpaddd zmm14, zmm14, zmm21
-    vpmaddwd zmm21, zmm19, zmm20
-    vpaddd zmm15, zmm15, zmm21
-    prefetcht1 [rbp]
-    vmovups zmm16, [r9 + 64]
-    vmovups zmm17, [r9 + r11 + 64]
-    vmovups zmm18, [r9 + r11*2 + 64]
-    vmovups zmm19, [r9 + rbx + 64]
-    vpbroadcastd zmm20, [rax + r8 + 4]
-    vpmaddwd zmm21, zmm16, zmm20
-    vpaddd zmm0, zmm0, zmm21
-    vpmaddwd zmm21, zmm17, zmm20
-    vpaddd zmm1, zmm1, zmm21
-    vpmaddwd zmm21, zmm18, zmm20
-    vpaddd zmm2, zmm2, zmm21
-    vpmaddwd zmm21, zmm19, zmm20
-    vpaddd zmm3, zmm3, zmm21
-    vpbroadcastd zmm20, [rcx + r8 + 4]
-    vpmaddwd zmm21, zmm16, zmm20
-    vpaddd zmm4, zmm4, zmm21
-    vpmaddwd zmm21, zmm17, zmm20
-    vpaddd zmm5, zmm5, zmm21
-    vpmaddwd zmm21, zmm18, zmm20
-    vpaddd zmm6, zmm6, zmm21
-    vpmaddwd zmm21, zmm19, zmm20
-    vpaddd zmm7, zmm7, zmm21
-    vpbroadcastd zmm20, [rdx + r8 + 4]
-    vpmaddwd zmm21, zmm16, zmm20
-    vpaddd zmm8, zmm8, zmm21
-    vpmaddwd zmm21, zmm17, zmm20
-    vpaddd zmm9, zmm9, zmm21
-    vpmaddwd zmm21, zmm18, zmm20
-    vpaddd zmm10, zmm10, zmm21
-    vpmaddwd zmm21, zmm19, zmm20
-    vpaddd zmm11, zmm11, zmm21
-    vpbroadcastd zmm20, [rsi + r8 + 4]
-    vpmaddwd zmm21, zmm16, zmm20
-    vpaddd zmm12, zmm12, zmm21
-    vpmaddwd zmm21, zmm17, zmm20
-    vpaddd zmm13, zmm13, zmm21
-    vpmaddwd zmm21, zmm18, zmm20
-    vpaddd zmm14, zmm14, zmm21
-    vpmaddwd zmm21, zmm19, zmm20
-    vpaddd zmm15, zmm15, zmm21
-    vmovups zmm16, [r9 + 128]
-    vmovups zmm17, [r9 + r11 + 128]
-    vmovups zmm18, [r9 + r11*2 + 128]
-    vmovups zmm19, [r9 + rbx + 128]
-    vpbroadcastd zmm20, [rax + r8 + 8]
-    vpmaddwd zmm21, zmm16, zmm20
-    vpaddd zmm0, zmm0, zmm21
-    vpmaddwd zmm21, zmm17, zmm20
-    vpaddd zmm1, zmm1, zmm21
-    vpmaddwd zmm21, zmm18, zmm20
-    vpaddd zmm2, zmm2, zmm21
-    vpmaddwd zmm21, zmm19, zmm20
-    vpaddd zmm3, zmm3, zmm21
-    vpbroadcastd zmm20, [rcx + r8 + 8]
-    vpmaddwd zmm21, zmm16, zmm20
-    vpaddd zmm4, zmm4, zmm21
-    vpmaddwd zmm21, zmm17, zmm20
-    vpaddd zmm5, zmm5, zmm21
-    vpmaddwd zmm21, zmm18, zmm20
-    vpaddd zmm6, zmm6, zmm21
-    vpmaddwd zmm21, zmm19, zmm20
-    vpaddd zmm7, zmm7, zmm21
-    vpbroadcastd zmm20, [rdx + r8 + 8]
-    vpmaddwd zmm21, zmm16, zmm20
-    vpaddd zmm8, zmm8, zmm21
-    vpmaddwd zmm21, zmm17, zmm20
-    vpaddd zmm9, zmm9, zmm21
-    vpmaddwd zmm21, zmm18, zmm20
-    vpaddd zmm10, zmm10, zmm21
-    vpmaddwd zmm21, zmm19, zmm20
-    vpaddd zmm11, zmm11, zmm21
-    vpbroadcastd zmm20, [rsi + r8 + 8]
-    vpmaddwd zmm21, zmm16, zmm20
-    vpaddd zmm12, zmm12, zmm21
-    vpmaddwd zmm21, zmm17, zmm20
-    vpaddd zmm13, zmm13, zmm21
-    vpmaddwd zmm21, zmm18, zmm20
-    vpaddd zmm14, zmm14, zmm21
-    vpmaddwd zmm21, zmm19, zmm20
-    vpaddd zmm15, zmm15, zmm21
-    prefetcht1 [rbp + 64]
-    vmovups zmm16, [r9 + 192]
-    vmovups zmm17, [r9 + r11 + 192]
-    vmovups zmm18, [r9 + r11*2 + 192]
-    vmovups zmm19, [r9 + rbx + 192]
-    vpbroadcastd zmm20, [rax + r8 + 12]
-    vpmaddwd zmm21, zmm16, zmm20
-    vpaddd zmm0, zmm0, zmm21
-    vpmaddwd zmm21, zmm17, zmm20
-    vpaddd zmm1, zmm1, zmm21
-    vpmaddwd zmm21, zmm18, zmm20
-    vpaddd zmm2, zmm2, zmm21
-    vpmaddwd zmm21, zmm19, zmm20
-    vpaddd zmm3, zmm3, zmm21
-    vpbroadcastd zmm20, [rcx + r8 + 12]
-    vpmaddwd zmm21, zmm16, zmm20
-    vpaddd zmm4, zmm4, zmm21
-    vpmaddwd zmm21, zmm17, zmm20
-    vpaddd zmm5, zmm5, zmm21
-    vpmaddwd zmm21, zmm18, zmm20
-    vpaddd zmm6, zmm6, zmm21
-    vpmaddwd zmm21, zmm19, zmm20
-    vpaddd zmm7, zmm7, zmm21
-    vpbroadcastd zmm20, [rdx + r8 + 12]
-    vpmaddwd zmm21, zmm16, zmm20
-    vpaddd zmm8, zmm8, zmm21
-    vpmaddwd zmm21, zmm17, zmm20
-    vpaddd zmm9, zmm9, zmm21
-    vpmaddwd zmm21, zmm18, zmm20
-    vpaddd zmm10, zmm10, zmm21
-    vpmaddwd zmm21, zmm19, zmm20
-    vpaddd zmm11, zmm11, zmm21
-    vpbroadcastd zmm20, [rsi + r8 + 12]
-    vpmaddwd zmm21, zmm16, zmm20
-    vpaddd zmm12, zmm12, zmm21
-    vpmaddwd zmm21, zmm17, zmm20
-    vpaddd zmm13, zmm13, zmm21
-    vpmaddwd zmm21, zmm18, zmm20
-    vpaddd zmm14, zmm14, zmm21
-    vpmaddwd zmm21, zmm19, zmm20
-    vpaddd zmm15, zmm15, zmm21
-    add rbp, r12
-    add r8, 16
-    add r9, 256
-    sub r10, 4
-    jae .Li16_gemm_4x64_avx512.dense
-    add r10, 4
-    jz .Li16_gemm_4x64_avx512.pair_done
-.Li16_gemm_4x64_avx512.few_steps:
 .Li16_gemm_4x64_avx512.step:
     vmovups zmm16, [r9]
     vmovups zmm17, [r9 + r11]
@@ -6561,7 +5237,7 @@ i16_gemm_4x64_avx512:
     dec r10
     jnz .Li16_gemm_4x64_avx512.step
 .Li16_gemm_4x64_avx512.pair_done:
-    cmp r14, qword ptr [rsp - 16]
+    cmp r12, qword ptr [rsp - 16]
     jne .Li16_gemm_4x64_avx512.pair
 .Li16_gemm_4x64_avx512.reduced:
     mov r8, qword ptr [rsp - 8]
@@ -6620,8 +5296,6 @@ i16_gemm_4x64_avx512:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]
     jnz .Li16_gemm_4x64_avx512.tile
-    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
-    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
     pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp

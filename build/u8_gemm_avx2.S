@@ -287,12 +287,8 @@ u8_gemm_4x8_avx2:
     endbr64
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
-    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    mov r11, qword ptr [rdi + 128]
-    mov rbx, qword ptr [rdi + 136]
-    mov rbp, qword ptr [rdi + 80]
-    mov r13, qword ptr [rdi + 72]
+    mov r11, qword ptr [rdi + 80]
+    mov rbp, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 104]
     neg r8
     lea r9, [rip + .Lu8_gemm_4x8_avx2.constant0]
@@ -326,67 +322,17 @@ u8_gemm_4x8_avx2:
     mov rcx, [r9 + r8*8 + 8]
     mov rdx, [r9 + r8*8 + 16]
     mov rsi, [r9 + r8*8 + 24]
-    mov r12, qword ptr [rdi + 48]
-    cmp r12, qword ptr [rsp - 16]
+    mov rbx, qword ptr [rdi + 48]
+    cmp rbx, qword ptr [rsp - 16]
     je .Lu8_gemm_4x8_avx2.reduced
 .Lu8_gemm_4x8_avx2.pair:
-    mov r8, [r12]
+    mov r8, [rbx]
     add r8, qword ptr [rdi]
-    mov r9, [r12 + 8]
+    mov r9, [rbx + 8]
     add r9, qword ptr [rdi + 8]
-    add r12, 16
+    add rbx, 16
     mov r10, qword ptr [rdi + 64]
-    cmp r10, 4
-    jb .Lu8_gemm_4x8_avx2.few_steps
-    sub r10, 4
     .p2align 5
-.Lu8_gemm_4x8_avx2.dense:
-    vmovups ymm4, [r9]
-    vbroadcastss ymm5, [rax + r8]
-    {vex} vpdpbusd ymm0, ymm5, ymm4
-    vbroadcastss ymm5, [rcx + r8]
-    {vex} vpdpbusd ymm1, ymm5, ymm4
-    vbroadcastss ymm5, [rdx + r8]
-    {vex} vpdpbusd ymm2, ymm5, ymm4
-    vbroadcastss ymm5, [rsi + r8]
-    {vex} vpdpbusd ymm3, ymm5, ymm4
-    prefetcht1 [r11]
-    vmovups ymm4, [r9 + 32]
-    vbroadcastss ymm5, [rax + r8 + 4]
-    {vex} vpdpbusd ymm0, ymm5, ymm4
-    vbroadcastss ymm5, [rcx + r8 + 4]
-    {vex} vpdpbusd ymm1, ymm5, ymm4
-    vbroadcastss ymm5, [rdx + r8 + 4]
-    {vex} vpdpbusd ymm2, ymm5, ymm4
-    vbroadcastss ymm5, [rsi + r8 + 4]
-    {vex} vpdpbusd ymm3, ymm5, ymm4
-    vmovups ymm4, [r9 + 64]
-    vbroadcastss ymm5, [rax + r8 + 8]
-    {vex} vpdpbusd ymm0, ymm5, ymm4
-    vbroadcastss ymm5, [rcx + r8 + 8]
-    {vex} vpdpbusd ymm1, ymm5, ymm4
-    vbroadcastss ymm5, [rdx + r8 + 8]
-    {vex} vpdpbusd ymm2, ymm5, ymm4
-    vbroadcastss ymm5, [rsi + r8 + 8]
-    {vex} vpdpbusd ymm3, ymm5, ymm4
-    prefetcht1 [r11 + 64]
-    vmovups ymm4, [r9 + 96]
-    vbroadcastss ymm5, [rax + r8 + 12]
-    {vex} vpdpbusd ymm0, ymm5, ymm4
-    vbroadcastss ymm5, [rcx + r8 + 12]
-    {vex} vpdpbusd ymm1, ymm5, ymm4
-    vbroadcastss ymm5, [rdx + r8 + 12]
-    {vex} vpdpbusd ymm2, ymm5, ymm4
-    vbroadcastss ymm5, [rsi + r8 + 12]
-    {vex} vpdpbusd ymm3, ymm5, ymm4
-    add r11, rbx
-    add r8, 16
-    add r9, 128
-    sub r10, 4
-    jae .Lu8_gemm_4x8_avx2.dense
-    add r10, 4
-    jz .Lu8_gemm_4x8_avx2.pair_done
-.Lu8_gemm_4x8_avx2.few_steps:
 .Lu8_gemm_4x8_avx2.step:
     vmovups ymm4, [r9]
     add r9, 32
@@ -402,7 +348,7 @@ u8_gemm_4x8_avx2:
     dec r10
     jnz .Lu8_gemm_4x8_avx2.step
 .Lu8_gemm_4x8_avx2.pair_done:
-    cmp r12, qword ptr [rsp - 16]
+    cmp rbx, qword ptr [rsp - 16]
     jne .Lu8_gemm_4x8_avx2.pair
 .Lu8_gemm_4x8_avx2.reduced:
     mov r8, qword ptr [rsp - 8]
@@ -435,8 +381,6 @@ u8_gemm_4x8_avx2:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]
     jnz .Lu8_gemm_4x8_avx2.tile
-    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
-    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
@@ -459,12 +403,8 @@ u8_gemm_5x8_avx2:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
-    mov rbx, qword ptr [rdi + 128]
-    mov rbp, qword ptr [rdi + 136]
-    mov r12, qword ptr [rdi + 80]
-    mov r14, qword ptr [rdi + 72]
+    mov rbx, qword ptr [rdi + 80]
+    mov r12, qword ptr [rdi + 72]
     mov r9, qword ptr [rdi + 104]
     neg r9
     lea r10, [rip + .Lu8_gemm_5x8_avx2.constant0]
@@ -501,75 +441,17 @@ u8_gemm_5x8_avx2:
     mov rdx, [r10 + r9*8 + 16]
     mov rsi, [r10 + r9*8 + 24]
     mov r8, [r10 + r9*8 + 32]
-    mov r13, qword ptr [rdi + 48]
-    cmp r13, qword ptr [rsp - 16]
+    mov rbp, qword ptr [rdi + 48]
+    cmp rbp, qword ptr [rsp - 16]
     je .Lu8_gemm_5x8_avx2.reduced
 .Lu8_gemm_5x8_avx2.pair:
-    mov r9, [r13]
+    mov r9, [rbp]
     add r9, qword ptr [rdi]
-    mov r10, [r13 + 8]
+    mov r10, [rbp + 8]
     add r10, qword ptr [rdi + 8]
-    add r13, 16
+    add rbp, 16
     mov r11, qword ptr [rdi + 64]
-    cmp r11, 4
-    jb .Lu8_gemm_5x8_avx2.few_steps
-    sub r11, 4
     .p2align 5
-.Lu8_gemm_5x8_avx2.dense:
-    vmovups ymm5, [r10]
-    vbroadcastss ymm6, [rax + r9]
-    {vex} vpdpbusd ymm0, ymm6, ymm5
-    vbroadcastss ymm6, [rcx + r9]
-    {vex} vpdpbusd ymm1, ymm6, ymm5
-    vbroadcastss ymm6, [rdx + r9]
-    {vex} vpdpbusd ymm2, ymm6, ymm5
-    vbroadcastss ymm6, [rsi + r9]
-    {vex} vpdpbusd ymm3, ymm6, ymm5
-    vbroadcastss ymm6, [r8 + r9]
-    {vex} vpdpbusd ymm4, ymm6, ymm5
-    prefetcht1 [rbx]
-    vmovups ymm5, [r10 + 32]
-    vbroadcastss ymm6, [rax + r9 + 4]
-    {vex} vpdpbusd ymm0, ymm6, ymm5
-    vbroadcastss ymm6, [rcx + r9 + 4]
-    {vex} vpdpbusd ymm1, ymm6, ymm5
-    vbroadcastss ymm6, [rdx + r9 + 4]
-    {vex} vpdpbusd ymm2, ymm6, ymm5
-    vbroadcastss ymm6, [rsi + r9 + 4]
-    {vex} vpdpbusd ymm3, ymm6, ymm5
-    vbroadcastss ymm6, [r8 + r9 + 4]
-    {vex} vpdpbusd ymm4, ymm6, ymm5
-    vmovups ymm5, [r10 + 64]
-    vbroadcastss ymm6, [rax + r9 + 8]
-    {vex} vpdpbusd ymm0, ymm6, ymm5
-    vbroadcastss ymm6, [rcx + r9 + 8]
-    {vex} vpdpbusd ymm1, ymm6, ymm5
-    vbroadcastss ymm6, [rdx + r9 + 8]
-    {vex} vpdpbusd ymm2, ymm6, ymm5
-    vbroadcastss ymm6, [rsi + r9 + 8]
-    {vex} vpdpbusd ymm3, ymm6, ymm5
-    vbroadcastss ymm6, [r8 + r9 + 8]
-    {vex} vpdpbusd ymm4, ymm6, ymm5
-    prefetcht1 [rbx + 64]
-    vmovups ymm5, [r10 + 96]
-    vbroadcastss ymm6, [rax + r9 + 12]
-    {vex} vpdpbusd ymm0, ymm6, ymm5
-    vbroadcastss ymm6, [rcx + r9 + 12]
-    {vex} vpdpbusd ymm1, ymm6, ymm5
-    vbroadcastss ymm6, [rdx + r9 + 12]
-    {vex} vpdpbusd ymm2, ymm6, ymm5
-    vbroadcastss ymm6, [rsi + r9 + 12]
-    {vex} vpdpbusd ymm3, ymm6, ymm5
-    vbroadcastss ymm6, [r8 + r9 + 12]
-    {vex} vpdpbusd ymm4, ymm6, ymm5
-    add rbx, rbp
-    add r9, 16
-    add r10, 128
-    sub r11, 4
-    jae .Lu8_gemm_5x8_avx2.dense
-    add r11, 4
-    jz .Lu8_gemm_5x8_avx2.pair_done
-.Lu8_gemm_5x8_avx2.few_steps:
 .Lu8_gemm_5x8_avx2.step:
     vmovups ymm5, [r10]
     add r10, 32
@@ -587,7 +469,7 @@ u8_gemm_5x8_avx2:
     dec r11
     jnz .Lu8_gemm_5x8_avx2.step
 .Lu8_gemm_5x8_avx2.pair_done:
-    cmp r13, qword ptr [rsp - 16]
+    cmp rbp, qword ptr [rsp - 16]
     jne .Lu8_gemm_5x8_avx2.pair
 .Lu8_gemm_5x8_avx2.reduced:
     mov r9, qword ptr [rsp - 8]
@@ -625,8 +507,6 @@ u8_gemm_5x8_avx2:
     add qword ptr [rsp - 8], 5
     dec qword ptr [rsp - 24]
     jnz .Lu8_gemm_5x8_avx2.tile
-    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
-    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
@@ -651,12 +531,8 @@ u8_gemm_6x8_avx2:
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
-    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
-    mov rbp, qword ptr [rdi + 128]
-    mov r12, qword ptr [rdi + 136]
-    mov r13, qword ptr [rdi + 80]
-    mov r15, qword ptr [rdi + 72]
+    mov rbp, qword ptr [rdi + 80]
+    mov r13, qword ptr [rdi + 72]
     mov r10, qword ptr [rdi + 104]
     neg r10
     lea r11, [rip + .Lu8_gemm_6x8_avx2.constant0]
@@ -696,83 +572,17 @@ u8_gemm_6x8_avx2:
     mov rsi, [r11 + r10*8 + 24]
     mov r8, [r11 + r10*8 + 32]
     mov r9, [r11 + r10*8 + 40]
-    mov r14, qword ptr [rdi + 48]
-    cmp r14, qword ptr [rsp - 16]
+    mov r12, qword ptr [rdi + 48]
+    cmp r12, qword ptr [rsp - 16]
     je .Lu8_gemm_6x8_avx2.reduced
 .Lu8_gemm_6x8_avx2.pair:
-    mov r10, [r14]
+    mov r10, [r12]
     add r10, qword ptr [rdi]
-    mov r11, [r14 + 8]
+    mov r11, [r12 + 8]
     add r11, qword ptr [rdi + 8]
-    add r14, 16
+    add r12, 16
     mov rbx, qword ptr [rdi + 64]
-    cmp rbx, 4
-    jb .Lu8_gemm_6x8_avx2.few_steps
-    sub rbx, 4
     .p2align 5
-.Lu8_gemm_6x8_avx2.dense:
-    vmovups ymm6, [r11]
-    vbroadcastss ymm7, [rax + r10]
-    {vex} vpdpbusd ymm0, ymm7, ymm6
-    vbroadcastss ymm7, [rcx + r10]
-    {vex} vpdpbusd ymm1, ymm7, ymm6
-    vbroadcastss ymm7, [rdx + r10]
-    {vex} vpdpbusd ymm2, ymm7, ymm6
-    vbroadcastss ymm7, [rsi + r10]
-    {vex} vpdpbusd ymm3, ymm7, ymm6
-    vbroadcastss ymm7, [r8 + r10]
-    {vex} vpdpbusd ymm4, ymm7, ymm6
-    vbroadcastss ymm7, [r9 + r10]
-    {vex} vpdpbusd ymm5, ymm7, ymm6
-    prefetcht1 [rbp]
-    vmovups ymm6, [r11 + 32]
-    vbroadcastss ymm7, [rax + r10 + 4]
-    {vex} vpdpbusd ymm0, ymm7, ymm6
-    vbroadcastss ymm7, [rcx + r10 + 4]
-    {vex} vpdpbusd ymm1, ymm7, ymm6
-    vbroadcastss ymm7, [rdx + r10 + 4]
-    {vex} vpdpbusd ymm2, ymm7, ymm6
-    vbroadcastss ymm7, [rsi + r10 + 4]
-    {vex} vpdpbusd ymm3, ymm7, ymm6
-    vbroadcastss ymm7, [r8 + r10 + 4]
-    {vex} vpdpbusd ymm4, ymm7, ymm6
-    vbroadcastss ymm7, [r9 + r10 + 4]
-    {vex} vpdpbusd ymm5, ymm7, ymm6
-    vmovups ymm6, [r11 + 64]
-    vbroadcastss ymm7, [rax + r10 + 8]
-    {vex} vpdpbusd ymm0, ymm7, ymm6
-    vbroadcastss ymm7, [rcx + r10 + 8]
-    {vex} vpdpbusd ymm1, ymm7, ymm6
-    vbroadcastss ymm7, [rdx + r10 + 8]
-    {vex} vpdpbusd ymm2, ymm7, ymm6
-    vbroadcastss ymm7, [rsi + r10 + 8]
-    {vex} vpdpbusd ymm3, ymm7, ymm6
-    vbroadcastss ymm7, [r8 + r10 + 8]
-    {vex} vpdpbusd ymm4, ymm7, ymm6
-    vbroadcastss ymm7, [r9 + r10 + 8]
-    {vex} vpdpbusd ymm5, ymm7, ymm6
-    prefetcht1 [rbp + 64]
-    vmovups ymm6, [r11 + 96]
-    vbroadcastss ymm7, [rax + r10 + 12]
-    {vex} vpdpbusd ymm0, ymm7, ymm6
-    vbroadcastss ymm7, [rcx + r10 + 12]
-    {vex} vpdpbusd ymm1, ymm7, ymm6
-    vbroadcastss ymm7, [rdx + r10 + 12]
-    {vex} vpdpbusd ymm2, ymm7, ymm6
-    vbroadcastss ymm7, [rsi + r10 + 12]
-    {vex} vpdpbusd ymm3, ymm7, ymm6
-    vbroadcastss ymm7, [r8 + r10 + 12]
-    {vex} vpdpbusd ymm4, ymm7, ymm6
-    vbroadcastss ymm7, [r9 + r10 + 12]
-    {vex} vpdpbusd ymm5, ymm7, ymm6
-    add rbp, r12
-    add r10, 16
-    add r11, 128
-    sub rbx, 4
-    jae .Lu8_gemm_6x8_avx2.dense
-    add rbx, 4
-    jz .Lu8_gemm_6x8_avx2.pair_done
-.Lu8_gemm_6x8_avx2.few_steps:
 .Lu8_gemm_6x8_avx2.step:
     vmovups ymm6, [r11]
     add r11, 32
@@ -792,7 +602,7 @@ u8_gemm_6x8_avx2:
     dec rbx
     jnz .Lu8_gemm_6x8_avx2.step
 .Lu8_gemm_6x8_avx2.pair_done:
-    cmp r14, qword ptr [rsp - 16]
+    cmp r12, qword ptr [rsp - 16]
     jne .Lu8_gemm_6x8_avx2.pair
 .Lu8_gemm_6x8_avx2.reduced:
     mov r10, qword ptr [rsp - 8]
@@ -835,8 +645,6 @@ u8_gemm_6x8_avx2:
     add qword ptr [rsp - 8], 6
     dec qword ptr [rsp - 24]
     jnz .Lu8_gemm_6x8_avx2.tile
-    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
-    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
     pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
@@ -1655,12 +1463,8 @@ u8_gemm_4x16_avx2:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
-    mov rbx, qword ptr [rdi + 128]
-    mov rbp, qword ptr [rdi + 136]
-    mov r12, qword ptr [rdi + 80]
-    mov r14, qword ptr [rdi + 72]
+    mov rbx, qword ptr [rdi + 80]
+    mov r12, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 104]
     neg r8
     lea r9, [rip + .Lu8_gemm_4x16_avx2.constant0]
@@ -1703,87 +1507,17 @@ u8_gemm_4x16_avx2:
     mov rdx, [r9 + r8*8 + 16]
     mov rsi, [r9 + r8*8 + 24]
     mov r11, qword ptr [rdi + 88]
-    mov r13, qword ptr [rdi + 48]
-    cmp r13, qword ptr [rsp - 16]
+    mov rbp, qword ptr [rdi + 48]
+    cmp rbp, qword ptr [rsp - 16]
     je .Lu8_gemm_4x16_avx2.reduced
 .Lu8_gemm_4x16_avx2.pair:
-    mov r8, [r13]
+    mov r8, [rbp]
     add r8, qword ptr [rdi]
-    mov r9, [r13 + 8]
+    mov r9, [rbp + 8]
     add r9, qword ptr [rdi + 8]
-    add r13, 16
+    add rbp, 16
     mov r10, qword ptr [rdi + 64]
-    cmp r10, 4
-    jb .Lu8_gemm_4x16_avx2.few_steps
-    sub r10, 4
     .p2align 5
-.Lu8_gemm_4x16_avx2.dense:
-    vmovups ymm8, [r9]
-    vmovups ymm9, [r9 + r11]
-    vbroadcastss ymm10, [rax + r8]
-    {vex} vpdpbusd ymm0, ymm10, ymm8
-    {vex} vpdpbusd ymm1, ymm10, ymm9
-    vbroadcastss ymm10, [rcx + r8]
-    {vex} vpdpbusd ymm2, ymm10, ymm8
-    {vex} vpdpbusd ymm3, ymm10, ymm9
-    vbroadcastss ymm10, [rdx + r8]
-    {vex} vpdpbusd ymm4, ymm10, ymm8
-    {vex} vpdpbusd ymm5, ymm10, ymm9
-    vbroadcastss ymm10, [rsi + r8]
-    {vex} vpdpbusd ymm6, ymm10, ymm8
-    {vex} vpdpbusd ymm7, ymm10, ymm9
-    prefetcht1 [rbx]
-    vmovups ymm8, [r9 + 32]
-    vmovups ymm9, [r9 + r11 + 32]
-    vbroadcastss ymm10, [rax + r8 + 4]
-    {vex} vpdpbusd ymm0, ymm10, ymm8
-    {vex} vpdpbusd ymm1, ymm10, ymm9
-    vbroadcastss ymm10, [rcx + r8 + 4]
-    {vex} vpdpbusd ymm2, ymm10, ymm8
-    {vex} vpdpbusd ymm3, ymm10, ymm9
-    vbroadcastss ymm10, [rdx + r8 + 4]
-    {vex} vpdpbusd ymm4, ymm10, ymm8
-    {vex} vpdpbusd ymm5, ymm10, ymm9
-    vbroadcastss ymm10, [rsi + r8 + 4]
-    {vex} vpdpbusd ymm6, ymm10, ymm8
-    {vex} vpdpbusd ymm7, ymm10, ymm9
-    vmovups ymm8, [r9 + 64]
-    vmovups ymm9, [r9 + r11 + 64]
-    vbroadcastss ymm10, [rax + r8 + 8]
-    {vex} vpdpbusd ymm0, ymm10, ymm8
-    {vex} vpdpbusd ymm1, ymm10, ymm9
-    vbroadcastss ymm10, [rcx + r8 + 8]
-    {vex} vpdpbusd ymm2, ymm10, ymm8
-    {vex} vpdpbusd ymm3, ymm10, ymm9
-    vbroadcastss ymm10, [rdx + r8 + 8]
-    {vex} vpdpbusd ymm4, ymm10, ymm8
-    {vex} vpdpbusd ymm5, ymm10, ymm9
-    vbroadcastss ymm10, [rsi + r8 + 8]
-    {vex} vpdpbusd ymm6, ymm10, ymm8
-    {vex} vpdpbusd ymm7, ymm10, ymm9
-    prefetcht1 [rbx + 64]
-    vmovups ymm8, [r9 + 96]
-    vmovups ymm9, [r9 + r11 + 96]
-    vbroadcastss ymm10, [rax + r8 + 12]
-    {vex} vpdpbusd ymm0, ymm10, ymm8
-    {vex} vpdpbusd ymm1, ymm10, ymm9
-    vbroadcastss ymm10, [rcx + r8 + 12]
-    {vex} vpdpbusd ymm2, ymm10, ymm8
-    {vex} vpdpbusd ymm3, ymm10, ymm9
-    vbroadcastss ymm10, [rdx + r8 + 12]
-    {vex} vpdpbusd ymm4, ymm10, ymm8
-    {vex} vpdpbusd ymm5, ymm10, ymm9
-    vbroadcastss ymm10, [rsi + r8 + 12]
-    {vex} vpdpbusd ymm6, ymm10, ymm8
-    {vex} vpdpbusd ymm7, ymm10, ymm9
-    add rbx, rbp
-    add r8, 16
-    add r9, 128
-    sub r10, 4
-    jae .Lu8_gemm_4x16_avx2.dense
-    add r10, 4
-    jz .Lu8_gemm_4x16_avx2.pair_done
-.Lu8_gemm_4x16_avx2.few_steps:
 .Lu8_gemm_4x16_avx2.step:
     vmovups ymm8, [r9]
     vmovups ymm9, [r9 + r11]
@@ -1804,7 +1538,7 @@ u8_gemm_4x16_avx2:
     dec r10
     jnz .Lu8_gemm_4x16_avx2.step
 .Lu8_gemm_4x16_avx2.pair_done:
-    cmp r13, qword ptr [rsp - 16]
+    cmp rbp, qword ptr [rsp - 16]
     jne .Lu8_gemm_4x16_avx2.pair
 .Lu8_gemm_4x16_avx2.reduced:
     mov r8, qword ptr [rsp - 8]
@@ -1846,8 +1580,6 @@ u8_gemm_4x16_avx2:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]
     jnz .Lu8_gemm_4x16_avx2.tile
-    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
-    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
@@ -2598,8 +2330,12 @@ u8_gemm_3x24_avx2:
     endbr64
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
-    mov r11, qword ptr [rdi + 80]
-    mov rbp, qword ptr [rdi + 72]
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    mov r11, qword ptr [rdi + 128]
+    mov rbx, qword ptr [rdi + 136]
+    mov rbp, qword ptr [rdi + 80]
+    mov r13, qword ptr [rdi + 72]
     mov rsi, qword ptr [rdi + 104]
     neg rsi
     lea r8, [rip + .Lu8_gemm_3x24_avx2.constant0]
@@ -2643,17 +2379,91 @@ u8_gemm_3x24_avx2:
     mov rcx, [r8 + rsi*8 + 8]
     mov rdx, [r8 + rsi*8 + 16]
     mov r10, qword ptr [rdi + 88]
-    mov rbx, qword ptr [rdi + 48]
-    cmp rbx, qword ptr [rsp - 16]
+    mov r12, qword ptr [rdi + 48]
+    cmp r12, qword ptr [rsp - 16]
     je .Lu8_gemm_3x24_avx2.reduced
 .Lu8_gemm_3x24_avx2.pair:
-    mov rsi, [rbx]
+    mov rsi, [r12]
     add rsi, qword ptr [rdi]
-    mov r8, [rbx + 8]
+    mov r8, [r12 + 8]
     add r8, qword ptr [rdi + 8]
-    add rbx, 16
+    add r12, 16
     mov r9, qword ptr [rdi + 64]
+    cmp r9, 4
+    jb .Lu8_gemm_3x24_avx2.few_steps
+    sub r9, 4
     .p2align 5
+.Lu8_gemm_3x24_avx2.dense:
+    vmovups ymm9, [r8]
+    vmovups ymm10, [r8 + r10]
+    vmovups ymm11, [r8 + r10*2]
+    vbroadcastss ymm12, [rax + rsi]
+    {vex} vpdpbusd ymm0, ymm12, ymm9
+    {vex} vpdpbusd ymm1, ymm12, ymm10
+    {vex} vpdpbusd ymm2, ymm12, ymm11
+    vbroadcastss ymm12, [rcx + rsi]
+    {vex} vpdpbusd ymm3, ymm12, ymm9
+    {vex} vpdpbusd ymm4, ymm12, ymm10
+    {vex} vpdpbusd ymm5, ymm12, ymm11
+    vbroadcastss ymm12, [rdx + rsi]
+    {vex} vpdpbusd ymm6, ymm12, ymm9
+    {vex} vpdpbusd ymm7, ymm12, ymm10
+    {vex} vpdpbusd ymm8, ymm12, ymm11
+    prefetcht1 [r11]
+    vmovups ymm9, [r8 + 32]
+    vmovups ymm10, [r8 + r10 + 32]
+    vmovups ymm11, [r8 + r10*2 + 32]
+    vbroadcastss ymm12, [rax + rsi + 4]
+    {vex} vpdpbusd ymm0, ymm12, ymm9
+    {vex} vpdpbusd ymm1, ymm12, ymm10
+    {vex} vpdpbusd ymm2, ymm12, ymm11
+    vbroadcastss ymm12, [rcx + rsi + 4]
+    {vex} vpdpbusd ymm3, ymm12, ymm9
+    {vex} vpdpbusd ymm4, ymm12, ymm10
+    {vex} vpdpbusd ymm5, ymm12, ymm11
+    vbroadcastss ymm12, [rdx + rsi + 4]
+    {vex} vpdpbusd ymm6, ymm12, ymm9
+    {vex} vpdpbusd ymm7, ymm12, ymm10
+    {vex} vpdpbusd ymm8, ymm12, ymm11
+    vmovups ymm9, [r8 + 64]
+    vmovups ymm10, [r8 + r10 + 64]
+    vmovups ymm11, [r8 + r10*2 + 64]
+    vbroadcastss ymm12, [rax + rsi + 8]
+    {vex} vpdpbusd ymm0, ymm12, ymm9
+    {vex} vpdpbusd ymm1, ymm12, ymm10
+    {vex} vpdpbusd ymm2, ymm12, ymm11
+    vbroadcastss ymm12, [rcx + rsi + 8]
+    {vex} vpdpbusd ymm3, ymm12, ymm9
+    {vex} vpdpbusd ymm4, ymm12, ymm10
+    {vex} vpdpbusd ymm5, ymm12, ymm11
+    vbroadcastss ymm12, [rdx + rsi + 8]
+    {vex} vpdpbusd ymm6, ymm12, ymm9
+    {vex} vpdpbusd ymm7, ymm12, ymm10
+    {vex} vpdpbusd ymm8, ymm12, ymm11
+    prefetcht1 [r11 + 64]
+    vmovups ymm9, [r8 + 96]
+    vmovups ymm10, [r8 + r10 + 96]
+    vmovups ymm11, [r8 + r10*2 + 96]
+    vbroadcastss ymm12, [rax + rsi + 12]
+    {vex} vpdpbusd ymm0, ymm12, ymm9
+    {vex} vpdpbusd ymm1, ymm12, ymm10
+    {vex} vpdpbusd ymm2, ymm12, ymm11
+    vbroadcastss ymm12, [rcx + rsi + 12]
+    {vex} vpdpbusd ymm3, ymm12, ymm9
+    {vex} vpdpbusd ymm4, ymm12, ymm10
+    {vex} vpdpbusd ymm5, ymm12, ymm11
+    vbroadcastss ymm12, [rdx + rsi + 12]
+    {vex} vpdpbusd ymm6, ymm12, ymm9
+    {vex} vpdpbusd ymm7, ymm12, ymm10
+    {vex} vpdpbusd ymm8, ymm12, ymm11
+    add r11, rbx
+    add rsi, 16
+    add r8, 128
+    sub r9, 4
+    jae .Lu8_gemm_3x24_avx2.dense
+    add r9, 4
+    jz .Lu8_gemm_3x24_avx2.pair_done
+.Lu8_gemm_3x24_avx2.few_steps:
 .Lu8_gemm_3x24_avx2.step:
     vmovups ymm9, [r8]
     vmovups ymm10, [r8 + r10]
@@ -2675,7 +2485,7 @@ u8_gemm_3x24_avx2:
     dec r9
     jnz .Lu8_gemm_3x24_avx2.step
 .Lu8_gemm_3x24_avx2.pair_done:
-    cmp rbx, qword ptr [rsp - 16]
+    cmp r12, qword ptr [rsp - 16]
     jne .Lu8_gemm_3x24_avx2.pair
 .Lu8_gemm_3x24_avx2.reduced:
     mov rsi, qword ptr [rsp - 8]
@@ -2716,6 +2526,8 @@ u8_gemm_3x24_avx2:
     add qword ptr [rsp - 8], 3
     dec qword ptr [rsp - 24]
     jnz .Lu8_gemm_3x24_avx2.tile
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
@@ -2993,8 +2805,12 @@ u8_gemm_1x32_avx2:
     .cfi_startproc
     endbr64
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
-    mov r10, qword ptr [rdi + 80]
-    mov rbx, qword ptr [rdi + 72]
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    mov r10, qword ptr [rdi + 128]
+    mov r11, qword ptr [rdi + 136]
+    mov rbx, qword ptr [rdi + 80]
+    mov r12, qword ptr [rdi + 72]
     mov rcx, qword ptr [rdi + 104]
     neg rcx
     lea rdx, [rip + .Lu8_gemm_1x32_avx2.constant0]
@@ -3027,17 +2843,67 @@ u8_gemm_1x32_avx2:
     mov rax, [rdx + rcx*8]
     mov r8, qword ptr [rdi + 88]
     lea r9, [r8 + r8*2]
-    mov r11, qword ptr [rdi + 48]
-    cmp r11, qword ptr [rsp - 16]
+    mov rbp, qword ptr [rdi + 48]
+    cmp rbp, qword ptr [rsp - 16]
     je .Lu8_gemm_1x32_avx2.reduced
 .Lu8_gemm_1x32_avx2.pair:
-    mov rcx, [r11]
+    mov rcx, [rbp]
     add rcx, qword ptr [rdi]
-    mov rdx, [r11 + 8]
+    mov rdx, [rbp + 8]
     add rdx, qword ptr [rdi + 8]
-    add r11, 16
+    add rbp, 16
     mov rsi, qword ptr [rdi + 64]
+    cmp rsi, 4
+    jb .Lu8_gemm_1x32_avx2.few_steps
+    sub rsi, 4
     .p2align 5
+.Lu8_gemm_1x32_avx2.dense:
+    vmovups ymm4, [rdx]
+    vmovups ymm5, [rdx + r8]
+    vmovups ymm6, [rdx + r8*2]
+    vmovups ymm7, [rdx + r9]
+    vbroadcastss ymm8, [rax + rcx]
+    {vex} vpdpbusd ymm0, ymm8, ymm4
+    {vex} vpdpbusd ymm1, ymm8, ymm5
+    {vex} vpdpbusd ymm2, ymm8, ymm6
+    {vex} vpdpbusd ymm3, ymm8, ymm7
+    prefetcht1 [r10]
+    vmovups ymm4, [rdx + 32]
+    vmovups ymm5, [rdx + r8 + 32]
+    vmovups ymm6, [rdx + r8*2 + 32]
+    vmovups ymm7, [rdx + r9 + 32]
+    vbroadcastss ymm8, [rax + rcx + 4]
+    {vex} vpdpbusd ymm0, ymm8, ymm4
+    {vex} vpdpbusd ymm1, ymm8, ymm5
+    {vex} vpdpbusd ymm2, ymm8, ymm6
+    {vex} vpdpbusd ymm3, ymm8, ymm7
+    vmovups ymm4, [rdx + 64]
+    vmovups ymm5, [rdx + r8 + 64]
+    vmovups ymm6, [rdx + r8*2 + 64]
+    vmovups ymm7, [rdx + r9 + 64]
+    vbroadcastss ymm8, [rax + rcx + 8]
+    {vex} vpdpbusd ymm0, ymm8, ymm4
+    {vex} vpdpbusd ymm1, ymm8, ymm5
+    {vex} vpdpbusd ymm2, ymm8, ymm6
+    {vex} vpdpbusd ymm3, ymm8, ymm7
+    prefetcht1 [r10 + 64]
+    vmovups ymm4, [rdx + 96]
+    vmovups ymm5, [rdx + r8 + 96]
+    vmovups ymm6, [rdx + r8*2 + 96]
+    vmovups ymm7, [rdx + r9 + 96]
+    vbroadcastss ymm8, [rax + rcx + 12]
+    {vex} vpdpbusd ymm0, ymm8, ymm4
+    {vex} vpdpbusd ymm1, ymm8, ymm5
+    {vex} vpdpbusd ymm2, ymm8, ymm6
+    {vex} vpdpbusd ymm3, ymm8, ymm7
+    add r10, r11
+    add rcx, 16
+    add rdx, 128
+    sub rsi, 4
+    jae .Lu8_gemm_1x32_avx2.dense
+    add rsi, 4
+    jz .Lu8_gemm_1x32_avx2.pair_done
+.Lu8_gemm_1x32_avx2.few_steps:
 .Lu8_gemm_1x32_avx2.step:
     vmovups ymm4, [rdx]
     vmovups ymm5, [rdx + r8]
@@ -3053,7 +2919,7 @@ u8_gemm_1x32_avx2:
     dec rsi
     jnz .Lu8_gemm_1x32_avx2.step
 .Lu8_gemm_1x32_avx2.pair_done:
-    cmp r11, qword ptr [rsp - 16]
+    cmp rbp, qword ptr [rsp - 16]
     jne .Lu8_gemm_1x32_avx2.pair
 .Lu8_gemm_1x32_avx2.reduced:
     mov rcx, qword ptr [rsp - 8]
@@ -3079,6 +2945,8 @@ u8_gemm_1x32_avx2:
     add qword ptr [rsp - 8], 1
     dec qword ptr [rsp - 24]
     jnz .Lu8_gemm_1x32_avx2.tile
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret

@@ -275,12 +275,8 @@ u8_gemm_4x16_avx512:
     endbr64
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
-    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    mov r11, qword ptr [rdi + 128]
-    mov rbx, qword ptr [rdi + 136]
-    mov rbp, qword ptr [rdi + 80]
-    mov r13, qword ptr [rdi + 72]
+    mov r11, qword ptr [rdi + 80]
+    mov rbp, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 104]
     mov r9d, -1
     bzhi r9d, r9d, r8d
@@ -313,67 +309,17 @@ u8_gemm_4x16_avx512:
     mov rcx, [r9 + r8*8 + 8]
     mov rdx, [r9 + r8*8 + 16]
     mov rsi, [r9 + r8*8 + 24]
-    mov r12, qword ptr [rdi + 48]
-    cmp r12, qword ptr [rsp - 16]
+    mov rbx, qword ptr [rdi + 48]
+    cmp rbx, qword ptr [rsp - 16]
     je .Lu8_gemm_4x16_avx512.reduced
 .Lu8_gemm_4x16_avx512.pair:
-    mov r8, [r12]
+    mov r8, [rbx]
     add r8, qword ptr [rdi]
-    mov r9, [r12 + 8]
+    mov r9, [rbx + 8]
     add r9, qword ptr [rdi + 8]
-    add r12, 16
+    add rbx, 16
     mov r10, qword ptr [rdi + 64]
-    cmp r10, 4
-    jb .Lu8_gemm_4x16_avx512.few_steps
-    sub r10, 4
     .p2align 5
-.Lu8_gemm_4x16_avx512.dense:
-    vmovups zmm4, [r9]
-    vbroadcastss zmm5, [rax + r8]
-    vpdpbusd zmm0, zmm5, zmm4
-    vbroadcastss zmm5, [rcx + r8]
-    vpdpbusd zmm1, zmm5, zmm4
-    vbroadcastss zmm5, [rdx + r8]
-    vpdpbusd zmm2, zmm5, zmm4
-    vbroadcastss zmm5, [rsi + r8]
-    vpdpbusd zmm3, zmm5, zmm4
-    prefetcht1 [r11]
-    vmovups zmm4, [r9 + 64]
-    vbroadcastss zmm5, [rax + r8 + 4]
-    vpdpbusd zmm0, zmm5, zmm4
-    vbroadcastss zmm5, [rcx + r8 + 4]
-    vpdpbusd zmm1, zmm5, zmm4
-    vbroadcastss zmm5, [rdx + r8 + 4]
-    vpdpbusd zmm2, zmm5, zmm4
-    vbroadcastss zmm5, [rsi + r8 + 4]
-    vpdpbusd zmm3, zmm5, zmm4
-    vmovups zmm4, [r9 + 128]
-    vbroadcastss zmm5, [rax + r8 + 8]
-    vpdpbusd zmm0, zmm5, zmm4
-    vbroadcastss zmm5, [rcx + r8 + 8]
-    vpdpbusd zmm1, zmm5, zmm4
-    vbroadcastss zmm5, [rdx + r8 + 8]
-    vpdpbusd zmm2, zmm5, zmm4
-    vbroadcastss zmm5, [rsi + r8 + 8]
-    vpdpbusd zmm3, zmm5, zmm4
-    prefetcht1 [r11 + 64]
-    vmovups zmm4, [r9 + 192]
-    vbroadcastss zmm5, [rax + r8 + 12]
-    vpdpbusd zmm0, zmm5, zmm4
-    vbroadcastss zmm5, [rcx + r8 + 12]
-    vpdpbusd zmm1, zmm5, zmm4
-    vbroadcastss zmm5, [rdx + r8 + 12]
-    vpdpbusd zmm2, zmm5, zmm4
-    vbroadcastss zmm5, [rsi + r8 + 12]
-    vpdpbusd zmm3, zmm5, zmm4
-    add r11, rbx
-    add r8, 16
-    add r9, 256
-    sub r10, 4
-    jae .Lu8_gemm_4x16_avx512.dense
-    add r10, 4
-    jz .Lu8_gemm_4x16_avx512.pair_done
-.Lu8_gemm_4x16_avx512.few_steps:
 .Lu8_gemm_4x16_avx512.step:
     vmovups zmm4, [r9]
     add r9, 64
@@ -389,7 +335,7 @@ u8_gemm_4x16_avx512:
     dec r10
     jnz .Lu8_gemm_4x16_avx512.step
 .Lu8_gemm_4x16_avx512.pair_done:
-    cmp r12, qword ptr [rsp - 16]
+    cmp rbx, qword ptr [rsp - 16]
     jne .Lu8_gemm_4x16_avx512.pair
 .Lu8_gemm_4x16_avx512.reduced:
     mov r8, qword ptr [rsp - 8]
@@ -422,8 +368,6 @@ u8_gemm_4x16_avx512:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]
     jnz .Lu8_gemm_4x16_avx512.tile
-    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
-    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
@@ -443,12 +387,8 @@ u8_gemm_5x16_avx512:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
-    mov rbx, qword ptr [rdi + 128]
-    mov rbp, qword ptr [rdi + 136]
-    mov r12, qword ptr [rdi + 80]
-    mov r14, qword ptr [rdi + 72]
+    mov rbx, qword ptr [rdi + 80]
+    mov r12, qword ptr [rdi + 72]
     mov r9, qword ptr [rdi + 104]
     mov r10d, -1
     bzhi r10d, r10d, r9d
@@ -484,75 +424,17 @@ u8_gemm_5x16_avx512:
     mov rdx, [r10 + r9*8 + 16]
     mov rsi, [r10 + r9*8 + 24]
     mov r8, [r10 + r9*8 + 32]
-    mov r13, qword ptr [rdi + 48]
-    cmp r13, qword ptr [rsp - 16]
+    mov rbp, qword ptr [rdi + 48]
+    cmp rbp, qword ptr [rsp - 16]
     je .Lu8_gemm_5x16_avx512.reduced
 .Lu8_gemm_5x16_avx512.pair:
-    mov r9, [r13]
+    mov r9, [rbp]
     add r9, qword ptr [rdi]
-    mov r10, [r13 + 8]
+    mov r10, [rbp + 8]
     add r10, qword ptr [rdi + 8]
-    add r13, 16
+    add rbp, 16
     mov r11, qword ptr [rdi + 64]
-    cmp r11, 4
-    jb .Lu8_gemm_5x16_avx512.few_steps
-    sub r11, 4
     .p2align 5
-.Lu8_gemm_5x16_avx512.dense:
-    vmovups zmm5, [r10]
-    vbroadcastss zmm6, [rax + r9]
-    vpdpbusd zmm0, zmm6, zmm5
-    vbroadcastss zmm6, [rcx + r9]
-    vpdpbusd zmm1, zmm6, zmm5
-    vbroadcastss zmm6, [rdx + r9]
-    vpdpbusd zmm2, zmm6, zmm5
-    vbroadcastss zmm6, [rsi + r9]
-    vpdpbusd zmm3, zmm6, zmm5
-    vbroadcastss zmm6, [r8 + r9]
-    vpdpbusd zmm4, zmm6, zmm5
-    prefetcht1 [rbx]
-    vmovups zmm5, [r10 + 64]
-    vbroadcastss zmm6, [rax + r9 + 4]
-    vpdpbusd zmm0, zmm6, zmm5
-    vbroadcastss zmm6, [rcx + r9 + 4]
-    vpdpbusd zmm1, zmm6, zmm5
-    vbroadcastss zmm6, [rdx + r9 + 4]
-    vpdpbusd zmm2, zmm6, zmm5
-    vbroadcastss zmm6, [rsi + r9 + 4]
-    vpdpbusd zmm3, zmm6, zmm5
-    vbroadcastss zmm6, [r8 + r9 + 4]
-    vpdpbusd zmm4, zmm6, zmm5
-    vmovups zmm5, [r10 + 128]
-    vbroadcastss zmm6, [rax + r9 + 8]
-    vpdpbusd zmm0, zmm6, zmm5
-    vbroadcastss zmm6, [rcx + r9 + 8]
-    vpdpbusd zmm1, zmm6, zmm5
-    vbroadcastss zmm6, [rdx + r9 + 8]
-    vpdpbusd zmm2, zmm6, zmm5
-    vbroadcastss zmm6, [rsi + r9 + 8]
-    vpdpbusd zmm3, zmm6, zmm5
-    vbroadcastss zmm6, [r8 + r9 + 8]
-    vpdpbusd zmm4, zmm6, zmm5
-    prefetcht1 [rbx + 64]
-    vmovups zmm5, [r10 + 192]
-    vbroadcastss zmm6, [rax + r9 + 12]
-    vpdpbusd zmm0, zmm6, zmm5
-    vbroadcastss zmm6, [rcx + r9 + 12]
-    vpdpbusd zmm1, zmm6, zmm5
-    vbroadcastss zmm6, [rdx + r9 + 12]
-    vpdpbusd zmm2, zmm6, zmm5
-    vbroadcastss zmm6, [rsi + r9 + 12]
-    vpdpbusd zmm3, zmm6, zmm5
-    vbroadcastss zmm6, [r8 + r9 + 12]
-    vpdpbusd zmm4, zmm6, zmm5
-    add rbx, rbp
-    add r9, 16
-    add r10, 256
-    sub r11, 4
-    jae .Lu8_gemm_5x16_avx512.dense
-    add r11, 4
-    jz .Lu8_gemm_5x16_avx512.pair_done
-.Lu8_gemm_5x16_avx512.few_steps:
 .Lu8_gemm_5x16_avx512.step:
     vmovups zmm5, [r10]
     add r10, 64
@@ -570,7 +452,7 @@ u8_gemm_5x16_avx512:
     dec r11
     jnz .Lu8_gemm_5x16_avx512.step
 .Lu8_gemm_5x16_avx512.pair_done:
-    cmp r13, qword ptr [rsp - 16]
+    cmp rbp, qword ptr [rsp - 16]
     jne .Lu8_gemm_5x16_avx512.pair
 .Lu8_gemm_5x16_avx512.reduced:
     mov r9, qword ptr [rsp - 8]
@@ -608,8 +490,6 @@ u8_gemm_5x16_avx512:
     add qword ptr [rsp - 8], 5
     dec qword ptr [rsp - 24]
     jnz .Lu8_gemm_5x16_avx512.tile
-    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
-    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
@@ -631,12 +511,8 @@ u8_gemm_6x16_avx512:
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
-    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
-    mov rbp, qword ptr [rdi + 128]
-    mov r12, qword ptr [rdi + 136]
-    mov r13, qword ptr [rdi + 80]
-    mov r15, qword ptr [rdi + 72]
+    mov rbp, qword ptr [rdi + 80]
+    mov r13, qword ptr [rdi + 72]
     mov r10, qword ptr [rdi + 104]
     mov r11d, -1
     bzhi r11d, r11d, r10d
@@ -675,83 +551,17 @@ u8_gemm_6x16_avx512:
     mov rsi, [r11 + r10*8 + 24]
     mov r8, [r11 + r10*8 + 32]
     mov r9, [r11 + r10*8 + 40]
-    mov r14, qword ptr [rdi + 48]
-    cmp r14, qword ptr [rsp - 16]
+    mov r12, qword ptr [rdi + 48]
+    cmp r12, qword ptr [rsp - 16]
     je .Lu8_gemm_6x16_avx512.reduced
 .Lu8_gemm_6x16_avx512.pair:
-    mov r10, [r14]
+    mov r10, [r12]
     add r10, qword ptr [rdi]
-    mov r11, [r14 + 8]
+    mov r11, [r12 + 8]
     add r11, qword ptr [rdi + 8]
-    add r14, 16
+    add r12, 16
     mov rbx, qword ptr [rdi + 64]
-    cmp rbx, 4
-    jb .Lu8_gemm_6x16_avx512.few_steps
-    sub rbx, 4
     .p2align 5
-.Lu8_gemm_6x16_avx512.dense:
-    vmovups zmm6, [r11]
-    vbroadcastss zmm7, [rax + r10]
-    vpdpbusd zmm0, zmm7, zmm6
-    vbroadcastss zmm7, [rcx + r10]
-    vpdpbusd zmm1, zmm7, zmm6
-    vbroadcastss zmm7, [rdx + r10]
-    vpdpbusd zmm2, zmm7, zmm6
-    vbroadcastss zmm7, [rsi + r10]
-    vpdpbusd zmm3, zmm7, zmm6
-    vbroadcastss zmm7, [r8 + r10]
-    vpdpbusd zmm4, zmm7, zmm6
-    vbroadcastss zmm7, [r9 + r10]
-    vpdpbusd zmm5, zmm7, zmm6
-    prefetcht1 [rbp]
-    vmovups zmm6, [r11 + 64]
-    vbroadcastss zmm7, [rax + r10 + 4]
-    vpdpbusd zmm0, zmm7, zmm6
-    vbroadcastss zmm7, [rcx + r10 + 4]
-    vpdpbusd zmm1, zmm7, zmm6
-    vbroadcastss zmm7, [rdx + r10 + 4]
-    vpdpbusd zmm2, zmm7, zmm6
-    vbroadcastss zmm7, [rsi + r10 + 4]
-    vpdpbusd zmm3, zmm7, zmm6
-    vbroadcastss zmm7, [r8 + r10 + 4]
-    vpdpbusd zmm4, zmm7, zmm6
-    vbroadcastss zmm7, [r9 + r10 + 4]
-    vpdpbusd zmm5, zmm7, zmm6
-    vmovups zmm6, [r11 + 128]
-    vbroadcastss zmm7, [rax + r10 + 8]
-    vpdpbusd zmm0, zmm7, zmm6
-    vbroadcastss zmm7, [rcx + r10 + 8]
-    vpdpbusd zmm1, zmm7, zmm6
-    vbroadcastss zmm7, [rdx + r10 + 8]
-    vpdpbusd zmm2, zmm7, zmm6
-    vbroadcastss zmm7, [rsi + r10 + 8]
-    vpdpbusd zmm3, zmm7, zmm6
-    vbroadcastss zmm7, [r8 + r10 + 8]
-    vpdpbusd zmm4, zmm7, zmm6
-    vbroadcastss zmm7, [r9 + r10 + 8]
-    vpdpbusd zmm5, zmm7, zmm6
-    prefetcht1 [rbp + 64]
-    vmovups zmm6, [r11 + 192]
-    vbroadcastss zmm7, [rax + r10 + 12]
-    vpdpbusd zmm0, zmm7, zmm6
-    vbroadcastss zmm7, [rcx + r10 + 12]
-    vpdpbusd zmm1, zmm7, zmm6
-    vbroadcastss zmm7, [rdx + r10 + 12]
-    vpdpbusd zmm2, zmm7, zmm6
-    vbroadcastss zmm7, [rsi + r10 + 12]
-    vpdpbusd zmm3, zmm7, zmm6
-    vbroadcastss zmm7, [r8 + r10 + 12]
-    vpdpbusd zmm4, zmm7, zmm6
-    vbroadcastss zmm7, [r9 + r10 + 12]
-    vpdpbusd zmm5, zmm7, zmm6
-    add rbp, r12
-    add r10, 16
-    add r11, 256
-    sub rbx, 4
-    jae .Lu8_gemm_6x16_avx512.dense
-    add rbx, 4
-    jz .Lu8_gemm_6x16_avx512.pair_done
-.Lu8_gemm_6x16_avx512.few_steps:
 .Lu8_gemm_6x16_avx512.step:
     vmovups zmm6, [r11]
     add r11, 64
@@ -771,7 +581,7 @@ u8_gemm_6x16_avx512:
     dec rbx
     jnz .Lu8_gemm_6x16_avx512.step
 .Lu8_gemm_6x16_avx512.pair_done:
-    cmp r14, qword ptr [rsp - 16]
+    cmp r12, qword ptr [rsp - 16]
     jne .Lu8_gemm_6x16_avx512.pair
 .Lu8_gemm_6x16_avx512.reduced:
     mov r10, qword ptr [rsp - 8]
@@ -814,8 +624,6 @@ u8_gemm_6x16_avx512:
     add qword ptr [rsp - 8], 6
     dec qword ptr [rsp - 24]
     jnz .Lu8_gemm_6x16_avx512.tile
-    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
-    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
     pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
@@ -1611,12 +1419,8 @@ u8_gemm_4x32_avx512:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
-    mov rbx, qword ptr [rdi + 128]
-    mov rbp, qword ptr [rdi + 136]
-    mov r12, qword ptr [rdi + 80]
-    mov r14, qword ptr [rdi + 72]
+    mov rbx, qword ptr [rdi + 80]
+    mov r12, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 104]
     mov r9d, -1
     bzhi r9d, r9d, r8d
@@ -1658,87 +1462,17 @@ u8_gemm_4x32_avx512:
     mov rdx, [r9 + r8*8 + 16]
     mov rsi, [r9 + r8*8 + 24]
     mov r11, qword ptr [rdi + 88]
-    mov r13, qword ptr [rdi + 48]
-    cmp r13, qword ptr [rsp - 16]
+    mov rbp, qword ptr [rdi + 48]
+    cmp rbp, qword ptr [rsp - 16]
     je .Lu8_gemm_4x32_avx512.reduced
 .Lu8_gemm_4x32_avx512.pair:
-    mov r8, [r13]
+    mov r8, [rbp]
     add r8, qword ptr [rdi]
-    mov r9, [r13 + 8]
+    mov r9, [rbp + 8]
     add r9, qword ptr [rdi + 8]
-    add r13, 16
+    add rbp, 16
     mov r10, qword ptr [rdi + 64]
-    cmp r10, 4
-    jb .Lu8_gemm_4x32_avx512.few_steps
-    sub r10, 4
     .p2align 5
-.Lu8_gemm_4x32_avx512.dense:
-    vmovups zmm8, [r9]
-    vmovups zmm9, [r9 + r11]
-    vbroadcastss zmm10, [rax + r8]
-    vpdpbusd zmm0, zmm10, zmm8
-    vpdpbusd zmm1, zmm10, zmm9
-    vbroadcastss zmm10, [rcx + r8]
-    vpdpbusd zmm2, zmm10, zmm8
-    vpdpbusd zmm3, zmm10, zmm9
-    vbroadcastss zmm10, [rdx + r8]
-    vpdpbusd zmm4, zmm10, zmm8
-    vpdpbusd zmm5, zmm10, zmm9
-    vbroadcastss zmm10, [rsi + r8]
-    vpdpbusd zmm6, zmm10, zmm8
-    vpdpbusd zmm7, zmm10, zmm9
-    prefetcht1 [rbx]
-    vmovups zmm8, [r9 + 64]
-    vmovups zmm9, [r9 + r11 + 64]
-    vbroadcastss zmm10, [rax + r8 + 4]
-    vpdpbusd zmm0, zmm10, zmm8
-    vpdpbusd zmm1, zmm10, zmm9
-    vbroadcastss zmm10, [rcx + r8 + 4]
-    vpdpbusd zmm2, zmm10, zmm8
-    vpdpbusd zmm3, zmm10, zmm9
-    vbroadcastss zmm10, [rdx + r8 + 4]
-    vpdpbusd zmm4, zmm10, zmm8
-    vpdpbusd zmm5, zmm10, zmm9
-    vbroadcastss zmm10, [rsi + r8 + 4]
-    vpdpbusd zmm6, zmm10, zmm8
-    vpdpbusd zmm7, zmm10, zmm9
-    vmovups zmm8, [r9 + 128]
-    vmovups zmm9, [r9 + r11 + 128]
-    vbroadcastss zmm10, [rax + r8 + 8]
-    vpdpbusd zmm0, zmm10, zmm8
-    vpdpbusd zmm1, zmm10, zmm9
-    vbroadcastss zmm10, [rcx + r8 + 8]
-    vpdpbusd zmm2, zmm10, zmm8
-    vpdpbusd zmm3, zmm10, zmm9
-    vbroadcastss zmm10, [rdx + r8 + 8]
-    vpdpbusd zmm4, zmm10, zmm8
-    vpdpbusd zmm5, zmm10, zmm9
-    vbroadcastss zmm10, [rsi + r8 + 8]
-    vpdpbusd zmm6, zmm10, zmm8
-    vpdpbusd zmm7, zmm10, zmm9
-    prefetcht1 [rbx + 64]
-    vmovups zmm8, [r9 + 192]
-    vmovups zmm9, [r9 + r11 + 192]
-    vbroadcastss zmm10, [rax + r8 + 12]
-    vpdpbusd zmm0, zmm10, zmm8
-    vpdpbusd zmm1, zmm10, zmm9
-    vbroadcastss zmm10, [rcx + r8 + 12]
-    vpdpbusd zmm2, zmm10, zmm8
-    vpdpbusd zmm3, zmm10, zmm9
-    vbroadcastss zmm10, [rdx + r8 + 12]
-    vpdpbusd zmm4, zmm10, zmm8
-    vpdpbusd zmm5, zmm10, zmm9
-    vbroadcastss zmm10, [rsi + r8 + 12]
-    vpdpbusd zmm6, zmm10, zmm8
-    vpdpbusd zmm7, zmm10, zmm9
-    add rbx, rbp
-    add r8, 16
-    add r9, 256
-    sub r10, 4
-    jae .Lu8_gemm_4x32_avx512.dense
-    add r10, 4
-    jz .Lu8_gemm_4x32_avx512.pair_done
-.Lu8_gemm_4x32_avx512.few_steps:
 .Lu8_gemm_4x32_avx512.step:
     vmovups zmm8, [r9]
     vmovups zmm9, [r9 + r11]
@@ -1759,7 +1493,7 @@ u8_gemm_4x32_avx512:
     dec r10
     jnz .Lu8_gemm_4x32_avx512.step
 .Lu8_gemm_4x32_avx512.pair_done:
-    cmp r13, qword ptr [rsp - 16]
+    cmp rbp, qword ptr [rsp - 16]
     jne .Lu8_gemm_4x32_avx512.pair
 .Lu8_gemm_4x32_avx512.reduced:
     mov r8, qword ptr [rsp - 8]
@@ -1801,8 +1535,6 @@ u8_gemm_4x32_avx512:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]
     jnz .Lu8_gemm_4x32_avx512.tile
-    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
-    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
@@ -1824,12 +1556,8 @@ u8_gemm_5x32_avx512:
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
-    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
-    mov rbp, qword ptr [rdi + 128]
-    mov r12, qword ptr [rdi + 136]
-    mov r13, qword ptr [rdi + 80]
-    mov r15, qword ptr [rdi + 72]
+    mov rbp, qword ptr [rdi + 80]
+    mov r13, qword ptr [rdi + 72]
     mov r9, qword ptr [rdi + 104]
     mov r10d, -1
     bzhi r10d, r10d, r9d
@@ -1876,99 +1604,17 @@ u8_gemm_5x32_avx512:
     mov rsi, [r10 + r9*8 + 24]
     mov r8, [r10 + r9*8 + 32]
     mov rbx, qword ptr [rdi + 88]
-    mov r14, qword ptr [rdi + 48]
-    cmp r14, qword ptr [rsp - 16]
+    mov r12, qword ptr [rdi + 48]
+    cmp r12, qword ptr [rsp - 16]
     je .Lu8_gemm_5x32_avx512.reduced
 .Lu8_gemm_5x32_avx512.pair:
-    mov r9, [r14]
+    mov r9, [r12]
     add r9, qword ptr [rdi]
-    mov r10, [r14 + 8]
+    mov r10, [r12 + 8]
     add r10, qword ptr [rdi + 8]
-    add r14, 16
+    add r12, 16
     mov r11, qword ptr [rdi + 64]
-    cmp r11, 4
-    jb .Lu8_gemm_5x32_avx512.few_steps
-    sub r11, 4
     .p2align 5
-.Lu8_gemm_5x32_avx512.dense:
-    vmovups zmm10, [r10]
-    vmovups zmm11, [r10 + rbx]
-    vbroadcastss zmm12, [rax + r9]
-    vpdpbusd zmm0, zmm12, zmm10
-    vpdpbusd zmm1, zmm12, zmm11
-    vbroadcastss zmm12, [rcx + r9]
-    vpdpbusd zmm2, zmm12, zmm10
-    vpdpbusd zmm3, zmm12, zmm11
-    vbroadcastss zmm12, [rdx + r9]
-    vpdpbusd zmm4, zmm12, zmm10
-    vpdpbusd zmm5, zmm12, zmm11
-    vbroadcastss zmm12, [rsi + r9]
-    vpdpbusd zmm6, zmm12, zmm10
-    vpdpbusd zmm7, zmm12, zmm11
-    vbroadcastss zmm12, [r8 + r9]
-    vpdpbusd zmm8, zmm12, zmm10
-    vpdpbusd zmm9, zmm12, zmm11
-    prefetcht1 [rbp]
-    vmovups zmm10, [r10 + 64]
-    vmovups zmm11, [r10 + rbx + 64]
-    vbroadcastss zmm12, [rax + r9 + 4]
-    vpdpbusd zmm0, zmm12, zmm10
-    vpdpbusd zmm1, zmm12, zmm11
-    vbroadcastss zmm12, [rcx + r9 + 4]
-    vpdpbusd zmm2, zmm12, zmm10
-    vpdpbusd zmm3, zmm12, zmm11
-    vbroadcastss zmm12, [rdx + r9 + 4]
-    vpdpbusd zmm4, zmm12, zmm10
-    vpdpbusd zmm5, zmm12, zmm11
-    vbroadcastss zmm12, [rsi + r9 + 4]
-    vpdpbusd zmm6, zmm12, zmm10
-    vpdpbusd zmm7, zmm12, zmm11
-    vbroadcastss zmm12, [r8 + r9 + 4]
-    vpdpbusd zmm8, zmm12, zmm10
-    vpdpbusd zmm9, zmm12, zmm11
-    vmovups zmm10, [r10 + 128]
-    vmovups zmm11, [r10 + rbx + 128]
-    vbroadcastss zmm12, [rax + r9 + 8]
-    vpdpbusd zmm0, zmm12, zmm10
-    vpdpbusd zmm1, zmm12, zmm11
-    vbroadcastss zmm12, [rcx + r9 + 8]
-    vpdpbusd zmm2, zmm12, zmm10
-    vpdpbusd zmm3, zmm12, zmm11
-    vbroadcastss zmm12, [rdx + r9 + 8]
-    vpdpbusd zmm4, zmm12, zmm10
-    vpdpbusd zmm5, zmm12, zmm11
-    vbroadcastss zmm12, [rsi + r9 + 8]
-    vpdpbusd zmm6, zmm12, zmm10
-    vpdpbusd zmm7, zmm12, zmm11
-    vbroadcastss zmm12, [r8 + r9 + 8]
-    vpdpbusd zmm8, zmm12, zmm10
-    vpdpbusd zmm9, zmm12, zmm11
-    prefetcht1 [rbp + 64]
-    vmovups zmm10, [r10 + 192]
-    vmovups zmm11, [r10 + rbx + 192]
-    vbroadcastss zmm12, [rax + r9 + 12]
-    vpdpbusd zmm0, zmm12, zmm10
-    vpdpbusd zmm1, zmm12, zmm11
-    vbroadcastss zmm12, [rcx + r9 + 12]
-    vpdpbusd zmm2, zmm12, zmm10
-    vpdpbusd zmm3, zmm12, zmm11
-    vbroadcastss zmm12, [rdx + r9 + 12]
-    vpdpbusd zmm4, zmm12, zmm10
-    vpdpbusd zmm5, zmm12, zmm11
-    vbroadcastss zmm12, [rsi + r9 + 12]
-    vpdpbusd zmm6, zmm12, zmm10
-    vpdpbusd zmm7, zmm12, zmm11
-    vbroadcastss zmm12, [r8 + r9 + 12]
-    vpdpbusd zmm8, zmm12, zmm10
-    vpdpbusd zmm9, zmm12, zmm11
-    add rbp, r12
-    add r9, 16
-    add r10, 256
-    sub r11, 4
-    jae .Lu8_gemm_5x32_avx512.dense
-    add r11, 4
-    jz .Lu8_gemm_5x32_avx512.pair_done
-.Lu8_gemm_5x32_avx512.few_steps:
 .Lu8_gemm_5x32_avx512.step:
     vmovups zmm10, [r10]
     vmovups zmm11, [r10 + rbx]
@@ -1992,7 +1638,7 @@ u8_gemm_5x32_avx512:
     dec r11
     jnz .Lu8_gemm_5x32_avx512.step
 .Lu8_gemm_5x32_avx512.pair_done:
-    cmp r14, qword ptr [rsp - 16]
+    cmp r12, qword ptr [rsp - 16]
     jne .Lu8_gemm_5x32_avx512.pair
 .Lu8_gemm_5x32_avx512.reduced:
     mov r9, qword ptr [rsp - 8]
@@ -2041,8 +1687,6 @@ u8_gemm_5x32_avx512:
     add qword ptr [rsp - 8], 5
     dec qword ptr [rsp - 24]
     jnz .Lu8_gemm_5x32_avx512.tile
-    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
-    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
     pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
@@ -2066,10 +1710,8 @@ u8_gemm_6x32_avx512:
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
     push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
-    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
-    mov r12, qword ptr [rdi + 128]
-    mov r13, qword ptr [rdi + 136]
-    mov r14, qword ptr [rdi + 80]
+    mov r12, qword ptr [rdi + 80]
+    mov r14, qword ptr [rdi + 72]
     mov r10, qword ptr [rdi + 104]
     mov r11d, -1
     bzhi r11d, r11d, r10d
@@ -2121,111 +1763,17 @@ u8_gemm_6x32_avx512:
     mov r8, [r11 + r10*8 + 32]
     mov r9, [r11 + r10*8 + 40]
     mov rbp, qword ptr [rdi + 88]
-    mov r15, qword ptr [rdi + 48]
-    cmp r15, qword ptr [rsp - 16]
+    mov r13, qword ptr [rdi + 48]
+    cmp r13, qword ptr [rsp - 16]
     je .Lu8_gemm_6x32_avx512.reduced
 .Lu8_gemm_6x32_avx512.pair:
-    mov r10, [r15]
+    mov r10, [r13]
     add r10, qword ptr [rdi]
-    mov r11, [r15 + 8]
+    mov r11, [r13 + 8]
     add r11, qword ptr [rdi + 8]
-    add r15, 16
+    add r13, 16
     mov rbx, qword ptr [rdi + 64]
-    cmp rbx, 4
-    jb .Lu8_gemm_6x32_avx512.few_steps
-    sub rbx, 4
     .p2align 5
-.Lu8_gemm_6x32_avx512.dense:
-    vmovups zmm12, [r11]
-    vmovups zmm13, [r11 + rbp]
-    vbroadcastss zmm14, [rax + r10]
-    vpdpbusd zmm0, zmm14, zmm12
-    vpdpbusd zmm1, zmm14, zmm13
-    vbroadcastss zmm14, [rcx + r10]
-    vpdpbusd zmm2, zmm14, zmm12
-    vpdpbusd zmm3, zmm14, zmm13
-    vbroadcastss zmm14, [rdx + r10]
-    vpdpbusd zmm4, zmm14, zmm12
-    vpdpbusd zmm5, zmm14, zmm13
-    vbroadcastss zmm14, [rsi + r10]
-    vpdpbusd zmm6, zmm14, zmm12
-    vpdpbusd zmm7, zmm14, zmm13
-    vbroadcastss zmm14, [r8 + r10]
-    vpdpbusd zmm8, zmm14, zmm12
-    vpdpbusd zmm9, zmm14, zmm13
-    vbroadcastss zmm14, [r9 + r10]
-    vpdpbusd zmm10, zmm14, zmm12
-    vpdpbusd zmm11, zmm14, zmm13
-    prefetcht1 [r12]
-    vmovups zmm12, [r11 + 64]
-    vmovups zmm13, [r11 + rbp + 64]
-    vbroadcastss zmm14, [rax + r10 + 4]
-    vpdpbusd zmm0, zmm14, zmm12
-    vpdpbusd zmm1, zmm14, zmm13
-    vbroadcastss zmm14, [rcx + r10 + 4]
-    vpdpbusd zmm2, zmm14, zmm12
-    vpdpbusd zmm3, zmm14, zmm13
-    vbroadcastss zmm14, [rdx + r10 + 4]
-    vpdpbusd zmm4, zmm14, zmm12
-    vpdpbusd zmm5, zmm14, zmm13
-    vbroadcastss zmm14, [rsi + r10 + 4]
-    vpdpbusd zmm6, zmm14, zmm12
-    vpdpbusd zmm7, zmm14, zmm13
-    vbroadcastss zmm14, [r8 + r10 + 4]
-    vpdpbusd zmm8, zmm14, zmm12
-    vpdpbusd zmm9, zmm14, zmm13
-    vbroadcastss zmm14, [r9 + r10 + 4]
-    vpdpbusd zmm10, zmm14, zmm12
-    vpdpbusd zmm11, zmm14, zmm13
-    vmovups zmm12, [r11 + 128]
-    vmovups zmm13, [r11 + rbp + 128]
-    vbroadcastss zmm14, [rax + r10 + 8]
-    vpdpbusd zmm0, zmm14, zmm12
-    vpdpbusd zmm1, zmm14, zmm13
-    vbroadcastss zmm14, [rcx + r10 + 8]
-    vpdpbusd zmm2, zmm14, zmm12
-    vpdpbusd zmm3, zmm14, zmm13
-    vbroadcastss zmm14, [rdx + r10 + 8]
-    vpdpbusd zmm4, zmm14, zmm12
-    vpdpbusd zmm5, zmm14, zmm13
-    vbroadcastss zmm14, [rsi + r10 + 8]
-    vpdpbusd zmm6, zmm14, zmm12
-    vpdpbusd zmm7, zmm14, zmm13
-    vbroadcastss zmm14, [r8 + r10 + 8]
-    vpdpbusd zmm8, zmm14, zmm12
-    vpdpbusd zmm9, zmm14, zmm13
-    vbroadcastss zmm14, [r9 + r10 + 8]
-    vpdpbusd zmm10, zmm14, zmm12
-    vpdpbusd zmm11, zmm14, zmm13
-    prefetcht1 [r12 + 64]
-    vmovups zmm12, [r11 + 192]
-    vmovups zmm13, [r11 + rbp + 192]
-    vbroadcastss zmm14, [rax + r10 + 12]
-    vpdpbusd zmm0, zmm14, zmm12
-    vpdpbusd zmm1, zmm14, zmm13
-    vbroadcastss zmm14, [rcx + r10 + 12]
-    vpdpbusd zmm2, zmm14, zmm12
-    vpdpbusd zmm3, zmm14, zmm13
-    vbroadcastss zmm14, [rdx + r10 + 12]
-    vpdpbusd zmm4, zmm14, zmm12
-    vpdpbusd zmm5, zmm14, zmm13
-    vbroadcastss zmm14, [rsi + r10 + 12]
-    vpdpbusd zmm6, zmm14, zmm12
-    vpdpbusd zmm7, zmm14, zmm13
-    vbroadcastss zmm14, [r8 + r10 + 12]
-    vpdpbusd zmm8, zmm14, zmm12
-    vpdpbusd zmm9, zmm14, zmm13
-    vbroadcastss zmm14, [r9 + r10 + 12]
-    vpdpbusd zmm10, zmm14, zmm12
-    vpdpbusd zmm11, zmm14, zmm13
-    add r12, r13
-    add r10, 16
-    add r11, 256
-    sub rbx, 4
-    jae .Lu8_gemm_6x32_avx512.dense
-    add rbx, 4
-    jz .Lu8_gemm_6x32_avx512.pair_done
-.Lu8_gemm_6x32_avx512.few_steps:
 .Lu8_gemm_6x32_avx512.step:
     vmovups zmm12, [r11]
     vmovups zmm13, [r11 + rbp]
@@ -2252,7 +1800,7 @@ u8_gemm_6x32_avx512:
     dec rbx
     jnz .Lu8_gemm_6x32_avx512.step
 .Lu8_gemm_6x32_avx512.pair_done:
-    cmp r15, qword ptr [rsp - 16]
+    cmp r13, qword ptr [rsp - 16]
     jne .Lu8_gemm_6x32_avx512.pair
 .Lu8_gemm_6x32_avx512.reduced:
     mov r10, qword ptr [rsp - 8]
@@ -2308,7 +1856,6 @@ u8_gemm_6x32_avx512:
     add qword ptr [rsp - 8], 6
     dec qword ptr [rsp - 24]
     jnz .Lu8_gemm_6x32_avx512.tile
-    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
     pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
     pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
@@ -3288,12 +2835,8 @@ u8_gemm_4x48_avx512:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
-    mov rbx, qword ptr [rdi + 128]
-    mov rbp, qword ptr [rdi + 136]
-    mov r12, qword ptr [rdi + 80]
-    mov r14, qword ptr [rdi + 72]
+    mov rbx, qword ptr [rdi + 80]
+    mov r12, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 104]
     mov r9d, -1
     bzhi r9d, r9d, r8d
@@ -3343,107 +2886,17 @@ u8_gemm_4x48_avx512:
     mov rdx, [r9 + r8*8 + 16]
     mov rsi, [r9 + r8*8 + 24]
     mov r11, qword ptr [rdi + 88]
-    mov r13, qword ptr [rdi + 48]
-    cmp r13, qword ptr [rsp - 16]
+    mov rbp, qword ptr [rdi + 48]
+    cmp rbp, qword ptr [rsp - 16]
     je .Lu8_gemm_4x48_avx512.reduced
 .Lu8_gemm_4x48_avx512.pair:
-    mov r8, [r13]
+    mov r8, [rbp]
     add r8, qword ptr [rdi]
-    mov r9, [r13 + 8]
+    mov r9, [rbp + 8]
     add r9, qword ptr [rdi + 8]
-    add r13, 16
+    add rbp, 16
     mov r10, qword ptr [rdi + 64]
-    cmp r10, 4
-    jb .Lu8_gemm_4x48_avx512.few_steps
-    sub r10, 4
     .p2align 5
-.Lu8_gemm_4x48_avx512.dense:
-    vmovups zmm12, [r9]
-    vmovups zmm13, [r9 + r11]
-    vmovups zmm14, [r9 + r11*2]
-    vbroadcastss zmm15, [rax + r8]
-    vpdpbusd zmm0, zmm15, zmm12
-    vpdpbusd zmm1, zmm15, zmm13
-    vpdpbusd zmm2, zmm15, zmm14
-    vbroadcastss zmm15, [rcx + r8]
-    vpdpbusd zmm3, zmm15, zmm12
-    vpdpbusd zmm4, zmm15, zmm13
-    vpdpbusd zmm5, zmm15, zmm14
-    vbroadcastss zmm15, [rdx + r8]
-    vpdpbusd zmm6, zmm15, zmm12
-    vpdpbusd zmm7, zmm15, zmm13
-    vpdpbusd zmm8, zmm15, zmm14
-    vbroadcastss zmm15, [rsi + r8]
-    vpdpbusd zmm9, zmm15, zmm12
-    vpdpbusd zmm10, zmm15, zmm13
-    vpdpbusd zmm11, zmm15, zmm14
-    prefetcht1 [rbx]
-    vmovups zmm12, [r9 + 64]
-    vmovups zmm13, [r9 + r11 + 64]
-    vmovups zmm14, [r9 + r11*2 + 64]
-    vbroadcastss zmm15, [rax + r8 + 4]
-    vpdpbusd zmm0, zmm15, zmm12
-    vpdpbusd zmm1, zmm15, zmm13
-    vpdpbusd zmm2, zmm15, zmm14
-    vbroadcastss zmm15, [rcx + r8 + 4]
-    vpdpbusd zmm3, zmm15, zmm12
-    vpdpbusd zmm4, zmm15, zmm13
-    vpdpbusd zmm5, zmm15, zmm14
-    vbroadcastss zmm15, [rdx + r8 + 4]
-    vpdpbusd zmm6, zmm15, zmm12
-    vpdpbusd zmm7, zmm15, zmm13
-    vpdpbusd zmm8, zmm15, zmm14
-    vbroadcastss zmm15, [rsi + r8 + 4]
-    vpdpbusd zmm9, zmm15, zmm12
-    vpdpbusd zmm10, zmm15, zmm13
-    vpdpbusd zmm11, zmm15, zmm14
-    vmovups zmm12, [r9 + 128]
-    vmovups zmm13, [r9 + r11 + 128]
-    vmovups zmm14, [r9 + r11*2 + 128]
-    vbroadcastss zmm15, [rax + r8 + 8]
-    vpdpbusd zmm0, zmm15, zmm12
-    vpdpbusd zmm1, zmm15, zmm13
-    vpdpbusd zmm2, zmm15, zmm14
-    vbroadcastss zmm15, [rcx + r8 + 8]
-    vpdpbusd zmm3, zmm15, zmm12
-    vpdpbusd zmm4, zmm15, zmm13
-    vpdpbusd zmm5, zmm15, zmm14
-    vbroadcastss zmm15, [rdx + r8 + 8]
-    vpdpbusd zmm6, zmm15, zmm12
-    vpdpbusd zmm7, zmm15, zmm13
-    vpdpbusd zmm8, zmm15, zmm14
-    vbroadcastss zmm15, [rsi + r8 + 8]
-    vpdpbusd zmm9, zmm15, zmm12
-    vpdpbusd zmm10, zmm15, zmm13
-    vpdpbusd zmm11, zmm15, zmm14
-    prefetcht1 [rbx + 64]
-    vmovups zmm12, [r9 + 192]
-    vmovups zmm13, [r9 + r11 + 192]
-    vmovups zmm14, [r9 + r11*2 + 192]
-    vbroadcastss zmm15, [rax + r8 + 12]
-    vpdpbusd zmm0, zmm15, zmm12
-    vpdpbusd zmm1, zmm15, zmm13
-    vpdpbusd zmm2, zmm15, zmm14
-    vbroadcastss zmm15, [rcx + r8 + 12]
-    vpdpbusd zmm3, zmm15, zmm12
-    vpdpbusd zmm4, zmm15, zmm13
-    vpdpbusd zmm5, zmm15, zmm14
-    vbroadcastss zmm15, [rdx + r8 + 12]
-    vpdpbusd zmm6, zmm15, zmm12
-    vpdpbusd zmm7, zmm15, zmm13
-    vpdpbusd zmm8, zmm15, zmm14
-    vbroadcastss zmm15, [rsi + r8 + 12]
-    vpdpbusd zmm9, zmm15, zmm12
-    vpdpbusd zmm10, zmm15, zmm13
-    vpdpbusd zmm11, zmm15, zmm14
-    add rbx, rbp
-    add r8, 16
-    add r9, 256
-    sub r10, 4
-    jae .Lu8_gemm_4x48_avx512.dense
-    add r10, 4
-    jz .Lu8_gemm_4x48_avx512.pair_done
-.Lu8_gemm_4x48_avx512.few_steps:
 .Lu8_gemm_4x48_avx512.step:
     vmovups zmm12, [r9]
     vmovups zmm13, [r9 + r11]
@@ -3469,7 +2922,7 @@ u8_gemm_4x48_avx512:
     dec r10
     jnz .Lu8_gemm_4x48_avx512.step
 .Lu8_gemm_4x48_avx512.pair_done:
-    cmp r13, qword ptr [rsp - 16]
+    cmp rbp, qword ptr [rsp - 16]
     jne .Lu8_gemm_4x48_avx512.pair
 .Lu8_gemm_4x48_avx512.reduced:
     mov r8, qword ptr [rsp - 8]
@@ -3519,8 +2972,6 @@ u8_gemm_4x48_avx512:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]
     jnz .Lu8_gemm_4x48_avx512.tile
-    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
-    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
@@ -3542,12 +2993,8 @@ u8_gemm_5x48_avx512:
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
-    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
-    mov rbp, qword ptr [rdi + 128]
-    mov r12, qword ptr [rdi + 136]
-    mov r13, qword ptr [rdi + 80]
-    mov r15, qword ptr [rdi + 72]
+    mov rbp, qword ptr [rdi + 80]
+    mov r13, qword ptr [rdi + 72]
     mov r9, qword ptr [rdi + 104]
     mov r10d, -1
     bzhi r10d, r10d, r9d
@@ -3604,123 +3051,17 @@ u8_gemm_5x48_avx512:
     mov rsi, [r10 + r9*8 + 24]
     mov r8, [r10 + r9*8 + 32]
     mov rbx, qword ptr [rdi + 88]
-    mov r14, qword ptr [rdi + 48]
-    cmp r14, qword ptr [rsp - 16]
+    mov r12, qword ptr [rdi + 48]
+    cmp r12, qword ptr [rsp - 16]
     je .Lu8_gemm_5x48_avx512.reduced
 .Lu8_gemm_5x48_avx512.pair:
-    mov r9, [r14]
+    mov r9, [r12]
     add r9, qword ptr [rdi]
-    mov r10, [r14 + 8]
+    mov r10, [r12 + 8]
     add r10, qword ptr [rdi + 8]
-    add r14, 16
+    add r12, 16
     mov r11, qword ptr [rdi + 64]
-    cmp r11, 4
-    jb .Lu8_gemm_5x48_avx512.few_steps
-    sub r11, 4
     .p2align 5
-.Lu8_gemm_5x48_avx512.dense:
-    vmovups zmm15, [r10]
-    vmovups zmm16, [r10 + rbx]
-    vmovups zmm17, [r10 + rbx*2]
-    vbroadcastss zmm18, [rax + r9]
-    vpdpbusd zmm0, zmm18, zmm15
-    vpdpbusd zmm1, zmm18, zmm16
-    vpdpbusd zmm2, zmm18, zmm17
-    vbroadcastss zmm18, [rcx + r9]
-    vpdpbusd zmm3, zmm18, zmm15
-    vpdpbusd zmm4, zmm18, zmm16
-    vpdpbusd zmm5, zmm18, zmm17
-    vbroadcastss zmm18, [rdx + r9]
-    vpdpbusd zmm6, zmm18, zmm15
-    vpdpbusd zmm7, zmm18, zmm16
-    vpdpbusd zmm8, zmm18, zmm17
-    vbroadcastss zmm18, [rsi + r9]
-    vpdpbusd zmm9, zmm18, zmm15
-    vpdpbusd zmm10, zmm18, zmm16
-    vpdpbusd zmm11, zmm18, zmm17
-    vbroadcastss zmm18, [r8 + r9]
-    vpdpbusd zmm12, zmm18, zmm15
-    vpdpbusd zmm13, zmm18, zmm16
-    vpdpbusd zmm14, zmm18, zmm17
-    prefetcht1 [rbp]
-    vmovups zmm15, [r10 + 64]
-    vmovups zmm16, [r10 + rbx + 64]
-    vmovups zmm17, [r10 + rbx*2 + 64]
-    vbroadcastss zmm18, [rax + r9 + 4]
-    vpdpbusd zmm0, zmm18, zmm15
-    vpdpbusd zmm1, zmm18, zmm16
-    vpdpbusd zmm2, zmm18, zmm17
-    vbroadcastss zmm18, [rcx + r9 + 4]
-    vpdpbusd zmm3, zmm18, zmm15
-    vpdpbusd zmm4, zmm18, zmm16
-    vpdpbusd zmm5, zmm18, zmm17
-    vbroadcastss zmm18, [rdx + r9 + 4]
-    vpdpbusd zmm6, zmm18, zmm15
-    vpdpbusd zmm7, zmm18, zmm16
-    vpdpbusd zmm8, zmm18, zmm17
-    vbroadcastss zmm18, [rsi + r9 + 4]
-    vpdpbusd zmm9, zmm18, zmm15
-    vpdpbusd zmm10, zmm18, zmm16
-    vpdpbusd zmm11, zmm18, zmm17
-    vbroadcastss zmm18, [r8 + r9 + 4]
-    vpdpbusd zmm12, zmm18, zmm15
-    vpdpbusd zmm13, zmm18, zmm16
-    vpdpbusd zmm14, zmm18, zmm17
-    vmovups zmm15, [r10 + 128]
-    vmovups zmm16, [r10 + rbx + 128]
-    vmovups zmm17, [r10 + rbx*2 + 128]
-    vbroadcastss zmm18, [rax + r9 + 8]
-    vpdpbusd zmm0, zmm18, zmm15
-    vpdpbusd zmm1, zmm18, zmm16
-    vpdpbusd zmm2, zmm18, zmm17
-    vbroadcastss zmm18, [rcx + r9 + 8]
-    vpdpbusd zmm3, zmm18, zmm15
-    vpdpbusd zmm4, zmm18, zmm16
-    vpdpbusd zmm5, zmm18, zmm17
-    vbroadcastss zmm18, [rdx + r9 + 8]
-    vpdpbusd zmm6, zmm18, zmm15
-    vpdpbusd zmm7, zmm18, zmm16
-    vpdpbusd zmm8, zmm18, zmm17
-    vbroadcastss zmm18, [rsi + r9 + 8]
-    vpdpbusd zmm9, zmm18, zmm15
-    vpdpbusd zmm10, zmm18, zmm16
-    vpdpbusd zmm11, zmm18, zmm17
-    vbroadcastss zmm18, [r8 + r9 + 8]
-    vpdpbusd zmm12, zmm18, zmm15
-    vpdpbusd zmm13, zmm18, zmm16
-    vpdpbusd zmm14, zmm18, zmm17
-    prefetcht1 [rbp + 64]
-    vmovups zmm15, [r10 + 192]
-    vmovups zmm16, [r10 + rbx + 192]
-    vmovups zmm17, [r10 + rbx*2 + 192]
-    vbroadcastss zmm18, [rax + r9 + 12]
-    vpdpbusd zmm0, zmm18, zmm15
-    vpdpbusd zmm1, zmm18, zmm16
-    vpdpbusd zmm2, zmm18, zmm17
-    vbroadcastss zmm18, [rcx + r9 + 12]
-    vpdpbusd zmm3, zmm18, zmm15
-    vpdpbusd zmm4, zmm18, zmm16
-    vpdpbusd zmm5, zmm18, zmm17
-    vbroadcastss zmm18, [rdx + r9 + 12]
-    vpdpbusd zmm6, zmm18, zmm15
-    vpdpbusd zmm7, zmm18, zmm16
-    vpdpbusd zmm8, zmm18, zmm17
-    vbroadcastss zmm18, [rsi + r9 + 12]
-    vpdpbusd zmm9, zmm18, zmm15
-    vpdpbusd zmm10, zmm18, zmm16
-    vpdpbusd zmm11, zmm18, zmm17
-    vbroadcastss zmm18, [r8 + r9 + 12]
-    vpdpbusd zmm12, zmm18, zmm15
-    vpdpbusd zmm13, zmm18, zmm16
-    vpdpbusd zmm14, zmm18, zmm17
-    add rbp, r12
-    add r9, 16
-    add r10, 256
-    sub r11, 4
-    jae .Lu8_gemm_5x48_avx512.dense
-    add r11, 4
-    jz .Lu8_gemm_5x48_avx512.pair_done
-.Lu8_gemm_5x48_avx512.few_steps:
 .Lu8_gemm_5x48_avx512.step:
     vmovups zmm15, [r10]
     vmovups zmm16, [r10 + rbx]
@@ -3750,7 +3091,7 @@ u8_gemm_5x48_avx512:
     dec r11
     jnz .Lu8_gemm_5x48_avx512.step
 .Lu8_gemm_5x48_avx512.pair_done:
-    cmp r14, qword ptr [rsp - 16]
+    cmp r12, qword ptr [rsp - 16]
     jne .Lu8_gemm_5x48_avx512.pair
 .Lu8_gemm_5x48_avx512.reduced:
     mov r9, qword ptr [rsp - 8]
@@ -3809,8 +3150,6 @@ u8_gemm_5x48_avx512:
     add qword ptr [rsp - 8], 5
     dec qword ptr [rsp - 24]
     jnz .Lu8_gemm_5x48_avx512.tile
-    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
-    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
     pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
@@ -3834,10 +3173,8 @@ u8_gemm_6x48_avx512:
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
     push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
-    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
-    mov r12, qword ptr [rdi + 128]
-    mov r13, qword ptr [rdi + 136]
-    mov r14, qword ptr [rdi + 80]
+    mov r12, qword ptr [rdi + 80]
+    mov r14, qword ptr [rdi + 72]
     mov r10, qword ptr [rdi + 104]
     mov r11d, -1
     bzhi r11d, r11d, r10d
@@ -3901,139 +3238,17 @@ u8_gemm_6x48_avx512:
     mov r8, [r11 + r10*8 + 32]
     mov r9, [r11 + r10*8 + 40]
     mov rbp, qword ptr [rdi + 88]
-    mov r15, qword ptr [rdi + 48]
-    cmp r15, qword ptr [rsp - 16]
+    mov r13, qword ptr [rdi + 48]
+    cmp r13, qword ptr [rsp - 16]
     je .Lu8_gemm_6x48_avx512.reduced
 .Lu8_gemm_6x48_avx512.pair:
-    mov r10, [r15]
+    mov r10, [r13]
     add r10, qword ptr [rdi]
-    mov r11, [r15 + 8]
+    mov r11, [r13 + 8]
     add r11, qword ptr [rdi + 8]
-    add r15, 16
+    add r13, 16
     mov rbx, qword ptr [rdi + 64]
-    cmp rbx, 4
-    jb .Lu8_gemm_6x48_avx512.few_steps
-    sub rbx, 4
     .p2align 5
-.Lu8_gemm_6x48_avx512.dense:
-    vmovups zmm18, [r11]
-    vmovups zmm19, [r11 + rbp]
-    vmovups zmm20, [r11 + rbp*2]
-    vbroadcastss zmm21, [rax + r10]
-    vpdpbusd zmm0, zmm21, zmm18
-    vpdpbusd zmm1, zmm21, zmm19
-    vpdpbusd zmm2, zmm21, zmm20
-    vbroadcastss zmm21, [rcx + r10]
-    vpdpbusd zmm3, zmm21, zmm18
-    vpdpbusd zmm4, zmm21, zmm19
-    vpdpbusd zmm5, zmm21, zmm20
-    vbroadcastss zmm21, [rdx + r10]
-    vpdpbusd zmm6, zmm21, zmm18
-    vpdpbusd zmm7, zmm21, zmm19
-    vpdpbusd zmm8, zmm21, zmm20
-    vbroadcastss zmm21, [rsi + r10]
-    vpdpbusd zmm9, zmm21, zmm18
-    vpdpbusd zmm10, zmm21, zmm19
-    vpdpbusd zmm11, zmm21, zmm20
-    vbroadcastss zmm21, [r8 + r10]
-    vpdpbusd zmm12, zmm21, zmm18
-    vpdpbusd zmm13, zmm21, zmm19
-    vpdpbusd zmm14, zmm21, zmm20
-    vbroadcastss zmm21, [r9 + r10]
-    vpdpbusd zmm15, zmm21, zmm18
-    vpdpbusd zmm16, zmm21, zmm19
-    vpdpbusd zmm17, zmm21, zmm20
-    prefetcht1 [r12]
-    vmovups zmm18, [r11 + 64]
-    vmovups zmm19, [r11 + rbp + 64]
-    vmovups zmm20, [r11 + rbp*2 + 64]
-    vbroadcastss zmm21, [rax + r10 + 4]
-    vpdpbusd zmm0, zmm21, zmm18
-    vpdpbusd zmm1, zmm21, zmm19
-    vpdpbusd zmm2, zmm21, zmm20
-    vbroadcastss zmm21, [rcx + r10 + 4]
-    vpdpbusd zmm3, zmm21, zmm18
-    vpdpbusd zmm4, zmm21, zmm19
-    vpdpbusd zmm5, zmm21, zmm20
-    vbroadcastss zmm21, [rdx + r10 + 4]
-    vpdpbusd zmm6, zmm21, zmm18
-    vpdpbusd zmm7, zmm21, zmm19
-    vpdpbusd zmm8, zmm21, zmm20
-    vbroadcastss zmm21, [rsi + r10 + 4]
-    vpdpbusd zmm9, zmm21, zmm18
-    vpdpbusd zmm10, zmm21, zmm19
-    vpdpbusd zmm11, zmm21, zmm20
-    vbroadcastss zmm21, [r8 + r10 + 4]
-    vpdpbusd zmm12, zmm21, zmm18
-    vpdpbusd zmm13, zmm21, zmm19
-    vpdpbusd zmm14, zmm21, zmm20
-    vbroadcastss zmm21, [r9 + r10 + 4]
-    vpdpbusd zmm15, zmm21, zmm18
-    vpdpbusd zmm16, zmm21, zmm19
-    vpdpbusd zmm17, zmm21, zmm20
-    vmovups zmm18, [r11 + 128]
-    vmovups zmm19, [r11 + rbp + 128]
-    vmovups zmm20, [r11 + rbp*2 + 128]
-    vbroadcastss zmm21, [rax + r10 + 8]
-    vpdpbusd zmm0, zmm21, zmm18
-    vpdpbusd zmm1, zmm21, zmm19
-    vpdpbusd zmm2, zmm21, zmm20
-    vbroadcastss zmm21, [rcx + r10 + 8]
-    vpdpbusd zmm3, zmm21, zmm18
-    vpdpbusd zmm4, zmm21, zmm19
-    vpdpbusd zmm5, zmm21, zmm20
-    vbroadcastss zmm21, [rdx + r10 + 8]
-    vpdpbusd zmm6, zmm21, zmm18
-    vpdpbusd zmm7, zmm21, zmm19
-    vpdpbusd zmm8, zmm21, zmm20
-    vbroadcastss zmm21, [rsi + r10 + 8]
-    vpdpbusd zmm9, zmm21, zmm18
-    vpdpbusd zmm10, zmm21, zmm19
-    vpdpbusd zmm11, zmm21, zmm20
-    vbroadcastss zmm21, [r8 + r10 + 8]
-    vpdpbusd zmm12, zmm21, zmm18
-    vpdpbusd zmm13, zmm21, zmm19
-    vpdpbusd zmm14, zmm21, zmm20
-    vbroadcastss zmm21, [r9 + r10 + 8]
-    vpdpbusd zmm15, zmm21, zmm18
-    vpdpbusd zmm16, zmm21, zmm19
-    vpdpbusd zmm17, zmm21, zmm20
-    prefetcht1 [r12 + 64]
-    vmovups zmm18, [r11 + 192]
-    vmovups zmm19, [r11 + rbp + 192]
-    vmovups zmm20, [r11 + rbp*2 + 192]
-    vbroadcastss zmm21, [rax + r10 + 12]
-    vpdpbusd zmm0, zmm21, zmm18
-    vpdpbusd zmm1, zmm21, zmm19
-    vpdpbusd zmm2, zmm21, zmm20
-    vbroadcastss zmm21, [rcx + r10 + 12]
-    vpdpbusd zmm3, zmm21, zmm18
-    vpdpbusd zmm4, zmm21, zmm19
-    vpdpbusd zmm5, zmm21, zmm20
-    vbroadcastss zmm21, [rdx + r10 + 12]
-    vpdpbusd zmm6, zmm21, zmm18
-    vpdpbusd zmm7, zmm21, zmm19
-    vpdpbusd zmm8, zmm21, zmm20
-    vbroadcastss zmm21, [rsi + r10 + 12]
-    vpdpbusd zmm9, zmm21, zmm18
-    vpdpbusd zmm10, zmm21, zmm19
-    vpdpbusd zmm11, zmm21, zmm20
-    vbroadcastss zmm21, [r8 + r10 + 12]
-    vpdpbusd zmm12, zmm21, zmm18
-    vpdpbusd zmm13, zmm21, zmm19
-    vpdpbusd zmm14, zmm21, zmm20
-    vbroadcastss zmm21, [r9 + r10 + 12]
-    vpdpbusd zmm15, zmm21, zmm18
-    vpdpbusd zmm16, zmm21, zmm19
-    vpdpbusd zmm17, zmm21, zmm20
-    add r12, r13
-    add r10, 16
-    add r11, 256
-    sub rbx, 4
-    jae .Lu8_gemm_6x48_avx512.dense
-    add rbx, 4
-    jz .Lu8_gemm_6x48_avx512.pair_done
-.Lu8_gemm_6x48_avx512.few_steps:
 .Lu8_gemm_6x48_avx512.step:
     vmovups zmm18, [r11]
     vmovups zmm19, [r11 + rbp]
@@ -4067,7 +3282,7 @@ u8_gemm_6x48_avx512:
     dec rbx
     jnz .Lu8_gemm_6x48_avx512.step
 .Lu8_gemm_6x48_avx512.pair_done:
-    cmp r15, qword ptr [rsp - 16]
+    cmp r13, qword ptr [rsp - 16]
     jne .Lu8_gemm_6x48_avx512.pair
 .Lu8_gemm_6x48_avx512.reduced:
     mov r10, qword ptr [rsp - 8]
@@ -4135,7 +3350,6 @@ u8_gemm_6x48_avx512:
     add qword ptr [rsp - 8], 6
     dec qword ptr [rsp - 24]
     jnz .Lu8_gemm_6x48_avx512.tile
-    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
     pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
     pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
@@ -5306,12 +4520,8 @@ u8_gemm_4x64_avx512:
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
-    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
-    mov rbp, qword ptr [rdi + 128]
-    mov r12, qword ptr [rdi + 136]
-    mov r13, qword ptr [rdi + 80]
-    mov r15, qword ptr [rdi + 72]
+    mov rbp, qword ptr [rdi + 80]
+    mov r13, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 104]
     mov r9d, -1
     bzhi r9d, r9d, r8d
@@ -5370,127 +4580,17 @@ u8_gemm_4x64_avx512:
     mov rsi, [r9 + r8*8 + 24]
     mov r11, qword ptr [rdi + 88]
     lea rbx, [r11 + r11*2]
-    mov r14, qword ptr [rdi + 48]
-    cmp r14, qword ptr [rsp - 16]
+    mov r12, qword ptr [rdi + 48]
+    cmp r12, qword ptr [rsp - 16]
     je .Lu8_gemm_4x64_avx512.reduced
 .Lu8_gemm_4x64_avx512.pair:
-    mov r8, [r14]
+    mov r8, [r12]
     add r8, qword ptr [rdi]
-    mov r9, [r14 + 8]
+    mov r9, [r12 + 8]
     add r9, qword ptr [rdi + 8]
-    add r14, 16
+    add r12, 16
     mov r10, qword ptr [rdi + 64]
-    cmp r10, 4
-    jb .Lu8_gemm_4x64_avx512.few_steps
-    sub r10, 4
     .p2align 5
-.Lu8_gemm_4x64_avx512.dense:
-    vmovups zmm16, [r9]
-    vmovups zmm17, [r9 + r11]
-    vmovups zmm18, [r9 + r11*2]
-    vmovups zmm19, [r9 + rbx]
-    vbroadcastss zmm20, [rax + r8]
-    vpdpbusd zmm0, zmm20, zmm16
-    vpdpbusd zmm1, zmm20, zmm17
-    vpdpbusd zmm2, zmm20, zmm18
-    vpdpbusd zmm3, zmm20, zmm19
-    vbroadcastss zmm20, [rcx + r8]
-    vpdpbusd zmm4, zmm20, zmm16
-    vpdpbusd zmm5, zmm20, zmm17
-    vpdpbusd zmm6, zmm20, zmm18
-    vpdpbusd zmm7, zmm20, zmm19
-    vbroadcastss zmm20, [rdx + r8]
-    vpdpbusd zmm8, zmm20, zmm16
-    vpdpbusd zmm9, zmm20, zmm17
-    vpdpbusd zmm10, zmm20, zmm18
-    vpdpbusd zmm11, zmm20, zmm19
-    vbroadcastss zmm20, [rsi + r8]
-    vpdpbusd zmm12, zmm20, zmm16
-    vpdpbusd zmm13, zmm20, zmm17
-    vpdpbusd zmm14, zmm20, zmm18
-    vpdpbusd zmm15, zmm20, zmm19
-    prefetcht1 [rbp]
-    vmovups zmm16, [r9 + 64]
-    vmovups zmm17, [r9 + r11 + 64]
-    vmovups zmm18, [r9 + r11*2 + 64]
-    vmovups zmm19, [r9 + rbx + 64]
-    vbroadcastss zmm20, [rax + r8 + 4]
-    vpdpbusd zmm0, zmm20, zmm16
-    vpdpbusd zmm1, zmm20, zmm17
-    vpdpbusd zmm2, zmm20, zmm18
-    vpdpbusd zmm3, zmm20, zmm19
-    vbroadcastss zmm20, [rcx + r8 + 4]
-    vpdpbusd zmm4, zmm20, zmm16
-    vpdpbusd zmm5, zmm20, zmm17
-    vpdpbusd zmm6, zmm20, zmm18
-    vpdpbusd zmm7, zmm20, zmm19
-    vbroadcastss zmm20, [rdx + r8 + 4]
-    vpdpbusd zmm8, zmm20, zmm16
-    vpdpbusd zmm9, zmm20, zmm17
-    vpdpbusd zmm10, zmm20, zmm18
-    vpdpbusd zmm11, zmm20, zmm19
-    vbroadcastss zmm20, [rsi + r8 + 4]
-    vpdpbusd zmm12, zmm20, zmm16
-    vpdpbusd zmm13, zmm20, zmm17
-    vpdpbusd zmm14, zmm20, zmm18
-    vpdpbusd zmm15, zmm20, zmm19
-    vmovups zmm16, [r9 + 128]
-    vmovups zmm17, [r9 + r11 + 128]
-    vmovups zmm18, [r9 + r11*2 + 128]
-    vmovups zmm19, [r9 + rbx + 128]
-    vbroadcastss zmm20, [rax + r8 + 8]
-    vpdpbusd zmm0, zmm20, zmm16
-    vpdpbusd zmm1, zmm20, zmm17
-    vpdpbusd zmm2, zmm20, zmm18
-    vpdpbusd zmm3, zmm20, zmm19
-    vbroadcastss zmm20, [rcx + r8 + 8]
-    vpdpbusd zmm4, zmm20, zmm16
-    vpdpbusd zmm5, zmm20, zmm17
-    vpdpbusd zmm6, zmm20, zmm18
-    vpdpbusd zmm7, zmm20, zmm19
-    vbroadcastss zmm20, [rdx + r8 + 8]
-    vpdpbusd zmm8, zmm20, zmm16
-    vpdpbusd zmm9, zmm20, zmm17
-    vpdpbusd zmm10, zmm20, zmm18
-    vpdpbusd zmm11, zmm20, zmm19
-    vbroadcastss zmm20, [rsi + r8 + 8]
-    vpdpbusd zmm12, zmm20, zmm16
-    vpdpbusd zmm13, zmm20, zmm17
-    vpdpbusd zmm14, zmm20, zmm18
-    vpdpbusd zmm15, zmm20, zmm19
-    prefetcht1 [rbp + 64]
-    vmovups zmm16, [r9 + 192]
-    vmovups zmm17, [r9 + r11 + 192]
-    vmovups zmm18, [r9 + r11*2 + 192]
-    vmovups zmm19, [r9 + rbx + 192]
-    vbroadcastss zmm20, [rax + r8 + 12]
-    vpdpbusd zmm0, zmm20, zmm16
-    vpdpbusd zmm1, zmm20, zmm17
-    vpdpbusd zmm2, zmm20, zmm18
-    vpdpbusd zmm3, zmm20, zmm19
-    vbroadcastss zmm20, [rcx + r8 + 12]
-    vpdpbusd zmm4, zmm20, zmm16
-    vpdpbusd zmm5, zmm20, zmm17
-    vpdpbusd zmm6, zmm20, zmm18
-    vpdpbusd zmm7, zmm20, zmm19
-    vbroadcastss zmm20, [rdx + r8 + 12]
-    vpdpbusd zmm8, zmm20, zmm16
-    vpdpbusd zmm9, zmm20, zmm17
-    vpdpbusd zmm10, zmm20, zmm18
-    vpdpbusd zmm11, zmm20, zmm19
-    vbroadcastss zmm20, [rsi + r8 + 12]
-    vpdpbusd zmm12, zmm20, zmm16
-    vpdpbusd zmm13, zmm20, zmm17
-    vpdpbusd zmm14, zmm20, zmm18
-    vpdpbusd zmm15, zmm20, zmm19
-    add rbp, r12
-    add r8, 16
-    add r9, 256
-    sub r10, 4
-    jae .Lu8_gemm_4x64_avx512.dense
-    add r10, 4
-    jz .Lu8_gemm_4x64_avx512.pair_done
-.Lu8_gemm_4x64_avx512.few_steps:
 .Lu8_gemm_4x64_avx512.step:
     vmovups zmm16, [r9]
     vmovups zmm17, [r9 + r11]
@@ -5521,7 +4621,7 @@ u8_gemm_4x64_avx512:
     dec r10
     jnz .Lu8_gemm_4x64_avx512.step
 .Lu8_gemm_4x64_avx512.pair_done:
-    cmp r14, qword ptr [rsp - 16]
+    cmp r12, qword ptr [rsp - 16]
     jne .Lu8_gemm_4x64_avx512.pair
 .Lu8_gemm_4x64_avx512.reduced:
     mov r8, qword ptr [rsp - 8]
@@ -5580,8 +4680,6 @@ u8_gemm_4x64_avx512:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]
     jnz .Lu8_gemm_4x64_avx512.tile
-    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
-    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
     pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp

@@ -200,7 +200,8 @@ def _store_sums(tile: Tile, is_integer: bool) -> None:
 def emit_narrow_gemm(asm: Assembler, rows: int, vectors: int, product: str) -> None:
     """The sums are stored as they are, to L1, where the `finish` kernels take them."""
     kind = PRODUCTS[product]
-    is_rare = rows < 4 and kind.fits(asm.isa, rows + 1, vectors)  # and so is kept small
+    # Rows are dealt into even tiles, so all but the two tallest are rare, and are kept small.
+    is_rare = kind.fits(asm.isa, rows + 2, vectors)
     unroll = 4 if kind.is_dense and not is_rare else 1
     tile = Tile(asm, rows, vectors)
     dot = _DOTS[product](tile)
