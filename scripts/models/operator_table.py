@@ -6,6 +6,11 @@ from pathlib import Path
 
 import onnx
 
+from drupe.graph.planner import LOWERINGS
+from drupe.graph.vocabulary import OPERATORS
+from drupe.onnx.importer import INLINED
+from drupe.onnx.opsets import RULES
+
 CHECKOUT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(CHECKOUT / "tests"))
 
@@ -17,7 +22,9 @@ PAGE, MARK = CHECKOUT / "docs/onnx-operators.md", "<!-- scripts/models/operator_
 def outcome(case: object) -> str:
     try:
         check(case)
-        return "fallback" if check(case, stored=True) else "library"
+        model, feeds = check(case, stored=True)
+        is_outside = model.fallbacks(feeds) or "[bookkeeping]" in model.explain(feeds)
+        return "fallback" if is_outside else "library"
     except Exception:
         return "failed"
 
@@ -30,7 +37,7 @@ def main() -> None:
         count, inside = len(outcomes), [*outcomes.values()].count("library")
         failed += wrong
         totals = [totals[0] + count, totals[1] + count - len(wrong)]
-        if inside:
+        if op in OPERATORS or (inside and op in {*LOWERINGS, *INLINED, *RULES}):
             rows.append(f"| {op} | {count} | {count - len(wrong)} | {inside} |")
         elif len(wrong) < count:
             others.append(op)

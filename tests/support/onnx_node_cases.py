@@ -18,6 +18,11 @@ DISPUTED = {
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "it counts taps beyond the padding, as neither ONNX Runtime nor PyTorch does"
     ),
+    "test_bernoulli_seed": "it expects the numbers of one random generator",
+    **{
+        f"test_flexattention_{name}": "a preview operator's subgraphs are not read"
+        for name in ("causal_mask", "prob_mod", "relative_positional", "score_mod", "soft_cap")
+    },
     "test_scan_sum": "it is of opset 8, whose Scan is not read",
 }
 _GENERATORS = {"range": "rangeop"}
@@ -53,7 +58,7 @@ def _array(given):
 
 
 def check(case, stored=False):
-    """Returns the fallbacks. With `stored`, inputs but the first are constants, as weights are."""
+    """Returns the model and its feeds. With `stored`, all inputs but the first are constants."""
     inputs, expected = ([*map(_array, each)] for each in case.data_sets[0])
     made = onnx.ModelProto.FromString(case.model.SerializeToString())
     feeds = dict(zip((port.name for port in made.graph.input), inputs, strict=True))
@@ -65,4 +70,4 @@ def check(case, stored=False):
     model = drupe.load(made.SerializeToString())
     rtol = case.rtol if is_f32(case) else max(case.rtol, 2e-2)
     assert_same([*model.run(feeds).values()], expected, rtol, max(case.atol, 1e-6))
-    return model.fallbacks(feeds) if stored else None
+    return model, feeds
