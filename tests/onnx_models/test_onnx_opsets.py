@@ -198,3 +198,21 @@ def test_multinomial_draws_by_the_softmax():
     drawn = drupe.load(made.SerializeToString())(logits)
     assert drawn.dtype == np.int32
     np.testing.assert_allclose(np.bincount(drawn[0]) / 4000, [0.1, 0.3, 0.6], atol=0.04)
+
+
+def test_what_a_loop_carries_unchanged_is_not_copied():
+    made = model(
+        """(float[2, 8] x, float[8] b, int64 count) => (w_end, y, b_end, all) {
+            w_end, y, b_end, all = Loop <body = turn
+                (int64 i, bool go, float[8, 8] m, float[2, 8] h, float[8] c)
+                => (bool on, float[8, 8] m2, float[2, 8] h2, float[8] c2, float[2, 8] t) {
+                    on = Identity(go)  m2 = Identity(m)  c2 = Identity(c)
+                    t = MatMul(h, m)  h2 = Add(t, c)
+                }> (count, , w, x, b)
+        }""",
+        w=noise(8, 8),
+    )
+    loaded = drupe.load(made.SerializeToString())
+    feeds = {"x": noise(2, 8), "b": noise(8), "count": np.array(3)}
+    assert_same([*loaded.run(feeds).values()], onnxruntime_session(made).run(None, feeds))
+    assert loaded.explain(feeds).count("-> 8x8") <= 1

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..errors import InvalidArgument, Unsupported
 from ..graph.ir import Graph, Node, Value, constant
+from ..graph.passes.canonical import make_canonical
 from .builder import Builder, integers
 from .opsets import Replacement, operand, rule
 
@@ -43,7 +44,7 @@ def _if(add: Builder, node: Node, version: int) -> None:
 
 
 @rule("Loop")
-def _loop(add: Builder, node: Node, version: int) -> None:
+def _loop(add: Builder, node: Node, version: int) -> Replacement:
     body = node.attributes["body"]
     node.inputs += [None] * (2 - len(node.inputs))
     carried = len(node.inputs) - 2
@@ -53,6 +54,16 @@ def _loop(add: Builder, node: Node, version: int) -> None:
         raise InvalidArgument("it has no count and no condition, so it never ends")
     _expect(body, "body", len(node.inputs), 1 + len(node.outputs))
     _take_dtypes(node, body.outputs[1:])
+    results = [*node.outputs]
+    # TensorFlow's loops carry their weights. As constants, they are packed once and never copied.
+    make_canonical(body)
+    for n in reversed(range(carried)):
+        if body.outputs[1 + n] is body.inputs[2 + n]:
+            results[n] = unchanged = operand(node, 2 + n)
+            body.substitute({body.inputs.pop(2 + n): unchanged})
+            del node.inputs[2 + n], node.outputs[n], body.outputs[1 + n]
+    add.keep(node)
+    return results
 
 
 @rule("Scan")

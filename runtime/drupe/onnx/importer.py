@@ -225,7 +225,7 @@ class _Importer:
                 raise Unsupported(f"its form before opset {limits.OLDEST_OPSET} is not offered")
 
         outputs = [Value(f"{scope.prefix}{name}") if name else None for name in names]
-        node = Node(op, inputs, outputs, name=add.name)
+        node = Node(op, [*inputs], outputs, name=add.name)
         while len(outputs) > 1 and outputs[-1] is None and op not in RULES:
             outputs.pop()
         for name, (attribute, written_in) in given.items():
@@ -244,9 +244,9 @@ class _Importer:
         if op in INLINED and (body := _definition(schema, version, proto, inputs, given)):
             return self.call(body, inputs, given, add, scope)
         if not domain and op in RULES and (results := RULES[op](add, node, version)) is not None:
-            for result, output in zip(results, outputs, strict=False):
-                if result and output and result not in inputs:
-                    result.name = output.name
+            for result, name in zip(results, names, strict=False):
+                if result and name and result not in inputs:
+                    result.name = f"{scope.prefix}{name}"
             return results
         if node.subgraphs and op not in OPERATORS:
             raise Unsupported("it is not offered")
