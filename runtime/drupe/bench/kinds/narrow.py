@@ -157,6 +157,7 @@ def parse(word: str) -> list[Case] | None:
         raise InvalidArgument(
             f"{word}: expected one matrix product or, unless in f16, a 2D convolution"
         )
+    assert isinstance(shape, ConvShape | ProductShape)
     return [NarrowCase(word, shape, precision)]
 
 
