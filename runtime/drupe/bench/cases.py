@@ -103,7 +103,7 @@ class Case:
 
         Each replaces the field of its name, in the case or else in its shape, if there is one.
         """
-        case = _with(self, options)
+        case: Self = _with(self, options)
         shape = _with(self.shape, options)
         name = str(shape) if self.name == str(self.shape) else self.name
         return replace(case, name=name, shape=shape)

@@ -57,7 +57,7 @@ class _Library:
             for role in ("inputs", "outputs")
         )
         self._steps = described["steps"]
-        self._allocations = [(port.shape, port.dtype) for port in self.outputs]
+        self._allocations: list[Any] = [(port.shape, port.dtype) for port in self.outputs]
         self._functions = _open(path, described["name"])
         self._run, self._threads = self._functions["run_list"], 0
         self._idle = [self._new_instance()]

@@ -31,7 +31,7 @@ MOST_KERNELS = 24  # for each instruction set, to keep the library small
 class Rows(NamedTuple):
     """They read the same `k` rows of B, from `first` on. `a` and `c` are where they start."""
 
-    count: int
+    height: int
     a: int
     c: int
     first: int
@@ -208,9 +208,9 @@ def _groups(
 ) -> Iterator[Struct]:
     for rows in p.rows:
         # A height that divides the rows saves a kernel.
-        even = (n for n in range(2 * BLOCK_ROWS, BLOCK_ROWS // 2 - 1, -6) if rows.count % n == 0)
-        height = rows.count if rows.count <= 2 * BLOCK_ROWS else next(even, BLOCK_ROWS)
-        for row, m, down in _cuts(rows.count, height):
+        even = (n for n in range(2 * BLOCK_ROWS, BLOCK_ROWS // 2 - 1, -6) if rows.height % n == 0)
+        height = rows.height if rows.height <= 2 * BLOCK_ROWS else next(even, BLOCK_ROWS)
+        for row, m, down in _cuts(rows.height, height):
             for column, n, across in _cuts(p.b.shape[1], PANEL_COLUMNS):
                 lda, ldc = (p.a_row, p.c_row) if m > 1 else (None, None)
                 spec = MatMul(
