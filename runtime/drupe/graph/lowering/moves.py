@@ -118,11 +118,13 @@ def _rejoined(parts: list[Any], axis: int) -> list[Any]:
     for index, part in enumerate(parts):
         if type(part) is not Tensor or part.move != "slice":
             continue
-        parent: Any = part.parent
+        parent = part.parent
+        assert parent is not None
         start, ranges = 0, [range(size) for size in parent.shape]
         for last, other in enumerate(parts[index:], index):
             ranges[axis] = range(start, start + other.shape[axis])
-            if getattr(other, "parent", None) is not parent or other.detail != tuple(ranges):
+            is_next = type(other) is Tensor and other.detail == tuple(ranges)
+            if not is_next or other.parent is not parent:
                 break
             start += other.shape[axis]
             if start == parent.shape[axis]:
