@@ -1,5 +1,4 @@
-"""Drupe: convolution and LSTM for x86 CPUs."""
-# ruff: noqa: F405
+"""Drupe: convolutional and recurrent networks on x86 CPUs."""
 
 from typing import TYPE_CHECKING
 
@@ -61,9 +60,9 @@ try:
     from .arrays.conv import Conv, conv, conv_backward, conv_transpose, conv_transpose_backward
     from .arrays.matmul import matmul
     from .arrays.packing import pack, unpack
-    from .arrays.rnn import *  # noqa: F403
+    from .arrays.rnn import GRU, LSTM
     from .descriptor import MemoryDesc
-    from .graph import *  # noqa: F403
+    from .graph import Model, load
     from .memory import Memory, reorder
     from .primitives.convolution import (
         ConvBackwardData,
@@ -72,11 +71,21 @@ try:
         ConvTranspose,
     )
     from .primitives.matmul import MatMul
-    from .primitives.operators import *  # noqa: F403
+    from .primitives.operators import (
+        Elementwise,
+        Gather,
+        Normalization,
+        Pad,
+        Pooling,
+        Reduction,
+        Resize,
+        Softmax,
+        Step,
+    )
     from .primitives.post_ops import Binary, Depthwise, Eltwise, Sum
     from .primitives.primitive import BoundCall, Primitive
-    from .primitives.rnn import *  # noqa: F403
-    from .settings import *  # noqa: F403
+    from .primitives.rnn import GRUBackward, GRUForward, LSTMBackward, LSTMForward
+    from .settings import features, get_num_threads, isa, set_num_threads
 except Error as error:
     # The library is not built. `drupe gen`, which builds it, needs this package to import.
     _not_built = error

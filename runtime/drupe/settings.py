@@ -5,8 +5,6 @@ from typing import Any
 from ._library import check, ffi, lib
 from .options import integer
 
-__all__ = ["features", "get_num_threads", "isa", "set_num_threads"]
-
 generation = 0  # counts reloads, so that cached plans of another back end are not used
 
 

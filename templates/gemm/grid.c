@@ -34,7 +34,7 @@ typedef struct {
     const grid *parts;
     int64_t slices; /* of each part */
     bool slices_rows;
-    void (*work)(const void *job, arena *scratch, grid_cursor *cursor);
+    void (*work)(const void *job, scratch_area *scratch, grid_cursor *cursor);
     const void *job;
     char *scratch;
     int64_t scratch_each;
@@ -77,7 +77,7 @@ bool grid_next(grid_cursor *cursor, range *rows, range *columns) {
 
 static void run_worker(void *context, const worker *me) {
     const grid_job *all = context;
-    arena scratch = {all->scratch + me->index * all->scratch_each, 0};
+    scratch_area scratch = {all->scratch + me->index * all->scratch_each, 0};
     all->work(all->job, &scratch, &(grid_cursor){all, me, {0, 0}});
 }
 
@@ -86,7 +86,7 @@ static int64_t count_slices(int64_t count, int parts, int64_t grain) {
 }
 
 drupe_status grid_run(const grid *parts, int64_t scratch_each,
-                      void (*work)(const void *job, arena *scratch, grid_cursor *cursor),
+                      void (*work)(const void *job, scratch_area *scratch, grid_cursor *cursor),
                       const void *job) {
     grid_job all = {parts, 1, true, work, job, .scratch_each = scratch_each};
     int threads = grid_threads(parts);

@@ -1,6 +1,6 @@
 /* A grid of threads over the rows and columns of a product. */
 #pragma once
-#include "threads/arena.h"
+#include "threads/scratch_area.h"
 #include "threads/threads.h"
 
 typedef struct {
@@ -28,7 +28,7 @@ typedef struct grid_cursor grid_cursor;
 /* Calls `work` on each thread, with `scratch_each` bytes of its own. It should go on with
  * `while (grid_next(cursor, &rows, &columns))`. Fails, having done nothing, if memory is short. */
 drupe_status grid_run(const grid *parts, int64_t scratch_each,
-                      void (*work)(const void *job, arena *scratch, grid_cursor *cursor),
+                      void (*work)(const void *job, scratch_area *scratch, grid_cursor *cursor),
                       const void *job);
 
 bool grid_next(grid_cursor *cursor, range *rows, range *columns);

@@ -46,12 +46,12 @@ bool paired_pays(const target *cpu, const backend *kernels, int64_t rows, int64_
 }
 
 void paired_open(paired_operands *packed, const backend *kernels, int64_t rows, int64_t chunk,
-                 arena *scratch) {
+                 scratch_area *scratch) {
     gemm_kind kind = gemm_paired(kernels);
     *packed = (paired_operands){kernels, .row_pitch = row_pitch(chunk),
                                 .vector_pitch = (HEADER + chunk) * kernels->lanes * ELEMENT};
-    packed->rows = arena_take(scratch, rows, packed->row_pitch);
-    packed->panel = arena_take(scratch, gemm_widest(&kind), packed->vector_pitch);
+    packed->rows = area_take(scratch, rows, packed->row_pitch);
+    packed->panel = area_take(scratch, gemm_widest(&kind), packed->vector_pitch);
 }
 
 char *paired_row(const paired_operands *packed, int64_t row) {

@@ -3,7 +3,7 @@
 #pragma once
 #include "gemm/gemm.h"
 #include "target/target.h"
-#include "threads/arena.h"
+#include "threads/scratch_area.h"
 
 gemm_kind gemm_paired(const backend *kernels);
 
@@ -25,7 +25,7 @@ typedef struct {
 } paired_operands;
 
 void paired_open(paired_operands *packed, const backend *kernels, int64_t rows, int64_t chunk,
-                 arena *scratch);
+                 scratch_area *scratch);
 
 /* Where a row's terms go. */
 char *paired_row(const paired_operands *packed, int64_t row);

@@ -17,8 +17,6 @@ from ..primitives.rnn import GRUForward, LSTMForward
 from .plan import Array, _Runner
 from .state_dict import GRUStateDict, LSTMStateDict, StateDict, floats
 
-__all__ = ["GRU", "LSTM"]
-
 _Parameters = dict[str, Memory]  # one layer's, by the name of the primitive's argument
 _Create = Callable[..., Primitive]
 

@@ -34,7 +34,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _run(argv: Sequence[str]) -> int:
-    parser = _Parser(prog="drupe", description="Convolution and LSTM for x86 CPUs.")
+    parser = _Parser(prog="drupe", description="Convolutional and recurrent networks on x86 CPUs.")
     parser.add_argument("--version", action="version", version=f"drupe {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():

@@ -8,8 +8,6 @@ from ..errors import InvalidArgument
 from ..options import flag
 from .primitive import Primitive
 
-__all__ = ["GRUBackward", "GRUForward", "LSTMBackward", "LSTMForward"]
-
 _DIRECTIONS = {
     "forward": lib.DRUPE_DIRECTION_FORWARD,
     "reverse": lib.DRUPE_DIRECTION_REVERSE,

@@ -153,15 +153,15 @@ void input_block_channels(input_plan *plan, int64_t block) {
     plan->at.block_stride = stride * ELEMENT;
 }
 
-void input_open(input *in, const input_plan *plan, arena *scratch) {
+void input_open(input *in, const input_plan *plan, scratch_area *scratch) {
     in->plan = plan;
     if (!plan->staged) {
         for (int j = 0; j < PIXEL_AXES; j++) in->per_in[j] = plan->at.pixel[j];
         return;
     }
     pixel_box any = {0};
-    in->room = arena_take(scratch, most_segments(plan->axes, &any, CUT_BY_TAP), sizeof(segment));
-    in->stage = arena_take(scratch, plan->stage_elements, ELEMENT);
+    in->room = area_take(scratch, most_segments(plan->axes, &any, CUT_BY_TAP), sizeof(segment));
+    in->stage = area_take(scratch, plan->stage_elements, ELEMENT);
 }
 
 void input_enter(input *in, const pixel_box *box) {

@@ -2,7 +2,7 @@
  * staged channels-last in scratch. */
 #pragma once
 #include "ops/conv/views.h"
-#include "threads/arena.h"
+#include "threads/scratch_area.h"
 
 /* The channels of a staged pixel. With `group` > 1 they are regrouped for a lanewise kernel:
  * channel g * group + j is element j * pitch + g. */
@@ -64,7 +64,7 @@ typedef struct {
 } input;
 
 /* `in` must be all zeros. The caller then sets its tensor. */
-void input_open(input *in, const input_plan *plan, arena *scratch);
+void input_open(input *in, const input_plan *plan, scratch_area *scratch);
 
 void input_enter(input *in, const pixel_box *box);
 

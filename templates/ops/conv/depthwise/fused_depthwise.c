@@ -53,10 +53,10 @@ static int64_t kept_vectors(const conv_fused *self, const sweep_plan *plan) {
     return sweep_keeps(plan, slab_vectors(self, plan, 0).end);
 }
 
-static void open_thread(fused_thread *thread, const conv_fused *self, arena *scratch) {
+static void open_thread(fused_thread *thread, const conv_fused *self, scratch_area *scratch) {
     sweep_open(&thread->fill, &self->fill, kept_vectors(self, &self->fill), scratch);
     sweep_open(&thread->drain, &self->drain, kept_vectors(self, &self->drain), scratch);
-    thread->ring = arena_take(scratch, self->ring_rows, self->row_bytes);
+    thread->ring = area_take(scratch, self->ring_rows, self->row_bytes);
 }
 
 /* The 1x1 has the time to fetch the rows of dst that the depthwise will write. */
@@ -106,7 +106,7 @@ static void make_rows(const conv_fused *self, fused_thread *thread, int64_t imag
     }
 }
 
-static void run_parts(const void *context, arena *scratch, grid_cursor *cursor) {
+static void run_parts(const void *context, scratch_area *scratch, grid_cursor *cursor) {
     const fused_job *job = context;
     const conv_fused *self = job->self;
     fused_thread thread;
@@ -150,7 +150,7 @@ static grid share(const conv_fused *self) {
 
 static int64_t thread_scratch(const conv_fused *self) {
     fused_thread unused;
-    arena counter = {0};
+    scratch_area counter = {0};
     open_thread(&unused, self, &counter);
     return counter.used;
 }

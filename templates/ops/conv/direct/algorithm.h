@@ -16,7 +16,7 @@ struct sweep_algorithm {
     void (*explain)(const sweep_plan *plan, text *out);
 
     /* For those that run on the sweep's loop nest. `open`, if any, takes scratch of its own. */
-    void (*open)(sweeper *s, arena *scratch);
+    void (*open)(sweeper *s, scratch_area *scratch);
     void (*explain_box)(const sweep_plan *plan,
                         text *out); /* if the nest's own words will not do */
     /* One of these two. The first does a whole box in place of the nest's inner loops. */

@@ -51,11 +51,11 @@ static int64_t weights_pitch(const conv_view *view) {
                                               : stage_channels(view->channels.depth, 1).pitch);
 }
 
-static void open_dots(sweeper *s, arena *scratch) {
+static void open_dots(sweeper *s, scratch_area *scratch) {
     const conv_view *view = &s->plan->view;
-    s->panels = arena_take(scratch, view->channels.columns, sizeof *s->panels);
+    s->panels = area_take(scratch, view->channels.columns, sizeof *s->panels);
     if (!weights_lie_ready(view))
-        s->pack = arena_take(scratch, view->channels.columns, weights_pitch(view));
+        s->pack = area_take(scratch, view->channels.columns, weights_pitch(view));
 }
 
 static void list_columns(sweeper *s, const gemm_kind *kind, range vectors) {

@@ -23,7 +23,7 @@ static bool plan_pairs(sweep_plan *plan) {
     return true;
 }
 
-static void open_pairs(sweeper *s, arena *scratch) {
+static void open_pairs(sweeper *s, scratch_area *scratch) {
     const sweep_plan *plan = s->plan;
     paired_open(&s->paired, plan->view.backend, plan->box.pixels, plan->blocking.channels, scratch);
 }

@@ -42,9 +42,9 @@ bool plan_blocks_of_rows(sweep_plan *plan) {
 
 static bool plan_rows(sweep_plan *plan) { return suits_rows(plan) && plan_blocks_of_rows(plan); }
 
-static void open_rows(sweeper *s, arena *scratch) {
+static void open_rows(sweeper *s, scratch_area *scratch) {
     const channel_plan *channels = &s->plan->view.channels;
-    s->panels = arena_take(scratch, channels->matrices * channels->vectors, sizeof *s->panels);
+    s->panels = area_take(scratch, channels->matrices * channels->vectors, sizeof *s->panels);
 }
 
 static void list_panels(sweeper *s, range vectors) {

@@ -15,7 +15,7 @@ static int64_t most_runs(const sweep_plan *plan) {
     return max64(plan->blocking.channels / plan->run, 1);
 }
 
-static void take_tables(sweeper *s, arena *from) {
+static void take_tables(sweeper *s, scratch_area *from) {
     const sweep_plan *plan = s->plan;
     const conv_axis *axes = plan->view.axes;
     pixel_box cut = plan->box;
@@ -23,15 +23,15 @@ static void take_tables(sweeper *s, arena *from) {
     int64_t pieces = most_pieces(axes, &cut, plan->cut), rows = plan->box.pixels;
     if (plan->cut == CUT_BY_TAP) rows *= kernel_taps(axes) + 2, pieces += 2;
     if (plan->in_phases) pieces *= row_phases(&axes[LAST_AXIS]);
-    s->segments = arena_take(from, most_segments(axes, &plan->box, plan->cut), sizeof(segment));
-    s->pieces = arena_take(from, pieces, sizeof(piece_tables));
-    s->a_rows = arena_take(from, rows, sizeof(int64_t));
-    s->c_rows = arena_take(from, rows, sizeof(int64_t));
-    s->batch = arena_take(from, pieces * most_runs(plan),
-                          (plan->cut == CUT_BY_TAP ? 1 : kernel_taps(axes)) * 2 * sizeof(int64_t));
+    s->segments = area_take(from, most_segments(axes, &plan->box, plan->cut), sizeof(segment));
+    s->pieces = area_take(from, pieces, sizeof(piece_tables));
+    s->a_rows = area_take(from, rows, sizeof(int64_t));
+    s->c_rows = area_take(from, rows, sizeof(int64_t));
+    s->batch = area_take(from, pieces * most_runs(plan),
+                         (plan->cut == CUT_BY_TAP ? 1 : kernel_taps(axes)) * 2 * sizeof(int64_t));
 }
 
-void sweep_open(sweeper *s, const sweep_plan *plan, int64_t kept_vectors, arena *scratch) {
+void sweep_open(sweeper *s, const sweep_plan *plan, int64_t kept_vectors, scratch_area *scratch) {
     const conv_view *view = &plan->view;
     const channel_plan *channels = &view->channels;
     int64_t pixels = plan->box.pixels;
@@ -44,22 +44,22 @@ void sweep_open(sweeper *s, const sweep_plan *plan, int64_t kept_vectors, arena 
     if (plan->packs_weights) {
         s->packed = packed_weights(channels, view->axes,
                                    kept_vectors ? channels->depth : plan->blocking.channels);
-        s->pack = arena_take(scratch, kept_vectors ? kept_vectors : plan->blocking.vectors,
-                             s->packed.strides[COLUMN_AXIS] * ELEMENT);
+        s->pack = area_take(scratch, kept_vectors ? kept_vectors : plan->blocking.vectors,
+                            s->packed.strides[COLUMN_AXIS] * ELEMENT);
     }
     if (plan->route == DST_STAGED)
-        s->stage = arena_take(scratch, pixels, dst_stage_pixel(plan, 1).pitch * ELEMENT);
+        s->stage = area_take(scratch, pixels, dst_stage_pixel(plan, 1).pitch * ELEMENT);
     if (is_regrouped(channels))
-        s->regrouped = arena_take(scratch, pixels * channels->layers,
-                                  dst_stage_pixel(plan, channels->layers).pitch * ELEMENT);
+        s->regrouped = area_take(scratch, pixels * channels->layers,
+                                 dst_stage_pixel(plan, channels->layers).pitch * ELEMENT);
     if (epilogue_has_steps(&plan->epilogue))
-        s->post_scratch = arena_take(scratch, POST_SCRATCH_BYTES, 1);
+        s->post_scratch = area_take(scratch, POST_SCRATCH_BYTES, 1);
     if (plan->algorithm->open) plan->algorithm->open(s, scratch);
 }
 
 int64_t sweep_scratch(const sweep_plan *plan, int64_t kept_vectors) {
     sweeper unused;
-    arena counter = {0};
+    scratch_area counter = {0};
     sweep_open(&unused, plan, kept_vectors, &counter);
     return counter.used;
 }
@@ -154,11 +154,11 @@ void enter_box(sweeper *s, const pixel_box *box) {
 void keep_tables(sweep_plan *plan) {
     if (plan->box.pixels != output_pixels(plan->view.axes)) return;
     sweeper s;
-    arena unused = {0}, counter = {0};
+    scratch_area unused = {0}, counter = {0};
     sweep_open(&s, plan, 0, &unused);
     take_tables(&s, &counter);
     if (counter.used > (int64_t)sizeof plan->room) return;
-    take_tables(&s, &(arena){(char *)plan->room, 0});
+    take_tables(&s, &(scratch_area){(char *)plan->room, 0});
     enter_box(&s, &plan->box);
     plan->pieces = s.pieces;
     plan->piece_count = s.piece_count;

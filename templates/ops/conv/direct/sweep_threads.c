@@ -75,7 +75,7 @@ static void sweep_some_of_batch(const sweep_job *job, sweeper *s, range pixels, 
     }
 }
 
-static void sweep_parts(const void *context, arena *scratch, grid_cursor *cursor) {
+static void sweep_parts(const void *context, scratch_area *scratch, grid_cursor *cursor) {
     const sweep_job *job = context;
     sweeper s;
     sweep_open(&s, job->plan, job->split.kept_vectors, scratch);

@@ -51,7 +51,7 @@ typedef struct {
 } sweeper;
 
 /* Lays out a thread's scratch. */
-void sweep_open(sweeper *s, const sweep_plan *plan, int64_t kept_vectors, arena *scratch);
+void sweep_open(sweeper *s, const sweep_plan *plan, int64_t kept_vectors, scratch_area *scratch);
 int64_t sweep_scratch(const sweep_plan *plan, int64_t kept_vectors);
 
 /* Computes those pixels and vectors. With strips, the pixels keep to strip_granule. */

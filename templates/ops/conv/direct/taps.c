@@ -123,21 +123,21 @@ typedef struct {
     segment *segments;
 } taps_thread;
 
-static int64_t open_thread(taps_thread *t, const sweep_plan *plan, arena *scratch) {
+static int64_t open_thread(taps_thread *t, const sweep_plan *plan, scratch_area *scratch) {
     const conv_view *view = &plan->view;
     int64_t inputs = window_pixels(view->axes, &plan->box), row = term_pitch(view) * ELEMENT;
-    t->weights = arena_take(scratch, view->channels.depth, row);
-    t->terms = arena_take(scratch, inputs, row);
-    t->input_rows = arena_take(scratch, inputs, sizeof(int64_t));
-    t->tap_offsets = arena_take(scratch, kernel_taps(view->axes), sizeof(int64_t));
+    t->weights = area_take(scratch, view->channels.depth, row);
+    t->terms = area_take(scratch, inputs, row);
+    t->input_rows = area_take(scratch, inputs, sizeof(int64_t));
+    t->tap_offsets = area_take(scratch, kernel_taps(view->axes), sizeof(int64_t));
     t->segments =
-        arena_take(scratch, most_segments(view->axes, &plan->box, CUT_BY_OUTPUT), sizeof(segment));
+        area_take(scratch, most_segments(view->axes, &plan->box, CUT_BY_OUTPUT), sizeof(segment));
     if (plan->src.staged)
         t->src_stage =
-            arena_take(scratch, inputs, stage_channels(view->channels.depth, 1).pitch * ELEMENT);
+            area_take(scratch, inputs, stage_channels(view->channels.depth, 1).pitch * ELEMENT);
     if (plan->route == DST_STAGED) {
-        t->dst_stage = arena_take(scratch, plan->box.pixels, view->channels.columns * ELEMENT);
-        t->post_scratch = arena_take(scratch, POST_SCRATCH_BYTES, 1);
+        t->dst_stage = area_take(scratch, plan->box.pixels, view->channels.columns * ELEMENT);
+        t->post_scratch = area_take(scratch, POST_SCRATCH_BYTES, 1);
     }
     return scratch->used;
 }
@@ -307,7 +307,7 @@ static void run_box(const taps_thread *t, const pixel_box *box) {
     if (staged) finish_staged(t, box, &at);
 }
 
-static void run_parts(const void *context, arena *scratch, grid_cursor *cursor) {
+static void run_parts(const void *context, scratch_area *scratch, grid_cursor *cursor) {
     taps_thread t = {.job = context};
     const sweep_plan *plan = t.job->plan;
     open_thread(&t, plan, scratch);
@@ -332,7 +332,7 @@ static grid share_pixels(const sweep_plan *plan, int64_t *granule) {
 }
 
 static int64_t scratch_each(const sweep_plan *plan) {
-    return open_thread(&(taps_thread){0}, plan, &(arena){0});
+    return open_thread(&(taps_thread){0}, plan, &(scratch_area){0});
 }
 
 static drupe_status run_taps(const sweep_plan *plan, sweep_args args, void *const *data) {

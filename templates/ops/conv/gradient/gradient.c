@@ -25,7 +25,7 @@ typedef struct {
 
 const float ONES[GEMM_MAX_VECTORS * LINE] = {[0 ... GEMM_MAX_VECTORS * LINE - 1] = 1};
 
-static void open_thread(gradient_thread *t, const gradient_plan *plan, arena *scratch) {
+static void open_thread(gradient_thread *t, const gradient_plan *plan, scratch_area *scratch) {
     const conv_axis *axes = plan->view.axes;
     int64_t pieces = most_pieces(axes, &plan->box, plan->cut);
     int64_t taps = kernel_taps(axes), lines = plan->box.pixels / plan->box.size[LAST_AXIS];
@@ -35,18 +35,18 @@ static void open_thread(gradient_thread *t, const gradient_plan *plan, arena *sc
     *t = (gradient_thread){.plan = plan};
     input_open(&t->src, &plan->src, scratch);
     input_open(&t->diff_dst, &plan->diff_dst, scratch);
-    t->segments = arena_take(scratch, most_segments(axes, &plan->box, plan->cut), sizeof(segment));
-    t->pieces = arena_take(scratch, pieces, sizeof(piece_tables));
-    t->a_rows = arena_take(scratch, rows, plan->slab_depth * sizeof(int64_t));
-    t->c_rows = arena_take(scratch, rows, plan->slab_depth * sizeof(int64_t));
-    t->batch = arena_take(scratch, pairs, 2 * sizeof(int64_t));
+    t->segments = area_take(scratch, most_segments(axes, &plan->box, plan->cut), sizeof(segment));
+    t->pieces = area_take(scratch, pieces, sizeof(piece_tables));
+    t->a_rows = area_take(scratch, rows, plan->slab_depth * sizeof(int64_t));
+    t->c_rows = area_take(scratch, rows, plan->slab_depth * sizeof(int64_t));
+    t->batch = area_take(scratch, pairs, 2 * sizeof(int64_t));
     if (is_paired(&plan->view))
         paired_open(&t->paired, plan->view.backend, plan->slab_depth, plan->box.pixels, scratch);
 }
 
 int64_t gradient_thread_scratch(const gradient_plan *plan) {
     gradient_thread unused;
-    arena counter = {0};
+    scratch_area counter = {0};
     open_thread(&unused, plan, &counter);
     return counter.used;
 }
@@ -315,7 +315,7 @@ static void add_slab(gradient_thread *t, range pixels, const panel *slab, range 
 }
 
 void gradient_add_share(const gradient_plan *plan, void *const *data, int share, range vectors,
-                        range depth, share_sums sums, arena scratch) {
+                        range depth, share_sums sums, scratch_area scratch) {
     gradient_thread t;
     open_thread(&t, plan, &scratch);
     t.src.tensor = data[plan->swapped ? DRUPE_ARG_DIFF_DST : DRUPE_ARG_SRC];

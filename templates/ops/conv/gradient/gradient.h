@@ -53,7 +53,7 @@ typedef struct {
 
 /* Some vectors and some of the depth, over one share of the pixels. */
 void gradient_add_share(const gradient_plan *plan, void *const *data, int share, range vectors,
-                        range depth, share_sums sums, arena scratch);
+                        range depth, share_sums sums, scratch_area scratch);
 
 /* A row of a panel. Multiplying by it turns the GEMM into a plain sum. */
 extern const float ONES[GEMM_MAX_VECTORS * LINE];

@@ -51,7 +51,7 @@ static void add_parts(void *context, const worker *me) {
     const gradient_job *job = context;
     const channel_plan *channels = &job->plan->view.channels;
     const gradient_split *split = &job->split;
-    arena scratch = {job->scratch + me->index * job->scratch_each, 0};
+    scratch_area scratch = {job->scratch + me->index * job->scratch_each, 0};
     int each = split->vector_parts * split->depth_parts;
     for (int p = me->index; p < gradient_parts(*split); p += me->count) {
         range vectors, depth, shares = balance211(job->plan->shares, split->share_parts, p / each);

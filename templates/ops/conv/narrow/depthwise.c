@@ -52,18 +52,18 @@ static void explain(const narrow_plan *plan, text *out) {
              plan->integer_sums ? "" : ", on src and weights widened to f32");
 }
 
-static void open_depthwise(narrow_worker *w, arena *scratch) {
+static void open_depthwise(narrow_worker *w, scratch_area *scratch) {
     const narrow_plan *plan = w->plan;
     const channel_plan *channels = &plan->view.channels;
     source_open(w, scratch, plan->pixel_bytes / plan->forms.src_size);
-    w->prepared = arena_take(scratch, channels->vectors * plan->taps,
-                             channels->lanes * plan->forms.weights_size);
-    w->is_ready = arena_take(scratch, channels->vectors, sizeof(bool));
+    w->prepared = area_take(scratch, channels->vectors * plan->taps,
+                            channels->lanes * plan->forms.weights_size);
+    w->is_ready = area_take(scratch, channels->vectors, sizeof(bool));
     if (plan->integer_sums)
-        w->tap_sums = arena_take(scratch, channels->vectors, channels->lanes * ELEMENT);
-    w->a_rows = arena_take(scratch, plan->box.pixels, sizeof(int64_t));
-    w->c_rows = arena_take(scratch, plan->box.pixels, sizeof(int64_t));
-    w->batch = arena_take(scratch, plan->taps, 2 * sizeof(int64_t));
+        w->tap_sums = area_take(scratch, channels->vectors, channels->lanes * ELEMENT);
+    w->a_rows = area_take(scratch, plan->box.pixels, sizeof(int64_t));
+    w->c_rows = area_take(scratch, plan->box.pixels, sizeof(int64_t));
+    w->batch = area_take(scratch, plan->taps, 2 * sizeof(int64_t));
 }
 
 /* Makes what the sums of bytes start from: less the zero point times all of a channel's weights. */

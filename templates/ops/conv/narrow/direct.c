@@ -116,19 +116,19 @@ static void explain(const narrow_plan *plan, text *out) {
 
 /* ---- A box ---- */
 
-static void open_direct(narrow_worker *w, arena *scratch) {
+static void open_direct(narrow_worker *w, scratch_area *scratch) {
     const narrow_plan *plan = w->plan;
     const conv_axis *axes = plan->view.axes;
     int64_t pieces = most_pieces(axes, &plan->box, CUT_BY_OUTPUT);
     source_open(w, scratch, plan->view.src.dims[CHANNEL_AXIS]);
     weights_open(w, scratch);
     w->segments =
-        arena_take(scratch, most_segments(axes, &plan->box, CUT_BY_OUTPUT), sizeof(segment));
-    w->pieces = arena_take(scratch, pieces, sizeof(piece_rows));
-    w->a_rows = arena_take(scratch, plan->box.pixels, sizeof(int64_t));
-    w->c_rows = arena_take(scratch, plan->box.pixels, sizeof(int64_t));
-    w->batch = arena_take(scratch, pieces * plan->taps, 2 * sizeof(int64_t));
-    w->tap_list = arena_take(scratch, pieces * plan->taps, sizeof(int64_t));
+        area_take(scratch, most_segments(axes, &plan->box, CUT_BY_OUTPUT), sizeof(segment));
+    w->pieces = area_take(scratch, pieces, sizeof(piece_rows));
+    w->a_rows = area_take(scratch, plan->box.pixels, sizeof(int64_t));
+    w->c_rows = area_take(scratch, plan->box.pixels, sizeof(int64_t));
+    w->batch = area_take(scratch, pieces * plan->taps, 2 * sizeof(int64_t));
+    w->tap_list = area_take(scratch, pieces * plan->taps, sizeof(int64_t));
 }
 
 /* The inputs of a box, as if they began with matrix 0. */

@@ -52,12 +52,12 @@ void results_plan(narrow_plan *plan) {
                                               : STORE_BF16;
 }
 
-void results_open(narrow_worker *w, arena *scratch) {
+void results_open(narrow_worker *w, scratch_area *scratch) {
     const narrow_plan *plan = w->plan;
-    w->sums = arena_take(scratch, plan->box.pixels, slab_bytes(plan));
-    w->spill = arena_take(scratch, plan->box.pixels, slab_bytes(plan));
+    w->sums = area_take(scratch, plan->box.pixels, slab_bytes(plan));
+    w->spill = area_take(scratch, plan->box.pixels, slab_bytes(plan));
     if (epilogue_has_steps(&plan->epilogue))
-        w->post_scratch = arena_take(scratch, 1, POST_SCRATCH_BYTES);
+        w->post_scratch = area_take(scratch, 1, POST_SCRATCH_BYTES);
 }
 
 void results_explain(const narrow_plan *plan, text *out) {

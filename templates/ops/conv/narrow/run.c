@@ -58,18 +58,18 @@ static grid share(narrow_job *job) {
     return parts;
 }
 
-static void open_worker(narrow_worker *w, arena *scratch) {
+static void open_worker(narrow_worker *w, scratch_area *scratch) {
     results_open(w, scratch);
     w->plan->method->open(w, scratch);
 }
 
 static int64_t scratch_each(const narrow_plan *plan) {
-    arena counted = {0};
+    scratch_area counted = {0};
     open_worker(&(narrow_worker){.plan = plan}, &counted);
     return counted.used;
 }
 
-static void run_parts(const void *context, arena *scratch, grid_cursor *cursor) {
+static void run_parts(const void *context, scratch_area *scratch, grid_cursor *cursor) {
     const narrow_job *job = context;
     const narrow_plan *plan = job->plan;
     void *moved[ARG_IDS];

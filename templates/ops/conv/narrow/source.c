@@ -24,15 +24,15 @@ static int zero_byte(const narrow_worker *w) {
     return w->plan->forms.src_size == 1 ? w->zero_point : 0;
 }
 
-void source_open(narrow_worker *w, arena *scratch, int64_t channels) {
+void source_open(narrow_worker *w, scratch_area *scratch, int64_t channels) {
     const narrow_plan *plan = w->plan;
     const conv_view *view = &plan->view;
     if (!plan->stages_src) return;
     int64_t pixels = (int64_t)staged_pixels(plan);
     w->stage =
-        arena_take(scratch, pixels + ELEMENT, plan->pixel_bytes); /* a last step may overrun */
+        area_take(scratch, pixels + ELEMENT, plan->pixel_bytes); /* a last step may overrun */
     if (!has_channel_rows(&view->src))
-        w->gathered_src = arena_take(scratch, pixels, channels * dtype_size(view->src.dtype));
+        w->gathered_src = area_take(scratch, pixels, channels * dtype_size(view->src.dtype));
     if (w->stage && plan->matrix_bytes > view->channels.depth * plan->forms.src_size)
         memset(w->stage, zero_byte(w), pixels * plan->pixel_bytes); /* for the ends of the runs */
 }

@@ -56,7 +56,7 @@ bool weights_lie_packed(const narrow_plan *plan) {
     return true;
 }
 
-void weights_open(narrow_worker *w, arena *scratch) {
+void weights_open(narrow_worker *w, scratch_area *scratch) {
     const narrow_plan *plan = w->plan;
     const channel_plan *channels = &plan->view.channels;
     int64_t all = channels->matrices * channels->vectors,
@@ -64,14 +64,14 @@ void weights_open(narrow_worker *w, arena *scratch) {
     int64_t held = plan->keeps_weights ? all : SLAB_VECTORS;
     int64_t elements = plan->taps * plan->chunk * step_elements(plan); /* of a vector */
     if (plan->merged > 1 || plan->flat_taps > 1)
-        w->plain = arena_take(scratch, SLAB_VECTORS, elements * size);
-    if (plan->packs && plan->widens) w->packed = arena_take(scratch, SLAB_VECTORS, elements * size);
+        w->plain = area_take(scratch, SLAB_VECTORS, elements * size);
+    if (plan->packs && plan->widens) w->packed = area_take(scratch, SLAB_VECTORS, elements * size);
     if (plan->packs || plan->widens)
-        w->prepared = arena_take(scratch, held, elements * plan->forms.weights_size);
-    if (plan->keeps_weights) w->is_ready = arena_take(scratch, all, sizeof(bool));
+        w->prepared = area_take(scratch, held, elements * plan->forms.weights_size);
+    if (plan->keeps_weights) w->is_ready = area_take(scratch, all, sizeof(bool));
     if (!plan->compensates) return;
-    w->tap_sums = arena_take(scratch, held * plan->taps, channels->lanes * ELEMENT);
-    w->zero_points = arena_take(scratch, plan->chunk, ELEMENT);
+    w->tap_sums = area_take(scratch, held * plan->taps, channels->lanes * ELEMENT);
+    w->zero_points = area_take(scratch, plan->chunk, ELEMENT);
     if (w->zero_points) memset(w->zero_points, w->zero_point, plan->chunk * ELEMENT);
 }
 

@@ -82,19 +82,19 @@ static int64_t weights_point(const narrow_plan *plan) {
                         tap_bytes(plan));
 }
 
-static void open_winograd(narrow_worker *w, arena *scratch) {
+static void open_winograd(narrow_worker *w, scratch_area *scratch) {
     const narrow_plan *plan = w->plan;
     int64_t tiles = plan->box.pixels / 4;
     source_open(w, scratch, plan->view.channels.depth);
     if (plan->packs)
-        w->packed = arena_take(scratch, plan->panel_vectors * plan->taps, tap_bytes(plan) / 2);
-    w->prepared = arena_take(scratch, POINTS, weights_point(plan));
-    w->is_ready = arena_take(scratch, plan->view.channels.vectors, sizeof(bool));
-    w->input_points = arena_take(scratch, POINTS, point_stride(tiles * plan->pixel_bytes));
-    w->output_points = arena_take(scratch, POINTS, point_stride(tiles * slab_bytes(plan)));
-    w->batch = arena_take(scratch, 4 * tiles, sizeof(int64_t));
-    w->a_rows = arena_take(scratch, tiles, sizeof(int64_t));
-    w->c_rows = arena_take(scratch, tiles, sizeof(int64_t));
+        w->packed = area_take(scratch, plan->panel_vectors * plan->taps, tap_bytes(plan) / 2);
+    w->prepared = area_take(scratch, POINTS, weights_point(plan));
+    w->is_ready = area_take(scratch, plan->view.channels.vectors, sizeof(bool));
+    w->input_points = area_take(scratch, POINTS, point_stride(tiles * plan->pixel_bytes));
+    w->output_points = area_take(scratch, POINTS, point_stride(tiles * slab_bytes(plan)));
+    w->batch = area_take(scratch, 4 * tiles, sizeof(int64_t));
+    w->a_rows = area_take(scratch, tiles, sizeof(int64_t));
+    w->c_rows = area_take(scratch, tiles, sizeof(int64_t));
     for (int64_t t = 0; w->a_rows && t < tiles; t++)
         w->a_rows[t] = t * plan->pixel_bytes, w->c_rows[t] = t * slab_bytes(plan);
 }

@@ -45,7 +45,7 @@ typedef struct {
 struct narrow_method {
     const char *name;
     void (*plan)(narrow_plan *plan);
-    void (*open)(narrow_worker *w, arena *scratch); /* takes the method's own scratch */
+    void (*open)(narrow_worker *w, scratch_area *scratch); /* takes the method's own scratch */
     void (*run)(narrow_worker *w, range pixels, range vectors);
     double (*cycles)(const narrow_plan *plan); /* for a vector of one pixel's sums */
     void (*explain)(const narrow_plan *plan, text *out);
@@ -82,7 +82,7 @@ bool has_channel_rows(const drupe_md *view);
 /* The most pixels that a box's inputs span. */
 double staged_pixels(const narrow_plan *plan);
 
-void source_open(narrow_worker *w, arena *scratch, int64_t channels);
+void source_open(narrow_worker *w, scratch_area *scratch, int64_t channels);
 
 /* Brings `groups` runs of `length` channels into the kernels' form, for a box of inputs. Runs are
  * matrix_bytes apart, and pixels pixel_bytes. The padding is written unless it `is_padded`. */
@@ -103,7 +103,7 @@ int64_t step_bytes(const narrow_plan *plan);
 int64_t tap_bytes(const narrow_plan *plan);
 
 bool weights_lie_packed(const narrow_plan *plan);
-void weights_open(narrow_worker *w, arena *scratch);
+void weights_open(narrow_worker *w, scratch_area *scratch);
 
 /* Packs a panel if need be, and leaves it in its own dtype. `tap` is set to the taps' distance. */
 const char *packed_panel(narrow_worker *w, const panel *part, range steps, int64_t *tap);
@@ -124,7 +124,7 @@ void multiply_slab(narrow_worker *w, const pixel_box *box, const slab *whole, in
 /* ---- results.c ---- */
 
 void results_plan(narrow_plan *plan);
-void results_open(narrow_worker *w, arena *scratch);
+void results_open(narrow_worker *w, scratch_area *scratch);
 void results_explain(const narrow_plan *plan, text *out);
 
 /* Turns `sums`, which have a row of slab_bytes for each pixel of the box, into that part of dst. */

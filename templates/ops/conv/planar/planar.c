@@ -82,16 +82,16 @@ typedef struct {
     fetch_list ahead;
 } planar_thread;
 
-static void open_thread(planar_thread *t, const sweep_plan *plan, arena *scratch) {
-    t->a_rows = arena_take(scratch, plan->view.channels.columns, sizeof(int64_t));
-    t->c_rows = arena_take(scratch, plan->view.channels.columns, sizeof(int64_t));
+static void open_thread(planar_thread *t, const sweep_plan *plan, scratch_area *scratch) {
+    t->a_rows = area_take(scratch, plan->view.channels.columns, sizeof(int64_t));
+    t->c_rows = area_take(scratch, plan->view.channels.columns, sizeof(int64_t));
     if (plan->src.staged)
-        t->pack = arena_take(scratch, plan->blocking.channels, plan->blocking.pixels * ELEMENT);
+        t->pack = area_take(scratch, plan->blocking.channels, plan->blocking.pixels * ELEMENT);
 }
 
 static int64_t planar_scratch(const sweep_plan *plan) {
     planar_thread unused;
-    arena counter = {0};
+    scratch_area counter = {0};
     open_thread(&unused, plan, &counter);
     return counter.used;
 }
@@ -151,7 +151,7 @@ static void run_plane(planar_thread *t, int64_t plane, range vectors, range rows
     }
 }
 
-static void run_parts(const void *context, arena *scratch, grid_cursor *cursor) {
+static void run_parts(const void *context, scratch_area *scratch, grid_cursor *cursor) {
     planar_thread t = {.job = context};
     const sweep_plan *plan = t.job->plan;
     open_thread(&t, plan, scratch);

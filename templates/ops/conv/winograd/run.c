@@ -5,7 +5,7 @@
 #include "tensor/copy.h"
 
 static void open_runner(runner *r, const winograd_plan *plan, const winograd_split *split,
-                        arena *scratch) {
+                        scratch_area *scratch) {
     const winograd_shape *shape = &plan->shape;
     /* The last of several lines may write a vector from anywhere in it. */
     int64_t depth = shape->channels.depth;
@@ -20,22 +20,22 @@ static void open_runner(runner *r, const winograd_plan *plan, const winograd_spl
     int64_t pixel_bytes = r->pixel.pitch * ELEMENT;
     /* An odd number of lines spreads a tile's points over the cache's sets. */
     r->point_stride = round_up(split->batch_tiles * pixel_bytes, CACHE_LINE) | CACHE_LINE;
-    r->points = arena_take(scratch, shape->points + 1, r->point_stride);
-    r->rows = arena_take(scratch, split->batch_tiles, sizeof *r->rows);
-    r->zeros = arena_take(scratch, 1, pixel_bytes);
-    r->discard = arena_take(scratch, 1, pixel_bytes);
-    r->bias = arena_take(scratch, 1, pixel_bytes);
-    r->line_pixels = arena_take(scratch, shape->line.lines * LINE_SPAN, sizeof *r->line_pixels);
+    r->points = area_take(scratch, shape->points + 1, r->point_stride);
+    r->rows = area_take(scratch, split->batch_tiles, sizeof *r->rows);
+    r->zeros = area_take(scratch, 1, pixel_bytes);
+    r->discard = area_take(scratch, 1, pixel_bytes);
+    r->bias = area_take(scratch, 1, pixel_bytes);
+    r->line_pixels = area_take(scratch, shape->line.lines * LINE_SPAN, sizeof *r->line_pixels);
     if (shape->paired)
         paired_open(&r->paired, shape->backend, split->batch_tiles, plan->chunk, scratch);
     if (plan->src.staged || plan->dst.staged)
-        r->stage = arena_take(scratch, r->box_tiles * shape->points, pixel_bytes);
+        r->stage = area_take(scratch, r->box_tiles * shape->points, pixel_bytes);
     if (epilogue_has_steps(&plan->epilogue))
-        r->post_scratch = arena_take(scratch, POST_SCRATCH_BYTES, 1);
+        r->post_scratch = area_take(scratch, POST_SCRATCH_BYTES, 1);
 }
 
 int64_t winograd_scratch(const winograd_plan *plan, const winograd_split *split) {
-    arena counter = {0};
+    scratch_area counter = {0};
     open_runner(&(runner){0}, plan, split, &counter);
     return counter.used;
 }
@@ -129,7 +129,7 @@ typedef struct {
     winograd_split split;
 } winograd_job;
 
-static void run_parts(const void *context, arena *scratch, grid_cursor *cursor) {
+static void run_parts(const void *context, scratch_area *scratch, grid_cursor *cursor) {
     const winograd_job *job = context;
     const winograd_split *split = &job->split;
     const channel_plan *channels = &job->plan->shape.channels;

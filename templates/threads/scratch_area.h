@@ -6,9 +6,9 @@
 typedef struct {
     char *memory;
     int64_t used;
-} arena;
+} scratch_area;
 
-static inline void *arena_take(arena *from, int64_t count, int64_t item_bytes) {
+static inline void *area_take(scratch_area *from, int64_t count, int64_t item_bytes) {
     const int64_t TOO_MUCH = (int64_t)1 << 46; /* sizes saturate at what no allocation meets */
     void *taken = from->memory ? from->memory + from->used : NULL;
     int64_t bytes;
