@@ -53,6 +53,10 @@ NATIVE = {
         *(F.pixel_shuffle(x, 2), F.pixel_unshuffle(x[:, :, :6, :4], 2), F.channel_shuffle(x, 4)),
         x.roll((-2, 1), (2, -1)),
     ),
+    "patches": lambda x: (
+        y := F.unfold(x[:, :, :6, :4], (3, 2), stride=(3, 2)),
+        F.fold(y, (4, 6), (2, 3), stride=(2, 3)),
+    ),
     "parts": lambda x: (
         *(x[:, -1], x[:, 1:-2, ::2], x.narrow(2, -3, 2), *x.split([3, 5], 1), *x.chunk(2, -1)),
         *(*x.unbind(1)[2:4], x[:, [3, -1]], x.index_select(2, torch.tensor([1, 0]))),

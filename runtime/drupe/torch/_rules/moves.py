@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from ...graph.ir import Value
-from .builder import Builder, Call, Operand, need, rule, rule_for
+from .builder import Builder, Call, Operand, need, per_axis, rule, rule_for
 
 _END = 2**62  # of any axis
 
@@ -89,6 +89,28 @@ def _pixel_unshuffle(g: Builder, x: Operand, factor: int) -> Value:
     need(x.ndim == 4)
     blocks = reshaped(g, x, [0, 0, g.result.shape[2], factor, -1, factor])
     return reshaped(g, permuted(g, blocks, (0, 1, 3, 5, 2, 4)), g.result.shape)
+
+
+def _patches(image: Operand, kernel: Any, dilation: Any, padding: Any, stride: Any) -> list[int]:
+    """The image's shape with its rows and columns each split in two, if the patches tile it."""
+    kernel = per_axis(kernel, 2)
+    need(image.ndim == 4 and per_axis(stride, 2) == kernel and max(dilation) == 1)
+    *leading, height, width = image.shape
+    need(not (any(padding) or height % kernel[0] or width % kernel[1]))
+    return [*leading, height // kernel[0], kernel[0], width // kernel[1], kernel[1]]
+
+
+@rule("im2col")
+def _unfold(g: Builder, x: Operand, *window: Any) -> Value:
+    patches = reshaped(g, x, _patches(x, *window))
+    return reshaped(g, permuted(g, patches, (0, 1, 3, 5, 2, 4)), g.result.shape)
+
+
+@rule("col2im")
+def _fold(g: Builder, x: Operand, size: Any, *window: Any) -> Value:
+    shape = _patches(g.result, *window)
+    patches = reshaped(g, x, [shape[axis] for axis in (0, 1, 3, 5, 2, 4)])
+    return reshaped(g, permuted(g, patches, (0, 1, 4, 2, 5, 3)), g.result.shape)
 
 
 @rule("channel_shuffle")
