@@ -216,6 +216,12 @@ def test_each_new_plan_is_checked(monkeypatch):
         assert_close(frozen(x[..., :3]), model(x[..., :3]))
 
 
+def test_rounding_that_the_model_blows_up_does_not_fail_the_check():
+    """On any input but zeros, its result is noise."""
+    model, x = Net(lambda m, x: (m.b(x) * 1e6).sin()), torch.zeros(1, 8, 9, 9)
+    assert_close(freeze(model, x, strict=True)(x), model(x))
+
+
 @pytest.mark.parametrize("with_example", [True, False])
 def test_lazy_layers(with_example):
     model, x = nn.Sequential(nn.LazyConv2d(4, 3), nn.LazyBatchNorm2d()), torch.randn(2, 3, 5, 5)

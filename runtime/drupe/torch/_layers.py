@@ -105,7 +105,7 @@ class _ConvTranspose(_Layer, nn.modules.conv._ConvTransposeNd):
                 raise InvalidArgument(f"padding_mode is {self.padding_mode!r}")
             options: list[Any] = [self.stride, self.padding, self.dilation]
             stride, padding, dilation = options = [_per_axis(each, weight) for each in options]
-            sizes = *options[:2], self.kernel_size, len(stride), dilation
+            sizes: Any = *options[:2], self.kernel_size, len(stride), dilation
             extra = _per_axis(self._output_padding(input, output_size, *sizes), weight)
             geometry = stride, padding, padding, dilation, self.groups, extra
             return _batched(conv_transpose, input, weight, bias, *geometry)
@@ -237,7 +237,7 @@ class _Recurrent(_Layer, nn.RNNBase):
     ) -> Any:
         count = len(self._all_weights[stack])
         weights = self._arranged(self._flat_weights[stack * count : (stack + 1) * count])
-        first = [s[stack : stack + 1].contiguous() for s in state or ()]
+        first: list[Any] = [s[stack : stack + 1].contiguous() for s in state or ()]
         tensors = x, *weights, *(first or [None] * len(self._cell.states))
         reverse = bool(self.bidirectional and stack % 2)
         return self._cell.forward(*tensors, lengths, reverse, needs_gradient(*tensors))[:-1]

@@ -24,7 +24,8 @@ class _Detaching(TorchFunctionMode):
         self, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         if function is Tensor.__deepcopy__ and nn.parameter.is_lazy(args[0]):
-            return type(args[0])(device=args[0].device, dtype=args[0].dtype)
+            kind: Any = type(args[0])
+            return kind(device=args[0].device, dtype=args[0].dtype)
         if function is Tensor.__deepcopy__ and not args[0].is_leaf:
             return args[0].detach().clone()
         return function(*args, **(kwargs or {}))

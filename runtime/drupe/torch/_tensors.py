@@ -78,7 +78,8 @@ def with_strides(tensor: Tensor, strides: tuple[int, ...]) -> Tensor:
 def as_array(tensor: Tensor) -> NDArray[Any]:
     """With the same memory, unless that does not hold the values."""
     if tensor.dtype is torch.bfloat16:
-        return as_array(tensor.detach().resolve_neg().view(torch.int16)).view(ml_dtypes.bfloat16)
+        bits = as_array(tensor.detach().resolve_neg().view(torch.int16))
+        return np.asarray(bits.view(ml_dtypes.bfloat16))
     if tensor.requires_grad or tensor.is_conj() or tensor.is_neg():
         return tensor.numpy(force=True)
     return tensor.numpy()

@@ -27,6 +27,7 @@ _MOST_MISSES = 16  # of the quick way to a plan, after which it is not tried
 # The error that the check allows, as a share of a result's largest value. Rounding in a deep
 # network stays well within it, and a step that is missing or wrong does not.
 _TOLERANCE = 2e-3
+_NUDGE = 1e-5  # about what rounding adds up to
 # After these, rounding can change a few elements by any amount.
 _JUMPS = frozenset(
     ["Ceil", "Equal", "Floor", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Round"]
@@ -38,7 +39,7 @@ class Plan(NamedTuple):
     program: Program
     constants: list[Array]  # the program's last inputs
     strides: list[tuple[int, ...]]  # of each result
-    leaves: list[tuple[int | None, Any]]
+    leaves: Sequence[tuple[int | None, Any]]
     nesting: pytree.TreeSpec
     errors: LayerErrors | None = None  # of quantising
 
@@ -195,7 +196,12 @@ class Planner:
             exact, plan = family.adopt(first, self._options)
             if first.is_random:
                 torch.set_rng_state(chance)
-            _checked(exact, others, second)
+            try:
+                _checked(exact, others, second)
+            except Unrecordable:
+                if first.is_random or self._is_steady(arguments, others, second):
+                    raise
+                _checked(exact, inputs, first)  # the second call gave the very same graph
         finally:
             self.state.restore()
             if first is None or first.is_random:
@@ -216,6 +222,13 @@ class Planner:
         untouched: Untouched | None = None,
     ) -> Take:
         return Take(self._module._call_impl, arguments, inputs, state, self._weights, untouched)
+
+    def _is_steady(self, arguments: Arguments, inputs: list[Tensor], take: Take) -> bool:
+        """Far from its usual inputs, a model may blow rounding up beyond any tolerance."""
+        nudged = {id(x): x * (1 + _NUDGE) if x.is_floating_point() else x for x in inputs}
+        other = self._record(arguments, [nudged[id(x)] for x in inputs], self.state)
+        pairs = zip(other.results, take.results, strict=True)
+        return all(_agree(as_array(a), as_array(b), _MOST_JUMPED) for a, b in pairs)
 
     def _samples_like(self, take: Take) -> list[Sequence[Array]]:
         found: list[Sequence[Array]] = []

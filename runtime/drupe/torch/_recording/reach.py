@@ -61,7 +61,7 @@ def reachable(root: object, name: str) -> Iterator[tuple[Any, Path]]:
 
 def _held(thing: Any) -> Iterable[tuple[object, Any]]:
     if type(thing) in (dict, OrderedDict):
-        return thing.items()
+        return list(thing.items())
     if isinstance(thing, Tensor):
         return vars(thing).items()
     if isinstance(thing, SERVICES):
@@ -89,7 +89,7 @@ def _held(thing: Any) -> Iterable[tuple[object, Any]]:
         return _read_script(thing).items()
     if type(thing).__dictoffset__:
         held.append(("", object.__getattribute__(thing, "__dict__")))
-    return held + [(s.__name__, x) for s in _slots(type(thing)) for x in _read_slot(s, thing)]
+    return held + [(s.__name__, x) for s in _slots(thing) for x in _read_slot(s, thing)]
 
 
 def _held_by_class(kind: type) -> Iterable[tuple[object, Any]]:
@@ -149,7 +149,7 @@ def places(thing: Any, path: Path) -> Iterator[Place]:
         yield copied(lambda: thing.state, partial(setattr, thing, "state"))
     elif isinstance(thing, torch._C.ScriptModule):
         yield copied(partial(_read_script, thing), partial(_write_script, thing))
-    for slot in _slots(type(thing)):
+    for slot in _slots(thing):
         read, write = partial(_read_slot, slot, thing), partial(_write_slot, slot, thing)
         yield Place((path, slot.__name__), read, write)
 
@@ -181,8 +181,13 @@ def _write_cell(cell: CellType, values: list[Any]) -> None:
         del cell.cell_contents
 
 
+def _slots(thing: Any) -> list[MemberDescriptorType]:
+    kind: Any = type(thing)
+    return _slots_of(kind)
+
+
 @cache
-def _slots(kind: type) -> list[MemberDescriptorType]:
+def _slots_of(kind: type) -> list[MemberDescriptorType]:
     bases = [base for base in kind.__mro__ if "__slots__" in vars(base) and not _is_framework(base)]
     return [x for base in bases for x in vars(base).values() if type(x) is MemberDescriptorType]
 

@@ -71,7 +71,7 @@ def _recurrent(op: str, a: Attributes, x: Tensor, w: Tensor, r: Tensor, b: Any, 
         weights += [each[way] for each in projections]
     options = weights, b is not None, 1, 0.0, False, len(w) == 2, False
     y, *last = torch.lstm(x, state, *options) if op == "LSTM" else torch.gru(x, state[0], *options)
-    return y.unflatten(2, (len(w), -1)).transpose(1, 2), *last
+    return torch.unflatten(y, 2, (len(w), -1)).transpose(1, 2), *last
 
 
 _SAME_NAMES = [

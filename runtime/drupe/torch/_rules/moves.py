@@ -238,11 +238,11 @@ def _constant_pad(g: Builder, x: Operand, pads: Sequence[int], value: Any = 0) -
 def written_back(g: Builder, view: Call, part: Operand) -> Value:
     """What the first argument of a view becomes, now that a result of it has a new value."""
     whole, *options = view.args
-    how = rule_for(view.op)
+    how: object = rule_for(view.op)
     if how in (_view, _reshape, _flatten, _squeeze, _unsqueeze):
         need(whole.shape)
         return reshaped(g, part, whole.shape)
-    if how is _transpose:
+    if how == _transpose:
         return _transpose(g, part, *options)
     if how is _permute:
         return permuted(g, part, np.argsort([whole.axis(dim) for dim in options[0]]).tolist())

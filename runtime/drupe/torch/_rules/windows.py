@@ -39,7 +39,7 @@ def _max_pool(
 ) -> Value:
     window = _window(axes, kernel, stride, padding, ceil_mode)
     if _is_whole(x, window) and set(per_axis(dilation, axes)) == {1}:
-        return _adaptive("Max", axes, g, x, 1)[0]
+        return _pooled(g, axes, "GlobalMaxPool", x)
 
     return _pooled(g, axes, "MaxPool", x, dilations=per_axis(dilation, axes), **window)
 
@@ -58,7 +58,7 @@ def _average_pool(
     need(divisor is None)
     window = _window(axes, kernel, stride, padding, ceil_mode)
     if _is_whole(x, window):
-        return _adaptive("Average", axes, g, x, 1)[0]
+        return _pooled(g, axes, "GlobalAveragePool", x)
 
     window["count_include_pad"] = int(counts_padding)
     return _pooled(g, axes, "AveragePool", x, **window)
@@ -71,7 +71,7 @@ def _is_whole(x: Operand, window: dict[str, Any]) -> bool:
     return not any(window["pads"]) and all(taps >= size for taps, size in pairs)
 
 
-def _adaptive(kind: str, axes: int, g: Builder, x: Operand, size: Any) -> list[Any]:
+def _adaptive(kind: str, axes: int, g: Builder, x: Operand, size: Any) -> Any:
     size = per_axis(size, axes)
     if set(size) == {1}:
         pooled = _pooled(g, axes, f"Global{kind}Pool", x)
