@@ -37,7 +37,7 @@ def main() -> None:
         count, inside = len(outcomes), [*outcomes.values()].count("library")
         failed += wrong
         totals = [totals[0] + count, totals[1] + count - len(wrong)]
-        if op in OPERATORS or (inside and op in {*LOWERINGS, *INLINED, *RULES}):
+        if (count and op in OPERATORS) or (inside and op in {*LOWERINGS, *INLINED, *RULES}):
             rows.append(f"| {op} | {count} | {count - len(wrong)} | {inside} |")
         elif len(wrong) < count:
             others.append(op)

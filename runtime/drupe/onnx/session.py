@@ -85,7 +85,8 @@ class InferenceSession:
 
         def described(value: Value) -> NodeArg:
             value.shape = value.shape and tuple(fixed.get(dim, dim) for dim in value.shape)
-            kind = types[value.name] or f"tensor({tensors.TYPE_NAMES.get(value.dtype)})"
+            element = "undefined" if value.dtype is None else tensors.TYPE_NAMES[value.dtype]
+            kind = types[value.name] or f"tensor({element})"
             return NodeArg(value.name, kind, list(value.shape or ()))
 
         self._inputs = [described(value) for value in graph.inputs if value.data is None]
