@@ -116,6 +116,22 @@ for center in (0, 1):
 for op in ("Gelu", "FastGelu", "QuickGelu"):
     case(op, [X], domain="com.microsoft")
 case("BiasGelu", [X, noise(6)], domain="com.microsoft")
+TIES = X.round()
+for options in ({}, {"storage_order": 1}, {"strides": [2, 2], "pads": [1] * 4, "ceil_mode": 1}):
+    case("MaxPool", [TIES], 19, 2, kernel_shape=[2, 3], **options)
+for k, largest in itertools.product((0, 3), (0, 1)):
+    case("TopK", [TIES, np.int64([k])], 11, 2, axis=-2, largest=largest)
+case("OneHot", [np.int64([[0, -4], [-3, 3]]), np.int64([3]), np.float32([2, 5])], axis=-2)
+EXTREMES = np.int32([[2**31 - 1, -(2**31)], [5, -5]])
+case("Cast", [np.int64([[2**31 + 5, -(2**33)], [2**62 + 1, -7]]).T], to=6)
+case("Neg", [EXTREMES])
+case("CumSum", [EXTREMES, np.int64(0)])
+for op in ("Add", "Sub", "Mul"):
+    case(op, [EXTREMES, np.int32(3)])
+for (op, gates, states), d in itertools.product((("GRU", 3, 1), ("LSTM", 4, 2)), (1, 2)):
+    operands = [noise(5, 3, 4), noise(d, gates * 6, 4), noise(d, gates * 6, 6) / 3, None]
+    operands += [np.int32([5, 0, 3]), *(noise(d, 3, 6, seed=n) for n in range(states))]
+    case(op, operands, 14, 1 + states, hidden_size=6, direction=("reverse", "bidirectional")[d - 1])
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -216,3 +232,44 @@ def test_what_a_loop_carries_unchanged_is_not_copied():
     feeds = {"x": noise(2, 8), "b": noise(8), "count": np.array(3)}
     assert_same([*loaded.run(feeds).values()], onnxruntime_session(made).run(None, feeds))
     assert loaded.explain(feeds).count("-> 8x8") <= 1
+
+
+@pytest.mark.parametrize("count", [0, 2, 6])
+def test_a_loop_with_no_condition_may_take_no_turn_or_end_early(count):
+    made = model(
+        """(float[2] x, int64 count) => (y, all) {
+            y, all = Loop <body = turn (int64 i, bool go, float[2] h)
+                => (bool on, float[2] next, float[2] shown) {
+                    on = Less(i, last)  next = Add(h, h)  shown = Neg(h)
+                }> (count, , x)
+        }""",
+        last=np.int64(2),
+    )
+    feeds = {"x": noise(2), "count": np.array(count)}
+    got = drupe.load(made.SerializeToString()).run(feeds)
+    assert_same([*got.values()], onnxruntime_session(made).run(None, feeds))
+
+
+def test_a_slice_of_int64_is_narrowed_beside_its_other_readers():
+    made = model(
+        """(int64[2, 3] x) => (low, both) {
+            sum = Add(x, x)  row = Gather(sum, one)  low = Cast <to = 6> (row)
+            both = Concat <axis = 1> (x, sum)
+        }""",
+        one=np.int64(1),
+    )
+    x = np.int64([[1, 2, 3], [2**30 + 1, -4, 2**40]])
+    loaded = drupe.load(made.SerializeToString())
+    assert_same([*loaded(x)], [(2 * x[1]).astype(np.int32), np.hstack([x, 2 * x])])
+    assert loaded.fallbacks({"x": x}) == []
+
+
+def test_zip_map_gives_a_dict_for_each_row():
+    made = model(
+        """(float[1, 2] x) => (seq(map(string, float)) y) {
+            y = ai.onnx.ml.ZipMap <classlabels_strings = ["no", "yes"]> (x)
+        }""",
+        domains=["ai.onnx.ml"],
+    )
+    got = drupe.load(made.SerializeToString())(np.float32([[0.25, 0.75]]))
+    assert got == [{"no": 0.25, "yes": 0.75}]

@@ -142,7 +142,8 @@ class Program:
         captured, results = given[len(node.inputs) :], len(carried)
         scans: list[list[Array]] = [[] for _ in body.outputs[1 + results :]]
         goes_on, turn = np.asarray(True) if condition is None else condition, 0
-        while (count is None or turn < count.item()) and (condition is None or goes_on.item()):
+        # As in ONNX Runtime, the body may end it even if the node has no condition.
+        while (count is None or turn < count.item()) and goes_on.item():
             inputs = [np.asarray(turn, np.int64), goes_on, *carried, *captured]
             goes_on, *outputs = self._run(self._bodies[node], inputs, arena, events)
             carried, turn = outputs[:results], turn + 1

@@ -45,8 +45,8 @@ class Fallback:
             raise kind(f"{self.op} {self.name!r} failed on shapes {shapes}: {reason}") from error
 
     def _compute(self, inputs: Sequence[Any]) -> Sequence[Any]:
-        if not self.domain and self.op in OPERATORS:
-            results = OPERATORS[self.op](*inputs, **self.attributes)
+        if form := OPERATORS.get(f"{self.domain}.{self.op}" if self.domain else self.op):
+            results = form(*inputs, **self.attributes)
             results = results if isinstance(results, tuple) else (results,)
             if results[0] is not NotImplemented and len(results) >= len(self.outputs):
                 return results[: len(self.outputs)]

@@ -177,6 +177,8 @@ class _Importer:
             with _about(f"output {port.name!r}"):
                 if (result := scope.get(port.name)) is None:
                     raise InvalidArgument("it has no value")
+                if outer.depth and result.shape is None and result not in self.inputs:
+                    result.shape = declared(port.type)[1]  # for a Loop that takes no turn
             graph.outputs.append(result)
         return graph
 

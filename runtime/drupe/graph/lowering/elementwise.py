@@ -174,6 +174,8 @@ def cast(p: Planner, node: Node, x: Tensor) -> Operand:
         return x
     if to == BOOL:
         return apply(p, "ne", _as_f32(p, x), Constant(np.zeros((), F32)), dtype=BOOL)
+    if x.dtype == I64 and to == I32:
+        return wrapped(p, x, to)
     if to in (I32, I64):
         return convert_index(p, x if x.dtype in (F32, I32, I64) else apply(p, None, x), to)
     if DTYPE_NAMES[to] in _FLOATS or (DTYPE_NAMES[to] and x.dtype == BOOL):
@@ -183,9 +185,19 @@ def cast(p: Planner, node: Node, x: Tensor) -> Operand:
 
 
 def convert_index(p: Planner, x: Tensor, dtype: np.dtype[Any]) -> Tensor:
-    """Between f32, i32 and i64."""
+    """Between f32, i32 and i64. It saturates, so an index that is out of range stays so."""
     if x.dtype == dtype:
         return x
     y = Tensor.dense(x.shape, dtype, x.order)
     p.emit(Step("drupe_cast_create", (x, y), {"src": x, "dst": y}))
     return y
+
+
+def wrapped(p: Planner, x: Tensor, dtype: np.dtype[Any]) -> Tensor:
+    """A result that was computed in i64, in its own dtype. An i32 is the low half."""
+    if x.dtype == dtype:
+        return x
+    x.buffer.pinned = True  # the halves are no view, and would not follow it
+    halves = Tensor(x.shape, I32, tuple(2 * stride for stride in x.strides), x.buffer)
+    halves.offset = 2 * x.offset
+    return p.copy(halves, Tensor.dense(x.shape, I32, x.order))

@@ -14,7 +14,7 @@ from ..planner import LOWERINGS, Lowering, Operand, Planner, known, lowers
 from ..steps import BOOL, F32, I32, I64, Step
 from ..tensors import Shape, Tensor
 from . import composites, moves, reductions  # noqa: F401  (their lowerings come first)
-from .elementwise import convert_index
+from .elementwise import convert_index, wrapped
 from .fusion import apply
 
 _ZERO = Constant(np.zeros((), I64))
@@ -73,10 +73,8 @@ def arithmetic(p: Planner, node: Node, x: Any, *others: Any) -> Tensor:
             x = _compute(p, "Add", others[1], change)
         case _:
             op = "Rem" if node.attributes.get("fmod") else node.op
-            if dtype == I32 and op == "Mul":  # hashes rely on it, and the cast back would saturate
-                raise Unsupported("a product of int32 may have to wrap")
             x = reduce(lambda a, b: _compute(p, op, a, b), others, x)
-    return convert_index(p, p.tensor(x), dtype)
+    return wrapped(p, p.tensor(x), dtype)
 
 
 @_otherwise(*_COMPARISONS)
@@ -99,7 +97,7 @@ def running_sum(p: Planner, node: Node, x: Operand, given: Operand) -> Tensor:
         raise Unsupported(f"the library does not compute it in {x.dtype}")
     axis = indexing.axis_of(np.asarray(known(given, "axis")).item(), len(x.shape))
     sums = _running_sum(p, p.tensor(x) if x.dtype == F32 else _wide(p, x), axis)
-    return convert_index(p, sums, x.dtype)
+    return wrapped(p, sums, x.dtype)
 
 
 @_otherwise("ReduceSum")
@@ -114,7 +112,7 @@ def total(p: Planner, node: Node, x: Tensor, given: Constant | None = None) -> T
         for axis, n in enumerate(sums.shape)
         if node.attributes.get("keepdims", 1) or axis not in axes
     ]
-    return p.reshape(convert_index(p, sums, x.dtype), tuple(kept))
+    return p.reshape(wrapped(p, sums, x.dtype), tuple(kept))
 
 
 def _lookup(

@@ -12,12 +12,14 @@ from ..planner import Operand, Planner, lowers, require_f32
 from ..steps import F32, I32, Step, struct
 from ..tensors import Tensor
 from .elementwise import convert_index
+from .fusion import apply
 
 _DIRECTIONS = {"forward": "FORWARD", "reverse": "REVERSE", "bidirectional": "CONCAT"}
 _ACTIVATIONS = {"LSTM": ("sigmoid", "tanh", "tanh"), "GRU": ("sigmoid", "tanh")}
 # Where ONNX has each of the library's gates.
 _GATES = {"LSTM": [0, 2, 3, 1], "GRU": [0, 1, 2]}
 _PEEPHOLES = [0, 2, 1]
+_ZERO = Constant(np.zeros((), F32))
 
 
 def _refuse_variants(node: Node, directions: int) -> None:
@@ -112,4 +114,10 @@ def recurrent(p: Planner, node: Node, x: Operand, w: Operand, r: Operand, *more:
     parameters = src, arguments["weights_layer"], arguments["weights_iter"], options
     flops = 2 * steps * batch * directions * rows * (channels + width)
     p.emit(Step(f"drupe_{node.op.lower()}_forward_create", parameters, arguments, flops=flops))
+    if lengths and not (isinstance(lengths, Constant) and lengths.array.all()):
+        # The library leaves an empty sequence its initial state, and ONNX Runtime gives zeros.
+        counts = p.reshape(arguments["lengths"], (1, batch, 1)).transpose(axes)
+        for index, initial in enumerate((hidden, cell), 1):
+            if initial and results[index]:
+                results[index] = apply(p, "select", counts, results[index], _ZERO)
     return results

@@ -1,4 +1,4 @@
-"""Operators for which onnx.reference is too slow at real sizes, or ignores an attribute.
+"""Operators for which onnx.reference is too slow at real sizes, or is wrong or incomplete.
 
 Each takes a node's inputs by place and its attributes by name. It returns an array, a tuple of
 them, or NotImplemented to leave the case to onnx.reference.
@@ -24,6 +24,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "MaxRoiPool": windows.max_roi_pool,
     "Multinomial": noise.multinomial,
     "NonMaxSuppression": indexing.non_max_suppression,
+    "OneHot": indexing.one_hot,
     "Optional": lambda x=None, type=None: x,
     "OptionalGetElement": indexing.optional_element,
     "OptionalHasElement": lambda x=None: x is not None,
@@ -37,4 +38,6 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "ReverseSequence": indexing.reverse_sequence,
     "ScatterElements": indexing.scatter_elements,
     "ScatterND": indexing.scatter_nd,
+    "TopK": indexing.top_k,
+    "ai.onnx.ml.ZipMap": indexing.zip_map,
 }

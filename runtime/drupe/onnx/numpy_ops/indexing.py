@@ -49,6 +49,30 @@ def scatter_nd(data: Array, indices: Array, updates: Array, *, reduction: str = 
     return _scatter(data, tuple(np.moveaxis(indices, -1, 0)), updates, reduction)
 
 
+def top_k(x: Array, k: Array, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> Any:
+    """Of equals, the earlier comes first."""
+    size = x.shape[axis]
+    if not 0 <= k.item() <= size:
+        raise ValueError(f"k is {k.item()}, but must be from 0 to {size}")
+    if largest:
+        order = size - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
+    else:
+        order = np.argsort(x, axis, kind="stable")
+    indices = order.take(np.arange(k.item()), axis)
+    return np.take_along_axis(x, indices, axis), indices
+
+
+def one_hot(indices: Array, depth: Array, values: Array, *, axis: int = -1) -> Any:
+    count, whole = int(depth.item()), indices.astype(np.int64)
+    hits = np.where(whole < 0, whole + count, whole)[..., None] == np.arange(count)
+    return np.moveaxis(values[hits.astype(np.intp)], -1, axis)
+
+
+def zip_map(x: Array, *, classlabels_int64s: Any = (), classlabels_strings: Any = ()) -> Any:
+    labels = classlabels_int64s or classlabels_strings
+    return [dict(zip(labels, row, strict=True)) for row in np.atleast_2d(x).tolist()]
+
+
 def optional_element(x: Any) -> Any:
     if x is None:
         raise ValueError("it is empty")

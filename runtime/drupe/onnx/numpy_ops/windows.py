@@ -77,8 +77,16 @@ def _pooled(
 
 
 def max_pool(x: Array, *, storage_order: int = 0, **window: Any) -> Any:
+    """With each maximum's place in the whole of x. Of equals, it is the first."""
     least = np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf
-    return reduce(np.maximum, _pooled(x, least, least, **window))
+    y = reduce(np.maximum, _pooled(x, least, least, **window))
+    axes = (0, 1, *range(2, x.ndim)[:: -1 if storage_order else 1])
+    places = np.arange(x.size).reshape(x.transpose(axes).shape).transpose(axes)
+    indices = np.full(y.shape, -1)
+    taps = zip(_pooled(x, least, least, **window), _pooled(places, -1, -1, **window), strict=True)
+    for seen, place in taps:
+        np.copyto(indices, place, where=(indices < 0) & ((seen == y) | (seen != seen)))
+    return y, indices
 
 
 def average_pool(x: Array, *, count_include_pad: int = 0, **window: Any) -> Any:

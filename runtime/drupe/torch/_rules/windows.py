@@ -92,6 +92,7 @@ def _resize(
         # It copies or repeats pixels, whatever the factor, if the size is the same or twice.
         for old, new, factor in zip(x.shape[2:], sizes[2:], factors, strict=True):
             need(new not in (old, 2 * old) or new == old * factor)
+            need(new == int(np.float32(old * factor)))  # as the graph works it out
         inputs: list[Any] = [np.array([1, 1, *factors], np.float32)]
     else:
         inputs = [None, sizes]
