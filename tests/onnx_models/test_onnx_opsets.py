@@ -273,3 +273,15 @@ def test_zip_map_gives_a_dict_for_each_row():
     )
     got = drupe.load(made.SerializeToString())(np.float32([[0.25, 0.75]]))
     assert got == [{"no": 0.25, "yes": 0.75}]
+
+
+def test_a_filter_keeps_its_faint_sums_exact():
+    """Winograd's algorithm would spread the rounding of the loud pixel over its tile."""
+    x = np.full((1, 32, 24, 24), 1e-6, np.float32)
+    x[:, :, 9, 9] = 1e4
+    made, feeds = single("Conv", [x, abs(noise(32, 32, 3, 3))])
+    expected = onnxruntime_session(made).run(None, feeds)
+    assert_same([drupe.load(made.SerializeToString())(x)], expected, atol=0)
+    assert not np.allclose(
+        drupe.load(made.SerializeToString(), algorithm="winograd")(x), expected[0], atol=0, rtol=0.1
+    )

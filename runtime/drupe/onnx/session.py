@@ -97,6 +97,8 @@ class InferenceSession:
             each.name: None for each in self._inputs if each.type.startswith("optional")
         }
         self.model = model_of(graph, precision, algorithm, calibration)
+        if not self.model.optional_inputs:  # a narrow model has made constants of them
+            self._defaults = []
 
     def run(
         self,

@@ -8,7 +8,7 @@ import numpy as np
 from ...errors import Unsupported
 from .. import indexing
 from ..constants import Constant
-from ..ir import Node
+from ..ir import Array, Node
 from ..planner import Operand, Planner, lowers, require_f32
 from ..steps import F32, Call, Step, Struct, struct
 from ..tensors import Shape, Tensor, channels_last
@@ -30,9 +30,20 @@ class Types(NamedTuple):
 _PLAIN = Types()
 
 
-def _algorithm(p: Planner, types: Types, **able: bool) -> str:
+def _only_adds(w: Operand) -> bool:
+    """Whether no weight is negative, as in a mel filter bank, an average or a selection."""
+
+    def find(array: Array) -> Array:
+        return np.array(all((part >= 0).all() for part in (array.flat[:64], array)))
+
+    return isinstance(w, Constant) and bool(w.derived("only adds", find).array)
+
+
+def _algorithm(p: Planner, types: Types, w: Operand, **able: bool) -> str:
     name = p.options.algorithm if types is _PLAIN else "auto"
-    name = "inference" if name == "auto" else name
+    if name == "auto":
+        # The others err by a share of the largest input, which can make a faint sum negative.
+        name = "direct" if types is _PLAIN and _only_adds(w) else "inference"
     return "DRUPE_ALGORITHM_" + (name if able.get(name, True) else "direct").upper()
 
 
@@ -97,7 +108,9 @@ def conv(p: Planner, node: Node, x: Any, w: Any, bias: Any = None, types: Types 
         padding_after=window.after,
         bias=int(bool(bias)),
         post_ops=post_ops,
-        algorithm=_algorithm(p, types, winograd=is_dense and kernel == (3, 3), paired=is_pointwise),
+        algorithm=_algorithm(
+            p, types, w, winograd=is_dense and kernel == (3, 3), paired=is_pointwise
+        ),
     )
     parameters = x, weights, y, options, types.options
     step = _product(_CONV, parameters, learned, post_ops, types, terms)
@@ -189,7 +202,7 @@ def matmul(
         "drupe_matmul_options",
         bias=int(bool(bias)),
         post_ops=post_ops,
-        algorithm=_algorithm(p, types, winograd=False),
+        algorithm=_algorithm(p, types, b, winograd=False),
         narrow=types.options,
     )
     learned, terms = _learned(p, w, bias, y.shape[-1]), math.prod(y.shape) * x.shape[-1]
