@@ -116,6 +116,9 @@ for center in (0, 1):
 for op in ("Gelu", "FastGelu", "QuickGelu"):
     case(op, [X], domain="com.microsoft")
 case("BiasGelu", [X, noise(6)], domain="com.microsoft")
+for old, new, side in ((14, 19, "floor"), (20, 6, "ceil")):  # f32 puts a half just beside itself
+    sizes = np.int64([1, 1, 1, new])
+    case("Resize", [noise(1, 1, 1, old), None, None, sizes], nearest_mode=f"round_prefer_{side}")
 TIES = X.round()
 for options in ({}, {"storage_order": 1}, {"strides": [2, 2], "pads": [1] * 4, "ceil_mode": 1}):
     case("MaxPool", [TIES], 19, 2, kernel_shape=[2, 3], **options)

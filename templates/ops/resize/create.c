@@ -49,13 +49,14 @@ static double rounded_place(const mapping *m, int64_t x) {
 }
 
 /* `place` is not negative. */
-static int32_t nearest(drupe_rounding rounding, double place) {
+static int32_t nearest(drupe_rounding rounding, const mapping *m, double place) {
+    double tie = m->scale ? 1e-6 : 0; /* so near a half counts as one, in ONNX Runtime */
     int32_t below = (int32_t)place;
     switch (rounding) {
     case DRUPE_ROUNDING_FLOOR: return below;
     case DRUPE_ROUNDING_CEIL: return below + (place > below);
-    case DRUPE_ROUNDING_ROUND_PREFER_CEIL: return below + (place - below >= 0.5);
-    default: return below + (place - below > 0.5);
+    case DRUPE_ROUNDING_ROUND_PREFER_CEIL: return below + (place - below >= 0.5 - tie);
+    default: return below + (place - below > 0.5 + tie);
     }
 }
 
@@ -69,7 +70,7 @@ static int32_t *tabulate(resize_axis *a, int32_t *tables, const mapping *m,
     for (int64_t x = 0; x < m->outputs; x++) {
         double place = linear ? exact_place(m, x) : rounded_place(m, x);
         place = place < 0 ? 0 : place > m->size - 1 ? m->size - 1 : place;
-        a->first[x] = nearest(linear ? DRUPE_ROUNDING_FLOOR : options->rounding, place);
+        a->first[x] = nearest(linear ? DRUPE_ROUNDING_FLOOR : options->rounding, m, place);
         if (linear) {
             a->shares[x] = place - a->first[x];
             a->second[x] = a->first[x] + (a->shares[x] > 0);

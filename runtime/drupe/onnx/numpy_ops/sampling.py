@@ -29,9 +29,10 @@ def _sources(mode: str, size: int, count: int, scale: float) -> Any:
 
 
 def _nearest(at: Array, rounding: str) -> Any:
+    tie = 1e-6  # so near a half counts as one, in ONNX Runtime
     choices = {
-        "round_prefer_floor": np.ceil(at - 0.5),
-        "round_prefer_ceil": np.floor(at + 0.5),
+        "round_prefer_floor": np.ceil(at.astype(float) - 0.5 - tie),
+        "round_prefer_ceil": np.floor(at.astype(float) + 0.5 + tie),
         "floor": np.floor(at),
         "ceil": np.ceil(at),
     }
