@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import drupe
+from support.back_ends import MACHINES, environment
 from support.onnx_support import assert_same, model, noise, onnxruntime_session, single
 
 X, NONE = noise(2, 4, 5, 6), np.float32([])
@@ -288,3 +289,19 @@ def test_a_filter_keeps_its_faint_sums_exact():
     assert not np.allclose(
         drupe.load(made.SerializeToString(), algorithm="winograd")(x), expected[0], atol=0, rtol=0.1
     )
+
+
+@pytest.mark.parametrize("op", ["Conv", "MatMul"])
+@pytest.mark.parametrize("outlier", [1, 1e5])
+def test_a_channel_with_tiny_weights_keeps_its_layer_unpaired(op, outlier):
+    x, w = noise(400, 256), noise(256, 384)
+    x[:, 3] *= outlier
+    w[3] /= outlier
+    expected = x.astype(np.float64) @ w
+    if op == "Conv":
+        x, w, expected = x.T[None].copy(), w.T[..., None].copy(), expected.T[None]
+    made, feeds = single(op, [x, w])
+    with environment(DRUPE_TEST_MACHINE=MACHINES["zen5"]):
+        model = drupe.load(made.SerializeToString())
+        assert (":paired" in model.explain(feeds)) == (outlier == 1)
+        assert abs(model(x) - expected).max() < 1e-5 * abs(expected).max()
