@@ -9,6 +9,7 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -161,6 +162,8 @@ def test_the_networks_are_the_published_ones():
 
 def test_suites_are_the_same_every_time():
     for suite in kinds.suites().values():
+        if "$DRUPE_MODELS" in suite.about:  # those are files that the user fetches
+            continue
         cases = list(suite.cases())
         assert cases == list(suite.cases())
         assert len(set(cases)) == len(cases) > 0
@@ -298,7 +301,9 @@ def test_a_peers_title_says_how_it_ran(saved):
 
 def test_an_interrupt_stops_a_long_case_and_leaves_no_child():
     command = [sys.executable, "-m", "drupe", "bench", SMALL, "--time", "3000", "-t", "1"]
-    with subprocess.Popen(command, start_new_session=True) as bench:
+    # A shell's background job inherits an order to ignore interrupts.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, start_new_session=True, preexec_fn=heed) as bench:
         try:
             while not any(parent == bench.pid for parent in map(parent_of, os.listdir("/proc"))):
                 assert bench.poll() is None

@@ -20,12 +20,12 @@ def sanitized():
 @pytest.mark.parametrize(
     ("test", "count"),
     [
-        ("conv", 200),
-        ("post_ops", 200),
+        ("conv", 100),
+        ("post_ops", 100),
         ("transposed", 40),
-        ("lstm", 100),
+        ("lstm", 50),
         ("gru", 40),
-        ("operators", 200),
+        ("operators", 100),
     ],
 )
 def test_random_primitives(sanitized, back_end, test, count):

@@ -16,7 +16,7 @@ from drupe_gen import listings, peachpy_source
 from drupe_gen.catalog import FAMILIES, MODULES
 from drupe_gen.emit import emit_kernel
 from drupe_gen.errors import GenError
-from drupe_gen.isa import AVX512
+from drupe_gen.isa import AVX2, AVX512
 from drupe_gen.manifest import Manifest, Sources
 from drupe_gen.model import Field, Struct
 from drupe_gen.toolkit import generate
@@ -28,7 +28,7 @@ PACKAGE = Path(drupe_gen.__file__).parent
 def test_the_hash_of_a_family_covers_all_the_code_that_emitting_it_runs():
     sources = Sources()
     for family in FAMILIES:
-        kernel = next(iter(family.kernels(AVX512)))
+        kernel = next(iter([*family.kernels(AVX512), *family.kernels(AVX2)]))
         emit_kernel(family, kernel)  # so that no import is left to run
         ran = set()
         sys.setprofile(lambda frame, *_, ran=ran: ran.add(frame.f_code.co_filename))

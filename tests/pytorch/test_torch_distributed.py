@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from support.programs import run
+from support.programs import ROOT, run
 
 torch = pytest.importorskip("torch")
 
@@ -37,7 +37,14 @@ def work(rank, folder):
 
 
 def test_two_processes_agree_with_one(tmp_path):
-    done = run(sys.executable, __file__, tmp_path, GLOO_SOCKET_IFNAME="lo", DRUPE_VERBOSE=1)
+    done = run(
+        sys.executable,
+        __file__,
+        tmp_path,
+        GLOO_SOCKET_IFNAME="lo",
+        DRUPE_VERBOSE=1,
+        PYTHONPATH=ROOT / "tests",
+    )
     assert "lstm_backward" in done.stderr and "conv_backward_weights" in done.stderr
     assert "Warning" not in done.stderr  # as of gradients whose strides do not match
     for model in Model(), drupe.torch.convert(Model()):

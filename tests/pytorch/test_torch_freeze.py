@@ -88,8 +88,13 @@ GRAPHS = FUSED | {
 }
 
 
+@pytest.fixture
+def small_pairs_fuse(monkeypatch):
+    monkeypatch.setattr("drupe.graph.lowering.products.LEAST_BANDED", 0)
+
+
 @pytest.mark.parametrize("name", GRAPHS)
-def test_graph(name):
+def test_graph(name, small_pairs_fuse):
     model, x = Net(GRAPHS[name]), torch.randn(2, 8, 7, 6)
     frozen = freeze(model, x, strict=True)
     assert name not in FUSED or len(steps(frozen, x)) == 1
@@ -325,8 +330,9 @@ def branching(m, x):
 @pytest.mark.filterwarnings("ignore::drupe.torch.NotFrozenWarning")
 @pytest.mark.parametrize("function", [two_layers, branching])
 def test_int8(function):
-    model = Net(function).requires_grad_(False)
-    model.a, model.b = nn.Conv2d(8, 64, 3, padding=1), nn.Conv2d(64, 64, 1)
+    model = Net(function)
+    model.a, model.b = nn.Conv2d(8, 128, 3, padding=1), nn.Conv2d(128, 64, 1)
+    model.requires_grad_(False)
     x, y, z = (torch.randn(2, 8, 9, width) for width in (9, 8, 9))
     frozen = freeze(model, precision="int8", calibration=iter([x, (y,), {"x": z}]))
     for each in frozen, pickle.loads(pickle.dumps(frozen)):
@@ -369,11 +375,12 @@ def hugging_face(name):
 
 
 @pytest.mark.parametrize("name", ["bottleneck", "mobilenet"])
-def test_hugging_face(name):
+def test_hugging_face(name, small_pairs_fuse):
     model, x = hugging_face(name), torch.randn(1, 3, 64, 64)
     frozen = freeze(model, x)
     assert not frozen.fallbacks(x)
-    assert sum(step.count("Conv") == 2 for step in steps(frozen, x)) == 16 * (name == "mobilenet")
+    pairs = sum(step.count("Conv") == 2 for step in steps(frozen, x))
+    assert pairs == 16 * (name == "mobilenet")
     assert (frozen.config.model_type, frozen.dtype) == (model.config.model_type, torch.float32)
     assert_close(frozen(x), model(x))
     options = {"pixel_values": torch.randn(2, 3, 45, 38), "output_hidden_states": True}

@@ -87,7 +87,7 @@ class Program:
     def run(self, *arguments, status=0):
         code = main([str(argument) for argument in arguments])
         out, err = self._capsys.readouterr()
-        assert code == status, err
+        assert code == status, out + err
         return out
 
     def refusal(self, *arguments):

@@ -61,4 +61,6 @@ def _tolerance(steps: tuple[Step, ...]) -> str:
     if not inexact:
         return "SAME_VALUE"
     is_plain = inexact == [len(steps) - 1] and isinstance(steps[-1], Eltwise)
-    return "(tolerance){8, 1.2e-38f}" if is_plain else "(tolerance){256, 1e-4f}"
+    # A coarse function's contract bounds its absolute error.
+    least = "1e-6f" if any("_coarse" in str(step) for step in steps) else "1.2e-38f"
+    return f"(tolerance){{8, {least}}}" if is_plain else "(tolerance){256, 1e-4f}"
