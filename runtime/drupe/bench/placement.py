@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from time import perf_counter, sleep
 
+AGAINST_VARIABLE = "DRUPE_BENCH_AGAINST"  # the Python of another build
 LONGEST_PAUSE = 0.5  # seconds
 # OpenMP places its threads itself, as it may end and start them at any call.
 OPENMP_ENVIRONMENT = {"OMP_PROC_BIND": "close", "OMP_PLACES": "cores"}
@@ -20,10 +21,14 @@ _CPUS = os.sched_getaffinity(0)
 
 @contextmanager
 def pinned(threads: int) -> Iterator[None]:
-    """Enter it after the libraries have counted the CPUs. A lone thread is left free to move."""
+    """Enter it after the libraries have counted the CPUs.
+
+    A lone thread is left free to move, unless it takes turns with another build's process: two
+    cores of a virtual machine can differ in speed by half.
+    """
     before = os.sched_getaffinity(0)  # one core already, if OpenMP is loaded
     core = {min(_CPUS)} if before == _CPUS else before
-    os.sched_setaffinity(0, core if threads > 1 else _CPUS)
+    os.sched_setaffinity(0, core if threads > 1 or AGAINST_VARIABLE in os.environ else _CPUS)
     try:
         yield
     finally:

@@ -19,7 +19,7 @@ from . import placement, sides
 from .cases import Case, Target
 from .harness import measure
 from .records import Result, Run
-from .sides import onednn, other_build
+from .sides import onednn
 from .worker import Worker
 
 # What holds oneDNN, and PyTorch with the oneDNN and MKL inside it, to Drupe's instruction set.
@@ -68,7 +68,7 @@ def _environment(peer: str | None, other_python: str) -> dict[str, str]:
     environment = dict(zip(_ISA_VARIABLES, _ISA_CAPS.get(isa, ()), strict=False))
     environment |= placement.OPENMP_ENVIRONMENT
     environment["OPENBLAS_NUM_THREADS"] = "1"  # NumPy's pool would spin after every check
-    environment[other_build.PYTHON_VARIABLE] = other_python
+    environment[placement.AGAINST_VARIABLE] = other_python
     environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
     if peer == "onednn":
         # oneDNN needs its own C++ library, and NumPy would load the system's first.

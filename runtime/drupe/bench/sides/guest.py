@@ -41,7 +41,7 @@ def offer(pickled_case: bytes, threads: int) -> list[str]:
     case = _CaseReader(io.BytesIO(pickled_case)).load()
     if getattr(case, "task", "").startswith("model"):
         sides.prepare("torch", threads)
-    _pinning.enter_context(placement.pinned(threads))
+    _pinning.enter_context(placement.pinned(max(threads, 2)))  # to the host's core, even alone
     _contenders.extend(sides.contenders("own", case, case.inputs(), threads))
     gc.disable()
     return [contender.label for contender in _contenders]

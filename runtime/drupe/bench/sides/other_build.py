@@ -7,17 +7,16 @@ from functools import cache, partial
 from pathlib import Path
 
 from ..cases import Case, Contender
+from ..placement import AGAINST_VARIABLE
 from ..worker import Worker
 from . import thread_count
-
-PYTHON_VARIABLE = "DRUPE_BENCH_AGAINST"
 
 
 @cache
 def _guest() -> Worker:
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     return Worker(
-        os.environ[PYTHON_VARIABLE], str(Path(__file__).with_name("guest.py")), environment
+        os.environ[AGAINST_VARIABLE], str(Path(__file__).with_name("guest.py")), environment
     )
 
 

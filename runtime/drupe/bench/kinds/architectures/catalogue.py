@@ -47,7 +47,6 @@ HELD_OUT = {
     "poolformer-s12": Model("PoolFormerModel"),
     "levit-128s": Model("LevitModel"),
     "cvt-13": Model("CvtModel"),
-    "mobilevitv2": Model("MobileViTV2Model", (1, 3, 256, 256)),
     "swiftformer-xs": Model("SwiftFormerModel"),
     "pvtv2-b0": Model("PvtV2Model"),
 }
