@@ -16,6 +16,13 @@ def narrow_options(
     dst_dtype: str | None, src_zero_point: int | str, dst_scale: float, dst_zero_point: int
 ) -> Any:
     """A `drupe_narrow_options *`. A `src_zero_point` of "argument" comes with each execution."""
+    numbers_given = src_zero_point, dst_scale, dst_zero_point
+    if (
+        dst_dtype is None
+        and [*map(type, numbers_given)] == [int, float, int]
+        and numbers_given == (0, 1, 0)
+    ):
+        return ffi.NULL  # the defaults, which every f32 primitive has
     options = ffi.new("drupe_narrow_options *", lib.drupe_narrow_defaults())
     if dst_dtype is not None:
         options.dst_dtype = dtype_code(dst_dtype, "dst_dtype")
