@@ -320,7 +320,7 @@ def test_bad_arguments():
 
 
 def relative_error(ours, theirs):
-    return float((ours - theirs).norm() / theirs.detach().norm())
+    return float(((ours - theirs).norm() / theirs.norm()).detach())
 
 
 def branching(m, x):

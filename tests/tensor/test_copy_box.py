@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from drupe._library import ffi
-from drupe_gen.library import run_compiler
+from drupe_gen.library import compile_objects, run_compiler
 from support.layouts import guarded, random_layout
 
 BUILD = Path(__file__).parents[2] / "build"
@@ -30,7 +30,7 @@ def copy_box(tmp_path_factory):
     folder = tmp_path_factory.mktemp("copy_box")
     (folder / "export.c").write_text(EXPORT)
     options = ["-shared", "-fPIC", "-pthread", f"-I{BUILD / 'c'}", f"-I{BUILD / 'c/include'}"]
-    objects = (BUILD / "obj").glob("*.o")
+    objects = compile_objects(BUILD.parent, BUILD, ["-Werror"])
     run_compiler(*options, folder / "export.c", *objects, "-lm", "-ldl", "-o", folder / "box.so")
     function = ctypes.CDLL(folder / "box.so", mode=ctypes.RTLD_LOCAL).copy
     function.argtypes = [ctypes.c_int] + [ctypes.c_void_p] * 7
