@@ -11,13 +11,26 @@ import numpy as np
 import pytest
 
 import drupe
+from drupe._library import PREFIX
 from drupe.bench import tuning
 from drupe.bench.runner import cpu_name
 from drupe.cli import main
-from support.back_ends import environment, require_back_end
+from support import onnx_support
+from support.back_ends import BACK_ENDS, environment, require_back_end
+from support.onnx_support import assert_same, noise
+from support.programs import ROOT, drupe_command, run
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/interface.json"))
-pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+
+
+@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
+def release(request):
+    return request.param
+
+
+def only(releases):
+    """For a format that the first release lacked."""
+    return pytest.mark.parametrize("release", releases, ids=lambda folder: folder.name)
 
 
 def pinned(release):
@@ -26,6 +39,13 @@ def pinned(release):
 
 def unpickled(release, name):
     return pickle.loads((release / f"{name}.pickle").read_bytes())
+
+
+def commit_of(release):
+    commit = (release / "commit.txt").read_text().strip()
+    if subprocess.run(["git", "cat-file", "-e", commit], cwd=ROOT, capture_output=True).returncode:
+        pytest.skip("this copy lacks the history")
+    return commit
 
 
 def leaves(result):
@@ -84,6 +104,52 @@ def test_pickled_models(release):
         check_results(unpickled(release, "models"))
 
 
+@only(RELEASES[1:])
+def test_pickled_narrow_models(release):
+    pytest.importorskip("torch")
+    with environment(**BACK_ENDS["portable512"], DRUPE_TEST_FEATURES="vnni,bf16"):
+        for precision, (model, x, expected) in unpickled(release, "narrow").items():
+            np.testing.assert_allclose(model(x), expected, atol=5e-3, strict=True)
+            assert {"int8": "u8_gemm", "bf16": "bf16_gemm"}[precision] in model.explain(x)
+
+
+@only(RELEASES[1:])
+def test_pickled_winograd_weights(release):
+    with environment(**BACK_ENDS["portable"]):  # which has AVX2's layouts
+        for algorithm, (w, x, expected) in unpickled(release, "transformed").items():
+            conv = drupe.ConvForward(x.desc, w.desc, algorithm=algorithm)
+            got = conv.execute(src=x, weights=w)["dst"].numpy()
+            np.testing.assert_allclose(got, expected, atol=1e-3)
+
+
+@only(RELEASES[1:])
+def test_its_compiled_library(release, tmp_path):
+    """The release's own `drupe compile` writes it, from the release's driver and listings.
+
+    That command runs on today's libdrupe, to save building the release's. None of it is linked in.
+    """
+    archive, folders = tmp_path / "release.tar", ("runtime", "gen", "templates", "build")
+    run("git", "archive", "-o", archive, commit_of(release), *folders, cwd=ROOT)
+    run("tar", "xf", archive, cwd=tmp_path)
+    (tmp_path / "runtime/drupe/_native").symlink_to(PREFIX)
+    made = onnx_support.model(
+        "(float[2,3] x, int64[2] i) => (float[] y, float[] z) { y = Relu(x)  z = Gather(w, i) }",
+        w=noise(4, 5),
+    )
+    (tmp_path / "old.onnx").write_bytes(made.SerializeToString())
+    source = f"{tmp_path / 'runtime'}:{tmp_path / 'gen'}"
+    drupe_command("compile", "old.onnx", "--out", "old", cwd=tmp_path, PYTHONPATH=source)
+    run("make", "-C", tmp_path / "old", "CFLAGS=-O0", "libold.so")
+
+    loaded, x = drupe.load(tmp_path / "old/libold.so"), noise(2, 3)
+    assert loaded.inputs == [("x", np.float32, (2, 3)), ("i", np.int64, (2,))]
+    feeds = {"x": x, "i": np.int64([3, 0])}
+    assert_same(list(loaded.run(feeds).values()), [np.maximum(x, 0), noise(4, 5)[[3, 0]]])
+    assert "Gather" in loaded.explain(feeds)
+    with pytest.raises(drupe.InvalidArgument, match="Gather"):
+        loaded(x, np.int64([3, 4]))
+
+
 def test_saved_results(release, capsys):
     assert main(["bench", "--load", str(release / "results.json"), "--format", "json"]) == 0
     assert json.loads(capsys.readouterr().out) == json.loads((release / "results.json").read_text())
@@ -105,11 +171,8 @@ def test_tuning_file(release, tmp_path):
 
 
 def test_its_kernels_can_be_compared_with_todays(release, capsys):
-    commit = (release / "commit.txt").read_text().strip()
-    if subprocess.run(
-        ["git", "cat-file", "-e", commit], cwd=release, capture_output=True
-    ).returncode:
-        pytest.skip("this copy lacks the history")
+    commit = commit_of(release)
     with chdir(release):
         assert main(["diff", commit, "--only", "f32_gemm_6x16*", "--format", "json"]) == 0
-    assert "f32_gemm_6x16" in capsys.readouterr().out
+    report = json.loads(capsys.readouterr().out)
+    assert report["identical"] + len(report["kernels"]) == 2  # one for each instruction set
