@@ -52,31 +52,31 @@ f32_paired_1x8_avx2:
 .Lf32_paired_1x8_avx2.paired:
     vmovups ymm1, [rdx]
     vmovups ymm5, [rdx + 32]
-    vmovups ymm6, [rdx + 64]
-    vmovups ymm7, [rdx + 96]
     vbroadcastss ymm2, [rax + rcx]
-    vbroadcastss ymm8, [rax + rcx + 32]
-    vbroadcastss ymm9, [rax + rcx + 64]
-    vbroadcastss ymm10, [rax + rcx + 96]
+    vbroadcastss ymm6, [rax + rcx + 32]
     vaddps ymm3, ymm2, ymm5
-    vaddps ymm4, ymm8, ymm1
-    vfmadd231ps ymm0, ymm9, ymm6
-    vfmadd231ps ymm0, ymm10, ymm7
+    vaddps ymm4, ymm6, ymm1
     vfmadd231ps ymm0, ymm3, ymm4
+    vmovups ymm1, [rdx + 64]
+    vbroadcastss ymm2, [rax + rcx + 64]
+    vfmadd231ps ymm0, ymm1, ymm2
+    vmovups ymm1, [rdx + 96]
+    vbroadcastss ymm2, [rax + rcx + 96]
+    vfmadd231ps ymm0, ymm1, ymm2
     prefetcht1 [r8]
     vmovups ymm1, [rdx + 128]
     vmovups ymm5, [rdx + 160]
-    vmovups ymm6, [rdx + 192]
-    vmovups ymm7, [rdx + 224]
     vbroadcastss ymm2, [rax + rcx + 4]
-    vbroadcastss ymm8, [rax + rcx + 36]
-    vbroadcastss ymm9, [rax + rcx + 68]
-    vbroadcastss ymm10, [rax + rcx + 100]
+    vbroadcastss ymm6, [rax + rcx + 36]
     vaddps ymm3, ymm2, ymm5
-    vaddps ymm4, ymm8, ymm1
-    vfmadd231ps ymm0, ymm9, ymm6
-    vfmadd231ps ymm0, ymm10, ymm7
+    vaddps ymm4, ymm6, ymm1
     vfmadd231ps ymm0, ymm3, ymm4
+    vmovups ymm1, [rdx + 192]
+    vbroadcastss ymm2, [rax + rcx + 68]
+    vfmadd231ps ymm0, ymm1, ymm2
+    vmovups ymm1, [rdx + 224]
+    vbroadcastss ymm2, [rax + rcx + 100]
+    vfmadd231ps ymm0, ymm1, ymm2
     prefetcht1 [r8 + 64]
     add r8, r9
     add rcx, 8
@@ -231,49 +231,49 @@ f32_paired_2x8_avx2:
 .Lf32_paired_2x8_avx2.paired:
     vmovups ymm2, [rsi]
     vmovups ymm6, [rsi + 32]
-    vmovups ymm7, [rsi + 64]
-    vmovups ymm8, [rsi + 96]
     vbroadcastss ymm3, [rax + rdx]
-    vbroadcastss ymm9, [rax + rdx + 32]
-    vbroadcastss ymm10, [rax + rdx + 64]
-    vbroadcastss ymm11, [rax + rdx + 96]
+    vbroadcastss ymm7, [rax + rdx + 32]
     vaddps ymm4, ymm3, ymm6
-    vaddps ymm5, ymm9, ymm2
-    vfmadd231ps ymm0, ymm10, ymm7
-    vfmadd231ps ymm0, ymm11, ymm8
+    vaddps ymm5, ymm7, ymm2
     vfmadd231ps ymm0, ymm4, ymm5
     vbroadcastss ymm3, [rcx + rdx]
-    vbroadcastss ymm9, [rcx + rdx + 32]
-    vbroadcastss ymm10, [rcx + rdx + 64]
-    vbroadcastss ymm11, [rcx + rdx + 96]
+    vbroadcastss ymm7, [rcx + rdx + 32]
     vaddps ymm4, ymm3, ymm6
-    vaddps ymm5, ymm9, ymm2
-    vfmadd231ps ymm1, ymm10, ymm7
-    vfmadd231ps ymm1, ymm11, ymm8
+    vaddps ymm5, ymm7, ymm2
     vfmadd231ps ymm1, ymm4, ymm5
+    vmovups ymm2, [rsi + 64]
+    vbroadcastss ymm3, [rax + rdx + 64]
+    vfmadd231ps ymm0, ymm2, ymm3
+    vbroadcastss ymm3, [rcx + rdx + 64]
+    vfmadd231ps ymm1, ymm2, ymm3
+    vmovups ymm2, [rsi + 96]
+    vbroadcastss ymm3, [rax + rdx + 96]
+    vfmadd231ps ymm0, ymm2, ymm3
+    vbroadcastss ymm3, [rcx + rdx + 96]
+    vfmadd231ps ymm1, ymm2, ymm3
     prefetcht1 [r9]
     vmovups ymm2, [rsi + 128]
     vmovups ymm6, [rsi + 160]
-    vmovups ymm7, [rsi + 192]
-    vmovups ymm8, [rsi + 224]
     vbroadcastss ymm3, [rax + rdx + 4]
-    vbroadcastss ymm9, [rax + rdx + 36]
-    vbroadcastss ymm10, [rax + rdx + 68]
-    vbroadcastss ymm11, [rax + rdx + 100]
+    vbroadcastss ymm7, [rax + rdx + 36]
     vaddps ymm4, ymm3, ymm6
-    vaddps ymm5, ymm9, ymm2
-    vfmadd231ps ymm0, ymm10, ymm7
-    vfmadd231ps ymm0, ymm11, ymm8
+    vaddps ymm5, ymm7, ymm2
     vfmadd231ps ymm0, ymm4, ymm5
     vbroadcastss ymm3, [rcx + rdx + 4]
-    vbroadcastss ymm9, [rcx + rdx + 36]
-    vbroadcastss ymm10, [rcx + rdx + 68]
-    vbroadcastss ymm11, [rcx + rdx + 100]
+    vbroadcastss ymm7, [rcx + rdx + 36]
     vaddps ymm4, ymm3, ymm6
-    vaddps ymm5, ymm9, ymm2
-    vfmadd231ps ymm1, ymm10, ymm7
-    vfmadd231ps ymm1, ymm11, ymm8
+    vaddps ymm5, ymm7, ymm2
     vfmadd231ps ymm1, ymm4, ymm5
+    vmovups ymm2, [rsi + 192]
+    vbroadcastss ymm3, [rax + rdx + 68]
+    vfmadd231ps ymm0, ymm2, ymm3
+    vbroadcastss ymm3, [rcx + rdx + 68]
+    vfmadd231ps ymm1, ymm2, ymm3
+    vmovups ymm2, [rsi + 224]
+    vbroadcastss ymm3, [rax + rdx + 100]
+    vfmadd231ps ymm0, ymm2, ymm3
+    vbroadcastss ymm3, [rcx + rdx + 100]
+    vfmadd231ps ymm1, ymm2, ymm3
     prefetcht1 [r9 + 64]
     add r9, r10
     add rdx, 8
@@ -452,67 +452,67 @@ f32_paired_3x8_avx2:
 .Lf32_paired_3x8_avx2.paired:
     vmovups ymm3, [r8]
     vmovups ymm7, [r8 + 32]
-    vmovups ymm8, [r8 + 64]
-    vmovups ymm9, [r8 + 96]
     vbroadcastss ymm4, [rax + rsi]
-    vbroadcastss ymm10, [rax + rsi + 32]
-    vbroadcastss ymm11, [rax + rsi + 64]
-    vbroadcastss ymm12, [rax + rsi + 96]
+    vbroadcastss ymm8, [rax + rsi + 32]
     vaddps ymm5, ymm4, ymm7
-    vaddps ymm6, ymm10, ymm3
-    vfmadd231ps ymm0, ymm11, ymm8
-    vfmadd231ps ymm0, ymm12, ymm9
+    vaddps ymm6, ymm8, ymm3
     vfmadd231ps ymm0, ymm5, ymm6
     vbroadcastss ymm4, [rcx + rsi]
-    vbroadcastss ymm10, [rcx + rsi + 32]
-    vbroadcastss ymm11, [rcx + rsi + 64]
-    vbroadcastss ymm12, [rcx + rsi + 96]
+    vbroadcastss ymm8, [rcx + rsi + 32]
     vaddps ymm5, ymm4, ymm7
-    vaddps ymm6, ymm10, ymm3
-    vfmadd231ps ymm1, ymm11, ymm8
-    vfmadd231ps ymm1, ymm12, ymm9
+    vaddps ymm6, ymm8, ymm3
     vfmadd231ps ymm1, ymm5, ymm6
     vbroadcastss ymm4, [rdx + rsi]
-    vbroadcastss ymm10, [rdx + rsi + 32]
-    vbroadcastss ymm11, [rdx + rsi + 64]
-    vbroadcastss ymm12, [rdx + rsi + 96]
+    vbroadcastss ymm8, [rdx + rsi + 32]
     vaddps ymm5, ymm4, ymm7
-    vaddps ymm6, ymm10, ymm3
-    vfmadd231ps ymm2, ymm11, ymm8
-    vfmadd231ps ymm2, ymm12, ymm9
+    vaddps ymm6, ymm8, ymm3
     vfmadd231ps ymm2, ymm5, ymm6
+    vmovups ymm3, [r8 + 64]
+    vbroadcastss ymm4, [rax + rsi + 64]
+    vfmadd231ps ymm0, ymm3, ymm4
+    vbroadcastss ymm4, [rcx + rsi + 64]
+    vfmadd231ps ymm1, ymm3, ymm4
+    vbroadcastss ymm4, [rdx + rsi + 64]
+    vfmadd231ps ymm2, ymm3, ymm4
+    vmovups ymm3, [r8 + 96]
+    vbroadcastss ymm4, [rax + rsi + 96]
+    vfmadd231ps ymm0, ymm3, ymm4
+    vbroadcastss ymm4, [rcx + rsi + 96]
+    vfmadd231ps ymm1, ymm3, ymm4
+    vbroadcastss ymm4, [rdx + rsi + 96]
+    vfmadd231ps ymm2, ymm3, ymm4
     prefetcht1 [r10]
     vmovups ymm3, [r8 + 128]
     vmovups ymm7, [r8 + 160]
-    vmovups ymm8, [r8 + 192]
-    vmovups ymm9, [r8 + 224]
     vbroadcastss ymm4, [rax + rsi + 4]
-    vbroadcastss ymm10, [rax + rsi + 36]
-    vbroadcastss ymm11, [rax + rsi + 68]
-    vbroadcastss ymm12, [rax + rsi + 100]
+    vbroadcastss ymm8, [rax + rsi + 36]
     vaddps ymm5, ymm4, ymm7
-    vaddps ymm6, ymm10, ymm3
-    vfmadd231ps ymm0, ymm11, ymm8
-    vfmadd231ps ymm0, ymm12, ymm9
+    vaddps ymm6, ymm8, ymm3
     vfmadd231ps ymm0, ymm5, ymm6
     vbroadcastss ymm4, [rcx + rsi + 4]
-    vbroadcastss ymm10, [rcx + rsi + 36]
-    vbroadcastss ymm11, [rcx + rsi + 68]
-    vbroadcastss ymm12, [rcx + rsi + 100]
+    vbroadcastss ymm8, [rcx + rsi + 36]
     vaddps ymm5, ymm4, ymm7
-    vaddps ymm6, ymm10, ymm3
-    vfmadd231ps ymm1, ymm11, ymm8
-    vfmadd231ps ymm1, ymm12, ymm9
+    vaddps ymm6, ymm8, ymm3
     vfmadd231ps ymm1, ymm5, ymm6
     vbroadcastss ymm4, [rdx + rsi + 4]
-    vbroadcastss ymm10, [rdx + rsi + 36]
-    vbroadcastss ymm11, [rdx + rsi + 68]
-    vbroadcastss ymm12, [rdx + rsi + 100]
+    vbroadcastss ymm8, [rdx + rsi + 36]
     vaddps ymm5, ymm4, ymm7
-    vaddps ymm6, ymm10, ymm3
-    vfmadd231ps ymm2, ymm11, ymm8
-    vfmadd231ps ymm2, ymm12, ymm9
+    vaddps ymm6, ymm8, ymm3
     vfmadd231ps ymm2, ymm5, ymm6
+    vmovups ymm3, [r8 + 192]
+    vbroadcastss ymm4, [rax + rsi + 68]
+    vfmadd231ps ymm0, ymm3, ymm4
+    vbroadcastss ymm4, [rcx + rsi + 68]
+    vfmadd231ps ymm1, ymm3, ymm4
+    vbroadcastss ymm4, [rdx + rsi + 68]
+    vfmadd231ps ymm2, ymm3, ymm4
+    vmovups ymm3, [r8 + 224]
+    vbroadcastss ymm4, [rax + rsi + 100]
+    vfmadd231ps ymm0, ymm3, ymm4
+    vbroadcastss ymm4, [rcx + rsi + 100]
+    vfmadd231ps ymm1, ymm3, ymm4
+    vbroadcastss ymm4, [rdx + rsi + 100]
+    vfmadd231ps ymm2, ymm3, ymm4
     prefetcht1 [r10 + 64]
     add r10, r11
     add rsi, 8
@@ -716,85 +716,85 @@ f32_paired_4x8_avx2:
 .Lf32_paired_4x8_avx2.paired:
     vmovups ymm4, [r9]
     vmovups ymm8, [r9 + 32]
-    vmovups ymm9, [r9 + 64]
-    vmovups ymm10, [r9 + 96]
     vbroadcastss ymm5, [rax + r8]
-    vbroadcastss ymm11, [rax + r8 + 32]
-    vbroadcastss ymm12, [rax + r8 + 64]
-    vbroadcastss ymm13, [rax + r8 + 96]
+    vbroadcastss ymm9, [rax + r8 + 32]
     vaddps ymm6, ymm5, ymm8
-    vaddps ymm7, ymm11, ymm4
-    vfmadd231ps ymm0, ymm12, ymm9
-    vfmadd231ps ymm0, ymm13, ymm10
+    vaddps ymm7, ymm9, ymm4
     vfmadd231ps ymm0, ymm6, ymm7
     vbroadcastss ymm5, [rcx + r8]
-    vbroadcastss ymm11, [rcx + r8 + 32]
-    vbroadcastss ymm12, [rcx + r8 + 64]
-    vbroadcastss ymm13, [rcx + r8 + 96]
+    vbroadcastss ymm9, [rcx + r8 + 32]
     vaddps ymm6, ymm5, ymm8
-    vaddps ymm7, ymm11, ymm4
-    vfmadd231ps ymm1, ymm12, ymm9
-    vfmadd231ps ymm1, ymm13, ymm10
+    vaddps ymm7, ymm9, ymm4
     vfmadd231ps ymm1, ymm6, ymm7
     vbroadcastss ymm5, [rdx + r8]
-    vbroadcastss ymm11, [rdx + r8 + 32]
-    vbroadcastss ymm12, [rdx + r8 + 64]
-    vbroadcastss ymm13, [rdx + r8 + 96]
+    vbroadcastss ymm9, [rdx + r8 + 32]
     vaddps ymm6, ymm5, ymm8
-    vaddps ymm7, ymm11, ymm4
-    vfmadd231ps ymm2, ymm12, ymm9
-    vfmadd231ps ymm2, ymm13, ymm10
+    vaddps ymm7, ymm9, ymm4
     vfmadd231ps ymm2, ymm6, ymm7
     vbroadcastss ymm5, [rsi + r8]
-    vbroadcastss ymm11, [rsi + r8 + 32]
-    vbroadcastss ymm12, [rsi + r8 + 64]
-    vbroadcastss ymm13, [rsi + r8 + 96]
+    vbroadcastss ymm9, [rsi + r8 + 32]
     vaddps ymm6, ymm5, ymm8
-    vaddps ymm7, ymm11, ymm4
-    vfmadd231ps ymm3, ymm12, ymm9
-    vfmadd231ps ymm3, ymm13, ymm10
+    vaddps ymm7, ymm9, ymm4
     vfmadd231ps ymm3, ymm6, ymm7
+    vmovups ymm4, [r9 + 64]
+    vbroadcastss ymm5, [rax + r8 + 64]
+    vfmadd231ps ymm0, ymm4, ymm5
+    vbroadcastss ymm5, [rcx + r8 + 64]
+    vfmadd231ps ymm1, ymm4, ymm5
+    vbroadcastss ymm5, [rdx + r8 + 64]
+    vfmadd231ps ymm2, ymm4, ymm5
+    vbroadcastss ymm5, [rsi + r8 + 64]
+    vfmadd231ps ymm3, ymm4, ymm5
+    vmovups ymm4, [r9 + 96]
+    vbroadcastss ymm5, [rax + r8 + 96]
+    vfmadd231ps ymm0, ymm4, ymm5
+    vbroadcastss ymm5, [rcx + r8 + 96]
+    vfmadd231ps ymm1, ymm4, ymm5
+    vbroadcastss ymm5, [rdx + r8 + 96]
+    vfmadd231ps ymm2, ymm4, ymm5
+    vbroadcastss ymm5, [rsi + r8 + 96]
+    vfmadd231ps ymm3, ymm4, ymm5
     prefetcht1 [r11]
     vmovups ymm4, [r9 + 128]
     vmovups ymm8, [r9 + 160]
-    vmovups ymm9, [r9 + 192]
-    vmovups ymm10, [r9 + 224]
     vbroadcastss ymm5, [rax + r8 + 4]
-    vbroadcastss ymm11, [rax + r8 + 36]
-    vbroadcastss ymm12, [rax + r8 + 68]
-    vbroadcastss ymm13, [rax + r8 + 100]
+    vbroadcastss ymm9, [rax + r8 + 36]
     vaddps ymm6, ymm5, ymm8
-    vaddps ymm7, ymm11, ymm4
-    vfmadd231ps ymm0, ymm12, ymm9
-    vfmadd231ps ymm0, ymm13, ymm10
+    vaddps ymm7, ymm9, ymm4
     vfmadd231ps ymm0, ymm6, ymm7
     vbroadcastss ymm5, [rcx + r8 + 4]
-    vbroadcastss ymm11, [rcx + r8 + 36]
-    vbroadcastss ymm12, [rcx + r8 + 68]
-    vbroadcastss ymm13, [rcx + r8 + 100]
+    vbroadcastss ymm9, [rcx + r8 + 36]
     vaddps ymm6, ymm5, ymm8
-    vaddps ymm7, ymm11, ymm4
-    vfmadd231ps ymm1, ymm12, ymm9
-    vfmadd231ps ymm1, ymm13, ymm10
+    vaddps ymm7, ymm9, ymm4
     vfmadd231ps ymm1, ymm6, ymm7
     vbroadcastss ymm5, [rdx + r8 + 4]
-    vbroadcastss ymm11, [rdx + r8 + 36]
-    vbroadcastss ymm12, [rdx + r8 + 68]
-    vbroadcastss ymm13, [rdx + r8 + 100]
+    vbroadcastss ymm9, [rdx + r8 + 36]
     vaddps ymm6, ymm5, ymm8
-    vaddps ymm7, ymm11, ymm4
-    vfmadd231ps ymm2, ymm12, ymm9
-    vfmadd231ps ymm2, ymm13, ymm10
+    vaddps ymm7, ymm9, ymm4
     vfmadd231ps ymm2, ymm6, ymm7
     vbroadcastss ymm5, [rsi + r8 + 4]
-    vbroadcastss ymm11, [rsi + r8 + 36]
-    vbroadcastss ymm12, [rsi + r8 + 68]
-    vbroadcastss ymm13, [rsi + r8 + 100]
+    vbroadcastss ymm9, [rsi + r8 + 36]
     vaddps ymm6, ymm5, ymm8
-    vaddps ymm7, ymm11, ymm4
-    vfmadd231ps ymm3, ymm12, ymm9
-    vfmadd231ps ymm3, ymm13, ymm10
+    vaddps ymm7, ymm9, ymm4
     vfmadd231ps ymm3, ymm6, ymm7
+    vmovups ymm4, [r9 + 192]
+    vbroadcastss ymm5, [rax + r8 + 68]
+    vfmadd231ps ymm0, ymm4, ymm5
+    vbroadcastss ymm5, [rcx + r8 + 68]
+    vfmadd231ps ymm1, ymm4, ymm5
+    vbroadcastss ymm5, [rdx + r8 + 68]
+    vfmadd231ps ymm2, ymm4, ymm5
+    vbroadcastss ymm5, [rsi + r8 + 68]
+    vfmadd231ps ymm3, ymm4, ymm5
+    vmovups ymm4, [r9 + 224]
+    vbroadcastss ymm5, [rax + r8 + 100]
+    vfmadd231ps ymm0, ymm4, ymm5
+    vbroadcastss ymm5, [rcx + r8 + 100]
+    vfmadd231ps ymm1, ymm4, ymm5
+    vbroadcastss ymm5, [rdx + r8 + 100]
+    vfmadd231ps ymm2, ymm4, ymm5
+    vbroadcastss ymm5, [rsi + r8 + 100]
+    vfmadd231ps ymm3, ymm4, ymm5
     prefetcht1 [r11 + 64]
     add r11, rbx
     add r8, 8
@@ -1015,47 +1015,47 @@ f32_paired_1x16_avx2:
     vmovups ymm3, [rdx + r8]
     vmovups ymm7, [rdx + 32]
     vmovups ymm8, [rdx + r8 + 32]
-    vmovups ymm9, [rdx + 64]
-    vmovups ymm10, [rdx + r8 + 64]
-    vmovups ymm11, [rdx + 96]
-    vmovups ymm12, [rdx + r8 + 96]
     vbroadcastss ymm4, [rax + rcx]
-    vbroadcastss ymm13, [rax + rcx + 32]
-    vbroadcastss ymm14, [rax + rcx + 64]
-    vbroadcastss ymm15, [rax + rcx + 96]
+    vbroadcastss ymm9, [rax + rcx + 32]
     vaddps ymm5, ymm4, ymm7
-    vaddps ymm6, ymm13, ymm2
-    vfmadd231ps ymm0, ymm14, ymm9
-    vfmadd231ps ymm0, ymm15, ymm11
+    vaddps ymm6, ymm9, ymm2
     vfmadd231ps ymm0, ymm5, ymm6
     vaddps ymm5, ymm4, ymm8
-    vaddps ymm6, ymm13, ymm3
-    vfmadd231ps ymm1, ymm14, ymm10
-    vfmadd231ps ymm1, ymm15, ymm12
+    vaddps ymm6, ymm9, ymm3
     vfmadd231ps ymm1, ymm5, ymm6
+    vmovups ymm2, [rdx + 64]
+    vmovups ymm3, [rdx + r8 + 64]
+    vbroadcastss ymm4, [rax + rcx + 64]
+    vfmadd231ps ymm0, ymm2, ymm4
+    vfmadd231ps ymm1, ymm3, ymm4
+    vmovups ymm2, [rdx + 96]
+    vmovups ymm3, [rdx + r8 + 96]
+    vbroadcastss ymm4, [rax + rcx + 96]
+    vfmadd231ps ymm0, ymm2, ymm4
+    vfmadd231ps ymm1, ymm3, ymm4
     prefetcht1 [r9]
     vmovups ymm2, [rdx + 128]
     vmovups ymm3, [rdx + r8 + 128]
     vmovups ymm7, [rdx + 160]
     vmovups ymm8, [rdx + r8 + 160]
-    vmovups ymm9, [rdx + 192]
-    vmovups ymm10, [rdx + r8 + 192]
-    vmovups ymm11, [rdx + 224]
-    vmovups ymm12, [rdx + r8 + 224]
     vbroadcastss ymm4, [rax + rcx + 4]
-    vbroadcastss ymm13, [rax + rcx + 36]
-    vbroadcastss ymm14, [rax + rcx + 68]
-    vbroadcastss ymm15, [rax + rcx + 100]
+    vbroadcastss ymm9, [rax + rcx + 36]
     vaddps ymm5, ymm4, ymm7
-    vaddps ymm6, ymm13, ymm2
-    vfmadd231ps ymm0, ymm14, ymm9
-    vfmadd231ps ymm0, ymm15, ymm11
+    vaddps ymm6, ymm9, ymm2
     vfmadd231ps ymm0, ymm5, ymm6
     vaddps ymm5, ymm4, ymm8
-    vaddps ymm6, ymm13, ymm3
-    vfmadd231ps ymm1, ymm14, ymm10
-    vfmadd231ps ymm1, ymm15, ymm12
+    vaddps ymm6, ymm9, ymm3
     vfmadd231ps ymm1, ymm5, ymm6
+    vmovups ymm2, [rdx + 192]
+    vmovups ymm3, [rdx + r8 + 192]
+    vbroadcastss ymm4, [rax + rcx + 68]
+    vfmadd231ps ymm0, ymm2, ymm4
+    vfmadd231ps ymm1, ymm3, ymm4
+    vmovups ymm2, [rdx + 224]
+    vmovups ymm3, [rdx + r8 + 224]
+    vbroadcastss ymm4, [rax + rcx + 100]
+    vfmadd231ps ymm0, ymm2, ymm4
+    vfmadd231ps ymm1, ymm3, ymm4
     prefetcht1 [r9 + 64]
     add r9, r10
     add rcx, 8

@@ -31,20 +31,6 @@ int64_t paired_rows(const target *cpu, int64_t chunk) {
     return clamp64(cpu->l2 / 2 / row_pitch(chunk), FEW, MANY);
 }
 
-/* As shares of the plain kernel's time, which is half a cycle for each vector and term. */
-bool paired_pays(const target *cpu, const backend *kernels, int64_t rows, int64_t columns,
-                 int64_t k) {
-    const double KERNEL = kernels->lanes == 8 ? 0.82 : 0.73, WORTH_ITS_ERROR = 0.95;
-    const double PACKING_B = 5, PACKING_A = 12, TILE_ENDS = 10; /* in rows, columns and terms */
-    if (!cpu->spare_adders || rows == 0 || columns == 0 || k == 0) return false;
-    int64_t chunk = paired_chunk(cpu, kernels, k);
-    double plain = (double)(k % (terms_in_step(kernels) * kernels->lanes)) / (double)k;
-    double time = KERNEL + (1 - KERNEL) * plain + PACKING_A / (double)columns +
-                  PACKING_B / (double)even_piece(rows, paired_rows(cpu, chunk)) +
-                  TILE_ENDS / (double)chunk;
-    return time < WORTH_ITS_ERROR;
-}
-
 void paired_open(paired_operands *packed, const backend *kernels, int64_t rows, int64_t chunk,
                  scratch_area *scratch) {
     gemm_kind kind = gemm_paired(kernels);

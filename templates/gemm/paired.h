@@ -13,10 +13,6 @@ int64_t paired_chunk(const target *cpu, const backend *kernels, int64_t k);
 /* The rows of A that are packed at a time. */
 int64_t paired_rows(const target *cpu, int64_t chunk);
 
-/* Whether it beats the plain GEMM, packing included, on that CPU and with those sizes. */
-bool paired_pays(const target *cpu, const backend *kernels, int64_t rows, int64_t columns,
-                 int64_t k);
-
 /* A thread's packed rows of A, and panel of B. */
 typedef struct {
     const backend *kernels;

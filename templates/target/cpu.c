@@ -118,7 +118,6 @@ void detect_cpu(target *host, machine model) {
         .cpu = "unknown",
         .l1 = caches[0] ? min64(caches[0], 256 << 10) : 32 << 10,
         .l2 = caches[1] ? clamp64(caches[1], 128 << 10, 16 << 20) : 512 << 10,
-        .spare_adders = model.amd_family >= ZEN_3,
         .slow_widening = model.amd_family && model.amd_family < ZEN_3,
     };
     host->l3 = max64(caches[2] ? caches[2] : 8 << 20, host->l2);

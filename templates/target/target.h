@@ -11,7 +11,6 @@ typedef struct {
     char cpu[49];
     int64_t l1, l2, l3; /* bytes of data cache: a core's first two levels, and the shared one */
     int64_t nearby;     /* bytes that the caches deliver in time without being asked ahead */
-    bool spare_adders;  /* FADD has pipes of its own, beside those of FMA */
     bool slow_widening; /* converting f16 holds up the FMAs */
     int cpus;           /* in the affinity mask */
     bool verbose;

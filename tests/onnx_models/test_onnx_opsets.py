@@ -292,16 +292,14 @@ def test_a_filter_keeps_its_faint_sums_exact():
 
 
 @pytest.mark.parametrize("op", ["Conv", "MatMul"])
-@pytest.mark.parametrize("outlier", [1, 1e5])
-def test_a_channel_with_tiny_weights_keeps_its_layer_unpaired(op, outlier):
-    x, w = noise(400, 256), noise(256, 384)
-    x[:, 3] *= outlier
-    w[3] /= outlier
-    expected = x.astype(np.float64) @ w
+def test_a_large_feature_does_not_reach_outputs_whose_weight_for_it_is_zero(op):
+    x, w = noise(400, 512), noise(512, 512)
+    x[:, 3], w[np.random.default_rng(0).random(w.shape) < 0.5] = 1e6, 0
+    expected, blind = x.astype(np.float64) @ w, w[3] == 0
     if op == "Conv":
-        x, w, expected = x.T[None].copy(), w.T[..., None].copy(), expected.T[None]
-    made, feeds = single(op, [x, w])
+        x, w = x.T[None].copy(), w.T[..., None].copy()
+    made, _ = single(op, [x, w])
     with environment(DRUPE_TEST_MACHINE=MACHINES["zen5"]):
-        model = drupe.load(made.SerializeToString())
-        assert (":paired" in model.explain(feeds)) == (outlier == 1)
-        assert abs(model(x) - expected).max() < 1e-5 * abs(expected).max()
+        found = drupe.load(made.SerializeToString())(x)
+    error = (found[0].T if op == "Conv" else found) - expected
+    assert abs(error[:, blind]).max() < 5e-6 * expected[:, blind].std()

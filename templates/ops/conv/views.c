@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "gemm/paired.h"
-
 drupe_md rearrange(const drupe_md *md, int ndims, const int *source) {
     drupe_md view = *md;
     view.ndims = ndims;
@@ -41,7 +39,7 @@ conv_view view_problem(const conv_problem *problem, const backend *widest, bool 
     const backend *kernels = conv_kernels(problem, widest, outs);
     conv_view view = {
         .backend = kernels,
-        .algorithm = problem->algorithm,
+        .wants_pairs = problem->algorithm == DRUPE_ALGORITHM_PAIRED,
         .channels = {.lanewise = lanewise,
                      .lanes = kernels->lanes,
                      .kind = lanewise ? gemm_lanewise(kernels)
@@ -66,15 +64,6 @@ conv_view view_problem(const conv_problem *problem, const backend *widest, bool 
         view.axes[j].transposed = !axis.transposed;
     }
     return view;
-}
-
-bool takes_pairs(const conv_view *view, int64_t rows, int64_t columns, int64_t k) {
-    const channel_plan *channels = &view->channels;
-    if (kernel_taps(view->axes) > 1 || channels->matrices > 1 || channels->lanewise ||
-        channels->kind.sums != DRUPE_F32 || k == 0)
-        return false;
-    if (view->algorithm != DRUPE_ALGORITHM_AUTO) return view->algorithm == DRUPE_ALGORITHM_PAIRED;
-    return paired_pays(this_target(), view->backend, rows, columns, k);
 }
 
 void name_after_kind(drupe_primitive *primitive, const conv_view *view) {

@@ -54,7 +54,7 @@ drupe_md packed_weights(const channel_plan *channels, const conv_axis *axes, int
 /* A pass over a problem: dst is computed from src. */
 typedef struct {
     const backend *backend;
-    drupe_algorithm algorithm; /* as it was asked for */
+    bool wants_pairs; /* the paired product was asked for, and check_pairs has allowed it */
     conv_axis axes[PIXEL_AXES];
     channel_plan channels;
     drupe_md src, weights, dst;
@@ -62,10 +62,6 @@ typedef struct {
 
 /* `transposed` gives backward data: src is diff_dst, and dst is diff_src. */
 conv_view view_problem(const conv_problem *problem, const backend *widest, bool transposed);
-
-/* Whether a pass that is a product of those sizes is to be paired: if it can be, and if that was
- * asked for or pays. */
-bool takes_pairs(const conv_view *view, int64_t rows, int64_t columns, int64_t k);
 
 static inline bool is_paired(const conv_view *view) {
     return view->channels.kind.kernels == view->backend->f32_paired;

@@ -1,12 +1,14 @@
 """The paired product: exact on small integers, and nearly as accurate as the direct one."""
 
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import drupe
-from drupe import ConvBackwardData, ConvBackwardWeights, ConvForward, MatMul, MemoryDesc
+from drupe import ConvBackwardData, ConvBackwardWeights, ConvForward, MemoryDesc
 from support.back_ends import MACHINES, environment
 
 
@@ -136,6 +138,22 @@ def test_the_bits_do_not_depend_on_the_threads(isa):
     assert len(results) == 1
 
 
+@pytest.mark.parametrize("sizes", [(144, 512, 616), (7, 200, 40), (1, 130, 1000), (50, 97, 104)])
+def test_the_bits_do_not_depend_on_the_tile(isa, sizes):
+    """Threads cut the rows and columns in other places, so other kernels run."""
+    m, k, n = sizes
+    rng = np.random.default_rng(4)
+    a, b = rng.standard_normal((m, k), np.float32), rng.standard_normal((k, n), np.float32)
+    drupe.set_num_threads(1)
+    whole = drupe.matmul(a, b, algorithm="paired")
+    for threads in (2, 3):
+        drupe.set_num_threads(threads)
+        np.testing.assert_array_equal(drupe.matmul(a, b, algorithm="paired"), whole)
+    for rows, columns in itertools.product(range(1, 7), (16, 24, 32, 40)):
+        corner = drupe.matmul(a[:rows], b[:, :columns], algorithm="paired")
+        np.testing.assert_array_equal(corner, whole[:rows, :columns])
+
+
 def test_it_shares_the_direct_algorithms_weights(isa):
     src, weights = desc((1, 64, 8, 8)), desc((72, 64, 1, 1))
     paired = ConvForward(src, weights, algorithm="paired")
@@ -144,14 +162,19 @@ def test_it_shares_the_direct_algorithms_weights(isa):
 
 
 @pytest.mark.parametrize("name", MACHINES)
-def test_auto_takes_it_for_large_products_where_adders_are_spare(name):
-    def chosen(m, k, n, algorithm="auto"):
-        return MatMul(desc((m, k)), desc((k, n)), algorithm=algorithm).impl.endswith(":paired")
-
+@pytest.mark.parametrize("algorithm", ["auto", "inference"])
+def test_it_is_never_taken_unasked(name, algorithm):
+    """Its outputs would err by 3% where their weight for the large feature is zero."""
+    rng = np.random.default_rng(5)
+    a, b = rng.standard_normal((400, 512), np.float32), rng.standard_normal((512, 512), np.float32)
+    a[:, 3], b[rng.random(b.shape) < 0.5] = 1e6, 0
+    exact = (a.astype(np.float64) @ b)[:, b[3] == 0]
     with environment(DRUPE_TEST_MACHINE=MACHINES[name]):
-        assert chosen(784, 512, 256) == (name in ("zen3", "zen5"))
-        assert not (chosen(1, 2048, 1000) or chosen(3136, 16, 96) or chosen(3136, 256, 16))
-        assert not chosen(784, 512, 256, "direct")
+        found = drupe.matmul(a, b, algorithm=algorithm)[:, b[3] == 0]
+        for taps in (1, 3):
+            src, weights = desc((1, 320, 42, 42)), desc((288, 320, taps, taps))
+            assert "paired" not in ConvForward(src, weights, algorithm=algorithm).impl
+    assert abs(found - exact).max() < 5e-6 * exact.std()
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Winograd's algorithm along one axis, and on the paired product."""
+"""Winograd's algorithm along one axis."""
 
 import itertools
 
@@ -87,7 +87,7 @@ def test_any_kernel_dilation_and_post_ops(isa, layer, tile, threads, chain):
 
 
 @pytest.mark.parametrize("src, kernel", [((1, 320, 410), (5,)), ((1, 320, 42, 42), (3, 3))])
-def test_large_layers_are_paired_and_alike_on_any_threads(isa, src, kernel):
+def test_large_layers_are_alike_on_any_threads(isa, src, kernel):
     if isa == "portable" and len(kernel) == 2:
         src, kernel = (1, 320, 6, 98), (1, 3)  # the twins are slow
     rng = np.random.default_rng(0)
@@ -99,7 +99,7 @@ def test_large_layers_are_paired_and_alike_on_any_threads(isa, src, kernel):
     expected, results = reference(x, w, ones, [(0, 0)] * len(kernel), ones), []
     with environment(DRUPE_TEST_MACHINE=MACHINES["zen5"]):
         conv = ConvForward(MemoryDesc(src), MemoryDesc(w.shape), algorithm="inference")
-        assert "winograd" in conv.impl and conv.impl.endswith(":paired")
+        assert "winograd" in conv.impl
         for threads in (1, 3):
             drupe.set_num_threads(threads)
             results.append(run(conv, src=x, weights=w))

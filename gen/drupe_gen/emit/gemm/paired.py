@@ -41,8 +41,9 @@ class PairedDot(Dot):
         asm, vectors = tile.asm, len(tile.b_row)
         self.terms = PAIR + plain
         self.factors = asm.vectors(PAIR)
-        # Terms are made together if their operands fit, which keeps adders and multipliers in step.
-        held = self.terms if asm.vectors_left >= (self.terms - 1) * (vectors + 1) else PAIR
+        # With 32 registers a step's terms are made together, which keeps adders and multipliers in
+        # step. All tiles must add in the same order, as the thread count decides which of them run.
+        held = self.terms if asm.isa.registers > 16 else PAIR
         self.b = [tile.b_row] + [asm.vectors(vectors) for _ in range(held - 1)]
         self.a = [tile.element, *asm.vectors(held - 1)]
 

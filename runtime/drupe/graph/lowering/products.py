@@ -28,8 +28,6 @@ class Types(NamedTuple):
 
 
 _PLAIN = Types()
-_UNEVEN = 1e-3  # one input channel's weights, beside another's
-_LEAST_PAIRED = 64  # channels on each side
 
 
 def _only_adds(w: Operand) -> bool:
@@ -41,29 +39,11 @@ def _only_adds(w: Operand) -> bool:
     return isinstance(w, Constant) and bool(w.derived("only adds", find).array)
 
 
-def _may_hide_outliers(w: Operand, inputs: int) -> bool:
-    """Whether some input channel, along axis `inputs`, may be far larger than the weights let on.
-
-    The paired product's error would follow that channel. Narrow layers are never paired.
-    """
-
-    def find(array: Array) -> Array:
-        others = tuple(axis for axis in range(array.ndim) if axis != inputs % array.ndim)
-        sizes = np.maximum(array.max(others), -array.min(others))
-        return np.array(sizes.min() < _UNEVEN * sizes.max())
-
-    if 0 in w.shape or min(w.shape[:2] if inputs > 0 else w.shape[-2:]) < _LEAST_PAIRED:
-        return False
-    return not isinstance(w, Constant) or bool(w.derived(f"uneven {inputs}", find).array)
-
-
-def _algorithm(p: Planner, types: Types, w: Operand, inputs: int, **able: bool) -> str:
+def _algorithm(p: Planner, types: Types, w: Operand, **able: bool) -> str:
     name = p.options.algorithm if types is _PLAIN else "auto"
     if name == "auto":
         # The others err by a share of the largest input, which can make a faint sum negative.
         name = "direct" if types is _PLAIN and _only_adds(w) else "inference"
-    if name == "inference" and types is _PLAIN and _may_hide_outliers(w, inputs):
-        name = "winograd"  # which is not paired, and is direct for layers that cannot take it
     return "DRUPE_ALGORITHM_" + (name if able.get(name, True) else "direct").upper()
 
 
@@ -129,7 +109,7 @@ def conv(p: Planner, node: Node, x: Any, w: Any, bias: Any = None, types: Types 
         bias=int(bool(bias)),
         post_ops=post_ops,
         algorithm=_algorithm(
-            p, types, w, 1, winograd=is_dense and kernel == (3, 3), paired=is_pointwise
+            p, types, w, winograd=is_dense and kernel == (3, 3), paired=is_pointwise
         ),
     )
     parameters = x, weights, y, options, types.options
@@ -222,7 +202,7 @@ def matmul(
         "drupe_matmul_options",
         bias=int(bool(bias)),
         post_ops=post_ops,
-        algorithm=_algorithm(p, types, b, -2, winograd=False),
+        algorithm=_algorithm(p, types, b, winograd=False),
         narrow=types.options,
     )
     learned, terms = _learned(p, w, bias, y.shape[-1]), math.prod(y.shape) * x.shape[-1]

@@ -258,9 +258,6 @@ static drupe_status plan(conv_fused *self, const drupe_md *dst, const drupe_conv
     self->fill.view = view_problem(&self->problem, base->backend, false);
     self->drain.view = view_problem(&self->depthwise, base->backend, false);
     self->fill.view.dst = self->drain.view.src = plan_ring(self);
-    /* A band has too few rows to pay for packing the weights. */
-    if (self->problem.algorithm == DRUPE_ALGORITHM_AUTO)
-        self->fill.view.algorithm = DRUPE_ALGORITHM_DIRECT;
     self->fill.in_parts = self->drain.in_parts = true;
     sweep_plan_init(&self->fill);
     sweep_plan_init(&self->drain);

@@ -6,9 +6,7 @@ static bool plan_pairs(sweep_plan *plan) {
     conv_view *view = &plan->view;
     channel_plan *channels = &view->channels;
     const target *cpu = this_target();
-    int64_t rows = 1; /* that see a pixel */
-    for (int j = 0; j < PIXEL_AXES; j++) rows *= min64(view->axes[j].in, view->axes[j].out);
-    if (!takes_pairs(view, rows, channels->columns, channels->depth)) return false;
+    if (!view->wants_pairs || channels->depth == 0) return false;
 
     channels->kind = gemm_paired(view->backend);
     plan->packs_weights = !weights_are_packed(&view->weights, channels->lanes);

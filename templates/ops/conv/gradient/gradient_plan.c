@@ -68,9 +68,8 @@ static bool should_pair(const gradient_plan *plan) {
         if (axis->pad || (axis->out - 1) * axis->stride >= axis->in) return false;
         if (axis->stride > 1 && !find_addressing(&view->src, &at)) return false;
     }
-    return view->channels.depth > 0 &&
-           takes_pairs(view, view->channels.depth, view->channels.columns,
-                       output_pixels(view->axes) / plan->shares);
+    return view->wants_pairs && view->channels.depth > 0 &&
+           output_pixels(view->axes) >= plan->shares;
 }
 
 static void plan_tiles(gradient_plan *plan) {

@@ -15,7 +15,7 @@ static bool plan_planes(sweep_plan *plan) {
     const channel_plan *channels = &view->channels;
     const target *cpu = this_target();
     addressing src, dst;
-    if (view->algorithm == DRUPE_ALGORITHM_PAIRED) return false;
+    if (view->wants_pairs) return false;
     if (plan->in_parts || channels->lanewise || !is_planar(&view->src, &src) ||
         !is_planar(&view->dst, &dst))
         return false;

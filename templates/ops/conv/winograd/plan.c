@@ -3,13 +3,10 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "gemm/paired.h"
-
 enum {
-    WHOLE_ROWS = 12,   /* a multiple of the heights of the GEMM's wide tiles */
-    PAIRED_BATCH = 96, /* rows that pay for packing the weights */
-    TALL_BATCH = 48,   /* rows whose FMAs take longer than their weights do from memory */
-    CHUNK = 128,       /* a panel of so many channels fits L1, and a shorter sum errs less */
+    WHOLE_ROWS = 12, /* a multiple of the heights of the GEMM's wide tiles */
+    TALL_BATCH = 48, /* rows whose FMAs take longer than their weights do from memory */
+    CHUNK = 128,     /* a panel of so many channels fits L1, and a shorter sum errs less */
 };
 
 /* The size of the most even batches that have that many rows, if there are so many. */
@@ -44,10 +41,6 @@ winograd_shape winograd_shape_of(const conv_problem *problem, const backend *ker
         shape.places[j] =
             pointwise_axis(div_up(problem->axes[j].out, tiled ? tile * shape.phases : 1));
     }
-    shape.paired = problem->algorithm == DRUPE_ALGORITHM_AUTO &&
-                   paired_pays(this_target(), kernels, at_least(tile_count(&shape), PAIRED_BATCH),
-                               problem->oc, shape.channels.depth);
-    if (shape.paired) shape.channels.kind = gemm_paired(kernels);
     return shape;
 }
 
@@ -76,9 +69,7 @@ void winograd_plan_init(winograd_plan *plan, const conv_problem *problem, const 
     if (plan->dst.staged) epilogue_absorb(&plan->epilogue, NULL);
 
     int64_t depth = plan->shape.channels.depth;
-    plan->chunk = plan->shape.paired
-                      ? paired_chunk(this_target(), kernels, depth)
-                      : min64(round_up(even_piece(depth, CHUNK), kernels->lanes), depth);
+    plan->chunk = min64(round_up(even_piece(depth, CHUNK), kernels->lanes), depth);
     int64_t tile_bytes = tile * tile * max64(problem->ic, problem->oc) * ELEMENT;
     plan->box_tiles = clamp64(this_target()->l2 / 8 / tile_bytes, 4, TALL_BATCH);
 }
@@ -130,8 +121,7 @@ winograd_split winograd_split_into(const winograd_shape *shape, int tile_parts, 
     int64_t tile_bytes = shape->points * max64(columns, channels->depth) * ELEMENT;
     double weights = (double)shape->points * channels->depth * columns * ELEMENT;
     split.weights_stay = weights <= this_target()->l2 / 2;
-    split.batch_tiles = shape->paired ? at_least(tiles, PAIRED_BATCH)
-                                      : batch_tiles(tiles, tile_bytes, split.weights_stay);
+    split.batch_tiles = batch_tiles(tiles, tile_bytes, split.weights_stay);
 
     split.threads.row_grain = div_up(split.batch_tiles, shape->phases);
 

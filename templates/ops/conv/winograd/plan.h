@@ -15,7 +15,6 @@ typedef struct {
     int64_t phases;
     int axis;        /* of pixels, that lines run along */
     line_shape line; /* all zeros for squares */
-    bool paired;
     channel_plan channels;
 } winograd_shape;
 

@@ -44,6 +44,5 @@ drupe_status winograd_create(drupe_primitive **out, const conv_problem *problem,
     text impl = {self->base.impl, sizeof self->base.impl, 0};
     text_add(&impl, "%s:winograd%d", kernels->isa, layout.tile);
     if (!layout.line) text_add(&impl, "x%d", layout.tile);
-    if (self->plan.shape.paired) text_add(&impl, ":paired");
     return primitive_finish(out, status);
 }

@@ -26,8 +26,6 @@ static void open_runner(runner *r, const winograd_plan *plan, const winograd_spl
     r->discard = area_take(scratch, 1, pixel_bytes);
     r->bias = area_take(scratch, 1, pixel_bytes);
     r->line_pixels = area_take(scratch, shape->line.lines * LINE_SPAN, sizeof *r->line_pixels);
-    if (shape->paired)
-        paired_open(&r->paired, shape->backend, split->batch_tiles, plan->chunk, scratch);
     if (plan->src.staged || plan->dst.staged)
         r->stage = area_take(scratch, r->box_tiles * shape->points, pixel_bytes);
     if (epilogue_has_steps(&plan->epilogue))
@@ -40,12 +38,12 @@ int64_t winograd_scratch(const winograd_plan *plan, const winograd_split *split)
     return counter.used;
 }
 
-/* One point's sums for a panel, over some of the depth. */
-static void multiply_panel(const runner *r, int point, int64_t tiles, range vectors, range depth) {
+/* One point's sums for a panel. They stay in L1 from chunk to chunk. */
+static void multiply_panel(const runner *r, int point, int64_t tiles, range vectors) {
     const winograd_shape *shape = &r->plan->shape;
     const channel_plan *channels = &shape->channels;
     int64_t vector_bytes = channels->lanes * ELEMENT, stream = channels->depth * vector_bytes;
-    int64_t width = vectors.end - vectors.begin, terms = depth.end - depth.begin;
+    int64_t width = vectors.end - vectors.begin, terms = channels->depth;
     const char *matrix = (const char *)r->data[DRUPE_ARG_WEIGHTS] +
                          (r->slab.matrix * shape->points + point) * channels->vectors * stream;
     const char *weights = matrix + (r->slab.column / channels->lanes + vectors.begin) * stream;
@@ -54,8 +52,8 @@ static void multiply_panel(const runner *r, int point, int64_t tiles, range vect
     if (!r->split->weights_stay) {
         /* The next panel's, or the next point's first, evenly over this one's steps. */
         int64_t next = vectors.end < r->slab.vectors ? width : channels->vectors - vectors.begin;
-        int64_t bytes = fetch_later(&ahead, weights + next * stream + depth.begin * vector_bytes,
-                                    terms * vector_bytes, r->split->panel_vectors, stream);
+        int64_t bytes =
+            fetch_later(&ahead, weights + next * stream, stream, r->split->panel_vectors, stream);
         ahead.step = div_up(bytes, gemm_turns(&channels->kind, tiles, (int)width, terms));
     }
 
@@ -67,31 +65,20 @@ static void multiply_panel(const runner *r, int point, int64_t tiles, range vect
         .c = {sums + vectors.begin * vector_bytes, r->rows, .vector = vector_bytes},
         .ahead = &ahead,
     };
-    for (int64_t done = depth.begin; done < depth.end; done += chunk.k) {
+    for (int64_t done = 0; done < terms; done += chunk.k) {
         chunk.a.data = sums + r->point_stride + done * ELEMENT;
         chunk.b.data = weights + done * vector_bytes;
-        chunk.k = min64(depth.end - done, r->plan->chunk);
+        chunk.k = min64(terms - done, r->plan->chunk);
         chunk.ends = gemm_add_to(done ? chunk.c.data : NULL);
-        if (!shape->paired) {
-            gemm_multiply(&channels->kind, &chunk);
-            continue;
-        }
-        if (vectors.begin == 0) paired_pack_rows(&r->paired, 0, &chunk);
-        paired_pack_panel(&r->paired, &chunk);
-        paired_multiply(&r->paired, 0, &chunk);
+        gemm_multiply(&channels->kind, &chunk);
     }
 }
 
-/* Packed rows serve all panels before the next chunk. Plain sums stay in L1 from chunk to chunk. */
 static void multiply(const runner *r, int64_t tiles) {
-    const winograd_shape *shape = &r->plan->shape;
-    int64_t all = shape->channels.depth, terms = shape->paired ? r->plan->chunk : all;
-    for (int point = 0; point < shape->points; point++) {
-        for (int64_t done = 0; done < all; done += terms) {
-            for (range part = {0, 0}; part.end < r->slab.vectors; part.begin = part.end) {
-                part.end += even_piece(r->slab.vectors - part.begin, r->split->panel_vectors);
-                multiply_panel(r, point, tiles, part, (range){done, min64(done + terms, all)});
-            }
+    for (int point = 0; point < r->plan->shape.points; point++) {
+        for (range part = {0, 0}; part.end < r->slab.vectors; part.begin = part.end) {
+            part.end += even_piece(r->slab.vectors - part.begin, r->split->panel_vectors);
+            multiply_panel(r, point, tiles, part);
         }
     }
 }

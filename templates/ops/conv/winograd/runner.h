@@ -1,6 +1,5 @@
 /* One thread's part of a Winograd convolution, and the two ways to transform its tiles. */
 #pragma once
-#include "gemm/paired.h"
 #include "ops/conv/winograd/plan.h"
 
 typedef struct {
@@ -15,7 +14,6 @@ typedef struct {
     staged_pixel pixel;
     char *zeros, *discard, *bias; /* a pixel each: beyond src's edge, beyond dst's, and the bias */
     const void **line_pixels;
-    paired_operands paired;
     int64_t box_tiles;
     panel slab;
 } runner;
