@@ -8,9 +8,13 @@ changed in place, and `op` is a `Lockstep`, which issues an instruction for each
     op.replace(x, 0.0, where=(x, Is.LESS, 0.0))     # also clamp, magnitude, round and polynomial
     eltwise(op, x, "tanh")                          # any of Drupe's own functions
 
+A number, NumPy's too, stands for its value as f32. Raw bits are spelled `Bits(0x7FFFFFFF)`. An
+integer is an immediate only where the instruction takes one, as in `op(VPSLLD, x, x, 23)`.
+
 It is called several times, with lists of any length, and serves for both instruction sets.
 """
 
+from .emit.asm.assembler import Bits
 from .emit.asm.lockstep import Is, Lockstep, Regs
 from .emit.shaped.activation import apply
 from .steps import Eltwise
@@ -18,7 +22,7 @@ from .steps import Eltwise
 # isort: split
 import peachpy.x86_64 as x86  # the imports above have found the one in the user's cache
 
-__all__ = ["Is", "Lockstep", "Regs", "eltwise", "x86"]
+__all__ = ["Bits", "Is", "Lockstep", "Regs", "eltwise", "x86"]
 
 
 def eltwise(

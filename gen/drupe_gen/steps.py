@@ -6,6 +6,7 @@ import struct
 from collections.abc import Callable, Collection, Sequence, Set
 from dataclasses import dataclass
 from itertools import groupby
+from numbers import Real
 from typing import Any, TypeAlias
 
 from .api import ELTWISE
@@ -71,6 +72,8 @@ Step: TypeAlias = str | Eltwise | Custom  # a string names a part that arguments
 
 
 def as_f32(owner: str, value: object, may_be_infinite: bool = False) -> float:
+    if isinstance(value, Real) and not isinstance(value, int):  # such as NumPy's scalars
+        value = float(value)
     size = abs(value) if isinstance(value, int | float) else math.nan
     if size <= 3.4028234e38 or (may_be_infinite and size == math.inf):
         return float(struct.unpack("f", struct.pack("f", value))[0])

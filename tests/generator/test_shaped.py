@@ -10,8 +10,9 @@ import pytest
 from drupe.primitives import post_ops
 from drupe_gen import steps
 from drupe_gen.api import ELTWISE
-from drupe_gen.emitter import x86
+from drupe_gen.emitter import Bits, Is, eltwise, x86
 from drupe_gen.toolkit import Custom, Gemm, GenError, MatMul, generate
+from support.back_ends import require_back_end
 from support.programs import run
 from support.review_support import HAS_AVX2, Program
 
@@ -132,3 +133,65 @@ def test_a_tile_runs_through_its_helper(tmp_path):
     compiled(tmp_path, "f32_gemm_4x24_avx2,k=12,epilogue=swish:1.702", call)(a, b, c, c)
     y = a.astype(np.float64) @ b
     np.testing.assert_allclose(c, y / (1 + np.exp(-1.702 * y)), rtol=1e-4, atol=1e-5)
+
+
+def each_use_of_a_number(op, x, number):
+    """Every way to give a constant, each with a number of that type."""
+    op.clamp(x, number(0), number(6))
+    op(x86.VMULPS, x, x, number(2))
+    op(x86.VADDPS, x, x, op.constant(number(1)))
+    op(x86.VADDPS, x, x, op.asm.constant(number(3)))
+    op.replace(x, number(5), where=(x, Is.EQUAL, number(4)))
+    with op.temporaries(1) as (y,):
+        op.polynomial(y, x, [number(1), number(2), number(3)])
+        op.indicate(x, where=(x, Is.GREATER, number(9)))
+        op(x86.VADDPS, x, x, y)
+        op.load(y, number(7))
+        op(x86.VSUBPS, x, x, y)
+    eltwise(op, x, "linear", number(2), number(1))
+
+
+def after(folder, isa, step, x):
+    """What a custom step makes of 16 values."""
+    require_back_end(isa)
+    spec, c = MatMul(m=1, n=16, k=1, isa=isa, epilogue=[step]), np.zeros(16, np.float32)
+    compiled(folder, spec, "product_run(a, b, c);")(np.float32([1]), x, c, c)
+    return c
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("number", [int, float, np.int64, np.uint8, np.float32, np.float16])
+def test_a_number_in_a_custom_step_is_its_value(isa, number, tmp_path):
+    x = np.arange(-6, 10, dtype=np.float32)
+    y = np.clip(x, 0, 6) * 2 + 4
+    y[y == 4] = 5
+    got = after(tmp_path, isa, lambda op, x: each_use_of_a_number(op, x, number), x)
+    np.testing.assert_array_equal(got, (1 + 2 * y + 3 * y * y + (y > 9) - 7) * 2 + 1)
+
+
+@pytest.mark.parametrize("isa", ISAS)
+def test_bits_and_immediates_in_a_custom_step(isa, tmp_path):
+    def step(op, x):
+        op(x86.VANDPS, x, x, Bits(0x7FFFFFFF))
+        op(x86.VPSRLD, x, x, 23)
+        op(x86.VPADDD, x, x, Bits(np.int32(-1)))
+        op(x86.VPSLLD, x, x, np.int64(23))
+
+    x = np.arange(-7.5, 8, dtype=np.float32)
+    np.testing.assert_array_equal(after(tmp_path, isa, step, x), 2 ** np.floor(np.log2(abs(x)) - 1))
+
+
+@pytest.mark.parametrize(
+    ("step", "cause"),
+    [
+        (lambda op, x: op(x86.VANDPS, x, x, 255), r"VANDPS reads bits: give it Bits\(255\)"),
+        (lambda op, x: op(x86.VPADDD, x, x, 1), "VPADDD reads bits"),
+        (lambda op, x: op.clamp(x, 1e39), "a number that f32 holds"),
+        (lambda op, x: op.load(x, "6"), "a number that f32 holds"),
+        (lambda op, x: op.load(x, Bits(2**32)), "an integer of 32 bits"),
+        (lambda op, x: op.load(x, Bits(1.5)), "an integer of 32 bits"),
+    ],
+)
+def test_a_constant_that_is_unclear_is_refused(step, cause):
+    with pytest.raises(GenError, match=cause):
+        generate(MatMul(m=1, n=8, k=1, isa="avx2", epilogue=[step]))

@@ -3,8 +3,9 @@
 import struct
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
+from numbers import Integral, Real
+from typing import Any, Self
 
 import peachpy.x86_64 as x86
 from peachpy.stream import InstructionStream
@@ -19,6 +20,25 @@ from .syntax import Mem, Reg, at, format_instruction, local_name, spread, symbol
 _CALLER_SAVED = ("rax", "rcx", "rdx", "rsi", "r8", "r9", "r10", "r11")
 _CALLEE_SAVED = ("rbx", "rbp", "r12", "r13", "r14", "r15")
 _RED_ZONE, _LINE, _PAGE = 128, 64, 4096
+
+
+class Bits(int):
+    """A constant given as its 32 bits, where a plain number would stand for its value."""
+
+    def __new__(cls, word: int) -> Self:
+        if not (isinstance(word, Integral) and -(2**31) <= word < 2**32):
+            raise GenError(f"Bits takes an integer of 32 bits, not {word!r}")
+        return super().__new__(cls, word)
+
+
+def word_of(value: float) -> Bits:
+    """The bits of a number as f32. Bits stay as they are."""
+    if isinstance(value, Bits):
+        return value
+    if isinstance(value, Real):
+        with suppress(OverflowError):
+            return Bits(*struct.unpack("<I", struct.pack("<f", float(value))))
+    raise GenError(f"a constant is Bits, or a number that f32 holds, not {value!r}")
 
 
 class Assembler:
@@ -110,18 +130,15 @@ class Assembler:
         return at(rsp, offset=-self._stack_bytes, size=size)
 
     def table(self, values: Sequence[int | float]) -> Mem:
-        """Read-only 32-bit words: a float is stored as f32, an int as its bits."""
-        words = tuple(
-            struct.unpack("<I", struct.pack("<f", v))[0] if isinstance(v, float) else v & 0xFFFFFFFF
-            for v in values
-        )
+        """Read-only 32-bit words: floats as f32, and integers, such as indices, as i32."""
+        words = tuple(int(v if isinstance(v, Integral) else word_of(v)) % 2**32 for v in values)
         return symbol(self._constants.setdefault(words, f"constant{len(self._constants)}"))
 
-    def constant(self, value: int | float) -> Mem:
-        """`value` in every lane, as the last operand of an arithmetic instruction."""
+    def constant(self, value: float) -> Mem:
+        """A number as f32, or Bits, in every lane: the last operand of an instruction."""
         if self.isa.has_masks:
-            return spread(self.table([value]), self.isa.lanes)
-        return self.table([value] * self.isa.lanes)
+            return spread(self.table([word_of(value)]), self.isa.lanes)
+        return self.table([word_of(value)] * self.isa.lanes)
 
     # Control flow
 

@@ -16,7 +16,7 @@ from peachpy.x86_64 import (
     k7,
 )
 
-from .assembler import Assembler
+from .assembler import Assembler, Bits
 from .lockstep import Is
 from .syntax import Mem, Reg
 
@@ -28,7 +28,7 @@ _LOADS = {
     "i8": VPMOVSXBD,
     "u8": VPMOVZXBD,
 }
-_QUIET = 0x00400000
+_QUIET = Bits(0x00400000)
 
 
 def load_as_floats(register: Reg, memory: Mem, dtype: str, mask: Reg = None) -> None:
@@ -46,7 +46,7 @@ def round_to_bf16(asm: Assembler, value: Reg) -> None:
         VPSLLD(rounded, value, 15)
         VPSRLD(rounded, rounded, 31)  # the last bit that is kept, which breaks a tie
         VPADDD(rounded, rounded, value)
-        VPADDD(rounded, rounded, asm.constant(0x7FFF))
+        VPADDD(rounded, rounded, asm.constant(Bits(0x7FFF)))
         # Rounding could carry a NaN into a number, and cutting could make it an infinity.
         if asm.isa.has_masks:
             VCMPPS(k7, value, value, int(Is.NOT_ORDERED))

@@ -1,9 +1,11 @@
 """Issues each instruction for several vectors in turn, so that their latencies overlap."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
-from typing import Any, TypeAlias
+from numbers import Integral, Real
+from typing import Any, TypeAlias, cast
 
 from peachpy.x86_64 import (
     VANDPS,
@@ -21,13 +23,16 @@ from peachpy.x86_64 import (
     k7,
 )
 
-from .assembler import Assembler
-from .syntax import Mem, Operand, Reg
+from ...errors import GenError
+from .assembler import Assembler, Bits, word_of
+from .syntax import Mem, Operand, Reg, accepts
 
 Regs: TypeAlias = list[Reg]  # one for each chain
 
-SIGN = 0x80000000
-MAGNITUDE = 0x7FFFFFFF
+SIGN = Bits(0x80000000)
+MAGNITUDE = Bits(0x7FFFFFFF)
+
+_ON_BITS = re.compile(r"V(P(?!ERM)|AND|OR|XOR|CVTU?DQ)")  # instructions that do not read floats
 
 
 class Is(IntEnum):
@@ -46,8 +51,9 @@ class Is(IntEnum):
 class Lockstep:
     """`op(VADDPS, x, x, 1.0)` adds one to every register of the list `x`.
 
-    An operand is a list with an entry for each chain, or one operand for all. A float stands for
-    that constant in every lane, and an int for an immediate.
+    An operand is a list with an entry for each chain, or one operand for all. A number stands
+    for its value as f32 in every lane, and `Bits` for those bits. Only where an instruction takes
+    an immediate, as a shift does, is an integer that.
     """
 
     def __init__(self, asm: Assembler, chains: int) -> None:
@@ -55,8 +61,15 @@ class Lockstep:
         self.chains = chains
 
     def __call__(self, instruction: Any, *operands: Operand) -> None:
-        for chosen in self._each(*operands):
-            instruction(*chosen)
+        for *others, last in self._chosen(operands):
+            others = [*map(self._resolved, others)]
+            if isinstance(last, Integral) and accepts(instruction, *others, 0):
+                instruction(*others, int(last))
+                continue
+            is_plain_integer = isinstance(last, Integral) and not isinstance(last, Bits)
+            if is_plain_integer and _ON_BITS.match(name := instruction.__name__):
+                raise GenError(f"{name} reads bits: give it Bits({last}), or {last}.0 for an f32's")
+            instruction(*others, self._resolved(last))
 
     @contextmanager
     def temporaries(self, count: int) -> Iterator[list[Regs]]:
@@ -66,9 +79,8 @@ class Lockstep:
     def constant(self, value: float) -> Mem:
         return self.asm.constant(value)
 
-    def load(self, x: Regs, value: int | float) -> None:
-        """An int gives its bits."""
-        VBROADCASTSS(x[0], self.asm.table([value]))
+    def load(self, x: Regs, value: float) -> None:
+        VBROADCASTSS(x[0], self.asm.table([word_of(value)]))
         for register in x[1:]:
             VMOVAPS(register, x[0])
 
@@ -123,6 +135,11 @@ class Lockstep:
                 VANDPS(register, register, self.constant(1.0))
 
     def _each(self, *operands: Operand) -> Iterator[list[Operand]]:
-        shared = [self.constant(o) if isinstance(o, float) else o for o in operands]
+        return ([*map(self._resolved, chosen)] for chosen in self._chosen(operands))
+
+    def _chosen(self, operands: Sequence[Operand]) -> Iterator[list[Operand]]:
         for chain in range(self.chains):
-            yield [o[chain] if isinstance(o, list) else o for o in shared]
+            yield [o[chain] if isinstance(o, list) else o for o in operands]
+
+    def _resolved(self, operand: Operand) -> Operand:
+        return self.constant(cast(float, operand)) if isinstance(operand, Real) else operand

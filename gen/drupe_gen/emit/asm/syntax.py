@@ -7,6 +7,7 @@ PeachPy belongs in this module.
 
 from typing import Any, TypeAlias
 
+from peachpy.stream import NullStream
 from peachpy.x86_64.operand import MemoryAddress, MemoryOperand, RIPRelativeOffset
 from peachpy.x86_64.pseudo import Label
 from peachpy.x86_64.registers import MaskedRegister, Register
@@ -35,6 +36,16 @@ def at(
 
 def is_memory(operand: Operand) -> bool:
     return isinstance(operand, MemoryOperand)
+
+
+def accepts(instruction: Any, *operands: Operand) -> bool:
+    """Whether the instruction has a form with these operands. Nothing is emitted."""
+    with NullStream():
+        try:
+            instruction(*operands)
+        except SyntaxError:
+            return False
+    return True
 
 
 def spread(memory: Mem, lanes: int) -> Mem:

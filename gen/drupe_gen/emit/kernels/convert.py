@@ -4,7 +4,7 @@ import peachpy.x86_64 as x86
 from peachpy.x86_64 import ADD, CMP, DEC, JB, JG, JLE, JNZ, LEA, MOV, SUB, XOR, k1
 
 from ...families.convert import SIZES
-from ..asm.assembler import Assembler
+from ..asm.assembler import Assembler, Bits
 from ..asm.elements import load_as_floats, round_to_bf16
 from ..asm.lockstep import Is, Lockstep
 from ..asm.syntax import Mem, Reg, at
@@ -46,7 +46,9 @@ class _Floats:
             return
         with asm.temporaries(1) as (integer,):
             x86.VCVTPS2DQ(integer, value)  # the least i32 if it is out of range either way
-            op.replace([integer], asm.constant(2**31 - 1), where=(value, Is.AT_LEAST, 2.0**31))
+            op.replace(
+                [integer], asm.constant(Bits(2**31 - 1)), where=(value, Is.AT_LEAST, 2.0**31)
+            )
             x86.VMOVAPS(value, integer)
 
     def _store(self, place: Mem) -> None:
@@ -85,7 +87,7 @@ class _Integers:
             x86.VPSUBW(value, value, self.zero_point)
         else:
             (x86.VMOVUPS if mask is None else x86.VMOVDQU8)(loaded, source)
-            x86.VXORPS(value, value, self.asm.constant(0x80808080))
+            x86.VXORPS(value, value, self.asm.constant(Bits(0x80808080)))
         if mask is None:
             x86.VMOVUPS(target, value)
         else:

@@ -39,7 +39,7 @@ from peachpy.x86_64 import (
     VXORPS,
 )
 
-from ..asm.assembler import Assembler
+from ..asm.assembler import Assembler, Bits
 from ..asm.syntax import Operand, Reg, at
 from ..asm.vector import LaneMask, zero
 from ..gemm.paired import HEADER, PAIR, PairedDot, PairedEpilogue, PairedReduction
@@ -216,8 +216,8 @@ class _Packer:
         asm, scale = self.asm, self.scale
         VPADDD(scale, self.totals[0], self.greatest[0])
         VPSRLD(scale, scale, 1)
-        VANDPS(scale, scale, asm.constant(255 * _ONE_EXPONENT))
-        VPMINUD(scale, scale, asm.constant(253 * _ONE_EXPONENT))  # so that its inverse is normal
+        VANDPS(scale, scale, asm.constant(Bits(255 * _ONE_EXPONENT)))
+        VPMINUD(scale, scale, asm.constant(2.0**126))  # so that its inverse is normal
         VBROADCASTSS(self.inverse, asm.table([254 * _ONE_EXPONENT]))
         VPSUBD(self.inverse, self.inverse, scale)
         zero(asm, self.start)

@@ -16,7 +16,7 @@ from peachpy.x86_64 import (
 )
 
 from ...specs import MatMul, dtype_named
-from ..asm.assembler import Assembler
+from ..asm.assembler import Assembler, Bits
 from ..asm.elements import round_to_bf16
 from ..asm.lockstep import Lockstep
 from ..asm.syntax import Operand, Reg, at, spread
@@ -199,7 +199,7 @@ class _Product:
             ):
                 op(instruction, totals, totals, constant)
             op(VCVTPS2DQ, totals, totals)
-            op(VPADDD, totals, totals, asm.constant(spec.dst_zero_point))
+            op(VPADDD, totals, totals, asm.constant(Bits(spec.dst_zero_point)))
         for total, column, place in placed:
             if spec.dst_dtype == "bf16":
                 round_to_bf16(asm, total)

@@ -23,6 +23,7 @@ from peachpy.x86_64 import (
     VXORPS,
 )
 
+from ..asm.assembler import Bits
 from ..asm.lockstep import SIGN, Is, Lockstep, Regs
 from .maths import GREATEST, Rounding, round_by, test_any
 from .power import power
@@ -30,7 +31,7 @@ from .power import power
 # Called with the lockstep and a list of registers for each operand. It keeps all but the first.
 Function = Callable[..., None]
 
-_EXPONENT, _MANTISSA = 0x7F800000, 0x007FFFFF
+_EXPONENT, _MANTISSA = Bits(0x7F800000), Bits(0x007FFFFF)
 
 
 def _arithmetic(instruction: Any) -> Function:
@@ -88,7 +89,7 @@ def _fmod(op: Lockstep, x: Regs, y: Regs) -> None:
             op(VANDPS, next_rest, rest, bits(_EXPONENT))
             op(VANDPS, divisor, size, bits(_MANTISSA))
             op(VORPS, divisor, divisor, next_rest)
-            op(VPSUBD, divisor, divisor, bits(20 << 23))
+            op(VPSUBD, divisor, divisor, bits(Bits(20 << 23)))
             op(VPMAXSD, divisor, divisor, size)
             op(VDIVPS, next_rest, rest, divisor)
             round_by(op, next_rest, Rounding.DOWN)

@@ -34,7 +34,7 @@ from peachpy.x86_64 import (
     k7,
 )
 
-from ..asm.assembler import Assembler
+from ..asm.assembler import Assembler, Bits
 from ..asm.lockstep import SIGN, Is, Lockstep, Regs
 from ..asm.syntax import Operand
 
@@ -142,7 +142,7 @@ def times_logistic(op: Lockstep, x: Regs, y: Regs, low: Regs | None = None) -> N
             op(VADDPS, y, y, low)
         op.polynomial(p, y, scaled(EXP, -1.0))
         op(VPSLLD, y, power, 23)
-        op(VPMINUD, power, y, op.asm.constant(BIAS + 100 << 23))
+        op(VPMINUD, power, y, op.asm.constant(Bits(BIAS + 100 << 23)))
         op(VPSUBD, y, power, y)
         op(VPADDD, x, x, y)
         op(VFMADD213PS, p, power, 1.0)
