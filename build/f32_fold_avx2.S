@@ -26,6 +26,11 @@ f32_fold_sum_avx2:
     mov r8, qword ptr [rdi + 32]
     mov r9, qword ptr [rdi + 56]
     vbroadcastss ymm2, dword ptr [rdi + 80]
+    test dword ptr [rdi + 80], 8388607
+    jnz .Lf32_fold_sum_avx2.no_reciprocal
+    vbroadcastss ymm3, [rip + .Lf32_fold_sum_avx2.constant1]
+    vdivps ymm2, ymm3, ymm2
+.Lf32_fold_sum_avx2.no_reciprocal:
     mov r10, qword ptr [rdi + 8]
 .Lf32_fold_sum_avx2.row:
     xor eax, eax
@@ -34,7 +39,7 @@ f32_fold_sum_avx2:
     ja .Lf32_fold_sum_avx2.under_8
     .p2align 5
 .Lf32_fold_sum_avx2.vectors_8:
-    vbroadcastss ymm3, [rip + .Lf32_fold_sum_avx2.constant1]
+    vbroadcastss ymm3, [rip + .Lf32_fold_sum_avx2.constant2]
     vmovaps ymm4, ymm3
     vmovaps ymm5, ymm3
     vmovaps ymm6, ymm3
@@ -76,6 +81,18 @@ f32_fold_sum_avx2:
     dec rbx
     jnz .Lf32_fold_sum_avx2.tap_row
 .Lf32_fold_sum_avx2.folded:
+    test dword ptr [rdi + 80], 8388607
+    jz .Lf32_fold_sum_avx2.by_reciprocal
+    vdivps ymm3, ymm3, ymm2
+    vdivps ymm4, ymm4, ymm2
+    vdivps ymm5, ymm5, ymm2
+    vdivps ymm6, ymm6, ymm2
+    vdivps ymm7, ymm7, ymm2
+    vdivps ymm8, ymm8, ymm2
+    vdivps ymm9, ymm9, ymm2
+    vdivps ymm10, ymm10, ymm2
+    jmp .Lf32_fold_sum_avx2.divided
+.Lf32_fold_sum_avx2.by_reciprocal:
     vmulps ymm3, ymm3, ymm2
     vmulps ymm4, ymm4, ymm2
     vmulps ymm5, ymm5, ymm2
@@ -84,6 +101,7 @@ f32_fold_sum_avx2:
     vmulps ymm8, ymm8, ymm2
     vmulps ymm9, ymm9, ymm2
     vmulps ymm10, ymm10, ymm2
+.Lf32_fold_sum_avx2.divided:
     vmovups [r8 + rax*4], ymm3
     vmovups [r8 + rax*4 + 32], ymm4
     vmovups [r8 + rax*4 + 64], ymm5
@@ -103,7 +121,7 @@ f32_fold_sum_avx2:
     cmp rcx, rdx
     ja .Lf32_fold_sum_avx2.under_4
 .Lf32_fold_sum_avx2.vectors_4:
-    vbroadcastss ymm3, [rip + .Lf32_fold_sum_avx2.constant1]
+    vbroadcastss ymm3, [rip + .Lf32_fold_sum_avx2.constant2]
     vmovaps ymm4, ymm3
     vmovaps ymm5, ymm3
     vmovaps ymm6, ymm3
@@ -133,10 +151,19 @@ f32_fold_sum_avx2:
     dec rbx
     jnz .Lf32_fold_sum_avx2.tap_row_2
 .Lf32_fold_sum_avx2.folded_2:
+    test dword ptr [rdi + 80], 8388607
+    jz .Lf32_fold_sum_avx2.by_reciprocal_2
+    vdivps ymm3, ymm3, ymm2
+    vdivps ymm4, ymm4, ymm2
+    vdivps ymm5, ymm5, ymm2
+    vdivps ymm6, ymm6, ymm2
+    jmp .Lf32_fold_sum_avx2.divided_2
+.Lf32_fold_sum_avx2.by_reciprocal_2:
     vmulps ymm3, ymm3, ymm2
     vmulps ymm4, ymm4, ymm2
     vmulps ymm5, ymm5, ymm2
     vmulps ymm6, ymm6, ymm2
+.Lf32_fold_sum_avx2.divided_2:
     vmovups [r8 + rax*4], ymm3
     vmovups [r8 + rax*4 + 32], ymm4
     vmovups [r8 + rax*4 + 64], ymm5
@@ -157,7 +184,7 @@ f32_fold_sum_avx2:
     cmp rcx, rdx
     ja .Lf32_fold_sum_avx2.under_3
 .Lf32_fold_sum_avx2.vectors_3:
-    vbroadcastss ymm3, [rip + .Lf32_fold_sum_avx2.constant1]
+    vbroadcastss ymm3, [rip + .Lf32_fold_sum_avx2.constant2]
     vmovaps ymm4, ymm3
     vmovaps ymm5, ymm3
     test dword ptr [rdi + 84], 1
@@ -184,9 +211,17 @@ f32_fold_sum_avx2:
     dec rbx
     jnz .Lf32_fold_sum_avx2.tap_row_3
 .Lf32_fold_sum_avx2.folded_3:
+    test dword ptr [rdi + 80], 8388607
+    jz .Lf32_fold_sum_avx2.by_reciprocal_3
+    vdivps ymm3, ymm3, ymm2
+    vdivps ymm4, ymm4, ymm2
+    vdivps ymm5, ymm5, ymm2
+    jmp .Lf32_fold_sum_avx2.divided_3
+.Lf32_fold_sum_avx2.by_reciprocal_3:
     vmulps ymm3, ymm3, ymm2
     vmulps ymm4, ymm4, ymm2
     vmulps ymm5, ymm5, ymm2
+.Lf32_fold_sum_avx2.divided_3:
     vmovups [r8 + rax*4], ymm3
     vmovups [r8 + rax*4 + 32], ymm4
     vmovups [r8 + rax*4 + 64], ymm5
@@ -206,7 +241,7 @@ f32_fold_sum_avx2:
     cmp rcx, rdx
     ja .Lf32_fold_sum_avx2.under_2
 .Lf32_fold_sum_avx2.vectors_2:
-    vbroadcastss ymm3, [rip + .Lf32_fold_sum_avx2.constant1]
+    vbroadcastss ymm3, [rip + .Lf32_fold_sum_avx2.constant2]
     vmovaps ymm4, ymm3
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_sum_avx2.afresh_4
@@ -230,8 +265,15 @@ f32_fold_sum_avx2:
     dec rbx
     jnz .Lf32_fold_sum_avx2.tap_row_4
 .Lf32_fold_sum_avx2.folded_4:
+    test dword ptr [rdi + 80], 8388607
+    jz .Lf32_fold_sum_avx2.by_reciprocal_4
+    vdivps ymm3, ymm3, ymm2
+    vdivps ymm4, ymm4, ymm2
+    jmp .Lf32_fold_sum_avx2.divided_4
+.Lf32_fold_sum_avx2.by_reciprocal_4:
     vmulps ymm3, ymm3, ymm2
     vmulps ymm4, ymm4, ymm2
+.Lf32_fold_sum_avx2.divided_4:
     vmovups [r8 + rax*4], ymm3
     vmovups [r8 + rax*4 + 32], ymm4
     cmp rdx, 16
@@ -250,7 +292,7 @@ f32_fold_sum_avx2:
     cmp rcx, rdx
     ja .Lf32_fold_sum_avx2.under_1
 .Lf32_fold_sum_avx2.vectors_1:
-    vbroadcastss ymm3, [rip + .Lf32_fold_sum_avx2.constant1]
+    vbroadcastss ymm3, [rip + .Lf32_fold_sum_avx2.constant2]
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_sum_avx2.afresh_5
     vmovups ymm3, [r8 + rax*4]
@@ -271,7 +313,13 @@ f32_fold_sum_avx2:
     dec rbx
     jnz .Lf32_fold_sum_avx2.tap_row_5
 .Lf32_fold_sum_avx2.folded_5:
+    test dword ptr [rdi + 80], 8388607
+    jz .Lf32_fold_sum_avx2.by_reciprocal_5
+    vdivps ymm3, ymm3, ymm2
+    jmp .Lf32_fold_sum_avx2.divided_5
+.Lf32_fold_sum_avx2.by_reciprocal_5:
     vmulps ymm3, ymm3, ymm2
+.Lf32_fold_sum_avx2.divided_5:
     vmovups [r8 + rax*4], ymm3
     cmp rdx, 8
     jne .Lf32_fold_sum_avx2.more_columns_4
@@ -285,7 +333,7 @@ f32_fold_sum_avx2:
 .Lf32_fold_sum_avx2.under_1:
     test rdx, 7
     jz .Lf32_fold_sum_avx2.columns_done
-    vbroadcastss ymm3, [rip + .Lf32_fold_sum_avx2.constant1]
+    vbroadcastss ymm3, [rip + .Lf32_fold_sum_avx2.constant2]
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_sum_avx2.afresh_6
     vmaskmovps ymm3, ymm1, [r8 + rax*4]
@@ -307,7 +355,13 @@ f32_fold_sum_avx2:
     dec rbx
     jnz .Lf32_fold_sum_avx2.tap_row_6
 .Lf32_fold_sum_avx2.folded_6:
+    test dword ptr [rdi + 80], 8388607
+    jz .Lf32_fold_sum_avx2.by_reciprocal_6
+    vdivps ymm3, ymm3, ymm2
+    jmp .Lf32_fold_sum_avx2.divided_6
+.Lf32_fold_sum_avx2.by_reciprocal_6:
     vmulps ymm3, ymm3, ymm2
+.Lf32_fold_sum_avx2.divided_6:
     test qword ptr [rdi + 16], 4
     jz .Lf32_fold_sum_avx2.no_4_lanes
     vmovups [r8 + rax*4], xmm3
@@ -341,7 +395,8 @@ f32_fold_sum_avx2:
 .section .rodata
 .p2align 6
 .Lf32_fold_sum_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-.Lf32_fold_sum_avx2.constant1: .fill 1, 4, 0x00000000
+.Lf32_fold_sum_avx2.constant1: .fill 1, 4, 0x3f800000
+.Lf32_fold_sum_avx2.constant2: .fill 1, 4, 0x00000000
 
 # f32_fold_max_avx2, emitted by drupe_gen.emit.kernels.fold.emit_fold
 .text

@@ -24,6 +24,11 @@ f32_fold_sum_avx512:
     mov r8, qword ptr [rdi + 32]
     mov r9, qword ptr [rdi + 56]
     vbroadcastss zmm2, dword ptr [rdi + 80]
+    test dword ptr [rdi + 80], 8388607
+    jnz .Lf32_fold_sum_avx512.no_reciprocal
+    vbroadcastss zmm3, [rip + .Lf32_fold_sum_avx512.constant0]
+    vdivps zmm2, zmm3, zmm2
+.Lf32_fold_sum_avx512.no_reciprocal:
     mov r10, qword ptr [rdi + 8]
 .Lf32_fold_sum_avx512.row:
     xor eax, eax
@@ -32,7 +37,7 @@ f32_fold_sum_avx512:
     ja .Lf32_fold_sum_avx512.under_8
     .p2align 5
 .Lf32_fold_sum_avx512.vectors_8:
-    vbroadcastss zmm3, [rip + .Lf32_fold_sum_avx512.constant0]
+    vbroadcastss zmm3, [rip + .Lf32_fold_sum_avx512.constant1]
     vmovaps zmm4, zmm3
     vmovaps zmm5, zmm3
     vmovaps zmm6, zmm3
@@ -74,6 +79,18 @@ f32_fold_sum_avx512:
     dec rbx
     jnz .Lf32_fold_sum_avx512.tap_row
 .Lf32_fold_sum_avx512.folded:
+    test dword ptr [rdi + 80], 8388607
+    jz .Lf32_fold_sum_avx512.by_reciprocal
+    vdivps zmm3, zmm3, zmm2
+    vdivps zmm4, zmm4, zmm2
+    vdivps zmm5, zmm5, zmm2
+    vdivps zmm6, zmm6, zmm2
+    vdivps zmm7, zmm7, zmm2
+    vdivps zmm8, zmm8, zmm2
+    vdivps zmm9, zmm9, zmm2
+    vdivps zmm10, zmm10, zmm2
+    jmp .Lf32_fold_sum_avx512.divided
+.Lf32_fold_sum_avx512.by_reciprocal:
     vmulps zmm3, zmm3, zmm2
     vmulps zmm4, zmm4, zmm2
     vmulps zmm5, zmm5, zmm2
@@ -82,6 +99,7 @@ f32_fold_sum_avx512:
     vmulps zmm8, zmm8, zmm2
     vmulps zmm9, zmm9, zmm2
     vmulps zmm10, zmm10, zmm2
+.Lf32_fold_sum_avx512.divided:
     vmovups [r8 + rax*4], zmm3
     vmovups [r8 + rax*4 + 64], zmm4
     vmovups [r8 + rax*4 + 128], zmm5
@@ -101,7 +119,7 @@ f32_fold_sum_avx512:
     cmp rcx, rdx
     ja .Lf32_fold_sum_avx512.under_4
 .Lf32_fold_sum_avx512.vectors_4:
-    vbroadcastss zmm3, [rip + .Lf32_fold_sum_avx512.constant0]
+    vbroadcastss zmm3, [rip + .Lf32_fold_sum_avx512.constant1]
     vmovaps zmm4, zmm3
     vmovaps zmm5, zmm3
     vmovaps zmm6, zmm3
@@ -131,10 +149,19 @@ f32_fold_sum_avx512:
     dec rbx
     jnz .Lf32_fold_sum_avx512.tap_row_2
 .Lf32_fold_sum_avx512.folded_2:
+    test dword ptr [rdi + 80], 8388607
+    jz .Lf32_fold_sum_avx512.by_reciprocal_2
+    vdivps zmm3, zmm3, zmm2
+    vdivps zmm4, zmm4, zmm2
+    vdivps zmm5, zmm5, zmm2
+    vdivps zmm6, zmm6, zmm2
+    jmp .Lf32_fold_sum_avx512.divided_2
+.Lf32_fold_sum_avx512.by_reciprocal_2:
     vmulps zmm3, zmm3, zmm2
     vmulps zmm4, zmm4, zmm2
     vmulps zmm5, zmm5, zmm2
     vmulps zmm6, zmm6, zmm2
+.Lf32_fold_sum_avx512.divided_2:
     vmovups [r8 + rax*4], zmm3
     vmovups [r8 + rax*4 + 64], zmm4
     vmovups [r8 + rax*4 + 128], zmm5
@@ -155,7 +182,7 @@ f32_fold_sum_avx512:
     cmp rcx, rdx
     ja .Lf32_fold_sum_avx512.under_3
 .Lf32_fold_sum_avx512.vectors_3:
-    vbroadcastss zmm3, [rip + .Lf32_fold_sum_avx512.constant0]
+    vbroadcastss zmm3, [rip + .Lf32_fold_sum_avx512.constant1]
     vmovaps zmm4, zmm3
     vmovaps zmm5, zmm3
     test dword ptr [rdi + 84], 1
@@ -182,9 +209,17 @@ f32_fold_sum_avx512:
     dec rbx
     jnz .Lf32_fold_sum_avx512.tap_row_3
 .Lf32_fold_sum_avx512.folded_3:
+    test dword ptr [rdi + 80], 8388607
+    jz .Lf32_fold_sum_avx512.by_reciprocal_3
+    vdivps zmm3, zmm3, zmm2
+    vdivps zmm4, zmm4, zmm2
+    vdivps zmm5, zmm5, zmm2
+    jmp .Lf32_fold_sum_avx512.divided_3
+.Lf32_fold_sum_avx512.by_reciprocal_3:
     vmulps zmm3, zmm3, zmm2
     vmulps zmm4, zmm4, zmm2
     vmulps zmm5, zmm5, zmm2
+.Lf32_fold_sum_avx512.divided_3:
     vmovups [r8 + rax*4], zmm3
     vmovups [r8 + rax*4 + 64], zmm4
     vmovups [r8 + rax*4 + 128], zmm5
@@ -204,7 +239,7 @@ f32_fold_sum_avx512:
     cmp rcx, rdx
     ja .Lf32_fold_sum_avx512.under_2
 .Lf32_fold_sum_avx512.vectors_2:
-    vbroadcastss zmm3, [rip + .Lf32_fold_sum_avx512.constant0]
+    vbroadcastss zmm3, [rip + .Lf32_fold_sum_avx512.constant1]
     vmovaps zmm4, zmm3
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_sum_avx512.afresh_4
@@ -228,8 +263,15 @@ f32_fold_sum_avx512:
     dec rbx
     jnz .Lf32_fold_sum_avx512.tap_row_4
 .Lf32_fold_sum_avx512.folded_4:
+    test dword ptr [rdi + 80], 8388607
+    jz .Lf32_fold_sum_avx512.by_reciprocal_4
+    vdivps zmm3, zmm3, zmm2
+    vdivps zmm4, zmm4, zmm2
+    jmp .Lf32_fold_sum_avx512.divided_4
+.Lf32_fold_sum_avx512.by_reciprocal_4:
     vmulps zmm3, zmm3, zmm2
     vmulps zmm4, zmm4, zmm2
+.Lf32_fold_sum_avx512.divided_4:
     vmovups [r8 + rax*4], zmm3
     vmovups [r8 + rax*4 + 64], zmm4
     cmp rdx, 32
@@ -248,7 +290,7 @@ f32_fold_sum_avx512:
     cmp rcx, rdx
     ja .Lf32_fold_sum_avx512.under_1
 .Lf32_fold_sum_avx512.vectors_1:
-    vbroadcastss zmm3, [rip + .Lf32_fold_sum_avx512.constant0]
+    vbroadcastss zmm3, [rip + .Lf32_fold_sum_avx512.constant1]
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_sum_avx512.afresh_5
     vmovups zmm3, [r8 + rax*4]
@@ -269,7 +311,13 @@ f32_fold_sum_avx512:
     dec rbx
     jnz .Lf32_fold_sum_avx512.tap_row_5
 .Lf32_fold_sum_avx512.folded_5:
+    test dword ptr [rdi + 80], 8388607
+    jz .Lf32_fold_sum_avx512.by_reciprocal_5
+    vdivps zmm3, zmm3, zmm2
+    jmp .Lf32_fold_sum_avx512.divided_5
+.Lf32_fold_sum_avx512.by_reciprocal_5:
     vmulps zmm3, zmm3, zmm2
+.Lf32_fold_sum_avx512.divided_5:
     vmovups [r8 + rax*4], zmm3
     cmp rdx, 16
     jne .Lf32_fold_sum_avx512.more_columns_4
@@ -283,7 +331,7 @@ f32_fold_sum_avx512:
 .Lf32_fold_sum_avx512.under_1:
     test rdx, 15
     jz .Lf32_fold_sum_avx512.columns_done
-    vbroadcastss zmm3, [rip + .Lf32_fold_sum_avx512.constant0]
+    vbroadcastss zmm3, [rip + .Lf32_fold_sum_avx512.constant1]
     test dword ptr [rdi + 84], 1
     jz .Lf32_fold_sum_avx512.afresh_6
     vmovups zmm3{k1}{z}, [r8 + rax*4]
@@ -305,7 +353,13 @@ f32_fold_sum_avx512:
     dec rbx
     jnz .Lf32_fold_sum_avx512.tap_row_6
 .Lf32_fold_sum_avx512.folded_6:
+    test dword ptr [rdi + 80], 8388607
+    jz .Lf32_fold_sum_avx512.by_reciprocal_6
+    vdivps zmm3, zmm3, zmm2
+    jmp .Lf32_fold_sum_avx512.divided_6
+.Lf32_fold_sum_avx512.by_reciprocal_6:
     vmulps zmm3, zmm3, zmm2
+.Lf32_fold_sum_avx512.divided_6:
     vmovups [r8 + rax*4]{k1}, zmm3
 .Lf32_fold_sum_avx512.columns_done:
     add rsi, qword ptr [rdi + 24]
@@ -322,7 +376,8 @@ f32_fold_sum_avx512:
 .size f32_fold_sum_avx512, . - f32_fold_sum_avx512
 .section .rodata
 .p2align 6
-.Lf32_fold_sum_avx512.constant0: .fill 1, 4, 0x00000000
+.Lf32_fold_sum_avx512.constant0: .fill 1, 4, 0x3f800000
+.Lf32_fold_sum_avx512.constant1: .fill 1, 4, 0x00000000
 
 # f32_fold_max_avx512, emitted by drupe_gen.emit.kernels.fold.emit_fold
 .text

@@ -33,7 +33,7 @@ void f32_fold_twin(const fold_args *a, int lanes, int kind) {
                 for (int64_t t = 0; t < a->taps; t++)
                     total = fold(kind, total, AT(row, t * a->tap_step)[j]);
             }
-            *to = total * (kind == FOLD_SUM ? a->scale : 1);
+            *to = total / (kind == FOLD_SUM ? a->divisor : 1);
         }
 }
 

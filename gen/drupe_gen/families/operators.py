@@ -33,17 +33,20 @@ FOLD_ARGS = Struct(
         Field("int64_t", "tap_step", "from one tap to the next"),
         Field("int64_t", "tap_rows", "rows of the window; may be 0"),
         Field("int64_t", "tap_row_step", "from one row of the window to the next"),
-        Field("float", "scale", "multiplies the result of FOLD_SUM; the others ignore it"),
+        Field(
+            "float", "divisor", "of the result of FOLD_SUM, from 1 to 2^126; the others ignore it"
+        ),
         Field("uint32_t", "resume", "1 to start from what the result holds"),
     ),
 )
 FOLD_CONTRACT = """\
 For each row r and column j, folds a window of taps into one element, in the order of u and then t:
 
-    to[r * to_row + 4j] = scale * fold of from[r * from_row + u * tap_row_step + t * tap_step + 4j]
+    to[r * to_row + 4j] = fold of from[r * from_row + u * tap_row_step + t * tap_step + 4j]
 
-FOLD_SQUARES and FOLD_MAGNITUDES are sums. FOLD_MAX and FOLD_MIN give a NaN if any tap is one. No
-taps give the fold's identity. Strides are in bytes, and buffers need 4-byte alignment only."""
+FOLD_SUM is then divided by `divisor`. FOLD_SQUARES and FOLD_MAGNITUDES are sums. FOLD_MAX and
+FOLD_MIN give a NaN if any tap is one. No taps give the fold's identity. Strides are in bytes, and
+buffers need 4-byte alignment only."""
 
 ROW_FOLD_ARGS = Struct(
     "row_fold_args",

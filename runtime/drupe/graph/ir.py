@@ -57,6 +57,7 @@ class Node:
     name: str = ""
     fallback: Fallback | None = None  # for when the library cannot run it
     pure: bool = True  # False if it may give other results for the same inputs, or has effects
+    exact: bool = False  # whether a decision depends on its result: see passes/decisions.py
 
     def input(self, index: int) -> Value | None:
         return self.inputs[index] if index < len(self.inputs) else None

@@ -167,6 +167,11 @@ class Planner:
         """Whether that pass may work on the present node."""
         return name not in self.options.without and self._node not in self._refused
 
+    @property
+    def exact(self) -> bool:
+        """Whether the present node must round as it is written."""
+        return self._node.exact
+
     def readers(self, value: Value) -> list[Node]:
         return self._flow.readers[value]
 

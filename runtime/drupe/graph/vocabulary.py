@@ -7,15 +7,15 @@ sizes are inputs, not attributes, and Softmax works along one axis. These are Dr
 - Normalize (x, scale, bias; axes, epsilon, rms): (x - mean) / sqrt(variance + epsilon) over those
   axes, times the optional scale, plus the optional bias. With rms, the mean counts as 0.
 - LSTM may have a ninth input, (directions, P, hidden_size): it projects each h to P values.
-- Rsqrt (x): 1 / sqrt(x).
+- Log10 (x); Rsqrt (x): 1 / sqrt(x).
 - MatMul may have a third input, a bias of one axis.
 - Transpose with the attribute `matrices` swaps the last two axes.
 """
 # ruff: noqa: SIM905
 
 UNARY = frozenset(
-    """Abs Ceil Celu Clip Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log Mish Neg
-    Not Reciprocal Relu Round Rsqrt Selu Sigmoid Sign Sin Softplus Softsign Sqrt Swish
+    """Abs Ceil Celu Clip Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log Log10 Mish
+    Neg Not Reciprocal Relu Round Rsqrt Selu Sigmoid Sign Sin Softplus Softsign Sqrt Swish
     Tanh""".split()
 )
 # These broadcast as NumPy does. Max, Mean, Min and Sum take any number of inputs.
@@ -47,6 +47,11 @@ MOVES = frozenset(
 SHAPES = frozenset("ConstantOfShape Range Shape Size".split())
 # These are made of other operators' steps, where their attributes allow.
 COMPOSITES = frozenset("ArgMax ArgMin Einsum IsInf IsNaN LpNormalization LRN ScatterND".split())
+# Their results jump at a threshold, as those of a Cast to integers do. Some are foreign.
+DECISIONS = frozenset(
+    """ArgMax ArgMin Ceil Equal Floor Greater GreaterOrEqual Hardmax Less LessOrEqual Mod
+    NonMaxSuppression NonZero OneHot Range Round Sign TopK Unique""".split()
+)
 # If (cond; then_branch, else_branch) and Loop (count, cond, *carried; body).
 CONTROL = frozenset("If Loop".split())
 

@@ -88,7 +88,7 @@ lines_matrix lines_part(const lines_matrix *whole, int64_t row, int64_t column, 
     return part;
 }
 
-void lines_fold_columns(const backend *kernels, int fold, const lines_matrix *m, float scale,
+void lines_fold_columns(const backend *kernels, int fold, const lines_matrix *m, float divisor,
                         bool resume, float *results) {
     kernels->f32_fold[fold](&(fold_args){.from = m->from.data,
                                          .rows = 1,
@@ -97,7 +97,7 @@ void lines_fold_columns(const backend *kernels, int fold, const lines_matrix *m,
                                          .taps = m->to.rows,
                                          .tap_step = m->from.stride * ELEMENT,
                                          .tap_rows = 1,
-                                         .scale = scale,
+                                         .divisor = divisor,
                                          .resume = resume});
 }
 

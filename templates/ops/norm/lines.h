@@ -51,8 +51,8 @@ lines_matrix lines_part(const lines_matrix *whole, int64_t row, int64_t column, 
 #define TO_MATRIX(m) .to = (m).to.data, .to_row = (m).to.stride * ELEMENT
 #define NEXT_MATRIX(m) .ahead = (m).from.data + (m).to.rows * (m).from.stride
 
-/* results[j] = scale * the fold of column j of `from`, which has the shape of `to`. */
-void lines_fold_columns(const backend *kernels, int fold, const lines_matrix *m, float scale,
+/* results[j] = the fold of column j of `from`, which has the shape of `to`, over the divisor. */
+void lines_fold_columns(const backend *kernels, int fold, const lines_matrix *m, float divisor,
                         bool resume, float *results);
 
 void lines_explain(const lines *plan, text *out);

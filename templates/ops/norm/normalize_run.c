@@ -94,7 +94,7 @@ static void measure_cell(const normalization *self, const lines_matrix *cell, in
         memset(a->shifts, 0, count * ELEMENT);
     } else if (vertical) {
         lines_matrix sample = lines_part(cell, 0, 0, LEAST_ROWS, columns);
-        lines_fold_columns(kernels, FOLD_SUM, &sample, 1.0f / sample.to.rows, false, a->shifts);
+        lines_fold_columns(kernels, FOLD_SUM, &sample, sample.to.rows, false, a->shifts);
     } else {
         lines_matrix sample = lines_part(cell, 0, 0, rows, round_up(columns / 16 + 1, 2 * LINE));
         kernels->f32_row_fold[FOLD_SUM](

@@ -45,19 +45,19 @@ typedef struct {
     int64_t planes, plane_step; /* along D */
 } band;
 
-/* The caller sets the window along W, the result and the scale. */
+/* The caller sets the window along W, the result and the divisor. */
 static void fold_band(const pooling *self, const band *in, fold_args *args) {
     f32_fold_kernel kernel =
         self->image.base.backend->f32_fold[self->average ? FOLD_SUM : FOLD_MAX];
     bool empty = !in->planes || !args->taps;
-    float scale = args->scale;
+    float divisor = args->divisor;
     args->tap_rows = empty ? 0 : in->rows, args->tap_row_step = in->row_step * ELEMENT;
-    args->resume = false, args->scale = 1;
+    args->resume = false, args->divisor = 1;
     for (int64_t plane = 1; plane < in->planes && !empty; plane++) {
         kernel(args);
         args->from += in->plane_step, args->resume = true;
     }
-    args->scale = scale;
+    args->divisor = divisor;
     kernel(args);
 }
 
@@ -74,7 +74,7 @@ static band collapse(const pooling *self, const image_tile *tile, band in) {
                       .to_row = channels * ELEMENT,
                       .taps = in.rows,
                       .tap_step = in.row_step * ELEMENT,
-                      .scale = 1};
+                      .divisor = 1};
     fold_band(self, &(band){.rows = in.planes, .row_step = in.plane_step, .planes = 1}, &args);
     return (band){.data = tile->buffers[0], .pixel = channels, .rows = 1, .planes = 1};
 }
@@ -107,7 +107,7 @@ static void pool_row(const image_operator *image, const image_tile *tile, int64_
         args.to = to + (w - begin) * dst->strides[IMAGE_W];
         args.rows = inner ? min64(end, along->inner.end) - w : 1;
         args.taps = wide.taps;
-        args.scale = self->average && divisor ? 1 / divisor : 1;
+        args.divisor = divisor ? divisor : 1;
         fold_band(self, &in, &args);
     }
 }

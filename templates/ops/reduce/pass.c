@@ -79,7 +79,7 @@ static void fold_columns(const reduction_job *job, const loops_tile *tile, const
                       .to_row = to.stride * ELEMENT,
                       .tap_step = step * ELEMENT,
                       .tap_rows = 1,
-                      .scale = 1};
+                      .divisor = 1};
     for (int64_t done = 0; done < rows; done += most) {
         args.from = from + done * step, args.taps = min64(most, rows - done),
         args.resume = done > 0;

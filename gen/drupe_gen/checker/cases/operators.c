@@ -40,7 +40,7 @@ void check_f32_fold(const trial *t) {
     int64_t reach = tap_rows ? (taps - 1) * step + (tap_rows - 1) * row_step : 0;
     fold_args args = {FROM(m, fold_values(t, span(m) + reach)), TO(out), .taps = taps,
                       .tap_step = step * SIZE, .tap_rows = tap_rows,
-                      .tap_row_step = row_step * SIZE, .scale = t->flags & 2 ? 1 : 0.25f,
+                      .tap_row_step = row_step * SIZE, .divisor = t->flags & 2 ? 4 : 11,
                       .resume = t->flags & 1};
     COMPARE(args, SAME_VALUE);
 }

@@ -8,6 +8,7 @@ from peachpy.x86_64 import (
     CMP,
     JE,
     JMP,
+    JNZ,
     JZ,
     LEA,
     MOV,
@@ -17,6 +18,7 @@ from peachpy.x86_64 import (
     VANDPS,
     VBROADCASTSS,
     VCMPPS,
+    VDIVPS,
     VFMADD231PS,
     VMAXPS,
     VMINPS,
@@ -37,6 +39,7 @@ from ..asm.vector import zero
 from ..math import maths
 from .columns import Block, Columns, across_lanes, count_down, counted
 
+_MANTISSA = 0x7FFFFF
 _IDENTITIES = {"max": -math.inf, "greatest": -math.inf, "min": math.inf, "product": 1.0}
 
 
@@ -105,13 +108,34 @@ class _Fold:
             VORPS(total, total, x)
 
 
+def _division(asm: Assembler) -> Callable[[Lockstep, Regs], None]:
+    """Divides by the argument. Only a power of two has an exact reciprocal to multiply by."""
+    divisor = asm.vector()
+    VBROADCASTSS(divisor, asm.arg("divisor"))
+    TEST(asm.arg("divisor"), _MANTISSA)
+    with asm.skipped(JNZ, "no_reciprocal"), asm.temporaries(1) as (one,):
+        Lockstep(asm, 1).load([one], 1.0)
+        VDIVPS(divisor, one, divisor)
+
+    def divide(op: Lockstep, totals: Regs) -> None:
+        divided = asm.label("divided")
+        TEST(asm.arg("divisor"), _MANTISSA)
+        with asm.skipped(JZ, "by_reciprocal"):
+            op(VDIVPS, totals, totals, divisor)
+            JMP(divided)
+        op(VMULPS, totals, totals, divisor)
+        asm.place(divided)
+
+    return divide
+
+
 def emit_fold(asm: Assembler, kind: str) -> None:
     fold = _Fold(asm, kind)
     columns = Columns(asm, (8, 4, 3, 2, 1) if kind in ("sum", "max") else (4, 1))
     source, target, tap_step = asm.load("from"), asm.load("to"), asm.load("tap_step")
     rows_left, tap_row, tap_rows_left, tap, taps_left = (asm.general() for _ in range(5))
     if kind == "sum":
-        VBROADCASTSS(scale := asm.vector(), asm.arg("scale"))
+        divide = _division(asm)
 
     def fold_window(block: Block, totals: Regs) -> None:
         block.op.load(totals, fold.identity)
@@ -137,7 +161,7 @@ def emit_fold(asm: Assembler, kind: str) -> None:
             checks = block.width // 2 if block.width > 3 else 2 * (block.width > 1)
             fold.attempt(checks, lambda: fold_window(block, totals))
             if kind == "sum":
-                block.op(VMULPS, totals, totals, scale)
+                divide(block.op, totals)
             block.store(block.at(target), totals)
 
     moves = (source, asm.arg("from_row")), (target, asm.arg("to_row"))

@@ -9,7 +9,7 @@ import numpy as np
 from ...errors import Unsupported
 from ..constants import Constant
 from ..ir import Node
-from ..planner import Operand, Planner, lowers
+from ..planner import Operand, Planner, lowers, require_f32
 from ..steps import BOOL, DTYPE_NAMES, F32, I32, I64, Step
 from ..tensors import Tensor
 from .fusion import apply
@@ -70,8 +70,18 @@ def unary(p: Planner, node: Node, x: Tensor) -> Tensor:
         kind = "gelu_tanh_coarse"
     elif kind == "swish" and alpha == 1:
         kind, alpha = "silu_coarse", 0.0
+    if node.exact:
+        kind = kind.removesuffix("_coarse")
     result = apply(p, kind, x, alpha=alpha, beta=beta, dtype=x.dtype)
     return result.with_rank(attributes.get("least_rank", 0))
+
+
+@lowers("Log10")
+def log10(p: Planner, node: Node, x: Tensor) -> Tensor:
+    require_f32(x)
+    if node.exact:
+        raise Unsupported("a decision reads it, and the library's is not exact at powers of ten")
+    return apply(p, "linear", apply(p, "log", x), alpha=1 / math.log(10))
 
 
 @lowers("Clip")
@@ -96,7 +106,7 @@ def arithmetic(p: Planner, node: Node, *operands: Operand) -> Operand:
     kind = _ARITHMETIC[node.op]
     result = reduce(lambda a, b: binary(p, kind, a, b), operands)
     if node.op == "Mean":
-        return apply(p, "linear", result, alpha=1 / len(operands), dtype=result.dtype)
+        return binary(p, "div", result, Constant(np.array(len(operands), F32)))
     return result
 
 
@@ -105,7 +115,7 @@ def binary(p: Planner, kind: str, a: Operand, b: Operand) -> Tensor:
         if type(x) is not Tensor or x.dtype != a.dtype or (number := _scalar(other)) is None:
             continue
         if found := _with_scalar(kind, number, is_second):
-            if found != ("linear", 1, 0):
+            if found != ("linear", 1, 0) or math.copysign(1, found[2]) > 0:
                 x = apply(p, found[0], x, alpha=found[1], beta=found[2], dtype=a.dtype)
             return x.with_rank(len(other.shape))
     if kind == "mul" and a is b:
@@ -114,19 +124,22 @@ def binary(p: Planner, kind: str, a: Operand, b: Operand) -> Tensor:
 
 
 def _with_scalar(kind: str, number: float, is_second: bool) -> tuple[str, float, float] | None:
-    """The function of one operand that gives the same results, with its alpha and beta."""
+    """The function of one operand that gives the same bits, with its alpha and beta.
+
+    Adding -0 changes nothing, while adding 0 would turn a -0 into 0.
+    """
     if kind in ("max", "min"):
         return ("clip", number, math.inf) if kind == "max" else ("clip", -math.inf, number)
-    if math.isinf(number):
+    if math.isinf(number) or (kind == "mul" and not number):  # 0 and -0 would share a primitive
         return None
     if kind == "add":
         return "linear", 1.0, number
     if kind == "mul":
-        return "linear", number, 0.0
+        return ("neg", 0.0, 0.0) if number == -1 else ("linear", number, -0.0)
     if kind == "sub":
         return ("linear", 1.0, -number) if is_second else ("linear", -1.0, number)
     if kind == "div" and is_second and abs(math.frexp(number)[0]) == 0.5 and abs(number) > 1e-30:
-        return "linear", 1 / number, 0.0
+        return _with_scalar("mul", 1 / number, True)
     if kind == "pow" and is_second:
         return (_POWERS[number], 0.0, 0.0) if number in _POWERS else ("pow", 1.0, number)
     if kind == "prelu" and is_second:

@@ -125,18 +125,19 @@ def _map(
         if _term("", (*parts[:index], step.formula, *parts[index + 1 :])).fits:
             parts[index] = step.formula
             absorbed += step.nodes
-    step = Map(_simplest(kind, parts, alpha, beta) if kind else parts[0], dst)
+    step = Map(_simplest(p, kind, parts, alpha, beta) if kind else parts[0], dst)
     step.nodes += dict.fromkeys(absorbed)
     p.emit(step)
     return dst
 
 
-def _simplest(kind: str, parts: list[Any], alpha: float, beta: float) -> Term:
+def _simplest(p: Planner, kind: str, parts: list[Any], alpha: float, beta: float) -> Term:
+    """A product and a sum become one FMA, which rounds once, unless the node is exact."""
     for inner, other in ((parts[0], parts[-1]), (parts[-1], parts[0])):
-        if type(inner) is Term:
+        if type(inner) is Term and not p.exact:
             if kind == "add" and inner.kind == "mul":
                 return _term("fma", (*inner.operands, other))
-            if kind == inner.kind == "linear" and alpha == 1 and not inner.beta:
+            if kind == inner.kind == "linear" and alpha == 1 and beta and not inner.beta:
                 return inner._replace(beta=beta)
     return _term(kind, tuple(parts), alpha, beta)
 
@@ -154,6 +155,8 @@ def _attach(p: Planner, main: Tensor, kind: str, operands: Any, alpha: float, be
         step.post_ops is None
         or len(step.post_ops) >= _MOST_POST_OPS
         or len(operands) > 2
+        # A product may add a tensor of its own shape before the last of its terms.
+        or (p.exact and kind == "add" and operands[0].shape == operands[1].shape)
         or any(each.dtype != F32 for each in operands)
         or (main is not operands[0] and kind not in _COMMUTES)
     ):
@@ -164,11 +167,11 @@ def _attach(p: Planner, main: Tensor, kind: str, operands: Any, alpha: float, be
         return False
     if isinstance(step, Map):
         others.insert(operands.index(main), step.formula)
-        step.formula = _simplest(kind, others, alpha, beta)
+        step.formula = _simplest(p, kind, others, alpha, beta)
     elif others:
         _add_binary(step, kind, others[0])
     else:
-        _add_eltwise(step, kind, alpha, beta)
+        _add_eltwise(p, step, kind, alpha, beta)
     p.extend(step)
     return True
 
@@ -186,8 +189,8 @@ def _seen_from(p: Planner, operand: Operand, main: Tensor, views: list[Tensor]) 
     return tensor.compact()
 
 
-def _add_eltwise(step: Step, kind: str, alpha: float, beta: float) -> None:
-    if kind == "linear" and alpha == 1 and step.post_ops:
+def _add_eltwise(p: Planner, step: Step, kind: str, alpha: float, beta: float) -> None:
+    if kind == "linear" and alpha == 1 and beta and step.post_ops and not p.exact:
         before = step.post_ops[-1].parameters
         if before[0] == "DRUPE_ELTWISE_LINEAR" and not before[2]:
             alpha = step.post_ops.pop().parameters[1]

@@ -43,7 +43,7 @@ def _algorithm(p: Planner, types: Types, w: Operand, **able: bool) -> str:
     name = p.options.algorithm if types is _PLAIN else "auto"
     if name == "auto":
         # The others err by a share of the largest input, which can make a faint sum negative.
-        name = "direct" if types is _PLAIN and _only_adds(w) else "inference"
+        name = "direct" if types is _PLAIN and (p.exact or _only_adds(w)) else "inference"
     return "DRUPE_ALGORITHM_" + (name if able.get(name, True) else "direct").upper()
 
 

@@ -111,11 +111,11 @@ def batch_norm(p: Planner, node: Node, x: Operand, *given: Any) -> Tensor:
         raise Unsupported("it is in training mode")
     require_f32(x, *given)
     epsilon = node.attributes.get("epsilon", 1e-5)
-    if Tensor in map(type, given):
+    if node.exact or Tensor in map(type, given):
         scale, bias, mean, variance = (_per_channel(p, each, x) for each in given)
-        inverse = apply(p, "rsqrt", apply(p, "linear", variance, alpha=1.0, beta=epsilon))
-        centred, factor = binary(p, "sub", x, mean), binary(p, "mul", inverse, scale)
-        return binary(p, "add", binary(p, "mul", centred, factor), bias)
+        spread = apply(p, "sqrt", apply(p, "linear", variance, alpha=1.0, beta=epsilon))
+        standard = binary(p, "div", binary(p, "sub", x, mean), spread)
+        return binary(p, "add", binary(p, "mul", standard, scale), bias)
 
     def part(index: int) -> Tensor:
         def make(_: Any) -> Any:

@@ -29,7 +29,7 @@ def _enlargement(p: Planner, x: Operand) -> Step | None:
 
 def _mixes_channels(p: Planner, node: Node, channels: int) -> bool:
     """Whether it is a plain 1x1 convolution, with constant weights."""
-    if not (node.op == "Conv" and p.allows("shortcuts") and is_pointwise(node)):
+    if node.exact or not (node.op == "Conv" and p.allows("shortcuts") and is_pointwise(node)):
         return False
     weights = p.constant(node.input(1))
     return bool(weights and weights.shape[1:] == (channels, 1, 1) and weights.dtype == F32)

@@ -11,6 +11,7 @@ from ..ir import Graph
 from .activations import recognise_activations
 from .canonical import make_canonical
 from .commute import commute
+from .decisions import mark_decisions, mark_quantisers
 from .fold_constants import fold_constants
 from .fold_scales import fold_scales
 from .merge import merge_repeats
@@ -31,8 +32,14 @@ NAMES = (*PASSES, *PLANNED)
 
 
 def simplify(graph: Graph, without: Set[str]) -> None:
-    chosen = [each for name, each in PASSES.items() if name not in without]
     with np.errstate(all="ignore"):
+        for each in graph.walk():
+            prune(each)
+            make_canonical(each)
+        mark_decisions(graph)
         for each in graph.walk():  # the outer ones first, as their constants reach inside
-            for rewrite in (prune, make_canonical, *chosen):
-                rewrite(each)
+            for name, rewrite in PASSES.items():
+                if rewrite is fold_scales:  # activations and norms are recognised by now
+                    mark_quantisers(each)
+                if name not in without:
+                    rewrite(each)

@@ -35,7 +35,7 @@ def recognise_activations(graph: Graph) -> None:
     # For a value, the formulas that give it: each one's variable, and its nodes in their order.
     formulas: dict[Value, dict[Value, list[Node]]] = {}
     for index, node in enumerate(graph.nodes):
-        if node.op not in _ARITHMETIC and node.op not in _FUNCTIONS:
+        if node.exact or (node.op not in _ARITHMETIC and node.op not in _FUNCTIONS):
             continue
         formulas[node.output] = dict(_formulas(node, formulas))
         for x, nodes in formulas[node.output].items() if node.op in ("Div", "Mul") else ():

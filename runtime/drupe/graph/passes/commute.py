@@ -11,7 +11,9 @@ def commute(graph: Graph) -> None:
     for second in list(graph.nodes):
         middle = second.input(0)
         first = writers.get(middle) if middle and len(readers[middle]) == 1 else None
-        if first and (_pools_pointwise(first, second) or _scales_scores(first, second, writers)):
+        if not first or second.exact:
+            continue
+        if _pools_pointwise(first, second) or _scales_scores(first, second, writers):
             _swap(first, second)
             places[first], places[second] = places[second], places[first]
     graph.nodes.sort(key=places.__getitem__)

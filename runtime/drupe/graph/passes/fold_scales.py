@@ -49,7 +49,7 @@ def _fold_readers(node: Node, readers: dict[Value, list[Node | None]]) -> list[N
     taken, result = [], node.output
     while len(readers[result]) == 1 and (reader := readers[result][0]):
         terms = _terms(reader, result, count, 1 if node.op == "MatMul" else weights.ndim)
-        if terms is None:
+        if terms is None or reader.exact:
             break
         grown = scale * terms[0], shift * terms[0] + terms[1]
         if not np.isfinite(np.array(grown, np.float32)).all():

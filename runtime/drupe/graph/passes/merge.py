@@ -23,6 +23,7 @@ def merge_repeats(graph: Graph) -> None:
             inputs = tuple(_key(value) for value in node.inputs)
             first = seen.setdefault((node.op, inputs, attributes, *map(bool, node.outputs)), node)
             if first is not node:
+                first.exact |= node.exact
                 same.update(zip(node.writes(), first.writes(), strict=True))
                 continue
             if node.op == "Concat":

@@ -12,6 +12,8 @@ def recognise_norms(graph: Graph) -> None:
     writers, readers = graph.writers(), graph.readers()
     matcher = _Matcher(writers)
     for node in graph.nodes:
+        if node.exact:
+            continue
         found = matcher.normalized(node) if node.op in ("Div", "Mul") else None
         if not found and node.op in ("Add", "Mul"):
             found = _with_affine(node, writers, readers)

@@ -16,7 +16,7 @@ _UNARY = {
     },
     **{
         name.lower(): name
-        for name in ["Reciprocal", "Rsqrt", "Selu", "Sigmoid", "Sin", "Sqrt", "Tanh"]
+        for name in ["Log10", "Reciprocal", "Rsqrt", "Selu", "Sigmoid", "Sin", "Sqrt", "Tanh"]
     },
     **{"hardswish": "HardSwish", "silu": "Swish", "round.default": "Round"},
 }
@@ -102,11 +102,6 @@ def _square(g: Builder, x: Operand) -> Value:
     return _pow(g, x, 2)
 
 
-@rule("log10")
-def _log10(g: Builder, x: Operand) -> Value:
-    return g.add("Mul", g.add("Log", _float(g, x)), 1 / math.log(10))
-
-
 @rule("clamp.default clip.default clamp_min.default")
 def _clamp(g: Builder, x: Operand, low: float | None = None, high: float | None = None) -> Value:
     g.floats(x)
@@ -166,7 +161,7 @@ def _gelu(g: Builder, x: Operand, approximate: str = "none") -> Value:
 @rule("softplus")
 def _softplus(g: Builder, x: Operand, beta: float = 1, threshold: float = 20) -> Value:
     need(beta > 0 and threshold >= 20)  # from there on, float32 cannot tell it from x
-    return times(g, g.add("Softplus", times(g, _float(g, x), beta)), 1 / beta)  # type: ignore[no-any-return]
+    return g.add("Div", g.add("Softplus", times(g, _float(g, x), beta)), beta)
 
 
 @rule("glu")

@@ -79,6 +79,7 @@ _SAME_NAMES = [
     "Erf",
     "Exp",
     "Log",
+    "Log10",
     "Reciprocal",
     "Relu",
     "Round",

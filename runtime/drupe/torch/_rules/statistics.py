@@ -9,7 +9,6 @@ import torch
 
 from ...graph.ir import Value
 from .builder import Builder, Operand, need, rule
-from .elementwise import times
 
 
 def _axes(x: Operand, dims: int | Sequence[int] | None) -> list[int]:
@@ -56,8 +55,7 @@ def _variance(
     count = math.prod(x.shape[axis] for axis in axes) - (1 if correction is None else correction)
     need(count > 0)
     centred = g.add("Sub", x, _reduced(g, "ReduceMean", x, axes, True))
-    variance: Value = times(g, _reduced(g, "ReduceSumSquare", centred, axes, keepdim), 1 / count)
-    return variance
+    return g.add("Div", _reduced(g, "ReduceSumSquare", centred, axes, keepdim), float(count))
 
 
 @rule("std.correction std.dim")

@@ -1,0 +1,76 @@
+"""Marks the arithmetic that leads to a decision as exact, so that no rewrite changes its rounding.
+
+A floor or a comparison turns an error in the last bit into a different answer. So from each such
+node back to the nearest product or pool, results are computed as the model wrote them.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..ir import Graph, Node, Value
+from ..vocabulary import DECISIONS, MOVES, NORMS, POOLS, PRODUCTS, RECURRENT, REDUCTIONS, SHAPES
+
+# These sum in an order of their own, so exact inputs would not make their results exact.
+_SUMS = frozenset(
+    (PRODUCTS | RECURRENT | REDUCTIONS | NORMS | POOLS | {"Einsum"})
+    - {"AdaptiveMaxPool", "BatchNormalization", "GlobalMaxPool", "MaxPool"}
+)
+_QUANTISERS = frozenset(("Narrow", "QuantizeLinear", "Rounded"))
+_ARITHMETIC = MOVES | {"Add", "Clip", "Div", "Max", "Min", "Mul", "Neg", "Relu", "Sub"}
+
+
+def mark_decisions(graph: Graph) -> None:
+    """In its subgraphs too."""
+    _mark(graph, set())
+
+
+def mark_quantisers(graph: Graph) -> None:
+    """A quantiser's own error is half a step, so only the plain arithmetic before it is marked."""
+    rounded: set[Value | None] = set()
+    for node in reversed(graph.nodes):
+        if node.op in _QUANTISERS:
+            rounded.update(node.inputs)
+        elif node.op in _ARITHMETIC and not rounded.isdisjoint(node.writes()):
+            node.exact = True
+            rounded.update(node.inputs)
+
+
+def _mark(graph: Graph, decided: set[Value]) -> None:
+    """`decided` holds the values on which a decision depends, and gains those before them."""
+    for node in reversed(graph.nodes):
+        if node.op == "If":
+            for branch in node.subgraphs:
+                _link(node.outputs, branch.outputs, decided)
+                _mark(branch, decided)
+        elif node.op == "Loop":
+            _mark_loop(node, decided)
+        else:
+            node.exact |= not decided.isdisjoint(node.writes())
+            if _decides(node) or (node.exact and node.op not in _SUMS and node.op not in SHAPES):
+                decided.update(node.reads())
+
+
+def _mark_loop(node: Node, decided: set[Value]) -> None:
+    body: Graph = node.attributes["body"]
+    _link(node.outputs, body.outputs[1:], decided)
+    count = -1
+    while count != len(decided):  # a value may reach a decision in a later turn
+        count = len(decided)
+        _mark(body, decided)
+        _link(body.inputs[2:], body.outputs[1:], decided)
+    _link(body.inputs[2:], node.inputs[2:], decided)
+
+
+def _link(
+    later: Sequence[Value | None], earlier: Sequence[Value | None], decided: set[Value]
+) -> None:
+    """Each of `later` takes the value of its partner in `earlier`."""
+    decided.update([b for a, b in zip(later, earlier, strict=False) if a in decided and b])
+
+
+def _decides(node: Node) -> bool:
+    if node.op == "Cast":
+        return np.dtype(node.attributes["to"]).kind in "biu"
+    # An operator of another domain, such as PyTorch's, may do anything with its inputs.
+    return node.op in DECISIONS or "." in node.op

@@ -1,0 +1,37 @@
+"""A frozen model decides as PyTorch does, where the last bit settles it."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+import drupe.torch
+
+LEVELS = torch.arange(256.0).view(1, 1, 16, 16) / 127.5 - 1
+ONES = torch.ones(1, 1, 16, 16)
+CASES = {
+    "divisor": (lambda x: (F.conv2d(x, torch.ones(1, 1, 7, 7)) / 49).floor(), ONES),
+    "average": (lambda x: F.avg_pool2d(x, 11, 1).floor(), ONES),
+    "bytes": (lambda x: (x * 127.5 + 127.5).to(torch.uint8), LEVELS),
+    "trunc": (lambda x: (x * 127.5 + 127.5).trunc(), LEVELS),
+    "angle": (lambda x: torch.atan2(x * -1, x - 1), ONES * 0),
+    "digits": (lambda x: x.log10().floor(), 10.0 ** torch.arange(11.0)),
+    "variance": (lambda x: x.var(correction=41).floor(), torch.tensor([1.0, -1.0] * 41)),
+}
+
+
+class Formula(nn.Module):
+    def __init__(self, formula):
+        super().__init__()
+        self.formula = formula
+
+    def forward(self, x):
+        return self.formula(x)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_same_answer(case):
+    formula, x = CASES[case]
+    frozen = drupe.torch.freeze(Formula(formula).eval())
+    for _ in range(3):
+        assert torch.equal(frozen(x), formula(x))
