@@ -95,12 +95,14 @@ def compile_model(made, folder, name, *options):
     return main(["compile", str(folder / f"{name}.onnx"), "--out", str(folder / name), *options])
 
 
-def make(folder, flags=""):
+def make(folder, flags="", target="all"):
     """Without optimising, which would take far longer; and with AVX-512's portable twins."""
     run(
         "make",
+        "-j2",
         "-C",
         folder,
+        target,
         "CPPFLAGS=",
         "LDFLAGS=",
         f"CFLAGS=-O0 -Werror=implicit-function-declaration {flags}",

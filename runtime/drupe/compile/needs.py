@@ -1,7 +1,8 @@
 """What a model's steps rule out, whichever CPU plans them.
 
 The driver chooses among algorithms and types at run time, so its code reaches them all. A rule that
-drops kernels also stubs the function that would choose them, unless the types rule them out.
+drops kernels also stubs the function that would choose them, unless the types rule them out. If a
+rule is wrong, NAME_create refuses: see templates/left_out.h.
 """
 
 import math
@@ -14,16 +15,14 @@ from drupe_gen.model import Family, Kernel
 from ..graph.schedule import Scheduled
 from ..graph.steps import Chain, Struct
 
-_NOTHING = "/* This model has no use for it. */"
+_TRAP = "void note_left_out(const char *);\n    note_left_out(__func__);"
 _REFUSAL = 'return fail(DRUPE_UNSUPPORTED, "%s was left out of this model", __func__);'
 _PLANNERS_CHOICE = ("auto", "inference")
 _EIGHT_BITS = {"i8", "u8"}
 _NARROW = {"bf16", "f16", *_EIGHT_BITS}
 # For a word in a kernel's name, the dtypes that it serves.
 _SERVES = {"bf16": {"bf16"}, "f16": {"f16"}, "i32": {"i32", *_EIGHT_BITS}, "finish": _NARROW}
-_SERVES |= dict.fromkeys(("i8", "u8", "i16", "bytes", "words"), _EIGHT_BITS)
-# With fewer rows, columns or terms than these, the paired product gains too little for its size.
-_LEAST_PAIRED = (48, 96, 128)
+_SERVES |= dict.fromkeys(("i8", "u8", "i16", "bytes", "winograd16"), _EIGHT_BITS)
 
 
 class Needs:
@@ -32,22 +31,22 @@ class Needs:
         layers = [step for step in steps if _dims(step, "weights") and options_of(step)]
         self._dtypes = _dtypes(steps)
         self._product_dtypes = _dtypes(step for step in steps if "weights" in _names(step))
-        self._has_pairs = any(map(_may_be_paired, layers))
+        self._has_pairs = any(_algorithm(step) == "paired" for step in layers)
         self._lanewise_taps = {taps for step in layers for taps in _lanewise_taps(step)}
         self._stubs = {
-            r"(ops|model)/\S+ ((\w+_)?explain(_\w+)?|describe)|\S+ load_tuning": _NOTHING,
+            r"(ops|model)/\S+ (\w+_)?explain(_\w+)?": _TRAP,
+            r"\S+ load_tuning": "(void)cpu; /* a compiled model reads no tuning file */",
         }
         if not any(map(_may_be_winograd, layers)):
             self._stubs[r"\S+ winograd_choose"] = "return *layout = (winograd_layout){0}, DRUPE_OK;"
-            self._stubs |= {r"\S+ winograd_create": _REFUSAL, r"\S+ winograd_fill\w*": _NOTHING}
+            self._stubs |= {r"\S+ winograd_create": _REFUSAL, r"\S+ winograd_fill\w*": _TRAP}
         if not self._has_pairs:
-            self._stubs[r"\S+ paired_pays"] = "return false;"
-            self._stubs[r"\S+ paired_(open|pack_\w+|multiply)"] = _NOTHING
+            self._stubs[r"\S+ paired_(open|pack_\w+|multiply)"] = _TRAP
         if not any(map(_depthwise_post_ops, layers)):
             self._stubs[r"\S+ fused_depthwise_create"] = _REFUSAL
         if _NARROW.isdisjoint(_dtypes(layers)):
             self._stubs[r"\S+ narrow_(create|plan_init|run)"] = _REFUSAL
-            self._stubs[r"\S+ narrow_weights_blocks"] = _NOTHING
+            self._stubs[r"\S+ narrow_weights_blocks"] = _TRAP
 
     def stub_for(self, path: str, function: str) -> str | None:
         """The body that stands in for that of a function which the model has no use for."""
@@ -105,17 +104,6 @@ def _may_be_winograd(step: Scheduled) -> bool:
     has_line = any(n > 2 and stride == 1 for n, stride in zip(taps, strides, strict=True))
     is_large = min(*weights[:2], math.prod(_dims(step, "dst")) // weights[0]) >= 16
     return algorithm == "inference" and has_line and is_large and not _has_groups(step)
-
-
-def _may_be_paired(step: Scheduled) -> bool:
-    weights, algorithm = _dims(step, "weights"), _algorithm(step)
-    if algorithm not in _PLANNERS_CHOICE or _has_groups(step) or _dtypes([step]) != {"f32"}:
-        return algorithm == "paired"
-    is_matmul = "matmul" in step.call.function
-    columns, terms = (weights[-1], weights[-2]) if is_matmul else weights[:2]
-    sizes = math.prod(_dims(step, "dst")) // columns, columns, terms
-    is_product = is_matmul or math.prod(weights[2:]) == 1 or _may_be_winograd(step)
-    return is_product and all(map(int.__ge__, sizes, _LEAST_PAIRED))
 
 
 def _depthwise_post_ops(step: Scheduled) -> list[int]:

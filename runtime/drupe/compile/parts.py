@@ -17,6 +17,10 @@ from .pruning import Driver
 
 _TABLES = "target/kernels"
 _UNWINDING = ".cfi_sections .debug_frame\n"  # for debuggers only, so that stripping removes it
+_LEFT_OUT = "compiled/left_out_kernels.h"
+# The driver tests these tables for NULL, and then does without. Others get a trap in its place.
+_OPTIONAL = ("convert", "f32_depthwise")
+_MACRO_ARGUMENT = re.compile(r"\b[A-Z_]+\((\w+)")  # which the macro may use as a member's name
 _KINDS = {"f32_eltwise": api.ELTWISE, "f32_binary": api.BINARY, "f32_ternary": api.TERNARY}
 # The driver may choose a kind itself. One that it only tests for needs no kernel.
 _CHOSEN_KIND = re.compile(r"(?<![=!]= )(?<!case )\bDRUPE_(?:ELTWISE|BINARY|TERNARY)_\w+")
@@ -29,6 +33,7 @@ def select(needs: Needs, own: Mapping[str, str], roots: Iterable[str]) -> dict[s
     driver.stub(needs.stub_for)
     reached = driver.reached(roots)
     words = {word for part in reached for word in part.words}
+    words |= {f"->{word}" for part in reached for word in _MACRO_ARGUMENT.findall(part.text)}
     kinds = {
         kind
         for part in reached
@@ -39,6 +44,10 @@ def select(needs: Needs, own: Mapping[str, str], roots: Iterable[str]) -> dict[s
     for path in (f"{_TABLES}.c", f"{_TABLES}.h"):
         template = render.environment(root / "templates").get_template(f"{path}.j2")
         driver.replace(path, template.render(families=families, isas=ISAS))
+    template = render.environment(Path(__file__).with_name("templates")).get_template(
+        "left_out_kernels.h.j2"
+    )
+    driver.replace(_LEFT_OUT, template.render(left_out=_left_out(families)))
     files = driver.pruned(driver.reached(roots))
     return {f"driver/{path}": text for path, text in files.items()} | _listings(root, families)
 
@@ -63,10 +72,18 @@ def _narrowed(family: Family, needs: Needs, words: set[str], kinds: set[str]) ->
         ]
         for isa in ISAS
     }
-    table = dict(family.table)
-    if table and not any(kept.values()):  # the code that names it must still compile
-        table[next(iter(table))] = 1
-    return replace(family, kernels=lambda isa: kept[isa.name], table=table)
+    return replace(family, kernels=lambda isa: kept[isa.name])
+
+
+def _left_out(kept: Iterable[Family]) -> list[tuple[int, str, tuple[int, ...]]]:
+    """The lanes, family and index of each kernel that needs a trap."""
+    return [
+        (isa.lanes, whole.name, kernel.index)
+        for whole, narrowed in zip(FAMILIES, kept, strict=True)
+        for isa in ISAS
+        for kernel in whole.kernels(isa)
+        if whole.name not in _OPTIONAL and kernel not in narrowed.kernels(isa)
+    ]
 
 
 def _kind(family: Family, kernel: Kernel) -> set[str]:

@@ -5,15 +5,18 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "compiled/left_out.h"
+#include "primitive/primitive.h"
+
 enum { HUGE_PAGE = 2 << 20, MOST_HELD = 4 * DRUPE_MAX_POST_OPS + 256 };
 
 static drupe_status no_memory(void) {
     return fail(DRUPE_OUT_OF_MEMORY, "could not allocate memory for the model");
 }
 
-/* On huge pages if it fills half of one: a model reads more than the TLB maps. */
-static drupe_status map(struct mapping *self, size_t bytes) {
-    bool huge = 2 * bytes >= HUGE_PAGE;
+/* What `lasts` is on huge pages if it fills half of one: a model reads more than the TLB maps. */
+static drupe_status map(struct mapping *self, size_t bytes, bool lasts) {
+    bool huge = lasts && 2 * bytes >= HUGE_PAGE;
     size_t usable = huge ? (size_t)round_up(bytes, HUGE_PAGE) : bytes + 1;
     size_t mapped = usable + (huge ? HUGE_PAGE : 0);
     char *start = mmap(NULL, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -91,6 +94,7 @@ typedef struct {
 
 /* Each array has room for an entry for each line. */
 typedef struct {
+    const compiled_model *model;
     drupe_primitive **primitives, **steps;
     drupe_place *places;
     packing *packings;
@@ -119,7 +123,38 @@ static drupe_status pack(const drupe_md *md, const void *from, void *to) {
     return status;
 }
 
+/* Runs each step on zeros, and fails if one calls what was left out. A step may refuse the zeros
+ * themselves, as indices for instance, which is no fault of the model. */
+static drupe_status try_steps(void *context) {
+    const draft *d = context;
+    const compiled_model *model = d->model;
+    int64_t starts[FIRST_PORT + model->port_count],
+        bytes = round_up(model->arena_bytes, CACHE_LINE);
+    starts[ARENA] = 0;
+    for (int i = 0; i < model->port_count; bytes += round_up(model->ports[i++].bytes, CACHE_LINE))
+        starts[FIRST_PORT + i] = bytes;
+    struct mapping zeros;
+    TRY(map(&zeros, bytes, false));
+
+    drupe_status status = DRUPE_OK;
+    const drupe_place *at = d->places, *end = at + d->place_count;
+    for (int step = 0; step < d->step_count && status == DRUPE_OK; step++) {
+        void *data[ARG_IDS] = {0};
+        for (; at < end && at->step == step; at++)
+            data[at->arg] =
+                at->offset + (at->region == PACKED    ? model->shared->packed.aligned
+                              : at->region == WEIGHTS ? (char *)model->weights
+                                                      : zeros.start + starts[at->region]);
+        const drupe_primitive *primitive = d->steps[step];
+        if (primitive->class->run(primitive, data) == DRUPE_OUT_OF_MEMORY) status = no_memory();
+        else status = check_left_out();
+    }
+    unmap(&zeros);
+    return status;
+}
+
 static drupe_status build(const compiled_model *model, draft *d) {
+    trap_left_out_kernels();
     for (int i = 0; i < model->primitive_count; i++)
         TRY(create_primitive(model, i, &d->primitives[i]));
     for (int i = 0; i < model->line_count; i++) {
@@ -134,9 +169,11 @@ static drupe_status build(const compiled_model *model, draft *d) {
         d->places[d->place_count++] = (drupe_place){step, line.arg, line.region, line.offset};
     }
     compiled_shared *shared = model->shared;
-    TRY(map(&shared->packed, d->packed_bytes));
+    TRY(map(&shared->packed, d->packed_bytes, true));
     for (const packing *each = d->packings; each < d->packings + d->packing_count; each++)
         TRY(pack(each->md, model->weights + each->from, shared->packed.aligned + each->to));
+    TRY(check_left_out());
+    TRY(rehearse(try_steps, d));
     return drupe_sequence_create(&shared->sequence, d->step_count, d->steps, d->place_count,
                                  d->places);
 }
@@ -144,6 +181,7 @@ static drupe_status build(const compiled_model *model, draft *d) {
 static drupe_status open_shared(const compiled_model *model) {
     size_t count = model->line_count + 1;
     draft d = {
+        .model = model,
         .primitives = calloc(count, sizeof *d.primitives),
         .steps = calloc(count, sizeof *d.steps),
         .places = calloc(count, sizeof *d.places),
@@ -209,8 +247,8 @@ drupe_status compiled_create(const compiled_model *model, compiled_instance **ou
     int64_t input_bytes = 0;
     for (int i = 0; i < model->input_count; i++)
         input_bytes += round_up(model->ports[i].bytes, CACHE_LINE);
-    drupe_status status = map(&self->arena, model->arena_bytes);
-    if (status == DRUPE_OK) status = map(&self->spare, input_bytes);
+    drupe_status status = map(&self->arena, model->arena_bytes, true);
+    if (status == DRUPE_OK) status = map(&self->spare, input_bytes, true);
     if (status == DRUPE_OK) status = join(model);
     if (status != DRUPE_OK) {
         release(self);
@@ -262,7 +300,8 @@ drupe_status compiled_run(compiled_instance *self, void *const *ports, double *s
         }
         self->regions[FIRST_PORT + i] = data;
     }
-    return drupe_sequence_run(model->shared->sequence, self->regions, seconds);
+    TRY(drupe_sequence_run(model->shared->sequence, self->regions, seconds));
+    return check_left_out(); /* other values, or more threads, may take a path that was not tried */
 }
 
 void compiled_destroy(compiled_instance *self) {
