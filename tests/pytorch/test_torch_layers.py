@@ -6,6 +6,7 @@ import io
 import itertools
 import pickle
 import threading
+from functools import partial
 
 import pytest
 
@@ -15,9 +16,11 @@ from support.torch_support import fallbacks, seed_and_threads, torch
 # isort: split
 
 from torch import nn
+from torch.autograd.graph import save_on_cpu, saved_tensors_hooks
 from torch.nn.utils import parametrizations, parametrize, rnn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+from torch.utils.checkpoint import checkpoint
 
 from drupe.torch import LSTM, Conv2d, convert, revert
 
@@ -251,6 +254,67 @@ each_kind = pytest.mark.parametrize(
 
 def first(layer, x):
     return floats(layer(x))[0]
+
+
+def reversed_axes(tensor):
+    axes = [*range(tensor.dim())][::-1]
+    return tensor.permute(axes).contiguous().permute(axes)
+
+
+def rounded(tensor):
+    return tensor.bfloat16() if tensor.is_floating_point() else tensor
+
+
+# How a hook packs and unpacks, and the error that it may cause, as a share of the largest gradient.
+HOOKS = {
+    "floats as bf16": (lambda x: (rounded(x), x.dtype), lambda x: x[0].to(x[1]), 0.02),
+    "all as bf16": (torch.Tensor.bfloat16, torch.Tensor.float, 0.02),
+    "left as bf16": (rounded, lambda x: x, 0.02),
+    "f16": (torch.Tensor.half, torch.Tensor.float, 0.003),
+    "f64": (torch.Tensor.double, lambda x: x, 1e-5),
+    "contiguous": (lambda x: x.detach().contiguous(), lambda x: x, 1e-5),
+    "other order": (reversed_axes, lambda x: x, 1e-5),
+    "gaps": (lambda x: torch.stack([x, x], -1), lambda x: x[..., 1], 1e-5),
+    "lists": (torch.Tensor.tolist, torch.tensor, 1e-5),
+}
+
+
+def assert_right_under(hooks, error, layer, *inputs):
+    ours, theirs = pair(layer)
+    with hooks:
+        found = step(ours, *inputs)
+    for mine, right in zip(found, step(theirs, *inputs), strict=True):
+        torch.testing.assert_close(mine, right, rtol=0, atol=error * right.abs().max().item())
+
+
+@each_kind
+def test_hooks_on_saved_tensors(make, shape, fallbacks):
+    layer, x = make(), torch.randn(shape, requires_grad=True)
+    for *hooks, error in HOOKS.values():
+        assert_right_under(saved_tensors_hooks(*hooks), error, layer, x)
+    assert_right_under(save_on_cpu(), 1e-5, layer, x)
+    assert not fallbacks()
+
+
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+@pytest.mark.parametrize("kind", [partial(nn.LSTM, proj_size=3), nn.GRU])
+def test_hooks_on_saved_states_of_packed_sequences(kind):
+    layer = kind(3, 4, bidirectional=True)
+    inputs = packed([3, 5, 1], 3), state_of(layer, 3)
+    for *hooks, error in HOOKS["floats as bf16"], HOOKS["other order"]:
+        assert_right_under(saved_tensors_hooks(*hooks), error, layer, *inputs)
+
+
+@each_kind
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_checkpointing(make, shape, is_reentrant, fallbacks):
+    (ours, theirs), x = pair(make()), torch.randn(shape)
+    inputs = [x.clone().requires_grad_() for _ in range(2)]
+    checkpoint(first, ours, inputs[0], use_reentrant=is_reentrant).square().sum().backward()
+    first(theirs, inputs[1]).square().sum().backward()
+    found, expected = [inputs[0], *ours.parameters()], [inputs[1], *theirs.parameters()]
+    assert_close([each.grad for each in found], [each.grad for each in expected])
+    assert not fallbacks()
 
 
 @each_kind

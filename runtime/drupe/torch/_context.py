@@ -15,6 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 _C: Any = torch._C
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_EXACT_HOOKS = ("torch.utils.checkpoint", "torch.autograd.graph")  # the latter has save_on_cpu
 
 
 def unusual_tensor(tensor: Any) -> str | None:
@@ -95,6 +96,12 @@ def is_watched() -> bool:
         or _C._len_torch_dispatch_stack()
         or _C._are_functorch_transforms_active()
     )
+
+
+def may_alter_saved_tensors() -> bool:
+    """Whether hooks are on that may round what is saved for the backward pass."""
+    hooks = _C._autograd._top_saved_tensors_default_hooks(True)
+    return bool(hooks) and getattr(hooks[0], "__module__", None) not in _EXACT_HOOKS
 
 
 def convolution_layout(src: Tensor, weights: Tensor, *options: Any) -> bool:

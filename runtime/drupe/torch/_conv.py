@@ -19,7 +19,7 @@ from ..primitives.convolution import (
     ConvTranspose,
 )
 from ._context import convolution_layout
-from ._operation import Gradients, Operation, gradients_by_pytorch
+from ._operation import Gradients, Operation, gradients_by_pytorch, saved_floats
 from ._tensors import activation_tag, describe, is_channels_last, memory_format
 
 
@@ -161,7 +161,7 @@ def _operation(name: str, options: str) -> Operation:
     )
 
     def backward(ctx: Any, diff_dst: Tensor) -> Gradients:
-        src, weights, _ = saved = ctx.saved_tensors
+        src, weights, _ = saved = saved_floats(ctx)
 
         def again(src: Tensor, weights: Tensor, bias: Tensor | None) -> list[Tensor]:
             return [_by_pytorch(src, weights, bias, Geometry(*ctx.options))]

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..primitives.matmul import MatMul
-from ._operation import Gradients, Operation, gradients_by_pytorch
+from ._operation import Gradients, Operation, gradients_by_pytorch, saved_floats
 from ._tensors import describe
 
 
@@ -36,7 +36,7 @@ def _by_pytorch(src: Tensor, weights: Tensor, bias: Tensor | None) -> list[Tenso
 
 
 def _backward(ctx: Any, diff_dst: Tensor) -> Gradients:
-    src, weights, _ = tensors = ctx.saved_tensors
+    src, weights, _ = tensors = saved_floats(ctx)
     if gradients := gradients_by_pytorch(ctx, "a linear layer", _by_pytorch, tensors, (diff_dst,)):
         return gradients
     needs_src, needs_weights, needs_bias = ctx.needs_input_grad

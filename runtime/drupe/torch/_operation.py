@@ -136,6 +136,11 @@ def needs_gradient(*tensors: Tensor | None) -> bool:
     return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
 
 
+def saved_floats(ctx: Any) -> list[Any]:
+    """The saved tensors as float32, whatever a hook has made of them. It may change layouts too."""
+    return [None if tensor is None else tensor.float() for tensor in ctx.saved_tensors]
+
+
 def gradients_by_pytorch(
     ctx: Any,
     what: str,

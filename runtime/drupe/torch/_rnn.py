@@ -12,7 +12,8 @@ from torch import Tensor
 
 from ..primitives.primitive import Primitive
 from ..primitives.rnn import GRUBackward, GRUForward, LSTMBackward, LSTMForward
-from ._operation import Gradients, Operation, gradients_by_pytorch
+from ._context import may_alter_saved_tensors
+from ._operation import Gradients, Operation, gradients_by_pytorch, saved_floats
 from ._tensors import describe
 
 _WEIGHTS = "Tensor weights_layer, Tensor weights_iter, Tensor? weights_projection"
@@ -105,7 +106,8 @@ class Cell:
         return [torch.cat([outputs[step] for step in range(len(src))]), *states]
 
     def _differentiate(self, ctx: Any, diff_dst: Tensor | None, *others: Any) -> Gradients:
-        *tensors, lengths, workspace = ctx.saved_tensors
+        *tensors, workspace = saved_floats(ctx)
+        lengths = ctx.lengths
         src, _, recurrent, _ = tensors[:4]
         diff_states = others[:-1]
         if diff_dst is None:
@@ -118,6 +120,9 @@ class Cell:
         if gradients := gradients_by_pytorch(ctx, what, again, tensors, given):
             return gradients
 
+        tensors = [_as_given(x, is_weights=0 < index < 4) for index, x in enumerate(tensors)]
+        if workspace is None:
+            workspace = self.forward(*tensors, lengths, ctx.reverse, True)[-1]
         dense = (None if each is None else each.contiguous() for each in given)
         needs = ctx.needs_input_grad
         found = self._backward(*tensors[:4], lengths, workspace, *dense, ctx.reverse, needs[0])
@@ -128,9 +133,20 @@ def _empty_sequences(src: Tensor, recurrent: Tensor) -> Tensor:
     return src.new_empty(*src.shape[:2], recurrent.shape[0])
 
 
+def _as_given(tensor: Tensor | None, is_weights: bool) -> Tensor | None:
+    """In the layout that the forward pass had it in, which a hook need not keep."""
+    if tensor is None:
+        return None
+    return tensor.t().contiguous().t() if is_weights else tensor.contiguous()
+
+
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    *tensors, ctx.reverse, _ = inputs
-    ctx.save_for_backward(*tensors, output[-1])
+    """The lengths and the workspace, which holds integers too, must come back bit for bit.
+
+    Where a hook may round it, the backward pass makes the workspace again.
+    """
+    *tensors, ctx.lengths, ctx.reverse, _ = inputs
+    ctx.save_for_backward(*tensors, None if may_alter_saved_tensors() else output[-1])
     ctx.mark_non_differentiable(output[-1])
     ctx.set_materialize_grads(False)
 
