@@ -262,6 +262,31 @@ def test_computed_weights_are_folded():
     assert_close(frozen(x), model(x))
 
 
+REPARAMETRISED = {
+    "pruned": lambda layer, name: prune.l1_unstructured(layer, name, 0.5),
+    "old weight norm": nn.utils.weight_norm,
+    "old spectral norm": nn.utils.spectral_norm,
+    "weight norm": parametrizations.weight_norm,
+    "spectral norm": parametrizations.spectral_norm,
+}
+
+
+@pytest.mark.filterwarnings("ignore:`torch.nn.utils.weight_norm`")
+@pytest.mark.parametrize("how", REPARAMETRISED)
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_a_recurrent_layer_with_computed_weights(kind, how):
+    model, x = kind(3, 4, 2, bidirectional=True), torch.randn(5, 2, 3)
+    for name in "weight_hh_l0", "weight_ih_l1_reverse":
+        REPARAMETRISED[how](model, name)
+    frozen = freeze(model.eval(), x, strict=True)
+    for other in -x, x[:3], x[:, :1]:
+        assert_close(frozen(other), model(other))
+    assert not frozen.fallbacks(x)
+
+    frozen._whole.root.module._call_impl(x)  # as after a call that could not be frozen
+    assert_close(frozen(x[:2]), model(x[:2]))
+
+
 def test_shapes_share_a_program_and_are_forgotten(monkeypatch):
     monkeypatch.setattr(_parts, "_MOST_PLANS", 3)
 

@@ -30,10 +30,15 @@ class Slotted:
 
 def scripted(code):
     """A model whose forward is these statements. It has things of many kinds to change."""
-    space = {"torch": torch, "F": F, "rnn": rnn, "random": random, "calls": 0}
+    space = {
+        "torch": torch,
+        "F": F,
+        "rnn": rnn,
+        "random": random,
+    }
     exec(f"def forward(m, x):\n y = m.a(x)\n {code}\n return y", space)
     torch.manual_seed(0)
-    model = type("Model", (Net,), {"shared": 0})(space["forward"]).requires_grad_(False)
+    model = Net(space["forward"]).requires_grad_(False)
     model.register_buffer("total", torch.zeros(1, 8, 1, 1))
     model.past, model.table, model.recent = [0], {"sum": 0}, collections.deque([0], 2)
     model.count, model.array, model.seen = 0, np.zeros(1), set()
@@ -64,8 +69,6 @@ NOT_FIXED = {
     "m.slotted.count += 1; y *= m.slotted.count": "changes model.slotted.count",
     "m.array += 1; y *= m.array[0]": "changes model.array",
     "m.seen.add(len(m.seen)); y *= len(m.seen)": "changes model.seen",
-    "type(m).shared += 1; y *= m.shared": "changes model.shared",
-    "global calls; calls += 1; y *= calls": "changes model.function.calls",
     "y *= 1 + m.count; m.count = 1": "takes other steps",
     # Chance
     "y *= m.chance.random() > 0.3": "changes model.chance",
@@ -222,12 +225,16 @@ def test_rounding_that_the_model_blows_up_does_not_fail_the_check():
     assert_close(freeze(model, x, strict=True)(x), model(x))
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 @pytest.mark.parametrize("with_example", [True, False])
-def test_lazy_layers(with_example):
+def test_lazy_layers(with_example, mode):
     model, x = nn.Sequential(nn.LazyConv2d(4, 3), nn.LazyBatchNorm2d()), torch.randn(2, 3, 5, 5)
     frozen = freeze(model, *[x] * with_example, strict=True)
-    result = frozen(x)
-    assert_close(result, (model.eval() if with_example else frozen._model[0].forward)(x))
+    with mode():
+        results = [frozen(x), frozen(x)]
+    expected = (model.eval() if with_example else frozen._model[0].forward)(x)
+    assert_close([*results, frozen(x)], [expected] * 3)
+    assert not frozen.fallbacks(x)
 
 
 class Counter(nn.Module):

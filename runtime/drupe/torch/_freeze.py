@@ -12,11 +12,11 @@ from ..errors import InvalidArgument, Unsupported
 from ..graph.narrow import check_precision
 from ..graph.program import Options
 from ..graph.report import Event, Profile, explanation
-from ._convert import check_module, convert
+from ._convert import check_module
 from ._parts import Arguments, Whole
-from ._recording.plans import Plan
+from ._recording.plans import Attempt, Plan, shared_reason
 from ._recording.take import PLAIN_VALUES, Raised
-from ._snapshot import cloned, copy_of, lazy_layers, settle_parametrizations, try_out
+from ._snapshot import cloned, lazy_layers, own_copy_of, try_out
 
 _PROFILED_RUNS = 5
 
@@ -31,8 +31,9 @@ class Frozen(nn.Module):
         """`settings` are those of a Whole, from `strict` on."""
         super().__init__()
         self.eval()
+        model, own = own_copy_of(model)
         self._is_lazy = bool(lazy_layers(model))
-        self._whole = Whole(model, Options(algorithm=algorithm), *settings)
+        self._whole = Whole(model, own, Options(algorithm=algorithm), *settings)
         self._model = (model,)  # hidden in a tuple, from train() and to()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -51,8 +52,8 @@ class Frozen(nn.Module):
     def __setattr__(self, name: str, value: Any) -> None:
         if not self._is_the_models(name):
             return super().__setattr__(name, value)
-        self._whole.is_exposed = True
-        setattr(self._model[0], name, value)
+        with self._whole.running():
+            setattr(self._model[0], name, value)
 
     def _is_the_models(self, name: str) -> bool:
         own = vars(self)
@@ -61,21 +62,41 @@ class Frozen(nn.Module):
         return hasattr(self._model[0], name)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        if self._is_lazy:
-            self._initialise(args, kwargs)
         with torch.no_grad():
+            if self._is_lazy:
+                with self._whole.lock:
+                    if self._is_lazy:
+                        return self._first_lazy_call(args, kwargs)
             return self._whole.root(*args, **kwargs)
 
-    def _initialise(self, args: Any, kwargs: Any) -> None:
+    def _first_lazy_call(self, args: Any, kwargs: Any) -> Any:
+        """Gives lazy layers their shapes, and so cannot be recorded."""
+        whole = self._whole
+        whole.is_recording = True  # so that no part is planned
+        try:
+            result = whole.root.module._call_impl(*args, **kwargs)
+        finally:
+            whole.is_recording = False
+        self._is_lazy = False
+        return result
+
+    def _plan_for(
+        self, args: Any, kwargs: Any
+    ) -> tuple[Plan | str | Raised, list[Tensor], Attempt | None]:
+        """Without making the call."""
         with self._whole.lock:
             if self._is_lazy:
-                try_out(*self._model, args, kwargs)
-                self._is_lazy = False
+                self._note_trial(try_out(*self._model, args, kwargs), args, kwargs)
+        return self._whole.root.plan_for(args, kwargs)
+
+    def _note_trial(self, changed: str | None, args: Any, kwargs: Any) -> None:
+        self._is_lazy = False
+        if changed:
+            self._whole.root.refuse(args, kwargs, shared_reason(changed))
 
     def explain(self, *args: Any, **kwargs: Any) -> str:
         """The steps that a call with these arguments takes, one to a line."""
-        self._initialise(args, kwargs)
-        plan, inputs, _ = self._whole.root.plan_for(args, kwargs)
+        plan, inputs, _ = self._plan_for(args, kwargs)
         if isinstance(plan, Plan):
             steps = explanation(plan.program.trace(plan.feeds(inputs)))
             return steps if plan.errors is None else f"{steps}\n\n{plan.errors}"
@@ -95,8 +116,7 @@ class Frozen(nn.Module):
         return Profile.of([self._trace(args, kwargs) for _ in range(_PROFILED_RUNS)])
 
     def _trace(self, args: Any, kwargs: Any) -> list[Event]:
-        self._initialise(args, kwargs)
-        plan, inputs, _ = self._whole.root.plan_for(args, kwargs)
+        plan, inputs, _ = self._plan_for(args, kwargs)
         if not isinstance(plan, Plan):
             raise Unsupported(f"the model cannot be frozen: {plan}")
         return plan.program.trace(plan.feeds(inputs))
@@ -147,17 +167,18 @@ def freeze(
     if calls and not (example or keywords):
         example, keywords = calls[0]
     has_example = bool(example or keywords)
-    if has_example and lazy_layers(original):
-        try_out(original, example, keywords)
-    copied = copy_of(original)
-    settle_parametrizations(copied)
-    frozen = Frozen(convert(copied), algorithm, strict, precision, calls)
+    is_tried = has_example and lazy_layers(original)
+    changed = try_out(original, example, keywords) if is_tried else None
+    frozen = Frozen(original, algorithm, strict, precision, calls)
     if has_example:
-        frozen._is_lazy = False
-        plan, _, _ = frozen._whole.root.plan_for(example, keywords)
+        frozen._note_trial(changed, example, keywords)
+        plan, _, attempt = frozen._plan_for(example, keywords)
+        if attempt and attempt.run and attempt.run.error:
+            raise attempt.run.error
         if isinstance(plan, Raised):  # an input that the model refuses is better found now
             for args, kwargs in (example, keywords), *calls:
-                try_out(copied, args, kwargs)
+                try_out(*frozen._model, args, kwargs)
         if not isinstance(plan, Plan):
             frozen._whole.report(str(plan))
+            frozen._whole.log_inner_calls()
     return frozen

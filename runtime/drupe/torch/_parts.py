@@ -10,8 +10,8 @@ import sys
 import threading
 import warnings
 from collections import OrderedDict
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakSet
@@ -25,10 +25,11 @@ from .. import settings
 from ..errors import Unsupported
 from ..graph.program import Options
 from ._context import is_exported, is_watched, note_fallback, unusual_mode, unusual_tensor
-from ._recording.plans import Plan, Planner, Sample
+from ._recording.own import Own
+from ._recording.plans import Attempt, Plan, Planner, Sample
 from ._recording.take import PLAIN_VALUES, Raised
 from ._rules import Diverged, Unrecordable
-from ._snapshot import cloned, copy_of
+from ._snapshot import cloned, own_copy_of
 
 _MOST_PLANS = 2048  # of one module
 _MOST_CONSTANT_BYTES = 256 << 20  # that those hold, such as a grid for each size of image
@@ -84,16 +85,18 @@ class Whole:
     def __init__(
         self,
         model: nn.Module,
+        own: Own,
         options: Options,
         strict: bool = False,
         precision: str = "f32",
         calibration: Sequence[Arguments] = (),
     ) -> None:
-        self.options, self.strict = options, strict
+        self.own, self.options, self.strict = own, options, strict
         self.precision, self.calibration = precision, calibration
         self.log: dict[str, list[Arguments]] | None = None  # of the calls of frozen parts, if kept
         self._inner_calls: dict[str, list[Arguments]] = {}
         self.lock = threading.RLock()  # held while planning
+        self.runners: list[int] = []  # the threads that are in the model's own code
         self.is_recording = False
         self.is_exposed = False  # to code that may have changed it
         self.has_warned = False
@@ -116,11 +119,22 @@ class Whole:
         """Runs a copy of the model on the calibration's inputs, to see what its parts are given."""
         if self.calibration and not self._inner_calls:
             with self.lock:
-                trial = Whole(copy_of(self.root.module), self.options)
+                trial = Whole(*own_copy_of(self.root.module), self.options)
                 trial.has_warned, trial.log = True, {self.root.name: []}
                 for args, kwargs in cloned(self.calibration):
                     trial.root(*args, **kwargs)
                 self._inner_calls = trial.log
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Around a call of the model's own code, whose changes no recording may undo."""
+        with self.lock:
+            self.is_exposed = True
+            self.runners.append(thread := threading.get_ident())
+        try:
+            yield
+        finally:
+            self.runners.remove(thread)
 
     def report(self, reason: str) -> None:
         """Says that the model as a whole is not frozen."""
@@ -170,22 +184,27 @@ class Part:
             return self.module._call_impl(*args, **kwargs)
         is_inner = isinstance(_get_current_function_mode(), _CountingWrites)
         with _pop_mode_temporarily() if is_inner else nullcontext():
-            plan, inputs, results = self.plan_for(args, kwargs)
+            plan, inputs, attempt = self.plan_for(args, kwargs, is_call=not whole.strict)
             self.last = plan
             if isinstance(plan, Plan):
                 if whole.log is not None:
                     whole.log.setdefault(self.name, []).append(cloned((args, kwargs)))
                 try:
-                    return plan.nest(results or plan.results(inputs))
+                    if attempt is None:
+                        return plan.nest(plan.results(inputs))
+                    with attempt.same_draws():
+                        return plan.nest(attempt.results or plan.results(inputs))
                 except MemoryError:
                     raise
                 except Diverged as error:
                     plan = str(error)
                 except Exception as error:  # such as a bad index, for which the model has an error
                     plan = Raised(f"its plan raised {error!r}")
-        return self._run_unfrozen(plan, args, kwargs)
+        return self._run_unfrozen(plan, attempt, args, kwargs)
 
-    def _run_unfrozen(self, reason: str | Raised, args: Any, kwargs: Any) -> Any:
+    def _run_unfrozen(
+        self, reason: str | Raised, attempt: Attempt | None, args: Any, kwargs: Any
+    ) -> Any:
         whole, is_root = self.whole, self is self.whole.root
         if is_root and isinstance(reason, str):
             whole.report(reason)
@@ -193,40 +212,53 @@ class Part:
             whole.log_inner_calls()
         note_fallback(f"the graph of {self.name}", str(reason))
         whole.is_exposed = True
-        with torch.no_grad(), _CountingWrites() if is_root else nullcontext():
+        if attempt and attempt.run:
+            with torch.no_grad():
+                return attempt.run.hand_over(args, kwargs)
+        with ExitStack() as stack:
+            stack.enter_context(torch.no_grad())
+            if is_root:
+                stack.enter_context(whole.running())
+                stack.enter_context(_CountingWrites())
+            if attempt:
+                stack.enter_context(attempt.same_draws())
             result = self.module._call_impl(*args, **kwargs)
         if isinstance(reason, Raised):  # so the model was not at fault
-            if isinstance(call := _Call.of(args, kwargs), _Call):
-                with whole.lock:
-                    self._keep(call, str(reason))
+            self.refuse(args, kwargs, str(reason))
             if is_root:
                 whole.report(str(reason))
         return result
 
+    def refuse(self, args: Any, kwargs: Any, reason: str) -> None:
+        """Such calls will run the module's own code."""
+        if isinstance(call := _Call.of(args, kwargs), _Call):
+            with self.whole.lock:
+                self._keep(call, reason)
+
     def plan_for(
-        self, args: Any, kwargs: Any
-    ) -> tuple[Plan | str | Raised, list[Tensor], list[Tensor] | None]:
-        """A plan or why there is none, its inputs, and its results if it has just been run."""
+        self, args: Any, kwargs: Any, is_call: bool = False
+    ) -> tuple[Plan | str | Raised, list[Tensor], Attempt | None]:
+        """A plan or why there is none, its inputs, and the attempt at it if one was just made."""
         if isinstance(call := unusual_mode() or _Call.of(args, kwargs), str):
             return call, [], None
         plan = self._plans.get((call.kind, call.layouts))
         if isinstance(plan, str) or (plan and not self.whole.is_exposed):
             return plan, call.inputs, None
         with self.whole.lock:
-            if self._planner and self.whole.is_exposed and not self._planner.state.is_intact():
+            if self._planner and not self._planner.state.is_intact():
                 self._changes += 1
                 self._forget()
             if plan := self._plans.get((call.kind, call.layouts)) or self._hopeless(call.kind):
                 return plan, call.inputs, None
-            results = None
+            attempt = Attempt(call.arguments, call.inputs, self is self.whole.root, is_call)
             try:
-                plan, results = self._make_plan(call)
+                plan = self._make_plan(attempt)
             except Raised as error:
-                return error, [], None
+                return error, [], attempt
             except Unrecordable as error:
                 plan = str(error)
             self._keep(call, plan)
-        return plan, call.inputs, results
+        return plan, call.inputs, attempt
 
     def _hopeless(self, kind: object) -> str | None:
         if self._changes > _MOST_TRIES:
@@ -236,17 +268,18 @@ class Part:
         failures = self._failures.get(kind) or []
         return failures[0] if len(failures) >= _MOST_TRIES else None
 
-    def _make_plan(self, call: _Call) -> tuple[Plan, list[Tensor] | None]:
+    def _make_plan(self, attempt: Attempt) -> Plan:
         whole = self.whole
         was, whole.is_recording = whole.is_recording, True
         try:
             with torch.inference_mode(False), torch.no_grad():
                 if self._planner is None:
-                    how = whole.options, whole.precision, partial(whole.samples, self)
+                    how = whole.own, whole.options, whole.precision, partial(whole.samples, self)
                     self._planner = Planner(self.module, self.name, *how)
-                return self._planner.plan(call.arguments, call.inputs, self is whole.root)
+                return self._planner.plan(attempt, set(whole.runners) <= {threading.get_ident()})
         finally:
             whole.is_recording = was
+            whole.is_exposed = whole.is_exposed or attempt.run is not None
 
     def _keep(self, call: _Call, plan: Plan | str) -> None:
         if isinstance(plan, Plan):
@@ -295,4 +328,12 @@ def _release_all() -> None:
         _held.pop().lock.release()
 
 
-os.register_at_fork(before=_hold_all, after_in_parent=_release_all, after_in_child=_release_all)
+def _release_in_child() -> None:
+    for whole in _held:
+        whole.runners[:] = [thread for thread in whole.runners if thread == threading.get_ident()]
+    _release_all()
+
+
+os.register_at_fork(
+    before=_hold_all, after_in_parent=_release_all, after_in_child=_release_in_child
+)

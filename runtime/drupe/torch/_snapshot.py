@@ -13,7 +13,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from ..errors import InvalidArgument
-from ._recording.reach import SERVICES, reachable
+from ._convert import convert
+from ._recording.own import Own, things_of
+from ._recording.reach import SERVICES
 from ._recording.state import State, equal
 
 
@@ -31,26 +33,51 @@ class _Detaching(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
-def copy_of(model: nn.Module) -> nn.Module:
+def own_copy_of(model: nn.Module) -> tuple[nn.Module, Own]:
+    """The copy that a frozen model runs, and what it does not share."""
+    originals = things_of(model)
+    copied = _copy_of(model, originals)
+    _settle_parametrizations(copied)
+    return convert(copied), Own(copied, originals)
+
+
+def _copy_of(model: nn.Module, originals: dict[int, Any]) -> nn.Module:
     """In eval mode, and with no need of gradients."""
-    things = (thing for thing, _ in reachable(model, "model"))
-    shared = {id(x): x for x in things if isinstance(x, (*SERVICES, GeneratorType))}
+    kept = {key: x for key, x in originals.items() if isinstance(x, (*SERVICES, GeneratorType))}
+
+    def shares_layers(copied: nn.Module) -> bool:
+        return any(id(x) in originals for x in (*copied.modules(), *copied.parameters()))
+
     try:
         with torch.inference_mode(False), torch.no_grad(), _Detaching():
-            copied = copy.deepcopy(model, shared)
+            copied = copy.deepcopy(model, dict(kept))
+            if shares_layers(copied):
+                copied = _copy_by_attributes(model, kept)
     except (TypeError, copy.Error) as error:
         raise InvalidArgument(f"model cannot be copied: {error}") from error
+    if shares_layers(copied):
+        raise InvalidArgument("model cannot be copied: a copy shares its layers or parameters")
     copied.eval()
     for parameter in copied.parameters():
         parameter.requires_grad = False
     return copied
 
 
+def _copy_by_attributes(model: nn.Module, memo: dict[int, Any]) -> nn.Module:
+    """Passes by each layer's own `__deepcopy__`, which may return the layer itself."""
+    layers = [x for x in model.modules() if not isinstance(x, torch.jit.ScriptModule)]
+    layers = [x for x in layers if hasattr(type(x), "__deepcopy__")]
+    memo |= {id(layer): object.__new__(type(layer)) for layer in layers}
+    for layer in layers:
+        vars(memo[id(layer)]).update(copy.deepcopy(vars(layer), memo))
+    return copy.deepcopy(model, memo)
+
+
 def cloned(nest: Any) -> Any:
     return pytree.tree_map_only(Tensor, lambda tensor: tensor.detach().clone(), nest)
 
 
-def settle_parametrizations(model: nn.Module) -> None:
+def _settle_parametrizations(model: nn.Module) -> None:
     """Makes plain parameters of parametrized ones, which PyTorch refuses to pickle.
 
     `remove_parametrizations` would change the class, which a copy shares with its original.
@@ -73,19 +100,21 @@ def lazy_layers(model: nn.Module) -> list[str]:
     return [name for name, layer in layers if "_initialize_hook" in vars(layer)]
 
 
-def try_out(model: nn.Module, args: Any, kwargs: Any) -> None:
-    """Calls a copy of the model. In the model itself, only lazy layers change: they get shapes."""
-    trial = copy_of(model)
-    state = State(trial, "model")  # it shares classes and closures with the model
+def try_out(model: nn.Module, args: Any, kwargs: Any) -> str | None:
+    """Calls a copy of the model, and names something shared that changed meanwhile.
+
+    In the model itself, only lazy layers change: they get shapes.
+    """
+    originals = things_of(model)
+    trial = _copy_of(model, originals)
+    state = State(trial, "model", Own(trial, originals).ids())
     for name in lazy_layers(model):
         hook = partial(_initialise, model.get_submodule(name))
         trial.get_submodule(name).register_forward_pre_hook(hook, with_kwargs=True)
     with torch.inference_mode(False), torch.no_grad():
         args, kwargs = cloned((args, kwargs))
-        try:
-            trial(*args, **kwargs)
-        finally:
-            state.restore()
+        trial(*args, **kwargs)
+    return state.shared_change()
 
 
 def _initialise(layer: Any, twin: nn.Module, args: Any, kwargs: Any) -> None:

@@ -2,7 +2,8 @@
 """Makes a checked plan for each kind of call. Plans whose graphs are alike share one program."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,12 +16,16 @@ from ...graph.ir import Array, Value
 from ...graph.narrow import LayerErrors, narrowed
 from ...graph.program import Options, Program
 from .._context import join_threads
-from .._rules import Diverged, Unrecordable, Weights
+from .._rules import Builder, Diverged, Unrecordable, Weights
 from .._tensors import as_array, as_tensor, with_strides
+from .chance import Chance, Draws
 from .memory import Untouched, untouched
+from .own import Own
 from .reach import spell
+from .recorder import Recorder
+from .run import Arguments, Run
 from .state import State, equal
-from .take import Arguments, Take, other_values
+from .take import Raised, Take, other_values
 
 _MOST_FAMILIES = 64
 _MOST_MISSES = 16  # of the quick way to a plan, after which it is not tried
@@ -61,6 +66,22 @@ class Sample(NamedTuple):
 
     arguments: Arguments
     inputs: Sequence[Tensor]
+
+
+@dataclass
+class Attempt:
+    """At a plan for one call, with what has become of that call on the way."""
+
+    arguments: Arguments
+    inputs: Sequence[Tensor]
+    may_share: bool  # whether results that share memory in the model may get memory of their own
+    is_call: bool  # and not an example, which must leave no mark on the model
+    chance: Chance = field(default_factory=Chance)
+    results: list[Tensor] | None = None  # of the plan, if it has been run on these inputs
+    run: Run | None = None  # of the model on these inputs, if that must not be repeated
+
+    def same_draws(self) -> AbstractContextManager[object]:
+        return Draws(self.chance) if self.chance.states else nullcontext()
 
 
 class _Family:
@@ -115,42 +136,42 @@ class Planner:
         self,
         module: torch.nn.Module,
         name: str,
+        own: Own,
         options: Options,
         precision: str,
         samples: Callable[[], list[Sample]],
     ) -> None:
         self._module, self._name, self._precision, self._samples = module, name, precision, samples
         self._options = replace(options, store=WeightStore())
-        self.state = State(module, name)
+        self._own, self._own_ids = own, own.ids()
+        self.state = State(module, name, self._own_ids)
         self._weights = Weights({key: spell(x) for key, x in self.state.storages.items()})
         self._families: dict[object, _Family] = {}
         self._routines: set[object] = set()  # the operators of calls that changed nothing
         self._untouched: Untouched = {}
         self._misses = 0  # in a row
 
-    def plan(
-        self, arguments: Arguments, inputs: Sequence[Tensor], may_share: bool
-    ) -> tuple[Plan, list[Tensor] | None]:
-        """A plan, and its results for these inputs if it has come by them. It leaves no marks.
+    def plan(self, attempt: Attempt, is_alone: bool) -> Plan:
+        """It leaves no marks on the model, unless its run has become the caller's.
 
-        If `may_share`, results that share memory in the model may be given memory of their own.
+        While other threads run the model's code, its own objects count as shared.
         """
         if self.state.unwatchable:
             raise Unrecordable(f"it holds an iterator, {self.state.unwatchable}")
-        start = torch.get_rng_state()
+        self.state.own = self._own_ids if is_alone else frozenset()
         try:
-            return self._plan_as_before(arguments, inputs, may_share, start) or (
-                self._plan_afresh(arguments, inputs, may_share, start),
-                None,
-            )
+            return self._plan_as_before(attempt) or self._plan_afresh(attempt)
         except (Unrecordable, MemoryError):
             raise
         except Exception as error:
             raise Unrecordable(f"planning it raised {error!r}") from error
+        finally:
+            if attempt.run and attempt.is_call:
+                self.state.keep()
+            elif not attempt.results:
+                self.state.restore()
 
-    def _plan_as_before(
-        self, arguments: Arguments, inputs: Sequence[Tensor], may_share: bool, start: Tensor
-    ) -> tuple[Plan, list[Tensor] | None] | None:
+    def _plan_as_before(self, attempt: Attempt) -> Plan | None:
         """With one call, if that takes the steps that an earlier one did at another shape.
 
         Their program was recorded with other values, so the same call serves as the check.
@@ -159,53 +180,46 @@ class Planner:
             return None
         self._untouched = self._untouched or untouched(self.state, self._weights)
         self._misses += 1
-        take = None
+        run = self._run(attempt, attempt.arguments, attempt.inputs, self.state, self._untouched)
+        is_intact = self.state.is_intact()
+        _stop_if_irreversible(attempt, run, None if is_intact else self.state.shared_change(), True)
+        if not is_intact:
+            self.state.restore()
+            return None
         try:
-            take = self._record(arguments, inputs, self.state, self._untouched)
+            take = Take(run, self._weights)
         except Unrecordable:
             return None
-        finally:
-            if not (is_intact := self.state.is_intact()):
-                self.state.restore()
-            if take is None or take.is_random:
-                torch.set_rng_state(start)
         family = self._families.get((take.form, take.orders))
-        is_known = is_intact and take.is_routine and take.ops in self._routines
-        if not (family and is_known) or (take.shares_memory and not may_share):
+        is_known = take.is_routine and take.ops in self._routines
+        if not (family and is_known) or (take.shares_memory and not attempt.may_share):
             return None
         self._misses = 0
         exact, plan = family.adopt(take, self._options)
-        results = _checked(exact, inputs, take)
-        return plan, results if plan is exact else None
+        results = _checked(exact, attempt.inputs, take)
+        attempt.results = results if plan is exact else None
+        return plan
 
-    def _plan_afresh(
-        self, arguments: Arguments, inputs: Sequence[Tensor], may_share: bool, start: Tensor
-    ) -> Plan:
-        first = None
-        try:
-            first = self._record(arguments, inputs, self.state)
-            if first.shares_memory and not may_share:
-                raise Unrecordable("a result shares its memory with another tensor")
-            is_routine = first.is_routine and self.state.is_intact()
-            others, chance = other_values(inputs), torch.get_rng_state()
-            second = self._record_again(arguments, first, others)
-            self.state.restore()
-            key = first.form, first.orders
-            family = self._families.get(key)
-            family = family or _Family(first, self._precision, self._samples_like(first))
+    def _plan_afresh(self, attempt: Attempt) -> Plan:
+        first = self._record(attempt, attempt.arguments, attempt.inputs, self.state, is_first=True)
+        if first.shares_memory and not attempt.may_share:
+            raise Unrecordable("a result shares its memory with another tensor")
+        is_routine = first.is_routine and self.state.is_intact()
+        others = other_values(attempt.inputs)
+        second = self._record_again(attempt, first, others)
+        self.state.restore()
+        key = first.form, first.orders
+        family = self._families.get(key)
+        family = family or _Family(first, self._precision, self._samples_like(attempt, first))
+        with attempt.same_draws():
             exact, plan = family.adopt(first, self._options)
-            if first.is_random:
-                torch.set_rng_state(chance)
-            try:
+        try:
+            with attempt.same_draws():
                 _checked(exact, others, second)
-            except Unrecordable:
-                if first.is_random or self._is_steady(arguments, others, second):
-                    raise
-                _checked(exact, inputs, first)  # the second call gave the very same graph
-        finally:
-            self.state.restore()
-            if first is None or first.is_random:
-                torch.set_rng_state(start)
+        except Unrecordable:
+            if first.is_random or self._is_steady(attempt, others, second):
+                raise
+            _checked(exact, attempt.inputs, first)  # the second call gave the very same graph
         self._families[key] = family
         if is_routine:
             self._routines.add(first.ops)
@@ -214,53 +228,86 @@ class Planner:
             self._routines.clear()
         return plan
 
-    def _record(
+    def _run(
         self,
+        attempt: Attempt,
         arguments: Arguments,
         inputs: Sequence[Tensor],
         state: State,
         untouched: Untouched | None = None,
-    ) -> Take:
-        return Take(self._module._call_impl, arguments, inputs, state, self._weights, untouched)
+    ) -> Run:
+        run, builder, draws = Run(arguments, inputs), Builder(self._weights), Draws(attempt.chance)
+        run.call(self._module._call_impl, Recorder(builder, state, untouched, run.inputs, draws))
+        return run
 
-    def _is_steady(self, arguments: Arguments, inputs: list[Tensor], take: Take) -> bool:
+    def _record(
+        self,
+        attempt: Attempt,
+        arguments: Arguments,
+        inputs: Sequence[Tensor],
+        state: State,
+        is_first: bool = False,
+    ) -> Take:
+        """`is_first`: it is on the caller's values, and starts from the model as it was."""
+        run = self._run(attempt, arguments, inputs, state)
+        _stop_if_irreversible(attempt, run, self.state.shared_change(), is_first)
+        return Take(run, self._weights)
+
+    def _is_steady(self, attempt: Attempt, inputs: list[Tensor], take: Take) -> bool:
         """Far from its usual inputs, a model may blow rounding up beyond any tolerance."""
         nudged = {id(x): x * (1 + _NUDGE) if x.is_floating_point() else x for x in inputs}
-        other = self._record(arguments, [nudged[id(x)] for x in inputs], self.state)
+        other = self._record(
+            attempt, attempt.arguments, [nudged[id(x)] for x in inputs], self.state
+        )
         pairs = zip(other.results, take.results, strict=True)
         return all(_agree(as_array(a), as_array(b), _MOST_JUMPED) for a, b in pairs)
 
-    def _samples_like(self, take: Take) -> list[Sequence[Array]]:
+    def _samples_like(self, attempt: Attempt, take: Take) -> list[Sequence[Array]]:
         found: list[Sequence[Array]] = []
         for arguments, inputs in self._samples():
-            try:
-                other = self._record(arguments, inputs, self.state)
-            finally:
-                self.state.restore()
+            other = self._record(attempt, arguments, inputs, self.state)
+            self.state.restore()
             if other.form == take.form:
                 found.append([*map(as_array, inputs), *other.arrays])
         return found
 
-    def _record_again(self, arguments: Arguments, first: Take, others: list[Tensor]) -> Take:
+    def _record_again(self, attempt: Attempt, first: Take, others: list[Tensor]) -> Take:
         """From where the first call left off. A cache has settled by now, and state has not."""
-        state = self.state if self.state.is_intact() else State(self._module, self._name)
+        state = self.state
+        if not state.is_intact():
+            state = State(self._module, self._name, self._own.ids() if state.own else state.own)
         for held in state.tensors:
             if first.memory.varies(held.tensor):
                 raise Unrecordable(f"it keeps a result in {spell(held.path)}")
         try:
-            second = self._record(arguments, others, state)
+            second = self._record(attempt, attempt.arguments, others, state)
             changes = state.changes()
         finally:
             state.restore()
         if changes:
             raise Unrecordable(f"each call changes {changes[0]}")
-        if first.draws_in_python and second.draws_in_python:
-            raise Unrecordable("it draws random numbers outside PyTorch")
         if not all(map(first.memory.knows, second.memory.strangers)):
             raise Unrecordable("it uses a tensor that was made elsewhere, as on another thread")
         if first.differs_from(second):
             raise Unrecordable("a second call, on other values, takes other steps")
         return second
+
+
+def shared_reason(name: str) -> str:
+    return f"it, or another thread, changes {name}, which is shared"
+
+
+def _stop_if_irreversible(attempt: Attempt, run: Run, changed: str | None, is_first: bool) -> None:
+    """Nothing shared is undone, so a run that has changed any of it must be the only one."""
+    if changed or attempt.chance.is_disturbed:
+        reason = shared_reason(changed or "PyTorch's random generator")
+    elif run.draws_in_python:
+        reason = "it, or another thread, draws random numbers outside PyTorch"
+    else:
+        return
+    if is_first and run.is_faithful:
+        attempt.run = run
+    raise Raised(reason) if run.error else Unrecordable(reason)
 
 
 def _checked(plan: Plan, inputs: Sequence[Tensor], take: Take) -> list[Tensor]:

@@ -1,6 +1,7 @@
 """Finds all that a model can reach, and says how to read and write each thing that can change."""
 
 import array
+import dis
 import io
 import logging
 import random
@@ -31,9 +32,10 @@ SERVICES = (
 class Place(NamedTuple):
     """Something that can change, other than a tensor."""
 
+    holder: object
     path: Path
     read: Callable[[], Any]
-    write: Callable[[Any], object]
+    write: Callable[[Any], object] | None = None  # None where it is always shared
     has_objects: bool = True  # `read` gives a list or a dict of them. If not, it gives a copy
 
 
@@ -47,13 +49,15 @@ def spell(path: Path | None) -> str:
     return text.removeprefix(".")
 
 
-def reachable(root: object, name: str) -> Iterator[tuple[Any, Path]]:
-    """Each object once, by a shortest path."""
+def reachable(
+    root: object, name: str, counts: Callable[[Any], bool] | None = None
+) -> Iterator[tuple[Any, Path]]:
+    """Each object once, by a shortest path through objects that count."""
     seen: dict[int, object] = {}
     queue: deque[tuple[Any, Path]] = deque([(root, (None, name))])
     while queue:
         thing, path = queue.popleft()
-        if id(thing) not in seen:
+        if id(thing) not in seen and (counts is None or counts(thing)):
             seen[id(thing)] = thing
             yield thing, path
             queue += [(x, (path, key)) for key, x in _held(thing) if type(x) not in _ATOMS]
@@ -63,7 +67,7 @@ def _held(thing: Any) -> Iterable[tuple[object, Any]]:
     if type(thing) in (dict, OrderedDict):
         return list(thing.items())
     if isinstance(thing, Tensor):
-        return vars(thing).items()
+        return list(vars(thing).items())
     if isinstance(thing, SERVICES):
         return ()
     if isinstance(thing, type):
@@ -111,7 +115,8 @@ def _held_by_function(function: FunctionType) -> Iterable[tuple[object, Any]]:
 
 
 def _package(thing: Any) -> str:
-    return str(getattr(thing, "__module__", "")).partition(".")[0]
+    name = getattr(thing, "__name__" if isinstance(thing, ModuleType) else "__module__", "")
+    return str(name).partition(".")[0]
 
 
 def _is_framework(thing: Any) -> bool:
@@ -120,13 +125,14 @@ def _is_framework(thing: Any) -> bool:
 
 
 def _is_installed(thing: Any) -> bool:
-    file = getattr(sys.modules.get(thing.__module__), "__file__", None) or ""
+    module = thing if isinstance(thing, ModuleType) else sys.modules.get(thing.__module__)
+    file = getattr(module, "__file__", None) or ""
     return "site-packages" in file or "dist-packages" in file
 
 
 def places(thing: Any, path: Path) -> Iterator[Place]:
     """Where the object itself can change. Its `__dict__` is another object."""
-    place, copied = partial(Place, path), partial(Place, path, has_objects=False)
+    place, copied = partial(Place, thing, path), partial(Place, thing, path, has_objects=False)
     if isinstance(thing, dict):
         yield place(lambda: dict(thing.items()), partial(_write_dict, thing))
     elif isinstance(thing, list | deque | set):
@@ -136,11 +142,11 @@ def places(thing: Any, path: Path) -> Iterator[Place]:
     elif isinstance(thing, np.ndarray) and thing.flags.writeable:
         yield copied(thing.copy, partial(np.copyto, thing))
     elif isinstance(thing, CellType):
-        yield place(partial(_read_cell, thing), partial(_write_cell, thing))
+        yield place(partial(_read_cell, thing))
     elif isinstance(thing, FunctionType) and not _is_framework(thing):
-        yield place(partial(_read_globals, thing), partial(_write_globals, thing))
+        yield place(partial(_read_globals, thing))
     elif isinstance(thing, type) and not _is_framework(thing):
-        yield place(partial(_read_class, thing), partial(_write_class, thing))
+        yield place(partial(_read_class, thing))
     elif isinstance(thing, random.Random) and not isinstance(thing, random.SystemRandom):
         yield copied(thing.getstate, thing.setstate)
     elif isinstance(thing, np.random.RandomState | torch.Generator):
@@ -151,7 +157,7 @@ def places(thing: Any, path: Path) -> Iterator[Place]:
         yield copied(partial(_read_script, thing), partial(_write_script, thing))
     for slot in _slots(thing):
         read, write = partial(_read_slot, slot, thing), partial(_write_slot, slot, thing)
-        yield Place((path, slot.__name__), read, write)
+        yield Place(thing, (path, slot.__name__), read, write)
 
 
 def _write_dict(thing: dict[Any, Any], items: dict[Any, Any]) -> None:
@@ -172,13 +178,6 @@ def _read_cell(cell: CellType) -> list[Any]:
         return [cell.cell_contents]
     except ValueError:
         return []
-
-
-def _write_cell(cell: CellType, values: list[Any]) -> None:
-    if values:
-        cell.cell_contents = values[0]
-    else:
-        del cell.cell_contents
 
 
 def _slots(thing: Any) -> list[MemberDescriptorType]:
@@ -207,33 +206,36 @@ def _write_slot(slot: MemberDescriptorType, thing: object, values: list[Any]) ->
 
 
 @cache
-def _names(code: CodeType) -> tuple[str, ...]:
-    inner = [name for each in code.co_consts if isinstance(each, CodeType) for name in _names(each)]
-    return (*code.co_names, *inner)
+def _names(code: CodeType) -> tuple[tuple[str, ...], ...]:
+    """The globals that it names, each with the attributes that it goes on to name."""
+    names: list[tuple[str, ...]] = []
+    name: tuple[str, ...] = ()
+    for step in dis.get_instructions(code):
+        if step.opname.endswith(("_GLOBAL", "_NAME")):
+            names.append(name := (step.argval,))
+        elif name and step.opname.endswith(("_ATTR", "_METHOD")):
+            names.append(name := (*name, step.argval))
+        elif step.opname not in ("COPY", "EXTENDED_ARG"):
+            name = ()
+    names += [name for x in code.co_consts if isinstance(x, CodeType) for name in _names(x)]
+    return tuple(dict.fromkeys(names))
 
 
 def _read_globals(function: FunctionType) -> dict[str, Any]:
-    space = function.__globals__
-    return {name: space[name] for name in _names(function.__code__) if name in space}
-
-
-def _write_globals(function: FunctionType, values: dict[str, Any]) -> None:
-    for name in _read_globals(function).keys() - values.keys():
-        del function.__globals__[name]
-    function.__globals__.update(values)
+    """With those of the user's other modules, such as `settings.calls`."""
+    spaces: dict[tuple[str, ...], dict[str, Any]] = {(): function.__globals__}
+    found = {}
+    for name in _names(function.__code__):
+        if (value := spaces.get(name[:-1], {}).get(name[-1], MISSING)) is not MISSING:
+            found[".".join(name)] = value
+            if isinstance(value, ModuleType) and not (_is_framework(value) or _is_installed(value)):
+                spaces[name] = vars(value)
+    return found
 
 
 def _read_class(kind: type) -> dict[str, Any]:
-    return {name: x for name, x in vars(kind).items() if name[:2] != "__" or name == "__call__"}
-
-
-def _write_class(kind: type, values: dict[str, Any]) -> None:
-    now = _read_class(kind)
-    for name in now.keys() - values.keys():
-        delattr(kind, name)
-    for name, value in values.items():
-        if now.get(name, MISSING) is not value:
-            setattr(kind, name, value)
+    members = vars(kind).copy().items()
+    return {name: x for name, x in members if name[:2] != "__" or name == "__call__"}
 
 
 def _read_script(module: Any) -> dict[str, Any]:

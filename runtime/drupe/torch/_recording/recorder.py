@@ -9,9 +9,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import torch
-from torch import Tag, Tensor
+from torch import Tag, Tensor, UntypedStorage
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
@@ -20,6 +21,7 @@ from .._context import Watcher, unusual_tensor
 from .._rules import Builder, Call, Unrecordable
 from .._rules.foreign import is_random, tensors_in
 from .._tensors import as_array
+from .chance import Draws
 from .memory import Memory, Untouched, View, layout_of
 from .state import State
 
@@ -94,10 +96,17 @@ class Recorder(Watcher):
     """
 
     def __init__(
-        self, builder: Builder, state: State, untouched: Untouched | None, inputs: Sequence[Tensor]
+        self,
+        builder: Builder,
+        state: State,
+        untouched: Untouched | None,
+        inputs: Sequence[Tensor],
+        draws: Draws,
     ) -> None:
         super().__init__()
         self.memory, self._state = Memory(builder, state, untouched or {}), state
+        self.builder, self._draws = builder, draws
+        self.exposed: WeakSet[UntypedStorage] = WeakSet()  # the memory that it may have written
         self._is_glance = untouched is not None
         self.ops: list[int] = []  # the id of every operator that was called
         self.reason: str | None = None  # why it gave up
@@ -150,7 +159,10 @@ class Recorder(Watcher):
             except Exception as error:
                 self.give_up(error)
         try:
-            result = op._op(*args, **kwargs)
+            if traits.may_be_random:
+                result = self._draws.run(op, args, kwargs)
+            else:
+                result = op._op(*args, **kwargs)
         except Exception:
             if not self.reason and varies:  # the model may catch it, and take another path
                 self.give_up(f"what it does depends on whether {op} raises")
@@ -163,10 +175,12 @@ class Recorder(Watcher):
         return result
 
     def protect(self, tensor: Tensor) -> None:
-        """Makes sure that a write to it can be undone."""
-        if unusual_tensor(tensor) or self.memory.is_new(tensor):
+        """Makes sure that a write to it is seen, and can be undone."""
+        if unusual_tensor(tensor):
             return
-        storage = tensor.untyped_storage()
+        self.exposed.add(storage := tensor.untyped_storage())
+        if self.memory.is_new(tensor):
+            return
         if storage in self._state.storages or not self.reason:  # or else it is likely new
             self._state.save(storage)
 

@@ -1,8 +1,12 @@
 # mypy: allow-untyped-calls
-"""All that a model can reach, as it was at one moment: to see what has changed, and to undo it."""
+"""All that a model can reach, as it was at one moment: to see what has changed.
 
+Only changes to the model's own objects are undone. One to anything else may be another thread's.
+"""
+
+import weakref
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from operator import is_
 from typing import Any
@@ -49,7 +53,8 @@ class _Held:
 
 
 class State:
-    def __init__(self, root: object, name: str) -> None:
+    def __init__(self, root: object, name: str, own: frozenset[int] = frozenset()) -> None:
+        self.own = own  # the ids of the objects and storages that may be written
         self.tensors: list[_Held] = []
         self.unwatchable: str | None = None  # the name of something whose changes cannot be seen
         self._places: list[tuple[Place, Any]] = []
@@ -96,37 +101,86 @@ class State:
     def name_of(self, tensor: Tensor) -> str:
         return spell(self.storages.get(tensor.untyped_storage(), _UNNAMED))
 
+    def _written_storages(self) -> list[UntypedStorage]:
+        return [x for x, was in self._saved.items() if not torch.equal(_bytes(x), _bytes(was))]
+
+    def _owns_storage(self, storage: UntypedStorage) -> bool:
+        return storage in self.storages and id(storage) in self.own
+
+    def _owns(self, held: _Held) -> bool:
+        return id(held.tensor) in self.own and self._owns_storage(held.alias.untyped_storage())
+
     def changes(self) -> list[str]:
         """The names of the things that now have other values."""
         moved = [(place.path, place.read(), was) for place, was in self._moved_places()]
-        paths = [_changed_entry(*each) for each in moved if not equal(*each[1:])]
+        paths = [_changed_entry(*each, equal) for each in moved if not equal(*each[1:])]
         paths += [x.path for x in self.tensors if x.is_touched() and not x.has_its_values()]
-        for storage, was in self._saved.items():
-            if not torch.equal(_bytes(storage), _bytes(was)):
-                paths.append(self.storages.get(storage, _UNNAMED))
+        paths += [self.storages.get(x, _UNNAMED) for x in self._written_storages()]
         return [spell(path) for path in paths]
+
+    def shared_change(self) -> str | None:
+        """The name of something written or replaced that `restore` must leave as it is."""
+        for place, was in self._moved_places():
+            if id(place.holder) not in self.own:
+                return spell(_changed_entry(place.path, place.read(), was, is_))
+        for held in self.tensors:
+            if not self._owns(held) and held.is_touched():
+                return spell(held.path)
+        for storage in self._written_storages():
+            # One that cannot be resized is an array's, which is watched if the model can reach it.
+            if not self._owns_storage(storage) and (
+                storage in self.storages or storage.resizable()
+            ):
+                return spell(self.storages.get(storage, _UNNAMED))
+        return None
 
     def is_intact(self) -> bool:
         """Whether nothing has been written or replaced, even by its equal."""
         return not (self._saved or self._moved_places() or any(map(_Held.is_touched, self.tensors)))
 
     def restore(self) -> None:
+        """Undoes the changes to the model's own objects."""
         for place, was in self._moved_places():
-            place.write(was)
-        for storage, was in self._saved.items():
-            _bytes(storage)[: was.nbytes()] = _bytes(was)
+            if place.write and id(place.holder) in self.own:
+                place.write(was)
+        written = {storage: self._saved[storage] for storage in self._written_storages()}
         self._saved.clear()
-        for held in filter(_Held.is_touched, self.tensors):
-            held.restore()
+        for storage, was in written.items():
+            if self._owns_storage(storage):
+                _bytes(storage)[: was.nbytes()] = _bytes(was)
+            elif storage in self.storages:
+                self._saved[storage] = was  # so the state is no longer intact
+        for held in self.tensors:
+            if self._owns(held) and held.is_touched():
+                held.restore()
+
+    def keep(self) -> None:
+        """Instead of `restore`. Lets other States see writes that PyTorch has not counted."""
+        written = set(self._written_storages())
+        for held in filter(self._owns, self.tensors):
+            if held.alias.untyped_storage() in written:
+                torch.autograd.graph.increment_version(held.tensor)
+
+    def repeat_on(self, original: "State", tensors: dict[int, Tensor]) -> None:
+        """Of containers that were built after the original's, around other tensors."""
+        twins = {place.path: place for place, _ in original._places if place.write}
+        pairs = [(x, was, twins[x.path]) for x, was in self._places if x.write and x.path in twins]
+        swaps = tensors | {id(place.holder): twin.holder for place, _, twin in pairs}
+        for place, was, twin in pairs:
+            if twin.write and twin.holder is not place.holder and not _holds(place, was):
+                if isinstance(now := place.read(), dict):
+                    twin.write({key: swaps.get(id(x), x) for key, x in now.items()})
+                else:
+                    twin.write([swaps.get(id(x), x) for x in now] if place.has_objects else now)
 
 
 def _bytes(storage: UntypedStorage) -> Tensor:
     return torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
 
 
-def _changed_entry(path: Path, now: Any, was: Any) -> Path:
+def _changed_entry(path: Path, now: Any, was: Any, is_same: Callable[[Any, Any], bool]) -> Path:
     if isinstance(was, dict):
-        keys = (k for k in now | was if not equal(now.get(k, MISSING), was.get(k, MISSING)))
+        keys = (k for k in now | was if not is_same(now.get(k, MISSING), was.get(k, MISSING)))
         return path, next(keys, "")
     return path
 
@@ -156,6 +210,8 @@ def equal(a: Any, b: Any, depth: int = _DEEPEST) -> bool:
         return equal([*a, *a.values()], [*b, *b.values()], depth)
     if isinstance(a, list | tuple):
         return len(a) == len(b) and all(equal(*pair, depth - 1) for pair in zip(a, b, strict=True))
+    if isinstance(a, weakref.ref):  # as a recurrent layer has to each of its weights
+        return equal(a(), b(), depth - 1)
     if isinstance(a, float):
         return repr(a) == repr(b)
     if isinstance(a, int | complex | str | bytes | set | frozenset | torch.device | range):

@@ -2,8 +2,7 @@
 """One recorded call of a model, and the second one that bears it out."""
 
 import enum
-import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,18 +11,16 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from ...graph.ir import Graph, Value
-from .._rules import Builder, Unrecordable, Weights
+from .._rules import Unrecordable, Weights
 from .._tensors import axis_order, dense_strides
-from .memory import Untouched, View
-from .recorder import Recorder
-from .state import State, equal
+from .memory import View
+from .run import Run, copy_with_strides
+from .state import equal
 
 PLAIN_VALUES = (
     *(type(None), bool, int, float, str, enum.Enum, np.generic),
     *(torch.dtype, torch.device, torch.Size),
 )
-# Makes a call's arguments, by position and by name, around the given tensors.
-Arguments = Callable[[Sequence[Tensor]], tuple[Any, Any]]
 
 
 class Raised(Unrecordable):
@@ -31,39 +28,19 @@ class Raised(Unrecordable):
 
 
 class Take:
-    """Calls the function on copies of the inputs. The caller restores the state."""
+    """The graph of a run, if it has one."""
 
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        arguments: Arguments,
-        inputs: Sequence[Tensor],
-        state: State,
-        weights: Weights,
-        untouched: Untouched | None = None,
-    ) -> None:
-        copies = {id(tensor): _copy(tensor) for tensor in inputs}
-        inputs = [copies[id(tensor)] for tensor in inputs]
-        args, kwargs = arguments(inputs)
-        given = State((args, kwargs), "arguments")
-        builder = Builder(weights)
-        recorder = Recorder(builder, state, untouched, inputs)
-        chance = _python_chance()
-        try:
-            with recorder.watching():
-                result = function(*args, **kwargs)
-        except MemoryError:
-            raise
-        except Exception as error:
-            raise Raised(f"recording it raised {error!r}") from None
+    def __init__(self, run: Run, weights: Weights) -> None:
+        recorder = run.recorder
+        if run.error:
+            raise Raised(f"recording it raised {run.error!r}")
         if recorder.reason:
             raise Unrecordable(recorder.reason)
-        if not given.is_intact():
+        if not run.given.is_intact():
             raise Unrecordable("it changes its arguments")
         self.memory, self.ops = recorder.memory, tuple(recorder.ops)
-        self.draws_in_python = not equal(chance, _python_chance())
 
-        leaves, self.nesting = pytree.tree_flatten(result)
+        leaves, self.nesting = pytree.tree_flatten(run.result)
         for leaf in leaves:
             if not isinstance(leaf, (Tensor, *PLAIN_VALUES)):
                 raise Unrecordable(f"it returns a {type(leaf).__name__}")
@@ -76,7 +53,7 @@ class Take:
         self.orders = tuple(axis_order(view.shape, view.strides) for view in views)
         self.shares_memory = _shares_memory(views)
 
-        self.graph = builder.graph
+        self.graph = recorder.builder.graph
         self.graph.outputs = [view.value for view in views]
         _drop_unused(self.graph)
         self.is_random = not all(node.pure for node in self.graph.nodes)
@@ -86,7 +63,7 @@ class Take:
     @property
     def is_routine(self) -> bool:
         """Whether one call is enough to check a known graph by."""
-        if self.is_random or self.draws_in_python or self.memory.strangers:
+        if self.is_random or self.memory.strangers:
             return False
         return all(bool(each.isfinite().all()) for each in self.results)
 
@@ -94,18 +71,6 @@ class Take:
         if (self.form, self.nesting) != (other.form, other.nesting):
             return True
         return not equal([self.leaves, self.arrays], [other.leaves, other.arrays])
-
-
-def _copy(tensor: Tensor) -> Tensor:
-    """With the same strides, which may leave gaps or repeat elements."""
-    pairs = zip(tensor.shape, tensor.stride(), strict=True)
-    span = 1 + sum((size - 1) * stride for size, stride in pairs) if tensor.numel() else 0
-    elements = tensor.detach().as_strided((span,), (1,)).clone()
-    return elements.as_strided(tensor.shape, tensor.stride())
-
-
-def _python_chance() -> object:
-    return hash(random.getstate()), np.random.get_state()
 
 
 def _shares_memory(results: list[View]) -> bool:
@@ -154,7 +119,7 @@ def other_values(inputs: Sequence[Tensor]) -> list[Tensor]:
     generator = torch.Generator().manual_seed(0)
     others = {}
     for tensor in inputs:
-        others[id(tensor)] = other = _copy(tensor)
+        others[id(tensor)] = other = copy_with_strides(tensor)
         if not other.numel():
             continue
         flat = torch.empty(0, dtype=other.dtype).set_(other.untyped_storage())
