@@ -21,6 +21,7 @@ def add_arguments(parser: Any) -> None:
         "--calibration",
         type=Path,
         nargs="+",
+        action="extend",
         metavar="FILE",
         help="typical inputs, which int8 needs: an .npy or .npz file for each call",
     )

@@ -54,7 +54,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--save", type=Path, metavar="JSON", help="write the results there too")
     parser.add_argument(
-        "--load", type=Path, nargs="+", metavar="JSON", help="show saved results; measure nothing"
+        "--load",
+        type=Path,
+        nargs="+",
+        action="extend",
+        metavar="JSON",
+        help="show saved results; measure nothing",
     )
     parser.add_argument("--plot", type=Path, metavar="IMAGE", help="draw each case's ratio")
     parser.add_argument(

@@ -15,7 +15,7 @@ from ..compile.library import is_library
 from ..errors import InvalidArgument
 from ..graph.ir import Array
 from ..graph.model import Port
-from ..graph.samples import given_inputs
+from ..graph.samples import add_inputs, given_inputs, split_word
 from . import _model
 
 
@@ -65,13 +65,13 @@ def _inputs(ports: Sequence[Port], words: Sequence[str]) -> tuple[dict[str, Arra
     valued: set[str] = set()
     scalars = {port.name: port for port in ports if port.shape == ()}
     for word in words:
-        name, _, what = word.rpartition("=")
+        name, what = split_word(ports, word)
         if name in scalars and not what.endswith(".npy"):
             found = {name: _scalar(scalars[name], what)}
         else:
             missing = [port for port in ports if name or port.name not in inputs]
             found = given_inputs(missing, [word])
-        inputs |= found
+        add_inputs(inputs, found, word)
         if name in scalars or not re.fullmatch(r"[\dx]+", what):
             valued |= found.keys()
     for name in sorted(inputs.keys() - {port.name for port in ports}):

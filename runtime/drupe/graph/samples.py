@@ -1,5 +1,6 @@
 """Inputs for a model, from files or made up, as the command line gives them."""
 
+import os
 import pickle
 import re
 import zipfile
@@ -35,10 +36,10 @@ def given_inputs(ports: Sequence[Port], words: Iterable[str]) -> dict[str, Array
     by_name = {port.name: port for port in ports}
     inputs: dict[str, Array] = {}
     for word in words:
-        name, _, what = ("", "", word) if Path(word).is_file() else word.rpartition("=")
+        name, what = split_word(ports, word)
         found = None if _DIMS.fullmatch(what) else read_arrays(what)
         if isinstance(found, dict) and not name:
-            inputs |= found
+            add_inputs(inputs, found, word)
             continue
         name = name or next((port.name for port in ports if port.name not in inputs), "")
         if name not in by_name:
@@ -47,8 +48,24 @@ def given_inputs(ports: Sequence[Port], words: Iterable[str]) -> dict[str, Array
         if isinstance(found, dict):
             raise InvalidArgument(f"{what} names its own arrays, so give it without {name}=")
         dims = [] if found is not None else [int(dim) for dim in what.split("x")]
-        inputs[name] = _made_up(by_name[name], dims) if found is None else found
+        add_inputs(inputs, {name: _made_up(by_name[name], dims) if found is None else found}, word)
     return inputs
+
+
+def split_word(ports: Sequence[Port], word: str) -> tuple[str, str]:
+    """The input's name, or "" if it has none, and the rest. Either may have an = of its own."""
+    if "=" not in word or os.path.isfile(word):
+        return "", word
+    known = (port.name for port in ports if word.startswith(f"{port.name}="))
+    name = max(known, key=len, default=word.partition("=")[0])
+    return name, word[len(name) + 1 :]
+
+
+def add_inputs(inputs: dict[str, Array], more: dict[str, Array], word: str) -> None:
+    """Adds what `word` gave, and refuses an input that is there already."""
+    for name in sorted(inputs.keys() & more.keys()):
+        raise InvalidArgument(f"input {name!r} is given twice, the second time by {word}")
+    inputs |= more
 
 
 def example_inputs(
