@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import listings
+from . import listings, provenance
 from .emit import has_peachpy, require_peachpy
 from .errors import GenError
 from .library import build_library, write_compile_commands
+from .manifest import Sources
 
 NATIVE = "runtime/drupe/_native"
 
@@ -55,4 +56,18 @@ def refresh(root: Path) -> list[str]:
 def build(root: Path, flags: Sequence[str] = ()) -> Path:
     """Builds the library where the tree's own `drupe` package looks for it."""
     write_compile_commands(root)
-    return build_library(root, root / "build", root / NATIVE, flags)
+    # Recorded first: a source that is edited meanwhile must leave the library stale.
+    record = provenance.record_of(root, _modules(root))
+    if listings.stale(root / "build"):
+        raise GenError("the generator or a listing was edited during the build: run it again")
+    library = build_library(root, root / "build", root / NATIVE, flags)
+    provenance.write(record, root / NATIVE)
+    return library
+
+
+def _modules(root: Path) -> set[Path]:
+    """The generator's files that decide what is in the library."""
+    package = root / "gen/drupe_gen"
+    found = (*package.glob("families/*.py"), *package.glob("emit/**/*.py"))
+    names = (".".join(path.relative_to(package).with_suffix("").parts) for path in found)
+    return Sources(package).reached_from(["listings", "library", *names])

@@ -87,12 +87,12 @@ try:
     from .primitives.rnn import GRUBackward, GRUForward, LSTMBackward, LSTMForward
     from .settings import features, get_num_threads, isa, set_num_threads
 except Error as error:
-    # The library is not built. `drupe gen`, which builds it, needs this package to import.
+    # The library is missing or stale. `drupe gen`, which builds it, needs this package to import.
     _not_built = error
 
     if not TYPE_CHECKING:
 
         def __getattr__(name):
-            if name in __all__:
+            if name in (*__all__, "onnx"):
                 raise _not_built
             raise AttributeError(f"module 'drupe' has no attribute {name!r}")

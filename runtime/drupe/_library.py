@@ -1,6 +1,9 @@
 """Loads libdrupe.so, and turns its status codes into exceptions."""
 
 import importlib
+import json
+import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,16 +11,40 @@ from .errors import Error, InvalidArgument, Unsupported
 
 PREFIX = Path(__file__).parent / "_native"
 LIBRARY = PREFIX / "lib" / "libdrupe.so"
+_TREE = Path(__file__).parents[2]  # the clone, if this is one
 
 
 class NotBuilt(Error, ImportError):
-    """The library is missing or cannot be loaded."""
+    """The library is missing, stale or cannot be loaded."""
+
+
+def _changed_sources() -> list[str]:
+    """A clone's files that have changed since its library was built: see drupe_gen.provenance."""
+    try:
+        record = json.loads((PREFIX / "sources.json").read_bytes())["sources"]
+    except (OSError, ValueError):
+        return ["the record of its sources"]
+    with suppress(OSError):
+        for name, (stamp, _) in record.items():
+            status = os.stat(f"{_TREE}/{name}")
+            if stamp != [status.st_size, status.st_mtime_ns, status.st_ctime_ns]:
+                break
+        else:
+            return []
+    from drupe_gen import provenance
+
+    return provenance.changed(_TREE, record, PREFIX)
 
 
 def _load() -> tuple[Any, Any]:
     remedy = "Run `drupe gen` in a checkout, or install the package again with pip"
     if not (LIBRARY.is_file() and (PREFIX / "ffi.py").is_file()):
         raise NotBuilt(f"Drupe's library is not built: there is no {LIBRARY}. {remedy}")
+    if (_TREE / "gen/drupe_gen").is_dir() and (changed := _changed_sources()):
+        raise NotBuilt(
+            f"Drupe's library is stale: {changed[0]} has changed since it was built. "
+            f"Run `python -m drupe_gen`, or `drupe gen`, in {_TREE}"
+        )
     declarations = importlib.import_module(f"{__package__}._native.ffi").ffi
     try:
         return declarations, declarations.dlopen(str(LIBRARY))
