@@ -24,9 +24,10 @@ def _changed_sources() -> list[str]:
         record = json.loads((PREFIX / "sources.json").read_bytes())["sources"]
     except (OSError, ValueError):
         return ["the record of its sources"]
+    tree = f"{_TREE}/"  # joining hundreds of Paths would take longer than the stats
     with suppress(OSError):
         for name, (stamp, _) in record.items():
-            status = os.stat(f"{_TREE}/{name}")
+            status = os.stat(tree + name)
             if stamp != [status.st_size, status.st_mtime_ns, status.st_ctime_ns]:
                 break
         else:
