@@ -12,6 +12,7 @@ winograd_input_2x2_avx2:
     endbr64
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov r8, qword ptr [rdi]
+    vxorps ymm7, ymm7, ymm7
     # down each column, from the pixels to the points
     imul rdx, qword ptr [rdi + 16], 4
     imul rax, qword ptr [rdi + 16], 1
@@ -42,6 +43,14 @@ winograd_input_2x2_avx2:
     vmovups [rax + rdx], ymm4
     vsubps ymm5, ymm2, ymm1
     vmovups [rax + rdx*2], ymm5
+    vpaddd ymm4, ymm0, ymm0
+    vpaddd ymm5, ymm1, ymm1
+    vpmaxud ymm4, ymm4, ymm5
+    vpaddd ymm5, ymm2, ymm2
+    vpmaxud ymm4, ymm4, ymm5
+    vpaddd ymm5, ymm3, ymm3
+    vpmaxud ymm4, ymm4, ymm5
+    vpmaxud ymm7, ymm7, ymm4
     add rax, 32
     add rcx, 32
     add rsi, 32
@@ -51,6 +60,15 @@ winograd_input_2x2_avx2:
     add rax, qword ptr [rsp - 16]
     dec qword ptr [rsp - 24]
     jnz .Lwinograd_input_2x2_avx2.column
+    vperm2f128 ymm4, ymm7, ymm7, 1
+    vpmaxud ymm7, ymm7, ymm4
+    vpermilps ymm4, ymm7, 78
+    vpmaxud ymm7, ymm7, ymm4
+    vpermilps ymm4, ymm7, 177
+    vpmaxud ymm7, ymm7, ymm4
+    vpsrld ymm7, ymm7, 1
+    mov r8, qword ptr [rdi + 32]
+    vmovss [r8], xmm7
     # along each row, in place
     imul rdx, qword ptr [rdi + 16], 1
     imul rax, qword ptr [rdi + 16], 4
@@ -104,12 +122,13 @@ winograd_input_4x4_avx2:
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     mov r8, qword ptr [rdi]
-    vbroadcastss ymm9, [rip + .Lwinograd_input_4x4_avx2.constant0]
-    vbroadcastss ymm10, [rip + .Lwinograd_input_4x4_avx2.constant1]
-    vbroadcastss ymm11, [rip + .Lwinograd_input_4x4_avx2.constant2]
-    vbroadcastss ymm12, [rip + .Lwinograd_input_4x4_avx2.constant3]
-    vbroadcastss ymm13, [rip + .Lwinograd_input_4x4_avx2.constant4]
-    vbroadcastss ymm14, [rip + .Lwinograd_input_4x4_avx2.constant5]
+    vxorps ymm9, ymm9, ymm9
+    vbroadcastss ymm10, [rip + .Lwinograd_input_4x4_avx2.constant0]
+    vbroadcastss ymm11, [rip + .Lwinograd_input_4x4_avx2.constant1]
+    vbroadcastss ymm12, [rip + .Lwinograd_input_4x4_avx2.constant2]
+    vbroadcastss ymm13, [rip + .Lwinograd_input_4x4_avx2.constant3]
+    vbroadcastss ymm14, [rip + .Lwinograd_input_4x4_avx2.constant4]
+    vbroadcastss ymm15, [rip + .Lwinograd_input_4x4_avx2.constant5]
     # down each column, from the pixels to the points
     imul rdx, qword ptr [rdi + 16], 6
     imul rax, qword ptr [rdi + 16], 1
@@ -137,31 +156,43 @@ winograd_input_4x4_avx2:
     vmovups ymm4, [rbp + rsi]
     vmovups ymm5, [r12 + rsi]
     vmovaps ymm6, ymm4
-    vfmadd231ps ymm6, ymm0, ymm11
-    vfnmadd231ps ymm6, ymm2, ymm14
+    vfmadd231ps ymm6, ymm0, ymm12
+    vfnmadd231ps ymm6, ymm2, ymm15
     vmovups [rax], ymm6
     vmovaps ymm6, ymm5
-    vfmadd231ps ymm6, ymm1, ymm11
-    vfnmadd231ps ymm6, ymm3, ymm14
+    vfmadd231ps ymm6, ymm1, ymm12
+    vfnmadd231ps ymm6, ymm3, ymm15
     vmovups [rcx + rdx*2], ymm6
     vmovaps ymm7, ymm4
-    vfnmadd231ps ymm7, ymm2, ymm13
+    vfnmadd231ps ymm7, ymm2, ymm14
     vmovaps ymm8, ymm3
-    vfnmadd231ps ymm8, ymm1, ymm13
+    vfnmadd231ps ymm8, ymm1, ymm14
     vmovaps ymm6, ymm7
-    vfmadd231ps ymm6, ymm8, ymm10
+    vfmadd231ps ymm6, ymm8, ymm11
     vmovups [rax + rdx], ymm6
-    vfnmadd231ps ymm7, ymm8, ymm10
+    vfnmadd231ps ymm7, ymm8, ymm11
     vmovups [rax + rdx*2], ymm7
     vmovaps ymm7, ymm4
-    vfnmadd231ps ymm7, ymm2, ymm9
+    vfnmadd231ps ymm7, ymm2, ymm10
     vmovaps ymm8, ymm3
-    vfnmadd231ps ymm8, ymm1, ymm9
+    vfnmadd231ps ymm8, ymm1, ymm10
     vmovaps ymm6, ymm7
-    vfmadd231ps ymm6, ymm8, ymm12
+    vfmadd231ps ymm6, ymm8, ymm13
     vmovups [rcx], ymm6
-    vfnmadd231ps ymm7, ymm8, ymm12
+    vfnmadd231ps ymm7, ymm8, ymm13
     vmovups [rcx + rdx], ymm7
+    vpaddd ymm6, ymm0, ymm0
+    vpaddd ymm7, ymm1, ymm1
+    vpmaxud ymm6, ymm6, ymm7
+    vpaddd ymm7, ymm2, ymm2
+    vpmaxud ymm6, ymm6, ymm7
+    vpaddd ymm7, ymm3, ymm3
+    vpmaxud ymm6, ymm6, ymm7
+    vpaddd ymm7, ymm4, ymm4
+    vpmaxud ymm6, ymm6, ymm7
+    vpaddd ymm7, ymm5, ymm5
+    vpmaxud ymm6, ymm6, ymm7
+    vpmaxud ymm9, ymm9, ymm6
     add rax, 32
     add rcx, 32
     add rsi, 32
@@ -171,6 +202,15 @@ winograd_input_4x4_avx2:
     add rax, qword ptr [rsp - 16]
     dec qword ptr [rsp - 24]
     jnz .Lwinograd_input_4x4_avx2.column
+    vperm2f128 ymm6, ymm9, ymm9, 1
+    vpmaxud ymm9, ymm9, ymm6
+    vpermilps ymm6, ymm9, 78
+    vpmaxud ymm9, ymm9, ymm6
+    vpermilps ymm6, ymm9, 177
+    vpmaxud ymm9, ymm9, ymm6
+    vpsrld ymm9, ymm9, 1
+    mov r8, qword ptr [rdi + 32]
+    vmovss [r8], xmm9
     # along each row, in place
     imul rdx, qword ptr [rdi + 16], 1
     imul rax, qword ptr [rdi + 16], 6
@@ -191,30 +231,30 @@ winograd_input_4x4_avx2:
     vmovups ymm4, [rcx + rdx]
     vmovups ymm5, [rcx + rdx*2]
     vmovaps ymm6, ymm4
-    vfmadd231ps ymm6, ymm0, ymm11
-    vfnmadd231ps ymm6, ymm2, ymm14
+    vfmadd231ps ymm6, ymm0, ymm12
+    vfnmadd231ps ymm6, ymm2, ymm15
     vmovups [rax], ymm6
     vmovaps ymm6, ymm5
-    vfmadd231ps ymm6, ymm1, ymm11
-    vfnmadd231ps ymm6, ymm3, ymm14
+    vfmadd231ps ymm6, ymm1, ymm12
+    vfnmadd231ps ymm6, ymm3, ymm15
     vmovups [rcx + rdx*2], ymm6
     vmovaps ymm7, ymm4
-    vfnmadd231ps ymm7, ymm2, ymm13
+    vfnmadd231ps ymm7, ymm2, ymm14
     vmovaps ymm8, ymm3
-    vfnmadd231ps ymm8, ymm1, ymm13
+    vfnmadd231ps ymm8, ymm1, ymm14
     vmovaps ymm6, ymm7
-    vfmadd231ps ymm6, ymm8, ymm10
+    vfmadd231ps ymm6, ymm8, ymm11
     vmovups [rax + rdx], ymm6
-    vfnmadd231ps ymm7, ymm8, ymm10
+    vfnmadd231ps ymm7, ymm8, ymm11
     vmovups [rax + rdx*2], ymm7
     vmovaps ymm7, ymm4
-    vfnmadd231ps ymm7, ymm2, ymm9
+    vfnmadd231ps ymm7, ymm2, ymm10
     vmovaps ymm8, ymm3
-    vfnmadd231ps ymm8, ymm1, ymm9
+    vfnmadd231ps ymm8, ymm1, ymm10
     vmovaps ymm6, ymm7
-    vfmadd231ps ymm6, ymm8, ymm12
+    vfmadd231ps ymm6, ymm8, ymm13
     vmovups [rcx], ymm6
-    vfnmadd231ps ymm7, ymm8, ymm12
+    vfnmadd231ps ymm7, ymm8, ymm13
     vmovups [rcx + rdx], ymm7
     add rax, 32
     add rcx, 32

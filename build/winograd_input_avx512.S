@@ -12,6 +12,7 @@ winograd_input_2x2_avx512:
     endbr64
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov r8, qword ptr [rdi]
+    vpxord zmm7, zmm7, zmm7
     # down each column, from the pixels to the points
     imul rdx, qword ptr [rdi + 16], 4
     imul rax, qword ptr [rdi + 16], 1
@@ -42,6 +43,14 @@ winograd_input_2x2_avx512:
     vmovups [rax + rdx], zmm4
     vsubps zmm5, zmm2, zmm1
     vmovups [rax + rdx*2], zmm5
+    vpaddd zmm4, zmm0, zmm0
+    vpaddd zmm5, zmm1, zmm1
+    vpmaxud zmm4, zmm4, zmm5
+    vpaddd zmm5, zmm2, zmm2
+    vpmaxud zmm4, zmm4, zmm5
+    vpaddd zmm5, zmm3, zmm3
+    vpmaxud zmm4, zmm4, zmm5
+    vpmaxud zmm7, zmm7, zmm4
     add rax, 64
     add rcx, 64
     add rsi, 64
@@ -51,6 +60,17 @@ winograd_input_2x2_avx512:
     add rax, qword ptr [rsp - 16]
     dec qword ptr [rsp - 24]
     jnz .Lwinograd_input_2x2_avx512.column
+    vshuff32x4 zmm4, zmm7, zmm7, 78
+    vpmaxud zmm7, zmm7, zmm4
+    vshuff32x4 zmm4, zmm7, zmm7, 177
+    vpmaxud zmm7, zmm7, zmm4
+    vpermilps zmm4, zmm7, 78
+    vpmaxud zmm7, zmm7, zmm4
+    vpermilps zmm4, zmm7, 177
+    vpmaxud zmm7, zmm7, zmm4
+    vpsrld zmm7, zmm7, 1
+    mov r8, qword ptr [rdi + 32]
+    vmovss [r8], xmm7
     # along each row, in place
     imul rdx, qword ptr [rdi + 16], 1
     imul rax, qword ptr [rdi + 16], 4
@@ -104,12 +124,13 @@ winograd_input_4x4_avx512:
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     mov r8, qword ptr [rdi]
-    vbroadcastss zmm9, [rip + .Lwinograd_input_4x4_avx512.constant0]
-    vbroadcastss zmm10, [rip + .Lwinograd_input_4x4_avx512.constant1]
-    vbroadcastss zmm11, [rip + .Lwinograd_input_4x4_avx512.constant2]
-    vbroadcastss zmm12, [rip + .Lwinograd_input_4x4_avx512.constant3]
-    vbroadcastss zmm13, [rip + .Lwinograd_input_4x4_avx512.constant4]
-    vbroadcastss zmm14, [rip + .Lwinograd_input_4x4_avx512.constant5]
+    vpxord zmm9, zmm9, zmm9
+    vbroadcastss zmm10, [rip + .Lwinograd_input_4x4_avx512.constant0]
+    vbroadcastss zmm11, [rip + .Lwinograd_input_4x4_avx512.constant1]
+    vbroadcastss zmm12, [rip + .Lwinograd_input_4x4_avx512.constant2]
+    vbroadcastss zmm13, [rip + .Lwinograd_input_4x4_avx512.constant3]
+    vbroadcastss zmm14, [rip + .Lwinograd_input_4x4_avx512.constant4]
+    vbroadcastss zmm15, [rip + .Lwinograd_input_4x4_avx512.constant5]
     # down each column, from the pixels to the points
     imul rdx, qword ptr [rdi + 16], 6
     imul rax, qword ptr [rdi + 16], 1
@@ -137,31 +158,43 @@ winograd_input_4x4_avx512:
     vmovups zmm4, [rbp + rsi]
     vmovups zmm5, [r12 + rsi]
     vmovaps zmm6, zmm4
-    vfmadd231ps zmm6, zmm0, zmm11
-    vfnmadd231ps zmm6, zmm2, zmm14
+    vfmadd231ps zmm6, zmm0, zmm12
+    vfnmadd231ps zmm6, zmm2, zmm15
     vmovups [rax], zmm6
     vmovaps zmm6, zmm5
-    vfmadd231ps zmm6, zmm1, zmm11
-    vfnmadd231ps zmm6, zmm3, zmm14
+    vfmadd231ps zmm6, zmm1, zmm12
+    vfnmadd231ps zmm6, zmm3, zmm15
     vmovups [rcx + rdx*2], zmm6
     vmovaps zmm7, zmm4
-    vfnmadd231ps zmm7, zmm2, zmm13
+    vfnmadd231ps zmm7, zmm2, zmm14
     vmovaps zmm8, zmm3
-    vfnmadd231ps zmm8, zmm1, zmm13
+    vfnmadd231ps zmm8, zmm1, zmm14
     vmovaps zmm6, zmm7
-    vfmadd231ps zmm6, zmm8, zmm10
+    vfmadd231ps zmm6, zmm8, zmm11
     vmovups [rax + rdx], zmm6
-    vfnmadd231ps zmm7, zmm8, zmm10
+    vfnmadd231ps zmm7, zmm8, zmm11
     vmovups [rax + rdx*2], zmm7
     vmovaps zmm7, zmm4
-    vfnmadd231ps zmm7, zmm2, zmm9
+    vfnmadd231ps zmm7, zmm2, zmm10
     vmovaps zmm8, zmm3
-    vfnmadd231ps zmm8, zmm1, zmm9
+    vfnmadd231ps zmm8, zmm1, zmm10
     vmovaps zmm6, zmm7
-    vfmadd231ps zmm6, zmm8, zmm12
+    vfmadd231ps zmm6, zmm8, zmm13
     vmovups [rcx], zmm6
-    vfnmadd231ps zmm7, zmm8, zmm12
+    vfnmadd231ps zmm7, zmm8, zmm13
     vmovups [rcx + rdx], zmm7
+    vpaddd zmm6, zmm0, zmm0
+    vpaddd zmm7, zmm1, zmm1
+    vpmaxud zmm6, zmm6, zmm7
+    vpaddd zmm7, zmm2, zmm2
+    vpmaxud zmm6, zmm6, zmm7
+    vpaddd zmm7, zmm3, zmm3
+    vpmaxud zmm6, zmm6, zmm7
+    vpaddd zmm7, zmm4, zmm4
+    vpmaxud zmm6, zmm6, zmm7
+    vpaddd zmm7, zmm5, zmm5
+    vpmaxud zmm6, zmm6, zmm7
+    vpmaxud zmm9, zmm9, zmm6
     add rax, 64
     add rcx, 64
     add rsi, 64
@@ -171,6 +204,17 @@ winograd_input_4x4_avx512:
     add rax, qword ptr [rsp - 16]
     dec qword ptr [rsp - 24]
     jnz .Lwinograd_input_4x4_avx512.column
+    vshuff32x4 zmm6, zmm9, zmm9, 78
+    vpmaxud zmm9, zmm9, zmm6
+    vshuff32x4 zmm6, zmm9, zmm9, 177
+    vpmaxud zmm9, zmm9, zmm6
+    vpermilps zmm6, zmm9, 78
+    vpmaxud zmm9, zmm9, zmm6
+    vpermilps zmm6, zmm9, 177
+    vpmaxud zmm9, zmm9, zmm6
+    vpsrld zmm9, zmm9, 1
+    mov r8, qword ptr [rdi + 32]
+    vmovss [r8], xmm9
     # along each row, in place
     imul rdx, qword ptr [rdi + 16], 1
     imul rax, qword ptr [rdi + 16], 6
@@ -191,30 +235,30 @@ winograd_input_4x4_avx512:
     vmovups zmm4, [rcx + rdx]
     vmovups zmm5, [rcx + rdx*2]
     vmovaps zmm6, zmm4
-    vfmadd231ps zmm6, zmm0, zmm11
-    vfnmadd231ps zmm6, zmm2, zmm14
+    vfmadd231ps zmm6, zmm0, zmm12
+    vfnmadd231ps zmm6, zmm2, zmm15
     vmovups [rax], zmm6
     vmovaps zmm6, zmm5
-    vfmadd231ps zmm6, zmm1, zmm11
-    vfnmadd231ps zmm6, zmm3, zmm14
+    vfmadd231ps zmm6, zmm1, zmm12
+    vfnmadd231ps zmm6, zmm3, zmm15
     vmovups [rcx + rdx*2], zmm6
     vmovaps zmm7, zmm4
-    vfnmadd231ps zmm7, zmm2, zmm13
+    vfnmadd231ps zmm7, zmm2, zmm14
     vmovaps zmm8, zmm3
-    vfnmadd231ps zmm8, zmm1, zmm13
+    vfnmadd231ps zmm8, zmm1, zmm14
     vmovaps zmm6, zmm7
-    vfmadd231ps zmm6, zmm8, zmm10
+    vfmadd231ps zmm6, zmm8, zmm11
     vmovups [rax + rdx], zmm6
-    vfnmadd231ps zmm7, zmm8, zmm10
+    vfnmadd231ps zmm7, zmm8, zmm11
     vmovups [rax + rdx*2], zmm7
     vmovaps zmm7, zmm4
-    vfnmadd231ps zmm7, zmm2, zmm9
+    vfnmadd231ps zmm7, zmm2, zmm10
     vmovaps zmm8, zmm3
-    vfnmadd231ps zmm8, zmm1, zmm9
+    vfnmadd231ps zmm8, zmm1, zmm10
     vmovaps zmm6, zmm7
-    vfmadd231ps zmm6, zmm8, zmm12
+    vfmadd231ps zmm6, zmm8, zmm13
     vmovups [rcx], zmm6
-    vfnmadd231ps zmm7, zmm8, zmm12
+    vfnmadd231ps zmm7, zmm8, zmm13
     vmovups [rcx + rdx], zmm7
     add rax, 64
     add rcx, 64

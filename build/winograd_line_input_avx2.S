@@ -28,11 +28,11 @@ winograd_line_input_avx2:
     lea rcx, [r8 + r8*2]
     lea r10, [r9 + rcx]
     lea r11, [r10 + rcx]
-    vbroadcastss ymm11, [rip + .Lwinograd_line_input_avx2.constant1]
-    vbroadcastss ymm12, [rip + .Lwinograd_line_input_avx2.constant2]
-    vbroadcastss ymm13, [rip + .Lwinograd_line_input_avx2.constant3]
-    vbroadcastss ymm14, [rip + .Lwinograd_line_input_avx2.constant4]
-    vbroadcastss ymm15, [rip + .Lwinograd_line_input_avx2.constant5]
+    vxorps ymm11, ymm11, ymm11
+    vbroadcastss ymm12, [rip + .Lwinograd_line_input_avx2.constant1]
+    vbroadcastss ymm13, [rip + .Lwinograd_line_input_avx2.constant2]
+    vbroadcastss ymm14, [rip + .Lwinograd_line_input_avx2.constant3]
+    vbroadcastss ymm15, [rip + .Lwinograd_line_input_avx2.constant4]
     mov rbx, qword ptr [rdi]
     mov rbp, qword ptr [rdi + 8]
 .Lwinograd_line_input_avx2.line:
@@ -58,23 +58,23 @@ winograd_line_input_avx2:
     mov rcx, [rbx + 56]
     vmovups ymm7, [rcx + rax]
     vsubps ymm8, ymm6, ymm0
-    vfmadd231ps ymm8, ymm2, [rip + .Lwinograd_line_input_avx2.constant6]
-    vfnmadd231ps ymm8, ymm4, [rip + .Lwinograd_line_input_avx2.constant6]
+    vfmadd231ps ymm8, ymm2, [rip + .Lwinograd_line_input_avx2.constant5]
+    vfnmadd231ps ymm8, ymm4, [rip + .Lwinograd_line_input_avx2.constant5]
     vmovups [r9], ymm8
     vsubps ymm8, ymm7, ymm1
-    vfmadd231ps ymm8, ymm3, [rip + .Lwinograd_line_input_avx2.constant6]
-    vfnmadd231ps ymm8, ymm5, [rip + .Lwinograd_line_input_avx2.constant6]
+    vfmadd231ps ymm8, ymm3, [rip + .Lwinograd_line_input_avx2.constant5]
+    vfnmadd231ps ymm8, ymm5, [rip + .Lwinograd_line_input_avx2.constant5]
     vmovups [r11 + r8], ymm8
     vmovaps ymm9, ymm6
-    vfmadd231ps ymm9, ymm2, ymm14
-    vfnmadd231ps ymm9, ymm4, ymm15
+    vfmadd231ps ymm9, ymm2, ymm15
+    vfnmadd231ps ymm9, ymm4, [rip + .Lwinograd_line_input_avx2.constant6]
     vmovaps ymm10, ymm5
-    vfmadd231ps ymm10, ymm1, ymm14
-    vfnmadd231ps ymm10, ymm3, ymm15
+    vfmadd231ps ymm10, ymm1, ymm15
+    vfnmadd231ps ymm10, ymm3, [rip + .Lwinograd_line_input_avx2.constant6]
     vmovaps ymm8, ymm9
-    vfmadd231ps ymm8, ymm10, ymm11
+    vfmadd231ps ymm8, ymm10, ymm12
     vmovups [r9 + r8], ymm8
-    vfnmadd231ps ymm9, ymm10, ymm11
+    vfnmadd231ps ymm9, ymm10, ymm12
     vmovups [r9 + r8*2], ymm9
     vaddps ymm9, ymm2, ymm6
     vfnmadd231ps ymm9, ymm4, [rip + .Lwinograd_line_input_avx2.constant7]
@@ -91,10 +91,26 @@ winograd_line_input_avx2:
     vfmadd231ps ymm10, ymm1, [rip + .Lwinograd_line_input_avx2.constant8]
     vfnmadd231ps ymm10, ymm3, [rip + .Lwinograd_line_input_avx2.constant9]
     vmovaps ymm8, ymm9
-    vfmadd231ps ymm8, ymm10, ymm12
+    vfmadd231ps ymm8, ymm10, ymm13
     vmovups [r10 + r8*2], ymm8
-    vfnmadd231ps ymm9, ymm10, ymm12
+    vfnmadd231ps ymm9, ymm10, ymm13
     vmovups [r11], ymm9
+    vpaddd ymm8, ymm0, ymm0
+    vpaddd ymm9, ymm1, ymm1
+    vpmaxud ymm8, ymm8, ymm9
+    vpaddd ymm9, ymm2, ymm2
+    vpmaxud ymm8, ymm8, ymm9
+    vpaddd ymm9, ymm3, ymm3
+    vpmaxud ymm8, ymm8, ymm9
+    vpaddd ymm9, ymm4, ymm4
+    vpmaxud ymm8, ymm8, ymm9
+    vpaddd ymm9, ymm5, ymm5
+    vpmaxud ymm8, ymm8, ymm9
+    vpaddd ymm9, ymm6, ymm6
+    vpmaxud ymm8, ymm8, ymm9
+    vpaddd ymm9, ymm7, ymm7
+    vpmaxud ymm8, ymm8, ymm9
+    vpmaxud ymm11, ymm11, ymm8
     add r9, 32
     add r10, 32
     add r11, 32
@@ -129,23 +145,23 @@ winograd_line_input_avx2:
     vmovups ymm7, ymmword ptr [rsp - 32]
     vmaskmovps ymm7, ymm7, [rcx + rax]
     vsubps ymm8, ymm6, ymm0
-    vfmadd231ps ymm8, ymm2, [rip + .Lwinograd_line_input_avx2.constant6]
-    vfnmadd231ps ymm8, ymm4, [rip + .Lwinograd_line_input_avx2.constant6]
+    vfmadd231ps ymm8, ymm2, [rip + .Lwinograd_line_input_avx2.constant5]
+    vfnmadd231ps ymm8, ymm4, [rip + .Lwinograd_line_input_avx2.constant5]
     vmovups [r9], ymm8
     vsubps ymm8, ymm7, ymm1
-    vfmadd231ps ymm8, ymm3, [rip + .Lwinograd_line_input_avx2.constant6]
-    vfnmadd231ps ymm8, ymm5, [rip + .Lwinograd_line_input_avx2.constant6]
+    vfmadd231ps ymm8, ymm3, [rip + .Lwinograd_line_input_avx2.constant5]
+    vfnmadd231ps ymm8, ymm5, [rip + .Lwinograd_line_input_avx2.constant5]
     vmovups [r11 + r8], ymm8
     vmovaps ymm9, ymm6
-    vfmadd231ps ymm9, ymm2, ymm14
-    vfnmadd231ps ymm9, ymm4, ymm15
+    vfmadd231ps ymm9, ymm2, ymm15
+    vfnmadd231ps ymm9, ymm4, [rip + .Lwinograd_line_input_avx2.constant6]
     vmovaps ymm10, ymm5
-    vfmadd231ps ymm10, ymm1, ymm14
-    vfnmadd231ps ymm10, ymm3, ymm15
+    vfmadd231ps ymm10, ymm1, ymm15
+    vfnmadd231ps ymm10, ymm3, [rip + .Lwinograd_line_input_avx2.constant6]
     vmovaps ymm8, ymm9
-    vfmadd231ps ymm8, ymm10, ymm11
+    vfmadd231ps ymm8, ymm10, ymm12
     vmovups [r9 + r8], ymm8
-    vfnmadd231ps ymm9, ymm10, ymm11
+    vfnmadd231ps ymm9, ymm10, ymm12
     vmovups [r9 + r8*2], ymm9
     vaddps ymm9, ymm2, ymm6
     vfnmadd231ps ymm9, ymm4, [rip + .Lwinograd_line_input_avx2.constant7]
@@ -162,10 +178,26 @@ winograd_line_input_avx2:
     vfmadd231ps ymm10, ymm1, [rip + .Lwinograd_line_input_avx2.constant8]
     vfnmadd231ps ymm10, ymm3, [rip + .Lwinograd_line_input_avx2.constant9]
     vmovaps ymm8, ymm9
-    vfmadd231ps ymm8, ymm10, ymm12
+    vfmadd231ps ymm8, ymm10, ymm13
     vmovups [r10 + r8*2], ymm8
-    vfnmadd231ps ymm9, ymm10, ymm12
+    vfnmadd231ps ymm9, ymm10, ymm13
     vmovups [r11], ymm9
+    vpaddd ymm8, ymm0, ymm0
+    vpaddd ymm9, ymm1, ymm1
+    vpmaxud ymm8, ymm8, ymm9
+    vpaddd ymm9, ymm2, ymm2
+    vpmaxud ymm8, ymm8, ymm9
+    vpaddd ymm9, ymm3, ymm3
+    vpmaxud ymm8, ymm8, ymm9
+    vpaddd ymm9, ymm4, ymm4
+    vpmaxud ymm8, ymm8, ymm9
+    vpaddd ymm9, ymm5, ymm5
+    vpmaxud ymm8, ymm8, ymm9
+    vpaddd ymm9, ymm6, ymm6
+    vpmaxud ymm8, ymm8, ymm9
+    vpaddd ymm9, ymm7, ymm7
+    vpmaxud ymm8, ymm8, ymm9
+    vpmaxud ymm11, ymm11, ymm8
     add r9, rsi
     add r10, rsi
     add r11, rsi
@@ -173,6 +205,15 @@ winograd_line_input_avx2:
     add rbx, 64
     dec rbp
     jnz .Lwinograd_line_input_avx2.line
+    vperm2f128 ymm8, ymm11, ymm11, 1
+    vpmaxud ymm11, ymm11, ymm8
+    vpermilps ymm8, ymm11, 78
+    vpmaxud ymm11, ymm11, ymm8
+    vpermilps ymm8, ymm11, 177
+    vpmaxud ymm11, ymm11, ymm8
+    vpsrld ymm11, ymm11, 1
+    mov rbx, qword ptr [rdi + 40]
+    vmovss [rbx], xmm11
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
@@ -182,7 +223,8 @@ winograd_line_input_avx2:
 .section .rodata
 .p2align 6
 .Lwinograd_line_input_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
-.Lwinograd_line_input_avx2.constant6: .fill 8, 4, 0x40a80000
+.Lwinograd_line_input_avx2.constant5: .fill 8, 4, 0x40a80000
+.Lwinograd_line_input_avx2.constant6: .fill 8, 4, 0x40a00000
 .Lwinograd_line_input_avx2.constant7: .fill 8, 4, 0x40880000
 .Lwinograd_line_input_avx2.constant8: .fill 8, 4, 0x3e800000
 .Lwinograd_line_input_avx2.constant9: .fill 8, 4, 0x3fa00000
@@ -190,7 +232,6 @@ winograd_line_input_avx2:
 .Lwinograd_line_input_avx2.constant2: .fill 1, 4, 0x40000000
 .Lwinograd_line_input_avx2.constant3: .fill 1, 4, 0x40200000
 .Lwinograd_line_input_avx2.constant4: .fill 1, 4, 0x40800000
-.Lwinograd_line_input_avx2.constant5: .fill 1, 4, 0x40a00000
 
 .section .note.GNU-stack, "", @progbits
 # The code keeps the rules of CET: indirect branch tracking, and the shadow stack.

@@ -27,12 +27,13 @@ winograd_line_input_avx512:
     lea rcx, [r8 + r8*2]
     lea r10, [r9 + rcx]
     lea r11, [r10 + rcx]
-    vbroadcastss zmm11, [rip + .Lwinograd_line_input_avx512.constant0]
-    vbroadcastss zmm12, [rip + .Lwinograd_line_input_avx512.constant1]
-    vbroadcastss zmm13, [rip + .Lwinograd_line_input_avx512.constant2]
-    vbroadcastss zmm14, [rip + .Lwinograd_line_input_avx512.constant3]
-    vbroadcastss zmm15, [rip + .Lwinograd_line_input_avx512.constant4]
-    vbroadcastss zmm16, [rip + .Lwinograd_line_input_avx512.constant5]
+    vpxord zmm11, zmm11, zmm11
+    vbroadcastss zmm12, [rip + .Lwinograd_line_input_avx512.constant0]
+    vbroadcastss zmm13, [rip + .Lwinograd_line_input_avx512.constant1]
+    vbroadcastss zmm14, [rip + .Lwinograd_line_input_avx512.constant2]
+    vbroadcastss zmm15, [rip + .Lwinograd_line_input_avx512.constant3]
+    vbroadcastss zmm16, [rip + .Lwinograd_line_input_avx512.constant4]
+    vbroadcastss zmm17, [rip + .Lwinograd_line_input_avx512.constant5]
     mov rbx, qword ptr [rdi]
     mov rbp, qword ptr [rdi + 8]
 .Lwinograd_line_input_avx512.line:
@@ -58,23 +59,23 @@ winograd_line_input_avx512:
     mov rcx, [rbx + 56]
     vmovups zmm7, [rcx + rax]
     vsubps zmm8, zmm6, zmm0
-    vfmadd231ps zmm8, zmm2, zmm16
-    vfnmadd231ps zmm8, zmm4, zmm16
+    vfmadd231ps zmm8, zmm2, zmm17
+    vfnmadd231ps zmm8, zmm4, zmm17
     vmovups [r9], zmm8
     vsubps zmm8, zmm7, zmm1
-    vfmadd231ps zmm8, zmm3, zmm16
-    vfnmadd231ps zmm8, zmm5, zmm16
+    vfmadd231ps zmm8, zmm3, zmm17
+    vfnmadd231ps zmm8, zmm5, zmm17
     vmovups [r11 + r8], zmm8
     vmovaps zmm9, zmm6
-    vfmadd231ps zmm9, zmm2, zmm14
-    vfnmadd231ps zmm9, zmm4, zmm15
+    vfmadd231ps zmm9, zmm2, zmm15
+    vfnmadd231ps zmm9, zmm4, zmm16
     vmovaps zmm10, zmm5
-    vfmadd231ps zmm10, zmm1, zmm14
-    vfnmadd231ps zmm10, zmm3, zmm15
+    vfmadd231ps zmm10, zmm1, zmm15
+    vfnmadd231ps zmm10, zmm3, zmm16
     vmovaps zmm8, zmm9
-    vfmadd231ps zmm8, zmm10, zmm11
+    vfmadd231ps zmm8, zmm10, zmm12
     vmovups [r9 + r8], zmm8
-    vfnmadd231ps zmm9, zmm10, zmm11
+    vfnmadd231ps zmm9, zmm10, zmm12
     vmovups [r9 + r8*2], zmm9
     vaddps zmm9, zmm2, zmm6
     vfnmadd231ps zmm9, zmm4, dword ptr [rip + .Lwinograd_line_input_avx512.constant6]{1to16}
@@ -91,10 +92,26 @@ winograd_line_input_avx512:
     vfmadd231ps zmm10, zmm1, dword ptr [rip + .Lwinograd_line_input_avx512.constant7]{1to16}
     vfnmadd231ps zmm10, zmm3, dword ptr [rip + .Lwinograd_line_input_avx512.constant8]{1to16}
     vmovaps zmm8, zmm9
-    vfmadd231ps zmm8, zmm10, zmm12
+    vfmadd231ps zmm8, zmm10, zmm13
     vmovups [r10 + r8*2], zmm8
-    vfnmadd231ps zmm9, zmm10, zmm12
+    vfnmadd231ps zmm9, zmm10, zmm13
     vmovups [r11], zmm9
+    vpaddd zmm8, zmm0, zmm0
+    vpaddd zmm9, zmm1, zmm1
+    vpmaxud zmm8, zmm8, zmm9
+    vpaddd zmm9, zmm2, zmm2
+    vpmaxud zmm8, zmm8, zmm9
+    vpaddd zmm9, zmm3, zmm3
+    vpmaxud zmm8, zmm8, zmm9
+    vpaddd zmm9, zmm4, zmm4
+    vpmaxud zmm8, zmm8, zmm9
+    vpaddd zmm9, zmm5, zmm5
+    vpmaxud zmm8, zmm8, zmm9
+    vpaddd zmm9, zmm6, zmm6
+    vpmaxud zmm8, zmm8, zmm9
+    vpaddd zmm9, zmm7, zmm7
+    vpmaxud zmm8, zmm8, zmm9
+    vpmaxud zmm11, zmm11, zmm8
     add r9, 64
     add r10, 64
     add r11, 64
@@ -121,23 +138,23 @@ winograd_line_input_avx512:
     mov rcx, [rbx + 56]
     vmovups zmm7{k1}{z}, [rcx + rax]
     vsubps zmm8, zmm6, zmm0
-    vfmadd231ps zmm8, zmm2, zmm16
-    vfnmadd231ps zmm8, zmm4, zmm16
+    vfmadd231ps zmm8, zmm2, zmm17
+    vfnmadd231ps zmm8, zmm4, zmm17
     vmovups [r9], zmm8
     vsubps zmm8, zmm7, zmm1
-    vfmadd231ps zmm8, zmm3, zmm16
-    vfnmadd231ps zmm8, zmm5, zmm16
+    vfmadd231ps zmm8, zmm3, zmm17
+    vfnmadd231ps zmm8, zmm5, zmm17
     vmovups [r11 + r8], zmm8
     vmovaps zmm9, zmm6
-    vfmadd231ps zmm9, zmm2, zmm14
-    vfnmadd231ps zmm9, zmm4, zmm15
+    vfmadd231ps zmm9, zmm2, zmm15
+    vfnmadd231ps zmm9, zmm4, zmm16
     vmovaps zmm10, zmm5
-    vfmadd231ps zmm10, zmm1, zmm14
-    vfnmadd231ps zmm10, zmm3, zmm15
+    vfmadd231ps zmm10, zmm1, zmm15
+    vfnmadd231ps zmm10, zmm3, zmm16
     vmovaps zmm8, zmm9
-    vfmadd231ps zmm8, zmm10, zmm11
+    vfmadd231ps zmm8, zmm10, zmm12
     vmovups [r9 + r8], zmm8
-    vfnmadd231ps zmm9, zmm10, zmm11
+    vfnmadd231ps zmm9, zmm10, zmm12
     vmovups [r9 + r8*2], zmm9
     vaddps zmm9, zmm2, zmm6
     vfnmadd231ps zmm9, zmm4, dword ptr [rip + .Lwinograd_line_input_avx512.constant6]{1to16}
@@ -154,10 +171,26 @@ winograd_line_input_avx512:
     vfmadd231ps zmm10, zmm1, dword ptr [rip + .Lwinograd_line_input_avx512.constant7]{1to16}
     vfnmadd231ps zmm10, zmm3, dword ptr [rip + .Lwinograd_line_input_avx512.constant8]{1to16}
     vmovaps zmm8, zmm9
-    vfmadd231ps zmm8, zmm10, zmm12
+    vfmadd231ps zmm8, zmm10, zmm13
     vmovups [r10 + r8*2], zmm8
-    vfnmadd231ps zmm9, zmm10, zmm12
+    vfnmadd231ps zmm9, zmm10, zmm13
     vmovups [r11], zmm9
+    vpaddd zmm8, zmm0, zmm0
+    vpaddd zmm9, zmm1, zmm1
+    vpmaxud zmm8, zmm8, zmm9
+    vpaddd zmm9, zmm2, zmm2
+    vpmaxud zmm8, zmm8, zmm9
+    vpaddd zmm9, zmm3, zmm3
+    vpmaxud zmm8, zmm8, zmm9
+    vpaddd zmm9, zmm4, zmm4
+    vpmaxud zmm8, zmm8, zmm9
+    vpaddd zmm9, zmm5, zmm5
+    vpmaxud zmm8, zmm8, zmm9
+    vpaddd zmm9, zmm6, zmm6
+    vpmaxud zmm8, zmm8, zmm9
+    vpaddd zmm9, zmm7, zmm7
+    vpmaxud zmm8, zmm8, zmm9
+    vpmaxud zmm11, zmm11, zmm8
     add r9, rsi
     add r10, rsi
     add r11, rsi
@@ -165,6 +198,17 @@ winograd_line_input_avx512:
     add rbx, 64
     dec rbp
     jnz .Lwinograd_line_input_avx512.line
+    vshuff32x4 zmm8, zmm11, zmm11, 78
+    vpmaxud zmm11, zmm11, zmm8
+    vshuff32x4 zmm8, zmm11, zmm11, 177
+    vpmaxud zmm11, zmm11, zmm8
+    vpermilps zmm8, zmm11, 78
+    vpmaxud zmm11, zmm11, zmm8
+    vpermilps zmm8, zmm11, 177
+    vpmaxud zmm11, zmm11, zmm8
+    vpsrld zmm11, zmm11, 1
+    mov rbx, qword ptr [rdi + 40]
+    vmovss [rbx], xmm11
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper

@@ -941,6 +941,229 @@ winograd_line_output_7_avx2:
 .Lwinograd_line_output_7_avx2.constant2: .fill 1, 4, 0x3d000000
 .Lwinograd_line_output_7_avx2.constant3: .fill 1, 4, 0x3d800000
 
+# winograd_line_output_8_avx2, emitted by drupe_gen.emit.kernels.winograd_lines.emit_output
+.text
+.p2align 6
+.globl winograd_line_output_8_avx2
+.hidden winograd_line_output_8_avx2
+.type winograd_line_output_8_avx2, @function
+winograd_line_output_8_avx2:
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    mov rdx, qword ptr [rdi + 16]
+    mov rsi, qword ptr [rdi + 16]
+    and rsi, 7
+    mov rax, rsi
+    neg rax
+    lea rcx, [rip + .Lwinograd_line_output_8_avx2.constant0]
+    vmovups ymm8, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 32], ymm8
+    sub rdx, rsi
+    shl rdx, 2
+    shl rsi, 2
+    mov r8, qword ptr [rdi + 8]
+    mov r9, qword ptr [rdi]
+    lea rcx, [r8 + r8*2]
+    lea r10, [r9 + rcx]
+    lea r11, [r10 + rcx]
+    vbroadcastss ymm10, dword ptr [rdi + 48]
+    vbroadcastss ymm11, dword ptr [rdi + 52]
+    vbroadcastss ymm12, dword ptr [rdi + 56]
+    mov rbx, qword ptr [rdi + 24]
+    mov rbp, qword ptr [rdi + 32]
+    mov r12, qword ptr [rdi + 40]
+    xor rax, rax
+    cmp rax, rdx
+    je .Lwinograd_line_output_8_avx2.no_vector
+    .p2align 5
+.Lwinograd_line_output_8_avx2.vector:
+    vmovups ymm8, [r9]
+    vaddps ymm8, ymm8, [r12 + rax]
+    mov rcx, [rbp]
+    vmovups ymm9, [rcx + rax]
+    vfmadd231ps ymm8, ymm10, ymm9
+    vmaxps ymm8, ymm11, ymm8
+    vminps ymm8, ymm12, ymm8
+    mov rcx, [rbx]
+    vmovups [rcx + rax], ymm8
+    vmovups ymm8, [r9 + r8]
+    vaddps ymm8, ymm8, [r12 + rax]
+    mov rcx, [rbp + 8]
+    vmovups ymm9, [rcx + rax]
+    vfmadd231ps ymm8, ymm10, ymm9
+    vmaxps ymm8, ymm11, ymm8
+    vminps ymm8, ymm12, ymm8
+    mov rcx, [rbx + 8]
+    vmovups [rcx + rax], ymm8
+    vmovups ymm8, [r9 + r8*2]
+    vaddps ymm8, ymm8, [r12 + rax]
+    mov rcx, [rbp + 16]
+    vmovups ymm9, [rcx + rax]
+    vfmadd231ps ymm8, ymm10, ymm9
+    vmaxps ymm8, ymm11, ymm8
+    vminps ymm8, ymm12, ymm8
+    mov rcx, [rbx + 16]
+    vmovups [rcx + rax], ymm8
+    vmovups ymm8, [r10]
+    vaddps ymm8, ymm8, [r12 + rax]
+    mov rcx, [rbp + 24]
+    vmovups ymm9, [rcx + rax]
+    vfmadd231ps ymm8, ymm10, ymm9
+    vmaxps ymm8, ymm11, ymm8
+    vminps ymm8, ymm12, ymm8
+    mov rcx, [rbx + 24]
+    vmovups [rcx + rax], ymm8
+    vmovups ymm8, [r10 + r8]
+    vaddps ymm8, ymm8, [r12 + rax]
+    mov rcx, [rbp + 32]
+    vmovups ymm9, [rcx + rax]
+    vfmadd231ps ymm8, ymm10, ymm9
+    vmaxps ymm8, ymm11, ymm8
+    vminps ymm8, ymm12, ymm8
+    mov rcx, [rbx + 32]
+    vmovups [rcx + rax], ymm8
+    vmovups ymm8, [r10 + r8*2]
+    vaddps ymm8, ymm8, [r12 + rax]
+    mov rcx, [rbp + 40]
+    vmovups ymm9, [rcx + rax]
+    vfmadd231ps ymm8, ymm10, ymm9
+    vmaxps ymm8, ymm11, ymm8
+    vminps ymm8, ymm12, ymm8
+    mov rcx, [rbx + 40]
+    vmovups [rcx + rax], ymm8
+    vmovups ymm8, [r11]
+    vaddps ymm8, ymm8, [r12 + rax]
+    mov rcx, [rbp + 48]
+    vmovups ymm9, [rcx + rax]
+    vfmadd231ps ymm8, ymm10, ymm9
+    vmaxps ymm8, ymm11, ymm8
+    vminps ymm8, ymm12, ymm8
+    mov rcx, [rbx + 48]
+    vmovups [rcx + rax], ymm8
+    vmovups ymm8, [r11 + r8]
+    vaddps ymm8, ymm8, [r12 + rax]
+    mov rcx, [rbp + 56]
+    vmovups ymm9, [rcx + rax]
+    vfmadd231ps ymm8, ymm10, ymm9
+    vmaxps ymm8, ymm11, ymm8
+    vminps ymm8, ymm12, ymm8
+    mov rcx, [rbx + 56]
+    vmovups [rcx + rax], ymm8
+    add r9, 32
+    add r10, 32
+    add r11, 32
+    add rax, 32
+    cmp rax, rdx
+    jb .Lwinograd_line_output_8_avx2.vector
+.Lwinograd_line_output_8_avx2.no_vector:
+    test rsi, rsi
+    jz .Lwinograd_line_output_8_avx2.no_rest
+    vmovups ymm8, [r9]
+    vaddps ymm8, ymm8, [r12 + rax]
+    mov rcx, [rbp]
+    vmovups ymm9, ymmword ptr [rsp - 32]
+    vmaskmovps ymm9, ymm9, [rcx + rax]
+    vfmadd231ps ymm8, ymm10, ymm9
+    vmaxps ymm8, ymm11, ymm8
+    vminps ymm8, ymm12, ymm8
+    vmovups ymm9, ymmword ptr [rsp - 32]
+    mov rcx, [rbx]
+    vmaskmovps [rcx + rax], ymm9, ymm8
+    vmovups ymm8, [r9 + r8]
+    vaddps ymm8, ymm8, [r12 + rax]
+    mov rcx, [rbp + 8]
+    vmovups ymm9, ymmword ptr [rsp - 32]
+    vmaskmovps ymm9, ymm9, [rcx + rax]
+    vfmadd231ps ymm8, ymm10, ymm9
+    vmaxps ymm8, ymm11, ymm8
+    vminps ymm8, ymm12, ymm8
+    vmovups ymm9, ymmword ptr [rsp - 32]
+    mov rcx, [rbx + 8]
+    vmaskmovps [rcx + rax], ymm9, ymm8
+    vmovups ymm8, [r9 + r8*2]
+    vaddps ymm8, ymm8, [r12 + rax]
+    mov rcx, [rbp + 16]
+    vmovups ymm9, ymmword ptr [rsp - 32]
+    vmaskmovps ymm9, ymm9, [rcx + rax]
+    vfmadd231ps ymm8, ymm10, ymm9
+    vmaxps ymm8, ymm11, ymm8
+    vminps ymm8, ymm12, ymm8
+    vmovups ymm9, ymmword ptr [rsp - 32]
+    mov rcx, [rbx + 16]
+    vmaskmovps [rcx + rax], ymm9, ymm8
+    vmovups ymm8, [r10]
+    vaddps ymm8, ymm8, [r12 + rax]
+    mov rcx, [rbp + 24]
+    vmovups ymm9, ymmword ptr [rsp - 32]
+    vmaskmovps ymm9, ymm9, [rcx + rax]
+    vfmadd231ps ymm8, ymm10, ymm9
+    vmaxps ymm8, ymm11, ymm8
+    vminps ymm8, ymm12, ymm8
+    vmovups ymm9, ymmword ptr [rsp - 32]
+    mov rcx, [rbx + 24]
+    vmaskmovps [rcx + rax], ymm9, ymm8
+    vmovups ymm8, [r10 + r8]
+    vaddps ymm8, ymm8, [r12 + rax]
+    mov rcx, [rbp + 32]
+    vmovups ymm9, ymmword ptr [rsp - 32]
+    vmaskmovps ymm9, ymm9, [rcx + rax]
+    vfmadd231ps ymm8, ymm10, ymm9
+    vmaxps ymm8, ymm11, ymm8
+    vminps ymm8, ymm12, ymm8
+    vmovups ymm9, ymmword ptr [rsp - 32]
+    mov rcx, [rbx + 32]
+    vmaskmovps [rcx + rax], ymm9, ymm8
+    vmovups ymm8, [r10 + r8*2]
+    vaddps ymm8, ymm8, [r12 + rax]
+    mov rcx, [rbp + 40]
+    vmovups ymm9, ymmword ptr [rsp - 32]
+    vmaskmovps ymm9, ymm9, [rcx + rax]
+    vfmadd231ps ymm8, ymm10, ymm9
+    vmaxps ymm8, ymm11, ymm8
+    vminps ymm8, ymm12, ymm8
+    vmovups ymm9, ymmword ptr [rsp - 32]
+    mov rcx, [rbx + 40]
+    vmaskmovps [rcx + rax], ymm9, ymm8
+    vmovups ymm8, [r11]
+    vaddps ymm8, ymm8, [r12 + rax]
+    mov rcx, [rbp + 48]
+    vmovups ymm9, ymmword ptr [rsp - 32]
+    vmaskmovps ymm9, ymm9, [rcx + rax]
+    vfmadd231ps ymm8, ymm10, ymm9
+    vmaxps ymm8, ymm11, ymm8
+    vminps ymm8, ymm12, ymm8
+    vmovups ymm9, ymmword ptr [rsp - 32]
+    mov rcx, [rbx + 48]
+    vmaskmovps [rcx + rax], ymm9, ymm8
+    vmovups ymm8, [r11 + r8]
+    vaddps ymm8, ymm8, [r12 + rax]
+    mov rcx, [rbp + 56]
+    vmovups ymm9, ymmword ptr [rsp - 32]
+    vmaskmovps ymm9, ymm9, [rcx + rax]
+    vfmadd231ps ymm8, ymm10, ymm9
+    vmaxps ymm8, ymm11, ymm8
+    vminps ymm8, ymm12, ymm8
+    vmovups ymm9, ymmword ptr [rsp - 32]
+    mov rcx, [rbx + 56]
+    vmaskmovps [rcx + rax], ymm9, ymm8
+    add r9, rsi
+    add r10, rsi
+    add r11, rsi
+.Lwinograd_line_output_8_avx2.no_rest:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
+    vzeroupper
+    ret
+    .cfi_endproc
+.size winograd_line_output_8_avx2, . - winograd_line_output_8_avx2
+.section .rodata
+.p2align 6
+.Lwinograd_line_output_8_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+
 .section .note.GNU-stack, "", @progbits
 # The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
 .section .note.gnu.property, "a"

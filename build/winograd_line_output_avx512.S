@@ -913,6 +913,209 @@ winograd_line_output_7_avx512:
 .Lwinograd_line_output_7_avx512.constant10: .fill 1, 4, 0x42000000
 .Lwinograd_line_output_7_avx512.constant11: .fill 1, 4, 0x42800000
 
+# winograd_line_output_8_avx512, emitted by drupe_gen.emit.kernels.winograd_lines.emit_output
+.text
+.p2align 6
+.globl winograd_line_output_8_avx512
+.hidden winograd_line_output_8_avx512
+.type winograd_line_output_8_avx512, @function
+winograd_line_output_8_avx512:
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
+    mov rdx, qword ptr [rdi + 16]
+    mov rsi, qword ptr [rdi + 16]
+    and rsi, 15
+    mov rax, rsi
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    sub rdx, rsi
+    shl rdx, 2
+    shl rsi, 2
+    mov r8, qword ptr [rdi + 8]
+    mov r9, qword ptr [rdi]
+    lea rcx, [r8 + r8*2]
+    lea r10, [r9 + rcx]
+    lea r11, [r10 + rcx]
+    vbroadcastss zmm10, dword ptr [rdi + 48]
+    vbroadcastss zmm11, dword ptr [rdi + 52]
+    vbroadcastss zmm12, dword ptr [rdi + 56]
+    mov rbx, qword ptr [rdi + 24]
+    mov rbp, qword ptr [rdi + 32]
+    mov r12, qword ptr [rdi + 40]
+    xor rax, rax
+    cmp rax, rdx
+    je .Lwinograd_line_output_8_avx512.no_vector
+    .p2align 5
+.Lwinograd_line_output_8_avx512.vector:
+    vmovups zmm8, [r9]
+    vaddps zmm8, zmm8, [r12 + rax]
+    mov rcx, [rbp]
+    vmovups zmm9, [rcx + rax]
+    vfmadd231ps zmm8, zmm10, zmm9
+    vmaxps zmm8, zmm11, zmm8
+    vminps zmm8, zmm12, zmm8
+    mov rcx, [rbx]
+    vmovups [rcx + rax], zmm8
+    vmovups zmm8, [r9 + r8]
+    vaddps zmm8, zmm8, [r12 + rax]
+    mov rcx, [rbp + 8]
+    vmovups zmm9, [rcx + rax]
+    vfmadd231ps zmm8, zmm10, zmm9
+    vmaxps zmm8, zmm11, zmm8
+    vminps zmm8, zmm12, zmm8
+    mov rcx, [rbx + 8]
+    vmovups [rcx + rax], zmm8
+    vmovups zmm8, [r9 + r8*2]
+    vaddps zmm8, zmm8, [r12 + rax]
+    mov rcx, [rbp + 16]
+    vmovups zmm9, [rcx + rax]
+    vfmadd231ps zmm8, zmm10, zmm9
+    vmaxps zmm8, zmm11, zmm8
+    vminps zmm8, zmm12, zmm8
+    mov rcx, [rbx + 16]
+    vmovups [rcx + rax], zmm8
+    vmovups zmm8, [r10]
+    vaddps zmm8, zmm8, [r12 + rax]
+    mov rcx, [rbp + 24]
+    vmovups zmm9, [rcx + rax]
+    vfmadd231ps zmm8, zmm10, zmm9
+    vmaxps zmm8, zmm11, zmm8
+    vminps zmm8, zmm12, zmm8
+    mov rcx, [rbx + 24]
+    vmovups [rcx + rax], zmm8
+    vmovups zmm8, [r10 + r8]
+    vaddps zmm8, zmm8, [r12 + rax]
+    mov rcx, [rbp + 32]
+    vmovups zmm9, [rcx + rax]
+    vfmadd231ps zmm8, zmm10, zmm9
+    vmaxps zmm8, zmm11, zmm8
+    vminps zmm8, zmm12, zmm8
+    mov rcx, [rbx + 32]
+    vmovups [rcx + rax], zmm8
+    vmovups zmm8, [r10 + r8*2]
+    vaddps zmm8, zmm8, [r12 + rax]
+    mov rcx, [rbp + 40]
+    vmovups zmm9, [rcx + rax]
+    vfmadd231ps zmm8, zmm10, zmm9
+    vmaxps zmm8, zmm11, zmm8
+    vminps zmm8, zmm12, zmm8
+    mov rcx, [rbx + 40]
+    vmovups [rcx + rax], zmm8
+    vmovups zmm8, [r11]
+    vaddps zmm8, zmm8, [r12 + rax]
+    mov rcx, [rbp + 48]
+    vmovups zmm9, [rcx + rax]
+    vfmadd231ps zmm8, zmm10, zmm9
+    vmaxps zmm8, zmm11, zmm8
+    vminps zmm8, zmm12, zmm8
+    mov rcx, [rbx + 48]
+    vmovups [rcx + rax], zmm8
+    vmovups zmm8, [r11 + r8]
+    vaddps zmm8, zmm8, [r12 + rax]
+    mov rcx, [rbp + 56]
+    vmovups zmm9, [rcx + rax]
+    vfmadd231ps zmm8, zmm10, zmm9
+    vmaxps zmm8, zmm11, zmm8
+    vminps zmm8, zmm12, zmm8
+    mov rcx, [rbx + 56]
+    vmovups [rcx + rax], zmm8
+    add r9, 64
+    add r10, 64
+    add r11, 64
+    add rax, 64
+    cmp rax, rdx
+    jb .Lwinograd_line_output_8_avx512.vector
+.Lwinograd_line_output_8_avx512.no_vector:
+    test rsi, rsi
+    jz .Lwinograd_line_output_8_avx512.no_rest
+    vmovups zmm8, [r9]
+    vaddps zmm8, zmm8, [r12 + rax]
+    mov rcx, [rbp]
+    vmovups zmm9{k1}{z}, [rcx + rax]
+    vfmadd231ps zmm8, zmm10, zmm9
+    vmaxps zmm8, zmm11, zmm8
+    vminps zmm8, zmm12, zmm8
+    mov rcx, [rbx]
+    vmovups [rcx + rax]{k1}, zmm8
+    vmovups zmm8, [r9 + r8]
+    vaddps zmm8, zmm8, [r12 + rax]
+    mov rcx, [rbp + 8]
+    vmovups zmm9{k1}{z}, [rcx + rax]
+    vfmadd231ps zmm8, zmm10, zmm9
+    vmaxps zmm8, zmm11, zmm8
+    vminps zmm8, zmm12, zmm8
+    mov rcx, [rbx + 8]
+    vmovups [rcx + rax]{k1}, zmm8
+    vmovups zmm8, [r9 + r8*2]
+    vaddps zmm8, zmm8, [r12 + rax]
+    mov rcx, [rbp + 16]
+    vmovups zmm9{k1}{z}, [rcx + rax]
+    vfmadd231ps zmm8, zmm10, zmm9
+    vmaxps zmm8, zmm11, zmm8
+    vminps zmm8, zmm12, zmm8
+    mov rcx, [rbx + 16]
+    vmovups [rcx + rax]{k1}, zmm8
+    vmovups zmm8, [r10]
+    vaddps zmm8, zmm8, [r12 + rax]
+    mov rcx, [rbp + 24]
+    vmovups zmm9{k1}{z}, [rcx + rax]
+    vfmadd231ps zmm8, zmm10, zmm9
+    vmaxps zmm8, zmm11, zmm8
+    vminps zmm8, zmm12, zmm8
+    mov rcx, [rbx + 24]
+    vmovups [rcx + rax]{k1}, zmm8
+    vmovups zmm8, [r10 + r8]
+    vaddps zmm8, zmm8, [r12 + rax]
+    mov rcx, [rbp + 32]
+    vmovups zmm9{k1}{z}, [rcx + rax]
+    vfmadd231ps zmm8, zmm10, zmm9
+    vmaxps zmm8, zmm11, zmm8
+    vminps zmm8, zmm12, zmm8
+    mov rcx, [rbx + 32]
+    vmovups [rcx + rax]{k1}, zmm8
+    vmovups zmm8, [r10 + r8*2]
+    vaddps zmm8, zmm8, [r12 + rax]
+    mov rcx, [rbp + 40]
+    vmovups zmm9{k1}{z}, [rcx + rax]
+    vfmadd231ps zmm8, zmm10, zmm9
+    vmaxps zmm8, zmm11, zmm8
+    vminps zmm8, zmm12, zmm8
+    mov rcx, [rbx + 40]
+    vmovups [rcx + rax]{k1}, zmm8
+    vmovups zmm8, [r11]
+    vaddps zmm8, zmm8, [r12 + rax]
+    mov rcx, [rbp + 48]
+    vmovups zmm9{k1}{z}, [rcx + rax]
+    vfmadd231ps zmm8, zmm10, zmm9
+    vmaxps zmm8, zmm11, zmm8
+    vminps zmm8, zmm12, zmm8
+    mov rcx, [rbx + 48]
+    vmovups [rcx + rax]{k1}, zmm8
+    vmovups zmm8, [r11 + r8]
+    vaddps zmm8, zmm8, [r12 + rax]
+    mov rcx, [rbp + 56]
+    vmovups zmm9{k1}{z}, [rcx + rax]
+    vfmadd231ps zmm8, zmm10, zmm9
+    vmaxps zmm8, zmm11, zmm8
+    vminps zmm8, zmm12, zmm8
+    mov rcx, [rbx + 56]
+    vmovups [rcx + rax]{k1}, zmm8
+    add r9, rsi
+    add r10, rsi
+    add r11, rsi
+.Lwinograd_line_output_8_avx512.no_rest:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
+    vzeroupper
+    ret
+    .cfi_endproc
+.size winograd_line_output_8_avx512, . - winograd_line_output_8_avx512
+
 .section .note.GNU-stack, "", @progbits
 # The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
 .section .note.gnu.property, "a"

@@ -6,7 +6,7 @@ of opposite sign, which share half of their arithmetic.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import prod
+from math import log, prod
 
 from .errors import GenError
 
@@ -62,6 +62,33 @@ class Transform:
             [*(point**row for point in self.points), float(row == self.tile - 1)]
             for row in range(self.tile)
         ]
+
+    @property
+    def recovery(self) -> Matrix:
+        """A left inverse of `weights`, with at most four terms in a row.
+
+        The first and last taps are the values at 0 and infinity. The other even taps follow from
+        the sums of opposite points, and the odd ones from their differences.
+        """
+        last = self.taps - 1
+        rows = [[0.0] * self.span for _ in range(self.taps)]
+        rows[0][0], rows[last][-1] = 1 / self.weights[0][0], 1.0
+        for parity in (0, 1):
+            unknown = range(2 - parity, last, 2)
+            pairs = sorted(self.pairs, key=lambda point: abs(log(point)))[: len(unknown)]
+            for point in pairs:
+                # The unknown taps' part of the value at this point.
+                part, plus = [0.0] * self.span, self.points.index(point)
+                part[plus] = 0.5 / self.weights[plus][0]
+                part[plus + 1] = (-1) ** parity * part[plus]
+                part[0] = -rows[0][0] if parity == 0 else 0.0
+                part[-1] = -(point**last) if parity == last % 2 else 0.0
+                others = [other**2 for other in pairs if other != point]
+                divisor = point ** unknown[0] * prod(point**2 - other for other in others)
+                for tap, factor in zip(unknown, _polynomial(others), strict=True):
+                    for index, term in enumerate(part):
+                        rows[tap][index] += factor / divisor * term
+        return rows
 
     def _others(self, point: float) -> list[float]:
         return [other for other in self.points if other != point]

@@ -19,9 +19,24 @@ static void transform(const float matrix[][SPAN], int rows, int span, int column
     }
 }
 
+static uint32_t largest_bits(const void *const *pixels, int64_t count, int64_t channels) {
+    uint32_t largest = 0;
+    for (int64_t i = 0; i < count; i++) {
+        for (int64_t c = 0; c < channels; c++) {
+            union {
+                float value;
+                uint32_t bits;
+            } each = {AT(pixels[i], 0)[c]};
+            if ((each.bits & INT32_MAX) > largest) largest = each.bits & INT32_MAX;
+        }
+    }
+    return largest;
+}
+
 void winograd_input_twin(const winograd_input_args *args, int lanes, int tile) {
     (void)lanes;
     int span = winograd_span(tile);
+    *args->largest = largest_bits(args->pixels, span * span, args->length / BYTES);
     for (int64_t offset = 0; offset < args->length; offset += BYTES) {
         float square[SPAN][SPAN], half[SPAN][SPAN];
         for (int x = 0; x < span; x++)
@@ -58,6 +73,18 @@ void winograd_output_twin(const winograd_output_args *args, int lanes, int tile)
     }
 }
 
+void winograd_tap_twin(const winograd_tap_args *args, int lanes, int terms) {
+    (void)lanes;
+    for (int64_t offset = 0; offset < args->length; offset += BYTES) {
+        float sum = -0.0f, magnitudes = 0;
+        for (int i = 0; i < terms; i++) {
+            float term = args->factors[i] * *AT(args->points[i], offset);
+            sum += term, magnitudes += __builtin_fabsf(term);
+        }
+        *AT(args->tap, offset) = __builtin_fabsf(sum) < 0x1p-21f * magnitudes ? 0 : sum;
+    }
+}
+
 static float combine(const float *factors, const float *values) {
     float sum = 0;
     for (int i = 0; i < LINE_SPAN; i++)
@@ -67,6 +94,7 @@ static float combine(const float *factors, const float *values) {
 
 void winograd_line_input_twin(const line_input_args *args, int lanes) {
     int64_t written = (args->channels + lanes - 1) / lanes * lanes;
+    *args->largest = largest_bits(args->pixels, args->lines * LINE_SPAN, args->channels);
     for (int64_t line = 0; line < args->lines; line++) {
         for (int64_t c = 0; c < written; c++) {
             float x[LINE_SPAN];
@@ -84,7 +112,8 @@ void winograd_line_output_twin(const line_output_args *args, int lanes, int tile
         float m[LINE_SPAN];
         for (int p = 0; p < LINE_SPAN; p++) m[p] = AT(args->points, p * args->point_stride)[c];
         for (int i = 0; i < tile; i++) {
-            float sum = combine(LINE_OUTPUT[tile][i], m) + AT(args->bias, 0)[c];
+            float sum = tile == LINE_SPAN ? m[i] : combine(LINE_OUTPUT[tile][i], m);
+            sum += AT(args->bias, 0)[c];
             sum += args->addend_scale * AT(args->addends[i], 0)[c];
             if (sum < args->lower) sum = args->lower;
             if (sum > args->upper) sum = args->upper;

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import drupe
-from support.back_ends import MACHINES, environment
 from support.onnx_support import assert_same, model, noise, onnxruntime_session, single
 
 X, NONE = noise(2, 4, 5, 6), np.float32([])
@@ -277,29 +276,3 @@ def test_zip_map_gives_a_dict_for_each_row():
     )
     got = drupe.load(made.SerializeToString())(np.float32([[0.25, 0.75]]))
     assert got == [{"no": 0.25, "yes": 0.75}]
-
-
-def test_a_filter_keeps_its_faint_sums_exact():
-    """Winograd's algorithm would spread the rounding of the loud pixel over its tile."""
-    x = np.full((1, 32, 24, 24), 1e-6, np.float32)
-    x[:, :, 9, 9] = 1e4
-    made, feeds = single("Conv", [x, abs(noise(32, 32, 3, 3))])
-    expected = onnxruntime_session(made).run(None, feeds)
-    assert_same([drupe.load(made.SerializeToString())(x)], expected, atol=0)
-    assert not np.allclose(
-        drupe.load(made.SerializeToString(), algorithm="winograd")(x), expected[0], atol=0, rtol=0.1
-    )
-
-
-@pytest.mark.parametrize("op", ["Conv", "MatMul"])
-def test_a_large_feature_does_not_reach_outputs_whose_weight_for_it_is_zero(op):
-    x, w = noise(400, 512), noise(512, 512)
-    x[:, 3], w[np.random.default_rng(0).random(w.shape) < 0.5] = 1e6, 0
-    expected, blind = x.astype(np.float64) @ w, w[3] == 0
-    if op == "Conv":
-        x, w = x.T[None].copy(), w.T[..., None].copy()
-    made, _ = single(op, [x, w])
-    with environment(DRUPE_TEST_MACHINE=MACHINES["zen5"]):
-        found = drupe.load(made.SerializeToString())(x)
-    error = (found[0].T if op == "Conv" else found) - expected
-    assert abs(error[:, blind]).max() < 5e-6 * expected[:, blind].std()

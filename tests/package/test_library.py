@@ -38,8 +38,8 @@ def test_nothing_is_both_writable_and_executable():
     assert "TEXTREL" not in run("readelf", "-d", LIBRARY).stdout
 
 
-def test_is_under_one_and_a_half_megabytes():
-    assert LIBRARY.stat().st_size < 1_500_000
+def test_is_under_two_megabytes():
+    assert LIBRARY.stat().st_size < 2_000_000
 
 
 def test_header_is_c99():

@@ -7,6 +7,9 @@ from ..isa import Isa
 from ..model import Family, Field, Kernel, Struct
 from ..winograd import TRANSFORMS
 
+LARGEST = Field("uint32_t *", "largest", "gets the bits of the pixels' greatest magnitude")
+MOST_TERMS = 4  # that a tap is recovered from
+
 INPUT_ARGS = Struct(
     "winograd_input_args",
     (
@@ -14,6 +17,7 @@ INPUT_ARGS = Struct(
         Field("void *", "points", "the result, which overlaps no pixel"),
         Field("int64_t", "point_stride", "from one point to the next, row by row"),
         Field("int64_t", "length", "bytes in a pixel and in a point: whole vectors, at least 1"),
+        LARGEST,
     ),
 )
 
@@ -33,12 +37,24 @@ OUTPUT_ARGS = Struct(
     ),
 )
 
+TAP_ARGS = Struct(
+    "winograd_tap_args",
+    (
+        Field("const void *const *", "points", "the address of each term's transformed weights"),
+        Field("const float *", "factors", "one for each term"),
+        Field("void *", "tap", "the result, which overlaps no point"),
+        Field("int64_t", "length", "bytes in each of them: whole vectors, at least 1"),
+        Field("int64_t", "ahead", "what lies this many bytes beyond each point is fetched"),
+    ),
+)
+
 INPUT_CONTRACT = """\
 For each channel, with X the square of tile + 2 pixels each way, and B the matrix WINOGRAD_INPUT,
 
     points = B X B'
 
-Strides are in bytes, and buffers need 4-byte alignment only."""
+Magnitudes are compared by their bits, so a NaN is the greatest. Strides are in bytes, and buffers
+need 4-byte alignment only."""
 
 OUTPUT_CONTRACT = """\
 For each channel, with M the square of tile + 2 points each way, and A the matrix WINOGRAD_OUTPUT,
@@ -47,6 +63,14 @@ For each channel, with M the square of tile + 2 points each way, and A the matri
 
 Strides are in bytes, and buffers need 4-byte alignment only."""
 
+TAP_CONTRACT = """\
+Recovers one tap of the original weights from the transformed ones. For each element,
+
+    tap = the sum of factors[i] * points[i], in that order and with each product rounded
+
+If that is less than 2^-21 of the sum of the products' magnitudes, it is only their rounding, and
+the tap is 0. Buffers need 4-byte alignment only."""
+
 
 def _kernels(isa: Isa, stem: str) -> Iterator[Kernel]:
     for transform in TRANSFORMS:
@@ -54,7 +78,12 @@ def _kernels(isa: Isa, stem: str) -> Iterator[Kernel]:
         yield Kernel(f"{stem}_{tile}x{tile}", isa, (tile,), {"tile": tile})
 
 
-FAMILIES = tuple(
+def _taps(isa: Isa) -> Iterator[Kernel]:
+    for terms in range(1, MOST_TERMS + 1):
+        yield Kernel(f"winograd_tap_{terms}", isa, (terms,), {"terms": terms})
+
+
+_TRANSFORMS = tuple(
     Family(
         f"winograd_{side}",
         contract,
@@ -67,4 +96,17 @@ FAMILIES = tuple(
         ("input", INPUT_CONTRACT, INPUT_ARGS),
         ("output", OUTPUT_CONTRACT, OUTPUT_ARGS),
     )
+)
+
+FAMILIES = (
+    *_TRANSFORMS,
+    Family(
+        "winograd_tap",
+        TAP_CONTRACT,
+        TAP_ARGS,
+        emitter="winograd.emit_tap",
+        table={"terms": MOST_TERMS + 1},
+        kernels=_taps,
+        constants={"WINOGRAD_TAP_TERMS": MOST_TERMS},
+    ),
 )

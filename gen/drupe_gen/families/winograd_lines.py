@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from ..isa import Isa
 from ..model import Family, Field, Kernel, Struct
 from ..winograd import LINE_TRANSFORMS
+from .winograd import LARGEST
 
+_SPAN = LINE_TRANSFORMS[0].span
 _POINT_STRIDE = Field("int64_t", "point_stride", "from one point to the next")
 _CHANNELS = Field("int64_t", "channels", "in a pixel; at least 1")
 
@@ -17,6 +19,7 @@ INPUT_ARGS = Struct(
         _CHANNELS,
         Field("void *", "points", "the result, which overlaps no pixel"),
         _POINT_STRIDE,
+        LARGEST,
     ),
 )
 
@@ -38,13 +41,15 @@ OUTPUT_ARGS = Struct(
 INPUT_CONTRACT = """\
 For each line of LINE_SPAN pixels x and each channel, with B the matrix LINE_INPUT, points = B x.
 In each point, a line's channels follow those of the line before, and zeros fill the last one's
-last vector. Strides are in bytes, and buffers need 4-byte alignment only."""
+last vector. Magnitudes are compared by their bits, so a NaN is the greatest. Strides are in bytes,
+and buffers need 4-byte alignment only."""
 
 OUTPUT_CONTRACT = """\
 For each channel, with m the LINE_SPAN points and A the matrix LINE_OUTPUT,
 
     pixels = A m + bias + addend_scale * addends, clipped to lower and upper; a NaN stays a NaN
 
+For a tile of LINE_SPAN, A is the identity: that kernel finishes sums that were made directly.
 Strides are in bytes, and buffers need 4-byte alignment only."""
 
 
@@ -53,7 +58,7 @@ def _input(isa: Isa) -> Iterator[Kernel]:
 
 
 def _outputs(isa: Isa) -> Iterator[Kernel]:
-    for tile in (transform.tile for transform in LINE_TRANSFORMS):
+    for tile in (*(transform.tile for transform in LINE_TRANSFORMS), _SPAN):
         yield Kernel(f"winograd_line_output_{tile}", isa, (tile,), {"tile": tile})
 
 
@@ -66,7 +71,7 @@ FAMILIES = (
         OUTPUT_CONTRACT,
         OUTPUT_ARGS,
         "winograd_lines.emit_output",
-        {"tile": LINE_TRANSFORMS[-1].tile + 1},
+        {"tile": _SPAN + 1},
         _outputs,
     ),
 )

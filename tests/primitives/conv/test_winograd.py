@@ -157,15 +157,14 @@ def test_error_on_real_numbers(isa, tile, bound):
 
 
 @tiles
-def test_a_nan_spoils_only_the_tiles_that_see_it(isa, tile):
+def test_a_nan_spoils_only_the_outputs_that_see_it(isa, tile):
     case, rng = Case((2, 16, 16, 16), (16, 16, 3, 3), padding=1), np.random.default_rng(0)
     x, w, b = operands(rng, case)
     x[0, 3, 5, 8] = np.nan
     fwd = create(case, tile, post_ops=[Eltwise("relu")])
     spoiled = np.isnan(execute(rng, fwd, w, src=x, bias=b))
     assert spoiled[0, :, 4:7, 7:10].all()
-    spoiled[0, :, 4:8, 7 // tile * tile : (9 // tile + 1) * tile] = False
-    assert not spoiled.any()
+    assert spoiled.sum() == 16 * 3 * 3
 
 
 # The choice of algorithm

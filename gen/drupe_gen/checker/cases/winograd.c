@@ -17,15 +17,23 @@ static void **scattered(int64_t count, int64_t length) {
     return pixels;
 }
 
+/* Makes the greatest magnitude stand out by more than CLOSE allows. */
+static void plant_largest(const void *const *pixels, int64_t count, int64_t channels) {
+    float *pixel = (float *)pixels[random_int(0, count - 1)];
+    pixel[random_int(0, channels - 1)] = random_int(0, 1) ? 2 : -2;
+}
+
 void check_winograd_input(const trial *t) {
     int64_t span = winograd_span(t->index[0]), length = t->lanes * BYTES * random_int(1, 3);
     winograd_input_args args = {
         .pixels = (const void *const *)scattered(span * span, length),
         .point_stride = length + BYTES * random_int(0, 3),
         .length = length,
+        .largest = (uint32_t *)values(BYTES),
     };
     args.points = values((span * span - 1) * args.point_stride + length);
     if (t->flags & 1) *(float *)args.pixels[random_int(0, span * span - 1)] = __builtin_nanf("");
+    if (t->flags & 2) plant_largest(args.pixels, span * span, length / BYTES);
     COMPARE(args, CLOSE);
 }
 
@@ -52,14 +60,31 @@ void check_winograd_output(const trial *t) {
     COMPARE(args, CLOSE);
 }
 
+void check_winograd_tap(const trial *t) {
+    int64_t terms = t->index[0], length = t->lanes * BYTES * random_int(1, 3);
+    float **points = (float **)scattered(terms, length), *factors = values(terms * BYTES);
+    /* The last term all but cancels the others, so that sums lie on both sides of the limit. */
+    for (int64_t i = 0; t->flags & 1 && i < length / BYTES; i++) {
+        float sum = 0;
+        for (int64_t term = 0; term < terms - 1; term++) sum += factors[term] * points[term][i];
+        points[terms - 1][i] = -sum / factors[terms - 1] * (1 + random_float(0, 4e-6f));
+    }
+    if (t->flags & 2) points[0][0] = t->flags & 4 ? __builtin_nanf("") : __builtin_inff();
+    winograd_tap_args args = {(const void *const *)points, factors, values(length), length,
+                              .ahead = length};
+    COMPARE(args, SAME_VALUE);
+}
+
 void check_winograd_line_input(const trial *t) {
     int64_t vectors = random_int(0, 2), channels = vectors * t->lanes + t->tail;
     line_input_args args = {.lines = random_int(1, 3), .channels = channels};
+    args.largest = (uint32_t *)values(BYTES);
     int64_t length = ((args.lines - 1) * channels + (vectors + 1) * t->lanes) * BYTES;
     args.pixels = (const void *const *)scattered(args.lines * LINE_SPAN, channels * BYTES);
     args.point_stride = length + BYTES * random_int(0, 3);
     args.points = values((LINE_SPAN - 1) * args.point_stride + length);
     if (t->flags & 1) *(float *)args.pixels[random_int(0, LINE_SPAN - 1)] = __builtin_nanf("");
+    if (t->flags & 2) plant_largest(args.pixels, args.lines * LINE_SPAN, channels);
     COMPARE(args, CLOSE);
 }
 

@@ -1,7 +1,23 @@
 """Vector operations that AVX2 and AVX-512 spell differently."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import peachpy.x86_64 as x86
-from peachpy.x86_64 import KMOVW, LEA, MOV, NEG, VMASKMOVPS, VMOVUPS, VPXORD, VXORPS
+from peachpy.x86_64 import (
+    KMOVW,
+    LEA,
+    MOV,
+    NEG,
+    VMASKMOVPS,
+    VMOVUPS,
+    VPERM2F128,
+    VPERMILPS,
+    VPXORD,
+    VSHUFF32X4,
+    VXORPS,
+)
 
 from .assembler import Assembler
 from .syntax import Mem, Operand, Reg, at
@@ -9,6 +25,16 @@ from .syntax import Mem, Operand, Reg, at
 
 def zero(asm: Assembler, register: Reg) -> None:
     (VPXORD if asm.isa.has_masks else VXORPS)(register, register, register)
+
+
+def fold_lanes(asm: Assembler, combine: Callable[..., Any], values: Reg, spare: Reg) -> None:
+    """Every lane gets the combination of all."""
+    swaps: list[Callable[[], Any]] = [lambda: VPERM2F128(spare, values, values, 1)]
+    if asm.isa.has_masks:
+        swaps = [partial(VSHUFF32X4, spare, values, values, order) for order in (0x4E, 0xB1)]
+    for swap in swaps + [partial(VPERMILPS, spare, values, order) for order in (0x4E, 0xB1)]:
+        swap()
+        combine(values, values, spare)
 
 
 class LaneMask:

@@ -1,9 +1,7 @@
 """Emits the paired product and its packing. Their contracts are in `families/paired.py`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
-from typing import Any
 
 from peachpy.x86_64 import (
     ADD,
@@ -30,18 +28,15 @@ from peachpy.x86_64 import (
     VMOVUPS,
     VMULPS,
     VPADDD,
-    VPERM2F128,
-    VPERMILPS,
     VPMINUD,
     VPSRLD,
     VPSUBD,
-    VSHUFF32X4,
     VXORPS,
 )
 
 from ..asm.assembler import Assembler, Bits
 from ..asm.syntax import Operand, Reg, at
-from ..asm.vector import LaneMask, zero
+from ..asm.vector import LaneMask, fold_lanes, zero
 from ..gemm.paired import HEADER, PAIR, PairedDot, PairedEpilogue, PairedReduction
 from ..gemm.tile import Tile
 
@@ -71,8 +66,8 @@ def emit_rows(asm: Assembler, plain: int) -> None:
         mask.fetch(last)
         mask.load(last, at(pack.source))
         pack.count_in(last, 0)
-        _fold_lanes(asm, VADDPS, pack.totals[0], pack.terms[0])
-        _fold_lanes(asm, VMAXPS, pack.greatest[0], pack.terms[1])
+        fold_lanes(asm, VADDPS, pack.totals[0], pack.terms[0])
+        fold_lanes(asm, VMAXPS, pack.greatest[0], pack.terms[1])
         pack.choose_scale()
         VMULPS(pack.negated, pack.inverse, asm.table([1.0, -1.0] * (asm.isa.lanes // 2)))
 
@@ -87,7 +82,7 @@ def emit_rows(asm: Assembler, plain: int) -> None:
         pack.plain_terms(width)
         VMULPS(last, last, pack.inverse)
         VMOVUPS(at(pack.target), last)
-        _fold_lanes(asm, VADDPS, pack.start, last)
+        fold_lanes(asm, VADDPS, pack.start, last)
         VMOVSS(at(pack.dst, offset=-4 * HEADER), pack.start.as_xmm)
         VMOVSS(at(pack.dst, offset=-4), pack.scale.as_xmm)
 
@@ -150,16 +145,6 @@ def _while_left(asm: Assembler, left: Reg, count: int, name: str) -> Iterator[No
         SUB(left, count)
         JAE(loop)
     ADD(left, count)
-
-
-def _fold_lanes(asm: Assembler, combine: Callable[..., Any], values: Reg, spare: Reg) -> None:
-    """Every lane gets the combination of all."""
-    swaps: list[Callable[[], Any]] = [lambda: VPERM2F128(spare, values, values, 1)]
-    if asm.isa.has_masks:
-        swaps = [partial(VSHUFF32X4, spare, values, values, order) for order in (0x4E, 0xB1)]
-    for swap in swaps + [partial(VPERMILPS, spare, values, order) for order in (0x4E, 0xB1)]:
-        swap()
-        combine(values, values, spare)
 
 
 class _Packer:

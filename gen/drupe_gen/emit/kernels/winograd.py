@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 
+import peachpy.x86_64 as x86
 from peachpy.x86_64 import (
     ADD,
     CMP,
@@ -17,20 +18,26 @@ from peachpy.x86_64 import (
     JNZ,
     LEA,
     MOV,
+    PREFETCHT1,
     SUB,
     VADDPS,
+    VANDPS,
     VBROADCASTSS,
+    VCMPPS,
     VFMADD231PS,
     VMAXPS,
     VMINPS,
     VMOVUPS,
+    VMULPS,
     XOR,
 )
 
 from ...winograd import transform_for
 from ..asm.assembler import Assembler
 from ..asm.syntax import Mem, Reg, at
-from ..math.winograd import Arithmetic, spaced
+from ..math.winograd import Arithmetic, Largest, spaced
+
+_NOT_LESS = 5  # a predicate of VCMPPS, which a NaN meets
 
 
 def emit_input(asm: Assembler, tile: int) -> None:
@@ -38,6 +45,7 @@ def emit_input(asm: Assembler, tile: int) -> None:
     span, lines = transform.span, _Lines(asm, transform.span)
     table, pixels = asm.load("pixels"), [asm.general() for _ in range(span)]
     arithmetic = Arithmetic(asm, transform, spares=2)
+    largest = Largest(arithmetic)
     arithmetic.keep([*transform.pairs, *transform.input[0], *(p * p for p in transform.pairs)])
 
     asm.note("down each column, from the pixels to the points")
@@ -47,6 +55,8 @@ def emit_input(asm: Assembler, tile: int) -> None:
         with lines.each_vector():
             arithmetic.load([at(p, lines.offset) for p in pixels])
             arithmetic.to_points(lines.points())
+            largest.update()
+    largest.store(table)
     asm.note("along each row, in place")
     with lines.each("row", span, "points", down=False), lines.each_vector():
         arithmetic.load(lines.points())
@@ -90,6 +100,42 @@ def emit_output(asm: Assembler, tile: int) -> None:
                 VMAXPS(result, lower, result)  # a NaN in the last operand is kept
                 VMINPS(result, upper, result)
                 VMOVUPS(at(pixels[row], lines.offset), result)
+
+
+def emit_tap(asm: Assembler, terms: int) -> None:
+    points, factors = [asm.general() for _ in range(terms)], asm.vectors(terms)
+    _load_pointers(points, asm.load("points"))
+    table, tap, length = asm.load("factors"), asm.load("tap"), asm.load("length")
+    for index, factor in enumerate(factors):
+        VBROADCASTSS(factor, at(table, offset=4 * index))
+    total, noise, term, magnitude = asm.vectors(4)
+    VBROADCASTSS(magnitude, asm.table([0x7FFFFFFF]))
+    offset, ahead = asm.general(), asm.load("ahead")
+    XOR(offset, offset)
+    vector = asm.loop("vector", hot=True)
+    for point in points:
+        PREFETCHT1(at(point, ahead))
+    VMULPS(total, factors[0], at(points[0], offset))
+    if terms > 1:
+        VANDPS(noise, total, magnitude)
+        for point, factor in zip(points[1:], factors[1:], strict=True):
+            VMULPS(term, factor, at(point, offset))
+            VADDPS(total, total, term)
+            VANDPS(term, term, magnitude)
+            VADDPS(noise, noise, term)
+        VMULPS(noise, noise, asm.constant(2.0**-21))
+        VANDPS(term, total, magnitude)
+        if asm.isa.has_masks:
+            VCMPPS(x86.k1, term, noise, _NOT_LESS)
+            VMOVUPS(total(x86.k1.z), total)
+        else:
+            VCMPPS(term, term, noise, _NOT_LESS)
+            VANDPS(total, total, term)
+    VMOVUPS(at(tap, offset), total)
+    for register in (offset, ahead):
+        ADD(register, asm.isa.vector_bytes)
+    CMP(offset, length)
+    JB(vector)
 
 
 class _Lines:

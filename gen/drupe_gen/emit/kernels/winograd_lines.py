@@ -30,13 +30,14 @@ from ...winograd import LINE_TRANSFORMS, transform_for
 from ..asm.assembler import Assembler
 from ..asm.syntax import Mem, Reg, at
 from ..asm.vector import LaneMask
-from ..math.winograd import Arithmetic, spaced
+from ..math.winograd import Arithmetic, Largest, spaced
 
 
 def emit_input(asm: Assembler) -> None:
     transform = LINE_TRANSFORMS[0]
     arithmetic = Arithmetic(asm, transform, spares=2)
     channels = _Channels(asm, transform.span, arithmetic.result)
+    largest = Largest(arithmetic)
     arithmetic.keep(chain(*transform.input[:2]))
     table, lines = asm.load("pixels"), asm.load("lines")
 
@@ -44,27 +45,31 @@ def emit_input(asm: Assembler) -> None:
         for index, value in enumerate(arithmetic.values):
             channels.load(value, channels.pixel(table, index), masked)
         arithmetic.to_points(channels.points)
+        largest.update()
 
     line = asm.loop("line")
     channels.each_vector(to_points)
     ADD(table, 8 * transform.span)
     DEC(lines)
     JNZ(line)
+    largest.store(table)
 
 
 def emit_output(asm: Assembler, tile: int) -> None:
-    transform = transform_for(tile, LINE_TRANSFORMS)
+    is_identity = tile == LINE_TRANSFORMS[0].span
+    transform = LINE_TRANSFORMS[0] if is_identity else transform_for(tile, LINE_TRANSFORMS)
     arithmetic = Arithmetic(asm, transform, spares=1)
     channels = _Channels(asm, transform.span, arithmetic.result)
     scale, lower, upper = asm.vectors(3)
     for register, name in ((scale, "addend_scale"), (lower, "lower"), (upper, "upper")):
         VBROADCASTSS(register, asm.arg(name))
-    arithmetic.keep(chain(*transform.output))
+    arithmetic.keep(() if is_identity else chain(*transform.output))
+    results = arithmetic.unchanged if is_identity else arithmetic.to_pixels
     pixels, addends, bias = asm.load("pixels"), asm.load("addends"), asm.load("bias")
     spare = arithmetic.spares[0]
 
     def to_pixels(masked: bool) -> None:
-        for index, result in enumerate(arithmetic.to_pixels(channels.points)):
+        for index, result in enumerate(results(channels.points)):
             VADDPS(result, result, at(bias, channels.offset))
             channels.load(spare, channels.pixel(addends, index), masked)
             VFMADD231PS(result, scale, spare)

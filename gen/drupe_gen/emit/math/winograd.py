@@ -4,19 +4,25 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 
 from peachpy.x86_64 import (
+    MOV,
     VADDPS,
     VBROADCASTSS,
     VFMADD231PS,
     VFNMADD231PS,
     VMOVAPS,
+    VMOVSS,
     VMOVUPS,
     VMULPS,
+    VPADDD,
+    VPMAXUD,
+    VPSRLD,
     VSUBPS,
 )
 
 from ...winograd import Transform
 from ..asm.assembler import Assembler
 from ..asm.syntax import Mem, Operand, Reg, at
+from ..asm.vector import fold_lanes, zero
 
 
 def spaced(bases: Sequence[Reg], stride: Reg, points: int) -> list[Mem]:
@@ -69,6 +75,11 @@ class Arithmetic:
             terms += zip(factors[1:-1:2], values[1 + row % 2 : -1 : 2], strict=True)
             yield self._sum(result, terms)
 
+    def unchanged(self, sources: Sequence[Mem]) -> Iterator[Reg]:
+        for source in sources:
+            VMOVUPS(self.result, source)
+            yield self.result
+
     def _sum(self, result: Reg, terms: Sequence[tuple[float, Reg]]) -> Reg:
         """A sum of multiples: in `result`, unless it is simply one of the terms."""
         (factor, total), *rest = sorted((t for t in terms if t[0]), key=lambda t: t[0] != 1)
@@ -89,3 +100,28 @@ class Arithmetic:
 
     def _factor(self, factor: float) -> Operand:
         return self.factors[factor] if factor in self.factors else self.asm.constant(factor)
+
+
+class Largest:
+    """The greatest magnitude that a transform loads. Doubling a float's bits drops its sign."""
+
+    def __init__(self, arithmetic: Arithmetic) -> None:
+        self.asm, self.values = arithmetic.asm, arithmetic.values
+        self.spares = arithmetic.result, arithmetic.spares[0]
+        self.doubled = self.asm.vector()
+        zero(self.asm, self.doubled)
+
+    def update(self) -> None:
+        """With the arithmetic's values. Only the last step waits for the update before."""
+        most, each = self.spares
+        VPADDD(most, self.values[0], self.values[0])
+        for value in self.values[1:]:
+            VPADDD(each, value, value)
+            VPMAXUD(most, most, each)
+        VPMAXUD(self.doubled, self.doubled, most)
+
+    def store(self, pointer: Reg) -> None:
+        fold_lanes(self.asm, VPMAXUD, self.doubled, self.spares[0])
+        VPSRLD(self.doubled, self.doubled, 1)
+        MOV(pointer, self.asm.arg("largest"))
+        VMOVSS(at(pointer), self.doubled.as_xmm)

@@ -28,22 +28,35 @@ class Types(NamedTuple):
 
 
 _PLAIN = Types()
+_FAINT = 1e-3  # a weight, beside its output's largest
 
 
-def _only_adds(w: Operand) -> bool:
-    """Whether no weight is negative, as in a mel filter bank, an average or a selection."""
+def _is_selective(w: Operand) -> bool:
+    """Whether an output ignores a whole tap, as under a causal mask, or most input channels, as in
+    a filter bank. Winograd's guard takes an output to read its whole window, so it cannot see that.
+
+    Where no weight is negative, a faint one counts as ignored too: a sum must not go below zero.
+    """
 
     def find(array: Array) -> Array:
-        return np.array(all((part >= 0).all() for part in (array.flat[:64], array)))
+        least = array.min()
+        if least < 0 and array.all():
+            return np.array(False)
+        sizes = abs(array).reshape(*array.shape[:2], -1)
+        reads = sizes > (_FAINT * sizes.max((1, 2), keepdims=True) if least >= 0 else 0)
+        reads = reads[reads.any((1, 2))]  # without pruned outputs
+        taps, channels = reads.any(1), reads.any(2)
+        return np.array(not taps.all() or (2 * channels.sum(1) < channels.any(0).sum()).any())
 
-    return isinstance(w, Constant) and bool(w.derived("only adds", find).array)
+    has_taps = 0 not in w.shape and math.prod(w.shape[2:]) > 1
+    return has_taps and isinstance(w, Constant) and bool(w.derived("selective", find).array)
 
 
-def _algorithm(p: Planner, types: Types, w: Operand, **able: bool) -> str:
+def _algorithm(p: Planner, types: Types, filters: Operand | None, **able: bool) -> str:
+    """`filters` are the weights of a convolution."""
     name = p.options.algorithm if types is _PLAIN else "auto"
     if name == "auto":
-        # The others err by a share of the largest input, which can make a faint sum negative.
-        name = "direct" if types is _PLAIN and (p.exact or _only_adds(w)) else "inference"
+        name = "direct" if types is _PLAIN and filters and _is_selective(filters) else "inference"
     return "DRUPE_ALGORITHM_" + (name if able.get(name, True) else "direct").upper()
 
 
@@ -202,7 +215,7 @@ def matmul(
         "drupe_matmul_options",
         bias=int(bool(bias)),
         post_ops=post_ops,
-        algorithm=_algorithm(p, types, b, winograd=False),
+        algorithm=_algorithm(p, types, None, winograd=False),
         narrow=types.options,
     )
     learned, terms = _learned(p, w, bias, y.shape[-1]), math.prod(y.shape) * x.shape[-1]

@@ -32,43 +32,67 @@ static inline void list_line(const runner *r, const winograd_tensor *tensor, con
                              const void **pixels) {
     const winograd_shape *shape = &r->plan->shape;
     int64_t stride = tensor->at.pixel[shape->axis], phases = shape->phases;
+    if (first >= 0 && first + (count - 1) * phases < extent) {
+        base += first * stride;
+#pragma GCC unroll 8
+        for (int i = 0; i < count; i++) pixels[i] = base + i * phases * stride;
+        return;
+    }
     for (int i = 0; i < count; i++, first += phases)
         pixels[i] = (uint64_t)first < (uint64_t)extent ? base + first * stride : outside;
 }
 
-/* The lines of src that a tile sees through the taps of axes `j` and later. NULL is padding. */
+/* The first axis from `j` on that has more than one pixel to choose from, but not the lines' own.
+ */
+static int axis_across(const winograd_plan *plan, int j) {
+    while (j == plan->shape.axis ||
+           (j < PIXEL_AXES && plan->axes[j].in == 1 && axis_is_pointwise(&plan->axes[j])))
+        j++;
+    return j;
+}
+
+/* The segments of the line of src at `base` that a tile sees. NULL is padding. */
+static inline const void **list_segments(const runner *r, const cursor *at, const char *base,
+                                         const void **pixels) {
+    const winograd_shape *shape = &r->plan->shape;
+    const conv_axis *axis = &r->plan->axes[shape->axis];
+    int64_t first = first_output(shape, at, shape->axis) - axis->pad;
+    for (int64_t part = 0; part < shape->line.segments; part++, pixels += LINE_SPAN)
+        list_line(r, &r->plan->src, base, first + part * line_taps(shape->tile) * axis->dilation,
+                  base ? axis->in : 0, LINE_SPAN, r->zeros, pixels);
+    return pixels;
+}
+
+/* The lines that it sees through the taps of axes `j` and later. */
 static const void **list_inputs(const runner *r, const cursor *at, int j, const char *base,
                                 const void **pixels) {
     const winograd_plan *plan = r->plan;
-    const winograd_shape *shape = &plan->shape;
-    while (j == shape->axis ||
-           (j < PIXEL_AXES && plan->axes[j].in == 1 && axis_is_pointwise(&plan->axes[j])))
-        j++;
-    const conv_axis *axis = &plan->axes[j < PIXEL_AXES ? j : shape->axis];
-    if (j == PIXEL_AXES) {
-        int64_t first = first_output(shape, at, shape->axis) - axis->pad;
-        for (int64_t part = 0; part < shape->line.segments; part++, pixels += LINE_SPAN)
-            list_line(r, &plan->src, base, first + part * line_taps(shape->tile) * axis->dilation,
-                      base ? axis->in : 0, LINE_SPAN, r->zeros, pixels);
-        return pixels;
-    }
+    if (j == PIXEL_AXES) return list_segments(r, at, base, pixels);
+    const conv_axis *axis = &plan->axes[j];
+    int next = axis_across(plan, j + 1);
     for (int64_t tap = 0; tap < axis->taps; tap++) {
         int64_t in = at->place[j] * axis->stride + tap * axis->dilation - axis->pad;
         bool seen = base && in >= 0 && in < axis->in;
-        pixels = list_inputs(r, at, j + 1, seen ? base + in * plan->src.at.pixel[j] : NULL, pixels);
+        pixels = list_inputs(r, at, next, seen ? base + in * plan->src.at.pixel[j] : NULL, pixels);
     }
     return pixels;
 }
 
 static void to_points(const runner *r, range tiles) {
     const winograd_shape *shape = &r->plan->shape;
+    uint32_t largest;
     line_input_args args = {r->line_pixels, shape->line.lines, r->plan->src.view.dims[CHANNEL_AXIS],
-                            .point_stride = r->point_stride};
+                            .point_stride = r->point_stride, .largest = &largest};
+    int across = axis_across(r->plan, 0);
+    int64_t extent = r->plan->axes[shape->axis].out;
     cursor at = cursor_at(shape, tiles.begin);
     for (int64_t row = 0; row < tiles.end - tiles.begin; row++, advance(&at, shape)) {
-        list_inputs(r, &at, 0, r->data[DRUPE_ARG_SRC], r->line_pixels);
-        args.points = r->points + r->point_stride + r->rows[row];
+        list_inputs(r, &at, across, r->data[DRUPE_ARG_SRC], r->line_pixels);
+        args.points = next_points(r);
         shape->backend->winograd_line_input(&args);
+        int64_t left = extent - first_output(shape, &at, shape->axis), outputs = shape->tile;
+        while (outputs > 0 && (outputs - 1) * shape->phases >= left) outputs--;
+        guard_tile(r, r->line_pixels, (1 << outputs) - 1, largest);
     }
 }
 
@@ -103,14 +127,9 @@ static void to_pixels(const runner *r, range tiles) {
     bool adds = after->addend != NO_ARG;
     const void *pixels[LINE_MAX_TILE], *addends[LINE_MAX_TILE];
     for (int i = 0; i < shape->tile; i++) addends[i] = r->zeros;
-    line_output_args args = {.point_stride = r->point_stride,
-                             .channels = r->slab.columns,
-                             .pixels = (void *const *)pixels,
-                             .addends = addends,
-                             .bias = r->bias,
-                             .addend_scale = adds ? after->addend_scale : 0,
-                             .lower = lower_of(after),
-                             .upper = upper_of(after)};
+    line_output_args args = line_ends(r);
+    args.point_stride = r->point_stride;
+    args.pixels = (void *const *)pixels, args.addends = addends;
     int64_t extent = plan->axes[shape->axis].out;
     cursor at = cursor_at(shape, tiles.begin);
     for (int64_t row = 0; row < tiles.end - tiles.begin; row++, advance(&at, shape)) {
@@ -122,8 +141,10 @@ static void to_pixels(const runner *r, range tiles) {
         if (adds)
             list_line(r, &plan->dst, (char *)r->data[after->addend] + offset, first, extent,
                       shape->tile, r->zeros, addends);
-        args.points = r->points + r->rows[row];
-        shape->backend->winograd_line_output[shape->tile](&args);
+        tile_sums sums = next_sums(r);
+        args.points = sums.first;
+        if (sums.direct) direct_tiles_finish(r, sums.first, args.pixels, addends);
+        else shape->backend->winograd_line_output[shape->tile](&args);
     }
     if (epilogue_has_steps(after))
         finish_places(r, (range){tiles.begin / shape->phases, tiles.end / shape->phases});

@@ -60,6 +60,7 @@ void winograd_plan_init(winograd_plan *plan, const conv_problem *problem, const 
                         winograd_layout layout) {
     int tile = layout.tile;
     plan->shape = winograd_shape_of(problem, kernels, layout);
+    plan->windows = tile_windows_of(&plan->shape, problem);
     for (int j = 0; j < PIXEL_AXES; j++) plan->axes[j] = problem->axes[j];
     plan->src = reach(&problem->src, problem->ic, kernels->lanes);
     plan->dst = reach(&problem->dst, problem->oc, kernels->lanes);
@@ -169,6 +170,7 @@ void winograd_explain(const winograd_plan *plan, text *out) {
     text_add(out, "  for each point, and panel of %" PRId64 " output channels:\n", width);
     text_add(out, "    GEMM, %" PRId64 " input channels at a time; %s\n", plan->chunk,
              split.weights_stay ? "the weights stay in L2" : "the next panel is fetched meanwhile");
+    text_add(out, "  tiles with a value far beyond one of their windows are summed directly\n");
     text_add(out, "  transform to dst, %s\n", route_name(&plan->dst));
 
     int64_t rows = even_piece(split.batch_tiles,

@@ -32,8 +32,37 @@ typedef struct {
     bool staged;
 } winograd_tensor;
 
+/* How one tap of the original weights follows from a few points of the transformed ones. */
+typedef struct {
+    int terms, points[WINOGRAD_TAP_TERMS];
+    float factors[WINOGRAD_TAP_TERMS];
+} tap_recipe;
+
+enum { MOST_TILE_TAPS = WINOGRAD_TAPS * WINOGRAD_TAPS };
+
+/* Which of a tile's pixels its outputs see. The pixels are listed in lines, and a square is one
+ * line, column by column. A set of a line's pixels has a bit for each. An output goes by the first
+ * pixel that it sees, so its window is the first output's, shifted by that. */
+typedef uint64_t pixel_set;
+
+typedef struct {
+    int64_t lines, segments, channels; /* the channels of a pixel */
+    int outputs;
+    pixel_set window, last_window;   /* the last segment of a long kernel may have fewer taps */
+    int witnesses[4], witness_count; /* a few pixels of the first line: each output sees one */
+    tap_recipe taps[MOST_TILE_TAPS]; /* in the order of the window's bits */
+    int64_t chunk;                   /* input channels whose taps are recovered at a time */
+} tile_windows;
+
+tile_windows tile_windows_of(const winograd_shape *shape, const conv_problem *problem);
+
+static inline pixel_set window_in(const tile_windows *windows, int64_t part) {
+    return part == windows->segments - 1 ? windows->last_window : windows->window;
+}
+
 typedef struct {
     winograd_shape shape;
+    tile_windows windows;
     conv_axis axes[PIXEL_AXES];
     winograd_tensor src, dst;
     epilogue epilogue;

@@ -4,8 +4,13 @@
 #include "ops/conv/winograd/runner.h"
 #include "tensor/copy.h"
 
-static void open_runner(runner *r, const winograd_plan *plan, const winograd_split *split,
-                        scratch_area *scratch) {
+/* The input transform reads whole vectors, and the guard must find zeros beyond the channels. */
+static bool pads_src_stage(const winograd_plan *plan) {
+    return plan->src.staged && plan->shape.channels.depth % plan->shape.channels.lanes;
+}
+
+static void open_runner(runner *r, sorted_batch *batch, const winograd_plan *plan,
+                        const winograd_split *split, scratch_area *scratch) {
     const winograd_shape *shape = &plan->shape;
     /* The last of several lines may write a vector from anywhere in it. */
     int64_t depth = shape->channels.depth;
@@ -15,6 +20,7 @@ static void open_runner(runner *r, const winograd_plan *plan, const winograd_spl
         max64(round_up(depth, shape->channels.lanes), split->slab_vectors * shape->channels.lanes);
     *r = (runner){.plan = plan,
                   .split = split,
+                  .batch = batch,
                   .pixel = stage_channels(channels, 1),
                   .box_tiles = min64(plan->box_tiles, split->batch_tiles)};
     int64_t pixel_bytes = r->pixel.pitch * ELEMENT;
@@ -27,14 +33,18 @@ static void open_runner(runner *r, const winograd_plan *plan, const winograd_spl
     r->bias = area_take(scratch, 1, pixel_bytes);
     r->line_pixels = area_take(scratch, shape->line.lines * LINE_SPAN, sizeof *r->line_pixels);
     if (plan->src.staged || plan->dst.staged)
-        r->stage = area_take(scratch, r->box_tiles * shape->points, pixel_bytes);
+        r->src_stage = r->dst_stage = area_take(scratch, r->box_tiles * shape->points, pixel_bytes);
+    if (pads_src_stage(plan) && plan->dst.staged)
+        r->dst_stage = area_take(scratch, r->box_tiles * plan->windows.outputs, pixel_bytes);
     if (epilogue_has_steps(&plan->epilogue))
         r->post_scratch = area_take(scratch, POST_SCRATCH_BYTES, 1);
+    batch->tiles = area_take(scratch, split->batch_tiles, sizeof *batch->tiles);
+    direct_tiles_open(batch, r, scratch);
 }
 
 int64_t winograd_scratch(const winograd_plan *plan, const winograd_split *split) {
     scratch_area counter = {0};
-    open_runner(&(runner){0}, plan, split, &counter);
+    open_runner(&(runner){0}, &(sorted_batch){0}, plan, split, &counter);
     return counter.used;
 }
 
@@ -44,9 +54,7 @@ static void multiply_panel(const runner *r, int point, int64_t tiles, range vect
     const channel_plan *channels = &shape->channels;
     int64_t vector_bytes = channels->lanes * ELEMENT, stream = channels->depth * vector_bytes;
     int64_t width = vectors.end - vectors.begin, terms = channels->depth;
-    const char *matrix = (const char *)r->data[DRUPE_ARG_WEIGHTS] +
-                         (r->slab.matrix * shape->points + point) * channels->vectors * stream;
-    const char *weights = matrix + (r->slab.column / channels->lanes + vectors.begin) * stream;
+    const char *weights = weights_of(r, point, vectors.begin);
     char *sums = r->points + point * r->point_stride;
     fetch_list ahead = {0};
     if (!r->split->weights_stay) {
@@ -101,8 +109,11 @@ static void run_slab(const runner *r, range tiles) {
     while (tiles.begin < tiles.end) {
         int64_t count = min64(tiles.end - tiles.begin, r->split->batch_tiles);
         range batch = {tiles.begin, tiles.begin + count};
+        sorted_batch *sorted = r->batch;
+        sorted->transformed = sorted->direct = sorted->direct_outputs = sorted->finished = 0;
         form->to_points(r, batch);
-        multiply(r, count);
+        if (sorted->direct) direct_tiles_multiply(r);
+        if (sorted->transformed) multiply(r, sorted->transformed);
         form->to_pixels(r, batch);
         tiles.begin = batch.end;
     }
@@ -121,12 +132,19 @@ static void run_parts(const void *context, scratch_area *scratch, grid_cursor *c
     const winograd_split *split = &job->split;
     const channel_plan *channels = &job->plan->shape.channels;
     runner r;
-    open_runner(&r, job->plan, split, scratch);
+    sorted_batch batch;
+    open_runner(&r, &batch, job->plan, split, scratch);
     r.data = job->data;
     memset(r.zeros, 0, r.pixel.pitch * ELEMENT);
     memset(r.bias, 0, r.pixel.pitch * ELEMENT);
     for (int64_t row = 0; row < split->batch_tiles; row++)
         r.rows[row] = row * r.pixel.pitch * ELEMENT;
+    if (pads_src_stage(job->plan)) {
+        int64_t last = channels->depth - channels->depth % channels->lanes;
+        for (int64_t i = 0; i < r.box_tiles * job->plan->shape.points; i++)
+            memset(r.src_stage + (i * r.pixel.pitch + last) * ELEMENT, 0,
+                   channels->lanes * ELEMENT);
+    }
 
     int64_t phases = job->plan->shape.phases;
     for (range places, vectors; grid_next(cursor, &places, &vectors);) {

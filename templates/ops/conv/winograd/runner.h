@@ -2,6 +2,22 @@
 #pragma once
 #include "ops/conv/winograd/plan.h"
 
+/* Where a tile's sums will be: a row of the points or, if it is summed directly, its outputs. */
+typedef struct {
+    const char *first;
+    bool direct;
+} tile_sums;
+
+/* A batch's tiles, as the guard has sorted them. Transformed tiles take the rows of the points from
+ * the first on. The others leave their pixels in the rows from the last on. */
+typedef struct {
+    int64_t transformed, direct, direct_outputs, finished;
+    tile_sums *tiles;
+    int64_t *windows; /* each direct output's first pixel, as an offset into the points */
+    char *sums;       /* a pixel for each direct output */
+    char *taps;       /* a panel and a chunk of the original weights */
+} sorted_batch;
+
 typedef struct {
     const winograd_plan *plan;
     const winograd_split *split;
@@ -10,7 +26,8 @@ typedef struct {
      * the second, and each point's sums replace the inputs of the point before, still cached. */
     char *points;
     int64_t point_stride, *rows;
-    char *stage, *post_scratch;
+    sorted_batch *batch;
+    char *src_stage, *dst_stage, *post_scratch;
     staged_pixel pixel;
     char *zeros, *discard, *bias; /* a pixel each: beyond src's edge, beyond dst's, and the bias */
     const void **line_pixels;
@@ -26,6 +43,35 @@ typedef struct {
 
 extern const winograd_form SQUARES, LINES;
 
+/* Where the batch's next tile is to be transformed to. */
+static inline char *next_points(const runner *r) {
+    return r->points + r->point_stride + r->rows[r->batch->transformed];
+}
+
+static inline tile_sums next_sums(const runner *r) { return r->batch->tiles[r->batch->finished++]; }
+
+/* The transformed weights of one point, from vector `vector` of the slab on. */
+static inline const char *weights_of(const runner *r, int point, int64_t vector) {
+    const winograd_shape *shape = &r->plan->shape;
+    const channel_plan *channels = &shape->channels;
+    vector += (r->slab.matrix * shape->points + point) * channels->vectors;
+    return (const char *)r->data[DRUPE_ARG_WEIGHTS] +
+           (vector * channels->lanes + r->slab.column) * channels->depth * ELEMENT;
+}
+
+/* Adds a tile that has just been transformed to the batch: as its points or, if those would spoil
+ * one of `outputs`, as its pixels. `largest` is what the transform found. */
+void guard_tile(const runner *r, const void *const *pixels, pixel_set outputs, uint32_t largest);
+
+/* The direct algorithm, for the tiles that the guard turns down. */
+void direct_tiles_open(sorted_batch *batch, const runner *r, scratch_area *scratch);
+void direct_tiles_add(const runner *r, const void *const *pixels, pixel_set outputs);
+void direct_tiles_multiply(const runner *r);
+
+/* Stands in for a tile's output transform, and takes the same lists of pixels and addends. */
+void direct_tiles_finish(const runner *r, const char *sums, void *const *pixels,
+                         const void *const *addends);
+
 /* The epilogue's steps that the transforms do not do, on some of the slab's pixels. */
 void winograd_post_ops(const runner *r, const pixel_box *box, void *first, int64_t pixel_stride);
 
@@ -35,4 +81,14 @@ static inline float lower_of(const epilogue *after) {
 }
 static inline float upper_of(const epilogue *after) {
     return after->clip ? after->upper : __builtin_inff();
+}
+
+/* What a line's output transform takes of the slab and the epilogue. */
+static inline line_output_args line_ends(const runner *r) {
+    const epilogue *after = &r->plan->epilogue;
+    return (line_output_args){.channels = r->slab.columns,
+                              .bias = r->bias,
+                              .addend_scale = after->addend != NO_ARG ? after->addend_scale : 0,
+                              .lower = lower_of(after),
+                              .upper = upper_of(after)};
 }

@@ -28,7 +28,8 @@ static pixel_box pixels_of(const winograd_plan *plan, const pixel_box *tiles, bo
 
 static window open_window(const runner *r, const winograd_tensor *tensor, int arg, pixel_box box,
                           int64_t channel) {
-    if (tensor->staged) return (window){box, staged_addressing(r->pixel, box.size), r->stage};
+    char *stage = tensor == &r->plan->src ? r->src_stage : r->dst_stage;
+    if (tensor->staged) return (window){box, staged_addressing(r->pixel, box.size), stage};
     window view = {box, tensor->at, (char *)r->data[arg] + channel * ELEMENT};
     for (int j = 0; j < PIXEL_AXES; j++) view.first += box.begin[j] * view.at.pixel[j];
     return view;
@@ -49,6 +50,15 @@ static place next_place(place at, const pixel_box *tiles) {
 static void list_square(const window *view, place at, int side, void *outside, void **pixels) {
     const int64_t *size = view->box.size, *strides = view->at.pixel;
     char *image = view->first + at.image * strides[0];
+    if (at.x >= 0 && at.x + side <= size[WIDTH_AXIS] && at.y >= 0 &&
+        at.y + side <= size[HEIGHT_AXIS]) {
+        int64_t across = strides[WIDTH_AXIS], down = strides[HEIGHT_AXIS];
+        char *top = image + at.x * across + at.y * down;
+        for (int x = 0; x < side; x++, top += across)
+            for (int y = 0; y < side; y += 2) /* a side is even */
+                *pixels++ = top + y * down, *pixels++ = top + (y + 1) * down;
+        return;
+    }
     for (int64_t x = at.x; x < at.x + side; x++) {
         uint64_t height = x >= 0 && x < size[WIDTH_AXIS] ? size[HEIGHT_AXIS] : 0;
         int64_t offset = x * strides[WIDTH_AXIS] + at.y * strides[HEIGHT_AXIS];
@@ -57,7 +67,17 @@ static void list_square(const window *view, place at, int side, void *outside, v
     }
 }
 
-static void transform_inputs(const runner *r, const pixel_box *tiles, int64_t row) {
+/* The outputs of a tile of the box that lie within dst. */
+static pixel_set outputs_of(const winograd_plan *plan, const pixel_box *tiles, place at) {
+    int64_t tile = plan->shape.tile;
+    int64_t height = plan->axes[HEIGHT_AXIS].out - (tiles->begin[HEIGHT_AXIS] + at.y) * tile;
+    int64_t width = plan->axes[WIDTH_AXIS].out - (tiles->begin[WIDTH_AXIS] + at.x) * tile;
+    pixel_set column = (1 << min64(height, tile)) - 1, outputs = 0;
+    for (int64_t x = 0; x < min64(width, tile); x++) outputs |= column << x * winograd_span(tile);
+    return outputs;
+}
+
+static void transform_inputs(const runner *r, const pixel_box *tiles) {
     const winograd_plan *plan = r->plan;
     const winograd_shape *shape = &plan->shape;
     int64_t depth = shape->channels.depth, tile = shape->tile;
@@ -66,32 +86,35 @@ static void transform_inputs(const runner *r, const pixel_box *tiles, int64_t ro
     window src = open_window(r, &plan->src, DRUPE_ARG_SRC, box, channels.begin);
     if (plan->src.staged && src.box.pixels)
         stage_copy(shape->backend, INTO_STAGE, &plan->src.view, r->data[DRUPE_ARG_SRC], &src.box,
-                   channels, r->pixel, src.at.pixel, r->stage);
+                   channels, r->pixel, src.at.pixel, src.first);
 
     int64_t corner[PIXEL_AXES]; /* of the first tile in the window: negative in the padding */
     for (int j = HEIGHT_AXIS; j < PIXEL_AXES; j++)
         corner[j] = tiles->begin[j] * tile - plan->axes[j].pad - box.begin[j];
     void *pixels[MAX_POINTS];
+    uint32_t largest;
     winograd_input_args args = {.pixels = (const void *const *)pixels,
                                 .point_stride = r->point_stride,
-                                .length = round_up(depth, shape->backend->lanes) * ELEMENT};
+                                .length = round_up(depth, shape->backend->lanes) * ELEMENT,
+                                .largest = &largest};
     for (place at = {0}; at.image < tiles->size[0]; at = next_place(at, tiles)) {
         place first = {at.image, corner[HEIGHT_AXIS] + at.y * tile,
                        corner[WIDTH_AXIS] + at.x * tile};
         list_square(&src, first, winograd_span(tile), r->zeros, pixels);
-        args.points = r->points + r->point_stride + r->rows[row++];
+        args.points = next_points(r);
         shape->backend->winograd_input[tile](&args);
+        guard_tile(r, args.pixels, outputs_of(plan, tiles, at), largest);
     }
 }
 
 static void finish_staged(const runner *r, const window *dst, range channels) {
     const winograd_plan *plan = r->plan;
-    winograd_post_ops(r, &dst->box, r->stage, r->pixel.pitch);
+    winograd_post_ops(r, &dst->box, dst->first, r->pixel.pitch);
     stage_copy(plan->shape.backend, OUT_OF_STAGE, &plan->dst.view, r->data[DRUPE_ARG_DST],
-               &dst->box, channels, r->pixel, dst->at.pixel, r->stage);
+               &dst->box, channels, r->pixel, dst->at.pixel, dst->first);
 }
 
-static void transform_outputs(const runner *r, const pixel_box *tiles, int64_t row) {
+static void transform_outputs(const runner *r, const pixel_box *tiles) {
     const winograd_plan *plan = r->plan;
     const winograd_shape *shape = &plan->shape;
     const epilogue *after = &plan->epilogue;
@@ -119,17 +142,19 @@ static void transform_outputs(const runner *r, const pixel_box *tiles, int64_t r
         place first = {at.image, at.y * tile, at.x * tile};
         list_square(&dst, first, tile, r->discard, pixels);
         if (adds) list_square(&addend, first, tile, r->zeros, addends);
-        args.points = r->points + r->rows[row++];
-        shape->backend->winograd_output[tile](&args);
+        tile_sums sums = next_sums(r);
+        args.points = sums.first;
+        if (sums.direct) direct_tiles_finish(r, sums.first, pixels, args.addends);
+        else shape->backend->winograd_output[tile](&args);
     }
     if (plan->dst.staged) finish_staged(r, &dst, channels);
 }
 
 static void for_each_box(const runner *r, range tiles,
-                         void (*transform)(const runner *, const pixel_box *, int64_t row)) {
+                         void (*transform)(const runner *, const pixel_box *)) {
     for (range left = tiles; left.begin < left.end;) {
         pixel_box box = first_box(r->plan->shape.places, left, r->box_tiles);
-        transform(r, &box, left.begin - tiles.begin);
+        transform(r, &box);
         left.begin += box.pixels;
     }
 }
