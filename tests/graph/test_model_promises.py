@@ -1,5 +1,7 @@
 """A model keeps the promises to the host that a primitive does."""
 
+import os
+import sys
 import textwrap
 
 from support.programs import ROOT, python
@@ -23,7 +25,7 @@ def status(field):
 
 
 def in_a_new_process(code):
-    python(PRELUDE + textwrap.dedent(code), PYTHONPATH=ROOT / "tests")
+    python(PRELUDE + textwrap.dedent(code), PYTHONPATH=os.pathsep.join([str(ROOT / "tests"), *sys.path]))
 
 
 def test_a_fork_while_another_thread_plans():

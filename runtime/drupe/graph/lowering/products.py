@@ -56,7 +56,8 @@ def _algorithm(p: Planner, types: Types, filters: Operand | None, **able: bool) 
     """`filters` are the weights of a convolution."""
     name = p.options.algorithm if types is _PLAIN else "auto"
     if name == "auto":
-        name = "direct" if types is _PLAIN and filters and _is_selective(filters) else "inference"
+        is_direct = types is _PLAIN and (p.exact or (filters and _is_selective(filters)))
+        name = "direct" if is_direct else "inference"
     return "DRUPE_ALGORITHM_" + (name if able.get(name, True) else "direct").upper()
 
 
