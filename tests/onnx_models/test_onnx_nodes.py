@@ -7,13 +7,14 @@ from drupe.graph.vocabulary import OPERATORS
 from drupe.onnx import importer, numpy_ops, schemas
 from support.onnx_node_cases import DISPUTED, cases_of, check
 
-_NO_CASES = {"MaxRoiPool", "Multinomial", "Optional"}
+_NO_CASES = {"MaxRoiPool", "Multinomial", "Optional", "ConcatFromSequence"}
+_NO_CASES |= {f"Sequence{each}" for each in ("At", "Construct", "Empty", "Erase", "Length")}
 _NO_CASES |= {op for op in numpy_ops.OPERATORS if op.startswith("Random")}
-_SPELLED_OUT = {*importer.RULES, *importer.INLINED} - {"Attention", "CastLike"}  # slow to make
+_SLOW_TO_MAKE = {"Attention", "CastLike"}
 CLAIMED = sorted(
     op
-    for op in {*OPERATORS, *LOWERINGS, *numpy_ops.OPERATORS, *_SPELLED_OUT} - _NO_CASES
-    if schemas.find(op)
+    for op in {*OPERATORS, *LOWERINGS, *numpy_ops.OPERATORS, *importer.RULES, *importer.INLINED}
+    if schemas.find(op) and op not in _NO_CASES | _SLOW_TO_MAKE
 )
 
 

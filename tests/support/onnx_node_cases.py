@@ -18,12 +18,14 @@ DISPUTED = {
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "it counts taps beyond the padding, as neither ONNX Runtime nor PyTorch does"
     ),
-    "test_bernoulli_seed": "it expects the numbers of one random generator",
+    **dict.fromkeys(
+        ("test_bernoulli", "test_bernoulli_double", "test_bernoulli_seed"),
+        "it expects the numbers of one random generator",
+    ),
     **{
         f"test_flexattention_{name}": "a preview operator's subgraphs are not read"
         for name in ("causal_mask", "prob_mod", "relative_positional", "score_mod", "soft_cap")
     },
-    "test_scan_sum": "it is of opset 8, whose Scan is not read",
 }
 _GENERATORS = {"range": "rangeop"}
 

@@ -1,7 +1,7 @@
 """Runs one node outside the library.
 
 The NumPy forms here are for folding shape arithmetic quickly, and for the nodes that passes make or
-change, which have no fallback from an importer.
+change, which have no fallback from an importer. The ONNX importer's fallbacks use them too.
 """
 
 import copy
@@ -22,7 +22,7 @@ Form = Callable[..., Any]  # takes the node and its inputs
 def evaluate(node: Node, given: Sequence[Any]) -> list[Any]:
     """Returns one result for each of the node's outputs."""
     results: Any
-    form = _QUICK.get(node.op) if node.fallback else _FORMS.get(node.op)
+    form = _QUICK.get(node.op) if node.fallback else FORMS.get(node.op)
     if form and (node.fallback is None or all(map(_is_plain, given))):
         results = form(node, *given)
         if type(results) is np.ndarray:
@@ -33,6 +33,13 @@ def evaluate(node: Node, given: Sequence[Any]) -> list[Any]:
     else:
         raise Unsupported(f"{node} has no way to run on these inputs")
     return [np.asarray(each) if isinstance(each, np.generic) else each for each in results]
+
+
+def compute(
+    op: str, attributes: dict[str, Any], given: Sequence[Any], outputs: int = 1
+) -> list[Any]:
+    """By one of the forms here."""
+    return evaluate(Node(op, [], [None] * outputs, attributes), given)
 
 
 def _is_plain(array: Any) -> bool:
@@ -68,8 +75,9 @@ def _constant_of_shape(node: Node, shape: Array) -> Array:
 
 
 def _range(node: Node, start: Array, limit: Array, delta: Array) -> Any:
-    count = math.ceil((limit.item() - start.item()) / delta.item())
-    return (start.item() + np.arange(max(count, 0)) * delta.item()).astype(start.dtype)
+    span, step = limit.item() - start.item(), delta.item()
+    count = -(-span // step) if start.dtype.kind == "i" else math.ceil(span / step)
+    return (start.item() + np.arange(max(count, 0)) * step).astype(start.dtype)
 
 
 def _clip(node: Node, x: Array, low: Array | None = None, high: Array | None = None) -> Any:
@@ -214,7 +222,7 @@ _QUICK: dict[str, Form] = {
     "Where": _plain(np.where),
 }
 
-_FORMS: dict[str, Form] = {
+FORMS: dict[str, Form] = {
     **_QUICK,
     "Conv": _conv,
     "ConvTranspose": _conv_transpose,

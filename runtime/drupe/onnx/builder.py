@@ -10,10 +10,10 @@ from ..graph.ir import Graph, Node, Value, constant
 from ..graph.vocabulary import CONTROL, OPERATORS
 from . import schemas
 from .fallback import Fallback
+from .numpy_ops.noise import RANDOM
 
 # The graph knows these. An operator on anything else, such as text or 4 bits, is foreign.
 _PLAIN = frozenset([None, *map(np.dtype, "?bBhHiIlLefd"), np.dtype(ml_dtypes.bfloat16)])
-_RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")  # how their names start
 
 
 def integers(*values: int) -> Value:
@@ -29,7 +29,7 @@ class Builder:
         """Takes a node that has passed its schema's check."""
         if node.op not in CONTROL:
             node.fallback = Fallback(node, version, domain)
-            node.pure = not node.op.startswith(_RANDOM)
+            node.pure = node.op not in RANDOM
             operands = (*node.inputs, *node.outputs)
             if domain:
                 node.op = f"{domain}.{node.op}"
@@ -57,6 +57,12 @@ class Builder:
     def cast(self, x: Value, dtype: Any) -> Value:
         dtype = np.dtype(dtype)
         return x if x.dtype is not None and x.dtype == dtype else self("Cast", x, to=dtype)
+
+    def number(self, value: float, like: Value) -> Value:
+        """In the other's dtype, which may be known only when the model runs."""
+        if like.dtype is None:
+            return self("CastLike", constant(value), like)
+        return constant(value, dtype=like.dtype)
 
     def like(self, x: Value, shaped: Value) -> Value:
         """x, in the other's shape."""

@@ -13,6 +13,7 @@ from ..errors import Error, InvalidArgument, Unsupported
 from ..graph.ir import Node, Value, constant
 from .builder import Builder, integers
 from .opsets import Replacement, operand, rule
+from .tensors import dtype_of
 
 Rule: TypeAlias = Callable[[Builder, Node], Sequence[Value | None]]
 RULES: dict[tuple[str, str], Rule] = {}
@@ -51,16 +52,15 @@ def _real(add: Builder, node: Node, index: int, axis: int = 1) -> Value:
 
 
 def _quantised(add: Builder, y: Value, node: Node, index: int, like: int = 0) -> list[Value]:
-    zero = node.input(index + 1) or constant(0, dtype=operand(node, like).dtype)
+    zero = node.input(index + 1) or add.number(0, operand(node, like))
     return [add("QuantizeLinear", y, _scale(node, index), zero)]
 
 
-def _bias(add: Builder, node: Node, index: int, axis: int = 0) -> Value | None:
+def _bias(add: Builder, node: Node, index: int) -> Value | None:
     """It is in the units of the sums."""
     if (bias := node.input(index)) is None:
         return None
-    scale = add("Mul", operand(node, 1), operand(node, 4))
-    return add("DequantizeLinear", bias, scale, axis=axis)
+    return add("Mul", add.cast(bias, np.float32), add("Mul", operand(node, 1), operand(node, 4)))
 
 
 @rule("QLinearConv")
@@ -71,6 +71,9 @@ def _conv(add: Builder, node: Node, version: int) -> Replacement:
 
 @rule("QLinearMatMul")
 def _matmul(add: Builder, node: Node, version: int) -> Replacement:
+    for zero in (operand(node, index) for index in (2, 5, 7)):
+        if zero.dtype is not None and zero.dtype.kind not in "iu":
+            raise Unsupported(f"{zero.dtype} is not offered")
     scales = [operand(node, index) for index in (1, 4, 6)]
     if not all(s.data is not None and s.data.ndim < 2 and s.dtype == np.float32 for s in scales):
         return None
@@ -90,6 +93,7 @@ def _dynamic_quantize(add: Builder, node: Node) -> list[Value]:
     span = add("Sub", add("Max", add("ReduceMax", x, keepdims=0), nought), least)
     scale = add("Where", add("Greater", span, nought), add("Div", span, steps), one)
     zero = add("QuantizeLinear", add("Neg", least), scale)
+    zero.shape = ()  # which tells a product that it is not one for each row
     return [add("QuantizeLinear", x, scale, zero), scale, zero]
 
 
@@ -101,6 +105,8 @@ def _standard_linear(add: Builder, node: Node, version: int) -> Replacement:
 @_microsoft("QuantizeLinear", "DequantizeLinear")
 def _linear(add: Builder, node: Node) -> list[Value]:
     _scale(node, 1)
+    if to := node.attributes.pop("output_dtype", 0):
+        node.attributes["output_dtype"] = dtype_of(to)
     return [add(node.op, *node.inputs, **node.attributes)]
 
 
@@ -108,7 +114,7 @@ def _linear(add: Builder, node: Node) -> list[Value]:
 def _gemm(add: Builder, node: Node) -> list[Value]:
     b = _real(add, node, 3, axis=0 if node.attributes.get("transB") else 1)
     beta = node.attributes.get("alpha", 1.0)
-    y = add("Gemm", _real(add, node, 0), b, _bias(add, node, 6, -1), beta=beta, **node.attributes)
+    y = add("Gemm", _real(add, node, 0), b, _bias(add, node, 6), beta=beta, **node.attributes)
     return _quantised(add, y, node, 7) if node.input(7) else [y]
 
 
@@ -150,8 +156,9 @@ def _scaled_product(
     add: Builder, operands: Sequence[Any], scales: Sequence[Any], bias: Any
 ) -> Value:
     sums = add.cast(add("MatMulInteger", *operands), np.float32)
-    y = add("Mul", sums, add("Mul", *scales))
-    return add("Add", y, bias) if bias else y
+    y = add("Mul", sums, add("Mul", *(add.cast(scale, np.float32) for scale in scales)))
+    y = add("Add", y, add.cast(bias, np.float32)) if bias else y
+    return add.cast(y, scales[1].dtype or np.float32)
 
 
 @_microsoft("MatMulIntegerToFloat")
@@ -191,7 +198,7 @@ def _gelu(add: Builder, node: Node) -> list[Value]:
 @_microsoft("QuickGelu")
 def _quick_gelu(add: Builder, node: Node) -> list[Value]:
     x = operand(node)
-    alpha = constant(node.attributes.get("alpha", 1.702), dtype=x.dtype)
+    alpha = add.number(node.attributes.get("alpha", 1.702), x)
     return [add("Mul", x, add("Sigmoid", add("Mul", x, alpha)))]
 
 

@@ -1,6 +1,7 @@
 """If, Loop and Scan. A Scan becomes a Loop."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,10 +12,12 @@ from .builder import Builder, integers
 from .opsets import Replacement, operand, rule
 
 
-def body_dtypes(node: Node) -> list[np.dtype | None]:
+def body_dtypes(node: Node, version: int) -> list[np.dtype | None]:
     """Those of a subgraph's inputs, which a file need not declare."""
     given = [value.dtype if value else None for value in node.inputs]
-    return [np.dtype(np.int64), np.dtype(bool), *given[2:]] if node.op == "Loop" else given
+    if node.op == "Loop":
+        return [np.dtype(np.int64), np.dtype(bool), *given[2:]]
+    return given[1:] if node.op == "Scan" and version < 9 else given
 
 
 def _expect(graph: Graph, what: str, inputs: int, outputs: int) -> None:
@@ -66,10 +69,15 @@ def _loop(add: Builder, node: Node, version: int) -> Replacement:
     return results
 
 
+def _counters() -> tuple[Value, Value]:
+    """The first two inputs of a Loop's body."""
+    return Value("step", np.dtype(np.int64), ()), Value("going", np.dtype(bool), ())
+
+
 @rule("Scan")
 def _scan(add: Builder, node: Node, version: int) -> Replacement:
     if version < 9:
-        raise Unsupported("its form before opset 9 is not offered")
+        return _scan_batch(add, node)
     body: Graph = node.attributes["body"]
     scanned = node.attributes["num_scan_inputs"]
     carried = len(node.inputs) - scanned
@@ -85,11 +93,13 @@ def _scan(add: Builder, node: Node, version: int) -> Replacement:
             raise InvalidArgument(f"it needs an axis and a direction for each scanned {side}")
         return list(zip(*lists, strict=True))
 
-    step, going = Value("step", np.dtype(np.int64), ()), Value("going", np.dtype(bool), ())
+    step, going = _counters()
     loop = Graph([step, going, *body.inputs[:carried]], [going, *body.outputs], name=body.name)
     inside, slices, count = Builder(loop), {}, None
     for n, (axis, backward) in enumerate(axes_and_directions("input", scanned), carried):
         x = operand(node, n)
+        if x.dtype is not None and x.dtype.isbuiltin != 1 and x.dtype.itemsize == 1:
+            raise Unsupported(f"scanning {x.dtype} is not offered")
         count = count or add("Gather", add("Shape", x), constant(axis, dtype=np.int64))
         index = inside("Sub", constant(-1, dtype=np.int64), step) if backward else step
         slices[body.inputs[n]] = inside("Gather", x, index, axis=axis)
@@ -106,6 +116,31 @@ def _scan(add: Builder, node: Node, version: int) -> Replacement:
         if axis:
             results[n] = _move_first_axis(add, results[n], axis)
     return results
+
+
+def _scan_batch(add: Builder, node: Node) -> Replacement:
+    """Opset 8 scans each item of a batch, up to its length, and pads the results with zeros."""
+    item, going = _counters()
+    loop = Graph([item, going], name=node.name)
+    inside, scanned = Builder(loop), node.attributes["num_scan_inputs"]
+    inside.name, carried = add.name, len(node.inputs) - 1 - scanned
+    length, *inputs = (x and inside("Gather", x, item) for x in node.inputs)
+    if length and carried >= 0:
+        end = inside("Unsqueeze", length, integers(0))
+        missing = inside("Sub", inside("Shape", inputs[-1], end=1), end)
+        inputs[carried:] = [inside("Slice", x, integers(0), end) for x in inputs[carried:]]
+    attributes = {"body": node.attributes["body"], "num_scan_inputs": scanned}
+    if "directions" in node.attributes:
+        attributes["scan_input_directions"] = node.attributes["directions"]
+    results: Any = _scan(inside, Node("Scan", inputs, node.outputs, attributes), 9)
+    if length:
+        pads = inside("Concat", integers(0), missing, axis=0)
+        results[carried:] = [inside("Pad", y, pads, None, integers(0)) for y in results[carried:]]
+    loop.outputs = [going, *results]
+    batch = add("Gather", add("Shape", node.inputs[-1]), constant(0, dtype=np.int64))
+    stacked = add.several(len(results), "Loop", batch, constant(True), body=loop)
+    _take_dtypes(add.graph.nodes[-1], results)
+    return stacked
 
 
 def _move_first_axis(add: Builder, x: Value, axis: int) -> Value:

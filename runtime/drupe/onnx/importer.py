@@ -9,13 +9,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 try:
     import onnx
 except ImportError as error:
     raise ImportError("reading an ONNX model needs: pip install 'drupe[onnx]'") from error
+# Before that release, it defines Attention wrongly, and its schemas may not be readable.
+if tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 23):
+    raise ImportError(f"onnx {onnx.__version__} is too old: pip install 'onnx>=1.23'")
 from google.protobuf.message import DecodeError
 
 from ..errors import InvalidArgument, Unsupported
@@ -23,18 +25,18 @@ from ..graph.ir import Array, Graph, Node, Value, constant
 from ..graph.vocabulary import OPERATORS
 from . import contrib, control, limits, schemas, structure, wire
 from .builder import Builder
-from .opsets import RULES
-from .tensors import CODES, Proto, Tensors, declared, dtype_of
+from .fallback import is_computed
+from .opsets import RULES, check_attention
+from .tensors import CODES, HALVES, Proto, Tensors, declared, dtype_of
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 
 # The specification defines these by other operators, which the library can run.
 INLINED = frozenset(
-    """Attention GeGLU MeanVarianceNormalization ReduceLogSum RotaryEmbedding SequenceMap Shrink
+    """Attention GeGLU RotaryEmbedding SequenceMap Shrink
     SwiGLU ThresholdedRelu""".split()  # noqa: SIM905
 )
 _FLAGS = frozenset(("ceil_mode", "count_include_pad", "keepdims", "linear_before_reset"))
-_HALVES = frozenset(map(np.dtype, (np.float16, ml_dtypes.bfloat16)))
 _Attribute = onnx.AttributeProto
 _CONSTANT_DTYPES = {"float": np.float32, "int": np.int64, "string": object}
 
@@ -91,8 +93,8 @@ def _about(what: str) -> Iterator[None]:
 def _opsets(imports: Sequence[Proto]) -> dict[str, int]:
     opsets = {"" if each.domain == "ai.onnx" else each.domain: each.version for each in imports}
     version = opsets.get("", schemas.LATEST)
-    if version > schemas.LATEST:
-        raise Unsupported(f"opset {version} is newer than the onnx package's {schemas.LATEST}")
+    if version > schemas.INSTALLED:
+        raise Unsupported(f"opset {version} is newer than the onnx package's {schemas.INSTALLED}")
     return opsets
 
 
@@ -123,7 +125,8 @@ class _Importer:
     def __init__(self, file: File) -> None:
         self.model, self.raw, self.tensors, self.count = file.model, file.raw, Tensors(file.path), 0
         self.inputs: set[Value] = set()
-        self.widens = _may_widen(file.model.graph)
+        self.map_dtypes: dict[Value | None, Any] = {}  # of the values, for inputs that are maps
+        self.widens = _may_widen(file.model)
         self.functions = {(f.domain, f.name, f.overload): f for f in file.model.functions}
 
     def main(self) -> Graph:
@@ -164,9 +167,11 @@ class _Importer:
             with _about(f"input {port.name!r}"):
                 value = Value(port.name, *declared(port.type), stored.pop(port.name, None))
                 self.inputs.add(value)
+                if port.type.HasField("map_type"):
+                    self.map_dtypes[value] = declared(port.type.map_type.value_type)[0]
                 if value.data is not None and value.data.dtype != value.dtype:
                     raise InvalidArgument(f"its initializer is {value.data.dtype}")
-                if n < len(dtypes) and (value.dtype is None or value.dtype in _HALVES):
+                if n < len(dtypes) and (value.dtype is None or value.dtype in HALVES):
                     value.dtype = dtypes[n]
                 scope.define(port.name, self.widened(add, value))
             graph.inputs.append(value)
@@ -184,7 +189,7 @@ class _Importer:
 
     def widened(self, add: Builder, value: Value | None) -> Value | None:
         """A model in f16 or bf16 computes in f32, which is the faster and the more exact."""
-        if not (value and self.widens and value.dtype in _HALVES):
+        if not (value and self.widens and value.dtype in HALVES):
             return value
         if value.data is not None and value not in self.inputs:
             return constant(value.data, value.name, np.float32)
@@ -221,10 +226,8 @@ class _Importer:
         schema = schemas.find(op, version, domain)
         if schema is None and (domain, op) not in contrib.RULES:
             raise Unsupported(f"no such operator is known in {domain or 'opset'} {version}")
-        if schema and not domain and version < limits.OLDEST_OPSET:
-            oldest = schemas.find(op, limits.OLDEST_OPSET)
-            if not oldest or oldest.source.since_version != schema.source.since_version:
-                raise Unsupported(f"its form before opset {limits.OLDEST_OPSET} is not offered")
+        if schema:
+            _check_offered(op, domain, schema.source.since_version)
 
         outputs = [Value(f"{scope.prefix}{name}") if name else None for name in names]
         node = Node(op, [*inputs], outputs, name=add.name)
@@ -243,6 +246,10 @@ class _Importer:
         schema.check(node)
         if op == "Constant":
             return [_constant(node)]
+        if op == "DictVectorizer":
+            node.output.dtype = self.map_dtypes.get(inputs[0], np.dtype(np.float32))
+        if op == "Attention":
+            check_attention(node)
         if op in INLINED and (body := _definition(schema, version, proto, inputs, given)):
             return self.call(body, inputs, given, add, scope)
         if not domain and op in RULES and (results := RULES[op](add, node, version)) is not None:
@@ -251,7 +258,7 @@ class _Importer:
                     result.name = f"{scope.prefix}{name}"
             return results
         if node.subgraphs and op not in OPERATORS:
-            raise Unsupported("it is not offered")
+            raise Unsupported("its subgraphs are not offered")
         add.keep(node, schemas.LATEST if op in OPERATORS and not domain else version, domain)
         return node.outputs
 
@@ -274,7 +281,8 @@ class _Importer:
             case _Attribute.SPARSE_TENSOR:
                 return self.tensors.sparse(attribute.sparse_tensor)
             case _Attribute.GRAPH:
-                return self.graph(attribute.g, scope, control.body_dtypes(node))
+                version = scope.opsets.get("", schemas.LATEST)
+                return self.graph(attribute.g, scope, control.body_dtypes(node, version))
             case _Attribute.TYPE_PROTO:
                 return onnx.TypeProto.FromString(attribute.tp.SerializeToString())
         raise Unsupported(f"the type of its attribute {attribute.name!r} is not offered")
@@ -301,10 +309,25 @@ class _Importer:
         return [scope.values.get(name) for name in function.output]
 
 
-def _may_widen(graph: Proto) -> bool:
+def _check_offered(op: str, domain: str, since: int) -> None:
+    """What loads is what the tests compare with an independent peer. `since` tells its form."""
+    name = f"{domain}.{op}" if domain else op
+    if not (is_computed(name) or name in RULES or name in INLINED or name == "Constant"):
+        raise Unsupported("it is not offered")
+    if since > limits.NEWEST_OPSETS.get(domain, 1):
+        raise Unsupported(f"its form of opset {since} is not offered")
+    if not domain and since < limits.OLDEST_OPSET:
+        oldest = schemas.find(op, limits.OLDEST_OPSET)
+        if not oldest or oldest.source.since_version != since:
+            raise Unsupported(f"its form before opset {limits.OLDEST_OPSET} is not offered")
+
+
+def _may_widen(model: Proto) -> bool:
     """Not where a tensor's bits or a sequence's elements could show it."""
+    graph = model.graph
     plain = all(p.type.HasField("tensor_type") for p in (*graph.input, *graph.output))
-    return plain and not any(node.op_type == "BitCast" for node in graph.node)
+    nodes = (node for each in (graph, *model.functions) for node in structure.walk(each.node))
+    return plain and not any(node.op_type == "BitCast" for node in nodes)
 
 
 def _attributes(proto: Proto, scope: _Scope) -> Iterator[tuple[str, tuple[Proto, _Scope]]]:
@@ -370,7 +393,7 @@ def _as_declared(add: Builder, value: Value, port: Proto) -> Value:
     """An output must have its own name, and show its declared shape."""
     dtype, shape = declared(port.type)
     add.name = port.name
-    if dtype in _HALVES and (value.dtype is None or value.dtype == np.float32):
+    if dtype in HALVES and (value.dtype is None or value.dtype == np.float32):
         value = add.cast(value, dtype)
     if dtype is not None and value.dtype is not None and dtype != value.dtype:
         raise InvalidArgument(f"it is declared as {dtype}, but is {value.dtype}")

@@ -51,6 +51,14 @@ def _axes(add: Builder, node: Node, version: int) -> None:
     _to_inputs(node, "axes")
 
 
+@rule("ReduceLogSum")
+def _log_sum(add: Builder, node: Node, version: int) -> Replacement:
+    if (dtype := operand(node).dtype) is None or dtype.kind in "iu":
+        return None
+    _axes(add, node, version)
+    return [add("Log", add("ReduceSum", *node.inputs, **node.attributes))]
+
+
 @rule("Split")
 def _split(add: Builder, node: Node, version: int) -> None:
     _to_inputs(node, "split")
@@ -100,19 +108,14 @@ def _softmax(add: Builder, node: Node, version: int) -> Replacement:
 def _resize(add: Builder, node: Node, version: int) -> Replacement:
     if version < 11:
         _to_inputs(node, "scales", dtype=np.float32)
-        scales = operand(node, 1)
-        shrinks = scales.data is not None and bool(np.all(scales.data <= 1))
-        mode = node.attributes.get("mode", "nearest")
-        resized = add(
-            "Resize",
-            operand(node),
-            None,
-            scales,
-            mode="linear" if mode == "bilinear" else mode,
-            coordinate_transformation_mode="asymmetric",
-            nearest_mode="ceil" if shrinks else "floor",
-        )
-        return [resized]
+        x, scales, one = operand(node), operand(node, 1), constant(1, dtype=np.float32)
+        mode = node.attributes.get("mode", "nearest").removeprefix("bi")
+        how = {"mode": mode, "coordinate_transformation_mode": "asymmetric"}
+        grows = node.op == "Upsample" or (scales.data is not None and np.all(scales.data >= 1))
+        if mode == "nearest" and not grows:  # it rounds up on the axes that shrink
+            x = add("Resize", x, None, add("Min", scales, one), nearest_mode="ceil", **how)
+            scales = add("Max", scales, one)
+        return [add("Resize", x, None, scales, nearest_mode="floor", **how)]
     if node.op == "Upsample":
         raise InvalidArgument("Resize replaced it in opset 10")
     # Opset 11 could leave an input out only by making it empty.
@@ -142,6 +145,27 @@ def _grid_sample(add: Builder, node: Node, version: int) -> Replacement:
     return [add("GridSample", *node.inputs, mode=mode, **node.attributes)]
 
 
+@rule("DFT")
+def _fourier(add: Builder, node: Node, version: int) -> None:
+    if version < 20:
+        node.attributes.setdefault("axis", 1)
+
+
+@rule("HammingWindow")
+def _hamming(add: Builder, node: Node, version: int) -> None:
+    if version < 29:
+        node.attributes.update(alpha=25 / 46, beta=21 / 46)
+
+
+def check_attention(node: Node) -> None:
+    # The schema lets the mask be of integers, but does not say what they mean.
+    if (mask := node.input(3)) and mask.dtype is not None and mask.dtype.kind in "iu":
+        raise Unsupported(f"a mask of {mask.dtype} is not offered")
+    # It is then not inlined, and onnx.reference gives a wrong fourth output.
+    if any(node.outputs[3:]) and any(value.dtype is None for value in node.reads()):
+        raise Unsupported("its fourth output is not offered for inputs out of a sequence")
+
+
 @rule("Scatter")
 def _scatter(add: Builder, node: Node, version: int) -> Replacement:
     return [add("ScatterElements", *node.inputs, **node.attributes)]
@@ -168,6 +192,16 @@ def _group_normalization(add: Builder, node: Node, version: int) -> Replacement:
     x, groups = operand(node), node.attributes.pop("num_groups")
     grouped = add("Reshape", x, integers(0, groups, -1))
     return [add.like(add("InstanceNormalization", grouped, *node.inputs[1:], **node.attributes), x)]
+
+
+@rule("MeanVarianceNormalization")
+def _standardise(add: Builder, node: Node, version: int) -> Replacement:
+    """The specification's function subtracts two squares, which loses the variance's digits."""
+    x, axes = operand(node), integers(*node.attributes.get("axes", (0, 2, 3)))
+    centred = add("Sub", x, add("ReduceMean", x, axes))
+    deviation = add("Sqrt", add("ReduceMean", add("Mul", centred, centred), axes))
+    epsilon = add.number(node.attributes.get("epsilon", 1e-9), x)
+    return [add("Div", centred, add("Add", deviation, epsilon))]
 
 
 @rule("Dropout")

@@ -9,15 +9,21 @@ import onnx
 
 from ..errors import InvalidArgument
 from ..graph.ir import Node
+from .limits import NEWEST_OPSETS
 from .tensors import TYPE_NAMES, DType, dtype_of
 
-LATEST: int = onnx.defs.onnx_opset_version()
+INSTALLED: int = onnx.defs.onnx_opset_version()
+LATEST = min(INSTALLED, NEWEST_OPSETS[""])
 
 _TENSORS = {f"tensor({name})": dtype for dtype, name in TYPE_NAMES.items()}
 _Option = onnx.defs.OpSchema.FormalParameterOption
 _TYPE_ATTRIBUTES = ("dtype", "output_dtype", "output_datatype")
 # Where neither an input nor one of those attributes gives the first output's type.
-_DEFAULT_OUTPUT = {"QuantizeLinear": np.uint8, "Multinomial": np.int32}
+_DEFAULT_OUTPUT = {"QuantizeLinear": np.uint8, "Multinomial": np.int32} | dict.fromkeys(
+    """BlackmanWindow ConstantOfShape HammingWindow HannWindow MelWeightMatrix RandomNormal
+    RandomUniform""".split(),  # noqa: SIM905
+    np.float32,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,13 +62,19 @@ class Schema:
                 raise InvalidArgument(f"it cannot have {len(given)} {what}")
         if missing := self.required - node.attributes.keys():
             raise InvalidArgument(f"its attribute {min(missing)!r} is missing")
-        bound = self._bind_inputs(node)
-        for index, value in enumerate(node.outputs):
+        for index, (value, dtype) in enumerate(
+            zip(node.outputs, self.output_dtypes(node), strict=True)
+        ):
             operand = self.outputs[min(index, len(self.outputs) - 1)]
             if value is not None:
-                value.dtype = _output_dtype(node, operand, bound)
+                value.dtype = dtype
             elif not operand.optional and node.op not in ("If", "Loop", "Scan"):
                 raise InvalidArgument(f"its output {operand.name} is missing")
+
+    def output_dtypes(self, node: Node) -> list[DType | None]:
+        bound, last = self._bind_inputs(node), len(self.outputs) - 1
+        operands = (self.outputs[min(index, last)] for index in range(len(node.outputs)))
+        return [_output_dtype(node, operand, bound) for operand in operands]
 
     def _bind_inputs(self, node: Node) -> dict[str | None, DType | None]:
         bound: dict[str | None, DType | None] = {}
@@ -97,8 +109,9 @@ def _output_dtype(node: Node, operand: Operand, bound: dict[str | None, Any]) ->
     if "to" in attributes:
         return attributes["to"]
     for name in _TYPE_ATTRIBUTES:
-        if attributes.get(name):
-            return dtype_of(attributes[name])
+        if name in attributes and attributes[name] != 0:
+            given = attributes[name]
+            return given if isinstance(given, np.dtype) else dtype_of(given)
     match node.op:
         case "ConstantOfShape" if "value" in attributes:
             return attributes["value"].dtype
@@ -108,8 +121,6 @@ def _output_dtype(node: Node, operand: Operand, bound: dict[str | None, Any]) ->
             return node.inputs[1] and node.inputs[1].dtype
         case "Bernoulli" | "EyeLike" | "RandomNormalLike" | "RandomUniformLike":
             return first and first.dtype
-        case "ConstantOfShape" | "RandomNormal" | "RandomUniform":
-            return np.dtype(np.float32)
     return np.dtype(_DEFAULT_OUTPUT[node.op]) if node.op in _DEFAULT_OUTPUT else None
 
 

@@ -15,6 +15,14 @@ def _subgraphs(node: Proto) -> list[Proto]:
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
+def walk(nodes: Iterable[Proto]) -> Iterator[Proto]:
+    """With those of their subgraphs."""
+    for node in nodes:
+        yield node
+        for graph in _subgraphs(node):
+            yield from walk(graph.node)
+
+
 def _free_names(node: Proto) -> Iterator[str]:
     """What it reads, in its subgraphs too."""
     yield from node.input

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 import onnx
 
@@ -19,6 +20,7 @@ _DTYPES: dict[int, DType] = {
     code: np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
     for code in onnx.helper.get_all_tensor_dtypes()
 }
+HALVES = frozenset(map(np.dtype, (np.float16, ml_dtypes.bfloat16)))
 CODES = {dtype: code for code, dtype in _DTYPES.items()}
 # As the specification writes them, such as "float" and "int64".
 TYPE_NAMES = {dtype: onnx.TensorProto.DataType.Name(code).lower() for dtype, code in CODES.items()}

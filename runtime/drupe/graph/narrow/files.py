@@ -162,7 +162,7 @@ def _on_integers(graph: Graph, node: Node, readers: list[Node | None]) -> None:
     if weights is not None:
         inputs = [x, constant(weights, w.name), None, None, x_zero]
         make_narrow(node, op, inputs, to=F32 if is_cast else I32)
-    elif is_cast:  # weights of nine bits
+    elif is_cast and (not x_zero or x_zero.shape in ((), (1,))):  # weights of nine bits
         centred = graph.add("Cast", x, to=F32)
         if x_zero:
             zero = graph.add("Cast", x_zero, to=F32)

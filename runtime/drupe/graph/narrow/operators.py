@@ -67,7 +67,11 @@ def make_narrow(node: Node, op: str, inputs: list[Any], zero: int = 0, to: Any =
     def fallback(
         x: Array, w: Array, bias: Any = None, scale: Any = None, varying: Any = None
     ) -> Any:
-        centred = x.astype(float) - (zero if varying is None else varying.item())
+        if varying is not None:  # one for all, or one for each row
+            varying = (
+                varying.item() if varying.size == 1 else varying.reshape(*varying.shape[:-2], -1, 1)
+            )
+        centred = x.astype(float) - (zero if varying is None else varying)
         (y,) = evaluate(plain, [centred, w.astype(float)])
         along = (-1,) if op == "MatMul" else (-1, *[1] * (y.ndim - 2))
         y = y if scale is None else y * scale.reshape(along)

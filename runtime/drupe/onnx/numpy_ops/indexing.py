@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...graph.ir import Array
+from .table import computes
 
 _COMBINE = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
@@ -23,32 +24,42 @@ def _scatter(data: Array, index: tuple[Array, ...], updates: Array, reduction: s
         result[index] = updates
     elif reduction in _COMBINE:
         _COMBINE[reduction].at(result, index, updates)
+    elif reduction == "mean":  # of the updates and of what was there
+        sums = _scatter(data.astype(np.longdouble), index, updates, "add")
+        mean = sums / _scatter(np.ones(data.shape), index, np.ones(updates.shape), "add")
+        return mean if data.dtype.kind == "f" else np.floor(mean)
     else:
-        return NotImplemented
+        raise ValueError(f"{reduction} is not a reduction")
     return result
 
 
+@computes("GatherElements")
 def gather_elements(data: Array, indices: Array, *, axis: int = 0) -> Any:
     return data[_elements(data, indices, axis)]
 
 
+@computes("ScatterElements")
 def scatter_elements(
     data: Array, indices: Array, updates: Array, *, axis: int = 0, reduction: str = "none"
 ) -> Any:
     return _scatter(data, _elements(data, indices, axis), updates, reduction)
 
 
+@computes("GatherND")
 def gather_nd(data: Array, indices: Array, *, batch_dims: int = 0) -> Any:
     batches = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
     return data[(*batches, *np.moveaxis(indices, -1, 0))]
 
 
+@computes("ScatterND")
 def scatter_nd(data: Array, indices: Array, updates: Array, *, reduction: str = "none") -> Any:
-    if not indices.shape[-1]:
-        return NotImplemented
+    if not indices.shape[-1]:  # each update is of the whole tensor
+        first = np.zeros((*indices.shape[:-1], 1), np.int64)
+        return scatter_nd(data[None], first, updates, reduction=reduction)[0]
     return _scatter(data, tuple(np.moveaxis(indices, -1, 0)), updates, reduction)
 
 
+@computes("TopK")
 def top_k(x: Array, k: Array, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> Any:
     """Of equals, the earlier comes first."""
     size = x.shape[axis]
@@ -62,23 +73,33 @@ def top_k(x: Array, k: Array, *, axis: int = -1, largest: int = 1, sorted: int =
     return np.take_along_axis(x, indices, axis), indices
 
 
+@computes("OneHot")
 def one_hot(indices: Array, depth: Array, values: Array, *, axis: int = -1) -> Any:
     count, whole = int(depth.item()), indices.astype(np.int64)
     hits = np.where(whole < 0, whole + count, whole)[..., None] == np.arange(count)
     return np.moveaxis(values[hits.astype(np.intp)], -1, axis)
 
 
-def zip_map(x: Array, *, classlabels_int64s: Any = (), classlabels_strings: Any = ()) -> Any:
-    labels = classlabels_int64s or classlabels_strings
-    return [dict(zip(labels, row, strict=True)) for row in np.atleast_2d(x).tolist()]
+@computes("NonZero")
+def non_zero(x: Array) -> Any:
+    return np.argwhere(x.astype(bool)).T
 
 
-def optional_element(x: Any) -> Any:
-    if x is None:
-        raise ValueError("it is empty")
-    return x
+@computes("Compress")
+def compress(x: Array, condition: Array, *, axis: int | None = None) -> Any:
+    return np.compress(condition, x, axis)
 
 
+@computes("Unique")
+def unique(x: Array, *, axis: int | None = None, sorted: int = 1) -> Any:
+    # NumPy finds the unique rows of numbers only, so each value stands as its rank.
+    ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
+    _, first, inverse, counts = np.unique(ranks, True, True, True, axis)
+    order = np.arange(len(first)) if sorted else first.argsort()
+    return x.take(first[order], axis), first[order], order.argsort()[inverse.ravel()], counts[order]
+
+
+@computes("ReverseSequence")
 def reverse_sequence(x: Array, lengths: Array, *, batch_axis: int = 1, time_axis: int = 0) -> Any:
     by_time = np.moveaxis(x, (time_axis, batch_axis), (0, 1))
     if lengths.shape != by_time.shape[1:2] or np.any((lengths < 0) | (lengths > len(by_time))):
@@ -88,6 +109,7 @@ def reverse_sequence(x: Array, lengths: Array, *, batch_axis: int = 1, time_axis
     return np.moveaxis(by_time[sources, np.arange(len(lengths))], (0, 1), (time_axis, batch_axis))
 
 
+@computes("NonMaxSuppression")
 def non_max_suppression(
     boxes: Array,
     scores: Array,

@@ -1,37 +1,47 @@
-"""The usual forms of quantising, which loading a file works out for its weights."""
+"""Quantising and its reverse."""
 
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from ...graph.ir import Array
+from .casts import cast, plain
+from .table import computes
 
 
-def _along(x: Array, given: Array, axis: int) -> Array:
+def _along(x: Array, given: Array | None, axis: int = 1, block_size: int = 0, **_: int) -> Any:
+    """Scales or zero points: one for all, for each place on an axis, or for each block of them."""
+    if given is None:
+        return 0
+    given = plain(given)
     if given.size == 1:
         return given.reshape(())
+    if block_size:
+        return given.take(np.arange(x.shape[axis]) // block_size, axis)
     return given.reshape(x.shape[axis], *[1] * (x.ndim - 1 - axis % x.ndim))
 
 
-def _is_usual(scale: Array, integers: Array, others: dict[str, int]) -> bool:
-    is_whole = not others.get("block_size") and not others.get("precision")
-    return is_whole and scale.dtype == np.float32 and integers.dtype.kind in "iu"
-
-
+@computes("QuantizeLinear")
 def quantize(
-    x: Array, scale: Array, zero: Array | None = None, *, axis: int = 1, **others: int
+    x: Array,
+    scale: Array,
+    zero: Array | None = None,
+    *,
+    output_dtype: np.dtype[Any] | None = None,
+    saturate: int = 1,
+    **how: int,
 ) -> Any:
-    zero = np.zeros((), np.uint8) if zero is None and not others.get("output_dtype") else zero
-    if zero is None or not _is_usual(scale, zero, others):
-        return NotImplemented
-    steps = np.rint(x / _along(x, scale, axis)) + _along(x, zero, axis)
-    return np.clip(steps, np.iinfo(zero.dtype).min, np.iinfo(zero.dtype).max)
+    """It divides in f32 at least, whatever `precision` says."""
+    to = zero.dtype if zero is not None else np.dtype(output_dtype or np.uint8)
+    steps = x / _along(x, scale, **how)
+    if "int" not in to.name:
+        return cast(np.asarray(steps + _along(x, zero, **how)), to=to, saturate=saturate)
+    limits = ml_dtypes.iinfo(to)  # type: ignore[no-untyped-call]
+    whole = np.clip(np.rint(steps) + _along(x, zero, **how), limits.min, limits.max)
+    return cast(np.asarray(whole), to=to)
 
 
-def dequantize(
-    q: Array, scale: Array, zero: Array | None = None, *, axis: int = 1, **others: int
-) -> Any:
-    if not _is_usual(scale, q, others):
-        return NotImplemented
-    centred = q.astype(np.float32) - (0 if zero is None else _along(q, zero, axis))
-    return centred * _along(q, scale, axis)
+@computes("DequantizeLinear")
+def dequantize(q: Array, scale: Array, zero: Array | None = None, **how: int) -> Any:
+    return (q.astype(np.float32) - _along(q, zero, **how)) * _along(q, scale, **how)

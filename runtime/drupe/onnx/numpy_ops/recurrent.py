@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM with all options. onnx.reference ignores lengths, clip and activations."""
+"""RNN, GRU and LSTM with all options."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ...graph.ir import Array
+from .table import computes
 
 Activation: TypeAlias = Callable[[Array], Array]
 # Takes the direction, its activations, a step's input and the states, and returns the next states.
@@ -80,6 +81,7 @@ def _biases(b: Array | None, w: Array) -> list[Array]:
     return np.split(np.zeros((len(w), 2 * w.shape[1]), w.dtype) if b is None else b, 2, axis=1)
 
 
+@computes("RNN")
 def rnn(
     x: Array,
     w: Array,
@@ -99,6 +101,7 @@ def rnn(
     return _unroll(cell, ("Tanh",), x, r, lengths, [h], **options)
 
 
+@computes("GRU")
 def gru(
     x: Array,
     w: Array,
@@ -127,6 +130,7 @@ def gru(
     return _unroll(cell, ("Sigmoid", "Tanh"), x, r, lengths, [h], **options)
 
 
+@computes("LSTM")
 def lstm(
     x: Array,
     w: Array,

@@ -1,16 +1,16 @@
-"""Operators that interpolate."""
+"""Resize."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ...graph.ir import Array
+from .table import computes
 
 
-def _sources(mode: str, size: int, count: int, scale: float) -> Any:
-    """Where in the input each output lies."""
+def _sources(mode: str, size: int, count: int, scale: float, start: Any, end: Any) -> Any:
+    """Where in the input each output lies. `start` and `end` bound the region of interest."""
     at, exact = np.arange(count, dtype=np.float32), np.float32(scale)
     match mode:
         case "half_pixel":
@@ -25,6 +25,10 @@ def _sources(mode: str, size: int, count: int, scale: float) -> Any:
             return at / exact
         case "tf_half_pixel_for_nn":
             return (at + 0.5) / exact
+        case "tf_crop_and_resize" if count > 1:
+            return start * (size - 1) + at * (end - start) * (size - 1) / (count - 1)
+        case "tf_crop_and_resize":
+            return at + (start + end) / 2 * (size - 1)
     raise ValueError(f"{mode} is not a coordinate_transformation_mode")
 
 
@@ -39,7 +43,7 @@ def _nearest(at: Array, rounding: str) -> Any:
     return choices[rounding].astype(np.int64)
 
 
-def _weights(mode: str, distance: Array, a: float) -> Any:
+def weights_of(mode: str, distance: Array, a: float) -> Any:
     if mode == "linear":
         return np.maximum(1 - distance, 0)
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
@@ -47,6 +51,7 @@ def _weights(mode: str, distance: Array, a: float) -> Any:
     return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
 
 
+@computes("Resize")
 def resize(
     x: Array,
     roi: Array | None = None,
@@ -64,9 +69,10 @@ def resize(
     extrapolation_value: float = 0.0,
 ) -> Any:
     """One axis at a time."""
-    if coordinate_transformation_mode == "tf_crop_and_resize":
-        return NotImplemented
     axes = axes or range(x.ndim)
+    crops = coordinate_transformation_mode == "tf_crop_and_resize"
+    regions: Any = np.reshape(roi, (2, -1)).T if crops and roi is not None else [(0, 1)] * len(axes)
+    outside: Any = False
     before = np.array([x.shape[axis] for axis in axes])
     if sizes is not None and sizes.size:
         factors, counts = sizes / before, sizes
@@ -77,56 +83,31 @@ def resize(
         factors, counts = scales, (scales * before.astype(np.float32)).astype(np.int64)
     else:
         raise ValueError("it needs sizes, or scales above zero")
+    if mode != "nearest" and x.dtype.kind not in "fiu":
+        raise NotImplementedError(f"{mode} resizing of {x.dtype} is not offered")
     y = x if mode == "nearest" else x.astype(np.promote_types(x.dtype, np.float32))
-    for axis, size, count, scale in zip(axes, before, counts, factors.tolist(), strict=True):
-        if count == size and scale == 1:
+    rows = zip(axes, before.tolist(), counts.tolist(), factors.tolist(), regions, strict=True)
+    for axis, size, count, scale, (start, end) in rows:
+        if (count, scale, start, end) == (size, 1, 0, 1):
             continue
-        at = _sources(coordinate_transformation_mode, int(size), int(count), scale)
+        at = _sources(coordinate_transformation_mode, size, count, scale, start, end)
+        along = (-1, *[1] * (x.ndim - 1 - axis % x.ndim))
+        if crops:
+            outside = outside | ((at < 0) | (at > size - 1)).reshape(along)
         if mode == "nearest":
             y = y.take(_nearest(at, nearest_mode), axis, mode="clip")
             continue
         sharpness = min(scale, 1) if antialias else 1
         reach = int(np.ceil({"linear": 1, "cubic": 2}[mode] / sharpness))
         taps = np.floor(at).astype(np.int64) + np.arange(1 - reach, reach + 1)[:, None]
-        weights = _weights(mode, abs(taps - at) * sharpness, cubic_coeff_a)
+        weights = weights_of(mode, abs(taps - at) * sharpness, cubic_coeff_a)
         if exclude_outside:
             weights *= (taps >= 0) & (taps < size)
         weights = (weights / weights.sum(0)).astype(y.dtype)
-        along = (-1, *[1] * (x.ndim - 1 - axis % x.ndim))
         terms = zip(taps, weights, strict=True)
         y = np.asarray(sum(y.take(tap, axis, mode="clip") * w.reshape(along) for tap, w in terms))
+    if crops:
+        y = np.where(outside, np.array(extrapolation_value).astype(y.dtype), y)
     if y.dtype != x.dtype and x.dtype.kind in "iu":
         return np.rint(y).clip(np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
     return y
-
-
-def grid_sample(
-    x: Array,
-    grid: Array,
-    *,
-    mode: str = "linear",
-    padding_mode: str = "zeros",
-    align_corners: int = 0,
-) -> Any:
-    if mode not in ("linear", "nearest") or x.dtype not in (np.float32, np.float64):
-        return NotImplemented
-    taps = []  # for each spatial axis, its indices and their weights
-    for size, at in zip(x.shape[2:], np.moveaxis(grid, -1, 0)[::-1], strict=True):
-        low, span = (0, size - 1) if align_corners else (-0.5, size)
-        at = (at + 1) / 2 * span
-        if padding_mode == "reflection" and span:
-            at = span - abs(at % (2 * span) - span)
-        at = at + low if padding_mode == "zeros" else (at + low).clip(0, size - 1)
-        below = np.floor(at)
-        pairs = [(below, below + 1 - at), (below + 1, at - below)]
-        if mode == "nearest":
-            pairs = [(np.rint(at), np.ones_like(at))]
-        weighed = [(i, np.where((i >= 0) & (i < size), w, 0)) for i, w in pairs]
-        taps.append([(i.astype(np.int64).clip(0, size - 1), w) for i, w in weighed])
-    pixels = np.moveaxis(x, 1, -1)
-    images = np.arange(len(x)).reshape(-1, *[1] * len(taps))
-    y = np.zeros((*grid.shape[:-1], x.shape[1]), x.dtype)
-    for corner in itertools.product(*taps):
-        indices, weights = zip(*corner, strict=True)
-        y += pixels[(images, *indices)] * np.prod(weights, axis=0)[..., None]
-    return np.moveaxis(y, -1, 1)

@@ -1,5 +1,6 @@
 """Operators that slide a window, computed one tap at a time over the whole tensor."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...graph.ir import Array
+from .table import OPERATORS, computes
 
 
 class _Axis(NamedTuple):
@@ -76,6 +78,7 @@ def _pooled(
     return (x[index] for _, index in _taps(axes, counts))
 
 
+@computes("MaxPool")
 def max_pool(x: Array, *, storage_order: int = 0, **window: Any) -> Any:
     """With each maximum's place in the whole of x. Of equals, it is the first."""
     least = np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf
@@ -89,13 +92,58 @@ def max_pool(x: Array, *, storage_order: int = 0, **window: Any) -> Any:
     return y, indices
 
 
+@computes("AveragePool")
 def average_pool(x: Array, *, count_include_pad: int = 0, **window: Any) -> Any:
-    x = x.astype(np.promote_types(x.dtype, np.float32), copy=False)
     ones = np.ones((1, 1, *x.shape[2:]), x.dtype)
     counts = sum(_pooled(ones, bool(count_include_pad), 0, **window))
     return sum(_pooled(x, 0, 0, **window)) / counts
 
 
+@computes("LpPool")
+def norm_pool(x: Array, *, p: int = 2, **window: Any) -> Any:
+    return sum(_pooled(abs(x) ** p, 0, 0, **window)) ** (1 / p)
+
+
+def _whole(function: Any, x: Array) -> Any:
+    return function(x, tuple(range(2, x.ndim)), keepdims=True)
+
+
+OPERATORS.update(
+    GlobalAveragePool=lambda x: _whole(np.mean, x),
+    GlobalLpPool=lambda x, p=2: _whole(np.sum, abs(x) ** p) ** (1 / p),
+    GlobalMaxPool=lambda x: _whole(np.max, x),
+)
+
+
+@computes("MaxUnpool")
+def unpool(
+    x: Array, places: Array, shape: Any = None, *, kernel_shape: Sequence[int], **window: Any
+) -> Any:
+    axes = zip(_axes(kernel_shape, **window), x.shape[2:], strict=True)
+    pixels = [
+        (size - 1) * axis.stride + axis.span - axis.before - axis.after for axis, size in axes
+    ]
+    y = np.zeros((*x.shape[:2], *pixels) if shape is None else shape, x.dtype)
+    y.put(places, x)
+    return y
+
+
+@computes("Col2Im")
+def fold_columns(x: Array, image: Array, block: Array, **window: Any) -> Any:
+    if x.dtype.kind in "OSU":
+        raise NotImplementedError("it does not add text")
+    axes = _axes(block.tolist(), **window)
+    whole = [axis.before + size + axis.after for axis, size in zip(axes, image, strict=True)]
+    counts = [(size - axis.span) // axis.stride + 1 for axis, size in zip(axes, whole, strict=True)]
+    blocks = x.reshape(len(x), x.shape[1] // math.prod(block), *block, *counts)
+    y = np.zeros((*blocks.shape[:2], *whole), x.dtype)
+    for tap, index in _taps(axes, counts):
+        y[index] += blocks[:, :, *tap]
+    kept: Any = (..., *(slice(a.before, n - a.after) for a, n in zip(axes, whole, strict=True)))
+    return y[kept]
+
+
+@computes("ConvTranspose")
 def conv_transpose(
     x: Array,
     w: Array,
@@ -130,10 +178,10 @@ def conv_transpose(
     return y if b is None else y + b.reshape(-1, *[1] * len(axes))
 
 
+@computes("LRN")
 def local_response_normalization(
     x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Any:
-    x = x.astype(np.promote_types(x.dtype, np.float32), copy=False)
     padding = [(0, 0), ((size - 1) // 2, size // 2)] + [(0, 0)] * (x.ndim - 2)
     squares = np.pad(np.square(x), padding)
     return (
@@ -141,6 +189,7 @@ def local_response_normalization(
     )
 
 
+@computes("MaxRoiPool")
 def max_roi_pool(
     x: Array, regions: Array, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0
 ) -> Any:
