@@ -8,6 +8,8 @@ import onnx
 
 from drupe.graph.planner import LOWERINGS
 from drupe.graph.vocabulary import OPERATORS
+from drupe.onnx import numpy_ops
+from drupe.onnx.fallback import BY_REFERENCE
 from drupe.onnx.importer import INLINED
 from drupe.onnx.opsets import RULES
 
@@ -29,25 +31,38 @@ def outcome(case: object) -> str:
         return "failed"
 
 
+def listed(ops: set[str]) -> str:
+    return textwrap.fill(", ".join(sorted(op.rpartition(".")[2] for op in ops)) + ".", 100)
+
+
 def main() -> None:
-    rows, others, failed, totals = [], [], [], [0, 0]
+    rows, failed, totals = [], [], [0, 0]
+    others = {*numpy_ops.OPERATORS, *BY_REFERENCE}
     for op, cases in sorted(cases_of().items()):
         outcomes = {case.name: outcome(case) for case in cases if is_f32(case)}
         wrong = [name for name, each in outcomes.items() if each == "failed"]
         count, inside = len(outcomes), [*outcomes.values()].count("library")
         failed += wrong
         totals = [totals[0] + count, totals[1] + count - len(wrong)]
-        if (count and op in OPERATORS) or (inside and op in {*LOWERINGS, *INLINED, *RULES}):
+        if (
+            (count and op in OPERATORS)
+            or (inside and op in {*LOWERINGS, *INLINED, *RULES})
+            or op in INLINED
+        ):
             rows.append(f"| {op} | {count} | {count - len(wrong)} | {inside} |")
-        elif len(wrong) < count:
-            others.append(op)
+            others.discard(op)
+    learning = {op for op in others if op.startswith("ai.onnx.ml")}
     lines = [
         f"With onnx {onnx.__version__}, {totals[1]} of {totals[0]} cases pass.",
         "\n## In the library\n",
         "| Operator | Cases | Passed | With no fallback |\n|---|--:|--:|--:|",
         *rows,
         "\n## As fallbacks\n",
-        textwrap.fill(", ".join(others) + ".", 100),
+        listed(others - learning - BY_REFERENCE),
+        "\nFrom `ai.onnx.ml`:",
+        listed(learning),
+        "\nOn `onnx.reference`:",
+        listed(others & BY_REFERENCE - INLINED),
         "\n## Cases that fail\n",
         *(f"- `{name}`: {DISPUTED.get(name, 'unexplained')}." for name in failed),
     ]

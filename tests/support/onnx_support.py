@@ -5,6 +5,8 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
+onnxruntime.set_default_logger_severity(4)
+
 
 def model(text, opset=17, functions="", domains=(), **initializers):
     """`text` is a graph in ONNX's own syntax, without its name."""
