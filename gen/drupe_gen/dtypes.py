@@ -17,6 +17,7 @@ BF16 = Dtype("bf16", 2, "uint16_t", floating=True)
 F16 = Dtype("f16", 2, "uint16_t", floating=True)
 I8 = Dtype("i8", 1, "int8_t", floating=False)
 U8 = Dtype("u8", 1, "uint8_t", floating=False)
+I64 = Dtype("i64", 8, "int64_t", floating=False)
 
 # In the order of drupe_dtype, whose values are fixed: add types at the end only.
-DTYPES = (F32, I32, BF16, F16, I8, U8)
+DTYPES = (F32, I32, BF16, F16, I8, U8, I64)

@@ -19,6 +19,7 @@ _NUMPY_NAMES = {
     "f16": "float16",
     "i8": "int8",
     "u8": "uint8",
+    "i64": "int64",
 }
 
 
@@ -83,8 +84,8 @@ def dtype_code(dtype: Any, argument: str = "dtype") -> int:
     if isinstance(name, str) and name in _DTYPE_CODES:
         return _DTYPE_CODES[name]
     raise InvalidArgument(
-        f"{argument} must be 'f32' or 'i32', or the narrow 'bf16', 'f16', 'i8' or 'u8', "
-        f"not {reprlib.repr(dtype)}"
+        f"{argument} must be 'f32' or 'i32', the narrow 'bf16', 'f16', 'i8' or 'u8', or "
+        f"'i64', not {reprlib.repr(dtype)}"
     )
 
 
@@ -100,10 +101,10 @@ def encode_format(tag: Any, name: str = "format") -> bytes:
 class MemoryDesc:
     """A tensor's dims, dtype and layout. It is immutable.
 
-    `dims` is in logical order whatever the layout, `dtype` is "f32", "i32", "bf16", "f16", "i8"
-    or "u8", and `format` is a tag such as "nhwc" or "aBcd8b", or "any" to leave the choice to a
-    primitive. Two descriptors are equal when dims, dtype and size agree and every element lies at
-    the same offset.
+    `dims` is in logical order whatever the layout, `dtype` is "f32", "i32", "i64", "bf16", "f16",
+    "i8" or "u8", and `format` is a tag such as "nhwc" or "aBcd8b", or "any" to leave the choice to
+    a primitive. Two descriptors are equal when dims, dtype and size agree and every element lies
+    at the same offset.
     """
 
     __slots__ = ("__weakref__", "_blocks", "_dims", "_dtype", "_handle", "_size", "_strides")

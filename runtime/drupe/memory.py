@@ -145,8 +145,8 @@ def _describe(shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[
         wanted = "np.int32" if dtype.kind in "iu" else "np.float32"
         found = f"has dtype {dtype}" if dtype.isnative else f"has the wrong byte order ({dtype})"
         raise InvalidArgument(
-            f"{found}, and Drupe takes native float32, int32, bfloat16, float16, int8 or uint8; "
-            f"convert it with .astype({wanted})"
+            f"{found}, and Drupe takes native float32, int32, int64, bfloat16, float16, int8 or "
+            f"uint8; convert it with .astype({wanted})"
         )
     if not 1 <= len(shape) <= lib.DRUPE_MAX_DIMS:
         raise InvalidArgument(f"has {len(shape)} axes; the limit is 1 to {lib.DRUPE_MAX_DIMS}")

@@ -1,4 +1,5 @@
-/* Elements of every dtype to and from f32, one at a time. Narrowing rounds to nearest even. */
+/* Elements of any dtype but i64 to and from f32, one at a time. Narrowing rounds to nearest even.
+ */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>

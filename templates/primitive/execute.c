@@ -30,6 +30,9 @@ static drupe_status refuse_mismatch(const primitive_arg *arg, const drupe_md *gi
     if (given->ndims != wanted->ndims ||
         memcmp(given->dims, wanted->dims, wanted->ndims * sizeof *wanted->dims))
         text_add(&out, ": the dims differ, so reshape it or create a primitive for its dims");
+    else if (given->dtype == DRUPE_I64 && dtype_size(wanted->dtype) == ELEMENT)
+        text_add(&out, ": the dtypes differ, so convert it, in Python with .astype(np.%s32)",
+                 wanted->dtype == DRUPE_I32 ? "int" : "float");
     else if (given->dtype != wanted->dtype) text_add(&out, ": the dtypes differ, so convert it");
     else
         text_add(&out,
@@ -41,7 +44,7 @@ static drupe_status refuse_mismatch(const primitive_arg *arg, const drupe_md *gi
 
 static drupe_status take_buffer(const drupe_primitive *self, const drupe_buffer *buffer,
                                 void **data) {
-    static float nothing; /* stands for an empty tensor, as NULL stands for an absent one */
+    static int64_t nothing; /* stands for an empty tensor, as NULL stands for an absent one */
     int id = buffer->arg;
     const primitive_arg *arg = primitive_find_arg(self, id);
     if (!arg) return refuse_unknown(self, id);

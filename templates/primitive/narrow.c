@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "tensor/md.h"
+
 drupe_narrow_options drupe_narrow_defaults(void) {
     return (drupe_narrow_options){sizeof(drupe_narrow_options), .dst_dtype = -1, .dst_scale = 1};
 }
@@ -14,6 +16,8 @@ drupe_status check_zero_point(const char *name, int zero_point, drupe_dtype dtyp
 }
 
 static drupe_status check_operands(drupe_dtype src, drupe_dtype weights, bool half_weights) {
+    TRY(refuse_i64(src, "src"));
+    TRY(refuse_i64(weights, "weights"));
     if (src == DRUPE_F16)
         return fail(DRUPE_UNSUPPORTED, "src: f16 is for storage only; reorder it to f32 or bf16");
     drupe_dtype wanted = dtype_size(src) == 1 ? DRUPE_I8 : src;
@@ -28,7 +32,7 @@ static drupe_status choose_dst(int *dst, drupe_dtype src) {
     bool bytes = dtype_size(src) == 1;
     if (*dst == -1) *dst = bytes ? DRUPE_F32 : src;
     REQUIRE((unsigned)*dst < DTYPE_COUNT, "dst_dtype is %d, which is no drupe_dtype", *dst);
-    bool offered = bytes ? dtype_size(*dst) != 2
+    bool offered = bytes ? dtype_size(*dst) != 2 && *dst != DRUPE_I64
                          : *dst == (int)src || (src == DRUPE_BF16 && *dst == DRUPE_F32);
     REQUIRE(offered, "dst_dtype is %s, but a src of %s gives %s", dtype_name(*dst), dtype_name(src),
             bytes               ? "f32, u8, i8 or i32"

@@ -124,7 +124,7 @@ void copy_box(const backend *kernels, const int64_t *extent, const drupe_md *fro
                to_data);
 }
 
-static const uint32_t ZERO = 0;
+static const uint64_t ZERO = 0;
 static const drupe_md ONE_ELEMENT; /* all its strides are zero */
 
 static void fill_padding_share(copier by, const drupe_md *md, void *data, const void *value) {

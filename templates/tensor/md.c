@@ -47,6 +47,7 @@ drupe_status md_lay_out(drupe_md *md, const char *name, const int *order) {
     }
     md->kind = MD_STRIDED;
     md->size = md_element_count(md) ? stride * dtype_size(md->dtype) : 0;
+    REQUIRE(md->size <= MAX_BYTES, TOO_LARGE, name);
     return DRUPE_OK;
 }
 
@@ -83,7 +84,16 @@ drupe_status md_init_strided(drupe_md *md, const char *name, int ndims, const in
     }
     made.kind = MD_STRIDED;
     made.size = empty ? 0 : span * dtype_size(dtype);
+    REQUIRE(made.size <= MAX_BYTES, TOO_LARGE, name);
     *md = made;
+    return DRUPE_OK;
+}
+
+drupe_status refuse_i64(drupe_dtype dtype, const char *name) {
+    REQUIRE(dtype != DRUPE_I64,
+            "%s is i64, which this primitive does not compute with; convert it, in Python with "
+            ".astype(np.int32) or .astype(np.float32)",
+            name);
     return DRUPE_OK;
 }
 

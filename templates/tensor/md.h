@@ -42,6 +42,9 @@ drupe_status md_init(drupe_md *md, const char *name, int ndims, const int64_t *d
 drupe_status md_init_strided(drupe_md *md, const char *name, int ndims, const int64_t *dims,
                              drupe_dtype dtype, const int64_t *strides);
 
+/* For whatever computes with kernels, none of which takes i64. */
+drupe_status refuse_i64(drupe_dtype dtype, const char *name);
+
 /* Whether dims, dtype and size agree and every element lies at the same offset. */
 bool md_equal(const drupe_md *a, const drupe_md *b);
 

@@ -274,12 +274,27 @@ static bool join_elements(nest *n, const copier *by, int bytes) {
     return true;
 }
 
+/* Elements of 64 bits become twice as many of 32. One whose halves are equal, as those of 0 are,
+ * can fill a run. */
+static void split_elements(nest *n) {
+    enum { WIDE = 2 * ELEMENT };
+    bool fills = !memcmp(n->from, n->from + ELEMENT, ELEMENT);
+    for (int i = 0; i < n->count; i++) fills = fills && !n->loops[i].from;
+    loop *run = n->loops, halves = {2, fills ? 0 : ELEMENT, ELEMENT};
+    if (n->count && run->to == WIDE && run->from == 2 * halves.from) halves.count *= run->count;
+    else memmove(run + 1, run, n->count++ * sizeof *run);
+    *run = halves;
+    n->elements *= 2;
+}
+
 void copy_nest(const copier *by, const loop *loops, int count, const char *from, char *to) {
     nest n; /* no initialiser, which would clear all the loops */
     n.from = from, n.to = to;
     gather_loops(&n, loops, count);
     if (by->parts > 1 && !take_part(&n, by)) return;
-    if (!join_elements(&n, by, ELEMENT)) {
+    if (by->to == DRUPE_I64) {
+        split_elements(&n);
+    } else if (!join_elements(&n, by, ELEMENT)) {
         copier halves = {by->kernels, .from = DRUPE_F16, .to = DRUPE_F16};
         run_as_matrices(join_elements(&n, by, 2) ? &halves : by, &n);
         return;

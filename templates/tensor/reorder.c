@@ -52,7 +52,7 @@ drupe_status drupe_reorder(const drupe_md *src_md, const void *src, const drupe_
 drupe_status drupe_reorder_padded(const drupe_md *src_md, const void *src, const drupe_md *dst_md,
                                   void *dst, const void *padding_value) {
     REQUIRE(padding_value, "reorder: padding_value is NULL");
-    uint32_t bits = 0; /* read first, as it may lie in dst */
+    uint64_t bits = 0; /* read first, as it may lie in dst */
     if (dst_md) memcpy(&bits, padding_value, dtype_size(dst_md->dtype));
     TRY(drupe_reorder(src_md, src, dst_md, dst));
     if (bits && dst_md->kind == MD_STRIDED) fill_padding(dst_md, dst, &bits);

@@ -63,6 +63,7 @@ static void randomise(const drupe_buffer *buffer) {
         switch (drupe_md_dtype(plain)) {
         case DRUPE_F32: ((float *)data)[i] = value; break;
         case DRUPE_I32: ((int32_t *)data)[i] = value; break;
+        case DRUPE_I64: ((int64_t *)data)[i] = value; break;
         case DRUPE_F16: ((uint16_t *)data)[i] = F16[value + 2]; break;
         case DRUPE_BF16: ((uint16_t *)data)[i] = BF16[value + 2]; break;
         default: ((int8_t *)data)[i] = value;

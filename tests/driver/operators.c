@@ -43,7 +43,7 @@ static list shape(int least_axes, int most_axes) {
     return dims;
 }
 
-static drupe_dtype any_dtype(void) { return between(0, 2) ? DRUPE_F32 : between(0, DRUPE_U8); }
+static drupe_dtype any_dtype(void) { return between(0, 2) ? DRUPE_F32 : between(0, DRUPE_I64); }
 
 /* With its axes in any order, and perhaps gaps. NULL if there can be no such tensor. */
 static const drupe_md *strided(list dims, drupe_dtype dtype) {
@@ -167,15 +167,34 @@ static drupe_status on_images(drupe_primitive **out, drupe_post_ops *chain) {
     return drupe_pooling_create(out, src, NULL, &options);
 }
 
+static drupe_dtype index_dtype(void) { return between(0, 1) ? DRUPE_I32 : DRUPE_I64; }
+
+static drupe_status on_indices(drupe_primitive **out, drupe_post_ops *chain) {
+    list dims = shape(1, 3), indices = dims;
+    drupe_dtype dtype = between(0, 1) ? DRUPE_I64 : any_dtype();
+    const drupe_md *src = strided(dims, dtype), *dst = strided(dims, dtype);
+    (void)chain;
+    switch (between(0, 5)) {
+    case 0: return drupe_cast_create(out, strided(dims, any_dtype()), dst);
+    case 1: return drupe_running_sum_create(out, src, dst, choice(dims.count - 1));
+    case 2:
+        return drupe_select_create(out, strided(dims, DRUPE_U8), src, strided(dims, dtype), dst);
+    case 3: return drupe_range_create(out, dst);
+    case 4: return drupe_integers_create(out, choice(DRUPE_INTEGER_COMPARE), src, src, dst);
+    }
+    int64_t follows[] = {0, 1, 2}, axis = between(0, dims.count - 1);
+    follows[axis] = -1, indices.at[indices.count++] = 1;
+    dims.at[axis] = between(3, 9); /* the indices are from -2 to 2 */
+    return drupe_lookup_create(out, strided(dims, dtype), strided(indices, index_dtype()), dst,
+                               follows, 0);
+}
+
 static drupe_status moving(drupe_primitive **out, drupe_post_ops *chain) {
     list dims = shape(1, 4), before = numbers(dims.count, -1, 3),
          after = numbers(dims.count, -1, 3);
     drupe_dtype dtype = any_dtype();
     (void)chain;
     if (seldom()) return drupe_reorder_create(out, strided(dims, dtype), strided(dims, dtype));
-    if (seldom())
-        return drupe_running_sum_create(out, strided(dims, DRUPE_F32), strided(dims, DRUPE_F32),
-                                        choice(dims.count - 1));
     if (between(0, 1)) {
         drupe_pad_options options = {sizeof options, choice(DRUPE_PAD_WRAP), or_null(&before),
                                      or_null(&after), parameter()};
@@ -184,7 +203,7 @@ static drupe_status moving(drupe_primitive **out, drupe_post_ops *chain) {
     int axis = between(0, dims.count - 1);
     dims.at[axis] = between(3, 9); /* the indices are from -2 to 2 */
     drupe_gather_options options = {sizeof options, axis,
-                                    strided(numbers(between(1, 2), 1, 4), DRUPE_I32)};
+                                    strided(numbers(between(1, 2), 1, 4), index_dtype())};
     return drupe_gather_create(out, strided(dims, dtype), NULL, &options);
 }
 
@@ -258,8 +277,8 @@ static void run_in_sequence(drupe_primitive *primitive, tensors *all) {
 
 /* Returns whether it was created. */
 static bool try_one(void) {
-    static creator *const CREATORS[] = {elementwise, along_axes, on_images,
-                                        moving,      product,    product};
+    static creator *const CREATORS[] = {elementwise, along_axes, on_images, moving,
+                                        on_indices,  product,    product};
     drupe_primitive *primitive = NULL;
     drupe_post_ops *chain;
     OK(drupe_post_ops_create(&chain));

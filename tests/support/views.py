@@ -7,6 +7,7 @@ from drupe.descriptor import NUMPY_DTYPES
 from support.back_ends import BACK_ENDS
 
 GAP = 77  # what lies between a view's elements
+COMPUTED = ("f32", "i32", "bf16", "f16", "i8", "u8")  # the dtypes that every operator takes
 
 
 def seeds(isa, count):
@@ -48,6 +49,11 @@ def random_dims(rng, ndim, most=3000):
 def integers(rng, dims, dtype="f32"):
     """Small enough for every dtype."""
     return rng.integers(0 if dtype == "u8" else -4, 5, dims).astype(NUMPY_DTYPES[dtype])
+
+
+def random_bits(rng, dims, dtype):
+    dtype = NUMPY_DTYPES[dtype]
+    return np.frombuffer(bytearray(rng.bytes(np.prod(dims) * dtype.itemsize)), dtype).reshape(dims)
 
 
 def stored(values, dtype):

@@ -119,7 +119,7 @@ def test_copies_have_their_own_storage():
     ("array", "message"),
     [
         (np.zeros(3), r"float64.*astype\(np.float32\)"),
-        (np.zeros(3, np.int64), r"int64.*astype\(np.int32\)"),
+        (np.zeros(3, np.int16), r"int16.*astype\(np.int32\)"),
         (np.zeros(3, ">f4"), r"byte order.*astype\(np.float32\)"),
         (np.zeros(3, object), "dtype object"),
         (numbers(3)[::-1], "negative stride.*ascontiguousarray"),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..dtypes import DTYPES
+from ..dtypes import DTYPES, F32, I64
 from ..isa import Isa
 from ..model import Family, Field, Kernel, Struct
 
@@ -11,9 +11,10 @@ SOURCES = tuple(dtype.name for dtype in DTYPES)
 TARGETS = (*SOURCES, "i16", "shifted")
 SIZES = {**{dtype.name: dtype.size for dtype in DTYPES}, "i16": 2, "shifted": 1}
 
+_BY_WAY_OF_F32 = tuple(dtype.name for dtype in DTYPES if dtype not in (F32, I64))
 PAIRS = (
-    *((name, "f32") for name in SOURCES[1:]),
-    *(("f32", name) for name in SOURCES[1:]),
+    *((name, "f32") for name in _BY_WAY_OF_F32),
+    *(("f32", name) for name in _BY_WAY_OF_F32),
     *(("bf16", "f16"), ("f16", "bf16"), ("i8", "i16"), ("u8", "i16"), ("i8", "shifted")),
 )
 

@@ -66,7 +66,10 @@ def _readable(obj: Any, name: str) -> Memory:
         obj.flags.aligned and obj.dtype.isnative and min(obj.strides, default=0) >= 0
     ):
         obj = obj.astype(obj.dtype.newbyteorder("="), order="C")
-    return as_memory(obj, name)
+    memory = as_memory(obj, name)
+    if memory.desc.dtype == "i64":
+        raise InvalidArgument(f"{name} has dtype int64; convert it with .astype(np.int32)")
+    return memory
 
 
 def _layout(

@@ -26,12 +26,19 @@ typedef struct {
     void *dst;
 } gather_job;
 
-/* For runs that are no whole count of 32 bits. */
+static inline __attribute__((always_inline)) void pick_each(resample_args a, int64_t bytes) {
+    for (int64_t r = 0; r < a.rows; r++) {
+        const char *from = (const char *)a.from + r * a.from_row;
+        char *to = (char *)a.to + r * a.to_row;
+        for (int64_t p = 0; p < a.pixels; p++)
+            memcpy(to + p * a.to_pixel, from + a.first[p] * a.from_pixel, bytes);
+    }
+}
+
+/* For runs that are short, or no whole count of 32 bits. An i64 is one move, with no call. */
 static void pick_bytes(const resample_args *a, int64_t bytes) {
-    for (int64_t r = 0; r < a->rows; r++)
-        for (int64_t p = 0; p < a->pixels; p++)
-            memcpy((char *)a->to + r * a->to_row + p * a->to_pixel,
-                   (const char *)a->from + r * a->from_row + a->first[p] * a->from_pixel, bytes);
+    if (bytes == sizeof(int64_t)) pick_each(*a, sizeof(int64_t));
+    else pick_each(*a, bytes);
 }
 
 static void gather_tiles(const void *context, range tiles, void *scratch) {
@@ -62,22 +69,40 @@ static void gather_tiles(const void *context, range tiles, void *scratch) {
     }
 }
 
+static drupe_status refuse_index(const gather *self, int64_t index) {
+    return fail(DRUPE_INVALID_ARGUMENT,
+                "indices holds %" PRId64
+                ", which is out of range: axis %d of src has size %" PRId64,
+                index, self->axis, self->src->dims[self->axis]);
+}
+
+/* Turns the dense indices into i32 that count from the start, in place. */
+static drupe_status check_table(const gather *self, int32_t *table) {
+    int64_t size = self->src->dims[self->axis], count = md_element_count(&self->table);
+    if (self->table.dtype == DRUPE_I64) {
+        for (int64_t i = 0, index; i < count; i++) {
+            memcpy(&index, table + 2 * i, sizeof index);
+            if ((uint64_t)index + size >= 2 * (uint64_t)size) return refuse_index(self, index);
+            table[i] = (int32_t)(index < 0 ? index + size : index);
+        }
+        return DRUPE_OK;
+    }
+    for (int32_t *index = table; index < table + count; index++) {
+        if ((uint32_t)*index < size) continue;
+        if (*index < -size || *index >= 0) return refuse_index(self, *index);
+        *index += size;
+    }
+    return DRUPE_OK;
+}
+
 static drupe_status run(const drupe_primitive *base, void *const *data) {
     const gather *self = (const gather *)base;
     void *scratch;
     TRY(scratch_take(self->table.size, &scratch));
     copy_box(base->backend, self->table.dims, self->indices, data[DRUPE_ARG_INDICES], NULL,
              &self->table, scratch, NULL);
-    int32_t *table = scratch;
-    int64_t size = self->src->dims[self->axis];
-    for (int32_t *index = table, *end = table + self->table.size / ELEMENT; index < end; index++) {
-        if ((uint32_t)*index < size) continue;
-        REQUIRE(-size <= *index && *index < 0,
-                "indices holds %d, which is out of range: axis %d of src has size %" PRId64,
-                (int)*index, self->axis, size);
-        *index += size;
-    }
-    gather_job job = {self, data[DRUPE_ARG_SRC], table, data[DRUPE_ARG_DST]};
+    TRY(check_table(self, scratch));
+    gather_job job = {self, data[DRUPE_ARG_SRC], scratch, data[DRUPE_ARG_DST]};
     workload_run(&self->load, workload_threads(&self->load), scratch, gather_tiles, &job);
     return DRUPE_OK;
 }
@@ -129,17 +154,18 @@ static drupe_status plan_nest(gather *self, const drupe_md *dst) {
 
 static drupe_status plan(gather *self, const drupe_md *given_src, const drupe_md *given_dst,
                          const drupe_gather_options *options) {
-    enum { MOST_DIMS = DRUPE_MAX_DIMS - 2 }; /* the nest may gain two loops */
     drupe_md src, indices, dst;
-    TRY(operator_input(&src, given_src, "src", false));
-    TRY(operator_input(&indices, options->indices, "indices", false));
-    REQUIRE(indices.dtype == DRUPE_I32, "indices: expected i32, got %s", dtype_name(indices.dtype));
+    TRY(operator_moved_input(&src, given_src, "src"));
+    TRY(operator_moved_input(&indices, options->indices, "indices"));
+    REQUIRE(indices.dtype == DRUPE_I32 || indices.dtype == DRUPE_I64,
+            "indices: expected i32 or i64, got %s", dtype_name(indices.dtype));
     TRY(operator_axis(&self->axis, options->axis, "axis", &src));
-    REQUIRE(src.dims[self->axis] <= INT32_MAX, "axis %d of src is too long for i32 indices",
+    REQUIRE(src.dims[self->axis] <= INT32_MAX, "axis %d of src is too long; the limit is 2^31 - 1",
             self->axis);
     int ndims = 0;
-    REQUIRE(src.ndims - 1 + indices.ndims <= MOST_DIMS, "dst would have %d dims; the limit is %d",
-            src.ndims - 1 + indices.ndims, MOST_DIMS);
+    REQUIRE(src.ndims - 1 + indices.ndims <= DRUPE_MAX_DIMS,
+            "dst would have %d dims; the limit is %d", src.ndims - 1 + indices.ndims,
+            DRUPE_MAX_DIMS);
     int64_t dims[DRUPE_MAX_DIMS];
     for (int a = 0; a < src.ndims; a++)
         if (a != self->axis) dims[ndims++] = src.dims[a];

@@ -1,6 +1,7 @@
 /* Padding. Along each axis dst is a few runs, each of which walks src forwards, backwards or not at
  * all. A run of each axis makes a box, and that is one copy. */
 #include <inttypes.h>
+#include <math.h>
 
 #include "base/elements.h"
 #include "ops/strided/loops.h"
@@ -15,7 +16,10 @@ static const char *const MODES[] = {"constant", "reflect", "edge", "wrap"};
 typedef struct {
     drupe_primitive base;
     drupe_pad mode;
-    uint32_t value;    /* as an element */
+    union {
+        int64_t wide;
+        uint32_t narrow;
+    } value;           /* as an element */
     drupe_md src, dst; /* with the grid's axes; src is cropped */
     int64_t cropped;   /* bytes before src's first element */
     int64_t before[DRUPE_MAX_DIMS];
@@ -124,13 +128,19 @@ static void plan_grid(pad *self, const drupe_md *src, const drupe_md *dst, const
         (workload){loops_tile_count(&self->grid), .cycles = 0.1 * size * md_element_count(dst)};
 }
 
+/* To nearest even. It saturates, and makes a NaN 0. */
+static int64_t round_to_i64(double value) {
+    if (fabs(value) < 0x1p63) return llrint(value);
+    return isnan(value) ? 0 : value < 0 ? INT64_MIN : INT64_MAX;
+}
+
 static drupe_status plan(pad *self, const drupe_md *given_src, const drupe_md *given_dst,
                          const drupe_pad_options *options) {
     REQUIRE((unsigned)options->mode <= DRUPE_PAD_WRAP, "mode is %d, which is no drupe_pad",
             options->mode);
     self->mode = options->mode;
     drupe_md src, dst;
-    TRY(operator_input(&src, given_src, "src", false));
+    TRY(operator_moved_input(&src, given_src, "src"));
     int64_t before[DRUPE_MAX_DIMS], kept[DRUPE_MAX_DIMS], dims[DRUPE_MAX_DIMS];
     for (int axis = 0; axis < src.ndims; axis++) {
         int64_t first = before[axis] = options->before ? options->before[axis] : 0;
@@ -151,8 +161,9 @@ static drupe_status plan(pad *self, const drupe_md *given_src, const drupe_md *g
     double value = options->value;
     bool exact = src.dtype == DRUPE_I32 && INT32_MIN <= value && value <= INT32_MAX &&
                  value == (int32_t)value;
-    if (exact) self->value = (int32_t)value;
-    else write_element(&self->value, 0, src.dtype, (float)value);
+    if (exact) self->value.narrow = (int32_t)value;
+    else if (src.dtype == DRUPE_I64) self->value.wide = round_to_i64(value);
+    else write_element(&self->value.narrow, 0, src.dtype, (float)value);
     primitive_add_arg(&self->base, DRUPE_ARG_SRC, ARG_INPUT, &src);
     primitive_add_arg(&self->base, DRUPE_ARG_DST, ARG_OUTPUT, &dst);
     plan_grid(self, &src, &dst, before, kept);

@@ -1,4 +1,8 @@
-/* ---- Pad and gather, which keep src's dtype and move its bits ---- */
+/* ---- Reorder, pad and gather, which keep src's dtype and move its bits ---- */
+
+/* dst = src, in another layout: drupe_reorder as a primitive. */
+DRUPE_API drupe_status drupe_reorder_create(drupe_primitive **primitive, const drupe_md *src,
+                                            const drupe_md *dst);
 
 typedef struct {
     size_t size;
@@ -13,7 +17,7 @@ DRUPE_API drupe_status drupe_pad_create(drupe_primitive **primitive, const drupe
 typedef struct {
     size_t size;
     int64_t axis;
-    const drupe_md *indices; /* of DRUPE_ARG_INDICES, which is i32 */
+    const drupe_md *indices; /* of DRUPE_ARG_INDICES, which is i32 or i64 */
 } drupe_gather_options;
 
 /* dst has src's dims, with those of the indices in place of the axis. A negative index counts from

@@ -16,7 +16,7 @@ static bool continues(const loops *nest, const drupe_md *const *mds, int axis, b
 void loops_init(loops *nest, int tensors, const drupe_md *const *mds, unsigned marked_axes) {
     nest->count = 0, nest->tensors = tensors, nest->marked = 0;
     for (int t = 0; t < tensors; t++) nest->of[t] = (typeof(nest->of[t])){.dtype = mds[t]->dtype};
-    for (int l = 0; l < DRUPE_MAX_DIMS; l++) nest->extent[l] = nest->tile[l] = 1;
+    for (int l = 0; l < MAX_NESTED; l++) nest->extent[l] = nest->tile[l] = 1;
 
     int order[DRUPE_MAX_DIMS];
     order_of_axes(mds[0], order);

@@ -6,15 +6,18 @@
 /* A result, a source, a scale, a bias and an operand for each post-op. */
 enum { MAX_TENSORS = 4 + DRUPE_MAX_POST_OPS };
 
+/* A loop for each axis, and two that a gather may add. */
+enum { MAX_NESTED = DRUPE_MAX_DIMS + 2 };
+
 /* Loop 0 is the innermost. The arrays are filled up with loops of extent 1. */
 typedef struct {
     int count, tensors;
     unsigned marked; /* a bit for each loop over axes that the caller marked */
-    int64_t extent[DRUPE_MAX_DIMS];
-    int64_t tile[DRUPE_MAX_DIMS]; /* starts as all 1 */
+    int64_t extent[MAX_NESTED];
+    int64_t tile[MAX_NESTED]; /* starts as all 1 */
     struct {
         drupe_dtype dtype;
-        int64_t stride[DRUPE_MAX_DIMS]; /* in elements */
+        int64_t stride[MAX_NESTED]; /* in elements */
     } of[MAX_TENSORS];
 } loops;
 
@@ -28,7 +31,7 @@ void loops_move(loops *nest, int from, int to);
 int64_t loops_tile_count(const loops *nest);
 
 typedef struct {
-    int64_t origin[DRUPE_MAX_DIMS], extent[DRUPE_MAX_DIMS];
+    int64_t origin[MAX_NESTED], extent[MAX_NESTED];
 } loops_tile;
 
 /* The tile of that number. Loop 0 counts fastest. */

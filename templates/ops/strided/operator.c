@@ -25,7 +25,7 @@ static drupe_status dense(drupe_md *md, const char *name, int ndims, const int64
     return md_lay_out(md, name, order);
 }
 
-drupe_status operator_input(drupe_md *md, const drupe_md *given, const char *name, bool image) {
+static drupe_status take_input(drupe_md *md, const drupe_md *given, const char *name, bool image) {
     REQUIRE(given, "the descriptor of %s is NULL", name);
     int ndims = given->ndims;
     REQUIRE(!image || (3 <= ndims && ndims <= 5),
@@ -35,6 +35,15 @@ drupe_status operator_input(drupe_md *md, const drupe_md *given, const char *nam
     int order[DRUPE_MAX_DIMS];
     for (int i = 0; i < ndims; i++) order[i] = !image || i == 0 ? i : i == ndims - 1 ? 1 : i + 1;
     return dense(md, name, ndims, given->dims, given->dtype, order);
+}
+
+drupe_status operator_input(drupe_md *md, const drupe_md *given, const char *name, bool image) {
+    TRY(take_input(md, given, name, image));
+    return refuse_i64(md->dtype, name);
+}
+
+drupe_status operator_moved_input(drupe_md *md, const drupe_md *given, const char *name) {
+    return take_input(md, given, name, false);
 }
 
 void order_of_axes(const drupe_md *md, int *order) {
@@ -63,6 +72,7 @@ drupe_status operator_output(drupe_md *md, const drupe_md *given, int ndims, con
         describe_numbers(&out, ndims, dims);
         return fail(DRUPE_INVALID_ARGUMENT, "%s", message);
     }
+    if (given && model->dtype != DRUPE_I64) TRY(refuse_i64(given->dtype, "dst"));
     if (given && given->kind != MD_ANY) {
         *md = *given;
         return check_plain(md, "dst");

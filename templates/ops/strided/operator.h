@@ -9,13 +9,16 @@
 drupe_status operator_check_options(drupe_primitive **out, const void *options, size_t size,
                                     size_t wanted);
 
-/* Copies an input's descriptor, if it is a plain strided one. "any" becomes row-major or, with
- * `image`, channels-last; an image must have one to three spatial axes. */
+/* Copies an input's descriptor, if it is a plain strided one and not of i64. "any" becomes
+ * row-major or, with `image`, channels-last; an image must have one to three spatial axes. */
 drupe_status operator_input(drupe_md *md, const drupe_md *given, const char *name, bool image);
+
+/* The same for an input that is only moved, and so may be i64. */
+drupe_status operator_moved_input(drupe_md *md, const drupe_md *given, const char *name);
 
 /* The descriptor of dst, which has these dims: `given` if that has a layout, and otherwise dense,
  * with its axes in the order of `model`'s if that has as many. It has the dtype of `given`, or else
- * that of `model`. */
+ * that of `model`, and is i64 only if `model` is. */
 drupe_status operator_output(drupe_md *md, const drupe_md *given, int ndims, const int64_t *dims,
                              const drupe_md *model);
 

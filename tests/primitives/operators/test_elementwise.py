@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from drupe import Elementwise, InvalidArgument, MemoryDesc, Step, Unsupported
-from drupe.descriptor import NUMPY_DTYPES
 from support.views import (
+    COMPUTED,
     assert_same_on_any_threads,
     channels_last,
     integers,
@@ -41,7 +41,7 @@ def apply(steps, *arrays, **options):
     return primitive.execute(**named(arrays))["dst"].numpy()
 
 
-@pytest.mark.parametrize("dtypes", [["f32"], list(NUMPY_DTYPES)], ids=["f32", "mixed"])
+@pytest.mark.parametrize("dtypes", [["f32"], COMPUTED], ids=["f32", "mixed"])
 def test_random_programs_on_random_views(isa, dtypes):
     for seed in seeds(isa, 40):
         rng = np.random.default_rng(seed)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from drupe import Gather, InvalidArgument, MemoryDesc, Pad
-from drupe.descriptor import NUMPY_DTYPES
 from support.views import (
+    COMPUTED,
     assert_same_on_any_threads,
     integers,
     md_of,
@@ -17,7 +17,7 @@ from support.views import (
 
 
 def random_tensor(rng, most):
-    dtype = str(rng.choice(["f32", "f32", *NUMPY_DTYPES]))
+    dtype = str(rng.choice(["f32", "f32", *COMPUTED]))
     return random_view(rng, integers(rng, random_dims(rng, rng.integers(1, 5), most), dtype)), dtype
 
 

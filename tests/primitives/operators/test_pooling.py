@@ -6,8 +6,8 @@ import torch
 from torch.nn import functional
 
 from drupe import InvalidArgument, MemoryDesc, Pooling
-from drupe.descriptor import NUMPY_DTYPES
 from support.views import (
+    COMPUTED,
     assert_same_on_any_threads,
     channels_last,
     integers,
@@ -53,7 +53,7 @@ def test_random_windows_on_random_views(isa):
             sizes.append(least + rng.integers(0, (400, 20, 4)[spatial - 1]))
         dims = (rng.integers(1, 3), rng.choice([1, 3, 8, 21, 40, 130][: 7 - spatial]), *sizes)
         kind, (ceil, counted) = str(rng.choice(["max", "average"])), rng.random(2) < 0.4
-        dtype = str(rng.choice(list(NUMPY_DTYPES))) if seed % 4 == 0 else "f32"
+        dtype = str(rng.choice(COMPUTED)) if seed % 4 == 0 else "f32"
         x = random_view(rng, integers(rng, dims, dtype))
         expected = reference(x, kind, axes, int(ceil), counted)
         options = dict(

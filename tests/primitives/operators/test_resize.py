@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from drupe import InvalidArgument, MemoryDesc, Resize
-from drupe.descriptor import NUMPY_DTYPES
 from support.views import (
+    COMPUTED,
     assert_same_on_any_threads,
     channels_last,
     integers,
@@ -67,7 +67,7 @@ def test_random_resizes_on_random_views(isa):
             "rounding": str(rng.choice(list(ROUNDINGS))),
             "scales": scales,
         }
-        dtype = str(rng.choice(list(NUMPY_DTYPES))) if seed % 2 else "f32"
+        dtype = str(rng.choice(COMPUTED)) if seed % 2 else "f32"
         x = random_view(rng, integers(rng, dims, dtype))
         expected, dtype = reference(x, **options), dtype if kind == "nearest" else "f32"
         got = run_into_view(rng, Resize, expected.shape, dtype, options, src=x)

@@ -15,8 +15,8 @@ from drupe import (
     Softmax,
     Sum,
 )
-from drupe.descriptor import NUMPY_DTYPES
 from support.views import (
+    COMPUTED,
     assert_same_on_any_threads,
     channels_last,
     integers,
@@ -52,7 +52,7 @@ def test_random_reductions_are_exact(isa):
         rng = np.random.default_rng(seed)
         dims = random_dims(rng, rng.integers(1, 6), 60000 if seed % 6 == 0 else 3000)
         kind, axes = str(rng.choice(list(REDUCTIONS))), random_axes(rng, len(dims))
-        x = integers(rng, dims, rng.choice(list(NUMPY_DTYPES)) if seed % 5 == 0 else "f32")
+        x = integers(rng, dims, rng.choice(COMPUTED) if seed % 5 == 0 else "f32")
         x = random_view(rng, np.float32(np.where(x < 0, -1, 1)) if kind == "prod" else x)
         expected = np.float32(REDUCTIONS[kind](np.float64(x), axes, keepdims=True))
         options = {"kind": kind, "axes": axes}

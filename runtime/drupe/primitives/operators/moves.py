@@ -1,6 +1,7 @@
 """Operators that only move elements."""
 
 from collections.abc import Sequence
+from numbers import Integral
 
 from ..._library import lib
 from ...descriptor import MemoryDesc
@@ -30,6 +31,9 @@ class Pad(Primitive):
         if not hasattr(padding, "__len__") or len(padding) != src_md.ndims:
             raise InvalidArgument(f"padding needs an entry for each of src's {src_md.ndims} axes")
         before, after = zip(*padding_pairs(padding, src_md.ndims), strict=True)
+        is_wide = src_md.dtype == "i64" and isinstance(value, Integral)
+        if is_wide and abs(int(value)) < 2**63 - 1 and int(real("value", value)) != int(value):
+            raise InvalidArgument(f"value is {value}, which a float64 cannot hold exactly")
         created = create(
             lib.drupe_pad_create,
             "drupe_pad_options",
