@@ -3,6 +3,7 @@
 #include <string.h>
 
 enum { TILE_ROWS = 32, TILE_COLUMNS = 64 }; /* of a conversion that goes through a buffer */
+enum { WIDE = sizeof(int64_t) };
 
 /* Inlined for each size, which makes each memcpy one move. */
 static inline __attribute__((always_inline)) void move_each(int size, loop rows, loop columns,
@@ -15,7 +16,8 @@ static inline __attribute__((always_inline)) void move_each(int size, loop rows,
 static void move_elements(int size, loop rows, loop columns, const char *from, char *to) {
     if (columns.count < min64(rows.count, 8)) move_elements(size, columns, rows, from, to);
     else if (size == 1) move_each(1, rows, columns, from, to);
-    else move_each(2, rows, columns, from, to);
+    else if (size == 2) move_each(2, rows, columns, from, to);
+    else move_each(WIDE, rows, columns, from, to);
 }
 
 #ifdef __SSE2__
@@ -35,8 +37,12 @@ static inline __attribute__((always_inline)) void transpose_square(int size, con
 #pragma GCC unroll 8
         for (int i = 0; i < half; i++) {
             __m128i a = rows[i], b = rows[half + i];
-            mixed[2 * i] = size == 1 ? _mm_unpacklo_epi8(a, b) : _mm_unpacklo_epi16(a, b);
-            mixed[2 * i + 1] = size == 1 ? _mm_unpackhi_epi8(a, b) : _mm_unpackhi_epi16(a, b);
+            mixed[2 * i] = size == 1   ? _mm_unpacklo_epi8(a, b)
+                           : size == 2 ? _mm_unpacklo_epi16(a, b)
+                                       : _mm_unpacklo_epi64(a, b);
+            mixed[2 * i + 1] = size == 1   ? _mm_unpackhi_epi8(a, b)
+                               : size == 2 ? _mm_unpackhi_epi16(a, b)
+                                           : _mm_unpackhi_epi64(a, b);
         }
 #pragma GCC unroll 16
         for (int i = 0; i < side; i++) rows[i] = mixed[i];
@@ -62,10 +68,45 @@ static bool transpose(int size, loop rows, loop columns, const char *from, char 
     return true;
 }
 
+/* The same for 64 bits, whose squares are so small that the longer loop must be the inner one. */
+static bool transpose_wide(loop rows, loop columns, const char *from, char *to) {
+    if (rows.from != WIDE || columns.to != WIDE || min64(rows.count, columns.count) < 2)
+        return false;
+    bool is_thin = columns.count < min64(rows.count, 8);
+    loop outer = is_thin ? columns : rows, inner = is_thin ? rows : columns;
+    for (int64_t first = 0; first < inner.count; first += TILE_COLUMNS)
+        for (int64_t line = 0; line < outer.count; line += 2) {
+            int64_t i = min64(line, outer.count - 2);
+            int64_t last = min64(first + TILE_COLUMNS, inner.count) - 2;
+            const char *source = from + i * outer.from;
+            char *into = to + i * outer.to;
+            for (int64_t j = first; j < last; j += 2)
+                transpose_square(WIDE, source + j * inner.from, columns.from, into + j * inner.to,
+                                 rows.to);
+            transpose_square(WIDE, source + last * inner.from, columns.from, into + last * inner.to,
+                             rows.to);
+        }
+    return true;
+}
+
+/* Returns false unless each row repeats one element of 64 bits. */
+static bool fill_wide(loop rows, loop columns, const char *from, char *to) {
+    if (columns.from || columns.to != WIDE || columns.count < 2) return false;
+    for (int64_t r = 0, last = columns.count - 2; r < rows.count; r++) {
+        __m128i one = _mm_loadl_epi64((const void *)(from + r * rows.from));
+        __m128i two = _mm_unpacklo_epi64(one, one);
+        char *into = to + r * rows.to;
+#pragma GCC unroll 4
+        for (int64_t j = 0; j < last; j += 2) _mm_storeu_si128((void *)(into + j * WIDE), two);
+        _mm_storeu_si128((void *)(into + last * WIDE), two);
+    }
+    return true;
+}
+
 bool interleave_matrices(int size, loop matrices, loop rows, loop columns, const char *from,
                          char *to) {
     int64_t ways = columns.count, bytes = rows.count * size;
-    if ((ways != 2 && ways * size != 4) || columns.to != size || rows.from != size ||
+    if (size > 2 || (ways != 2 && ways * size != 4) || columns.to != size || rows.from != size ||
         rows.to != ways * size || bytes % 8)
         return false;
     for (int64_t m = 0; m < matrices.count; m++, from += matrices.from, to += matrices.to)
@@ -85,6 +126,8 @@ bool interleave_matrices(int size, loop matrices, loop rows, loop columns, const
 }
 #else
 #define transpose(...) false
+#define transpose_wide(...) false
+#define fill_wide(...) false
 #endif
 
 static void move_matrix(const backend *kernels, drupe_dtype dtype, loop rows, loop columns,
@@ -97,6 +140,9 @@ static void move_matrix(const backend *kernels, drupe_dtype dtype, loop rows, lo
     } else if (columns.from == size && columns.to == size && columns.count > 4) {
         for (int64_t r = 0; r < rows.count; r++)
             memcpy(to + r * rows.to, from + r * rows.from, columns.count * size);
+    } else if (size == WIDE) {
+        if (!fill_wide(rows, columns, from, to) && !transpose_wide(rows, columns, from, to))
+            move_elements(size, rows, columns, from, to);
     } else if (!transpose(size, rows, columns, from, to)) {
         move_elements(size, rows, columns, from, to);
     }

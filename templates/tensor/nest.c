@@ -250,7 +250,7 @@ static void run_matrices(const copier *by, const nest *n, int depth, loop rows, 
         run_matrices(by, n, depth - 1, rows, columns, from + i * l.from, to + i * l.to);
 }
 
-/* Narrow elements go a matrix at a time: of the loops that walk each side most closely. */
+/* Other sizes go a matrix at a time: of the loops that walk each side most closely. */
 static void run_as_matrices(const copier *by, nest *n) {
     loop columns = take_loop(n, 0);
     int closest = 0;
@@ -274,17 +274,13 @@ static bool join_elements(nest *n, const copier *by, int bytes) {
     return true;
 }
 
-/* Elements of 64 bits become twice as many of 32. One whose halves are equal, as those of 0 are,
- * can fill a run. */
-static void split_elements(nest *n) {
-    enum { WIDE = 2 * ELEMENT };
-    bool fills = !memcmp(n->from, n->from + ELEMENT, ELEMENT);
-    for (int i = 0; i < n->count; i++) fills = fills && !n->loops[i].from;
-    loop *run = n->loops, halves = {2, fills ? 0 : ELEMENT, ELEMENT};
-    if (n->count && run->to == WIDE && run->from == 2 * halves.from) halves.count *= run->count;
-    else memmove(run + 1, run, n->count++ * sizeof *run);
-    *run = halves;
+/* Elements of 64 bits that move in runs become twice as many of 32. */
+static bool split_elements(nest *n) {
+    loop *run = n->loops;
+    if (!n->count || run->from != sizeof(int64_t) || run->to != run->from) return false;
+    *run = (loop){2 * run->count, ELEMENT, ELEMENT};
     n->elements *= 2;
+    return true;
 }
 
 void copy_nest(const copier *by, const loop *loops, int count, const char *from, char *to) {
@@ -293,8 +289,11 @@ void copy_nest(const copier *by, const loop *loops, int count, const char *from,
     gather_loops(&n, loops, count);
     if (by->parts > 1 && !take_part(&n, by)) return;
     if (by->to == DRUPE_I64) {
-        split_elements(&n);
-    } else if (!join_elements(&n, by, ELEMENT)) {
+        if (split_elements(&n)) run_as_rows(by, &n);
+        else run_as_matrices(by, &n);
+        return;
+    }
+    if (!join_elements(&n, by, ELEMENT)) {
         copier halves = {by->kernels, .from = DRUPE_F16, .to = DRUPE_F16};
         run_as_matrices(join_elements(&n, by, 2) ? &halves : by, &n);
         return;
