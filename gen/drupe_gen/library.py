@@ -18,6 +18,8 @@ from .render import render
 __all__ = ["C_FLAGS", "build_library", "compile_objects", "compiler", "run_compiler"]
 
 _IS_X86 = platform.machine() in ("x86_64", "AMD64")
+# The public header, and then what only Drupe's own Python calls.
+_DECLARED = ("include/drupe.h", "model/format.h", "model/executor.h")
 C_FLAGS = (
     *("-std=gnu11", "-O2", "-fPIC", "-pthread", "-fvisibility=hidden", "-D_GNU_SOURCE"),
     *("-ffp-contract=off", "-Wall", "-Wextra", "-Wshadow"),
@@ -58,12 +60,14 @@ def build_library(
         (aside / library.name).symlink_to(SONAME)
         for file in (SONAME, "libdrupe.a", library.name):
             (aside / file).replace(library.parent / file)
-    text = (work / "c/include/drupe.h").read_text(encoding="utf-8")
+    texts = [(work / "c" / name).read_text(encoding="utf-8") for name in _DECLARED]
+    declared, record = "".join(texts), prefix / "ffi.h"
     with suppress(OSError):
-        if header.read_text(encoding="utf-8") == text and (prefix / "ffi.py").is_file():
+        if record.read_text(encoding="utf-8") == declared and (prefix / "ffi.py").is_file():
             return library
-    _write_ffi(text, prefix / "ffi.py")
-    header.write_text(text, encoding="utf-8")
+    _write_ffi(declared, prefix / "ffi.py")
+    header.write_text(texts[0], encoding="utf-8")
+    record.write_text(declared, encoding="utf-8")
     return library
 
 

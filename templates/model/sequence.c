@@ -1,4 +1,6 @@
-/* The executor of models: a list of primitives, and where their arguments lie. */
+/* A list of primitives, and where their arguments lie. */
+#include "model/sequence.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -81,8 +83,8 @@ static drupe_status blame(drupe_status status, int index) {
     return fail(status, "step %d: %s", index, why);
 }
 
-drupe_status drupe_sequence_run(const drupe_sequence *self, void *const *regions, double *seconds) {
-    REQUIRE(self && regions, "sequence or regions is NULL");
+drupe_status sequence_run(const drupe_sequence *self, void *const *regions, double *seconds,
+                          int *failed) {
     bool verbose = this_target()->verbose;
     void *data[ARG_IDS] = {0};
     for (int i = 0; i < self->count; i++) {
@@ -91,12 +93,19 @@ drupe_status drupe_sequence_run(const drupe_sequence *self, void *const *regions
             data[at->arg] = (void *)((uintptr_t)regions[at->region] + at->offset);
         double began = seconds || verbose ? seconds_now() : 0;
         drupe_status status = now->primitive->class->run(now->primitive, data);
-        if (status != DRUPE_OK) return blame(status, i);
+        if (status != DRUPE_OK) return *failed = i, status;
         if (seconds) seconds[i] = seconds_now() - began;
         if (verbose) primitive_log(now->primitive, "execute", began);
         for (const place *at = now->begin; at < now->end; at++) data[at->arg] = NULL;
     }
     return DRUPE_OK;
+}
+
+drupe_status drupe_sequence_run(const drupe_sequence *self, void *const *regions, double *seconds) {
+    REQUIRE(self && regions, "sequence or regions is NULL");
+    int failed;
+    drupe_status status = sequence_run(self, regions, seconds, &failed);
+    return status == DRUPE_OK ? status : blame(status, failed);
 }
 
 void drupe_sequence_destroy(drupe_sequence *self) {

@@ -37,6 +37,7 @@ struct drupe_primitive {
     double began;       /* when its creation did, if verbose */
     _Atomic int owners; /* its creator, and each call bound to it */
     struct taken *taken;
+    size_t bytes; /* of memory that it holds */
 };
 
 /* Creation is primitive_new, primitive_add_arg for each argument, planning, and primitive_finish.
