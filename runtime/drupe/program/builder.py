@@ -1,0 +1,185 @@
+"""Collects the steps of one program. Each is as plain as can be: the fusions join them later."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..errors import Unsupported
+from .constants import Constant, Sizes, known_numbers
+from .dims import Size, all_same, at_least, same, simplest, typical, varies
+from .dtypes import F32, I64, DType
+from .layouts import (
+    MOST_AXES,
+    Axes,
+    Groups,
+    Shape,
+    broken_group,
+    reshape_groups,
+    row_major,
+    with_ones,
+)
+from .steps import Cast, Copy, Map, Origin, Range, Step, Term
+from .tensors import Buffer, Operand, Packed, Tensor, broadcast
+
+_REGISTER_BYTES = 8
+_MOST_LISTED = 1 << 16  # numbers of a range that are stored, and not computed in each call
+
+
+class Builder:
+    origin: Origin  # of the steps that are emitted now
+
+    def __init__(self, algorithm: str = "direct") -> None:
+        self.algorithm = algorithm
+        self.steps: list[Step] = []
+
+    def emit(self, step: Step) -> None:
+        """Copies any argument that the step needs dense and is not."""
+        if not self._has_work(step):
+            return
+        if any(len(tensor.shape) > MOST_AXES for _, tensor in step.tensors()):
+            raise Unsupported(f"the library takes at most {MOST_AXES} axes")
+        for name in step.DENSE:
+            if not name.startswith("dst") and (tensor := getattr(step, name, None)):
+                setattr(step, name, self.arranged(tensor))
+        for tensor in step.written() if type(step) is not Map else ():
+            tensor.buffer.age = len(self.steps)
+        step.origins.append(self.origin)
+        self.steps.append(step)
+
+    def _has_work(self, step: Step) -> bool:
+        """The executor skips a step whose results are empty. Otherwise its inputs must not be."""
+        written = step.written()
+        if all(any(same(size, 0) for size in each.shape) for each in written):
+            return False
+        for tensor in () if step.TAKES_EMPTY else step.read():
+            for size in tensor.shape:
+                if at_least(size, 1) or all(any(same(size, n) for n in y.shape) for y in written):
+                    continue
+                if size == 0:
+                    if all(0 in each.shape for each in written):
+                        return False
+                    raise Unsupported("one of its tensors is empty")
+        return True
+
+    # Operands as tensors.
+
+    def tensor(self, operand: Operand, order: Axes | None = None) -> Tensor:
+        """A constant is laid out in that order, with axes of size 1 in front if it has fewer."""
+        if isinstance(operand, Tensor):
+            return operand
+        rank = len(operand.shape)
+        if isinstance(operand, Sizes):
+            x = Tensor.dense(operand.shape, operand.dtype, None, Buffer("registers", 0, operand))
+            apart = _REGISTER_BYTES // operand.dtype.itemsize
+            return Tensor(
+                x.shape, x.dtype, tuple([s * apart for s in x.strides]), x.order, x.buffer
+            )
+        added = max(len(order or ()) - rank, 0)
+        own = tuple([axis - added for axis in order if axis >= added]) if order else row_major(rank)
+        buffer = Buffer("stored", 0, (operand, own))
+        shape = (1,) * added + operand.shape
+        return Tensor.dense(shape, operand.dtype, order, buffer)
+
+    @staticmethod
+    def constant(value: float, dtype: DType = F32) -> Constant:
+        return Constant(np.array(value, dtype))
+
+    def number(self, value: Size | float, dtype: DType = F32) -> Tensor:
+        return self.tensor(known_numbers([value], (), dtype))
+
+    def weights(self, operand: Operand, shape: Shape) -> Tensor | Packed:
+        """Reshaped. A constant is packed in whichever layout the primitive wants."""
+        if not isinstance(operand, Constant) or 0 in operand.shape:
+            return self.reshape(self.tensor(operand), shape)
+        return Packed(operand, tuple(map(int, shape)))
+
+    # Moves.
+
+    def copy(self, src: Tensor, dst: Tensor) -> Tensor:
+        self.emit(Copy(src, dst))
+        return dst
+
+    def put(self, operand: Operand, target: Tensor) -> Tensor:
+        """A copy to where nothing else writes, so that the operand may be computed there."""
+        self.emit(Copy(self.tensor(operand, target.order), target, is_final=True))
+        return target
+
+    def arranged(self, operand: Operand, order: Axes | None = None) -> Tensor:
+        """Returns it dense, in that order of axes or else row-major: itself, or a copy."""
+        x = self.tensor(operand, order)
+        return x if x.is_dense(order) else self.copy(x, Tensor.dense(x.shape, x.dtype, order))
+
+    def reshape(self, x: Tensor, shape: Shape, groups: Groups | None = None) -> Tensor:
+        """A view, of a copy if need be. That keeps the order of the axes as far as it can."""
+        if view := x.reshape(shape, groups):
+            return view
+        groups = reshape_groups(x.shape, shape) if groups is None else groups
+        # A batch is mostly 1, and a guard for that is worth the copy that it spares.
+        broken = [x.shape[axis] for axis in broken_group(x.shape, x.strides, groups) or ()]
+        if any([size == 1 for size in broken if varies(size) and typical(size) == 1]):
+            return self.reshape(x, shape)
+        runs = [merged for merged, _ in groups]
+        if not any(map(x.repeats, x.order)):
+            runs.sort(key=lambda axes: max(map(x.order.index, axes)))
+        order = with_ones([axis for axes in runs for axis in axes], len(x.shape))
+        copy = self.copy(x, Tensor.dense(x.shape, x.dtype, order))
+        copy.buffer.copy_of = x
+        view = copy.reshape(shape, groups)
+        assert view is not None
+        return view
+
+    # Arithmetic.
+
+    def apply(
+        self,
+        kind: str | None,
+        *operands: Operand,
+        alpha: float = 0.0,
+        beta: float = 0.0,
+        dtype: DType = F32,
+    ) -> Tensor:
+        """`kind` is the library's name for an elementwise function. None only converts."""
+        dst = self.result_of(operands, dtype)
+        given = tuple([self.tensor(each, dst.order) for each in operands])
+        self.emit(Map(Term(kind, given, alpha, beta) if kind else given[0], dst))
+        return dst
+
+    def result_of(self, operands: Sequence[Operand], dtype: DType) -> Tensor:
+        """A new tensor of the shape that they broadcast to.
+
+        It takes the order of the fullest of them and, of those, the latest: then the step that
+        writes that one can write this instead.
+        """
+        shape = broadcast(*[each.shape for each in operands])
+        ranked = [x for x in operands if isinstance(x, Tensor) and len(x.shape) == len(shape)]
+        if len(ranked) > 1:
+            ranked = [max(ranked, key=lambda x: (_spanned(x), x.buffer.age))]
+        dst = Tensor.dense(tuple(map(simplest, shape)), dtype, ranked[0].order if ranked else None)
+        if ranked and all_same(ranked[0].shape, shape):
+            dst.buffer.age = ranked[0].buffer.age
+        return dst
+
+    def cast(self, operand: Operand, dtype: DType) -> Tensor:
+        """To or from integers."""
+        if isinstance(operand, Constant) and operand.dtype != dtype:
+            operand = operand.derived(dtype, lambda array: array.astype(dtype))
+        x = self.tensor(operand)
+        if x.dtype == dtype:
+            return x
+        self.emit(Cast(x, y := x.like(dtype)))
+        return y
+
+    def range(self, start: Size, length: Size, step: int = 1, dtype: DType = I64) -> Tensor:
+        if not (varies(start) or varies(length)) and length < _MOST_LISTED:
+            numbers = int(start) + step * np.arange(int(length))
+            return self.tensor(Constant(numbers.astype(dtype)))
+        if dtype == F32:
+            return self.cast(self.range(start, length, step), dtype)
+        y = Tensor.dense((length,), dtype)
+        self.emit(Range(self.number(start, dtype), y, self.number(step, dtype)))
+        return y
+
+
+def _spanned(x: Tensor) -> int:
+    """How many of its axes tell anything of its layout."""
+    return sum([not (same(n, 1) or same(s, 0)) for n, s in zip(x.shape, x.strides, strict=True)])

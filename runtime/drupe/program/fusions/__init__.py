@@ -1,0 +1,30 @@
+"""Rewrites of a program's steps. Each is in a file of its own, and may be left out."""
+
+from collections.abc import Callable, Container, Set
+
+from ..steps import Origin, Step
+from .depthwise import fuse_depthwise
+from .elementwise import fuse_elementwise
+from .pads import fold_pads
+from .relocate import relocate
+from .shortcuts import take_shortcuts
+from .uses import Uses, needed
+
+FUSIONS: dict[str, Callable[[list[Step], Uses], list[Step]]] = {
+    "fold_pads": fold_pads,
+    "shortcuts": take_shortcuts,
+    "fuse": fuse_elementwise,
+    "fuse_depthwise": fuse_depthwise,
+    "relocate": relocate,
+}
+
+
+def fused(steps: list[Step], without: Set[str], apart: Container[Origin]) -> list[Step]:
+    """The steps of the nodes in `apart` are left as they are."""
+    steps = needed(steps)
+    uses = Uses(steps, apart)
+    for name, rewrite in FUSIONS.items():
+        if name not in without and (rewritten := rewrite(steps, uses)) is not steps:
+            steps = needed(rewritten)
+            uses = Uses(steps, apart)
+    return steps

@@ -1,0 +1,456 @@
+"""A step is one primitive with its arguments: a record with named fields, which fusions rewrite.
+
+A field that holds a tensor is named as the primitive's argument. Those named dst... are written.
+The other fields go to the step's maker in `templates/model/makers.c`, in their order here.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias, get_args
+
+from .dims import Number, Size
+from .layouts import Axes, Shape
+from .tensors import Packed, Tensor
+
+MOST_SOURCES, MOST_TERMS, MOST_POST_OPS = 8, 32, 24
+_SOURCES = ("src", *(f"src{index}" for index in range(1, MOST_SOURCES)))
+
+
+class Origin(Protocol):
+    """The node that a step computes, or computes a part of."""
+
+    op: str
+    name: str
+    exact: bool
+
+
+def enum(name: str, **options: Any) -> Any:
+    """A field that names a member of one of drupe.h's enums, such as "max" for POOLING."""
+    return field(metadata={"enum": name}, **options)
+
+
+def reals(**options: Any) -> Any:
+    """A field whose floats have 64 bits. Those of the others have 32."""
+    return field(metadata={"real": True}, **options)
+
+
+class _TensorFields(dict[type, tuple[str, ...]]):
+    def __missing__(self, kind: type) -> tuple[str, ...]:
+        types = {each.name: {each.type, *get_args(each.type)} for each in fields(kind)}
+        return self.setdefault(kind, tuple(n for n in types if types[n] & {Tensor, Packed}))
+
+
+_TENSOR_FIELDS = _TensorFields()
+
+
+@dataclass(eq=False, slots=True)
+class Fields:
+    def tensors(self) -> Iterator[tuple[str, Any]]:
+        """Each with its argument's name, as often as it is used."""
+        for name in _TENSOR_FIELDS[type(self)]:
+            if (tensor := getattr(self, name)) is not None:
+                yield name, tensor
+
+    def parameters(self) -> Iterator[Any]:
+        """Its other fields, as dataclasses describe them."""
+        skipped = ("origins", *_TENSOR_FIELDS[type(self)])
+        return (each for each in fields(self) if each.name not in skipped)
+
+    def replace_tensors(self, new: Callable[[Tensor], Tensor]) -> None:
+        for name in _TENSOR_FIELDS[type(self)]:
+            if isinstance(tensor := getattr(self, name), Tensor):
+                setattr(self, name, new(tensor))
+
+
+# Post-ops.
+
+
+@dataclass(eq=False, slots=True)
+class PostFunction(Fields):
+    kind: str = enum("ELTWISE")
+    alpha: float = 0.0
+    beta: float = 0.0
+
+
+@dataclass(eq=False, slots=True)
+class PostOperand(Fields):
+    """The result `kind` src, where an 8-bit src stands for (src - zero) * scale."""
+
+    src: Tensor
+    kind: str = enum("BINARY")
+    scale: float = 1.0
+    zero: float = 0.0
+
+
+@dataclass(eq=False, slots=True)
+class PostSum(Fields):
+    """Adds what dst held before."""
+
+
+@dataclass(eq=False, slots=True)
+class PostDepthwise(Fields):
+    weights: Packed
+    bias: Tensor | None
+    kernel: int
+    stride: int
+    before: Shape
+    after: Shape
+
+
+PostOp: TypeAlias = PostFunction | PostOperand | PostSum | PostDepthwise
+
+
+@dataclass(eq=False, slots=True)
+class Step(Fields):
+    KIND: ClassVar[str]  # in drupe_step_kind
+    DENSE: ClassVar[tuple[str, ...]] = ()  # the arguments that must be row-major, with no gaps
+    IN_PLACE: ClassVar[tuple[str, ...]] = ()  # those that dst may overwrite
+    TAKES_EMPTY: ClassVar[bool] = False  # whether it may read an empty tensor and write another
+
+    origins: list[Origin] = field(default_factory=list, kw_only=True)
+
+    @property
+    def exact(self) -> bool:
+        return self.origins[-1].exact
+
+    def arguments(self) -> dict[str, Any]:
+        return dict(self.tensors())
+
+    def written(self) -> list[Tensor]:
+        return [tensor for name, tensor in self.tensors() if name.startswith("dst")]
+
+    def read(self) -> list[Tensor]:
+        """Packed weights aside."""
+        return [t for name, t in self.tensors() if type(t) is Tensor and not name.startswith("dst")]
+
+    def flops(self) -> Size:
+        return 0
+
+
+@dataclass(eq=False, slots=True)
+class Unary(Step):
+    src: Tensor
+    dst: Tensor
+
+    def written(self) -> list[Tensor]:
+        return [self.dst]
+
+
+@dataclass(eq=False, slots=True)
+class Fusing(Unary):
+    """A step that takes post-ops."""
+
+    post_ops: list[PostOp] = field(default_factory=list, kw_only=True)
+
+    def tensors(self) -> Iterator[tuple[str, Any]]:
+        yield from Fields.tensors(self)
+        for index, post_op in enumerate(self.post_ops):
+            for name, tensor in post_op.tensors():
+                yield f"post{index}_{name}", tensor
+
+    def replace_tensors(self, new: Callable[[Tensor], Tensor]) -> None:
+        for record in (self, *self.post_ops):
+            Fields.replace_tensors(record, new)
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Product(Fusing):
+    """With narrow types, `scale` and the zero points are as in drupe_narrow_options."""
+
+    DENSE = ("bias", "scale", "src_zero_point")
+
+    weights: Tensor | Packed
+    bias: Tensor | None = None
+    scale: Tensor | None = None
+    src_zero_point: Tensor | None = None  # if it varies
+    algorithm: str = enum("ALGORITHM", default="direct")
+    src_zero: int = 0
+    dst_scale: float = 1.0
+    dst_zero: int = 0
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Conv(Product):
+    KIND = "conv"
+
+    stride: Axes
+    dilation: Axes
+    before: Shape
+    after: Shape
+
+    @property
+    def kernel(self) -> Shape:
+        return self.weights.shape[-len(self.stride) :]
+
+    @property
+    def has_groups(self) -> bool:
+        return len(self.weights.shape) > len(self.src.shape)
+
+    def flops(self) -> Size:
+        def terms(weights: Tensor | Packed, dst: Tensor) -> Size:
+            return math.prod((*weights.shape, dst.shape[0], *dst.shape[2:]))
+
+        for post_op in self.post_ops:
+            if isinstance(post_op, PostDepthwise):
+                return 2 * (terms(self.weights, self.src) + terms(post_op.weights, self.dst))
+        return 2 * terms(self.weights, self.dst)
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class ConvTranspose(Product):
+    KIND = "conv_transpose"
+
+    stride: Axes
+    dilation: Axes
+    before: Shape
+    after: Shape
+    output_padding: Shape
+
+    def flops(self) -> Size:
+        return 2 * math.prod((*self.weights.shape, self.src.shape[0], *self.src.shape[2:]))
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class MatMul(Product):
+    KIND = "matmul"
+
+    def flops(self) -> Size:
+        return 2 * math.prod(self.dst.shape) * self.src.shape[-1]
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Recurrent(Step):
+    DENSE = (
+        *("src_layer", "src_iter", "src_iter_c", "bias", "lengths", "weights_peephole"),
+        *("dst_layer", "dst_iter", "dst_iter_c"),
+    )
+
+    src_layer: Tensor
+    weights_layer: Packed
+    weights_iter: Packed
+    dst_layer: Tensor
+    bias: Tensor | None = None
+    lengths: Tensor | None = None
+    src_iter: Tensor | None = None
+    dst_iter: Tensor | None = None
+    direction: str = enum("DIRECTION")
+
+    def flops(self) -> Size:
+        weights = math.prod(self.weights_layer.shape) + math.prod(self.weights_iter.shape)
+        return 2 * weights * math.prod(self.src_layer.shape[:2])
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Lstm(Recurrent):
+    KIND = "lstm"
+
+    src_iter_c: Tensor | None = None
+    dst_iter_c: Tensor | None = None
+    weights_peephole: Tensor | None = None
+    weights_projection: Packed | None = None
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Gru(Recurrent):
+    KIND = "gru"
+
+    linear_before_reset: bool
+
+
+class Term(NamedTuple):
+    """An elementwise function, by the library's name for it, of tensors and other terms."""
+
+    kind: str
+    operands: tuple["Term | Tensor", ...]
+    alpha: float = 0.0
+    beta: float = 0.0
+
+
+def tensors_in(formula: Term | Tensor) -> list[Tensor]:
+    if isinstance(formula, Tensor):
+        return [formula]
+    return [tensor for each in formula.operands for tensor in tensors_in(each)]
+
+
+def _with_tensors(formula: Term | Tensor, new: Callable[[Tensor], Tensor]) -> Term | Tensor:
+    if isinstance(formula, Tensor):
+        return new(formula)
+    return formula._replace(operands=tuple([_with_tensors(x, new) for x in formula.operands]))
+
+
+@dataclass(eq=False, slots=True)
+class Map(Step):
+    """Works out a whole formula in one pass. One that is only a tensor converts it."""
+
+    KIND = "map"
+    IN_PLACE = _SOURCES
+
+    formula: Any
+    dst: Tensor
+
+    def arguments(self) -> dict[str, Any]:
+        sources = dict.fromkeys(tensors_in(self.formula))
+        return dict(zip(_SOURCES, sources, strict=False), dst=self.dst)
+
+    def tensors(self) -> Iterator[tuple[str, Any]]:
+        yield from (("src", tensor) for tensor in tensors_in(self.formula))
+        yield "dst", self.dst
+
+    def read(self) -> list[Tensor]:
+        return tensors_in(self.formula)
+
+    def written(self) -> list[Tensor]:
+        return [self.dst]
+
+    def replace_tensors(self, new: Callable[[Tensor], Tensor]) -> None:
+        self.formula, self.dst = _with_tensors(self.formula, new), new(self.dst)
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Normalize(Fusing):
+    KIND = "normalize"
+    IN_PLACE = ("src",)
+
+    scale: Tensor | None
+    bias: Tensor | None
+    epsilon: float
+    axes: Axes = ()
+    groups: int = 0  # in place of axes
+    rms: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Softmax(Unary):
+    KIND = "softmax"
+    IN_PLACE = ("src",)
+
+    axis: int
+    log: bool
+
+
+@dataclass(eq=False, slots=True)
+class Reduce(Unary):
+    KIND = "reduce"
+    TAKES_EMPTY = True
+
+    kind: str = enum("REDUCTION")
+    axes: Axes = ()
+
+
+@dataclass(eq=False, slots=True)
+class Pool(Unary):
+    """With no kernel it is adaptive."""
+
+    KIND = "pool"
+
+    kind: str = enum("POOLING")
+    kernel: Axes = ()
+    stride: Axes = ()
+    dilation: Axes = ()
+    before: Shape = ()
+    after: Shape = ()
+    ceil_mode: bool = False
+    count_padding: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Resize(Unary):
+    KIND = "resize"
+
+    kind: str = enum("RESIZE")
+    coordinates: str = enum("COORDINATES")
+    rounding: str = enum("ROUNDING")
+    scales: tuple[Number, ...] = reals()
+
+
+@dataclass(eq=False, slots=True)
+class Pad(Unary):
+    KIND = "pad"
+
+    mode: str = enum("PAD")
+    before: Shape = ()
+    after: Shape = ()
+    value: float = reals(default=0.0)
+
+
+@dataclass(eq=False, slots=True)
+class Copy(Unary):
+    KIND = "copy"
+
+    is_final: bool = False  # whether nothing else writes those elements of dst
+
+    def parameters(self) -> Iterator[Any]:
+        return iter(())
+
+
+@dataclass(eq=False, slots=True)
+class Cast(Unary):
+    """To or from integers. A float loses its fraction, and an integer wraps."""
+
+    KIND = "cast"
+
+
+@dataclass(eq=False, slots=True)
+class Gather(Unary):
+    KIND = "gather"
+
+    indices: Tensor
+    axis: int
+
+
+@dataclass(eq=False, slots=True)
+class Lookup(Unary):
+    """See drupe_lookup_create. src1 holds the indices."""
+
+    KIND = "lookup"
+    TAKES_EMPTY = True
+
+    src1: Tensor
+    follows: Axes
+    scatter: bool
+
+
+@dataclass(eq=False, slots=True)
+class Integers(Unary):
+    KIND = "integers"
+
+    src1: Tensor
+    kind: str = enum("INTEGER")
+
+
+@dataclass(eq=False, slots=True)
+class Select(Unary):
+    """dst = src1 where src, and else src2."""
+
+    KIND = "select"
+
+    src1: Tensor
+    src2: Tensor
+
+
+@dataclass(eq=False, slots=True)
+class Range(Unary):
+    """dst[i] = src + i * src1."""
+
+    KIND = "range"
+
+    src1: Tensor
+
+
+@dataclass(eq=False, slots=True)
+class RunningSum(Unary):
+    KIND = "running_sum"
+
+    axis: int
+
+
+@dataclass(eq=False, slots=True)
+class Translate(Unary):
+    """dst = src1[src], for bytes."""
+
+    KIND = "translate"
+    DENSE = ("src", "src1", "dst")
+    IN_PLACE = ("src",)
+
+    src1: Tensor

@@ -1,0 +1,232 @@
+"""Tensors while a program is built: views of buffers, which have no memory yet.
+
+A view remembers how it was made from its parent. So a fusion can make it again from another tensor,
+such as a part of a concatenation, or can take an operand back to the parent's axes.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from .constants import Constant, Sizes
+from .dims import Size, all_same, same
+from .dtypes import DType
+from .layouts import (
+    Axes,
+    Groups,
+    Shape,
+    broken_group,
+    dense_strides,
+    inverse,
+    reshape_groups,
+    reshaped_layout,
+    row_major,
+    same_strides,
+)
+
+# Where a buffer lies. format.h describes each under the record of its name.
+Home: TypeAlias = Literal["arena", "block", "result", "slot", "grown", "stored", "registers"]
+
+
+class Buffer:
+    """`source` is a slot's number, a constant and its order, or the Sizes in registers."""
+
+    __slots__ = ("age", "copy_of", "home", "size", "source", "whole")
+
+    def __init__(self, home: Home, size: Size = 0, source: Any = None) -> None:
+        self.home, self.size, self.source = home, size, source
+        self.age = -1  # which step, other than elementwise ones, gave it its layout
+        self.copy_of: Tensor | None = None  # if it was made only for a reshape of that
+        self.whole: Tensor | None = None  # the array that it is to the host, if it is the host's
+
+
+class Span(NamedTuple):
+    """Some indices along an axis."""
+
+    start: Size
+    length: Size
+    step: int = 1
+
+
+class Tensor:
+    """Strides and the offset count elements. It never changes."""
+
+    __slots__ = (
+        "buffer",
+        "detail",
+        "dtype",
+        "move",
+        "offset",
+        "order",
+        "parent",
+        "shape",
+        "strides",
+    )
+
+    def __init__(
+        self,
+        shape: Shape,
+        dtype: DType,
+        strides: Shape,
+        order: Axes,
+        buffer: Buffer,
+        offset: Size = 0,
+    ) -> None:
+        self.shape, self.dtype, self.buffer = shape, dtype, buffer
+        self.strides, self.order, self.offset = strides, order, offset
+        self.parent: Tensor | None = None
+        self.move: Literal["transpose", "reshape", "slice", "expand"] | None = None
+        self.detail: Any = None  # a transpose's axes, a reshape's groups or a slice's spans
+
+    @classmethod
+    def dense(
+        cls, shape: Shape, dtype: DType, order: Axes | None = None, buffer: Buffer | None = None
+    ) -> "Tensor":
+        """Row-major unless an order is given, and new in the arena unless a buffer is."""
+        order = order or row_major(len(shape))
+        buffer = buffer or Buffer("arena", math.prod(shape, start=dtype.itemsize))
+        return cls(shape, dtype, dense_strides(shape, order), order, buffer)
+
+    def like(self, dtype: DType | None = None) -> "Tensor":
+        """A new one of its shape and order."""
+        return Tensor.dense(self.shape, self.dtype if dtype is None else dtype, self.order)
+
+    def is_dense(self, order: Axes | None = None) -> bool:
+        """Whether it has no gaps, with its axes in that order or else row-major."""
+        wanted = dense_strides(self.shape, order or row_major(len(self.shape)))
+        return same_strides(self.shape, self.strides, wanted)
+
+    def repeats(self, axis: int) -> bool:
+        return same(self.strides[axis], 0) and not same(self.shape[axis], 1)
+
+    # Views.
+
+    def transpose(self, axes: Axes) -> "Tensor":
+        if axes == row_major(len(axes)):
+            return self
+        shape, strides = (tuple([of[axis] for axis in axes]) for of in (self.shape, self.strides))
+        order = tuple([axes.index(axis) for axis in self.order])
+        return self._view(shape, strides, order, "transpose", axes)
+
+    def reshape(self, shape: Shape, groups: Groups | None = None) -> "Tensor | None":
+        """None if no strides are sure to give it. It must have as many elements."""
+        if all_same(shape, self.shape):
+            return self
+        if any(same(size, 0) for size in (*shape, *self.shape)):
+            order = row_major(len(shape))
+            return self._view(shape, dense_strides(shape, order), order, "reshape", [])
+        groups = reshape_groups(self.shape, shape) if groups is None else groups
+        if broken_group(self.shape, self.strides, groups):
+            return None
+        strides, order = reshaped_layout(self.strides, self.order, shape, groups)
+        return self._view(shape, strides, order, "reshape", groups)
+
+    def slice(self, spans: Sequence[Span]) -> "Tensor":
+        shape = tuple([span.length for span in spans])
+        if all_same(shape, self.shape):
+            return self
+        pairs = list(zip(spans, self.strides, strict=True))
+        strides = tuple([stride * span.step for span, stride in pairs])
+        view = self._view(shape, strides, self.order, "slice", tuple(spans))
+        view.offset += sum([span.start * stride for span, stride in pairs])
+        return view
+
+    def along(self, axis: int, span: Span) -> "Tensor":
+        return self.slice([span if i == axis else Span(0, n) for i, n in enumerate(self.shape)])
+
+    def with_rank(self, rank: int) -> "Tensor":
+        """With axes of size 1 in front."""
+        view = self.reshape((1,) * (rank - len(self.shape)) + self.shape)
+        assert view is not None
+        return view
+
+    def expand(self, shape: Shape) -> "Tensor":
+        """Each of its sizes must be proved to be 1, or to be that of `shape`."""
+        x = self.with_rank(len(shape))
+        if all_same(x.shape, shape):
+            return x
+        sizes = zip(x.shape, shape, x.strides, strict=True)
+        strides = tuple([0 if same(old, 1) and not same(new, 1) else s for old, new, s in sizes])
+        return x._view(shape, strides, x.order, "expand", None)
+
+    def compact(self) -> "Tensor":
+        """With size 1 along the axes on which it only repeats itself."""
+        return self.slice([Span(0, 1 if self.repeats(i) else n) for i, n in enumerate(self.shape)])
+
+    def _view(self, shape: Shape, strides: Shape, order: Axes, move: Any, detail: Any) -> "Tensor":
+        view = Tensor(shape, self.dtype, strides, order, self.buffer, self.offset)
+        view.parent, view.move, view.detail = self, move, detail
+        return view
+
+    # How it came about.
+
+    def lineage(self) -> list["Tensor"]:
+        """Itself, and its ancestors for as long as they have the very same elements."""
+        line = [self]
+        while (last := line[-1]).parent and last.move in ("transpose", "reshape"):
+            line.append(last.parent)
+        return line
+
+    def redo(self, other: "Tensor") -> "Tensor | None":
+        """Its move, made on another tensor of its parent's shape."""
+        if self.move == "reshape":
+            return other.reshape(self.shape, self.detail)
+        if self.move == "expand":
+            return other.expand(self.shape)
+        return (
+            other.transpose(self.detail) if self.move == "transpose" else other.slice(self.detail)
+        )
+
+    def undo(self, other: "Tensor") -> "Tensor | None":
+        """The inverse of its transpose or reshape, made on another tensor of its shape."""
+        assert self.parent is not None
+        if self.move == "transpose":
+            return other.transpose(inverse(self.detail))
+        return other.reshape(self.parent.shape, [(new, old) for old, new in self.detail])
+
+
+class Packed(NamedTuple):
+    """Weights in whichever layout their primitive wants."""
+
+    constant: Constant
+    shape: tuple[int, ...]
+
+    @property
+    def dtype(self) -> DType:
+        return self.constant.dtype
+
+
+Operand: TypeAlias = Tensor | Constant | Sizes
+
+
+def seen_as(tensor: Tensor, view: Tensor, other: Tensor) -> Tensor | None:
+    """Gives a tensor of `view`'s shape the axes of `other`. Those two have one root of lineage."""
+    line, others = view.lineage(), other.lineage()
+    while line and others and line[-1] is others[-1]:
+        line.pop(), others.pop()
+    result: Tensor | None = tensor
+    for each in line:
+        result = result and each.undo(result)
+    for each in reversed(others):
+        result = result and each.redo(result)
+    return result
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    """After its guards, each size is proved to be 1 or to be the result's."""
+    result = shapes[0]
+    for shape in shapes[1:]:
+        longer, shorter = (result, shape) if len(result) >= len(shape) else (shape, result)
+        sizes = list(longer)
+        for axis, size in enumerate(shorter, len(longer) - len(shorter)):
+            have = sizes[axis]
+            if same(have, 1):
+                sizes[axis] = size
+            elif same(size, 1) or same(size, have) or size == have or size == 1:
+                pass
+            elif have == 1:
+                sizes[axis] = size
+            else:
+                raise ValueError(f"{result} and {shape} do not broadcast")
+        result = tuple(sizes)
+    return result
