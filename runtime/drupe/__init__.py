@@ -62,8 +62,8 @@ try:
     from .arrays.packing import pack, unpack
     from .arrays.rnn import GRU, LSTM
     from .descriptor import MemoryDesc
-    from .graph import Model, load
     from .memory import Memory, reorder
+    from .model import Model, load
     from .primitives.convolution import (
         ConvBackwardData,
         ConvBackwardWeights,

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import onnx
 
-from drupe.graph.planner import LOWERINGS
-from drupe.graph.vocabulary import OPERATORS
+from drupe.graph.operators import OPERATORS
 from drupe.onnx import numpy_ops
 from drupe.onnx.fallback import BY_REFERENCE
 from drupe.onnx.importer import INLINED
@@ -44,11 +43,7 @@ def main() -> None:
         count, inside = len(outcomes), [*outcomes.values()].count("library")
         failed += wrong
         totals = [totals[0] + count, totals[1] + count - len(wrong)]
-        if (
-            (count and op in OPERATORS)
-            or (inside and op in {*LOWERINGS, *INLINED, *RULES})
-            or op in INLINED
-        ):
+        if (count and op in OPERATORS) or (inside and op in {*INLINED, *RULES}) or op in INLINED:
             rows.append(f"| {op} | {count} | {count - len(wrong)} | {inside} |")
             others.discard(op)
     learning = {op for op in others if op.startswith("ai.onnx.ml")}

@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 
 import drupe
-from drupe.graph import cache
-from drupe.graph.constants import WeightStore
 from drupe.graph.ir import Graph, Node, Value, constant
-from drupe.graph.program import Options, Program
+from drupe.model.engine import Engine
+from drupe.model.options import Options, WeightStore
 from support.back_ends import environment
 from support.graphs import Builder, assert_same
 
@@ -125,7 +124,7 @@ def branch(b, prefix, build):
     return inner.graph(build(inner))
 
 
-def test_a_branch_on_an_input_is_part_of_one_stretch(b):
+def test_a_branch_on_an_input_is_part_of_one_program(b):
     x, rate = b.input(b.normal(3, 4)), b.input(np.array(16))
     wide = b.MatMul(x, b.normal(4, 8))
     then = branch(b, "t", lambda t: t.Relu(wide))
@@ -135,8 +134,7 @@ def test_a_branch_on_an_input_is_part_of_one_stretch(b):
     for number in (16, 8, 16):
         feeds = {**b.feeds, rate: np.array(number)}
         assert_same(model.run(feeds).values(), b.expected(y, feeds=feeds))
-        plan = model.program.first_plan(list(feeds.values()), model.program.deciding_inputs)
-        assert plan.fallback is None and plan.following.node is None
+    assert len(model.engine.executable.programs) == 2
 
 
 def test_branches_and_shapes_may_depend_on_activations(b):
@@ -175,15 +173,6 @@ def test_many_threads_run_one_model_on_many_shapes(b):
         assert_same(list(pool.map(model, inputs)), [x @ weights for x in inputs])
 
 
-def test_plans_stay_within_their_budget(b, monkeypatch):
-    monkeypatch.setattr(cache, "BUDGET", 200_000)
-    weights = b.normal(3, 5)
-    model = drupe.Model(linear(weights))
-    for x in [b.normal(rows, 3) for rows in range(1, 120)] * 2:
-        assert_same([model(x)], [x @ weights])
-    assert 1 < len(model.program._plans) < 119
-
-
 def test_weights_are_held_once_and_can_be_packed_again(b, isa):
     weights, x = b.normal(128, 96), b.normal(2, 128)
     model, expected, original = drupe.Model(linear(weights)), x @ weights, weakref.ref(weights)
@@ -195,20 +184,20 @@ def test_weights_are_held_once_and_can_be_packed_again(b, isa):
         assert_same([model(x)], [expected])
 
 
-def test_programs_share_the_weights_of_one_store(b):
+def test_engines_share_the_weights_of_one_store(b):
     weights, x, options = b.normal(96, 128), b.normal(2, 128), Options(store=WeightStore())
     packed = []
     for scale in (2, 2, 3):
-        program = Program(linear(weights.T, scale), options)
-        assert_same(program.run([x]), [x @ weights.T * scale])
-        (step,) = program.first_plan([x], ()).stretch.steps
-        packed += [each.constant for each in step.arguments if each.name == "weights"]
+        engine = Engine(linear(weights.T, scale), options)
+        assert_same(engine.run([x]), [x @ weights.T * scale])
+        (step,) = engine.executable.programs[0].plan.steps
+        packed.append(step.weights.constant)
     assert packed[0] is packed[1] is not packed[2]
 
 
 def test_an_output_may_be_asked_for_in_another_order(b):
     weights, x = b.normal(3, 5), b.normal(4, 3)
-    (y,) = Program(linear(weights), Options(output_orders=[(1, 0)])).run([x])
+    (y,) = Engine(linear(weights), Options(output_orders=[(1, 0)])).run([x])
     assert y.flags.f_contiguous and np.allclose(y, x @ weights, atol=1e-5)
 
 

@@ -25,18 +25,21 @@ def status(field):
 
 
 def in_a_new_process(code):
-    python(PRELUDE + textwrap.dedent(code), PYTHONPATH=os.pathsep.join([str(ROOT / "tests"), *sys.path]))
+    python(
+        PRELUDE + textwrap.dedent(code),
+        PYTHONPATH=os.pathsep.join([str(ROOT / "tests"), *sys.path]),
+    )
 
 
 def test_a_fork_while_another_thread_plans():
     in_a_new_process("""
-        from drupe.graph import program
-        planning, plan = threading.Event(), program.Plan
-        def slowly(*arguments):
+        from drupe.model import executable
+        planning, plan = threading.Event(), executable.make_plan
+        def slowly(*arguments, **keywords):
             planning.set()
             time.sleep(0.2)
-            return plan(*arguments)
-        program.Plan = slowly
+            return plan(*arguments, **keywords)
+        executable.make_plan = slowly
         threading.Thread(target=works, args=(9, 9)).start()
         planning.wait()
         if not (child := os.fork()):
@@ -62,12 +65,16 @@ def test_a_failed_allocation_spoils_nothing():
 
 
 def test_many_shapes_leave_memory_flat():
-    in_a_new_process("""
-        from drupe.graph import cache
-        cache.BUDGET = 1 << 20
+    count = int(os.environ.get("DRUPE_TEST_SHAPES", "3000"))
+    in_a_new_process(f"""
+        from drupe.model import executable
+        executable.BINDING_BYTES = 1 << 20
         def resident_after(numbers):
-            assert all(works(4 + n % 20, 4 + n // 20) for n in numbers)
+            for n in numbers:
+                x = np.ones((1 + n // 1600, 8, 4 + n % 40, 4 + n // 40 % 40), np.float32)
+                assert abs(model(x).item() - 72) < 1e-3
             return status("VmRSS")
-        before = resident_after(range(799, 399, -1))
-        assert resident_after(range(400)) - before < 2 << 20
+        before = resident_after(range({count} - 1, {count} - 1001, -1))
+        assert resident_after(range({count} - 1000)) - before < 2 << 20
+        assert len(model.engine.executable.programs) == 1
     """)

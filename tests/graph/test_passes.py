@@ -96,7 +96,7 @@ def test_a_value_with_several_readers_is_not_overwritten(b):
 
 
 def test_post_ops_pass_through_views(b):
-    skip = b.input(b.normal(1, 36, 8))
+    skip = b.fixed_input(b.normal(1, 36, 8))
     tokens = b.Transpose(b.Reshape(image(b), [1, 8, -1]), perm=[0, 2, 1])
     assert b.check(b.Relu(b.Add(b.Mul(tokens, b.normal(8)), skip))) == ["Conv Mul Add Relu"]
 
@@ -136,8 +136,11 @@ def test_a_chain_of_layers_keeps_to_a_small_arena(b):
     x = image(b)
     for _ in range(10):
         x = b.Relu(b.Add(conv(b, conv(b, x)), x))
-    program, tensor = b.model(x).program, 8 * 6 * 6 * 4
-    assert program.first_plan(list(b.feeds.values()), ()).arena_size == 2 * tensor
+    model = b.model(x)
+    model.run(b.feeds)
+    (loaded,) = model.engine.executable.programs
+    lives = [each.fields[1:] for each in loaded.plan.program.buffers if each.kind == "ARENA"]
+    assert max(sum(first <= step <= last for first, last in lives) for step in range(21)) == 2
 
 
 def test_a_constant_too_large_to_fold_is_left_for_the_call(b):
@@ -175,14 +178,14 @@ def test_argmax_takes_ties_and_nans_as_numpy_does(b, last):
 @pytest.mark.parametrize("sides", [(3,), (3, 6), (6, 2, 3, 6)])
 def test_a_pointwise_convolution_runs_before_an_enlargement(b, mode, sides):
     def part(side):
-        x = b.input(b.normal(2, 32, side, side))
+        x = b.fixed_input(b.normal(2, 32, side, side))
         return x if side == 6 else b.Resize(x, "", "", [2, 32, 6, 6], mode=mode)
 
     joined, channels = b.Concat(*map(part, sides), axis=1), 32 * len(sides)
     readers = [b.Relu(b.Conv(joined, b.normal(8, channels, 1, 1), b.normal(8))) for _ in sides]
     runs = []
     for model in (b.model(*readers), b.model(*readers, without=["shortcuts"])):
-        steps = [step.ops for step in model.program.trace(list(b.feeds.values()))]
+        steps = [step.ops for step in model.engine.trace(list(b.feeds.values()))]
         runs.append((steps[0], model.run(b.feeds).values()))
     assert (runs[0][0], runs[1][0]) == (("Conv",), ("Resize",))
     assert_same(runs[0][1], runs[1][1])  # onnx.reference takes seconds to resize these
@@ -211,7 +214,7 @@ def test_attention_scales_its_queries(b):
 
 @pytest.mark.parametrize(("side", "first"), [(64, "Conv Relu Conv"), (8, "Conv Relu")])
 def test_a_depthwise_joins_the_pointwise_before_it_on_large_images(b, side, first):
-    wide = b.Relu(conv(b, b.input(b.normal(1, 8, side, side)), outs=64))
+    wide = b.Relu(conv(b, b.fixed_input(b.normal(1, 8, side, side)), outs=64))
     y = conv(b, wide, outs=64, ins=1, taps=3, group=64, strides=[2, 2], pads=[0, 1, 1, 0])
     assert b.check(y)[0] == first
 

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from drupe.graph.lowering import products
-from drupe.graph.passes import NAMES
+from drupe.model.options import NAMES
+from drupe.program.fusions import depthwise
 from support.graphs import RandomGraph, assert_same
 
 SEEDS = int(os.environ.get("DRUPE_TEST_GRAPHS", "96"))
@@ -13,7 +13,7 @@ SEEDS = int(os.environ.get("DRUPE_TEST_GRAPHS", "96"))
 
 @pytest.fixture(autouse=True)
 def _bands_at_any_size(monkeypatch):
-    monkeypatch.setattr(products, "LEAST_BANDED", 0)
+    monkeypatch.setattr(depthwise, "LEAST_BANDED", 0)
 
 
 def agree(seed, choices):
@@ -23,7 +23,7 @@ def agree(seed, choices):
     for without in choices:
         model = graph.b.model(*graph.outputs, without=without)
         try:
-            assert_same(model.program.run(list(feeds.values())), expected)
+            assert_same(model.engine.run(list(feeds.values())), expected)
             assert set(model.fallbacks(feeds)) <= {"Atan"}
         except AssertionError as error:
             error.add_note(f"seed {seed}, without {without}\n{model.explain(feeds)}")

@@ -2,8 +2,7 @@
 
 import pytest
 
-from drupe.graph.planner import LOWERINGS
-from drupe.graph.vocabulary import OPERATORS
+from drupe.graph.operators import OPERATORS
 from drupe.onnx import importer, numpy_ops, schemas
 from support.onnx_node_cases import DISPUTED, cases_of, check
 
@@ -13,7 +12,7 @@ _NO_CASES |= {op for op in numpy_ops.OPERATORS if op.startswith("Random")}
 _SLOW_TO_MAKE = {"Attention", "CastLike"}
 CLAIMED = sorted(
     op
-    for op in {*OPERATORS, *LOWERINGS, *numpy_ops.OPERATORS, *importer.RULES, *importer.INLINED}
+    for op in {*OPERATORS, *numpy_ops.OPERATORS, *importer.RULES, *importer.INLINED}
     if schemas.find(op) and op not in _NO_CASES | _SLOW_TO_MAKE
 )
 

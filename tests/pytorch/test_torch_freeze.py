@@ -90,7 +90,7 @@ GRAPHS = FUSED | {
 
 @pytest.fixture
 def small_pairs_fuse(monkeypatch):
-    monkeypatch.setattr("drupe.graph.lowering.products.LEAST_BANDED", 0)
+    monkeypatch.setattr("drupe.program.fusions.depthwise.LEAST_BANDED", 0)
 
 
 @pytest.mark.parametrize("name", GRAPHS)
@@ -303,7 +303,7 @@ def test_shapes_share_a_program_and_are_forgotten(monkeypatch):
     assert takes.call_count == len(inputs) + 1  # only the first shape needs a second call
     assert_close(results, [*map(model, inputs), model(inputs[-1])])
     kept = frozen._whole.root._plans.values()
-    assert (len(kept), len({plan.program for plan in kept})) == (3, 1)
+    assert (len(kept), len({plan.engine for plan in kept})) == (3, 1)
 
 
 @pytest.mark.parametrize("batch", [1, 2])

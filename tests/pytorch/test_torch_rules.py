@@ -1,6 +1,8 @@
 """Each rule that takes an ATen operator into the graph, beside that operator."""
 # ruff: noqa: F401  (of the imported fixtures)
 
+from dataclasses import replace
+
 import pytest
 
 from support.torch_support import seed_and_threads, torch
@@ -10,7 +12,7 @@ from support.torch_support import seed_and_threads, torch
 from torch import nn
 from torch.nn import functional as F
 
-from drupe.graph import planner
+from drupe.graph.operators import OPERATORS
 from drupe.torch import freeze
 from support.frozen import Net, assert_close
 
@@ -125,7 +127,8 @@ def test_rule(name, is_native, monkeypatch):
         model = Net(lambda m, x: m.layer(LAYERS[name][1](x)))
         model.layer = LAYERS[name][0]().eval()
     if not is_native:
-        monkeypatch.setattr(planner, "LOWERINGS", {})
+        for op, record in OPERATORS.items():
+            monkeypatch.setitem(OPERATORS, op, replace(record, lower=None))
     frozen = freeze(model, strict=True)
     for shape in (2, 8, 7, 6), (3, 8, 6, 5):
         x = torch.randn(shape)

@@ -19,7 +19,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils import rnn
 
-from drupe.graph.program import Program
+from drupe.model.engine import Engine
 from drupe.torch import NotFrozenWarning, freeze
 from support.frozen import Net, assert_close
 
@@ -214,7 +214,7 @@ def test_a_shape_that_changes_with_later_values_is_noticed():
 def test_each_new_plan_is_checked(monkeypatch):
     model, x = Net(lambda m, x: m.a(x)), torch.randn(1, 8, 4, 4)
     frozen = freeze(model, x)
-    monkeypatch.setattr(Program, "run", lambda *args, run=Program.run: [run(*args)[0] * 1.01])
+    monkeypatch.setattr(Engine, "run", lambda *args, run=Engine.run: [run(*args)[0] * 1.01])
     with pytest.warns(NotFrozenWarning, match="does not give the model's results"):
         assert_close(frozen(x[..., :3]), model(x[..., :3]))
 

@@ -22,12 +22,17 @@ class Builder:
     def normal(self, *shape, scale=1.0):
         return np.asarray(self.rng.standard_normal(shape) * scale, np.float32)
 
-    def input(self, example):
-        """Of the example's rank and dtype, with every dim free."""
+    def input(self, example, dims=None):
+        """Of the example's rank and dtype. Unless `dims` declares them, every dim is free."""
         name, dtype = next(self._names), helper.np_dtype_to_tensor_dtype(example.dtype)
-        self._inputs.append(helper.make_tensor_value_info(name, dtype, [None] * example.ndim))
+        self._inputs.append(
+            helper.make_tensor_value_info(name, dtype, dims or [None] * example.ndim)
+        )
         self.feeds[name] = example
         return name
+
+    def fixed_input(self, example):
+        return self.input(example, example.shape)
 
     def constant(self, given):
         array = np.asarray(given)
@@ -62,8 +67,8 @@ class Builder:
     def check(self, *outputs, **options):
         """Compares the results, and returns the operators of each step."""
         model = self.model(*outputs, **options)
-        assert_same(model.program.run(list(self.feeds.values())), self.expected(*outputs))
-        return [" ".join(step.ops) for step in model.program.trace(list(self.feeds.values()))]
+        assert_same(model.engine.run(list(self.feeds.values())), self.expected(*outputs))
+        return [" ".join(step.ops) for step in model.engine.trace(list(self.feeds.values()))]
 
 
 def assert_same(results, expected):

@@ -7,7 +7,7 @@ from typing import Any
 
 import drupe
 
-from ..graph.samples import read_arrays
+from ..model.samples import read_arrays
 
 
 def add_arguments(parser: Any) -> None:

@@ -11,11 +11,11 @@ import numpy as np
 
 from ..compile import folder
 from ..compile.layout import Layout
-from ..compile.library import is_library
 from ..errors import InvalidArgument
 from ..graph.ir import Array
-from ..graph.model import Port
-from ..graph.samples import add_inputs, given_inputs, split_word
+from ..model.compiled import is_library
+from ..model.model import Port
+from ..model.samples import add_inputs, given_inputs, split_word
 from . import _model
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import drupe
 
-from ..graph.samples import example_inputs
+from ..model.samples import example_inputs
 from ..shapes import EXAMPLES, ConvShape, GRUShape, LSTMShape, TransposedShape, parse_shape
 from . import _model
 

@@ -10,7 +10,7 @@ import numpy as np
 import drupe
 
 from ..bench.selection import check_writable
-from ..graph.samples import given_inputs
+from ..model.samples import given_inputs
 from . import _model
 
 

@@ -14,9 +14,9 @@ import jinja2
 from drupe_gen.library import C_FLAGS
 
 from ..errors import InvalidArgument
+from ..model.compiled import FORMAT, VERSION
 from . import parts, text
 from .layout import ALIGNMENT, Layout
-from .library import FORMAT, VERSION
 from .needs import Needs
 from .source import Source
 from .specialize import Specializer

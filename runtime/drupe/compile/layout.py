@@ -8,11 +8,11 @@ import numpy as np
 
 from ..errors import Unsupported
 from ..graph.ir import Array
-from ..graph.model import Model, Port
 from ..graph.plan import Plan
-from ..graph.report import Event
 from ..graph.schedule import Argument, Scheduled
 from ..graph.tensors import ARENA, FIRST_ARRAY
+from ..model.model import Model, Port
+from ..model.report import Event
 
 ALIGNMENT = 64
 C_TYPES = {
@@ -108,7 +108,7 @@ def _whole_plan(
     model: Model, arrays: list[Array], valued: Collection[str]
 ) -> tuple[Plan, list[int]]:
     """Also returns the inputs whose values it depends on. It is spared that if it can be."""
-    program = model.program
+    program = model.engine
     plan = program.first_plan(arrays, [])
     if _is_whole(plan):
         return plan, []

@@ -1,6 +1,5 @@
-"""Whole models: one graph, which importers fill, passes rewrite and a planner turns into steps."""
+"""What a model means, whatever its sizes.
 
-from .loading import load
-from .model import Model
-
-__all__ = ["Model", "load"]
+Importers fill the `ir`. `operators` has a record for each operator, `passes` and `narrow` rewrite a
+graph when it is loaded, and `planning` turns its nodes into programs.
+"""

@@ -4,7 +4,6 @@ The NumPy forms here are for folding shape arithmetic quickly, and for the nodes
 change, which have no fallback from an importer. The ONNX importer's fallbacks use them too.
 """
 
-import copy
 import math
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import Unsupported
+from ..program.tensors import broadcast
 from . import indexing
 from .ir import Array, Node
 
@@ -57,15 +57,13 @@ def _cast(node: Node, x: Array) -> Any:
 
 
 def _slice(node: Node, x: Array, *given: Array | None) -> Any:
-    ranges = indexing.sliced(x.shape, *given)
-    parts = [
-        slice(r.start, None if r.stop < 0 else r.stop, r.step) if r else slice(0) for r in ranges
-    ]
-    return x[tuple(parts)]
+    spans: Any = indexing.sliced(x.shape, *given)
+    onward = x[(..., *(slice(start, None, step) for start, _, step in spans))]
+    return onward[(..., *(slice(span.length) for span in spans))]
 
 
 def _split(node: Node, x: Array, sizes: Array | None = None) -> list[Array]:
-    axis, parts = indexing.split(node, x.shape, sizes)
+    axis, parts = indexing.split(x.shape, node.attributes.get("axis", 0), len(node.outputs), sizes)
     return np.split(x, [part.start for part in parts[1:]], axis)
 
 
@@ -85,13 +83,6 @@ def _clip(node: Node, x: Array, low: Array | None = None, high: Array | None = N
     return x if high is None else np.minimum(x, high.reshape(()))
 
 
-def _output(node: Node, x: Any) -> Any:
-    if not isinstance(x, np.ndarray):
-        return copy.deepcopy(x)
-    order = node.attributes["order"] or range(x.ndim)
-    return np.array(x.transpose(order), order="C").transpose(np.argsort(order))
-
-
 def _taps(window: indexing.Window, tap: Sequence[int], pixels: Sequence[int]) -> Any:
     """Indexes the pixels of the padded image that one tap of a kernel meets."""
     axes = zip(tap, window.dilation, pixels, window.stride, strict=True)
@@ -109,7 +100,7 @@ def _biased(y: Array, bias: Array | None) -> Any:
 
 
 def _conv(node: Node, x: Array, w: Array, bias: Array | None = None) -> Any:
-    window = indexing.window(node, x.shape[2:], w.shape[2:])
+    window = indexing.window(node.attributes, x.shape[2:], w.shape[2:])
     image = np.pad(x, [(0, 0), (0, 0), *zip(window.before, window.after, strict=True)])
     y = np.zeros((len(x), len(w), *window.output), x.dtype)
     grouped = np.stack(np.split(w, node.attributes.get("group", 1)))
@@ -120,7 +111,7 @@ def _conv(node: Node, x: Array, w: Array, bias: Array | None = None) -> Any:
 
 
 def _conv_transpose(node: Node, x: Array, w: Array, bias: Array | None = None) -> Any:
-    window = indexing.transposed_window(node, x.shape[2:], w.shape[2:])
+    window = indexing.transposed_window(node.attributes, x.shape[2:], w.shape[2:])
     grouped = np.stack(np.split(w, node.attributes.get("group", 1)))
     axes = list(zip(window.before, window.output, window.after, strict=True))
     whole = [before + size + max(after, 0) for before, size, after in axes]
@@ -171,12 +162,12 @@ def _ranked(form: Form) -> Form:
     return lambda node, x: np.array(form(node, x), ndmin=node.attributes.get("least_rank", 0))
 
 
-def _reshape(node: Node, x: Array, given: Array | None = None) -> Array:
-    return x.reshape(indexing.reshaped(node, x.shape, given))
+def _reshape(node: Node, x: Array, given: Array) -> Array:
+    return x.reshape(indexing.reshaped(x.shape, given, bool(node.attributes.get("allowzero"))))
 
 
 def _expand(node: Node, x: Array, shape: Array) -> Array:
-    return np.broadcast_to(x, indexing.broadcast(x.shape, tuple(indexing.integers(shape))))
+    return np.broadcast_to(x, broadcast(x.shape, tuple(indexing.integers(shape))))
 
 
 def shape_of(node: Node, x: Any) -> Array:
@@ -187,7 +178,12 @@ def shape_of(node: Node, x: Any) -> Array:
 
 # These are taken before an importer's fallback, for NumPy's own dtypes.
 _QUICK: dict[str, Form] = {
-    **dict.fromkeys(("Flatten", "Reshape", "Squeeze", "Unsqueeze"), _reshape),
+    "Reshape": _reshape,
+    "Flatten": lambda node, x: x.reshape(
+        indexing.flattened(x.shape, node.attributes.get("axis", 1))
+    ),
+    "Squeeze": lambda node, x, axes=None: x.reshape(indexing.squeezed(x.shape, axes)),
+    "Unsqueeze": lambda node, x, axes: x.reshape(indexing.unsqueezed(x.shape, axes)),
     **dict.fromkeys(("Shape", "Size"), shape_of),
     "Abs": _plain(np.abs),
     "Add": _plain(np.add),
@@ -218,7 +214,7 @@ _QUICK: dict[str, Form] = {
     "Split": _split,
     "Sqrt": _plain(np.sqrt),
     "Sub": _plain(np.subtract),
-    "Transpose": lambda node, x: x.transpose(indexing.permutation(node, x.ndim)),
+    "Transpose": lambda node, x: x.transpose(indexing.permutation(node.attributes, x.ndim)),
     "Where": _plain(np.where),
 }
 
@@ -235,7 +231,6 @@ FORMS: dict[str, Form] = {
     ),
     "Mish": _ranked(lambda node, x: x * np.tanh(np.logaddexp(x, 0))),
     "Normalize": _normalize,
-    "Output": _output,
     "Pow": lambda node, x, y: np.power(x, y).astype(x.dtype),
     "Rsqrt": lambda node, x: 1 / np.sqrt(x),
     "Sigmoid": _plain(_logistic),

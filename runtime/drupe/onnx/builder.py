@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import InvalidArgument
 from ..graph.ir import Graph, Node, Value, constant
-from ..graph.vocabulary import CONTROL, OPERATORS
+from ..graph.operators import OPERATORS
 from . import schemas
 from .fallback import Fallback
 from .numpy_ops.noise import RANDOM
@@ -27,7 +27,7 @@ class Builder:
 
     def keep(self, node: Node, version: int = schemas.LATEST, domain: str = "") -> None:
         """Takes a node that has passed its schema's check."""
-        if node.op not in CONTROL:
+        if node.op not in ("If", "Loop"):
             node.fallback = Fallback(node, version, domain)
             node.pure = node.op not in RANDOM
             operands = (*node.inputs, *node.outputs)

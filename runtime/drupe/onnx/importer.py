@@ -22,7 +22,7 @@ from google.protobuf.message import DecodeError
 
 from ..errors import InvalidArgument, Unsupported
 from ..graph.ir import Array, Graph, Node, Value, constant
-from ..graph.vocabulary import OPERATORS
+from ..graph.operators import OPERATORS
 from . import contrib, control, limits, schemas, structure, wire
 from .builder import Builder
 from .fallback import is_computed

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..errors import InvalidArgument, Unsupported
 from ..graph.ir import Node, Value, constant
-from ..graph.vocabulary import REDUCTIONS
+from ..graph.operators import OPERATORS
 from .builder import Builder, integers
 
 Replacement: TypeAlias = Sequence[Value | None] | None
@@ -44,7 +44,7 @@ def _to_inputs(node: Node, *names: str, dtype: Any = np.int64) -> None:
         node.inputs.pop()
 
 
-@rule(*REDUCTIONS, "Squeeze", "Unsqueeze")
+@rule(*(op for op in OPERATORS if op.startswith("Reduce")), "Squeeze", "Unsqueeze")
 def _axes(add: Builder, node: Node, version: int) -> None:
     if node.attributes.get("axes") == () and node.op != "Unsqueeze":
         del node.attributes["axes"]  # none meant all

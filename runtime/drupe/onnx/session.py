@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .._library import lib
 from ..errors import Error, InvalidArgument, Unsupported
 from ..graph.ir import Dim, Value
-from ..graph.loading import model_of
+from ..model.loading import model_of
 from ..options import integer
 from .options import SessionOptions
 

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from ..errors import InvalidArgument, Unsupported
-from ..graph.narrow import check_precision
-from ..graph.program import Options
-from ..graph.report import Event, Profile, explanation
+from ..model.options import Options
+from ..model.precision import check_precision
+from ..model.report import Event, Profile, explanation
 from ._convert import check_module
 from ._parts import Arguments, Whole
 from ._recording.plans import Attempt, Plan, shared_reason
@@ -98,7 +98,7 @@ class Frozen(nn.Module):
         """The steps that a call with these arguments takes, one to a line."""
         plan, inputs, _ = self._plan_for(args, kwargs)
         if isinstance(plan, Plan):
-            steps = explanation(plan.program.trace(plan.feeds(inputs)))
+            steps = explanation(plan.engine.trace(plan.feeds(inputs)))
             return steps if plan.errors is None else f"{steps}\n\n{plan.errors}"
         lines = [f"not frozen: {plan}"]
         for part in self._whole.parts[1:]:  # as they were in the calls so far
@@ -119,7 +119,7 @@ class Frozen(nn.Module):
         plan, inputs, _ = self._plan_for(args, kwargs)
         if not isinstance(plan, Plan):
             raise Unsupported(f"the model cannot be frozen: {plan}")
-        return plan.program.trace(plan.feeds(inputs))
+        return plan.engine.trace(plan.feeds(inputs))
 
 
 def _calls(calibration: Iterable[Any] | None) -> list[Arguments]:

@@ -23,7 +23,7 @@ from torch.utils import _pytree as pytree
 
 from .. import settings
 from ..errors import Unsupported
-from ..graph.program import Options
+from ..model.options import Options
 from ._context import is_exported, is_watched, note_fallback, unusual_mode, unusual_tensor
 from ._recording.own import Own
 from ._recording.plans import Attempt, Plan, Planner, Sample

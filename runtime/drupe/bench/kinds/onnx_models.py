@@ -12,8 +12,8 @@ import numpy as np
 import drupe
 
 from ...errors import InvalidArgument
-from ...graph.model import Port
-from ...graph.samples import example_inputs
+from ...model.model import Port
+from ...model.samples import example_inputs
 from ..cases import Case, Contender, Suite, Tensors
 from ..harness import WrongResult
 from ..placement import wait_for_idle_threads

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from ...program.dtypes import F32
 from ..ir import Graph, Node, Value, constant
 from ..passes.prune import prune
-from ..steps import F32
 from .operators import Code, conversion
 
 # Narrowing before one of these gives what narrowing after it does.
@@ -88,7 +88,7 @@ def _retype(node: Node, code: Code) -> None:
 
 
 def _join(graph: Graph) -> None:
-    """Gives a step the conversions that it can make in passing."""
+    """A Widen of a Narrow only rounds, which a step can do in passing."""
     writers, readers = graph.writers(), graph.readers()
 
     def only_for(value: Any, op: str) -> Node | None:
@@ -96,14 +96,8 @@ def _join(graph: Graph) -> None:
         return writer if writer and writer.op == op and len(readers[value]) == 1 else None
 
     for index, node in enumerate(graph.nodes):
-        if node.op == "Widen" and (source := only_for(node.inputs[0], "Narrow")):
-            if (code := node.attributes["code"]) == source.attributes["code"] and code.is_integer:
-                node = conversion("Rounded", code, [*source.inputs], node.output, node.name)
-        elif node.op == "Add":
-            for x, other in (node.inputs, node.inputs[::-1]):
-                if (source := only_for(other, "Widen")) and x is not other:
-                    code, inputs = source.attributes["code"], [x, *source.inputs]
-                    node = conversion("AddWidened", code, inputs, node.output, node.name)
-                    break
-        graph.nodes[index] = node
-        writers.update(dict.fromkeys(node.writes(), node))
+        source = only_for(node.inputs[0], "Narrow") if node.op == "Widen" else None
+        code = source and source.attributes["code"]
+        if source and code and code.is_integer and code == node.attributes["code"]:
+            rounded = conversion("Rounded", code, [*source.inputs], node.output, node.name)
+            graph.nodes[index] = writers[node.output] = rounded

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from ...errors import InvalidArgument
+from ...program.dtypes import F32, I32
 from ..ir import Array, Graph, Node, Value, constant
 from ..passes.canonical import make_canonical
 from ..passes.fold_constants import fold_constants
 from ..passes.prune import prune
-from ..steps import F32, I32
 from .operators import (
     I8,
     MOST_TERMS,

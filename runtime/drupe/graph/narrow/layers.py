@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from ...program.dtypes import F32
 from ..ir import Array, Graph, Node, Value, constant
-from ..steps import F32
-from ..vocabulary import RECURRENT
 from . import conversions
 from .operators import BF16, I8, PRODUCTS, Code, columns, conversion, has_whole_weights, make_narrow
 
 # Below this many elements weights stay in the caches, and gain nothing from being narrow alone.
 _STREAMED = 1 << 17
+RECURRENT = ("GRU", "LSTM")
 
 
 def weights_of(node: Node) -> Array:

@@ -3,7 +3,6 @@
 - Narrow (x; code): f32 in a narrow dtype.
 - Widen (q; code): the reverse.
 - Rounded (x; code): both in turn.
-- AddWidened (x, q; code): x + Widen(q).
 - Translate (q, table; rank): each byte's entry in the table, with at least so many axes.
 - NarrowConv, NarrowConvTranspose, NarrowMatMul (x, w, bias, scale, zero; to, zero_point): the
   product of x less its zero point, by the scale of each column, plus the bias. The zero point is
@@ -15,9 +14,9 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
+from ...program.dtypes import F32
 from ..evaluate import evaluate
 from ..ir import Array, Fallback, Node, Value
-from ..steps import F32
 
 U8, I8, BF16 = map(np.dtype, (np.uint8, np.int8, ml_dtypes.bfloat16))
 PRODUCTS = ("Conv", "ConvTranspose", "MatMul")
@@ -49,12 +48,11 @@ class Code(NamedTuple):
 
 
 def conversion(op: str, code: Code, inputs: list[Any], output: Value, name: str = "") -> Node:
-    """A node of one of the first four operators."""
+    """A node of one of the first three operators."""
     forms: dict[str, Fallback] = {
         "Narrow": lambda x: [code.narrow(x)],
         "Widen": lambda q: [code.widen(q)],
         "Rounded": lambda x: [code.widen(code.narrow(x))],
-        "AddWidened": lambda x, q: [x + code.widen(q)],
     }
     output.dtype = code.dtype if op == "Narrow" else F32
     return Node(op, inputs, [output], {"code": code}, name or output.name, forms[op])

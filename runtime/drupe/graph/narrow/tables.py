@@ -9,11 +9,10 @@ import numpy as np
 
 from ..evaluate import evaluate
 from ..ir import Array, Graph, Node, Value, constant
+from ..operators import Trait, has
 from ..passes.prune import prune
-from ..vocabulary import BINARY, UNARY
 from .operators import I8, U8
 
-_FUNCTIONS = UNARY | BINARY | {"Narrow", "Widen"}
 _LEAST_STEPS = 4  # with the two conversions. One function alone is as fast on vectors
 
 
@@ -27,7 +26,7 @@ class _Function(NamedTuple):
 def tabulate(graph: Graph) -> None:
     functions: dict[Value | None, _Function] = {}
     for index, node in enumerate(graph.nodes):
-        if node.op not in _FUNCTIONS:
+        if not (has(node.op, Trait.ELEMENTWISE) or node.op in ("Narrow", "Widen")):
             continue
         x = node.reads()[0]
         if node.op == "Widen" and x not in functions and x.dtype in (U8, I8):

@@ -17,6 +17,7 @@ from .fold_scales import fold_scales
 from .merge import merge_repeats
 from .norms import recognise_norms
 from .prune import prune
+from .scans import stack_on_host
 
 PASSES: dict[str, Callable[[Graph], None]] = {
     "fold_constants": fold_constants,
@@ -26,9 +27,6 @@ PASSES: dict[str, Callable[[Graph], None]] = {
     "fold_scales": fold_scales,
     "commute": commute,
 }
-# These depend on the shapes, so the planner makes them as it goes.
-PLANNED = ("fold_pads", "fuse", "fuse_depthwise", "shortcuts", "relocate", "in_place")
-NAMES = (*PASSES, *PLANNED)
 
 
 def simplify(graph: Graph, without: Set[str]) -> None:
@@ -36,6 +34,7 @@ def simplify(graph: Graph, without: Set[str]) -> None:
         for each in graph.walk():
             prune(each)
             make_canonical(each)
+            stack_on_host(each)
         mark_decisions(graph)
         for each in graph.walk():  # the outer ones first, as their constants reach inside
             for name, rewrite in PASSES.items():

@@ -9,15 +9,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..ir import Graph, Node, Value
-from ..vocabulary import DECISIONS, MOVES, NORMS, POOLS, PRODUCTS, RECURRENT, REDUCTIONS, SHAPES
+from ..operators import Trait, has
 
-# These sum in an order of their own, so exact inputs would not make their results exact.
-_SUMS = frozenset(
-    (PRODUCTS | RECURRENT | REDUCTIONS | NORMS | POOLS | {"Einsum"})
-    - {"AdaptiveMaxPool", "BatchNormalization", "GlobalMaxPool", "MaxPool"}
-)
-_QUANTISERS = frozenset(("Narrow", "QuantizeLinear", "Rounded"))
-_ARITHMETIC = MOVES | {"Add", "Clip", "Div", "Max", "Min", "Mul", "Neg", "Relu", "Sub"}
+# Fallbacks whose results jump at a threshold.
+_DECIDING = frozenset(("Hardmax", "NonMaxSuppression", "NonZero", "OneHot", "TopK", "Unique"))
 
 
 def mark_decisions(graph: Graph) -> None:
@@ -29,9 +24,9 @@ def mark_quantisers(graph: Graph) -> None:
     """A quantiser's own error is half a step, so only the plain arithmetic before it is marked."""
     rounded: set[Value | None] = set()
     for node in reversed(graph.nodes):
-        if node.op in _QUANTISERS:
+        if has(node.op, Trait.QUANTISES):
             rounded.update(node.inputs)
-        elif node.op in _ARITHMETIC and not rounded.isdisjoint(node.writes()):
+        elif has(node.op, Trait.PLAIN) and not rounded.isdisjoint(node.writes()):
             node.exact = True
             rounded.update(node.inputs)
 
@@ -47,7 +42,7 @@ def _mark(graph: Graph, decided: set[Value]) -> None:
             _mark_loop(node, decided)
         else:
             node.exact |= not decided.isdisjoint(node.writes())
-            if _decides(node) or (node.exact and node.op not in _SUMS and node.op not in SHAPES):
+            if _decides(node) or (node.exact and not has(node.op, Trait.SUMS | Trait.OF_SHAPE)):
                 decided.update(node.reads())
 
 
@@ -73,4 +68,4 @@ def _decides(node: Node) -> bool:
     if node.op == "Cast":
         return np.dtype(node.attributes["to"]).kind in "biu"
     # An operator of another domain, such as PyTorch's, may do anything with its inputs.
-    return node.op in DECISIONS or "." in node.op
+    return has(node.op, Trait.DECIDES) or node.op in _DECIDING or "." in node.op

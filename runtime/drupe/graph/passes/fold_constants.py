@@ -6,7 +6,7 @@ import numpy as np
 
 from ..evaluate import evaluate
 from ..ir import Array, Graph, Node
-from ..vocabulary import ELEMENTWISE
+from ..operators import Trait, has
 from .prune import prune
 
 # What folding may add to a model's constants, in elements. The planner folds the rest.
@@ -58,7 +58,7 @@ def _bound(node: Node, arrays: list[Array]) -> float:
     if node.op == "Gather":
         rows = arrays[0].shape[node.attributes.get("axis", 0)]
         return float(arrays[0].size * arrays[1].size / max(rows, 1))
-    if node.op not in ELEMENTWISE and node.op != "MatMul":
+    if not has(node.op, Trait.ELEMENTWISE) and node.op != "MatMul":
         return _size(arrays)
     rank = max(each.ndim for each in arrays)
     shapes = [(1,) * (rank - each.ndim) + each.shape for each in arrays]

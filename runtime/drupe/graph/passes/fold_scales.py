@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ..constants import origin_of
 from ..ir import Array, Graph, Node, Value, constant
+from ..operators.norms import batch_norm_terms
+from ..origins import origin_of
 
 
 def fold_scales(graph: Graph) -> None:
@@ -15,13 +16,6 @@ def fold_scales(graph: Graph) -> None:
         if node.op in ("Conv", "ConvTranspose", "MatMul") and _has_constant_weights(node):
             folded.update(_fold_readers(node, readers))
     graph.nodes = [node for node in graph.nodes if node not in folded]
-
-
-def batch_norm_terms(epsilon: float, *given: Array) -> tuple[Array, Array]:
-    """Its factor and its shift, in float64."""
-    scale, bias, mean, variance = (each.astype(np.float64) for each in given)
-    factor = scale / np.sqrt(variance + epsilon)
-    return factor, bias - mean * factor
 
 
 def _is_f32(value: Value | None) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..ir import Graph, Node, Value
-from ..vocabulary import OPERATORS
+from ..operators import OPERATORS
 
 _SMALL = 16  # constants of at most so many elements are compared by value
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...graph import indexing
-from ...graph.ir import Array, Node
+from ...graph.ir import Array
 from .sampling import weights_of
 from .table import computes
 
@@ -123,7 +123,7 @@ def deformed_conv(
     **how: Any,
 ) -> Any:
     kernel, pixels = w.shape[2:], x.shape[2:]
-    window = indexing.window(Node("DeformConv", [], [], how), pixels, kernel)
+    window = indexing.window(how, pixels, kernel)
     # Each group of offsets is an image of its own.
     images = x.reshape(len(x) * offset_group, -1, *pixels)
     offsets = offsets.reshape(len(images), *kernel, len(kernel), *window.output)

@@ -1,5 +1,5 @@
 # mypy: allow-untyped-calls
-"""Makes a checked plan for each kind of call. Plans whose graphs are alike share one program."""
+"""Makes a checked plan for each kind of call. Plans whose graphs are alike share one engine."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from ...graph.constants import WeightStore
 from ...graph.ir import Array, Value
-from ...graph.narrow import LayerErrors, narrowed
-from ...graph.program import Options, Program
+from ...model.engine import Engine
+from ...model.options import Options, WeightStore
+from ...model.precision import LayerErrors, narrowed
 from .._context import join_threads
 from .._rules import Builder, Diverged, Unrecordable, Weights
 from .._tensors import as_array, as_tensor, with_strides
@@ -41,8 +41,8 @@ _MOST_JUMPED = 0.02
 
 
 class Plan(NamedTuple):
-    program: Program
-    constants: list[Array]  # the program's last inputs
+    engine: Engine
+    constants: list[Array]  # the engine's last inputs
     strides: list[tuple[int, ...]]  # of each result
     leaves: Sequence[tuple[int | None, Any]]
     nesting: pytree.TreeSpec
@@ -53,7 +53,7 @@ class Plan(NamedTuple):
 
     def results(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         join_threads()
-        tensors = map(as_tensor, self.program.run(self.feeds(inputs)))
+        tensors = map(as_tensor, self.engine.run(self.feeds(inputs)))
         return [with_strides(*pair) for pair in zip(tensors, self.strides, strict=True)]
 
     def nest(self, results: list[Tensor]) -> Any:
@@ -85,7 +85,7 @@ class Attempt:
 
 
 class _Family:
-    """Graphs of one form. A constant in which they have differed is an input of their program."""
+    """Graphs of one form. A constant in which they have differed is an input of their engine."""
 
     def __init__(self, take: Take, precision: str, samples: list[Sequence[Array]]) -> None:
         """A sample holds a recorded call's inputs, and then its constants."""
@@ -93,7 +93,7 @@ class _Family:
         self._varying: set[int] = set()
         for sample in samples:
             self._varying |= self._differing(sample[len(take.graph.inputs) :])
-        self._programs: tuple[Program, Program, LayerErrors | None] | None = None
+        self._engines: tuple[Engine, Engine, LayerErrors | None] | None = None
 
     def _differing(self, constants: Sequence[Array]) -> set[int]:
         pairs = enumerate(zip(constants, self._constants, strict=True))
@@ -102,17 +102,17 @@ class _Family:
     def adopt(self, take: Take, options: Options) -> tuple[Plan, Plan]:
         """The plan to check, which is in float32, and the plan to use."""
         differing = self._differing(take.arrays)
-        if self._programs is None or differing != self._varying:
-            self._programs = self._build(take, sorted(differing), options)
+        if self._engines is None or differing != self._varying:
+            self._engines = self._build(take, sorted(differing), options)
             self._varying = differing
-        exact, narrow, errors = self._programs
+        exact, narrow, errors = self._engines
         constants = [take.arrays[index] for index in sorted(differing)]
         plan = Plan(exact, constants, take.strides, take.leaves, take.nesting)
-        return plan, plan if narrow is exact else plan._replace(program=narrow, errors=errors)
+        return plan, plan if narrow is exact else plan._replace(engine=narrow, errors=errors)
 
     def _build(
         self, take: Take, varying: list[int], options: Options
-    ) -> tuple[Program, Program, LayerErrors | None]:
+    ) -> tuple[Engine, Engine, LayerErrors | None]:
         pairs = zip(take.constants, self._constants, strict=True)
         copies = {value: replace(value, data=array) for value, array in pairs}
         for value in (take.constants[index] for index in varying):
@@ -121,12 +121,12 @@ class _Family:
         count = len(graph.inputs)
         graph.inputs += [copies[take.constants[index]] for index in varying]
         options = replace(options, output_orders=take.orders)
-        exact = Program(graph, options)
+        exact = Engine(graph, options)
         if self._precision == "f32" or (self._precision == "int8" and not self._samples):
             return exact, exact, None
         samples = [[*x[:count], *(x[count + index] for index in varying)] for x in self._samples]
         graph, errors = narrowed(graph, self._precision, samples or None)
-        return exact, Program(graph, options), errors
+        return exact, Engine(graph, options), errors
 
 
 class Planner:
@@ -174,7 +174,7 @@ class Planner:
     def _plan_as_before(self, attempt: Attempt) -> Plan | None:
         """With one call, if that takes the steps that an earlier one did at another shape.
 
-        Their program was recorded with other values, so the same call serves as the check.
+        Their engine was recorded with other values, so the same call serves as the check.
         """
         if not self._routines or self._misses > _MOST_MISSES:
             return None

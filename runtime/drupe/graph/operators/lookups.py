@@ -1,0 +1,159 @@
+"""Operators that pick or place elements by their indices."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ...errors import Unsupported
+from ...program.builder import Builder
+from ...program.constants import Constant
+from ...program.dims import same, varies
+from ...program.dtypes import I64, Array
+from ...program.layouts import Axes, Shape, dense_strides, row_major
+from ...program.steps import Gather, Lookup
+from ...program.tensors import Operand, Span, Tensor
+from .. import indexing
+from ..ir import Node
+from .arithmetic import on_integers
+from .folding import moved
+from .record import Trait, operator
+
+
+def gather_along(b: Builder, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    y = Tensor.dense(shape, x.dtype, x.order if len(shape) == len(x.shape) else None)
+    b.emit(Gather(x, y, indices, axis))
+    return y
+
+
+@operator("Gather", traits=Trait.MOVES | Trait.PLAIN, picking=(1,), on_sizes=moved)
+def gather(b: Builder, node: Node, x: Operand, indices: Operand) -> Tensor:
+    axis = indexing.axis_of(node.attributes.get("axis", 0), len(x.shape))
+    src, size = b.tensor(x), x.shape[axis]
+    shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    if not isinstance(indices, Tensor) and math.prod(indices.shape) == 1:
+        (index,) = indices.numbers
+        index = index + size if index < 0 else index
+        if not 0 <= index < size:
+            raise ValueError(f"index {indices.numbers[0]} is out of range for {size} elements")
+        return b.reshape(src.along(axis, Span(index, 1)), shape)
+    return b.reshape(gather_along(b, src, b.tensor(indices).with_rank(1), axis), shape)
+
+
+def _lookup(
+    b: Builder, src: Tensor, indices: Tensor, dst: Tensor, how: Axes, scatter: bool
+) -> Tensor:
+    """`indices` has the axes of the list, or size 1 there, and then one for the coordinates."""
+    listed, depth = (src if scatter else dst).shape, how.count(-1)
+    if not listed or not depth:
+        raise Unsupported("it moves a single number, or has no indices")
+    b.emit(Lookup(src, dst, indices.expand((*listed, depth)), how, scatter))
+    return dst
+
+
+def _along_axis(b: Builder, node: Node, x: Operand, indices: Operand) -> tuple[Tensor, Axes]:
+    if len(indices.shape) != len(x.shape):
+        raise ValueError("the data and the indices must have the same rank")
+    axis = indexing.axis_of(node.attributes.get("axis", 0), len(x.shape))
+    follows = tuple(-1 if n == axis else n for n in range(len(x.shape)))
+    return b.reshape(b.tensor(indices), (*indices.shape, 1)), follows
+
+
+def _by_coordinates(
+    b: Builder, node: Node, x: Operand, indices: Operand
+) -> tuple[Tensor, Axes, Shape]:
+    """Also gives the list's shape."""
+    outer, depth = indices.shape[:-1], int(indices.shape[-1])
+    batches = node.attributes.get("batch_dims", 0)
+    if not (0 <= batches <= len(outer) and batches + depth <= len(x.shape)):
+        raise ValueError(f"{depth} indices after {batches} batch axes do not fit the data")
+    inner = x.shape[batches + depth :]
+    follows = (*range(batches), *[-1] * depth, *range(len(outer), len(outer) + len(inner)))
+    spread = b.reshape(b.tensor(indices), (*outer, *[1] * len(inner), depth))
+    return spread, follows, (*outer, *inner)
+
+
+def _scatter(b: Builder, node: Node, x: Operand, updates: Operand, *where: Any) -> Tensor:
+    indices, follows, shape = where
+    if node.attributes.get("reduction", "none") != "none":
+        raise Unsupported("it combines the updates with what is there")
+    if updates.shape != shape:
+        raise ValueError("the updates do not have the shape that the indices select")
+    y = b.copy(b.tensor(x), Tensor.dense(x.shape, x.dtype))
+    return _lookup(b, b.tensor(updates), indices, y, follows, True)
+
+
+@operator("GatherElements")
+def gather_elements(b: Builder, node: Node, x: Operand, indices: Operand) -> Tensor:
+    spread, follows = _along_axis(b, node, x, indices)
+    return _lookup(b, b.tensor(x), spread, Tensor.dense(indices.shape, x.dtype), follows, False)
+
+
+@operator("GatherND")
+def gather_nd(b: Builder, node: Node, x: Operand, indices: Operand) -> Tensor:
+    spread, follows, shape = _by_coordinates(b, node, x, indices)
+    return _lookup(b, b.tensor(x), spread, Tensor.dense(shape, x.dtype), follows, False)
+
+
+@operator("ScatterElements")
+def scatter_elements(b: Builder, node: Node, x: Operand, indices: Operand, updates: Any) -> Tensor:
+    return _scatter(b, node, x, updates, *_along_axis(b, node, x, indices), indices.shape)
+
+
+@operator("ScatterND")
+def scatter_nd(b: Builder, node: Node, x: Operand, indices: Operand, updates: Operand) -> Tensor:
+    """Exporters spell `x[a:b] = updates` as this, with every index listed."""
+    box = None
+    if isinstance(indices, Constant) and node.attributes.get("reduction", "none") == "none":
+        depth = indices.shape[-1]
+        if updates.shape == indices.shape[:-1] + x.shape[depth:] and depth:
+            box = _box(indices.array.reshape(-1, depth), x.shape[:depth])
+    if box is None:
+        return _scatter(b, node, x, updates, *_by_coordinates(b, node, x, indices))
+    old = b.tensor(x)
+    y = old.like()
+    part = y.slice([*box, *(Span(0, size) for size in x.shape[len(box) :])])
+    if part is not y:
+        b.copy(old, y)
+    b.copy(b.reshape(b.tensor(updates), part.shape), part)
+    return y
+
+
+def _box(listed: Array, shape: Shape) -> list[Span] | None:
+    """The span along each axis, if the indices are all of a slice's, in row-major order."""
+    if any(map(varies, shape)) or not listed.size:
+        return None
+    sizes = tuple(map(int, shape))
+    if (listed < -np.array(sizes)).any() or (listed >= sizes).any():
+        return None
+    listed, strides = listed % sizes, np.array(dense_strides(sizes, row_major(len(sizes))))
+    box, flat = [], np.zeros((), I64)
+    for column, stride in zip(listed.T, strides, strict=True):
+        first, *others = np.unique(column).tolist()
+        run = range(first, max(first, *others, 0) + 1, others[0] - first if others else 1)
+        if flat.size * len(run) > len(listed):
+            return None
+        box.append(Span(run.start, len(run), run.step))
+        flat = np.add.outer(flat, np.array(run) * stride)
+    return box if np.array_equal(flat.ravel(), listed @ strides) else None
+
+
+@operator("ReverseSequence", picking=(1,))
+def reverse_sequence(b: Builder, node: Node, x: Operand, lengths: Operand) -> Tensor:
+    time, batch = node.attributes.get("time_axis", 0), node.attributes.get("batch_axis", 1)
+    if {time, batch} != {0, 1} or lengths.shape != (x.shape[batch],):
+        raise ValueError("its first two axes must be time and the batch, with a length for each")
+    count, zero = x.shape[time], b.constant(0, I64)
+    if not isinstance(lengths, Tensor) and all(same(n, count) for n in lengths.numbers):
+        return gather_along(b, b.tensor(x), b.range(count - 1, count, -1), time)
+    # A step that is `left` before its sequence's end comes from left - 1; a later one stays.
+    steps = b.reshape(b.range(0, count), (count, 1))
+    left = on_integers(b, "sub", lengths, steps)
+    is_inside = on_integers(b, "max", on_integers(b, "compare", left, zero), zero)
+    move = on_integers(b, "sub", left, b.reshape(b.range(1, count), (count, 1)))
+    sources = on_integers(b, "add", on_integers(b, "mul", is_inside, move), steps)
+    sources = sources.transpose((time, batch))
+    spread = b.reshape(sources, (*sources.shape, *[1] * (len(x.shape) - 1)))
+    follows = tuple(-1 if axis == time else axis for axis in range(len(x.shape)))
+    return _lookup(b, b.tensor(x), spread, Tensor.dense(x.shape, x.dtype), follows, False)

@@ -1,0 +1,140 @@
+"""Softmax and normalisations."""
+
+from typing import Any
+
+import numpy as np
+
+from ...errors import Unsupported
+from ...program.builder import Builder
+from ...program.constants import Constant
+from ...program.dims import all_same
+from ...program.dtypes import F32, Array
+from ...program.steps import Normalize, Pool, Softmax
+from ...program.tensors import Operand, Tensor, broadcast
+from .. import indexing
+from ..ir import Node
+from .arithmetic import binary
+from .moves import unreshaped
+from .record import Trait, operator, require_f32
+from .reductions import reduce
+
+
+@operator("LogSoftmax", "Softmax", traits=Trait.SUMS)
+def softmax(b: Builder, node: Node, x: Tensor) -> Tensor:
+    require_f32(x)
+    axis = indexing.axis_of(node.attributes.get("axis", -1), len(x.shape))
+    b.emit(Softmax(x, y := x.like(), axis, log=node.op == "LogSoftmax"))
+    return y
+
+
+def _normalize(b: Builder, node: Node, x: Tensor, scale: Any, bias: Any, **how: Any) -> Tensor:
+    require_f32(x, scale, bias)
+    if not all_same(broadcast(x.shape, *[each.shape for each in (scale, bias) if each]), x.shape):
+        raise Unsupported("its scale or bias is larger than its input")
+    scale, bias = (each and b.tensor(each, x.order) for each in (scale, bias))
+    epsilon = node.attributes.get("epsilon", 1e-5)
+    b.emit(Normalize(x, y := x.like(), scale=scale, bias=bias, epsilon=epsilon, **how))
+    return y
+
+
+@operator("Normalize", traits=Trait.SUMS)
+def normalize(b: Builder, node: Node, x: Operand, scale: Any = None, bias: Any = None) -> Tensor:
+    """Drupe's own: (x - mean) / sqrt(variance + epsilon) over `axes`, times scale, plus bias.
+
+    With `rms`, the mean counts as 0.
+    """
+    axes = tuple(sorted({indexing.axis_of(n, len(x.shape)) for n in node.attributes["axes"]}))
+    rms = bool(node.attributes.get("rms"))
+    return _normalize(b, node, b.tensor(x), scale, bias, axes=axes, rms=rms)
+
+
+@operator("LayerNormalization", "RMSNormalization", traits=Trait.SUMS)
+def layer_norm(b: Builder, node: Node, x: Operand, scale: Any = None, bias: Any = None) -> Tensor:
+    rank, rms = len(x.shape), node.op == "RMSNormalization"
+    axes = tuple(range(indexing.axis_of(node.attributes.get("axis", -1), rank), rank))
+    return _normalize(b, node, b.tensor(x), scale, bias, axes=axes, rms=rms)
+
+
+def _per_channel(b: Builder, given: Operand, x: Operand) -> Tensor:
+    if given.shape != x.shape[1:2]:
+        raise ValueError(f"{given.shape} is not one number for each channel")
+    return b.reshape(b.tensor(given), given.shape + (1,) * (len(x.shape) - 2))
+
+
+def _is_filled(operand: Operand, number: float) -> bool:
+    return isinstance(operand, Constant) and bool((operand.array == number).all())
+
+
+@operator("GroupNormalization", "InstanceNormalization", traits=Trait.SUMS)
+def group_norm(b: Builder, node: Node, operand: Operand, scale: Operand, bias: Operand) -> Tensor:
+    x = b.tensor(operand)
+    groups = int(node.attributes.get("num_groups", x.shape[1]))
+    if _is_filled(scale, 1) and _is_filled(bias, 0) and groups == x.shape[1] == scale.shape[0]:
+        # Exporters spell a group norm as this, between two reshapes that would each be a copy.
+        source = unreshaped(x)
+        if source.shape[:1] != x.shape[:1] or len(source.shape) < 3 or source.shape[1] % groups:
+            source = x
+        return b.reshape(_normalize(b, node, source, None, None, groups=groups), x.shape)
+    affine = [_per_channel(b, each, x) for each in (scale, bias)]
+    return _normalize(b, node, x, affine[0], affine[1], groups=groups)
+
+
+def batch_norm_terms(epsilon: float, *given: Array) -> tuple[Array, Array]:
+    """Its factor and its shift, in float64."""
+    scale, bias, mean, variance = (each.astype(np.float64) for each in given)
+    factor = scale / np.sqrt(variance + epsilon)
+    return factor, bias - mean * factor
+
+
+@operator("BatchNormalization")
+def batch_norm(b: Builder, node: Node, x: Operand, *given: Any) -> Tensor:
+    if node.attributes.get("training_mode"):
+        raise Unsupported("it is in training mode")
+    require_f32(x, *given)
+    epsilon = node.attributes.get("epsilon", 1e-5)
+    if node.exact or Tensor in map(type, given):
+        scale, bias, mean, variance = (_per_channel(b, each, x) for each in given)
+        spread = b.apply("sqrt", b.apply("linear", variance, alpha=1.0, beta=epsilon))
+        standard = binary(b, "div", binary(b, "sub", x, mean), spread)
+        return binary(b, "add", binary(b, "mul", standard, scale), bias)
+
+    def part(index: int) -> Tensor:
+        def make(_: Any) -> Any:
+            return batch_norm_terms(epsilon, *(each.array for each in given))[index].astype(F32)
+
+        return _per_channel(b, given[0].derived((index, epsilon, *given[1:]), make), x)
+
+    return b.apply("add", b.apply("mul", x, part(0)), part(1))
+
+
+@operator("LpNormalization", traits=Trait.SUMS)
+def unit_length(b: Builder, node: Node, x: Tensor) -> Tensor:
+    axis = indexing.axis_of(node.attributes.get("axis", -1), len(x.shape))
+    length = reduce(b, "l1" if node.attributes.get("p", 2) == 1 else "l2", x, (axis,))
+    return b.apply("div", x, b.apply("select", length, length, b.constant(1)))
+
+
+@operator("LRN", traits=Trait.SUMS)
+def local_response(b: Builder, node: Node, x: Tensor) -> Tensor:
+    require_f32(x)
+    attributes, size = node.attributes, node.attributes["size"]
+    # The channels are the last spatial axis of a pooling, and the last pixels its channels.
+    axes = (0, len(x.shape) - 1, *range(2, len(x.shape) - 1), 1)
+    if not 3 <= len(x.shape) <= 5:
+        raise Unsupported("it has too few or too many axes")
+    squares, means, others = b.apply("square", x), x.like(), len(axes) - 3
+    b.emit(
+        Pool(
+            squares.transpose(axes),
+            means.transpose(axes),
+            "average",
+            kernel=(1,) * others + (size,),
+            stride=(1,) * (others + 1),
+            before=(0,) * others + ((size - 1) // 2,),
+            after=(0,) * others + (size // 2,),
+            count_padding=True,
+        )
+    )
+    alpha, bias = attributes.get("alpha", 1e-4), attributes.get("bias", 1.0)
+    base = b.apply("linear", means, alpha=alpha, beta=bias)
+    return b.apply("mul", b.apply("pow", base, alpha=1.0, beta=-attributes.get("beta", 0.75)), x)

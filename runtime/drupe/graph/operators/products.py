@@ -1,0 +1,197 @@
+"""Convolutions and matrix products. A convolution's result is channels-last."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ...errors import Unsupported
+from ...program.builder import Builder
+from ...program.constants import Constant
+from ...program.dims import Size, all_same, greatest
+from ...program.dtypes import F32, Array, DType
+from ...program.layouts import channels_last
+from ...program.steps import Conv, ConvTranspose, MatMul
+from ...program.tensors import Operand, Packed, Tensor, broadcast
+from .. import indexing
+from ..ir import Node
+from .record import Operator, Trait, add, operator, require_f32
+
+_FAINT = 1e-3  # a weight, beside its output's largest
+
+
+def _is_selective(w: Operand) -> bool:
+    """Whether an output ignores a whole tap, as under a causal mask, or most input channels, as in
+    a filter bank. Winograd's guard takes an output to read its whole window, so it cannot see that.
+
+    Where no weight is negative, a faint one counts as ignored too: a sum must not go below zero.
+    """
+
+    def find(array: Array) -> Array:
+        least = array.min()
+        if least < 0 and array.all():
+            return np.array(False)
+        sizes = abs(array).reshape(*array.shape[:2], -1)
+        reads = sizes > (_FAINT * sizes.max((1, 2), keepdims=True) if least >= 0 else 0)
+        reads = reads[reads.any((1, 2))]  # without pruned outputs
+        taps, channels = reads.any(1), reads.any(2)
+        return np.array(not taps.all() or (2 * channels.sum(1) < channels.any(0).sum()).any())
+
+    has_taps = isinstance(w, Constant) and 0 not in w.shape and math.prod(w.shape[2:]) > 1
+    return isinstance(w, Constant) and has_taps and bool(w.derived("selective", find).array)
+
+
+def _algorithm(b: Builder, node: Node, filters: Operand | None, **able: bool) -> str:
+    """`filters` are the weights of a convolution."""
+    name = b.algorithm
+    if name == "auto":
+        name = "direct" if node.exact or (filters and _is_selective(filters)) else "inference"
+    return name if able.get(name, True) else "direct"
+
+
+def _grouped(b: Builder, w: Operand, groups: int) -> Tensor | Packed:
+    if groups < 1 or w.shape[0] % groups:
+        raise ValueError(f"{w.shape[0]} channels of weights are not {groups} groups")
+    return b.weights(w, (groups, w.shape[0] // groups, *w.shape[1:]) if groups > 1 else w.shape)
+
+
+def _bias(b: Builder, bias: Operand | None, count: Size) -> Tensor | None:
+    if bias and bias.shape != (count,):
+        raise ValueError(f"the bias is not one number for each of {count} channels")
+    return b.tensor(bias) if bias else None
+
+
+def _check(x: Operand, w: Operand, channels: Size) -> None:
+    if len(x.shape) != len(w.shape) or x.shape[1] != channels:
+        raise ValueError(f"the weights take {len(w.shape)} axes, and {channels} channels")
+    if not 3 <= len(x.shape) <= 5:
+        raise Unsupported("the library convolves one to three spatial axes")
+
+
+# These three take the result's dtype, and any further fields of their steps, for narrow types.
+
+
+def convolve(
+    b: Builder, node: Node, x: Any, w: Any, bias: Any, to: DType = F32, **more: Any
+) -> Tensor:
+    groups, order = node.attributes.get("group", 1), channels_last(len(x.shape))
+    _check(x, w, groups * w.shape[1])
+    window = indexing.window(node.attributes, x.shape[2:], w.shape[2:])
+    y = Tensor.dense((x.shape[0], w.shape[0], *window.output), to, order)
+    step = Conv(
+        b.tensor(x, order),
+        y,
+        weights=_grouped(b, w, groups),
+        bias=_bias(b, bias, w.shape[0]),
+        stride=window.stride,
+        dilation=window.dilation,
+        before=window.before,
+        after=window.after,
+        **more,
+    )
+    b.emit(step)
+    return y
+
+
+def convolve_transposed(
+    b: Builder, node: Node, x: Any, w: Any, bias: Any, to: DType = F32, **more: Any
+) -> Tensor:
+    groups, order = node.attributes.get("group", 1), channels_last(len(x.shape))
+    _check(x, w, w.shape[0])
+    window = indexing.transposed_window(node.attributes, x.shape[2:], w.shape[2:])
+    y = Tensor.dense((x.shape[0], groups * w.shape[1], *window.output), to, order)
+    step = ConvTranspose(
+        b.tensor(x, order),
+        y,
+        weights=_grouped(b, w, groups),
+        bias=_bias(b, bias, y.shape[1]),
+        stride=window.stride,
+        dilation=window.dilation,
+        before=window.before,
+        after=tuple(greatest(amount, 0) for amount in window.after),
+        output_padding=tuple(greatest(-amount, 0) for amount in window.after),
+        **more,
+    )
+    b.emit(step)
+    return y
+
+
+def multiply(
+    b: Builder, node: Node, x: Any, w: Any, bias: Any, to: DType = F32, **more: Any
+) -> Tensor:
+    if not (x.shape and w.shape):
+        raise ValueError("a scalar is no matrix")
+    src = b.tensor(x).with_rank(2)
+    weights = b.weights(w, w.shape if len(w.shape) > 1 else (w.shape[0], 1))
+    if src.shape[-1] != weights.shape[-2]:
+        raise ValueError("the rows of the first are not as long as the columns of the second")
+    batch = broadcast(src.shape[:-2], weights.shape[:-2])
+    y = Tensor.dense((*batch, src.shape[-2], weights.shape[-1]), to)
+    b.emit(MatMul(src, y, weights=weights, bias=_bias(b, bias, y.shape[-1]), **more))
+    return b.reshape(y, (*batch, *x.shape[-2:-1], *(w.shape[-1:] if len(w.shape) > 1 else ())))
+
+
+@operator("Conv", traits=Trait.SUMS)
+def conv(b: Builder, node: Node, x: Operand, w: Operand, bias: Operand | None = None) -> Tensor:
+    require_f32(x, w, bias)
+    attributes, kernel = node.attributes, w.shape[2:]
+    is_dense = max((*attributes.get("strides", ()), *attributes.get("dilations", ()), 1)) == 1
+    algorithm = _algorithm(
+        b,
+        node,
+        w,
+        winograd=is_dense and type(w) is Constant and all_same(kernel, (3, 3)),
+        paired=attributes.get("group", 1) == 1 and all_same(kernel, (1,) * len(kernel)),
+    )
+    return convolve(b, node, x, w, bias, algorithm=algorithm)
+
+
+@operator("ConvTranspose", traits=Trait.SUMS)
+def conv_transpose(b: Builder, node: Node, x: Operand, w: Operand, bias: Any = None) -> Tensor:
+    require_f32(x, w, bias)
+    return convolve_transposed(b, node, x, w, bias)
+
+
+@operator("MatMul", traits=Trait.SUMS)
+def matmul(b: Builder, node: Node, x: Operand, w: Operand, bias: Operand | None = None) -> Tensor:
+    """The third input, a bias of one axis, is Drupe's own."""
+    require_f32(x, w, bias)
+    return multiply(b, node, x, w, bias, algorithm=_algorithm(b, node, None, winograd=False))
+
+
+add(Operator("Gemm", traits=Trait.SUMS))  # passes/canonical.py makes it a MatMul
+
+
+@operator("Einsum", traits=Trait.SUMS)
+def einsum(b: Builder, node: Node, *operands: Operand) -> Tensor:
+    """Those that are one matrix product of transposed operands."""
+    sides, arrow, result = node.attributes["equation"].replace(" ", "").partition("->")
+    terms = sides.split(",")
+    if not arrow or len(terms) != 2 or "." in sides or any(len({*t}) < len(t) for t in terms):
+        raise Unsupported("it is not a plain product of two operands")
+    left, right = terms
+    sizes: dict[str, Size] = {}
+    for term, operand in zip(terms, operands, strict=True):
+        for letter, size in zip(term, operand.shape, strict=True):
+            if sizes.setdefault(letter, size) != size:
+                raise Unsupported("it broadcasts")
+    batch = [each for each in result if each in left and each in right]
+    rows = [each for each in result if each not in right]
+    columns = [each for each in result if each not in left]
+    summed = [each for each in left if each not in result]
+    if {*summed} != {*right} - {*result}:
+        raise Unsupported("it sums an axis of only one operand")
+
+    def matrices(operand: Any, term: str, first: list[str], second: list[str]) -> Any:
+        axes = tuple(term.index(each) for each in batch + first + second)
+        shape = tuple(sizes[each] for each in batch)
+        shape += tuple(math.prod(sizes[each] for each in side) for side in (first, second))
+        if not isinstance(operand, Constant):
+            return b.reshape(operand.transpose(axes), shape)
+        fixed = tuple(map(int, shape))
+        return operand.derived((axes, fixed), lambda array: array.transpose(axes).reshape(fixed))
+
+    x, w = matrices(operands[0], left, rows, summed), matrices(operands[1], right, summed, columns)
+    letters = batch + rows + columns
+    product = b.reshape(matmul(b, node, x, w), tuple(sizes[each] for each in letters))
+    return product.transpose(tuple(letters.index(each) for each in result))

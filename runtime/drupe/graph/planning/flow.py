@@ -1,0 +1,215 @@
+"""A graph's nodes in one row, with jumps for its branches and loops, and its values' lives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from ..ir import Graph, Node, Value
+from ..operators import OPERATORS, Trait, has
+
+
+@dataclass(eq=False)
+class Branch:
+    """Goes on if the If's condition holds, and else jumps."""
+
+    node: Node
+    otherwise: int = 0
+
+
+@dataclass(eq=False)
+class BranchEnd:
+    """Gives a branch's results to the If's outputs, and jumps past the If."""
+
+    node: Node
+    results: list[Value]
+    after: int = 0
+
+
+@dataclass(eq=False)
+class Loop:
+    """What the three items of one loop share. `stacks` hold its scan outputs so far."""
+
+    node: Node
+    body: Graph
+    stacks: list[Value]
+    head: int = 0
+    after: int = 0
+
+    @property
+    def turn(self) -> Value:
+        return self.body.inputs[0]
+
+    @property
+    def carried(self) -> list[Value]:
+        """The condition, and then the others."""
+        return self.body.inputs[1:]
+
+
+@dataclass(eq=False)
+class Turn:
+    """Gives the carried values their first or their next values, and goes to the loop's head."""
+
+    loop: Loop
+    given: list[Value | None]
+    scanned: list[Value] | None = None  # None before the first turn
+
+    @property
+    def node(self) -> Node:
+        return self.loop.node
+
+
+@dataclass(eq=False)
+class Head:
+    """Goes on into the body, or gives the loop its results and jumps past it."""
+
+    loop: Loop
+
+    @property
+    def node(self) -> Node:
+        return self.loop.node
+
+
+@dataclass(eq=False)
+class Carry:
+    """A node for the host to run if a loop is to carry a constant that the library cannot hold."""
+
+    node: Node
+
+
+@dataclass(eq=False)
+class End:
+    outputs: list[Value]
+
+
+Item: TypeAlias = Node | Branch | BranchEnd | Turn | Head | Carry | End
+
+
+@dataclass
+class _Life:
+    first: int  # it is alive after this place, and up to the next
+    last: int = -1
+
+
+@dataclass
+class Flow:
+    items: list[Item] = field(default_factory=list)
+    lives: dict[Value, _Life] = field(default_factory=dict)
+    # Values that a shape, a branch or a single index follows from: best had as numbers.
+    deciding: set[Value] = field(default_factory=set)
+    of_sizes: set[Node] = field(default_factory=set)  # those that read no activation, at any remove
+
+    def is_alive(self, value: Value, place: int) -> bool:
+        life = self.lives[value]
+        return life.first < place <= life.last
+
+
+def flow_of(graph: Graph) -> Flow:
+    layout = _Layout()
+    layout.write(graph.inputs, -1)
+    layout.add_nodes(graph)
+    layout.add(End(graph.outputs), graph.outputs, [])
+    _find_deciding(layout.flow, layout.sources)
+    return layout.flow
+
+
+class _Layout:
+    def __init__(self) -> None:
+        self.flow = Flow()
+        self.sources: dict[Value, list[Value]] = {}  # those that each can be worked out from
+        self._of_sizes: set[Value | None] = {None}
+
+    def write(self, values: list[Value], place: int) -> None:
+        for value in values:
+            self.flow.lives.setdefault(value, _Life(place))
+
+    def add(self, item: Item, reads: list[Value], writes: list[Value]) -> None:
+        place = len(self.flow.items)
+        self.flow.items.append(item)
+        for value in reads:
+            if value.data is None:
+                self.flow.lives[value].last = place
+        self.write(writes, place)
+
+    def add_nodes(self, graph: Graph) -> None:
+        for node in graph.nodes:
+            record = OPERATORS.get(node.op)
+            for index in record.deciding + record.picking if record else ():
+                if value := node.input(index):
+                    self.flow.deciding.add(value)
+            if node.op == "If":
+                self._add_if(node)
+            elif node.op == "Loop":
+                self._add_loop(node)
+            else:
+                self._add_node(node)
+
+    def _add_node(self, node: Node) -> None:
+        reads, is_of_shape = node.reads(), has(node.op, Trait.OF_SHAPE)
+        self.add(node, reads, node.writes())
+        if node.op in OPERATORS and OPERATORS[node.op].on_sizes:
+            self.sources.update(dict.fromkeys(node.writes(), reads))
+        if is_of_shape or (
+            node.pure and all(v.data is not None or v in self._of_sizes for v in reads)
+        ):
+            self.flow.of_sizes.add(node)
+            self._of_sizes.update(node.outputs)
+
+    def _link(self, sources: Sequence[Value | None], values: Sequence[Value | None]) -> None:
+        for source, value in zip(sources, values, strict=False):
+            if source and value:
+                self.sources.setdefault(value, []).append(source)
+
+    def _add_if(self, node: Node) -> None:
+        self.add(branch := Branch(node), [value for value in node.inputs if value], [])
+        ends = []
+        for name in ("then_branch", "else_branch"):
+            branch.otherwise = len(self.flow.items)
+            self.add_nodes(graph := node.attributes[name])
+            self._link(graph.outputs, node.outputs)
+            ends.append(BranchEnd(node, graph.outputs))
+            self.add(ends[-1], graph.outputs, node.writes())
+        for end in ends:
+            end.after = len(self.flow.items)
+
+    def _carry(self, value: Value | None) -> Value | None:
+        if value is None:
+            return None
+        node = Node("Identity", [value], [Value(value.name)], name=value.name)
+        self.add(Carry(node), [value], [node.output])
+        self._link([value], node.outputs)
+        self.flow.of_sizes.add(node)
+        return node.output
+
+    def _add_turn(self, turn: Turn, more: list[Value]) -> None:
+        turn.given = [*map(self._carry, turn.given)]
+        self._link(turn.given, turn.loop.carried)
+        self.add(
+            turn, [*filter(None, turn.given), *more], [*turn.loop.body.inputs, *turn.loop.stacks]
+        )
+
+    def _add_loop(self, node: Node) -> None:
+        body: Graph = node.attributes["body"]
+        count = len(body.inputs) - 1
+        loop = Loop(node, body, [Value(value.name) for value in body.outputs[count:]])
+        self.flow.deciding.add(loop.carried[0])
+        self._add_turn(Turn(loop, node.inputs[1:]), [])
+        loop.head = len(self.flow.items)
+        self.add(Head(loop), [], [])
+        self.add_nodes(body)
+        # All that the body reads from outside must last until its end, for the next turn.
+        kept = [*filter(None, node.inputs[:1]), *body.captured(), *body.inputs, *loop.stacks]
+        self._add_turn(
+            Turn(loop, [*body.outputs[:count]], body.outputs[count:]), kept + body.outputs
+        )
+        loop.after = len(self.flow.items)
+        self.write(node.writes(), loop.after - 1)
+        self._link(loop.carried[1:], node.outputs)
+
+
+def _find_deciding(flow: Flow, sources: dict[Value, list[Value]]) -> None:
+    pending = list(flow.deciding)
+    while pending:
+        for source in sources.get(pending.pop(), ()):
+            if source not in flow.deciding:
+                flow.deciding.add(source)
+                pending.append(source)

@@ -1,0 +1,104 @@
+"""NumPy's arrays as the executor takes and gives them: dense, in some order of their axes."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from .._library import ffi
+from ..graph.ir import Value
+from ..graph.planning.state import ANY_SIZE, NOT_A_TENSOR, Arrival
+from ..program.dims import MOST_SIZE, Symbol
+from ..program.dtypes import LIBRARY_NAMES, Array, DType
+from ..program.formulas import Formula
+from ..program.layouts import Axes, inverse, row_major, with_ones
+
+Kind: TypeAlias = tuple[DType, Axes]  # all that a program depends on, besides the dims
+
+_BYTES = ffi.typeof("char[]")
+# Choices of profit are made for these sizes: a batch of 1, an image's side, and a second of sound.
+_TYPICAL_SIDE, _TYPICAL_LENGTH = 320, 16000
+
+
+class Allocation(NamedTuple):
+    shape: tuple[int, ...]  # from the outermost axis in
+    dtype: DType
+    axes: Axes | None  # that transpose it to the tensor's own
+
+    @classmethod
+    def of(cls, dims: Sequence[int], dtype: DType, order: Axes) -> "Allocation":
+        axes = None if order == row_major(len(order)) else inverse(order)
+        return cls(tuple([dims[axis] for axis in order]), dtype, axes)
+
+
+def admitted(given: Any) -> tuple[Any, Kind]:
+    """It, or a copy if it has gaps, is not aligned or is of a subclass."""
+    if not isinstance(given, np.ndarray):
+        return given, (NOT_A_TENSOR, ())
+    rank = given.ndim
+    if type(given) is np.ndarray and (given.flags.aligned or not LIBRARY_NAMES[given.dtype]):
+        if given.flags.c_contiguous or not LIBRARY_NAMES[given.dtype]:
+            return given, (given.dtype, row_major(rank))
+        moving = [axis for axis in range(rank) if given.shape[axis] > 1]
+        order = with_ones(sorted(moving, key=lambda axis: -given.strides[axis]), rank)
+        if given.transpose(order).flags.c_contiguous:
+            return given, (given.dtype, order)
+    return np.array(given, order="C"), (given.dtype, row_major(rank))
+
+
+def shape_of(given: Any) -> tuple[int, ...]:
+    return given.shape if type(given) is np.ndarray else ()
+
+
+def pointer(array: Any) -> Any:
+    """NULL for what only the host can read."""
+    if type(array) is not np.ndarray or not LIBRARY_NAMES[array.dtype]:
+        return ffi.NULL
+    try:
+        return ffi.from_buffer(_BYTES, array)
+    except (
+        ValueError
+    ):  # the buffer protocol takes only what is row-major, and of NumPy's own dtypes
+        return ffi.cast("char *", array.__array_interface__["data"][0])
+
+
+def typical_size(axis: int, rank: int) -> int:
+    return 1 if axis == 0 and rank > 1 else _TYPICAL_SIDE if rank > 3 else _TYPICAL_LENGTH
+
+
+def input_arrivals(inputs: Sequence[Value], kinds: Sequence[Kind]) -> list[Arrival]:
+    """Dims that share a name are likely to be equal."""
+    named: dict[Any, Formula] = {}
+    arrivals, count = [], 0
+    for value, (dtype, order) in zip(inputs, kinds, strict=True):
+        dims: list[Any] = []
+        for axis, dim in enumerate(declared_dims(value, len(order))):
+            if isinstance(dim, int):
+                dims.append(dim)
+                continue
+            dims.append((Symbol(0, MOST_SIZE, typical_size(axis, len(order))), named.get(dim)))
+            if dim and dim.isidentifier():
+                named.setdefault(dim, ("symbol", count))
+            count += 1
+        arrivals.append(Arrival(value, dtype, order, tuple(dims)))
+    return arrivals
+
+
+def declared_dims(value: Value, rank: int) -> list[int | str | None]:
+    if value.shape is None or len(value.shape) != rank:
+        return [None] * rank
+    return [None if isinstance(dim, int) and dim < 0 else dim for dim in value.shape]
+
+
+def result_arrival(value: Value, kind: Kind, like: Sequence[Formula] | None) -> Arrival:
+    """Of a fallback's result, which is likely to have the shape of its first input."""
+    dtype, order = kind
+    likely = like if like is not None and len(like) == len(order) else [None] * len(order)
+    return Arrival(value, dtype, order, tuple([(ANY_SIZE, each) for each in likely]))
+
+
+def allocated(allocation: Allocation) -> tuple[Array, Any]:
+    """An array, and the pointer to its memory."""
+    shape, dtype, axes = allocation
+    array = np.empty(shape, dtype)
+    return array.transpose(axes) if axes else array, pointer(array)

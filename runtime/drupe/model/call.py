@@ -1,0 +1,141 @@
+"""One call of a model, from the first time that the executor pauses until its results are there."""
+
+import copy
+from typing import Any, NoReturn
+
+import numpy as np
+
+from .. import settings
+from .._library import check, ffi, lib
+from ..errors import Error
+from ..graph.planning.exits import Handover
+from ..graph.planning.flow import Flow
+from ..graph.planning.plan import after_refusal
+from ..graph.planning.state import Form, SizesForm
+from ..program.constants import Constant
+from ..program.formulas import evaluate
+from .arrays import Allocation, admitted, allocated, pointer, shape_of
+from .executable import Executable, Loaded, planning, sizes_of
+from .fallbacks import fall_back
+from .report import Event, events_of
+
+
+class Call:
+    """`arrays` are the host's that slots hold, by their tokens."""
+
+    def __init__(
+        self,
+        executable: Executable,
+        flow: Flow,
+        runner: Any,
+        inputs: list[Any],
+        events: list[Event] | None,
+        seen: int,
+    ) -> None:
+        """`seen` is how many programs there were when the runner set out."""
+        self._executable, self._flow, self._runner, self._events = executable, flow, runner, events
+        self._arrays = dict(enumerate(inputs, 1))
+        self._tokens = len(inputs)
+        self._seen = seen
+        # Set if the call's results are all that its last program asked room for.
+        self.allocations: list[Allocation] | None = None
+
+    def finish(self, pause: int) -> list[Any]:
+        runner, allocations = self._runner, []
+        while True:
+            if pause == lib.DRUPE_PAUSE_ROOM:
+                allocations = self._give_room()
+            elif pause in (lib.DRUPE_PAUSE_UNPLANNED, lib.DRUPE_PAUSE_REFUSED):
+                self._plan(pause == lib.DRUPE_PAUSE_REFUSED)
+            elif pause == lib.DRUPE_PAUSE_FAILED:
+                self._fail()
+            elif self._events is not None:
+                with planning():
+                    self._events += events_of(self._loaded.plan, runner)
+            if pause != lib.DRUPE_PAUSE_HOST:
+                pause = lib.drupe_runner_resume(runner)
+                continue
+            handover = self._loaded.plan.following
+            assert isinstance(handover, Handover)
+            given = [self._array(form, handover) for form in handover.given]
+            if handover.node is None:
+                return self._outputs(handover, given, allocations)
+            reason = None if handover.node in self._flow.of_sizes else handover.reason
+            pause = self._enter(fall_back(handover.node, given, reason, self._events))
+
+    @property
+    def _loaded(self) -> Loaded:
+        return self._executable.programs[int(self._runner.program)]
+
+    def _token(self, array: Any) -> int:
+        self._tokens += 1
+        self._arrays[self._tokens] = array
+        return self._tokens
+
+    def _give_room(self) -> list[Allocation]:
+        allocations = []
+        for index, tensor in enumerate(self._loaded.plan.results):
+            result = self._runner.results[index]
+            allocations.append(Allocation.of(result.dims, tensor.dtype, tensor.order))
+            array, data = allocated(allocations[-1])
+            result.slot = data, self._token(array)
+        return allocations
+
+    def _plan(self, is_refused: bool) -> None:
+        executable, runner = self._executable, self._runner
+        reason = ffi.string(lib.drupe_last_error()).decode(errors="replace") if is_refused else ""
+        with planning():
+            if is_refused:
+                settings.machine_info()  # a bad setting is no reason to fall back
+                executable.plan(runner, after_refusal(self._loaded.plan, runner.step, reason))
+            elif self._seen == len(executable.programs):  # or else another thread may have done it
+                executable.plan(runner)
+            self._seen = len(executable.programs)
+
+    def _fail(self) -> NoReturn:
+        try:
+            check(self._runner.status)
+        except Error as error:
+            if self._runner.step < 0:
+                raise
+            node = self._loaded.plan.steps[self._runner.step].origins[0]
+            raise type(error)(f"{node}: {error}") from None
+        raise AssertionError
+
+    def _array(self, form: Form | None, handover: Handover) -> Any:
+        if form is None or isinstance(form, Constant):
+            return form and form.array
+        if isinstance(form, SizesForm):
+            sizes = sizes_of(self._runner, handover.state)
+            return np.array([evaluate(n, sizes) for n in form.numbers], form.dtype).reshape(
+                form.shape
+            )
+        return self._arrays[self._runner.slots[form.home].token]
+
+    def _enter(self, results: list[Any]) -> int:
+        runner = self._runner
+        held = (runner.slots[index].token for index in range(runner.slot_count))
+        self._arrays = {token: self._arrays[token] for token in held if token > 0}
+        pairs = [*map(admitted, results)]
+        point = self._executable.after(self._loaded, tuple([kind for _, kind in pairs]))
+        sizes = [size for array, _ in pairs for size in shape_of(array)]
+        slots = [(pointer(array), self._token(array)) for array, _ in pairs]
+        return int(
+            lib.drupe_runner_enter(runner, point.handle, len(sizes), sizes, len(slots), slots)
+        )
+
+    def _outputs(
+        self, handover: Handover, given: list[Any], allocations: list[Allocation]
+    ) -> list[Any]:
+        """What the library has not written to a new array is copied."""
+        fresh = handover.is_new
+        if all(fresh):
+            self.allocations = allocations if given else None
+        return [
+            each if is_fresh else _own_copy(each)
+            for each, is_fresh in zip(given, fresh, strict=True)
+        ]
+
+
+def _own_copy(given: Any) -> Any:
+    return np.array(given, order="C") if isinstance(given, np.ndarray) else copy.deepcopy(given)

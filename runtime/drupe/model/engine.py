@@ -1,0 +1,146 @@
+"""Runs a graph on arrays. Each part is planned once, and the executor binds it to sizes."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._library import ffi, lib
+from ..errors import InvalidArgument
+from ..graph.ir import Graph, Value
+from ..graph.passes import simplify
+from ..graph.planning.flow import flow_of
+from ..graph.planning.planner import Subject
+from ..program.constants import Constant
+from .arrays import Allocation, admitted, allocated, declared_dims, pointer, shape_of
+from .call import Call
+from .executable import Executable
+from .options import Options
+from .report import Event
+
+_TAKEN = np.empty(0)  # stands for a constant's data, once a Constant holds that
+_MOST_ENTRIES = 512
+_FILLED = lib.DRUPE_PAUSE_FILLED
+
+
+class _Entry(NamedTuple):
+    """How to start a call on inputs of some shapes, and what its results were like last time."""
+
+    handle: Any  # a drupe_entry
+    allocations: list[Allocation]
+    point: Any
+    sizes: Any
+    dims: Any = None
+
+
+class Engine:
+    """Many threads may run it at once. It trusts its inputs' count, dtypes and fixed dims."""
+
+    def __init__(self, graph: Graph, options: Options) -> None:
+        graph = graph.copy()
+        simplify(graph, options.without)
+        constants = _take_constants(graph, options)
+        self.inputs, self.options = graph.inputs, options
+        self.subject = Subject(flow_of(graph), constants, options.algorithm, options.output_orders)
+        self.executable = Executable(self.subject, self.inputs, options.without)
+
+    def run(self, inputs: list[Any], events: list[Event] | None = None) -> list[Any]:
+        """Returns new arrays. It adds each step to `events`, if that is given."""
+        executable = self.executable
+        if executable.is_spent:
+            self.executable = executable = Executable(
+                self.subject, self.inputs, self.options.without
+            )
+        key: Any = tuple(
+            [
+                (x.shape, x.strides, x.dtype, x.flags.aligned) if type(x) is np.ndarray else None
+                for x in inputs
+            ]
+        )
+        entry = executable.entries.get(key) if events is None else None
+        if entry is None:
+            given, inputs, entry = inputs, *self._entered(executable, inputs)
+            key = (
+                key
+                if all(a is b and type(a) is np.ndarray for a, b in zip(given, inputs, strict=True))
+                else None
+            )
+        data, outputs = [*map(pointer, inputs)], []
+        for allocation in entry.allocations:
+            array, address = allocated(allocation)
+            outputs.append(array)
+            data.append(address)
+        runner = executable.take_runner()
+        try:
+            runner.tracing = events is not None
+            seen = len(executable.programs)
+            pause = lib.drupe_runner_call(runner, entry.handle, data)
+            if pause == _FILLED:
+                return outputs
+            call = Call(executable, self.subject.flow, runner, inputs, events, seen)
+            outputs = call.finish(pause)
+            if key is not None:
+                _remember(executable, key, entry, runner, call.allocations)
+            return outputs
+        except (InvalidArgument, MemoryError, OverflowError) as error:
+            raise self._with_inputs(error, inputs) from error.__cause__
+        finally:
+            executable.give_back(runner)
+
+    def trace(self, inputs: list[Any]) -> list[Event]:
+        events: list[Event] = []
+        self.run(inputs, events)
+        return events
+
+    def _entered(self, executable: Executable, inputs: list[Any]) -> tuple[list[Any], _Entry]:
+        pairs = [*map(admitted, inputs)]
+        point = executable.start(tuple([kind for _, kind in pairs])).handle
+        varying: list[int] = []
+        for value, (array, (_, order)) in zip(self.inputs, pairs, strict=True):
+            dims = zip(shape_of(array), declared_dims(value, len(order)), strict=True)
+            varying += [size for size, dim in dims if not isinstance(dim, int)]
+        sizes = ffi.new("int64_t[]", varying)
+        handle = ffi.new("drupe_entry *", (point, len(varying), len(inputs), sizes, -1, ffi.NULL))
+        return [array for array, _ in pairs], _Entry(handle, [], point, sizes)
+
+    def _with_inputs(self, error: Exception, inputs: list[Any]) -> Exception:
+        """The sizes that are to blame came from these."""
+        shapes = ", ".join(
+            f"{value.name!r} has shape {array.shape}"
+            for value, array in zip(self.inputs, inputs, strict=True)
+            if isinstance(array, np.ndarray)
+        )
+        kind = MemoryError if isinstance(error, MemoryError) else InvalidArgument
+        return kind(f"{error} (input {shapes})" if shapes else str(error))
+
+
+def _remember(
+    executable: Executable,
+    key: Any,
+    entry: _Entry,
+    runner: Any,
+    allocations: list[Allocation] | None,
+) -> None:
+    """The next call with these shapes will offer arrays for its results, and need not pause."""
+    if allocations:
+        results = (runner.results[index] for index in range(len(allocations)))
+        dims = ffi.new(
+            "int64_t[]", [n for each in results for n in ffi.unpack(each.dims, each.rank)]
+        )
+        handle = ffi.new("drupe_entry *", entry.handle[0])
+        handle.offered_program, handle.offered_dims = runner.program, dims
+        entry = entry._replace(handle=handle, allocations=allocations, dims=dims)
+    if len(executable.entries) >= _MOST_ENTRIES:
+        executable.entries.clear()
+    executable.entries[key] = entry
+
+
+def _take_constants(graph: Graph, options: Options) -> dict[Value, Constant]:
+    """The graph lets go of the arrays, so that they can be freed once they are packed."""
+    constants: dict[Value, Constant] = {}
+    for each in graph.walk():
+        for value in (*each.outputs, *(value for node in each.nodes for value in node.inputs)):
+            if value and value.data is not None and value not in constants:
+                store = options.store
+                constants[value] = store.constant(value) if store else Constant(value.data)
+                value.data, value.origin = _TAKEN, None
+    return constants

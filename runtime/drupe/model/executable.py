@@ -1,0 +1,167 @@
+"""The programs that have been planned for a model, and the executor's points that hold them."""
+
+import gc
+import os
+import struct
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from .. import settings
+from .._library import check, ffi, lib
+from ..graph.ir import Node, Value
+from ..graph.planning.exits import Handover
+from ..graph.planning.plan import Plan, make_plan
+from ..graph.planning.planner import Planner, Subject
+from ..graph.planning.scope import Example
+from ..graph.planning.state import State, TensorForm, with_arrivals
+from ..program.constants import Constant
+from ..program.dtypes import DType
+from ..program.tensors import Packed
+from .arrays import Kind, input_arrivals, result_arrival
+
+BINDING_BYTES = 16 << 20  # that each concurrent call may keep
+MOST_SPARE_STEPS = 20_000  # in all programs but the first at each place of the model
+
+_planning_lock = threading.RLock()  # models may share constants
+os.register_at_fork(  # a child would wait for ever for a thread that it does not have
+    before=_planning_lock.acquire,
+    after_in_parent=_planning_lock.release,
+    after_in_child=_planning_lock.release,
+)
+
+
+@contextmanager
+def planning() -> Iterator[None]:
+    """The collector waits, or it would age a planner's many objects just before they all die."""
+    with _planning_lock, np.errstate(all="ignore"):
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_collecting:
+                gc.enable()
+
+
+@dataclass(eq=False)
+class Point:
+    state: State
+    handle: Any  # a drupe_point
+
+
+@dataclass(eq=False)
+class Loaded:
+    """A plan whose program the executor has."""
+
+    plan: Plan
+    kept: tuple[Any, ...]  # what the executor points to
+    # Where to go on after its fallback, by the kinds of the results.
+    points: dict[tuple[Kind, ...], Point] = field(default_factory=dict)
+
+
+class Executable:
+    """It only grows. An engine replaces one that is spent, and calls that use it still finish."""
+
+    def __init__(self, subject: Subject, inputs: Sequence[Value], without: frozenset[str]) -> None:
+        self.programs: list[Loaded] = []
+        self.points: list[Point] = []
+        self.entries: dict[Any, Any] = {}  # the engine's, by the inputs' shapes
+        self._subject, self._inputs, self._without = replace(subject, folded={}), inputs, without
+        self._by_state: dict[State, Point] = {}
+        self._starts: dict[tuple[Kind, ...], Point] = {}
+        self._idle: list[Any] = []
+        self._places: set[int] = set()
+        self._spare_steps, self._generation = 0, settings.generation
+        self._to_release: list[Constant] = []
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether it is for another back end, or a model has needed a program for each shape."""
+        return self._generation != settings.generation or self._spare_steps > MOST_SPARE_STEPS
+
+    def take_runner(self) -> Any:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            out = ffi.new("drupe_runner **")
+            check(lib.drupe_runner_create(out, BINDING_BYTES))
+            return ffi.gc(out[0], lib.drupe_runner_destroy)
+
+    def give_back(self, runner: Any) -> None:
+        self._idle.append(runner)
+        if self._to_release:
+            with planning():
+                while self._to_release:
+                    self._to_release.pop().release()
+
+    # Points.
+
+    def start(self, kinds: tuple[Kind, ...]) -> Point:
+        if kinds not in self._starts:
+            arrivals = input_arrivals(self._inputs, kinds)
+            self._starts[kinds] = self._point(with_arrivals(State(0, (), 0, ()), arrivals))
+        return self._starts[kinds]
+
+    def after(self, loaded: Loaded, kinds: tuple[Kind, ...]) -> Point:
+        """Where to go on, once a program's fallback has given its results."""
+        if kinds not in loaded.points:
+            handover = loaded.plan.following
+            assert isinstance(handover, Handover) and handover.node
+            first = next(iter(handover.given), None)
+            like = first.shape if isinstance(first, TensorForm) else None
+            pairs = zip(handover.node.writes(), kinds, strict=True)
+            arrivals = [result_arrival(value, kind, like) for value, kind in pairs]
+            loaded.points[kinds] = self._point(with_arrivals(handover.state, arrivals))
+        return loaded.points[kinds]
+
+    def _point(self, state: State) -> Point:
+        with _planning_lock:
+            if state not in self._by_state:
+                handle = ffi.gc(ffi.new("drupe_point *", [len(self.points)]), lib.drupe_point_clear)
+                self._by_state[state] = Point(state, handle)
+                self.points.append(self._by_state[state])
+            return self._by_state[state]
+
+    # Programs.
+
+    def plan(self, runner: Any, refused: Mapping[Node, str | None] | None = None) -> Plan:
+        """Adds a program for where the runner has paused. The caller is `planning`."""
+        point = self.points[runner.point]
+
+        def read(dtype: DType, slot: int, offset: int) -> Any:
+            data = ffi.cast("char *", runner.slots[slot].data) + offset
+            return np.frombuffer(ffi.buffer(data, dtype.itemsize), dtype)[0].item() + 0
+
+        example = Example(sizes_of(runner, point.state), read)
+        planner = Planner(self._subject, refused or {})
+        plan = make_plan(planner, point.state, example, self._without, for_example=bool(refused))
+        self._load(point, plan)
+        if point.state.place in self._places:
+            self._spare_steps += 10 + len(plan.steps)
+        self._places.add(point.state.place)
+        tensors = (tensor for step in plan.steps for _, tensor in step.tensors())
+        self._to_release += {each.constant for each in tensors if isinstance(each, Packed)}
+        return plan
+
+    def _load(self, point: Point, plan: Plan) -> None:
+        words = ffi.from_buffer("drupe_word[]", plan.program.words())
+        constants = ffi.new("drupe_constant *[]", [held.handle for held in plan.program.constants])
+        following = plan.following
+        onward = self._point(following).handle if isinstance(following, State) else ffi.NULL
+        fields = len(self.programs), len(words), words, lib.drupe_makers(), constants, onward
+        self.programs.append(Loaded(plan, (words, constants)))
+        check(lib.drupe_point_add(point.handle, ffi.new("drupe_program *", fields)))
+
+
+def real_of(bits: int) -> float:
+    return float(struct.unpack("d", struct.pack("q", bits))[0])
+
+
+def sizes_of(runner: Any, state: State) -> list[int | float]:
+    pairs = zip(state.symbols, ffi.unpack(runner.sizes, len(state.symbols)), strict=True)
+    return [real_of(bits) if isinstance(symbol.typical, float) else bits for symbol, bits in pairs]

@@ -1,0 +1,72 @@
+"""Opens a model's file."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..errors import InvalidArgument
+from ..graph.ir import Graph
+from .compiled import CompiledModel, is_library
+from .model import Model, Port
+
+
+def load(
+    source: str | os.PathLike[str] | bytes,
+    *,
+    precision: str = "f32",
+    algorithm: str = "auto",
+    calibration: Iterable[Any] | None = None,
+) -> Model:
+    """The model in an ONNX file, given its path or its bytes; or in a compiled library.
+
+    `precision` lets layers run in "bf16" or "int8". The last needs `calibration`: typical inputs.
+    """
+    if is_library(source):
+        if (precision, algorithm) != ("f32", "auto") or calibration is not None:
+            raise InvalidArgument(
+                "precision, algorithm and calibration were settled when the model was compiled"
+            )
+        return CompiledModel(source)
+    from ..onnx.importer import read  # it needs the onnx package, which is optional
+
+    return model_of(read(source), precision, algorithm, calibration)
+
+
+def model_of(
+    graph: Graph, precision: str, algorithm: str, calibration: Iterable[Any] | None
+) -> Model:
+    from .precision import check_precision, narrowed  # which keeps `import drupe` quick
+
+    check_precision(precision, calibration)
+    ports = [Port.of(value) for value in graph.inputs if value.data is None]
+    samples = None if calibration is None else list(_samples(ports, calibration))
+    graph, errors = narrowed(graph, precision, samples)
+    model = Model(graph, algorithm=algorithm)
+    model.layer_errors = errors
+    return model
+
+
+def _samples(ports: list[Port], calibration: Iterable[Any]) -> Iterator[list[Any]]:
+    """Each is a dict by name, a tuple by position, or the only input. An iterator may reuse it."""
+    if isinstance(calibration, Mapping | str) or not isinstance(calibration, Iterable):
+        raise InvalidArgument(
+            f"calibration must be an iterable of inputs, such as a list of dicts, "
+            f"not {type(calibration).__name__}"
+        )
+    names = [port.name for port in ports]
+    for index, sample in enumerate(calibration):
+        try:
+            if isinstance(sample, Mapping):
+                if set(sample) != set(names):
+                    raise InvalidArgument(f"it has {list(sample)}, but the model takes {names}")
+                sample = [sample[name] for name in names]
+            elif not isinstance(sample, tuple | list) or len(sample) != len(ports):
+                if len(ports) != 1:
+                    raise InvalidArgument(f"it must give an array for each of {names}")
+                sample = [sample]
+            arrays = [port.accept(given) for port, given in zip(ports, sample, strict=True)]
+        except InvalidArgument as error:
+            raise InvalidArgument(f"calibration[{index}]: {error}") from None
+        yield [each.copy() if isinstance(each, np.ndarray) else each for each in arrays]

@@ -1,0 +1,192 @@
+"""A model as users see it: named inputs, checked, and named outputs."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import InvalidArgument
+from ..graph.ir import Dim, Graph, Value
+from ..memory import as_array
+from .engine import Engine
+from .options import Options
+from .report import Profile, explanation
+
+
+class Port(NamedTuple):
+    """An input or an output. A dim that varies is a name or None, and so is what is not known."""
+
+    name: str
+    dtype: np.dtype[Any] | None
+    shape: tuple[Dim, ...] | None
+
+    @classmethod
+    def of(cls, value: Value) -> "Port":
+        return cls(value.name, value.dtype, value.shape)
+
+    def accept(self, given: Any) -> Any:
+        """What was given for this input, as an array."""
+        if self.dtype is None:  # not a tensor
+            return given
+        if isinstance(given, np.ndarray | np.generic):
+            array = np.asarray(given)
+        elif isinstance(given, bool | int | float | str | list | tuple):
+            array = self._from_python(given)
+        elif hasattr(given, "__dlpack__"):
+            array = as_array(given, f"input {self.name!r}")
+        else:
+            raise InvalidArgument(
+                f"input {self.name!r} must be an array, not {type(given).__name__}"
+            )
+        if array.dtype != self.dtype and not {array.dtype.kind, self.dtype.kind} <= set("OUS"):
+            raise InvalidArgument(
+                f"input {self.name!r} has dtype {array.dtype}, but the model takes {self.dtype}; "
+                f"convert it with .astype('{self.dtype}')"
+            )
+        if self.shape is not None and not _fits(array.shape, self.shape):
+            raise InvalidArgument(
+                f"input {self.name!r} has shape {array.shape}, but the model takes {self.shape}"
+            )
+        return array
+
+    def _from_python(self, given: Any) -> Any:
+        assert self.dtype is not None
+        try:
+            found = np.asarray(given)
+            if found.size and found.dtype.kind not in "biu" and self.dtype.kind in "biu":
+                return found  # to be refused, not rounded
+            return np.asarray(given, self.dtype)
+        except (OverflowError, TypeError, ValueError) as error:
+            raise InvalidArgument(
+                f"input {self.name!r} cannot be made an array of {self.dtype}: {error}"
+            ) from None
+
+
+def _fits(shape: tuple[int, ...], declared: tuple[Dim, ...]) -> bool:
+    return len(shape) == len(declared) and all(
+        size == dim or not isinstance(dim, int) or dim < 0
+        for size, dim in zip(shape, declared, strict=True)
+    )
+
+
+class Model:
+    """A network, ready to run on inputs of any shapes that it allows, from many threads at once.
+
+    `drupe.load` makes one. `without` names passes to leave out.
+    """
+
+    layer_errors: Any = None  # what calibration found, if there was one
+
+    def __init__(self, graph: Graph, *, algorithm: str = "auto", without: Iterable[str] = ()):
+        self._set_ports(
+            [Port.of(value) for value in graph.inputs if value.data is None],
+            [Port.of(value) for value in graph.inputs if value.data is not None],
+            [Port.of(value) for value in graph.outputs],
+        )
+        self._options = Options(algorithm, frozenset(without))
+        self.engine = Engine(_with_inputs(graph, self.inputs), self._options)
+        # Defaults are constants, which passes fold. A call that gives one needs another engine.
+        self._graph = graph.copy() if self.optional_inputs else None
+        self._overriding: tuple[list[Port], Engine] | None = None
+
+    def _set_ports(self, inputs: list[Port], optional: list[Port], outputs: list[Port]) -> None:
+        self.inputs, self.optional_inputs, self.outputs = inputs, optional, outputs
+        self._output_names = [port.name for port in outputs]
+        self._accepted: list[Any] = [None] * len(inputs)  # the last shape of each that fitted
+
+    def run(self, inputs: Mapping[str, Any], names: Sequence[str] | None = None) -> dict[str, Any]:
+        """The outputs by name: all, in the model's order, or those that `names` lists."""
+        engine, arrays = self._prepare(inputs)
+        outputs = dict(zip(self._output_names, engine.run(arrays)))  # noqa: B905
+        if names is None:
+            return outputs
+        for name in names:
+            if name not in outputs:
+                raise InvalidArgument(
+                    f"the model has no output {name!r}; it has {_listed(self.outputs)}"
+                )
+        return {name: outputs[name] for name in names}
+
+    def __call__(self, *inputs: Any) -> Any:
+        """Takes the inputs by position. Returns the output, or a tuple if there are several."""
+        if len(inputs) != len(self.inputs):
+            raise InvalidArgument(
+                f"the model takes {len(self.inputs)} input(s), {_listed(self.inputs)}, "
+                f"but was given {len(inputs)}"
+            )
+        outputs = self.engine.run(self._checked(list(inputs)))
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def fallbacks(self, inputs: Mapping[str, Any]) -> list[str]:
+        """The operators that compute on activations outside Drupe's library, for these inputs."""
+        engine, arrays = self._prepare(inputs)
+        outside = [event for event in engine.trace(arrays) if event.reason is not None]
+        return list(dict.fromkeys(op for event in outside for op in event.ops))
+
+    def explain(self, inputs: Mapping[str, Any]) -> str:
+        """The steps that these inputs take: what each has fused, or why it is a fallback."""
+        engine, arrays = self._prepare(inputs)
+        return explanation(engine.trace(arrays))
+
+    def profile(self, inputs: Mapping[str, Any], repeats: int = 5) -> Profile:
+        """Each step's least time in so many runs, and its share of the CPU's peak."""
+        if not isinstance(repeats, int) or repeats < 1:
+            raise InvalidArgument(f"repeats must be a positive integer, not {repeats!r}")
+        engine, arrays = self._prepare(inputs)
+        return Profile.of([engine.trace(arrays) for _ in range(repeats)])
+
+    def __repr__(self) -> str:
+        return f"<drupe.Model: {_listed(self.inputs)} -> {_listed(self.outputs)}>"
+
+    def _checked(self, given: list[Any]) -> list[Any]:
+        accepted = self._accepted
+        for index, port in enumerate(self.inputs):
+            array = given[index]
+            is_array = type(array) is np.ndarray
+            if not (is_array and array.dtype is port.dtype and array.shape == accepted[index]):
+                given[index] = array = port.accept(array)
+                accepted[index] = getattr(array, "shape", None)
+        return given
+
+    def _prepare(self, inputs: Mapping[str, Any]) -> tuple[Engine, list[Any]]:
+        if type(inputs) is not dict and not isinstance(inputs, Mapping):
+            raise InvalidArgument(
+                f"inputs must be a dict of arrays by name, not {type(inputs).__name__}; "
+                "model(x) takes them by position"
+            )
+        try:
+            given = [inputs[port.name] for port in self.inputs]
+        except KeyError as error:
+            raise InvalidArgument(
+                f"input {error} is missing; the model takes {_listed(self.inputs)}, "
+                f"and was given {', '.join(map(repr, inputs)) or 'none'}"
+            ) from None
+        if len(inputs) == len(given):
+            return self.engine, self._checked(given)
+        ports, engine = self._with_overrides(inputs)
+        return engine, [port.accept(inputs[port.name]) for port in ports]
+
+    def _with_overrides(self, inputs: Mapping[str, Any]) -> tuple[list[Port], Engine]:
+        ports = [port for port in self.inputs + self.optional_inputs if port.name in inputs]
+        for name in inputs.keys() - {port.name for port in ports}:
+            raise InvalidArgument(f"the model has no input {name!r}; it has {_listed(self.inputs)}")
+        assert self._graph is not None
+        found = self._overriding
+        if found is None or found[0] != ports:
+            found = ports, Engine(_with_inputs(self._graph, ports), self._options)
+            self._overriding = found
+        return found
+
+
+def _with_inputs(graph: Graph, ports: list[Port]) -> Graph:
+    """A copy whose inputs are those, all required. The others become constants."""
+    graph = graph.copy()
+    by_name = {value.name: value for value in graph.inputs}
+    graph.inputs = [by_name[port.name] for port in ports]
+    for value in graph.inputs:
+        value.data = None
+    return graph
+
+
+def _listed(ports: list[Port]) -> str:
+    return ", ".join(repr(port.name) for port in ports) or "none"

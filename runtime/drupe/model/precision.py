@@ -1,0 +1,99 @@
+"""Models on 8 and 16 bits: files that are quantised already, and `precision`."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from .. import settings
+from ..errors import InvalidArgument
+from ..graph.ir import Graph, Node
+from ..graph.narrow import conversions, files
+from ..graph.narrow.layers import layers_of, narrow_weights, weights_of, with_narrow_layers
+from ..graph.narrow.operators import BF16, MOST_TERMS, Code, columns
+from ..graph.passes import simplify
+from .calibration import LayerErrors, Sample, calibrated
+
+__all__ = ["LayerErrors", "check_precision", "narrowed"]
+
+PRECISIONS = ("f32", "bf16", "int8")
+_WORTH_WIDENING = 128  # terms of a sum, below which converting costs more than is saved
+
+
+def check_precision(precision: str, calibration: object) -> None:
+    if precision not in PRECISIONS:
+        raise InvalidArgument(
+            f"precision is {precision!r}, but must be one of {', '.join(PRECISIONS)}"
+        )
+    if calibration is not None and precision != "int8":
+        raise InvalidArgument(f"calibration is for precision 'int8', not {precision!r}")
+
+
+def narrowed(
+    graph: Graph, precision: str, samples: Sequence[Sample] | None = None
+) -> tuple[Graph, LayerErrors | None]:
+    """The graph to run. Unless it is the same one, inputs' defaults have become constants.
+
+    A sample has an array for each of the other inputs.
+    """
+    check_precision(precision, samples)
+    is_quantised = any(node.op in files.OPERATORS for each in graph.walk() for node in each.nodes)
+    if precision == "f32" and not is_quantised:
+        return graph, None
+    graph, errors = graph.copy(), None
+    graph.inputs = [value for value in graph.inputs if value.data is None]
+    declared = [(value.name, value.shape) for value in graph.outputs]
+    with np.errstate(all="ignore"):
+        if is_quantised:
+            for each in graph.walk():
+                files.recognise(each)
+                conversions.place(each)
+        elif precision == "int8":
+            checked = _checked(graph, samples)
+            simplify(graph, frozenset())
+            graph, errors = calibrated(graph, checked, _slower_in_int8)
+        else:
+            simplify(graph, frozenset())
+            gaining = [node for node in layers_of(graph) if _gains_from_bf16(node)]
+            graph = with_narrow_layers(graph, {node.output: Code(BF16) for node in gaining})
+            narrow_weights(graph)
+    for index, (name, shape) in enumerate(declared):  # a pass may have put another value there
+        value = graph.outputs[index]
+        graph.outputs[index] = output = graph.add("Identity", value, name=name)
+        output.dtype, output.shape = value.dtype, shape
+    return graph, errors
+
+
+def _checked(graph: Graph, samples: Sequence[Sample] | None) -> Sequence[Sample]:
+    if samples is None:
+        raise InvalidArgument("precision 'int8' needs calibration: an iterable of typical inputs")
+    if not samples:
+        raise InvalidArgument("calibration is empty")
+    for index, sample in enumerate(samples):
+        for value, array in zip(graph.inputs, sample, strict=True):
+            is_float = isinstance(array, np.ndarray) and array.dtype.kind == "f"
+            if is_float and not np.isfinite(array).all():
+                raise InvalidArgument(f"calibration[{index}]: {value.name!r} is not finite")
+        if not any(np.size(each) for each in sample):
+            raise InvalidArgument(f"calibration[{index}] is empty")
+    return samples
+
+
+def _terms(node: Node) -> int:
+    return int(columns(node, weights_of(node))[0, 0].size)
+
+
+def _slower_in_int8(node: Node) -> str | None:
+    if _terms(node) > MOST_TERMS:
+        return "its sums could overflow i32"
+    if not np.isfinite(weights_of(node)).all():
+        return "its weights are not finite"
+    # Without VNNI a product of 8 bits takes two instructions, and saves less than Winograd in f32.
+    is_spatial = math.prod(weights_of(node).shape[2:]) > 1
+    if "vnni" not in settings.features() and (is_spatial or _terms(node) < _WORTH_WIDENING):
+        return "it is faster so, without VNNI"
+    return None
+
+
+def _gains_from_bf16(node: Node) -> bool:
+    return "bf16" in settings.features()
