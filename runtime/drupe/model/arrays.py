@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from .._library import ffi
+from ..errors import InvalidArgument
 from ..graph.ir import Value
 from ..graph.planning.state import ANY_SIZE, NOT_A_TENSOR, Arrival
 from ..program.dims import MOST_SIZE, Symbol
@@ -36,6 +37,8 @@ def admitted(given: Any) -> tuple[Any, Kind]:
     if not isinstance(given, np.ndarray):
         return given, (NOT_A_TENSOR, ())
     rank = given.ndim
+    if not given.size and max(given.shape) > MOST_SIZE:  # programs take this bound for granted
+        raise InvalidArgument(f"a dim of {max(given.shape)} is past the limit of 2^40")
     if type(given) is np.ndarray and (given.flags.aligned or not LIBRARY_NAMES[given.dtype]):
         if given.flags.c_contiguous or not LIBRARY_NAMES[given.dtype]:
             return given, (given.dtype, row_major(rank))
@@ -56,9 +59,7 @@ def pointer(array: Any) -> Any:
         return ffi.NULL
     try:
         return ffi.from_buffer(_BYTES, array)
-    except (
-        ValueError
-    ):  # the buffer protocol takes only what is row-major, and of NumPy's own dtypes
+    except ValueError:  # the buffer protocol takes only row-major arrays of NumPy's own dtypes
         return ffi.cast("char *", array.__array_interface__["data"][0])
 
 

@@ -1,5 +1,6 @@
 """Runs a graph on arrays. Each part is planned once, and the executor binds it to sizes."""
 
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,9 +48,8 @@ class Engine:
         """Returns new arrays. It adds each step to `events`, if that is given."""
         executable = self.executable
         if executable.is_spent:
-            self.executable = executable = Executable(
-                self.subject, self.inputs, self.options.without
-            )
+            executable = Executable(self.subject, self.inputs, self.options.without)
+            self.executable = executable
         key: Any = tuple(
             [
                 (x.shape, x.strides, x.dtype, x.flags.aligned) if type(x) is np.ndarray else None
@@ -57,20 +57,17 @@ class Engine:
             ]
         )
         entry = executable.entries.get(key) if events is None else None
-        if entry is None:
-            given, inputs, entry = inputs, *self._entered(executable, inputs)
-            key = (
-                key
-                if all(a is b and type(a) is np.ndarray for a, b in zip(given, inputs, strict=True))
-                else None
-            )
-        data, outputs = [*map(pointer, inputs)], []
-        for allocation in entry.allocations:
-            array, address = allocated(allocation)
-            outputs.append(array)
-            data.append(address)
         runner = executable.take_runner()
         try:
+            if entry is None:
+                given, (inputs, entry) = inputs, self._entered(executable, inputs)
+                if None in key or any(map(operator.is_not, given, inputs)):
+                    key = None  # the next call must admit its inputs too
+            data, outputs = [*map(pointer, inputs)], []
+            for allocation in entry.allocations:
+                array, address = allocated(allocation)
+                outputs.append(array)
+                data.append(address)
             runner.tracing = events is not None
             seen = len(executable.programs)
             pause = lib.drupe_runner_call(runner, entry.handle, data)
