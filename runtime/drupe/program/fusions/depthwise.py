@@ -2,6 +2,7 @@
 
 That pays where the 1x1 is bound by writing its result: an image of it outgrows L2, and it sums few
 channels. Elsewhere bands only cost, as they read the weights again and split badly over threads.
+Longer chains are not banded: global pooling ends them early, and they would gain at most 15%.
 """
 
 import math
