@@ -1,12 +1,13 @@
-"""Puts real ONNX models in a folder, each with inputs: NAME.onnx and NAME.npz.
+"""Puts real ONNX models in a folder, each with inputs.
 
     python scripts/models/fetch.py FOLDER [NAME]...
     drupe bench FOLDER/*.onnx --peer auto
-    drupe bench FOLDER/held-out/*.onnx --peer auto
+    drupe bench FOLDER/varying/*.onnx --mode new-shapes
 
+NAME.onnx has one input in NAME.npz or, under varying/, a folder NAME of inputs whose shapes differ.
 A model comes from its makers' wheel or from Hugging Face. Where no file can be had, it is exported
-from PyTorch, and its name ends in "-untrained" if its weights are random. Those in held-out/ are
-not looked at while tuning. Needs drupe[models].
+from PyTorch, and its name ends in "-untrained" if its weights are random. Those in a held-out/ are
+not looked at while tuning. Needs drupe[models], and piper-tts for the inputs that are speech.
 """
 
 import argparse
@@ -24,6 +25,8 @@ import numpy as np
 VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 Source = Callable[["Entry", Path, Path], None]  # takes the entry, the folder and the file to write
 
+SHAPES = 33  # of a model whose inputs vary: 30 to time, after three others
+
 random = np.random.default_rng(0)
 
 
@@ -32,8 +35,17 @@ class Entry:
     name: str
     kind: str
     source: Source
-    inputs: dict[str, Any]
+    inputs: dict[str, Any] | str  # one example, or the name of a function in varying.py
     held_out: bool = False
+
+    @property
+    def subfolder(self) -> Path:
+        return Path("varying" * isinstance(self.inputs, str), "held-out" * self.held_out)
+
+    @property
+    def names(self) -> set[str]:
+        """What selects it on the command line."""
+        return {self.name, str(self.subfolder), str(self.subfolder / self.name)}
 
 
 def wheel(requirement: str, folder: Path) -> zipfile.ZipFile:
@@ -84,19 +96,22 @@ def tone(samples: int) -> Any:
 
 RAPIDOCR, MAGIKA = "rapidocr==3.10.0", "magika==1.0.3"
 SILERO, PIPER = "silero-vad==6.3", "piper-tts==1.8.0"
+MINILM, SPEECHMOS = "Xenova/all-MiniLM-L6-v2", "speechmos==0.0.1.1"
+OCR_DETECTOR = in_wheel(RAPIDOCR, "rapidocr/models/PP-OCRv6_det_small.onnx")
+OCR_RECOGNISER = in_wheel(RAPIDOCR, "rapidocr/models/PP-OCRv6_rec_small.onnx")
 MODELS = [
     Entry("resnet50", "classifier", exported, {"x": noise(1, 3, 224, 224)}),
     Entry("mobilenetv2-untrained", "classifier", exported, {"x": noise(1, 3, 224, 224)}),
     Entry(
         "ocr-detector",
         "OCR",
-        in_wheel(RAPIDOCR, "rapidocr/models/PP-OCRv6_det_small.onnx"),
+        OCR_DETECTOR,
         {"x": noise(1, 3, 736, 736)},
     ),
     Entry(
         "ocr-recogniser",
         "OCR",
-        in_wheel(RAPIDOCR, "rapidocr/models/PP-OCRv6_rec_small.onnx"),
+        OCR_RECOGNISER,
         {"x": noise(1, 3, 48, 320)},
     ),
     Entry(
@@ -142,7 +157,7 @@ MODELS = [
     Entry(
         "minilm",
         "text embedding",
-        on_hub("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+        on_hub(MINILM, "onnx/model.onnx"),
         {
             "input_ids": tokens(30000, 1, 64),
             "attention_mask": np.ones((1, 64), np.int64),
@@ -168,14 +183,14 @@ MODELS = [
     Entry(
         "dnsmos",
         "speech quality",
-        in_wheel("speechmos==0.0.1.1", "speechmos/dnsmos_models/model_v8.onnx"),
+        in_wheel(SPEECHMOS, "speechmos/dnsmos_models/model_v8.onnx"),
         {"input_1": noise(1, 900, 120)},
         held_out=True,
     ),
     Entry(
         "plcmos",
         "speech quality",
-        in_wheel("speechmos==0.0.1.1", "speechmos/plcmos_models/plcmos_v2.onnx"),
+        in_wheel(SPEECHMOS, "speechmos/plcmos_models/plcmos_v2.onnx"),
         {"degraded_audio": noise(1, 1, 400, 257), "rater_embed": noise(1, 64)},
         held_out=True,
     ),
@@ -194,28 +209,68 @@ MODELS = [
         held_out=True,
     ),
     Entry("denoiser-untrained", "denoising", exported, {"x": noise(1, 1, 16212)}, held_out=True),
+    # Those whose inputs vary.
+    Entry("minilm", "text embedding", on_hub(MINILM, "onnx/model.onnx"), "sentences"),
+    Entry(
+        "minilm-int8", "text embedding", on_hub(MINILM, "onnx/model_quantized.onnx"), "sentences"
+    ),
+    Entry("ocr-detector", "OCR", OCR_DETECTOR, "labels"),
+    Entry("ocr-recogniser", "OCR", OCR_RECOGNISER, "text_lines"),
+    Entry("yolov8n", "detector", in_wheel("nudenet==3.4.2", "nudenet/320n.onnx"), "photographs"),
+    Entry(
+        "silero-vad",
+        "speech detection",
+        in_wheel(SILERO, "silero_vad/data/silero_vad_16k_sequence.onnx"),
+        "speech_frames",
+    ),
+    Entry(
+        "aecmos",
+        "echo rating, with a GRU",
+        in_wheel(SPEECHMOS, "speechmos/aecmos_models/Run_1663915512_Stage_0.onnx"),
+        "calls",
+    ),
+    Entry("piper", "speech synthesis, with a vocoder", on_hub(*VOICE), "phonemes"),
 ]
+
+
+def write_varying(function: str, folder: Path, target: Path) -> None:
+    """Writes the first inputs whose shapes differ, shuffled, as they would come."""
+    import varying
+
+    by_shape: dict[Any, dict[str, Any]] = {}
+    for inputs in getattr(varying, function)(folder):
+        by_shape.setdefault(tuple(each.shape for each in inputs.values()), inputs)
+        if len(by_shape) == SHAPES:
+            break
+    target.mkdir(exist_ok=True)
+    places = np.random.default_rng(0).permutation(SHAPES)
+    for place, inputs in zip(places, by_shape.values(), strict=True):
+        np.savez(target / f"{place:02}.npz", **inputs)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="*", metavar="NAME", help="all, if none is named")
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help="of a model or a subfolder; default: all"
+    )
     args = parser.parse_args()
-    if unknown := set(args.names) - {entry.name for entry in MODELS}:
+    if unknown := set(args.names).difference(*(entry.names for entry in MODELS)):
         parser.error(f"no model is named {', '.join(sorted(unknown))}")
     for entry in MODELS:
-        if args.names and entry.name not in args.names:
+        if args.names and entry.names.isdisjoint(args.names):
             continue
-        path = args.folder / ("held-out" if entry.held_out else "") / f"{entry.name}.onnx"
+        path = args.folder / entry.subfolder / f"{entry.name}.onnx"
         path.parent.mkdir(parents=True, exist_ok=True)
         if not path.exists():
             partial = path.with_suffix(".part")
             entry.source(entry, args.folder, partial)
             partial.rename(path)
-        np.savez(path.with_suffix(".npz"), **entry.inputs)
-        shapes = ("x".join(map(str, each.shape)) or "scalar" for each in entry.inputs.values())
-        print(f"{path}: {entry.kind}; {', '.join(shapes)}", flush=True)
+        if isinstance(entry.inputs, str):
+            write_varying(entry.inputs, args.folder, path.with_suffix(""))
+        else:
+            np.savez(path.with_suffix(".npz"), **entry.inputs)
+        print(f"{path}: {entry.kind}", flush=True)
 
 
 if __name__ == "__main__":

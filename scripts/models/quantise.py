@@ -24,8 +24,8 @@ import drupe
 Feeds = dict[str, Any]
 
 
-def _planes(image: Any, mean: Any = 0.5, deviation: Any = 0.5) -> Feeds:
-    return {"x": np.float32((np.asarray(image) / 255 - mean) / deviation).transpose(2, 0, 1)[None]}
+def _planes(image: Any, *statistics: Any) -> Feeds:
+    return {"x": samples.planes(image, *statistics)}
 
 
 def crops(folder: Path, size: int = 224, count: int = 96) -> Iterator[Feeds]:

@@ -31,6 +31,12 @@ def line(text: str, size: int = 28) -> Image.Image:
     return image
 
 
+def planes(image: Any, mean: Any = 0.5, deviation: Any = 0.5) -> Any:
+    """A batch of one, channels first."""
+    scaled = (np.asarray(image) / 255 - mean) / deviation
+    return np.ascontiguousarray(scaled.transpose(2, 0, 1)[None], np.float32)
+
+
 def pages(folder: Path) -> Iterator[Image.Image]:
     """A scan, the same upside down, and lines of several sizes over a photograph."""
     scan = picture(folder, "page.png")
@@ -41,15 +47,21 @@ def pages(folder: Path) -> Iterator[Image.Image]:
     yield poster
 
 
-def synthesised() -> Iterator[Any]:
-    """The sentences at 22,050 Hz, with no noise, so that they are the same each time."""
+def voice() -> Any:
     from huggingface_hub import hf_hub_download
-    from piper import PiperVoice, SynthesisConfig
+    from piper import PiperVoice
 
     repository, file = VOICE
-    voice = PiperVoice.load(*(hf_hub_download(repository, name) for name in (file, f"{file}.json")))
+    return PiperVoice.load(*(hf_hub_download(repository, name) for name in (file, f"{file}.json")))
+
+
+def synthesised() -> Iterator[Any]:
+    """The sentences at 22,050 Hz, with no noise, so that they are the same each time."""
+    from piper import SynthesisConfig
+
+    speaker = voice()
     for sentence in SENTENCES:
-        for part in voice.synthesize(sentence, SynthesisConfig(noise_scale=0, noise_w_scale=0)):
+        for part in speaker.synthesize(sentence, SynthesisConfig(noise_scale=0, noise_w_scale=0)):
             yield part.audio_float_array
 
 
