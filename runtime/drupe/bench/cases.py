@@ -25,7 +25,8 @@ class Contender:
     label: str
     run: Callable[[], object]
     results: Callable[[], Tensors]  # of a first run, which this makes
-    # For work in another process: given seconds, and whether to warm up, the time of one call.
+    # For work in another process: given seconds, and whether to warm up, the time of one call,
+    # or the bytes where the case measures memory.
     time_block: Callable[[float, bool], float] | None = None
 
 
@@ -38,6 +39,8 @@ class Case:
 
     name: str
     shape: Any  # hashable; its `str` is shown
+
+    starts_programs = False  # if so, it runs another build itself, and needs no guest
 
     @property
     def flops(self) -> int:
@@ -57,6 +60,10 @@ class Case:
     @property
     def uses_pytorch(self) -> bool:
         """Whether Drupe's side imports drupe.torch, which moves it to PyTorch's threads."""
+        return False
+
+    @property
+    def measures_memory(self) -> bool:
         return False
 
     @property

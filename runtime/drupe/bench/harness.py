@@ -23,12 +23,9 @@ def measure(case: Case, peer: str | None, threads: int, seconds: float) -> Resul
     inputs = case.inputs()
     own = sides.contenders("own", case, inputs, threads)
     rivals = sides.contenders(peer, case, inputs, threads) if peer else []
-    if peer and peer not in sides.BASELINES:
-        witnesses = rivals
-    elif case.witness:
-        witnesses = sides.contenders(case.witness, case, inputs, threads)[:1]
-    else:
-        witnesses = []
+    witnesses = [] if peer in sides.BASELINES else rivals
+    if case.witness and (not witnesses or peer in sides.OWN_WAYS):
+        witnesses = [*witnesses, sides.contenders(case.witness, case, inputs, threads)[0]]
     keep_workers_apart()
     check(case, own, witnesses, inputs)
 
@@ -42,6 +39,9 @@ def measure(case: Case, peer: str | None, threads: int, seconds: float) -> Resul
     if theirs:
         result.peer_seconds, result.peer_impl = theirs[0].seconds, theirs[0].contender.label
         result.ratio, result.spread = speedup(ours, theirs[0])
+    if case.measures_memory:
+        result.memory, result.peer_memory = result.seconds, result.peer_seconds
+        result.seconds, result.peer_seconds = 0, None
     return result
 
 

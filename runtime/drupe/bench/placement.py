@@ -11,12 +11,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from time import perf_counter, sleep
 
-AGAINST_VARIABLE = "DRUPE_BENCH_AGAINST"  # the Python of another build
+AGAINST_VARIABLE = "DRUPE_BENCH_AGAINST"  # the path of another build
 LONGEST_PAUSE = 0.5  # seconds
 # OpenMP places its threads itself, as it may end and start them at any call.
 OPENMP_ENVIRONMENT = {"OMP_PROC_BIND": "close", "OMP_PLACES": "cores"}
 
-_CPUS = os.sched_getaffinity(0)
+CPUS = os.sched_getaffinity(0)
 
 
 @contextmanager
@@ -27,24 +27,24 @@ def pinned(threads: int) -> Iterator[None]:
     cores of a virtual machine can differ in speed by half.
     """
     before = os.sched_getaffinity(0)  # one core already, if OpenMP is loaded
-    core = {min(_CPUS)} if before == _CPUS else before
-    os.sched_setaffinity(0, core if threads > 1 or AGAINST_VARIABLE in os.environ else _CPUS)
+    core = {min(CPUS)} if before == CPUS else before
+    os.sched_setaffinity(0, core if threads > 1 or AGAINST_VARIABLE in os.environ else CPUS)
     try:
         yield
     finally:
         os.sched_setaffinity(0, before)
-        for thread in _other_threads() if before == _CPUS else ():
+        for thread in _other_threads() if before == CPUS else ():
             with suppress(OSError):  # it has ended
-                os.sched_setaffinity(thread, _CPUS)
+                os.sched_setaffinity(thread, CPUS)
 
 
 def keep_workers_apart() -> int:
     """Moves threads off a pinned caller's core, which new ones inherit. Returns how many."""
     own, moved = os.sched_getaffinity(0), 0
-    for thread in _other_threads() if _CPUS - own else ():
+    for thread in _other_threads() if CPUS - own else ():
         with suppress(OSError):
             if os.sched_getaffinity(thread) & own:
-                os.sched_setaffinity(thread, _CPUS - own)
+                os.sched_setaffinity(thread, CPUS - own)
                 moved += 1
     return moved
 

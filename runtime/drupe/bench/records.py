@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from ..errors import InvalidArgument
 
 VERSION = 1
+_NO_MEMORY = {"memory": None, "peer_memory": None}
 _Record = TypeVar("_Record", "Result", "Run")
 
 
@@ -27,10 +28,13 @@ class Result:
     peer_impl: str | None = None
     ratio: float | None = None  # above 1, Drupe is faster
     spread: float | None = None  # of the ratio: half its quartile range over the rounds
+    # Bytes, where a case measures those and not times. Files from before them lack both.
+    memory: float | None = None
+    peer_memory: float | None = None
 
     @property
     def gflops(self) -> float:
-        return self.flops / self.seconds / 1e9
+        return self.flops / self.seconds / 1e9 if self.seconds else 0
 
 
 @dataclass
@@ -78,12 +82,16 @@ def load(path: str | Path) -> list[Run]:
         if document["version"] != VERSION:
             raise ValueError(f"its version is {document['version']!r}, not {VERSION}")
         runs = [
-            _build(Run, run | {"results": [_build(Result, row) for row in run["results"]]})
+            _build(
+                Run, run | {"results": [_build(Result, _NO_MEMORY | row) for row in run["results"]]}
+            )
             for run in document["runs"]
         ]
         for run in runs:
             timed = (
-                r.seconds and (not run.peer or (r.ratio and r.peer_seconds)) for r in run.results
+                (r.seconds or r.memory)
+                and (not run.peer or (r.ratio and (r.peer_seconds or r.peer_memory)))
+                for r in run.results
             )
             if not (run.results and run.peak_gflops and all(timed)):
                 raise ValueError(f"the run of {run.suite} lacks times")

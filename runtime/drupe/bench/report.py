@@ -78,7 +78,10 @@ def summary(runs: Sequence[Run], markdown: bool = False) -> str:
             ["FMA peak, GFLOP/s", "", "", "", *(f"{peak:.0f}" for peak in peaks)],
         ]
         name = _as_text(cpu, markdown)
-        parts.append(f"{name}. Drupe's speed over the peer's, as geometric mean / worst case:")
+        ratio = "Drupe's speed over the peer's"
+        if any(run.results[0].memory for run in compared):
+            ratio += ", or the peer's memory over Drupe's"
+        parts.append(f"{name}. {ratio}, as geometric mean / worst case:")
         parts.append(_layout(rows, set(range(len(rows[0]))) - {1}, markdown))
     return "\n\n".join(parts)
 
@@ -89,16 +92,21 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1e6:.{2 if seconds < 1e-5 else 1}f} us"
 
 
+def _megabytes(size: float | None) -> str:
+    return f"{size / 1e6:.1f} MB" if size else ""
+
+
 def _cells(run: Run, result: Result, verbose: bool) -> dict[str, str]:
     cells = {
         "case": result.name if result.name != result.shape else "",
         "shape": result.shape,
-        "time": duration(result.seconds),
+        "time": "" if result.memory else duration(result.seconds),
+        "memory": _megabytes(result.memory),
         "GFLOP/s": f"{result.gflops:.1f}" if result.flops else "",
         "of peak": f"{result.gflops / run.peak_gflops:.0%}" if result.flops else "",
     }
-    if run.peer and result.peer_seconds:
-        cells[run.peer] = duration(result.peer_seconds)
+    if run.peer:
+        cells[run.peer] = _megabytes(result.peer_memory) or duration(result.peer_seconds or 0)
         cells |= {"ratio": f"{result.ratio:.2f}", "+/-": f"{result.spread or 0:.2f}"}
     if verbose:
         cells |= {"impl": result.impl, "peer's impl": result.peer_impl or ""}

@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import groupby
+from tempfile import TemporaryDirectory
 from timeit import repeat
 
 from tqdm import tqdm
@@ -39,13 +40,18 @@ class Job:
     target: Target = (None, None)
 
 
-def run_jobs(jobs: Sequence[Job], progress: bool, other_python: str = "") -> Iterator[Run]:
+def run_jobs(jobs: Sequence[Job], progress: bool, other_build: str = "") -> Iterator[Run]:
     total = sum(len(job.cases) for job in jobs)
     with tqdm(total=total, unit="case", leave=False, disable=None if progress else True) as bar:
         # drupe.torch moves Drupe to PyTorch's threads, so models share no process with the rest.
         for (peer, models), group in groupby(jobs, lambda j: (j.peer, j.cases[0].uses_pytorch)):
-            environment = {**os.environ, **_environment(peer, other_python)}
-            with closing(Worker(sys.executable, __name__, environment)) as worker:
+            environment = {**os.environ, **_environment(peer, other_build)}
+            with (
+                TemporaryDirectory() as scratch,  # the worker is killed, so it cannot tidy up
+                closing(
+                    Worker(sys.executable, __name__, environment | {"TMPDIR": scratch})
+                ) as worker,
+            ):
                 call = worker.call
                 call("_settle", [peer, "torch" if models else None])
                 for job in group:
@@ -63,12 +69,12 @@ def cpu_name() -> str:
     return str(ffi.string(settings.machine_info().cpu).decode(errors="replace"))
 
 
-def _environment(peer: str | None, other_python: str) -> dict[str, str]:
+def _environment(peer: str | None, other_build: str) -> dict[str, str]:
     isa = drupe.isa()
     environment = dict(zip(_ISA_VARIABLES, _ISA_CAPS.get(isa, ()), strict=False))
     environment |= placement.OPENMP_ENVIRONMENT
     environment["OPENBLAS_NUM_THREADS"] = "1"  # NumPy's pool would spin after every check
-    environment[placement.AGAINST_VARIABLE] = other_python
+    environment[placement.AGAINST_VARIABLE] = other_build
     environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
     if peer == "onednn":
         # oneDNN needs its own C++ library, and NumPy would load the system's first.

@@ -16,6 +16,7 @@ from .cases import LAYOUTS, Case, Suite
 from .kinds.layers import case_of
 from .sides import PEERS
 
+LOOSE = "shapes"  # the suite of the shapes and models that are named one by one
 COPIES = 8  # of a case's tensors: each contender's, and the reference's in float64
 # Beyond these, one call or one check would take minutes.
 MOST_FLOPS, MOST_REFERENCE_STEPS = 10**12, 10**6
@@ -48,7 +49,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--input",
         action="append",
-        help="of a model: NAME=1x3x224x224, NAME=FILE.npy or FILE.npz; default MODEL.npz",
+        help="of a model: NAME=1x3x224x224, NAME=1x3x48x16..640, NAME=FILE.npy, FILE.npz or a "
+        "folder of those; default MODEL.npz, or else the folder MODEL",
     )
     parser.add_argument("--precision", choices=("f32", "bf16"), help="of a model")
     parser.add_argument("--time", type=_seconds, metavar="SECONDS", help="to spend on each case")
@@ -81,7 +83,7 @@ def selected(args: argparse.Namespace) -> list[tuple[Suite, list[Case]]]:
             hint = f"did you mean {close[0]}?" if close else "drupe bench --list names the suites"
             raise InvalidArgument(f"{word!r} is no suite, file or shape; {hint}")
     if loose:
-        suites.append(_suite_of("shapes", loose))
+        suites.append(_suite_of(LOOSE, loose))
     chosen = [(suite, cases) for suite in suites if (cases := _adjusted(suite, args))]
     if not chosen:
         raise InvalidArgument(f"no case matches --filter {' or '.join(args.filter)}")

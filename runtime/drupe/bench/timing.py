@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import repeat
+from math import inf
 from statistics import median, quantiles
 from time import perf_counter
 
@@ -16,15 +17,17 @@ STEADY, PATIENCE = 0.04, 3  # a ratio with a greater spread gets up to this many
 LONGEST_BLOCK = 0.02  # seconds, as are the next three
 SHORTEST_SAMPLE = 50e-6  # quicker calls are timed in batches, to drown the clock's own cost
 LONG_CALL = 0.01  # a call this long needs no warming up in every block
-SLOW_CALL = 0.5  # one this long gets three rounds, and its rivals are dropped after the first
+SLOW_CALL = 0.5  # blocks this long get three rounds
 # After so many rounds, a contender this much slower than the best of its side is dropped.
 DROP_BEHIND = {2: 1.25, 4: 1.08}
+DROP_SLOW_BEHIND = {1: 1.25, 2: 1.05}
 
 
 @dataclass
 class Timing:
     contender: Contender
     blocks: list[float] = field(default_factory=list)  # seconds per call, one for each round
+    slow: bool = False  # whether its last block took SLOW_CALL
 
     @property
     def seconds(self) -> float:
@@ -35,10 +38,10 @@ def race(sides: Sequence[Sequence[Contender]], seconds: float) -> list[Timing]:
     """Spends about `seconds`, and returns the timing of each side's fastest contender."""
     running = [[Timing(contender) for contender in side] for side in sides]
     block = min(LONGEST_BLOCK, seconds / ROUNDS_WANTED / len(sides))
-    start, rounds, quickest = perf_counter(), 0, float("inf")
-    while rounds < (
-        LEAST_ROUNDS if quickest < SLOW_CALL else 3
-    ) or perf_counter() - start < seconds * (1 if _steady(running) else PATIENCE):
+    start, rounds, quickest = perf_counter(), 0, inf
+    while rounds < (3 if all(map(_slow, running)) else LEAST_ROUNDS) or (
+        perf_counter() - start < seconds * (1 if _steady(running) else PATIENCE)
+    ):
         keep_workers_apart()
         for side in running:
             if len(running) > 1 or rounds == 0:
@@ -47,14 +50,20 @@ def race(sides: Sequence[Sequence[Contender]], seconds: float) -> list[Timing]:
                 time_block = timing.contender.time_block or partial(
                     _time_block, timing.contender.run
                 )
+                began = perf_counter()
                 timing.blocks.append(time_block(block, quickest < LONG_CALL))
+                timing.slow = perf_counter() - began > SLOW_CALL
         rounds += 1
         for side in running:
             best = min(min(timing.blocks) for timing in side)
-            limit = best * (DROP_BEHIND.get(rounds, float("inf")) if best < SLOW_CALL else 1.05)
+            limit = best * (DROP_SLOW_BEHIND if _slow(side) else DROP_BEHIND).get(rounds, inf)
             side[:] = [timing for timing in side if min(timing.blocks) <= limit]
         quickest = min(min(timing.blocks) for side in running for timing in side)
     return _leaders(running)
+
+
+def _slow(side: Sequence[Timing]) -> bool:
+    return all(timing.slow for timing in side)
 
 
 def _leaders(running: Sequence[Sequence[Timing]]) -> list[Timing]:

@@ -44,9 +44,13 @@ class Worker:
         self._pipe.close()
 
 
+def die_with_parent() -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
 def _serve(module: str, pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers it
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    die_with_parent()
     scope = runpy.run_path(module) if "/" in module else vars(importlib.import_module(module))
     while True:
         request = pipe.recv_bytes()

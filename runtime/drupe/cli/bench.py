@@ -2,16 +2,16 @@
 
 import argparse
 import io
-import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from ..bench import kinds, records, report, selection
+from ..bench import kinds, modes, records, report, selection
+from ..bench.cases import Case, Suite
 from ..bench.harness import WrongResult
 from ..bench.records import Run
 from ..bench.runner import Job, run_jobs
-from ..bench.sides import BASELINES, OTHER_BUILD, PEERS
+from ..bench.sides import BASELINES, ONE_THREAD, OTHER_BUILD, PEERS, other_build
 from ..errors import InvalidArgument
 
 QUICK_CASES, QUICK_SHARE = 12, 0.5  # the share is of a suite's usual time for a case
@@ -29,9 +29,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--against",
-        type=_python,
+        type=_build,
         metavar="PATH",
         help="time beside another build of Drupe: its Python, virtual environment or checkout",
+    )
+    parser.add_argument(
+        "--mode",
+        type=_modes,
+        metavar="MODE,...",
+        help=f"measure ONNX models in fresh processes, beside a peer: {', '.join(modes.MODES)}",
     )
     parser.add_argument(
         "--algorithm",
@@ -115,11 +121,17 @@ def _pictures(args: argparse.Namespace) -> list[tuple[Callable[[list[Run], Path]
     return [(draw, plot.checked(path)) for draw, path in drawers if path]
 
 
-def _python(text: str) -> str:
-    for python in (Path(text), Path(text, "bin/python"), Path(text, ".venv/bin/python")):
-        if python.is_file() and os.access(python, os.X_OK):
-            return str(python.absolute())
-    raise argparse.ArgumentTypeError(f"{text} is no Python, and has no bin/python or .venv")
+def _build(text: str) -> str:
+    if not other_build.python_in(text):
+        raise argparse.ArgumentTypeError(f"{text} is no Python, and has no bin/python or .venv")
+    return str(Path(text).absolute())
+
+
+def _modes(text: str) -> list[str]:
+    names = [name.strip() for name in text.lower().split(",")]
+    if not set(names) <= set(modes.MODES):
+        raise argparse.ArgumentTypeError(f"expected some of {', '.join(modes.MODES)}, not {text!r}")
+    return list(dict.fromkeys(names))
 
 
 def _measured(args: argparse.Namespace) -> Iterable[Run]:
@@ -128,19 +140,36 @@ def _measured(args: argparse.Namespace) -> Iterable[Run]:
     return run_jobs(_jobs(args), not args.no_progress, args.against or "")
 
 
-def _jobs(args: argparse.Namespace) -> list[Job]:
-    jobs = []
+def _suites(args: argparse.Namespace) -> Iterator[tuple[Suite, list[Case]]]:
     for suite, cases in selection.selected(args):
         if args.algorithm:
             cases = [case.adjusted(algorithm=args.algorithm) for case in cases]
         if args.quick and len(cases) > QUICK_CASES:
             cases = [cases[i * len(cases) // QUICK_CASES] for i in range(QUICK_CASES)]
-        own_peers = args.peer == "auto" or set(suite.targets) <= set(BASELINES)
-        peers = list(suite.targets) if own_peers else [args.peer]
+        if not args.mode:
+            yield suite, cases
+        for mode in args.mode or ():
+            name = mode if suite.name == selection.LOOSE else f"{suite.name}, {mode}"
+            programs = modes.suite(mode, cases, name)
+            yield programs, list(programs.cases())
+
+
+def _jobs(args: argparse.Namespace) -> list[Job]:
+    jobs = []
+    for suite, cases in _suites(args):
+        own_peers = (args.peer or (args.mode and "auto")) == "auto"
+        peers = (
+            list(suite.targets)
+            if own_peers or set(suite.targets) <= set(BASELINES)
+            else [args.peer]
+        )
         for peer in [OTHER_BUILD] if args.against else peers:
             whole = cases == list(suite.cases())  # a target is for a suite as it stands
             target = suite.targets.get(peer, (None, None)) if whole else (None, None)
-            for threads in selection.thread_counts(args):
+            counts = selection.thread_counts(args)
+            if ONE_THREAD in suite.targets and not (counts := [n for n in counts if n > 1]):
+                raise InvalidArgument("busy-core compares several threads with one: give -t 2")
+            for threads in counts:
                 seconds = args.time or suite.seconds * (QUICK_SHARE if args.quick else 1)
                 jobs.append(Job(suite.name, cases, peer, threads, seconds, target))
     if (args.plot or args.overview) and not any(job.peer for job in jobs):
@@ -149,7 +178,7 @@ def _jobs(args: argparse.Namespace) -> list[Job]:
 
 
 def _loaded(args: argparse.Namespace) -> Iterable[Run]:
-    for option in ("batch", "layout", "training", "algorithm", "time", "quick", "against"):
+    for option in ("batch", "layout", "training", "algorithm", "time", "quick", "against", "mode"):
         if getattr(args, option):
             raise InvalidArgument(f"--{option} changes what is measured, so --load cannot take it")
     runs = [

@@ -1,7 +1,8 @@
 """Whole ONNX files, beside ONNX Runtime and OpenVINO."""
 
 import os
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -19,7 +20,11 @@ from ..harness import WrongResult
 from ..placement import wait_for_idle_threads
 from ..timing import _time_block
 
+Words = tuple[str, ...]  # what --input would say to give the inputs of one call
+
 FOLDER_VARIABLE = "DRUPE_MODELS"
+SHAPES = 33  # that a range stands for: 30 to time, after three others
+_RANGE = re.compile(r"(\d{1,12})\.\.(\d{1,12})")
 _TOLERANCES = {"f32": 2e-3, "bf16": 0.25}  # of an output's largest value
 
 
@@ -28,7 +33,8 @@ class ModelCase(Case):
     path: Path
     ports: tuple[Port, ...]
     quantised: bool
-    input: tuple[str, ...] = ()  # the command line's
+    input: Words = ()  # the command line's, and once adjusted the middle one of `sequence`
+    sequence: tuple[Words, ...] = ()
     batch: int | None = None
     algorithm: str = "auto"
     precision: str = "f32"
@@ -46,12 +52,23 @@ class ModelCase(Case):
 
     def adjusted(self, **options: Any) -> Self:
         case = super().adjusted(**options)
+        if not case.sequence:
+            case = replace(case, sequence=_sequence(case.path, case.input))
+            sizes = [sum(x.size for x in inputs.values()) for inputs in case.examples()]
+            case = replace(case, input=case.sequence[np.argsort(sizes)[len(sizes) // 2]])
         shapes = ("x".join(map(str, x.shape)) or "scalar" for x in case.inputs().values())
         return replace(case, shape=", ".join(shapes))
 
     @property
     def witness(self) -> str:
         return "onnxruntime"
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"algorithm": self.algorithm, "precision": self.precision}
+
+    def examples(self) -> list[Tensors]:
+        return [replace(self, input=words).inputs() for words in self.sequence]
 
     def inputs(self) -> Tensors:
         inputs = example_inputs(self.path, self.ports, self.input)
@@ -66,12 +83,11 @@ class ModelCase(Case):
         return _TOLERANCES[self.precision]
 
     def own(self, inputs: Tensors) -> Iterator[Contender]:
-        model = drupe.load(self.path, algorithm=self.algorithm, precision=self.precision)
+        model = drupe.load(self.path, **self.options)
         outside = model.fallbacks(inputs)
         label = f"fallbacks: {', '.join(outside)}" if outside else "all in the library"
         run = partial(model.run, inputs)
-        seen = partial(self._check_quantised, inputs) if self.quantised else _numbered
-        yield Contender(label, run, lambda: seen(run().values()))
+        yield Contender(label, run, lambda: self.comparable([inputs], [run().values()]))
 
     def onnxruntime(self, inputs: Tensors) -> Iterator[Contender]:
         from ..sides import ort
@@ -96,22 +112,26 @@ class ModelCase(Case):
             yield self._peer(label, run, partial(lambda run: run().values(), run))
 
     def _peer(self, label: str, run: Callable[[], object], outputs: Callable[[], Any]) -> Contender:
-        return Contender(label, run, dict if self.quantised else lambda: _numbered(outputs()))
+        return Contender(label, run, dict if self.quantised else lambda: _numbered([outputs()]))
 
-    def _check_quantised(self, inputs: Tensors, outputs: Any) -> Tensors:
-        """The peers cannot vouch as they are timed, since without VNNI their sums saturate.
+    def comparable(self, examples: Sequence[Tensors], calls: Sequence[Iterable[Any]]) -> Tensors:
+        """Drupe's outputs for those inputs, to compare with a peer's. Quantised ones end here.
 
+        For those the peers cannot vouch as they are timed, since without VNNI their sums saturate.
         Nor is any answer the only one: a tie that rounds the other way grows from layer to layer.
         So Drupe must be about as near to what the file says as ONNX Runtime's exact kernels are.
         """
-        written, exact = (_on_onnxruntime(self.path, inputs, fused) for fused in (False, True))
-        for n, (ours, want, theirs) in enumerate(zip(outputs, written, exact, strict=True)):
+        if not self.quantised:
+            return _numbered(calls)
+        written, exact = (_on_onnxruntime(self.path, examples, fused) for fused in (False, True))
+        found = _numbered(calls)
+        for name in written.keys() | found.keys():
+            ours, want = (each.get(name, np.empty(0)).astype(float) for each in (found, written))
             if ours.shape != want.shape:
-                raise WrongResult(f"{self.name}: output {n} has shape {ours.shape}")
-            want = want.astype(float)
-            error, usual, size = map(np.linalg.norm, (ours - want, theirs - want, want))
+                raise WrongResult(f"{self.name}: {name} has shape {ours.shape}")
+            error, usual, size = map(np.linalg.norm, (ours - want, exact[name] - want, want))
             if not error <= 2 * usual + 0.02 * size:
-                raise WrongResult(f"{self.name}: output {n} is off by {error / size:.1%}")
+                raise WrongResult(f"{self.name}: {name} is off by {error / size:.1%}")
         return {}
 
     def fastest(self, inputs: Tensors) -> Iterator[Contender]:
@@ -125,7 +145,7 @@ def _after_a_pause(run: Callable[[], object], seconds: float, warm_up: bool) -> 
     return _time_block(run, seconds, warm_up)
 
 
-def _on_onnxruntime(path: Path, inputs: Tensors, fused: bool) -> Any:
+def _on_onnxruntime(path: Path, examples: Sequence[Tensors], fused: bool) -> Tensors:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -134,12 +154,39 @@ def _on_onnxruntime(path: Path, inputs: Tensors, fused: bool) -> Any:
         options.add_session_config_entry("session.x64quantprecision", "1")
     else:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(path, options).run(None, inputs)
+    session = onnxruntime.InferenceSession(path, options)
+    return _numbered([session.run(None, inputs) for inputs in examples])
 
 
-def _numbered(outputs: Any) -> Tensors:
+def _numbered(calls: Sequence[Iterable[Any]]) -> Tensors:
     """By place, as OpenVINO may rename them. Empty ones have nothing to compare."""
-    return {f"output {n}": np.array(each) for n, each in enumerate(outputs) if np.size(each)}
+    return {
+        f"output {n}" + f" of call {call}" * (len(calls) > 1): np.array(each)
+        for call, outputs in enumerate(calls)
+        for n, each in enumerate(outputs)
+        if np.size(each)
+    }
+
+
+def _sequence(model: Path, words: Words) -> tuple[Words, ...]:
+    """A folder stands for its .npz files, and ranges for sizes that grow together, shuffled."""
+    beside = model.with_suffix("")
+    if not (words or model.with_suffix(".npz").is_file()) and any(beside.glob("*.npz")):
+        words = (str(beside),)
+    if folder := next(filter(os.path.isdir, words), None):
+        if not (files := sorted(Path(folder).glob("*.npz"))):
+            raise InvalidArgument(f"{folder} has no .npz files of inputs")
+        return tuple(tuple(str(file) if w == folder else w for w in words) for file in files)
+    steps = np.random.default_rng(0).permutation(SHAPES).tolist()
+    return tuple(dict.fromkeys(tuple(_at_step(word, step) for word in words) for step in steps))
+
+
+def _at_step(word: str, step: int) -> str:
+    def size(found: re.Match[str]) -> str:
+        least, most = map(int, found.groups())
+        return str(least + (most - least) * step // (SHAPES - 1))
+
+    return word if word.endswith((".npy", ".npz")) else _RANGE.sub(size, word)
 
 
 def parse(word: str) -> list[Case] | None:

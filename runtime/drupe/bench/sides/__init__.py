@@ -13,9 +13,10 @@ from ..cases import Case, Contender, Tensors
 
 PEERS = ("onednn", "torch", "onnxruntime", "openvino", "libxsmm")
 BASELINES = ("bare", "memcpy")  # these do less than the case, so they vouch for no result
+OWN_WAYS = LOADED, ONE_THREAD = "drupe.load", "one thread"  # these do the same work, on Drupe
 OTHER_BUILD = "drupe"
 _MODULES = {"torch": "pytorch", "onnxruntime": "ort", OTHER_BUILD: "other_build"}
-_MODULES |= dict.fromkeys(BASELINES, "own")
+_MODULES |= dict.fromkeys(BASELINES + OWN_WAYS, "own")
 
 _prepared = {"threads": 1}
 
@@ -38,9 +39,8 @@ def thread_count() -> int:
 def contenders(name: str, case: Case, inputs: Tensors, threads: int) -> list[Contender]:
     prepare(name, threads)
     with _naming_missing_packages():
-        found = list(
-            load(name).contenders(case) if name == OTHER_BUILD else case.contenders(name, inputs)
-        )
+        as_guest = name == OTHER_BUILD and not case.starts_programs
+        found = list(load(name).contenders(case) if as_guest else case.contenders(name, inputs))
     if not found:
         raise Unsupported(f"{name} does not offer the work of {case.name} ({case.shape})")
     return found

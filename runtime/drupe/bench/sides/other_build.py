@@ -12,12 +12,23 @@ from ..worker import Worker
 from . import thread_count
 
 
+def python_in(path: str) -> str | None:
+    """The path is that of a Python, a virtual environment, or a checkout that has one."""
+    places = (Path(path, place) for place in ("", "bin/python", ".venv/bin/python"))
+    return next((str(p) for p in places if p.is_file() and os.access(p, os.X_OK)), None)
+
+
+def python_and_environment() -> tuple[str, dict[str, str]]:
+    """A checkout's own sources come first, since worktrees often share one environment."""
+    path = os.environ[AGAINST_VARIABLE]
+    sources = os.pathsep.join(os.path.join(path, part) for part in ("runtime", "gen"))
+    return str(python_in(path)), {**os.environ, "PYTHONPATH": sources}
+
+
 @cache
 def _guest() -> Worker:
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    return Worker(
-        os.environ[AGAINST_VARIABLE], str(Path(__file__).with_name("guest.py")), environment
-    )
+    python, environment = python_and_environment()
+    return Worker(python, str(Path(__file__).with_name("guest.py")), environment)
 
 
 def prepare(threads: int) -> str:
