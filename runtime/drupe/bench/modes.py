@@ -46,7 +46,8 @@ def suite(mode: str, models: Sequence[Case], name: str) -> Suite:
 
 @dataclass(frozen=True)
 class ProgramCase(Case):
-    model: ModelCase  # whose `sequence` has just the inputs that the mode runs
+    model: ModelCase
+    sequence: tuple[Words, ...]  # the part of the model's that the mode runs
     mode: str
 
     starts_programs = True
@@ -56,14 +57,12 @@ class ProgramCase(Case):
     def of(cls, model: Case, mode: str) -> "ProgramCase":
         if not isinstance(model, ModelCase):
             raise InvalidArgument(f"--mode is for ONNX files, and {model.name} is not one")
-        if mode in ("first-result", "busy-core"):
-            model = replace(model, sequence=(model.input,))
-        elif MODES[mode].measure is program.new_shapes:
-            model = replace(model, sequence=_with_new_shapes(model))
-        shape = model.shape
-        if len(model.sequence) > 1:
-            shape = f"{len(model.sequence)} of {', '.join(_ranges(model).values())}"
-        return cls(model.name, shape, model, mode)
+        new_shapes = MODES[mode].measure is program.new_shapes
+        if mode in ("first-result", "busy-core") or (len(model.sequence) == 1 and not new_shapes):
+            return cls(model.name, model.shape, model, (model.input,), mode)
+        sequence = _with_new_shapes(model) if new_shapes else model.sequence
+        shape = f"{len(sequence)} of {', '.join(_ranges(model).values())}"
+        return cls(model.name, shape, model, sequence, mode)
 
     @property
     def measures_memory(self) -> bool:
@@ -75,7 +74,7 @@ class ProgramCase(Case):
     def contenders(self, side: str, inputs: Tensors) -> Iterator[Contender]:
         model, threads = self.model, sides.thread_count()
         job: program.Job = {"runtime": "drupe", "model": str(model.path), "options": model.options}
-        job |= {"inputs": _inputs_file(model), "threads": threads, "cores": threads}
+        job |= {"inputs": _inputs_file(model, self.sequence), "threads": threads, "cores": threads}
         if side == "own" and self.mode == "compiled":
             yield self._contender("compiled", job | {"model": _library(model), "options": {}})
         elif side in ("own", LOADED):
@@ -96,7 +95,7 @@ class ProgramCase(Case):
         def results() -> Tensors:
             if self.model.quantised and job["runtime"] == ORT:
                 return {}
-            return self.model.comparable(self.model.examples(), _ask(program.results, job, *build))
+            return self.model.comparable(self.sequence, _ask(program.results, job, *build))
 
         measure = partial(_ask, MODES[self.mode].measure, job, *build)
         return Contender(label, measure, results, lambda seconds, warm_up: measure())
@@ -132,9 +131,9 @@ def _scratch() -> Path:
 
 
 @cache
-def _inputs_file(model: ModelCase) -> str:
+def _inputs_file(model: ModelCase, sequence: tuple[Words, ...]) -> str:
     with tempfile.NamedTemporaryFile(dir=_scratch(), delete=False) as file:
-        file.writelines(map(pickle.dumps, model.examples()))
+        file.writelines(map(pickle.dumps, model.examples(sequence)))
     return file.name
 
 

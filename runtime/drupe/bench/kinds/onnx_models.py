@@ -15,7 +15,7 @@ import drupe
 from ...errors import InvalidArgument
 from ...model.model import Port
 from ...model.samples import example_inputs
-from ..cases import Case, Contender, Suite, Tensors
+from ..cases import Array, Case, Contender, Suite, Tensors
 from ..harness import WrongResult
 from ..placement import wait_for_idle_threads
 from ..timing import _time_block
@@ -67,8 +67,9 @@ class ModelCase(Case):
     def options(self) -> dict[str, Any]:
         return {"algorithm": self.algorithm, "precision": self.precision}
 
-    def examples(self) -> list[Tensors]:
-        return [replace(self, input=words).inputs() for words in self.sequence]
+    def examples(self, sequence: Sequence[Words] = ()) -> list[Tensors]:
+        """The inputs of each call in the sequence, or in a part of it."""
+        return [replace(self, input=words).inputs() for words in sequence or self.sequence]
 
     def inputs(self) -> Tensors:
         inputs = example_inputs(self.path, self.ports, self.input)
@@ -87,7 +88,7 @@ class ModelCase(Case):
         outside = model.fallbacks(inputs)
         label = f"fallbacks: {', '.join(outside)}" if outside else "all in the library"
         run = partial(model.run, inputs)
-        yield Contender(label, run, lambda: self.comparable([inputs], [run().values()]))
+        yield Contender(label, run, lambda: self.comparable([self.input], [run().values()]))
 
     def onnxruntime(self, inputs: Tensors) -> Iterator[Contender]:
         from ..sides import ort
@@ -114,24 +115,23 @@ class ModelCase(Case):
     def _peer(self, label: str, run: Callable[[], object], outputs: Callable[[], Any]) -> Contender:
         return Contender(label, run, dict if self.quantised else lambda: _numbered([outputs()]))
 
-    def comparable(self, examples: Sequence[Tensors], calls: Sequence[Iterable[Any]]) -> Tensors:
+    def comparable(self, sequence: Sequence[Words], calls: Sequence[Iterable[Any]]) -> Tensors:
         """Drupe's outputs for those inputs, to compare with a peer's. Quantised ones end here.
 
         For those the peers cannot vouch as they are timed, since without VNNI their sums saturate.
         Nor is any answer the only one: a tie that rounds the other way grows from layer to layer.
-        So Drupe must be about as near to what the file says as ONNX Runtime's exact kernels are.
+        So Drupe must be about as near to what the file says as ONNX Runtime's exact kernels are:
+        in the worst call, and in the median one of many, since few calls meet such a tie.
         """
         if not self.quantised:
             return _numbered(calls)
-        written, exact = (_on_onnxruntime(self.path, examples, fused) for fused in (False, True))
-        found = _numbered(calls)
-        for name in written.keys() | found.keys():
-            ours, want = (each.get(name, np.empty(0)).astype(float) for each in (found, written))
-            if ours.shape != want.shape:
-                raise WrongResult(f"{self.name}: {name} has shape {ours.shape}")
-            error, usual, size = map(np.linalg.norm, (ours - want, exact[name] - want, want))
-            if not error <= 2 * usual + 0.02 * size:
-                raise WrongResult(f"{self.name}: {name} is off by {error / size:.1%}")
+        written, exact = (_on_onnxruntime(self, fused) for fused in (False, True))
+        errors = _errors(calls, [written[self.sequence.index(words)] for words in sequence])
+        usual = _errors(exact, written)
+        for pick in (np.max, np.median) if len(calls) > 1 else (np.max,):
+            for n, (ours, theirs) in enumerate(zip(pick(errors, 0), pick(usual, 0), strict=True)):
+                if not ours <= 2 * theirs + 0.02:
+                    raise WrongResult(f"{self.name}: output {n} is off by {ours:.1%}")
         return {}
 
     def fastest(self, inputs: Tensors) -> Iterator[Contender]:
@@ -145,7 +145,7 @@ def _after_a_pause(run: Callable[[], object], seconds: float, warm_up: bool) -> 
     return _time_block(run, seconds, warm_up)
 
 
-def _on_onnxruntime(path: Path, examples: Sequence[Tensors], fused: bool) -> Tensors:
+def _on_onnxruntime(model: ModelCase, fused: bool) -> list[Any]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -154,8 +154,20 @@ def _on_onnxruntime(path: Path, examples: Sequence[Tensors], fused: bool) -> Ten
         options.add_session_config_entry("session.x64quantprecision", "1")
     else:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(path, options)
-    return _numbered([session.run(None, inputs) for inputs in examples])
+    session = onnxruntime.InferenceSession(model.path, options)
+    return [session.run(None, inputs) for inputs in model.examples()]
+
+
+def _errors(calls: Sequence[Iterable[Any]], wanted: Sequence[Iterable[Any]]) -> Array:
+    """Relative, for each call and output. A wrong shape is an infinite error."""
+
+    def error(found: Array, want: Array) -> float:
+        if found.shape != want.shape:
+            return np.inf
+        want = want.astype(float)
+        return float(np.linalg.norm(found - want) / (np.linalg.norm(want) or 1e-30))
+
+    return np.array([list(map(error, *pair)) for pair in zip(calls, wanted, strict=True)])
 
 
 def _numbered(calls: Sequence[Iterable[Any]]) -> Tensors:
