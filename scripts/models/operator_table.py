@@ -6,11 +6,10 @@ from pathlib import Path
 
 import onnx
 
-from drupe.graph.operators import OPERATORS
-from drupe.onnx import numpy_ops
-from drupe.onnx.fallback import BY_REFERENCE
+from drupe.graph.operators import all_records
 from drupe.onnx.importer import INLINED
 from drupe.onnx.opsets import RULES
+from drupe.onnx.reference import BY_REFERENCE
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(CHECKOUT / "tests"))
@@ -36,14 +35,16 @@ def listed(ops: set[str]) -> str:
 
 def main() -> None:
     rows, failed, totals = [], [], [0, 0]
-    others = {*numpy_ops.OPERATORS, *BY_REFERENCE}
+    standard = {f"{s.domain}.{s.name}".lstrip(".") for s in onnx.defs.get_all_schemas()}
+    lowered = {op for op, record in all_records().items() if record.lower or not record.numpy}
+    others = {*all_records(), *BY_REFERENCE} & standard - lowered
     for op, cases in sorted(cases_of().items()):
         outcomes = {case.name: outcome(case) for case in cases if is_f32(case)}
         wrong = [name for name, each in outcomes.items() if each == "failed"]
         count, inside = len(outcomes), [*outcomes.values()].count("library")
         failed += wrong
         totals = [totals[0] + count, totals[1] + count - len(wrong)]
-        if (count and op in OPERATORS) or (inside and op in {*INLINED, *RULES}) or op in INLINED:
+        if (count and op in lowered) or (inside and op in {*RULES, "Gemm"}) or op in INLINED:
             rows.append(f"| {op} | {count} | {count - len(wrong)} | {inside} |")
             others.discard(op)
     learning = {op for op in others if op.startswith("ai.onnx.ml")}

@@ -2,17 +2,17 @@
 
 import pytest
 
-from drupe.graph.operators import OPERATORS
-from drupe.onnx import importer, numpy_ops, schemas
+from drupe.graph.operators import all_records
+from drupe.onnx import importer, schemas
 from support.onnx_node_cases import DISPUTED, cases_of, check
 
 _NO_CASES = {"MaxRoiPool", "Multinomial", "Optional", "ConcatFromSequence"}
 _NO_CASES |= {f"Sequence{each}" for each in ("At", "Construct", "Empty", "Erase", "Length")}
-_NO_CASES |= {op for op in numpy_ops.OPERATORS if op.startswith("Random")}
+_NO_CASES |= {op for op in all_records() if op.startswith("Random")}
 _SLOW_TO_MAKE = {"Attention", "CastLike"}
 CLAIMED = sorted(
     op
-    for op in {*OPERATORS, *numpy_ops.OPERATORS, *importer.RULES, *importer.INLINED}
+    for op in {*all_records(), *importer.RULES, *importer.INLINED}
     if schemas.find(op) and op not in _NO_CASES | _SLOW_TO_MAKE
 )
 

@@ -12,7 +12,7 @@ from support.torch_support import seed_and_threads, torch
 from torch import nn
 from torch.nn import functional as F
 
-from drupe.graph.operators import OPERATORS
+from drupe.graph.operators.record import RECORDS
 from drupe.torch import freeze
 from support.frozen import Net, assert_close
 
@@ -120,15 +120,15 @@ LAYERS = {
 @pytest.mark.parametrize("is_native", [True, False])
 @pytest.mark.parametrize("name", NATIVE | LAYERS)
 def test_rule(name, is_native, monkeypatch):
-    """Without the library's lowerings, each node's fallback must give the same."""
+    """Without the library's lowerings, each operator's NumPy form must give the same."""
     if name in NATIVE:
         model = Net(lambda m, x: NATIVE[name](x))
     else:
         model = Net(lambda m, x: m.layer(LAYERS[name][1](x)))
         model.layer = LAYERS[name][0]().eval()
     if not is_native:
-        for op, record in OPERATORS.items():
-            monkeypatch.setitem(OPERATORS, op, replace(record, lower=None))
+        for op, record in RECORDS.items():
+            monkeypatch.setitem(RECORDS, op, replace(record, lower=None))
     frozen = freeze(model, strict=True)
     for shape in (2, 8, 7, 6), (3, 8, 6, 5):
         x = torch.randn(shape)

@@ -1,8 +1,8 @@
 """The graph that importers fill and passes rewrite. It knows neither ONNX's nor PyTorch's classes.
 
 An operator has the name, inputs, attributes and meaning that ONNX's latest opset gives it; those
-that Drupe adds are in `vocabulary.py`. Shapes are not part of a graph: they are worked out for each
-call's inputs, when it is planned.
+that Drupe adds are marked so in `operators`. Shapes are not part of a graph: they are worked out
+when it is planned.
 """
 
 from collections import defaultdict
@@ -46,8 +46,8 @@ class Node:
     """One operator. None stands for an optional input or output that is left out.
 
     Attributes are ints, floats, strs, tuples of those, arrays, NumPy dtypes (Cast's `to`) and
-    Graphs. One that is left out has ONNX's default. An `op` outside the vocabulary, such as
-    "aten.cumsum", is foreign: it always runs as its fallback.
+    Graphs. One that is left out has ONNX's default. An `op` that has no record, such as
+    "aten.cumsum", is foreign: it always runs as its `fallback`.
     """
 
     op: str
@@ -55,9 +55,11 @@ class Node:
     outputs: list[Value | None]
     attributes: dict[str, Any] = field(default_factory=dict)
     name: str = ""
-    fallback: Fallback | None = None  # for when the library cannot run it
+    fallback: Fallback | None = None  # only a foreign node has one
     pure: bool = True  # False if it may give other results for the same inputs, or has effects
     exact: bool = False  # whether a decision depends on its result: see passes/decisions.py
+    # Pairs of an output and the input whose dtype it has, where only a call shows that dtype.
+    dtype_sources: tuple[tuple[int, int], ...] = ()
 
     def input(self, index: int) -> Value | None:
         return self.inputs[index] if index < len(self.inputs) else None
@@ -98,17 +100,10 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)
     name: str = ""
 
-    def add(
-        self,
-        op: str,
-        *inputs: Value | None,
-        name: str = "",
-        fallback: Fallback | None = None,
-        **attributes: Any,
-    ) -> Value:
+    def add(self, op: str, *inputs: Value | None, name: str = "", **attributes: Any) -> Value:
         """Appends a node with one output, and returns that."""
         output = Value(name or f"{op.lower()}_{len(self.nodes)}")
-        self.nodes.append(Node(op, list(inputs), [output], attributes, name, fallback))
+        self.nodes.append(Node(op, list(inputs), [output], attributes, name))
         return output
 
     def walk(self) -> Iterator["Graph"]:

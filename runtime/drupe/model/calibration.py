@@ -10,7 +10,9 @@ import numpy as np
 from ..errors import InvalidArgument
 from ..graph.ir import Array, Graph, Node, Value
 from ..graph.narrow.layers import layers_of, narrow_layer, with_narrow_layers
-from ..graph.narrow.operators import U8, Code, conversion
+from ..graph.narrow.operators import conversion
+from ..graph.operators.narrow import Code
+from ..program.dtypes import U8
 from .engine import Engine
 from .options import Options
 from .report import table

@@ -20,11 +20,10 @@ def fall_back(
     """Returns a result for each output that the node has. Without a reason, it is bookkeeping."""
     began = time.perf_counter()
     try:
-        with np.errstate(all="ignore"):
-            results = evaluate(node, given)
-    except (Error, MemoryError):
+        results = evaluate(node, given)
+    except Error:
         raise
-    except Exception as error:
+    except ValueError as error:
         raise blame(node, given, error) from error
     if events is not None:
         took = time.perf_counter() - began

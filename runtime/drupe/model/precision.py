@@ -6,11 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from .. import settings
+from ..descriptor import NUMPY_DTYPES
 from ..errors import InvalidArgument
 from ..graph.ir import Graph, Node
 from ..graph.narrow import conversions, files
 from ..graph.narrow.layers import layers_of, narrow_weights, weights_of, with_narrow_layers
-from ..graph.narrow.operators import BF16, MOST_TERMS, Code, columns
+from ..graph.narrow.operators import MOST_TERMS, columns
+from ..graph.operators.narrow import Code
 from ..graph.passes import simplify
 from .calibration import LayerErrors, Sample, calibrated
 
@@ -37,7 +39,7 @@ def narrowed(
     A sample has an array for each of the other inputs.
     """
     check_precision(precision, samples)
-    is_quantised = any(node.op in files.OPERATORS for each in graph.walk() for node in each.nodes)
+    is_quantised = files.is_quantised(graph)
     if precision == "f32" and not is_quantised:
         return graph, None
     graph, errors = graph.copy(), None
@@ -55,7 +57,8 @@ def narrowed(
         else:
             simplify(graph, frozenset())
             gaining = [node for node in layers_of(graph) if _gains_from_bf16(node)]
-            graph = with_narrow_layers(graph, {node.output: Code(BF16) for node in gaining})
+            code = Code(NUMPY_DTYPES["bf16"])
+            graph = with_narrow_layers(graph, {node.output: code for node in gaining})
             narrow_weights(graph)
     for index, (name, shape) in enumerate(declared):  # a pass may have put another value there
         value = graph.outputs[index]

@@ -1,4 +1,4 @@
-"""Appends checked nodes to a graph, each with its fallback."""
+"""Appends checked nodes to a graph."""
 
 from typing import Any
 
@@ -7,17 +7,23 @@ import numpy as np
 
 from ..errors import InvalidArgument
 from ..graph.ir import Graph, Node, Value, constant
-from ..graph.operators import OPERATORS
+from ..graph.operators import OPAQUE, Trait, has, record_of
 from . import schemas
-from .fallback import Fallback
-from .numpy_ops.noise import RANDOM
+from .reference import BY_REFERENCE, Reference
 
-# The graph knows these. An operator on anything else, such as text or 4 bits, is foreign.
+# The passes know these. They leave alone an operator on anything else, such as text or 4 bits.
 _PLAIN = frozenset([None, *map(np.dtype, "?bBhHiIlLefd"), np.dtype(ml_dtypes.bfloat16)])
 
 
 def integers(*values: int) -> Value:
     return constant(values, dtype=np.int64)
+
+
+def _stream(seed: float | None) -> Any:
+    """A random node's own, which goes on from call to call."""
+    if isinstance(seed, int):  # Dropout's, for which the standard's cases expect this generator
+        return np.random.RandomState(seed % 2**32)
+    return np.random.default_rng(None if seed is None else int(np.float32(seed).view(np.uint32)))
 
 
 class Builder:
@@ -27,16 +33,16 @@ class Builder:
 
     def keep(self, node: Node, version: int = schemas.LATEST, domain: str = "") -> None:
         """Takes a node that has passed its schema's check."""
-        if node.op not in ("If", "Loop"):
-            node.fallback = Fallback(node, version, domain)
-            node.pure = node.op not in RANDOM
-            operands = (*node.inputs, *node.outputs)
-            if domain:
-                node.op = f"{domain}.{node.op}"
-            elif node.op in OPERATORS and not all(v.dtype in _PLAIN for v in operands if v):
-                node.op = f"onnx.{node.op}"
-        else:
-            node.pure = all(inner.pure for graph in node.subgraphs for inner in graph.nodes)
+        name = f"{domain}.{node.op}" if domain else node.op
+        if name in BY_REFERENCE:
+            node.fallback = Reference(node, version, domain)
+        node.op = name
+        node.pure = all(inner.pure for graph in node.subgraphs for inner in graph.nodes)
+        if has(node, Trait.RANDOM):
+            node.pure, node.attributes["seed"] = False, _stream(node.attributes.get("seed"))
+        operands = (*node.inputs, *node.outputs)
+        if record_of(node).lower and not all(v.dtype in _PLAIN for v in operands if v):
+            node.op = OPAQUE + name
         self.graph.nodes.append(node)
 
     def several(self, count: int, op: str, *inputs: Value | None, **attributes: Any) -> list[Value]:

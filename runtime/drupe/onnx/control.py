@@ -145,8 +145,6 @@ def _scan_batch(add: Builder, node: Node) -> Replacement:
 
 def _move_first_axis(add: Builder, x: Value, axis: int) -> Value:
     """Transpose would need the rank, which is known only when it runs."""
-    moved = add.graph.add(
-        "onnx.MoveAxis", x, name=add.name, fallback=lambda array: [np.moveaxis(array, 0, axis)]
-    )
+    moved = add.graph.add("MoveAxis", x, name=add.name, to_axis=axis)
     moved.dtype = x.dtype
     return moved

@@ -22,11 +22,11 @@ from google.protobuf.message import DecodeError
 
 from ..errors import InvalidArgument, Unsupported
 from ..graph.ir import Array, Graph, Node, Value, constant
-from ..graph.operators import OPERATORS
+from ..graph.operators import find
 from . import contrib, control, limits, schemas, structure, wire
 from .builder import Builder
-from .fallback import is_computed
 from .opsets import RULES, check_attention
+from .reference import BY_REFERENCE
 from .tensors import CODES, HALVES, Proto, Tensors, declared, dtype_of
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
@@ -257,9 +257,9 @@ class _Importer:
                 if result and name and result not in inputs:
                     result.name = f"{scope.prefix}{name}"
             return results
-        if node.subgraphs and op not in OPERATORS:
+        if node.subgraphs and op != "If":
             raise Unsupported("its subgraphs are not offered")
-        add.keep(node, schemas.LATEST if op in OPERATORS and not domain else version, domain)
+        add.keep(node, version, domain)
         return node.outputs
 
     def attribute(self, attribute: Proto, node: Node, scope: _Scope) -> Any:
@@ -312,7 +312,7 @@ class _Importer:
 def _check_offered(op: str, domain: str, since: int) -> None:
     """What loads is what the tests compare with an independent peer. `since` tells its form."""
     name = f"{domain}.{op}" if domain else op
-    if not (is_computed(name) or name in RULES or name in INLINED or name == "Constant"):
+    if not (name == "Constant" or name in RULES or name in INLINED | BY_REFERENCE or find(name)):
         raise Unsupported("it is not offered")
     if since > limits.NEWEST_OPSETS.get(domain, 1):
         raise Unsupported(f"its form of opset {since} is not offered")

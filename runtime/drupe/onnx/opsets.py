@@ -1,5 +1,5 @@
 """Says older opsets' operators in the latest one's terms, and spells out those that have a cheap
-form in the graph's vocabulary.
+form in other operators.
 
 A rule takes a node that has passed its own opset's check. It changes the node and returns None, or
 adds other nodes and returns the values that stand for the node's outputs.
@@ -12,7 +12,7 @@ import numpy as np
 
 from ..errors import InvalidArgument, Unsupported
 from ..graph.ir import Node, Value, constant
-from ..graph.operators import OPERATORS
+from ..graph.operators import OPAQUE
 from .builder import Builder, integers
 
 Replacement: TypeAlias = Sequence[Value | None] | None
@@ -44,7 +44,8 @@ def _to_inputs(node: Node, *names: str, dtype: Any = np.int64) -> None:
         node.inputs.pop()
 
 
-@rule(*(op for op in OPERATORS if op.startswith("Reduce")), "Squeeze", "Unsqueeze")
+@rule("ReduceL1", "ReduceL2", "ReduceLogSumExp", "ReduceMax", "ReduceMean", "ReduceMin")
+@rule("ReduceProd", "ReduceSum", "ReduceSumSquare", "Squeeze", "Unsqueeze")
 def _axes(add: Builder, node: Node, version: int) -> None:
     if node.attributes.get("axes") == () and node.op != "Unsqueeze":
         del node.attributes["axes"]  # none meant all
@@ -67,6 +68,7 @@ def _split(add: Builder, node: Node, version: int) -> None:
         del node.inputs[1:]
         if node.attributes.setdefault("num_outputs", len(node.outputs)) != len(node.outputs):
             raise InvalidArgument(f"num_outputs is not its {len(node.outputs)} outputs")
+    node.attributes["num_outputs"] = len(node.outputs)
 
 
 @rule("TopK")
@@ -125,7 +127,7 @@ def _resize(add: Builder, node: Node, version: int) -> Replacement:
     ]
     if node.attributes.get("coordinate_transformation_mode") == "tf_half_pixel_for_nn":
         add.keep(node)
-        node.op = "onnx.Resize"  # opset 13 dropped that mode
+        node.op = OPAQUE + "Resize"  # opset 13 dropped that mode
         return node.outputs
     return None
 

@@ -1,5 +1,6 @@
 """What ONNX's specification says of an operator: its operands, attributes and types."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -23,6 +24,10 @@ _DEFAULT_OUTPUT = {"QuantizeLinear": np.uint8, "Multinomial": np.int32} | dict.f
     """BlackmanWindow ConstantOfShape HammingWindow HannWindow MelWeightMatrix RandomNormal
     RandomUniform""".split(),  # noqa: SIM905
     np.float32,
+)
+# Or where it is this input's, though the schema does not say so.
+_LIKE_INPUT = {"DequantizeLinear": 1} | dict.fromkeys(
+    ("Bernoulli", "EyeLike", "RandomNormalLike", "RandomUniformLike"), 0
 )
 
 
@@ -63,23 +68,35 @@ class Schema:
         if missing := self.required - node.attributes.keys():
             raise InvalidArgument(f"its attribute {min(missing)!r} is missing")
         for index, (value, dtype) in enumerate(
-            zip(node.outputs, self.output_dtypes(node), strict=True)
+            zip(node.outputs, self._output_dtypes(node), strict=True)
         ):
-            operand = self.outputs[min(index, len(self.outputs) - 1)]
+            operand = _at(self.outputs, index)
             if value is not None:
                 value.dtype = dtype
             elif not operand.optional and node.op not in ("If", "Loop", "Scan"):
                 raise InvalidArgument(f"its output {operand.name} is missing")
+        node.dtype_sources = tuple(self._dtype_sources(node))
 
-    def output_dtypes(self, node: Node) -> list[DType | None]:
-        bound, last = self._bind_inputs(node), len(self.outputs) - 1
-        operands = (self.outputs[min(index, last)] for index in range(len(node.outputs)))
+    def _dtype_sources(self, node: Node) -> Iterator[tuple[int, int]]:
+        """What comes out of a sequence has a dtype that only a call shows."""
+        for index, value in enumerate(node.outputs):
+            if value is None or value.dtype is not None:
+                continue
+            variable = _at(self.outputs, index).variable
+            given = [n for n, x in enumerate(node.inputs) if x and variable]
+            alike = [n for n in given if _at(self.inputs, n).variable == variable]
+            if (source := alike[0] if alike else _LIKE_INPUT.get(node.op)) is not None:
+                yield index, source
+
+    def _output_dtypes(self, node: Node) -> list[DType | None]:
+        bound = self._bind_inputs(node)
+        operands = (_at(self.outputs, index) for index in range(len(node.outputs)))
         return [_output_dtype(node, operand, bound) for operand in operands]
 
     def _bind_inputs(self, node: Node) -> dict[str | None, DType | None]:
         bound: dict[str | None, DType | None] = {}
         for index, value in enumerate(node.inputs):
-            operand = self.inputs[min(index, len(self.inputs) - 1)]
+            operand = _at(self.inputs, index)
             if value is None:
                 if not operand.optional:
                     raise InvalidArgument(f"its input {operand.name} is missing")
@@ -97,9 +114,13 @@ class Schema:
         return bound
 
 
+def _at(operands: tuple[Operand, ...], index: int) -> Operand:
+    return operands[min(index, len(operands) - 1)]
+
+
 def _output_dtype(node: Node, operand: Operand, bound: dict[str | None, Any]) -> Any:
     """None for what is not a tensor, or not known to be one."""
-    attributes, first = node.attributes, node.input(0)
+    attributes = node.attributes
     if operand.variable and operand.variable in bound:
         return bound[operand.variable]
     if not operand.only_tensors:
@@ -117,10 +138,9 @@ def _output_dtype(node: Node, operand: Operand, bound: dict[str | None, Any]) ->
             return attributes["value"].dtype
         case "LayerNormalization":
             return dtype_of(attributes.get("stash_type", 1))
-        case "DequantizeLinear":
-            return node.inputs[1] and node.inputs[1].dtype
-        case "Bernoulli" | "EyeLike" | "RandomNormalLike" | "RandomUniformLike":
-            return first and first.dtype
+    if node.op in _LIKE_INPUT:
+        source = node.input(_LIKE_INPUT[node.op])
+        return source and source.dtype
     return np.dtype(_DEFAULT_OUTPUT[node.op]) if node.op in _DEFAULT_OUTPUT else None
 
 

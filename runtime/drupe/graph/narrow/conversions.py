@@ -7,13 +7,10 @@ import numpy as np
 
 from ...program.dtypes import F32
 from ..ir import Graph, Node, Value, constant
+from ..operators import Trait, has, record_of
+from ..operators.narrow import Code
 from ..passes.prune import prune
-from .operators import Code, conversion
-
-# Narrowing before one of these gives what narrowing after it does.
-_COMMUTE = frozenset(
-    ("Concat", "DepthToSpace", "Flatten", "MaxPool", "Pad", "Reshape", "Resize", "Slice")
-) | {"SpaceToDepth", "Squeeze", "Transpose", "Unsqueeze"}
+from .operators import conversion
 
 
 def place(graph: Graph) -> None:
@@ -38,14 +35,11 @@ def _widen_for_each_reader(graph: Graph) -> None:
 
 
 def _commutes(node: Node, writers: dict[Value, Node]) -> bool:
-    if node.op == "Resize":
-        crops = node.attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize"
-        return node.attributes.get("mode", "nearest") == "nearest" and not crops
-    if node.op == "Pad":
-        return all(value.data is not None for value in node.inputs[2:3] if value)
-    if node.op == "Slice":  # or else more would be narrowed than is needed
-        return node.reads()[0] in writers and writers[node.reads()[0]].op == "Widen"
-    return node.op in _COMMUTE and len(node.writes()) == 1
+    if not has(node, Trait.RUNS_NARROW) or len(node.writes()) != 1:
+        return False
+    source = writers.get(node.reads()[0])
+    # More would be narrowed than is needed, unless that undoes a Widen.
+    return not has(node, Trait.DROPS) or bool(source and source.op == "Widen")
 
 
 def _narrow_early(graph: Graph) -> None:
@@ -60,9 +54,8 @@ def _narrow_early(graph: Graph) -> None:
         if writer and writer.op == "Widen" and writer.attributes["code"] == code:
             same[node.output] = writer.reads()[0]
         elif writer and len(readers[x]) == 1 and _commutes(writer, writers):
-            for index, value in enumerate(
-                writer.reads() if writer.op == "Concat" else writer.reads()[:1]
-            ):
+            data = writer.reads()[: 1 if record_of(writer).deciding else None]
+            for index, value in enumerate(data):
                 writer.inputs[index] = narrow = Value(value.name)
                 before[writer].append(conversion("Narrow", code, [value], narrow))
             rising += before[writer]
@@ -73,18 +66,11 @@ def _narrow_early(graph: Graph) -> None:
 
 
 def _retype(node: Node, code: Code) -> None:
-    node.output.dtype, wide = code.dtype, node.fallback
+    node.output.dtype = code.dtype
     if node.op == "Pad":
         value = node.input(2)
         filling = code.narrow(np.asarray(value.data if value else 0, F32))
         node.inputs[2:3] = [constant(filling)]
-
-    def fallback(*given: Any) -> Any:
-        assert wide is not None
-        widened = (x.astype(F32) if x is not None and x.dtype == code.dtype else x for x in given)
-        return [np.asarray(wide(*widened)[0]).astype(code.dtype)]
-
-    node.fallback = wide and fallback
 
 
 def _join(graph: Graph) -> None:

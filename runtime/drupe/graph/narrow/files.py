@@ -5,17 +5,16 @@ from typing import Any
 import numpy as np
 
 from ...errors import InvalidArgument
-from ...program.dtypes import F32, I32
+from ...program.dtypes import F32, I8, I32, U8
 from ..ir import Array, Graph, Node, Value, constant
+from ..operators import Trait, has
+from ..operators.narrow import Code
 from ..passes.canonical import make_canonical
 from ..passes.fold_constants import fold_constants
 from ..passes.prune import prune
 from .operators import (
-    I8,
     MOST_TERMS,
     PRODUCTS,
-    U8,
-    Code,
     columns,
     conversion,
     has_whole_weights,
@@ -23,7 +22,9 @@ from .operators import (
 )
 from .tables import tabulate
 
-OPERATORS = frozenset(("ConvInteger", "DequantizeLinear", "MatMulInteger", "QuantizeLinear"))
+
+def is_quantised(graph: Graph) -> bool:
+    return any(has(node, Trait.OF_QUANTISED_FILE) for each in graph.walk() for node in each.nodes)
 
 
 def recognise(graph: Graph) -> None:
@@ -167,5 +168,5 @@ def _on_integers(graph: Graph, node: Node, readers: list[Node | None]) -> None:
         if x_zero:
             zero = graph.add("Cast", x_zero, to=F32)
             centred = graph.add("Sub", centred, zero)
-        node.op, node.fallback, node.output.dtype = op, None, F32
+        node.op, node.output.dtype = op, F32
         node.inputs = [centred, constant(w.data.astype(F32) - zeros, w.name)]

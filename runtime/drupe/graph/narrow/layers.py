@@ -4,10 +4,12 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from ...program.dtypes import F32
+from ...descriptor import NUMPY_DTYPES
+from ...program.dtypes import F32, I8
 from ..ir import Array, Graph, Node, Value, constant
+from ..operators.narrow import Code
 from . import conversions
-from .operators import BF16, I8, PRODUCTS, Code, columns, conversion, has_whole_weights, make_narrow
+from .operators import PRODUCTS, columns, conversion, has_whole_weights, make_narrow
 
 # Below this many elements weights stay in the caches, and gain nothing from being narrow alone.
 _STREAMED = 1 << 17
@@ -84,7 +86,7 @@ def narrow_weights(graph: Graph) -> None:
         arrays = [w.data for w in given if w and w.data is not None and w.data.dtype == F32]
         if len(arrays) < len(given) or sum(each.size for each in arrays) < _STREAMED:
             continue
-        narrow = [constant(each.astype(BF16), "weights") for each in arrays]
+        narrow = [constant(each.astype(NUMPY_DTYPES["bf16"]), "weights") for each in arrays]
         if node.op in RECURRENT:
             node.inputs[1:3] = narrow
         elif arrays[0].ndim == 2:

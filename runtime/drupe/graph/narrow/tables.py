@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...program.dtypes import I8, U8
 from ..evaluate import evaluate
 from ..ir import Array, Graph, Node, Value, constant
 from ..operators import Trait, has
 from ..passes.prune import prune
-from .operators import I8, U8
 
 _LEAST_STEPS = 4  # with the two conversions. One function alone is as fast on vectors
 
@@ -26,7 +26,7 @@ class _Function(NamedTuple):
 def tabulate(graph: Graph) -> None:
     functions: dict[Value | None, _Function] = {}
     for index, node in enumerate(graph.nodes):
-        if not (has(node.op, Trait.ELEMENTWISE) or node.op in ("Narrow", "Widen")):
+        if not has(node, Trait.ELEMENTWISE):
             continue
         x = node.reads()[0]
         if node.op == "Widen" and x not in functions and x.dtype in (U8, I8):
@@ -59,8 +59,5 @@ def _applied(node: Node, functions: dict[Value | None, _Function]) -> _Function 
 
 
 def _translation(node: Node, function: _Function) -> Node:
-    def fallback(q: Array, table: Array) -> list[Array]:
-        return [np.array(table[q.view(U8)], ndmin=function.rank)]
-
     inputs: list[Value | None] = [function.source, constant(function.results.ravel(), "table")]
-    return Node("Translate", inputs, node.outputs, {"rank": function.rank}, node.name, fallback)
+    return Node("Translate", inputs, node.outputs, {"rank": function.rank}, node.name)

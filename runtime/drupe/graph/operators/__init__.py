@@ -2,14 +2,51 @@
 
 Each has the inputs, attributes and meaning of ONNX's latest opset, unless it is marked as Drupe's
 own. So axes, pads, bounds and split sizes are inputs, and Softmax works along one axis.
+Those that the library never runs are in `numpy_only`, which is imported when one is first needed.
 """
 
 import importlib
 import pkgutil
+from functools import cache
 
-from .record import OPERATORS, Operator, Trait, has
+from ..ir import Node
+from .record import RECORDS, Operator, Trait
 
-__all__ = ["OPERATORS", "Operator", "Trait", "has"]
+__all__ = ["OPAQUE", "Operator", "Trait", "all_records", "find", "has", "record_of"]
+
+# Before an operator's name, this leaves it only its NumPy form, so that no pass rewrites it.
+OPAQUE = "onnx."
+_FOREIGN = Operator("foreign", None, traits=Trait.DECIDES)  # it may do anything with its inputs
 
 for _module in pkgutil.iter_modules(__path__):  # in any order: a name has one record
-    importlib.import_module(f"{__name__}.{_module.name}")
+    if not _module.ispkg:
+        importlib.import_module(f"{__name__}.{_module.name}")
+
+
+def all_records() -> dict[str, Operator]:
+    importlib.import_module(f"{__name__}.numpy_only")
+    return RECORDS
+
+
+def find(name: str) -> Operator | None:
+    if record := RECORDS.get(name):
+        return record
+    return _opaque(name) if name.startswith(OPAQUE) else all_records().get(name)
+
+
+@cache
+def _opaque(name: str) -> Operator:
+    record = RECORDS[name.removeprefix(OPAQUE)]
+    traits = Trait.DECIDES | record.traits & (Trait.MOVES | Trait.OF_DTYPE)
+    return Operator(name, record.numpy, traits=traits, result_size=record.result_size)
+
+
+def record_of(node: Node) -> Operator:
+    return (None if node.fallback else find(node.op)) or _FOREIGN
+
+
+def has(node: Node, traits: Trait) -> bool:
+    """Whether it has any of them."""
+    record = record_of(node)
+    more = record.more_traits
+    return bool(record.traits & traits or (more and more(node) & traits))

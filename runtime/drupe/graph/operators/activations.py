@@ -4,14 +4,16 @@ import math
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from ...errors import Unsupported
 from ...program.builder import Builder
 from ...program.dims import operate
 from ...program.dtypes import LIBRARY_NAMES
 from ...program.tensors import Operand, Tensor
-from ..ir import Node
+from ..ir import Array, Node
 from .folding import each_element, real_ceiling
-from .record import Operator, Trait, add, operator, require_f32
+from .record import NumPyForm, Operator, Trait, add, operator, require_f32
 
 FLOATS = ("f32", "f16", "bf16")
 
@@ -30,53 +32,92 @@ def _applied(b: Builder, node: Node, x: Tensor, kind: str, *numbers: float) -> T
     return result.with_rank(node.attributes.get("least_rank", 0))
 
 
-def _function(name: str, kind: str, *given: Any, traits: Trait = Trait.NONE, **more: Any) -> None:
-    """The library's kind, then alpha and beta: each a number, or an attribute and its default."""
+def _ranked(form: NumPyForm) -> NumPyForm:
+    def ranked(x: Array, least_rank: int = 0, **attributes: Any) -> Any:
+        y = np.asarray(form(x, **attributes))
+        return y.reshape((1,) * (least_rank - y.ndim) + y.shape)
+
+    return ranked
+
+
+def _function(
+    name: str,
+    kind: str,
+    form: NumPyForm,
+    *fixed: float,
+    traits: Trait = Trait.NONE,
+    on_sizes: Any = None,
+    **defaults: float,
+) -> None:
+    """The library's `kind` takes as alpha and beta the fixed numbers, or the attributes."""
 
     def lower(b: Builder, node: Node, x: Tensor) -> Tensor:
-        numbers: list[Any] = [node.attributes.get(*n) if type(n) is tuple else n for n in given]
-        return _applied(b, node, x, kind, *numbers)
+        numbers = [node.attributes.get(*each) for each in defaults.items()]
+        return _applied(b, node, x, kind, *fixed, *numbers)
 
-    add(Operator(name, lower, Trait.ELEMENTWISE | traits, **more))
+    numpy = _ranked(partial(form, **defaults))
+    add(Operator(name, numpy, lower, Trait.ELEMENTWISE | traits, on_sizes=on_sizes))
 
 
 def _on_reals(op: str) -> Any:
     return each_element(real=partial(operate, op))
 
 
-_function("Ceil", "ceil", traits=Trait.DECIDES, on_sizes=each_element(real=real_ceiling))
-_function("Celu", "celu", ("alpha", 1.0))
-_function("Cos", "cos")
-_function("Elu", "elu", ("alpha", 1.0))
-_function("Erf", "erf")
-_function("Exp", "exp")
-_function("Floor", "floor", traits=Trait.DECIDES, on_sizes=_on_reals("real_floor"))
-_function("HardSigmoid", "hardsigmoid", ("alpha", 0.2), ("beta", 0.5))
-_function("HardSwish", "hardswish", 1 / 6, 0.5)
-_function("LeakyRelu", "relu", ("alpha", 0.01))
-_function("Log", "log")
-_function("Mish", "mish")
-_function("Reciprocal", "reciprocal")
-_function("Relu", "relu", traits=Trait.PLAIN)
-_function("Round", "round", traits=Trait.DECIDES)
-_function("Rsqrt", "rsqrt")  # Drupe's own
-_function("Selu", "selu", ("alpha", 1.6732632423543772), ("gamma", 1.0507009873554805))
-_function("Sigmoid", "logistic")
-_function("Sign", "sign", traits=Trait.DECIDES)
-_function("Sin", "sin")
-_function("Softplus", "soft_relu", 1.0)
-_function("Softsign", "softsign")
-_function("Sqrt", "sqrt", on_sizes=_on_reals("real_sqrt"))
-_function("Tanh", "tanh")
+def _elu(x: Array, alpha: float, gamma: float = 1.0) -> Any:
+    return gamma * np.where(x < 0, alpha * np.expm1(x), x)
 
 
-@operator("Gelu", traits=Trait.ELEMENTWISE)
+def _erf(x: Array) -> Any:
+    return np.vectorize(math.erf, otypes=[x.dtype])(x)
+
+
+def _hard_sigmoid(x: Array, alpha: float, beta: float) -> Any:
+    return np.clip(x * alpha + beta, 0, 1)
+
+
+def _logistic(x: Array) -> Any:
+    return 1 / (1 + np.exp(-x))
+
+
+_function("Ceil", "ceil", np.ceil, traits=Trait.DECIDES, on_sizes=each_element(real=real_ceiling))
+_function("Celu", "celu", lambda x, alpha: np.where(x < 0, _elu(x / alpha, alpha), x), alpha=1.0)
+_function("Cos", "cos", np.cos)
+_function("Elu", "elu", _elu, alpha=1.0)
+_function("Erf", "erf", _erf)
+_function("Exp", "exp", np.exp)
+_function("Floor", "floor", np.floor, traits=Trait.DECIDES, on_sizes=_on_reals("real_floor"))
+_function("HardSigmoid", "hardsigmoid", _hard_sigmoid, alpha=0.2, beta=0.5)
+_function("HardSwish", "hardswish", lambda x: x * np.clip(x / 6 + 0.5, 0, 1), 1 / 6, 0.5)
+_function("LeakyRelu", "relu", lambda x, alpha: np.where(x < 0, alpha * x, x), alpha=0.01)
+_function("Log", "log", np.log)
+_function("Mish", "mish", lambda x: x * np.tanh(np.logaddexp(x, 0)))
+_function("Reciprocal", "reciprocal", lambda x: 1 / x)
+_function("Relu", "relu", lambda x: np.maximum(x, x.dtype.type(0)), traits=Trait.PLAIN)
+_function("Round", "round", np.rint, traits=Trait.DECIDES)
+_function("Rsqrt", "rsqrt", lambda x: 1 / np.sqrt(x))  # Drupe's own
+_function("Selu", "selu", _elu, alpha=1.6732632423543772, gamma=1.0507009873554805)
+_function("Sigmoid", "logistic", _logistic)
+_function("Sign", "sign", np.sign, traits=Trait.DECIDES)
+_function("Sin", "sin", np.sin)
+_function("Softplus", "soft_relu", lambda x: np.logaddexp(x, 0), 1.0)
+_function("Softsign", "softsign", lambda x: x / (1 + abs(x)))
+_function("Sqrt", "sqrt", np.sqrt, on_sizes=_on_reals("real_sqrt"))
+_function("Tanh", "tanh", np.tanh)
+
+
+def numpy_gelu(x: Array, *, approximate: str = "none") -> Any:
+    if approximate == "tanh":
+        return x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+    return x / 2 * (1 + _erf(x / math.sqrt(2)))
+
+
+@operator("Gelu", _ranked(numpy_gelu), traits=Trait.ELEMENTWISE)
 def gelu(b: Builder, node: Node, x: Tensor) -> Tensor:
     form = "tanh" if node.attributes.get("approximate") == "tanh" else "erf"
     return _applied(b, node, x, f"gelu_{form}_coarse")
 
 
-@operator("Swish", traits=Trait.ELEMENTWISE)
+@operator("Swish", _ranked(lambda x, alpha=1.0: x * _logistic(x * alpha)), traits=Trait.ELEMENTWISE)
 def swish(b: Builder, node: Node, x: Tensor) -> Tensor:
     alpha = node.attributes.get("alpha", 1.0)
     return (
@@ -84,7 +125,12 @@ def swish(b: Builder, node: Node, x: Tensor) -> Tensor:
     )
 
 
-@operator("Log10", traits=Trait.ELEMENTWISE)  # Drupe's own
+def numpy_log10(x: Array) -> Any:
+    """NumPy's own in f32 may miss a power of ten."""
+    return np.log10(x.astype(float)).astype(x.dtype)
+
+
+@operator("Log10", numpy_log10, traits=Trait.ELEMENTWISE)  # Drupe's own
 def log10(b: Builder, node: Node, x: Tensor) -> Tensor:
     require_f32(x)
     if node.exact:

@@ -5,6 +5,8 @@ import operator as python
 from functools import partial, reduce
 from typing import Any
 
+import numpy as np
+
 from ...errors import Unsupported
 from ...program.builder import Builder
 from ...program.constants import Constant
@@ -12,10 +14,10 @@ from ...program.dims import operate
 from ...program.dtypes import F32, I32, I64, DType
 from ...program.steps import Integers
 from ...program.tensors import Operand, Tensor, broadcast
-from ..ir import Node
+from ..ir import Array, Node
 from .activations import require_floats
 from .folding import each_element, real_difference, real_negative, truncated_quotient
-from .record import Operator, Trait, add, operator
+from .record import NumPyForm, Operator, Trait, add, operator
 
 INTEGERS = (I32, I64)
 _PLAIN = Trait.ELEMENTWISE | Trait.PLAIN
@@ -90,25 +92,37 @@ def _combined(b: Builder, kind: str, operands: Any) -> Operand:
     return reduce(partial(binary, b, kind), operands)  # type: ignore[no-any-return]
 
 
-def _combining(name: str, kind: str, integer: Any, real: Any = None) -> None:
+def _combining(name: str, kind: str, pair: NumPyForm, integer: Any, real: Any = None) -> None:
     """It takes any number of inputs."""
 
     def lower(b: Builder, node: Node, *operands: Operand) -> Operand:
         return _combined(b, kind, operands)
 
-    add(Operator(name, lower, _PLAIN, on_sizes=each_element(integer, real)))
+    add(
+        Operator(
+            name,
+            lambda *given: reduce(pair, given),
+            lower,
+            _PLAIN,
+            on_sizes=each_element(integer, real),
+        )
+    )
 
 
-_combining("Add", "add", python.add, partial(operate, "real_add"))
-_combining("Sub", "sub", python.sub, real_difference)
-_combining("Mul", "mul", python.mul, partial(operate, "real_mul"))
-_combining("Div", "div", truncated_quotient, partial(operate, "real_div"))
-_combining("Max", "max", lambda *numbers: max(numbers))
-_combining("Min", "min", lambda *numbers: min(numbers))
-_combining("Sum", "add", None)
+def _quotient(a: Array, b: Array) -> Any:
+    return (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b
 
 
-@operator("Mean", traits=Trait.ELEMENTWISE)
+_combining("Add", "add", np.add, python.add, partial(operate, "real_add"))
+_combining("Sub", "sub", np.subtract, python.sub, real_difference)
+_combining("Mul", "mul", np.multiply, python.mul, partial(operate, "real_mul"))
+_combining("Div", "div", _quotient, truncated_quotient, partial(operate, "real_div"))
+_combining("Max", "max", np.maximum, lambda *numbers: max(numbers))
+_combining("Min", "min", np.minimum, lambda *numbers: min(numbers))
+_combining("Sum", "add", np.add, None)
+
+
+@operator("Mean", lambda *terms: reduce(np.add, terms) / len(terms), traits=Trait.ELEMENTWISE)
 def mean(b: Builder, node: Node, *operands: Operand) -> Tensor:
     require_floats(*operands)
     return binary(b, "div", _combined(b, "add", operands), b.constant(len(operands)))
@@ -120,7 +134,11 @@ def _fold_remainder(node: Node, *given: Any) -> Any:
     return each_element(python.mod)(node, *given)
 
 
-@operator("Mod", traits=Trait.ELEMENTWISE | Trait.DECIDES, on_sizes=_fold_remainder)
+def numpy_mod(a: Array, b: Array, *, fmod: int = 0) -> Any:
+    return np.fmod(a, b) if fmod else np.mod(a, b)
+
+
+@operator("Mod", numpy_mod, traits=Trait.ELEMENTWISE | Trait.DECIDES, on_sizes=_fold_remainder)
 def remainder(b: Builder, node: Node, *operands: Operand) -> Operand:
     if operands[0].dtype in INTEGERS:
         return _combined(b, "rem" if node.attributes.get("fmod") else "mod", operands)
@@ -129,19 +147,27 @@ def remainder(b: Builder, node: Node, *operands: Operand) -> Operand:
     return _combined(b, "fmod", operands)
 
 
-@operator("Pow", traits=Trait.ELEMENTWISE)
+def numpy_power(x: Array, y: Array) -> Any:
+    if x.dtype.kind != "i":
+        return np.power(x, y)
+    if y.dtype.kind in "iu" and not (y < 0).any():
+        return np.power(x, y.astype(x.dtype))
+    return np.power(x.astype(float), y)
+
+
+@operator("Pow", numpy_power, traits=Trait.ELEMENTWISE)
 def power(b: Builder, node: Node, x: Operand, exponent: Operand) -> Tensor:
     require_floats(x, exponent := as_f32(b, exponent))
     return binary(b, "pow", x, exponent)
 
 
-@operator("PRelu", traits=Trait.ELEMENTWISE)
+@operator("PRelu", lambda x, slope: np.where(x < 0, slope * x, x), traits=Trait.ELEMENTWISE)
 def prelu(b: Builder, node: Node, x: Operand, slope: Operand) -> Tensor:
     require_floats(x, slope)
     return binary(b, "prelu", x, slope)
 
 
-@operator("Neg", traits=_PLAIN, on_sizes=each_element(python.neg, real_negative))
+@operator("Neg", np.negative, traits=_PLAIN, on_sizes=each_element(python.neg, real_negative))
 def negative(b: Builder, node: Node, x: Tensor) -> Operand:
     if x.dtype in INTEGERS:
         return _combined(b, "sub", [b.constant(0, x.dtype), x])
@@ -149,7 +175,7 @@ def negative(b: Builder, node: Node, x: Tensor) -> Operand:
     return b.apply("neg", x, dtype=x.dtype)
 
 
-@operator("Abs", traits=_PLAIN, on_sizes=each_element(lambda a: -a if a < 0 else a))
+@operator("Abs", np.abs, traits=_PLAIN, on_sizes=each_element(lambda a: -a if a < 0 else a))
 def magnitude(b: Builder, node: Node, x: Tensor) -> Operand:
     if x.dtype in INTEGERS:
         return _combined(b, "max", [x, negative(b, node, x)])
@@ -165,7 +191,12 @@ def _fold_clip(node: Node, x: Any, *bounds: Any) -> Any:
     return x
 
 
-@operator("Clip", traits=_PLAIN, on_sizes=_fold_clip)
+def numpy_clip(x: Array, low: Array | None = None, high: Array | None = None) -> Any:
+    x = x if low is None else np.maximum(x, low.reshape(()))
+    return x if high is None else np.minimum(x, high.reshape(()))
+
+
+@operator("Clip", numpy_clip, traits=_PLAIN, on_sizes=_fold_clip)
 def clip(b: Builder, node: Node, x: Operand, low: Any = None, high: Any = None) -> Operand:
     if x.dtype not in INTEGERS:
         require_floats(x)

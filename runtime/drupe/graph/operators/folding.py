@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,8 @@ from ...program.constants import Constant, Known, known_numbers
 from ...program.dims import INT64, operate
 from ...program.dtypes import BOOL, F32, I64, DType
 from .. import indexing
-from ..evaluate import evaluate
 from ..ir import Array, Node
-from .record import OPERATORS, Folding
+from .record import RECORDS, Folding
 
 MOST_NUMBERS = 64
 _F64 = np.dtype(np.float64)
@@ -27,7 +25,7 @@ def moved(node: Node, *given: Known | None) -> list[Known] | None:
     """Runs the NumPy form on the numbers' places."""
     numbers: list[Any] = []
     arrays: list[Array | None] = []
-    record = OPERATORS[node.op]
+    record = RECORDS[node.op]
     for index, each in enumerate(given):
         if index and (record.deciding or record.picking):
             if each is not None and not isinstance(each, Constant):
@@ -36,12 +34,11 @@ def moved(node: Node, *given: Known | None) -> list[Known] | None:
         elif each is not None:
             arrays.append(_places(each, len(numbers)))
             numbers += each.numbers
-    if "Expand" in node.op and math.prod(indexing.integers(given[1])) > MOST_NUMBERS:
-        return None
-    assert given[0] is not None
+    assert given[0] is not None and record.numpy
+    results = record.numpy(*arrays, **node.attributes)
     return [
         known_numbers([numbers[place] for place in places.flat], places.shape, given[0].dtype)
-        for places in evaluate(replace(node, fallback=None), arrays)
+        for places in (results if type(results) is tuple else [results])
     ]
 
 

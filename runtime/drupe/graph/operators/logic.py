@@ -1,4 +1,4 @@
-"""Comparisons, logic, choices and casts."""
+"""Comparisons, logic and choices."""
 
 import math
 import operator as python
@@ -6,15 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import Unsupported
 from ...program.builder import Builder
 from ...program.constants import Constant
-from ...program.dtypes import BOOL, F32, I8, LIBRARY_NAMES, U8
+from ...program.dtypes import BOOL, F32
 from ...program.steps import Select
 from ...program.tensors import Operand, Tensor
-from ..ir import Node
-from . import folding
-from .activations import FLOATS
+from ..ir import Array, Node
 from .arithmetic import INTEGERS, as_f32, on_integers
 from .folding import each_element, real_less
 from .record import Operator, Trait, add, operator, require_f32
@@ -35,8 +32,9 @@ def _comparison(name: str, kind: str, of_integers: str, is_swapped: bool, real: 
         left, right = (second, first) if is_swapped else (first, second)
         return on_integers(b, of_integers, left, right, BOOL)
 
-    fold = each_element(getattr(python, kind), real, BOOL)
-    add(Operator(name, lower, Trait.ELEMENTWISE | Trait.DECIDES, on_sizes=fold))
+    relation = getattr(python, kind)
+    fold = each_element(relation, real, BOOL)
+    add(Operator(name, relation, lower, Trait.ELEMENTWISE | Trait.DECIDES, on_sizes=fold))
 
 
 _comparison("Equal", "eq", "equal", False)
@@ -50,7 +48,8 @@ def _logic(name: str, on_sizes: Any) -> None:
     def lower(b: Builder, node: Node, *operands: Operand) -> Tensor:
         return b.apply(name.lower(), *operands, dtype=BOOL)
 
-    add(Operator(name, lower, Trait.ELEMENTWISE, on_sizes=each_element(on_sizes)))
+    numpy = getattr(np, f"logical_{name.lower()}")
+    add(Operator(name, numpy, lower, Trait.ELEMENTWISE, on_sizes=each_element(on_sizes)))
 
 
 _logic("And", lambda a, b: bool(a) and bool(b))
@@ -72,36 +71,24 @@ def _choose(flag: Any, first: Any, second: Any) -> Any:
     return first if flag else second
 
 
-@operator("Where", traits=Trait.ELEMENTWISE, on_sizes=each_element(_choose, _choose))
+@operator("Where", np.where, traits=Trait.ELEMENTWISE, on_sizes=each_element(_choose, _choose))
 def where(b: Builder, node: Node, *operands: Operand) -> Tensor:
     return select(b, *operands)
 
 
-@operator("IsNaN", traits=Trait.ELEMENTWISE)
+@operator("IsNaN", np.isnan, traits=Trait.ELEMENTWISE)
 def is_nan(b: Builder, node: Node, x: Tensor) -> Tensor:
     return b.apply("ne", x, x, dtype=BOOL)
 
 
-@operator("IsInf", traits=Trait.ELEMENTWISE)
+def numpy_is_inf(x: Array, *, detect_negative: int = 1, detect_positive: int = 1) -> Any:
+    return np.isinf(x) & np.where(np.signbit(x), bool(detect_negative), bool(detect_positive))
+
+
+@operator("IsInf", numpy_is_inf, traits=Trait.ELEMENTWISE)
 def is_inf(b: Builder, node: Node, x: Tensor) -> Tensor:
     require_f32(x)
     negative, positive = (node.attributes.get(f"detect_{s}", 1) for s in ("negative", "positive"))
     wanted = math.inf if positive else -math.inf if negative else math.nan
     compared = b.apply("abs", x) if negative and positive else x
     return b.apply("eq", compared, b.constant(wanted), dtype=BOOL)
-
-
-@operator("Cast", traits=Trait.ELEMENTWISE, on_sizes=folding.cast)
-def cast(b: Builder, node: Node, x: Tensor) -> Operand:
-    to = np.dtype(node.attributes["to"])
-    is_float = LIBRARY_NAMES[x.dtype] in FLOATS
-    if to == x.dtype:
-        return x
-    if to == BOOL:
-        return b.apply("ne", as_f32(b, x), b.constant(0), dtype=BOOL)
-    if to in (*INTEGERS, I8, U8):
-        return b.cast(b.apply(None, x) if is_float and x.dtype != F32 else x, to)
-    if LIBRARY_NAMES[to] not in FLOATS:
-        raise Unsupported(f"the library does not cast {x.dtype} to {to}")
-    wide = as_f32(b, x)
-    return wide if wide.dtype == to else b.apply(None, wide, dtype=to)

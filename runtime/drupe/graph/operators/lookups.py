@@ -1,6 +1,7 @@
 """Operators that pick or place elements by their indices."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from .arithmetic import on_integers
 from .folding import moved
 from .record import Trait, operator
 
+_COMBINE = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+
 
 def gather_along(b: Builder, x: Tensor, indices: Tensor, axis: int) -> Tensor:
     shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
@@ -27,7 +30,19 @@ def gather_along(b: Builder, x: Tensor, indices: Tensor, axis: int) -> Tensor:
     return y
 
 
-@operator("Gather", traits=Trait.MOVES | Trait.PLAIN, picking=(1,), on_sizes=moved)
+def _gathered_size(node: Node, given: Sequence[Array]) -> float:
+    x, indices = given
+    return x.size * indices.size / max(x.shape[int(node.attributes.get("axis", 0))], 1)
+
+
+@operator(
+    "Gather",
+    lambda x, indices, axis=0: x.take(indices, axis),
+    traits=Trait.MOVES | Trait.DROPS | Trait.PLAIN,
+    picking=(1,),
+    on_sizes=moved,
+    result_size=_gathered_size,
+)
 def gather(b: Builder, node: Node, x: Operand, indices: Operand) -> Tensor:
     axis = indexing.axis_of(node.attributes.get("axis", 0), len(x.shape))
     src, size = b.tensor(x), x.shape[axis]
@@ -84,24 +99,71 @@ def _scatter(b: Builder, node: Node, x: Operand, updates: Operand, *where: Any) 
     return _lookup(b, b.tensor(updates), indices, y, follows, True)
 
 
-@operator("GatherElements")
+def _elements(data: Array, indices: Array, axis: int) -> tuple[Array, ...]:
+    if indices.ndim != data.ndim:
+        raise ValueError("data and indices must have the same rank")
+    index: list[Array] = list(np.indices(indices.shape, sparse=True))
+    index[axis] = indices
+    return tuple(index)
+
+
+def numpy_gather_elements(data: Array, indices: Array, *, axis: int = 0) -> Any:
+    return data[_elements(data, indices, axis)]
+
+
+@operator("GatherElements", numpy_gather_elements)
 def gather_elements(b: Builder, node: Node, x: Operand, indices: Operand) -> Tensor:
     spread, follows = _along_axis(b, node, x, indices)
     return _lookup(b, b.tensor(x), spread, Tensor.dense(indices.shape, x.dtype), follows, False)
 
 
-@operator("GatherND")
+def numpy_gather_nd(data: Array, indices: Array, *, batch_dims: int = 0) -> Any:
+    batches = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
+    return data[(*batches, *np.moveaxis(indices, -1, 0))]
+
+
+@operator("GatherND", numpy_gather_nd)
 def gather_nd(b: Builder, node: Node, x: Operand, indices: Operand) -> Tensor:
     spread, follows, shape = _by_coordinates(b, node, x, indices)
     return _lookup(b, b.tensor(x), spread, Tensor.dense(shape, x.dtype), follows, False)
 
 
-@operator("ScatterElements")
+def _scattered(data: Array, index: tuple[Array, ...], updates: Array, reduction: str) -> Any:
+    result = data.copy()
+    if reduction == "none":
+        result[index] = updates
+    elif reduction in _COMBINE:
+        _COMBINE[reduction].at(result, index, updates)
+    elif reduction == "mean":  # of the updates and of what was there
+        sums = _scattered(data.astype(np.longdouble), index, updates, "add")
+        mean = sums / _scattered(np.ones(data.shape), index, np.ones(updates.shape), "add")
+        return mean if data.dtype.kind == "f" else np.floor(mean)
+    else:
+        raise ValueError(f"{reduction} is not a reduction")
+    return result
+
+
+def numpy_scatter_elements(
+    data: Array, indices: Array, updates: Array, *, axis: int = 0, reduction: str = "none"
+) -> Any:
+    return _scattered(data, _elements(data, indices, axis), updates, reduction)
+
+
+@operator("ScatterElements", numpy_scatter_elements)
 def scatter_elements(b: Builder, node: Node, x: Operand, indices: Operand, updates: Any) -> Tensor:
     return _scatter(b, node, x, updates, *_along_axis(b, node, x, indices), indices.shape)
 
 
-@operator("ScatterND")
+def numpy_scatter_nd(
+    data: Array, indices: Array, updates: Array, *, reduction: str = "none"
+) -> Any:
+    if not indices.shape[-1]:  # each update is of the whole tensor
+        first = np.zeros((*indices.shape[:-1], 1), np.int64)
+        return numpy_scatter_nd(data[None], first, updates, reduction=reduction)[0]
+    return _scattered(data, tuple(np.moveaxis(indices, -1, 0)), updates, reduction)
+
+
+@operator("ScatterND", numpy_scatter_nd)
 def scatter_nd(b: Builder, node: Node, x: Operand, indices: Operand, updates: Operand) -> Tensor:
     """Exporters spell `x[a:b] = updates` as this, with every index listed."""
     box = None
@@ -139,7 +201,18 @@ def _box(listed: Array, shape: Shape) -> list[Span] | None:
     return box if np.array_equal(flat.ravel(), listed @ strides) else None
 
 
-@operator("ReverseSequence", picking=(1,))
+def numpy_reverse_sequence(
+    x: Array, lengths: Array, *, batch_axis: int = 1, time_axis: int = 0
+) -> Any:
+    by_time = np.moveaxis(x, (time_axis, batch_axis), (0, 1))
+    if lengths.shape != by_time.shape[1:2] or np.any((lengths < 0) | (lengths > len(by_time))):
+        raise ValueError(f"each sequence needs a length from 0 to {len(by_time)}")
+    steps = np.arange(len(by_time))[:, None]
+    sources = np.where(steps < lengths, lengths - 1 - steps, steps)
+    return np.moveaxis(by_time[sources, np.arange(len(lengths))], (0, 1), (time_axis, batch_axis))
+
+
+@operator("ReverseSequence", numpy_reverse_sequence, picking=(1,))
 def reverse_sequence(b: Builder, node: Node, x: Operand, lengths: Operand) -> Tensor:
     time, batch = node.attributes.get("time_axis", 0), node.attributes.get("batch_axis", 1)
     if {time, batch} != {0, 1} or lengths.shape != (x.shape[batch],):

@@ -1,27 +1,27 @@
 """Operators that only move elements. Most become views, and cost nothing."""
 
+import math
 from typing import Any
 
-from ...errors import Unsupported
-from ...program import steps
+import numpy as np
+
 from ...program.builder import Builder
-from ...program.constants import Known
+from ...program.constants import Constant, Known
 from ...program.dims import Size, all_same, at_least, same, typical, varies
-from ...program.dtypes import I64
 from ...program.layouts import Shape, channels_last, reshape_groups
 from ...program.tensors import Operand, Span, Tensor, broadcast
 from .. import indexing
-from ..ir import Node
-from .folding import moved
-from .logic import EXACT
+from ..ir import Array, Node
+from .folding import MOST_NUMBERS, moved
 from .lookups import gather_along
-from .record import Trait, constant_array, operator
-from .shapes import checked_shape
+from .record import Trait, operator
+from .shapes import checked_shape, repeated_size
 
 _MOVE: dict[str, Any] = {"traits": Trait.MOVES | Trait.PLAIN, "on_sizes": moved}
+_NARROW_MOVE = _MOVE | {"traits": _MOVE["traits"] | Trait.RUNS_NARROW}
 
 
-@operator("Identity", **_MOVE)
+@operator("Identity", lambda x: x, **_MOVE)
 def identity(b: Builder, node: Node, x: Operand) -> Operand:
     return x
 
@@ -46,39 +46,80 @@ def _reshaped(b: Builder, operand: Operand, shape: Shape) -> Tensor:
     return b.reshape(x, shape, reshape_groups(x.shape, shape, guarded=True) if is_unclear else None)
 
 
-@operator("Reshape", deciding=(1,), **_MOVE)
+def numpy_reshape(x: Array, shape: Array, *, allowzero: int = 0) -> Array:
+    return x.reshape(indexing.reshaped(x.shape, shape, bool(allowzero)))
+
+
+@operator("Reshape", numpy_reshape, deciding=(1,), **_NARROW_MOVE)
 def reshape(b: Builder, node: Node, x: Operand, shape: Known) -> Tensor:
     keeps_zero = bool(node.attributes.get("allowzero"))
     return _reshaped(b, x, indexing.reshaped(x.shape, shape, keeps_zero))
 
 
-@operator("Flatten", **_MOVE)
+@operator("Flatten", lambda x, axis=1: x.reshape(indexing.flattened(x.shape, axis)), **_NARROW_MOVE)
 def flatten(b: Builder, node: Node, x: Operand) -> Tensor:
     return _reshaped(b, x, indexing.flattened(x.shape, node.attributes.get("axis", 1)))
 
 
-@operator("Squeeze", deciding=(1,), **_MOVE)
+def numpy_squeeze(x: Array, axes: Array | None = None) -> Array:
+    return x.reshape(indexing.squeezed(x.shape, axes))
+
+
+@operator("Squeeze", numpy_squeeze, deciding=(1,), **_NARROW_MOVE)
 def squeeze(b: Builder, node: Node, x: Operand, axes: Known | None = None) -> Tensor:
     return _reshaped(b, x, indexing.squeezed(x.shape, axes))
 
 
-@operator("Unsqueeze", deciding=(1,), **_MOVE)
+def numpy_unsqueeze(x: Array, axes: Array) -> Array:
+    return x.reshape(indexing.unsqueezed(x.shape, axes))
+
+
+@operator("Unsqueeze", numpy_unsqueeze, deciding=(1,), **_NARROW_MOVE)
 def unsqueeze(b: Builder, node: Node, x: Operand, axes: Known) -> Tensor:
     return _reshaped(b, x, indexing.unsqueezed(x.shape, axes))
 
 
-@operator("Transpose", **_MOVE)
+def numpy_transpose(x: Array, **attributes: Any) -> Array:
+    return x.transpose(indexing.permutation(attributes, x.ndim))
+
+
+@operator("Transpose", numpy_transpose, **_NARROW_MOVE)
 def transpose(b: Builder, node: Node, x: Tensor) -> Tensor:
     """With Drupe's own attribute `matrices`, it swaps the last two axes."""
     return x.transpose(indexing.permutation(node.attributes, len(x.shape)))
 
 
-@operator("Expand", deciding=(1,), **_MOVE)
+def numpy_expand(x: Array, shape: Array) -> Array:
+    sizes: Any = broadcast(x.shape, tuple(indexing.integers(shape)))
+    return np.broadcast_to(x, sizes)
+
+
+def _fold_expand(node: Node, x: Known, shape: Known) -> list[Known] | None:
+    is_small = isinstance(shape, Constant) and math.prod(shape.numbers) <= MOST_NUMBERS
+    return moved(node, x, shape) if is_small else None
+
+
+@operator(
+    "Expand",
+    numpy_expand,
+    traits=Trait.MOVES | Trait.PLAIN,
+    deciding=(1,),
+    on_sizes=_fold_expand,
+    result_size=repeated_size,
+)
 def expand(b: Builder, node: Node, x: Operand, shape: Known) -> Tensor:
     return b.tensor(x).expand(broadcast(x.shape, checked_shape(shape)))
 
 
-@operator("Tile", traits=Trait.MOVES | Trait.PLAIN, deciding=(1,))
+def numpy_tile(x: Array, repeats: Array) -> Any:
+    if repeats.size != x.ndim:
+        raise ValueError("it needs a count of repeats for each axis")
+    return np.tile(x, indexing.integers(repeats))
+
+
+@operator(
+    "Tile", numpy_tile, traits=Trait.MOVES | Trait.PLAIN, deciding=(1,), result_size=repeated_size
+)
 def tile(b: Builder, node: Node, x: Operand, repeats: Known) -> Tensor:
     pairs = list(zip(repeats.numbers, x.shape, strict=True))
     if any(count < 0 for count, _ in pairs):
@@ -88,7 +129,19 @@ def tile(b: Builder, node: Node, x: Operand, repeats: Known) -> Tensor:
     return b.reshape(repeated, tuple(count * size for count, size in pairs))
 
 
-@operator("Slice", deciding=(1, 2, 3, 4), **_MOVE)
+def numpy_slice(x: Any, *given: Array | None) -> Any:
+    spans: Any = indexing.sliced(x.shape, *given)
+    onward = x[(..., *(slice(start, None, step) for start, _, step in spans))]
+    return onward[(..., *(slice(span.length) for span in spans))]
+
+
+@operator(
+    "Slice",
+    numpy_slice,
+    traits=Trait.MOVES | Trait.DROPS | Trait.PLAIN | Trait.RUNS_NARROW,
+    deciding=(1, 2, 3, 4),
+    on_sizes=moved,
+)
 def slice_(b: Builder, node: Node, operand: Operand, *given: Known | None) -> Tensor:
     spans = indexing.sliced(operand.shape, *given)
     x = b.tensor(operand).slice(
@@ -105,14 +158,19 @@ def slice_(b: Builder, node: Node, operand: Operand, *given: Known | None) -> Te
     return x
 
 
-@operator("Split", deciding=(1,), **_MOVE)
+def numpy_split(x: Array, sizes: Any = None, *, axis: int = 0, num_outputs: int = 0) -> Any:
+    axis, parts = indexing.split(x.shape, axis, num_outputs or sizes.size, sizes)
+    return tuple(np.split(x, [int(part.start) for part in parts[1:]], axis))
+
+
+@operator("Split", numpy_split, deciding=(1,), **_MOVE)
 def split(b: Builder, node: Node, x: Operand, sizes: Known | None = None) -> list[Tensor]:
     axis, spans = indexing.split(x.shape, node.attributes.get("axis", 0), len(node.outputs), sizes)
     whole = b.tensor(x)
     return [whole.along(axis, span) for span in spans]
 
 
-@operator("Concat", **_MOVE)
+@operator("Concat", lambda *parts, axis: np.concatenate(parts, axis), **_NARROW_MOVE)
 def concat(b: Builder, node: Node, *operands: Operand) -> Operand:
     first = operands[0]
     axis = indexing.axis_of(node.attributes["axis"], len(first.shape))
@@ -157,7 +215,25 @@ def _is_part(x: Operand, whole: Tensor, axis: int, start: Size) -> bool:
     return all(map(all_same, x.detail, wanted))
 
 
-@operator("DepthToSpace", "SpaceToDepth", traits=Trait.MOVES | Trait.PLAIN)
+def numpy_depth_to_space(x: Array, *, blocksize: int, mode: str = "DCR") -> Any:
+    (n, c, h, w), side = x.shape, blocksize
+    c //= side * side
+    if mode == "CRD":
+        blocks = x.reshape(n, c, side, side, h, w).transpose(0, 1, 4, 2, 5, 3)
+    else:
+        blocks = x.reshape(n, side, side, c, h, w).transpose(0, 3, 4, 1, 5, 2)
+    return blocks.reshape(n, c, h * side, w * side)
+
+
+def numpy_space_to_depth(x: Array, *, blocksize: int, mode: str = "DCR") -> Any:
+    (n, c, h, w), side = x.shape, blocksize
+    blocks = x.reshape(n, c, h // side, side, w // side, side)
+    blocks = blocks.transpose((0, 1, 3, 5, 2, 4) if mode == "CRD" else (0, 3, 5, 1, 2, 4))
+    return blocks.reshape(n, c * side * side, h // side, w // side)
+
+
+@operator("DepthToSpace", numpy_depth_to_space, traits=_NARROW_MOVE["traits"])
+@operator("SpaceToDepth", numpy_space_to_depth, traits=_NARROW_MOVE["traits"])
 def shuffle(b: Builder, node: Node, x: Tensor) -> Tensor:
     (n, c, h, w), side = x.shape, node.attributes["blocksize"]
     is_crd = node.attributes.get("mode", "DCR") == "CRD"
@@ -172,21 +248,4 @@ def shuffle(b: Builder, node: Node, x: Tensor) -> Tensor:
     deep = deep.transpose((0, 1, 4, 2, 5, 3) if is_crd else (0, 3, 4, 1, 5, 2))
     wide = b.reshape(wide, deep.shape)
     b.copy(*((deep, wide) if spreads else (wide, deep)))
-    return y
-
-
-@operator("Pad", traits=Trait.MOVES | Trait.PLAIN, deciding=(1, 3))
-def pad(b: Builder, node: Node, x: Any, pads: Known, value: Any = None, axes: Any = None) -> Tensor:
-    before, after = indexing.padded(len(x.shape), pads, axes)
-    shape = tuple(map(sum, zip(before, x.shape, after, strict=True)))
-    if any(size < 0 for size in shape):
-        raise ValueError(f"the pads leave a shape of {shape}")
-    src, given = b.tensor(x), constant_array(value, "value")
-    if all(at_least(0, amount) for amount in before + after):
-        return src.slice([Span(-cut, size) for cut, size in zip(before, shape, strict=True)])
-    filling = float(given.item()) if given is not None and given.size else 0.0
-    if src.dtype == I64 and abs(filling) >= EXACT**2:
-        raise Unsupported("its value is too large for the library")
-    y = Tensor.dense(shape, src.dtype, src.order)
-    b.emit(steps.Pad(src, y, node.attributes.get("mode", "constant"), before, after, filling))
     return y

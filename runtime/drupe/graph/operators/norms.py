@@ -1,4 +1,4 @@
-"""Softmax and normalisations."""
+"""Softmax and normalisations. They compute in f32 at least, whatever `stash_type` says."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from ...program.dims import all_same
 from ...program.dtypes import F32, Array
 from ...program.steps import Normalize, Pool, Softmax
 from ...program.tensors import Operand, Tensor, broadcast
-from .. import indexing
+from ..indexing import axis_of
 from ..ir import Node
 from .arithmetic import binary
 from .moves import unreshaped
@@ -19,10 +19,21 @@ from .record import Trait, operator, require_f32
 from .reductions import reduce
 
 
-@operator("LogSoftmax", "Softmax", traits=Trait.SUMS)
+def numpy_log_softmax(x: Array, *, axis: int = -1) -> Any:
+    x = x - x.max(axis, keepdims=True, initial=-np.inf)
+    return x - np.log(np.exp(x).sum(axis, keepdims=True))
+
+
+def numpy_softmax(x: Array, *, axis: int = -1) -> Any:
+    powers = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
+    return powers / powers.sum(axis, keepdims=True)
+
+
+@operator("LogSoftmax", numpy_log_softmax, traits=Trait.SUMS)
+@operator("Softmax", numpy_softmax, traits=Trait.SUMS)
 def softmax(b: Builder, node: Node, x: Tensor) -> Tensor:
     require_f32(x)
-    axis = indexing.axis_of(node.attributes.get("axis", -1), len(x.shape))
+    axis = axis_of(node.attributes.get("axis", -1), len(x.shape))
     b.emit(Softmax(x, y := x.like(), axis, log=node.op == "LogSoftmax"))
     return y
 
@@ -37,21 +48,65 @@ def _normalize(b: Builder, node: Node, x: Tensor, scale: Any, bias: Any, **how: 
     return y
 
 
-@operator("Normalize", traits=Trait.SUMS)
+def numpy_normalize(
+    x: Array,
+    scale: Array | None = None,
+    bias: Array | None = None,
+    *,
+    axes: Any,
+    epsilon: float = 1e-5,
+    rms: bool = False,
+) -> Any:
+    centred = x if rms else x - x.mean(tuple(axes), keepdims=True)
+    y = centred / np.sqrt(np.square(centred).mean(tuple(axes), keepdims=True) + epsilon)
+    return (y if scale is None else y * scale) + (0 if bias is None else bias)
+
+
+@operator("Normalize", numpy_normalize, traits=Trait.SUMS)
 def normalize(b: Builder, node: Node, x: Operand, scale: Any = None, bias: Any = None) -> Tensor:
     """Drupe's own: (x - mean) / sqrt(variance + epsilon) over `axes`, times scale, plus bias.
 
     With `rms`, the mean counts as 0.
     """
-    axes = tuple(sorted({indexing.axis_of(n, len(x.shape)) for n in node.attributes["axes"]}))
+    axes = tuple(sorted({axis_of(n, len(x.shape)) for n in node.attributes["axes"]}))
     rms = bool(node.attributes.get("rms"))
     return _normalize(b, node, b.tensor(x), scale, bias, axes=axes, rms=rms)
 
 
-@operator("LayerNormalization", "RMSNormalization", traits=Trait.SUMS)
+def _moments(x: Array, axes: Any) -> tuple[Array, Array]:
+    return x.mean(axes, keepdims=True), x.var(axes, keepdims=True)
+
+
+def _axes_from(x: Array, axis: int) -> tuple[int, ...]:
+    return tuple(range(axis_of(axis, x.ndim), x.ndim))
+
+
+def numpy_layer_norm(
+    x: Array,
+    scale: Array,
+    bias: Array | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Any:
+    mean, variance = _moments(x, _axes_from(x, axis))
+    inverse = 1 / np.sqrt(variance + epsilon)
+    y = (x - mean) * inverse * scale
+    return y if bias is None else y + bias, mean, inverse
+
+
+def numpy_rms_norm(
+    x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Any:
+    return x / np.sqrt(np.square(x).mean(_axes_from(x, axis), keepdims=True) + epsilon) * scale
+
+
+@operator("LayerNormalization", numpy_layer_norm, traits=Trait.SUMS)
+@operator("RMSNormalization", numpy_rms_norm, traits=Trait.SUMS)
 def layer_norm(b: Builder, node: Node, x: Operand, scale: Any = None, bias: Any = None) -> Tensor:
     rank, rms = len(x.shape), node.op == "RMSNormalization"
-    axes = tuple(range(indexing.axis_of(node.attributes.get("axis", -1), rank), rank))
+    axes = tuple(range(axis_of(node.attributes.get("axis", -1), rank), rank))
     return _normalize(b, node, b.tensor(x), scale, bias, axes=axes, rms=rms)
 
 
@@ -65,7 +120,29 @@ def _is_filled(operand: Operand, number: float) -> bool:
     return isinstance(operand, Constant) and bool((operand.array == number).all())
 
 
-@operator("GroupNormalization", "InstanceNormalization", traits=Trait.SUMS)
+def _by_channel(x: Array, given: Array) -> Array:
+    return given.reshape(-1, *[1] * (x.ndim - 2))
+
+
+def numpy_group_norm(
+    x: Array,
+    scale: Array,
+    bias: Array,
+    *,
+    num_groups: int | None = None,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Any:
+    if not x.size:
+        return x
+    groups = x.reshape(len(x), num_groups or x.shape[1], -1)
+    mean, variance = _moments(groups, 2)
+    normal = ((groups - mean) / np.sqrt(variance + epsilon)).reshape(x.shape)
+    return normal * _by_channel(x, scale) + _by_channel(x, bias)
+
+
+@operator("GroupNormalization", numpy_group_norm, traits=Trait.SUMS)
+@operator("InstanceNormalization", numpy_group_norm, traits=Trait.SUMS)
 def group_norm(b: Builder, node: Node, operand: Operand, scale: Operand, bias: Operand) -> Tensor:
     x = b.tensor(operand)
     groups = int(node.attributes.get("num_groups", x.shape[1]))
@@ -86,7 +163,23 @@ def batch_norm_terms(epsilon: float, *given: Array) -> tuple[Array, Array]:
     return factor, bias - mean * factor
 
 
-@operator("BatchNormalization")
+def numpy_batch_norm(
+    x: Array,
+    scale: Array,
+    bias: Array,
+    *running: Array,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: int = 0,
+) -> Any:
+    used = _moments(x, (0, *range(2, x.ndim))) if training_mode else running
+    scale, bias, mean, variance = (_by_channel(x, each) for each in (scale, bias, *used))
+    pairs = zip(running, used, strict=True)
+    updated = (old * momentum + new.ravel() * (1 - momentum) for old, new in pairs)
+    return (x - mean) / np.sqrt(variance + epsilon) * scale + bias, *updated
+
+
+@operator("BatchNormalization", numpy_batch_norm)
 def batch_norm(b: Builder, node: Node, x: Operand, *given: Any) -> Tensor:
     if node.attributes.get("training_mode"):
         raise Unsupported("it is in training mode")
@@ -107,14 +200,29 @@ def batch_norm(b: Builder, node: Node, x: Operand, *given: Any) -> Tensor:
     return b.apply("add", b.apply("mul", x, part(0)), part(1))
 
 
-@operator("LpNormalization", traits=Trait.SUMS)
+def numpy_unit_length(x: Array, *, axis: int = -1, p: int = 2) -> Any:
+    length = np.linalg.norm(x, p, axis, keepdims=True)
+    return x / np.where(length == 0, 1, length)
+
+
+@operator("LpNormalization", numpy_unit_length, traits=Trait.SUMS)
 def unit_length(b: Builder, node: Node, x: Tensor) -> Tensor:
-    axis = indexing.axis_of(node.attributes.get("axis", -1), len(x.shape))
+    axis = axis_of(node.attributes.get("axis", -1), len(x.shape))
     length = reduce(b, "l1" if node.attributes.get("p", 2) == 1 else "l2", x, (axis,))
     return b.apply("div", x, b.apply("select", length, length, b.constant(1)))
 
 
-@operator("LRN", traits=Trait.SUMS)
+def numpy_local_response(
+    x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Any:
+    padding = [(0, 0), ((size - 1) // 2, size // 2)] + [(0, 0)] * (x.ndim - 2)
+    squares = np.pad(np.square(x), padding)
+    return (
+        x / (bias + alpha / size * sum(squares[:, k : k + x.shape[1]] for k in range(size))) ** beta
+    )
+
+
+@operator("LRN", numpy_local_response, traits=Trait.SUMS)
 def local_response(b: Builder, node: Node, x: Tensor) -> Tensor:
     require_f32(x)
     attributes, size = node.attributes, node.attributes["size"]

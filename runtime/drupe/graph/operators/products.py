@@ -1,6 +1,7 @@
 """Convolutions and matrix products. A convolution's result is channels-last."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from ...program.steps import Conv, ConvTranspose, MatMul
 from ...program.tensors import Operand, Packed, Tensor, broadcast
 from .. import indexing
 from ..ir import Node
-from .record import Operator, Trait, add, operator, require_f32
+from .record import Trait, broadcast_size, computes, operator, require_f32
+from .windows import Axis, axes_of, taps
 
 _FAINT = 1e-3  # a weight, beside its output's largest
 
@@ -34,8 +36,8 @@ def _is_selective(w: Operand) -> bool:
         sizes = abs(array).reshape(*array.shape[:2], -1)
         reads = sizes > (_FAINT * sizes.max((1, 2), keepdims=True) if least >= 0 else 0)
         reads = reads[reads.any((1, 2))]  # without pruned outputs
-        taps, channels = reads.any(1), reads.any(2)
-        return np.array(not taps.all() or (2 * channels.sum(1) < channels.any(0).sum()).any())
+        by_tap, channels = reads.any(1), reads.any(2)
+        return np.array(not by_tap.all() or (2 * channels.sum(1) < channels.any(0).sum()).any())
 
     has_taps = isinstance(w, Constant) and 0 not in w.shape and math.prod(w.shape[2:]) > 1
     return isinstance(w, Constant) and has_taps and bool(w.derived("selective", find).array)
@@ -131,7 +133,20 @@ def multiply(
     return b.reshape(y, (*batch, *x.shape[-2:-1], *(w.shape[-1:] if len(w.shape) > 1 else ())))
 
 
-@operator("Conv", traits=Trait.SUMS)
+def numpy_conv(x: Array, w: Array, bias: Array | None = None, **attributes: Any) -> Any:
+    window: Any = indexing.window(attributes, x.shape[2:], w.shape[2:])
+    axes = [*map(Axis, w.shape[2:], window.stride, window.dilation, window.before, window.after)]
+    image = np.pad(x, [(0, 0), (0, 0), *(axis[3:] for axis in axes)])
+    grouped = np.stack(np.split(w, attributes.get("group", 1)))
+    image = image.reshape(len(x), len(grouped), x.shape[1] // len(grouped), *image.shape[2:])
+    y = np.zeros((len(x), len(w), *window.output), x.dtype)
+    for tap, index in taps(axes, window.output):
+        part = np.einsum("ngi...,goi->ngo...", image[index], grouped[(..., *tap)], optimize=True)
+        y += part.reshape(y.shape)
+    return y if bias is None else y + bias.reshape(-1, *[1] * len(axes))
+
+
+@operator("Conv", numpy_conv, traits=Trait.SUMS)
 def conv(b: Builder, node: Node, x: Operand, w: Operand, bias: Operand | None = None) -> Tensor:
     require_f32(x, w, bias)
     attributes, kernel = node.attributes, w.shape[2:]
@@ -146,23 +161,78 @@ def conv(b: Builder, node: Node, x: Operand, w: Operand, bias: Operand | None = 
     return convolve(b, node, x, w, bias, algorithm=algorithm)
 
 
-@operator("ConvTranspose", traits=Trait.SUMS)
+def numpy_conv_transpose(
+    x: Array,
+    w: Array,
+    b: Array | None = None,
+    *,
+    group: int = 1,
+    auto_pad: str = "NOTSET",
+    kernel_shape: Sequence[int] = (),
+    output_padding: Sequence[int] = (),
+    output_shape: Sequence[int] = (),
+    **window: Any,
+) -> Any:
+    axes, sizes = axes_of(w.shape[2:], **window), x.shape[2:]
+    whole: list[int] = []
+    kept: list[Any] = [...]
+    for n, (axis, size) in enumerate(zip(axes, sizes, strict=True)):
+        full = (size - 1) * axis.stride + axis.span + (output_padding[n] if output_padding else 0)
+        if output_shape or auto_pad.startswith("SAME"):
+            wanted = output_shape[n - len(axes)] if output_shape else size * axis.stride
+            axis = axis.padded(max(full - wanted, 0), auto_pad)
+            full = max(full, wanted)
+        whole.append(full)
+        kept.append(slice(axis.before, full - axis.after))
+    channels = group * w.shape[1]
+    y = np.zeros((len(x), channels, *whole), np.promote_types(x.dtype, np.float32))
+    columns = x.reshape(len(x), group, x.shape[1] // group, np.prod(sizes)).astype(y.dtype)
+    grouped = w.reshape(group, -1, *w.shape[1:]).swapaxes(1, 2)
+    for tap, index in taps(axes, sizes):
+        rows = np.ascontiguousarray(grouped[(..., *tap)], y.dtype)
+        y[index] += (rows @ columns).reshape(len(x), channels, *sizes)
+    y = y[tuple(kept)]
+    return y if b is None else y + b.reshape(-1, *[1] * len(axes))
+
+
+@operator("ConvTranspose", numpy_conv_transpose, traits=Trait.SUMS)
 def conv_transpose(b: Builder, node: Node, x: Operand, w: Operand, bias: Any = None) -> Tensor:
     require_f32(x, w, bias)
     return convolve_transposed(b, node, x, w, bias)
 
 
-@operator("MatMul", traits=Trait.SUMS)
+def numpy_matmul(x: Array, w: Array, bias: Array | None = None) -> Array:
+    return np.asarray(x @ w if bias is None else x @ w + bias, x.dtype)
+
+
+@operator("MatMul", numpy_matmul, traits=Trait.SUMS, result_size=broadcast_size)
 def matmul(b: Builder, node: Node, x: Operand, w: Operand, bias: Operand | None = None) -> Tensor:
     """The third input, a bias of one axis, is Drupe's own."""
     require_f32(x, w, bias)
     return multiply(b, node, x, w, bias, algorithm=_algorithm(b, node, None, winograd=False))
 
 
-add(Operator("Gemm", traits=Trait.SUMS))  # passes/canonical.py makes it a MatMul
+@computes("Gemm", Trait.SUMS)  # passes/canonical.py makes it a MatMul
+def gemm(
+    a: Array,
+    b: Array,
+    c: Array | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Any:
+    y = (a.swapaxes(-1, -2) if transA and a.ndim > 1 else a) @ (b.T if transB else b)
+    y = y if alpha == 1 else y * alpha
+    return y if c is None or not beta else y + (c if beta == 1 else c * beta)
 
 
-@operator("Einsum", traits=Trait.SUMS)
+def numpy_einsum(*operands: Array, equation: str) -> Any:
+    return np.einsum(equation.replace(" ", ""), *operands, optimize=operands[0].dtype.kind == "f")
+
+
+@operator("Einsum", numpy_einsum, traits=Trait.SUMS)
 def einsum(b: Builder, node: Node, *operands: Operand) -> Tensor:
     """Those that are one matrix product of transposed operands."""
     sides, arrow, result = node.attributes["equation"].replace(" ", "").partition("->")

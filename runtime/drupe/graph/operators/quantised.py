@@ -1,70 +1,18 @@
-"""Operators on 8 and 16 bits. All but the last two are Drupe's own: see `narrow/operators.py`."""
+"""ONNX's operators on quantised tensors. `graph/narrow` rewrites most of their nodes."""
 
 import math
 from typing import Any
 
+import numpy as np
+
 from ...errors import Unsupported
 from ...program.builder import Builder
-from ...program.constants import Constant
-from ...program.dtypes import F32, I8, I32, U8
-from ...program.steps import Translate
+from ...program.dtypes import F32, I8, U8
 from ...program.tensors import Operand, Tensor
-from ..ir import Node
-from . import products
-from .record import Operator, Trait, add, operator, require_f32
-
-
-def _product(name: str, compute: Any) -> None:
-    def lower(b: Builder, node: Node, x: Operand, w: Operand, *more: Any) -> Any:
-        bias, scale, zero = (*more, None, None, None)[:3]
-        fields = {"src_zero": node.attributes["zero_point"], "scale": scale and b.tensor(scale)}
-        if zero and math.prod(zero.shape) != 1:
-            raise Unsupported("each of its rows has a zero point of its own")
-        if isinstance(zero, Constant):
-            fields["src_zero"] = zero.array.item()
-        elif zero:
-            fields["src_zero_point"] = b.reshape(b.cast(zero, I32), (1,))
-        return compute(b, node, x, w, bias, node.attributes["to"], algorithm="inference", **fields)
-
-    add(Operator(name, lower, Trait.SUMS))
-
-
-_product("NarrowConv", products.convolve)
-_product("NarrowConvTranspose", products.convolve_transposed)
-_product("NarrowMatMul", products.multiply)
-
-
-@operator("Narrow", traits=Trait.QUANTISES)
-def narrow(b: Builder, node: Node, x: Tensor) -> Tensor:
-    require_f32(x)
-    code = node.attributes["code"]
-    kind = "quantize" if code.is_integer else None
-    return b.apply(kind, x, alpha=code.scale, beta=code.zero, dtype=code.dtype)
-
-
-@operator("Widen")
-def widen(b: Builder, node: Node, q: Operand) -> Tensor:
-    code = node.attributes["code"]
-    return b.apply("dequantize" if code.is_integer else None, q, alpha=code.scale, beta=code.zero)
-
-
-@operator("Rounded", traits=Trait.QUANTISES)
-def rounded(b: Builder, node: Node, x: Tensor) -> Tensor:
-    require_f32(x)
-    code = node.attributes["code"]
-    low, high = code.bounds
-    x = b.apply("quantize", x, alpha=code.scale, beta=code.zero)
-    return widen(b, node, b.apply("clip", x, alpha=low, beta=high))
-
-
-@operator("Translate")
-def translate(b: Builder, node: Node, q: Tensor, table: Operand) -> Tensor:
-    order, y = q.order, q.like(table.dtype)
-    src, dst = (
-        b.reshape(x.transpose(order), (math.prod(q.shape),)) for x in (b.arranged(q, order), y)
-    )
-    b.emit(Translate(src, dst, b.tensor(table)))
-    return y.with_rank(node.attributes["rank"])
+from ..ir import Array, Node
+from .casts import numpy_cast, plain
+from .products import numpy_conv
+from .record import Trait, computes, operator, require_f32
 
 
 def _along_axis(b: Builder, node: Node, x: Operand, given: Operand) -> Tensor:
@@ -78,7 +26,40 @@ def _along_axis(b: Builder, node: Node, x: Operand, given: Operand) -> Tensor:
     return b.reshape(b.tensor(given), (x.shape[axis], *[1] * (len(x.shape) - 1 - axis)))
 
 
-@operator("QuantizeLinear", traits=Trait.QUANTISES)
+def _along(x: Array, given: Array | None, axis: int = 1, block_size: int = 0, **_: int) -> Any:
+    """Scales or zero points: one for all, for each place on an axis, or for each block of them."""
+    if given is None:
+        return 0
+    given = plain(given)
+    if given.size == 1:
+        return given.reshape(())
+    if block_size:
+        return given.take(np.arange(x.shape[axis]) // block_size, axis)
+    return given.reshape(x.shape[axis], *[1] * (x.ndim - 1 - axis % x.ndim))
+
+
+def numpy_quantize(
+    x: Array,
+    scale: Array,
+    zero: Array | None = None,
+    *,
+    output_dtype: np.dtype[Any] | None = None,
+    saturate: int = 1,
+    **how: int,
+) -> Any:
+    """It divides in f32 at least, whatever `precision` says."""
+    to = zero.dtype if zero is not None else np.dtype(output_dtype or np.uint8)
+    steps = x / _along(x, scale, **how)
+    if "int" not in to.name:
+        return numpy_cast(np.asarray(steps + _along(x, zero, **how)), to=to, saturate=saturate)
+    import ml_dtypes
+
+    limits = ml_dtypes.iinfo(to)  # type: ignore[no-untyped-call]
+    whole = np.clip(np.rint(steps) + _along(x, zero, **how), limits.min, limits.max)
+    return numpy_cast(np.asarray(whole), to=to)
+
+
+@operator("QuantizeLinear", numpy_quantize, traits=Trait.QUANTISES | Trait.OF_QUANTISED_FILE)
 def quantize(b: Builder, node: Node, x: Operand, scale: Operand, zero: Any = None) -> Tensor:
     """With scales that vary, from call to call or along an axis."""
     require_f32(x, scale)
@@ -91,10 +72,48 @@ def quantize(b: Builder, node: Node, x: Operand, scale: Operand, zero: Any = Non
     return b.apply("add", b.apply("round", y), _along_axis(b, node, x, zero), dtype=dtype)
 
 
-@operator("DequantizeLinear")
+def numpy_dequantize(q: Array, scale: Array, zero: Array | None = None, **how: int) -> Any:
+    return (q.astype(np.float32) - _along(q, zero, **how)) * _along(q, scale, **how)
+
+
+@operator("DequantizeLinear", numpy_dequantize, traits=Trait.OF_QUANTISED_FILE)
 def dequantize(b: Builder, node: Node, q: Operand, scale: Operand, zero: Any = None) -> Tensor:
     require_f32(scale)
     if node.output.dtype != F32:
         raise Unsupported(f"the library does not compute it in {node.output.dtype}")
     centred = b.apply("sub", q, _along_axis(b, node, q, zero)) if zero else q
     return b.apply("mul", centred, _along_axis(b, node, q, scale))
+
+
+def _by_row(given: Array) -> Array:
+    """A zero point or a scale of a product's first matrix. A vector has one for each row."""
+    return given[:, None] if given.ndim == 1 and given.size > 1 else _by_column(given)
+
+
+def _by_column(given: Array) -> Array:
+    return given.reshape(()) if given.size == 1 else given
+
+
+@computes("MatMulInteger", Trait.OF_QUANTISED_FILE)
+def integer_matmul(a: Array, b: Array, a_zero: Any = None, b_zero: Any = None) -> Any:
+    """Doubles hold these sums exactly, and NumPy multiplies them far faster than integers."""
+    left = a.astype(float) - (0 if a_zero is None else _by_row(a_zero))
+    right = b.astype(float) - (0 if b_zero is None else _by_column(b_zero))
+    return np.asarray(left @ right).astype(np.int64)
+
+
+@computes("ConvInteger", Trait.OF_QUANTISED_FILE)
+def integer_conv(x: Array, w: Array, x_zero: Any = None, w_zero: Any = None, **window: Any) -> Any:
+    image = x.astype(float) - (0 if x_zero is None else x_zero.item())
+    kernel = w.astype(float) - (0 if w_zero is None else w_zero.reshape(-1, *[1] * (w.ndim - 1)))
+    return numpy_conv(image, kernel, **window).astype(np.int64)
+
+
+@computes("QLinearMatMul")
+def linear_matmul(
+    a: Array, a_scale: Array, a_zero: Array, b: Array, b_scale: Array, b_zero: Array, *result: Array
+) -> Any:
+    scale, zero = map(_by_row, result)
+    factor = _by_row(a_scale) * _by_column(b_scale) / scale
+    steps = np.rint(integer_matmul(a, b, a_zero, b_zero) * factor) + zero
+    return np.clip(steps, np.iinfo(zero.dtype).min, np.iinfo(zero.dtype).max)

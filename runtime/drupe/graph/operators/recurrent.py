@@ -12,6 +12,7 @@ from ...program.dtypes import F32, I32, Array
 from ...program.steps import Gru, Lstm
 from ...program.tensors import Operand, Packed, Tensor
 from ..ir import Node
+from .cells import numpy_gru, numpy_lstm
 from .record import Trait, operator, require_f32
 
 _DIRECTIONS = {"forward": "forward", "reverse": "reverse", "bidirectional": "concat"}
@@ -62,7 +63,8 @@ def _bias(node: Node, given: Operand, cells: int) -> Constant:
     return _rearranged(given, (node.op, "bias", keeps_apart), make)
 
 
-@operator("GRU", "LSTM", traits=Trait.SUMS)
+@operator("GRU", numpy_gru, traits=Trait.SUMS)
+@operator("LSTM", numpy_lstm, traits=Trait.SUMS)
 def recurrent(b: Builder, node: Node, x: Operand, w: Operand, r: Operand, *more: Any) -> Any:
     bias, lengths, hidden, cell, peepholes, projection = (*more, *[None] * 6)[:6]
     require_f32(x, bias, hidden, cell, peepholes)  # the weights may be narrower

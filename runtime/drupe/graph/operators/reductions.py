@@ -1,7 +1,11 @@
 """Operators that fold elements along axes."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from ...errors import Unsupported
 from ...program.builder import Builder
@@ -12,11 +16,11 @@ from ...program.layouts import Axes
 from ...program.steps import Reduce, RunningSum
 from ...program.tensors import Operand, Span, Tensor
 from .. import indexing
-from ..ir import Node
+from ..ir import Array, Node
 from . import folding
 from .arithmetic import INTEGERS
 from .logic import EXACT
-from .record import Operator, Trait, add, operator, require_f32
+from .record import NumPyForm, Operator, Trait, add, operator, require_f32
 
 
 def reduce(b: Builder, kind: str, x: Tensor, axes: Axes) -> Tensor:
@@ -44,7 +48,35 @@ def _sum_of_integers(b: Builder, x: Tensor, axes: Axes) -> Tensor:
     return b.cast(sums, x.dtype)
 
 
-def _reduction(name: str, kind: str, on_sizes: Any = None) -> None:
+def _extreme(function: Callable[..., Any], end: int, x: Array, **where: Any) -> Any:
+    """Of no elements it is the other end of the dtype's range."""
+    ends: Any = (False, True) if x.dtype.kind == "b" else (-np.inf, np.inf)
+    if x.dtype.kind in "iu":
+        ends = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
+    return function(x, initial=ends[end], **where)
+
+
+def as_real(x: Array) -> Array:
+    """A long double holds any integer exactly, and their sums do not overflow."""
+    return x if x.dtype.kind == "f" else x.astype(np.longdouble)
+
+
+def numpy_reduce(
+    function: Callable[..., Any],
+    x: Array,
+    axes: Any = None,
+    *,
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+) -> Any:
+    listed = () if axes is None else tuple(np.ravel(axes).tolist())
+    every = () if noop_with_empty_axes else tuple(range(x.ndim))
+    return function(x, axis=listed or every, keepdims=bool(keepdims))
+
+
+def _reduction(name: str, kind: str, function: NumPyForm, on_sizes: Any = None) -> None:
+    """`function` takes NumPy's `axis` and `keepdims`."""
+
     def lower(b: Builder, node: Node, operand: Operand, given: Known | None = None) -> Tensor:
         x = b.tensor(operand)
         axes = indexing.reduced_axes(node.attributes, len(x.shape), given)
@@ -55,20 +87,35 @@ def _reduction(name: str, kind: str, on_sizes: Any = None) -> None:
         return b.reshape(y, tuple([size for axis, size in enumerate(x.shape) if axis not in axes]))
 
     fold = on_sizes and folding.reduced(on_sizes)
-    add(Operator(name, lower, Trait.SUMS, deciding=(1,), on_sizes=fold))
+    add(
+        Operator(
+            name, partial(numpy_reduce, function), lower, Trait.SUMS, deciding=(1,), on_sizes=fold
+        )
+    )
 
 
-_reduction("ReduceL1", "l1")
-_reduction("ReduceL2", "l2")
-_reduction("ReduceMax", "max", max)
-_reduction("ReduceMean", "mean")
-_reduction("ReduceMin", "min", min)
-_reduction("ReduceProd", "prod", math.prod)
-_reduction("ReduceSum", "sum", sum)
-_reduction("ReduceSumSquare", "sum_square")
+_reduction("ReduceL1", "l1", lambda x, **where: np.sum(abs(x), **where))
+_reduction("ReduceL2", "l2", lambda x, **where: np.sqrt(np.sum(np.square(as_real(x)), **where)))
+_reduction("ReduceMax", "max", partial(_extreme, np.max, 0), max)
+_reduction("ReduceMean", "mean", lambda x, **where: np.mean(as_real(x), **where))
+_reduction("ReduceMin", "min", partial(_extreme, np.min, 1), min)
+_reduction("ReduceProd", "prod", np.prod, math.prod)
+_reduction("ReduceSum", "sum", np.sum, sum)
+_reduction("ReduceSumSquare", "sum_square", lambda x, **where: np.sum(x * x, **where))
 
 
-@operator("CumSum", traits=Trait.SUMS, deciding=(1,))
+def numpy_running(
+    function: np.ufunc, x: Array, given: Array, *, exclusive: int = 0, reverse: int = 0
+) -> Any:
+    order = slice(None, None, -1 if reverse else 1)
+    y = function.accumulate(np.moveaxis(x, given.item(), 0)[order], dtype=x.dtype)
+    if exclusive:
+        y = np.roll(y, 1, 0)
+        y[:1] = function.identity
+    return np.moveaxis(y[order], 0, given.item())
+
+
+@operator("CumSum", partial(numpy_running, np.add), traits=Trait.SUMS, deciding=(1,))
 def running_sum(b: Builder, node: Node, x: Operand, given: Known) -> Tensor:
     if node.attributes.get("exclusive") or node.attributes.get("reverse"):
         raise Unsupported("the library sums forward, with each element itself")
@@ -79,7 +126,21 @@ def running_sum(b: Builder, node: Node, x: Operand, given: Known) -> Tensor:
     return b.cast(_running_sum(b, wide, indexing.axis_of(axis, len(x.shape))), x.dtype)
 
 
-@operator("ArgMax", "ArgMin", traits=Trait.DECIDES)
+def numpy_position(
+    function: Callable[..., Any],
+    x: Array,
+    *,
+    axis: int = 0,
+    keepdims: int = 1,
+    select_last_index: int = 0,
+) -> Any:
+    if select_last_index:
+        return x.shape[axis] - 1 - function(np.flip(x, axis), axis, keepdims=bool(keepdims))
+    return function(x, axis, keepdims=bool(keepdims))
+
+
+@operator("ArgMax", partial(numpy_position, np.argmax), traits=Trait.DECIDES)
+@operator("ArgMin", partial(numpy_position, np.argmin), traits=Trait.DECIDES)
 def position(b: Builder, node: Node, x: Tensor) -> Tensor:
     """The least, or greatest, index at which it has its extreme. As in NumPy, a NaN is one."""
     require_f32(x)

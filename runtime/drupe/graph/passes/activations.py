@@ -5,13 +5,12 @@ it is tried on numbers, beside each activation that is built around the same fun
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ..evaluate import evaluate
 from ..ir import Array, Graph, Node, Value
+from ..operators import record_of
 from .prune import prune
 
 _ARITHMETIC = frozenset(("Add", "Div", "Mul", "Pow", "Sub"))
@@ -76,10 +75,17 @@ def _recognised(x: Value, nodes: list[Node]) -> Node | None:
                 values[value] = value.data.reshape(()).astype(np.float64)
                 rank = rank if node.op == "Clip" else max(rank, value.data.ndim)
         given = [value and values[value] for value in node.inputs]
-        (values[node.output],) = evaluate(replace(node, fallback=None), given)
+        values[node.output] = _computed(node, given)
     for op, attributes in _CANDIDATES[functions]:
         candidate = Node(op, [x], last.outputs, {**attributes, "least_rank": rank}, last.name)
-        wanted = evaluate(candidate, [_PROBES])[0].ravel()
+        wanted = _computed(candidate, [_PROBES]).ravel()
         if np.allclose(values[last.output], wanted, rtol=_TOLERANCE, atol=_TOLERANCE):
             return candidate
     return None
+
+
+def _computed(node: Node, given: list[Any]) -> Array:
+    """In the inputs' float64, whatever the output's dtype is."""
+    form = record_of(node).numpy
+    assert form is not None
+    return np.asarray(form(*given, **node.attributes))

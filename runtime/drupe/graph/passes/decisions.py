@@ -6,13 +6,8 @@ node back to the nearest product or pool, results are computed as the model wrot
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from ..ir import Graph, Node, Value
 from ..operators import Trait, has
-
-# Fallbacks whose results jump at a threshold.
-_DECIDING = frozenset(("Hardmax", "NonMaxSuppression", "NonZero", "OneHot", "TopK", "Unique"))
 
 
 def mark_decisions(graph: Graph) -> None:
@@ -24,9 +19,9 @@ def mark_quantisers(graph: Graph) -> None:
     """A quantiser's own error is half a step, so only the plain arithmetic before it is marked."""
     rounded: set[Value | None] = set()
     for node in reversed(graph.nodes):
-        if has(node.op, Trait.QUANTISES):
+        if has(node, Trait.QUANTISES):
             rounded.update(node.inputs)
-        elif has(node.op, Trait.PLAIN) and not rounded.isdisjoint(node.writes()):
+        elif has(node, Trait.PLAIN) and not rounded.isdisjoint(node.writes()):
             node.exact = True
             rounded.update(node.inputs)
 
@@ -42,7 +37,8 @@ def _mark(graph: Graph, decided: set[Value]) -> None:
             _mark_loop(node, decided)
         else:
             node.exact |= not decided.isdisjoint(node.writes())
-            if _decides(node) or (node.exact and not has(node.op, Trait.SUMS | Trait.OF_SHAPE)):
+            decides = node.outputs and has(node, Trait.DECIDES)
+            if decides or (node.exact and not has(node, Trait.SUMS | Trait.OF_SHAPE)):
                 decided.update(node.reads())
 
 
@@ -62,10 +58,3 @@ def _link(
 ) -> None:
     """Each of `later` takes the value of its partner in `earlier`."""
     decided.update([b for a, b in zip(later, earlier, strict=False) if a in decided and b])
-
-
-def _decides(node: Node) -> bool:
-    if node.op == "Cast":
-        return np.dtype(node.attributes["to"]).kind in "biu"
-    # An operator of another domain, such as PyTorch's, may do anything with its inputs.
-    return has(node.op, Trait.DECIDES) or node.op in _DECIDING or "." in node.op

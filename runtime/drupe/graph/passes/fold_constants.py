@@ -1,12 +1,11 @@
 """Works out the nodes that read only constants."""
 
-import math
-
 import numpy as np
 
 from ..evaluate import evaluate
 from ..ir import Array, Graph, Node
-from ..operators import Trait, has
+from ..operators import Trait, has, record_of
+from ..operators.record import broadcast_size
 from .prune import prune
 
 # What folding may add to a model's constants, in elements. The planner folds the rest.
@@ -46,20 +45,6 @@ def _settle(node: Node, results: list[Array]) -> None:
 
 def _bound(node: Node, arrays: list[Array]) -> float:
     """About the most elements that its result can have."""
-    if node.op == "Range":
-        return float(abs((arrays[1].item() - arrays[0].item()) / arrays[2].item()))
-    if node.op == "Pad":
-        return float(math.prod(n + 2 * int(arrays[1].max()) for n in arrays[0].shape))
-    if node.op in ("ConstantOfShape", "Expand", "Resize", "Tile"):
-        counts = math.prod(abs(count) or 1 for count in arrays[-1].ravel().tolist())
-        return float(counts * (arrays[0].size if len(arrays) > 1 else 1))
-    if node.op in ("Concat", "Reshape", "Slice", "Split", "Transpose"):
-        return _size(arrays)
-    if node.op == "Gather":
-        rows = arrays[0].shape[node.attributes.get("axis", 0)]
-        return float(arrays[0].size * arrays[1].size / max(rows, 1))
-    if not has(node.op, Trait.ELEMENTWISE) and node.op != "MatMul":
-        return _size(arrays)
-    rank = max(each.ndim for each in arrays)
-    shapes = [(1,) * (rank - each.ndim) + each.shape for each in arrays]
-    return float(math.prod(map(max, zip(*shapes, strict=True))))
+    default = broadcast_size if has(node, Trait.ELEMENTWISE) else None
+    result_size = record_of(node).result_size or default
+    return result_size(node, arrays) if result_size else _size(arrays)

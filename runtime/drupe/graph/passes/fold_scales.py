@@ -57,7 +57,7 @@ def _fold_readers(node: Node, readers: dict[Value, list[Node | None]]) -> list[N
         source = constant(_scaled(node, weights, scale.astype(np.float32)), source.name)
         source.origin = origin
     node.inputs = [node.inputs[0], source, constant(shift, "bias", np.float32)]
-    node.outputs, node.fallback = [result], None
+    node.outputs = [result]
     return taken
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..ir import Graph, Node, Value
-from ..operators import OPERATORS
+from ..operators import record_of
 
 _SMALL = 16  # constants of at most so many elements are compared by value
 
@@ -18,7 +18,7 @@ def merge_repeats(graph: Graph) -> None:
     kept = []
     for node in graph.nodes:
         node.inputs = [value and same.get(value, value) for value in node.inputs]
-        if node.op in OPERATORS and node.pure and not node.subgraphs:
+        if record_of(node).lower and node.pure:
             attributes = frozenset((name, _key(each)) for name, each in node.attributes.items())
             inputs = tuple(_key(value) for value in node.inputs)
             first = seen.setdefault((node.op, inputs, attributes, *map(bool, node.outputs)), node)
@@ -37,7 +37,7 @@ def _extend_earlier(node: Node, joined: dict[tuple[Any, ...], Value]) -> None:
     """A dense block joins all its layers again and again. Each can add to the last, uncopied."""
     key = node.attributes.get("axis"), *node.inputs
     if earlier := joined.get(key[:-1]):
-        node.inputs, node.fallback = [earlier, node.inputs[-1]], None
+        node.inputs = [earlier, node.inputs[-1]]
     joined[key] = node.output
 
 

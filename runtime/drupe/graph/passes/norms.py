@@ -18,7 +18,7 @@ def recognise_norms(graph: Graph) -> None:
         if not found and node.op in ("Add", "Mul"):
             found = _with_affine(node, writers, readers)
         if found:
-            node.op, node.fallback = "Normalize", None
+            node.op = "Normalize"
             node.inputs, node.attributes = found
     prune(graph)
 

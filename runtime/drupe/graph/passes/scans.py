@@ -1,7 +1,5 @@
 """Has the host stack a loop's scan outputs of dtypes that the library lacks."""
 
-from typing import Any
-
 import numpy as np
 
 from ...program.dtypes import LIBRARY_NAMES
@@ -23,28 +21,14 @@ def stack_on_host(graph: Graph) -> None:
             place, chain, last = len(body.inputs) - 2, Value(scanned.name), Value(scanned.name)
             del body.outputs[1 + index], node.outputs[index]
             body.inputs.append(chain)
-            body.outputs.insert(
-                1 + place, body.add("scan.append", chain, scanned, fallback=_append)
-            )
+            body.outputs.insert(1 + place, body.add("ScanAppend", chain, scanned))
             node.inputs.append(constant([], dtype=object))
             node.outputs.insert(place, last)
             inputs: list[Value | None] = [last, constant(empty_stack(scanned))]
-            graph.nodes.append(Node("scan.stack", inputs, [result], {}, node.name, _stack))
+            graph.nodes.append(Node("ScanStack", inputs, [result], {}, node.name))
 
 
 def empty_stack(declared: Value) -> Array:
     """What a loop that takes no turn gives."""
     shape = [dim if isinstance(dim, int) else 0 for dim in declared.shape or ()]
     return np.empty((0, *shape), np.float32 if declared.dtype is None else declared.dtype)
-
-
-def _append(chain: Any, row: Array) -> list[Any]:
-    return [(chain, row)]
-
-
-def _stack(chain: Any, empty: Array) -> list[Array]:
-    rows = []
-    while isinstance(chain, tuple):
-        chain, row = chain
-        rows.append(row)
-    return [np.stack(rows[::-1]) if rows else empty]

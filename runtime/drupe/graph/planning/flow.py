@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from ..ir import Graph, Node, Value
-from ..operators import OPERATORS, Trait, has
+from ..operators import Trait, has, record_of
 
 
 @dataclass(eq=False)
@@ -132,8 +132,8 @@ class _Layout:
 
     def add_nodes(self, graph: Graph) -> None:
         for node in graph.nodes:
-            record = OPERATORS.get(node.op)
-            for index in record.deciding + record.picking if record else ():
+            record = record_of(node)
+            for index in record.deciding + record.picking:
                 if value := node.input(index):
                     self.flow.deciding.add(value)
             if node.op == "If":
@@ -144,9 +144,9 @@ class _Layout:
                 self._add_node(node)
 
     def _add_node(self, node: Node) -> None:
-        reads, is_of_shape = node.reads(), has(node.op, Trait.OF_SHAPE)
+        reads, is_of_shape = node.reads(), has(node, Trait.OF_SHAPE)
         self.add(node, reads, node.writes())
-        if node.op in OPERATORS and OPERATORS[node.op].on_sizes:
+        if record_of(node).on_sizes:
             self.sources.update(dict.fromkeys(node.writes(), reads))
         if is_of_shape or (
             node.pure and all(v.data is not None or v in self._of_sizes for v in reads)

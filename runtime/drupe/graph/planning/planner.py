@@ -18,15 +18,13 @@ from ...program.constants import Constant, Sizes
 from ...program.tensors import Tensor
 from ..evaluate import evaluate
 from ..ir import Node, Value
-from ..operators import OPERATORS, Operator, Trait
+from ..operators import Operator, Trait, record_of
 from ..operators.folding import MOST_NUMBERS
 from . import loops
 from .exits import Exit, Handover, is_native
 from .flow import Branch, BranchEnd, Carry, End, Flow, Head, Item, Turn
 from .scope import Example, NotYet, Scope
 from .state import Form, State
-
-_NO_RECORD = Operator("")
 
 
 @dataclass
@@ -101,7 +99,7 @@ class Planner:
     # Nodes.
 
     def _compute(self, node: Node) -> None:
-        record = OPERATORS.get(node.op, _NO_RECORD)
+        record = record_of(node)
         if not node.pure:
             raise Unsupported("it may give another result each time")
         for index in record.deciding:

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from ...graph.ir import Array, Value
+from ...graph.operators import Trait, has
 from ...model.engine import Engine
 from ...model.options import Options, WeightStore
 from ...model.precision import LayerErrors, narrowed
@@ -33,11 +34,7 @@ _MOST_MISSES = 16  # of the quick way to a plan, after which it is not tried
 # network stays well within it, and a step that is missing or wrong does not.
 _TOLERANCE = 2e-3
 _NUDGE = 1e-5  # about what rounding adds up to
-# After these, rounding can change a few elements by any amount.
-_JUMPS = frozenset(
-    ["Ceil", "Equal", "Floor", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Round"]
-)
-_MOST_JUMPED = 0.02
+_MOST_JUMPED = 0.02  # after a decision, rounding can change a few elements by any amount
 
 
 class Plan(NamedTuple):
@@ -316,7 +313,7 @@ def _checked(plan: Plan, inputs: Sequence[Tensor], take: Take) -> list[Tensor]:
         results = plan.results(inputs)
     except Diverged as error:
         raise Unrecordable(str(error)) from None
-    may_jump = any(node.op in _JUMPS or "." in node.op for node in take.graph.nodes)
+    may_jump = any(has(node, Trait.DECIDES) for node in take.graph.nodes)
     for ours, theirs in zip(results, take.results, strict=True):
         if not _agree(as_array(ours), as_array(theirs), _MOST_JUMPED if may_jump else 0):
             raise Unrecordable("its plan does not give the model's results")

@@ -1,4 +1,4 @@
-"""ATen's operators in the graph's vocabulary. One that has no rule is foreign: PyTorch runs it."""
+"""ATen's operators as the graph's. One that has no rule is foreign: PyTorch runs it."""
 
 from . import elementwise, moves, products, recurrent, statistics, windows  # noqa: F401  (their rules)
 from .builder import Builder, Call, Operand, Unrecordable, Weights, rule_for

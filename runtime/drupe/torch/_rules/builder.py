@@ -10,7 +10,6 @@ from torch import Tensor, UntypedStorage
 
 from ...graph.ir import Array, Graph, Node, Value
 from .._tensors import as_array
-from .fallbacks import fallback_for
 
 Rule = Callable[..., Value | Sequence[Value | None]]
 _Rule = TypeVar("_Rule", bound=Rule)
@@ -150,7 +149,6 @@ class Builder:
         """With so many outputs. A number among the inputs is a float32, and a list holds int64s."""
         outputs = [Value(op) for _ in range(count)]
         node = Node(op, [*map(_value, inputs)], [*outputs], attributes)
-        node.fallback = fallback_for(op, attributes)
         if weights := node.input(1):  # a layer is known by them
             node.name = self.weights.names.get(id(weights.data), "")
         self.graph.nodes.append(node)

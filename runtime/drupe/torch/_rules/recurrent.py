@@ -8,14 +8,15 @@ import numpy as np
 
 from ...graph.ir import Array, Value
 from .builder import Builder, Operand, need, rule
-from .fallbacks import GATES
 from .moves import permuted, reshaped, sliced
+
+_GATES = {"LSTM": (0, 3, 1, 2), "GRU": (1, 0, 2)}  # PyTorch's number for each of the graph's
 
 
 @cache
 def _stacker(op: str, directions: int) -> Callable[..., Array]:
     def stack(*arrays: Array) -> Array:
-        gates = [np.split(each, len(GATES[op]))[gate] for each in arrays for gate in GATES[op]]
+        gates = [np.split(each, len(_GATES[op]))[gate] for each in arrays for gate in _GATES[op]]
         return np.concatenate(gates).reshape(directions, -1, *arrays[0].shape[1:])
 
     return stack
@@ -70,6 +71,6 @@ def _cell(op: str, g: Builder, x: Operand, state: Any, *weights: Operand | None)
     return [g.add("Squeeze", each, [0]) for each in last]
 
 
-for _op in GATES:
+for _op in _GATES:
     rule(f"{_op.lower()}.input")(partial(_layers, _op))
     rule(f"{_op.lower()}_cell")(partial(_cell, _op))

@@ -5,28 +5,28 @@ from typing import Any
 
 import numpy as np
 
-from ...graph.ir import Array
-from .table import computes
+from ...ir import Array
+from ..record import Trait, computes
 
 _KINDS = {"string": (object, "_Unused"), "int64": (np.int64, -1), "float": (np.float32, -0.0)}
 
 
-@computes("ai.onnx.ml.ArrayFeatureExtractor")
+@computes("ai.onnx.ml.ArrayFeatureExtractor", Trait.DECIDES)
 def extract(x: Array, columns: Array) -> Any:
     return np.atleast_2d(x)[..., columns.ravel()]
 
 
-@computes("ai.onnx.ml.Binarizer")
+@computes("ai.onnx.ml.Binarizer", Trait.DECIDES)
 def binarise(x: Array, *, threshold: float = 0.0) -> Any:
     return x > threshold
 
 
-@computes("ai.onnx.ml.Scaler")
+@computes("ai.onnx.ml.Scaler", Trait.DECIDES)
 def scale(x: Array, *, offset: Any = 0.0, scale: Any = 1.0) -> Any:
     return (x - np.float32(offset)) * np.float32(scale)
 
 
-@computes("ai.onnx.ml.Normalizer")
+@computes("ai.onnx.ml.Normalizer", Trait.DECIDES)
 def normalise(x: Array, *, norm: str = "MAX") -> Any:
     x = x.astype(np.float32)
     if norm == "MAX":
@@ -36,7 +36,7 @@ def normalise(x: Array, *, norm: str = "MAX") -> Any:
     return x / np.where(size == 0, 1, size)
 
 
-@computes("ai.onnx.ml.Imputer")
+@computes("ai.onnx.ml.Imputer", Trait.DECIDES)
 def impute(
     x: Array,
     *,
@@ -50,7 +50,7 @@ def impute(
     return np.where(np.isnan(x) if np.isnan(old) else x == old, new, x)
 
 
-@computes("ai.onnx.ml.FeatureVectorizer")
+@computes("ai.onnx.ml.FeatureVectorizer", Trait.DECIDES)
 def join(*parts: Array, inputdimensions: Sequence[int]) -> Any:
     """Each part is cut or padded to its width."""
     y = np.zeros((len(np.atleast_2d(parts[0])), sum(inputdimensions)), np.float32)
@@ -61,7 +61,7 @@ def join(*parts: Array, inputdimensions: Sequence[int]) -> Any:
     return y
 
 
-@computes("ai.onnx.ml.OneHotEncoder")
+@computes("ai.onnx.ml.OneHotEncoder", Trait.DECIDES)
 def one_hot(x: Array, *, cats_int64s: Any = (), cats_strings: Any = (), zeros: int = 1) -> Any:
     known = np.array(cats_strings, object) if cats_strings else np.array(cats_int64s)
     hits = x.astype(known.dtype)[..., None] == known
@@ -79,7 +79,7 @@ def _looked_up(x: Array, keys: Any, values: Any, default: Any, dtype: Any) -> Ar
     return np.array(found, dtype).reshape(x.shape)
 
 
-@computes("ai.onnx.ml.CategoryMapper")
+@computes("ai.onnx.ml.CategoryMapper", Trait.DECIDES)
 def map_categories(
     x: Array,
     *,
@@ -93,7 +93,7 @@ def map_categories(
     return _looked_up(x, cats_strings, cats_int64s, default_int64, np.int64)
 
 
-@computes("ai.onnx.ml.LabelEncoder")
+@computes("ai.onnx.ml.LabelEncoder", Trait.DECIDES)
 def encode(x: Array, *, classes_strings: Sequence[str] = (), **given: Any) -> Any:
     if classes_strings:  # its first form
         numbers = range(len(classes_strings))
@@ -111,7 +111,7 @@ def encode(x: Array, *, classes_strings: Sequence[str] = (), **given: Any) -> An
     return _looked_up(x, keys.tolist(), values.tolist(), np.asarray(default).item(), values.dtype)
 
 
-@computes("ai.onnx.ml.DictVectorizer")
+@computes("ai.onnx.ml.DictVectorizer", Trait.DECIDES)
 def vectorise(
     items: Mapping[Any, Any], *, int64_vocabulary: Any = (), string_vocabulary: Any = ()
 ) -> Any:
@@ -121,7 +121,7 @@ def vectorise(
     )
 
 
-@computes("ai.onnx.ml.ZipMap")
+@computes("ai.onnx.ml.ZipMap", Trait.DECIDES)
 def zip_map(x: Array, *, classlabels_int64s: Any = (), classlabels_strings: Any = ()) -> Any:
     labels = classlabels_int64s or classlabels_strings
     return [dict(zip(labels, row, strict=True)) for row in np.atleast_2d(x).tolist()]

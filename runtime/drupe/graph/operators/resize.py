@@ -5,8 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from ...graph.ir import Array
-from .table import computes
+from ...errors import Unsupported
+from ...program.builder import Builder
+from ...program.constants import Known
+from ...program.dims import Number, all_same, operate, same
+from ...program.layouts import Shape, channels_last, inverse, row_major
+from ...program.steps import Resize
+from ...program.tensors import Operand, Tensor
+from ..ir import Array, Node
+from .record import Trait, operator, require_f32
+from .shapes import repeated_size
+
+_COORDINATES = (
+    "align_corners",
+    "asymmetric",
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+)
 
 
 def _sources(mode: str, size: int, count: int, scale: float, start: Any, end: Any) -> Any:
@@ -51,8 +67,7 @@ def weights_of(mode: str, distance: Array, a: float) -> Any:
     return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
 
 
-@computes("Resize")
-def resize(
+def numpy_resize(
     x: Array,
     roi: Array | None = None,
     scales: Array | None = None,
@@ -111,3 +126,76 @@ def resize(
     if y.dtype != x.dtype and x.dtype.kind in "iu":
         return np.rint(y).clip(np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
     return y
+
+
+def _resize_traits(node: Node) -> Trait:
+    crops = node.attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+    only_picks = node.attributes.get("mode", "nearest") == "nearest" and not crops
+    return Trait.RUNS_NARROW if only_picks else Trait.NONE
+
+
+@operator(
+    "Resize", numpy_resize, more_traits=_resize_traits, deciding=(2, 3), result_size=repeated_size
+)
+def resize(b: Builder, node: Node, x: Operand, roi: Any = None, *given: Known | None) -> Tensor:
+    attributes = node.attributes
+    mode = attributes.get("mode", "nearest")
+    coordinates = attributes.get("coordinate_transformation_mode", "half_pixel")
+    if mode not in ("nearest", "linear") or coordinates not in _COORDINATES:
+        raise Unsupported(f"the library has no {mode} resize with {coordinates} coordinates")
+    policy = attributes.get("keep_aspect_ratio_policy", "stretch")
+    if attributes.get("antialias") or policy != "stretch":
+        raise Unsupported("the library neither antialiases nor keeps an aspect ratio")
+    if mode == "linear" or x.dtype.itemsize > 4:
+        require_f32(x)
+
+    shape, scales = _resized(node, x.shape, *given)
+    src, rank = b.tensor(x), len(shape)
+
+    def is_kept(axis: int) -> bool:
+        scale = scales[axis]
+        if scale is None:
+            return bool(shape[axis] == x.shape[axis])
+        return not (operate("real_less", scale, 1.0) or operate("real_less", 1.0, scale))
+
+    if all_same(shape, x.shape) and all(map(is_kept, range(rank))):
+        return src
+    # The primitive resizes all but the first two axes.
+    axes = row_major(rank) if rank < 3 or is_kept(1) else inverse(channels_last(rank))
+    if not (3 <= rank <= 5 and is_kept(axes[0]) and is_kept(axes[1])):
+        raise Unsupported("the library resizes only spatial axes")
+    y = Tensor.dense(shape, src.dtype, src.order)
+    factors = [scales[axis] or _ratio(shape[axis], x.shape[axis]) for axis in axes[2:]]
+    rounding = attributes.get("nearest_mode", "round_prefer_floor")
+    b.emit(Resize(src.transpose(axes), y.transpose(axes), mode, coordinates, rounding, (*factors,)))
+    return y
+
+
+def _ratio(new: Any, old: Any) -> Any:
+    if same(old, 0):
+        return 1.0
+    return operate("real_div", operate("to_real", new), operate("to_real", old))
+
+
+def _resized(node: Node, shape: Shape, scales: Any = None, sizes: Any = None) -> Any:
+    """The result's shape, and the scale of each axis for which one is given."""
+    result = list(shape)
+    factors: list[Number | None] = [None] * len(shape)
+    axes = node.attributes.get("axes") or range(len(shape))
+    if sizes and sizes.numbers:
+        for axis, size in zip(axes, sizes.numbers, strict=True):
+            result[axis] = size
+    elif scales:
+        for axis, scale in zip(axes, scales.numbers, strict=True):
+            result[axis], factors[axis] = _scaled(shape[axis], scale), scale
+    if not (sizes or scales) or any(size < 0 for size in result):
+        raise ValueError("it needs scales or sizes that are not negative")
+    return tuple(result), factors
+
+
+def _scaled(size: Any, scale: Any) -> Any:
+    if isinstance(scale, float) and scale.is_integer():
+        return size * int(scale)
+    # In f32, as ONNX Runtime has it: there 10 * 0.7 is 7.
+    product = operate("real_mul", operate("to_real", size), scale)
+    return operate("to_integer", operate("real_single", product))

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from ...graph.ir import Array
-from .table import OPERATORS, computes
+from ...ir import Array
+from ..record import add_forms, computes
 
-OPERATORS.update(
+add_forms(
     Optional=lambda x=None, type=None: x,
     OptionalHasElement=lambda x=None: x is not None,
     SequenceAt=lambda items, position: items[position.item()],

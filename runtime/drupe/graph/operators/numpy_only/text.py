@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ...graph.ir import Array
-from .table import OPERATORS, computes
+from ...ir import Array
+from ..record import add_forms, computes
 
-OPERATORS["StringConcat"] = lambda a, b: a.astype(object) + b.astype(object)
+add_forms(StringConcat=lambda a, b: a.astype(object) + b.astype(object))
 
 
 @computes("RegexFullMatch")

@@ -2,16 +2,20 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from ...graph.ir import Array
-from .table import OPERATORS, computes
+from ...errors import Unsupported
+from ...program.builder import Builder
+from ...program.dtypes import BOOL, F32, I8, LIBRARY_NAMES, U8
+from ...program.tensors import Operand, Tensor
+from ..ir import Array, Node
+from . import folding
+from .activations import FLOATS
+from .arithmetic import INTEGERS, as_f32
+from .record import Trait, computes, operator
 
 _E8M0_BIAS, _E8M0_NAN = 127, 255
 _NAMED_FLOATS = {"nan": "NaN", "inf": "INF", "-inf": "-INF"}
-
-OPERATORS["BitCast"] = lambda x, to: x.view(to)
 
 
 def plain(x: Array) -> Array:
@@ -47,8 +51,7 @@ def _power_of_two(x: Array, saturate: int, round_mode: str) -> Array:
     return np.where(is_lost, _E8M0_NAN, kept).astype(np.uint8)
 
 
-@computes("Cast")
-def cast(x: Array, *, to: np.dtype[Any], saturate: int = 1, round_mode: str = "up") -> Any:
+def numpy_cast(x: Array, *, to: np.dtype[Any], saturate: int = 1, round_mode: str = "up") -> Any:
     if x.dtype == to:
         return x
     if x.dtype.kind in "OSU":
@@ -62,11 +65,40 @@ def cast(x: Array, *, to: np.dtype[Any], saturate: int = 1, round_mode: str = "u
     if "e8m0" in to.name:
         return _power_of_two(x, saturate, round_mode).view(to)
     if to.name.startswith("float8") and saturate:
+        import ml_dtypes
+
         most = float(ml_dtypes.finfo(to).max)  # type: ignore[no-untyped-call]
         x = np.clip(x.astype(float), -most, most)
     return np.asarray(x).astype(to)
 
 
-@computes("CastLike")
+def _cast_traits(node: Node) -> Trait:
+    return Trait.DECIDES if np.dtype(node.attributes["to"]).kind in "biu" else Trait.NONE
+
+
+@operator(
+    "Cast", numpy_cast, traits=Trait.ELEMENTWISE, more_traits=_cast_traits, on_sizes=folding.cast
+)
+def cast(b: Builder, node: Node, x: Tensor) -> Operand:
+    to = np.dtype(node.attributes["to"])
+    is_float = LIBRARY_NAMES[x.dtype] in FLOATS
+    if to == x.dtype:
+        return x
+    if to == BOOL:
+        return b.apply("ne", as_f32(b, x), b.constant(0), dtype=BOOL)
+    if to in (*INTEGERS, I8, U8):
+        return b.cast(b.apply(None, x) if is_float and x.dtype != F32 else x, to)
+    if LIBRARY_NAMES[to] not in FLOATS:
+        raise Unsupported(f"the library does not cast {x.dtype} to {to}")
+    wide = as_f32(b, x)
+    return wide if wide.dtype == to else b.apply(None, wide, dtype=to)
+
+
+@computes("CastLike", Trait.OF_DTYPE)
 def cast_like(x: Array, like: Array, **how: Any) -> Any:
-    return cast(x, to=like.dtype, **how)
+    return numpy_cast(x, to=like.dtype, **how)
+
+
+@computes("BitCast", Trait.OF_DTYPE)
+def bit_cast(x: Array, *, to: np.dtype[Any]) -> Any:
+    return x.view(to)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ...graph.ir import Array
-from .table import OPERATORS, computes
+from ...ir import Array
+from ..record import add_forms, computes
 
 
 def _cosines(terms: Any, size: Array, *, periodic: int = 1, output_datatype: int = 1) -> Any:
@@ -14,7 +14,7 @@ def _cosines(terms: Any, size: Array, *, periodic: int = 1, output_datatype: int
     return sum(term * np.cos(k * angles) for k, term in enumerate(terms))
 
 
-OPERATORS.update(
+add_forms(
     BlackmanWindow=partial(_cosines, (0.42, -0.5, 0.08)),
     HammingWindow=lambda size, alpha=0.54, beta=0.46, **how: _cosines((alpha, -beta), size, **how),
     HannWindow=partial(_cosines, (0.5, -0.5)),

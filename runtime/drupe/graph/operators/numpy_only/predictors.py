@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ...graph.ir import Array
-from .reductions import softmax
-from .table import computes
+from ...ir import Array
+from ..norms import numpy_softmax
+from ..record import Trait, computes
 
 _LEAST_SHARE = 1e-7
 
@@ -32,9 +32,9 @@ def transformed(scores: Array, post_transform: str) -> Any:
         case "LOGISTIC":
             return 1 / (1 + np.exp(-scores))
         case "SOFTMAX":
-            return softmax(scores)
+            return numpy_softmax(scores)
         case "SOFTMAX_ZERO":
-            return softmax(np.where(abs(scores) > _LEAST_SHARE, scores, -np.inf))
+            return numpy_softmax(np.where(abs(scores) > _LEAST_SHARE, scores, -np.inf))
         case "PROBIT":
             return np.vectorize(_probit, otypes=[float])(scores)
     raise ValueError(f"{post_transform} is not a post_transform")
@@ -61,7 +61,7 @@ def _linear(x: Array, coefficients: Any, intercepts: Any) -> Any:
     return rows @ np.reshape(coefficients, (-1, rows.shape[1])).T + (intercepts or 0)
 
 
-@computes("ai.onnx.ml.LinearRegressor")
+@computes("ai.onnx.ml.LinearRegressor", Trait.DECIDES)
 def linear_regressor(
     x: Array,
     *,
@@ -73,7 +73,7 @@ def linear_regressor(
     return transformed(_linear(x, coefficients, intercepts), post_transform)
 
 
-@computes("ai.onnx.ml.LinearClassifier")
+@computes("ai.onnx.ml.LinearClassifier", Trait.DECIDES)
 def linear_classifier(
     x: Array,
     *,
@@ -108,7 +108,7 @@ def _kernel(x: Array, vectors: Any, kernel_type: str = "LINEAR", kernel_params: 
     raise ValueError(f"{kernel_type} is not a kernel_type")
 
 
-@computes("ai.onnx.ml.SVMRegressor")
+@computes("ai.onnx.ml.SVMRegressor", Trait.DECIDES)
 def svm_regressor(
     x: Array,
     *,
@@ -142,7 +142,7 @@ def _coupled(wins: Array) -> Array:
     return p
 
 
-@computes("ai.onnx.ml.SVMClassifier")
+@computes("ai.onnx.ml.SVMClassifier", Trait.DECIDES)
 def svm_classifier(
     x: Array,
     *,

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ...graph import indexing
-from ...graph.ir import Array
-from .sampling import weights_of
-from .table import computes
+from ... import indexing
+from ...ir import Array
+from ..record import computes
+from ..resize import weights_of
 
 _Taps = list[tuple[Array, Array]]  # along one axis: the indices of each tap, and its weights
 
@@ -123,7 +123,7 @@ def deformed_conv(
     **how: Any,
 ) -> Any:
     kernel, pixels = w.shape[2:], x.shape[2:]
-    window = indexing.window(how, pixels, kernel)
+    window: Any = indexing.window(how, pixels, kernel)
     # Each group of offsets is an image of its own.
     images = x.reshape(len(x) * offset_group, -1, *pixels)
     offsets = offsets.reshape(len(images), *kernel, len(kernel), *window.output)

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ...graph.ir import Array
-from .table import OPERATORS
+from ...ir import Array
+from ..record import Operator, add
 
 
 def _adagrad(
@@ -71,6 +71,6 @@ def _optimise(
     return tuple(result for column in zip(*rows, strict=True) for result in column)
 
 
-OPERATORS["ai.onnx.preview.training.Adagrad"] = partial(_optimise, _adagrad, 1)
-OPERATORS["ai.onnx.preview.training.Adam"] = partial(_optimise, _adam, 2)
-OPERATORS["ai.onnx.preview.training.Momentum"] = partial(_optimise, _momentum, 1)
+add(Operator("ai.onnx.preview.training.Adagrad", partial(_optimise, _adagrad, 1)))
+add(Operator("ai.onnx.preview.training.Adam", partial(_optimise, _adam, 2)))
+add(Operator("ai.onnx.preview.training.Momentum", partial(_optimise, _momentum, 1)))

@@ -5,22 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ...graph.ir import Array
-from .table import OPERATORS, computes
-
-RANDOM = frozenset(
-    """Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform
-    RandomUniformLike""".split()  # noqa: SIM905
-)
+from ...ir import Array
+from ..record import Trait, add_forms, computes
 
 
-def stream(seed: float | None) -> Any:
-    if isinstance(seed, int):  # Dropout's, for which the standard's cases expect this generator
-        return np.random.RandomState(seed % 2**32)
-    return np.random.default_rng(None if seed is None else int(np.float32(seed).view(np.uint32)))
-
-
-@computes("RandomNormalLike")
+@computes("RandomNormalLike", Trait.RANDOM)
 def normal(
     like: Array | None,
     *,
@@ -33,7 +22,7 @@ def normal(
     return seed.normal(mean, scale, shape if like is None else like.shape)
 
 
-@computes("RandomUniformLike")
+@computes("RandomUniformLike", Trait.RANDOM)
 def uniform(
     like: Array | None,
     *,
@@ -46,22 +35,22 @@ def uniform(
     return low + (high - low) * seed.random(shape if like is None else like.shape, np.float32)
 
 
-OPERATORS.update(RandomNormal=partial(normal, None), RandomUniform=partial(uniform, None))
+add_forms(Trait.RANDOM, RandomNormal=partial(normal, None), RandomUniform=partial(uniform, None))
 
 
-@computes("Bernoulli")
+@computes("Bernoulli", Trait.RANDOM)
 def bernoulli(shares: Array, *, seed: np.random.Generator, dtype: int = 0) -> Any:
     return seed.random(shares.shape) < shares
 
 
-@computes("Dropout")
+@computes("Dropout", Trait.RANDOM)
 def dropout(x: Array, ratio: Any = None, training: Any = None, *, seed: np.random.Generator) -> Any:
     share = 0.0 if not training else 0.5 if ratio is None else float(ratio.item())
     kept = seed.random(x.shape) >= share
     return x * kept / (1 - share), kept
 
 
-@computes("Multinomial")
+@computes("Multinomial", Trait.RANDOM)
 def multinomial(
     logits: Array, *, seed: np.random.Generator, sample_size: int = 1, dtype: int = 0
 ) -> Any:

@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM with all options."""
+"""The NumPy forms of RNN, GRU and LSTM, with all their options."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...graph.ir import Array
-from .table import computes
+from ..ir import Array
+from .record import computes
 
 Activation: TypeAlias = Callable[[Array], Array]
 # Takes the direction, its activations, a step's input and the states, and returns the next states.
@@ -46,6 +46,7 @@ def _unroll(
     r: Array,
     lengths: Array | None,
     initial: Sequence[Array | None],
+    cells: int,
     *,
     direction: str = "forward",
     layout: int = 0,
@@ -55,7 +56,7 @@ def _unroll(
     activation_beta: Sequence[float] = (),
 ) -> tuple[Array, ...]:
     backward = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
-    if len(r) != len(backward) or hidden_size not in (None, r.shape[2]):
+    if len(r) != len(backward) or hidden_size not in (None, cells):
         raise ValueError("the weights do not fit the direction and hidden_size")
     functions = [*_activations(activations or usual * len(r), activation_alpha, activation_beta)]
     x = x.swapaxes(0, layout)
@@ -64,16 +65,19 @@ def _unroll(
     if np.any((lengths < 0) | (lengths > steps)):
         raise ValueError(f"each sequence needs a length from 0 to {steps}")
     y = np.zeros((steps, len(r), batch, r.shape[2]), np.promote_types(x.dtype, np.float32))
-    states = np.zeros((len(initial), *y.shape[1:]), y.dtype)
+    states = [np.zeros((len(r), batch, n), y.dtype) for n in (r.shape[2], cells)[: len(initial)]]
     for state, given in zip(states, initial, strict=True):
         state[:] = 0 if given is None else given.swapaxes(0, layout)
     for d, reverse in enumerate(backward):
         own = functions[d * len(usual) :][: len(usual)]
         for t in reversed(range(steps)) if reverse else range(steps):
             live = t < lengths
-            states[:, d, live] = cell(d, own, x[t, live].astype(y.dtype), [*states[:, d, live]])
-            y[t, d, live] = states[0, d, live]
-    states[:, :, lengths == 0] = 0
+            new = cell(d, own, x[t, live].astype(y.dtype), [each[d, live] for each in states])
+            for state, values in zip(states, new, strict=True):
+                state[d, live] = values
+            y[t, d, live] = new[0]
+    for state in states:
+        state[:, lengths == 0] = 0
     return np.moveaxis(y, 2, 0) if layout else y, *(each.swapaxes(0, layout) for each in states)
 
 
@@ -98,11 +102,10 @@ def rnn(
     def cell(d: int, f: Sequence[Activation], x: Array, state: Sequence[Array]) -> list[Array]:
         return [f[0]((x @ w[d].T + state[0] @ r[d].T + wb[d] + rb[d]).clip(-clip, clip))]
 
-    return _unroll(cell, ("Tanh",), x, r, lengths, [h], **options)
+    return _unroll(cell, ("Tanh",), x, r, lengths, [h], r.shape[2], **options)
 
 
-@computes("GRU")
-def gru(
+def numpy_gru(
     x: Array,
     w: Array,
     r: Array,
@@ -127,11 +130,10 @@ def gru(
             from_h = (reset * h) @ r[d, gates:].T + rb[d, gates:]
         return [(1 - update) * f[1]((from_x[:, gates:] + from_h).clip(-clip, clip)) + update * h]
 
-    return _unroll(cell, ("Sigmoid", "Tanh"), x, r, lengths, [h], **options)
+    return _unroll(cell, ("Sigmoid", "Tanh"), x, r, lengths, [h], r.shape[2], **options)
 
 
-@computes("LSTM")
-def lstm(
+def numpy_lstm(
     x: Array,
     w: Array,
     r: Array,
@@ -140,6 +142,7 @@ def lstm(
     h: Array | None = None,
     c: Array | None = None,
     peepholes: Array | None = None,
+    projection: Array | None = None,
     *,
     clip: float = np.inf,
     input_forget: int = 0,
@@ -154,6 +157,9 @@ def lstm(
         i = f[0]((i + peep[0] * c).clip(-clip, clip))
         forget = 1 - i if input_forget else f[0]((forget + peep[2] * c).clip(-clip, clip))
         c = forget * c + i * f[1](new.clip(-clip, clip))
-        return [f[0]((o + peep[1] * c).clip(-clip, clip)) * f[2](c), c]
+        h = f[0]((o + peep[1] * c).clip(-clip, clip)) * f[2](c)
+        return [h if projection is None else h @ projection[d].T, c]
 
-    return _unroll(cell, ("Sigmoid", "Tanh", "Tanh"), x, r, lengths, [h, c], **options)
+    return _unroll(
+        cell, ("Sigmoid", "Tanh", "Tanh"), x, r, lengths, [h, c], r.shape[1] // 4, **options
+    )

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...graph.ir import Array
+from ...ir import Array
+from ..record import Trait, computes
 from .predictors import labels_of, transformed, two_classes
-from .table import computes
 
 # In the order of the numbers that TreeEnsemble has for them.
 _MODES = ("BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ")
@@ -65,7 +65,7 @@ def _tracks_missing(given: dict[str, Any], count: int) -> Array:
     return np.array(given.get("nodes_missing_value_tracks_true") or [0] * count, bool)
 
 
-@computes("ai.onnx.ml.TreeEnsemble")
+@computes("ai.onnx.ml.TreeEnsemble", Trait.DECIDES)
 def ensemble(
     x: Array, *, aggregate_function: int = 1, post_transform: int = 0, **given: Any
 ) -> Any:
@@ -123,13 +123,13 @@ def _listed_scores(x: Array, given: dict[str, Any], prefix: str, count: int) -> 
     return _scores(branches.leaves(np.atleast_2d(x)), weights, aggregate)
 
 
-@computes("ai.onnx.ml.TreeEnsembleRegressor")
+@computes("ai.onnx.ml.TreeEnsembleRegressor", Trait.DECIDES)
 def regressor(x: Array, *, n_targets: int = 1, post_transform: str = "NONE", **given: Any) -> Any:
     scores, base = _listed_scores(x, given, "target", n_targets), _floats(given, "base_values")
     return transformed(_or_zero(scores) + (base if base.size else 0), post_transform)
 
 
-@computes("ai.onnx.ml.TreeEnsembleClassifier")
+@computes("ai.onnx.ml.TreeEnsembleClassifier", Trait.DECIDES)
 def classifier(
     x: Array,
     *,
