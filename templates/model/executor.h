@@ -67,11 +67,13 @@ typedef enum {
     DRUPE_PAUSE_REFUSED,   /* `step` of `program` has no primitive for these sizes. Likewise */
     DRUPE_PAUSE_FAILED, /* with `status`, at `step` of `program` or, if that is -1, on its sizes */
     DRUPE_PAUSE_RAN,    /* `program` has run, while tracing; or many have. Resume */
+    DRUPE_PAUSE_BOUND,  /* `program` is ready to run, and `binding_only` has ended the call */
 } drupe_pause;
 
 /* What one call at a time works in: its memory, and the bindings of the sizes that it has seen. */
 typedef struct {
-    int tracing; /* the host's: whether to time the steps, and pause after each program */
+    int tracing;      /* the host's: whether to time the steps, and pause after each program */
+    int binding_only; /* the host's: whether to stop once a program is bound and has its arena */
     drupe_status status;
     int point, program, step;
     int size_count, slot_count, result_count;

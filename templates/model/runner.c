@@ -135,7 +135,6 @@ static drupe_status grow_block(runner *self, int64_t bytes, drupe_slot *slot) {
 static drupe_status locate_buffers(runner *self, const binding *bound) {
     const program *p = bound->program;
     drupe_runner *shown = &self->shown;
-    TRY(pages_reserve(&self->arena, bound->arena_bytes, 0));
     for (int i = 0; i < self->block_count; i++) self->blocks[i].in_use = false;
     for (int i = 0; i < shown->slot_count; i++)
         if (shown->slots[i].token < 0) self->blocks[~shown->slots[i].token].in_use = true;
@@ -202,7 +201,9 @@ static drupe_pause advance(runner *self) {
             status = bind_program(&self->bindings, p, shown->registers, &bound, &shown->step);
             if (status && shown->step >= 0 && status != DRUPE_OUT_OF_MEMORY)
                 return shown->status = status, DRUPE_PAUSE_REFUSED;
+            if (!status) status = pages_reserve(&self->arena, bound->arena_bytes, 0);
             if (status) return failed(self, status);
+            if (shown->binding_only) return DRUPE_PAUSE_BOUND;
             describe_results(shown, p);
             fills_offer = take_offer(self, p);
             if (p->result_count && !fills_offer) return self->waiting = bound, DRUPE_PAUSE_ROOM;

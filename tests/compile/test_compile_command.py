@@ -44,7 +44,6 @@ def test_a_second_run_replaces_only_its_own_files(tmp_path, capsys):
     ("made", "options", "cause"),
     [
         (stream(), [], "'x' has the shape (1, 4, 'n'), with a dynamic dim left open"),
-        (stream(), ["-i", "x=1x4x9"], "--input mode=NUMBER"),
         (stream(), ["-i", "x=1x4x9", "-i", "mode=fast"], "'fast' is not a number"),
         (stream(), ["-i", "x=1x5x9", "-i", "mode=1"], "has shape (1, 5, 9)"),
         (stream(), ["-i", "w=1x4x9"], "no input 'w'"),

@@ -237,14 +237,3 @@ def test_a_kernel_that_is_left_out_wrongly_is_refused_at_creation(workshop, monk
         done = workshop.run(feeds, expected, **cpu)
         assert done.returncode == 2
         assert b"create: a kernel was left out of this model" in done.stderr
-
-
-def test_a_function_that_is_left_out_wrongly_is_refused_at_creation(workshop, monkeypatch):
-    monkeypatch.setattr("drupe.compile.needs._algorithm", lambda step: "direct")
-    made, feeds = single("MatMul", [noise(5, 40), noise(40, 20)])
-    library = workshop.build(made, feeds, "--algorithm", "paired")
-    done = workshop.run(feeds, [noise(5, 20)])
-    assert done.returncode == 2
-    assert re.match(rb"create: paired_\w+ was left out of this model", done.stderr)
-    with pytest.raises(drupe.Unsupported, match="was left out"):
-        drupe.load(library)

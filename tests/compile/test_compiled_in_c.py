@@ -33,7 +33,7 @@ def test_two_models_and_libdrupe_in_one_sanitized_program(folder):
     archives = folder / "stream/libstream.a", folder / "pool/libpool.a", PREFIX / "lib/libdrupe.a"
     source, wraps = (
         Path(__file__).with_name("user.c"),
-        "-Wl,--wrap=malloc,--wrap=calloc,--wrap=mmap",
+        "-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc,--wrap=mmap",
     )
     flags = *SANITIZE.split(), "-Wall", "-Werror", wraps, "-pthread"
     run(*compiler(), *flags, *includes, source, *archives, "-lm", "-ldl", "-o", folder / "user")

@@ -62,7 +62,7 @@ def test_other_libraries_are_refused(library, tmp_path):
     for content, cause in (
         (LIBRARY.read_bytes(), "not one that drupe compile wrote"),
         (data[:-5000], "cut short"),
-        (data.replace(b'"version": 1', b'"version": 2'), "version 2"),
+        (data.replace(b'"version": 1', b'"version": 3'), "version 3"),
     ):
         path.write_bytes(content)
         with pytest.raises(drupe.Error, match=cause):

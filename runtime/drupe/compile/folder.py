@@ -5,7 +5,7 @@ import json
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,9 +14,12 @@ import jinja2
 from drupe_gen.library import C_FLAGS
 
 from ..errors import InvalidArgument
-from ..model.compiled import FORMAT, VERSION
+from ..model.compiled import FORMAT, ONE_PROGRAM, VERSION
+from ..model.model import Port
 from . import parts, text
-from .layout import ALIGNMENT, Layout
+from .coverage import Coverage
+from .inputs import Range
+from .layout import ALIGNMENT, CompiledPort, Layout
 from .needs import Needs
 from .source import Source
 from .specialize import Specializer
@@ -25,15 +28,10 @@ Files = dict[str, list[bytes]]  # each as its pieces, since the weights are larg
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _RECORD = ".drupe-files"  # lists what was written, which is all that a later run may replace
+_RECORD_VERSION = 1
 _EXPORTS = (
-    "create",
-    "run",
-    "run_list",
-    "destroy",
-    "set_num_threads",
-    "get_num_threads",
-    "last_error",
-    "description",
+    *("model", "tensor", "observer", "create", "destroy", "call", "begin", "finish", "watch"),
+    *("run", "run_list", "set_num_threads", "get_num_threads", "last_error", "description"),
 )
 _FLAGS = (
     *(flag for flag in C_FLAGS if not flag.startswith(("-W", "-O", "-fcf"))),
@@ -42,7 +40,7 @@ _FLAGS = (
 _LINK_FLAGS = ("-Wl,--gc-sections,-z,noexecstack,-z,nodelete",)
 # Files that create and plan, and the portable twins, are compiled for size.
 _SELDOM_RUN = re.compile(
-    r"driver/(twins|target|primitive|window|compiled)/"
+    r"driver/(twins|target|primitive|window|compiled)/|driver/model/(?!runner|sequence)"
     r"|.*(create|problem|choice|explain|plan|views|/(md|tags|equality|overlap|handles|chain))\.c"
 )
 
@@ -61,10 +59,13 @@ def check_name(name: str) -> None:
         raise InvalidArgument(f"the name {name!r} is taken by Drupe's own functions")
 
 
-def files_of(name: str, layout: Layout, specialize: bool = False) -> Files:
+def files_of(
+    name: str, coverage: Coverage, outputs: Sequence[Port], specialize: bool = False
+) -> tuple[Files, Layout]:
     specializer = Specializer()
     if specialize:
-        layout.steps = specializer.apply(layout.steps)
+        specializer.apply(each for found in coverage.attempts.values() for each in found)
+    layout = Layout(coverage, outputs)
     source, head = Source(name, layout), _description(name, layout)
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES),
@@ -76,25 +77,19 @@ def files_of(name: str, layout: Layout, specialize: bool = False) -> Files:
         f.__name__: f for f in (text.quoted, text.comment, text.string, text.wrapped)
     }
     templates.globals |= {"name": name, "flags": _FLAGS, "link_flags": _LINK_FLAGS}
-    templates.globals |= {
-        "source": source,
-        "weights_at": len(head),
-        "arena_bytes": layout.arena_bytes,
-    }
+    templates.globals |= {"source": source, "layout": layout, "weights_at": len(head)}
 
     def render(template: str, **more: object) -> str:
         return templates.get_template(f"{template}.j2").render(more)
 
     texts = {
         f"{name}.h": render("model.h"),
-        f"{name}.c": render("model.c", stems=specializer.stems.values()),
+        f"{name}.c": render("model.c", stems=[*specializer.stems.values()]),
     }
     texts |= specializer.listings()
     own = {f"compiled/{p.name}": p.read_text(encoding="utf-8") for p in _TEMPLATES.glob("*.[ch]")}
     code = re.sub(r'/\*.*?\*/|"[^"]*"', "", texts[f"{name}.c"])
-    roots = re.findall(
-        r"\b(?:drupe|compiled|specialized|DRUPE)_\w+|new_post_ops|note_status|\bMD\b", code
-    )
+    roots = re.findall(r"\b(?:drupe|compiled|make|DRUPE)_\w+", code)
     clashes = re.compile(rf"\b{name}_({'|'.join(_EXPORTS)})\b")
     for path, content in parts.select(Needs(layout.steps), own, roots).items():
         texts[path] = clashes.sub(r"\g<0>_in_driver", content)
@@ -108,19 +103,22 @@ def files_of(name: str, layout: Layout, specialize: bool = False) -> Files:
     texts |= {path: render(path, **lists) for path in ("Makefile", "CMakeLists.txt")}
     texts[".gitignore"] = f"/objects/\n/lib{name}.so\n/lib{name}.a\n"
     files = {path: [content.encode()] for path, content in texts.items()}
-    return files | {f"{name}.weights": [head, *layout.weights.blocks()]}
+    return files | {f"{name}.weights": [head, *layout.weights.blocks()]}, layout
 
 
 def _description(name: str, layout: Layout) -> bytes:
-    """What the weights' file starts with."""
+    """What the weights' file starts with. Its version is the first that can describe the model."""
+
+    def listed(port: CompiledPort) -> list[object]:
+        dims = port.dims and [dim[:2] if isinstance(dim, Range) else dim for dim in port.dims]
+        return [port.name, port.dtype.name, dims]
+
     described = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": ONE_PROGRAM if layout.is_fixed and len(layout.programs) == 1 else VERSION,
         "name": name,
-        **{
-            role: [[p.name, p.dtype.name, p.shape] for p in layout.ports if p.is_input == is_input]
-            for role, is_input in (("inputs", True), ("outputs", False))
-        },
+        "inputs": [*map(listed, layout.inputs)],
+        "outputs": [*map(listed, layout.outputs)],
         "steps": [[e.name, e.ops, e.kind, e.tensors, e.flops] for e in layout.events],
     }
     data = json.dumps(described).encode()
@@ -157,7 +155,7 @@ def write(files: Files, out: Path) -> None:
 
 
 def _record(paths: Iterable[str]) -> bytes:
-    return "".join(f"{line}\n" for line in (f"{FORMAT} {VERSION}", *sorted(paths))).encode()
+    return "".join(f"{line}\n" for line in (f"{FORMAT} {_RECORD_VERSION}", *sorted(paths))).encode()
 
 
 def _recorded(out: Path) -> set[str]:

@@ -1,40 +1,41 @@
-"""A model's one plan for fixed shapes: its steps, its inputs and outputs, and its weights."""
+"""What a compiled model holds: its programs in order, its inputs and outputs, and its weights."""
 
 import math
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
-
-import numpy as np
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from ..errors import Unsupported
-from ..graph.ir import Array
-from ..graph.plan import Plan
-from ..graph.schedule import Argument, Scheduled
-from ..graph.tensors import ARENA, FIRST_ARRAY
-from ..model.model import Model, Port
-from ..model.report import Event
+from ..graph.planning.exits import Handover
+from ..graph.planning.state import State
+from ..model.model import Port
+from ..model.report import Event, event_of
+from ..program.dims import Number
+from ..program.dtypes import Array, DType
+from ..program.records import FIRST_REGISTER, LEAST_NUMBER
+from ..program.steps import Step
+from .attempts import Attempt
+from .coverage import Coverage
+from .inputs import Range, check_dtype
 
 ALIGNMENT = 64
-C_TYPES = {
-    "float32": "float",
-    "float16": "uint16_t",
-    "bfloat16": "uint16_t",
-    "bool": "uint8_t",
-    **{name: f"{name}_t" for name in ("int64", "int32", "int8", "uint8")},
-}
 
 
 @dataclass(frozen=True)
-class FixedPort:
+class CompiledPort:
     name: str
-    dtype: np.dtype[np.generic]
-    shape: tuple[int, ...]
+    dtype: DType
+    dims: tuple[int | Range | None, ...] | None  # an output has None for whatever varies
     is_input: bool
     value: Array | None = None  # of an input that decides a shape or a branch
 
     @property
+    def is_fixed(self) -> bool:
+        return self.dims is not None and all(isinstance(dim, int) for dim in self.dims)
+
+    @property
     def count(self) -> int:
-        return math.prod(self.shape)
+        return math.prod(dim for dim in self.dims or () if isinstance(dim, int))
 
 
 class Weights:
@@ -42,90 +43,86 @@ class Weights:
 
     def __init__(self) -> None:
         self.size = 0
-        self._offsets: dict[bytes, int] = {}
+        self.offsets: list[int] = []
+        self._numbers: dict[bytes, int] = {}
 
-    def add(self, data: bytes) -> int:
-        if data not in self._offsets:
-            self._offsets[data] = self.size
+    def add(self, array: Array) -> int:
+        """Returns its index in `offsets`."""
+        if (data := array.tobytes()) not in self._numbers:
+            self._numbers[data] = len(self.offsets)
+            self.offsets.append(self.size)
             self.size += len(data) + -len(data) % ALIGNMENT
-        return self._offsets[data]
+        return self._numbers[data]
 
     def blocks(self) -> list[bytes]:
-        return [block for data in self._offsets for block in (data, bytes(-len(data) % ALIGNMENT))]
+        return [block for data in self._numbers for block in (data, bytes(-len(data) % ALIGNMENT))]
+
+
+@dataclass(eq=False)
+class CompiledProgram:
+    attempt: Attempt
+    point: int
+    next_point: int | None
+    first_step: int  # steps are numbered through all programs
+    constants: list[int]  # the index of each in the weights
 
 
 class Layout:
-    """`valued` names the inputs whose values, and not only whose shapes, were given."""
-
-    def __init__(self, model: Model, inputs: Mapping[str, Array], valued: Collection[str]) -> None:
-        for port in model.inputs:
-            _check_type(port, "input")
-        arrays = [np.array(port.accept(inputs[port.name]), order="C") for port in model.inputs]
-        plan, known = _whole_plan(model, arrays, valued)
-        self.ports = [
-            FixedPort(port.name, array.dtype, array.shape, True, array if index in known else None)
-            for index, (port, array) in enumerate(zip(model.inputs, arrays, strict=True))
+    def __init__(self, coverage: Coverage, outputs: Sequence[Port]) -> None:
+        self.coverage, self.weights = coverage, Weights()
+        self.programs: list[CompiledProgram] = []
+        self.steps: list[Step] = []
+        # A size that varies is "{N}" in these, for the Nth register of the step's program.
+        self.events: list[Event] = []
+        self.points = {state: index for index, state in enumerate(coverage.attempts)}
+        for attempts in coverage.attempts.values():
+            for attempt in sorted(attempts, key=lambda each: each.plan is None):
+                self._add(attempt)
+        self.inputs = [
+            CompiledPort(x.name, x.dtype, x.dims, True, x.value) for x in coverage.inputs
         ]
-        self._port_of = {FIRST_ARRAY + index: index for index in range(len(arrays))}
-        for port, index in zip(model.outputs, plan.keeps, strict=True):
-            shape, dtype, _ = plan.results[index - len(arrays)]
-            _check_type(port._replace(dtype=dtype), "output")
-            self._port_of[FIRST_ARRAY + index] = len(self.ports)
-            self.ports.append(FixedPort(port.name, dtype, shape, False))
-        self.steps: list[Scheduled] = plan.stretch.steps if plan.stretch else []
-        self.arena_bytes = plan.arena_size
-        self.weights = Weights()
-        events = plan.stretch.events([0.0] * len(self.steps)) if plan.stretch else []
-        # Without the implementation, which is for the CPU that runs it to choose.
-        self.events: list[Event] = [replace(e, kind=e.kind.split()[0]) for e in events]
+        self.outputs = [self._output(index, port) for index, port in enumerate(outputs)]
+        self.ports = self.inputs + self.outputs
+        self.is_fixed = all(port.is_fixed for port in self.ports)
 
-    def place(self, argument: Argument) -> tuple[str | int, int]:
-        """The region, as its name in C or as a port's index, and the offset in it."""
-        if argument.constant is None:
-            is_arena = argument.region == ARENA
-            return "ARENA" if is_arena else self._port_of[argument.region], argument.offset
-        assert argument.stored is not None
-        array, (dims, _, strides) = argument.constant.array, argument.stored
-        if strides is None:
-            return "PACKED", self.weights.add(array.tobytes())
-        elements = np.frombuffer(array.tobytes(), f"u{array.nbytes // math.prod(dims)}")
-        span = 1 + sum((dim - 1) * stride for dim, stride in zip(dims, strides, strict=True))
-        stored = np.zeros(span, elements.dtype)
-        steps = [stride * stored.itemsize for stride in strides]
-        np.lib.stride_tricks.as_strided(stored, dims, steps)[...] = elements.reshape(dims)
-        return "WEIGHTS", self.weights.add(stored.tobytes()) + argument.offset
+    def _add(self, attempt: Attempt) -> None:
+        plan, held = attempt.plan, attempt.program.constants
+        following = plan.following if plan else None
+        onward = None
+        if isinstance(following, State):
+            onward = self.points.setdefault(following, len(self.points))
+        constants = [self.weights.add(each.array) for each in held if each.array is not None]
+        point = self.points[attempt.state]
+        self.programs.append(CompiledProgram(attempt, point, onward, len(self.steps), constants))
+        if plan is None:
+            return
 
+        def shown(size: Number) -> Any:
+            field = plan.registers.number(size) if type(size) is not int else size
+            return f"{{{field - FIRST_REGISTER}}}" if field < LEAST_NUMBER else field
 
-def _check_type(port: Port, role: str) -> None:
-    if port.dtype is None or port.dtype.name not in C_TYPES:
-        raise Unsupported(
-            f"{role} {port.name!r} is {port.dtype or 'not a tensor'}, and a compiled model takes "
-            f"only tensors of {', '.join(C_TYPES)}"
-        )
+        self.steps += plan.steps
+        self.events += [event_of(step, step.KIND, 0.0, shown) for step in plan.steps]
 
+    def _output(self, index: int, port: Port) -> CompiledPort:
+        """Its dims are what all programs that end a call agree on."""
+        plans = (each.attempt.plan for each in self.programs)
+        ends = [p.following for p in plans if p and isinstance(p.following, Handover)]
+        forms: list[Any] = [end.given[index] for end in ends]
+        dtypes = [check_dtype("output", port.name, each.dtype, len(each.shape)) for each in forms]
+        if len(set(dtypes)) > 1:
+            raise Unsupported(f"the dtype of output {port.name!r} depends on the inputs")
+        if len({len(each.shape) for each in forms}) > 1:
+            return CompiledPort(port.name, dtypes[0], None, False)
+        dims = [
+            sizes[0] if type(sizes[0]) is int and len(set(sizes)) == 1 else None
+            for sizes in zip(*(each.shape for each in forms), strict=True)
+        ]
+        return CompiledPort(port.name, dtypes[0], self._with_declared(dims, port), False)
 
-def _whole_plan(
-    model: Model, arrays: list[Array], valued: Collection[str]
-) -> tuple[Plan, list[int]]:
-    """Also returns the inputs whose values it depends on. It is spared that if it can be."""
-    program = model.engine
-    plan = program.first_plan(arrays, [])
-    if _is_whole(plan):
-        return plan, []
-    deciding = program.deciding_inputs
-    known = [index for index in deciding if model.inputs[index].name in valued]
-    plan = program.first_plan(arrays, known) if known else plan
-    if _is_whole(plan):
-        return plan, known
-    if plan.fallback:
-        raise Unsupported(f"{plan.fallback} would run outside the library: {plan.reason}")
-    problem = f"what {plan.following.node} does depends on values that only a call gives"
-    for name in (model.inputs[index].name for index in deciding if index not in known):
-        raise Unsupported(
-            f"{problem}: fix input {name!r}, with --input {name}=NUMBER or {name}=FILE.npy"
-        )
-    raise Unsupported(f"{problem}, and a compiled model has one plan")
-
-
-def _is_whole(plan: Plan) -> bool:
-    return not plan.fallback and not plan.following.node
+    def _with_declared(self, dims: list[int | None], port: Port) -> tuple[int | None, ...]:
+        """If no input varies, the file is believed on computed sizes, such as a count of turns."""
+        if self.coverage.ranges or port.shape is None or len(port.shape) != len(dims):
+            return tuple(dims)
+        declared = (dim if isinstance(dim, int) and dim >= 0 else None for dim in port.shape)
+        return tuple(said if dim is None else dim for dim, said in zip(dims, declared, strict=True))

@@ -5,10 +5,10 @@ one matrix of weights. Only a convolution's rows at the borders differ: they see
 """
 
 import math
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,11 +16,14 @@ from drupe_gen.errors import GenError
 from drupe_gen.isa import ISAS
 from drupe_gen.toolkit import Eltwise, MatMul, generate
 
-from ..graph.constants import Constant
-from ..graph.ir import Array
-from ..graph.schedule import Argument, Scheduled
-from ..graph.steps import Call, Desc, Items, Struct, struct
-from .needs import options_of
+from ..program import steps
+from ..program.constants import Constant
+from ..program.dims import simplest, varies
+from ..program.dtypes import F32, Array
+from ..program.encoding import encode
+from ..program.registers import Registers
+from ..program.tensors import Buffer, Packed, Tensor
+from .attempts import Attempt
 
 PANEL_COLUMNS, BLOCK_ROWS = 64, 48
 # A larger product needs the general driver's blocking and prefetching.
@@ -45,18 +48,46 @@ class Product(NamedTuple):
     rows: list[Rows]
 
 
+@dataclass(eq=False, slots=True, kw_only=True)
+class Specialized(steps.Fusing):
+    """`make_specialized` in templates/specialized.c takes its fields."""
+
+    KIND = "specialized"
+
+    weights: Tensor
+    bias: Tensor | None
+    a_row: int
+    c_row: int
+    panel: int
+    groups: tuple[tuple[int, ...], ...]
+    general: steps.Product = field(repr=False)  # the step that it stands for
+
+    def parameters(self) -> Iterator[Any]:
+        return (each for each in steps.Fusing.parameters(self) if each.name != "general")
+
+    def flops(self) -> Any:
+        return self.general.flops()
+
+
 class Specializer:
     def __init__(self) -> None:
         self.stems: dict[MatMul, str] = {}  # of the kernels' names
 
-    def apply(self, steps: list[Scheduled]) -> list[Scheduled]:
-        """The smallest go first, since they gain the most."""
-        steps = steps.copy()
-        for index in sorted(range(len(steps)), key=lambda index: steps[index].flops):
+    def apply(self, attempts: Iterable[Attempt]) -> None:
+        """Rewrites their programs. The smallest products go first, since they gain the most."""
+        plans = {each: each.plan for each in attempts if each.plan}
+        found = [(plan.steps, *pair) for plan in plans.values() for pair in _small(plan.steps)]
+        for listed, index, step in sorted(found, key=lambda each: simplest(each[2].flops())):
             stems = self.stems.copy()
-            if (new := _specialized(steps[index], stems)) and len(stems) <= MOST_KERNELS:
-                steps[index], self.stems = new, stems
-        return steps
+            if (new := _specialized(step, stems)) and len(stems) <= MOST_KERNELS:
+                listed[index], self.stems = new, stems
+        for attempt, plan in plans.items():
+            plan.registers = Registers(attempt.planner.scope.space.guards)
+            leaving = attempt.planner.exit
+            handed = leaving.results, leaving.sizes.values, leaving.slots
+            attempt.program = plan.program = encode(
+                plan.registers, plan.steps, plan.schedule, *handed
+            )
 
     def listings(self) -> dict[str, str]:
         files = {}
@@ -68,65 +99,74 @@ class Specializer:
         return files
 
 
-def _specialized(step: Scheduled, stems: dict[MatMul, str]) -> Scheduled | None:
+def _small(listed: list[steps.Step]) -> Iterator[tuple[int, steps.Product]]:
+    """The products of f32 whose sizes do not vary, with their places."""
+    for index, step in enumerate(listed):
+        if not isinstance(step, steps.Conv | steps.MatMul) or not isinstance(step.weights, Packed):
+            continue
+        tensors = step.read() + step.written()
+        sizes = [size for x in tensors for size in x.shape + x.strides]
+        sizes += step.before + step.after if isinstance(step, steps.Conv) else ()
+        is_f32 = all(each.dtype == F32 for _, each in step.tensors())
+        if is_f32 and not any(map(varies, sizes)) and 0 < step.flops() <= 2 * MOST_TERMS:
+            yield index, step
+
+
+def _specialized(step: steps.Product, stems: dict[MatMul, str]) -> Specialized | None:
     """It adds the kernels that it needs to `stems`."""
-    arguments = {argument.name: argument for argument in step.arguments}
-    is_f32 = all(argument.desc.dtype == "f32" for argument in step.arguments)
-    if not (0 < step.flops <= 2 * MOST_TERMS and is_f32 and "weights" in arguments):
-        return None
-    product, post_ops = _product(step, arguments), _post_ops(step, arguments)
+    product, post_ops = _product(step), _post_ops(step)
     if product is None or post_ops is None:
         return None
-    epilogue = ("bias",) * ("bias" in arguments) + tuple(post_ops.steps)
     try:
-        groups = tuple(_groups(product, epilogue, stems))
+        groups = tuple(_groups(product, ("bias",) * bool(step.bias) + post_ops, stems))
     except GenError:  # a size beyond the toolkit's
         return None
     panels = np.split(product.b, range(PANEL_COLUMNS, product.b.shape[1], PANEL_COLUMNS), axis=1)
-    packed = np.concatenate([panel.ravel() for panel in panels])
-    desc = Desc(packed.shape, "f32", (1,))
-    arguments["weights"] = Argument("weights", desc, 0, 0, Constant(packed), desc)
-    described = struct(
-        "specialized_product",
+    packed = Constant(np.concatenate([panel.ravel() for panel in panels]))
+    return Specialized(
+        step.src,
+        step.dst,
+        origins=step.origins,
+        post_ops=step.post_ops,
+        weights=Tensor.dense(packed.shape, F32, None, Buffer("stored", 0, (packed, (0,)))),
+        bias=step.bias,
         a_row=product.a_row,
         c_row=product.c_row,
         panel=len(product.b) * PANEL_COLUMNS,
-        bias=int("bias" in arguments),
-        addend=post_ops.addend,
-        group_count=len(groups),
-        groups=Items("specialized_blocks", groups),
-        post_op_count=len(post_ops.steps),
-        post_ops=Items("specialized_post_op", tuple(map(_in_c, post_ops.steps)))
-        if post_ops.steps
-        else None,
-    )
-    return step._replace(
-        call=Call("specialized_create", (described,)), arguments=tuple(arguments.values())
+        groups=groups,
+        general=step,
     )
 
 
-def _product(step: Scheduled, arguments: dict[str, Argument]) -> Product | None:
-    src, weights, dst = (arguments[name] for name in ("src", "weights", "dst"))
-    if weights.constant is None or weights.desc.strides is not None:
-        return None
-    w, options = weights.constant.array.reshape(weights.desc.dims), options_of(step)
-    if step.call.function == "drupe_matmul_create":
+class Desc(NamedTuple):
+    dims: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    @classmethod
+    def of(cls, x: Tensor) -> "Desc":
+        return cls(tuple(map(simplest, x.shape)), tuple(map(simplest, x.strides)))
+
+
+def _product(step: steps.Product) -> Product | None:
+    assert isinstance(step.weights, Packed)
+    src, dst = Desc.of(step.src), Desc.of(step.dst)
+    w = step.weights.constant.array.reshape(step.weights.shape)
+    if not isinstance(step, steps.Conv):
         is_shared = math.prod(w.shape[:-2]) == 1
-        return _pointwise(src.desc, w.reshape(w.shape[-2:]), dst.desc, -1) if is_shared else None
-    if "conv_forward" not in step.call.function or w.ndim != len(src.desc.dims):
+        return _pointwise(src, w.reshape(w.shape[-2:]), dst, -1) if is_shared else None
+    if step.has_groups:
         return None
     b = np.moveaxis(w, (1, 0), (-2, -1)).reshape(-1, len(w))
-    is_padded = any(options["padding_before"] + options["padding_after"])
-    if len(b) == w.shape[1] and src.desc.dims[2:] == dst.desc.dims[2:] and not is_padded:
-        return _pointwise(src.desc, b, dst.desc, 1)
-    if w.ndim == 3 and options["dilation"] == (1,):
-        return _windows(src.desc, b, dst.desc, options["stride"][0], options["padding_before"][0])
+    if len(b) == w.shape[1] and src.dims[2:] == dst.dims[2:] and not any(step.before + step.after):
+        return _pointwise(src, b, dst, 1)
+    if w.ndim == 3 and step.dilation == (1,):
+        return _windows(src, b, dst, step.stride[0], simplest(step.before[0]))
     return None
 
 
 def _row_stride(desc: Desc, column_axis: int) -> int | None:
     """If the other axes make one run of rows, each of them contiguous."""
-    axes = list(zip(desc.dims, desc.strides or (), strict=True))
+    axes = list(zip(desc.dims, desc.strides, strict=True))
     columns, step = axes.pop(column_axis)
     axes = [axis for axis in axes if axis[0] > 1]
     nested = all(outer == size * inner for (_, outer), (size, inner) in pairwise(axes))
@@ -161,40 +201,26 @@ def _windows(src: Desc, b: Array, dst: Desc, stride: int, padding: int) -> Produ
     return Product(b, stride * channels, c_row, rows)
 
 
-class PostOps(NamedTuple):
-    steps: list[Eltwise | str]
-    addend: str | int  # its argument, in C
-
-
-def _post_ops(step: Scheduled, arguments: dict[str, Argument]) -> PostOps | None:
-    steps: list[Eltwise | str] = []
-    addend: str | int = 0
-    chain = options_of(step).get("post_ops")
-    for index, (function, given) in enumerate(chain.calls if chain else ()):
-        if function == "drupe_post_ops_add_eltwise":
-            steps.append(
-                Eltwise(given[0].removeprefix("DRUPE_ELTWISE_").lower(), *map(float, given[1:]))
-            )
+def _post_ops(step: steps.Product) -> tuple[Eltwise | str, ...] | None:
+    """As the toolkit names them. It has functions, and one addend that is laid out like dst."""
+    found: list[Eltwise | str] = []
+    for each in step.post_ops:
+        if isinstance(each, steps.PostFunction):
+            found.append(Eltwise(each.kind, float(each.alpha), float(each.beta)))
             continue
-        if addend:
+        is_addend = isinstance(each, steps.PostSum) or (
+            isinstance(each, steps.PostOperand)
+            and each.kind == "add"
+            and _placed(each.src) == _placed(step.dst)
+        )
+        if not is_addend or "sum" in found:
             return None
-        if function == "drupe_post_ops_add_sum" and given == (1.0,):
-            addend = "DRUPE_ARG_DST"
-        elif given == ("DRUPE_BINARY_ADD", arguments["dst"].desc):
-            addend = f"DRUPE_ARG_POST_SRC + {index}"
-        else:
-            return None
-        steps.append("sum")
-    return PostOps(steps, addend)
+        found.append("sum")
+    return tuple(found)
 
 
-def _in_c(step: Eltwise | str) -> Struct:
-    if isinstance(step, str):
-        return struct("specialized_post_op", kind="ADD_ADDEND")
-    alpha, beta = step.parameters
-    return struct(
-        "specialized_post_op", kind=f"DRUPE_ELTWISE_{step.kind.upper()}", alpha=alpha, beta=beta
-    )
+def _placed(x: Tensor) -> list[tuple[int, int]]:
+    return [(dim, stride * (dim > 1)) for dim, stride in zip(*Desc.of(x), strict=True)]
 
 
 def _cuts(total: int, size: int) -> Iterator[tuple[int, int, int]]:
@@ -205,7 +231,8 @@ def _cuts(total: int, size: int) -> Iterator[tuple[int, int, int]]:
 
 def _groups(
     p: Product, epilogue: tuple[Eltwise | str, ...], stems: dict[MatMul, str]
-) -> Iterator[Struct]:
+) -> Iterator[tuple[int, ...]]:
+    """The members of each specialized_blocks, with its kernel's number first."""
     for rows in p.rows:
         # A height that divides the rows saves a kernel.
         even = (n for n in range(2 * BLOCK_ROWS, BLOCK_ROWS // 2 - 1, -6) if rows.height % n == 0)
@@ -216,17 +243,7 @@ def _groups(
                 spec = MatMul(
                     m=m, n=n, k=rows.k, isa="avx2", lda=lda, ldc=ldc, epilogue=epilogue
                 ).checked()
-                stem = stems.setdefault(spec, f"product_{len(stems) + 1}_{m}x{n}x{rows.k}")
-                yield struct(
-                    "specialized_blocks",
-                    kernels=f"KERNELS({stem})",
-                    rows=m,
-                    columns=n,
-                    k=rows.k,
-                    down=down,
-                    across=across,
-                    a=rows.a + row * p.a_row,
-                    b=column * len(p.b) + rows.first * n,
-                    c=rows.c + row * p.c_row,
-                    column=column,
-                )
+                stems.setdefault(spec, f"product_{len(stems) + 1}_{m}x{n}x{rows.k}")
+                a, c = rows.a + row * p.a_row, rows.c + row * p.c_row
+                b = column * len(p.b) + rows.first * n
+                yield [*stems].index(spec), m, n, rows.k, down, across, a, b, c, column

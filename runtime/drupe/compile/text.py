@@ -39,8 +39,6 @@ def identifier(name: str, taken: Container[str], otherwise: str) -> str:
 
 def wrapped(code: str, indent: int) -> str:
     """Broken after commas. The code must hold no string with a comma and a space in it."""
-    glued = re.sub(
-        r"\b(ARG|INTS)\([^()]*\)|(?<!,) ", lambda found: found[0].replace(" ", "\0"), code
-    )
+    glued = re.sub(r"\b(ARG|AT)\([^()]*\)|(?<!,) ", lambda found: found[0].replace(" ", "\0"), code)
     lines = textwrap.wrap(glued, 100 - indent, break_long_words=False, break_on_hyphens=False)
     return f"\n{' ' * indent}".join(lines).replace("\0", " ")

@@ -8,7 +8,7 @@ import re
 import struct
 import tempfile
 from pathlib import Path
-from typing import Any, TypeGuard, cast
+from typing import Any, ClassVar, TypeGuard, cast
 
 import numpy as np
 
@@ -18,16 +18,12 @@ from .engine import Engine
 from .model import Model, Port
 from .report import Event
 
-FORMAT, VERSION = "drupe-compiled-model", 1
+FORMAT, VERSION = "drupe-compiled-model", 2
+ONE_PROGRAM = 1  # the version of a model whose shapes and steps are all fixed
 _MARK = json.dumps({"format": FORMAT})[:-1].encode()
 _EXCEPTIONS = {1: InvalidArgument, 2: Unsupported, 3: MemoryError}
-_FUNCTIONS = {
-    "create": "int (*)(void **)",
-    "run_list": "int (*)(void *, void **, double *)",
-    "destroy": "void (*)(void *)",
-    "set_num_threads": "int (*)(int)",
-    "last_error": "const char *(*)(void)",
-}
+_TENSOR_WORDS = 14  # a NAME_tensor, as int64s: its data, its rank and its dims
+_OBSERVER = "void (*)(void *, int, double, const int64_t *)"
 _BYTES = ffi.typeof("char[]")
 
 
@@ -39,38 +35,76 @@ def is_library(source: object) -> TypeGuard[str | os.PathLike[str]]:
 
 
 class CompiledModel(Model):
-    """Its shapes are fixed. It has threads of its own, as many as `drupe.get_num_threads()`."""
+    """It has threads of its own, as many as `drupe.get_num_threads()`."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        library = _Library(Path(path))
+        described = _read_description(Path(path))
+        kind = _OneProgram if described["version"] == ONE_PROGRAM else _AnyPrograms
+        library = kind(Path(path), described)
         self._set_ports(library.inputs, [], library.outputs)
         self.engine = cast(Engine, library)
+
+
+def _port(name: str, dtype: str, dims: list[Any] | None) -> Port:
+    """A range is a dim that varies, named as on the command line."""
+    shape = ("{}..{}".format(*dim) if isinstance(dim, list) else dim for dim in dims or ())
+    return Port(name, np.dtype(dtype), None if dims is None else tuple(shape))
 
 
 class _Library:
     """It stands where a model has its Engine."""
 
-    def __init__(self, path: Path) -> None:
-        described = _read_description(path)
+    FUNCTIONS: ClassVar[dict[str, str]] = {
+        "create": "int (*)(void **)",
+        "destroy": "void (*)(void *)",
+        "set_num_threads": "int (*)(int)",
+        "last_error": "const char *(*)(void)",
+    }
+
+    def __init__(self, path: Path, described: dict[str, Any]) -> None:
         self.inputs, self.outputs = (
-            [Port(name, np.dtype(dtype), tuple(shape)) for name, dtype, shape in described[role]]
-            for role in ("inputs", "outputs")
+            [_port(*each) for each in described[role]] for role in ("inputs", "outputs")
         )
         self._steps = described["steps"]
-        self._allocations: list[Any] = [(port.shape, port.dtype) for port in self.outputs]
-        self._functions = _open(path, described["name"])
-        self._run, self._threads = self._functions["run_list"], 0
+        self._functions = _open(path, described["name"], self.FUNCTIONS)
+        self._threads = 0
         self._idle = [self._new_instance()]
 
-    def run(self, inputs: list[Any], seconds: Any = ffi.NULL) -> list[Any]:
+    def _take_instance(self) -> Any:
+        """The caller appends it to `_idle` again."""
         if (threads := lib.drupe_get_num_threads()) != self._threads:
             self._functions["set_num_threads"](threads)
             self._threads = threads
-        outputs = [np.empty(shape, dtype) for shape, dtype in self._allocations]
         try:
-            instance = self._idle.pop()
+            return self._idle.pop()
         except IndexError:
-            instance = self._new_instance()
+            return self._new_instance()
+
+    def _new_instance(self) -> Any:
+        out = ffi.new("void **")
+        if status := self._functions["create"](out):
+            self._fail(status)
+        return ffi.gc(out[0], self._functions["destroy"])
+
+    def _fail(self, status: int) -> None:
+        message = ffi.string(self._functions["last_error"]()).decode(errors="replace")
+        if step := re.match(r"step (\d+)", message):
+            name, ops, *_ = self._steps[int(step[1])]
+            message = f"{ops[0]} {name!r}{message[step.end() :]}"
+        raise _EXCEPTIONS.get(status, Error)(message)
+
+
+class _OneProgram(_Library):
+    FUNCTIONS = _Library.FUNCTIONS | {"run_list": "int (*)(void *, void **, double *)"}
+
+    def __init__(self, path: Path, described: dict[str, Any]) -> None:
+        super().__init__(path, described)
+        self._allocations: list[Any] = [(port.shape, port.dtype) for port in self.outputs]
+        self._run = self._functions["run_list"]
+
+    def run(self, inputs: list[Any], seconds: Any = ffi.NULL) -> list[Any]:
+        outputs = [np.empty(shape, dtype) for shape, dtype in self._allocations]
+        instance = self._take_instance()
         try:
             if status := self._run(instance, [*map(_pointer, inputs + outputs)], seconds):
                 self._fail(status)
@@ -86,18 +120,64 @@ class _Library:
             for (name, ops, kind, tensors, flops), time in zip(self._steps, seconds, strict=True)
         ]
 
-    def _new_instance(self) -> Any:
-        out = ffi.new("void **")
-        if status := self._functions["create"](out):
-            self._fail(status)
-        return ffi.gc(out[0], self._functions["destroy"])
 
-    def _fail(self, status: int) -> None:
-        message = ffi.string(self._functions["last_error"]()).decode(errors="replace")
-        if step := re.match(r"step (\d+)", message):
-            name, ops, *_ = self._steps[int(step[1])]
-            message = f"{ops[0]} {name!r}{message[step.end() :]}"
-        raise _EXCEPTIONS.get(status, Error)(message)
+class _Tensors:
+    """An array of NAME_tensor, whose members are set through flat views."""
+
+    def __init__(self, count: int) -> None:
+        self.words = ffi.new("int64_t[]", count * _TENSOR_WORDS)
+        self.data = ffi.cast("void **", self.words)
+        self.starts = range(0, count * _TENSOR_WORDS, _TENSOR_WORDS)
+        self.shapes: list[Any] = [None] * count  # that have been set
+
+
+class _AnyPrograms(_Library):
+    FUNCTIONS = _Library.FUNCTIONS | {
+        "begin": "int (*)(void *, int64_t *, int64_t *)",
+        "finish": "int (*)(void *, int64_t *)",
+        "watch": f"void (*)(void *, {_OBSERVER}, void *)",
+    }
+
+    def _new_instance(self) -> Any:
+        return super()._new_instance(), _Tensors(len(self.inputs)), _Tensors(len(self.outputs))
+
+    def run(self, inputs: list[Any], observer: Any = None) -> list[Any]:
+        instance = model, given, wanted = self._take_instance()
+        functions, outputs, pointers = self._functions, [], [*map(_pointer, inputs)]
+        try:
+            if observer:
+                functions["watch"](model, observer, ffi.NULL)
+            for index, at in enumerate(given.starts):
+                given.data[at] = pointers[index]
+                if (shape := inputs[index].shape) != given.shapes[index]:
+                    given.words[at + 1 : at + 2 + len(shape)] = len(shape), *shape
+                    given.shapes[index] = shape
+            if status := functions["begin"](model, given.words, words := wanted.words):
+                self._fail(status)
+            for at, port in zip(wanted.starts, self.outputs):  # noqa: B905
+                rank = words[at + 1] & 0xFF  # an int, and then padding
+                outputs.append(array := np.empty(ffi.unpack(words + at + 2, rank), port.dtype))
+                wanted.data[at] = _pointer(array)
+            if status := functions["finish"](model, words):
+                self._fail(status)
+        finally:
+            if observer:
+                functions["watch"](model, ffi.NULL, ffi.NULL)
+            self._idle.append(instance)
+        return outputs
+
+    def trace(self, inputs: list[Any]) -> list[Event]:
+        events = []
+
+        def observe(context: Any, step: int, seconds: float, sizes: Any) -> None:
+            def filled(text: object) -> str:
+                return re.sub(r"\{(\d+)\}", lambda found: str(sizes[int(found[1])]), str(text))
+
+            name, ops, kind, tensors, flops = self._steps[step]
+            events.append(Event(name, (*ops,), kind, filled(tensors), seconds, int(filled(flops))))
+
+        self.run(inputs, ffi.callback(_OBSERVER, observe))
+        return events
 
 
 def _pointer(array: Any) -> Any:
@@ -124,9 +204,9 @@ def _read_description(path: Path) -> dict[str, Any]:
             described: dict[str, Any] = json.loads(data[start : data.find(b"\0", start)])
         except ValueError as error:
             raise InvalidArgument(f"{path} is damaged: {error}") from None
-    if described.get("version") != VERSION:
+    if described.get("version") not in (ONE_PROGRAM, VERSION):
         raise Unsupported(
-            f"{path} has version {described.get('version')!r}, and this Drupe reads {VERSION}"
+            f"{path} has version {described.get('version')!r}, and this Drupe reads up to {VERSION}"
         )
     return described
 
@@ -137,17 +217,17 @@ def _is_cut_short(elf: mmap.mmap) -> bool:
     return bool(offset + entry_bytes * count > len(elf))
 
 
-def _open(path: Path, model: str) -> dict[str, Any]:
+def _open(path: Path, model: str, types: dict[str, str]) -> dict[str, Any]:
     """By a new name each time, since the loader would answer an old one with the old library."""
     with tempfile.TemporaryDirectory() as folder:
         link = Path(folder, path.name)
         link.symlink_to(path.absolute())
         try:
             loaded = ctypes.CDLL(str(link))
-            found = {name: loaded[f"{model}_{name}"] for name in _FUNCTIONS}
+            found = {name: loaded[f"{model}_{name}"] for name in types}
         except (OSError, AttributeError) as error:
             raise InvalidArgument(str(error).replace(str(link), str(path))) from None
     return {
-        name: ffi.cast(_FUNCTIONS[name], ctypes.cast(function, ctypes.c_void_p).value)
+        name: ffi.cast(types[name], ctypes.cast(function, ctypes.c_void_p).value)
         for name, function in found.items()
     }

@@ -5,13 +5,32 @@
 #include "primitive/primitive.h"
 #include "threads/threads.h"
 
+/* Blocks of one shape: `down` of them in each of `across` panels. */
+typedef struct {
+    int64_t kernel, rows, columns, k, down, across;
+    int64_t a, b, c, column; /* where the first block starts */
+} specialized_blocks;
+
+enum { ADD_ADDEND = -1 };
+
+typedef struct {
+    int kind; /* a drupe_eltwise, or ADD_ADDEND */
+    float alpha, beta;
+} specialized_post_op;
+
+typedef struct {
+    int64_t a_row, c_row, panel;
+    int addend; /* its argument, or 0 */
+    int post_op_count;
+    specialized_post_op post_ops[DRUPE_MAX_POST_OPS];
+} specialized_product;
+
 typedef struct {
     drupe_primitive base;
     specialized_product product;
-    int isa; /* an index of `kernels`, or -1 for portable C */
+    int isa; /* an index of specialized_kernels, or -1 for portable C */
     int64_t block_count;
     double cycles;
-    specialized_post_op post_ops[DRUPE_MAX_POST_OPS];
     specialized_blocks groups[];
 } specialized;
 
@@ -31,7 +50,7 @@ static void multiply_portably(const specialized *self, const specialized_blocks 
             for (int j = 0; j < shape->columns; j++)
                 sums[j] += a[k] * args->b[k * shape->columns + j];
         for (int i = 0; i < self->product.post_op_count; i++) {
-            const specialized_post_op *op = &self->post_ops[i];
+            const specialized_post_op *op = &self->product.post_ops[i];
             eltwise_args whole = {.data = sums,
                                   .rows = 1,
                                   .columns = shape->columns,
@@ -55,11 +74,11 @@ static void multiply_block(const job *work, const specialized_blocks *shape, int
         .a = data[DRUPE_ARG_SRC] + shape->a + row * p->a_row,
         .b = data[DRUPE_ARG_WEIGHTS] + shape->b + across * p->panel,
         .c = data[DRUPE_ARG_DST] + c,
-        .bias = p->bias ? data[DRUPE_ARG_BIAS] + column : NULL,
+        .bias = data[DRUPE_ARG_BIAS] ? data[DRUPE_ARG_BIAS] + column : NULL,
         .addend = p->addend ? data[p->addend] + c : NULL,
     };
     if (work->self->isa < 0) multiply_portably(work->self, shape, &args);
-    else shape->kernels[work->self->isa](&args);
+    else specialized_kernels[shape->kernel][work->self->isa](&args);
 }
 
 static void multiply_share(void *context, const worker *me) {
@@ -86,27 +105,43 @@ static void describe(const drupe_primitive *base, text *out) {
     text_add(out, "in %lld blocks", (long long)((const specialized *)base)->block_count);
 }
 
-drupe_status specialized_create(drupe_primitive **out, const specialized_product *product) {
+static void take_epilogue(drupe_recipe *r, specialized_product *product) {
+    product->post_op_count = take_number(r);
+    for (int i = 0; i < product->post_op_count; i++) {
+        specialized_post_op *op = &product->post_ops[i];
+        int type = take_number(r);
+        if (type != DRUPE_POST_SUM) {
+            op->kind = take_number(r);
+            op->alpha = take_float(r);
+            op->beta = take_float(r);
+        }
+        if (type == DRUPE_POST_FUNCTION) continue;
+        op->kind = ADD_ADDEND;
+        product->addend = type == DRUPE_POST_SUM ? DRUPE_ARG_DST : DRUPE_ARG_POST_SRC + i;
+    }
+}
+
+drupe_status make_specialized(drupe_primitive **out, drupe_recipe *r) {
     static const primitive_class class = {"specialized", run, describe, describe};
-    size_t group_bytes = product->group_count * sizeof *product->groups;
-    TRY(primitive_new(out, &class, sizeof(specialized) + group_bytes, 5));
+    specialized_product product = {0};
+    take_epilogue(r, &product);
+    product.a_row = take_number(r);
+    product.c_row = take_number(r);
+    product.panel = take_number(r);
+    int count = take_number(r);
+    TRY(primitive_new(out, &class, sizeof(specialized) + count * sizeof(specialized_blocks), 5));
     specialized *self = (specialized *)*out;
     const backend *kernels = self->base.backend;
-    self->product = *product;
+    self->product = product;
     self->isa = !strcmp(kernels->isa, "portable") ? -1 : !strcmp(kernels->isa, "avx512");
-    memcpy(self->groups, product->groups, group_bytes);
-    for (int i = 0; i < product->post_op_count; i++) self->post_ops[i] = product->post_ops[i];
-    for (const specialized_blocks *g = self->groups; g < self->groups + product->group_count; g++) {
+    for (specialized_blocks *g = self->groups; g < self->groups + count; g++) {
+        memcpy(g, take_list(r, NULL), sizeof *g);
         self->block_count += g->down * g->across;
         self->cycles +=
             0.5 * g->down * g->across * g->rows * g->k * div_up(g->columns, kernels->lanes);
     }
-    /* Only a sequence runs it, which reads no descriptors. */
-    const drupe_md none = {0};
-    primitive_add_arg(*out, DRUPE_ARG_SRC, ARG_INPUT, &none);
-    primitive_add_arg(*out, DRUPE_ARG_WEIGHTS, ARG_INPUT, &none);
-    primitive_add_arg(*out, DRUPE_ARG_DST, ARG_OUTPUT, &none);
-    if (product->bias) primitive_add_arg(*out, DRUPE_ARG_BIAS, ARG_INPUT, &none);
-    if (product->addend > DRUPE_ARG_DST) primitive_add_arg(*out, product->addend, ARG_INPUT, &none);
+    for (int id = 0; id < ARG_IDS; id++)
+        if (r->args[id])
+            primitive_add_arg(*out, id, id == DRUPE_ARG_DST ? ARG_OUTPUT : ARG_INPUT, r->args[id]);
     return DRUPE_OK;
 }

@@ -96,6 +96,7 @@ class Flow:
     lives: dict[Value, _Life] = field(default_factory=dict)
     # Values that a shape, a branch or a single index follows from: best had as numbers.
     deciding: set[Value] = field(default_factory=set)
+    shaping: set[Value] = field(default_factory=set)  # the same, but for the indices
     of_sizes: set[Node] = field(default_factory=set)  # those that read no activation, at any remove
 
     def is_alive(self, value: Value, place: int) -> bool:
@@ -108,7 +109,8 @@ def flow_of(graph: Graph) -> Flow:
     layout.write(graph.inputs, -1)
     layout.add_nodes(graph)
     layout.add(End(graph.outputs), graph.outputs, [])
-    _find_deciding(layout.flow, layout.sources)
+    _add_sources(layout.flow.deciding, layout.sources)
+    _add_sources(layout.flow.shaping, layout.sources)
     return layout.flow
 
 
@@ -133,9 +135,9 @@ class _Layout:
     def add_nodes(self, graph: Graph) -> None:
         for node in graph.nodes:
             record = record_of(node)
-            for index in record.deciding + record.picking:
-                if value := node.input(index):
-                    self.flow.deciding.add(value)
+            shaping = [*filter(None, map(node.input, record.deciding))]
+            self.flow.shaping.update(shaping)
+            self.flow.deciding.update(shaping, filter(None, map(node.input, record.picking)))
             if node.op == "If":
                 self._add_if(node)
             elif node.op == "Loop":
@@ -206,10 +208,10 @@ class _Layout:
         self._link(loop.carried[1:], node.outputs)
 
 
-def _find_deciding(flow: Flow, sources: dict[Value, list[Value]]) -> None:
-    pending = list(flow.deciding)
+def _add_sources(values: set[Value], sources: dict[Value, list[Value]]) -> None:
+    pending = list(values)
     while pending:
         for source in sources.get(pending.pop(), ()):
-            if source not in flow.deciding:
-                flow.deciding.add(source)
+            if source not in values:
+                values.add(source)
                 pending.append(source)

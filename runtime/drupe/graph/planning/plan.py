@@ -8,7 +8,7 @@ from ...program.encoding import encode
 from ...program.fusions import fused
 from ...program.records import Program
 from ...program.registers import Registers
-from ...program.schedule import schedule
+from ...program.schedule import Schedule, schedule
 from ...program.steps import Step
 from ...program.tensors import Tensor
 from ..ir import Node
@@ -22,6 +22,7 @@ from .state import State
 class Plan:
     program: Program
     steps: list[Step]
+    schedule: Schedule
     results: list[Tensor]  # whose memory the host provides
     following: State | Handover
     registers: Registers
@@ -40,7 +41,7 @@ def make_plan(
     registers, leaving = Registers(planner.scope.space.guards), planner.exit
     lives = schedule(steps, "in_place" not in without)
     program = encode(registers, steps, lives, leaving.results, leaving.sizes.values, leaving.slots)
-    return Plan(program, steps, leaving.results, following, registers, planner.refused)
+    return Plan(program, steps, lives, leaving.results, following, registers, planner.refused)
 
 
 def after_refusal(plan: Plan, step: int, reason: str) -> dict[Node, str | None]:

@@ -1,0 +1,102 @@
+"""Plans one program at sizes that were made up, and tries whether the library can bind it."""
+
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import settings
+from .._library import check, ffi, lib
+from ..errors import InvalidArgument, Unsupported
+from ..graph.ir import Node
+from ..graph.planning.exits import Handover
+from ..graph.planning.plan import Plan, after_refusal, make_plan
+from ..graph.planning.planner import Planner, Subject
+from ..graph.planning.scope import Example
+from ..graph.planning.state import State
+from ..program.dtypes import DType
+from ..program.encoding import encode
+from ..program.records import Program
+from ..program.registers import Registers
+from ..program.schedule import schedule
+
+_MOST_TRIED = 1 << 20  # no program is bound at a larger size, which might not fit in memory
+
+
+@dataclass(eq=False)
+class Attempt:
+    """What the model does wherever the program's guards hold.
+
+    With no plan it cannot go on, and the program has nothing but those guards.
+    """
+
+    state: State
+    program: Program
+    planner: Planner
+    plan: Plan | None = None
+    error: Exception | None = None
+    node: Node | None = None  # that the error is about
+
+
+def attempt(
+    subject: Subject,
+    state: State,
+    sizes: Sequence[int | float],
+    read: Callable[[DType, int, int], int | float],
+) -> Attempt:
+    """`sizes` and `read` are as in an Example."""
+    elements: dict[tuple[int, int], Any] = {}
+
+    def noting(dtype: DType, slot: int, offset: int) -> int | float:
+        elements[slot, offset] = np.array(value := read(dtype, slot, offset), dtype)
+        return value
+
+    refused: dict[Node, str | None] = {}
+    while True:
+        planner = Planner(subject, refused)
+        try:
+            plan = make_plan(planner, state, Example(sizes, noting), frozenset())
+            if isinstance(plan.following, Handover) and (node := plan.following.node):
+                raise Unsupported(f"{node} would run outside the library: {plan.following.reason}")
+            if not (refusal := _refusal(plan.program, state, sizes, elements)):
+                return Attempt(state, plan.program, planner, plan)
+            planner.b.origin = plan.steps[refusal[0]].origins[0]
+            refused = after_refusal(plan, *refusal)
+        except (InvalidArgument, Unsupported, OverflowError) as error:
+            guards = Registers(planner.scope.space.guards)
+            program = encode(guards, [], schedule([], False), [], [], [])
+            return Attempt(state, program, planner, None, error, getattr(planner.b, "origin", None))
+
+
+def _refusal(
+    program: Program,
+    state: State,
+    sizes: Sequence[int | float],
+    elements: dict[tuple[int, int], Any],
+) -> tuple[int, str] | None:
+    """The step for which the library has no primitive at these sizes, and why."""
+    offsets = [offset for _, offset in elements]
+    if any(abs(float(size)) > _MOST_TRIED for size in (*sizes, *offsets, *elements.values())):
+        return None
+    slots = np.zeros((state.slot_count, max(offsets, default=0) // 8 + 1), np.int64).view(np.uint8)
+    for (slot, offset), element in elements.items():
+        slots[slot, offset : offset + element.itemsize] = element.reshape(1).view(np.uint8)
+    bits = [struct.unpack("q", struct.pack("d", n))[0] if type(n) is float else n for n in sizes]
+    words = ffi.from_buffer("drupe_word[]", program.words())
+    constants = ffi.new("drupe_constant *[]", [held.handle for held in program.constants])
+    given = ffi.new("drupe_program *", (0, len(words), words, lib.drupe_makers(), constants))
+    out = ffi.new("drupe_runner **")
+    with ffi.gc(ffi.new("drupe_point *"), lib.drupe_point_clear) as point:
+        check(lib.drupe_point_add(point, given))
+        check(lib.drupe_runner_create(out, 0))
+        with ffi.gc(out[0], lib.drupe_runner_destroy) as runner:
+            runner.binding_only = True
+            memory = [(ffi.from_buffer(row), 0) for row in slots]
+            pause = lib.drupe_runner_enter(runner, point, len(bits), bits, len(memory), memory)
+            if pause != lib.DRUPE_PAUSE_REFUSED:
+                return None
+            reason = ffi.string(lib.drupe_last_error()).decode(errors="replace")
+            settings.machine_info()  # a bad setting is no fault of the model's
+            return runner.step, reason

@@ -1,0 +1,283 @@
+"""A program's guards as conditions on variables, and a search for sizes that meet some of them.
+
+The search is branch and bound. It works out each condition's bounds on many boxes of sizes at once,
+drops the boxes in which one cannot hold, and halves the others, down to single points if need be.
+"""
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import lru_cache, reduce
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ..model.executable import real_of
+from ..program.records import FIRST_REGISTER, LEAST_NUMBER, Record
+
+# No search goes further. It is beyond any dim, and doubles are exact up to there.
+FARTHEST = 2**41
+_ONE, _LARGEST_F32 = 0x3F800000, 0x7F7FFFFF  # their bits
+_LOADED = {"U8": (0, 255), "I8": (-128, 127), "I32": (-(2**31), 2**31 - 1)}
+_FEWEST_BOXES, _MOST_BOXES = 1 << 7, 1 << 14  # that are looked at together
+_MOST_EXHAUSTED = 1 << 22  # points, up to which a search goes on to the end
+_PATIENCE = 1 << 18  # boxes, after which any other search gives up
+
+
+class Variable(NamedTuple):
+    """A search starts at `usual`. An f32 counts by its place among all f32s, as its bits do."""
+
+    name: Hashable
+    low: int
+    high: int
+    usual: int
+    is_real: bool = False
+
+    @classmethod
+    def integer(cls, name: Hashable, low: int, high: int, usual: int) -> "Variable":
+        low, high = max(low, -FARTHEST), min(high, FARTHEST)
+        return cls(name, low, high, min(max(usual, low), high))
+
+    @classmethod
+    def real(cls, name: Hashable) -> "Variable":
+        return cls(name, -_LARGEST_F32, _LARGEST_F32, _ONE, True)
+
+
+class Element(NamedTuple):
+    """The name of a variable that a program reads from a tensor."""
+
+    dtype: str
+    slot: int
+    offset: "Expression"
+
+
+# A tuple is an operation of the executor's, in lower case, and its operands.
+Expression: TypeAlias = int | float | Variable | tuple[Any, ...]
+Sample: TypeAlias = Mapping[Variable, int]  # those that it lacks have their usual values
+_Bounds: TypeAlias = tuple[Any, Any]  # numbers, or arrays with one for each box
+
+
+class Condition(NamedTuple):
+    """That the expression lies within the bounds, or that it does not."""
+
+    expression: Expression
+    low: float
+    high: float
+    is_within: bool = True
+
+    def negated(self) -> "Condition":
+        return self._replace(is_within=not self.is_within)
+
+
+class Undecided(Exception):
+    """A search has given up."""
+
+
+class Code:
+    """What a program's code means, if it is entered with those sizes."""
+
+    def __init__(self, records: Iterable[Record], sizes: Sequence[Expression]) -> None:
+        self.conditions: list[Condition] = []
+        self._registers: list[Expression] = []
+        for record in records:
+            fields: Any = record.fields
+            if record.kind == "GUARD":
+                self.conditions.append(self._condition(*fields))
+            elif record.kind == "SIZE":
+                self._registers.append(sizes[fields[0]])
+            elif record.kind == "CONSTANT":
+                self._registers.append(fields[0] << 32 | fields[1] & 0xFFFFFFFF)
+            elif record.kind == "LOAD":
+                dtype, slot, offset = fields
+                self._registers.append(_loaded(Element(dtype, slot, self.number(offset))))
+            else:
+                op, operands = fields[0].removeprefix("OPERATION_").lower(), fields[1:]
+                operands = [*map(self.number, operands)]
+                if op.startswith("real_") or op == "to_integer":
+                    operands = [real_of(each) if type(each) is int else each for each in operands]
+                self._registers.append((op, *operands))
+
+    def number(self, field: Any) -> Expression:
+        return self._registers[field - FIRST_REGISTER] if field < LEAST_NUMBER else int(field)
+
+    def _condition(self, relation: str, size: int, bound: int) -> Condition:
+        value: Any = self.number(bound)
+        low = -math.inf if relation == "RELATION_AT_MOST" else value
+        high = math.inf if relation == "RELATION_AT_LEAST" else value
+        return Condition(self.number(size), low, high, relation != "RELATION_UNEQUAL")
+
+
+def _loaded(element: Element) -> Variable:
+    if element.dtype == "F32":
+        return Variable.real(element)
+    return Variable.integer(element, *_LOADED.get(element.dtype, (-FARTHEST, FARTHEST)), 1)
+
+
+@lru_cache(maxsize=4096)
+def variables_of(expression: Expression) -> tuple[Variable, ...]:
+    if isinstance(expression, Variable):
+        return (expression,)
+    operands = expression[1:] if isinstance(expression, tuple) else ()
+    return tuple(dict.fromkeys(found for each in operands for found in variables_of(each)))
+
+
+def renamed(expression: Expression, names: Mapping[Variable, Variable]) -> Expression:
+    if isinstance(expression, Variable):
+        return names.get(expression, expression)
+    if isinstance(expression, tuple):
+        return expression[0], *(renamed(each, names) for each in expression[1:])
+    return expression
+
+
+# Bounds. One that is NaN is not known, and rules nothing out.
+
+
+def _at_corners(operation: Callable[[Any, Any], Any], a: _Bounds, b: _Bounds) -> _Bounds:
+    corners = [operation(x, y) for x in a for y in b]
+    return reduce(np.minimum, corners), reduce(np.maximum, corners)
+
+
+def _rising(operation: Callable[..., Any]) -> Callable[..., _Bounds]:
+    return lambda *operands: tuple(map(operation, *operands))
+
+
+def _quotient(a: _Bounds, b: _Bounds) -> _Bounds:
+    low, high = _at_corners(np.divide, a, (np.maximum(b[0], 1), np.maximum(b[1], 1)))
+    return np.floor(low), np.floor(high)
+
+
+def _real_quotient(a: _Bounds, b: _Bounds) -> _Bounds:
+    low, high = _at_corners(np.divide, a, b)
+    spans_zero = (b[0] <= 0) & (b[1] >= 0) & (b[0] < b[1])
+    return np.where(spans_zero, -np.inf, low), np.where(spans_zero, np.inf, high)
+
+
+_OPERATIONS: dict[str, Callable[..., _Bounds]] = {
+    **dict.fromkeys(("add", "real_add"), _rising(np.add)),
+    **dict.fromkeys(("mul", "real_mul"), lambda a, b: _at_corners(np.multiply, a, b)),
+    "div": _quotient,
+    "min": _rising(np.minimum),
+    "max": _rising(np.maximum),
+    "to_real": lambda a: a,
+    "to_integer": _rising(np.trunc),
+    "real_div": _real_quotient,
+    "real_sqrt": _rising(np.sqrt),
+    "real_floor": _rising(np.floor),
+    "real_less": lambda a, b: (1.0 * (a[1] < b[0]), 1.0 * (a[0] < b[1])),
+    "real_single": _rising(lambda a: np.float64(np.float32(a))),
+}
+
+
+def _f32_at(place: Any) -> Any:
+    return np.copysign(np.asarray(abs(place), np.uint32).view(np.float32), place, dtype=float)
+
+
+class _Boxes:
+    def __init__(self, sides: Callable[[Variable], _Bounds]) -> None:
+        self._sides = sides
+        self._known: dict[int, _Bounds] = {}  # by id: an expression is slow to hash
+
+    def bounds(self, x: Expression) -> _Bounds:
+        if not isinstance(x, tuple):
+            return float(x), float(x)
+        if id(x) not in self._known:
+            if isinstance(x, Variable):
+                found = _rising(_f32_at if x.is_real else np.float64)(self._sides(x))
+            else:
+                with np.errstate(all="ignore"):
+                    found = _OPERATIONS[x[0]](*map(self.bounds, x[1:]))
+            self._known[id(x)] = found
+        return self._known[id(x)]
+
+    def rule_out(self, conditions: Iterable[Condition]) -> Any:
+        """For each box, whether one of the conditions is false all over it."""
+        found: Any = np.False_
+        for expression, least, most, is_within in conditions:
+            low, high = self.bounds(expression)
+            if is_within:
+                found = found | (high < least) | (low > most)
+            else:
+                found = found | ((low >= least) & (high <= most))
+        return found
+
+
+def _at(sample: Sample) -> _Boxes:
+    return _Boxes(lambda variable: (sample.get(variable, variable.usual),) * 2)
+
+
+def value_at(expression: Expression, sample: Sample) -> float:
+    return float(_at(sample).bounds(expression)[0])
+
+
+def hold_at(conditions: Iterable[Condition], sample: Sample) -> bool:
+    return not _at(sample).rule_out(conditions)
+
+
+def least_of(expression: Expression) -> float:
+    """A lower bound, from those of its variables."""
+    return float(_Boxes(lambda variable: (variable.low, variable.high)).bounds(expression)[0])
+
+
+# The search.
+
+
+def find(conditions: Iterable[Condition]) -> Sample | None:
+    """Values near the usual ones at which all hold, or None if there are none."""
+    groups: list[tuple[set[Variable], list[Condition]]] = []  # no two share a variable
+    for condition in conditions:
+        variables = set(variables_of(condition.expression))
+        joined = [group for group in groups if group[0] & variables]
+        groups = [group for group in groups if not group[0] & variables]
+        members = [member for _, group in joined for member in group]
+        groups.append((variables.union(*(group[0] for group in joined)), [*members, condition]))
+    found = [_search(tuple(members)) for _, members in groups]
+    if None in found:
+        return None
+    if Undecided in found:
+        raise Undecided
+    return {variable: value for sample in found for variable, value in sample.items()}
+
+
+@lru_cache(maxsize=4096)
+def _search(conditions: tuple[Condition, ...]) -> Any:
+    """A sample, None or Undecided. Boxes are arrays of (end, variable, box), less the usual."""
+    if hold_at(conditions, {}):
+        return {}
+    variables = [*dict.fromkeys(v for each in conditions for v in variables_of(each.expression))]
+    if not variables:
+        return None
+    usual = np.array([[each.usual] for each in variables], float)
+
+    def remain(low: Any, high: Any) -> Any:
+        sides = dict(zip(variables, zip(low + usual, high + usual, strict=True), strict=True))
+        return ~_Boxes(sides.__getitem__).rule_out(conditions)
+
+    is_small = math.prod(each.high - each.low + 1 for each in variables) <= _MOST_EXHAUSTED
+    patience = math.inf if is_small else _PATIENCE
+    pending = [np.array([[[v.low] for v in variables], [[v.high] for v in variables]]) - usual]
+    while pending:
+        boxes = pending.pop()
+        if (patience := patience - boxes.shape[2]) < 0:
+            return Undecided
+        boxes = boxes[:, :, remain(*boxes)]
+        nearest = np.clip(0, *boxes)
+        if (points := nearest[:, remain(nearest, nearest)]).size:
+            best = points[:, np.log1p(abs(points)).sum(0).argmin()] + usual[:, 0]
+            return dict(zip(variables, map(int, best), strict=True))
+        boxes = _halved(boxes[:, :, (boxes[0] < boxes[1]).any(0)])
+        while boxes.shape[2] < _FEWEST_BOXES and (boxes[0] < boxes[1]).any():
+            boxes = _halved(boxes)
+        starts = range(0, boxes.shape[2], _MOST_BOXES)
+        pending += [boxes[:, :, start : start + _MOST_BOXES] for start in reversed(starts)]
+    return None
+
+
+def _halved(boxes: Any) -> Any:
+    """Each across its longest side on a logarithmic scale, so that cuts are finest near 0."""
+    is_point = (boxes[0] == boxes[1]).all(0)
+    points, first = boxes[:, :, is_point], boxes[:, :, ~is_point]
+    second, scaled = first.copy(), np.arcsinh(first)
+    side = (scaled[1] - scaled[0]).argmax(0), np.arange(first.shape[2])
+    middle = np.floor(np.sinh((scaled[0][side] + scaled[1][side]) / 2))
+    first[1][side] = middle = np.clip(middle, first[0][side], first[1][side] - 1)
+    second[0][side] = middle + 1
+    return np.concatenate([points, first, second], axis=2)

@@ -1,0 +1,259 @@
+"""Plans the programs that a model needs for all inputs in their ranges.
+
+A *region* is a list of conditions on the sizes at a state. The model is planned at a sample of it.
+What that program's guards leave of the region is more regions, and so on until all are empty. The
+program's own part of the region is then covered at the state that it leads to.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, NoReturn
+
+from ..errors import InvalidArgument, Unsupported
+from ..graph.planning.planner import Subject
+from ..graph.planning.state import Form, State, TensorForm
+from ..model.arrays import typical_size
+from ..model.engine import Engine
+from ..model.executable import planning
+from ..program.constants import Constant
+from ..program.dims import Symbol
+from ..program.dtypes import LIBRARY_NAMES, DType
+from ..program.layouts import row_major
+from .attempts import Attempt, attempt
+from .conditions import (
+    Code,
+    Condition,
+    Element,
+    Expression,
+    Sample,
+    Undecided,
+    Variable,
+    find,
+    hold_at,
+    least_of,
+    renamed,
+    value_at,
+    variables_of,
+)
+from .inputs import Input, Range, shape_text
+
+MOST_PROGRAMS = 500
+MOST_PINNED = 64  # programs at one state that are each for one value of the same size
+_MOST_VISITS = 16  # to one state, after which nothing is assumed of the way there
+
+Region = tuple[Condition, ...]
+
+
+@dataclass
+class Coverage:
+    inputs: list[Input]  # only those whose values are built in still have them
+    ranges: list[Range]  # the sizes that the first state is entered with
+    example: list[int] = field(default_factory=list)  # of those, at which the model can run
+    attempts: dict[State, list[Attempt]] = field(default_factory=dict)  # the first state's first
+    notes: list[str] = field(default_factory=list)  # on inputs in range that may get an error
+
+
+def cover(engine: Engine, inputs: Sequence[Input]) -> Coverage:
+    """Raises if there are inputs in range that the model can take but the library cannot."""
+    shaping = [value in engine.subject.flow.shaping for value in engine.inputs]
+    pairs = list(zip(inputs, shaping, strict=True))
+    inputs = [each if decides else replace(each, value=None) for each, decides in pairs]
+    unfixed = [each.name for each, decides in pairs if decides and each.value is None]
+    start, ranges = _start(engine, inputs)
+    with planning():
+        return _Explorer(engine.subject, Coverage(inputs, ranges), unfixed).explore(start)
+
+
+def _start(engine: Engine, inputs: Sequence[Input]) -> tuple[State, list[Range]]:
+    """Typical sizes are a loaded model's, so that both make the same choices."""
+    symbols: dict[Range, Symbol] = {}
+    forms: list[Form] = []
+    for slot, each in enumerate(inputs):
+        rank = len(each.dims)
+        for axis, dim in enumerate(each.dims):
+            if isinstance(dim, Range):
+                symbols.setdefault(dim, Symbol(dim.least, dim.most, typical_size(axis, rank)))
+        shape = [("symbol", [*symbols].index(n)) if isinstance(n, Range) else n for n in each.dims]
+        form = TensorForm(slot, each.dtype, tuple(shape), row_major(rank), is_array=True)
+        forms.append(form if each.value is None else Constant(each.value))
+    live = tuple(zip(engine.inputs, forms, strict=True))
+    return State(0, (*symbols.values(),), len(inputs), live, (None,) * len(symbols)), [*symbols]
+
+
+class _Visit(NamedTuple):
+    state: State
+    sizes: tuple[Expression, ...]
+    region: Region
+
+
+def _is_computed(expression: Expression) -> bool:
+    """Whether it depends on more than the inputs' dims."""
+    return any(not isinstance(each.name, Range) for each in variables_of(expression))
+
+
+class _Explorer:
+    def __init__(self, subject: Subject, found: Coverage, unfixed: Sequence[str]) -> None:
+        self._subject, self._found, self._unfixed = subject, found, unfixed
+        self._dims: dict[Range, Variable] = {}
+        self._pending: deque[_Visit] = deque()
+        self._visits: dict[State, list[_Visit]] = defaultdict(list)
+        self._pinned: dict[tuple[State, Expression], set[float]] = defaultdict(set)
+        self._dead_ends: dict[Attempt, tuple[Sample, bool]] = {}  # and whether values lead there
+        self._ends: list[Sample] = []
+        self._is_proved = True
+
+    def explore(self, start: State) -> Coverage:
+        for dim, symbol in zip(self._found.ranges, start.symbols, strict=True):
+            self._dims[dim] = Variable.integer(dim, dim.least, dim.most, int(symbol.typical))
+        self._pending.append(_Visit(start, tuple(self._dims.values()), ()))
+        while self._pending:
+            self._cover(self._pending.popleft())
+        self._conclude()
+        return self._found
+
+    def _cover(self, visit: _Visit) -> None:
+        regions = deque([visit.region])
+        while regions:
+            region = regions.popleft()
+            try:
+                if (sample := find(region)) is None:
+                    continue
+            except Undecided:
+                self._is_proved = False
+                continue
+            found, code = self._attempt_at(visit, sample)
+            if not hold_at(code.conditions, sample):  # sizes too large for doubles, say
+                self._is_proved = False
+                continue
+            for condition in code.conditions:
+                if condition not in region:
+                    regions.append((*region, condition.negated()))
+                    region = (*region, condition)
+            if found.plan is None:
+                self._note_dead_end(found, sample, code.conditions)
+            elif isinstance(found.plan.following, State):
+                sizes = [*map(code.number, found.program.exit[0].fields)]
+                self._go_on(found.plan.following, sizes, region)
+            else:
+                self._ends.append(sample)
+
+    def _attempt_at(self, visit: _Visit, sample: Sample) -> tuple[Attempt, Code]:
+        attempts = self._found.attempts.setdefault(visit.state, [])
+        for each in attempts:
+            if hold_at((code := Code(each.program.code, visit.sizes)).conditions, sample):
+                return each, code
+        elements = {
+            (name.dtype, name.slot, value_at(name.offset, sample)): value_at(variable, sample)
+            for variable in sample
+            if isinstance(name := variable.name, Element)
+        }
+
+        def read(dtype: DType, slot: int, offset: int) -> int | float:
+            value = elements.get((str(LIBRARY_NAMES[dtype]).upper(), slot, offset), 1.0)
+            return value if dtype.kind == "f" else int(value)
+
+        pairs = zip(visit.state.symbols, visit.sizes, strict=True)
+        sizes = [type(symbol.typical)(value_at(size, sample)) for symbol, size in pairs]
+        attempts.append(new := attempt(self._subject, visit.state, sizes, read))
+        self._check_count(visit.state, code := Code(new.program.code, visit.sizes))
+        return new, code
+
+    def _go_on(self, state: State, handed: Sequence[Expression], region: Region) -> None:
+        """What follows from the inputs' dims is known as such, unless it changes, as in a loop."""
+        earlier = self._visits[state]
+        is_crowded = len(earlier) >= _MOST_VISITS
+        sizes: list[Expression] = []
+        names: dict[Variable, Variable] = {}
+        for index, (symbol, size) in enumerate(zip(state.symbols, handed, strict=True)):
+            if not _is_computed(size) and all(each.sizes[index] == size for each in earlier):
+                sizes.append(size)
+                continue
+            if isinstance(symbol.typical, float):
+                variable = Variable.real(index)
+            else:
+                low = max(symbol.low, 1) if least_of(size) >= 1 else symbol.low
+                variable = Variable.integer(index, low, symbol.high, symbol.typical)
+            sizes.append(variable)
+            if isinstance(size, Variable) and _is_computed(size):
+                names[size] = variable
+        kept = [
+            condition._replace(expression=renamed(condition.expression, names))
+            for condition in (() if is_crowded else region)
+            if all(v in names or not _is_computed(v) for v in variables_of(condition.expression))
+        ]
+        visit = _Visit(state, tuple(sizes), tuple(kept))
+        if not any(each.sizes == visit.sizes and {*each.region} <= {*kept} for each in earlier):
+            earlier.append(visit)
+            self._pending.append(visit)
+
+    # What cannot be covered.
+
+    def _check_count(self, state: State, code: Code) -> None:
+        for expression, low, high, is_within in code.conditions:
+            if is_within and low == high:
+                (values := self._pinned[state, expression]).add(low)
+                if len(values) > MOST_PINNED:
+                    cause = self._describe(expression)
+                    self._refuse(f"the model needs another program for each value of {cause}")
+        if sum(map(len, self._found.attempts.values())) > MOST_PROGRAMS:
+            self._refuse(f"the model needs more than {MOST_PROGRAMS} programs for these inputs")
+
+    def _note_dead_end(
+        self, found: Attempt, sample: Sample, conditions: Iterable[Condition]
+    ) -> None:
+        by_values = any(_is_computed(each.expression) for each in conditions)
+        if isinstance(found.error, Unsupported) and not by_values:
+            self._refuse(f"{self._at(sample)}{found.error}")
+        self._dead_ends.setdefault(found, (sample, by_values))
+
+    def _conclude(self) -> None:
+        """A node may fall back for some computed sizes, such as 0, if it can run for others."""
+        attempts = [each for found in self._found.attempts.values() for each in found]
+        computed = {value for each in attempts for value in each.planner.scope.operands}
+        notes: dict[object, str] = {}
+        for found, (sample, by_values) in self._dead_ends.items():
+            if isinstance(found.error, Unsupported):
+                if not (found.node and computed.intersection(found.node.outputs)):
+                    self._refuse(f"{self._at(sample)}{found.error}")
+                note = f"for some sizes that the model computes, {found.error}"
+                notes.setdefault(found.node, f"{note}. Such a call returns 2.")
+            elif not by_values and self._dims:
+                note = f"the model does not take all shapes in range: {self._at(sample)}"
+                notes.setdefault("shapes", f"{note}{found.error}. Such a call returns 1.")
+        if not self._ends:
+            for found, (sample, _) in self._dead_ends.items():
+                raise InvalidArgument(f"{self._at(sample)}{found.error}")
+            self._refuse("no sizes were found at which the model comes to its end")
+        if not self._is_proved:
+            notes["proof"] = (
+                "no sizes were found that lack a program, but there are too many to prove that. "
+                "A call at such sizes would return 2."
+            )
+        self._found.notes += notes.values()
+        self._found.example += [int(value_at(dim, self._ends[0])) for dim in self._dims.values()]
+
+    def _refuse(self, problem: str) -> NoReturn:
+        remedies = ["narrow the ranges"] * bool(self._dims) + [
+            f"fix input {name!r}, with --input {name}=NUMBER or {name}=FILE.npy"
+            for name in self._unfixed[:1]
+        ]
+        advice = f". It may help to {', or to '.join(remedies)}" if remedies else ""
+        raise Unsupported(f"{problem}{advice}")
+
+    def _describe(self, size: Expression) -> str:
+        if _is_computed(size):
+            return "a number that only a call gives"
+        dim = variables_of(size)[0].name
+        owner = next(each for each in self._found.inputs if dim in each.dims)
+        return f"axis {owner.dims.index(dim)} of input {owner.name!r}"
+
+    def _at(self, sample: Sample) -> str:
+        """Such as "at x=1x3x48x17, ", for the inputs that vary."""
+        sizes: dict[object, int] = {n: int(value_at(v, sample)) for n, v in self._dims.items()}
+        shapes = [
+            f"{each.name}={shape_text([sizes.get(dim, dim) for dim in each.dims])}"
+            for each in self._found.inputs
+            if not sizes.keys().isdisjoint(each.dims)
+        ]
+        return f"at {' and '.join(shapes)}, " if shapes else ""

@@ -1,0 +1,21 @@
+/* What instance.c makes, and call.c runs. */
+#pragma once
+#include "compiled/compiled.h"
+#include "model/pages.h"
+
+struct compiled_instance {
+    const compiled_model *model;
+    drupe_point *start;
+    drupe_runner *runner;
+    compiled_observer observer;
+    void *context;
+    bool has_begun;           /* whether a call waits for its outputs' memory */
+    compiled_tensor *tensors; /* the call's inputs, and then its outputs */
+    int64_t *bytes;           /* of each of them */
+    pages spare;              /* room for a copy of each input */
+    pages results;            /* the outputs of compiled_call */
+};
+
+/* Calls the model on zeros, at its example's sizes. It ends once the first program is bound or,
+ * with `runs`, has run. A failure that may be due to the zeros is none. */
+drupe_status call_on_zeros(compiled_instance *self, bool runs);
