@@ -19,7 +19,7 @@ __all__ = ["C_FLAGS", "build_library", "compile_objects", "compiler", "run_compi
 
 _IS_X86 = platform.machine() in ("x86_64", "AMD64")
 # The public header, and then what only Drupe's own Python calls.
-_DECLARED = ("include/drupe.h", "model/format.h", "model/executor.h")
+_DECLARED = ("include/drupe.h", "ops/conv/algorithms.h", "model/format.h", "model/executor.h")
 C_FLAGS = (
     *("-std=gnu11", "-O2", "-fPIC", "-pthread", "-fvisibility=hidden", "-D_GNU_SOURCE"),
     *("-ffp-contract=off", "-Wall", "-Wextra", "-Wshadow"),

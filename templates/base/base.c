@@ -22,6 +22,14 @@ drupe_status fail(drupe_status status, const char *format, ...) {
     return status;
 }
 
+drupe_status fail_left_out(const char *what) {
+    return fail(DRUPE_UNSUPPORTED, "%s was left out of this model, but a step needs it", what);
+}
+
+drupe_status check_weights_kept(drupe_dtype dtype) {
+    return WEIGHTS_LEFT_OUT >> dtype & 1 ? fail_left_out(dtype_name(dtype)) : DRUPE_OK;
+}
+
 void text_add(text *out, const char *format, ...) {
     size_t room = out->length < out->capacity ? out->capacity - out->length : 0;
     va_list values;

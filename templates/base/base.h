@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "base/dtypes.h"
+#include "base/left_out.h"
 #include "drupe.h"
 
 #define PRINTF_LIKE(format_at) __attribute__((format(printf, format_at, format_at + 1)))
@@ -22,6 +23,10 @@ drupe_status fail(drupe_status status, const char *format, ...) PRINTF_LIKE(2);
     do {                                                                    \
         if (!(condition)) return fail(DRUPE_INVALID_ARGUMENT, __VA_ARGS__); \
     } while (0)
+
+/* Refusals that only a compiled model can give: see left_out.h. */
+drupe_status fail_left_out(const char *what);
+drupe_status check_weights_kept(drupe_dtype dtype);
 
 /* Text in a fixed buffer. As with snprintf, `length` counts what did not fit too. */
 typedef struct {

@@ -1,15 +1,17 @@
 #include "gemm/kind.h"
 
 gemm_kind gemm_plain(const backend *kernels, drupe_dtype dtype) {
-    bool integer = dtype == DRUPE_I32;
-    return (gemm_kind){.family = integer ? "i32_gemm" : "f32_gemm",
-                       .kernels = integer ? kernels->i32_gemm : kernels->f32_gemm,
-                       .lanes = kernels->lanes,
-                       .a = dtype,
-                       .b = dtype,
-                       .sums = dtype,
-                       .k_pack = 1,
-                       .turn_steps = 4};
+    gemm_kind kind = {.lanes = kernels->lanes,
+                      .a = dtype,
+                      .b = dtype,
+                      .sums = dtype,
+                      .k_pack = 1,
+                      .turn_steps = 4};
+    kind.family = "f32_gemm", kind.kernels = kernels->f32_gemm;
+#ifndef WITHOUT_I32
+    if (dtype == DRUPE_I32) kind.family = "i32_gemm", kind.kernels = kernels->i32_gemm;
+#endif
+    return kind;
 }
 
 gemm_kind gemm_lanewise(const backend *kernels) {
@@ -23,7 +25,11 @@ gemm_kind gemm_lanewise(const backend *kernels) {
 gemm_kind gemm_widening(const backend *kernels, drupe_dtype b) {
     gemm_kind kind = gemm_plain(kernels, DRUPE_F32);
     kind.b = b;
+#ifndef WITHOUT_F16
     if (b == DRUPE_F16) kind.family = "f32_f16_gemm", kind.kernels = kernels->f32_f16_gemm;
+#endif
+#ifndef WITHOUT_BF16
     if (b == DRUPE_BF16) kind.family = "f32_bf16_gemm", kind.kernels = kernels->f32_bf16_gemm;
+#endif
     return kind;
 }

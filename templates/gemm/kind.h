@@ -13,6 +13,7 @@ typedef struct {
     int k_pack;     /* terms that a step of the reduction takes of each operand */
     int turn_steps; /* steps in a turn of the kernels' loop, which fetches FETCH_WIDTH bytes */
     bool lanewise;  /* A has an element for each lane */
+    bool paired;    /* see paired.h */
 } gemm_kind;
 
 /* For f32 or i32. */

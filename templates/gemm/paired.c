@@ -10,6 +10,7 @@ gemm_kind gemm_paired(const backend *kernels) {
     gemm_kind kind = gemm_plain(kernels, DRUPE_F32);
     kind.family = "f32_paired";
     kind.kernels = kernels->f32_paired;
+    kind.paired = true;
     kind.turn_steps = 2 * (int)terms_in_step(kernels);
     return kind;
 }

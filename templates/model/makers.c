@@ -4,6 +4,8 @@
 
 #include "epilogue/post_ops.h"
 #include "model/recipe.h"
+#include "ops/conv/forward.h"
+#include "ops/matmul/matmul.h"
 
 #define MD(name) r->args[DRUPE_ARG_##name]
 
@@ -48,14 +50,15 @@ static drupe_status take_post_ops(drupe_recipe *r, drupe_post_ops *chain) {
 /* The fields that all products have. */
 typedef struct {
     drupe_post_ops post_ops;
-    drupe_algorithm algorithm;
+    unsigned allowed; /* drupe_allow bits */
     drupe_narrow_options narrow_options;
     const drupe_narrow_options *narrow; /* NULL if all is f32 */
 } product;
 
 static drupe_status take_product(drupe_recipe *r, product *p) {
     TRY(take_post_ops(r, &p->post_ops));
-    p->algorithm = take_number(r);
+    p->allowed = 0;
+    for (int count = take_number(r); count > 0; count--) p->allowed |= take_number(r);
     drupe_narrow_options *o = &p->narrow_options;
     *o = (drupe_narrow_options){sizeof *o, .dst_dtype = MD(DST)->dtype};
     o->src_zero_point_is_arg = MD(SRC_ZERO_POINT) != NULL;
@@ -77,10 +80,9 @@ static drupe_status take_product(drupe_recipe *r, product *p) {
 drupe_status make_conv(drupe_primitive **out, drupe_recipe *r) {
     product p;
     TRY(take_product(r, &p));
-    drupe_conv_options o = {
-        .bias = MD(BIAS) != NULL, .post_ops = &p.post_ops, .algorithm = p.algorithm};
+    drupe_conv_options o = {.bias = MD(BIAS) != NULL, .post_ops = &p.post_ops};
     TAKE_WINDOW(o);
-    return drupe_conv_forward_create_into(out, MD(SRC), MD(WEIGHTS), MD(DST), &o, p.narrow);
+    return conv_create(out, MD(SRC), MD(WEIGHTS), MD(DST), &o, p.narrow, p.allowed);
 }
 
 drupe_status make_conv_transpose(drupe_primitive **out, drupe_recipe *r) {
@@ -90,14 +92,14 @@ drupe_status make_conv_transpose(drupe_primitive **out, drupe_recipe *r) {
                                       .narrow = p.narrow};
     TAKE_WINDOW(o);
     o.output_padding = take_list(r, NULL);
-    return drupe_conv_transpose_create_into(out, MD(SRC), MD(WEIGHTS), MD(DST), &o);
+    return conv_transpose_create(out, MD(SRC), MD(WEIGHTS), MD(DST), &o, p.allowed);
 }
 
 drupe_status make_matmul(drupe_primitive **out, drupe_recipe *r) {
     product p;
     TRY(take_product(r, &p));
-    drupe_matmul_options o = {sizeof o, MD(BIAS) != NULL, NULL, &p.post_ops, p.algorithm, p.narrow};
-    return drupe_matmul_create(out, MD(SRC), MD(WEIGHTS), MD(DST), &o);
+    drupe_matmul_options o = {sizeof o, MD(BIAS) != NULL, NULL, &p.post_ops, .narrow = p.narrow};
+    return matmul_create(out, MD(SRC), MD(WEIGHTS), MD(DST), &o, p.allowed);
 }
 
 drupe_status make_lstm(drupe_primitive **out, drupe_recipe *r) {

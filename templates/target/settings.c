@@ -104,7 +104,9 @@ static void load(void) {
     host.cpus = read_number("DRUPE_TEST_CPUS", 1, DRUPE_MAX_THREADS, cpus);
     int allowed = min64(cpus, quota_cpus());
     thread_count = read_number("DRUPE_NUM_THREADS", 1, DRUPE_MAX_THREADS, allowed);
+#ifndef WITHOUT_TUNING
     load_tuning(host.cpu);
+#endif
 }
 
 const target *this_target(void) {

@@ -91,6 +91,13 @@ def declared_dims(value: Value, rank: int) -> list[int | str | None]:
     return [None if isinstance(dim, int) and dim < 0 else dim for dim in value.shape]
 
 
+def sizes_vary(inputs: Sequence[Value]) -> bool:
+    return not all(
+        value.shape is not None and all(isinstance(dim, int) and dim >= 0 for dim in value.shape)
+        for value in inputs
+    )
+
+
 def result_arrival(value: Value, kind: Kind, like: Sequence[Formula] | None) -> Arrival:
     """Of a fallback's result, which is likely to have the shape of its first input."""
     dtype, order = kind

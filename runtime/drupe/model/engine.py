@@ -12,7 +12,7 @@ from ..graph.passes import simplify
 from ..graph.planning.flow import flow_of
 from ..graph.planning.planner import Subject
 from ..program.constants import Constant
-from .arrays import Allocation, admitted, allocated, declared_dims, pointer, shape_of
+from .arrays import Allocation, admitted, allocated, declared_dims, pointer, shape_of, sizes_vary
 from .call import Call
 from .executable import Executable
 from .options import Options
@@ -41,7 +41,13 @@ class Engine:
         simplify(graph, options.without)
         constants = _take_constants(graph, options)
         self.inputs, self.options = graph.inputs, options
-        self.subject = Subject(flow_of(graph), constants, options.algorithm, options.output_orders)
+        self.subject = Subject(
+            flow_of(graph),
+            constants,
+            options.algorithm,
+            sizes_vary(graph.inputs),
+            options.output_orders,
+        )
         self.executable = Executable(self.subject, self.inputs, options.without)
 
     def run(self, inputs: list[Any], events: list[Event] | None = None) -> list[Any]:

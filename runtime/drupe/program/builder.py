@@ -28,8 +28,8 @@ _MOST_LISTED = 1 << 16  # numbers of a range that are stored, and not computed i
 class Builder:
     origin: Origin  # of the steps that are emitted now
 
-    def __init__(self, algorithm: str = "direct") -> None:
-        self.algorithm = algorithm
+    def __init__(self, algorithm: str = "direct", sizes_vary: bool = False) -> None:
+        self.algorithm, self.sizes_vary = algorithm, sizes_vary
         self.steps: list[Step] = []
 
     def emit(self, step: Step) -> None:

@@ -164,7 +164,7 @@ class Product(Fusing):
     bias: Tensor | None = None
     scale: Tensor | None = None
     src_zero_point: Tensor | None = None  # if it varies
-    algorithm: str = enum("ALGORITHM", default="direct")
+    algorithms: tuple[str, ...] = enum("ALLOW", default=())  # that the library may choose among
     src_zero: int = 0
     dst_scale: float = 1.0
     dst_zero: int = 0

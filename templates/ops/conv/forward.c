@@ -45,8 +45,8 @@ void add_forward_args(drupe_primitive *primitive, const conv_problem *problem,
     primitive_add_arg(primitive, DRUPE_ARG_DST, sums ? ARG_INPUT | ARG_OUTPUT : ARG_OUTPUT, dst);
 }
 
-drupe_status direct_create(drupe_primitive **out, const conv_problem *problem,
-                           const drupe_post_ops *chain) {
+static drupe_status sweep_create(drupe_primitive **out, const conv_problem *problem,
+                                 const drupe_post_ops *chain) {
     int post_ops = chain ? chain->count : 0;
     TRY(primitive_new(out, &forward_class, sizeof(conv_forward), 4 + post_ops));
     conv_forward *self = (conv_forward *)*out;
@@ -62,20 +62,15 @@ drupe_status direct_create(drupe_primitive **out, const conv_problem *problem,
     return primitive_finish(out, status);
 }
 
-drupe_status check_algorithm(drupe_algorithm algorithm) {
-    REQUIRE(algorithm >= DRUPE_ALGORITHM_DIRECT && algorithm <= DRUPE_ALGORITHM_INFERENCE,
-            "algorithm: %d is not a drupe_algorithm", (int)algorithm);
-    return DRUPE_OK;
-}
-
-drupe_status check_pairs(const conv_problem *problem) {
-    if (problem->algorithm != DRUPE_ALGORITHM_PAIRED) return DRUPE_OK;
-    const char *needs = problem->weights.dtype != DRUPE_F32 ? "f32"
-                        : kernel_taps(problem->axes) > 1    ? "a 1x1 kernel"
-                        : problem->groups > 1               ? "one group"
-                                                            : NULL;
-    return needs ? fail(DRUPE_UNSUPPORTED, "algorithm: the paired product needs %s", needs)
-                 : DRUPE_OK;
+drupe_status direct_create(drupe_primitive **out, const conv_problem *problem,
+                           const drupe_post_ops *chain) {
+#ifndef WITHOUT_NARROW
+    if (is_narrow(problem)) return narrow_create(out, problem, chain);
+#endif
+#ifndef WITHOUT_TILES
+    if (!is_narrow(problem)) return sweep_create(out, problem, chain);
+#endif
+    return fail_left_out("the direct algorithm");
 }
 
 drupe_status drupe_conv_forward_create(drupe_primitive **out, const drupe_md *src,
@@ -92,24 +87,33 @@ drupe_status drupe_conv_forward_create_into(drupe_primitive **out, const drupe_m
     *out = NULL;
     if (!options) options = &defaults;
     TRY(check_algorithm(options->algorithm));
-    conv_problem problem;
-    TRY(conv_problem_init(&problem, this_target()->backend, src, weights, options, NULL, narrow));
-    const drupe_post_ops *chain = options->post_ops;
-    if (is_narrow(&problem)) {
-        TRY(accept_dst(&problem.dst, dst));
-        return narrow_create(out, &problem, chain);
-    }
-    if (chain && chain->count && src->dtype != DRUPE_F32)
-        return fail(DRUPE_UNSUPPORTED, "post_ops: they are offered for f32 only, and src is i32");
+    return conv_create(out, src, weights, dst, options, narrow,
+                       drupe_algorithms_of(options->algorithm));
+}
 
-    TRY(check_pairs(&problem));
-    int depthwise = find_post_op(chain, POST_DEPTHWISE);
+drupe_status conv_create(drupe_primitive **out, const drupe_md *src, const drupe_md *weights,
+                         const drupe_md *dst, const drupe_conv_options *options,
+                         const drupe_narrow_options *narrow, unsigned allowed) {
+    conv_problem problem;
+    TRY(conv_problem_init(&problem, this_target()->backend, src, weights, options, NULL, narrow,
+                          allowed));
+    const drupe_post_ops *chain = options->post_ops;
+    if (chain && chain->count && src->dtype == DRUPE_I32)
+        return fail(DRUPE_UNSUPPORTED, "post_ops: they are offered for f32 only, and src is i32");
+    TRY(check_allowed(&problem));
+    int depthwise = is_narrow(&problem) ? -1 : find_post_op(chain, POST_DEPTHWISE);
     if (depthwise < 0) TRY(accept_dst(&problem.dst, dst));
-    winograd_layout winograd;
-    TRY(winograd_choose(&winograd, &problem, weights, options));
+#ifndef WITHOUT_WINOGRAD
+    winograd_layout winograd = {0};
+    if (!is_narrow(&problem)) TRY(winograd_choose(&winograd, &problem, weights, chain));
     if (winograd.tile) return winograd_create(out, &problem, chain, winograd);
-    if (depthwise >= 0) return fused_depthwise_create(out, &problem, dst, options, depthwise);
-    return direct_create(out, &problem, chain);
+#endif
+    if (depthwise < 0) return direct_create(out, &problem, chain);
+#ifndef WITHOUT_POST_DEPTHWISE
+    return fused_depthwise_create(out, &problem, dst, options, depthwise);
+#else
+    return fail_left_out("the depthwise post-op");
+#endif
 }
 
 drupe_status conv_problem_of(const drupe_primitive *forward, const conv_problem **problem) {

@@ -12,7 +12,8 @@ static double lane_use(int64_t count, int lanes) {
 
 bool conv_is_lanewise(const conv_problem *problem, const backend *kernels) {
     if (problem->groups < 2 || problem->ic == 0 || problem->oc == 0) return false;
-    if (problem->weights.dtype != DRUPE_F32) return false;
+    if (problem->weights.dtype != DRUPE_F32 || !(problem->allowed & DRUPE_ALLOW_LANEWISE))
+        return false;
     if (problem->ic == 1 && problem->oc == 1) return true;
     /* Shares of the FMA peak. A lanewise kernel loads an operand for each FMA, and needs its
      * channels regrouped; a GEMM wastes lanes, and about two steps for each tap. */
@@ -92,7 +93,9 @@ drupe_status conv_choose_weights(conv_problem *problem, const backend *kernels) 
     model.block_count = 1;
     model.blocks[0].axis = conv_is_lanewise(problem, kernels) ? 0 : oc_axis;
     model.blocks[0].size = conv_kernels(problem, kernels, problem->oc)->lanes;
+#ifndef WITHOUT_NARROW
     if (is_narrow(problem)) narrow_weights_blocks(problem, this_target(), &model);
+#endif
     int vector_axis = model.blocks[0].axis;
     if (oc_axis) order[count++] = 1 - vector_axis;
     order[count++] = vector_axis;
@@ -153,7 +156,8 @@ static drupe_status read_axis(conv_axis *axis, int64_t *after, int index,
 
 drupe_status conv_problem_init(conv_problem *problem, const backend *kernels, const drupe_md *src,
                                const drupe_md *weights, const drupe_conv_options *options,
-                               const int64_t *output_padding, const drupe_narrow_options *narrow) {
+                               const int64_t *output_padding, const drupe_narrow_options *narrow,
+                               unsigned allowed) {
     TRY(check_tensors(src, weights));
     int spatial = src->ndims - 2;
     const int64_t *filter = weights->dims + (weights->ndims - src->ndims);
@@ -161,7 +165,7 @@ drupe_status conv_problem_init(conv_problem *problem, const backend *kernels, co
                               .oc = filter[0],
                               .ic = filter[1],
                               .bias = options->bias != 0,
-                              .algorithm = planned_as(options->algorithm),
+                              .allowed = allowed,
                               .transposed = output_padding,
                               .src = *src,
                               .weights = *weights};

@@ -1,5 +1,6 @@
 /* A convolution as it was asked for: checked, and with every layout chosen. */
 #pragma once
+#include "ops/conv/algorithms.h"
 #include "primitive/primitive.h"
 #include "window/geometry.h"
 
@@ -8,21 +9,17 @@ typedef struct {
     conv_axis axes[PIXEL_AXES]; /* the batch, then the spatial axes, with absent ones first */
     int64_t pad_after[PIXEL_AXES];
     bool bias;
-    bool transposed; /* as its spatial axes are; `weights` still has the output channels first */
-    drupe_algorithm algorithm;  /* as it was asked for */
+    bool transposed;  /* as its spatial axes are; `weights` still has the output channels first */
+    unsigned allowed; /* drupe_allow bits */
     drupe_narrow_options types; /* checked, and with dst_dtype chosen */
     drupe_md src, weights, dst;
 } conv_problem;
 
-/* "inference" differs from "auto" only in the choice of Winograd's algorithm. */
-static inline drupe_algorithm planned_as(drupe_algorithm asked) {
-    return asked == DRUPE_ALGORITHM_INFERENCE ? DRUPE_ALGORITHM_AUTO : asked;
-}
-
 /* Checks all but the post-ops and the algorithm. With an `output_padding`, it is transposed. */
 drupe_status conv_problem_init(conv_problem *problem, const backend *kernels, const drupe_md *src,
                                const drupe_md *weights, const drupe_conv_options *options,
-                               const int64_t *output_padding, const drupe_narrow_options *narrow);
+                               const int64_t *output_padding, const drupe_narrow_options *narrow,
+                               unsigned allowed);
 
 /* Sizes the output of a transposed axis that is padded by `after`, and lengthened by `extra`. */
 drupe_status conv_transpose_axis(conv_axis *axis, int64_t after, int64_t extra, int index);

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "ops/conv/forward.h"
-#include "ops/conv/narrow/narrow.h"
 
 drupe_md conv_swap_channels(const drupe_md *weights, int src_ndims) {
     drupe_md swapped = *weights;
@@ -79,13 +78,20 @@ drupe_status drupe_conv_transpose_create_into(drupe_primitive **out, const drupe
                                               const drupe_md *weights, const drupe_md *dst,
                                               const drupe_conv_transpose_options *options) {
     static const drupe_conv_transpose_options defaults = {.size = sizeof defaults};
-    static const int64_t none[PIXEL_AXES];
     REQUIRE(out, "primitive: the pointer to store it at is NULL");
     *out = NULL;
     if (!options) options = &defaults;
     REQUIRE(options->size == sizeof *options,
             "options: size is %zu; set it to sizeof(drupe_conv_transpose_options), %zu",
             options->size, sizeof *options);
+    return conv_transpose_create(out, src, weights, dst, options,
+                                 drupe_algorithms_of(DRUPE_ALGORITHM_DIRECT));
+}
+
+drupe_status conv_transpose_create(drupe_primitive **out, const drupe_md *src,
+                                   const drupe_md *weights, const drupe_md *dst,
+                                   const drupe_conv_transpose_options *options, unsigned allowed) {
+    static const int64_t none[PIXEL_AXES];
     TRY(check_tensors(src, weights));
     TRY(check_post_ops(options->post_ops, src));
 
@@ -100,9 +106,9 @@ drupe_status drupe_conv_transpose_create_into(drupe_primitive **out, const drupe
     };
     conv_problem problem;
     TRY(conv_problem_init(&problem, this_target()->backend, src, &swapped, &shared,
-                          options->output_padding ? options->output_padding : none,
-                          options->narrow));
+                          options->output_padding ? options->output_padding : none, options->narrow,
+                          allowed));
+    TRY(check_allowed(&problem));
     TRY(accept_dst(&problem.dst, dst));
-    if (is_narrow(&problem)) return narrow_create(out, &problem, options->post_ops);
     return direct_create(out, &problem, options->post_ops);
 }

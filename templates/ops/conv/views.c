@@ -39,11 +39,10 @@ conv_view view_problem(const conv_problem *problem, const backend *widest, bool 
     const backend *kernels = conv_kernels(problem, widest, outs);
     conv_view view = {
         .backend = kernels,
-        .wants_pairs = problem->algorithm == DRUPE_ALGORITHM_PAIRED,
+        .allowed = problem->allowed,
         .channels = {.lanewise = lanewise,
                      .lanes = kernels->lanes,
-                     .kind = lanewise ? gemm_lanewise(kernels)
-                                      : gemm_plain(kernels, problem->src.dtype),
+                     .kind = gemm_plain(kernels, problem->src.dtype),
                      .matrices = lanewise ? 1 : problem->groups,
                      .layers = lanewise ? outs : 1,
                      .columns = lanewise ? problem->groups : outs,
@@ -52,6 +51,9 @@ conv_view view_problem(const conv_problem *problem, const backend *widest, bool 
         .weights = weights_view(problem, lanewise, transposed),
         .dst = activation_view(transposed ? &problem->src : &problem->dst),
     };
+#ifndef WITHOUT_LANEWISE
+    if (lanewise) view.channels.kind = gemm_lanewise(kernels);
+#endif
     view.channels.vectors = div_up(view.channels.columns, kernels->lanes);
     for (int j = 0; j < PIXEL_AXES; j++) {
         conv_axis axis = problem->axes[j];

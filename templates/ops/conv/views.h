@@ -54,7 +54,7 @@ drupe_md packed_weights(const channel_plan *channels, const conv_axis *axes, int
 /* A pass over a problem: dst is computed from src. */
 typedef struct {
     const backend *backend;
-    bool wants_pairs; /* the paired product was asked for, and check_pairs has allowed it */
+    unsigned allowed; /* drupe_allow bits, after check_allowed */
     conv_axis axes[PIXEL_AXES];
     channel_plan channels;
     drupe_md src, weights, dst;
@@ -63,9 +63,7 @@ typedef struct {
 /* `transposed` gives backward data: src is diff_dst, and dst is diff_src. */
 conv_view view_problem(const conv_problem *problem, const backend *widest, bool transposed);
 
-static inline bool is_paired(const conv_view *view) {
-    return view->channels.kind.kernels == view->backend->f32_paired;
-}
+static inline bool is_paired(const conv_view *view) { return view->channels.kind.paired; }
 
 /* Adds ":paired" to the name of the implementation, if it is. */
 void name_after_kind(drupe_primitive *primitive, const conv_view *view);

@@ -1,3 +1,5 @@
+#include "ops/matmul/matmul.h"
+
 #include <inttypes.h>
 
 #include "ops/conv/direct/sweep.h"
@@ -21,31 +23,78 @@ static void move(const void *context, int64_t index, void *const *first, void **
     matmul_move(&self->problem, &self->base, index, first, data);
 }
 
-static drupe_status run(const drupe_primitive *base, void *const *data) {
-    const matmul *self = (const matmul *)base;
-    sweep_args args = {DRUPE_ARG_SRC, DRUPE_ARG_WEIGHTS, DRUPE_ARG_DST};
-    sweep_batch batch = {self->problem.batch_count, move, self};
-    if (is_narrow(&self->problem.each)) TRY(narrow_run(&self->narrow, data, &batch));
-    else if (batch.count > 1) TRY(sweep_run_batch(&self->sweep, args, data, &batch));
-    else return batch.count ? sweep_run(&self->sweep, args, data) : DRUPE_OK;
-    zero_padding(&self->problem.dst, data[DRUPE_ARG_DST]);
-    return DRUPE_OK;
-}
-
 static void describe(const drupe_primitive *base, text *out) {
     matmul_describe(&((const matmul *)base)->problem, out);
 }
 
-static void explain(const drupe_primitive *base, text *out) {
+static void explain_batch(int64_t count, text *out) {
+    text_add(out, "as %" PRId64 " 1x1 convolution(s), whose pixels are the rows of src\n", count);
+}
+
+/* On the sweep */
+
+static drupe_status run_sweep(const drupe_primitive *base, void *const *data) {
+    const matmul *self = (const matmul *)base;
+    sweep_args args = {DRUPE_ARG_SRC, DRUPE_ARG_WEIGHTS, DRUPE_ARG_DST};
+    sweep_batch batch = {self->problem.batch_count, move, self};
+    if (batch.count <= 1) return batch.count ? sweep_run(&self->sweep, args, data) : DRUPE_OK;
+    TRY(sweep_run_batch(&self->sweep, args, data, &batch));
+    zero_padding(&self->problem.dst, data[DRUPE_ARG_DST]);
+    return DRUPE_OK;
+}
+
+static void explain_sweep(const drupe_primitive *base, text *out) {
     const matmul *self = (const matmul *)base;
     int64_t count = self->problem.batch_count;
-    text_add(out, "as %" PRId64 " 1x1 convolution(s), whose pixels are the rows of src\n", count);
-    if (is_narrow(&self->problem.each)) narrow_explain(&self->narrow, count, out);
-    else if (count > 1) sweep_explain_batch(&self->sweep, count, out);
+    explain_batch(count, out);
+    if (count > 1) sweep_explain_batch(&self->sweep, count, out);
     else sweep_explain(&self->sweep, out);
 }
 
-static const primitive_class matmul_class = {"matmul", run, describe, explain};
+static drupe_status plan_sweep(matmul *self) {
+    self->sweep.view = view_problem(&self->problem.each, self->base.backend, false);
+    self->sweep.in_parts = self->problem.batch_count > 1;
+    self->sweep.tuned = primitive_tuning(&self->base);
+    sweep_plan_init(&self->sweep);
+    name_after_kind(&self->base, &self->sweep.view);
+    return DRUPE_OK;
+}
+
+/* On narrow weights */
+
+static drupe_status run_narrow(const drupe_primitive *base, void *const *data) {
+    const matmul *self = (const matmul *)base;
+    TRY(narrow_run(&self->narrow, data, &(sweep_batch){self->problem.batch_count, move, self}));
+    zero_padding(&self->problem.dst, data[DRUPE_ARG_DST]);
+    return DRUPE_OK;
+}
+
+static void explain_narrow(const drupe_primitive *base, text *out) {
+    const matmul *self = (const matmul *)base;
+    explain_batch(self->problem.batch_count, out);
+    narrow_explain(&self->narrow, self->problem.batch_count, out);
+}
+
+static drupe_status plan_narrow(matmul *self) {
+    return narrow_plan_init(&self->narrow, &self->problem.each, &self->base);
+}
+
+/* Either */
+
+typedef struct {
+    primitive_class class;
+    drupe_status (*plan)(matmul *self); /* once it has its layouts and its epilogue */
+} engine;
+
+static const engine ENGINES[2] = {
+    /* by is_narrow */
+#ifndef WITHOUT_TILES
+    [false] = {{"matmul", run_sweep, describe, explain_sweep}, plan_sweep},
+#endif
+#ifndef WITHOUT_NARROW
+    [true] = {{"matmul", run_narrow, describe, explain_narrow}, plan_narrow},
+#endif
+};
 
 static drupe_status plan(matmul *self, const drupe_post_ops *chain) {
     drupe_primitive *base = &self->base;
@@ -61,20 +110,10 @@ static drupe_status plan(matmul *self, const drupe_post_ops *chain) {
                              base, whole.bias ? DRUPE_ARG_BIAS : NO_ARG, chain,
                              (range){0, chain ? chain->count : 0}, &problem->dst,
                              problem->dst_axes));
-    if (is_narrow(&whole)) return narrow_plan_init(&self->narrow, &problem->each, base);
-    self->sweep.view = view_problem(&problem->each, base->backend, false);
-    self->sweep.in_parts = problem->batch_count > 1;
-    self->sweep.tuned = primitive_tuning(base);
-    sweep_plan_init(&self->sweep);
-    name_after_kind(base, &self->sweep.view);
-    return DRUPE_OK;
+    return ENGINES[is_narrow(&whole)].plan(self);
 }
 
-static drupe_status check_options(const drupe_matmul_options *options, drupe_dtype dtype) {
-    TRY(check_algorithm(options->algorithm));
-    if (options->algorithm == DRUPE_ALGORITHM_WINOGRAD)
-        return fail(DRUPE_UNSUPPORTED, "algorithm: Winograd is for 3x3 convolutions");
-    const drupe_post_ops *chain = options->post_ops;
+static drupe_status check_post_ops(const drupe_post_ops *chain, drupe_dtype dtype) {
     for (int i = 0; chain && i < chain->count; i++) {
         if (dtype == DRUPE_I32)
             return fail(DRUPE_UNSUPPORTED, "post_ops: they are not offered for i32");
@@ -97,16 +136,27 @@ drupe_status drupe_matmul_create(drupe_primitive **out, const drupe_md *src,
     REQUIRE(options->size == sizeof *options,
             "options: size is %zu; set it to sizeof(drupe_matmul_options), %zu", options->size,
             sizeof *options);
-    TRY(check_options(options, src->dtype));
+    TRY(check_algorithm(options->algorithm));
+    if (options->algorithm == DRUPE_ALGORITHM_WINOGRAD)
+        return fail(DRUPE_UNSUPPORTED, "algorithm: Winograd is for 3x3 convolutions");
+    return matmul_create(out, src, weights, dst, options, drupe_algorithms_of(options->algorithm));
+}
+
+drupe_status matmul_create(drupe_primitive **out, const drupe_md *src, const drupe_md *weights,
+                           const drupe_md *dst, const drupe_matmul_options *options,
+                           unsigned allowed) {
+    TRY(check_post_ops(options->post_ops, src->dtype));
     drupe_narrow_options types;
     TRY(narrow_options_init(&types, options->narrow, src->dtype, weights->dtype, true));
     matmul_problem problem;
     TRY(matmul_problem_init(&problem, src, weights, dst, types.dst_dtype, options));
-    TRY(check_pairs(&problem.each));
-    problem.each.types = types;
+    problem.each.types = types, problem.each.allowed = allowed;
+    TRY(check_allowed(&problem.each));
+    const engine *chosen = &ENGINES[is_narrow(&problem.each)];
+    if (!chosen->plan) return fail_left_out("the direct algorithm");
 
     const drupe_post_ops *chain = options->post_ops;
-    TRY(primitive_new(out, &matmul_class, sizeof(matmul),
+    TRY(primitive_new(out, &chosen->class, sizeof(matmul),
                       4 + NARROW_ARGS + (chain ? chain->count : 0)));
     ((matmul *)*out)->problem = problem;
     return primitive_finish(out, plan((matmul *)*out, chain));

@@ -100,7 +100,6 @@ drupe_status matmul_problem_init(matmul_problem *problem, const drupe_md *src,
                            .ic = src->dims[src->ndims - 1],
                            .oc = weights->dims[weights->ndims - 1],
                            .bias = options->bias != 0,
-                           .algorithm = planned_as(options->algorithm),
                            .src = view_one(problem, &problem->src, problem->dst_axes),
                            .weights = view_weights(problem),
                            .dst = view_one(problem, &problem->dst, problem->dst_axes)};

@@ -34,7 +34,7 @@ static drupe_status check_weights(const rnn_shape *shape, const drupe_md *md, co
     if (shape->training && md->dtype != DRUPE_F32)
         return fail(DRUPE_UNSUPPORTED, "%s is %s, which is for inference: training takes f32", name,
                     dtype_name(md->dtype));
-    return DRUPE_OK;
+    return check_weights_kept(md->dtype);
 }
 
 /* `axes` has a letter for each axis, from 1 on and three apart, as in "(L, D, H, P)". */

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from ...errors import Unsupported
+from ...program.algorithms import allowed
 from ...program.builder import Builder
 from ...program.constants import Constant
-from ...program.dims import Size, all_same, greatest
+from ...program.dims import Size, greatest
 from ...program.dtypes import F32, Array, DType
 from ...program.layouts import channels_last
-from ...program.steps import Conv, ConvTranspose, MatMul
+from ...program.steps import Conv, ConvTranspose, MatMul, Product
 from ...program.tensors import Operand, Packed, Tensor, broadcast
 from .. import indexing
 from ..ir import Node
@@ -43,12 +44,16 @@ def _is_selective(w: Operand) -> bool:
     return isinstance(w, Constant) and has_taps and bool(w.derived("selective", find).array)
 
 
-def _algorithm(b: Builder, node: Node, filters: Operand | None, **able: bool) -> str:
+def _algorithm(b: Builder, node: Node, filters: Operand | None = None) -> str:
     """`filters` are the weights of a convolution."""
-    name = b.algorithm
-    if name == "auto":
-        name = "direct" if node.exact or (filters and _is_selective(filters)) else "inference"
-    return name if able.get(name, True) else "direct"
+    if b.algorithm != "auto":
+        return b.algorithm
+    return "direct" if node.exact or (filters and _is_selective(filters)) else "inference"
+
+
+def _emit(b: Builder, step: Product, algorithm: str) -> None:
+    step.algorithms = allowed(step, algorithm, b.sizes_vary)
+    b.emit(step)
 
 
 def _grouped(b: Builder, w: Operand, groups: int) -> Tensor | Packed:
@@ -74,7 +79,14 @@ def _check(x: Operand, w: Operand, channels: Size) -> None:
 
 
 def convolve(
-    b: Builder, node: Node, x: Any, w: Any, bias: Any, to: DType = F32, **more: Any
+    b: Builder,
+    node: Node,
+    x: Any,
+    w: Any,
+    bias: Any,
+    to: DType = F32,
+    algorithm: str = "direct",
+    **more: Any,
 ) -> Tensor:
     groups, order = node.attributes.get("group", 1), channels_last(len(x.shape))
     _check(x, w, groups * w.shape[1])
@@ -91,12 +103,19 @@ def convolve(
         after=window.after,
         **more,
     )
-    b.emit(step)
+    _emit(b, step, algorithm)
     return y
 
 
 def convolve_transposed(
-    b: Builder, node: Node, x: Any, w: Any, bias: Any, to: DType = F32, **more: Any
+    b: Builder,
+    node: Node,
+    x: Any,
+    w: Any,
+    bias: Any,
+    to: DType = F32,
+    algorithm: str = "direct",
+    **more: Any,
 ) -> Tensor:
     groups, order = node.attributes.get("group", 1), channels_last(len(x.shape))
     _check(x, w, w.shape[0])
@@ -114,12 +133,19 @@ def convolve_transposed(
         output_padding=tuple(greatest(-amount, 0) for amount in window.after),
         **more,
     )
-    b.emit(step)
+    _emit(b, step, algorithm)
     return y
 
 
 def multiply(
-    b: Builder, node: Node, x: Any, w: Any, bias: Any, to: DType = F32, **more: Any
+    b: Builder,
+    node: Node,
+    x: Any,
+    w: Any,
+    bias: Any,
+    to: DType = F32,
+    algorithm: str = "direct",
+    **more: Any,
 ) -> Tensor:
     if not (x.shape and w.shape):
         raise ValueError("a scalar is no matrix")
@@ -129,7 +155,7 @@ def multiply(
         raise ValueError("the rows of the first are not as long as the columns of the second")
     batch = broadcast(src.shape[:-2], weights.shape[:-2])
     y = Tensor.dense((*batch, src.shape[-2], weights.shape[-1]), to)
-    b.emit(MatMul(src, y, weights=weights, bias=_bias(b, bias, y.shape[-1]), **more))
+    _emit(b, MatMul(src, y, weights=weights, bias=_bias(b, bias, y.shape[-1]), **more), algorithm)
     return b.reshape(y, (*batch, *x.shape[-2:-1], *(w.shape[-1:] if len(w.shape) > 1 else ())))
 
 
@@ -149,16 +175,7 @@ def numpy_conv(x: Array, w: Array, bias: Array | None = None, **attributes: Any)
 @operator("Conv", numpy_conv, traits=Trait.SUMS)
 def conv(b: Builder, node: Node, x: Operand, w: Operand, bias: Operand | None = None) -> Tensor:
     require_f32(x, w, bias)
-    attributes, kernel = node.attributes, w.shape[2:]
-    is_dense = max((*attributes.get("strides", ()), *attributes.get("dilations", ()), 1)) == 1
-    algorithm = _algorithm(
-        b,
-        node,
-        w,
-        winograd=is_dense and type(w) is Constant and all_same(kernel, (3, 3)),
-        paired=attributes.get("group", 1) == 1 and all_same(kernel, (1,) * len(kernel)),
-    )
-    return convolve(b, node, x, w, bias, algorithm=algorithm)
+    return convolve(b, node, x, w, bias, algorithm=_algorithm(b, node, w))
 
 
 def numpy_conv_transpose(
@@ -209,7 +226,7 @@ def numpy_matmul(x: Array, w: Array, bias: Array | None = None) -> Array:
 def matmul(b: Builder, node: Node, x: Operand, w: Operand, bias: Operand | None = None) -> Tensor:
     """The third input, a bias of one axis, is Drupe's own."""
     require_f32(x, w, bias)
-    return multiply(b, node, x, w, bias, algorithm=_algorithm(b, node, None, winograd=False))
+    return multiply(b, node, x, w, bias, algorithm=_algorithm(b, node))
 
 
 @computes("Gemm", Trait.SUMS)  # passes/canonical.py makes it a MatMul

@@ -7,6 +7,7 @@ Longer chains are not banded: global pooling ends them early, and they would gai
 
 import math
 
+from ..algorithms import allowed
 from ..dims import all_same, same, typical
 from ..dtypes import F32
 from ..steps import MOST_POST_OPS, Conv, PostDepthwise, Step
@@ -28,7 +29,8 @@ def fuse_depthwise(steps: list[Step], uses: Uses) -> list[Step]:
             depthwise = PostDepthwise(second.weights, second.bias, *window)
             second.post_ops[:0] = [*first.post_ops, depthwise]
             second.origins[:0] = first.origins
-            for name in ("src", "weights", "bias", "algorithm", "stride", "before", "after"):
+            second.algorithms = tuple(dict.fromkeys(first.algorithms + allowed(second, "direct")))
+            for name in ("src", "weights", "bias", "stride", "before", "after"):
                 setattr(second, name, getattr(first, name))
             del result[first]
     return list(result) if len(result) < len(steps) else steps

@@ -5,8 +5,7 @@
 
 /* Where rows are too short for a strip, columns may do. Post-ops on memory need the rows. */
 static bool turn_upright(sweep_plan *plan) {
-    if (plan->in_parts || !plan->view.channels.lanewise || !src_works_in_place(&plan->view))
-        return false;
+    if (plan->in_parts || !src_works_in_place(&plan->view)) return false;
     epilogue_absorb(&plan->epilogue, NULL);
     if (epilogue_has_steps(&plan->epilogue)) return false;
     conv_view turned = plan->view;
@@ -70,5 +69,5 @@ static void multiply_strips(sweeper *s, const gemm_product *whole, const panel *
     }
 }
 
-const sweep_algorithm BY_STRIPS = {plan_strips, run_nest, explain_nest,
-                                   .multiply = multiply_strips};
+const sweep_algorithm BY_STRIPS = {DRUPE_ALLOW_STRIPS, fits_strips,  plan_strips,
+                                   run_nest,           explain_nest, .multiply = multiply_strips};

@@ -239,7 +239,8 @@ static drupe_status plan(conv_fused *self, const drupe_md *dst, const drupe_conv
                                  .padding_after = op->after,
                                  .bias = op->bias,
                                  .dst_format = options->dst_format};
-    TRY(conv_problem_init(&self->depthwise, base->backend, middle, &weights, &second, NULL, NULL));
+    TRY(conv_problem_init(&self->depthwise, base->backend, middle, &weights, &second, NULL, NULL,
+                          self->problem.allowed & ~DRUPE_ALLOW_PAIRS));
     if (!options->dst_format || strcmp(options->dst_format, "any") == 0) {
         drupe_md sized = self->depthwise.dst;
         TRY(layout_like(&self->depthwise.dst, "dst", sized.dims, &self->problem.src));

@@ -27,10 +27,14 @@ static int64_t skipped_last(const segment *phase, const conv_axis *axis) {
     return last < axis->in ? 0 : (last - axis->in) / phase->in_per_tap + 1;
 }
 
-bool suits_strips(const conv_view *view, strip_table table) {
+bool fits_strips(const conv_view *view) {
     const channel_plan *channels = &view->channels;
+    return channels->lanewise && channels->depth == 1 && channels->layers == 1;
+}
+
+bool suits_strips(const conv_view *view, strip_table table) {
     const conv_axis *axis = &view->axes[LAST_AXIS];
-    if (!channels->lanewise || channels->depth != 1 || channels->layers != 1) return false;
+    if (!fits_strips(view)) return false;
     if (axis->stride >= STRIP_STRIDES || (axis->stride > 1 && axis->dilation > 1)) return false;
     /* Pointwise rows are whole images, too few to share among threads. */
     if (axis_is_pointwise(axis) && axis->out < output_pixels(view->axes)) return false;

@@ -1,5 +1,5 @@
-/* The ways to compute a sweep. A new one is a file that defines a sweep_algorithm, and a line in
- * sweep_plan_init. */
+/* The ways to compute a sweep. A new one is a file that defines a sweep_algorithm, a bit of
+ * drupe_allow, and a line in sweep_plan.c's table. */
 #pragma once
 #include "ops/conv/direct/sweeper.h"
 
@@ -10,7 +10,10 @@ typedef struct {
 } chunk;
 
 struct sweep_algorithm {
-    /* Completes the plan or, if it does not suit, returns false. */
+    drupe_allow permission;
+    /* What it needs of the channels and the taps, which are the same at all sizes. */
+    bool (*fits)(const conv_view *view);
+    /* Completes the plan of a view that fits or, if it does not suit, returns false. */
     bool (*plan)(sweep_plan *plan);
     drupe_status (*run)(const sweep_plan *plan, sweep_args args, void *const *data);
     void (*explain)(const sweep_plan *plan, text *out);

@@ -31,13 +31,18 @@ static bool dots_pay(const sweep_plan *plan) {
            0.85 * (tiles + packing * plan->packs_weights);
 }
 
+static bool fits_dots(const conv_view *view) {
+    const channel_plan *channels = &view->channels;
+    return kernel_taps(view->axes) == 1 && channels->matrices == 1 && !channels->lanewise &&
+           channels->kind.sums == DRUPE_F32;
+}
+
 static bool plan_dots(sweep_plan *plan) {
     const conv_view *view = &plan->view;
     const channel_plan *channels = &view->channels;
     const tuning *tuned = &plan->tuned;
-    if (kernel_taps(view->axes) > 1 || channels->matrices > 1 || channels->lanewise ||
-        channels->kind.sums != DRUPE_F32 || view->src.block_count || view->dst.block_count ||
-        tuned->vectors || tuned->pixels || tuned->channels || !dots_pay(plan))
+    if (view->src.block_count || view->dst.block_count || tuned->vectors || tuned->pixels ||
+        tuned->channels || !dots_pay(plan))
         return false;
     bool small = weights_bytes(view, channels->vectors, channels->depth) <= this_target()->l2 / 2;
     if (!(small || weights_lie_ready(view)) || !plan_blocks_of_rows(plan)) return false;
@@ -102,7 +107,9 @@ static void explain_dots(const sweep_plan *plan, text *out) {
     epilogue_explain(&plan->epilogue, out);
 }
 
-const sweep_algorithm BY_DOTS = {plan_dots,
+const sweep_algorithm BY_DOTS = {DRUPE_ALLOW_DOTS,
+                                 fits_dots,
+                                 plan_dots,
                                  run_nest,
                                  explain_nest,
                                  open_dots,

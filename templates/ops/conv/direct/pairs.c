@@ -2,12 +2,12 @@
  * weights just before it is used, so the weights keep the layout that all passes share. */
 #include "ops/conv/direct/algorithm.h"
 
+static bool fits_pairs(const conv_view *view) { return view->channels.depth > 0; }
+
 static bool plan_pairs(sweep_plan *plan) {
     conv_view *view = &plan->view;
     channel_plan *channels = &view->channels;
     const target *cpu = this_target();
-    if (!view->wants_pairs || channels->depth == 0) return false;
-
     channels->kind = gemm_paired(view->backend);
     plan->packs_weights = !weights_are_packed(&view->weights, channels->lanes);
     plan->tuned = (tuning){0}; /* which was timed on the plain kernels */
@@ -48,5 +48,6 @@ static void multiply_pairs(sweeper *s, const gemm_product *whole, const panel *p
     }
 }
 
-const sweep_algorithm BY_PAIRS = {plan_pairs, run_nest, explain_nest, open_pairs,
-                                  .multiply = multiply_pairs};
+const sweep_algorithm BY_PAIRS = {
+    DRUPE_ALLOW_PAIRS,         fits_pairs, plan_pairs, run_nest, explain_nest, open_pairs,
+    .multiply = multiply_pairs};

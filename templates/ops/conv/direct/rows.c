@@ -2,14 +2,18 @@
  * do. So both tensors are walked in order of address, and post-ops find their results in L1. */
 #include "ops/conv/direct/algorithm.h"
 
+static bool fits_rows(const conv_view *view) {
+    return !view->channels.lanewise && view->channels.depth > 0;
+}
+
 /* The weights pass by every block of rows, so they must lie ready in L2. */
 static bool suits_rows(const sweep_plan *plan) {
     enum { SHORT_SUM = 256 };
     const conv_view *view = &plan->view;
     const channel_plan *channels = &view->channels;
     const tuning *tuned = &plan->tuned;
-    if (channels->lanewise || channels->depth == 0 || plan->packs_weights || !plan->weights_stay ||
-        view->src.block_count || tuned->vectors || tuned->pixels || tuned->channels)
+    if (plan->packs_weights || !plan->weights_stay || view->src.block_count || tuned->vectors ||
+        tuned->pixels || tuned->channels)
         return false;
     if (channels->matrices > 1) return src_works_in_place(view);
     return kernel_taps(view->axes) * channels->depth <= SHORT_SUM;
@@ -137,5 +141,6 @@ static void sweep_rows(sweeper *s, range vectors) {
                          (gemm_b){s->weights, .vector = vector_of_weights(s)});
 }
 
-const sweep_algorithm BY_ROWS = {plan_rows, run_nest, explain_nest, open_rows,
-                                 .sweep_box = sweep_rows};
+const sweep_algorithm BY_ROWS = {
+    DRUPE_ALLOW_ROWS,       fits_rows, plan_rows, run_nest, explain_nest, open_rows,
+    .sweep_box = sweep_rows};

@@ -50,7 +50,10 @@ typedef struct {
     int64_t piece_count, room[1024];
 } sweep_plan;
 
-/* Completes a plan, with the first algorithm that suits it. */
+/* The drupe_allow bits of those that some sizes of the view may take. */
+unsigned sweep_algorithms(const conv_view *view);
+
+/* Completes a plan, with the first allowed algorithm that suits it. */
 void sweep_plan_init(sweep_plan *plan);
 
 double sweep_cycles(const sweep_plan *plan);

@@ -144,9 +144,37 @@ void complete_nest(sweep_plan *plan, bool stages_src, int64_t least_pixels) {
     keep_tables(plan);
 }
 
+/* Each is preferred to those after it. BY_TILES takes what they leave. */
+static const sweep_algorithm *const SPECIALISTS[] = {
+#ifndef WITHOUT_PLANES
+    &BY_PLANES,
+#endif
+#ifndef WITHOUT_PAIRS
+    &BY_PAIRS,
+#endif
+#ifndef WITHOUT_STRIPS
+    &BY_STRIPS,
+#endif
+#ifndef WITHOUT_DOTS
+    &BY_DOTS,
+#endif
+#ifndef WITHOUT_TAPS
+    &BY_TAPS,
+#endif
+#ifndef WITHOUT_ROWS
+    &BY_ROWS,
+#endif
+    NULL,
+};
+
+unsigned sweep_algorithms(const conv_view *view) {
+    unsigned fitting = DRUPE_ALLOW_TILES | (view->channels.lanewise ? DRUPE_ALLOW_LANEWISE : 0);
+    for (const sweep_algorithm *const *each = SPECIALISTS; *each; each++)
+        if ((*each)->fits(view)) fitting |= (*each)->permission;
+    return fitting;
+}
+
 void sweep_plan_init(sweep_plan *plan) {
-    static const sweep_algorithm *const by_preference[] = {
-        &BY_PLANES, &BY_PAIRS, &BY_STRIPS, &BY_DOTS, &BY_TAPS, &BY_ROWS, &BY_TILES};
     const conv_view *view = &plan->view;
     const channel_plan *channels = &view->channels;
     fold(plan);
@@ -154,9 +182,13 @@ void sweep_plan_init(sweep_plan *plan) {
     plan->packs_weights = !weights_work_in_place(view);
     plan->weights_stay = weights_bytes(view, channels->matrices * channels->vectors,
                                        channels->depth) <= this_target()->l2 / 2;
-    const sweep_algorithm *const *next = by_preference;
-    do plan->algorithm = *next++;
-    while (!plan->algorithm->plan(plan));
+    for (const sweep_algorithm *const *each = SPECIALISTS; *each; each++) {
+        plan->algorithm = *each;
+        if (view->allowed & (*each)->permission && (*each)->fits(view) && (*each)->plan(plan))
+            return;
+    }
+    plan->algorithm = &BY_TILES;
+    BY_TILES.plan(plan);
 }
 
 drupe_status sweep_run(const sweep_plan *plan, sweep_args args, void *const *data) {

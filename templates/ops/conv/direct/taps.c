@@ -76,12 +76,15 @@ static double cycles_by_tiles(const conv_view *view) {
     return (double)output_pixels(view->axes) * (fmas * per_fma + per_partial_store);
 }
 
+static bool fits_taps(const conv_view *view) {
+    const channel_plan *channels = &view->channels;
+    return channels->vectors <= 2 && channels->columns % channels->lanes && !channels->lanewise &&
+           channels->matrices == 1 && channels->depth > 0 && kernel_taps(view->axes) > 1;
+}
+
 static bool plan_taps(sweep_plan *plan) {
     const channel_plan *channels = &plan->view.channels;
     const target *cpu = this_target();
-    if (channels->vectors > 2 || channels->columns % channels->lanes == 0 || channels->lanewise ||
-        channels->matrices > 1 || channels->depth == 0 || kernel_taps(plan->view.axes) == 1)
-        return false;
     if (plan->in_parts || plan->tuned.vectors || plan->tuned.pixels || plan->tuned.channels)
         return false;
     conv_view view = plan->view;
@@ -360,4 +363,5 @@ static void explain_taps(const sweep_plan *plan, text *out) {
     grid_explain(&threads, "pixels", "output channels", scratch_each(plan), out);
 }
 
-const sweep_algorithm BY_TAPS = {plan_taps, run_taps, .explain = explain_taps};
+const sweep_algorithm BY_TAPS = {DRUPE_ALLOW_TAPS, fits_taps, plan_taps, run_taps,
+                                 .explain = explain_taps};

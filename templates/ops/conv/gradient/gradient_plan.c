@@ -68,7 +68,7 @@ static bool should_pair(const gradient_plan *plan) {
         if (axis->pad || (axis->out - 1) * axis->stride >= axis->in) return false;
         if (axis->stride > 1 && !find_addressing(&view->src, &at)) return false;
     }
-    return view->wants_pairs && view->channels.depth > 0 &&
+    return view->allowed & DRUPE_ALLOW_PAIRS && view->channels.depth > 0 &&
            output_pixels(view->axes) >= plan->shares;
 }
 

@@ -22,10 +22,13 @@ static void plan_depthwise(narrow_plan *plan) {
     channels->columns = channels->matrices, channels->matrices = 1;
     channels->vectors = div_up(channels->columns, channels->lanes);
     plan->integer_sums = plan->forms.src_size == 1;
+#ifndef WITHOUT_I8
     if (plan->integer_sums) {
         channels->kind.family = "u8_lanewise", channels->kind.kernels = view->backend->u8_lanewise;
         channels->kind.lanewise = true;
-    } else {
+    }
+#endif
+    if (!plan->integer_sums) {
         channels->kind = gemm_lanewise(view->backend);
         plan->forms = (operand_forms){DRUPE_F32, DRUPE_F32, ELEMENT, ELEMENT};
     }

@@ -47,6 +47,9 @@ typedef struct {
     int finish_store;
 } narrow_plan;
 
+/* The drupe_allow bits of the methods that some sizes of the problem may take. */
+unsigned narrow_algorithms(const conv_problem *problem);
+
 /* The blocks of the weights' layout for "any": along which of their axes, and how long. */
 void narrow_weights_blocks(const conv_problem *problem, const target *cpu, drupe_md *model);
 

@@ -19,28 +19,34 @@ static gemm_kind kind_of(const char *family, gemm_table kernels, int lanes, drup
 
 /* Without the CPU's help, both operands are widened. For `few_rows`, which would not repay a copy,
  * the kernels widen the weights themselves. That changes neither their layout nor any bits. */
-static gemm_kind choose_kind(const target *cpu, drupe_dtype src, drupe_dtype weights, bool few_rows,
-                             operand_forms *forms) {
+static gemm_kind kind_and_forms(const target *cpu, drupe_dtype src, drupe_dtype weights,
+                                bool few_rows, operand_forms *forms) {
     const backend *kernels = cpu->backend;
-    gemm_kind kind;
+#ifndef WITHOUT_I8
     if (weights == DRUPE_I8 && cpu->features & DRUPE_FEATURE_VNNI) {
-        kind = KIND(u8_gemm, weights);
         *forms = (operand_forms){src == DRUPE_I8 ? CONVERT_SHIFTED : (int)src, weights, 1, 1};
-    } else if (weights == DRUPE_I8) {
-        kind = few_rows ? KIND(i16_i8_gemm, weights) : KIND(i16_gemm, weights);
+        return KIND(u8_gemm, weights);
+    }
+    if (weights == DRUPE_I8) {
         *forms =
             (operand_forms){CONVERT_I16, few_rows ? (int)weights : CONVERT_I16, 2, 2 - few_rows};
-    } else if (src == DRUPE_BF16 && cpu->features & DRUPE_FEATURE_BF16 &&
-               kernels->bf16_gemm[1][1]) {
-        kind = KIND(bf16_gemm, weights);
-        *forms = (operand_forms){src, weights, 2, 2};
-    } else if (few_rows) {
-        kind = gemm_widening(kernels, weights);
-        *forms = (operand_forms){DRUPE_F32, weights, ELEMENT, 2};
-    } else {
-        kind = gemm_plain(kernels, DRUPE_F32);
-        *forms = (operand_forms){DRUPE_F32, DRUPE_F32, ELEMENT, ELEMENT};
+        return few_rows ? KIND(i16_i8_gemm, weights) : KIND(i16_gemm, weights);
     }
+#endif
+#ifndef WITHOUT_BF16
+    if (src == DRUPE_BF16 && cpu->features & DRUPE_FEATURE_BF16 && kernels->bf16_gemm[1][1]) {
+        *forms = (operand_forms){src, weights, 2, 2};
+        return KIND(bf16_gemm, weights);
+    }
+#endif
+    *forms =
+        (operand_forms){DRUPE_F32, few_rows ? weights : DRUPE_F32, ELEMENT, few_rows ? 2 : ELEMENT};
+    return gemm_widening(kernels, forms->weights);
+}
+
+static gemm_kind choose_kind(const target *cpu, drupe_dtype src, drupe_dtype weights, bool few_rows,
+                             operand_forms *forms) {
+    gemm_kind kind = kind_and_forms(cpu, src, weights, few_rows, forms);
     kind.k_pack = ELEMENT / forms->src_size;
     return kind;
 }
@@ -52,9 +58,15 @@ static bool is_depthwise(const conv_problem *problem) {
     double spanned = 1;
     for (int j = 0; j < PIXEL_AXES; j++)
         spanned *= (problem->axes[j].taps - 1.0) * problem->axes[j].dilation + 1;
-    return problem->groups > 1 && problem->ic == 1 && problem->oc == 1 && !problem->transposed &&
+    return problem->allowed & DRUPE_ALLOW_NARROW_DEPTHWISE && problem->groups > 1 &&
+           problem->ic == 1 && problem->oc == 1 && !problem->transposed &&
            spanned <= MOST_SPANNED &&
            (problem->weights.dtype != DRUPE_I8 || kernel_taps(problem->axes) <= EXACT_TAPS);
+}
+
+unsigned narrow_algorithms(const conv_problem *problem) {
+    return DRUPE_ALLOW_NARROW | (is_depthwise(problem) ? DRUPE_ALLOW_NARROW_DEPTHWISE : 0) |
+           (winograd16_fits(problem) ? DRUPE_ALLOW_NARROW_WINOGRAD : 0);
 }
 
 void narrow_weights_blocks(const conv_problem *problem, const target *cpu, drupe_md *model) {
@@ -138,7 +150,7 @@ drupe_status narrow_plan_init(narrow_plan *plan, const conv_problem *problem,
                               drupe_primitive *primitive) {
     enum { FEW_ROWS = 24 };
     const target *cpu = primitive->target;
-    if (problem->algorithm != DRUPE_ALGORITHM_DIRECT && problem->algorithm != DRUPE_ALGORITHM_AUTO)
+    if (!(problem->allowed & DRUPE_ALLOW_NARROW))
         return fail(DRUPE_UNSUPPORTED, "algorithm: with weights of %s, it is 'direct' or 'auto'",
                     dtype_name(problem->weights.dtype));
     if (problem->dst.dtype == DRUPE_I32)
@@ -167,13 +179,18 @@ drupe_status narrow_plan_init(narrow_plan *plan, const conv_problem *problem,
     channels->lanes = channels->kind.lanes;
     plan->integer_sums = channels->kind.sums == DRUPE_I32;
     plan->merged = plan->flat_taps = plan->granule = 1;
-    plan->method = is_depthwise(problem)   ? &narrow_depthwise
-                   : winograd16_pays(plan) ? &narrow_winograd
-                                           : &narrow_direct;
+    plan->method = &narrow_direct;
+    const char *name = NULL; /* if not the kernels' */
+#ifndef WITHOUT_NARROW_DEPTHWISE
+    if (is_depthwise(problem)) plan->method = &narrow_depthwise;
+#endif
+#ifndef WITHOUT_NARROW_WINOGRAD
+    if (problem->allowed & DRUPE_ALLOW_NARROW_WINOGRAD && winograd16_fits(problem) &&
+        winograd16_pays(plan))
+        plan->method = &narrow_winograd, name = "winograd16";
+#endif
     plan->method->plan(plan);
     results_plan(plan);
-    size_t length = strlen(primitive->impl);
-    text_add(&(text){primitive->impl, sizeof primitive->impl, length}, ":%s",
-             plan->method == &narrow_winograd ? "winograd16" : channels->kind.family);
+    strcat(strcat(primitive->impl, ":"), name ? name : channels->kind.family);
     return DRUPE_OK;
 }

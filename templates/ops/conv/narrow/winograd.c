@@ -10,12 +10,15 @@ static int64_t count_tiles(const int64_t *size) {
     return size[0] * size[1] * div_up(size[ROW_AXIS], 2) * div_up(size[LAST_AXIS], 2);
 }
 
-bool winograd16_pays(const narrow_plan *plan) {
+bool winograd16_fits(const conv_problem *problem) {
     enum { MOST_DEPTH = INT32_MAX / (4 * 9 * 255 * 128) }; /* the sums come out 4 times too large */
-    const channel_plan *channels = &plan->view.channels;
-    if (plan->forms.weights != CONVERT_I16 || channels->matrices > 1 || channels->depth < 16 ||
-        channels->depth > MOST_DEPTH || channels->columns < 8)
-        return false;
+    return problem->weights.dtype == DRUPE_I8 && kernel_taps(problem->axes) == 9 &&
+           problem->groups == 1 && problem->ic >= 16 && problem->ic <= MOST_DEPTH &&
+           problem->oc >= 8;
+}
+
+bool winograd16_pays(const narrow_plan *plan) {
+    if (plan->forms.weights != CONVERT_I16) return false;
     int64_t size[PIXEL_AXES];
     double products = 1; /* of the direct method, which skips the padding */
     for (int j = 0; j < PIXEL_AXES; j++) {

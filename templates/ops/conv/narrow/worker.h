@@ -53,6 +53,7 @@ struct narrow_method {
 
 extern const narrow_method narrow_direct, narrow_depthwise, narrow_winograd;
 
+bool winograd16_fits(const conv_problem *problem); /* at some size */
 bool winograd16_pays(const narrow_plan *plan);
 
 static inline int64_t slab_bytes(const narrow_plan *plan) {

@@ -10,14 +10,16 @@ static bool is_planar(const drupe_md *md, addressing *at) {
     return find_addressing(md, at) && md->block_count == 0 && at->pixel[LAST_AXIS] == ELEMENT;
 }
 
+static bool fits_planes(const conv_view *view) {
+    return !view->channels.lanewise && view->channels.depth > 0 && kernel_taps(view->axes) == 1;
+}
+
 static bool plan_planes(sweep_plan *plan) {
     const conv_view *view = &plan->view;
     const channel_plan *channels = &view->channels;
     const target *cpu = this_target();
     addressing src, dst;
-    if (view->wants_pairs) return false;
-    if (plan->in_parts || channels->lanewise || !is_planar(&view->src, &src) ||
-        !is_planar(&view->dst, &dst))
+    if (plan->in_parts || !is_planar(&view->src, &src) || !is_planar(&view->dst, &dst))
         return false;
     for (int j = 0; j < PIXEL_AXES; j++)
         if (!axis_is_pointwise(&view->axes[j]) || (j < IMAGE_AXIS && view->axes[j].out > 1))
@@ -29,7 +31,7 @@ static bool plan_planes(sweep_plan *plan) {
      * used. Otherwise there is enough arithmetic for transpositions not to matter. */
     int64_t pixels = view->axes[LAST_AXIS].out;
     int64_t panel_bytes = channels->depth * GEMM_MAX_VECTORS * CACHE_LINE;
-    if (channels->depth == 0 || !(plan->weights_stay || view->weights.size <= cpu->nearby / 4) ||
+    if (!(plan->weights_stay || view->weights.size <= cpu->nearby / 4) ||
         panel_bytes > max64(cpu->l2 / 8, cpu->nearby / 32) ||
         round_up(pixels, channels->lanes) * 8 > pixels * 9)
         return false;
@@ -182,4 +184,5 @@ static void explain_planes(const sweep_plan *plan, text *out) {
     grid_explain(&threads, "pixels", "output channels", planar_scratch(plan), out);
 }
 
-const sweep_algorithm BY_PLANES = {plan_planes, run_planes, .explain = explain_planes};
+const sweep_algorithm BY_PLANES = {DRUPE_ALLOW_PLANES, fits_planes, plan_planes, run_planes,
+                                   .explain = explain_planes};

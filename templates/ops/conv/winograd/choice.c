@@ -68,12 +68,21 @@ static const char *obstacle(const conv_problem *problem, const drupe_md *weights
     return NULL;
 }
 
-/* Each candidate errs more than those before it, so it must win by a margin. */
-static winograd_layout fastest(const conv_problem *problem, bool line, double least) {
+unsigned winograd_algorithms(const conv_problem *problem) {
+    if (problem->transposed) return 0;
+    for (int line = 0; line < 2; line++)
+        if (!obstacle(problem, &problem->weights, NULL, line))
+            return (line ? DRUPE_ALLOW_LINES : DRUPE_ALLOW_SQUARES) | DRUPE_ALLOW_ANY_TILE;
+    return 0;
+}
+
+/* Of the tiles from `first` to `last`. Each errs more than those before it, so it must win by a
+ * margin. */
+static winograd_layout fastest_of(const conv_problem *problem, bool line, int first, int last,
+                                  double least) {
     const backend *kernels = this_target()->backend;
     winograd_layout best = {0};
-    for (int tile = line ? LINE_MIN_TILE : 2; tile <= (line ? LINE_MAX_TILE : WINOGRAD_MAX_TILE);
-         tile += line ? 1 : 2) {
+    for (int tile = first; tile <= last; tile += line ? 1 : 2) {
         winograd_layout layout = {tile, kernels->lanes, line};
         winograd_shape shape = winograd_shape_of(problem, kernels, layout);
         double cycles = winograd_split_into(&shape, 1, 1).cycles;
@@ -82,30 +91,47 @@ static winograd_layout fastest(const conv_problem *problem, bool line, double le
     return best;
 }
 
+/* The one tile that serves all sizes is the fastest on a large image. Where a smaller tile would
+ * win, the direct algorithm is not far behind. */
+static int tile_for_all_sizes(const conv_problem *problem, bool line, int first, int last) {
+    enum { LARGE = 420 }; /* a multiple of each tile */
+    conv_problem large = *problem;
+    for (int j = 0; j < PIXEL_AXES; j++) large.axes[j].out = LARGE, large.axes[j].dilation = 1;
+    large.axes[0].out = 1;
+    return fastest_of(&large, line, first, last, INFINITY).tile;
+}
+
+static winograd_layout fastest(const conv_problem *problem, bool line, double least) {
+    int first = line ? LINE_MIN_TILE : 2, last = line ? LINE_MAX_TILE : WINOGRAD_MAX_TILE;
+    if (!(problem->allowed & DRUPE_ALLOW_ANY_TILE))
+        first = last = tile_for_all_sizes(problem, line, first, last);
+    return fastest_of(problem, line, first, last, least);
+}
+
 drupe_status winograd_choose(winograd_layout *layout, const conv_problem *problem,
-                             const drupe_md *weights, const drupe_conv_options *options) {
+                             const drupe_md *weights, const drupe_post_ops *chain) {
     /* For a 3x3 the contest is close only where the direct algorithm's tiles are thin. */
     const double THIN_TILES = 1.3;
-    drupe_algorithm asked = options->algorithm;
+    unsigned allowed = problem->allowed;
     *layout = weights->kind == MD_WINOGRAD ? weights->winograd : (winograd_layout){0};
-    if (asked == DRUPE_ALGORITHM_DIRECT || asked == DRUPE_ALGORITHM_PAIRED) {
+    if (!(allowed & (DRUPE_ALLOW_SQUARES | DRUPE_ALLOW_LINES))) {
         REQUIRE(!layout->tile,
                 "weights: they have Winograd's layout, so the algorithm must be 'winograd' "
                 "or 'auto', not '%s'",
-                asked == DRUPE_ALGORITHM_DIRECT ? "direct" : "paired");
+                allowed & DRUPE_ALLOW_PAIRS ? "paired" : "direct");
         return DRUPE_OK;
     }
-    const char *needs = obstacle(problem, weights, options->post_ops, layout->line);
-    if (layout->tile || asked == DRUPE_ALGORITHM_WINOGRAD) {
+    const char *needs = obstacle(problem, weights, chain, layout->line);
+    if (layout->tile || !(allowed & DRUPE_ALLOW_TILES)) {
         if (needs) return fail(DRUPE_UNSUPPORTED, "algorithm: Winograd needs %s", needs);
         if (!layout->tile) *layout = fastest(problem, false, INFINITY);
         return DRUPE_OK;
     }
     const backend *kernels = this_target()->backend;
     if (conv_is_lanewise(problem, kernels)) return DRUPE_OK;
-    if (!needs) *layout = fastest(problem, false, THIN_TILES * direct_cycles(problem, kernels));
-    else if (asked == DRUPE_ALGORITHM_INFERENCE &&
-             !obstacle(problem, weights, options->post_ops, true))
+    if (!needs && allowed & DRUPE_ALLOW_SQUARES)
+        *layout = fastest(problem, false, THIN_TILES * direct_cycles(problem, kernels));
+    else if (allowed & DRUPE_ALLOW_LINES && !obstacle(problem, weights, chain, true))
         *layout = fastest(problem, true,
                           direct_cycles(problem, conv_kernels(problem, kernels, problem->oc)));
     return DRUPE_OK;

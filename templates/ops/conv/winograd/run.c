@@ -98,9 +98,19 @@ void winograd_post_ops(const runner *r, const pixel_box *box, void *first, int64
                    r->post_scratch);
 }
 
+static const winograd_form *const FORMS[2] = {
+    /* by whether it has lines */
+#ifndef WITHOUT_SQUARES
+    [false] = &SQUARES,
+#endif
+#ifndef WITHOUT_LINES
+    [true] = &LINES,
+#endif
+};
+
 static void run_slab(const runner *r, range tiles) {
     const winograd_plan *plan = r->plan;
-    const winograd_form *form = plan->shape.line.lines ? &LINES : &SQUARES;
+    const winograd_form *form = FORMS[plan->shape.line.lines > 0];
     if (plan->epilogue.bias != NO_ARG) {
         const float *bias = r->data[plan->epilogue.bias];
         memcpy(r->bias, bias + output_channels(&plan->shape.channels, &r->slab).begin,

@@ -7,7 +7,10 @@
 /* Sets the layout to use, whose tile is 0 for the direct algorithm. `weights` is the
  * descriptor that was asked for. Refuses what the algorithm cannot do. */
 drupe_status winograd_choose(winograd_layout *layout, const conv_problem *problem,
-                             const drupe_md *weights, const drupe_conv_options *options);
+                             const drupe_md *weights, const drupe_post_ops *chain);
+
+/* The drupe_allow bits of its forms that can do the problem. */
+unsigned winograd_algorithms(const conv_problem *problem);
 
 drupe_status winograd_create(drupe_primitive **out, const conv_problem *problem,
                              const drupe_post_ops *chain, winograd_layout layout);
