@@ -87,7 +87,7 @@ typedef struct {
 } engine;
 
 static const engine ENGINES[2] = {
-    /* by is_narrow */
+/* by is_narrow */
 #ifndef WITHOUT_TILES
     [false] = {{"matmul", run_sweep, describe, explain_sweep}, plan_sweep},
 #endif

@@ -99,7 +99,7 @@ void winograd_post_ops(const runner *r, const pixel_box *box, void *first, int64
 }
 
 static const winograd_form *const FORMS[2] = {
-    /* by whether it has lines */
+/* by whether it has lines */
 #ifndef WITHOUT_SQUARES
     [false] = &SQUARES,
 #endif
