@@ -86,8 +86,8 @@ typedef struct {
     drupe_status (*plan)(matmul *self); /* once it has its layouts and its epilogue */
 } engine;
 
+/* By is_narrow. */
 static const engine ENGINES[2] = {
-/* by is_narrow */
 #ifndef WITHOUT_TILES
     [false] = {{"matmul", run_sweep, describe, explain_sweep}, plan_sweep},
 #endif

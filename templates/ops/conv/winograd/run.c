@@ -98,8 +98,8 @@ void winograd_post_ops(const runner *r, const pixel_box *box, void *first, int64
                    r->post_scratch);
 }
 
+/* By whether it has lines. */
 static const winograd_form *const FORMS[2] = {
-/* by whether it has lines */
 #ifndef WITHOUT_SQUARES
     [false] = &SQUARES,
 #endif
