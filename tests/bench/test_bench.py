@@ -266,6 +266,8 @@ def test_damaged_results_are_refused(saved, old, new, cause):
         (["lstm,t3000000,c1,h1"], "too much work"),
         (["1x1", "-t", "0"], "positive whole numbers"),
         (["1x1", "--time", "nan"], "expected seconds"),
+        (["1x1", "--mode", "cold"], "expected some of new-shapes"),
+        (["1x8x8", "--mode", "whole-run"], "is for ONNX files"),
         (["1x1", "--layout", "hw"], "nChw8c"),
         (["1x1", "--save", "no/such/folder/x"], "cannot write"),
         (["1x1", "--peer", "onednn"], "scripts/install-onednn"),

@@ -28,7 +28,7 @@ class Result:
     peer_impl: str | None = None
     ratio: float | None = None  # above 1, Drupe is faster
     spread: float | None = None  # of the ratio: half its quartile range over the rounds
-    # Bytes, where a case measures those and not times. Files from before them lack both.
+    # Bytes, where a case measures those and not times. Otherwise files leave both out.
     memory: float | None = None
     peer_memory: float | None = None
 
@@ -73,7 +73,11 @@ class Run:
 
 
 def to_json(runs: Sequence[Run]) -> str:
-    return json.dumps({"version": VERSION, "runs": [asdict(run) for run in runs]}, indent=1)
+    def present(items: list[tuple[str, Any]]) -> dict[str, Any]:
+        return {name: value for name, value in items if value or name not in _NO_MEMORY}
+
+    rows = [asdict(run, dict_factory=present) for run in runs]
+    return json.dumps({"version": VERSION, "runs": rows}, indent=1)
 
 
 def load(path: str | Path) -> list[Run]:

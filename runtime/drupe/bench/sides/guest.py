@@ -24,6 +24,8 @@ class _CaseReader(pickle.Unpickler):
         cases = import_module("drupe.bench.cases")
         if hasattr(cases, "Task") and module.endswith("layers.case"):  # the first release
             return getattr(cases, name.removeprefix("Layer"))
+        if name == "Port":  # it has moved, but the kind that holds it has always imported it
+            module = "drupe.bench.kinds.onnx_models"
         try:
             return super().find_class(module, name)
         except (ImportError, AttributeError):
