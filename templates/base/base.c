@@ -39,6 +39,13 @@ void text_add(text *out, const char *format, ...) {
     if (length > 0) out->length += length;
 }
 
+char *put_number(char *at, int64_t number) {
+    if (number > 9) at = put_number(at, number / 10);
+    *at++ = (char)('0' + number % 10);
+    *at = 0;
+    return at;
+}
+
 double seconds_now(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);

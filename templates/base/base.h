@@ -36,6 +36,10 @@ typedef struct {
 
 void text_add(text *out, const char *format, ...) PRINTF_LIKE(2);
 
+/* Writes a number that is not negative and a NUL, to which it then points. For what each creation
+ * spells, where printf would take longer than the planning. */
+char *put_number(char *at, int64_t number);
+
 /* Seconds since some fixed moment. */
 double seconds_now(void);
 

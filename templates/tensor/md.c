@@ -12,22 +12,21 @@ static bool grow(int64_t *product, int64_t factor) {
     return !__builtin_mul_overflow(*product, factor, product) && *product <= MAX_ELEMENTS;
 }
 
-/* Makes "any" of these dims. */
+/* Makes "any" of these dims, which are not md's own. */
 static drupe_status init_dims(drupe_md *md, const char *name, int ndims, const int64_t *dims,
                               drupe_dtype dtype) {
     REQUIRE(ndims >= 1 && ndims <= DRUPE_MAX_DIMS, "%s has %d dims; the limit is 1 to %d", name,
             ndims, DRUPE_MAX_DIMS);
     REQUIRE(dims, "%s: dims is NULL", name);
     REQUIRE((unsigned)dtype < DTYPE_COUNT, "%s: dtype %d is no drupe_dtype", name, (int)dtype);
-    drupe_md made = {.kind = MD_ANY, .dtype = dtype, .ndims = ndims}; /* dims may be md's own */
+    *md = (drupe_md){.kind = MD_ANY, .dtype = dtype, .ndims = ndims};
     int64_t count = 1;
     for (int axis = 0; axis < ndims; axis++) {
         REQUIRE(dims[axis] >= 0 && dims[axis] <= MAX_EXTENT,
                 "%s: dims[%d] is %" PRId64 "; the limit is 0 to 2^40", name, axis, dims[axis]);
         REQUIRE(grow(&count, max64(dims[axis], 1)), TOO_LARGE, name);
-        made.dims[axis] = made.padded_dims[axis] = dims[axis];
+        md->dims[axis] = md->padded_dims[axis] = dims[axis];
     }
-    *md = made;
     return DRUPE_OK;
 }
 
@@ -54,7 +53,7 @@ drupe_status md_lay_out(drupe_md *md, const char *name, const int *order) {
 drupe_status md_init(drupe_md *md, const char *name, int ndims, const int64_t *dims,
                      drupe_dtype dtype, const char *format) {
     REQUIRE(format, "%s: format is NULL", name);
-    drupe_md made;
+    drupe_md made; /* aside, as dims may be md's own */
     TRY(init_dims(&made, name, ndims, dims, dtype));
     if (strcmp(format, "any") != 0) {
         int order[DRUPE_MAX_DIMS];

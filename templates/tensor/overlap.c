@@ -50,7 +50,8 @@ bool md_overlaps_itself(const drupe_md *md) {
     /* Two indices first differ along some axis, by 1 or more, and then by anything either way. */
     for (int axis = 0; axis < md->ndims; axis++) {
         if (md->dims[axis] == 1) continue;
-        sums set = {0};
+        sums set;
+        set.count = 0, set.steps = 0; /* clearing the terms would take most of the time */
         int64_t target = -md->strides[axis];
         add_term(&set, md->strides[axis], md->dims[axis] - 2);
         for (int later = axis + 1; later < md->ndims; later++) {

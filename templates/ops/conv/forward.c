@@ -52,6 +52,7 @@ static drupe_status sweep_create(drupe_primitive **out, const conv_problem *prob
     conv_forward *self = (conv_forward *)*out;
     self->problem = *problem;
     add_forward_args(*out, problem, chain, &problem->dst);
+    self->sweep.owner = *out;
     self->sweep.view = view_problem(problem, self->base.backend, false);
     drupe_status status =
         epilogue_init(&self->sweep.epilogue, *out, problem->bias ? DRUPE_ARG_BIAS : NO_ARG, chain,

@@ -32,23 +32,24 @@ const backend *conv_kernels(const conv_problem *problem, const backend *widest, 
 /* A dense layout with the axes in `order`, outermost first, and `model`'s blocks. */
 static drupe_status dense_layout(drupe_md *md, const char *name, const int64_t *dims,
                                  const int *order, const drupe_md *model) {
-    char format[32 * DRUPE_MAX_DIMS];
-    text tag = {format, sizeof format, 0};
+    char format[32 * DRUPE_MAX_DIMS], *next = format;
     for (int i = 0; i < model->ndims; i++) {
         bool blocked = false;
         for (int b = 0; b < model->block_count; b++) blocked |= model->blocks[b].axis == order[i];
-        text_add(&tag, "%c", (blocked ? 'A' : 'a') + order[i]);
+        *next++ = (char)((blocked ? 'A' : 'a') + order[i]);
     }
-    for (int b = 0; b < model->block_count; b++)
-        text_add(&tag, "%" PRId64 "%c", model->blocks[b].size, 'a' + model->blocks[b].axis);
+    for (int b = 0; b < model->block_count; b++) {
+        next = put_number(next, model->blocks[b].size);
+        *next++ = (char)('a' + model->blocks[b].axis);
+    }
+    *next = 0;
     return md_init(md, name, model->ndims, dims, md->dtype, format);
 }
 
 drupe_status lay_out_row_major(drupe_md *md, const char *name) {
     int order[DRUPE_MAX_DIMS];
-    drupe_md model = *md;
     for (int axis = 0; axis < md->ndims; axis++) order[axis] = axis;
-    return dense_layout(md, name, model.dims, order, &model);
+    return dense_layout(md, name, md->dims, order, md);
 }
 
 static bool strides_descend(const drupe_md *md, const int *order) {

@@ -2,17 +2,28 @@
 
 #include <string.h>
 
-drupe_md rearrange(const drupe_md *md, int ndims, const int *source) {
-    drupe_md view = *md;
-    view.ndims = ndims;
+static void rearrange_in_place(drupe_md *md, int ndims, const int *source) {
+    struct {
+        int64_t dim, padded, stride;
+    } axes[DRUPE_MAX_DIMS];
     for (int i = 0; i < ndims; i++) {
         bool is_new = source[i] == NEW_AXIS;
-        view.dims[i] = is_new ? 1 : md->dims[source[i]];
-        view.padded_dims[i] = is_new ? 1 : md->padded_dims[source[i]];
-        view.strides[i] = view.padded_dims[i] == 1 ? 0 : md->strides[source[i]];
-        for (int b = 0; b < md->block_count; b++)
-            if (md->blocks[b].axis == source[i]) view.blocks[b].axis = i;
+        axes[i].dim = is_new ? 1 : md->dims[source[i]];
+        axes[i].padded = is_new ? 1 : md->padded_dims[source[i]];
+        axes[i].stride = axes[i].padded == 1 ? 0 : md->strides[source[i]];
     }
+    for (int b = 0; b < md->block_count; b++)
+        for (int i = 0, axis = md->blocks[b].axis; i < ndims; i++)
+            if (source[i] == axis) md->blocks[b].axis = i;
+    md->ndims = ndims;
+    for (int i = 0; i < ndims; i++)
+        md->dims[i] = axes[i].dim, md->padded_dims[i] = axes[i].padded,
+        md->strides[i] = axes[i].stride;
+}
+
+drupe_md rearrange(const drupe_md *md, int ndims, const int *source) {
+    drupe_md view = *md;
+    rearrange_in_place(&view, ndims, source);
     return view;
 }
 
@@ -121,11 +132,10 @@ void reorder_axes(conv_view *view, const int *order, drupe_md *const *others, in
         taps[TAP_AXIS + j] = TAP_AXIS + order[j];
     }
     for (int j = 0; j < PIXEL_AXES; j++) view->axes[j] = axes[j];
-    view->src = rearrange(&view->src, ACTIVATION_AXES, source);
-    view->dst = rearrange(&view->dst, ACTIVATION_AXES, source);
-    for (int t = 0; t < other_count; t++)
-        *others[t] = rearrange(others[t], ACTIVATION_AXES, source);
-    view->weights = rearrange(&view->weights, WEIGHTS_AXES, taps);
+    rearrange_in_place(&view->src, ACTIVATION_AXES, source);
+    rearrange_in_place(&view->dst, ACTIVATION_AXES, source);
+    for (int t = 0; t < other_count; t++) rearrange_in_place(others[t], ACTIVATION_AXES, source);
+    rearrange_in_place(&view->weights, WEIGHTS_AXES, taps);
 }
 
 /* Channels */

@@ -52,6 +52,7 @@ static void explain_sweep(const drupe_primitive *base, text *out) {
 }
 
 static drupe_status plan_sweep(matmul *self) {
+    self->sweep.owner = &self->base;
     self->sweep.view = view_problem(&self->problem.each, self->base.backend, false);
     self->sweep.in_parts = self->problem.batch_count > 1;
     self->sweep.tuned = primitive_tuning(&self->base);

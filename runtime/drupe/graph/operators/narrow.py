@@ -68,7 +68,7 @@ def _product(name: str, plain: NumPyForm, compute: Any) -> None:
             fields["src_zero"] = zero.array.item()
         elif zero:
             fields["src_zero_point"] = b.reshape(b.cast(zero, I32), (1,))
-        return compute(b, node, x, w, bias, node.attributes["to"], algorithm="inference", **fields)
+        return compute(b, node, x, w, bias, node.attributes["to"], **fields)
 
     add(Operator(name, numpy, lower, Trait.SUMS))
 

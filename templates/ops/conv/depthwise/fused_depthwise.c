@@ -256,6 +256,7 @@ static drupe_status plan(conv_fused *self, const drupe_md *dst, const drupe_conv
     TRY(epilogue_init(&self->drain.epilogue, base, op->bias ? DRUPE_ARG_POST_BIAS + index : NO_ARG,
                       chain, (range){index + 1, chain->count}, &self->depthwise.dst));
 
+    self->fill.owner = self->drain.owner = base;
     self->fill.view = view_problem(&self->problem, base->backend, false);
     self->drain.view = view_problem(&self->depthwise, base->backend, false);
     self->fill.view.dst = self->drain.view.src = plan_ring(self);

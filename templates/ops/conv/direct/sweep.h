@@ -22,6 +22,7 @@ typedef struct sweep_algorithm sweep_algorithm;
 /* Depends on the shape and the caches, never on the threads: each sum has one order. */
 typedef struct {
     /* The caller sets these. */
+    drupe_primitive *owner;
     conv_view view;
     epilogue epilogue;
     tuning tuned;  /* overrides the blocking; may be left zero */
@@ -45,9 +46,9 @@ typedef struct {
     bool streams;         /* dst is too large to stay cached */
 
     /* If dst is one small box, making its tables would take as long as computing it. So they are
-     * made once, in `room`, and the plan must not move. */
+     * made once, in the owner's memory. */
     const piece_tables *pieces;
-    int64_t piece_count, room[1024];
+    int64_t piece_count;
 } sweep_plan;
 
 /* The drupe_allow bits of those that some sizes of the view may take. */

@@ -152,13 +152,15 @@ void enter_box(sweeper *s, const pixel_box *box) {
 }
 
 void keep_tables(sweep_plan *plan) {
+    enum { MOST_BYTES = 8192 };
     if (plan->box.pixels != output_pixels(plan->view.axes)) return;
     sweeper s;
     scratch_area unused = {0}, counter = {0};
     sweep_open(&s, plan, 0, &unused);
     take_tables(&s, &counter);
-    if (counter.used > (int64_t)sizeof plan->room) return;
-    take_tables(&s, &(scratch_area){(char *)plan->room, 0});
+    char *room = counter.used <= MOST_BYTES ? primitive_take(plan->owner, counter.used) : NULL;
+    if (!room) return;
+    take_tables(&s, &(scratch_area){room, 0});
     enter_box(&s, &plan->box);
     plan->pieces = s.pieces;
     plan->piece_count = s.piece_count;

@@ -77,7 +77,7 @@ sweep_split sweep_share(const sweep_plan *plan, int64_t count);
 /* Makes the box's tables of offsets. */
 void enter_box(sweeper *s, const pixel_box *box);
 
-/* Makes them beforehand, if dst is one box and they fit the plan's room. */
+/* Makes them beforehand, if dst is one box and they are small. */
 void keep_tables(sweep_plan *plan);
 
 /* Has the first box of `pixels` fetched during this one. */

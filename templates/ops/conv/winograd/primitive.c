@@ -1,3 +1,5 @@
+#include <string.h>
+
 #include "ops/conv/forward.h"
 #include "ops/conv/winograd/plan.h"
 #include "ops/conv/winograd/winograd.h"
@@ -41,8 +43,7 @@ drupe_status winograd_create(drupe_primitive **out, const conv_problem *problem,
         epilogue_init(&self->plan.epilogue, *out, problem->bias ? DRUPE_ARG_BIAS : NO_ARG, chain,
                       (range){0, post_ops}, &problem->dst);
     if (status == DRUPE_OK) winograd_plan_init(&self->plan, problem, kernels, layout);
-    text impl = {self->base.impl, sizeof self->base.impl, 0};
-    text_add(&impl, "%s:winograd%d", kernels->isa, layout.tile);
-    if (!layout.line) text_add(&impl, "x%d", layout.tile);
+    char *end = put_number(stpcpy(strchr(self->base.impl, 0), ":winograd"), layout.tile);
+    if (!layout.line) put_number(stpcpy(end, "x"), layout.tile);
     return primitive_finish(out, status);
 }
