@@ -62,7 +62,7 @@ def phonemes(folder: Path) -> Iterator[Feeds]:
     """Clauses, as a voice that starts to speak early is given them."""
     voice, quiet = samples.voice(), np.float32([0, 1, 0])  # with noise, results could not agree
     for text in texts():
-        for clause in textwrap.wrap(text, 60):
+        for clause in textwrap.wrap(text, 40):
             ids = np.array([voice.phonemes_to_ids(voice.phonemize(clause)[0])])
             yield {"input": ids, "input_lengths": np.array([ids.size]), "scales": quiet}
 

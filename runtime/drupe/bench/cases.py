@@ -40,7 +40,7 @@ class Case:
     name: str
     shape: Any  # hashable; its `str` is shown
 
-    starts_programs = False  # if so, it runs another build itself, and needs no guest
+    offers_other_build = False  # if not, that side is the same case's `own`, run by a guest
 
     @property
     def flops(self) -> int:

@@ -50,7 +50,7 @@ class ProgramCase(Case):
     sequence: tuple[Words, ...]  # the part of the model's that the mode runs
     mode: str
 
-    starts_programs = True
+    offers_other_build = True
     witness = ORT
 
     @classmethod
@@ -167,7 +167,8 @@ def _run(command: Sequence[str], doing: str, **options: Any) -> None:
     ended = subprocess.run(command, capture_output=True, preexec_fn=_unpin, check=False, **options)
     if ended.returncode:
         said = ended.stderr.decode(errors="replace").strip().splitlines()
-        cause = said[-1] if said else f"exit status {ended.returncode}"
+        causes = [line for line in said if ": error: " in line] or said[-1:]  # a compiler's first
+        cause = causes[0] if causes else f"exit status {ended.returncode}"
         raise ChildProcessError(f"{doing} failed: {cause}")
 
 

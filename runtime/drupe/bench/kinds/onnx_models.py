@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,6 +19,7 @@ from ...model.samples import example_inputs
 from ..cases import Array, Case, Contender, Suite, Tensors
 from ..harness import WrongResult
 from ..placement import wait_for_idle_threads
+from ..sides import OTHER_BUILD, other_build
 from ..timing import _time_block
 
 Words = tuple[str, ...]  # what --input would say to give the inputs of one call
@@ -38,6 +40,8 @@ class ModelCase(Case):
     batch: int | None = None
     algorithm: str = "auto"
     precision: str = "f32"
+
+    offers_other_build = True
 
     @classmethod
     def of(cls, path: Path, precision: str = "f32") -> "ModelCase":
@@ -82,6 +86,18 @@ class ModelCase(Case):
 
     def tolerance(self, output: str) -> float:
         return _TOLERANCES[self.precision]
+
+    def contenders(self, side: str, inputs: Tensors) -> Iterable[Contender]:
+        if side != OTHER_BUILD:
+            return super().contenders(side, inputs)
+        # The guest is told to hand over all results, so that both builds meet this one's check.
+        guests = other_build.contenders(replace(self, quantised=False))
+        return [replace(each, results=partial(self._of_guest, each)) for each in guests]
+
+    def _of_guest(self, guest: Contender) -> Tensors:
+        found = guest.results()
+        outputs = (found.get(f"output {n}", np.empty(0)) for n in count())
+        return self.comparable([self.input], [outputs]) if self.quantised else found
 
     def own(self, inputs: Tensors) -> Iterator[Contender]:
         model = drupe.load(self.path, **self.options)
@@ -163,7 +179,7 @@ def _errors(calls: Sequence[Iterable[Any]], wanted: Sequence[Iterable[Any]]) -> 
 
     def error(found: Array, want: Array) -> float:
         if found.shape != want.shape:
-            return np.inf
+            return np.inf if found.size or want.size else 0
         want = want.astype(float)
         return float(np.linalg.norm(found - want) / (np.linalg.norm(want) or 1e-30))
 

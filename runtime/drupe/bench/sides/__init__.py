@@ -39,7 +39,7 @@ def thread_count() -> int:
 def contenders(name: str, case: Case, inputs: Tensors, threads: int) -> list[Contender]:
     prepare(name, threads)
     with _naming_missing_packages():
-        as_guest = name == OTHER_BUILD and not case.starts_programs
+        as_guest = name == OTHER_BUILD and not case.offers_other_build
         found = list(load(name).contenders(case) if as_guest else case.contenders(name, inputs))
     if not found:
         raise Unsupported(f"{name} does not offer the work of {case.name} ({case.shape})")
