@@ -1,6 +1,7 @@
 /* Runs a model that `drupe compile` has written out as programs, on Drupe's executor. */
 #pragma once
 #include "model/recipe.h"
+#include "ops/conv/algorithms.h"
 
 /* NAME.c writes the records of model/format.h with these. LET gives one a name, which an enum
  * makes its number; ARG is a primitive's argument, and AT is where a step has it. */
