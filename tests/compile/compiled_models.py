@@ -7,6 +7,10 @@ from drupe.cli import main
 from support.onnx_support import model, noise
 from support.programs import run
 
+SANITIZE = "-fsanitize=address,undefined -fno-sanitize-recover=all"
+# For allocations.h.
+WRAP_ALLOCATIONS = "-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc,--wrap=mmap"
+
 
 def stream():
     """A recurrent state, and a branch that an input decides."""

@@ -2,6 +2,7 @@
 
 import sys
 
+import numpy as np
 import pytest
 from compiled_models import AWKWARD, compile_model, pool, stream, varied
 
@@ -10,13 +11,23 @@ from support.back_ends import MACHINES
 from support.onnx_support import model
 from support.programs import run
 
+SUM = model("(float[n] a, float[n] b) => (float[] y) { y = Add(a, b) }")
+PADDED = model("(float[n] x) => (float[] y) { y = Pad(x, pads) }", pads=np.int64([1, 1]))
+SQUEEZED = model("(float[n] x) => (float[] y) { y = Squeeze(x, axes) }", axes=np.int64([0]))
+TILED = model("(float[n] x) => (float[] y) { size = Shape(x)  y = Tile(x, size) }")
+BRANCH = model("""(float[2,2] x, bool mode) => (float[] y) {
+    y = If(mode) <
+        then_branch = t () => (float[] r) { r = Det(x) },
+        else_branch = e () => (float[] s) { s = Relu(x) }>
+}""")
+
 
 def contents(folder):
     return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 
 
 def test_the_output_is_the_same_on_any_machine(tmp_path):
-    shape = "--input", f"{AWKWARD[0]}=2x16x12x12"
+    shape = "--input", f"{AWKWARD[0]}=1..2x16x12x12"
     assert compile_model(varied(), tmp_path, "m", *shape) == 0
     elsewhere = {"DRUPE_TEST_MACHINE": MACHINES["zen5"], "DRUPE_ISA": "portable"}
     elsewhere |= {"DRUPE_TEST_TILES": "avx512", "DRUPE_NUM_THREADS": 5, "PYTHONHASHSEED": 1}
@@ -46,6 +57,15 @@ def test_a_second_run_replaces_only_its_own_files(tmp_path, capsys):
         (stream(), [], "'x' has the shape (1, 4, 'n'), with a dynamic dim left open"),
         (stream(), ["-i", "x=1x4x9", "-i", "mode=fast"], "'fast' is not a number"),
         (stream(), ["-i", "x=1x5x9", "-i", "mode=1"], "has shape (1, 5, 9)"),
+        (stream(), ["-i", "x=1x4xW"], "a range LEAST..MOST, as in --input x=1x4x16..2000"),
+        (stream(), ["-i", "x=1x4x9..2"], "the range 9..2 must be LEAST..MOST"),
+        (stream(), ["-i", "x=1..2x4x9"], "has shape (1..2, 4, 9), but the model takes"),
+        (SUM, ["-i", "a=1..9", "-i", "b=1..8"], "'n' is given as 1..9 for input 'a', and as 1..8"),
+        (PADDED, ["-i", "x=0..9"], "at x=0, Pad 'y' would run outside the library"),
+        (BRANCH, [], "Det 'r' would run outside the library"),
+        (BRANCH, [], "fix input 'mode', with --input mode=NUMBER"),
+        (SQUEEZED, ["-i", "x=2..9"], "at x=9, Squeeze 'y' cannot run"),
+        (TILED, ["-i", "x=1..999"], "another program for each value of axis 0 of input 'x'"),
         (stream(), ["-i", "w=1x4x9"], "no input 'w'"),
         (pool(), ["--name", "2 fast"], "must be an identifier"),
         (pool(), ["--name", "drupe"], "is taken"),

@@ -6,15 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from compiled_models import compile_model, make, pool, stream
+from compiled_models import SANITIZE, WRAP_ALLOCATIONS, compile_model, make, pool, stream
 
 from drupe._library import PREFIX
 from drupe_gen.library import compiler
 from support.back_ends import BACK_ENDS
 from support.onnx_support import onnxruntime_session
 from support.programs import run
-
-SANITIZE = "-fsanitize=address,undefined -fno-sanitize-recover=all"
 
 
 @pytest.fixture(scope="module")
@@ -31,11 +29,8 @@ def folder(tmp_path_factory):
 def test_two_models_and_libdrupe_in_one_sanitized_program(folder):
     includes = (f"-I{path}" for path in (folder / "stream", folder / "pool", PREFIX / "include"))
     archives = folder / "stream/libstream.a", folder / "pool/libpool.a", PREFIX / "lib/libdrupe.a"
-    source, wraps = (
-        Path(__file__).with_name("user.c"),
-        "-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc,--wrap=mmap",
-    )
-    flags = *SANITIZE.split(), "-Wall", "-Werror", wraps, "-pthread"
+    source = Path(__file__).with_name("user.c")
+    flags = *SANITIZE.split(), "-Wall", "-Werror", WRAP_ALLOCATIONS, "-pthread"
     run(*compiler(), *flags, *includes, source, *archives, "-lm", "-ldl", "-o", folder / "user")
 
     session, state = onnxruntime_session(stream()), np.zeros((1, 1, 8), np.float32)

@@ -18,7 +18,7 @@ FEEDS = {AWKWARD[0]: noise(2, 16, 12, 12), "ids": np.int64([7, 0, -2])}
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
     folder = tmp_path_factory.mktemp("compiled")
-    assert compile_model(varied(), folder, "varied", "-i", f"{AWKWARD[0]}=2x16x12x12") == 0
+    assert compile_model(varied(), folder, "varied", "-i", f"{AWKWARD[0]}=1..3x16x12x12") == 0
     return make(folder / "varied")
 
 
@@ -37,15 +37,22 @@ def test_agrees_with_onnx_runtime_wherever_it_runs(library, expected, isa, machi
 
 def test_is_a_model_like_any_other(library, expected):
     model, (x, ids) = drupe.load(library), FEEDS.values()
-    assert model.inputs[0] == (AWKWARD[0], np.float32, (2, 16, 12, 12))
+    assert model.inputs[0] == (AWKWARD[0], np.float32, ("1..3", 16, 12, 12))
     assert model.fallbacks(FEEDS) == []
     assert "LSTM" in model.explain(FEEDS)
-    assert model.profile(FEEDS, repeats=1).seconds > 0
+    source = drupe.load(varied().SerializeToString())
+    for feeds in (FEEDS, FEEDS | {AWKWARD[0]: x[:1]}):
+        assert_same([*model.run(feeds).values()], [*source.run(feeds).values()], atol=1e-4)
+    ours, theirs = (each.profile(FEEDS, repeats=1) for each in (model, source))
+    assert ours.seconds > 0
+    assert [(s.tensors, s.flops) for s in ours.steps] == [
+        (s.tensors, s.flops) for s in theirs.steps
+    ]
     with ThreadPoolExecutor(3) as threads:
         for outputs in threads.map(model, [x, np.asfortranarray(x)] * 4, [ids] * 8):
             assert_same(list(outputs), expected, atol=1e-4)
-    with pytest.raises(drupe.InvalidArgument, match=r"has shape \(1, 16, 12, 12\)"):
-        model(x[:1], ids)
+    with pytest.raises(drupe.InvalidArgument, match=r"shape 4x16x12x12, .* for 1\.\.3x16x12x12"):
+        model(np.concatenate([x, x]), ids)
     with pytest.raises(drupe.InvalidArgument, match="Gather"):
         model(x, np.int64([0, 1, 10]))
     with pytest.raises(drupe.InvalidArgument, match="compiled"):
@@ -62,7 +69,7 @@ def test_other_libraries_are_refused(library, tmp_path):
     for content, cause in (
         (LIBRARY.read_bytes(), "not one that drupe compile wrote"),
         (data[:-5000], "cut short"),
-        (data.replace(b'"version": 1', b'"version": 3'), "version 3"),
+        (data.replace(b'"version": 2', b'"version": 3'), "version 3"),
     ):
         path.write_bytes(content)
         with pytest.raises(drupe.Error, match=cause):

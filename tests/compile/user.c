@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
+#include "allocations.h"
 #include "pool.h"
 #include "stream.h"
 
@@ -15,22 +15,6 @@
 static void failed(int line) {
     fprintf(stderr, "line %d: %s\n", line, stream_last_error());
     _Exit(1);
-}
-
-/* The linker sends the models' allocations here, to be counted and failed on demand. */
-static _Thread_local int allowed = -1, made;
-static int refuse(void) { return made++, allowed == 0 || (allowed > 0 && (allowed--, 0)); }
-void *__real_malloc(size_t), *__real_calloc(size_t, size_t);
-void *__real_realloc(void *, size_t), *__real_aligned_alloc(size_t, size_t);
-void *__real_mmap(void *, size_t, int, int, int, off_t);
-void *__wrap_malloc(size_t bytes) { return refuse() ? NULL : __real_malloc(bytes); }
-void *__wrap_calloc(size_t n, size_t bytes) { return refuse() ? NULL : __real_calloc(n, bytes); }
-void *__wrap_realloc(void *old, size_t n) { return refuse() ? NULL : __real_realloc(old, n); }
-void *__wrap_aligned_alloc(size_t unit, size_t bytes) {
-    return refuse() ? NULL : __real_aligned_alloc(unit, bytes);
-}
-void *__wrap_mmap(void *at, size_t bytes, int access, int flags, int file, off_t offset) {
-    return refuse() ? MAP_FAILED : __real_mmap(at, bytes, access, flags, file, offset);
 }
 
 typedef struct {
@@ -92,6 +76,23 @@ static void check_misuse(stream_model *model) {
     CHECK(!memcmp(&r, &before, sizeof r));
 }
 
+/* The state goes from one call's outputs to the next one's inputs, and then to our own memory. */
+static void check_tensors(stream_model *model, const result *expected) {
+    result r = {0};
+    stream_tensor in[] = {
+        {x, 3, STREAM_X_SHAPE}, {r.state, 3, STREAM_STATE_SHAPE}, {(void *)&FAST}};
+    stream_tensor out[STREAM_OUTPUTS];
+    CHECK(stream_call(NULL, in, out) == 1 && stream_call(model, NULL, out) == 1);
+    CHECK(stream_call(model, in, NULL) == 1 && stream_finish(model, out) == 1);
+    for (int i = 0; i < 2; i++, in[1] = out[1]) CHECK(!stream_call(model, in, out));
+    CHECK(!stream_begin(model, in, out) && out[0].rank == 2 && out[0].dims[1] == STREAM_Y_COUNT);
+    out[0].data = r.y, out[1].data = r.state;
+    CHECK(!stream_finish(model, out) && !memcmp(&r, expected, sizeof r));
+    CHECK(stream_finish(model, out) == 1);
+    in[0].rank = 99;
+    CHECK(stream_call(model, in, out) == 1 && strstr(stream_last_error(), "'x' has rank 99"));
+}
+
 static void check_the_others(void) {
     pool_model *other;
     float in[POOL_X_COUNT] = {1, 5, 2, 3}, out[POOL_Y_COUNT];
@@ -110,6 +111,7 @@ int main(void) {
     result expected;
     CHECK(!stream_create(&model) && !three_frames(model, &expected));
     check_misuse(model);
+    check_tensors(model, &expected);
     pthread_t threads[3];
     for (int i = 0; i < 3; i++)
         CHECK(!pthread_create(threads + i, NULL, on_own_instance, &expected));

@@ -5,12 +5,14 @@ What that program's guards leave of the region is more regions, and so on until 
 program's own part of the region is then covered at the state that it leads to.
 """
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, NoReturn
 
 from ..errors import InvalidArgument, Unsupported
+from ..graph.operators.folding import MOST_NUMBERS
 from ..graph.planning.planner import Subject
 from ..graph.planning.state import Form, State, TensorForm
 from ..model.arrays import typical_size
@@ -41,6 +43,7 @@ from .inputs import Input, Range, shape_text
 MOST_PROGRAMS = 500
 MOST_PINNED = 64  # programs at one state that are each for one value of the same size
 _MOST_VISITS = 16  # to one state, after which nothing is assumed of the way there
+_MOST_USUAL = 256  # of a dim at which a search starts: NAME_create tries the first that is found
 
 Region = tuple[Condition, ...]
 
@@ -51,7 +54,7 @@ class Coverage:
     ranges: list[Range]  # the sizes that the first state is entered with
     example: list[int] = field(default_factory=list)  # of those, at which the model can run
     attempts: dict[State, list[Attempt]] = field(default_factory=dict)  # the first state's first
-    notes: list[str] = field(default_factory=list)  # on inputs in range that may get an error
+    notes: list[str] = field(default_factory=list)  # on calls that may get an error
 
 
 def cover(engine: Engine, inputs: Sequence[Input]) -> Coverage:
@@ -59,10 +62,21 @@ def cover(engine: Engine, inputs: Sequence[Input]) -> Coverage:
     shaping = [value in engine.subject.flow.shaping for value in engine.inputs]
     pairs = list(zip(inputs, shaping, strict=True))
     inputs = [each if decides else replace(each, value=None) for each, decides in pairs]
-    unfixed = [each.name for each, decides in pairs if decides and each.value is None]
+    unfixed = [x.name for x, decides in pairs if decides and x.value is None and _is_few(x)]
     start, ranges = _start(engine, inputs)
+    notes = [
+        f"input {each.name!r} decides a shape or a branch, so its value is built in. "
+        "A call with another returns 1."
+        for each in inputs
+        if each.value is not None
+    ]
     with planning():
-        return _Explorer(engine.subject, Coverage(inputs, ranges), unfixed).explore(start)
+        found = Coverage(inputs, ranges, notes=notes)
+        return _Explorer(engine.subject, found, unfixed).explore(start)
+
+
+def _is_few(given: Input) -> bool:
+    return math.prod(n if isinstance(n, int) else math.inf for n in given.dims) <= MOST_NUMBERS
 
 
 def _start(engine: Engine, inputs: Sequence[Input]) -> tuple[State, list[Range]]:
@@ -105,7 +119,8 @@ class _Explorer:
 
     def explore(self, start: State) -> Coverage:
         for dim, symbol in zip(self._found.ranges, start.symbols, strict=True):
-            self._dims[dim] = Variable.integer(dim, dim.least, dim.most, int(symbol.typical))
+            usual = min(int(symbol.typical), _MOST_USUAL)
+            self._dims[dim] = Variable.integer(dim, dim.least, dim.most, usual)
         self._pending.append(_Visit(start, tuple(self._dims.values()), ()))
         while self._pending:
             self._cover(self._pending.popleft())

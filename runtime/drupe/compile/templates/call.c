@@ -325,6 +325,7 @@ static drupe_status try_zeros(compiled_instance *self, bool runs, void *zeros) {
         pause = drupe_runner_resume(self->runner);
     }
     TRY(check_left_out());
+    if (self->model->size_count) return DRUPE_OK; /* other sizes may do better */
     bool is_short = pause == DRUPE_PAUSE_FAILED && self->runner->status == DRUPE_OUT_OF_MEMORY;
     return is_short || pause == DRUPE_PAUSE_REFUSED ? status_at(self, pause) : DRUPE_OK;
 }

@@ -17,5 +17,5 @@ struct compiled_instance {
 };
 
 /* Calls the model on zeros, at its example's sizes. It ends once the first program is bound or,
- * with `runs`, has run. A failure that may be due to the zeros is none. */
+ * with `runs`, has run. What may be due to the zeros or the sizes is no failure. */
 drupe_status call_on_zeros(compiled_instance *self, bool runs);
