@@ -10,7 +10,7 @@ $(OUT)/read_line: read_line.c $(OUT)/characters.inc $(OUT)/ocr/libocr.a
 	$(CC) $(CFLAGS) -I$(OUT) -I$(OUT)/ocr $< $(OUT)/ocr/libocr.a -lm -pthread -o $@
 
 $(OUT)/ocr/libocr.a: $(MODEL)
-	$(PYTHON) -m drupe compile $< --out $(@D) --name ocr --input x=1x3x48x640
+	$(PYTHON) -m drupe compile $< --out $(@D) --name ocr --input x=1x3x48x16..100000
 	$(MAKE) -s -C $(@D)
 
 $(OUT)/characters.inc: $(MODEL)

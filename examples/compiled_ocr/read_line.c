@@ -1,6 +1,6 @@
-/* Reads one line of text from a picture, with a compiled OCR recogniser: read_line LINE.pgm
+/* Reads lines of text, of any width, with a compiled OCR recogniser: read_line LINE.pgm...
  *
- * The picture is a binary PGM or PPM, which `convert line.png line.pgm` makes. */
+ * Each picture is a binary PGM or PPM of one line, which `convert line.png line.pgm` makes. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -12,8 +12,7 @@ static const char *const CHARACTERS[] = {
     " ",
 };
 
-static const int INPUT[] = OCR_X_SHAPE;             /* 1, 3, height, width */
-static const int OUTPUT[] = OCR_FETCH_NAME_0_SHAPE; /* 1, positions, characters */
+static const int LEAST[] = OCR_X_LEAST, MOST[] = OCR_X_MOST; /* 1, 3, height, width */
 
 typedef struct {
     int width, height, channels;
@@ -62,23 +61,29 @@ static float mean(const picture *p, int channel, float left, float top, float ac
     return sum / (SAMPLES * SAMPLES);
 }
 
-/* The model takes blue, green and red from -1 to 1, and zeros to the right of the line. */
-static void fit(const picture *p, float *x) {
-    int height = INPUT[2], width = INPUT[3];
-    float down = (float)p->height / height, across = (float)p->width / width;
-    if (across < down) across = down;
+/* The picture at the model's height, as blue, green and red from -1 to 1. */
+static ocr_tensor scaled(const picture *p) {
+    int height = LEAST[2];
+    float down = (float)p->height / height;
+    int width = p->width / down < LEAST[3] ? LEAST[3] : p->width / down;
+    if (width > MOST[3]) stop("the line is too long for its height");
+    float across = (float)p->width / width, *x = malloc(sizeof(float) * 3 * height * width);
+    if (!x) stop("no memory for the line");
     for (int c = 0; c < 3; c++)
         for (int row = 0; row < height; row++)
-            for (int column = 0; column < width && column * across < p->width; column++)
+            for (int column = 0; column < width; column++)
                 x[(c * height + row) * width + column] =
                     mean(p, 2 - c, column * across, row * down, across, down) / 127.5f - 1;
+    return (ocr_tensor){x, 4, {1, 3, height, width}};
 }
 
 /* The likeliest character at each position, with repeats merged. */
-static void print_text(const float *scores) {
-    for (int position = 0, last = 0; position < OUTPUT[1]; position++, scores += OUTPUT[2]) {
+static void print_text(const ocr_tensor *y) {
+    const float *scores = y->data;
+    int positions = y->dims[1], characters = y->dims[2];
+    for (int position = 0, last = 0; position < positions; position++, scores += characters) {
         int best = 0;
-        for (int i = 1; i < OUTPUT[2]; i++)
+        for (int i = 1; i < characters; i++)
             if (scores[i] > scores[best]) best = i;
         if (best != last) fputs(CHARACTERS[best], stdout);
         last = best;
@@ -87,14 +92,16 @@ static void print_text(const float *scores) {
 }
 
 int main(int argc, char **argv) {
-    static float x[OCR_X_COUNT], scores[OCR_FETCH_NAME_0_COUNT];
-    if (argc != 2) stop("name one picture");
-    picture line = read_picture(argv[1]);
-    fit(&line, x);
-    free(line.pixels);
-
+    if (argc < 2) stop("name one or more pictures");
     ocr_model *model;
-    if (ocr_create(&model) || ocr_run(model, x, scores)) stop(ocr_last_error());
+    if (ocr_create(&model)) stop(ocr_last_error());
+    for (int i = 1; i < argc; i++) {
+        picture line = read_picture(argv[i]);
+        ocr_tensor x = scaled(&line), scores;
+        if (ocr_call(model, &x, &scores)) stop(ocr_last_error());
+        print_text(&scores);
+        free(x.data);
+        free(line.pixels);
+    }
     ocr_destroy(model);
-    print_text(scores);
 }

@@ -14,7 +14,10 @@ from support.programs import run
 SUM = model("(float[n] a, float[n] b) => (float[] y) { y = Add(a, b) }")
 PADDED = model("(float[n] x) => (float[] y) { y = Pad(x, pads) }", pads=np.int64([1, 1]))
 SQUEEZED = model("(float[n] x) => (float[] y) { y = Squeeze(x, axes) }", axes=np.int64([0]))
-TILED = model("(float[n] x) => (float[] y) { size = Shape(x)  y = Tile(x, size) }")
+STRIDED = model(
+    "(float[n] x) => (float[] y) { step = Shape(x)  y = Slice(x, zero, step, zero, step) }",
+    zero=np.int64([0]),
+)
 BRANCH = model("""(float[2,2] x, bool mode) => (float[] y) {
     y = If(mode) <
         then_branch = t () => (float[] r) { r = Det(x) },
@@ -65,7 +68,7 @@ def test_a_second_run_replaces_only_its_own_files(tmp_path, capsys):
         (BRANCH, [], "Det 'r' would run outside the library"),
         (BRANCH, [], "fix input 'mode', with --input mode=NUMBER"),
         (SQUEEZED, ["-i", "x=2..9"], "at x=9, Squeeze 'y' cannot run"),
-        (TILED, ["-i", "x=1..999"], "another program for each value of axis 0 of input 'x'"),
+        (STRIDED, ["-i", "x=1..999"], "another program for each value of axis 0 of input 'x'"),
         (stream(), ["-i", "w=1x4x9"], "no input 'w'"),
         (pool(), ["--name", "2 fast"], "must be an identifier"),
         (pool(), ["--name", "drupe"], "is taken"),
