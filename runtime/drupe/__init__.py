@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from ._public import publish as _publish
 from .errors import Error, InvalidArgument, Unsupported
 
 __version__ = "0.1.0"
@@ -96,3 +97,5 @@ except Error as error:
             if name in (*__all__, "onnx"):
                 raise _not_built
             raise AttributeError(f"module 'drupe' has no attribute {name!r}")
+else:
+    _publish(__name__)

@@ -1,13 +1,18 @@
-"""Keeps importable the modules that a release had under other names, as pickles name them."""
+"""Migrates stored pickles, which name classes and functions by the files that held them then.
+
+Those of the files that are still in place need nothing. If one moves, list it here.
+"""
 
 import sys
+from typing import Any
 
-from .arrays import conv, packing, plan
+from . import memory
+from .arrays import conv, packing
 from .arrays import rnn as array_rnn
+from .descriptor import MemoryDesc
 from .primitives import convolution, post_ops, primitive, rnn
 
-_MODULES = {
-    "array_plan": plan,
+_MOVED = {
     "convolution": convolution,
     "functional": conv,
     "lstm": rnn,
@@ -17,6 +22,12 @@ _MODULES = {
     "primitive": primitive,
 }
 
-for _name, _module in _MODULES.items():
-    sys.modules[f"drupe.{_name}"] = _module
-    setattr(sys.modules["drupe"], _name, _module)
+
+def _restore(md: MemoryDesc, data: Any) -> memory.Memory:
+    restored = memory.Memory(md)
+    restored.__setstate__({"version": 1, "data": data})
+    return restored
+
+
+sys.modules.update({f"drupe.{name}": module for name, module in _MOVED.items()})
+vars(memory)["_restore"] = _restore

@@ -125,16 +125,15 @@ class Memory:
         return self._array.__dlpack_device__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self._desc, self.data)
+        return Memory, (self._desc,), {"version": 1, "data": self.data}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state.get("version") != 1:
+            raise InvalidArgument("this Memory was pickled by a newer Drupe")
+        self.data[:] = state["data"]
 
     def __repr__(self) -> str:
         return f"Memory({self._desc!r})"
-
-
-def _restore(md: MemoryDesc, data: NDArray[Any]) -> Memory:
-    memory = Memory(md)
-    memory.data[:] = data
-    return memory
 
 
 @lru_cache(maxsize=1024)

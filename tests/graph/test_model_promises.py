@@ -9,12 +9,13 @@ from support.programs import ROOT, python
 PRELUDE = """
 import os, resource, signal, threading, time
 from pathlib import Path
-from support.graphs import Builder
+from drupe.graph.ir import Graph, Value, constant  # quicker to import than onnx
 
-b = Builder()
-x = b.input(np.ones((1, 8, 9, 9), np.float32))
-y = b.Relu(b.Conv(x, np.ones((8, 8, 3, 3), np.float32)))
-model = b.model(b.ReduceMean(b.MaxPool(y, kernel_shape=(2, 2))), algorithm="direct")
+x = Value("x", np.dtype(np.float32), (None,) * 4)
+graph = Graph([x])
+y = graph.add("Relu", graph.add("Conv", x, constant(np.ones((8, 8, 3, 3), np.float32))))
+graph.outputs = [graph.add("ReduceMean", graph.add("MaxPool", y, kernel_shape=(2, 2)))]
+model = drupe.Model(graph, algorithm="direct")
 
 def works(height, width):
     return abs(model(np.ones((1, 8, height, width), np.float32)).item() - 72) < 1e-3

@@ -14,6 +14,7 @@ import onnx
 import pytest
 
 import drupe
+from drupe.program.dtypes import LIBRARY_NAMES
 from support.onnx_draws import RECIPES
 from support.onnx_draws.draw import Container, Draw, is_float
 from support.onnx_draws.forms import FORMS
@@ -33,6 +34,8 @@ def assert_close(got, wanted, draw):
         assert got == wanted
         return
     assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
+    if not wanted.dtype.hasobject and got.tobytes() == wanted.tobytes():
+        return
     if draw.is_random:
         got, wanted = got.astype(float), wanted.astype(float)
         spread = 0.12 * wanted.std()
@@ -54,13 +57,14 @@ def assert_close(got, wanted, draw):
         assert np.array_equal(got, wanted)
 
 
-def check(draw, results):
-    """Once with every input given, and once with some stored."""
+def check(draw, results, both=True):
+    """Once with every input given, and once with some stored; or else one of the two."""
     count, first = len(draw.inputs), draw.inputs[0] if draw.inputs else None
     some = range(1, count) if count > 1 and draw.chance(0.6) else draw.numbers(0, count, count + 1)
     can_hide = draw.can_hide and type(first) is np.ndarray and first.dtype.isbuiltin == 1
     can_hide = can_hide and not draw.refused and (draw.form.domain or draw.version >= 11)
-    for stored, hidden in (((), False), (some, can_hide and draw.chance(0.15))):
+    ways = [*dict.fromkeys([((), False), (tuple(some), bool(can_hide and draw.chance(0.15)))])]
+    for stored, hidden in ways if both else [draw.pick(*ways)]:
         made, feeds = model_of(draw, stored, results if draw.chance(0.7) else None, hidden)
         got = None
         try:
@@ -107,7 +111,8 @@ def run_cases(recipe, form, rng, wanted, least, focus=None):
             wanted |= {("value", *each) for each in draw.choices}
         news = covered(draw, results) - shown
         if least > 0 or news & wanted:
-            check(draw, results)
+            # In a dtype that the library lacks, the operator's NumPy form runs either way.
+            check(draw, results, both=not focus or bool(LIBRARY_NAMES[focus[1]]))
             shown, least = shown | news, least - 1
         if least <= 0 and wanted <= shown:
             return shown

@@ -190,11 +190,12 @@ def test_functions_that_stand_for_too_much():
     refused(calling(["y = own.f0(x)"]), f"deeper than the limit of {limits.NESTING}")
 
 
-def test_neither_pytorch_nor_onnxruntime_is_imported(tmp_path):
+def test_what_a_model_does_not_need_is_not_imported(tmp_path):
     onnx.save(model(ADD, w=W), tmp_path / "m.onnx")
     program = """if True:
         import sys, drupe
         assert "onnx" not in sys.modules
         drupe.onnx.InferenceSession(sys.argv[1]).run(None, {"x": [1, 2, 3]})
-        assert not {"torch", "onnxruntime", "onnx.reference"} & sys.modules.keys()"""
+        unused = {"torch", "onnxruntime", "onnx.reference", "drupe.graph.operators.numpy_only"}
+        assert not unused & sys.modules.keys()"""
     subprocess.run([sys.executable, "-c", program, tmp_path / "m.onnx"], check=True)

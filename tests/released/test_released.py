@@ -1,5 +1,7 @@
 """What was released keeps working. A release wrote each folder here, which never changes."""
 
+import importlib
+import io
 import json
 import pickle
 import subprocess
@@ -21,6 +23,7 @@ from support.onnx_support import assert_same, noise
 from support.programs import ROOT, drupe_command, run
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/interface.json"))
+PUBLIC = ("drupe", "drupe.onnx", "drupe.torch")
 
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
@@ -102,6 +105,42 @@ def test_pickled_layouts(release):
 def test_pickled_models(release):
     with pytest.importorskip("torch").no_grad():
         check_results(unpickled(release, "models"))
+
+
+def with_names(stored):
+    """A copy by way of a new pickle, and the globals of Drupe's that this names."""
+    names = set()
+
+    class Reader(pickle.Unpickler):
+        def find_class(self, module, name):
+            if module.partition(".")[0] == "drupe":
+                names.add((module, name))
+            return super().find_class(module, name)
+
+    return Reader(io.BytesIO(pickle.dumps(stored))).load(), names
+
+
+@pytest.mark.parametrize("name", ["arrays", "layouts", "transformed", "models", "narrow"])
+def test_new_pickles_name_public_paths(name):
+    if name in ("models", "narrow"):
+        pytest.importorskip("torch")
+    copied, names = with_names(unpickled(RELEASES[-1], name))
+    assert names
+    for module, member in names:
+        assert module in PUBLIC
+        assert member.partition(".")[0] in importlib.import_module(module).__all__
+    if name == "arrays":
+        check_results(copied)
+    if name == "layouts":
+        assert np.array_equal(copied[1].numpy(), copied[2])
+
+
+@pytest.mark.parametrize("module", PUBLIC)
+def test_a_public_name_is_pickled_as_itself(module):
+    package = pytest.importorskip(module)
+    members = [getattr(package, name) for name in package.__all__]
+    copied, names = with_names(members)
+    assert copied == members and names <= {(module, name) for name in package.__all__}
 
 
 @only(RELEASES[1:])

@@ -4,6 +4,7 @@
 model is read.
 """
 
+from .._public import publish as _publish
 from .options import (
     ExecutionMode,
     ExecutionOrder,
@@ -41,3 +42,5 @@ __all__ = [
     "set_default_logger_severity",
     "set_default_logger_verbosity",
 ]
+
+_publish(__name__)

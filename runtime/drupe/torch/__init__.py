@@ -12,8 +12,9 @@ except ModuleNotFoundError as error:
     raise
 
 from .._library import lib as _lib
+from .._public import publish as _publish
 from ._convert import convert, revert
-from ._freeze import freeze
+from ._freeze import Frozen, freeze
 from ._layers import (
     GRU,
     LSTM,
@@ -36,12 +37,15 @@ __all__ = [
     "ConvTranspose1d",
     "ConvTranspose2d",
     "ConvTranspose3d",
+    "Frozen",
     "Linear",
     "NotFrozenWarning",
     "convert",
     "freeze",
     "revert",
 ]
+
+_publish(__name__)
 
 # If this fails, PyTorch was built without OpenMP, and Drupe keeps its own threads.
 _lib.drupe_use_openmp(bytes(Path(_torch.__file__).parent / "lib" / "libtorch_cpu.so"))
