@@ -1,9 +1,12 @@
 """`precision` and `calibration`."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import drupe
+from drupe.graph.operators.record import RECORDS
 from support.back_ends import environment
 from support.onnx_support import model, network, noise
 
@@ -84,6 +87,16 @@ def test_bf16(features):
     assert narrow.fallbacks({"x": X}) == [] and "bf16" in narrow.explain({"x": X})
     assert all(each.dtype == np.float32 for each in narrow(X))
     assert 1e-4 < error(narrow(X), drupe.load(NETWORK)(X)) < 0.02
+
+
+@pytest.mark.parametrize(("precision", "calibration"), [("bf16", None), ("int8", SAMPLES)])
+def test_the_numpy_forms_give_what_the_library_does(features, monkeypatch, precision, calibration):
+    expected = drupe.load(NETWORK, precision=precision, calibration=calibration)(X)
+    narrow = drupe.load(NETWORK, precision=precision, calibration=calibration)
+    for op, record in RECORDS.items():
+        monkeypatch.setitem(RECORDS, op, replace(record, lower=None))
+    assert {"MaxPool", "NarrowConv", "NarrowMatMul"} <= set(narrow.fallbacks({"x": X}))
+    assert error(narrow(X), expected) < 5e-4
 
 
 def test_bf16_without_the_instructions_narrows_only_large_weights():

@@ -133,3 +133,11 @@ def test_an_onnx_package_below_the_floor_is_refused(monkeypatch):
     monkeypatch.delitem(sys.modules, "drupe.onnx.importer", raising=False)
     with pytest.raises(ImportError, match=r"onnx 1\.22\.0 is too old"):
         importlib.import_module("drupe.onnx.importer")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_power_of_one_half_is_not_a_square_root(dtype):
+    made, feeds = single("Pow", [np.array([-np.inf, -0.0, 4], dtype), np.array(0.5, dtype)])
+    (got,) = drupe.load(made.SerializeToString()).run(feeds).values()
+    assert_same(got, np.array([np.inf, 0, 2], dtype))
+    assert not np.signbit(got).any()

@@ -4,9 +4,11 @@ import importlib
 import pkgutil
 import warnings
 from collections import defaultdict
+from unittest import mock
 
 import numpy as np
 import onnx
+from onnx.backend.test.case import base
 from onnx.backend.test.case import node as generators
 
 import drupe
@@ -33,7 +35,8 @@ _GENERATORS = {"range": "rangeop"}
 def cases_of(ops=None):
     """By operator. Only their generators are imported, as all together take many seconds."""
     wanted = ops and {_GENERATORS.get(op.lower(), op.lower()) for op in ops}
-    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+    no_snippets = mock.patch.object(base, "process_snippet", lambda *given: None)  # for its docs
+    with no_snippets, warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         for found in pkgutil.iter_modules(generators.__path__):
             name = found.name.replace("_", "")
             if not wanted or name in wanted or name.removesuffix("equal") + "orequal" in wanted:

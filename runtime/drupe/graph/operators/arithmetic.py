@@ -149,7 +149,8 @@ def remainder(b: Builder, node: Node, *operands: Operand) -> Operand:
 
 def numpy_power(x: Array, y: Array) -> Any:
     if x.dtype.kind != "i":
-        return np.power(x, y)
+        # For 0.5 NumPy may take the square root, which differs at -inf and -0.
+        return np.power(np.where((y == 0.5) & (np.isinf(x) | (x == 0)), abs(x), x), y)
     if y.dtype.kind in "iu" and not (y < 0).any():
         return np.power(x, y.astype(x.dtype))
     return np.power(x.astype(float), y)
