@@ -1,6 +1,7 @@
 """Code that is run on Dims gives what it gives on ints, at all sizes for which its guards hold."""
 
 import itertools
+import math
 import operator
 import random
 
@@ -64,8 +65,9 @@ def symbols(example):
     return space, [space.symbol("size", (i,), known, size) for i, size in enumerate(example)]
 
 
-@pytest.mark.parametrize("first", range(0, 300, 100))
-def test_guards_keep_a_program_to_the_sizes_that_it_is_right_for(first):
+@pytest.mark.parametrize(("first", "most_terms"), [(0, 64), (100, 64), (200, 2)])
+def test_guards_keep_a_program_to_the_sizes_that_it_is_right_for(first, most_terms, monkeypatch):
+    monkeypatch.setattr(dims, "_MOST_TERMS", most_terms)
     covered = 0
     for seed in range(first, first + 100):
         example = random.Random(seed).choice(POINTS)
@@ -97,3 +99,10 @@ def test_a_guard_is_recorded_once():
     assert h >= 3 and 2 * h >= 6 and h != 0
     assert h == w and dims.same(h * 2, h + w)
     assert len(space.guards) == 2
+
+
+def test_a_product_of_many_sums_stays_small():
+    space, sizes = symbols([2] * 36)
+    padded = math.prod(sum(sizes[first : first + 3]) for first in range(0, 36, 3))
+    assert padded.example == 6**12 and at([1] * 36, padded) == 3**12
+    assert len(padded.terms) <= 64 and space.guards == []

@@ -22,6 +22,7 @@ Bounds: TypeAlias = tuple[int, int]
 
 INT64: Bounds = (-(2**63), 2**63 - 1)
 MOST_SIZE = 2**40  # the library's limit
+_MOST_TERMS = 64  # of a product that is multiplied out, as that is exponential in a tensor's rank
 
 
 def _to_integer(real: float) -> int:
@@ -30,8 +31,9 @@ def _to_integer(real: float) -> int:
     return int(real)
 
 
-# What the executor computes besides sums and products, by its names for them.
+# What the executor computes besides polynomials, by its names for them.
 OPERATIONS: dict[str, Callable[..., Any]] = {
+    "mul": operator.mul,
     "div": operator.floordiv,
     "min": min,
     "max": max,
@@ -45,7 +47,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "real_floor": lambda a: float(np.floor(a)),
     "real_single": lambda a: float(np.float32(a)),
 }
-_INTEGER_OPERATIONS = frozenset(("div", "min", "max", "to_integer", "real_less"))
+_INTEGER_OPERATIONS = frozenset(("mul", "div", "min", "max", "to_integer", "real_less"))
 
 
 class Symbol(NamedTuple):
@@ -238,8 +240,12 @@ class Space:
         if not isinstance(b, int | Dim):
             return NotImplemented
         if (result := self._results.get(key := (how, a, b))) is None:
-            terms = how(_terms(a.simplest()), _terms(simplest(b)))
-            result = self._results[key] = self.polynomial(terms)
+            operands = a.simplest(), simplest(b)
+            first, second = terms = [*map(_terms, operands)]
+            if how is _product and len(first) * len(second) > max(_MOST_TERMS, *map(len, terms)):
+                result = self._results[key] = self.operate("mul", operands)
+            else:
+                result = self._results[key] = self.polynomial(how(first, second))
         return result.simplest() if self.epoch and type(result) is Dim else result
 
     # Bounds and guards.
@@ -426,8 +432,8 @@ def _exact_quotient(a: Terms, b: Terms) -> Terms | None:
 
 def operate(op: str, *operands: Any) -> Any:
     """One of OPERATIONS, on numbers of which any may vary."""
-    if op == "div":
-        return operands[0] // operands[1]
+    if op in ("mul", "div"):
+        return OPERATIONS[op](*operands)
     given = tuple(map(simplest, operands))
     if op in ("min", "max"):
         for a, b in (given, given[::-1]):
