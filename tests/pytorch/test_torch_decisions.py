@@ -15,6 +15,8 @@ CASES = {
     "bytes": (lambda x: (x * 127.5 + 127.5).to(torch.uint8), LEVELS),
     "trunc": (lambda x: (x * 127.5 + 127.5).trunc(), LEVELS),
     "angle": (lambda x: torch.atan2(x * -1, x - 1), ONES * 0),
+    "hardsigmoid": (lambda x: (F.hardsigmoid(x / 100 - 3) * 600).floor(), torch.arange(700.0)),
+    "hardswish": (lambda x: (F.hardswish(x / 10) * 600).floor(), torch.arange(-40.0, 40)),
     "digits": (lambda x: x.log10().floor(), 10.0 ** torch.arange(11.0)),
     "variance": (lambda x: x.var(correction=41).floor(), torch.tensor([1.0, -1.0] * 41)),
 }

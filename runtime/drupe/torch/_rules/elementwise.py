@@ -18,7 +18,7 @@ _UNARY = {
         name.lower(): name
         for name in ["Log10", "Reciprocal", "Rsqrt", "Selu", "Sigmoid", "Sin", "Sqrt", "Tanh"]
     },
-    **{"hardswish": "HardSwish", "silu": "Swish", "round.default": "Round"},
+    **{"silu": "Swish", "round.default": "Round"},
 }
 _BINARY = {
     "mul multiply": "Mul",
@@ -126,7 +126,14 @@ def _relu6(g: Builder, x: Operand) -> Value:
 
 @rule("hardsigmoid")
 def _hardsigmoid(g: Builder, x: Operand) -> Value:
-    return g.add("HardSigmoid", _float(g, x), alpha=1 / 6, beta=0.5)
+    """This and hardswish are spelled as PyTorch rounds them, in case a decision reads them."""
+    return g.add("Div", g.add("Clip", g.add("Add", _float(g, x), 3), 0, 6), 6)
+
+
+@rule("hardswish")
+def _hardswish(g: Builder, given: Operand) -> Value:
+    x = _float(g, given)
+    return g.add("Div", g.add("Mul", x, g.add("Clip", g.add("Add", x, 3), 0, 6)), 6)
 
 
 @rule("leaky_relu")
