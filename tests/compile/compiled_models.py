@@ -42,6 +42,22 @@ def pool():
     )
 
 
+def repeated(count=None):
+    """Doubles x so many times, or as often as its input n says."""
+    more, rows = (", int64 n", "") if count is None else ("", f"{count},3")
+    return model(
+        f"""(float[3] x{more}) => (float[3] y, float[{rows}] all) {{
+            y, all = Loop(n, "", x) <body = turn (int64 i, bool go, float[3] v)
+            => (bool again, float[3] w, float[3] row) {{
+                again = Identity(go)
+                w = Add(v, v)
+                row = Neg(w)
+            }}>
+        }}""",
+        **({} if count is None else {"n": np.array(count)}),
+    )
+
+
 AWKWARD = ['a */ b ??/ "\\', "a b\n#error \u5c42 %s"]
 
 

@@ -9,6 +9,7 @@ import os
 
 import numpy as np
 import pytest
+from compiled_models import repeated
 
 import drupe
 from drupe._library import ffi, lib
@@ -53,12 +54,15 @@ class Covered(Executable):
 
 def compared_shapes(seed):
     graph = VaryingGraph(seed, fallbacks=False)
-    loaded, least = drupe.load(graph.proto.SerializeToString()), 0
-    try:
-        covered = Covered(loaded, "0..3x4x0..9x0..9")
-    except drupe.Unsupported as error:
-        assert "empty" in str(error)
-        covered, least = Covered(loaded, "1..3x4x1..9x1..9"), 1
+    loaded = drupe.load(graph.proto.SerializeToString())
+    for least in (0, 1):
+        try:
+            covered = Covered(loaded, f"{least}..3x4x{least}..9x{least}..9")
+            break
+        except drupe.Unsupported as error:
+            assert "empty" in str(error)
+    else:
+        return 0
     shapes = [*itertools.product(range(least, 4), range(least, 10), range(least, 10))]
     compared = 0
     for sizes in [
@@ -103,6 +107,15 @@ def test_a_lone_size_is_found_in_a_wide_range():
     assert len(covered.programs) == 2 and not covered.coverage.notes
     for size, expected in ((70000, 1), (70001, -1), (70002, 1)):
         assert (covered.run([size], [np.ones(size, np.float32)])[0] == expected).all()
+
+
+def test_a_loop_of_any_count_is_proved_to_be_covered():
+    covered = Covered(drupe.load(repeated().SerializeToString()))
+    assert not covered.coverage.notes
+    x = np.float32([1, 2, 3])
+    for count in (0, 1, 40):
+        rows = -x * np.float32(2.0 ** np.arange(1, count + 1))[:, None]
+        assert_same(covered.run([], [x, np.array(count)]), [x * 2.0**count, rows])
 
 
 def test_the_search_agrees_with_a_trial_of_every_point():

@@ -5,6 +5,7 @@ drops the boxes in which one cannot hold, and halves the others, down to single 
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache, reduce
 from typing import Any, NamedTuple, TypeAlias
@@ -57,7 +58,7 @@ _Bounds: TypeAlias = tuple[Any, Any]  # numbers, or arrays with one for each box
 
 
 class Condition(NamedTuple):
-    """That the expression lies within the bounds, or that it does not."""
+    """That an integer expression lies within the bounds, or that it does not."""
 
     expression: Expression
     low: float
@@ -65,6 +66,10 @@ class Condition(NamedTuple):
     is_within: bool = True
 
     def negated(self) -> "Condition":
+        if self.is_within and self.high == math.inf:
+            return Condition(self.expression, -math.inf, self.low - 1)
+        if self.is_within and self.low == -math.inf:
+            return Condition(self.expression, self.high + 1, math.inf)
         return self._replace(is_within=not self.is_within)
 
 
@@ -220,8 +225,10 @@ def least_of(expression: Expression) -> float:
 # The search.
 
 
-def find(conditions: Iterable[Condition]) -> Sample | None:
+def find(conditions: Sequence[Condition]) -> Sample | None:
     """Values near the usual ones at which all hold, or None if there are none."""
+    if _contradict(conditions):
+        return None
     groups: list[tuple[set[Variable], list[Condition]]] = []  # no two share a variable
     for condition in conditions:
         variables = set(variables_of(condition.expression))
@@ -235,6 +242,20 @@ def find(conditions: Iterable[Condition]) -> Sample | None:
     if Undecided in found:
         raise Undecided
     return {variable: value for sample in found for variable, value in sample.items()}
+
+
+def _contradict(conditions: Iterable[Condition]) -> bool:
+    """Whether those on one expression leave it no value. Boxes cannot show that of a - b."""
+    on: dict[Expression, list[Condition]] = defaultdict(list)
+    for condition in conditions:
+        on[condition.expression].append(condition)
+    for group in on.values():
+        low = max((each.low for each in group if each.is_within), default=-math.inf)
+        for gap_low, gap_high in sorted(each[1:3] for each in group if not each.is_within):
+            low = gap_high + 1 if gap_low <= low <= gap_high else low
+        if low > min((each.high for each in group if each.is_within), default=math.inf):
+            return True
+    return False
 
 
 @lru_cache(maxsize=4096)

@@ -7,7 +7,7 @@ program's own part of the region is then covered at the state that it leads to.
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, NoReturn
 
@@ -101,6 +101,12 @@ class _Visit(NamedTuple):
     region: Region
 
 
+class _DeadEnd(NamedTuple):
+    attempt: Attempt
+    sample: Sample
+    by_values: bool  # whether more than the inputs' dims leads there
+
+
 def _is_computed(expression: Expression) -> bool:
     """Whether it depends on more than the inputs' dims."""
     return any(not isinstance(each.name, Range) for each in variables_of(expression))
@@ -113,7 +119,7 @@ class _Explorer:
         self._pending: deque[_Visit] = deque()
         self._visits: dict[State, list[_Visit]] = defaultdict(list)
         self._pinned: dict[tuple[State, Expression], set[float]] = defaultdict(set)
-        self._dead_ends: dict[Attempt, tuple[Sample, bool]] = {}  # and whether values lead there
+        self._dead_ends: list[_DeadEnd] = []
         self._ends: list[Sample] = []
         self._is_proved = True
 
@@ -146,7 +152,8 @@ class _Explorer:
                     regions.append((*region, condition.negated()))
                     region = (*region, condition)
             if found.plan is None:
-                self._note_dead_end(found, sample, code.conditions)
+                by_values = any(_is_computed(each.expression) for each in code.conditions)
+                self._dead_ends.append(_DeadEnd(found, sample, by_values))
             elif isinstance(found.plan.following, State):
                 sizes = [*map(code.number, found.program.exit[0].fields)]
                 self._go_on(found.plan.following, sizes, region)
@@ -209,37 +216,37 @@ class _Explorer:
             if is_within and low == high:
                 (values := self._pinned[state, expression]).add(low)
                 if len(values) > MOST_PINNED:
-                    cause = self._describe(expression)
-                    self._refuse(f"the model needs another program for each value of {cause}")
+                    problem = "the model needs another program for each value of"
+                    self._refuse(
+                        f"{problem} {self._describe(expression)}", _is_computed(expression)
+                    )
         if sum(map(len, self._found.attempts.values())) > MOST_PROGRAMS:
-            self._refuse(f"the model needs more than {MOST_PROGRAMS} programs for these inputs")
-
-    def _note_dead_end(
-        self, found: Attempt, sample: Sample, conditions: Iterable[Condition]
-    ) -> None:
-        by_values = any(_is_computed(each.expression) for each in conditions)
-        if isinstance(found.error, Unsupported) and not by_values:
-            self._refuse(f"{self._at(sample)}{found.error}")
-        self._dead_ends.setdefault(found, (sample, by_values))
+            problem = f"the model needs more than {MOST_PROGRAMS} programs for these inputs"
+            self._refuse(problem, bool(self._unfixed))
 
     def _conclude(self) -> None:
         """A node may fall back for some computed sizes, such as 0, if it can run for others."""
+        if not self._ends:
+            for found, _, _ in self._dead_ends:
+                if isinstance(found.error, Unsupported):
+                    raise found.error
+            for found, sample, _ in self._dead_ends:
+                raise InvalidArgument(f"{self._at(sample)}{found.error}")
+            raise Unsupported("no sizes were found at which the model comes to its end")
         attempts = [each for found in self._found.attempts.values() for each in found]
         computed = {value for each in attempts for value in each.planner.scope.operands}
         notes: dict[object, str] = {}
-        for found, (sample, by_values) in self._dead_ends.items():
+        for found, sample, by_values in self._dead_ends:
             if isinstance(found.error, Unsupported):
+                if not by_values:
+                    self._refuse(f"{self._at(sample)}{found.error}", by_values)
                 if not (found.node and computed.intersection(found.node.outputs)):
-                    self._refuse(f"{self._at(sample)}{found.error}")
+                    self._refuse(str(found.error), by_values)
                 note = f"for some sizes that the model computes, {found.error}"
                 notes.setdefault(found.node, f"{note}. Such a call returns 2.")
             elif not by_values and self._dims:
                 note = f"the model does not take all shapes in range: {self._at(sample)}"
                 notes.setdefault("shapes", f"{note}{found.error}. Such a call returns 1.")
-        if not self._ends:
-            for found, (sample, _) in self._dead_ends.items():
-                raise InvalidArgument(f"{self._at(sample)}{found.error}")
-            self._refuse("no sizes were found at which the model comes to its end")
         if not self._is_proved:
             notes["proof"] = (
                 "no sizes were found that lack a program, but there are too many to prove that. "
@@ -248,13 +255,13 @@ class _Explorer:
         self._found.notes += notes.values()
         self._found.example += [int(value_at(dim, self._ends[0])) for dim in self._dims.values()]
 
-    def _refuse(self, problem: str) -> NoReturn:
-        remedies = ["narrow the ranges"] * bool(self._dims) + [
-            f"fix input {name!r}, with --input {name}=NUMBER or {name}=FILE.npy"
-            for name in self._unfixed[:1]
-        ]
-        advice = f". It may help to {', or to '.join(remedies)}" if remedies else ""
-        raise Unsupported(f"{problem}{advice}")
+    def _refuse(self, problem: str, by_values: bool) -> NoReturn:
+        if by_values and self._unfixed:
+            name = self._unfixed[0]
+            problem += f"; fix input {name!r}, with --input {name}=NUMBER or {name}=FILE.npy"
+        elif self._dims and not by_values:
+            problem += "; give narrower ranges"
+        raise Unsupported(problem)
 
     def _describe(self, size: Expression) -> str:
         if _is_computed(size):
