@@ -22,14 +22,16 @@ _TYPICAL_SIDE, _TYPICAL_LENGTH = 320, 16000
 
 
 class Allocation(NamedTuple):
-    shape: tuple[int, ...]  # from the outermost axis in
+    dims: Sequence[int]
+    shape: Sequence[int]  # from the outermost axis in
     dtype: DType
     axes: Axes | None  # that transpose it to the tensor's own
 
     @classmethod
     def of(cls, dims: Sequence[int], dtype: DType, order: Axes) -> "Allocation":
-        axes = None if order == row_major(len(order)) else inverse(order)
-        return cls(tuple([dims[axis] for axis in order]), dtype, axes)
+        if order == row_major(len(order)):
+            return cls(dims, dims, dtype, None)
+        return cls(dims, [dims[axis] for axis in order], dtype, inverse(order))
 
 
 def admitted(given: Any) -> tuple[Any, Kind]:
@@ -39,9 +41,10 @@ def admitted(given: Any) -> tuple[Any, Kind]:
     rank = given.ndim
     if not given.size and max(given.shape) > MOST_SIZE:  # programs take this bound for granted
         raise InvalidArgument(f"a dim of {max(given.shape)} is past the limit of 2^40")
-    if type(given) is np.ndarray and (given.flags.aligned or not LIBRARY_NAMES[given.dtype]):
-        if given.flags.c_contiguous or not LIBRARY_NAMES[given.dtype]:
-            return given, (given.dtype, row_major(rank))
+    flags, is_plain = given.flags, type(given) is np.ndarray
+    if is_plain and ((flags.c_contiguous and flags.aligned) or not LIBRARY_NAMES[given.dtype]):
+        return given, (given.dtype, row_major(rank))
+    if is_plain and flags.aligned:
         moving = [axis for axis in range(rank) if given.shape[axis] > 1]
         order = with_ones(sorted(moving, key=lambda axis: -given.strides[axis]), rank)
         if given.transpose(order).flags.c_contiguous:
@@ -107,6 +110,6 @@ def result_arrival(value: Value, kind: Kind, like: Sequence[Formula] | None) -> 
 
 def allocated(allocation: Allocation) -> tuple[Array, Any]:
     """An array, and the pointer to its memory."""
-    shape, dtype, axes = allocation
+    _, shape, dtype, axes = allocation
     array = np.empty(shape, dtype)
     return array.transpose(axes) if axes else array, pointer(array)

@@ -76,7 +76,8 @@ class Call:
         allocations = []
         for index, tensor in enumerate(self._loaded.plan.results):
             result = self._runner.results[index]
-            allocations.append(Allocation.of(result.dims, tensor.dtype, tensor.order))
+            dims = ffi.unpack(result.dims, result.rank)
+            allocations.append(Allocation.of(dims, tensor.dtype, tensor.order))
             array, data = allocated(allocations[-1])
             result.slot = data, self._token(array)
         return allocations

@@ -12,7 +12,7 @@ from ..graph.passes import simplify
 from ..graph.planning.flow import flow_of
 from ..graph.planning.planner import Subject
 from ..program.constants import Constant
-from .arrays import Allocation, admitted, allocated, declared_dims, pointer, shape_of, sizes_vary
+from .arrays import Allocation, admitted, allocated, pointer, sizes_vary
 from .call import Call
 from .executable import Executable
 from .options import Options
@@ -21,6 +21,7 @@ from .report import Event
 _TAKEN = np.empty(0)  # stands for a constant's data, once a Constant holds that
 _MOST_ENTRIES = 512
 _FILLED = lib.DRUPE_PAUSE_FILLED
+_INT64S, _ENTRY = ffi.typeof("int64_t[]"), ffi.typeof("drupe_entry *")
 
 
 class _Entry(NamedTuple):
@@ -95,15 +96,15 @@ class Engine:
         return events
 
     def _entered(self, executable: Executable, inputs: list[Any]) -> tuple[list[Any], _Entry]:
-        pairs = [*map(admitted, inputs)]
-        point = executable.start(tuple([kind for _, kind in pairs])).handle
-        varying: list[int] = []
-        for value, (array, (_, order)) in zip(self.inputs, pairs, strict=True):
-            dims = zip(shape_of(array), declared_dims(value, len(order)), strict=True)
-            varying += [size for size, dim in dims if not isinstance(dim, int)]
-        sizes = ffi.new("int64_t[]", varying)
-        handle = ffi.new("drupe_entry *", (point, len(varying), len(inputs), sizes, -1, ffi.NULL))
-        return [array for array, _ in pairs], _Entry(handle, [], point, sizes)
+        arrays, kinds = [], []
+        for given in inputs:
+            array, kind = admitted(given)
+            arrays.append(array)
+            kinds.append(kind)
+        point, varying = executable.start(tuple(kinds))
+        sizes = ffi.new(_INT64S, [arrays[index].shape[axis] for index, axis in varying])
+        handle = ffi.new(_ENTRY, (point, len(varying), len(inputs), sizes, -1, ffi.NULL))
+        return arrays, _Entry(handle, [], point, sizes)
 
     def _with_inputs(self, error: Exception, inputs: list[Any]) -> Exception:
         """The sizes that are to blame came from these."""
@@ -125,13 +126,11 @@ def _remember(
 ) -> None:
     """The next call with these shapes will offer arrays for its results, and need not pause."""
     if allocations:
-        results = (runner.results[index] for index in range(len(allocations)))
-        dims = ffi.new(
-            "int64_t[]", [n for each in results for n in ffi.unpack(each.dims, each.rank)]
+        dims = ffi.new(_INT64S, [size for each in allocations for size in each.dims])
+        entry = _Entry(
+            ffi.new(_ENTRY, entry.handle[0]), allocations, entry.point, entry.sizes, dims
         )
-        handle = ffi.new("drupe_entry *", entry.handle[0])
-        handle.offered_program, handle.offered_dims = runner.program, dims
-        entry = entry._replace(handle=handle, allocations=allocations, dims=dims)
+        entry.handle.offered_program, entry.handle.offered_dims = runner.program, dims
     if len(executable.entries) >= _MOST_ENTRIES:
         executable.entries.clear()
     executable.entries[key] = entry

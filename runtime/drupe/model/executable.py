@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -54,6 +54,11 @@ class Point:
     handle: Any  # a drupe_point
 
 
+class Start(NamedTuple):
+    point: Any  # a drupe_point
+    varying: list[tuple[int, int]]  # the input and the axis of each size that it is entered with
+
+
 @dataclass(eq=False)
 class Loaded:
     """A plan whose program the executor has."""
@@ -73,7 +78,7 @@ class Executable:
         self.entries: dict[Any, Any] = {}  # the engine's, by the inputs' shapes
         self._subject, self._inputs, self._without = replace(subject, folded={}), inputs, without
         self._by_state: dict[State, Point] = {}
-        self._starts: dict[tuple[Kind, ...], Point] = {}
+        self._starts: dict[tuple[Kind, ...], Start] = {}
         self._idle: list[Any] = []
         self._places: set[int] = set()
         self._spare_steps, self._generation = 0, settings.generation
@@ -101,11 +106,18 @@ class Executable:
 
     # Points.
 
-    def start(self, kinds: tuple[Kind, ...]) -> Point:
-        if kinds not in self._starts:
+    def start(self, kinds: tuple[Kind, ...]) -> Start:
+        if (start := self._starts.get(kinds)) is None:
             arrivals = input_arrivals(self._inputs, kinds)
-            self._starts[kinds] = self._point(with_arrivals(State(0, (), 0, ()), arrivals))
-        return self._starts[kinds]
+            varying = [
+                (index, axis)
+                for index, arrival in enumerate(arrivals)
+                for axis, dim in enumerate(arrival.dims)
+                if not isinstance(dim, int)
+            ]
+            point = self._point(with_arrivals(State(0, (), 0, ()), arrivals))
+            start = self._starts[kinds] = Start(point.handle, varying)
+        return start
 
     def after(self, loaded: Loaded, kinds: tuple[Kind, ...]) -> Point:
         """Where to go on, once a program's fallback has given its results."""

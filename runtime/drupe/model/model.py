@@ -1,6 +1,7 @@
 """A model as users see it: named inputs, checked, and named outputs."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,6 +70,22 @@ def _fits(shape: tuple[int, ...], declared: tuple[Dim, ...]) -> bool:
     )
 
 
+class _Pattern(NamedTuple):
+    """A quick test that an array is right for a port as it is: `pick` takes the fixed dims."""
+
+    dtype: np.dtype[Any] | None
+    rank: int | None
+    pick: Callable[[tuple[Dim, ...]], Any]
+    fixed: Any
+
+    @classmethod
+    def of(cls, port: Port) -> "_Pattern":
+        shape = port.shape or ()
+        axes = [axis for axis, dim in enumerate(shape) if isinstance(dim, int) and dim >= 0]
+        pick = itemgetter(*axes) if axes else len
+        return cls(port.dtype, None if port.shape is None else len(shape), pick, pick(shape))
+
+
 class Model:
     """A network, ready to run on inputs of any shapes that it allows, from many threads at once.
 
@@ -92,7 +109,7 @@ class Model:
     def _set_ports(self, inputs: list[Port], optional: list[Port], outputs: list[Port]) -> None:
         self.inputs, self.optional_inputs, self.outputs = inputs, optional, outputs
         self._output_names = [port.name for port in outputs]
-        self._accepted: list[Any] = [None] * len(inputs)  # the last shape of each that fitted
+        self._patterns = [*map(_Pattern.of, inputs)]
 
     def run(self, inputs: Mapping[str, Any], names: Sequence[str] | None = None) -> dict[str, Any]:
         """The outputs by name: all, in the model's order, or those that `names` lists."""
@@ -139,13 +156,15 @@ class Model:
         return f"<drupe.Model: {_listed(self.inputs)} -> {_listed(self.outputs)}>"
 
     def _checked(self, given: list[Any]) -> list[Any]:
-        accepted = self._accepted
-        for index, port in enumerate(self.inputs):
-            array = given[index]
-            is_array = type(array) is np.ndarray
-            if not (is_array and array.dtype is port.dtype and array.shape == accepted[index]):
-                given[index] = array = port.accept(array)
-                accepted[index] = getattr(array, "shape", None)
+        for index, (dtype, rank, pick, fixed) in enumerate(self._patterns):
+            x = given[index]
+            if not (
+                type(x) is np.ndarray
+                and x.dtype is dtype
+                and x.ndim == rank
+                and pick(x.shape) == fixed
+            ):
+                given[index] = self.inputs[index].accept(x)
         return given
 
     def _prepare(self, inputs: Mapping[str, Any]) -> tuple[Engine, list[Any]]:
