@@ -36,6 +36,7 @@ def render(templates: Path, out: Path, wanted: Callable[[str], bool] = bool) -> 
         api=api,
         dtypes=DTYPES,
         families=FAMILIES,
+        tabled=FAMILIES,  # those in the kernel tables, of which a compiled model has fewer
         isas=ISAS,
         public_parts=sorted(public, key=lambda name: not name.startswith("ops/")),
         winograd_transforms=TRANSFORMS,

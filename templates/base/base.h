@@ -40,6 +40,10 @@ void text_add(text *out, const char *format, ...) PRINTF_LIKE(2);
  * spells, where printf would take longer than the planning. */
 char *put_number(char *at, int64_t number);
 
+/* Marks a function in a table as one that only drupe_primitive_explain calls. A compiled model has
+ * neither. */
+#define EXPLAINER(function) function
+
 /* Seconds since some fixed moment. */
 double seconds_now(void);
 

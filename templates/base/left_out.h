@@ -1,7 +1,7 @@
 /* What this build lacks: nothing, but `drupe compile` writes this file anew for each model.
  *
- * It then also defines switches. Whatever lies between `#ifndef WITHOUT_X` and its `#else` or
- * `#endif` goes, and with it all functions and kernels that only that code names. */
+ * It also settles each switch, `#ifndef WITHOUT_X`, by drupe/compile/needs.py. With the code under
+ * a switch go all functions and kernels that only it names. That code may hold no directive. */
 #pragma once
 
 enum {

@@ -44,8 +44,10 @@ drupe_status drupe_reorder(const drupe_md *src_md, const void *src, const drupe_
     if (src_md->kind == MD_WINOGRAD)
         return fail(DRUPE_UNSUPPORTED, "reorder: src holds Winograd's transformed weights, which "
                                        "cannot be read back; keep the original weights");
-    if (dst_md->kind == MD_WINOGRAD) winograd_fill(src_md, src, dst_md, dst);
-    else copy_tensor(this_target()->backend, src_md, src, dst_md, dst);
+#ifndef WITHOUT_WINOGRAD
+    if (dst_md->kind == MD_WINOGRAD) return winograd_fill(src_md, src, dst_md, dst), DRUPE_OK;
+#endif
+    copy_tensor(this_target()->backend, src_md, src, dst_md, dst);
     return DRUPE_OK;
 }
 

@@ -41,7 +41,7 @@ _LINK_FLAGS = ("-Wl,--gc-sections,-z,noexecstack,-z,nodelete",)
 # Files that create and plan, and the portable twins, are compiled for size.
 _SELDOM_RUN = re.compile(
     r"driver/(twins|target|primitive|window|compiled)/|driver/model/(?!runner|sequence)"
-    r"|.*(create|problem|choice|explain|plan|views|/(md|tags|equality|overlap|handles|chain))\.c"
+    r"|.*(create|problem|choice|algorithms|plan|views|windows|/(md|tags|equality|overlap|handles|chain))\.c"
 )
 
 

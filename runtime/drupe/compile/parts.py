@@ -13,41 +13,37 @@ from drupe_gen.isa import ISAS
 from drupe_gen.model import Family, Kernel
 
 from .needs import Needs
-from .pruning import Driver
+from .pruning import Driver, switched
 
 _TABLES = "target/kernels"
 _UNWINDING = ".cfi_sections .debug_frame\n"  # for debuggers only, so that stripping removes it
-_LEFT_OUT = "compiled/left_out_kernels.h"
-# The driver tests these tables for NULL, and then does without. Others get a trap in its place.
-_OPTIONAL = ("convert", "f32_depthwise")
-_MACRO_ARGUMENT = re.compile(r"\b[A-Z_]+\((\w+)")  # which the macro may use as a member's name
 _KINDS = {"f32_eltwise": api.ELTWISE, "f32_binary": api.BINARY, "f32_ternary": api.TERNARY}
-# The driver may choose a kind itself. One that it only tests for needs no kernel.
-_CHOSEN_KIND = re.compile(r"(?<![=!]= )(?<!case )\bDRUPE_(?:ELTWISE|BINARY|TERNARY)_\w+")
 
 
 def select(needs: Needs, own: Mapping[str, str], roots: Iterable[str]) -> dict[str, str]:
     """The files of driver/ and kernels/. `own` is C to add, and `roots` are the functions used."""
     root, roots = checkout.shipped_root(), list(roots)
-    driver = Driver({**_rendered(root), **own})
-    driver.stub(needs.stub_for)
+    files = {**_rendered(root), **own}
+    driver = Driver({path: switched(text, needs.switches) for path, text in files.items()})
+    template = render.environment(Path(__file__).with_name("templates")).get_template(
+        "left_out.h.j2"
+    )
+    left_out = template.render(algorithms=needs.algorithms_left_out, weights=needs.weights_left_out)
+    driver.replace("base/left_out.h", left_out)
+
+    # The tables have only the families that are named, so a use of another would not compile.
     reached = driver.reached(roots)
     words = {word for part in reached for word in part.words}
-    words |= {f"->{word}" for part in reached for word in _MACRO_ARGUMENT.findall(part.text)}
+    named = [each for each in FAMILIES if not words.isdisjoint((f"->{each.name}", f".{each.name}"))]
+    # The driver may choose an elementwise function itself, besides those that the steps name.
     kinds = {
-        kind
-        for part in reached
-        for kind in _CHOSEN_KIND.findall(part.text)
-        if part.path.endswith(".c")
+        *roots,
+        *(word for part in reached if part.path.endswith(".c") for word in part.values),
     }
-    families = [_narrowed(family, needs, words, kinds | set(roots)) for family in FAMILIES]
+    families = [_narrowed(family, needs, kinds) for family in named]
     for path in (f"{_TABLES}.c", f"{_TABLES}.h"):
         template = render.environment(root / "templates").get_template(f"{path}.j2")
-        driver.replace(path, template.render(families=families, isas=ISAS))
-    template = render.environment(Path(__file__).with_name("templates")).get_template(
-        "left_out_kernels.h.j2"
-    )
-    driver.replace(_LEFT_OUT, template.render(left_out=_left_out(families)))
+        driver.replace(path, template.render(families=FAMILIES, tabled=families, isas=ISAS))
     files = driver.pruned(driver.reached(roots))
     return {f"driver/{path}": text for path, text in files.items()} | _listings(root, families)
 
@@ -62,28 +58,16 @@ def _rendered(root: Path) -> dict[str, str]:
     return files | {"drupe.h": re.sub(r"(?m)^(#define DRUPE_API) .*", r"\1", header)}
 
 
-def _narrowed(family: Family, needs: Needs, words: set[str], kinds: set[str]) -> Family:
-    is_named = not words.isdisjoint((f"->{family.name}", f".{family.name}"))
+def _narrowed(family: Family, needs: Needs, kinds: set[str]) -> Family:
     kept: dict[str, list[Kernel]] = {
         isa.name: [
             kernel
             for kernel in family.kernels(isa)
-            if is_named and needs.may_call(family, kernel) and _kind(family, kernel) <= kinds
+            if needs.may_call(family, kernel) and _kind(family, kernel) <= kinds
         ]
         for isa in ISAS
     }
     return replace(family, kernels=lambda isa: kept[isa.name])
-
-
-def _left_out(kept: Iterable[Family]) -> list[tuple[int, str, tuple[int, ...]]]:
-    """The lanes, family and index of each kernel that needs a trap."""
-    return [
-        (isa.lanes, whole.name, kernel.index)
-        for whole, narrowed in zip(FAMILIES, kept, strict=True)
-        for isa in ISAS
-        for kernel in whole.kernels(isa)
-        if whole.name not in _OPTIONAL and kernel not in narrowed.kernels(isa)
-    ]
 
 
 def _kind(family: Family, kernel: Kernel) -> set[str]:

@@ -1,12 +1,13 @@
 """Cuts the driver's C down to the definitions that some functions can reach.
 
-It does not parse C. It splits a file at its top level, and takes each word of a definition for a
-use of whatever has that name. So it may keep too much, but not too little.
+`switched` takes out what the model's switches turn off. The rest does not parse C. It splits a file
+at its top level, and takes each word of a definition for a use of whatever has that name. So it may
+keep too much, but not too little.
 """
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -16,6 +17,9 @@ _TOKEN = re.compile(
     re.DOTALL | re.MULTILINE | re.VERBOSE,
 )
 _REST_OF_LINE = re.compile(r"[ ]*(/\*.*?\*/)?[ ]*\n?", re.DOTALL)
+_SWITCH = re.compile(r"^#ifndef WITHOUT_(\w+)\n([^#]*)(?:#else\n([^#]*))?#endif\n", re.MULTILINE)
+_EXPLAINER = re.compile(r"(?<!#define )\bEXPLAINER\(\w+\)")
+_TESTS = (["=", "="], ["!", "="])
 _ANNOTATIONS = ("__attribute__", "_Alignas", "PRINTF_LIKE")
 _DEPTH = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 
@@ -27,6 +31,7 @@ class Part:
     path: str
     text: str
     words: frozenset[str] = frozenset()  # a member's name keeps its "." or "->"
+    values: frozenset[str] = frozenset()  # the words that it does more with than test for
     names: tuple[str, ...] = ()  # that it defines
     is_optional: bool = False  # whether it goes if nothing uses it
     is_always_used: bool = False  # if its file is
@@ -36,6 +41,12 @@ class Part:
     def is_local(self) -> bool:
         is_static = "static" in self.words and "static" in _tokens(self.text[: self.body_at])
         return self.path.endswith(".c") and (is_static or "#define" in self.words)
+
+
+def switched(text: str, is_kept: Mapping[str, bool]) -> str:
+    """Settles each `#ifndef WITHOUT_X`, as the preprocessor would. None may hold a directive."""
+    text = text if is_kept["EXPLAIN"] else _EXPLAINER.sub("NULL", text)
+    return _SWITCH.sub(lambda found: found[2] if is_kept[found[1]] else found[3] or "", text)
 
 
 @lru_cache(maxsize=512)
@@ -61,10 +72,17 @@ def split(path: str, text: str) -> list[Part]:
         is_macro_call = is_macro_call and text[match.end()] in "\n;"
         if depth == 0 and (token[0] in "#;" or is_macro_call or (body_at and token == "}")):
             end = _REST_OF_LINE.match(text, match.end()).end()  # type: ignore[union-attr]
-            part = Part(path, text[start:end], frozenset(tokens), body_at=body_at)
+            part = Part(path, text[start:end], frozenset(tokens), _values(tokens), body_at=body_at)
             parts.append(_classified(part, tokens, top, text))
             start, tokens, top, body_at = end, [], [], None
     return [*parts, Part(path, text[start:])]
+
+
+def _values(tokens: list[str]) -> frozenset[str]:
+    triples = zip(["", "", *tokens], ["", *tokens], tokens, strict=False)
+    return frozenset(
+        word for *before, word in triples if before not in _TESTS and before[1] != "case"
+    )
 
 
 def _tokens(text: str) -> list[str]:
@@ -74,6 +92,7 @@ def _tokens(text: str) -> list[str]:
 def _classified(part: Part, tokens: list[str], top: list[str], file: str) -> Part:
     if macro := re.match(r"#\s*define\s+(\w+)(.*)", top[0], re.DOTALL):
         part.names, part.words = (macro[1],), frozenset(["#define", *_tokens(macro[2])])
+        part.values = part.words
     elif top[1:] == ["(", ")"]:  # a macro that defines functions, named after its first argument
         part.names = tuple(tokens[2] + end for end in ["", *re.findall(r"##\s*(\w+)", file)])
         part.is_always_used = True
@@ -94,15 +113,6 @@ class Driver:
 
     def replace(self, path: str, text: str) -> None:
         self.files[path] = [*split(path, text)]
-
-    def stub(self, body_for: Callable[[str, str], str | None]) -> None:
-        """Gives other bodies to functions, which `body_for` knows by their paths and names."""
-        for path, parts in self.files.items():
-            for index, part in enumerate(parts):
-                if part.body_at and part.is_optional and (body := body_for(path, part.names[0])):
-                    parts[index] = split(path, f"{part.text[: part.body_at]}{{\n    {body}\n}}\n")[
-                        0
-                    ]
 
     def reached(self, roots: Iterable[str]) -> set[Part]:
         defined: dict[tuple[str, str], list[Part]] = defaultdict(list)

@@ -24,7 +24,7 @@ static void explain(const drupe_primitive *base, text *out) {
     sweep_explain(&((const conv_forward *)base)->sweep, out);
 }
 
-static const primitive_class forward_class = {"conv_forward", run, describe, explain};
+static const primitive_class forward_class = {"conv_forward", run, describe, EXPLAINER(explain)};
 
 int find_post_op(const drupe_post_ops *chain, post_op_type type) {
     for (int i = 0; chain && i < chain->count; i++)

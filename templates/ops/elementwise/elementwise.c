@@ -41,7 +41,7 @@ static void explain(const drupe_primitive *base, text *out) {
     else text_add(out, "a copy, as by reorder\n");
 }
 
-static const primitive_class CLASS = {"elementwise", run, describe, explain};
+static const primitive_class CLASS = {"elementwise", run, describe, EXPLAINER(explain)};
 
 static drupe_status take_steps(map *plan, int count, const drupe_step *steps) {
     REQUIRE(0 <= count && count <= DRUPE_MAX_STEPS, "there are %d steps; the limit is %d", count,

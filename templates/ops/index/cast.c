@@ -75,7 +75,7 @@ static drupe_status run(const drupe_primitive *base, void *const *data) {
 }
 
 drupe_status drupe_cast_create(drupe_primitive **out, const drupe_md *src, const drupe_md *dst) {
-    static const primitive_class class = {"cast", run, walker_describe, walker_explain};
+    static const primitive_class class = {"cast", run, walker_describe, EXPLAINER(walker_explain)};
     const drupe_md *mds[] = {dst, src};
     TRY(walker_check(out, 2, mds));
     numbers from = numbers_of(src, src->ndims > dst->ndims);

@@ -56,7 +56,8 @@ static drupe_status run(const drupe_primitive *base, void *const *data) {
 
 drupe_status drupe_integers_create(drupe_primitive **out, drupe_integer_op op, const drupe_md *a,
                                    const drupe_md *b, const drupe_md *dst) {
-    static const primitive_class class = {"integers", run, walker_describe, walker_explain};
+    static const primitive_class class = {"integers", run, walker_describe,
+                                          EXPLAINER(walker_explain)};
     REQUIRE((unsigned)op <= DRUPE_INTEGER_XOR, "%d is not a drupe_integer_op", (int)op);
     const drupe_md *mds[] = {dst, a, b};
     TRY(walker_check(out, 3, mds));

@@ -131,7 +131,8 @@ static drupe_status plan(lookup *self, const drupe_md *const *mds, const int64_t
 drupe_status drupe_lookup_create(drupe_primitive **out, const drupe_md *src,
                                  const drupe_md *indices, const drupe_md *dst,
                                  const int64_t *follows, int scatter) {
-    static const primitive_class class = {"lookup", run, walker_describe, walker_explain};
+    static const primitive_class class = {"lookup", run, walker_describe,
+                                          EXPLAINER(walker_explain)};
     const drupe_md *mds[] = {dst, src, indices};
     TRY(walker_check(out, 3, mds));
     REQUIRE(follows, "follows is NULL");

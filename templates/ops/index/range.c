@@ -20,7 +20,7 @@ static drupe_status run(const drupe_primitive *base, void *const *data) {
 }
 
 drupe_status drupe_range_create(drupe_primitive **out, const drupe_md *dst) {
-    static const primitive_class class = {"range", run, walker_describe, walker_explain};
+    static const primitive_class class = {"range", run, walker_describe, EXPLAINER(walker_explain)};
     TRY(walker_check(out, 1, &dst));
     REQUIRE(dst->ndims == 1 && dtype_size(dst->dtype) >= 4,
             "dst must have one axis, of f32, i32 or i64");

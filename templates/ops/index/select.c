@@ -37,7 +37,8 @@ static drupe_status run(const drupe_primitive *base, void *const *data) {
 
 drupe_status drupe_select_create(drupe_primitive **out, const drupe_md *condition,
                                  const drupe_md *a, const drupe_md *b, const drupe_md *dst) {
-    static const primitive_class class = {"select", run, walker_describe, walker_explain};
+    static const primitive_class class = {"select", run, walker_describe,
+                                          EXPLAINER(walker_explain)};
     const drupe_md *mds[] = {dst, condition, a, b};
     TRY(walker_check(out, 4, mds));
     REQUIRE(condition->dtype == DRUPE_U8, "the condition must be u8, not %s",

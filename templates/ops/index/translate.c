@@ -43,7 +43,7 @@ static bool is_bytes(const drupe_md *md, int64_t count) {
 
 drupe_status drupe_translate_create(drupe_primitive **out, const drupe_md *src,
                                     const drupe_md *table, const drupe_md *dst) {
-    static const primitive_class class = {"translate", run, describe, explain};
+    static const primitive_class class = {"translate", run, describe, EXPLAINER(explain)};
     REQUIRE(
         src && is_bytes(src, src->dims[0]) && is_bytes(table, 256) && is_bytes(dst, src->dims[0]),
         "src and dst must be dense vectors of as many bytes, and the table one of 256");

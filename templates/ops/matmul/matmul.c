@@ -90,10 +90,10 @@ typedef struct {
 /* By is_narrow. */
 static const engine ENGINES[2] = {
 #ifndef WITHOUT_TILES
-    [false] = {{"matmul", run_sweep, describe, explain_sweep}, plan_sweep},
+    [false] = {{"matmul", run_sweep, describe, EXPLAINER(explain_sweep)}, plan_sweep},
 #endif
 #ifndef WITHOUT_NARROW
-    [true] = {{"matmul", run_narrow, describe, explain_narrow}, plan_narrow},
+    [true] = {{"matmul", run_narrow, describe, EXPLAINER(explain_narrow)}, plan_narrow},
 #endif
 };
 

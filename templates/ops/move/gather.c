@@ -119,7 +119,7 @@ static void explain(const drupe_primitive *base, text *out) {
     workload_explain(&((const gather *)base)->load, "tiles", out);
 }
 
-static const primitive_class CLASS = {"gather", run, describe, explain};
+static const primitive_class CLASS = {"gather", run, describe, EXPLAINER(explain)};
 
 /* Brings a loop to `place`; a new one of extent 1 if `found` is negative. */
 static void bring(loops *nest, int found, int place) {

@@ -106,7 +106,7 @@ static void explain(const drupe_primitive *base, text *out) {
     workload_explain(&((const pad *)base)->load, "tiles", out);
 }
 
-static const primitive_class CLASS = {"pad", execute, describe, explain};
+static const primitive_class CLASS = {"pad", execute, describe, EXPLAINER(explain)};
 
 static void plan_grid(pad *self, const drupe_md *src, const drupe_md *dst, const int64_t *before,
                       const int64_t *kept) {

@@ -24,7 +24,7 @@ static drupe_status run(const drupe_primitive *self, void *const *data) {
 }
 
 drupe_status drupe_reorder_create(drupe_primitive **out, const drupe_md *src, const drupe_md *dst) {
-    static const primitive_class class = {"reorder", run, describe, explain};
+    static const primitive_class class = {"reorder", run, describe, EXPLAINER(explain)};
     REQUIRE(src && dst, "the descriptor of src or dst is NULL");
     REQUIRE(src->kind == MD_STRIDED && dst->kind == MD_STRIDED, "src and dst must have layouts");
     REQUIRE(src->ndims == dst->ndims && src->dtype == dst->dtype &&

@@ -27,7 +27,8 @@ static void explain(const drupe_primitive *base, text *out) {
     map_explain(&self->rest, out);
 }
 
-static const primitive_class CLASS = {"normalization", normalization_run, describe, explain};
+static const primitive_class CLASS = {"normalization", normalization_run, describe,
+                                      EXPLAINER(explain)};
 
 static drupe_status take_axes(normalization *self, const drupe_md *src,
                               const drupe_normalization_options *options) {

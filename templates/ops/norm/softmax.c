@@ -114,7 +114,7 @@ static void explain(const drupe_primitive *base, text *out) {
     workload_explain(&self->load, "tiles", out);
 }
 
-static const primitive_class CLASS = {"softmax", run, describe, explain};
+static const primitive_class CLASS = {"softmax", run, describe, EXPLAINER(explain)};
 
 static drupe_status plan(softmax *self, const drupe_md *given_src, const drupe_md *given_dst,
                          const drupe_softmax_options *options) {

@@ -22,7 +22,7 @@ static void explain(const drupe_primitive *base, text *out) {
     image_explain(base, out);
 }
 
-static const primitive_class CLASS = {"pooling", image_run, describe, explain};
+static const primitive_class CLASS = {"pooling", image_run, describe, EXPLAINER(explain)};
 
 static drupe_status take(int64_t *value, const int64_t *given, int index, int64_t otherwise,
                          const char *name, int least) {

@@ -105,8 +105,8 @@ void reduction_tiles(const void *context, range tiles, void *scratch) {
             job->kernels->f32_row_fold[job->fold](&(row_fold_args){
                 from, tile.extent[1], tile.extent[0], nest->of[0].stride[1] * ELEMENT, to.data, 1});
         else fold_columns(job, &tile, from, to);
-        if (pass->last && job->finish)
-            step_apply(job->kernels, job->finish, to,
+        if (pass->last && job->last_step)
+            step_apply(job->kernels, job->last_step, to,
                        (step_input[]){{to.data, to.stride, false}, {&job->operand, 0, true}});
     }
 }

@@ -30,8 +30,8 @@ typedef struct {
     int fold;
     const float *from;
     float *to;
-    const drupe_step *finish; /* of the last pass's results, or NULL */
-    float operand;            /* the second of that step */
+    const drupe_step *last_step; /* of the last pass's results, or NULL */
+    float operand;               /* the second of that step */
 } reduction_job;
 
 /* The item_work of pass->load, on a reduction_job. */

@@ -12,7 +12,7 @@ typedef struct {
     const char *name;
     int first_fold, later_fold;
     float of_nothing;
-    const drupe_step *finish;
+    const drupe_step *last_step;
 } reduction_kind;
 
 static const reduction_kind KINDS[] = {
@@ -54,7 +54,7 @@ static drupe_status run(const drupe_primitive *base, void *const *data) {
                          base->backend,
                          self->kind->first_fold,
                          data[DRUPE_ARG_SRC],
-                         .finish = self->kind->finish,
+                         .last_step = self->kind->last_step,
                          .operand = self->terms};
     if (self->stages_src) {
         copy_tensor(base->backend, self->src, job.from, &self->dense, scratch);
@@ -100,7 +100,7 @@ static void explain(const drupe_primitive *base, text *out) {
     }
 }
 
-static const primitive_class CLASS = {"reduction", run, describe, explain};
+static const primitive_class CLASS = {"reduction", run, describe, EXPLAINER(explain)};
 
 static bool has_unit_stride(const drupe_md *md) {
     for (int axis = 0; axis < md->ndims; axis++)

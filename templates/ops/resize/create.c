@@ -13,7 +13,7 @@ static void describe(const drupe_primitive *base, text *out) {
     describe_numbers(out, dst->ndims - 2, dst->dims + 2);
 }
 
-static const primitive_class CLASS = {"resize", image_run, describe, image_explain};
+static const primitive_class CLASS = {"resize", image_run, describe, EXPLAINER(image_explain)};
 
 typedef struct {
     drupe_coordinates coordinates;

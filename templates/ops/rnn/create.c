@@ -4,13 +4,13 @@
 #include "ops/rnn/plan.h"
 
 static const primitive_class LSTM_FORWARD = {"lstm_forward", rnn_run_forward, rnn_describe,
-                                             rnn_explain};
+                                             EXPLAINER(rnn_explain)};
 static const primitive_class LSTM_BACKWARD = {"lstm_backward", rnn_run_backward, rnn_describe,
-                                              rnn_explain};
+                                              EXPLAINER(rnn_explain)};
 static const primitive_class GRU_FORWARD = {"gru_forward", rnn_run_forward, rnn_describe,
-                                            rnn_explain};
+                                            EXPLAINER(rnn_explain)};
 static const primitive_class GRU_BACKWARD = {"gru_backward", rnn_run_backward, rnn_describe,
-                                             rnn_explain};
+                                             EXPLAINER(rnn_explain)};
 
 enum { MAX_ARGS = 24 };
 

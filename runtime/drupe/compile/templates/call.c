@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "compiled/instance.h"
-#include "compiled/left_out.h"
 
 /* ---- Messages ---- */
 
@@ -165,7 +164,6 @@ static drupe_status go_on(compiled_instance *self, drupe_pause pause) {
             report_steps(self);
         if (pause != DRUPE_PAUSE_RAN) break;
     }
-    TRY(check_left_out()); /* other sizes, or more threads, may take a path that was not tried */
     return status_at(self, pause);
 }
 
@@ -311,10 +309,10 @@ drupe_status compiled_run(compiled_instance *self, void *const *ports, double *s
     return status;
 }
 
-static drupe_status try_zeros(compiled_instance *self, bool runs, void *zeros) {
+static drupe_status try_zeros(compiled_instance *self, void *zeros) {
     drupe_pause pause;
     for (int i = 0; i < self->model->input_count; i++) self->tensors[i].data = zeros;
-    self->runner->binding_only = !runs, self->runner->tracing = runs;
+    self->runner->binding_only = true;
     TRY(enter(self, true, &pause));
     if (pause == DRUPE_PAUSE_ROOM) {
         note_results(self);
@@ -324,13 +322,12 @@ static drupe_status try_zeros(compiled_instance *self, bool runs, void *zeros) {
                 (drupe_slot){self->tensors[self->model->input_count + i].data, 0};
         pause = drupe_runner_resume(self->runner);
     }
-    TRY(check_left_out());
     if (self->model->size_count) return DRUPE_OK; /* other sizes may do better */
     bool is_short = pause == DRUPE_PAUSE_FAILED && self->runner->status == DRUPE_OUT_OF_MEMORY;
     return is_short || pause == DRUPE_PAUSE_REFUSED ? status_at(self, pause) : DRUPE_OK;
 }
 
-drupe_status call_on_zeros(compiled_instance *self, bool runs) {
+drupe_status bind_example(compiled_instance *self) {
     int64_t most = 0, bytes;
     shape_inputs(self, self->model->example);
     for (int i = 0; i < self->model->input_count; i++)
@@ -338,7 +335,7 @@ drupe_status call_on_zeros(compiled_instance *self, bool runs) {
             most = max64(most, bytes);
     void *zeros = calloc(most + 1, 1);
     if (!zeros) return blame(self, DRUPE_OUT_OF_MEMORY, -1, "no memory to try the model");
-    drupe_status status = try_zeros(self, runs, zeros);
+    drupe_status status = try_zeros(self, zeros);
     self->runner->binding_only = false;
     pages_free(&self->results);
     free(zeros);

@@ -4,8 +4,6 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "compiled/left_out.h"
-
 enum { BINDING_BYTES = 16 << 20 }; /* that an instance may keep */
 
 /* A library holds one model. */
@@ -56,23 +54,17 @@ static void close_shared(const compiled_model *model) {
     free(shared.addresses);
 }
 
-static drupe_status run_on_zeros(void *self) { return call_on_zeros(self, true); }
-
 /* Binding packs the weights, and takes all the memory that a model of fixed shapes needs. */
 static drupe_status set_up(compiled_instance *self, bool is_first) {
     const compiled_model *model = self->model;
     int count = model->input_count + model->output_count;
-    if (is_first) {
-        trap_left_out_kernels();
-        TRY(open_shared(model));
-    }
+    if (is_first) TRY(open_shared(model));
     self->start = shared.points;
     self->tensors = calloc(count + 1, sizeof *self->tensors);
     self->bytes = calloc(count + 1, sizeof *self->bytes);
     if (!self->tensors || !self->bytes) return no_memory();
     TRY(drupe_runner_create(&self->runner, BINDING_BYTES));
-    TRY(call_on_zeros(self, false));
-    return is_first ? rehearse(run_on_zeros, self) : DRUPE_OK;
+    return bind_example(self);
 }
 
 /* The caller holds the lock. */

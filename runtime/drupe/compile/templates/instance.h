@@ -16,6 +16,6 @@ struct compiled_instance {
     pages results;            /* the outputs of compiled_call */
 };
 
-/* Calls the model on zeros, at its example's sizes. It ends once the first program is bound or,
- * with `runs`, has run. What may be due to the zeros or the sizes is no failure. */
-drupe_status call_on_zeros(compiled_instance *self, bool runs);
+/* Binds the first program, for zeros of the example's sizes. What may be due to the zeros or the
+ * sizes is no failure. */
+drupe_status bind_example(compiled_instance *self);

@@ -69,5 +69,6 @@ static void multiply_strips(sweeper *s, const gemm_product *whole, const panel *
     }
 }
 
-const sweep_algorithm BY_STRIPS = {DRUPE_ALLOW_STRIPS, fits_strips,  plan_strips,
-                                   run_nest,           explain_nest, .multiply = multiply_strips};
+const sweep_algorithm BY_STRIPS = {
+    DRUPE_ALLOW_STRIPS,         fits_strips, plan_strips, run_nest, EXPLAINER(explain_nest),
+    .multiply = multiply_strips};

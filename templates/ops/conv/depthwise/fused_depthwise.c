@@ -186,7 +186,8 @@ static void explain(const drupe_primitive *base, text *out) {
     grid_explain(&threads, "rows", "channels", thread_scratch(self), out);
 }
 
-static const primitive_class fused_class = {"conv_forward_depthwise", run, describe, explain};
+static const primitive_class fused_class = {"conv_forward_depthwise", run, describe,
+                                            EXPLAINER(explain)};
 
 /* Sizes the ring, and returns it as a view of the 1x1's result. */
 static drupe_md plan_ring(conv_fused *self) {

@@ -111,7 +111,7 @@ const sweep_algorithm BY_DOTS = {DRUPE_ALLOW_DOTS,
                                  fits_dots,
                                  plan_dots,
                                  run_nest,
-                                 explain_nest,
+                                 EXPLAINER(explain_nest),
                                  open_dots,
                                  .sweep_box = sweep_dots,
-                                 .explain_box = explain_dots};
+                                 .explain_box = EXPLAINER(explain_dots)};

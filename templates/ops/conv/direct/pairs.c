@@ -48,6 +48,10 @@ static void multiply_pairs(sweeper *s, const gemm_product *whole, const panel *p
     }
 }
 
-const sweep_algorithm BY_PAIRS = {
-    DRUPE_ALLOW_PAIRS,         fits_pairs, plan_pairs, run_nest, explain_nest, open_pairs,
-    .multiply = multiply_pairs};
+const sweep_algorithm BY_PAIRS = {DRUPE_ALLOW_PAIRS,
+                                  fits_pairs,
+                                  plan_pairs,
+                                  run_nest,
+                                  EXPLAINER(explain_nest),
+                                  open_pairs,
+                                  .multiply = multiply_pairs};

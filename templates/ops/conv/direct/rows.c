@@ -142,5 +142,5 @@ static void sweep_rows(sweeper *s, range vectors) {
 }
 
 const sweep_algorithm BY_ROWS = {
-    DRUPE_ALLOW_ROWS,       fits_rows, plan_rows, run_nest, explain_nest, open_rows,
+    DRUPE_ALLOW_ROWS,       fits_rows, plan_rows, run_nest, EXPLAINER(explain_nest), open_rows,
     .sweep_box = sweep_rows};

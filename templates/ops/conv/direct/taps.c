@@ -364,4 +364,4 @@ static void explain_taps(const sweep_plan *plan, text *out) {
 }
 
 const sweep_algorithm BY_TAPS = {DRUPE_ALLOW_TAPS, fits_taps, plan_taps, run_taps,
-                                 .explain = explain_taps};
+                                 .explain = EXPLAINER(explain_taps)};

@@ -112,5 +112,5 @@ static void multiply_tiles(sweeper *s, const gemm_product *whole, const panel *p
     }
 }
 
-const sweep_algorithm BY_TILES = {DRUPE_ALLOW_TILES, .plan = plan_tiles, run_nest, explain_nest,
-                                  .multiply = multiply_tiles};
+const sweep_algorithm BY_TILES = {DRUPE_ALLOW_TILES, .plan = plan_tiles, run_nest,
+                                  EXPLAINER(explain_nest), .multiply = multiply_tiles};

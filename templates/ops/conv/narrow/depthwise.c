@@ -208,4 +208,4 @@ static void run_depthwise(narrow_worker *w, range pixels, range vectors) {
 }
 
 const narrow_method narrow_depthwise = {"depthwise",   plan_depthwise, open_depthwise,
-                                        run_depthwise, cycles,         explain};
+                                        run_depthwise, cycles,         EXPLAINER(explain)};

@@ -302,4 +302,4 @@ static void run_direct(narrow_worker *w, range pixels, range vectors) {
 }
 
 const narrow_method narrow_direct = {"direct",   plan_direct, open_direct,
-                                     run_direct, cycles,      explain};
+                                     run_direct, cycles,      EXPLAINER(explain)};

@@ -15,28 +15,28 @@ static gemm_kind kind_of(const char *family, gemm_table kernels, int lanes, drup
                        .turn_steps = 4};
 }
 
-#define KIND(family, dtype) kind_of(#family, kernels->family, kernels->lanes, dtype)
-
 /* Without the CPU's help, both operands are widened. For `few_rows`, which would not repay a copy,
  * the kernels widen the weights themselves. That changes neither their layout nor any bits. */
 static gemm_kind kind_and_forms(const target *cpu, drupe_dtype src, drupe_dtype weights,
                                 bool few_rows, operand_forms *forms) {
     const backend *kernels = cpu->backend;
+    int lanes = kernels->lanes;
 #ifndef WITHOUT_I8
     if (weights == DRUPE_I8 && cpu->features & DRUPE_FEATURE_VNNI) {
         *forms = (operand_forms){src == DRUPE_I8 ? CONVERT_SHIFTED : (int)src, weights, 1, 1};
-        return KIND(u8_gemm, weights);
+        return kind_of("u8_gemm", kernels->u8_gemm, lanes, weights);
     }
     if (weights == DRUPE_I8) {
         *forms =
             (operand_forms){CONVERT_I16, few_rows ? (int)weights : CONVERT_I16, 2, 2 - few_rows};
-        return few_rows ? KIND(i16_i8_gemm, weights) : KIND(i16_gemm, weights);
+        return few_rows ? kind_of("i16_i8_gemm", kernels->i16_i8_gemm, lanes, weights)
+                        : kind_of("i16_gemm", kernels->i16_gemm, lanes, weights);
     }
 #endif
 #ifndef WITHOUT_BF16
     if (src == DRUPE_BF16 && cpu->features & DRUPE_FEATURE_BF16 && kernels->bf16_gemm[1][1]) {
         *forms = (operand_forms){src, weights, 2, 2};
-        return KIND(bf16_gemm, weights);
+        return kind_of("bf16_gemm", kernels->bf16_gemm, lanes, weights);
     }
 #endif
     *forms =

@@ -24,7 +24,7 @@ static void explain(const drupe_primitive *base, text *out) {
     narrow_explain(&((const narrow_forward *)base)->plan, 1, out);
 }
 
-static const primitive_class narrow_class = {"conv_forward", run, describe, explain};
+static const primitive_class narrow_class = {"conv_forward", run, describe, EXPLAINER(explain)};
 
 bool is_narrow_primitive(const drupe_primitive *primitive) {
     return primitive->class == &narrow_class;

@@ -212,4 +212,4 @@ static void run_winograd(narrow_worker *w, range pixels, range vectors) {
 }
 
 const narrow_method narrow_winograd = {"winograd",   plan_winograd, open_winograd,
-                                       run_winograd, cycles,        explain};
+                                       run_winograd, cycles,        EXPLAINER(explain)};

@@ -185,4 +185,4 @@ static void explain_planes(const sweep_plan *plan, text *out) {
 }
 
 const sweep_algorithm BY_PLANES = {DRUPE_ALLOW_PLANES, fits_planes, plan_planes, run_planes,
-                                   .explain = explain_planes};
+                                   .explain = EXPLAINER(explain_planes)};

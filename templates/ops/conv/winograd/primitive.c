@@ -22,7 +22,7 @@ static void explain(const drupe_primitive *base, text *out) {
     winograd_explain(&((const winograd_forward *)base)->plan, out);
 }
 
-static const primitive_class winograd_class = {"conv_forward", run, describe, explain};
+static const primitive_class winograd_class = {"conv_forward", run, describe, EXPLAINER(explain)};
 
 bool is_winograd(const drupe_primitive *primitive) { return primitive->class == &winograd_class; }
 
