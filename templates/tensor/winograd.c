@@ -166,7 +166,7 @@ static void fill_vector_of_lines(const fill_job *job, int64_t vector) {
                 double sums[MAX_LANES] = {0};
                 for (int t = 0; t < count; t++)
                     for (int l = 0; l < MAX_LANES; l++)
-                        sums[l] += LINE_WEIGHTS[tile][p][t] * taps[t][l];
+                        sums[l] += LINE_WEIGHTS[tile - LINE_MIN_TILE][p][t] * taps[t][l];
                 for (int l = 0; l < lanes; l++) to[p * job->vectors * stream + l] = (float)sums[l];
             }
         }

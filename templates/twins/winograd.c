@@ -101,7 +101,7 @@ void winograd_line_input_twin(const line_input_args *args, int lanes) {
             for (int i = 0; i < LINE_SPAN; i++)
                 x[i] = c < args->channels ? AT(args->pixels[line * LINE_SPAN + i], 0)[c] : 0;
             for (int p = 0; p < LINE_SPAN; p++) AT(args->points, p * args->point_stride)
-            [line * args->channels + c] = combine(LINE_INPUT[LINE_MIN_TILE][p], x);
+            [line * args->channels + c] = combine(LINE_INPUT[0][p], x);
         }
     }
 }
@@ -112,7 +112,7 @@ void winograd_line_output_twin(const line_output_args *args, int lanes, int tile
         float m[LINE_SPAN];
         for (int p = 0; p < LINE_SPAN; p++) m[p] = AT(args->points, p * args->point_stride)[c];
         for (int i = 0; i < tile; i++) {
-            float sum = tile == LINE_SPAN ? m[i] : combine(LINE_OUTPUT[tile][i], m);
+            float sum = tile == LINE_SPAN ? m[i] : combine(LINE_OUTPUT[tile - LINE_MIN_TILE][i], m);
             sum += AT(args->bias, 0)[c];
             sum += args->addend_scale * AT(args->addends[i], 0)[c];
             if (sum < args->lower) sum = args->lower;

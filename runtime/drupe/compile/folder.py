@@ -36,12 +36,14 @@ _EXPORTS = (
 _FLAGS = (
     *(flag for flag in C_FLAGS if not flag.startswith(("-W", "-O", "-fcf"))),
     *("-ffunction-sections", "-fdata-sections", "-fno-asynchronous-unwind-tables"),
+    *("-fno-align-jumps", "-fno-align-functions"),  # loops stay aligned
 )
 _LINK_FLAGS = ("-Wl,--gc-sections,-z,noexecstack,-z,nodelete",)
-# Files that create and plan, and the portable twins, are compiled for size.
+# Files that create and plan, those that a step enters only once, and the portable twins, are compiled for size.
 _SELDOM_RUN = re.compile(
-    r"driver/(twins|target|primitive|window|compiled)/|driver/model/(?!runner|sequence)"
-    r"|.*(create|problem|choice|algorithms|plan|views|windows|/(md|tags|equality|overlap|handles|chain))\.c"
+    r"driver/(base|twins|target|primitive|window|compiled)/|driver/model/(?!runner|sequence)"
+    r"|.*/(conv/forward|matmul|elementwise|operator|reduce|reorder|primitive)\.c"
+    r"|.*(create|problem|choice|algorithms|plan|views|windows|transposed|/(md|tags|equality|overlap|handles|chain))\.c"
 )
 
 

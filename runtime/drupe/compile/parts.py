@@ -9,6 +9,7 @@ from pathlib import Path
 
 from drupe_gen import api, checkout, emit, listings, render
 from drupe_gen.catalog import FAMILIES
+from drupe_gen.families.operators import FOLD
 from drupe_gen.isa import ISAS
 from drupe_gen.model import Family, Kernel
 
@@ -17,7 +18,9 @@ from .pruning import Driver, switched
 
 _TABLES = "target/kernels"
 _UNWINDING = ".cfi_sections .debug_frame\n"  # for debuggers only, so that stripping removes it
+# The families that have a kernel for each member of an enum.
 _KINDS = {"f32_eltwise": api.ELTWISE, "f32_binary": api.BINARY, "f32_ternary": api.TERNARY}
+_KINDS |= {"f32_fold": FOLD, "f32_row_fold": FOLD}
 
 
 def select(needs: Needs, own: Mapping[str, str], roots: Iterable[str]) -> dict[str, str]:
@@ -35,7 +38,7 @@ def select(needs: Needs, own: Mapping[str, str], roots: Iterable[str]) -> dict[s
     reached = driver.reached(roots)
     words = {word for part in reached for word in part.words}
     named = [each for each in FAMILIES if not words.isdisjoint((f"->{each.name}", f".{each.name}"))]
-    # The driver may choose an elementwise function itself, besides those that the steps name.
+    # The driver may choose a kind itself, besides those that the steps name.
     kinds = {
         *roots,
         *(word for part in reached if part.path.endswith(".c") for word in part.values),
@@ -71,7 +74,7 @@ def _narrowed(family: Family, needs: Needs, kinds: set[str]) -> Family:
 
 
 def _kind(family: Family, kernel: Kernel) -> set[str]:
-    """The constant that stands for it, if it is one of the elementwise functions."""
+    """The constant that stands for it, if its family has one for each kernel."""
     enum = _KINDS.get(family.name)
     return {enum.constant(enum.members[kernel.index[0]])} if enum else set()
 

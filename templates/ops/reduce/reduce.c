@@ -15,15 +15,25 @@ typedef struct {
     const drupe_step *last_step;
 } reduction_kind;
 
-static const reduction_kind KINDS[] = {
+static const reduction_kind KINDS[DRUPE_REDUCTION_PROD + 1] = {
     [DRUPE_REDUCTION_SUM] = {"sum", FOLD_SUM, FOLD_SUM, 0, NULL},
     [DRUPE_REDUCTION_MEAN] = {"mean", FOLD_SUM, FOLD_SUM, NAN, &DIVIDE},
     [DRUPE_REDUCTION_MAX] = {"max", FOLD_MAX, FOLD_MAX, -INFINITY, NULL},
+#ifndef WITHOUT_REDUCTION_MIN
     [DRUPE_REDUCTION_MIN] = {"min", FOLD_MIN, FOLD_MIN, INFINITY, NULL},
+#endif
+#ifndef WITHOUT_REDUCTION_L2
     [DRUPE_REDUCTION_L2] = {"l2", FOLD_SQUARES, FOLD_SUM, 0, &ROOT},
+#endif
+#ifndef WITHOUT_REDUCTION_L1
     [DRUPE_REDUCTION_L1] = {"l1", FOLD_MAGNITUDES, FOLD_SUM, 0, NULL},
+#endif
+#ifndef WITHOUT_REDUCTION_SUM_SQUARE
     [DRUPE_REDUCTION_SUM_SQUARE] = {"sum_square", FOLD_SQUARES, FOLD_SUM, 0, NULL},
+#endif
+#ifndef WITHOUT_REDUCTION_PROD
     [DRUPE_REDUCTION_PROD] = {"prod", FOLD_PRODUCT, FOLD_PRODUCT, 1, NULL},
+#endif
 };
 
 typedef struct {
@@ -113,6 +123,7 @@ static drupe_status plan(reduction *self, const drupe_md *given_src, const drupe
     REQUIRE((unsigned)options->kind < sizeof KINDS / sizeof *KINDS,
             "kind is %d, which is no drupe_reduction", options->kind);
     self->kind = &KINDS[options->kind];
+    if (!self->kind->name) return fail_left_out("a kind of reduction");
     drupe_md src, dst;
     TRY(operator_input(&src, given_src, "src", false));
     self->axes = (1u << src.ndims) - 1;

@@ -38,11 +38,13 @@ bool suits_strips(const conv_view *view, strip_table table) {
     if (axis->stride >= STRIP_STRIDES || (axis->stride > 1 && axis->dilation > 1)) return false;
     /* Pointwise rows are whole images, too few to share among threads. */
     if (axis_is_pointwise(axis) && axis->out < output_pixels(view->axes)) return false;
+    bool masked = view->channels.columns % view->channels.lanes;
     int64_t phases = row_phases(axis);
     if (phases > MOST_PHASES || axis->out < phases * DEPTHWISE_STRIP) return false;
     for (int64_t out = 0; out < phases; out++) {
         segment phase = row_phase(axis, out, axis->out);
-        if (phase.taps >= STRIP_TAPS || !table[phase.taps][phase_stride(axis)][false]) return false;
+        if (phase.taps >= STRIP_TAPS || !table[phase.taps][phase_stride(axis)][masked])
+            return false;
         if (max64(skipped_first(&phase), skipped_last(&phase, axis)) > phase.taps / 2) return false;
     }
     return true;

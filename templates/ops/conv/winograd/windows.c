@@ -35,7 +35,7 @@ static void plan_line(tile_windows *windows, int tile, int64_t kernel) {
     int taps = line_taps(tile);
     for (int t = 0; t < taps; t++)
         for (int p = 0; p < LINE_SPAN; p++)
-            add_term(&windows->taps[t], p, LINE_RECOVERY[tile][t][p]);
+            add_term(&windows->taps[t], p, LINE_RECOVERY[tile - LINE_MIN_TILE][t][p]);
     windows->window = (1 << taps) - 1;
     windows->last_window = (1 << (kernel - (windows->segments - 1) * taps)) - 1;
     windows->witness_count = list_witnesses(tile, min64(taps, kernel), windows->witnesses);
