@@ -21,6 +21,8 @@ from compiled_models import compile_model, make
 from onnxruntime import quantization
 
 import drupe
+from drupe.compile import folder
+from drupe.compile.needs import Needs
 from drupe_gen.library import compiler
 from support.back_ends import BACK_ENDS, MACHINES, environment
 from support.graphs import Builder, RandomGraph
@@ -70,8 +72,8 @@ class Workshop:
             capture_output=True,
         )
 
-    def check(self, feeds, expected, error):
-        """`error` is a share of each output's largest value."""
+    def check(self, feeds, expected, error, same_as=None):
+        """`error` is a share of each output's largest value. `same_as` is a model to load."""
 
         def compare(results, where):
             for index, (got, want) in enumerate(zip(results, expected, strict=True)):
@@ -83,6 +85,10 @@ class Workshop:
             where = cpu | {"DRUPE_TEST_MACHINE": machine, "DRUPE_NUM_THREADS": str(1 + turn % 3)}
             done = self.run(feeds, expected, **where)
             assert done.returncode == 0, (where, done.stderr)
+            if same_as and cpu.keys() >= WITH_FEATURES.keys():
+                with environment(**where):
+                    results = drupe.load(same_as.SerializeToString()).run(feeds).values()
+                assert done.stdout == b"".join(array.tobytes() for array in results), where
             parts = np.split(np.frombuffer(done.stdout, np.uint8), ends[:-1])
             pairs = zip(parts, expected, strict=True)
             compare([part.view(like.dtype).reshape(like.shape) for part, like in pairs], where)
@@ -160,7 +166,8 @@ def test_options(workshop, precision, algorithm, specialize, cpu):
     with environment(**COMPILERS[cpu]):
         workshop.build(made, feeds, *options, *["--specialize"] * specialize)
     error = {"f32": 1e-4, "bf16": 0.01, "int8": 0.04}[precision]
-    steps = workshop.check(feeds, onnxruntime_session(made).run(None, feeds), error)
+    same_as = made if (precision, algorithm, specialize) == ("f32", "auto", False) else None
+    steps = workshop.check(feeds, onnxruntime_session(made).run(None, feeds), error, same_as)
     assert bool(re.search(r"\b(bf16|i8)\b", steps)) == (precision != "f32")
 
 
@@ -229,11 +236,35 @@ def test_random_graphs(workshop, seed):
     workshop.check(graph.b.feeds, graph.b.expected(*graph.outputs), 2e-4)
 
 
-def test_a_kernel_that_is_left_out_wrongly_is_refused_at_creation(workshop, monkeypatch):
-    """No model shows this, so the test takes the kernels away itself."""
-    monkeypatch.setattr("drupe.compile.needs.Needs.may_call", lambda _, f, k: "gemm" not in f.name)
-    feeds, expected = integer_product(workshop)
-    for cpu in CPUS:
-        done = workshop.run(feeds, expected, **cpu)
-        assert done.returncode == 2
-        assert b"create: a kernel was left out of this model" in done.stderr
+@pytest.mark.parametrize(
+    ("weights", "attributes", "kept"),
+    [
+        ((16, 16, 1, 1), {}, "dot"),
+        ((16, 16, 3, 3), {}, "winograd_input"),
+        ((16, 16, 3, 3), {"strides": [2, 2]}, ""),
+        ((16, 16, 1, 5), {}, "winograd_line_input"),
+        ((16, 1, 3, 3), {"group": 16}, "lanewise depthwise"),
+    ],
+)
+def test_only_what_a_step_allows_is_kept(tmp_path, weights, attributes, kept):
+    made, feeds = single("Conv", [noise(1, 16, 8, 8), noise(*weights)], **attributes)
+    assert compile_model(made, tmp_path, "net", "--input", f"{next(iter(feeds))}=1x16x8..99x8") == 0
+    listings = " ".join(path.name for path in (tmp_path / "net/kernels").iterdir())
+    families = "dot winograd_input winograd_line_input lanewise depthwise paired finish i32 u8 bf16"
+    assert [name for name in families.split() if name in listings] == kept.split()
+    code = "".join(path.read_text() for path in (tmp_path / "net/driver").rglob("*.c"))
+    assert "ifndef WITHOUT_" not in code
+
+
+def test_what_is_left_out_wrongly_is_refused_at_creation(workshop, monkeypatch):
+    """No model shows this, so the test takes things away itself."""
+    b = Builder()
+    made = proto(b, b.Tanh(b.MatMul(b.input(b.normal(3, 16)), b.normal(16, 20))))
+    monkeypatch.setattr(Needs, "may_call", lambda _, family, kernel: "tanh" not in kernel.stem)
+    workshop.build(made, b.feeds)
+    done = workshop.run(b.feeds, [noise(3, 20)])
+    assert done.returncode == 2 and re.match(rb"create: .*tanh was left out", done.stderr)
+
+    monkeypatch.setattr(folder, "Needs", lambda steps: Needs([]))
+    done = workshop.run(*integer_product(workshop))
+    assert done.returncode == 2 and re.match(rb"create: .*algorithm was left out", done.stderr)

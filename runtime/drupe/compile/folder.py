@@ -39,7 +39,7 @@ _FLAGS = (
     *("-fno-align-jumps", "-fno-align-functions"),  # loops stay aligned
 )
 _LINK_FLAGS = ("-Wl,--gc-sections,-z,noexecstack,-z,nodelete",)
-# Files that create and plan, those that a step enters only once, and the portable twins, are compiled for size.
+# Compiled for size: files that create and plan, those that a step enters once, and the twins.
 _SELDOM_RUN = re.compile(
     r"driver/(base|twins|target|primitive|window|compiled)/|driver/model/(?!runner|sequence)"
     r"|.*/(conv/forward|matmul|elementwise|operator|reduce|reorder|primitive)\.c"
