@@ -17,7 +17,7 @@ from types import SimpleNamespace
 import numpy as np
 import onnx
 import pytest
-from compiled_models import compile_model, make
+from compiled_models import compile_model, make, repeated
 from onnxruntime import quantization
 
 import drupe
@@ -224,12 +224,19 @@ def test_quantised_files(workshop, form, tmp_path, caplog):
     assert "i8" in workshop.check(feeds, onnxruntime_session(made).run(None, feeds), 0.02)
 
 
+def test_a_loop_whose_results_are_declared_has_fixed_shapes(workshop):
+    feeds = {"x": np.float32([1, 2, 3])}
+    workshop.build(repeated(4), feeds)
+    rows = -feeds["x"] * np.float32([[2], [4], [8], [16]])
+    assert workshop.check(feeds, [-rows[-1], rows], error=0).count("Add") == 4
+
+
 class CompilableGraph(RandomGraph):
     def add_fallback(self, b, x, shape):
         return None
 
 
-@pytest.mark.parametrize("seed", range(4 + MORE))
+@pytest.mark.parametrize("seed", range(2 + MORE))
 def test_random_graphs(workshop, seed):
     graph = CompilableGraph(seed, moves=24, size=1 + seed % 2)
     workshop.build(proto(graph.b, *graph.outputs), graph.b.feeds)

@@ -95,7 +95,7 @@ static drupe_status check_value(const compiled_instance *self, int index) {
     return DRUPE_OK;
 }
 
-/* What the tensors before `end` take, each on cache lines of its own. */
+/* What those tensors take, each on cache lines of its own. */
 static int64_t bytes_between(const compiled_instance *self, int first, int end) {
     int64_t bytes = 0;
     for (int i = first; i < end; i++) bytes += round_up(self->bytes[i], CACHE_LINE);
@@ -309,35 +309,22 @@ drupe_status compiled_run(compiled_instance *self, void *const *ports, double *s
     return status;
 }
 
-static drupe_status try_zeros(compiled_instance *self, void *zeros) {
-    drupe_pause pause;
-    for (int i = 0; i < self->model->input_count; i++) self->tensors[i].data = zeros;
-    self->runner->binding_only = true;
-    TRY(enter(self, true, &pause));
-    if (pause == DRUPE_PAUSE_ROOM) {
-        note_results(self);
-        TRY(own_outputs(self));
-        for (int i = 0; i < self->model->output_count; i++)
-            self->runner->results[i].slot =
-                (drupe_slot){self->tensors[self->model->input_count + i].data, 0};
-        pause = drupe_runner_resume(self->runner);
-    }
-    if (self->model->size_count) return DRUPE_OK; /* other sizes may do better */
-    bool is_short = pause == DRUPE_PAUSE_FAILED && self->runner->status == DRUPE_OUT_OF_MEMORY;
-    return is_short || pause == DRUPE_PAUSE_REFUSED ? status_at(self, pause) : DRUPE_OK;
-}
-
 drupe_status bind_example(compiled_instance *self) {
+    const compiled_model *model = self->model;
     int64_t most = 0, bytes;
-    shape_inputs(self, self->model->example);
-    for (int i = 0; i < self->model->input_count; i++)
-        if (count_bytes(&self->tensors[i], self->model->ports[i].element_bytes, &bytes))
+    shape_inputs(self, model->example);
+    for (int i = 0; i < model->input_count; i++)
+        if (count_bytes(&self->tensors[i], model->ports[i].element_bytes, &bytes))
             most = max64(most, bytes);
     void *zeros = calloc(most + 1, 1);
     if (!zeros) return blame(self, DRUPE_OUT_OF_MEMORY, -1, "no memory to try the model");
-    drupe_status status = try_zeros(self, zeros);
+    for (int i = 0; i < model->input_count; i++) self->tensors[i].data = zeros;
+    drupe_pause pause;
+    self->runner->binding_only = true;
+    drupe_status status = enter(self, true, &pause);
     self->runner->binding_only = false;
-    pages_free(&self->results);
     free(zeros);
-    return status;
+    if (status != DRUPE_OK || model->size_count) return status; /* other sizes may do better */
+    bool is_short = pause == DRUPE_PAUSE_FAILED && self->runner->status == DRUPE_OUT_OF_MEMORY;
+    return is_short || pause == DRUPE_PAUSE_REFUSED ? status_at(self, pause) : DRUPE_OK;
 }
