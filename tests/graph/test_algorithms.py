@@ -101,3 +101,14 @@ def test_all_sizes_together_pack_a_weight_twice_at_most(back_end, kernel):
         assert len({*impls}) == 2
         backwards = model(["n", 64, "h", "w"])
         assert [impl_of(backwards, x) for x in inputs[::-1]] == impls[::-1]
+
+
+@pytest.mark.parametrize(("side", "tiles"), [(2, {""}), (7, {"2x2", "4x4"})])
+def test_where_only_the_batch_varies_two_tiles_may_be_the_two_packings(side, tiles):
+    b = Builder()
+    x = b.input(b.normal(1, 64, side, side), ["n", 64, side, side])
+    y = b.Conv(x, b.normal(64, 64, 3, 3), pads=[1] * 4)
+    with environment(**BACK_ENDS["portable512"], DRUPE_TEST_MACHINE="32,1024,32768,1a"):
+        model = b.model(y)
+        impls = [impl_of(model, b.normal(n, 64, side, side)) for n in (1, 2, 3, 16)]
+    assert {impl.partition("winograd")[2] for impl in impls} == tiles

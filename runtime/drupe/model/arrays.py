@@ -9,6 +9,7 @@ from .._library import ffi
 from ..errors import InvalidArgument
 from ..graph.ir import Value
 from ..graph.planning.state import ANY_SIZE, NOT_A_TENSOR, Arrival
+from ..program.algorithms import Varying
 from ..program.dims import MOST_SIZE, Symbol
 from ..program.dtypes import LIBRARY_NAMES, Array, DType
 from ..program.formulas import Formula
@@ -94,11 +95,14 @@ def declared_dims(value: Value, rank: int) -> list[int | str | None]:
     return [None if isinstance(dim, int) and dim < 0 else dim for dim in value.shape]
 
 
-def sizes_vary(inputs: Sequence[Value]) -> bool:
-    return not all(
-        value.shape is not None and all(isinstance(dim, int) and dim >= 0 for dim in value.shape)
-        for value in inputs
-    )
+def varying_dims(inputs: Sequence[Value]) -> Varying:
+    if any(value.shape is None for value in inputs):
+        return "any"
+    shapes = [declared_dims(value, len(value.shape or ())) for value in inputs]
+    places = {
+        (i, len(dims)) for dims in shapes for i, n in enumerate(dims) if not isinstance(n, int)
+    }
+    return "none" if not places else "batch" if places == {(0, 4)} else "any"
 
 
 def result_arrival(value: Value, kind: Kind, like: Sequence[Formula] | None) -> Arrival:

@@ -12,7 +12,7 @@ from ..graph.passes import simplify
 from ..graph.planning.flow import flow_of
 from ..graph.planning.planner import Subject
 from ..program.constants import Constant
-from .arrays import Allocation, admitted, allocated, pointer, sizes_vary
+from .arrays import Allocation, admitted, allocated, pointer, varying_dims
 from .call import Call
 from .executable import Executable
 from .options import Options
@@ -46,7 +46,7 @@ class Engine:
             flow_of(graph),
             constants,
             options.algorithm,
-            sizes_vary(graph.inputs),
+            varying_dims(graph.inputs),
             options.output_orders,
         )
         self.executable = Executable(self.subject, self.inputs, options.without)

@@ -1,13 +1,16 @@
 """The algorithms that a product allows. The library knows which of them a layer can take."""
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from .._library import ffi, lib
 from .dims import simplest, varies
 from .dtypes import LIBRARY_NAMES
 from .steps import Conv, ConvTranspose, Product
 from .tensors import Packed
+
+# Which dims of its inputs a model leaves open: none, only the batch of images, or others.
+Varying: TypeAlias = Literal["none", "batch", "any"]
 
 _PREFIX = "DRUPE_ALLOW_"
 # The bit of each, by its name in a step. `templates/ops/conv/algorithms.h` describes them.
@@ -17,12 +20,17 @@ ALGORITHMS: dict[str, int] = {
 }
 
 
-def allowed(step: Product, algorithm: str, sizes_vary: bool = False) -> tuple[str, ...]:
-    """What a drupe_algorithm leaves to that layer. `sizes_vary` is true of the whole model."""
+def allowed(step: Product, algorithm: str, varying: Varying = "none") -> tuple[str, ...]:
+    """What a drupe_algorithm leaves to that layer. A program may have a fixed size where the model
+    has none, so `varying` is needed too."""
     mask = _mask(algorithm, _layer(step))
+    is_fixed = varying == "none" and not any(map(varies, step.src.shape))
     # The sweep's layout and two tiles' would be three copies of the weights.
-    if mask & ALGORITHMS["tiles"] and (sizes_vary or any(map(varies, step.src.shape))):
+    if mask & ALGORITHMS["tiles"] and not is_fixed:
         mask &= ~ALGORITHMS["any_tile"]
+        is_one_image = varying == "batch" and not any(map(varies, step.src.shape[1:]))
+        if mask & ALGORITHMS["squares"] and is_one_image:
+            mask |= ALGORITHMS["tile_by_batch"]
     return names_of(mask)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..errors import Unsupported
+from .algorithms import Varying
 from .constants import Constant, Sizes, known_numbers
 from .dims import Size, all_same, at_least, same, simplest, typical, varies
 from .dtypes import F32, I64, DType
@@ -28,8 +29,8 @@ _MOST_LISTED = 1 << 16  # numbers of a range that are stored, and not computed i
 class Builder:
     origin: Origin  # of the steps that are emitted now
 
-    def __init__(self, algorithm: str = "direct", sizes_vary: bool = False) -> None:
-        self.algorithm, self.sizes_vary = algorithm, sizes_vary
+    def __init__(self, algorithm: str = "direct", varying: Varying = "none") -> None:
+        self.algorithm, self.varying = algorithm, varying
         self.steps: list[Step] = []
 
     def emit(self, step: Step) -> None:

@@ -20,11 +20,14 @@ typedef enum {
     /* Its tile may follow the image's size. Otherwise the weights alone decide it, so that all
      * sizes together need two layouts of them: that tile's, and the sweep's. */
     DRUPE_ALLOW_ANY_TILE = 1 << 10,
+    /* For a layer whose batch alone varies. If squares win on one image, they serve all batches,
+     * and the two layouts are those of their two tiles. */
+    DRUPE_ALLOW_TILE_BY_BATCH = 1 << 11,
 
     /* For weights of 8 or 16 bits. */
-    DRUPE_ALLOW_NARROW = 1 << 11,
-    DRUPE_ALLOW_NARROW_DEPTHWISE = 1 << 12,
-    DRUPE_ALLOW_NARROW_WINOGRAD = 1 << 13,
+    DRUPE_ALLOW_NARROW = 1 << 12,
+    DRUPE_ALLOW_NARROW_DEPTHWISE = 1 << 13,
+    DRUPE_ALLOW_NARROW_WINOGRAD = 1 << 14,
 } drupe_allow;
 
 /* What a layer is at all of its sizes. A matrix product is a layer with one tap. */

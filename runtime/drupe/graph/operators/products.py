@@ -52,7 +52,7 @@ def _algorithm(b: Builder, node: Node, filters: Operand | None = None) -> str:
 
 
 def _emit(b: Builder, step: Product, algorithm: str) -> None:
-    step.algorithms = allowed(step, algorithm, b.sizes_vary)
+    step.algorithms = allowed(step, algorithm, b.varying)
     b.emit(step)
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import InvalidArgument, Unsupported
+from ...program.algorithms import Varying
 from ...program.builder import Builder
 from ...program.constants import Constant, Sizes
 from ...program.tensors import Tensor
@@ -34,7 +35,7 @@ class Subject:
     flow: Flow
     constants: Mapping[Value, Constant]
     algorithm: str
-    sizes_vary: bool  # whether its file leaves a dim of an input open
+    varying: Varying  # by its file, so that a compiled model makes a loaded one's choices
     output_orders: Sequence[Sequence[int] | None] | None = None
     # Constants that planners have worked out, so that their programs and states share them.
     folded: dict[Hashable, Any] = field(default_factory=dict)
@@ -43,7 +44,7 @@ class Subject:
 class Planner:
     def __init__(self, subject: Subject, refused: Mapping[Node, str | None]) -> None:
         """`refused` tells why a node must fall back, or has None if it must only not be fused."""
-        self.b, self.refused = Builder(subject.algorithm, subject.sizes_vary), refused
+        self.b, self.refused = Builder(subject.algorithm, subject.varying), refused
         self.scope, self.exit = Scope(self.b, subject.constants), Exit(self.b, subject.folded)
         self._subject, self._flow = subject, subject.flow
 

@@ -108,10 +108,24 @@ static winograd_layout fastest(const conv_problem *problem, bool line, double le
     return fastest_of(problem, line, first, last, least);
 }
 
+/* For a 3x3 the contest is close only where the direct algorithm's tiles are thin. */
+static double cycles_to_beat(const conv_problem *problem) {
+    const double THIN_TILES = 1.3;
+    return THIN_TILES * direct_cycles(problem, this_target()->backend);
+}
+
+static winograd_layout squares_if_faster(const conv_problem *problem) {
+    if (problem->allowed & DRUPE_ALLOW_TILE_BY_BATCH) {
+        conv_problem one = *problem;
+        one.axes[0] = pointwise_axis(1);
+        if (fastest_of(&one, false, 2, WINOGRAD_MAX_TILE, cycles_to_beat(&one)).tile)
+            return fastest_of(problem, false, 2, WINOGRAD_MAX_TILE, INFINITY);
+    }
+    return fastest(problem, false, cycles_to_beat(problem));
+}
+
 drupe_status winograd_choose(winograd_layout *layout, const conv_problem *problem,
                              const drupe_md *weights, const drupe_post_ops *chain) {
-    /* For a 3x3 the contest is close only where the direct algorithm's tiles are thin. */
-    const double THIN_TILES = 1.3;
     unsigned allowed = problem->allowed;
     *layout = weights->kind == MD_WINOGRAD ? weights->winograd : (winograd_layout){0};
     if (!(allowed & (DRUPE_ALLOW_SQUARES | DRUPE_ALLOW_LINES))) {
@@ -129,8 +143,7 @@ drupe_status winograd_choose(winograd_layout *layout, const conv_problem *proble
     }
     const backend *kernels = this_target()->backend;
     if (conv_is_lanewise(problem, kernels)) return DRUPE_OK;
-    if (!needs && allowed & DRUPE_ALLOW_SQUARES)
-        *layout = fastest(problem, false, THIN_TILES * direct_cycles(problem, kernels));
+    if (!needs && allowed & DRUPE_ALLOW_SQUARES) *layout = squares_if_faster(problem);
     else if (allowed & DRUPE_ALLOW_LINES && !obstacle(problem, weights, chain, true))
         *layout = fastest(problem, true,
                           direct_cycles(problem, conv_kernels(problem, kernels, problem->oc)));
