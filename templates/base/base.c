@@ -6,6 +6,8 @@
 #include <string.h>
 #include <time.h>
 
+#include "base/left_out.h"
+
 enum { MESSAGE_BYTES = 2048 };
 
 static _Thread_local char last_error[MESSAGE_BYTES];

@@ -5,7 +5,6 @@
 #include <stdint.h>
 
 #include "base/dtypes.h"
-#include "base/left_out.h"
 #include "drupe.h"
 
 #define PRINTF_LIKE(format_at) __attribute__((format(printf, format_at, format_at + 1)))

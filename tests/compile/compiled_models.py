@@ -1,12 +1,18 @@
 """The models that these tests compile, and how."""
 
+import os
+import shutil
+
 import numpy as np
 import onnx
 
 from drupe.cli import main
+from drupe_gen.render import render
 from support.onnx_support import model, noise
-from support.programs import run
+from support.programs import ROOT, run
 
+# More than 0 also compiles every combination of options, and so many more random graphs.
+MORE = int(os.environ.get("DRUPE_TEST_COMPILED", "0"))
 SANITIZE = "-fsanitize=address,undefined -fno-sanitize-recover=all"
 # For allocations.h.
 WRAP_ALLOCATIONS = "-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc,--wrap=mmap"
@@ -113,6 +119,19 @@ def compile_model(made, folder, name, *options):
     """Returns the exit status. The model's folder is `folder / name`."""
     onnx.save(made, folder / f"{name}.onnx")
     return main(["compile", str(folder / f"{name}.onnx"), "--out", str(folder / name), *options])
+
+
+def make_again(folder, flags, target):
+    """For a folder that holds one model after another.
+
+    Nearly every file includes the header of the kernels' tables, which lists only those that the
+    model uses. One that lists all and never changes spares two thirds of the build.
+    """
+    if not MORE:
+        header = "target/kernels.h"
+        (whole,) = render(ROOT / "templates", folder.parent / "whole", lambda name: header in name)
+        shutil.copy2(whole, folder / "driver" / header)
+    return make(folder, flags, target)
 
 
 def make(folder, flags="", target="all"):

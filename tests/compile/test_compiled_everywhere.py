@@ -17,7 +17,7 @@ from types import SimpleNamespace
 import numpy as np
 import onnx
 import pytest
-from compiled_models import compile_model, make, repeated
+from compiled_models import MORE, compile_model, make_again, repeated
 from onnxruntime import quantization
 
 import drupe
@@ -28,9 +28,6 @@ from support.back_ends import BACK_ENDS, MACHINES, environment
 from support.graphs import Builder, RandomGraph
 from support.onnx_support import network, noise, onnxruntime_session, single
 from support.programs import run
-
-# More than 0 also compiles every combination of options, and so many more random graphs.
-MORE = int(os.environ.get("DRUPE_TEST_COMPILED", "0"))
 
 # Which layers become narrow depends on the CPU that compiles, so the twins stand in for one.
 WITH_FEATURES = {"DRUPE_TEST_FEATURES": "vnni,bf16"}
@@ -56,7 +53,7 @@ class Workshop:
         return self.make()
 
     def make(self):
-        library = make(self.folder / "net", target="libnet.so")
+        library = make_again(self.folder / "net", "", "libnet.so")
         if not (self.folder / "pipe").exists():
             source, where = Path(__file__).with_name("pipe.c"), library.parent
             flags = f"-I{where}", f"-Wl,-rpath,{where}", "-o", self.folder / "pipe"

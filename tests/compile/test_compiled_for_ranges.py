@@ -1,14 +1,13 @@
 """Models that are compiled for ranges, called from C at many shapes, under the sanitizers."""
 
 import io
-import os
 import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pytest
-from compiled_models import SANITIZE, WRAP_ALLOCATIONS, compile_model, make
+from compiled_models import MORE, SANITIZE, WRAP_ALLOCATIONS, compile_model, make_again
 
 import drupe
 from drupe_gen.library import compiler
@@ -16,8 +15,6 @@ from support.graphs import assert_same
 from support.onnx_support import model, noise
 from support.programs import run
 from support.varying_graphs import VaryingGraph
-
-MORE = int(os.environ.get("DRUPE_TEST_COMPILED", "0"))
 
 
 class Outcome(NamedTuple):
@@ -33,7 +30,7 @@ def folder(tmp_path_factory):
 
 
 def outcomes(folder, calls, output_count):
-    make(folder / "net", SANITIZE, "libnet.a")
+    make_again(folder / "net", SANITIZE, "libnet.a")
     flags = *SANITIZE.split(), WRAP_ALLOCATIONS, f"-I{folder / 'net'}", "-o", folder / "calls"
     source = Path(__file__).with_name("calls.c")
     run(*compiler(), *flags, source, folder / "net/libnet.a", "-lm", "-pthread")

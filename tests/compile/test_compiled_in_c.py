@@ -76,6 +76,6 @@ def test_cmake_and_cpp(folder):
             target_link_libraries(with_${kind} pool::${kind})
         endforeach()""")
     run("cmake", "-S", folder, "-B", folder / "a build", "-DCMAKE_BUILD_TYPE=Debug")
-    run("cmake", "--build", folder / "a build")
+    run("cmake", "--build", folder / "a build", "--parallel", "2")
     for kind in ("static", "shared"):
         run(folder / f"a build/with_{kind}", status=7)

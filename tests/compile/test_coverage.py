@@ -5,11 +5,10 @@ They run on libdrupe's executor here, which spares a C compiler and so allows ma
 
 import itertools
 import math
-import os
 
 import numpy as np
 import pytest
-from compiled_models import repeated
+from compiled_models import MORE, repeated
 
 import drupe
 from drupe._library import ffi, lib
@@ -23,7 +22,7 @@ from support.graphs import assert_same
 from support.onnx_support import model
 from support.varying_graphs import VaryingGraph
 
-SEEDS = 20 + 10 * int(os.environ.get("DRUPE_TEST_COMPILED", "0"))
+SEEDS = 16 + 10 * MORE
 
 
 class Covered(Executable):

@@ -1,5 +1,6 @@
 #include "ops/conv/algorithms.h"
 
+#include "base/left_out.h"
 #include "ops/conv/forward.h"
 #include "ops/conv/narrow/narrow.h"
 #include "ops/conv/winograd/winograd.h"

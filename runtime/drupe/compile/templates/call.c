@@ -28,10 +28,10 @@ static words shape_of(int rank, const int64_t *least, const int64_t *most) {
 /* The sizes that are to blame came from the inputs. A `step` below 0 is none. */
 static drupe_status blame(const compiled_instance *self, drupe_status status, int step,
                           const char *why) {
-    char message[512];
+    char message[2048];
     text out = {message, sizeof message, 0};
     if (step >= 0) text_add(&out, "step %d: ", step);
-    text_add(&out, "%.300s", why);
+    text_add(&out, "%s", why);
     for (int i = 0; i < self->model->input_count; i++)
         text_add(&out, "%s'%s' has shape %s%s", i ? ", " : " (input ", self->model->ports[i].name,
                  SHAPE(&self->tensors[i]), i == self->model->input_count - 1 ? ")" : "");
