@@ -6,6 +6,7 @@ import random
 import threading
 import types
 from concurrent.futures import ThreadPoolExecutor
+from operator import attrgetter
 
 import numpy as np
 import pytest
@@ -223,6 +224,31 @@ def test_a_recording_does_not_undo_another_call_of_the_same_model():
         assert has_entered.wait(60)
         frozen(xs[2])
     assert frozen.seen == [4, 5]
+
+
+@quietly
+@pytest.mark.parametrize("nth", [1, 2, 3], ids=["first", "check", "new shape"])
+@pytest.mark.parametrize("path", ["seen", "a.seen"])
+def test_another_threads_write_through_an_attribute_is_kept(path, nth):
+    model, space = sharing("pause()")
+    model.seen, model.a.seen = [], []
+    space["pause"] = interruption(lambda: seen.append("kept"), nth)
+    frozen = freeze(model)
+    with ThreadPoolExecutor(1) as pool:
+        seen = pool.submit(attrgetter(path), frozen).result()
+        for x in inputs():
+            assert_close(frozen(x), model.a(x))
+    assert attrgetter(path)(frozen) == ["kept"]
+
+
+def test_reading_one_attribute_leaves_the_others_the_copys_own():
+    model, _ = sharing("y += m.grids.setdefault(x.shape, torch.arange(x.shape[3]))")
+    model.grids, model.config = {}, {"size": 4}
+    frozen = freeze(model, strict=True)
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(attrgetter("config"), frozen).result() == {"size": 4}
+        for x in inputs():
+            assert_close(frozen(x), model(x))
 
 
 @quietly

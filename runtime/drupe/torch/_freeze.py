@@ -46,7 +46,7 @@ class Frozen(nn.Module):
             return super().__getattr__(name)
         value = getattr(self._model[0], name)
         if not isinstance(value, PLAIN_VALUES):
-            self._whole.is_exposed = True
+            self._whole.expose(name, value)
         return value
 
     def __setattr__(self, name: str, value: Any) -> None:

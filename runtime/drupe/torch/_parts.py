@@ -99,6 +99,7 @@ class Whole:
         self.runners: list[int] = []  # the threads that are in the model's own code
         self.is_recording = False
         self.is_exposed = False  # to code that may have changed it
+        self._exposed_names: set[str] = set()
         self.has_warned = False
         self.root = Part(self, model, "model")
         self.parts = [self.root]
@@ -124,6 +125,14 @@ class Whole:
                 for args, kwargs in cloned(self.calibration):
                     trial.root(*args, **kwargs)
                 self._inner_calls = trial.log
+
+    def expose(self, name: str, value: object) -> None:
+        """Before the user gets an attribute of the model, whose changes no recording may undo."""
+        if name not in self._exposed_names:
+            with self.lock:
+                self.own.lend(value)
+                self._exposed_names.add(name)
+        self.is_exposed = True
 
     @contextmanager
     def running(self) -> Iterator[None]:

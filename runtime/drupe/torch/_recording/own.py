@@ -1,6 +1,7 @@
 # mypy: allow-untyped-calls
 """Tells a frozen model's own objects, whose changes may be undone, from those that it shares."""
 
+import threading
 from collections.abc import Iterable
 from types import FunctionType
 from typing import Any
@@ -14,7 +15,7 @@ from .reach import SERVICES, reachable
 _NEVER_COPIED = (type, FunctionType, *SERVICES)
 
 
-def things_of(model: nn.Module) -> dict[int, Any]:
+def things_of(model: object) -> dict[int, Any]:
     """All that it can reach, by id."""
     return _with_storages(thing for thing, _ in reachable(model, "model"))
 
@@ -38,6 +39,15 @@ class Own:
         self._things = {key: thing for key, thing in found.items() if key not in originals}
         self._recurrent = [x for x in self._things.values() if isinstance(x, nn.RNNBase)]
         self._ids = frozenset(self._things)
+        self._lent: set[int] = set()
+
+    def lend(self, thing: object) -> None:
+        """Notes that the user now holds it, and so all that it leads to."""
+        self._lent |= things_of(thing).keys() & self.ids()
+
+    def within_reach_of_others(self) -> set[int]:
+        """The ids of what another thread may write at any time."""
+        return self._lent if threading.active_count() > 1 else set()
 
     def ids(self) -> frozenset[int]:
         """A recurrent layer makes itself a new list of weights whenever one is replaced."""

@@ -141,6 +141,7 @@ class Planner:
         self._module, self._name, self._precision, self._samples = module, name, precision, samples
         self._options = replace(options, store=WeightStore())
         self._own, self._own_ids = own, own.ids()
+        self._shared_ids: set[int] = set()  # of those, in the present recording
         self.state = State(module, name, self._own_ids)
         self._weights = Weights({key: spell(x) for key, x in self.state.storages.items()})
         self._families: dict[object, _Family] = {}
@@ -155,7 +156,8 @@ class Planner:
         """
         if self.state.unwatchable:
             raise Unrecordable(f"it holds an iterator, {self.state.unwatchable}")
-        self.state.own = self._own_ids if is_alone else frozenset()
+        self._shared_ids = self._own.within_reach_of_others()
+        self.state.own = self._own_ids - self._shared_ids if is_alone else frozenset()
         try:
             return self._plan_as_before(attempt) or self._plan_afresh(attempt)
         except (Unrecordable, MemoryError):
@@ -272,7 +274,8 @@ class Planner:
         """From where the first call left off. A cache has settled by now, and state has not."""
         state = self.state
         if not state.is_intact():
-            state = State(self._module, self._name, self._own.ids() if state.own else state.own)
+            own = self._own.ids() - self._shared_ids if state.own else state.own
+            state = State(self._module, self._name, own)
         for held in state.tensors:
             if first.memory.varies(held.tensor):
                 raise Unrecordable(f"it keeps a result in {spell(held.path)}")
