@@ -6,6 +6,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import drupe.torch
+from drupe.torch._recording.plans import Plan
 
 LEVELS = torch.arange(256.0).view(1, 1, 16, 16) / 127.5 - 1
 ONES = torch.ones(1, 1, 16, 16)
@@ -37,3 +38,16 @@ def test_the_same_answer(case):
     frozen = drupe.torch.freeze(Formula(formula).eval())
     for _ in range(3):
         assert torch.equal(frozen(x), formula(x))
+
+
+def test_an_infinity_does_not_excuse_a_nan_elsewhere(monkeypatch):
+    def spoiled(plan, inputs):
+        found = results(plan, inputs)
+        found[0][1] = torch.nan
+        return found
+
+    model, x, results = Formula(lambda x: x * 2), torch.tensor([torch.inf, 1, 2]), Plan.results
+    assert torch.equal(drupe.torch.freeze(model, x, strict=True)(x), x * 2)
+    monkeypatch.setattr(Plan, "results", spoiled)
+    with pytest.raises(drupe.Unsupported, match="does not give the model's results"):
+        drupe.torch.freeze(model, x, strict=True)

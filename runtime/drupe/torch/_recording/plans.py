@@ -335,6 +335,6 @@ def _agree(ours: Array, theirs: Array, most_wrong: float) -> bool:
         sizes = np.abs(theirs)
         is_finite = np.isfinite(sizes)
         is_right = np.abs(ours - theirs) <= tolerance * sizes.max(initial=0, where=is_finite)
-        if not is_finite.all():  # Winograd's algorithm spreads a NaN, or makes one of an infinity
-            is_right = np.where(is_finite, is_right | np.isnan(ours), ~np.isfinite(ours))
+        if not is_finite.all():  # a sum in another order may make a NaN of an infinity
+            is_right = np.where(is_finite, is_right, ~np.isfinite(ours))
     return bool(np.count_nonzero(~is_right) <= most_wrong * ours.size)
