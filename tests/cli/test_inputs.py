@@ -47,6 +47,11 @@ def test_a_scalar_that_is_given_twice_is_refused(capsys):
     assert "input 'rate' is given twice" in capsys.readouterr().err
 
 
+def test_an_input_too_many_is_refused(capsys):
+    assert status("compile", "x=2 k=v=2 rate=1 a.npy") == 2
+    assert "input 'x' is given twice, the second time by a.npy" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("command", ["run", "explain", "compile"])
 @pytest.mark.parametrize("words", ["x=a=b.npy k=v=a.npy", "k=v=a=b.npy a.npy", "a=b.npy a.npy"])
 def test_a_name_or_a_file_may_have_an_equals_sign(command, words, capsys):
