@@ -79,7 +79,7 @@ def _of_word(ports: Sequence[Port], missing: Sequence[Port], word: str) -> list[
     by_name = {port.name: port for port in ports}
     is_scalar = name in by_name and by_name[name].shape == ()
     if what.endswith((".npy", ".npz")) or (os.path.isfile(what) and not is_scalar):
-        arrays = given_inputs(ports if name else missing, [word])
+        arrays = given_inputs(ports if name else missing or ports, [word])
         for unknown in sorted(arrays.keys() - by_name.keys()):
             raise InvalidArgument(f"the model has no input {unknown!r}")
         return [_of_array(by_name[key], array) for key, array in arrays.items()]
