@@ -1,8 +1,8 @@
 """Drupe: convolutional and recurrent networks on x86 CPUs."""
 
+from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
-from ._public import publish as _publish
 from .errors import Error, InvalidArgument, Unsupported
 
 __version__ = "0.1.0"
@@ -56,15 +56,26 @@ __all__ = [
     "unpack",
 ]
 
-try:
-    from . import _released_names, onnx  # noqa: F401
+# These are imported at their first use, since a model needs none of them.
+_LAZY = {
+    ".arrays.conv": "Conv conv conv_backward conv_transpose conv_transpose_backward",
+    ".arrays.matmul": "matmul",
+    ".arrays.packing": "pack unpack",
+    ".arrays.rnn": "GRU LSTM",
+    ".primitives.convolution": "ConvBackwardData ConvBackwardWeights ConvForward ConvTranspose",
+    ".primitives.matmul": "MatMul",
+    ".primitives.operators": """Elementwise Gather Normalization Pad Pooling Reduction Resize
+        Softmax Step""",
+    ".primitives.post_ops": "Binary Depthwise Eltwise Sum",
+    ".primitives.primitive": "BoundCall Primitive",
+    ".primitives.rnn": "GRUBackward GRUForward LSTMBackward LSTMForward",
+}
+
+if TYPE_CHECKING:
     from .arrays.conv import Conv, conv, conv_backward, conv_transpose, conv_transpose_backward
     from .arrays.matmul import matmul
     from .arrays.packing import pack, unpack
     from .arrays.rnn import GRU, LSTM
-    from .descriptor import MemoryDesc
-    from .memory import Memory, reorder
-    from .model import Model, load
     from .primitives.convolution import (
         ConvBackwardData,
         ConvBackwardWeights,
@@ -86,16 +97,28 @@ try:
     from .primitives.post_ops import Binary, Depthwise, Eltwise, Sum
     from .primitives.primitive import BoundCall, Primitive
     from .primitives.rnn import GRUBackward, GRUForward, LSTMBackward, LSTMForward
+else:
+
+    def __getattr__(name):
+        if _not_built and name in (*__all__, "onnx"):
+            raise _not_built
+        for module, names in _LAZY.items():
+            if name in names.split():
+                return globals().setdefault(name, getattr(_import_module(module, __name__), name))
+        raise AttributeError(f"module 'drupe' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *([] if _not_built else __all__)})
+
+
+_not_built = None
+try:
+    from . import _released_names, onnx  # noqa: F401
+    from .descriptor import MemoryDesc
+    from .memory import Memory, reorder
+    from .model import Model, load
     from .settings import features, get_num_threads, isa, set_num_threads
 except Error as error:
     # The library is missing or stale. `drupe gen`, which builds it, needs this package to import.
     _not_built = error
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(name):
-            if name in (*__all__, "onnx"):
-                raise _not_built
-            raise AttributeError(f"module 'drupe' has no attribute {name!r}")
-else:
-    _publish(__name__)

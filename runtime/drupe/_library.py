@@ -4,14 +4,14 @@ import importlib
 import json
 import os
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from .errors import Error, InvalidArgument, Unsupported
 
-PREFIX = Path(__file__).parent / "_native"
-LIBRARY = PREFIX / "lib" / "libdrupe.so"
-_TREE = Path(__file__).parents[2]  # the clone, if this is one
+# Strings, as importing pathlib would take longer than loading the library.
+PREFIX = f"{os.path.dirname(__file__)}/_native"
+LIBRARY = f"{PREFIX}/lib/libdrupe.so"
+_TREE = os.path.abspath(f"{PREFIX}/../../..")  # the clone, if this is one
 
 
 class NotBuilt(Error, ImportError):
@@ -21,34 +21,36 @@ class NotBuilt(Error, ImportError):
 def _changed_sources() -> list[str]:
     """A clone's files that have changed since its library was built: see drupe_gen.provenance."""
     try:
-        record = json.loads((PREFIX / "sources.json").read_bytes())["sources"]
+        with open(f"{PREFIX}/sources.json", "rb") as file:
+            record = json.load(file)["sources"]
     except (OSError, ValueError):
         return ["the record of its sources"]
-    tree = f"{_TREE}/"  # joining hundreds of Paths would take longer than the stats
     with suppress(OSError):
         for name, (stamp, _) in record.items():
-            status = os.stat(tree + name)
+            status = os.stat(f"{_TREE}/{name}")
             if stamp != [status.st_size, status.st_mtime_ns, status.st_ctime_ns]:
                 break
         else:
             return []
+    from pathlib import Path
+
     from drupe_gen import provenance
 
-    return provenance.changed(_TREE, record, PREFIX)
+    return provenance.changed(Path(_TREE), record, Path(PREFIX))
 
 
 def _load() -> tuple[Any, Any]:
     remedy = "Run `drupe gen` in a checkout, or install the package again with pip"
-    if not (LIBRARY.is_file() and (PREFIX / "ffi.py").is_file()):
+    if not (os.path.isfile(LIBRARY) and os.path.isfile(f"{PREFIX}/ffi.py")):
         raise NotBuilt(f"Drupe's library is not built: there is no {LIBRARY}. {remedy}")
-    if (_TREE / "gen/drupe_gen").is_dir() and (changed := _changed_sources()):
+    if os.path.isdir(f"{_TREE}/gen/drupe_gen") and (changed := _changed_sources()):
         raise NotBuilt(
             f"Drupe's library is stale: {changed[0]} has changed since it was built. "
             f"Run `python -m drupe_gen`, or `drupe gen`, in {_TREE}"
         )
     declarations = importlib.import_module(f"{__package__}._native.ffi").ffi
     try:
-        return declarations, declarations.dlopen(str(LIBRARY))
+        return declarations, declarations.dlopen(LIBRARY)
     except OSError as error:
         raise NotBuilt(f"{error}. {remedy}") from None
 

@@ -4,23 +4,32 @@ Those of the files that are still in place need nothing. If one moves, list it h
 """
 
 import sys
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 from . import memory
-from .arrays import conv, packing
-from .arrays import rnn as array_rnn
 from .descriptor import MemoryDesc
-from .primitives import convolution, post_ops, primitive, rnn
 
 _MOVED = {
-    "convolution": convolution,
-    "functional": conv,
-    "lstm": rnn,
-    "lstm_module": array_rnn,
-    "packing": packing,
-    "post_ops": post_ops,
-    "primitive": primitive,
+    "convolution": "primitives.convolution",
+    "functional": "arrays.conv",
+    "lstm": "primitives.rnn",
+    "lstm_module": "arrays.rnn",
+    "packing": "arrays.packing",
+    "post_ops": "primitives.post_ops",
+    "primitive": "primitives.primitive",
 }
+
+
+class _Moved(ModuleType):
+    """Stands for an old file, and imports the new one only when a pickle asks for a name."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):  # as tools that look through all modules ask
+            raise AttributeError(name)
+        new = _MOVED[self.__name__.removeprefix("drupe.")]
+        return getattr(import_module(f"drupe.{new}"), name)
 
 
 def _restore(md: MemoryDesc, data: Any) -> memory.Memory:
@@ -29,5 +38,5 @@ def _restore(md: MemoryDesc, data: Any) -> memory.Memory:
     return restored
 
 
-sys.modules.update({f"drupe.{name}": module for name, module in _MOVED.items()})
+sys.modules.update({f"drupe.{name}": _Moved(f"drupe.{name}") for name in _MOVED})
 vars(memory)["_restore"] = _restore

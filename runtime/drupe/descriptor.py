@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from ._library import check, ffi, lib
+from ._public import public
 from .errors import InvalidArgument
 
 # NumPy's names for the dtypes.
@@ -98,6 +99,7 @@ def encode_format(tag: Any, name: str = "format") -> bytes:
     return tag.encode()
 
 
+@public
 class MemoryDesc:
     """A tensor's dims, dtype and layout. It is immutable.
 

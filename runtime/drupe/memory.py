@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ._dlpack import export_array, import_array
 from ._library import check, ffi, lib
+from ._public import public
 from .descriptor import NUMPY_DTYPES, MemoryDesc, name_of_dtype
 from .errors import InvalidArgument
 
@@ -18,6 +19,7 @@ _BYTES = ffi.typeof("char[]")
 _FIRST_ELEMENT = [(0,) * ndim + (...,) for ndim in range(lib.DRUPE_MAX_DIMS + 1)]
 
 
+@public
 class Memory:
     """A descriptor and the storage that it describes.
 
@@ -204,6 +206,7 @@ def as_memory(obj: Any, name: str) -> Memory:
     return memory
 
 
+@public
 def reorder(src: Any, dst: Any) -> Memory:
     """Copies `src` into another layout, whose padding becomes zero.
 

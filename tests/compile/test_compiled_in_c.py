@@ -27,8 +27,14 @@ def folder(tmp_path_factory):
 
 
 def test_two_models_and_libdrupe_in_one_sanitized_program(folder):
-    includes = (f"-I{path}" for path in (folder / "stream", folder / "pool", PREFIX / "include"))
-    archives = folder / "stream/libstream.a", folder / "pool/libpool.a", PREFIX / "lib/libdrupe.a"
+    includes = (
+        f"-I{path}" for path in (folder / "stream", folder / "pool", Path(PREFIX, "include"))
+    )
+    archives = (
+        folder / "stream/libstream.a",
+        folder / "pool/libpool.a",
+        Path(PREFIX, "lib/libdrupe.a"),
+    )
     source = Path(__file__).with_name("user.c")
     flags = *SANITIZE.split(), "-Wall", "-Werror", WRAP_ALLOCATIONS, "-pthread"
     run(*compiler(), *flags, *includes, source, *archives, "-lm", "-ldl", "-o", folder / "user")

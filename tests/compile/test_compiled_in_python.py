@@ -2,6 +2,7 @@
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -67,7 +68,7 @@ def test_needs_no_onnx(library):
 def test_other_libraries_are_refused(library, tmp_path):
     data, path = library.read_bytes(), tmp_path / "lib.so"
     for content, cause in (
-        (LIBRARY.read_bytes(), "not one that drupe compile wrote"),
+        (Path(LIBRARY).read_bytes(), "not one that drupe compile wrote"),
         (data[:-5000], "cut short"),
         (data.replace(b'"version": 2', b'"version": 3'), "version 3"),
     ):

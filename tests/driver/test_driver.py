@@ -2,6 +2,7 @@
 
 import platform
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -77,7 +78,7 @@ def emulated(tmp_path_factory):
     qemu = shutil.which("qemu-x86_64") or shutil.which("qemu-x86_64-static")
     if not qemu or platform.machine() != "x86_64":
         pytest.skip("needs qemu-x86_64, which scripts/setup --all gets on Debian")
-    program = driver_program.build_against(PREFIX, tmp_path_factory.mktemp("emulated"))
+    program = driver_program.build_against(Path(PREFIX), tmp_path_factory.mktemp("emulated"))
     return lambda cpu: [qemu, "-cpu", cpu, program]
 
 

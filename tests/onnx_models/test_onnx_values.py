@@ -1,8 +1,5 @@
 """Right values, written out, where a peer is known to be wrong or the peers disagree."""
 
-import importlib
-import sys
-
 import numpy as np
 import onnx
 import pytest
@@ -126,13 +123,6 @@ def test_a_form_that_is_newer_than_the_tests_is_refused(monkeypatch):
     assert result("Abs", [np.float32([-1])], 22).tolist() == [1]
     with pytest.raises(drupe.Unsupported, match="Sin 'y0': its form of opset 22 is not offered"):
         result("Sin", [np.float32([0])], 22)
-
-
-def test_an_onnx_package_below_the_floor_is_refused(monkeypatch):
-    monkeypatch.setattr(onnx, "__version__", "1.22.0")
-    monkeypatch.delitem(sys.modules, "drupe.onnx.importer", raising=False)
-    with pytest.raises(ImportError, match=r"onnx 1\.22\.0 is too old"):
-        importlib.import_module("drupe.onnx.importer")
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

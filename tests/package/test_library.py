@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -10,7 +11,7 @@ from drupe._library import LIBRARY, PREFIX
 from drupe_gen.library import compiler
 from support.programs import ROOT, drupe_command, python, run
 
-HEADER = PREFIX / "include/drupe.h"
+HEADER = Path(PREFIX, "include/drupe.h")
 STRICT = ("-Wall", "-Wextra", "-Werror", "-pedantic")
 
 
@@ -41,7 +42,7 @@ def test_nothing_is_both_writable_and_executable():
 
 
 def test_is_under_two_megabytes():
-    assert LIBRARY.stat().st_size < 2_000_000
+    assert Path(LIBRARY).stat().st_size < 2_000_000
 
 
 def test_header_is_c99():

@@ -8,6 +8,7 @@ import importlib
 import inspect
 import json
 import re
+from pathlib import Path
 
 import drupe
 from drupe import cli
@@ -42,7 +43,7 @@ def c():
     """The value of each constant, the type of each function, and the layout of each struct."""
     found = {name: getattr(lib, name) for name in dir(lib)}
     found = {n: v if isinstance(v, int) else ffi.typeof(v).cname for n, v in found.items()}
-    for name in re.findall(r"^} (\w+);", (PREFIX / "include/drupe.h").read_text(), re.M):
+    for name in re.findall(r"^} (\w+);", Path(PREFIX, "include/drupe.h").read_text(), re.M):
         kind = ffi.typeof(name)
         if kind.kind == "struct":
             fields = [f"{f.offset}: {f.type.cname} {field}" for field, f in kind.fields]

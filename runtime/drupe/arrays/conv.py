@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import settings
+from .._public import public
 from ..descriptor import MemoryDesc
 from ..errors import InvalidArgument
 from ..memory import Memory, reorder
@@ -122,6 +123,7 @@ def _backward(
     return dx, layer.as_given(dw), db
 
 
+@public
 def conv(
     x: Any,
     w: Any,
@@ -147,6 +149,7 @@ def conv(
     return _forward(layer, x, weights, storage, bias)
 
 
+@public
 def conv_backward(
     x: Any,
     w: Any,
@@ -164,6 +167,7 @@ def conv_backward(
     return _backward(layer, x, weights, storage, dy)
 
 
+@public
 def conv_transpose(
     x: Any,
     w: Any,
@@ -190,6 +194,7 @@ def conv_transpose(
     return _forward(layer, x, weights, storage, bias)
 
 
+@public
 def conv_transpose_backward(
     x: Any,
     w: Any,
@@ -209,6 +214,7 @@ def conv_transpose_backward(
     return _backward(layer, x, weights, storage, dy)
 
 
+@public
 class Conv:
     """`conv` with its weights and bias copied and packed once: `layer(x)` gives the result."""
 

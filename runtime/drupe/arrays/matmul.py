@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import Any
 
 from .. import settings
+from .._public import public
 from ..descriptor import MemoryDesc
 from ..errors import InvalidArgument
 from ..memory import as_memory
@@ -12,6 +13,7 @@ from ..primitives.product_options import algorithm_code
 from .plan import Array, checked_array
 
 
+@public
 def matmul(a: Any, b: Any, *, algorithm: str = "direct") -> Array:
     """`a @ b` as NumPy has it, for float32 or int32. Strided operands are read where they lie."""
     left, right = _operand(a, "a"), _operand(b, "b")

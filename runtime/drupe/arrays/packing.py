@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._library import check, ffi, lib
+from .._public import public
 from ..descriptor import NUMPY_DTYPES, MemoryDesc, outer_order, per_axis_integers
 from ..errors import InvalidArgument
 from ..memory import Memory, as_array, as_memory, reorder
@@ -17,6 +18,7 @@ from ..memory import Memory, as_array, as_memory, reorder
 _GREATEST = {"f32": (2 - 2**-23) * 2**127, "bf16": (2 - 2**-7) * 2**127, "f16": 65504.0}
 
 
+@public
 def pack(
     array: Any,
     inner_dims_pos: Iterable[int],
@@ -41,6 +43,7 @@ def pack(
     return packed.data.reshape(shape)
 
 
+@public
 def unpack(
     packed: Any,
     shape: Iterable[int],

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from .. import settings
+from .._public import public
 from ..descriptor import MemoryDesc
 from ..errors import InvalidArgument
 from ..memory import Memory, reorder
@@ -178,6 +179,7 @@ def _first_state(given: Any, name: str, shape: tuple[int, ...]) -> Array:
     return np.ascontiguousarray(array)
 
 
+@public
 class LSTM(_Recurrent):
     """Runs a trained torch.nn.LSTM: `y, (h, c) = lstm(x, state)`. Made by `from_state_dict`."""
 
@@ -203,6 +205,7 @@ class LSTM(_Recurrent):
         return y, (h, c)
 
 
+@public
 class GRU(_Recurrent):
     """Runs a trained torch.nn.GRU: `y, h = gru(x, state)`. Made by `from_state_dict`."""
 

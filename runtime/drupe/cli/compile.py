@@ -8,7 +8,7 @@ from ..compile import folder
 from ..compile.coverage import cover
 from ..compile.inputs import read_inputs
 from ..errors import InvalidArgument
-from ..model.compiled import is_library
+from ..model.loading import is_library
 from . import _model
 
 

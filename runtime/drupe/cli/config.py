@@ -45,7 +45,7 @@ def _pkg_config(prefix: Path) -> str:
 
 def _install(prefix: Path) -> None:
     names = ("include/drupe.h", "lib/libdrupe.a", f"lib/{SONAME}")
-    files = {name: (PREFIX / name).read_bytes() for name in names}
+    files = {name: Path(PREFIX, name).read_bytes() for name in names}
     files["lib/pkgconfig/drupe.pc"] = os.fsencode(_pkg_config(prefix))
     for template in Path(__file__).with_name("cmake").iterdir():
         text = template.read_text(encoding="utf-8")
@@ -59,7 +59,7 @@ def _install(prefix: Path) -> None:
     for name, content in files.items():
         with _replacing(prefix / name) as fresh:
             fresh.write_bytes(content)
-    with _replacing(prefix / "lib" / LIBRARY.name) as fresh:
+    with _replacing(prefix / "lib" / Path(LIBRARY).name) as fresh:
         fresh.symlink_to(SONAME)
 
 
@@ -76,7 +76,7 @@ def _replacing(target: Path) -> Iterator[Path]:
 def run(args: argparse.Namespace) -> int:
     if not (args.cflags or args.libs or args.pkg_config or args.install):
         raise InvalidArgument("config needs --cflags, --libs, --pkg-config or --install PREFIX")
-    prefix = PREFIX.resolve()
+    prefix = Path(PREFIX).resolve()
     if args.install:
         prefix = args.install.expanduser().resolve()
         _install(prefix)

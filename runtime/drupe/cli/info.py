@@ -1,6 +1,7 @@
 """`drupe info`."""
 
 import argparse
+import os
 
 from .. import __version__, settings
 from .._library import LIBRARY, ffi
@@ -24,7 +25,7 @@ def run(args: argparse.Namespace) -> int:
         "features": ", ".join(sorted(settings.features())) or "none",
         "threads": settings.get_num_threads(),
         "kernels": info.kernels,
-        "library": f"{LIBRARY} ({_size(LIBRARY.stat().st_size)})",
+        "library": f"{LIBRARY} ({_size(os.path.getsize(LIBRARY))})",
     }
     for name, value in rows.items():
         print(f"{name + ':':17}{value}")

@@ -8,7 +8,7 @@ import re
 import struct
 import tempfile
 from pathlib import Path
-from typing import Any, ClassVar, TypeGuard, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
@@ -25,13 +25,6 @@ _EXCEPTIONS = {1: InvalidArgument, 2: Unsupported, 3: MemoryError}
 _TENSOR_WORDS = 14  # a NAME_tensor, as int64s: its data, its rank and its dims
 _OBSERVER = "void (*)(void *, int, double, const int64_t *)"
 _BYTES = ffi.typeof("char[]")
-
-
-def is_library(source: object) -> TypeGuard[str | os.PathLike[str]]:
-    if not isinstance(source, str | os.PathLike) or not os.path.isfile(source):
-        return False
-    with open(source, "rb") as file:
-        return file.read(4) == b"\x7fELF"
 
 
 class CompiledModel(Model):

@@ -2,16 +2,17 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
+from .._public import public
 from ..errors import InvalidArgument
 from ..graph.ir import Graph
-from .compiled import CompiledModel, is_library
 from .model import Model, Port
 
 
+@public
 def load(
     source: str | os.PathLike[str] | bytes,
     *,
@@ -28,10 +29,19 @@ def load(
             raise InvalidArgument(
                 "precision, algorithm and calibration were settled when the model was compiled"
             )
+        from .compiled import CompiledModel  # which keeps `import drupe` quick
+
         return CompiledModel(source)
-    from ..onnx.importer import read  # it needs the onnx package, which is optional
+    from ..onnx.importer import read  # it needs protobuf, which is optional
 
     return model_of(read(source), precision, algorithm, calibration)
+
+
+def is_library(source: object) -> TypeGuard[str | os.PathLike[str]]:
+    if not isinstance(source, str | os.PathLike) or not os.path.isfile(source):
+        return False
+    with open(source, "rb") as file:
+        return file.read(4) == b"\x7fELF"
 
 
 def model_of(

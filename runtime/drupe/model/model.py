@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._public import public
 from ..errors import InvalidArgument
 from ..graph.ir import Dim, Graph, Value
 from ..memory import as_array
@@ -86,6 +87,7 @@ class _Pattern(NamedTuple):
         return cls(port.dtype, None if port.shape is None else len(shape), pick, pick(shape))
 
 
+@public
 class Model:
     """A network, ready to run on inputs of any shapes that it allows, from many threads at once.
 

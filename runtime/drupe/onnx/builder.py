@@ -2,17 +2,17 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ..errors import InvalidArgument
 from ..graph.ir import Graph, Node, Value, constant
 from ..graph.operators import OPAQUE, Trait, has, record_of
 from . import schemas
+from .dtypes import BFLOAT16, CODES
 from .reference import BY_REFERENCE, Reference
 
 # The passes know these. They leave alone an operator on anything else, such as text or 4 bits.
-_PLAIN = frozenset([None, *map(np.dtype, "?bBhHiIlLefd"), np.dtype(ml_dtypes.bfloat16)])
+_PLAIN = frozenset([CODES[None], BFLOAT16, *(CODES[np.dtype(each)] for each in "?bBhHiIlLefd")])
 
 
 def integers(*values: int) -> Value:
@@ -41,7 +41,7 @@ class Builder:
         if has(node, Trait.RANDOM):
             node.pure, node.attributes["seed"] = False, _stream(node.attributes.get("seed"))
         operands = (*node.inputs, *node.outputs)
-        if record_of(node).lower and not all(v.dtype in _PLAIN for v in operands if v):
+        if record_of(node).lower and not all(CODES[v.dtype] in _PLAIN for v in operands if v):
             node.op = OPAQUE + name
         self.graph.nodes.append(node)
 

@@ -12,8 +12,8 @@ import numpy as np
 from ..errors import Error, InvalidArgument, Unsupported
 from ..graph.ir import Node, Value, constant
 from .builder import Builder, integers
+from .dtypes import dtype_of
 from .opsets import Replacement, operand, rule
-from .tensors import dtype_of
 
 Rule: TypeAlias = Callable[[Builder, Node], Sequence[Value | None]]
 RULES: dict[tuple[str, str], Rule] = {}

@@ -6,28 +6,21 @@ from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-try:
-    import onnx
-except ImportError as error:
-    raise ImportError("reading an ONNX model needs: pip install 'drupe[onnx]'") from error
-# Before that release, it defines Attention wrongly, and its schemas may not be readable.
-if tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 23):
-    raise ImportError(f"onnx {onnx.__version__} is too old: pip install 'onnx>=1.23'")
-from google.protobuf.message import DecodeError
-
 from ..errors import InvalidArgument, Unsupported
 from ..graph.ir import Array, Graph, Node, Value, constant
 from ..graph.operators import find
-from . import contrib, control, limits, schemas, structure, wire
+from . import contrib, control, limits, messages, package, schemas, structure, wire
 from .builder import Builder
+from .definitions import definition
+from .dtypes import dtype_of, is_half
+from .messages import DecodeError, Proto
 from .opsets import RULES, check_attention
 from .reference import BY_REFERENCE
-from .tensors import CODES, HALVES, Proto, Tensors, declared, dtype_of
+from .tensors import Tensors, declared, type_name
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 
@@ -37,14 +30,14 @@ INLINED = frozenset(
     SwiGLU ThresholdedRelu""".split()  # noqa: SIM905
 )
 _FLAGS = frozenset(("ceil_mode", "count_include_pad", "keepdims", "linear_before_reset"))
-_Attribute = onnx.AttributeProto
+_Attribute = messages.Attribute
 _CONSTANT_DTYPES = {"float": np.float32, "int": np.int64, "string": object}
 
 
 class File(NamedTuple):
     model: Proto
     raw: dict[int, Array]  # the data of large initializers, which `model` lacks
-    path: Path | None
+    path: str | None
 
 
 def read(source: Source) -> Graph:
@@ -59,10 +52,10 @@ def parse(source: Source) -> File:
         raise InvalidArgument(f"a model is a path or bytes, not {type(source).__name__}")
     with open(source, "rb") as file:
         whole = file if file.seekable() else io.BytesIO(file.read())
-        return _parse(whole, os.fspath(source), Path(source))
+        return _parse(whole, os.fspath(source), os.fsdecode(source))
 
 
-def _parse(file: io.BufferedIOBase, what: str, path: Path | None) -> File:
+def _parse(file: io.BufferedIOBase, what: str, path: str | None) -> File:
     size = file.seek(0, os.SEEK_END)
     if size > limits.FILE_BYTES:
         raise InvalidArgument(f"{what} is larger than the limit of {limits.FILE_BYTES} bytes")
@@ -92,9 +85,8 @@ def _about(what: str) -> Iterator[None]:
 
 def _opsets(imports: Sequence[Proto]) -> dict[str, int]:
     opsets = {"" if each.domain == "ai.onnx" else each.domain: each.version for each in imports}
-    version = opsets.get("", schemas.LATEST)
-    if version > schemas.INSTALLED:
-        raise Unsupported(f"opset {version} is newer than the onnx package's {schemas.INSTALLED}")
+    if opsets.get("", 0) > schemas.LATEST:
+        package.check_opset(opsets[""])
     return opsets
 
 
@@ -171,7 +163,7 @@ class _Importer:
                     self.map_dtypes[value] = declared(port.type.map_type.value_type)[0]
                 if value.data is not None and value.data.dtype != value.dtype:
                     raise InvalidArgument(f"its initializer is {value.data.dtype}")
-                if n < len(dtypes) and (value.dtype is None or value.dtype in HALVES):
+                if n < len(dtypes) and (value.dtype is None or is_half(value.dtype)):
                     value.dtype = dtypes[n]
                 scope.define(port.name, self.widened(add, value))
             graph.inputs.append(value)
@@ -189,7 +181,7 @@ class _Importer:
 
     def widened(self, add: Builder, value: Value | None) -> Value | None:
         """A model in f16 or bf16 computes in f32, which is the faster and the more exact."""
-        if not (value and self.widens and value.dtype in HALVES):
+        if not (value and self.widens and is_half(value.dtype)):
             return value
         if value.data is not None and value not in self.inputs:
             return constant(value.data, value.name, np.float32)
@@ -227,7 +219,7 @@ class _Importer:
         if schema is None and (domain, op) not in contrib.RULES:
             raise Unsupported(f"no such operator is known in {domain or 'opset'} {version}")
         if schema:
-            _check_offered(op, domain, schema.source.since_version)
+            _check_offered(op, domain, schema.since)
 
         outputs = [Value(f"{scope.prefix}{name}") if name else None for name in names]
         node = Node(op, [*inputs], outputs, name=add.name)
@@ -250,8 +242,10 @@ class _Importer:
             node.output.dtype = self.map_dtypes.get(inputs[0], np.dtype(np.float32))
         if op == "Attention":
             check_attention(node)
-        if op in INLINED and (body := _definition(schema, version, proto, inputs, given)):
-            return self.call(body, inputs, given, add, scope)
+        if op in INLINED:
+            attributes = {name: attribute for name, (attribute, _) in given.items()}
+            if body := definition(proto, schema.since, version, inputs, attributes):
+                return self.call(body, inputs, given, add, scope)
         if not domain and op in RULES and (results := RULES[op](add, node, version)) is not None:
             for result, name in zip(results, names, strict=False):
                 if result and name and result not in inputs:
@@ -284,7 +278,7 @@ class _Importer:
                 version = scope.opsets.get("", schemas.LATEST)
                 return self.graph(attribute.g, scope, control.body_dtypes(node, version))
             case _Attribute.TYPE_PROTO:
-                return onnx.TypeProto.FromString(attribute.tp.SerializeToString())
+                return type_name(attribute.tp)
         raise Unsupported(f"the type of its attribute {attribute.name!r} is not offered")
 
     def call(
@@ -314,11 +308,11 @@ def _check_offered(op: str, domain: str, since: int) -> None:
     name = f"{domain}.{op}" if domain else op
     if not (name == "Constant" or name in RULES or name in INLINED | BY_REFERENCE or find(name)):
         raise Unsupported("it is not offered")
-    if since > limits.NEWEST_OPSETS.get(domain, 1):
+    if since > limits.newest_opset(domain):
         raise Unsupported(f"its form of opset {since} is not offered")
     if not domain and since < limits.OLDEST_OPSET:
         oldest = schemas.find(op, limits.OLDEST_OPSET)
-        if not oldest or oldest.source.since_version != since:
+        if not oldest or oldest.since != since:
             raise Unsupported(f"its form before opset {limits.OLDEST_OPSET} is not offered")
 
 
@@ -348,52 +342,11 @@ def _constant(node: Node) -> Value:
     return constant(data, node.output.name, dtype)
 
 
-def _definition(
-    schema: schemas.Schema,
-    version: int,
-    proto: Proto,
-    inputs: list[Value | None],
-    given: dict[str, tuple[Proto, _Scope]],
-) -> Proto | None:
-    """The specification's function for this node, with its attributes' defaults."""
-    source = schema.source
-    node = onnx.NodeProto(op_type=proto.op_type, output=proto.output)
-    node.input.extend(
-        name if value else "" for name, value in zip(proto.input, inputs, strict=True)
-    )
-    for name, (attribute, _) in given.items():
-        node.attribute.append(attribute)
-        node.attribute[-1].name = name
-    types = [
-        onnx.helper.make_tensor_type_proto(CODES[value.dtype], None)
-        if value and value.dtype is not None
-        else onnx.TypeProto(sequence_type={}) if value else onnx.TypeProto()
-        for value in inputs
-    ]  # fmt: skip
-    try:
-        if source.has_function:
-            opset = max(n for n in source.function_opset_versions if n <= version)
-            body = source.get_function_with_opset_version(opset)
-        else:
-            opset = max(n for n in source.context_dependent_function_opset_versions if n <= version)
-            body = source.get_context_dependent_function_with_opset_version(
-                opset, node.SerializeToString(), [each.SerializeToString() for each in types]
-            )
-    except (ValueError, RuntimeError, onnx.defs.SchemaError):
-        return None
-    function = onnx.FunctionProto.FromString(body)
-    for name, formal in source.attributes.items():
-        if formal.default_value.type:
-            function.attribute_proto.append(formal.default_value)
-            function.attribute_proto[-1].name = name
-    return function if function.node else None
-
-
 def _as_declared(add: Builder, value: Value, port: Proto) -> Value:
     """An output must have its own name, and show its declared shape."""
     dtype, shape = declared(port.type)
     add.name = port.name
-    if dtype in HALVES and (value.dtype is None or value.dtype == np.float32):
+    if is_half(dtype) and (value.dtype is None or value.dtype == np.float32):
         value = add.cast(value, dtype)
     if dtype is not None and value.dtype is not None and dtype != value.dtype:
         raise InvalidArgument(f"it is declared as {dtype}, but is {value.dtype}")

@@ -8,3 +8,7 @@ NESTING = 24  # of subgraphs and function calls
 RANK = 32
 ELEMENTS = 2**34  # of a tensor, stored or declared
 SPARSE_BYTES = 2**30  # of all sparse tensors, once they are dense
+
+
+def newest_opset(domain: str) -> int:
+    return NEWEST_OPSETS.get(domain, 1)

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import onnx
 
 from ..graph.ir import Node
-from . import schemas
-from .tensors import HALVES
+from . import package, schemas
+from .dtypes import is_half
 
 # onnx.reference is wrong for many operators, and differently in each release. It passes the tests
 # for these. The first four come here only if they cannot be inlined.
@@ -22,6 +21,10 @@ class Reference:
     """A node's fallback. It keeps no part of the parsed file, which would keep all of that."""
 
     def __init__(self, node: Node, version: int, domain: str) -> None:
+        schema = schemas.find(node.op, version, domain)
+        assert schema is not None
+        package.require_schema(node.op, schema.since, domain)  # at loading, not in the first call
+        self.attribute_types = schema.attributes
         self.op, self.version, self.domain = node.op, version, domain
         self.attributes, self.count = dict(node.attributes), len(node.outputs)
         self.evaluators: dict[tuple[bool, ...], Any] = {}
@@ -34,7 +37,8 @@ class Reference:
         return list(self.evaluators[given].run([f"y{n}" for n in range(self.count)], feeds))
 
     def _evaluator(self, given: Sequence[bool]) -> Any:
-        from onnx.reference import ReferenceEvaluator  # slow to import, and seldom needed
+        import onnx
+        from onnx.reference import ReferenceEvaluator
 
         node = onnx.helper.make_node(
             self.op,
@@ -42,14 +46,13 @@ class Reference:
             [f"y{n}" for n in range(self.count)],
             domain=self.domain,
         )
-        schema = schemas.find(self.op, self.version, self.domain)
-        assert schema is not None
         for name, value in self.attributes.items():
-            kind = schema.attributes[name]
+            kind = self.attribute_types[name]
             node.attribute.append(onnx.helper.make_attribute(name, value, attr_type=kind))
-        opsets = {"": schemas.LATEST, self.domain: self.version}
+        latest = min(schemas.LATEST, onnx.defs.onnx_opset_version())
+        opsets = {"": latest, self.domain: self.version}
         return ReferenceEvaluator(onnx.GraphProto(node=[node]), opsets)
 
 
 def _widened(x: Any) -> Any:
-    return x.astype(np.float32) if isinstance(x, np.ndarray) and x.dtype in HALVES else x
+    return x.astype(np.float32) if isinstance(x, np.ndarray) and is_half(x.dtype) else x

@@ -1,23 +1,22 @@
-"""What ONNX's specification says of an operator: its operands, attributes and types."""
+"""What ONNX's specification says of an operator: its operands, attributes and types.
 
+It comes from a table that scripts/models/onnx_tables.py writes.
+"""
+
+import json
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import onnx
 
 from ..errors import InvalidArgument
 from ..graph.ir import Node
-from .limits import NEWEST_OPSETS
-from .tensors import TYPE_NAMES, DType, dtype_of
+from . import limits, messages, package
+from .dtypes import CODES, DType, dtype_of
 
-INSTALLED: int = onnx.defs.onnx_opset_version()
-LATEST = min(INSTALLED, NEWEST_OPSETS[""])
+LATEST = limits.NEWEST_OPSETS[""]
 
-_TENSORS = {f"tensor({name})": dtype for dtype, name in TYPE_NAMES.items()}
-_Option = onnx.defs.OpSchema.FormalParameterOption
 _TYPE_ATTRIBUTES = ("dtype", "output_dtype", "output_datatype")
 # Where neither an input nor one of those attributes gives the first output's type.
 _DEFAULT_OUTPUT = {"QuantizeLinear": np.uint8, "Multinomial": np.int32} | dict.fromkeys(
@@ -31,18 +30,16 @@ _LIKE_INPUT = {"DequantizeLinear": 1} | dict.fromkeys(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Operand:
+class Operand(NamedTuple):
     name: str
     variable: str | None  # operands with the same one have the same type
-    dtypes: frozenset[DType]  # of the tensors that it may be
+    codes: int  # a bit for each element type of the tensors that it may be
     optional: bool
     only_tensors: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Schema:
-    source: Any  # ONNX's own
+class Schema(NamedTuple):
+    since: int  # the opset that gave the operator this form
     inputs: tuple[Operand, ...]  # the last stands for any further ones
     outputs: tuple[Operand, ...]
     input_counts: range
@@ -54,7 +51,7 @@ class Schema:
         if name not in self.attributes:
             raise InvalidArgument(f"it has no attribute {name!r} in this opset")
         if kind != (wanted := self.attributes[name]):
-            expected = onnx.AttributeProto.AttributeType.Name(wanted).lower()
+            expected = messages.Attribute.AttributeType.Name(wanted).lower()
             raise InvalidArgument(f"its attribute {name!r} must be of type {expected}")
 
     def check(self, node: Node) -> None:
@@ -102,7 +99,7 @@ class Schema:
                     raise InvalidArgument(f"its input {operand.name} is missing")
             elif value.dtype is None:
                 bound.setdefault(operand.variable, None)
-            elif value.dtype not in operand.dtypes:
+            elif not operand.codes >> CODES[value.dtype] & 1:
                 raise InvalidArgument(f"its input {value.name!r} cannot be {value.dtype}")
             elif operand.variable:
                 other = bound.get(operand.variable)
@@ -125,8 +122,8 @@ def _output_dtype(node: Node, operand: Operand, bound: dict[str | None, Any]) ->
         return bound[operand.variable]
     if not operand.only_tensors:
         return None
-    if len(operand.dtypes) == 1:
-        return next(iter(operand.dtypes))
+    if operand.codes.bit_count() == 1:
+        return dtype_of(operand.codes.bit_length() - 1)
     if "to" in attributes:
         return attributes["to"]
     for name in _TYPE_ATTRIBUTES:
@@ -144,29 +141,37 @@ def _output_dtype(node: Node, operand: Operand, bound: dict[str | None, Any]) ->
     return np.dtype(_DEFAULT_OUTPUT[node.op]) if node.op in _DEFAULT_OUTPUT else None
 
 
+def _read_table() -> dict[str, dict[str, list[str]]]:
+    """By domain and operator, the entries of its forms, which are decoded only if it is used."""
+    table: dict[str, dict[str, list[str]]] = {}
+    for line in messages.read_table("schemas.tsv").decode().splitlines():
+        domain, op, entry = line.split("\t")
+        table.setdefault(domain, {}).setdefault(op, []).append(entry)
+    return table
+
+
+_TABLE = _read_table()
+
+
 @lru_cache(maxsize=1024)
 def find(op: str, version: int = LATEST, domain: str = "") -> Schema | None:
-    try:
-        source = onnx.defs.get_schema(op, version, domain)
-    except (onnx.defs.SchemaError, TypeError):
+    if domain not in _TABLE:
         return None
+    if version > limits.newest_opset(domain):  # only the package knows what that opset changed
+        source = package.find_schema(op, version, domain)
+        return _decoded(*package.entry_of(source)) if source else None
+    entries = map(json.loads, reversed(_TABLE[domain].get(op, ())))
+    return next((_decoded(*entry) for entry in entries if entry[0] <= version), None)
 
-    def operand(formal: Any) -> Operand:
-        dtypes = frozenset(_TENSORS[name] for name in formal.types if name in _TENSORS)
-        return Operand(
-            formal.name,
-            formal.type_str if formal.is_homogeneous else None,
-            dtypes,
-            formal.option == _Option.Optional,
-            len(dtypes) == len(formal.types),
-        )
 
+def _decoded(*entry: Any) -> Schema:
+    since, inputs, outputs, input_counts, output_counts, attributes, required = entry
     return Schema(
-        source,
-        tuple(map(operand, source.inputs)),
-        tuple(map(operand, source.outputs)),
-        range(source.min_input, source.max_input + 1),
-        range(source.min_output, source.max_output + 1),
-        {name: int(each.type) for name, each in source.attributes.items()},
-        frozenset(name for name, each in source.attributes.items() if each.required),
+        since,
+        tuple(map(Operand._make, inputs)),
+        tuple(map(Operand._make, outputs)),
+        range(input_counts[0], input_counts[1] + 1),
+        range(output_counts[0], output_counts[1] + 1),
+        attributes,
+        frozenset(required),
     )

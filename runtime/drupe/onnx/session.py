@@ -52,7 +52,7 @@ class InferenceSession:
         calibration: Iterable[Any] | None = None,
         **ignored: Any,  # such as enable_fallback and disabled_optimizers
     ) -> None:
-        from . import importer, tensors
+        from . import dtypes, importer, tensors
 
         self._options = SessionOptions() if sess_options is None else sess_options
         self._threads = getattr(self._options, "intra_op_num_threads", None)
@@ -85,8 +85,7 @@ class InferenceSession:
 
         def described(value: Value) -> NodeArg:
             value.shape = value.shape and tuple(fixed.get(dim, dim) for dim in value.shape)
-            element = "undefined" if value.dtype is None else tensors.TYPE_NAMES[value.dtype]
-            kind = types[value.name] or f"tensor({element})"
+            kind = types[value.name] or f"tensor({dtypes.element_name(value.dtype)})"
             return NodeArg(value.name, kind, list(value.shape or ()))
 
         self._inputs = [described(value) for value in graph.inputs if value.data is None]

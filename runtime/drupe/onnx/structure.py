@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from ..errors import InvalidArgument
 from . import limits
-from .tensors import Proto
+from .messages import Proto
 
 FunctionKey: TypeAlias = tuple[str, str, str]  # a domain, a name and an overload
 

@@ -2,34 +2,30 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
-import ml_dtypes
 import numpy as np
-import onnx
 
 from ..errors import InvalidArgument
 from ..graph.ir import Array, Dim
-from . import limits
+from . import limits, messages, package
+from .dtypes import DType, dtype_of, element_name
+from .messages import Proto
 
-DType: TypeAlias = np.dtype[Any]
-Proto: TypeAlias = Any
+if TYPE_CHECKING:
+    from pathlib import Path
 
-_DTYPES: dict[int, DType] = {
-    code: np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
-    for code in onnx.helper.get_all_tensor_dtypes()
+# For a tensor that has no raw data: the field that lists its elements, and their dtype there.
+_LISTS = {
+    "float32": ("float_data", "f4"),
+    "complex64": ("float_data", "f4"),
+    "float64": ("double_data", "f8"),
+    "complex128": ("double_data", "f8"),
+    "int64": ("int64_data", "i8"),
+    "uint32": ("uint64_data", "u8"),
+    "uint64": ("uint64_data", "u8"),
 }
-HALVES = frozenset(map(np.dtype, (np.float16, ml_dtypes.bfloat16)))
-CODES = {dtype: code for code, dtype in _DTYPES.items()}
-# As the specification writes them, such as "float" and "int64".
-TYPE_NAMES = {dtype: onnx.TensorProto.DataType.Name(code).lower() for dtype, code in CODES.items()}
-
-
-def dtype_of(code: int) -> DType:
-    if code not in _DTYPES:
-        raise InvalidArgument(f"{code} is not an element type")
-    return _DTYPES[code]
+_EXTERNAL = messages.Tensor.EXTERNAL
 
 
 def declared(kind: Proto) -> tuple[DType | None, tuple[Dim, ...] | None]:
@@ -52,13 +48,13 @@ def type_name(kind: Proto) -> str | None:
     """A TypeProto as the specification writes it, such as "seq(tensor(float))"."""
     match kind.WhichOneof("value"):
         case "tensor_type" if kind.tensor_type.elem_type:
-            return f"tensor({TYPE_NAMES[dtype_of(kind.tensor_type.elem_type)]})"
+            return f"tensor({element_name(dtype_of(kind.tensor_type.elem_type))})"
         case "sequence_type":
             return f"seq({type_name(kind.sequence_type.elem_type)})"
         case "optional_type":
             return f"optional({type_name(kind.optional_type.elem_type)})"
         case "map_type":
-            key = TYPE_NAMES[dtype_of(kind.map_type.key_type)]
+            key = element_name(dtype_of(kind.map_type.key_type))
             return f"map({key},{type_name(kind.map_type.value_type)})"
     return None
 
@@ -75,10 +71,37 @@ def _count(dims: Sequence[int], rank: int) -> int:
     return math.prod(dims)
 
 
+def _listed(tensor: Proto, dtype: DType) -> Array:
+    """The elements of a tensor that has no raw data, and one of NumPy's own dtypes."""
+    if dtype.kind == "O":
+        return np.array([each.decode() for each in tensor.string_data], object)
+    field, stored = _LISTS.get(dtype.name, ("int32_data", "i4"))
+    array = np.array(getattr(tensor, field), stored)
+    if dtype.kind in "iu" and array.size and array.dtype != dtype:  # which would wrap in silence
+        least, most = int(array.min()), int(array.max())
+        if least < np.iinfo(dtype).min or most > np.iinfo(dtype).max:
+            raise ValueError(f"{max(least, most, key=abs)} is out of range")
+    if dtype == np.float16:  # their bits are listed
+        return array.astype(np.uint16).view(dtype)
+    return array.view(dtype) if dtype.kind == "c" else array.astype(dtype, copy=False)
+
+
+def _unpacked(tensor: Proto, raw: Any, dtype: DType) -> Array:
+    """The elements of a tensor of a dtype that NumPy lacks, of which several may share a byte."""
+    onnx = package.onnx_for(f"a stored tensor of {dtype}")
+    if raw is None:
+        tensor = onnx.TensorProto.FromString(tensor.SerializeToString())
+    else:
+        tensor = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=bytes(raw))
+    if math.prod(tensor.dims) > 8 * tensor.ByteSize():
+        raise ValueError("it is too short")
+    return np.asarray(onnx.numpy_helper.to_array(tensor))
+
+
 class Tensors:
     """Reads one model's tensors. Without the path of its file, external data is refused."""
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: str | None) -> None:
         self._path = path
         self._regions: dict[tuple[Path, int, int], Array] = {}
         self._bytes_read: dict[Path, int] = {}
@@ -88,27 +111,23 @@ class Tensors:
         """`raw` is its data, if that was read apart."""
         dtype, dims = dtype_of(tensor.data_type), tuple(tensor.dims)
         count = _count(dims, len(dims))
-        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        if tensor.data_location == _EXTERNAL:
             raw = self._external({entry.key: entry.value for entry in tensor.external_data})
         elif tensor.HasField("raw_data"):
             raw = tensor.raw_data
-        if raw is not None and dtype.kind in "fiub" and dtype.isbuiltin == 1:
+        if raw is not None and dtype.kind in "fiubc" and dtype.isbuiltin == 1:
             if len(raw) != count * dtype.itemsize:
                 raise InvalidArgument(
                     f"{dtype} of shape {dims} takes {count * dtype.itemsize} bytes, not {len(raw)}"
                 )
             array = np.frombuffer(raw, np.uint8 if dtype.kind == "b" else dtype).reshape(dims)
             return array.astype(bool) if dtype.kind == "b" else array
-        if raw is not None:  # several elements may share a byte
-            tensor = onnx.TensorProto(dims=dims, data_type=tensor.data_type, raw_data=bytes(raw))
         try:
-            if count > 8 * tensor.ByteSize():
-                raise ValueError("it is too short")
-            if dtype.kind in "iu" and tensor.int32_data:  # which would wrap in silence
-                least, most = min(tensor.int32_data), max(tensor.int32_data)
-                if least < np.iinfo(dtype).min or most > np.iinfo(dtype).max:
-                    raise ValueError(f"{max(least, most, key=abs)} is out of range")
-            return np.asarray(onnx.numpy_helper.to_array(tensor))
+            if tensor.HasField("segment"):
+                raise ValueError("it is only a segment")
+            if dtype.isbuiltin != 1:
+                return _unpacked(tensor, raw, dtype)
+            return _listed(tensor, dtype).reshape(dims)
         except (ValueError, TypeError, IndexError) as error:
             raise InvalidArgument(f"its data is not {dtype} of shape {dims}: {error}") from None
 
@@ -146,19 +165,22 @@ class Tensors:
             self._regions[region] = np.fromfile(path, np.uint8, length, offset=offset)
         return self._regions[region]
 
-    def _inside_folder(self, location: str) -> Path:
+    def _inside_folder(self, location: str) -> "Path":
+        from pathlib import Path  # slow to import, and few models have external data
+
         if self._path is None:
             raise InvalidArgument("its data is external, so the model must be loaded by its path")
         if not isinstance(location, str) or not location or "\0" in location:
             raise InvalidArgument(f"{location!r} is not the name of a file of external data")
-        folder = self._path.parent
+        model = Path(self._path)
+        folder = model.parent
         try:
             path = (folder / location).resolve()
             found = path.is_file()
         except (OSError, RuntimeError) as error:  # a name too long, or a loop of links
             raise InvalidArgument(f"its external data {location!r}: {error}") from None
         # A cache may hold both as links into one other folder, which is the model's own too.
-        inside = path.is_relative_to(folder.resolve()) or path.parent == self._path.resolve().parent
+        inside = path.is_relative_to(folder.resolve()) or path.parent == model.resolve().parent
         if Path(location).is_absolute() or not inside:
             raise InvalidArgument(f"its external data {location!r} is outside the model's folder")
         if not found:

@@ -8,11 +8,9 @@ from collections.abc import Iterator
 from io import BufferedIOBase
 
 import numpy as np
-import onnx
-from google.protobuf.message import DecodeError
 
 from ..graph.ir import Array
-from .tensors import Proto
+from .messages import DecodeError, Model, Proto
 
 _LARGE = 1 << 16  # bytes
 _VARINT, _SIZED = 0, 2  # kinds of field
@@ -22,7 +20,7 @@ _GRAPH, _INITIALIZER, _RAW_DATA = (number << 3 | _SIZED for number in (7, 5, 9))
 
 def parse(file: BufferedIOBase, size: int) -> tuple[Proto, dict[int, Array]]:
     """The ModelProto, and the raw data that it lacks, by the initializer's place in its list."""
-    model, raw = onnx.ModelProto(), {}
+    model, raw = Model(), {}
     for graph_end in _large(file, size, _GRAPH, model):
         for tensor_end in _large(file, graph_end, _INITIALIZER, model.graph):
             index, tensor = len(model.graph.initializer), model.graph.initializer.add()

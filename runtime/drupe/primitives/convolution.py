@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .._library import check, ffi, lib
+from .._public import public
 from ..descriptor import MemoryDesc, encode_format
 from ..errors import InvalidArgument
 from ..options import Padding, PerAxis, flag, padding_pairs, per_axis
@@ -13,6 +14,7 @@ from .primitive import Primitive
 from .product_options import algorithm_code, chain_handle, check_descs
 
 
+@public
 class ConvForward(Primitive):
     """dst = post_ops(src * weights + bias), over one to three spatial axes.
 
@@ -49,6 +51,7 @@ class ConvForward(Primitive):
         super().__init__(out[0])
 
 
+@public
 class ConvTranspose(Primitive):
     """A transposed convolution, with PyTorch's meanings, over one to three spatial axes.
 
@@ -85,6 +88,7 @@ class ConvTranspose(Primitive):
         super().__init__(out[0])
 
 
+@public
 class ConvBackwardData(Primitive):
     """diff_src from diff_dst and weights, in the layouts of the forward primitive."""
 
@@ -94,6 +98,7 @@ class ConvBackwardData(Primitive):
         super().__init__(out[0])
 
 
+@public
 class ConvBackwardWeights(Primitive):
     """diff_weights and diff_bias from src and diff_dst, in the layouts of the forward primitive.
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from .._library import check, ffi, lib
+from .._public import public
 from ..descriptor import MemoryDesc, encode_format
 from ..options import flag
 from .narrow import narrow_options
@@ -11,6 +12,7 @@ from .primitive import Primitive
 from .product_options import algorithm_code, chain_handle, check_descs
 
 
+@public
 class MatMul(Primitive):
     """dst = post_ops(src @ weights + bias).
 

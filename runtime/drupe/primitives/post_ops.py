@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any, TypeAlias
 
 from .._library import check, ffi, lib
+from .._public import public
 from ..descriptor import MemoryDesc
 from ..errors import InvalidArgument
 from ..options import Padding, integer, padding_pairs
@@ -81,6 +82,7 @@ class _PostOp:
         make_chain([self])
 
 
+@public
 @dataclass(frozen=True)
 class Eltwise(_PostOp):
     """oneDNN's function of that name. With no alpha and beta, it is PyTorch's default function."""
@@ -99,6 +101,7 @@ class Eltwise(_PostOp):
         check(lib.drupe_post_ops_add_eltwise(chain, kind, self.alpha, self.beta))
 
 
+@public
 @dataclass(frozen=True)
 class Sum(_PostOp):
     """Adds `scale` times what dst held before."""
@@ -112,6 +115,7 @@ class Sum(_PostOp):
         check(lib.drupe_post_ops_add_sum(chain, self.scale))
 
 
+@public
 @dataclass(frozen=True)
 class Binary(_PostOp):
     """`result <kind> operand`. The operand, `post{i}_src`, broadcasts along its axes of size 1.
@@ -138,6 +142,7 @@ class Binary(_PostOp):
         check(lib.drupe_post_ops_add_binary_quantized(chain, kind, self.md._handle, *values))
 
 
+@public
 @dataclass(frozen=True)
 class Depthwise(_PostOp):
     """A depthwise convolution after a 2D 1x1, with `post{i}_weights` and `post{i}_bias`."""

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from .._library import check, ffi, lib
+from .._public import public
 from ..descriptor import MemoryDesc
 from ..errors import InvalidArgument
 from ..memory import Memory, as_memory
@@ -14,6 +15,7 @@ class _Arg(NamedTuple):
     role: int
 
 
+@public
 class BoundCall:
     """A primitive and its buffers, checked once. Calling it executes on those buffers."""
 
@@ -30,6 +32,7 @@ class BoundCall:
         return self.outputs
 
 
+@public
 class Primitive:
     """An operation planned once from descriptors. Immutable: many threads may run it at once."""
 

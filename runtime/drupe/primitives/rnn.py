@@ -3,6 +3,7 @@
 from typing import Any
 
 from .._library import check, ffi, lib
+from .._public import public
 from ..descriptor import MemoryDesc
 from ..errors import InvalidArgument
 from ..options import flag
@@ -16,6 +17,7 @@ _DIRECTIONS = {
 }
 
 
+@public
 class LSTMForward(Primitive):
     """T steps of N sequences of C inputs, through L layers of H cells with P outputs.
 
@@ -45,6 +47,7 @@ class LSTMForward(Primitive):
         super().__init__(_create_forward(lib.drupe_lstm_forward_create, mds, options))
 
 
+@public
 class LSTMBackward(Primitive):
     """The gradient of every f32 input of `fwd`, in that input's layout.
 
@@ -61,6 +64,7 @@ class LSTMBackward(Primitive):
         super().__init__(out[0])
 
 
+@public
 class GRUForward(Primitive):
     """T steps of N sequences of C inputs, through L layers of H cells. Directions are an LSTM's.
 
@@ -90,6 +94,7 @@ class GRUForward(Primitive):
         super().__init__(_create_forward(lib.drupe_gru_forward_create, mds, options))
 
 
+@public
 class GRUBackward(Primitive):
     """As `LSTMBackward`, with no cell state."""
 

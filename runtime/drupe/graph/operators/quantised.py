@@ -38,6 +38,14 @@ def _along(x: Array, given: Array | None, axis: int = 1, block_size: int = 0, **
     return given.reshape(x.shape[axis], *[1] * (x.ndim - 1 - axis % x.ndim))
 
 
+def _integer_limits(dtype: np.dtype[Any]) -> Any:
+    if dtype.isbuiltin == 1:
+        return np.iinfo(dtype)
+    import ml_dtypes  # slow to import, so only for its own dtypes
+
+    return ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
+
+
 def numpy_quantize(
     x: Array,
     scale: Array,
@@ -52,9 +60,7 @@ def numpy_quantize(
     steps = x / _along(x, scale, **how)
     if "int" not in to.name:
         return numpy_cast(np.asarray(steps + _along(x, zero, **how)), to=to, saturate=saturate)
-    import ml_dtypes
-
-    limits = ml_dtypes.iinfo(to)  # type: ignore[no-untyped-call]
+    limits = _integer_limits(to)
     whole = np.clip(np.rint(steps) + _along(x, zero, **how), limits.min, limits.max)
     return numpy_cast(np.asarray(whole), to=to)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from ..._library import check, ffi, lib
+from ..._public import public
 from ...descriptor import MemoryDesc
 from ...errors import InvalidArgument
 from ...options import integer
@@ -15,6 +16,7 @@ from ._arguments import handle, optional_handle
 _ENUMS = {1: "drupe_eltwise", 2: "drupe_binary", 3: "drupe_ternary"}
 
 
+@public
 @dataclass(frozen=True, init=False)
 class Step:
     """A function of earlier values, which are numbered: first the sources, then the steps.
@@ -50,6 +52,7 @@ def _code(kind: str, arity: int) -> int:
     return 0
 
 
+@public
 class Elementwise(Primitive):
     """Runs the steps on each element of `src`, `src1`, ..., which broadcast as in NumPy.
 

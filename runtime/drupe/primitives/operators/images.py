@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ..._library import ffi, lib
+from ..._public import public
 from ...descriptor import MemoryDesc
 from ...errors import InvalidArgument
 from ...options import Padding, PerAxis, flag, padding_pairs, per_axis
@@ -11,6 +12,7 @@ from ..primitive import Primitive
 from ._arguments import create, numbers, spatial_axes
 
 
+@public
 class Pooling(Primitive):
     """The "max" or "average" of each window, with PyTorch's meanings.
 
@@ -54,6 +56,7 @@ class Pooling(Primitive):
         super().__init__(handle)
 
 
+@public
 class Resize(Primitive):
     """Resamples the spatial axes to `size`, by "nearest" or "linear", with ONNX's meanings.
 

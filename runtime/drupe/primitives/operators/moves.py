@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from numbers import Integral
 
 from ..._library import lib
+from ..._public import public
 from ...descriptor import MemoryDesc
 from ...errors import InvalidArgument
 from ...options import integer, padding_pairs
@@ -12,6 +13,7 @@ from ..primitive import Primitive
 from ._arguments import create, handle, numbers
 
 
+@public
 class Pad(Primitive):
     """Pads by "constant", "reflect", "edge" or "wrap", as NumPy does.
 
@@ -47,6 +49,7 @@ class Pad(Primitive):
         super().__init__(created)
 
 
+@public
 class Gather(Primitive):
     """As `np.take(src, indices, axis)`. An index out of range is refused before dst is written."""
 

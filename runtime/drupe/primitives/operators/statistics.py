@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..._library import ffi, lib
+from ..._public import public
 from ...descriptor import MemoryDesc, per_axis_integers
 from ...errors import InvalidArgument
 from ...options import flag, integer
@@ -22,6 +23,7 @@ def _axes_fields(axes: Axes) -> dict[str, Any]:
     return {"axis_count": len(listed), "axes": ffi.new("int64_t[]", [*listed, 0])}
 
 
+@public
 class Reduction(Primitive):
     """The "sum", "mean", "max", "min", "prod", "l1", "l2" or "sum_square" over `axes`, or over all.
 
@@ -37,6 +39,7 @@ class Reduction(Primitive):
         )
 
 
+@public
 class Softmax(Primitive):
     """exp(src) over its sum along `axis`, or the logarithm of that. dst may be src."""
 
@@ -54,6 +57,7 @@ class Softmax(Primitive):
         )
 
 
+@public
 class Normalization(Primitive):
     """dst = post_ops((src - mean) / sqrt(variance + epsilon) * scale + bias). dst may be src.
 
