@@ -86,8 +86,10 @@ static drupe_status pack_missing(const packing_request *requests, int count) {
     char *next = block->memory.data;
     for (int i = 0; i < count && status == DRUPE_OK; i++) {
         if (find(requests[i].constant, requests[i].md)) continue;
+        int64_t bytes = round_up(requests[i].md->size + 1, CACHE_LINE);
+        pages_fill(&block->memory, next + bytes - block->memory.data);
         status = add(&requests[i], block, next);
-        next += round_up(requests[i].md->size + 1, CACHE_LINE);
+        next += bytes;
     }
     leave(block);
     return status;

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import settings
-from .._library import check, ffi, lib
+from .._library import ffi
 from ..errors import InvalidArgument, Unsupported
 from ..graph.ir import Node
 from ..graph.planning.exits import Handover
@@ -16,6 +15,7 @@ from ..graph.planning.plan import Plan, after_refusal, make_plan
 from ..graph.planning.planner import Planner, Subject
 from ..graph.planning.scope import Example
 from ..graph.planning.state import State
+from ..model.handles import bind_only
 from ..program.dtypes import DType
 from ..program.encoding import encode
 from ..program.records import Program
@@ -84,19 +84,4 @@ def _refusal(
     for (slot, offset), element in elements.items():
         slots[slot, offset : offset + element.itemsize] = element.reshape(1).view(np.uint8)
     bits = [struct.unpack("q", struct.pack("d", n))[0] if type(n) is float else n for n in sizes]
-    words = ffi.from_buffer("drupe_word[]", program.words())
-    constants = ffi.new("drupe_constant *[]", [held.handle for held in program.constants])
-    given = ffi.new("drupe_program *", (0, len(words), words, lib.drupe_makers(), constants))
-    out = ffi.new("drupe_runner **")
-    with ffi.gc(ffi.new("drupe_point *"), lib.drupe_point_clear) as point:
-        check(lib.drupe_point_add(point, given))
-        check(lib.drupe_runner_create(out, 0))
-        with ffi.gc(out[0], lib.drupe_runner_destroy) as runner:
-            runner.binding_only = True
-            memory = [(ffi.from_buffer(row), 0) for row in slots]
-            pause = lib.drupe_runner_enter(runner, point, len(bits), bits, len(memory), memory)
-            if pause != lib.DRUPE_PAUSE_REFUSED:
-                return None
-            reason = ffi.string(lib.drupe_last_error()).decode(errors="replace")
-            settings.machine_info()  # a bad setting is no fault of the model's
-            return runner.step, reason
+    return bind_only(program, bits, [(ffi.from_buffer(row), 0) for row in slots])

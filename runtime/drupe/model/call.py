@@ -5,7 +5,6 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .. import settings
 from .._library import check, ffi, lib
 from ..errors import Error
 from ..graph.planning.exits import Handover
@@ -17,6 +16,7 @@ from ..program.formulas import evaluate
 from .arrays import Allocation, admitted, allocated, pointer, shape_of
 from .executable import Executable, Loaded, planning, sizes_of
 from .fallbacks import fall_back
+from .handles import refusal
 from .report import Event, events_of
 
 
@@ -84,10 +84,9 @@ class Call:
 
     def _plan(self, is_refused: bool) -> None:
         executable, runner = self._executable, self._runner
-        reason = ffi.string(lib.drupe_last_error()).decode(errors="replace") if is_refused else ""
+        reason = refusal() if is_refused else ""
         with planning():
             if is_refused:
-                settings.machine_info()  # a bad setting is no reason to fall back
                 executable.plan(runner, after_refusal(self._loaded.plan, runner.step, reason))
             elif self._seen == len(executable.programs):  # or else another thread may have done it
                 executable.plan(runner)

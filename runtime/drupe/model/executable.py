@@ -23,6 +23,7 @@ from ..program.constants import Constant
 from ..program.dtypes import DType
 from ..program.tensors import Packed
 from .arrays import Kind, input_arrivals, result_arrival
+from .handles import described, new_point, new_runner
 
 BINDING_BYTES = 16 << 20  # that each concurrent call may keep
 MOST_SPARE_STEPS = 20_000  # in all programs but the first at each place of the model
@@ -93,9 +94,7 @@ class Executable:
         try:
             return self._idle.pop()
         except IndexError:
-            out = ffi.new("drupe_runner **")
-            check(lib.drupe_runner_create(out, BINDING_BYTES))
-            return ffi.gc(out[0], lib.drupe_runner_destroy)
+            return new_runner(BINDING_BYTES)
 
     def give_back(self, runner: Any) -> None:
         self._idle.append(runner)
@@ -134,8 +133,7 @@ class Executable:
     def _point(self, state: State) -> Point:
         with _planning_lock:
             if state not in self._by_state:
-                handle = ffi.gc(ffi.new("drupe_point *", [len(self.points)]), lib.drupe_point_clear)
-                self._by_state[state] = Point(state, handle)
+                self._by_state[state] = Point(state, new_point(len(self.points)))
                 self.points.append(self._by_state[state])
             return self._by_state[state]
 
@@ -161,13 +159,11 @@ class Executable:
         return plan
 
     def _load(self, point: Point, plan: Plan) -> None:
-        words = ffi.from_buffer("drupe_word[]", plan.program.words())
-        constants = ffi.new("drupe_constant *[]", [held.handle for held in plan.program.constants])
         following = plan.following
         onward = self._point(following).handle if isinstance(following, State) else ffi.NULL
-        fields = len(self.programs), len(words), words, lib.drupe_makers(), constants, onward
-        self.programs.append(Loaded(plan, (words, constants)))
-        check(lib.drupe_point_add(point.handle, ffi.new("drupe_program *", fields)))
+        given = described(plan.program, len(self.programs), onward)
+        self.programs.append(Loaded(plan, given))
+        check(lib.drupe_point_add(point.handle, given[0]))
 
 
 def real_of(bits: int) -> float:

@@ -10,6 +10,7 @@ from .._public import public
 from ..errors import InvalidArgument
 from ..graph.ir import Graph
 from .model import Model, Port
+from .packing import pack_ahead
 
 
 @public
@@ -34,7 +35,9 @@ def load(
         return CompiledModel(source)
     from ..onnx.importer import read  # it needs protobuf, which is optional
 
-    return model_of(read(source), precision, algorithm, calibration)
+    model = model_of(read(source), precision, algorithm, calibration)
+    pack_ahead(model.engine.subject)
+    return model
 
 
 def is_library(source: object) -> TypeGuard[str | os.PathLike[str]]:

@@ -10,6 +10,7 @@ from .._library import lib
 from ..errors import Error, InvalidArgument, Unsupported
 from ..graph.ir import Dim, Value
 from ..model.loading import model_of
+from ..model.packing import pack_ahead
 from ..options import integer
 from .options import SessionOptions
 
@@ -96,6 +97,8 @@ class InferenceSession:
             each.name: None for each in self._inputs if each.type.startswith("optional")
         }
         self.model = model_of(graph, precision, algorithm, calibration)
+        del graph
+        pack_ahead(self.model.engine.subject)
         if not self.model.optional_inputs:  # a narrow model has made constants of them
             self._defaults = []
 

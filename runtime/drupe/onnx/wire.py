@@ -4,6 +4,7 @@ Protobuf would copy each three times, which takes longer than all else in loadin
 walks the three messages that lead to them, and leaves protobuf the rest.
 """
 
+import mmap
 from collections.abc import Iterator
 from io import BufferedIOBase
 
@@ -25,10 +26,16 @@ def parse(file: BufferedIOBase, size: int) -> tuple[Proto, dict[int, Array]]:
         for tensor_end in _large(file, graph_end, _INITIALIZER, model.graph):
             index, tensor = len(model.graph.initializer), model.graph.initializer.add()
             for data_end in _large(file, tensor_end, _RAW_DATA, tensor):
-                raw[index] = np.empty(data_end - file.tell(), np.uint8)
+                raw[index] = _new_bytes(data_end - file.tell())
                 if file.readinto(raw[index].data) != raw[index].size:
                     raise DecodeError
     return model, raw
+
+
+def _new_bytes(size: int) -> Array:
+    """Not from the heap, which would keep them after the weights have been packed and released."""
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE
+    return np.frombuffer(mmap.mmap(-1, size, flags), np.uint8)
 
 
 def _large(file: BufferedIOBase, end: int, wanted: int, message: Proto) -> Iterator[int]:

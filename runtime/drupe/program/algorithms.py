@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 from .._library import ffi, lib
 from .dims import simplest, varies
 from .dtypes import LIBRARY_NAMES
-from .steps import Conv, ConvTranspose, Product
+from .steps import Conv, ConvTranspose, Product, Step
 from .tensors import Packed
 
 # Which dims of its inputs a model leaves open: none, only the batch of images, or others.
@@ -18,6 +18,7 @@ ALGORITHMS: dict[str, int] = {
     name.removeprefix(_PREFIX).lower(): bit
     for bit, name in sorted(ffi.typeof("drupe_allow").elements.items())
 }
+_BY_SIZE = frozenset(("squares", "lines", "narrow_winograd"))
 
 
 def allowed(step: Product, algorithm: str, varying: Varying = "none") -> tuple[str, ...]:
@@ -32,6 +33,11 @@ def allowed(step: Product, algorithm: str, varying: Varying = "none") -> tuple[s
         if mask & ALGORITHMS["squares"] and is_one_image:
             mask |= ALGORITHMS["tile_by_batch"]
     return names_of(mask)
+
+
+def has_one_layout(step: Step) -> bool:
+    """Whether its weights are packed in the same way at all sizes."""
+    return not isinstance(step, Product) or _BY_SIZE.isdisjoint(step.algorithms)
 
 
 @lru_cache(maxsize=256)

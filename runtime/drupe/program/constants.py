@@ -32,25 +32,41 @@ class Held:
 class Constant:
     """A model's own, which all its programs share, or one that a planner has worked out."""
 
-    __slots__ = ("__weakref__", "_array", "_derived", "_packed", "_stored", "dtype", "shape")
+    __slots__ = (
+        "__weakref__",
+        "_array",
+        "_derived",
+        "_packed",
+        "_stored",
+        "_undo",
+        "dtype",
+        "shape",
+    )
 
     def __init__(self, array: Array) -> None:
         self._array: Array | None = array
         self._derived: dict[Hashable, Constant] = {}
         self._packed: dict[tuple[int, ...], Held] = {}
         self._stored: dict[tuple[int, ...], Held] = {}
+        self._undo: tuple[Constant, Callable[[Array], Array]] | None = None
         self.shape: tuple[int, ...] = array.shape
         self.dtype: DType = array.dtype
 
     @property
     def array(self) -> Array:
         array = self._array
+        if array is None and self._undo:
+            return self._undo[1](self._undo[0].array)
         if array is None:
             array = np.empty(self.shape, self.dtype)
             handle = next(iter(self._packed.values())).handle
             check(lib.drupe_constant_read(handle, ffi.cast("void *", array.ctypes.data)))
             self._array = array
         return array
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
     @property
     def numbers(self) -> list[Any]:
@@ -63,10 +79,17 @@ class Constant:
             return self
         return self.dtype, self.shape, self.array.tobytes()
 
-    def derived(self, key: Hashable, make: Callable[[Array], Array]) -> "Constant":
-        """A function of it, worked out once."""
+    def derived(
+        self,
+        key: Hashable,
+        make: Callable[[Array], Array],
+        undo: Callable[[Array], Array] | None = None,
+    ) -> "Constant":
+        """A function of it, worked out once. Given its inverse, only the result is kept."""
         if key not in self._derived:
             self._derived[key] = Constant(make(self.array))
+            if undo and self.nbytes >= _LARGE:
+                self._undo, self._array = (self._derived[key], undo), None
         return self._derived[key]
 
     def stored(self, order: tuple[int, ...]) -> Held:
@@ -89,7 +112,7 @@ class Constant:
 
     def release(self) -> None:
         """Lets go of a large array, if it can be read back from the executor's copies."""
-        if not self._packed or math.prod(self.shape) * self.dtype.itemsize < _LARGE:
+        if not self._packed or self.nbytes < _LARGE:
             return
         for held in self._packed.values():
             if lib.drupe_constant_release(held.handle):

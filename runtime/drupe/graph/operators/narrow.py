@@ -49,7 +49,7 @@ class Code(NamedTuple):
         return np.asarray((q.astype(F32) - self.zero) * np.float32(self.scale))
 
 
-def _product(name: str, plain: NumPyForm, compute: Any) -> None:
+def _product(name: str, plain: NumPyForm, compute: Any, small_input: Any) -> None:
     def numpy(x: Array, w: Array, *more: Any, to: Any, zero_point: Any, **attributes: Any) -> Any:
         bias, scale, zero = (*more, None, None, None)[:3]
         if zero is not None:  # one for all, or one for each row
@@ -70,12 +70,17 @@ def _product(name: str, plain: NumPyForm, compute: Any) -> None:
             fields["src_zero_point"] = b.reshape(b.cast(zero, I32), (1,))
         return compute(b, node, x, w, bias, node.attributes["to"], **fields)
 
-    add(Operator(name, numpy, lower, Trait.SUMS))
+    add(Operator(name, numpy, lower, Trait.SUMS, small_input=small_input))
 
 
-_product("NarrowConv", products.numpy_conv, products.convolve)
-_product("NarrowConvTranspose", products.numpy_conv_transpose, products.convolve_transposed)
-_product("NarrowMatMul", products.numpy_matmul, products.multiply)
+_product("NarrowConv", products.numpy_conv, products.convolve, products.small_image)
+_product(
+    "NarrowConvTranspose",
+    products.numpy_conv_transpose,
+    products.convolve_transposed,
+    products.small_image,
+)
+_product("NarrowMatMul", products.numpy_matmul, products.multiply, products.one_row)
 
 
 @operator("Narrow", lambda x, code: code.narrow(x), traits=Trait.ELEMENTWISE | Trait.QUANTISES)

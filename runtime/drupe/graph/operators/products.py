@@ -75,6 +75,16 @@ def _check(x: Operand, w: Operand, channels: Size) -> None:
         raise Unsupported("the library convolves one to three spatial axes")
 
 
+def small_image(node: Node, w: tuple[int, ...]) -> tuple[int, ...]:
+    dilations = node.attributes.get("dilations") or (1,) * len(w)
+    sizes = [taps * dilation for taps, dilation in zip(w[2:], dilations, strict=False)]
+    return 1, w[0] if "Transpose" in node.op else w[1] * node.attributes.get("group", 1), *sizes
+
+
+def one_row(node: Node, w: tuple[int, ...]) -> tuple[int, ...]:
+    return 1, *w[-2:][:1]
+
+
 # These three take the result's dtype, and any further fields of their steps, for narrow types.
 
 
@@ -172,7 +182,7 @@ def numpy_conv(x: Array, w: Array, bias: Array | None = None, **attributes: Any)
     return y if bias is None else y + bias.reshape(-1, *[1] * len(axes))
 
 
-@operator("Conv", numpy_conv, traits=Trait.SUMS)
+@operator("Conv", numpy_conv, traits=Trait.SUMS, small_input=small_image)
 def conv(b: Builder, node: Node, x: Operand, w: Operand, bias: Operand | None = None) -> Tensor:
     require_f32(x, w, bias)
     return convolve(b, node, x, w, bias, algorithm=_algorithm(b, node, w))
@@ -212,7 +222,7 @@ def numpy_conv_transpose(
     return y if b is None else y + b.reshape(-1, *[1] * len(axes))
 
 
-@operator("ConvTranspose", numpy_conv_transpose, traits=Trait.SUMS)
+@operator("ConvTranspose", numpy_conv_transpose, traits=Trait.SUMS, small_input=small_image)
 def conv_transpose(b: Builder, node: Node, x: Operand, w: Operand, bias: Any = None) -> Tensor:
     require_f32(x, w, bias)
     return convolve_transposed(b, node, x, w, bias)
@@ -222,7 +232,9 @@ def numpy_matmul(x: Array, w: Array, bias: Array | None = None) -> Array:
     return np.asarray(x @ w if bias is None else x @ w + bias, x.dtype)
 
 
-@operator("MatMul", numpy_matmul, traits=Trait.SUMS, result_size=broadcast_size)
+@operator(
+    "MatMul", numpy_matmul, traits=Trait.SUMS, result_size=broadcast_size, small_input=one_row
+)
 def matmul(b: Builder, node: Node, x: Operand, w: Operand, bias: Operand | None = None) -> Tensor:
     """The third input, a bias of one axis, is Drupe's own."""
     require_f32(x, w, bias)

@@ -56,6 +56,9 @@ class Operator:
     on_sizes: Folding | None = None  # works out its result from inputs that vary with the sizes
     # About the most elements that it gives for these inputs, if that may be more than they have.
     result_size: Callable[[Node, Sequence[Array]], float] | None = None
+    # For a layer whose second input is weights to be packed: from their shape, a shape that its
+    # first input may have. With that they can be packed before any call.
+    small_input: Callable[[Node, tuple[int, ...]], tuple[int, ...]] | None = None
 
 
 RECORDS: dict[str, Operator] = {}  # those imported so far. Ask `operators.find`

@@ -9,6 +9,7 @@ from ...errors import Unsupported
 from ...program.builder import Builder
 from ...program.constants import Constant
 from ...program.dtypes import F32, I32, Array
+from ...program.layouts import inverse
 from ...program.steps import Gru, Lstm
 from ...program.tensors import Operand, Packed, Tensor
 from ..ir import Node
@@ -30,11 +31,13 @@ def _refuse_variants(node: Node, directions: int) -> None:
         raise Unsupported("it clips or couples its gates")
 
 
-def _rearranged(given: Operand, key: Any, make: Callable[[Array], Array]) -> Constant:
+def _rearranged(
+    given: Operand, key: Any, make: Callable[[Array], Array], undo: Any = None
+) -> Constant:
     """With an axis for the one layer."""
     if not isinstance(given, Constant):
         raise Unsupported("its weights are not constants")
-    return given.derived(key, lambda array: make(array)[None])
+    return given.derived(key, lambda array: make(array)[None], undo)
 
 
 def _packed(weights: Constant) -> Packed:
@@ -48,7 +51,11 @@ def _weights(node: Node, given: Operand, cells: int) -> Packed:
     def make(array: Array) -> Array:
         return array.reshape(len(array), len(gates), cells, -1)[:, gates].transpose(0, 3, 1, 2)
 
-    return _packed(_rearranged(given, (node.op, "weights"), make))
+    def undo(array: Array) -> Array:
+        return array[0].transpose(0, 2, 3, 1)[:, inverse(gates)].reshape(shape)
+
+    shape = given.shape
+    return _packed(_rearranged(given, (node.op, "weights"), make, undo))
 
 
 def _bias(node: Node, given: Operand, cells: int) -> Constant:
@@ -63,8 +70,12 @@ def _bias(node: Node, given: Operand, cells: int) -> Constant:
     return _rearranged(given, (node.op, "bias", keeps_apart), make)
 
 
-@operator("GRU", numpy_gru, traits=Trait.SUMS)
-@operator("LSTM", numpy_lstm, traits=Trait.SUMS)
+def _one_step(node: Node, w: tuple[int, ...]) -> tuple[int, ...]:
+    return 1, 1, w[-1]
+
+
+@operator("GRU", numpy_gru, traits=Trait.SUMS, small_input=_one_step)
+@operator("LSTM", numpy_lstm, traits=Trait.SUMS, small_input=_one_step)
 def recurrent(b: Builder, node: Node, x: Operand, w: Operand, r: Operand, *more: Any) -> Any:
     bias, lengths, hidden, cell, peepholes, projection = (*more, *[None] * 6)[:6]
     require_f32(x, bias, hidden, cell, peepholes)  # the weights may be narrower

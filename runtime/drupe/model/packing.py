@@ -1,0 +1,76 @@
+"""Packs a model's weights when it is loaded, if their layout is the same at all sizes.
+
+Workers that are forked afterwards then share them. And each original is released as soon as it has
+been packed, so the weights are never in memory twice.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from ..graph.ir import Node
+from ..graph.operators import record_of
+from ..graph.planning.planner import Subject
+from ..program.algorithms import has_one_layout
+from ..program.builder import Builder
+from ..program.constants import Constant
+from ..program.dtypes import F32
+from ..program.encoding import encode
+from ..program.registers import Registers
+from ..program.schedule import schedule
+from ..program.steps import Step
+from ..program.tensors import Packed, Tensor
+from .executable import planning
+from .handles import bind_only
+
+_LEAST_BYTES = 128 << 10  # of a layer's weights. Smaller ones are not worth lowering twice
+_BATCH_BYTES = 8 << 20
+
+
+def pack_ahead(subject: Subject) -> None:
+    """The caller must have let go of the graph, or the originals stay."""
+    nodes = [item for item in subject.flow.items if type(item) is Node]
+    unpacked_reads = Counter(subject.constants.get(x) for node in nodes for x in node.inputs if x)
+    with planning():
+        for steps in _batches(_small_steps(subject, nodes)):
+            # If a step is refused, the first call will deal with that.
+            bind_only(encode(Registers(()), steps, schedule(steps, False), (), (), ()))
+            for weights in (each for step in steps for each in _weights(step)):
+                unpacked_reads[weights] -= 1
+                if unpacked_reads[weights] <= 0:
+                    weights.release()
+
+
+def _weights(step: Step) -> list[Constant]:
+    return [x.constant for _, x in step.tensors() if type(x) is Packed]
+
+
+def _batches(steps: Iterable[Step]) -> Iterator[list[Step]]:
+    batch, size = [], 0
+    for step in steps:
+        batch.append(step)
+        size += sum([each.nbytes for each in _weights(step)])
+        if size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _small_steps(subject: Subject, nodes: list[Node]) -> Iterator[Step]:
+    """Each large layer, lowered for a small input."""
+    for node in nodes:
+        record = record_of(node)
+        if not (record.small_input and record.lower):
+            continue
+        x, weights, *more = [value and subject.constants.get(value) for value in node.inputs]
+        if x or not weights or weights.nbytes < _LEAST_BYTES:
+            continue
+        b = Builder(subject.algorithm, subject.varying)
+        b.origin = node
+        dtype = node.reads()[0].dtype
+        try:
+            src = Tensor.dense(record.small_input(node, weights.shape), dtype or F32)
+            record.lower(b, node, src, weights, *more)
+        except Exception:
+            continue  # the first call will fall back, or tell what is wrong
+        yield from filter(has_one_layout, b.steps)
