@@ -101,11 +101,21 @@ static int tile_for_all_sizes(const conv_problem *problem, bool line, int first,
     return fastest_of(&large, line, first, last, INFINITY).tile;
 }
 
+/* Where sizes vary, the transformed weights are a second copy, of up to four times the size. On
+ * fewer tiles than this they gain too little to be worth making and keeping. */
+static bool has_many_tiles(const conv_problem *problem, winograd_layout layout) {
+    winograd_shape shape = winograd_shape_of(problem, this_target()->backend, layout);
+    return tile_count(&shape) >= (layout.line ? 40 : 16);
+}
+
 static winograd_layout fastest(const conv_problem *problem, bool line, double least) {
     int first = line ? LINE_MIN_TILE : 2, last = line ? LINE_MAX_TILE : WINOGRAD_MAX_TILE;
-    if (!(problem->allowed & DRUPE_ALLOW_ANY_TILE))
-        first = last = tile_for_all_sizes(problem, line, first, last);
-    return fastest_of(problem, line, first, last, least);
+    if (problem->allowed & DRUPE_ALLOW_ANY_TILE)
+        return fastest_of(problem, line, first, last, least);
+    int tile = tile_for_all_sizes(problem, line, first, last);
+    winograd_layout layout = fastest_of(problem, line, tile, tile, least);
+    bool is_optional = layout.tile && least < INFINITY;
+    return is_optional && !has_many_tiles(problem, layout) ? (winograd_layout){0} : layout;
 }
 
 /* For a 3x3 the contest is close only where the direct algorithm's tiles are thin. */
