@@ -5,6 +5,9 @@ import pytest
 
 import drupe
 from drupe._library import ffi
+from drupe.compile.coverage import cover
+from drupe.compile.inputs import read_inputs
+from drupe.compile.layout import Layout
 from support.back_ends import environment
 from support.graphs import Builder, assert_same
 
@@ -67,3 +70,12 @@ def test_released_weights_can_be_read_back(layer):
         assert constant.array.tobytes() == original.tobytes()
     with environment(DRUPE_ISA="portable"):
         assert_same([*model.run(b.feeds).values()], b.expected(y))
+
+
+@pytest.mark.parametrize("layer", [product, pointwise, transposed, integers])
+def test_released_weights_can_be_compiled(layer):
+    y = layer(b := Builder())
+    model = drupe.load(b.proto(y).SerializeToString())
+    words = ["x".join(map(str, x.shape)) for x in b.feeds.values()]
+    layout = Layout(cover(model.engine, read_inputs(model.inputs, words)), model.outputs)
+    assert b.graph(y).initializer[0].raw_data in layout.weights.blocks()

@@ -91,7 +91,7 @@ class Layout:
         onward = None
         if isinstance(following, State):
             onward = self.points.setdefault(following, len(self.points))
-        constants = [self.weights.add(each.array) for each in held if each.array is not None]
+        constants = [self.weights.add(each.read()) for each in held]
         point = self.points[attempt.state]
         self.programs.append(CompiledProgram(attempt, point, onward, len(self.steps), constants))
         if plan is None:

@@ -19,14 +19,22 @@ _SMALL = 64  # elements, up to which constants are told apart by their values
 class Held:
     """An array that the executor reads: a drupe_constant."""
 
-    __slots__ = ("_strides", "array", "handle")
+    __slots__ = ("_dtype", "_shape", "_strides", "array", "handle")
 
     def __init__(self, array: Array) -> None:
-        self.array: Array | None = array
+        self.array: Array | None = array  # None once it is released
+        self._shape, self._dtype = array.shape, array.dtype
         self._strides = ffi.new("int64_t[]", [step // array.itemsize for step in array.strides])
         data = ffi.cast("void *", array.__array_interface__["data"][0])
         made = ffi.new("drupe_constant *", (data, self._strides))
         self.handle = ffi.gc(made, lib.drupe_constant_clear)
+
+    def read(self) -> Array:
+        """The array. One that is released is read back from a packed copy."""
+        if (array := self.array) is None:
+            array = np.empty(self._shape, self._dtype)
+            check(lib.drupe_constant_read(self.handle, ffi.cast("void *", array.ctypes.data)))
+        return array
 
 
 class Constant:
@@ -58,10 +66,7 @@ class Constant:
         if array is None and self._undo:
             return self._undo[1](self._undo[0].array)
         if array is None:
-            array = np.empty(self.shape, self.dtype)
-            handle = next(iter(self._packed.values())).handle
-            check(lib.drupe_constant_read(handle, ffi.cast("void *", array.ctypes.data)))
-            self._array = array
+            array = self._array = next(iter(self._packed.values())).read().reshape(self.shape)
         return array
 
     @property
