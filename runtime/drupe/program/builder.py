@@ -15,6 +15,7 @@ from .layouts import (
     Groups,
     Shape,
     broken_group,
+    has_elements,
     reshape_groups,
     row_major,
     with_ones,
@@ -35,9 +36,10 @@ class Builder:
 
     def emit(self, step: Step) -> None:
         """Copies any argument that the step needs dense and is not."""
-        if not self._has_work(step):
+        shapes = [tensor.shape for _, tensor in step.tensors()]
+        if not all(map(has_elements, shapes)) and not self._has_work(step):
             return
-        if any(len(tensor.shape) > MOST_AXES for _, tensor in step.tensors()):
+        if max(map(len, shapes)) > MOST_AXES:
             raise Unsupported(f"the library takes at most {MOST_AXES} axes")
         for name in step.DENSE:
             if not name.startswith("dst") and (tensor := getattr(step, name, None)):

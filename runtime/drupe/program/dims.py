@@ -85,16 +85,30 @@ class Atom:
 class Dim:
     """A polynomial that is not constant. Its space holds one object for each."""
 
-    __slots__ = ("_epoch", "_simplest", "example", "space", "terms", "typical")
+    __slots__ = (
+        "_epoch",
+        "_products",
+        "_simplest",
+        "_sums",
+        "example",
+        "space",
+        "terms",
+        "typical",
+    )
 
     def __init__(self, space: Space, terms: Terms) -> None:
         self.space, self.terms, self._epoch = space, terms, 0
         self._simplest: Size = self
+        self._sums: dict[Size, Size] = {0: self}  # by the other operand, as are the products
+        self._products: dict[Size, Size] = {0: 0, 1: self}
         self.example = self.typical = 0
         for monomial, factor in terms:
-            atoms = [space.atoms[number] for number in monomial]
-            self.example += math.prod([atom.example for atom in atoms], start=factor)
-            self.typical += math.prod([atom.typical for atom in atoms], start=factor)
+            example = usual = factor
+            for number in monomial:
+                atom = space.atoms[number]
+                example, usual = example * atom.example, usual * atom.typical
+            self.example += example
+            self.typical += usual
 
     def simplest(self) -> Size:
         """With all that guards have shown to be equal put in."""
@@ -111,10 +125,14 @@ class Dim:
         return self._simplest
 
     def __add__(self, other: Size) -> Size:
-        return self.space.combine(_sum, self, other)
+        if (y := self._sums.get(other)) is None:
+            y = self._sums[other] = self.space.sum(self.simplest(), simplest(other))
+        return y.simplest() if type(y) is Dim and y._epoch != self.space.epoch else y
 
     def __mul__(self, other: Size) -> Size:
-        return self.space.combine(_product, self, other)
+        if (y := self._products.get(other)) is None:
+            y = self._products[other] = self.space.product(self.simplest(), simplest(other))
+        return y.simplest() if type(y) is Dim and y._epoch != self.space.epoch else y
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -145,7 +163,9 @@ class Dim:
     # These add a guard, unless the bounds settle them.
 
     def __ge__(self, other: Size) -> bool:
-        return self.space.is_nonnegative(self - other)
+        return (type(other) is int and at_least(self, other)) or self.space.is_nonnegative(
+            self - other
+        )
 
     def __le__(self, other: Size) -> bool:
         return self.space.is_nonnegative(other - self)
@@ -187,7 +207,6 @@ class Space:
         self.epoch = 0  # counts the aliases
         self._atoms: dict[tuple[Any, ...], Atom] = {}
         self._dims: dict[Terms, Dim] = {}
-        self._results: dict[tuple[Any, ...], Size] = {}
         self._facts: dict[Dim, Bounds] = {}  # of what _split leaves
         self._bounds: dict[Dim, Bounds] = {}
         self._nonzero: set[Dim] = set()
@@ -236,17 +255,14 @@ class Space:
             dim = self._dims[terms] = Dim(self, terms)
         return dim
 
-    def combine(self, how: Callable[[Terms, Terms], Terms], a: Dim, b: Size) -> Size:
-        if not isinstance(b, int | Dim):
-            return NotImplemented
-        if (result := self._results.get(key := (how, a, b))) is None:
-            operands = a.simplest(), simplest(b)
-            first, second = terms = [*map(_terms, operands)]
-            if how is _product and len(first) * len(second) > max(_MOST_TERMS, *map(len, terms)):
-                result = self._results[key] = self.operate("mul", operands)
-            else:
-                result = self._results[key] = self.polynomial(how(first, second))
-        return result.simplest() if self.epoch and type(result) is Dim else result
+    def sum(self, a: Size, b: Size) -> Size:
+        return self.polynomial(_sum(_terms(a), _terms(b)))
+
+    def product(self, a: Size, b: Size) -> Size:
+        first, second = _terms(a), _terms(b)
+        if len(first) * len(second) > max(_MOST_TERMS, len(first), len(second)):
+            return self.operate("mul", (a, b))  # type: ignore[no-any-return]
+        return self.polynomial(_product(first, second))
 
     # Bounds and guards.
 
@@ -347,7 +363,7 @@ def _key(operand: Any) -> Any:
 
 
 def _terms(size: Size) -> Terms:
-    return size.terms if isinstance(size, Dim) else (((), size),)
+    return size.terms if isinstance(size, Dim) else (((), operator.index(size)),)
 
 
 def _accumulate(total: dict[Monomial, int], terms: Iterable[tuple[Monomial, int]]) -> None:
@@ -361,6 +377,8 @@ def _sum(a: Terms, b: Terms) -> Terms:
 
 
 def _product(a: Terms, b: Terms) -> Terms:
+    if len(b) == 1 and not b[0][0] and b[0][1]:
+        return tuple([(monomial, factor * b[0][1]) for monomial, factor in a])
     return _sum((), tuple([(tuple(sorted(m + n)), f * g) for m, f in a for n, g in b]))
 
 
@@ -377,6 +395,8 @@ def _atom_bounds(atom: Atom) -> Bounds:
 
 
 def _quotient(a: Size, b: Size) -> Size:
+    if type(b) is int and b == 1:
+        return a
     if not isinstance(a, Dim) and not isinstance(b, Dim):
         return a // b
     if not b:
@@ -471,13 +491,16 @@ def typical(number: Any) -> Any:
 
 
 def bounds(size: Size) -> Bounds:
-    size = simplest(size)
-    return size.space.bounds(size) if isinstance(size, Dim) else (size, size)
+    if type(size) is Dim and type(size := size.simplest()) is Dim:
+        return size.space.bounds(size)
+    return size, size
 
 
 def at_least(a: Size, b: Size) -> bool:
     """Whether a >= b is proved."""
-    return a >= b if type(a) is type(b) is int else bounds(a - b)[0] >= 0
+    if type(b) is not int:
+        a, b = a - b, 0
+    return (a if type(a) is int else bounds(a)[0]) >= b
 
 
 def same(a: Size, b: Size) -> bool:
@@ -485,7 +508,9 @@ def same(a: Size, b: Size) -> bool:
     if a is b or type(a) is type(b) is int:
         return a is b or a == b
     # Examples that differ only spare the search for a proof that cannot exist.
-    return getattr(a, "example", a) == getattr(b, "example", b) and bounds(a - b) == (0, 0)
+    if (a.example if type(a) is Dim else a) != (b.example if type(b) is Dim else b):
+        return False
+    return bounds(a - b) == (0, 0)
 
 
 def all_same(first: Sequence[Size], second: Sequence[Size]) -> bool:

@@ -6,8 +6,9 @@ from functools import cache
 from typing import Any
 
 from .constants import Held
-from .dims import Number, at_least, atoms_of, simplest
+from .dims import Dim, Number, atoms_of, simplest
 from .dtypes import LIBRARY_NAMES
+from .layouts import has_elements
 from .records import Field, Program, Record, Single
 from .registers import Registers
 from .schedule import Schedule
@@ -135,14 +136,18 @@ class _Encoder:
 
     def _work(self, step: Step) -> int:
         shapes = [tensor.shape for tensor in step.written()]
-        if any(all(at_least(size, 1) for size in shape) for shape in shapes):
+        if any(map(has_elements, shapes)):
             return 1
         return self._number(sum(map(math.prod, shapes)))
 
     def _parameter(self, value: Any, how: Any) -> list[Field]:
+        if type(value) is int and how.type is not float:
+            return [self._number(value)]
         if isinstance(value, str):
             return [f"{how.metadata['enum']}_{value.upper()}"]
         if isinstance(value, tuple | list):
+            if {*map(type, value)} <= {int, Dim}:
+                return [len(value), *map(self._number, value)]
             return [len(value), *(field for each in value for field in self._parameter(each, how))]
         if isinstance(value, Fields):
             fields: list[Field] = [f"POST_{type(value).__name__.removeprefix('Post').upper()}"]

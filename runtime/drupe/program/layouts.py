@@ -6,7 +6,7 @@ An *order* lists a tensor's axes from the outermost in. Nothing here adds a guar
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from .dims import Size, same, typical
+from .dims import Size, bounds, same, typical
 
 MOST_AXES = 12
 
@@ -38,8 +38,17 @@ def dense_strides(shape: Shape, order: Axes) -> Shape:
     return tuple(strides)
 
 
+def has_elements(shape: Shape) -> bool:
+    """Whether it is proved not to be empty."""
+    for size in shape:  # noqa: SIM110
+        if (size if type(size) is int else bounds(size)[0]) < 1:
+            return False
+    return True
+
+
 def same_strides(shape: Shape, first: Shape, second: Shape) -> bool:
-    return all(same(a, b) or same(n, 1) for n, a, b in zip(shape, first, second, strict=True))
+    triples = zip(shape, first, second, strict=True)
+    return all([a is b or same(a, b) or same(n, 1) for n, a, b in triples])
 
 
 def innermost(shape: Shape, strides: Shape) -> int | None:

@@ -30,8 +30,10 @@ class Registers:
         if type(number) is int and LEAST_NUMBER <= number <= _MOST_NUMBER:
             return number
         number = simplest(number)
-        if isinstance(number, Dim | Atom):
+        if type(number) is Dim or type(number) is Atom:
             self.used.add(number)
+            if number in self._numbers:
+                return self._numbers[number]
         return self._number(number)
 
     def of_atom(self, atom: Atom) -> int:

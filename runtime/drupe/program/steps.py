@@ -5,8 +5,10 @@ The other fields go to the step's maker in `templates/model/makers.c`, in their 
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
+from functools import cache
+from itertools import repeat
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias, get_args
 
 from .dims import Number, Size
@@ -35,30 +37,30 @@ def reals(**options: Any) -> Any:
     return field(metadata={"real": True}, **options)
 
 
-class _TensorFields(dict[type, tuple[str, ...]]):
-    def __missing__(self, kind: type) -> tuple[str, ...]:
-        types = {each.name: {each.type, *get_args(each.type)} for each in fields(kind)}
-        return self.setdefault(kind, tuple(n for n in types if types[n] & {Tensor, Packed}))
+class _Description(NamedTuple):
+    tensors: tuple[str, ...]  # the names of a class's fields that hold tensors
+    parameters: tuple[Any, ...]  # its other fields, as dataclasses describe them
 
 
-_TENSOR_FIELDS = _TensorFields()
+@cache
+def _described(kind: type) -> _Description:
+    given = [each for each in fields(kind) if each.name != "origins"]
+    tensors = [each.name for each in given if {each.type, *get_args(each.type)} & {Tensor, Packed}]
+    return _Description((*tensors,), tuple(each for each in given if each.name not in tensors))
 
 
 @dataclass(eq=False, slots=True)
 class Fields:
-    def tensors(self) -> Iterator[tuple[str, Any]]:
+    def tensors(self) -> list[tuple[str, Any]]:
         """Each with its argument's name, as often as it is used."""
-        for name in _TENSOR_FIELDS[type(self)]:
-            if (tensor := getattr(self, name)) is not None:
-                yield name, tensor
+        names = _described(type(self)).tensors
+        return [(name, x) for name in names if (x := getattr(self, name)) is not None]
 
-    def parameters(self) -> Iterator[Any]:
-        """Its other fields, as dataclasses describe them."""
-        skipped = ("origins", *_TENSOR_FIELDS[type(self)])
-        return (each for each in fields(self) if each.name not in skipped)
+    def parameters(self) -> tuple[Any, ...]:
+        return _described(type(self)).parameters
 
     def replace_tensors(self, new: Callable[[Tensor], Tensor]) -> None:
-        for name in _TENSOR_FIELDS[type(self)]:
+        for name in _described(type(self)).tensors:
             if isinstance(tensor := getattr(self, name), Tensor):
                 setattr(self, name, new(tensor))
 
@@ -143,11 +145,12 @@ class Fusing(Unary):
 
     post_ops: list[PostOp] = field(default_factory=list, kw_only=True)
 
-    def tensors(self) -> Iterator[tuple[str, Any]]:
-        yield from Fields.tensors(self)
+    def tensors(self) -> list[tuple[str, Any]]:
+        found = Fields.tensors(self)
         for index, post_op in enumerate(self.post_ops):
-            for name, tensor in post_op.tensors():
-                yield f"post{index}_{name}", tensor
+            if type(post_op) is not PostFunction:
+                found += [(f"post{index}_{name}", tensor) for name, tensor in post_op.tensors()]
+        return found
 
     def replace_tensors(self, new: Callable[[Tensor], Tensor]) -> None:
         for record in (self, *self.post_ops):
@@ -270,7 +273,10 @@ class Term(NamedTuple):
 def tensors_in(formula: Term | Tensor) -> list[Tensor]:
     if isinstance(formula, Tensor):
         return [formula]
-    return [tensor for each in formula.operands for tensor in tensors_in(each)]
+    found = []
+    for each in formula.operands:
+        found += [each] if type(each) is Tensor else tensors_in(each)
+    return found
 
 
 def _with_tensors(formula: Term | Tensor, new: Callable[[Tensor], Tensor]) -> Term | Tensor:
@@ -293,9 +299,8 @@ class Map(Step):
         sources = dict.fromkeys(tensors_in(self.formula))
         return dict(zip(_SOURCES, sources, strict=False), dst=self.dst)
 
-    def tensors(self) -> Iterator[tuple[str, Any]]:
-        yield from (("src", tensor) for tensor in tensors_in(self.formula))
-        yield "dst", self.dst
+    def tensors(self) -> list[tuple[str, Any]]:
+        return [*zip(repeat("src"), tensors_in(self.formula)), ("dst", self.dst)]
 
     def read(self) -> list[Tensor]:
         return tensors_in(self.formula)
@@ -380,8 +385,8 @@ class Copy(Unary):
 
     is_final: bool = False  # whether nothing else writes those elements of dst
 
-    def parameters(self) -> Iterator[Any]:
-        return iter(())
+    def parameters(self) -> tuple[Any, ...]:
+        return ()
 
 
 @dataclass(eq=False, slots=True)

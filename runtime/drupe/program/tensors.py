@@ -17,6 +17,7 @@ from .layouts import (
     Shape,
     broken_group,
     dense_strides,
+    has_elements,
     inverse,
     reshape_groups,
     reshaped_layout,
@@ -112,7 +113,7 @@ class Tensor:
         """None if no strides are sure to give it. It must have as many elements."""
         if all_same(shape, self.shape):
             return self
-        if any(same(size, 0) for size in (*shape, *self.shape)):
+        if not has_elements(both := shape + self.shape) and any(same(size, 0) for size in both):
             order = row_major(len(shape))
             return self._view(shape, dense_strides(shape, order), order, "reshape", [])
         groups = reshape_groups(self.shape, shape) if groups is None else groups
@@ -216,10 +217,14 @@ def broadcast(*shapes: Shape) -> Shape:
     """After its guards, each size is proved to be 1 or to be the result's."""
     result = shapes[0]
     for shape in shapes[1:]:
+        if shape is result:
+            continue
         longer, shorter = (result, shape) if len(result) >= len(shape) else (shape, result)
         sizes = list(longer)
         for axis, size in enumerate(shorter, len(longer) - len(shorter)):
             have = sizes[axis]
+            if size is have:
+                continue
             if same(have, 1):
                 sizes[axis] = size
             elif same(size, 1) or same(size, have) or size == have or size == 1:

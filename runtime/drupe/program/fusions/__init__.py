@@ -1,6 +1,6 @@
 """Rewrites of a program's steps. Each is in a file of its own, and may be left out."""
 
-from collections.abc import Callable, Container, Set
+from collections.abc import Callable, Collection, Set
 
 from ..steps import Origin, Step
 from .depthwise import fuse_depthwise
@@ -19,7 +19,7 @@ FUSIONS: dict[str, Callable[[list[Step], Uses], list[Step]]] = {
 }
 
 
-def fused(steps: list[Step], without: Set[str], apart: Container[Origin]) -> list[Step]:
+def fused(steps: list[Step], without: Set[str], apart: Collection[Origin]) -> list[Step]:
     """The steps of the nodes in `apart` are left as they are."""
     steps = needed(steps)
     uses = Uses(steps, apart)

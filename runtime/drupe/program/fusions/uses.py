@@ -1,7 +1,7 @@
 """Which steps read and write each buffer."""
 
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Collection
 
 from ..steps import Origin, Step
 from ..tensors import Buffer, Tensor
@@ -10,7 +10,7 @@ from ..tensors import Buffer, Tensor
 class Uses:
     """A step is listed once for each tensor of the buffer that it has."""
 
-    def __init__(self, steps: list[Step], apart: Container[Origin]) -> None:
+    def __init__(self, steps: list[Step], apart: Collection[Origin]) -> None:
         self.readers: dict[Buffer, list[Step]] = defaultdict(list)
         self.writers: dict[Buffer, list[Step]] = defaultdict(list)
         self._apart = apart
@@ -21,7 +21,7 @@ class Uses:
                     side[tensor.buffer].append(step)
 
     def may_rewrite(self, step: Step) -> bool:
-        return not any(origin in self._apart for origin in step.origins)
+        return not (self._apart and any(origin in self._apart for origin in step.origins))
 
     def source(self, tensor: Tensor) -> Step | None:
         """The step that writes all of it, if it is all that that step writes and is read only once.
