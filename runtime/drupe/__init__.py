@@ -3,6 +3,7 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
+from ._collector import collector_paused as _collector_paused
 from .errors import Error, InvalidArgument, Unsupported
 
 __version__ = "0.1.0"
@@ -114,11 +115,12 @@ def __dir__() -> list[str]:
 
 _not_built = None
 try:
-    from . import _released_names, onnx  # noqa: F401
-    from .descriptor import MemoryDesc
-    from .memory import Memory, reorder
-    from .model import Model, load
-    from .settings import features, get_num_threads, isa, set_num_threads
+    with _collector_paused():
+        from . import _released_names, onnx  # noqa: F401
+        from .descriptor import MemoryDesc
+        from .memory import Memory, reorder
+        from .model import Model, load
+        from .settings import features, get_num_threads, isa, set_num_threads
 except Error as error:
     # The library is missing or stale. `drupe gen`, which builds it, needs this package to import.
     _not_built = error

@@ -1,10 +1,12 @@
 """What each pass makes of a graph. `check` also compares the results with onnx.reference."""
 
+from dataclasses import fields
+
 import numpy as np
 import pytest
 
 import drupe
-from drupe.graph.ir import Graph, Value, constant
+from drupe.graph.ir import Graph, Node, Value, constant
 from support.graphs import Builder, assert_same
 
 
@@ -236,3 +238,19 @@ def test_sizes_are_worked_out_as_onnx_runtime_does(b):
     smaller, backwards = b.Resize(x, "", [1.0, 1.0, 0.7]), b.Slice(x, [3], [2**63 - 1], [2], [-1])
     resized, sliced = b.model(smaller, backwards).run(b.feeds).values()
     assert resized.shape == (1, 1, 7) and sliced.ravel().tolist() == [3, 2, 1, 0]
+
+
+def test_a_copy_of_a_graph_keeps_every_field():
+    """`Graph.copy` names them one by one."""
+
+    def marked(kind, **given):
+        return kind(**{each.name: object() for each in fields(kind)} | given)
+
+    x = marked(Value)
+    node = marked(Node, inputs=[x, None], outputs=[], attributes={"axis": 1})
+    copies = {}
+    graph = Graph([x], [], [node]).copy(copies)
+    assert graph.nodes[0].inputs == [*graph.inputs, None] == [copies[x], None] != node.inputs
+    for original, copy in (x, copies[x]), (node, graph.nodes[0]):
+        for name in {each.name for each in fields(original)} - {"inputs"}:
+            assert getattr(copy, name) == getattr(original, name)

@@ -91,6 +91,7 @@ def test_ordinary_models_import_nothing_slow(tmp_path):
 
         x = np.load("0/x.npy")
         drupe.load("0/m.onnx")(x)
+        assert not imported("drupe.onnx.session drupe.graph.operators.numpy_only numpy.random")
         drupe.onnx.InferenceSession("0/m.onnx").run(None, {"x": x})
         assert not imported("drupe.primitives drupe.arrays drupe.model.compiled")
 

@@ -6,7 +6,7 @@ one matrix of weights. Only a convolution's rows at the borders differ: they see
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
@@ -48,8 +48,7 @@ class Product(NamedTuple):
     rows: list[Rows]
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
-class Specialized(steps.Fusing):
+class Specialized(steps.Fusing, kw_only=True):
     """`make_specialized` in templates/specialized.c takes its fields."""
 
     KIND = "specialized"

@@ -7,7 +7,7 @@ when it is planned.
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -72,15 +72,19 @@ class Node:
 
     @property
     def subgraphs(self) -> list["Graph"]:
-        return [each for each in self.attributes.values() if isinstance(each, Graph)]
+        if not self.attributes or Graph not in map(type, self.attributes.values()):
+            return []  # nearly always, and every pass asks
+        return [each for each in self.attributes.values() if type(each) is Graph]
 
     def reads(self) -> list[Value]:
         """Its inputs, and what its subgraphs take from outside."""
-        given = [value for value in self.inputs if value is not None]
-        return given + [value for graph in self.subgraphs for value in graph.captured()]
+        values = [*filter(None, self.inputs)]
+        for graph in self.subgraphs if self.attributes else ():
+            values += graph.captured()
+        return values
 
     def writes(self) -> list[Value]:
-        return [value for value in self.outputs if value is not None]
+        return [*filter(None, self.outputs)]
 
     def __str__(self) -> str:
         return f"{self.op} {self.name!r}" if self.name else self.op
@@ -110,7 +114,7 @@ class Graph:
         """Itself and its subgraphs, at any depth."""
         yield self
         for node in self.nodes:
-            for graph in node.subgraphs:
+            for graph in node.subgraphs if node.attributes else ():
                 yield from graph.walk()
 
     def captured(self) -> list[Value]:
@@ -130,7 +134,7 @@ class Graph:
         return readers
 
     def writers(self) -> dict[Value, Node]:
-        return {value: node for node in self.nodes for value in node.writes()}
+        return {value: node for node in self.nodes for value in node.outputs if value}
 
     def substitute(self, others: dict[Value, Value]) -> None:
         """Makes all that reads a key, in subgraphs too, read its value instead."""
@@ -143,27 +147,33 @@ class Graph:
         for graph in self.walk() if others else ():
             graph.outputs = [final(value) for value in graph.outputs]
             for node in graph.nodes:
-                node.inputs = [value and final(value) for value in node.inputs]
+                if not others.keys().isdisjoint(node.inputs):
+                    node.inputs = [value and final(value) for value in node.inputs]
 
     def copy(self, copies: dict[Value, Value] | None = None) -> "Graph":
-        """A graph with Nodes and Values of its own. Constants' arrays are shared."""
-        known = {} if copies is None else copies
+        """A graph with Nodes and Values of its own, which `copies` gains. Arrays are shared."""
+        known = _Copies({None: None, **(copies or {})})
+        graph = self._copy(known)
+        if copies is not None:
+            copies.update({value: copy for value, copy in known.items() if value})
+        return graph
 
-        def of(value: Value) -> Value:
-            if value not in known:
-                known[value] = replace(value)
-            return known[value]
-
-        nodes = [
-            replace(
-                node,
-                inputs=[value and of(value) for value in node.inputs],
-                outputs=[value and of(value) for value in node.outputs],
-                attributes={
-                    key: each.copy(known) if isinstance(each, Graph) else each
-                    for key, each in node.attributes.items()
-                },
-            )
-            for node in self.nodes
-        ]
+    def _copy(self, copies: "_Copies") -> "Graph":
+        of, nodes = copies.__getitem__, []
+        for node in self.nodes:
+            attributes = node.attributes.copy()
+            for key, each in node.attributes.items():
+                if type(each) is Graph:
+                    attributes[key] = each._copy(copies)
+            inputs, outputs = [*map(of, node.inputs)], [*map(of, node.outputs)]
+            rest = node.name, node.fallback, node.pure, node.exact, node.dtype_sources
+            nodes.append(Node(node.op, inputs, outputs, attributes, *rest))
         return Graph([*map(of, self.inputs)], [*map(of, self.outputs)], nodes, self.name)
+
+
+class _Copies(dict[Any, Any]):
+    """Copies a Value when it is first asked for. `dataclasses.replace` is five times as slow."""
+
+    def __missing__(self, value: Value) -> Value:
+        copy = self[value] = Value(value.name, value.dtype, value.shape, value.data, value.origin)
+        return copy

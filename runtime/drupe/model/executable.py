@@ -1,6 +1,5 @@
 """The programs that have been planned for a model, and the executor's points that hold them."""
 
-import gc
 import os
 import struct
 import threading
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import settings
+from .._collector import collector_paused
 from .._library import check, ffi, lib
 from ..graph.ir import Node, Value
 from ..graph.planning.exits import Handover
@@ -39,14 +39,8 @@ os.register_at_fork(  # a child would wait for ever for a thread that it does no
 @contextmanager
 def planning() -> Iterator[None]:
     """The collector waits, or it would age a planner's many objects just before they all die."""
-    with _planning_lock, np.errstate(all="ignore"):
-        was_collecting = gc.isenabled()
-        gc.disable()
-        try:
-            yield
-        finally:
-            if was_collecting:
-                gc.enable()
+    with _planning_lock, np.errstate(all="ignore"), collector_paused():
+        yield
 
 
 @dataclass(eq=False)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._collector import collector_paused
 from .._public import public
 from ..errors import InvalidArgument
 from ..graph.ir import Dim, Graph, Value
@@ -103,7 +104,8 @@ class Model:
             [Port.of(value) for value in graph.outputs],
         )
         self._options = Options(algorithm, frozenset(without))
-        self.engine = Engine(_with_inputs(graph, self.inputs), self._options)
+        with collector_paused():
+            self.engine = Engine(_with_inputs(graph, self.inputs), self._options)
         # Defaults are constants, which passes fold. A call that gives one needs another engine.
         self._graph = graph.copy() if self.optional_inputs else None
         self._overriding: tuple[list[Port], Engine] | None = None
@@ -200,7 +202,9 @@ class Model:
 
 
 def _with_inputs(graph: Graph, ports: list[Port]) -> Graph:
-    """A copy whose inputs are those, all required. The others become constants."""
+    """A graph whose inputs are those, all required. The others become constants."""
+    if all(value.data is None for value in graph.inputs):
+        return graph
     graph = graph.copy()
     by_name = {value.name: value for value in graph.inputs}
     graph.inputs = [by_name[port.name] for port in ports]

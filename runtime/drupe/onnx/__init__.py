@@ -4,26 +4,9 @@
 is read, and the onnx package only for the few models that need it: see package.py.
 """
 
+from typing import TYPE_CHECKING
+
 from .._public import publish as _publish
-from .options import (
-    ExecutionMode,
-    ExecutionOrder,
-    GraphOptimizationLevel,
-    RunOptions,
-    SessionOptions,
-)
-from .session import (
-    InferenceSession,
-    IOBinding,
-    ModelMetadata,
-    NodeArg,
-    disable_telemetry_events,
-    get_all_providers,
-    get_available_providers,
-    get_device,
-    set_default_logger_severity,
-    set_default_logger_verbosity,
-)
 
 __all__ = [
     "ExecutionMode",
@@ -43,4 +26,39 @@ __all__ = [
     "set_default_logger_verbosity",
 ]
 
-_publish(__name__)
+if TYPE_CHECKING:
+    from .options import (
+        ExecutionMode,
+        ExecutionOrder,
+        GraphOptimizationLevel,
+        RunOptions,
+        SessionOptions,
+    )
+    from .session import (
+        InferenceSession,
+        IOBinding,
+        ModelMetadata,
+        NodeArg,
+        disable_telemetry_events,
+        get_all_providers,
+        get_available_providers,
+        get_device,
+        set_default_logger_severity,
+        set_default_logger_verbosity,
+    )
+else:
+
+    def __getattr__(name):
+        """They are imported at their first use, since `drupe.load` needs none of them."""
+        if name not in __all__:
+            raise AttributeError(f"module 'drupe.onnx' has no attribute {name!r}")
+        from . import options, session
+
+        defined = vars(options) | vars(session)
+        globals().update({each: defined[each] for each in __all__})
+        _publish(__name__)
+        return defined[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

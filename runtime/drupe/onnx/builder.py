@@ -37,12 +37,14 @@ class Builder:
         if name in BY_REFERENCE:
             node.fallback = Reference(node, version, domain)
         node.op = name
-        node.pure = all(inner.pure for graph in node.subgraphs for inner in graph.nodes)
+        if subgraphs := node.subgraphs:
+            node.pure = all(inner.pure for graph in subgraphs for inner in graph.nodes)
         if has(node, Trait.RANDOM):
             node.pure, node.attributes["seed"] = False, _stream(node.attributes.get("seed"))
-        operands = (*node.inputs, *node.outputs)
-        if record_of(node).lower and not all(CODES[v.dtype] in _PLAIN for v in operands if v):
-            node.op = OPAQUE + name
+        for value in node.inputs + node.outputs:
+            if value and CODES[value.dtype] not in _PLAIN and record_of(node).lower:
+                node.op = OPAQUE + name
+                break
         self.graph.nodes.append(node)
 
     def several(self, count: int, op: str, *inputs: Value | None, **attributes: Any) -> list[Value]:

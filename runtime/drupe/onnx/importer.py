@@ -2,14 +2,15 @@
 
 import io
 import os
-from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from functools import cached_property
+from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from .._collector import collector_paused
 from ..errors import InvalidArgument, Unsupported
 from ..graph.ir import Array, Graph, Node, Value, constant
 from ..graph.operators import find
@@ -20,6 +21,7 @@ from .dtypes import dtype_of, is_half
 from .messages import DecodeError, Proto
 from .opsets import RULES, check_attention
 from .reference import BY_REFERENCE
+from .structure import FileNode
 from .tensors import Tensors, declared, type_name
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
@@ -30,7 +32,8 @@ INLINED = frozenset(
     SwiGLU ThresholdedRelu""".split()  # noqa: SIM905
 )
 _FLAGS = frozenset(("ceil_mode", "count_include_pad", "keepdims", "linear_before_reset"))
-_Attribute = messages.Attribute
+# The types of attributes. Protobuf's own class is slow to look them up in.
+_Attribute = SimpleNamespace(**dict(messages.Attribute.AttributeType.items()))
 _CONSTANT_DTYPES = {"float": np.float32, "int": np.int64, "string": object}
 
 
@@ -72,7 +75,8 @@ def _parse(file: io.BufferedIOBase, what: str, path: str | None) -> File:
 
 
 def to_graph(file: File) -> Graph:
-    return _Importer(file).main()
+    with collector_paused():
+        return _Importer(file).main()
 
 
 @contextmanager
@@ -90,27 +94,35 @@ def _opsets(imports: Sequence[Proto]) -> dict[str, int]:
     return opsets
 
 
-@dataclass(frozen=True)
-class _Scope:
+class _Values(dict[str, Value | None]):
+    """By name. Those that it lacks are looked up in the graphs around it."""
+
+    def __init__(self, outer: "_Values | None" = None) -> None:
+        self._outer = outer
+
+    def __missing__(self, name: str) -> Value | None:
+        if not name:  # an input that is left out
+            return None
+        if self._outer is None:
+            raise InvalidArgument(f"nothing gives {name!r} a value")
+        return self._outer[name]
+
+    def define(self, name: str, value: Value | None) -> None:
+        if name in self:
+            raise InvalidArgument(f"{name!r} is given a value twice")
+        if name:
+            self[name] = value
+
+
+class _Scope(NamedTuple):
     """What names mean at one place in a file."""
 
     opsets: dict[str, int]
-    values: ChainMap[str, Value | None] = field(default_factory=ChainMap)
+    values: _Values
     # In a function: its caller's attributes, each with the scope that it was written in.
-    attributes: dict[str, tuple[Proto, "_Scope"]] = field(default_factory=dict)
+    attributes: dict[str, tuple[Proto, Any]]
     prefix: str = ""
     depth: int = 0
-
-    def get(self, name: str) -> Value | None:
-        try:
-            return self.values[name] if name else None
-        except KeyError:
-            raise InvalidArgument(f"nothing gives {name!r} a value") from None
-
-    def define(self, name: str, value: Value | None) -> None:
-        if name in self.values.maps[0]:
-            raise InvalidArgument(f"{name!r} is given a value twice")
-        self.values[name] = value
 
 
 class _Importer:
@@ -118,7 +130,7 @@ class _Importer:
         self.model, self.raw, self.tensors, self.count = file.model, file.raw, Tensors(file.path), 0
         self.inputs: set[Value] = set()
         self.map_dtypes: dict[Value | None, Any] = {}  # of the values, for inputs that are maps
-        self.widens = _may_widen(file.model)
+        self.offered: dict[tuple[str, int, str], schemas.Schema | None] = {}
         self.functions = {(f.domain, f.name, f.overload): f for f in file.model.functions}
 
     def main(self) -> Graph:
@@ -135,14 +147,14 @@ class _Importer:
                 with _about(f"input {port.name!r}"):
                     dtype_of(port.type.tensor_type.elem_type)
         structure.check_inlined_size(proto.node, self.functions)
-        graph = self.graph(proto, _Scope(_opsets(self.model.opset_import)))
+        graph = self.graph(proto, _Scope(_opsets(self.model.opset_import), _Values(), {}))
         for n, port in enumerate(proto.output):
             with _about(f"output {port.name!r}"):
                 graph.outputs[n] = _as_declared(Builder(graph), graph.outputs[n], port)
         return graph
 
     def graph(self, proto: Proto, outer: _Scope, dtypes: Sequence[Any] = ()) -> Graph:
-        scope = replace(outer, values=outer.values.new_child(), depth=outer.depth + 1)
+        scope = outer._replace(values=_Values(outer.values), depth=outer.depth + 1)
         structure.check_depth(outer.depth)
         graph, stored = Graph(name=proto.name), {}
         add = Builder(graph)
@@ -165,23 +177,31 @@ class _Importer:
                     raise InvalidArgument(f"its initializer is {value.data.dtype}")
                 if n < len(dtypes) and (value.dtype is None or is_half(value.dtype)):
                     value.dtype = dtypes[n]
-                scope.define(port.name, self.widened(add, value))
+                scope.values.define(port.name, self.widened(add, value))
             graph.inputs.append(value)
         for name, array in stored.items():
-            scope.define(name, self.widened(add, constant(array, name)))
+            scope.values.define(name, self.widened(add, constant(array, name)))
         self.nodes(proto.node, add, scope)
         for port in proto.output:
             with _about(f"output {port.name!r}"):
-                if (result := scope.get(port.name)) is None:
+                if (result := scope.values[port.name]) is None:
                     raise InvalidArgument("it has no value")
                 if outer.depth and result.shape is None and result not in self.inputs:
                     result.shape = declared(port.type)[1]  # for a Loop that takes no turn
             graph.outputs.append(result)
         return graph
 
+    @cached_property
+    def widens(self) -> bool:
+        """Not where a tensor's bits or a sequence's elements could show it."""
+        graph, functions = self.model.graph, self.model.functions
+        plain = all(p.type.HasField("tensor_type") for p in (*graph.input, *graph.output))
+        nodes = (node for each in (graph, *functions) for node in structure.walk(each.node))
+        return plain and not any(node.op_type == "BitCast" for node in nodes)
+
     def widened(self, add: Builder, value: Value | None) -> Value | None:
         """A model in f16 or bf16 computes in f32, which is the faster and the more exact."""
-        if not (value and self.widens and is_half(value.dtype)):
+        if not (value and is_half(value.dtype) and self.widens):
             return value
         if value.data is not None and value not in self.inputs:
             return constant(value.data, value.name, np.float32)
@@ -190,39 +210,47 @@ class _Importer:
     def nodes(self, protos: Sequence[Proto], add: Builder, scope: _Scope) -> None:
         self.count += len(protos)
         structure.check_count(self.count)
-        for proto in structure.in_order(list(protos)):
-            names = list(proto.output)
+        for listed in structure.in_order(protos[:]):
+            proto, names = listed.proto, listed.outputs
             add.name = name = f"{scope.prefix}{proto.name or next(iter(names), '')}"
             try:
-                results = self.node(proto, names, add, scope)
+                results = self.node(listed, add, scope)
                 for n, output in enumerate(names):
                     if output and n >= len(results):
                         raise InvalidArgument(f"it cannot have {len(names)} outputs")
                     if output:
-                        scope.define(output, self.widened(add, results[n]))
+                        scope.values.define(output, self.widened(add, results[n]))
             except (InvalidArgument, Unsupported) as error:
                 raise type(error)(f"{proto.op_type} {name!r}: {error}") from None
 
-    def node(
-        self, proto: Proto, names: list[str], add: Builder, scope: _Scope
-    ) -> Sequence[Value | None]:
-        """Returns its outputs."""
-        op, domain = proto.op_type, "" if proto.domain == "ai.onnx" else proto.domain
-        inputs = [scope.get(name) for name in proto.input]
-        given = dict(_attributes(proto, scope))
-        if self.functions and (function := self.functions.get((proto.domain, op, proto.overload))):
-            return self.call(function, inputs, given, add, scope)
+    def schema(self, op: str, domain: str, scope: _Scope) -> schemas.Schema | None:
+        """None for one of ONNX Runtime's own operators."""
         if domain not in scope.opsets:
             raise InvalidArgument(f"the model names no opset for its domain {domain!r}")
-        version = scope.opsets[domain]
-        schema = schemas.find(op, version, domain)
-        if schema is None and (domain, op) not in contrib.RULES:
-            raise Unsupported(f"no such operator is known in {domain or 'opset'} {version}")
-        if schema:
-            _check_offered(op, domain, schema.since)
+        key = op, scope.opsets[domain], domain
+        if key not in self.offered:
+            if schema := schemas.find(*key):
+                _check_offered(op, domain, schema.since)
+            elif (domain, op) not in contrib.RULES:
+                raise Unsupported(f"no such operator is known in {domain or 'opset'} {key[1]}")
+            self.offered[key] = schema
+        return self.offered[key]
 
-        outputs = [Value(f"{scope.prefix}{name}") if name else None for name in names]
-        node = Node(op, [*inputs], outputs, name=add.name)
+    def node(self, listed: FileNode, add: Builder, scope: _Scope) -> Sequence[Value | None]:
+        """Returns its outputs."""
+        proto, names, prefix = listed.proto, listed.outputs, scope.prefix
+        op, domain = proto.op_type, proto.domain
+        inputs = [*map(scope.values.__getitem__, listed.inputs)]
+        given = _attributes(listed, scope)
+        if self.functions and (function := self.functions.get((domain, op, proto.overload))):
+            return self.call(function, inputs, given, add, scope)
+        domain = "" if domain == "ai.onnx" else domain
+        schema, version = self.schema(op, domain, scope), scope.opsets[domain]
+        if op == "Constant" and (tensor := _only_tensor(listed, given)) is not None:
+            return [constant(self.tensors.dense(tensor), f"{prefix}{names[0]}")]
+
+        outputs = [Value(f"{prefix}{name}") if name else None for name in names]
+        node = Node(op, [*inputs], outputs, {}, add.name)
         while len(outputs) > 1 and outputs[-1] is None and op not in RULES:
             outputs.pop()
         for name, (attribute, written_in) in given.items():
@@ -249,7 +277,7 @@ class _Importer:
         if not domain and op in RULES and (results := RULES[op](add, node, version)) is not None:
             for result, name in zip(results, names, strict=False):
                 if result and name and result not in inputs:
-                    result.name = f"{scope.prefix}{name}"
+                    result.name = f"{prefix}{name}"
             return results
         if node.subgraphs and op != "If":
             raise Unsupported("its subgraphs are not offered")
@@ -261,7 +289,7 @@ class _Importer:
             case _Attribute.INT:
                 return int(bool(attribute.i)) if attribute.name in _FLAGS else attribute.i
             case _Attribute.INTS:
-                return tuple(attribute.ints)
+                return tuple(attribute.ints[:])
             case _Attribute.TENSOR:
                 return self.tensors.dense(attribute.t)
             case _Attribute.FLOAT:
@@ -294,11 +322,11 @@ class _Importer:
         if len(inputs) > len(function.input):
             raise InvalidArgument(f"it cannot have {len(inputs)} inputs")
         opsets = caller.opsets | _opsets(function.opset_import)
-        scope = _Scope(opsets, prefix=f"{add.name}/", depth=caller.depth + 1)
+        scope = _Scope(opsets, _Values(), {}, f"{add.name}/", caller.depth + 1)
         scope.attributes.update({each.name: (each, scope) for each in function.attribute_proto})
         scope.attributes.update(given)
         for n, name in enumerate(function.input):
-            scope.define(name, inputs[n] if n < len(inputs) else None)
+            scope.values.define(name, inputs[n] if n < len(inputs) else None)
         self.nodes(function.node, add, scope)
         return [scope.values.get(name) for name in function.output]
 
@@ -316,22 +344,24 @@ def _check_offered(op: str, domain: str, since: int) -> None:
             raise Unsupported(f"its form before opset {limits.OLDEST_OPSET} is not offered")
 
 
-def _may_widen(model: Proto) -> bool:
-    """Not where a tensor's bits or a sequence's elements could show it."""
-    graph = model.graph
-    plain = all(p.type.HasField("tensor_type") for p in (*graph.input, *graph.output))
-    nodes = (node for each in (graph, *model.functions) for node in structure.walk(each.node))
-    return plain and not any(node.op_type == "BitCast" for node in nodes)
-
-
-def _attributes(proto: Proto, scope: _Scope) -> Iterator[tuple[str, tuple[Proto, _Scope]]]:
-    for attribute in proto.attribute:
-        if not isinstance(attribute.name, str):
-            raise InvalidArgument(f"an attribute cannot be named {attribute.name!r}")
+def _attributes(listed: FileNode, scope: _Scope) -> dict[str, tuple[Proto, _Scope]]:
+    given = {}
+    for attribute in listed.attributes:
+        if not isinstance(name := attribute.name, str):
+            raise InvalidArgument(f"an attribute cannot be named {name!r}")
         if not attribute.ref_attr_name:
-            yield attribute.name, (attribute, scope)
+            given[name] = attribute, scope
         elif attribute.ref_attr_name in scope.attributes:
-            yield attribute.name, scope.attributes[attribute.ref_attr_name]
+            given[name] = scope.attributes[attribute.ref_attr_name]
+    return given
+
+
+def _only_tensor(listed: FileNode, given: dict[str, tuple[Proto, _Scope]]) -> Proto | None:
+    """That of a Constant of the usual form, which needs no more checks. Many nodes are such."""
+    is_usual = not listed.inputs and len(listed.outputs) == len(given) == 1 and "value" in given
+    if is_usual and listed.outputs[0] and given["value"][0].type == _Attribute.TENSOR:
+        return given["value"][0].t
+    return None
 
 
 def _constant(node: Node) -> Value:

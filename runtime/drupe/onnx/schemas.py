@@ -17,6 +17,7 @@ from .dtypes import CODES, DType, dtype_of
 
 LATEST = limits.NEWEST_OPSETS[""]
 
+_MOST_SIGNATURES = 64  # of one schema
 _TYPE_ATTRIBUTES = ("dtype", "output_dtype", "output_datatype")
 # Where neither an input nor one of those attributes gives the first output's type.
 _DEFAULT_OUTPUT = {"QuantizeLinear": np.uint8, "Multinomial": np.int32} | dict.fromkeys(
@@ -46,6 +47,9 @@ class Schema(NamedTuple):
     output_counts: range
     attributes: dict[str, int]  # their types
     required: frozenset[str]
+    # For each signature that has passed the check: the outputs' dtypes, and their sources. It is
+    # None if attributes that a signature lacks have a say in those.
+    passed: dict[Any, Any] | None
 
     def check_attribute(self, name: str, kind: int) -> None:
         if name not in self.attributes:
@@ -56,14 +60,30 @@ class Schema(NamedTuple):
 
     def check(self, node: Node) -> None:
         """Refuses a node of the wrong form, and gives its outputs their dtypes."""
+        if self.required and (missing := self.required - node.attributes.keys()):
+            raise InvalidArgument(f"its attribute {min(missing)!r} is missing")
+        if self.passed is None:
+            return self._check_operands(node)
+        given = [value.dtype if value else False for value in node.inputs]
+        signature = *given, node.attributes.get("to"), len(given), *map(bool, node.outputs)
+        if found := self.passed.get(signature):
+            dtypes, node.dtype_sources = found
+            for index, value in enumerate(node.outputs):
+                if value:
+                    value.dtype = dtypes[index]
+        else:
+            self._check_operands(node)
+            if len(self.passed) < _MOST_SIGNATURES:
+                dtypes = [value and value.dtype for value in node.outputs]
+                self.passed[signature] = dtypes, node.dtype_sources
+
+    def _check_operands(self, node: Node) -> None:
         for what, given, counts in (
             ("inputs", node.inputs, self.input_counts),
             ("outputs", node.outputs, self.output_counts),
         ):
             if len(given) not in counts:
                 raise InvalidArgument(f"it cannot have {len(given)} {what}")
-        if missing := self.required - node.attributes.keys():
-            raise InvalidArgument(f"its attribute {min(missing)!r} is missing")
         for index, (value, dtype) in enumerate(
             zip(node.outputs, self._output_dtypes(node), strict=True)
         ):
@@ -174,4 +194,5 @@ def _decoded(*entry: Any) -> Schema:
         range(output_counts[0], output_counts[1] + 1),
         attributes,
         frozenset(required),
+        {} if attributes.keys().isdisjoint((*_TYPE_ATTRIBUTES, "value", "stash_type")) else None,
     )

@@ -1,7 +1,6 @@
 """What is worked out from a file's nodes before any is imported: their order and their number."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from graphlib import CycleError, TopologicalSorter
 from typing import TypeAlias
 
 from ..errors import InvalidArgument
@@ -9,6 +8,18 @@ from . import limits
 from .messages import Proto
 
 FunctionKey: TypeAlias = tuple[str, str, str]  # a domain, a name and an overload
+
+
+class FileNode:
+    """A NodeProto with its lists read out, since protobuf builds them anew at each use."""
+
+    __slots__ = ("attributes", "inputs", "outputs", "proto")
+
+    def __init__(self, proto: Proto) -> None:
+        self.proto = proto
+        self.inputs: list[str] = proto.input[:]
+        self.outputs: list[str] = proto.output[:]
+        self.attributes: list[Proto] = proto.attribute[:]
 
 
 def _subgraphs(node: Proto) -> list[Proto]:
@@ -23,29 +34,43 @@ def walk(nodes: Iterable[Proto]) -> Iterator[Proto]:
             yield from walk(graph.node)
 
 
-def _free_names(node: Proto) -> Iterator[str]:
+def _free_names(node: FileNode) -> list[str]:
     """What it reads, in its subgraphs too."""
-    yield from node.input
-    for graph in _subgraphs(node):
-        own = {each.name for each in (*graph.input, *graph.initializer)}
-        own.update(name for inner in graph.node for name in inner.output)
-        read = [name for inner in graph.node for name in _free_names(inner)]
-        yield from (name for name in (*read, *(o.name for o in graph.output)) if name not in own)
+    names = node.inputs
+    for attribute in node.attributes:
+        if attribute.HasField("g"):
+            graph, nodes = attribute.g, [*map(FileNode, attribute.g.node)]
+            own = {each.name for each in (*graph.input, *graph.initializer)}
+            own.update(name for inner in nodes for name in inner.outputs)
+            read = [name for inner in nodes for name in _free_names(inner)]
+            read += [port.name for port in graph.output]
+            names = names + [name for name in read if name not in own]
+    return names
 
 
-def in_order(nodes: Sequence[Proto]) -> Sequence[Proto]:
+def in_order(protos: Sequence[Proto]) -> list[FileNode]:
     """ONNX asks for sorted nodes, but ONNX Runtime does not, so some files have them unsorted."""
-    writers = {name: n for n, node in enumerate(nodes) for name in node.output if name}
+    nodes = [*map(FileNode, protos)]
+    unwritten = {name for node in nodes for name in node.outputs if name}
+    for node in nodes:
+        if not unwritten.isdisjoint(_free_names(node)):
+            return _sorted(nodes)
+        unwritten.difference_update(node.outputs)
+    return nodes
+
+
+def _sorted(nodes: list[FileNode]) -> list[FileNode]:
+    from graphlib import CycleError, TopologicalSorter
+
+    writers = {name: n for n, node in enumerate(nodes) for name in node.outputs if name}
     needs = {
         n: [writers[name] for name in _free_names(node) if name in writers]
         for n, node in enumerate(nodes)
     }
-    if all(earlier < n for n, each in needs.items() for earlier in each):
-        return nodes
     try:
         return [nodes[n] for n in TopologicalSorter(needs).static_order()]
     except CycleError as error:
-        node = nodes[error.args[1][0]]
+        node = nodes[error.args[1][0]].proto
         name = node.name or node.output[0]
         raise InvalidArgument(f"{node.op_type} {name!r} depends on its own output") from None
 

@@ -62,9 +62,9 @@ def type_name(kind: Proto) -> str | None:
 def _count(dims: Sequence[int], rank: int) -> int:
     if rank > limits.RANK:
         raise InvalidArgument(f"it has {rank} axes, and the limit is {limits.RANK}")
-    if any(dim < 0 for dim in dims):
+    if dims and min(dims) < 0:
         raise InvalidArgument(f"its shape {tuple(dims)} has a negative size")
-    if math.prod(dim or 1 for dim in dims) > limits.ELEMENTS:
+    if math.prod(filter(None, dims)) > limits.ELEMENTS:
         raise InvalidArgument(
             f"its shape {tuple(dims)} has more than the limit of {limits.ELEMENTS} elements"
         )
@@ -109,7 +109,7 @@ class Tensors:
 
     def dense(self, tensor: Proto, raw: Any = None) -> Array:
         """`raw` is its data, if that was read apart."""
-        dtype, dims = dtype_of(tensor.data_type), tuple(tensor.dims)
+        dtype, dims = dtype_of(tensor.data_type), tuple(tensor.dims[:])
         count = _count(dims, len(dims))
         if tensor.data_location == _EXTERNAL:
             raw = self._external({entry.key: entry.value for entry in tensor.external_data})

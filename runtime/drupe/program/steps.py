@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from functools import cache
 from itertools import repeat
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias, get_args
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias, dataclass_transform, get_args
 
 from .dims import Number, Size
 from .layouts import Axes, Shape
@@ -49,8 +49,20 @@ def _described(kind: type) -> _Description:
     return _Description((*tensors,), tuple(each for each in given if each.name not in tensors))
 
 
-@dataclass(eq=False, slots=True)
+@dataclass_transform(eq_default=False, field_specifiers=(field,))
 class Fields:
+    """Makes each subclass a dataclass, with no more than it needs, as all are made at import."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    def __init_subclass__(cls, kw_only: bool = False) -> None:
+        cls.__doc__ = cls.__doc__ or cls.__name__  # or else it inspects the signature to write one
+        dataclass(eq=False, repr=False, kw_only=kw_only)(cls)
+
+    def __repr__(self) -> str:
+        shown = (f"{each.name}={getattr(self, each.name)!r}" for each in fields(self))
+        return f"{type(self).__name__}({', '.join(shown)})"
+
     def tensors(self) -> list[tuple[str, Any]]:
         """Each with its argument's name, as often as it is used."""
         names = _described(type(self)).tensors
@@ -68,14 +80,12 @@ class Fields:
 # Post-ops.
 
 
-@dataclass(eq=False, slots=True)
 class PostFunction(Fields):
     kind: str = enum("ELTWISE")
     alpha: float = 0.0
     beta: float = 0.0
 
 
-@dataclass(eq=False, slots=True)
 class PostOperand(Fields):
     """The result `kind` src, where an 8-bit src stands for (src - zero) * scale."""
 
@@ -85,12 +95,10 @@ class PostOperand(Fields):
     zero: float = 0.0
 
 
-@dataclass(eq=False, slots=True)
 class PostSum(Fields):
     """Adds what dst held before."""
 
 
-@dataclass(eq=False, slots=True)
 class PostDepthwise(Fields):
     weights: Packed
     bias: Tensor | None
@@ -103,7 +111,6 @@ class PostDepthwise(Fields):
 PostOp: TypeAlias = PostFunction | PostOperand | PostSum | PostDepthwise
 
 
-@dataclass(eq=False, slots=True)
 class Step(Fields):
     KIND: ClassVar[str]  # in drupe_step_kind
     DENSE: ClassVar[tuple[str, ...]] = ()  # the arguments that must be row-major, with no gaps
@@ -130,7 +137,6 @@ class Step(Fields):
         return 0
 
 
-@dataclass(eq=False, slots=True)
 class Unary(Step):
     src: Tensor
     dst: Tensor
@@ -139,7 +145,6 @@ class Unary(Step):
         return [self.dst]
 
 
-@dataclass(eq=False, slots=True)
 class Fusing(Unary):
     """A step that takes post-ops."""
 
@@ -157,8 +162,7 @@ class Fusing(Unary):
             Fields.replace_tensors(record, new)
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
-class Product(Fusing):
+class Product(Fusing, kw_only=True):
     """With narrow types, `scale` and the zero points are as in drupe_narrow_options."""
 
     DENSE = ("bias", "scale", "src_zero_point")
@@ -173,8 +177,7 @@ class Product(Fusing):
     dst_zero: int = 0
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
-class Conv(Product):
+class Conv(Product, kw_only=True):
     KIND = "conv"
 
     stride: Axes
@@ -200,8 +203,7 @@ class Conv(Product):
         return 2 * terms(self.weights, self.dst)
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
-class ConvTranspose(Product):
+class ConvTranspose(Product, kw_only=True):
     KIND = "conv_transpose"
 
     stride: Axes
@@ -214,16 +216,14 @@ class ConvTranspose(Product):
         return 2 * math.prod((*self.weights.shape, self.src.shape[0], *self.src.shape[2:]))
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
-class MatMul(Product):
+class MatMul(Product, kw_only=True):
     KIND = "matmul"
 
     def flops(self) -> Size:
         return 2 * math.prod(self.dst.shape) * self.src.shape[-1]
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
-class Recurrent(Step):
+class Recurrent(Step, kw_only=True):
     DENSE = (
         *("src_layer", "src_iter", "src_iter_c", "bias", "lengths", "weights_peephole"),
         *("dst_layer", "dst_iter", "dst_iter_c"),
@@ -244,8 +244,7 @@ class Recurrent(Step):
         return 2 * weights * math.prod(self.src_layer.shape[:2])
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
-class Lstm(Recurrent):
+class Lstm(Recurrent, kw_only=True):
     KIND = "lstm"
 
     src_iter_c: Tensor | None = None
@@ -254,8 +253,7 @@ class Lstm(Recurrent):
     weights_projection: Packed | None = None
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
-class Gru(Recurrent):
+class Gru(Recurrent, kw_only=True):
     KIND = "gru"
 
     linear_before_reset: bool
@@ -285,7 +283,6 @@ def _with_tensors(formula: Term | Tensor, new: Callable[[Tensor], Tensor]) -> Te
     return formula._replace(operands=tuple([_with_tensors(x, new) for x in formula.operands]))
 
 
-@dataclass(eq=False, slots=True)
 class Map(Step):
     """Works out a whole formula in one pass. One that is only a tensor converts it."""
 
@@ -312,8 +309,7 @@ class Map(Step):
         self.formula, self.dst = _with_tensors(self.formula, new), new(self.dst)
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
-class Normalize(Fusing):
+class Normalize(Fusing, kw_only=True):
     KIND = "normalize"
     IN_PLACE = ("src",)
 
@@ -325,7 +321,6 @@ class Normalize(Fusing):
     rms: bool = False
 
 
-@dataclass(eq=False, slots=True)
 class Softmax(Unary):
     KIND = "softmax"
     IN_PLACE = ("src",)
@@ -334,7 +329,6 @@ class Softmax(Unary):
     log: bool
 
 
-@dataclass(eq=False, slots=True)
 class Reduce(Unary):
     KIND = "reduce"
     TAKES_EMPTY = True
@@ -343,7 +337,6 @@ class Reduce(Unary):
     axes: Axes = ()
 
 
-@dataclass(eq=False, slots=True)
 class Pool(Unary):
     """With no kernel it is adaptive."""
 
@@ -359,7 +352,6 @@ class Pool(Unary):
     count_padding: bool = False
 
 
-@dataclass(eq=False, slots=True)
 class Resize(Unary):
     KIND = "resize"
 
@@ -369,7 +361,6 @@ class Resize(Unary):
     scales: tuple[Number, ...] = reals()
 
 
-@dataclass(eq=False, slots=True)
 class Pad(Unary):
     KIND = "pad"
 
@@ -379,7 +370,6 @@ class Pad(Unary):
     value: float = reals(default=0.0)
 
 
-@dataclass(eq=False, slots=True)
 class Copy(Unary):
     KIND = "copy"
 
@@ -389,14 +379,12 @@ class Copy(Unary):
         return ()
 
 
-@dataclass(eq=False, slots=True)
 class Cast(Unary):
     """To or from integers. A float loses its fraction, and an integer wraps."""
 
     KIND = "cast"
 
 
-@dataclass(eq=False, slots=True)
 class Gather(Unary):
     KIND = "gather"
 
@@ -404,7 +392,6 @@ class Gather(Unary):
     axis: int
 
 
-@dataclass(eq=False, slots=True)
 class Lookup(Unary):
     """See drupe_lookup_create. src1 holds the indices."""
 
@@ -416,7 +403,6 @@ class Lookup(Unary):
     scatter: bool
 
 
-@dataclass(eq=False, slots=True)
 class Integers(Unary):
     KIND = "integers"
 
@@ -424,7 +410,6 @@ class Integers(Unary):
     kind: str = enum("INTEGER")
 
 
-@dataclass(eq=False, slots=True)
 class Select(Unary):
     """dst = src1 where src, and else src2."""
 
@@ -434,7 +419,6 @@ class Select(Unary):
     src2: Tensor
 
 
-@dataclass(eq=False, slots=True)
 class Range(Unary):
     """dst[i] = src + i * src1."""
 
@@ -443,14 +427,12 @@ class Range(Unary):
     src1: Tensor
 
 
-@dataclass(eq=False, slots=True)
 class RunningSum(Unary):
     KIND = "running_sum"
 
     axis: int
 
 
-@dataclass(eq=False, slots=True)
 class Translate(Unary):
     """dst = src1[src], for bytes."""
 

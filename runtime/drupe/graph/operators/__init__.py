@@ -2,11 +2,11 @@
 
 Each has the inputs, attributes and meaning of ONNX's latest opset, unless it is marked as Drupe's
 own. So axes, pads, bounds and split sizes are inputs, and Softmax works along one axis.
-Those that the library never runs are in `numpy_only`, which is imported when one is first needed.
+Most that the library never runs are in `numpy_only`, which is imported when one is first needed.
 """
 
 import importlib
-import pkgutil
+import os
 from functools import cache
 
 from ..ir import Node
@@ -18,9 +18,9 @@ __all__ = ["OPAQUE", "Operator", "Trait", "all_records", "find", "has", "record_
 OPAQUE = "onnx."
 _FOREIGN = Operator("foreign", None, traits=Trait.DECIDES)  # it may do anything with its inputs
 
-for _module in pkgutil.iter_modules(__path__):  # in any order: a name has one record
-    if not _module.ispkg:
-        importlib.import_module(f"{__name__}.{_module.name}")
+for _file in os.listdir(__path__[0]):  # in any order: a name has one record
+    if _file.endswith(".py") and _file[0].isalpha():
+        importlib.import_module(f"{__name__}.{_file.removesuffix('.py')}")
 
 
 def all_records() -> dict[str, Operator]:
@@ -42,11 +42,11 @@ def _opaque(name: str) -> Operator:
 
 
 def record_of(node: Node) -> Operator:
-    return (None if node.fallback else find(node.op)) or _FOREIGN
+    return (None if node.fallback else RECORDS.get(node.op) or find(node.op)) or _FOREIGN
 
 
 def has(node: Node, traits: Trait) -> bool:
     """Whether it has any of them."""
-    record = record_of(node)
+    record, bits = record_of(node), traits._value_  # a Flag's own & is slow
     more = record.more_traits
-    return bool(record.traits & traits or (more and more(node) & traits))
+    return bool(record.traits._value_ & bits or (more and more(node)._value_ & bits))

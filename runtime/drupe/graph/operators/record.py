@@ -42,7 +42,7 @@ Lowering: TypeAlias = Callable[..., Any]
 Folding: TypeAlias = Callable[..., Any]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Operator:
     name: str
     numpy: NumPyForm | None  # its meaning, for folding constants and for fallbacks

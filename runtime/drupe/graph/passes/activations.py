@@ -33,17 +33,19 @@ _TOLERANCE = 2e-6  # as the scalars have been rounded to f32
 def recognise_activations(graph: Graph) -> None:
     # For a value, the formulas that give it: each one's variable, and its nodes in their order.
     formulas: dict[Value, dict[Value, list[Node]]] = {}
+    is_changed = False
     for index, node in enumerate(graph.nodes):
         if node.exact or (node.op not in _ARITHMETIC and node.op not in _FUNCTIONS):
             continue
         formulas[node.output] = dict(_formulas(node, formulas))
         for x, nodes in formulas[node.output].items() if node.op in ("Div", "Mul") else ():
             if found := _recognised(x, nodes):
-                graph.nodes[index] = found
+                graph.nodes[index], is_changed = found, True
                 if found.op != "HardSigmoid":  # which may yet be part of a HardSwish
                     del formulas[node.output]
                 break
-    prune(graph)
+    if is_changed:
+        prune(graph)
 
 
 def _formulas(node: Node, known: dict[Value, Any]) -> Iterator[tuple[Value, list[Node]]]:
@@ -79,7 +81,7 @@ def _recognised(x: Value, nodes: list[Node]) -> Node | None:
     for op, attributes in _CANDIDATES[functions]:
         candidate = Node(op, [x], last.outputs, {**attributes, "least_rank": rank}, last.name)
         wanted = _computed(candidate, [_PROBES]).ravel()
-        if np.allclose(values[last.output], wanted, rtol=_TOLERANCE, atol=_TOLERANCE):
+        if (abs(values[last.output] - wanted) <= _TOLERANCE * (1 + abs(wanted))).all():
             return candidate
     return None
 

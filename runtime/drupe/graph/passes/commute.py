@@ -4,11 +4,15 @@ import numpy as np
 
 from ..ir import Graph, Node, Value
 
+_AVERAGES, _SCALINGS = ("AveragePool", "GlobalAveragePool"), ("Div", "Mul")
+
 
 def commute(graph: Graph) -> None:
     writers, readers = graph.writers(), graph.readers()
     places = {node: index for index, node in enumerate(graph.nodes)}
     for second in list(graph.nodes):
+        if second.op not in _AVERAGES and second.op not in _SCALINGS:
+            continue
         middle = second.input(0)
         first = writers.get(middle) if middle and len(readers[middle]) == 1 else None
         if not first or second.exact:
@@ -35,7 +39,7 @@ def is_pointwise(conv: Node) -> bool:
 
 def _pools_pointwise(first: Node, second: Node) -> bool:
     """An average of pixels after a 1x1. Padding must not count, as it would have no bias."""
-    if first.op != "Conv" or second.op not in ("AveragePool", "GlobalAveragePool"):
+    if first.op != "Conv" or second.op not in _AVERAGES:
         return False
     weights, attributes = first.input(1), second.attributes
     if not (weights and weights.data is not None and set(weights.data.shape[2:]) == {1}):
@@ -49,7 +53,7 @@ def _scales_scores(first: Node, second: Node, writers: dict[Value, Node]) -> boo
     """Attention scales its queries more cheaply than their products with all the keys."""
     if first.op != "MatMul" or first.input(2) or first.input(1) not in writers:
         return False
-    if second.op not in ("Div", "Mul"):
+    if second.op not in _SCALINGS:
         return False
     factor = (second.input(1) or second.output).data
     is_scalar = factor is not None and factor.shape == () and factor.dtype == np.float32

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from ..ir import Graph, Node, Value
 from ..operators import Trait, has
 
+_ENDS_EXACTNESS = Trait.SUMS | Trait.OF_SHAPE
+
 
 def mark_decisions(graph: Graph) -> None:
     """In its subgraphs too."""
@@ -21,7 +23,7 @@ def mark_quantisers(graph: Graph) -> None:
     for node in reversed(graph.nodes):
         if has(node, Trait.QUANTISES):
             rounded.update(node.inputs)
-        elif has(node, Trait.PLAIN) and not rounded.isdisjoint(node.writes()):
+        elif rounded and has(node, Trait.PLAIN) and not rounded.isdisjoint(node.writes()):
             node.exact = True
             rounded.update(node.inputs)
 
@@ -36,9 +38,9 @@ def _mark(graph: Graph, decided: set[Value]) -> None:
         elif node.op == "Loop":
             _mark_loop(node, decided)
         else:
-            node.exact |= not decided.isdisjoint(node.writes())
+            node.exact |= not decided.isdisjoint(node.outputs)
             decides = node.outputs and has(node, Trait.DECIDES)
-            if decides or (node.exact and not has(node, Trait.SUMS | Trait.OF_SHAPE)):
+            if decides or (node.exact and not has(node, _ENDS_EXACTNESS)):
                 decided.update(node.reads())
 
 

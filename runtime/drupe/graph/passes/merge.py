@@ -17,10 +17,13 @@ def merge_repeats(graph: Graph) -> None:
     joined: dict[tuple[Any, ...], Value] = {}
     kept = []
     for node in graph.nodes:
-        node.inputs = [value and same.get(value, value) for value in node.inputs]
+        if not same.keys().isdisjoint(node.inputs):
+            node.inputs = [value and same.get(value, value) for value in node.inputs]
         if record_of(node).lower and node.pure:
-            attributes = frozenset((name, _key(each)) for name, each in node.attributes.items())
-            inputs = tuple(_key(value) for value in node.inputs)
+            attributes = frozenset([(name, _key(each)) for name, each in node.attributes.items()])
+            inputs = tuple(
+                [x if x is None or x.data is None else _key(x.data) for x in node.inputs]
+            )
             first = seen.setdefault((node.op, inputs, attributes, *map(bool, node.outputs)), node)
             if first is not node:
                 first.exact |= node.exact
@@ -42,8 +45,7 @@ def _extend_earlier(node: Node, joined: dict[tuple[Any, ...], Value]) -> None:
 
 
 def _key(given: Any) -> Any:
-    array = given.data if isinstance(given, Value) else given
-    if isinstance(array, np.ndarray):
-        is_small = array.size <= _SMALL and not array.dtype.hasobject
-        return (array.dtype, array.shape, array.tobytes()) if is_small else id(array)
-    return repr(given) if isinstance(given, list | float) else given
+    if isinstance(given, np.ndarray):
+        is_small = given.size <= _SMALL and not given.dtype.hasobject
+        return (given.dtype, given.shape, given.tobytes()) if is_small else id(given)
+    return repr(given) if isinstance(given, (list, float)) else given

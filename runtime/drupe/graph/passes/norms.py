@@ -9,6 +9,8 @@ from .prune import prune
 
 
 def recognise_norms(graph: Graph) -> None:
+    if not any(node.op in ("Normalize", "ReduceMean") for node in graph.nodes):
+        return
     writers, readers = graph.writers(), graph.readers()
     matcher = _Matcher(writers)
     for node in graph.nodes:
