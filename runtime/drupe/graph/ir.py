@@ -152,7 +152,8 @@ class Graph:
 
     def copy(self, copies: dict[Value, Value] | None = None) -> "Graph":
         """A graph with Nodes and Values of its own, which `copies` gains. Arrays are shared."""
-        known = _Copies({None: None, **(copies or {})})
+        known = _Copies(copies or {})
+        known[None] = None
         graph = self._copy(known)
         if copies is not None:
             copies.update({value: copy for value, copy in known.items() if value})

@@ -42,11 +42,13 @@ class _Description(NamedTuple):
     parameters: tuple[Any, ...]  # its other fields, as dataclasses describe them
 
 
-@cache
-def _described(kind: type) -> _Description:
+def _describe(kind: type) -> _Description:
     given = [each for each in fields(kind) if each.name != "origins"]
     tensors = [each.name for each in given if {each.type, *get_args(each.type)} & {Tensor, Packed}]
     return _Description((*tensors,), tuple(each for each in given if each.name not in tensors))
+
+
+_described: Callable[[type], _Description] = cache(_describe)
 
 
 @dataclass_transform(eq_default=False, field_specifiers=(field,))

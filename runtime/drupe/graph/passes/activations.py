@@ -33,13 +33,14 @@ _TOLERANCE = 2e-6  # as the scalars have been rounded to f32
 def recognise_activations(graph: Graph) -> None:
     # For a value, the formulas that give it: each one's variable, and its nodes in their order.
     formulas: dict[Value, dict[Value, list[Node]]] = {}
+    verdicts: dict[Any, Any] = {}  # by spelling, since a model spells all its layers alike
     is_changed = False
     for index, node in enumerate(graph.nodes):
         if node.exact or (node.op not in _ARITHMETIC and node.op not in _FUNCTIONS):
             continue
         formulas[node.output] = dict(_formulas(node, formulas))
         for x, nodes in formulas[node.output].items() if node.op in ("Div", "Mul") else ():
-            if found := _recognised(x, nodes):
+            if found := _recognised(x, nodes, verdicts):
                 graph.nodes[index], is_changed = found, True
                 if found.op != "HardSigmoid":  # which may yet be part of a HardSwish
                     del formulas[node.output]
@@ -65,10 +66,30 @@ def _formulas(node: Node, known: dict[Value, Any]) -> Iterator[tuple[Value, list
                 yield x, nodes
 
 
-def _recognised(x: Value, nodes: list[Node]) -> Node | None:
-    functions = tuple(node.op for node in nodes if node.op in _FUNCTIONS)
+def _recognised(x: Value, nodes: list[Node], verdicts: dict[Any, Any]) -> Node | None:
+    functions = tuple([node.op for node in nodes if node.op in _FUNCTIONS])
     if functions not in _CANDIDATES:
         return None
+    if (spelling := _spelling(x, nodes)) not in verdicts:
+        verdicts[spelling] = _tried(x, nodes, _CANDIDATES[functions])
+    found, last = verdicts[spelling], nodes[-1]
+    return found and Node(found.op, [x], last.outputs, dict(found.attributes), last.name)
+
+
+def _spelling(x: Value, nodes: list[Node]) -> tuple[Any, ...]:
+    """Equal for two formulas that differ only in their variable."""
+    places: dict[Value | None, int] = {None: -1, x: 0}
+    words: list[Any] = []
+    for node in nodes:
+        words.append((node.op, *node.attributes.items()))
+        for value in node.inputs:
+            data = value.data if value else None
+            words.append(places[value] if data is None else (data.item(), data.ndim))
+        places[node.output] = len(places)
+    return tuple(words)
+
+
+def _tried(x: Value, nodes: list[Node], candidates: list[tuple[str, Any]]) -> Node | None:
     values: dict[Value, Array] = {x: _PROBES}
     rank, last = 0, nodes[-1]
     for node in nodes:
@@ -78,10 +99,10 @@ def _recognised(x: Value, nodes: list[Node]) -> Node | None:
                 rank = rank if node.op == "Clip" else max(rank, value.data.ndim)
         given = [value and values[value] for value in node.inputs]
         values[node.output] = _computed(node, given)
-    for op, attributes in _CANDIDATES[functions]:
-        candidate = Node(op, [x], last.outputs, {**attributes, "least_rank": rank}, last.name)
+    for op, attributes in candidates:
+        candidate = Node(op, [x], last.outputs, {**attributes, "least_rank": rank})
         wanted = _computed(candidate, [_PROBES]).ravel()
-        if (abs(values[last.output] - wanted) <= _TOLERANCE * (1 + abs(wanted))).all():
+        if np.allclose(values[last.output], wanted, rtol=_TOLERANCE, atol=_TOLERANCE):
             return candidate
     return None
 

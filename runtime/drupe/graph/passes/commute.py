@@ -8,18 +8,20 @@ _AVERAGES, _SCALINGS = ("AveragePool", "GlobalAveragePool"), ("Div", "Mul")
 
 
 def commute(graph: Graph) -> None:
-    writers, readers = graph.writers(), graph.readers()
+    writers, readers = graph.writers(), None
     places = {node: index for index, node in enumerate(graph.nodes)}
     for second in list(graph.nodes):
         if second.op not in _AVERAGES and second.op not in _SCALINGS:
             continue
         middle = second.input(0)
-        first = writers.get(middle) if middle and len(readers[middle]) == 1 else None
-        if not first or second.exact:
+        first = writers.get(middle) if middle else None
+        if not (middle and first) or second.exact:
             continue
         if _pools_pointwise(first, second) or _scales_scores(first, second, writers):
-            _swap(first, second)
-            places[first], places[second] = places[second], places[first]
+            readers = readers or graph.readers()  # most graphs never come here
+            if len(readers[middle]) == 1:
+                _swap(first, second)
+                places[first], places[second] = places[second], places[first]
     graph.nodes.sort(key=places.__getitem__)
 
 
