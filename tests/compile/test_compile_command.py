@@ -12,7 +12,7 @@ from support.onnx_support import model
 from support.programs import run
 
 SUM = model("(float[n] a, float[n] b) => (float[] y) { y = Add(a, b) }")
-PADDED = model("(float[n] x) => (float[] y) { y = Pad(x, pads) }", pads=np.int64([1, 1]))
+LARGEST = model("(float[n] x) => (int64[] y) { y = ArgMax(x) }")
 SQUEEZED = model("(float[n] x) => (float[] y) { y = Squeeze(x, axes) }", axes=np.int64([0]))
 STRIDED = model(
     "(float[n] x) => (float[] y) { step = Shape(x)  y = Slice(x, zero, step, zero, step) }",
@@ -64,7 +64,7 @@ def test_a_second_run_replaces_only_its_own_files(tmp_path, capsys):
         (stream(), ["-i", "x=1x4x9..2"], "the range 9..2 must be LEAST..MOST"),
         (stream(), ["-i", "x=1..2x4x9"], "has shape (1..2, 4, 9), but the model takes"),
         (SUM, ["-i", "a=1..9", "-i", "b=1..8"], "'n' is given as 1..9 for input 'a', and as 1..8"),
-        (PADDED, ["-i", "x=0..9"], "at x=0, Pad 'y' would run outside the library"),
+        (LARGEST, ["-i", "x=0..99999999"], "axis is too long; give narrower ranges"),
         (BRANCH, [], "Det 'r' would run outside the library"),
         (BRANCH, [], "fix input 'mode', with --input mode=NUMBER"),
         (SQUEEZED, ["-i", "x=2..9"], "at x=9, Squeeze 'y' cannot run"),

@@ -260,6 +260,17 @@ def test_only_what_a_step_allows_is_kept(tmp_path, weights, attributes, kept):
     assert "ifndef WITHOUT_" not in code
 
 
+@pytest.mark.parametrize(("columns", "kept"), [(64, ""), (80, "u8_gemm_8x16_avx512")])
+def test_an_integer_product_keeps_only_the_kernels_of_its_types_and_width(tmp_path, columns, kept):
+    b = Builder()
+    sums = b.MatMulInteger(b.input(np.ones((1, 8), np.uint8)), np.ones((8, columns), np.int8))
+    made = proto(b, b.Softmax(b.Cast(sums, to=onnx.TensorProto.FLOAT)))
+    assert compile_model(made, tmp_path, "net", "--input", "1..99x8") == 0
+    listings = "".join(path.read_text() for path in (tmp_path / "net/kernels").iterdir())
+    names = "u8_gemm_8x16_avx512 finish_bf16 finish_bytes gemv eltwise_silu eltwise_log"
+    assert [name for name in names.split() if name in listings] == kept.split()
+
+
 def test_what_is_left_out_wrongly_is_refused_at_creation(workshop, monkeypatch):
     """No model shows this, so the test takes things away itself."""
     b = Builder()

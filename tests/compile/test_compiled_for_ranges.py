@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 from compiled_models import MORE, SANITIZE, WRAP_ALLOCATIONS, compile_model, make_again
 
-import drupe
 from drupe_gen.library import compiler
 from support.graphs import assert_same
 from support.onnx_support import model, noise
@@ -60,24 +59,19 @@ def outcomes(folder, calls, output_count):
 @pytest.mark.parametrize("seed", [2, 37, *range(100, 100 + MORE)])
 def test_random_graphs(folder, seed):
     graph, rng = VaryingGraph(seed, fallbacks=False), np.random.default_rng(seed)
-    least = int(compile_model(graph.proto, folder, "net", "-i", "0..3x4x0..9x0..9") != 0)
-    if least and compile_model(graph.proto, folder, "net", "-i", "1..3x4x1..9x1..9"):
-        assert seed >= 100
-        return
-    sizes = [(1, 1, 1), (3, 9, 9), (least, 3, 2), (2, least, 4), (2, 3, least)]
+    assert compile_model(graph.proto, folder, "net", "-i", "0..3x4x0..9x0..9") == 0
+    sizes = [(1, 1, 1), (3, 9, 9), (0, 3, 2), (2, 0, 4), (2, 3, 0)]
     sizes += [(rng.integers(1, 4), *rng.integers(1, 10, 2)) for _ in range(20)]
     order = [*rng.permutation(len(sizes)), *rng.permutation(len(sizes))]
     calls = [graph.feeds(*sizes[index]) for index in order]
-    loaded, first, compared = drupe.load(graph.proto.SerializeToString()), {}, 0
+    first, compared = {}, 0
     for index, feeds, got in zip(
         order, calls, outcomes(folder, calls, len(graph.outputs)), strict=True
     ):
         expected = graph.expected(feeds)
         if got.status:
             assert "(input 'v0' has shape" in got.outputs
-            assert expected is None or loaded.fallbacks(
-                dict(zip(graph.b.feeds, feeds, strict=True))
-            )
+            assert expected is None
             continue
         if first.setdefault(index, got) is not got:
             assert got.allocations == 0, sizes[index]

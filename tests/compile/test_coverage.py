@@ -54,15 +54,8 @@ class Covered(Executable):
 def compared_shapes(seed):
     graph = VaryingGraph(seed, fallbacks=False)
     loaded = drupe.load(graph.proto.SerializeToString())
-    for least in (0, 1):
-        try:
-            covered = Covered(loaded, f"{least}..3x4x{least}..9x{least}..9")
-            break
-        except drupe.Unsupported as error:
-            assert "empty" in str(error)
-    else:
-        return 0
-    shapes = [*itertools.product(range(least, 4), range(least, 10), range(least, 10))]
+    covered = Covered(loaded, "0..3x4x0..9x0..9")
+    shapes = [*itertools.product(range(4), range(10), range(10))]
     compared = 0
     for sizes in [
         (1, 1, 1),
@@ -72,12 +65,9 @@ def compared_shapes(seed):
         feeds = graph.feeds(*sizes)
         try:
             got = covered.run(sizes, feeds)
-        except LookupError:  # then a loaded model must leave the library too, or refuse
-            try:
-                outside = loaded.fallbacks(dict(zip(graph.b.feeds, feeds, strict=True)))
-            except drupe.InvalidArgument:
-                continue
-            assert outside and covered.coverage.notes, (seed, sizes)
+        except LookupError:
+            with pytest.raises(drupe.InvalidArgument):
+                loaded.engine.run(feeds)
             continue
         for ours, theirs in zip(got, loaded.engine.run(feeds), strict=True):
             np.testing.assert_array_equal(ours, theirs, f"seed {seed}, {sizes}", strict=True)

@@ -225,7 +225,7 @@ class _Explorer:
             self._refuse(problem, bool(self._unfixed))
 
     def _conclude(self) -> None:
-        """A node may fall back for some computed sizes, such as 0, if it can run for others."""
+        """A node may fall back for some computed sizes, if it can run for others."""
         if not self._ends:
             for found, _, _ in self._dead_ends:
                 if isinstance(found.error, Unsupported):

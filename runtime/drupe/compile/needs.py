@@ -9,14 +9,32 @@ from collections.abc import Iterable, Iterator
 from drupe_gen.api import REDUCTION
 from drupe_gen.dtypes import DTYPES
 from drupe_gen.families.convert import SOURCES, TARGETS
+from drupe_gen.families.gemm import MAX_VECTORS
 from drupe_gen.model import Family, Kernel
 
 from ..program.algorithms import ALGORITHMS
 from ..program.dims import Size, bounds, same
 from ..program.dtypes import LIBRARY_NAMES
-from ..program.steps import Conv, ConvTranspose, PostDepthwise, Product, Reduce, Step
+from ..program.steps import (
+    Conv,
+    ConvTranspose,
+    Fusing,
+    Map,
+    MatMul,
+    PostDepthwise,
+    PostFunction,
+    Product,
+    Reduce,
+    Resize,
+    Softmax,
+    Step,
+    terms_in,
+)
 
 _OPTIONAL_WEIGHTS = ("i32", "i8", "bf16", "f16")
+_STORES = {"u8": "bytes", "i8": "bytes", "bf16": "bf16"}  # of `finish`, where it is not "words"
+_INTEGER_GEMMS = ("u8_gemm", "i16_gemm")
+_WIDE_TILE_ROWS = 6
 
 
 class Needs:
@@ -27,6 +45,7 @@ class Needs:
         allowed = {name for step in products for name in step.algorithms}
         weights = {dtype for name, dtype in tensors if "weights" in name}
         reductions = {step.kind for step in steps if isinstance(step, Reduce)}
+        functions = {kind for step in steps for kind in _functions(step)}
         self.algorithms_left_out = [name for name in ALGORITHMS if name not in allowed]
         self.weights_left_out = [name for name in _OPTIONAL_WEIGHTS if name not in weights]
 
@@ -35,6 +54,8 @@ class Needs:
             **{name.upper(): name in allowed for name in ALGORITHMS},
             **{name.upper(): name in weights for name in _OPTIONAL_WEIGHTS},
             **{f"REDUCTION_{kind.upper()}": kind in reductions for kind in REDUCTION.members},
+            **{kind.upper(): kind in functions for kind in ("swish", "pow")},
+            "LOG_SOFTMAX": any(step.log for step in steps if isinstance(step, Softmax)),
             "WINOGRAD": not allowed.isdisjoint(("squares", "lines")),
             "POST_DEPTHWISE": any(type(op) is PostDepthwise for p in products for op in p.post_ops),
             "TUNING": False,
@@ -43,6 +64,9 @@ class Needs:
         self._forms = {"f32", *(dtype for _, dtype in tensors)}
         self._forms |= {"i16", "shifted"} if "i8" in weights else set()
         self._strips = [each for step in products for each in _strips(step)]
+        self._resizes = any(isinstance(step, Resize) for step in steps)
+        self._stores = {"words", *(_STORES.get(str(LIBRARY_NAMES[p.dst.dtype])) for p in products)}
+        self._integer_columns = [_columns(p) for p in products if p.weights.dtype.itemsize == 1]
 
     def may_call(self, family: Family, kernel: Kernel) -> bool:
         """Of a family that the driver names. It keeps all kernels of any other than these."""
@@ -55,7 +79,31 @@ class Needs:
                 and not (index["masked"] and same(groups % kernel.isa.lanes, 0))
                 for taps, groups in self._strips
             )
+        if family.name == "f32_resample":  # Gather has a use for those of one tap
+            return self._resizes or index["taps"] == 1
+        if family.name == "finish":
+            return str(kernel.options["store"]).removesuffix("_natively") in self._stores
+        if family.name in _INTEGER_GEMMS and index["rows"] > _WIDE_TILE_ROWS:
+            # Taller tiles are for a narrow last panel. A GEMM takes the tallest that there is.
+            slab = MAX_VECTORS * kernel.isa.lanes
+            return not all(same(columns % slab, 0) for columns in self._integer_columns)
         return "dtype" not in index or DTYPES[index["dtype"]].name not in self.weights_left_out
+
+
+def _functions(step: Step) -> list[str]:
+    """The kinds of elementwise function that it applies."""
+    if isinstance(step, Map):
+        return [term.kind for term in terms_in(step.formula)]
+    post_ops = step.post_ops if isinstance(step, Fusing) else ()
+    return [each.kind for each in post_ops if isinstance(each, PostFunction)]
+
+
+def _columns(step: Product) -> Size:
+    """Of each of its matrices of weights."""
+    if isinstance(step, MatMul):
+        return step.dst.shape[-1]
+    has_groups = len(step.weights.shape) > len(step.src.shape)
+    return step.dst.shape[1] // (step.weights.shape[0] if has_groups else 1)
 
 
 def _strips(step: Product) -> Iterator[tuple[range, Size]]:

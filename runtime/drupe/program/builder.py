@@ -7,7 +7,7 @@ import numpy as np
 from ..errors import Unsupported
 from .algorithms import Varying
 from .constants import Constant, Sizes, known_numbers
-from .dims import Size, all_same, at_least, same, simplest, typical, varies
+from .dims import Size, all_same, same, simplest, typical, varies
 from .dtypes import F32, I64, DType
 from .layouts import (
     MOST_AXES,
@@ -21,7 +21,7 @@ from .layouts import (
     with_ones,
 )
 from .steps import Cast, Copy, Map, Origin, Range, Step, Term
-from .tensors import Buffer, Operand, Packed, Tensor, broadcast
+from .tensors import Buffer, Operand, Packed, Tensor, broadcast, lacks_elements
 
 _REGISTER_BYTES = 8
 _MOST_LISTED = 1 << 16  # numbers of a range that are stored, and not computed in each call
@@ -50,18 +50,16 @@ class Builder:
         self.steps.append(step)
 
     def _has_work(self, step: Step) -> bool:
-        """The executor skips a step whose results are empty. Otherwise its inputs must not be."""
-        written = step.written()
-        if all(any(same(size, 0) for size in each.shape) for each in written):
+        """The executor skips a step whose results are empty. Otherwise its inputs must not be: a
+        lowering that has a result for those asks `lacks_elements` first."""
+        written = [each.shape for each in step.written()]
+        if all(any(same(size, 0) for size in shape) for shape in written):
             return False
         for tensor in () if step.TAKES_EMPTY else step.read():
-            for size in tensor.shape:
-                if at_least(size, 1) or all(any(same(size, n) for n in y.shape) for y in written):
-                    continue
-                if size == 0:
-                    if all(0 in each.shape for each in written):
-                        return False
-                    raise Unsupported("one of its tensors is empty")
+            if lacks_elements(tensor.shape, *written):
+                if all(0 in shape for shape in written):
+                    return False
+                raise Unsupported("one of its tensors is empty")
         return True
 
     # Operands as tensors.
@@ -89,6 +87,9 @@ class Builder:
 
     def number(self, value: Size | float, dtype: DType = F32) -> Tensor:
         return self.tensor(known_numbers([value], (), dtype))
+
+    def filled(self, value: float, shape: Shape, dtype: DType = F32) -> Tensor:
+        return self.tensor(self.constant(value, dtype)).expand(shape)
 
     def weights(self, operand: Operand, shape: Shape) -> Tensor | Packed:
         """Reshaped. A constant is packed in whichever layout the primitive wants."""

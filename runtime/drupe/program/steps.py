@@ -279,6 +279,12 @@ def tensors_in(formula: Term | Tensor) -> list[Tensor]:
     return found
 
 
+def terms_in(formula: Term | Tensor) -> list[Term]:
+    if isinstance(formula, Tensor):
+        return []
+    return [formula, *[term for each in formula.operands for term in terms_in(each)]]
+
+
 def _with_tensors(formula: Term | Tensor, new: Callable[[Tensor], Tensor]) -> Term | Tensor:
     if isinstance(formula, Tensor):
         return new(formula)

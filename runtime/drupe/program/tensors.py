@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from .constants import Constant, Sizes
-from .dims import Size, all_same, same
+from .dims import Size, all_same, at_least, same
 from .dtypes import DType
 from .layouts import (
     Axes,
@@ -211,6 +211,17 @@ def seen_as(tensor: Tensor, view: Tensor, other: Tensor) -> Tensor | None:
     for each in reversed(others):
         result = result and each.redo(result)
     return result
+
+
+def lacks_elements(source: Shape, *results: Shape) -> bool:
+    """Whether a size of the source is 0. It adds no guard on one that all the results share, since
+    they are then empty too, and counts that as not 0."""
+    for size in source:
+        if at_least(size, 1) or all(any(same(size, n) for n in shape) for shape in results):
+            continue
+        if size == 0:
+            return True
+    return False
 
 
 def broadcast(*shapes: Shape) -> Shape:

@@ -32,6 +32,15 @@ static void combine(const backend *kernels, drupe_binary kind, step_output to, s
 
 static step_input input_of(step_output m) { return (step_input){m.data, m.stride, false}; }
 
+/* Makes each sum what its line is then multiplied by or, for the logarithm, has taken off. */
+static void finish_sums(const softmax *self, step_output sums) {
+    drupe_eltwise kind = DRUPE_ELTWISE_RECIPROCAL;
+#ifndef WITHOUT_LOG_SOFTMAX
+    if (self->log) kind = DRUPE_ELTWISE_LOG;
+#endif
+    step_apply_eltwise(self->base.backend, kind, 0, 0, sums);
+}
+
 static void of_rows(const softmax *self, const lines_matrix *m, float *scratch) {
     const backend *kernels = self->base.backend;
     int64_t rows = m->to.rows, padded = round_up(rows, LINE);
@@ -39,9 +48,7 @@ static void of_rows(const softmax *self, const lines_matrix *m, float *scratch) 
     kernels->f32_row_fold[FOLD_GREATEST](&(row_fold_args){FROM_MATRIX(*m), greatest, 1});
     kernels->f32_row_exp[self->log ? EXP_SUM : EXP_KEEP](
         &(row_exp_args){FROM_MATRIX(*m), TO_MATRIX(*m), greatest, sums, NEXT_MATRIX(*m)});
-    step_output all_sums = {sums, 1, padded, padded};
-    step_apply_eltwise(kernels, self->log ? DRUPE_ELTWISE_LOG : DRUPE_ELTWISE_RECIPROCAL, 0, 0,
-                       all_sums);
+    finish_sums(self, (step_output){sums, 1, padded, padded});
     if (!self->log) {
         combine(kernels, DRUPE_BINARY_MUL, m->to, input_of(m->to), (step_input){sums, 1, true});
         return;
@@ -70,8 +77,7 @@ static void of_columns(const softmax *self, const lines_matrix *m, float *scratc
         combine(kernels, DRUPE_BINARY_ADD, sums, input_of(sums),
                 (step_input){block_sums, 0, false});
     }
-    step_apply_eltwise(kernels, self->log ? DRUPE_ELTWISE_LOG : DRUPE_ELTWISE_RECIPROCAL, 0, 0,
-                       sums);
+    finish_sums(self, sums);
     combine(kernels, self->log ? DRUPE_BINARY_SUB : DRUPE_BINARY_MUL, m->to, input_of(m->to),
             input_of(sums));
 }

@@ -65,7 +65,7 @@ static void multiply_in_tiles(const backend *kernels, const product *p) {
     }
 }
 
-void multiply(const backend *kernels, const product *p) {
+void run_product(const backend *kernels, const product *p) {
     if (!p->rows) return;
     bool few = p->rows <= GEMV_ROWS && p->depth && p->a_step == 1 && p->b_row == BLOCK;
     (few ? multiply_few_rows : multiply_in_tiles)(kernels, p);

@@ -16,7 +16,7 @@ typedef struct {
     const void *ahead; /* as many bytes as B has, to fetch meanwhile; or NULL */
 } product;
 
-void multiply(const backend *kernels, const product *p);
+void run_product(const backend *kernels, const product *p);
 
 /* Dot products of one vector with some rows of packed weights, summed lane by lane until the end.
  */

@@ -133,25 +133,25 @@ static void multiply_panel(const weights *w, const product_job *job, panel at) {
     const weights_plan *plan = w->plan;
     const rnn *p = w->us->run->plan;
     bool sums_gates = plan->transposed;
-    multiply(p->base.backend,
-             &(product){
-                 .rows = job->rows,
-                 .depth = plan->depth,
-                 .blocks = panel_blocks(at),
-                 .a = job->a.data + (sums_gates ? at.gates.begin * p->gate_size : 0),
-                 .a_row = job->a.row,
-                 .a_step = 1,
-                 .b = packed_panel(w, at),
-                 .b_dtype = plan->packed.dtype,
-                 .b_row = BLOCK,
-                 .b_block = block_stride(plan, at),
-                 .c = job->c.data + (sums_gates ? at.blocks.begin * BLOCK : first_column(p, at)),
-                 .c_row = job->c.row,
-                 .c_block = column_stride(p, at),
-                 .bias = job->bias ? job->bias + at.blocks.begin * plan->gates * BLOCK : NULL,
-                 .add = job->add || (sums_gates && at.gates.begin > job->gates.begin),
-                 .ahead = panel_after(w, job, at),
-             });
+    run_product(p->base.backend,
+                &(product){
+                    .rows = job->rows,
+                    .depth = plan->depth,
+                    .blocks = panel_blocks(at),
+                    .a = job->a.data + (sums_gates ? at.gates.begin * p->gate_size : 0),
+                    .a_row = job->a.row,
+                    .a_step = 1,
+                    .b = packed_panel(w, at),
+                    .b_dtype = plan->packed.dtype,
+                    .b_row = BLOCK,
+                    .b_block = block_stride(plan, at),
+                    .c = job->c.data + (sums_gates ? at.blocks.begin * BLOCK : first_column(p, at)),
+                    .c_row = job->c.row,
+                    .c_block = column_stride(p, at),
+                    .bias = job->bias ? job->bias + at.blocks.begin * plan->gates * BLOCK : NULL,
+                    .add = job->add || (sums_gates && at.gates.begin > job->gates.begin),
+                    .ahead = panel_after(w, job, at),
+                });
 }
 
 range multiply_next(const weights *w, product_job *job, int64_t count) {
@@ -228,7 +228,7 @@ static void add_gradient_panel(const weights *gradient, const gradient_job *job,
         sum.ahead = sum.c + sum.blocks * sum.c_block;
     bool copied = plan->packing != IN_PLACE;
     if (copied && job->first && sum.add) copy_panel(gradient, at, depth, PACK);
-    multiply(p->base.backend, &sum);
+    run_product(p->base.backend, &sum);
     if (copied && job->last) copy_panel(gradient, at, depth, UNPACK);
 }
 

@@ -13,7 +13,7 @@ from ...program.dims import same, varies
 from ...program.dtypes import I64, Array
 from ...program.layouts import Axes, Shape, dense_strides, row_major
 from ...program.steps import Gather, Lookup
-from ...program.tensors import Operand, Span, Tensor
+from ...program.tensors import Operand, Span, Tensor, lacks_elements
 from .. import indexing
 from ..ir import Node
 from .arithmetic import on_integers
@@ -25,6 +25,8 @@ _COMBINE = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.mini
 
 def gather_along(b: Builder, x: Tensor, indices: Tensor, axis: int) -> Tensor:
     shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    if lacks_elements(x.shape, shape) and 0 not in shape:
+        raise ValueError(f"any index is out of range, since axis {axis} is empty")
     y = Tensor.dense(shape, x.dtype, x.order if len(shape) == len(x.shape) else None)
     b.emit(Gather(x, y, indices, axis))
     return y

@@ -10,9 +10,9 @@ from ...errors import Unsupported
 from ...program import steps
 from ...program.builder import Builder
 from ...program.constants import Known
-from ...program.dims import at_least
+from ...program.dims import at_least, greatest, least
 from ...program.dtypes import I64
-from ...program.tensors import Span, Tensor
+from ...program.tensors import Span, Tensor, lacks_elements
 from .. import indexing
 from ..ir import Array, Node
 from .logic import EXACT
@@ -75,6 +75,13 @@ def pad(b: Builder, node: Node, x: Any, pads: Known, value: Any = None, axes: An
     filling = float(given.item()) if given is not None and given.size else 0.0
     if src.dtype == I64 and abs(filling) >= EXACT**2:
         raise Unsupported("its value is too large for the library")
+    mode = node.attributes.get("mode", "constant")
+    sides = zip(before, x.shape, after, strict=True)
+    kept = tuple(greatest(least(a, 0) + size + least(z, 0), 0) for a, size, z in sides)
+    if lacks_elements(kept, shape):
+        if mode != "constant" and 0 not in shape:
+            raise ValueError(f"the mode {mode!r} has no elements to repeat")
+        return b.filled(filling, shape, src.dtype)
     y = Tensor.dense(shape, src.dtype, src.order)
-    b.emit(steps.Pad(src, y, node.attributes.get("mode", "constant"), before, after, filling))
+    b.emit(steps.Pad(src, y, mode, before, after, filling))
     return y

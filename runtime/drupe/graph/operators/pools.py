@@ -11,7 +11,7 @@ from ...program.builder import Builder
 from ...program.dims import all_same
 from ...program.layouts import Shape, row_major
 from ...program.steps import Pool
-from ...program.tensors import Tensor
+from ...program.tensors import Tensor, lacks_elements
 from .. import indexing
 from ..ir import Array, Node
 from .record import Trait, operator, require_f32
@@ -26,6 +26,10 @@ def _pool(b: Builder, node: Node, x: Tensor, pixels: Shape, **how: Any) -> Tenso
     if not 3 <= len(x.shape) <= 5:
         raise Unsupported("the library pools one to three spatial axes")
     y = Tensor.dense(x.shape[:2] + pixels, x.dtype, x.order)
+    if lacks_elements(x.shape, y.shape):  # each window has only padding
+        least = np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -math.inf
+        mean = 0 if how.get("count_padding") else math.nan
+        return b.filled(least if is_max else mean, y.shape, x.dtype)
     b.emit(Pool(x, y, "max" if is_max else "average", **how))
     return y
 

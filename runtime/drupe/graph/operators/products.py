@@ -14,7 +14,7 @@ from ...program.dims import Size, greatest
 from ...program.dtypes import F32, Array, DType
 from ...program.layouts import channels_last
 from ...program.steps import Conv, ConvTranspose, MatMul, Product
-from ...program.tensors import Operand, Packed, Tensor, broadcast
+from ...program.tensors import Operand, Packed, Tensor, broadcast, lacks_elements
 from .. import indexing
 from ..ir import Node
 from .record import Trait, broadcast_size, computes, operator, require_f32
@@ -51,9 +51,17 @@ def _algorithm(b: Builder, node: Node, filters: Operand | None = None) -> str:
     return "direct" if node.exact or (filters and _is_selective(filters)) else "inference"
 
 
-def _emit(b: Builder, step: Product, algorithm: str) -> None:
-    step.algorithms = allowed(step, algorithm, b.varying)
-    b.emit(step)
+def _result(b: Builder, step: Product, algorithm: str) -> Tensor:
+    """Emits the step, unless its sums have no terms."""
+    y = step.dst
+    if not lacks_elements(step.src.shape, y.shape):
+        step.algorithms = allowed(step, algorithm, b.varying)
+        b.emit(step)
+        return y
+    if step.bias is None:
+        return b.filled(0, y.shape, y.dtype)
+    pixel_axes = 0 if isinstance(step, MatMul) else len(y.shape) - 2
+    return b.reshape(step.bias, step.bias.shape + (1,) * pixel_axes).expand(y.shape)
 
 
 def _grouped(b: Builder, w: Operand, groups: int) -> Tensor | Packed:
@@ -113,8 +121,7 @@ def convolve(
         after=window.after,
         **more,
     )
-    _emit(b, step, algorithm)
-    return y
+    return _result(b, step, algorithm)
 
 
 def convolve_transposed(
@@ -143,8 +150,7 @@ def convolve_transposed(
         output_padding=tuple(greatest(-amount, 0) for amount in window.after),
         **more,
     )
-    _emit(b, step, algorithm)
-    return y
+    return _result(b, step, algorithm)
 
 
 def multiply(
@@ -165,7 +171,8 @@ def multiply(
         raise ValueError("the rows of the first are not as long as the columns of the second")
     batch = broadcast(src.shape[:-2], weights.shape[:-2])
     y = Tensor.dense((*batch, src.shape[-2], weights.shape[-1]), to)
-    _emit(b, MatMul(src, y, weights=weights, bias=_bias(b, bias, y.shape[-1]), **more), algorithm)
+    step = MatMul(src, y, weights=weights, bias=_bias(b, bias, y.shape[-1]), **more)
+    y = _result(b, step, algorithm)
     return b.reshape(y, (*batch, *x.shape[-2:-1], *(w.shape[-1:] if len(w.shape) > 1 else ())))
 
 

@@ -87,6 +87,7 @@ def recurrent(b: Builder, node: Node, x: Operand, w: Operand, r: Operand, *more:
     steps, batch, channels = src.shape
     if channels != w.shape[-1] or (lengths and lengths.shape != (batch,)):
         raise ValueError("its input does not fit its weights or its lengths")
+    has_steps = not (any(node.outputs[1:]) and steps == 0)  # with none, the last states are zeros
     y = Tensor.dense((steps, batch, directions * width), F32)
     given: dict[str, Any] = {
         "src_layer": src,
@@ -117,9 +118,12 @@ def recurrent(b: Builder, node: Node, x: Operand, w: Operand, r: Operand, *more:
                 raise ValueError(f"an initial state has the shape {state.shape}, not {shape}")
             given[f"src_{name}"] = state.with_rank(4)
         if wanted:
-            given[f"dst_{name}"] = Tensor.dense((1, *shape), F32)
+            whole = (1, *shape)
+            given[f"dst_{name}"] = Tensor.dense(whole, F32) if has_steps else b.filled(0, whole)
         results.append(wanted and b.reshape(given[f"dst_{name}"], shape).transpose(axes))
 
+    if not has_steps:
+        return results
     if node.op == "LSTM":
         b.emit(Lstm(**given))
     else:

@@ -12,7 +12,7 @@ from ...program.builder import Builder
 from ...program.constants import Known
 from ...program.dims import same
 from ...program.dtypes import BOOL, F32, I64
-from ...program.layouts import Axes
+from ...program.layouts import Axes, Shape
 from ...program.steps import Reduce, RunningSum
 from ...program.tensors import Operand, Span, Tensor
 from .. import indexing
@@ -29,9 +29,12 @@ def reduce(b: Builder, kind: str, x: Tensor, axes: Axes) -> Tensor:
     if all(same(x.shape[axis], 1) for axis in axes):
         of_one = {"sum_square": "square", "l1": "abs", "l2": "abs"}.get(kind)
         return b.apply(of_one, x) if of_one else x
-    shape = tuple([1 if axis in axes else size for axis, size in enumerate(x.shape)])
-    b.emit(Reduce(x, y := Tensor.dense(shape, F32, x.order), kind, axes))
+    b.emit(Reduce(x, y := Tensor.dense(_reduced(x.shape, axes), F32, x.order), kind, axes))
     return y
+
+
+def _reduced(shape: Shape, axes: Axes) -> Shape:
+    return tuple([1 if axis in axes else size for axis, size in enumerate(shape)])
 
 
 def _running_sum(b: Builder, x: Tensor, axis: int) -> Tensor:
@@ -41,7 +44,7 @@ def _running_sum(b: Builder, x: Tensor, axis: int) -> Tensor:
 
 def _sum_of_integers(b: Builder, x: Tensor, axes: Axes) -> Tensor:
     if any(x.shape[axis] == 0 for axis in axes):
-        raise Unsupported("it is empty")
+        return b.filled(0, _reduced(x.shape, axes), x.dtype)
     sums = b.cast(x, I64)
     for axis in axes:
         sums = _running_sum(b, sums, axis).along(axis, Span(x.shape[axis] - 1, 1))
@@ -146,8 +149,10 @@ def position(b: Builder, node: Node, x: Tensor) -> Tensor:
     require_f32(x)
     axis = indexing.axis_of(node.attributes.get("axis", 0), len(x.shape))
     size, takes_last = x.shape[axis], node.attributes.get("select_last_index")
-    if not 0 < size < EXACT:
-        raise Unsupported("its axis is empty, or too long")
+    if size == 0:
+        raise ValueError(f"axis {axis} is empty")
+    if size >= EXACT:
+        raise Unsupported("its axis is too long")
     extreme = reduce(b, node.op[3:].lower(), x, (axis,))
     is_nan = b.apply("ne", x, x, dtype=BOOL)
     hits = b.apply("or", b.apply("eq", x, extreme, dtype=BOOL), is_nan, dtype=BOOL)

@@ -8,10 +8,10 @@ import numpy as np
 from ...errors import Unsupported
 from ...program.builder import Builder
 from ...program.constants import Known
-from ...program.dims import Number, all_same, operate, same
+from ...program.dims import Number, all_same, operate
 from ...program.layouts import Shape, channels_last, inverse, row_major
 from ...program.steps import Resize
-from ...program.tensors import Operand, Tensor
+from ...program.tensors import Operand, Tensor, lacks_elements
 from ..ir import Array, Node
 from .record import Trait, operator, require_f32
 from .shapes import repeated_size
@@ -160,6 +160,10 @@ def resize(b: Builder, node: Node, x: Operand, roi: Any = None, *given: Known | 
 
     if all_same(shape, x.shape) and all(map(is_kept, range(rank))):
         return src
+    if lacks_elements(x.shape, shape):
+        if 0 not in shape:
+            raise ValueError(f"an empty tensor cannot be resized to {shape}")
+        return b.filled(0, shape, src.dtype)
     # The primitive resizes all but the first two axes.
     axes = row_major(rank) if rank < 3 or is_kept(1) else inverse(channels_last(rank))
     if not (3 <= rank <= 5 and is_kept(axes[0]) and is_kept(axes[1])):
@@ -172,8 +176,6 @@ def resize(b: Builder, node: Node, x: Operand, roi: Any = None, *given: Known | 
 
 
 def _ratio(new: Any, old: Any) -> Any:
-    if same(old, 0):
-        return 1.0
     return operate("real_div", operate("to_real", new), operate("to_real", old))
 
 

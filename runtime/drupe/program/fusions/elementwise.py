@@ -21,6 +21,7 @@ from ..steps import (
     Step,
     Term,
     tensors_in,
+    terms_in,
 )
 from ..tensors import Tensor, seen_as
 from .uses import Uses
@@ -118,10 +119,7 @@ def _absorb_sources(step: Map, uses: Uses) -> None:
 
 
 def _fits(term: Term) -> bool:
-    def count(formula: Term | Tensor) -> int:
-        return 1 + sum(map(count, formula.operands)) if isinstance(formula, Term) else 0
-
-    return len(tensors_in(term)) <= MOST_SOURCES and count(term) <= MOST_TERMS
+    return len(tensors_in(term)) <= MOST_SOURCES and len(terms_in(term)) <= MOST_TERMS
 
 
 def _contracted(term: Term) -> Term:
