@@ -4,6 +4,7 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 from ._collector import collector_paused as _collector_paused
+from ._forks import no_fork as _no_fork
 from .errors import Error, InvalidArgument, Unsupported
 
 __version__ = "0.1.0"
@@ -105,7 +106,10 @@ else:
             raise _not_built
         for module, names in _LAZY.items():
             if name in names.split():
-                return globals().setdefault(name, getattr(_import_module(module, __name__), name))
+                with _no_fork:
+                    return globals().setdefault(
+                        name, getattr(_import_module(module, __name__), name)
+                    )
         raise AttributeError(f"module 'drupe' has no attribute {name!r}")
 
 

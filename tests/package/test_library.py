@@ -22,7 +22,8 @@ def symbols(*options):
 def test_exports_are_pinned():
     """A symbol that has been exported must be kept for ever."""
     declared = set(re.findall(r"^DRUPE_API [^(]*?(drupe_\w+)\(", HEADER.read_text(), re.M))
-    executor = (ROOT / "templates/model/executor.h").read_text()
+    headers = "model/executor.h", "ops/conv/algorithms.h"
+    executor = "".join((ROOT / "templates" / each).read_text() for each in headers)
     private = set(re.findall(r"^DRUPE_API [^(]*?(drupe_\w+)\(", executor, re.M))
     assert symbols("--defined-only") == declared | private
     assert declared >= set((ROOT / "tests/released/symbols.txt").read_text().split())

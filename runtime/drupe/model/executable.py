@@ -1,8 +1,6 @@
 """The programs that have been planned for a model, and the executor's points that hold them."""
 
-import os
 import struct
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -12,6 +10,7 @@ import numpy as np
 
 from .. import settings
 from .._collector import collector_paused
+from .._forks import no_fork
 from .._library import check, ffi, lib
 from ..graph.ir import Node, Value
 from ..graph.planning.exits import Handover
@@ -28,18 +27,11 @@ from .handles import described, new_point, new_runner
 BINDING_BYTES = 16 << 20  # that each concurrent call may keep
 MOST_SPARE_STEPS = 20_000  # in all programs but the first at each place of the model
 
-_planning_lock = threading.RLock()  # models may share constants
-os.register_at_fork(  # a child would wait for ever for a thread that it does not have
-    before=_planning_lock.acquire,
-    after_in_parent=_planning_lock.release,
-    after_in_child=_planning_lock.release,
-)
-
 
 @contextmanager
 def planning() -> Iterator[None]:
     """The collector waits, or it would age a planner's many objects just before they all die."""
-    with _planning_lock, np.errstate(all="ignore"), collector_paused():
+    with no_fork, np.errstate(all="ignore"), collector_paused():
         yield
 
 
@@ -125,7 +117,7 @@ class Executable:
         return loaded.points[kinds]
 
     def _point(self, state: State) -> Point:
-        with _planning_lock:
+        with no_fork:
             if state not in self._by_state:
                 self._by_state[state] = Point(state, new_point(len(self.points)))
                 self.points.append(self._by_state[state])
