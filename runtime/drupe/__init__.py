@@ -3,7 +3,7 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
-from ._collector import collector_paused as _collector_paused
+from ._collector import importing as _importing
 from ._forks import no_fork as _no_fork
 from .errors import Error, InvalidArgument, Unsupported
 
@@ -119,7 +119,7 @@ def __dir__() -> list[str]:
 
 _not_built = None
 try:
-    with _collector_paused():
+    with _importing():
         from . import _released_names, onnx  # noqa: F401
         from .descriptor import MemoryDesc
         from .memory import Memory, reorder

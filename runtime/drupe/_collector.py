@@ -23,6 +23,16 @@ def collector_paused() -> Iterator[None]:
         del _pauses[-1:]
 
 
+@contextmanager
+def importing() -> Iterator[None]:
+    """What modules define lasts for ever, so it goes to the oldest generation unsearched."""
+    with collector_paused():
+        yield
+        if not gc.get_freeze_count():  # or else this would thaw what the program has frozen
+            gc.freeze()
+            gc.unfreeze()
+
+
 def _end_pauses() -> None:
     """A forked child lacks the threads that would end them."""
     if _pauses:

@@ -93,7 +93,7 @@ def test_ordinary_models_import_nothing_slow(tmp_path):
         drupe.load("0/m.onnx")(x)
         assert not imported("drupe.onnx.session drupe.graph.operators.numpy_only numpy.random")
         drupe.onnx.InferenceSession("0/m.onnx").run(None, {"x": x})
-        assert not imported("drupe.primitives drupe.arrays drupe.model.compiled")
+        assert not imported("drupe.primitives drupe.arrays drupe.model.precision")
 
         from drupe.cli import main
         for n in "012":

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 import threading
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 import drupe
 from drupe._collector import collector_paused
 from support.onnx_support import noise, single
-from support.programs import python
+from support.programs import run
 
 
 @pytest.mark.parametrize("enabled", [True, False])
@@ -25,8 +26,11 @@ def test_loading_and_running_leave_it_as_it_was(enabled):
         gc.enable()
 
 
-def test_the_import_leaves_it_on():
-    python("import gc; assert gc.isenabled()")
+@pytest.mark.parametrize("before", ["pass", "gc.freeze()", "gc.disable()"])
+def test_the_imports_leave_it_as_it_was(before):
+    state = "(gc.isenabled(), gc.get_threshold(), gc.get_freeze_count() > 0)"
+    code = f"import gc; {before}; was = {state}; import drupe.onnx.importer; assert was == {state}"
+    run(sys.executable, "-c", code)
 
 
 def test_pauses_may_overlap():

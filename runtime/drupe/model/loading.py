@@ -6,9 +6,11 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
+from .._forks import no_fork
 from .._public import public
 from ..errors import InvalidArgument
 from ..graph.ir import Graph
+from ..graph.narrow import is_quantised
 from .model import Model, Port
 from .packing import pack_ahead
 
@@ -30,7 +32,8 @@ def load(
             raise InvalidArgument(
                 "precision, algorithm and calibration were settled when the model was compiled"
             )
-        from .compiled import CompiledModel  # which keeps `import drupe` quick
+        with no_fork:
+            from .compiled import CompiledModel  # which keeps `import drupe` quick
 
         return CompiledModel(source)
     from ..onnx.importer import read  # it needs protobuf, which is optional
@@ -50,7 +53,9 @@ def is_library(source: object) -> TypeGuard[str | os.PathLike[str]]:
 def model_of(
     graph: Graph, precision: str, algorithm: str, calibration: Iterable[Any] | None
 ) -> Model:
-    from .precision import check_precision, narrowed  # which keeps `import drupe` quick
+    if precision == "f32" and calibration is None and not is_quantised(graph):
+        return Model(graph, algorithm=algorithm)
+    from .precision import check_precision, narrowed  # only now, as it is slow to import
 
     check_precision(precision, calibration)
     ports = [Port.of(value) for value in graph.inputs if value.data is None]

@@ -9,7 +9,7 @@ from .. import settings
 from ..descriptor import NUMPY_DTYPES
 from ..errors import InvalidArgument
 from ..graph.ir import Graph, Node
-from ..graph.narrow import conversions, files
+from ..graph.narrow import conversions, files, is_quantised
 from ..graph.narrow.layers import layers_of, narrow_weights, weights_of, with_narrow_layers
 from ..graph.narrow.operators import MOST_TERMS, columns
 from ..graph.operators.narrow import Code
@@ -39,14 +39,14 @@ def narrowed(
     A sample has an array for each of the other inputs.
     """
     check_precision(precision, samples)
-    is_quantised = files.is_quantised(graph)
-    if precision == "f32" and not is_quantised:
+    was_quantised = is_quantised(graph)
+    if precision == "f32" and not was_quantised:
         return graph, None
     graph, errors = graph.copy(), None
     graph.inputs = [value for value in graph.inputs if value.data is None]
     declared = [(value.name, value.shape) for value in graph.outputs]
     with np.errstate(all="ignore"):
-        if is_quantised:
+        if was_quantised:
             for each in graph.walk():
                 files.recognise(each)
                 conversions.place(each)

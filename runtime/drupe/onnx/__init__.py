@@ -6,6 +6,7 @@ is read, and the onnx package only for the few models that need it: see package.
 
 from typing import TYPE_CHECKING
 
+from .._forks import no_fork as _no_fork
 from .._public import publish as _publish
 
 __all__ = [
@@ -52,7 +53,8 @@ else:
         """They are imported at their first use, since `drupe.load` needs none of them."""
         if name not in __all__:
             raise AttributeError(f"module 'drupe.onnx' has no attribute {name!r}")
-        from . import options, session
+        with _no_fork:
+            from . import options, session
 
         defined = vars(options) | vars(session)
         globals().update({each: defined[each] for each in __all__})

@@ -6,10 +6,13 @@ scripts/models/onnx_tables.py lists those fields, and writes the definitions int
 import os
 from typing import Any, TypeAlias
 
+from .._collector import importing
+
 try:
-    from google.protobuf.descriptor_pool import DescriptorPool
-    from google.protobuf.message import DecodeError
-    from google.protobuf.message_factory import GetMessageClass
+    with importing():
+        from google.protobuf.descriptor_pool import DescriptorPool
+        from google.protobuf.message import DecodeError
+        from google.protobuf.message_factory import GetMessageClass
 except ImportError as error:
     raise ImportError("reading an ONNX model needs: pip install 'drupe[onnx]'") from error
 

@@ -7,7 +7,6 @@ import numpy as np
 from ...errors import InvalidArgument
 from ...program.dtypes import F32, I8, I32, U8
 from ..ir import Array, Graph, Node, Value, constant
-from ..operators import Trait, has
 from ..operators.narrow import Code
 from ..passes.canonical import make_canonical
 from ..passes.fold_constants import fold_constants
@@ -21,10 +20,6 @@ from .operators import (
     make_narrow,
 )
 from .tables import tabulate
-
-
-def is_quantised(graph: Graph) -> bool:
-    return any(has(node, Trait.OF_QUANTISED_FILE) for each in graph.walk() for node in each.nodes)
 
 
 def recognise(graph: Graph) -> None:

@@ -84,13 +84,13 @@ class End:
 Item: TypeAlias = Node | Branch | BranchEnd | Turn | Head | Carry | End
 
 
-@dataclass
+@dataclass(eq=False)
 class _Life:
     first: int  # it is alive after this place, and up to the next
     last: int = -1
 
 
-@dataclass
+@dataclass(eq=False)
 class Flow:
     items: list[Item] = field(default_factory=list)
     lives: dict[Value, _Life] = field(default_factory=dict)
