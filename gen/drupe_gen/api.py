@@ -47,6 +47,7 @@ ROUNDING = Enum(
     "drupe_rounding", "DRUPE_ROUNDING", _words("round_prefer_floor round_prefer_ceil floor ceil")
 )
 PAD = Enum("drupe_pad", "DRUPE_PAD", ("constant", "reflect", "edge", "wrap"))
+SCATTER = Enum("drupe_scatter", "DRUPE_SCATTER", _words("replace add mul min max"))
 ARG = Enum(
     "drupe_arg",
     "DRUPE_ARG",
@@ -57,11 +58,12 @@ ARG = Enum(
         "diff_src_layer diff_src_iter diff_src_iter_c diff_weights_layer diff_weights_iter "
         "diff_weights_peephole diff_weights_projection diff_dst_layer diff_dst_iter "
         "diff_dst_iter_c scale src_zero_point "
-        "src1 src2 src3 src4 src5 src6 src7 indices"
+        "src1 src2 src3 src4 src5 src6 src7 indices dst_count dst_indices"
     ),
 )
 
 ENUMS = (
     *(STATUS, DTYPE, FEATURE, ALGORITHM, DIRECTION, ELTWISE, BINARY, TERNARY),
     *(POOLING, REDUCTION, RESIZE, COORDINATES, ROUNDING, PAD, ARG),
+    SCATTER,
 )

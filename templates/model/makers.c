@@ -5,6 +5,7 @@
 #include "epilogue/post_ops.h"
 #include "model/recipe.h"
 #include "ops/conv/forward.h"
+#include "ops/index/lookup.h"
 #include "ops/matmul/matmul.h"
 
 #define MD(name) r->args[DRUPE_ARG_##name]
@@ -189,7 +190,13 @@ drupe_status make_gather(drupe_primitive **out, drupe_recipe *r) {
 
 drupe_status make_lookup(drupe_primitive **out, drupe_recipe *r) {
     const int64_t *follows = take_list(r, NULL);
-    return drupe_lookup_create(out, MD(SRC), MD(SRC1), MD(DST), follows, take_number(r));
+    if (!take_number(r)) return drupe_lookup_create(out, MD(SRC), MD(SRC1), MD(DST), follows, 0);
+    return scatter_create(out, MD(SRC), MD(SRC1), MD(DST), follows, take_number(r));
+}
+
+drupe_status make_nonzero(drupe_primitive **out, drupe_recipe *r) {
+    drupe_nonzero_options o = {sizeof o};
+    return drupe_nonzero_create(out, MD(SRC), MD(DST), &o);
 }
 
 drupe_status make_copy(drupe_primitive **out, drupe_recipe *r) {
@@ -233,6 +240,7 @@ const drupe_maker *drupe_makers(void) {
         [DRUPE_STEP_LSTM] = make_lstm,
         [DRUPE_STEP_MAP] = make_map,
         [DRUPE_STEP_MATMUL] = make_matmul,
+        [DRUPE_STEP_NONZERO] = make_nonzero,
         [DRUPE_STEP_NORMALIZE] = make_normalize,
         [DRUPE_STEP_PAD] = make_pad,
         [DRUPE_STEP_POOL] = make_pool,

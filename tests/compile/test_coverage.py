@@ -18,8 +18,9 @@ from drupe.compile.inputs import read_inputs
 from drupe.model.arrays import pointer
 from drupe.model.call import Call
 from drupe.model.executable import Executable
+from support.detectors import masked_inputs, masking
 from support.graphs import assert_same
-from support.onnx_support import model
+from support.onnx_support import model, onnxruntime_session
 from support.varying_graphs import VaryingGraph
 
 SEEDS = 16 + 10 * MORE
@@ -142,3 +143,13 @@ def test_the_search_takes_reals_and_says_when_it_gives_up():
     remainder = "add", n, ("mul", ("div", n, 2), -2)
     with pytest.raises(Undecided):
         find([Condition(remainder, 0, 1, is_within=False)])
+
+
+def test_counts_of_0_1_and_all_are_covered():
+    made = masking()
+    covered = Covered(drupe.load(made.SerializeToString()), "1..3x1..40")
+    assert not covered.coverage.notes
+    peer = onnxruntime_session(made)
+    for x in masked_inputs():
+        wanted = peer.run(None, {"x": x})
+        assert_same(covered.run(x.shape, [x]), wanted)

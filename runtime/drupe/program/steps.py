@@ -409,6 +409,16 @@ class Lookup(Unary):
     src1: Tensor
     follows: Axes
     scatter: bool
+    kind: str = enum("SCATTER", default="replace")
+
+
+class NonZero(Step):
+    KIND = "nonzero"
+    TAKES_EMPTY = True
+
+    src: Tensor
+    dst: Tensor
+    dst_count: Tensor
 
 
 class Integers(Unary):

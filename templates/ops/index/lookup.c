@@ -1,4 +1,6 @@
 /* Lookups walk the list, its indices, and the table's axes that follow the list's. */
+#include "ops/index/lookup.h"
+
 #include <inttypes.h>
 #include <string.h>
 
@@ -14,6 +16,7 @@ typedef struct {
 typedef struct {
     walker base;
     walk checks; /* meets each index once, however it is broadcast */
+    drupe_scatter combines;
     bool scatter, wide_indices;
     int depth;
     int64_t next_index; /* bytes from one of an element's indices to the next */
@@ -42,6 +45,14 @@ static drupe_status check_row(const walker *base, const walk_loop *row, char *co
     return DRUPE_OK;
 }
 
+static inline int64_t offset_of(const lookup *self, const char *indices) {
+    int64_t offset = 0;
+    for (int k = 0; k < self->depth; k++)
+        offset += offset_along(self->axes[k],
+                               index_at(indices + k * self->next_index, self->wide_indices));
+    return offset;
+}
+
 /* Inlined for each usual size, which makes the memcpy one move. */
 static inline __attribute__((always_inline)) void move_each(const lookup *self, int64_t bytes,
                                                             walk_loop n, char *const *at) {
@@ -49,12 +60,8 @@ static inline __attribute__((always_inline)) void move_each(const lookup *self, 
     const bool wide = self->wide_indices, scatter = self->scatter;
     const indexed_axis first = self->axes[0];
     for (int depth = self->depth; n.count; n.count--) {
-        int64_t offset = 0;
-        if (depth == 1) offset = offset_along(first, index_at(indices, wide));
-        else
-            for (int k = 0; k < depth; k++)
-                offset +=
-                    offset_along(self->axes[k], index_at(indices + k * self->next_index, wide));
+        int64_t offset =
+            depth == 1 ? offset_along(first, index_at(indices, wide)) : offset_of(self, indices);
         if (scatter) memcpy(to + offset, from, bytes);
         else memcpy(to, from + offset, bytes);
         to += n.steps[DST], from += n.steps[SRC], indices += n.steps[INDICES];
@@ -73,10 +80,42 @@ static drupe_status move_row(const walker *base, const walk_loop *row, char *con
     return DRUPE_OK;
 }
 
+/* Integers wrap, as they are added and multiplied in the unsigned type `wrapping`. */
+#define COMBINE_EACH(type, wrapping)                                             \
+    for (; n.count; n.count--) {                                                 \
+        type *a = (type *)(to + offset_of(self, indices));                       \
+        const type *b = (const type *)from, *end = (const type *)(from + bytes); \
+        if (kind == DRUPE_SCATTER_ADD)                                           \
+            for (; b < end; a++, b++) *a = (wrapping)(*a) + (wrapping)(*b);      \
+        else if (kind == DRUPE_SCATTER_MUL)                                      \
+            for (; b < end; a++, b++) *a = (wrapping)(*a) * (wrapping)(*b);      \
+        else if (kind == DRUPE_SCATTER_MIN)                                      \
+            for (; b < end; a++, b++) *a = *a < *b ? *a : *b;                    \
+        else                                                                     \
+            for (; b < end; a++, b++) *a = *a > *b ? *a : *b;                    \
+        to += n.steps[DST], from += n.steps[SRC], indices += n.steps[INDICES];   \
+    }
+
+static drupe_status combine_row(const walker *base, const walk_loop *row, char *const *at) {
+    const lookup *self = (const lookup *)base;
+    const drupe_scatter kind = self->combines;
+    const int64_t bytes = self->bytes;
+    char *to = at[DST], *from = at[SRC], *indices = at[INDICES];
+    walk_loop n = *row;
+    switch (base->kind) {
+    case DRUPE_F32: COMBINE_EACH(float, float) break;
+    case DRUPE_I32: COMBINE_EACH(int32_t, uint32_t) break;
+    case DRUPE_I64: COMBINE_EACH(int64_t, uint64_t) break;
+    case DRUPE_I8: COMBINE_EACH(int8_t, uint32_t) break;
+    default: COMBINE_EACH(uint8_t, uint32_t)
+    }
+    return DRUPE_OK;
+}
+
 static drupe_status run(const drupe_primitive *base, void *const *data) {
     const lookup *self = (const lookup *)base;
     TRY(walk_rows(&self->base, &self->checks, check_row, data));
-    return walk_rows(&self->base, &self->base.nest, move_row, data);
+    return walk_rows(&self->base, &self->base.nest, self->combines ? combine_row : move_row, data);
 }
 
 /* `loops` has one for each of the list's axes, the last first. */
@@ -105,6 +144,9 @@ static drupe_status plan(lookup *self, const drupe_md *const *mds, const int64_t
                 indices->ndims == list->ndims + 1 &&
                 !memcmp(indices->dims, list->dims, list->ndims * sizeof *list->dims),
             "indices must be i32 or i64, with the list's dims and one more");
+    REQUIRE(!self->combines || dtype_size(list->dtype) != 2,
+            "a scatter of %s can only replace elements", dtype_name(list->dtype));
+    self->base.kind = list->dtype;
     walk_loop loops[DRUPE_MAX_DIMS];
     for (int axis = 0; axis <= last; axis++) {
         loops[last - axis] = (walk_loop){list->dims[axis], {[INDICES] = step_along(indices, axis)}};
@@ -128,15 +170,26 @@ static drupe_status plan(lookup *self, const drupe_md *const *mds, const int64_t
     return DRUPE_OK;
 }
 
-drupe_status drupe_lookup_create(drupe_primitive **out, const drupe_md *src,
-                                 const drupe_md *indices, const drupe_md *dst,
-                                 const int64_t *follows, int scatter) {
+static drupe_status create(drupe_primitive **out, const drupe_md *const *mds,
+                           const int64_t *follows, bool scatter, drupe_scatter combines) {
     static const primitive_class class = {"lookup", run, walker_describe,
                                           EXPLAINER(walker_explain)};
-    const drupe_md *mds[] = {dst, src, indices};
     TRY(walker_check(out, 3, mds));
     REQUIRE(follows, "follows is NULL");
     TRY(walker_new(out, &class, sizeof(lookup), 3, mds));
-    ((lookup *)*out)->scatter = scatter;
-    return primitive_finish(out, plan((lookup *)*out, mds, follows));
+    lookup *self = (lookup *)*out;
+    self->scatter = scatter, self->combines = combines;
+    return primitive_finish(out, plan(self, mds, follows));
+}
+
+drupe_status drupe_lookup_create(drupe_primitive **out, const drupe_md *src,
+                                 const drupe_md *indices, const drupe_md *dst,
+                                 const int64_t *follows, int scatter) {
+    return create(out, (const drupe_md *[]){dst, src, indices}, follows, scatter,
+                  DRUPE_SCATTER_REPLACE);
+}
+
+drupe_status scatter_create(drupe_primitive **out, const drupe_md *src, const drupe_md *indices,
+                            const drupe_md *dst, const int64_t *follows, drupe_scatter kind) {
+    return create(out, (const drupe_md *[]){dst, src, indices}, follows, true, kind);
 }

@@ -10,7 +10,7 @@ from ...errors import Unsupported
 from ...program.builder import Builder
 from ...program.constants import Constant
 from ...program.dims import same, varies
-from ...program.dtypes import I64, Array
+from ...program.dtypes import BOOL, I64, Array
 from ...program.layouts import Axes, Shape, dense_strides, row_major
 from ...program.steps import Gather, Lookup
 from ...program.tensors import Operand, Span, Tensor, lacks_elements
@@ -21,6 +21,8 @@ from .folding import moved
 from .record import Trait, operator
 
 _COMBINE = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+# As in ONNX Runtime, the update wins if either is a NaN.
+_CHOOSE = {"max": lambda old, new: max(new, old), "min": lambda old, new: min(new, old)}
 
 
 def gather_along(b: Builder, x: Tensor, indices: Tensor, axis: int) -> Tensor:
@@ -59,13 +61,14 @@ def gather(b: Builder, node: Node, x: Operand, indices: Operand) -> Tensor:
 
 
 def _lookup(
-    b: Builder, src: Tensor, indices: Tensor, dst: Tensor, how: Axes, scatter: bool
+    b: Builder, src: Tensor, indices: Tensor, dst: Tensor, how: Axes, scatter: str | None = None
 ) -> Tensor:
     """`indices` has the axes of the list, or size 1 there, and then one for the coordinates."""
     listed, depth = (src if scatter else dst).shape, how.count(-1)
-    if not listed or not depth:
-        raise Unsupported("it moves a single number, or has no indices")
-    b.emit(Lookup(src, dst, indices.expand((*listed, depth)), how, scatter))
+    if not depth:
+        raise Unsupported("it has no indices")
+    indices = indices.expand((*(listed or (1,)), depth))
+    b.emit(Lookup(src, dst, indices, how, bool(scatter), scatter or "replace"))
     return dst
 
 
@@ -93,12 +96,15 @@ def _by_coordinates(
 
 def _scatter(b: Builder, node: Node, x: Operand, updates: Operand, *where: Any) -> Tensor:
     indices, follows, shape = where
-    if node.attributes.get("reduction", "none") != "none":
-        raise Unsupported("it combines the updates with what is there")
+    kind = node.attributes.get("reduction", "none")
+    if kind != "none" and (kind not in ("add", "mul", *_CHOOSE) or x.dtype.itemsize == 2):
+        raise Unsupported(f"the library does not combine {x.dtype} by {kind}")
+    if x.dtype == BOOL:
+        kind = {"add": "max", "mul": "min"}.get(kind, kind)
     if updates.shape != shape:
         raise ValueError("the updates do not have the shape that the indices select")
     y = b.copy(b.tensor(x), Tensor.dense(x.shape, x.dtype))
-    return _lookup(b, b.tensor(updates), indices, y, follows, True)
+    return _lookup(b, b.tensor(updates), indices, y, follows, "replace" if kind == "none" else kind)
 
 
 def _elements(data: Array, indices: Array, axis: int) -> tuple[Array, ...]:
@@ -116,7 +122,7 @@ def numpy_gather_elements(data: Array, indices: Array, *, axis: int = 0) -> Any:
 @operator("GatherElements", numpy_gather_elements)
 def gather_elements(b: Builder, node: Node, x: Operand, indices: Operand) -> Tensor:
     spread, follows = _along_axis(b, node, x, indices)
-    return _lookup(b, b.tensor(x), spread, Tensor.dense(indices.shape, x.dtype), follows, False)
+    return _lookup(b, b.tensor(x), spread, Tensor.dense(indices.shape, x.dtype), follows)
 
 
 def numpy_gather_nd(data: Array, indices: Array, *, batch_dims: int = 0) -> Any:
@@ -127,13 +133,17 @@ def numpy_gather_nd(data: Array, indices: Array, *, batch_dims: int = 0) -> Any:
 @operator("GatherND", numpy_gather_nd)
 def gather_nd(b: Builder, node: Node, x: Operand, indices: Operand) -> Tensor:
     spread, follows, shape = _by_coordinates(b, node, x, indices)
-    return _lookup(b, b.tensor(x), spread, Tensor.dense(shape, x.dtype), follows, False)
+    return _lookup(b, b.tensor(x), spread, Tensor.dense(shape, x.dtype), follows)
 
 
 def _scattered(data: Array, index: tuple[Array, ...], updates: Array, reduction: str) -> Any:
     result = data.copy()
     if reduction == "none":
         result[index] = updates
+    elif reduction in _CHOOSE and (np.any(data != data) or np.any(updates != updates)):
+        result = data.astype(object)
+        np.frompyfunc(_CHOOSE[reduction], 2, 1).at(result, index, updates)
+        return result.astype(data.dtype)
     elif reduction in _COMBINE:
         _COMBINE[reduction].at(result, index, updates)
     elif reduction == "mean":  # of the updates and of what was there
@@ -231,4 +241,4 @@ def reverse_sequence(b: Builder, node: Node, x: Operand, lengths: Operand) -> Te
     sources = sources.transpose((time, batch))
     spread = b.reshape(sources, (*sources.shape, *[1] * (len(x.shape) - 1)))
     follows = tuple(-1 if axis == time else axis for axis in range(len(x.shape)))
-    return _lookup(b, b.tensor(x), spread, Tensor.dense(x.shape, x.dtype), follows, False)
+    return _lookup(b, b.tensor(x), spread, Tensor.dense(x.shape, x.dtype), follows)

@@ -53,6 +53,9 @@ class Operator:
     # other as a Tensor or a Constant.
     deciding: tuple[int, ...] = ()
     picking: tuple[int, ...] = ()  # those that it also takes as Known, if they are one number
+    # If only its inputs' values show the size of its one output along an axis: that axis. Its
+    # lowering and its NumPy form then give a result that may be padded there, and a count in i64.
+    counted: int | None = None
     on_sizes: Folding | None = None  # works out its result from inputs that vary with the sizes
     # About the most elements that it gives for these inputs, if that may be more than they have.
     result_size: Callable[[Node, Sequence[Array]], float] | None = None

@@ -11,6 +11,7 @@ from ..ir import Graph
 from .activations import recognise_activations
 from .canonical import make_canonical
 from .commute import commute
+from .counts import split_counted
 from .decisions import mark_decisions, mark_quantisers
 from .fold_constants import fold_constants
 from .fold_scales import fold_scales
@@ -42,3 +43,4 @@ def simplify(graph: Graph, without: Set[str]) -> None:
                     mark_quantisers(each)
                 if name not in without:
                     rewrite(each)
+            split_counted(each)

@@ -29,16 +29,6 @@ def one_hot(indices: Array, depth: Array, values: Array, *, axis: int = -1) -> A
     return np.moveaxis(values[hits.astype(np.intp)], -1, axis)
 
 
-@computes("NonZero", Trait.DECIDES)
-def non_zero(x: Array) -> Any:
-    return np.argwhere(x.astype(bool)).T
-
-
-@computes("Compress")
-def compress(x: Array, condition: Array, *, axis: int | None = None) -> Any:
-    return np.compress(condition, x, axis)
-
-
 @computes("Unique", Trait.DECIDES)
 def unique(x: Array, *, axis: int | None = None, sorted: int = 1) -> Any:
     # NumPy finds the unique rows of numbers only, so each value stands as its rank.
