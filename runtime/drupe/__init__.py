@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from ._collector import importing as _importing
 from ._forks import no_fork as _no_fork
-from .errors import Error, InvalidArgument, Unsupported
+from .errors import Error, FallbackWarning, InvalidArgument, Unsupported
 
 __version__ = "0.1.0"
 
@@ -23,6 +23,7 @@ __all__ = [
     "Elementwise",
     "Eltwise",
     "Error",
+    "FallbackWarning",
     "GRUBackward",
     "GRUForward",
     "Gather",

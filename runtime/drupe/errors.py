@@ -17,3 +17,9 @@ class Unsupported(Error, NotImplementedError):
     """The request is valid, and not offered."""
 
     __module__ = "drupe"
+
+
+class FallbackWarning(UserWarning):
+    """A model spends most of a call on operators that run outside the library."""
+
+    __module__ = "drupe"

@@ -185,8 +185,8 @@ def test_a_pointwise_convolution_runs_before_an_enlargement(b, mode, sides):
 
     joined, channels = b.Concat(*map(part, sides), axis=1), 32 * len(sides)
     readers = [b.Relu(b.Conv(joined, b.normal(8, channels, 1, 1), b.normal(8))) for _ in sides]
-    runs = []
-    for model in (b.model(*readers), b.model(*readers, without=["shortcuts"])):
+    y, runs = b.Concat(*readers, axis=1), []
+    for model in (b.model(y), b.model(y, without=["shortcuts"])):
         steps = [step.ops for step in model.engine.trace(list(b.feeds.values()))]
         runs.append((steps[0], model.run(b.feeds).values()))
     assert (runs[0][0], runs[1][0]) == (("Conv",), ("Resize",))

@@ -1,6 +1,7 @@
 """One call of a model, from the first time that the executor pauses until its results are there."""
 
 import copy
+import time
 from typing import Any, NoReturn
 
 import numpy as np
@@ -15,7 +16,7 @@ from ..program.constants import Constant
 from ..program.formulas import evaluate
 from .arrays import Allocation, admitted, allocated, pointer, shape_of
 from .executable import Executable, Loaded, planning, sizes_of
-from .fallbacks import fall_back
+from .fallbacks import FallbackTimes, fall_back
 from .handles import refusal
 from .report import Event, events_of
 
@@ -39,6 +40,8 @@ class Call:
         self._seen = seen
         # Set if the call's results are all that its last program asked room for.
         self.allocations: list[Allocation] | None = None
+        self.fallbacks: FallbackTimes | None = None
+        self.planning_time = 0.0
 
     def finish(self, pause: int) -> list[Any]:
         runner, allocations = self._runner, []
@@ -46,7 +49,9 @@ class Call:
             if pause == lib.DRUPE_PAUSE_ROOM:
                 allocations = self._give_room()
             elif pause in (lib.DRUPE_PAUSE_UNPLANNED, lib.DRUPE_PAUSE_REFUSED):
+                began = time.perf_counter()
                 self._plan(pause == lib.DRUPE_PAUSE_REFUSED)
+                self.planning_time += time.perf_counter() - began
             elif pause == lib.DRUPE_PAUSE_FAILED:
                 self._fail()
             elif self._events is not None:
@@ -61,7 +66,8 @@ class Call:
             if handover.node is None:
                 return self._outputs(handover, given, allocations)
             reason = None if handover.node in self._flow.of_sizes else handover.reason
-            pause = self._enter(fall_back(handover.node, given, reason, self._events))
+            times = self.fallbacks = self.fallbacks or FallbackTimes()
+            pause = self._enter(fall_back(handover.node, given, reason, self._events, times))
 
     @property
     def _loaded(self) -> Loaded:

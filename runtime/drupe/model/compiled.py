@@ -34,8 +34,8 @@ class CompiledModel(Model):
         described = _read_description(Path(path))
         kind = _OneProgram if described["version"] == ONE_PROGRAM else _AnyPrograms
         library = kind(Path(path), described)
-        self._set_ports(library.inputs, [], library.outputs)
-        self.engine = cast(Engine, library)
+        self._set_engine(cast(Engine, library), library.inputs, library.outputs)
+        self.optional_inputs = []
 
 
 def _port(name: str, dtype: str, dims: list[Any] | None) -> Port:

@@ -1,6 +1,10 @@
 """Runs a graph on arrays. Each part is planned once, and the executor binds it to sizes."""
 
+import copy
 import operator
+from collections.abc import Sequence
+from dataclasses import replace
+from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +12,7 @@ import numpy as np
 from .._library import ffi, lib
 from ..errors import InvalidArgument
 from ..graph.ir import Graph, Value
+from ..graph.parts import group_by_outputs, part_of
 from ..graph.passes import simplify
 from ..graph.planning.flow import flow_of
 from ..graph.planning.planner import Subject
@@ -40,16 +45,29 @@ class Engine:
     def __init__(self, graph: Graph, options: Options) -> None:
         graph = graph.copy()
         simplify(graph, options.without)
+        shared = group_by_outputs(graph) if options.has_parts else frozenset[Value]()
         constants = _take_constants(graph, options)
-        self.inputs, self.options = graph.inputs, options
+        self.graph, self.inputs, self.options = graph, graph.inputs, options
         self.subject = Subject(
             flow_of(graph),
             constants,
             options.algorithm,
             varying_dims(graph.inputs),
             options.output_orders,
+            shared,
         )
         self.executable = Executable(self.subject, self.inputs, options.without)
+
+    def part(self, outputs: Sequence[int]) -> "Engine":
+        """An engine for those outputs alone, with this one's weights and only the inputs needed."""
+        part = copy.copy(self)
+        part.graph = part_of(self.graph, outputs)
+        part.inputs, part.subject = (
+            part.graph.inputs,
+            replace(self.subject, flow=flow_of(part.graph)),
+        )
+        part.executable = Executable(part.subject, part.inputs, self.options.without)
+        return part
 
     def run(self, inputs: list[Any], events: list[Event] | None = None) -> list[Any]:
         """Returns new arrays. It adds each step to `events`, if that is given."""
@@ -76,7 +94,7 @@ class Engine:
                 outputs.append(array)
                 data.append(address)
             runner.tracing = events is not None
-            seen = len(executable.programs)
+            seen, began = len(executable.programs), perf_counter()
             pause = lib.drupe_runner_call(runner, entry.handle, data)
             if pause == _FILLED:
                 return outputs
@@ -84,6 +102,8 @@ class Engine:
             outputs = call.finish(pause)
             if key is not None:
                 _remember(executable, key, entry, runner, call.allocations)
+            if call.fallbacks and events is None and self.options.watch:
+                self.options.watch.see(call.fallbacks, perf_counter() - began - call.planning_time)
             return outputs
         except (InvalidArgument, MemoryError, OverflowError) as error:
             raise self._with_inputs(error, inputs) from error.__cause__

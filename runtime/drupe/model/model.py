@@ -1,6 +1,6 @@
 """A model as users see it: named inputs, checked, and named outputs."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -12,8 +12,11 @@ from ..errors import InvalidArgument
 from ..graph.ir import Dim, Graph, Value
 from ..memory import as_array
 from .engine import Engine
+from .fallbacks import FallbackWatch
 from .options import Options
-from .report import Profile, explanation
+from .report import Event, Profile, explanation
+
+_MOST_PARTS = 64
 
 
 class Port(NamedTuple):
@@ -88,78 +91,14 @@ class _Pattern(NamedTuple):
         return cls(port.dtype, None if port.shape is None else len(shape), pick, pick(shape))
 
 
-@public
-class Model:
-    """A network, ready to run on inputs of any shapes that it allows, from many threads at once.
+class Route:
+    """How to answer the calls that give certain inputs, and ask for certain outputs."""
 
-    `drupe.load` makes one. `without` names passes to leave out.
-    """
-
-    layer_errors: Any = None  # what calibration found, if there was one
-
-    def __init__(self, graph: Graph, *, algorithm: str = "auto", without: Iterable[str] = ()):
-        self._set_ports(
-            [Port.of(value) for value in graph.inputs if value.data is None],
-            [Port.of(value) for value in graph.inputs if value.data is not None],
-            [Port.of(value) for value in graph.outputs],
-        )
-        self._options = Options(algorithm, frozenset(without))
-        with collector_paused():
-            self.engine = Engine(_with_inputs(graph, self.inputs), self._options)
-        # Defaults are constants, which passes fold. A call that gives one needs another engine.
-        self._graph = graph.copy() if self.optional_inputs else None
-        self._overriding: tuple[list[Port], Engine] | None = None
-
-    def _set_ports(self, inputs: list[Port], optional: list[Port], outputs: list[Port]) -> None:
-        self.inputs, self.optional_inputs, self.outputs = inputs, optional, outputs
-        self._output_names = [port.name for port in outputs]
+    def __init__(self, engine: Engine, inputs: list[Port], outputs: list[str]) -> None:
+        self.engine, self.inputs, self.outputs = engine, inputs, outputs
         self._patterns = [*map(_Pattern.of, inputs)]
 
-    def run(self, inputs: Mapping[str, Any], names: Sequence[str] | None = None) -> dict[str, Any]:
-        """The outputs by name: all, in the model's order, or those that `names` lists."""
-        engine, arrays = self._prepare(inputs)
-        outputs = dict(zip(self._output_names, engine.run(arrays)))  # noqa: B905
-        if names is None:
-            return outputs
-        for name in names:
-            if name not in outputs:
-                raise InvalidArgument(
-                    f"the model has no output {name!r}; it has {_listed(self.outputs)}"
-                )
-        return {name: outputs[name] for name in names}
-
-    def __call__(self, *inputs: Any) -> Any:
-        """Takes the inputs by position. Returns the output, or a tuple if there are several."""
-        if len(inputs) != len(self.inputs):
-            raise InvalidArgument(
-                f"the model takes {len(self.inputs)} input(s), {_listed(self.inputs)}, "
-                f"but was given {len(inputs)}"
-            )
-        outputs = self.engine.run(self._checked(list(inputs)))
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
-
-    def fallbacks(self, inputs: Mapping[str, Any]) -> list[str]:
-        """The operators that compute on activations outside Drupe's library, for these inputs."""
-        engine, arrays = self._prepare(inputs)
-        outside = [event for event in engine.trace(arrays) if event.reason is not None]
-        return list(dict.fromkeys(op for event in outside for op in event.ops))
-
-    def explain(self, inputs: Mapping[str, Any]) -> str:
-        """The steps that these inputs take: what each has fused, or why it is a fallback."""
-        engine, arrays = self._prepare(inputs)
-        return explanation(engine.trace(arrays))
-
-    def profile(self, inputs: Mapping[str, Any], repeats: int = 5) -> Profile:
-        """Each step's least time in so many runs, and its share of the CPU's peak."""
-        if not isinstance(repeats, int) or repeats < 1:
-            raise InvalidArgument(f"repeats must be a positive integer, not {repeats!r}")
-        engine, arrays = self._prepare(inputs)
-        return Profile.of([engine.trace(arrays) for _ in range(repeats)])
-
-    def __repr__(self) -> str:
-        return f"<drupe.Model: {_listed(self.inputs)} -> {_listed(self.outputs)}>"
-
-    def _checked(self, given: list[Any]) -> list[Any]:
+    def checked(self, given: list[Any]) -> list[Any]:
         for index, (dtype, rank, pick, fixed) in enumerate(self._patterns):
             x = given[index]
             if not (
@@ -171,34 +110,137 @@ class Model:
                 given[index] = self.inputs[index].accept(x)
         return given
 
-    def _prepare(self, inputs: Mapping[str, Any]) -> tuple[Engine, list[Any]]:
+    def run(self, arrays: list[Any]) -> dict[str, Any]:
+        return dict(zip(self.outputs, self.engine.run(arrays)))  # noqa: B905
+
+    def part(self, names: Collection[str]) -> "Route":
+        indices = [index for index, name in enumerate(self.outputs) if name in names]
+        if len(indices) == len(self.outputs) or not isinstance(self.engine, Engine):
+            return self  # a compiled model computes all
+        engine = self.engine.part(indices)
+        pairs = zip(self.inputs, self.engine.inputs, strict=True)
+        inputs = [port for port, value in pairs if value in engine.inputs]
+        return Route(engine, inputs, [self.outputs[index] for index in indices])
+
+
+@public
+class Model:
+    """A network, ready to run on inputs of any shapes that it allows, from many threads at once.
+
+    `drupe.load` makes one. `without` names passes to leave out.
+    """
+
+    layer_errors: Any = None  # what calibration found, if there was one
+
+    def __init__(self, graph: Graph, *, algorithm: str = "auto", without: Iterable[str] = ()):
+        inputs = [Port.of(value) for value in graph.inputs if value.data is None]
+        outputs = [*map(Port.of, graph.outputs)]
+        options = Options(algorithm, frozenset(without), has_parts=True, watch=FallbackWatch())
+        with collector_paused():
+            self._set_engine(Engine(_with_inputs(graph, inputs), options), inputs, outputs)
+        self.optional_inputs = [Port.of(value) for value in graph.inputs if value.data is not None]
+        # Defaults are constants, which passes fold. A call that gives one needs another engine.
+        self._graph = graph.copy() if self.optional_inputs else None
+        self._overriding: Route | None = None
+
+    def _set_engine(self, engine: Engine, inputs: list[Port], outputs: list[Port]) -> None:
+        self.engine, self.inputs, self.outputs = engine, inputs, outputs
+        self._whole = Route(engine, inputs, [port.name for port in outputs])
+        self._parts: dict[tuple[Route, frozenset[str]], Route] = {}
+        self._input_names = {port.name for port in inputs}
+
+    def run(self, inputs: Mapping[str, Any], names: Sequence[str] | None = None) -> dict[str, Any]:
+        """The outputs by name: all, in the model's order, or those that `names` lists.
+
+        Only what those need is computed, and only the inputs that they need must be given.
+        """
+        names = names if names is None or isinstance(names, str) else [*names]
+        route, given = self.route(inputs, names)
+        outputs = route.run(route.checked(given))
+        return outputs if names is None else {name: outputs[name] for name in names}
+
+    def __call__(self, *inputs: Any) -> Any:
+        """Takes the inputs by position. Returns the output, or a tuple if there are several."""
+        if len(inputs) != len(self.inputs):
+            raise InvalidArgument(
+                f"the model takes {len(self.inputs)} input(s), {_listed(self.inputs)}, "
+                f"but was given {len(inputs)}"
+            )
+        outputs = self.engine.run(self._whole.checked(list(inputs)))
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def fallbacks(self, inputs: Mapping[str, Any], names: Sequence[str] | None = None) -> list[str]:
+        """The operators that compute on activations outside Drupe's library, for these inputs."""
+        outside = [event for event in self._trace(inputs, names) if event.reason is not None]
+        return list(dict.fromkeys(op for event in outside for op in event.ops))
+
+    def explain(self, inputs: Mapping[str, Any], names: Sequence[str] | None = None) -> str:
+        """The steps that these inputs take: what each has fused, or why it is a fallback."""
+        return explanation(self._trace(inputs, names))
+
+    def profile(
+        self, inputs: Mapping[str, Any], repeats: int = 5, names: Sequence[str] | None = None
+    ) -> Profile:
+        """Each step's least time in so many runs, and its share of the CPU's peak."""
+        if not isinstance(repeats, int) or repeats < 1:
+            raise InvalidArgument(f"repeats must be a positive integer, not {repeats!r}")
+        return Profile.of([self._trace(inputs, names) for _ in range(repeats)])
+
+    def __repr__(self) -> str:
+        return f"<drupe.Model: {_listed(self.inputs)} -> {_listed(self.outputs)}>"
+
+    def route(
+        self, inputs: Mapping[str, Any], names: Sequence[str] | None
+    ) -> tuple[Route, list[Any]]:
+        """How to answer that call, and the inputs that this takes, which are yet to be checked."""
         if type(inputs) is not dict and not isinstance(inputs, Mapping):
             raise InvalidArgument(
                 f"inputs must be a dict of arrays by name, not {type(inputs).__name__}; "
                 "model(x) takes them by position"
             )
+        route = self._whole if self._input_names.issuperset(inputs) else self._overridden(inputs)
+        if names is not None:
+            route = self._part(route, names)
         try:
-            given = [inputs[port.name] for port in self.inputs]
+            return route, [inputs[port.name] for port in route.inputs]
         except KeyError as error:
             raise InvalidArgument(
-                f"input {error} is missing; the model takes {_listed(self.inputs)}, "
+                f"input {error} is missing; the model takes {_listed(route.inputs)}, "
                 f"and was given {', '.join(map(repr, inputs)) or 'none'}"
             ) from None
-        if len(inputs) == len(given):
-            return self.engine, self._checked(given)
-        ports, engine = self._with_overrides(inputs)
-        return engine, [port.accept(inputs[port.name]) for port in ports]
 
-    def _with_overrides(self, inputs: Mapping[str, Any]) -> tuple[list[Port], Engine]:
-        ports = [port for port in self.inputs + self.optional_inputs if port.name in inputs]
-        for name in inputs.keys() - {port.name for port in ports}:
-            raise InvalidArgument(f"the model has no input {name!r}; it has {_listed(self.inputs)}")
+    def _trace(self, inputs: Mapping[str, Any], names: Sequence[str] | None) -> list[Event]:
+        route, given = self.route(inputs, names)
+        return route.engine.trace(route.checked(given))
+
+    def _part(self, whole: Route, names: Sequence[str]) -> Route:
+        if isinstance(names, str):
+            raise InvalidArgument(f"the outputs' names must be a list, such as [{names!r}]")
+        key = whole, frozenset(names)
+        if (route := self._parts.get(key)) is None:
+            for name in key[1].difference(whole.outputs):
+                raise InvalidArgument(
+                    f"the model has no output {name!r}; it has {_listed(self.outputs)}"
+                )
+            if len(self._parts) >= _MOST_PARTS:
+                self._parts.clear()
+            route = self._parts[key] = whole.part(key[1])
+        return route
+
+    def _overridden(self, inputs: Mapping[str, Any]) -> Route:
+        given = [port for port in self.optional_inputs if port.name in inputs]
+        for name in inputs.keys() - self._input_names - {port.name for port in given}:
+            raise InvalidArgument(
+                f"the model has no input {name!r}; it has {_listed(self.inputs)}, "
+                f"and was given {', '.join(map(repr, inputs))}"
+            )
         assert self._graph is not None
-        found = self._overriding
-        if found is None or found[0] != ports:
-            found = ports, Engine(_with_inputs(self._graph, ports), self._options)
-            self._overriding = found
-        return found
+        route, ports = self._overriding, self.inputs + given
+        if route is None or route.inputs != ports:
+            engine = Engine(_with_inputs(self._graph, ports), self.engine.options)
+            route = self._overriding = Route(engine, ports, self._whole.outputs)
+            self._parts.clear()  # which may hold the last such engine's weights
+        return route
 
 
 def _with_inputs(graph: Graph, ports: list[Port]) -> Graph:

@@ -10,6 +10,7 @@ from ..graph.origins import origin_of
 from ..graph.passes import PASSES
 from ..program.constants import Constant
 from ..program.fusions import FUSIONS
+from .fallbacks import FallbackWatch
 
 NAMES = (*PASSES, *FUSIONS, "in_place")  # of what can be left out
 _ALGORITHMS = ("auto", "direct", "winograd", "paired")
@@ -33,6 +34,8 @@ class Options:
     # For each output, its axes from the outermost in. None is row-major.
     output_orders: Sequence[Sequence[int] | None] | None = None
     store: WeightStore | None = None
+    has_parts: bool = False  # whether some outputs may be asked for alone. Nodes are then reordered
+    watch: FallbackWatch | None = None
 
     def __post_init__(self) -> None:
         if self.algorithm not in _ALGORITHMS:

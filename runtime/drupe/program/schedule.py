@@ -38,6 +38,8 @@ def _overwrite(step: Step, index: int, found: Schedule) -> None:
         src = arguments.get(name)
         if src is None or src.buffer.home != "arena" or buffers.count(src.buffer) > 1:
             continue
+        if src.buffer.is_shared:
+            continue
         owner = found.overwrites.get(src.buffer, src.buffer)
         if found.lifetimes[owner][1] == index and _coincide(src, dst):
             found.lifetimes[owner][1] = found.lifetimes.pop(dst.buffer)[1]

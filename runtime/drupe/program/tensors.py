@@ -32,12 +32,13 @@ Home: TypeAlias = Literal["arena", "block", "result", "slot", "grown", "stored",
 class Buffer:
     """`source` is a slot's number, a constant and its order, or the Sizes in registers."""
 
-    __slots__ = ("age", "copy_of", "home", "size", "source", "whole")
+    __slots__ = ("age", "copy_of", "home", "is_shared", "size", "source", "whole")
 
     def __init__(self, home: Home, size: Size = 0, source: Any = None) -> None:
         self.home, self.size, self.source = home, size, source
         self.age = -1  # which step, other than elementwise ones, gave it its layout
         self.copy_of: Tensor | None = None  # if it was made only for a reshape of that
+        self.is_shared = False  # by nodes that serve different outputs: see graph/parts.py
         self.whole: Tensor | None = None  # the array that it is to the host, if it is the host's
 
 

@@ -37,6 +37,7 @@ class Subject:
     algorithm: str
     varying: Varying  # by its file, so that a compiled model makes a loaded one's choices
     output_orders: Sequence[Sequence[int] | None] | None = None
+    shared: frozenset[Value] = frozenset()  # that nothing is fused across: see graph/parts.py
     # Constants that planners have worked out, so that their programs and states share them.
     folded: dict[Hashable, Any] = field(default_factory=dict)
 
@@ -66,6 +67,9 @@ class Planner:
                 raise blame(node, given, error) from error
             if isinstance(following, State):
                 return following
+            for value in filter(self._subject.shared.__contains__, node.outputs):
+                if value and type(x := self.scope.operands.get(value)) is Tensor:
+                    x.buffer.is_shared = True
             place = following
         return self._end(item, place)
 

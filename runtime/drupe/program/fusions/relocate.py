@@ -1,6 +1,6 @@
 """Drops a copy into a concatenation or an output, and has the tensor computed there instead."""
 
-from ..layouts import innermost
+from ..layouts import innermost, same_strides
 from ..steps import Copy, Step
 from ..tensors import Tensor, seen_as
 from .uses import Uses
@@ -22,6 +22,8 @@ def _move_to_target(copy: Copy, uses: Uses, dropped: set[Step]) -> bool:
     if root.parent or buffer.home != "arena" or buffer not in uses.writers:
         return False
     if not (target := seen_as(copy.dst, copy.src, root)):
+        return False
+    if buffer.is_shared and not same_strides(root.shape, root.strides, target.strides):
         return False
     # A step is slow if its innermost axis changes, unless it is itself only a copy.
     is_free = type(uses.source(copy.src)) is Copy

@@ -31,6 +31,7 @@ class Uses:
         buffer = tensor.buffer
         if (
             buffer.home != "arena"
+            or buffer.is_shared
             or not len(self.readers[buffer]) == len(self.writers[buffer]) == 1
         ):
             return None
