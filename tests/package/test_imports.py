@@ -23,7 +23,14 @@ LAYERS = (
     "cli",
     "__main__",
 )
-GRAPH_LAYERS = ("ir", "indexing origins", "operators", "evaluate", "passes", "narrow planning")
+GRAPH_LAYERS = (
+    "ir",
+    "indexing origins parts",
+    "operators",
+    "evaluate",
+    "passes",
+    "narrow planning",
+)
 
 
 def statements(node):
