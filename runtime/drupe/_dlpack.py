@@ -5,7 +5,6 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .descriptor import NUMPY_DTYPES
 
@@ -60,7 +59,7 @@ def _allows_writes(exporter: Any) -> bool:
     return not flags & (_READ_ONLY | _COPIED)
 
 
-def _from_dlpack(exporter: Any) -> NDArray[Any]:
+def _from_dlpack(exporter: Any) -> np.ndarray[Any, Any]:
     array = np.from_dlpack(exporter)
     if _IMPORTS_ARE_READ_ONLY and not array.flags.writeable and _allows_writes(exporter):
         interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
@@ -68,7 +67,7 @@ def _from_dlpack(exporter: Any) -> NDArray[Any]:
     return array
 
 
-def import_array(exporter: Any) -> NDArray[Any]:
+def import_array(exporter: Any) -> np.ndarray[Any, Any]:
     try:
         return _from_dlpack(exporter)
     except (BufferError, RuntimeError):
@@ -77,7 +76,7 @@ def import_array(exporter: Any) -> NDArray[Any]:
         return array.view(NUMPY_DTYPES["bf16"]) if integers.is_bf16 else array
 
 
-def export_array(array: NDArray[Any], **options: Any) -> Any:
+def export_array(array: np.ndarray[Any, Any], **options: Any) -> Any:
     if array.dtype.name != "bfloat16":
         return array.__dlpack__(**options)
     capsule = array.view(np.uint16).__dlpack__(**options)

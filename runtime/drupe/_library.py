@@ -1,7 +1,6 @@
 """Loads libdrupe.so, and turns its status codes into exceptions."""
 
 import importlib
-import json
 import os
 from contextlib import suppress
 from typing import Any
@@ -20,6 +19,8 @@ class NotBuilt(Error, ImportError):
 
 def _changed_sources() -> list[str]:
     """A clone's files that have changed since its library was built: see drupe_gen.provenance."""
+    import json
+
     try:
         with open(f"{PREFIX}/sources.json", "rb") as file:
             record = json.load(file)["sources"]

@@ -5,7 +5,6 @@ from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ._dlpack import export_array, import_array
 from ._library import check, ffi, lib
@@ -30,7 +29,7 @@ class Memory:
     __slots__ = ("__weakref__", "_array", "_desc", "_pointer")
 
     _desc: MemoryDesc
-    _array: NDArray[Any]  # starts where the storage does, and keeps it alive
+    _array: np.ndarray[Any, Any]  # starts where the storage does, and keeps it alive
     _pointer: Any
 
     def __init__(self, md: MemoryDesc, buffer: Any = None) -> None:
@@ -88,7 +87,7 @@ class Memory:
         return self._array.flags.writeable
 
     @property
-    def data(self) -> NDArray[Any]:
+    def data(self) -> np.ndarray[Any, Any]:
         """A flat view of the storage, padding and gaps included."""
         return self._view((self._desc._size // self._array.itemsize,), (1,))
 
@@ -97,14 +96,14 @@ class Memory:
         """Writes into the storage. `m.data -= step` ends here, after it has done its work."""
         self.data[:] = values
 
-    def numpy(self) -> NDArray[Any]:
+    def numpy(self) -> np.ndarray[Any, Any]:
         """The logical array: a view if the layout has no blocks, else a copy."""
         md = self._desc
         if md._strides and not md._blocks:
             return self._view(md._dims, md._strides)
         return reorder(self, np.empty(md._dims, self._array.dtype))._array
 
-    def _view(self, shape: tuple[int, ...], strides: tuple[int, ...]) -> NDArray[Any]:
+    def _view(self, shape: tuple[int, ...], strides: tuple[int, ...]) -> np.ndarray[Any, Any]:
         array = self._array
         steps = [array.itemsize * stride for stride in strides]
         if array.flags.c_contiguous and array.size:
@@ -112,10 +111,10 @@ class Memory:
         bits = array.view(f"u{array.itemsize}")  # as_strided would lose bf16
         return np.lib.stride_tricks.as_strided(bits, shape, steps).view(array.dtype)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         if copy is False and (self._desc._blocks or not self._desc._strides):
             raise InvalidArgument(f"{self._desc!r} cannot be made an array without a copy")
-        array: NDArray[Any] = np.asarray(self.numpy(), dtype)
+        array: np.ndarray[Any, Any] = np.asarray(self.numpy(), dtype)
         return array.copy() if copy else array
 
     def __dlpack__(self, **options: Any) -> Any:
@@ -161,7 +160,7 @@ def _describe(shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[
         raise InvalidArgument(f"cannot be described: {error}") from None
 
 
-def as_array(obj: Any, name: str) -> NDArray[Any]:
+def as_array(obj: Any, name: str) -> np.ndarray[Any, Any]:
     """A plain ndarray over the storage of an array or DLPack object."""
     if isinstance(obj, np.ndarray):
         return np.asarray(obj)

@@ -11,9 +11,8 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Dim: TypeAlias = int | str | None  # a size, the name of one that varies, or unknown
 
 # Takes an array for each of a node's inputs (None for one left out), and returns one for each of

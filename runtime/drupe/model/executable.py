@@ -35,7 +35,7 @@ def planning() -> Iterator[None]:
         yield
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Point:
     state: State
     handle: Any  # a drupe_point
@@ -46,7 +46,7 @@ class Start(NamedTuple):
     varying: list[tuple[int, int]]  # the input and the axis of each size that it is entered with
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Loaded:
     """A plan whose program the executor has."""
 

@@ -3,9 +3,8 @@
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 DType: TypeAlias = np.dtype[Any]
 
 F32, I32, I64, I8, U8, BOOL = map(np.dtype, ("f4", "i4", "i8", "i1", "u1", "?"))

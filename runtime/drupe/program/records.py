@@ -36,7 +36,7 @@ class Record(NamedTuple):
     labels: tuple[tuple[str, int], ...] = ()  # of a primitive: each parameter, and its first field
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Program:
     """Each list is one group of records."""
 

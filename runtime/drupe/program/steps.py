@@ -40,12 +40,23 @@ def reals(**options: Any) -> Any:
 class _Description(NamedTuple):
     tensors: tuple[str, ...]  # the names of a class's fields that hold tensors
     parameters: tuple[Any, ...]  # its other fields, as dataclasses describe them
+    positional: list[str]
+    factories: list[tuple[str, Any]]
 
 
 def _describe(kind: type) -> _Description:
     given = [each for each in fields(kind) if each.name != "origins"]
     tensors = [each.name for each in given if {each.type, *get_args(each.type)} & {Tensor, Packed}]
-    return _Description((*tensors,), tuple(each for each in given if each.name not in tensors))
+    return _Description(
+        (*tensors,),
+        tuple(each for each in given if each.name not in tensors),
+        [each.name for each in given if not each.kw_only],
+        [
+            (each.name, each.default_factory)
+            for each in fields(kind)
+            if callable(each.default_factory)
+        ],
+    )
 
 
 _described: Callable[[type], _Description] = cache(_describe)
@@ -53,13 +64,19 @@ _described: Callable[[type], _Description] = cache(_describe)
 
 @dataclass_transform(eq_default=False, field_specifiers=(field,))
 class Fields:
-    """Makes each subclass a dataclass, with no more than it needs, as all are made at import."""
+    """Each subclass is a dataclass. They share one __init__, as making dozens slows the import."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
     def __init_subclass__(cls, kw_only: bool = False) -> None:
         cls.__doc__ = cls.__doc__ or cls.__name__  # or else it inspects the signature to write one
-        dataclass(eq=False, repr=False, kw_only=kw_only)(cls)
+        dataclass(init=False, eq=False, repr=False, match_args=False, kw_only=kw_only)(cls)
+
+    def __init__(self, *given: Any, **named: Any) -> None:
+        """Defaults are attributes of the class, but for those that a factory makes."""
+        _, _, positional, factories = _described(type(self))
+        self.__dict__ = {name: make() for name, make in factories}
+        self.__dict__.update(zip(positional, given, strict=False), **named)
 
     def __repr__(self) -> str:
         shown = (f"{each.name}={getattr(self, each.name)!r}" for each in fields(self))

@@ -8,7 +8,7 @@ from ..ir import Graph, Node, Value
 from ..operators import Trait, has, record_of
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Branch:
     """Goes on if the If's condition holds, and else jumps."""
 
@@ -16,7 +16,7 @@ class Branch:
     otherwise: int = 0
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class BranchEnd:
     """Gives a branch's results to the If's outputs, and jumps past the If."""
 
@@ -25,7 +25,7 @@ class BranchEnd:
     after: int = 0
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Loop:
     """What the three items of one loop share. `stacks` hold its scan outputs so far."""
 
@@ -45,7 +45,7 @@ class Loop:
         return self.body.inputs[1:]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Turn:
     """Gives the carried values their first or their next values, and goes to the loop's head."""
 
@@ -58,7 +58,7 @@ class Turn:
         return self.loop.node
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Head:
     """Goes on into the body, or gives the loop its results and jumps past it."""
 
@@ -69,14 +69,14 @@ class Head:
         return self.loop.node
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Carry:
     """A node for the host to run if a loop is to carry a constant that the library cannot hold."""
 
     node: Node
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class End:
     outputs: list[Value]
 
@@ -84,13 +84,13 @@ class End:
 Item: TypeAlias = Node | Branch | BranchEnd | Turn | Head | Carry | End
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class _Life:
     first: int  # it is alive after this place, and up to the next
     last: int = -1
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Flow:
     items: list[Item] = field(default_factory=list)
     lives: dict[Value, _Life] = field(default_factory=dict)

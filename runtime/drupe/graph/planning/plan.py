@@ -18,7 +18,7 @@ from .scope import Example
 from .state import State
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Plan:
     program: Program
     steps: list[Step]

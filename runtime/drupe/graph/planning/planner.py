@@ -28,7 +28,7 @@ from .scope import Example, NotYet, Scope
 from .state import Form, State
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Subject:
     """What all of a model's programs are planned from."""
 
