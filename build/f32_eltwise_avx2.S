@@ -8222,6 +8222,126 @@ f32_eltwise_gelu_tanh_coarse_avx2:
 .Lf32_eltwise_gelu_tanh_coarse_avx2.constant2: .fill 1, 4, 0x3696335d
 .Lf32_eltwise_gelu_tanh_coarse_avx2.constant11: .fill 1, 4, 0x00000000
 
+# f32_eltwise_atan_avx2, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_atan_avx2
+.hidden f32_eltwise_atan_avx2
+.type f32_eltwise_atan_avx2, @function
+f32_eltwise_atan_avx2:
+    .cfi_startproc
+    endbr64
+    vbroadcastss ymm0, dword ptr [rdi + 32]
+    vbroadcastss ymm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_atan_avx2.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_atan_avx2.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 7
+    mov rax, rdx
+    neg rax
+    lea rcx, [rip + .Lf32_eltwise_atan_avx2.constant0]
+    vmovups ymm3, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 56], ymm3
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_atan_avx2.rows:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_eltwise_atan_avx2.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_atan_avx2.tail
+    vmovups ymm2, [r8 + rax*4]
+.Lf32_eltwise_atan_avx2.loaded:
+    # atan
+    vandps ymm3, ymm2, [rip + .Lf32_eltwise_atan_avx2.constant1]
+    vbroadcastss ymm4, [rip + .Lf32_eltwise_atan_avx2.constant2]
+    vdivps ymm4, ymm4, ymm3
+    vminps ymm4, ymm4, ymm3
+    vmulps ymm5, ymm4, ymm4
+    vbroadcastss ymm6, [rip + .Lf32_eltwise_atan_avx2.constant3]
+    vfmadd213ps ymm6, ymm5, [rip + .Lf32_eltwise_atan_avx2.constant4]
+    vfmadd213ps ymm6, ymm5, [rip + .Lf32_eltwise_atan_avx2.constant5]
+    vfmadd213ps ymm6, ymm5, [rip + .Lf32_eltwise_atan_avx2.constant6]
+    vfmadd213ps ymm6, ymm5, [rip + .Lf32_eltwise_atan_avx2.constant7]
+    vfmadd213ps ymm6, ymm5, [rip + .Lf32_eltwise_atan_avx2.constant8]
+    vfmadd213ps ymm6, ymm5, [rip + .Lf32_eltwise_atan_avx2.constant9]
+    vfmadd213ps ymm6, ymm5, [rip + .Lf32_eltwise_atan_avx2.constant10]
+    vmulps ymm6, ymm6, ymm5
+    vfmadd213ps ymm6, ymm4, ymm4
+    vbroadcastss ymm4, [rip + .Lf32_eltwise_atan_avx2.constant11]
+    vsubps ymm4, ymm4, ymm6
+    vcmpps ymm7, ymm3, [rip + .Lf32_eltwise_atan_avx2.constant12], 30
+    vblendvps ymm6, ymm6, ymm4, ymm7
+    vandps ymm2, ymm2, [rip + .Lf32_eltwise_atan_avx2.constant13]
+    vorps ymm2, ymm2, ymm6
+    cmp rax, rcx
+    jae .Lf32_eltwise_atan_avx2.store_tail
+    vmovups [rsi + rax*4], ymm2
+    add rax, 8
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_atan_avx2.across
+    jmp .Lf32_eltwise_atan_avx2.rows_done
+.Lf32_eltwise_atan_avx2.tail:
+    vmovups ymm3, ymmword ptr [rsp - 56]
+    vmaskmovps ymm2, ymm3, [r8 + rax*4]
+    jmp .Lf32_eltwise_atan_avx2.loaded
+.Lf32_eltwise_atan_avx2.store_tail:
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_eltwise_atan_avx2.no_4_lanes
+    vmovups [rsi + rax*4], xmm2
+    vextractf128 xmm2, ymm2, 1
+    add rax, 4
+.Lf32_eltwise_atan_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_eltwise_atan_avx2.no_2_lanes
+    vmovlps [rsi + rax*4], xmm2
+    vmovhlps xmm2, xmm2, xmm2
+    add rax, 2
+.Lf32_eltwise_atan_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_eltwise_atan_avx2.no_1_lanes
+    vmovss [rsi + rax*4], xmm2
+.Lf32_eltwise_atan_avx2.no_1_lanes:
+    and rax, -8
+.Lf32_eltwise_atan_avx2.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    sub rdx, 1
+    jg .Lf32_eltwise_atan_avx2.rows
+.Lf32_eltwise_atan_avx2.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_atan_avx2, . - f32_eltwise_atan_avx2
+.section .rodata
+.p2align 6
+.Lf32_eltwise_atan_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_eltwise_atan_avx2.constant1: .fill 8, 4, 0x7fffffff
+.Lf32_eltwise_atan_avx2.constant4: .fill 8, 4, 0xbc84ae0b
+.Lf32_eltwise_atan_avx2.constant5: .fill 8, 4, 0x3d2fdca8
+.Lf32_eltwise_atan_avx2.constant6: .fill 8, 4, 0xbd9a31f7
+.Lf32_eltwise_atan_avx2.constant7: .fill 8, 4, 0x3dda38bc
+.Lf32_eltwise_atan_avx2.constant8: .fill 8, 4, 0xbe117e8d
+.Lf32_eltwise_atan_avx2.constant9: .fill 8, 4, 0x3e4cbbac
+.Lf32_eltwise_atan_avx2.constant10: .fill 8, 4, 0xbeaaaa6a
+.Lf32_eltwise_atan_avx2.constant12: .fill 8, 4, 0x3f800000
+.Lf32_eltwise_atan_avx2.constant13: .fill 8, 4, 0x80000000
+.Lf32_eltwise_atan_avx2.constant2: .fill 1, 4, 0x3f800000
+.Lf32_eltwise_atan_avx2.constant3: .fill 1, 4, 0x3b3c954d
+.Lf32_eltwise_atan_avx2.constant11: .fill 1, 4, 0x3fc90fdb
+
 .section .note.GNU-stack, "", @progbits
 # The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
 .section .note.gnu.property, "a"

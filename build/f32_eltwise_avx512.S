@@ -8558,6 +8558,106 @@ f32_eltwise_gelu_tanh_coarse_avx512:
 .Lf32_eltwise_gelu_tanh_coarse_avx512.constant10: .fill 1, 4, 0x3f800000
 .Lf32_eltwise_gelu_tanh_coarse_avx512.constant11: .fill 1, 4, 0x00000000
 
+# f32_eltwise_atan_avx512, emitted by drupe_gen.emit.kernels.post_ops.emit_eltwise
+.text
+.p2align 6
+.globl f32_eltwise_atan_avx512
+.hidden f32_eltwise_atan_avx512
+.type f32_eltwise_atan_avx512, @function
+f32_eltwise_atan_avx512:
+    .cfi_startproc
+    endbr64
+    vbroadcastss zmm0, dword ptr [rdi + 32]
+    vbroadcastss zmm1, dword ptr [rdi + 36]
+    mov rax, qword ptr [rdi + 40]
+    mov rcx, qword ptr [rdi + 48]
+    test rax, rax
+    jnz .Lf32_eltwise_atan_avx512.has_source
+    mov rax, qword ptr [rdi]
+    mov rcx, qword ptr [rdi + 24]
+.Lf32_eltwise_atan_avx512.has_source:
+    mov qword ptr [rsp - 8], rax
+    mov qword ptr [rsp - 16], rcx
+    xor eax, eax
+    mov qword ptr [rsp - 24], rax
+    mov rdx, qword ptr [rdi + 16]
+    and rdx, 15
+    mov rax, rdx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    mov rcx, qword ptr [rdi + 16]
+    sub rcx, rdx
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rsp - 8]
+    mov rdx, qword ptr [rdi + 8]
+.Lf32_eltwise_atan_avx512.rows:
+    mov rax, qword ptr [rsp - 24]
+    .p2align 5
+.Lf32_eltwise_atan_avx512.across:
+    cmp rax, rcx
+    jae .Lf32_eltwise_atan_avx512.tail
+    vmovups zmm2, [r8 + rax*4]
+.Lf32_eltwise_atan_avx512.loaded:
+    # atan
+    vandps zmm3, zmm2, dword ptr [rip + .Lf32_eltwise_atan_avx512.constant0]{1to16}
+    vbroadcastss zmm4, [rip + .Lf32_eltwise_atan_avx512.constant1]
+    vdivps zmm4, zmm4, zmm3
+    vminps zmm4, zmm4, zmm3
+    vmulps zmm5, zmm4, zmm4
+    vbroadcastss zmm6, [rip + .Lf32_eltwise_atan_avx512.constant2]
+    vfmadd213ps zmm6, zmm5, dword ptr [rip + .Lf32_eltwise_atan_avx512.constant3]{1to16}
+    vfmadd213ps zmm6, zmm5, dword ptr [rip + .Lf32_eltwise_atan_avx512.constant4]{1to16}
+    vfmadd213ps zmm6, zmm5, dword ptr [rip + .Lf32_eltwise_atan_avx512.constant5]{1to16}
+    vfmadd213ps zmm6, zmm5, dword ptr [rip + .Lf32_eltwise_atan_avx512.constant6]{1to16}
+    vfmadd213ps zmm6, zmm5, dword ptr [rip + .Lf32_eltwise_atan_avx512.constant7]{1to16}
+    vfmadd213ps zmm6, zmm5, dword ptr [rip + .Lf32_eltwise_atan_avx512.constant8]{1to16}
+    vfmadd213ps zmm6, zmm5, dword ptr [rip + .Lf32_eltwise_atan_avx512.constant9]{1to16}
+    vmulps zmm6, zmm6, zmm5
+    vfmadd213ps zmm6, zmm4, zmm4
+    vbroadcastss zmm4, [rip + .Lf32_eltwise_atan_avx512.constant10]
+    vsubps zmm4, zmm4, zmm6
+    vcmpps k7, zmm3, dword ptr [rip + .Lf32_eltwise_atan_avx512.constant1]{1to16}, 30
+    vblendmps zmm6{k7}, zmm6, zmm4
+    vandps zmm2, zmm2, dword ptr [rip + .Lf32_eltwise_atan_avx512.constant11]{1to16}
+    vorps zmm2, zmm2, zmm6
+    cmp rax, rcx
+    jae .Lf32_eltwise_atan_avx512.store_tail
+    vmovups [rsi + rax*4], zmm2
+    add rax, 16
+    cmp rax, qword ptr [rdi + 16]
+    jb .Lf32_eltwise_atan_avx512.across
+    jmp .Lf32_eltwise_atan_avx512.rows_done
+.Lf32_eltwise_atan_avx512.tail:
+    vmovups zmm2{k1}{z}, [r8 + rax*4]
+    jmp .Lf32_eltwise_atan_avx512.loaded
+.Lf32_eltwise_atan_avx512.store_tail:
+    vmovups [rsi + rax*4]{k1}, zmm2
+.Lf32_eltwise_atan_avx512.rows_done:
+    add rsi, qword ptr [rdi + 24]
+    add r8, qword ptr [rsp - 16]
+    sub rdx, 1
+    jg .Lf32_eltwise_atan_avx512.rows
+.Lf32_eltwise_atan_avx512.done:
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_eltwise_atan_avx512, . - f32_eltwise_atan_avx512
+.section .rodata
+.p2align 6
+.Lf32_eltwise_atan_avx512.constant0: .fill 1, 4, 0x7fffffff
+.Lf32_eltwise_atan_avx512.constant1: .fill 1, 4, 0x3f800000
+.Lf32_eltwise_atan_avx512.constant2: .fill 1, 4, 0x3b3c954d
+.Lf32_eltwise_atan_avx512.constant3: .fill 1, 4, 0xbc84ae0b
+.Lf32_eltwise_atan_avx512.constant4: .fill 1, 4, 0x3d2fdca8
+.Lf32_eltwise_atan_avx512.constant5: .fill 1, 4, 0xbd9a31f7
+.Lf32_eltwise_atan_avx512.constant6: .fill 1, 4, 0x3dda38bc
+.Lf32_eltwise_atan_avx512.constant7: .fill 1, 4, 0xbe117e8d
+.Lf32_eltwise_atan_avx512.constant8: .fill 1, 4, 0x3e4cbbac
+.Lf32_eltwise_atan_avx512.constant9: .fill 1, 4, 0xbeaaaa6a
+.Lf32_eltwise_atan_avx512.constant10: .fill 1, 4, 0x3fc90fdb
+.Lf32_eltwise_atan_avx512.constant11: .fill 1, 4, 0x80000000
+
 .section .note.GNU-stack, "", @progbits
 # The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
 .section .note.gnu.property, "a"

@@ -62,6 +62,11 @@ def sine_rest(s: float) -> float:
     return sum((-s) ** k / -math.factorial(2 * k + 3) for k in range(12))
 
 
+def arc_tangent_rest(s: float) -> float:
+    """(atan(t) - t) / t^3, where s = t^2."""
+    return -1 / 3 + s / 5 - s * s / 7 if s < 1e-4 else (math.atan(s**0.5) / s**0.5 - 1) / s
+
+
 def fit_gate(
     name: str, share: Callable[[float], float], ones: int, degree: int, end: float
 ) -> None:
@@ -90,6 +95,7 @@ if __name__ == "__main__":
     fit("NORMAL_TAIL", normal_tail, (-0.5, 15 / 17 - 0.5), 10)
     fit("ERF_EXPONENT", erf_exponent, (0, 4), 8, weight=erf_weight)
     fit("SINE", sine_rest, (0, math.pi**2 / 4), 4)
+    fit("ARC_TANGENT", arc_tangent_rest, (0, 1), 7, weight=lambda s: s)
     fit_gate("SILU_ROOT", logistic_tail, 1, 4, 20)
     fit_gate("GELU_ERF_ROOT", lambda a: math.erfc(a / math.sqrt(2)) / 2, 0, 6, 6)
     slope = math.sqrt(8 / math.pi)

@@ -24,7 +24,7 @@ ELTWISE = Enum(
         "relu tanh elu square abs sqrt linear soft_relu hardsigmoid logistic exp gelu_tanh "
         "swish log clip pow gelu_erf round mish hardswish "
         "silu erf sin cos floor ceil trunc sign neg reciprocal rsqrt softsign not selu celu "
-        "quantize dequantize silu_coarse gelu_erf_coarse gelu_tanh_coarse"
+        "quantize dequantize silu_coarse gelu_erf_coarse gelu_tanh_coarse atan"
     ),
 )
 BINARY = Enum(
@@ -58,7 +58,7 @@ ARG = Enum(
         "diff_src_layer diff_src_iter diff_src_iter_c diff_weights_layer diff_weights_iter "
         "diff_weights_peephole diff_weights_projection diff_dst_layer diff_dst_iter "
         "diff_dst_iter_c scale src_zero_point "
-        "src1 src2 src3 src4 src5 src6 src7 indices dst_count dst_indices"
+        "src1 src2 src3 src4 src5 src6 src7 indices dst_count dst_indices state"
     ),
 )
 

@@ -10,8 +10,10 @@ from .errors import Error, FallbackWarning, InvalidArgument, Unsupported
 __version__ = "0.1.0"
 
 __all__ = [
+    "DFT",
     "GRU",
     "LSTM",
+    "STFT",
     "Binary",
     "BoundCall",
     "Conv",
@@ -19,6 +21,7 @@ __all__ = [
     "ConvBackwardWeights",
     "ConvForward",
     "ConvTranspose",
+    "CumSum",
     "Depthwise",
     "Elementwise",
     "Eltwise",
@@ -38,6 +41,7 @@ __all__ = [
     "Pad",
     "Pooling",
     "Primitive",
+    "Random",
     "Reduction",
     "Resize",
     "Softmax",
@@ -69,6 +73,8 @@ _LAZY = {
     ".primitives.matmul": "MatMul",
     ".primitives.operators": """Elementwise Gather Normalization Pad Pooling Reduction Resize
         Softmax Step""",
+    ".primitives.operators.signals": "DFT STFT Random",
+    ".primitives.operators.statistics": "CumSum",
     ".primitives.post_ops": "Binary Depthwise Eltwise Sum",
     ".primitives.primitive": "BoundCall Primitive",
     ".primitives.rnn": "GRUBackward GRUForward LSTMBackward LSTMForward",
@@ -97,6 +103,8 @@ if TYPE_CHECKING:
         Softmax,
         Step,
     )
+    from .primitives.operators.signals import DFT, STFT, Random
+    from .primitives.operators.statistics import CumSum
     from .primitives.post_ops import Binary, Depthwise, Eltwise, Sum
     from .primitives.primitive import BoundCall, Primitive
     from .primitives.rnn import GRUBackward, GRUForward, LSTMBackward, LSTMForward

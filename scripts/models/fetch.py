@@ -23,6 +23,7 @@ from typing import Any
 import numpy as np
 
 VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
 Source = Callable[["Entry", Path, Path], None]  # takes the entry, the folder and the file to write
 
 SHAPES = 33  # of a model whose inputs vary: 30 to time, after three others
@@ -37,6 +38,7 @@ class Entry:
     source: Source
     inputs: dict[str, Any] | str  # one example, or the name of a function in varying.py
     held_out: bool = False
+    shapes: int = SHAPES
 
     @property
     def subfolder(self) -> Path:
@@ -230,20 +232,29 @@ MODELS = [
         "calls",
     ),
     Entry("piper", "speech synthesis, with a vocoder", on_hub(*VOICE), "phonemes"),
+    # These take about a second for each input.
+    Entry("kokoro", "speech synthesis", on_hub(KOKORO, "onnx/model.onnx"), "words", shapes=6),
+    Entry(
+        "kokoro-int8",
+        "speech synthesis",
+        on_hub(KOKORO, "onnx/model_quantized.onnx"),
+        "words",
+        shapes=6,
+    ),
 ]
 
 
-def write_varying(function: str, folder: Path, target: Path) -> None:
+def write_varying(function: str, folder: Path, target: Path, count: int) -> None:
     """Writes the first inputs whose shapes differ, shuffled, as they would come."""
     import varying
 
     by_shape: dict[Any, dict[str, Any]] = {}
     for inputs in getattr(varying, function)(folder):
         by_shape.setdefault(tuple(each.shape for each in inputs.values()), inputs)
-        if len(by_shape) == SHAPES:
+        if len(by_shape) == count:
             break
     target.mkdir(exist_ok=True)
-    places = np.random.default_rng(0).permutation(SHAPES)
+    places = np.random.default_rng(0).permutation(count)
     for place, inputs in zip(places, by_shape.values(), strict=True):
         np.savez(target / f"{place:02}.npz", **inputs)
 
@@ -267,7 +278,7 @@ def main() -> None:
             entry.source(entry, args.folder, partial)
             partial.rename(path)
         if isinstance(entry.inputs, str):
-            write_varying(entry.inputs, args.folder, path.with_suffix(""))
+            write_varying(entry.inputs, args.folder, path.with_suffix(""), entry.shapes)
         else:
             np.savez(path.with_suffix(".npz"), **entry.inputs)
         print(f"{path}: {entry.kind}", flush=True)

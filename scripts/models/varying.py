@@ -1,6 +1,6 @@
 """Short, real inputs whose shapes vary. Each function takes fetch.py's folder and yields inputs.
 
-fetch.py keeps the first 33 whose shapes differ, so a function may yield many more.
+fetch.py keeps the first few dozen whose shapes differ, so a function may yield many more.
 """
 
 import textwrap
@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import samples
+from fetch import KOKORO
 from huggingface_hub import hf_hub_download
 from PIL import Image
 
@@ -65,6 +66,17 @@ def phonemes(folder: Path) -> Iterator[Feeds]:
         for clause in textwrap.wrap(text, 40):
             ids = np.array([voice.phonemes_to_ids(voice.phonemize(clause)[0])])
             yield {"input": ids, "input_lengths": np.array([ids.size]), "scales": quiet}
+
+
+def words(folder: Path) -> Iterator[Feeds]:
+    """Short phrases as Kokoro's phonemes. The style is made up, as small as a real voice's."""
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(hf_hub_download(KOKORO, "tokenizer.json"))
+    voice, style = samples.voice(), np.random.default_rng(0).normal(0, 0.1, (1, 256))
+    for text in texts():
+        ids = np.array([tokenizer.encode("".join(voice.phonemize(text)[0])).ids])
+        yield {"input_ids": ids, "style": np.float32(style), "speed": np.float32([1])}
 
 
 def text_lines(folder: Path) -> Iterator[Feeds]:

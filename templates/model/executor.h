@@ -74,6 +74,7 @@ typedef enum {
 typedef struct {
     int tracing;      /* the host's: whether to time the steps, and pause after each program */
     int binding_only; /* the host's: whether to stop once a program is bound and has its arena */
+    int64_t *const *streams; /* the host's: each random node's state */
     drupe_status status;
     int point, program, step;
     int size_count, slot_count, result_count;

@@ -38,6 +38,7 @@ typedef enum {
     DRUPE_RECORD_STORED, /* constant: read where it lies */
     DRUPE_RECORD_PACKED, /* constant: copied to the layout that its primitive wants */
     DRUPE_RECORD_REGISTERS, /* number: the registers from that one on, as memory */
+    DRUPE_RECORD_STREAM,    /* index: one of the runner's streams */
     DRUPE_RECORD_MOVING,    /* buffer, byte offset: an offset that is not part of the binding */
 
     /* drupe_step_kind; a number that is 0 if it has nothing to write; the count of arguments; a
@@ -83,6 +84,7 @@ typedef enum {
     DRUPE_STEP_CONV,
     DRUPE_STEP_CONV_TRANSPOSE,
     DRUPE_STEP_COPY,
+    DRUPE_STEP_DFT,
     DRUPE_STEP_GATHER,
     DRUPE_STEP_GRU,
     DRUPE_STEP_INTEGERS,
@@ -94,12 +96,14 @@ typedef enum {
     DRUPE_STEP_NORMALIZE,
     DRUPE_STEP_PAD,
     DRUPE_STEP_POOL,
+    DRUPE_STEP_RANDOM,
     DRUPE_STEP_RANGE,
     DRUPE_STEP_REDUCE,
     DRUPE_STEP_RESIZE,
     DRUPE_STEP_RUNNING_SUM,
     DRUPE_STEP_SELECT,
     DRUPE_STEP_SOFTMAX,
+    DRUPE_STEP_STFT,
     DRUPE_STEP_SPECIALIZED, /* only a compiled model has its maker */
     DRUPE_STEP_TRANSLATE,
     DRUPE_STEP_KINDS,

@@ -220,7 +220,32 @@ drupe_status make_range(drupe_primitive **out, drupe_recipe *r) {
 }
 
 drupe_status make_running_sum(drupe_primitive **out, drupe_recipe *r) {
-    return drupe_running_sum_create(out, MD(SRC), MD(DST), take_number(r));
+    drupe_cumsum_options o = {sizeof o, .axis = take_number(r)};
+    o.exclusive = take_number(r);
+    o.reverse = take_number(r);
+    return drupe_cumsum_create(out, MD(SRC), MD(DST), &o);
+}
+
+drupe_status make_dft(drupe_primitive **out, drupe_recipe *r) {
+    drupe_dft_options o = {sizeof o, .axis = take_number(r)};
+    o.length = take_number(r);
+    o.inverse = take_number(r);
+    o.onesided = take_number(r);
+    return drupe_dft_create(out, MD(SRC), MD(DST), &o);
+}
+
+drupe_status make_stft(drupe_primitive **out, drupe_recipe *r) {
+    drupe_stft_options o = {sizeof o, .length = take_number(r), .window = MD(WEIGHTS) != NULL};
+    o.hop = take_number(r);
+    o.onesided = take_number(r);
+    return drupe_stft_create(out, MD(SRC), MD(DST), &o);
+}
+
+drupe_status make_random(drupe_primitive **out, drupe_recipe *r) {
+    drupe_random_options o = {sizeof o, .kind = take_number(r)};
+    o.alpha = take_float(r);
+    o.beta = take_float(r);
+    return drupe_random_create(out, MD(DST), &o);
 }
 
 drupe_status make_translate(drupe_primitive **out, drupe_recipe *r) {
@@ -233,6 +258,7 @@ const drupe_maker *drupe_makers(void) {
         [DRUPE_STEP_CONV] = make_conv,
         [DRUPE_STEP_CONV_TRANSPOSE] = make_conv_transpose,
         [DRUPE_STEP_COPY] = make_copy,
+        [DRUPE_STEP_DFT] = make_dft,
         [DRUPE_STEP_GATHER] = make_gather,
         [DRUPE_STEP_GRU] = make_gru,
         [DRUPE_STEP_INTEGERS] = make_integers,
@@ -244,12 +270,14 @@ const drupe_maker *drupe_makers(void) {
         [DRUPE_STEP_NORMALIZE] = make_normalize,
         [DRUPE_STEP_PAD] = make_pad,
         [DRUPE_STEP_POOL] = make_pool,
+        [DRUPE_STEP_RANDOM] = make_random,
         [DRUPE_STEP_RANGE] = make_range,
         [DRUPE_STEP_REDUCE] = make_reduce,
         [DRUPE_STEP_RESIZE] = make_resize,
         [DRUPE_STEP_RUNNING_SUM] = make_running_sum,
         [DRUPE_STEP_SELECT] = make_select,
         [DRUPE_STEP_SOFTMAX] = make_softmax,
+        [DRUPE_STEP_STFT] = make_stft,
         [DRUPE_STEP_TRANSLATE] = make_translate,
     };
     return makers;

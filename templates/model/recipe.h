@@ -21,6 +21,8 @@ const int64_t *take_list(drupe_recipe *r, int *count);
 
 typedef drupe_status maker(drupe_primitive **out, drupe_recipe *r);
 
+maker make_dft, make_random, make_stft;
+
 maker make_cast, make_conv, make_conv_transpose, make_copy, make_gather, make_gru, make_integers,
     make_lookup, make_lstm, make_map, make_matmul, make_normalize, make_pad, make_pool, make_range,
     make_reduce, make_resize, make_running_sum, make_select, make_softmax, make_translate;

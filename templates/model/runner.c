@@ -157,6 +157,7 @@ static drupe_status locate_buffers(runner *self, const binding *bound) {
         case DRUPE_RECORD_REGISTERS:
             slot.data = shown->registers + (f[0].i - DRUPE_FIRST_REGISTER);
             break;
+        case DRUPE_RECORD_STREAM: slot.data = shown->streams[f[0].i]; break;
         case DRUPE_RECORD_MOVING:
             slot.data =
                 (void *)((uintptr_t)self->regions[f[0].i] + number_of(f[1], shown->registers));

@@ -61,6 +61,14 @@ static double sine(double x, double phase) {
     return r * sum;
 }
 
+/* Euler's series, which gains at least a bit with each term. */
+static double arc_tangent(double x) {
+    double a = __builtin_fabs(x), t = a > 1 ? 1 / a : a, ratio = t * t / (1 + t * t), sum = 1;
+    for (int k = 64; k > 0; k -= 2) sum = 1 + sum * ratio * k / (k + 1);
+    sum *= t / (1 + t * t);
+    return __builtin_copysign(a > 1 ? 1.5707963267948966 - sum : sum, x);
+}
+
 static double error_function(double x) {
     double a = __builtin_fabs(x), sum = 0;
     if (a > 0.5) return __builtin_copysign(1 - 2 * twin_normal_tail(1.4142135623730951 * a), x);
@@ -102,6 +110,7 @@ static double eltwise(int kind, double x, double alpha, double beta) {
     case DRUPE_ELTWISE_ERF: return error_function(x);
     case DRUPE_ELTWISE_SIN: return sine(x, 0);
     case DRUPE_ELTWISE_COS: return sine(x, 0.25);
+    case DRUPE_ELTWISE_ATAN: return arc_tangent(x);
     case DRUPE_ELTWISE_FLOOR: return round_down(x);
     case DRUPE_ELTWISE_CEIL: return -round_down(-x);
     case DRUPE_ELTWISE_TRUNC: return __builtin_copysign(round_down(__builtin_fabs(x)), x);

@@ -30,7 +30,17 @@ def attend(x, **options):
 # Each takes (N, 8, H, W), where H is at least 6.
 NATIVE = {
     "unary": lambda x: [
-        f(x) for f in (torch.abs, torch.cos, torch.erf, torch.exp, torch.neg, torch.sin, F.selu)
+        f(x)
+        for f in (
+            torch.abs,
+            torch.atan,
+            torch.cos,
+            torch.erf,
+            torch.exp,
+            torch.neg,
+            torch.sin,
+            F.selu,
+        )
     ],
     "positive": lambda x: [
         f(x.abs() + 1) for f in (torch.log, torch.log10, torch.reciprocal, torch.rsqrt, torch.sqrt)

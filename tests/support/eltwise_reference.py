@@ -46,6 +46,7 @@ FUNCTIONS = {
     "silu": lambda x, a, b: _gated(x, _logistic(x)),
     "erf": lambda x, a, b: torch.erf(torch.from_numpy(x)).numpy(),
     "sin": lambda x, a, b: np.sin(x),
+    "atan": lambda x, a, b: np.arctan(x),
     "cos": lambda x, a, b: np.cos(x),
     "floor": lambda x, a, b: np.floor(x),
     "ceil": lambda x, a, b: np.ceil(x),

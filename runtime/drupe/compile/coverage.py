@@ -22,6 +22,7 @@ from ..program.constants import Constant
 from ..program.dims import Symbol
 from ..program.dtypes import LIBRARY_NAMES, DType
 from ..program.layouts import row_major
+from ..program.streams import Stream
 from .attempts import Attempt, attempt
 from .conditions import (
     Code,
@@ -52,6 +53,7 @@ Region = tuple[Condition, ...]
 class Coverage:
     inputs: list[Input]  # only those whose values are built in still have them
     ranges: list[Range]  # the sizes that the first state is entered with
+    streams: list[Stream]
     example: list[int] = field(default_factory=list)  # of those, at which the model can run
     attempts: dict[State, list[Attempt]] = field(default_factory=dict)  # the first state's first
     notes: list[str] = field(default_factory=list)  # on calls that may get an error
@@ -71,7 +73,7 @@ def cover(engine: Engine, inputs: Sequence[Input]) -> Coverage:
         if each.value is not None
     ]
     with planning():
-        found = Coverage(inputs, ranges, notes=notes)
+        found = Coverage(inputs, ranges, engine.subject.flow.streams, notes=notes)
         return _Explorer(engine.subject, found, unfixed).explore(start)
 
 

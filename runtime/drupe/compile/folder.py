@@ -31,7 +31,7 @@ _RECORD = ".drupe-files"  # lists what was written, which is all that a later ru
 _RECORD_VERSION = 1
 _EXPORTS = (
     *("model", "tensor", "observer", "create", "destroy", "call", "begin", "finish", "watch"),
-    *("run", "run_list", "set_num_threads", "get_num_threads", "last_error", "description"),
+    *("run", "run_list", "seed", "set_num_threads", "get_num_threads", "last_error", "description"),
 )
 _FLAGS = (
     *(flag for flag in C_FLAGS if not flag.startswith(("-W", "-O", "-fcf"))),

@@ -67,6 +67,8 @@ class Executable:
         self._by_state: dict[State, Point] = {}
         self._starts: dict[tuple[Kind, ...], Start] = {}
         self._idle: list[Any] = []
+        states = [ffi.from_buffer("int64_t[]", each.state) for each in subject.flow.streams]
+        self._streams = ffi.new("int64_t *[]", states)
         self._places: set[int] = set()
         self._spare_steps, self._generation = 0, settings.generation
         self._to_release: list[Constant] = []
@@ -80,7 +82,9 @@ class Executable:
         try:
             return self._idle.pop()
         except IndexError:
-            return new_runner(BINDING_BYTES)
+            runner = new_runner(BINDING_BYTES)
+            runner.streams = self._streams
+            return runner
 
     def give_back(self, runner: Any) -> None:
         self._idle.append(runner)

@@ -7,6 +7,7 @@ import numpy as np
 from ..errors import InvalidArgument
 from ..graph.ir import Graph, Node, Value, constant
 from ..graph.operators import OPAQUE, Trait, has, record_of
+from ..program.streams import Stream
 from . import schemas
 from .dtypes import BFLOAT16, CODES
 from .reference import BY_REFERENCE, Reference
@@ -17,13 +18,6 @@ _PLAIN = frozenset([CODES[None], BFLOAT16, *(CODES[np.dtype(each)] for each in "
 
 def integers(*values: int) -> Value:
     return constant(values, dtype=np.int64)
-
-
-def _stream(seed: float | None) -> Any:
-    """A random node's own, which goes on from call to call."""
-    if isinstance(seed, int):  # Dropout's, for which the standard's cases expect this generator
-        return np.random.RandomState(seed % 2**32)
-    return np.random.default_rng(None if seed is None else int(np.float32(seed).view(np.uint32)))
 
 
 class Builder:
@@ -40,7 +34,7 @@ class Builder:
         if subgraphs := node.subgraphs:
             node.pure = all(inner.pure for graph in subgraphs for inner in graph.nodes)
         if has(node, Trait.RANDOM):
-            node.pure, node.attributes["seed"] = False, _stream(node.attributes.get("seed"))
+            node.pure, node.attributes["seed"] = False, Stream(node.attributes.get("seed"))
         for value in node.inputs + node.outputs:
             if value and CODES[value.dtype] not in _PLAIN and record_of(node).lower:
                 node.op = OPAQUE + name

@@ -21,6 +21,7 @@ from .layouts import (
     with_ones,
 )
 from .steps import Cast, Copy, Map, Origin, Range, Step, Term
+from .streams import Stream
 from .tensors import Buffer, Operand, Packed, Tensor, broadcast, lacks_elements
 
 _REGISTER_BYTES = 8
@@ -30,8 +31,10 @@ _MOST_LISTED = 1 << 16  # numbers of a range that are stored, and not computed i
 class Builder:
     origin: Origin  # of the steps that are emitted now
 
-    def __init__(self, algorithm: str = "direct", varying: Varying = "none") -> None:
-        self.algorithm, self.varying = algorithm, varying
+    def __init__(
+        self, algorithm: str = "direct", varying: Varying = "none", streams: Sequence[Stream] = ()
+    ) -> None:
+        self.algorithm, self.varying, self._streams = algorithm, varying, streams
         self.steps: list[Step] = []
 
     def emit(self, step: Step) -> None:
@@ -90,6 +93,9 @@ class Builder:
 
     def filled(self, value: float, shape: Shape, dtype: DType = F32) -> Tensor:
         return self.tensor(self.constant(value, dtype)).expand(shape)
+
+    def state_of(self, stream: Stream) -> Tensor:
+        return Tensor.dense((2,), I64, None, Buffer("stream", 0, self._streams.index(stream)))
 
     def weights(self, operand: Operand, shape: Shape) -> Tensor | Packed:
         """Reshaped. A constant is packed in whichever layout the primitive wants."""

@@ -85,7 +85,7 @@ class _Encoder:
             case "result":
                 assert buffer.whole is not None
                 fields = tuple(map(self._number, (buffer.size, *buffer.whole.shape)))
-            case "slot":
+            case "slot" | "stream":
                 fields = (buffer.source,)
             case "grown":
                 fields = self._number(buffer.size), buffer.source

@@ -466,6 +466,39 @@ class RunningSum(Unary):
     KIND = "running_sum"
 
     axis: int
+    exclusive: bool = False
+    reverse: bool = False
+
+
+class Dft(Unary):
+    KIND = "dft"
+    TAKES_EMPTY = True
+
+    axis: int
+    length: Size
+    inverse: bool
+    onesided: bool
+
+
+class Stft(Unary):
+    KIND = "stft"
+    DENSE = ("weights",)
+
+    weights: Tensor | None  # the window
+    length: Size
+    hop: Size
+    onesided: bool
+
+
+class Random(Step):
+    KIND = "random"
+    DENSE = ("dst",)
+
+    state: Tensor
+    dst: Tensor
+    kind: str = enum("DISTRIBUTION")
+    alpha: float = 0.0
+    beta: float = 1.0
 
 
 class Translate(Unary):

@@ -26,11 +26,13 @@ from .layouts import (
 )
 
 # Where a buffer lies. format.h describes each under the record of its name.
-Home: TypeAlias = Literal["arena", "block", "result", "slot", "grown", "stored", "registers"]
+Home: TypeAlias = Literal[
+    "arena", "block", "result", "slot", "grown", "stored", "registers", "stream"
+]
 
 
 class Buffer:
-    """`source` is a slot's number, a constant and its order, or the Sizes in registers."""
+    """`source` is a slot's or a stream's number, a constant and its order, or Sizes."""
 
     __slots__ = ("age", "copy_of", "home", "is_shared", "size", "source", "whole")
 

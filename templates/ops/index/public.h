@@ -40,6 +40,18 @@ DRUPE_API drupe_status drupe_integers_create(drupe_primitive **primitive, drupe_
 DRUPE_API drupe_status drupe_running_sum_create(drupe_primitive **primitive, const drupe_md *src,
                                                 const drupe_md *dst, int axis);
 
+typedef struct {
+    size_t size;
+    int64_t axis;  /* a negative one counts from the end */
+    int exclusive; /* an element's sum is without itself */
+    int reverse;   /* the sums start at the axis's end */
+} drupe_cumsum_options;
+
+/* The same with options, and without pairs. `dst` may be NULL, or "any". */
+DRUPE_API drupe_status drupe_cumsum_create(drupe_primitive **primitive, const drupe_md *src,
+                                           const drupe_md *dst,
+                                           const drupe_cumsum_options *options);
+
 /* dst = condition ? a : b, which are DRUPE_ARG_SRC, _SRC1 and _SRC2, all of the same dims. The
  * condition is u8. The others share any dtype, whose bits are moved. */
 DRUPE_API drupe_status drupe_select_create(drupe_primitive **primitive, const drupe_md *condition,

@@ -2,24 +2,42 @@
 #include <string.h>
 
 #include "ops/index/walk.h"
+#include "ops/strided/operator.h"
 
 enum { DST, SRC };
 
 typedef struct {
     walker base; /* its kind is the dtype */
     walk_loop line;
+    bool exclusive, reverse;
 } running_sum;
 
-static drupe_status sum_lines(const walker *self, const walk_loop *row, char *const *at) {
-    for (int64_t i = 0; i < row->count; i++) {
-        walk_loop n = ((const running_sum *)self)->line;
-        char *from = at[SRC] + i * row->steps[SRC], *to = at[DST] + i * row->steps[DST];
-        if (self->kind == DRUPE_F32)
-            for (float sum = 0; n.count; n.count--, from += n.steps[SRC], to += n.steps[DST])
-                *(float *)to = sum += *(const float *)from;
-        else
-            for (uint64_t sum = 0; n.count; n.count--, from += n.steps[SRC], to += n.steps[DST])
-                *(loose_i64 *)to = (int64_t)(sum += *(const loose_i64 *)from);
+/* Several lines go together, so that their additions overlap and their cache lines are shared. */
+#define SUM_LINES(type, sum_type)                                                    \
+    do {                                                                             \
+        sum_type sums[LINE] = {0};                                                   \
+        for (; n.count; n.count--, from += n.steps[SRC], to += n.steps[DST])         \
+            for (int l = 0; l < lines; l++) {                                        \
+                sum_type before = sums[l];                                           \
+                sums[l] += *(const type *)(from + l * apart.steps[SRC]);             \
+                *(type *)(to + l * apart.steps[DST]) = exclusive ? before : sums[l]; \
+            }                                                                        \
+    } while (0)
+
+static drupe_status sum_lines(const walker *base, const walk_loop *row, char *const *at) {
+    const running_sum *self = (const running_sum *)base;
+    const walk_loop apart = *row;
+    const bool exclusive = self->exclusive;
+    for (int64_t i = 0; i < apart.count; i += LINE) {
+        walk_loop n = self->line;
+        int lines = min64(LINE, apart.count - i);
+        char *from = at[SRC] + i * apart.steps[SRC], *to = at[DST] + i * apart.steps[DST];
+        if (self->reverse) {
+            from += (n.count - 1) * n.steps[SRC], to += (n.count - 1) * n.steps[DST];
+            n.steps[SRC] *= -1, n.steps[DST] *= -1;
+        }
+        if (base->kind == DRUPE_F32) SUM_LINES(float, float);
+        else SUM_LINES(loose_i64, uint64_t);
     }
     return DRUPE_OK;
 }
@@ -50,4 +68,19 @@ drupe_status drupe_running_sum_create(drupe_primitive **out, const drupe_md *src
     starts[axis] = min64(starts[axis], 1);
     walk_in_step(&self->base.nest, from.ndims, starts, 2, mds);
     return primitive_finish(out, DRUPE_OK);
+}
+
+drupe_status drupe_cumsum_create(drupe_primitive **out, const drupe_md *given_src,
+                                 const drupe_md *given_dst, const drupe_cumsum_options *options) {
+    CHECK_OPTIONS(out, options);
+    drupe_md src, dst;
+    int axis;
+    TRY(operator_moved_input(&src, given_src, "src"));
+    REQUIRE(src.dtype != DRUPE_I32, "src must be f32 or i64, not i32"); /* even if it is pairs */
+    TRY(operator_axis(&axis, options->axis, "axis", &src));
+    TRY(operator_output(&dst, given_dst, src.ndims, src.dims, &src));
+    TRY(drupe_running_sum_create(out, &src, &dst, axis));
+    running_sum *self = (running_sum *)*out;
+    self->exclusive = options->exclusive, self->reverse = options->reverse;
+    return DRUPE_OK;
 }

@@ -41,7 +41,7 @@ from ..asm.assembler import Assembler
 from ..asm.lockstep import SIGN, Is, Lockstep, Regs
 from ..asm.syntax import Operand, Reg
 from . import maths
-from .angles import sine
+from .angles import arc_tangent, sine
 from .maths import Rounding
 from .power import power
 
@@ -410,4 +410,5 @@ FUNCTIONS: dict[str, tuple[Function, int]] = {
     "silu_coarse": (_coarse(SILU_ROOT, logistic=True), 4),
     "gelu_erf_coarse": (_coarse(GELU_ERF_ROOT, logistic=False), 4),
     "gelu_tanh_coarse": (_coarse(GELU_TANH_ROOT, logistic=True), 4),
+    "atan": (lambda op, x, _: arc_tangent(op, x), 1),
 }

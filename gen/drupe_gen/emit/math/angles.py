@@ -1,4 +1,4 @@
-"""Sine and cosine of any float. The angle is reduced in double precision."""
+"""Sine and cosine of any float, whose angle is reduced in double precision, and the arc tangent."""
 
 import math
 from collections.abc import Sequence
@@ -6,25 +6,35 @@ from collections.abc import Sequence
 from peachpy.x86_64 import (
     JZ,
     VADDPD,
+    VANDPS,
+    VDIVPS,
     VFMADD213PS,
     VFMADD231PD,
     VMAXPD,
     VMINPD,
+    VMINPS,
     VMOVAPS,
     VMULPD,
     VMULPS,
+    VORPS,
     VRNDSCALEPD,
     VROUNDPD,
     VSUBPD,
+    VSUBPS,
 )
 
-from ..asm.lockstep import Is, Lockstep, Regs
+from ..asm.lockstep import SIGN, Is, Lockstep, Regs
 from ..asm.syntax import Reg
 from .doubles import Doubles
 from .maths import test_any
 
 # (sin(r) - r) / r^3, in powers of r^2
 SINE = (-0.16666667, 0.008333395, -0.00019853505, 2.8331835e-06, -4.005693e-08)
+# (atan(t) - t) / t^3, in powers of t^2
+ARC_TANGENT = (
+    *(-0.3333314, 0.19993466, -0.14208432, 0.106553525),
+    *(-0.07529061, 0.042935044, -0.016196271, 0.0028775514),
+)
 
 # These add up to 1 / 2 pi. All but the last have 29 bits, so their products with a float are exact.
 _TURN = [
@@ -51,6 +61,24 @@ def sine(op: Lockstep, x: Regs, phase: float = 0.0) -> None:
         op.polynomial(x, other, SINE)
         op(VMULPS, x, x, other)
         op(VFMADD213PS, x, r, r)
+
+
+def arc_tangent(op: Lockstep, x: Regs) -> None:
+    """Past 1 it is a quarter turn less that of the reciprocal."""
+    with op.temporaries(4) as (size, t, square, p):
+        op.magnitude(size, x)
+        op.load(t, 1.0)
+        op(VDIVPS, t, t, size)
+        op(VMINPS, t, t, size)
+        op(VMULPS, square, t, t)
+        op.polynomial(p, square, ARC_TANGENT)
+        op(VMULPS, p, p, square)
+        op(VFMADD213PS, p, t, t)
+        op.load(t, math.pi / 2)
+        op(VSUBPS, t, t, p)
+        op.replace(p, t, where=(size, Is.GREATER, 1.0))
+        op(VANDPS, x, x, op.asm.constant(SIGN))
+        op(VORPS, x, x, p)
 
 
 def _reduce(op: Doubles, result: Reg, angle: Reg, parts: Sequence[float], phase: float) -> None:

@@ -41,6 +41,8 @@ typedef struct {
     const char *weights;
     const int64_t *constants; /* their offsets in the weights */
     int constant_count;
+    const int64_t (*streams)[2]; /* the first state of each random node */
+    int stream_count;
 } compiled_model;
 
 /* These are NAME.h's types and functions, which it describes. */
@@ -62,4 +64,5 @@ drupe_status compiled_begin(compiled_instance *self, const compiled_tensor *inpu
                             compiled_tensor *outputs);
 drupe_status compiled_finish(compiled_instance *self, const compiled_tensor *outputs);
 drupe_status compiled_run(compiled_instance *self, void *const *ports, double *seconds);
+void compiled_seed(compiled_instance *self, uint64_t seed);
 void compiled_watch(compiled_instance *self, compiled_observer observer, void *context);

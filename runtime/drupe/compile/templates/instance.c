@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { BINDING_BYTES = 16 << 20 }; /* that an instance may keep */
 
@@ -62,8 +63,13 @@ static drupe_status set_up(compiled_instance *self, bool is_first) {
     self->start = shared.points;
     self->tensors = calloc(count + 1, sizeof *self->tensors);
     self->bytes = calloc(count + 1, sizeof *self->bytes);
-    if (!self->tensors || !self->bytes) return no_memory();
+    self->states = calloc(model->stream_count + 1, sizeof *self->states);
+    self->streams = calloc(model->stream_count + 1, sizeof *self->streams);
+    if (!self->tensors || !self->bytes || !self->states || !self->streams) return no_memory();
+    for (int i = 0; i < model->stream_count; i++)
+        self->streams[i] = memcpy(self->states[i], model->streams[i], sizeof *self->states);
     TRY(drupe_runner_create(&self->runner, BINDING_BYTES));
+    self->runner->streams = self->streams;
     return bind_example(self);
 }
 
@@ -75,6 +81,8 @@ static void leave(compiled_instance *self) {
     pages_free(&self->results);
     free(self->tensors);
     free(self->bytes);
+    free(self->states);
+    free(self->streams);
     free(self);
 }
 
@@ -97,4 +105,10 @@ void compiled_destroy(compiled_instance *self) {
     lock();
     leave(self);
     unlock();
+}
+
+/* The nodes' seeds lie far apart, so that near seeds do not give one node another's numbers. */
+void compiled_seed(compiled_instance *self, uint64_t seed) {
+    for (int i = 0; self && i < self->model->stream_count; i++)
+        self->states[i][0] = (int64_t)(seed + i * 0x9e3779b97f4a7c15), self->states[i][1] = 0;
 }

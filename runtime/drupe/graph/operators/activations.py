@@ -79,6 +79,7 @@ def _logistic(x: Array) -> Any:
     return 1 / (1 + np.exp(-x))
 
 
+_function("Atan", "atan", np.arctan)
 _function("Ceil", "ceil", np.ceil, traits=Trait.DECIDES, on_sizes=each_element(real=real_ceiling))
 _function("Celu", "celu", lambda x, alpha: np.where(x < 0, _elu(x / alpha, alpha), x), alpha=1.0)
 _function("Cos", "cos", np.cos)

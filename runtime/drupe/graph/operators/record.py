@@ -28,7 +28,7 @@ class Trait(Flag):
     RUNS_NARROW = auto()  # narrowing its data gives what narrowing its result does, in the library
     OF_SHAPE = auto()  # it reads only its input's shape
     OF_DTYPE = auto()  # its result depends on an input's dtype, and not only on its values
-    RANDOM = auto()  # its attribute `seed` is a generator
+    RANDOM = auto()  # its attribute `seed` is a Stream
 
 
 # Takes the node's inputs by place (None for one left out) and its attributes by name. It returns an

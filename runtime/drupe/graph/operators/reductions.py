@@ -37,8 +37,8 @@ def _reduced(shape: Shape, axes: Axes) -> Shape:
     return tuple([1 if axis in axes else size for axis, size in enumerate(shape)])
 
 
-def _running_sum(b: Builder, x: Tensor, axis: int) -> Tensor:
-    b.emit(RunningSum(x, y := Tensor.dense(x.shape, x.dtype), axis))
+def _running_sum(b: Builder, x: Tensor, axis: int, *how: bool) -> Tensor:
+    b.emit(RunningSum(x, y := Tensor.dense(x.shape, x.dtype, x.order), axis, *how))
     return y
 
 
@@ -120,13 +120,12 @@ def numpy_running(
 
 @operator("CumSum", partial(numpy_running, np.add), traits=Trait.SUMS, deciding=(1,))
 def running_sum(b: Builder, node: Node, x: Operand, given: Known) -> Tensor:
-    if node.attributes.get("exclusive") or node.attributes.get("reverse"):
-        raise Unsupported("the library sums forward, with each element itself")
     if x.dtype not in (F32, *INTEGERS):
         raise Unsupported(f"the library does not compute it in {x.dtype}")
     (axis,) = given.numbers
     wide = b.cast(x, F32 if x.dtype == F32 else I64)
-    return b.cast(_running_sum(b, wide, indexing.axis_of(axis, len(x.shape))), x.dtype)
+    how = (bool(node.attributes.get(name)) for name in ("exclusive", "reverse"))
+    return b.cast(_running_sum(b, wide, indexing.axis_of(axis, len(x.shape)), *how), x.dtype)
 
 
 def numpy_position(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from ...program.streams import Stream
 from ..ir import Graph, Node, Value
 from ..operators import Trait, has, record_of
 
@@ -98,6 +99,7 @@ class Flow:
     deciding: set[Value] = field(default_factory=set)
     shaping: set[Value] = field(default_factory=set)  # the same, but for the indices
     of_sizes: set[Node] = field(default_factory=set)  # those that read no activation, at any remove
+    streams: list[Stream] = field(default_factory=list)  # of the random nodes
 
     def is_alive(self, value: Value, place: int) -> bool:
         life = self.lives[value]
@@ -148,6 +150,8 @@ class _Layout:
     def _add_node(self, node: Node) -> None:
         reads, is_of_shape = node.reads(), has(node, Trait.OF_SHAPE)
         self.add(node, reads, node.writes())
+        if not node.pure and isinstance(stream := node.attributes.get("seed"), Stream):
+            self.flow.streams.append(stream)
         if record_of(node).on_sizes:
             self.sources.update(dict.fromkeys(node.writes(), reads))
         if is_of_shape or (

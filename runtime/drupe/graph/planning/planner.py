@@ -45,7 +45,8 @@ class Subject:
 class Planner:
     def __init__(self, subject: Subject, refused: Mapping[Node, str | None]) -> None:
         """`refused` tells why a node must fall back, or has None if it must only not be fused."""
-        self.b, self.refused = Builder(subject.algorithm, subject.varying), refused
+        self.b = Builder(subject.algorithm, subject.varying, subject.flow.streams)
+        self.refused = refused
         self.scope, self.exit = Scope(self.b, subject.constants), Exit(self.b, subject.folded)
         self._subject, self._flow = subject, subject.flow
 
@@ -106,7 +107,7 @@ class Planner:
 
     def _compute(self, node: Node) -> None:
         record = record_of(node)
-        if not node.pure:
+        if not node.pure and Trait.RANDOM not in record.traits:
             raise Unsupported("it may give another result each time")
         for index in record.deciding:
             if value := node.input(index):
@@ -125,7 +126,7 @@ class Planner:
 
     def _fold(self, node: Node, record: Operator, given: list[Any]) -> Any:
         kinds = {*map(type, given)}
-        if Tensor in kinds or Trait.OF_SHAPE in record.traits:
+        if Tensor in kinds or not node.pure or Trait.OF_SHAPE in record.traits:
             return None
         if Sizes in kinds:
             is_small = all([math.prod(each.shape) <= MOST_NUMBERS for each in given if each])

@@ -1,20 +1,25 @@
 """The operators between a network's convolutions.
 
-All take strided tensors of any dtype. Their `dst_md` is optional: dst is otherwise dense, with its
+Most take strided tensors of any dtype. Their `dst_md` is optional: dst is otherwise dense, with its
 axes in the order of src's.
 """
 
 from .elementwise import Elementwise, Step
 from .images import Pooling, Resize
 from .moves import Gather, Pad
-from .statistics import Normalization, Reduction, Softmax
+from .signals import DFT, STFT, Random
+from .statistics import CumSum, Normalization, Reduction, Softmax
 
 __all__ = [
+    "DFT",
+    "STFT",
+    "CumSum",
     "Elementwise",
     "Gather",
     "Normalization",
     "Pad",
     "Pooling",
+    "Random",
     "Reduction",
     "Resize",
     "Softmax",

@@ -40,6 +40,29 @@ class Reduction(Primitive):
 
 
 @public
+class CumSum(Primitive):
+    """Running sums of f32 or i64 along `axis`. An `exclusive` one leaves its own element out."""
+
+    def __init__(
+        self,
+        src_md: MemoryDesc,
+        axis: int = -1,
+        *,
+        exclusive: bool = False,
+        reverse: bool = False,
+        dst_md: MemoryDesc | None = None,
+    ) -> None:
+        fields = {
+            "axis": integer(axis, "axis"),
+            "exclusive": flag(exclusive, "exclusive"),
+            "reverse": flag(reverse, "reverse"),
+        }
+        super().__init__(
+            create(lib.drupe_cumsum_create, "drupe_cumsum_options", src_md, dst_md, **fields)
+        )
+
+
+@public
 class Softmax(Primitive):
     """exp(src) over its sum along `axis`, or the logarithm of that. dst may be src."""
 

@@ -18,7 +18,7 @@ _UNARY = {
         name.lower(): name
         for name in ["Log10", "Reciprocal", "Rsqrt", "Selu", "Sigmoid", "Sin", "Sqrt", "Tanh"]
     },
-    **{"silu": "Swish", "round.default": "Round"},
+    **{"atan": "Atan", "silu": "Swish", "round.default": "Round"},
 }
 _BINARY = {
     "mul multiply": "Mul",

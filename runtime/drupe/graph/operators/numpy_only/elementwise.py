@@ -13,7 +13,6 @@ add_forms(
     Acosh=np.arccosh,
     Asin=np.arcsin,
     Asinh=np.arcsinh,
-    Atan=np.arctan,
     Atanh=np.arctanh,
     BitwiseAnd=np.bitwise_and,
     BitwiseNot=np.invert,
