@@ -3,6 +3,7 @@
 fetch.py keeps the first few dozen whose shapes differ, so a function may yield many more.
 """
 
+import json
 import textwrap
 from collections.abc import Iterator
 from itertools import cycle
@@ -70,12 +71,11 @@ def phonemes(folder: Path) -> Iterator[Feeds]:
 
 def words(folder: Path) -> Iterator[Feeds]:
     """Short phrases as Kokoro's phonemes. The style is made up, as small as a real voice's."""
-    from tokenizers import Tokenizer
-
-    tokenizer = Tokenizer.from_file(hf_hub_download(KOKORO, "tokenizer.json"))
+    file = Path(hf_hub_download(KOKORO, "tokenizer.json"))
+    known = json.loads(file.read_text(encoding="utf-8"))["model"]["vocab"]
     voice, style = samples.voice(), np.random.default_rng(0).normal(0, 0.1, (1, 256))
     for text in texts():
-        ids = np.array([tokenizer.encode("".join(voice.phonemize(text)[0])).ids])
+        ids = np.array([[known[each] for each in ("$", *voice.phonemize(text)[0], "$")]])
         yield {"input_ids": ids, "style": np.float32(style), "speed": np.float32([1])}
 
 
