@@ -48,6 +48,7 @@ ERRORS = {
     "has no elements to repeat": lambda b, x: b.Pad(x, [0, 0, 1, 0, 0, 1], mode="edge"),
     "cannot be resized": lambda b, x: b.Resize(x, "", "", [2, 4, 5]),
     "any index is out of range": lambda b, x: b.Gather(x, [0, 0], axis=2),
+    "has no axis 3": lambda b, x: b.Reshape(x, b.Concat([1], b.Shape(x), axis=0)),
     "axis 2 is empty": lambda b, x: b.ArgMax(x, axis=2),
 }
 

@@ -54,6 +54,17 @@ def test_a_loop_that_slices_by_its_counter_needs_no_planning(b, stays_in_c):
     assert_same(model(given, np.array(5000)), [sums[-1], -sums])
 
 
+def test_a_scan_along_a_later_axis_needs_no_planning(b, stays_in_c):
+    x, body = b.input(b.normal(2, 3, 4)), Builder(prefix="s")
+    graph = body.graph(body.Neg(body.input(b.normal(2, 3))))
+    axes = {"scan_input_axes": [2], "scan_output_axes": [-2]}
+    model = b.model(b.Scan(x, body=graph, num_scan_inputs=1, **axes))
+    model.run(b.feeds)
+    stays_in_c()
+    given = b.normal(3, 5, 7)
+    assert_same([model(given)], [-given.transpose(0, 2, 1)])
+
+
 def test_a_size_that_the_model_computes_needs_no_planning(b, stays_in_c):
     x = b.input(np.float32([1.5, 2.5]))
     length = b.Cast(b.ReduceSum(b.Ceil(x), keepdims=1), to=7)

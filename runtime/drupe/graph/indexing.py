@@ -54,6 +54,8 @@ def reshaped(shape: Shape, given: Numbers, keeps_zero: bool) -> Shape:
     for axis, size in enumerate(sizes):
         is_own = axis < len(shape) and same(size, shape[axis])
         if not (keeps_zero or is_own) and size == 0:
+            if axis >= len(shape):
+                raise ValueError(f"a size of 0 copies the input's, and that has no axis {axis}")
             sizes[axis] = shape[axis]
     count, open_axes = math.prod(shape), [axis for axis, size in enumerate(sizes) if size < 0]
     if len(open_axes) == 1 and sizes[open_axes[0]] == -1:

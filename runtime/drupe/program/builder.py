@@ -53,8 +53,8 @@ class Builder:
         self.steps.append(step)
 
     def _has_work(self, step: Step) -> bool:
-        """The executor skips a step whose results are empty. Otherwise its inputs must not be: a
-        lowering that has a result for those asks `lacks_elements` first."""
+        """Most primitives refuse an empty input. A lowering that has a result for one asks
+        `lacks_elements` first, and emits no step."""
         written = [each.shape for each in step.written()]
         if all(any(same(size, 0) for size in shape) for shape in written):
             return False

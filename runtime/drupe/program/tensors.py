@@ -217,8 +217,8 @@ def seen_as(tensor: Tensor, view: Tensor, other: Tensor) -> Tensor | None:
 
 
 def lacks_elements(source: Shape, *results: Shape) -> bool:
-    """Whether a size of the source is 0. It adds no guard on one that all the results share, since
-    they are then empty too, and counts that as not 0."""
+    """Whether the source has a size of 0 that the results do not share. A shared one needs no
+    guard, since the executor skips a step whose results are empty."""
     for size in source:
         if at_least(size, 1) or all(any(same(size, n) for n in shape) for shape in results):
             continue

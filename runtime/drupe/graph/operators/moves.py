@@ -89,6 +89,14 @@ def transpose(b: Builder, node: Node, x: Tensor) -> Tensor:
     return x.transpose(indexing.permutation(node.attributes, len(x.shape)))
 
 
+@operator("MoveAxis", lambda x, to_axis: np.moveaxis(x, 0, to_axis), **_MOVE)
+def move_axis(b: Builder, node: Node, x: Tensor) -> Tensor:
+    """Drupe's own, for a Scan's outputs: the first axis goes to `to_axis`."""
+    axes = [*range(1, len(x.shape))]
+    axes.insert(indexing.axis_of(node.attributes["to_axis"], len(x.shape)), 0)
+    return x.transpose(tuple(axes))
+
+
 def numpy_expand(x: Array, shape: Array) -> Array:
     sizes: Any = broadcast(x.shape, tuple(indexing.integers(shape)))
     return np.broadcast_to(x, sizes)

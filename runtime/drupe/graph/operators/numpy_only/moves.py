@@ -7,7 +7,7 @@ import numpy as np
 
 from ...ir import Array
 from ..pads import padded
-from ..record import add_forms, computes
+from ..record import computes
 
 
 @computes("CenterCropPad")
@@ -36,6 +36,3 @@ def update_cache(
         places %= cache.shape[axis]
     np.moveaxis(y, axis, 1)[np.arange(len(y))[:, None], places] = np.moveaxis(new, axis, 1)
     return y
-
-
-add_forms(MoveAxis=lambda x, to_axis: np.moveaxis(x, 0, to_axis))  # Drupe's own, for a Scan
