@@ -100,8 +100,10 @@ static void load(void) {
     host.features = allowed_features(host.backend);
     host.verbose = read_number("DRUPE_VERBOSE", 0, 9, 0);
     int cpus = min64(affinity_cpus(), DRUPE_MAX_THREADS);
-    /* Tests claim more CPUs than there are, so that every thread that they ask for comes. */
-    host.cpus = read_number("DRUPE_TEST_CPUS", 1, DRUPE_MAX_THREADS, cpus);
+    /* Tests claim more CPUs than there are, and have every thread that they ask for come. */
+    int claimed = read_number("DRUPE_TEST_CPUS", 1, DRUPE_MAX_THREADS, 0);
+    host.cpus = claimed ? claimed : cpus;
+    host.full_teams = claimed;
     int allowed = min64(cpus, quota_cpus());
     thread_count = read_number("DRUPE_NUM_THREADS", 1, DRUPE_MAX_THREADS, allowed);
 #ifndef WITHOUT_TUNING

@@ -13,6 +13,7 @@ typedef struct {
     int64_t nearby;     /* bytes that the caches deliver in time without being asked ahead */
     bool slow_widening; /* converting f16 holds up the FMAs */
     int cpus;           /* in the affinity mask */
+    bool full_teams;    /* wait for every worker, however busy the cores are */
     bool verbose;
 } target;
 

@@ -33,10 +33,9 @@ static void enter_region(void *data) {
 
 static void run(void *context, int wanted, drupe_task task, void *job) {
     (void)context;
-    /* libgomp hangs in a forked child. Its thread count is still the one to follow. And it ends
-     * and starts threads whenever a team's size changes, so the whole team is always called. */
-    if (forked) pool_run(wanted, task, job);
-    else omp.parallel(enter_region, &(region){task, job, wanted}, 0, 0);
+    /* libgomp ends and starts threads whenever a team's size changes, so the whole team is always
+     * called. */
+    omp.parallel(enter_region, &(region){task, job, wanted}, 0, 0);
 }
 
 static int size(void *context) {
@@ -47,6 +46,8 @@ static int size(void *context) {
 static const drupe_thread_pool openmp_pool = {run, size, NULL};
 
 bool is_openmp(const drupe_thread_pool *pool) { return pool == &openmp_pool; }
+
+bool openmp_is_forked(void) { return forked; }
 
 void openmp_resize(int count) { omp.set_num_threads(count); }
 

@@ -2,57 +2,29 @@
  * process's exit can find it in a bad state. */
 #include "threads/pool.h"
 
-#include <limits.h>
-#include <linux/futex.h>
+#include <math.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
-/* A waiting thread first keeps its core, then offers it to others, then sleeps. The spin bridges
- * the gap between two layers, since waking a sleeper costs as much as a small layer. */
-static const double YIELD_AFTER = 30e-6, SLEEP_AFTER = 400e-6;
+#include "threads/gate.h"
+
 static const double RETRY_HIRING_AFTER = 1.0;
-enum { SPINS_PER_CLOCK_READ = 32, STACK_BYTES = 2 << 20 };
-
-static bool spin(gate *self, unsigned seen) {
-    for (int i = 0; i < SPINS_PER_CLOCK_READ; i++) {
-        if (atomic_load_explicit(&self->turn, memory_order_acquire) != seen) return true;
-#ifdef __x86_64__
-        __builtin_ia32_pause();
-#endif
-    }
-    return false;
-}
-
-void gate_wait(gate *self, unsigned seen) {
-    if (spin(self, seen)) return;
-    double began = seconds_now();
-    for (double waited = 0; waited < SLEEP_AFTER; waited = seconds_now() - began) {
-        if (waited > YIELD_AFTER) sched_yield();
-        if (spin(self, seen)) return;
-    }
-    self->sleepers++;
-    while (self->turn == seen)
-        syscall(SYS_futex, &self->turn, FUTEX_WAIT_PRIVATE, seen, NULL, NULL, 0);
-    self->sleepers--;
-}
-
-void gate_open(gate *self) {
-    self->turn++;
-    if (self->sleepers) syscall(SYS_futex, &self->turn, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
-}
+enum { STACK_BYTES = 2 << 20, UNDECIDED = 0 };
 
 /* Each index has its own thread for good, so that its data stays in that core's cache. */
 typedef struct {
-    gate start;
+    _Alignas(CACHE_LINE) gate start;
+    atomic_bool offered; /* whoever clears it, the worker or the caller, has the task */
+    atomic_bool called;  /* the worker has not looked since `start` was opened */
+    atomic_int cpu;      /* where the thread last looked, or -1 */
+    atomic_int count;    /* UNDECIDED while a team gathers */
+    int index;
     drupe_task task;
     void *job;
-    int count;
-    int cpu; /* where the thread last worked, or -1 */
     pthread_t thread;
+    double missed_at; /* when a team first gathered without it, while `called` */
 } desk;
 
 static struct {
@@ -61,7 +33,8 @@ static struct {
     double hire_after;
     bool crowds; /* the scheduler has been seen to put two of a team on one CPU */
     _Alignas(CACHE_LINE) atomic_int unfinished;
-    gate finished;
+    _Alignas(CACHE_LINE) gate finished;
+    _Alignas(CACHE_LINE) gate gathered;
 } pool;
 
 static desk desks[DRUPE_MAX_THREADS];
@@ -69,11 +42,17 @@ static desk desks[DRUPE_MAX_THREADS];
 static void *serve(void *place) {
     desk *mine = place;
     pthread_setname_np(pthread_self(), "drupe");
-    for (unsigned turn = 0;; turn++) {
-        gate_wait(&mine->start, turn);
-        int cpu = sched_getcpu();
-        if (mine->cpu != cpu) mine->cpu = cpu; /* a store would take the line from the caller */
-        mine->task(mine->job, mine - desks, mine->count);
+    for (unsigned seen = 0;;) {
+        gate_wait(&mine->start, seen, YIELD_SOON);
+        seen = mine->start.turn;
+        atomic_store_explicit(&mine->cpu, sched_getcpu(), memory_order_relaxed);
+        atomic_store_explicit(&mine->called, false, memory_order_relaxed);
+        if (!atomic_exchange(&mine->offered, false)) continue;
+        while (mine->count == UNDECIDED) {
+            unsigned turn = pool.gathered.turn;
+            if (mine->count == UNDECIDED) gate_wait(&pool.gathered, turn, YIELD_NEVER);
+        }
+        mine->task(mine->job, mine->index, mine->count);
         if (--pool.unfinished == 0) gate_open(&pool.finished);
     }
     return NULL;
@@ -128,27 +107,91 @@ static void start_apart(desk *other, cpu_set_t *occupied) {
     CPU_SET(cpu, occupied);
 }
 
-void pool_run(int wanted, drupe_task task, void *job) {
+/* Returns the size of the team. If that is above 1, the caller has the pool until `finish`. */
+static int reserve(int wanted) {
     /* A second caller has a core of its own, and uses that rather than queue for the pool. */
-    if (atomic_exchange(&pool.taken, true)) {
-        task(job, 0, 1);
-        return;
-    }
+    if (atomic_exchange(&pool.taken, true)) return 1;
     int count = hire(wanted);
+    if (count == 1) pool.taken = false;
+    return count;
+}
+
+/* Offers a task to each worker, with `told` for its count. Returns the turn of `finished`. */
+static unsigned offer(int count, int told, drupe_task task, void *job) {
     unsigned turn = pool.finished.turn;
-    atomic_store_explicit(&pool.unfinished, count - 1, memory_order_relaxed);
+    atomic_store_explicit(&pool.unfinished, count, memory_order_relaxed);
     cpu_set_t occupied;
     CPU_ZERO(&occupied);
     CPU_SET(sched_getcpu(), &occupied);
     for (desk *other = desks + 1; other < desks + count; other++) {
+        bool is_on_its_way = atomic_load_explicit(&other->called, memory_order_relaxed);
+        if (!is_on_its_way) other->missed_at = 0;
         other->task = task;
         other->job = job;
-        other->count = count;
-        start_apart(other, &occupied);
+        other->index = other - desks;
+        atomic_store_explicit(&other->count, told, memory_order_relaxed);
+        atomic_store_explicit(&other->called, true, memory_order_relaxed);
+        atomic_store_explicit(&other->offered, true, memory_order_release);
+        if (is_on_its_way) gate_open(&other->start);
+        else start_apart(other, &occupied);
     }
-    task(job, 0, count);
-    if (count > 1) gate_wait(&pool.finished, turn);
+    return turn;
+}
+
+static bool withdraw(desk *other) {
+    return other->offered && atomic_exchange(&other->offered, false);
+}
+
+/* Waits for the workers that have begun. The caller answers for `done` of the tasks. */
+static void finish(int count, int done, unsigned turn) {
+    yielding when = YIELD_NEVER;
+    int cpu = sched_getcpu();
+    if ((pool.unfinished -= done) > 0) {
+        for (desk *other = desks + 1; other < desks + count; other++)
+            if (other->cpu == cpu || other->offered) when = YIELD_AT_ONCE;
+        gate_wait(&pool.finished, turn, when);
+    }
     atomic_store_explicit(&pool.taken, false, memory_order_release);
+}
+
+void pool_share(int wanted, drupe_task task, void *job) {
+    int count = reserve(wanted), done = 1;
+    if (count == 1) return task(job, 0, 1);
+    unsigned turn = offer(count, count, task, job);
+    task(job, 0, count);
+    for (int index = 1; index < count && pool.unfinished > done; index++) {
+        if (!withdraw(&desks[index])) continue;
+        task(job, index, count);
+        done++;
+    }
+    finish(count, done, turn);
+}
+
+/* Numbers the workers that come in time, tells them how many they are, and returns that count. A
+ * worker that stays away uses up the patience once, not at every layer. */
+static int take_roll(int count, double patience) {
+    double now = seconds_now(), began = now;
+    int came = 1;
+    for (desk *other = desks + 1; other < desks + count; other++) {
+        double deadline = (other->missed_at ? other->missed_at : began) + patience;
+        for (; other->offered && now < deadline; now = seconds_now()) spin_pause();
+        if (!withdraw(other)) other->index = came++;
+        else if (!other->missed_at) other->missed_at = began;
+    }
+    for (desk *other = desks + 1; other < desks + count; other++)
+        atomic_store_explicit(&other->count, came, memory_order_release);
+    gate_open(&pool.gathered);
+    return came;
+}
+
+void pool_gather(int wanted, double patience, drupe_task task, void *job) {
+    int count = reserve(wanted);
+    if (count == 1) return task(job, 0, 1);
+    bool awaits_all = patience == INFINITY;
+    unsigned turn = offer(count, awaits_all ? count : UNDECIDED, task, job);
+    int came = awaits_all ? count : take_roll(count, patience);
+    task(job, 0, came);
+    finish(count, 1 + count - came, turn);
 }
 
 /* A forked child has none of the threads, nor the caller who may have held the pool. */

@@ -1,26 +1,20 @@
-/* The thread pools behind parallel(), and how their threads wait for each other. */
+/* The thread pools behind parallel(). */
 #pragma once
-#include <stdatomic.h>
-
 #include "base/base.h"
 
-/* A counter that threads wait on. */
-typedef struct {
-    _Alignas(CACHE_LINE) atomic_uint turn;
-    atomic_uint sleepers;
-} gate;
+/* Drupe's own pool, for tasks that do not wait for each other. When the caller has done task 0, it
+ * does those whose workers have not begun. */
+void pool_share(int wanted, drupe_task task, void *job);
 
-/* Waits until the turn is no longer `seen`: spins for a bounded time, then sleeps. */
-void gate_wait(gate *self, unsigned seen);
-
-/* Starts the next turn. */
-void gate_open(gate *self);
-
-/* Drupe's own pool, with the contract of drupe_thread_pool's `run`. */
-void pool_run(int wanted, drupe_task task, void *job);
+/* The same pool, with the contract of drupe_thread_pool's `run`. The team is those that come within
+ * `patience` seconds, which may be INFINITY. */
+void pool_gather(int wanted, double patience, drupe_task task, void *job);
 
 /* Sets the thread count of the pool that drupe_use_openmp installs. */
 void openmp_resize(int count);
 
-/* Whether `pool` is that one. It looks after forks itself. */
+/* Whether `pool` is that one. */
 bool is_openmp(const drupe_thread_pool *pool);
+
+/* Whether OpenMP may have come through a fork, after which libgomp hangs. */
+bool openmp_is_forked(void);

@@ -2,13 +2,22 @@
 #include "threads/threads.h"
 
 #include <fenv.h>
+#include <math.h>
 #include <pthread.h>
+#include <sched.h>
 
 #include "target/target.h"
+#include "threads/backoff.h"
+#include "threads/gate.h"
 #include "threads/pool.h"
+#include "threads/preemption.h"
 
 /* Starting and joining a spinning thread costs about a quarter of this. */
 static const double CYCLES_WORTH_A_THREAD = 12000;
+
+/* A sleeping worker on an idle core has usually come after so many seconds. */
+static const double WAKING = 250e-6;
+static const double SECONDS_PER_CYCLE = 0.3e-9;
 
 /* More would mostly fetch others' cache lines to find nothing left. */
 enum { MOST_HELPED = 4 };
@@ -22,14 +31,20 @@ typedef struct {
 struct team {
     void (*work)(void *context, const worker *me);
     void *context;
-    progress *parts; /* one for each worker */
+    progress *parts;  /* one for each worker */
+    atomic_int *cpus; /* where each worker last came to a barrier, or -1 */
+    pthread_t caller;
     _Alignas(CACHE_LINE) atomic_int arrived;
-    gate barrier;
+    _Alignas(CACHE_LINE) gate barrier;
+    _Alignas(CACHE_LINE) _Atomic int64_t others_preempted; /* microseconds */
+    job_times times;                                       /* only the caller touches these two */
+    double caller_was_done;
 };
 
 static const drupe_thread_pool *_Atomic host_pool;
 static _Thread_local bool in_team;
 static _Thread_local int thread_limit = DRUPE_MAX_THREADS;
+static _Thread_local backoff own_backoff;
 
 /* Work runs in one floating-point mode, whatever the host has set on each of its threads. */
 #ifdef __x86_64__
@@ -58,8 +73,7 @@ static void leave_float_mode(float_mode before) { fesetenv(&before); }
 static void fence_streaming_stores(void) {}
 #endif
 
-static void take_part(void *job, int index, int count) {
-    team *all = job;
+static void do_work(team *all, int index, int count) {
     bool nested = in_team;
     in_team = true;
     float_mode before = enter_float_mode();
@@ -69,24 +83,89 @@ static void take_part(void *job, int index, int count) {
     in_team = nested;
 }
 
+static bool is_caller(const team *all) { return pthread_equal(pthread_self(), all->caller); }
+
+static void take_part(void *job, int index, int count) {
+    team *all = job;
+    do_work(all, index, count);
+    double now = seconds_now(), preempted = preemption_report(now);
+    if (is_caller(all)) {
+        all->times.self_preempted += preempted;
+        all->caller_was_done = now;
+    } else if (preempted > 0) {
+        all->others_preempted += (int64_t)(1e6 * preempted);
+    }
+}
+
 static void restart_parts(team *all, int count) {
     for (int i = 0; i < count; i++)
         atomic_store_explicit(&all->parts[i].taken, 0, memory_order_relaxed);
 }
 
-void parallel(int wanted, void (*work)(void *context, const worker *me), void *context) {
+/* The host's pool, if it can be used. A forked child follows OpenMP's count on Drupe's threads. */
+static const drupe_thread_pool *usable(const drupe_thread_pool *host) {
+    return is_openmp(host) && openmp_is_forked() ? NULL : host;
+}
+
+/* OpenMP waits for its whole team, however few have work. Only to stay on the caller avoids that,
+ * which is too great a loss if the team is larger than two. */
+static bool may_back_off(const drupe_thread_pool *host) {
+    return !this_target()->full_teams && !(is_openmp(host) && host->size(host->context) > 2);
+}
+
+/* `patience` is how long the caller waits for a team with barriers to gather; 0 if it has none. */
+static void run_team(int wanted, double patience, void (*work)(void *context, const worker *me),
+                     void *context) {
     const drupe_thread_pool *host = host_pool;
     /* More threads than CPUs would only take turns. A host's pool may be pinned elsewhere. */
     if (!host && wanted > 1) wanted = min64(wanted, this_target()->cpus);
     if (wanted < 1 || in_team) wanted = 1;
     wanted = min64(wanted, thread_limit);
+    double began = wanted > 1 ? seconds_now() : 0;
+    if (wanted > 1) {
+        host = usable(host);
+        if (may_back_off(host)) wanted = backoff_threads(&own_backoff, wanted, began);
+    }
 
     progress parts[wanted];
-    team all = {.work = work, .context = context, .parts = parts};
+    atomic_int cpus[wanted];
+    team all = {work, context, parts, cpus, .caller_was_done = began};
     restart_parts(&all, wanted);
-    if (wanted == 1) take_part(&all, 0, 1);
-    else if (host) host->run(host->context, wanted, take_part, &all);
-    else pool_run(wanted, take_part, &all);
+    if (wanted == 1) return do_work(&all, 0, 1);
+
+    all.caller = pthread_self();
+    for (int i = 0; i < wanted; i++) atomic_init(&cpus[i], -1);
+    if (host) host->run(host->context, wanted, take_part, &all);
+    else if (this_target()->full_teams) pool_gather(wanted, INFINITY, take_part, &all);
+    else if (patience) pool_gather(wanted, patience, take_part, &all);
+    else pool_share(wanted, take_part, &all);
+
+    double now = seconds_now();
+    all.times.threads = wanted;
+    all.times.duration = now - began;
+    all.times.waited += now - all.caller_was_done;
+    all.times.others_preempted = 1e-6 * all.others_preempted;
+    backoff_note(&own_backoff, all.times, now);
+}
+
+void parallel(int wanted, void (*work)(void *context, const worker *me), void *context) {
+    run_team(wanted, 0, work, context);
+}
+
+void parallel_with_barriers(int wanted, double cycles,
+                            void (*work)(void *context, const worker *me), void *context) {
+    /* Short work is done before a sleeper could come. Long work can afford to wait for one. */
+    double alone = cycles * SECONDS_PER_CYCLE, afforded = alone / 4, enough = WAKING + alone / 50;
+    run_team(wanted, 1e-6 + (afforded < enough ? afforded : enough), work, context);
+}
+
+/* Whether a team-mate was last seen on this thread's CPU. */
+static bool shares_cpu(const worker *me, int cpu) {
+    for (int i = 0; i < me->count; i++) {
+        int other = atomic_load_explicit(&me->team->cpus[i], memory_order_relaxed);
+        if (i != me->index && other == cpu) return true;
+    }
+    return false;
 }
 
 void barrier(const worker *me) {
@@ -95,10 +174,14 @@ void barrier(const worker *me) {
         restart_parts(all, 1);
         return;
     }
+    int cpu = sched_getcpu();
+    if (all->cpus[me->index] != cpu) all->cpus[me->index] = cpu;
     unsigned turn = all->barrier.turn;
     fence_streaming_stores();
     if (++all->arrived < me->count) {
-        gate_wait(&all->barrier, turn);
+        yielding when = shares_cpu(me, cpu) ? YIELD_AT_ONCE : YIELD_NEVER;
+        double waited = gate_wait(&all->barrier, turn, when);
+        if (waited && is_caller(all)) all->times.waited += waited;
     } else {
         atomic_store_explicit(&all->arrived, 0, memory_order_relaxed);
         restart_parts(all, me->count);

@@ -10,12 +10,18 @@ typedef struct {
     team *team;
 } worker;
 
-/* Calls `work` once on each of at most `wanted` threads, the caller among them, and waits. Fewer
- * may come, so work planned in parts is done as `for (p = me->index; p < parts; p += me->count)`.
+/* Calls `work` once for each index below a count of at most `wanted`, and waits. So work planned in
+ * parts is done as `for (p = me->index; p < parts; p += me->count)`. The calls run side by side,
+ * or one after another on the caller, and must not wait for each other.
  * Denormals are flushed during `work`, and its streaming stores are fenced after it. */
 void parallel(int wanted, void (*work)(void *context, const worker *me), void *context);
 
-/* Waits until every worker has come here. */
+/* The same, but each call has a thread of its own, and the count is of those that came in time.
+ * `cycles` is what the work takes one thread, which tells how long they are worth waiting for. */
+void parallel_with_barriers(int wanted, double cycles,
+                            void (*work)(void *context, const worker *me), void *context);
+
+/* Waits until every worker of parallel_with_barriers has come here. */
 void barrier(const worker *me);
 
 /* How many threads are worth waking for work that takes one thread about `cycles`. */

@@ -138,7 +138,7 @@ drupe_status rnn_run_backward(const drupe_primitive *primitive, void *const *dat
                 "): pass what the forward pass took and gave",
                 n);
 
-    parallel(run.threads, run_on_thread, &run);
+    parallel_with_barriers(run.threads, self->cycles, run_on_thread, &run);
     for (const weights_plan *w = self->gradients; w < self->gradients + WEIGHTS_KINDS; w++)
         if (w->gates) zero_padding(self->md[w->arg], data[w->arg]);
     if (data[DRUPE_ARG_DIFF_SRC_LAYER])

@@ -196,6 +196,6 @@ drupe_status rnn_run_forward(const drupe_primitive *primitive, void *const *data
     int64_t batch = run.plan->shape.batch;
     for (int64_t n = 0; workspace && n < round_up(batch, BLOCK); n++)
         workspace[n] = n < batch ? length_mark(&run, n) : 0;
-    parallel(run.threads, run_on_thread, &run);
+    parallel_with_barriers(run.threads, run.plan->cycles, run_on_thread, &run);
     return DRUPE_OK;
 }

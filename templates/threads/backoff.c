@@ -1,0 +1,53 @@
+#include "threads/backoff.h"
+
+#include "base/base.h"
+
+/* In seconds. Each trial of a core that is still busy loses about MOST_DEBT and a time slice, so
+ * rests grow until that is a few percent. The longest is also how late a free core is noticed. */
+static const double REVIEW_AFTER = 1e-3, MOST_DEBT = 3e-3;
+static const double SHORTEST_REST = 0.016, LONGEST_REST = 0.25, REST_GROWTH = 4;
+
+static double least(double a, double b) { return a < b ? a : b; }
+static double most(double a, double b) { return a > b ? a : b; }
+
+int backoff_threads(backoff *self, int wanted, double now) {
+    while (self->limit && now >= self->raise_at) {
+        self->limit += self->step;
+        self->step *= 2;
+        self->raise_at += SHORTEST_REST;
+        if (self->limit >= DRUPE_MAX_THREADS) self->limit = 0;
+    }
+    return self->limit ? min64(wanted, self->limit) : wanted;
+}
+
+static void review(backoff *self, job_times jobs, double now) {
+    /* A preempted worker does harm only while the caller waits for it. And a wait is no sign of a
+     * busy core unless a worker was preempted: the parts may just be uneven. */
+    double lost = least(jobs.waited, jobs.others_preempted) +
+                  jobs.self_preempted * least(jobs.duration / (now - self->reviewed_at), 1);
+    /* To do without one of n threads costs up to 1/n of the time, and usually about half that. */
+    double tolerated = jobs.duration * most(0.5 / jobs.threads, 0.1);
+    self->debt = most(self->debt + lost - tolerated, 0);
+    if (self->debt == 0) self->rest = most(self->rest - jobs.duration, 0);
+    if (self->debt <= MOST_DEBT) return;
+
+    int cores_lost = (int)least(jobs.others_preempted / jobs.duration, jobs.threads);
+    self->limit = jobs.threads - clamp64(cores_lost, 1, jobs.threads / 2);
+    self->rest = least(most(self->rest * REST_GROWTH, SHORTEST_REST), LONGEST_REST);
+    self->raise_at = now + self->rest;
+    self->step = 1;
+    self->debt = 0;
+}
+
+void backoff_note(backoff *self, job_times job, double now) {
+    job_times *sum = &self->recent;
+    sum->threads = max64(sum->threads, job.threads);
+    sum->duration += job.duration;
+    sum->waited += job.waited;
+    sum->others_preempted += job.others_preempted;
+    sum->self_preempted += job.self_preempted;
+    if (sum->duration < REVIEW_AFTER) return;
+    review(self, *sum, now);
+    *sum = (job_times){0};
+    self->reviewed_at = now;
+}
