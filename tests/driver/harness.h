@@ -60,6 +60,8 @@ void test_absurd_shapes(void);
 void test_tags(void);
 void test_tuning(void);
 void test_threads(void);
+void test_late_workers(void);
+void test_backoff(void);
 void test_callers(void);
 void test_host_pool(void);
 void test_fork(void);

@@ -18,6 +18,8 @@ static const struct {
     {"tuning", test_tuning},
 #ifndef PUBLIC_ONLY
     {"threads", test_threads},
+    {"late_workers", test_late_workers},
+    {"backoff", test_backoff},
 #endif
     {"callers", test_callers},
     {"host_pool", test_host_pool},

@@ -49,6 +49,8 @@ def test_random_primitives(sanitized, back_end, test, count):
         ("tags", 20000),
         ("tuning", 5000),
         ("threads", 2),
+        ("late_workers", 4),
+        ("backoff", 1),
         ("callers", 3),
         ("host_pool", 5),
         ("fork", 1),

@@ -33,15 +33,15 @@ static void keep_step(void *context, const worker *me) {
         barrier(me);
     }
     int calls = 0;
-    parallel(MOST, alone, &calls);
+    parallel_with_barriers(MOST, 0, alone, &calls);
     CHECK(calls == 1);
 }
 
 static void check_team(void) {
     meeting first = {0}, second = {0};
     int fewer = between(2, MOST);
-    parallel(MOST, keep_step, &first);
-    parallel(fewer, keep_step, &second);
+    parallel_with_barriers(MOST, 0, keep_step, &first);
+    parallel_with_barriers(fewer, 0, keep_step, &second);
     CHECK(first.count == MOST && second.count == fewer);
     CHECK(pthread_equal(first.threads[0], pthread_self()));
     for (int i = 0; i < fewer; i++) CHECK(pthread_equal(first.threads[i], second.threads[i]));
@@ -84,7 +84,7 @@ static void take_all(void *context, const worker *me) {
 static void check_sharing(void) {
     pile all = {.count = between(0, 300), .granule = between(1, 20)};
     int threads = between(1, MOST);
-    parallel(threads, take_all, &all);
+    parallel_with_barriers(threads, 0, take_all, &all);
     for (int i = 0; i < 300; i++)
         CHECK(all.visits[0][i] == (i < all.count) && all.visits[1][i] == (i < all.count));
     CHECK(all.done_by[threads - 1] == (threads == 1 && all.count));

@@ -31,7 +31,7 @@ def build(sanitizer):
 
 def build_against(prefix, folder):
     """The program, linked with the libdrupe.so under `prefix`, which hides its own functions."""
-    sources = [path for path in SOURCES if path.name != "threads.c"]
+    sources = [path for path in SOURCES if path.name not in ("threads.c", "busy_cores.c")]
     library = prefix / "lib/libdrupe.so", f"-Wl,-rpath,{prefix}/lib"
     return _link(
         folder / "driver", "-O0", "-DPUBLIC_ONLY", f"-I{prefix}/include", *sources, *library
