@@ -55,7 +55,9 @@ def test_layers_go_back_to_f32_until_the_outputs_are_close(features):
     """The layer's own error is small, but what follows cancels all except that."""
     text = "(float[n, 64] x) => (y) { a = MatMul(x, w)  y = Sub(a, x) }"
     made = model(text, w=np.eye(64, dtype=np.float32) + noise(64, 64) / 4000).SerializeToString()
-    report = drupe.load(made, precision="int8", calibration=[noise(50, 64)]).layer_errors
+    with pytest.warns(UserWarning, match="narrowed nothing.*1 for this reason: its error") as said:
+        report = drupe.load(made, precision="int8", calibration=[noise(50, 64)]).layer_errors
+    assert [each.filename for each in said] == [__file__]
     (layer,) = report.layers
     assert (layer.dtype, report.output_error) == ("f32", 0) and layer.error < 0.02
 

@@ -367,6 +367,12 @@ def test_int8(function):
     assert "model.a" in frozen.explain(x)
 
 
+def test_int8_warns_if_it_narrows_nothing():
+    with pytest.warns(UserWarning, match="narrowed nothing") as caught:
+        freeze(nn.ReLU(), precision="int8", calibration=[torch.randn(4, 4)])
+    assert [each.filename for each in caught] == [__file__]
+
+
 def test_bf16_is_a_permission():
     model, x = Net(two_layers), torch.randn(2, 8, 9, 9)
     result = freeze(model, x, precision="bf16", strict=True)(x)
@@ -380,6 +386,7 @@ def test_bf16_is_a_permission():
         ({"precision": "f8"}, "precision is 'f8'"),
         ({"calibration": [torch.ones(1)]}, "calibration is for precision 'int8'"),
         ({"precision": "int8"}, "needs calibration"),
+        ({"precision": "int8", "calibration": "ranges.json"}, "freeze needs typical inputs"),
         ({"precision": "int8", "calibration": []}, "calibration is empty"),
         ({"precision": "int8", "calibration": [torch.ones(1) / 0]}, r"\[0\] is not finite"),
     ],

@@ -140,7 +140,8 @@ def _inputs_file(model: ModelCase, sequence: tuple[Words, ...]) -> str:
 @cache
 def _library(model: ModelCase) -> str:
     folder = Path(tempfile.mkdtemp(dir=_scratch()))
-    options = [f"--{name}={value}" for name, value in model.options.items()]
+    options = [f"--algorithm={model.algorithm}", f"--precision={model.precision}"]
+    options += [f"--calibration={path}" for path in model.calibration]
     options += [f"--input={name}={dims}" for name, dims in _ranges(model).items()]
     command = [sys.executable, "-P", "-m", "drupe", "compile", str(model.path.absolute())]
     _run([*command, f"--out={folder}", "--name=model", *options], f"compiling {model.name}")

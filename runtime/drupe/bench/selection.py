@@ -52,7 +52,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="of a model: NAME=1x3x224x224, NAME=1x3x48x16..640, NAME=FILE.npy, FILE.npz or a "
         "folder of those; default MODEL.npz, or else the folder MODEL",
     )
-    parser.add_argument("--precision", choices=("f32", "bf16"), help="of a model")
+    parser.add_argument("--precision", choices=("f32", "bf16", "int8"), help="of a model")
+    parser.add_argument(
+        "--calibration",
+        type=Path,
+        nargs="+",
+        action="extend",
+        metavar="FILE",
+        help="for int8: a saved calibration, or typical inputs, an .npy or .npz file for each call",
+    )
     parser.add_argument("--time", type=_seconds, metavar="SECONDS", help="to spend on each case")
     parser.add_argument("--no-progress", action="store_true", help="show no progress bar")
 
@@ -129,6 +137,7 @@ def _adjusted(suite: Suite, args: argparse.Namespace) -> list[Case]:
     for batch in args.batch or [None]:
         options = {"batch": batch, "layout": args.layout, "training": args.training}
         options |= {"input": tuple(args.input or ()), "precision": args.precision}
+        options |= {"calibration": tuple(args.calibration or ())}
         given = {name: value for name, value in options.items() if value}
         cases += [case.adjusted(**given) for case in suite.cases()]
     return [case for case in dict.fromkeys(cases) if wanted(args, case.name, str(case.shape))]

@@ -1,13 +1,12 @@
 """The options of the commands that load a model."""
 
 import argparse
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import drupe
 
-from ..model.samples import read_arrays
+from ..model.samples import calibration_in
 
 
 def add_arguments(parser: Any) -> None:
@@ -23,11 +22,20 @@ def add_arguments(parser: Any) -> None:
         nargs="+",
         action="extend",
         metavar="FILE",
-        help="typical inputs, which int8 needs: an .npy or .npz file for each call",
+        help="for int8: a saved calibration, or typical inputs, an .npy or .npz file for each call",
+    )
+    parser.add_argument(
+        "--save-calibration", type=Path, metavar="FILE", help="write it there, for --calibration"
     )
 
 
 def load(path: str | Path, args: argparse.Namespace) -> drupe.Model:
-    samples: Iterator[Any] | None = args.calibration and map(read_arrays, args.calibration)
-    algorithm = args.algorithm or "auto"
-    return drupe.load(path, precision=args.precision, algorithm=algorithm, calibration=samples)
+    if args.save_calibration and not args.calibration:
+        raise drupe.InvalidArgument("--save-calibration needs --precision int8 and --calibration")
+    given, algorithm = calibration_in(args.calibration or ()), args.algorithm or "auto"
+    model = drupe.load(path, precision=args.precision, algorithm=algorithm, calibration=given)
+    if args.save_calibration:
+        if not model.calibration:
+            raise drupe.InvalidArgument(f"{path} is quantised already, so it has no calibration")
+        model.calibration.save(args.save_calibration)
+    return model

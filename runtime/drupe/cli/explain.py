@@ -96,7 +96,8 @@ def run(args: argparse.Namespace) -> int:
     if path.suffix.lower() == ".onnx" or os.path.isfile(path):
         print(_explain_model(path, args))
         return 0
-    if args.input or args.profile or args.calibration or args.precision != "f32":
+    calibrates = args.calibration or args.save_calibration
+    if args.input or args.profile or calibrates or args.precision != "f32":
         raise drupe.InvalidArgument(
             "--input, --profile, --precision and --calibration need a model"
         )

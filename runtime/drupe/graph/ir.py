@@ -102,6 +102,7 @@ class Graph:
     outputs: list[Value] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
     name: str = ""
+    digest: str = ""  # of the file that it was read from, if that was asked for. A copy has none
 
     def add(self, op: str, *inputs: Value | None, name: str = "", **attributes: Any) -> Value:
         """Appends a node with one output, and returns that."""

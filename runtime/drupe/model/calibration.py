@@ -1,9 +1,10 @@
 """Finds each layer's range and error on typical inputs, and chooses those that stay in f32."""
 
 import bisect
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import replace
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,9 +14,9 @@ from ..graph.narrow.layers import layers_of, narrow_layer, with_narrow_layers
 from ..graph.narrow.operators import conversion
 from ..graph.operators.narrow import Code
 from ..program.dtypes import U8
+from .calibration_file import Calibration, LayerError, LayerErrors
 from .engine import Engine
 from .options import Options
-from .report import table
 
 Sample: TypeAlias = Sequence[Any]  # one call's inputs
 
@@ -24,36 +25,9 @@ BUDGET = 0.1  # then so do the next worst, until the outputs' error is within th
 _TRIALS = 16  # the most samples on which errors are measured
 
 
-class LayerError(NamedTuple):
-    name: str
-    op: str
-    dtype: str  # that it runs in
-    error: float | None  # were it alone narrow, as a share of its output's RMS
-    reason: str  # why it is not narrow
-
-
-@dataclass(frozen=True, repr=False)
-class LayerErrors:
-    """What calibration found. It prints as a table."""
-
-    layers: tuple[LayerError, ...]
-    output_error: float | None  # the worst output's; None if the model is random
-
-    def __repr__(self) -> str:
-        def share(error: float | None) -> str:
-            return "" if error is None else f"{error:6.2%}"
-
-        rows = [(e.dtype, share(e.error), e.op, e.name, e.reason) for e in self.layers]
-        narrow = sum(not each.reason for each in self.layers)
-        summary = f"{narrow} of {len(self.layers)} layers are narrow"
-        if self.output_error is not None:
-            summary += f"; the outputs' error is {self.output_error:.2%}"
-        return f"{table([('type', ' error', 'operator', 'layer', ''), *rows])}\n{summary}"
-
-
 def calibrated(
-    graph: Graph, samples: Sequence[Sample], slower: Callable[[Node], str | None]
-) -> tuple[Graph, LayerErrors]:
+    graph: Graph, samples: Sequence[Sample], slower: Callable[[Node], str | None], digest: str
+) -> Calibration:
     """`slower` tells why a layer would gain nothing, if so."""
     layers = list(layers_of(graph))
     reasons = {node.output: slower(node) for node in layers}
@@ -84,7 +58,22 @@ def calibrated(
         )
 
     report = LayerErrors(tuple(map(row, layers)), None if is_random else found.get(kept, 0.0))
-    return keeping(kept), report
+    chosen = (codes[node.output] if node.output in narrow else None for node in layers)
+    return Calibration(digest, report, tuple(chosen))
+
+
+def codes_in(graph: Graph, calibration: Calibration) -> dict[Node, Code]:
+    """The layers that it makes narrow. Those that share a name are told apart by their order."""
+    known: dict[str, deque[Code | None]] = defaultdict(deque)
+    for layer, code in zip(calibration.errors.layers, calibration.codes, strict=True):
+        known[layer.name].append(code)
+    codes = {}
+    for node in layers_of(graph):
+        if not known[node.name]:
+            raise InvalidArgument(f"the calibration lacks the layer {node}: calibrate again")
+        if code := known[node.name].popleft():
+            codes[node] = code
+    return codes
 
 
 def _outputs(graph: Graph, samples: Iterable[Sample]) -> list[list[Any]]:

@@ -130,6 +130,7 @@ class Model:
     `drupe.load` makes one. `without` names passes to leave out.
     """
 
+    calibration: Any = None  # of an int8 model: its `save` writes a file that `load` takes
     layer_errors: Any = None  # what calibration found, if there was one
 
     def __init__(self, graph: Graph, *, algorithm: str = "auto", without: Iterable[str] = ()):

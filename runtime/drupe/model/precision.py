@@ -1,6 +1,8 @@
 """Models on 8 and 16 bits: files that are quantised already, and `precision`."""
 
 import math
+import warnings
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,9 +16,10 @@ from ..graph.narrow.layers import layers_of, narrow_weights, weights_of, with_na
 from ..graph.narrow.operators import MOST_TERMS, columns
 from ..graph.operators.narrow import Code
 from ..graph.passes import simplify
-from .calibration import LayerErrors, Sample, calibrated
+from .calibration import Sample, calibrated, codes_in
+from .calibration_file import Calibration, LayerErrors
 
-__all__ = ["LayerErrors", "check_precision", "narrowed"]
+__all__ = ["LayerErrors", "check_precision", "narrowed", "warn_if_nothing_is_narrow"]
 
 PRECISIONS = ("f32", "bf16", "int8")
 _WORTH_WIDENING = 128  # terms of a sum, below which converting costs more than is saved
@@ -32,17 +35,17 @@ def check_precision(precision: str, calibration: object) -> None:
 
 
 def narrowed(
-    graph: Graph, precision: str, samples: Sequence[Sample] | None = None
-) -> tuple[Graph, LayerErrors | None]:
+    graph: Graph, precision: str, given: Sequence[Sample] | Calibration | None = None
+) -> tuple[Graph, Calibration | None]:
     """The graph to run. Unless it is the same one, inputs' defaults have become constants.
 
-    A sample has an array for each of the other inputs.
+    For int8 it is `given` a calibration, or samples: an array for each of the other inputs.
     """
-    check_precision(precision, samples)
+    check_precision(precision, given)
     was_quantised = is_quantised(graph)
     if precision == "f32" and not was_quantised:
         return graph, None
-    graph, errors = graph.copy(), None
+    graph, digest, calibration = graph.copy(), graph.digest, None
     graph.inputs = [value for value in graph.inputs if value.data is None]
     declared = [(value.name, value.shape) for value in graph.outputs]
     with np.errstate(all="ignore"):
@@ -51,9 +54,12 @@ def narrowed(
                 files.recognise(each)
                 conversions.place(each)
         elif precision == "int8":
-            checked = _checked(graph, samples)
+            if not isinstance(given, Calibration):
+                given = _checked(graph, given)
             simplify(graph, frozenset())
-            graph, errors = calibrated(graph, checked, _slower_in_int8)
+            if not isinstance(given, Calibration):
+                given = calibrated(graph, given, _slower_in_int8, digest)
+            graph, calibration = _in_int8(graph, given), given
         else:
             simplify(graph, frozenset())
             gaining = [node for node in layers_of(graph) if _gains_from_bf16(node)]
@@ -64,7 +70,26 @@ def narrowed(
         value = graph.outputs[index]
         graph.outputs[index] = output = graph.add("Identity", value, name=name)
         output.dtype, output.shape = value.dtype, shape
-    return graph, errors
+    return graph, calibration
+
+
+def warn_if_nothing_is_narrow(errors: LayerErrors, stacklevel: int) -> None:
+    """`stacklevel` is as the caller would give it to `warnings.warn`."""
+    reasons = Counter(layer.reason for layer in errors.layers)
+    if "" in reasons:
+        return
+    why = "; ".join(f"{count} for this reason: {reason}" for reason, count in reasons.most_common())
+    why = f"Of its layers, {why}" if why else "It has no convolution or product with stored weights"
+    message = f"precision 'int8' narrowed nothing, so the model runs in f32. {why}"
+    warnings.warn(message, stacklevel=stacklevel + 1)
+
+
+def _in_int8(graph: Graph, calibration: Calibration) -> Graph:
+    codes = codes_in(graph, calibration)
+    for node in codes:
+        if reason := _wrong_in_int8(node):  # a file may have been edited
+            raise InvalidArgument(f"the calibration puts {node} on 8 bits, but {reason}")
+    return with_narrow_layers(graph, {node.output: code for node, code in codes.items()})
 
 
 def _checked(graph: Graph, samples: Sequence[Sample] | None) -> Sequence[Sample]:
@@ -86,11 +111,17 @@ def _terms(node: Node) -> int:
     return int(columns(node, weights_of(node))[0, 0].size)
 
 
-def _slower_in_int8(node: Node) -> str | None:
+def _wrong_in_int8(node: Node) -> str | None:
     if _terms(node) > MOST_TERMS:
         return "its sums could overflow i32"
     if not np.isfinite(weights_of(node)).all():
         return "its weights are not finite"
+    return None
+
+
+def _slower_in_int8(node: Node) -> str | None:
+    if reason := _wrong_in_int8(node):
+        return reason
     # Without VNNI a product of 8 bits takes two instructions, and saves less than Winograd in f32.
     is_spatial = math.prod(weights_of(node).shape[2:]) > 1
     if "vnni" not in settings.features() and (is_spatial or _terms(node) < _WORTH_WIDENING):

@@ -28,6 +28,25 @@ def read_arrays(path: str | Path) -> Array | dict[str, Array]:
         raise InvalidArgument(f"{path} is not an .npy or .npz file of numbers: {error}") from None
 
 
+def calibration_in(files: Sequence[Path]) -> str | list[Array | dict[str, Array]] | None:
+    """What `drupe.load` takes for the files of --calibration: one that is saved, or inputs."""
+    saved = [path for path in files if not _holds_arrays(path)]
+    if saved and len(files) > 1:
+        raise InvalidArgument(
+            f"{saved[0]} is not an .npy or .npz file, and a saved calibration must be given alone"
+        )
+    return str(saved[0]) if saved else [*map(read_arrays, files)] or None
+
+
+def _holds_arrays(path: Path) -> bool:
+    if path.suffix.lower() in (".npy", ".npz"):
+        return True
+    if path.is_fifo():  # NumPy cannot read a pipe, and a look would use it up
+        return False
+    with path.open("rb") as file:
+        return file.read(6).startswith((b"\x93NUMPY", b"PK\3\4"))
+
+
 def given_inputs(ports: Sequence[Port], words: Iterable[str]) -> dict[str, Array]:
     """Each word is FILE.npz, or [NAME=] and then FILE.npy or dims such as 1x3x224x224.
 

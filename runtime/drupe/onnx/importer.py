@@ -14,7 +14,7 @@ from .._collector import collector_paused
 from ..errors import InvalidArgument, Unsupported
 from ..graph.ir import Array, Graph, Node, Value, constant
 from ..graph.operators import find
-from . import contrib, control, limits, messages, package, schemas, structure, wire
+from . import contrib, control, digest, limits, messages, package, schemas, structure, wire
 from .builder import Builder
 from .definitions import definition
 from .dtypes import dtype_of, is_half
@@ -41,24 +41,25 @@ class File(NamedTuple):
     model: Proto
     raw: dict[int, Array]  # the data of large initializers, which `model` lacks
     path: str | None
+    sha256: bytes | None  # of all its bytes, if that was asked for
 
 
-def read(source: Source) -> Graph:
-    """`source` is a model's path or its bytes."""
-    return to_graph(parse(source))
+def read(source: Source, hashed: bool = False) -> Graph:
+    """`source` is a model's path or its bytes. With `hashed`, the graph has a digest."""
+    return to_graph(parse(source, hashed))
 
 
-def parse(source: Source) -> File:
+def parse(source: Source, hashed: bool = False) -> File:
     if isinstance(source, bytes | bytearray | memoryview):
-        return _parse(io.BytesIO(source), "the data", None)
+        return _parse(io.BytesIO(source), "the data", None, hashed)
     if not isinstance(source, str | os.PathLike):
         raise InvalidArgument(f"a model is a path or bytes, not {type(source).__name__}")
     with open(source, "rb") as file:
         whole = file if file.seekable() else io.BytesIO(file.read())
-        return _parse(whole, os.fspath(source), os.fsdecode(source))
+        return _parse(whole, os.fspath(source), os.fsdecode(source), hashed)
 
 
-def _parse(file: io.BufferedIOBase, what: str, path: str | None) -> File:
+def _parse(file: io.BufferedIOBase, what: str, path: str | None, hashed: bool) -> File:
     size = file.seek(0, os.SEEK_END)
     if size > limits.FILE_BYTES:
         raise InvalidArgument(f"{what} is larger than the limit of {limits.FILE_BYTES} bytes")
@@ -71,12 +72,16 @@ def _parse(file: io.BufferedIOBase, what: str, path: str | None) -> File:
         ) from None
     if not model.HasField("graph"):
         raise InvalidArgument(f"{what} is not an ONNX model: it has no graph")
-    return File(model, raw, path)
+    return File(model, raw, path, digest.of_file(file) if hashed else None)
 
 
 def to_graph(file: File) -> Graph:
     with collector_paused():
-        return _Importer(file).main()
+        importer = _Importer(file)
+        graph = importer.main()
+    if file.sha256:
+        graph.digest = digest.of_model(file.sha256, importer.tensors.external_data())
+    return graph
 
 
 @contextmanager

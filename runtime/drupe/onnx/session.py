@@ -2,14 +2,14 @@
 
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from .._library import lib
 from ..errors import Error, InvalidArgument, Unsupported
 from ..graph.ir import Dim, Value
-from ..model.loading import model_of
+from ..model.loading import CalibrationSource, model_of
 from ..model.packing import pack_ahead
 from ..options import integer
 from .options import SessionOptions
@@ -50,7 +50,7 @@ class InferenceSession:
         *,
         precision: str = "f32",
         algorithm: str = "auto",
-        calibration: Iterable[Any] | None = None,
+        calibration: "CalibrationSource | None" = None,
         **ignored: Any,  # such as enable_fallback and disabled_optimizers
     ) -> None:
         from . import dtypes, importer, tensors
@@ -67,7 +67,7 @@ class InferenceSession:
                 warnings.warn(f"Drupe ignores {name}, and writes no file", stacklevel=2)
         self.set_providers(providers, provider_options)
 
-        file = importer.parse(path_or_bytes)
+        file = importer.parse(path_or_bytes, hashed=calibration is not None)
         proto, graph = file.model, importer.to_graph(file)
         self._metadata = ModelMetadata(
             proto.producer_name,

@@ -104,6 +104,7 @@ class Tensors:
     def __init__(self, path: str | None) -> None:
         self._path = path
         self._regions: dict[tuple[Path, int, int], Array] = {}
+        self._external_data: dict[tuple[str, int, int], Array] = {}  # by the model's own words
         self._bytes_read: dict[Path, int] = {}
         self._sparse_bytes = 0
 
@@ -145,6 +146,10 @@ class Tensors:
             raise InvalidArgument(f"its sparse indices are wrong: {error}") from None
         return array
 
+    def external_data(self) -> list[Array]:
+        """The bytes that have been read from other files, in the order of file name and offset."""
+        return [self._external_data[place] for place in sorted(self._external_data)]
+
     def _external(self, entries: dict[str, str]) -> Array:
         path = self._inside_folder(entries.get("location", ""))
         size = path.stat().st_size
@@ -163,6 +168,7 @@ class Tensors:
             if self._bytes_read[path] > size:
                 raise InvalidArgument(f"the tensors in {path.name} claim more bytes than it has")
             self._regions[region] = np.fromfile(path, np.uint8, length, offset=offset)
+        self._external_data[entries["location"], offset, length] = self._regions[region]
         return self._regions[region]
 
     def _inside_folder(self, location: str) -> "Path":

@@ -1,6 +1,7 @@
 # mypy: allow-untyped-calls
 """A model for inference, run on the graph."""
 
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch.utils import _pytree as pytree
 
 from ..errors import InvalidArgument, Unsupported
 from ..model.options import Options
-from ..model.precision import check_precision
+from ..model.precision import check_precision, warn_if_nothing_is_narrow
 from ..model.report import Event, Profile, explanation
 from ._convert import check_module
 from ._parts import Arguments, Whole
@@ -123,7 +124,12 @@ class Frozen(nn.Module):
 
 
 def _calls(calibration: Iterable[Any] | None) -> list[Arguments]:
-    if not isinstance(calibration, Iterable) or isinstance(calibration, Mapping | Tensor | str):
+    if isinstance(calibration, str | os.PathLike):
+        raise InvalidArgument(
+            "a saved calibration belongs to an ONNX file, and freeze needs typical inputs: "
+            "give those, or export the model and use drupe.load"
+        )
+    if not isinstance(calibration, Iterable) or isinstance(calibration, Mapping | Tensor):
         raise InvalidArgument("precision 'int8' needs calibration: an iterable of typical inputs")
     calls: list[Arguments] = []
     for index, given in enumerate(calibration):
@@ -181,4 +187,6 @@ def freeze(
         if not isinstance(plan, Plan):
             frozen._whole.report(str(plan))
             frozen._whole.log_inner_calls()
+        elif plan.errors:
+            warn_if_nothing_is_narrow(plan.errors, stacklevel=2)
     return frozen

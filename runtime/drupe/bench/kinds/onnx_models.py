@@ -15,7 +15,7 @@ import drupe
 
 from ...errors import InvalidArgument
 from ...model.model import Port
-from ...model.samples import example_inputs
+from ...model.samples import calibration_in, example_inputs
 from ..cases import Array, Case, Contender, Suite, Tensors
 from ..harness import WrongResult
 from ..placement import wait_for_idle_threads
@@ -27,7 +27,7 @@ Words = tuple[str, ...]  # what --input would say to give the inputs of one call
 FOLDER_VARIABLE = "DRUPE_MODELS"
 SHAPES = 33  # that a range stands for: 30 to time, after three others
 _RANGE = re.compile(r"(\d{1,12})\.\.(\d{1,12})")
-_TOLERANCES = {"f32": 2e-3, "bf16": 0.25}  # of an output's largest value
+_TOLERANCES = {"f32": 2e-3, "bf16": 0.25, "int8": 0.5}  # of an output's largest value
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class ModelCase(Case):
     batch: int | None = None
     algorithm: str = "auto"
     precision: str = "f32"
+    calibration: tuple[Path, ...] = ()
 
     offers_other_build = True
 
@@ -69,7 +70,9 @@ class ModelCase(Case):
 
     @property
     def options(self) -> dict[str, Any]:
-        return {"algorithm": self.algorithm, "precision": self.precision}
+        options = {"algorithm": self.algorithm, "precision": self.precision}
+        given = calibration_in(self.calibration)
+        return {**options, "calibration": given} if given else options
 
     def examples(self, sequence: Sequence[Words] = ()) -> list[Tensors]:
         """The inputs of each call in the sequence, or in a part of it."""
@@ -117,9 +120,10 @@ class ModelCase(Case):
 
         varies = any(not isinstance(dim, int) for p in self.ports for dim in p.shape or [None])
         fixed = {name: array.shape for name, array in inputs.items()}
+        precision = "f32" if self.precision == "int8" else self.precision  # it cannot calibrate
         for shapes in (fixed, None) if varies else (None,):  # it is often faster if told them
             try:
-                model = openvino.compiled(str(self.path), self.precision, shapes)
+                model = openvino.compiled(str(self.path), precision, shapes)
                 infer = model.create_infer_request().infer
                 run = partial(infer, inputs, share_inputs=True, share_outputs=True)
                 run()

@@ -122,8 +122,8 @@ class _Family:
         if self._precision == "f32" or (self._precision == "int8" and not self._samples):
             return exact, exact, None
         samples = [[*x[:count], *(x[count + index] for index in varying)] for x in self._samples]
-        graph, errors = narrowed(graph, self._precision, samples or None)
-        return exact, Engine(graph, options), errors
+        graph, found = narrowed(graph, self._precision, samples or None)
+        return exact, Engine(graph, options), found.errors if found else None
 
 
 class Planner:
