@@ -28,7 +28,7 @@ static void review(backoff *self, job_times jobs, double now) {
     /* To do without one of n threads costs up to 1/n of the time, and usually about half that. */
     double tolerated = jobs.duration * most(0.5 / jobs.threads, 0.1);
     self->debt = most(self->debt + lost - tolerated, 0);
-    if (self->debt == 0) self->rest = most(self->rest - jobs.duration, 0);
+    if (self->debt == 0 && !self->limit) self->rest = most(self->rest - jobs.duration, 0);
     if (self->debt <= MOST_DEBT) return;
 
     int cores_lost = (int)least(jobs.others_preempted / jobs.duration, jobs.threads);

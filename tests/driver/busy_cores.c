@@ -160,7 +160,6 @@ void test_backoff(void) {
         CHECK(ask(&machine) == machine.cores);
 
         /* After a good while, one long stall costs only a short rest. */
-        run_job(&machine, (job_times){.waited = 0.05, .others_preempted = 0.05});
         run_beside(&machine, 0, 0.5);
         run_job(&machine, (job_times){.waited = 0.05, .others_preempted = 0.05});
         CHECK(ask(&machine) == machine.cores - 1);
