@@ -154,9 +154,10 @@ void parallel(int wanted, void (*work)(void *context, const worker *me), void *c
 
 void parallel_with_barriers(int wanted, double cycles,
                             void (*work)(void *context, const worker *me), void *context) {
-    /* Short work is done before a sleeper could come. Long work can afford to wait for one. */
-    double alone = cycles * SECONDS_PER_CYCLE, afforded = alone / 4, enough = WAKING + alone / 50;
-    run_team(wanted, 1e-6 + (afforded < enough ? afforded : enough), work, context);
+    /* Short work is done before a sleeper could come. After a pause the caches are cold too, and
+     * the work takes a few times its estimate, so all of that is worth waiting. */
+    double alone = cycles * SECONDS_PER_CYCLE, enough = WAKING + alone / 50;
+    run_team(wanted, 1e-6 + (alone < enough ? alone : enough), work, context);
 }
 
 /* Whether a team-mate was last seen on this thread's CPU. */
