@@ -2,10 +2,14 @@
 
 #include "base/base.h"
 
-/* In seconds. Each trial of a core that is still busy loses about MOST_DEBT and a time slice, so
- * rests grow until that is a few percent. The longest is also how late a free core is noticed. */
-static const double REVIEW_AFTER = 1e-3, MOST_DEBT = 3e-3;
+/* In seconds. MOST_DEBT is more than a time slice, so that one interruption changes nothing. Each
+ * trial of a core that is still busy loses about twice that, so rests grow until it is a few
+ * percent. The longest is also how late a free core is noticed. */
+static const double REVIEW_AFTER = 1e-3, MOST_DEBT = 5e-3;
 static const double SHORTEST_REST = 0.016, LONGEST_REST = 0.25, REST_GROWTH = 4;
+
+/* Of the jobs' time. A worker on a busy core is mostly away, and gains little more than this. */
+static const double TOLERATED_SHARE = 0.1;
 
 static double least(double a, double b) { return a < b ? a : b; }
 static double most(double a, double b) { return a > b ? a : b; }
@@ -25,10 +29,9 @@ static void review(backoff *self, job_times jobs, double now) {
      * busy core unless a worker was preempted: the parts may just be uneven. */
     double lost = least(jobs.waited, jobs.others_preempted) +
                   jobs.self_preempted * least(jobs.duration / (now - self->reviewed_at), 1);
-    /* To do without one of n threads costs up to 1/n of the time, and usually about half that. */
-    double tolerated = jobs.duration * most(0.5 / jobs.threads, 0.1);
-    self->debt = most(self->debt + lost - tolerated, 0);
-    if (self->debt == 0 && !self->limit) self->rest = most(self->rest - jobs.duration, 0);
+    self->debt = most(self->debt + lost - TOLERATED_SHARE * jobs.duration, 0);
+    bool has_all = !self->limit || jobs.threads < self->limit;
+    if (has_all && self->debt == 0) self->rest = most(self->rest - jobs.duration, 0);
     if (self->debt <= MOST_DEBT) return;
 
     int cores_lost = (int)least(jobs.others_preempted / jobs.duration, jobs.threads);

@@ -166,8 +166,14 @@ void test_backoff(void) {
         run_beside(&machine, 0, 0.02);
         CHECK(ask(&machine) == machine.cores);
     }
+    simulation quiet = {.now = 1, .cores = 2};
+    for (int i = 0; i < 20; i++) { /* another process has a slice now and then */
+        run_job(&quiet, (job_times){.waited = SLICE, .others_preempted = SLICE});
+        run_beside(&quiet, 0, 0.05);
+    }
+    CHECK(quiet.fewest == 2);
     CHECK(fewest_threads_after((job_times){.waited = JOB}) == 2);           /* uneven parts */
     CHECK(fewest_threads_after((job_times){.others_preempted = JOB}) == 2); /* and not missed */
-    CHECK(fewest_threads_after((job_times){.waited = JOB / 10, .others_preempted = JOB / 10}) == 2);
+    CHECK(fewest_threads_after((job_times){.waited = JOB / 20, .others_preempted = JOB / 20}) == 2);
     CHECK(fewest_threads_after((job_times){.self_preempted = JOB}) == 1);
 }
