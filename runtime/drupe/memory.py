@@ -109,7 +109,7 @@ class Memory:
         if array.flags.c_contiguous and array.size:
             return np.ndarray(shape, array.dtype, array, 0, steps)
         bits = array.view(f"u{array.itemsize}")  # as_strided would lose bf16
-        return np.lib.stride_tricks.as_strided(bits, shape, steps).view(array.dtype)
+        return np.asarray(np.lib.stride_tricks.as_strided(bits, shape, steps).view(array.dtype))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         if copy is False and (self._desc._blocks or not self._desc._strides):

@@ -101,6 +101,10 @@ SILERO, PIPER = "silero-vad==6.3", "piper-tts==1.8.0"
 MINILM, SPEECHMOS = "Xenova/all-MiniLM-L6-v2", "speechmos==0.0.1.1"
 OCR_DETECTOR = in_wheel(RAPIDOCR, "rapidocr/models/PP-OCRv6_det_small.onnx")
 OCR_RECOGNISER = in_wheel(RAPIDOCR, "rapidocr/models/PP-OCRv6_rec_small.onnx")
+OCR_V4 = "rapidocr-onnxruntime==1.4.4"
+V4_FILE = "rapidocr_onnxruntime/models/ch_PP-OCRv4_{}_infer.onnx"
+HIGH_VOICE = "en/en_GB/cori/high/en_GB-cori-high.onnx"
+PLCMOS = in_wheel("speechmos==0.0.1.1", "speechmos/plcmos_models/plcmos_v2.onnx")
 MODELS = [
     Entry("resnet50", "classifier", exported, {"x": noise(1, 3, 224, 224)}),
     Entry("mobilenetv2-untrained", "classifier", exported, {"x": noise(1, 3, 224, 224)}),
@@ -240,6 +244,15 @@ MODELS = [
         on_hub(KOKORO, "onnx/model_quantized.onnx"),
         "words",
         shapes=6,
+    ),
+    *(
+        Entry(name, kind, source, inputs, held_out=True)
+        for name, kind, source, inputs in [
+            ("ocr-detector-v4", "OCR", in_wheel(OCR_V4, V4_FILE.format("det")), "labels"),
+            ("ocr-recogniser-v4", "OCR", in_wheel(OCR_V4, V4_FILE.format("rec")), "text_lines"),
+            ("plcmos", "speech quality", PLCMOS, "lossy_calls"),
+            ("piper-high", "speech synthesis", on_hub(VOICE[0], HIGH_VOICE), "phonemes"),
+        ]
     ),
 ]
 

@@ -131,6 +131,16 @@ def calls(folder: Path) -> Iterator[Feeds]:
         yield {"input": np.float32(features), "h0": np.zeros((4, 1, 64), np.float32)}
 
 
+def lossy_calls(folder: Path) -> Iterator[Feeds]:
+    """Log spectra of speech in which every twentieth frame was lost."""
+    rater = np.random.default_rng(0).standard_normal((1, 64), np.float32)
+    for clip in clips(folder):
+        frames = _frames(clip, 512, 256) * np.hamming(512)
+        frames[::20] = 0
+        spectra = np.log(np.abs(np.fft.rfft(frames)) ** 2 + 1e-12) / 20
+        yield {"degraded_audio": np.float32(spectra[None, None]), "rater_embed": rater}
+
+
 def _frames(audio: Any, length: int, hop: int) -> Any:
     return np.lib.stride_tricks.sliding_window_view(audio, length)[::hop].copy()
 

@@ -61,8 +61,8 @@ class Specialized(steps.Fusing, kw_only=True):
     groups: tuple[tuple[int, ...], ...]
     general: steps.Product = field(repr=False)  # the step that it stands for
 
-    def parameters(self) -> Iterator[Any]:
-        return (each for each in steps.Fusing.parameters(self) if each.name != "general")
+    def parameters(self) -> tuple[Any, ...]:
+        return tuple(each for each in steps.Fusing.parameters(self) if each.name != "general")
 
     def flops(self) -> Any:
         return self.general.flops()

@@ -34,7 +34,7 @@ def refusal() -> str:
 
 
 def bind_only(
-    program: Program, sizes: Sequence[int] = (), slots: Sequence[Any] = ()
+    program: Program, sizes: Sequence[Any] = (), slots: Sequence[Any] = ()
 ) -> tuple[int, str] | None:
     """Packs its weights, and runs nothing. Returns any step that the library refuses, and why."""
     given = described(program, 0)

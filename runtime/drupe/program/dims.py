@@ -493,7 +493,7 @@ def typical(number: Any) -> Any:
 def bounds(size: Size) -> Bounds:
     if type(size) is Dim and type(size := size.simplest()) is Dim:
         return size.space.bounds(size)
-    return size, size
+    return size, size  # type: ignore[return-value]
 
 
 def at_least(a: Size, b: Size) -> bool:

@@ -51,7 +51,7 @@ def _weights(node: Node, given: Operand, cells: int) -> Packed:
     def make(array: Array) -> Array:
         return array.reshape(len(array), len(gates), cells, -1)[:, gates].transpose(0, 3, 1, 2)
 
-    def undo(array: Array) -> Array:
+    def undo(array: Array) -> Any:
         return array[0].transpose(0, 2, 3, 1)[:, inverse(gates)].reshape(shape)
 
     shape = given.shape

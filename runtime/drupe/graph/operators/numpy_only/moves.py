@@ -31,7 +31,7 @@ def update_cache(
     cache: Array, new: Array, starts: Array | None = None, *, axis: int = -2, mode: str = "linear"
 ) -> Any:
     y = cache.copy()
-    places = np.arange(new.shape[axis]) + (0 if starts is None else starts[:, None])
+    places: Array = np.arange(new.shape[axis]) + (0 if starts is None else starts[:, None])
     if mode == "circular":
         places %= cache.shape[axis]
     np.moveaxis(y, axis, 1)[np.arange(len(y))[:, None], places] = np.moveaxis(new, axis, 1)
