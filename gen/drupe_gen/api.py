@@ -58,7 +58,8 @@ ARG = Enum(
         "diff_src_layer diff_src_iter diff_src_iter_c diff_weights_layer diff_weights_iter "
         "diff_weights_peephole diff_weights_projection diff_dst_layer diff_dst_iter "
         "diff_dst_iter_c scale src_zero_point "
-        "src1 src2 src3 src4 src5 src6 src7 indices dst_count dst_indices state"
+        "src1 src2 src3 src4 src5 src6 src7 indices dst_count dst_indices state "
+        "src_scale dst_scale dst_zero_point"
     ),
 )
 

@@ -203,6 +203,10 @@ drupe_status make_copy(drupe_primitive **out, drupe_recipe *r) {
     return drupe_reorder_create(out, MD(SRC), MD(DST));
 }
 
+drupe_status make_dynamic_quantize(drupe_primitive **out, drupe_recipe *r) {
+    return drupe_dynamic_quantize_create(out, MD(SRC), MD(DST));
+}
+
 drupe_status make_cast(drupe_primitive **out, drupe_recipe *r) {
     return drupe_cast_create(out, MD(SRC), MD(DST));
 }
@@ -259,6 +263,7 @@ const drupe_maker *drupe_makers(void) {
         [DRUPE_STEP_CONV_TRANSPOSE] = make_conv_transpose,
         [DRUPE_STEP_COPY] = make_copy,
         [DRUPE_STEP_DFT] = make_dft,
+        [DRUPE_STEP_DYNAMIC_QUANTIZE] = make_dynamic_quantize,
         [DRUPE_STEP_GATHER] = make_gather,
         [DRUPE_STEP_GRU] = make_gru,
         [DRUPE_STEP_INTEGERS] = make_integers,

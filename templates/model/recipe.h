@@ -21,7 +21,7 @@ const int64_t *take_list(drupe_recipe *r, int *count);
 
 typedef drupe_status maker(drupe_primitive **out, drupe_recipe *r);
 
-maker make_dft, make_random, make_stft;
+maker make_dft, make_dynamic_quantize, make_random, make_stft;
 
 maker make_cast, make_conv, make_conv_transpose, make_copy, make_gather, make_gru, make_integers,
     make_lookup, make_lstm, make_map, make_matmul, make_normalize, make_pad, make_pool, make_range,

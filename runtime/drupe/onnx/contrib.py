@@ -40,8 +40,8 @@ def _microsoft(*ops: str) -> Callable[[Rule], Rule]:
 def _scale(node: Node, index: int) -> Value:
     scale = operand(node, index)
     if scale.data is not None and scale.data.dtype.kind == "f":
-        for wrong in scale.data[~((scale.data > 0) & np.isfinite(scale.data))][:1]:
-            raise InvalidArgument(f"its scale {scale.name!r} must be above 0, not {wrong}")
+        for wrong in scale.data[~((scale.data != 0) & np.isfinite(scale.data))][:1]:
+            raise InvalidArgument(f"its scale {scale.name!r} must be finite and not 0, but is {wrong}")
     return scale
 
 
@@ -87,14 +87,9 @@ def _dynamic(add: Builder, node: Node, version: int) -> Replacement:
 
 
 def _dynamic_quantize(add: Builder, node: Node) -> list[Value]:
-    x = operand(node)
-    nought, one, steps = (constant(n, dtype=np.float32) for n in (0, 1, 255))
-    least = add("Min", add("ReduceMin", x, keepdims=0), nought)
-    span = add("Sub", add("Max", add("ReduceMax", x, keepdims=0), nought), least)
-    scale = add("Where", add("Greater", span, nought), add("Div", span, steps), one)
-    zero = add("QuantizeLinear", add("Neg", least), scale)
-    zero.shape = ()  # which tells a product that it is not one for each row
-    return [add("QuantizeLinear", x, scale, zero), scale, zero]
+    results = add.several(3, "DynamicQuantizeLinear", operand(node))
+    results[1].shape = results[2].shape = ()  # which tells a product that they are not by row
+    return results
 
 
 @rule("QuantizeLinear", "DequantizeLinear")

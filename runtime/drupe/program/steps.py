@@ -184,12 +184,13 @@ class Fusing(Unary):
 class Product(Fusing, kw_only=True):
     """With narrow types, `scale` and the zero points are as in drupe_narrow_options."""
 
-    DENSE = ("bias", "scale", "src_zero_point")
+    DENSE = ("bias", "scale", "src_zero_point", "src_scale")
 
     weights: Tensor | Packed
     bias: Tensor | None = None
     scale: Tensor | None = None
     src_zero_point: Tensor | None = None  # if it varies
+    src_scale: Tensor | None = None  # only beside that
     algorithms: tuple[str, ...] = enum("ALLOW", default=())  # that the library may choose among
     src_zero: int = 0
     dst_scale: float = 1.0
@@ -408,6 +409,17 @@ class Cast(Unary):
     """To or from integers. A float loses its fraction, and an integer wraps."""
 
     KIND = "cast"
+
+
+class DynamicQuantize(Step):
+    KIND = "dynamic_quantize"
+    DENSE = ("src", "dst")
+    TAKES_EMPTY = True
+
+    src: Tensor
+    dst: Tensor
+    dst_scale: Tensor
+    dst_zero_point: Tensor
 
 
 class Gather(Unary):

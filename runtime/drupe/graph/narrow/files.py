@@ -4,20 +4,22 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import InvalidArgument
-from ...program.dtypes import F32, I8, I32, U8
+from ...program.dtypes import F32, I8, U8
 from ..ir import Array, Graph, Node, Value, constant
 from ..operators.narrow import Code
 from ..passes.canonical import make_canonical
 from ..passes.fold_constants import fold_constants
 from ..passes.prune import prune
+from .integers import recognise_integer_products
 from .operators import (
-    MOST_TERMS,
     PRODUCTS,
+    along,
+    as_i8,
     columns,
     conversion,
     has_whole_weights,
-    make_narrow,
+    make_narrow_bytes,
+    takes_bytes,
 )
 from .tables import tabulate
 
@@ -26,14 +28,12 @@ def recognise(graph: Graph) -> None:
     _fold_all_but_dequantising(graph)
     graph.nodes = [_by_code(node) or node for node in graph.nodes]
     _prefer_unsigned(graph)
-    writers, readers, nodes = graph.writers(), graph.readers(), graph.nodes
+    recognise_integer_products(graph)
+    writers, nodes = graph.writers(), graph.nodes
     graph.nodes = []
     for node in nodes:
-        if node.op in PRODUCTS:
-            _between_dequantisers(node, writers)
-        elif node.op in ("ConvInteger", "MatMulInteger"):
-            _on_integers(graph, node, readers[node.output])
-        graph.nodes.append(node)
+        if not (node.op in PRODUCTS and _between_dequantisers(graph, node, writers)):
+            graph.nodes.append(node)
     prune(graph)
     fold_constants(graph)
     tabulate(graph)
@@ -74,6 +74,8 @@ def _by_code(node: Node) -> Node | None:
     if found[0].size != 1 or real.dtype != F32 or narrow.dtype not in (U8, I8):
         return None
     assert narrow.dtype is not None
+    if found[0].item() < 0:  # a Code keeps the order of numbers
+        return None
     code = Code(narrow.dtype, found[0].item(), found[1].item())
     return conversion(op, code, [x], node.output, node.name)
 
@@ -92,24 +94,6 @@ def _prefer_unsigned(graph: Graph) -> None:
             graph.nodes[index] = conversion(node.op, code, node.inputs, node.output, node.name)
 
 
-def _along(values: Array, axis: int, rank: int) -> Array:
-    return values.reshape([-1 if n == axis % rank else 1 for n in range(rank)])
-
-
-def _signed(node: Node, stored: Array, zeros: Array) -> Array | None:
-    """The weights less their zero points. None if the library cannot take them so."""
-    if stored.dtype not in (U8, I8) or not has_whole_weights(node, stored):
-        return None
-    if (terms := columns(node, stored)[0, 0].size) > MOST_TERMS:
-        raise InvalidArgument(
-            f"{node} sums {terms} products of 8 bits, and more than {MOST_TERMS} may overflow i32"
-        )
-    if stored.dtype == I8 and not zeros.any():
-        return stored
-    centred = stored - zeros.astype(np.int16)
-    return centred.astype(I8) if centred.min() >= -128 and centred.max() <= 127 else None
-
-
 def _stored(value: Any, writers: dict[Value, Node]) -> tuple[Array, Array, Array] | None:
     """Dequantised weights' integers, and their scales and zero points, which broadcast to them."""
     node, order = writers.get(value), None
@@ -122,46 +106,25 @@ def _stored(value: Any, writers: dict[Value, Node]) -> tuple[Array, Array, Array
         return None
     if found[0].size > 1 and stored.shape[axis:][:1] != found[0].shape:
         return None
-    parts: Any = stored, *(_along(each, axis, stored.ndim) for each in found)
+    parts: Any = stored, *(along(each, axis, stored.ndim) for each in found)
     return parts if order is None else tuple(each.transpose(order or None) for each in parts)
 
 
-def _between_dequantisers(node: Node, writers: dict[Value, Node]) -> None:
+def _between_dequantisers(graph: Graph, node: Node, writers: dict[Value, Node]) -> bool:
+    """Appends it as a narrow product, if it can be one. Otherwise it runs in f32."""
     source = writers.get(node.reads()[0])
     if not (source and source.op == "Widen" and (found := _stored(node.input(1), writers))):
-        return
+        return False
     stored, scales, zeros = found
-    weights = _signed(node, stored, zeros)
-    column_axis = 0 if node.op == "Conv" else 1
-    if weights is None or scales.size != scales.shape[column_axis]:
-        return
-    groups, count = columns(node, weights).shape[:2]
+    if not (has_whole_weights(node, stored) and takes_bytes(node, stored)):
+        return False
+    if scales.size != scales.shape[0 if node.op == "Conv" else 1]:
+        return False
+    if node.op == "ConvTranspose" and as_i8(stored, zeros) is None:
+        return False
+    groups, count = columns(node, stored).shape[:2]
     code = source.attributes["code"]
     scale = constant(np.resize(scales * np.float32(code.scale), groups * count), "scale")
-    inputs = [source.inputs[0], constant(weights, node.reads()[1].name), node.input(2), scale]
-    make_narrow(node, node.op, inputs, code.zero)
-
-
-def _on_integers(graph: Graph, node: Node, readers: list[Node | None]) -> None:
-    """Where the sums are only ever cast to f32, the product gives them so."""
-    op, (x, w, x_zero, w_zero) = node.op.removesuffix("Integer"), map(node.input, range(4))
-    assert x and w
-    if w.data is None or not has_whole_weights(node, w.data) or (w_zero and w_zero.data is None):
-        return
-    zeros = np.asarray(w_zero.data) if w_zero else np.zeros(1, I8)
-    column_axis = 0 if op == "Conv" else 1
-    if zeros.size not in (1, w.data.shape[column_axis]):
-        return
-    zeros = _along(zeros, column_axis, w.data.ndim)
-    is_cast = all(each and each.op == "Cast" and each.attributes["to"] == F32 for each in readers)
-    weights = _signed(node, w.data, zeros)
-    if weights is not None:
-        inputs = [x, constant(weights, w.name), None, None, x_zero]
-        make_narrow(node, op, inputs, to=F32 if is_cast else I32)
-    elif is_cast and (not x_zero or x_zero.shape in ((), (1,))):  # weights of nine bits
-        centred = graph.add("Cast", x, to=F32)
-        if x_zero:
-            zero = graph.add("Cast", x_zero, to=F32)
-            centred = graph.add("Sub", centred, zero)
-        node.op, node.output.dtype = op, F32
-        node.inputs = [centred, constant(w.data.astype(F32) - zeros, w.name)]
+    inputs = [source.inputs[0], node.inputs[1], node.input(2), scale]
+    make_narrow_bytes(graph, node, inputs, stored, zeros, zero=code.zero)
+    return True

@@ -4,9 +4,10 @@
 - Widen (q; code): the reverse.
 - Rounded (x; code): both in turn.
 - Translate (q, table; rank): each byte's entry in the table, with at least so many axes.
-- NarrowConv, NarrowConvTranspose, NarrowMatMul (x, w, bias, scale, zero; to, zero_point): the
-  product of x less its zero point, by the scale of each column, plus the bias. The zero point is
-  the attribute, or the input if it varies. `to` is f32, or i32 for the bare sums.
+- NarrowConv, NarrowConvTranspose, NarrowMatMul (x, w, bias, scale, zero, x_scale; to, zero_point):
+  the product of x less its zero point, by the scale of each column, plus the bias. The zero point
+  is the attribute, or the input if it varies. Then x may have a scale too, which multiplies the
+  columns' scales. `to` is f32, or i32 for the bare sums.
 """
 
 import math
@@ -14,7 +15,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...errors import Unsupported
 from ...program.builder import Builder
 from ...program.constants import Constant
 from ...program.dtypes import F32, I32, U8
@@ -51,23 +51,22 @@ class Code(NamedTuple):
 
 def _product(name: str, plain: NumPyForm, compute: Any, small_input: Any) -> None:
     def numpy(x: Array, w: Array, *more: Any, to: Any, zero_point: Any, **attributes: Any) -> Any:
-        bias, scale, zero = (*more, None, None, None)[:3]
-        if zero is not None:  # one for all, or one for each row
-            zero_point = zero.item() if zero.size == 1 else zero.reshape(*zero.shape[:-2], -1, 1)
+        bias, scale, zero, x_scale = (*more, None, None, None, None)[:4]
+        zero_point = zero_point if zero is None else zero.item()
+        scale = scale if x_scale is None else scale * x_scale
         y = plain(x.astype(float) - zero_point, w.astype(float), **attributes)
         along = (-1,) if plain is products.numpy_matmul else (-1, *[1] * (y.ndim - 2))
         y = y if scale is None else y * scale.reshape(along)
         return (y if bias is None else y + bias.reshape(along)).astype(to)
 
     def lower(b: Builder, node: Node, x: Operand, w: Operand, *more: Any) -> Any:
-        bias, scale, zero = (*more, None, None, None)[:3]
+        bias, scale, zero, x_scale = (*more, None, None, None, None)[:4]
         fields = {"src_zero": node.attributes["zero_point"], "scale": scale and b.tensor(scale)}
-        if zero and math.prod(zero.shape) != 1:
-            raise Unsupported("each of its rows has a zero point of its own")
-        if isinstance(zero, Constant):
+        if isinstance(zero, Constant) and not x_scale:
             fields["src_zero"] = zero.array.item()
         elif zero:
             fields["src_zero_point"] = b.reshape(b.cast(zero, I32), (1,))
+            fields["src_scale"] = x_scale and b.reshape(b.tensor(x_scale), (1,))
         return compute(b, node, x, w, bias, node.attributes["to"], **fields)
 
     add(Operator(name, numpy, lower, Trait.SUMS, small_input=small_input))

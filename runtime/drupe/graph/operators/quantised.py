@@ -7,11 +7,13 @@ import numpy as np
 
 from ...errors import Unsupported
 from ...program.builder import Builder
-from ...program.dtypes import F32, I8, U8
+from ...program.constants import Constant
+from ...program.dtypes import F32, I8, I32, U8
+from ...program.steps import DynamicQuantize
 from ...program.tensors import Operand, Tensor
 from ..ir import Array, Node
 from .casts import numpy_cast, plain
-from .products import numpy_conv
+from .products import convolve, multiply, numpy_conv
 from .record import Trait, computes, operator, require_f32
 
 
@@ -91,6 +93,32 @@ def dequantize(b: Builder, node: Node, q: Operand, scale: Operand, zero: Any = N
     return b.apply("mul", centred, _along_axis(b, node, q, scale))
 
 
+def numpy_quantize_dynamically(x: Array) -> Any:
+    least = x.min(initial=0)
+    span = x.max(initial=0) - least
+    scale = np.asarray(span / 255 if span > 0 else 1, F32)
+    zero = numpy_quantize(np.asarray(-least), scale)
+    return numpy_quantize(x, scale, zero), scale, zero
+
+
+@operator(
+    "DynamicQuantizeLinear",
+    numpy_quantize_dynamically,
+    traits=Trait.QUANTISES | Trait.OF_QUANTISED_FILE,
+)
+def quantize_dynamically(b: Builder, node: Node, x: Tensor) -> list[Tensor]:
+    """`graph/narrow` may have made the zero point's dtype i32."""
+    require_f32(x)
+    order, y = x.order, x.like(U8)
+    src, dst = (
+        b.reshape(each.transpose(order), (math.prod(x.shape),))
+        for each in (b.arranged(x, order), y)
+    )
+    scale, zero = Tensor.dense((), F32), Tensor.dense((), I32)
+    b.emit(DynamicQuantize(src, dst, scale, zero))
+    return [y, scale, b.cast(zero, node.writes()[2].dtype or U8)]
+
+
 def _by_row(given: Array) -> Array:
     """A zero point or a scale of a product's first matrix. A vector has one for each row."""
     return given[:, None] if given.ndim == 1 and given.size > 1 else _by_column(given)
@@ -100,7 +128,6 @@ def _by_column(given: Array) -> Array:
     return given.reshape(()) if given.size == 1 else given
 
 
-@computes("MatMulInteger", Trait.OF_QUANTISED_FILE)
 def integer_matmul(a: Array, b: Array, a_zero: Any = None, b_zero: Any = None) -> Any:
     """Doubles hold these sums exactly, and NumPy multiplies them far faster than integers."""
     left = a.astype(float) - (0 if a_zero is None else _by_row(a_zero))
@@ -108,11 +135,42 @@ def integer_matmul(a: Array, b: Array, a_zero: Any = None, b_zero: Any = None) -
     return np.asarray(left @ right).astype(np.int64)
 
 
-@computes("ConvInteger", Trait.OF_QUANTISED_FILE)
 def integer_conv(x: Array, w: Array, x_zero: Any = None, w_zero: Any = None, **window: Any) -> Any:
     image = x.astype(float) - (0 if x_zero is None else x_zero.item())
     kernel = w.astype(float) - (0 if w_zero is None else w_zero.reshape(-1, *[1] * (w.ndim - 1)))
     return numpy_conv(image, kernel, **window).astype(np.int64)
+
+
+def _centred(b: Builder, q: Operand, zero: Operand | None, shape: Any) -> Operand:
+    """In i32. `shape` is that in which a vector of zero points broadcasts to it."""
+    if isinstance(q, Constant) and (zero is None or isinstance(zero, Constant)):
+        zeros = np.asarray(zero.array if zero else 0)
+        zeros = zeros.reshape(shape if zeros.size > 1 else ()) if zeros.ndim < 2 else zeros
+        return q.derived(("centred", zero, shape), lambda array: array.astype(I32) - zeros)
+    if zero is None:
+        return b.apply(None, q, dtype=I32)
+    if len(zero.shape) == 1:
+        fixed = [zero.shape[0] if n < 0 else n for n in shape] if zero.shape != (1,) else ()
+        zero = b.reshape(b.tensor(zero), (*fixed,))
+    return b.apply("sub", q, zero, dtype=I32)
+
+
+@operator("MatMulInteger", integer_matmul, traits=Trait.OF_QUANTISED_FILE)
+def matmul_in_i32(b: Builder, node: Node, x: Operand, w: Operand, *zeros: Any) -> Tensor:
+    """For what no narrow product takes: two activations, very long sums, or zero points by row."""
+    x_zero, w_zero = (*zeros, None, None)[:2]
+    x, w = _centred(b, x, x_zero, (-1, 1)), _centred(b, w, w_zero, (-1,))
+    return multiply(b, node, x, w, None, I32)
+
+
+@operator("ConvInteger", integer_conv, traits=Trait.OF_QUANTISED_FILE)
+def conv_in_i32(b: Builder, node: Node, x: Operand, w: Operand, *zeros: Any) -> Tensor:
+    x_zero, w_zero = (*zeros, None, None)[:2]
+    if x_zero and math.prod(x_zero.shape) != 1:
+        raise ValueError("its input has more than one zero point")
+    by_filter = (-1, *[1] * (len(w.shape) - 1))
+    x, w = _centred(b, x, x_zero, ()), _centred(b, w, w_zero, by_filter)
+    return convolve(b, node, x, w, None, I32)
 
 
 @computes("QLinearMatMul")

@@ -85,9 +85,12 @@ static void add_args(drupe_primitive *primitive, const conv_problem *problem) {
     drupe_md md = conv_bias_md(problem);
     if (problem->dst.dtype != DRUPE_I32)
         primitive_add_arg(primitive, DRUPE_ARG_SCALE, ARG_INPUT | ARG_OPTIONAL, &md);
+    if (!problem->types.src_zero_point_is_arg) return;
     md_init(&md, "src_zero_point", 1, (int64_t[]){1}, DRUPE_I32, "a");
-    if (problem->types.src_zero_point_is_arg)
-        primitive_add_arg(primitive, DRUPE_ARG_SRC_ZERO_POINT, ARG_INPUT, &md);
+    primitive_add_arg(primitive, DRUPE_ARG_SRC_ZERO_POINT, ARG_INPUT, &md);
+    md.dtype = DRUPE_F32;
+    if (problem->dst.dtype != DRUPE_I32)
+        primitive_add_arg(primitive, DRUPE_ARG_SRC_SCALE, ARG_INPUT | ARG_OPTIONAL, &md);
 }
 
 /* A single tap with a stride is a pointwise axis of a view that skips inputs. */

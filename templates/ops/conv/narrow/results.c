@@ -186,6 +186,11 @@ void finish_slab(narrow_worker *w, const pixel_box *box, const slab *part, char 
         .lower = after->lower,
         .upper = after->upper,
         .flags = plan->integer_sums ? FINISH_INTEGERS : 0};
+    if (plan->types.src_zero_point_is_arg && w->data[DRUPE_ARG_SRC_SCALE]) {
+        float factor = *(const float *)w->data[DRUPE_ARG_SRC_SCALE];
+        for (int64_t j = 0; j < vectors * lanes; j++) scale[j] = args.scale[j] * factor;
+        args.scale = scale;
+    }
     if (plan->snap) set_grid(plan->snap, &args);
     if (plan->addend) find_addend(w, &place, &args);
     if (epilogue_has_steps(after)) {
