@@ -42,6 +42,7 @@ NAMES = {
 }
 FLOAT16, BFLOAT16 = 10, 16
 _FIRST_OF_ML_DTYPES = BFLOAT16
+_PACKED_BITS = {21: 4, 22: 4, 23: 4, 25: 2, 26: 2, 27: 6, 28: 6}
 
 
 class _Codes(dict[DType | None, int]):
@@ -60,6 +61,11 @@ def dtype_of(code: int) -> DType:
     if code >= _FIRST_OF_ML_DTYPES:
         import ml_dtypes  # noqa: F401
     return np.dtype(NAMES[code][1])
+
+
+def bits_of(dtype: DType) -> int:
+    """Of an element in a file, where the narrowest are packed."""
+    return _PACKED_BITS.get(CODES[dtype], 8 * dtype.itemsize)
 
 
 def element_name(dtype: DType | None) -> str:

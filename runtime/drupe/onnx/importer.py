@@ -14,7 +14,17 @@ from .._collector import collector_paused
 from ..errors import InvalidArgument, Unsupported
 from ..graph.ir import Array, Graph, Node, Value, constant
 from ..graph.operators import find
-from . import contrib, control, digest, limits, messages, package, schemas, structure, wire
+from . import (
+    control,
+    digest,
+    limits,
+    messages,
+    package,
+    quantised,  # noqa: F401, for its rules
+    schemas,
+    structure,
+    wire,
+)
 from .builder import Builder
 from .definitions import definition
 from .dtypes import dtype_of, is_half
@@ -152,11 +162,35 @@ class _Importer:
                 with _about(f"input {port.name!r}"):
                     dtype_of(port.type.tensor_type.elem_type)
         structure.check_inlined_size(proto.node, self.functions)
-        graph = self.graph(proto, _Scope(_opsets(self.model.opset_import), _Values(), {}))
+        opsets = _opsets(self.model.opset_import)
+        try:
+            graph = self.graph(proto, _Scope(opsets, _Values(), {}))
+        except Unsupported as error:
+            missing = self.missing(proto.node, opsets, set())
+            if not missing:
+                raise
+            listed = ", ".join(sorted(missing))
+            raise Unsupported(f"{error}. These operators are missing: {listed}") from None
         for n, port in enumerate(proto.output):
             with _about(f"output {port.name!r}"):
                 graph.outputs[n] = _as_declared(Builder(graph), graph.outputs[n], port)
         return graph
+
+    def missing(self, nodes: Sequence[Proto], opsets: dict[str, int], seen: set[Any]) -> set[str]:
+        """The operators that are not offered, in subgraphs and in the functions called too."""
+        found = set()
+        for node in structure.walk(nodes):
+            op, domain = node.op_type, "" if node.domain == "ai.onnx" else node.domain
+            function = self.functions.get(key := (node.domain, op, node.overload))
+            if function and key not in seen:
+                seen.add(key)
+                found |= self.missing(function.node, opsets | _opsets(function.opset_import), seen)
+            elif not function and domain in opsets:
+                try:
+                    self.schema(op, domain, opsets)
+                except Unsupported:
+                    found.add(f"{domain}.{op}" if domain else f"{op}")
+        return found
 
     def graph(self, proto: Proto, outer: _Scope, dtypes: Sequence[Any] = ()) -> Graph:
         scope = outer._replace(values=_Values(outer.values), depth=outer.depth + 1)
@@ -228,16 +262,16 @@ class _Importer:
             except (InvalidArgument, Unsupported) as error:
                 raise type(error)(f"{proto.op_type} {name!r}: {error}") from None
 
-    def schema(self, op: str, domain: str, scope: _Scope) -> schemas.Schema | None:
+    def schema(self, op: str, domain: str, opsets: dict[str, int]) -> schemas.Schema | None:
         """None for one of ONNX Runtime's own operators."""
-        if domain not in scope.opsets:
+        if domain not in opsets:
             raise InvalidArgument(f"the model names no opset for its domain {domain!r}")
-        key = op, scope.opsets[domain], domain
+        key = op, opsets[domain], domain
         if key not in self.offered:
             if schema := schemas.find(*key):
                 _check_offered(op, domain, schema.since)
-            elif (domain, op) not in contrib.RULES:
-                raise Unsupported(f"no such operator is known in {domain or 'opset'} {key[1]}")
+            else:
+                _check_spelled_out(*key)
             self.offered[key] = schema
         return self.offered[key]
 
@@ -250,7 +284,7 @@ class _Importer:
         if self.functions and (function := self.functions.get((domain, op, proto.overload))):
             return self.call(function, inputs, given, add, scope)
         domain = "" if domain == "ai.onnx" else domain
-        schema, version = self.schema(op, domain, scope), scope.opsets[domain]
+        schema, version = self.schema(op, domain, scope.opsets), scope.opsets[domain]
         if op == "Constant" and (tensor := _only_tensor(listed, given)) is not None:
             return [constant(self.tensors.dense(tensor), f"{prefix}{names[0]}")]
 
@@ -265,6 +299,8 @@ class _Importer:
                 continue
             node.attributes[name] = self.attribute(attribute, node, written_in)
         if schema is None:
+            from . import contrib
+
             return contrib.spell_out(add, node, domain)
         if op in ("Cast", "BitCast") and "to" in node.attributes:
             node.attributes["to"] = dtype_of(node.attributes["to"])
@@ -347,6 +383,18 @@ def _check_offered(op: str, domain: str, since: int) -> None:
         oldest = schemas.find(op, limits.OLDEST_OPSET)
         if not oldest or oldest.since != since:
             raise Unsupported(f"its form before opset {limits.OLDEST_OPSET} is not offered")
+
+
+def _check_spelled_out(op: str, version: int, domain: str) -> None:
+    from . import contrib  # few models need it
+
+    if domain == "com.microsoft.nchwc":
+        raise Unsupported(
+            "ONNX Runtime laid its weights out for one kind of CPU, and the file does not say "
+            "which. Load the original, or save it with ORT_ENABLE_EXTENDED"
+        )
+    if (domain, op) not in contrib.RULES:
+        raise Unsupported(f"no such operator is known in {domain or 'opset'} {version}")
 
 
 def _attributes(listed: FileNode, scope: _Scope) -> dict[str, tuple[Proto, _Scope]]:

@@ -174,16 +174,37 @@ def _scatter(add: Builder, node: Node, version: int) -> Replacement:
 
 
 @rule("BatchNormalization")
-def _batch_normalization(add: Builder, node: Node, version: int) -> None:
-    if version >= 14:
-        return
-    if node.attributes.pop("spatial", 1) != 1:
-        raise Unsupported("spatial=0 is not offered")
-    if any(node.outputs[1:]):  # which was how training was asked for
-        if any(node.outputs[3:]):
-            raise Unsupported("saved_mean and saved_var are not offered")
-        node.attributes["training_mode"] = 1
-        node.outputs = [*node.outputs, None][:3]
+def _batch_normalization(add: Builder, node: Node, version: int) -> Replacement:
+    """In training, its further outputs get nodes of their own, as mostly nothing reads them."""
+    x, scale, bias, *running = (operand(node, index) for index in range(5))
+    how = node.attributes
+    trains = how.get("training_mode") if version >= 14 else any(node.outputs[1:])
+    epsilon, is_spatial = how.get("epsilon", 1e-5), how.pop("spatial", 1)
+    if not is_spatial:  # each element of a sample is a channel
+        given = (add("Reshape", each, integers(-1)) for each in node.inputs[1:])
+        whole, x, (scale, bias, *running) = x, add("Flatten", x), given
+        if len(operand(node, 1).shape or ()) == 1:  # as MXNet's exporter wrote it, for any layer
+            x = whole
+    elif not trains:
+        return None
+    y = add(node.op, x, scale, bias, *running, epsilon=epsilon, training_mode=int(bool(trains)))
+    results = [y if is_spatial else add.like(y, whole)]
+    if not any(node.outputs[1:]):
+        return results
+    stash = np.float64 if x.dtype == np.float64 else np.float32
+    rows, axes = add("Reshape", add("Unsqueeze", x, integers(-1)), integers(0, 0, -1)), (0, 2)
+    mean = add("ReduceMean", rows := add.cast(rows, stash), integers(*axes))
+    squares = add("Pow", add("Sub", rows, mean), constant(2, dtype=stash))
+    variance = add("ReduceMean", squares, integers(*axes), keepdims=0)
+    mean, momentum = add("Squeeze", mean, integers(*axes)), how.get("momentum", 0.9)
+    for old, new in zip(running, (mean, variance), strict=True):
+        kept = add("Mul", add.cast(old, stash), add.number(momentum, new))
+        results.append(add("Add", kept, add("Mul", new, add.number(1 - momentum, new))))
+    # As in ONNX Runtime and cuDNN, `saved_var` is the inverse of the deviation.
+    deviation = add("Sqrt", add("Add", variance, add.number(epsilon, variance)))
+    results += [mean, add("Reciprocal", deviation)]
+    like = operand(node, 3)
+    return results[:1] + [add.like(add("CastLike", each, like), like) for each in results[1:]]
 
 
 @rule("GroupNormalization")

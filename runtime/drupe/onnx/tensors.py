@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import InvalidArgument
 from ..graph.ir import Array, Dim
 from . import limits, messages, package
-from .dtypes import DType, dtype_of, element_name
+from .dtypes import DType, bits_of, dtype_of, element_name
 from .messages import Proto
 
 if TYPE_CHECKING:
@@ -98,6 +98,18 @@ def _unpacked(tensor: Proto, raw: Any, dtype: DType) -> Array:
     return np.asarray(onnx.numpy_helper.to_array(tensor))
 
 
+def _is_cached_with(folder: "Path", file: "Path") -> bool:
+    """Whether the folder is in a snapshot of Hugging Face's cache, and the file one of that cache's
+    blobs. Those lie in a repository's `blobs`, or below one that all repositories share."""
+    for snapshots in folder.parents:
+        cache = snapshots.parent.parent
+        is_cache = snapshots.name == "snapshots" and "--" in snapshots.parent.name
+        if is_cache and cache in file.parents:
+            first, *rest = file.relative_to(cache).parts
+            return first == "blobs" or ("--" in first and rest[:1] == ["blobs"])
+    return False
+
+
 class Tensors:
     """Reads one model's tensors. Without the path of its file, external data is refused."""
 
@@ -113,7 +125,8 @@ class Tensors:
         dtype, dims = dtype_of(tensor.data_type), tuple(tensor.dims[:])
         count = _count(dims, len(dims))
         if tensor.data_location == _EXTERNAL:
-            raw = self._external({entry.key: entry.value for entry in tensor.external_data})
+            entries = {entry.key: entry.value for entry in tensor.external_data}
+            raw = self._external(entries, -(-count * bits_of(dtype) // 8))
         elif tensor.HasField("raw_data"):
             raw = tensor.raw_data
         if raw is not None and dtype.kind in "fiubc" and dtype.isbuiltin == 1:
@@ -150,12 +163,12 @@ class Tensors:
         """The bytes that have been read from other files, in the order of file name and offset."""
         return [self._external_data[place] for place in sorted(self._external_data)]
 
-    def _external(self, entries: dict[str, str]) -> Array:
+    def _external(self, entries: dict[str, str], needed: int) -> Array:
         path = self._inside_folder(entries.get("location", ""))
         size = path.stat().st_size
         try:
             offset = int(entries.get("offset", 0))
-            length = int(entries.get("length", size - offset))
+            length = int(entries.get("length", needed))
         except ValueError:
             raise InvalidArgument("its external offset or length is not a number") from None
         if not 0 <= offset <= offset + length <= size:
@@ -187,6 +200,8 @@ class Tensors:
             raise InvalidArgument(f"its external data {location!r}: {error}") from None
         # A cache may hold both as links into one other folder, which is the model's own too.
         inside = path.is_relative_to(folder.resolve()) or path.parent == model.resolve().parent
+        if not inside and ".." not in Path(location).parts:
+            inside = _is_cached_with(folder.resolve(), path)
         if Path(location).is_absolute() or not inside:
             raise InvalidArgument(f"its external data {location!r} is outside the model's folder")
         if not found:

@@ -74,7 +74,7 @@ def _by_code(node: Node) -> Node | None:
     if found[0].size != 1 or real.dtype != F32 or narrow.dtype not in (U8, I8):
         return None
     assert narrow.dtype is not None
-    if found[0].item() < 0:  # a Code keeps the order of numbers
+    if found[0].item() <= 0:  # a Code keeps the order of numbers
         return None
     code = Code(narrow.dtype, found[0].item(), found[1].item())
     return conversion(op, code, [x], node.output, node.name)

@@ -47,17 +47,13 @@ def _weights(node: Node) -> tuple[Array, Array] | None:
     w, x_zero, w_zero = map(node.input, (1, 2, 3))
     if not w or w.data is None or (w_zero and w_zero.data is None):
         return None
-    if x_zero and not _is_one_number(x_zero):
+    if x_zero and x_zero.shape not in (None, (), (1,)):
         return None
     if not (has_whole_weights(node, w.data) and takes_bytes(node, w.data)):
         return None
     zeros, axis = np.asarray(w_zero.data) if w_zero else np.zeros(1, I8), _column_axis(node)
     fits = zeros.size in (1, w.data.shape[axis])
     return (w.data, along(zeros, axis, w.data.ndim)) if fits else None
-
-
-def _is_one_number(value: Value) -> bool:
-    return value.shape in ((), (1,))
 
 
 def _only_reader(value: Value, readers: Any, op: str) -> Node | None:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...errors import Unsupported
 from ...program.builder import Builder
 from ...program.constants import Constant
 from ...program.dtypes import F32, I32, U8
@@ -52,7 +53,8 @@ class Code(NamedTuple):
 def _product(name: str, plain: NumPyForm, compute: Any, small_input: Any) -> None:
     def numpy(x: Array, w: Array, *more: Any, to: Any, zero_point: Any, **attributes: Any) -> Any:
         bias, scale, zero, x_scale = (*more, None, None, None, None)[:4]
-        zero_point = zero_point if zero is None else zero.item()
+        if zero is not None:  # one for all, or one for each row
+            zero_point = zero.item() if zero.size == 1 else zero.reshape(*zero.shape[:-2], -1, 1)
         scale = scale if x_scale is None else scale * x_scale
         y = plain(x.astype(float) - zero_point, w.astype(float), **attributes)
         along = (-1,) if plain is products.numpy_matmul else (-1, *[1] * (y.ndim - 2))
@@ -62,6 +64,8 @@ def _product(name: str, plain: NumPyForm, compute: Any, small_input: Any) -> Non
     def lower(b: Builder, node: Node, x: Operand, w: Operand, *more: Any) -> Any:
         bias, scale, zero, x_scale = (*more, None, None, None, None)[:4]
         fields = {"src_zero": node.attributes["zero_point"], "scale": scale and b.tensor(scale)}
+        if zero and math.prod(zero.shape) != 1:
+            raise Unsupported("each of its rows has a zero point of its own")
         if isinstance(zero, Constant) and not x_scale:
             fields["src_zero"] = zero.array.item()
         elif zero:

@@ -181,9 +181,13 @@ def numpy_batch_norm(
 
 @operator("BatchNormalization", numpy_batch_norm)
 def batch_norm(b: Builder, node: Node, x: Operand, *given: Any) -> Tensor:
-    if node.attributes.get("training_mode"):
-        raise Unsupported("it is in training mode")
     require_f32(x, *given)
+    if len(x.shape) == 1:  # it has one channel
+        column = b.reshape(b.tensor(x), (*x.shape, 1))
+        return b.reshape(batch_norm(b, node, column, *given), x.shape)
+    if node.attributes.get("training_mode"):
+        scale, bias = (_per_channel(b, each, x) for each in given[:2])
+        return _normalize(b, node, b.tensor(x), scale, bias, axes=(0, *range(2, len(x.shape))))
     epsilon = node.attributes.get("epsilon", 1e-5)
     if node.exact or Tensor in map(type, given):
         scale, bias, mean, variance = (_per_channel(b, each, x) for each in given)
