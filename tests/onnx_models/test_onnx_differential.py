@@ -1,7 +1,8 @@
 """Every operator that loads gives what ONNX Runtime gives, on random valid nodes.
 
 The schemas say what must be covered: each opset that changed an operator, each attribute, input
-and dtype. An operator that has no recipe in support/onnx_draws must be refused.
+and dtype. An operator must be refused if it has no recipe in support/onnx_draws, and no cases in
+support/onnx_fused_cases.py.
 DRUPE_TEST_SEEDS=N draws everything N times over.
 """
 
@@ -19,6 +20,7 @@ from support.onnx_draws import RECIPES
 from support.onnx_draws.draw import Container, Draw, is_float
 from support.onnx_draws.forms import FORMS
 from support.onnx_draws.peers import NoAnswer, expected, model_of
+from support.onnx_fused_cases import CASES
 
 SEEDS = range(int(os.environ.get("DRUPE_TEST_SEEDS", "1")))
 MOST_TRIES = 300
@@ -139,7 +141,7 @@ def test_an_operator_agrees_with_its_peer(name, seed):
 
 
 def test_an_operator_with_no_recipe_is_refused():
-    for name in FORMS.keys() - RECIPES.keys():
+    for name in FORMS.keys() - RECIPES.keys() - CASES.keys():
         for form in FORMS[name]:
             made, _ = model_of(Draw(form, np.random.default_rng(0)))
             with pytest.raises(drupe.Unsupported, match=f"{form.op} .*(no such|not offered)"):

@@ -61,6 +61,42 @@ def test_a_linked_model_finds_its_linked_data(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("target", "is_read"),
+    [
+        ("hub/blobs/cd/data", True),
+        ("hub/models--a--other/blobs/data", True),
+        ("hub/notes", False),
+        ("hub/private/blobs/data", False),
+        ("blobs/data", False),
+    ],
+)
+def test_links_may_lead_to_any_blob_of_the_models_cache(tmp_path, target, is_read):
+    folder, data = tmp_path / "hub/models--a--b/snapshots/1/onnx", tmp_path / target
+    for each in (folder, data.parent, tmp_path / "hub/blobs"):
+        each.mkdir(parents=True, exist_ok=True)
+    data.write_bytes(W.tobytes())
+    (folder / "model.onnx").symlink_to(external(tmp_path / "hub/blobs/ab", location="w.bin"))
+    (folder / "w.bin").symlink_to(data)
+    if is_read:
+        assert_same(drupe.load(folder / "model.onnx")(W), 2 * W)
+    else:
+        refused(folder / "model.onnx", "outside the model's folder")
+    external(tmp_path / "hub/blobs/ab", location=f"../../../../../{target}")
+    refused(folder / "model.onnx", "outside the model's folder")
+
+
+def test_external_data_without_a_length_is_as_long_as_its_tensor(tmp_path):
+    (tmp_path / "w.bin").write_bytes(b"1234" + W.tobytes() + b"another tensor")
+    assert_same(drupe.load(external(tmp_path, location="w.bin", offset=4))(W), 2 * W)
+    made = model("(float[3] x) => (y) { t = Cast <to = 1> (w)  y = Add(x, t) }", opset=21)
+    tensor = made.graph.initializer.add(name="w", dims=[3], data_type=TensorProto.UINT4)
+    tensor.data_location = TensorProto.EXTERNAL
+    tensor.external_data.add(key="location", value="w.bin")
+    (tmp_path / "model.onnx").write_bytes(made.SerializeToString())
+    assert_same(drupe.load(tmp_path / "model.onnx")(W), W + np.float32([1, 3, 2]))
+
+
+@pytest.mark.parametrize(
     ("entries", "words"),
     [
         ({"location": "absent"}, "'absent' is not in"),
@@ -68,7 +104,8 @@ def test_a_linked_model_finds_its_linked_data(tmp_path):
         ({}, "not the name of a file"),
         ({"location": "w.bin", "length": 2**60}, "w.bin has 12 bytes"),
         ({"location": "w.bin", "offset": -4}, "w.bin has 12 bytes"),
-        ({"location": "w.bin", "offset": 4}, "takes 12 bytes, not 8"),
+        ({"location": "w.bin", "offset": 4}, "12 bytes from 4 on, but w.bin has 12 bytes"),
+        ({"location": "w.bin", "length": 8}, "takes 12 bytes, not 8"),
         ({"location": "w.bin", "offset": "four"}, "not a number"),
     ],
 )
@@ -139,6 +176,19 @@ def test_what_is_not_offered():
     refused(model(text("Blend")), "Blend 'y': no such operator", drupe.Unsupported)
     refused(model(text("Add"), opset=6), "Add 'y': its form before opset 7", drupe.Unsupported)
     refused(model(text("Add"), opset=999), "opset 999 is newer", drupe.Unsupported)
+
+
+def test_all_missing_operators_are_listed():
+    made = model(
+        """(float[3] x, bool c) => (float[3] y) {
+            a = Blend(x)  b = own.Twice(a)
+            y = If(c) <then_branch = t () => (p) { p = own.Stir(b) },
+                       else_branch = e () => (q) { q = Blend(b) }>
+        }""",
+        functions='<domain: "own", opset_import: ["": 17]> Twice (u) => (v) { v = Shake(u) }',
+        domains=["own"],
+    )
+    refused(made, "These operators are missing: Blend, Shake, own.Stir", drupe.Unsupported)
 
 
 def test_what_is_no_model(tmp_path):

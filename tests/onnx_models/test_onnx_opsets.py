@@ -144,6 +144,19 @@ def test_agrees_with_onnxruntime(name):
     assert_same([*got.values()], onnxruntime_session(made).run(None, feeds))
 
 
+@pytest.mark.parametrize("shape", [(5,), (2, 3, 4)])
+@pytest.mark.parametrize("outputs", ["y", "y, a, b, c, d"])
+def test_a_batch_norm_runs_in_the_library(shape, outputs):
+    """Further outputs ask for the batch's own statistics, even if nothing reads them."""
+    count, x = (*shape, 1)[1], noise(*shape) + 3
+    given = {name: abs(noise(count, seed=n)) for n, name in enumerate("somv")}
+    text = f"(float[] x) => (float[] y) {{ {outputs} = BatchNormalization(x, s, o, m, v) }}"
+    made = model(text, opset=9, **given)
+    loaded = drupe.load(made.SerializeToString())
+    assert_same([loaded(x)], onnxruntime_session(made).run(None, {"x": x}))
+    assert loaded.fallbacks({"x": x}) == []
+
+
 def test_group_normalization_18_scales_each_group():
     scale, bias = noise(2), noise(2, seed=1)
     made, _ = single("GroupNormalization", [X, scale, bias], 18, num_groups=2)

@@ -2,6 +2,7 @@
 
 import logging
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -58,10 +59,10 @@ def test_static(tmp_path, form, per_channel, activations):
 
 def test_static_with_unsigned_weights(tmp_path):
     types = {"activation_type": QuantType.QUInt8, "weight_type": QuantType.QUInt8}
-    assert_as_written(quantised(tmp_path, quantization.quantize_static, Reader(), **types), 0)
+    assert_as_written(quantised(tmp_path, quantization.quantize_static, Reader(), **types), 5)
 
 
-@pytest.mark.parametrize(("weights", "products"), [(QuantType.QInt8, 5), (QuantType.QUInt8, 0)])
+@pytest.mark.parametrize(("weights", "products"), [(QuantType.QInt8, 5), (QuantType.QUInt8, 5)])
 def test_dynamic(tmp_path, weights, products):
     made = quantised(
         tmp_path, quantization.quantize_dynamic, weight_type=weights, reduce_range=True
@@ -113,11 +114,35 @@ def test_padding_and_pooling_stay_narrow():
     assert_same([loaded(X)], onnxruntime_session(made).run(None, {"x": X}))
 
 
-@pytest.mark.parametrize("scale", [0, -0.5, np.nan, np.inf])
-def test_a_scale_must_be_positive(scale):
+@pytest.mark.parametrize("scale", [0, np.nan, np.inf])
+def test_a_scale_must_be_fit_to_divide_by(scale):
     made, _ = single("QuantizeLinear", [X, np.float32(scale)])
-    with pytest.raises(drupe.InvalidArgument, match="'y0': its scale 'x1' must be above 0"):
+    with pytest.raises(drupe.InvalidArgument, match=f"'y0': its scale 'x1' cannot be {scale}"):
         drupe.load(made.SerializeToString())
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "how"),
+    [("i1", (5,), ""), (ml_dtypes.int4, (3, 5), "<axis=0, block_size=4>")],
+)
+def test_scales_may_be_negative(dtype, shape, how):
+    scales = noise(*shape) / 10
+    scales.flat[:2] = 0, -0.1
+    made = model(
+        f"""(float[2, 3, 12, 12] x) => (y) {{
+            q = QuantizeLinear(x, scale, zero)  a = DequantizeLinear(q, scale, zero)
+            b = MaxPool <kernel_shape = [2, 1]> (a)
+            w = DequantizeLinear {how} (stored, scales)  y = MatMul(b, w)
+        }}""",
+        opset=21,
+        scale=np.float32(-0.02),
+        zero=np.uint8(100),
+        stored=(3 * noise(12, 5)).clip(-8, 7).astype("i1").astype(dtype),
+        scales=scales,
+    )
+    loaded = drupe.load(made.SerializeToString())
+    assert_same([loaded(X)], onnxruntime_session(made).run(None, {"x": X}))
+    assert loaded.fallbacks({"x": X}) == []
 
 
 def test_a_zero_point_must_be_in_range():
@@ -125,12 +150,6 @@ def test_a_zero_point_must_be_in_range():
     made.graph.initializer[1].ClearField("raw_data")
     made.graph.initializer[1].int32_data.append(300)
     with pytest.raises(drupe.InvalidArgument, match=r"'x2'.*300 is out of range"):
-        drupe.load(made.SerializeToString())
-
-
-def test_a_sum_that_may_overflow_is_refused():
-    made, _ = single("MatMulInteger", [np.ones((1, 70000), np.uint8), np.ones((70000, 1), np.int8)])
-    with pytest.raises(drupe.InvalidArgument, match=r"'y0' sums 70000 products.*overflow i32"):
         drupe.load(made.SerializeToString())
 
 

@@ -390,8 +390,8 @@ def _check_spelled_out(op: str, version: int, domain: str) -> None:
 
     if domain == "com.microsoft.nchwc":
         raise Unsupported(
-            "ONNX Runtime laid its weights out for one kind of CPU, and the file does not say "
-            "which. Load the original, or save it with ORT_ENABLE_EXTENDED"
+            "it is not offered: ONNX Runtime laid the weights out for one kind of CPU, and the "
+            "file does not say which. Load the original, or save it with ORT_ENABLE_EXTENDED"
         )
     if (domain, op) not in contrib.RULES:
         raise Unsupported(f"no such operator is known in {domain or 'opset'} {version}")

@@ -233,8 +233,8 @@ def pool(d):
     _, pixels = window(d, d.number(1, 3), is_pool=True)
     if not d.option("ceil_mode", 0, 1):  # with both, ONNX Runtime counts taps beyond the padding
         d.flags("count_include_pad")
-    d.refused = bool(d.option("channels_last", 0, 1))
-    return *_coded(d, [2, 3, *pixels], 0), *_result(d, 3)
+    shape = [2, *pixels, 3] if d.option("channels_last", 0, 1) else [2, 3, *pixels]
+    return *_coded(d, shape, 0), *_result(d, 3)
 
 
 @recipe("QLinearSoftmax", _MICROSOFT, cases=8)

@@ -141,18 +141,25 @@ def group_norm(d):
     return _spread(d, shape), *[d.data([groups if by_group else shape[1]]) for _ in range(2)]
 
 
-@recipe("BatchNormalization", cases=5)
+@recipe("BatchNormalization", cases=8)
 def batch_norm(d):
-    shape = d.shape(2, 5)
+    shape = d.shape(1, 5)
     shape[0] += 1
     d.maybe("epsilon", 0.1), d.maybe("momentum", 0.7)
     d.outputs = 3 if d.option("training_mode", 0, 1) else 1
-    if d.version < 14:  # more outputs asked for training
+    is_spatial = d.option("spatial", 1, 0)
+    if d.version < 14 and is_spatial:  # more outputs asked for training
         d.outputs = d.pick(1, 1, 3, 5)
-    d.refused = not d.option("spatial", 1, 0) or d.outputs == 5
-    inputs = _spread(d, shape), *(d.data(shape[1:2], n) for n in (1, 2, 3)), d.positive(shape[1])
+    each = shape[1:2] if is_spatial or d.chance() else shape[1:]
+    inputs = (
+        _spread(d, shape),
+        *(d.data(each or [1], n) for n in (1, 2, 3)),
+        d.positive(each or [1]),
+    )
     if d.version < 14 and d.outputs == 3:
         d.results = like(d, inputs, version=14, training_mode=1, spatial=None)
+    elif not is_spatial and len(each) < 2:  # which MXNet wrote, and ONNX Runtime refuses
+        d.results = like(d, inputs, spatial=None)
     return inputs
 
 

@@ -144,7 +144,7 @@ def integer_conv(x: Array, w: Array, x_zero: Any = None, w_zero: Any = None, **w
 def _centred(b: Builder, q: Operand, zero: Operand | None, shape: Any) -> Operand:
     """In i32. `shape` is that in which a vector of zero points broadcasts to it."""
     if isinstance(q, Constant) and (zero is None or isinstance(zero, Constant)):
-        zeros = np.asarray(zero.array if zero else 0)
+        zeros = np.asarray(zero.array if zero else 0, I32)
         zeros = zeros.reshape(shape if zeros.size > 1 else ()) if zeros.ndim < 2 else zeros
         return q.derived(("centred", zero, shape), lambda array: array.astype(I32) - zeros)
     if zero is None:
