@@ -76,6 +76,18 @@ def on_hub(repository: str, file: str) -> Source:
     return fetch
 
 
+def optimised(source: Source) -> Source:
+    """A BERT, as ONNX Runtime's `transformers` tools save it: with fused attention and norms."""
+
+    def fetch(entry: Entry, folder: Path, path: Path) -> None:
+        from onnxruntime.transformers.optimizer import optimize_model
+
+        source(entry, folder, path)
+        optimize_model(str(path), "bert", opt_level=0).save_model_to_file(str(path))
+
+    return fetch
+
+
 def exported(entry: Entry, folder: Path, path: Path) -> None:
     import architectures
 
@@ -219,6 +231,12 @@ MODELS = [
     Entry("minilm", "text embedding", on_hub(MINILM, "onnx/model.onnx"), "sentences"),
     Entry(
         "minilm-int8", "text embedding", on_hub(MINILM, "onnx/model_quantized.onnx"), "sentences"
+    ),
+    Entry(
+        "minilm-optimised",
+        "text embedding, as ONNX Runtime's optimiser saves it",
+        optimised(on_hub(MINILM, "onnx/model.onnx")),
+        "sentences",
     ),
     Entry("ocr-detector", "OCR", OCR_DETECTOR, "labels"),
     Entry("ocr-recogniser", "OCR", OCR_RECOGNISER, "text_lines"),

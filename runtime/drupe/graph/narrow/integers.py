@@ -68,7 +68,7 @@ def _other(node: Node, value: Value) -> Any:
 def _cast_sums_first(graph: Graph) -> None:
     """Leaves a Cast right after the product. Its sums and their bias are then added as f32, which
     gives the same bits while both are within 2^24."""
-    readers, changed = graph.readers(), {}
+    writers, readers, changed = graph.writers(), graph.readers(), {}
     for node in graph.nodes:
         if node.op not in _PRODUCTS:
             continue
@@ -79,7 +79,7 @@ def _cast_sums_first(graph: Graph) -> None:
         )
         if not last or last.output.dtype != F32 or (last.op == "Cast" and not add):
             continue
-        if last.op == "DequantizeLinear" and not _only_scales(last):
+        if last.op == "DequantizeLinear" and not _only_scales(last, writers):
             continue
         steps = Graph()
         y = steps.add("Cast", node.output, name=last.name, to=F32)
@@ -102,11 +102,13 @@ def _cast(graph: Graph, value: Value) -> Value:
     return graph.add("Cast", value, name=value.name, to=F32)
 
 
-def _only_scales(node: Node) -> bool:
+def _only_scales(node: Node, writers: dict[Value, Node]) -> bool:
     """Whether a DequantizeLinear is a multiplication by one number."""
     scale, zero = node.reads()[1], node.input(2)
     has_zero = zero and (zero.data is None or zero.data.any())
-    return scale.shape == () and scale.dtype == F32 and not has_zero
+    source = writers.get(scale)
+    factors = source.reads() if source and source.op == "Mul" else [scale]
+    return all(each.shape == () for each in factors) and scale.dtype == F32 and not has_zero
 
 
 class _Tail:

@@ -165,7 +165,7 @@ def _rotary(add: Builder, node: Node) -> list[Value]:
         return [add("Concat", *pair, *rest, axis=3)]
 
     def of_tokens(add: Builder) -> list[Value]:
-        count = node.attributes.get("num_heads")
+        count = node.attributes.get("num_heads", 0)
         sizes = (integers(0, 0, count, -1),) if turned else (integers(0, 0, -1), whole)
         heads = add("Reshape", x, add("Concat", *sizes, axis=0))
         return [_joined(add, *rotated(add, add("Transpose", heads, perm=(0, 2, 1, 3))))]
