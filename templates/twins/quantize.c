@@ -2,6 +2,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/base.h"
+#include "base/elements.h"
 #include "target/kernels.h"
 
 void f32_extremes_twin(const extremes_args *a, int lanes) {
@@ -18,8 +20,10 @@ void f32_extremes_twin(const extremes_args *a, int lanes) {
 
 void f32_quantize_twin(const quantize_args *a, int lanes) {
     (void)lanes;
+    int zero = (int)a->zero_point;
     for (int64_t i = 0; i < a->count; i++) {
-        float steps = nearbyintf(a->from[i] / a->scale) + a->zero_point;
-        a->to[i] = steps >= UINT8_MAX ? UINT8_MAX : steps > 0 ? (uint8_t)steps : 0;
+        float steps = a->from[i] / a->scale;
+        int whole = round_to_integer(steps, -UINT8_MAX, UINT8_MAX) + zero;
+        a->to[i] = isnan(steps) ? 0 : clamp64(whole, 0, UINT8_MAX);
     }
 }

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/elements.h"
 #include "ops/strided/operator.h"
 
 enum { GRANULE = 64 * QUANTIZE_BLOCK };
@@ -11,7 +12,8 @@ typedef struct {
     const backend *kernels;
     void *const *data;
     int64_t count;
-    float (*extremes)[2]; /* for each worker */
+    int finders;          /* the workers of the first pass */
+    float (*extremes)[2]; /* for each of those */
 } job;
 
 /* The end of the whole blocks. What is left goes to `tail`, which is filled up with zeros. */
@@ -24,7 +26,9 @@ static int64_t split(const float *src, range items, float tail[QUANTIZE_BLOCK]) 
     return items.end - left;
 }
 
-static void find_extremes(const job *j, const worker *me) {
+static void find_extremes(void *context, const worker *me) {
+    job *j = context;
+    if (!me->index) j->finders = me->count;
     const float *src = j->data[DRUPE_ARG_SRC];
     float tail[QUANTIZE_BLOCK], found[2] = {-0.0f, 0};
     for (range items; take_items(me, j->count, GRANULE, &items);) {
@@ -38,25 +42,22 @@ static void find_extremes(const job *j, const worker *me) {
 }
 
 /* The scale and the zero point. Every worker comes to the same. */
-static quantize_args choose_code(const job *j, int workers) {
+static quantize_args choose_code(const job *j) {
     float least = 0, greatest = 0;
-    for (int i = 0; i < workers; i++) {
+    for (int i = 0; i < j->finders; i++) {
         if (isnan(j->extremes[i][0]) || isnan(j->extremes[i][1]))
             return (quantize_args){.scale = 1};
         least = j->extremes[i][0] < least ? j->extremes[i][0] : least;
         greatest = j->extremes[i][1] > greatest ? j->extremes[i][1] : greatest;
     }
     float scale = greatest - least > 0 ? (greatest - least) / UINT8_MAX : 1;
-    float zero = nearbyintf(-least / scale);
-    zero = zero >= UINT8_MAX ? UINT8_MAX : zero > 0 ? zero : 0;
+    float zero = (float)round_to_integer(-least / scale, 0, UINT8_MAX);
     return (quantize_args){.scale = scale, .zero_point = zero};
 }
 
-static void work(void *context, const worker *me) {
+static void quantize(void *context, const worker *me) {
     const job *j = context;
-    find_extremes(j, me);
-    barrier(me);
-    quantize_args args = choose_code(j, me->count);
+    quantize_args args = choose_code(j);
     if (!me->index) {
         *(float *)j->data[DRUPE_ARG_DST_SCALE] = args.scale;
         *(int32_t *)j->data[DRUPE_ARG_DST_ZERO_POINT] = (int32_t)args.zero_point;
@@ -77,8 +78,10 @@ static void work(void *context, const worker *me) {
 
 static drupe_status run(const drupe_primitive *self, void *const *data) {
     float extremes[DRUPE_MAX_THREADS][2];
-    job j = {self->backend, data, self->args[0].md.dims[0], extremes};
-    parallel(threads_for(j.count * 6.0 / self->backend->lanes), work, &j);
+    job j = {self->backend, data, self->args[0].md.dims[0], .extremes = extremes};
+    int threads = threads_for(j.count * 3.0 / self->backend->lanes);
+    parallel(threads, find_extremes, &j);
+    parallel(threads, quantize, &j);
     return DRUPE_OK;
 }
 
