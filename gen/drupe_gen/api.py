@@ -37,7 +37,7 @@ POOLING = Enum("drupe_pooling", "DRUPE_POOLING", ("max", "average"))
 REDUCTION = Enum(
     "drupe_reduction", "DRUPE_REDUCTION", _words("sum mean max min l2 l1 sum_square prod")
 )
-RESIZE = Enum("drupe_resize", "DRUPE_RESIZE", ("nearest", "linear"))
+RESIZE = Enum("drupe_resize", "DRUPE_RESIZE", ("nearest", "linear", "cubic"))
 COORDINATES = Enum(
     "drupe_coordinates",
     "DRUPE_COORDINATES",
@@ -47,6 +47,7 @@ ROUNDING = Enum(
     "drupe_rounding", "DRUPE_ROUNDING", _words("round_prefer_floor round_prefer_ceil floor ceil")
 )
 PAD = Enum("drupe_pad", "DRUPE_PAD", ("constant", "reflect", "edge", "wrap"))
+OUTSIDE = Enum("drupe_outside", "DRUPE_OUTSIDE", ("zeros", "border", "reflection"))
 SCATTER = Enum("drupe_scatter", "DRUPE_SCATTER", _words("replace add mul min max"))
 ARG = Enum(
     "drupe_arg",
@@ -66,5 +67,5 @@ ARG = Enum(
 ENUMS = (
     *(STATUS, DTYPE, FEATURE, ALGORITHM, DIRECTION, ELTWISE, BINARY, TERNARY),
     *(POOLING, REDUCTION, RESIZE, COORDINATES, ROUNDING, PAD, ARG),
-    SCATTER,
+    *(SCATTER, OUTSIDE),
 )

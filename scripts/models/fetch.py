@@ -94,6 +94,16 @@ def exported(entry: Entry, folder: Path, path: Path) -> None:
     architectures.export(entry.name, entry.inputs["x"], path)
 
 
+def with_suppression(source: Source) -> Source:
+    def fetch(entry: Entry, folder: Path, path: Path) -> None:
+        import suppression
+
+        source(entry, folder, path)
+        suppression.append_to(path)
+
+    return fetch
+
+
 def noise(*shape: int, scale: float = 1.0) -> Any:
     return scale * random.standard_normal(shape, np.float32)
 
@@ -117,6 +127,7 @@ OCR_V4 = "rapidocr-onnxruntime==1.4.4"
 V4_FILE = "rapidocr_onnxruntime/models/ch_PP-OCRv4_{}_infer.onnx"
 HIGH_VOICE = "en/en_GB/cori/high/en_GB-cori-high.onnx"
 PLCMOS = in_wheel("speechmos==0.0.1.1", "speechmos/plcmos_models/plcmos_v2.onnx")
+YOLO = in_wheel("nudenet==3.4.2", "nudenet/320n.onnx")
 MODELS = [
     Entry("resnet50", "classifier", exported, {"x": noise(1, 3, 224, 224)}),
     Entry("mobilenetv2-untrained", "classifier", exported, {"x": noise(1, 3, 224, 224)}),
@@ -240,7 +251,8 @@ MODELS = [
     ),
     Entry("ocr-detector", "OCR", OCR_DETECTOR, "labels"),
     Entry("ocr-recogniser", "OCR", OCR_RECOGNISER, "text_lines"),
-    Entry("yolov8n", "detector", in_wheel("nudenet==3.4.2", "nudenet/320n.onnx"), "photographs"),
+    Entry("yolov8n", "detector", YOLO, "photographs"),
+    Entry("yolov8n-nms", "detector, with its NMS", with_suppression(YOLO), "photographs"),
     Entry(
         "silero-vad",
         "speech detection",

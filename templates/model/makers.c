@@ -172,7 +172,26 @@ drupe_status make_resize(drupe_primitive **out, drupe_recipe *r) {
     o.coordinates = take_number(r);
     o.rounding = take_number(r);
     for (int count = take_number(r), i = 0; i < count; i++) scales[i] = take_real(r);
+    o.cubic_coefficient = &(double){take_float(r)};
+    o.antialias = take_number(r);
+    o.exclude_outside = take_number(r);
     return drupe_resize_create(out, MD(SRC), MD(DST), &o);
+}
+
+drupe_status make_grid_sample(drupe_primitive **out, drupe_recipe *r) {
+    drupe_grid_sample_options o = {sizeof o, MD(SRC1), .kind = take_number(r)};
+    o.outside = take_number(r);
+    o.align_corners = take_number(r);
+    return drupe_grid_sample_create(out, MD(SRC), MD(DST), &o);
+}
+
+drupe_status make_roi_align(drupe_primitive **out, drupe_recipe *r) {
+    drupe_roi_align_options o = {sizeof o, MD(SRC1), MD(INDICES), .kind = take_number(r),
+                                 .output_size = {MD(DST)->dims[2], MD(DST)->dims[3]}};
+    o.sampling_ratio = take_number(r);
+    o.spatial_scale = take_float(r);
+    o.aligned = take_number(r);
+    return drupe_roi_align_create(out, MD(SRC), MD(DST), &o);
 }
 
 drupe_status make_pad(drupe_primitive **out, drupe_recipe *r) {
@@ -192,6 +211,19 @@ drupe_status make_lookup(drupe_primitive **out, drupe_recipe *r) {
     const int64_t *follows = take_list(r, NULL);
     if (!take_number(r)) return drupe_lookup_create(out, MD(SRC), MD(SRC1), MD(DST), follows, 0);
     return scatter_create(out, MD(SRC), MD(SRC1), MD(DST), follows, take_number(r));
+}
+
+drupe_status make_top_k(drupe_primitive **out, drupe_recipe *r) {
+    drupe_top_k_options o = {sizeof o, .axis = take_number(r), .indices = MD(DST_INDICES)};
+    o.k = MD(DST)->dims[o.axis];
+    o.smallest = take_number(r);
+    return drupe_top_k_create(out, MD(SRC), MD(DST), &o);
+}
+
+drupe_status make_suppression(drupe_primitive **out, drupe_recipe *r) {
+    drupe_suppression_options o = {sizeof o, MD(SRC1), .max_per_class = take_number(r)};
+    o.centered = take_number(r);
+    return drupe_suppression_create(out, MD(SRC), MD(DST), &o);
 }
 
 drupe_status make_nonzero(drupe_primitive **out, drupe_recipe *r) {
@@ -265,6 +297,7 @@ const drupe_maker *drupe_makers(void) {
         [DRUPE_STEP_DFT] = make_dft,
         [DRUPE_STEP_DYNAMIC_QUANTIZE] = make_dynamic_quantize,
         [DRUPE_STEP_GATHER] = make_gather,
+        [DRUPE_STEP_GRID_SAMPLE] = make_grid_sample,
         [DRUPE_STEP_GRU] = make_gru,
         [DRUPE_STEP_INTEGERS] = make_integers,
         [DRUPE_STEP_LOOKUP] = make_lookup,
@@ -279,10 +312,13 @@ const drupe_maker *drupe_makers(void) {
         [DRUPE_STEP_RANGE] = make_range,
         [DRUPE_STEP_REDUCE] = make_reduce,
         [DRUPE_STEP_RESIZE] = make_resize,
+        [DRUPE_STEP_ROI_ALIGN] = make_roi_align,
         [DRUPE_STEP_RUNNING_SUM] = make_running_sum,
         [DRUPE_STEP_SELECT] = make_select,
         [DRUPE_STEP_SOFTMAX] = make_softmax,
         [DRUPE_STEP_STFT] = make_stft,
+        [DRUPE_STEP_SUPPRESSION] = make_suppression,
+        [DRUPE_STEP_TOP_K] = make_top_k,
         [DRUPE_STEP_TRANSLATE] = make_translate,
     };
     return makers;

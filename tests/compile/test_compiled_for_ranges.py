@@ -10,8 +10,9 @@ import pytest
 from compiled_models import MORE, SANITIZE, WRAP_ALLOCATIONS, compile_model, make_again
 
 from drupe_gen.library import compiler
+from support.detectors import proposals, two_stage
 from support.graphs import assert_same
-from support.onnx_support import model, noise
+from support.onnx_support import model, noise, onnxruntime_session
 from support.programs import run
 from support.varying_graphs import VaryingGraph
 
@@ -81,6 +82,19 @@ def test_random_graphs(folder, seed):
             compared += 1
     assert any(each.allocations for each in first.values())
     assert compared > 10 or seed >= 100
+
+
+def test_a_detector_finds_any_count_of_boxes(folder):
+    made, calls = two_stage(), [*proposals()]
+    assert (
+        compile_model(made, folder, "net", "-i", "x=1x8x1..9x1..20", "-i", "boxes=1x1..30x4") == 0
+    )
+    peer = onnxruntime_session(made)
+    for feeds, got in zip(
+        calls, outcomes(folder, [each.values() for each in calls], 2), strict=True
+    ):
+        assert not got.status, got.outputs
+        assert_same(got.outputs, peer.run(None, feeds))
 
 
 def test_errors_name_the_input(folder, capsys):

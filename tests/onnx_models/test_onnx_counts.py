@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import drupe
-from support.detectors import masked_inputs, masking
+from support.detectors import masked_inputs, masking, proposals, two_stage
 from support.onnx_support import assert_same, noise, onnxruntime_session, single
 
 NANS, UPDATES = np.float32([np.nan, 1, 2]), np.float32([5, np.nan, np.nan, 4])
@@ -43,3 +43,15 @@ def test_boolean_indexing_ends_one_program():
     for x in masked_inputs():
         assert_same([*model.run({"x": x}).values()], peer.run(None, {"x": x}))
         assert not model.fallbacks({"x": x})
+
+
+def test_a_two_stage_detector_has_no_fallback():
+    made = two_stage()
+    model, peer = drupe.load(made.SerializeToString()), onnxruntime_session(made)
+    counts = set()
+    for feeds in proposals():
+        best, y = model.run(feeds).values()
+        assert_same([best, y], peer.run(None, feeds))
+        assert not model.fallbacks(feeds)
+        counts.add(len(best))
+    assert counts >= {0, 1, 3}

@@ -100,6 +100,23 @@ NATIVE = {
         *(F.interpolate(x, (9, 1), mode="bilinear", align_corners=way) for way in (False, True)),
         F.interpolate(x[0], scale_factor=2.5, mode="linear"),
     ),
+    "filters": lambda x: (
+        *(F.interpolate(x, (9, 4), mode="bicubic", align_corners=way) for way in (False, True)),
+        *(F.interpolate(x, (3, 8), mode=mode, antialias=True) for mode in ("bilinear", "bicubic")),
+        F.interpolate(x, scale_factor=0.75, mode="bicubic", antialias=True),
+    ),
+    "sampling": lambda x: [
+        F.grid_sample(x, x[..., :2], mode, padding, padding == "border")
+        for mode in ("nearest", "bilinear", "bicubic")
+        for padding in ("zeros", "border", "reflection")
+    ],
+    "indices": lambda x: (
+        *(*x.topk(3, 1), *x.topk(2, largest=False), (best := x.topk(2, 2)).values),
+        *(x.gather(2, best.indices), x.scatter(2, best.indices, -best.values)),
+        x.scatter_add(2, best.indices * 0, best.values),
+        x.index_put((torch.tensor([1, 0]), torch.tensor([-1, 2])), x[0, 0]),
+        x.index_put((torch.tensor([1, 1]),), x[:2], accumulate=True),
+    ),
     "products": lambda x: (
         *(x @ x.mT, x @ torch.ones(x.shape[3]), torch.einsum("nchw,ndhw->ncd", x, x)),
         *(
@@ -151,7 +168,10 @@ FOREIGN = {
     "options": lambda x: (
         *(F.avg_pool2d(x, 2, divisor_override=3), F.softplus(x, threshold=1), x.clamp(1, -1)),
         *(x.div(0.3, rounding_mode="floor"), x.round(decimals=1), x.norm(3, 1), *x.max(1)),
-        *(F.interpolate(x, scale_factor=1.1), F.interpolate(x, 9, mode="bicubic")),
+        *(
+            F.interpolate(x, scale_factor=1.1),
+            F.interpolate(x, 4, None, "bicubic", True, None, True),
+        ),
     ),
     "in place": lambda x: (x + 1).index_fill_(1, torch.tensor([1]), 5).tril_().mul_(x.double()),
     "masked write": lambda x: (y := x + 1, y.__setitem__(x > 0, 3))[0],

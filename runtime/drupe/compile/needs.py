@@ -58,6 +58,7 @@ class Needs:
             "LOG_SOFTMAX": any(step.log for step in steps if isinstance(step, Softmax)),
             "WINOGRAD": not allowed.isdisjoint(("squares", "lines")),
             "POST_DEPTHWISE": any(type(op) is PostDepthwise for p in products for op in p.post_ops),
+            "FILTERED_RESIZE": any(type(step) is Resize and step.is_filtered for step in steps),
             "TUNING": False,
             "EXPLAIN": False,
         }

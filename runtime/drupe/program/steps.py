@@ -385,6 +385,37 @@ class Resize(Unary):
     coordinates: str = enum("COORDINATES")
     rounding: str = enum("ROUNDING")
     scales: tuple[Number, ...] = reals()
+    cubic_coefficient: float = 0.0
+    antialias: bool = False
+    exclude_outside: bool = False
+
+    @property
+    def is_filtered(self) -> bool:
+        return self.kind == "cubic" or self.antialias
+
+
+class GridSample(Unary):
+    """src1 is the grid."""
+
+    KIND = "grid_sample"
+
+    src1: Tensor
+    kind: str = enum("RESIZE")
+    outside: str = enum("OUTSIDE")
+    align_corners: bool = False
+
+
+class RoiAlign(Unary):
+    """src1 holds the regions."""
+
+    KIND = "roi_align"
+
+    src1: Tensor
+    indices: Tensor
+    kind: str = enum("POOLING")
+    sampling_ratio: int = 0
+    spatial_scale: float = 1.0
+    aligned: bool = True
 
 
 class Pad(Unary):
@@ -439,6 +470,34 @@ class Lookup(Unary):
     follows: Axes
     scatter: bool
     kind: str = enum("SCATTER", default="replace")
+
+
+class TopK(Step):
+    KIND = "top_k"
+
+    src: Tensor
+    dst: Tensor
+    dst_indices: Tensor
+    axis: int
+    smallest: bool
+
+
+class Suppression(Step):
+    """See drupe_suppression_options. src1 holds the scores, and the next three the limits."""
+
+    KIND = "suppression"
+    DENSE = ("src1",)
+    TAKES_EMPTY = True
+
+    src: Tensor
+    dst: Tensor
+    dst_count: Tensor
+    max_per_class: Size
+    centered: bool
+    src1: Tensor
+    src2: Tensor | None = None
+    src3: Tensor | None = None
+    src4: Tensor | None = None
 
 
 class NonZero(Step):

@@ -71,6 +71,20 @@ DRUPE_API drupe_status drupe_lookup_create(drupe_primitive **primitive, const dr
                                            const drupe_md *indices, const drupe_md *dst,
                                            const int64_t *follows, int scatter);
 
+typedef struct {
+    size_t size;
+    const drupe_md *indices; /* of DRUPE_ARG_SRC1, which is i32 or i64 */
+    drupe_scatter kind;      /* 16-bit floats can only replace */
+    int by_coordinates;      /* ONNX's ScatterND; else its ScatterElements */
+    int64_t axis;            /* of ScatterElements */
+} drupe_scatter_options;
+
+/* Combines the updates, src, with what dst holds, in row-major order. A negative index counts from
+ * the end. An execution with one out of range fails, and writes nothing. */
+DRUPE_API drupe_status drupe_scatter_create(drupe_primitive **primitive, const drupe_md *src,
+                                            const drupe_md *dst,
+                                            const drupe_scatter_options *options);
+
 /* dst[i] = table[src[i]], on dense vectors of u8 or i8. The table, DRUPE_ARG_SRC1, has an entry for
  * each of a byte's 256 patterns. */
 DRUPE_API drupe_status drupe_translate_create(drupe_primitive **primitive, const drupe_md *src,

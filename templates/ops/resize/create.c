@@ -1,7 +1,9 @@
 /* Checks a resize, and tabulates where each pixel of dst lies in src. */
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
+#include "ops/resize/places.h"
 #include "ops/resize/resize.h"
 
 static void describe(const drupe_primitive *base, text *out) {
@@ -14,26 +16,6 @@ static void describe(const drupe_primitive *base, text *out) {
 }
 
 static const primitive_class CLASS = {"resize", image_run, describe, EXPLAINER(image_explain)};
-
-typedef struct {
-    drupe_coordinates coordinates;
-    int64_t size, outputs;
-    double scale; /* as given, or 0 */
-} mapping;
-
-static double exact_place(const mapping *m, int64_t x) {
-    double scale = m->scale ? m->scale : (double)m->outputs / m->size;
-    double centred = (x + 0.5) / scale - 0.5;
-    switch (m->coordinates) {
-    case DRUPE_COORDINATES_ASYMMETRIC: return x / scale;
-    case DRUPE_COORDINATES_ALIGN_CORNERS:
-        return m->outputs > 1 ? x * (m->size - 1.0) / (m->outputs - 1) : 0;
-    case DRUPE_COORDINATES_PYTORCH_HALF_PIXEL: return m->outputs > 1 ? centred : 0;
-    case DRUPE_COORDINATES_HALF_PIXEL_SYMMETRIC:
-        return (m->size - m->outputs / scale) / 2 + centred;
-    default: return centred;
-    }
-}
 
 /* Which pixel is the nearest can hang on a rounding error. So this makes the same ones as ONNX
  * Runtime, which divides by a scale in f32, or with no scale as PyTorch, which multiplies. */
@@ -83,12 +65,14 @@ static int32_t *tabulate(resize_axis *a, int32_t *tables, const mapping *m,
 }
 
 static drupe_status check_kinds(const drupe_resize_options *o) {
-    REQUIRE((unsigned)o->kind <= DRUPE_RESIZE_LINEAR, "kind is %d, which is no drupe_resize",
+    REQUIRE((unsigned)o->kind <= DRUPE_RESIZE_CUBIC, "kind is %d, which is no drupe_resize",
             o->kind);
     REQUIRE((unsigned)o->coordinates <= DRUPE_COORDINATES_HALF_PIXEL_SYMMETRIC,
             "coordinates is %d, which is no drupe_coordinates", o->coordinates);
     REQUIRE((unsigned)o->rounding <= DRUPE_ROUNDING_CEIL,
             "rounding is %d, which is no drupe_rounding", o->rounding);
+    REQUIRE(!o->antialias || o->kind != DRUPE_RESIZE_NEAREST,
+            "antialias needs the kind linear or cubic");
     return DRUPE_OK;
 }
 
@@ -105,6 +89,11 @@ static drupe_status check_axis(const mapping *m, int index, bool has_scale) {
 
 drupe_status drupe_resize_create(drupe_primitive **out, const drupe_md *given_src,
                                  const drupe_md *given_dst, const drupe_resize_options *options) {
+    drupe_resize_options whole = {0}; /* the struct once ended at `scales` */
+    if (options && options->size == offsetof(drupe_resize_options, cubic_coefficient)) {
+        options = memcpy(&whole, options, options->size);
+        whole.size = sizeof whole;
+    }
     CHECK_OPTIONS(out, options);
     TRY(check_kinds(options));
     drupe_md src, dst;
@@ -126,6 +115,12 @@ drupe_status drupe_resize_create(drupe_primitive **out, const drupe_md *given_sr
         entries += m->outputs;
     }
     TRY(operator_output(&dst, given_dst, src.ndims, dims, &src));
+    if (options->kind == DRUPE_RESIZE_CUBIC || options->antialias)
+#ifndef WITHOUT_FILTERED_RESIZE
+        return filtered_resize_create(out, &src, &dst, maps, options);
+#else
+        return fail_left_out("cubic and antialiased resizing");
+#endif
 
     bool linear = options->kind == DRUPE_RESIZE_LINEAR;
     if (!dst.size) entries = 0;

@@ -8,6 +8,10 @@ typedef struct {
     drupe_rounding rounding;    /* to the nearest pixel */
     const int64_t *output_size; /* NULL: as dst's */
     const double *scales;       /* of dst to src; NULL: the ratios of their sizes */
+    /* A cubic or antialiased resize takes only f32. */
+    const double *cubic_coefficient; /* NULL: -0.75 */
+    int antialias;                   /* not with nearest */
+    int exclude_outside;             /* pixels past an edge have no weight; else they repeat it */
 } drupe_resize_options;
 
 /* src is (N, C, spatial...). */

@@ -2,15 +2,15 @@
 #include <string.h>
 
 #include "ops/search/search.h"
+#include "ops/strided/quads.h"
 
 enum { SRC, DST };
 enum { RUN = 256 }; /* elements that are searched before their indices are written */
 
 /* Notes which of `count` elements have a bit of `mask`, with no branch on any one of them. It is
  * inlined for each size, which makes the memcpy one move. */
-static inline __attribute__((always_inline)) int find_each(int size, uint64_t mask,
-                                                           const char *from, int64_t step,
-                                                           int count, uint8_t *hits) {
+INLINED int find_each(int size, uint64_t mask, const char *from, int64_t step, int count,
+                      uint8_t *hits) {
     int found = 0, i = 0;
     for (uint64_t word; size == 1 && step == 1 && i + 8 <= count; i += 8) {
         memcpy(&word, from + i, 8);
@@ -70,7 +70,7 @@ static void explain(const drupe_primitive *self, text *out) {
 
 drupe_status drupe_nonzero_create(drupe_primitive **out, const drupe_md *given_src,
                                   const drupe_md *dst, const drupe_nonzero_options *options) {
-    static const primitive_class class = {"nonzero", run, search_describe, EXPLAINER(explain)};
+    static const primitive_class class = {"nonzero", run, operator_describe, EXPLAINER(explain)};
     CHECK_OPTIONS(out, options);
     drupe_md src;
     TRY(operator_moved_input(&src, given_src, "src"));

@@ -83,6 +83,19 @@ drupe_status operator_output(drupe_md *md, const drupe_md *given, int ndims, con
     return dense(md, "dst", ndims, dims, (given ? given : model)->dtype, order);
 }
 
+drupe_status operator_f32_input(drupe_md *md, const drupe_md *given, const char *name, bool image) {
+    TRY(take_input(md, given, name, image));
+    REQUIRE(md->dtype == DRUPE_F32, "%s must be f32, not %s", name, dtype_name(md->dtype));
+    return DRUPE_OK;
+}
+
+drupe_status operator_f32_output(drupe_md *md, const drupe_md *given, int ndims,
+                                 const int64_t *dims, const drupe_md *model) {
+    TRY(operator_output(md, given, ndims, dims, model));
+    REQUIRE(md->dtype == DRUPE_F32, "dst must be f32, not %s", dtype_name(md->dtype));
+    return DRUPE_OK;
+}
+
 drupe_status operator_scratch_md(drupe_md *copy, const drupe_md *md, unsigned moved, bool inside) {
     int own[DRUPE_MAX_DIMS], order[DRUPE_MAX_DIMS], count = 0;
     order_of_axes(md, own);
@@ -124,6 +137,14 @@ drupe_status operator_axes(unsigned *mask, int count, const int64_t *axes, const
         *mask |= 1u << axis;
     }
     return DRUPE_OK;
+}
+
+void operator_describe(const drupe_primitive *self, text *out) {
+    const drupe_md *src = drupe_query_md(self, DRUPE_ARG_SRC);
+    const drupe_md *dst = drupe_query_md(self, DRUPE_ARG_DST);
+    describe_numbers(out, src->ndims, src->dims);
+    text_add(out, " to ");
+    describe_numbers(out, dst->ndims, dst->dims);
 }
 
 void describe_numbers(text *out, int count, const int64_t *numbers) {

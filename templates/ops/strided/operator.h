@@ -22,6 +22,11 @@ drupe_status operator_moved_input(drupe_md *md, const drupe_md *given, const cha
 drupe_status operator_output(drupe_md *md, const drupe_md *given, int ndims, const int64_t *dims,
                              const drupe_md *model);
 
+/* operator_input and operator_output, for the operators that take only f32. */
+drupe_status operator_f32_input(drupe_md *md, const drupe_md *given, const char *name, bool image);
+drupe_status operator_f32_output(drupe_md *md, const drupe_md *given, int ndims,
+                                 const int64_t *dims, const drupe_md *model);
+
 /* Dense f32 of md's dims, with its axes in md's order, except that those of the mask `moved` are
  * all outside the others or, with `inside`, inside them. */
 drupe_status operator_scratch_md(drupe_md *dense, const drupe_md *md, unsigned moved, bool inside);
@@ -39,6 +44,9 @@ drupe_status operator_axes(unsigned *mask, int count, const int64_t *axes, const
 /* The axes from the outermost in. */
 void order_of_axes(const drupe_md *md, int *order);
 
+/* A primitive's `describe`: the dims of src and dst. */
+void operator_describe(const drupe_primitive *self, text *out);
+
 /* Such as "(1, 2, 3)". */
 void describe_numbers(text *out, int count, const int64_t *numbers);
 void describe_axes(text *out, unsigned mask);
@@ -49,6 +57,12 @@ typedef struct {
     double cycles;   /* for all of them, on one thread */
     int64_t scratch; /* bytes for each thread */
 } workload;
+
+/* A job that needs no more than the primitive and its arguments. */
+typedef struct {
+    const void *self;
+    void *const *data;
+} operator_call;
 
 typedef void (*item_work)(const void *job, range items, void *scratch);
 

@@ -128,7 +128,7 @@ def test_empty_tensors():
         ((1, 2, 4), {"size": 2, "scales": [0]}, r"scales\[0\] is 0"),
         ((1, 2, 4), {"size": 2, "scales": [np.nan]}, r"scales\[0\] is nan"),
         ((1, 2, 4), {"size": 2, "scales": 2}, "scales needs a number for each"),
-        ((1, 2, 4), {"size": 2, "kind": "cubic"}, "no kind 'cubic'"),
+        ((1, 2, 4), {"size": 2, "kind": "area"}, "no kind 'area'"),
         ((1, 2, 4), {"size": 2, "coordinates": "crop"}, "no coordinate mode 'crop'"),
     ],
 )

@@ -141,12 +141,11 @@ def resize(b: Builder, node: Node, x: Operand, roi: Any = None, *given: Known | 
     attributes = node.attributes
     mode = attributes.get("mode", "nearest")
     coordinates = attributes.get("coordinate_transformation_mode", "half_pixel")
-    if mode not in ("nearest", "linear") or coordinates not in _COORDINATES:
+    if mode not in ("nearest", "linear", "cubic") or coordinates not in _COORDINATES:
         raise Unsupported(f"the library has no {mode} resize with {coordinates} coordinates")
-    policy = attributes.get("keep_aspect_ratio_policy", "stretch")
-    if attributes.get("antialias") or policy != "stretch":
-        raise Unsupported("the library neither antialiases nor keeps an aspect ratio")
-    if mode == "linear" or x.dtype.itemsize > 4:
+    if attributes.get("keep_aspect_ratio_policy", "stretch") != "stretch":
+        raise Unsupported("the library does not keep an aspect ratio")
+    if mode != "nearest" or x.dtype.itemsize > 4:
         require_f32(x)
 
     shape, scales = _resized(node, x.shape, *given)
@@ -171,7 +170,11 @@ def resize(b: Builder, node: Node, x: Operand, roi: Any = None, *given: Known | 
     y = Tensor.dense(shape, src.dtype, src.order)
     factors = [scales[axis] or _ratio(shape[axis], x.shape[axis]) for axis in axes[2:]]
     rounding = attributes.get("nearest_mode", "round_prefer_floor")
-    b.emit(Resize(src.transpose(axes), y.transpose(axes), mode, coordinates, rounding, (*factors,)))
+    step = Resize(src.transpose(axes), y.transpose(axes), mode, coordinates, rounding, (*factors,))
+    step.cubic_coefficient = attributes.get("cubic_coeff_a", -0.75)
+    step.antialias = mode != "nearest" and bool(attributes.get("antialias"))
+    step.exclude_outside = bool(attributes.get("exclude_outside"))
+    b.emit(step)
     return y
 
 

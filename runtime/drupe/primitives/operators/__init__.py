@@ -6,7 +6,9 @@ axes in the order of src's.
 
 from .elementwise import Elementwise, Step
 from .images import Pooling, Resize
-from .moves import Gather, Pad
+from .moves import Gather, Pad, Scatter
+from .sampling import GridSample, RoiAlign
+from .searches import NonMaxSuppression, NonZero, TopK
 from .signals import DFT, STFT, Random
 from .statistics import CumSum, Normalization, Reduction, Softmax
 
@@ -16,12 +18,18 @@ __all__ = [
     "CumSum",
     "Elementwise",
     "Gather",
+    "GridSample",
+    "NonMaxSuppression",
+    "NonZero",
     "Normalization",
     "Pad",
     "Pooling",
     "Random",
     "Reduction",
     "Resize",
+    "RoiAlign",
+    "Scatter",
     "Softmax",
     "Step",
+    "TopK",
 ]

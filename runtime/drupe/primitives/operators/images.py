@@ -58,7 +58,7 @@ class Pooling(Primitive):
 
 @public
 class Resize(Primitive):
-    """Resamples the spatial axes to `size`, by "nearest" or "linear", with ONNX's meanings.
+    """Resamples the spatial axes to `size`, by "nearest", "linear" or "cubic", as ONNX does.
 
     `scales` are those of dst to src along each spatial axis, where they are not the sizes' ratios.
     """
@@ -72,6 +72,9 @@ class Resize(Primitive):
         coordinates: str = "half_pixel",
         rounding: str = "round_prefer_floor",
         scales: Sequence[float] | None = None,
+        antialias: bool = False,
+        cubic_coefficient: float = -0.75,
+        exclude_outside: bool = False,
         dst_md: MemoryDesc | None = None,
     ) -> None:
         axes, factors = spatial_axes(src_md), ffi.NULL
@@ -89,5 +92,8 @@ class Resize(Primitive):
             rounding=member("drupe_rounding", rounding, "Resize", "rounding"),
             output_size=numbers(per_axis(size, axes, "size")),
             scales=factors,
+            cubic_coefficient=ffi.new("double *", real("cubic_coefficient", cubic_coefficient)),
+            antialias=flag(antialias, "antialias"),
+            exclude_outside=flag(exclude_outside, "exclude_outside"),
         )
         super().__init__(handle)

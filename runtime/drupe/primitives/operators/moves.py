@@ -65,3 +65,32 @@ class Gather(Primitive):
         super().__init__(
             create(lib.drupe_gather_create, "drupe_gather_options", src_md, dst_md, **fields)
         )
+
+
+@public
+class Scatter(Primitive):
+    """Combines the updates, `src`, with what `dst` holds where the indices, `src1`, say.
+
+    With an axis it is ONNX's ScatterElements, and with None its ScatterND. `kind` is "replace",
+    "add", "mul", "min" or "max". An index out of range is refused before dst is written.
+    """
+
+    def __init__(
+        self,
+        src_md: MemoryDesc,
+        indices_md: MemoryDesc,
+        dst_md: MemoryDesc,
+        axis: int | None = None,
+        kind: str = "replace",
+    ) -> None:
+        created = create(
+            lib.drupe_scatter_create,
+            "drupe_scatter_options",
+            src_md,
+            dst_md,
+            indices=handle(indices_md, "indices_md"),
+            kind=member("drupe_scatter", kind, "Scatter"),
+            by_coordinates=axis is None,
+            axis=0 if axis is None else integer(axis, "axis"),
+        )
+        super().__init__(created)

@@ -179,6 +179,52 @@ def _index(g: Builder, x: Operand, indices: Sequence[Operand | None]) -> Value:
     return g.add("Gather", x, given[0][1], axis=given[0][0])
 
 
+@rule("gather.default")
+def _gather(g: Builder, x: Operand, dim: int, indices: Operand, sparse_grad: bool = False) -> Value:
+    need(indices.ndim == x.ndim)
+    return g.add("GatherElements", x, _not_negative(g, indices), axis=x.axis(dim))
+
+
+@rule("topk")
+def _top_k(
+    g: Builder, x: Operand, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> list[Value]:
+    need(x.dtype in (torch.float32, torch.int32, torch.int64))
+    return g.add_node("TopK", [x, [k]], 2, axis=x.axis(dim), largest=int(largest))
+
+
+# Placing parts
+
+
+@rule("scatter.src")
+def _scatter(
+    g: Builder, x: Operand, dim: int, indices: Operand, updates: Operand, reduction: str = "none"
+) -> Value:
+    need(indices.shape == updates.shape and indices.ndim == x.ndim)
+    places = _not_negative(g, indices)
+    return g.add("ScatterElements", x, places, updates, axis=x.axis(dim), reduction=reduction)
+
+
+@rule("scatter_add.default")
+def _scatter_add(g: Builder, x: Operand, dim: int, indices: Operand, updates: Operand) -> Value:
+    g.floats(x)
+    return _scatter(g, x, dim, indices, updates, "add")
+
+
+@rule("index_put.default")
+def _index_put(
+    g: Builder, x: Operand, indices: Sequence[Any], values: Operand, accumulate: bool = False
+) -> Value:
+    """Integer indices of one shape, for the first axes."""
+    need(all(each and each.dtype is torch.int64 for each in indices) and values.dtype is x.dtype)
+    need(len({each.shape for each in indices}) == 1)
+    shape = indices[0].shape + x.shape[len(indices) :]
+    need(shape and values.ndim <= len(shape) and (x.dtype is torch.float32 or not accumulate))
+    places = g.add("Concat", *(g.add("Unsqueeze", each, [-1]) for each in indices), axis=-1)
+    updates = g.add("Expand", values, shape)
+    return g.add("ScatterND", x, places, updates, reduction="add" if accumulate else "none")
+
+
 # Joining
 
 

@@ -1,4 +1,4 @@
-"""Pooling and resizing."""
+"""Pooling, resizing and sampling."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -82,7 +82,12 @@ def _adaptive(kind: str, axes: int, g: Builder, x: Operand, size: Any) -> Any:
 
 
 def _resize(
-    g: Builder, x: Operand, mode: str, aligned: bool | None, factors: Sequence[float] | None
+    g: Builder,
+    x: Operand,
+    mode: str,
+    aligned: bool | None,
+    factors: Sequence[float] | None,
+    **more: Any,
 ) -> Value:
     g.floats(x)
     # PyTorch places pixels by the factors, if it is given them. ONNX has those only as float32.
@@ -104,11 +109,11 @@ def _resize(
         attributes = {"mode": "nearest", "nearest_mode": "round_prefer_ceil" if exact else "floor"}
         coordinates = "half_pixel" if exact else "asymmetric"
     else:
-        attributes = {"mode": "linear"}
+        attributes = {"mode": mode}
         coordinates = "align_corners" if aligned else "half_pixel"
 
     attributes["coordinate_transformation_mode"] = coordinates
-    return g.add("Resize", x, None, *inputs, **attributes)
+    return g.add("Resize", x, None, *inputs, **attributes, **more)
 
 
 def _rounds_exactly(old: int, new: int, from_centres: bool) -> bool:
@@ -125,6 +130,32 @@ def _linear(g: Builder, x: Operand, size: Any, aligned: bool, factors: Any) -> V
     return _resize(g, x, "linear", aligned, factors)
 
 
+@rule("upsample_bicubic2d.vec")
+def _cubic(g: Builder, x: Operand, size: Any, aligned: bool, factors: Any) -> Value:
+    return _resize(g, x, "cubic", aligned, factors)
+
+
+def _antialiased(
+    mode: str, g: Builder, x: Operand, size: Any, aligned: bool, factors: Any
+) -> Value:
+    need(not aligned)  # PyTorch then widens its filter by another ratio
+    return _resize(g, x, mode, False, factors, antialias=1, exclude_outside=1, cubic_coeff_a=-0.5)
+
+
+@rule("grid_sampler grid_sampler_2d grid_sampler_3d")
+def _grid_sample(
+    g: Builder, x: Operand, grid: Operand, mode: int, padding: int, aligned: bool
+) -> Value:
+    g.floats(x, grid)
+    how = {
+        "mode": ("linear", "nearest", "cubic")[mode],
+        "padding_mode": ("zeros", "border", "reflection")[padding],
+    }
+    return g.add("GridSample", x, grid, align_corners=int(aligned), **how)
+
+
+rule("_upsample_bilinear2d_aa.vec")(partial(_antialiased, "linear"))
+rule("_upsample_bicubic2d_aa.vec")(partial(_antialiased, "cubic"))
 for _axes, _mode in enumerate(("linear", "bilinear", "trilinear"), start=1):
     rule(f"max_pool{_axes}d")(partial(_max_pool, _axes))
     rule(f"avg_pool{_axes}d")(partial(_average_pool, _axes))
