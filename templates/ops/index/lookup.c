@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "ops/index/walk.h"
+#include "ops/strided/quads.h"
 
 enum { DST, SRC, INDICES };
 
@@ -112,10 +113,26 @@ static drupe_status combine_row(const walker *base, const walk_loop *row, char *
     return DRUPE_OK;
 }
 
+/* Sums of rows are common enough to have vectors. */
+static drupe_status add_row(const walker *base, const walk_loop *row, char *const *at) {
+    const lookup *self = (const lookup *)base;
+    for (int64_t i = 0; i < row->count; i++) {
+        char *to = at[DST] + i * row->steps[DST];
+        float *a = (float *)(to + offset_of(self, at[INDICES] + i * row->steps[INDICES]));
+        const float *b = (const float *)(at[SRC] + i * row->steps[SRC]);
+        int64_t left = self->bytes / ELEMENT;
+        for (; left >= QUAD; left -= QUAD, a += QUAD, b += QUAD) *(quad *)a += *(const quad *)b;
+        for (; left; left--) *a++ += *b++;
+    }
+    return DRUPE_OK;
+}
+
 static drupe_status run(const drupe_primitive *base, void *const *data) {
     const lookup *self = (const lookup *)base;
     TRY(walk_rows(&self->base, &self->checks, check_row, data));
-    return walk_rows(&self->base, &self->base.nest, self->combines ? combine_row : move_row, data);
+    bool adds = self->combines == DRUPE_SCATTER_ADD && self->base.kind == DRUPE_F32;
+    walk_row *each = adds ? add_row : self->combines ? combine_row : move_row;
+    return walk_rows(&self->base, &self->base.nest, each, data);
 }
 
 /* `loops` has one for each of the list's axes, the last first. */

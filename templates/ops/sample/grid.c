@@ -33,23 +33,31 @@ static float reflected(const sampled_axis *a, float x) {
     return x < a->low ? a->low + part : a->high - part;
 }
 
+static inline int taps_of(drupe_resize kind) {
+    return kind == DRUPE_RESIZE_NEAREST ? 1 : kind == DRUPE_RESIZE_LINEAR ? 2 : 4;
+}
+
 /* Returns how many taps a place has along one axis. Those that would read a zero are left out. */
 INLINED int find_taps(drupe_resize kind, drupe_outside outside, const sampled_axis *a, float place,
                       sample_tap *taps) {
-    const int count = kind == DRUPE_RESIZE_NEAREST ? 1 : kind == DRUPE_RESIZE_LINEAR ? 2 : 4;
+    const int count = taps_of(kind);
     float x = (place + 1) * a->scale - a->shift;
     if (!(fabsf(x) <= 0x1p62f)) x = a->low;
     int64_t first = (int64_t)x;
     first -= first > x;
     float t = x - first, weights[4] = {1 - t, t};
-    if (kind == DRUPE_RESIZE_NEAREST) first += t > 0.5f || (t == 0.5f && first & 1), weights[0] = 1;
+    if (kind == DRUPE_RESIZE_NEAREST) first += (t > 0.5f) | ((t == 0.5f) & first), weights[0] = 1;
     if (kind == DRUPE_RESIZE_CUBIC) {
         weights[0] = CUBIC_FAR(-0.75f, 1 + t), weights[1] = CUBIC_NEAR(-0.75f, t);
         weights[2] = CUBIC_NEAR(-0.75f, 1 - t), weights[3] = CUBIC_FAR(-0.75f, 2 - t);
         first--;
     }
-    int found = 0;
+    if (first >= 0 && first + count <= a->size) {
 #pragma GCC unroll 4
+        for (int i = 0; i < count; i++) taps[i] = (sample_tap){(first + i) * a->stride, weights[i]};
+        return count;
+    }
+    int found = 0;
     for (int i = 0; i < count; i++) {
         int64_t at = first + i;
         if ((uint64_t)at >= (uint64_t)a->size) {
@@ -60,6 +68,16 @@ INLINED int find_taps(drupe_resize kind, drupe_outside outside, const sampled_ax
         taps[found++] = (sample_tap){at * a->stride, weights[i]};
     }
     return found;
+}
+
+/* A tap for each row and column of a plane. Returns how many that is. */
+INLINED int cross(sample_tap z, const sample_tap *ys, int rows, const sample_tap *xs, int columns,
+                  sample_tap *taps) {
+    for (int y = 0; y < rows; y++)
+        for (int x = 0; x < columns; x++)
+            *taps++ =
+                (sample_tap){z.at + ys[y].at + xs[x].at, z.weight * ys[y].weight * xs[x].weight};
+    return rows * columns;
 }
 
 /* Lists `count` pixels of one image, from `first` on, with their taps. */
@@ -77,11 +95,11 @@ INLINED void list_run(const grid_sample *self, drupe_resize kind, int rank, cons
 #pragma GCC unroll 3
         for (int k = 0; k < rank; k++)
             counts[k] = find_taps(kind, self->outside, &self->axes[k], place[k * next], along[k]);
+        const int all = taps_of(kind);
         for (const sample_tap *z = along[2]; z < along[2] + counts[2]; z++)
-            for (const sample_tap *y = along[1]; y < along[1] + counts[1]; y++)
-                for (const sample_tap *x = along[0]; x < along[0] + counts[0]; x++)
-                    taps[end++] =
-                        (sample_tap){z->at + y->at + x->at, z->weight * y->weight * x->weight};
+            if (counts[0] == all && counts[1] == all) /* for which the loops unroll */
+                end += cross(*z, along[1], all, along[0], all, taps + end);
+            else end += cross(*z, along[1], counts[1], along[0], counts[0], taps + end);
         *pixel = (sample_pixel){w * to_steps[0] + h * to_steps[1] + d * to_steps[2], end};
         if (++w < dims[0]) continue;
         w = 0;
@@ -136,7 +154,7 @@ static void plan(grid_sample *self, bool align_corners) {
     if (!dst->size) return;
     self->pixels = self->dims[0] * self->dims[1] * self->dims[2];
     self->runs = div_up(self->pixels, RUN);
-    double taps = 1 << self->rank * (int)self->kind;
+    double taps = pow(taps_of(self->kind), self->rank);
     self->load = (workload){src->dims[0] * self->runs,
                             taps * src->dims[0] * self->pixels * (8 + src->dims[1] / 4.0),
                             RUN * (sizeof(sample_pixel) + MOST_TAPS * sizeof(sample_tap))};

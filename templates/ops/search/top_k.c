@@ -1,5 +1,5 @@
-/* Scans each line once. An element is kept only if it beats the *bar*: the worst of the best k that
- * were known when the kept ones were last sorted. Most are soon passed over a block at a time. */
+/* Scans each line once. An element is kept only if it beats the *bar*: a key that k earlier
+ * elements reach. Most are soon passed over a block at a time. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -13,7 +13,7 @@ enum { BLOCK = 16, SMALL_K = 8 }; /* the best of a small k are kept in order all
 typedef struct {
     drupe_primitive base;
     int axis;
-    int64_t length, k, room; /* at `room` kept elements, they are sorted */
+    int64_t length, k, room; /* at `room` kept elements, the worst are dropped */
     uint64_t flip;           /* the bits of a key to invert, so that the best has the least */
     workload load;
 } top_k;
@@ -27,16 +27,60 @@ INLINED uint64_t key_at(drupe_dtype dtype, const char *at) {
     }
 }
 
-/* Whether any of a block of f32 may beat the bar. This is key_of_f32, as signed numbers. */
-static inline bool may_beat(const char *block, int32_t flip, uint32_t bar) {
+/* key_of_f32 with its top bit inverted, so that signed comparisons keep its order. */
+static inline int_quad signed_keys(const char *at) {
+    int_quad bits = *(const int_quad *)at, size = bits & INT32_MAX, sign = bits >> 31;
+    int_quad is_nan = size > 0x7f800000;
+    return (((size ^ sign) - sign) & ~is_nan) | (is_nan & INT32_MAX);
+}
+
+static inline bool block_beats(const char *block, int32_t flip, uint32_t bar) {
     int_quad beats = {0};
 #pragma GCC unroll 4
-    for (int i = 0; i < BLOCK / QUAD; i++) {
-        int_quad bits = ((const int_quad *)block)[i], size = bits & INT32_MAX, sign = bits >> 31;
-        beats |=
-            ((((size ^ sign) - sign) ^ flip) < (int32_t)(bar ^ 0x80000000u)) | (size > 0x7f800000);
-    }
+    for (int i = 0; i < BLOCK; i += QUAD)
+        beats |= (signed_keys(block + i * ELEMENT) ^ flip) < (int32_t)(bar ^ 0x80000000u);
     return any_lane(beats);
+}
+
+/* The index of the best of f32 that lie side by side. The last vector may repeat some. */
+static int64_t find_best(const char *line, int32_t length, int32_t flip) {
+    const int_quad lanes = {0, 1, 2, 3};
+    int_quad keys = signed_keys(line) ^ flip, places = lanes;
+    for (int32_t i = QUAD; i < length; i += QUAD) {
+        int32_t at = i < length - QUAD ? i : length - QUAD;
+        int_quad next = signed_keys(line + (int64_t)at * ELEMENT) ^ flip, wins = next < keys;
+        keys ^= (keys ^ next) & wins, places ^= (places ^ (lanes + at)) & wins;
+    }
+    int64_t best = INT64_MAX;
+    for (int i = 0; i < QUAD; i++) best = min64(best, keys[i] * ((int64_t)1 << 32) + places[i]);
+    return best & INT32_MAX;
+}
+
+/* Drops many of the kept that cannot be among the best k, and returns a bar that k others beat or
+ * equal. A histogram of the keys does that sooner than a sort, unless they crowd together. */
+static uint64_t drop_worst(ranked *kept, int64_t *count, int64_t k, ranked *spare) {
+    uint64_t least = UINT64_MAX, most = 0;
+    for (const ranked *each = kept; each < kept + *count; each++) {
+        least = each->key < least ? each->key : least;
+        most = each->key > most ? each->key : most;
+    }
+    const int shift = 56 - __builtin_clzll((most - least) | 255);
+    int64_t counts[256] = {0}, left = 0;
+    uint64_t last = 0, bar = 0;
+    for (const ranked *each = kept; each < kept + *count; each++)
+        counts[(each->key - least) >> shift]++;
+    while ((left += counts[last]) < k) last++;
+    if (left > k + k / 2) {
+        sort_ranked(kept, spare, *count);
+        return kept[(*count = k) - 1].key;
+    }
+    ranked *end = kept;
+    for (const ranked *each = kept; each < kept + *count; each++) {
+        uint64_t stays = -(uint64_t)((each->key - least) >> shift <= last), key = each->key & stays;
+        *end = *each, end -= (int64_t)stays, bar = key > bar ? key : bar;
+    }
+    *count = left;
+    return bar;
 }
 
 /* Leaves the best k in order at the start of `kept`. */
@@ -44,37 +88,35 @@ INLINED void rank_line(const top_k *self, drupe_dtype dtype, const char *line, i
                        ranked *kept) {
     const int64_t k = self->k, length = self->length, room = self->room;
     const uint64_t flip = self->flip;
-    int64_t count = min64(length, k <= SMALL_K ? k : room), i = 0;
-    for (; i < count; i++) kept[i] = (ranked){key_at(dtype, line + i * step) ^ flip, i};
-    if (count > 1) sort_ranked(kept, kept + room + BLOCK, count);
-    uint64_t bar = kept[k - 1].key;
-    for (count = k; i < length;) {
+    const bool has_vectors = dtype == DRUPE_F32 && step == ELEMENT;
+    if (has_vectors && k == 1 && QUAD <= length && length <= INT32_MAX / 2) {
+        kept->index = find_best(line, length, flip);
+        return;
+    }
+    ranked *spare = kept + room + BLOCK;
+    int64_t count = k, i = 0;
+    uint64_t bar = 0;
+    for (; i < k; i++) {
+        kept[i] = (ranked){key_at(dtype, line + i * step) ^ flip, i};
+        bar = kept[i].key > bar ? kept[i].key : bar;
+        if (k <= SMALL_K) insert_ranked(kept, i, kept[i]);
+    }
+    while (i < length) {
         int64_t end = min64(i + BLOCK, length);
-        if (dtype == DRUPE_F32 && step == ELEMENT && end - i == BLOCK &&
-            !may_beat(line + i * step, flip, bar))
-            i = end;
-        else if (k == 1) {
-            int64_t best = kept->index;
-            for (; i < end; i++) {
-                uint64_t key = key_at(dtype, line + i * step) ^ flip;
-                best = key < bar ? i : best, bar = key < bar ? key : bar;
-            }
-            kept->index = best;
-        } else if (k <= SMALL_K)
+        if (has_vectors && end - i == BLOCK && !block_beats(line + i * step, flip, bar)) i = end;
+        else if (k <= SMALL_K)
             for (; i < end; i++) {
                 ranked next = {key_at(dtype, line + i * step) ^ flip, i};
                 if (next.key < bar) insert_ranked(kept, k - 1, next), bar = kept[k - 1].key;
             }
         else
             for (; i < end; i++) {
-                kept[count] = (ranked){key_at(dtype, line + i * step) ^ flip, i};
-                count += kept[count].key < bar;
+                uint64_t key = key_at(dtype, line + i * step) ^ flip;
+                kept[count] = (ranked){key, i}, count += key < bar;
             }
-        if (count >= room || (i == length && count > k)) {
-            sort_ranked(kept, kept + room + BLOCK, count);
-            count = k, bar = kept[k - 1].key;
-        }
+        if (count >= room) bar = drop_worst(kept, &count, k, spare);
     }
+    if (k > SMALL_K) sort_ranked(kept, spare, count);
 }
 
 static void rank_lines(const void *job, range lines, void *scratch) {
