@@ -113,7 +113,7 @@ NATIVE = {
     "indices": lambda x: (
         *(*x.topk(3, 1), *x.topk(2, largest=False), (best := x.topk(2, 2)).values),
         *(x.gather(2, best.indices), x.scatter(2, best.indices, -best.values)),
-        x.scatter_add(2, best.indices * 0, best.values),
+        x.scatter_add(2, best.indices[:, :, [0, 0]], best.values),
         x.index_put((torch.tensor([1, 0]), torch.tensor([-1, 2])), x[0, 0]),
         x.index_put((torch.tensor([1, 1]),), x[:2], accumulate=True),
     ),
