@@ -1,12 +1,13 @@
-"""Runs four unchanged packages on ONNX Runtime and on Drupe, and compares what they give.
+"""Runs unchanged packages on ONNX Runtime and on Drupe, and compares what they give.
 
-    pip install rapidocr magika silero-vad piper-tts
+    pip install rapidocr magika silero-vad piper-tts fastembed optimum-onnx onnx-asr faster-whisper
     python scripts/models/drop_in.py FOLDER [PACKAGE]...
 
 Only the class `onnxruntime.InferenceSession` is swapped. FOLDER keeps what is downloaded.
 """
 
 import argparse
+import os
 import pickle
 import subprocess
 import sys
@@ -54,26 +55,94 @@ def piper(folder: Path) -> Any:
         yield f"{len(audio)} samples", audio
 
 
-PACKAGES = {each.__name__: each for each in (rapidocr, magika, silero_vad, piper)}
+def from_hub(repository: str, *names: str) -> Path:
+    """The folder that holds those files."""
+    from huggingface_hub import hf_hub_download
+
+    paths = [hf_hub_download(repository, name) for name in ("config.json", *names)]
+    return Path(paths[0]).parent
+
+
+def minilm() -> Path:
+    tokenizer = "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"
+    return from_hub("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", *tokenizer)
+
+
+def whisper() -> Path:
+    graphs = "onnx/encoder_model.onnx", "onnx/decoder_model_merged.onnx"
+    return from_hub("Xenova/whisper-tiny", *graphs, "vocab.json", "added_tokens.json")
+
+
+def fastembed(folder: Path) -> Any:
+    from fastembed import TextEmbedding
+    from fastembed.common.model_description import ModelSource, PoolingType
+
+    name = "Xenova/all-MiniLM-L6-v2"
+    TextEmbedding.add_custom_model(name, PoolingType.MEAN, True, ModelSource(hf=name), 384)
+    engine = TextEmbedding(name, str(folder), specific_model_path=str(minilm()))
+    for vector in engine.embed([*samples.SENTENCES, " ".join(samples.SENTENCES)], batch_size=2):
+        yield vector.shape, vector
+
+
+def optimum(folder: Path) -> Any:
+    """Also with IO binding, which gives the addresses of PyTorch's tensors."""
+    from optimum.onnxruntime import ORTModelForFeatureExtraction as Extractor
+    from transformers import AutoTokenizer
+
+    path = minilm()
+    tokenizer = AutoTokenizer.from_pretrained(path)
+    for binds in (False, True):
+        model = Extractor.from_pretrained(
+            path, subfolder="onnx", file_name="model.onnx", use_io_binding=binds
+        )
+        for texts in (samples.SENTENCES[:1], samples.SENTENCES):
+            states = model(**tokenizer([*texts], padding=True, return_tensors="pt"))[0]
+            yield tuple(states.shape), states.numpy() / 10
+
+
+def onnx_asr(folder: Path) -> Any:
+    from onnx_asr import load_model
+
+    model, audio = load_model("whisper", whisper()), samples.speech(folder)
+    for part, rate in ((audio, 16000), (audio[:160_000:2], 8000)):
+        yield model.recognize(part, sample_rate=rate), np.zeros(1)
+
+
+def faster_whisper(folder: Path) -> Any:
+    from faster_whisper.vad import VadOptions, get_speech_timestamps, get_vad_model
+
+    audio, options = samples.speech(folder), VadOptions(min_silence_duration_ms=300)
+    yield get_speech_timestamps(audio, options), get_vad_model()(audio[: len(audio) // 512 * 512])
+
+
+PACKAGES = {
+    each.__name__: each
+    for each in (rapidocr, magika, silero_vad, piper, fastembed, optimum, onnx_asr, faster_whisper)
+}
 TOLERANCE = 5e-3  # of scores and of audio, which are within 1
 
 
 def one_side(package: str, side: str, folder: Path) -> None:
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
+    onnxruntime.disable_telemetry_events()
     if side == "drupe":
         import drupe
 
         onnxruntime.InferenceSession = drupe.onnx.InferenceSession
-    spent, run = [], onnxruntime.InferenceSession.run
+    session, spent = onnxruntime.InferenceSession, []
 
-    def timed(*arguments: Any, **keywords: Any) -> Any:
-        began = time.perf_counter()
-        outputs = run(*arguments, **keywords)
-        spent.append(time.perf_counter() - began)
-        return outputs
+    def timed(run: Any) -> Any:
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            began = time.perf_counter()
+            outputs = run(*arguments, **keywords)
+            spent.append(time.perf_counter() - began)
+            return outputs
 
-    onnxruntime.InferenceSession.run = timed
+        return call
+
+    session.run, session.run_with_iobinding = timed(session.run), timed(session.run_with_iobinding)
     results = list(PACKAGES[package](folder))
     (folder / f"{side}.pickle").write_bytes(pickle.dumps((results, spent)))
 
