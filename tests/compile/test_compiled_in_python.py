@@ -1,5 +1,7 @@
 """`drupe.load` of a compiled library."""
 
+import copy
+import pickle
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -58,6 +60,16 @@ def test_is_a_model_like_any_other(library, expected):
         model(x, np.int64([0, 1, 10]))
     with pytest.raises(drupe.InvalidArgument, match="compiled"):
         drupe.load(library, precision="bf16")
+
+
+def test_a_pickle_holds_the_library(library, expected, tmp_path):
+    stored = pickle.dumps(drupe.load(copied := shutil.copy(library, tmp_path / "gone.so")))
+    copied.unlink()
+    first = pickle.loads(stored)
+    second = pickle.loads(pickle.dumps(copy.deepcopy(first)))
+    assert second.recipe.file is first.recipe.file  # it is loaded only once
+    assert_same(list(second.run(FEEDS).values()), expected, atol=1e-4)
+    assert_same(second.run(FEEDS, ["z"])["z"], expected[1], atol=1e-4)
 
 
 def test_needs_no_onnx(library):

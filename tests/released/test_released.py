@@ -135,6 +135,20 @@ def test_new_pickles_name_public_paths(name):
         assert np.array_equal(copied[1].numpy(), copied[2])
 
 
+def test_pickled_onnx_models():
+    """Version 1. The int8 model was calibrated on a CPU with VNNI."""
+    old = unpickled(Path(__file__).parent / "model-pickle-1", "models")
+    new, names = with_names(old)
+    assert names == {("drupe", "Model"), ("drupe.onnx", "InferenceSession")}
+    for stored in old, new:
+        feeds, (session, expected) = {"x": stored["x"]}, stored["session"]
+        assert_same(session.run(None, feeds), expected)
+        assert session.get_inputs()[0].shape == [1, 3, 12, 12]
+        for name, (model, outputs) in stored["models"].items():
+            assert ("u8_gemm" in model.explain(feeds)) == (name == "int8")
+            assert_same([*model.run(feeds).values()], [*outputs.values()], atol=1e-3)
+
+
 @pytest.mark.parametrize("module", PUBLIC)
 def test_a_public_name_is_pickled_as_itself(module):
     package = pytest.importorskip(module)

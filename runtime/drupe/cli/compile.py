@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
     if is_library(args.model):
         raise InvalidArgument(f"{args.model} is a library already; name an ONNX file")
     model = _model.load(args.model, args)
-    coverage = cover(model.engine, read_inputs(model.inputs, args.input))
+    coverage = cover(model.engine, read_inputs(model.inputs, args.input, model.unused_inputs))
     files, layout = folder.files_of(name, coverage, model.outputs, args.specialize)
     folder.write(files, args.out)
     count = sum(each.attempt.plan is not None for each in layout.programs)

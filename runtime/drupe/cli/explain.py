@@ -85,7 +85,7 @@ def _explain_model(path: Path, args: argparse.Namespace) -> str:
     if args.backward or args.layout != "any" or args.dtype != "f32":
         raise drupe.InvalidArgument("--backward, --layout and --dtype are not for a model")
     model = _model.load(path, args)
-    inputs = example_inputs(path, model.inputs, [*args.shape[1:], *args.input])
+    inputs = example_inputs(path, model.inputs, [*args.shape[1:], *args.input], model.unused_inputs)
     return str(model.profile(inputs)) if args.profile else model.explain(inputs)
 
 
@@ -101,6 +101,8 @@ def run(args: argparse.Namespace) -> int:
         raise drupe.InvalidArgument(
             "--input, --profile, --precision and --calibration need a model"
         )
+    if args.outputs:
+        raise drupe.InvalidArgument("--outputs needs a model")
     shape = parse_shape(" ".join(args.shape))
     primitives = _conv(shape, args) if isinstance(shape, ConvShape) else _recurrent(shape, args)
     print("\n\n".join(primitive.explain() for primitive in primitives))

@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
         raise drupe.InvalidArgument(
             f"the model has {len(model.outputs)} outputs, so --out must be an .npz file"
         )
-    ports = [*model.inputs, *model.optional_inputs]
+    ports = [*model.inputs, *model.optional_inputs, *model.unused_inputs]
     outputs = model.run(given_inputs(ports, [*args.inputs, *args.input]))
     if args.out:
         _write(args.out, outputs)

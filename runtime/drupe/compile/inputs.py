@@ -59,18 +59,21 @@ def check_dtype(role: str, name: str, dtype: DType | None, rank: int) -> DType:
     return dtype
 
 
-def read_inputs(ports: Sequence[Port], words: Sequence[str]) -> list[Input]:
+def read_inputs(
+    ports: Sequence[Port], words: Sequence[str], unused: Sequence[Port] = ()
+) -> list[Input]:
     """One for each port. An input that no word gives takes its named dims from the others."""
     for port in ports:
         check_dtype("input", port.name, port.dtype, 0)
     given: dict[str, Input] = {}
+    every = [*ports, *unused]
     for word in words:
-        for each in _of_word(ports, [port for port in ports if port.name not in given], word):
+        for each in _of_word(every, [port for port in every if port.name not in given], word):
             if given.setdefault(each.name, each) is not each:
                 raise InvalidArgument(
                     f"input {each.name!r} is given twice, the second time by {word}"
                 )
-    named = _named_dims([(port, given[port.name]) for port in ports if port.name in given])
+    named = _named_dims([(port, given[port.name]) for port in every if port.name in given])
     return [given.get(port.name) or _inferred(port, named) for port in ports]
 
 

@@ -62,12 +62,15 @@ class Calibration:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a JSON file. If that fails, one that is there already stays whole."""
+        _write_atomically(Path(path), self.text())
+
+    def text(self) -> str:
         head = {"format": FORMAT, "version": VERSION, "model": self.model}
         head["output_error"] = _finite(self.errors.output_error)
         lines = [f'  "{key}": {json.dumps(value)},' for key, value in head.items()]
         layers = map(_layer_record, self.errors.layers, self.codes)
         listed = ",\n".join(f"    {json.dumps(layer)}" for layer in layers)  # a line each, to diff
-        _write_atomically(Path(path), "\n".join(["{", *lines, '  "layers": [', listed, "  ]\n}\n"]))
+        return "\n".join(["{", *lines, '  "layers": [', listed, "  ]\n}\n"])
 
 
 def _finite(error: float | None) -> float | None:
@@ -104,12 +107,12 @@ def read_calibration(path: str | os.PathLike[str]) -> Calibration:
     with open(path, "rb") as file:
         data = file.read(_MOST_BYTES + 1)
     try:
-        return _parsed(data)
+        return parse_calibration(data)
     except (InvalidArgument, Unsupported) as error:
         raise type(error)(f"{os.fsdecode(path)}: {error}") from None
 
 
-def _parsed(data: bytes) -> Calibration:
+def parse_calibration(data: bytes) -> Calibration:
     if data.startswith((b"\x93NUMPY", b"PK\3\4")):
         raise InvalidArgument(
             "it holds arrays, not a saved calibration; give typical inputs as a list of arrays"

@@ -8,15 +8,16 @@ import re
 import struct
 import tempfile
 from pathlib import Path
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import numpy as np
 
 from .._library import ffi, lib
 from ..errors import Error, InvalidArgument, Unsupported
-from .engine import Engine
 from .model import Model, Port
+from .recipe import Recipe
 from .report import Event
+from .sources import SourceFile
 
 FORMAT, VERSION = "drupe-compiled-model", 2
 ONE_PROGRAM = 1  # the version of a model whose shapes and steps are all fixed
@@ -27,15 +28,36 @@ _OBSERVER = "void (*)(void *, int, double, const int64_t *)"
 _BYTES = ffi.typeof("char[]")
 
 
-class CompiledModel(Model):
-    """It has threads of its own, as many as `drupe.get_num_threads()`."""
+_unpickled: dict[bytes, SourceFile] = {}  # by digest. A library is never unloaded
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        described = _read_description(Path(path))
-        kind = _OneProgram if described["version"] == ONE_PROGRAM else _AnyPrograms
-        library = kind(Path(path), described)
-        self._set_engine(cast(Engine, library), library.inputs, library.outputs)
-        self.optional_inputs = []
+
+def compiled_model(recipe: Recipe) -> Model:
+    """It has threads of its own, as many as `drupe.get_num_threads()`."""
+    if recipe.file.path is None:
+        recipe = recipe._replace(file=_in_memory(recipe.file))
+    else:
+        recipe.file.settle({})
+    path = Path(recipe.file.path or "")
+    described = _read_description(path)
+    kind = _OneProgram if described["version"] == ONE_PROGRAM else _AnyPrograms
+    library = kind(path, described)
+    model = Model.of_engine(library, library.inputs, library.outputs)
+    model.recipe = recipe
+    return model
+
+
+def _in_memory(given: SourceFile) -> SourceFile:
+    """The loader needs a path. This one leads to no disk, and serves each pickle of the library."""
+    import hashlib
+
+    with given.open() as file:
+        data = file.read()
+    if (key := hashlib.sha256(data).digest()) not in _unpickled:
+        with open(os.memfd_create("drupe-model"), "wb", closefd=False) as file:
+            file.write(data)
+            path = f"/proc/self/fd/{file.fileno()}"
+        _unpickled[key] = SourceFile(path)
+    return _unpickled[key]
 
 
 def _port(name: str, dtype: str, dims: list[Any] | None) -> Port:

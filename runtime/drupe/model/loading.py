@@ -1,7 +1,7 @@
 """Opens a model's file."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 import numpy as np
@@ -13,6 +13,8 @@ from ..graph.ir import Graph
 from ..graph.narrow import is_quantised
 from .model import Model, Port
 from .packing import pack_ahead
+from .recipe import Recipe
+from .sources import SourceFile, by_address
 
 if TYPE_CHECKING:
     from .calibration_file import Calibration
@@ -28,26 +30,61 @@ def load(
     precision: str = "f32",
     algorithm: str = "auto",
     calibration: "CalibrationSource | None" = None,
+    outputs: Sequence[str] | None = None,
 ) -> Model:
     """The model in an ONNX file, given its path or its bytes; or in a compiled library.
 
     `precision` lets layers run in "bf16" or "int8". The last needs `calibration`: typical inputs,
-    or the path of a file that `model.calibration.save` wrote.
+    or the path of a file that `model.calibration.save` wrote. `outputs` names any of the graph's
+    values, to be given in place of its outputs.
     """
-    if is_library(source):
-        if (precision, algorithm) != ("f32", "auto") or calibration is not None:
-            raise InvalidArgument(
-                "precision, algorithm and calibration were settled when the model was compiled"
-            )
+    is_compiled = is_library(source)
+    if is_compiled and (
+        (precision, algorithm) != ("f32", "auto") or calibration is not None or outputs is not None
+    ):
+        raise InvalidArgument(
+            "outputs, precision, algorithm and calibration were settled when the model was compiled"
+        )
+    return build(
+        Recipe(SourceFile(source), {}, is_compiled, precision, algorithm, outputs, calibration)
+    )
+
+
+def build(recipe: Recipe) -> Model:
+    if recipe.is_compiled:
         with no_fork:
-            from .compiled import CompiledModel  # which keeps `import drupe` quick
+            from .compiled import compiled_model  # which keeps `import drupe` quick
 
-        return CompiledModel(source)
-    from ..onnx.importer import read  # it needs protobuf, which is optional
+        return compiled_model(recipe)
+    from ..onnx import edits, importer  # they need protobuf, which is optional
 
-    model = model_of(read(source, calibration is not None), precision, algorithm, calibration)
+    file = importer.parse(recipe.file, recipe.external, recipe.calibration is not None)
+    file = edits.replace_initializers(file, recipe.initializers) if recipe.initializers else file
+    outputs = None if recipe.outputs is None else edits.output_names(recipe.outputs)
+    if outputs:
+        edits.choose_outputs(file.model.graph, outputs)
+    edits.fix_dims(file.model.graph, recipe.dims_by_name, recipe.dims_by_denotation)
+    graph, about = importer.to_graph(file), importer.about(file)
+    del file  # and the graph below, so that each weight is freed once it is packed
+    positions = [value.name for value in graph.inputs if value.data is None]
+    unused = _take_unused_inputs(graph) if outputs else []
+    model = _model_of(graph, recipe, positions)
+    del graph
+    model.ignore(unused, positions)
+    model.about = about
+    model.recipe = recipe._replace(outputs=outputs, calibration=model.calibration)
+    constants = by_address(model.engine.subject.constants.values())
+    for source in {recipe.file, *recipe.external.values()}:
+        source.settle(constants)
     pack_ahead(model.engine.subject)
     return model
+
+
+def _take_unused_inputs(graph: Graph) -> list[Port]:
+    readers = graph.readers()
+    unused = [Port.of(value) for value in graph.inputs if value not in readers]
+    graph.inputs = [value for value in graph.inputs if value in readers]
+    return unused
 
 
 def is_library(source: object) -> TypeGuard[str | os.PathLike[str]]:
@@ -57,33 +94,36 @@ def is_library(source: object) -> TypeGuard[str | os.PathLike[str]]:
         return file.read(4) == b"\x7fELF"
 
 
-def model_of(
-    graph: Graph, precision: str, algorithm: str, calibration: "CalibrationSource | None"
-) -> Model:
-    """With a calibration, the graph must have its digest."""
+def _model_of(graph: Graph, recipe: Recipe, positions: list[str]) -> Model:
+    """`positions` names the file's inputs, of which the graph may have only some."""
+    precision, algorithm, calibration = recipe.precision, recipe.algorithm, recipe.calibration
     if precision == "f32" and calibration is None and not is_quantised(graph):
         return Model(graph, algorithm=algorithm)
     # Only now, as it is slow to import.
     from .precision import check_precision, narrowed, warn_if_nothing_is_narrow
 
     check_precision(precision, calibration)
-    given = None if calibration is None else _accepted(graph, calibration)
+    given = None if calibration is None else _accepted(graph, calibration, positions)
     graph, found = narrowed(graph, precision, given)
     model = Model(graph, algorithm=algorithm)
     if found:
         model.calibration, model.layer_errors = found, found.errors
-        warn_if_nothing_is_narrow(found.errors, stacklevel=3)
+        warn_if_nothing_is_narrow(found.errors, stacklevel=4)
     return model
 
 
-def _accepted(graph: Graph, given: CalibrationSource) -> "list[list[Any]] | Calibration":
+def _accepted(
+    graph: Graph, given: CalibrationSource, positions: list[str]
+) -> "list[list[Any]] | Calibration":
     from .calibration_file import Calibration, read_calibration
 
     what = "the calibration"
     if isinstance(given, str | os.PathLike):
         what, given = os.fsdecode(given), read_calibration(given)
     if not isinstance(given, Calibration):
-        return list(_samples([Port.of(x) for x in graph.inputs if x.data is None], given))
+        return list(
+            _samples([Port.of(x) for x in graph.inputs if x.data is None], given, positions)
+        )
     if given.model != graph.digest:
         raise InvalidArgument(
             f"{what} belongs to another model, or to this one with other weights: its model's "
@@ -92,7 +132,9 @@ def _accepted(graph: Graph, given: CalibrationSource) -> "list[list[Any]] | Cali
     return given
 
 
-def _samples(ports: list[Port], calibration: Iterable[Any]) -> Iterator[list[Any]]:
+def _samples(
+    ports: list[Port], calibration: Iterable[Any], positions: list[str]
+) -> Iterator[list[Any]]:
     """Each is a dict by name, a tuple by position, or the only input. An iterator may reuse it."""
     if isinstance(calibration, Mapping | bytes) or not isinstance(calibration, Iterable):
         raise InvalidArgument(
@@ -102,8 +144,10 @@ def _samples(ports: list[Port], calibration: Iterable[Any]) -> Iterator[list[Any
     names = [port.name for port in ports]
     for index, sample in enumerate(calibration):
         try:
+            if isinstance(sample, tuple | list) and len(sample) == len(positions) > len(names):
+                sample = dict(zip(positions, sample, strict=True))
             if isinstance(sample, Mapping):
-                if set(sample) != set(names):
+                if not set(names) <= set(sample) <= set(positions):
                     raise InvalidArgument(f"it has {list(sample)}, but the model takes {names}")
                 sample = [sample[name] for name in names]
             elif not isinstance(sample, tuple | list) or len(sample) != len(ports):

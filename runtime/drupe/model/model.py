@@ -8,12 +8,13 @@ import numpy as np
 
 from .._collector import collector_paused
 from .._public import public
-from ..errors import InvalidArgument
+from ..errors import InvalidArgument, Unsupported
 from ..graph.ir import Dim, Graph, Value
 from ..memory import as_array
 from .engine import Engine
 from .fallbacks import FallbackWatch
 from .options import Options
+from .recipe import Recipe
 from .report import Event, Profile, explanation
 
 _MOST_PARTS = 64
@@ -98,7 +99,10 @@ class Route:
         self.engine, self.inputs, self.outputs = engine, inputs, outputs
         self._patterns = [*map(_Pattern.of, inputs)]
 
-    def checked(self, given: list[Any]) -> list[Any]:
+    def checked(
+        self, given: list[Any], accept: Callable[[Port, Any], Any] = Port.accept
+    ) -> list[Any]:
+        """`accept` deals with each that is not plainly right."""
         for index, (dtype, rank, pick, fixed) in enumerate(self._patterns):
             x = given[index]
             if not (
@@ -107,7 +111,7 @@ class Route:
                 and x.ndim == rank
                 and pick(x.shape) == fixed
             ):
-                given[index] = self.inputs[index].accept(x)
+                given[index] = accept(self.inputs[index], x)
         return given
 
     def run(self, arrays: list[Any]) -> dict[str, Any]:
@@ -132,6 +136,8 @@ class Model:
 
     calibration: Any = None  # of an int8 model: its `save` writes a file that `load` takes
     layer_errors: Any = None  # what calibration found, if there was one
+    recipe: Recipe | None = None  # of one that was loaded
+    about: Any = None  # an ONNX file's metadata
 
     def __init__(self, graph: Graph, *, algorithm: str = "auto", without: Iterable[str] = ()):
         inputs = [Port.of(value) for value in graph.inputs if value.data is None]
@@ -144,11 +150,24 @@ class Model:
         self._graph = graph.copy() if self.optional_inputs else None
         self._overriding: Route | None = None
 
+    @classmethod
+    def of_engine(cls, engine: Any, inputs: list[Port], outputs: list[Port]) -> "Model":
+        """Around anything that has an Engine's `run` and `trace`."""
+        model = cls.__new__(cls)
+        model._set_engine(engine, inputs, outputs)
+        model.optional_inputs = []
+        return model
+
     def _set_engine(self, engine: Engine, inputs: list[Port], outputs: list[Port]) -> None:
         self.engine, self.inputs, self.outputs = engine, inputs, outputs
         self._whole = Route(engine, inputs, [port.name for port in outputs])
         self._parts: dict[tuple[Route, frozenset[str]], Route] = {}
-        self._input_names = {port.name for port in inputs}
+        self.ignore([], [port.name for port in inputs])
+
+    def ignore(self, unused: list[Port], positions: list[str]) -> None:
+        """Lets calls give those inputs too. `positions` has the names of a call that gives all."""
+        self.unused_inputs, self._positions = unused, positions
+        self._input_names = {port.name for port in self.inputs + unused}
 
     def run(self, inputs: Mapping[str, Any], names: Sequence[str] | None = None) -> dict[str, Any]:
         """The outputs by name: all, in the model's order, or those that `names` lists.
@@ -162,6 +181,9 @@ class Model:
 
     def __call__(self, *inputs: Any) -> Any:
         """Takes the inputs by position. Returns the output, or a tuple if there are several."""
+        if len(self.inputs) != len(inputs) == len(self._positions):
+            by_name = dict(zip(self._positions, inputs, strict=True))
+            inputs = tuple([by_name[port.name] for port in self.inputs])
         if len(inputs) != len(self.inputs):
             raise InvalidArgument(
                 f"the model takes {len(self.inputs)} input(s), {_listed(self.inputs)}, "
@@ -189,6 +211,28 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<drupe.Model: {_listed(self.inputs)} -> {_listed(self.outputs)}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.recipe is None:
+            raise Unsupported("only a model that drupe.load made can be pickled")
+        return self.recipe.state()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        from .loading import build
+
+        vars(self).update(vars(build(Recipe.of_state(state))))
+
+    def __copy__(self) -> "Model":
+        copied = type(self).__new__(type(self))
+        vars(copied).update(vars(self))
+        return copied
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Model":
+        """It shares the weights and programs, unless calls change the model, as random nodes do."""
+        copied = self.__copy__()
+        if isinstance(self.engine, Engine) and not all(x.pure for x in self.engine.graph.nodes):
+            copied.__setstate__(self.__getstate__())
+        return copied
 
     def route(
         self, inputs: Mapping[str, Any], names: Sequence[str] | None

@@ -88,11 +88,11 @@ def add_inputs(inputs: dict[str, Array], more: dict[str, Array], word: str) -> N
 
 
 def example_inputs(
-    model: Path, ports: Sequence[Port], words: Sequence[str] = ()
+    model: Path, ports: Sequence[Port], words: Sequence[str] = (), unused: Sequence[Port] = ()
 ) -> dict[str, Array]:
     """With no words, those in MODEL.npz if there is one. Any that are missing are made up."""
     beside = model.with_suffix(".npz")
-    inputs = given_inputs(ports, words or ([str(beside)] if beside.is_file() else []))
+    inputs = given_inputs([*ports, *unused], words or ([str(beside)] if beside.is_file() else []))
     for port in ports:
         if port.name in inputs:
             continue

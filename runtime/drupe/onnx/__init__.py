@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING
 from .._forks import no_fork as _no_fork
 from .._public import publish as _publish
 
+# That of the ONNX Runtime whose interface this follows, since programs test it for features.
+__version__ = "1.32.0"
+
 __all__ = [
     "ExecutionMode",
     "ExecutionOrder",
@@ -17,12 +20,14 @@ __all__ = [
     "InferenceSession",
     "ModelMetadata",
     "NodeArg",
+    "OrtValue",
     "RunOptions",
     "SessionOptions",
     "disable_telemetry_events",
     "get_all_providers",
     "get_available_providers",
     "get_device",
+    "get_version_string",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
 ]
@@ -37,16 +42,17 @@ if TYPE_CHECKING:
     )
     from .session import (
         InferenceSession,
-        IOBinding,
         ModelMetadata,
         NodeArg,
         disable_telemetry_events,
         get_all_providers,
         get_available_providers,
         get_device,
+        get_version_string,
         set_default_logger_severity,
         set_default_logger_verbosity,
     )
+    from .values import IOBinding, OrtValue
 else:
 
     def __getattr__(name):

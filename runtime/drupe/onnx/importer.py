@@ -1,12 +1,10 @@
 """Reads an ONNX model into the graph's IR."""
 
-import io
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +12,7 @@ from .._collector import collector_paused
 from ..errors import InvalidArgument, Unsupported
 from ..graph.ir import Array, Graph, Node, Value, constant
 from ..graph.operators import find
+from ..model.sources import Source, SourceFile
 from . import (
     control,
     digest,
@@ -34,8 +33,6 @@ from .reference import BY_REFERENCE
 from .structure import FileNode
 from .tensors import Tensors, declared, type_name
 
-Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
-
 # The specification defines these by other operators, which the library can run.
 INLINED = frozenset(
     """Attention GeGLU RotaryEmbedding SequenceMap Shrink
@@ -50,39 +47,47 @@ _CONSTANT_DTYPES = {"float": np.float32, "int": np.int64, "string": object}
 class File(NamedTuple):
     model: Proto
     raw: dict[int, Array]  # the data of large initializers, which `model` lacks
-    path: str | None
+    source: SourceFile
+    external: dict[str, SourceFile]  # the files of its data, by the names that it gives them
     sha256: bytes | None  # of all its bytes, if that was asked for
 
 
 def read(source: Source, hashed: bool = False) -> Graph:
     """`source` is a model's path or its bytes. With `hashed`, the graph has a digest."""
-    return to_graph(parse(source, hashed))
+    return to_graph(parse(SourceFile(source), {}, hashed))
 
 
-def parse(source: Source, hashed: bool = False) -> File:
-    if isinstance(source, bytes | bytearray | memoryview):
-        return _parse(io.BytesIO(source), "the data", None, hashed)
-    if not isinstance(source, str | os.PathLike):
-        raise InvalidArgument(f"a model is a path or bytes, not {type(source).__name__}")
-    with open(source, "rb") as file:
-        whole = file if file.seekable() else io.BytesIO(file.read())
-        return _parse(whole, os.fspath(source), os.fsdecode(source), hashed)
-
-
-def _parse(file: io.BufferedIOBase, what: str, path: str | None, hashed: bool) -> File:
-    size = file.seek(0, os.SEEK_END)
-    if size > limits.FILE_BYTES:
+def parse(source: SourceFile, external: dict[str, SourceFile], hashed: bool = False) -> File:
+    """The files that `external` lacks are looked for beside the source, and added to it."""
+    what = source.path or "the data"
+    if source.size > limits.FILE_BYTES:
         raise InvalidArgument(f"{what} is larger than the limit of {limits.FILE_BYTES} bytes")
-    file.seek(0)
-    try:
-        model, raw = wire.parse(file, size)
-    except DecodeError:
-        raise InvalidArgument(
-            f"{what} is not an ONNX model, or is damaged or nested too deeply"
-        ) from None
-    if not model.HasField("graph"):
-        raise InvalidArgument(f"{what} is not an ONNX model: it has no graph")
-    return File(model, raw, path, digest.of_file(file) if hashed else None)
+    with source.open() as file:
+        try:
+            model, raw = wire.parse(file, source.size, source.note)
+        except DecodeError:
+            raise InvalidArgument(
+                f"{what} is not an ONNX model, or is damaged or nested too deeply"
+            ) from None
+        if not model.HasField("graph"):
+            raise InvalidArgument(f"{what} is not an ONNX model: it has no graph")
+        return File(model, raw, source, external, digest.of_file(file) if hashed else None)
+
+
+class About(NamedTuple):
+    """What a file says that its graph does not."""
+
+    metadata: tuple[Any, ...]  # the members of a ModelMetadata
+    types: dict[str, str | None]  # of its inputs and outputs
+
+
+def about(file: File) -> About:
+    model, graph = file.model, file.model.graph
+    version = model.model_version if model.HasField("model_version") else 2**63 - 1
+    entries = {entry.key: entry.value for entry in model.metadata_props}
+    texts = model.producer_name, graph.name, model.domain, model.doc_string, graph.doc_string
+    types = {port.name: type_name(port.type) for port in (*graph.output, *graph.input)}
+    return About((*texts, version, entries), types)
 
 
 def to_graph(file: File) -> Graph:
@@ -142,7 +147,8 @@ class _Scope(NamedTuple):
 
 class _Importer:
     def __init__(self, file: File) -> None:
-        self.model, self.raw, self.tensors, self.count = file.model, file.raw, Tensors(file.path), 0
+        self.model, self.raw, self.count = file.model, file.raw, 0
+        self.tensors = Tensors(file.source.path, file.external)
         self.inputs: set[Value] = set()
         self.map_dtypes: dict[Value | None, Any] = {}  # of the values, for inputs that are maps
         self.offered: dict[tuple[str, int, str], schemas.Schema | None] = {}

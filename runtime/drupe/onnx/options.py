@@ -1,9 +1,15 @@
 """ONNX Runtime's option classes. A session takes these or ONNX Runtime's own."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
 from enum import IntEnum
+from typing import Any
+
+import numpy as np
 
 from ..errors import InvalidArgument, Unsupported
+from ..options import integer
+from .values import unwrapped
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -27,8 +33,8 @@ class ExecutionOrder(IntEnum):
 
 @dataclass(slots=True)
 class SessionOptions:
-    """`intra_op_num_threads` caps a session's threads. The others tune ONNX Runtime's insides, and
-    are only kept."""
+    """`intra_op_num_threads` caps a session's threads, and what the methods add changes the model.
+    The others tune ONNX Runtime's insides, and are only kept."""
 
     intra_op_num_threads: int = 0
     inter_op_num_threads: int = 0
@@ -47,6 +53,9 @@ class SessionOptions:
     log_verbosity_level: int = 0
     logid: str = ""
     fixed_dims: dict[str, int] = field(default_factory=dict)
+    denoted_dims: dict[str, int] = field(default_factory=dict)
+    initializers: dict[str, Any] = field(default_factory=dict)
+    external_files: dict[str, bytes] = field(default_factory=dict)
     _entries: dict[str, str] = field(default_factory=dict)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
@@ -56,10 +65,38 @@ class SessionOptions:
         return _entry(self._entries, key)
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
-        self.fixed_dims[name] = size
+        self.fixed_dims[name] = integer(size, "a free dimension's size")
+
+    def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
+        self.denoted_dims[denotation] = integer(size, "a free dimension's size")
+
+    def add_initializer(self, name: str, value: Any) -> None:
+        """`value` is an OrtValue or an array, which a session copies."""
+        self.initializers[name] = np.asarray(unwrapped(value))
+
+    def add_external_initializers(self, names: Sequence[str], values: Sequence[Any]) -> None:
+        if len(names) != len(values):
+            raise InvalidArgument("names and values must be of the same length")
+        for name, value in zip(names, values, strict=True):
+            self.add_initializer(name, value)
+
+    def add_external_initializers_from_files_in_memory(
+        self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]
+    ) -> None:
+        if not len(names) == len(buffers) == len(lengths):
+            raise InvalidArgument("names, buffers and lengths must be of the same length")
+        for name, buffer, length in zip(names, buffers, lengths, strict=True):
+            self.external_files[name] = bytes(buffer)[:length]
 
     def register_custom_ops_library(self, path: str) -> None:
         raise Unsupported("ONNX Runtime's custom operators cannot run in Drupe")
+
+
+def settings_of(options: Any) -> dict[str, Any]:
+    """The numbers and texts of either runtime's SessionOptions. The other's cannot be pickled."""
+    plain = [each for each in fields(SessionOptions) if isinstance(each.default, int | str)]
+    found: dict[str, Any] = {each.name: getattr(options, each.name, each.default) for each in plain}
+    return {name: x if isinstance(x, bool | str) else int(x) for name, x in found.items()}
 
 
 @dataclass(slots=True)
@@ -78,6 +115,9 @@ class RunOptions:
 
     def get_run_config_entry(self, key: str) -> str:
         return _entry(self._entries, key)
+
+    def add_active_adapter(self, adapter: Any) -> None:
+        raise Unsupported("ONNX Runtime's adapters are not read: give their weights as inputs")
 
 
 def _entry(entries: dict[str, str], key: str) -> str:

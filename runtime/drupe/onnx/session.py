@@ -1,23 +1,31 @@
 """ONNX Runtime's InferenceSession, on a Drupe model."""
 
+import os
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
 
 from .._library import lib
 from ..errors import Error, InvalidArgument, Unsupported
-from ..graph.ir import Dim, Value
-from ..model.loading import CalibrationSource, model_of
-from ..model.packing import pack_ahead
+from ..graph.ir import Dim
+from ..model.loading import CalibrationSource, build
+from ..model.model import Model, Port
+from ..model.recipe import Recipe
+from ..model.sources import Source, SourceFile
 from ..options import integer
-from .options import SessionOptions
-
-if TYPE_CHECKING:
-    from .importer import Source
+from . import __version__, dtypes
+from .errors import OF_ARGUMENTS, OF_LOADING, OF_RUNNING, translated
+from .options import SessionOptions, settings_of
+from .values import IOBinding, OrtValue, unwrapped
 
 PROVIDER = "CPUExecutionProvider"
+_VERSION = 1  # of a pickle
 
 
 @dataclass
@@ -39,11 +47,14 @@ class ModelMetadata:
 
 
 class InferenceSession:
-    """Takes ONNX Runtime's arguments, and `drupe.load`'s keywords. `model` is the Drupe model."""
+    """Takes ONNX Runtime's arguments, and `drupe.load`'s keywords. `model` is the Drupe model.
+
+    Its private attributes have the names of ONNX Runtime's, since packages read them.
+    """
 
     def __init__(
         self,
-        path_or_bytes: "Source",
+        path_or_bytes: Source,
         sess_options: Any = None,
         providers: Sequence[str | tuple[str, Mapping[Any, Any]]] | None = None,
         provider_options: Sequence[Mapping[Any, Any]] | None = None,
@@ -51,56 +62,78 @@ class InferenceSession:
         precision: str = "f32",
         algorithm: str = "auto",
         calibration: "CalibrationSource | None" = None,
+        outputs: Sequence[str] | None = None,
         **ignored: Any,  # such as enable_fallback and disabled_optimizers
     ) -> None:
-        from . import dtypes, importer, tensors
-
-        self._options = SessionOptions() if sess_options is None else sess_options
-        self._threads = getattr(self._options, "intra_op_num_threads", None)
-        if self._threads is None:
+        options = SessionOptions() if sess_options is None else sess_options
+        if not hasattr(options, "intra_op_num_threads"):
             raise InvalidArgument(
                 f"sess_options must be SessionOptions, not {type(sess_options).__name__}"
             )
-        self._threads = max(integer(self._threads, "intra_op_num_threads", bits=32), 0)
+        threads = max(integer(options.intra_op_num_threads, "intra_op_num_threads", bits=32), 0)
         for name in ("optimized_model_filepath", "enable_profiling"):
-            if getattr(self._options, name, None):
+            if getattr(options, name, None):
                 warnings.warn(f"Drupe ignores {name}, and writes no file", stacklevel=2)
         self.set_providers(providers, provider_options)
 
-        file = importer.parse(path_or_bytes, hashed=calibration is not None)
-        proto, graph = file.model, importer.to_graph(file)
-        self._metadata = ModelMetadata(
-            proto.producer_name,
-            proto.graph.name,
-            proto.domain,
-            proto.doc_string,
-            proto.graph.doc_string,
-            proto.model_version if proto.HasField("model_version") else 2**63 - 1,
-            {entry.key: entry.value for entry in proto.metadata_props},
-        )
-        types = {
-            p.name: tensors.type_name(p.type) for p in (*proto.graph.output, *proto.graph.input)
-        }
-        del proto, file
-        fixed = getattr(self._options, "fixed_dims", {})
+        edits = options if isinstance(options, SessionOptions) else SessionOptions()
+        try:
+            recipe = Recipe(
+                SourceFile(path_or_bytes),
+                {name: SourceFile(data) for name, data in edits.external_files.items()},
+                precision=precision,
+                algorithm=algorithm,
+                outputs=outputs,
+                calibration=calibration,
+                dims_by_name=dict(edits.fixed_dims),
+                dims_by_denotation=dict(edits.denoted_dims),
+                initializers={name: array.copy() for name, array in edits.initializers.items()},
+            )
+            model = build(recipe)
+        except (Error, OSError) as error:
+            raise translated(error, OF_LOADING) from error.__cause__
+        path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
+        self._set_model(model, path, options, threads)
 
-        def described(value: Value) -> NodeArg:
-            value.shape = value.shape and tuple(fixed.get(dim, dim) for dim in value.shape)
-            kind = types[value.name] or f"tensor({dtypes.element_name(value.dtype)})"
-            return NodeArg(value.name, kind, list(value.shape or ()))
+    def _set_model(self, model: Model, path: str | None, options: Any, threads: int) -> None:
+        def described(port: Port) -> NodeArg:
+            kind = model.about.types[port.name] or f"tensor({dtypes.element_name(port.dtype)})"
+            return NodeArg(port.name, kind, list(port.shape or ()))
 
-        self._inputs = [described(value) for value in graph.inputs if value.data is None]
-        self._defaults = [described(value) for value in graph.inputs if value.data is not None]
-        self._outputs = [*map(described, graph.outputs)]
-        self._output_names = [each.name for each in self._outputs]
-        self._absent = {
-            each.name: None for each in self._inputs if each.type.startswith("optional")
+        _serve_onnxruntimes_binding()
+        self.model, self._model_path = model, path
+        self._sess_options, self._threads = options, threads
+        self._providers, self._provider_options = [PROVIDER], {PROVIDER: dict[str, str]()}
+        self._model_meta = ModelMetadata(*model.about.metadata)
+        self._inputs_meta = [*map(described, model.inputs)]
+        self._overridable_initializers = [*map(described, model.optional_inputs)]
+        self._outputs_meta = [*map(described, model.outputs)]
+        self._absent = {x.name: None for x in self._inputs_meta if x.type.startswith("optional")}
+
+    @property
+    def _model_bytes(self) -> bytes | None:
+        recipe = self.model.recipe
+        return recipe.file.whole() if recipe and self._model_path is None else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """`more` has what the program, or a subclass, has added to it."""
+        blank = InferenceSession.__new__(InferenceSession)
+        blank._set_model(self.model, None, None, 0)
+        return {
+            "version": _VERSION,
+            "model": self.model,
+            "path": self._model_path,
+            "options": settings_of(self._sess_options),
+            "threads": self._threads,
+            "more": {name: x for name, x in vars(self).items() if name not in vars(blank)},
         }
-        self.model = model_of(graph, precision, algorithm, calibration)
-        del graph
-        pack_ahead(self.model.engine.subject)
-        if not self.model.optional_inputs:  # a narrow model has made constants of them
-            self._defaults = []
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state.get("version") != _VERSION:
+            raise Unsupported("this InferenceSession was pickled by a newer Drupe")
+        options = SessionOptions(**state["options"])
+        self._set_model(state["model"], state["path"], options, state["threads"])
+        vars(self).update(state["more"])
 
     def run(
         self,
@@ -108,18 +141,34 @@ class InferenceSession:
         input_feed: Mapping[str, Any],
         run_options: Any = None,
     ) -> list[Any]:
-        """The outputs that are named, or all."""
-        if run_options is not None and run_options.terminate:
-            raise Error("the run was refused, since its options have terminate set")
-        if isinstance(output_names, str):
-            raise InvalidArgument(f"output_names must be a list, such as [{output_names!r}]")
-        feeds = {**self._absent, **input_feed} if self._absent else input_feed
-        before = lib.drupe_limit_threads(self._threads)
+        """The outputs that are named, or all. Only what they need is computed."""
+        before, twins = lib.drupe_limit_threads(self._threads), OF_ARGUMENTS
         try:
-            outputs = self.model.run(feeds, output_names or None)
+            if run_options is not None and run_options.terminate:
+                raise Error("the run was refused, since its options have terminate set")
+            route, given = self.model.route(self._feeds(input_feed), output_names or None)
+            arrays, twins = route.checked(given, _accepted), OF_RUNNING
+            outputs = route.run(arrays)
+        except (Error, MemoryError) as error:
+            raise translated(error, twins) from error.__cause__
         finally:
             lib.drupe_limit_threads(before)
-        return [outputs[name] for name in output_names or self._output_names]
+        return [outputs[name] for name in output_names or route.outputs]
+
+    def _feeds(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        """None stands for an input that is not given."""
+        if type(given) is not dict and not isinstance(given, Mapping):
+            return given  # to be refused
+        feeds = {name: x for name, x in given.items() if x is not None}
+        return self._absent | feeds if self._absent else feeds
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, Any],
+        run_options: Any = None,
+    ) -> list[OrtValue]:
+        return [*map(OrtValue, self.run(output_names, input_dict_ort_values, run_options))]
 
     def run_async(
         self,
@@ -140,34 +189,38 @@ class InferenceSession:
 
         threading.Thread(target=work).start()
 
-    def io_binding(self) -> "IOBinding":
+    def io_binding(self) -> IOBinding:
         return IOBinding(self)
 
-    def run_with_iobinding(self, iobinding: "IOBinding", run_options: Any = None) -> None:
-        if not iobinding.names:
-            raise InvalidArgument("no output is bound")
-        iobinding.outputs = self.run(iobinding.names, iobinding.inputs, run_options)
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: Any = None) -> None:
+        if not iobinding.targets:
+            raise translated(InvalidArgument("no output is bound"), OF_ARGUMENTS)
+        results = self.run([*iobinding.targets], iobinding.inputs, run_options)
+        try:
+            iobinding.deliver(results)
+        except Error as error:
+            raise translated(error, OF_RUNNING) from None
 
     def get_inputs(self) -> list[NodeArg]:
-        return self._inputs
+        return self._inputs_meta
 
     def get_outputs(self) -> list[NodeArg]:
-        return self._outputs
+        return self._outputs_meta
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return self._defaults
+        return self._overridable_initializers
 
     def get_modelmeta(self) -> ModelMetadata:
-        return self._metadata
+        return self._model_meta
 
     def get_session_options(self) -> Any:
-        return self._options
+        return self._sess_options
 
     def get_providers(self) -> list[str]:
-        return [PROVIDER]
+        return self._providers
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {PROVIDER: {}}
+        return self._provider_options
 
     def set_providers(
         self,
@@ -193,44 +246,28 @@ class InferenceSession:
         return ""
 
 
-class IOBinding:
-    """Inputs and outputs that are named before the run. Arrays only, not addresses."""
+def _serve_onnxruntimes_binding() -> None:
+    """Makes `onnxruntime.IOBinding(session)`, which optimum always calls, give Drupe's class for
+    one of Drupe's sessions. Its own can bind only to ONNX Runtime's compiled session."""
+    theirs = getattr(sys.modules.get("onnxruntime"), "IOBinding", IOBinding)
+    if theirs is IOBinding or theirs.__new__ is not object.__new__:
+        return
 
-    def __init__(self, session: InferenceSession) -> None:
-        self.inputs: dict[str, Any] = {}
-        self.names: list[str] = []
-        self.outputs: list[Any] = []
+    def new(cls: type, session: Any = None, *more: Any, **named: Any) -> Any:
+        is_ours = cls is theirs and isinstance(session, InferenceSession)
+        return IOBinding(session) if is_ours else object.__new__(cls)
 
-    def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
-        self.inputs[name] = arr_on_cpu
+    theirs.__new__ = staticmethod(new)  # type: ignore[method-assign]
 
-    def bind_output(
-        self,
-        name: str,
-        device_type: str = "cpu",
-        device_id: int = 0,
-        element_type: Any = None,
-        shape: Any = None,
-        buffer_ptr: int | None = None,
-    ) -> None:
-        if device_type != "cpu" or buffer_ptr:
-            raise Unsupported(f"output {name!r} cannot be bound to a device or an address")
-        if name not in self.names:
-            self.names.append(name)
 
-    def copy_outputs_to_cpu(self) -> list[Any]:
-        return list(self.outputs)
-
-    def clear_binding_inputs(self) -> None:
-        self.inputs.clear()
-
-    def clear_binding_outputs(self) -> None:
-        self.names, self.outputs = [], []
-
-    def synchronize_inputs(self) -> None:
-        """A run has ended when it returns."""
-
-    synchronize_outputs = synchronize_inputs
+def _accepted(port: Port, given: Any) -> Any:
+    """ONNX Runtime also takes an OrtValue, casts a list of anything, and never checks the shape of
+    an input that is declared as a scalar."""
+    given = unwrapped(given)
+    if isinstance(given, list) and port.dtype is not None:
+        with suppress(OverflowError, TypeError, ValueError):  # the port names the cause
+            given = np.array(given, str if port.dtype.hasobject else port.dtype).astype(port.dtype)
+    return (port if port.shape else port._replace(shape=None)).accept(given)
 
 
 def get_available_providers() -> list[str]:
@@ -253,3 +290,7 @@ set_default_logger_verbosity = set_default_logger_severity
 
 def disable_telemetry_events() -> None:
     """Drupe sends none."""
+
+
+def get_version_string() -> str:
+    return __version__

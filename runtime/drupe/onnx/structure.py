@@ -34,7 +34,7 @@ def walk(nodes: Iterable[Proto]) -> Iterator[Proto]:
             yield from walk(graph.node)
 
 
-def _free_names(node: FileNode) -> list[str]:
+def free_names(node: FileNode) -> list[str]:
     """What it reads, in its subgraphs too."""
     names = node.inputs
     for attribute in node.attributes:
@@ -42,7 +42,7 @@ def _free_names(node: FileNode) -> list[str]:
             graph, nodes = attribute.g, [*map(FileNode, attribute.g.node)]
             own = {each.name for each in (*graph.input, *graph.initializer)}
             own.update(name for inner in nodes for name in inner.outputs)
-            read = [name for inner in nodes for name in _free_names(inner)]
+            read = [name for inner in nodes for name in free_names(inner)]
             read += [port.name for port in graph.output]
             names = names + [name for name in read if name not in own]
     return names
@@ -53,7 +53,7 @@ def in_order(protos: Sequence[Proto]) -> list[FileNode]:
     nodes = [*map(FileNode, protos)]
     unwritten = {name for node in nodes for name in node.outputs if name}
     for node in nodes:
-        if not unwritten.isdisjoint(_free_names(node)):
+        if not unwritten.isdisjoint(free_names(node)):
             return _sorted(nodes)
         unwritten.difference_update(node.outputs)
     return nodes
@@ -64,7 +64,7 @@ def _sorted(nodes: list[FileNode]) -> list[FileNode]:
 
     writers = {name: n for n, node in enumerate(nodes) for name in node.outputs if name}
     needs = {
-        n: [writers[name] for name in _free_names(node) if name in writers]
+        n: [writers[name] for name in free_names(node) if name in writers]
         for n, node in enumerate(nodes)
     }
     try:

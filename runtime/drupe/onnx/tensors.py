@@ -8,6 +8,7 @@ import numpy as np
 
 from ..errors import InvalidArgument
 from ..graph.ir import Array, Dim
+from ..model.sources import SourceFile
 from . import limits, messages, package
 from .dtypes import DType, bits_of, dtype_of, element_name
 from .messages import Proto
@@ -111,13 +112,14 @@ def _is_cached_with(folder: "Path", file: "Path") -> bool:
 
 
 class Tensors:
-    """Reads one model's tensors. Without the path of its file, external data is refused."""
+    """Reads one model's tensors. External data must be among `files`, or beside the path."""
 
-    def __init__(self, path: str | None) -> None:
-        self._path = path
-        self._regions: dict[tuple[Path, int, int], Array] = {}
+    def __init__(self, path: str | None, files: dict[str, SourceFile]) -> None:
+        self._path, self._files = path, files
+        self._by_path: dict[Path, SourceFile] = {}
+        self._regions: dict[tuple[SourceFile, int, int], Array] = {}
         self._external_data: dict[tuple[str, int, int], Array] = {}  # by the model's own words
-        self._bytes_read: dict[Path, int] = {}
+        self._bytes_read: dict[SourceFile, int] = {}
         self._sparse_bytes = 0
 
     def dense(self, tensor: Proto, raw: Any = None) -> Array:
@@ -164,8 +166,12 @@ class Tensors:
         return [self._external_data[place] for place in sorted(self._external_data)]
 
     def _external(self, entries: dict[str, str], needed: int) -> Array:
-        path = self._inside_folder(entries.get("location", ""))
-        size = path.stat().st_size
+        location = entries.get("location", "")
+        if location not in self._files:
+            path = self._inside_folder(location)
+            self._files[location] = self._by_path.setdefault(path, SourceFile(path))
+        file = self._files[location]
+        size = file.size
         try:
             offset = int(entries.get("offset", 0))
             length = int(entries.get("length", needed))
@@ -173,15 +179,15 @@ class Tensors:
             raise InvalidArgument("its external offset or length is not a number") from None
         if not 0 <= offset <= offset + length <= size:
             raise InvalidArgument(
-                f"its data is {length} bytes from {offset} on, but {path.name} has {size} bytes"
+                f"its data is {length} bytes from {offset} on, but {location} has {size} bytes"
             )
-        region = path, offset, length
+        region = file, offset, length
         if region not in self._regions:
-            self._bytes_read[path] = self._bytes_read.get(path, 0) + length
-            if self._bytes_read[path] > size:
-                raise InvalidArgument(f"the tensors in {path.name} claim more bytes than it has")
-            self._regions[region] = np.fromfile(path, np.uint8, length, offset=offset)
-        self._external_data[entries["location"], offset, length] = self._regions[region]
+            self._bytes_read[file] = self._bytes_read.get(file, 0) + length
+            if self._bytes_read[file] > size:
+                raise InvalidArgument(f"the tensors in {location} claim more bytes than it has")
+            self._regions[region] = file.read(offset, length)
+        self._external_data[location, offset, length] = self._regions[region]
         return self._regions[region]
 
     def _inside_folder(self, location: str) -> "Path":

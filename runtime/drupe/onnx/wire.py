@@ -5,7 +5,7 @@ walks the three messages that lead to them, and leaves protobuf the rest.
 """
 
 import mmap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from io import BufferedIOBase
 
 import numpy as np
@@ -19,14 +19,20 @@ _FIXED_BYTES = {1: 8, 5: 4}
 _GRAPH, _INITIALIZER, _RAW_DATA = (number << 3 | _SIZED for number in (7, 5, 9))
 
 
-def parse(file: BufferedIOBase, size: int) -> tuple[Proto, dict[int, Array]]:
-    """The ModelProto, and the raw data that it lacks, by the initializer's place in its list."""
+def parse(
+    file: BufferedIOBase, size: int, note: Callable[[int, Array], None]
+) -> tuple[Proto, dict[int, Array]]:
+    """The ModelProto, and the raw data that it lacks, by the initializer's place in its list.
+
+    `note` is told where in the file each of those arrays comes from.
+    """
     model, raw = Model(), {}
     for graph_end in _large(file, size, _GRAPH, model):
         for tensor_end in _large(file, graph_end, _INITIALIZER, model.graph):
             index, tensor = len(model.graph.initializer), model.graph.initializer.add()
             for data_end in _large(file, tensor_end, _RAW_DATA, tensor):
                 raw[index] = _new_bytes(data_end - file.tell())
+                note(file.tell(), raw[index])
                 if file.readinto(raw[index].data) != raw[index].size:
                     raise DecodeError
     return model, raw

@@ -66,8 +66,16 @@ class Constant:
         if array is None and self._undo:
             return self._undo[1](self._undo[0].array)
         if array is None:
-            array = self._array = next(iter(self._packed.values())).read().reshape(self.shape)
+            array = self._array = self.read()
         return array
+
+    def read(self) -> Array:
+        """Its array, to the bit. One that has been released is not kept again."""
+        if (array := self._array) is not None:
+            return array
+        if self._undo:
+            return self._undo[1](self._undo[0].read())
+        return next(iter(self._packed.values())).read().reshape(self.shape)
 
     @property
     def nbytes(self) -> int:
