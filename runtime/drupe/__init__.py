@@ -14,6 +14,7 @@ __all__ = [
     "GRU",
     "LSTM",
     "STFT",
+    "Attention",
     "Binary",
     "BoundCall",
     "Conv",
@@ -75,6 +76,7 @@ _LAZY = {
     ".arrays.matmul": "matmul",
     ".arrays.packing": "pack unpack",
     ".arrays.rnn": "GRU LSTM",
+    ".primitives.attention": "Attention",
     ".primitives.convolution": "ConvBackwardData ConvBackwardWeights ConvForward ConvTranspose",
     ".primitives.matmul": "MatMul",
     ".primitives.operators": """Elementwise Gather Normalization Pad Pooling Reduction Resize
@@ -93,6 +95,7 @@ if TYPE_CHECKING:
     from .arrays.matmul import matmul
     from .arrays.packing import pack, unpack
     from .arrays.rnn import GRU, LSTM
+    from .primitives.attention import Attention
     from .primitives.convolution import (
         ConvBackwardData,
         ConvBackwardWeights,

@@ -22,6 +22,16 @@ gemm_kind gemm_lanewise(const backend *kernels) {
     return kind;
 }
 
+/* Adding lanes up takes longer the more there are, so only the narrowest vectors have kernels. */
+gemm_kind gemm_dots(const backend *kernels) {
+    if (kernels->narrower) kernels = kernels->narrower;
+    gemm_kind kind = gemm_plain(kernels, DRUPE_F32);
+    kind.family = "f32_dot";
+    kind.kernels = kernels->f32_dot;
+    kind.turn_steps = kernels->lanes;
+    return kind;
+}
+
 gemm_kind gemm_widening(const backend *kernels, drupe_dtype b) {
     gemm_kind kind = gemm_plain(kernels, DRUPE_F32);
     kind.b = b;

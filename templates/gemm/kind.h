@@ -19,6 +19,7 @@ typedef struct {
 /* For f32 or i32. */
 gemm_kind gemm_plain(const backend *kernels, drupe_dtype dtype);
 gemm_kind gemm_lanewise(const backend *kernels);
+gemm_kind gemm_dots(const backend *kernels); /* whose vectors run along the reduction */
 
 /* f32 by a B of f32, or of f16 or bf16. With those two it takes whole vectors, and no flags. */
 gemm_kind gemm_widening(const backend *kernels, drupe_dtype b);

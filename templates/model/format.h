@@ -80,6 +80,7 @@ typedef enum {
 
 /* One for each class in drupe/program/steps.py. */
 typedef enum {
+    DRUPE_STEP_ATTENTION,
     DRUPE_STEP_CAST,
     DRUPE_STEP_CONV,
     DRUPE_STEP_CONV_TRANSPOSE,
@@ -119,4 +120,5 @@ typedef enum {
     DRUPE_POST_OPERAND,
     DRUPE_POST_SUM,
     DRUPE_POST_DEPTHWISE,
+    DRUPE_POST_CHOICE,
 } drupe_post_kind;

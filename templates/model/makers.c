@@ -4,6 +4,7 @@
 
 #include "epilogue/post_ops.h"
 #include "model/recipe.h"
+#include "ops/attention/attention.h"
 #include "ops/conv/forward.h"
 #include "ops/index/lookup.h"
 #include "ops/matmul/matmul.h"
@@ -150,6 +151,28 @@ drupe_status make_softmax(drupe_primitive **out, drupe_recipe *r) {
     return drupe_softmax_create(out, MD(SRC), MD(DST), &o);
 }
 
+drupe_status make_attention(drupe_primitive **out, drupe_recipe *r) {
+    attention_formula f = {.step_count = take_number(r)};
+    for (int i = 0; i < f.step_count; i++) {
+        int type = take_number(r), kind = take_number(r);
+        score_step *step = &f.steps[i];
+        *step = (score_step){type == DRUPE_POST_FUNCTION ? SCORE_FUNCTION : SCORE_OPERAND,
+                             kind,
+                             take_float(r),
+                             0,
+                             DRUPE_ARG_POST_SRC + i,
+                             MD(POST_SRC + i)};
+        if (type == DRUPE_POST_CHOICE) step->action = kind ? SCORE_HIDE : SCORE_KEEP;
+        else step->beta = take_float(r);
+    }
+    f.scale = take_float(r);
+    f.causal = take_number(r);
+    f.causal_offset = take_number(r);
+    f.zeroes_masked = take_number(r);
+    f.zeroes_nans = take_number(r);
+    return attention_create(out, MD(QUERY), MD(KEY), MD(VALUE), MD(DST), &f);
+}
+
 drupe_status make_reduce(drupe_primitive **out, drupe_recipe *r) {
     drupe_reduction_options o = {sizeof o, .kind = take_number(r)};
     o.axes = take_list(r, &o.axis_count);
@@ -290,6 +313,7 @@ drupe_status make_translate(drupe_primitive **out, drupe_recipe *r) {
 
 const drupe_maker *drupe_makers(void) {
     static const drupe_maker makers[DRUPE_STEP_KINDS] = {
+        [DRUPE_STEP_ATTENTION] = make_attention,
         [DRUPE_STEP_CAST] = make_cast,
         [DRUPE_STEP_CONV] = make_conv,
         [DRUPE_STEP_CONV_TRANSPOSE] = make_conv_transpose,

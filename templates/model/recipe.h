@@ -25,6 +25,7 @@ maker make_dft, make_dynamic_quantize, make_random, make_stft;
 
 maker make_grid_sample, make_nonzero, make_roi_align, make_suppression, make_top_k;
 
+maker make_attention;
 maker make_cast, make_conv, make_conv_transpose, make_copy, make_gather, make_gru, make_integers,
     make_lookup, make_lstm, make_map, make_matmul, make_normalize, make_pad, make_pool, make_range,
     make_reduce, make_resize, make_running_sum, make_select, make_softmax, make_translate;

@@ -355,6 +355,48 @@ class Softmax(Unary):
     log: bool
 
 
+class PostChoice(Fields):
+    """`score` replaces a score where the boolean src equals `hides`."""
+
+    src: Tensor
+    hides: bool
+    score: float
+
+
+ScoreOp: TypeAlias = PostFunction | PostOperand | PostChoice
+
+
+class Attention(Step, kw_only=True):
+    """See `templates/ops/attention/attention.h`. All its tensors have the same leading dims."""
+
+    KIND = "attention"
+
+    query: Tensor
+    key: Tensor
+    value: Tensor
+    dst: Tensor
+    score_ops: list[ScoreOp]
+    scale: float
+    causal: bool = False
+    causal_offset: int = 0
+    zeroes_masked: bool = False
+    zeroes_nans: bool = False
+
+    def tensors(self) -> list[tuple[str, Any]]:
+        ops = enumerate(self.score_ops)
+        return Fields.tensors(self) + [
+            (f"post{i}_{n}", x) for i, op in ops for n, x in op.tensors()
+        ]
+
+    def replace_tensors(self, new: Callable[[Tensor], Tensor]) -> None:
+        for record in (self, *self.score_ops):
+            Fields.replace_tensors(record, new)
+
+    def flops(self) -> Size:
+        terms = self.key.shape[-1] + self.value.shape[-1]
+        return 2 * math.prod(self.dst.shape[:-1]) * self.key.shape[-2] * terms
+
+
 class Reduce(Unary):
     KIND = "reduce"
     TAKES_EMPTY = True

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Set
 
 from ..steps import Origin, Step
+from .attention import fuse_attention
 from .depthwise import fuse_depthwise
 from .elementwise import fuse_elementwise
 from .pads import fold_pads
@@ -11,6 +12,7 @@ from .shortcuts import take_shortcuts
 from .uses import Uses, needed
 
 FUSIONS: dict[str, Callable[[list[Step], Uses], list[Step]]] = {
+    "attention": fuse_attention,
     "fold_pads": fold_pads,
     "shortcuts": take_shortcuts,
     "fuse": fuse_elementwise,

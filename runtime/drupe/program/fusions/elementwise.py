@@ -26,7 +26,7 @@ from ..steps import (
 from ..tensors import Tensor, seen_as
 from .uses import Uses
 
-_COMMUTES = frozenset(("add", "mul", "max", "min", "eq", "ne", "and", "or", "xor"))
+COMMUTES = frozenset(("add", "mul", "max", "min", "eq", "ne", "and", "or", "xor"))
 
 
 def fuse_elementwise(steps: list[Step], uses: Uses) -> list[Step]:
@@ -151,7 +151,7 @@ def _add_post_op(source: Fusing, step: Map, main: Tensor, uses: Uses) -> bool:
             post_ops.append(PostFunction(term.kind, term.alpha, term.beta))
         return True
     other: Any = term.operands[main is term.operands[0]]
-    if other.dtype != F32 or (main is not term.operands[0] and term.kind not in _COMMUTES):
+    if other.dtype != F32 or (main is not term.operands[0] and term.kind not in COMMUTES):
         return False
     is_addend = term.kind == "add" and all_same(other.shape, main.shape)
     if is_addend and step.exact and not _is_narrow(source):

@@ -112,23 +112,36 @@ def _attention(
     enable_gqa: bool = False,
 ) -> Value:
     g.floats(query, key, value)
-    need(not dropout and not (enable_gqa and key.shape[:-2] != query.shape[:-2]))
+    need(not dropout)
     need(mask is None or (mask.dtype in (torch.bool, torch.float32) and not is_causal))
+    keys, values = (_for_each_head(g, x, query) if enable_gqa else x.value for x in (key, value))
     last = key.ndim - 1
-    scores = g.add("MatMul", query, permuted(g, key, (*range(last - 1), last, last - 1)))
+    keys = g.add("Transpose", keys, perm=(*range(last - 1), last, last - 1))
+    scores = g.add("MatMul", query, keys)
     scores = times(g, scores, query.shape[-1] ** -0.5 if scale is None else scale)
     if is_causal:
         future = np.full((query.shape[-2], key.shape[-2]), -np.inf, np.float32)
         scores = g.add("Add", scores, np.triu(future, 1))
     if mask is None:
-        return g.add("MatMul", g.add("Softmax", scores, axis=-1), value)
+        return g.add("MatMul", g.add("Softmax", scores, axis=-1), values)
     bias = g.add("Where", mask, 0, -math.inf) if mask.dtype is torch.bool else mask.value
-    output = g.add("MatMul", g.add("Softmax", g.add("Add", scores, bias), axis=-1), value)
-    if mask.is_constant and _leaves_a_key_to_each_query(mask):
-        return output
-    # Where the mask hides every key, PyTorch gives zeros.
-    most = g.add("ReduceMax", bias, [-1], keepdims=1)
-    return g.add("Where", g.add("Equal", most, -math.inf), 0, output)
+    weights = g.add("Softmax", g.add("Add", scores, bias), axis=-1)
+    if not (mask.is_constant and _leaves_a_key_to_each_query(mask)):
+        # Where the mask hides every key, PyTorch gives zeros.
+        most = g.add("ReduceMax", bias, [-1], keepdims=1)
+        weights = g.add("Where", g.add("Equal", most, -math.inf), 0, weights)
+    return g.add("MatMul", weights, values)
+
+
+def _for_each_head(g: Builder, x: Operand, query: Operand) -> Value:
+    """Repeats each head of the keys or values for its group of the queries' heads."""
+    *batch, groups, length, size = x.shape
+    heads = query.shape[-3]
+    if groups == heads:
+        return x.value
+    spread = g.add("Unsqueeze", x, [-3])
+    repeated = g.add("Expand", spread, [*batch, groups, heads // groups, length, size])
+    return g.add("Reshape", repeated, [*batch, heads, length, size])
 
 
 def _leaves_a_key_to_each_query(mask: Operand) -> bool:

@@ -5,16 +5,6 @@
 #include "ops/conv/direct/algorithm.h"
 #include "tensor/copy.h"
 
-/* Adding lanes up takes longer the more there are, so only the narrowest vectors have kernels. */
-static gemm_kind dots_of(const backend *kernels) {
-    if (kernels->narrower) kernels = kernels->narrower;
-    gemm_kind kind = gemm_plain(kernels, DRUPE_F32);
-    kind.family = "f32_dot";
-    kind.kernels = kernels->f32_dot;
-    kind.turn_steps = kernels->lanes;
-    return kind;
-}
-
 static bool weights_lie_ready(const conv_view *view) {
     return view->weights.block_count == 0 && view->weights.strides[DEPTH_AXIS] == 1;
 }
@@ -79,7 +69,7 @@ static void list_columns(sweeper *s, const gemm_kind *kind, range vectors) {
 
 static void sweep_dots(sweeper *s, range vectors) {
     const conv_view *view = &s->plan->view;
-    gemm_kind kind = dots_of(view->backend);
+    gemm_kind kind = gemm_dots(view->backend);
     if (vectors.begin != s->listed.begin || vectors.end != s->listed.end)
         list_columns(s, &kind, vectors);
     gemm_b weights = {weights_lie_ready(view) ? s->weights : s->pack,
