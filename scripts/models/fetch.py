@@ -104,6 +104,12 @@ def with_suppression(source: Source) -> Source:
     return fetch
 
 
+def transformer(entry: Entry, folder: Path, path: Path) -> None:
+    import transformer_exports
+
+    transformer_exports.export(entry.name, path)
+
+
 def noise(*shape: int, scale: float = 1.0) -> Any:
     return scale * random.standard_normal(shape, np.float32)
 
@@ -249,6 +255,9 @@ MODELS = [
         optimised(on_hub(MINILM, "onnx/model.onnx")),
         "sentences",
     ),
+    Entry("reranker", "text ranking", transformer, "questions_and_passages"),
+    Entry("whisper-encoder", "speech recognition", transformer, "spectrograms"),
+    Entry("whisper-decoder", "speech recognition, with a cache", transformer, "transcription"),
     Entry("ocr-detector", "OCR", OCR_DETECTOR, "labels"),
     Entry("ocr-recogniser", "OCR", OCR_RECOGNISER, "text_lines"),
     Entry("yolov8n", "detector", YOLO, "photographs"),

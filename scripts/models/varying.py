@@ -60,6 +60,54 @@ def sentences(folder: Path, repository: str = "Xenova/all-MiniLM-L6-v2") -> Iter
         yield {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
 
 
+def questions_and_passages(folder: Path) -> Iterator[Feeds]:
+    """A question beside each of two to five passages, padded to the longest."""
+    from tokenizers import Tokenizer
+    from transformer_exports import RERANKER
+
+    tokenizer = Tokenizer.from_file(hf_hub_download(RERANKER, "tokenizer.json"))
+    tokenizer.enable_padding()
+    passages, questions = list(texts())[:100], [each for each in PHRASES if each.endswith("?")]
+    random = np.random.default_rng(0)
+    for question in cycle(questions):
+        chosen = random.choice(passages, random.integers(2, 6)).tolist()
+        pairs = tokenizer.encode_batch([(question, passage) for passage in chosen])
+        fields = {"input_ids": "ids", "attention_mask": "attention_mask"}
+        fields["token_type_ids"] = "type_ids"
+        yield {name: np.array([getattr(p, field) for p in pairs]) for name, field in fields.items()}
+
+
+def _whisper_features(audio: Any) -> Any:
+    """Of 30 seconds, at 100 frames a second."""
+    from transformers import WhisperFeatureExtractor
+
+    return WhisperFeatureExtractor()(audio, sampling_rate=RATE, return_tensors="np").input_features
+
+
+def spectrograms(folder: Path) -> Iterator[Feeds]:
+    """From two seconds to Whisper's whole window of 30."""
+    features = _whisper_features(np.resize(samples.speech(folder), 30 * RATE))
+    for frames in np.geomspace(200, 3000, 33).round().astype(int):
+        yield {"features": features[..., :frames]}
+
+
+def transcription(folder: Path) -> Iterator[Feeds]:
+    """Whisper's turns as it writes down some speech. There are 16, as each holds 18 MB."""
+    import torch
+    from transformer_exports import HEARD, PAST, tensors_of, whisper
+
+    model, cache = whisper().requires_grad_(False), None
+    heard = model.model.encoder(torch.from_numpy(_whisper_features(samples.speech(folder))))
+    tokens = torch.tensor([[50258, 50259, 50359, 50363]])  # transcribe English, with no times
+    for _ in range(16):
+        turn = model(encoder_outputs=heard, decoder_input_ids=tokens, past_key_values=cache)
+        tokens, cache = turn.logits[:, -1:].argmax(-1), turn.past_key_values
+        given = tokens, *tensors_of(cache.self_attention_cache)
+        given += (*tensors_of(cache.cross_attention_cache),)
+        arrays = [tensor.contiguous().numpy() for tensor in given]
+        yield dict(zip(["token", *PAST, *HEARD], arrays, strict=True))
+
+
 def phonemes(folder: Path) -> Iterator[Feeds]:
     """Clauses, as a voice that starts to speak early is given them."""
     voice, quiet = samples.voice(), np.float32([0, 1, 0])  # with noise, results could not agree

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from compiled_models import MORE, SANITIZE, WRAP_ALLOCATIONS, compile_model, make_again
+from onnx.reference import ReferenceEvaluator
 
 from drupe_gen.library import compiler
 from support.detectors import proposals, two_stage
@@ -95,6 +96,22 @@ def test_a_detector_finds_any_count_of_boxes(folder):
     ):
         assert not got.status, got.outputs
         assert_same(got.outputs, peer.run(None, feeds))
+
+
+def test_attention(folder):
+    made = model(
+        """(float[b,n,16] x, float[b,s,8] memory) => (float[] y) {
+            y = Attention<q_num_heads = 4, kv_num_heads = 2, is_causal = 1>(x, memory, memory)
+        }""",
+        opset=23,
+    )
+    ranges = "-i", "x=1..2x1..60x16", "-i", "memory=1..2x1..600x8"
+    assert compile_model(made, folder, "net", *ranges) == 0
+    assert (folder / "net/driver/ops/attention").exists()
+    assert not (folder / "net/driver/ops/matmul/matmul.c").exists()
+    calls = [(noise(b, n, 16), noise(b, s, 8)) for b, n, s in [(1, 1, 1), (2, 1, 30), (2, 60, 600)]]
+    for (x, memory), got in zip(calls, outcomes(folder, calls, 1), strict=True):
+        assert_same(got.outputs, ReferenceEvaluator(made).run(None, {"x": x, "memory": memory}))
 
 
 def test_errors_name_the_input(folder, capsys):

@@ -93,6 +93,21 @@ static void add_post_ops(drupe_post_ops *chain, list dst) {
 
 typedef drupe_status creator(drupe_primitive **out, drupe_post_ops *chain);
 
+static drupe_status attention(drupe_primitive **out, drupe_post_ops *chain) {
+    (void)chain;
+    list query = shape(2, 4), key = broadcast_from(query);
+    int last = query.count - 1;
+    key.at[last] = query.at[last], key.at[last - 1] = number(0, seldom() ? 600 : 40);
+    list value = key, scores = query;
+    value.at[last] = number(1, 20), scores.at[last] = key.at[last - 1];
+    float scale = parameter();
+    drupe_attention_options o = {sizeof o, seldom() ? NULL : &scale, .causal = between(0, 1)};
+    if (between(0, 1)) o.mask = strided(broadcast_from(scores), any_dtype());
+    if (o.causal) o.causal_offset = number(-3, 40);
+    return drupe_attention_create(out, strided(query, any_dtype()), strided(key, any_dtype()),
+                                  strided(value, any_dtype()), NULL, &o);
+}
+
 static drupe_status elementwise(drupe_primitive **out, drupe_post_ops *chain) {
     static const int LAST_KIND[] = {0, DRUPE_ELTWISE_DEQUANTIZE, DRUPE_BINARY_XOR,
                                     DRUPE_TERNARY_FMA};
@@ -277,8 +292,8 @@ static void run_in_sequence(drupe_primitive *primitive, tensors *all) {
 
 /* Returns whether it was created. */
 static bool try_one(void) {
-    static creator *const CREATORS[] = {elementwise, along_axes, on_images, moving,
-                                        on_indices,  product,    product};
+    static creator *const CREATORS[] = {attention, elementwise, along_axes, on_images,
+                                        moving,    on_indices,  product,    product};
     drupe_primitive *primitive = NULL;
     drupe_post_ops *chain;
     OK(drupe_post_ops_create(&chain));
