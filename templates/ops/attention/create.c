@@ -7,10 +7,10 @@
 #include "ops/attention/plan.h"
 
 enum {
-    STRIP = 48,             /* queries: whole tiles of 4, 6 or 8 rows */
-    FEW_QUERIES = 4,        /* up to which packing costs more than it gains */
-    BLOCK_ELEMENTS = 32768, /* of a block's keys and values */
-    GROUP_ELEMENTS = 65536, /* of a group's queries and sums */
+    STRIP = 48,              /* queries: whole tiles of 4, 6 or 8 rows */
+    FEW_QUERIES = 4,         /* up to which packing costs more than it gains */
+    BLOCK_ELEMENTS = 32768,  /* of a block's keys and values */
+    GROUP_ELEMENTS = 262144, /* of a group's queries and sums */
     LEAST_BLOCK = 64,
     MOST_BLOCK = 512,
 };
@@ -135,7 +135,7 @@ static void choose_blocks(attention *self) {
     self->group = min64(self->queries, max64(GROUP_ELEMENTS / both / STRIP, 2) * STRIP);
 
     bool few = self->queries <= FEW_QUERIES;
-    self->by_dots = few && has_f32_rows(key);
+    self->by_dots = few && has_f32_rows(key) && (self->queries == 1 || self->keys > LINE);
     self->packs_keys = !self->by_dots && !(few && key->dtype == DRUPE_F32 && key->row == ELEMENT);
     bool whole_vectors = self->width % self->kind.lanes == 0;
     self->packs_values =

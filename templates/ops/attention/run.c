@@ -19,6 +19,7 @@ typedef struct {
     float *scores, *operand;               /* of a strip */
     float *shifts, *factors, *additions;   /* a number for each query of a strip */
     int64_t score_row, query_row, sum_row; /* in elements */
+    fetch_list *ahead;                     /* for the products to fetch */
 } attender;
 
 static void take_scratch(attender *a, scratch_area *area) {
@@ -113,14 +114,16 @@ static void combine(const attender *a, drupe_binary kind, step_output to, step_i
 }
 
 /* c = left . b, or with `adds` c += left . b. */
-static void multiply(const gemm_kind *kind, step_input left, int64_t terms, gemm_b b, step_output c,
+static void multiply(const attender *a, step_input left, int64_t terms, gemm_b b, step_output c,
                      bool adds) {
+    const gemm_kind *kind = &a->self->kind;
     int64_t panel = even_piece(div_up(c.columns, kind->lanes), gemm_widest(kind));
     for (int64_t column = 0; column < c.columns; column += panel * kind->lanes) {
         gemm_product product = {
             c.rows, min64(c.columns - column, panel * kind->lanes),
             terms,  .a = {left.data, NULL, left.stride * ELEMENT, ELEMENT},
             .b = b, .c = {c.data + column, NULL, c.stride * ELEMENT, kind->lanes * ELEMENT}};
+        if (a->ahead->count) product.ahead = a->ahead;
         if (adds) product.ends = gemm_add_to(c.data + column);
         gemm_multiply(kind, &product);
         b.data = (const char *)b.data + panel * b.vector;
@@ -193,7 +196,7 @@ static void attend(const attender *a, range queries, range keys, gemm_b packed_k
     step_output sums = {a->sums + row * a->sum_row, rows, self->width, a->sum_row};
     step_input scaled = {a->queries + row * a->query_row, a->query_row, false};
     if (self->by_dots) score_by_dots(a, scaled.data, keys.begin, scores);
-    else multiply(&self->kind, scaled, self->depth, packed_keys, scores, false);
+    else multiply(a, scaled, self->depth, packed_keys, scores, false);
     for (int i = 0; i < self->formula.step_count; i++)
         apply_score_step(a, i, queries.begin, keys.begin, scores);
     for (int64_t r = 0, seen; r < rows && (seen = keys_seen(self, queries.begin + r)) < keys.end;
@@ -201,7 +204,7 @@ static void attend(const attender *a, range queries, range keys, gemm_b packed_k
         for (int64_t j = max64(seen - keys.begin, 0); j < scores.columns; j++)
             scores.data[r * scores.stride + j] = -INFINITY;
     exponentiate(a, row, scores, sums, keys.begin == 0);
-    multiply(&self->kind, input_of(scores), scores.columns, values, sums, keys.begin > 0);
+    multiply(a, input_of(scores), scores.columns, values, sums, keys.begin > 0);
 }
 
 /* ---- A group of queries ---- */
@@ -246,6 +249,28 @@ static void write_results(const attender *a, range queries) {
                    (loop){sums.columns, ELEMENT, dst->column});
 }
 
+static int64_t fetch_rows(const attender *a, int tensor, range rows, int64_t columns) {
+    const head_matrices *m = &a->self->tensors[tensor];
+    if (m->column != dtype_size(m->dtype)) return 0;
+    return fetch_later(a->ahead, element_of(a, tensor, rows.begin, 0), columns * m->column,
+                       length_of(rows), m->row);
+}
+
+/* A head's rows lie too far apart for the CPU to foresee. So a block's products fetch the next
+ * block, or after the last one the results' place. */
+static void plan_fetching(const attender *a, range queries, range keys, int64_t end) {
+    const attention *self = a->self;
+    a->ahead->count = 0;
+    if (self->queries <= self->strip || end <= self->block) return;
+    range next = {keys.end, min64(keys.end + self->block, end)};
+    int64_t bytes = keys.end == end ? fetch_rows(a, RESULT, queries, self->width)
+                                    : fetch_rows(a, VALUE, next, self->width) +
+                                          fetch_rows(a, KEY, next, self->depth);
+    int widest = gemm_widest(&self->kind);
+    int64_t steps = length_of(keys) * (self->depth + self->width) / (widest * self->kind.lanes);
+    a->ahead->step = div_up(bytes, gemm_turns(&self->kind, length_of(queries), widest, steps));
+}
+
 /* Leaves the totals and sums of some of the group's queries, taken `strip` at a time. */
 static void sweep_keys(const attender *a, range queries, int64_t strip) {
     const attention *self = a->self;
@@ -254,6 +279,7 @@ static void sweep_keys(const attender *a, range queries, int64_t strip) {
         range keys = {key, min64(key + self->block, end)};
         gemm_b packed_keys = right_operand(a, KEY, keys, self->packs_keys ? a->keys : NULL);
         gemm_b values = right_operand(a, VALUE, keys, self->packs_values ? a->values : NULL);
+        plan_fetching(a, queries, keys, end);
         for (int64_t query = queries.begin; query < queries.end; query += strip)
             attend(a, (range){query, min64(query + strip, queries.end)}, keys, packed_keys, values);
     }
@@ -306,7 +332,8 @@ static void find_head(attender *a, void *const *data, int64_t head) {
 static void run_strips(const void *context, range items, void *scratch) {
     const attention_job *job = context;
     const attention *self = job->self;
-    attender a = {self, .kernels = self->base.backend};
+    fetch_list ahead;
+    attender a = {self, .kernels = self->base.backend, .ahead = &ahead};
     take_scratch(&a, &(scratch_area){scratch, 0});
     int64_t strips = div_up(self->queries, self->strip);
     for (int64_t item = items.begin, count; item < items.end; item += count) {
