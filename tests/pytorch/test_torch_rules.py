@@ -128,6 +128,7 @@ NATIVE = {
         *(attend(x), attend(x, is_causal=True, scale=0.3), attend(x, attn_mask=MASK[None])),
         attend(x, attn_mask=x[..., :1] * MASK > 0),  # which hides all keys from some queries
         attend(x, attn_mask=x[..., :1] * MASK),
+        F.scaled_dot_product_attention(x, x[:, :2] * 2, x[:, :4].sin(), enable_gqa=True),
     ),
 }
 LAYERS = {
@@ -197,3 +198,22 @@ def test_a_bad_index_gets_the_models_error(index):
     assert_close(frozen(indices), model(indices))
     with pytest.raises(IndexError):
         frozen(torch.tensor([[0, index, 2]]))
+
+
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_attention_is_one_step(batch_first):
+    def forward(m, x):
+        tokens = sequences(x)
+        padding = (tokens if batch_first else tokens.transpose(0, 1))[..., 0] > 9
+        return (
+            m.layer(tokens, tokens, tokens, need_weights=False)[0],
+            m.layer(tokens * 2, tokens, tokens, key_padding_mask=padding)[0],
+            *NATIVE["attention"](x),
+        )
+
+    model, x = Net(forward), torch.randn(2, 8, 7, 6)
+    model.layer = nn.MultiheadAttention(8, 2, batch_first=batch_first).eval()
+    frozen = freeze(model, strict=True)
+    assert_close(frozen(x), model(x))
+    kinds = [event.kind.split()[0] for event in frozen._trace((x,), {})]
+    assert kinds.count("attention") == 8 and "softmax" not in kinds
