@@ -151,6 +151,27 @@ def test_what_is_left_in_steps(outputs):
     assert "attention" not in kinds(layer.b.model(*names), layer.b.feeds)
 
 
+def sequence_first(b):
+    """As PyTorch's MultiheadAttention has it: one projection, and a mask for each head."""
+    x = b.input(b.normal(5, 2, 3 * HEADS * SIZE), ["queries", "batch", 3 * HEADS * SIZE])
+    both = b.Mul(b.Shape(x, start=1, end=2), [HEADS])
+    length = b.Shape(x, end=1)
+    q, k, v = (
+        b.Transpose(b.Reshape(part, b.Concat(length, both, [SIZE], axis=0)), perm=[1, 0, 2])
+        for part in b.Split(x, axis=2, num_outputs=3, outputs=3)
+    )
+    padding = b.Unsqueeze(b.Transpose(b.Gather(x, 1, axis=2)), [1, 2])
+    mask = b.Reshape(b.Expand(padding, [1, HEADS, 1, 1]), b.Concat(both, [1], length, axis=0))
+    return b.MatMul(b.Softmax(b.Add(b.MatMul(q, b.Transpose(k, perm=[0, 2, 1])), mask)), v)
+
+
+def test_axes_that_a_reshape_would_mix_stay_apart():
+    b = Builder()
+    y = b.Relu(sequence_first(b))
+    b.check(y)
+    assert kinds(b.model(y), b.feeds) == ["attention", "map"]
+
+
 def test_one_attention_reads_another():
     layer = Layer()
     b = layer.b

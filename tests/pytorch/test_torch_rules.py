@@ -207,8 +207,10 @@ def test_attention_is_one_step(batch_first):
         padding = (tokens if batch_first else tokens.transpose(0, 1))[..., 0] > 9
         return (
             m.layer(tokens, tokens, tokens, need_weights=False)[0],
-            m.layer(tokens * 2, tokens, tokens, key_padding_mask=padding)[0],
-            *NATIVE["attention"](x),
+            m.layer(twice := tokens * 2, twice, twice, key_padding_mask=padding)[0],
+            attend(x, is_causal=True),
+            attend(x + 1, attn_mask=x[..., :1] * MASK > 0),
+            F.scaled_dot_product_attention(x, x[:, :2] * 2, x[:, :2].sin(), enable_gqa=True),
         )
 
     model, x = Net(forward), torch.randn(2, 8, 7, 6)
@@ -216,4 +218,4 @@ def test_attention_is_one_step(batch_first):
     frozen = freeze(model, strict=True)
     assert_close(frozen(x), model(x))
     kinds = [event.kind.split()[0] for event in frozen._trace((x,), {})]
-    assert kinds.count("attention") == 8 and "softmax" not in kinds
+    assert kinds.count("attention") == 5 and "softmax" not in kinds

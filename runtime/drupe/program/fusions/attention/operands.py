@@ -4,9 +4,10 @@ Models merge the batch with the heads, or repeat heads of keys, by reshapes that
 primitive takes any number of leading axes with any strides, so it can keep those axes apart.
 """
 
+import math
 from typing import Any
 
-from ...dims import Size, all_same, same
+from ...dims import Size, all_same, same, simplest
 from ...layouts import Shape
 from ...steps import Attention, Copy, Step
 from ...tensors import Tensor, seen_as
@@ -16,14 +17,9 @@ from ..uses import Uses
 def read_in_place(step: Attention, uses: Uses, dropped: set[Step]) -> bool:
     """Returns whether its tensors could be made to agree. A copy of dst may join `dropped`."""
     tensors = [x for _, x in step.tensors()]
-    direct = {}
-    for x in (step.query, step.key, step.value):
-        writers = uses.writers.get(x.buffer, ())
-        copy: Any = writers[0] if len(writers) == 1 else None
-        if _is_for_reshape(copy) and copy not in dropped:
-            direct[x] = _moved(x, copy.dst, copy.src) or x
+    direct = {x: _before_copy(x, uses, dropped) or x for x in step.read()}
     readers = uses.readers.get(step.dst.buffer, ())
-    copy = readers[0] if len(readers) == 1 else None
+    copy: Any = readers[0] if len(readers) == 1 else None
     if _is_for_reshape(copy) and uses.may_rewrite(copy) and uses.source(copy.src):
         direct[step.dst] = _moved(step.dst, copy.src, copy.dst) or step.dst
 
@@ -35,6 +31,17 @@ def read_in_place(step: Attention, uses: Uses, dropped: set[Step]) -> bool:
                 dropped.add(copy)
             return True
     return False
+
+
+def _before_copy(x: Tensor, uses: Uses, dropped: set[Step]) -> Tensor | None:
+    writers = uses.writers.get(x.buffer, ())
+    copy: Any = writers[0] if len(writers) == 1 else None
+    if not _is_for_reshape(copy) or copy in dropped:
+        return None
+    if x.parent and x.move == "expand" and all_same(x.parent.shape[:-2], x.shape[:-2]):
+        mask = _moved(x.parent, copy.dst, copy.src)
+        return mask and mask.expand((*mask.shape[:-2], *x.shape[-2:]))
+    return _moved(x, copy.dst, copy.src)
 
 
 def _is_for_reshape(step: Step | None) -> bool:
@@ -50,22 +57,37 @@ def _moved(x: Tensor, near: Tensor, far: Tensor) -> Tensor | None:
         return None
     if seen := seen_as(far, near, x):
         return seen
-    unused = [axis for axis, size in enumerate(near.shape) if not same(size, 1)]
-    ones = [axis for axis in range(len(near.shape)) if axis not in unused]
-    parts: list[list[int]] = []  # for each axis of x, those of `near` that it is made of
-    for size, stride in zip(x.shape, x.strides, strict=True):
-        parts.append([])
-        have: Size = 1
-        while not same(have, size):
-            axis = next((i for i in unused if same(near.strides[i], stride * have)), None)
-            if axis is None:
+    if not (x.is_dense(x.order) and near.is_dense(near.order)):
+        return None
+    parts = _common_factors([x.shape[a] for a in x.order], [near.shape[a] for a in near.order])
+    fine = parts and far.transpose(near.order).reshape(tuple(n for part in parts for n in part))
+    if not (parts and fine):
+        return None
+    places = iter(range(len(fine.shape)))
+    axes = dict(zip(x.order, [[next(places) for _ in part] for part in parts], strict=True))
+    fine = fine.transpose(tuple(place for axis in sorted(axes) for place in axes[axis]))
+    leading = sum(len(axes[axis]) for axis in range(len(x.shape) - 2))
+    return fine.reshape((*fine.shape[:leading], *x.shape[-2:]))
+
+
+def _common_factors(sizes: list[Size], others: list[Size]) -> list[list[Size]] | None:
+    """Splits each of `sizes` so that, all in a row, the factors split each of `others` too."""
+    left = [size for size in others if not same(size, 1)]
+    parts: list[list[Size]] = []
+    for size in reversed(sizes):
+        part: list[Size] = []
+        while not same(have := math.prod(part), size):
+            if not left:
                 return None
-            unused.remove(axis)
-            parts[-1].insert(0, axis)
-            have *= near.shape[axis]
-    leading = [near.shape[axis] for part in parts[:-2] for axis in part]
-    order = (*ones, *unused, *(axis for part in parts for axis in part))
-    return far.transpose(order).reshape((*leading, *x.shape[-2:]))
+            factor, whole = left.pop(), simplest(size)
+            if type(factor) is type(whole) is type(have) is int:
+                wanted = whole // have if have and not whole % have else 0
+                if 0 < wanted < factor and not factor % wanted:
+                    left.append(factor // wanted)
+                    factor = wanted
+            part.insert(0, factor)
+        parts.insert(0, part)
+    return None if left else parts
 
 
 def _agreeing(step: Attention, tensors: list[Tensor]) -> list[Tensor] | None:
