@@ -257,7 +257,8 @@ MODELS = [
     ),
     Entry("reranker", "text ranking", transformer, "questions_and_passages"),
     Entry("whisper-encoder", "speech recognition", transformer, "spectrograms"),
-    Entry("whisper-decoder", "speech recognition, with a cache", transformer, "transcription"),
+    # Each of its inputs holds 18 MB of the speech's keys and values.
+    Entry("whisper-decoder", "speech recognition", transformer, "transcription", shapes=16),
     Entry("ocr-detector", "OCR", OCR_DETECTOR, "labels"),
     Entry("ocr-recogniser", "OCR", OCR_RECOGNISER, "text_lines"),
     Entry("yolov8n", "detector", YOLO, "photographs"),

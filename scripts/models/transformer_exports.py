@@ -51,8 +51,9 @@ class WhisperDecoder(nn.Module):
         past, heard = transformers.DynamicCache(), transformers.DynamicCache()
         for cache, own in ((past, tensors[: len(PAST)]), (heard, tensors[len(PAST) :])):
             for layer in range(LAYERS):
-                cache.update(own[2 * layer][:, :, :1], own[2 * layer + 1][:, :, :1], layer)
-                cache.layers[layer].keys, cache.layers[layer].values = own[2 * layer :][:2]
+                keys, values = own[2 * layer : 2 * layer + 2]
+                cache.update(keys[:, :, :1], values[:, :, :1], layer)  # only to make the layer
+                cache.layers[layer].keys, cache.layers[layer].values = keys, values
         hidden = self.whisper.model.decoder(
             token,
             encoder_hidden_states=torch.zeros(1, 1, HEADS * HEAD),  # the cache stands for them

@@ -92,14 +92,14 @@ def spectrograms(folder: Path) -> Iterator[Feeds]:
 
 
 def transcription(folder: Path) -> Iterator[Feeds]:
-    """Whisper's turns as it writes down some speech. There are 16, as each holds 18 MB."""
+    """Whisper's turns as it writes down some speech."""
     import torch
     from transformer_exports import HEARD, PAST, tensors_of, whisper
 
     model, cache = whisper().requires_grad_(False), None
     heard = model.model.encoder(torch.from_numpy(_whisper_features(samples.speech(folder))))
     tokens = torch.tensor([[50258, 50259, 50359, 50363]])  # transcribe English, with no times
-    for _ in range(16):
+    while True:
         turn = model(encoder_outputs=heard, decoder_input_ids=tokens, past_key_values=cache)
         tokens, cache = turn.logits[:, -1:].argmax(-1), turn.past_key_values
         given = tokens, *tensors_of(cache.self_attention_cache)

@@ -172,7 +172,7 @@ def _zeroes_masked_rows(guard: Map, maps: list[Map], ops: list[ScoreOp], uses: U
         hidden = np.atleast_1d(mask.array == -np.inf).all(-1, keepdims=True)
         return bool((flags.array == hidden).all())
     most, least = _operands(_writer(condition, uses), "eq") or (None, None)
-    reduce = _writer(most, uses) if most and _scalar(least) == -math.inf else None
+    reduce = _writer(most, uses) if most and least and _scalar(least) == -math.inf else None
     if type(reduce) is not Reduce or reduce.src not in maps[-1].formula.operands:
         return False
     is_mask = reduce.src.buffer is last.src.buffer
@@ -228,6 +228,6 @@ def _causal_offset(mask: Array) -> Array:
     """Or -1, if it is not causal or leaves a query without keys."""
     if not mask.size:
         return np.array(-1)
-    offset = np.count_nonzero(mask[(0,) * (mask.ndim - 1)] == 0) - 1
+    offset = int(np.count_nonzero(mask[(0,) * (mask.ndim - 1)] == 0)) - 1
     causal = np.triu(np.full(mask.shape[-2:], -np.inf, F32), offset + 1)
     return np.array(offset if (mask == causal).all() else -1)
