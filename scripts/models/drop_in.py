@@ -1,6 +1,7 @@
 """Runs unchanged packages on ONNX Runtime and on Drupe, and compares what they give.
 
-    pip install rapidocr magika silero-vad piper-tts fastembed optimum-onnx onnx-asr faster-whisper
+    pip install rapidocr magika silero-vad piper-tts fastembed optimum-onnx onnx-asr \\
+        faster-whisper nudenet swift-f0
     python scripts/models/drop_in.py FOLDER [PACKAGE]...
 
 Only the class `onnxruntime.InferenceSession` is swapped. FOLDER keeps what is downloaded.
@@ -115,10 +116,30 @@ def faster_whisper(folder: Path) -> Any:
     yield get_speech_timestamps(audio, options), get_vad_model()(audio[: len(audio) // 512 * 512])
 
 
-PACKAGES = {
-    each.__name__: each
-    for each in (rapidocr, magika, silero_vad, piper, fastembed, optimum, onnx_asr, faster_whisper)
-}
+def nudenet(folder: Path) -> Any:
+    """It finds faces too."""
+    from nudenet import NudeDetector
+
+    images = [np.asarray(samples.picture(folder, name)) for name in samples.PHOTOGRAPHS[:6]]
+    for found in NudeDetector().detect_batch(images):
+        scores = np.float32([0, *(each["score"] for each in found)])
+        yield [(each["class"], each["box"]) for each in found], scores
+
+
+def swift_f0(folder: Path) -> Any:
+    from swift_f0 import SwiftF0
+
+    detector, audio = SwiftF0(), samples.speech(folder)
+    stream = detector.stream()
+    parts = [stream.push(part, 16000) for part in np.array_split(audio, 9)]
+    for found in (detector.detect(audio, 16000), *parts, stream.flush()):
+        voiced = found.confidence >= 0.5
+        yield int(voiced.sum()), np.r_[0, found.confidence, found.pitch_hz[voiced] / 1000]
+
+
+OF_TEXT_AND_IMAGES = rapidocr, magika, fastembed, optimum, nudenet
+OF_SOUND = silero_vad, piper, onnx_asr, faster_whisper, swift_f0
+PACKAGES = {each.__name__: each for each in (*OF_TEXT_AND_IMAGES, *OF_SOUND)}
 TOLERANCE = 5e-3  # of scores and of audio, which are within 1
 
 
