@@ -7,6 +7,7 @@
 #include "ops/attention/attention.h"
 #include "ops/conv/forward.h"
 #include "ops/index/lookup.h"
+#include "ops/index/running_sum.h"
 #include "ops/matmul/matmul.h"
 
 #define MD(name) r->args[DRUPE_ARG_##name]
@@ -280,9 +281,10 @@ drupe_status make_range(drupe_primitive **out, drupe_recipe *r) {
 
 drupe_status make_running_sum(drupe_primitive **out, drupe_recipe *r) {
     drupe_cumsum_options o = {sizeof o, .axis = take_number(r)};
+    drupe_reduction kind = take_number(r);
     o.exclusive = take_number(r);
     o.reverse = take_number(r);
-    return drupe_cumsum_create(out, MD(SRC), MD(DST), &o);
+    return running_fold_create(out, MD(SRC), MD(DST), &o, kind);
 }
 
 drupe_status make_dft(drupe_primitive **out, drupe_recipe *r) {

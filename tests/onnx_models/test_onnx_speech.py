@@ -96,3 +96,26 @@ def test_a_transform_as_long_as_its_input():
     for n in 2, 30, 74, 1000:
         assert_same(there_and_back(noise(1, n, 1)), noise(1, n, 1))
     assert len(there_and_back.engine.executable.programs) <= 2
+
+
+def test_the_phase_of_an_empty_bin_is_atan2s():
+    """Spelled as PyTorch exports it. A constant signal's bins are real, or exactly 0."""
+    text = """(float[1,n] x) => (float[] phase) {
+        s = STFT(x, four, "", four)
+        re = Gather<axis = 3>(s, first)  im = Gather<axis = 3>(s, second)
+        ratio = Div(im, re)  angle = Atan(ratio)  up = Add(angle, pi)  down = Sub(angle, pi)
+        above = Greater(im, zero)  left = Less(re, zero)
+        turned = Where(above, up, down)  phase = Where(left, turned, angle)
+    }"""
+    numbers = {"four": 4, "first": 0, "second": 1, "zero": np.float32(0), "pi": np.float32(np.pi)}
+    x = np.float32([[0, 0, 0, 0, -1, -1, -1, -1, 1, 3, -2, 0.5]])
+    spectrum = np.fft.rfft(x.reshape(1, 3, 4)) + 0.0j
+    assert_same(loaded(model(text, **numbers))(x), np.float32(np.angle(spectrum)))
+
+
+@pytest.mark.parametrize("op, function", [("ReduceMax", np.max), ("ReduceMin", np.min)])
+def test_extremes_of_integers_are_exact(op, function):
+    x = 2**60 + np.random.default_rng(0).integers(-9, 9, (3, 20, 5))
+    made, feeds = single(op, [x], axes=[0, 2], keepdims=0)
+    assert_same(loaded(made)(x), function(x, (0, 2)))
+    assert "running_sum" in loaded(made).explain(feeds)

@@ -53,7 +53,9 @@ def _addend(step: Step) -> int | None:
     """The last post-op that could add dst's own content instead of another tensor."""
     if not isinstance(step, Product) or step.dst.dtype != F32:
         return None
-    for index, post_op in reversed(list(enumerate(step.post_ops))):
+    # Winograd's lines write dst before any post-op but the first, and gain more than this does.
+    candidates = step.post_ops[:1] if "lines" in step.algorithms else step.post_ops
+    for index, post_op in reversed(list(enumerate(candidates))):
         if isinstance(post_op, PostDepthwise):
             break
         if isinstance(post_op, PostOperand) and post_op.kind == "add":

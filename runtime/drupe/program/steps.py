@@ -579,6 +579,7 @@ class RunningSum(Unary):
     KIND = "running_sum"
 
     axis: int
+    kind: str = enum("REDUCTION", default="sum")  # or, of integers, "max" or "min"
     exclusive: bool = False
     reverse: bool = False
 

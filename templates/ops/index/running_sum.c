@@ -1,4 +1,6 @@
 /* Running sums. The walk leaves out the axis that is summed. */
+#include "ops/index/running_sum.h"
+
 #include <string.h>
 
 #include "ops/index/walk.h"
@@ -9,18 +11,20 @@ enum { DST, SRC };
 typedef struct {
     walker base; /* its kind is the dtype */
     walk_loop line;
+    drupe_reduction fold;
     bool exclusive, reverse;
 } running_sum;
 
 /* Several lines go together, so that their additions overlap and their cache lines are shared. */
-#define SUM_LINES(type, sum_type)                                                    \
+#define FOLD_LINES(type, start, next)                                                \
     do {                                                                             \
-        sum_type sums[LINE] = {0};                                                   \
+        type folds[LINE];                                                            \
+        for (int l = 0; l < lines; l++) folds[l] = start;                            \
         for (; n.count; n.count--, from += n.steps[SRC], to += n.steps[DST])         \
             for (int l = 0; l < lines; l++) {                                        \
-                sum_type before = sums[l];                                           \
-                sums[l] += *(const type *)(from + l * apart.steps[SRC]);             \
-                *(type *)(to + l * apart.steps[DST]) = exclusive ? before : sums[l]; \
+                type a = folds[l], b = *(const type *)(from + l * apart.steps[SRC]); \
+                folds[l] = next;                                                     \
+                *(type *)(to + l * apart.steps[DST]) = exclusive ? a : folds[l];     \
             }                                                                        \
     } while (0)
 
@@ -36,8 +40,10 @@ static drupe_status sum_lines(const walker *base, const walk_loop *row, char *co
             from += (n.count - 1) * n.steps[SRC], to += (n.count - 1) * n.steps[DST];
             n.steps[SRC] *= -1, n.steps[DST] *= -1;
         }
-        if (base->kind == DRUPE_F32) SUM_LINES(float, float);
-        else SUM_LINES(loose_i64, uint64_t);
+        if (base->kind == DRUPE_F32) FOLD_LINES(float, 0, a + b);
+        else if (self->fold == DRUPE_REDUCTION_MAX) FOLD_LINES(loose_i64, INT64_MIN, max64(a, b));
+        else if (self->fold == DRUPE_REDUCTION_MIN) FOLD_LINES(loose_i64, INT64_MAX, min64(a, b));
+        else FOLD_LINES(loose_i64, 0, (int64_t)((uint64_t)a + b));
     }
     return DRUPE_OK;
 }
@@ -61,7 +67,7 @@ drupe_status drupe_running_sum_create(drupe_primitive **out, const drupe_md *src
     REQUIRE(axis >= 0 && axis < from.ndims, "src has no axis %d", axis);
     TRY(walker_new(out, &class, sizeof(running_sum), 2, mds));
     running_sum *self = (running_sum *)*out;
-    self->base.kind = from.dtype;
+    self->base.kind = from.dtype, self->fold = DRUPE_REDUCTION_SUM;
     self->line = (walk_loop){src->dims[axis], {step_along(dst, axis), step_along(src, axis)}};
     int64_t starts[DRUPE_MAX_DIMS];
     memcpy(starts, src->dims, sizeof starts);
@@ -70,8 +76,9 @@ drupe_status drupe_running_sum_create(drupe_primitive **out, const drupe_md *src
     return primitive_finish(out, DRUPE_OK);
 }
 
-drupe_status drupe_cumsum_create(drupe_primitive **out, const drupe_md *given_src,
-                                 const drupe_md *given_dst, const drupe_cumsum_options *options) {
+drupe_status running_fold_create(drupe_primitive **out, const drupe_md *given_src,
+                                 const drupe_md *given_dst, const drupe_cumsum_options *options,
+                                 drupe_reduction kind) {
     CHECK_OPTIONS(out, options);
     drupe_md src, dst;
     int axis;
@@ -81,6 +88,11 @@ drupe_status drupe_cumsum_create(drupe_primitive **out, const drupe_md *given_sr
     TRY(operator_output(&dst, given_dst, src.ndims, src.dims, &src));
     TRY(drupe_running_sum_create(out, &src, &dst, axis));
     running_sum *self = (running_sum *)*out;
-    self->exclusive = options->exclusive, self->reverse = options->reverse;
+    self->fold = kind, self->exclusive = options->exclusive, self->reverse = options->reverse;
     return DRUPE_OK;
+}
+
+drupe_status drupe_cumsum_create(drupe_primitive **out, const drupe_md *src, const drupe_md *dst,
+                                 const drupe_cumsum_options *options) {
+    return running_fold_create(out, src, dst, options, DRUPE_REDUCTION_SUM);
 }

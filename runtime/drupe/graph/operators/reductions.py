@@ -37,18 +37,21 @@ def _reduced(shape: Shape, axes: Axes) -> Shape:
     return tuple([1 if axis in axes else size for axis, size in enumerate(shape)])
 
 
-def _running_sum(b: Builder, x: Tensor, axis: int, *how: bool) -> Tensor:
-    b.emit(RunningSum(x, y := Tensor.dense(x.shape, x.dtype, x.order), axis, *how))
+def _running(b: Builder, x: Tensor, axis: int, kind: str = "sum", *how: bool) -> Tensor:
+    b.emit(RunningSum(x, y := Tensor.dense(x.shape, x.dtype, x.order), axis, kind, *how))
     return y
 
 
-def _sum_of_integers(b: Builder, x: Tensor, axes: Axes) -> Tensor:
+def _reduce_integers(b: Builder, kind: str, x: Tensor, axes: Axes) -> Tensor:
     if any(x.shape[axis] == 0 for axis in axes):
-        return b.filled(0, _reduced(x.shape, axes), x.dtype)
-    sums = b.cast(x, I64)
+        limits = np.iinfo(x.dtype)
+        of_none = {"sum": 0, "max": limits.min, "min": limits.max}[kind]
+        return b.filled(of_none, _reduced(x.shape, axes), x.dtype)
+    y = b.cast(x, I64)
     for axis in axes:
-        sums = _running_sum(b, sums, axis).along(axis, Span(x.shape[axis] - 1, 1))
-    return b.cast(sums, x.dtype)
+        if not same(x.shape[axis], 1):
+            y = _running(b, y, axis, kind).along(axis, Span(x.shape[axis] - 1, 1))
+    return b.cast(y, x.dtype)
 
 
 def _extreme(function: Callable[..., Any], end: int, x: Array, **where: Any) -> Any:
@@ -83,8 +86,8 @@ def _reduction(name: str, kind: str, function: NumPyForm, on_sizes: Any = None) 
     def lower(b: Builder, node: Node, operand: Operand, given: Known | None = None) -> Tensor:
         x = b.tensor(operand)
         axes = indexing.reduced_axes(node.attributes, len(x.shape), given)
-        is_exact = kind == "sum" and x.dtype in INTEGERS
-        y = _sum_of_integers(b, x, axes) if is_exact else reduce(b, kind, x, axes)
+        is_exact = kind in ("sum", "max", "min") and x.dtype in INTEGERS
+        y = (_reduce_integers if is_exact else reduce)(b, kind, x, axes)
         if node.attributes.get("keepdims", 1):
             return y
         return b.reshape(y, tuple([size for axis, size in enumerate(x.shape) if axis not in axes]))
@@ -125,7 +128,7 @@ def running_sum(b: Builder, node: Node, x: Operand, given: Known) -> Tensor:
     (axis,) = given.numbers
     wide = b.cast(x, F32 if x.dtype == F32 else I64)
     how = (bool(node.attributes.get(name)) for name in ("exclusive", "reverse"))
-    return b.cast(_running_sum(b, wide, indexing.axis_of(axis, len(x.shape)), *how), x.dtype)
+    return b.cast(_running(b, wide, indexing.axis_of(axis, len(x.shape)), "sum", *how), x.dtype)
 
 
 def numpy_position(

@@ -17,6 +17,7 @@ from .fold_constants import fold_constants
 from .fold_scales import fold_scales
 from .merge import merge_repeats
 from .norms import recognise_norms
+from .phases import define_phases
 from .prune import prune
 from .scans import stack_on_host
 
@@ -36,6 +37,7 @@ def simplify(graph: Graph, without: Set[str]) -> None:
             prune(each)
             make_canonical(each)
             stack_on_host(each)
+            define_phases(each)
         mark_decisions(graph)
         for each in graph.walk():  # the outer ones first, as their constants reach inside
             for name, rewrite in PASSES.items():
