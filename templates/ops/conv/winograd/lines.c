@@ -150,4 +150,33 @@ static void to_pixels(const runner *r, range tiles) {
         finish_places(r, (range){tiles.begin / shape->phases, tiles.end / shape->phases});
 }
 
-const winograd_form LINES = {to_points, to_pixels};
+/* Of a long signal: this batch's outputs and addends, and the next one's inputs. With few channels
+ * the transforms would otherwise wait for memory for longer than the products take. */
+static int64_t list_ahead(const runner *r, range tiles, fetch_list *ahead) {
+    const winograd_plan *plan = r->plan;
+    const winograd_shape *shape = &plan->shape;
+    const conv_axis *axis = &plan->axes[shape->axis];
+    const int64_t *from = plan->src.at.pixel, *to = plan->dst.at.pixel;
+    int64_t src_pitch = from[shape->axis], dst_pitch = to[shape->axis];
+    if (axis->out * (src_pitch + dst_pitch) <= this_target()->l2) return 0;
+    for (int j = shape->axis + 1; j < PIXEL_AXES; j++)
+        if (plan->axes[j].out > 1) return 0;
+    cursor at = cursor_at(shape, tiles.begin);
+    int64_t count = (tiles.end - tiles.begin) * shape->tile, src = 0, bytes = 0;
+    int64_t first = at.place[shape->axis] * shape->tile * shape->phases + at.phase * shape->tile;
+    int64_t dst = r->slab.column * ELEMENT + first * dst_pitch;
+    for (int j = 0; j < shape->axis; j++) src += at.place[j] * from[j], dst += at.place[j] * to[j];
+    int64_t next = first + count + (axis->taps - 1) * axis->dilation - axis->pad;
+    if (next >= 0 && next + count <= axis->in)
+        bytes += fetch_later(ahead, (char *)r->data[DRUPE_ARG_SRC] + src + next * src_pitch,
+                             plan->src.view.dims[CHANNEL_AXIS] * ELEMENT, count, src_pitch);
+    count = clamp64(axis->out - first, 0, count);
+    int64_t width = r->slab.columns * ELEMENT;
+    int addend = plan->epilogue.addend;
+    if (addend != NO_ARG && r->data[addend] != r->data[DRUPE_ARG_DST])
+        bytes += fetch_later(ahead, (char *)r->data[addend] + dst, width, count, dst_pitch);
+    return bytes +
+           fetch_later(ahead, (char *)r->data[DRUPE_ARG_DST] + dst, width, count, dst_pitch);
+}
+
+const winograd_form LINES = {to_points, to_pixels, list_ahead};

@@ -49,7 +49,8 @@ int64_t winograd_scratch(const winograd_plan *plan, const winograd_split *split)
 }
 
 /* One point's sums for a panel. They stay in L1 from chunk to chunk. */
-static void multiply_panel(const runner *r, int point, int64_t tiles, range vectors) {
+static void multiply_panel(const runner *r, int point, int64_t tiles, range vectors,
+                           fetch_list *pixels) {
     const winograd_shape *shape = &r->plan->shape;
     const channel_plan *channels = &shape->channels;
     int64_t vector_bytes = channels->lanes * ELEMENT, stream = channels->depth * vector_bytes;
@@ -71,7 +72,7 @@ static void multiply_panel(const runner *r, int point, int64_t tiles, range vect
         .a = {.rows = r->rows, .step = ELEMENT},
         .b = {.step = vector_bytes, .vector = stream},
         .c = {sums + vectors.begin * vector_bytes, r->rows, .vector = vector_bytes},
-        .ahead = &ahead,
+        .ahead = r->split->weights_stay ? pixels : &ahead,
     };
     for (int64_t done = 0; done < terms; done += chunk.k) {
         chunk.a.data = sums + r->point_stride + done * ELEMENT;
@@ -82,11 +83,20 @@ static void multiply_panel(const runner *r, int point, int64_t tiles, range vect
     }
 }
 
-static void multiply(const runner *r, int64_t tiles) {
+static void multiply(const runner *r, const winograd_form *form, range batch) {
+    const winograd_shape *shape = &r->plan->shape;
+    int64_t tiles = r->batch->transformed;
+    fetch_list pixels = {0};
+    if (form->list_ahead && r->split->weights_stay) {
+        int64_t width = even_piece(r->slab.vectors, r->split->panel_vectors);
+        int64_t turns = gemm_turns(&shape->channels.kind, tiles, (int)width, shape->channels.depth);
+        turns *= shape->points * div_up(r->slab.vectors, width);
+        pixels.step = div_up(form->list_ahead(r, batch, &pixels), turns);
+    }
     for (int point = 0; point < r->plan->shape.points; point++) {
         for (range part = {0, 0}; part.end < r->slab.vectors; part.begin = part.end) {
             part.end += even_piece(r->slab.vectors - part.begin, r->split->panel_vectors);
-            multiply_panel(r, point, tiles, part);
+            multiply_panel(r, point, tiles, part, &pixels);
         }
     }
 }
@@ -123,7 +133,7 @@ static void run_slab(const runner *r, range tiles) {
         sorted->transformed = sorted->direct = sorted->direct_outputs = sorted->finished = 0;
         form->to_points(r, batch);
         if (sorted->direct) direct_tiles_multiply(r);
-        if (sorted->transformed) multiply(r, sorted->transformed);
+        if (sorted->transformed) multiply(r, form, batch);
         form->to_pixels(r, batch);
         tiles.begin = batch.end;
     }

@@ -39,6 +39,8 @@ typedef struct {
 typedef struct {
     void (*to_points)(const runner *r, range tiles);
     void (*to_pixels)(const runner *r, range tiles);
+    /* Lists what to fetch while the batch is multiplied, and returns its bytes. It may be NULL. */
+    int64_t (*list_ahead)(const runner *r, range tiles, fetch_list *ahead);
 } winograd_form;
 
 extern const winograd_form SQUARES, LINES;

@@ -162,4 +162,4 @@ static void for_each_box(const runner *r, range tiles,
 static void to_points(const runner *r, range tiles) { for_each_box(r, tiles, transform_inputs); }
 static void to_pixels(const runner *r, range tiles) { for_each_box(r, tiles, transform_outputs); }
 
-const winograd_form SQUARES = {to_points, to_pixels};
+const winograd_form SQUARES = {to_points, to_pixels, NULL};
