@@ -18,6 +18,7 @@ from .arrays import Allocation, admitted, allocated, pointer, shape_of
 from .executable import Executable, Loaded, planning, sizes_of
 from .fallbacks import FallbackTimes, fall_back
 from .handles import refusal
+from .packing import pack_planned
 from .report import Event, events_of
 
 
@@ -95,7 +96,7 @@ class Call:
             if is_refused:
                 executable.plan(runner, after_refusal(self._loaded.plan, runner.step, reason))
             elif self._seen == len(executable.programs):  # or else another thread may have done it
-                executable.plan(runner)
+                pack_planned(executable.plan(runner).steps, runner)
             self._seen = len(executable.programs)
 
     def _fail(self) -> NoReturn:

@@ -1,12 +1,15 @@
-"""Packs a model's weights when it is loaded, if their layout is the same at all sizes.
+"""Packs a model's weights a few layers at a time, and releases each original as soon as it has been
+packed, so that the weights are never in memory twice.
 
-Workers that are forked afterwards then share them. And each original is released as soon as it has
-been packed, so the weights are never in memory twice.
+Those whose layout is the same at all sizes are packed at loading, so that workers that are forked
+afterwards share them. The others are packed when a program is planned.
 """
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import Any
 
+from .._library import ffi
 from ..graph.ir import Node
 from ..graph.operators import record_of
 from ..graph.planning.planner import Subject
@@ -15,6 +18,7 @@ from ..program.builder import Builder
 from ..program.constants import Constant
 from ..program.dtypes import F32
 from ..program.encoding import encode
+from ..program.records import Record
 from ..program.registers import Registers
 from ..program.schedule import schedule
 from ..program.steps import Step
@@ -24,6 +28,7 @@ from .handles import bind_only
 
 _LEAST_BYTES = 128 << 10  # of a layer's weights. Smaller ones are not worth lowering twice
 _BATCH_BYTES = 8 << 20
+_MOST_AT_ONCE = 48 << 20  # that a program may pack in one go, which spares binding it twice
 
 
 def pack_ahead(subject: Subject) -> None:
@@ -38,6 +43,25 @@ def pack_ahead(subject: Subject) -> None:
                 unpacked_reads[weights] -= 1
                 if unpacked_reads[weights] <= 0:
                     weights.release()
+
+
+def pack_planned(planned: list[Step], runner: Any) -> None:
+    """For a program's steps, at the sizes that the runner has paused with."""
+    large = [
+        step for step in planned if any(each.held_bytes >= _LEAST_BYTES for each in _weights(step))
+    ]
+    if sum([each.held_bytes for step in large for each in _weights(step)]) <= _MOST_AT_ONCE:
+        return
+    sizes = ffi.unpack(runner.sizes, runner.size_count)
+    slots = ffi.unpack(runner.slots, runner.slot_count)
+    for steps in _batches(large):
+        program = encode(Registers(()), steps, schedule(steps, False), (), (), ())
+        # Nothing runs, so the activations need no arena.
+        unplaced = Record("SLOT", (0,))
+        program.buffers = [unplaced if each.kind == "ARENA" else each for each in program.buffers]
+        bind_only(program, sizes, slots)
+        for weights in (each for step in steps for each in _weights(step)):
+            weights.release()
 
 
 def _weights(step: Step) -> list[Constant]:

@@ -82,6 +82,11 @@ class Constant:
         return math.prod(self.shape) * self.dtype.itemsize
 
     @property
+    def held_bytes(self) -> int:
+        """Of the original array: 0 once that is released."""
+        return 0 if self._array is None else self.nbytes
+
+    @property
     def numbers(self) -> list[Any]:
         return self.array.ravel().tolist()
 
