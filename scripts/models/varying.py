@@ -118,7 +118,7 @@ def phonemes(folder: Path) -> Iterator[Feeds]:
 
 
 def words(folder: Path) -> Iterator[Feeds]:
-    """Short phrases as Kokoro's phonemes. The style is made up, as small as a real voice's."""
+    """Short phrases as Kokoro's phonemes. The style is made up, and is no real voice's."""
     file = Path(hf_hub_download(KOKORO, "tokenizer.json"))
     known = json.loads(file.read_text(encoding="utf-8"))["model"]["vocab"]
     voice, style = samples.voice(), np.random.default_rng(0).normal(0, 0.1, (1, 256))

@@ -112,6 +112,18 @@ def test_a_quantised_model_may_meet_a_tie_but_not_drift(path, monkeypatch, error
             model.comparable(model.sequence, off_by(errors))
 
 
+def test_a_voice_may_shift_its_phases_but_not_its_sound(path, monkeypatch):
+    def calls(pitch, phase=0.0, loudness=1.0):
+        return [[loudness * np.sin(pitch * np.arange(4000) + phase)]] * 6
+
+    monkeypatch.setattr(onnx_models, "_on_onnxruntime", lambda *_: calls(0.3))
+    model = replace(case_of(path), takes_phases=True)
+    assert model.comparable(model.sequence, calls(0.3, phase=2)) == {}
+    for wrong in calls(0.6), calls(0.3, loudness=0.3), calls(0.3, loudness=np.nan):
+        with pytest.raises(harness.WrongResult):
+            model.comparable(model.sequence, wrong)
+
+
 def test_the_peers_best_setting_counts_and_memory_is_saved(path, monkeypatch):
     def ask(measure, job):
         if measure is program.results:

@@ -222,6 +222,24 @@ static drupe_status moving(drupe_primitive **out, drupe_post_ops *chain) {
     return drupe_gather_create(out, strided(dims, dtype), NULL, &options);
 }
 
+static drupe_status on_signals(drupe_primitive **out, drupe_post_ops *chain) {
+    list dims = {3, {number(0, 5), number(1, 90), number(1, 2)}};
+    const drupe_md *src = strided(dims, DRUPE_F32);
+    int64_t length = number(0, 80);
+    int flag = between(0, 1), onesided = between(0, 1);
+    (void)chain;
+    drupe_dft_options dft = {sizeof dft, number(0, 1), length, flag, onesided};
+    drupe_stft_options stft = {sizeof stft, length, number(1, 9), flag, onesided};
+    drupe_cumsum_options sums = {sizeof sums, number(0, 2), flag, onesided};
+    drupe_random_options noise = {sizeof noise, choice(1), parameter(), parameter()};
+    switch (between(0, 2 + absurd)) { /* two runs of noise would not agree */
+    case 0: return drupe_dft_create(out, src, NULL, &dft);
+    case 1: return drupe_stft_create(out, src, NULL, &stft);
+    case 2: return drupe_cumsum_create(out, src, NULL, &sums);
+    }
+    return drupe_random_create(out, src, &noise);
+}
+
 static drupe_status product(drupe_primitive **out, drupe_post_ops *chain) {
     static const drupe_dtype TYPES[][3] = {
         {DRUPE_F32, DRUPE_F32, DRUPE_F32}, {DRUPE_F32, DRUPE_F32, DRUPE_F32},
@@ -292,7 +310,7 @@ static void run_in_sequence(drupe_primitive *primitive, tensors *all) {
 
 /* Returns whether it was created. */
 static bool try_one(void) {
-    static creator *const CREATORS[] = {attention, elementwise, along_axes, on_images,
+    static creator *const CREATORS[] = {attention, elementwise, on_signals, along_axes, on_images,
                                         moving,    on_indices,  product,    product};
     drupe_primitive *primitive = NULL;
     drupe_post_ops *chain;

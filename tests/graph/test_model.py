@@ -33,7 +33,7 @@ def linear(weights, scale=None):
 def test_outputs_are_the_callers_own(b):
     x = b.input(b.normal(2, 3))
     y, fixed = b.Relu(x), b.constant(b.normal(4))
-    model = b.model(y, b.Identity(y), b.Identity(x), b.Identity(fixed), b.Shape(x), b.Atan(y))
+    model = b.model(y, b.Identity(y), b.Identity(x), b.Identity(fixed), b.Shape(x), b.Asinh(y))
     given = b.feeds[x]
     arrays = [given, *model(given), *model(given)]
     for index, array in enumerate(arrays):
@@ -100,10 +100,10 @@ def test_an_input_with_a_default_may_be_given():
 
 def test_fallbacks_are_listed_explained_and_timed(b):
     x = b.input(b.normal(8, 16))
-    y = b.Relu(b.MatMul(b.Atan(b.Neg(x)), b.normal(16, 16)))
+    y = b.Relu(b.MatMul(b.Asinh(b.Neg(x)), b.normal(16, 16)))
     model = b.model(y)
-    assert b.check(y) == ["Neg", "Atan", "MatMul Relu"]
-    assert model.fallbacks(b.feeds) == ["Atan"]
+    assert b.check(y) == ["Neg", "Asinh", "MatMul Relu"]
+    assert model.fallbacks(b.feeds) == ["Asinh"]
     assert "MatMul + Relu [matmul" in model.explain(b.feeds)
     assert "the library has no such operator" in model.explain(b.feeds)
     profile = model.profile(b.feeds, repeats=1)

@@ -8,6 +8,7 @@ from drupe._library import ffi
 from drupe.compile.coverage import cover
 from drupe.compile.inputs import read_inputs
 from drupe.compile.layout import Layout
+from drupe.model import packing
 from support.back_ends import environment
 from support.graphs import Builder, assert_same
 
@@ -79,3 +80,22 @@ def test_released_weights_can_be_compiled(layer):
     words = ["x".join(map(str, x.shape)) for x in b.feeds.values()]
     layout = Layout(cover(model.engine, read_inputs(model.inputs, words)), model.outputs)
     assert b.graph(y).initializer[0].raw_data in layout.weights.blocks()
+
+
+def test_a_large_program_releases_each_layer_before_it_packs_the_next(monkeypatch):
+    b = Builder()
+    y = b.input(b.normal(1, 128, 5))
+    for _ in range(3):
+        y = b.Conv(y, b.normal(128, 128, 3, scale=0.05), pads=(1, 1))
+    made = b.proto(y)
+    made.graph.input[0].type.tensor_type.shape.dim[2].dim_param = "n"
+    model, bind_only, held = drupe.load(made.SerializeToString()), packing.bind_only, []
+
+    def counting(*given):
+        held.append(sum(each.held_bytes > 0 for each in large_constants(model)))
+        return bind_only(*given)
+
+    for name, value in {"bind_only": counting, "_BATCH_BYTES": 1, "_MOST_AT_ONCE": 0}.items():
+        monkeypatch.setattr(packing, name, value)
+    assert_same([*model.run(b.feeds).values()], b.expected(y))
+    assert held == [3, 2, 1]

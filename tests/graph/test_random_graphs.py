@@ -24,7 +24,7 @@ def agree(seed, choices):
         model = graph.b.model(*graph.outputs, without=without)
         try:
             assert_same(model.engine.run(list(feeds.values())), expected)
-            assert set(model.fallbacks(feeds)) <= {"Atan"}
+            assert set(model.fallbacks(feeds)) <= {"Asinh"}
         except AssertionError as error:
             error.add_note(f"seed {seed}, without {without}\n{model.explain(feeds)}")
             raise

@@ -77,7 +77,7 @@ def test_a_size_that_the_model_computes_needs_no_planning(b, stays_in_c):
 def test_threads_bind_and_plan_at_once(b, monkeypatch):
     monkeypatch.setattr(executable, "BINDING_BYTES", 1)  # so each call binds
     x, kernel = b.input(b.normal(1, 8, 5, 5)), b.normal(8, 8, 3, 3)
-    y = b.Atan(b.Conv(x, kernel, pads=(1, 1, 1, 1)))
+    y = b.Asinh(b.Conv(x, kernel, pads=(1, 1, 1, 1)))
     y = b.Mul(y, b.ReduceMean(x, [2]))
     inputs = [b.normal(n % 3, 8, 1 + n % 7, 1 + n % 11) for n in range(120)]
     alone, shared, start = b.model(y), b.model(y), threading.Barrier(6)

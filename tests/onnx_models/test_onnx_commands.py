@@ -18,7 +18,7 @@ def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     conv = "t = Conv(x, w)  y = Relu(t)"
     onnx.save(model(f"(float[n, 3, h, w] x) => (y) {{ {conv} }}", w=W), "one.onnx")
-    two = f"(float[1, 3, 8, 9] x, float[1] k) => (y, file) {{ {conv}  file = Atan(k) }}"
+    two = f"(float[1, 3, 8, 9] x, float[1] k) => (y, file) {{ {conv}  file = Asinh(k) }}"
     onnx.save(model(two, w=W), "two.onnx")
     np.save("x.npy", X)
     np.save("k.npy", K)
@@ -29,7 +29,7 @@ def files(tmp_path, monkeypatch):
 def test_run_writes_all_outputs(inputs, capsys):
     assert main(f"run two.onnx {inputs} --out out.npz".split()) == 0
     with np.load("out.npz") as outputs:
-        assert_same([outputs["y"], outputs["file"]], [Y, np.arctan(K)])
+        assert_same([outputs["y"], outputs["file"]], [Y, np.arcsinh(K)])
     assert "y: float32 1x4x8x9" in capsys.readouterr().out
 
 

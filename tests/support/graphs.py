@@ -248,4 +248,4 @@ class RandomGraph:
         return y, (*shape[:axis], size, *shape[axis + 1 :])
 
     def add_fallback(self, b, x, shape):
-        return b.Atan(x), shape
+        return b.Asinh(x), shape

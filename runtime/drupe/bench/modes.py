@@ -93,7 +93,7 @@ class ProgramCase(Case):
 
     def _contender(self, label: str, job: program.Job, *build: Any) -> Contender:
         def results() -> Tensors:
-            if self.model.quantised and job["runtime"] == ORT:
+            if not self.model.has_one_answer and job["runtime"] == ORT:
                 return {}
             return self.model.comparable(self.sequence, _ask(program.results, job, *build))
 

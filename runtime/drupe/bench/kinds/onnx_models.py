@@ -41,6 +41,7 @@ class ModelCase(Case):
     algorithm: str = "auto"
     precision: str = "f32"
     calibration: tuple[Path, ...] = ()
+    takes_phases: bool = False  # of a spectrum, in whose quiet bins they are all rounding error
 
     offers_other_build = True
 
@@ -50,10 +51,10 @@ class ModelCase(Case):
 
         graph = read(path)
         ports = tuple(Port.of(value) for value in graph.inputs if value.data is None)
-        quantised = any(
-            n.op.endswith("QuantizeLinear") for each in graph.walk() for n in each.nodes
-        )
-        return cls(path.stem, "", path, ports, quantised, precision=precision)
+        ops = {node.op for each in graph.walk() for node in each.nodes}
+        quantised = any(op.endswith("QuantizeLinear") for op in ops)
+        phases = {"STFT", "Atan"} <= ops
+        return cls(path.stem, "", path, ports, quantised, precision=precision, takes_phases=phases)
 
     def adjusted(self, **options: Any) -> Self:
         case = super().adjusted(**options)
@@ -67,6 +68,10 @@ class ModelCase(Case):
     @property
     def witness(self) -> str:
         return "onnxruntime"
+
+    @property
+    def has_one_answer(self) -> bool:
+        return not (self.quantised or self.takes_phases)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -94,13 +99,13 @@ class ModelCase(Case):
         if side != OTHER_BUILD:
             return super().contenders(side, inputs)
         # The guest is told to hand over all results, so that both builds meet this one's check.
-        guests = other_build.contenders(replace(self, quantised=False))
+        guests = other_build.contenders(replace(self, quantised=False, takes_phases=False))
         return [replace(each, results=partial(self._of_guest, each)) for each in guests]
 
     def _of_guest(self, guest: Contender) -> Tensors:
         found = guest.results()
         outputs = (found.get(f"output {n}", np.empty(0)) for n in count())
-        return self.comparable([self.input], [outputs]) if self.quantised else found
+        return found if self.has_one_answer else self.comparable([self.input], [outputs])
 
     def own(self, inputs: Tensors) -> Iterator[Contender]:
         model = drupe.load(self.path, **self.options)
@@ -133,7 +138,9 @@ class ModelCase(Case):
             yield self._peer(label, run, partial(lambda run: run().values(), run))
 
     def _peer(self, label: str, run: Callable[[], object], outputs: Callable[[], Any]) -> Contender:
-        return Contender(label, run, dict if self.quantised else lambda: _numbered([outputs()]))
+        return Contender(
+            label, run, (lambda: _numbered([outputs()])) if self.has_one_answer else dict
+        )
 
     def comparable(self, sequence: Sequence[Words], calls: Sequence[Iterable[Any]]) -> Tensors:
         """Drupe's outputs for those inputs, to compare with a peer's. Quantised ones end here.
@@ -142,15 +149,17 @@ class ModelCase(Case):
         Nor is any answer the only one: a tie that rounds the other way grows from layer to layer.
         So Drupe must be about as near to what the file says as ONNX Runtime's exact kernels are:
         in the worst call, and in the median one of many, since few calls meet such a tie.
+        A model that takes phases ends here too, and only the timbre of its sound is compared.
         """
-        if not self.quantised:
+        if self.has_one_answer:
             return _numbered(calls)
         written, exact = (_on_onnxruntime(self, fused) for fused in (False, True))
-        errors = _errors(calls, [written[self.sequence.index(words)] for words in sequence])
-        usual = _errors(exact, written)
+        seen, slack = (_timbre, 0.15) if self.takes_phases else (np.asarray, 0.02)
+        errors = _errors(calls, [written[self.sequence.index(words)] for words in sequence], seen)
+        usual = _errors(exact, written, seen)
         for pick in (np.max, np.median) if len(calls) > 1 else (np.max,):
             for n, (ours, theirs) in enumerate(zip(pick(errors, 0), pick(usual, 0), strict=True)):
-                if not ours <= 2 * theirs + 0.02:
+                if not ours <= 2 * theirs + slack:
                     raise WrongResult(f"{self.name}: output {n} is off by {ours:.1%}")
         return {}
 
@@ -178,10 +187,19 @@ def _on_onnxruntime(model: ModelCase, fused: bool) -> list[Any]:
     return [session.run(None, inputs) for inputs in model.examples()]
 
 
-def _errors(calls: Sequence[Iterable[Any]], wanted: Sequence[Iterable[Any]]) -> Array:
+def _timbre(sound: Array) -> Array:
+    """The loudness of each band, summed over time."""
+    frames = np.pad(sound.ravel(), (0, -sound.size % 128)).reshape(-1, 128)
+    return np.asarray((abs(np.fft.rfft(frames * np.hanning(128))) ** 0.3).sum(0))
+
+
+def _errors(
+    calls: Sequence[Iterable[Any]], wanted: Sequence[Iterable[Any]], seen: Callable[[Array], Array]
+) -> Array:
     """Relative, for each call and output. A wrong shape is an infinite error."""
 
     def error(found: Array, want: Array) -> float:
+        found, want = seen(found), seen(want)
         if found.shape != want.shape:
             return np.inf if found.size or want.size else 0
         want = want.astype(float)
