@@ -124,7 +124,7 @@ def words(folder: Path) -> Iterator[Feeds]:
     voice, style = samples.voice(), np.random.default_rng(0).normal(0, 0.1, (1, 256))
     for text in texts():
         ids = np.array([[known[each] for each in ("$", *voice.phonemize(text)[0], "$")]])
-        yield {"input_ids": ids, "style": np.float32(style), "speed": np.float32([1])}
+        yield {"input_ids": ids, "style": np.float32(style), "speed": np.ones(1, np.float32)}
 
 
 def text_lines(folder: Path) -> Iterator[Feeds]:
