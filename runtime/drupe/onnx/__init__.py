@@ -27,7 +27,6 @@ __all__ = [
     "get_all_providers",
     "get_available_providers",
     "get_device",
-    "get_version_string",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
 ]
@@ -48,7 +47,6 @@ if TYPE_CHECKING:
         get_all_providers,
         get_available_providers,
         get_device,
-        get_version_string,
         set_default_logger_severity,
         set_default_logger_verbosity,
     )

@@ -19,7 +19,7 @@ from ..model.model import Model, Port
 from ..model.recipe import Recipe
 from ..model.sources import Source, SourceFile
 from ..options import integer
-from . import __version__, dtypes
+from . import dtypes
 from .errors import OF_ARGUMENTS, OF_LOADING, OF_RUNNING, translated
 from .options import SessionOptions, settings_of
 from .values import IOBinding, OrtValue, unwrapped
@@ -290,7 +290,3 @@ set_default_logger_verbosity = set_default_logger_severity
 
 def disable_telemetry_events() -> None:
     """Drupe sends none."""
-
-
-def get_version_string() -> str:
-    return __version__
