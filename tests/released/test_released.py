@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import drupe
-from drupe._library import PREFIX
+from drupe._library import PREFIX, ffi, lib
 from drupe.bench import tuning
 from drupe.bench.runner import cpu_name
 from drupe.cli import main
@@ -80,7 +80,21 @@ def test_python_calls(release, module):
 
 def test_c_constants_functions_and_structs(release):
     today, old = interface.c(), pinned(release)["c"]
+    for name, layout in old.items():
+        if isinstance(layout, list) and layout[0] == "0: size_t size":  # it may grow at its end
+            today[name] = [*today[name][: len(layout) - 1], layout[-1]]
     assert {name: today.get(name) for name in old} == old
+
+
+def test_resize_options_of_their_released_size():
+    src = drupe.MemoryDesc((1, 1, 2, 2), "f32", "nchw")
+    sizes, out = ffi.new("int64_t[]", [4, 4]), ffi.new("drupe_primitive **")
+    # What lies past the end would be refused, if it were read.
+    options = ffi.new("drupe_resize_options *", {"size": 40, "output_size": sizes, "antialias": 1})
+    assert lib.drupe_resize_create(out, src._handle, ffi.NULL, options) == 0
+    lib.drupe_primitive_destroy(out[0])
+    options.size = ffi.sizeof(options[0])
+    assert lib.drupe_resize_create(out, src._handle, ffi.NULL, options) != 0
 
 
 def test_command_line(release):
