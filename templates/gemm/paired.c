@@ -18,7 +18,7 @@ gemm_kind gemm_paired(const backend *kernels) {
 /* AVX2's tile is so short that L2 cannot feed it, and its panel must stay in L1. */
 int64_t paired_chunk(const target *cpu, const backend *kernels, int64_t k) {
     gemm_kind kind = gemm_paired(kernels);
-    int64_t room = kernels->lanes == 8 ? cpu->l1 / 2 : cpu->l2 / 8;
+    int64_t room = kernels->lanes == 8 ? cpu->budget.l1_block : cpu->budget.stage;
     int64_t block = terms_in_step(kernels) * kernels->lanes;
     int64_t most = max64(room / (gemm_widest(&kind) * kind.lanes * ELEMENT) / block, 1) * block;
     return min64(round_up(even_piece(k, most), block), max64(k, 1));
@@ -29,7 +29,7 @@ static int64_t row_pitch(int64_t chunk) { return (chunk / LINE + 2) * CACHE_LINE
 
 int64_t paired_rows(const target *cpu, int64_t chunk) {
     enum { FEW = 48, MANY = 512 };
-    return clamp64(cpu->l2 / 2 / row_pitch(chunk), FEW, MANY);
+    return clamp64(cpu->budget.resident / row_pitch(chunk), FEW, MANY);
 }
 
 void paired_open(paired_operands *packed, const backend *kernels, int64_t rows, int64_t chunk,

@@ -111,6 +111,20 @@ machine detect_machine(void) {
     return found;
 }
 
+static budgets budgets_of(const target *cpu) {
+    return (budgets){.l1_block = cpu->l1 / 2,
+                     .l1_panel = cpu->l1 * 2 / 3,
+                     .cached = cpu->l2 * 3 / 4,
+                     .resident = cpu->l2 / 2,
+                     .box = cpu->l2 / 3,
+                     .panel = cpu->l2 / 4,
+                     .fetched_box = cpu->l2 / 5,
+                     .stage = cpu->l2 / 8,
+                     .l3_weights = cpu->l3 / 8,
+                     .dst = cpu->l3 / 4,
+                     .lanewise_dst = max64(cpu->l2 * 3 / 2, cpu->nearby)};
+}
+
 void detect_cpu(target *host, machine model) {
     const int64_t *caches = model.caches;
     *host = (target){
@@ -123,6 +137,7 @@ void detect_cpu(target *host, machine model) {
     host->l3 = max64(caches[2] ? caches[2] : 8 << 20, host->l2);
     /* AMD's L3 serves a few cores, and quickly. That of Intel's servers is across a mesh. */
     host->nearby = max64(model.amd_family ? min64(host->l3 / 4, 8 << 20) : 0, host->l2 * 3 / 4);
+    host->budget = budgets_of(host);
 #ifdef __x86_64__
     host->backend = best_backend();
     read_name(host);

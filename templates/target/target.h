@@ -5,12 +5,27 @@
 #include "base/base.h"
 #include "target/kernels.h"
 
+/* The bytes that a plan may spend on each thing that it wants cached. */
+typedef struct {
+    int64_t l1_block;    /* in L1: rows that are revisited at once */
+    int64_t l1_panel;    /* in L1: a panel, while only a few rows pass by it */
+    int64_t cached;      /* in L2: all of a layer's tensors, which then need no fetching */
+    int64_t resident;    /* in L2: what stays while boxes pass by, such as all the weights */
+    int64_t box;         /* in L2: a box that each panel reads */
+    int64_t panel;       /* in L2: a panel that each tile reads, while the next is on its way */
+    int64_t fetched_box; /* in L2: a box, while the next is on its way */
+    int64_t stage;       /* in L2: a copy that is made beside all those */
+    int64_t l3_weights;  /* in L3, which other cores and layers share */
+    int64_t dst, lanewise_dst; /* a larger result is stored past the caches */
+} budgets;
+
 typedef struct {
     const backend *backend; /* the best that the CPU, the OS and DRUPE_ISA allow */
     unsigned features;      /* drupe_feature bits that `backend` may use; not its `narrower` */
     char cpu[49];
     int64_t l1, l2, l3; /* bytes of data cache: a core's first two levels, and the shared one */
     int64_t nearby;     /* bytes that the caches deliver in time without being asked ahead */
+    budgets budget;
     bool slow_widening; /* converting f16 holds up the FMAs */
     int cpus;           /* in the affinity mask */
     bool full_teams;    /* wait for every worker, however busy the cores are */

@@ -50,9 +50,9 @@ drupe_status check_allowed(const conv_problem *problem) {
 static conv_problem at_any_size(const drupe_layer *layer) {
     int ndims = 2 + layer->spatial_axes, grouped = layer->groups > 1;
     conv_problem problem = {
-        layer->groups,
-        layer->ic,
-        layer->oc,
+        .groups = layer->groups,
+        .ic = layer->ic,
+        .oc = layer->oc,
         .transposed = layer->is_transposed,
         .allowed = ~0u,
         .src = {MD_STRIDED, layer->src, ndims, .strides[CHANNEL_AXIS] = 1},
@@ -78,7 +78,8 @@ unsigned drupe_algorithms_for(drupe_algorithm algorithm, const drupe_layer *laye
     if (is_narrow(&problem)) return narrow_algorithms(&problem);
     unsigned fitting = 0;
     for (size_t i = 0; i < sizeof each_width / sizeof *each_width; i++) {
-        conv_view view = view_problem(&problem, each_width[i], false);
+        problem.kernels = each_width[i];
+        conv_view view = view_problem(&problem, false);
         fitting |= sweep_algorithms(&view);
         if (algorithm == DRUPE_ALGORITHM_WINOGRAD || !view.channels.lanewise)
             fitting |= winograd_algorithms(&problem);

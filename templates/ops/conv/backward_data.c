@@ -37,7 +37,7 @@ drupe_status drupe_conv_backward_data_create(drupe_primitive **out,
                       drupe_query_md(forward, DRUPE_ARG_WEIGHTS));
     primitive_add_arg(*out, DRUPE_ARG_DIFF_SRC, ARG_OUTPUT, &problem->src);
     self->sweep.owner = *out;
-    self->sweep.view = view_problem(problem, forward->backend, true);
+    self->sweep.view = view_problem(problem, true);
     self->sweep.epilogue.bias = NO_ARG;
     self->sweep.tuned = primitive_tuning(*out);
     sweep_plan_init(&self->sweep);

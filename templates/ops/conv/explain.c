@@ -29,8 +29,7 @@ static void add_problem(text *out, const conv_view *view) {
 }
 
 /* Ends a tile's line with its bytes, beside the size of the nearest cache that holds it. */
-static void add_bytes(text *out, int64_t elements) {
-    const target *cpu = this_target();
+static void add_bytes(text *out, const target *cpu, int64_t elements) {
     int64_t bytes = elements * ELEMENT, caches[] = {cpu->l1, cpu->l2, cpu->l3};
     int level = bytes <= cpu->l1 ? 1 : bytes <= cpu->l2 ? 2 : 3;
     text_add(out, ": " N " bytes, L%d has " N "\n", bytes, level, caches[level - 1]);
@@ -83,22 +82,22 @@ static void add_strips(text *out, const conv_view *view, const char *family) {
     }
 }
 
-static void add_input(text *out, const char *name, const input_plan *plan, const pixel_box *box,
-                      int64_t channels) {
+static void add_input(text *out, const char *name, const conv_view *view, const input_plan *plan,
+                      const pixel_box *box, int64_t channels) {
     int64_t sizes[PIXEL_AXES], pixels = 1;
     for (int j = 0; j < PIXEL_AXES; j++)
         pixels *= sizes[j] = inputs_seen(&plan->axes[j], box->size[j]);
     text_add(out, "  %s, %s, ", name, plan->staged ? "packed" : "in place");
     add_sizes(out, plan->axes, sizes);
     text_add(out, "x" N, channels);
-    add_bytes(out, plan->staged ? plan->stage_elements : pixels * channels);
+    add_bytes(out, view->cpu, plan->staged ? plan->stage_elements : pixels * channels);
 }
 
 static void add_weights(text *out, const char *name, const conv_view *view, int64_t vectors,
                         int64_t depth) {
     int64_t streams = vectors * view->channels.layers, taps = kernel_taps(view->axes);
     text_add(out, "  %s, " N "x" N "x" N "x%d", name, streams, taps, depth, view->channels.lanes);
-    add_bytes(out, streams * taps * depth * view->channels.lanes);
+    add_bytes(out, view->cpu, streams * taps * depth * view->channels.lanes);
 }
 
 /* The largest of `parts` parts of `count`, as a share of it. */
@@ -153,7 +152,7 @@ void sweep_explain_nest(const sweep_plan *plan, int64_t kept_vectors, text *out)
              tile.columns, plan->in_phases ? "strip" : "tile",
              plan->in_phases ? DEPTHWISE_STRIP : tile.rows,
              plan->cut == CUT_BY_TAP ? "see one tap, tap by tap" : "see the same taps");
-    add_input(out, "input box", &plan->src, &box,
+    add_input(out, "input box", view, &plan->src, &box,
               blocking->channels * (channels->lanewise ? columns : 1));
     add_weights(out,
                 !plan->packs_weights ? "weights panel, in place"
@@ -165,7 +164,7 @@ void sweep_explain_nest(const sweep_plan *plan, int64_t kept_vectors, text *out)
              : plan->streams           ? "streamed"
                                        : "in place",
              box.pixels, slab);
-    add_bytes(out, box.pixels * slab);
+    add_bytes(out, view->cpu, box.pixels * slab);
 
     int64_t run = min64(blocking->channels, plan->run);
     if (plan->in_phases) add_strips(out, view, "f32_depthwise");
@@ -191,10 +190,10 @@ void planar_explain_nest(const sweep_plan *plan, text *out) {
              "      for each tile of " N " output channels\ntiles:\n",
              tile.columns, tile.rows);
     text_add(out, "  weights, in place, " N "x" N, channels->columns, channels->depth);
-    add_bytes(out, channels->columns * channels->depth);
+    add_bytes(out, view->cpu, channels->columns * channels->depth);
     text_add(out, "  input panel, %s, %dx" N "x%d", plan->src.staged ? "packed" : "in place",
              tile.vectors, channels->depth, channels->lanes);
-    add_bytes(out, channels->depth * tile.columns);
+    add_bytes(out, view->cpu, channels->depth * tile.columns);
     add_gemm(out, view, tile, channels->depth, 1, view->weights.strides[DEPTH_AXIS] <= 1,
              plan->src.staged);
     epilogue_explain(&plan->epilogue, out);
@@ -236,9 +235,9 @@ void gradient_explain(const gradient_plan *plan, text *out) {
              tile.columns, plan->strips ? "strip of pixels" : "tile of taps and input channels");
     add_weights(out, plan->in_place ? "gradient slab, in place" : "gradient slab, packed", view,
                 slab, plan->slab_depth);
-    add_input(out, plan->swapped ? "diff_dst box" : "src box", &plan->src, &box,
+    add_input(out, plan->swapped ? "diff_dst box" : "src box", view, &plan->src, &box,
               plan->slab_depth * (channels->lanewise ? columns : 1));
-    add_input(out, plan->swapped ? "src panel" : "diff_dst panel", &plan->diff_dst, &box,
+    add_input(out, plan->swapped ? "src panel" : "diff_dst panel", view, &plan->diff_dst, &box,
               columns * channels->layers);
     if (plan->strips) add_strips(out, view, "f32_depthwise_gradient");
     else

@@ -53,7 +53,7 @@ static drupe_status sweep_create(drupe_primitive **out, const conv_problem *prob
     self->problem = *problem;
     add_forward_args(*out, problem, chain, &problem->dst);
     self->sweep.owner = *out;
-    self->sweep.view = view_problem(problem, self->base.backend, false);
+    self->sweep.view = view_problem(problem, false);
     drupe_status status =
         epilogue_init(&self->sweep.epilogue, *out, problem->bias ? DRUPE_ARG_BIAS : NO_ARG, chain,
                       (range){0, post_ops}, &problem->dst);
@@ -96,8 +96,7 @@ drupe_status conv_create(drupe_primitive **out, const drupe_md *src, const drupe
                          const drupe_md *dst, const drupe_conv_options *options,
                          const drupe_narrow_options *narrow, unsigned allowed) {
     conv_problem problem;
-    TRY(conv_problem_init(&problem, this_target()->backend, src, weights, options, NULL, narrow,
-                          allowed));
+    TRY(conv_problem_init(&problem, this_target(), src, weights, options, NULL, narrow, allowed));
     const drupe_post_ops *chain = options->post_ops;
     if (chain && chain->count && src->dtype == DRUPE_I32)
         return fail(DRUPE_UNSUPPORTED, "post_ops: they are offered for f32 only, and src is i32");

@@ -10,20 +10,22 @@ static double lane_use(int64_t count, int lanes) {
     return (double)count / (double)round_up(count, lanes);
 }
 
-bool conv_is_lanewise(const conv_problem *problem, const backend *kernels) {
+bool conv_is_lanewise(const conv_problem *problem) {
     if (problem->groups < 2 || problem->ic == 0 || problem->oc == 0) return false;
     if (problem->weights.dtype != DRUPE_F32 || !(problem->allowed & DRUPE_ALLOW_LANEWISE))
         return false;
     if (problem->ic == 1 && problem->oc == 1) return true;
     /* Shares of the FMA peak. A lanewise kernel loads an operand for each FMA, and needs its
      * channels regrouped; a GEMM wastes lanes, and about two steps for each tap. */
-    double lanewise = 0.3 * lane_use(problem->groups, kernels->lanes);
-    double gemm = lane_use(problem->oc, kernels->lanes) * problem->ic / (problem->ic + 2.0);
+    double lanewise = 0.3 * lane_use(problem->groups, problem->kernels->lanes);
+    double gemm =
+        lane_use(problem->oc, problem->kernels->lanes) * problem->ic / (problem->ic + 2.0);
     return lanewise > gemm;
 }
 
-const backend *conv_kernels(const conv_problem *problem, const backend *widest, int64_t outs) {
-    int64_t columns = conv_is_lanewise(problem, widest) ? problem->groups : outs;
+const backend *conv_kernels(const conv_problem *problem, int64_t outs) {
+    const backend *widest = problem->kernels;
+    int64_t columns = conv_is_lanewise(problem) ? problem->groups : outs;
     return widest->narrower && columns <= widest->narrower->lanes ? widest->narrower : widest;
 }
 
@@ -88,14 +90,14 @@ drupe_status layout_like(drupe_md *md, const char *name, const int64_t *dims,
 
 /* A vector's weights are one stream, [taps][input channel][lane], so a tile of any width can read
  * them, and so can every pass. */
-drupe_status conv_choose_weights(conv_problem *problem, const backend *kernels) {
+drupe_status conv_choose_weights(conv_problem *problem) {
     drupe_md model = problem->weights;
     int oc_axis = model.ndims - problem->src.ndims, count = 0, order[DRUPE_MAX_DIMS];
     model.block_count = 1;
-    model.blocks[0].axis = conv_is_lanewise(problem, kernels) ? 0 : oc_axis;
-    model.blocks[0].size = conv_kernels(problem, kernels, problem->oc)->lanes;
+    model.blocks[0].axis = conv_is_lanewise(problem) ? 0 : oc_axis;
+    model.blocks[0].size = conv_kernels(problem, problem->oc)->lanes;
 #ifndef WITHOUT_NARROW
-    if (is_narrow(problem)) narrow_weights_blocks(problem, this_target(), &model);
+    if (is_narrow(problem)) narrow_weights_blocks(problem, problem->cpu, &model);
 #endif
     int vector_axis = model.blocks[0].axis;
     if (oc_axis) order[count++] = 1 - vector_axis;
@@ -155,14 +157,16 @@ static drupe_status read_axis(conv_axis *axis, int64_t *after, int index,
     return DRUPE_OK;
 }
 
-drupe_status conv_problem_init(conv_problem *problem, const backend *kernels, const drupe_md *src,
+drupe_status conv_problem_init(conv_problem *problem, const target *cpu, const drupe_md *src,
                                const drupe_md *weights, const drupe_conv_options *options,
                                const int64_t *output_padding, const drupe_narrow_options *narrow,
                                unsigned allowed) {
     TRY(check_tensors(src, weights));
     int spatial = src->ndims - 2;
     const int64_t *filter = weights->dims + (weights->ndims - src->ndims);
-    *problem = (conv_problem){.groups = filter == weights->dims ? 1 : weights->dims[0],
+    *problem = (conv_problem){.cpu = cpu,
+                              .kernels = cpu->backend,
+                              .groups = filter == weights->dims ? 1 : weights->dims[0],
                               .oc = filter[0],
                               .ic = filter[1],
                               .bias = options->bias != 0,
@@ -191,7 +195,7 @@ drupe_status conv_problem_init(conv_problem *problem, const backend *kernels, co
     }
 
     if (src->kind == MD_ANY) TRY(layout_like(&problem->src, "src", src->dims, src));
-    if (weights->kind == MD_ANY) TRY(conv_choose_weights(problem, kernels));
+    if (weights->kind == MD_ANY) TRY(conv_choose_weights(problem));
     TRY(md_init(&problem->dst, "dst", src->ndims, dims, problem->types.dst_dtype, "any"));
     if (options->dst_format && strcmp(options->dst_format, "any") != 0)
         TRY(md_init(&problem->dst, "dst_format", src->ndims, dims, problem->types.dst_dtype,

@@ -5,6 +5,8 @@
 #include "window/geometry.h"
 
 typedef struct {
+    const target *cpu;          /* what it is planned for */
+    const backend *kernels;     /* its widest, when the problem was made */
     int64_t groups, ic, oc;     /* channels are counted per group */
     conv_axis axes[PIXEL_AXES]; /* the batch, then the spatial axes, with absent ones first */
     int64_t pad_after[PIXEL_AXES];
@@ -16,7 +18,7 @@ typedef struct {
 } conv_problem;
 
 /* Checks all but the post-ops and the algorithm. With an `output_padding`, it is transposed. */
-drupe_status conv_problem_init(conv_problem *problem, const backend *kernels, const drupe_md *src,
+drupe_status conv_problem_init(conv_problem *problem, const target *cpu, const drupe_md *src,
                                const drupe_md *weights, const drupe_conv_options *options,
                                const int64_t *output_padding, const drupe_narrow_options *narrow,
                                unsigned allowed);
@@ -37,7 +39,7 @@ static inline drupe_md conv_given_weights(const conv_problem *problem) {
 drupe_status accept_dst(drupe_md *chosen, const drupe_md *dst);
 
 /* Gives weights of format "any" the layout that all passes share. */
-drupe_status conv_choose_weights(conv_problem *problem, const backend *kernels);
+drupe_status conv_choose_weights(conv_problem *problem);
 
 void conv_describe(const conv_problem *problem, text *out);
 
@@ -52,11 +54,11 @@ drupe_status layout_like(drupe_md *md, const char *name, const int64_t *dims,
 
 /* Whether groups are so narrow that a vector should hold one channel of many groups, rather than
  * many channels of one. It depends on the weights and the instruction set alone. */
-bool conv_is_lanewise(const conv_problem *problem, const backend *kernels);
+bool conv_is_lanewise(const conv_problem *problem);
 
 /* The kernels for a direct pass that makes `outs` channels in each group. Vectors of half the
  * length load faster, so they are taken where the other half would be empty. */
-const backend *conv_kernels(const conv_problem *problem, const backend *widest, int64_t outs);
+const backend *conv_kernels(const conv_problem *problem, int64_t outs);
 
 /* The problem of a forward primitive that the backward passes can follow. */
 drupe_status conv_problem_of(const drupe_primitive *forward, const conv_problem **problem);

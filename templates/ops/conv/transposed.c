@@ -105,7 +105,7 @@ drupe_status conv_transpose_create(drupe_primitive **out, const drupe_md *src,
         .dst_format = options->dst_format,
     };
     conv_problem problem;
-    TRY(conv_problem_init(&problem, this_target()->backend, src, &swapped, &shared,
+    TRY(conv_problem_init(&problem, this_target(), src, &swapped, &shared,
                           options->output_padding ? options->output_padding : none, options->narrow,
                           allowed));
     TRY(check_allowed(&problem));

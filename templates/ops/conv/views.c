@@ -44,11 +44,12 @@ static drupe_md weights_view(const conv_problem *problem, bool lanewise, bool tr
     return rearrange(md, WEIGHTS_AXES, source);
 }
 
-conv_view view_problem(const conv_problem *problem, const backend *widest, bool transposed) {
-    bool lanewise = conv_is_lanewise(problem, widest);
+conv_view view_problem(const conv_problem *problem, bool transposed) {
+    bool lanewise = conv_is_lanewise(problem);
     int64_t outs = transposed ? problem->ic : problem->oc;
-    const backend *kernels = conv_kernels(problem, widest, outs);
+    const backend *kernels = conv_kernels(problem, outs);
     conv_view view = {
+        .cpu = problem->cpu,
         .backend = kernels,
         .allowed = problem->allowed,
         .channels = {.lanewise = lanewise,

@@ -53,6 +53,7 @@ drupe_md packed_weights(const channel_plan *channels, const conv_axis *axes, int
 
 /* A pass over a problem: dst is computed from src. */
 typedef struct {
+    const target *cpu;
     const backend *backend;
     unsigned allowed; /* drupe_allow bits, after check_allowed */
     conv_axis axes[PIXEL_AXES];
@@ -61,7 +62,7 @@ typedef struct {
 } conv_view;
 
 /* `transposed` gives backward data: src is diff_dst, and dst is diff_src. */
-conv_view view_problem(const conv_problem *problem, const backend *widest, bool transposed);
+conv_view view_problem(const conv_problem *problem, bool transposed);
 
 static inline bool is_paired(const conv_view *view) { return view->channels.kind.paired; }
 

@@ -53,7 +53,7 @@ static void explain_sweep(const drupe_primitive *base, text *out) {
 
 static drupe_status plan_sweep(matmul *self) {
     self->sweep.owner = &self->base;
-    self->sweep.view = view_problem(&self->problem.each, self->base.backend, false);
+    self->sweep.view = view_problem(&self->problem.each, false);
     self->sweep.in_parts = self->problem.batch_count > 1;
     self->sweep.tuned = primitive_tuning(&self->base);
     sweep_plan_init(&self->sweep);
@@ -101,7 +101,7 @@ static drupe_status plan(matmul *self, const drupe_post_ops *chain) {
     drupe_primitive *base = &self->base;
     matmul_problem *problem = &self->problem;
     if (problem->weights.kind == MD_ANY) {
-        TRY(conv_choose_weights(&problem->each, base->backend));
+        TRY(conv_choose_weights(&problem->each));
         TRY(matmul_follow_weights(problem));
     }
     conv_problem whole = problem->each;
@@ -151,6 +151,7 @@ drupe_status matmul_create(drupe_primitive **out, const drupe_md *src, const dru
     TRY(narrow_options_init(&types, options->narrow, src->dtype, weights->dtype, true));
     matmul_problem problem;
     TRY(matmul_problem_init(&problem, src, weights, dst, types.dst_dtype, options));
+    problem.each.cpu = this_target(), problem.each.kernels = problem.each.cpu->backend;
     problem.each.types = types, problem.each.allowed = allowed;
     TRY(check_allowed(&problem.each));
     const engine *chosen = &ENGINES[is_narrow(&problem.each)];

@@ -177,7 +177,7 @@ static void explain(const drupe_primitive *base, text *out) {
     text_add(out,
              "ring: %" PRId64 " rows of %" PRId64 " channels, %" PRId64 " bytes (L2 %" PRId64
              "), giving %" PRId64 " rows of dst at a time\n",
-             self->ring_rows, self->slab, self->ring_rows * self->row_bytes, this_target()->l2,
+             self->ring_rows, self->slab, self->ring_rows * self->row_bytes, self->base.target->l2,
              self->band);
     text_add(out, "-- the 1x1, into the ring\n");
     sweep_explain_nest(&self->fill, kept_vectors(self, &self->fill), out);
@@ -204,7 +204,7 @@ static drupe_md plan_ring(conv_fused *self) {
         self->slab = round_up(even_piece(self->slab, PANELS * panel_width), grain);
     int64_t pitch = round_up(self->slab, LINE);
     self->row_bytes = width * pitch * ELEMENT;
-    int64_t fitting = this_target()->l2 / 2 / self->row_bytes;
+    int64_t fitting = self->base.target->budget.resident / self->row_bytes;
     self->band = clamp64((fitting - down->taps) / down->stride + 1, 1, down->out);
     self->ring_rows = axis_span(down, self->band);
 
@@ -240,7 +240,7 @@ static drupe_status plan(conv_fused *self, const drupe_md *dst, const drupe_conv
                                  .padding_after = op->after,
                                  .bias = op->bias,
                                  .dst_format = options->dst_format};
-    TRY(conv_problem_init(&self->depthwise, base->backend, middle, &weights, &second, NULL, NULL,
+    TRY(conv_problem_init(&self->depthwise, base->target, middle, &weights, &second, NULL, NULL,
                           self->problem.allowed & ~DRUPE_ALLOW_PAIRS));
     if (!options->dst_format || strcmp(options->dst_format, "any") == 0) {
         drupe_md sized = self->depthwise.dst;
@@ -258,15 +258,15 @@ static drupe_status plan(conv_fused *self, const drupe_md *dst, const drupe_conv
                       chain, (range){index + 1, chain->count}, &self->depthwise.dst));
 
     self->fill.owner = self->drain.owner = base;
-    self->fill.view = view_problem(&self->problem, base->backend, false);
-    self->drain.view = view_problem(&self->depthwise, base->backend, false);
+    self->fill.view = view_problem(&self->problem, false);
+    self->drain.view = view_problem(&self->depthwise, false);
     self->fill.view.dst = self->drain.view.src = plan_ring(self);
     self->fill.in_parts = self->drain.in_parts = true;
     sweep_plan_init(&self->fill);
     sweep_plan_init(&self->drain);
     name_after_kind(base, &self->fill.view);
     self->dst = activation_view(&self->depthwise.dst);
-    self->fetches = self->dst.size > this_target()->l2 / 2;
+    self->fetches = self->dst.size > self->base.target->budget.resident;
     self->fill.fetches_boxes = self->drain.fetches_boxes = false;
     return DRUPE_OK;
 }

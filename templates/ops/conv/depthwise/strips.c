@@ -66,7 +66,7 @@ int strip_vectors(const conv_view *view) {
     const conv_axis *down = &view->axes[LAST_AXIS - 1];
     if (down->taps >= TALL) {
         int64_t pixels = axis_span(down, 2) * max64(view->axes[LAST_AXIS].in, 1);
-        int64_t fitting = this_target()->l2 / 2 / ELEMENT / pixels / LINE * LINE;
+        int64_t fitting = view->cpu->budget.resident / ELEMENT / pixels / LINE * LINE;
         channels = min64(channels, max64(fitting, 4 * LINE));
     }
     return (int)channels / view->channels.lanes;
@@ -80,7 +80,7 @@ int64_t least_strip_box(const conv_axis *axes) {
 /* Only the rows under the kernel are read twice, so a box may fill L2, unless it is revisited. */
 int64_t strip_box(const conv_view *view, bool revisited) {
     int64_t vectors = clamp64(view->channels.vectors, 1, strip_vectors(view));
-    int64_t room = this_target()->l2 / (revisited ? 3 : 1);
+    int64_t room = revisited ? view->cpu->budget.box : view->cpu->l2;
     int64_t fitting = room / (vectors * view->channels.lanes * ELEMENT);
     for (int64_t most = fitting / 2; most > least_strip_box(view->axes); most -= most / 4) {
         pixel_box box = largest_box(view->axes, most);
@@ -92,7 +92,7 @@ int64_t strip_box(const conv_view *view, bool revisited) {
 }
 
 bool strips_fetch(const conv_view *view) {
-    const target *cpu = this_target();
+    const target *cpu = view->cpu;
     return view->src.size + view->dst.size > max64(cpu->nearby / 2, 2 * cpu->l2);
 }
 

@@ -44,7 +44,8 @@ static bool plan_dots(sweep_plan *plan) {
     if (view->src.block_count || view->dst.block_count || tuned->vectors || tuned->pixels ||
         tuned->channels || !dots_pay(plan))
         return false;
-    bool small = weights_bytes(view, channels->vectors, channels->depth) <= this_target()->l2 / 2;
+    bool small =
+        weights_bytes(view, channels->vectors, channels->depth) <= view->cpu->budget.resident;
     if (!(small || weights_lie_ready(view)) || !plan_blocks_of_rows(plan)) return false;
     plan->streams = plan->packs_weights = false; /* not as the nest would */
     return true;

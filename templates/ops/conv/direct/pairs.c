@@ -7,7 +7,7 @@ static bool fits_pairs(const conv_view *view) { return view->channels.depth > 0;
 static bool plan_pairs(sweep_plan *plan) {
     conv_view *view = &plan->view;
     channel_plan *channels = &view->channels;
-    const target *cpu = this_target();
+    const target *cpu = view->cpu;
     channels->kind = gemm_paired(view->backend);
     plan->packs_weights = !weights_are_packed(&view->weights, channels->lanes);
     plan->tuned = (tuning){0}; /* which was timed on the plain kernels */
@@ -16,7 +16,7 @@ static bool plan_pairs(sweep_plan *plan) {
     int64_t pixels = even_piece(output_pixels(view->axes), paired_rows(cpu, terms));
     plan->blocking = (conv_blocking){gemm_widest(&channels->kind), max64(pixels, 1), terms};
     /* The packed rows fill L2, so the weights come from further off for every box. */
-    plan->weights_stay &= view->weights.size <= cpu->l2 / 4;
+    plan->weights_stay &= view->weights.size <= cpu->budget.panel;
     complete_nest(plan, !src_works_in_place(view) || view->src.block_count, 1);
     return true;
 }

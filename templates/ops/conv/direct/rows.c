@@ -26,20 +26,21 @@ bool plan_blocks_of_rows(sweep_plan *plan) {
 
     const conv_view *view = &plan->view;
     const channel_plan *channels = &view->channels;
-    const target *cpu = this_target();
+    const target *cpu = view->cpu;
     bool stages_src = !src_works_in_place(view);
     int64_t pixel_bytes = (view->src.dims[CHANNEL_AXIS] + view->dst.dims[CHANNEL_AXIS]) * ELEMENT;
-    int64_t fitting = cpu->l1 / 2 / pixel_bytes / WHOLE_TILES * WHOLE_TILES;
+    int64_t fitting = cpu->budget.l1_block / pixel_bytes / WHOLE_TILES * WHOLE_TILES;
     /* Groups share cache lines, and post-ops come back to a block, so those want a short one. */
     bool revisited = channels->matrices > 1 || epilogue_has_steps(&plan->epilogue);
     plan->block_rows = clamp64(fitting, (revisited ? 2 : 4) * WHOLE_TILES, MOST_ROWS);
-    plan->fetches_boxes = view->src.size + view->dst.size > cpu->l2 * 3 / 4;
+    plan->fetches_boxes = view->src.size + view->dst.size > cpu->budget.cached;
     plan->blocking = (conv_blocking){.pixels = MOST_PIXELS, .channels = channels->depth};
     choose_panels(plan);
     /* A box is revisited by its pieces, by post-ops that wait for it, or from its stage. */
     if (stages_src || !axis_is_pointwise(&view->axes[LAST_AXIS]) ||
         output_pixels(view->axes) > view->axes[LAST_AXIS].out)
-        plan->blocking.pixels = clamp64(cpu->l2 / 2 / pixel_bytes, plan->block_rows, MOST_PIXELS);
+        plan->blocking.pixels =
+            clamp64(cpu->budget.resident / pixel_bytes, plan->block_rows, MOST_PIXELS);
     complete_nest(plan, stages_src, 1);
     return true;
 }

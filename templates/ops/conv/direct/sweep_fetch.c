@@ -30,7 +30,7 @@ void foresee_box(sweeper *s, range pixels, range vectors) {
                       output_channels(channels, &last).end};
         bool one_chunk = plan->blocking.channels >= channels->depth;
         /* A box that is sized by its inputs may have too many outputs to keep. */
-        if (next.pixels * (outs.end - outs.begin) * ELEMENT <= this_target()->l2 / 3) {
+        if (next.pixels * (outs.end - outs.begin) * ELEMENT <= plan->view.cpu->budget.box) {
             int addend = plan->epilogue.addend;
             if (addend != NO_ARG && addend != DRUPE_ARG_DST)
                 bytes += fetch_box(&s->ahead, &plan->view.dst, s->data[addend], &next, outs);

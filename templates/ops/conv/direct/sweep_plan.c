@@ -76,7 +76,7 @@ static int64_t slab_vectors(const sweep_plan *plan) {
     if (plan->blocking.channels >= channels->depth && plan->run == UNBLOCKED)
         return plan->blocking.vectors;
     if (plan->route == DST_IN_PLACE) return channels->vectors;
-    int64_t fitting = this_target()->l2 / 3 / (plan->box.pixels * channels->lanes * ELEMENT);
+    int64_t fitting = plan->view.cpu->budget.box / (plan->box.pixels * channels->lanes * ELEMENT);
     return min64(max64(fitting, plan->blocking.vectors), channels->vectors);
 }
 
@@ -84,8 +84,8 @@ static int64_t slab_vectors(const sweep_plan *plan) {
  * gain only if dst would be pushed out anyway, or if there is no arithmetic to hide the reading. */
 bool should_stream(const sweep_plan *plan) {
     const conv_view *view = &plan->view;
-    const target *cpu = this_target();
-    int64_t least = view->channels.lanewise ? max64(cpu->l2 * 3 / 2, cpu->nearby) : cpu->l3 / 4;
+    const target *cpu = view->cpu;
+    int64_t least = view->channels.lanewise ? cpu->budget.lanewise_dst : cpu->budget.dst;
     if (view->dst.size <= least) return false;
     if (plan->route != DST_IN_PLACE || plan->dst.block != UNBLOCKED) return false;
     if (epilogue_has_steps(&plan->epilogue) || plan->epilogue.addend == DRUPE_ARG_DST) return false;
@@ -114,7 +114,7 @@ static bool weights_work_in_place(const conv_view *view) {
     const drupe_md *weights = &view->weights;
     if (weights->block_count) return weights_are_packed(weights, view->channels.lanes);
     return !view->channels.lanewise && weights->strides[COLUMN_AXIS] == 1 &&
-           (output_pixels(view->axes) <= FEW_ROWS || weights->size <= this_target()->l1 / 2);
+           (output_pixels(view->axes) <= FEW_ROWS || weights->size <= view->cpu->budget.l1_block);
 }
 
 /* Under a large kernel, a small image is mostly edges, where few pixels see the same taps. Their
@@ -181,7 +181,7 @@ void sweep_plan_init(sweep_plan *plan) {
     plan->cut = choose_cut(view);
     plan->packs_weights = !weights_work_in_place(view);
     plan->weights_stay = weights_bytes(view, channels->matrices * channels->vectors,
-                                       channels->depth) <= this_target()->l2 / 2;
+                                       channels->depth) <= view->cpu->budget.resident;
     for (const sweep_algorithm *const *each = SPECIALISTS; *each; each++) {
         plan->algorithm = *each;
         if (view->allowed & (*each)->permission && (*each)->fits(view) && (*each)->plan(plan))
@@ -208,5 +208,5 @@ double sweep_cycles(const sweep_plan *plan) {
 
 int64_t sweep_keeps(const sweep_plan *plan, int64_t vectors) {
     int64_t bytes = weights_bytes(&plan->view, vectors, plan->view.channels.depth);
-    return plan->packs_weights && bytes <= this_target()->l2 / 2 ? vectors : 0;
+    return plan->packs_weights && bytes <= plan->view.cpu->budget.resident ? vectors : 0;
 }

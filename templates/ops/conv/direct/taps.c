@@ -34,7 +34,7 @@ static bool src_needs_staging(const conv_view *view) {
 static int64_t choose_box_pixels(const conv_view *view) {
     const conv_axis *axes = view->axes;
     int64_t each = (term_pitch(view) + src_needs_staging(view) * view->channels.depth) * ELEMENT;
-    int64_t l2 = this_target()->l2, all = output_pixels(axes), pixels = min64(all, WHOLE_TILES);
+    int64_t all = output_pixels(axes), pixels = min64(all, WHOLE_TILES);
     double inputs = (double)axes[0].in * axes[1].in * axes[2].in * axes[3].in;
     /* Short sums are cheap to repeat, beside the cost of terms that leave L2. */
     double tolerated = 1.1 + 4.0 / (double)view->channels.depth;
@@ -43,7 +43,7 @@ static int64_t choose_box_pixels(const conv_view *view) {
         bool overlaps = (double)window_pixels(axes, &now) * all > tolerated * inputs * now.pixels;
         double bytes = (double)window_pixels(axes, &next) * each +
                        (double)next.pixels * view->channels.columns * ELEMENT;
-        if (bytes > (overlaps ? 2 * l2 : l2 / 4)) break;
+        if (bytes > (overlaps ? 2 * view->cpu->l2 : view->cpu->budget.panel)) break;
     }
     return pixels_within_tables(axes, min64(pixels, all), 1);
 }
@@ -84,7 +84,7 @@ static bool fits_taps(const conv_view *view) {
 
 static bool plan_taps(sweep_plan *plan) {
     const channel_plan *channels = &plan->view.channels;
-    const target *cpu = this_target();
+    const target *cpu = plan->view.cpu;
     if (plan->in_parts || plan->tuned.vectors || plan->tuned.pixels || plan->tuned.channels)
         return false;
     conv_view view = plan->view;

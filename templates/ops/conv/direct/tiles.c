@@ -4,14 +4,14 @@
 /* What a tile of `l2_bytes` may grow to, by taking one of `parts` of a quick L3. The CPU's own
  * fetching must then follow src, which it cannot from block to block. */
 static int64_t room_for(const conv_view *view, int64_t l2_bytes, int parts) {
-    return view->src.block_count ? l2_bytes : max64(l2_bytes, this_target()->nearby / parts);
+    return view->src.block_count ? l2_bytes : max64(l2_bytes, view->cpu->nearby / parts);
 }
 
 /* A panel of weights is read for every tile of a box, while the next is on its way. */
 static int64_t chunk_channels(const conv_view *view, int vectors) {
     int64_t depth = max64(view->channels.depth, 1);
     if (view->channels.lanewise) return depth;
-    int64_t room = room_for(view, this_target()->l2 / 4, 16);
+    int64_t room = room_for(view, view->cpu->budget.panel, 16);
     /* Each phase of a transposed stride reads only its own taps. */
     int64_t phases = 1;
     for (const conv_axis *axis = view->axes; axis < view->axes + PIXEL_AXES; axis++)
@@ -26,7 +26,8 @@ static int64_t box_pixels(const sweep_plan *plan, bool stages_src) {
     enum { FEW = 48, ENOUGH = 480, MANY = 1024 };
     const conv_view *view = &plan->view;
     const channel_plan *channels = &view->channels;
-    int64_t l2 = this_target()->l2, inputs = 1, outputs = 1;
+    const budgets *budget = &view->cpu->budget;
+    int64_t inputs = 1, outputs = 1;
     for (int j = 0; j < PIXEL_AXES; j++) {
         const conv_axis *axis = &view->axes[j];
         if (axis->transposed) outputs *= min64(axis->stride, 2);
@@ -35,32 +36,33 @@ static int64_t box_pixels(const sweep_plan *plan, bool stages_src) {
     if (channels->lanewise) {
         int64_t columns = plan->blocking.vectors * channels->lanes;
         int64_t bytes = (inputs * channels->depth + channels->layers) * columns * ELEMENT;
-        return clamp64(l2 / 3 / max64(bytes, 1), 8, MANY);
+        return clamp64(budget->box / max64(bytes, 1), 8, MANY);
     }
     int64_t src_bytes = inputs * plan->blocking.channels * ELEMENT;
     /* Weights that do not stay in L2 are fetched again for every box: have few boxes. */
     if (!plan->weights_stay)
-        return outputs * clamp64(room_for(view, l2 / 3, 4) / src_bytes, 8, MANY);
-    int64_t pixels = clamp64(l2 / 3 / src_bytes, 8, MANY);
+        return outputs * clamp64(room_for(view, budget->box, 4) / src_bytes, 8, MANY);
+    int64_t pixels = clamp64(budget->box / src_bytes, 8, MANY);
     bool staged = stages_src || plan->route == DST_STAGED;
     if (staged || epilogue_has_steps(&plan->epilogue)) pixels = min64(pixels, ENOUGH);
     if (staged || !plan->fetches_boxes) return outputs * pixels;
     /* Else there must be room for the next box, of dst as well. */
     int64_t bytes =
         src_bytes * channels->matrices + outputs * view->dst.dims[CHANNEL_AXIS] * ELEMENT;
-    return outputs * min64(clamp64(room_for(view, l2 / 5, 48) / bytes, FEW, ENOUGH), pixels);
+    return outputs *
+           min64(clamp64(room_for(view, budget->fetched_box, 48) / bytes, FEW, ENOUGH), pixels);
 }
 
 /* The CPU's own fetching cannot follow a walk that takes a little of many planes, or of each pixel
  * as a group does. */
 static bool should_fetch(const conv_view *view) {
     enum { MANY_PLANES = 24 };
-    const target *cpu = this_target();
+    const target *cpu = view->cpu;
     bool groups = view->channels.matrices > 1 || view->channels.lanewise;
     bool planes =
         view->src.block_count && view->channels.depth / view->src.blocks[0].size >= MANY_PLANES;
     int64_t unaided = planes ? 0 : groups ? cpu->nearby / 2 : cpu->nearby;
-    return view->src.size + view->dst.size > max64(unaided, cpu->l2 * 3 / 4);
+    return view->src.size + view->dst.size > max64(unaided, cpu->budget.cached);
 }
 
 static bool plan_tiles(sweep_plan *plan) {

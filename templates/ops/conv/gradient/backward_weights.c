@@ -46,7 +46,7 @@ drupe_status drupe_conv_backward_weights_create(drupe_primitive **out,
         drupe_md bias = conv_bias_md(problem);
         primitive_add_arg(*out, DRUPE_ARG_DIFF_BIAS, role, &bias);
     }
-    self->plan_count = gradient_plans_init(self->plans, problem, forward->backend, accumulate);
+    self->plan_count = gradient_plans_init(self->plans, problem, accumulate);
     name_after_kind(*out, &self->plans[0].view);
     return primitive_finish(out, DRUPE_OK);
 }

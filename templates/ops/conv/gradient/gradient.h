@@ -27,8 +27,7 @@ typedef struct {
 /* Returns how many plans it takes: a swapped plan has no vectors of diff_dst to sum, so a second
  * one makes the bias's gradient. */
 enum { MOST_GRADIENT_PLANS = 2 };
-int gradient_plans_init(gradient_plan *plans, const conv_problem *problem, const backend *kernels,
-                        bool accumulate);
+int gradient_plans_init(gradient_plan *plans, const conv_problem *problem, bool accumulate);
 
 /* A grid of threads. */
 typedef struct {

@@ -46,14 +46,15 @@ static bool panel_is_reused(const conv_view *view) {
 static int64_t box_pixels(const gradient_plan *plan) {
     const channel_plan *channels = &plan->view.channels;
     if (plan->strips) return strip_box(&plan->view, false);
-    const target *cpu = this_target();
+    const target *cpu = plan->view.cpu;
     int64_t vectors = clamp64(channels->vectors, 1, plan->slab_vectors);
     int64_t columns = vectors * channels->lanes, src = plan->slab_depth;
     if (channels->lanewise) src *= columns;
-    int64_t in_l2 = cpu->l2 / 4 / ((src + columns * channels->layers) * ELEMENT);
-    int64_t in_l1 = cpu->l1 * 2 / 3 / (min64(plan->vectors, vectors) * channels->lanes * ELEMENT);
+    int64_t in_l2 = cpu->budget.panel / ((src + columns * channels->layers) * ELEMENT);
+    int64_t in_l1 =
+        cpu->budget.l1_panel / (min64(plan->vectors, vectors) * channels->lanes * ELEMENT);
     /* Sums beyond L2 are slow to revisit. A panel that lies among others crowds L1's sets. */
-    if (columns * plan->slab_depth * kernel_taps(plan->view.axes) * ELEMENT > cpu->l2 / 2)
+    if (columns * plan->slab_depth * kernel_taps(plan->view.axes) * ELEMENT > cpu->budget.resident)
         return in_l1;
     if (!channels->lanewise && !panel_is_reused(&plan->view) && vectors > plan->vectors)
         return min64(LEAST_BOX, in_l1);
@@ -75,7 +76,7 @@ static bool should_pair(const gradient_plan *plan) {
 static void plan_tiles(gradient_plan *plan) {
     const conv_view *view = &plan->view;
     const channel_plan *channels = &view->channels;
-    const target *cpu = this_target();
+    const target *cpu = view->cpu;
     int64_t vector_bytes = channels->lanes * ELEMENT, taps = kernel_taps(view->axes);
     plan->strips = suits_strips(view, view->backend->f32_depthwise_gradient);
     bool paired = should_pair(plan);
@@ -154,7 +155,7 @@ static void complete(gradient_plan *plan) {
     plan->diff_dst = plan_diff_dst(plan);
     plan->fetches = plan->strips
                         ? strips_fetch(&plan->view)
-                        : plan->view.src.size + plan->view.dst.size > this_target()->l2 * 3 / 4;
+                        : plan->view.src.size + plan->view.dst.size > plan->view.cpu->budget.cached;
 }
 
 /* The share of the FMA peak that a view's tiles can reach: narrow ones wait for their loads. */
@@ -178,26 +179,23 @@ static bool swap_pays(const conv_view *plain, const conv_view *swapped) {
 }
 
 /* A pointwise convolution from no channels to dst's. */
-static conv_view bias_alone(const conv_problem *problem, const backend *kernels) {
+static conv_view bias_alone(const conv_problem *problem) {
     const drupe_md *dst = &problem->dst;
     conv_problem alone = {.groups = 1, .oc = dst->dims[1], .src = *dst, .dst = *dst};
     alone.weights = (drupe_md){.ndims = dst->ndims, .dims = {alone.oc, 0, 1, 1, 1}};
     for (int j = 0; j < PIXEL_AXES; j++) alone.axes[j] = pointwise_axis(problem->axes[j].out);
-    return view_problem(&alone, kernels, false);
+    return view_problem(&alone, false);
 }
 
-int gradient_plans_init(gradient_plan *plans, const conv_problem *problem, const backend *kernels,
-                        bool accumulate) {
-    conv_view plain = view_problem(problem, kernels, false),
-              swapped = view_problem(problem, kernels, true);
+int gradient_plans_init(gradient_plan *plans, const conv_problem *problem, bool accumulate) {
+    conv_view plain = view_problem(problem, false), swapped = view_problem(problem, true);
     /* Swapping a transposed convolution's sides makes it an ordinary one. */
     bool swaps = problem->transposed || swap_pays(&plain, &swapped);
     plans[0] = (gradient_plan){swaps ? swapped : plain, swaps, problem->bias && !swaps,
                                .accumulate = accumulate};
     complete(&plans[0]);
     if (!swaps || !problem->bias) return 1;
-    plans[1] =
-        (gradient_plan){bias_alone(problem, kernels), .bias = true, .accumulate = accumulate};
+    plans[1] = (gradient_plan){bias_alone(problem), .bias = true, .accumulate = accumulate};
     complete(&plans[1]);
     return 2;
 }

@@ -39,7 +39,7 @@ static void plan_depthwise(narrow_plan *plan) {
     plan->pixel_bytes = plan->integer_sums ? channels->vectors * channels->lanes : slab_bytes(plan);
     for (int j = 0; j < PIXEL_AXES; j++) stage_padding(plan, j);
     /* Neighbouring boxes both stage the inputs that they share, so a box has several rows. */
-    int64_t bytes = plan->cpu->l2 / 8;
+    int64_t bytes = plan->cpu->budget.stage;
     plan->box = largest_box(view->axes, 4 * min64(view->axes[LAST_AXIS].out, 4 * WHOLE_TILES));
     double rows = staged_pixels(plan) * plan->pixel_bytes;
     choose_box(plan, max64(bytes / max64(plan->pixel_bytes, slab_bytes(plan)), plan->box.pixels),
@@ -164,7 +164,8 @@ static void run_slab(narrow_worker *w, const pixel_box *box, const slab *part, c
     const narrow_plan *plan = w->plan;
     int64_t width = box->size[LAST_AXIS], height = box->size[ROW_AXIS], some = height;
     if (box->pixels == width * height)
-        some = even_piece(height, max64(plan->cpu->l1 / 2 / (width * slab_bytes(plan)), 1));
+        some =
+            even_piece(height, max64(plan->cpu->budget.l1_block / (width * slab_bytes(plan)), 1));
     pixel_box rows = *box;
     for (int64_t y = 0; y < height; y += some) {
         rows.begin[ROW_AXIS] = box->begin[ROW_AXIS] + y,

@@ -34,7 +34,7 @@ static void flatten_rows(narrow_plan *plan) {
 
 static void plan_weights(narrow_plan *plan) {
     const channel_plan *channels = &plan->view.channels;
-    int64_t l2 = plan->cpu->l2, pixels = output_pixels(plan->view.axes);
+    int64_t pixels = output_pixels(plan->view.axes);
     plan->taps = kernel_taps(plan->view.axes) / plan->flat_taps;
     plan->steps = div_up(channels->depth * plan->flat_taps, channels->kind.k_pack);
     plan->packs = !weights_lie_packed(plan);
@@ -48,12 +48,12 @@ static void plan_weights(narrow_plan *plan) {
     /* A panel is read for each tile of a box, so it must stay in L2 while the next one comes. The
      * chunk is that of whole vectors in any case, so that the order of a sum is too. */
     int64_t step = plan->taps * channels->lanes * ELEMENT, widest = channels->lanes / 4;
-    int64_t most = max64(l2 / 3 / (widest * step) / LINE, 1) * LINE;
+    int64_t most = max64(plan->cpu->budget.box / (widest * step) / LINE, 1) * LINE;
     bool whole = plan->merged > 1 || plan->flat_taps > 1 || plan->steps <= most;
     plan->chunk = whole ? plan->steps : round_up(even_piece(plan->steps, most), 4);
     double bytes = (double)channels->matrices * channels->vectors * plan->taps * plan->steps *
                    step_bytes(plan);
-    plan->weights_stay = whole && bytes <= l2 / 2;
+    plan->weights_stay = whole && bytes <= plan->cpu->budget.resident;
 }
 
 static void plan_box(narrow_plan *plan) {
@@ -62,12 +62,13 @@ static void plan_box(narrow_plan *plan) {
     const conv_view *view = &plan->view;
     /* Short sums are soon finished, so they should not leave L1. Weights that do not stay in L2
      * are fetched and prepared again for every box. */
-    int64_t pixels = cpu->l1 / 2 / slab_bytes(plan) / WHOLE_TILES * WHOLE_TILES;
+    int64_t pixels = cpu->budget.l1_block / slab_bytes(plan) / WHOLE_TILES * WHOLE_TILES;
     if (plan->taps * plan->steps > SHORT_SUM) pixels = max64(pixels, plan->taps > 1 ? ENOUGH : 0);
     if (!plan->weights_stay) pixels = MANY;
-    int64_t room = plan->weights_stay ? cpu->l2 / 3 : max64(cpu->l2 / 3, cpu->nearby / 4);
-    pixels = clamp64(min64(room / max64(plan->pixel_bytes, 1), cpu->l2 / 4 / slab_bytes(plan)),
-                     WHOLE_TILES, max64(pixels, WHOLE_TILES));
+    int64_t room = plan->weights_stay ? cpu->budget.box : max64(cpu->budget.box, cpu->nearby / 4);
+    pixels =
+        clamp64(min64(room / max64(plan->pixel_bytes, 1), cpu->budget.panel / slab_bytes(plan)),
+                WHOLE_TILES, max64(pixels, WHOLE_TILES));
     pixels = pixels_within_tables(view->axes, pixels, 1);
     /* However small a box is, it stages what one pixel's taps span. */
     plan->box = largest_box(view->axes, 1);
@@ -266,7 +267,7 @@ static int64_t foresee(narrow_worker *w, const drupe_md *md, int arg, const pixe
         span += (box->size[j] - 1) * md->strides[tensor_axis(j)];
     }
     if (!has_channel_rows(md) || !box->pixels || span > 2 * box->pixels * md->dims[CHANNEL_AXIS] ||
-        span * size > w->plan->cpu->l2 / 4)
+        span * size > w->plan->cpu->budget.panel)
         return 0;
     return fetch_later(&w->ahead, (char *)w->data[arg] + first * size, span * size, 1, 0);
 }

@@ -163,7 +163,7 @@ drupe_status narrow_plan_init(narrow_plan *plan, const conv_problem *problem,
     plan->cpu = cpu;
     plan->types = problem->types;
     conv_view *view = &plan->view;
-    *view = view_problem(problem, cpu->backend, false);
+    *view = view_problem(problem, false);
     view->backend = cpu->backend;
     skip_unseen_inputs(view);
     drupe_md *operands[DRUPE_MAX_POST_OPS];

@@ -44,13 +44,13 @@ static void plan_winograd(narrow_plan *plan) {
     plan->widens = plan->stages_src = true;
     plan->matrix_bytes = plan->pixel_bytes = round_up(plan->steps * ELEMENT, vector);
     plan->panel_vectors = choose_panel(&channels->kind, FEWEST_TILES);
-    plan->weights_stay = POINTS * plan->steps * vector * channels->vectors <= cpu->l2 / 3;
+    plan->weights_stay = POINTS * plan->steps * vector * channels->vectors <= cpu->budget.box;
     plan->chunk =
         plan->weights_stay
             ? plan->steps
-            : even_piece(plan->steps, cpu->l2 / 4 / (POINTS * vector * channels->lanes / 4));
+            : even_piece(plan->steps, cpu->budget.panel / (POINTS * vector * channels->lanes / 4));
 
-    int64_t room = plan->weights_stay ? cpu->l2 / 4 : max64(cpu->l2 / 3, cpu->nearby / 4);
+    int64_t room = plan->weights_stay ? cpu->budget.panel : max64(cpu->budget.box, cpu->nearby / 4);
     int64_t tiles =
         clamp64(room / (POINTS * (plan->pixel_bytes + slab_bytes(plan))), FEWEST_TILES, MOST_TILES);
     int64_t height = view->axes[ROW_AXIS].out, width = view->axes[LAST_AXIS].out;

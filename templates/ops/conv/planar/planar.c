@@ -17,7 +17,7 @@ static bool fits_planes(const conv_view *view) {
 static bool plan_planes(sweep_plan *plan) {
     const conv_view *view = &plan->view;
     const channel_plan *channels = &view->channels;
-    const target *cpu = this_target();
+    const target *cpu = view->cpu;
     addressing src, dst;
     if (plan->in_parts || !is_planar(&view->src, &src) || !is_planar(&view->dst, &dst))
         return false;
@@ -32,14 +32,14 @@ static bool plan_planes(sweep_plan *plan) {
     int64_t pixels = view->axes[LAST_AXIS].out;
     int64_t panel_bytes = channels->depth * GEMM_MAX_VECTORS * CACHE_LINE;
     if (!(plan->weights_stay || view->weights.size <= cpu->nearby / 4) ||
-        panel_bytes > max64(cpu->l2 / 8, cpu->nearby / 32) ||
+        panel_bytes > max64(cpu->budget.stage, cpu->nearby / 32) ||
         round_up(pixels, channels->lanes) * 8 > pixels * 9)
         return false;
     epilogue_absorb(&plan->epilogue, &view->dst);
     if (epilogue_has_steps(&plan->epilogue)) return false;
 
     plan->dst = dst;
-    plan->fetches_boxes = view->src.size + view->dst.size > cpu->l2 * 3 / 4;
+    plan->fetches_boxes = view->src.size + view->dst.size > cpu->budget.cached;
     int vectors = gemm_widest(&channels->kind);
     plan->blocking = (conv_blocking){vectors, vectors * channels->lanes, channels->depth};
     plan->src = input_in_place(&view->src, view->axes);

@@ -25,7 +25,8 @@ static double direct_cycles(const conv_problem *problem, const backend *kernels)
     for (int j = 1; j < PIXEL_AXES; j++) rows *= taps_used(&axes[j]);
     double bytes =
         (double)kernel_taps(axes) * problem->ic * ELEMENT * round_up(problem->oc, kernels->lanes);
-    return problem->groups * multiply_cycles(kernels, rows, bytes, 1 + pixels / PIXELS_IN_A_PASS);
+    return problem->groups *
+           multiply_cycles(problem->cpu, kernels, rows, bytes, 1 + pixels / PIXELS_IN_A_PASS);
 }
 
 /* What Winograd needs of a problem and does not get, or NULL. */
@@ -63,7 +64,7 @@ static const char *obstacle(const conv_problem *problem, const drupe_md *weights
     if (find_post_op(chain, POST_DEPTHWISE) >= 0) return "post_ops without a Depthwise";
     if (weights->kind == MD_STRIDED)
         return "weights of format 'any': it transforms them, so reorder them to query_md's layout";
-    if (weights->kind == MD_WINOGRAD && weights->winograd.lanes != this_target()->backend->lanes)
+    if (weights->kind == MD_WINOGRAD && weights->winograd.lanes != problem->kernels->lanes)
         return "weights transformed for this instruction set; reorder the originals again";
     return NULL;
 }
@@ -80,11 +81,10 @@ unsigned winograd_algorithms(const conv_problem *problem) {
  * margin. */
 static winograd_layout fastest_of(const conv_problem *problem, bool line, int first, int last,
                                   double least) {
-    const backend *kernels = this_target()->backend;
     winograd_layout best = {0};
     for (int tile = first; tile <= last; tile += line ? 1 : 2) {
-        winograd_layout layout = {tile, kernels->lanes, line};
-        winograd_shape shape = winograd_shape_of(problem, kernels, layout);
+        winograd_layout layout = {tile, problem->kernels->lanes, line};
+        winograd_shape shape = winograd_shape_of(problem, layout);
         double cycles = winograd_split_into(&shape, 1, 1).cycles;
         if (cycles < 0.95 * least) least = cycles, best = layout;
     }
@@ -104,7 +104,7 @@ static int tile_for_all_sizes(const conv_problem *problem, bool line, int first,
 /* Where sizes vary, the transformed weights are a second copy, of up to four times the size. On
  * fewer tiles than this they gain too little to be worth making and keeping. */
 static bool has_many_tiles(const conv_problem *problem, winograd_layout layout) {
-    winograd_shape shape = winograd_shape_of(problem, this_target()->backend, layout);
+    winograd_shape shape = winograd_shape_of(problem, layout);
     return tile_count(&shape) >= (layout.line ? 40 : 16);
 }
 
@@ -121,7 +121,7 @@ static winograd_layout fastest(const conv_problem *problem, bool line, double le
 /* For a 3x3 the contest is close only where the direct algorithm's tiles are thin. */
 static double cycles_to_beat(const conv_problem *problem) {
     const double THIN_TILES = 1.3;
-    return THIN_TILES * direct_cycles(problem, this_target()->backend);
+    return THIN_TILES * direct_cycles(problem, problem->kernels);
 }
 
 static winograd_layout squares_if_faster(const conv_problem *problem) {
@@ -151,11 +151,11 @@ drupe_status winograd_choose(winograd_layout *layout, const conv_problem *proble
         if (!layout->tile) *layout = fastest(problem, false, INFINITY);
         return DRUPE_OK;
     }
-    const backend *kernels = this_target()->backend;
-    if (conv_is_lanewise(problem, kernels)) return DRUPE_OK;
+
+    if (conv_is_lanewise(problem)) return DRUPE_OK;
     if (!needs && allowed & DRUPE_ALLOW_SQUARES) *layout = squares_if_faster(problem);
     else if (allowed & DRUPE_ALLOW_LINES && !obstacle(problem, weights, chain, true))
-        *layout = fastest(problem, true,
-                          direct_cycles(problem, conv_kernels(problem, kernels, problem->oc)));
+        *layout =
+            fastest(problem, true, direct_cycles(problem, conv_kernels(problem, problem->oc)));
     return DRUPE_OK;
 }

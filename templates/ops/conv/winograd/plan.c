@@ -14,10 +14,11 @@ static int64_t at_least(int64_t tiles, int64_t rows) {
     return div_up(tiles, max64(tiles / rows, 1));
 }
 
-winograd_shape winograd_shape_of(const conv_problem *problem, const backend *kernels,
-                                 winograd_layout layout) {
+winograd_shape winograd_shape_of(const conv_problem *problem, winograd_layout layout) {
+    const backend *kernels = problem->kernels;
     int tile = layout.tile;
     winograd_shape shape = {
+        .cpu = problem->cpu,
         .backend = kernels,
         .tile = tile,
         .points = layout.line ? LINE_SPAN : winograd_span(tile) * winograd_span(tile),
@@ -56,10 +57,10 @@ static winograd_tensor reach(const drupe_md *md, int64_t group_channels, int lan
     return tensor;
 }
 
-void winograd_plan_init(winograd_plan *plan, const conv_problem *problem, const backend *kernels,
-                        winograd_layout layout) {
+void winograd_plan_init(winograd_plan *plan, const conv_problem *problem, winograd_layout layout) {
+    const backend *kernels = problem->kernels;
     int tile = layout.tile;
-    plan->shape = winograd_shape_of(problem, kernels, layout);
+    plan->shape = winograd_shape_of(problem, layout);
     plan->windows = tile_windows_of(&plan->shape, problem);
     for (int j = 0; j < PIXEL_AXES; j++) plan->axes[j] = problem->axes[j];
     plan->src = reach(&problem->src, problem->ic, kernels->lanes);
@@ -72,16 +73,18 @@ void winograd_plan_init(winograd_plan *plan, const conv_problem *problem, const 
     int64_t depth = plan->shape.channels.depth;
     plan->chunk = min64(round_up(even_piece(depth, CHUNK), kernels->lanes), depth);
     int64_t tile_bytes = tile * tile * max64(problem->ic, problem->oc) * ELEMENT;
-    plan->box_tiles = clamp64(this_target()->l2 / 8 / tile_bytes, 4, TALL_BATCH);
+    plan->box_tiles = clamp64(problem->cpu->budget.stage / tile_bytes, 4, TALL_BATCH);
 }
 
 /* Costs and threads */
 
 /* A core does two FMAs a cycle. Fetching overlaps them, but never wholly. L3 is shared with other
  * cores and other layers, so only a small part of it is counted on. */
-double multiply_cycles(const backend *kernels, double rows, double bytes, double passes) {
-    const target *cpu = this_target();
-    double bytes_per_cycle = bytes <= cpu->l2 / 2 ? 32 : bytes <= cpu->l3 / 8 ? 8 : 5;
+double multiply_cycles(const target *cpu, const backend *kernels, double rows, double bytes,
+                       double passes) {
+    double bytes_per_cycle = bytes <= cpu->budget.resident     ? 32
+                             : bytes <= cpu->budget.l3_weights ? 8
+                                                               : 5;
     double fmas = rows * bytes / (kernels->lanes * ELEMENT) / 2;
     double fetches = passes * bytes / bytes_per_cycle;
     return fmas > fetches ? fmas + fetches / 3 : fetches + fmas / 3;
@@ -89,9 +92,10 @@ double multiply_cycles(const backend *kernels, double rows, double bytes, double
 
 /* The points of a batch share L2 with the weights if those stay there. If not, every batch fetches
  * them again, and must be tall enough to pay for that. */
-static int64_t batch_tiles(int64_t tiles, int64_t tile_bytes, bool weights_stay) {
+static int64_t batch_tiles(const target *cpu, int64_t tiles, int64_t tile_bytes,
+                           bool weights_stay) {
     if (!weights_stay) return at_least(tiles, TALL_BATCH);
-    int64_t fitting = this_target()->l2 / 5 / tile_bytes / WHOLE_ROWS * WHOLE_ROWS;
+    int64_t fitting = cpu->budget.fetched_box / tile_bytes / WHOLE_ROWS * WHOLE_ROWS;
     return min64(tiles, clamp64(fitting, WHOLE_ROWS, TALL_BATCH));
 }
 
@@ -121,13 +125,13 @@ winograd_split winograd_split_into(const winograd_shape *shape, int tile_parts, 
     int64_t columns = split.slab_vectors * channels->lanes;
     int64_t tile_bytes = shape->points * max64(columns, channels->depth) * ELEMENT;
     double weights = (double)shape->points * channels->depth * columns * ELEMENT;
-    split.weights_stay = weights <= this_target()->l2 / 2;
-    split.batch_tiles = batch_tiles(tiles, tile_bytes, split.weights_stay);
+    split.weights_stay = weights <= shape->cpu->budget.resident;
+    split.batch_tiles = batch_tiles(shape->cpu, tiles, tile_bytes, split.weights_stay);
 
     split.threads.row_grain = div_up(split.batch_tiles, shape->phases);
 
     int64_t batches = div_up(tiles, split.batch_tiles);
-    double slab = multiply_cycles(shape->backend, tiles, weights, batches) +
+    double slab = multiply_cycles(shape->cpu, shape->backend, tiles, weights, batches) +
                   (double)tiles * transform_cycles(shape, split.slab_vectors);
     split.cycles = slab * vectors / split.slab_vectors;
     return split;
@@ -179,7 +183,7 @@ void winograd_explain(const winograd_plan *plan, text *out) {
     text_add(out,
              "packed points: %dx%" PRId64 "x%" PRId64 ", %" PRId64 " bytes, L2 has %" PRId64 "\n",
              shape->points, split.batch_tiles, row,
-             shape->points * split.batch_tiles * row * ELEMENT, this_target()->l2);
+             shape->points * split.batch_tiles * row * ELEMENT, shape->cpu->l2);
     text_add(out,
              "matmul: m = %" PRId64 ", n = %" PRId64 ", k = %" PRId64
              "; slices of A are contiguous, and of B contiguous\n",

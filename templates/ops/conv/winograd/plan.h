@@ -8,6 +8,7 @@ enum { HEIGHT_AXIS = LAST_AXIS - 1, WIDTH_AXIS = LAST_AXIS };
 
 /* What the cost depends on. */
 typedef struct {
+    const target *cpu;
     const backend *backend;
     int tile, points;
     /* A dilation deals a line's outputs into phases. A place of the grid has a tile for each. */
@@ -18,8 +19,7 @@ typedef struct {
     channel_plan channels;
 } winograd_shape;
 
-winograd_shape winograd_shape_of(const conv_problem *problem, const backend *kernels,
-                                 winograd_layout layout);
+winograd_shape winograd_shape_of(const conv_problem *problem, winograd_layout layout);
 
 static inline int64_t tile_count(const winograd_shape *shape) {
     return output_pixels(shape->places) * shape->phases;
@@ -71,8 +71,7 @@ typedef struct {
 } winograd_plan;
 
 /* Completes a plan whose epilogue is set. */
-void winograd_plan_init(winograd_plan *plan, const conv_problem *problem, const backend *kernels,
-                        winograd_layout layout);
+void winograd_plan_init(winograd_plan *plan, const conv_problem *problem, winograd_layout layout);
 
 /* Whether a line's transforms can reach the tensor. They stage nothing. */
 bool lines_reach(const drupe_md *md);
@@ -92,7 +91,8 @@ winograd_split winograd_split_into(const winograd_shape *shape, int tile_parts, 
 winograd_split winograd_share(const winograd_shape *shape);
 
 /* The cycles to multiply `rows` rows by `bytes` of weights, which are read `passes` times. */
-double multiply_cycles(const backend *kernels, double rows, double bytes, double passes);
+double multiply_cycles(const target *cpu, const backend *kernels, double rows, double bytes,
+                       double passes);
 
 int64_t winograd_scratch(const winograd_plan *plan, const winograd_split *split); /* a thread's */
 void winograd_explain(const winograd_plan *plan, text *out);

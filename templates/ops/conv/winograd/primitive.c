@@ -28,7 +28,6 @@ bool is_winograd(const drupe_primitive *primitive) { return primitive->class == 
 
 drupe_status winograd_create(drupe_primitive **out, const conv_problem *problem,
                              const drupe_post_ops *chain, winograd_layout layout) {
-    const backend *kernels = this_target()->backend;
     drupe_md weights = problem->weights;
     TRY(md_init(&weights, "weights", weights.ndims, weights.dims, DRUPE_F32, "any"));
     TRY(winograd_lay_out(&weights, "weights", layout));
@@ -42,7 +41,7 @@ drupe_status winograd_create(drupe_primitive **out, const conv_problem *problem,
     drupe_status status =
         epilogue_init(&self->plan.epilogue, *out, problem->bias ? DRUPE_ARG_BIAS : NO_ARG, chain,
                       (range){0, post_ops}, &problem->dst);
-    if (status == DRUPE_OK) winograd_plan_init(&self->plan, problem, kernels, layout);
+    if (status == DRUPE_OK) winograd_plan_init(&self->plan, problem, layout);
     char *end = put_number(stpcpy(strchr(self->base.impl, 0), ":winograd"), layout.tile);
     if (!layout.line) put_number(stpcpy(end, "x"), layout.tile);
     return primitive_finish(out, status);
