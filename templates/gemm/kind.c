@@ -4,6 +4,8 @@ gemm_kind gemm_plain(const backend *kernels, drupe_dtype dtype) {
     gemm_kind kind = {.lanes = kernels->lanes,
                       .a = dtype,
                       .b = dtype,
+                      .a_size = ELEMENT,
+                      .b_size = ELEMENT,
                       .sums = dtype,
                       .k_pack = 1,
                       .turn_steps = 4};
@@ -24,7 +26,7 @@ gemm_kind gemm_lanewise(const backend *kernels) {
 
 gemm_kind gemm_widening(const backend *kernels, drupe_dtype b) {
     gemm_kind kind = gemm_plain(kernels, DRUPE_F32);
-    kind.b = b;
+    kind.b = b, kind.b_size = dtype_size(b);
 #ifndef WITHOUT_F16
     if (b == DRUPE_F16) kind.family = "f32_f16_gemm", kind.kernels = kernels->f32_f16_gemm;
 #endif

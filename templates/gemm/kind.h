@@ -1,20 +1,35 @@
-/* A kind of GEMM: its operands' types, and the kernels for each size of tile. */
+/* A kind of GEMM: its operands' forms, the kernels for each size of tile, and what comes before and
+ * after them. */
 #pragma once
 #include "base/base.h"
 #include "target/kernels.h"
 
 typedef const f32_gemm_kernel (*gemm_table)[GEMM_MAX_VECTORS + 1]; /* by rows and vectors */
 
-typedef struct {
+typedef struct gemm_kind gemm_kind;
+
+/* Brings rows of a tensor's `dtype` into the form that the kernels read. */
+typedef void (*gemm_packer)(const gemm_kind *kind, drupe_dtype dtype, convert_args *rows);
+
+struct gemm_kind {
     const char *family; /* such as "f32_gemm" */
     gemm_table kernels;
     int lanes;
-    drupe_dtype a, b, sums;
+    int a, b;           /* the forms that the kernels read: a drupe_dtype or a CONVERT_ constant */
+    int a_size, b_size; /* of an element */
+    drupe_dtype sums;
     int k_pack;     /* terms that a step of the reduction takes of each operand */
     int turn_steps; /* steps in a turn of the kernels' loop, which fetches FETCH_WIDTH bytes */
     bool lanewise;  /* A has an element for each lane */
     bool paired;    /* see paired.h */
-} gemm_kind;
+
+    /* Only the kinds of narrow.h have the rest. Their kernels leave the sums as they are. */
+    bool rounds_to_bf16; /* the CPU has an instruction for it */
+    const backend *backend;
+    gemm_packer pack_a, pack_b;
+    /* Turns rows of sums into results of `dtype`. */
+    void (*finish_sums)(const gemm_kind *kind, drupe_dtype dtype, int vectors, finish_args *rows);
+};
 
 /* For f32 or i32. */
 gemm_kind gemm_plain(const backend *kernels, drupe_dtype dtype);

@@ -1,8 +1,10 @@
 """Each folder of C includes only those below it."""
 
 import re
+from collections import defaultdict
 from graphlib import TopologicalSorter
 
+from drupe.compile.pruning import split
 from support.programs import ROOT
 
 TEMPLATES = ROOT / "templates"
@@ -42,3 +44,32 @@ def test_operations_include_each_other_without_a_cycle():
         if source[0] == header[0] == "ops" and source[1] != header[1]:
             graph.add(source[1], header[1])
     graph.prepare()  # raises CycleError
+
+
+def test_convolution_files_use_each_other_without_a_cycle():
+    """A file uses the headers that it includes, and the files whose definitions it names. A header
+    and the source of the same name count as one."""
+    files = {}
+    for path in (TEMPLATES / "ops/conv").rglob("*.[ch]*"):
+        name = str(path.relative_to(TEMPLATES))
+        files[name] = split(name, path.read_text())
+    home = {
+        name: unit(path)
+        for path, parts in files.items()
+        for part in parts
+        for name in part.names
+        if not part.is_local
+    }
+    uses = defaultdict(set)
+    for path, parts in files.items():
+        own = {name for part in parts for name in part.names}
+        named = {word for part in parts if part.names for word in part.words} - own
+        included = re.findall(r'#include "(ops/conv/.*)"', "".join(part.text for part in parts))
+        uses[unit(path)] |= {home[word] for word in named & home.keys()} | {*map(unit, included)}
+        uses[unit(path)].discard(unit(path))
+    assert "ops/conv/narrow/results" in uses["ops/conv/narrow/direct"]
+    TopologicalSorter(uses).prepare()  # raises CycleError
+
+
+def unit(path):
+    return path.partition(".")[0]

@@ -1,8 +1,8 @@
 #include "ops/conv/algorithms.h"
 
 #include "base/left_out.h"
-#include "ops/conv/forward.h"
-#include "ops/conv/narrow/narrow.h"
+#include "ops/conv/direct/sweep.h"
+#include "ops/conv/permissions.h"
 #include "ops/conv/winograd/winograd.h"
 
 enum {
@@ -75,12 +75,13 @@ static conv_problem at_any_size(const drupe_layer *layer) {
 unsigned drupe_algorithms_for(drupe_algorithm algorithm, const drupe_layer *layer) {
     static const backend *const each_width[] = {&backend_avx2_twin, &backend_avx512_twin};
     conv_problem problem = at_any_size(layer);
-    if (is_narrow(&problem)) return narrow_algorithms(&problem);
+
     unsigned fitting = 0;
     for (size_t i = 0; i < sizeof each_width / sizeof *each_width; i++) {
         problem.kernels = each_width[i];
         conv_view view = view_problem(&problem, false);
         fitting |= sweep_algorithms(&view);
+        if (is_narrow(&problem)) return fitting;
         if (algorithm == DRUPE_ALGORITHM_WINOGRAD || !view.channels.lanewise)
             fitting |= winograd_algorithms(&problem);
     }

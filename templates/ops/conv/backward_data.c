@@ -1,6 +1,7 @@
 /* Backward data is a sweep with the two sides swapped. The forward's weights serve: each panel is
  * transposed into scratch just before it is used. */
-#include "ops/conv/explain.h"
+#include "ops/conv/direct/sweep.h"
+#include "ops/conv/forward.h"
 
 typedef struct {
     drupe_primitive base;
@@ -10,7 +11,7 @@ typedef struct {
 
 static drupe_status run(const drupe_primitive *base, void *const *data) {
     sweep_args args = {DRUPE_ARG_DIFF_DST, DRUPE_ARG_WEIGHTS, DRUPE_ARG_DIFF_SRC};
-    return sweep_run(&((const conv_backward_data *)base)->sweep, args, data);
+    return sweep_run(&(sweep_call){&((const conv_backward_data *)base)->sweep, args, .data = data});
 }
 
 static void describe(const drupe_primitive *base, text *out) {
@@ -18,7 +19,7 @@ static void describe(const drupe_primitive *base, text *out) {
 }
 
 static void explain(const drupe_primitive *base, text *out) {
-    sweep_explain(&((const conv_backward_data *)base)->sweep, out);
+    sweep_explain(&((const conv_backward_data *)base)->sweep, 1, out);
 }
 
 static const primitive_class backward_data_class = {"conv_backward_data", run, describe, explain};
@@ -36,11 +37,6 @@ drupe_status drupe_conv_backward_data_create(drupe_primitive **out,
     primitive_add_arg(*out, DRUPE_ARG_WEIGHTS, ARG_INPUT,
                       drupe_query_md(forward, DRUPE_ARG_WEIGHTS));
     primitive_add_arg(*out, DRUPE_ARG_DIFF_SRC, ARG_OUTPUT, &problem->src);
-    self->sweep.owner = *out;
-    self->sweep.view = view_problem(problem, true);
     self->sweep.epilogue.bias = NO_ARG;
-    self->sweep.tuned = primitive_tuning(*out);
-    sweep_plan_init(&self->sweep);
-    name_after_kind(*out, &self->sweep.view);
-    return primitive_finish(out, DRUPE_OK);
+    return primitive_finish(out, sweep_plan_pass(&self->sweep, *out, problem, true));
 }

@@ -64,19 +64,9 @@ static bool same_places(const drupe_md *a, const drupe_md *b) {
     return x.block == y.block;
 }
 
-void epilogue_absorb(epilogue *out, const drupe_md *dst) {
-    const post_step *step = out->steps, *end = step + out->count;
-    out->addend = NO_ARG;
+void epilogue_absorb_clip(epilogue *out, const post_step *step) {
     out->clip = 0;
-    if (step < end && dst) {
-        bool adds = step->type == POST_BINARY && step->kind == DRUPE_BINARY_ADD;
-        if (step->type == POST_SUM || (adds && same_places(&step->operand, dst))) {
-            out->addend = step->arg;
-            out->addend_scale = adds ? 1 : step->alpha;
-            step++;
-        }
-    }
-    if (step < end && step->type == POST_ELTWISE) {
+    if (step < out->steps + out->count && step->type == POST_ELTWISE) {
         bool relu = step->kind == DRUPE_ELTWISE_RELU && step->alpha == 0;
         if (relu || step->kind == DRUPE_ELTWISE_CLIP) {
             out->clip = relu ? GEMM_LOWER : GEMM_LOWER | GEMM_UPPER;
@@ -86,6 +76,20 @@ void epilogue_absorb(epilogue *out, const drupe_md *dst) {
         }
     }
     out->absorbed = (int)(step - out->steps);
+}
+
+void epilogue_absorb(epilogue *out, const drupe_md *dst) {
+    const post_step *step = out->steps, *end = step + out->count;
+    out->addend = NO_ARG, out->adding = NULL;
+    if (step < end && dst) {
+        bool adds = step->type == POST_BINARY && step->kind == DRUPE_BINARY_ADD;
+        if (step->type == POST_SUM || (adds && same_places(&step->operand, dst))) {
+            out->addend = step->arg;
+            out->addend_scale = adds ? 1 : step->alpha;
+            out->adding = step++;
+        }
+    }
+    epilogue_absorb_clip(out, step);
 }
 
 gemm_ends epilogue_ends(const epilogue *out, void *const *data, int64_t channel, int64_t offset) {

@@ -11,7 +11,8 @@ typedef struct {
     uint32_t clip; /* GEMM_LOWER and GEMM_UPPER */
     int absorbed;  /* leading steps that the members above stand for */
     int count;
-    post_step *steps; /* the primitive's */
+    post_step *steps;        /* the primitive's */
+    const post_step *adding; /* the step that `addend` stands for, or NULL */
 } epilogue;
 
 /* Takes post-ops `ops` of a chain, whose result is `result`, and gives the primitive their
@@ -27,6 +28,9 @@ drupe_status epilogue_init_viewed(epilogue *out, drupe_primitive *primitive, int
 /* Moves the leading steps into the GEMM's registers: a sum, or the addition of a tensor laid out as
  * `dst`, then a ReLU or clip. `dst` is NULL if the GEMM does not write the tensor itself. */
 void epilogue_absorb(epilogue *out, const drupe_md *dst);
+
+/* Absorbs the steps before `step`, and that one too if it is a ReLU or a clip. */
+void epilogue_absorb_clip(epilogue *out, const post_step *step);
 
 /* What it has absorbed, for the GEMM that starts at `channel` and at byte `offset` of dst. */
 gemm_ends epilogue_ends(const epilogue *out, void *const *data, int64_t channel, int64_t offset);

@@ -1,7 +1,7 @@
 #include "ops/conv/forward.h"
 
-#include "ops/conv/explain.h"
-#include "ops/conv/narrow/narrow.h"
+#include "ops/conv/depthwise/fused_depthwise.h"
+#include "ops/conv/direct/sweep.h"
 #include "ops/conv/winograd/winograd.h"
 
 typedef struct {
@@ -12,8 +12,7 @@ typedef struct {
 
 static drupe_status run(const drupe_primitive *base, void *const *data) {
     const conv_forward *self = (const conv_forward *)base;
-    return sweep_run(&self->sweep, (sweep_args){DRUPE_ARG_SRC, DRUPE_ARG_WEIGHTS, DRUPE_ARG_DST},
-                     data);
+    return sweep_run(&(sweep_call){&self->sweep, FORWARD_ARGS, .data = data});
 }
 
 static void describe(const drupe_primitive *base, text *out) {
@@ -21,52 +20,35 @@ static void describe(const drupe_primitive *base, text *out) {
 }
 
 static void explain(const drupe_primitive *base, text *out) {
-    sweep_explain(&((const conv_forward *)base)->sweep, out);
+    sweep_explain(&((const conv_forward *)base)->sweep, 1, out);
 }
 
 static const primitive_class forward_class = {"conv_forward", run, describe, EXPLAINER(explain)};
 
-int find_post_op(const drupe_post_ops *chain, post_op_type type) {
-    for (int i = 0; chain && i < chain->count; i++)
-        if (chain->ops[i].type == type) return i;
-    return -1;
-}
-
-void add_forward_args(drupe_primitive *primitive, const conv_problem *problem,
-                      const drupe_post_ops *chain, const drupe_md *dst) {
-    primitive_add_arg(primitive, DRUPE_ARG_SRC, ARG_INPUT, &problem->src);
-    drupe_md weights = conv_given_weights(problem);
-    primitive_add_arg(primitive, DRUPE_ARG_WEIGHTS, ARG_INPUT, &weights);
-    if (problem->bias) {
-        drupe_md bias = conv_bias_md(problem);
-        primitive_add_arg(primitive, DRUPE_ARG_BIAS, ARG_INPUT, &bias);
-    }
-    bool sums = find_post_op(chain, POST_SUM) >= 0;
-    primitive_add_arg(primitive, DRUPE_ARG_DST, sums ? ARG_INPUT | ARG_OUTPUT : ARG_OUTPUT, dst);
-}
-
 static drupe_status sweep_create(drupe_primitive **out, const conv_problem *problem,
                                  const drupe_post_ops *chain) {
+    if (find_post_op(chain, POST_DEPTHWISE) >= 0)
+        return fail(DRUPE_UNSUPPORTED, "post_ops: Depthwise is offered for f32 only, and src is %s",
+                    dtype_name(problem->src.dtype));
+    REQUIRE(!is_narrow(problem) || problem->weights.kind != MD_WINOGRAD,
+            "weights: they have the layout of Winograd's f32");
     int post_ops = chain ? chain->count : 0;
-    TRY(primitive_new(out, &forward_class, sizeof(conv_forward), 4 + post_ops));
+    TRY(primitive_new(out, &forward_class, sizeof(conv_forward),
+                      sweep_arg_count(problem) + post_ops));
     conv_forward *self = (conv_forward *)*out;
     self->problem = *problem;
     add_forward_args(*out, problem, chain, &problem->dst);
-    self->sweep.owner = *out;
-    self->sweep.view = view_problem(problem, false);
     drupe_status status =
         epilogue_init(&self->sweep.epilogue, *out, problem->bias ? DRUPE_ARG_BIAS : NO_ARG, chain,
                       (range){0, post_ops}, &problem->dst);
-    self->sweep.tuned = primitive_tuning(*out);
-    if (status == DRUPE_OK) sweep_plan_init(&self->sweep);
-    name_after_kind(*out, &self->sweep.view);
+    if (status == DRUPE_OK) status = sweep_plan_pass(&self->sweep, *out, problem, false);
     return primitive_finish(out, status);
 }
 
 drupe_status direct_create(drupe_primitive **out, const conv_problem *problem,
                            const drupe_post_ops *chain) {
 #ifndef WITHOUT_NARROW
-    if (is_narrow(problem)) return narrow_create(out, problem, chain);
+    if (is_narrow(problem)) return sweep_create(out, problem, chain);
 #endif
 #ifndef WITHOUT_TILES
     if (!is_narrow(problem)) return sweep_create(out, problem, chain);
@@ -119,7 +101,7 @@ drupe_status conv_create(drupe_primitive **out, const drupe_md *src, const drupe
 drupe_status conv_problem_of(const drupe_primitive *forward, const conv_problem **problem) {
     REQUIRE(forward, "fwd: the primitive is NULL");
     const conv_forward *self = (const conv_forward *)forward;
-    if (is_narrow_primitive(forward))
+    if (forward->class == &forward_class && is_narrow(&self->problem))
         return fail(DRUPE_UNSUPPORTED,
                     "fwd: backward passes are offered for f32 only, not for 8 or 16 bits");
     REQUIRE(!is_winograd(forward),

@@ -3,15 +3,28 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "ops/conv/narrow/narrow.h"
+#include "gemm/narrow.h"
 #include "primitive/narrow.h"
 
 static double lane_use(int64_t count, int lanes) {
     return (double)count / (double)round_up(count, lanes);
 }
 
+/* Without VNNI its sums are of f32, which is exact for so many products of bytes. It also stages
+ * all that a pixel's taps span, padding included. */
+static bool is_narrow_depthwise(const conv_problem *problem) {
+    enum { EXACT_TAPS = (1 << 24) / (255 * 128), MOST_SPANNED = 1 << 14 };
+    double spanned = 1;
+    for (int j = 0; j < PIXEL_AXES; j++)
+        spanned *= (problem->axes[j].taps - 1.0) * problem->axes[j].dilation + 1;
+    return problem->allowed & DRUPE_ALLOW_NARROW_DEPTHWISE && problem->ic == 1 &&
+           problem->oc == 1 && !problem->transposed && spanned <= MOST_SPANNED &&
+           (problem->weights.dtype != DRUPE_I8 || kernel_taps(problem->axes) <= EXACT_TAPS);
+}
+
 bool conv_is_lanewise(const conv_problem *problem) {
     if (problem->groups < 2 || problem->ic == 0 || problem->oc == 0) return false;
+    if (is_narrow(problem)) return is_narrow_depthwise(problem);
     if (problem->weights.dtype != DRUPE_F32 || !(problem->allowed & DRUPE_ALLOW_LANEWISE))
         return false;
     if (problem->ic == 1 && problem->oc == 1) return true;
@@ -25,6 +38,7 @@ bool conv_is_lanewise(const conv_problem *problem) {
 
 const backend *conv_kernels(const conv_problem *problem, int64_t outs) {
     const backend *widest = problem->kernels;
+    if (is_narrow(problem)) return widest;
     int64_t columns = conv_is_lanewise(problem) ? problem->groups : outs;
     return widest->narrower && columns <= widest->narrower->lanes ? widest->narrower : widest;
 }
@@ -97,7 +111,12 @@ drupe_status conv_choose_weights(conv_problem *problem) {
     model.blocks[0].axis = conv_is_lanewise(problem) ? 0 : oc_axis;
     model.blocks[0].size = conv_kernels(problem, problem->oc)->lanes;
 #ifndef WITHOUT_NARROW
-    if (is_narrow(problem)) narrow_weights_blocks(problem, problem->cpu, &model);
+    if (is_narrow(problem) && !conv_is_lanewise(problem)) { /* the terms of a step are neighbours */
+        model.blocks[1].axis = oc_axis + 1;
+        model.blocks[1].size =
+            gemm_narrow(problem->cpu, problem->src.dtype, model.dtype, false).k_pack;
+        model.block_count += model.blocks[1].size > 1;
+    }
 #endif
     int vector_axis = model.blocks[0].axis;
     if (oc_axis) order[count++] = 1 - vector_axis;
@@ -112,6 +131,21 @@ drupe_md conv_bias_md(const conv_problem *problem) {
     md_init(&md, "bias", 1, &problem->dst.dims[1],
             problem->src.dtype == DRUPE_I32 ? DRUPE_I32 : DRUPE_F32, "a");
     return md;
+}
+
+drupe_md conv_swap_channels(const drupe_md *weights, int src_ndims) {
+    drupe_md swapped = *weights;
+    int first = weights->ndims - src_ndims;
+    for (int axis = first; axis < first + 2; axis++) {
+        int other = 2 * first + 1 - axis;
+        swapped.dims[axis] = weights->dims[other];
+        swapped.padded_dims[axis] = weights->padded_dims[other];
+        swapped.strides[axis] = weights->strides[other];
+        for (int b = 0; b < weights->block_count; b++)
+            if (weights->blocks[b].axis == other) swapped.blocks[b].axis = axis;
+    }
+    *swapped.tag = 0;
+    return swapped;
 }
 
 /* Checks */
@@ -138,6 +172,24 @@ static drupe_status read_option(int64_t *value, const int64_t *values, int axis,
     return DRUPE_OK;
 }
 
+/* Sizes the output of a transposed axis that is padded by `after`, and lengthened by `extra`. */
+static drupe_status transpose_axis(conv_axis *axis, int64_t after, int64_t extra, int index) {
+    REQUIRE(extra >= 0 && extra < max64(axis->stride, axis->dilation),
+            "output_padding: %" PRId64 " on spatial axis %d must be at least 0, and less than the "
+            "stride (%" PRId64 ") or the dilation (%" PRId64 ")",
+            extra, index, axis->stride, axis->dilation);
+    REQUIRE(axis->in > 0, "src: it is empty on spatial axis %d", index);
+    double whole = (axis->in - 1.0) * axis->stride + (axis->taps - 1.0) * axis->dilation + 1;
+    REQUIRE(whole <= MAX_EXTENT, "dst: spatial axis %d would exceed the limit of 2^40", index);
+    axis->transposed = true;
+    axis->out = (int64_t)whole + extra - axis->pad - after;
+    REQUIRE(axis->out > 0,
+            "padding: %" PRId64 "+%" PRId64 " on spatial axis %d leaves none of its %" PRId64
+            " outputs",
+            axis->pad, after, index, (int64_t)whole + extra);
+    return DRUPE_OK;
+}
+
 static drupe_status read_axis(conv_axis *axis, int64_t *after, int index,
                               const drupe_conv_options *options, const int64_t *output_padding) {
     TRY(read_option(&axis->stride, options->stride, index, "stride", 1));
@@ -146,7 +198,7 @@ static drupe_status read_axis(conv_axis *axis, int64_t *after, int index,
     *after = axis->pad;
     TRY(read_option(after, options->padding_after, index, "padding", 0));
     REQUIRE(axis->taps > 0, "weights: the kernel is empty on spatial axis %d", index);
-    if (output_padding) return conv_transpose_axis(axis, *after, output_padding[index], index);
+    if (output_padding) return transpose_axis(axis, *after, output_padding[index], index);
 
     int64_t padded = axis->pad + axis->in + *after, reach;
     REQUIRE(!__builtin_mul_overflow(axis->taps - 1, axis->dilation, &reach) && reach < padded,
@@ -236,4 +288,23 @@ void conv_describe(const conv_problem *problem, text *out) {
         text_add(out, "%s%" PRId64 "+%" PRId64, j == first ? ", padding " : "x",
                  problem->axes[j].pad, problem->pad_after[j]);
     if (problem->transposed) text_add(out, ", transposed");
+}
+
+int find_post_op(const drupe_post_ops *chain, post_op_type type) {
+    for (int i = 0; chain && i < chain->count; i++)
+        if (chain->ops[i].type == type) return i;
+    return -1;
+}
+
+void add_forward_args(drupe_primitive *primitive, const conv_problem *problem,
+                      const drupe_post_ops *chain, const drupe_md *dst) {
+    primitive_add_arg(primitive, DRUPE_ARG_SRC, ARG_INPUT, &problem->src);
+    drupe_md weights = conv_given_weights(problem);
+    primitive_add_arg(primitive, DRUPE_ARG_WEIGHTS, ARG_INPUT, &weights);
+    if (problem->bias) {
+        drupe_md bias = conv_bias_md(problem);
+        primitive_add_arg(primitive, DRUPE_ARG_BIAS, ARG_INPUT, &bias);
+    }
+    bool sums = find_post_op(chain, POST_SUM) >= 0;
+    primitive_add_arg(primitive, DRUPE_ARG_DST, sums ? ARG_INPUT | ARG_OUTPUT : ARG_OUTPUT, dst);
 }

@@ -1,5 +1,6 @@
 /* A convolution as it was asked for: checked, and with every layout chosen. */
 #pragma once
+#include "epilogue/post_ops.h"
 #include "ops/conv/algorithms.h"
 #include "primitive/primitive.h"
 #include "window/geometry.h"
@@ -17,14 +18,15 @@ typedef struct {
     drupe_md src, weights, dst;
 } conv_problem;
 
+static inline bool is_narrow(const conv_problem *problem) {
+    return dtype_size(problem->weights.dtype) < ELEMENT;
+}
+
 /* Checks all but the post-ops and the algorithm. With an `output_padding`, it is transposed. */
 drupe_status conv_problem_init(conv_problem *problem, const target *cpu, const drupe_md *src,
                                const drupe_md *weights, const drupe_conv_options *options,
                                const int64_t *output_padding, const drupe_narrow_options *narrow,
                                unsigned allowed);
-
-/* Sizes the output of a transposed axis that is padded by `after`, and lengthened by `extra`. */
-drupe_status conv_transpose_axis(conv_axis *axis, int64_t after, int64_t extra, int index);
 
 /* The same weights with their two axes of channels swapped. */
 drupe_md conv_swap_channels(const drupe_md *weights, int src_ndims);
@@ -60,5 +62,9 @@ bool conv_is_lanewise(const conv_problem *problem);
  * length load faster, so they are taken where the other half would be empty. */
 const backend *conv_kernels(const conv_problem *problem, int64_t outs);
 
-/* The problem of a forward primitive that the backward passes can follow. */
-drupe_status conv_problem_of(const drupe_primitive *forward, const conv_problem **problem);
+/* Gives a forward primitive the arguments that they all have. `dst` is the final result. */
+void add_forward_args(drupe_primitive *primitive, const conv_problem *problem,
+                      const drupe_post_ops *chain, const drupe_md *dst);
+
+/* The index of the first post-op of that type, or -1. `chain` may be NULL. */
+int find_post_op(const drupe_post_ops *chain, post_op_type type);

@@ -100,14 +100,13 @@ int64_t fetch_box(fetch_list *list, const drupe_md *view, const char *tensor, co
         if (box->size[j] > 1) pitch = at.pixel[j];
     }
     if (span != (box->pixels - 1) * pitch) return 0;
-    int64_t count = channels.end - channels.begin;
+    int64_t count = channels.end - channels.begin, size = dtype_size(view->dtype);
     if (at.block != UNBLOCKED)
         return fetch_later(list, tensor + first, span + pitch, div_up(count, at.block),
                            at.block_stride);
-    if (at.channel == ELEMENT)
-        return fetch_later(list, tensor + first, count * ELEMENT, box->pixels, pitch);
-    return pitch == ELEMENT ? fetch_later(list, tensor + first, span + pitch, count, at.channel)
-                            : 0;
+    if (at.channel == size)
+        return fetch_later(list, tensor + first, count * size, box->pixels, pitch);
+    return pitch == size ? fetch_later(list, tensor + first, span + pitch, count, at.channel) : 0;
 }
 
 int64_t fetch_inputs(fetch_list *list, const input *in, const pixel_box *outputs, range channels) {
@@ -136,6 +135,7 @@ input_plan input_staged(const backend *kernels, const drupe_md *view, const conv
     plan.staged = true;
     plan.pixel = stage_channels(max64(channels, 1), group);
     plan.stage_elements = plan.pixel.group * plan.pixel.pitch;
+    plan.pixel_bytes = plan.stage_elements * ELEMENT;
     for (int j = 0; j < PIXEL_AXES; j++) {
         int64_t span = axis_span(&axes[j], box->size[j]), each = axes[j].taps * box->size[j];
         plan.unfolded[j] = can_skip && each < span;
@@ -149,6 +149,7 @@ void input_block_channels(input_plan *plan, int64_t block) {
     int64_t stride = round_up(pixels * block, LINE) + LINE;
     plan->stage_elements = div_up(plan->pixel.pitch, block) * stride;
     plan->pixel = (staged_pixel){1, block, stride};
+    plan->pixel_bytes = block * ELEMENT;
     plan->at.block = block;
     plan->at.block_stride = stride * ELEMENT;
 }
@@ -167,19 +168,16 @@ void input_open(input *in, const input_plan *plan, scratch_area *scratch) {
 void input_enter(input *in, const pixel_box *box) {
     const input_plan *plan = in->plan;
     if (!plan->staged) return;
-    int64_t size[PIXEL_AXES];
     in->box = *box;
     in->held = (range){0, 0};
     in->window = inputs_of(plan->axes, box);
-    for (int j = 0; j < PIXEL_AXES; j++)
-        size[j] = plan->unfolded[j] ? plan->axes[j].taps * box->size[j] : in->window.size[j];
-    addressing at = staged_addressing(plan->pixel, size);
     in->origin = 0;
-    for (int j = 0; j < PIXEL_AXES; j++) {
-        in->per_in[j] = plan->unfolded[j] ? 0 : at.pixel[j];
-        in->per_out[j] = plan->unfolded[j] ? at.pixel[j] : 0;
+    for (int64_t j = LAST_AXIS, stride = plan->pixel_bytes; j >= 0; j--) {
+        in->per_in[j] = plan->unfolded[j] ? 0 : stride;
+        in->per_out[j] = plan->unfolded[j] ? stride : 0;
         in->per_tap[j] = in->per_out[j] * box->size[j];
         in->origin -= in->per_in[j] * in->window.begin[j] + in->per_out[j] * box->begin[j];
+        stride *= plan->unfolded[j] ? plan->axes[j].taps * box->size[j] : in->window.size[j];
     }
 }
 

@@ -36,6 +36,7 @@ typedef struct {
     addressing at; /* of the tensor; if staged, of the stage's channels */
     bool staged;
     staged_pixel pixel;
+    int64_t pixel_bytes; /* in the stage */
     /* Where a stride or dilation skips most inputs, the stage has an entry for each tap and
      * output instead of each input. */
     bool unfolded[PIXEL_AXES];

@@ -4,38 +4,6 @@
 
 #include "ops/conv/forward.h"
 
-drupe_md conv_swap_channels(const drupe_md *weights, int src_ndims) {
-    drupe_md swapped = *weights;
-    int first = weights->ndims - src_ndims;
-    for (int axis = first; axis < first + 2; axis++) {
-        int other = 2 * first + 1 - axis;
-        swapped.dims[axis] = weights->dims[other];
-        swapped.padded_dims[axis] = weights->padded_dims[other];
-        swapped.strides[axis] = weights->strides[other];
-        for (int b = 0; b < weights->block_count; b++)
-            if (weights->blocks[b].axis == other) swapped.blocks[b].axis = axis;
-    }
-    *swapped.tag = 0;
-    return swapped;
-}
-
-drupe_status conv_transpose_axis(conv_axis *axis, int64_t after, int64_t extra, int index) {
-    REQUIRE(extra >= 0 && extra < max64(axis->stride, axis->dilation),
-            "output_padding: %" PRId64 " on spatial axis %d must be at least 0, and less than the "
-            "stride (%" PRId64 ") or the dilation (%" PRId64 ")",
-            extra, index, axis->stride, axis->dilation);
-    REQUIRE(axis->in > 0, "src: it is empty on spatial axis %d", index);
-    double whole = (axis->in - 1.0) * axis->stride + (axis->taps - 1.0) * axis->dilation + 1;
-    REQUIRE(whole <= MAX_EXTENT, "dst: spatial axis %d would exceed the limit of 2^40", index);
-    axis->transposed = true;
-    axis->out = (int64_t)whole + extra - axis->pad - after;
-    REQUIRE(axis->out > 0,
-            "padding: %" PRId64 "+%" PRId64 " on spatial axis %d leaves none of its %" PRId64
-            " outputs",
-            axis->pad, after, index, (int64_t)whole + extra);
-    return DRUPE_OK;
-}
-
 static drupe_status check_tensors(const drupe_md *src, const drupe_md *weights) {
     REQUIRE(src, "src: the descriptor is NULL");
     REQUIRE(weights, "weights: the descriptor is NULL");

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "tensor/copy.h"
+
 static void rearrange_in_place(drupe_md *md, int ndims, const int *source) {
     struct {
         int64_t dim, padded, stride;
@@ -184,17 +186,26 @@ drupe_md packed_weights(const channel_plan *channels, const conv_axis *axes, int
     return md;
 }
 
+void copy_panel(const conv_view *view, const void *weights, const panel *part, range depth,
+                const drupe_md *packed, void *to) {
+    int64_t origin[WEIGHTS_AXES] = {part->matrix, part->column, depth.begin};
+    int64_t extent[WEIGHTS_AXES] = {view->channels.layers, part->columns, depth.end - depth.begin};
+    for (int j = 0; j < PIXEL_AXES; j++) extent[TAP_AXIS + j] = view->axes[j].taps;
+    copy_box(view->backend, extent, &view->weights, weights, origin, packed, to, NULL);
+}
+
 /* Addressing */
 
 bool find_addressing(const drupe_md *md, addressing *found) {
-    *found = (addressing){.channel = ELEMENT, .block = UNBLOCKED};
-    for (int j = 0; j < PIXEL_AXES; j++) found->pixel[j] = md->strides[tensor_axis(j)] * ELEMENT;
+    int64_t size = dtype_size(md->dtype);
+    *found = (addressing){.channel = size, .block = UNBLOCKED};
+    for (int j = 0; j < PIXEL_AXES; j++) found->pixel[j] = md->strides[tensor_axis(j)] * size;
     if (md->block_count == 0) {
-        if (md->dims[CHANNEL_AXIS] > 1) found->channel = md->strides[CHANNEL_AXIS] * ELEMENT;
+        if (md->dims[CHANNEL_AXIS] > 1) found->channel = md->strides[CHANNEL_AXIS] * size;
         return true;
     }
     if (md->blocks[0].size < md->dims[CHANNEL_AXIS]) found->block = md->blocks[0].size;
-    found->block_stride = md->strides[CHANNEL_AXIS] * ELEMENT;
+    found->block_stride = md->strides[CHANNEL_AXIS] * size;
     return md->block_count == 1 && md->blocks[0].axis == CHANNEL_AXIS;
 }
 

@@ -61,6 +61,20 @@ typedef struct {
     drupe_md src, weights, dst;
 } conv_view;
 
+static inline bool has_narrow_weights(const conv_view *view) {
+    return dtype_size(view->weights.dtype) < ELEMENT;
+}
+
+/* Of one vector and one step of the reduction, in weights that lie packed. */
+static inline int64_t given_step_bytes(const conv_view *view) {
+    return (int64_t)view->channels.lanes * view->channels.kind.k_pack *
+           dtype_size(view->weights.dtype);
+}
+
+/* Copies some of the depth of a panel of weights to `to`, whose layout and dtype are `packed`'s. */
+void copy_panel(const conv_view *view, const void *weights, const panel *part, range depth,
+                const drupe_md *packed, void *to);
+
 /* `transposed` gives backward data: src is diff_dst, and dst is diff_src. */
 conv_view view_problem(const conv_problem *problem, bool transposed);
 

@@ -3,8 +3,7 @@
 #include <inttypes.h>
 
 #include "ops/conv/direct/sweep.h"
-#include "ops/conv/forward.h"
-#include "ops/conv/narrow/narrow.h"
+#include "ops/conv/permissions.h"
 #include "ops/matmul/problem.h"
 #include "primitive/narrow.h"
 #include "tensor/copy.h"
@@ -12,10 +11,7 @@
 typedef struct {
     drupe_primitive base;
     matmul_problem problem;
-    union {
-        sweep_plan sweep;
-        narrow_plan narrow; /* for weights of 8 or 16 bits */
-    };
+    sweep_plan sweep;
 } matmul;
 
 static void move(const void *context, int64_t index, void *const *first, void **data) {
@@ -27,75 +23,24 @@ static void describe(const drupe_primitive *base, text *out) {
     matmul_describe(&((const matmul *)base)->problem, out);
 }
 
-static void explain_batch(int64_t count, text *out) {
-    text_add(out, "as %" PRId64 " 1x1 convolution(s), whose pixels are the rows of src\n", count);
-}
-
-/* On the sweep */
-
-static drupe_status run_sweep(const drupe_primitive *base, void *const *data) {
+static drupe_status run(const drupe_primitive *base, void *const *data) {
     const matmul *self = (const matmul *)base;
-    sweep_args args = {DRUPE_ARG_SRC, DRUPE_ARG_WEIGHTS, DRUPE_ARG_DST};
     sweep_batch batch = {self->problem.batch_count, move, self};
-    if (batch.count <= 1) return batch.count ? sweep_run(&self->sweep, args, data) : DRUPE_OK;
-    TRY(sweep_run_batch(&self->sweep, args, data, &batch));
-    zero_padding(&self->problem.dst, data[DRUPE_ARG_DST]);
+    if (batch.count == 0) return DRUPE_OK;
+    TRY(sweep_run(
+        &(sweep_call){&self->sweep, FORWARD_ARGS, data, batch.count > 1 ? &batch : NULL}));
+    if (batch.count > 1) zero_padding(&self->problem.dst, data[DRUPE_ARG_DST]);
     return DRUPE_OK;
 }
 
-static void explain_sweep(const drupe_primitive *base, text *out) {
+static void explain(const drupe_primitive *base, text *out) {
     const matmul *self = (const matmul *)base;
     int64_t count = self->problem.batch_count;
-    explain_batch(count, out);
-    if (count > 1) sweep_explain_batch(&self->sweep, count, out);
-    else sweep_explain(&self->sweep, out);
+    text_add(out, "as %" PRId64 " 1x1 convolution(s), whose pixels are the rows of src\n", count);
+    sweep_explain(&self->sweep, max64(count, 1), out);
 }
 
-static drupe_status plan_sweep(matmul *self) {
-    self->sweep.owner = &self->base;
-    self->sweep.view = view_problem(&self->problem.each, false);
-    self->sweep.in_parts = self->problem.batch_count > 1;
-    self->sweep.tuned = primitive_tuning(&self->base);
-    sweep_plan_init(&self->sweep);
-    name_after_kind(&self->base, &self->sweep.view);
-    return DRUPE_OK;
-}
-
-/* On narrow weights */
-
-static drupe_status run_narrow(const drupe_primitive *base, void *const *data) {
-    const matmul *self = (const matmul *)base;
-    TRY(narrow_run(&self->narrow, data, &(sweep_batch){self->problem.batch_count, move, self}));
-    zero_padding(&self->problem.dst, data[DRUPE_ARG_DST]);
-    return DRUPE_OK;
-}
-
-static void explain_narrow(const drupe_primitive *base, text *out) {
-    const matmul *self = (const matmul *)base;
-    explain_batch(self->problem.batch_count, out);
-    narrow_explain(&self->narrow, self->problem.batch_count, out);
-}
-
-static drupe_status plan_narrow(matmul *self) {
-    return narrow_plan_init(&self->narrow, &self->problem.each, &self->base);
-}
-
-/* Either */
-
-typedef struct {
-    primitive_class class;
-    drupe_status (*plan)(matmul *self); /* once it has its layouts and its epilogue */
-} engine;
-
-/* By is_narrow. */
-static const engine ENGINES[2] = {
-#ifndef WITHOUT_TILES
-    [false] = {{"matmul", run_sweep, describe, EXPLAINER(explain_sweep)}, plan_sweep},
-#endif
-#ifndef WITHOUT_NARROW
-    [true] = {{"matmul", run_narrow, describe, EXPLAINER(explain_narrow)}, plan_narrow},
-#endif
-};
+static const primitive_class matmul_class = {"matmul", run, describe, EXPLAINER(explain)};
 
 static drupe_status plan(matmul *self, const drupe_post_ops *chain) {
     drupe_primitive *base = &self->base;
@@ -107,11 +52,11 @@ static drupe_status plan(matmul *self, const drupe_post_ops *chain) {
     conv_problem whole = problem->each;
     whole.src = problem->src, whole.weights = problem->weights;
     add_forward_args(base, &whole, chain, &problem->dst);
-    TRY(epilogue_init_viewed(is_narrow(&whole) ? &self->narrow.epilogue : &self->sweep.epilogue,
-                             base, whole.bias ? DRUPE_ARG_BIAS : NO_ARG, chain,
-                             (range){0, chain ? chain->count : 0}, &problem->dst,
+    TRY(epilogue_init_viewed(&self->sweep.epilogue, base, whole.bias ? DRUPE_ARG_BIAS : NO_ARG,
+                             chain, (range){0, chain ? chain->count : 0}, &problem->dst,
                              problem->dst_axes));
-    return ENGINES[is_narrow(&whole)].plan(self);
+    self->sweep.in_parts = problem->batch_count > 1;
+    return sweep_plan_pass(&self->sweep, base, &problem->each, false);
 }
 
 static drupe_status check_post_ops(const drupe_post_ops *chain, drupe_dtype dtype) {
@@ -154,12 +99,10 @@ drupe_status matmul_create(drupe_primitive **out, const drupe_md *src, const dru
     problem.each.cpu = this_target(), problem.each.kernels = problem.each.cpu->backend;
     problem.each.types = types, problem.each.allowed = allowed;
     TRY(check_allowed(&problem.each));
-    const engine *chosen = &ENGINES[is_narrow(&problem.each)];
-    if (!chosen->plan) return fail_left_out("the direct algorithm");
 
     const drupe_post_ops *chain = options->post_ops;
-    TRY(primitive_new(out, &chosen->class, sizeof(matmul),
-                      4 + NARROW_ARGS + (chain ? chain->count : 0)));
+    TRY(primitive_new(out, &matmul_class, sizeof(matmul),
+                      sweep_arg_count(&problem.each) + (chain ? chain->count : 0)));
     ((matmul *)*out)->problem = problem;
     return primitive_finish(out, plan((matmul *)*out, chain));
 }

@@ -33,23 +33,23 @@ static bool plan_strips(sweep_plan *plan) {
     return true;
 }
 
-static void multiply_strips(sweeper *s, const gemm_product *whole, const panel *part,
-                            const chunk *reduced) {
-    (void)reduced;
+static void multiply_strips(sweeper *s, const panel *part, const chunk *reduced, char *c) {
+    gemm_product whole;
+    panel_product(s, part, reduced, c, &whole);
     const sweep_plan *plan = s->plan;
     const conv_view *view = &plan->view;
     depthwise_args args = {
-        .b = (void *)whole->b.data,
-        .bias = (void *)whole->ends.bias,
+        .b = (void *)whole.b.data,
+        .bias = (void *)whole.ends.bias,
         .a_pixel = s->src.per_in[LAST_AXIS],
         .b_tap = s->packed.strides[TAP_AXIS + LAST_AXIS] * ELEMENT,
         .c_pixel = s->c.pixel[LAST_AXIS],
         .a_vector = vector_stride(&plan->src.at, view->channels.lanes),
-        .b_vector = whole->b.vector,
-        .c_vector = whole->c.vector,
-        .lower = whole->ends.lower,
-        .upper = whole->ends.upper,
-        .flags = whole->ends.flags,
+        .b_vector = whole.b.vector,
+        .c_vector = whole.c.vector,
+        .lower = whole.ends.lower,
+        .upper = whole.ends.upper,
+        .flags = whole.ends.flags,
     };
     strip_rows rows = {
         .columns = part->columns,
@@ -57,8 +57,8 @@ static void multiply_strips(sweeper *s, const gemm_product *whole, const panel *
         .fetches_c = plan->fetches_boxes && plan->route == DST_IN_PLACE && !plan->streams,
     };
     for (const piece_tables *p = s->work; p < s->work_end; p++) {
-        args.a = (const char *)whole->a.data + p->a.first;
-        args.c = (char *)whole->c.data + p->c.first;
+        args.a = (const char *)whole.a.data + p->a.first;
+        args.c = (char *)whole.c.data + p->c.first;
         args.a_rows = p->a_rows;
         args.c_rows = p->c_rows;
         args.rows = p->pixels;
@@ -69,6 +69,19 @@ static void multiply_strips(sweeper *s, const gemm_product *whole, const panel *
     }
 }
 
-const sweep_algorithm BY_STRIPS = {
-    DRUPE_ALLOW_STRIPS,         fits_strips, plan_strips, run_nest, EXPLAINER(explain_nest),
-    .multiply = multiply_strips};
+static void explain(const sweep_plan *plan, int64_t kept_vectors, text *out) {
+    tile_shape strip = explain_boxes(plan, out);
+    strip.rows = DEPTHWISE_STRIP;
+    explain_slabs(plan, out);
+    explain_panels(plan, kept_vectors, strip, "strip", out);
+    explain_strips(out, &plan->view, "f32_depthwise");
+    epilogue_explain(&plan->epilogue, out);
+}
+
+const sweep_algorithm BY_STRIPS = {DRUPE_ALLOW_STRIPS,
+                                   fits_strips,
+                                   plan_strips,
+                                   EXPLAINER(explain),
+                                   .sweep_box = sweep_slabs,
+                                   .multiply = multiply_strips,
+                                   unstage_slab};

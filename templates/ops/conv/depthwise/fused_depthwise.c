@@ -1,11 +1,11 @@
 /* A 1x1 convolution and a depthwise one after it, as two sweeps that take turns on a thread's ring
  * of rows. The 1x1's result is never whole in memory. */
+#include "ops/conv/depthwise/fused_depthwise.h"
+
 #include <inttypes.h>
 #include <string.h>
 
-#include "ops/conv/direct/sweeper.h"
-#include "ops/conv/explain.h"
-#include "ops/conv/forward.h"
+#include "ops/conv/direct/algorithm.h"
 #include "tensor/copy.h"
 
 enum { HEIGHT = 2, WIDTH = 3 }; /* pixel axes */
@@ -53,9 +53,10 @@ static int64_t kept_vectors(const conv_fused *self, const sweep_plan *plan) {
     return sweep_keeps(plan, slab_vectors(self, plan, 0).end);
 }
 
-static void open_thread(fused_thread *thread, const conv_fused *self, scratch_area *scratch) {
-    sweep_open(&thread->fill, &self->fill, kept_vectors(self, &self->fill), scratch);
-    sweep_open(&thread->drain, &self->drain, kept_vectors(self, &self->drain), scratch);
+static void open_thread(fused_thread *thread, const conv_fused *self, void *const *data,
+                        scratch_area *scratch) {
+    sweep_open(&thread->fill, &self->fill, kept_vectors(self, &self->fill), data, scratch);
+    sweep_open(&thread->drain, &self->drain, kept_vectors(self, &self->drain), data, scratch);
     thread->ring = area_take(scratch, self->ring_rows, self->row_bytes);
 }
 
@@ -110,8 +111,7 @@ static void run_parts(const void *context, scratch_area *scratch, grid_cursor *c
     const fused_job *job = context;
     const conv_fused *self = job->self;
     fused_thread thread;
-    open_thread(&thread, self, scratch);
-    thread.fill.data = thread.drain.data = job->data;
+    open_thread(&thread, self, job->data, scratch);
     thread.fill.src.tensor = job->data[DRUPE_ARG_SRC];
     thread.fill.weights = job->data[DRUPE_ARG_WEIGHTS];
     thread.drain.weights = job->data[self->weights_arg];
@@ -151,7 +151,7 @@ static grid share(const conv_fused *self) {
 static int64_t thread_scratch(const conv_fused *self) {
     fused_thread unused;
     scratch_area counter = {0};
-    open_thread(&unused, self, &counter);
+    open_thread(&unused, self, NULL, &counter);
     return counter.used;
 }
 
@@ -180,9 +180,9 @@ static void explain(const drupe_primitive *base, text *out) {
              self->ring_rows, self->slab, self->ring_rows * self->row_bytes, self->base.target->l2,
              self->band);
     text_add(out, "-- the 1x1, into the ring\n");
-    sweep_explain_nest(&self->fill, kept_vectors(self, &self->fill), out);
+    self->fill.algorithm->explain(&self->fill, kept_vectors(self, &self->fill), out);
     text_add(out, "-- the depthwise, out of the ring\n");
-    sweep_explain_nest(&self->drain, kept_vectors(self, &self->drain), out);
+    self->drain.algorithm->explain(&self->drain, kept_vectors(self, &self->drain), out);
     grid_explain(&threads, "rows", "channels", thread_scratch(self), out);
 }
 
@@ -262,8 +262,8 @@ static drupe_status plan(conv_fused *self, const drupe_md *dst, const drupe_conv
     self->drain.view = view_problem(&self->depthwise, false);
     self->fill.view.dst = self->drain.view.src = plan_ring(self);
     self->fill.in_parts = self->drain.in_parts = true;
-    sweep_plan_init(&self->fill);
-    sweep_plan_init(&self->drain);
+    TRY(sweep_plan_init(&self->fill));
+    TRY(sweep_plan_init(&self->drain));
     name_after_kind(base, &self->fill.view);
     self->dst = activation_view(&self->depthwise.dst);
     self->fetches = self->dst.size > self->base.target->budget.resident;

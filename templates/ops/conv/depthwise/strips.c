@@ -1,6 +1,6 @@
 #include "ops/conv/depthwise/strips.h"
 
-#include "target/target.h"
+#include "ops/conv/explain.h"
 
 int64_t row_phases(const conv_axis *axis) {
     return axis->transposed ? axis->stride * axis->dilation : axis->dilation;
@@ -164,4 +164,21 @@ void run_strips(strip_table table, const conv_view *view, depthwise_args args, s
     args.vectors = 1;
     args.a_lines = args.c_lines = 0;
     kernels[true](&args);
+}
+
+void explain_strips(text *out, const conv_view *view, const char *family) {
+    const conv_axis *axis = &view->axes[LAST_AXIS];
+    for (int64_t p = 0; p < row_phases(axis); p++) {
+        segment phase = row_phase(axis, p, axis->out);
+        if (row_phases(axis) > 1)
+            text_add(out, "phase " I64 " of " I64 ":\n", p + 1, row_phases(axis));
+        text_add(out,
+                 "matmul in each lane: m = %d, n = %d, k = " I64 ", over a batch of at most " I64
+                 "; each vector is contiguous\n",
+                 DEPTHWISE_STRIP, view->channels.lanes, phase.taps,
+                 kernel_taps(view->axes) / axis->taps);
+        text_add(out, "kernel: %s_" I64 "s" I64 "_%s%s\n", family, phase.taps,
+                 phase.in_per_out / phase.in_per_tap, view->backend->like,
+                 twin_remark(view->backend));
+    }
 }

@@ -1,9 +1,10 @@
 /* The ways to compute a sweep. A new one is a file that defines a sweep_algorithm, a bit of
- * drupe_allow, and a line in sweep_plan.c's table. */
+ * drupe_allow, and a line in choice.c's table. */
 #pragma once
 #include "ops/conv/direct/sweeper.h"
+#include "ops/conv/explain.h"
 
-/* A range of the depth, as equal runs of channels. */
+/* A range of the depth's steps, as equal runs of channels. */
 typedef struct {
     range depth;
     int64_t runs, run_length;
@@ -11,22 +12,22 @@ typedef struct {
 
 struct sweep_algorithm {
     drupe_allow permission;
-    /* What it needs of the channels and the taps, which are the same at all sizes. */
+    /* What it needs of the channels and the taps, which are the same at all sizes; or NULL. */
     bool (*fits)(const conv_view *view);
     /* Completes the plan of a view that fits or, if it does not suit, returns false. */
     bool (*plan)(sweep_plan *plan);
-    drupe_status (*run)(const sweep_plan *plan, sweep_args args, void *const *data);
-    void (*explain)(const sweep_plan *plan, text *out);
+    /* The loops of a thread that keeps so many vectors of packed weights. */
+    void (*explain)(const sweep_plan *plan, int64_t kept_vectors, text *out);
 
-    /* For those that run on the sweep's loop nest. `open`, if any, takes scratch of its own. */
+    /* Only for one that leaves the sweep's loop nest. It splits, and explains, its own threads. */
+    drupe_status (*run)(const sweep_call *call);
+
+    /* For those on the nest. `open`, if any, takes scratch of its own. */
     void (*open)(sweeper *s, scratch_area *scratch);
-    void (*explain_box)(const sweep_plan *plan,
-                        text *out); /* if the nest's own words will not do */
-    /* One of these two. The first does a whole box in place of the nest's inner loops. */
     void (*sweep_box)(sweeper *s, range vectors);
-    /* The box's pieces by one panel and chunk. `whole` has the panel's operands and ends. */
-    void (*multiply)(sweeper *s, const gemm_product *whole, const panel *part,
-                     const chunk *reduced);
+    /* What sweep_slabs calls: for each panel and chunk, whose sums go to `c`, and after a slab. */
+    void (*multiply)(sweeper *s, const panel *part, const chunk *reduced, char *c);
+    void (*end_slab)(sweeper *s, const panel *slab);
 };
 
 extern const sweep_algorithm BY_DOTS;   /* a 1x1 with input channels in the vectors */
@@ -37,11 +38,12 @@ extern const sweep_algorithm BY_STRIPS; /* depthwise rows */
 extern const sweep_algorithm BY_TAPS;   /* few output channels, with taps in the vectors */
 extern const sweep_algorithm BY_TILES;  /* the batch-reduce GEMM, which suits everything */
 
-/* The loop nest's `run` and `explain`. */
-drupe_status run_nest(const sweep_plan *plan, sweep_args args, void *const *data);
-void explain_nest(const sweep_plan *plan, text *out);
+/* For weights of 8 or 16 bits. */
+extern const sweep_algorithm NARROW_BY_LANES;   /* depthwise */
+extern const sweep_algorithm NARROW_BY_SQUARES; /* Winograd's F(2x2, 3x3), on integers */
+extern const sweep_algorithm NARROW_BY_TILES;   /* which suits everything */
 
-/* Steps of planning for it, in their order */
+/* Steps of planning for the nest, in their order */
 
 /* Decides whether the kernels write dst itself, and what of the epilogue they do. */
 void route_dst(sweep_plan *plan, bool takes_addend);
@@ -69,7 +71,18 @@ bool plan_blocks_of_rows(sweep_plan *plan);
 /* The box, a block of rows at a time, by the panels that the sweeper lists. */
 void sweep_blocks_of_rows(sweeper *s, const gemm_kind *kind, gemm_b weights);
 
-/* The first panel of `vectors`. */
+/* The usual `sweep_box`: slabs, chunks of the depth, panels. */
+void sweep_slabs(sweeper *s, range vectors);
+
+/* The operands and ends of a panel of f32 or i32, of which piece_product fills in the rest. */
+void panel_product(sweeper *s, const panel *part, const chunk *reduced, char *c,
+                   gemm_product *whole);
+
+/* Their `end_slab`, which copies a staged one out. */
+void unstage_slab(sweeper *s, const panel *slab);
+
+/* The first slab and the first panel of `vectors`. Only a slab of bare sums may span matrices. */
+panel first_slab(const sweep_plan *plan, range vectors);
 panel next_panel(const sweep_plan *plan, range vectors);
 
 /* From one vector of the weights to the next, in bytes. */
@@ -81,3 +94,19 @@ void finish_in_place(const sweeper *s, const pixel_box *box, range channels);
 /* The product for one piece and chunk, from the panel's. False if it has nothing to do. */
 bool piece_product(const sweeper *s, const piece_tables *p, const gemm_product *whole,
                    const chunk *reduced, gemm_product *product);
+
+/* Steps of explaining it, from the outer loops inward */
+
+/* Returns the first tile. */
+tile_shape explain_boxes(const sweep_plan *plan, text *out);
+void explain_slabs(const sweep_plan *plan, text *out);
+
+/* The loops over panels and over each `unit` of a tile's rows, and the sizes of what they hold. */
+void explain_panels(const sweep_plan *plan, int64_t kept_vectors, tile_shape tile, const char *unit,
+                    text *out);
+
+/* A tile's GEMM, and the epilogue. */
+void explain_product(const sweep_plan *plan, tile_shape tile, text *out);
+
+/* All four. */
+void explain_tiles(const sweep_plan *plan, int64_t kept_vectors, text *out);

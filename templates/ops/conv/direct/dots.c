@@ -94,7 +94,8 @@ static void sweep_dots(sweeper *s, range vectors) {
     sweep_blocks_of_rows(s, &kind, weights);
 }
 
-static void explain_dots(const sweep_plan *plan, text *out) {
+static void explain_dots(const sweep_plan *plan, int64_t kept_vectors, text *out) {
+    (void)kept_vectors;
     const conv_view *view = &plan->view;
     text_add(out,
              "folded problem: %" PRId64 " pixels, %" PRId64 " to %" PRId64 " channels\nloop nest:\n"
@@ -108,11 +109,5 @@ static void explain_dots(const sweep_plan *plan, text *out) {
     epilogue_explain(&plan->epilogue, out);
 }
 
-const sweep_algorithm BY_DOTS = {DRUPE_ALLOW_DOTS,
-                                 fits_dots,
-                                 plan_dots,
-                                 run_nest,
-                                 EXPLAINER(explain_nest),
-                                 open_dots,
-                                 .sweep_box = sweep_dots,
-                                 .explain_box = EXPLAINER(explain_dots)};
+const sweep_algorithm BY_DOTS = {DRUPE_ALLOW_DOTS,        fits_dots,         plan_dots,
+                                 EXPLAINER(explain_dots), .open = open_dots, sweep_dots};

@@ -26,16 +26,16 @@ static void open_pairs(sweeper *s, scratch_area *scratch) {
     paired_open(&s->paired, plan->view.backend, plan->box.pixels, plan->blocking.channels, scratch);
 }
 
-static void multiply_pairs(sweeper *s, const gemm_product *whole, const panel *part,
-                           const chunk *reduced) {
-    (void)part;
+static void multiply_pairs(sweeper *s, const panel *part, const chunk *reduced, char *c) {
+    gemm_product whole;
+    panel_product(s, part, reduced, c, &whole);
     bool has_rows = s->paired_depth.begin == reduced->depth.begin && s->paired_depth.end;
     bool has_panel = false;
     s->paired_depth = reduced->depth;
     int64_t first = 0;
     gemm_product product;
     for (const piece_tables *p = s->work; p < s->work_end; first += p++->pixels) {
-        if (!piece_product(s, p, whole, reduced, &product)) continue;
+        if (!piece_product(s, p, &whole, reduced, &product)) continue;
         if (product.batch_count == 0) { /* padding, which gets the bias alone */
             gemm_kind plain = gemm_plain(s->plan->view.backend, DRUPE_F32);
             gemm_multiply(&plain, &product);
@@ -48,10 +48,7 @@ static void multiply_pairs(sweeper *s, const gemm_product *whole, const panel *p
     }
 }
 
-const sweep_algorithm BY_PAIRS = {DRUPE_ALLOW_PAIRS,
-                                  fits_pairs,
-                                  plan_pairs,
-                                  run_nest,
-                                  EXPLAINER(explain_nest),
-                                  open_pairs,
-                                  .multiply = multiply_pairs};
+const sweep_algorithm BY_PAIRS = {
+    DRUPE_ALLOW_PAIRS,          fits_pairs,         plan_pairs,
+    EXPLAINER(explain_tiles),   .open = open_pairs, .sweep_box = sweep_slabs,
+    .multiply = multiply_pairs, unstage_slab};

@@ -142,6 +142,15 @@ static void sweep_rows(sweeper *s, range vectors) {
                          (gemm_b){s->weights, .vector = vector_of_weights(s)});
 }
 
-const sweep_algorithm BY_ROWS = {
-    DRUPE_ALLOW_ROWS,       fits_rows, plan_rows, run_nest, EXPLAINER(explain_nest), open_rows,
-    .sweep_box = sweep_rows};
+static void explain(const sweep_plan *plan, int64_t kept_vectors, text *out) {
+    tile_shape tile = explain_boxes(plan, out);
+    text_add(out,
+             "    for each block of " I64 " pixels, which get all their output channels\n"
+             "      for each group\n",
+             plan->block_rows);
+    explain_panels(plan, kept_vectors, tile, "tile", out);
+    explain_product(plan, tile, out);
+}
+
+const sweep_algorithm BY_ROWS = {DRUPE_ALLOW_ROWS,   fits_rows,         plan_rows,
+                                 EXPLAINER(explain), .open = open_rows, sweep_rows};

@@ -1,12 +1,11 @@
 /* The sweep's loop nest: boxes, slabs, chunks of the depth, panels, pieces. */
 #include "ops/conv/direct/algorithm.h"
-#include "tensor/copy.h"
 
 /* One panel */
 
 static chunk chunk_from(const sweep_plan *plan, const panel *slab, int64_t begin) {
     const channel_plan *channels = &plan->view.channels;
-    int64_t length = min64(plan->blocking.channels, channels->depth - begin);
+    int64_t length = min64(plan->blocking.channels, plan->steps - begin);
     chunk part = {.runs = length > 0, .run_length = max64(length, 1)};
     if (plan->run != UNBLOCKED && length > 0) {
         int64_t to_edge = plan->run - (slab->matrix * channels->depth + begin) % plan->run;
@@ -35,19 +34,15 @@ static const char *weights_of(sweeper *s, const panel *part, range depth) {
                            depth.begin * strides[DEPTH_AXIS]);
         if (part->first_vector < s->kept.end) return pack;
     }
-    int64_t origin[WEIGHTS_AXES] = {part->matrix, part->column, depth.begin};
-    int64_t extent[WEIGHTS_AXES] = {channels->layers, part->columns, depth.end - depth.begin};
-    for (int j = 0; j < PIXEL_AXES; j++) extent[TAP_AXIS + j] = plan->view.axes[j].taps;
     s->packed.dtype = plan->view.weights.dtype;
-    copy_box(plan->view.backend, extent, &plan->view.weights, s->weights, origin, &s->packed, pack,
-             NULL);
+    copy_panel(&plan->view, s->weights, part, depth, &s->packed, pack);
     return pack;
 }
 
 bool piece_product(const sweeper *s, const piece_tables *p, const gemm_product *whole,
                    const chunk *reduced, gemm_product *product) {
     bool first = reduced->depth.begin == 0;
-    bool last = reduced->depth.end == s->plan->view.channels.depth;
+    bool last = reduced->depth.end == s->plan->steps;
     if (p->role == WHOLE_SUMS && p->taps == 0) { /* pixels that see nothing are written once */
         if (!last) return false;
         first = true;
@@ -72,21 +67,20 @@ bool piece_product(const sweeper *s, const piece_tables *p, const gemm_product *
     return true;
 }
 
-static void multiply_panel(sweeper *s, const panel *part, const chunk *reduced, char *c) {
+void panel_product(sweeper *s, const panel *part, const chunk *reduced, char *c,
+                   gemm_product *whole) {
     const sweep_plan *plan = s->plan;
     const channel_plan *channels = &plan->view.channels;
     int64_t channel = output_channels(channels, part).begin;
-    gemm_product whole; /* piece_product fills in the rest */
-    whole.columns = part->columns;
-    whole.a.data = input_fetch(&s->src, input_channels(channels, part, reduced->depth));
-    whole.b = (gemm_b){weights_of(s, part, reduced->depth), .vector = vector_of_weights(s),
-                       .ragged = channels->lanewise || !s->packed.block_count};
-    whole.c = (gemm_c){c, .vector = vector_stride(&s->c, channels->lanes)};
-    whole.ends = epilogue_ends(&plan->epilogue, s->data, channel, channel_offset(&s->c, channel));
-    whole.ahead = &s->ahead;
+    whole->columns = part->columns;
+    whole->a.data = input_fetch(&s->src, input_channels(channels, part, reduced->depth));
+    whole->b = (gemm_b){weights_of(s, part, reduced->depth), .vector = vector_of_weights(s),
+                        .ragged = channels->lanewise || !s->packed.block_count};
+    whole->c = (gemm_c){c, .vector = vector_stride(&s->c, channels->lanes)};
+    whole->ends = epilogue_ends(&plan->epilogue, s->data, channel, channel_offset(&s->c, channel));
+    whole->ahead = &s->ahead;
     if (plan->streams && ((uintptr_t)c | part->columns * ELEMENT) % CACHE_LINE == 0)
-        whole.ends.flags |= GEMM_STREAM;
-    plan->algorithm->multiply(s, &whole, part, reduced);
+        whole->ends.flags |= GEMM_STREAM;
 }
 
 /* One slab */
@@ -107,8 +101,9 @@ void finish_in_place(const sweeper *s, const pixel_box *box, range channels) {
     apply_post_ops(s, box, channels, c, &s->c);
 }
 
-static void finish_staged(const sweeper *s, const panel *slab) {
+void unstage_slab(sweeper *s, const panel *slab) {
     const sweep_plan *plan = s->plan;
+    if (plan->route != DST_STAGED) return;
     const conv_view *view = &plan->view;
     range channels = output_channels(&view->channels, slab);
     staged_pixel plain = dst_stage_pixel(plan, 1);
@@ -133,6 +128,20 @@ static void finish_staged(const sweeper *s, const panel *slab) {
                s->stage);
 }
 
+panel first_slab(const sweep_plan *plan, range vectors) {
+    const channel_plan *channels = &plan->view.channels;
+    panel slab = first_panel(channels, vectors, plan->slab_vectors);
+    if (plan->route != DST_FROM_SUMS) return slab;
+    /* Matrices share a slab only if they have no ragged end. */
+    bool ragged = channels->columns < channels->vectors * channels->lanes;
+    if (ragged) vectors.end = min64(vectors.end, (slab.matrix + 1) * channels->vectors);
+    int64_t left = vectors.end - vectors.begin, most = plan->slab_vectors;
+    slab.vectors = (int)(left == most + 1 ? most - 1 : min64(left, most)); /* not 4 + 1 */
+    slab.columns = (int64_t)slab.vectors * channels->lanes;
+    if (ragged) slab.columns = min64(slab.columns, channels->columns - slab.column);
+    return slab;
+}
+
 /* A panel's vectors must be evenly spaced in dst and in a strip's src. The lanewise GEMM needs them
  * to be neighbours. */
 panel next_panel(const sweep_plan *plan, range vectors) {
@@ -152,13 +161,16 @@ panel next_panel(const sweep_plan *plan, range vectors) {
 /* Finds the panel that comes after `part`, and has its weights fetched meanwhile. */
 static void look_ahead(sweeper *s, const panel *slab, const panel *part, range depth, int64_t end) {
     const sweep_plan *plan = s->plan;
-    int64_t all = plan->view.channels.depth, steps = depth.end - depth.begin;
+    int64_t slab_end = slab->first_vector + slab->vectors;
+    int64_t all = plan->steps, steps = depth.end - depth.begin;
     range next = {part->first_vector + part->vectors, end};
-    if (s->fetches_weights && next.begin == slab->first_vector + slab->vectors) {
+    if (s->fetches_weights && next.begin == slab_end) {
         if (depth.end < all) next.begin = slab->first_vector;
         depth = chunk_from(plan, slab, depth.end % all).depth;
     }
     bool exists = s->fetches_weights && next.begin < end;
+    if (exists)
+        next.end = next.begin < slab_end ? slab_end : next.begin + first_slab(plan, next).vectors;
     panel after = exists ? next_panel(plan, next) : *part;
     foresee_weights(s, exists ? &after : NULL, depth, steps);
 }
@@ -175,25 +187,32 @@ static void sweep_slab(sweeper *s, const panel *slab, int64_t last_vector) {
             char *c = plan->route == DST_IN_PLACE
                           ? s->dst + channel_offset(&s->c, output_channels(channels, &part).begin)
                           : (is_regrouped(channels) ? s->regrouped : s->stage) +
-                                (part.column - slab->column) * ELEMENT;
+                                (left.begin - slab->first_vector) * channels->lanes * ELEMENT;
             look_ahead(s, slab, &part, reduced.depth, last_vector);
-            multiply_panel(s, &part, &reduced, c);
-            if (plan->route == DST_IN_PLACE && reduced.depth.end == channels->depth)
+            plan->algorithm->multiply(s, &part, &reduced, c);
+            if (plan->route == DST_IN_PLACE && reduced.depth.end == plan->steps)
                 finish_in_place(s, &s->box, output_channels(channels, &part));
             left.begin += part.vectors;
         }
-    } while (reduced.depth.end < channels->depth);
-    if (plan->route == DST_STAGED) finish_staged(s, slab);
+    } while (reduced.depth.end < plan->steps);
+    plan->algorithm->end_slab(s, slab);
 }
 
-/* `pixels` are those that come after the box. */
-static void sweep_slabs(sweeper *s, range pixels, range vectors) {
-    foresee_box(s, pixels, vectors);
+void sweep_slabs(sweeper *s, range vectors) {
+    foresee_box(s, vectors);
     for (range left = vectors; left.begin < left.end;) {
-        panel slab = first_panel(&s->plan->view.channels, left, s->plan->slab_vectors);
+        panel slab = first_slab(s->plan, left);
         sweep_slab(s, &slab, vectors.end);
         left.begin += slab.vectors;
     }
+}
+
+/* Winograd's tiles take the rows two at a time. */
+static void pair_rows(pixel_box *box, const conv_axis *axes, range pixels) {
+    enum { DOWN = LAST_AXIS - 1 };
+    if (box->size[DOWN] % 2 && box->begin[DOWN] + box->size[DOWN] < axes[DOWN].out &&
+        pixels.begin + box->pixels < pixels.end)
+        box->size[DOWN]++, box->pixels += axes[LAST_AXIS].out;
 }
 
 void sweep_range(sweeper *s, range pixels, range vectors) {
@@ -207,11 +226,12 @@ void sweep_range(sweeper *s, range pixels, range vectors) {
             enter_box(s, &plan->box); /* which is all of dst */
         } else {
             pixel_box box = first_box(plan->view.axes, pixels, plan->blocking.pixels);
+            if (plan->in_squares) pair_rows(&box, plan->view.axes, pixels);
             enter_box(s, &box);
         }
         pixels.begin += s->box.pixels;
-        if (plan->algorithm->sweep_box) plan->algorithm->sweep_box(s, vectors);
-        else sweep_slabs(s, pixels, vectors);
+        s->later = pixels;
+        plan->algorithm->sweep_box(s, vectors);
         s->kept.end = vectors.end;
     }
 }

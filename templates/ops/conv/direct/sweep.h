@@ -1,5 +1,6 @@
-/* The loop nest of forward and of backward data: a sweep over the output, a box of pixels by a
- * panel of channels at a time, each a batch-reduce GEMM whose batch is the kernel's taps. */
+/* The loop nest of forward and of backward data, for all dtypes: a sweep over the output, a box of
+ * pixels by a panel of channels at a time, each a batch-reduce GEMM whose batch is the kernel's
+ * taps. */
 #pragma once
 #include "ops/conv/epilogue.h"
 #include "ops/conv/staging.h"
@@ -8,13 +9,27 @@
 typedef struct {
     int vectors;      /* a panel's width */
     int64_t pixels;   /* in a box */
-    int64_t channels; /* of the depth, reduced at a time */
+    int64_t channels; /* steps of the depth that are reduced at a time */
 } conv_blocking;
 
 typedef enum {
-    DST_IN_PLACE, /* the kernels write the tensor */
-    DST_STAGED,   /* they write scratch, which is copied out */
+    DST_IN_PLACE,  /* the kernels write the tensor */
+    DST_STAGED,    /* they write scratch, which is copied out */
+    DST_FROM_SUMS, /* they leave a slab's bare sums in scratch, and their kind finishes those */
 } dst_route;
+
+/* What only the algorithms for weights of 8 or 16 bits plan. */
+typedef struct {
+    int64_t
+        staged_padding[PIXEL_AXES]; /* before the first real input; the axes count it as input */
+    int64_t matrix_bytes;           /* in a staged pixel */
+    int64_t merged;                 /* groups that share a matrix, along its diagonal */
+    int64_t flat_taps; /* of a row, which count as more depth where src has few channels; or 1 */
+    int64_t taps;      /* the others */
+    bool widens, compensates; /* what is done to a panel of weights, besides packing */
+    bool keeps_weights;       /* from box to box, once that is done */
+    const post_step *snap;    /* the first of three leading steps that finishing does, or NULL */
+} narrow_plan;
 
 typedef struct piece_tables piece_tables;
 typedef struct sweep_algorithm sweep_algorithm;
@@ -25,16 +40,20 @@ typedef struct {
     drupe_primitive *owner;
     conv_view view;
     epilogue epilogue;
-    tuning tuned;  /* overrides the blocking; may be left zero */
+    drupe_narrow_options types; /* may be left zero for f32 */
+    tuning tuned;               /* overrides the blocking; may be left zero */
     bool in_parts; /* sweep_range runs it, on a band of rows or on one product of a batch */
 
     const sweep_algorithm *algorithm;
+    int64_t steps; /* of the reduction, for each tap: the depth, unless a step has several terms */
+    int64_t products; /* for each step of a pixel: the taps, or fewer by Winograd's algorithm */
     conv_blocking blocking;
     pixel_box box; /* the largest */
     input_plan src;
-    int64_t run;    /* neighbouring channels of src that are one stride apart */
-    bool in_phases; /* rows are cut into phases, for the strip kernels, and not at their edges */
-    cut_style cut;  /* by tap, a piece adds one tap's products to dst */
+    int64_t run;     /* neighbouring channels of src that are one stride apart */
+    bool in_phases;  /* rows are cut into phases, for the strip kernels, and not at their edges */
+    bool in_squares; /* boxes are pairs of rows, for Winograd's 2x2 tiles, and have no pieces */
+    cut_style cut;   /* by tap, a piece adds one tap's products to dst */
     bool packs_weights; /* they are copied to scratch, a panel at a time */
     int64_t
         block_rows; /* of a box that go through all panels at a time, or 0: all, panel by panel */
@@ -49,13 +68,25 @@ typedef struct {
      * made once, in the owner's memory. */
     const piece_tables *pieces;
     int64_t piece_count;
+
+    narrow_plan narrow;
 } sweep_plan;
 
 /* The drupe_allow bits of those that some sizes of the view may take. */
 unsigned sweep_algorithms(const conv_view *view);
 
 /* Completes a plan, with the first allowed algorithm that suits it. */
-void sweep_plan_init(sweep_plan *plan);
+drupe_status sweep_plan_init(sweep_plan *plan);
+
+/* The most arguments that a forward pass has, besides those of its post-ops. */
+static inline int sweep_arg_count(const conv_problem *problem) {
+    return is_narrow(problem) ? 6 : 4;
+}
+
+/* Plans all that a primitive does, as view_problem sees it, once the epilogue is made. It adds the
+ * arguments that only 8 bits have. */
+drupe_status sweep_plan_pass(sweep_plan *plan, drupe_primitive *owner, const conv_problem *problem,
+                             bool transposed);
 
 double sweep_cycles(const sweep_plan *plan);
 
@@ -66,9 +97,7 @@ typedef struct {
     int src, weights, dst;
 } sweep_args;
 
-/* The whole of dst, on all threads. */
-drupe_status sweep_run(const sweep_plan *plan, sweep_args args, void *const *data);
-void sweep_explain(const sweep_plan *plan, text *out);
+static const sweep_args FORWARD_ARGS = {DRUPE_ARG_SRC, DRUPE_ARG_WEIGHTS, DRUPE_ARG_DST};
 
 /* Many problems that share a plan made `in_parts`. `move` points the arguments at one of them. */
 typedef struct {
@@ -77,7 +106,13 @@ typedef struct {
     const void *context;
 } sweep_batch;
 
-/* These leave dst's padding alone. */
-drupe_status sweep_run_batch(const sweep_plan *plan, sweep_args args, void *const *data,
-                             const sweep_batch *batch);
-void sweep_explain_batch(const sweep_plan *plan, int64_t count, text *out);
+typedef struct {
+    const sweep_plan *plan;
+    sweep_args args;
+    void *const *data;
+    const sweep_batch *batch; /* or NULL. With one, dst's padding is left alone */
+} sweep_call;
+
+/* The whole of dst, on all threads. */
+drupe_status sweep_run(const sweep_call *call);
+void sweep_explain(const sweep_plan *plan, int64_t batch_count, text *out);

@@ -4,23 +4,22 @@
 /* About how many turns the kernels' loops make. */
 static int64_t count_turns(const sweep_plan *plan, int64_t pixels, int64_t vectors, int64_t depth) {
     int width = (int)min64(min64(vectors, plan->view.channels.vectors), plan->blocking.vectors);
-    return div_up(vectors, width) * gemm_turns(&plan->view.channels.kind, pixels, width,
-                                               kernel_taps(plan->view.axes) * depth);
+    return div_up(vectors, width) *
+           gemm_turns(&plan->view.channels.kind, pixels, width, plan->products * depth);
 }
 
 void pace_activations(sweeper *s, int64_t bytes, int64_t pixels, int64_t vectors) {
     s->activation_regions = s->ahead.count;
-    s->activations_step =
-        div_up(bytes, count_turns(s->plan, pixels, vectors, s->plan->view.channels.depth));
+    s->activations_step = div_up(bytes, count_turns(s->plan, pixels, vectors, s->plan->steps));
 }
 
-void foresee_box(sweeper *s, range pixels, range vectors) {
+void foresee_box(sweeper *s, range vectors) {
     const sweep_plan *plan = s->plan;
     const channel_plan *channels = &plan->view.channels;
     if (!plan->fetches_boxes || plan->in_phases) return; /* strips fetch for themselves */
     int64_t bytes = s->ahead.count = 0;
-    if (pixels.begin < pixels.end) {
-        pixel_box next = first_box(plan->view.axes, pixels, plan->blocking.pixels);
+    if (s->later.begin < s->later.end) {
+        pixel_box next = first_box(plan->view.axes, s->later, plan->blocking.pixels);
         panel first = first_panel(channels, vectors, 1);
         panel last = first_panel(channels, (range){vectors.end - 1, vectors.end}, 1);
         range depth = {0, channels->depth};
@@ -28,12 +27,13 @@ void foresee_box(sweeper *s, range pixels, range vectors) {
                      input_channels(channels, &last, depth).end};
         range outs = {output_channels(channels, &first).begin,
                       output_channels(channels, &last).end};
-        bool one_chunk = plan->blocking.channels >= channels->depth;
+        bool one_chunk = plan->blocking.channels >= plan->steps;
         /* A box that is sized by its inputs may have too many outputs to keep. */
-        if (next.pixels * (outs.end - outs.begin) * ELEMENT <= plan->view.cpu->budget.box) {
-            int addend = plan->epilogue.addend;
-            if (addend != NO_ARG && addend != DRUPE_ARG_DST)
-                bytes += fetch_box(&s->ahead, &plan->view.dst, s->data[addend], &next, outs);
+        int64_t size = dtype_size(plan->view.dst.dtype);
+        if (next.pixels * (outs.end - outs.begin) * size <= plan->view.cpu->budget.box) {
+            const post_step *adding = plan->epilogue.adding;
+            if (adding && adding->arg != DRUPE_ARG_DST)
+                bytes += fetch_box(&s->ahead, &adding->operand, s->data[adding->arg], &next, outs);
             if (!plan->streams || !one_chunk)
                 bytes += fetch_box(&s->ahead, &plan->view.dst, s->dst, &next, outs);
         }
@@ -81,10 +81,21 @@ static int64_t fetch_weights(sweeper *s, const panel *part, range depth) {
                        md->strides[DEPTH_AXIS] * ELEMENT);
 }
 
+/* Narrow weights that lie packed have a run for each vector and tap. */
+static int64_t fetch_narrow_weights(sweeper *s, const panel *part, range steps) {
+    const sweep_plan *plan = s->plan;
+    if (plan->packs_weights) return 0;
+    int64_t step = given_step_bytes(&plan->view), tap = plan->steps * step,
+            taps = plan->narrow.taps;
+    return fetch_later(&s->ahead, s->weights + part->first_vector * taps * tap + steps.begin * step,
+                       (steps.end - steps.begin) * step, part->vectors * taps, tap);
+}
+
 void foresee_weights(sweeper *s, const panel *next, range next_depth, int64_t depth) {
     s->ahead.count = s->activation_regions = (int)min64(s->ahead.count, s->activation_regions);
     s->ahead.step = s->activations_step;
-    if (next)
-        s->ahead.step += div_up(fetch_weights(s, next, next_depth),
-                                count_turns(s->plan, s->box.pixels, next->vectors, depth));
+    if (!next) return;
+    int64_t bytes = s->plan->route == DST_FROM_SUMS ? fetch_narrow_weights(s, next, next_depth)
+                                                    : fetch_weights(s, next, next_depth);
+    s->ahead.step += div_up(bytes, count_turns(s->plan, s->box.pixels, next->vectors, depth));
 }

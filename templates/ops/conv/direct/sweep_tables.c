@@ -6,6 +6,8 @@
 
 staged_pixel dst_stage_pixel(const sweep_plan *plan, int64_t group) {
     const channel_plan *channels = &plan->view.channels;
+    if (plan->route == DST_FROM_SUMS)
+        return (staged_pixel){1, plan->slab_vectors * channels->lanes, 0};
     int64_t columns = min64(plan->slab_vectors * channels->lanes, channels->columns);
     return stage_channels(columns * channels->layers, group);
 }
@@ -31,23 +33,24 @@ static void take_tables(sweeper *s, scratch_area *from) {
                          (plan->cut == CUT_BY_TAP ? 1 : kernel_taps(axes)) * 2 * sizeof(int64_t));
 }
 
-void sweep_open(sweeper *s, const sweep_plan *plan, int64_t kept_vectors, scratch_area *scratch) {
+void sweep_open(sweeper *s, const sweep_plan *plan, int64_t kept_vectors, void *const *data,
+                scratch_area *scratch) {
     const conv_view *view = &plan->view;
     const channel_plan *channels = &view->channels;
     int64_t pixels = plan->box.pixels;
     memset(s, 0, sizeof *s); /* an initialiser would be built aside, and copied */
-    s->plan = plan;
+    s->plan = plan, s->data = data;
     s->packed = view->weights;
     s->kept_vectors = kept_vectors;
     input_open(&s->src, &plan->src, scratch);
-    take_tables(s, scratch);
-    if (plan->packs_weights) {
+    if (!plan->in_squares) take_tables(s, scratch);
+    if (plan->packs_weights && !has_narrow_weights(view)) {
         s->packed = packed_weights(channels, view->axes,
                                    kept_vectors ? channels->depth : plan->blocking.channels);
         s->pack = area_take(scratch, kept_vectors ? kept_vectors : plan->blocking.vectors,
                             s->packed.strides[COLUMN_AXIS] * ELEMENT);
     }
-    if (plan->route == DST_STAGED)
+    if (plan->route != DST_IN_PLACE)
         s->stage = area_take(scratch, pixels, dst_stage_pixel(plan, 1).pitch * ELEMENT);
     if (is_regrouped(channels))
         s->regrouped = area_take(scratch, pixels * channels->layers,
@@ -60,7 +63,7 @@ void sweep_open(sweeper *s, const sweep_plan *plan, int64_t kept_vectors, scratc
 int64_t sweep_scratch(const sweep_plan *plan, int64_t kept_vectors) {
     sweeper unused;
     scratch_area counter = {0};
-    sweep_open(&unused, plan, kept_vectors, &counter);
+    sweep_open(&unused, plan, kept_vectors, NULL, &counter);
     return counter.used;
 }
 
@@ -71,12 +74,14 @@ static int64_t *list_batch(const sweeper *s, const piece *part, piece_tables *ta
     lattice a = input_taps(&s->src, part), b = weights_lattice(part, &s->packed);
     tables->a_k = (channels->lanewise ? plan->src.pixel.pitch : 1) * ELEMENT;
     tables->b_k = s->packed.strides[DEPTH_AXIS] * ELEMENT;
-    if (channels->depth == 1) tables->a_k = a.step[LAST_AXIS], tables->b_k = b.step[LAST_AXIS];
+    /* With one channel, taps are the steps. Kernels whose steps have several terms ignore a_k. */
+    if (plan->steps == 1 && channels->kind.k_pack == 1)
+        tables->a_k = a.step[LAST_AXIS], tables->b_k = b.step[LAST_AXIS];
 
     tables->joined_taps = 1;
-    if (part->taps && plan->blocking.channels == channels->depth && plan->run == UNBLOCKED &&
-        a.step[LAST_AXIS] == channels->depth * tables->a_k &&
-        b.step[LAST_AXIS] == channels->depth * tables->b_k) {
+    if (part->taps && plan->blocking.channels == plan->steps && plan->run == UNBLOCKED &&
+        a.step[LAST_AXIS] == plan->steps * tables->a_k &&
+        b.step[LAST_AXIS] == plan->steps * tables->b_k) {
         tables->joined_taps = a.count[LAST_AXIS];
         a.count[LAST_AXIS] = b.count[LAST_AXIS] = 1;
     }
@@ -101,7 +106,7 @@ static piece without_taps(const pixel_box *box, segment room[PIXEL_AXES]) {
 
 static void list_pieces(sweeper *s, const pixel_box *box) {
     const sweep_plan *plan = s->plan;
-    bool staged = plan->route == DST_STAGED;
+    bool staged = plan->route != DST_IN_PLACE;
     box_cut cut = cut_box(plan->view.axes, box, plan->cut, s->segments);
     segment phases[MOST_PHASES];
     if (plan->in_phases) cut_into_rows(&cut, &plan->view.axes[LAST_AXIS], box, phases);
@@ -139,10 +144,11 @@ static void list_pieces(sweeper *s, const pixel_box *box) {
 
 void enter_box(sweeper *s, const pixel_box *box) {
     const sweep_plan *plan = s->plan;
-    input_enter(&s->src, box);
     s->box = *box;
+    if (plan->in_squares) return;
+    input_enter(&s->src, box);
     s->paired_depth = (range){0, 0};
-    s->c = plan->route == DST_STAGED
+    s->c = plan->route != DST_IN_PLACE
                ? staged_addressing(dst_stage_pixel(plan, plan->view.channels.layers), box->size)
                : plan->dst;
     bool listed = plan->pieces && box->pixels == plan->box.pixels;
@@ -152,11 +158,13 @@ void enter_box(sweeper *s, const pixel_box *box) {
 }
 
 void keep_tables(sweep_plan *plan) {
-    enum { MOST_BYTES = 8192 };
-    if (plan->box.pixels != output_pixels(plan->view.axes)) return;
+    enum { MOST_BYTES = 8192, MOST_STAGED = 1 << 30 }; /* a vast stage would overflow the offsets */
+    if (plan->box.pixels != output_pixels(plan->view.axes) || plan->in_squares ||
+        plan->src.stage_elements > MOST_STAGED)
+        return;
     sweeper s;
     scratch_area unused = {0}, counter = {0};
-    sweep_open(&s, plan, 0, &unused);
+    sweep_open(&s, plan, 0, NULL, &unused);
     take_tables(&s, &counter);
     char *room = counter.used <= MOST_BYTES ? primitive_take(plan->owner, counter.used) : NULL;
     if (!room) return;

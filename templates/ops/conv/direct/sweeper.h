@@ -16,21 +16,35 @@ struct piece_tables {
     segment phase;                 /* for strips */
 };
 
+/* What only the algorithms for weights of 8 or 16 bits use. */
+typedef struct {
+    int zero_point;       /* of src, as the kernels see it */
+    int64_t first_matrix; /* in the stage */
+    char *gathered_src, *spill;
+    char *plain, *unwidened; /* weights, on their way to the sweeper's `pack` */
+    char *zero_points;
+    uint32_t *tap_sums;
+    char *input_points, *outputs;       /* Winograd's */
+    int64_t *corners, *a_rows, *c_rows; /* tables of an algorithm's own */
+} narrow_scratch;
+
 typedef struct {
     const sweep_plan *plan;
 
     /* The tensors, which the caller sets after sweep_open: src.tensor, and these. */
     input src;
-    void *const *data;
     const char *weights;
     char *dst;
 
-    drupe_md packed; /* the layout in which the kernels read weights */
+    void *const *data;
+
+    drupe_md packed; /* the layout in which the kernels read weights, counted in ELEMENTs */
     int64_t kept_vectors;
     range kept; /* the vectors that an earlier box has visited */
     char *pack, *stage, *regrouped, *post_scratch;
 
     pixel_box box;
+    range later;  /* the pixels that come after it */
     addressing c; /* of what the kernels write */
     segment *segments;
     piece_tables *pieces;
@@ -48,10 +62,13 @@ typedef struct {
     bool fetches_weights;   /* they are not in L2 yet, or any more */
     int activation_regions; /* the list's first; the next panel's weights come on top */
     int64_t activations_step;
+
+    narrow_scratch narrow;
 } sweeper;
 
-/* Lays out a thread's scratch. */
-void sweep_open(sweeper *s, const sweep_plan *plan, int64_t kept_vectors, scratch_area *scratch);
+/* Lays out a thread's scratch. `data` is NULL if that only counts it. */
+void sweep_open(sweeper *s, const sweep_plan *plan, int64_t kept_vectors, void *const *data,
+                scratch_area *scratch);
 int64_t sweep_scratch(const sweep_plan *plan, int64_t kept_vectors);
 
 /* Computes those pixels and vectors. With strips, the pixels keep to strip_granule. */
@@ -63,15 +80,6 @@ void pace_activations(sweeper *s, int64_t bytes, int64_t pixels, int64_t vectors
 /* Points it at other tensors. */
 void sweep_point(sweeper *s, sweep_args args, void *const *data);
 
-/* The threads of `count` problems, over their pixels and vectors. */
-typedef struct {
-    grid threads;
-    int64_t granule;      /* the pixels in a row of that grid */
-    int64_t kept_vectors; /* whose packed weights a thread keeps from box to box, or 0 */
-} sweep_split;
-
-sweep_split sweep_share(const sweep_plan *plan, int64_t count);
-
 /* The steps of sweep_range */
 
 /* Makes the box's tables of offsets. */
@@ -80,8 +88,8 @@ void enter_box(sweeper *s, const pixel_box *box);
 /* Makes them beforehand, if dst is one box and they are small. */
 void keep_tables(sweep_plan *plan);
 
-/* Has the first box of `pixels` fetched during this one. */
-void foresee_box(sweeper *s, range pixels, range vectors);
+/* Has the next box fetched during this one. */
+void foresee_box(sweeper *s, range vectors);
 
 /* Has the weights of the panel after this one, if it is not NULL, fetched during `depth` steps. */
 void foresee_weights(sweeper *s, const panel *next, range next_depth, int64_t depth);

@@ -338,15 +338,15 @@ static int64_t scratch_each(const sweep_plan *plan) {
     return open_thread(&(taps_thread){0}, plan, &(scratch_area){0});
 }
 
-static drupe_status run_taps(const sweep_plan *plan, sweep_args args, void *const *data) {
-    taps_job job = {plan, args, .data = data};
+static drupe_status run_taps(const sweep_call *call) {
+    const sweep_plan *plan = call->plan;
+    taps_job job = {plan, call->args, .data = call->data};
     grid threads = share_pixels(plan, &job.granule);
-    TRY(grid_run(&threads, scratch_each(plan), run_parts, &job));
-    zero_padding(&plan->view.dst, data[args.dst]);
-    return DRUPE_OK;
+    return grid_run(&threads, scratch_each(plan), run_parts, &job);
 }
 
-static void explain_taps(const sweep_plan *plan, text *out) {
+static void explain_taps(const sweep_plan *plan, int64_t kept_vectors, text *out) {
+    (void)kept_vectors;
     const conv_view *view = &plan->view;
     int64_t granule, inputs = window_pixels(view->axes, &plan->box);
     text_add(out,
@@ -363,5 +363,5 @@ static void explain_taps(const sweep_plan *plan, text *out) {
     grid_explain(&threads, "pixels", "output channels", scratch_each(plan), out);
 }
 
-const sweep_algorithm BY_TAPS = {DRUPE_ALLOW_TAPS, fits_taps, plan_taps, run_taps,
-                                 .explain = EXPLAINER(explain_taps)};
+const sweep_algorithm BY_TAPS = {DRUPE_ALLOW_TAPS, fits_taps, plan_taps, EXPLAINER(explain_taps),
+                                 .run = run_taps};

@@ -94,16 +94,17 @@ static void multiply_pieces(sweeper *s, const gemm_product *whole, const chunk *
             gemm_multiply(&s->plan->view.channels.kind, &product);
 }
 
-static void multiply_tiles(sweeper *s, const gemm_product *whole, const panel *part,
-                           const chunk *reduced) {
+static void multiply_tiles(sweeper *s, const panel *part, const chunk *reduced, char *c) {
+    gemm_product whole;
+    panel_product(s, part, reduced, c, &whole);
     const channel_plan *channels = &s->plan->view.channels;
     if (!is_regrouped(channels)) {
-        multiply_pieces(s, whole, reduced);
+        multiply_pieces(s, &whole, reduced);
         return;
     }
-    const float *bias = whole->ends.bias;
+    const float *bias = whole.ends.bias;
     float layer_bias[GEMM_MAX_VECTORS * LINE];
-    gemm_product layer = *whole;
+    gemm_product layer = whole;
     if (bias) layer.ends.bias = layer_bias;
     for (int64_t l = 0; l < channels->layers; l++) {
         for (int64_t g = 0; bias && g < part->columns; g++)
@@ -114,5 +115,6 @@ static void multiply_tiles(sweeper *s, const gemm_product *whole, const panel *p
     }
 }
 
-const sweep_algorithm BY_TILES = {DRUPE_ALLOW_TILES, .plan = plan_tiles, run_nest,
-                                  EXPLAINER(explain_nest), .multiply = multiply_tiles};
+const sweep_algorithm BY_TILES = {DRUPE_ALLOW_TILES,          .plan = plan_tiles,
+                                  EXPLAINER(explain_tiles),   .sweep_box = sweep_slabs,
+                                  .multiply = multiply_tiles, unstage_slab};

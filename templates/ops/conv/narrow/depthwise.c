@@ -1,212 +1,170 @@
-/* The depthwise method. Boxes are staged with their padding: as bytes for VNNI, and else widened
+/* The narrow depthwise. Boxes are staged with their padding: as bytes for VNNI, and else widened
  * once, a slab at a time, for the f32 kernels. */
 #include <string.h>
 
-#include "ops/conv/narrow/worker.h"
-#include "tensor/copy.h"
+#include "ops/conv/narrow/narrow.h"
 
 enum { ROW_AXIS = LAST_AXIS - 1 };
 
 /* NULL if rows of that width have no strip kernel. */
-static f32_depthwise_kernel strip_kernel(const narrow_plan *plan, int64_t width) {
+static f32_depthwise_kernel strip_kernel(const sweep_plan *plan, int64_t width) {
     const conv_axis *row = &plan->view.axes[LAST_AXIS];
-    if (plan->integer_sums || width < DEPTHWISE_STRIP || row->taps > DEPTHWISE_STRIP ||
+    if (has_integer_sums(plan) || width < DEPTHWISE_STRIP || row->taps > DEPTHWISE_STRIP ||
         row->stride > 2 || row->dilation > 1)
         return NULL;
     return plan->view.backend->f32_depthwise[row->taps][row->stride][0];
 }
 
-static void plan_depthwise(narrow_plan *plan) {
+static bool fits_lanes(const conv_view *view) { return view->channels.lanewise; }
+
+static bool plan_lanes(sweep_plan *plan) {
     conv_view *view = &plan->view;
     channel_plan *channels = &view->channels;
-    channels->columns = channels->matrices, channels->matrices = 1;
-    channels->vectors = div_up(channels->columns, channels->lanes);
-    plan->integer_sums = plan->forms.src_size == 1;
-#ifndef WITHOUT_I8
-    if (plan->integer_sums) {
-        channels->kind.family = "u8_lanewise", channels->kind.kernels = view->backend->u8_lanewise;
-        channels->kind.lanewise = true;
-    }
-#endif
-    if (!plan->integer_sums) {
-        channels->kind = gemm_lanewise(view->backend);
-        plan->forms = (operand_forms){DRUPE_F32, DRUPE_F32, ELEMENT, ELEMENT};
-    }
-    plan->taps = kernel_taps(view->axes);
-    plan->panel_vectors = plan->integer_sums ? choose_panel(&channels->kind, INT64_MAX)
-                                             : gemm_widest(&channels->kind);
-    plan->stages_src = plan->keeps_weights = true;
-    plan->pixel_bytes = plan->integer_sums ? channels->vectors * channels->lanes : slab_bytes(plan);
+    channels->kind = gemm_narrow_lanewise(view->cpu, view->src.dtype, view->weights.dtype);
+    bool on_bytes = has_integer_sums(plan);
+    plan->blocking.vectors =
+        on_bytes ? choose_panel(&channels->kind, INT64_MAX) : gemm_widest(&channels->kind);
+    plan->blocking.channels = 1;
+    plan->narrow.keeps_weights = true;
     for (int j = 0; j < PIXEL_AXES; j++) stage_padding(plan, j);
+    route_src(plan, true, on_bytes ? channels->vectors * channels->lanes : slab_bytes(plan));
     /* Neighbouring boxes both stage the inputs that they share, so a box has several rows. */
-    int64_t bytes = plan->cpu->budget.stage;
+    int64_t bytes = plan->view.cpu->budget.stage;
     plan->box = largest_box(view->axes, 4 * min64(view->axes[LAST_AXIS].out, 4 * WHOLE_TILES));
-    double rows = staged_pixels(plan) * plan->pixel_bytes;
-    choose_box(plan, max64(bytes / max64(plan->pixel_bytes, slab_bytes(plan)), plan->box.pixels),
+    double rows = staged_pixels(plan) * plan->src.pixel_bytes;
+    choose_box(plan,
+               max64(bytes / max64(plan->src.pixel_bytes, slab_bytes(plan)), plan->box.pixels),
                rows > 16.0 * bytes ? 16 * bytes : max64((int64_t)rows, bytes));
+    complete_narrow(plan, channels->kind.family);
+    return true;
 }
 
-static double cycles(const narrow_plan *plan) { return plan->taps * 0.6 + 2; }
-
-static void explain(const narrow_plan *plan, text *out) {
+static void explain(const sweep_plan *plan, int64_t kept_vectors, text *out) {
+    (void)kept_vectors;
+    explain_narrow(plan, "depthwise", out);
     text_add(out, "kernels: %s%s\n",
              strip_kernel(plan, plan->box.size[LAST_AXIS]) ? "f32_depthwise"
                                                            : plan->view.channels.kind.family,
-             plan->integer_sums ? "" : ", on src and weights widened to f32");
+             has_integer_sums(plan) ? "" : ", on src and weights widened to f32");
+    results_explain(plan, out);
 }
 
-static void open_depthwise(narrow_worker *w, scratch_area *scratch) {
-    const narrow_plan *plan = w->plan;
+static void open_lanes(sweeper *s, scratch_area *scratch) {
+    const sweep_plan *plan = s->plan;
     const channel_plan *channels = &plan->view.channels;
-    source_open(w, scratch, plan->pixel_bytes / plan->forms.src_size);
-    w->prepared = area_take(scratch, channels->vectors * plan->taps,
-                            channels->lanes * plan->forms.weights_size);
-    w->is_ready = area_take(scratch, channels->vectors, sizeof(bool));
-    if (plan->integer_sums)
-        w->tap_sums = area_take(scratch, channels->vectors, channels->lanes * ELEMENT);
-    w->a_rows = area_take(scratch, plan->box.pixels, sizeof(int64_t));
-    w->c_rows = area_take(scratch, plan->box.pixels, sizeof(int64_t));
-    w->batch = area_take(scratch, plan->taps, 2 * sizeof(int64_t));
+    open_narrow(s, scratch, plan->src.pixel_bytes / channels->kind.a_size);
+    s->pack = area_take(scratch, channels->vectors, vector_of_weights(s));
+    if (has_integer_sums(plan))
+        s->narrow.tap_sums = area_take(scratch, channels->vectors, channels->lanes * ELEMENT);
+    s->narrow.a_rows = area_take(scratch, plan->box.pixels / DEPTHWISE_STRIP, sizeof(int64_t));
+    s->narrow.c_rows = area_take(scratch, plan->box.pixels / DEPTHWISE_STRIP, sizeof(int64_t));
 }
 
 /* Makes what the sums of bytes start from: less the zero point times all of a channel's weights. */
-static void compensate(narrow_worker *w, range vectors) {
-    const narrow_plan *plan = w->plan;
+static void compensate(sweeper *s, range vectors) {
+    const sweep_plan *plan = s->plan;
     int64_t lanes = plan->view.channels.lanes;
     char zero_points[SLAB_COLUMNS];
-    memset(zero_points, w->zero_point, sizeof zero_points);
+    memset(zero_points, s->narrow.zero_point, sizeof zero_points);
     for (int64_t v = vectors.begin; v < vectors.end; v += SLAB_VECTORS) {
         int64_t columns = min64(vectors.end - v, SLAB_VECTORS) * lanes;
-        uint32_t *start = w->tap_sums + v * lanes;
-        gemm_multiply(
-            &plan->view.channels.kind,
-            &(gemm_product){1, columns, plan->taps, .a = {zero_points},
-                            .b = {w->prepared + v * plan->taps * lanes, lanes, plan->taps * lanes},
-                            .c = {start, .vector = lanes * ELEMENT}});
+        uint32_t *start = s->narrow.tap_sums + v * lanes;
+        gemm_multiply(&plan->view.channels.kind,
+                      &(gemm_product){1, columns, plan->narrow.taps, .a = {zero_points},
+                                      .b = {s->pack + v * plan->narrow.taps * lanes, lanes,
+                                            plan->narrow.taps * lanes},
+                                      .c = {start, .vector = lanes * ELEMENT}});
         for (int64_t j = 0; j < columns; j += 8)
             for (int l = 0; l < 8; l++) start[j + l] = -start[j + l];
     }
 }
 
 /* To [vector][tap][lane]. */
-static void prepare_weights(narrow_worker *w, range vectors) {
-    const conv_view *view = &w->plan->view;
-    int lanes = view->channels.lanes;
-    drupe_md wide = {.dtype = w->plan->forms.weights,
-                     .ndims = WEIGHTS_AXES,
-                     .block_count = 1,
-                     .blocks = {{OUTER_AXIS, lanes}}};
-    int64_t origin[WEIGHTS_AXES] = {vectors.begin * lanes}, stride = lanes;
-    int64_t extent[WEIGHTS_AXES] = {min64(vectors.end * lanes, view->channels.columns) - origin[0],
-                                    1, 1};
-    for (int j = LAST_AXIS; j >= 0; stride *= view->axes[j--].taps)
-        extent[TAP_AXIS + j] = view->axes[j].taps, wide.strides[TAP_AXIS + j] = stride;
-    wide.strides[OUTER_AXIS] = stride;
-    copy_box(view->backend, extent, &view->weights, w->data[DRUPE_ARG_WEIGHTS], origin, &wide,
-             w->prepared, origin);
-    if (w->tap_sums && w->zero_point) compensate(w, vectors);
+static void prepare_weights(sweeper *s, range vectors) {
+    const conv_view *view = &s->plan->view;
+    drupe_md packed = packed_weights(&view->channels, view->axes, 1);
+    packed.dtype = view->channels.kind.b;
+    panel all = first_panel(&view->channels, vectors, view->channels.vectors);
+    copy_panel(view, s->weights, &all, (range){0, 1}, &packed,
+               s->pack + vectors.begin * vector_of_weights(s));
+    if (s->narrow.tap_sums && s->narrow.zero_point) compensate(s, vectors);
 }
 
-/* Lists the rows of a box for the strip kernels, or else all its pixels; and the rows of taps. */
-static void list_rows(narrow_worker *w, const pixel_box *box) {
-    const narrow_plan *plan = w->plan;
-    const conv_axis *axes = plan->view.axes;
-    bool strips = strip_kernel(plan, box->size[LAST_AXIS]);
-    lattice a = {0}, c = {0}, a_taps = {0}, b_taps = {0};
-    int64_t row = slab_bytes(plan), tap = plan->view.channels.lanes * plan->forms.weights_size;
-    for (int j = LAST_AXIS; j >= 0; row *= box->size[j], tap *= axes[j--].taps) {
-        a.count[j] = c.count[j] = strips && j == LAST_AXIS ? 1 : box->size[j];
-        a.step[j] = box->size[j] > 1 ? axes[j].stride * w->inputs.step[j] : 0, c.step[j] = row;
-        a_taps.count[j] = b_taps.count[j] = j == LAST_AXIS ? 1 : axes[j].taps;
-        a_taps.step[j] = axes[j].dilation * w->inputs.step[j], b_taps.step[j] = tap;
-    }
-    list_points(&a, 0, w->a_rows, 1);
-    list_points(&c, 0, w->c_rows, 1);
-    list_points(&a_taps, 0, w->batch, 2);
-    list_points(&b_taps, 0, w->batch + 1, 2);
-}
-
-/* Makes the sums of `rows`, which are the first of a box or lie as those do. */
-static void multiply_rows(narrow_worker *w, const pixel_box *rows, range vectors, const char *a) {
-    const narrow_plan *plan = w->plan;
-    const channel_plan *channels = &plan->view.channels;
-    const conv_axis *row = &plan->view.axes[LAST_AXIS];
-    int64_t lanes = channels->lanes, vector = lanes * plan->forms.src_size,
-            width = rows->size[LAST_AXIS];
-    int64_t count = vectors.end - vectors.begin, b_vector = plan->taps * vector,
-            pairs = plan->taps / row->taps;
-    char *b = w->prepared + vectors.begin * b_vector;
+/* Makes the sums of `rows`, which are the first of a box or lie as those do. As the padding is
+ * staged, the box is one piece. */
+static void multiply_rows(sweeper *s, const pixel_box *rows, const panel *slab, const char *a) {
+    const sweep_plan *plan = s->plan;
+    const gemm_kind *kind = &plan->view.channels.kind;
+    const piece_tables *p = s->work;
+    int64_t lanes = kind->lanes, vector = lanes * kind->a_size, width = rows->size[LAST_AXIS];
+    int64_t b_vector = vector_of_weights(s);
+    char *b = s->pack + slab->first_vector * b_vector;
     f32_depthwise_kernel strips = strip_kernel(plan, width);
     if (strips) {
-        strips(&(depthwise_args){a, b, w->sums, w->a_rows, w->c_rows, rows->pixels / width, width,
-                                 count, w->batch, pairs, .a_pixel = plan->pixel_bytes,
-                                 .b_tap = vector, .c_pixel = slab_bytes(plan), .a_vector = vector,
+        strips(&(depthwise_args){a, b, s->stage, s->narrow.a_rows, s->narrow.c_rows,
+                                 rows->pixels / width, width, slab->vectors, p->batch, p->taps,
+                                 .a_pixel = plan->src.pixel_bytes, .b_tap = vector,
+                                 .c_pixel = slab_bytes(plan), .a_vector = vector,
                                  .b_vector = b_vector, .c_vector = vector, .lanes = lanes});
         return;
     }
-    for (int64_t v = 0, some; v < count; v += some) {
-        some = even_piece(count - v, plan->panel_vectors);
+    bool compensates = s->narrow.tap_sums && s->narrow.zero_point;
+    for (int64_t v = 0, some; v < slab->vectors; v += some) {
+        some = even_piece(slab->vectors - v, plan->blocking.vectors);
         uint32_t *start =
-            w->tap_sums && w->zero_point ? w->tap_sums + (vectors.begin + v) * lanes : NULL;
+            compensates ? s->narrow.tap_sums + (slab->first_vector + v) * lanes : NULL;
         gemm_multiply(
-            &channels->kind,
-            &(gemm_product){
-                rows->pixels, some * lanes, row->taps,
-                .a = {a + v * vector, w->a_rows, .step = row->dilation * plan->pixel_bytes},
-                .b = {b + v * b_vector, vector, b_vector},
-                .c = {w->sums + v * lanes * ELEMENT, w->c_rows, .vector = lanes * ELEMENT},
-                .batch = w->batch, .batch_count = pairs, .ends.bias = start});
+            kind, &(gemm_product){
+                      rows->pixels, some * lanes, p->joined_taps,
+                      .a = {a + v * vector, p->a_rows, .step = p->a_k},
+                      .b = {b + v * b_vector, p->b_k, b_vector},
+                      .c = {s->stage + v * lanes * ELEMENT, p->c_rows, .vector = lanes * ELEMENT},
+                      .batch = p->batch, .batch_count = p->taps, .ends.bias = start});
     }
 }
 
 /* Goes down an image a few rows at a time, so that their sums stay in L1. */
-static void run_slab(narrow_worker *w, const pixel_box *box, const slab *part, const char *a) {
-    const narrow_plan *plan = w->plan;
+static void run_slab(sweeper *s, const panel *slab, const char *a) {
+    const sweep_plan *plan = s->plan;
+    const pixel_box *box = &s->box;
     int64_t width = box->size[LAST_AXIS], height = box->size[ROW_AXIS], some = height;
     if (box->pixels == width * height)
-        some =
-            even_piece(height, max64(plan->cpu->budget.l1_block / (width * slab_bytes(plan)), 1));
+        some = even_piece(height,
+                          max64(plan->view.cpu->budget.l1_block / (width * slab_bytes(plan)), 1));
     pixel_box rows = *box;
     for (int64_t y = 0; y < height; y += some) {
-        rows.begin[ROW_AXIS] = box->begin[ROW_AXIS] + y,
+        rows.begin[ROW_AXIS] = box->begin[ROW_AXIS] + y;
         rows.size[ROW_AXIS] = min64(some, height - y);
         if (some < height) rows.pixels = rows.size[ROW_AXIS] * width;
-        multiply_rows(w, &rows, part->vectors,
-                      a + y * plan->view.axes[ROW_AXIS].stride * w->inputs.step[ROW_AXIS]);
-        finish_slab(w, &rows, part, w->sums);
+        multiply_rows(s, &rows, slab, a + y * s->work->a.step[ROW_AXIS]);
+        finish_slab(s, &rows, slab, s->stage);
     }
 }
 
-static void run_box(narrow_worker *w, const pixel_box *box, range vectors) {
-    const narrow_plan *plan = w->plan;
+static void sweep_lanes(sweeper *s, range vectors) {
+    const sweep_plan *plan = s->plan;
     const channel_plan *channels = &plan->view.channels;
-    pixel_box inputs = inputs_of(plan->view.axes, box);
+    if (!is_prepared(s, vectors.begin)) prepare_weights(s, vectors);
+    int64_t width = s->box.size[LAST_AXIS];
+    if (strip_kernel(plan, width)) /* which takes each row's first pixel */
+        for (int64_t row = 0; row * width < s->box.pixels; row++) {
+            s->narrow.a_rows[row] = s->work->a_rows[row * width];
+            s->narrow.c_rows[row] = s->work->c_rows[row * width];
+        }
     range staged = {0};
     for (range left = vectors; left.begin < left.end;) {
-        slab part = first_slab(channels, left);
-        bool is_first = left.begin == vectors.begin;
-        if (part.channels.end > staged.end) {
-            staged = part.channels;
-            if (plan->integer_sums)
+        panel slab = first_slab(plan, left);
+        if (slab.column >= staged.end) {
+            staged = output_channels(channels, &slab);
+            if (has_integer_sums(plan))
                 staged.end = min64(vectors.end * channels->lanes, channels->columns);
-            w->inputs =
-                stage_inputs(w, &inputs, staged.begin, 1, staged.end - staged.begin, !is_first);
+            stage_inputs(s, staged.begin, 1, staged.end - staged.begin, left.begin > vectors.begin);
         }
-        if (is_first) list_rows(w, box);
-        run_slab(w, box, &part,
-                 w->stage + (part.channels.begin - staged.begin) * plan->forms.src_size);
-        left.begin = part.vectors.end;
+        run_slab(s, &slab, s->src.stage + (slab.column - staged.begin) * channels->kind.a_size);
+        left.begin += slab.vectors;
     }
 }
 
-static void run_depthwise(narrow_worker *w, range pixels, range vectors) {
-    if (needs_preparing(w, vectors.begin, vectors.end - vectors.begin)) prepare_weights(w, vectors);
-    while (pixels.begin < pixels.end) {
-        pixel_box box = first_box(w->plan->view.axes, pixels, w->plan->box_pixels);
-        run_box(w, &box, vectors);
-        pixels.begin += box.pixels;
-    }
-}
-
-const narrow_method narrow_depthwise = {"depthwise",   plan_depthwise, open_depthwise,
-                                        run_depthwise, cycles,         EXPLAINER(explain)};
+const sweep_algorithm NARROW_BY_LANES = {
+    DRUPE_ALLOW_NARROW_DEPTHWISE, fits_lanes,         plan_lanes,
+    EXPLAINER(explain),           .open = open_lanes, sweep_lanes};

@@ -1,69 +1,108 @@
-/* Convolution with weights of 8 or 16 bits. The sums of a box of pixels and a slab of channels are
- * made in scratch, by one of several methods, and then finished: scaled, rounded and stored. */
+/* What the sweep's algorithms for weights of 8 or 16 bits share. The kernels leave a slab's sums in
+ * scratch, and their kind then finishes them: scaled, rounded and stored. */
 #pragma once
-#include "gemm/grid.h"
-#include "ops/conv/direct/sweep.h"
+#include "gemm/narrow.h"
+#include "ops/conv/direct/algorithm.h"
 
-static inline bool is_narrow(const conv_problem *problem) {
-    return dtype_size(problem->weights.dtype) < ELEMENT;
+enum { SLAB_VECTORS = GEMM_MAX_VECTORS, SLAB_COLUMNS = SLAB_VECTORS * LINE };
+
+/* Of one pixel's sums. */
+static inline int64_t slab_bytes(const sweep_plan *plan) {
+    const channel_plan *channels = &plan->view.channels;
+    return clamp64(channels->matrices * channels->vectors, 1, SLAB_VECTORS) * channels->lanes *
+           ELEMENT;
 }
 
-/* How the kernels take src and the weights. A form is a drupe_dtype or a CONVERT_ constant. */
+static inline bool has_integer_sums(const sweep_plan *plan) {
+    return plan->view.channels.kind.sums == DRUPE_I32;
+}
+
+/* ---- plan.c ---- */
+
+/* Checks a problem before its view is folded, and gives the owner the arguments of 8 bits. */
+drupe_status narrow_accept(sweep_plan *plan, const conv_problem *problem);
+
+/* The kind for any layer but a depthwise. */
+gemm_kind dense_kind(const conv_view *view);
+
+/* The vectors of the best tile for so many rows. */
+int choose_panel(const gemm_kind *kind, int64_t rows);
+
+/* Makes the stage hold the padding of axis `j`, so that every output sees every tap. */
+void stage_padding(sweep_plan *plan, int j);
+
+/* Comes after that. A pixel of the stage has `pixel_bytes`. */
+void route_src(sweep_plan *plan, bool staged, int64_t pixel_bytes);
+
+/* The most pixels that a box's inputs span. */
+double staged_pixels(const sweep_plan *plan);
+
+/* Sets the box to at most `pixels`, or fewer if the inputs that it stages would exceed `bytes`. */
+void choose_box(sweep_plan *plan, int64_t pixels, int64_t bytes);
+
+/* Once the blocking is chosen. `name` goes into that of the implementation. */
+void complete_narrow(sweep_plan *plan, const char *name);
+
+/* Their common `open`. Up to `channels` of src are staged at a time. */
+void open_narrow(sweeper *s, scratch_area *scratch, int64_t channels);
+
+/* The lines that come before an algorithm's own. */
+void explain_narrow(const sweep_plan *plan, const char *name, text *out);
+
+/* ---- source.c ---- */
+
+/* Whether each pixel's channels are neighbours, and the pixels evenly spaced. */
+bool has_channel_rows(const drupe_md *view);
+
+/* The byte that a true zero is made of. Widening takes the zero point off, but VNNI's bytes keep
+ * it. */
+static inline int zero_byte(const sweeper *s) {
+    return s->plan->view.channels.kind.a_size == 1 ? s->narrow.zero_point : 0;
+}
+
+/* Has the kind pack `groups` runs of `length` channels, for the window that s->src has entered.
+ * Runs are matrix_bytes apart. The padding is written unless it `is_padded`. */
+void stage_inputs(sweeper *s, int64_t channel, int64_t groups, int64_t length, bool is_padded);
+
+/* ---- weights.c ---- */
+
+/* Bytes of a step of one vector, and of the steps of a tap, as the kernels read them. */
+static inline int64_t step_bytes(const sweep_plan *plan) {
+    const gemm_kind *kind = &plan->view.channels.kind;
+    return (int64_t)kind->lanes * kind->k_pack * kind->b_size;
+}
+
+static inline int64_t tap_bytes(const sweep_plan *plan) {
+    bool is_copied = plan->packs_weights || plan->narrow.widens;
+    return (is_copied ? plan->blocking.channels : plan->steps) * step_bytes(plan);
+}
+
+/* Whether an earlier box has prepared a vector of the weights, and they are kept. */
+static inline bool is_prepared(const sweeper *s, int64_t vector) {
+    return s->plan->narrow.keeps_weights && vector < s->kept.end;
+}
+
+bool weights_lie_packed(const sweep_plan *plan);
+
+/* The layout in which the kernels read them, for the sweeper's `packed`. */
+drupe_md prepared_layout(const sweep_plan *plan);
+void weights_open(sweeper *s, scratch_area *scratch);
+
+/* Packs a panel if need be, and leaves it in its own dtype. `tap` is set to the taps' distance. */
+const char *packed_panel(sweeper *s, const panel *part, range steps, int64_t *tap);
+
+/* A panel of weights as the kernels read it. */
 typedef struct {
-    int src, weights;
-    int src_size, weights_size; /* of an element */
-} operand_forms;
+    const char *data;
+    const uint32_t *tap_sums; /* [vector][tap][lane] of zero point * weight; or NULL */
+} weights_panel;
 
-typedef struct narrow_method narrow_method;
+weights_panel prepare_panel(sweeper *s, const panel *part, range steps);
 
-typedef struct {
-    const narrow_method *method;
-    const target *cpu;
-    drupe_narrow_options types;
-    conv_view view; /* its axes count the padding that is staged as input */
-    operand_forms forms;
-    bool integer_sums;
+/* ---- results.c ---- */
 
-    bool stages_src;
-    int64_t staged_padding[PIXEL_AXES]; /* before the first real input */
-    int64_t matrix_bytes, pixel_bytes;  /* in the stage */
+void results_plan(sweep_plan *plan);
+void results_explain(const sweep_plan *plan, text *out);
 
-    int64_t merged;    /* groups that share a matrix, along its diagonal */
-    int64_t flat_taps; /* of a row, which count as more depth where src has few channels; or 1 */
-    int64_t taps;      /* the others */
-    int64_t steps;     /* of the reduction, for each of those */
-    int64_t chunk;     /* steps that are taken at a time */
-    bool packs, widens, compensates; /* what is done to a panel of weights before its use */
-    bool keeps_weights;              /* from box to box, once that is done */
-    bool weights_stay;               /* in L2 */
-    bool fetches_boxes;              /* of src, dst and the addend, one ahead */
-    int panel_vectors;
-
-    int64_t granule; /* of pixels, that threads do not split */
-    int64_t box_pixels;
-    pixel_box box; /* the largest */
-    epilogue epilogue;
-    const post_step *snap, *addend; /* leading steps that `finish` does, or NULL */
-    int finish_store;
-} narrow_plan;
-
-/* The drupe_allow bits of the methods that some sizes of the problem may take. */
-unsigned narrow_algorithms(const conv_problem *problem);
-
-/* The blocks of the weights' layout for "any": along which of their axes, and how long. */
-void narrow_weights_blocks(const conv_problem *problem, const target *cpu, drupe_md *model);
-
-/* Also gives the primitive the arguments that only 8 bits have, of which there are at most
- * NARROW_ARGS. `plan->epilogue` is already made. */
-enum { NARROW_ARGS = 2 };
-drupe_status narrow_plan_init(narrow_plan *plan, const conv_problem *problem,
-                              drupe_primitive *primitive);
-
-/* `batch` may be NULL. It leaves dst's padding alone. */
-drupe_status narrow_run(const narrow_plan *plan, void *const *data, const sweep_batch *batch);
-void narrow_explain(const narrow_plan *plan, int64_t batch_count, text *out);
-
-/* A ConvForward or ConvTranspose. */
-drupe_status narrow_create(drupe_primitive **out, const conv_problem *problem,
-                           const drupe_post_ops *chain);
-bool is_narrow_primitive(const drupe_primitive *primitive);
+/* Turns `sums`, which have a row of slab_bytes for each pixel of the box, into that part of dst. */
+void finish_slab(const sweeper *s, const pixel_box *box, const panel *slab, char *sums);

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "ops/conv/narrow/worker.h"
+#include "ops/conv/narrow/narrow.h"
 #include "primitive/narrow.h"
 #include "tensor/copy.h"
 
@@ -24,43 +24,22 @@ static bool is_round_trip(const post_step *step, const post_step *end) {
            step->alpha <= 0x1p100f;
 }
 
-void results_plan(narrow_plan *plan) {
+void results_plan(sweep_plan *plan) {
     epilogue *after = &plan->epilogue;
-    drupe_dtype dst = plan->view.dst.dtype;
     for (post_step *step = after->steps; step < after->steps + after->count; step++)
         if (step->type == POST_SUM)
             step->alpha *= plan->types.dst_scale, step->beta = (float)plan->types.dst_zero_point;
 
     const post_step *step = after->steps, *end = step + after->count;
-    if (is_round_trip(step, end)) plan->snap = step, step += 3;
+    if (is_round_trip(step, end)) plan->narrow.snap = step, step += 3;
     if (step < end &&
         (step->type == POST_SUM || (step->type == POST_BINARY && step->kind == DRUPE_BINARY_ADD)))
-        plan->addend = step++;
+        after->adding = step++;
     after->lower = -INFINITY, after->upper = INFINITY;
-    if (step < end && step->type == POST_ELTWISE) {
-        if (step->kind == DRUPE_ELTWISE_CLIP)
-            after->lower = step->alpha, after->upper = step->beta, step++;
-        else if (step->kind == DRUPE_ELTWISE_RELU && step->alpha == 0) after->lower = 0, step++;
-    }
-    after->absorbed = (int)(step - after->steps);
-
-    bool natively = plan->cpu->features & DRUPE_FEATURE_BF16 &&
-                    plan->view.backend->finish[STORE_BF16_NATIVELY][1];
-    plan->finish_store = dtype_size(dst) == 1 ? STORE_BYTES
-                         : dst != DRUPE_BF16  ? STORE_WORDS
-                         : natively           ? STORE_BF16_NATIVELY
-                                              : STORE_BF16;
+    epilogue_absorb_clip(after, step);
 }
 
-void results_open(narrow_worker *w, scratch_area *scratch) {
-    const narrow_plan *plan = w->plan;
-    w->sums = area_take(scratch, plan->box.pixels, slab_bytes(plan));
-    w->spill = area_take(scratch, plan->box.pixels, slab_bytes(plan));
-    if (epilogue_has_steps(&plan->epilogue))
-        w->post_scratch = area_take(scratch, 1, POST_SCRATCH_BYTES);
-}
-
-void results_explain(const narrow_plan *plan, text *out) {
+void results_explain(const sweep_plan *plan, text *out) {
     const epilogue *after = &plan->epilogue;
     if (plan->view.dst.dtype == DRUPE_I32) return;
     text_add(out, "on each slab of sums:%s%s", plan->view.weights.dtype == DRUPE_I8 ? " scale" : "",
@@ -96,7 +75,7 @@ static char *find_matrix(const drupe_md *md, void *data, const region *part, int
 }
 
 /* The region in scratch, with rows of slab_bytes. */
-static drupe_md scratch_layout(const narrow_plan *plan, const region *part, drupe_dtype dtype,
+static drupe_md scratch_layout(const sweep_plan *plan, const region *part, drupe_dtype dtype,
                                int ndims) {
     drupe_md md = {.dtype = dtype, .ndims = ndims, .strides[CHANNEL_AXIS] = 1};
     int64_t stride = slab_bytes(plan) / dtype_size(dtype);
@@ -105,38 +84,35 @@ static drupe_md scratch_layout(const narrow_plan *plan, const region *part, drup
     return md;
 }
 
-static void scatter(const narrow_worker *w, const region *part, const char *from,
-                    drupe_dtype dtype) {
-    const conv_view *view = &w->plan->view;
-    drupe_md layout = scratch_layout(w->plan, part, dtype, ACTIVATION_AXES);
-    copy_box(view->backend, part->extent, &layout, from, NULL, &view->dst, w->data[DRUPE_ARG_DST],
-             part->origin);
+static void scatter(const sweeper *s, const region *part, const char *from, drupe_dtype dtype) {
+    const conv_view *view = &s->plan->view;
+    drupe_md layout = scratch_layout(s->plan, part, dtype, ACTIVATION_AXES);
+    copy_box(view->backend, part->extent, &layout, from, NULL, &view->dst, s->dst, part->origin);
 }
 
-static void find_addend(const narrow_worker *w, const region *part, finish_args *args) {
-    const post_step *step = w->plan->addend;
+static void find_addend(const sweeper *s, const region *part, finish_args *args) {
+    const post_step *step = s->plan->epilogue.adding;
     const drupe_md *md = &step->operand;
     bool is_known = md->dtype != DRUPE_F16 && md->dtype != DRUPE_I32;
     args->addend_dtype = is_known ? md->dtype : DRUPE_F32;
     args->addend_scale = step->alpha, args->addend_zero = step->beta;
-    if (is_known) args->addend = find_matrix(md, w->data[step->arg], part, &args->addend_row);
+    if (is_known) args->addend = find_matrix(md, s->data[step->arg], part, &args->addend_row);
     if (args->addend) return;
-    drupe_md layout = scratch_layout(w->plan, part, args->addend_dtype, md->ndims);
-    copy_box(w->plan->view.backend, part->extent, md, w->data[step->arg], part->origin, &layout,
-             w->spill, NULL);
-    args->addend = w->spill, args->addend_row = slab_bytes(w->plan);
+    drupe_md layout = scratch_layout(s->plan, part, args->addend_dtype, md->ndims);
+    copy_box(s->plan->view.backend, part->extent, md, s->data[step->arg], part->origin, &layout,
+             s->narrow.spill, NULL);
+    args->addend = s->narrow.spill, args->addend_row = slab_bytes(s->plan);
 }
 
 /* An argument with an element for each channel, as whole vectors. */
-static const float *columns_of(const narrow_worker *w, int arg, const slab *part, float *room,
+static const float *columns_of(const sweeper *s, int arg, const panel *slab, float *room,
                                const float *absent) {
-    if (arg == NO_ARG || !w->data[arg]) return absent;
-    const float *given = (const float *)w->data[arg] + part->channels.begin;
-    int64_t count = part->channels.end - part->channels.begin;
-    if (count == (part->vectors.end - part->vectors.begin) * w->plan->view.channels.lanes)
-        return given;
+    if (arg == NO_ARG || !s->data[arg]) return absent;
+    const channel_plan *channels = &s->plan->view.channels;
+    const float *given = (const float *)s->data[arg] + output_channels(channels, slab).begin;
+    if (slab->columns == slab->vectors * channels->lanes) return given;
     memcpy(room, absent, sizeof ONES);
-    return memcpy(room, given, count * ELEMENT);
+    return memcpy(room, given, slab->columns * ELEMENT);
 }
 
 static void set_grid(const post_step *steps, finish_args *args) {
@@ -146,7 +122,7 @@ static void set_grid(const post_step *steps, finish_args *args) {
     args->flags |= FINISH_SNAP;
 }
 
-static void set_rounding(const narrow_plan *plan, finish_args *args) {
+static void set_rounding(const sweep_plan *plan, finish_args *args) {
     float divisor = plan->types.dst_scale, far = 512 * divisor; /* which saturates any byte */
     args->lower = args->lower < -far ? -far : args->lower > far ? far : args->lower;
     args->upper = args->upper < -far ? -far : args->upper > far ? far : args->upper;
@@ -156,21 +132,20 @@ static void set_rounding(const narrow_plan *plan, finish_args *args) {
         (divisor != 1 ? FINISH_DIVIDE : 0) | (plan->view.dst.dtype == DRUPE_I8 ? FINISH_SIGNED : 0);
 }
 
-void finish_slab(narrow_worker *w, const pixel_box *box, const slab *part, char *sums) {
-    const narrow_plan *plan = w->plan;
+void finish_slab(const sweeper *s, const pixel_box *box, const panel *slab, char *sums) {
+    const sweep_plan *plan = s->plan;
     const conv_view *view = &plan->view;
+    const gemm_kind *kind = &view->channels.kind;
     const epilogue *after = &plan->epilogue;
-    int64_t lanes = view->channels.lanes, vectors = part->vectors.end - part->vectors.begin;
-    int64_t columns = part->channels.end - part->channels.begin,
-            last_lanes = columns - (vectors - 1) * lanes;
+    int64_t lanes = view->channels.lanes, last_lanes = slab->columns - (slab->vectors - 1) * lanes;
     bool has_masks = lanes == LINE;
-    region place = {{0, part->channels.begin},
-                    {0, columns, [ACTIVATION_AXES] = 1},
+    region place = {{0, output_channels(&view->channels, slab).begin},
+                    {0, slab->columns, [ACTIVATION_AXES] = 1},
                     has_masks || last_lanes == lanes};
     for (int j = 0; j < PIXEL_AXES; j++)
         place.origin[tensor_axis(j)] = box->begin[j], place.extent[tensor_axis(j)] = box->size[j];
     if (view->dst.dtype == DRUPE_I32) {
-        scatter(w, &place, sums, plan->integer_sums ? DRUPE_I32 : DRUPE_F32);
+        scatter(s, &place, sums, kind->sums);
         return;
     }
 
@@ -179,28 +154,29 @@ void finish_slab(narrow_worker *w, const pixel_box *box, const slab *part, char 
         .sums = sums,
         .rows = box->pixels,
         .sums_row = slab_bytes(plan),
-        .scale = columns_of(w, view->weights.dtype == DRUPE_I8 ? DRUPE_ARG_SCALE : NO_ARG, part,
+        .scale = columns_of(s, view->weights.dtype == DRUPE_I8 ? DRUPE_ARG_SCALE : NO_ARG, slab,
                             scale, ONES),
-        .bias = columns_of(w, after->bias, part, bias, NO_BIAS),
+        .bias = columns_of(s, after->bias, slab, bias, NO_BIAS),
         .last_lanes = has_masks ? last_lanes : lanes,
         .lower = after->lower,
-        .upper = after->upper,
-        .flags = plan->integer_sums ? FINISH_INTEGERS : 0};
-    if (plan->snap) set_grid(plan->snap, &args);
-    if (plan->addend) find_addend(w, &place, &args);
+        .upper = after->upper};
+    if (plan->narrow.snap) set_grid(plan->narrow.snap, &args);
+    if (after->adding) find_addend(s, &place, &args);
+    void (*store)(const gemm_kind *, drupe_dtype, int, finish_args *) = kind->finish_sums;
     if (epilogue_has_steps(after)) {
         args.to = sums, args.to_row = args.sums_row;
-        view->backend->finish[STORE_WORDS][vectors](&args);
+        kind->finish_sums(kind, DRUPE_F32, slab->vectors, &args);
         post_tile tile = {(float *)sums, args.sums_row / ELEMENT, place.origin, place.extent};
         post_steps_apply(view->backend, after->steps + after->absorbed,
-                         after->count - after->absorbed, &tile, w->data, w->post_scratch);
+                         after->count - after->absorbed, &tile, s->data, s->post_scratch);
         args.scale = ONES, args.bias = NO_BIAS, args.addend = NULL;
         args.lower = -INFINITY, args.upper = INFINITY, args.flags = 0;
+        store = gemm_store;
     }
-    if (plan->finish_store == STORE_BYTES) set_rounding(plan, &args);
-    args.to = find_matrix(&view->dst, w->data[DRUPE_ARG_DST], &place, &args.to_row);
+    if (dtype_size(view->dst.dtype) == 1) set_rounding(plan, &args);
+    args.to = find_matrix(&view->dst, s->dst, &place, &args.to_row);
     bool is_staged = !args.to;
     if (is_staged) args.to = sums, args.to_row = args.sums_row;
-    view->backend->finish[plan->finish_store][vectors](&args);
-    if (is_staged) scatter(w, &place, sums, view->dst.dtype);
+    store(kind, view->dst.dtype, slab->vectors, &args);
+    if (is_staged) scatter(s, &place, sums, view->dst.dtype);
 }

@@ -1,7 +1,6 @@
 /* A 1x1 convolution on channels-first tensors. The weights are the GEMM's rows and the pixels fill
  * its vectors, so nothing is transposed. */
 #include "ops/conv/direct/algorithm.h"
-#include "ops/conv/explain.h"
 #include "tensor/copy.h"
 
 enum { IMAGE_AXIS = LAST_AXIS - 1 };
@@ -72,13 +71,7 @@ static grid planar_share(const sweep_plan *plan) {
 }
 
 typedef struct {
-    const sweep_plan *plan;
-    sweep_args args;
-    void *const *data;
-} planar_job;
-
-typedef struct {
-    const planar_job *job;
+    const sweep_call *job;
     int64_t *a_rows, *c_rows;
     char *pack;
     fetch_list ahead;
@@ -110,7 +103,7 @@ static gemm_b pack_panel(const sweep_plan *plan, const gemm_product *product, ch
 
 /* Some vectors of one image and group, through some of its output channels. */
 static void run_plane(planar_thread *t, int64_t plane, range vectors, range rows) {
-    const planar_job *job = t->job;
+    const sweep_call *job = t->job;
     const sweep_plan *plan = job->plan;
     const channel_plan *channels = &plan->view.channels;
     const addressing *in = &plan->src.at, *out = &plan->dst;
@@ -173,16 +166,34 @@ static void run_parts(const void *context, scratch_area *scratch, grid_cursor *c
     }
 }
 
-static drupe_status run_planes(const sweep_plan *plan, sweep_args args, void *const *data) {
-    grid threads = planar_share(plan);
-    return grid_run(&threads, planar_scratch(plan), run_parts, &(planar_job){plan, args, data});
+static drupe_status run_planes(const sweep_call *call) {
+    grid threads = planar_share(call->plan);
+    return grid_run(&threads, planar_scratch(call->plan), run_parts, call);
 }
 
-static void explain_planes(const sweep_plan *plan, text *out) {
+static void explain_planes(const sweep_plan *plan, int64_t kept_vectors, text *out) {
+    (void)kept_vectors;
+    const conv_view *view = &plan->view;
+    const channel_plan *channels = &view->channels;
+    int64_t vectors = div_up(view->axes[LAST_AXIS].out, channels->lanes);
+    tile_shape tile = first_tile(channels, channels->columns, vectors, plan->blocking.vectors);
+    explain_problem(out, view);
+    text_add(out,
+             "  for each image and group, whose weights are the L2 tile\n"
+             "    for each panel of " I64 " pixels (the L1 tile)\n"
+             "      for each tile of " I64 " output channels\ntiles:\n",
+             tile.columns, tile.rows);
+    text_add(out, "  weights, in place, " I64 "x" I64, channels->columns, channels->depth);
+    explain_bytes(out, view->cpu, channels->columns * channels->depth);
+    text_add(out, "  input panel, %s, %dx" I64 "x%d", plan->src.staged ? "packed" : "in place",
+             tile.vectors, channels->depth, channels->lanes);
+    explain_bytes(out, view->cpu, channels->depth * tile.columns);
+    explain_gemm(out, view, tile, channels->depth, 1, view->weights.strides[DEPTH_AXIS] <= 1,
+                 plan->src.staged);
+    epilogue_explain(&plan->epilogue, out);
     grid threads = planar_share(plan);
-    planar_explain_nest(plan, out);
     grid_explain(&threads, "pixels", "output channels", planar_scratch(plan), out);
 }
 
-const sweep_algorithm BY_PLANES = {DRUPE_ALLOW_PLANES, fits_planes, plan_planes, run_planes,
-                                   .explain = EXPLAINER(explain_planes)};
+const sweep_algorithm BY_PLANES = {DRUPE_ALLOW_PLANES, fits_planes, plan_planes,
+                                   EXPLAINER(explain_planes), .run = run_planes};

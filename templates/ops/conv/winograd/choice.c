@@ -2,7 +2,6 @@
  */
 #include <math.h>
 
-#include "ops/conv/forward.h"
 #include "ops/conv/winograd/plan.h"
 #include "ops/conv/winograd/winograd.h"
 

@@ -95,5 +95,4 @@ double multiply_cycles(const target *cpu, const backend *kernels, double rows, d
                        double passes);
 
 int64_t winograd_scratch(const winograd_plan *plan, const winograd_split *split); /* a thread's */
-void winograd_explain(const winograd_plan *plan, text *out);
 drupe_status winograd_run(const winograd_plan *plan, void *const *data);

@@ -91,13 +91,6 @@ static void multiply(const runner *r, int64_t tiles) {
     }
 }
 
-void winograd_post_ops(const runner *r, const pixel_box *box, void *first, int64_t pixel_stride) {
-    const winograd_plan *plan = r->plan;
-    epilogue_apply(&plan->epilogue, plan->shape.backend, box,
-                   output_channels(&plan->shape.channels, &r->slab), first, pixel_stride, r->data,
-                   r->post_scratch);
-}
-
 /* By whether it has lines. */
 static const winograd_form *const FORMS[2] = {
 #ifndef WITHOUT_SQUARES

@@ -73,7 +73,13 @@ void direct_tiles_finish(const runner *r, const char *sums, void *const *pixels,
                          const void *const *addends);
 
 /* The epilogue's steps that the transforms do not do, on some of the slab's pixels. */
-void winograd_post_ops(const runner *r, const pixel_box *box, void *first, int64_t pixel_stride);
+static inline void winograd_post_ops(const runner *r, const pixel_box *box, void *first,
+                                     int64_t pixel_stride) {
+    const winograd_plan *plan = r->plan;
+    epilogue_apply(&plan->epilogue, plan->shape.backend, box,
+                   output_channels(&plan->shape.channels, &r->slab), first, pixel_stride, r->data,
+                   r->post_scratch);
+}
 
 /* Its bounds, as the output transforms take them. */
 static inline float lower_of(const epilogue *after) {

@@ -1,4 +1,4 @@
-/* Chooses a sweep's algorithm, and plans what all algorithms on its loop nest share. */
+/* The steps of planning that the algorithms on the sweep's loop nest share. */
 #include "ops/conv/direct/algorithm.h"
 
 bool src_works_in_place(const conv_view *view) {
@@ -50,15 +50,6 @@ static void apply_tuning(sweep_plan *plan) {
         plan->blocking.pixels = clamp64(output_pixels(plan->view.axes), 1, tuned->pixels);
 }
 
-static void fold(sweep_plan *plan) {
-    drupe_md *operands[DRUPE_MAX_POST_OPS];
-    int count = 0;
-    for (int i = 0; i < plan->epilogue.count; i++)
-        if (plan->epilogue.steps[i].type != POST_ELTWISE)
-            operands[count++] = &plan->epilogue.steps[i].operand;
-    fold_axes(&plan->view, operands, count);
-}
-
 static void plan_src(sweep_plan *plan, bool staged) {
     const conv_view *view = &plan->view;
     const channel_plan *channels = &view->channels;
@@ -108,31 +99,6 @@ void choose_panels(sweep_plan *plan) {
     if (plan->streams && blocking->vectors * vector_bytes % CACHE_LINE) blocking->vectors--;
 }
 
-/* Rows of plain weights serve as they are if few tiles read them, or if L1 holds them all. */
-static bool weights_work_in_place(const conv_view *view) {
-    enum { FEW_ROWS = 12 };
-    const drupe_md *weights = &view->weights;
-    if (weights->block_count) return weights_are_packed(weights, view->channels.lanes);
-    return !view->channels.lanewise && weights->strides[COLUMN_AXIS] == 1 &&
-           (output_pixels(view->axes) <= FEW_ROWS || weights->size <= view->cpu->budget.l1_block);
-}
-
-/* Under a large kernel, a small image is mostly edges, where few pixels see the same taps. Their
- * tiles would wait for their own sums. Tap by tap, tiles are tall but come back to dst each time.
- */
-static cut_style choose_cut(const conv_view *view) {
-    enum { ENOUGH_SUMS = 12, LEAST_DEPTH = 48, MOST_ROWS = 1 << 16 };
-    const channel_plan *channels = &view->channels;
-    int64_t pixels = output_pixels(view->axes), taps = kernel_taps(view->axes);
-    if (channels->lanewise || channels->depth < LEAST_DEPTH || taps == 1 || pixels == 0 ||
-        (double)pixels * taps > MOST_ROWS)
-        return CUT_BY_OUTPUT;
-    pixel_box all = largest_box(view->axes, pixels);
-    int64_t pieces = most_pieces(view->axes, &all, CUT_BY_OUTPUT);
-    int64_t vectors = min64(channels->vectors, gemm_widest(&channels->kind));
-    return pieces > 4 && pixels * vectors < ENOUGH_SUMS * pieces ? CUT_BY_TAP : CUT_BY_OUTPUT;
-}
-
 void complete_nest(sweep_plan *plan, bool stages_src, int64_t least_pixels) {
     const conv_axis *axes = plan->view.axes;
     apply_tuning(plan);
@@ -144,66 +110,14 @@ void complete_nest(sweep_plan *plan, bool stages_src, int64_t least_pixels) {
     keep_tables(plan);
 }
 
-/* Each is preferred to those after it. BY_TILES takes what they leave. */
-static const sweep_algorithm *const SPECIALISTS[] = {
-#ifndef WITHOUT_PLANES
-    &BY_PLANES,
-#endif
-#ifndef WITHOUT_PAIRS
-    &BY_PAIRS,
-#endif
-#ifndef WITHOUT_STRIPS
-    &BY_STRIPS,
-#endif
-#ifndef WITHOUT_DOTS
-    &BY_DOTS,
-#endif
-#ifndef WITHOUT_TAPS
-    &BY_TAPS,
-#endif
-#ifndef WITHOUT_ROWS
-    &BY_ROWS,
-#endif
-    NULL,
-};
-
-unsigned sweep_algorithms(const conv_view *view) {
-    unsigned fitting = DRUPE_ALLOW_TILES | (view->channels.lanewise ? DRUPE_ALLOW_LANEWISE : 0);
-    for (const sweep_algorithm *const *each = SPECIALISTS; *each; each++)
-        if ((*each)->fits(view)) fitting |= (*each)->permission;
-    return fitting;
-}
-
-void sweep_plan_init(sweep_plan *plan) {
-    const conv_view *view = &plan->view;
-    const channel_plan *channels = &view->channels;
-    fold(plan);
-    plan->cut = choose_cut(view);
-    plan->packs_weights = !weights_work_in_place(view);
-    plan->weights_stay = weights_bytes(view, channels->matrices * channels->vectors,
-                                       channels->depth) <= view->cpu->budget.resident;
-    for (const sweep_algorithm *const *each = SPECIALISTS; *each; each++) {
-        plan->algorithm = *each;
-        if (view->allowed & (*each)->permission && (*each)->fits(view) && (*each)->plan(plan))
-            return;
-    }
-    plan->algorithm = &BY_TILES;
-    BY_TILES.plan(plan);
-}
-
-drupe_status sweep_run(const sweep_plan *plan, sweep_args args, void *const *data) {
-    if (md_element_count(&plan->view.dst) == 0) return DRUPE_OK;
-    return plan->algorithm->run(plan, args, data);
-}
-
-void sweep_explain(const sweep_plan *plan, text *out) { plan->algorithm->explain(plan, out); }
-
 double sweep_cycles(const sweep_plan *plan) {
+    enum { PREPARING = 10 }; /* pixels' worth, to bring narrow weights to the kernels */
     const channel_plan *channels = &plan->view.channels;
-    double outputs = (double)output_pixels(plan->view.axes) * channels->matrices *
-                     channels->layers * channels->vectors;
+    bool is_wide = plan->route != DST_FROM_SUMS;
+    double outputs = (double)(output_pixels(plan->view.axes) + (is_wide ? 0 : PREPARING)) *
+                     channels->matrices * channels->layers * channels->vectors;
     double inputs = (double)md_element_count(&plan->view.src) / channels->lanes;
-    return outputs * (kernel_taps(plan->view.axes) * (double)channels->depth / 2 + 4) + inputs * 4;
+    return outputs * (plan->products * (double)plan->steps / 2 + 4) + inputs * (is_wide ? 4 : 1);
 }
 
 int64_t sweep_keeps(const sweep_plan *plan, int64_t vectors) {
