@@ -1,7 +1,6 @@
 """Each folder of C includes only those below it."""
 
 import re
-from collections import defaultdict
 from graphlib import TopologicalSorter
 
 from drupe.compile.pruning import split
@@ -47,29 +46,25 @@ def test_operations_include_each_other_without_a_cycle():
 
 
 def test_convolution_files_use_each_other_without_a_cycle():
-    """A file uses the headers that it includes, and the files whose definitions it names. A header
-    and the source of the same name count as one."""
+    """A file uses the headers that it includes. A source also uses those whose definitions it
+    names, itself or through a header's inline function."""
     files = {}
     for path in (TEMPLATES / "ops/conv").rglob("*.[ch]*"):
-        name = str(path.relative_to(TEMPLATES))
+        name = str(path.relative_to(TEMPLATES)).removesuffix(".j2")
         files[name] = split(name, path.read_text())
-    home = {
-        name: unit(path)
-        for path, parts in files.items()
-        for part in parts
-        for name in part.names
-        if not part.is_local
-    }
-    uses = defaultdict(set)
+    shared = [part for parts in files.values() for part in parts if not part.is_local]
+    definitions = {name: part for part in shared for name in part.names}
+
+    def homes(words):
+        for part in (definitions[word] for word in words & definitions.keys()):
+            is_inline = part.path.endswith(".h")
+            yield from homes(part.words - {*part.names}) if is_inline else [part.path]
+
+    uses = {}
     for path, parts in files.items():
-        own = {name for part in parts for name in part.names}
-        named = {word for part in parts if part.names for word in part.words} - own
-        included = re.findall(r'#include "(ops/conv/.*)"', "".join(part.text for part in parts))
-        uses[unit(path)] |= {home[word] for word in named & home.keys()} | {*map(unit, included)}
-        uses[unit(path)].discard(unit(path))
-    assert "ops/conv/narrow/results" in uses["ops/conv/narrow/direct"]
+        uses[path] = {*re.findall(r'#include "(ops/conv/.*)"', "".join(p.text for p in parts))}
+        if path.endswith(".c"):
+            own = {name for part in parts for name in part.names}
+            uses[path] |= {*homes({word for part in parts for word in part.words} - own)} - {path}
+    assert "ops/conv/direct/nest.c" in uses["ops/conv/narrow/direct.c"]
     TopologicalSorter(uses).prepare()  # raises CycleError
-
-
-def unit(path):
-    return path.partition(".")[0]

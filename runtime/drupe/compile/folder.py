@@ -43,7 +43,7 @@ _LINK_FLAGS = ("-Wl,--gc-sections,-z,noexecstack,-z,nodelete",)
 _SELDOM_RUN = re.compile(
     r"driver/(base|twins|target|primitive|window|compiled)/|driver/model/(?!runner|sequence)"
     r"|.*/(conv/forward|matmul|elementwise|operator|reduce|reorder|primitive)\.c"
-    r"|.*(create|problem|choice|algorithms|plan|views|windows|transposed|/(md|tags|equality|overlap|handles|chain))\.c"
+    r"|.*(create|problem|choice|permissions|plan|views|windows|transposed|/(md|tags|equality|overlap|handles|chain))\.c"
 )
 
 

@@ -181,7 +181,12 @@ static bool swap_pays(const conv_view *plain, const conv_view *swapped) {
 /* A pointwise convolution from no channels to dst's. */
 static conv_view bias_alone(const conv_problem *problem) {
     const drupe_md *dst = &problem->dst;
-    conv_problem alone = {.groups = 1, .oc = dst->dims[1], .src = *dst, .dst = *dst};
+    conv_problem alone = {.cpu = problem->cpu,
+                          .kernels = problem->kernels,
+                          .groups = 1,
+                          .oc = dst->dims[1],
+                          .src = *dst,
+                          .dst = *dst};
     alone.weights = (drupe_md){.ndims = dst->ndims, .dims = {alone.oc, 0, 1, 1, 1}};
     for (int j = 0; j < PIXEL_AXES; j++) alone.axes[j] = pointwise_axis(problem->axes[j].out);
     return view_problem(&alone, false);

@@ -1,8 +1,8 @@
-#include "ops/conv/algorithms.h"
+/* Works out the masks of algorithms.h, and checks them. */
+#include "ops/conv/permissions.h"
 
 #include "base/left_out.h"
 #include "ops/conv/direct/sweep.h"
-#include "ops/conv/permissions.h"
 #include "ops/conv/winograd/winograd.h"
 
 enum {
