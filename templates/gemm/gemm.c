@@ -2,14 +2,6 @@
 
 enum { ROW_GROUP = 48 }; /* evenly spaced rows that are tabulated: whole tiles of 4, 6 or 8 */
 
-gemm_ends gemm_chunk_ends(const gemm_ends *whole, const void *c, bool first, bool last) {
-    gemm_ends ends = *whole;
-    if (!first) ends.bias = NULL, ends.addend = c, ends.addend_scale = 1;
-    if (!last) ends.flags &= ~(GEMM_LOWER | GEMM_UPPER);
-    if (!first || !last) ends.flags &= ~GEMM_STREAM;
-    return ends;
-}
-
 /* `tall` tiles of `height` rows, and then `shorter` ones with a row less. */
 typedef struct {
     int64_t tall, shorter;

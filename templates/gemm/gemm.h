@@ -46,7 +46,18 @@ static inline gemm_ends gemm_add_to(const void *c) {
 }
 
 /* For a sum that is made in chunks, and waits in `c` between them. */
-gemm_ends gemm_chunk_ends(const gemm_ends *whole, const void *c, bool first, bool last);
+static inline gemm_ends gemm_chunk_ends(const gemm_ends *whole, const void *c, bool first,
+                                        bool last) {
+    uint32_t flags = whole->flags;
+    if (!last) flags &= ~(GEMM_LOWER | GEMM_UPPER);
+    if (!first || !last) flags &= ~GEMM_STREAM;
+    return (gemm_ends){first ? whole->bias : NULL,
+                       first ? whole->addend : c,
+                       first ? whole->addend_scale : 1,
+                       whole->lower,
+                       whole->upper,
+                       flags};
+}
 
 /* Tiles are of even height: 13 rows are 5+4+4, not 6+6+1. */
 void gemm_multiply(const gemm_kind *kind, const gemm_product *product);

@@ -35,9 +35,21 @@ typedef struct {
 } panel;
 
 /* The first of the fewest even panels, of at most `widest` vectors, that cover `vectors`. */
-panel first_panel(const channel_plan *channels, range vectors, int64_t widest);
+static inline panel first_panel(const channel_plan *channels, range vectors, int64_t widest) {
+    panel part = {.first_vector = vectors.begin};
+    if (channels->matrices > 1) part.matrix = vectors.begin / channels->vectors;
+    int64_t start = part.matrix * channels->vectors;
+    int64_t count = min64(vectors.end, start + channels->vectors) - vectors.begin;
+    part.vectors = (int)even_piece(count, widest);
+    part.column = (vectors.begin - start) * channels->lanes;
+    part.columns = min64((int64_t)part.vectors * channels->lanes, channels->columns - part.column);
+    return part;
+}
 
-range output_channels(const channel_plan *channels, const panel *part);
+static inline range output_channels(const channel_plan *channels, const panel *part) {
+    int64_t first = (part->matrix * channels->columns + part->column) * channels->layers;
+    return (range){first, first + part->columns * channels->layers};
+}
 
 /* What a panel reads for a range of the depth. A lanewise panel takes the whole depth. */
 range input_channels(const channel_plan *channels, const panel *part, range depth);

@@ -86,7 +86,10 @@ panel first_slab(const sweep_plan *plan, range vectors);
 panel next_panel(const sweep_plan *plan, range vectors);
 
 /* From one vector of the weights to the next, in bytes. */
-int64_t vector_of_weights(const sweeper *s);
+static inline int64_t vector_of_weights(const sweeper *s) {
+    return ELEMENT *
+           (s->packed.block_count ? s->packed.strides[COLUMN_AXIS] : s->plan->view.channels.lanes);
+}
 
 /* Applies the epilogue's other steps to some channels of a box of dst, where they lie. */
 void finish_in_place(const sweeper *s, const pixel_box *box, range channels);

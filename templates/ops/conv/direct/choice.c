@@ -115,6 +115,7 @@ drupe_status sweep_plan_pass(sweep_plan *plan, drupe_primitive *owner, const con
 #endif
     if (!is_narrow(problem)) plan->tuned = primitive_tuning(owner);
     TRY(sweep_plan_init(plan));
+    if (!plan->algorithm->run) plan->scratch = sweep_scratch(plan, 0);
     name_after_kind(owner, &plan->view);
     return DRUPE_OK;
 }

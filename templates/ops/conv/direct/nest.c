@@ -3,7 +3,7 @@
 
 /* One panel */
 
-static chunk chunk_from(const sweep_plan *plan, const panel *slab, int64_t begin) {
+static inline chunk chunk_from(const sweep_plan *plan, const panel *slab, int64_t begin) {
     const channel_plan *channels = &plan->view.channels;
     int64_t length = min64(plan->blocking.channels, plan->steps - begin);
     chunk part = {.runs = length > 0, .run_length = max64(length, 1)};
@@ -14,11 +14,6 @@ static chunk chunk_from(const sweep_plan *plan, const panel *slab, int64_t begin
     }
     part.depth = (range){begin, begin + part.runs * part.run_length};
     return part;
-}
-
-int64_t vector_of_weights(const sweeper *s) {
-    return ELEMENT *
-           (s->packed.block_count ? s->packed.strides[COLUMN_AXIS] : s->plan->view.channels.lanes);
 }
 
 static const char *weights_of(sweeper *s, const panel *part, range depth) {
@@ -128,10 +123,10 @@ void unstage_slab(sweeper *s, const panel *slab) {
                s->stage);
 }
 
-panel first_slab(const sweep_plan *plan, range vectors) {
+inline panel first_slab(const sweep_plan *plan, range vectors) {
     const channel_plan *channels = &plan->view.channels;
-    panel slab = first_panel(channels, vectors, plan->slab_vectors);
-    if (plan->route != DST_FROM_SUMS) return slab;
+    if (plan->route != DST_FROM_SUMS) return first_panel(channels, vectors, plan->slab_vectors);
+    panel slab = first_panel(channels, (range){vectors.begin, vectors.begin + 1}, 1);
     /* Matrices share a slab only if they have no ragged end. */
     bool ragged = channels->columns < channels->vectors * channels->lanes;
     if (ragged) vectors.end = min64(vectors.end, (slab.matrix + 1) * channels->vectors);
@@ -144,11 +139,12 @@ panel first_slab(const sweep_plan *plan, range vectors) {
 
 /* A panel's vectors must be evenly spaced in dst and in a strip's src. The lanewise GEMM needs them
  * to be neighbours. */
-panel next_panel(const sweep_plan *plan, range vectors) {
+inline panel next_panel(const sweep_plan *plan, range vectors) {
     const channel_plan *channels = &plan->view.channels;
     panel part = first_panel(channels, vectors, plan->blocking.vectors);
-    int64_t channel = output_channels(channels, &part).begin, most = part.vectors;
-    if (plan->route == DST_IN_PLACE) most = vectors_in_step(&plan->dst, channels->lanes, channel);
+    int64_t most = part.vectors;
+    if (plan->route == DST_IN_PLACE)
+        most = vectors_in_step(&plan->dst, channels->lanes, output_channels(channels, &part).begin);
     if (plan->in_phases)
         most = min64(most, vectors_in_step(&plan->src.at, channels->lanes, part.column));
     else if (channels->lanewise && plan->src.at.block != UNBLOCKED)
@@ -161,18 +157,20 @@ panel next_panel(const sweep_plan *plan, range vectors) {
 /* Finds the panel that comes after `part`, and has its weights fetched meanwhile. */
 static void look_ahead(sweeper *s, const panel *slab, const panel *part, range depth, int64_t end) {
     const sweep_plan *plan = s->plan;
-    int64_t slab_end = slab->first_vector + slab->vectors;
-    int64_t all = plan->steps, steps = depth.end - depth.begin;
-    range next = {part->first_vector + part->vectors, end};
-    if (s->fetches_weights && next.begin == slab_end) {
-        if (depth.end < all) next.begin = slab->first_vector;
-        depth = chunk_from(plan, slab, depth.end % all).depth;
+    s->ahead.count = s->activation_regions = (int)min64(s->ahead.count, s->activation_regions);
+    s->ahead.step = s->activations_step;
+    if (!s->fetches_weights) return;
+    range next = {part->first_vector + part->vectors, slab->first_vector + slab->vectors};
+    int64_t steps = depth.end - depth.begin;
+    if (next.begin == next.end) {
+        bool is_last = depth.end == plan->steps;
+        if (is_last && next.end == end) return;
+        if (is_last) next.end += first_slab(plan, (range){next.end, end}).vectors;
+        else next.begin = slab->first_vector;
+        depth = chunk_from(plan, slab, is_last ? 0 : depth.end).depth;
     }
-    bool exists = s->fetches_weights && next.begin < end;
-    if (exists)
-        next.end = next.begin < slab_end ? slab_end : next.begin + first_slab(plan, next).vectors;
-    panel after = exists ? next_panel(plan, next) : *part;
-    foresee_weights(s, exists ? &after : NULL, depth, steps);
+    panel after = next_panel(plan, next);
+    foresee_weights(s, &after, depth, steps);
 }
 
 static void sweep_slab(sweeper *s, const panel *slab, int64_t last_vector) {

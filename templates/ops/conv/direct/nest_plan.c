@@ -121,6 +121,7 @@ double sweep_cycles(const sweep_plan *plan) {
 }
 
 int64_t sweep_keeps(const sweep_plan *plan, int64_t vectors) {
+    if (plan->route == DST_FROM_SUMS) return 0; /* narrow plans have decided that already */
     int64_t bytes = weights_bytes(&plan->view, vectors, plan->view.channels.depth);
     return plan->packs_weights && bytes <= plan->view.cpu->budget.resident ? vectors : 0;
 }

@@ -68,6 +68,7 @@ typedef struct {
      * made once, in the owner's memory. */
     const piece_tables *pieces;
     int64_t piece_count;
+    int64_t scratch; /* bytes of a thread that keeps no weights, once they are counted */
 
     narrow_plan narrow;
 } sweep_plan;

@@ -4,7 +4,7 @@
 /* About how many turns the kernels' loops make. */
 static int64_t count_turns(const sweep_plan *plan, int64_t pixels, int64_t vectors, int64_t depth) {
     int width = (int)min64(min64(vectors, plan->view.channels.vectors), plan->blocking.vectors);
-    return div_up(vectors, width) *
+    return (vectors == width ? 1 : div_up(vectors, width)) *
            gemm_turns(&plan->view.channels.kind, pixels, width, plan->products * depth);
 }
 
@@ -92,9 +92,6 @@ static int64_t fetch_narrow_weights(sweeper *s, const panel *part, range steps) 
 }
 
 void foresee_weights(sweeper *s, const panel *next, range next_depth, int64_t depth) {
-    s->ahead.count = s->activation_regions = (int)min64(s->ahead.count, s->activation_regions);
-    s->ahead.step = s->activations_step;
-    if (!next) return;
     int64_t bytes = s->plan->route == DST_FROM_SUMS ? fetch_narrow_weights(s, next, next_depth)
                                                     : fetch_weights(s, next, next_depth);
     s->ahead.step += div_up(bytes, count_turns(s->plan, s->box.pixels, next->vectors, depth));

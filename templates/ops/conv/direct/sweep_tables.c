@@ -61,6 +61,7 @@ void sweep_open(sweeper *s, const sweep_plan *plan, int64_t kept_vectors, void *
 }
 
 int64_t sweep_scratch(const sweep_plan *plan, int64_t kept_vectors) {
+    if (plan->scratch && !kept_vectors) return plan->scratch;
     sweeper unused;
     scratch_area counter = {0};
     sweep_open(&unused, plan, kept_vectors, NULL, &counter);

@@ -91,7 +91,7 @@ void keep_tables(sweep_plan *plan);
 /* Has the next box fetched during this one. */
 void foresee_box(sweeper *s, range vectors);
 
-/* Has the weights of the panel after this one, if it is not NULL, fetched during `depth` steps. */
+/* Has the weights of the panel after this one fetched during `depth` steps. */
 void foresee_weights(sweeper *s, const panel *next, range next_depth, int64_t depth);
 
 /* The channels of a staged pixel of dst; regrouped if `group` > 1. */

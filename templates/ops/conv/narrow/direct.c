@@ -164,11 +164,13 @@ static void multiply_pieces(sweeper *s, const panel *part, const chunk *reduced,
     _Alignas(CACHE_LINE) uint32_t start[SLAB_COLUMNS];
     const char *a = plan->src.staged ? s->src.stage : s->src.tensor;
     a += (part->matrix - s->narrow.first_matrix) * plan->narrow.matrix_bytes;
-    gemm_product product, whole = {.columns = part->vectors * channels->lanes,
-                                   .a.data = a + reduced->depth.begin * ELEMENT,
-                                   .b = {b.data, .vector = vector_of_weights(s)},
-                                   .c = {c, .vector = channels->lanes * ELEMENT},
-                                   .ahead = &s->ahead};
+    gemm_product whole, product; /* piece_product fills in the rest */
+    whole.columns = part->vectors * channels->lanes;
+    whole.a.data = a + reduced->depth.begin * ELEMENT;
+    whole.b = (gemm_b){b.data, .vector = vector_of_weights(s)};
+    whole.c = (gemm_c){c, .vector = channels->lanes * ELEMENT};
+    whole.ends = (gemm_ends){0};
+    whole.ahead = &s->ahead;
     for (const piece_tables *p = s->work; p < s->work_end; p++) {
         if (!piece_product(s, p, &whole, reduced, &product)) continue;
         if (b.tap_sums)
