@@ -81,7 +81,8 @@ drupe_status sweep_plan_init(sweep_plan *plan);
 
 /* The most arguments that a forward pass has, besides those of its post-ops. */
 static inline int sweep_arg_count(const conv_problem *problem) {
-    return is_narrow(problem) ? 6 : 4;
+    enum { NARROW_ARGS = 2 }; /* which narrow_accept adds */
+    return 4 + (is_narrow(problem) ? NARROW_ARGS : 0);
 }
 
 /* Plans all that a primitive does, as view_problem sees it, once the epilogue is made. It adds the

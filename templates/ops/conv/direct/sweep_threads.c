@@ -33,13 +33,14 @@ static double split_cost(const void *context, const grid *threads) {
     double taps = (double)plan->products, depth = (double)plan->steps;
     double height = (double)round_up(div_up(threads->rows, threads->down),
                                      pixel_granule(plan, threads->rows, threads->down));
-    double width = (double)min64(round_up(div_up(threads->columns, threads->across),
-                                          vector_granule(plan, threads->columns, threads->across)),
+    int64_t granule = vector_granule(plan, threads->columns, threads->across);
+    double width = (double)min64(round_up(div_up(threads->columns, threads->across), granule),
                                  threads->columns);
     double fmas = height * width * channels->layers * (taps * depth + 6) / 2;
     double src = height * depth * (channels->lanewise ? width * channels->lanes : 1);
     double weights = width * channels->lanes * channels->layers * taps * depth;
     weights *= (double)div_up((int64_t)height, output_pixels(plan->view.axes)); /* in a batch */
+    if (granule > 1) return fmas + (src + weights) / 4; /* whole slabs have no thin tile or seam */
     double seams = threads->across > 1 ? height * 4 : 0;
     return fmas * (1 + 0.15 / width) + seams + (src + weights) / 4;
 }
