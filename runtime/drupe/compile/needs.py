@@ -67,6 +67,10 @@ class Needs:
         self._resizes = any(isinstance(step, Resize) for step in steps)
         self._stores = {"words", *(_STORES.get(str(LIBRARY_NAMES[p.dst.dtype])) for p in products)}
         self._integer_columns = [_columns(p) for p in products if p.weights.dtype.itemsize == 1]
+        # In a quantised transformer, f32 is left with attention, which is a small part of the work.
+        self._is_mostly_integer = bool(self._integer_columns) and all(
+            isinstance(p, MatMul) for p in products
+        )
 
     def may_call(self, family: Family, kernel: Kernel) -> bool:
         """Of a family that the driver names. It keeps all kernels of any other than these."""
@@ -87,6 +91,8 @@ class Needs:
             # Taller tiles are for a narrow last panel. A GEMM takes the tallest that there is.
             slab = MAX_VECTORS * kernel.isa.lanes
             return not all(same(columns % slab, 0) for columns in self._integer_columns)
+        if family.name == "f32_gemm" and index["rows"] > _WIDE_TILE_ROWS:
+            return not self._is_mostly_integer
         return "dtype" not in index or DTYPES[index["dtype"]].name not in self.weights_left_out
 
 
