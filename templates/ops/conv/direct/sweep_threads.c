@@ -66,11 +66,10 @@ static sweep_split sweep_share(const sweep_plan *plan, int64_t count) {
     /* A grain adds no box that would fetch or pack weights again, and no copy of src. */
     int64_t grains = (int64_t)(cycles / grid_threads(threads) / GRAIN_CYCLES) + 1;
     int64_t height = round_up(div_up(pixels / threads->down, grains), WHOLE_TILES);
-    bool cheap_boxes = plan->weights_stay && !plan->packs_weights && !is_paired(&plan->view) &&
-                       plan->route != DST_FROM_SUMS;
-    if (!plan->in_phases || split.granule > 1)
-        threads->row_grain =
-            div_up(max64(height, cheap_boxes ? 1 : plan->box.pixels), split.granule);
+    bool cheap_boxes = plan->weights_stay && !plan->packs_weights && !is_paired(&plan->view);
+    if (!cheap_boxes) height = max64(height, plan->box.pixels);
+    if (plan->route == DST_FROM_SUMS) height = plan->blocking.pixels; /* its boxes are small */
+    if (!plan->in_phases || split.granule > 1) threads->row_grain = div_up(height, split.granule);
     if (!plan->src.staged && !split.kept_vectors && !is_paired(&plan->view))
         threads->column_grain = round_up(div_up(vectors / threads->across, grains),
                                          2 * max64(plan->blocking.vectors, split.vector_granule)) /
