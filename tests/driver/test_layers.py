@@ -3,6 +3,7 @@
 import re
 from graphlib import TopologicalSorter
 
+from drupe.compile.pruning import split
 from support.programs import ROOT
 
 TEMPLATES = ROOT / "templates"
@@ -42,3 +43,28 @@ def test_operations_include_each_other_without_a_cycle():
         if source[0] == header[0] == "ops" and source[1] != header[1]:
             graph.add(source[1], header[1])
     graph.prepare()  # raises CycleError
+
+
+def test_convolution_files_use_each_other_without_a_cycle():
+    """A file uses the headers that it includes. A source also uses those whose definitions it
+    names, itself or through a header's inline function."""
+    files = {}
+    for path in (TEMPLATES / "ops/conv").rglob("*.[ch]*"):
+        name = str(path.relative_to(TEMPLATES)).removesuffix(".j2")
+        files[name] = split(name, path.read_text())
+    shared = [part for parts in files.values() for part in parts if not part.is_local]
+    definitions = {name: part for part in shared for name in part.names}
+
+    def homes(words):
+        for part in (definitions[word] for word in words & definitions.keys()):
+            is_inline = part.path.endswith(".h")
+            yield from homes(part.words - {*part.names}) if is_inline else [part.path]
+
+    uses = {}
+    for path, parts in files.items():
+        uses[path] = {*re.findall(r'#include "(ops/conv/.*)"', "".join(p.text for p in parts))}
+        if path.endswith(".c"):
+            own = {name for part in parts for name in part.names}
+            uses[path] |= {*homes({word for part in parts for word in part.words} - own)} - {path}
+    assert "ops/conv/direct/nest.c" in uses["ops/conv/narrow/direct.c"]
+    TopologicalSorter(uses).prepare()  # raises CycleError

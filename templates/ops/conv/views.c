@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "tensor/copy.h"
+
 static void rearrange_in_place(drupe_md *md, int ndims, const int *source) {
     struct {
         int64_t dim, padded, stride;
@@ -44,11 +46,12 @@ static drupe_md weights_view(const conv_problem *problem, bool lanewise, bool tr
     return rearrange(md, WEIGHTS_AXES, source);
 }
 
-conv_view view_problem(const conv_problem *problem, const backend *widest, bool transposed) {
-    bool lanewise = conv_is_lanewise(problem, widest);
+conv_view view_problem(const conv_problem *problem, bool transposed) {
+    bool lanewise = conv_is_lanewise(problem);
     int64_t outs = transposed ? problem->ic : problem->oc;
-    const backend *kernels = conv_kernels(problem, widest, outs);
+    const backend *kernels = conv_kernels(problem, outs);
     conv_view view = {
+        .cpu = problem->cpu,
         .backend = kernels,
         .allowed = problem->allowed,
         .channels = {.lanewise = lanewise,
@@ -140,22 +143,6 @@ void reorder_axes(conv_view *view, const int *order, drupe_md *const *others, in
 
 /* Channels */
 
-panel first_panel(const channel_plan *channels, range vectors, int64_t widest) {
-    panel part = {.first_vector = vectors.begin};
-    if (channels->matrices > 1) part.matrix = vectors.begin / channels->vectors;
-    int64_t start = part.matrix * channels->vectors;
-    int64_t count = min64(vectors.end, start + channels->vectors) - vectors.begin;
-    part.vectors = (int)even_piece(count, widest);
-    part.column = (vectors.begin - start) * channels->lanes;
-    part.columns = min64((int64_t)part.vectors * channels->lanes, channels->columns - part.column);
-    return part;
-}
-
-range output_channels(const channel_plan *channels, const panel *part) {
-    int64_t first = (part->matrix * channels->columns + part->column) * channels->layers;
-    return (range){first, first + part->columns * channels->layers};
-}
-
 range input_channels(const channel_plan *channels, const panel *part, range depth) {
     if (channels->lanewise)
         return (range){part->column * channels->depth,
@@ -183,17 +170,26 @@ drupe_md packed_weights(const channel_plan *channels, const conv_axis *axes, int
     return md;
 }
 
+void copy_panel(const conv_view *view, const void *weights, const panel *part, range depth,
+                const drupe_md *packed, void *to) {
+    int64_t origin[WEIGHTS_AXES] = {part->matrix, part->column, depth.begin};
+    int64_t extent[WEIGHTS_AXES] = {view->channels.layers, part->columns, depth.end - depth.begin};
+    for (int j = 0; j < PIXEL_AXES; j++) extent[TAP_AXIS + j] = view->axes[j].taps;
+    copy_box(view->backend, extent, &view->weights, weights, origin, packed, to, NULL);
+}
+
 /* Addressing */
 
 bool find_addressing(const drupe_md *md, addressing *found) {
-    *found = (addressing){.channel = ELEMENT, .block = UNBLOCKED};
-    for (int j = 0; j < PIXEL_AXES; j++) found->pixel[j] = md->strides[tensor_axis(j)] * ELEMENT;
+    int64_t size = dtype_size(md->dtype);
+    *found = (addressing){.channel = size, .block = UNBLOCKED};
+    for (int j = 0; j < PIXEL_AXES; j++) found->pixel[j] = md->strides[tensor_axis(j)] * size;
     if (md->block_count == 0) {
-        if (md->dims[CHANNEL_AXIS] > 1) found->channel = md->strides[CHANNEL_AXIS] * ELEMENT;
+        if (md->dims[CHANNEL_AXIS] > 1) found->channel = md->strides[CHANNEL_AXIS] * size;
         return true;
     }
     if (md->blocks[0].size < md->dims[CHANNEL_AXIS]) found->block = md->blocks[0].size;
-    found->block_stride = md->strides[CHANNEL_AXIS] * ELEMENT;
+    found->block_stride = md->strides[CHANNEL_AXIS] * size;
     return md->block_count == 1 && md->blocks[0].axis == CHANNEL_AXIS;
 }
 

@@ -35,9 +35,21 @@ typedef struct {
 } panel;
 
 /* The first of the fewest even panels, of at most `widest` vectors, that cover `vectors`. */
-panel first_panel(const channel_plan *channels, range vectors, int64_t widest);
+static inline panel first_panel(const channel_plan *channels, range vectors, int64_t widest) {
+    panel part = {.first_vector = vectors.begin};
+    if (channels->matrices > 1) part.matrix = vectors.begin / channels->vectors;
+    int64_t start = part.matrix * channels->vectors;
+    int64_t count = min64(vectors.end, start + channels->vectors) - vectors.begin;
+    part.vectors = (int)even_piece(count, widest);
+    part.column = (vectors.begin - start) * channels->lanes;
+    part.columns = min64((int64_t)part.vectors * channels->lanes, channels->columns - part.column);
+    return part;
+}
 
-range output_channels(const channel_plan *channels, const panel *part);
+static inline range output_channels(const channel_plan *channels, const panel *part) {
+    int64_t first = (part->matrix * channels->columns + part->column) * channels->layers;
+    return (range){first, first + part->columns * channels->layers};
+}
 
 /* What a panel reads for a range of the depth. A lanewise panel takes the whole depth. */
 range input_channels(const channel_plan *channels, const panel *part, range depth);
@@ -53,6 +65,7 @@ drupe_md packed_weights(const channel_plan *channels, const conv_axis *axes, int
 
 /* A pass over a problem: dst is computed from src. */
 typedef struct {
+    const target *cpu;
     const backend *backend;
     unsigned allowed; /* drupe_allow bits, after check_allowed */
     conv_axis axes[PIXEL_AXES];
@@ -60,8 +73,22 @@ typedef struct {
     drupe_md src, weights, dst;
 } conv_view;
 
+static inline bool has_narrow_weights(const conv_view *view) {
+    return dtype_size(view->weights.dtype) < ELEMENT;
+}
+
+/* Of one vector and one step of the reduction, in weights that lie packed. */
+static inline int64_t given_step_bytes(const conv_view *view) {
+    return (int64_t)view->channels.lanes * view->channels.kind.k_pack *
+           dtype_size(view->weights.dtype);
+}
+
+/* Copies some of the depth of a panel of weights to `to`, whose layout and dtype are `packed`'s. */
+void copy_panel(const conv_view *view, const void *weights, const panel *part, range depth,
+                const drupe_md *packed, void *to);
+
 /* `transposed` gives backward data: src is diff_dst, and dst is diff_src. */
-conv_view view_problem(const conv_problem *problem, const backend *widest, bool transposed);
+conv_view view_problem(const conv_problem *problem, bool transposed);
 
 static inline bool is_paired(const conv_view *view) { return view->channels.kind.paired; }
 

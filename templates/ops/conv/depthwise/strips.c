@@ -1,6 +1,6 @@
 #include "ops/conv/depthwise/strips.h"
 
-#include "target/target.h"
+#include "ops/conv/explain.h"
 
 int64_t row_phases(const conv_axis *axis) {
     return axis->transposed ? axis->stride * axis->dilation : axis->dilation;
@@ -66,7 +66,7 @@ int strip_vectors(const conv_view *view) {
     const conv_axis *down = &view->axes[LAST_AXIS - 1];
     if (down->taps >= TALL) {
         int64_t pixels = axis_span(down, 2) * max64(view->axes[LAST_AXIS].in, 1);
-        int64_t fitting = this_target()->l2 / 2 / ELEMENT / pixels / LINE * LINE;
+        int64_t fitting = view->cpu->budget.resident / ELEMENT / pixels / LINE * LINE;
         channels = min64(channels, max64(fitting, 4 * LINE));
     }
     return (int)channels / view->channels.lanes;
@@ -80,7 +80,7 @@ int64_t least_strip_box(const conv_axis *axes) {
 /* Only the rows under the kernel are read twice, so a box may fill L2, unless it is revisited. */
 int64_t strip_box(const conv_view *view, bool revisited) {
     int64_t vectors = clamp64(view->channels.vectors, 1, strip_vectors(view));
-    int64_t room = this_target()->l2 / (revisited ? 3 : 1);
+    int64_t room = revisited ? view->cpu->budget.box : view->cpu->l2;
     int64_t fitting = room / (vectors * view->channels.lanes * ELEMENT);
     for (int64_t most = fitting / 2; most > least_strip_box(view->axes); most -= most / 4) {
         pixel_box box = largest_box(view->axes, most);
@@ -92,7 +92,7 @@ int64_t strip_box(const conv_view *view, bool revisited) {
 }
 
 bool strips_fetch(const conv_view *view) {
-    const target *cpu = this_target();
+    const target *cpu = view->cpu;
     return view->src.size + view->dst.size > max64(cpu->nearby / 2, 2 * cpu->l2);
 }
 
@@ -164,4 +164,21 @@ void run_strips(strip_table table, const conv_view *view, depthwise_args args, s
     args.vectors = 1;
     args.a_lines = args.c_lines = 0;
     kernels[true](&args);
+}
+
+void explain_strips(text *out, const conv_view *view, const char *family) {
+    const conv_axis *axis = &view->axes[LAST_AXIS];
+    for (int64_t p = 0; p < row_phases(axis); p++) {
+        segment phase = row_phase(axis, p, axis->out);
+        if (row_phases(axis) > 1)
+            text_add(out, "phase " I64 " of " I64 ":\n", p + 1, row_phases(axis));
+        text_add(out,
+                 "matmul in each lane: m = %d, n = %d, k = " I64 ", over a batch of at most " I64
+                 "; each vector is contiguous\n",
+                 DEPTHWISE_STRIP, view->channels.lanes, phase.taps,
+                 kernel_taps(view->axes) / axis->taps);
+        text_add(out, "kernel: %s_" I64 "s" I64 "_%s%s\n", family, phase.taps,
+                 phase.in_per_out / phase.in_per_tap, view->backend->like,
+                 twin_remark(view->backend));
+    }
 }

@@ -34,7 +34,8 @@ static bool plan_dots(sweep_plan *plan) {
     if (view->src.block_count || view->dst.block_count || tuned->vectors || tuned->pixels ||
         tuned->channels || !dots_pay(plan))
         return false;
-    bool small = weights_bytes(view, channels->vectors, channels->depth) <= this_target()->l2 / 2;
+    bool small =
+        weights_bytes(view, channels->vectors, channels->depth) <= view->cpu->budget.resident;
     if (!(small || weights_lie_ready(view)) || !plan_blocks_of_rows(plan)) return false;
     plan->streams = plan->packs_weights = false; /* not as the nest would */
     return true;
@@ -83,7 +84,8 @@ static void sweep_dots(sweeper *s, range vectors) {
     sweep_blocks_of_rows(s, &kind, weights);
 }
 
-static void explain_dots(const sweep_plan *plan, text *out) {
+static void explain_dots(const sweep_plan *plan, int64_t kept_vectors, text *out) {
+    (void)kept_vectors;
     const conv_view *view = &plan->view;
     text_add(out,
              "folded problem: %" PRId64 " pixels, %" PRId64 " to %" PRId64 " channels\nloop nest:\n"
@@ -97,11 +99,5 @@ static void explain_dots(const sweep_plan *plan, text *out) {
     epilogue_explain(&plan->epilogue, out);
 }
 
-const sweep_algorithm BY_DOTS = {DRUPE_ALLOW_DOTS,
-                                 fits_dots,
-                                 plan_dots,
-                                 run_nest,
-                                 EXPLAINER(explain_nest),
-                                 open_dots,
-                                 .sweep_box = sweep_dots,
-                                 .explain_box = EXPLAINER(explain_dots)};
+const sweep_algorithm BY_DOTS = {DRUPE_ALLOW_DOTS,        fits_dots,         plan_dots,
+                                 EXPLAINER(explain_dots), .open = open_dots, sweep_dots};
