@@ -763,6 +763,8 @@ u8_gemm_7x8_avx2:
     {vex} vpdpbusd ymm5, ymm8, ymm7
     vbroadcastss ymm8, [r10 + r11 + 4]
     {vex} vpdpbusd ymm6, ymm8, ymm7
+    prefetcht1 [r12 + 64]
+    add r12, r13
     vmovups ymm7, [rbx + 64]
     vbroadcastss ymm8, [rax + r11 + 8]
     {vex} vpdpbusd ymm0, ymm8, ymm7
@@ -778,7 +780,7 @@ u8_gemm_7x8_avx2:
     {vex} vpdpbusd ymm5, ymm8, ymm7
     vbroadcastss ymm8, [r10 + r11 + 8]
     {vex} vpdpbusd ymm6, ymm8, ymm7
-    prefetcht1 [r12 + 64]
+    prefetcht1 [r12]
     vmovups ymm7, [rbx + 96]
     vbroadcastss ymm8, [rax + r11 + 12]
     {vex} vpdpbusd ymm0, ymm8, ymm7
@@ -794,6 +796,7 @@ u8_gemm_7x8_avx2:
     {vex} vpdpbusd ymm5, ymm8, ymm7
     vbroadcastss ymm8, [r10 + r11 + 12]
     {vex} vpdpbusd ymm6, ymm8, ymm7
+    prefetcht1 [r12 + 64]
     add r12, r13
     add r11, 16
     add rbx, 128
@@ -999,6 +1002,8 @@ u8_gemm_8x8_avx2:
     {vex} vpdpbusd ymm6, ymm9, ymm8
     vbroadcastss ymm9, [r11 + rbx + 4]
     {vex} vpdpbusd ymm7, ymm9, ymm8
+    prefetcht1 [r13 + 64]
+    add r13, r14
     vmovups ymm8, [rbp + 64]
     vbroadcastss ymm9, [rax + rbx + 8]
     {vex} vpdpbusd ymm0, ymm9, ymm8
@@ -1016,7 +1021,7 @@ u8_gemm_8x8_avx2:
     {vex} vpdpbusd ymm6, ymm9, ymm8
     vbroadcastss ymm9, [r11 + rbx + 8]
     {vex} vpdpbusd ymm7, ymm9, ymm8
-    prefetcht1 [r13 + 64]
+    prefetcht1 [r13]
     vmovups ymm8, [rbp + 96]
     vbroadcastss ymm9, [rax + rbx + 12]
     {vex} vpdpbusd ymm0, ymm9, ymm8
@@ -1034,6 +1039,7 @@ u8_gemm_8x8_avx2:
     {vex} vpdpbusd ymm6, ymm9, ymm8
     vbroadcastss ymm9, [r11 + rbx + 12]
     {vex} vpdpbusd ymm7, ymm9, ymm8
+    prefetcht1 [r13 + 64]
     add r13, r14
     add rbx, 16
     add rbp, 128
@@ -1707,6 +1713,8 @@ u8_gemm_5x16_avx2:
     vbroadcastss ymm12, [r8 + r9 + 4]
     {vex} vpdpbusd ymm8, ymm12, ymm10
     {vex} vpdpbusd ymm9, ymm12, ymm11
+    prefetcht1 [rbp + 64]
+    add rbp, r12
     vmovups ymm10, [r10 + 64]
     vmovups ymm11, [r10 + rbx + 64]
     vbroadcastss ymm12, [rax + r9 + 8]
@@ -1724,7 +1732,7 @@ u8_gemm_5x16_avx2:
     vbroadcastss ymm12, [r8 + r9 + 8]
     {vex} vpdpbusd ymm8, ymm12, ymm10
     {vex} vpdpbusd ymm9, ymm12, ymm11
-    prefetcht1 [rbp + 64]
+    prefetcht1 [rbp]
     vmovups ymm10, [r10 + 96]
     vmovups ymm11, [r10 + rbx + 96]
     vbroadcastss ymm12, [rax + r9 + 12]
@@ -1742,6 +1750,7 @@ u8_gemm_5x16_avx2:
     vbroadcastss ymm12, [r8 + r9 + 12]
     {vex} vpdpbusd ymm8, ymm12, ymm10
     {vex} vpdpbusd ymm9, ymm12, ymm11
+    prefetcht1 [rbp + 64]
     add rbp, r12
     add r9, 16
     add r10, 128
@@ -1962,6 +1971,8 @@ u8_gemm_6x16_avx2:
     vbroadcastss ymm14, [r9 + r10 + 4]
     {vex} vpdpbusd ymm10, ymm14, ymm12
     {vex} vpdpbusd ymm11, ymm14, ymm13
+    prefetcht1 [r12 + 64]
+    add r12, r13
     vmovups ymm12, [r11 + 64]
     vmovups ymm13, [r11 + rbp + 64]
     vbroadcastss ymm14, [rax + r10 + 8]
@@ -1982,7 +1993,7 @@ u8_gemm_6x16_avx2:
     vbroadcastss ymm14, [r9 + r10 + 8]
     {vex} vpdpbusd ymm10, ymm14, ymm12
     {vex} vpdpbusd ymm11, ymm14, ymm13
-    prefetcht1 [r12 + 64]
+    prefetcht1 [r12]
     vmovups ymm12, [r11 + 96]
     vmovups ymm13, [r11 + rbp + 96]
     vbroadcastss ymm14, [rax + r10 + 12]
@@ -2003,6 +2014,7 @@ u8_gemm_6x16_avx2:
     vbroadcastss ymm14, [r9 + r10 + 12]
     {vex} vpdpbusd ymm10, ymm14, ymm12
     {vex} vpdpbusd ymm11, ymm14, ymm13
+    prefetcht1 [r12 + 64]
     add r12, r13
     add r10, 16
     add r11, 128
@@ -2425,6 +2437,8 @@ u8_gemm_3x24_avx2:
     {vex} vpdpbusd ymm6, ymm12, ymm9
     {vex} vpdpbusd ymm7, ymm12, ymm10
     {vex} vpdpbusd ymm8, ymm12, ymm11
+    prefetcht1 [r11 + 64]
+    add r11, rbx
     vmovups ymm9, [r8 + 64]
     vmovups ymm10, [r8 + r10 + 64]
     vmovups ymm11, [r8 + r10*2 + 64]
@@ -2440,7 +2454,7 @@ u8_gemm_3x24_avx2:
     {vex} vpdpbusd ymm6, ymm12, ymm9
     {vex} vpdpbusd ymm7, ymm12, ymm10
     {vex} vpdpbusd ymm8, ymm12, ymm11
-    prefetcht1 [r11 + 64]
+    prefetcht1 [r11]
     vmovups ymm9, [r8 + 96]
     vmovups ymm10, [r8 + r10 + 96]
     vmovups ymm11, [r8 + r10*2 + 96]
@@ -2456,6 +2470,7 @@ u8_gemm_3x24_avx2:
     {vex} vpdpbusd ymm6, ymm12, ymm9
     {vex} vpdpbusd ymm7, ymm12, ymm10
     {vex} vpdpbusd ymm8, ymm12, ymm11
+    prefetcht1 [r11 + 64]
     add r11, rbx
     add rsi, 16
     add r8, 128
@@ -2660,6 +2675,8 @@ u8_gemm_4x24_avx2:
     {vex} vpdpbusd ymm9, ymm15, ymm12
     {vex} vpdpbusd ymm10, ymm15, ymm13
     {vex} vpdpbusd ymm11, ymm15, ymm14
+    prefetcht1 [rbx + 64]
+    add rbx, rbp
     vmovups ymm12, [r9 + 64]
     vmovups ymm13, [r9 + r11 + 64]
     vmovups ymm14, [r9 + r11*2 + 64]
@@ -2679,7 +2696,7 @@ u8_gemm_4x24_avx2:
     {vex} vpdpbusd ymm9, ymm15, ymm12
     {vex} vpdpbusd ymm10, ymm15, ymm13
     {vex} vpdpbusd ymm11, ymm15, ymm14
-    prefetcht1 [rbx + 64]
+    prefetcht1 [rbx]
     vmovups ymm12, [r9 + 96]
     vmovups ymm13, [r9 + r11 + 96]
     vmovups ymm14, [r9 + r11*2 + 96]
@@ -2699,6 +2716,7 @@ u8_gemm_4x24_avx2:
     {vex} vpdpbusd ymm9, ymm15, ymm12
     {vex} vpdpbusd ymm10, ymm15, ymm13
     {vex} vpdpbusd ymm11, ymm15, ymm14
+    prefetcht1 [rbx + 64]
     add rbx, rbp
     add r8, 16
     add r9, 128
@@ -2877,6 +2895,8 @@ u8_gemm_1x32_avx2:
     {vex} vpdpbusd ymm1, ymm8, ymm5
     {vex} vpdpbusd ymm2, ymm8, ymm6
     {vex} vpdpbusd ymm3, ymm8, ymm7
+    prefetcht1 [r10 + 64]
+    add r10, r11
     vmovups ymm4, [rdx + 64]
     vmovups ymm5, [rdx + r8 + 64]
     vmovups ymm6, [rdx + r8*2 + 64]
@@ -2886,7 +2906,7 @@ u8_gemm_1x32_avx2:
     {vex} vpdpbusd ymm1, ymm8, ymm5
     {vex} vpdpbusd ymm2, ymm8, ymm6
     {vex} vpdpbusd ymm3, ymm8, ymm7
-    prefetcht1 [r10 + 64]
+    prefetcht1 [r10]
     vmovups ymm4, [rdx + 96]
     vmovups ymm5, [rdx + r8 + 96]
     vmovups ymm6, [rdx + r8*2 + 96]
@@ -2896,6 +2916,7 @@ u8_gemm_1x32_avx2:
     {vex} vpdpbusd ymm1, ymm8, ymm5
     {vex} vpdpbusd ymm2, ymm8, ymm6
     {vex} vpdpbusd ymm3, ymm8, ymm7
+    prefetcht1 [r10 + 64]
     add r10, r11
     add rcx, 16
     add rdx, 128
@@ -3058,6 +3079,8 @@ u8_gemm_2x32_avx2:
     {vex} vpdpbusd ymm5, ymm12, ymm9
     {vex} vpdpbusd ymm6, ymm12, ymm10
     {vex} vpdpbusd ymm7, ymm12, ymm11
+    prefetcht1 [r11 + 64]
+    add r11, rbx
     vmovups ymm8, [rsi + 64]
     vmovups ymm9, [rsi + r9 + 64]
     vmovups ymm10, [rsi + r9*2 + 64]
@@ -3072,7 +3095,7 @@ u8_gemm_2x32_avx2:
     {vex} vpdpbusd ymm5, ymm12, ymm9
     {vex} vpdpbusd ymm6, ymm12, ymm10
     {vex} vpdpbusd ymm7, ymm12, ymm11
-    prefetcht1 [r11 + 64]
+    prefetcht1 [r11]
     vmovups ymm8, [rsi + 96]
     vmovups ymm9, [rsi + r9 + 96]
     vmovups ymm10, [rsi + r9*2 + 96]
@@ -3087,6 +3110,7 @@ u8_gemm_2x32_avx2:
     {vex} vpdpbusd ymm5, ymm12, ymm9
     {vex} vpdpbusd ymm6, ymm12, ymm10
     {vex} vpdpbusd ymm7, ymm12, ymm11
+    prefetcht1 [r11 + 64]
     add r11, rbx
     add rdx, 16
     add rsi, 128

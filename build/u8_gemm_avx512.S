@@ -738,6 +738,8 @@ u8_gemm_7x16_avx512:
     vpdpbusd zmm5, zmm8, zmm7
     vbroadcastss zmm8, [r10 + r11 + 4]
     vpdpbusd zmm6, zmm8, zmm7
+    prefetcht1 [r12 + 64]
+    add r12, r13
     vmovups zmm7, [rbx + 128]
     vbroadcastss zmm8, [rax + r11 + 8]
     vpdpbusd zmm0, zmm8, zmm7
@@ -753,7 +755,7 @@ u8_gemm_7x16_avx512:
     vpdpbusd zmm5, zmm8, zmm7
     vbroadcastss zmm8, [r10 + r11 + 8]
     vpdpbusd zmm6, zmm8, zmm7
-    prefetcht1 [r12 + 64]
+    prefetcht1 [r12]
     vmovups zmm7, [rbx + 192]
     vbroadcastss zmm8, [rax + r11 + 12]
     vpdpbusd zmm0, zmm8, zmm7
@@ -769,6 +771,7 @@ u8_gemm_7x16_avx512:
     vpdpbusd zmm5, zmm8, zmm7
     vbroadcastss zmm8, [r10 + r11 + 12]
     vpdpbusd zmm6, zmm8, zmm7
+    prefetcht1 [r12 + 64]
     add r12, r13
     add r11, 16
     add rbx, 256
@@ -970,6 +973,8 @@ u8_gemm_8x16_avx512:
     vpdpbusd zmm6, zmm9, zmm8
     vbroadcastss zmm9, [r11 + rbx + 4]
     vpdpbusd zmm7, zmm9, zmm8
+    prefetcht1 [r13 + 64]
+    add r13, r14
     vmovups zmm8, [rbp + 128]
     vbroadcastss zmm9, [rax + rbx + 8]
     vpdpbusd zmm0, zmm9, zmm8
@@ -987,7 +992,7 @@ u8_gemm_8x16_avx512:
     vpdpbusd zmm6, zmm9, zmm8
     vbroadcastss zmm9, [r11 + rbx + 8]
     vpdpbusd zmm7, zmm9, zmm8
-    prefetcht1 [r13 + 64]
+    prefetcht1 [r13]
     vmovups zmm8, [rbp + 192]
     vbroadcastss zmm9, [rax + rbx + 12]
     vpdpbusd zmm0, zmm9, zmm8
@@ -1005,6 +1010,7 @@ u8_gemm_8x16_avx512:
     vpdpbusd zmm6, zmm9, zmm8
     vbroadcastss zmm9, [r11 + rbx + 12]
     vpdpbusd zmm7, zmm9, zmm8
+    prefetcht1 [r13 + 64]
     add r13, r14
     add rbx, 16
     add rbp, 256
@@ -2003,6 +2009,8 @@ u8_gemm_7x32_avx512:
     vbroadcastss zmm16, [r10 + r11 + 4]
     vpdpbusd zmm12, zmm16, zmm14
     vpdpbusd zmm13, zmm16, zmm15
+    prefetcht1 [r13 + 64]
+    add r13, r14
     vmovups zmm14, [rbx + 128]
     vmovups zmm15, [rbx + r12 + 128]
     vbroadcastss zmm16, [rax + r11 + 8]
@@ -2026,7 +2034,7 @@ u8_gemm_7x32_avx512:
     vbroadcastss zmm16, [r10 + r11 + 8]
     vpdpbusd zmm12, zmm16, zmm14
     vpdpbusd zmm13, zmm16, zmm15
-    prefetcht1 [r13 + 64]
+    prefetcht1 [r13]
     vmovups zmm14, [rbx + 192]
     vmovups zmm15, [rbx + r12 + 192]
     vbroadcastss zmm16, [rax + r11 + 12]
@@ -2050,6 +2058,7 @@ u8_gemm_7x32_avx512:
     vbroadcastss zmm16, [r10 + r11 + 12]
     vpdpbusd zmm12, zmm16, zmm14
     vpdpbusd zmm13, zmm16, zmm15
+    prefetcht1 [r13 + 64]
     add r13, r14
     add r11, 16
     add rbx, 256
@@ -2309,6 +2318,8 @@ u8_gemm_8x32_avx512:
     vbroadcastss zmm18, [r11 + rbx + 4]
     vpdpbusd zmm14, zmm18, zmm16
     vpdpbusd zmm15, zmm18, zmm17
+    prefetcht1 [r14 + 64]
+    add r14, r15
     vmovups zmm16, [rbp + 128]
     vmovups zmm17, [rbp + r13 + 128]
     vbroadcastss zmm18, [rax + rbx + 8]
@@ -2335,7 +2346,7 @@ u8_gemm_8x32_avx512:
     vbroadcastss zmm18, [r11 + rbx + 8]
     vpdpbusd zmm14, zmm18, zmm16
     vpdpbusd zmm15, zmm18, zmm17
-    prefetcht1 [r14 + 64]
+    prefetcht1 [r14]
     vmovups zmm16, [rbp + 192]
     vmovups zmm17, [rbp + r13 + 192]
     vbroadcastss zmm18, [rax + rbx + 12]
@@ -2362,6 +2373,7 @@ u8_gemm_8x32_avx512:
     vbroadcastss zmm18, [r11 + rbx + 12]
     vpdpbusd zmm14, zmm18, zmm16
     vpdpbusd zmm15, zmm18, zmm17
+    prefetcht1 [r14 + 64]
     add r14, r15
     add rbx, 16
     add rbp, 256
@@ -3527,6 +3539,8 @@ u8_gemm_7x48_avx512:
     vpdpbusd zmm18, zmm24, zmm21
     vpdpbusd zmm19, zmm24, zmm22
     vpdpbusd zmm20, zmm24, zmm23
+    prefetcht1 [r13 + 64]
+    add r13, r14
     vmovups zmm21, [rbx + 128]
     vmovups zmm22, [rbx + r12 + 128]
     vmovups zmm23, [rbx + r12*2 + 128]
@@ -3558,7 +3572,7 @@ u8_gemm_7x48_avx512:
     vpdpbusd zmm18, zmm24, zmm21
     vpdpbusd zmm19, zmm24, zmm22
     vpdpbusd zmm20, zmm24, zmm23
-    prefetcht1 [r13 + 64]
+    prefetcht1 [r13]
     vmovups zmm21, [rbx + 192]
     vmovups zmm22, [rbx + r12 + 192]
     vmovups zmm23, [rbx + r12*2 + 192]
@@ -3590,6 +3604,7 @@ u8_gemm_7x48_avx512:
     vpdpbusd zmm18, zmm24, zmm21
     vpdpbusd zmm19, zmm24, zmm22
     vpdpbusd zmm20, zmm24, zmm23
+    prefetcht1 [r13 + 64]
     add r13, r14
     add r11, 16
     add rbx, 256
@@ -3905,6 +3920,8 @@ u8_gemm_8x48_avx512:
     vpdpbusd zmm21, zmm27, zmm24
     vpdpbusd zmm22, zmm27, zmm25
     vpdpbusd zmm23, zmm27, zmm26
+    prefetcht1 [r14 + 64]
+    add r14, r15
     vmovups zmm24, [rbp + 128]
     vmovups zmm25, [rbp + r13 + 128]
     vmovups zmm26, [rbp + r13*2 + 128]
@@ -3940,7 +3957,7 @@ u8_gemm_8x48_avx512:
     vpdpbusd zmm21, zmm27, zmm24
     vpdpbusd zmm22, zmm27, zmm25
     vpdpbusd zmm23, zmm27, zmm26
-    prefetcht1 [r14 + 64]
+    prefetcht1 [r14]
     vmovups zmm24, [rbp + 192]
     vmovups zmm25, [rbp + r13 + 192]
     vmovups zmm26, [rbp + r13*2 + 192]
@@ -3976,6 +3993,7 @@ u8_gemm_8x48_avx512:
     vpdpbusd zmm21, zmm27, zmm24
     vpdpbusd zmm22, zmm27, zmm25
     vpdpbusd zmm23, zmm27, zmm26
+    prefetcht1 [r14 + 64]
     add r14, r15
     add rbx, 16
     add rbp, 256
@@ -4364,8 +4382,12 @@ u8_gemm_3x64_avx512:
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
-    mov rbx, qword ptr [rdi + 80]
-    mov r12, qword ptr [rdi + 72]
+    push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    mov rbx, qword ptr [rdi + 128]
+    mov rbp, qword ptr [rdi + 136]
+    mov r12, qword ptr [rdi + 80]
+    mov r14, qword ptr [rdi + 72]
     mov rsi, qword ptr [rdi + 104]
     mov r8d, -1
     bzhi r8d, r8d, esi
@@ -4415,17 +4437,110 @@ u8_gemm_3x64_avx512:
     mov rdx, [r8 + rsi*8 + 16]
     mov r10, qword ptr [rdi + 88]
     lea r11, [r10 + r10*2]
-    mov rbp, qword ptr [rdi + 48]
-    cmp rbp, qword ptr [rsp - 16]
+    mov r13, qword ptr [rdi + 48]
+    cmp r13, qword ptr [rsp - 16]
     je .Lu8_gemm_3x64_avx512.reduced
 .Lu8_gemm_3x64_avx512.pair:
-    mov rsi, [rbp]
+    mov rsi, [r13]
     add rsi, qword ptr [rdi]
-    mov r8, [rbp + 8]
+    mov r8, [r13 + 8]
     add r8, qword ptr [rdi + 8]
-    add rbp, 16
+    add r13, 16
     mov r9, qword ptr [rdi + 64]
+    cmp r9, 4
+    jb .Lu8_gemm_3x64_avx512.few_steps
+    sub r9, 4
     .p2align 5
+.Lu8_gemm_3x64_avx512.dense:
+    vmovups zmm12, [r8]
+    vmovups zmm13, [r8 + r10]
+    vmovups zmm14, [r8 + r10*2]
+    vmovups zmm15, [r8 + r11]
+    vbroadcastss zmm16, [rax + rsi]
+    vpdpbusd zmm0, zmm16, zmm12
+    vpdpbusd zmm1, zmm16, zmm13
+    vpdpbusd zmm2, zmm16, zmm14
+    vpdpbusd zmm3, zmm16, zmm15
+    vbroadcastss zmm16, [rcx + rsi]
+    vpdpbusd zmm4, zmm16, zmm12
+    vpdpbusd zmm5, zmm16, zmm13
+    vpdpbusd zmm6, zmm16, zmm14
+    vpdpbusd zmm7, zmm16, zmm15
+    vbroadcastss zmm16, [rdx + rsi]
+    vpdpbusd zmm8, zmm16, zmm12
+    vpdpbusd zmm9, zmm16, zmm13
+    vpdpbusd zmm10, zmm16, zmm14
+    vpdpbusd zmm11, zmm16, zmm15
+    prefetcht1 [rbx]
+    vmovups zmm12, [r8 + 64]
+    vmovups zmm13, [r8 + r10 + 64]
+    vmovups zmm14, [r8 + r10*2 + 64]
+    vmovups zmm15, [r8 + r11 + 64]
+    vbroadcastss zmm16, [rax + rsi + 4]
+    vpdpbusd zmm0, zmm16, zmm12
+    vpdpbusd zmm1, zmm16, zmm13
+    vpdpbusd zmm2, zmm16, zmm14
+    vpdpbusd zmm3, zmm16, zmm15
+    vbroadcastss zmm16, [rcx + rsi + 4]
+    vpdpbusd zmm4, zmm16, zmm12
+    vpdpbusd zmm5, zmm16, zmm13
+    vpdpbusd zmm6, zmm16, zmm14
+    vpdpbusd zmm7, zmm16, zmm15
+    vbroadcastss zmm16, [rdx + rsi + 4]
+    vpdpbusd zmm8, zmm16, zmm12
+    vpdpbusd zmm9, zmm16, zmm13
+    vpdpbusd zmm10, zmm16, zmm14
+    vpdpbusd zmm11, zmm16, zmm15
+    prefetcht1 [rbx + 64]
+    add rbx, rbp
+    vmovups zmm12, [r8 + 128]
+    vmovups zmm13, [r8 + r10 + 128]
+    vmovups zmm14, [r8 + r10*2 + 128]
+    vmovups zmm15, [r8 + r11 + 128]
+    vbroadcastss zmm16, [rax + rsi + 8]
+    vpdpbusd zmm0, zmm16, zmm12
+    vpdpbusd zmm1, zmm16, zmm13
+    vpdpbusd zmm2, zmm16, zmm14
+    vpdpbusd zmm3, zmm16, zmm15
+    vbroadcastss zmm16, [rcx + rsi + 8]
+    vpdpbusd zmm4, zmm16, zmm12
+    vpdpbusd zmm5, zmm16, zmm13
+    vpdpbusd zmm6, zmm16, zmm14
+    vpdpbusd zmm7, zmm16, zmm15
+    vbroadcastss zmm16, [rdx + rsi + 8]
+    vpdpbusd zmm8, zmm16, zmm12
+    vpdpbusd zmm9, zmm16, zmm13
+    vpdpbusd zmm10, zmm16, zmm14
+    vpdpbusd zmm11, zmm16, zmm15
+    prefetcht1 [rbx]
+    vmovups zmm12, [r8 + 192]
+    vmovups zmm13, [r8 + r10 + 192]
+    vmovups zmm14, [r8 + r10*2 + 192]
+    vmovups zmm15, [r8 + r11 + 192]
+    vbroadcastss zmm16, [rax + rsi + 12]
+    vpdpbusd zmm0, zmm16, zmm12
+    vpdpbusd zmm1, zmm16, zmm13
+    vpdpbusd zmm2, zmm16, zmm14
+    vpdpbusd zmm3, zmm16, zmm15
+    vbroadcastss zmm16, [rcx + rsi + 12]
+    vpdpbusd zmm4, zmm16, zmm12
+    vpdpbusd zmm5, zmm16, zmm13
+    vpdpbusd zmm6, zmm16, zmm14
+    vpdpbusd zmm7, zmm16, zmm15
+    vbroadcastss zmm16, [rdx + rsi + 12]
+    vpdpbusd zmm8, zmm16, zmm12
+    vpdpbusd zmm9, zmm16, zmm13
+    vpdpbusd zmm10, zmm16, zmm14
+    vpdpbusd zmm11, zmm16, zmm15
+    prefetcht1 [rbx + 64]
+    add rbx, rbp
+    add rsi, 16
+    add r8, 256
+    sub r9, 4
+    jae .Lu8_gemm_3x64_avx512.dense
+    add r9, 4
+    jz .Lu8_gemm_3x64_avx512.pair_done
+.Lu8_gemm_3x64_avx512.few_steps:
 .Lu8_gemm_3x64_avx512.step:
     vmovups zmm12, [r8]
     vmovups zmm13, [r8 + r10]
@@ -4451,7 +4566,7 @@ u8_gemm_3x64_avx512:
     dec r9
     jnz .Lu8_gemm_3x64_avx512.step
 .Lu8_gemm_3x64_avx512.pair_done:
-    cmp rbp, qword ptr [rsp - 16]
+    cmp r13, qword ptr [rsp - 16]
     jne .Lu8_gemm_3x64_avx512.pair
 .Lu8_gemm_3x64_avx512.reduced:
     mov rsi, qword ptr [rsp - 8]
@@ -4499,6 +4614,8 @@ u8_gemm_3x64_avx512:
     add qword ptr [rsp - 8], 3
     dec qword ptr [rsp - 24]
     jnz .Lu8_gemm_3x64_avx512.tile
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
+    pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
@@ -4520,8 +4637,12 @@ u8_gemm_4x64_avx512:
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
     push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     push r13; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r13, 0
-    mov rbp, qword ptr [rdi + 80]
-    mov r13, qword ptr [rdi + 72]
+    push r14; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r14, 0
+    push r15; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r15, 0
+    mov rbp, qword ptr [rdi + 128]
+    mov r12, qword ptr [rdi + 136]
+    mov r13, qword ptr [rdi + 80]
+    mov r15, qword ptr [rdi + 72]
     mov r8, qword ptr [rdi + 104]
     mov r9d, -1
     bzhi r9d, r9d, r8d
@@ -4580,17 +4701,130 @@ u8_gemm_4x64_avx512:
     mov rsi, [r9 + r8*8 + 24]
     mov r11, qword ptr [rdi + 88]
     lea rbx, [r11 + r11*2]
-    mov r12, qword ptr [rdi + 48]
-    cmp r12, qword ptr [rsp - 16]
+    mov r14, qword ptr [rdi + 48]
+    cmp r14, qword ptr [rsp - 16]
     je .Lu8_gemm_4x64_avx512.reduced
 .Lu8_gemm_4x64_avx512.pair:
-    mov r8, [r12]
+    mov r8, [r14]
     add r8, qword ptr [rdi]
-    mov r9, [r12 + 8]
+    mov r9, [r14 + 8]
     add r9, qword ptr [rdi + 8]
-    add r12, 16
+    add r14, 16
     mov r10, qword ptr [rdi + 64]
+    cmp r10, 4
+    jb .Lu8_gemm_4x64_avx512.few_steps
+    sub r10, 4
     .p2align 5
+.Lu8_gemm_4x64_avx512.dense:
+    vmovups zmm16, [r9]
+    vmovups zmm17, [r9 + r11]
+    vmovups zmm18, [r9 + r11*2]
+    vmovups zmm19, [r9 + rbx]
+    vbroadcastss zmm20, [rax + r8]
+    vpdpbusd zmm0, zmm20, zmm16
+    vpdpbusd zmm1, zmm20, zmm17
+    vpdpbusd zmm2, zmm20, zmm18
+    vpdpbusd zmm3, zmm20, zmm19
+    vbroadcastss zmm20, [rcx + r8]
+    vpdpbusd zmm4, zmm20, zmm16
+    vpdpbusd zmm5, zmm20, zmm17
+    vpdpbusd zmm6, zmm20, zmm18
+    vpdpbusd zmm7, zmm20, zmm19
+    vbroadcastss zmm20, [rdx + r8]
+    vpdpbusd zmm8, zmm20, zmm16
+    vpdpbusd zmm9, zmm20, zmm17
+    vpdpbusd zmm10, zmm20, zmm18
+    vpdpbusd zmm11, zmm20, zmm19
+    vbroadcastss zmm20, [rsi + r8]
+    vpdpbusd zmm12, zmm20, zmm16
+    vpdpbusd zmm13, zmm20, zmm17
+    vpdpbusd zmm14, zmm20, zmm18
+    vpdpbusd zmm15, zmm20, zmm19
+    prefetcht1 [rbp]
+    vmovups zmm16, [r9 + 64]
+    vmovups zmm17, [r9 + r11 + 64]
+    vmovups zmm18, [r9 + r11*2 + 64]
+    vmovups zmm19, [r9 + rbx + 64]
+    vbroadcastss zmm20, [rax + r8 + 4]
+    vpdpbusd zmm0, zmm20, zmm16
+    vpdpbusd zmm1, zmm20, zmm17
+    vpdpbusd zmm2, zmm20, zmm18
+    vpdpbusd zmm3, zmm20, zmm19
+    vbroadcastss zmm20, [rcx + r8 + 4]
+    vpdpbusd zmm4, zmm20, zmm16
+    vpdpbusd zmm5, zmm20, zmm17
+    vpdpbusd zmm6, zmm20, zmm18
+    vpdpbusd zmm7, zmm20, zmm19
+    vbroadcastss zmm20, [rdx + r8 + 4]
+    vpdpbusd zmm8, zmm20, zmm16
+    vpdpbusd zmm9, zmm20, zmm17
+    vpdpbusd zmm10, zmm20, zmm18
+    vpdpbusd zmm11, zmm20, zmm19
+    vbroadcastss zmm20, [rsi + r8 + 4]
+    vpdpbusd zmm12, zmm20, zmm16
+    vpdpbusd zmm13, zmm20, zmm17
+    vpdpbusd zmm14, zmm20, zmm18
+    vpdpbusd zmm15, zmm20, zmm19
+    prefetcht1 [rbp + 64]
+    add rbp, r12
+    vmovups zmm16, [r9 + 128]
+    vmovups zmm17, [r9 + r11 + 128]
+    vmovups zmm18, [r9 + r11*2 + 128]
+    vmovups zmm19, [r9 + rbx + 128]
+    vbroadcastss zmm20, [rax + r8 + 8]
+    vpdpbusd zmm0, zmm20, zmm16
+    vpdpbusd zmm1, zmm20, zmm17
+    vpdpbusd zmm2, zmm20, zmm18
+    vpdpbusd zmm3, zmm20, zmm19
+    vbroadcastss zmm20, [rcx + r8 + 8]
+    vpdpbusd zmm4, zmm20, zmm16
+    vpdpbusd zmm5, zmm20, zmm17
+    vpdpbusd zmm6, zmm20, zmm18
+    vpdpbusd zmm7, zmm20, zmm19
+    vbroadcastss zmm20, [rdx + r8 + 8]
+    vpdpbusd zmm8, zmm20, zmm16
+    vpdpbusd zmm9, zmm20, zmm17
+    vpdpbusd zmm10, zmm20, zmm18
+    vpdpbusd zmm11, zmm20, zmm19
+    vbroadcastss zmm20, [rsi + r8 + 8]
+    vpdpbusd zmm12, zmm20, zmm16
+    vpdpbusd zmm13, zmm20, zmm17
+    vpdpbusd zmm14, zmm20, zmm18
+    vpdpbusd zmm15, zmm20, zmm19
+    prefetcht1 [rbp]
+    vmovups zmm16, [r9 + 192]
+    vmovups zmm17, [r9 + r11 + 192]
+    vmovups zmm18, [r9 + r11*2 + 192]
+    vmovups zmm19, [r9 + rbx + 192]
+    vbroadcastss zmm20, [rax + r8 + 12]
+    vpdpbusd zmm0, zmm20, zmm16
+    vpdpbusd zmm1, zmm20, zmm17
+    vpdpbusd zmm2, zmm20, zmm18
+    vpdpbusd zmm3, zmm20, zmm19
+    vbroadcastss zmm20, [rcx + r8 + 12]
+    vpdpbusd zmm4, zmm20, zmm16
+    vpdpbusd zmm5, zmm20, zmm17
+    vpdpbusd zmm6, zmm20, zmm18
+    vpdpbusd zmm7, zmm20, zmm19
+    vbroadcastss zmm20, [rdx + r8 + 12]
+    vpdpbusd zmm8, zmm20, zmm16
+    vpdpbusd zmm9, zmm20, zmm17
+    vpdpbusd zmm10, zmm20, zmm18
+    vpdpbusd zmm11, zmm20, zmm19
+    vbroadcastss zmm20, [rsi + r8 + 12]
+    vpdpbusd zmm12, zmm20, zmm16
+    vpdpbusd zmm13, zmm20, zmm17
+    vpdpbusd zmm14, zmm20, zmm18
+    vpdpbusd zmm15, zmm20, zmm19
+    prefetcht1 [rbp + 64]
+    add rbp, r12
+    add r8, 16
+    add r9, 256
+    sub r10, 4
+    jae .Lu8_gemm_4x64_avx512.dense
+    add r10, 4
+    jz .Lu8_gemm_4x64_avx512.pair_done
+.Lu8_gemm_4x64_avx512.few_steps:
 .Lu8_gemm_4x64_avx512.step:
     vmovups zmm16, [r9]
     vmovups zmm17, [r9 + r11]
@@ -4621,7 +4855,7 @@ u8_gemm_4x64_avx512:
     dec r10
     jnz .Lu8_gemm_4x64_avx512.step
 .Lu8_gemm_4x64_avx512.pair_done:
-    cmp r12, qword ptr [rsp - 16]
+    cmp r14, qword ptr [rsp - 16]
     jne .Lu8_gemm_4x64_avx512.pair
 .Lu8_gemm_4x64_avx512.reduced:
     mov r8, qword ptr [rsp - 8]
@@ -4680,6 +4914,8 @@ u8_gemm_4x64_avx512:
     add qword ptr [rsp - 8], 4
     dec qword ptr [rsp - 24]
     jnz .Lu8_gemm_4x64_avx512.tile
+    pop r15; .cfi_adjust_cfa_offset -8; .cfi_restore r15
+    pop r14; .cfi_adjust_cfa_offset -8; .cfi_restore r14
     pop r13; .cfi_adjust_cfa_offset -8; .cfi_restore r13
     pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
@@ -4848,6 +5084,8 @@ u8_gemm_5x64_avx512:
     vpdpbusd zmm17, zmm24, zmm21
     vpdpbusd zmm18, zmm24, zmm22
     vpdpbusd zmm19, zmm24, zmm23
+    prefetcht1 [r12 + 64]
+    add r12, r13
     vmovups zmm20, [r10 + 128]
     vmovups zmm21, [r10 + rbx + 128]
     vmovups zmm22, [r10 + rbx*2 + 128]
@@ -4877,7 +5115,7 @@ u8_gemm_5x64_avx512:
     vpdpbusd zmm17, zmm24, zmm21
     vpdpbusd zmm18, zmm24, zmm22
     vpdpbusd zmm19, zmm24, zmm23
-    prefetcht1 [r12 + 64]
+    prefetcht1 [r12]
     vmovups zmm20, [r10 + 192]
     vmovups zmm21, [r10 + rbx + 192]
     vmovups zmm22, [r10 + rbx*2 + 192]
@@ -4907,6 +5145,7 @@ u8_gemm_5x64_avx512:
     vpdpbusd zmm17, zmm24, zmm21
     vpdpbusd zmm18, zmm24, zmm22
     vpdpbusd zmm19, zmm24, zmm23
+    prefetcht1 [r12 + 64]
     add r12, r13
     add r9, 16
     add r10, 256
@@ -5210,6 +5449,8 @@ u8_gemm_6x64_avx512:
     vpdpbusd zmm21, zmm28, zmm25
     vpdpbusd zmm22, zmm28, zmm26
     vpdpbusd zmm23, zmm28, zmm27
+    prefetcht1 [r13 + 64]
+    add r13, r14
     vmovups zmm24, [r11 + 128]
     vmovups zmm25, [r11 + rbp + 128]
     vmovups zmm26, [r11 + rbp*2 + 128]
@@ -5244,7 +5485,7 @@ u8_gemm_6x64_avx512:
     vpdpbusd zmm21, zmm28, zmm25
     vpdpbusd zmm22, zmm28, zmm26
     vpdpbusd zmm23, zmm28, zmm27
-    prefetcht1 [r13 + 64]
+    prefetcht1 [r13]
     vmovups zmm24, [r11 + 192]
     vmovups zmm25, [r11 + rbp + 192]
     vmovups zmm26, [r11 + rbp*2 + 192]
@@ -5279,6 +5520,7 @@ u8_gemm_6x64_avx512:
     vpdpbusd zmm21, zmm28, zmm25
     vpdpbusd zmm22, zmm28, zmm26
     vpdpbusd zmm23, zmm28, zmm27
+    prefetcht1 [r13 + 64]
     add r13, r14
     add r10, 16
     add r11, 256

@@ -29,6 +29,8 @@ from .tile import if_flag
 class BatchReduction:
     """Making one, and `prepare`, emit what is done once for all tiles; `reduce` a tile's loops."""
 
+    turn_steps = 4  # in which two lines are fetched
+
     def __init__(self, dot: Dot, unroll: int) -> None:
         self.dot, self.unroll = dot, unroll
         self.tile = tile = dot.tile
@@ -126,9 +128,10 @@ class BatchReduction:
                 dot.multiply(None if moving else tile.a, step * dot.a_bytes)
             else:
                 self._strided_step(self.variable, b_k)
-            if step % 2 == 0:
-                PREFETCHT1(at(self.ahead, offset=32 * (step % 4)))
-            if step % 4 == 3 or step == self.unroll - 1:
+            line, between = divmod(2 * (step % self.turn_steps), self.turn_steps)
+            if not between:
+                PREFETCHT1(at(self.ahead, offset=64 * line))
+            if (step + 1) % self.turn_steps == 0 or step == self.unroll - 1:
                 ADD(self.ahead, self.variable if dense else asm.arg("ahead_step"))
         if dense:
             for pointer in (*moving, tile.a):

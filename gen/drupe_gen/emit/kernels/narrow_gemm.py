@@ -27,6 +27,7 @@ from peachpy.x86_64 import (
     VPMOVSXBW,
 )
 
+from ...families.gemm import MAX_VECTORS
 from ...families.narrow import PRODUCTS
 from ..asm.assembler import Assembler
 from ..asm.elements import load_as_floats
@@ -202,10 +203,14 @@ def emit_narrow_gemm(asm: Assembler, rows: int, vectors: int, product: str) -> N
     kind = PRODUCTS[product]
     # Rows are dealt into even tiles, so all but the two tallest are rare, and are kept small.
     is_rare = kind.fits(asm.isa, rows + 2, vectors)
+    # With few rows, bytes wait for their weights, which only an unrolled loop fetches ahead.
+    if product == "u8_gemm" and vectors == MAX_VECTORS and rows > 2:
+        is_rare = False
     unroll = 4 if kind.is_dense and not is_rare else 1
     tile = Tile(asm, rows, vectors)
     dot = _DOTS[product](tile)
     reduction = WholeReduction(dot, unroll, kind.is_dense)
+    reduction.turn_steps = 2 if product == "u8_gemm" else 4
     with tile.each(reduction.prepare):
         _start_sums(dot)
         reduction.reduce()

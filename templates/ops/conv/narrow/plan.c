@@ -24,7 +24,9 @@ static gemm_kind kind_and_forms(const target *cpu, drupe_dtype src, drupe_dtype 
 #ifndef WITHOUT_I8
     if (weights == DRUPE_I8 && cpu->features & DRUPE_FEATURE_VNNI) {
         *forms = (operand_forms){src == DRUPE_I8 ? CONVERT_SHIFTED : (int)src, weights, 1, 1};
-        return kind_of("u8_gemm", kernels->u8_gemm, lanes, weights);
+        gemm_kind kind = kind_of("u8_gemm", kernels->u8_gemm, lanes, weights);
+        kind.turn_steps = 2; /* so that two dozen rows have the time to fetch the next panel */
+        return kind;
     }
     if (weights == DRUPE_I8) {
         *forms =
