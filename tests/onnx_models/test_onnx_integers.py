@@ -111,6 +111,19 @@ def test_weights_of_nine_bits(isa, product, x, shape, zeros, tail):
     assert "Narrow" in drupe.load(made.SerializeToString()).explain({"x": x})
 
 
+@pytest.mark.parametrize(("rows", "depth"), [(3, 9000), (700, 40)])
+def test_the_zero_points_share_of_long_and_of_many_sums(isa, rows, depth):
+    """The first are summed in chunks, and the second in boxes that keep their weights."""
+    made = model(
+        """(float[a, b] x) => (y) {
+            q, scale, zero = DynamicQuantizeLinear(x)  y = MatMulInteger(q, w, zero)
+        }""",
+        w=(w := np.c_[whole("i1", -128, 128, depth, 69), np.full(depth, -128, "i1")]),
+    )
+    q, _, zero = by_the_formula(x := noise(rows, depth))
+    assert_same(drupe.load(made.SerializeToString())(x), (q.astype("i4") - zero) @ w)
+
+
 def test_a_product_of_two_activations():
     made = model(
         """(float[2, 5, 12] x) => (y) {

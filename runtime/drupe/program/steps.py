@@ -184,13 +184,14 @@ class Fusing(Unary):
 class Product(Fusing, kw_only=True):
     """With narrow types, `scale` and the zero points are as in drupe_narrow_options."""
 
-    DENSE = ("bias", "scale", "src_zero_point", "src_scale")
+    DENSE = ("bias", "scale", "src_zero_point", "src_scale", "column_sums")
 
     weights: Tensor | Packed
     bias: Tensor | None = None
     scale: Tensor | None = None
     src_zero_point: Tensor | None = None  # if it varies
     src_scale: Tensor | None = None  # only beside that
+    column_sums: Tensor | None = None  # likewise, for weights that are one matrix
     algorithms: tuple[str, ...] = enum("ALLOW", default=())  # that the library may choose among
     src_zero: int = 0
     dst_scale: float = 1.0

@@ -32,6 +32,10 @@ def recognise_integer_products(graph: Graph) -> None:
             node.op, node.outputs = node.op.removesuffix("Integer"), [tail.result]
             inputs = [x, w, tail.bias, tail.scale, zero, tail.x_scale]
             make_narrow_bytes(graph, node, inputs, *weights, to=F32 if tail.nodes else I32)
+            if node.op == "NarrowMatMul" and zero and zero.data is None:
+                node.inputs.append(
+                    constant(np.sum(np.asarray(node.reads()[1].data), 0, I32), "sums")
+                )
         elif node not in taken:
             graph.nodes.append(node)
     prune(graph)

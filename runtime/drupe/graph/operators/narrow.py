@@ -4,10 +4,11 @@
 - Widen (q; code): the reverse.
 - Rounded (x; code): both in turn.
 - Translate (q, table; rank): each byte's entry in the table, with at least so many axes.
-- NarrowConv, NarrowConvTranspose, NarrowMatMul (x, w, bias, scale, zero, x_scale; to, zero_point):
-  the product of x less its zero point, by the scale of each column, plus the bias. The zero point
-  is the attribute, or the input if it varies. Then x may have a scale too, which multiplies the
-  columns' scales. `to` is f32, or i32 for the bare sums.
+- NarrowConv, NarrowConvTranspose, NarrowMatMul (x, w, bias, scale, zero, x_scale, w_sums; to,
+  zero_point): the product of x less its zero point, by the scale of each column, plus the bias.
+  `to` is f32, or i32 for the bare sums. The zero point is the attribute, or the input if it varies.
+  Then x may have a scale too, which multiplies the columns' scales, and the sums of a matrix's
+  columns save time.
 """
 
 import math
@@ -62,7 +63,7 @@ def _product(name: str, plain: NumPyForm, compute: Any, small_input: Any) -> Non
         return (y if bias is None else y + bias.reshape(along)).astype(to)
 
     def lower(b: Builder, node: Node, x: Operand, w: Operand, *more: Any) -> Any:
-        bias, scale, zero, x_scale = (*more, None, None, None, None)[:4]
+        bias, scale, zero, x_scale, w_sums = (*more, *[None] * 5)[:5]
         fields = {"src_zero": node.attributes["zero_point"], "scale": scale and b.tensor(scale)}
         if zero and math.prod(zero.shape) != 1:
             raise Unsupported("each of its rows has a zero point of its own")
@@ -71,6 +72,7 @@ def _product(name: str, plain: NumPyForm, compute: Any, small_input: Any) -> Non
         elif zero:
             fields["src_zero_point"] = b.reshape(b.cast(zero, I32), (1,))
             fields["src_scale"] = x_scale and b.reshape(b.tensor(x_scale), (1,))
+            fields["column_sums"] = w_sums and b.tensor(w_sums)
         return compute(b, node, x, w, bias, node.attributes["to"], **fields)
 
     add(Operator(name, numpy, lower, Trait.SUMS, small_input=small_input))

@@ -55,7 +55,7 @@ void narrow_weights_blocks(const conv_problem *problem, const target *cpu, drupe
 
 /* Also gives the primitive the arguments that only 8 bits have, of which there are at most
  * NARROW_ARGS. `plan->epilogue` is already made. */
-enum { NARROW_ARGS = 3 };
+enum { NARROW_ARGS = 4 };
 drupe_status narrow_plan_init(narrow_plan *plan, const conv_problem *problem,
                               drupe_primitive *primitive);
 

@@ -88,6 +88,10 @@ static void add_args(drupe_primitive *primitive, const conv_problem *problem) {
     if (problem->dst.dtype != DRUPE_I32)
         primitive_add_arg(primitive, DRUPE_ARG_SCALE, ARG_INPUT | ARG_OPTIONAL, &md);
     if (!problem->types.src_zero_point_is_arg) return;
+    if (problem->groups == 1 && kernel_taps(problem->axes) == 1) {
+        md.dtype = DRUPE_I32;
+        primitive_add_arg(primitive, DRUPE_ARG_COLUMN_SUMS, ARG_INPUT | ARG_OPTIONAL, &md);
+    }
     md_init(&md, "src_zero_point", 1, (int64_t[]){1}, DRUPE_I32, "a");
     primitive_add_arg(primitive, DRUPE_ARG_SRC_ZERO_POINT, ARG_INPUT, &md);
     md.dtype = DRUPE_F32;

@@ -75,6 +75,7 @@ static void run_parts(const void *context, scratch_area *scratch, grid_cursor *c
     void *moved[ARG_IDS];
     narrow_worker w = {
         .plan = plan, .data = job->batch ? moved : job->data, .zero_point = job->zero_point};
+    if (plan->types.src_zero_point_is_arg) w.column_sums = job->data[DRUPE_ARG_COLUMN_SUMS];
     open_worker(&w, scratch);
     int64_t each = output_pixels(plan->view.axes), current = -1;
     for (range rows, columns; grid_next(cursor, &rows, &columns);) {

@@ -139,6 +139,12 @@ static void sum_taps(const narrow_worker *w, const panel *part, range steps,
                      const weights_panel *b) {
     const narrow_plan *plan = w->plan;
     int lanes = plan->view.channels.lanes;
+    if (w->column_sums) { /* there is one tap, and the first chunk takes the share of all */
+        uint32_t *shares = (uint32_t *)b->tap_sums, zero_point = steps.begin ? 0 : w->zero_point;
+        const uint32_t *sums = w->column_sums + part->column;
+        for (int64_t j = 0; j < part->columns; j++) shares[j] = zero_point * sums[j];
+        return;
+    }
     for (int64_t tap = 0; tap < plan->taps; tap++)
         gemm_multiply(
             &plan->view.channels.kind,

@@ -25,7 +25,8 @@ typedef struct {
 typedef struct {
     const narrow_plan *plan;
     void *const *data;
-    int zero_point; /* of src, as the kernels see it */
+    int zero_point;              /* of src, as the kernels see it */
+    const uint32_t *column_sums; /* of the weights, if the caller has them */
     char *stage, *gathered_src, *sums, *spill, *post_scratch;
 
     char *plain, *packed, *prepared; /* weights, on their way to the kernels */
