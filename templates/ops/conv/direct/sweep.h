@@ -81,7 +81,7 @@ drupe_status sweep_plan_init(sweep_plan *plan);
 
 /* The most arguments that a forward pass has, besides those of its post-ops. */
 static inline int sweep_arg_count(const conv_problem *problem) {
-    enum { NARROW_ARGS = 3 }; /* which narrow_accept adds */
+    enum { NARROW_ARGS = 4 }; /* which narrow_accept adds */
     return 4 + (is_narrow(problem) ? NARROW_ARGS : 0);
 }
 

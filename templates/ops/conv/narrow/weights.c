@@ -125,6 +125,14 @@ const char *packed_panel(sweeper *s, const panel *part, range steps, int64_t *ta
 static void sum_taps(const sweeper *s, const panel *part, range steps, const weights_panel *b) {
     const sweep_plan *plan = s->plan;
     int lanes = plan->view.channels.lanes;
+    const uint32_t *sums =
+        plan->types.src_zero_point_is_arg ? s->data[DRUPE_ARG_COLUMN_SUMS] : NULL;
+    if (sums) { /* there is one tap, and the first chunk takes the share of all */
+        uint32_t *shares = (uint32_t *)b->tap_sums;
+        uint32_t zero_point = steps.begin ? 0 : s->narrow.zero_point;
+        for (int64_t j = 0; j < part->columns; j++) shares[j] = zero_point * sums[part->column + j];
+        return;
+    }
     for (int64_t tap = 0; tap < plan->narrow.taps; tap++)
         gemm_multiply(&plan->view.channels.kind,
                       &(gemm_product){1, part->vectors * lanes, steps.end - steps.begin,
