@@ -1905,6 +1905,18 @@ bf16_gemm_7x32_avx512:
     sub rbp, 4
     .p2align 5
 .Lbf16_gemm_7x32_avx512.dense:
+    test dword ptr [rdi + 156], 32
+    jz .Lbf16_gemm_7x32_avx512.no_fetch_more
+    prefetcht1 [r13 + 128]
+    prefetcht1 [r13 + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lbf16_gemm_7x32_avx512.four_lines
+    prefetcht1 [r13 + 256]
+    prefetcht1 [r13 + 320]
+    prefetcht1 [r13 + 384]
+    prefetcht1 [r13 + 448]
+.Lbf16_gemm_7x32_avx512.four_lines:
+.Lbf16_gemm_7x32_avx512.no_fetch_more:
     vmovups zmm14, [rbx]
     vmovups zmm15, [rbx + r12]
     vbroadcastss zmm16, [rax + r11]
@@ -2205,6 +2217,18 @@ bf16_gemm_8x32_avx512:
     sub r12, 4
     .p2align 5
 .Lbf16_gemm_8x32_avx512.dense:
+    test dword ptr [rdi + 156], 32
+    jz .Lbf16_gemm_8x32_avx512.no_fetch_more
+    prefetcht1 [r14 + 128]
+    prefetcht1 [r14 + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lbf16_gemm_8x32_avx512.four_lines
+    prefetcht1 [r14 + 256]
+    prefetcht1 [r14 + 320]
+    prefetcht1 [r14 + 384]
+    prefetcht1 [r14 + 448]
+.Lbf16_gemm_8x32_avx512.four_lines:
+.Lbf16_gemm_8x32_avx512.no_fetch_more:
     vmovups zmm16, [rbp]
     vmovups zmm17, [rbp + r13]
     vbroadcastss zmm18, [rax + rbx]
@@ -3413,6 +3437,18 @@ bf16_gemm_7x48_avx512:
     sub rbp, 4
     .p2align 5
 .Lbf16_gemm_7x48_avx512.dense:
+    test dword ptr [rdi + 156], 32
+    jz .Lbf16_gemm_7x48_avx512.no_fetch_more
+    prefetcht1 [r13 + 128]
+    prefetcht1 [r13 + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lbf16_gemm_7x48_avx512.four_lines
+    prefetcht1 [r13 + 256]
+    prefetcht1 [r13 + 320]
+    prefetcht1 [r13 + 384]
+    prefetcht1 [r13 + 448]
+.Lbf16_gemm_7x48_avx512.four_lines:
+.Lbf16_gemm_7x48_avx512.no_fetch_more:
     vmovups zmm21, [rbx]
     vmovups zmm22, [rbx + r12]
     vmovups zmm23, [rbx + r12*2]
@@ -3783,6 +3819,18 @@ bf16_gemm_8x48_avx512:
     sub r12, 4
     .p2align 5
 .Lbf16_gemm_8x48_avx512.dense:
+    test dword ptr [rdi + 156], 32
+    jz .Lbf16_gemm_8x48_avx512.no_fetch_more
+    prefetcht1 [r14 + 128]
+    prefetcht1 [r14 + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lbf16_gemm_8x48_avx512.four_lines
+    prefetcht1 [r14 + 256]
+    prefetcht1 [r14 + 320]
+    prefetcht1 [r14 + 384]
+    prefetcht1 [r14 + 448]
+.Lbf16_gemm_8x48_avx512.four_lines:
+.Lbf16_gemm_8x48_avx512.no_fetch_more:
     vmovups zmm24, [rbp]
     vmovups zmm25, [rbp + r13]
     vmovups zmm26, [rbp + r13*2]
@@ -4738,6 +4786,18 @@ bf16_gemm_5x64_avx512:
     sub r11, 4
     .p2align 5
 .Lbf16_gemm_5x64_avx512.dense:
+    test dword ptr [rdi + 156], 32
+    jz .Lbf16_gemm_5x64_avx512.no_fetch_more
+    prefetcht1 [r12 + 128]
+    prefetcht1 [r12 + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lbf16_gemm_5x64_avx512.four_lines
+    prefetcht1 [r12 + 256]
+    prefetcht1 [r12 + 320]
+    prefetcht1 [r12 + 384]
+    prefetcht1 [r12 + 448]
+.Lbf16_gemm_5x64_avx512.four_lines:
+.Lbf16_gemm_5x64_avx512.no_fetch_more:
     vmovups zmm20, [r10]
     vmovups zmm21, [r10 + rbx]
     vmovups zmm22, [r10 + rbx*2]
@@ -5090,6 +5150,18 @@ bf16_gemm_6x64_avx512:
     sub rbx, 4
     .p2align 5
 .Lbf16_gemm_6x64_avx512.dense:
+    test dword ptr [rdi + 156], 32
+    jz .Lbf16_gemm_6x64_avx512.no_fetch_more
+    prefetcht1 [r13 + 128]
+    prefetcht1 [r13 + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lbf16_gemm_6x64_avx512.four_lines
+    prefetcht1 [r13 + 256]
+    prefetcht1 [r13 + 320]
+    prefetcht1 [r13 + 384]
+    prefetcht1 [r13 + 448]
+.Lbf16_gemm_6x64_avx512.four_lines:
+.Lbf16_gemm_6x64_avx512.no_fetch_more:
     vmovups zmm24, [r11]
     vmovups zmm25, [r11 + rbp]
     vmovups zmm26, [r11 + rbp*2]

@@ -2670,6 +2670,18 @@ f32_gemm_4x32_avx512:
     sub r10, 4
     .p2align 5
 .Lf32_gemm_4x32_avx512.dense:
+    test dword ptr [rdi + 156], 32
+    jz .Lf32_gemm_4x32_avx512.no_fetch_more
+    prefetcht1 [rbx + 128]
+    prefetcht1 [rbx + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lf32_gemm_4x32_avx512.four_lines
+    prefetcht1 [rbx + 256]
+    prefetcht1 [rbx + 320]
+    prefetcht1 [rbx + 384]
+    prefetcht1 [rbx + 448]
+.Lf32_gemm_4x32_avx512.four_lines:
+.Lf32_gemm_4x32_avx512.no_fetch_more:
     vmovups zmm8, [r9]
     vmovups zmm9, [r9 + r11]
     vbroadcastss zmm10, [rax + r8]
@@ -2742,6 +2754,18 @@ f32_gemm_4x32_avx512:
     sub r10, 4
     .p2align 5
 .Lf32_gemm_4x32_avx512.spread:
+    test dword ptr [rdi + 156], 32
+    jz .Lf32_gemm_4x32_avx512.no_fetch_more_2
+    prefetcht1 [rbx + 128]
+    prefetcht1 [rbx + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lf32_gemm_4x32_avx512.four_lines_2
+    prefetcht1 [rbx + 256]
+    prefetcht1 [rbx + 320]
+    prefetcht1 [rbx + 384]
+    prefetcht1 [rbx + 448]
+.Lf32_gemm_4x32_avx512.four_lines_2:
+.Lf32_gemm_4x32_avx512.no_fetch_more_2:
     vmovups zmm8, [r9]
     vmovups zmm9, [r9 + r11]
     add r9, r12
@@ -3077,6 +3101,18 @@ f32_gemm_5x32_avx512:
     sub r11, 4
     .p2align 5
 .Lf32_gemm_5x32_avx512.dense:
+    test dword ptr [rdi + 156], 32
+    jz .Lf32_gemm_5x32_avx512.no_fetch_more
+    prefetcht1 [rbp + 128]
+    prefetcht1 [rbp + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lf32_gemm_5x32_avx512.four_lines
+    prefetcht1 [rbp + 256]
+    prefetcht1 [rbp + 320]
+    prefetcht1 [rbp + 384]
+    prefetcht1 [rbp + 448]
+.Lf32_gemm_5x32_avx512.four_lines:
+.Lf32_gemm_5x32_avx512.no_fetch_more:
     vmovups zmm10, [r10]
     vmovups zmm11, [r10 + rbx]
     vbroadcastss zmm12, [rax + r9]
@@ -3161,6 +3197,18 @@ f32_gemm_5x32_avx512:
     sub r11, 4
     .p2align 5
 .Lf32_gemm_5x32_avx512.spread:
+    test dword ptr [rdi + 156], 32
+    jz .Lf32_gemm_5x32_avx512.no_fetch_more_2
+    prefetcht1 [rbp + 128]
+    prefetcht1 [rbp + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lf32_gemm_5x32_avx512.four_lines_2
+    prefetcht1 [rbp + 256]
+    prefetcht1 [rbp + 320]
+    prefetcht1 [rbp + 384]
+    prefetcht1 [rbp + 448]
+.Lf32_gemm_5x32_avx512.four_lines_2:
+.Lf32_gemm_5x32_avx512.no_fetch_more_2:
     vmovups zmm10, [r10]
     vmovups zmm11, [r10 + rbx]
     add r10, r13
@@ -3535,6 +3583,18 @@ f32_gemm_6x32_avx512:
     sub rbx, 4
     .p2align 5
 .Lf32_gemm_6x32_avx512.dense:
+    test dword ptr [rdi + 156], 32
+    jz .Lf32_gemm_6x32_avx512.no_fetch_more
+    prefetcht1 [r12 + 128]
+    prefetcht1 [r12 + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lf32_gemm_6x32_avx512.four_lines
+    prefetcht1 [r12 + 256]
+    prefetcht1 [r12 + 320]
+    prefetcht1 [r12 + 384]
+    prefetcht1 [r12 + 448]
+.Lf32_gemm_6x32_avx512.four_lines:
+.Lf32_gemm_6x32_avx512.no_fetch_more:
     vmovups zmm12, [r11]
     vmovups zmm13, [r11 + rbp]
     vbroadcastss zmm14, [rax + r10]
@@ -3631,6 +3691,18 @@ f32_gemm_6x32_avx512:
     sub rbx, 4
     .p2align 5
 .Lf32_gemm_6x32_avx512.spread:
+    test dword ptr [rdi + 156], 32
+    jz .Lf32_gemm_6x32_avx512.no_fetch_more_2
+    prefetcht1 [r12 + 128]
+    prefetcht1 [r12 + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lf32_gemm_6x32_avx512.four_lines_2
+    prefetcht1 [r12 + 256]
+    prefetcht1 [r12 + 320]
+    prefetcht1 [r12 + 384]
+    prefetcht1 [r12 + 448]
+.Lf32_gemm_6x32_avx512.four_lines_2:
+.Lf32_gemm_6x32_avx512.no_fetch_more_2:
     vmovups zmm12, [r11]
     vmovups zmm13, [r11 + rbp]
     add r11, r14
@@ -4045,6 +4117,18 @@ f32_gemm_7x32_avx512:
     sub rbp, 4
     .p2align 5
 .Lf32_gemm_7x32_avx512.dense:
+    test dword ptr [rdi + 156], 32
+    jz .Lf32_gemm_7x32_avx512.no_fetch_more
+    prefetcht1 [r13 + 128]
+    prefetcht1 [r13 + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lf32_gemm_7x32_avx512.four_lines
+    prefetcht1 [r13 + 256]
+    prefetcht1 [r13 + 320]
+    prefetcht1 [r13 + 384]
+    prefetcht1 [r13 + 448]
+.Lf32_gemm_7x32_avx512.four_lines:
+.Lf32_gemm_7x32_avx512.no_fetch_more:
     vmovups zmm14, [rbx]
     vmovups zmm15, [rbx + r12]
     vbroadcastss zmm16, [rax + r11]
@@ -4153,6 +4237,18 @@ f32_gemm_7x32_avx512:
     sub rbp, 4
     .p2align 5
 .Lf32_gemm_7x32_avx512.spread:
+    test dword ptr [rdi + 156], 32
+    jz .Lf32_gemm_7x32_avx512.no_fetch_more_2
+    prefetcht1 [r13 + 128]
+    prefetcht1 [r13 + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lf32_gemm_7x32_avx512.four_lines_2
+    prefetcht1 [r13 + 256]
+    prefetcht1 [r13 + 320]
+    prefetcht1 [r13 + 384]
+    prefetcht1 [r13 + 448]
+.Lf32_gemm_7x32_avx512.four_lines_2:
+.Lf32_gemm_7x32_avx512.no_fetch_more_2:
     vmovups zmm14, [rbx]
     vmovups zmm15, [rbx + r12]
     add rbx, r15
@@ -4606,6 +4702,18 @@ f32_gemm_8x32_avx512:
     sub r12, 4
     .p2align 5
 .Lf32_gemm_8x32_avx512.dense:
+    test dword ptr [rdi + 156], 32
+    jz .Lf32_gemm_8x32_avx512.no_fetch_more
+    prefetcht1 [r14 + 128]
+    prefetcht1 [r14 + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lf32_gemm_8x32_avx512.four_lines
+    prefetcht1 [r14 + 256]
+    prefetcht1 [r14 + 320]
+    prefetcht1 [r14 + 384]
+    prefetcht1 [r14 + 448]
+.Lf32_gemm_8x32_avx512.four_lines:
+.Lf32_gemm_8x32_avx512.no_fetch_more:
     vmovups zmm16, [rbp]
     vmovups zmm17, [rbp + r13]
     vbroadcastss zmm18, [rax + rbx]
@@ -4728,6 +4836,18 @@ f32_gemm_8x32_avx512:
     mov r12, qword ptr [rdi + 80]
     .p2align 5
 .Lf32_gemm_8x32_avx512.spread:
+    test dword ptr [rdi + 156], 32
+    jz .Lf32_gemm_8x32_avx512.no_fetch_more_2
+    prefetcht1 [r14 + 128]
+    prefetcht1 [r14 + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lf32_gemm_8x32_avx512.four_lines_2
+    prefetcht1 [r14 + 256]
+    prefetcht1 [r14 + 320]
+    prefetcht1 [r14 + 384]
+    prefetcht1 [r14 + 448]
+.Lf32_gemm_8x32_avx512.four_lines_2:
+.Lf32_gemm_8x32_avx512.no_fetch_more_2:
     vmovups zmm16, [rbp]
     vmovups zmm17, [rbp + r13]
     add rbp, r12
@@ -5742,6 +5862,18 @@ f32_gemm_4x48_avx512:
     sub r10, 4
     .p2align 5
 .Lf32_gemm_4x48_avx512.dense:
+    test dword ptr [rdi + 156], 32
+    jz .Lf32_gemm_4x48_avx512.no_fetch_more
+    prefetcht1 [rbx + 128]
+    prefetcht1 [rbx + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lf32_gemm_4x48_avx512.four_lines
+    prefetcht1 [rbx + 256]
+    prefetcht1 [rbx + 320]
+    prefetcht1 [rbx + 384]
+    prefetcht1 [rbx + 448]
+.Lf32_gemm_4x48_avx512.four_lines:
+.Lf32_gemm_4x48_avx512.no_fetch_more:
     vmovups zmm12, [r9]
     vmovups zmm13, [r9 + r11]
     vmovups zmm14, [r9 + r11*2]
@@ -5834,6 +5966,18 @@ f32_gemm_4x48_avx512:
     sub r10, 4
     .p2align 5
 .Lf32_gemm_4x48_avx512.spread:
+    test dword ptr [rdi + 156], 32
+    jz .Lf32_gemm_4x48_avx512.no_fetch_more_2
+    prefetcht1 [rbx + 128]
+    prefetcht1 [rbx + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lf32_gemm_4x48_avx512.four_lines_2
+    prefetcht1 [rbx + 256]
+    prefetcht1 [rbx + 320]
+    prefetcht1 [rbx + 384]
+    prefetcht1 [rbx + 448]
+.Lf32_gemm_4x48_avx512.four_lines_2:
+.Lf32_gemm_4x48_avx512.no_fetch_more_2:
     vmovups zmm12, [r9]
     vmovups zmm13, [r9 + r11]
     vmovups zmm14, [r9 + r11*2]
@@ -6235,6 +6379,18 @@ f32_gemm_5x48_avx512:
     sub r11, 4
     .p2align 5
 .Lf32_gemm_5x48_avx512.dense:
+    test dword ptr [rdi + 156], 32
+    jz .Lf32_gemm_5x48_avx512.no_fetch_more
+    prefetcht1 [rbp + 128]
+    prefetcht1 [rbp + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lf32_gemm_5x48_avx512.four_lines
+    prefetcht1 [rbp + 256]
+    prefetcht1 [rbp + 320]
+    prefetcht1 [rbp + 384]
+    prefetcht1 [rbp + 448]
+.Lf32_gemm_5x48_avx512.four_lines:
+.Lf32_gemm_5x48_avx512.no_fetch_more:
     vmovups zmm15, [r10]
     vmovups zmm16, [r10 + rbx]
     vmovups zmm17, [r10 + rbx*2]
@@ -6343,6 +6499,18 @@ f32_gemm_5x48_avx512:
     sub r11, 4
     .p2align 5
 .Lf32_gemm_5x48_avx512.spread:
+    test dword ptr [rdi + 156], 32
+    jz .Lf32_gemm_5x48_avx512.no_fetch_more_2
+    prefetcht1 [rbp + 128]
+    prefetcht1 [rbp + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lf32_gemm_5x48_avx512.four_lines_2
+    prefetcht1 [rbp + 256]
+    prefetcht1 [rbp + 320]
+    prefetcht1 [rbp + 384]
+    prefetcht1 [rbp + 448]
+.Lf32_gemm_5x48_avx512.four_lines_2:
+.Lf32_gemm_5x48_avx512.no_fetch_more_2:
     vmovups zmm15, [r10]
     vmovups zmm16, [r10 + rbx]
     vmovups zmm17, [r10 + rbx*2]
@@ -6797,6 +6965,18 @@ f32_gemm_6x48_avx512:
     sub rbx, 4
     .p2align 5
 .Lf32_gemm_6x48_avx512.dense:
+    test dword ptr [rdi + 156], 32
+    jz .Lf32_gemm_6x48_avx512.no_fetch_more
+    prefetcht1 [r12 + 128]
+    prefetcht1 [r12 + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lf32_gemm_6x48_avx512.four_lines
+    prefetcht1 [r12 + 256]
+    prefetcht1 [r12 + 320]
+    prefetcht1 [r12 + 384]
+    prefetcht1 [r12 + 448]
+.Lf32_gemm_6x48_avx512.four_lines:
+.Lf32_gemm_6x48_avx512.no_fetch_more:
     vmovups zmm18, [r11]
     vmovups zmm19, [r11 + rbp]
     vmovups zmm20, [r11 + rbp*2]
@@ -6921,6 +7101,18 @@ f32_gemm_6x48_avx512:
     sub rbx, 4
     .p2align 5
 .Lf32_gemm_6x48_avx512.spread:
+    test dword ptr [rdi + 156], 32
+    jz .Lf32_gemm_6x48_avx512.no_fetch_more_2
+    prefetcht1 [r12 + 128]
+    prefetcht1 [r12 + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lf32_gemm_6x48_avx512.four_lines_2
+    prefetcht1 [r12 + 256]
+    prefetcht1 [r12 + 320]
+    prefetcht1 [r12 + 384]
+    prefetcht1 [r12 + 448]
+.Lf32_gemm_6x48_avx512.four_lines_2:
+.Lf32_gemm_6x48_avx512.no_fetch_more_2:
     vmovups zmm18, [r11]
     vmovups zmm19, [r11 + rbp]
     vmovups zmm20, [r11 + rbp*2]
@@ -7429,6 +7621,18 @@ f32_gemm_7x48_avx512:
     sub rbp, 4
     .p2align 5
 .Lf32_gemm_7x48_avx512.dense:
+    test dword ptr [rdi + 156], 32
+    jz .Lf32_gemm_7x48_avx512.no_fetch_more
+    prefetcht1 [r13 + 128]
+    prefetcht1 [r13 + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lf32_gemm_7x48_avx512.four_lines
+    prefetcht1 [r13 + 256]
+    prefetcht1 [r13 + 320]
+    prefetcht1 [r13 + 384]
+    prefetcht1 [r13 + 448]
+.Lf32_gemm_7x48_avx512.four_lines:
+.Lf32_gemm_7x48_avx512.no_fetch_more:
     vmovups zmm21, [rbx]
     vmovups zmm22, [rbx + r12]
     vmovups zmm23, [rbx + r12*2]
@@ -7569,6 +7773,18 @@ f32_gemm_7x48_avx512:
     sub rbp, 4
     .p2align 5
 .Lf32_gemm_7x48_avx512.spread:
+    test dword ptr [rdi + 156], 32
+    jz .Lf32_gemm_7x48_avx512.no_fetch_more_2
+    prefetcht1 [r13 + 128]
+    prefetcht1 [r13 + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lf32_gemm_7x48_avx512.four_lines_2
+    prefetcht1 [r13 + 256]
+    prefetcht1 [r13 + 320]
+    prefetcht1 [r13 + 384]
+    prefetcht1 [r13 + 448]
+.Lf32_gemm_7x48_avx512.four_lines_2:
+.Lf32_gemm_7x48_avx512.no_fetch_more_2:
     vmovups zmm21, [rbx]
     vmovups zmm22, [rbx + r12]
     vmovups zmm23, [rbx + r12*2]
@@ -8130,6 +8346,18 @@ f32_gemm_8x48_avx512:
     sub r12, 4
     .p2align 5
 .Lf32_gemm_8x48_avx512.dense:
+    test dword ptr [rdi + 156], 32
+    jz .Lf32_gemm_8x48_avx512.no_fetch_more
+    prefetcht1 [r14 + 128]
+    prefetcht1 [r14 + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lf32_gemm_8x48_avx512.four_lines
+    prefetcht1 [r14 + 256]
+    prefetcht1 [r14 + 320]
+    prefetcht1 [r14 + 384]
+    prefetcht1 [r14 + 448]
+.Lf32_gemm_8x48_avx512.four_lines:
+.Lf32_gemm_8x48_avx512.no_fetch_more:
     vmovups zmm24, [rbp]
     vmovups zmm25, [rbp + r13]
     vmovups zmm26, [rbp + r13*2]
@@ -8288,6 +8516,18 @@ f32_gemm_8x48_avx512:
     mov r12, qword ptr [rdi + 80]
     .p2align 5
 .Lf32_gemm_8x48_avx512.spread:
+    test dword ptr [rdi + 156], 32
+    jz .Lf32_gemm_8x48_avx512.no_fetch_more_2
+    prefetcht1 [r14 + 128]
+    prefetcht1 [r14 + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lf32_gemm_8x48_avx512.four_lines_2
+    prefetcht1 [r14 + 256]
+    prefetcht1 [r14 + 320]
+    prefetcht1 [r14 + 384]
+    prefetcht1 [r14 + 448]
+.Lf32_gemm_8x48_avx512.four_lines_2:
+.Lf32_gemm_8x48_avx512.no_fetch_more_2:
     vmovups zmm24, [rbp]
     vmovups zmm25, [rbp + r13]
     vmovups zmm26, [rbp + r13*2]
@@ -9490,6 +9730,18 @@ f32_gemm_4x64_avx512:
     sub r10, 4
     .p2align 5
 .Lf32_gemm_4x64_avx512.dense:
+    test dword ptr [rdi + 156], 32
+    jz .Lf32_gemm_4x64_avx512.no_fetch_more
+    prefetcht1 [rbp + 128]
+    prefetcht1 [rbp + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lf32_gemm_4x64_avx512.four_lines
+    prefetcht1 [rbp + 256]
+    prefetcht1 [rbp + 320]
+    prefetcht1 [rbp + 384]
+    prefetcht1 [rbp + 448]
+.Lf32_gemm_4x64_avx512.four_lines:
+.Lf32_gemm_4x64_avx512.no_fetch_more:
     vmovups zmm16, [r9]
     vmovups zmm17, [r9 + r11]
     vmovups zmm18, [r9 + r11*2]
@@ -9602,6 +9854,18 @@ f32_gemm_4x64_avx512:
     sub r10, 4
     .p2align 5
 .Lf32_gemm_4x64_avx512.spread:
+    test dword ptr [rdi + 156], 32
+    jz .Lf32_gemm_4x64_avx512.no_fetch_more_2
+    prefetcht1 [rbp + 128]
+    prefetcht1 [rbp + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lf32_gemm_4x64_avx512.four_lines_2
+    prefetcht1 [rbp + 256]
+    prefetcht1 [rbp + 320]
+    prefetcht1 [rbp + 384]
+    prefetcht1 [rbp + 448]
+.Lf32_gemm_4x64_avx512.four_lines_2:
+.Lf32_gemm_4x64_avx512.no_fetch_more_2:
     vmovups zmm16, [r9]
     vmovups zmm17, [r9 + r11]
     vmovups zmm18, [r9 + r11*2]
@@ -10072,6 +10336,18 @@ f32_gemm_5x64_avx512:
     sub r11, 4
     .p2align 5
 .Lf32_gemm_5x64_avx512.dense:
+    test dword ptr [rdi + 156], 32
+    jz .Lf32_gemm_5x64_avx512.no_fetch_more
+    prefetcht1 [r12 + 128]
+    prefetcht1 [r12 + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lf32_gemm_5x64_avx512.four_lines
+    prefetcht1 [r12 + 256]
+    prefetcht1 [r12 + 320]
+    prefetcht1 [r12 + 384]
+    prefetcht1 [r12 + 448]
+.Lf32_gemm_5x64_avx512.four_lines:
+.Lf32_gemm_5x64_avx512.no_fetch_more:
     vmovups zmm20, [r10]
     vmovups zmm21, [r10 + rbx]
     vmovups zmm22, [r10 + rbx*2]
@@ -10204,6 +10480,18 @@ f32_gemm_5x64_avx512:
     sub r11, 4
     .p2align 5
 .Lf32_gemm_5x64_avx512.spread:
+    test dword ptr [rdi + 156], 32
+    jz .Lf32_gemm_5x64_avx512.no_fetch_more_2
+    prefetcht1 [r12 + 128]
+    prefetcht1 [r12 + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lf32_gemm_5x64_avx512.four_lines_2
+    prefetcht1 [r12 + 256]
+    prefetcht1 [r12 + 320]
+    prefetcht1 [r12 + 384]
+    prefetcht1 [r12 + 448]
+.Lf32_gemm_5x64_avx512.four_lines_2:
+.Lf32_gemm_5x64_avx512.no_fetch_more_2:
     vmovups zmm20, [r10]
     vmovups zmm21, [r10 + rbx]
     vmovups zmm22, [r10 + rbx*2]
@@ -10742,6 +11030,18 @@ f32_gemm_6x64_avx512:
     sub rbx, 4
     .p2align 5
 .Lf32_gemm_6x64_avx512.dense:
+    test dword ptr [rdi + 156], 32
+    jz .Lf32_gemm_6x64_avx512.no_fetch_more
+    prefetcht1 [r13 + 128]
+    prefetcht1 [r13 + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lf32_gemm_6x64_avx512.four_lines
+    prefetcht1 [r13 + 256]
+    prefetcht1 [r13 + 320]
+    prefetcht1 [r13 + 384]
+    prefetcht1 [r13 + 448]
+.Lf32_gemm_6x64_avx512.four_lines:
+.Lf32_gemm_6x64_avx512.no_fetch_more:
     vmovups zmm24, [r11]
     vmovups zmm25, [r11 + rbp]
     vmovups zmm26, [r11 + rbp*2]
@@ -10894,6 +11194,18 @@ f32_gemm_6x64_avx512:
     sub rbx, 4
     .p2align 5
 .Lf32_gemm_6x64_avx512.spread:
+    test dword ptr [rdi + 156], 32
+    jz .Lf32_gemm_6x64_avx512.no_fetch_more_2
+    prefetcht1 [r13 + 128]
+    prefetcht1 [r13 + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lf32_gemm_6x64_avx512.four_lines_2
+    prefetcht1 [r13 + 256]
+    prefetcht1 [r13 + 320]
+    prefetcht1 [r13 + 384]
+    prefetcht1 [r13 + 448]
+.Lf32_gemm_6x64_avx512.four_lines_2:
+.Lf32_gemm_6x64_avx512.no_fetch_more_2:
     vmovups zmm24, [r11]
     vmovups zmm25, [r11 + rbp]
     vmovups zmm26, [r11 + rbp*2]

@@ -51,8 +51,8 @@ i16_gemm_1x8_avx2:
     vmovups ymm1, [rdx]
     add rdx, 32
     vpbroadcastd ymm2, [rax + rcx]
-    vpmaddwd ymm3, ymm1, ymm2
-    vpaddd ymm0, ymm0, ymm3
+    vpmaddwd ymm2, ymm1, ymm2
+    vpaddd ymm0, ymm0, ymm2
     add rcx, 4
     dec rsi
     jnz .Li16_gemm_1x8_avx2.step
@@ -136,11 +136,11 @@ i16_gemm_2x8_avx2:
     vmovups ymm2, [rsi]
     add rsi, 32
     vpbroadcastd ymm3, [rax + rdx]
-    vpmaddwd ymm4, ymm2, ymm3
-    vpaddd ymm0, ymm0, ymm4
+    vpmaddwd ymm3, ymm2, ymm3
+    vpaddd ymm0, ymm0, ymm3
     vpbroadcastd ymm3, [rcx + rdx]
-    vpmaddwd ymm4, ymm2, ymm3
-    vpaddd ymm1, ymm1, ymm4
+    vpmaddwd ymm3, ymm2, ymm3
+    vpaddd ymm1, ymm1, ymm3
     add rdx, 4
     dec r8
     jnz .Li16_gemm_2x8_avx2.step
@@ -233,14 +233,14 @@ i16_gemm_3x8_avx2:
     vmovups ymm3, [r8]
     add r8, 32
     vpbroadcastd ymm4, [rax + rsi]
-    vpmaddwd ymm5, ymm3, ymm4
-    vpaddd ymm0, ymm0, ymm5
+    vpmaddwd ymm4, ymm3, ymm4
+    vpaddd ymm0, ymm0, ymm4
     vpbroadcastd ymm4, [rcx + rsi]
-    vpmaddwd ymm5, ymm3, ymm4
-    vpaddd ymm1, ymm1, ymm5
+    vpmaddwd ymm4, ymm3, ymm4
+    vpaddd ymm1, ymm1, ymm4
     vpbroadcastd ymm4, [rdx + rsi]
-    vpmaddwd ymm5, ymm3, ymm4
-    vpaddd ymm2, ymm2, ymm5
+    vpmaddwd ymm4, ymm3, ymm4
+    vpaddd ymm2, ymm2, ymm4
     add rsi, 4
     dec r9
     jnz .Li16_gemm_3x8_avx2.step
@@ -343,17 +343,17 @@ i16_gemm_4x8_avx2:
     vmovups ymm4, [r9]
     add r9, 32
     vpbroadcastd ymm5, [rax + r8]
-    vpmaddwd ymm6, ymm4, ymm5
-    vpaddd ymm0, ymm0, ymm6
+    vpmaddwd ymm5, ymm4, ymm5
+    vpaddd ymm0, ymm0, ymm5
     vpbroadcastd ymm5, [rcx + r8]
-    vpmaddwd ymm6, ymm4, ymm5
-    vpaddd ymm1, ymm1, ymm6
+    vpmaddwd ymm5, ymm4, ymm5
+    vpaddd ymm1, ymm1, ymm5
     vpbroadcastd ymm5, [rdx + r8]
-    vpmaddwd ymm6, ymm4, ymm5
-    vpaddd ymm2, ymm2, ymm6
+    vpmaddwd ymm5, ymm4, ymm5
+    vpaddd ymm2, ymm2, ymm5
     vpbroadcastd ymm5, [rsi + r8]
-    vpmaddwd ymm6, ymm4, ymm5
-    vpaddd ymm3, ymm3, ymm6
+    vpmaddwd ymm5, ymm4, ymm5
+    vpaddd ymm3, ymm3, ymm5
     add r8, 4
     dec r10
     jnz .Li16_gemm_4x8_avx2.step
@@ -466,20 +466,20 @@ i16_gemm_5x8_avx2:
     vmovups ymm5, [r10]
     add r10, 32
     vpbroadcastd ymm6, [rax + r9]
-    vpmaddwd ymm7, ymm5, ymm6
-    vpaddd ymm0, ymm0, ymm7
+    vpmaddwd ymm6, ymm5, ymm6
+    vpaddd ymm0, ymm0, ymm6
     vpbroadcastd ymm6, [rcx + r9]
-    vpmaddwd ymm7, ymm5, ymm6
-    vpaddd ymm1, ymm1, ymm7
+    vpmaddwd ymm6, ymm5, ymm6
+    vpaddd ymm1, ymm1, ymm6
     vpbroadcastd ymm6, [rdx + r9]
-    vpmaddwd ymm7, ymm5, ymm6
-    vpaddd ymm2, ymm2, ymm7
+    vpmaddwd ymm6, ymm5, ymm6
+    vpaddd ymm2, ymm2, ymm6
     vpbroadcastd ymm6, [rsi + r9]
-    vpmaddwd ymm7, ymm5, ymm6
-    vpaddd ymm3, ymm3, ymm7
+    vpmaddwd ymm6, ymm5, ymm6
+    vpaddd ymm3, ymm3, ymm6
     vpbroadcastd ymm6, [r8 + r9]
-    vpmaddwd ymm7, ymm5, ymm6
-    vpaddd ymm4, ymm4, ymm7
+    vpmaddwd ymm6, ymm5, ymm6
+    vpaddd ymm4, ymm4, ymm6
     add r9, 4
     dec r11
     jnz .Li16_gemm_5x8_avx2.step
@@ -602,23 +602,23 @@ i16_gemm_6x8_avx2:
     vmovups ymm6, [r11]
     add r11, 32
     vpbroadcastd ymm7, [rax + r10]
-    vpmaddwd ymm8, ymm6, ymm7
-    vpaddd ymm0, ymm0, ymm8
+    vpmaddwd ymm7, ymm6, ymm7
+    vpaddd ymm0, ymm0, ymm7
     vpbroadcastd ymm7, [rcx + r10]
-    vpmaddwd ymm8, ymm6, ymm7
-    vpaddd ymm1, ymm1, ymm8
+    vpmaddwd ymm7, ymm6, ymm7
+    vpaddd ymm1, ymm1, ymm7
     vpbroadcastd ymm7, [rdx + r10]
-    vpmaddwd ymm8, ymm6, ymm7
-    vpaddd ymm2, ymm2, ymm8
+    vpmaddwd ymm7, ymm6, ymm7
+    vpaddd ymm2, ymm2, ymm7
     vpbroadcastd ymm7, [rsi + r10]
-    vpmaddwd ymm8, ymm6, ymm7
-    vpaddd ymm3, ymm3, ymm8
+    vpmaddwd ymm7, ymm6, ymm7
+    vpaddd ymm3, ymm3, ymm7
     vpbroadcastd ymm7, [r8 + r10]
-    vpmaddwd ymm8, ymm6, ymm7
-    vpaddd ymm4, ymm4, ymm8
+    vpmaddwd ymm7, ymm6, ymm7
+    vpaddd ymm4, ymm4, ymm7
     vpbroadcastd ymm7, [r9 + r10]
-    vpmaddwd ymm8, ymm6, ymm7
-    vpaddd ymm5, ymm5, ymm8
+    vpmaddwd ymm7, ymm6, ymm7
+    vpaddd ymm5, ymm5, ymm7
     add r10, 4
     dec rbx
     jnz .Li16_gemm_6x8_avx2.step
@@ -755,94 +755,94 @@ i16_gemm_7x8_avx2:
 .Li16_gemm_7x8_avx2.dense:
     vmovups ymm7, [rbx]
     vpbroadcastd ymm8, [rax + r11]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm0, ymm0, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm0, ymm0, ymm8
     vpbroadcastd ymm8, [rcx + r11]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm1, ymm1, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm1, ymm1, ymm8
     vpbroadcastd ymm8, [rdx + r11]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm2, ymm2, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm2, ymm2, ymm8
     vpbroadcastd ymm8, [rsi + r11]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm3, ymm3, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm3, ymm3, ymm8
     vpbroadcastd ymm8, [r8 + r11]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm4, ymm4, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm4, ymm4, ymm8
     vpbroadcastd ymm8, [r9 + r11]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm5, ymm5, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm5, ymm5, ymm8
     vpbroadcastd ymm8, [r10 + r11]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm6, ymm6, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm6, ymm6, ymm8
     prefetcht1 [r12]
     vmovups ymm7, [rbx + 32]
     vpbroadcastd ymm8, [rax + r11 + 4]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm0, ymm0, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm0, ymm0, ymm8
     vpbroadcastd ymm8, [rcx + r11 + 4]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm1, ymm1, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm1, ymm1, ymm8
     vpbroadcastd ymm8, [rdx + r11 + 4]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm2, ymm2, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm2, ymm2, ymm8
     vpbroadcastd ymm8, [rsi + r11 + 4]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm3, ymm3, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm3, ymm3, ymm8
     vpbroadcastd ymm8, [r8 + r11 + 4]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm4, ymm4, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm4, ymm4, ymm8
     vpbroadcastd ymm8, [r9 + r11 + 4]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm5, ymm5, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm5, ymm5, ymm8
     vpbroadcastd ymm8, [r10 + r11 + 4]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm6, ymm6, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm6, ymm6, ymm8
     vmovups ymm7, [rbx + 64]
     vpbroadcastd ymm8, [rax + r11 + 8]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm0, ymm0, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm0, ymm0, ymm8
     vpbroadcastd ymm8, [rcx + r11 + 8]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm1, ymm1, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm1, ymm1, ymm8
     vpbroadcastd ymm8, [rdx + r11 + 8]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm2, ymm2, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm2, ymm2, ymm8
     vpbroadcastd ymm8, [rsi + r11 + 8]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm3, ymm3, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm3, ymm3, ymm8
     vpbroadcastd ymm8, [r8 + r11 + 8]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm4, ymm4, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm4, ymm4, ymm8
     vpbroadcastd ymm8, [r9 + r11 + 8]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm5, ymm5, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm5, ymm5, ymm8
     vpbroadcastd ymm8, [r10 + r11 + 8]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm6, ymm6, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm6, ymm6, ymm8
     prefetcht1 [r12 + 64]
     vmovups ymm7, [rbx + 96]
     vpbroadcastd ymm8, [rax + r11 + 12]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm0, ymm0, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm0, ymm0, ymm8
     vpbroadcastd ymm8, [rcx + r11 + 12]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm1, ymm1, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm1, ymm1, ymm8
     vpbroadcastd ymm8, [rdx + r11 + 12]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm2, ymm2, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm2, ymm2, ymm8
     vpbroadcastd ymm8, [rsi + r11 + 12]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm3, ymm3, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm3, ymm3, ymm8
     vpbroadcastd ymm8, [r8 + r11 + 12]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm4, ymm4, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm4, ymm4, ymm8
     vpbroadcastd ymm8, [r9 + r11 + 12]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm5, ymm5, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm5, ymm5, ymm8
     vpbroadcastd ymm8, [r10 + r11 + 12]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm6, ymm6, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm6, ymm6, ymm8
     add r12, r13
     add r11, 16
     add rbx, 128
@@ -855,26 +855,26 @@ i16_gemm_7x8_avx2:
     vmovups ymm7, [rbx]
     add rbx, 32
     vpbroadcastd ymm8, [rax + r11]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm0, ymm0, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm0, ymm0, ymm8
     vpbroadcastd ymm8, [rcx + r11]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm1, ymm1, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm1, ymm1, ymm8
     vpbroadcastd ymm8, [rdx + r11]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm2, ymm2, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm2, ymm2, ymm8
     vpbroadcastd ymm8, [rsi + r11]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm3, ymm3, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm3, ymm3, ymm8
     vpbroadcastd ymm8, [r8 + r11]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm4, ymm4, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm4, ymm4, ymm8
     vpbroadcastd ymm8, [r9 + r11]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm5, ymm5, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm5, ymm5, ymm8
     vpbroadcastd ymm8, [r10 + r11]
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm6, ymm6, ymm9
+    vpmaddwd ymm8, ymm7, ymm8
+    vpaddd ymm6, ymm6, ymm8
     add r11, 4
     dec rbp
     jnz .Li16_gemm_7x8_avx2.step
@@ -1022,106 +1022,106 @@ i16_gemm_8x8_avx2:
 .Li16_gemm_8x8_avx2.dense:
     vmovups ymm8, [rbp]
     vpbroadcastd ymm9, [rax + rbx]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm0, ymm0, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm0, ymm0, ymm9
     vpbroadcastd ymm9, [rcx + rbx]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm1, ymm1, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm1, ymm1, ymm9
     vpbroadcastd ymm9, [rdx + rbx]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm2, ymm2, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm2, ymm2, ymm9
     vpbroadcastd ymm9, [rsi + rbx]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm3, ymm3, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm3, ymm3, ymm9
     vpbroadcastd ymm9, [r8 + rbx]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm4, ymm4, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm4, ymm4, ymm9
     vpbroadcastd ymm9, [r9 + rbx]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm5, ymm5, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm5, ymm5, ymm9
     vpbroadcastd ymm9, [r10 + rbx]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm6, ymm6, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm6, ymm6, ymm9
     vpbroadcastd ymm9, [r11 + rbx]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm7, ymm7, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm7, ymm7, ymm9
     prefetcht1 [r13]
     vmovups ymm8, [rbp + 32]
     vpbroadcastd ymm9, [rax + rbx + 4]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm0, ymm0, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm0, ymm0, ymm9
     vpbroadcastd ymm9, [rcx + rbx + 4]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm1, ymm1, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm1, ymm1, ymm9
     vpbroadcastd ymm9, [rdx + rbx + 4]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm2, ymm2, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm2, ymm2, ymm9
     vpbroadcastd ymm9, [rsi + rbx + 4]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm3, ymm3, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm3, ymm3, ymm9
     vpbroadcastd ymm9, [r8 + rbx + 4]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm4, ymm4, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm4, ymm4, ymm9
     vpbroadcastd ymm9, [r9 + rbx + 4]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm5, ymm5, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm5, ymm5, ymm9
     vpbroadcastd ymm9, [r10 + rbx + 4]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm6, ymm6, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm6, ymm6, ymm9
     vpbroadcastd ymm9, [r11 + rbx + 4]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm7, ymm7, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm7, ymm7, ymm9
     vmovups ymm8, [rbp + 64]
     vpbroadcastd ymm9, [rax + rbx + 8]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm0, ymm0, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm0, ymm0, ymm9
     vpbroadcastd ymm9, [rcx + rbx + 8]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm1, ymm1, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm1, ymm1, ymm9
     vpbroadcastd ymm9, [rdx + rbx + 8]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm2, ymm2, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm2, ymm2, ymm9
     vpbroadcastd ymm9, [rsi + rbx + 8]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm3, ymm3, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm3, ymm3, ymm9
     vpbroadcastd ymm9, [r8 + rbx + 8]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm4, ymm4, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm4, ymm4, ymm9
     vpbroadcastd ymm9, [r9 + rbx + 8]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm5, ymm5, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm5, ymm5, ymm9
     vpbroadcastd ymm9, [r10 + rbx + 8]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm6, ymm6, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm6, ymm6, ymm9
     vpbroadcastd ymm9, [r11 + rbx + 8]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm7, ymm7, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm7, ymm7, ymm9
     prefetcht1 [r13 + 64]
     vmovups ymm8, [rbp + 96]
     vpbroadcastd ymm9, [rax + rbx + 12]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm0, ymm0, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm0, ymm0, ymm9
     vpbroadcastd ymm9, [rcx + rbx + 12]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm1, ymm1, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm1, ymm1, ymm9
     vpbroadcastd ymm9, [rdx + rbx + 12]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm2, ymm2, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm2, ymm2, ymm9
     vpbroadcastd ymm9, [rsi + rbx + 12]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm3, ymm3, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm3, ymm3, ymm9
     vpbroadcastd ymm9, [r8 + rbx + 12]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm4, ymm4, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm4, ymm4, ymm9
     vpbroadcastd ymm9, [r9 + rbx + 12]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm5, ymm5, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm5, ymm5, ymm9
     vpbroadcastd ymm9, [r10 + rbx + 12]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm6, ymm6, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm6, ymm6, ymm9
     vpbroadcastd ymm9, [r11 + rbx + 12]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm7, ymm7, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm7, ymm7, ymm9
     add r13, r14
     add rbx, 16
     add rbp, 128
@@ -1134,29 +1134,29 @@ i16_gemm_8x8_avx2:
     vmovups ymm8, [rbp]
     add rbp, 32
     vpbroadcastd ymm9, [rax + rbx]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm0, ymm0, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm0, ymm0, ymm9
     vpbroadcastd ymm9, [rcx + rbx]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm1, ymm1, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm1, ymm1, ymm9
     vpbroadcastd ymm9, [rdx + rbx]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm2, ymm2, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm2, ymm2, ymm9
     vpbroadcastd ymm9, [rsi + rbx]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm3, ymm3, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm3, ymm3, ymm9
     vpbroadcastd ymm9, [r8 + rbx]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm4, ymm4, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm4, ymm4, ymm9
     vpbroadcastd ymm9, [r9 + rbx]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm5, ymm5, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm5, ymm5, ymm9
     vpbroadcastd ymm9, [r10 + rbx]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm6, ymm6, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm6, ymm6, ymm9
     vpbroadcastd ymm9, [r11 + rbx]
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm7, ymm7, ymm10
+    vpmaddwd ymm9, ymm8, ymm9
+    vpaddd ymm7, ymm7, ymm9
     add rbx, 4
     dec r12
     jnz .Li16_gemm_8x8_avx2.step
@@ -1284,9 +1284,9 @@ i16_gemm_1x16_avx2:
     add rdx, 32
     vpbroadcastd ymm4, [rax + rcx]
     vpmaddwd ymm5, ymm2, ymm4
+    vpmaddwd ymm4, ymm3, ymm4
     vpaddd ymm0, ymm0, ymm5
-    vpmaddwd ymm5, ymm3, ymm4
-    vpaddd ymm1, ymm1, ymm5
+    vpaddd ymm1, ymm1, ymm4
     add rcx, 4
     dec rsi
     jnz .Li16_gemm_1x16_avx2.step
@@ -1381,14 +1381,14 @@ i16_gemm_2x16_avx2:
     add rsi, 32
     vpbroadcastd ymm6, [rax + rdx]
     vpmaddwd ymm7, ymm4, ymm6
+    vpmaddwd ymm6, ymm5, ymm6
     vpaddd ymm0, ymm0, ymm7
-    vpmaddwd ymm7, ymm5, ymm6
-    vpaddd ymm1, ymm1, ymm7
+    vpaddd ymm1, ymm1, ymm6
     vpbroadcastd ymm6, [rcx + rdx]
     vpmaddwd ymm7, ymm4, ymm6
+    vpmaddwd ymm6, ymm5, ymm6
     vpaddd ymm2, ymm2, ymm7
-    vpmaddwd ymm7, ymm5, ymm6
-    vpaddd ymm3, ymm3, ymm7
+    vpaddd ymm3, ymm3, ymm6
     add rdx, 4
     dec r8
     jnz .Li16_gemm_2x16_avx2.step
@@ -1497,19 +1497,19 @@ i16_gemm_3x16_avx2:
     add r8, 32
     vpbroadcastd ymm8, [rax + rsi]
     vpmaddwd ymm9, ymm6, ymm8
+    vpmaddwd ymm8, ymm7, ymm8
     vpaddd ymm0, ymm0, ymm9
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm1, ymm1, ymm9
+    vpaddd ymm1, ymm1, ymm8
     vpbroadcastd ymm8, [rcx + rsi]
     vpmaddwd ymm9, ymm6, ymm8
+    vpmaddwd ymm8, ymm7, ymm8
     vpaddd ymm2, ymm2, ymm9
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm3, ymm3, ymm9
+    vpaddd ymm3, ymm3, ymm8
     vpbroadcastd ymm8, [rdx + rsi]
     vpmaddwd ymm9, ymm6, ymm8
+    vpmaddwd ymm8, ymm7, ymm8
     vpaddd ymm4, ymm4, ymm9
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm5, ymm5, ymm9
+    vpaddd ymm5, ymm5, ymm8
     add rsi, 4
     dec r9
     jnz .Li16_gemm_3x16_avx2.step
@@ -1632,24 +1632,24 @@ i16_gemm_4x16_avx2:
     add r9, 32
     vpbroadcastd ymm10, [rax + r8]
     vpmaddwd ymm11, ymm8, ymm10
+    vpmaddwd ymm10, ymm9, ymm10
     vpaddd ymm0, ymm0, ymm11
-    vpmaddwd ymm11, ymm9, ymm10
-    vpaddd ymm1, ymm1, ymm11
+    vpaddd ymm1, ymm1, ymm10
     vpbroadcastd ymm10, [rcx + r8]
     vpmaddwd ymm11, ymm8, ymm10
+    vpmaddwd ymm10, ymm9, ymm10
     vpaddd ymm2, ymm2, ymm11
-    vpmaddwd ymm11, ymm9, ymm10
-    vpaddd ymm3, ymm3, ymm11
+    vpaddd ymm3, ymm3, ymm10
     vpbroadcastd ymm10, [rdx + r8]
     vpmaddwd ymm11, ymm8, ymm10
+    vpmaddwd ymm10, ymm9, ymm10
     vpaddd ymm4, ymm4, ymm11
-    vpmaddwd ymm11, ymm9, ymm10
-    vpaddd ymm5, ymm5, ymm11
+    vpaddd ymm5, ymm5, ymm10
     vpbroadcastd ymm10, [rsi + r8]
     vpmaddwd ymm11, ymm8, ymm10
+    vpmaddwd ymm10, ymm9, ymm10
     vpaddd ymm6, ymm6, ymm11
-    vpmaddwd ymm11, ymm9, ymm10
-    vpaddd ymm7, ymm7, ymm11
+    vpaddd ymm7, ymm7, ymm10
     add r8, 4
     dec r10
     jnz .Li16_gemm_4x16_avx2.step
@@ -1792,112 +1792,112 @@ i16_gemm_5x16_avx2:
     vmovups ymm11, [r10 + rbx]
     vpbroadcastd ymm12, [rax + r9]
     vpmaddwd ymm13, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm0, ymm0, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm1, ymm1, ymm13
+    vpaddd ymm1, ymm1, ymm12
     vpbroadcastd ymm12, [rcx + r9]
     vpmaddwd ymm13, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm2, ymm2, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm3, ymm3, ymm13
+    vpaddd ymm3, ymm3, ymm12
     vpbroadcastd ymm12, [rdx + r9]
     vpmaddwd ymm13, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm4, ymm4, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm5, ymm5, ymm13
+    vpaddd ymm5, ymm5, ymm12
     vpbroadcastd ymm12, [rsi + r9]
     vpmaddwd ymm13, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm6, ymm6, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm7, ymm7, ymm13
+    vpaddd ymm7, ymm7, ymm12
     vpbroadcastd ymm12, [r8 + r9]
     vpmaddwd ymm13, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm8, ymm8, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm9, ymm9, ymm13
+    vpaddd ymm9, ymm9, ymm12
     prefetcht1 [rbp]
     vmovups ymm10, [r10 + 32]
     vmovups ymm11, [r10 + rbx + 32]
     vpbroadcastd ymm12, [rax + r9 + 4]
     vpmaddwd ymm13, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm0, ymm0, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm1, ymm1, ymm13
+    vpaddd ymm1, ymm1, ymm12
     vpbroadcastd ymm12, [rcx + r9 + 4]
     vpmaddwd ymm13, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm2, ymm2, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm3, ymm3, ymm13
+    vpaddd ymm3, ymm3, ymm12
     vpbroadcastd ymm12, [rdx + r9 + 4]
     vpmaddwd ymm13, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm4, ymm4, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm5, ymm5, ymm13
+    vpaddd ymm5, ymm5, ymm12
     vpbroadcastd ymm12, [rsi + r9 + 4]
     vpmaddwd ymm13, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm6, ymm6, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm7, ymm7, ymm13
+    vpaddd ymm7, ymm7, ymm12
     vpbroadcastd ymm12, [r8 + r9 + 4]
     vpmaddwd ymm13, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm8, ymm8, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm9, ymm9, ymm13
+    vpaddd ymm9, ymm9, ymm12
     vmovups ymm10, [r10 + 64]
     vmovups ymm11, [r10 + rbx + 64]
     vpbroadcastd ymm12, [rax + r9 + 8]
     vpmaddwd ymm13, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm0, ymm0, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm1, ymm1, ymm13
+    vpaddd ymm1, ymm1, ymm12
     vpbroadcastd ymm12, [rcx + r9 + 8]
     vpmaddwd ymm13, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm2, ymm2, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm3, ymm3, ymm13
+    vpaddd ymm3, ymm3, ymm12
     vpbroadcastd ymm12, [rdx + r9 + 8]
     vpmaddwd ymm13, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm4, ymm4, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm5, ymm5, ymm13
+    vpaddd ymm5, ymm5, ymm12
     vpbroadcastd ymm12, [rsi + r9 + 8]
     vpmaddwd ymm13, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm6, ymm6, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm7, ymm7, ymm13
+    vpaddd ymm7, ymm7, ymm12
     vpbroadcastd ymm12, [r8 + r9 + 8]
     vpmaddwd ymm13, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm8, ymm8, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm9, ymm9, ymm13
+    vpaddd ymm9, ymm9, ymm12
     prefetcht1 [rbp + 64]
     vmovups ymm10, [r10 + 96]
     vmovups ymm11, [r10 + rbx + 96]
     vpbroadcastd ymm12, [rax + r9 + 12]
     vpmaddwd ymm13, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm0, ymm0, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm1, ymm1, ymm13
+    vpaddd ymm1, ymm1, ymm12
     vpbroadcastd ymm12, [rcx + r9 + 12]
     vpmaddwd ymm13, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm2, ymm2, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm3, ymm3, ymm13
+    vpaddd ymm3, ymm3, ymm12
     vpbroadcastd ymm12, [rdx + r9 + 12]
     vpmaddwd ymm13, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm4, ymm4, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm5, ymm5, ymm13
+    vpaddd ymm5, ymm5, ymm12
     vpbroadcastd ymm12, [rsi + r9 + 12]
     vpmaddwd ymm13, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm6, ymm6, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm7, ymm7, ymm13
+    vpaddd ymm7, ymm7, ymm12
     vpbroadcastd ymm12, [r8 + r9 + 12]
     vpmaddwd ymm13, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm8, ymm8, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm9, ymm9, ymm13
+    vpaddd ymm9, ymm9, ymm12
     add rbp, r12
     add r9, 16
     add r10, 128
@@ -1912,29 +1912,29 @@ i16_gemm_5x16_avx2:
     add r10, 32
     vpbroadcastd ymm12, [rax + r9]
     vpmaddwd ymm13, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm0, ymm0, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm1, ymm1, ymm13
+    vpaddd ymm1, ymm1, ymm12
     vpbroadcastd ymm12, [rcx + r9]
     vpmaddwd ymm13, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm2, ymm2, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm3, ymm3, ymm13
+    vpaddd ymm3, ymm3, ymm12
     vpbroadcastd ymm12, [rdx + r9]
     vpmaddwd ymm13, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm4, ymm4, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm5, ymm5, ymm13
+    vpaddd ymm5, ymm5, ymm12
     vpbroadcastd ymm12, [rsi + r9]
     vpmaddwd ymm13, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm6, ymm6, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm7, ymm7, ymm13
+    vpaddd ymm7, ymm7, ymm12
     vpbroadcastd ymm12, [r8 + r9]
     vpmaddwd ymm13, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm8, ymm8, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm9, ymm9, ymm13
+    vpaddd ymm9, ymm9, ymm12
     add r9, 4
     dec r11
     jnz .Li16_gemm_5x16_avx2.step
@@ -2091,132 +2091,132 @@ i16_gemm_6x16_avx2:
     vmovups ymm13, [r11 + rbp]
     vpbroadcastd ymm14, [rax + r10]
     vpmaddwd ymm15, ymm12, ymm14
+    vpmaddwd ymm14, ymm13, ymm14
     vpaddd ymm0, ymm0, ymm15
-    vpmaddwd ymm15, ymm13, ymm14
-    vpaddd ymm1, ymm1, ymm15
+    vpaddd ymm1, ymm1, ymm14
     vpbroadcastd ymm14, [rcx + r10]
     vpmaddwd ymm15, ymm12, ymm14
+    vpmaddwd ymm14, ymm13, ymm14
     vpaddd ymm2, ymm2, ymm15
-    vpmaddwd ymm15, ymm13, ymm14
-    vpaddd ymm3, ymm3, ymm15
+    vpaddd ymm3, ymm3, ymm14
     vpbroadcastd ymm14, [rdx + r10]
     vpmaddwd ymm15, ymm12, ymm14
+    vpmaddwd ymm14, ymm13, ymm14
     vpaddd ymm4, ymm4, ymm15
-    vpmaddwd ymm15, ymm13, ymm14
-    vpaddd ymm5, ymm5, ymm15
+    vpaddd ymm5, ymm5, ymm14
     vpbroadcastd ymm14, [rsi + r10]
     vpmaddwd ymm15, ymm12, ymm14
+    vpmaddwd ymm14, ymm13, ymm14
     vpaddd ymm6, ymm6, ymm15
-    vpmaddwd ymm15, ymm13, ymm14
-    vpaddd ymm7, ymm7, ymm15
+    vpaddd ymm7, ymm7, ymm14
     vpbroadcastd ymm14, [r8 + r10]
     vpmaddwd ymm15, ymm12, ymm14
+    vpmaddwd ymm14, ymm13, ymm14
     vpaddd ymm8, ymm8, ymm15
-    vpmaddwd ymm15, ymm13, ymm14
-    vpaddd ymm9, ymm9, ymm15
+    vpaddd ymm9, ymm9, ymm14
     vpbroadcastd ymm14, [r9 + r10]
     vpmaddwd ymm15, ymm12, ymm14
+    vpmaddwd ymm14, ymm13, ymm14
     vpaddd ymm10, ymm10, ymm15
-    vpmaddwd ymm15, ymm13, ymm14
-    vpaddd ymm11, ymm11, ymm15
+    vpaddd ymm11, ymm11, ymm14
     prefetcht1 [r12]
     vmovups ymm12, [r11 + 32]
     vmovups ymm13, [r11 + rbp + 32]
     vpbroadcastd ymm14, [rax + r10 + 4]
     vpmaddwd ymm15, ymm12, ymm14
+    vpmaddwd ymm14, ymm13, ymm14
     vpaddd ymm0, ymm0, ymm15
-    vpmaddwd ymm15, ymm13, ymm14
-    vpaddd ymm1, ymm1, ymm15
+    vpaddd ymm1, ymm1, ymm14
     vpbroadcastd ymm14, [rcx + r10 + 4]
     vpmaddwd ymm15, ymm12, ymm14
+    vpmaddwd ymm14, ymm13, ymm14
     vpaddd ymm2, ymm2, ymm15
-    vpmaddwd ymm15, ymm13, ymm14
-    vpaddd ymm3, ymm3, ymm15
+    vpaddd ymm3, ymm3, ymm14
     vpbroadcastd ymm14, [rdx + r10 + 4]
     vpmaddwd ymm15, ymm12, ymm14
+    vpmaddwd ymm14, ymm13, ymm14
     vpaddd ymm4, ymm4, ymm15
-    vpmaddwd ymm15, ymm13, ymm14
-    vpaddd ymm5, ymm5, ymm15
+    vpaddd ymm5, ymm5, ymm14
     vpbroadcastd ymm14, [rsi + r10 + 4]
     vpmaddwd ymm15, ymm12, ymm14
+    vpmaddwd ymm14, ymm13, ymm14
     vpaddd ymm6, ymm6, ymm15
-    vpmaddwd ymm15, ymm13, ymm14
-    vpaddd ymm7, ymm7, ymm15
+    vpaddd ymm7, ymm7, ymm14
     vpbroadcastd ymm14, [r8 + r10 + 4]
     vpmaddwd ymm15, ymm12, ymm14
+    vpmaddwd ymm14, ymm13, ymm14
     vpaddd ymm8, ymm8, ymm15
-    vpmaddwd ymm15, ymm13, ymm14
-    vpaddd ymm9, ymm9, ymm15
+    vpaddd ymm9, ymm9, ymm14
     vpbroadcastd ymm14, [r9 + r10 + 4]
     vpmaddwd ymm15, ymm12, ymm14
+    vpmaddwd ymm14, ymm13, ymm14
     vpaddd ymm10, ymm10, ymm15
-    vpmaddwd ymm15, ymm13, ymm14
-    vpaddd ymm11, ymm11, ymm15
+    vpaddd ymm11, ymm11, ymm14
     vmovups ymm12, [r11 + 64]
     vmovups ymm13, [r11 + rbp + 64]
     vpbroadcastd ymm14, [rax + r10 + 8]
     vpmaddwd ymm15, ymm12, ymm14
+    vpmaddwd ymm14, ymm13, ymm14
     vpaddd ymm0, ymm0, ymm15
-    vpmaddwd ymm15, ymm13, ymm14
-    vpaddd ymm1, ymm1, ymm15
+    vpaddd ymm1, ymm1, ymm14
     vpbroadcastd ymm14, [rcx + r10 + 8]
     vpmaddwd ymm15, ymm12, ymm14
+    vpmaddwd ymm14, ymm13, ymm14
     vpaddd ymm2, ymm2, ymm15
-    vpmaddwd ymm15, ymm13, ymm14
-    vpaddd ymm3, ymm3, ymm15
+    vpaddd ymm3, ymm3, ymm14
     vpbroadcastd ymm14, [rdx + r10 + 8]
     vpmaddwd ymm15, ymm12, ymm14
+    vpmaddwd ymm14, ymm13, ymm14
     vpaddd ymm4, ymm4, ymm15
-    vpmaddwd ymm15, ymm13, ymm14
-    vpaddd ymm5, ymm5, ymm15
+    vpaddd ymm5, ymm5, ymm14
     vpbroadcastd ymm14, [rsi + r10 + 8]
     vpmaddwd ymm15, ymm12, ymm14
+    vpmaddwd ymm14, ymm13, ymm14
     vpaddd ymm6, ymm6, ymm15
-    vpmaddwd ymm15, ymm13, ymm14
-    vpaddd ymm7, ymm7, ymm15
+    vpaddd ymm7, ymm7, ymm14
     vpbroadcastd ymm14, [r8 + r10 + 8]
     vpmaddwd ymm15, ymm12, ymm14
+    vpmaddwd ymm14, ymm13, ymm14
     vpaddd ymm8, ymm8, ymm15
-    vpmaddwd ymm15, ymm13, ymm14
-    vpaddd ymm9, ymm9, ymm15
+    vpaddd ymm9, ymm9, ymm14
     vpbroadcastd ymm14, [r9 + r10 + 8]
     vpmaddwd ymm15, ymm12, ymm14
+    vpmaddwd ymm14, ymm13, ymm14
     vpaddd ymm10, ymm10, ymm15
-    vpmaddwd ymm15, ymm13, ymm14
-    vpaddd ymm11, ymm11, ymm15
+    vpaddd ymm11, ymm11, ymm14
     prefetcht1 [r12 + 64]
     vmovups ymm12, [r11 + 96]
     vmovups ymm13, [r11 + rbp + 96]
     vpbroadcastd ymm14, [rax + r10 + 12]
     vpmaddwd ymm15, ymm12, ymm14
+    vpmaddwd ymm14, ymm13, ymm14
     vpaddd ymm0, ymm0, ymm15
-    vpmaddwd ymm15, ymm13, ymm14
-    vpaddd ymm1, ymm1, ymm15
+    vpaddd ymm1, ymm1, ymm14
     vpbroadcastd ymm14, [rcx + r10 + 12]
     vpmaddwd ymm15, ymm12, ymm14
+    vpmaddwd ymm14, ymm13, ymm14
     vpaddd ymm2, ymm2, ymm15
-    vpmaddwd ymm15, ymm13, ymm14
-    vpaddd ymm3, ymm3, ymm15
+    vpaddd ymm3, ymm3, ymm14
     vpbroadcastd ymm14, [rdx + r10 + 12]
     vpmaddwd ymm15, ymm12, ymm14
+    vpmaddwd ymm14, ymm13, ymm14
     vpaddd ymm4, ymm4, ymm15
-    vpmaddwd ymm15, ymm13, ymm14
-    vpaddd ymm5, ymm5, ymm15
+    vpaddd ymm5, ymm5, ymm14
     vpbroadcastd ymm14, [rsi + r10 + 12]
     vpmaddwd ymm15, ymm12, ymm14
+    vpmaddwd ymm14, ymm13, ymm14
     vpaddd ymm6, ymm6, ymm15
-    vpmaddwd ymm15, ymm13, ymm14
-    vpaddd ymm7, ymm7, ymm15
+    vpaddd ymm7, ymm7, ymm14
     vpbroadcastd ymm14, [r8 + r10 + 12]
     vpmaddwd ymm15, ymm12, ymm14
+    vpmaddwd ymm14, ymm13, ymm14
     vpaddd ymm8, ymm8, ymm15
-    vpmaddwd ymm15, ymm13, ymm14
-    vpaddd ymm9, ymm9, ymm15
+    vpaddd ymm9, ymm9, ymm14
     vpbroadcastd ymm14, [r9 + r10 + 12]
     vpmaddwd ymm15, ymm12, ymm14
+    vpmaddwd ymm14, ymm13, ymm14
     vpaddd ymm10, ymm10, ymm15
-    vpmaddwd ymm15, ymm13, ymm14
-    vpaddd ymm11, ymm11, ymm15
+    vpaddd ymm11, ymm11, ymm14
     add r12, r13
     add r10, 16
     add r11, 128
@@ -2231,34 +2231,34 @@ i16_gemm_6x16_avx2:
     add r11, 32
     vpbroadcastd ymm14, [rax + r10]
     vpmaddwd ymm15, ymm12, ymm14
+    vpmaddwd ymm14, ymm13, ymm14
     vpaddd ymm0, ymm0, ymm15
-    vpmaddwd ymm15, ymm13, ymm14
-    vpaddd ymm1, ymm1, ymm15
+    vpaddd ymm1, ymm1, ymm14
     vpbroadcastd ymm14, [rcx + r10]
     vpmaddwd ymm15, ymm12, ymm14
+    vpmaddwd ymm14, ymm13, ymm14
     vpaddd ymm2, ymm2, ymm15
-    vpmaddwd ymm15, ymm13, ymm14
-    vpaddd ymm3, ymm3, ymm15
+    vpaddd ymm3, ymm3, ymm14
     vpbroadcastd ymm14, [rdx + r10]
     vpmaddwd ymm15, ymm12, ymm14
+    vpmaddwd ymm14, ymm13, ymm14
     vpaddd ymm4, ymm4, ymm15
-    vpmaddwd ymm15, ymm13, ymm14
-    vpaddd ymm5, ymm5, ymm15
+    vpaddd ymm5, ymm5, ymm14
     vpbroadcastd ymm14, [rsi + r10]
     vpmaddwd ymm15, ymm12, ymm14
+    vpmaddwd ymm14, ymm13, ymm14
     vpaddd ymm6, ymm6, ymm15
-    vpmaddwd ymm15, ymm13, ymm14
-    vpaddd ymm7, ymm7, ymm15
+    vpaddd ymm7, ymm7, ymm14
     vpbroadcastd ymm14, [r8 + r10]
     vpmaddwd ymm15, ymm12, ymm14
+    vpmaddwd ymm14, ymm13, ymm14
     vpaddd ymm8, ymm8, ymm15
-    vpmaddwd ymm15, ymm13, ymm14
-    vpaddd ymm9, ymm9, ymm15
+    vpaddd ymm9, ymm9, ymm14
     vpbroadcastd ymm14, [r9 + r10]
     vpmaddwd ymm15, ymm12, ymm14
+    vpmaddwd ymm14, ymm13, ymm14
     vpaddd ymm10, ymm10, ymm15
-    vpmaddwd ymm15, ymm13, ymm14
-    vpaddd ymm11, ymm11, ymm15
+    vpaddd ymm11, ymm11, ymm14
     add r10, 4
     dec rbx
     jnz .Li16_gemm_6x16_avx2.step
@@ -2391,11 +2391,11 @@ i16_gemm_1x24_avx2:
     add rdx, 32
     vpbroadcastd ymm6, [rax + rcx]
     vpmaddwd ymm7, ymm3, ymm6
+    vpmaddwd ymm8, ymm4, ymm6
+    vpmaddwd ymm6, ymm5, ymm6
     vpaddd ymm0, ymm0, ymm7
-    vpmaddwd ymm7, ymm4, ymm6
-    vpaddd ymm1, ymm1, ymm7
-    vpmaddwd ymm7, ymm5, ymm6
-    vpaddd ymm2, ymm2, ymm7
+    vpaddd ymm1, ymm1, ymm8
+    vpaddd ymm2, ymm2, ymm6
     add rcx, 4
     dec rsi
     jnz .Li16_gemm_1x24_avx2.step
@@ -2503,71 +2503,71 @@ i16_gemm_2x24_avx2:
     vmovups ymm8, [rsi + r9*2]
     vpbroadcastd ymm9, [rax + rdx]
     vpmaddwd ymm10, ymm6, ymm9
+    vpmaddwd ymm11, ymm7, ymm9
+    vpmaddwd ymm9, ymm8, ymm9
     vpaddd ymm0, ymm0, ymm10
-    vpmaddwd ymm10, ymm7, ymm9
-    vpaddd ymm1, ymm1, ymm10
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm2, ymm2, ymm10
+    vpaddd ymm1, ymm1, ymm11
+    vpaddd ymm2, ymm2, ymm9
     vpbroadcastd ymm9, [rcx + rdx]
     vpmaddwd ymm10, ymm6, ymm9
+    vpmaddwd ymm11, ymm7, ymm9
+    vpmaddwd ymm9, ymm8, ymm9
     vpaddd ymm3, ymm3, ymm10
-    vpmaddwd ymm10, ymm7, ymm9
-    vpaddd ymm4, ymm4, ymm10
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm5, ymm5, ymm10
+    vpaddd ymm4, ymm4, ymm11
+    vpaddd ymm5, ymm5, ymm9
     prefetcht1 [r10]
     vmovups ymm6, [rsi + 32]
     vmovups ymm7, [rsi + r9 + 32]
     vmovups ymm8, [rsi + r9*2 + 32]
     vpbroadcastd ymm9, [rax + rdx + 4]
     vpmaddwd ymm10, ymm6, ymm9
+    vpmaddwd ymm11, ymm7, ymm9
+    vpmaddwd ymm9, ymm8, ymm9
     vpaddd ymm0, ymm0, ymm10
-    vpmaddwd ymm10, ymm7, ymm9
-    vpaddd ymm1, ymm1, ymm10
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm2, ymm2, ymm10
+    vpaddd ymm1, ymm1, ymm11
+    vpaddd ymm2, ymm2, ymm9
     vpbroadcastd ymm9, [rcx + rdx + 4]
     vpmaddwd ymm10, ymm6, ymm9
+    vpmaddwd ymm11, ymm7, ymm9
+    vpmaddwd ymm9, ymm8, ymm9
     vpaddd ymm3, ymm3, ymm10
-    vpmaddwd ymm10, ymm7, ymm9
-    vpaddd ymm4, ymm4, ymm10
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm5, ymm5, ymm10
+    vpaddd ymm4, ymm4, ymm11
+    vpaddd ymm5, ymm5, ymm9
     vmovups ymm6, [rsi + 64]
     vmovups ymm7, [rsi + r9 + 64]
     vmovups ymm8, [rsi + r9*2 + 64]
     vpbroadcastd ymm9, [rax + rdx + 8]
     vpmaddwd ymm10, ymm6, ymm9
+    vpmaddwd ymm11, ymm7, ymm9
+    vpmaddwd ymm9, ymm8, ymm9
     vpaddd ymm0, ymm0, ymm10
-    vpmaddwd ymm10, ymm7, ymm9
-    vpaddd ymm1, ymm1, ymm10
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm2, ymm2, ymm10
+    vpaddd ymm1, ymm1, ymm11
+    vpaddd ymm2, ymm2, ymm9
     vpbroadcastd ymm9, [rcx + rdx + 8]
     vpmaddwd ymm10, ymm6, ymm9
+    vpmaddwd ymm11, ymm7, ymm9
+    vpmaddwd ymm9, ymm8, ymm9
     vpaddd ymm3, ymm3, ymm10
-    vpmaddwd ymm10, ymm7, ymm9
-    vpaddd ymm4, ymm4, ymm10
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm5, ymm5, ymm10
+    vpaddd ymm4, ymm4, ymm11
+    vpaddd ymm5, ymm5, ymm9
     prefetcht1 [r10 + 64]
     vmovups ymm6, [rsi + 96]
     vmovups ymm7, [rsi + r9 + 96]
     vmovups ymm8, [rsi + r9*2 + 96]
     vpbroadcastd ymm9, [rax + rdx + 12]
     vpmaddwd ymm10, ymm6, ymm9
+    vpmaddwd ymm11, ymm7, ymm9
+    vpmaddwd ymm9, ymm8, ymm9
     vpaddd ymm0, ymm0, ymm10
-    vpmaddwd ymm10, ymm7, ymm9
-    vpaddd ymm1, ymm1, ymm10
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm2, ymm2, ymm10
+    vpaddd ymm1, ymm1, ymm11
+    vpaddd ymm2, ymm2, ymm9
     vpbroadcastd ymm9, [rcx + rdx + 12]
     vpmaddwd ymm10, ymm6, ymm9
+    vpmaddwd ymm11, ymm7, ymm9
+    vpmaddwd ymm9, ymm8, ymm9
     vpaddd ymm3, ymm3, ymm10
-    vpmaddwd ymm10, ymm7, ymm9
-    vpaddd ymm4, ymm4, ymm10
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm5, ymm5, ymm10
+    vpaddd ymm4, ymm4, ymm11
+    vpaddd ymm5, ymm5, ymm9
     add r10, r11
     add rdx, 16
     add rsi, 128
@@ -2583,18 +2583,18 @@ i16_gemm_2x24_avx2:
     add rsi, 32
     vpbroadcastd ymm9, [rax + rdx]
     vpmaddwd ymm10, ymm6, ymm9
+    vpmaddwd ymm11, ymm7, ymm9
+    vpmaddwd ymm9, ymm8, ymm9
     vpaddd ymm0, ymm0, ymm10
-    vpmaddwd ymm10, ymm7, ymm9
-    vpaddd ymm1, ymm1, ymm10
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm2, ymm2, ymm10
+    vpaddd ymm1, ymm1, ymm11
+    vpaddd ymm2, ymm2, ymm9
     vpbroadcastd ymm9, [rcx + rdx]
     vpmaddwd ymm10, ymm6, ymm9
+    vpmaddwd ymm11, ymm7, ymm9
+    vpmaddwd ymm9, ymm8, ymm9
     vpaddd ymm3, ymm3, ymm10
-    vpmaddwd ymm10, ymm7, ymm9
-    vpaddd ymm4, ymm4, ymm10
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm5, ymm5, ymm10
+    vpaddd ymm4, ymm4, ymm11
+    vpaddd ymm5, ymm5, ymm9
     add rdx, 4
     dec r8
     jnz .Li16_gemm_2x24_avx2.step
@@ -2722,99 +2722,99 @@ i16_gemm_3x24_avx2:
     vmovups ymm11, [r8 + r10*2]
     vpbroadcastd ymm12, [rax + rsi]
     vpmaddwd ymm13, ymm9, ymm12
+    vpmaddwd ymm14, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm0, ymm0, ymm13
-    vpmaddwd ymm13, ymm10, ymm12
-    vpaddd ymm1, ymm1, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm2, ymm2, ymm13
+    vpaddd ymm1, ymm1, ymm14
+    vpaddd ymm2, ymm2, ymm12
     vpbroadcastd ymm12, [rcx + rsi]
     vpmaddwd ymm13, ymm9, ymm12
+    vpmaddwd ymm14, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm3, ymm3, ymm13
-    vpmaddwd ymm13, ymm10, ymm12
-    vpaddd ymm4, ymm4, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm5, ymm5, ymm13
+    vpaddd ymm4, ymm4, ymm14
+    vpaddd ymm5, ymm5, ymm12
     vpbroadcastd ymm12, [rdx + rsi]
     vpmaddwd ymm13, ymm9, ymm12
+    vpmaddwd ymm14, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm6, ymm6, ymm13
-    vpmaddwd ymm13, ymm10, ymm12
-    vpaddd ymm7, ymm7, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm8, ymm8, ymm13
+    vpaddd ymm7, ymm7, ymm14
+    vpaddd ymm8, ymm8, ymm12
     prefetcht1 [r11]
     vmovups ymm9, [r8 + 32]
     vmovups ymm10, [r8 + r10 + 32]
     vmovups ymm11, [r8 + r10*2 + 32]
     vpbroadcastd ymm12, [rax + rsi + 4]
     vpmaddwd ymm13, ymm9, ymm12
+    vpmaddwd ymm14, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm0, ymm0, ymm13
-    vpmaddwd ymm13, ymm10, ymm12
-    vpaddd ymm1, ymm1, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm2, ymm2, ymm13
+    vpaddd ymm1, ymm1, ymm14
+    vpaddd ymm2, ymm2, ymm12
     vpbroadcastd ymm12, [rcx + rsi + 4]
     vpmaddwd ymm13, ymm9, ymm12
+    vpmaddwd ymm14, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm3, ymm3, ymm13
-    vpmaddwd ymm13, ymm10, ymm12
-    vpaddd ymm4, ymm4, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm5, ymm5, ymm13
+    vpaddd ymm4, ymm4, ymm14
+    vpaddd ymm5, ymm5, ymm12
     vpbroadcastd ymm12, [rdx + rsi + 4]
     vpmaddwd ymm13, ymm9, ymm12
+    vpmaddwd ymm14, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm6, ymm6, ymm13
-    vpmaddwd ymm13, ymm10, ymm12
-    vpaddd ymm7, ymm7, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm8, ymm8, ymm13
+    vpaddd ymm7, ymm7, ymm14
+    vpaddd ymm8, ymm8, ymm12
     vmovups ymm9, [r8 + 64]
     vmovups ymm10, [r8 + r10 + 64]
     vmovups ymm11, [r8 + r10*2 + 64]
     vpbroadcastd ymm12, [rax + rsi + 8]
     vpmaddwd ymm13, ymm9, ymm12
+    vpmaddwd ymm14, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm0, ymm0, ymm13
-    vpmaddwd ymm13, ymm10, ymm12
-    vpaddd ymm1, ymm1, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm2, ymm2, ymm13
+    vpaddd ymm1, ymm1, ymm14
+    vpaddd ymm2, ymm2, ymm12
     vpbroadcastd ymm12, [rcx + rsi + 8]
     vpmaddwd ymm13, ymm9, ymm12
+    vpmaddwd ymm14, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm3, ymm3, ymm13
-    vpmaddwd ymm13, ymm10, ymm12
-    vpaddd ymm4, ymm4, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm5, ymm5, ymm13
+    vpaddd ymm4, ymm4, ymm14
+    vpaddd ymm5, ymm5, ymm12
     vpbroadcastd ymm12, [rdx + rsi + 8]
     vpmaddwd ymm13, ymm9, ymm12
+    vpmaddwd ymm14, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm6, ymm6, ymm13
-    vpmaddwd ymm13, ymm10, ymm12
-    vpaddd ymm7, ymm7, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm8, ymm8, ymm13
+    vpaddd ymm7, ymm7, ymm14
+    vpaddd ymm8, ymm8, ymm12
     prefetcht1 [r11 + 64]
     vmovups ymm9, [r8 + 96]
     vmovups ymm10, [r8 + r10 + 96]
     vmovups ymm11, [r8 + r10*2 + 96]
     vpbroadcastd ymm12, [rax + rsi + 12]
     vpmaddwd ymm13, ymm9, ymm12
+    vpmaddwd ymm14, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm0, ymm0, ymm13
-    vpmaddwd ymm13, ymm10, ymm12
-    vpaddd ymm1, ymm1, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm2, ymm2, ymm13
+    vpaddd ymm1, ymm1, ymm14
+    vpaddd ymm2, ymm2, ymm12
     vpbroadcastd ymm12, [rcx + rsi + 12]
     vpmaddwd ymm13, ymm9, ymm12
+    vpmaddwd ymm14, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm3, ymm3, ymm13
-    vpmaddwd ymm13, ymm10, ymm12
-    vpaddd ymm4, ymm4, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm5, ymm5, ymm13
+    vpaddd ymm4, ymm4, ymm14
+    vpaddd ymm5, ymm5, ymm12
     vpbroadcastd ymm12, [rdx + rsi + 12]
     vpmaddwd ymm13, ymm9, ymm12
+    vpmaddwd ymm14, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm6, ymm6, ymm13
-    vpmaddwd ymm13, ymm10, ymm12
-    vpaddd ymm7, ymm7, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm8, ymm8, ymm13
+    vpaddd ymm7, ymm7, ymm14
+    vpaddd ymm8, ymm8, ymm12
     add r11, rbx
     add rsi, 16
     add r8, 128
@@ -2830,25 +2830,25 @@ i16_gemm_3x24_avx2:
     add r8, 32
     vpbroadcastd ymm12, [rax + rsi]
     vpmaddwd ymm13, ymm9, ymm12
+    vpmaddwd ymm14, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm0, ymm0, ymm13
-    vpmaddwd ymm13, ymm10, ymm12
-    vpaddd ymm1, ymm1, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm2, ymm2, ymm13
+    vpaddd ymm1, ymm1, ymm14
+    vpaddd ymm2, ymm2, ymm12
     vpbroadcastd ymm12, [rcx + rsi]
     vpmaddwd ymm13, ymm9, ymm12
+    vpmaddwd ymm14, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm3, ymm3, ymm13
-    vpmaddwd ymm13, ymm10, ymm12
-    vpaddd ymm4, ymm4, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm5, ymm5, ymm13
+    vpaddd ymm4, ymm4, ymm14
+    vpaddd ymm5, ymm5, ymm12
     vpbroadcastd ymm12, [rdx + rsi]
     vpmaddwd ymm13, ymm9, ymm12
+    vpmaddwd ymm14, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm6, ymm6, ymm13
-    vpmaddwd ymm13, ymm10, ymm12
-    vpaddd ymm7, ymm7, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm8, ymm8, ymm13
+    vpaddd ymm7, ymm7, ymm14
+    vpaddd ymm8, ymm8, ymm12
     add rsi, 4
     dec r9
     jnz .Li16_gemm_3x24_avx2.step
@@ -2975,13 +2975,13 @@ i16_gemm_1x32_avx2:
     vmovups ymm7, [rdx + r9]
     vpbroadcastd ymm8, [rax + rcx]
     vpmaddwd ymm9, ymm4, ymm8
+    vpmaddwd ymm10, ymm5, ymm8
+    vpmaddwd ymm11, ymm6, ymm8
+    vpmaddwd ymm8, ymm7, ymm8
     vpaddd ymm0, ymm0, ymm9
-    vpmaddwd ymm9, ymm5, ymm8
-    vpaddd ymm1, ymm1, ymm9
-    vpmaddwd ymm9, ymm6, ymm8
-    vpaddd ymm2, ymm2, ymm9
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm3, ymm3, ymm9
+    vpaddd ymm1, ymm1, ymm10
+    vpaddd ymm2, ymm2, ymm11
+    vpaddd ymm3, ymm3, ymm8
     prefetcht1 [r10]
     vmovups ymm4, [rdx + 32]
     vmovups ymm5, [rdx + r8 + 32]
@@ -2989,26 +2989,26 @@ i16_gemm_1x32_avx2:
     vmovups ymm7, [rdx + r9 + 32]
     vpbroadcastd ymm8, [rax + rcx + 4]
     vpmaddwd ymm9, ymm4, ymm8
+    vpmaddwd ymm10, ymm5, ymm8
+    vpmaddwd ymm11, ymm6, ymm8
+    vpmaddwd ymm8, ymm7, ymm8
     vpaddd ymm0, ymm0, ymm9
-    vpmaddwd ymm9, ymm5, ymm8
-    vpaddd ymm1, ymm1, ymm9
-    vpmaddwd ymm9, ymm6, ymm8
-    vpaddd ymm2, ymm2, ymm9
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm3, ymm3, ymm9
+    vpaddd ymm1, ymm1, ymm10
+    vpaddd ymm2, ymm2, ymm11
+    vpaddd ymm3, ymm3, ymm8
     vmovups ymm4, [rdx + 64]
     vmovups ymm5, [rdx + r8 + 64]
     vmovups ymm6, [rdx + r8*2 + 64]
     vmovups ymm7, [rdx + r9 + 64]
     vpbroadcastd ymm8, [rax + rcx + 8]
     vpmaddwd ymm9, ymm4, ymm8
+    vpmaddwd ymm10, ymm5, ymm8
+    vpmaddwd ymm11, ymm6, ymm8
+    vpmaddwd ymm8, ymm7, ymm8
     vpaddd ymm0, ymm0, ymm9
-    vpmaddwd ymm9, ymm5, ymm8
-    vpaddd ymm1, ymm1, ymm9
-    vpmaddwd ymm9, ymm6, ymm8
-    vpaddd ymm2, ymm2, ymm9
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm3, ymm3, ymm9
+    vpaddd ymm1, ymm1, ymm10
+    vpaddd ymm2, ymm2, ymm11
+    vpaddd ymm3, ymm3, ymm8
     prefetcht1 [r10 + 64]
     vmovups ymm4, [rdx + 96]
     vmovups ymm5, [rdx + r8 + 96]
@@ -3016,13 +3016,13 @@ i16_gemm_1x32_avx2:
     vmovups ymm7, [rdx + r9 + 96]
     vpbroadcastd ymm8, [rax + rcx + 12]
     vpmaddwd ymm9, ymm4, ymm8
+    vpmaddwd ymm10, ymm5, ymm8
+    vpmaddwd ymm11, ymm6, ymm8
+    vpmaddwd ymm8, ymm7, ymm8
     vpaddd ymm0, ymm0, ymm9
-    vpmaddwd ymm9, ymm5, ymm8
-    vpaddd ymm1, ymm1, ymm9
-    vpmaddwd ymm9, ymm6, ymm8
-    vpaddd ymm2, ymm2, ymm9
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm3, ymm3, ymm9
+    vpaddd ymm1, ymm1, ymm10
+    vpaddd ymm2, ymm2, ymm11
+    vpaddd ymm3, ymm3, ymm8
     add r10, r11
     add rcx, 16
     add rdx, 128
@@ -3039,13 +3039,13 @@ i16_gemm_1x32_avx2:
     add rdx, 32
     vpbroadcastd ymm8, [rax + rcx]
     vpmaddwd ymm9, ymm4, ymm8
+    vpmaddwd ymm10, ymm5, ymm8
+    vpmaddwd ymm11, ymm6, ymm8
+    vpmaddwd ymm8, ymm7, ymm8
     vpaddd ymm0, ymm0, ymm9
-    vpmaddwd ymm9, ymm5, ymm8
-    vpaddd ymm1, ymm1, ymm9
-    vpmaddwd ymm9, ymm6, ymm8
-    vpaddd ymm2, ymm2, ymm9
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm3, ymm3, ymm9
+    vpaddd ymm1, ymm1, ymm10
+    vpaddd ymm2, ymm2, ymm11
+    vpaddd ymm3, ymm3, ymm8
     add rcx, 4
     dec rsi
     jnz .Li16_gemm_1x32_avx2.step
@@ -3166,22 +3166,22 @@ i16_gemm_2x32_avx2:
     vmovups ymm11, [rsi + r10]
     vpbroadcastd ymm12, [rax + rdx]
     vpmaddwd ymm13, ymm8, ymm12
+    vpmaddwd ymm14, ymm9, ymm12
+    vpmaddwd ymm15, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm0, ymm0, ymm13
-    vpmaddwd ymm13, ymm9, ymm12
-    vpaddd ymm1, ymm1, ymm13
-    vpmaddwd ymm13, ymm10, ymm12
-    vpaddd ymm2, ymm2, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm3, ymm3, ymm13
+    vpaddd ymm1, ymm1, ymm14
+    vpaddd ymm2, ymm2, ymm15
+    vpaddd ymm3, ymm3, ymm12
     vpbroadcastd ymm12, [rcx + rdx]
     vpmaddwd ymm13, ymm8, ymm12
+    vpmaddwd ymm14, ymm9, ymm12
+    vpmaddwd ymm15, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm4, ymm4, ymm13
-    vpmaddwd ymm13, ymm9, ymm12
-    vpaddd ymm5, ymm5, ymm13
-    vpmaddwd ymm13, ymm10, ymm12
-    vpaddd ymm6, ymm6, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm7, ymm7, ymm13
+    vpaddd ymm5, ymm5, ymm14
+    vpaddd ymm6, ymm6, ymm15
+    vpaddd ymm7, ymm7, ymm12
     prefetcht1 [r11]
     vmovups ymm8, [rsi + 32]
     vmovups ymm9, [rsi + r9 + 32]
@@ -3189,44 +3189,44 @@ i16_gemm_2x32_avx2:
     vmovups ymm11, [rsi + r10 + 32]
     vpbroadcastd ymm12, [rax + rdx + 4]
     vpmaddwd ymm13, ymm8, ymm12
+    vpmaddwd ymm14, ymm9, ymm12
+    vpmaddwd ymm15, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm0, ymm0, ymm13
-    vpmaddwd ymm13, ymm9, ymm12
-    vpaddd ymm1, ymm1, ymm13
-    vpmaddwd ymm13, ymm10, ymm12
-    vpaddd ymm2, ymm2, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm3, ymm3, ymm13
+    vpaddd ymm1, ymm1, ymm14
+    vpaddd ymm2, ymm2, ymm15
+    vpaddd ymm3, ymm3, ymm12
     vpbroadcastd ymm12, [rcx + rdx + 4]
     vpmaddwd ymm13, ymm8, ymm12
+    vpmaddwd ymm14, ymm9, ymm12
+    vpmaddwd ymm15, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm4, ymm4, ymm13
-    vpmaddwd ymm13, ymm9, ymm12
-    vpaddd ymm5, ymm5, ymm13
-    vpmaddwd ymm13, ymm10, ymm12
-    vpaddd ymm6, ymm6, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm7, ymm7, ymm13
+    vpaddd ymm5, ymm5, ymm14
+    vpaddd ymm6, ymm6, ymm15
+    vpaddd ymm7, ymm7, ymm12
     vmovups ymm8, [rsi + 64]
     vmovups ymm9, [rsi + r9 + 64]
     vmovups ymm10, [rsi + r9*2 + 64]
     vmovups ymm11, [rsi + r10 + 64]
     vpbroadcastd ymm12, [rax + rdx + 8]
     vpmaddwd ymm13, ymm8, ymm12
+    vpmaddwd ymm14, ymm9, ymm12
+    vpmaddwd ymm15, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm0, ymm0, ymm13
-    vpmaddwd ymm13, ymm9, ymm12
-    vpaddd ymm1, ymm1, ymm13
-    vpmaddwd ymm13, ymm10, ymm12
-    vpaddd ymm2, ymm2, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm3, ymm3, ymm13
+    vpaddd ymm1, ymm1, ymm14
+    vpaddd ymm2, ymm2, ymm15
+    vpaddd ymm3, ymm3, ymm12
     vpbroadcastd ymm12, [rcx + rdx + 8]
     vpmaddwd ymm13, ymm8, ymm12
+    vpmaddwd ymm14, ymm9, ymm12
+    vpmaddwd ymm15, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm4, ymm4, ymm13
-    vpmaddwd ymm13, ymm9, ymm12
-    vpaddd ymm5, ymm5, ymm13
-    vpmaddwd ymm13, ymm10, ymm12
-    vpaddd ymm6, ymm6, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm7, ymm7, ymm13
+    vpaddd ymm5, ymm5, ymm14
+    vpaddd ymm6, ymm6, ymm15
+    vpaddd ymm7, ymm7, ymm12
     prefetcht1 [r11 + 64]
     vmovups ymm8, [rsi + 96]
     vmovups ymm9, [rsi + r9 + 96]
@@ -3234,22 +3234,22 @@ i16_gemm_2x32_avx2:
     vmovups ymm11, [rsi + r10 + 96]
     vpbroadcastd ymm12, [rax + rdx + 12]
     vpmaddwd ymm13, ymm8, ymm12
+    vpmaddwd ymm14, ymm9, ymm12
+    vpmaddwd ymm15, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm0, ymm0, ymm13
-    vpmaddwd ymm13, ymm9, ymm12
-    vpaddd ymm1, ymm1, ymm13
-    vpmaddwd ymm13, ymm10, ymm12
-    vpaddd ymm2, ymm2, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm3, ymm3, ymm13
+    vpaddd ymm1, ymm1, ymm14
+    vpaddd ymm2, ymm2, ymm15
+    vpaddd ymm3, ymm3, ymm12
     vpbroadcastd ymm12, [rcx + rdx + 12]
     vpmaddwd ymm13, ymm8, ymm12
+    vpmaddwd ymm14, ymm9, ymm12
+    vpmaddwd ymm15, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm4, ymm4, ymm13
-    vpmaddwd ymm13, ymm9, ymm12
-    vpaddd ymm5, ymm5, ymm13
-    vpmaddwd ymm13, ymm10, ymm12
-    vpaddd ymm6, ymm6, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm7, ymm7, ymm13
+    vpaddd ymm5, ymm5, ymm14
+    vpaddd ymm6, ymm6, ymm15
+    vpaddd ymm7, ymm7, ymm12
     add r11, rbx
     add rdx, 16
     add rsi, 128
@@ -3266,22 +3266,22 @@ i16_gemm_2x32_avx2:
     add rsi, 32
     vpbroadcastd ymm12, [rax + rdx]
     vpmaddwd ymm13, ymm8, ymm12
+    vpmaddwd ymm14, ymm9, ymm12
+    vpmaddwd ymm15, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm0, ymm0, ymm13
-    vpmaddwd ymm13, ymm9, ymm12
-    vpaddd ymm1, ymm1, ymm13
-    vpmaddwd ymm13, ymm10, ymm12
-    vpaddd ymm2, ymm2, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm3, ymm3, ymm13
+    vpaddd ymm1, ymm1, ymm14
+    vpaddd ymm2, ymm2, ymm15
+    vpaddd ymm3, ymm3, ymm12
     vpbroadcastd ymm12, [rcx + rdx]
     vpmaddwd ymm13, ymm8, ymm12
+    vpmaddwd ymm14, ymm9, ymm12
+    vpmaddwd ymm15, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm4, ymm4, ymm13
-    vpmaddwd ymm13, ymm9, ymm12
-    vpaddd ymm5, ymm5, ymm13
-    vpmaddwd ymm13, ymm10, ymm12
-    vpaddd ymm6, ymm6, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm7, ymm7, ymm13
+    vpaddd ymm5, ymm5, ymm14
+    vpaddd ymm6, ymm6, ymm15
+    vpaddd ymm7, ymm7, ymm12
     add rdx, 4
     dec r8
     jnz .Li16_gemm_2x32_avx2.step

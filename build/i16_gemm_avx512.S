@@ -50,8 +50,8 @@ i16_gemm_1x16_avx512:
     vmovups zmm1, [rdx]
     add rdx, 64
     vpbroadcastd zmm2, [rax + rcx]
-    vpmaddwd zmm3, zmm1, zmm2
-    vpaddd zmm0, zmm0, zmm3
+    vpmaddwd zmm2, zmm1, zmm2
+    vpaddd zmm0, zmm0, zmm2
     add rcx, 4
     dec rsi
     jnz .Li16_gemm_1x16_avx512.step
@@ -131,11 +131,11 @@ i16_gemm_2x16_avx512:
     vmovups zmm2, [rsi]
     add rsi, 64
     vpbroadcastd zmm3, [rax + rdx]
-    vpmaddwd zmm4, zmm2, zmm3
-    vpaddd zmm0, zmm0, zmm4
+    vpmaddwd zmm3, zmm2, zmm3
+    vpaddd zmm0, zmm0, zmm3
     vpbroadcastd zmm3, [rcx + rdx]
-    vpmaddwd zmm4, zmm2, zmm3
-    vpaddd zmm1, zmm1, zmm4
+    vpmaddwd zmm3, zmm2, zmm3
+    vpaddd zmm1, zmm1, zmm3
     add rdx, 4
     dec r8
     jnz .Li16_gemm_2x16_avx512.step
@@ -224,14 +224,14 @@ i16_gemm_3x16_avx512:
     vmovups zmm3, [r8]
     add r8, 64
     vpbroadcastd zmm4, [rax + rsi]
-    vpmaddwd zmm5, zmm3, zmm4
-    vpaddd zmm0, zmm0, zmm5
+    vpmaddwd zmm4, zmm3, zmm4
+    vpaddd zmm0, zmm0, zmm4
     vpbroadcastd zmm4, [rcx + rsi]
-    vpmaddwd zmm5, zmm3, zmm4
-    vpaddd zmm1, zmm1, zmm5
+    vpmaddwd zmm4, zmm3, zmm4
+    vpaddd zmm1, zmm1, zmm4
     vpbroadcastd zmm4, [rdx + rsi]
-    vpmaddwd zmm5, zmm3, zmm4
-    vpaddd zmm2, zmm2, zmm5
+    vpmaddwd zmm4, zmm3, zmm4
+    vpaddd zmm2, zmm2, zmm4
     add rsi, 4
     dec r9
     jnz .Li16_gemm_3x16_avx512.step
@@ -330,17 +330,17 @@ i16_gemm_4x16_avx512:
     vmovups zmm4, [r9]
     add r9, 64
     vpbroadcastd zmm5, [rax + r8]
-    vpmaddwd zmm6, zmm4, zmm5
-    vpaddd zmm0, zmm0, zmm6
+    vpmaddwd zmm5, zmm4, zmm5
+    vpaddd zmm0, zmm0, zmm5
     vpbroadcastd zmm5, [rcx + r8]
-    vpmaddwd zmm6, zmm4, zmm5
-    vpaddd zmm1, zmm1, zmm6
+    vpmaddwd zmm5, zmm4, zmm5
+    vpaddd zmm1, zmm1, zmm5
     vpbroadcastd zmm5, [rdx + r8]
-    vpmaddwd zmm6, zmm4, zmm5
-    vpaddd zmm2, zmm2, zmm6
+    vpmaddwd zmm5, zmm4, zmm5
+    vpaddd zmm2, zmm2, zmm5
     vpbroadcastd zmm5, [rsi + r8]
-    vpmaddwd zmm6, zmm4, zmm5
-    vpaddd zmm3, zmm3, zmm6
+    vpmaddwd zmm5, zmm4, zmm5
+    vpaddd zmm3, zmm3, zmm5
     add r8, 4
     dec r10
     jnz .Li16_gemm_4x16_avx512.step
@@ -449,20 +449,20 @@ i16_gemm_5x16_avx512:
     vmovups zmm5, [r10]
     add r10, 64
     vpbroadcastd zmm6, [rax + r9]
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm0, zmm0, zmm7
+    vpmaddwd zmm6, zmm5, zmm6
+    vpaddd zmm0, zmm0, zmm6
     vpbroadcastd zmm6, [rcx + r9]
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm1, zmm1, zmm7
+    vpmaddwd zmm6, zmm5, zmm6
+    vpaddd zmm1, zmm1, zmm6
     vpbroadcastd zmm6, [rdx + r9]
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm2, zmm2, zmm7
+    vpmaddwd zmm6, zmm5, zmm6
+    vpaddd zmm2, zmm2, zmm6
     vpbroadcastd zmm6, [rsi + r9]
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm3, zmm3, zmm7
+    vpmaddwd zmm6, zmm5, zmm6
+    vpaddd zmm3, zmm3, zmm6
     vpbroadcastd zmm6, [r8 + r9]
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm4, zmm4, zmm7
+    vpmaddwd zmm6, zmm5, zmm6
+    vpaddd zmm4, zmm4, zmm6
     add r9, 4
     dec r11
     jnz .Li16_gemm_5x16_avx512.step
@@ -581,23 +581,23 @@ i16_gemm_6x16_avx512:
     vmovups zmm6, [r11]
     add r11, 64
     vpbroadcastd zmm7, [rax + r10]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm0, zmm0, zmm8
+    vpmaddwd zmm7, zmm6, zmm7
+    vpaddd zmm0, zmm0, zmm7
     vpbroadcastd zmm7, [rcx + r10]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm1, zmm1, zmm8
+    vpmaddwd zmm7, zmm6, zmm7
+    vpaddd zmm1, zmm1, zmm7
     vpbroadcastd zmm7, [rdx + r10]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm2, zmm2, zmm8
+    vpmaddwd zmm7, zmm6, zmm7
+    vpaddd zmm2, zmm2, zmm7
     vpbroadcastd zmm7, [rsi + r10]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm3, zmm3, zmm8
+    vpmaddwd zmm7, zmm6, zmm7
+    vpaddd zmm3, zmm3, zmm7
     vpbroadcastd zmm7, [r8 + r10]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm4, zmm4, zmm8
+    vpmaddwd zmm7, zmm6, zmm7
+    vpaddd zmm4, zmm4, zmm7
     vpbroadcastd zmm7, [r9 + r10]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm5, zmm5, zmm8
+    vpmaddwd zmm7, zmm6, zmm7
+    vpaddd zmm5, zmm5, zmm7
     add r10, 4
     dec rbx
     jnz .Li16_gemm_6x16_avx512.step
@@ -730,94 +730,94 @@ i16_gemm_7x16_avx512:
 .Li16_gemm_7x16_avx512.dense:
     vmovups zmm7, [rbx]
     vpbroadcastd zmm8, [rax + r11]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm0, zmm0, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm0, zmm0, zmm8
     vpbroadcastd zmm8, [rcx + r11]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm1, zmm1, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm1, zmm1, zmm8
     vpbroadcastd zmm8, [rdx + r11]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm2, zmm2, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm2, zmm2, zmm8
     vpbroadcastd zmm8, [rsi + r11]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm3, zmm3, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm3, zmm3, zmm8
     vpbroadcastd zmm8, [r8 + r11]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm4, zmm4, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm4, zmm4, zmm8
     vpbroadcastd zmm8, [r9 + r11]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm5, zmm5, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm5, zmm5, zmm8
     vpbroadcastd zmm8, [r10 + r11]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm6, zmm6, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm6, zmm6, zmm8
     prefetcht1 [r12]
     vmovups zmm7, [rbx + 64]
     vpbroadcastd zmm8, [rax + r11 + 4]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm0, zmm0, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm0, zmm0, zmm8
     vpbroadcastd zmm8, [rcx + r11 + 4]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm1, zmm1, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm1, zmm1, zmm8
     vpbroadcastd zmm8, [rdx + r11 + 4]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm2, zmm2, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm2, zmm2, zmm8
     vpbroadcastd zmm8, [rsi + r11 + 4]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm3, zmm3, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm3, zmm3, zmm8
     vpbroadcastd zmm8, [r8 + r11 + 4]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm4, zmm4, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm4, zmm4, zmm8
     vpbroadcastd zmm8, [r9 + r11 + 4]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm5, zmm5, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm5, zmm5, zmm8
     vpbroadcastd zmm8, [r10 + r11 + 4]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm6, zmm6, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm6, zmm6, zmm8
     vmovups zmm7, [rbx + 128]
     vpbroadcastd zmm8, [rax + r11 + 8]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm0, zmm0, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm0, zmm0, zmm8
     vpbroadcastd zmm8, [rcx + r11 + 8]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm1, zmm1, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm1, zmm1, zmm8
     vpbroadcastd zmm8, [rdx + r11 + 8]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm2, zmm2, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm2, zmm2, zmm8
     vpbroadcastd zmm8, [rsi + r11 + 8]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm3, zmm3, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm3, zmm3, zmm8
     vpbroadcastd zmm8, [r8 + r11 + 8]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm4, zmm4, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm4, zmm4, zmm8
     vpbroadcastd zmm8, [r9 + r11 + 8]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm5, zmm5, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm5, zmm5, zmm8
     vpbroadcastd zmm8, [r10 + r11 + 8]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm6, zmm6, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm6, zmm6, zmm8
     prefetcht1 [r12 + 64]
     vmovups zmm7, [rbx + 192]
     vpbroadcastd zmm8, [rax + r11 + 12]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm0, zmm0, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm0, zmm0, zmm8
     vpbroadcastd zmm8, [rcx + r11 + 12]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm1, zmm1, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm1, zmm1, zmm8
     vpbroadcastd zmm8, [rdx + r11 + 12]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm2, zmm2, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm2, zmm2, zmm8
     vpbroadcastd zmm8, [rsi + r11 + 12]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm3, zmm3, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm3, zmm3, zmm8
     vpbroadcastd zmm8, [r8 + r11 + 12]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm4, zmm4, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm4, zmm4, zmm8
     vpbroadcastd zmm8, [r9 + r11 + 12]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm5, zmm5, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm5, zmm5, zmm8
     vpbroadcastd zmm8, [r10 + r11 + 12]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm6, zmm6, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm6, zmm6, zmm8
     add r12, r13
     add r11, 16
     add rbx, 256
@@ -830,26 +830,26 @@ i16_gemm_7x16_avx512:
     vmovups zmm7, [rbx]
     add rbx, 64
     vpbroadcastd zmm8, [rax + r11]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm0, zmm0, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm0, zmm0, zmm8
     vpbroadcastd zmm8, [rcx + r11]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm1, zmm1, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm1, zmm1, zmm8
     vpbroadcastd zmm8, [rdx + r11]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm2, zmm2, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm2, zmm2, zmm8
     vpbroadcastd zmm8, [rsi + r11]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm3, zmm3, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm3, zmm3, zmm8
     vpbroadcastd zmm8, [r8 + r11]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm4, zmm4, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm4, zmm4, zmm8
     vpbroadcastd zmm8, [r9 + r11]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm5, zmm5, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm5, zmm5, zmm8
     vpbroadcastd zmm8, [r10 + r11]
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm6, zmm6, zmm9
+    vpmaddwd zmm8, zmm7, zmm8
+    vpaddd zmm6, zmm6, zmm8
     add r11, 4
     dec rbp
     jnz .Li16_gemm_7x16_avx512.step
@@ -993,106 +993,106 @@ i16_gemm_8x16_avx512:
 .Li16_gemm_8x16_avx512.dense:
     vmovups zmm8, [rbp]
     vpbroadcastd zmm9, [rax + rbx]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm0, zmm0, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm0, zmm0, zmm9
     vpbroadcastd zmm9, [rcx + rbx]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm1, zmm1, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm1, zmm1, zmm9
     vpbroadcastd zmm9, [rdx + rbx]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm2, zmm2, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm2, zmm2, zmm9
     vpbroadcastd zmm9, [rsi + rbx]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm3, zmm3, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm3, zmm3, zmm9
     vpbroadcastd zmm9, [r8 + rbx]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm4, zmm4, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm4, zmm4, zmm9
     vpbroadcastd zmm9, [r9 + rbx]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm5, zmm5, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm5, zmm5, zmm9
     vpbroadcastd zmm9, [r10 + rbx]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm6, zmm6, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm6, zmm6, zmm9
     vpbroadcastd zmm9, [r11 + rbx]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm7, zmm7, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm7, zmm7, zmm9
     prefetcht1 [r13]
     vmovups zmm8, [rbp + 64]
     vpbroadcastd zmm9, [rax + rbx + 4]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm0, zmm0, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm0, zmm0, zmm9
     vpbroadcastd zmm9, [rcx + rbx + 4]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm1, zmm1, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm1, zmm1, zmm9
     vpbroadcastd zmm9, [rdx + rbx + 4]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm2, zmm2, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm2, zmm2, zmm9
     vpbroadcastd zmm9, [rsi + rbx + 4]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm3, zmm3, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm3, zmm3, zmm9
     vpbroadcastd zmm9, [r8 + rbx + 4]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm4, zmm4, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm4, zmm4, zmm9
     vpbroadcastd zmm9, [r9 + rbx + 4]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm5, zmm5, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm5, zmm5, zmm9
     vpbroadcastd zmm9, [r10 + rbx + 4]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm6, zmm6, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm6, zmm6, zmm9
     vpbroadcastd zmm9, [r11 + rbx + 4]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm7, zmm7, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm7, zmm7, zmm9
     vmovups zmm8, [rbp + 128]
     vpbroadcastd zmm9, [rax + rbx + 8]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm0, zmm0, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm0, zmm0, zmm9
     vpbroadcastd zmm9, [rcx + rbx + 8]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm1, zmm1, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm1, zmm1, zmm9
     vpbroadcastd zmm9, [rdx + rbx + 8]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm2, zmm2, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm2, zmm2, zmm9
     vpbroadcastd zmm9, [rsi + rbx + 8]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm3, zmm3, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm3, zmm3, zmm9
     vpbroadcastd zmm9, [r8 + rbx + 8]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm4, zmm4, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm4, zmm4, zmm9
     vpbroadcastd zmm9, [r9 + rbx + 8]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm5, zmm5, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm5, zmm5, zmm9
     vpbroadcastd zmm9, [r10 + rbx + 8]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm6, zmm6, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm6, zmm6, zmm9
     vpbroadcastd zmm9, [r11 + rbx + 8]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm7, zmm7, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm7, zmm7, zmm9
     prefetcht1 [r13 + 64]
     vmovups zmm8, [rbp + 192]
     vpbroadcastd zmm9, [rax + rbx + 12]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm0, zmm0, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm0, zmm0, zmm9
     vpbroadcastd zmm9, [rcx + rbx + 12]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm1, zmm1, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm1, zmm1, zmm9
     vpbroadcastd zmm9, [rdx + rbx + 12]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm2, zmm2, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm2, zmm2, zmm9
     vpbroadcastd zmm9, [rsi + rbx + 12]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm3, zmm3, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm3, zmm3, zmm9
     vpbroadcastd zmm9, [r8 + rbx + 12]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm4, zmm4, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm4, zmm4, zmm9
     vpbroadcastd zmm9, [r9 + rbx + 12]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm5, zmm5, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm5, zmm5, zmm9
     vpbroadcastd zmm9, [r10 + rbx + 12]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm6, zmm6, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm6, zmm6, zmm9
     vpbroadcastd zmm9, [r11 + rbx + 12]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm7, zmm7, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm7, zmm7, zmm9
     add r13, r14
     add rbx, 16
     add rbp, 256
@@ -1105,29 +1105,29 @@ i16_gemm_8x16_avx512:
     vmovups zmm8, [rbp]
     add rbp, 64
     vpbroadcastd zmm9, [rax + rbx]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm0, zmm0, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm0, zmm0, zmm9
     vpbroadcastd zmm9, [rcx + rbx]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm1, zmm1, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm1, zmm1, zmm9
     vpbroadcastd zmm9, [rdx + rbx]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm2, zmm2, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm2, zmm2, zmm9
     vpbroadcastd zmm9, [rsi + rbx]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm3, zmm3, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm3, zmm3, zmm9
     vpbroadcastd zmm9, [r8 + rbx]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm4, zmm4, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm4, zmm4, zmm9
     vpbroadcastd zmm9, [r9 + rbx]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm5, zmm5, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm5, zmm5, zmm9
     vpbroadcastd zmm9, [r10 + rbx]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm6, zmm6, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm6, zmm6, zmm9
     vpbroadcastd zmm9, [r11 + rbx]
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm7, zmm7, zmm10
+    vpmaddwd zmm9, zmm8, zmm9
+    vpaddd zmm7, zmm7, zmm9
     add rbx, 4
     dec r12
     jnz .Li16_gemm_8x16_avx512.step
@@ -1251,9 +1251,9 @@ i16_gemm_1x32_avx512:
     add rdx, 64
     vpbroadcastd zmm4, [rax + rcx]
     vpmaddwd zmm5, zmm2, zmm4
+    vpmaddwd zmm4, zmm3, zmm4
     vpaddd zmm0, zmm0, zmm5
-    vpmaddwd zmm5, zmm3, zmm4
-    vpaddd zmm1, zmm1, zmm5
+    vpaddd zmm1, zmm1, zmm4
     add rcx, 4
     dec rsi
     jnz .Li16_gemm_1x32_avx512.step
@@ -1344,14 +1344,14 @@ i16_gemm_2x32_avx512:
     add rsi, 64
     vpbroadcastd zmm6, [rax + rdx]
     vpmaddwd zmm7, zmm4, zmm6
+    vpmaddwd zmm6, zmm5, zmm6
     vpaddd zmm0, zmm0, zmm7
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm1, zmm1, zmm7
+    vpaddd zmm1, zmm1, zmm6
     vpbroadcastd zmm6, [rcx + rdx]
     vpmaddwd zmm7, zmm4, zmm6
+    vpmaddwd zmm6, zmm5, zmm6
     vpaddd zmm2, zmm2, zmm7
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm3, zmm3, zmm7
+    vpaddd zmm3, zmm3, zmm6
     add rdx, 4
     dec r8
     jnz .Li16_gemm_2x32_avx512.step
@@ -1456,19 +1456,19 @@ i16_gemm_3x32_avx512:
     add r8, 64
     vpbroadcastd zmm8, [rax + rsi]
     vpmaddwd zmm9, zmm6, zmm8
+    vpmaddwd zmm8, zmm7, zmm8
     vpaddd zmm0, zmm0, zmm9
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm1, zmm1, zmm9
+    vpaddd zmm1, zmm1, zmm8
     vpbroadcastd zmm8, [rcx + rsi]
     vpmaddwd zmm9, zmm6, zmm8
+    vpmaddwd zmm8, zmm7, zmm8
     vpaddd zmm2, zmm2, zmm9
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm3, zmm3, zmm9
+    vpaddd zmm3, zmm3, zmm8
     vpbroadcastd zmm8, [rdx + rsi]
     vpmaddwd zmm9, zmm6, zmm8
+    vpmaddwd zmm8, zmm7, zmm8
     vpaddd zmm4, zmm4, zmm9
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm5, zmm5, zmm9
+    vpaddd zmm5, zmm5, zmm8
     add rsi, 4
     dec r9
     jnz .Li16_gemm_3x32_avx512.step
@@ -1587,24 +1587,24 @@ i16_gemm_4x32_avx512:
     add r9, 64
     vpbroadcastd zmm10, [rax + r8]
     vpmaddwd zmm11, zmm8, zmm10
+    vpmaddwd zmm10, zmm9, zmm10
     vpaddd zmm0, zmm0, zmm11
-    vpmaddwd zmm11, zmm9, zmm10
-    vpaddd zmm1, zmm1, zmm11
+    vpaddd zmm1, zmm1, zmm10
     vpbroadcastd zmm10, [rcx + r8]
     vpmaddwd zmm11, zmm8, zmm10
+    vpmaddwd zmm10, zmm9, zmm10
     vpaddd zmm2, zmm2, zmm11
-    vpmaddwd zmm11, zmm9, zmm10
-    vpaddd zmm3, zmm3, zmm11
+    vpaddd zmm3, zmm3, zmm10
     vpbroadcastd zmm10, [rdx + r8]
     vpmaddwd zmm11, zmm8, zmm10
+    vpmaddwd zmm10, zmm9, zmm10
     vpaddd zmm4, zmm4, zmm11
-    vpmaddwd zmm11, zmm9, zmm10
-    vpaddd zmm5, zmm5, zmm11
+    vpaddd zmm5, zmm5, zmm10
     vpbroadcastd zmm10, [rsi + r8]
     vpmaddwd zmm11, zmm8, zmm10
+    vpmaddwd zmm10, zmm9, zmm10
     vpaddd zmm6, zmm6, zmm11
-    vpmaddwd zmm11, zmm9, zmm10
-    vpaddd zmm7, zmm7, zmm11
+    vpaddd zmm7, zmm7, zmm10
     add r8, 4
     dec r10
     jnz .Li16_gemm_4x32_avx512.step
@@ -1737,29 +1737,29 @@ i16_gemm_5x32_avx512:
     add r10, 64
     vpbroadcastd zmm12, [rax + r9]
     vpmaddwd zmm13, zmm10, zmm12
+    vpmaddwd zmm12, zmm11, zmm12
     vpaddd zmm0, zmm0, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm1, zmm1, zmm13
+    vpaddd zmm1, zmm1, zmm12
     vpbroadcastd zmm12, [rcx + r9]
     vpmaddwd zmm13, zmm10, zmm12
+    vpmaddwd zmm12, zmm11, zmm12
     vpaddd zmm2, zmm2, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm3, zmm3, zmm13
+    vpaddd zmm3, zmm3, zmm12
     vpbroadcastd zmm12, [rdx + r9]
     vpmaddwd zmm13, zmm10, zmm12
+    vpmaddwd zmm12, zmm11, zmm12
     vpaddd zmm4, zmm4, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm5, zmm5, zmm13
+    vpaddd zmm5, zmm5, zmm12
     vpbroadcastd zmm12, [rsi + r9]
     vpmaddwd zmm13, zmm10, zmm12
+    vpmaddwd zmm12, zmm11, zmm12
     vpaddd zmm6, zmm6, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm7, zmm7, zmm13
+    vpaddd zmm7, zmm7, zmm12
     vpbroadcastd zmm12, [r8 + r9]
     vpmaddwd zmm13, zmm10, zmm12
+    vpmaddwd zmm12, zmm11, zmm12
     vpaddd zmm8, zmm8, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm9, zmm9, zmm13
+    vpaddd zmm9, zmm9, zmm12
     add r9, 4
     dec r11
     jnz .Li16_gemm_5x32_avx512.step
@@ -1906,34 +1906,34 @@ i16_gemm_6x32_avx512:
     add r11, 64
     vpbroadcastd zmm14, [rax + r10]
     vpmaddwd zmm15, zmm12, zmm14
+    vpmaddwd zmm14, zmm13, zmm14
     vpaddd zmm0, zmm0, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm1, zmm1, zmm15
+    vpaddd zmm1, zmm1, zmm14
     vpbroadcastd zmm14, [rcx + r10]
     vpmaddwd zmm15, zmm12, zmm14
+    vpmaddwd zmm14, zmm13, zmm14
     vpaddd zmm2, zmm2, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm3, zmm3, zmm15
+    vpaddd zmm3, zmm3, zmm14
     vpbroadcastd zmm14, [rdx + r10]
     vpmaddwd zmm15, zmm12, zmm14
+    vpmaddwd zmm14, zmm13, zmm14
     vpaddd zmm4, zmm4, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm5, zmm5, zmm15
+    vpaddd zmm5, zmm5, zmm14
     vpbroadcastd zmm14, [rsi + r10]
     vpmaddwd zmm15, zmm12, zmm14
+    vpmaddwd zmm14, zmm13, zmm14
     vpaddd zmm6, zmm6, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm7, zmm7, zmm15
+    vpaddd zmm7, zmm7, zmm14
     vpbroadcastd zmm14, [r8 + r10]
     vpmaddwd zmm15, zmm12, zmm14
+    vpmaddwd zmm14, zmm13, zmm14
     vpaddd zmm8, zmm8, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm9, zmm9, zmm15
+    vpaddd zmm9, zmm9, zmm14
     vpbroadcastd zmm14, [r9 + r10]
     vpmaddwd zmm15, zmm12, zmm14
+    vpmaddwd zmm14, zmm13, zmm14
     vpaddd zmm10, zmm10, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm11, zmm11, zmm15
+    vpaddd zmm11, zmm11, zmm14
     add r10, 4
     dec rbx
     jnz .Li16_gemm_6x32_avx512.step
@@ -2094,156 +2094,168 @@ i16_gemm_7x32_avx512:
     sub rbp, 4
     .p2align 5
 .Li16_gemm_7x32_avx512.dense:
+    test dword ptr [rdi + 156], 32
+    jz .Li16_gemm_7x32_avx512.no_fetch_more
+    prefetcht1 [r13 + 128]
+    prefetcht1 [r13 + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Li16_gemm_7x32_avx512.four_lines
+    prefetcht1 [r13 + 256]
+    prefetcht1 [r13 + 320]
+    prefetcht1 [r13 + 384]
+    prefetcht1 [r13 + 448]
+.Li16_gemm_7x32_avx512.four_lines:
+.Li16_gemm_7x32_avx512.no_fetch_more:
     vmovups zmm14, [rbx]
     vmovups zmm15, [rbx + r12]
     vpbroadcastd zmm16, [rax + r11]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm0, zmm0, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm1, zmm1, zmm17
+    vpaddd zmm1, zmm1, zmm16
     vpbroadcastd zmm16, [rcx + r11]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm2, zmm2, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm3, zmm3, zmm17
+    vpaddd zmm3, zmm3, zmm16
     vpbroadcastd zmm16, [rdx + r11]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm4, zmm4, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm5, zmm5, zmm17
+    vpaddd zmm5, zmm5, zmm16
     vpbroadcastd zmm16, [rsi + r11]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm6, zmm6, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm7, zmm7, zmm17
+    vpaddd zmm7, zmm7, zmm16
     vpbroadcastd zmm16, [r8 + r11]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm8, zmm8, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm9, zmm9, zmm17
+    vpaddd zmm9, zmm9, zmm16
     vpbroadcastd zmm16, [r9 + r11]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm10, zmm10, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm11, zmm11, zmm17
+    vpaddd zmm11, zmm11, zmm16
     vpbroadcastd zmm16, [r10 + r11]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm12, zmm12, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm13, zmm13, zmm17
+    vpaddd zmm13, zmm13, zmm16
     prefetcht1 [r13]
     vmovups zmm14, [rbx + 64]
     vmovups zmm15, [rbx + r12 + 64]
     vpbroadcastd zmm16, [rax + r11 + 4]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm0, zmm0, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm1, zmm1, zmm17
+    vpaddd zmm1, zmm1, zmm16
     vpbroadcastd zmm16, [rcx + r11 + 4]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm2, zmm2, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm3, zmm3, zmm17
+    vpaddd zmm3, zmm3, zmm16
     vpbroadcastd zmm16, [rdx + r11 + 4]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm4, zmm4, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm5, zmm5, zmm17
+    vpaddd zmm5, zmm5, zmm16
     vpbroadcastd zmm16, [rsi + r11 + 4]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm6, zmm6, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm7, zmm7, zmm17
+    vpaddd zmm7, zmm7, zmm16
     vpbroadcastd zmm16, [r8 + r11 + 4]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm8, zmm8, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm9, zmm9, zmm17
+    vpaddd zmm9, zmm9, zmm16
     vpbroadcastd zmm16, [r9 + r11 + 4]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm10, zmm10, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm11, zmm11, zmm17
+    vpaddd zmm11, zmm11, zmm16
     vpbroadcastd zmm16, [r10 + r11 + 4]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm12, zmm12, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm13, zmm13, zmm17
+    vpaddd zmm13, zmm13, zmm16
     vmovups zmm14, [rbx + 128]
     vmovups zmm15, [rbx + r12 + 128]
     vpbroadcastd zmm16, [rax + r11 + 8]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm0, zmm0, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm1, zmm1, zmm17
+    vpaddd zmm1, zmm1, zmm16
     vpbroadcastd zmm16, [rcx + r11 + 8]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm2, zmm2, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm3, zmm3, zmm17
+    vpaddd zmm3, zmm3, zmm16
     vpbroadcastd zmm16, [rdx + r11 + 8]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm4, zmm4, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm5, zmm5, zmm17
+    vpaddd zmm5, zmm5, zmm16
     vpbroadcastd zmm16, [rsi + r11 + 8]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm6, zmm6, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm7, zmm7, zmm17
+    vpaddd zmm7, zmm7, zmm16
     vpbroadcastd zmm16, [r8 + r11 + 8]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm8, zmm8, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm9, zmm9, zmm17
+    vpaddd zmm9, zmm9, zmm16
     vpbroadcastd zmm16, [r9 + r11 + 8]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm10, zmm10, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm11, zmm11, zmm17
+    vpaddd zmm11, zmm11, zmm16
     vpbroadcastd zmm16, [r10 + r11 + 8]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm12, zmm12, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm13, zmm13, zmm17
+    vpaddd zmm13, zmm13, zmm16
     prefetcht1 [r13 + 64]
     vmovups zmm14, [rbx + 192]
     vmovups zmm15, [rbx + r12 + 192]
     vpbroadcastd zmm16, [rax + r11 + 12]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm0, zmm0, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm1, zmm1, zmm17
+    vpaddd zmm1, zmm1, zmm16
     vpbroadcastd zmm16, [rcx + r11 + 12]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm2, zmm2, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm3, zmm3, zmm17
+    vpaddd zmm3, zmm3, zmm16
     vpbroadcastd zmm16, [rdx + r11 + 12]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm4, zmm4, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm5, zmm5, zmm17
+    vpaddd zmm5, zmm5, zmm16
     vpbroadcastd zmm16, [rsi + r11 + 12]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm6, zmm6, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm7, zmm7, zmm17
+    vpaddd zmm7, zmm7, zmm16
     vpbroadcastd zmm16, [r8 + r11 + 12]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm8, zmm8, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm9, zmm9, zmm17
+    vpaddd zmm9, zmm9, zmm16
     vpbroadcastd zmm16, [r9 + r11 + 12]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm10, zmm10, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm11, zmm11, zmm17
+    vpaddd zmm11, zmm11, zmm16
     vpbroadcastd zmm16, [r10 + r11 + 12]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm12, zmm12, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm13, zmm13, zmm17
+    vpaddd zmm13, zmm13, zmm16
     add r13, r14
     add r11, 16
     add rbx, 256
@@ -2258,39 +2270,39 @@ i16_gemm_7x32_avx512:
     add rbx, 64
     vpbroadcastd zmm16, [rax + r11]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm0, zmm0, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm1, zmm1, zmm17
+    vpaddd zmm1, zmm1, zmm16
     vpbroadcastd zmm16, [rcx + r11]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm2, zmm2, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm3, zmm3, zmm17
+    vpaddd zmm3, zmm3, zmm16
     vpbroadcastd zmm16, [rdx + r11]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm4, zmm4, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm5, zmm5, zmm17
+    vpaddd zmm5, zmm5, zmm16
     vpbroadcastd zmm16, [rsi + r11]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm6, zmm6, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm7, zmm7, zmm17
+    vpaddd zmm7, zmm7, zmm16
     vpbroadcastd zmm16, [r8 + r11]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm8, zmm8, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm9, zmm9, zmm17
+    vpaddd zmm9, zmm9, zmm16
     vpbroadcastd zmm16, [r9 + r11]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm10, zmm10, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm11, zmm11, zmm17
+    vpaddd zmm11, zmm11, zmm16
     vpbroadcastd zmm16, [r10 + r11]
     vpmaddwd zmm17, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm12, zmm12, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm13, zmm13, zmm17
+    vpaddd zmm13, zmm13, zmm16
     add r11, 4
     dec rbp
     jnz .Li16_gemm_7x32_avx512.step
@@ -2464,176 +2476,188 @@ i16_gemm_8x32_avx512:
     sub r12, 4
     .p2align 5
 .Li16_gemm_8x32_avx512.dense:
+    test dword ptr [rdi + 156], 32
+    jz .Li16_gemm_8x32_avx512.no_fetch_more
+    prefetcht1 [r14 + 128]
+    prefetcht1 [r14 + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Li16_gemm_8x32_avx512.four_lines
+    prefetcht1 [r14 + 256]
+    prefetcht1 [r14 + 320]
+    prefetcht1 [r14 + 384]
+    prefetcht1 [r14 + 448]
+.Li16_gemm_8x32_avx512.four_lines:
+.Li16_gemm_8x32_avx512.no_fetch_more:
     vmovups zmm16, [rbp]
     vmovups zmm17, [rbp + r13]
     vpbroadcastd zmm18, [rax + rbx]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm0, zmm0, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm1, zmm1, zmm19
+    vpaddd zmm1, zmm1, zmm18
     vpbroadcastd zmm18, [rcx + rbx]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm2, zmm2, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm3, zmm3, zmm19
+    vpaddd zmm3, zmm3, zmm18
     vpbroadcastd zmm18, [rdx + rbx]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm4, zmm4, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm5, zmm5, zmm19
+    vpaddd zmm5, zmm5, zmm18
     vpbroadcastd zmm18, [rsi + rbx]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm6, zmm6, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm7, zmm7, zmm19
+    vpaddd zmm7, zmm7, zmm18
     vpbroadcastd zmm18, [r8 + rbx]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm8, zmm8, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm9, zmm9, zmm19
+    vpaddd zmm9, zmm9, zmm18
     vpbroadcastd zmm18, [r9 + rbx]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm10, zmm10, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm11, zmm11, zmm19
+    vpaddd zmm11, zmm11, zmm18
     vpbroadcastd zmm18, [r10 + rbx]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm12, zmm12, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm13, zmm13, zmm19
+    vpaddd zmm13, zmm13, zmm18
     vpbroadcastd zmm18, [r11 + rbx]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm14, zmm14, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm15, zmm15, zmm19
+    vpaddd zmm15, zmm15, zmm18
     prefetcht1 [r14]
     vmovups zmm16, [rbp + 64]
     vmovups zmm17, [rbp + r13 + 64]
     vpbroadcastd zmm18, [rax + rbx + 4]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm0, zmm0, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm1, zmm1, zmm19
+    vpaddd zmm1, zmm1, zmm18
     vpbroadcastd zmm18, [rcx + rbx + 4]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm2, zmm2, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm3, zmm3, zmm19
+    vpaddd zmm3, zmm3, zmm18
     vpbroadcastd zmm18, [rdx + rbx + 4]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm4, zmm4, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm5, zmm5, zmm19
+    vpaddd zmm5, zmm5, zmm18
     vpbroadcastd zmm18, [rsi + rbx + 4]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm6, zmm6, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm7, zmm7, zmm19
+    vpaddd zmm7, zmm7, zmm18
     vpbroadcastd zmm18, [r8 + rbx + 4]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm8, zmm8, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm9, zmm9, zmm19
+    vpaddd zmm9, zmm9, zmm18
     vpbroadcastd zmm18, [r9 + rbx + 4]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm10, zmm10, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm11, zmm11, zmm19
+    vpaddd zmm11, zmm11, zmm18
     vpbroadcastd zmm18, [r10 + rbx + 4]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm12, zmm12, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm13, zmm13, zmm19
+    vpaddd zmm13, zmm13, zmm18
     vpbroadcastd zmm18, [r11 + rbx + 4]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm14, zmm14, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm15, zmm15, zmm19
+    vpaddd zmm15, zmm15, zmm18
     vmovups zmm16, [rbp + 128]
     vmovups zmm17, [rbp + r13 + 128]
     vpbroadcastd zmm18, [rax + rbx + 8]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm0, zmm0, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm1, zmm1, zmm19
+    vpaddd zmm1, zmm1, zmm18
     vpbroadcastd zmm18, [rcx + rbx + 8]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm2, zmm2, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm3, zmm3, zmm19
+    vpaddd zmm3, zmm3, zmm18
     vpbroadcastd zmm18, [rdx + rbx + 8]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm4, zmm4, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm5, zmm5, zmm19
+    vpaddd zmm5, zmm5, zmm18
     vpbroadcastd zmm18, [rsi + rbx + 8]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm6, zmm6, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm7, zmm7, zmm19
+    vpaddd zmm7, zmm7, zmm18
     vpbroadcastd zmm18, [r8 + rbx + 8]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm8, zmm8, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm9, zmm9, zmm19
+    vpaddd zmm9, zmm9, zmm18
     vpbroadcastd zmm18, [r9 + rbx + 8]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm10, zmm10, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm11, zmm11, zmm19
+    vpaddd zmm11, zmm11, zmm18
     vpbroadcastd zmm18, [r10 + rbx + 8]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm12, zmm12, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm13, zmm13, zmm19
+    vpaddd zmm13, zmm13, zmm18
     vpbroadcastd zmm18, [r11 + rbx + 8]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm14, zmm14, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm15, zmm15, zmm19
+    vpaddd zmm15, zmm15, zmm18
     prefetcht1 [r14 + 64]
     vmovups zmm16, [rbp + 192]
     vmovups zmm17, [rbp + r13 + 192]
     vpbroadcastd zmm18, [rax + rbx + 12]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm0, zmm0, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm1, zmm1, zmm19
+    vpaddd zmm1, zmm1, zmm18
     vpbroadcastd zmm18, [rcx + rbx + 12]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm2, zmm2, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm3, zmm3, zmm19
+    vpaddd zmm3, zmm3, zmm18
     vpbroadcastd zmm18, [rdx + rbx + 12]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm4, zmm4, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm5, zmm5, zmm19
+    vpaddd zmm5, zmm5, zmm18
     vpbroadcastd zmm18, [rsi + rbx + 12]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm6, zmm6, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm7, zmm7, zmm19
+    vpaddd zmm7, zmm7, zmm18
     vpbroadcastd zmm18, [r8 + rbx + 12]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm8, zmm8, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm9, zmm9, zmm19
+    vpaddd zmm9, zmm9, zmm18
     vpbroadcastd zmm18, [r9 + rbx + 12]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm10, zmm10, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm11, zmm11, zmm19
+    vpaddd zmm11, zmm11, zmm18
     vpbroadcastd zmm18, [r10 + rbx + 12]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm12, zmm12, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm13, zmm13, zmm19
+    vpaddd zmm13, zmm13, zmm18
     vpbroadcastd zmm18, [r11 + rbx + 12]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm14, zmm14, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm15, zmm15, zmm19
+    vpaddd zmm15, zmm15, zmm18
     add r14, r15
     add rbx, 16
     add rbp, 256
@@ -2648,44 +2672,44 @@ i16_gemm_8x32_avx512:
     add rbp, 64
     vpbroadcastd zmm18, [rax + rbx]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm0, zmm0, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm1, zmm1, zmm19
+    vpaddd zmm1, zmm1, zmm18
     vpbroadcastd zmm18, [rcx + rbx]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm2, zmm2, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm3, zmm3, zmm19
+    vpaddd zmm3, zmm3, zmm18
     vpbroadcastd zmm18, [rdx + rbx]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm4, zmm4, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm5, zmm5, zmm19
+    vpaddd zmm5, zmm5, zmm18
     vpbroadcastd zmm18, [rsi + rbx]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm6, zmm6, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm7, zmm7, zmm19
+    vpaddd zmm7, zmm7, zmm18
     vpbroadcastd zmm18, [r8 + rbx]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm8, zmm8, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm9, zmm9, zmm19
+    vpaddd zmm9, zmm9, zmm18
     vpbroadcastd zmm18, [r9 + rbx]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm10, zmm10, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm11, zmm11, zmm19
+    vpaddd zmm11, zmm11, zmm18
     vpbroadcastd zmm18, [r10 + rbx]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm12, zmm12, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm13, zmm13, zmm19
+    vpaddd zmm13, zmm13, zmm18
     vpbroadcastd zmm18, [r11 + rbx]
     vpmaddwd zmm19, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm14, zmm14, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm15, zmm15, zmm19
+    vpaddd zmm15, zmm15, zmm18
     add rbx, 4
     dec r12
     jnz .Li16_gemm_8x32_avx512.step
@@ -2829,11 +2853,11 @@ i16_gemm_1x48_avx512:
     add rdx, 64
     vpbroadcastd zmm6, [rax + rcx]
     vpmaddwd zmm7, zmm3, zmm6
+    vpmaddwd zmm8, zmm4, zmm6
+    vpmaddwd zmm6, zmm5, zmm6
     vpaddd zmm0, zmm0, zmm7
-    vpmaddwd zmm7, zmm4, zmm6
-    vpaddd zmm1, zmm1, zmm7
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm2, zmm2, zmm7
+    vpaddd zmm1, zmm1, zmm8
+    vpaddd zmm2, zmm2, zmm6
     add rcx, 4
     dec rsi
     jnz .Li16_gemm_1x48_avx512.step
@@ -2931,18 +2955,18 @@ i16_gemm_2x48_avx512:
     add rsi, 64
     vpbroadcastd zmm9, [rax + rdx]
     vpmaddwd zmm10, zmm6, zmm9
+    vpmaddwd zmm11, zmm7, zmm9
+    vpmaddwd zmm9, zmm8, zmm9
     vpaddd zmm0, zmm0, zmm10
-    vpmaddwd zmm10, zmm7, zmm9
-    vpaddd zmm1, zmm1, zmm10
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm2, zmm2, zmm10
+    vpaddd zmm1, zmm1, zmm11
+    vpaddd zmm2, zmm2, zmm9
     vpbroadcastd zmm9, [rcx + rdx]
     vpmaddwd zmm10, zmm6, zmm9
+    vpmaddwd zmm11, zmm7, zmm9
+    vpmaddwd zmm9, zmm8, zmm9
     vpaddd zmm3, zmm3, zmm10
-    vpmaddwd zmm10, zmm7, zmm9
-    vpaddd zmm4, zmm4, zmm10
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm5, zmm5, zmm10
+    vpaddd zmm4, zmm4, zmm11
+    vpaddd zmm5, zmm5, zmm9
     add rdx, 4
     dec r8
     jnz .Li16_gemm_2x48_avx512.step
@@ -3058,25 +3082,25 @@ i16_gemm_3x48_avx512:
     add r8, 64
     vpbroadcastd zmm12, [rax + rsi]
     vpmaddwd zmm13, zmm9, zmm12
+    vpmaddwd zmm14, zmm10, zmm12
+    vpmaddwd zmm12, zmm11, zmm12
     vpaddd zmm0, zmm0, zmm13
-    vpmaddwd zmm13, zmm10, zmm12
-    vpaddd zmm1, zmm1, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm2, zmm2, zmm13
+    vpaddd zmm1, zmm1, zmm14
+    vpaddd zmm2, zmm2, zmm12
     vpbroadcastd zmm12, [rcx + rsi]
     vpmaddwd zmm13, zmm9, zmm12
+    vpmaddwd zmm14, zmm10, zmm12
+    vpmaddwd zmm12, zmm11, zmm12
     vpaddd zmm3, zmm3, zmm13
-    vpmaddwd zmm13, zmm10, zmm12
-    vpaddd zmm4, zmm4, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm5, zmm5, zmm13
+    vpaddd zmm4, zmm4, zmm14
+    vpaddd zmm5, zmm5, zmm12
     vpbroadcastd zmm12, [rdx + rsi]
     vpmaddwd zmm13, zmm9, zmm12
+    vpmaddwd zmm14, zmm10, zmm12
+    vpmaddwd zmm12, zmm11, zmm12
     vpaddd zmm6, zmm6, zmm13
-    vpmaddwd zmm13, zmm10, zmm12
-    vpaddd zmm7, zmm7, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm8, zmm8, zmm13
+    vpaddd zmm7, zmm7, zmm14
+    vpaddd zmm8, zmm8, zmm12
     add rsi, 4
     dec r9
     jnz .Li16_gemm_3x48_avx512.step
@@ -3210,32 +3234,32 @@ i16_gemm_4x48_avx512:
     add r9, 64
     vpbroadcastd zmm15, [rax + r8]
     vpmaddwd zmm16, zmm12, zmm15
+    vpmaddwd zmm17, zmm13, zmm15
+    vpmaddwd zmm15, zmm14, zmm15
     vpaddd zmm0, zmm0, zmm16
-    vpmaddwd zmm16, zmm13, zmm15
-    vpaddd zmm1, zmm1, zmm16
-    vpmaddwd zmm16, zmm14, zmm15
-    vpaddd zmm2, zmm2, zmm16
+    vpaddd zmm1, zmm1, zmm17
+    vpaddd zmm2, zmm2, zmm15
     vpbroadcastd zmm15, [rcx + r8]
     vpmaddwd zmm16, zmm12, zmm15
+    vpmaddwd zmm17, zmm13, zmm15
+    vpmaddwd zmm15, zmm14, zmm15
     vpaddd zmm3, zmm3, zmm16
-    vpmaddwd zmm16, zmm13, zmm15
-    vpaddd zmm4, zmm4, zmm16
-    vpmaddwd zmm16, zmm14, zmm15
-    vpaddd zmm5, zmm5, zmm16
+    vpaddd zmm4, zmm4, zmm17
+    vpaddd zmm5, zmm5, zmm15
     vpbroadcastd zmm15, [rdx + r8]
     vpmaddwd zmm16, zmm12, zmm15
+    vpmaddwd zmm17, zmm13, zmm15
+    vpmaddwd zmm15, zmm14, zmm15
     vpaddd zmm6, zmm6, zmm16
-    vpmaddwd zmm16, zmm13, zmm15
-    vpaddd zmm7, zmm7, zmm16
-    vpmaddwd zmm16, zmm14, zmm15
-    vpaddd zmm8, zmm8, zmm16
+    vpaddd zmm7, zmm7, zmm17
+    vpaddd zmm8, zmm8, zmm15
     vpbroadcastd zmm15, [rsi + r8]
     vpmaddwd zmm16, zmm12, zmm15
+    vpmaddwd zmm17, zmm13, zmm15
+    vpmaddwd zmm15, zmm14, zmm15
     vpaddd zmm9, zmm9, zmm16
-    vpmaddwd zmm16, zmm13, zmm15
-    vpaddd zmm10, zmm10, zmm16
-    vpmaddwd zmm16, zmm14, zmm15
-    vpaddd zmm11, zmm11, zmm16
+    vpaddd zmm10, zmm10, zmm17
+    vpaddd zmm11, zmm11, zmm15
     add r8, 4
     dec r10
     jnz .Li16_gemm_4x48_avx512.step
@@ -3387,39 +3411,39 @@ i16_gemm_5x48_avx512:
     add r10, 64
     vpbroadcastd zmm18, [rax + r9]
     vpmaddwd zmm19, zmm15, zmm18
+    vpmaddwd zmm20, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm0, zmm0, zmm19
-    vpmaddwd zmm19, zmm16, zmm18
-    vpaddd zmm1, zmm1, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm2, zmm2, zmm19
+    vpaddd zmm1, zmm1, zmm20
+    vpaddd zmm2, zmm2, zmm18
     vpbroadcastd zmm18, [rcx + r9]
     vpmaddwd zmm19, zmm15, zmm18
+    vpmaddwd zmm20, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm3, zmm3, zmm19
-    vpmaddwd zmm19, zmm16, zmm18
-    vpaddd zmm4, zmm4, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm5, zmm5, zmm19
+    vpaddd zmm4, zmm4, zmm20
+    vpaddd zmm5, zmm5, zmm18
     vpbroadcastd zmm18, [rdx + r9]
     vpmaddwd zmm19, zmm15, zmm18
+    vpmaddwd zmm20, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm6, zmm6, zmm19
-    vpmaddwd zmm19, zmm16, zmm18
-    vpaddd zmm7, zmm7, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm8, zmm8, zmm19
+    vpaddd zmm7, zmm7, zmm20
+    vpaddd zmm8, zmm8, zmm18
     vpbroadcastd zmm18, [rsi + r9]
     vpmaddwd zmm19, zmm15, zmm18
+    vpmaddwd zmm20, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm9, zmm9, zmm19
-    vpmaddwd zmm19, zmm16, zmm18
-    vpaddd zmm10, zmm10, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm11, zmm11, zmm19
+    vpaddd zmm10, zmm10, zmm20
+    vpaddd zmm11, zmm11, zmm18
     vpbroadcastd zmm18, [r8 + r9]
     vpmaddwd zmm19, zmm15, zmm18
+    vpmaddwd zmm20, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm12, zmm12, zmm19
-    vpmaddwd zmm19, zmm16, zmm18
-    vpaddd zmm13, zmm13, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm14, zmm14, zmm19
+    vpaddd zmm13, zmm13, zmm20
+    vpaddd zmm14, zmm14, zmm18
     add r9, 4
     dec r11
     jnz .Li16_gemm_5x48_avx512.step
@@ -3589,46 +3613,46 @@ i16_gemm_6x48_avx512:
     add r11, 64
     vpbroadcastd zmm21, [rax + r10]
     vpmaddwd zmm22, zmm18, zmm21
+    vpmaddwd zmm23, zmm19, zmm21
+    vpmaddwd zmm21, zmm20, zmm21
     vpaddd zmm0, zmm0, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm1, zmm1, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm2, zmm2, zmm22
+    vpaddd zmm1, zmm1, zmm23
+    vpaddd zmm2, zmm2, zmm21
     vpbroadcastd zmm21, [rcx + r10]
     vpmaddwd zmm22, zmm18, zmm21
+    vpmaddwd zmm23, zmm19, zmm21
+    vpmaddwd zmm21, zmm20, zmm21
     vpaddd zmm3, zmm3, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm4, zmm4, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm5, zmm5, zmm22
+    vpaddd zmm4, zmm4, zmm23
+    vpaddd zmm5, zmm5, zmm21
     vpbroadcastd zmm21, [rdx + r10]
     vpmaddwd zmm22, zmm18, zmm21
+    vpmaddwd zmm23, zmm19, zmm21
+    vpmaddwd zmm21, zmm20, zmm21
     vpaddd zmm6, zmm6, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm7, zmm7, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm8, zmm8, zmm22
+    vpaddd zmm7, zmm7, zmm23
+    vpaddd zmm8, zmm8, zmm21
     vpbroadcastd zmm21, [rsi + r10]
     vpmaddwd zmm22, zmm18, zmm21
+    vpmaddwd zmm23, zmm19, zmm21
+    vpmaddwd zmm21, zmm20, zmm21
     vpaddd zmm9, zmm9, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm10, zmm10, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm11, zmm11, zmm22
+    vpaddd zmm10, zmm10, zmm23
+    vpaddd zmm11, zmm11, zmm21
     vpbroadcastd zmm21, [r8 + r10]
     vpmaddwd zmm22, zmm18, zmm21
+    vpmaddwd zmm23, zmm19, zmm21
+    vpmaddwd zmm21, zmm20, zmm21
     vpaddd zmm12, zmm12, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm13, zmm13, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm14, zmm14, zmm22
+    vpaddd zmm13, zmm13, zmm23
+    vpaddd zmm14, zmm14, zmm21
     vpbroadcastd zmm21, [r9 + r10]
     vpmaddwd zmm22, zmm18, zmm21
+    vpmaddwd zmm23, zmm19, zmm21
+    vpmaddwd zmm21, zmm20, zmm21
     vpaddd zmm15, zmm15, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm16, zmm16, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm17, zmm17, zmm22
+    vpaddd zmm16, zmm16, zmm23
+    vpaddd zmm17, zmm17, zmm21
     add r10, 4
     dec rbx
     jnz .Li16_gemm_6x48_avx512.step
@@ -3815,216 +3839,228 @@ i16_gemm_7x48_avx512:
     sub rbp, 4
     .p2align 5
 .Li16_gemm_7x48_avx512.dense:
+    test dword ptr [rdi + 156], 32
+    jz .Li16_gemm_7x48_avx512.no_fetch_more
+    prefetcht1 [r13 + 128]
+    prefetcht1 [r13 + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Li16_gemm_7x48_avx512.four_lines
+    prefetcht1 [r13 + 256]
+    prefetcht1 [r13 + 320]
+    prefetcht1 [r13 + 384]
+    prefetcht1 [r13 + 448]
+.Li16_gemm_7x48_avx512.four_lines:
+.Li16_gemm_7x48_avx512.no_fetch_more:
     vmovups zmm21, [rbx]
     vmovups zmm22, [rbx + r12]
     vmovups zmm23, [rbx + r12*2]
     vpbroadcastd zmm24, [rax + r11]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm0, zmm0, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm1, zmm1, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm2, zmm2, zmm25
+    vpaddd zmm1, zmm1, zmm26
+    vpaddd zmm2, zmm2, zmm24
     vpbroadcastd zmm24, [rcx + r11]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm3, zmm3, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm4, zmm4, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm5, zmm5, zmm25
+    vpaddd zmm4, zmm4, zmm26
+    vpaddd zmm5, zmm5, zmm24
     vpbroadcastd zmm24, [rdx + r11]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm6, zmm6, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm7, zmm7, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm8, zmm8, zmm25
+    vpaddd zmm7, zmm7, zmm26
+    vpaddd zmm8, zmm8, zmm24
     vpbroadcastd zmm24, [rsi + r11]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm9, zmm9, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm10, zmm10, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm11, zmm11, zmm25
+    vpaddd zmm10, zmm10, zmm26
+    vpaddd zmm11, zmm11, zmm24
     vpbroadcastd zmm24, [r8 + r11]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm12, zmm12, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm13, zmm13, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm14, zmm14, zmm25
+    vpaddd zmm13, zmm13, zmm26
+    vpaddd zmm14, zmm14, zmm24
     vpbroadcastd zmm24, [r9 + r11]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm15, zmm15, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm16, zmm16, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm17, zmm17, zmm25
+    vpaddd zmm16, zmm16, zmm26
+    vpaddd zmm17, zmm17, zmm24
     vpbroadcastd zmm24, [r10 + r11]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm18, zmm18, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm19, zmm19, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm20, zmm20, zmm25
+    vpaddd zmm19, zmm19, zmm26
+    vpaddd zmm20, zmm20, zmm24
     prefetcht1 [r13]
     vmovups zmm21, [rbx + 64]
     vmovups zmm22, [rbx + r12 + 64]
     vmovups zmm23, [rbx + r12*2 + 64]
     vpbroadcastd zmm24, [rax + r11 + 4]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm0, zmm0, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm1, zmm1, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm2, zmm2, zmm25
+    vpaddd zmm1, zmm1, zmm26
+    vpaddd zmm2, zmm2, zmm24
     vpbroadcastd zmm24, [rcx + r11 + 4]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm3, zmm3, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm4, zmm4, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm5, zmm5, zmm25
+    vpaddd zmm4, zmm4, zmm26
+    vpaddd zmm5, zmm5, zmm24
     vpbroadcastd zmm24, [rdx + r11 + 4]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm6, zmm6, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm7, zmm7, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm8, zmm8, zmm25
+    vpaddd zmm7, zmm7, zmm26
+    vpaddd zmm8, zmm8, zmm24
     vpbroadcastd zmm24, [rsi + r11 + 4]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm9, zmm9, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm10, zmm10, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm11, zmm11, zmm25
+    vpaddd zmm10, zmm10, zmm26
+    vpaddd zmm11, zmm11, zmm24
     vpbroadcastd zmm24, [r8 + r11 + 4]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm12, zmm12, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm13, zmm13, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm14, zmm14, zmm25
+    vpaddd zmm13, zmm13, zmm26
+    vpaddd zmm14, zmm14, zmm24
     vpbroadcastd zmm24, [r9 + r11 + 4]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm15, zmm15, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm16, zmm16, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm17, zmm17, zmm25
+    vpaddd zmm16, zmm16, zmm26
+    vpaddd zmm17, zmm17, zmm24
     vpbroadcastd zmm24, [r10 + r11 + 4]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm18, zmm18, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm19, zmm19, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm20, zmm20, zmm25
+    vpaddd zmm19, zmm19, zmm26
+    vpaddd zmm20, zmm20, zmm24
     vmovups zmm21, [rbx + 128]
     vmovups zmm22, [rbx + r12 + 128]
     vmovups zmm23, [rbx + r12*2 + 128]
     vpbroadcastd zmm24, [rax + r11 + 8]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm0, zmm0, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm1, zmm1, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm2, zmm2, zmm25
+    vpaddd zmm1, zmm1, zmm26
+    vpaddd zmm2, zmm2, zmm24
     vpbroadcastd zmm24, [rcx + r11 + 8]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm3, zmm3, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm4, zmm4, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm5, zmm5, zmm25
+    vpaddd zmm4, zmm4, zmm26
+    vpaddd zmm5, zmm5, zmm24
     vpbroadcastd zmm24, [rdx + r11 + 8]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm6, zmm6, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm7, zmm7, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm8, zmm8, zmm25
+    vpaddd zmm7, zmm7, zmm26
+    vpaddd zmm8, zmm8, zmm24
     vpbroadcastd zmm24, [rsi + r11 + 8]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm9, zmm9, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm10, zmm10, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm11, zmm11, zmm25
+    vpaddd zmm10, zmm10, zmm26
+    vpaddd zmm11, zmm11, zmm24
     vpbroadcastd zmm24, [r8 + r11 + 8]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm12, zmm12, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm13, zmm13, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm14, zmm14, zmm25
+    vpaddd zmm13, zmm13, zmm26
+    vpaddd zmm14, zmm14, zmm24
     vpbroadcastd zmm24, [r9 + r11 + 8]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm15, zmm15, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm16, zmm16, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm17, zmm17, zmm25
+    vpaddd zmm16, zmm16, zmm26
+    vpaddd zmm17, zmm17, zmm24
     vpbroadcastd zmm24, [r10 + r11 + 8]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm18, zmm18, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm19, zmm19, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm20, zmm20, zmm25
+    vpaddd zmm19, zmm19, zmm26
+    vpaddd zmm20, zmm20, zmm24
     prefetcht1 [r13 + 64]
     vmovups zmm21, [rbx + 192]
     vmovups zmm22, [rbx + r12 + 192]
     vmovups zmm23, [rbx + r12*2 + 192]
     vpbroadcastd zmm24, [rax + r11 + 12]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm0, zmm0, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm1, zmm1, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm2, zmm2, zmm25
+    vpaddd zmm1, zmm1, zmm26
+    vpaddd zmm2, zmm2, zmm24
     vpbroadcastd zmm24, [rcx + r11 + 12]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm3, zmm3, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm4, zmm4, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm5, zmm5, zmm25
+    vpaddd zmm4, zmm4, zmm26
+    vpaddd zmm5, zmm5, zmm24
     vpbroadcastd zmm24, [rdx + r11 + 12]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm6, zmm6, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm7, zmm7, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm8, zmm8, zmm25
+    vpaddd zmm7, zmm7, zmm26
+    vpaddd zmm8, zmm8, zmm24
     vpbroadcastd zmm24, [rsi + r11 + 12]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm9, zmm9, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm10, zmm10, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm11, zmm11, zmm25
+    vpaddd zmm10, zmm10, zmm26
+    vpaddd zmm11, zmm11, zmm24
     vpbroadcastd zmm24, [r8 + r11 + 12]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm12, zmm12, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm13, zmm13, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm14, zmm14, zmm25
+    vpaddd zmm13, zmm13, zmm26
+    vpaddd zmm14, zmm14, zmm24
     vpbroadcastd zmm24, [r9 + r11 + 12]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm15, zmm15, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm16, zmm16, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm17, zmm17, zmm25
+    vpaddd zmm16, zmm16, zmm26
+    vpaddd zmm17, zmm17, zmm24
     vpbroadcastd zmm24, [r10 + r11 + 12]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm18, zmm18, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm19, zmm19, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm20, zmm20, zmm25
+    vpaddd zmm19, zmm19, zmm26
+    vpaddd zmm20, zmm20, zmm24
     add r13, r14
     add r11, 16
     add rbx, 256
@@ -4040,53 +4076,53 @@ i16_gemm_7x48_avx512:
     add rbx, 64
     vpbroadcastd zmm24, [rax + r11]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm0, zmm0, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm1, zmm1, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm2, zmm2, zmm25
+    vpaddd zmm1, zmm1, zmm26
+    vpaddd zmm2, zmm2, zmm24
     vpbroadcastd zmm24, [rcx + r11]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm3, zmm3, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm4, zmm4, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm5, zmm5, zmm25
+    vpaddd zmm4, zmm4, zmm26
+    vpaddd zmm5, zmm5, zmm24
     vpbroadcastd zmm24, [rdx + r11]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm6, zmm6, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm7, zmm7, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm8, zmm8, zmm25
+    vpaddd zmm7, zmm7, zmm26
+    vpaddd zmm8, zmm8, zmm24
     vpbroadcastd zmm24, [rsi + r11]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm9, zmm9, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm10, zmm10, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm11, zmm11, zmm25
+    vpaddd zmm10, zmm10, zmm26
+    vpaddd zmm11, zmm11, zmm24
     vpbroadcastd zmm24, [r8 + r11]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm12, zmm12, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm13, zmm13, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm14, zmm14, zmm25
+    vpaddd zmm13, zmm13, zmm26
+    vpaddd zmm14, zmm14, zmm24
     vpbroadcastd zmm24, [r9 + r11]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm15, zmm15, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm16, zmm16, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm17, zmm17, zmm25
+    vpaddd zmm16, zmm16, zmm26
+    vpaddd zmm17, zmm17, zmm24
     vpbroadcastd zmm24, [r10 + r11]
     vpmaddwd zmm25, zmm21, zmm24
+    vpmaddwd zmm26, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm18, zmm18, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm19, zmm19, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm20, zmm20, zmm25
+    vpaddd zmm19, zmm19, zmm26
+    vpaddd zmm20, zmm20, zmm24
     add r11, 4
     dec rbp
     jnz .Li16_gemm_7x48_avx512.step
@@ -4290,244 +4326,256 @@ i16_gemm_8x48_avx512:
     sub r12, 4
     .p2align 5
 .Li16_gemm_8x48_avx512.dense:
+    test dword ptr [rdi + 156], 32
+    jz .Li16_gemm_8x48_avx512.no_fetch_more
+    prefetcht1 [r14 + 128]
+    prefetcht1 [r14 + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Li16_gemm_8x48_avx512.four_lines
+    prefetcht1 [r14 + 256]
+    prefetcht1 [r14 + 320]
+    prefetcht1 [r14 + 384]
+    prefetcht1 [r14 + 448]
+.Li16_gemm_8x48_avx512.four_lines:
+.Li16_gemm_8x48_avx512.no_fetch_more:
     vmovups zmm24, [rbp]
     vmovups zmm25, [rbp + r13]
     vmovups zmm26, [rbp + r13*2]
     vpbroadcastd zmm27, [rax + rbx]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm0, zmm0, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm1, zmm1, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm2, zmm2, zmm28
+    vpaddd zmm1, zmm1, zmm29
+    vpaddd zmm2, zmm2, zmm27
     vpbroadcastd zmm27, [rcx + rbx]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm3, zmm3, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm4, zmm4, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm5, zmm5, zmm28
+    vpaddd zmm4, zmm4, zmm29
+    vpaddd zmm5, zmm5, zmm27
     vpbroadcastd zmm27, [rdx + rbx]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm6, zmm6, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm7, zmm7, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm8, zmm8, zmm28
+    vpaddd zmm7, zmm7, zmm29
+    vpaddd zmm8, zmm8, zmm27
     vpbroadcastd zmm27, [rsi + rbx]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm9, zmm9, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm10, zmm10, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm11, zmm11, zmm28
+    vpaddd zmm10, zmm10, zmm29
+    vpaddd zmm11, zmm11, zmm27
     vpbroadcastd zmm27, [r8 + rbx]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm12, zmm12, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm13, zmm13, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm14, zmm14, zmm28
+    vpaddd zmm13, zmm13, zmm29
+    vpaddd zmm14, zmm14, zmm27
     vpbroadcastd zmm27, [r9 + rbx]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm15, zmm15, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm16, zmm16, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm17, zmm17, zmm28
+    vpaddd zmm16, zmm16, zmm29
+    vpaddd zmm17, zmm17, zmm27
     vpbroadcastd zmm27, [r10 + rbx]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm18, zmm18, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm19, zmm19, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm20, zmm20, zmm28
+    vpaddd zmm19, zmm19, zmm29
+    vpaddd zmm20, zmm20, zmm27
     vpbroadcastd zmm27, [r11 + rbx]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm21, zmm21, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm22, zmm22, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm23, zmm23, zmm28
+    vpaddd zmm22, zmm22, zmm29
+    vpaddd zmm23, zmm23, zmm27
     prefetcht1 [r14]
     vmovups zmm24, [rbp + 64]
     vmovups zmm25, [rbp + r13 + 64]
     vmovups zmm26, [rbp + r13*2 + 64]
     vpbroadcastd zmm27, [rax + rbx + 4]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm0, zmm0, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm1, zmm1, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm2, zmm2, zmm28
+    vpaddd zmm1, zmm1, zmm29
+    vpaddd zmm2, zmm2, zmm27
     vpbroadcastd zmm27, [rcx + rbx + 4]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm3, zmm3, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm4, zmm4, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm5, zmm5, zmm28
+    vpaddd zmm4, zmm4, zmm29
+    vpaddd zmm5, zmm5, zmm27
     vpbroadcastd zmm27, [rdx + rbx + 4]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm6, zmm6, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm7, zmm7, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm8, zmm8, zmm28
+    vpaddd zmm7, zmm7, zmm29
+    vpaddd zmm8, zmm8, zmm27
     vpbroadcastd zmm27, [rsi + rbx + 4]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm9, zmm9, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm10, zmm10, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm11, zmm11, zmm28
+    vpaddd zmm10, zmm10, zmm29
+    vpaddd zmm11, zmm11, zmm27
     vpbroadcastd zmm27, [r8 + rbx + 4]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm12, zmm12, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm13, zmm13, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm14, zmm14, zmm28
+    vpaddd zmm13, zmm13, zmm29
+    vpaddd zmm14, zmm14, zmm27
     vpbroadcastd zmm27, [r9 + rbx + 4]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm15, zmm15, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm16, zmm16, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm17, zmm17, zmm28
+    vpaddd zmm16, zmm16, zmm29
+    vpaddd zmm17, zmm17, zmm27
     vpbroadcastd zmm27, [r10 + rbx + 4]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm18, zmm18, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm19, zmm19, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm20, zmm20, zmm28
+    vpaddd zmm19, zmm19, zmm29
+    vpaddd zmm20, zmm20, zmm27
     vpbroadcastd zmm27, [r11 + rbx + 4]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm21, zmm21, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm22, zmm22, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm23, zmm23, zmm28
+    vpaddd zmm22, zmm22, zmm29
+    vpaddd zmm23, zmm23, zmm27
     vmovups zmm24, [rbp + 128]
     vmovups zmm25, [rbp + r13 + 128]
     vmovups zmm26, [rbp + r13*2 + 128]
     vpbroadcastd zmm27, [rax + rbx + 8]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm0, zmm0, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm1, zmm1, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm2, zmm2, zmm28
+    vpaddd zmm1, zmm1, zmm29
+    vpaddd zmm2, zmm2, zmm27
     vpbroadcastd zmm27, [rcx + rbx + 8]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm3, zmm3, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm4, zmm4, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm5, zmm5, zmm28
+    vpaddd zmm4, zmm4, zmm29
+    vpaddd zmm5, zmm5, zmm27
     vpbroadcastd zmm27, [rdx + rbx + 8]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm6, zmm6, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm7, zmm7, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm8, zmm8, zmm28
+    vpaddd zmm7, zmm7, zmm29
+    vpaddd zmm8, zmm8, zmm27
     vpbroadcastd zmm27, [rsi + rbx + 8]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm9, zmm9, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm10, zmm10, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm11, zmm11, zmm28
+    vpaddd zmm10, zmm10, zmm29
+    vpaddd zmm11, zmm11, zmm27
     vpbroadcastd zmm27, [r8 + rbx + 8]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm12, zmm12, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm13, zmm13, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm14, zmm14, zmm28
+    vpaddd zmm13, zmm13, zmm29
+    vpaddd zmm14, zmm14, zmm27
     vpbroadcastd zmm27, [r9 + rbx + 8]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm15, zmm15, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm16, zmm16, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm17, zmm17, zmm28
+    vpaddd zmm16, zmm16, zmm29
+    vpaddd zmm17, zmm17, zmm27
     vpbroadcastd zmm27, [r10 + rbx + 8]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm18, zmm18, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm19, zmm19, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm20, zmm20, zmm28
+    vpaddd zmm19, zmm19, zmm29
+    vpaddd zmm20, zmm20, zmm27
     vpbroadcastd zmm27, [r11 + rbx + 8]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm21, zmm21, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm22, zmm22, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm23, zmm23, zmm28
+    vpaddd zmm22, zmm22, zmm29
+    vpaddd zmm23, zmm23, zmm27
     prefetcht1 [r14 + 64]
     vmovups zmm24, [rbp + 192]
     vmovups zmm25, [rbp + r13 + 192]
     vmovups zmm26, [rbp + r13*2 + 192]
     vpbroadcastd zmm27, [rax + rbx + 12]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm0, zmm0, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm1, zmm1, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm2, zmm2, zmm28
+    vpaddd zmm1, zmm1, zmm29
+    vpaddd zmm2, zmm2, zmm27
     vpbroadcastd zmm27, [rcx + rbx + 12]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm3, zmm3, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm4, zmm4, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm5, zmm5, zmm28
+    vpaddd zmm4, zmm4, zmm29
+    vpaddd zmm5, zmm5, zmm27
     vpbroadcastd zmm27, [rdx + rbx + 12]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm6, zmm6, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm7, zmm7, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm8, zmm8, zmm28
+    vpaddd zmm7, zmm7, zmm29
+    vpaddd zmm8, zmm8, zmm27
     vpbroadcastd zmm27, [rsi + rbx + 12]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm9, zmm9, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm10, zmm10, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm11, zmm11, zmm28
+    vpaddd zmm10, zmm10, zmm29
+    vpaddd zmm11, zmm11, zmm27
     vpbroadcastd zmm27, [r8 + rbx + 12]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm12, zmm12, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm13, zmm13, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm14, zmm14, zmm28
+    vpaddd zmm13, zmm13, zmm29
+    vpaddd zmm14, zmm14, zmm27
     vpbroadcastd zmm27, [r9 + rbx + 12]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm15, zmm15, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm16, zmm16, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm17, zmm17, zmm28
+    vpaddd zmm16, zmm16, zmm29
+    vpaddd zmm17, zmm17, zmm27
     vpbroadcastd zmm27, [r10 + rbx + 12]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm18, zmm18, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm19, zmm19, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm20, zmm20, zmm28
+    vpaddd zmm19, zmm19, zmm29
+    vpaddd zmm20, zmm20, zmm27
     vpbroadcastd zmm27, [r11 + rbx + 12]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm21, zmm21, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm22, zmm22, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm23, zmm23, zmm28
+    vpaddd zmm22, zmm22, zmm29
+    vpaddd zmm23, zmm23, zmm27
     add r14, r15
     add rbx, 16
     add rbp, 256
@@ -4543,60 +4591,60 @@ i16_gemm_8x48_avx512:
     add rbp, 64
     vpbroadcastd zmm27, [rax + rbx]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm0, zmm0, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm1, zmm1, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm2, zmm2, zmm28
+    vpaddd zmm1, zmm1, zmm29
+    vpaddd zmm2, zmm2, zmm27
     vpbroadcastd zmm27, [rcx + rbx]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm3, zmm3, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm4, zmm4, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm5, zmm5, zmm28
+    vpaddd zmm4, zmm4, zmm29
+    vpaddd zmm5, zmm5, zmm27
     vpbroadcastd zmm27, [rdx + rbx]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm6, zmm6, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm7, zmm7, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm8, zmm8, zmm28
+    vpaddd zmm7, zmm7, zmm29
+    vpaddd zmm8, zmm8, zmm27
     vpbroadcastd zmm27, [rsi + rbx]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm9, zmm9, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm10, zmm10, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm11, zmm11, zmm28
+    vpaddd zmm10, zmm10, zmm29
+    vpaddd zmm11, zmm11, zmm27
     vpbroadcastd zmm27, [r8 + rbx]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm12, zmm12, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm13, zmm13, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm14, zmm14, zmm28
+    vpaddd zmm13, zmm13, zmm29
+    vpaddd zmm14, zmm14, zmm27
     vpbroadcastd zmm27, [r9 + rbx]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm15, zmm15, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm16, zmm16, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm17, zmm17, zmm28
+    vpaddd zmm16, zmm16, zmm29
+    vpaddd zmm17, zmm17, zmm27
     vpbroadcastd zmm27, [r10 + rbx]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm18, zmm18, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm19, zmm19, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm20, zmm20, zmm28
+    vpaddd zmm19, zmm19, zmm29
+    vpaddd zmm20, zmm20, zmm27
     vpbroadcastd zmm27, [r11 + rbx]
     vpmaddwd zmm28, zmm24, zmm27
+    vpmaddwd zmm29, zmm25, zmm27
+    vpmaddwd zmm27, zmm26, zmm27
     vpaddd zmm21, zmm21, zmm28
-    vpmaddwd zmm28, zmm25, zmm27
-    vpaddd zmm22, zmm22, zmm28
-    vpmaddwd zmm28, zmm26, zmm27
-    vpaddd zmm23, zmm23, zmm28
+    vpaddd zmm22, zmm22, zmm29
+    vpaddd zmm23, zmm23, zmm27
     add rbx, 4
     dec r12
     jnz .Li16_gemm_8x48_avx512.step
@@ -4761,13 +4809,13 @@ i16_gemm_1x64_avx512:
     add rdx, 64
     vpbroadcastd zmm8, [rax + rcx]
     vpmaddwd zmm9, zmm4, zmm8
+    vpmaddwd zmm10, zmm5, zmm8
+    vpmaddwd zmm11, zmm6, zmm8
+    vpmaddwd zmm8, zmm7, zmm8
     vpaddd zmm0, zmm0, zmm9
-    vpmaddwd zmm9, zmm5, zmm8
-    vpaddd zmm1, zmm1, zmm9
-    vpmaddwd zmm9, zmm6, zmm8
-    vpaddd zmm2, zmm2, zmm9
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm3, zmm3, zmm9
+    vpaddd zmm1, zmm1, zmm10
+    vpaddd zmm2, zmm2, zmm11
+    vpaddd zmm3, zmm3, zmm8
     add rcx, 4
     dec rsi
     jnz .Li16_gemm_1x64_avx512.step
@@ -4876,22 +4924,22 @@ i16_gemm_2x64_avx512:
     add rsi, 64
     vpbroadcastd zmm12, [rax + rdx]
     vpmaddwd zmm13, zmm8, zmm12
+    vpmaddwd zmm14, zmm9, zmm12
+    vpmaddwd zmm15, zmm10, zmm12
+    vpmaddwd zmm12, zmm11, zmm12
     vpaddd zmm0, zmm0, zmm13
-    vpmaddwd zmm13, zmm9, zmm12
-    vpaddd zmm1, zmm1, zmm13
-    vpmaddwd zmm13, zmm10, zmm12
-    vpaddd zmm2, zmm2, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm3, zmm3, zmm13
+    vpaddd zmm1, zmm1, zmm14
+    vpaddd zmm2, zmm2, zmm15
+    vpaddd zmm3, zmm3, zmm12
     vpbroadcastd zmm12, [rcx + rdx]
     vpmaddwd zmm13, zmm8, zmm12
+    vpmaddwd zmm14, zmm9, zmm12
+    vpmaddwd zmm15, zmm10, zmm12
+    vpmaddwd zmm12, zmm11, zmm12
     vpaddd zmm4, zmm4, zmm13
-    vpmaddwd zmm13, zmm9, zmm12
-    vpaddd zmm5, zmm5, zmm13
-    vpmaddwd zmm13, zmm10, zmm12
-    vpaddd zmm6, zmm6, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm7, zmm7, zmm13
+    vpaddd zmm5, zmm5, zmm14
+    vpaddd zmm6, zmm6, zmm15
+    vpaddd zmm7, zmm7, zmm12
     add rdx, 4
     dec r8
     jnz .Li16_gemm_2x64_avx512.step
@@ -5022,31 +5070,31 @@ i16_gemm_3x64_avx512:
     add r8, 64
     vpbroadcastd zmm16, [rax + rsi]
     vpmaddwd zmm17, zmm12, zmm16
+    vpmaddwd zmm18, zmm13, zmm16
+    vpmaddwd zmm19, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm0, zmm0, zmm17
-    vpmaddwd zmm17, zmm13, zmm16
-    vpaddd zmm1, zmm1, zmm17
-    vpmaddwd zmm17, zmm14, zmm16
-    vpaddd zmm2, zmm2, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm3, zmm3, zmm17
+    vpaddd zmm1, zmm1, zmm18
+    vpaddd zmm2, zmm2, zmm19
+    vpaddd zmm3, zmm3, zmm16
     vpbroadcastd zmm16, [rcx + rsi]
     vpmaddwd zmm17, zmm12, zmm16
+    vpmaddwd zmm18, zmm13, zmm16
+    vpmaddwd zmm19, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm4, zmm4, zmm17
-    vpmaddwd zmm17, zmm13, zmm16
-    vpaddd zmm5, zmm5, zmm17
-    vpmaddwd zmm17, zmm14, zmm16
-    vpaddd zmm6, zmm6, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm7, zmm7, zmm17
+    vpaddd zmm5, zmm5, zmm18
+    vpaddd zmm6, zmm6, zmm19
+    vpaddd zmm7, zmm7, zmm16
     vpbroadcastd zmm16, [rdx + rsi]
     vpmaddwd zmm17, zmm12, zmm16
+    vpmaddwd zmm18, zmm13, zmm16
+    vpmaddwd zmm19, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm8, zmm8, zmm17
-    vpmaddwd zmm17, zmm13, zmm16
-    vpaddd zmm9, zmm9, zmm17
-    vpmaddwd zmm17, zmm14, zmm16
-    vpaddd zmm10, zmm10, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm11, zmm11, zmm17
+    vpaddd zmm9, zmm9, zmm18
+    vpaddd zmm10, zmm10, zmm19
+    vpaddd zmm11, zmm11, zmm16
     add rsi, 4
     dec r9
     jnz .Li16_gemm_3x64_avx512.step
@@ -5199,40 +5247,40 @@ i16_gemm_4x64_avx512:
     add r9, 64
     vpbroadcastd zmm20, [rax + r8]
     vpmaddwd zmm21, zmm16, zmm20
+    vpmaddwd zmm22, zmm17, zmm20
+    vpmaddwd zmm23, zmm18, zmm20
+    vpmaddwd zmm20, zmm19, zmm20
     vpaddd zmm0, zmm0, zmm21
-    vpmaddwd zmm21, zmm17, zmm20
-    vpaddd zmm1, zmm1, zmm21
-    vpmaddwd zmm21, zmm18, zmm20
-    vpaddd zmm2, zmm2, zmm21
-    vpmaddwd zmm21, zmm19, zmm20
-    vpaddd zmm3, zmm3, zmm21
+    vpaddd zmm1, zmm1, zmm22
+    vpaddd zmm2, zmm2, zmm23
+    vpaddd zmm3, zmm3, zmm20
     vpbroadcastd zmm20, [rcx + r8]
     vpmaddwd zmm21, zmm16, zmm20
+    vpmaddwd zmm22, zmm17, zmm20
+    vpmaddwd zmm23, zmm18, zmm20
+    vpmaddwd zmm20, zmm19, zmm20
     vpaddd zmm4, zmm4, zmm21
-    vpmaddwd zmm21, zmm17, zmm20
-    vpaddd zmm5, zmm5, zmm21
-    vpmaddwd zmm21, zmm18, zmm20
-    vpaddd zmm6, zmm6, zmm21
-    vpmaddwd zmm21, zmm19, zmm20
-    vpaddd zmm7, zmm7, zmm21
+    vpaddd zmm5, zmm5, zmm22
+    vpaddd zmm6, zmm6, zmm23
+    vpaddd zmm7, zmm7, zmm20
     vpbroadcastd zmm20, [rdx + r8]
     vpmaddwd zmm21, zmm16, zmm20
+    vpmaddwd zmm22, zmm17, zmm20
+    vpmaddwd zmm23, zmm18, zmm20
+    vpmaddwd zmm20, zmm19, zmm20
     vpaddd zmm8, zmm8, zmm21
-    vpmaddwd zmm21, zmm17, zmm20
-    vpaddd zmm9, zmm9, zmm21
-    vpmaddwd zmm21, zmm18, zmm20
-    vpaddd zmm10, zmm10, zmm21
-    vpmaddwd zmm21, zmm19, zmm20
-    vpaddd zmm11, zmm11, zmm21
+    vpaddd zmm9, zmm9, zmm22
+    vpaddd zmm10, zmm10, zmm23
+    vpaddd zmm11, zmm11, zmm20
     vpbroadcastd zmm20, [rsi + r8]
     vpmaddwd zmm21, zmm16, zmm20
+    vpmaddwd zmm22, zmm17, zmm20
+    vpmaddwd zmm23, zmm18, zmm20
+    vpmaddwd zmm20, zmm19, zmm20
     vpaddd zmm12, zmm12, zmm21
-    vpmaddwd zmm21, zmm17, zmm20
-    vpaddd zmm13, zmm13, zmm21
-    vpmaddwd zmm21, zmm18, zmm20
-    vpaddd zmm14, zmm14, zmm21
-    vpmaddwd zmm21, zmm19, zmm20
-    vpaddd zmm15, zmm15, zmm21
+    vpaddd zmm13, zmm13, zmm22
+    vpaddd zmm14, zmm14, zmm23
+    vpaddd zmm15, zmm15, zmm20
     add r8, 4
     dec r10
     jnz .Li16_gemm_4x64_avx512.step
@@ -5405,55 +5453,67 @@ i16_gemm_5x64_avx512:
     sub r11, 4
     .p2align 5
 .Li16_gemm_5x64_avx512.dense:
+    test dword ptr [rdi + 156], 32
+    jz .Li16_gemm_5x64_avx512.no_fetch_more
+    prefetcht1 [r12 + 128]
+    prefetcht1 [r12 + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Li16_gemm_5x64_avx512.four_lines
+    prefetcht1 [r12 + 256]
+    prefetcht1 [r12 + 320]
+    prefetcht1 [r12 + 384]
+    prefetcht1 [r12 + 448]
+.Li16_gemm_5x64_avx512.four_lines:
+.Li16_gemm_5x64_avx512.no_fetch_more:
     vmovups zmm20, [r10]
     vmovups zmm21, [r10 + rbx]
     vmovups zmm22, [r10 + rbx*2]
     vmovups zmm23, [r10 + rbp]
     vpbroadcastd zmm24, [rax + r9]
     vpmaddwd zmm25, zmm20, zmm24
+    vpmaddwd zmm26, zmm21, zmm24
+    vpmaddwd zmm27, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm0, zmm0, zmm25
-    vpmaddwd zmm25, zmm21, zmm24
-    vpaddd zmm1, zmm1, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm2, zmm2, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm3, zmm3, zmm25
+    vpaddd zmm1, zmm1, zmm26
+    vpaddd zmm2, zmm2, zmm27
+    vpaddd zmm3, zmm3, zmm24
     vpbroadcastd zmm24, [rcx + r9]
     vpmaddwd zmm25, zmm20, zmm24
+    vpmaddwd zmm26, zmm21, zmm24
+    vpmaddwd zmm27, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm4, zmm4, zmm25
-    vpmaddwd zmm25, zmm21, zmm24
-    vpaddd zmm5, zmm5, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm6, zmm6, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm7, zmm7, zmm25
+    vpaddd zmm5, zmm5, zmm26
+    vpaddd zmm6, zmm6, zmm27
+    vpaddd zmm7, zmm7, zmm24
     vpbroadcastd zmm24, [rdx + r9]
     vpmaddwd zmm25, zmm20, zmm24
+    vpmaddwd zmm26, zmm21, zmm24
+    vpmaddwd zmm27, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm8, zmm8, zmm25
-    vpmaddwd zmm25, zmm21, zmm24
-    vpaddd zmm9, zmm9, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm10, zmm10, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm11, zmm11, zmm25
+    vpaddd zmm9, zmm9, zmm26
+    vpaddd zmm10, zmm10, zmm27
+    vpaddd zmm11, zmm11, zmm24
     vpbroadcastd zmm24, [rsi + r9]
     vpmaddwd zmm25, zmm20, zmm24
+    vpmaddwd zmm26, zmm21, zmm24
+    vpmaddwd zmm27, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm12, zmm12, zmm25
-    vpmaddwd zmm25, zmm21, zmm24
-    vpaddd zmm13, zmm13, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm14, zmm14, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm15, zmm15, zmm25
+    vpaddd zmm13, zmm13, zmm26
+    vpaddd zmm14, zmm14, zmm27
+    vpaddd zmm15, zmm15, zmm24
     vpbroadcastd zmm24, [r8 + r9]
     vpmaddwd zmm25, zmm20, zmm24
+    vpmaddwd zmm26, zmm21, zmm24
+    vpmaddwd zmm27, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm16, zmm16, zmm25
-    vpmaddwd zmm25, zmm21, zmm24
-    vpaddd zmm17, zmm17, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm18, zmm18, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm19, zmm19, zmm25
+    vpaddd zmm17, zmm17, zmm26
+    vpaddd zmm18, zmm18, zmm27
+    vpaddd zmm19, zmm19, zmm24
     prefetcht1 [r12]
     vmovups zmm20, [r10 + 64]
     vmovups zmm21, [r10 + rbx + 64]
@@ -5461,98 +5521,98 @@ i16_gemm_5x64_avx512:
     vmovups zmm23, [r10 + rbp + 64]
     vpbroadcastd zmm24, [rax + r9 + 4]
     vpmaddwd zmm25, zmm20, zmm24
+    vpmaddwd zmm26, zmm21, zmm24
+    vpmaddwd zmm27, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm0, zmm0, zmm25
-    vpmaddwd zmm25, zmm21, zmm24
-    vpaddd zmm1, zmm1, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm2, zmm2, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm3, zmm3, zmm25
+    vpaddd zmm1, zmm1, zmm26
+    vpaddd zmm2, zmm2, zmm27
+    vpaddd zmm3, zmm3, zmm24
     vpbroadcastd zmm24, [rcx + r9 + 4]
     vpmaddwd zmm25, zmm20, zmm24
+    vpmaddwd zmm26, zmm21, zmm24
+    vpmaddwd zmm27, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm4, zmm4, zmm25
-    vpmaddwd zmm25, zmm21, zmm24
-    vpaddd zmm5, zmm5, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm6, zmm6, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm7, zmm7, zmm25
+    vpaddd zmm5, zmm5, zmm26
+    vpaddd zmm6, zmm6, zmm27
+    vpaddd zmm7, zmm7, zmm24
     vpbroadcastd zmm24, [rdx + r9 + 4]
     vpmaddwd zmm25, zmm20, zmm24
+    vpmaddwd zmm26, zmm21, zmm24
+    vpmaddwd zmm27, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm8, zmm8, zmm25
-    vpmaddwd zmm25, zmm21, zmm24
-    vpaddd zmm9, zmm9, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm10, zmm10, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm11, zmm11, zmm25
+    vpaddd zmm9, zmm9, zmm26
+    vpaddd zmm10, zmm10, zmm27
+    vpaddd zmm11, zmm11, zmm24
     vpbroadcastd zmm24, [rsi + r9 + 4]
     vpmaddwd zmm25, zmm20, zmm24
+    vpmaddwd zmm26, zmm21, zmm24
+    vpmaddwd zmm27, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm12, zmm12, zmm25
-    vpmaddwd zmm25, zmm21, zmm24
-    vpaddd zmm13, zmm13, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm14, zmm14, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm15, zmm15, zmm25
+    vpaddd zmm13, zmm13, zmm26
+    vpaddd zmm14, zmm14, zmm27
+    vpaddd zmm15, zmm15, zmm24
     vpbroadcastd zmm24, [r8 + r9 + 4]
     vpmaddwd zmm25, zmm20, zmm24
+    vpmaddwd zmm26, zmm21, zmm24
+    vpmaddwd zmm27, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm16, zmm16, zmm25
-    vpmaddwd zmm25, zmm21, zmm24
-    vpaddd zmm17, zmm17, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm18, zmm18, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm19, zmm19, zmm25
+    vpaddd zmm17, zmm17, zmm26
+    vpaddd zmm18, zmm18, zmm27
+    vpaddd zmm19, zmm19, zmm24
     vmovups zmm20, [r10 + 128]
     vmovups zmm21, [r10 + rbx + 128]
     vmovups zmm22, [r10 + rbx*2 + 128]
     vmovups zmm23, [r10 + rbp + 128]
     vpbroadcastd zmm24, [rax + r9 + 8]
     vpmaddwd zmm25, zmm20, zmm24
+    vpmaddwd zmm26, zmm21, zmm24
+    vpmaddwd zmm27, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm0, zmm0, zmm25
-    vpmaddwd zmm25, zmm21, zmm24
-    vpaddd zmm1, zmm1, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm2, zmm2, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm3, zmm3, zmm25
+    vpaddd zmm1, zmm1, zmm26
+    vpaddd zmm2, zmm2, zmm27
+    vpaddd zmm3, zmm3, zmm24
     vpbroadcastd zmm24, [rcx + r9 + 8]
     vpmaddwd zmm25, zmm20, zmm24
+    vpmaddwd zmm26, zmm21, zmm24
+    vpmaddwd zmm27, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm4, zmm4, zmm25
-    vpmaddwd zmm25, zmm21, zmm24
-    vpaddd zmm5, zmm5, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm6, zmm6, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm7, zmm7, zmm25
+    vpaddd zmm5, zmm5, zmm26
+    vpaddd zmm6, zmm6, zmm27
+    vpaddd zmm7, zmm7, zmm24
     vpbroadcastd zmm24, [rdx + r9 + 8]
     vpmaddwd zmm25, zmm20, zmm24
+    vpmaddwd zmm26, zmm21, zmm24
+    vpmaddwd zmm27, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm8, zmm8, zmm25
-    vpmaddwd zmm25, zmm21, zmm24
-    vpaddd zmm9, zmm9, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm10, zmm10, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm11, zmm11, zmm25
+    vpaddd zmm9, zmm9, zmm26
+    vpaddd zmm10, zmm10, zmm27
+    vpaddd zmm11, zmm11, zmm24
     vpbroadcastd zmm24, [rsi + r9 + 8]
     vpmaddwd zmm25, zmm20, zmm24
+    vpmaddwd zmm26, zmm21, zmm24
+    vpmaddwd zmm27, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm12, zmm12, zmm25
-    vpmaddwd zmm25, zmm21, zmm24
-    vpaddd zmm13, zmm13, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm14, zmm14, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm15, zmm15, zmm25
+    vpaddd zmm13, zmm13, zmm26
+    vpaddd zmm14, zmm14, zmm27
+    vpaddd zmm15, zmm15, zmm24
     vpbroadcastd zmm24, [r8 + r9 + 8]
     vpmaddwd zmm25, zmm20, zmm24
+    vpmaddwd zmm26, zmm21, zmm24
+    vpmaddwd zmm27, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm16, zmm16, zmm25
-    vpmaddwd zmm25, zmm21, zmm24
-    vpaddd zmm17, zmm17, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm18, zmm18, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm19, zmm19, zmm25
+    vpaddd zmm17, zmm17, zmm26
+    vpaddd zmm18, zmm18, zmm27
+    vpaddd zmm19, zmm19, zmm24
     prefetcht1 [r12 + 64]
     vmovups zmm20, [r10 + 192]
     vmovups zmm21, [r10 + rbx + 192]
@@ -5560,49 +5620,49 @@ i16_gemm_5x64_avx512:
     vmovups zmm23, [r10 + rbp + 192]
     vpbroadcastd zmm24, [rax + r9 + 12]
     vpmaddwd zmm25, zmm20, zmm24
+    vpmaddwd zmm26, zmm21, zmm24
+    vpmaddwd zmm27, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm0, zmm0, zmm25
-    vpmaddwd zmm25, zmm21, zmm24
-    vpaddd zmm1, zmm1, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm2, zmm2, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm3, zmm3, zmm25
+    vpaddd zmm1, zmm1, zmm26
+    vpaddd zmm2, zmm2, zmm27
+    vpaddd zmm3, zmm3, zmm24
     vpbroadcastd zmm24, [rcx + r9 + 12]
     vpmaddwd zmm25, zmm20, zmm24
+    vpmaddwd zmm26, zmm21, zmm24
+    vpmaddwd zmm27, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm4, zmm4, zmm25
-    vpmaddwd zmm25, zmm21, zmm24
-    vpaddd zmm5, zmm5, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm6, zmm6, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm7, zmm7, zmm25
+    vpaddd zmm5, zmm5, zmm26
+    vpaddd zmm6, zmm6, zmm27
+    vpaddd zmm7, zmm7, zmm24
     vpbroadcastd zmm24, [rdx + r9 + 12]
     vpmaddwd zmm25, zmm20, zmm24
+    vpmaddwd zmm26, zmm21, zmm24
+    vpmaddwd zmm27, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm8, zmm8, zmm25
-    vpmaddwd zmm25, zmm21, zmm24
-    vpaddd zmm9, zmm9, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm10, zmm10, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm11, zmm11, zmm25
+    vpaddd zmm9, zmm9, zmm26
+    vpaddd zmm10, zmm10, zmm27
+    vpaddd zmm11, zmm11, zmm24
     vpbroadcastd zmm24, [rsi + r9 + 12]
     vpmaddwd zmm25, zmm20, zmm24
+    vpmaddwd zmm26, zmm21, zmm24
+    vpmaddwd zmm27, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm12, zmm12, zmm25
-    vpmaddwd zmm25, zmm21, zmm24
-    vpaddd zmm13, zmm13, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm14, zmm14, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm15, zmm15, zmm25
+    vpaddd zmm13, zmm13, zmm26
+    vpaddd zmm14, zmm14, zmm27
+    vpaddd zmm15, zmm15, zmm24
     vpbroadcastd zmm24, [r8 + r9 + 12]
     vpmaddwd zmm25, zmm20, zmm24
+    vpmaddwd zmm26, zmm21, zmm24
+    vpmaddwd zmm27, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm16, zmm16, zmm25
-    vpmaddwd zmm25, zmm21, zmm24
-    vpaddd zmm17, zmm17, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm18, zmm18, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm19, zmm19, zmm25
+    vpaddd zmm17, zmm17, zmm26
+    vpaddd zmm18, zmm18, zmm27
+    vpaddd zmm19, zmm19, zmm24
     add r12, r13
     add r9, 16
     add r10, 256
@@ -5619,49 +5679,49 @@ i16_gemm_5x64_avx512:
     add r10, 64
     vpbroadcastd zmm24, [rax + r9]
     vpmaddwd zmm25, zmm20, zmm24
+    vpmaddwd zmm26, zmm21, zmm24
+    vpmaddwd zmm27, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm0, zmm0, zmm25
-    vpmaddwd zmm25, zmm21, zmm24
-    vpaddd zmm1, zmm1, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm2, zmm2, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm3, zmm3, zmm25
+    vpaddd zmm1, zmm1, zmm26
+    vpaddd zmm2, zmm2, zmm27
+    vpaddd zmm3, zmm3, zmm24
     vpbroadcastd zmm24, [rcx + r9]
     vpmaddwd zmm25, zmm20, zmm24
+    vpmaddwd zmm26, zmm21, zmm24
+    vpmaddwd zmm27, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm4, zmm4, zmm25
-    vpmaddwd zmm25, zmm21, zmm24
-    vpaddd zmm5, zmm5, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm6, zmm6, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm7, zmm7, zmm25
+    vpaddd zmm5, zmm5, zmm26
+    vpaddd zmm6, zmm6, zmm27
+    vpaddd zmm7, zmm7, zmm24
     vpbroadcastd zmm24, [rdx + r9]
     vpmaddwd zmm25, zmm20, zmm24
+    vpmaddwd zmm26, zmm21, zmm24
+    vpmaddwd zmm27, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm8, zmm8, zmm25
-    vpmaddwd zmm25, zmm21, zmm24
-    vpaddd zmm9, zmm9, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm10, zmm10, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm11, zmm11, zmm25
+    vpaddd zmm9, zmm9, zmm26
+    vpaddd zmm10, zmm10, zmm27
+    vpaddd zmm11, zmm11, zmm24
     vpbroadcastd zmm24, [rsi + r9]
     vpmaddwd zmm25, zmm20, zmm24
+    vpmaddwd zmm26, zmm21, zmm24
+    vpmaddwd zmm27, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm12, zmm12, zmm25
-    vpmaddwd zmm25, zmm21, zmm24
-    vpaddd zmm13, zmm13, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm14, zmm14, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm15, zmm15, zmm25
+    vpaddd zmm13, zmm13, zmm26
+    vpaddd zmm14, zmm14, zmm27
+    vpaddd zmm15, zmm15, zmm24
     vpbroadcastd zmm24, [r8 + r9]
     vpmaddwd zmm25, zmm20, zmm24
+    vpmaddwd zmm26, zmm21, zmm24
+    vpmaddwd zmm27, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm16, zmm16, zmm25
-    vpmaddwd zmm25, zmm21, zmm24
-    vpaddd zmm17, zmm17, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm18, zmm18, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm19, zmm19, zmm25
+    vpaddd zmm17, zmm17, zmm26
+    vpaddd zmm18, zmm18, zmm27
+    vpaddd zmm19, zmm19, zmm24
     add r9, 4
     dec r11
     jnz .Li16_gemm_5x64_avx512.step
@@ -5857,64 +5917,76 @@ i16_gemm_6x64_avx512:
     sub rbx, 4
     .p2align 5
 .Li16_gemm_6x64_avx512.dense:
+    test dword ptr [rdi + 156], 32
+    jz .Li16_gemm_6x64_avx512.no_fetch_more
+    prefetcht1 [r13 + 128]
+    prefetcht1 [r13 + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Li16_gemm_6x64_avx512.four_lines
+    prefetcht1 [r13 + 256]
+    prefetcht1 [r13 + 320]
+    prefetcht1 [r13 + 384]
+    prefetcht1 [r13 + 448]
+.Li16_gemm_6x64_avx512.four_lines:
+.Li16_gemm_6x64_avx512.no_fetch_more:
     vmovups zmm24, [r11]
     vmovups zmm25, [r11 + rbp]
     vmovups zmm26, [r11 + rbp*2]
     vmovups zmm27, [r11 + r12]
     vpbroadcastd zmm28, [rax + r10]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm0, zmm0, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm1, zmm1, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm2, zmm2, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm3, zmm3, zmm29
+    vpaddd zmm1, zmm1, zmm30
+    vpaddd zmm2, zmm2, zmm31
+    vpaddd zmm3, zmm3, zmm28
     vpbroadcastd zmm28, [rcx + r10]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm4, zmm4, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm5, zmm5, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm6, zmm6, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm7, zmm7, zmm29
+    vpaddd zmm5, zmm5, zmm30
+    vpaddd zmm6, zmm6, zmm31
+    vpaddd zmm7, zmm7, zmm28
     vpbroadcastd zmm28, [rdx + r10]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm8, zmm8, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm9, zmm9, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm10, zmm10, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm11, zmm11, zmm29
+    vpaddd zmm9, zmm9, zmm30
+    vpaddd zmm10, zmm10, zmm31
+    vpaddd zmm11, zmm11, zmm28
     vpbroadcastd zmm28, [rsi + r10]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm12, zmm12, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm13, zmm13, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm14, zmm14, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm15, zmm15, zmm29
+    vpaddd zmm13, zmm13, zmm30
+    vpaddd zmm14, zmm14, zmm31
+    vpaddd zmm15, zmm15, zmm28
     vpbroadcastd zmm28, [r8 + r10]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm16, zmm16, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm17, zmm17, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm18, zmm18, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm19, zmm19, zmm29
+    vpaddd zmm17, zmm17, zmm30
+    vpaddd zmm18, zmm18, zmm31
+    vpaddd zmm19, zmm19, zmm28
     vpbroadcastd zmm28, [r9 + r10]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm20, zmm20, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm21, zmm21, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm22, zmm22, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm23, zmm23, zmm29
+    vpaddd zmm21, zmm21, zmm30
+    vpaddd zmm22, zmm22, zmm31
+    vpaddd zmm23, zmm23, zmm28
     prefetcht1 [r13]
     vmovups zmm24, [r11 + 64]
     vmovups zmm25, [r11 + rbp + 64]
@@ -5922,116 +5994,116 @@ i16_gemm_6x64_avx512:
     vmovups zmm27, [r11 + r12 + 64]
     vpbroadcastd zmm28, [rax + r10 + 4]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm0, zmm0, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm1, zmm1, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm2, zmm2, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm3, zmm3, zmm29
+    vpaddd zmm1, zmm1, zmm30
+    vpaddd zmm2, zmm2, zmm31
+    vpaddd zmm3, zmm3, zmm28
     vpbroadcastd zmm28, [rcx + r10 + 4]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm4, zmm4, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm5, zmm5, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm6, zmm6, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm7, zmm7, zmm29
+    vpaddd zmm5, zmm5, zmm30
+    vpaddd zmm6, zmm6, zmm31
+    vpaddd zmm7, zmm7, zmm28
     vpbroadcastd zmm28, [rdx + r10 + 4]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm8, zmm8, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm9, zmm9, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm10, zmm10, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm11, zmm11, zmm29
+    vpaddd zmm9, zmm9, zmm30
+    vpaddd zmm10, zmm10, zmm31
+    vpaddd zmm11, zmm11, zmm28
     vpbroadcastd zmm28, [rsi + r10 + 4]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm12, zmm12, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm13, zmm13, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm14, zmm14, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm15, zmm15, zmm29
+    vpaddd zmm13, zmm13, zmm30
+    vpaddd zmm14, zmm14, zmm31
+    vpaddd zmm15, zmm15, zmm28
     vpbroadcastd zmm28, [r8 + r10 + 4]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm16, zmm16, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm17, zmm17, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm18, zmm18, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm19, zmm19, zmm29
+    vpaddd zmm17, zmm17, zmm30
+    vpaddd zmm18, zmm18, zmm31
+    vpaddd zmm19, zmm19, zmm28
     vpbroadcastd zmm28, [r9 + r10 + 4]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm20, zmm20, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm21, zmm21, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm22, zmm22, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm23, zmm23, zmm29
+    vpaddd zmm21, zmm21, zmm30
+    vpaddd zmm22, zmm22, zmm31
+    vpaddd zmm23, zmm23, zmm28
     vmovups zmm24, [r11 + 128]
     vmovups zmm25, [r11 + rbp + 128]
     vmovups zmm26, [r11 + rbp*2 + 128]
     vmovups zmm27, [r11 + r12 + 128]
     vpbroadcastd zmm28, [rax + r10 + 8]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm0, zmm0, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm1, zmm1, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm2, zmm2, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm3, zmm3, zmm29
+    vpaddd zmm1, zmm1, zmm30
+    vpaddd zmm2, zmm2, zmm31
+    vpaddd zmm3, zmm3, zmm28
     vpbroadcastd zmm28, [rcx + r10 + 8]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm4, zmm4, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm5, zmm5, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm6, zmm6, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm7, zmm7, zmm29
+    vpaddd zmm5, zmm5, zmm30
+    vpaddd zmm6, zmm6, zmm31
+    vpaddd zmm7, zmm7, zmm28
     vpbroadcastd zmm28, [rdx + r10 + 8]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm8, zmm8, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm9, zmm9, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm10, zmm10, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm11, zmm11, zmm29
+    vpaddd zmm9, zmm9, zmm30
+    vpaddd zmm10, zmm10, zmm31
+    vpaddd zmm11, zmm11, zmm28
     vpbroadcastd zmm28, [rsi + r10 + 8]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm12, zmm12, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm13, zmm13, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm14, zmm14, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm15, zmm15, zmm29
+    vpaddd zmm13, zmm13, zmm30
+    vpaddd zmm14, zmm14, zmm31
+    vpaddd zmm15, zmm15, zmm28
     vpbroadcastd zmm28, [r8 + r10 + 8]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm16, zmm16, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm17, zmm17, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm18, zmm18, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm19, zmm19, zmm29
+    vpaddd zmm17, zmm17, zmm30
+    vpaddd zmm18, zmm18, zmm31
+    vpaddd zmm19, zmm19, zmm28
     vpbroadcastd zmm28, [r9 + r10 + 8]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm20, zmm20, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm21, zmm21, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm22, zmm22, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm23, zmm23, zmm29
+    vpaddd zmm21, zmm21, zmm30
+    vpaddd zmm22, zmm22, zmm31
+    vpaddd zmm23, zmm23, zmm28
     prefetcht1 [r13 + 64]
     vmovups zmm24, [r11 + 192]
     vmovups zmm25, [r11 + rbp + 192]
@@ -6039,58 +6111,58 @@ i16_gemm_6x64_avx512:
     vmovups zmm27, [r11 + r12 + 192]
     vpbroadcastd zmm28, [rax + r10 + 12]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm0, zmm0, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm1, zmm1, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm2, zmm2, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm3, zmm3, zmm29
+    vpaddd zmm1, zmm1, zmm30
+    vpaddd zmm2, zmm2, zmm31
+    vpaddd zmm3, zmm3, zmm28
     vpbroadcastd zmm28, [rcx + r10 + 12]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm4, zmm4, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm5, zmm5, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm6, zmm6, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm7, zmm7, zmm29
+    vpaddd zmm5, zmm5, zmm30
+    vpaddd zmm6, zmm6, zmm31
+    vpaddd zmm7, zmm7, zmm28
     vpbroadcastd zmm28, [rdx + r10 + 12]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm8, zmm8, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm9, zmm9, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm10, zmm10, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm11, zmm11, zmm29
+    vpaddd zmm9, zmm9, zmm30
+    vpaddd zmm10, zmm10, zmm31
+    vpaddd zmm11, zmm11, zmm28
     vpbroadcastd zmm28, [rsi + r10 + 12]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm12, zmm12, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm13, zmm13, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm14, zmm14, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm15, zmm15, zmm29
+    vpaddd zmm13, zmm13, zmm30
+    vpaddd zmm14, zmm14, zmm31
+    vpaddd zmm15, zmm15, zmm28
     vpbroadcastd zmm28, [r8 + r10 + 12]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm16, zmm16, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm17, zmm17, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm18, zmm18, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm19, zmm19, zmm29
+    vpaddd zmm17, zmm17, zmm30
+    vpaddd zmm18, zmm18, zmm31
+    vpaddd zmm19, zmm19, zmm28
     vpbroadcastd zmm28, [r9 + r10 + 12]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm20, zmm20, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm21, zmm21, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm22, zmm22, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm23, zmm23, zmm29
+    vpaddd zmm21, zmm21, zmm30
+    vpaddd zmm22, zmm22, zmm31
+    vpaddd zmm23, zmm23, zmm28
     add r13, r14
     add r10, 16
     add r11, 256
@@ -6107,58 +6179,58 @@ i16_gemm_6x64_avx512:
     add r11, 64
     vpbroadcastd zmm28, [rax + r10]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm0, zmm0, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm1, zmm1, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm2, zmm2, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm3, zmm3, zmm29
+    vpaddd zmm1, zmm1, zmm30
+    vpaddd zmm2, zmm2, zmm31
+    vpaddd zmm3, zmm3, zmm28
     vpbroadcastd zmm28, [rcx + r10]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm4, zmm4, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm5, zmm5, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm6, zmm6, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm7, zmm7, zmm29
+    vpaddd zmm5, zmm5, zmm30
+    vpaddd zmm6, zmm6, zmm31
+    vpaddd zmm7, zmm7, zmm28
     vpbroadcastd zmm28, [rdx + r10]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm8, zmm8, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm9, zmm9, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm10, zmm10, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm11, zmm11, zmm29
+    vpaddd zmm9, zmm9, zmm30
+    vpaddd zmm10, zmm10, zmm31
+    vpaddd zmm11, zmm11, zmm28
     vpbroadcastd zmm28, [rsi + r10]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm12, zmm12, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm13, zmm13, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm14, zmm14, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm15, zmm15, zmm29
+    vpaddd zmm13, zmm13, zmm30
+    vpaddd zmm14, zmm14, zmm31
+    vpaddd zmm15, zmm15, zmm28
     vpbroadcastd zmm28, [r8 + r10]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm16, zmm16, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm17, zmm17, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm18, zmm18, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm19, zmm19, zmm29
+    vpaddd zmm17, zmm17, zmm30
+    vpaddd zmm18, zmm18, zmm31
+    vpaddd zmm19, zmm19, zmm28
     vpbroadcastd zmm28, [r9 + r10]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm20, zmm20, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm21, zmm21, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm22, zmm22, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm23, zmm23, zmm29
+    vpaddd zmm21, zmm21, zmm30
+    vpaddd zmm22, zmm22, zmm31
+    vpaddd zmm23, zmm23, zmm28
     add r10, 4
     dec rbx
     jnz .Li16_gemm_6x64_avx512.step

@@ -51,8 +51,8 @@ i16_i8_gemm_1x8_avx2:
     vpmovsxbw ymm1, [rdx]
     add rdx, r8
     vpbroadcastd ymm2, [rax + rcx]
-    vpmaddwd ymm3, ymm1, ymm2
-    vpaddd ymm0, ymm0, ymm3
+    vpmaddwd ymm2, ymm1, ymm2
+    vpaddd ymm0, ymm0, ymm2
     add rcx, r10
     dec rsi
     jnz .Li16_i8_gemm_1x8_avx2.step
@@ -136,11 +136,11 @@ i16_i8_gemm_2x8_avx2:
     vpmovsxbw ymm2, [rsi]
     add rsi, r9
     vpbroadcastd ymm3, [rax + rdx]
-    vpmaddwd ymm4, ymm2, ymm3
-    vpaddd ymm0, ymm0, ymm4
+    vpmaddwd ymm3, ymm2, ymm3
+    vpaddd ymm0, ymm0, ymm3
     vpbroadcastd ymm3, [rcx + rdx]
-    vpmaddwd ymm4, ymm2, ymm3
-    vpaddd ymm1, ymm1, ymm4
+    vpmaddwd ymm3, ymm2, ymm3
+    vpaddd ymm1, ymm1, ymm3
     add rdx, r11
     dec r8
     jnz .Li16_i8_gemm_2x8_avx2.step
@@ -233,14 +233,14 @@ i16_i8_gemm_3x8_avx2:
     vpmovsxbw ymm3, [r8]
     add r8, r10
     vpbroadcastd ymm4, [rax + rsi]
-    vpmaddwd ymm5, ymm3, ymm4
-    vpaddd ymm0, ymm0, ymm5
+    vpmaddwd ymm4, ymm3, ymm4
+    vpaddd ymm0, ymm0, ymm4
     vpbroadcastd ymm4, [rcx + rsi]
-    vpmaddwd ymm5, ymm3, ymm4
-    vpaddd ymm1, ymm1, ymm5
+    vpmaddwd ymm4, ymm3, ymm4
+    vpaddd ymm1, ymm1, ymm4
     vpbroadcastd ymm4, [rdx + rsi]
-    vpmaddwd ymm5, ymm3, ymm4
-    vpaddd ymm2, ymm2, ymm5
+    vpmaddwd ymm4, ymm3, ymm4
+    vpaddd ymm2, ymm2, ymm4
     add rsi, rbx
     dec r9
     jnz .Li16_i8_gemm_3x8_avx2.step
@@ -343,17 +343,17 @@ i16_i8_gemm_4x8_avx2:
     vpmovsxbw ymm4, [r9]
     add r9, r11
     vpbroadcastd ymm5, [rax + r8]
-    vpmaddwd ymm6, ymm4, ymm5
-    vpaddd ymm0, ymm0, ymm6
+    vpmaddwd ymm5, ymm4, ymm5
+    vpaddd ymm0, ymm0, ymm5
     vpbroadcastd ymm5, [rcx + r8]
-    vpmaddwd ymm6, ymm4, ymm5
-    vpaddd ymm1, ymm1, ymm6
+    vpmaddwd ymm5, ymm4, ymm5
+    vpaddd ymm1, ymm1, ymm5
     vpbroadcastd ymm5, [rdx + r8]
-    vpmaddwd ymm6, ymm4, ymm5
-    vpaddd ymm2, ymm2, ymm6
+    vpmaddwd ymm5, ymm4, ymm5
+    vpaddd ymm2, ymm2, ymm5
     vpbroadcastd ymm5, [rsi + r8]
-    vpmaddwd ymm6, ymm4, ymm5
-    vpaddd ymm3, ymm3, ymm6
+    vpmaddwd ymm5, ymm4, ymm5
+    vpaddd ymm3, ymm3, ymm5
     add r8, rbp
     dec r10
     jnz .Li16_i8_gemm_4x8_avx2.step
@@ -456,9 +456,9 @@ i16_i8_gemm_1x16_avx2:
     add rdx, r9
     vpbroadcastd ymm4, [rax + rcx]
     vpmaddwd ymm5, ymm2, ymm4
+    vpmaddwd ymm4, ymm3, ymm4
     vpaddd ymm0, ymm0, ymm5
-    vpmaddwd ymm5, ymm3, ymm4
-    vpaddd ymm1, ymm1, ymm5
+    vpaddd ymm1, ymm1, ymm4
     add rcx, r11
     dec rsi
     jnz .Li16_i8_gemm_1x16_avx2.step
@@ -553,14 +553,14 @@ i16_i8_gemm_2x16_avx2:
     add rsi, r10
     vpbroadcastd ymm6, [rax + rdx]
     vpmaddwd ymm7, ymm4, ymm6
+    vpmaddwd ymm6, ymm5, ymm6
     vpaddd ymm0, ymm0, ymm7
-    vpmaddwd ymm7, ymm5, ymm6
-    vpaddd ymm1, ymm1, ymm7
+    vpaddd ymm1, ymm1, ymm6
     vpbroadcastd ymm6, [rcx + rdx]
     vpmaddwd ymm7, ymm4, ymm6
+    vpmaddwd ymm6, ymm5, ymm6
     vpaddd ymm2, ymm2, ymm7
-    vpmaddwd ymm7, ymm5, ymm6
-    vpaddd ymm3, ymm3, ymm7
+    vpaddd ymm3, ymm3, ymm6
     add rdx, rbx
     dec r8
     jnz .Li16_i8_gemm_2x16_avx2.step
@@ -669,19 +669,19 @@ i16_i8_gemm_3x16_avx2:
     add r8, r11
     vpbroadcastd ymm8, [rax + rsi]
     vpmaddwd ymm9, ymm6, ymm8
+    vpmaddwd ymm8, ymm7, ymm8
     vpaddd ymm0, ymm0, ymm9
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm1, ymm1, ymm9
+    vpaddd ymm1, ymm1, ymm8
     vpbroadcastd ymm8, [rcx + rsi]
     vpmaddwd ymm9, ymm6, ymm8
+    vpmaddwd ymm8, ymm7, ymm8
     vpaddd ymm2, ymm2, ymm9
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm3, ymm3, ymm9
+    vpaddd ymm3, ymm3, ymm8
     vpbroadcastd ymm8, [rdx + rsi]
     vpmaddwd ymm9, ymm6, ymm8
+    vpmaddwd ymm8, ymm7, ymm8
     vpaddd ymm4, ymm4, ymm9
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm5, ymm5, ymm9
+    vpaddd ymm5, ymm5, ymm8
     add rsi, rbp
     dec r9
     jnz .Li16_i8_gemm_3x16_avx2.step
@@ -804,24 +804,24 @@ i16_i8_gemm_4x16_avx2:
     add r9, rbx
     vpbroadcastd ymm10, [rax + r8]
     vpmaddwd ymm11, ymm8, ymm10
+    vpmaddwd ymm10, ymm9, ymm10
     vpaddd ymm0, ymm0, ymm11
-    vpmaddwd ymm11, ymm9, ymm10
-    vpaddd ymm1, ymm1, ymm11
+    vpaddd ymm1, ymm1, ymm10
     vpbroadcastd ymm10, [rcx + r8]
     vpmaddwd ymm11, ymm8, ymm10
+    vpmaddwd ymm10, ymm9, ymm10
     vpaddd ymm2, ymm2, ymm11
-    vpmaddwd ymm11, ymm9, ymm10
-    vpaddd ymm3, ymm3, ymm11
+    vpaddd ymm3, ymm3, ymm10
     vpbroadcastd ymm10, [rdx + r8]
     vpmaddwd ymm11, ymm8, ymm10
+    vpmaddwd ymm10, ymm9, ymm10
     vpaddd ymm4, ymm4, ymm11
-    vpmaddwd ymm11, ymm9, ymm10
-    vpaddd ymm5, ymm5, ymm11
+    vpaddd ymm5, ymm5, ymm10
     vpbroadcastd ymm10, [rsi + r8]
     vpmaddwd ymm11, ymm8, ymm10
+    vpmaddwd ymm10, ymm9, ymm10
     vpaddd ymm6, ymm6, ymm11
-    vpmaddwd ymm11, ymm9, ymm10
-    vpaddd ymm7, ymm7, ymm11
+    vpaddd ymm7, ymm7, ymm10
     add r8, r12
     dec r10
     jnz .Li16_i8_gemm_4x16_avx2.step
@@ -937,11 +937,11 @@ i16_i8_gemm_1x24_avx2:
     add rdx, r9
     vpbroadcastd ymm6, [rax + rcx]
     vpmaddwd ymm7, ymm3, ymm6
+    vpmaddwd ymm8, ymm4, ymm6
+    vpmaddwd ymm6, ymm5, ymm6
     vpaddd ymm0, ymm0, ymm7
-    vpmaddwd ymm7, ymm4, ymm6
-    vpaddd ymm1, ymm1, ymm7
-    vpmaddwd ymm7, ymm5, ymm6
-    vpaddd ymm2, ymm2, ymm7
+    vpaddd ymm1, ymm1, ymm8
+    vpaddd ymm2, ymm2, ymm6
     add rcx, r11
     dec rsi
     jnz .Li16_i8_gemm_1x24_avx2.step
@@ -1043,18 +1043,18 @@ i16_i8_gemm_2x24_avx2:
     add rsi, r10
     vpbroadcastd ymm9, [rax + rdx]
     vpmaddwd ymm10, ymm6, ymm9
+    vpmaddwd ymm11, ymm7, ymm9
+    vpmaddwd ymm9, ymm8, ymm9
     vpaddd ymm0, ymm0, ymm10
-    vpmaddwd ymm10, ymm7, ymm9
-    vpaddd ymm1, ymm1, ymm10
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm2, ymm2, ymm10
+    vpaddd ymm1, ymm1, ymm11
+    vpaddd ymm2, ymm2, ymm9
     vpbroadcastd ymm9, [rcx + rdx]
     vpmaddwd ymm10, ymm6, ymm9
+    vpmaddwd ymm11, ymm7, ymm9
+    vpmaddwd ymm9, ymm8, ymm9
     vpaddd ymm3, ymm3, ymm10
-    vpmaddwd ymm10, ymm7, ymm9
-    vpaddd ymm4, ymm4, ymm10
-    vpmaddwd ymm10, ymm8, ymm9
-    vpaddd ymm5, ymm5, ymm10
+    vpaddd ymm4, ymm4, ymm11
+    vpaddd ymm5, ymm5, ymm9
     add rdx, rbx
     dec r8
     jnz .Li16_i8_gemm_2x24_avx2.step
@@ -1174,25 +1174,25 @@ i16_i8_gemm_3x24_avx2:
     add r8, r11
     vpbroadcastd ymm12, [rax + rsi]
     vpmaddwd ymm13, ymm9, ymm12
+    vpmaddwd ymm14, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm0, ymm0, ymm13
-    vpmaddwd ymm13, ymm10, ymm12
-    vpaddd ymm1, ymm1, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm2, ymm2, ymm13
+    vpaddd ymm1, ymm1, ymm14
+    vpaddd ymm2, ymm2, ymm12
     vpbroadcastd ymm12, [rcx + rsi]
     vpmaddwd ymm13, ymm9, ymm12
+    vpmaddwd ymm14, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm3, ymm3, ymm13
-    vpmaddwd ymm13, ymm10, ymm12
-    vpaddd ymm4, ymm4, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm5, ymm5, ymm13
+    vpaddd ymm4, ymm4, ymm14
+    vpaddd ymm5, ymm5, ymm12
     vpbroadcastd ymm12, [rdx + rsi]
     vpmaddwd ymm13, ymm9, ymm12
+    vpmaddwd ymm14, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm6, ymm6, ymm13
-    vpmaddwd ymm13, ymm10, ymm12
-    vpaddd ymm7, ymm7, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm8, ymm8, ymm13
+    vpaddd ymm7, ymm7, ymm14
+    vpaddd ymm8, ymm8, ymm12
     add rsi, rbp
     dec r9
     jnz .Li16_i8_gemm_3x24_avx2.step
@@ -1311,13 +1311,13 @@ i16_i8_gemm_1x32_avx2:
     add rdx, r10
     vpbroadcastd ymm8, [rax + rcx]
     vpmaddwd ymm9, ymm4, ymm8
+    vpmaddwd ymm10, ymm5, ymm8
+    vpmaddwd ymm11, ymm6, ymm8
+    vpmaddwd ymm8, ymm7, ymm8
     vpaddd ymm0, ymm0, ymm9
-    vpmaddwd ymm9, ymm5, ymm8
-    vpaddd ymm1, ymm1, ymm9
-    vpmaddwd ymm9, ymm6, ymm8
-    vpaddd ymm2, ymm2, ymm9
-    vpmaddwd ymm9, ymm7, ymm8
-    vpaddd ymm3, ymm3, ymm9
+    vpaddd ymm1, ymm1, ymm10
+    vpaddd ymm2, ymm2, ymm11
+    vpaddd ymm3, ymm3, ymm8
     add rcx, rbx
     dec rsi
     jnz .Li16_i8_gemm_1x32_avx2.step
@@ -1430,22 +1430,22 @@ i16_i8_gemm_2x32_avx2:
     add rsi, r11
     vpbroadcastd ymm12, [rax + rdx]
     vpmaddwd ymm13, ymm8, ymm12
+    vpmaddwd ymm14, ymm9, ymm12
+    vpmaddwd ymm15, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm0, ymm0, ymm13
-    vpmaddwd ymm13, ymm9, ymm12
-    vpaddd ymm1, ymm1, ymm13
-    vpmaddwd ymm13, ymm10, ymm12
-    vpaddd ymm2, ymm2, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm3, ymm3, ymm13
+    vpaddd ymm1, ymm1, ymm14
+    vpaddd ymm2, ymm2, ymm15
+    vpaddd ymm3, ymm3, ymm12
     vpbroadcastd ymm12, [rcx + rdx]
     vpmaddwd ymm13, ymm8, ymm12
+    vpmaddwd ymm14, ymm9, ymm12
+    vpmaddwd ymm15, ymm10, ymm12
+    vpmaddwd ymm12, ymm11, ymm12
     vpaddd ymm4, ymm4, ymm13
-    vpmaddwd ymm13, ymm9, ymm12
-    vpaddd ymm5, ymm5, ymm13
-    vpmaddwd ymm13, ymm10, ymm12
-    vpaddd ymm6, ymm6, ymm13
-    vpmaddwd ymm13, ymm11, ymm12
-    vpaddd ymm7, ymm7, ymm13
+    vpaddd ymm5, ymm5, ymm14
+    vpaddd ymm6, ymm6, ymm15
+    vpaddd ymm7, ymm7, ymm12
     add rdx, rbp
     dec r8
     jnz .Li16_i8_gemm_2x32_avx2.step

@@ -50,8 +50,8 @@ i16_i8_gemm_1x16_avx512:
     vpmovsxbw zmm1, [rdx]
     add rdx, r8
     vpbroadcastd zmm2, [rax + rcx]
-    vpmaddwd zmm3, zmm1, zmm2
-    vpaddd zmm0, zmm0, zmm3
+    vpmaddwd zmm2, zmm1, zmm2
+    vpaddd zmm0, zmm0, zmm2
     add rcx, r10
     dec rsi
     jnz .Li16_i8_gemm_1x16_avx512.step
@@ -131,11 +131,11 @@ i16_i8_gemm_2x16_avx512:
     vpmovsxbw zmm2, [rsi]
     add rsi, r9
     vpbroadcastd zmm3, [rax + rdx]
-    vpmaddwd zmm4, zmm2, zmm3
-    vpaddd zmm0, zmm0, zmm4
+    vpmaddwd zmm3, zmm2, zmm3
+    vpaddd zmm0, zmm0, zmm3
     vpbroadcastd zmm3, [rcx + rdx]
-    vpmaddwd zmm4, zmm2, zmm3
-    vpaddd zmm1, zmm1, zmm4
+    vpmaddwd zmm3, zmm2, zmm3
+    vpaddd zmm1, zmm1, zmm3
     add rdx, r11
     dec r8
     jnz .Li16_i8_gemm_2x16_avx512.step
@@ -224,14 +224,14 @@ i16_i8_gemm_3x16_avx512:
     vpmovsxbw zmm3, [r8]
     add r8, r10
     vpbroadcastd zmm4, [rax + rsi]
-    vpmaddwd zmm5, zmm3, zmm4
-    vpaddd zmm0, zmm0, zmm5
+    vpmaddwd zmm4, zmm3, zmm4
+    vpaddd zmm0, zmm0, zmm4
     vpbroadcastd zmm4, [rcx + rsi]
-    vpmaddwd zmm5, zmm3, zmm4
-    vpaddd zmm1, zmm1, zmm5
+    vpmaddwd zmm4, zmm3, zmm4
+    vpaddd zmm1, zmm1, zmm4
     vpbroadcastd zmm4, [rdx + rsi]
-    vpmaddwd zmm5, zmm3, zmm4
-    vpaddd zmm2, zmm2, zmm5
+    vpmaddwd zmm4, zmm3, zmm4
+    vpaddd zmm2, zmm2, zmm4
     add rsi, rbx
     dec r9
     jnz .Li16_i8_gemm_3x16_avx512.step
@@ -330,17 +330,17 @@ i16_i8_gemm_4x16_avx512:
     vpmovsxbw zmm4, [r9]
     add r9, r11
     vpbroadcastd zmm5, [rax + r8]
-    vpmaddwd zmm6, zmm4, zmm5
-    vpaddd zmm0, zmm0, zmm6
+    vpmaddwd zmm5, zmm4, zmm5
+    vpaddd zmm0, zmm0, zmm5
     vpbroadcastd zmm5, [rcx + r8]
-    vpmaddwd zmm6, zmm4, zmm5
-    vpaddd zmm1, zmm1, zmm6
+    vpmaddwd zmm5, zmm4, zmm5
+    vpaddd zmm1, zmm1, zmm5
     vpbroadcastd zmm5, [rdx + r8]
-    vpmaddwd zmm6, zmm4, zmm5
-    vpaddd zmm2, zmm2, zmm6
+    vpmaddwd zmm5, zmm4, zmm5
+    vpaddd zmm2, zmm2, zmm5
     vpbroadcastd zmm5, [rsi + r8]
-    vpmaddwd zmm6, zmm4, zmm5
-    vpaddd zmm3, zmm3, zmm6
+    vpmaddwd zmm5, zmm4, zmm5
+    vpaddd zmm3, zmm3, zmm5
     add r8, rbp
     dec r10
     jnz .Li16_i8_gemm_4x16_avx512.step
@@ -449,20 +449,20 @@ i16_i8_gemm_5x16_avx512:
     vpmovsxbw zmm5, [r10]
     add r10, rbx
     vpbroadcastd zmm6, [rax + r9]
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm0, zmm0, zmm7
+    vpmaddwd zmm6, zmm5, zmm6
+    vpaddd zmm0, zmm0, zmm6
     vpbroadcastd zmm6, [rcx + r9]
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm1, zmm1, zmm7
+    vpmaddwd zmm6, zmm5, zmm6
+    vpaddd zmm1, zmm1, zmm6
     vpbroadcastd zmm6, [rdx + r9]
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm2, zmm2, zmm7
+    vpmaddwd zmm6, zmm5, zmm6
+    vpaddd zmm2, zmm2, zmm6
     vpbroadcastd zmm6, [rsi + r9]
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm3, zmm3, zmm7
+    vpmaddwd zmm6, zmm5, zmm6
+    vpaddd zmm3, zmm3, zmm6
     vpbroadcastd zmm6, [r8 + r9]
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm4, zmm4, zmm7
+    vpmaddwd zmm6, zmm5, zmm6
+    vpaddd zmm4, zmm4, zmm6
     add r9, r12
     dec r11
     jnz .Li16_i8_gemm_5x16_avx512.step
@@ -581,23 +581,23 @@ i16_i8_gemm_6x16_avx512:
     vpmovsxbw zmm6, [r11]
     add r11, rbp
     vpbroadcastd zmm7, [rax + r10]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm0, zmm0, zmm8
+    vpmaddwd zmm7, zmm6, zmm7
+    vpaddd zmm0, zmm0, zmm7
     vpbroadcastd zmm7, [rcx + r10]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm1, zmm1, zmm8
+    vpmaddwd zmm7, zmm6, zmm7
+    vpaddd zmm1, zmm1, zmm7
     vpbroadcastd zmm7, [rdx + r10]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm2, zmm2, zmm8
+    vpmaddwd zmm7, zmm6, zmm7
+    vpaddd zmm2, zmm2, zmm7
     vpbroadcastd zmm7, [rsi + r10]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm3, zmm3, zmm8
+    vpmaddwd zmm7, zmm6, zmm7
+    vpaddd zmm3, zmm3, zmm7
     vpbroadcastd zmm7, [r8 + r10]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm4, zmm4, zmm8
+    vpmaddwd zmm7, zmm6, zmm7
+    vpaddd zmm4, zmm4, zmm7
     vpbroadcastd zmm7, [r9 + r10]
-    vpmaddwd zmm8, zmm6, zmm7
-    vpaddd zmm5, zmm5, zmm8
+    vpmaddwd zmm7, zmm6, zmm7
+    vpaddd zmm5, zmm5, zmm7
     add r10, r13
     dec rbx
     jnz .Li16_i8_gemm_6x16_avx512.step
@@ -708,9 +708,9 @@ i16_i8_gemm_1x32_avx512:
     add rdx, r9
     vpbroadcastd zmm4, [rax + rcx]
     vpmaddwd zmm5, zmm2, zmm4
+    vpmaddwd zmm4, zmm3, zmm4
     vpaddd zmm0, zmm0, zmm5
-    vpmaddwd zmm5, zmm3, zmm4
-    vpaddd zmm1, zmm1, zmm5
+    vpaddd zmm1, zmm1, zmm4
     add rcx, r11
     dec rsi
     jnz .Li16_i8_gemm_1x32_avx512.step
@@ -801,14 +801,14 @@ i16_i8_gemm_2x32_avx512:
     add rsi, r10
     vpbroadcastd zmm6, [rax + rdx]
     vpmaddwd zmm7, zmm4, zmm6
+    vpmaddwd zmm6, zmm5, zmm6
     vpaddd zmm0, zmm0, zmm7
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm1, zmm1, zmm7
+    vpaddd zmm1, zmm1, zmm6
     vpbroadcastd zmm6, [rcx + rdx]
     vpmaddwd zmm7, zmm4, zmm6
+    vpmaddwd zmm6, zmm5, zmm6
     vpaddd zmm2, zmm2, zmm7
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm3, zmm3, zmm7
+    vpaddd zmm3, zmm3, zmm6
     add rdx, rbx
     dec r8
     jnz .Li16_i8_gemm_2x32_avx512.step
@@ -913,19 +913,19 @@ i16_i8_gemm_3x32_avx512:
     add r8, r11
     vpbroadcastd zmm8, [rax + rsi]
     vpmaddwd zmm9, zmm6, zmm8
+    vpmaddwd zmm8, zmm7, zmm8
     vpaddd zmm0, zmm0, zmm9
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm1, zmm1, zmm9
+    vpaddd zmm1, zmm1, zmm8
     vpbroadcastd zmm8, [rcx + rsi]
     vpmaddwd zmm9, zmm6, zmm8
+    vpmaddwd zmm8, zmm7, zmm8
     vpaddd zmm2, zmm2, zmm9
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm3, zmm3, zmm9
+    vpaddd zmm3, zmm3, zmm8
     vpbroadcastd zmm8, [rdx + rsi]
     vpmaddwd zmm9, zmm6, zmm8
+    vpmaddwd zmm8, zmm7, zmm8
     vpaddd zmm4, zmm4, zmm9
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm5, zmm5, zmm9
+    vpaddd zmm5, zmm5, zmm8
     add rsi, rbp
     dec r9
     jnz .Li16_i8_gemm_3x32_avx512.step
@@ -1044,24 +1044,24 @@ i16_i8_gemm_4x32_avx512:
     add r9, rbx
     vpbroadcastd zmm10, [rax + r8]
     vpmaddwd zmm11, zmm8, zmm10
+    vpmaddwd zmm10, zmm9, zmm10
     vpaddd zmm0, zmm0, zmm11
-    vpmaddwd zmm11, zmm9, zmm10
-    vpaddd zmm1, zmm1, zmm11
+    vpaddd zmm1, zmm1, zmm10
     vpbroadcastd zmm10, [rcx + r8]
     vpmaddwd zmm11, zmm8, zmm10
+    vpmaddwd zmm10, zmm9, zmm10
     vpaddd zmm2, zmm2, zmm11
-    vpmaddwd zmm11, zmm9, zmm10
-    vpaddd zmm3, zmm3, zmm11
+    vpaddd zmm3, zmm3, zmm10
     vpbroadcastd zmm10, [rdx + r8]
     vpmaddwd zmm11, zmm8, zmm10
+    vpmaddwd zmm10, zmm9, zmm10
     vpaddd zmm4, zmm4, zmm11
-    vpmaddwd zmm11, zmm9, zmm10
-    vpaddd zmm5, zmm5, zmm11
+    vpaddd zmm5, zmm5, zmm10
     vpbroadcastd zmm10, [rsi + r8]
     vpmaddwd zmm11, zmm8, zmm10
+    vpmaddwd zmm10, zmm9, zmm10
     vpaddd zmm6, zmm6, zmm11
-    vpmaddwd zmm11, zmm9, zmm10
-    vpaddd zmm7, zmm7, zmm11
+    vpaddd zmm7, zmm7, zmm10
     add r8, r12
     dec r10
     jnz .Li16_i8_gemm_4x32_avx512.step
@@ -1194,29 +1194,29 @@ i16_i8_gemm_5x32_avx512:
     add r10, rbp
     vpbroadcastd zmm12, [rax + r9]
     vpmaddwd zmm13, zmm10, zmm12
+    vpmaddwd zmm12, zmm11, zmm12
     vpaddd zmm0, zmm0, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm1, zmm1, zmm13
+    vpaddd zmm1, zmm1, zmm12
     vpbroadcastd zmm12, [rcx + r9]
     vpmaddwd zmm13, zmm10, zmm12
+    vpmaddwd zmm12, zmm11, zmm12
     vpaddd zmm2, zmm2, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm3, zmm3, zmm13
+    vpaddd zmm3, zmm3, zmm12
     vpbroadcastd zmm12, [rdx + r9]
     vpmaddwd zmm13, zmm10, zmm12
+    vpmaddwd zmm12, zmm11, zmm12
     vpaddd zmm4, zmm4, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm5, zmm5, zmm13
+    vpaddd zmm5, zmm5, zmm12
     vpbroadcastd zmm12, [rsi + r9]
     vpmaddwd zmm13, zmm10, zmm12
+    vpmaddwd zmm12, zmm11, zmm12
     vpaddd zmm6, zmm6, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm7, zmm7, zmm13
+    vpaddd zmm7, zmm7, zmm12
     vpbroadcastd zmm12, [r8 + r9]
     vpmaddwd zmm13, zmm10, zmm12
+    vpmaddwd zmm12, zmm11, zmm12
     vpaddd zmm8, zmm8, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm9, zmm9, zmm13
+    vpaddd zmm9, zmm9, zmm12
     add r9, r13
     dec r11
     jnz .Li16_i8_gemm_5x32_avx512.step
@@ -1363,34 +1363,34 @@ i16_i8_gemm_6x32_avx512:
     add r11, r12
     vpbroadcastd zmm14, [rax + r10]
     vpmaddwd zmm15, zmm12, zmm14
+    vpmaddwd zmm14, zmm13, zmm14
     vpaddd zmm0, zmm0, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm1, zmm1, zmm15
+    vpaddd zmm1, zmm1, zmm14
     vpbroadcastd zmm14, [rcx + r10]
     vpmaddwd zmm15, zmm12, zmm14
+    vpmaddwd zmm14, zmm13, zmm14
     vpaddd zmm2, zmm2, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm3, zmm3, zmm15
+    vpaddd zmm3, zmm3, zmm14
     vpbroadcastd zmm14, [rdx + r10]
     vpmaddwd zmm15, zmm12, zmm14
+    vpmaddwd zmm14, zmm13, zmm14
     vpaddd zmm4, zmm4, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm5, zmm5, zmm15
+    vpaddd zmm5, zmm5, zmm14
     vpbroadcastd zmm14, [rsi + r10]
     vpmaddwd zmm15, zmm12, zmm14
+    vpmaddwd zmm14, zmm13, zmm14
     vpaddd zmm6, zmm6, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm7, zmm7, zmm15
+    vpaddd zmm7, zmm7, zmm14
     vpbroadcastd zmm14, [r8 + r10]
     vpmaddwd zmm15, zmm12, zmm14
+    vpmaddwd zmm14, zmm13, zmm14
     vpaddd zmm8, zmm8, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm9, zmm9, zmm15
+    vpaddd zmm9, zmm9, zmm14
     vpbroadcastd zmm14, [r9 + r10]
     vpmaddwd zmm15, zmm12, zmm14
+    vpmaddwd zmm14, zmm13, zmm14
     vpaddd zmm10, zmm10, zmm15
-    vpmaddwd zmm15, zmm13, zmm14
-    vpaddd zmm11, zmm11, zmm15
+    vpaddd zmm11, zmm11, zmm14
     add r10, r14
     dec rbx
     jnz .Li16_i8_gemm_6x32_avx512.step
@@ -1518,11 +1518,11 @@ i16_i8_gemm_1x48_avx512:
     add rdx, r9
     vpbroadcastd zmm6, [rax + rcx]
     vpmaddwd zmm7, zmm3, zmm6
+    vpmaddwd zmm8, zmm4, zmm6
+    vpmaddwd zmm6, zmm5, zmm6
     vpaddd zmm0, zmm0, zmm7
-    vpmaddwd zmm7, zmm4, zmm6
-    vpaddd zmm1, zmm1, zmm7
-    vpmaddwd zmm7, zmm5, zmm6
-    vpaddd zmm2, zmm2, zmm7
+    vpaddd zmm1, zmm1, zmm8
+    vpaddd zmm2, zmm2, zmm6
     add rcx, r11
     dec rsi
     jnz .Li16_i8_gemm_1x48_avx512.step
@@ -1620,18 +1620,18 @@ i16_i8_gemm_2x48_avx512:
     add rsi, r10
     vpbroadcastd zmm9, [rax + rdx]
     vpmaddwd zmm10, zmm6, zmm9
+    vpmaddwd zmm11, zmm7, zmm9
+    vpmaddwd zmm9, zmm8, zmm9
     vpaddd zmm0, zmm0, zmm10
-    vpmaddwd zmm10, zmm7, zmm9
-    vpaddd zmm1, zmm1, zmm10
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm2, zmm2, zmm10
+    vpaddd zmm1, zmm1, zmm11
+    vpaddd zmm2, zmm2, zmm9
     vpbroadcastd zmm9, [rcx + rdx]
     vpmaddwd zmm10, zmm6, zmm9
+    vpmaddwd zmm11, zmm7, zmm9
+    vpmaddwd zmm9, zmm8, zmm9
     vpaddd zmm3, zmm3, zmm10
-    vpmaddwd zmm10, zmm7, zmm9
-    vpaddd zmm4, zmm4, zmm10
-    vpmaddwd zmm10, zmm8, zmm9
-    vpaddd zmm5, zmm5, zmm10
+    vpaddd zmm4, zmm4, zmm11
+    vpaddd zmm5, zmm5, zmm9
     add rdx, rbx
     dec r8
     jnz .Li16_i8_gemm_2x48_avx512.step
@@ -1747,25 +1747,25 @@ i16_i8_gemm_3x48_avx512:
     add r8, r11
     vpbroadcastd zmm12, [rax + rsi]
     vpmaddwd zmm13, zmm9, zmm12
+    vpmaddwd zmm14, zmm10, zmm12
+    vpmaddwd zmm12, zmm11, zmm12
     vpaddd zmm0, zmm0, zmm13
-    vpmaddwd zmm13, zmm10, zmm12
-    vpaddd zmm1, zmm1, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm2, zmm2, zmm13
+    vpaddd zmm1, zmm1, zmm14
+    vpaddd zmm2, zmm2, zmm12
     vpbroadcastd zmm12, [rcx + rsi]
     vpmaddwd zmm13, zmm9, zmm12
+    vpmaddwd zmm14, zmm10, zmm12
+    vpmaddwd zmm12, zmm11, zmm12
     vpaddd zmm3, zmm3, zmm13
-    vpmaddwd zmm13, zmm10, zmm12
-    vpaddd zmm4, zmm4, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm5, zmm5, zmm13
+    vpaddd zmm4, zmm4, zmm14
+    vpaddd zmm5, zmm5, zmm12
     vpbroadcastd zmm12, [rdx + rsi]
     vpmaddwd zmm13, zmm9, zmm12
+    vpmaddwd zmm14, zmm10, zmm12
+    vpmaddwd zmm12, zmm11, zmm12
     vpaddd zmm6, zmm6, zmm13
-    vpmaddwd zmm13, zmm10, zmm12
-    vpaddd zmm7, zmm7, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm8, zmm8, zmm13
+    vpaddd zmm7, zmm7, zmm14
+    vpaddd zmm8, zmm8, zmm12
     add rsi, rbp
     dec r9
     jnz .Li16_i8_gemm_3x48_avx512.step
@@ -1899,32 +1899,32 @@ i16_i8_gemm_4x48_avx512:
     add r9, rbx
     vpbroadcastd zmm15, [rax + r8]
     vpmaddwd zmm16, zmm12, zmm15
+    vpmaddwd zmm17, zmm13, zmm15
+    vpmaddwd zmm15, zmm14, zmm15
     vpaddd zmm0, zmm0, zmm16
-    vpmaddwd zmm16, zmm13, zmm15
-    vpaddd zmm1, zmm1, zmm16
-    vpmaddwd zmm16, zmm14, zmm15
-    vpaddd zmm2, zmm2, zmm16
+    vpaddd zmm1, zmm1, zmm17
+    vpaddd zmm2, zmm2, zmm15
     vpbroadcastd zmm15, [rcx + r8]
     vpmaddwd zmm16, zmm12, zmm15
+    vpmaddwd zmm17, zmm13, zmm15
+    vpmaddwd zmm15, zmm14, zmm15
     vpaddd zmm3, zmm3, zmm16
-    vpmaddwd zmm16, zmm13, zmm15
-    vpaddd zmm4, zmm4, zmm16
-    vpmaddwd zmm16, zmm14, zmm15
-    vpaddd zmm5, zmm5, zmm16
+    vpaddd zmm4, zmm4, zmm17
+    vpaddd zmm5, zmm5, zmm15
     vpbroadcastd zmm15, [rdx + r8]
     vpmaddwd zmm16, zmm12, zmm15
+    vpmaddwd zmm17, zmm13, zmm15
+    vpmaddwd zmm15, zmm14, zmm15
     vpaddd zmm6, zmm6, zmm16
-    vpmaddwd zmm16, zmm13, zmm15
-    vpaddd zmm7, zmm7, zmm16
-    vpmaddwd zmm16, zmm14, zmm15
-    vpaddd zmm8, zmm8, zmm16
+    vpaddd zmm7, zmm7, zmm17
+    vpaddd zmm8, zmm8, zmm15
     vpbroadcastd zmm15, [rsi + r8]
     vpmaddwd zmm16, zmm12, zmm15
+    vpmaddwd zmm17, zmm13, zmm15
+    vpmaddwd zmm15, zmm14, zmm15
     vpaddd zmm9, zmm9, zmm16
-    vpmaddwd zmm16, zmm13, zmm15
-    vpaddd zmm10, zmm10, zmm16
-    vpmaddwd zmm16, zmm14, zmm15
-    vpaddd zmm11, zmm11, zmm16
+    vpaddd zmm10, zmm10, zmm17
+    vpaddd zmm11, zmm11, zmm15
     add r8, r12
     dec r10
     jnz .Li16_i8_gemm_4x48_avx512.step
@@ -2076,39 +2076,39 @@ i16_i8_gemm_5x48_avx512:
     add r10, rbp
     vpbroadcastd zmm18, [rax + r9]
     vpmaddwd zmm19, zmm15, zmm18
+    vpmaddwd zmm20, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm0, zmm0, zmm19
-    vpmaddwd zmm19, zmm16, zmm18
-    vpaddd zmm1, zmm1, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm2, zmm2, zmm19
+    vpaddd zmm1, zmm1, zmm20
+    vpaddd zmm2, zmm2, zmm18
     vpbroadcastd zmm18, [rcx + r9]
     vpmaddwd zmm19, zmm15, zmm18
+    vpmaddwd zmm20, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm3, zmm3, zmm19
-    vpmaddwd zmm19, zmm16, zmm18
-    vpaddd zmm4, zmm4, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm5, zmm5, zmm19
+    vpaddd zmm4, zmm4, zmm20
+    vpaddd zmm5, zmm5, zmm18
     vpbroadcastd zmm18, [rdx + r9]
     vpmaddwd zmm19, zmm15, zmm18
+    vpmaddwd zmm20, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm6, zmm6, zmm19
-    vpmaddwd zmm19, zmm16, zmm18
-    vpaddd zmm7, zmm7, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm8, zmm8, zmm19
+    vpaddd zmm7, zmm7, zmm20
+    vpaddd zmm8, zmm8, zmm18
     vpbroadcastd zmm18, [rsi + r9]
     vpmaddwd zmm19, zmm15, zmm18
+    vpmaddwd zmm20, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm9, zmm9, zmm19
-    vpmaddwd zmm19, zmm16, zmm18
-    vpaddd zmm10, zmm10, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm11, zmm11, zmm19
+    vpaddd zmm10, zmm10, zmm20
+    vpaddd zmm11, zmm11, zmm18
     vpbroadcastd zmm18, [r8 + r9]
     vpmaddwd zmm19, zmm15, zmm18
+    vpmaddwd zmm20, zmm16, zmm18
+    vpmaddwd zmm18, zmm17, zmm18
     vpaddd zmm12, zmm12, zmm19
-    vpmaddwd zmm19, zmm16, zmm18
-    vpaddd zmm13, zmm13, zmm19
-    vpmaddwd zmm19, zmm17, zmm18
-    vpaddd zmm14, zmm14, zmm19
+    vpaddd zmm13, zmm13, zmm20
+    vpaddd zmm14, zmm14, zmm18
     add r9, r13
     dec r11
     jnz .Li16_i8_gemm_5x48_avx512.step
@@ -2278,46 +2278,46 @@ i16_i8_gemm_6x48_avx512:
     add r11, r12
     vpbroadcastd zmm21, [rax + r10]
     vpmaddwd zmm22, zmm18, zmm21
+    vpmaddwd zmm23, zmm19, zmm21
+    vpmaddwd zmm21, zmm20, zmm21
     vpaddd zmm0, zmm0, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm1, zmm1, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm2, zmm2, zmm22
+    vpaddd zmm1, zmm1, zmm23
+    vpaddd zmm2, zmm2, zmm21
     vpbroadcastd zmm21, [rcx + r10]
     vpmaddwd zmm22, zmm18, zmm21
+    vpmaddwd zmm23, zmm19, zmm21
+    vpmaddwd zmm21, zmm20, zmm21
     vpaddd zmm3, zmm3, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm4, zmm4, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm5, zmm5, zmm22
+    vpaddd zmm4, zmm4, zmm23
+    vpaddd zmm5, zmm5, zmm21
     vpbroadcastd zmm21, [rdx + r10]
     vpmaddwd zmm22, zmm18, zmm21
+    vpmaddwd zmm23, zmm19, zmm21
+    vpmaddwd zmm21, zmm20, zmm21
     vpaddd zmm6, zmm6, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm7, zmm7, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm8, zmm8, zmm22
+    vpaddd zmm7, zmm7, zmm23
+    vpaddd zmm8, zmm8, zmm21
     vpbroadcastd zmm21, [rsi + r10]
     vpmaddwd zmm22, zmm18, zmm21
+    vpmaddwd zmm23, zmm19, zmm21
+    vpmaddwd zmm21, zmm20, zmm21
     vpaddd zmm9, zmm9, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm10, zmm10, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm11, zmm11, zmm22
+    vpaddd zmm10, zmm10, zmm23
+    vpaddd zmm11, zmm11, zmm21
     vpbroadcastd zmm21, [r8 + r10]
     vpmaddwd zmm22, zmm18, zmm21
+    vpmaddwd zmm23, zmm19, zmm21
+    vpmaddwd zmm21, zmm20, zmm21
     vpaddd zmm12, zmm12, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm13, zmm13, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm14, zmm14, zmm22
+    vpaddd zmm13, zmm13, zmm23
+    vpaddd zmm14, zmm14, zmm21
     vpbroadcastd zmm21, [r9 + r10]
     vpmaddwd zmm22, zmm18, zmm21
+    vpmaddwd zmm23, zmm19, zmm21
+    vpmaddwd zmm21, zmm20, zmm21
     vpaddd zmm15, zmm15, zmm22
-    vpmaddwd zmm22, zmm19, zmm21
-    vpaddd zmm16, zmm16, zmm22
-    vpmaddwd zmm22, zmm20, zmm21
-    vpaddd zmm17, zmm17, zmm22
+    vpaddd zmm16, zmm16, zmm23
+    vpaddd zmm17, zmm17, zmm21
     add r10, r14
     dec rbx
     jnz .Li16_i8_gemm_6x48_avx512.step
@@ -2462,13 +2462,13 @@ i16_i8_gemm_1x64_avx512:
     add rdx, r10
     vpbroadcastd zmm8, [rax + rcx]
     vpmaddwd zmm9, zmm4, zmm8
+    vpmaddwd zmm10, zmm5, zmm8
+    vpmaddwd zmm11, zmm6, zmm8
+    vpmaddwd zmm8, zmm7, zmm8
     vpaddd zmm0, zmm0, zmm9
-    vpmaddwd zmm9, zmm5, zmm8
-    vpaddd zmm1, zmm1, zmm9
-    vpmaddwd zmm9, zmm6, zmm8
-    vpaddd zmm2, zmm2, zmm9
-    vpmaddwd zmm9, zmm7, zmm8
-    vpaddd zmm3, zmm3, zmm9
+    vpaddd zmm1, zmm1, zmm10
+    vpaddd zmm2, zmm2, zmm11
+    vpaddd zmm3, zmm3, zmm8
     add rcx, rbx
     dec rsi
     jnz .Li16_i8_gemm_1x64_avx512.step
@@ -2577,22 +2577,22 @@ i16_i8_gemm_2x64_avx512:
     add rsi, r11
     vpbroadcastd zmm12, [rax + rdx]
     vpmaddwd zmm13, zmm8, zmm12
+    vpmaddwd zmm14, zmm9, zmm12
+    vpmaddwd zmm15, zmm10, zmm12
+    vpmaddwd zmm12, zmm11, zmm12
     vpaddd zmm0, zmm0, zmm13
-    vpmaddwd zmm13, zmm9, zmm12
-    vpaddd zmm1, zmm1, zmm13
-    vpmaddwd zmm13, zmm10, zmm12
-    vpaddd zmm2, zmm2, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm3, zmm3, zmm13
+    vpaddd zmm1, zmm1, zmm14
+    vpaddd zmm2, zmm2, zmm15
+    vpaddd zmm3, zmm3, zmm12
     vpbroadcastd zmm12, [rcx + rdx]
     vpmaddwd zmm13, zmm8, zmm12
+    vpmaddwd zmm14, zmm9, zmm12
+    vpmaddwd zmm15, zmm10, zmm12
+    vpmaddwd zmm12, zmm11, zmm12
     vpaddd zmm4, zmm4, zmm13
-    vpmaddwd zmm13, zmm9, zmm12
-    vpaddd zmm5, zmm5, zmm13
-    vpmaddwd zmm13, zmm10, zmm12
-    vpaddd zmm6, zmm6, zmm13
-    vpmaddwd zmm13, zmm11, zmm12
-    vpaddd zmm7, zmm7, zmm13
+    vpaddd zmm5, zmm5, zmm14
+    vpaddd zmm6, zmm6, zmm15
+    vpaddd zmm7, zmm7, zmm12
     add rdx, rbp
     dec r8
     jnz .Li16_i8_gemm_2x64_avx512.step
@@ -2723,31 +2723,31 @@ i16_i8_gemm_3x64_avx512:
     add r8, rbx
     vpbroadcastd zmm16, [rax + rsi]
     vpmaddwd zmm17, zmm12, zmm16
+    vpmaddwd zmm18, zmm13, zmm16
+    vpmaddwd zmm19, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm0, zmm0, zmm17
-    vpmaddwd zmm17, zmm13, zmm16
-    vpaddd zmm1, zmm1, zmm17
-    vpmaddwd zmm17, zmm14, zmm16
-    vpaddd zmm2, zmm2, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm3, zmm3, zmm17
+    vpaddd zmm1, zmm1, zmm18
+    vpaddd zmm2, zmm2, zmm19
+    vpaddd zmm3, zmm3, zmm16
     vpbroadcastd zmm16, [rcx + rsi]
     vpmaddwd zmm17, zmm12, zmm16
+    vpmaddwd zmm18, zmm13, zmm16
+    vpmaddwd zmm19, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm4, zmm4, zmm17
-    vpmaddwd zmm17, zmm13, zmm16
-    vpaddd zmm5, zmm5, zmm17
-    vpmaddwd zmm17, zmm14, zmm16
-    vpaddd zmm6, zmm6, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm7, zmm7, zmm17
+    vpaddd zmm5, zmm5, zmm18
+    vpaddd zmm6, zmm6, zmm19
+    vpaddd zmm7, zmm7, zmm16
     vpbroadcastd zmm16, [rdx + rsi]
     vpmaddwd zmm17, zmm12, zmm16
+    vpmaddwd zmm18, zmm13, zmm16
+    vpmaddwd zmm19, zmm14, zmm16
+    vpmaddwd zmm16, zmm15, zmm16
     vpaddd zmm8, zmm8, zmm17
-    vpmaddwd zmm17, zmm13, zmm16
-    vpaddd zmm9, zmm9, zmm17
-    vpmaddwd zmm17, zmm14, zmm16
-    vpaddd zmm10, zmm10, zmm17
-    vpmaddwd zmm17, zmm15, zmm16
-    vpaddd zmm11, zmm11, zmm17
+    vpaddd zmm9, zmm9, zmm18
+    vpaddd zmm10, zmm10, zmm19
+    vpaddd zmm11, zmm11, zmm16
     add rsi, r12
     dec r9
     jnz .Li16_i8_gemm_3x64_avx512.step
@@ -2900,40 +2900,40 @@ i16_i8_gemm_4x64_avx512:
     add r9, rbp
     vpbroadcastd zmm20, [rax + r8]
     vpmaddwd zmm21, zmm16, zmm20
+    vpmaddwd zmm22, zmm17, zmm20
+    vpmaddwd zmm23, zmm18, zmm20
+    vpmaddwd zmm20, zmm19, zmm20
     vpaddd zmm0, zmm0, zmm21
-    vpmaddwd zmm21, zmm17, zmm20
-    vpaddd zmm1, zmm1, zmm21
-    vpmaddwd zmm21, zmm18, zmm20
-    vpaddd zmm2, zmm2, zmm21
-    vpmaddwd zmm21, zmm19, zmm20
-    vpaddd zmm3, zmm3, zmm21
+    vpaddd zmm1, zmm1, zmm22
+    vpaddd zmm2, zmm2, zmm23
+    vpaddd zmm3, zmm3, zmm20
     vpbroadcastd zmm20, [rcx + r8]
     vpmaddwd zmm21, zmm16, zmm20
+    vpmaddwd zmm22, zmm17, zmm20
+    vpmaddwd zmm23, zmm18, zmm20
+    vpmaddwd zmm20, zmm19, zmm20
     vpaddd zmm4, zmm4, zmm21
-    vpmaddwd zmm21, zmm17, zmm20
-    vpaddd zmm5, zmm5, zmm21
-    vpmaddwd zmm21, zmm18, zmm20
-    vpaddd zmm6, zmm6, zmm21
-    vpmaddwd zmm21, zmm19, zmm20
-    vpaddd zmm7, zmm7, zmm21
+    vpaddd zmm5, zmm5, zmm22
+    vpaddd zmm6, zmm6, zmm23
+    vpaddd zmm7, zmm7, zmm20
     vpbroadcastd zmm20, [rdx + r8]
     vpmaddwd zmm21, zmm16, zmm20
+    vpmaddwd zmm22, zmm17, zmm20
+    vpmaddwd zmm23, zmm18, zmm20
+    vpmaddwd zmm20, zmm19, zmm20
     vpaddd zmm8, zmm8, zmm21
-    vpmaddwd zmm21, zmm17, zmm20
-    vpaddd zmm9, zmm9, zmm21
-    vpmaddwd zmm21, zmm18, zmm20
-    vpaddd zmm10, zmm10, zmm21
-    vpmaddwd zmm21, zmm19, zmm20
-    vpaddd zmm11, zmm11, zmm21
+    vpaddd zmm9, zmm9, zmm22
+    vpaddd zmm10, zmm10, zmm23
+    vpaddd zmm11, zmm11, zmm20
     vpbroadcastd zmm20, [rsi + r8]
     vpmaddwd zmm21, zmm16, zmm20
+    vpmaddwd zmm22, zmm17, zmm20
+    vpmaddwd zmm23, zmm18, zmm20
+    vpmaddwd zmm20, zmm19, zmm20
     vpaddd zmm12, zmm12, zmm21
-    vpmaddwd zmm21, zmm17, zmm20
-    vpaddd zmm13, zmm13, zmm21
-    vpmaddwd zmm21, zmm18, zmm20
-    vpaddd zmm14, zmm14, zmm21
-    vpmaddwd zmm21, zmm19, zmm20
-    vpaddd zmm15, zmm15, zmm21
+    vpaddd zmm13, zmm13, zmm22
+    vpaddd zmm14, zmm14, zmm23
+    vpaddd zmm15, zmm15, zmm20
     add r8, r13
     dec r10
     jnz .Li16_i8_gemm_4x64_avx512.step
@@ -3108,49 +3108,49 @@ i16_i8_gemm_5x64_avx512:
     add r10, r12
     vpbroadcastd zmm24, [rax + r9]
     vpmaddwd zmm25, zmm20, zmm24
+    vpmaddwd zmm26, zmm21, zmm24
+    vpmaddwd zmm27, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm0, zmm0, zmm25
-    vpmaddwd zmm25, zmm21, zmm24
-    vpaddd zmm1, zmm1, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm2, zmm2, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm3, zmm3, zmm25
+    vpaddd zmm1, zmm1, zmm26
+    vpaddd zmm2, zmm2, zmm27
+    vpaddd zmm3, zmm3, zmm24
     vpbroadcastd zmm24, [rcx + r9]
     vpmaddwd zmm25, zmm20, zmm24
+    vpmaddwd zmm26, zmm21, zmm24
+    vpmaddwd zmm27, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm4, zmm4, zmm25
-    vpmaddwd zmm25, zmm21, zmm24
-    vpaddd zmm5, zmm5, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm6, zmm6, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm7, zmm7, zmm25
+    vpaddd zmm5, zmm5, zmm26
+    vpaddd zmm6, zmm6, zmm27
+    vpaddd zmm7, zmm7, zmm24
     vpbroadcastd zmm24, [rdx + r9]
     vpmaddwd zmm25, zmm20, zmm24
+    vpmaddwd zmm26, zmm21, zmm24
+    vpmaddwd zmm27, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm8, zmm8, zmm25
-    vpmaddwd zmm25, zmm21, zmm24
-    vpaddd zmm9, zmm9, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm10, zmm10, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm11, zmm11, zmm25
+    vpaddd zmm9, zmm9, zmm26
+    vpaddd zmm10, zmm10, zmm27
+    vpaddd zmm11, zmm11, zmm24
     vpbroadcastd zmm24, [rsi + r9]
     vpmaddwd zmm25, zmm20, zmm24
+    vpmaddwd zmm26, zmm21, zmm24
+    vpmaddwd zmm27, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm12, zmm12, zmm25
-    vpmaddwd zmm25, zmm21, zmm24
-    vpaddd zmm13, zmm13, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm14, zmm14, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm15, zmm15, zmm25
+    vpaddd zmm13, zmm13, zmm26
+    vpaddd zmm14, zmm14, zmm27
+    vpaddd zmm15, zmm15, zmm24
     vpbroadcastd zmm24, [r8 + r9]
     vpmaddwd zmm25, zmm20, zmm24
+    vpmaddwd zmm26, zmm21, zmm24
+    vpmaddwd zmm27, zmm22, zmm24
+    vpmaddwd zmm24, zmm23, zmm24
     vpaddd zmm16, zmm16, zmm25
-    vpmaddwd zmm25, zmm21, zmm24
-    vpaddd zmm17, zmm17, zmm25
-    vpmaddwd zmm25, zmm22, zmm24
-    vpaddd zmm18, zmm18, zmm25
-    vpmaddwd zmm25, zmm23, zmm24
-    vpaddd zmm19, zmm19, zmm25
+    vpaddd zmm17, zmm17, zmm26
+    vpaddd zmm18, zmm18, zmm27
+    vpaddd zmm19, zmm19, zmm24
     add r9, r14
     dec r11
     jnz .Li16_i8_gemm_5x64_avx512.step
@@ -3347,58 +3347,58 @@ i16_i8_gemm_6x64_avx512:
     add r11, r13
     vpbroadcastd zmm28, [rax + r10]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm0, zmm0, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm1, zmm1, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm2, zmm2, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm3, zmm3, zmm29
+    vpaddd zmm1, zmm1, zmm30
+    vpaddd zmm2, zmm2, zmm31
+    vpaddd zmm3, zmm3, zmm28
     vpbroadcastd zmm28, [rcx + r10]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm4, zmm4, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm5, zmm5, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm6, zmm6, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm7, zmm7, zmm29
+    vpaddd zmm5, zmm5, zmm30
+    vpaddd zmm6, zmm6, zmm31
+    vpaddd zmm7, zmm7, zmm28
     vpbroadcastd zmm28, [rdx + r10]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm8, zmm8, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm9, zmm9, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm10, zmm10, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm11, zmm11, zmm29
+    vpaddd zmm9, zmm9, zmm30
+    vpaddd zmm10, zmm10, zmm31
+    vpaddd zmm11, zmm11, zmm28
     vpbroadcastd zmm28, [rsi + r10]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm12, zmm12, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm13, zmm13, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm14, zmm14, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm15, zmm15, zmm29
+    vpaddd zmm13, zmm13, zmm30
+    vpaddd zmm14, zmm14, zmm31
+    vpaddd zmm15, zmm15, zmm28
     vpbroadcastd zmm28, [r8 + r10]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm16, zmm16, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm17, zmm17, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm18, zmm18, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm19, zmm19, zmm29
+    vpaddd zmm17, zmm17, zmm30
+    vpaddd zmm18, zmm18, zmm31
+    vpaddd zmm19, zmm19, zmm28
     vpbroadcastd zmm28, [r9 + r10]
     vpmaddwd zmm29, zmm24, zmm28
+    vpmaddwd zmm30, zmm25, zmm28
+    vpmaddwd zmm31, zmm26, zmm28
+    vpmaddwd zmm28, zmm27, zmm28
     vpaddd zmm20, zmm20, zmm29
-    vpmaddwd zmm29, zmm25, zmm28
-    vpaddd zmm21, zmm21, zmm29
-    vpmaddwd zmm29, zmm26, zmm28
-    vpaddd zmm22, zmm22, zmm29
-    vpmaddwd zmm29, zmm27, zmm28
-    vpaddd zmm23, zmm23, zmm29
+    vpaddd zmm21, zmm21, zmm30
+    vpaddd zmm22, zmm22, zmm31
+    vpaddd zmm23, zmm23, zmm28
     add r10, r15
     dec rbx
     jnz .Li16_i8_gemm_6x64_avx512.step

@@ -1,6 +1,7 @@
 /* Memory that will be needed soon, for the kernels to fetch into L2 while they compute. */
 #pragma once
 #include "base/base.h"
+#include "target/kernels.h"
 
 /* `rows` runs of `bytes`, `pitch` apart. */
 typedef struct {
@@ -21,7 +22,6 @@ typedef struct {
 /* Returns the bytes listed. */
 int64_t fetch_later(fetch_list *list, const void *at, int64_t bytes, int64_t rows, int64_t pitch);
 
-/* For GEMM tiles of `turns` turns each: sets a kernel's `ahead` and `ahead_step`, and returns for
- * how many of the tiles they hold. */
-int64_t fetch_in_tiles(fetch_list *list, int64_t tiles, int64_t turns, const void **at,
-                       int64_t *step);
+/* For GEMM tiles of `turns` turns each: sets `ahead`, `ahead_step` and GEMM_FETCH_MORE, and returns
+ * for how many of the tiles they hold. */
+int64_t fetch_in_tiles(fetch_list *list, int64_t tiles, int64_t turns, int lanes, gemm_args *args);

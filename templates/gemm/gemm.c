@@ -31,7 +31,7 @@ static void run_tiles(const gemm_kind *kind, gemm_args *args, int64_t tiles, int
                       int vectors, fetch_list *list) {
     int64_t turns = list && list->count ? args->batch_count * (args->k / kind->turn_steps) : 0;
     for (args->tiles = tiles; tiles > 0; tiles -= args->tiles) {
-        if (list) args->tiles = fetch_in_tiles(list, tiles, turns, &args->ahead, &args->ahead_step);
+        if (list) args->tiles = fetch_in_tiles(list, tiles, turns, kind->lanes, args);
         if (list && args->ahead_step == 0) fetch_next_rows(kind, args, height);
         kind->kernels[height][vectors](args);
         int64_t rows = args->tiles * height;

@@ -10,7 +10,12 @@ from ..model import Enum, Family, Field, Kernel, Struct
 MAX_ROWS = 8  # each row of A takes a general register
 MAX_VECTORS = 4
 
-FLAGS = Enum("gemm_flag", "GEMM", ("mask_b", "row_bias", "lower", "upper", "stream"), flags=True)
+FLAGS = Enum(
+    "gemm_flag",
+    "GEMM",
+    ("mask_b", "row_bias", "lower", "upper", "stream", "fetch_more"),
+    flags=True,
+)
 
 ARGS = Struct(
     "gemm_args",
@@ -56,7 +61,8 @@ Offsets and strides are in bytes, and buffers need 4-byte alignment only. Lanes 
 never touched in C, the addend or the bias. In B they are read and ignored, unless GEMM_MASK_B is
 set, which is slower and fetches nothing ahead. The fastest case is an a_k of 4 with a b_k of one
 vector. GEMM_STREAM stores past the caches: it needs whole, aligned vectors, and a store fence
-before another thread reads them."""
+before another thread reads them. With GEMM_FETCH_MORE, an AVX-512 tile of several vectors fetches
+four lines in place of two, or eight if ahead_step is more than four lines."""
 
 INTEGER_CONTRACT = "As f32_gemm, in wrapping 32-bit integers, with no clipping."
 

@@ -27,9 +27,10 @@ class Product:
         return self.b in ("i8", "i16")
 
     def fits(self, isa: Isa, rows: int, vectors: int) -> bool:
-        """The sums, a row of B, an element of A and, for some, a product or a mask."""
+        """The sums, a row of B, an element of A and, for some, products or a mask."""
         tallest = MAX_ROWS if self.is_dense else 4 if self.widens and not isa.has_masks else 6
-        needed = rows * vectors + vectors + 1 + (self.a == "i16" or self.lanewise)
+        others = vectors - 1 if self.a == "i16" else self.lanewise
+        needed = rows * vectors + vectors + 1 + others
         return rows <= tallest and needed <= isa.registers
 
     def kernels(self, isa: Isa) -> Iterator[Kernel]:
@@ -58,8 +59,8 @@ PRODUCTS = {
 
 GEMM_CONTRACT = """\
 As f32_gemm, with A of {0.a}, B of {0.b}, and sums, bias and addend of {1}. A step takes {0.k_pack}
-neighbouring element(s) of A, and as many for each lane of B. All vectors are whole, and flags,
-last_lanes and addend_scale are ignored. {2}"""
+neighbouring element(s) of A, and as many for each lane of B. All vectors are whole. last_lanes,
+addend_scale and all flags but GEMM_FETCH_MORE are ignored. {2}"""
 
 _ANY_STRIDES = "Nothing is fetched ahead."
 _LANEWISE = "Column j multiplies byte j of a row of A, as in f32_lanewise."

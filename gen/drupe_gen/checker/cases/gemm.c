@@ -16,11 +16,11 @@ static void *operand(int64_t bytes, bool integer) {
 static gemm_args random_gemm(const trial *t, bool integer, bool lanewise, gemm_shape fixed) {
     int64_t vectors = t->index[1], vector = t->lanes * BYTES;
     gemm_args g = {
-        .flags = t->flags,
+        .flags = t->flags | (one_in(2) ? GEMM_FETCH_MORE : 0),
         .tiles = random_int(1, 2),
         .batch_count = one_in(8) ? 0 : random_int(1, 2),
         .k = fixed.k ? fixed.k : one_in(2) ? random_steps(5, 19) : random_int(1, 5),
-        .ahead_step = wild_offset() % 128,
+        .ahead_step = wild_offset() % 512,
         .addend_scale = integer ? 1 : random_int(-2, 3),
         .lower = random_int(-40, 0),
         .upper = random_int(1, 40),

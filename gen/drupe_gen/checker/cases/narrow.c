@@ -23,7 +23,8 @@ static void check_narrow_gemm(const trial *t, maker a, maker b, maker sums, int 
         .c_vector = vector + 4 * random_int(0, 1),
         .last_lanes = t->lanes,
         .ahead = (void *)random_int(0, 1 << 30),
-        .ahead_step = random_int(0, 128),
+        .ahead_step = random_int(0, 512),
+        .flags = t->flags & 8 ? GEMM_FETCH_MORE : 0,
     };
     int64_t rows = g.tiles * t->index[0], first = random_int(0, rows - 1);
     int64_t c_pitch = (vectors - 1) * g.c_vector + vector, a_last = 0, pair_last[2] = {0};

@@ -42,6 +42,12 @@ class VPDPBUSD(_Extension):
     vex = (kinds.is_ymm, kinds.is_ymm, kinds.is_ymm)
 
 
+class VPDPWSSD(_Extension):
+    """Adds to each i32 of the first operand two products of i16, and wraps."""
+
+    vex = (kinds.is_ymm, kinds.is_ymm, kinds.is_ymm)
+
+
 class VDPBF16PS(_Extension):
     """Adds to each f32 of the first operand two products of bf16, the upper pair's first."""
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from peachpy.x86_64 import VBROADCASTSS, VFMADD231PS, VPADDD, VPMULLD
+from peachpy.x86_64 import VBROADCASTSS, VFMADD231PS, VPADDD, VPBROADCASTD, VPMADDWD, VPMULLD
 
+from ..asm.extensions import VPDPWSSD
 from ..asm.syntax import Mem, Operand, Reg, at, spread
 from .tile import Tile
 
@@ -57,6 +58,36 @@ class IntegerDot(Dot):
     def accumulate(self, total: Reg, b: Reg, a: Operand) -> None:
         VPMULLD(self.product, b, a)
         VPADDD(total, total, self.product)
+
+
+class WordDot(Dot):
+    """Two i16 by two i16. Unlike vpmaddubsw on bytes, this cannot saturate.
+
+    A row's multiplications all precede its additions, which is faster than one of each in turn.
+    """
+
+    embeds_a = False  # vpmaddwd has no broadcast
+
+    def __init__(self, tile: Tile) -> None:
+        super().__init__(tile)
+        # The last multiplication is the last to read the element of A, and overwrites it.
+        self.products = [*tile.asm.vectors(len(tile.b_row) - 1), tile.element]
+
+    def multiply(self, index: Reg | None, offset: int, masked: bool = False) -> None:
+        tile = self.tile
+        for pointer, row in zip(tile.rows, tile.sums, strict=True):
+            VPBROADCASTD(tile.element, at(pointer, index, offset))
+            for product, b in zip(self.products, tile.b_row, strict=True):
+                VPMADDWD(product, b, tile.element)
+            for total, product in zip(row, self.products, strict=True):
+                VPADDD(total, total, product)
+
+
+class VnniWordDot(Dot):
+    """Two i16 by two i16, with VNNI."""
+
+    def accumulate(self, total: Reg, b: Reg, a: Operand) -> None:
+        VPDPWSSD(total, b, a)
 
 
 class LanewiseDot(Dot):

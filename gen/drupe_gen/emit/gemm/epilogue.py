@@ -51,6 +51,8 @@ def clip(asm: Assembler, sums: list[Reg], spare: Reg) -> None:
 class Epilogue:
     """f32: a bias, an addend and a clip. Those left out of `parts` ignore their arguments."""
 
+    streams = True  # whether it obeys GEMM_STREAM
+
     def __init__(self, tile: Tile, parts: Collection[str] = PARTS, fetches: bool = False) -> None:
         self.asm = tile.asm
         self.tile = tile
@@ -151,9 +153,10 @@ class Epilogue:
         asm = self.asm
         asm.note("store")
         stored = asm.label("stored")
-        with if_flag(asm, "stream"):
-            self._store_rows(VMOVNTPS, VMOVNTPS)
-            JMP(stored)
+        if self.streams:
+            with if_flag(asm, "stream"):
+                self._store_rows(VMOVNTPS, VMOVNTPS)
+                JMP(stored)
         if asm.isa.has_masks:
             self._store_rows(VMOVUPS, self.tile.mask.store)
         else:

@@ -8,6 +8,7 @@ from peachpy.x86_64 import (
     DEC,
     JAE,
     JB,
+    JBE,
     JE,
     JMP,
     JNE,
@@ -120,6 +121,8 @@ class BatchReduction:
             MOV(count, tile.steps)
             MOV(b_k, self.b_k)
         loop = asm.loop("dense" if dense else "spread", hot=True)
+        if asm.isa.has_masks and len(tile.b_row) > 1 and self.unroll == 4:
+            self._fetch_more()
         for step in range(self.unroll):
             if dense:
                 dot.load_b(partial(tile.vector_at, tile.b, offset=step * dot.b_bytes))
@@ -142,6 +145,17 @@ class BatchReduction:
             SUB(pointer, tile.a)
         ADD(tile.steps, self.unroll)
 
+    def _fetch_more(self) -> None:
+        """A wide tile reads B so fast that two lines a turn cannot keep ahead of a few tiles."""
+        asm = self.asm
+        with if_flag(asm, "fetch_more"):
+            for line in range(2, 4):
+                PREFETCHT1(at(self.ahead, offset=64 * line))
+            CMP(asm.arg("ahead_step"), 4 * 64)
+            with asm.skipped(JBE, "four_lines"):
+                for line in range(4, 8):
+                    PREFETCHT1(at(self.ahead, offset=64 * line))
+
     def _single_steps(self, masked: bool) -> None:
         loop = self.asm.loop("masked_step" if masked else "step", hot=not masked)
         self._strided_step(self.a_k, self.b_k, masked)
@@ -154,3 +168,29 @@ class BatchReduction:
         ADD(tile.b, b_k)
         self.dot.multiply(tile.a, 0, masked)
         ADD(tile.a, a_k)
+
+
+class WholeReduction(BatchReduction):
+    """Over whole vectors, and dense operands where it is unrolled: so it needs fewer loops."""
+
+    def __init__(self, dot: Dot, unroll: int, dense: bool) -> None:
+        super().__init__(dot, unroll)
+        if dense:
+            self.a_k, self.b_k = dot.a_bytes, dot.b_bytes
+
+    def _choose_loop(self) -> None:
+        self.ahead, self.variable = self.asm.load("ahead"), self.asm.load("ahead_step")
+
+    def _reduce_pair(self) -> None:
+        asm, steps = self.asm, self.tile.steps
+        done = asm.label("pair_done")
+        if self.unroll > 1:
+            CMP(steps, self.unroll)
+            with asm.skipped(JB, "few_steps"):
+                self._unrolled_steps(dense=True)
+                JZ(done)
+        loop = asm.loop("step", hot=self.unroll == 1)
+        self._strided_step(self.a_k, self.b_k)
+        DEC(steps)
+        JNZ(loop)
+        asm.place(done)

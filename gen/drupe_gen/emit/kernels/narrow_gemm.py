@@ -4,11 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from peachpy.x86_64 import (
-    CMP,
-    DEC,
-    JB,
     JMP,
-    JNZ,
     JZ,
     LEA,
     MOV,
@@ -20,10 +16,8 @@ from peachpy.x86_64 import (
     VMOVAPS,
     VMOVUPS,
     VPADDD,
-    VPBROADCASTD,
     VPBROADCASTQ,
     VPERMD,
-    VPMADDWD,
     VPMOVSXBW,
 )
 
@@ -33,8 +27,8 @@ from ..asm.elements import load_as_floats
 from ..asm.extensions import VDPBF16PS, VPDPBUSD
 from ..asm.syntax import Mem, Operand, Reg, at
 from ..asm.vector import zero
-from ..gemm.dots import Dot, IntegerDot
-from ..gemm.reduction import BatchReduction
+from ..gemm.dots import Dot, WordDot
+from ..gemm.reduction import WholeReduction
 from ..gemm.tile import Tile
 
 
@@ -84,20 +78,6 @@ class LanewiseByteDot(Dot):
             VPERMD(register, self.tile.element, register)
 
 
-class WordDot(IntegerDot):
-    """Two i16 by two i16. Unlike vpmaddubsw on bytes, this cannot saturate."""
-
-    embeds_a = False  # vpmaddwd has no broadcast
-
-    def broadcast(self, memory: Mem) -> Operand:
-        VPBROADCASTD(self.tile.element, memory)
-        return self.tile.element
-
-    def accumulate(self, total: Reg, b: Reg, a: Operand) -> None:
-        VPMADDWD(self.product, b, a)
-        VPADDD(total, total, self.product)
-
-
 class WideningWordDot(WordDot):
     """Two i16 by two i8."""
 
@@ -134,32 +114,6 @@ _DOTS: dict[str, Callable[[Tile], Dot]] = {
     "f32_bf16_gemm": partial(WideningDot, dtype="bf16"),
     "f32_f16_gemm": partial(WideningDot, dtype="f16"),
 }
-
-
-class WholeReduction(BatchReduction):
-    """Over whole vectors, and dense operands where it is unrolled: so it needs fewer loops."""
-
-    def __init__(self, dot: Dot, unroll: int, dense: bool) -> None:
-        super().__init__(dot, unroll)
-        if dense:
-            self.a_k, self.b_k = dot.a_bytes, dot.b_bytes
-
-    def _choose_loop(self) -> None:
-        self.ahead, self.variable = self.asm.load("ahead"), self.asm.load("ahead_step")
-
-    def _reduce_pair(self) -> None:
-        asm, steps = self.asm, self.tile.steps
-        done = asm.label("pair_done")
-        if self.unroll > 1:
-            CMP(steps, self.unroll)
-            with asm.skipped(JB, "few_steps"):
-                self._unrolled_steps(dense=True)
-                JZ(done)
-        loop = asm.loop("step", hot=self.unroll == 1)
-        self._strided_step(self.a_k, self.b_k)
-        DEC(steps)
-        JNZ(loop)
-        asm.place(done)
 
 
 def _start_sums(dot: Dot) -> None:

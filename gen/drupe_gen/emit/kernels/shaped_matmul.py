@@ -13,15 +13,17 @@ from peachpy.x86_64 import (
     VMINPS,
     VMULPS,
     VPADDD,
+    VPBROADCASTD,
+    VPMADDWD,
 )
 
 from ...specs import MatMul, dtype_named
 from ..asm.assembler import Assembler, Bits
 from ..asm.elements import round_to_bf16
 from ..asm.lockstep import Lockstep
-from ..asm.syntax import Operand, Reg, at, spread
+from ..asm.syntax import Mem, Operand, Reg, at, spread
 from ..asm.vector import zero
-from ..gemm.dots import Dot
+from ..gemm.dots import Dot, IntegerDot
 from ..gemm.tile import Tile
 from ..shaped import moves
 from ..shaped.activation import activate, runs
@@ -29,10 +31,25 @@ from ..shaped.control import repeat
 from ..shaped.moves import view
 from ..shaped.staging import stage_a
 from ..shaped.tiling import Band, Column, Panels, plan, streams_b
-from .narrow_gemm import Bf16Dot, ByteDot, WideningDot, WordDot
+from .narrow_gemm import Bf16Dot, ByteDot, WideningDot
 
 _MOST_UNROLLED = 1200  # instructions in all, which the cache of decoded ones holds
 _LOOP_LENGTH = 64  # instructions; a loop as long hides its own count and branch
+
+
+class _SingleWordDot(IntegerDot):
+    """Two i16 by two i16, a vector at a time, so that a row of any width needs one product."""
+
+    embeds_a = False  # vpmaddwd has no broadcast
+
+    def broadcast(self, memory: Mem) -> Operand:
+        VPBROADCASTD(self.tile.element, memory)
+        return self.tile.element
+
+    def accumulate(self, total: Reg, b: Reg, a: Operand) -> None:
+        VPMADDWD(self.product, b, a)
+        VPADDD(total, total, self.product)
+
 
 _DOTS: dict[tuple[str, str], Callable[[Tile], Dot]] = {
     ("f32", "f32"): Dot,
@@ -40,7 +57,7 @@ _DOTS: dict[tuple[str, str], Callable[[Tile], Dot]] = {
     ("f32", "bf16"): partial(WideningDot, dtype="bf16"),
     ("bf16", "bf16"): Bf16Dot,
     ("u8", "i8"): ByteDot,
-    ("i16", "i16"): WordDot,
+    ("i16", "i16"): _SingleWordDot,
 }
 
 
