@@ -738,8 +738,6 @@ u8_gemm_7x16_avx512:
     vpdpbusd zmm5, zmm8, zmm7
     vbroadcastss zmm8, [r10 + r11 + 4]
     vpdpbusd zmm6, zmm8, zmm7
-    prefetcht1 [r12 + 64]
-    add r12, r13
     vmovups zmm7, [rbx + 128]
     vbroadcastss zmm8, [rax + r11 + 8]
     vpdpbusd zmm0, zmm8, zmm7
@@ -755,7 +753,7 @@ u8_gemm_7x16_avx512:
     vpdpbusd zmm5, zmm8, zmm7
     vbroadcastss zmm8, [r10 + r11 + 8]
     vpdpbusd zmm6, zmm8, zmm7
-    prefetcht1 [r12]
+    prefetcht1 [r12 + 64]
     vmovups zmm7, [rbx + 192]
     vbroadcastss zmm8, [rax + r11 + 12]
     vpdpbusd zmm0, zmm8, zmm7
@@ -771,7 +769,6 @@ u8_gemm_7x16_avx512:
     vpdpbusd zmm5, zmm8, zmm7
     vbroadcastss zmm8, [r10 + r11 + 12]
     vpdpbusd zmm6, zmm8, zmm7
-    prefetcht1 [r12 + 64]
     add r12, r13
     add r11, 16
     add rbx, 256
@@ -973,8 +970,6 @@ u8_gemm_8x16_avx512:
     vpdpbusd zmm6, zmm9, zmm8
     vbroadcastss zmm9, [r11 + rbx + 4]
     vpdpbusd zmm7, zmm9, zmm8
-    prefetcht1 [r13 + 64]
-    add r13, r14
     vmovups zmm8, [rbp + 128]
     vbroadcastss zmm9, [rax + rbx + 8]
     vpdpbusd zmm0, zmm9, zmm8
@@ -992,7 +987,7 @@ u8_gemm_8x16_avx512:
     vpdpbusd zmm6, zmm9, zmm8
     vbroadcastss zmm9, [r11 + rbx + 8]
     vpdpbusd zmm7, zmm9, zmm8
-    prefetcht1 [r13]
+    prefetcht1 [r13 + 64]
     vmovups zmm8, [rbp + 192]
     vbroadcastss zmm9, [rax + rbx + 12]
     vpdpbusd zmm0, zmm9, zmm8
@@ -1010,7 +1005,6 @@ u8_gemm_8x16_avx512:
     vpdpbusd zmm6, zmm9, zmm8
     vbroadcastss zmm9, [r11 + rbx + 12]
     vpdpbusd zmm7, zmm9, zmm8
-    prefetcht1 [r13 + 64]
     add r13, r14
     add rbx, 16
     add rbp, 256
@@ -1962,6 +1956,18 @@ u8_gemm_7x32_avx512:
     sub rbp, 4
     .p2align 5
 .Lu8_gemm_7x32_avx512.dense:
+    test dword ptr [rdi + 156], 32
+    jz .Lu8_gemm_7x32_avx512.no_fetch_more
+    prefetcht1 [r13 + 128]
+    prefetcht1 [r13 + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lu8_gemm_7x32_avx512.four_lines
+    prefetcht1 [r13 + 256]
+    prefetcht1 [r13 + 320]
+    prefetcht1 [r13 + 384]
+    prefetcht1 [r13 + 448]
+.Lu8_gemm_7x32_avx512.four_lines:
+.Lu8_gemm_7x32_avx512.no_fetch_more:
     vmovups zmm14, [rbx]
     vmovups zmm15, [rbx + r12]
     vbroadcastss zmm16, [rax + r11]
@@ -2009,8 +2015,6 @@ u8_gemm_7x32_avx512:
     vbroadcastss zmm16, [r10 + r11 + 4]
     vpdpbusd zmm12, zmm16, zmm14
     vpdpbusd zmm13, zmm16, zmm15
-    prefetcht1 [r13 + 64]
-    add r13, r14
     vmovups zmm14, [rbx + 128]
     vmovups zmm15, [rbx + r12 + 128]
     vbroadcastss zmm16, [rax + r11 + 8]
@@ -2034,7 +2038,7 @@ u8_gemm_7x32_avx512:
     vbroadcastss zmm16, [r10 + r11 + 8]
     vpdpbusd zmm12, zmm16, zmm14
     vpdpbusd zmm13, zmm16, zmm15
-    prefetcht1 [r13]
+    prefetcht1 [r13 + 64]
     vmovups zmm14, [rbx + 192]
     vmovups zmm15, [rbx + r12 + 192]
     vbroadcastss zmm16, [rax + r11 + 12]
@@ -2058,7 +2062,6 @@ u8_gemm_7x32_avx512:
     vbroadcastss zmm16, [r10 + r11 + 12]
     vpdpbusd zmm12, zmm16, zmm14
     vpdpbusd zmm13, zmm16, zmm15
-    prefetcht1 [r13 + 64]
     add r13, r14
     add r11, 16
     add rbx, 256
@@ -2265,6 +2268,18 @@ u8_gemm_8x32_avx512:
     sub r12, 4
     .p2align 5
 .Lu8_gemm_8x32_avx512.dense:
+    test dword ptr [rdi + 156], 32
+    jz .Lu8_gemm_8x32_avx512.no_fetch_more
+    prefetcht1 [r14 + 128]
+    prefetcht1 [r14 + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lu8_gemm_8x32_avx512.four_lines
+    prefetcht1 [r14 + 256]
+    prefetcht1 [r14 + 320]
+    prefetcht1 [r14 + 384]
+    prefetcht1 [r14 + 448]
+.Lu8_gemm_8x32_avx512.four_lines:
+.Lu8_gemm_8x32_avx512.no_fetch_more:
     vmovups zmm16, [rbp]
     vmovups zmm17, [rbp + r13]
     vbroadcastss zmm18, [rax + rbx]
@@ -2318,8 +2333,6 @@ u8_gemm_8x32_avx512:
     vbroadcastss zmm18, [r11 + rbx + 4]
     vpdpbusd zmm14, zmm18, zmm16
     vpdpbusd zmm15, zmm18, zmm17
-    prefetcht1 [r14 + 64]
-    add r14, r15
     vmovups zmm16, [rbp + 128]
     vmovups zmm17, [rbp + r13 + 128]
     vbroadcastss zmm18, [rax + rbx + 8]
@@ -2346,7 +2359,7 @@ u8_gemm_8x32_avx512:
     vbroadcastss zmm18, [r11 + rbx + 8]
     vpdpbusd zmm14, zmm18, zmm16
     vpdpbusd zmm15, zmm18, zmm17
-    prefetcht1 [r14]
+    prefetcht1 [r14 + 64]
     vmovups zmm16, [rbp + 192]
     vmovups zmm17, [rbp + r13 + 192]
     vbroadcastss zmm18, [rax + rbx + 12]
@@ -2373,7 +2386,6 @@ u8_gemm_8x32_avx512:
     vbroadcastss zmm18, [r11 + rbx + 12]
     vpdpbusd zmm14, zmm18, zmm16
     vpdpbusd zmm15, zmm18, zmm17
-    prefetcht1 [r14 + 64]
     add r14, r15
     add rbx, 16
     add rbp, 256
@@ -3476,6 +3488,18 @@ u8_gemm_7x48_avx512:
     sub rbp, 4
     .p2align 5
 .Lu8_gemm_7x48_avx512.dense:
+    test dword ptr [rdi + 156], 32
+    jz .Lu8_gemm_7x48_avx512.no_fetch_more
+    prefetcht1 [r13 + 128]
+    prefetcht1 [r13 + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lu8_gemm_7x48_avx512.four_lines
+    prefetcht1 [r13 + 256]
+    prefetcht1 [r13 + 320]
+    prefetcht1 [r13 + 384]
+    prefetcht1 [r13 + 448]
+.Lu8_gemm_7x48_avx512.four_lines:
+.Lu8_gemm_7x48_avx512.no_fetch_more:
     vmovups zmm21, [rbx]
     vmovups zmm22, [rbx + r12]
     vmovups zmm23, [rbx + r12*2]
@@ -3539,8 +3563,6 @@ u8_gemm_7x48_avx512:
     vpdpbusd zmm18, zmm24, zmm21
     vpdpbusd zmm19, zmm24, zmm22
     vpdpbusd zmm20, zmm24, zmm23
-    prefetcht1 [r13 + 64]
-    add r13, r14
     vmovups zmm21, [rbx + 128]
     vmovups zmm22, [rbx + r12 + 128]
     vmovups zmm23, [rbx + r12*2 + 128]
@@ -3572,7 +3594,7 @@ u8_gemm_7x48_avx512:
     vpdpbusd zmm18, zmm24, zmm21
     vpdpbusd zmm19, zmm24, zmm22
     vpdpbusd zmm20, zmm24, zmm23
-    prefetcht1 [r13]
+    prefetcht1 [r13 + 64]
     vmovups zmm21, [rbx + 192]
     vmovups zmm22, [rbx + r12 + 192]
     vmovups zmm23, [rbx + r12*2 + 192]
@@ -3604,7 +3626,6 @@ u8_gemm_7x48_avx512:
     vpdpbusd zmm18, zmm24, zmm21
     vpdpbusd zmm19, zmm24, zmm22
     vpdpbusd zmm20, zmm24, zmm23
-    prefetcht1 [r13 + 64]
     add r13, r14
     add r11, 16
     add rbx, 256
@@ -3849,6 +3870,18 @@ u8_gemm_8x48_avx512:
     sub r12, 4
     .p2align 5
 .Lu8_gemm_8x48_avx512.dense:
+    test dword ptr [rdi + 156], 32
+    jz .Lu8_gemm_8x48_avx512.no_fetch_more
+    prefetcht1 [r14 + 128]
+    prefetcht1 [r14 + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lu8_gemm_8x48_avx512.four_lines
+    prefetcht1 [r14 + 256]
+    prefetcht1 [r14 + 320]
+    prefetcht1 [r14 + 384]
+    prefetcht1 [r14 + 448]
+.Lu8_gemm_8x48_avx512.four_lines:
+.Lu8_gemm_8x48_avx512.no_fetch_more:
     vmovups zmm24, [rbp]
     vmovups zmm25, [rbp + r13]
     vmovups zmm26, [rbp + r13*2]
@@ -3920,8 +3953,6 @@ u8_gemm_8x48_avx512:
     vpdpbusd zmm21, zmm27, zmm24
     vpdpbusd zmm22, zmm27, zmm25
     vpdpbusd zmm23, zmm27, zmm26
-    prefetcht1 [r14 + 64]
-    add r14, r15
     vmovups zmm24, [rbp + 128]
     vmovups zmm25, [rbp + r13 + 128]
     vmovups zmm26, [rbp + r13*2 + 128]
@@ -3957,7 +3988,7 @@ u8_gemm_8x48_avx512:
     vpdpbusd zmm21, zmm27, zmm24
     vpdpbusd zmm22, zmm27, zmm25
     vpdpbusd zmm23, zmm27, zmm26
-    prefetcht1 [r14]
+    prefetcht1 [r14 + 64]
     vmovups zmm24, [rbp + 192]
     vmovups zmm25, [rbp + r13 + 192]
     vmovups zmm26, [rbp + r13*2 + 192]
@@ -3993,7 +4024,6 @@ u8_gemm_8x48_avx512:
     vpdpbusd zmm21, zmm27, zmm24
     vpdpbusd zmm22, zmm27, zmm25
     vpdpbusd zmm23, zmm27, zmm26
-    prefetcht1 [r14 + 64]
     add r14, r15
     add rbx, 16
     add rbp, 256
@@ -4452,6 +4482,18 @@ u8_gemm_3x64_avx512:
     sub r9, 4
     .p2align 5
 .Lu8_gemm_3x64_avx512.dense:
+    test dword ptr [rdi + 156], 32
+    jz .Lu8_gemm_3x64_avx512.no_fetch_more
+    prefetcht1 [rbx + 128]
+    prefetcht1 [rbx + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lu8_gemm_3x64_avx512.four_lines
+    prefetcht1 [rbx + 256]
+    prefetcht1 [rbx + 320]
+    prefetcht1 [rbx + 384]
+    prefetcht1 [rbx + 448]
+.Lu8_gemm_3x64_avx512.four_lines:
+.Lu8_gemm_3x64_avx512.no_fetch_more:
     vmovups zmm12, [r8]
     vmovups zmm13, [r8 + r10]
     vmovups zmm14, [r8 + r10*2]
@@ -4491,8 +4533,6 @@ u8_gemm_3x64_avx512:
     vpdpbusd zmm9, zmm16, zmm13
     vpdpbusd zmm10, zmm16, zmm14
     vpdpbusd zmm11, zmm16, zmm15
-    prefetcht1 [rbx + 64]
-    add rbx, rbp
     vmovups zmm12, [r8 + 128]
     vmovups zmm13, [r8 + r10 + 128]
     vmovups zmm14, [r8 + r10*2 + 128]
@@ -4512,7 +4552,7 @@ u8_gemm_3x64_avx512:
     vpdpbusd zmm9, zmm16, zmm13
     vpdpbusd zmm10, zmm16, zmm14
     vpdpbusd zmm11, zmm16, zmm15
-    prefetcht1 [rbx]
+    prefetcht1 [rbx + 64]
     vmovups zmm12, [r8 + 192]
     vmovups zmm13, [r8 + r10 + 192]
     vmovups zmm14, [r8 + r10*2 + 192]
@@ -4532,7 +4572,6 @@ u8_gemm_3x64_avx512:
     vpdpbusd zmm9, zmm16, zmm13
     vpdpbusd zmm10, zmm16, zmm14
     vpdpbusd zmm11, zmm16, zmm15
-    prefetcht1 [rbx + 64]
     add rbx, rbp
     add rsi, 16
     add r8, 256
@@ -4716,6 +4755,18 @@ u8_gemm_4x64_avx512:
     sub r10, 4
     .p2align 5
 .Lu8_gemm_4x64_avx512.dense:
+    test dword ptr [rdi + 156], 32
+    jz .Lu8_gemm_4x64_avx512.no_fetch_more
+    prefetcht1 [rbp + 128]
+    prefetcht1 [rbp + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lu8_gemm_4x64_avx512.four_lines
+    prefetcht1 [rbp + 256]
+    prefetcht1 [rbp + 320]
+    prefetcht1 [rbp + 384]
+    prefetcht1 [rbp + 448]
+.Lu8_gemm_4x64_avx512.four_lines:
+.Lu8_gemm_4x64_avx512.no_fetch_more:
     vmovups zmm16, [r9]
     vmovups zmm17, [r9 + r11]
     vmovups zmm18, [r9 + r11*2]
@@ -4765,8 +4816,6 @@ u8_gemm_4x64_avx512:
     vpdpbusd zmm13, zmm20, zmm17
     vpdpbusd zmm14, zmm20, zmm18
     vpdpbusd zmm15, zmm20, zmm19
-    prefetcht1 [rbp + 64]
-    add rbp, r12
     vmovups zmm16, [r9 + 128]
     vmovups zmm17, [r9 + r11 + 128]
     vmovups zmm18, [r9 + r11*2 + 128]
@@ -4791,7 +4840,7 @@ u8_gemm_4x64_avx512:
     vpdpbusd zmm13, zmm20, zmm17
     vpdpbusd zmm14, zmm20, zmm18
     vpdpbusd zmm15, zmm20, zmm19
-    prefetcht1 [rbp]
+    prefetcht1 [rbp + 64]
     vmovups zmm16, [r9 + 192]
     vmovups zmm17, [r9 + r11 + 192]
     vmovups zmm18, [r9 + r11*2 + 192]
@@ -4816,7 +4865,6 @@ u8_gemm_4x64_avx512:
     vpdpbusd zmm13, zmm20, zmm17
     vpdpbusd zmm14, zmm20, zmm18
     vpdpbusd zmm15, zmm20, zmm19
-    prefetcht1 [rbp + 64]
     add rbp, r12
     add r8, 16
     add r9, 256
@@ -5025,6 +5073,18 @@ u8_gemm_5x64_avx512:
     sub r11, 4
     .p2align 5
 .Lu8_gemm_5x64_avx512.dense:
+    test dword ptr [rdi + 156], 32
+    jz .Lu8_gemm_5x64_avx512.no_fetch_more
+    prefetcht1 [r12 + 128]
+    prefetcht1 [r12 + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lu8_gemm_5x64_avx512.four_lines
+    prefetcht1 [r12 + 256]
+    prefetcht1 [r12 + 320]
+    prefetcht1 [r12 + 384]
+    prefetcht1 [r12 + 448]
+.Lu8_gemm_5x64_avx512.four_lines:
+.Lu8_gemm_5x64_avx512.no_fetch_more:
     vmovups zmm20, [r10]
     vmovups zmm21, [r10 + rbx]
     vmovups zmm22, [r10 + rbx*2]
@@ -5084,8 +5144,6 @@ u8_gemm_5x64_avx512:
     vpdpbusd zmm17, zmm24, zmm21
     vpdpbusd zmm18, zmm24, zmm22
     vpdpbusd zmm19, zmm24, zmm23
-    prefetcht1 [r12 + 64]
-    add r12, r13
     vmovups zmm20, [r10 + 128]
     vmovups zmm21, [r10 + rbx + 128]
     vmovups zmm22, [r10 + rbx*2 + 128]
@@ -5115,7 +5173,7 @@ u8_gemm_5x64_avx512:
     vpdpbusd zmm17, zmm24, zmm21
     vpdpbusd zmm18, zmm24, zmm22
     vpdpbusd zmm19, zmm24, zmm23
-    prefetcht1 [r12]
+    prefetcht1 [r12 + 64]
     vmovups zmm20, [r10 + 192]
     vmovups zmm21, [r10 + rbx + 192]
     vmovups zmm22, [r10 + rbx*2 + 192]
@@ -5145,7 +5203,6 @@ u8_gemm_5x64_avx512:
     vpdpbusd zmm17, zmm24, zmm21
     vpdpbusd zmm18, zmm24, zmm22
     vpdpbusd zmm19, zmm24, zmm23
-    prefetcht1 [r12 + 64]
     add r12, r13
     add r9, 16
     add r10, 256
@@ -5380,6 +5437,18 @@ u8_gemm_6x64_avx512:
     sub rbx, 4
     .p2align 5
 .Lu8_gemm_6x64_avx512.dense:
+    test dword ptr [rdi + 156], 32
+    jz .Lu8_gemm_6x64_avx512.no_fetch_more
+    prefetcht1 [r13 + 128]
+    prefetcht1 [r13 + 192]
+    cmp qword ptr [rdi + 136], 256
+    jbe .Lu8_gemm_6x64_avx512.four_lines
+    prefetcht1 [r13 + 256]
+    prefetcht1 [r13 + 320]
+    prefetcht1 [r13 + 384]
+    prefetcht1 [r13 + 448]
+.Lu8_gemm_6x64_avx512.four_lines:
+.Lu8_gemm_6x64_avx512.no_fetch_more:
     vmovups zmm24, [r11]
     vmovups zmm25, [r11 + rbp]
     vmovups zmm26, [r11 + rbp*2]
@@ -5449,8 +5518,6 @@ u8_gemm_6x64_avx512:
     vpdpbusd zmm21, zmm28, zmm25
     vpdpbusd zmm22, zmm28, zmm26
     vpdpbusd zmm23, zmm28, zmm27
-    prefetcht1 [r13 + 64]
-    add r13, r14
     vmovups zmm24, [r11 + 128]
     vmovups zmm25, [r11 + rbp + 128]
     vmovups zmm26, [r11 + rbp*2 + 128]
@@ -5485,7 +5552,7 @@ u8_gemm_6x64_avx512:
     vpdpbusd zmm21, zmm28, zmm25
     vpdpbusd zmm22, zmm28, zmm26
     vpdpbusd zmm23, zmm28, zmm27
-    prefetcht1 [r13]
+    prefetcht1 [r13 + 64]
     vmovups zmm24, [r11 + 192]
     vmovups zmm25, [r11 + rbp + 192]
     vmovups zmm26, [r11 + rbp*2 + 192]
@@ -5520,7 +5587,6 @@ u8_gemm_6x64_avx512:
     vpdpbusd zmm21, zmm28, zmm25
     vpdpbusd zmm22, zmm28, zmm26
     vpdpbusd zmm23, zmm28, zmm27
-    prefetcht1 [r13 + 64]
     add r13, r14
     add r10, 16
     add r11, 256
