@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -81,6 +82,52 @@ def test_layers_that_share_a_name(tmp_path):
     assert again(x).tobytes() == first(x).tobytes()
 
 
+def test_a_layer_does_not_get_the_range_of_a_namesake_that_is_gone(saved):
+    found = json.loads(saved.read_text())
+    found["layers"].insert(0, found["layers"][0] | {"scale": 100})
+    saved.write_text(json.dumps(found))
+    with pytest.raises(drupe.InvalidArgument, match="more layers named 'c1'"):
+        int8(NETWORK, saved)
+
+
+def test_it_holds_only_for_the_outputs_that_it_was_made_with(tmp_path):
+    """Unless `a` is an output, the pool runs first, and the layer's range is far smaller."""
+    text = "(float[1, 64, 4, 4] x) => (y) { a = Conv(x, w)  y = GlobalAveragePool(a) }"
+    data = model(text, w=noise(64, 64, 1, 1)).SerializeToString()
+    x, path = noise(1, 64, 4, 4), tmp_path / "ranges.json"
+
+    def load(outputs, calibration=path):
+        return drupe.load(data, precision="int8", calibration=calibration, outputs=outputs)
+
+    load(None, [x]).calibration.save(path)
+    assert load(["y"]).calibration == load(None).calibration
+    with pytest.raises(drupe.InvalidArgument, match=r"outputs \('y',\), not \('a', 'y'\)"):
+        load(["y", "a"])
+    (both := load(["y", "a"], [x])).calibration.save(path)
+    assert bits(load(["a", "y"])(x)[::-1]) == bits(both(x))
+    assert bits(pickle.loads(pickle.dumps(both))(x)) == bits(both(x))
+    with pytest.raises(drupe.InvalidArgument, match="made for the outputs"):
+        load(None)
+
+
+def test_it_matters_which_initializer_a_session_replaces():
+    text = "(float[n, 64] x) => (y) { a = MatMul(x, u)  r = Relu(a)  y = MatMul(r, v) }"
+    data = model(text, u=noise(64, 64), v=noise(64, 64, seed=1)).SerializeToString()
+
+    def replacing(name, calibration):
+        options = drupe.onnx.SessionOptions()
+        options.add_initializer(name, noise(64, 64, seed=2) * np.float32(100))
+        session = drupe.onnx.InferenceSession(
+            data, options, precision="int8", calibration=calibration
+        )
+        return session.model.calibration
+
+    found = replacing("v", [noise(9, 64)])
+    assert replacing("v", found) == found
+    with pytest.raises(drupe.InvalidArgument, match="with other weights"):
+        replacing("u", found)
+
+
 def test_version_1_opens():
     narrow = int8(VERSION_1 / "model.onnx", VERSION_1 / "ranges.json")
     assert [each.dtype for each in narrow.layer_errors.layers].count("int8") == 5
@@ -125,6 +172,7 @@ def test_as_editors_and_tools_save_it(calibrated, saved, encoding):
         ('"version": 1', '"version": 2', "has version 2, and this Drupe reads 1"),
         ('"version": 1', '"version": true', '"version" is true'),
         ('"model": "', '"model": "x', "64 hexadecimal digits"),
+        ('"outputs": [', '"outputs": [1, ', "a list of names"),
         ('"layers": [', '"layers": [3, ', r"layers\[0\]: it must be an object"),
         ('"scale": ', '"scale": -', r'layers\[0\]: "scale" is -0\.'),
         ('"scale": ', '"scale": NaN, "x": ', '"scale" is NaN'),

@@ -73,6 +73,12 @@ def codes_in(graph: Graph, calibration: Calibration) -> dict[Node, Code]:
             raise InvalidArgument(f"the calibration lacks the layer {node}: calibrate again")
         if code := known[node.name].popleft():
             codes[node] = code
+    for node in layers_of(graph):
+        if known[node.name]:  # so their order does not tell which is which
+            raise InvalidArgument(
+                f"the calibration has more layers named {node.name!r} than the model has as it "
+                "is loaded now: calibrate again"
+            )
     return codes
 
 

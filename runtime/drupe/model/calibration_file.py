@@ -56,6 +56,7 @@ class Calibration:
     model: str  # the digest of the model's file
     errors: LayerErrors
     codes: tuple[Code | None, ...]  # of each layer's input; None if the layer stays in f32
+    outputs: tuple[str, ...] | None = None  # the sorted names of those that it was made for
 
     def __repr__(self) -> str:
         return f"<calibration: {sum(map(bool, self.codes))} of {len(self.codes)} layers are narrow>"
@@ -65,7 +66,9 @@ class Calibration:
         _write_atomically(Path(path), self.text())
 
     def text(self) -> str:
-        head = {"format": FORMAT, "version": VERSION, "model": self.model}
+        head: dict[str, Any] = {"format": FORMAT, "version": VERSION, "model": self.model}
+        if self.outputs:
+            head["outputs"] = self.outputs
         head["output_error"] = _finite(self.errors.output_error)
         lines = [f'  "{key}": {json.dumps(value)},' for key, value in head.items()]
         layers = map(_layer_record, self.errors.layers, self.codes)
@@ -142,7 +145,10 @@ def parse_calibration(data: bytes) -> Calibration:
         layers.append(layer)
         codes.append(code)
     errors = LayerErrors(tuple(layers), _error(found, "output_error"))
-    return Calibration(model.lower(), errors, tuple(codes))
+    outputs = None
+    if "outputs" in found:
+        outputs = tuple(sorted(_field(found, "outputs", "a list of names", _is_names)))
+    return Calibration(model.lower(), errors, tuple(codes), outputs)
 
 
 def _layer(record: Any) -> tuple[LayerError, Code | None]:
@@ -181,6 +187,10 @@ def _is_number(value: Any, least: float, most: float) -> bool:
 
 def _is_whole(value: Any, least: float, most: float) -> bool:
     return _is_number(value, least, most) and value == int(value)
+
+
+def _is_names(value: Any) -> bool:
+    return type(value) is list and {*map(type, value)} == {str}
 
 
 def _is_digest(value: Any) -> bool:

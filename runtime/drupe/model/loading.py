@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 import numpy as np
@@ -56,7 +57,8 @@ def build(recipe: Recipe) -> Model:
             from .compiled import compiled_model  # which keeps `import drupe` quick
 
         return compiled_model(recipe)
-    from ..onnx import edits, importer  # they need protobuf, which is optional
+    with no_fork:
+        from ..onnx import edits, importer  # they need protobuf, which is optional
 
     file = importer.parse(recipe.file, recipe.external, recipe.calibration is not None)
     file = edits.replace_initializers(file, recipe.initializers) if recipe.initializers else file
@@ -99,17 +101,22 @@ def _model_of(graph: Graph, recipe: Recipe, positions: list[str]) -> Model:
     precision, algorithm, calibration = recipe.precision, recipe.algorithm, recipe.calibration
     if precision == "f32" and calibration is None and not is_quantised(graph):
         return Model(graph, algorithm=algorithm)
-    # Only now, as it is slow to import.
-    from .precision import check_precision, narrowed, warn_if_nothing_is_narrow
+    with no_fork:  # only now, as it is slow to import
+        from .precision import check_precision, narrowed, warn_if_nothing_is_narrow
 
     check_precision(precision, calibration)
     given = None if calibration is None else _accepted(graph, calibration, positions)
     graph, found = narrowed(graph, precision, given)
     model = Model(graph, algorithm=algorithm)
     if found:
-        model.calibration, model.layer_errors = found, found.errors
+        model.calibration = replace(found, outputs=_output_names(graph))
+        model.layer_errors = found.errors
         warn_if_nothing_is_narrow(found.errors, stacklevel=4)
     return model
+
+
+def _output_names(graph: Graph) -> tuple[str, ...]:
+    return tuple(sorted({value.name for value in graph.outputs}))
 
 
 def _accepted(
@@ -128,6 +135,11 @@ def _accepted(
         raise InvalidArgument(
             f"{what} belongs to another model, or to this one with other weights: its model's "
             f"digest starts {given.model[:12]}, and this one's {graph.digest[:12]}. Calibrate again"
+        )
+    # A pass moves a layer only if its result is no output, and that changes its input's range.
+    if given.outputs not in (None, outputs := _output_names(graph)):
+        raise InvalidArgument(
+            f"{what} was made for the outputs {given.outputs}, not {outputs}. Calibrate again"
         )
     return given
 

@@ -81,5 +81,7 @@ def replace_initializers(file: File, arrays: Mapping[str, Array]) -> File:
         if file.sha256:  # a calibration is for these weights
             import hashlib
 
-            file = file._replace(sha256=hashlib.sha256(file.sha256 + data.tobytes()).digest())
+            hashed = hashlib.sha256(file.sha256 + index.to_bytes(8, "little"))
+            hashed.update(data.data)
+            file = file._replace(sha256=hashed.digest())
     return file
