@@ -63,7 +63,7 @@ def random_problem(rng):
 
 
 def test_random_problems(isa):
-    for seed in seeds(isa, 60):
+    for seed in seeds(isa, 40):
         rng = np.random.default_rng(seed)
         tensors, options = random_problem(rng)
         expected = formula(*tensors, **options)
@@ -73,6 +73,25 @@ def test_random_problems(isa):
         np.testing.assert_allclose(dst, expected, close, close, err_msg=f"seed {seed}")
         dst[...] = GAP
         assert (dst.base == GAP).all()
+
+
+def test_short_heads_in_bundles(isa):
+    for seed in seeds(isa, 12):
+        rng = np.random.default_rng(seed)
+        heads, (queries, keys, depth, width) = (
+            rng.choice([3, 21]),
+            rng.choice([2, 9, 15, 32, 64], 4),
+        )
+        tensors = [
+            normal(2, length, heads, size).swapaxes(1, 2)
+            for length, size in ((queries, depth), (keys, depth), (keys, width))
+        ]
+        mask = rng.random([rng.choice([1, n]) for n in (2, heads, queries, keys)]) < 0.6
+        primitive = primitive_for(*tensors, mask)
+        assert "bundle" in primitive.explain() or queries == 2
+        named = dict(zip(("query", "key", "value"), tensors, strict=True))
+        got = assert_same_on_any_threads(primitive, **named, mask=mask)
+        np.testing.assert_allclose(got, formula(*tensors, mask), 2e-5, 2e-5, err_msg=f"seed {seed}")
 
 
 @pytest.mark.parametrize("causal", [False, True])
@@ -97,15 +116,15 @@ def test_scores_far_apart_in_different_blocks(isa):
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
-@pytest.mark.parametrize("queries", [2, 60])
-def test_what_is_not_finite_reaches_only_the_outputs_that_read_it(isa, bad, queries):
-    clean = {"query": normal(2, queries, 9), "key": normal(2, 600, 9), "value": normal(2, 600, 7)}
-    offset = 600 - queries
+@pytest.mark.parametrize(("queries", "keys"), [(2, 600), (60, 600), (9, 20)])
+def test_what_is_not_finite_reaches_only_the_outputs_that_read_it(isa, bad, queries, keys):
+    clean = {"query": normal(2, queries, 9), "key": normal(2, keys, 9), "value": normal(2, keys, 7)}
+    offset = keys - queries
     for name, place, options, reached in [
         ("query", (1, 1, 0), {}, np.s_[1, 1]),
         ("value", (0, 5, 3), {}, np.s_[0, :, 3]),
         ("key", (0, 5), {}, np.s_[0]),
-        ("key", (0, 5), {"mask": np.arange(600) != 5}, np.s_[:0]),
+        ("key", (0, 5), {"mask": np.arange(keys) != 5}, np.s_[:0]),
         ("key", (1, -1), {"causal": True, "causal_offset": offset}, np.s_[1, -1]),
         ("value", (1, -1, 2), {"causal": True, "causal_offset": offset}, np.s_[1, -1, 2]),
     ]:

@@ -41,7 +41,7 @@ _FLAGS = (
 _LINK_FLAGS = ("-Wl,--gc-sections,-z,noexecstack,-z,nodelete",)
 # Compiled for size: files that create and plan, those that a step enters once, and the twins.
 _SELDOM_RUN = re.compile(
-    r"driver/(base|twins|target|primitive|window|compiled)/|driver/model/(?!runner|sequence)"
+    r"driver/(base|twins|target|primitive|window|compiled|ops/attention)/|driver/model/(?!runner|sequence)"
     r"|.*/(conv/forward|matmul|elementwise|operator|reduce|reorder|primitive)\.c"
     r"|.*(create|problem|choice|permissions|plan|views|windows|transposed|/(md|tags|equality|overlap|handles|chain))\.c"
 )

@@ -11,7 +11,9 @@ enum {
     FEW_QUERIES = 4,         /* up to which packing costs more than it gains */
     BLOCK_ELEMENTS = 32768,  /* of a block's keys and values */
     GROUP_ELEMENTS = 262144, /* of a group's queries and sums */
-    LEAST_BLOCK = 64,
+    BUNDLE_ELEMENTS = 6144,  /* of a bundle's keys and scores, which stay in L1 */
+    BLOCK_STEP = 64,         /* keys: whole panels */
+    LEAST_BLOCK = 256,       /* so that wide heads' sums are seldom rescaled */
     MOST_BLOCK = 512,
 };
 
@@ -119,8 +121,19 @@ static void join_single_queries(attention *self) {
     }
 }
 
-static bool has_f32_rows(const head_matrices *m) {
-    return m->dtype == DRUPE_F32 && m->column == ELEMENT;
+static void bundle_short_heads(attention *self) {
+    const head_matrices *m = self->tensors;
+    bool is_short = self->queries <= MOST_SHORT && 0 < self->keys && self->keys <= MOST_SHORT;
+    bool in_place = has_f32_rows(&m[QUERY]) && has_f32_rows(&m[VALUE]) && has_f32_rows(&m[RESULT]);
+    if (!is_short || !in_place || self->formula.causal || (self->by_dots && self->keys > LINE))
+        return;
+    for (int axis = 0; axis < self->head_axes; axis++)
+        if (self->heads[axis] > 1) self->bundle_axis = axis;
+    int64_t each = self->block * self->depth + self->queries * (self->block + LINE);
+    self->bundle =
+        clamp64(BUNDLE_ELEMENTS / each, 1, min64(self->heads[self->bundle_axis], MOST_BUNDLE));
+    self->strip = self->group = self->bundle * self->queries;
+    self->by_dots = self->packs_values = false, self->packs_keys = true;
 }
 
 static void choose_blocks(attention *self) {
@@ -129,7 +142,7 @@ static void choose_blocks(attention *self) {
     self->dots = gemm_dots(self->base.backend);
     int64_t both = self->depth + self->width;
     int64_t most =
-        clamp64(BLOCK_ELEMENTS / both / LEAST_BLOCK * LEAST_BLOCK, LEAST_BLOCK, MOST_BLOCK);
+        clamp64(BLOCK_ELEMENTS / both / BLOCK_STEP * BLOCK_STEP, LEAST_BLOCK, MOST_BLOCK);
     self->block = round_up(even_piece(max64(self->keys, 1), most), LINE);
     self->strip = min64(self->queries, STRIP);
     self->group = min64(self->queries, max64(GROUP_ELEMENTS / both / STRIP, 2) * STRIP);
@@ -140,6 +153,8 @@ static void choose_blocks(attention *self) {
     bool whole_vectors = self->width % self->kind.lanes == 0;
     self->packs_values =
         !has_f32_rows(value) || !(few || (self->queries <= STRIP && whole_vectors));
+
+    bundle_short_heads(self);
 
     int64_t heads = 1;
     for (int axis = 0; axis < self->head_axes; axis++) heads *= self->heads[axis];
@@ -161,7 +176,12 @@ static void describe(const drupe_primitive *base, text *out) {
 
 static void explain(const drupe_primitive *base, text *out) {
     const attention *self = (const attention *)base;
-    if (self->load.items)
+    if (self->bundle)
+        text_add(out,
+                 "loop nest:\n  for each bundle of up to %" PRId64 " heads, whose keys are packed\n"
+                 "kernels: %s, f32_row_exp\n",
+                 self->bundle, self->kind.family);
+    else if (self->load.items)
         text_add(out,
                  "loop nest:\n  for each head, and each group of up to %" PRId64 " queries\n"
                  "    for each block of %" PRId64 " keys, %s, and their values, %s\n"
@@ -170,7 +190,7 @@ static void explain(const drupe_primitive *base, text *out) {
                  self->group, self->block, self->packs_keys ? "packed" : "in place",
                  self->packs_values ? "packed" : "in place", self->strip,
                  (self->by_dots ? self->dots : self->kind).family, self->kind.family);
-    workload_explain(&self->load, "strips", out);
+    workload_explain(&self->load, self->bundle ? "heads" : "strips", out);
 }
 
 static const primitive_class CLASS = {"attention", attention_run, describe, EXPLAINER(explain)};

@@ -1,0 +1,160 @@
+/* Long heads, a strip of queries against a block of keys at a time. plan.h has the method. */
+#include <math.h>
+#include <string.h>
+
+#include "ops/attention/attender.h"
+
+/* c = left . b, or with `adds` c += left . b. */
+static void multiply(const attender *a, step_input left, int64_t terms, gemm_b b, step_output c,
+                     bool adds) {
+    const gemm_kind *kind = &a->self->kind;
+    int64_t panel = even_piece(div_up(c.columns, kind->lanes), gemm_widest(kind));
+    for (int64_t column = 0; column < c.columns; column += panel * kind->lanes) {
+        gemm_product product = {
+            c.rows, min64(c.columns - column, panel * kind->lanes),
+            terms,  .a = {left.data, NULL, left.stride * ELEMENT, ELEMENT},
+            .b = b, .c = {c.data + column, NULL, c.stride * ELEMENT, kind->lanes * ELEMENT}};
+        if (a->ahead->count) product.ahead = a->ahead;
+        if (adds) product.ends = gemm_add_to(c.data + column);
+        gemm_multiply(kind, &product);
+        b.data = (const char *)b.data + panel * b.vector;
+    }
+}
+
+/* For a few queries: the keys are the product's rows, and a query is its one column. */
+static void score_by_dots(const attender *a, const float *queries, int64_t key,
+                          step_output scores) {
+    const attention *self = a->self;
+    for (int64_t r = 0; r < scores.rows; r++)
+        gemm_multiply(&self->dots,
+                      &(gemm_product){
+                          scores.columns, 1, self->depth,
+                          .a = {element_of(a, KEY, key, 0), NULL, self->tensors[KEY].row, ELEMENT},
+                          .b = {.data = queries + r * a->query_row},
+                          .c = {.data = scores.data + r * scores.stride, .row = ELEMENT}});
+}
+
+static void attend(const attender *a, range queries, range keys, gemm_b packed_keys,
+                   gemm_b values) {
+    const attention *self = a->self;
+    keys.end = min64(keys.end, keys_seen(self, queries.end - 1));
+    if (length_of(keys) <= 0) return;
+    int64_t row = queries.begin - a->first, rows = length_of(queries);
+    step_output scores = {a->scores, rows, length_of(keys), a->score_row};
+    step_output sums = {a->sums + row * a->sum_row, rows, self->width, a->sum_row};
+    step_input scaled = {a->queries + row * a->query_row, a->query_row, false};
+    if (self->by_dots) score_by_dots(a, scaled.data, keys.begin, scores);
+    else multiply(a, scaled, self->depth, packed_keys, scores, false);
+    for (int i = 0; i < self->formula.step_count; i++)
+        attender_apply_step(a, i, queries.begin, keys.begin, scores);
+    for (int64_t r = 0, seen; r < rows && (seen = keys_seen(self, queries.begin + r)) < keys.end;
+         r++)
+        for (int64_t j = max64(seen - keys.begin, 0); j < scores.columns; j++)
+            scores.data[r * scores.stride + j] = -INFINITY;
+    attender_exponentiate(a, row, scores, keys.begin ? &sums : NULL);
+    multiply(a, input_of(scores), scores.columns, values, sums, keys.begin > 0);
+}
+
+static void write_results(const attender *a, range queries) {
+    const attention *self = a->self;
+    int64_t row = queries.begin - a->first;
+    step_output sums = {a->sums + row * a->sum_row, length_of(queries), self->width, a->sum_row};
+    float *totals = a->totals + row;
+    for (int64_t r = 0; r < sums.rows; r++)
+        if (!(totals[r] > 0) && attender_gives_zeros(a, queries.begin + r))
+            memset(sums.data + r * sums.stride, 0, sums.columns * ELEMENT), totals[r] = 1;
+    const head_matrices *dst = &self->tensors[RESULT];
+    void *at = element_of(a, RESULT, queries.begin, 0);
+    if (has_f32_rows(dst))
+        return attender_divide(a, (step_output){at, sums.rows, sums.columns, dst->row / ELEMENT},
+                               sums, totals);
+    attender_divide(a, sums, sums, totals);
+    loop loops[] = {{sums.rows, sums.stride * ELEMENT, dst->row},
+                    {sums.columns, ELEMENT, dst->column}};
+    attender_copy(a, DRUPE_F32, sums.data, dst->dtype, at, loops, 2);
+}
+
+static int64_t fetch_rows(const attender *a, int tensor, range rows, int64_t columns) {
+    const head_matrices *m = &a->self->tensors[tensor];
+    if (m->column != dtype_size(m->dtype)) return 0;
+    return fetch_later(a->ahead, element_of(a, tensor, rows.begin, 0), columns * m->column,
+                       length_of(rows), m->row);
+}
+
+/* A head's rows lie too far apart for the CPU to foresee. So a block's products fetch the next
+ * block, or after the last one the results' place. */
+static void plan_fetching(const attender *a, range queries, range keys, int64_t end) {
+    const attention *self = a->self;
+    a->ahead->count = 0;
+    if (self->queries <= self->strip || end <= self->block) return;
+    range next = {keys.end, min64(keys.end + self->block, end)};
+    int64_t bytes = keys.end == end ? fetch_rows(a, RESULT, queries, self->width)
+                                    : fetch_rows(a, VALUE, next, self->width) +
+                                          fetch_rows(a, KEY, next, self->depth);
+    int widest = gemm_widest(&self->kind);
+    int64_t steps = length_of(keys) * (self->depth + self->width) / (widest * self->kind.lanes);
+    a->ahead->step = div_up(bytes, gemm_turns(&self->kind, length_of(queries), widest, steps));
+}
+
+/* Leaves the totals and sums of some of the group's queries, taken `strip` at a time. */
+static void sweep_keys(const attender *a, range queries, int64_t strip) {
+    const attention *self = a->self;
+    const loop one = {1, 0, 0};
+    memset(a->totals + queries.begin - a->first, 0, length_of(queries) * ELEMENT);
+    for (int64_t key = 0, end = keys_seen(self, queries.end - 1); key < end; key += self->block) {
+        range keys = {key, min64(key + self->block, end)};
+        gemm_b packed_keys =
+            attender_right_operand(a, KEY, keys, self->packs_keys ? a->keys : NULL, one);
+        gemm_b values =
+            attender_right_operand(a, VALUE, keys, self->packs_values ? a->values : NULL, one);
+        plan_fetching(a, queries, keys, end);
+        for (int64_t query = queries.begin; query < queries.end; query += strip)
+            attend(a, (range){query, min64(query + strip, queries.end)}, keys, packed_keys, values);
+    }
+}
+
+/* A causal strip weighs the values up to its last query's, some by 0, which keeps a NaN. */
+static bool may_have_read_later_values(const attender *a, range strip) {
+    const attention *self = a->self;
+    if (keys_seen(self, strip.begin) == keys_seen(self, strip.end - 1)) return false;
+    float total;
+    for (int64_t row = strip.begin - a->first; row < strip.end - a->first; row++) {
+        a->kernels->f32_row_fold[FOLD_SUM](
+            &(row_fold_args){a->sums + row * a->sum_row, 1, self->width, 0, &total, 1});
+        if (isnan(total)) return true;
+    }
+    return false;
+}
+
+static void run_group(attender *a, range queries) {
+    const attention *self = a->self;
+    a->first = queries.begin;
+    step_output scaled = {a->queries, length_of(queries), self->depth, a->query_row};
+    if (self->depth) {
+        step_input given = attender_rows(a, QUERY, queries.begin, 0, scaled);
+        step_apply(a->kernels, &(drupe_step){1, DRUPE_ELTWISE_LINEAR, .alpha = self->formula.scale},
+                   scaled, &given);
+    }
+    sweep_keys(a, queries, self->strip);
+    for (int64_t query = queries.begin; query < queries.end; query += self->strip) {
+        range strip = {query, min64(query + self->strip, queries.end)};
+        if (may_have_read_later_values(a, strip)) sweep_keys(a, strip, 1);
+        write_results(a, strip);
+    }
+}
+
+void attend_in_strips(const void *context, range items, void *scratch) {
+    const attention_job *job = context;
+    const attention *self = job->self;
+    fetch_list ahead;
+    attender a = {.ahead = &ahead};
+    attender_open(&a, self, scratch);
+    int64_t strips = div_up(self->queries, self->strip);
+    for (int64_t item = items.begin, count; item < items.end; item += count) {
+        int64_t strip = item % strips, left = min64(items.end - item, strips - strip);
+        count = even_piece(left, div_up(self->group, self->strip));
+        attender_seek(&a, job->data, item / strips);
+        run_group(
+            &a, (range){strip * self->strip, min64((strip + count) * self->strip, self->queries)});
+    }
+}
