@@ -44,7 +44,7 @@ def main() -> None:
         count, inside = len(outcomes), [*outcomes.values()].count("library")
         failed += wrong
         totals = [totals[0] + count, totals[1] + count - len(wrong)]
-        if op in lowered or (inside and op in {*RULES, "Gemm"}) or op in INLINED:
+        if op in lowered or (inside and op in {*RULES, "Compress", "Gemm"}) or op in INLINED:
             rows.append(f"| {op} | {count} | {count - len(wrong)} | {inside} |")
             others.discard(op)
     learning = {op for op in others if op.startswith("ai.onnx.ml")}

@@ -10,7 +10,7 @@ from ...errors import Unsupported
 from ...program.builder import Builder
 from ...program.constants import Constant
 from ...program.dims import same, varies
-from ...program.dtypes import BOOL, I64, Array
+from ...program.dtypes import BOOL, F32, I64, Array
 from ...program.layouts import Axes, Shape, dense_strides, row_major
 from ...program.steps import Gather, Lookup
 from ...program.tensors import Operand, Span, Tensor, lacks_elements
@@ -97,6 +97,10 @@ def _by_coordinates(
 def _scatter(b: Builder, node: Node, x: Operand, updates: Operand, *where: Any) -> Tensor:
     indices, follows, shape = where
     kind = node.attributes.get("reduction", "none")
+    if kind == "mean" and x.dtype == F32:
+        one, adding = b.number(1.0), Node(node.op, [], [], {"reduction": "add"})
+        counts = _scatter(b, adding, one.expand(x.shape), one.expand(shape), *where)
+        return b.apply("div", _scatter(b, adding, x, updates, *where), counts)
     if kind != "none" and (kind not in ("add", "mul", *_CHOOSE) or x.dtype.itemsize == 2):
         raise Unsupported(f"the library does not combine {x.dtype} by {kind}")
     if x.dtype == BOOL:
