@@ -151,7 +151,7 @@ def test_a_bad_size_is_named(words):
 
 
 def test_resize_options_may_end_at_the_scales():
-    size, dst = ffi.offsetof("drupe_resize_options", "cubic_coefficient"), MD((1, 2, 2, 2))
+    size, dst = 40, MD((1, 2, 2, 2))  # the struct's bytes, in released headers
     options = ffi.new("drupe_resize_options *", {"size": size, "antialias": 1})
     out = ffi.new("drupe_primitive **")
     check(lib.drupe_resize_create(out, IMAGE._handle, dst._handle, options))
