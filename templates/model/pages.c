@@ -7,9 +7,9 @@
 
 #include "tensor/md.h"
 
+/* Before Linux 5.14 it fails, and pages come as they are touched. */
 #ifndef MADV_POPULATE_WRITE
-#define MADV_POPULATE_WRITE 23 /* before Linux 5.14 it fails, and pages come as they are touched \
-                                */
+#define MADV_POPULATE_WRITE 23
 #endif
 
 enum { PAGE = 4096, HUGE_PAGE = 2 << 20, LEAST_MAPPED = 128 << 10, LEAST_HUGE = 4 << 20 };
