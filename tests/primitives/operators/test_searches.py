@@ -44,7 +44,7 @@ def test_top_k_is_a_stable_sort(dtype):
         assert values.tobytes() == np.take_along_axis(x, wanted, axis).tobytes()
 
 
-@pytest.mark.parametrize("dtype", NUMPY_DTYPES)
+@pytest.mark.parametrize("dtype", ["f32", "f16", "bf16", "i64", "i32", "i8", "u8"])
 def test_nonzero_is_argwhere(dtype):
     rng = np.random.default_rng(1)
     for _ in range(25):
