@@ -12,6 +12,7 @@ import drupe
 from drupe import Binary, Depthwise, Eltwise, InvalidArgument, MemoryDesc, Sum
 from drupe._library import ffi, lib
 from drupe.primitives.post_ops import make_chain
+from drupe_gen.api import ELTWISE_ULPS
 from support.conv_cases import (
     Case,
     activation_tags,
@@ -32,7 +33,6 @@ from support.eltwise_reference import (
 )
 from support.layouts import tagged
 
-PROMISED = promised_errors()
 OPERATORS = {
     "add": np.add,
     "mul": np.multiply,
@@ -68,7 +68,7 @@ def assert_accurate(kind, alpha, beta, x, got):
     exact = reference(kind, x, alpha, beta).ravel()
     errors = ulp_errors(got.ravel(), exact, 1 if kind.endswith("coarse") else TINY)
     worst = errors.argmax()
-    assert errors[worst] <= PROMISED[kind] + 1e-6, (
+    assert errors[worst] <= ELTWISE_ULPS[kind] + 1e-6, (
         f"{kind}({x.flat[worst]}) with {alpha}, {beta} is {got.flat[worst]}, not {exact[worst]}"
     )
 
@@ -86,6 +86,10 @@ def sweep():
 def test_eltwise_is_as_accurate_as_the_manual_says(isa, kind):
     for _, alpha, beta in (case for case in CASES if case[0] == kind):
         assert_accurate(kind, alpha, beta, sweep(), apply(Eltwise(kind, alpha, beta), sweep()))
+
+
+def test_the_manual_states_the_declared_bounds():
+    assert promised_errors() == ELTWISE_ULPS
 
 
 def test_every_kind_is_tested():
