@@ -79,6 +79,8 @@ void conv_pair(work &w, const conv &first, conv second, bool fused) {
     names.push_back({DNNL_ARG_ATTR_POST_OP_DW | DNNL_ARG_WEIGHTS, "depthwise_weights"});
     names.push_back({DNNL_ARG_ATTR_POST_OP_DW | DNNL_ARG_BIAS, "depthwise_bias"});
     w.add(first.forward(ops), names);
+    // One implementation for channels-first tensors accepts the post-op, and then ignores it.
+    if (!w.master("depthwise_weights")) throw std::invalid_argument("the depthwise is left out");
 }
 
 }  // namespace

@@ -68,3 +68,14 @@ def test_convolution_files_use_each_other_without_a_cycle():
             uses[path] |= {*homes({word for part in parts for word in part.words} - own)} - {path}
     assert "ops/conv/direct/nest.c" in uses["ops/conv/narrow/direct.c"]
     TopologicalSorter(uses).prepare()  # raises CycleError
+
+
+def test_operations_read_the_hosts_target_only_where_they_are_created():
+    """Planners are given theirs, so that they can plan for another CPU."""
+    readers = [
+        path
+        for folder in ("gemm", "window", "ops")
+        for path in (TEMPLATES / folder).rglob("*.[ch]*")
+        if "this_target()" in path.read_text()
+    ]
+    assert sorted(path.name for path in readers) == ["forward.c", "matmul.c", "transposed.c"]

@@ -158,7 +158,7 @@ static int64_t list_ahead(const runner *r, range tiles, fetch_list *ahead) {
     const conv_axis *axis = &plan->axes[shape->axis];
     const int64_t *from = plan->src.at.pixel, *to = plan->dst.at.pixel;
     int64_t src_pitch = from[shape->axis], dst_pitch = to[shape->axis];
-    if (axis->out * (src_pitch + dst_pitch) <= this_target()->l2) return 0;
+    if (axis->out * (src_pitch + dst_pitch) <= shape->cpu->l2) return 0;
     for (int j = shape->axis + 1; j < PIXEL_AXES; j++)
         if (plan->axes[j].out > 1) return 0;
     cursor at = cursor_at(shape, tiles.begin);
