@@ -1,6 +1,7 @@
 """The enums of the public C interface. Their values are fixed: add members at the end only."""
 
 from .dtypes import DTYPES
+from .eltwise import KINDS
 from .isa import FEATURES
 from .model import Enum
 
@@ -17,52 +18,8 @@ def _words(text: str) -> tuple[str, ...]:
     return tuple(text.split())
 
 
-# Each function's greatest error in ulps, in the enum's order. The checker holds the kernels to
-# these bounds, and docs/post-ops.md states them.
-ELTWISE_ULPS: dict[str, float] = {
-    "relu": 0.5,
-    "tanh": 3,
-    "elu": 3,
-    "square": 0.5,
-    "abs": 0,
-    "sqrt": 0.5,
-    "linear": 0.5,
-    "soft_relu": 4,
-    "hardsigmoid": 0.5,
-    "logistic": 3,
-    "exp": 1.5,
-    "gelu_tanh": 4,
-    "swish": 4,
-    "log": 1.5,
-    "clip": 0,
-    "pow": 0.51,
-    "gelu_erf": 5,
-    "round": 0,
-    "mish": 5,
-    "hardswish": 1.5,
-    "silu": 4,
-    "erf": 3,
-    "sin": 2.5,
-    "cos": 2.5,
-    "floor": 0,
-    "ceil": 0,
-    "trunc": 0,
-    "sign": 0,
-    "neg": 0,
-    "reciprocal": 0.5,
-    "rsqrt": 1.5,
-    "softsign": 1.5,
-    "not": 0,
-    "selu": 4,
-    "celu": 4,
-    "quantize": 0.5,
-    "dequantize": 1.5,
-    "silu_coarse": 8,
-    "gelu_erf_coarse": 8,
-    "gelu_tanh_coarse": 8,
-    "atan": 2.5,
-}
-ELTWISE = Enum("drupe_eltwise", "DRUPE_ELTWISE", tuple(ELTWISE_ULPS))
+ELTWISE = Enum("drupe_eltwise", "DRUPE_ELTWISE", tuple(KINDS))
+ELTWISE_ULPS = {name: kind.ulps for name, kind in KINDS.items()}
 BINARY = Enum(
     "drupe_binary",
     "DRUPE_BINARY",

@@ -8,6 +8,8 @@ import jinja2
 from . import api
 from .catalog import FAMILIES
 from .dtypes import DTYPES
+from .eltwise import KINDS, Kind
+from .errors import GenError
 from .isa import ISAS
 from .winograd import LINE_TRANSFORMS, TRANSFORMS
 
@@ -35,6 +37,7 @@ def render(templates: Path, out: Path, wanted: Callable[[str], bool] = bool) -> 
     driver.globals.update(
         api=api,
         dtypes=DTYPES,
+        eltwise_kinds=_eltwise_kinds(),
         families=FAMILIES,
         tabled=FAMILIES,  # those in the kernel tables, of which a compiled model has fewer
         isas=ISAS,
@@ -58,3 +61,13 @@ def render(templates: Path, out: Path, wanted: Callable[[str], bool] = bool) -> 
     for left_over in {*out.rglob("*.[ch]")} - {*rendered}:
         left_over.unlink()
     return rendered
+
+
+def _eltwise_kinds() -> list[Kind]:
+    for kind in KINDS.values():
+        if not kind.twin:
+            raise GenError(
+                f"the eltwise kind {kind.name} has no portable twin. Give its Kind in "
+                'gen/drupe_gen/eltwise.py a C expression in x, alpha and beta: twin="x * alpha"'
+            )
+    return list(KINDS.values())

@@ -9,17 +9,8 @@ from itertools import groupby
 from numbers import Real
 from typing import Any, TypeAlias
 
-from .api import ELTWISE
+from .eltwise import KINDS
 from .errors import GenError
-
-# The alpha and beta that give PyTorch's function, as in drupe.Eltwise. None: there is no default.
-DEFAULTS: dict[str, tuple[float | None, float | None]] = {
-    **dict.fromkeys(("elu", "soft_relu", "swish", "celu"), (1.0, 0.0)),
-    **dict.fromkeys(("hardsigmoid", "hardswish"), (1 / 6, 0.5)),
-    **dict.fromkeys(("clip", "linear", "pow"), (None, None)),
-    **dict.fromkeys(("quantize", "dequantize"), (None, 0.0)),
-    "selu": (1.6732632423543772, 1.0507009873554805),
-}
 
 
 @dataclass(frozen=True)
@@ -33,17 +24,20 @@ class Eltwise:
     @property
     def parameters(self) -> tuple[float, float]:
         """Given or default, as f32."""
-        if self.kind not in ELTWISE.members:
+        if self.kind not in KINDS:
             raise GenError(f"no eltwise kind is called {self.kind!r}")
-        given = zip((self.alpha, self.beta), DEFAULTS.get(self.kind, (0.0, 0.0)), strict=True)
-        alpha, beta = (default if value is None else value for value, default in given)
+        declared = KINDS[self.kind]
+        alpha = declared.alpha if self.alpha is None else self.alpha
+        beta = declared.beta if self.beta is None else self.beta
         if alpha is None or beta is None:
             raise GenError(f"{self.kind} needs its alpha and beta, as in {self.kind}:2:3")
         alpha, beta = (as_f32(self.kind, value, self.kind == "clip") for value in (alpha, beta))
         if self.kind == "clip" and alpha > beta:
             raise GenError(f"clip's lower bound, {alpha}, is above its upper one, {beta}")
-        if self.kind in ("soft_relu", "celu", "quantize") and alpha == 0:
+        if declared.divisor and alpha == 0:
             raise GenError(f"{self.kind} divides by alpha, which cannot be 0")
+        if declared.divisor == "positive" and alpha < 0:
+            raise GenError(f"{self.kind} needs a positive alpha, not {alpha}")
         return alpha, beta
 
     def __str__(self) -> str:
@@ -106,7 +100,7 @@ def checked_steps(
 def _step(step: object, parts: Sequence[str], owner: str, has_eltwise: bool) -> Step:
     if isinstance(step, str) and step in parts:
         return step
-    if has_eltwise and isinstance(step, str) and step.partition(":")[0].strip() in ELTWISE.members:
+    if has_eltwise and isinstance(step, str) and step.partition(":")[0].strip() in KINDS:
         kind, *numbers = (word.strip() for word in step.split(":"))
         try:
             step = Eltwise(kind, *map(float, numbers))
@@ -120,5 +114,5 @@ def _step(step: object, parts: Sequence[str], owner: str, has_eltwise: bool) -> 
     if has_eltwise and callable(step):
         return Custom(step)
     offered = ", ".join(parts) or "no steps"
-    offered += f" and the eltwise kinds ({', '.join(ELTWISE.members)})" * has_eltwise
+    offered += f" and the eltwise kinds ({', '.join(KINDS)})" * has_eltwise
     raise GenError(f"{owner} has {offered}, not {step!r}")

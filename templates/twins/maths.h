@@ -1,6 +1,7 @@
 /* Elementary functions for the twins, which have no libm. They work in double precision, and are
  * good to 1e-9, so a twin that rounds once at its end is as good as exact. They keep a NaN. */
 #pragma once
+#include <stdbool.h>
 #include <stdint.h>
 
 #define TWIN_LN2 0.6931471805599453
@@ -75,3 +76,62 @@ static inline double twin_normal_tail(double a) {
     for (int k = sizeof fitted / sizeof *fitted; k--;) sum = sum * q + fitted[k];
     return sum / (a + 2) * twin_exp(-a * a / 2);
 }
+
+static inline double twin_clip(double x, double low, double high) {
+    return x < low ? low : x > high ? high : x;
+}
+
+static inline double twin_round(double x) {
+    double size = __builtin_fabs(x);
+    return size < 0x1p52 ? __builtin_copysign(size + 0x1p52 - 0x1p52, x) : x;
+}
+
+static inline double twin_floor(double x) {
+    double nearest = twin_round(x);
+    return nearest > x ? nearest - 1 : nearest;
+}
+
+/* As powf. */
+static inline double twin_pow(double x, double exponent) {
+    if (exponent == 0 || x == 1) return 1;
+    exponent = twin_clip(exponent, -0x1p128, 0x1p128);
+    bool whole = twin_round(exponent) == exponent;
+    bool odd = whole && twin_round(exponent / 2) != exponent / 2;
+    if (!whole && x < 0 && x > -__builtin_inf()) return __builtin_nan("");
+    double size = twin_exp(exponent * twin_log(__builtin_fabs(x)));
+    return odd ? __builtin_copysign(size, x) : size;
+}
+
+/* sin(x + phase turns), of a float x. */
+static inline double twin_sine(double x, double phase) {
+    /* 1 / 2 pi, in parts whose products with a float are exact */
+    static const double parts[] = {0x1.45f306cp-3,  0x1.c9c882ap-31,  0x1.4fe13a8p-61,
+                                   0x1.f47d4d3p-88, 0x1.dc0db62p-118, 0x1.2b3278872084p-147};
+    double turns = 0;
+    for (int k = 0; k < 6; k++) {
+        turns += x * parts[k] - twin_round(x * parts[k]) + (k ? 0 : phase);
+        turns -= twin_round(turns);
+    }
+    if (__builtin_fabs(turns) > 0.25) turns = __builtin_copysign(0.5, turns) - turns;
+    double r = 6.283185307179586 * turns, sum = 1;
+    for (int k = 16; k > 0; k -= 2) sum = 1 - sum * r * r / (k * (k + 1));
+    return r * sum;
+}
+
+/* Euler's series, which gains at least a bit with each term. */
+static inline double twin_atan(double x) {
+    double a = __builtin_fabs(x), t = a > 1 ? 1 / a : a, ratio = t * t / (1 + t * t), sum = 1;
+    for (int k = 64; k > 0; k -= 2) sum = 1 + sum * ratio * k / (k + 1);
+    sum *= t / (1 + t * t);
+    return __builtin_copysign(a > 1 ? 1.5707963267948966 - sum : sum, x);
+}
+
+static inline double twin_erf(double x) {
+    double a = __builtin_fabs(x), sum = 0;
+    if (a > 0.5) return __builtin_copysign(1 - 2 * twin_normal_tail(1.4142135623730951 * a), x);
+    for (int k = 9; k >= 0; k--) sum = 1. / (2 * k + 1) - sum * x * x / (k + 1);
+    return 1.1283791670955126 * x * sum;
+}
+
+/* x times a share from 0 to 1. A share too small to lift any float gives 0, even of infinity. */
+static inline double twin_gated(double x, double share) { return share < 1e-100 ? 0 : x * share; }

@@ -92,13 +92,39 @@ def test_the_compile_commands_name_the_templates_and_work():
     run(*command["arguments"], "-fsyntax-only", cwd=command["directory"])
 
 
-def test_the_manuals_new_family_is_told_what_it_lacks_and_then_passes(tmp_path):
+@pytest.fixture
+def tree(tmp_path):
+    """How to run a command in a copy of the sources."""
     for folder in ("gen", "runtime", "templates", "build"):
         skipped = shutil.ignore_patterns("_native", "obj", "c", "address", "thread")
         shutil.copytree(ROOT / folder, tmp_path / folder, ignore=skipped)
+    return {"cwd": tmp_path, "PYTHONPATH": f"{tmp_path}/gen:{tmp_path}/runtime"}
+
+
+def test_the_manuals_new_function_is_told_what_it_lacks_and_then_works(tmp_path, tree):
+    section = (ROOT / "docs/architecture.md").read_text().split("# Adding an elementwise")[1]
+    declaration, emitter = re.findall(r"^```text\n(.*?)^```", section, re.S | re.M)[:2]
+    table = tmp_path / "gen/drupe_gen/eltwise.py"
+    emitters = tmp_path / "gen/drupe_gen/emit/math/activations.py"
+    before, after = table.read_text().rsplit(")\n\nKINDS", 1)
+
+    def check_with(declared, status):
+        table.write_text(f"{before}{declared})\n\nKINDS{after}")
+        done = drupe_command("check", "f32_eltwise_threshold*", status=status, **tree)
+        return done.stdout + done.stderr
+
+    assert 'threshold has no emitter. Write @emits("threshold")' in check_with(declaration, 2)
+    emitters.write_text(f"{emitters.read_text()}\n\n{emitter}")
+    assert "threshold has no portable twin" in check_with('Kind("threshold"),', 2)
+    assert "2 of 2 kernels passed" in check_with(declaration, 0)
+    spec = "f32_matmul_1x8x1_avx2,epilogue=threshold,name=dense"
+    drupe_command("gen", "--kernel", spec, "--out", ".", **tree)
+    assert "0x3f800000" in (tmp_path / "dense.S").read_text()  # the default alpha
+
+
+def test_the_manuals_new_family_is_told_what_it_lacks_and_then_passes(tmp_path, tree):
     page = (ROOT / "docs/kernel-checker.md").read_text()
     files = re.findall(r"`(\S+/scale\.\w+)`.*?^```\w+\n(.*?)^```", page, re.S | re.M)
-    tree = {"cwd": tmp_path, "PYTHONPATH": f"{tmp_path}/gen:{tmp_path}/runtime"}
 
     def check_with(some, status):
         for name, text in some:

@@ -7,9 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from drupe.primitives import post_ops
-from drupe_gen import steps
-from drupe_gen.api import ELTWISE
+from drupe_gen.eltwise import KINDS
 from drupe_gen.emitter import Bits, Is, eltwise, x86
 from drupe_gen.toolkit import Custom, Gemm, GenError, MatMul, generate
 from support.back_ends import require_back_end
@@ -62,8 +60,8 @@ def test_tiles_with_their_shape_and_every_eltwise_kind(drupe):
     shapes = ["", "k=1", "k=9,unroll=2", "k=5,lda=7", "k=40,ldb=16", "k=3,lda=3,ldb=40,ldc=32"]
     specs = [f"i32_gemm_3x16_avx2,{shape}" for shape in shapes]
     specs += [f"f32_gemm_6x32_avx512,{shape},epilogue=bias+mish+sum+clip" for shape in shapes[::2]]
-    for i, kind in enumerate(ELTWISE.members):
-        step = f"{kind}:0.5:2" if None in steps.DEFAULTS.get(kind, ()) else kind
+    for i, kind in enumerate(KINDS.values()):
+        step = f"{kind.name}:0.5:2" if kind.alpha is None else kind.name
         specs.append(f"f32_gemm_6x16_avx2,{shapes[i % len(shapes)]},epilogue=bias+sum+{step}")
     assert_all_pass(drupe, specs)
 
@@ -87,10 +85,6 @@ def test_a_step_that_needs_too_many_registers_is_refused():
 
     with pytest.raises(GenError, match="more vector registers than avx2 has"):
         generate(MatMul(m=4, n=8, k=4, isa="avx2", epilogue=[greedy]))
-
-
-def test_the_defaults_are_those_of_the_post_ops():
-    assert steps.DEFAULTS == post_ops._DEFAULTS
 
 
 def compiled(folder, spec, call):

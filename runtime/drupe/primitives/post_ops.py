@@ -6,27 +6,13 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias
 
+from drupe_gen.eltwise import KINDS
+
 from .._library import check, ffi, lib
 from .._public import public
 from ..descriptor import MemoryDesc
 from ..errors import InvalidArgument
 from ..options import Padding, integer, padding_pairs
-
-# The alpha and beta that give PyTorch's function. None: there is no default.
-_DEFAULTS: dict[str, tuple[float | None, float | None]] = {
-    "elu": (1.0, 0.0),
-    "soft_relu": (1.0, 0.0),
-    "swish": (1.0, 0.0),
-    "hardsigmoid": (1 / 6, 0.5),
-    "hardswish": (1 / 6, 0.5),
-    "clip": (None, None),
-    "linear": (None, None),
-    "pow": (None, None),
-    "selu": (1.6732632423543772, 1.0507009873554805),
-    "celu": (1.0, 0.0),
-    "quantize": (None, 0.0),
-    "dequantize": (None, 0.0),
-}
 
 
 @cache
@@ -45,11 +31,11 @@ def member(enum: str, name: object, owner: str, what: str = "kind") -> int:
 
 def eltwise_parameters(kind: str, alpha: object, beta: object) -> tuple[float, float]:
     """alpha and beta, with the kind's default in place of None."""
-    default_alpha, default_beta = _DEFAULTS.get(kind, (0.0, 0.0))
-    alpha = default_alpha if alpha is None else alpha
-    beta = default_beta if beta is None else beta
+    declared = KINDS[kind]
+    alpha = declared.alpha if alpha is None else alpha
+    beta = declared.beta if beta is None else beta
     if alpha is None or beta is None:
-        needed = "alpha" if default_beta is not None else "both alpha and beta"
+        needed = "alpha" if declared.beta is not None else "both alpha and beta"
         raise InvalidArgument(f"Eltwise {kind} needs {needed}")
     return real("Eltwise's alpha", alpha), real("Eltwise's beta", beta)
 

@@ -32,7 +32,7 @@ from ..asm.assembler import Assembler
 from ..asm.lockstep import Lockstep, Regs
 from ..asm.syntax import Mem, Reg, at
 from ..asm.vector import LaneMask
-from ..math.activations import FUNCTIONS, Parameters
+from ..math.activations import Parameters, emitter_for
 from ..math.binary import BINARY_FUNCTIONS, TERNARY_FUNCTIONS, Function
 from .columns import store_tail
 
@@ -50,7 +50,7 @@ _THIRD = _Operand("third", "third_stride", "third_scalar")
 
 
 def emit_eltwise(asm: Assembler, kind: str) -> None:
-    function, chains = FUNCTIONS[kind]
+    function, chains = emitter_for(kind)
     if chains > 1 and asm.isa.registers > 16:
         chains = 4
     parameters = Parameters(*asm.vectors(2))

@@ -37,7 +37,8 @@ from peachpy.x86_64 import (
     k7,
 )
 
-from ..asm.assembler import Assembler
+from ...eltwise import KINDS
+from ...errors import GenError
 from ..asm.lockstep import SIGN, Is, Lockstep, Regs
 from ..asm.syntax import Operand, Reg
 from . import maths
@@ -79,7 +80,31 @@ class Parameters(NamedTuple):
 
 Function = Callable[[Lockstep, Regs, Parameters], None]
 
+_EMITTERS: dict[str, tuple[Function, int]] = {}
 
+
+def emits(kind: str, vectors: int = 1) -> Callable[[Function], Function]:
+    """Marks a kind's emitter, which takes so many `vectors` at once. Long ones take fewer."""
+
+    def register(function: Function) -> Function:
+        if kind not in KINDS:
+            raise GenError(f"{kind} has an emitter, but no Kind in gen/drupe_gen/eltwise.py")
+        _EMITTERS[kind] = function, vectors
+        return function
+
+    return register
+
+
+def emitter_for(kind: str) -> tuple[Function, int]:
+    if kind not in _EMITTERS:
+        raise GenError(
+            f'the eltwise kind {kind} has no emitter. Write @emits("{kind}") above a '
+            "function(op, x, given) in gen/drupe_gen/emit/math/activations.py"
+        )
+    return _EMITTERS[kind]
+
+
+@emits("relu", vectors=4)
 def _relu(op: Lockstep, x: Regs, given: Parameters) -> None:
     with op.temporaries(1) as (sloped,), op.asm.temporaries(1) as floor:
         # A slope of 0 must not meet minus infinity.
@@ -91,6 +116,7 @@ def _relu(op: Lockstep, x: Regs, given: Parameters) -> None:
         op.replace(x, sloped, where=(x, Is.LESS, 0.0))
 
 
+@emits("elu", vectors=2)
 def _elu(op: Lockstep, x: Regs, given: Parameters) -> None:
     with op.temporaries(1) as (curved,):
         op(VMOVAPS, curved, x)
@@ -99,11 +125,13 @@ def _elu(op: Lockstep, x: Regs, given: Parameters) -> None:
         op.replace(x, curved, where=(x, Is.LESS, 0.0))
 
 
+@emits("selu")
 def _selu(op: Lockstep, x: Regs, given: Parameters) -> None:
     _elu(op, x, given)
     op(VMULPS, x, x, given.beta)
 
 
+@emits("celu")
 def _celu(op: Lockstep, x: Regs, given: Parameters) -> None:
     with op.temporaries(1) as (curved,):
         op(VDIVPS, curved, x, given.alpha)
@@ -115,6 +143,7 @@ def _celu(op: Lockstep, x: Regs, given: Parameters) -> None:
             op.replace(x, curved, where=(y, Is.LESS, -1e-10))
 
 
+@emits("erf", vectors=3)
 def _erf(op: Lockstep, x: Regs, _: Parameters) -> None:
     with op.temporaries(1) as (y,):
         with op.temporaries(1) as (a,):
@@ -128,22 +157,26 @@ def _erf(op: Lockstep, x: Regs, _: Parameters) -> None:
         op(VORPS, x, x, y)
 
 
+@emits("sign")
 def _sign(op: Lockstep, x: Regs, _: Parameters) -> None:
     op.replace(x, 1.0, where=(x, Is.GREATER, 0.0))
     op.replace(x, -1.0, where=(x, Is.LESS, 0.0))
 
 
+@emits("reciprocal")
 def _reciprocal(op: Lockstep, x: Regs, _: Parameters) -> None:
     with op.asm.temporaries(1) as one:
         op.load(one, 1.0)
         op(VDIVPS, x, one[0], x)
 
 
+@emits("rsqrt")
 def _rsqrt(op: Lockstep, x: Regs, given: Parameters) -> None:
     op(VSQRTPS, x, x)
     _reciprocal(op, x, given)
 
 
+@emits("softsign")
 def _softsign(op: Lockstep, x: Regs, _: Parameters) -> None:
     op.clamp(x, -1e30, 1e30)
     with op.temporaries(1) as (divisor,):
@@ -152,31 +185,37 @@ def _softsign(op: Lockstep, x: Regs, _: Parameters) -> None:
         op(VDIVPS, x, x, divisor)
 
 
+@emits("quantize", vectors=2)
 def _quantize(op: Lockstep, x: Regs, given: Parameters) -> None:
     op(VDIVPS, x, x, given.alpha)
     op.round(x, x)
     op(VADDPS, x, x, given.beta)
 
 
+@emits("dequantize", vectors=4)
 def _dequantize(op: Lockstep, x: Regs, given: Parameters) -> None:
     op(VSUBPS, x, x, given.beta)
     op(VMULPS, x, x, given.alpha)
 
 
+@emits("linear", vectors=4)
 def _linear(op: Lockstep, x: Regs, given: Parameters) -> None:
     op(VFMADD213PS, x, given.alpha, given.beta)
 
 
+@emits("clip", vectors=4)
 def _clip(op: Lockstep, x: Regs, given: Parameters) -> None:
     op(VMAXPS, x, given.alpha, x)
     op(VMINPS, x, given.beta, x)
 
 
+@emits("hardsigmoid", vectors=4)
 def _hardsigmoid(op: Lockstep, x: Regs, given: Parameters) -> None:
     _linear(op, x, given)
     op.clamp(x, 0.0, 1.0)
 
 
+@emits("hardswish", vectors=4)
 def _hardswish(op: Lockstep, x: Regs, given: Parameters) -> None:
     """A gate of 0 gives 0, even if x is infinite."""
     asm = op.asm
@@ -203,6 +242,7 @@ def _hardswish(op: Lockstep, x: Regs, given: Parameters) -> None:
         op(VMULPS, x, x, gate)
 
 
+@emits("soft_relu", vectors=2)
 def _soft_relu(op: Lockstep, x: Regs, given: Parameters) -> None:
     """(max(y, 0) + log(1 + exp(-|y|))) / alpha, where y = alpha x."""
     with op.temporaries(2) as (tail, n):
@@ -223,12 +263,14 @@ def _soft_relu(op: Lockstep, x: Regs, given: Parameters) -> None:
         op(VADDPS, x, x, tail)
 
 
+@emits("swish", vectors=2)
 def _swish(op: Lockstep, x: Regs, given: Parameters) -> None:
     with op.temporaries(2) as (y, low):
         _exact_product(op, y, low, x, given.alpha)
         _gate(op, x, y, low, _logistic_gate)
 
 
+@emits("silu", vectors=3)
 def _silu(op: Lockstep, x: Regs, _: Parameters) -> None:
     with op.temporaries(1) as (y,):
         op.clamp(x, low=-100.0)  # where the result is 0
@@ -237,6 +279,7 @@ def _silu(op: Lockstep, x: Regs, _: Parameters) -> None:
         maths.times_logistic(op, x, y)
 
 
+@emits("gelu_tanh", vectors=2)
 def _gelu_tanh(op: Lockstep, x: Regs, _: Parameters) -> None:
     """x logistic(x u), where u = a + b x^2."""
     a = math.sqrt(8 / math.pi)
@@ -264,12 +307,14 @@ def _gelu_tanh(op: Lockstep, x: Regs, _: Parameters) -> None:
         maths.times_logistic(op, x, y, low)
 
 
+@emits("mish", vectors=2)
 def _mish(op: Lockstep, x: Regs, _: Parameters) -> None:
     with op.temporaries(1) as (y,):
         op(VMOVAPS, y, x)
         _gate(op, x, y, None, _mish_gate)
 
 
+@emits("gelu_erf", vectors=3)
 def _gelu_erf(op: Lockstep, x: Regs, _: Parameters) -> None:
     """max(x, 0) - a P(X > a), where a = |x|. That product is w exp(-a^2 / 2) tail(w)."""
     with op.temporaries(3) as (a, w, n), op.asm.temporaries(1) as (spare,):
@@ -364,51 +409,23 @@ def _mish_gate(op: Lockstep, p: Regs, e: Regs) -> None:
     op(VDIVPS, p, p, e)
 
 
-def _plain(function: Callable[[Assembler, Regs], None]) -> Function:
-    return lambda op, x, _: function(op.asm, x)
-
-
-# Each kind's function, and how many vectors it takes at once. Long and rare ones take fewer.
-FUNCTIONS: dict[str, tuple[Function, int]] = {
-    "relu": (_relu, 4),
-    "tanh": (_plain(maths.tanh), 4),
-    "elu": (_elu, 2),
-    "square": (lambda op, x, _: op(VMULPS, x, x, x), 2),
-    "abs": (lambda op, x, _: op.magnitude(x, x), 2),
-    "sqrt": (lambda op, x, _: op(VSQRTPS, x, x), 2),
-    "linear": (_linear, 4),
-    "soft_relu": (_soft_relu, 2),
-    "hardsigmoid": (_hardsigmoid, 4),
-    "logistic": (_plain(maths.logistic), 4),
-    "exp": (_plain(maths.exp), 4),
-    "gelu_tanh": (_gelu_tanh, 2),
-    "swish": (_swish, 2),
-    "log": (_plain(maths.log), 2),
-    "clip": (_clip, 4),
-    "pow": (lambda op, x, given: power(op.asm, x[0], *given), 1),
-    "gelu_erf": (_gelu_erf, 3),
-    "round": (lambda op, x, _: op.round(x, x), 2),
-    "mish": (_mish, 2),
-    "hardswish": (_hardswish, 4),
-    "silu": (_silu, 3),
-    "erf": (_erf, 3),
-    "sin": (lambda op, x, _: sine(op, x), 1),
-    "cos": (lambda op, x, _: sine(op, x, phase=0.25), 1),
-    "floor": (lambda op, x, _: maths.round_by(op, x, Rounding.DOWN), 1),
-    "ceil": (lambda op, x, _: maths.round_by(op, x, Rounding.UP), 1),
-    "trunc": (lambda op, x, _: maths.round_by(op, x, Rounding.TO_ZERO), 1),
-    "sign": (_sign, 1),
-    "neg": (lambda op, x, _: op(VXORPS, x, x, op.asm.constant(SIGN)), 1),
-    "reciprocal": (_reciprocal, 1),
-    "rsqrt": (_rsqrt, 1),
-    "softsign": (_softsign, 1),
-    "not": (lambda op, x, _: op.indicate(x, where=(x, Is.EQUAL, 0.0)), 1),
-    "selu": (_selu, 1),
-    "celu": (_celu, 1),
-    "quantize": (_quantize, 2),
-    "dequantize": (_dequantize, 4),
-    "silu_coarse": (_coarse(SILU_ROOT, logistic=True), 4),
-    "gelu_erf_coarse": (_coarse(GELU_ERF_ROOT, logistic=False), 4),
-    "gelu_tanh_coarse": (_coarse(GELU_TANH_ROOT, logistic=True), 4),
-    "atan": (lambda op, x, _: arc_tangent(op, x), 1),
-}
+emits("tanh", vectors=4)(lambda op, x, _: maths.tanh(op.asm, x))
+emits("square", vectors=2)(lambda op, x, _: op(VMULPS, x, x, x))
+emits("abs", vectors=2)(lambda op, x, _: op.magnitude(x, x))
+emits("sqrt", vectors=2)(lambda op, x, _: op(VSQRTPS, x, x))
+emits("logistic", vectors=4)(lambda op, x, _: maths.logistic(op.asm, x))
+emits("exp", vectors=4)(lambda op, x, _: maths.exp(op.asm, x))
+emits("log", vectors=2)(lambda op, x, _: maths.log(op.asm, x))
+emits("pow")(lambda op, x, given: power(op.asm, x[0], *given))
+emits("round", vectors=2)(lambda op, x, _: op.round(x, x))
+emits("sin")(lambda op, x, _: sine(op, x))
+emits("cos")(lambda op, x, _: sine(op, x, phase=0.25))
+emits("floor")(lambda op, x, _: maths.round_by(op, x, Rounding.DOWN))
+emits("ceil")(lambda op, x, _: maths.round_by(op, x, Rounding.UP))
+emits("trunc")(lambda op, x, _: maths.round_by(op, x, Rounding.TO_ZERO))
+emits("neg")(lambda op, x, _: op(VXORPS, x, x, op.asm.constant(SIGN)))
+emits("not")(lambda op, x, _: op.indicate(x, where=(x, Is.EQUAL, 0.0)))
+emits("silu_coarse", vectors=4)(_coarse(SILU_ROOT, logistic=True))
+emits("gelu_erf_coarse", vectors=4)(_coarse(GELU_ERF_ROOT, logistic=False))
+emits("gelu_tanh_coarse", vectors=4)(_coarse(GELU_TANH_ROOT, logistic=True))
+emits("atan")(lambda op, x, _: arc_tangent(op, x))

@@ -12,7 +12,7 @@ from ..asm.assembler import Assembler
 from ..asm.lockstep import Lockstep, Regs
 from ..asm.syntax import Reg, at
 from ..asm.vector import zero
-from ..math.activations import FUNCTIONS, Parameters
+from ..math.activations import Parameters, emitter_for
 from .control import repeat
 
 Function = Eltwise | Custom
@@ -40,7 +40,7 @@ def apply(op: Lockstep, x: Regs, step: Function) -> None:
             zero(op.asm, floor)
             op(VMAXPS, x, floor, x)
     else:
-        function, most = FUNCTIONS[step.kind]
+        function, most = emitter_for(step.kind)
         with op.asm.temporaries(2) as given:
             for register, value in zip(given, step.parameters, strict=True):
                 op.load([register], value)
