@@ -11,6 +11,7 @@ FEATURE = Enum("drupe_feature", "DRUPE_FEATURE", FEATURES, flags=True)
 ALGORITHM = Enum(
     "drupe_algorithm", "DRUPE_ALGORITHM", ("direct", "winograd", "auto", "paired", "inference")
 )
+PRECISION = Enum("drupe_precision", "DRUPE_PRECISION", ("f32", "int16"))
 DIRECTION = Enum("drupe_direction", "DRUPE_DIRECTION", ("forward", "reverse", "concat", "sum"))
 
 
@@ -61,5 +62,5 @@ ARG = Enum(
 ENUMS = (
     *(STATUS, DTYPE, FEATURE, ALGORITHM, DIRECTION, ELTWISE, BINARY, TERNARY),
     *(POOLING, REDUCTION, RESIZE, COORDINATES, ROUNDING, PAD, ARG),
-    *(SCATTER, OUTSIDE),
+    *(SCATTER, OUTSIDE, PRECISION),
 )

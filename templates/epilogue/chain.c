@@ -58,7 +58,8 @@ drupe_status drupe_post_ops_add_binary_quantized(drupe_post_ops *ops, drupe_bina
                                                  const drupe_md *md, float scale, int zero_point) {
     TRY(step_check(&(drupe_step){.arity = 2, .kind = kind}));
     REQUIRE(md, "md is NULL");
-    REQUIRE(md->kind != MD_WINOGRAD, "Binary's md is that of Winograd weights, which are opaque");
+    REQUIRE(!md_is_opaque(md),
+            "Binary's md is that of Winograd or int16 weights, which are opaque");
     TRY(refuse_i64(md->dtype, "Binary's operand"));
     REQUIRE(dtype_size(md->dtype) == 1 || (scale == 1 && zero_point == 0),
             "Binary's scale and zero_point need an operand of u8 or i8, not %s",

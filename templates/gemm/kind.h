@@ -22,6 +22,7 @@ struct gemm_kind {
     int turn_steps; /* steps in a turn of the kernels' loop, which fetches FETCH_WIDTH bytes */
     bool lanewise;  /* A has an element for each lane */
     bool paired;    /* see paired.h */
+    bool fixed;     /* see fixed.h */
 
     /* Only the kinds of narrow.h have the rest. Their kernels leave the sums as they are. */
     bool rounds_to_bf16; /* the CPU has an instruction for it */

@@ -133,6 +133,7 @@ void detect_cpu(target *host, machine model) {
         .l1 = caches[0] ? min64(caches[0], 256 << 10) : 32 << 10,
         .l2 = caches[1] ? clamp64(caches[1], 128 << 10, 16 << 20) : 512 << 10,
         .slow_widening = model.amd_family && model.amd_family < ZEN_3,
+        .slow_words = model.amd_family && model.amd_family < ZEN_3,
     };
     host->l3 = max64(caches[2] ? caches[2] : 8 << 20, host->l2);
     /* AMD's L3 serves a few cores, and quickly. That of Intel's servers is across a mesh. */

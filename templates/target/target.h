@@ -27,6 +27,7 @@ typedef struct {
     int64_t nearby;     /* bytes that the caches deliver in time without being asked ahead */
     budgets budget;
     bool slow_widening; /* converting f16 holds up the FMAs */
+    bool slow_words;    /* vpmaddwd multiplies no more in a cycle than the FMAs do */
     int cpus;           /* in the affinity mask */
     bool full_teams;    /* wait for every worker, however busy the cores are */
     bool verbose;

@@ -1,4 +1,6 @@
 /* Equality of descriptors, and a hash that agrees with it. */
+#include <string.h>
+
 #include "tensor/md.h"
 
 /* The digits that the axis's indices really use. Two axes give every index the same offset only
@@ -40,6 +42,7 @@ bool md_equal(const drupe_md *a, const drupe_md *b) {
         (a->winograd.tile != b->winograd.tile || a->winograd.lanes != b->winograd.lanes ||
          a->winograd.line != b->winograd.line))
         return false;
+    if (a->kind == MD_FIXED && memcmp(&a->fixed, &b->fixed, sizeof a->fixed) != 0) return false;
     bool blocked_alike = same_blocks(a, b);
     for (int axis = 0; axis < a->ndims; axis++) {
         if (a->dims[axis] != b->dims[axis]) return false;

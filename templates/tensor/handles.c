@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "tensor/fixed.h"
 #include "tensor/winograd.h"
 
 #define NAME "the descriptor"
@@ -26,7 +27,9 @@ drupe_status drupe_md_create(drupe_md **md, int ndims, const int64_t *dims, drup
     drupe_md made;
     TRY(clear(md));
     winograd_layout opaque = winograd_layout_of(format); /* here, so no dst_format names it */
-    TRY(md_init(&made, NAME, ndims, dims, dtype, opaque.tile ? "any" : format));
+    fixed_layout rounded = fixed_layout_of(format);
+    TRY(md_init(&made, NAME, ndims, dims, dtype, opaque.tile || rounded.lanes ? "any" : format));
+    if (rounded.lanes) TRY(fixed_lay_out(&made, NAME, rounded));
     if (opaque.tile) TRY(winograd_lay_out(&made, NAME, opaque));
     return drupe_md_clone(md, &made);
 }

@@ -6,12 +6,17 @@ typedef enum {
     MD_ANY,      /* no layout yet */
     MD_STRIDED,  /* strides, with or without inner blocks */
     MD_WINOGRAD, /* transformed weights: only a reorder fills them */
+    MD_FIXED,    /* weights rounded to 16 bits: likewise */
 } md_kind;
 
 typedef struct {
     int tile, lanes;
     bool line; /* the tile runs along one axis, and is not a square */
 } winograd_layout;
+
+typedef struct {
+    int lanes, column_axis, depth_axis;
+} fixed_layout;
 
 /* As in oneDNN, the inner blocks form a dense tile, the last block varying fastest, and
  * strides[axis] is the distance between tiles along the axis, in elements. Plain data: copy it. */
@@ -26,8 +31,11 @@ struct drupe_md {
         int axis;
         int64_t size;
     } blocks[DRUPE_MAX_DIMS];
-    winograd_layout winograd; /* if that is the kind; then there are no strides or blocks */
-    int64_t size;             /* bytes */
+    union { /* by the kind; with these there are no strides or blocks */
+        winograd_layout winograd;
+        fixed_layout fixed;
+    };
+    int64_t size; /* bytes */
     char tag[24]; /* how its maker spelled it, or "". Only md_format reads it, and checks it. */
 };
 
@@ -35,6 +43,8 @@ struct drupe_md {
  * elements the second, so that sums and products of a few of them fit 64 bits. */
 #define MAX_EXTENT ((int64_t)1 << 40)
 #define MAX_BYTES ((int64_t)1 << 46)
+
+static inline bool md_is_opaque(const drupe_md *md) { return md->kind > MD_STRIDED; }
 
 /* These check their arguments. `name` is what an error calls the tensor. */
 drupe_status md_init(drupe_md *md, const char *name, int ndims, const int64_t *dims,
@@ -80,7 +90,7 @@ drupe_status parse_tag(const char *tag, const char *name, drupe_md *md, int *ord
 /* Completes a descriptor that has its dims and blocks: dense tiles, in that order of axes. */
 drupe_status md_lay_out(drupe_md *md, const char *name, const int *order);
 
-/* A tag that gives this layout, or "any", "strided" or the name of Winograd's. */
+/* A tag that gives this layout, or "any", "strided" or the name of an opaque one. */
 void md_format(const drupe_md *md, text *out);
 
 /* Such as "f32 (1, 8, 4, 4) nhwc", for messages. */

@@ -3,6 +3,7 @@
 
 #include "target/target.h"
 #include "tensor/copy.h"
+#include "tensor/fixed.h"
 #include "tensor/winograd.h"
 
 static drupe_status check_buffer(const char *name, const drupe_md *md, const void *data) {
@@ -21,7 +22,7 @@ static drupe_status check_same_tensor(const drupe_md *src, const drupe_md *dst) 
     bool same_dims = src->ndims == dst->ndims &&
                      memcmp(src->dims, dst->dims, src->ndims * sizeof *src->dims) == 0;
     bool converts =
-        dtype_is_floating(src->dtype) && dtype_is_floating(dst->dtype) && dst->kind != MD_WINOGRAD;
+        dtype_is_floating(src->dtype) && dtype_is_floating(dst->dtype) && !md_is_opaque(dst);
     if (same_dims && (converts || src->dtype == dst->dtype)) return DRUPE_OK;
     char both[1024];
     text out = {.data = both, .capacity = sizeof both};
@@ -41,9 +42,14 @@ drupe_status drupe_reorder(const drupe_md *src_md, const void *src, const drupe_
     REQUIRE(!md_overlaps_itself(dst_md), "reorder: dst's strides make its elements overlap");
     REQUIRE(!md_buffers_overlap(src_md, src, dst_md, dst),
             "reorder: src and dst overlap in memory; reorder into another buffer");
-    if (src_md->kind == MD_WINOGRAD)
-        return fail(DRUPE_UNSUPPORTED, "reorder: src holds Winograd's transformed weights, which "
-                                       "cannot be read back; keep the original weights");
+    if (md_is_opaque(src_md))
+        return fail(DRUPE_UNSUPPORTED,
+                    "reorder: src holds %s weights, which cannot be read back; keep the original "
+                    "weights",
+                    src_md->kind == MD_FIXED ? "rounded" : "Winograd's transformed");
+#ifndef WITHOUT_INT16
+    if (dst_md->kind == MD_FIXED) return fixed_fill(src_md, src, dst_md, dst);
+#endif
 #ifndef WITHOUT_WINOGRAD
     if (dst_md->kind == MD_WINOGRAD) return winograd_fill(src_md, src, dst_md, dst), DRUPE_OK;
 #endif

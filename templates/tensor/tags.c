@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "tensor/fixed.h"
 #include "tensor/winograd.h"
 
 static const char LETTERS[] = "abcdefghijkl";
@@ -114,6 +115,7 @@ static bool write_format(const drupe_md *md, text *out) {
     int order[DRUPE_MAX_DIMS];
     if (md->kind == MD_ANY) text_add(out, "any");
     else if (md->kind == MD_WINOGRAD) text_add(out, "%s", winograd_format(md->winograd));
+    else if (md->kind == MD_FIXED) fixed_format(md->fixed, out);
     else if (md->tag[0] && md_matches(md, md->tag)) text_add(out, "%s", md->tag);
     else if (find_order(md, order)) write_tag(md, order, out);
     else return false;

@@ -9,10 +9,15 @@ from ..descriptor import MemoryDesc
 from ..errors import InvalidArgument
 from .post_ops import PostOp, make_chain
 
-_ALGORITHMS: dict[str, int] = {
-    name.removeprefix("DRUPE_ALGORITHM_").lower(): code
-    for name, code in ffi.typeof("drupe_algorithm").relements.items()
-}
+
+def _codes(option: str) -> dict[str, int]:
+    return {
+        name.removeprefix(f"DRUPE_{option.upper()}_").lower(): code
+        for name, code in ffi.typeof(f"drupe_{option}").relements.items()
+    }
+
+
+_CODES = {option: _codes(option) for option in ("algorithm", "precision")}
 
 
 def check_descs(src_md: MemoryDesc, weights_md: MemoryDesc) -> None:
@@ -22,11 +27,18 @@ def check_descs(src_md: MemoryDesc, weights_md: MemoryDesc) -> None:
 
 
 def algorithm_code(algorithm: str) -> int:
-    if not (isinstance(algorithm, str) and algorithm in _ALGORITHMS):
-        raise InvalidArgument(
-            f"algorithm is {algorithm!r}, but must be one of {', '.join(_ALGORITHMS)}"
-        )
-    return _ALGORITHMS[algorithm]
+    return _code("algorithm", algorithm)
+
+
+def precision_code(precision: str) -> int:
+    return _code("precision", precision)
+
+
+def _code(option: str, name: str) -> int:
+    codes = _CODES[option]
+    if not (isinstance(name, str) and name in codes):
+        raise InvalidArgument(f"{option} is {name!r}, but must be one of {', '.join(codes)}")
+    return codes[name]
 
 
 def chain_handle(post_ops: Iterable[PostOp]) -> Any:

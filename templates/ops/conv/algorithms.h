@@ -28,6 +28,9 @@ typedef enum {
     DRUPE_ALLOW_NARROW = 1 << 12,
     DRUPE_ALLOW_NARROW_DEPTHWISE = 1 << 13,
     DRUPE_ALLOW_NARROW_WINOGRAD = 1 << 14,
+
+    /* The fixed-point product, in the sweep and for Winograd's points. A precision adds it. */
+    DRUPE_ALLOW_INT16 = 1 << 20,
 } drupe_allow;
 
 /* What a layer is at all of its sizes. A matrix product is a layer with one tap. */

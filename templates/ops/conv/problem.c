@@ -153,7 +153,7 @@ drupe_md conv_swap_channels(const drupe_md *weights, int src_ndims) {
 static drupe_status check_tensors(const drupe_md *src, const drupe_md *weights) {
     REQUIRE(src, "src: the descriptor is NULL");
     REQUIRE(weights, "weights: the descriptor is NULL");
-    REQUIRE(src->kind != MD_WINOGRAD, "src: it has the layout of Winograd's weights");
+    REQUIRE(!md_is_opaque(src), "src: it has the layout of Winograd's or int16 weights");
     REQUIRE(src->ndims >= 3 && src->ndims <= 5,
             "src: expected 3 to 5 dims (N, C, and 1 to 3 spatial axes), got %d", src->ndims);
     REQUIRE(weights->ndims == src->ndims || weights->ndims == src->ndims + 1,
@@ -258,7 +258,7 @@ drupe_status conv_problem_init(conv_problem *problem, const target *cpu, const d
 
 drupe_status accept_dst(drupe_md *chosen, const drupe_md *dst) {
     if (!dst) return DRUPE_OK;
-    if (dst->ndims != chosen->ndims || dst->dtype != chosen->dtype || dst->kind == MD_WINOGRAD ||
+    if (dst->ndims != chosen->ndims || dst->dtype != chosen->dtype || md_is_opaque(dst) ||
         memcmp(dst->dims, chosen->dims, (size_t)dst->ndims * sizeof *dst->dims) != 0) {
         char chars[512];
         text both = {chars, sizeof chars, 0};

@@ -20,7 +20,7 @@ static drupe_status refuse_shapes(const drupe_md *src, const drupe_md *weights, 
 }
 
 drupe_status matmul_check_layout(const drupe_md *md, const char *name) {
-    REQUIRE(md->kind != MD_WINOGRAD, "%s: it has the layout of Winograd's weights", name);
+    REQUIRE(!md_is_opaque(md), "%s: it has the layout of Winograd's or int16 weights", name);
     for (int b = 0; b < md->block_count; b++)
         if (md->blocks[b].axis < md->ndims - 2)
             return fail(DRUPE_UNSUPPORTED,

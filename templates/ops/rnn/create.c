@@ -21,7 +21,7 @@ static drupe_status check_tensor(const drupe_md *md, const char *name, int ndims
     REQUIRE(md, "%s is NULL", name);
     REQUIRE(md->ndims == ndims, "%s has %d dims, but must have %d: %s", name, md->ndims, ndims,
             axes);
-    REQUIRE(md->kind != MD_WINOGRAD, "%s has a layout that is for convolution alone", name);
+    REQUIRE(!md_is_opaque(md), "%s has a layout that is for convolution alone", name);
     return DRUPE_OK;
 }
 
