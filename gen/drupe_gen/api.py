@@ -9,7 +9,9 @@ STATUS = Enum("drupe_status", "DRUPE", ("ok", "invalid_argument", "unsupported",
 DTYPE = Enum("drupe_dtype", "DRUPE", tuple(dtype.name for dtype in DTYPES))
 FEATURE = Enum("drupe_feature", "DRUPE_FEATURE", FEATURES, flags=True)
 ALGORITHM = Enum(
-    "drupe_algorithm", "DRUPE_ALGORITHM", ("direct", "winograd", "auto", "paired", "inference")
+    "drupe_algorithm",
+    "DRUPE_ALGORITHM",
+    ("direct", "winograd", "auto", "paired", "inference", "training"),
 )
 PRECISION = Enum("drupe_precision", "DRUPE_PRECISION", ("f32", "int16"))
 DIRECTION = Enum("drupe_direction", "DRUPE_DIRECTION", ("forward", "reverse", "concat", "sum"))

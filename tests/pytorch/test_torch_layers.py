@@ -436,7 +436,7 @@ def test_bad_input_gets_pytorchs_error(layer, shapes):
 
 
 def test_operations_refuse_tensors_that_do_not_fit():
-    x, w, geometry = torch.ones(1, 3, 5), torch.ones(4, 3, 1), ([1], [0], [0], [1], 1)
+    x, w, geometry = torch.ones(1, 3, 5), torch.ones(4, 3, 1), ([1], [0], [0], [1], 1, "direct")
     torch.ops.drupe.conv(x, w, torch.ones(4), *geometry)
     for bias in torch.ones(3), torch.ones(4).double(), torch.ones(1).expand(4):
         with pytest.raises(drupe.InvalidArgument, match="bias"):

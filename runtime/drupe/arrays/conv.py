@@ -12,6 +12,7 @@ from ..errors import InvalidArgument
 from ..memory import Memory, reorder
 from ..options import Padding, PerAxis, flag, integer, padding_pairs, per_axis
 from ..primitives.post_ops import Eltwise
+from ..primitives.product_options import check_training_algorithm
 from .plan import Array, ArrayPlan, Layer, checked_array, plan_for
 
 _eltwise = lru_cache(maxsize=None)(Eltwise)  # bounded by the number of kinds
@@ -95,6 +96,12 @@ def _layer(
     return Layer(w.shape, w.dtype, bias, strides, pads, dilations, groups, activation, last)
 
 
+def _with_algorithm(layer: Layer, algorithm: str) -> Layer:
+    if type(algorithm) is str and algorithm == layer.algorithm:  # spares a tiny call the copy
+        return layer
+    return layer._replace(algorithm=check_training_algorithm(algorithm))
+
+
 def _transposed_layer(
     w: Array, bias: bool, output_padding: PerAxis, stride: PerAxis, padding: Padding, *options: Any
 ) -> Layer:
@@ -135,17 +142,19 @@ def conv(
     groups: int = 1,
     activation: str | Eltwise | None = None,
     channels_last: bool = False,
+    algorithm: str = "direct",
 ) -> Array:
     """Convolves `x`, (N, C, *spatial), with `w`, (OC, C/groups, *kernel), and adds `b`, (OC,).
 
     With `channels_last`, `x` and the result are (N, *spatial, C) and `w` is
     (*kernel, C/groups, OC). N may be left out. `padding` is an int, an int or a (before, after)
     pair for each axis, "same" or "valid". To use the same weights again, `Conv` is faster.
+    `algorithm="training"` takes Winograd's algorithm where it is faster. That rounds more.
     """
     weights, storage = _weights(w, channels_last)
     bias = _bias(b, weights, len(weights))
     options = stride, padding, dilation, groups, activation, channels_last
-    layer = _layer(weights, bool(bias), *options)
+    layer = _with_algorithm(_layer(weights, bool(bias), *options), algorithm)
     return _forward(layer, x, weights, storage, bias)
 
 
@@ -160,11 +169,12 @@ def conv_backward(
     dilation: PerAxis = 1,
     groups: int = 1,
     channels_last: bool = False,
+    algorithm: str = "direct",
 ) -> tuple[Array, Array, Array]:
     """The gradients (dx, dw, db) of `conv`, given `dy`, the gradient of its result."""
     weights, storage = _weights(w, channels_last)
     layer = _layer(weights, True, stride, padding, dilation, groups, None, channels_last)
-    return _backward(layer, x, weights, storage, dy)
+    return _backward(_with_algorithm(layer, algorithm), x, weights, storage, dy)
 
 
 @public

@@ -61,6 +61,7 @@ class Layer(NamedTuple):
     activation: Eltwise | None
     channels_last: bool  # the order of the caller's axes, whatever their strides
     output_padding: tuple[int, ...] = ()  # only a transposed convolution has it
+    algorithm: str = "direct"  # and only a plain one has a choice of these
 
     @property
     def channels(self) -> int:
@@ -90,7 +91,7 @@ class Layer(NamedTuple):
         self, src_dims: tuple[int, ...], last: bool, weights: MemoryDesc
     ) -> ConvForward | ConvTranspose:
         tag = _TAGS[len(src_dims)][last]
-        create: Any = ConvForward
+        create: Any = partial(ConvForward, algorithm=self.algorithm)
         if self.output_padding:
             create = partial(ConvTranspose, output_padding=self.output_padding)
         primitive: ConvForward | ConvTranspose = create(

@@ -24,7 +24,8 @@ def peer_title(run: Run) -> str:
         return run.peer or ""
     title = f"{PEER_TITLES[run.peer]} {run.peer_version}"
     if run.peer == "torch":
-        return f"{title}, eager"
+        is_compiled = any(result.peer_impl == "compiled" for result in run.results)
+        return f"{title}, {'compiled' if is_compiled else 'eager'}"
     ours = any("winograd" in result.impl for result in run.results)
     theirs = any("wino" in (result.peer_impl or "") for result in run.results)
     return f"{title}, direct" if run.peer == "onednn" and ours and not theirs else title

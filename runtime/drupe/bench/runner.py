@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cache, partial
+from getpass import getuser
 from itertools import groupby
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 from timeit import repeat
 
 from tqdm import tqdm
@@ -76,6 +77,9 @@ def _environment(peer: str | None, other_build: str) -> dict[str, str]:
     environment["OPENBLAS_NUM_THREADS"] = "1"  # NumPy's pool would spin after every check
     environment[placement.AGAINST_VARIABLE] = other_build
     environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
+    if peer == "torch" and "TORCHINDUCTOR_CACHE_DIR" not in os.environ:
+        # Where it would be if the worker had no TMPDIR of its own: compiling takes minutes.
+        environment["TORCHINDUCTOR_CACHE_DIR"] = f"{gettempdir()}/torchinductor_{getuser()}"
     if peer == "onednn":
         # oneDNN needs its own C++ library, and NumPy would load the system's first.
         own = onednn.ANY_DRIVER.path.with_name("libstdc++.so.6")

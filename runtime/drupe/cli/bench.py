@@ -41,8 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--algorithm",
-        choices=("direct", "winograd", "paired", "auto", "inference"),
-        help="of forward convolutions and matrix products",
+        choices=("direct", "winograd", "paired", "auto", "inference", "training"),
+        help="of convolutions and matrix products",
     )
     parser.add_argument(
         "--quick",

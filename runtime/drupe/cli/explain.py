@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     conv.add_argument("--dtype", choices=("f32", "i32", "bf16", "u8", "i8"), default="f32")
     conv.add_argument(
         "--algorithm",
-        choices=("direct", "winograd", "paired", "auto"),
+        choices=("direct", "winograd", "paired", "auto", "training"),
         help="default: direct, and auto for a model",
     )
     model = parser.add_argument_group("for a model")

@@ -26,6 +26,13 @@ def check_descs(src_md: MemoryDesc, weights_md: MemoryDesc) -> None:
             raise InvalidArgument(f"{name} must be a MemoryDesc, not {type(md).__name__}")
 
 
+def check_training_algorithm(algorithm: str) -> str:
+    """For callers whose weights stay where they lie, and who may want gradients."""
+    if not (isinstance(algorithm, str) and algorithm in ("direct", "training")):
+        raise InvalidArgument(f"algorithm is {algorithm!r}, but must be 'direct' or 'training'")
+    return algorithm
+
+
 def algorithm_code(algorithm: str) -> int:
     return _code("algorithm", algorithm)
 

@@ -31,6 +31,7 @@ class Geometry(NamedTuple):
     after: Sequence[int]
     dilation: Sequence[int]
     groups: int
+    algorithm: str = "direct"
     output_padding: Sequence[int] | None = None  # only a transposed convolution has it
 
     @property
@@ -86,7 +87,7 @@ def _primitive(
         "dilation": geometry.dilation,
     }
     if geometry.output_padding is None:
-        return ConvForward(*mds, **options)
+        return ConvForward(*mds, algorithm=geometry.algorithm, **options)
     return ConvTranspose(*mds, output_padding=geometry.output_padding, **options)
 
 
@@ -184,6 +185,9 @@ def _operation(name: str, options: str) -> Operation:
     return forward
 
 
-_GEOMETRY = "int[] stride, int[] padding_before, int[] padding_after, int[] dilation, int groups"
+_GEOMETRY = (
+    "int[] stride, int[] padding_before, int[] padding_after, int[] dilation, int groups, "
+    "str algorithm"
+)
 conv = _operation("conv", _GEOMETRY)
 conv_transpose = _operation("conv_transpose", f"{_GEOMETRY}, int[] output_padding")

@@ -7,6 +7,7 @@ from torch import nn
 from torch.nn.utils import parametrize
 
 from ..errors import InvalidArgument
+from ..primitives.product_options import check_training_algorithm
 from ._layers import LSTM, OURS, Conv1d, Conv2d, Conv3d
 
 _Model = TypeVar("_Model", bound=nn.Module)
@@ -24,20 +25,34 @@ def check_module(model: object) -> None:
         raise InvalidArgument(f"model must be a torch.nn.Module, not {type(model).__name__}")
 
 
-def convert(model: _Model, layers: str = "default") -> _Model:
+def convert(model: _Model, layers: str = "default", algorithm: str = "direct") -> _Model:
     """Makes the model's Conv1d, Conv2d, Conv3d and LSTM layers Drupe's, in place, and returns it.
 
     With `layers="all"`, also Linear, GRU and the transposed convolutions. Each layer stays the same
     object, with its parameters and hooks. Subclasses are left alone.
+
+    With `algorithm="training"`, each pass of a convolution takes Winograd's algorithm where that is
+    faster. It rounds more.
     """
     if not (isinstance(layers, str) and layers in _CHOICES):
         raise InvalidArgument(f"layers is {layers!r}, but must be 'default' or 'all'")
-    return _swap(model, _CHOICES[layers])
+    check_training_algorithm(algorithm)
+    return _set_algorithm(_swap(model, _CHOICES[layers]), algorithm)
 
 
 def revert(model: _Model) -> _Model:
     """Undoes `convert`, in place, for tools that know a layer by its exact class."""
-    return _swap(model, {ours: theirs for theirs, ours in OURS.items()})
+    check_module(model)
+    return _swap(_set_algorithm(model, "direct"), {ours: theirs for theirs, ours in OURS.items()})
+
+
+def _set_algorithm(model: _Model, algorithm: str) -> _Model:
+    for layer in model.modules():
+        if isinstance(layer, Conv1d | Conv2d | Conv3d):
+            vars(layer).pop("algorithm", None)  # the class has the default
+            if algorithm != layer.algorithm:
+                layer.algorithm = algorithm
+    return model
 
 
 def _swap(model: _Model, classes: _Classes) -> _Model:

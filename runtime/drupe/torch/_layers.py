@@ -1,5 +1,5 @@
 # mypy: allow-untyped-calls
-"""PyTorch's layers, run by Drupe. They add no state, so only `forward` differs."""
+"""PyTorch's layers, run by Drupe. They add no tensors, so their `state_dict` is the same."""
 
 import copy
 import operator
@@ -66,6 +66,8 @@ def _batched(operation: Callable[..., Tensor], input: Tensor, weight: Tensor, *r
 
 
 class _Conv(_Layer, nn.modules.conv._ConvNd):
+    algorithm = "direct"  # or "training", which `convert` sets
+
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         output = self._attempt(self._convolve, input, weight, bias)
         return super()._conv_forward(input, weight, bias) if output is None else output
@@ -80,7 +82,8 @@ class _Conv(_Layer, nn.modules.conv._ConvNd):
             before, after = tuple(n // 2 for n in totals), tuple(n - n // 2 for n in totals)
         else:
             before = after = _per_axis(0 if self.padding == "valid" else self.padding, weight)
-        return _batched(conv, input, weight, bias, stride, before, after, dilation, self.groups)
+        geometry = stride, before, after, dilation, self.groups, self.algorithm
+        return _batched(conv, input, weight, bias, *geometry)
 
 
 class Conv1d(_Conv, nn.Conv1d):
@@ -107,7 +110,7 @@ class _ConvTranspose(_Layer, nn.modules.conv._ConvTransposeNd):
             stride, padding, dilation = options = [_per_axis(each, weight) for each in options]
             sizes: Any = *options[:2], self.kernel_size, len(stride), dilation
             extra = _per_axis(self._output_padding(input, output_size, *sizes), weight)
-            geometry = stride, padding, padding, dilation, self.groups, extra
+            geometry = stride, padding, padding, dilation, self.groups, "direct", extra
             return _batched(conv_transpose, input, weight, bias, *geometry)
 
         output = None if is_recorded() else self._attempt(convolve, input, self.weight, self.bias)

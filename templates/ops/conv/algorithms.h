@@ -31,6 +31,9 @@ typedef enum {
 
     /* The fixed-point product, in the sweep and for Winograd's points. A precision adds it. */
     DRUPE_ALLOW_INT16 = 1 << 20,
+
+    /* Winograd's squares in all three passes, on weights that each call transforms anew. */
+    DRUPE_ALLOW_TRAINING = 1 << 21,
 } drupe_allow;
 
 /* What a layer is at all of its sizes. A matrix product is a layer with one tap. */

@@ -20,6 +20,7 @@ unsigned drupe_algorithms_of(drupe_algorithm algorithm) {
     case DRUPE_ALGORITHM_AUTO: return DIRECT | SQUARES;
     case DRUPE_ALGORITHM_PAIRED: return SWEEPS | DRUPE_ALLOW_PAIRS;
     case DRUPE_ALGORITHM_INFERENCE: return DIRECT | SQUARES | DRUPE_ALLOW_LINES;
+    case DRUPE_ALGORITHM_TRAINING: return DIRECT | DRUPE_ALLOW_TRAINING;
     }
     return 0;
 }

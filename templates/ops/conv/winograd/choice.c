@@ -17,7 +17,7 @@ static double taps_used(const conv_axis *axis) {
     return seen / ((double)axis->taps * axis->out);
 }
 
-static double direct_cycles(const conv_problem *problem, const backend *kernels) {
+double direct_cycles(const conv_problem *problem, const backend *kernels) {
     const double PIXELS_IN_A_PASS = 1024;
     const conv_axis *axes = problem->axes;
     double pixels = (double)output_pixels(axes), rows = pixels;
@@ -30,7 +30,7 @@ static double direct_cycles(const conv_problem *problem, const backend *kernels)
 
 /* What Winograd needs of a problem and does not get, or NULL. */
 
-static const char *obstacle_to_squares(const conv_problem *problem) {
+const char *obstacle_to_squares(const conv_problem *problem) {
     if (problem->src.ndims != 4) return "two spatial axes";
     for (int j = HEIGHT_AXIS; j < PIXEL_AXES; j++) {
         if (problem->axes[j].taps != WINOGRAD_TAPS) return "a 3x3 kernel";
@@ -141,7 +141,9 @@ drupe_status winograd_choose(winograd_layout *layout, const conv_problem *proble
         REQUIRE(!layout->tile,
                 "weights: they have Winograd's layout, so the algorithm must be 'winograd' "
                 "or 'auto', not '%s'",
-                allowed & DRUPE_ALLOW_PAIRS ? "paired" : "direct");
+                allowed & DRUPE_ALLOW_PAIRS      ? "paired"
+                : allowed & DRUPE_ALLOW_TRAINING ? "training"
+                                                 : "direct");
         return DRUPE_OK;
     }
     const char *needs = obstacle(problem, weights, chain, layout->line);

@@ -12,6 +12,12 @@ drupe_status winograd_choose(winograd_layout *layout, const conv_problem *proble
 /* The drupe_allow bits of its forms that can do the problem. */
 unsigned winograd_algorithms(const conv_problem *problem);
 
+/* What F(2x2) and F(4x4) need of a problem's geometry and do not get, or NULL. */
+const char *obstacle_to_squares(const conv_problem *problem);
+
+/* About what one thread takes for the problem with the direct algorithm. */
+double direct_cycles(const conv_problem *problem, const backend *kernels);
+
 drupe_status winograd_create(drupe_primitive **out, const conv_problem *problem,
                              const drupe_post_ops *chain, winograd_layout layout);
 

@@ -106,6 +106,13 @@ class LayerCase(Case):
         return self.task in MODEL_TASKS
 
     @property
+    def is_at_its_fastest(self) -> bool:
+        """Whether a model trains with all that each side offers: every layer converted, against
+        `torch.compile` as well as eager PyTorch.
+        """
+        return self.task is Task.MODEL_TRAINING and self.algorithm == "training"
+
+    @property
     def witness(self) -> str | None:
         return "torch" if self.uses_pytorch else None
 

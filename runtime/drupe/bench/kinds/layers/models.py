@@ -37,6 +37,13 @@ def eager(
         yield make(memory_format, change(module), x)
 
 
+def compiled_step(case: LayerCase) -> Contender:
+    """In channels-last alone, to which the compiler would change the convolutions anyway."""
+    module, x = build(case, "channels_last")
+    module.compile(dynamic=False)  # type: ignore[no-untyped-call]
+    return _training_step("compiled", module, x)
+
+
 def inference(label: str, module: Callable[..., Any], x: torch.Tensor) -> Contender:
     def run() -> Any:
         with torch.inference_mode():

@@ -96,7 +96,8 @@ def lstm_training(case: LayerCase, inputs: Tensors) -> Iterator[Contender]:
 
 def model(case: LayerCase, inputs: Tensors) -> Iterator[Contender]:
     layers, models = _pytorch()
-    yield from models.eager(case, layers.convert)
+    options = {"layers": "all", "algorithm": "training"} if case.is_at_its_fastest else {}
+    yield from models.eager(case, partial(layers.convert, **options))
 
 
 def model_training(case: LayerCase, inputs: Tensors) -> Iterator[Contender]:

@@ -1,4 +1,4 @@
-"""Eager PyTorch's side."""
+"""PyTorch's side."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -55,7 +55,13 @@ def model(case: LayerCase, inputs: Tensors) -> Iterator[Contender]:
     return models.eager(case)
 
 
-model_frozen = model_training = model
+model_frozen = model
+
+
+def model_training(case: LayerCase, inputs: Tensors) -> Iterator[Contender]:
+    yield from models.eager(case)
+    if case.is_at_its_fastest:
+        yield models.compiled_step(case)
 
 
 def convolution(

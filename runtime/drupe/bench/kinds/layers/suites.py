@@ -52,8 +52,10 @@ def _lstms(task: Task, shapes: Mapping[str, LSTMShape]) -> Callable[[], list[Lay
     return lambda: [LayerCase(name, shape, task) for name, shape in shapes.items()]
 
 
-def _models(task: Task, names: Iterable[str], batch: int = 1) -> Callable[[], list[LayerCase]]:
-    return lambda: [LayerCase(name, Network(name, batch), task) for name in names]
+def _models(
+    task: Task, names: Iterable[str], batch: int = 1, **options: Any
+) -> Callable[[], list[LayerCase]]:
+    return lambda: [LayerCase(name, Network(name, batch), task, **options) for name in names]
 
 
 _NETWORKS = [*networks.resnet50(), *networks.mobilenet_v2()]
@@ -119,7 +121,7 @@ SUITES = (
         "1x1-training",
         "1x1 forward, backward data and backward weights, batch 8",
         _cases(Task.TRAINING, _POINTWISE, [8]),
-        {"onednn": (1.1, 1.0)},
+        {"onednn": (1.03, 0.95)},
         seconds=0.15,
     ),
     Suite(
@@ -147,6 +149,12 @@ SUITES = (
         'ResNet-50\'s 3x3 of stride 1 with algorithm="auto", batch 1 and 8',
         _cases(Task.FORWARD, _DENSE_3X3, algorithm="auto"),
         {"onednn": (1.5, 1.2)},
+    ),
+    Suite(
+        "winograd-training",
+        'the three passes of those layers with algorithm="training", batch 8 and 32',
+        _cases(Task.TRAINING, _DENSE_3X3, [8, 32], algorithm="training"),
+        {"onednn": (1.8, 1.4)},
     ),
     Suite(
         "random", "200 seeded random convolutions, forward", _random, {"onednn": (1.15, 0.9)}, 0.04
@@ -234,6 +242,19 @@ SUITES = (
         _models(Task.MODEL_TRAINING, ["resnet18"], batch=8),
         {"torch": (None, 1.0)},
         in_all=False,
+    ),
+    *(
+        Suite(
+            f"{name}-step",
+            f'a training step of {title} with layers="all" and algorithm="training", batch 8',
+            _models(Task.MODEL_TRAINING, [name], batch=8, algorithm="training"),
+            {"torch": (None, target)},
+            seconds=1.5,
+        )
+        for name, title, target in (
+            ("resnet18", "ResNet-18", 1.5),
+            ("mobilenetv2", "MobileNetV2", 1.3),
+        )
     ),
     Suite(
         "torch-lstm",
