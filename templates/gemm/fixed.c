@@ -24,8 +24,9 @@ double fixed_share(const target *cpu, const backend *kernels, int64_t terms, int
     enum { LONGEST_SUM = 1 << 15 };
     /* In FMAs: to round a vector of a row, to find a row's scale, and to scale a vector of sums. */
     const double ROUNDING = 9, ROW = 40, SCALING = 4;
-    if (cpu->slow_words || terms > LONGEST_SUM || terms == 0 || columns == 0) return 2;
+    bool vnni = has_vnni(cpu, kernels);
+    if ((cpu->slow_words && !vnni) || terms > LONGEST_SUM || terms == 0 || columns == 0) return 2;
     double vectors = (double)div_up(columns, kernels->lanes);
-    double products = (has_vnni(cpu, kernels) ? 0.52 : 0.6) * terms + SCALING;
+    double products = (vnni ? 0.52 : 0.6) * terms + SCALING;
     return (vectors * products + ROUNDING * div_up(terms, kernels->lanes) + ROW) / vectors / terms;
 }

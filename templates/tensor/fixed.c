@@ -53,6 +53,10 @@ drupe_status fixed_lay_out(drupe_md *md, const char *name, fixed_layout layout) 
     md->fixed = layout;
     md->padded_dims[column] = padded;
     md->size = size;
+    /* Only the matrices have strides, by which a batch of products moves. */
+    int64_t stride = size / matrices / ELEMENT;
+    for (int axis = first_tap_axis(layout) - 1; axis >= 0; axis--)
+        if (axis != column && axis != depth) md->strides[axis] = stride, stride *= md->dims[axis];
     return DRUPE_OK;
 }
 

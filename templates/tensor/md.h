@@ -11,7 +11,8 @@ typedef enum {
 
 typedef struct {
     int tile, lanes;
-    bool line; /* the tile runs along one axis, and is not a square */
+    bool line;    /* the tile runs along one axis, and is not a square */
+    bool rounded; /* each point is a matrix in the layout of MD_FIXED */
 } winograd_layout;
 
 typedef struct {
@@ -31,7 +32,7 @@ struct drupe_md {
         int axis;
         int64_t size;
     } blocks[DRUPE_MAX_DIMS];
-    union { /* by the kind; with these there are no strides or blocks */
+    union { /* by the kind; with these there are no blocks, nor strides within a matrix */
         winograd_layout winograd;
         fixed_layout fixed;
     };

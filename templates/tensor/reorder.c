@@ -51,7 +51,7 @@ drupe_status drupe_reorder(const drupe_md *src_md, const void *src, const drupe_
     if (dst_md->kind == MD_FIXED) return fixed_fill(src_md, src, dst_md, dst);
 #endif
 #ifndef WITHOUT_WINOGRAD
-    if (dst_md->kind == MD_WINOGRAD) return winograd_fill(src_md, src, dst_md, dst), DRUPE_OK;
+    if (dst_md->kind == MD_WINOGRAD) return winograd_fill(src_md, src, dst_md, dst);
 #endif
     copy_tensor(this_target()->backend, src_md, src, dst_md, dst);
     return DRUPE_OK;

@@ -114,7 +114,7 @@ static void write_tag(const drupe_md *md, const int *order, text *out) {
 static bool write_format(const drupe_md *md, text *out) {
     int order[DRUPE_MAX_DIMS];
     if (md->kind == MD_ANY) text_add(out, "any");
-    else if (md->kind == MD_WINOGRAD) text_add(out, "%s", winograd_format(md->winograd));
+    else if (md->kind == MD_WINOGRAD) winograd_format(md->winograd, out);
     else if (md->kind == MD_FIXED) fixed_format(md->fixed, out);
     else if (md->tag[0] && md_matches(md, md->tag)) text_add(out, "%s", md->tag);
     else if (find_order(md, order)) write_tag(md, order, out);

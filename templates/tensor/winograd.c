@@ -2,6 +2,9 @@
 
 #include <string.h>
 
+#include "target/target.h"
+#include "tensor/convert.h"
+#include "tensor/fixed.h"
 #include "threads/threads.h"
 
 enum { TAPS = WINOGRAD_TAPS, SPAN = WINOGRAD_MAX_SPAN, MAX_LANES = 16 };
@@ -14,28 +17,35 @@ static const struct {
     const char *name;
     winograd_layout layout;
 } FORMATS[] = {
-    {"winograd2x2v1_8o", {2, 8, false}}, {"winograd2x2v1_16o", {2, 16, false}},
-    {"winograd4x4v1_8o", {4, 8, false}}, {"winograd4x4v1_16o", {4, 16, false}},
-    {"winograd4v1_8o", {4, 8, true}},    {"winograd4v1_16o", {4, 16, true}},
-    {"winograd5v1_8o", {5, 8, true}},    {"winograd5v1_16o", {5, 16, true}},
-    {"winograd6v1_8o", {6, 8, true}},    {"winograd6v1_16o", {6, 16, true}},
-    {"winograd7v1_8o", {7, 8, true}},    {"winograd7v1_16o", {7, 16, true}},
+    {"winograd2x2v1_8o", {2, 8, .line = false}}, {"winograd2x2v1_16o", {2, 16, .line = false}},
+    {"winograd4x4v1_8o", {4, 8, .line = false}}, {"winograd4x4v1_16o", {4, 16, .line = false}},
+    {"winograd4v1_8o", {4, 8, .line = true}},    {"winograd4v1_16o", {4, 16, .line = true}},
+    {"winograd5v1_8o", {5, 8, .line = true}},    {"winograd5v1_16o", {5, 16, .line = true}},
+    {"winograd6v1_8o", {6, 8, .line = true}},    {"winograd6v1_16o", {6, 16, .line = true}},
+    {"winograd7v1_8o", {7, 8, .line = true}},    {"winograd7v1_16o", {7, 16, .line = true}},
 };
+
+static const char ROUNDED[] = "_int16"; /* may follow any of them */
 
 enum { FORMAT_COUNT = sizeof FORMATS / sizeof *FORMATS };
 
 winograd_layout winograd_layout_of(const char *format) {
-    for (int i = 0; format && i < FORMAT_COUNT; i++)
-        if (strcmp(format, FORMATS[i].name) == 0) return FORMATS[i].layout;
+    for (int i = 0; format && i < FORMAT_COUNT; i++) {
+        size_t length = strlen(FORMATS[i].name);
+        if (strncmp(format, FORMATS[i].name, length) != 0) continue;
+        winograd_layout layout = FORMATS[i].layout;
+        layout.rounded = strcmp(format + length, ROUNDED) == 0;
+        if (layout.rounded || !format[length]) return layout;
+    }
     return (winograd_layout){0};
 }
 
-const char *winograd_format(winograd_layout layout) {
+void winograd_format(winograd_layout layout, text *out) {
     int i = 0;
     while (FORMATS[i].layout.tile != layout.tile || FORMATS[i].layout.lanes != layout.lanes ||
            FORMATS[i].layout.line != layout.line)
         i++;
-    return FORMATS[i].name;
+    text_add(out, "%s%s", FORMATS[i].name, layout.rounded ? ROUNDED : "");
 }
 
 line_shape line_shape_of(const drupe_md *weights, int tile) {
@@ -51,14 +61,14 @@ line_shape line_shape_of(const drupe_md *weights, int tile) {
 
 drupe_status winograd_lay_out(drupe_md *md, const char *name, winograd_layout layout) {
     int oc = layout.line ? 0 : md->ndims - 4;
-    int64_t points; /* of a filter */
+    int64_t points, depth = md->dims[oc + 1];
     if (layout.line) {
         line_shape shape = line_shape_of(md, layout.tile);
         REQUIRE(md->dtype == DRUPE_F32 && md->ndims <= 5 && shape.axis && md_element_count(md),
                 "%s: Winograd's formats for lines are for the f32 weights of a convolution with "
                 "several taps",
                 name);
-        points = shape.lines * LINE_SPAN;
+        points = LINE_SPAN, depth *= shape.lines;
     } else {
         REQUIRE(md->dtype == DRUPE_F32 && (oc == 0 || oc == 1) && md->dims[oc + 2] == TAPS &&
                     md->dims[oc + 3] == TAPS,
@@ -66,7 +76,10 @@ drupe_status winograd_lay_out(drupe_md *md, const char *name, winograd_layout la
         points = winograd_span(layout.tile) * winograd_span(layout.tile);
     }
     int64_t padded = round_up(md->dims[oc], layout.lanes);
-    int64_t size = (oc ? md->dims[0] : 1) * padded * md->dims[oc + 1] * points * ELEMENT;
+    REQUIRE(!layout.rounded || (depth > 0 && depth <= FIXED_MAX_TERMS),
+            "%s: an int16 sum has 1 to 2^20 terms", name);
+    int64_t words = layout.rounded ? fixed_vector_bytes(1, depth) / ELEMENT : depth;
+    int64_t size = (oc ? md->dims[0] : 1) * padded * words * points * ELEMENT;
     REQUIRE(size <= MAX_BYTES, "%s is too large: a tensor may take at most 2^46 bytes", name);
     md->kind = MD_WINOGRAD;
     md->winograd = layout;
@@ -82,6 +95,9 @@ typedef struct {
     winograd_layout layout;
     int oc_axis;
     int64_t groups, vectors, depth;
+    int64_t point_count, terms; /* which are the depth of each line of taps */
+    char *scratch;              /* if they are rounded */
+    int64_t scratch_each;
 } fill_job;
 
 /* Eight filters, from lane `first`. Doubles make the last rounding the only one. */
@@ -102,7 +118,8 @@ static void transform_filters(int tile, double taps[TAPS][TAPS][MAX_LANES], int 
     }
 }
 
-static void fill_vector(const fill_job *job, int64_t group, int64_t vector) {
+static void fill_vector(const fill_job *job, int64_t group, int64_t vector, float *to,
+                        int64_t point_stride) {
     const drupe_md *from = job->from;
     int oc = job->oc_axis, lanes = job->layout.lanes, span = winograd_span(job->layout.tile);
     int64_t used = min64(lanes, from->dims[oc] - vector * lanes);
@@ -113,8 +130,6 @@ static void fill_vector(const fill_job *job, int64_t group, int64_t vector) {
             tap_at[y][x] = md_axis_offset(from, oc + 2, y) + md_axis_offset(from, oc + 3, x);
 
     const float *weights = job->weights + (oc ? md_axis_offset(from, 0, group) : 0);
-    int64_t point_stride = job->vectors * job->depth * lanes;
-    float *to = job->points + group * span * span * point_stride + vector * job->depth * lanes;
     double taps[TAPS][TAPS][MAX_LANES] = {0};
     float run[SPAN * SPAN * RUN * MAX_LANES]; /* the points lie too far apart to write by turns */
     for (int64_t channel = 0; channel < job->depth; channel++) {
@@ -146,15 +161,14 @@ static int list_taps(const drupe_md *from, line_shape shape, int tile, int64_t l
     return count;
 }
 
-static void fill_vector_of_lines(const fill_job *job, int64_t vector) {
+static void fill_vector_of_lines(const fill_job *job, int64_t vector, float *to,
+                                 int64_t point_stride) {
     const drupe_md *from = job->from;
     int tile = job->layout.tile, lanes = job->layout.lanes;
     line_shape shape = line_shape_of(from, tile);
     int64_t used = min64(lanes, from->dims[0] - vector * lanes), lane_at[MAX_LANES],
             tap_at[LINE_SPAN];
     for (int l = 0; l < used; l++) lane_at[l] = md_axis_offset(from, 0, vector * lanes + l);
-    int64_t stream = shape.lines * job->depth * lanes;
-    float *to = job->points + vector * stream;
     double taps[LINE_SPAN][MAX_LANES] = {0};
     for (int64_t line = 0; line < shape.lines; line++) {
         int count = list_taps(from, shape, tile, line, tap_at);
@@ -167,31 +181,87 @@ static void fill_vector_of_lines(const fill_job *job, int64_t vector) {
                 for (int t = 0; t < count; t++)
                     for (int l = 0; l < MAX_LANES; l++)
                         sums[l] += LINE_WEIGHTS[tile - LINE_MIN_TILE][p][t] * taps[t][l];
-                for (int l = 0; l < lanes; l++) to[p * job->vectors * stream + l] = (float)sums[l];
+                for (int l = 0; l < lanes; l++) to[p * point_stride + l] = (float)sums[l];
             }
         }
     }
 }
 
+/* Vector `v` of all groups' vectors. */
+static void transform_vector(const fill_job *job, int64_t v, float *to, int64_t point_stride) {
+    if (job->layout.line) fill_vector_of_lines(job, v, to, point_stride);
+    else fill_vector(job, v / job->vectors, v % job->vectors, to, point_stride);
+}
+
+/* How many vectors of the result come before that one's first point. */
+static int64_t place_of(const fill_job *job, int64_t v) {
+    return v / job->vectors * job->point_count * job->vectors + v % job->vectors;
+}
+
 static void fill_vectors(void *context, const worker *me) {
     const fill_job *job = context;
+    int64_t stream = job->terms * job->layout.lanes;
+    range mine = balance211(job->groups * job->vectors, me->count, me->index);
+    for (int64_t v = mine.begin; v < mine.end; v++)
+        transform_vector(job, v, job->points + place_of(job, v) * stream, job->vectors * stream);
+}
+
+/* Returns room for one vector's points in f32. */
+static float *open_rounding(const fill_job *job, scratch_area *scratch, fixed_packer *packer) {
+    *packer = fixed_packer_open(scratch, job->layout.lanes, job->terms);
+    return area_take(scratch, job->point_count * (job->terms + 1), job->layout.lanes * ELEMENT);
+}
+
+static void round_vectors(void *context, const worker *me) {
+    const fill_job *job = context;
+    int lanes = job->layout.lanes;
+    int64_t stride = (job->terms + 1) * lanes, bytes = fixed_vector_bytes(lanes, job->terms);
+    fixed_packer packer;
+    float *points = open_rounding(
+        job, &(scratch_area){job->scratch + me->index * job->scratch_each, 0}, &packer);
     range mine = balance211(job->groups * job->vectors, me->count, me->index);
     for (int64_t v = mine.begin; v < mine.end; v++) {
-        if (job->layout.line) fill_vector_of_lines(job, v);
-        else fill_vector(job, v / job->vectors, v % job->vectors);
+        transform_vector(job, v, points, stride);
+        char *to = (char *)job->points + place_of(job, v) * bytes;
+        for (int64_t p = 0; p < job->point_count; p++, to += job->vectors * bytes) {
+            convert_matrix(&(copier){this_target()->backend, .from = DRUPE_F32, .to = DRUPE_F32},
+                           (loop){lanes, ELEMENT, packer.pitch * ELEMENT},
+                           (loop){job->terms, lanes * ELEMENT, ELEMENT},
+                           (const char *)(points + p * stride), (char *)packer.columns);
+            fixed_pack_vector(&packer, lanes, to);
+        }
     }
 }
 
-void winograd_fill(const drupe_md *from, const float *weights, const drupe_md *to, float *points) {
-    if (to->size == 0) return;
-    int oc = to->winograd.line ? 0 : to->ndims - 4;
+static drupe_status fill_rounded(fill_job *job, int threads) {
+    scratch_area counter = {0};
+    open_rounding(job, &counter, &(fixed_packer){0});
+    void *scratch;
+    TRY(scratch_take(threads * counter.used, &scratch));
+    job->scratch = scratch, job->scratch_each = counter.used;
+    parallel(threads, round_vectors, job);
+    return DRUPE_OK;
+}
+
+drupe_status winograd_fill(const drupe_md *from, const float *weights, const drupe_md *to,
+                           float *points) {
+    if (to->size == 0) return DRUPE_OK;
+    winograd_layout layout = to->winograd;
+    int oc = layout.line ? 0 : to->ndims - 4, span = winograd_span(layout.tile);
     fill_job job = {from,
                     weights,
                     points,
-                    to->winograd,
+                    layout,
                     oc,
                     .groups = oc ? to->dims[0] : 1,
-                    .vectors = to->padded_dims[oc] / to->winograd.lanes,
-                    .depth = to->dims[oc + 1]};
-    parallel(threads_for((double)to->size), fill_vectors, &job);
+                    .vectors = to->padded_dims[oc] / layout.lanes,
+                    .depth = to->dims[oc + 1],
+                    .point_count = layout.line ? LINE_SPAN : span * span};
+    job.terms = job.depth * (layout.line ? line_shape_of(to, layout.tile).lines : 1);
+    int threads = (int)min64(threads_for((double)to->size), job.groups * job.vectors);
+#ifndef WITHOUT_INT16
+    if (layout.rounded) return fill_rounded(&job, threads);
+#endif
+    parallel(threads, fill_vectors, &job);
+    return DRUPE_OK;
 }

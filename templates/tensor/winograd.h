@@ -6,7 +6,7 @@
 
 /* What a format such as "winograd4x4v1_16o" names; a tile of 0 for any other format. */
 winograd_layout winograd_layout_of(const char *format);
-const char *winograd_format(winograd_layout layout);
+void winograd_format(winograd_layout layout, text *out);
 
 /* Lines run along the last axis of the kernel that has several taps. They take those a segment at
  * a time. In their weights, the input channels are those of each segment of each line of taps. */
@@ -22,4 +22,5 @@ line_shape line_shape_of(const drupe_md *weights, int tile);
 drupe_status winograd_lay_out(drupe_md *md, const char *name, winograd_layout layout);
 
 /* Transforms weights of any strided layout, on as many threads as pay. */
-void winograd_fill(const drupe_md *from, const float *weights, const drupe_md *to, float *points);
+drupe_status winograd_fill(const drupe_md *from, const float *weights, const drupe_md *to,
+                           float *points);

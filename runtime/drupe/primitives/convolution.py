@@ -11,7 +11,9 @@ from ..options import Padding, PerAxis, flag, padding_pairs, per_axis
 from .narrow import narrow_options
 from .post_ops import PostOp
 from .primitive import Primitive
-from .product_options import algorithm_code, chain_handle, check_descs
+from .product_options import algorithm_code, chain_handle, check_descs, precision_code
+
+_EXTRAS_SIZE = ffi.sizeof("drupe_conv_extras")
 
 
 @public
@@ -20,7 +22,8 @@ class ConvForward(Primitive):
 
     `src_md` is (N, C, *spatial). `weights_md` is (OC, IC, *kernel) or, with groups,
     (G, OC/G, IC/G, *kernel). `stride` and `dilation` are an int or one per axis; `padding` may
-    also be a (before, after) pair per axis. The last four options are for 8 and 16 bits, which
+    also be a (before, after) pair per axis. `precision="int16"` lets f32 tensors be multiplied in
+    fixed point: see docs/int16.md. The last four options are for tensors of 8 and 16 bits, which
     docs/types.md describes.
     """
 
@@ -36,6 +39,7 @@ class ConvForward(Primitive):
         dilation: PerAxis = 1,
         post_ops: Iterable[PostOp] = (),
         algorithm: str = "direct",
+        precision: str = "f32",
         dst_dtype: str | None = None,
         src_zero_point: int | str = 0,
         dst_scale: float = 1.0,
@@ -46,8 +50,9 @@ class ConvForward(Primitive):
         fields["algorithm"] = algorithm_code(algorithm)
         options, out = ffi.new("drupe_conv_options *", fields), ffi.new("drupe_primitive **")
         narrow = narrow_options(dst_dtype, src_zero_point, dst_scale, dst_zero_point)
+        extras = ffi.new("drupe_conv_extras *", (_EXTRAS_SIZE, precision_code(precision), narrow))
         tensors = (src_md._handle, weights_md._handle, ffi.NULL)
-        check(lib.drupe_conv_forward_create_into(out, *tensors, options, narrow))
+        check(lib.drupe_conv_forward_create_with(out, *tensors, options, extras))
         super().__init__(out[0])
 
 
@@ -72,6 +77,7 @@ class ConvTranspose(Primitive):
         output_padding: PerAxis = 0,
         dilation: PerAxis = 1,
         post_ops: Iterable[PostOp] = (),
+        precision: str = "f32",
         dst_dtype: str | None = None,
         src_zero_point: int | str = 0,
         dst_scale: float = 1.0,
@@ -81,6 +87,7 @@ class ConvTranspose(Primitive):
         fields = _shared_options(axes, bias, dst_format, stride, padding, dilation, post_ops)
         fields["output_padding"] = _numbers(per_axis(output_padding, axes, "output_padding"))
         fields["narrow"] = narrow_options(dst_dtype, src_zero_point, dst_scale, dst_zero_point)
+        fields["precision"] = precision_code(precision)
         fields["size"] = ffi.sizeof("drupe_conv_transpose_options")
         options = ffi.new("drupe_conv_transpose_options *", fields)
         out = ffi.new("drupe_primitive **")

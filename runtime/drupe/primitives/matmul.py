@@ -9,7 +9,7 @@ from ..options import flag
 from .narrow import narrow_options
 from .post_ops import PostOp
 from .primitive import Primitive
-from .product_options import algorithm_code, chain_handle, check_descs
+from .product_options import algorithm_code, chain_handle, check_descs, precision_code
 
 
 @public
@@ -18,6 +18,7 @@ class MatMul(Primitive):
 
     `src_md` is (..., M, K) and `weights_md` is (..., K, N); their leading axes broadcast as in
     NumPy. `bias` is (N,). Weights of format "any" are packed, and dst is row-major by default.
+    With those, `precision="int16"` lets f32 tensors be multiplied in fixed point.
     """
 
     def __init__(
@@ -29,6 +30,7 @@ class MatMul(Primitive):
         dst_format: str = "any",
         post_ops: Iterable[PostOp] = (),
         algorithm: str = "direct",
+        precision: str = "f32",
         dst_dtype: str | None = None,
         src_zero_point: int | str = 0,
         dst_scale: float = 1.0,
@@ -41,6 +43,7 @@ class MatMul(Primitive):
             "dst_format": ffi.new("char[]", encode_format(dst_format, "dst_format")),
             "post_ops": chain_handle(post_ops),
             "algorithm": algorithm_code(algorithm),
+            "precision": precision_code(precision),
             "narrow": narrow_options(dst_dtype, src_zero_point, dst_scale, dst_zero_point),
         }
         options, out = ffi.new("drupe_matmul_options *", fields), ffi.new("drupe_primitive **")

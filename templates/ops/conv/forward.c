@@ -2,6 +2,7 @@
 
 #include "ops/conv/depthwise/fused_depthwise.h"
 #include "ops/conv/direct/sweep.h"
+#include "ops/conv/int16.h"
 #include "ops/conv/winograd/winograd.h"
 
 typedef struct {
@@ -65,13 +66,27 @@ drupe_status drupe_conv_forward_create_into(drupe_primitive **out, const drupe_m
                                             const drupe_md *weights, const drupe_md *dst,
                                             const drupe_conv_options *options,
                                             const drupe_narrow_options *narrow) {
+    drupe_conv_extras extras = {sizeof extras, .narrow = narrow};
+    return drupe_conv_forward_create_with(out, src, weights, dst, options, &extras);
+}
+
+drupe_status drupe_conv_forward_create_with(drupe_primitive **out, const drupe_md *src,
+                                            const drupe_md *weights, const drupe_md *dst,
+                                            const drupe_conv_options *options,
+                                            const drupe_conv_extras *extras) {
     static const drupe_conv_options defaults;
+    static const drupe_conv_extras no_extras = {.size = sizeof no_extras};
     REQUIRE(out, "primitive: the pointer to store it at is NULL");
     *out = NULL;
     if (!options) options = &defaults;
     TRY(check_algorithm(options->algorithm));
-    return conv_create(out, src, weights, dst, options, narrow,
-                       drupe_algorithms_of(options->algorithm));
+    if (!extras) extras = &no_extras;
+    REQUIRE(extras->size == sizeof *extras,
+            "extras: size is %zu; set it to sizeof(drupe_conv_extras), %zu", extras->size,
+            sizeof *extras);
+    unsigned allowed = drupe_algorithms_of(options->algorithm);
+    TRY(int16_allow(&allowed, options->algorithm, extras->precision));
+    return conv_create(out, src, weights, dst, options, extras->narrow, allowed);
 }
 
 drupe_status conv_create(drupe_primitive **out, const drupe_md *src, const drupe_md *weights,
@@ -83,12 +98,20 @@ drupe_status conv_create(drupe_primitive **out, const drupe_md *src, const drupe
     if (chain && chain->count && src->dtype == DRUPE_I32)
         return fail(DRUPE_UNSUPPORTED, "post_ops: they are offered for f32 only, and src is i32");
     TRY(check_allowed(&problem));
+#ifndef WITHOUT_INT16
+    TRY(int16_check(&problem, weights->kind));
+#endif
     int depthwise = is_narrow(&problem) ? -1 : find_post_op(chain, POST_DEPTHWISE);
     if (depthwise < 0) TRY(accept_dst(&problem.dst, dst));
 #ifndef WITHOUT_WINOGRAD
     winograd_layout winograd = {0};
     if (!is_narrow(&problem)) TRY(winograd_choose(&winograd, &problem, weights, chain));
     if (winograd.tile) return winograd_create(out, &problem, chain, winograd);
+#endif
+#ifndef WITHOUT_INT16
+    if (depthwise < 0) TRY(int16_choose(&problem, weights->kind));
+    else if (weights->kind == MD_FIXED)
+        return fail(DRUPE_UNSUPPORTED, "post_ops: Depthwise needs weights that are not rounded");
 #endif
     if (depthwise < 0) return direct_create(out, &problem, chain);
 #ifndef WITHOUT_POST_DEPTHWISE
@@ -104,6 +127,8 @@ drupe_status conv_problem_of(const drupe_primitive *forward, const conv_problem 
     if (forward->class == &forward_class && is_narrow(&self->problem))
         return fail(DRUPE_UNSUPPORTED,
                     "fwd: backward passes are offered for f32 only, not for 8 or 16 bits");
+    if (forward->class == &forward_class && self->problem.allowed & DRUPE_ALLOW_INT16)
+        return fail(DRUPE_UNSUPPORTED, "fwd: precision 'int16' has no backward passes");
     REQUIRE(!is_winograd(forward),
             "fwd: it runs Winograd's algorithm, but a backward pass needs a direct forward "
             "convolution with no post-ops; create it with the algorithm 'direct'");

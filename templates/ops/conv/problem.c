@@ -23,7 +23,9 @@ static bool is_narrow_depthwise(const conv_problem *problem) {
 }
 
 bool conv_is_lanewise(const conv_problem *problem) {
-    if (problem->groups < 2 || problem->ic == 0 || problem->oc == 0) return false;
+    if (problem->groups < 2 || problem->ic == 0 || problem->oc == 0 ||
+        problem->weights.kind == MD_FIXED)
+        return false;
     if (is_narrow(problem)) return is_narrow_depthwise(problem);
     if (problem->weights.dtype != DRUPE_F32 || !(problem->allowed & DRUPE_ALLOW_LANEWISE))
         return false;
@@ -38,7 +40,7 @@ bool conv_is_lanewise(const conv_problem *problem) {
 
 const backend *conv_kernels(const conv_problem *problem, int64_t outs) {
     const backend *widest = problem->kernels;
-    if (is_narrow(problem)) return widest;
+    if (is_narrow(problem) || problem->weights.kind == MD_FIXED) return widest;
     int64_t columns = conv_is_lanewise(problem) ? problem->groups : outs;
     return widest->narrower && columns <= widest->narrower->lanes ? widest->narrower : widest;
 }
@@ -143,6 +145,10 @@ drupe_md conv_swap_channels(const drupe_md *weights, int src_ndims) {
         swapped.strides[axis] = weights->strides[other];
         for (int b = 0; b < weights->block_count; b++)
             if (weights->blocks[b].axis == other) swapped.blocks[b].axis = axis;
+    }
+    if (weights->kind == MD_FIXED) {
+        swapped.fixed.column_axis = 2 * first + 1 - weights->fixed.column_axis;
+        swapped.fixed.depth_axis = 2 * first + 1 - weights->fixed.depth_axis;
     }
     *swapped.tag = 0;
     return swapped;

@@ -25,6 +25,22 @@ DRUPE_API drupe_status drupe_conv_forward_create_into(drupe_primitive **primitiv
                                                       const drupe_conv_options *options,
                                                       const drupe_narrow_options *narrow);
 
+/* Zero it and set `size` for the defaults. */
+typedef struct {
+    size_t size; /* sizeof(drupe_conv_extras) */
+    /* DRUPE_PRECISION_INT16 lets f32 tensors be multiplied in 16-bit fixed point, where that is
+     * faster. It needs weights of format "any", and has no backward passes. */
+    drupe_precision precision;
+    const drupe_narrow_options *narrow; /* NULL: the defaults */
+} drupe_conv_extras;
+
+/* The same, with all further options. `dst`, `options` and `extras` may be NULL. */
+DRUPE_API drupe_status drupe_conv_forward_create_with(drupe_primitive **primitive,
+                                                      const drupe_md *src, const drupe_md *weights,
+                                                      const drupe_md *dst,
+                                                      const drupe_conv_options *options,
+                                                      const drupe_conv_extras *extras);
+
 /* Zero it and set `size` for the defaults. Arrays have an entry for each spatial axis. */
 typedef struct {
     size_t size;                   /* sizeof(drupe_conv_transpose_options) */
@@ -37,6 +53,7 @@ typedef struct {
     const char *dst_format;        /* NULL or "any": follows src */
     const drupe_post_ops *post_ops;
     const drupe_narrow_options *narrow; /* NULL: the defaults */
+    drupe_precision precision;          /* as in drupe_conv_extras */
 } drupe_conv_transpose_options;
 
 /* A transposed convolution: input i adds to output i * stride + tap * dilation - padding_before.

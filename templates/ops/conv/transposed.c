@@ -1,8 +1,10 @@
 /* A transposed convolution is a direct one whose axes are `transposed`: the stride deals its
  * outputs into phases, each with taps of its own, so no inserted zero is multiplied. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "ops/conv/forward.h"
+#include "ops/conv/int16.h"
 
 static drupe_status check_tensors(const drupe_md *src, const drupe_md *weights) {
     REQUIRE(src, "src: the descriptor is NULL");
@@ -45,15 +47,19 @@ drupe_status drupe_conv_transpose_create(drupe_primitive **out, const drupe_md *
 drupe_status drupe_conv_transpose_create_into(drupe_primitive **out, const drupe_md *src,
                                               const drupe_md *weights, const drupe_md *dst,
                                               const drupe_conv_transpose_options *options) {
-    static const drupe_conv_transpose_options defaults = {.size = sizeof defaults};
     REQUIRE(out, "primitive: the pointer to store it at is NULL");
     *out = NULL;
-    if (!options) options = &defaults;
+    drupe_conv_transpose_options whole = {0}; /* the struct once ended at `narrow` */
+    if (!options || options->size == offsetof(drupe_conv_transpose_options, precision)) {
+        options = options ? memcpy(&whole, options, options->size) : &whole;
+        whole.size = sizeof whole;
+    }
     REQUIRE(options->size == sizeof *options,
             "options: size is %zu; set it to sizeof(drupe_conv_transpose_options), %zu",
             options->size, sizeof *options);
-    return conv_transpose_create(out, src, weights, dst, options,
-                                 drupe_algorithms_of(DRUPE_ALGORITHM_DIRECT));
+    unsigned allowed = drupe_algorithms_of(DRUPE_ALGORITHM_DIRECT);
+    TRY(int16_allow(&allowed, DRUPE_ALGORITHM_DIRECT, options->precision));
+    return conv_transpose_create(out, src, weights, dst, options, allowed);
 }
 
 drupe_status conv_transpose_create(drupe_primitive **out, const drupe_md *src,
@@ -78,5 +84,9 @@ drupe_status conv_transpose_create(drupe_primitive **out, const drupe_md *src,
                           allowed));
     TRY(check_allowed(&problem));
     TRY(accept_dst(&problem.dst, dst));
+#ifndef WITHOUT_INT16
+    TRY(int16_check(&problem, weights->kind));
+    TRY(int16_choose(&problem, weights->kind));
+#endif
     return direct_create(out, &problem, options->post_ops);
 }

@@ -1,8 +1,10 @@
 #include "ops/matmul/matmul.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "ops/conv/direct/sweep.h"
+#include "ops/conv/int16.h"
 #include "ops/conv/permissions.h"
 #include "ops/matmul/problem.h"
 #include "primitive/narrow.h"
@@ -47,6 +49,9 @@ static drupe_status plan(matmul *self, const drupe_post_ops *chain) {
     matmul_problem *problem = &self->problem;
     if (problem->weights.kind == MD_ANY) {
         TRY(conv_choose_weights(&problem->each));
+#ifndef WITHOUT_INT16
+        if (md_element_count(&problem->weights)) TRY(int16_choose(&problem->each, MD_ANY));
+#endif
         TRY(matmul_follow_weights(problem));
     }
     conv_problem whole = problem->each;
@@ -74,18 +79,23 @@ static drupe_status check_post_ops(const drupe_post_ops *chain, drupe_dtype dtyp
 drupe_status drupe_matmul_create(drupe_primitive **out, const drupe_md *src,
                                  const drupe_md *weights, const drupe_md *dst,
                                  const drupe_matmul_options *options) {
-    static const drupe_matmul_options defaults = {.size = sizeof defaults};
     REQUIRE(out, "primitive: the pointer to store it at is NULL");
     *out = NULL;
     REQUIRE(src && weights, "%s: the descriptor is NULL", src ? "weights" : "src");
-    if (!options) options = &defaults;
+    drupe_matmul_options whole = {0}; /* the struct once ended at `narrow` */
+    if (!options || options->size == offsetof(drupe_matmul_options, precision)) {
+        options = options ? memcpy(&whole, options, options->size) : &whole;
+        whole.size = sizeof whole;
+    }
     REQUIRE(options->size == sizeof *options,
             "options: size is %zu; set it to sizeof(drupe_matmul_options), %zu", options->size,
             sizeof *options);
     TRY(check_algorithm(options->algorithm));
     if (options->algorithm == DRUPE_ALGORITHM_WINOGRAD)
         return fail(DRUPE_UNSUPPORTED, "algorithm: Winograd is for 3x3 convolutions");
-    return matmul_create(out, src, weights, dst, options, drupe_algorithms_of(options->algorithm));
+    unsigned allowed = drupe_algorithms_of(options->algorithm);
+    TRY(int16_allow(&allowed, options->algorithm, options->precision));
+    return matmul_create(out, src, weights, dst, options, allowed);
 }
 
 drupe_status matmul_create(drupe_primitive **out, const drupe_md *src, const drupe_md *weights,
@@ -99,6 +109,9 @@ drupe_status matmul_create(drupe_primitive **out, const drupe_md *src, const dru
     problem.each.cpu = this_target(), problem.each.kernels = problem.each.cpu->backend;
     problem.each.types = types, problem.each.allowed = allowed;
     TRY(check_allowed(&problem.each));
+#ifndef WITHOUT_INT16
+    TRY(int16_check(&problem.each, weights->kind));
+#endif
 
     const drupe_post_ops *chain = options->post_ops;
     TRY(primitive_new(out, &matmul_class, sizeof(matmul),

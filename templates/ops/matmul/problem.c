@@ -1,5 +1,7 @@
 #include "ops/matmul/problem.h"
 
+#include "tensor/fixed.h"
+
 /* Axes are counted as in dst. A tensor with fewer has size 1 along the first. */
 static int own_axis(const drupe_md *md, int ndims, int axis) {
     return axis == NEW_AXIS || axis < ndims - md->ndims ? NEW_AXIS : axis - (ndims - md->ndims);
@@ -80,7 +82,14 @@ static drupe_md view_one(const matmul_problem *problem, const drupe_md *md, cons
 
 static drupe_md view_weights(const matmul_problem *problem) {
     int n = problem->dst.ndims - 1;
-    return view_one(problem, &problem->weights, (int[]){n, n - 1, NEW_AXIS, NEW_AXIS, NEW_AXIS});
+    drupe_md view =
+        view_one(problem, &problem->weights, (int[]){n, n - 1, NEW_AXIS, NEW_AXIS, NEW_AXIS});
+    if (view.kind == MD_FIXED) { /* whose axes are the last two, backwards */
+        int last = problem->weights.ndims - 1;
+        view.fixed.column_axis = last - view.fixed.column_axis;
+        view.fixed.depth_axis = last - view.fixed.depth_axis;
+    }
+    return view;
 }
 
 drupe_status matmul_problem_init(matmul_problem *problem, const drupe_md *src,
@@ -90,7 +99,7 @@ drupe_status matmul_problem_init(matmul_problem *problem, const drupe_md *src,
     TRY(choose_dst(problem, dst_dtype, options->dst_format));
     TRY(accept_dst(&problem->dst, dst));
     TRY(matmul_check_layout(src, "src"));
-    TRY(matmul_check_layout(weights, "weights"));
+    if (weights->kind != MD_FIXED) TRY(matmul_check_layout(weights, "weights"));
     TRY(matmul_check_layout(&problem->dst, "dst"));
     if (src->kind == MD_ANY) TRY(lay_out_row_major(&problem->src, "src"));
 
@@ -112,6 +121,10 @@ drupe_status matmul_follow_weights(matmul_problem *problem) {
     const drupe_md *one = &problem->each.weights;
     drupe_md *all = &problem->weights;
     int n = all->ndims - 1, order[DRUPE_MAX_DIMS];
+#ifndef WITHOUT_INT16
+    if (one->kind == MD_FIXED)
+        return fixed_lay_out(all, "weights", (fixed_layout){one->fixed.lanes, n, n - 1});
+#endif
     for (int axis = 0; axis < n - 1; axis++) order[axis] = axis;
     order[n - 1] = n, order[n] = n - 1;
     all->kind = MD_STRIDED;

@@ -8,6 +8,7 @@ typedef struct {
     const drupe_post_ops *post_ops;
     drupe_algorithm algorithm;
     const drupe_narrow_options *narrow; /* NULL: the defaults */
+    drupe_precision precision;          /* as in drupe_conv_extras */
 } drupe_matmul_options;
 
 /* src is (..., M, K) and weights is (..., K, N), whose leading axes broadcast as in NumPy. `dst` is

@@ -30,13 +30,14 @@ struct sweep_algorithm {
     void (*end_slab)(sweeper *s, const panel *slab);
 };
 
-extern const sweep_algorithm BY_DOTS;   /* a 1x1 with input channels in the vectors */
-extern const sweep_algorithm BY_PAIRS;  /* the paired product, for a 1x1 */
-extern const sweep_algorithm BY_PLANES; /* a channels-first 1x1, with pixels in the vectors */
-extern const sweep_algorithm BY_ROWS;   /* short sums: all panels for a few pixels at a time */
-extern const sweep_algorithm BY_STRIPS; /* depthwise rows */
-extern const sweep_algorithm BY_TAPS;   /* few output channels, with taps in the vectors */
-extern const sweep_algorithm BY_TILES;  /* the batch-reduce GEMM, which suits everything */
+extern const sweep_algorithm BY_DOTS;        /* a 1x1 with input channels in the vectors */
+extern const sweep_algorithm BY_FIXED_POINT; /* for rounded weights, which suit no other */
+extern const sweep_algorithm BY_PAIRS;       /* the paired product, for a 1x1 */
+extern const sweep_algorithm BY_PLANES;      /* a channels-first 1x1, with pixels in the vectors */
+extern const sweep_algorithm BY_ROWS;        /* short sums: all panels for a few pixels at a time */
+extern const sweep_algorithm BY_STRIPS;      /* depthwise rows */
+extern const sweep_algorithm BY_TAPS;        /* few output channels, with taps in the vectors */
+extern const sweep_algorithm BY_TILES;       /* the batch-reduce GEMM, which suits everything */
 
 /* For weights of 8 or 16 bits. */
 extern const sweep_algorithm NARROW_BY_LANES;   /* depthwise */

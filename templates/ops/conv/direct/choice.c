@@ -3,6 +3,9 @@
 
 /* Each is preferred to those after it. */
 static const sweep_algorithm *const ALGORITHMS[] = {
+#ifndef WITHOUT_INT16
+    &BY_FIXED_POINT,
+#endif
 #ifndef WITHOUT_PLANES
     &BY_PLANES,
 #endif

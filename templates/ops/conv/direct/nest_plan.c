@@ -117,7 +117,8 @@ double sweep_cycles(const sweep_plan *plan) {
     double outputs = (double)(output_pixels(plan->view.axes) + (is_wide ? 0 : PREPARING)) *
                      channels->matrices * channels->layers * channels->vectors;
     double inputs = (double)md_element_count(&plan->view.src) / channels->lanes;
-    return outputs * (plan->products * (double)plan->steps / 2 + 4) + inputs * (is_wide ? 4 : 1);
+    return outputs * (plan->products * (double)plan->steps / (channels->kind.fixed ? 4 : 2) + 4) +
+           inputs * (is_wide ? 4 : 1);
 }
 
 int64_t sweep_keeps(const sweep_plan *plan, int64_t vectors) {

@@ -1,11 +1,13 @@
 /* What a sweeper has the kernels fetch into L2: its next box, and its next panel of weights. */
 #include "ops/conv/direct/sweeper.h"
+#include "tensor/fixed.h"
 
 /* About how many turns the kernels' loops make. */
 static int64_t count_turns(const sweep_plan *plan, int64_t pixels, int64_t vectors, int64_t depth) {
     int width = (int)min64(min64(vectors, plan->view.channels.vectors), plan->blocking.vectors);
     return (vectors == width ? 1 : div_up(vectors, width)) *
-           gemm_turns(&plan->view.channels.kind, pixels, width, plan->products * depth);
+           gemm_turns(&plan->view.channels.kind, pixels, width,
+                      plan->products * depth / (plan->view.channels.kind.fixed ? 2 : 1));
 }
 
 void pace_activations(sweeper *s, int64_t bytes, int64_t pixels, int64_t vectors) {
@@ -91,8 +93,16 @@ static int64_t fetch_narrow_weights(sweeper *s, const panel *part, range steps) 
                        (steps.end - steps.begin) * step, part->vectors * taps, tap);
 }
 
+static int64_t fetch_rounded_weights(sweeper *s, const panel *part) {
+    const sweep_plan *plan = s->plan;
+    int64_t bytes = fixed_vector_bytes(plan->view.channels.lanes, plan->products * plan->steps);
+    return fetch_later(&s->ahead, s->weights + part->first_vector * bytes, part->vectors * bytes, 1,
+                       0);
+}
+
 void foresee_weights(sweeper *s, const panel *next, range next_depth, int64_t depth) {
-    int64_t bytes = s->plan->route == DST_FROM_SUMS ? fetch_narrow_weights(s, next, next_depth)
-                                                    : fetch_weights(s, next, next_depth);
+    int64_t bytes = s->plan->route == DST_FROM_SUMS     ? fetch_narrow_weights(s, next, next_depth)
+                    : s->plan->view.channels.kind.fixed ? fetch_rounded_weights(s, next)
+                                                        : fetch_weights(s, next, next_depth);
     s->ahead.step += div_up(bytes, count_turns(s->plan, s->box.pixels, next->vectors, depth));
 }

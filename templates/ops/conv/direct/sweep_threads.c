@@ -31,6 +31,8 @@ static double split_cost(const void *context, const grid *threads) {
     const sweep_plan *plan = context;
     const channel_plan *channels = &plan->view.channels;
     double taps = (double)plan->products, depth = (double)plan->steps;
+    if (channels->kind.fixed)
+        depth *= taps, taps = 0.5; /* all taps are rounded; pairs are multiplied */
     double height = (double)round_up(div_up(threads->rows, threads->down),
                                      pixel_granule(plan, threads->rows, threads->down));
     int64_t granule = vector_granule(plan, threads->columns, threads->across);
@@ -70,7 +72,8 @@ static sweep_split sweep_share(const sweep_plan *plan, int64_t count) {
     if (!cheap_boxes) height = max64(height, plan->box.pixels);
     if (plan->route == DST_FROM_SUMS) height = plan->blocking.pixels; /* its boxes are small */
     if (!plan->in_phases || split.granule > 1) threads->row_grain = div_up(height, split.granule);
-    if (!plan->src.staged && !split.kept_vectors && !is_paired(&plan->view))
+    bool copies_src = plan->src.staged || is_paired(&plan->view) || channels->kind.fixed;
+    if (!copies_src && !split.kept_vectors)
         threads->column_grain = round_up(div_up(vectors / threads->across, grains),
                                          2 * max64(plan->blocking.vectors, split.vector_granule)) /
                                 split.vector_granule;

@@ -28,6 +28,13 @@ typedef struct {
     int64_t *corners, *a_rows, *c_rows; /* tables of an algorithm's own */
 } narrow_scratch;
 
+/* What only the fixed-point product uses. */
+typedef struct {
+    char *rounded;        /* the box's rows */
+    int64_t matrix;       /* whose they are, or -1 */
+    int64_t *rows, *taps; /* their offsets, and room for those of a piece's taps */
+} fixed_scratch;
+
 typedef struct {
     const sweep_plan *plan;
 
@@ -64,6 +71,7 @@ typedef struct {
     int64_t activations_step;
 
     narrow_scratch narrow;
+    fixed_scratch fixed;
 } sweeper;
 
 /* Lays out a thread's scratch. `data` is NULL if that only counts it. */

@@ -2,6 +2,7 @@
  */
 #include <math.h>
 
+#include "ops/conv/int16.h"
 #include "ops/conv/winograd/plan.h"
 #include "ops/conv/winograd/winograd.h"
 
@@ -24,6 +25,8 @@ double direct_cycles(const conv_problem *problem, const backend *kernels) {
     for (int j = 1; j < PIXEL_AXES; j++) rows *= taps_used(&axes[j]);
     double bytes =
         (double)kernel_taps(axes) * problem->ic * ELEMENT * round_up(problem->oc, kernels->lanes);
+    double share = int16_direct_share(problem);
+    if (share < 1) rows *= 2 * share, bytes /= 2;
     return problem->groups *
            multiply_cycles(problem->cpu, kernels, rows, bytes, 1 + pixels / PIXELS_IN_A_PASS);
 }
@@ -47,6 +50,9 @@ static const char *obstacle_to_lines(const conv_problem *problem, const drupe_po
     const conv_axis *along = &problem->axes[axis + PIXEL_AXES - problem->src.ndims];
     if (along->stride != 1) return "stride 1 along its lines";
     if (along->dilation > along->out) return "lines that are longer than their dilation";
+    if (problem->weights.kind == MD_WINOGRAD && problem->weights.winograd.rounded &&
+        problem->ic % 2)
+        return "an even count of input channels for lines in int16";
     if (!lines_reach(&problem->src) || !lines_reach(&problem->dst))
         return "channels-last tensors for its lines";
     for (int i = 1; chain && i < chain->count; i++) /* dst has been written by then */
@@ -61,7 +67,7 @@ static const char *obstacle(const conv_problem *problem, const drupe_md *weights
     if (needs) return needs;
     if (problem->ic == 0) return "at least one input channel";
     if (find_post_op(chain, POST_DEPTHWISE) >= 0) return "post_ops without a Depthwise";
-    if (weights->kind == MD_STRIDED)
+    if (weights->kind == MD_STRIDED || weights->kind == MD_FIXED)
         return "weights of format 'any': it transforms them, so reorder them to query_md's layout";
     if (weights->kind == MD_WINOGRAD && weights->winograd.lanes != problem->kernels->lanes)
         return "weights transformed for this instruction set; reorder the originals again";
@@ -82,7 +88,9 @@ static winograd_layout fastest_of(const conv_problem *problem, bool line, int fi
                                   double least) {
     winograd_layout best = {0};
     for (int tile = first; tile <= last; tile += line ? 1 : 2) {
-        winograd_layout layout = {tile, problem->kernels->lanes, line};
+        winograd_layout layout = {tile, problem->kernels->lanes, .line = line};
+        int64_t lines = line ? line_shape_of(&problem->weights, tile).lines : 1;
+        layout.rounded = int16_share(problem, problem->ic * lines) < 1;
         winograd_shape shape = winograd_shape_of(problem, layout);
         double cycles = winograd_split_into(&shape, 1, 1).cycles;
         if (cycles < 0.95 * least) least = cycles, best = layout;

@@ -72,6 +72,12 @@ static void multiply_chunk(const runner *r, range vectors, pixel_set window, ran
 }
 
 void direct_tiles_multiply(const runner *r) {
+#ifndef WITHOUT_INT16
+    if (r->plan->shape.channels.kind.fixed) {
+        rounded_direct_tiles(r);
+        return;
+    }
+#endif
     const tile_windows *windows = &r->plan->windows;
     for (range part = {0, 0}; part.end < r->slab.vectors; part.begin = part.end) {
         part.end += even_piece(r->slab.vectors - part.begin, r->split->panel_vectors);

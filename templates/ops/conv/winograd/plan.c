@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "gemm/fixed.h"
+
 enum {
     WHOLE_ROWS = 12, /* a multiple of the heights of the GEMM's wide tiles */
     TALL_BATCH = 48, /* rows whose FMAs take longer than their weights do from memory */
@@ -22,6 +24,7 @@ winograd_shape winograd_shape_of(const conv_problem *problem, winograd_layout la
         .tile = tile,
         .points = layout.line ? LINE_SPAN : winograd_span(tile) * winograd_span(tile),
         .phases = 1,
+        .share = 1,
         .channels = {.kind = gemm_plain(kernels, DRUPE_F32),
                      .lanes = kernels->lanes,
                      .matrices = problem->groups,
@@ -36,6 +39,12 @@ winograd_shape winograd_shape_of(const conv_problem *problem, winograd_layout la
         shape.phases = problem->axes[shape.axis].dilation;
         shape.channels.depth *= shape.line.lines;
     }
+#ifndef WITHOUT_INT16
+    if (layout.rounded) {
+        shape.channels.kind = gemm_fixed(problem->cpu, kernels);
+        shape.share = fixed_share(problem->cpu, kernels, shape.channels.depth, problem->oc);
+    }
+#endif
     for (int j = 0; j < PIXEL_AXES; j++) {
         bool tiled = layout.line ? j == shape.axis : j >= HEIGHT_AXIS;
         shape.places[j] =
@@ -71,6 +80,7 @@ void winograd_plan_init(winograd_plan *plan, const conv_problem *problem, winogr
 
     int64_t depth = plan->shape.channels.depth;
     plan->chunk = min64(round_up(even_piece(depth, CHUNK), kernels->lanes), depth);
+    if (layout.rounded) plan->chunk = depth;
     int64_t tile_bytes = tile * tile * max64(problem->ic, problem->oc) * ELEMENT;
     plan->box_tiles = clamp64(problem->cpu->budget.stage / tile_bytes, 4, TALL_BATCH);
 }
@@ -123,14 +133,15 @@ winograd_split winograd_split_into(const winograd_shape *shape, int tile_parts, 
     };
     int64_t columns = split.slab_vectors * channels->lanes;
     int64_t tile_bytes = shape->points * max64(columns, channels->depth) * ELEMENT;
-    double weights = (double)shape->points * channels->depth * columns * ELEMENT;
+    double weights = (double)shape->points * channels->depth * columns * channels->kind.b_size;
     split.weights_stay = weights <= shape->cpu->budget.resident;
     split.batch_tiles = batch_tiles(shape->cpu, tiles, tile_bytes, split.weights_stay);
 
     split.threads.row_grain = div_up(split.batch_tiles, shape->phases);
 
     int64_t batches = div_up(tiles, split.batch_tiles);
-    double slab = multiply_cycles(shape->cpu, shape->backend, tiles, weights, batches) +
+    double rows = tiles * shape->share * channels->kind.k_pack;
+    double slab = multiply_cycles(shape->cpu, shape->backend, rows, weights, batches) +
                   (double)tiles * transform_cycles(shape, split.slab_vectors);
     split.cycles = slab * vectors / split.slab_vectors;
     return split;

@@ -17,6 +17,7 @@ typedef struct {
     int axis;        /* of pixels, that lines run along */
     line_shape line; /* all zeros for squares */
     channel_plan channels;
+    double share; /* of the time that the products would take in f32 */
 } winograd_shape;
 
 winograd_shape winograd_shape_of(const conv_problem *problem, winograd_layout layout);

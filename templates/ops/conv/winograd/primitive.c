@@ -40,7 +40,8 @@ static void explain(const drupe_primitive *base, text *out) {
     text_add(out, "for each slab of %" PRId64 " output channels, and batch of %" PRId64 " tiles:\n",
              slab, split.batch_tiles);
     text_add(out, "  transform src, %s\n", route_name(&plan->src));
-    text_add(out, "  for each point, and panel of %" PRId64 " output channels:\n", width);
+    text_add(out, "  for each point%s, and panel of %" PRId64 " output channels:\n",
+             channels->kind.fixed ? ", rounded to 16 bits" : "", width);
     text_add(out, "    GEMM, %" PRId64 " input channels at a time; %s\n", plan->chunk,
              split.weights_stay ? "the weights stay in L2" : "the next panel is fetched meanwhile");
     text_add(out, "  tiles with a value far beyond one of their windows are summed directly\n");
@@ -89,6 +90,7 @@ drupe_status winograd_create(drupe_primitive **out, const conv_problem *problem,
                       (range){0, post_ops}, &problem->dst);
     if (status == DRUPE_OK) winograd_plan_init(&self->plan, problem, layout);
     char *end = put_number(stpcpy(strchr(self->base.impl, 0), ":winograd"), layout.tile);
-    if (!layout.line) put_number(stpcpy(end, "x"), layout.tile);
+    if (!layout.line) end = put_number(stpcpy(end, "x"), layout.tile);
+    if (layout.rounded) strcpy(end, ":int16");
     return primitive_finish(out, status);
 }

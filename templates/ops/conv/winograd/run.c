@@ -40,6 +40,9 @@ static void open_runner(runner *r, sorted_batch *batch, const winograd_plan *pla
         r->post_scratch = area_take(scratch, POST_SCRATCH_BYTES, 1);
     batch->tiles = area_take(scratch, split->batch_tiles, sizeof *batch->tiles);
     direct_tiles_open(batch, r, scratch);
+#ifndef WITHOUT_INT16
+    if (shape->channels.kind.fixed) rounded_open(r, scratch);
+#endif
 }
 
 int64_t winograd_scratch(const winograd_plan *plan, const winograd_split *split) {
@@ -89,11 +92,18 @@ static void multiply(const runner *r, const winograd_form *form, range batch) {
     fetch_list pixels = {0};
     if (form->list_ahead && r->split->weights_stay) {
         int64_t width = even_piece(r->slab.vectors, r->split->panel_vectors);
-        int64_t turns = gemm_turns(&shape->channels.kind, tiles, (int)width, shape->channels.depth);
+        int64_t turns = gemm_turns(&shape->channels.kind, tiles, (int)width,
+                                   shape->channels.depth / shape->channels.kind.k_pack);
         turns *= shape->points * div_up(r->slab.vectors, width);
         pixels.step = div_up(form->list_ahead(r, batch, &pixels), turns);
     }
     for (int point = 0; point < r->plan->shape.points; point++) {
+#ifndef WITHOUT_INT16
+        if (shape->channels.kind.fixed) {
+            rounded_multiply(r, point, &pixels);
+            continue;
+        }
+#endif
         for (range part = {0, 0}; part.end < r->slab.vectors; part.begin = part.end) {
             part.end += even_piece(r->slab.vectors - part.begin, r->split->panel_vectors);
             multiply_panel(r, point, tiles, part, &pixels);

@@ -31,7 +31,8 @@ typedef struct {
     staged_pixel pixel;
     char *zeros, *discard, *bias; /* a pixel each: beyond src's edge, beyond dst's, and the bias */
     const void **line_pixels;
-    int64_t box_tiles;
+    char *rounded; /* in fixed point: one point of each tile */
+    int64_t *rounded_rows, box_tiles;
     panel slab;
 } runner;
 
@@ -69,6 +70,12 @@ void guard_tile(const runner *r, const void *const *pixels, pixel_set outputs, u
 void direct_tiles_open(sorted_batch *batch, const runner *r, scratch_area *scratch);
 void direct_tiles_add(const runner *r, const void *const *pixels, pixel_set outputs);
 void direct_tiles_multiply(const runner *r);
+
+/* In fixed point: the scratch, one point's products, and what stands in for direct_tiles_multiply.
+ */
+void rounded_open(runner *r, scratch_area *scratch);
+void rounded_multiply(const runner *r, int point, fetch_list *pixels);
+void rounded_direct_tiles(const runner *r);
 
 /* Stands in for a tile's output transform, and takes the same lists of pixels and addends. */
 void direct_tiles_finish(const runner *r, const char *sums, void *const *pixels,

@@ -1,0 +1,21 @@
+/* Precision "int16": which layers may take the fixed-point product, and for which it pays. */
+#pragma once
+#include "ops/conv/problem.h"
+
+/* Adds the precision's permission to the drupe_allow bits of an algorithm. */
+drupe_status int16_allow(unsigned *allowed, drupe_algorithm algorithm, drupe_precision precision);
+
+/* Checks the weights as they were asked for, of which `given` is the kind, against the precision.
+ */
+drupe_status int16_check(const conv_problem *problem, md_kind given);
+
+/* The time of rows of that many terms in fixed point, as a share of their time in f32. It is 1 if
+ * they are to stay in f32. The sizes of the tensors play no part, so neither a row's bits nor the
+ * weights' layout depend on the batch. */
+double int16_share(const conv_problem *problem, int64_t terms);
+
+/* The same for the rows of the direct algorithm. */
+double int16_direct_share(const conv_problem *problem);
+
+/* For the direct algorithm: gives weights that were "any" the rounded layout, if that pays. */
+drupe_status int16_choose(conv_problem *problem, md_kind given);
