@@ -113,13 +113,15 @@ def test_a_quantised_model_may_meet_a_tie_but_not_drift(path, monkeypatch, error
 
 
 def test_a_voice_may_shift_its_phases_but_not_its_sound(path, monkeypatch):
-    def calls(pitch, phase=0.0, loudness=1.0):
-        return [[loudness * np.sin(pitch * np.arange(4000) + phase)]] * 6
+    def calls(pitch, phase=0.0, loudness=1.0, length=16000, ends=(0, 1)):
+        wave = np.sin(pitch * np.arange(length) + phase)
+        return [[loudness * np.linspace(*ends, length) * wave]] * 6
 
     monkeypatch.setattr(onnx_models, "_on_onnxruntime", lambda *_: calls(0.3))
     model = replace(case_of(path), takes_phases=True)
-    assert model.comparable(model.sequence, calls(0.3, phase=2)) == {}
-    for wrong in calls(0.6), calls(0.3, loudness=0.3), calls(0.3, loudness=np.nan):
+    assert model.comparable(model.sequence, calls(0.3, phase=2, length=16500)) == {}
+    faults = {"loudness": 0.3}, {"loudness": np.nan}, {"length": 12000}, {"ends": (1, 0)}
+    for wrong in calls(0.6), *(calls(0.3, **fault) for fault in faults):
         with pytest.raises(harness.WrongResult):
             model.comparable(model.sequence, wrong)
 

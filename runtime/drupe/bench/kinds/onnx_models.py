@@ -188,9 +188,10 @@ def _on_onnxruntime(model: ModelCase, fused: bool) -> list[Any]:
 
 
 def _timbre(sound: Array) -> Array:
-    """The loudness of each band, summed over time."""
+    """The loudness of each band, summed over each quarter of the sound, whatever its length."""
     frames = np.pad(sound.ravel(), (0, -sound.size % 128)).reshape(-1, 128)
-    return np.asarray((abs(np.fft.rfft(frames * np.hanning(128))) ** 0.3).sum(0))
+    loudness = abs(np.fft.rfft(frames * np.hanning(128))) ** 0.3
+    return np.array([quarter.sum(0) for quarter in np.array_split(loudness, 4)])
 
 
 def _errors(
