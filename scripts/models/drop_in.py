@@ -152,20 +152,29 @@ def one_side(package: str, side: str, folder: Path) -> None:
         import drupe
 
         onnxruntime.InferenceSession = drupe.onnx.InferenceSession
-    session, spent = onnxruntime.InferenceSession, []
+    session, loads, calls = onnxruntime.InferenceSession, list[float](), list[float]()
 
-    def timed(run: Any) -> Any:
+    def timed(method: Any, spent: list[float]) -> Any:
         def call(*arguments: Any, **keywords: Any) -> Any:
-            began = time.perf_counter()
-            outputs = run(*arguments, **keywords)
-            spent.append(time.perf_counter() - began)
+            began, count = time.perf_counter(), len(spent)
+            outputs = method(*arguments, **keywords)
+            spent[count:] = [time.perf_counter() - began]  # one method may call another
             return outputs
 
         return call
 
-    session.run, session.run_with_iobinding = timed(session.run), timed(session.run_with_iobinding)
+    session.__init__ = timed(session.__init__, loads)
+    session.run = timed(session.run, calls)
+    session.run_with_iobinding = timed(session.run_with_iobinding, calls)
     results = list(PACKAGES[package](folder))
-    (folder / f"{side}.pickle").write_bytes(pickle.dumps((results, spent)))
+    # Loading counts too, as ONNX Runtime plans a model then, and Drupe in its first call.
+    times = (
+        f"{sum(loads) + sum(calls):.3f} s, of which loading took {sum(loads):.3f} and "
+        f"{len(calls)} calls {sum(calls):.3f}"
+    )
+    if not calls:
+        sys.exit(f"{package} ran no session on {side}")
+    (folder / f"{side}.pickle").write_bytes(pickle.dumps((results, times)))
 
 
 def compare(package: str, folder: Path) -> bool:
@@ -180,12 +189,12 @@ def compare(package: str, folder: Path) -> bool:
     error = max((abs(x - y).max() for (a, x), (b, y) in pairs if a == b), default=np.inf)
     print(
         f"{package}: {len(pairs) - len(differing)} of {len(pairs)} results the same, numbers within"
-        f" {error:.1e}; {len(our_times)} calls took {sum(our_times):.3f} s,"
-        f" and {sum(their_times):.3f} s on ONNX Runtime\n  such as {str(ours[0][0])[:200]}"
+        f" {error:.1e}\n  such as {str(ours[0][0])[:200]}\n"
+        f"  Drupe: {our_times}\n  ONNX Runtime: {their_times}"
     )
     for a, b in differing:
         print(f"  Drupe gave {a}\n  ONNX Runtime gave {b}")
-    return bool(our_times) and not differing and error <= TOLERANCE
+    return not differing and error <= TOLERANCE
 
 
 def main() -> int:
