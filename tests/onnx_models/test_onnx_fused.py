@@ -63,6 +63,13 @@ def test_what_is_refused(name, changes, error, words):
         drupe.load(made.SerializeToString())
 
 
+def test_packed_keys_and_values_are_refused():
+    case = Case((noise(2, 3, 8), noise(2, 3, 2, 2, 4)), (0,), (), {"num_heads": 2})
+    made, _ = model_of("com.microsoft.MultiHeadAttention", case)
+    with pytest.raises(drupe.Unsupported, match="packed together"):
+        drupe.load(made.SerializeToString())
+
+
 def test_the_moments_of_a_skip_norm():
     """ONNX Runtime writes them only on a GPU."""
     x, skip = noise(2, 3, 8), noise(2, 3, 8, seed=1)

@@ -236,6 +236,30 @@ def test_options_that_give_weights_are_honoured(tmp_path):
         InferenceSession(graph, options)
 
 
+@pytest.mark.parametrize("kind", [SessionOptions, onnxruntime.SessionOptions])
+def test_options_name_the_folder_of_external_data(kind, tmp_path):
+    made = model("(float[2, 3] x) => (y) { y = Add(x, w) }", w=noise(3))
+    onnx.save(made, tmp_path / "m", save_as_external_data=True, location="data", size_threshold=0)
+    options, graph = kind(), (tmp_path / "m").read_bytes()
+    with pytest.raises(drupe.InvalidArgument, match="must be loaded by its path"):
+        InferenceSession(graph, options)
+    key = "session.model_external_initializers_file_folder_path"
+    options.add_session_config_entry(key, str(tmp_path))
+    session = InferenceSession(graph, options)
+    for each in session, pickle.loads(pickle.dumps(session)):
+        assert_same(each.run(None, {"x": X}), [X + noise(3)])
+    with pytest.raises(drupe.InvalidArgument, match="outside the model's folder"):
+        InferenceSession(graph.replace(b"data", b"../d"), options)
+
+
+def test_onnxruntimes_own_format_is_named(tmp_path):
+    options, made = onnxruntime.SessionOptions(), model("(float[2] x) => (y) { y = Relu(x) }")
+    options.optimized_model_filepath = path = str(tmp_path / "saved.ort")
+    onnxruntime.InferenceSession(made.SerializeToString(), options)
+    with pytest.raises(drupe.Unsupported, match=r"\.ort format: load the \.onnx"):
+        InferenceSession(path)
+
+
 def terminated():
     options = onnxruntime.RunOptions()
     options.terminate = True

@@ -85,6 +85,15 @@ def test_a_mean_of_integers_does_not_overflow(dtype):
     assert result("ReduceMean", [np.array([most, most - 2], dtype)]).tolist() == [most - 1]
 
 
+def test_antialias_interpolates_an_axis_that_keeps_its_size():
+    """Both axes take the scale 0.8. ONNX Runtime copies the rows, which stay two."""
+    x, how = np.float32([[0] * 5, [1] * 5]), {"mode": "linear", "antialias": 1}
+    inputs = [x, None, None, np.int64([2, 4])]
+    got = result("Resize", inputs, 18, keep_aspect_ratio_policy="not_larger", **how)
+    # The rows lie at 0.125 and 1.375, under triangles that reach 1.25 to each side.
+    assert np.allclose(got, [[0.3 / 1.3] * 4, [1] * 4])
+
+
 def test_resized_integers_are_rounded():
     how = {"mode": "linear", "coordinate_transformation_mode": "align_corners"}
     got = result("Resize", [np.uint8([0, 2]), None, None, np.int64([4])], **how)

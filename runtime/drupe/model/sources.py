@@ -34,8 +34,10 @@ class SourceFile:
     """Weights that the model holds unchanged are read back from it, and the rest is kept. If that
     is much, and the file is on disk, then nothing is kept, and the file must stay as it is."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, folder: str | None = None) -> None:
+        """`folder` holds the external data of a model that is given as bytes."""
         self.path: str | None = None
+        self.folder = folder
         self._stream: io.BytesIO | None = None
         self._pieces: list[bytes | _Weights] | None = None
         self._arrays: dict[int, weakref.ref[Array]] = {}  # that were read from it, by offset

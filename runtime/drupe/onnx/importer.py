@@ -63,6 +63,9 @@ def parse(source: SourceFile, external: dict[str, SourceFile], hashed: bool = Fa
     if source.size > limits.FILE_BYTES:
         raise InvalidArgument(f"{what} is larger than the limit of {limits.FILE_BYTES} bytes")
     with source.open() as file:
+        if file.read(8)[4:] == b"ORTM":
+            raise Unsupported(f"{what} is in ONNX Runtime's .ort format: load the .onnx original")
+        file.seek(0)
         try:
             model, raw = wire.parse(file, source.size, source.note)
         except DecodeError:
@@ -148,7 +151,7 @@ class _Scope(NamedTuple):
 class _Importer:
     def __init__(self, file: File) -> None:
         self.model, self.raw, self.count = file.model, file.raw, 0
-        self.tensors = Tensors(file.source.path, file.external)
+        self.tensors = Tensors(file.source, file.external)
         self.inputs: set[Value] = set()
         self.map_dtypes: dict[Value | None, Any] = {}  # of the values, for inputs that are maps
         self.offered: dict[tuple[str, int, str], schemas.Schema | None] = {}
@@ -396,8 +399,10 @@ def _check_spelled_out(op: str, version: int, domain: str) -> None:
 
     if domain == "com.microsoft.nchwc":
         raise Unsupported(
-            "it is not offered: ONNX Runtime laid the weights out for one kind of CPU, and the "
-            "file does not say which. Load the original, or save it with ORT_ENABLE_EXTENDED"
+            "it is not offered: ONNX Runtime saved this file in a layout for one kind of CPU, and "
+            "the file does not say which. Load the original model, which Drupe optimises itself, "
+            "or save that again with options.graph_optimization_level = "
+            "onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED"
         )
     if (domain, op) not in contrib.RULES:
         raise Unsupported(f"no such operator is known in {domain or 'opset'} {version}")

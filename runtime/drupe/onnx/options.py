@@ -92,6 +92,15 @@ class SessionOptions:
         raise Unsupported("ONNX Runtime's custom operators cannot run in Drupe")
 
 
+def data_folder(options: Any) -> str | None:
+    """Where either runtime's SessionOptions put the external data of a model that is bytes."""
+    key = "session.model_external_initializers_file_folder_path"
+    try:
+        return str(options.get_session_config_entry(key))
+    except (RuntimeError, InvalidArgument):  # there is no such entry
+        return None
+
+
 def settings_of(options: Any) -> dict[str, Any]:
     """The numbers and texts of either runtime's SessionOptions. The other's cannot be pickled."""
     plain = [each for each in fields(SessionOptions) if isinstance(each.default, int | str)]

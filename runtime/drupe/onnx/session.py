@@ -21,7 +21,7 @@ from ..model.sources import Source, SourceFile
 from ..options import integer
 from . import dtypes
 from .errors import OF_ARGUMENTS, OF_LOADING, OF_RUNNING, translated
-from .options import SessionOptions, settings_of
+from .options import SessionOptions, data_folder, settings_of
 from .values import IOBinding, OrtValue, unwrapped
 
 PROVIDER = "CPUExecutionProvider"
@@ -66,7 +66,7 @@ class InferenceSession:
         **ignored: Any,  # such as enable_fallback and disabled_optimizers
     ) -> None:
         options = SessionOptions() if sess_options is None else sess_options
-        if not hasattr(options, "intra_op_num_threads"):
+        if not hasattr(options, "get_session_config_entry"):
             raise InvalidArgument(
                 f"sess_options must be SessionOptions, not {type(sess_options).__name__}"
             )
@@ -79,7 +79,7 @@ class InferenceSession:
         edits = options if isinstance(options, SessionOptions) else SessionOptions()
         try:
             recipe = Recipe(
-                SourceFile(path_or_bytes),
+                SourceFile(path_or_bytes, data_folder(options)),
                 {name: SourceFile(data) for name, data in edits.external_files.items()},
                 precision=precision,
                 algorithm=algorithm,

@@ -112,10 +112,10 @@ def _is_cached_with(folder: "Path", file: "Path") -> bool:
 
 
 class Tensors:
-    """Reads one model's tensors. External data must be among `files`, or beside the path."""
+    """Reads one model's tensors. External data must be among `files`, or in the source's folder."""
 
-    def __init__(self, path: str | None, files: dict[str, SourceFile]) -> None:
-        self._path, self._files = path, files
+    def __init__(self, source: SourceFile, files: dict[str, SourceFile]) -> None:
+        self._source, self._files = source, files
         self._by_path: dict[Path, SourceFile] = {}
         self._regions: dict[tuple[SourceFile, int, int], Array] = {}
         self._external_data: dict[tuple[str, int, int], Array] = {}  # by the model's own words
@@ -193,11 +193,11 @@ class Tensors:
     def _inside_folder(self, location: str) -> "Path":
         from pathlib import Path  # slow to import, and few models have external data
 
-        if self._path is None:
+        if not (self._source.path or self._source.folder):
             raise InvalidArgument("its data is external, so the model must be loaded by its path")
         if not isinstance(location, str) or not location or "\0" in location:
             raise InvalidArgument(f"{location!r} is not the name of a file of external data")
-        model = Path(self._path)
+        model = Path(self._source.path or f"{self._source.folder}/model.onnx")
         folder = model.parent
         try:
             path = (folder / location).resolve()

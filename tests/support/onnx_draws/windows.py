@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from .draw import F32, TEXT, is_float, is_integer, recipe
-from .peers import like, pytorch, with_text
+from .peers import NoAnswer, like, pytorch, with_text
 
 
 def window(d, count, is_pool=False):
@@ -214,6 +214,12 @@ def _resized(d, x, *others, **changes):
     return with_text(d, x, *others, **changes)
 
 
+def _check_no_axis_is_copied(before, sizes, policy):
+    scale = (min if policy == "not_larger" else max)(sizes / before)
+    if scale != 1 and any(np.floor(scale * before + 0.5) == before):
+        raise NoAnswer("with antialias, it copies an axis that keeps its size, whatever the scale")
+
+
 @recipe("Resize", cases=40)
 def resize(d):
     shape = d.numbers(1, 2, d.pick(0, 2, 2, 2)) + d.numbers(2, 7, 2)
@@ -249,7 +255,9 @@ def resize(d):
     else:
         sizes = [d.number(1, 9) if axis in axes else shape[axis] for axis in listed]
         if len(listed) == len(axes) and way != "tf_crop_and_resize":
-            d.option("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
+            policy = d.option("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
+            if antialias and policy != "stretch":
+                _check_no_axis_is_copied(np.take(shape, listed), sizes, policy)
     roi = None
     if way == "tf_crop_and_resize":
         # ONNX Runtime does not crop an axis that keeps its size.

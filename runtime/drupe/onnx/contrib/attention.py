@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import InvalidArgument
+from ...errors import InvalidArgument, Unsupported
 from ...graph.ir import Node, Value
 from ..builder import Builder, integers
 from ..opsets import operand
@@ -36,9 +36,15 @@ def _kept(add: Builder, mask: Value, k: Value) -> Value:
     """Which keys a mask leaves, as bools that broadcast to the scores."""
 
     def by_lengths(add: Builder) -> list[Value]:
-        """An end for each sequence, and perhaps then a start for each. A start of 0 is appended."""
+        """An end for each sequence, and perhaps then a start for each. A start of 0 is appended.
+
+        In a mask of 3 * batch + 2 numbers, those after the ends are offsets that only GPUs read.
+        """
         batch, places = add("Shape", k, end=1), add.cast(_count(add, size_of(add, k, 2)), "f4")
-        rows = add("Reshape", add.cast(mask, "f4"), add("Concat", integers(-1), batch, axis=0))
+        size = add("Shape", mask)
+        has_offsets = add("Equal", size, add("Add", add("Mul", batch, index(3)), index(2)))
+        rows = add("Slice", mask, integers(0), add("Where", has_offsets, batch, size))
+        rows = add("Reshape", add.cast(rows, "f4"), add("Concat", integers(-1), batch, axis=0))
         rows = add("Unsqueeze", add("Pad", rows, integers(0, 0, 1, 0)), integers(2, 3, 4))
         end, start = (add("Gather", rows, index(row)) for row in (0, 1))
         return [add("And", add("Less", places, end), add("GreaterOrEqual", places, start))]
@@ -106,6 +112,8 @@ def _attention(add: Builder, node: Node) -> list[Value]:
 def _multi_head(add: Builder, node: Node) -> list[Value]:
     """Keys and values that come in heads already have their bias."""
     refuse(node, past_sequence_length=8, cache_indirection=9)
+    if not node.input(2):
+        raise Unsupported("queries, keys or values that are packed together are not offered")
     given, bias = [operand(node, place) for place in range(3)], node.input(3)
     biases: list[Any] = [None] * 3
     if bias:
