@@ -116,7 +116,7 @@ f32_binary_add_avx2:
     vbroadcastss ymm7, [r13]
 .Lf32_binary_add_avx2.not_scalar_2:
     mov rax, qword ptr [rsp - 24]
-.Lf32_binary_add_avx2.across:
+.Lf32_binary_add_avx2.across_under_4:
     cmp rax, rcx
     jae .Lf32_binary_add_avx2.tail
     vmovups ymm1, [r10 + rax*4]
@@ -140,7 +140,7 @@ f32_binary_add_avx2:
     vmovups [r9 + rax*4], ymm3
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_binary_add_avx2.across
+    jb .Lf32_binary_add_avx2.across_under_4
     jmp .Lf32_binary_add_avx2.rows_done
 .Lf32_binary_add_avx2.tail:
     vmovups ymm9, ymmword ptr [rsp - 56]
@@ -318,7 +318,7 @@ f32_binary_mul_avx2:
     vbroadcastss ymm6, [r13]
 .Lf32_binary_mul_avx2.not_scalar_2:
     mov rax, qword ptr [rsp - 24]
-.Lf32_binary_mul_avx2.across:
+.Lf32_binary_mul_avx2.across_under_4:
     cmp rax, rcx
     jae .Lf32_binary_mul_avx2.tail
     vmovups ymm0, [r10 + rax*4]
@@ -342,7 +342,7 @@ f32_binary_mul_avx2:
     vmovups [r9 + rax*4], ymm2
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_binary_mul_avx2.across
+    jb .Lf32_binary_mul_avx2.across_under_4
     jmp .Lf32_binary_mul_avx2.rows_done
 .Lf32_binary_mul_avx2.tail:
     vmovups ymm8, ymmword ptr [rsp - 56]
@@ -500,7 +500,7 @@ f32_binary_max_avx2:
     vbroadcastss ymm3, [rbx]
 .Lf32_binary_max_avx2.not_scalar_2:
     mov rax, qword ptr [rsp - 24]
-.Lf32_binary_max_avx2.across:
+.Lf32_binary_max_avx2.across_under_2:
     cmp rax, rcx
     jae .Lf32_binary_max_avx2.tail
     vmovups ymm0, [r9 + rax*4]
@@ -524,7 +524,7 @@ f32_binary_max_avx2:
     vmovups [r8 + rax*4], ymm1
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_binary_max_avx2.across
+    jb .Lf32_binary_max_avx2.across_under_2
     jmp .Lf32_binary_max_avx2.rows_done
 .Lf32_binary_max_avx2.tail:
     vmovups ymm4, ymmword ptr [rsp - 56]
@@ -672,7 +672,7 @@ f32_binary_min_avx2:
     vbroadcastss ymm3, [rbx]
 .Lf32_binary_min_avx2.not_scalar_2:
     mov rax, qword ptr [rsp - 24]
-.Lf32_binary_min_avx2.across:
+.Lf32_binary_min_avx2.across_under_2:
     cmp rax, rcx
     jae .Lf32_binary_min_avx2.tail
     vmovups ymm0, [r9 + rax*4]
@@ -696,7 +696,7 @@ f32_binary_min_avx2:
     vmovups [r8 + rax*4], ymm1
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_binary_min_avx2.across
+    jb .Lf32_binary_min_avx2.across_under_2
     jmp .Lf32_binary_min_avx2.rows_done
 .Lf32_binary_min_avx2.tail:
     vmovups ymm4, ymmword ptr [rsp - 56]
@@ -840,7 +840,7 @@ f32_binary_div_avx2:
     vbroadcastss ymm3, [rbx]
 .Lf32_binary_div_avx2.not_scalar_2:
     mov rax, qword ptr [rsp - 24]
-.Lf32_binary_div_avx2.across:
+.Lf32_binary_div_avx2.across_under_2:
     cmp rax, rcx
     jae .Lf32_binary_div_avx2.tail
     vmovups ymm0, [r9 + rax*4]
@@ -860,7 +860,7 @@ f32_binary_div_avx2:
     vmovups [r8 + rax*4], ymm1
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_binary_div_avx2.across
+    jb .Lf32_binary_div_avx2.across_under_2
     jmp .Lf32_binary_div_avx2.rows_done
 .Lf32_binary_div_avx2.tail:
     vmovups ymm4, ymmword ptr [rsp - 56]
@@ -1028,7 +1028,7 @@ f32_binary_sub_avx2:
     vbroadcastss ymm6, [r13]
 .Lf32_binary_sub_avx2.not_scalar_2:
     mov rax, qword ptr [rsp - 24]
-.Lf32_binary_sub_avx2.across:
+.Lf32_binary_sub_avx2.across_under_4:
     cmp rax, rcx
     jae .Lf32_binary_sub_avx2.tail
     vmovups ymm0, [r10 + rax*4]
@@ -1052,7 +1052,7 @@ f32_binary_sub_avx2:
     vmovups [r9 + rax*4], ymm2
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_binary_sub_avx2.across
+    jb .Lf32_binary_sub_avx2.across_under_4
     jmp .Lf32_binary_sub_avx2.rows_done
 .Lf32_binary_sub_avx2.tail:
     vmovups ymm8, ymmword ptr [rsp - 56]
@@ -1844,7 +1844,7 @@ f32_binary_prelu_avx2:
     vbroadcastss ymm6, [r13]
 .Lf32_binary_prelu_avx2.not_scalar_2:
     mov rax, qword ptr [rsp - 24]
-.Lf32_binary_prelu_avx2.across:
+.Lf32_binary_prelu_avx2.across_under_4:
     cmp rax, rcx
     jae .Lf32_binary_prelu_avx2.tail
     vmovups ymm0, [r10 + rax*4]
@@ -1874,7 +1874,7 @@ f32_binary_prelu_avx2:
     vmovups [r9 + rax*4], ymm2
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_binary_prelu_avx2.across
+    jb .Lf32_binary_prelu_avx2.across_under_4
     jmp .Lf32_binary_prelu_avx2.rows_done
 .Lf32_binary_prelu_avx2.tail:
     vmovups ymm8, ymmword ptr [rsp - 56]
@@ -2241,10 +2241,12 @@ f32_binary_fmod_avx2:
     vpmaxsd ymm4, ymm4, ymm3
     vdivps ymm5, ymm2, ymm4
     vroundps ymm5, ymm5, 9
+    vmovaps ymm6, ymm5
+    vfnmadd213ps ymm6, ymm4, ymm2
+    vpsrad ymm6, ymm6, 31
+    vcvtdq2ps ymm6, ymm6
+    vaddps ymm5, ymm5, ymm6
     vfnmadd213ps ymm5, ymm4, ymm2
-    vaddps ymm4, ymm4, ymm5
-    vcmpps ymm6, ymm5, [rip + .Lf32_binary_fmod_avx2.constant4], 17
-    vblendvps ymm5, ymm5, ymm4, ymm6
     vcmpps ymm6, ymm2, ymm3, 29
     vblendvps ymm2, ymm2, ymm5, ymm6
     jmp .Lf32_binary_fmod_avx2.divide

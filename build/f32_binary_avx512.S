@@ -115,7 +115,7 @@ f32_binary_add_avx512:
     vbroadcastss zmm7, [r13]
 .Lf32_binary_add_avx512.not_scalar_2:
     mov rax, qword ptr [rsp - 24]
-.Lf32_binary_add_avx512.across:
+.Lf32_binary_add_avx512.across_under_4:
     cmp rax, rcx
     jae .Lf32_binary_add_avx512.tail
     vmovups zmm1, [r10 + rax*4]
@@ -139,7 +139,7 @@ f32_binary_add_avx512:
     vmovups [r9 + rax*4], zmm3
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_binary_add_avx512.across
+    jb .Lf32_binary_add_avx512.across_under_4
     jmp .Lf32_binary_add_avx512.rows_done
 .Lf32_binary_add_avx512.tail:
     vmovups zmm1{k1}{z}, [r10 + rax*4]
@@ -288,7 +288,7 @@ f32_binary_mul_avx512:
     vbroadcastss zmm6, [r13]
 .Lf32_binary_mul_avx512.not_scalar_2:
     mov rax, qword ptr [rsp - 24]
-.Lf32_binary_mul_avx512.across:
+.Lf32_binary_mul_avx512.across_under_4:
     cmp rax, rcx
     jae .Lf32_binary_mul_avx512.tail
     vmovups zmm0, [r10 + rax*4]
@@ -312,7 +312,7 @@ f32_binary_mul_avx512:
     vmovups [r9 + rax*4], zmm2
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_binary_mul_avx512.across
+    jb .Lf32_binary_mul_avx512.across_under_4
     jmp .Lf32_binary_mul_avx512.rows_done
 .Lf32_binary_mul_avx512.tail:
     vmovups zmm0{k1}{z}, [r10 + rax*4]
@@ -441,7 +441,7 @@ f32_binary_max_avx512:
     vbroadcastss zmm3, [rbx]
 .Lf32_binary_max_avx512.not_scalar_2:
     mov rax, qword ptr [rsp - 24]
-.Lf32_binary_max_avx512.across:
+.Lf32_binary_max_avx512.across_under_2:
     cmp rax, rcx
     jae .Lf32_binary_max_avx512.tail
     vmovups zmm0, [r9 + rax*4]
@@ -465,7 +465,7 @@ f32_binary_max_avx512:
     vmovups [r8 + rax*4], zmm1
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_binary_max_avx512.across
+    jb .Lf32_binary_max_avx512.across_under_2
     jmp .Lf32_binary_max_avx512.rows_done
 .Lf32_binary_max_avx512.tail:
     vmovups zmm0{k1}{z}, [r9 + rax*4]
@@ -588,7 +588,7 @@ f32_binary_min_avx512:
     vbroadcastss zmm3, [rbx]
 .Lf32_binary_min_avx512.not_scalar_2:
     mov rax, qword ptr [rsp - 24]
-.Lf32_binary_min_avx512.across:
+.Lf32_binary_min_avx512.across_under_2:
     cmp rax, rcx
     jae .Lf32_binary_min_avx512.tail
     vmovups zmm0, [r9 + rax*4]
@@ -612,7 +612,7 @@ f32_binary_min_avx512:
     vmovups [r8 + rax*4], zmm1
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_binary_min_avx512.across
+    jb .Lf32_binary_min_avx512.across_under_2
     jmp .Lf32_binary_min_avx512.rows_done
 .Lf32_binary_min_avx512.tail:
     vmovups zmm0{k1}{z}, [r9 + rax*4]
@@ -731,7 +731,7 @@ f32_binary_div_avx512:
     vbroadcastss zmm3, [rbx]
 .Lf32_binary_div_avx512.not_scalar_2:
     mov rax, qword ptr [rsp - 24]
-.Lf32_binary_div_avx512.across:
+.Lf32_binary_div_avx512.across_under_2:
     cmp rax, rcx
     jae .Lf32_binary_div_avx512.tail
     vmovups zmm0, [r9 + rax*4]
@@ -751,7 +751,7 @@ f32_binary_div_avx512:
     vmovups [r8 + rax*4], zmm1
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_binary_div_avx512.across
+    jb .Lf32_binary_div_avx512.across_under_2
     jmp .Lf32_binary_div_avx512.rows_done
 .Lf32_binary_div_avx512.tail:
     vmovups zmm0{k1}{z}, [r9 + rax*4]
@@ -894,7 +894,7 @@ f32_binary_sub_avx512:
     vbroadcastss zmm6, [r13]
 .Lf32_binary_sub_avx512.not_scalar_2:
     mov rax, qword ptr [rsp - 24]
-.Lf32_binary_sub_avx512.across:
+.Lf32_binary_sub_avx512.across_under_4:
     cmp rax, rcx
     jae .Lf32_binary_sub_avx512.tail
     vmovups zmm0, [r10 + rax*4]
@@ -918,7 +918,7 @@ f32_binary_sub_avx512:
     vmovups [r9 + rax*4], zmm2
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_binary_sub_avx512.across
+    jb .Lf32_binary_sub_avx512.across_under_4
     jmp .Lf32_binary_sub_avx512.rows_done
 .Lf32_binary_sub_avx512.tail:
     vmovups zmm0{k1}{z}, [r10 + rax*4]
@@ -1567,7 +1567,7 @@ f32_binary_prelu_avx512:
     vbroadcastss zmm6, [r13]
 .Lf32_binary_prelu_avx512.not_scalar_2:
     mov rax, qword ptr [rsp - 24]
-.Lf32_binary_prelu_avx512.across:
+.Lf32_binary_prelu_avx512.across_under_4:
     cmp rax, rcx
     jae .Lf32_binary_prelu_avx512.tail
     vmovups zmm0, [r10 + rax*4]
@@ -1597,7 +1597,7 @@ f32_binary_prelu_avx512:
     vmovups [r9 + rax*4], zmm2
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_binary_prelu_avx512.across
+    jb .Lf32_binary_prelu_avx512.across_under_4
     jmp .Lf32_binary_prelu_avx512.rows_done
 .Lf32_binary_prelu_avx512.tail:
     vmovups zmm0{k1}{z}, [r10 + rax*4]
@@ -1918,10 +1918,12 @@ f32_binary_fmod_avx512:
     vpmaxsd zmm4, zmm4, zmm3
     vdivps zmm5, zmm2, zmm4
     vrndscaleps zmm5, zmm5, 9
+    vmovaps zmm6, zmm5
+    vfnmadd213ps zmm6, zmm4, zmm2
+    vpsrad zmm6, zmm6, 31
+    vcvtdq2ps zmm6, zmm6
+    vaddps zmm5, zmm5, zmm6
     vfnmadd213ps zmm5, zmm4, zmm2
-    vaddps zmm4, zmm4, zmm5
-    vcmpps k7, zmm5, dword ptr [rip + .Lf32_binary_fmod_avx512.constant3]{1to16}, 17
-    vblendmps zmm5{k7}, zmm5, zmm4
     vcmpps k7, zmm2, zmm3, 29
     vblendmps zmm2{k7}, zmm2, zmm5
     jmp .Lf32_binary_fmod_avx512.divide

@@ -109,7 +109,7 @@ f32_eltwise_relu_avx2:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_relu_avx2.across:
+.Lf32_eltwise_relu_avx2.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_relu_avx2.tail
     vmovups ymm2, [r11 + rax*4]
@@ -145,7 +145,7 @@ f32_eltwise_relu_avx2:
     vmovups [r10 + rax*4], ymm5
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_relu_avx2.across
+    jb .Lf32_eltwise_relu_avx2.across_under_4
     jmp .Lf32_eltwise_relu_avx2.rows_done
 .Lf32_eltwise_relu_avx2.tail:
     vmovups ymm6, ymmword ptr [rsp - 56]
@@ -379,7 +379,7 @@ f32_eltwise_tanh_avx2:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_tanh_avx2.across:
+.Lf32_eltwise_tanh_avx2.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_tanh_avx2.tail
     vmovups ymm2, [r11 + rax*4]
@@ -478,7 +478,7 @@ f32_eltwise_tanh_avx2:
     vmovups [r10 + rax*4], ymm5
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_tanh_avx2.across
+    jb .Lf32_eltwise_tanh_avx2.across_under_4
     jmp .Lf32_eltwise_tanh_avx2.rows_done
 .Lf32_eltwise_tanh_avx2.tail:
     vmovups ymm6, ymmword ptr [rsp - 56]
@@ -665,7 +665,7 @@ f32_eltwise_elu_avx2:
     cmovle r8, rsi
     cmovle r10, r9
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_elu_avx2.across:
+.Lf32_eltwise_elu_avx2.across_under_2:
     cmp rax, rcx
     jae .Lf32_eltwise_elu_avx2.tail
     vmovups ymm2, [r9 + rax*4]
@@ -722,7 +722,7 @@ f32_eltwise_elu_avx2:
     vmovups [r8 + rax*4], ymm3
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_elu_avx2.across
+    jb .Lf32_eltwise_elu_avx2.across_under_2
     jmp .Lf32_eltwise_elu_avx2.rows_done
 .Lf32_eltwise_elu_avx2.tail:
     vmovups ymm4, ymmword ptr [rsp - 56]
@@ -852,7 +852,7 @@ f32_eltwise_square_avx2:
     cmovle r8, rsi
     cmovle r10, r9
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_square_avx2.across:
+.Lf32_eltwise_square_avx2.across_under_2:
     cmp rax, rcx
     jae .Lf32_eltwise_square_avx2.tail
     vmovups ymm2, [r9 + rax*4]
@@ -867,7 +867,7 @@ f32_eltwise_square_avx2:
     vmovups [r8 + rax*4], ymm3
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_square_avx2.across
+    jb .Lf32_eltwise_square_avx2.across_under_2
     jmp .Lf32_eltwise_square_avx2.rows_done
 .Lf32_eltwise_square_avx2.tail:
     vmovups ymm4, ymmword ptr [rsp - 56]
@@ -983,7 +983,7 @@ f32_eltwise_abs_avx2:
     cmovle r8, rsi
     cmovle r10, r9
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_abs_avx2.across:
+.Lf32_eltwise_abs_avx2.across_under_2:
     cmp rax, rcx
     jae .Lf32_eltwise_abs_avx2.tail
     vmovups ymm2, [r9 + rax*4]
@@ -998,7 +998,7 @@ f32_eltwise_abs_avx2:
     vmovups [r8 + rax*4], ymm3
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_abs_avx2.across
+    jb .Lf32_eltwise_abs_avx2.across_under_2
     jmp .Lf32_eltwise_abs_avx2.rows_done
 .Lf32_eltwise_abs_avx2.tail:
     vmovups ymm4, ymmword ptr [rsp - 56]
@@ -1115,7 +1115,7 @@ f32_eltwise_sqrt_avx2:
     cmovle r8, rsi
     cmovle r10, r9
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_sqrt_avx2.across:
+.Lf32_eltwise_sqrt_avx2.across_under_2:
     cmp rax, rcx
     jae .Lf32_eltwise_sqrt_avx2.tail
     vmovups ymm2, [r9 + rax*4]
@@ -1130,7 +1130,7 @@ f32_eltwise_sqrt_avx2:
     vmovups [r8 + rax*4], ymm3
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_sqrt_avx2.across
+    jb .Lf32_eltwise_sqrt_avx2.across_under_2
     jmp .Lf32_eltwise_sqrt_avx2.rows_done
 .Lf32_eltwise_sqrt_avx2.tail:
     vmovups ymm4, ymmword ptr [rsp - 56]
@@ -1269,7 +1269,7 @@ f32_eltwise_linear_avx2:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_linear_avx2.across:
+.Lf32_eltwise_linear_avx2.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_linear_avx2.tail
     vmovups ymm2, [r11 + rax*4]
@@ -1290,7 +1290,7 @@ f32_eltwise_linear_avx2:
     vmovups [r10 + rax*4], ymm5
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_linear_avx2.across
+    jb .Lf32_eltwise_linear_avx2.across_under_4
     jmp .Lf32_eltwise_linear_avx2.rows_done
 .Lf32_eltwise_linear_avx2.tail:
     vmovups ymm6, ymmword ptr [rsp - 56]
@@ -1512,7 +1512,7 @@ f32_eltwise_soft_relu_avx2:
     cmovle r8, rsi
     cmovle r10, r9
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_soft_relu_avx2.across:
+.Lf32_eltwise_soft_relu_avx2.across_under_2:
     cmp rax, rcx
     jae .Lf32_eltwise_soft_relu_avx2.tail
     vmovups ymm2, [r9 + rax*4]
@@ -1618,7 +1618,7 @@ f32_eltwise_soft_relu_avx2:
     vmovups [r8 + rax*4], ymm3
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_soft_relu_avx2.across
+    jb .Lf32_eltwise_soft_relu_avx2.across_under_2
     jmp .Lf32_eltwise_soft_relu_avx2.rows_done
 .Lf32_eltwise_soft_relu_avx2.tail:
     vmovups ymm4, ymmword ptr [rsp - 56]
@@ -1794,7 +1794,7 @@ f32_eltwise_hardsigmoid_avx2:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_hardsigmoid_avx2.across:
+.Lf32_eltwise_hardsigmoid_avx2.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_hardsigmoid_avx2.tail
     vmovups ymm2, [r11 + rax*4]
@@ -1825,7 +1825,7 @@ f32_eltwise_hardsigmoid_avx2:
     vmovups [r10 + rax*4], ymm5
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_hardsigmoid_avx2.across
+    jb .Lf32_eltwise_hardsigmoid_avx2.across_under_4
     jmp .Lf32_eltwise_hardsigmoid_avx2.rows_done
 .Lf32_eltwise_hardsigmoid_avx2.tail:
     vmovups ymm6, ymmword ptr [rsp - 56]
@@ -2052,7 +2052,7 @@ f32_eltwise_logistic_avx2:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_logistic_avx2.across:
+.Lf32_eltwise_logistic_avx2.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_logistic_avx2.tail
     vmovups ymm2, [r11 + rax*4]
@@ -2144,7 +2144,7 @@ f32_eltwise_logistic_avx2:
     vmovups [r10 + rax*4], ymm5
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_logistic_avx2.across
+    jb .Lf32_eltwise_logistic_avx2.across_under_4
     jmp .Lf32_eltwise_logistic_avx2.rows_done
 .Lf32_eltwise_logistic_avx2.tail:
     vmovups ymm6, ymmword ptr [rsp - 56]
@@ -2391,7 +2391,7 @@ f32_eltwise_exp_avx2:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_exp_avx2.across:
+.Lf32_eltwise_exp_avx2.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_exp_avx2.tail
     vmovups ymm2, [r11 + rax*4]
@@ -2490,7 +2490,7 @@ f32_eltwise_exp_avx2:
     vmovups [r10 + rax*4], ymm5
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_exp_avx2.across
+    jb .Lf32_eltwise_exp_avx2.across_under_4
     jmp .Lf32_eltwise_exp_avx2.rows_done
 .Lf32_eltwise_exp_avx2.tail:
     vmovups ymm6, ymmword ptr [rsp - 56]
@@ -2704,7 +2704,7 @@ f32_eltwise_gelu_tanh_avx2:
     cmovle r8, rsi
     cmovle r10, r9
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_gelu_tanh_avx2.across:
+.Lf32_eltwise_gelu_tanh_avx2.across_under_2:
     cmp rax, rcx
     jae .Lf32_eltwise_gelu_tanh_avx2.tail
     vmovups ymm2, [r9 + rax*4]
@@ -2789,7 +2789,7 @@ f32_eltwise_gelu_tanh_avx2:
     vmovups [r8 + rax*4], ymm3
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_gelu_tanh_avx2.across
+    jb .Lf32_eltwise_gelu_tanh_avx2.across_under_2
     jmp .Lf32_eltwise_gelu_tanh_avx2.rows_done
 .Lf32_eltwise_gelu_tanh_avx2.tail:
     vmovups ymm4, ymmword ptr [rsp - 56]
@@ -2990,7 +2990,7 @@ f32_eltwise_swish_avx2:
     cmovle r8, rsi
     cmovle r10, r9
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_swish_avx2.across:
+.Lf32_eltwise_swish_avx2.across_under_2:
     cmp rax, rcx
     jae .Lf32_eltwise_swish_avx2.tail
     vmovups ymm2, [r9 + rax*4]
@@ -3071,7 +3071,7 @@ f32_eltwise_swish_avx2:
     vmovups [r8 + rax*4], ymm3
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_swish_avx2.across
+    jb .Lf32_eltwise_swish_avx2.across_under_2
     jmp .Lf32_eltwise_swish_avx2.rows_done
 .Lf32_eltwise_swish_avx2.tail:
     vmovups ymm4, ymmword ptr [rsp - 56]
@@ -3252,7 +3252,7 @@ f32_eltwise_log_avx2:
     cmovle r8, rsi
     cmovle r10, r9
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_log_avx2.across:
+.Lf32_eltwise_log_avx2.across_under_2:
     cmp rax, rcx
     jae .Lf32_eltwise_log_avx2.tail
     vmovups ymm2, [r9 + rax*4]
@@ -3315,7 +3315,7 @@ f32_eltwise_log_avx2:
     vmovups [r8 + rax*4], ymm3
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_log_avx2.across
+    jb .Lf32_eltwise_log_avx2.across_under_2
     jmp .Lf32_eltwise_log_avx2.rows_done
 .Lf32_eltwise_log_avx2.tail:
     vmovups ymm4, ymmword ptr [rsp - 56]
@@ -3475,7 +3475,7 @@ f32_eltwise_clip_avx2:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_clip_avx2.across:
+.Lf32_eltwise_clip_avx2.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_clip_avx2.tail
     vmovups ymm2, [r11 + rax*4]
@@ -3500,7 +3500,7 @@ f32_eltwise_clip_avx2:
     vmovups [r10 + rax*4], ymm5
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_clip_avx2.across
+    jb .Lf32_eltwise_clip_avx2.across_under_4
     jmp .Lf32_eltwise_clip_avx2.rows_done
 .Lf32_eltwise_clip_avx2.tail:
     vmovups ymm6, ymmword ptr [rsp - 56]
@@ -3965,7 +3965,7 @@ f32_eltwise_gelu_erf_avx2:
     cmovle r9, r8
     cmovle rbx, r11
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_gelu_erf_avx2.across:
+.Lf32_eltwise_gelu_erf_avx2.across_under_3:
     cmp rax, rcx
     jae .Lf32_eltwise_gelu_erf_avx2.tail
     vmovups ymm2, [r10 + rax*4]
@@ -4090,7 +4090,7 @@ f32_eltwise_gelu_erf_avx2:
     vmovups [r9 + rax*4], ymm4
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_gelu_erf_avx2.across
+    jb .Lf32_eltwise_gelu_erf_avx2.across_under_3
     jmp .Lf32_eltwise_gelu_erf_avx2.rows_done
 .Lf32_eltwise_gelu_erf_avx2.tail:
     vmovups ymm5, ymmword ptr [rsp - 56]
@@ -4242,7 +4242,7 @@ f32_eltwise_round_avx2:
     cmovle r8, rsi
     cmovle r10, r9
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_round_avx2.across:
+.Lf32_eltwise_round_avx2.across_under_2:
     cmp rax, rcx
     jae .Lf32_eltwise_round_avx2.tail
     vmovups ymm2, [r9 + rax*4]
@@ -4257,7 +4257,7 @@ f32_eltwise_round_avx2:
     vmovups [r8 + rax*4], ymm3
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_round_avx2.across
+    jb .Lf32_eltwise_round_avx2.across_under_2
     jmp .Lf32_eltwise_round_avx2.rows_done
 .Lf32_eltwise_round_avx2.tail:
     vmovups ymm4, ymmword ptr [rsp - 56]
@@ -4433,7 +4433,7 @@ f32_eltwise_mish_avx2:
     cmovle r8, rsi
     cmovle r10, r9
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_mish_avx2.across:
+.Lf32_eltwise_mish_avx2.across_under_2:
     cmp rax, rcx
     jae .Lf32_eltwise_mish_avx2.tail
     vmovups ymm2, [r9 + rax*4]
@@ -4508,7 +4508,7 @@ f32_eltwise_mish_avx2:
     vmovups [r8 + rax*4], ymm3
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_mish_avx2.across
+    jb .Lf32_eltwise_mish_avx2.across_under_2
     jmp .Lf32_eltwise_mish_avx2.rows_done
 .Lf32_eltwise_mish_avx2.tail:
     vmovups ymm4, ymmword ptr [rsp - 56]
@@ -4694,7 +4694,7 @@ f32_eltwise_hardswish_avx2:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_hardswish_avx2.across:
+.Lf32_eltwise_hardswish_avx2.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_hardswish_avx2.tail
     vmovups ymm2, [r11 + rax*4]
@@ -4746,7 +4746,7 @@ f32_eltwise_hardswish_avx2:
     vmovups [r10 + rax*4], ymm5
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_hardswish_avx2.across
+    jb .Lf32_eltwise_hardswish_avx2.across_under_4
     jmp .Lf32_eltwise_hardswish_avx2.rows_done
 .Lf32_eltwise_hardswish_avx2.tail:
     vmovups ymm6, ymmword ptr [rsp - 56]
@@ -4951,7 +4951,7 @@ f32_eltwise_silu_avx2:
     cmovle r9, r8
     cmovle rbx, r11
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_silu_avx2.across:
+.Lf32_eltwise_silu_avx2.across_under_3:
     cmp rax, rcx
     jae .Lf32_eltwise_silu_avx2.tail
     vmovups ymm2, [r10 + rax*4]
@@ -5028,7 +5028,7 @@ f32_eltwise_silu_avx2:
     vmovups [r9 + rax*4], ymm4
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_silu_avx2.across
+    jb .Lf32_eltwise_silu_avx2.across_under_3
     jmp .Lf32_eltwise_silu_avx2.rows_done
 .Lf32_eltwise_silu_avx2.tail:
     vmovups ymm5, ymmword ptr [rsp - 56]
@@ -5273,7 +5273,7 @@ f32_eltwise_erf_avx2:
     cmovle r9, r8
     cmovle rbx, r11
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_erf_avx2.across:
+.Lf32_eltwise_erf_avx2.across_under_3:
     cmp rax, rcx
     jae .Lf32_eltwise_erf_avx2.tail
     vmovups ymm2, [r10 + rax*4]
@@ -5387,7 +5387,7 @@ f32_eltwise_erf_avx2:
     vmovups [r9 + rax*4], ymm4
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_erf_avx2.across
+    jb .Lf32_eltwise_erf_avx2.across_under_3
     jmp .Lf32_eltwise_erf_avx2.rows_done
 .Lf32_eltwise_erf_avx2.tail:
     vmovups ymm5, ymmword ptr [rsp - 56]
@@ -6801,10 +6801,12 @@ f32_eltwise_selu_avx2:
     vpslld ymm4, ymm4, 23
     vsubps ymm5, ymm4, [rip + .Lf32_eltwise_selu_avx2.constant13]
     vfmadd213ps ymm3, ymm4, ymm5
-    vmulps ymm3, ymm3, ymm0
-    vcmpps ymm4, ymm2, [rip + .Lf32_eltwise_selu_avx2.constant14], 17
-    vblendvps ymm2, ymm2, ymm3, ymm4
-    vmulps ymm2, ymm2, ymm1
+    vmulps ymm4, ymm0, ymm1
+    vmulps ymm3, ymm3, ymm4
+    vmulps ymm4, ymm2, ymm1
+    vcmpps ymm5, ymm2, [rip + .Lf32_eltwise_selu_avx2.constant14], 17
+    vblendvps ymm4, ymm4, ymm3, ymm5
+    vmovaps ymm2, ymm4
     cmp rax, rcx
     jae .Lf32_eltwise_selu_avx2.store_tail
     vmovups [rsi + rax*4], ymm2
@@ -7060,7 +7062,7 @@ f32_eltwise_quantize_avx2:
     cmovle r8, rsi
     cmovle r10, r9
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_quantize_avx2.across:
+.Lf32_eltwise_quantize_avx2.across_under_2:
     cmp rax, rcx
     jae .Lf32_eltwise_quantize_avx2.tail
     vmovups ymm2, [r9 + rax*4]
@@ -7079,7 +7081,7 @@ f32_eltwise_quantize_avx2:
     vmovups [r8 + rax*4], ymm3
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_quantize_avx2.across
+    jb .Lf32_eltwise_quantize_avx2.across_under_2
     jmp .Lf32_eltwise_quantize_avx2.rows_done
 .Lf32_eltwise_quantize_avx2.tail:
     vmovups ymm4, ymmword ptr [rsp - 56]
@@ -7222,7 +7224,7 @@ f32_eltwise_dequantize_avx2:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_dequantize_avx2.across:
+.Lf32_eltwise_dequantize_avx2.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_dequantize_avx2.tail
     vmovups ymm2, [r11 + rax*4]
@@ -7247,7 +7249,7 @@ f32_eltwise_dequantize_avx2:
     vmovups [r10 + rax*4], ymm5
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_dequantize_avx2.across
+    jb .Lf32_eltwise_dequantize_avx2.across_under_4
     jmp .Lf32_eltwise_dequantize_avx2.rows_done
 .Lf32_eltwise_dequantize_avx2.tail:
     vmovups ymm6, ymmword ptr [rsp - 56]
@@ -7454,7 +7456,7 @@ f32_eltwise_silu_coarse_avx2:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_silu_coarse_avx2.across:
+.Lf32_eltwise_silu_coarse_avx2.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_silu_coarse_avx2.tail
     vmovups ymm2, [r11 + rax*4]
@@ -7528,7 +7530,7 @@ f32_eltwise_silu_coarse_avx2:
     vmovups [r10 + rax*4], ymm5
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_silu_coarse_avx2.across
+    jb .Lf32_eltwise_silu_coarse_avx2.across_under_4
     jmp .Lf32_eltwise_silu_coarse_avx2.rows_done
 .Lf32_eltwise_silu_coarse_avx2.tail:
     vmovups ymm6, ymmword ptr [rsp - 56]
@@ -7752,7 +7754,7 @@ f32_eltwise_gelu_erf_coarse_avx2:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_gelu_erf_coarse_avx2.across:
+.Lf32_eltwise_gelu_erf_coarse_avx2.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_gelu_erf_coarse_avx2.tail
     vmovups ymm2, [r11 + rax*4]
@@ -7834,7 +7836,7 @@ f32_eltwise_gelu_erf_coarse_avx2:
     vmovups [r10 + rax*4], ymm5
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_gelu_erf_coarse_avx2.across
+    jb .Lf32_eltwise_gelu_erf_coarse_avx2.across_under_4
     jmp .Lf32_eltwise_gelu_erf_coarse_avx2.rows_done
 .Lf32_eltwise_gelu_erf_coarse_avx2.tail:
     vmovups ymm6, ymmword ptr [rsp - 56]
@@ -8063,7 +8065,7 @@ f32_eltwise_gelu_tanh_coarse_avx2:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_gelu_tanh_coarse_avx2.across:
+.Lf32_eltwise_gelu_tanh_coarse_avx2.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_gelu_tanh_coarse_avx2.tail
     vmovups ymm2, [r11 + rax*4]
@@ -8149,7 +8151,7 @@ f32_eltwise_gelu_tanh_coarse_avx2:
     vmovups [r10 + rax*4], ymm5
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_gelu_tanh_coarse_avx2.across
+    jb .Lf32_eltwise_gelu_tanh_coarse_avx2.across_under_4
     jmp .Lf32_eltwise_gelu_tanh_coarse_avx2.rows_done
 .Lf32_eltwise_gelu_tanh_coarse_avx2.tail:
     vmovups ymm6, ymmword ptr [rsp - 56]

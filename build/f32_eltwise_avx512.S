@@ -108,7 +108,7 @@ f32_eltwise_relu_avx512:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_relu_avx512.across:
+.Lf32_eltwise_relu_avx512.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_relu_avx512.tail
     vmovups zmm2, [r11 + rax*4]
@@ -144,7 +144,7 @@ f32_eltwise_relu_avx512:
     vmovups [r10 + rax*4], zmm5
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_relu_avx512.across
+    jb .Lf32_eltwise_relu_avx512.across_under_4
     jmp .Lf32_eltwise_relu_avx512.rows_done
 .Lf32_eltwise_relu_avx512.tail:
     vmovups zmm2{k1}{z}, [r11 + rax*4]
@@ -347,7 +347,7 @@ f32_eltwise_tanh_avx512:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_tanh_avx512.across:
+.Lf32_eltwise_tanh_avx512.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_tanh_avx512.tail
     vmovups zmm2, [r11 + rax*4]
@@ -446,7 +446,7 @@ f32_eltwise_tanh_avx512:
     vmovups [r10 + rax*4], zmm5
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_tanh_avx512.across
+    jb .Lf32_eltwise_tanh_avx512.across_under_4
     jmp .Lf32_eltwise_tanh_avx512.rows_done
 .Lf32_eltwise_tanh_avx512.tail:
     vmovups zmm2{k1}{z}, [r11 + rax*4]
@@ -664,7 +664,7 @@ f32_eltwise_elu_avx512:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_elu_avx512.across:
+.Lf32_eltwise_elu_avx512.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_elu_avx512.tail
     vmovups zmm2, [r11 + rax*4]
@@ -767,7 +767,7 @@ f32_eltwise_elu_avx512:
     vmovups [r10 + rax*4], zmm5
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_elu_avx512.across
+    jb .Lf32_eltwise_elu_avx512.across_under_4
     jmp .Lf32_eltwise_elu_avx512.rows_done
 .Lf32_eltwise_elu_avx512.tail:
     vmovups zmm2{k1}{z}, [r11 + rax*4]
@@ -903,7 +903,7 @@ f32_eltwise_square_avx512:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_square_avx512.across:
+.Lf32_eltwise_square_avx512.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_square_avx512.tail
     vmovups zmm2, [r11 + rax*4]
@@ -924,7 +924,7 @@ f32_eltwise_square_avx512:
     vmovups [r10 + rax*4], zmm5
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_square_avx512.across
+    jb .Lf32_eltwise_square_avx512.across_under_4
     jmp .Lf32_eltwise_square_avx512.rows_done
 .Lf32_eltwise_square_avx512.tail:
     vmovups zmm2{k1}{z}, [r11 + rax*4]
@@ -1045,7 +1045,7 @@ f32_eltwise_abs_avx512:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_abs_avx512.across:
+.Lf32_eltwise_abs_avx512.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_abs_avx512.tail
     vmovups zmm2, [r11 + rax*4]
@@ -1066,7 +1066,7 @@ f32_eltwise_abs_avx512:
     vmovups [r10 + rax*4], zmm5
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_abs_avx512.across
+    jb .Lf32_eltwise_abs_avx512.across_under_4
     jmp .Lf32_eltwise_abs_avx512.rows_done
 .Lf32_eltwise_abs_avx512.tail:
     vmovups zmm2{k1}{z}, [r11 + rax*4]
@@ -1190,7 +1190,7 @@ f32_eltwise_sqrt_avx512:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_sqrt_avx512.across:
+.Lf32_eltwise_sqrt_avx512.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_sqrt_avx512.tail
     vmovups zmm2, [r11 + rax*4]
@@ -1211,7 +1211,7 @@ f32_eltwise_sqrt_avx512:
     vmovups [r10 + rax*4], zmm5
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_sqrt_avx512.across
+    jb .Lf32_eltwise_sqrt_avx512.across_under_4
     jmp .Lf32_eltwise_sqrt_avx512.rows_done
 .Lf32_eltwise_sqrt_avx512.tail:
     vmovups zmm2{k1}{z}, [r11 + rax*4]
@@ -1332,7 +1332,7 @@ f32_eltwise_linear_avx512:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_linear_avx512.across:
+.Lf32_eltwise_linear_avx512.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_linear_avx512.tail
     vmovups zmm2, [r11 + rax*4]
@@ -1353,7 +1353,7 @@ f32_eltwise_linear_avx512:
     vmovups [r10 + rax*4], zmm5
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_linear_avx512.across
+    jb .Lf32_eltwise_linear_avx512.across_under_4
     jmp .Lf32_eltwise_linear_avx512.rows_done
 .Lf32_eltwise_linear_avx512.tail:
     vmovups zmm2{k1}{z}, [r11 + rax*4]
@@ -1653,7 +1653,7 @@ f32_eltwise_soft_relu_avx512:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_soft_relu_avx512.across:
+.Lf32_eltwise_soft_relu_avx512.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_soft_relu_avx512.tail
     vmovups zmm2, [r11 + rax*4]
@@ -1853,7 +1853,7 @@ f32_eltwise_soft_relu_avx512:
     vmovups [r10 + rax*4], zmm5
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_soft_relu_avx512.across
+    jb .Lf32_eltwise_soft_relu_avx512.across_under_4
     jmp .Lf32_eltwise_soft_relu_avx512.rows_done
 .Lf32_eltwise_soft_relu_avx512.tail:
     vmovups zmm2{k1}{z}, [r11 + rax*4]
@@ -2012,7 +2012,7 @@ f32_eltwise_hardsigmoid_avx512:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_hardsigmoid_avx512.across:
+.Lf32_eltwise_hardsigmoid_avx512.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_hardsigmoid_avx512.tail
     vmovups zmm2, [r11 + rax*4]
@@ -2043,7 +2043,7 @@ f32_eltwise_hardsigmoid_avx512:
     vmovups [r10 + rax*4], zmm5
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_hardsigmoid_avx512.across
+    jb .Lf32_eltwise_hardsigmoid_avx512.across_under_4
     jmp .Lf32_eltwise_hardsigmoid_avx512.rows_done
 .Lf32_eltwise_hardsigmoid_avx512.tail:
     vmovups zmm2{k1}{z}, [r11 + rax*4]
@@ -2239,7 +2239,7 @@ f32_eltwise_logistic_avx512:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_logistic_avx512.across:
+.Lf32_eltwise_logistic_avx512.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_logistic_avx512.tail
     vmovups zmm2, [r11 + rax*4]
@@ -2331,7 +2331,7 @@ f32_eltwise_logistic_avx512:
     vmovups [r10 + rax*4], zmm5
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_logistic_avx512.across
+    jb .Lf32_eltwise_logistic_avx512.across_under_4
     jmp .Lf32_eltwise_logistic_avx512.rows_done
 .Lf32_eltwise_logistic_avx512.tail:
     vmovups zmm2{k1}{z}, [r11 + rax*4]
@@ -2545,7 +2545,7 @@ f32_eltwise_exp_avx512:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_exp_avx512.across:
+.Lf32_eltwise_exp_avx512.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_exp_avx512.tail
     vmovups zmm2, [r11 + rax*4]
@@ -2644,7 +2644,7 @@ f32_eltwise_exp_avx512:
     vmovups [r10 + rax*4], zmm5
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_exp_avx512.across
+    jb .Lf32_eltwise_exp_avx512.across_under_4
     jmp .Lf32_eltwise_exp_avx512.rows_done
 .Lf32_eltwise_exp_avx512.tail:
     vmovups zmm2{k1}{z}, [r11 + rax*4]
@@ -2917,7 +2917,7 @@ f32_eltwise_gelu_tanh_avx512:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_gelu_tanh_avx512.across:
+.Lf32_eltwise_gelu_tanh_avx512.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_gelu_tanh_avx512.tail
     vmovups zmm2, [r11 + rax*4]
@@ -3076,7 +3076,7 @@ f32_eltwise_gelu_tanh_avx512:
     vmovups [r10 + rax*4], zmm5
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_gelu_tanh_avx512.across
+    jb .Lf32_eltwise_gelu_tanh_avx512.across_under_4
     jmp .Lf32_eltwise_gelu_tanh_avx512.rows_done
 .Lf32_eltwise_gelu_tanh_avx512.tail:
     vmovups zmm2{k1}{z}, [r11 + rax*4]
@@ -3347,7 +3347,7 @@ f32_eltwise_swish_avx512:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_swish_avx512.across:
+.Lf32_eltwise_swish_avx512.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_swish_avx512.tail
     vmovups zmm2, [r11 + rax*4]
@@ -3498,7 +3498,7 @@ f32_eltwise_swish_avx512:
     vmovups [r10 + rax*4], zmm5
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_swish_avx512.across
+    jb .Lf32_eltwise_swish_avx512.across_under_4
     jmp .Lf32_eltwise_swish_avx512.rows_done
 .Lf32_eltwise_swish_avx512.tail:
     vmovups zmm2{k1}{z}, [r11 + rax*4]
@@ -3732,7 +3732,7 @@ f32_eltwise_log_avx512:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_log_avx512.across:
+.Lf32_eltwise_log_avx512.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_log_avx512.tail
     vmovups zmm2, [r11 + rax*4]
@@ -3849,7 +3849,7 @@ f32_eltwise_log_avx512:
     vmovups [r10 + rax*4], zmm5
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_log_avx512.across
+    jb .Lf32_eltwise_log_avx512.across_under_4
     jmp .Lf32_eltwise_log_avx512.rows_done
 .Lf32_eltwise_log_avx512.tail:
     vmovups zmm2{k1}{z}, [r11 + rax*4]
@@ -3993,7 +3993,7 @@ f32_eltwise_clip_avx512:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_clip_avx512.across:
+.Lf32_eltwise_clip_avx512.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_clip_avx512.tail
     vmovups zmm2, [r11 + rax*4]
@@ -4018,7 +4018,7 @@ f32_eltwise_clip_avx512:
     vmovups [r10 + rax*4], zmm5
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_clip_avx512.across
+    jb .Lf32_eltwise_clip_avx512.across_under_4
     jmp .Lf32_eltwise_clip_avx512.rows_done
 .Lf32_eltwise_clip_avx512.tail:
     vmovups zmm2{k1}{z}, [r11 + rax*4]
@@ -4478,7 +4478,7 @@ f32_eltwise_gelu_erf_avx512:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_gelu_erf_avx512.across:
+.Lf32_eltwise_gelu_erf_avx512.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_gelu_erf_avx512.tail
     vmovups zmm2, [r11 + rax*4]
@@ -4641,7 +4641,7 @@ f32_eltwise_gelu_erf_avx512:
     vmovups [r10 + rax*4], zmm5
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_gelu_erf_avx512.across
+    jb .Lf32_eltwise_gelu_erf_avx512.across_under_4
     jmp .Lf32_eltwise_gelu_erf_avx512.rows_done
 .Lf32_eltwise_gelu_erf_avx512.tail:
     vmovups zmm2{k1}{z}, [r11 + rax*4]
@@ -4793,7 +4793,7 @@ f32_eltwise_round_avx512:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_round_avx512.across:
+.Lf32_eltwise_round_avx512.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_round_avx512.tail
     vmovups zmm2, [r11 + rax*4]
@@ -4814,7 +4814,7 @@ f32_eltwise_round_avx512:
     vmovups [r10 + rax*4], zmm5
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_round_avx512.across
+    jb .Lf32_eltwise_round_avx512.across_under_4
     jmp .Lf32_eltwise_round_avx512.rows_done
 .Lf32_eltwise_round_avx512.tail:
     vmovups zmm2{k1}{z}, [r11 + rax*4]
@@ -5053,7 +5053,7 @@ f32_eltwise_mish_avx512:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_mish_avx512.across:
+.Lf32_eltwise_mish_avx512.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_mish_avx512.tail
     vmovups zmm2, [r11 + rax*4]
@@ -5192,7 +5192,7 @@ f32_eltwise_mish_avx512:
     vmovups [r10 + rax*4], zmm5
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_mish_avx512.across
+    jb .Lf32_eltwise_mish_avx512.across_under_4
     jmp .Lf32_eltwise_mish_avx512.rows_done
 .Lf32_eltwise_mish_avx512.tail:
     vmovups zmm2{k1}{z}, [r11 + rax*4]
@@ -5351,7 +5351,7 @@ f32_eltwise_hardswish_avx512:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_hardswish_avx512.across:
+.Lf32_eltwise_hardswish_avx512.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_hardswish_avx512.tail
     vmovups zmm2, [r11 + rax*4]
@@ -5394,7 +5394,7 @@ f32_eltwise_hardswish_avx512:
     vmovups [r10 + rax*4], zmm5
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_hardswish_avx512.across
+    jb .Lf32_eltwise_hardswish_avx512.across_under_4
     jmp .Lf32_eltwise_hardswish_avx512.rows_done
 .Lf32_eltwise_hardswish_avx512.tail:
     vmovups zmm2{k1}{z}, [r11 + rax*4]
@@ -5597,7 +5597,7 @@ f32_eltwise_silu_avx512:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_silu_avx512.across:
+.Lf32_eltwise_silu_avx512.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_silu_avx512.tail
     vmovups zmm2, [r11 + rax*4]
@@ -5696,7 +5696,7 @@ f32_eltwise_silu_avx512:
     vmovups [r10 + rax*4], zmm5
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_silu_avx512.across
+    jb .Lf32_eltwise_silu_avx512.across_under_4
     jmp .Lf32_eltwise_silu_avx512.rows_done
 .Lf32_eltwise_silu_avx512.tail:
     vmovups zmm2{k1}{z}, [r11 + rax*4]
@@ -5960,7 +5960,7 @@ f32_eltwise_erf_avx512:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_erf_avx512.across:
+.Lf32_eltwise_erf_avx512.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_erf_avx512.tail
     vmovups zmm2, [r11 + rax*4]
@@ -6108,7 +6108,7 @@ f32_eltwise_erf_avx512:
     vmovups [r10 + rax*4], zmm5
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_erf_avx512.across
+    jb .Lf32_eltwise_erf_avx512.across_under_4
     jmp .Lf32_eltwise_erf_avx512.rows_done
 .Lf32_eltwise_erf_avx512.tail:
     vmovups zmm2{k1}{z}, [r11 + rax*4]
@@ -7283,10 +7283,12 @@ f32_eltwise_selu_avx512:
     vpslld zmm4, zmm4, 23
     vsubps zmm5, zmm4, dword ptr [rip + .Lf32_eltwise_selu_avx512.constant11]{1to16}
     vfmadd213ps zmm3, zmm4, zmm5
-    vmulps zmm3, zmm3, zmm0
+    vmulps zmm4, zmm0, zmm1
+    vmulps zmm3, zmm3, zmm4
+    vmulps zmm4, zmm2, zmm1
     vcmpps k7, zmm2, dword ptr [rip + .Lf32_eltwise_selu_avx512.constant12]{1to16}, 17
-    vblendmps zmm2{k7}, zmm2, zmm3
-    vmulps zmm2, zmm2, zmm1
+    vblendmps zmm4{k7}, zmm4, zmm3
+    vmovaps zmm2, zmm4
     cmp rax, rcx
     jae .Lf32_eltwise_selu_avx512.store_tail
     vmovups [rsi + rax*4], zmm2
@@ -7529,7 +7531,7 @@ f32_eltwise_quantize_avx512:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_quantize_avx512.across:
+.Lf32_eltwise_quantize_avx512.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_quantize_avx512.tail
     vmovups zmm2, [r11 + rax*4]
@@ -7558,7 +7560,7 @@ f32_eltwise_quantize_avx512:
     vmovups [r10 + rax*4], zmm5
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_quantize_avx512.across
+    jb .Lf32_eltwise_quantize_avx512.across_under_4
     jmp .Lf32_eltwise_quantize_avx512.rows_done
 .Lf32_eltwise_quantize_avx512.tail:
     vmovups zmm2{k1}{z}, [r11 + rax*4]
@@ -7683,7 +7685,7 @@ f32_eltwise_dequantize_avx512:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_dequantize_avx512.across:
+.Lf32_eltwise_dequantize_avx512.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_dequantize_avx512.tail
     vmovups zmm2, [r11 + rax*4]
@@ -7708,7 +7710,7 @@ f32_eltwise_dequantize_avx512:
     vmovups [r10 + rax*4], zmm5
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_dequantize_avx512.across
+    jb .Lf32_eltwise_dequantize_avx512.across_under_4
     jmp .Lf32_eltwise_dequantize_avx512.rows_done
 .Lf32_eltwise_dequantize_avx512.tail:
     vmovups zmm2{k1}{z}, [r11 + rax*4]
@@ -7882,7 +7884,7 @@ f32_eltwise_silu_coarse_avx512:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_silu_coarse_avx512.across:
+.Lf32_eltwise_silu_coarse_avx512.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_silu_coarse_avx512.tail
     vmovups zmm2, [r11 + rax*4]
@@ -7956,7 +7958,7 @@ f32_eltwise_silu_coarse_avx512:
     vmovups [r10 + rax*4], zmm5
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_silu_coarse_avx512.across
+    jb .Lf32_eltwise_silu_coarse_avx512.across_under_4
     jmp .Lf32_eltwise_silu_coarse_avx512.rows_done
 .Lf32_eltwise_silu_coarse_avx512.tail:
     vmovups zmm2{k1}{z}, [r11 + rax*4]
@@ -8149,7 +8151,7 @@ f32_eltwise_gelu_erf_coarse_avx512:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_gelu_erf_coarse_avx512.across:
+.Lf32_eltwise_gelu_erf_coarse_avx512.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_gelu_erf_coarse_avx512.tail
     vmovups zmm2, [r11 + rax*4]
@@ -8231,7 +8233,7 @@ f32_eltwise_gelu_erf_coarse_avx512:
     vmovups [r10 + rax*4], zmm5
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_gelu_erf_coarse_avx512.across
+    jb .Lf32_eltwise_gelu_erf_coarse_avx512.across_under_4
     jmp .Lf32_eltwise_gelu_erf_coarse_avx512.rows_done
 .Lf32_eltwise_gelu_erf_coarse_avx512.tail:
     vmovups zmm2{k1}{z}, [r11 + rax*4]
@@ -8429,7 +8431,7 @@ f32_eltwise_gelu_tanh_coarse_avx512:
     cmovle r10, r9
     cmovle r12, rbp
     mov rax, qword ptr [rsp - 24]
-.Lf32_eltwise_gelu_tanh_coarse_avx512.across:
+.Lf32_eltwise_gelu_tanh_coarse_avx512.across_under_4:
     cmp rax, rcx
     jae .Lf32_eltwise_gelu_tanh_coarse_avx512.tail
     vmovups zmm2, [r11 + rax*4]
@@ -8515,7 +8517,7 @@ f32_eltwise_gelu_tanh_coarse_avx512:
     vmovups [r10 + rax*4], zmm5
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_eltwise_gelu_tanh_coarse_avx512.across
+    jb .Lf32_eltwise_gelu_tanh_coarse_avx512.across_under_4
     jmp .Lf32_eltwise_gelu_tanh_coarse_avx512.rows_done
 .Lf32_eltwise_gelu_tanh_coarse_avx512.tail:
     vmovups zmm2{k1}{z}, [r11 + rax*4]

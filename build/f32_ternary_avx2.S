@@ -120,7 +120,7 @@ f32_ternary_select_avx2:
     vbroadcastss ymm5, [r12]
 .Lf32_ternary_select_avx2.not_scalar_4:
     mov rax, qword ptr [rsp - 24]
-.Lf32_ternary_select_avx2.across:
+.Lf32_ternary_select_avx2.across_under_2:
     cmp rax, rcx
     jae .Lf32_ternary_select_avx2.tail
     vmovups ymm0, [r9 + rax*4]
@@ -151,7 +151,7 @@ f32_ternary_select_avx2:
     vmovups [r8 + rax*4], ymm1
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_ternary_select_avx2.across
+    jb .Lf32_ternary_select_avx2.across_under_2
     jmp .Lf32_ternary_select_avx2.rows_done
 .Lf32_ternary_select_avx2.tail:
     vmovups ymm6, ymmword ptr [rsp - 56]
@@ -342,7 +342,7 @@ f32_ternary_fma_avx2:
     vbroadcastss ymm9, [r12]
 .Lf32_ternary_fma_avx2.not_scalar_4:
     mov rax, qword ptr [rsp - 24]
-.Lf32_ternary_fma_avx2.across:
+.Lf32_ternary_fma_avx2.across_under_4:
     cmp rax, rcx
     jae .Lf32_ternary_fma_avx2.tail
     vmovups ymm0, [r9 + rax*4]
@@ -367,7 +367,7 @@ f32_ternary_fma_avx2:
     vmovups [r8 + rax*4], ymm1
     add rax, 8
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_ternary_fma_avx2.across
+    jb .Lf32_ternary_fma_avx2.across_under_4
     jmp .Lf32_ternary_fma_avx2.rows_done
 .Lf32_ternary_fma_avx2.tail:
     vmovups ymm12, ymmword ptr [rsp - 56]

@@ -119,7 +119,7 @@ f32_ternary_select_avx512:
     vbroadcastss zmm5, [r12]
 .Lf32_ternary_select_avx512.not_scalar_4:
     mov rax, qword ptr [rsp - 24]
-.Lf32_ternary_select_avx512.across:
+.Lf32_ternary_select_avx512.across_under_2:
     cmp rax, rcx
     jae .Lf32_ternary_select_avx512.tail
     vmovups zmm0, [r9 + rax*4]
@@ -150,7 +150,7 @@ f32_ternary_select_avx512:
     vmovups [r8 + rax*4], zmm1
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_ternary_select_avx512.across
+    jb .Lf32_ternary_select_avx512.across_under_2
     jmp .Lf32_ternary_select_avx512.rows_done
 .Lf32_ternary_select_avx512.tail:
     vmovups zmm0{k1}{z}, [r9 + rax*4]
@@ -318,7 +318,7 @@ f32_ternary_fma_avx512:
     vbroadcastss zmm9, [r12]
 .Lf32_ternary_fma_avx512.not_scalar_4:
     mov rax, qword ptr [rsp - 24]
-.Lf32_ternary_fma_avx512.across:
+.Lf32_ternary_fma_avx512.across_under_4:
     cmp rax, rcx
     jae .Lf32_ternary_fma_avx512.tail
     vmovups zmm0, [r9 + rax*4]
@@ -343,7 +343,7 @@ f32_ternary_fma_avx512:
     vmovups [r8 + rax*4], zmm1
     add rax, 16
     cmp rax, qword ptr [rdi + 16]
-    jb .Lf32_ternary_fma_avx512.across
+    jb .Lf32_ternary_fma_avx512.across_under_4
     jmp .Lf32_ternary_fma_avx512.rows_done
 .Lf32_ternary_fma_avx512.tail:
     vmovups zmm0{k1}{z}, [r9 + rax*4]

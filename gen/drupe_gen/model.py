@@ -15,6 +15,17 @@ class Field:
     ctype: str
     name: str
     doc: str
+    is_stride: bool = False
+
+    @classmethod
+    def stride(cls, name: str, doc: str) -> "Field":
+        """A distance in bytes, of any sign and size. The checker takes it past 4 GB either way."""
+        return cls("int64_t", name, doc, is_stride=True)
+
+    @property
+    def is_table(self) -> bool:
+        """Of offsets in bytes, or of addresses. The checker treats its entries as strides."""
+        return self.ctype == "const int64_t *" or self.ctype.count("*") == 2
 
     @property
     def size(self) -> int:
@@ -79,6 +90,29 @@ class Kernel:
 
 
 @dataclass(frozen=True)
+class Turns:
+    """How often a loop can turn, for each turn of the loop around it, or for each call."""
+
+    least: int = 0
+    most: int = 3  # 3 stands for any number
+
+    @property
+    def required(self) -> range:
+        """The counts that the checker must see it run."""
+        return range(self.least, min(self.most, 3) + 1)
+
+
+AT_LEAST_ONCE = Turns(least=1)
+FIXED = Turns(least=1, most=0)  # the count is built into the kernel, so no argument can vary it
+
+LoopTurns = Mapping[str, Turns]  # by label, as given to `asm.loop`; * in one matches anything
+
+
+def at_least_once(*loops: str) -> dict[str, Turns]:
+    return dict.fromkeys(loops, AT_LEAST_ONCE)
+
+
+@dataclass(frozen=True)
 class Family:
     """Kernels that share a contract, an emitter, a listing per instruction set and a twin.
 
@@ -94,3 +128,5 @@ class Family:
     kernels: Callable[[Isa], Iterable[Kernel]]
     enums: tuple[Enum, ...] = ()
     constants: Mapping[str, int] = field(default_factory=dict)  # that the driver needs too
+    # The loops that the contract does not let run each of 0, 1, 2 and 3 turns.
+    turns: LoopTurns | Callable[[Kernel], LoopTurns] = field(default_factory=dict)

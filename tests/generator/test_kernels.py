@@ -31,13 +31,17 @@ def kernels():
 
 
 @pytest.mark.parametrize("target", ISAS, ids=lambda isa: isa.name)
-def test_every_kernel_matches_its_twin_and_every_instruction_runs(checker, kernels, target):
+def test_every_kernel_matches_its_twin_and_all_its_code_and_turns_run(checker, kernels, target):
     subjects = [subject for subject in kernels.subjects if subject.isa == target]
     results = checking.check(checker, subjects, kernels.routines, emulate=EMULATE)
     declared = {kernel.name for family in FAMILIES for kernel in family.kernels(target)}
-    assert {verdict.subject.name for verdict, _ in results} == declared
-    assert not [f"{v.subject.name} {v.fault}" for v, _ in results if v.fault]
-    assert not {v.subject.name: unexecuted[0] for v, unexecuted in results if unexecuted}
+    assert {result.verdict.subject.name for result in results} == declared
+    findings = {
+        result.verdict.subject.name: found
+        for result in results
+        if (found := result.verdict.fault or result.missing_turns or result.unexecuted[:1])
+    }
+    assert not findings
 
 
 def named(kernels, name):
@@ -60,7 +64,7 @@ FAULTS = [
     ("vzeroupper", "vzeroupper; push 0x7f80; ldmxcsr [rsp]; pop rax", "MXCSR"),
     ("vzeroupper", "ud2", "illegal instruction"),
     ("vzeroupper", "1: jmp 1b", "did not return"),
-    ("vzeroupper", "xor eax, eax; mov eax, [rax + 64]", "bad access at 0x40"),
+    ("vzeroupper", "xor eax, eax; mov eax, [rax + 64]", "bad access at address 0x40"),
     ("vzeroupper", "xor esp, esp", "bad access|took the checker down"),
 ]
 TAIL_FAULTS = {

@@ -95,11 +95,14 @@ def test_check_takes_a_folder_and_says_how_to_replay(drupe):
     listing = HEAD + gemm("1x8") + gemm("2x8").replace("vmaxps", "vminps") + DOT
     folder = write_files(drupe.folder, listing)
     assert drupe.run("check", folder, "*1x8*") == "1 of 1 kernel passed\n"
-    *failures, tally, replay = drupe.run("check", "--from", folder, status=1).splitlines()
-    assert failures[0].startswith("FAIL f32_gemm_2x8_avx2 differs from its twin")
-    assert failures[1].startswith("FAIL dot cannot be checked")
+    *failure, unknown, tally = drupe.run("check", "--from", folder, status=1).splitlines()
+    summary, arguments, replay = failure
+    assert summary.startswith("FAIL f32_gemm_2x8_avx2 differs from its twin")
+    assert re.search(r": c\[\d+\] is -?\d+, not -?\d+ \(trial \d+\)$", summary)
+    assert re.search(r"a=<\d+ of f32>, .* a_rows=\[\d+.* tiles=\d, .* lower=-?\d+,", arguments)
+    assert unknown.startswith("FAIL dot cannot be checked")
     assert tally == "1 of 3 kernels passed"
-    assert drupe.run(*replay.split()[2:], status=1).splitlines()[0] == failures[0]
+    assert drupe.run(*replay.split()[2:], status=1).splitlines()[:3] == failure
     assert "no kernel matches" in drupe.refusal("check", folder, "nope")
     assert "--trials must be" in drupe.refusal("check", "--trials", "0")
     write_files(folder, HEAD + gemm("1x8").replace("vmaxps", "vmaxpz"))

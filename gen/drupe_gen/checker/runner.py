@@ -7,18 +7,32 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from ..compiler import AS_ASSEMBLY, Objects, link
+from ..eltwise import KINDS
 from ..errors import GenError
 from ..render import render
 from .bochs import Bochs
+from .failures import Failure, double_of
 from .subjects import Subject, table_source
 
 SEED = 1
 NATIVE_TRIALS, EMULATED_TRIALS = 512, 32  # see `flags` in checker.h
 
+Scope = Literal["usual", "larger", "wild", "wild_exactly"]  # see `scope` in runner.h
+
 _HERE = Path(__file__).parent
 _PROGRAM = _HERE / "program"
+_CORE = (
+    "checker.c",
+    "buffers.c",
+    "comparison.c",
+    "coverage.c",
+    "far.c",
+    "timing.c",
+    "trampoline.S",
+)
 _C_FLAGS = (
     *("-std=gnu11", "-Wall", "-Wextra", "-ffp-contract=off", "-fno-math-errno", "-fno-pic"),
     *("-fno-stack-protector", "-fcf-protection=none", "-U_FORTIFY_SOURCE", "-fno-strict-aliasing"),
@@ -39,7 +53,10 @@ class Verdict:
     subject: Subject
     is_emulated: bool
     fault: str  # empty if it passed
+    arguments: str  # of the call that failed
+    worst_ulps: float | None  # if it has a bound; 0 if every result was the twin's
     unreached: tuple[int, ...]  # the blocks that never ran, if it counts them
+    turns: tuple[frozenset[int], ...]  # the counts that each loop had, likewise
     timings: dict[int, Timing]  # by loop
 
 
@@ -52,9 +69,8 @@ class Checker:
         self._includes = (_PROGRAM, _HERE, work / "c", work / "c/include")
         rendered = render(templates, work / "c", lambda name: "twins/" in name or ".h" in name)
         sources = [path for path in rendered if path.suffix == ".c"]
-        sources += [
-            _PROGRAM / name for name in ("checker.c", "buffers.c", "timing.c", "trampoline.S")
-        ]
+        sources += [_PROGRAM / name for name in _CORE]
+        (work / "c/bounds.h").write_text(_bounds_header(), encoding="utf-8")
         self._common = self._compile([*sources, *sorted(_HERE.glob("cases/*.c"))])
 
     def check(
@@ -63,12 +79,12 @@ class Checker:
         *,
         seed: int = SEED,
         trials: int | None = None,
-        effort: int = 1,
+        scope: Scope = "usual",
         emulate: bool = False,
     ) -> list[Verdict]:
         """A verdict for each subject, in order. What this CPU cannot run goes to Bochs.
 
-        Each gets `trials`, or else `effort` times the usual number.
+        Each gets `trials`, or else the usual number, and more while its counts show a gap.
         """
         verdicts: dict[int, Verdict] = {}
         emulated = [i for i, s in enumerate(subjects) if emulate or not s.runs_natively]
@@ -76,10 +92,9 @@ class Checker:
         needs_features = any(subjects[i].features for i in emulated)
         emulator = Bochs.find(needs_features=needs_features) if emulated else None
         for left, bochs in ((native, None), (emulated, emulator)):
-            count = trials or effort * (EMULATED_TRIALS if bochs else NATIVE_TRIALS)
-            limits = count, trials or max(count, NATIVE_TRIALS)
+            count = trials or (EMULATED_TRIALS if bochs else NATIVE_TRIALS)
             while left:  # a wrong kernel may take the program down: go on after that one
-                found = self._run([subjects[i] for i in left], (), seed, limits, bochs)
+                found = self._run([subjects[i] for i in left], (), seed, count, bochs, scope)
                 verdicts.update(zip(left, found, strict=False))
                 left = left[len(found) :]
         return [verdicts[i] for i in range(len(subjects))]
@@ -88,7 +103,7 @@ class Checker:
         """Times each loop of each subject, which must count its blocks, beside its rival."""
         verdicts: list[Verdict] = []
         while (done := len(verdicts)) < len(subjects):
-            verdicts += self._run(subjects[done:], rivals[done:], SEED, (0, 0), None)
+            verdicts += self._run(subjects[done:], rivals[done:], SEED, 0, None)
         return verdicts
 
     def _run(
@@ -96,13 +111,14 @@ class Checker:
         subjects: Sequence[Subject],
         rivals: Sequence[Subject],
         seed: int,
-        trials: tuple[int, int],
+        trials: int,
         bochs: Bochs | None,
+        scope: Scope = "usual",
     ) -> list[Verdict]:
         with tempfile.TemporaryDirectory(dir=self._work) as name:
             folder = Path(name)
             table = folder / "subjects.c"
-            table.write_text(table_source(subjects, rivals, seed, trials), encoding="utf-8")
+            table.write_text(table_source(subjects, rivals, seed, trials, scope), encoding="utf-8")
             level = "-O1" if any(subject.source for subject in subjects) else "-O0"
             objects = Objects(folder).compile([table], [level, *_C_FLAGS], self._includes)
             listings = {
@@ -141,8 +157,18 @@ class Checker:
         return bochs.boot(program)
 
 
+def _bounds_header() -> str:
+    """A coarse function's error is counted in ulps of 1, wherever its result is less."""
+    rows = (f"{{{kind.ulps}, {name.endswith('_coarse'):d}}}" for name, kind in KINDS.items())
+    return f"static const struct {{ float ulps, least; }} BOUNDS[] = {{{', '.join(rows)}}};\n"
+
+
 def _verdict(subject: Subject, is_emulated: bool, said: dict[str, str]) -> Verdict:
-    fault = said.get("fail", "" if "ok" in said else "took the checker down")
+    failure = Failure(subject.args, said)
+    fault = "" if "ok" in said else failure.summary
+    ulps = double_of(int(said["ulps"])) if "ulps" in said else None
+    masks = map(int, said.get("turns", "").split())
+    turns = tuple(frozenset(n for n in range(4) if mask >> n & 1) for mask in masks)
     unreached = tuple(map(int, said.get("unreached", "").split()))
     timings = {}
     for word, text in said.items():
@@ -151,4 +177,4 @@ def _verdict(subject: Subject, is_emulated: bool, said: dict[str, str]) -> Verdi
             each = [time / calls for time in times]
             rounds = list(zip(each[::2], each[1::2], strict=True))
             timings[int(word.removeprefix("time"))] = Timing(share / 1000, rounds)
-    return Verdict(subject, is_emulated, fault, unreached, timings)
+    return Verdict(subject, is_emulated, fault, failure.arguments, ulps, unreached, turns, timings)

@@ -3,15 +3,17 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cache
 from itertools import zip_longest
 from pathlib import Path
 
 from ..catalog import FAMILIES
 from ..isa import ISAS, Isa
-from ..model import Family, Kernel
+from ..model import Family, Kernel, LoopTurns, Struct, Turns
 
 _GLOBAL = re.compile(r"^\s*\.globa?l\s+(\w+)", re.MULTILINE)
+_COPY_NUMBER = re.compile(r"_\d+$")
 
 # What /proc/cpuinfo calls each instruction set, and each of its features.
 _CPU_FLAGS = {
@@ -38,9 +40,10 @@ class Subject:
     symbol: str
     case: str  # the C function that makes its arguments
     index: tuple[int, ...]
+    args: Struct
+    turns: LoopTurns
     reference: str  # a C statement that does to `args` what the kernel should
     source: str = ""  # C that `case` or `reference` needs
-    is_exact: bool = False  # the case's tolerance does not apply
     adapter: str = ""  # C that copies `args` to `own`, if the kernel lays them out otherwise
     counting: str = ""  # the symbol of a copy that counts its blocks' runs: see runner.h
     more_listings: tuple[str, ...] = ()  # that define what else it names
@@ -57,8 +60,16 @@ class Subject:
             symbol=kernel.name,
             case=f"check_{family.name}",
             index=kernel.index,
+            args=family.args,
+            turns=family.turns(kernel) if callable(family.turns) else family.turns,
             reference=f"{family.name}_twin(args, {numbers});",
         )
+
+    def turns_of(self, loop: str) -> Turns:
+        """By the first pattern that fits. The assembler adds _2 and so on to a label's copies."""
+        labels = loop, _COPY_NUMBER.sub("", loop)
+        fitting = (p for p in self.turns if any(fnmatchcase(label, p) for label in labels))
+        return self.turns.get(next(fitting, ""), Turns())
 
     @property
     def runs_natively(self) -> bool:
@@ -84,11 +95,16 @@ def catalog_subjects(listings: Iterable[str]) -> list[Subject]:
 
 
 def table_source(
-    subjects: Sequence[Subject], rivals: Sequence[Subject], seed: int, trials: tuple[int, int]
+    subjects: Sequence[Subject],
+    rivals: Sequence[Subject],
+    seed: int,
+    trials: int,
+    scope: str,
 ) -> str:
     """The C that runner.h declares. A case that nobody wrote is NULL, and is reported."""
     lines = ['#include "runner.h"', f"const uint64_t seed = {seed % 2**64}u;"]
-    lines.append(f"const int trials = {trials[0]}, most_trials = {trials[1]};")
+    lines.append(f"const int trials = {trials};")
+    lines.append(f"const enum scope scope = {scope.upper()};")
     for case in dict.fromkeys(subject.case for subject in subjects):
         lines.append(f"__attribute__((weak)) void {case}(const trial *);")
     lines += dict.fromkeys(subject.source for subject in subjects)
@@ -111,8 +127,19 @@ def table_source(
         index = ", ".join(map(str, s.index or [0]))
         reference = declared(f"static void @(const void *args) {{ {s.reference} }}")
         counting = s.counting and "&" + declared(f'extern counting @ __asm__("{s.counting}");')
+        distances = declared(f"static const distance_field @[] = {{{_distances(s.args)}}};")
         rows.append(
-            f'{{"{s.name}", {s.isa.lanes}, (const int[]){{{index}}}, {s.case}, {reference}, '
-            f"{s.is_exact:d}, {callee(s)}, {counting or 0}, {callee(rival) if rival else '{0}'}}},"
+            f'{{"{s.name}", {s.isa.lanes}, (const int[]){{{index}}}, {s.case}, {distances}, '
+            f"{reference}, {callee(s)}, {counting or 0}, {callee(rival) if rival else '{0}'}}},"
         )
     return "\n".join([*lines, "const subject subjects[] = {", *rows, "{0}};", ""])
+
+
+@cache
+def _distances(args: Struct) -> str:
+    rows = [
+        f"{{{'STRIDE' if field.is_stride else 'TABLE'}, {args.locate(field.name)[0]}}}"
+        for field in args.fields
+        if field.is_stride or field.is_table
+    ]
+    return ", ".join([*rows, "{NO_MORE, 0}"])

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ..dtypes import DTYPES, F32, I64
 from ..isa import Isa
-from ..model import Family, Field, Kernel, Struct
+from ..model import Family, Field, Kernel, Struct, at_least_once
 
 SOURCES = tuple(dtype.name for dtype in DTYPES)
 # Beside the dtypes, the two forms in which the integer GEMMs take bytes.
@@ -25,8 +25,8 @@ ARGS = Struct(
         Field("void *", "to", "the destination, which does not overlap it"),
         Field("int64_t", "length", "elements in a row"),
         Field("int64_t", "rows", "at least 1"),
-        Field("int64_t", "from_row", "from one row of the source to the next"),
-        Field("int64_t", "to_row", "from one row of the destination to the next"),
+        Field.stride("from_row", "from one row of the source to the next"),
+        Field.stride("to_row", "from one row of the destination to the next"),
         Field("int32_t", "zero_point", "is taken off an 8-bit source; within its range"),
     ),
 )
@@ -51,6 +51,7 @@ FAMILIES = (
         emitter="convert.emit_convert",
         table={"from": len(SOURCES), "to": len(TARGETS)},
         kernels=_kernels,
+        turns=at_least_once("row"),
         constants={f"CONVERT_{name.upper()}": TARGETS.index(name) for name in ("i16", "shifted")},
     ),
 )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ..isa import Isa
-from ..model import Enum, Family, Field, Kernel, Struct
+from ..model import Enum, Family, Field, Kernel, Struct, at_least_once
 
 QUAD = 4  # elements in 128 bits, within which shuffles are cheap
 LINE = 16  # elements in a cache line
@@ -18,11 +18,11 @@ ARGS = Struct(
         Field("void *", "to", "the destination, which does not overlap it"),
         Field("int64_t", "length", "elements in a row"),
         Field("int64_t", "rows", "rows in a matrix; at least 1"),
-        Field("int64_t", "from_row", "from one row of the source to the next"),
-        Field("int64_t", "to_row", "from one row of the destination to the next"),
+        Field.stride("from_row", "from one row of the source to the next"),
+        Field.stride("to_row", "from one row of the destination to the next"),
         Field("int64_t", "matrices", "at least 1"),
-        Field("int64_t", "from_matrix", "from one matrix of the source to the next"),
-        Field("int64_t", "to_matrix", "from one matrix of the destination to the next"),
+        Field.stride("from_matrix", "from one matrix of the source to the next"),
+        Field.stride("to_matrix", "from one matrix of the destination to the next"),
         Field("const int64_t *", "columns", "in a transposition, the offset of each column"),
         Field("int64_t", "rows_ahead", "in a transposition, how far ahead to prefetch; or 0"),
     ),
@@ -83,6 +83,7 @@ FAMILIES = (
         table={"mode": len(ROWS_MODE.members), "log_width": LINE.bit_length()},
         kernels=_row_kernels,
         enums=(ROWS_MODE,),
+        turns=at_least_once("matrix", "short_row", "step"),
     ),
     Family(
         "transpose",
@@ -96,5 +97,6 @@ FAMILIES = (
         },
         kernels=_transpose_kernels,
         enums=(TRANSPOSE_MODE,),
+        turns=at_least_once("matrix", "strip", "next_block", "block"),
     ),
 )

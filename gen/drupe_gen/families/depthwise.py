@@ -5,7 +5,7 @@ from functools import partial
 from itertools import product
 
 from ..isa import Isa
-from ..model import Family, Field, Kernel, Struct
+from ..model import Family, Field, Kernel, Struct, at_least_once
 from .gemm import FLAGS
 
 # Enough outputs to hide an FMA's latency, and few enough for AVX2's registers.
@@ -24,21 +24,21 @@ ARGS = Struct(
         Field("int64_t", "vectors", "of channels; at least 1"),
         Field("const int64_t *", "batch", "pairs of offsets, into A and B: the kernel's rows"),
         Field("int64_t", "batch_count", "pairs in the batch; may be 0"),
-        Field("int64_t", "a_pixel", "from one input to the next"),
-        Field("int64_t", "b_tap", "from one tap to the next"),
-        Field("int64_t", "c_pixel", "from one output to the next"),
-        Field("int64_t", "a_vector", "from one vector of channels to the next"),
-        Field("int64_t", "b_vector", "the same in B"),
-        Field("int64_t", "c_vector", "the same in C"),
+        Field.stride("a_pixel", "from one input to the next"),
+        Field.stride("b_tap", "from one tap to the next"),
+        Field.stride("c_pixel", "from one output to the next"),
+        Field.stride("a_vector", "from one vector of channels to the next"),
+        Field.stride("b_vector", "the same in B"),
+        Field.stride("c_vector", "the same in C"),
         Field("int64_t", "skip_first", "a row's first inputs that are padding; to taps / 2"),
         Field("int64_t", "skip_last", "its last inputs that are; to taps / 2"),
         Field("int64_t", "lanes", "that exist in each vector, for a masked kernel; at least 1"),
         Field("void *", "bias", "dense, one per channel; or NULL"),
-        Field("int64_t", "a_ahead", "from a strip's start in A to memory to fetch meanwhile"),
-        Field("int64_t", "c_ahead", "the same in C"),
+        Field.stride("a_ahead", "from a strip's start in A to memory to fetch meanwhile"),
+        Field.stride("c_ahead", "the same in C"),
         Field("int64_t", "a_lines", "cache lines of A to fetch for each strip and vector"),
         Field("int64_t", "c_lines", "the same in C"),
-        Field("int64_t", "a_row", "to the row of A before, which a stride of 2 fetches too"),
+        Field.stride("a_row", "to the row of A before, which a stride of 2 fetches too"),
         Field("float", "lower", "the least result, with GEMM_LOWER"),
         Field("float", "upper", "the greatest result, with GEMM_UPPER"),
         Field("uint32_t", "flags", "GEMM_LOWER, GEMM_UPPER; GEMM_STREAM, for whole cache lines"),
@@ -75,6 +75,7 @@ def _kernels(isa: Isa, *, name: str, shapes: Iterable[tuple[int, int]]) -> Itera
 
 _COMMON = ((3, 1), (3, 2), (5, 1))  # taps and stride
 _PHASES = ((1, 1), (2, 1))  # into which backward data splits a stride of 2
+_TURNS = at_least_once("row", "strip", "vector")
 _TABLE = {"taps": 8, "stride": 3, "masked": 2}
 
 FAMILIES = (
@@ -84,6 +85,7 @@ FAMILIES = (
         ARGS,
         emitter="depthwise.emit_depthwise",
         table=_TABLE,
+        turns=_TURNS,
         kernels=partial(
             _kernels, name="f32_depthwise", shapes=(*_PHASES, *_COMMON, (5, 2), (7, 1))
         ),
@@ -96,6 +98,7 @@ FAMILIES = (
         ARGS,
         emitter="depthwise.emit_depthwise_gradient",
         table=_TABLE,
+        turns=_TURNS,
         kernels=partial(_kernels, name="f32_depthwise_gradient", shapes=_COMMON),
     ),
 )

@@ -17,8 +17,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from ..isa import Isa
-from ..model import Family, Field, Kernel, Struct
-from .gemm import ARGS, FLAGS, MAX_ROWS, MAX_VECTORS
+from ..model import Family, Field, Kernel, Struct, at_least_once
+from .gemm import ARGS, FLAGS, MAX_ROWS, MAX_VECTORS, TURNS
 
 MAX_TERMS = 2**20
 LONGEST = 46340.0  # the greatest integer whose square is less than 2^31
@@ -39,7 +39,7 @@ ROUND_ARGS = Struct(
         Field("int64_t", "rows", "at least 1"),
         Field("int64_t", "piece_count", "at least 1"),
         Field("int64_t", "length", "neighbouring elements in a piece; at least 1"),
-        Field("int64_t", "to_row", "from one rounded row to the next"),
+        Field.stride("to_row", "from one rounded row to the next"),
     ),
 )
 
@@ -109,6 +109,7 @@ def _product(name: str, contract: str, vnni: bool) -> Family:
         table={"rows": MAX_ROWS + 1, "vectors": MAX_VECTORS + 1},
         kernels=partial(_tiles, name=name, vnni=vnni),
         enums=(FLAGS,),
+        turns=TURNS,
     )
 
 
@@ -121,6 +122,7 @@ FAMILIES = (
         table={},
         kernels=lambda isa: [Kernel("fixed_round", isa, ())],
         constants={"FIXED_MAX_TERMS": MAX_TERMS},
+        turns=at_least_once("rows", "measure_piece", "round_piece"),
     ),
     _product("fixed_gemm", GEMM_CONTRACT, vnni=False),
     _product("fixed_vnni_gemm", VNNI_CONTRACT, vnni=True),

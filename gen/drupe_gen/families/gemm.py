@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from ..isa import Isa
-from ..model import Enum, Family, Field, Kernel, Struct
+from ..model import FIXED, Enum, Family, Field, Kernel, LoopTurns, Struct, Turns, at_least_once
 
 MAX_ROWS = 8  # each row of A takes a general register
 MAX_VECTORS = 4
@@ -29,17 +29,15 @@ ARGS = Struct(
         Field("const int64_t *", "batch", "pairs of offsets, into A and into B"),
         Field("int64_t", "batch_count", "pairs in the batch; may be 0"),
         Field("int64_t", "k", "steps of the reduction for each pair; at least 1"),
-        Field("int64_t", "a_k", "from one step of A to the next"),
-        Field("int64_t", "b_k", "from one step of B to the next"),
-        Field("int64_t", "b_vector", "from one vector of B to the next"),
-        Field("int64_t", "c_vector", "from one vector of C, or of the addend, to the next"),
+        Field.stride("a_k", "from one step of A to the next"),
+        Field.stride("b_k", "from one step of B to the next"),
+        Field.stride("b_vector", "from one vector of B to the next"),
+        Field.stride("c_vector", "from one vector of C, or of the addend, to the next"),
         Field("int64_t", "last_lanes", "lanes that exist in the last vector; at least 1"),
         Field("const void *", "bias", "dense, one per column or row; or NULL"),
         Field("const void *", "addend", "laid out as C, and may be C; or NULL"),
         Field("const void *", "ahead", "memory to fetch into L2 meanwhile; any address"),
-        Field(
-            "int64_t", "ahead_step", "how far `ahead` moves after fetching two lines, every 4 steps"
-        ),
+        Field.stride("ahead_step", "how far `ahead` moves after fetching two lines, every 4 steps"),
         Field("float", "addend_scale", "multiplies the addend; taken as 1 for i32"),
         Field("float", "lower", "the least result, with GEMM_LOWER"),
         Field("float", "upper", "the greatest result, with GEMM_UPPER"),
@@ -81,6 +79,19 @@ reduction. Each of the tile's "vectors" is one column, and last_lanes counts the
 The terms are added lane by lane, and then the lanes. Of the flags it takes the two clips alone."""
 
 
+TURNS = {**at_least_once("tile", "step"), "fetch": FIXED}
+
+
+def _turns(kernel: Kernel) -> LoopTurns:
+    """`drupe gen --kernel` also makes tiles with another unrolling, or with k built in."""
+    if "spec" in kernel.options:
+        return TURNS | dict.fromkeys(("masked_step", "steps", "activate"), FIXED)
+    unroll = kernel.options.get("unroll")
+    if isinstance(unroll, int) and unroll > 1:
+        return TURNS | {"step": Turns(most=unroll - 1)}
+    return TURNS
+
+
 def registers_needed(rows: int, vectors: int, dtype: str) -> int:
     """The sums, a row of B, an element of A and, as integers have no FMA, a product."""
     return rows * vectors + vectors + 1 + (dtype == "i32")
@@ -119,6 +130,7 @@ def _family(
         kernels=partial(_kernels, stem=name, largest=largest, lanewise=lanewise),
         enums=(FLAGS,),
         constants=constants,
+        turns=_turns,
     )
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..isa import Isa
-from ..model import Enum, Family, Field, Kernel, Struct
-from .gemm import ARGS, MAX_ROWS, MAX_VECTORS
+from ..model import Enum, Family, Field, Kernel, Struct, at_least_once
+from .gemm import ARGS, MAX_ROWS, MAX_VECTORS, TURNS
 
 
 @dataclass(frozen=True)
@@ -78,9 +78,9 @@ FINISH_ARGS = Struct(
         Field("const float *", "scale", "whole vectors, with an element for each column"),
         Field("const float *", "bias", "the same"),
         Field("int64_t", "rows", "at least 1"),
-        Field("int64_t", "sums_row", "from one row of the sums to the next"),
-        Field("int64_t", "to_row", "the same in the results"),
-        Field("int64_t", "addend_row", "the same in the addend"),
+        Field.stride("sums_row", "from one row of the sums to the next"),
+        Field.stride("to_row", "the same in the results"),
+        Field.stride("addend_row", "the same in the addend"),
         Field("int64_t", "last_lanes", "lanes that exist in the last vector; with AVX2, all"),
         Field("float", "grid", "with FINISH_SNAP, what y becomes a multiple of; as `divisor`"),
         Field("float", "grid_inverse", "1 / grid, rounded to nearest"),
@@ -134,6 +134,7 @@ FAMILIES = (
             emitter="narrow_gemm.emit_narrow_gemm",
             table={"rows": MAX_ROWS + 1, "vectors": MAX_VECTORS + 1},
             kernels=product.kernels,
+            turns=TURNS,
         )
         for product in PRODUCTS.values()
     ),
@@ -145,5 +146,6 @@ FAMILIES = (
         table={"store": len(FINISH_STORES.members), "vectors": MAX_VECTORS + 1},
         kernels=_finish_kernels,
         enums=(FINISH_STORES, FINISH_FLAGS),
+        turns=at_least_once("row"),
     ),
 )

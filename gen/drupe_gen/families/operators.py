@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from ..isa import Isa
-from ..model import Enum, Family, Field, Kernel, Struct
+from ..model import Enum, Family, Field, Kernel, Struct, at_least_once
 
 FOLD = Enum("fold", "FOLD", ("sum", "max", "min", "product", "squares", "magnitudes", "greatest"))
 EXP_MODE = Enum("exp_mode", "EXP", ("sum", "keep"))
@@ -16,11 +16,11 @@ _FROM = (
     Field("const float *", "from", "the source"),
     Field("int64_t", "rows", "at least 1"),
     Field("int64_t", "columns", "contiguous elements in a row; at least 1"),
-    Field("int64_t", "from_row", "from one row of the source to the next"),
+    Field.stride("from_row", "from one row of the source to the next"),
 )
 _TO = (
     Field("float *", "to", "the result"),
-    Field("int64_t", "to_row", "from one row of the result to the next"),
+    Field.stride("to_row", "from one row of the result to the next"),
 )
 _AHEAD = Field("const float *", "ahead", "a matrix like the source to prefetch; it is never read")
 
@@ -30,9 +30,9 @@ FOLD_ARGS = Struct(
         *_FROM,
         *_TO,
         Field("int64_t", "taps", "in a row of the window; at least 1"),
-        Field("int64_t", "tap_step", "from one tap to the next"),
+        Field.stride("tap_step", "from one tap to the next"),
         Field("int64_t", "tap_rows", "rows of the window; may be 0"),
-        Field("int64_t", "tap_row_step", "from one row of the window to the next"),
+        Field.stride("tap_row_step", "from one row of the window to the next"),
         Field(
             "float", "divisor", "of the result of FOLD_SUM, from 1 to 2^126; the others ignore it"
         ),
@@ -112,13 +112,13 @@ RESAMPLE_ARGS = Struct(
         *_FROM,
         *_TO,
         Field("int64_t", "pixels", "of the result, in a row; at least 1"),
-        Field("int64_t", "from_pixel", "from one pixel of the source to the next"),
-        Field("int64_t", "to_pixel", "from one pixel of the result to the next"),
+        Field.stride("from_pixel", "from one pixel of the source to the next"),
+        Field.stride("to_pixel", "from one pixel of the result to the next"),
         Field("const int32_t *", "first", "for each pixel of the result, one of the source"),
         Field("const int32_t *", "second", "with two taps or more, another"),
         Field("const float *", "shares", "the weight of that second"),
         Field("int64_t", "last_window", "the last pixel at which a whole vector may be read"),
-        Field("int64_t", "below", "with four taps, from a row of the source to another"),
+        Field.stride("below", "with four taps, from a row of the source to another"),
         Field("float", "below_share", "with four taps, the weight of that other row"),
     ),
 )
@@ -149,6 +149,7 @@ def _family(subject: str, contract: str, args: Struct, kinds: Enum, without: str
         table={"kind": len(kinds.members)},
         kernels=partial(_variants, stem=f"f32_{subject}", kinds=kinds, without=without),
         enums=(kinds,),
+        turns=at_least_once("row", "tap"),
     )
 
 
@@ -173,5 +174,6 @@ FAMILIES = (
         table={"mode": len(RESAMPLE.members), "taps": 5},
         kernels=_resample_kernels,
         enums=(RESAMPLE,),
+        turns=at_least_once("row", "pixel", "vector"),
     ),
 )

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from ..isa import ISAS, Isa
-from ..model import Family, Field, Kernel, Struct
-from .gemm import ARGS, FLAGS, MAX_ROWS, MAX_VECTORS
+from ..model import AT_LEAST_ONCE, FIXED, Family, Field, Kernel, LoopTurns, Struct, Turns
+from .gemm import ARGS, FLAGS, MAX_ROWS, MAX_VECTORS, TURNS
 
 # By instruction set: the largest tile, and the plain terms that go with each pair. One keeps all
 # four pipes busy, but only if a step's operands stay in registers; with 16 of those, two do better.
@@ -47,9 +47,9 @@ PACK_ARGS = Struct(
         Field("const int64_t *", "offsets", "of each row, or of each vector's first term"),
         Field("int64_t", "count", "rows, or vectors; at least 1"),
         Field("int64_t", "k", "terms; at least 1"),
-        Field("int64_t", "src_k", "from one term of a vector to the next; rows ignore it"),
+        Field.stride("src_k", "from one term of a vector to the next; rows ignore it"),
         Field("void *", "dst", "the packed operand"),
-        Field("int64_t", "dst_pitch", "from one row or vector to the next"),
+        Field.stride("dst_pitch", "from one row or vector to the next"),
     ),
 )
 
@@ -66,10 +66,23 @@ def _packer(isa: Isa, stem: str) -> Iterator[Kernel]:
     yield Kernel(stem, isa, (), {"plain": PLAIN_TERMS[isa.name]})
 
 
+def _packing_turns(kernel: Kernel) -> LoopTurns:
+    turns = {"each": AT_LEAST_ONCE, "steps": FIXED}
+    if kernel.stem.endswith("rows"):  # the whole vectors that are too few for a block
+        turns["plain"] = Turns(most=1 + PLAIN_TERMS[kernel.isa.name])
+    return turns
+
+
 def _packing(operand: str, contract: str) -> Family:
     name = f"f32_paired_{operand}"
     return Family(
-        name, contract, PACK_ARGS, f"paired.emit_{operand}", {}, partial(_packer, stem=name)
+        name,
+        contract,
+        PACK_ARGS,
+        f"paired.emit_{operand}",
+        {},
+        partial(_packer, stem=name),
+        turns=_packing_turns,
     )
 
 
@@ -82,6 +95,7 @@ FAMILIES = (
         table={"rows": MAX_ROWS + 1, "vectors": MAX_VECTORS + 1},
         kernels=_tiles,
         enums=(FLAGS,),
+        turns=TURNS | {"paired": FIXED},
         constants={f"PAIRED_TERMS_{isa.lanes}": 2 + PLAIN_TERMS[isa.name] for isa in ISAS},
     ),
     _packing("rows", ROWS_CONTRACT),

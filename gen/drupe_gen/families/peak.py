@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ..isa import Isa
-from ..model import Family, Field, Kernel, Struct
+from ..model import Family, Field, Kernel, Struct, at_least_once
 
 SUMS = 12  # more than the latency of an FMA times the units that do one
 
@@ -25,4 +25,14 @@ def _kernels(isa: Isa) -> Iterator[Kernel]:
     yield Kernel("f32_peak", isa, (SUMS,), {"vectors": SUMS})
 
 
-FAMILIES = (Family("f32_peak", CONTRACT, ARGS, "peak.emit_peak", {"vectors": SUMS + 1}, _kernels),)
+FAMILIES = (
+    Family(
+        "f32_peak",
+        CONTRACT,
+        ARGS,
+        "peak.emit_peak",
+        {"vectors": SUMS + 1},
+        _kernels,
+        turns=at_least_once("step"),
+    ),
+)

@@ -5,21 +5,21 @@ from functools import partial
 
 from ..api import BINARY, ELTWISE, TERNARY
 from ..isa import Isa
-from ..model import Enum, Family, Field, Kernel, Struct
+from ..model import Enum, Family, Field, Kernel, Struct, Turns, at_least_once
 
 _MATRIX = (
     Field("float *", "data", "the matrix of results"),
     Field("int64_t", "rows", "at least 1"),
     Field("int64_t", "columns", "contiguous elements in a row; at least 1"),
-    Field("int64_t", "row_stride", "from one row to the next"),
+    Field.stride("row_stride", "from one row to the next"),
 )
 _SOURCE = (
     Field("const float *", "source", "the matrix of x; NULL to work in place"),
-    Field("int64_t", "source_stride", "from one row of the source to the next; may be 0"),
+    Field.stride("source_stride", "from one row of the source to the next; may be 0"),
 )
 _OPERAND = (
     Field("const float *", "operand", "the matrix of y"),
-    Field("int64_t", "operand_stride", "from one row of the operand to the next; may be 0"),
+    Field.stride("operand_stride", "from one row of the operand to the next; may be 0"),
     Field("uint32_t", "scalar", "1 if a row of the operand is one element for all columns"),
 )
 
@@ -50,7 +50,7 @@ TERNARY_ARGS = Struct(
         *_OPERAND,
         Field("uint32_t", "third_scalar", "as `scalar`"),
         Field("const float *", "third", "the matrix of z"),
-        Field("int64_t", "third_stride", "as `operand_stride`"),
+        Field.stride("third_stride", "as `operand_stride`"),
         *_SOURCE,
     ),
 )
@@ -69,6 +69,9 @@ TERNARY_CONTRACT = """\
 Sets each element of `data` to the drupe_ternary `kind` of x, y and z: select gives z where x is 0
 and y elsewhere, and fma gives x * y + z, rounded once. Memory is treated as by f32_eltwise."""
 
+# The columns that a pair of vectors leaves over are at most a vector and a tail.
+_TURNS = {"across_under_2": Turns(1, 2), **at_least_once("along", "rows", "across*")}
+
 
 def _kernels(isa: Isa, *, family: str, kinds: Enum) -> Iterator[Kernel]:
     for index, kind in enumerate(kinds.members):
@@ -83,6 +86,7 @@ def _family(subject: str, contract: str, args: Struct, kinds: Enum) -> Family:
         emitter=f"post_ops.emit_{subject}",
         table={"kind": len(kinds.members)},
         kernels=partial(_kernels, family=f"f32_{subject}", kinds=kinds),
+        turns=_TURNS,
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from ..isa import Isa
-from ..model import Family, Field, Kernel, Struct
+from ..model import Family, Field, Kernel, LoopTurns, Struct, Turns
 
 BLOCK = 64  # elements
 
@@ -37,6 +37,11 @@ def _only(isa: Isa, *, stem: str) -> Iterator[Kernel]:
     yield Kernel(stem, isa, (), {})
 
 
+def _turns(kernel: Kernel) -> LoopTurns:
+    """A turn takes four vectors, and the source has at least a block."""
+    return {"turn": Turns(least=BLOCK // (4 * kernel.isa.lanes))}
+
+
 FAMILIES = (
     Family(
         "f32_extremes",
@@ -45,6 +50,7 @@ FAMILIES = (
         emitter="quantize.emit_extremes",
         table={},
         kernels=partial(_only, stem="f32_extremes"),
+        turns=_turns,
     ),
     Family(
         "f32_quantize",
@@ -53,6 +59,7 @@ FAMILIES = (
         emitter="quantize.emit_quantize",
         table={},
         kernels=partial(_only, stem="f32_quantize"),
+        turns=_turns,
         constants={"QUANTIZE_BLOCK": BLOCK},
     ),
 )

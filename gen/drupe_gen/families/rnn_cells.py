@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from functools import partial
 
 from ..isa import Isa
-from ..model import Enum, Family, Field, Kernel, Struct
+from ..model import AT_LEAST_ONCE, Enum, Family, Field, Kernel, LoopTurns, Struct, Turns
 
 _SHAPE_FIELDS = (
     Field("int64_t", "rows", "at least 1"),
     Field("int64_t", "cells", "in each row; a multiple of 16, and at least 16"),
-    Field("int64_t", "gate", "from one gate's cells to the next's"),
-    Field("int64_t", "gates_row", "from one row of gates to the next"),
-    Field("int64_t", "state_row", "from one row of any state to the next"),
+    Field.stride("gate", "from one gate's cells to the next's"),
+    Field.stride("gates_row", "from one row of gates to the next"),
+    Field.stride("state_row", "from one row of any state to the next"),
 )
 
 _LSTM_FIELDS = (
@@ -68,7 +68,7 @@ GRU_PART = Enum("gru_part", "GRU", ("whole", "reset", "output"))
 _GRU_FIELDS = (
     *_SHAPE_FIELDS,
     Field("const float *", "h_before", "the output of the step before"),
-    Field("int64_t", "update", "where u lies among the gates: 0 or `gate`; r has the other place"),
+    Field.stride("update", "where u lies among the gates: 0 or `gate`; r has the other place"),
 )
 
 GRU_FORWARD_ARGS = Struct(
@@ -112,6 +112,10 @@ The gradient of f32_gru_forward. For each cell of each row, with dh = diff + dif
                   dr = do * r * m * (1 - r)            diff_recurrent = du, dr, do * r"""
 
 
+def _turns(kernel: Kernel) -> LoopTurns:
+    return {"row": AT_LEAST_ONCE, "vector": Turns(least=16 // kernel.isa.lanes)}
+
+
 def _only_kernel(isa: Isa, *, stem: str) -> list[Kernel]:
     return [Kernel(stem, isa, ())]
 
@@ -123,13 +127,21 @@ def _gru_kernels(isa: Isa, *, stem: str) -> Iterator[Kernel]:
 
 def _lstm_family(direction: str, contract: str, args: Struct) -> Family:
     name, emitter = f"f32_lstm_{direction}", f"rnn_cells.emit_lstm_{direction}"
-    return Family(name, contract, args, emitter, table={}, kernels=partial(_only_kernel, stem=name))
+    return Family(
+        name,
+        contract,
+        args,
+        emitter,
+        table={},
+        kernels=partial(_only_kernel, stem=name),
+        turns=_turns,
+    )
 
 
 def _gru_family(direction: str, contract: str, args: Struct) -> Family:
     name, emitter = f"f32_gru_{direction}", f"rnn_cells.emit_gru_{direction}"
     table, kernels = {"part": len(GRU_PART.members)}, partial(_gru_kernels, stem=name)
-    return Family(name, contract, args, emitter, table, kernels, enums=(GRU_PART,))
+    return Family(name, contract, args, emitter, table, kernels, enums=(GRU_PART,), turns=_turns)
 
 
 FAMILIES = (

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ..dtypes import BF16, DTYPES, F16, F32, Dtype
 from ..isa import Isa
-from ..model import Family, Field, Kernel, Struct
+from ..model import Family, Field, Kernel, Struct, at_least_once
 
 BLOCK = 16  # columns of a block of weights, whatever the vector width
 MAX_BLOCKS = 4
@@ -22,10 +22,10 @@ GEMV_ARGS = Struct(
         Field("const float *", "bias", "dense, one per column; or NULL"),
         Field("const float *", "addend", "laid out as C, and may be C; or NULL"),
         Field("int64_t", "k", "steps of the reduction; at least 1"),
-        Field("int64_t", "a_row", "from one row of A to the next"),
-        Field("int64_t", "b_block", "from one block of B to the next"),
-        Field("int64_t", "c_row", "from one row of C to the next"),
-        Field("int64_t", "c_block", "from one block of C to the next"),
+        Field.stride("a_row", "from one row of A to the next"),
+        Field.stride("b_block", "from one block of B to the next"),
+        Field.stride("c_row", "from one row of C to the next"),
+        Field.stride("c_block", "from one block of C to the next"),
     ),
 )
 
@@ -49,8 +49,8 @@ RECURRENCE_ARGS = Struct(
         Field("const void *", "b", "a block for each gate, of dense rows of 16 columns"),
         Field("float *", "gates", "the sums of 16 cells"),
         Field("float *", "early", "16 dense sums for each gate: the early rows' product"),
-        Field("int64_t", "b_block", "bytes from one block to the next"),
-        Field("int64_t", "gate", "bytes from one gate's sums to the next's"),
+        Field.stride("b_block", "bytes from one block to the next"),
+        Field.stride("gate", "bytes from one gate's sums to the next's"),
         Field("int64_t", "early_known", "whether `early` holds that product already"),
         *(
             Field("int64_t", f"{part}_{end}", doc.format(part))
@@ -104,6 +104,7 @@ FAMILIES = (
         emitter="gemv.emit_gemv",
         table={"dtype": max(_WEIGHTS) + 1, "rows": MAX_ROWS + 1, "blocks": MAX_BLOCKS + 1},
         kernels=_gemv_kernels,
+        turns=at_least_once("step"),
     ),
     Family(
         "f32_recurrence",

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from ..isa import Isa
-from ..model import Family, Field, Kernel, Struct
+from ..model import FIXED, Family, Field, Kernel, Struct, at_least_once
 from ..winograd import TRANSFORMS
 
 LARGEST = Field("uint32_t *", "largest", "gets the bits of the pixels' greatest magnitude")
@@ -15,7 +15,7 @@ INPUT_ARGS = Struct(
     (
         Field("const void *const *", "pixels", "the address of each pixel, column by column"),
         Field("void *", "points", "the result, which overlaps no pixel"),
-        Field("int64_t", "point_stride", "from one point to the next, row by row"),
+        Field.stride("point_stride", "from one point to the next, row by row"),
         Field("int64_t", "length", "bytes in a pixel and in a point: whole vectors, at least 1"),
         LARGEST,
     ),
@@ -26,7 +26,7 @@ OUTPUT_ARGS = Struct(
     (
         Field("const void *", "points", "the sums of products"),
         Field("void *", "work", "laid out as the points, and may be them; it is overwritten"),
-        Field("int64_t", "point_stride", "from one point to the next, row by row"),
+        Field.stride("point_stride", "from one point to the next, row by row"),
         Field("int64_t", "length", "bytes in a pixel and in a point: whole vectors, at least 1"),
         Field("void *const *", "pixels", "the address of each result, column by column"),
         Field("const void *const *", "addends", "the same for what is added; may be the pixels"),
@@ -44,7 +44,7 @@ TAP_ARGS = Struct(
         Field("const float *", "factors", "one for each term"),
         Field("void *", "tap", "the result, which overlaps no point"),
         Field("int64_t", "length", "bytes in each of them: whole vectors, at least 1"),
-        Field("int64_t", "ahead", "what lies this many bytes beyond each point is fetched"),
+        Field.stride("ahead", "what lies this many bytes beyond each point is fetched"),
     ),
 )
 
@@ -91,6 +91,7 @@ _TRANSFORMS = tuple(
         emitter=f"winograd.emit_{side}",
         table={"tile": TRANSFORMS[-1].tile + 1},
         kernels=partial(_kernels, stem=f"winograd_{side}"),
+        turns={**at_least_once("vector"), "row": FIXED, "column": FIXED},
     )
     for side, contract, args in (
         ("input", INPUT_CONTRACT, INPUT_ARGS),
@@ -108,5 +109,6 @@ FAMILIES = (
         table={"terms": MOST_TERMS + 1},
         kernels=_taps,
         constants={"WINOGRAD_TAP_TERMS": MOST_TERMS},
+        turns=at_least_once("vector"),
     ),
 )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ..isa import Isa
-from ..model import Enum, Family, Field, Kernel, Struct
+from ..model import Enum, Family, Field, Kernel, Struct, at_least_once
 
 OPERANDS = Enum("winograd16_operand", "WINOGRAD16", ("input", "weights", "output"))
 
@@ -15,10 +15,10 @@ ARGS = Struct(
         Field("const int64_t *", "offsets", "into `plain`: one for each item, or four of output"),
         Field("int64_t", "items", "tiles, or vectors of filters; at least 1"),
         Field("int64_t", "vectors", "neighbouring ones of each item; at least 1"),
-        Field("int64_t", "point", "from one point to the next"),
-        Field("int64_t", "item", "from one item's points to the next's"),
-        Field("int64_t", "row", "from one row of inputs or taps to the next"),
-        Field("int64_t", "column", "the same along a row"),
+        Field.stride("point", "from one point to the next"),
+        Field.stride("item", "from one item's points to the next's"),
+        Field.stride("row", "from one row of inputs or taps to the next"),
+        Field.stride("column", "the same along a row"),
     ),
 )
 
@@ -46,5 +46,6 @@ FAMILIES = (
         table={"operand": len(OPERANDS.members)},
         kernels=_kernels,
         enums=(OPERANDS,),
+        turns=at_least_once("item", "vector"),
     ),
 )

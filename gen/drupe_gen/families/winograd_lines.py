@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from ..isa import Isa
-from ..model import Family, Field, Kernel, Struct
+from ..model import Family, Field, Kernel, Struct, at_least_once
 from ..winograd import LINE_TRANSFORMS
 from .winograd import LARGEST
 
 _SPAN = LINE_TRANSFORMS[0].span
-_POINT_STRIDE = Field("int64_t", "point_stride", "from one point to the next")
+_POINT_STRIDE = Field.stride("point_stride", "from one point to the next")
 _CHANNELS = Field("int64_t", "channels", "in a pixel; at least 1")
 
 INPUT_ARGS = Struct(
@@ -64,7 +64,13 @@ def _outputs(isa: Isa) -> Iterator[Kernel]:
 
 FAMILIES = (
     Family(
-        "winograd_line_input", INPUT_CONTRACT, INPUT_ARGS, "winograd_lines.emit_input", {}, _input
+        "winograd_line_input",
+        INPUT_CONTRACT,
+        INPUT_ARGS,
+        "winograd_lines.emit_input",
+        {},
+        _input,
+        turns=at_least_once("line"),
     ),
     Family(
         "winograd_line_output",

@@ -7,8 +7,8 @@ from ..checker import Checker, Subject, Verdict
 from ..checker.subjects import defined_symbols
 from ..errors import GenError
 from ..toolkit.checks import subjects_in
+from .counting import Blocks, with_counting
 from .listing import Routine, read_listings
-from .rewrite import Blocks, with_counting
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,17 @@ class Selection:
     subjects: list[Subject]
     routines: dict[str, Routine]  # by the subjects' names
     unknown: list[str]  # kernels that neither a family nor `drupe gen --kernel` declares
+
+
+@dataclass(frozen=True)
+class Result:
+    verdict: Verdict
+    unexecuted: list[str]  # instructions, as "LINE: TEXT"
+    missing_turns: list[str]
+
+    @property
+    def has_passed(self) -> bool:
+        return not self.verdict.fault and not self.missing_turns
 
 
 def select(files: Mapping[str, str], wanted: Callable[[str], bool], place: str = "") -> Selection:
@@ -45,9 +56,13 @@ def check(
     seed: int = 1,
     trials: int | None = None,
     emulate: bool = False,
-) -> list[tuple[Verdict, list[str]]]:
-    """Each subject's verdict, with the instructions that no trial ran."""
+) -> list[Result]:
+    """Each subject's verdict, with what no trial ran."""
     blocks = {subject.name: Blocks.of(routines[subject.name]) for subject in subjects}
     counted = with_counting(subjects, blocks)
     verdicts = checker.check(counted, seed=seed, trials=trials, emulate=emulate)
-    return [(v, list(blocks[v.subject.name].unexecuted(v).values())) for v in verdicts]
+    return [
+        Result(v, list(b.unexecuted(v).values()), b.missing_turns(v))
+        for v in verdicts
+        for b in [blocks[v.subject.name]]
+    ]

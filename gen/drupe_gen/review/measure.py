@@ -13,8 +13,9 @@ from ..checker import Checker, Subject, Timing, Verdict, bochs
 from ..checkout import shipped_root
 from .checking import select
 from .compare import Change, LoopTime, Measurement, Report
+from .counting import Blocks, with_counting
 from .declarations import declarations
-from .rewrite import Blocks, joined, lines_of, with_counting
+from .rewrite import joined, lines_of
 from .sources import Snapshot
 
 _RETRIES = 2

@@ -79,7 +79,12 @@ def sample(kernels: Selection, per_case: int, seed: int) -> list[Mutant]:
 def judge(checker: Checker, mutants: Sequence[Mutant]) -> list[Outcome]:
     def failing(numbers: list[int], effort: int, against_original: bool = False) -> list[int]:
         subjects = _subjects([mutants[i] for i in numbers], against_original)
-        verdicts = checker.check(subjects, seed=effort, effort=effort)
+        verdicts = checker.check(
+            subjects,
+            seed=effort,
+            trials=512 * effort,
+            scope="wild_exactly" if against_original else "usual",
+        )
         return [i for i, verdict in zip(numbers, verdicts, strict=True) if verdict.fault]
 
     numbers = list(range(len(mutants)))
@@ -101,7 +106,6 @@ def _subjects(mutants: Sequence[Mutant], against_original: bool = False) -> list
         replace(
             subject,
             reference=f"void {original.symbol}(const void *); {original.symbol}(args);",
-            is_exact=True,
             more_listings=(original.listing,),
         )
         for subject, original in zip(subjects, (m.subject for m in mutants), strict=True)

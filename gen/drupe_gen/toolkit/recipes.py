@@ -7,7 +7,7 @@ from functools import cache
 from ..catalog import FAMILIES
 from ..errors import GenError
 from ..isa import ISAS
-from ..model import Family, Field, Kernel, Struct
+from ..model import FIXED, Family, Field, Kernel, Struct
 from ..specs import Gemm, MatMul, isa_named
 
 _MATMUL = Family(
@@ -27,6 +27,7 @@ _MATMUL = Family(
     emitter="shaped_matmul.emit_shaped_matmul",
     table={},
     kernels=lambda _: (),
+    turns={"*": FIXED},
 )
 
 

@@ -31,7 +31,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "(default: the checkout that you are in, or else the installed kernels)",
     )
     parser.add_argument("--seed", type=int, default=SEED, help="for other random arguments")
-    parser.add_argument("--trials", type=int, help="for each kernel (default: 512; emulated, 32)")
+    parser.add_argument(
+        "--trials",
+        type=int,
+        help="for each kernel, and more while coverage has a gap (default: 512; emulated, 32)",
+    )
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--bochs", action="store_true", help="emulate, whatever the CPU")
     where.add_argument("--native", action="store_true", help="leave out what this CPU cannot run")
@@ -64,25 +68,37 @@ def run(args: argparse.Namespace) -> int:
 
     for note in snapshot.notes:
         print(note, file=sys.stderr)
-    for verdict, unexecuted in results:
-        if verdict.fault:
-            print(f"FAIL {verdict.subject.name} {verdict.fault}")
-        elif unexecuted:
-            print(f"note: {verdict.subject.name} never executed {instructions(unexecuted)}")
+    for result in results:
+        _print_findings(result, _replay(args, result.verdict.subject.name))
     for name in chosen.unknown:
         print(f"FAIL {printable(name)} cannot be checked: nothing says what it should compute")
     if left_out := len(chosen.subjects) - len(subjects):
         remedy = "" if args.native else ": `drupe check --get-bochs` fetches an emulator"
         print(f"not run, as this CPU cannot: {count(left_out, 'kernel')}{remedy}")
-    failed = [verdict.subject.name for verdict, _ in results if verdict.fault]
-    total, passed = len(results) + len(chosen.unknown), len(results) - len(failed)
-    emulated = sum(verdict.is_emulated for verdict, _ in results)
+    total = len(results) + len(chosen.unknown)
+    passed = sum(result.has_passed for result in results)
+    emulated = sum(result.verdict.is_emulated for result in results)
     print(
         f"{passed} of {count(total, 'kernel')} passed" + f", {emulated} emulated" * bool(emulated)
     )
-    if failed:
-        print(f"replay: {_replay(args, failed[0])}")
     return 0 if 0 < passed == total else 1
+
+
+def _print_findings(result: checking.Result, replay: str) -> None:
+    verdict, name = result.verdict, result.verdict.subject.name
+    if verdict.fault:
+        print(f"FAIL {name} {verdict.fault}")
+        if verdict.arguments:
+            print(f"    arguments: {verdict.arguments}")
+    elif result.missing_turns:
+        print(f"FAIL {name} is not fully tried: {'; '.join(result.missing_turns)}")
+        print(
+            "    widen its case; or, if the contract rules that out, say so in its family's turns"
+        )
+    elif result.unexecuted:
+        print(f"note: {name} never executed {instructions(result.unexecuted)}")
+    if not result.has_passed:
+        print(f"    replay: {replay}")
 
 
 def _source(args: argparse.Namespace) -> tuple[sources.Snapshot, list[str]]:

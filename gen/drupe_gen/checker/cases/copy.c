@@ -9,7 +9,7 @@ static int64_t with_gap(int64_t bytes, int64_t grain) { return bytes + grain * r
  * multiples of `grain` bytes, as a stream must. */
 static void check_copy(const trial *t, copy_args args, int64_t from_bytes, int64_t to_bytes,
                        int64_t grain) {
-    args.matrices = t->flags & 1 ? 2 : 1;
+    args.matrices = t->flags & 1 ? random_count(2, 3) : 1;
     args.from_matrix = with_gap(from_bytes, BYTES);
     args.to_matrix = with_gap(to_bytes, grain);
     args.from = random_words(((args.matrices - 1) * args.from_matrix + from_bytes) / BYTES);
@@ -21,9 +21,9 @@ static void check_copy(const trial *t, copy_args args, int64_t from_bytes, int64
 void check_copy_rows(const trial *t) {
     int64_t mode = t->index[0], width = 1 << t->index[1];
     int64_t grain = mode == ROWS_STREAM ? width * BYTES : BYTES;
-    copy_args args = {.length = width, .rows = random_int(1, 5)};
+    copy_args args = {.length = width, .rows = random_count(1, 6)};
     if (width > 1 && !one_in(4))
-        args.length = width * random_int(1, 5) + (mode == ROWS_STREAM ? 0 : t->tail % width);
+        args.length = width * random_count(1, 7) + (mode == ROWS_STREAM ? 0 : t->tail % width);
     int64_t to_row = args.length * BYTES, from_row = mode == ROWS_FILL ? BYTES : to_row;
     args.from_row = t->flags & 4 ? 0 : with_gap(from_row, BYTES);
     args.to_row = with_gap(to_row, grain);
@@ -34,9 +34,9 @@ void check_copy_rows(const trial *t) {
 void check_transpose(const trial *t) {
     bool to_rows = t->index[0] == TRANSPOSE_TO_ROWS, stream = t->index[0] == TRANSPOSE_STREAM;
     int64_t height = 1 << t->index[1], width = t->index[2], grain = stream ? height * BYTES : BYTES;
-    copy_args args = {.rows = height * random_int(1, 3), .length = width};
+    copy_args args = {.rows = height * random_count(1, 3), .length = width};
     if (!stream) args.rows += random_int(0, height - 1);
-    if (width == QUAD) args.length += random_int(0, 15);
+    if (width == QUAD) args.length += random_count(0, 20);
     int64_t row = args.length * BYTES, row_pitch = width == QUAD ? with_gap(row, BYTES) : row;
     *(to_rows ? &args.to_row : &args.from_row) = row_pitch;
 

@@ -9,10 +9,10 @@ static void check_strips(const trial *t, bool gradient) {
     int64_t vector = t->lanes * BYTES, last = masked ? t->tail * BYTES : vector;
     depthwise_args d = {
         .flags = t->flags & (GEMM_LOWER | GEMM_UPPER | (masked ? 0 : GEMM_STREAM)),
-        .rows = random_int(1, 2),
-        .outputs = random_int(DEPTHWISE_STRIP, 2 * DEPTHWISE_STRIP + 1),
-        .vectors = random_int(1, 3),
-        .batch_count = one_in(8) ? 0 : random_int(1, 3),
+        .rows = random_count(1, 3),
+        .outputs = DEPTHWISE_STRIP + random_count(0, 2 * DEPTHWISE_STRIP),
+        .vectors = random_count(1, 3),
+        .batch_count = one_in(8) ? 0 : random_count(1, 3),
         .skip_first = random_int(0, taps / 2),
         .skip_last = random_int(0, taps / 2),
         .lanes = t->tail,
@@ -23,7 +23,8 @@ static void check_strips(const trial *t, bool gradient) {
         .a_row = wild_offset(),
         .lower = random_int(-20, 0),
         .upper = random_int(1, 20),
-        .a_pixel = BYTES * random_int(1, one_in(2) ? 2 : 40), /* close ones bring all to the guard */
+        .a_pixel =
+            BYTES * random_int(1, one_in(2) ? 2 : 40), /* close ones bring all to the guard */
         .b_tap = one_in(2) ? vector : -vector,
         .a_vector = vector + BYTES * random_int(0, 3),
         .b_vector = taps * vector,

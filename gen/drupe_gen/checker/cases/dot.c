@@ -7,9 +7,9 @@ void check_f32_dot(const trial *t) {
     int64_t columns = t->index[1];
     gemm_args g = {
         .flags = t->flags,
-        .tiles = random_int(1, 2),
+        .tiles = random_count(1, 3),
         .batch_count = !one_in(8),
-        .k = t->tail + t->lanes * random_int(0, 3),
+        .k = t->tail + t->lanes * random_count(0, 4),
         .last_lanes = columns,
         .ahead = (void *)random_int(0, 1 << 30),
         .ahead_step = random_int(0, 128),
@@ -18,7 +18,8 @@ void check_f32_dot(const trial *t) {
         .upper = random_int(1, 40),
     };
     int64_t rows = g.tiles * t->index[0], c_pitch = columns + random_int(0, 1);
-    int64_t *a_rows = new_offsets(rows), *c_rows = new_offsets(rows), first = random_int(0, rows - 1);
+    int64_t *a_rows = new_offsets(rows), *c_rows = new_offsets(rows),
+            first = random_int(0, rows - 1);
     for (int64_t r = 0; r < rows; r++) {
         a_rows[r] = BYTES * 3 * ((first + r) % rows);
         c_rows[r] = BYTES * c_pitch * (rows - 1 - r);

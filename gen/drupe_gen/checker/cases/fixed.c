@@ -17,8 +17,8 @@ static void vary_row(float *row, int64_t count, int64_t outlier) {
 
 void check_fixed_round(const trial *t) {
     fixed_round_args f = {
-        .rows = 1 + t->flags % 10,
-        .piece_count = random_int(1, 3),
+        .rows = 1 + t->flags % 4 + 4 * random_count(0, 3),
+        .piece_count = random_count(1, 3),
         .length = (one_in(3) ? 0 : random_steps(1, 3)) * t->lanes + t->tail,
     };
     int64_t piece = f.length + random_int(0, 2), pitch = (f.piece_count - 1) * piece + f.length;
@@ -32,7 +32,7 @@ void check_fixed_round(const trial *t) {
     int64_t written = 4 + 2 * (f.piece_count * f.length + t->lanes - t->tail);
     f.to_row = (written + 3) / 4 * 4 + 4 * random_int(0, 1);
     f.from = from, f.from_rows = rows, f.pieces = pieces;
-    f.to = (char *)random_bytes((f.rows - 1) * f.to_row + (written + 3) / 4 * 4) + 4;
+    f.to = (char *)random_elements((f.rows - 1) * f.to_row / 2 + (written + 3) / 4 * 2, "i16") + 4;
     COMPARE(f, SAME_BITS);
 }
 
@@ -50,8 +50,8 @@ void check_fixed_gemm(const trial *t) {
     int64_t vectors = t->index[1], vector = 4 * t->lanes, skipped = random_int(0, 3);
     gemm_args g = {
         .flags = t->flags | (one_in(2) ? GEMM_FETCH_MORE : 0),
-        .tiles = random_int(1, 2),
-        .batch_count = one_in(8) ? 0 : random_int(1, 2),
+        .tiles = random_count(1, 3),
+        .batch_count = one_in(8) ? 0 : random_count(1, 3),
         .k = one_in(2) ? random_steps(5, 13) : random_int(1, 5),
         .last_lanes = t->tail,
         .ahead_step = wild_offset() % 512,

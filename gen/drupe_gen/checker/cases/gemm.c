@@ -15,11 +15,14 @@ static void *operand(int64_t bytes, bool integer) {
 
 static gemm_args random_gemm(const trial *t, bool integer, bool lanewise, gemm_shape fixed) {
     int64_t vectors = t->index[1], vector = t->lanes * BYTES;
+    int64_t unroll = fixed.unroll ? fixed.unroll : 4;
     gemm_args g = {
         .flags = t->flags | (one_in(2) ? GEMM_FETCH_MORE : 0),
-        .tiles = random_int(1, 2),
-        .batch_count = one_in(8) ? 0 : random_int(1, 2),
-        .k = fixed.k ? fixed.k : one_in(2) ? random_steps(5, 19) : random_int(1, 5),
+        .tiles = random_count(1, 3),
+        .batch_count = one_in(8) ? 0 : random_count(1, 3),
+        .k = fixed.k     ? fixed.k
+             : one_in(2) ? random_steps(unroll + 1, 4 * unroll)
+                         : random_int(1, 5),
         .ahead_step = wild_offset() % 512,
         .addend_scale = integer ? 1 : random_int(-2, 3),
         .lower = random_int(-40, 0),
@@ -46,9 +49,10 @@ static gemm_args random_gemm(const trial *t, bool integer, bool lanewise, gemm_s
     for (int64_t i = 0; i < 2 * g.batch_count; i++) batch[i] = BYTES * random_int(0, 20);
     g.a_rows = a_rows, g.c_rows = c_rows, g.batch = batch;
 
-    g.a_k = one_in(2) ? BYTES : BYTES * random_int(0, 9);
+    bool is_dense = one_in(3);
+    g.a_k = is_dense || one_in(2) ? BYTES : BYTES * random_int(0, 9);
     g.b_vector = one_in(2) ? vector : vector + BYTES * random_int(1, 24);
-    g.b_k = one_in(2) ? vector : BYTES * random_int(0, 20);
+    g.b_k = is_dense || one_in(2) ? vector : BYTES * random_int(0, 20);
     if (fixed.lda) g.a_k = BYTES;
     if (fixed.ldb) g.a_k = BYTES, g.b_k = BYTES * fixed.ldb;
     int64_t a_width = lanewise ? (vectors - 1) * vector + last_read : BYTES;

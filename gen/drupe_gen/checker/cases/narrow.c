@@ -7,6 +7,7 @@
 typedef void *(*maker)(int64_t bytes);
 
 static void *floats(int64_t bytes) { return small_integers(bytes / 4); }
+static void *integers(int64_t bytes) { return random_words(bytes / 4); }
 static void *bf16s(int64_t bytes) { return bf16_integers(bytes / 2); }
 static void *f16s(int64_t bytes) { return f16_integers(bytes / 2); }
 
@@ -14,9 +15,9 @@ static void *f16s(int64_t bytes) { return f16_integers(bytes / 2); }
 static void check_narrow_gemm(const trial *t, maker a, maker b, maker sums, int b_size) {
     int64_t vectors = t->index[1], vector = 4 * t->lanes, b_step = b_size * t->lanes;
     gemm_args g = {
-        .tiles = random_int(1, 2),
-        .batch_count = one_in(8) ? 0 : random_int(1, 2),
-        .k = random_int(1, 11),
+        .tiles = random_count(1, 3),
+        .batch_count = one_in(8) ? 0 : random_count(1, 3),
+        .k = random_count(1, 16),
         .a_k = b_size < 4 ? 4 * random_int(0, 3) : 4,
         .b_k = b_size < 4 ? 4 * random_int(0, 20) : vector,
         .b_vector = 4 * random_int(0, 40),
@@ -48,7 +49,7 @@ static void check_narrow_gemm(const trial *t, maker a, maker b, maker sums, int 
 }
 
 static void check_integers(const trial *t, int b_size) {
-    check_narrow_gemm(t, random_bytes, random_bytes, random_bytes, b_size);
+    check_narrow_gemm(t, random_bytes, random_bytes, integers, b_size);
 }
 
 void check_u8_gemm(const trial *t) { check_integers(t, 4); }
@@ -65,7 +66,8 @@ static void aim_at_ties(finish_args *f, int64_t count, int64_t columns) {
     for (int64_t i = 0; i < count; i++) {
         float tie = (random_int(-130, 130) + 0.5f) * f->divisor;
         sums[i] = float_of_bits(bits_of_float(tie) + (int)random_int(-1, 1));
-        if (one_in(3)) sums[i] = float_of_bits((bits_of_float(tie) & ~0xffffu) | 0x8000); /* bf16's */
+        if (one_in(3))
+            sums[i] = float_of_bits((bits_of_float(tie) & ~0xffffu) | 0x8000); /* bf16's */
     }
     for (int64_t j = 0; j < columns; j++) ((float *)f->scale)[j] = 1, ((float *)f->bias)[j] = 0;
 }
@@ -76,7 +78,7 @@ void check_finish(const trial *t) {
     int64_t whole = t->index[1] * t->lanes;
     finish_args f = {
         .flags = t->flags & 7,
-        .rows = random_int(1, 4),
+        .rows = random_count(1, 4),
         .last_lanes = t->lanes == 8 ? 8 : t->tail,
         .scale = random_floats(whole, -2, 2),
         .bias = random_floats(whole, -50, 50),
@@ -96,7 +98,7 @@ void check_finish(const trial *t) {
     int64_t count = (f.rows - 1) * pitch + columns;
     f.sums_row = 4 * whole, f.to_row = size * pitch;
     f.addend_row = dtype_size(f.addend_dtype) * pitch;
-    f.to = size == 4 ? floats(4 * count) : random_bytes(size * count);
+    f.to = size == 4 ? floats(4 * count) : random_elements(count, size == 2 ? "bf16" : "u8");
     if (f.flags & FINISH_INTEGERS) {
         int32_t *sums = (int32_t *)random_words(f.rows * whole);
         for (int64_t i = 0; i < f.rows * whole; i++) sums[i] >>= one_in(8) ? 0 : 23;
@@ -117,36 +119,43 @@ void check_finish(const trial *t) {
 }
 
 void check_convert(const trial *t) {
+    static const char *const types[] = {
+        [DRUPE_F32] = "f32", [DRUPE_I32] = "i32", [DRUPE_BF16] = "bf16", [DRUPE_F16] = "f16",
+        [DRUPE_I8] = "i8",   [DRUPE_U8] = "u8",   [CONVERT_I16] = "i16", [CONVERT_SHIFTED] = "u8",
+    };
     int from = t->index[0], to = t->index[1], from_size = dtype_size(from);
     int to_size = to == CONVERT_I16 ? 2 : to == CONVERT_SHIFTED ? 1 : dtype_size(to);
     int wider = to < DTYPE_COUNT ? 4 : to_size, width = 4 * t->lanes / wider;
     convert_args a = {
-        .length = (t->flags % 10 + (t->lanes == 8)) * width + random_int(1, width),
-        .rows = random_int(1, 2),
+        .length = (t->flags % 4 + 4 * random_count(0, 3) + (t->lanes == 8)) * width +
+                  random_int(1, width),
+        .rows = random_count(1, 3),
         .zero_point = random_int(0, 255) - (from == DRUPE_I8 ? 128 : 0),
     };
     if (t->flags >= 28) a.length = (t->flags == 31 ? 1 : 4) * width;
     a.from_row = (a.length + random_int(0, 2)) * from_size;
     a.to_row = (a.length + random_int(0, 2)) * to_size;
     int64_t bytes = (a.rows - 1) * a.from_row + a.length * from_size;
-    void *source = random_bytes(bytes);
+    void *source = random_elements(bytes / from_size, types[from]);
     for (int64_t i = 0; from == DRUPE_F32 && i < bytes / 4; i++)
         if (one_in(2)) ((float *)source)[i] = random_int(-600, 600) / 2.0f;
     a.from = source;
-    a.to = random_bytes((a.rows - 1) * a.to_row + a.length * to_size);
+    a.to = random_elements((a.rows - 1) * a.to_row / to_size + a.length, types[to]);
     COMPARE(a, SAME_BITS);
 }
 
 void check_winograd16(const trial *t) {
     int operand = t->index[0];
-    winograd16_args a = {.items = random_int(1, 2), .vectors = random_int(1, 2)};
+    winograd16_args a = {.items = random_count(1, 3), .vectors = random_count(1, 3)};
     int64_t run = a.vectors * t->lanes * 4, side = operand == WINOGRAD16_WEIGHTS ? 3 : 4;
     a.item = run + 4 * random_int(0, 1), a.point = a.items * a.item;
     a.points = random_bytes(15 * a.point + (a.items - 1) * a.item + run);
     int64_t count = a.items * (operand == WINOGRAD16_OUTPUT ? 4 : 1), *offsets = new_offsets(count);
     for (int64_t i = 0; i < count; i++) offsets[i] = (count - 1 - i) * a.item;
-    if (operand != WINOGRAD16_OUTPUT) a.row = 4 * random_int(0, 60), a.column = 4 * random_int(0, 20);
+    if (operand != WINOGRAD16_OUTPUT)
+        a.row = 4 * random_int(0, 60), a.column = 4 * random_int(0, 20);
     a.offsets = offsets;
-    a.plain = random_bytes(offsets[0] + (side - 1) * (a.row + a.column) + (side == 3 ? run / 2 : run));
+    a.plain =
+        random_bytes(offsets[0] + (side - 1) * (a.row + a.column) + (side == 3 ? run / 2 : run));
     COMPARE(a, SAME_BITS);
 }

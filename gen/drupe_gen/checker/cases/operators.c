@@ -9,8 +9,8 @@ typedef struct {
 
 /* With up to `vectors` whole vectors in a row, before the trial's tail. */
 static matrix random_matrix(const trial *t, int vectors) {
-    int64_t columns = t->tail + t->lanes * random_int(0, vectors);
-    return (matrix){random_int(1, 3), columns, columns + random_int(0, 3)};
+    int64_t columns = t->tail + t->lanes * random_count(0, vectors);
+    return (matrix){random_count(1, 3), columns, columns + random_int(0, 3)};
 }
 
 static matrix with_other_stride(matrix m) { return m.stride = m.columns + random_int(0, 3), m; }
@@ -25,35 +25,40 @@ static float *fold_values(const trial *t, int64_t count) {
     float *values = small_integers(count);
     for (int64_t i = 0; i < count && t->index[0] == FOLD_PRODUCT; i++)
         values[i] = one_in(20) ? 2 : values[i] < 0 ? -1 : 1;
-    for (int64_t i = 0; i < count && t->flags & 8; i++) values[i] -= t->index[0] == FOLD_MAX ? 99 : 0;
+    for (int64_t i = 0; i < count && t->flags & 8; i++)
+        values[i] -= t->index[0] == FOLD_MAX ? 99 : 0;
     for (int64_t i = 0; i < count && t->flags & 16; i += t->flags & 4 ? 20 : count)
         values[random_int(0, count - 1)] = __builtin_nanf("");
     return values;
 }
 
 void check_f32_fold(const trial *t) {
-    matrix m = random_matrix(t, 17);
+    matrix m = random_matrix(t, 30);
     if (t->tail % 2 && one_in(2)) m.columns = m.stride = t->lanes * random_int(1, 4);
     matrix out = with_other_stride(m);
-    int64_t taps = random_int(1, 3), tap_rows = t->flags % 8 == 7 ? 0 : random_int(1, 2);
+    int64_t taps = random_count(1, 3), tap_rows = t->flags % 8 == 7 ? 0 : random_count(1, 3);
     int64_t step = random_int(1, 9), row_step = random_int(1, 30);
     int64_t reach = tap_rows ? (taps - 1) * step + (tap_rows - 1) * row_step : 0;
-    fold_args args = {FROM(m, fold_values(t, span(m) + reach)), TO(out), .taps = taps,
-                      .tap_step = step * SIZE, .tap_rows = tap_rows,
-                      .tap_row_step = row_step * SIZE, .divisor = t->flags & 2 ? 4 : 11,
+    fold_args args = {FROM(m, fold_values(t, span(m) + reach)),
+                      TO(out),
+                      .taps = taps,
+                      .tap_step = step * SIZE,
+                      .tap_rows = tap_rows,
+                      .tap_row_step = row_step * SIZE,
+                      .divisor = t->flags & 2 ? 4 : 11,
                       .resume = t->flags & 1};
     COMPARE(args, SAME_VALUE);
 }
 
 void check_f32_row_fold(const trial *t) {
-    matrix m = random_matrix(t, 11);
+    matrix m = random_matrix(t, 16);
     row_fold_args args = {FROM(m, fold_values(t, span(m))), .results = small_integers(m.rows),
                           .scale = t->flags & 1 ? 1 : 0.25f};
     COMPARE(args, SAME_VALUE);
 }
 
 void check_f32_row_exp(const trial *t) {
-    matrix m = random_matrix(t, 11), out = with_other_stride(m);
+    matrix m = random_matrix(t, 16), out = with_other_stride(m);
     float *values = random_floats(span(m), t->flags & 1 ? -120 : -9, -3);
     if (t->flags & 2) values[random_int(0, span(m) - 1)] = -__builtin_inff();
     if (t->flags & 4) values[random_int(0, span(m) - 1)] = __builtin_nanf("");
@@ -64,7 +69,7 @@ void check_f32_row_exp(const trial *t) {
 }
 
 void check_f32_moments(const trial *t) {
-    matrix m = random_matrix(t, 11);
+    matrix m = random_matrix(t, 16);
     int64_t lines = t->index[0] == LINES_ROWS ? m.rows : m.columns;
     moments_args args = {FROM(m, small_integers(span(m))), .shifts = small_integers(lines),
                          .sums = small_integers(lines), .squares = small_integers(lines)};
@@ -72,10 +77,10 @@ void check_f32_moments(const trial *t) {
 }
 
 void check_f32_normalize(const trial *t) {
-    matrix m = random_matrix(t, 11), out = with_other_stride(m);
+    matrix m = random_matrix(t, 16), out = with_other_stride(m);
     int64_t lines = t->index[0] == NORMALIZE_COLUMNS ? m.columns : m.rows;
     normalize_args args = {FROM(m, small_integers(span(m))), TO(out),
-                           .means = small_integers(lines), .gains = small_integers(lines),
+                           .means = small_integers(lines),   .gains = small_integers(lines),
                            .offsets = small_integers(lines), .scale = small_integers(m.columns),
                            .bias = small_integers(m.columns)};
     if (t->flags & 1) args.to = (float *)args.from, args.to_row = args.from_row;
@@ -93,8 +98,8 @@ static int32_t *random_indices(int64_t count, int64_t limit, bool rising) {
 
 void check_f32_resample(const trial *t) {
     bool whole = t->index[0] == RESAMPLE_PIXELS, rising = t->index[0] == RESAMPLE_WINDOW;
-    int64_t columns = whole ? random_matrix(t, 11).columns : 1, rows = random_int(1, 2);
-    int64_t pixels = whole ? random_int(1, 3) : t->lanes * random_int(1, 2) + t->tail - 1;
+    int64_t columns = whole ? random_matrix(t, 16).columns : 1, rows = random_count(1, 3);
+    int64_t pixels = whole ? random_count(1, 3) : t->lanes * random_count(1, 3) + t->tail - 1;
     int64_t length = whole ? 3 : t->lanes + random_int(0, 30);
     matrix in = {length, columns, columns + whole}, out = {pixels, columns, columns + 2 * whole};
     int64_t below = t->index[1] == 4 ? random_int(1, 50) : 0;

@@ -3,10 +3,10 @@
 
 enum { BYTES = 4, HEADER = 2 };
 
-/* No block, one or two, with or without terms left over. */
+/* Up to three blocks, with or without terms left over. */
 static int64_t some_terms(const trial *t) {
     int64_t block = t->lanes * (t->lanes == 8 ? PAIRED_TERMS_8 : PAIRED_TERMS_16);
-    int64_t blocks = one_in(2) ? 0 : random_int(1, 2);
+    int64_t blocks = one_in(2) ? 0 : random_count(1, 3);
     return blocks * block + (blocks && one_in(2) ? 0 : random_int(1, one_in(2) ? 3 : block - 1));
 }
 
@@ -21,14 +21,16 @@ void check_f32_paired(const trial *t) {
         .lower = random_int(-4000, 0),
         .upper = random_int(1, 4000),
     };
-    g.tiles = g.k < 2 * t->lanes ? 2 : 1;
+    g.tiles = g.k < 2 * t->lanes || one_in(8) ? random_count(1, 3) : 1;
     bool stream = g.flags & GEMM_STREAM;
     g.last_lanes = stream ? t->lanes : t->tail;
     int64_t rows = g.tiles * t->index[0], last = g.last_lanes * BYTES;
     int64_t grain = stream ? vector : BYTES;
     g.c_vector = vector + grain * random_int(0, 1);
-    int64_t c_width = (vectors - 1) * g.c_vector + last, c_pitch = c_width + grain * random_int(0, 1);
-    int64_t *a_rows = new_offsets(rows), *c_rows = new_offsets(rows), first = random_int(0, rows - 1);
+    int64_t c_width = (vectors - 1) * g.c_vector + last,
+            c_pitch = c_width + grain * random_int(0, 1);
+    int64_t *a_rows = new_offsets(rows), *c_rows = new_offsets(rows),
+            first = random_int(0, rows - 1);
     for (int64_t r = 0; r < rows; r++) {
         a_rows[r] = BYTES * (HEADER + 3 * ((first + r) % rows));
         c_rows[r] = (rows - 1 - r) * c_pitch;
@@ -60,13 +62,13 @@ static void check_packing(paired_pack_args p, int64_t extent, int64_t before, in
 }
 
 void check_f32_paired_rows(const trial *t) {
-    paired_pack_args p = {.count = random_int(1, 3), .k = some_terms(t)};
+    paired_pack_args p = {.count = random_count(1, 3), .k = some_terms(t)};
     if (one_in(2)) p.k += t->tail + t->lanes * random_int(0, 6);
     check_packing(p, p.k, HEADER, (p.k / t->lanes + 1) * t->lanes);
 }
 
 void check_f32_paired_columns(const trial *t) {
     int64_t step = random_int(1, t->lanes + 3);
-    paired_pack_args p = {.count = random_int(1, 2), .k = some_terms(t), .src_k = step * BYTES};
+    paired_pack_args p = {.count = random_count(1, 3), .k = some_terms(t), .src_k = step * BYTES};
     check_packing(p, (p.k - 1) * step + t->lanes, 0, (HEADER + p.k) * t->lanes);
 }

@@ -11,7 +11,7 @@ typedef struct {
 } cells;
 
 static cells random_cells(const trial *t) {
-    cells s = {.rows = random_int(1, 3), .cells = BLOCK * random_int(1, 3)};
+    cells s = {.rows = random_count(1, 3), .cells = BLOCK * random_count(1, 3)};
     s.gate = s.cells + random_int(0, 3);
     s.gates_row = 4 * s.gate + random_int(0, 3);
     s.state_row = s.cells + random_int(0, 3);
@@ -21,9 +21,9 @@ static cells random_cells(const trial *t) {
     return s;
 }
 
-#define SHAPE(s)                                                                     \
-    .rows = s.rows, .cells = s.cells, .gate = s.gate * BYTES, \
-    .gates_row = s.gates_row * BYTES, .state_row = s.state_row * BYTES
+#define SHAPE(s)                                                                                \
+    .rows = s.rows, .cells = s.cells, .gate = s.gate * BYTES, .gates_row = s.gates_row * BYTES, \
+    .state_row = s.state_row * BYTES
 
 static const tolerance ROUNDING = {.ulps = 8, .absolute = 1e-6f};
 
@@ -78,7 +78,8 @@ void check_f32_gru_forward(const trial *t) {
         .h = random_floats(s.state, -1, 1),
     };
     for (int64_t r = 0; t->index[0] == GRU_OUTPUT && r < s.rows; r++) /* u is activated already */
-        for (int64_t j = 0; j < s.cells; j++) args.gates[r * s.gates_row + args.update / BYTES + j] = random_float(0, 1);
+        for (int64_t j = 0; j < s.cells; j++)
+            args.gates[r * s.gates_row + args.update / BYTES + j] = random_float(0, 1);
     if (t->flags & 8) args.gates[s.gate * random_int(0, 2)] = __builtin_nanf("");
     COMPARE(args, ROUNDING);
 }

@@ -11,7 +11,7 @@ static const void *weights(int dtype, int64_t count) {
 
 void check_f32_gemv(const trial *t) {
     int dtype = t->index[0];
-    int64_t rows = t->index[1], blocks = t->index[2], k = random_int(1, 12);
+    int64_t rows = t->index[1], blocks = t->index[2], k = random_count(1, 16);
     int64_t a_row = random_int(0, 20), b_block = k * BLOCK + random_int(0, 5);
     int64_t c_block = BLOCK + random_int(0, 3), width = (blocks - 1) * c_block + BLOCK;
     int64_t c_row = width + random_int(0, 3), c_size = (rows - 1) * c_row + width;
@@ -32,18 +32,25 @@ void check_f32_gemv(const trial *t) {
 
 void check_f32_recurrence(const trial *t) {
     int dtype = t->index[0], gates = t->index[1];
-    int64_t early = random_int(0, 5), late = random_int(0, 5), own = random_int(0, 5);
+    int64_t early = random_count(0, 7), late = random_count(0, 7), own = random_count(0, 7);
     int64_t rows = 1 + early + late + own, b_block = rows * BLOCK + random_int(0, 5);
     int64_t gate = BLOCK + random_int(0, 3);
     bool rising = t->flags & 1;
     recurrence_args r = {
-        .h = small_integers(rows), .h_next = small_integers(rows),
-        .b = weights(dtype, (gates - 1) * b_block + rows * BLOCK), .b_block = b_block * dtype_size(dtype),
-        .gates = small_integers((gates - 1) * gate + BLOCK), .gate = gate * BYTES,
-        .early = small_integers(gates * BLOCK), .early_known = t->flags & 2,
-        .early_first = rising ? rows - early : 1, .early_count = early,
-        .late_first = rising ? 1 : rows - late, .late_count = late,
-        .own_first = 1 + (rising ? late : early), .own_count = own,
+        .h = small_integers(rows),
+        .h_next = small_integers(rows),
+        .b = weights(dtype, (gates - 1) * b_block + rows * BLOCK),
+        .b_block = b_block * dtype_size(dtype),
+        .gates = small_integers((gates - 1) * gate + BLOCK),
+        .gate = gate * BYTES,
+        .early = small_integers(gates * BLOCK),
+        .early_known = t->flags & 2,
+        .early_first = rising ? rows - early : 1,
+        .early_count = early,
+        .late_first = rising ? 1 : rows - late,
+        .late_count = late,
+        .own_first = 1 + (rising ? late : early),
+        .own_count = own,
         .add = t->flags & 4,
     };
     COMPARE(r, SAME_VALUE);

@@ -1,6 +1,6 @@
 /* Winograd's transforms. Their factors are not integers, so the order of a sum shows a little. */
-#include "checker.h"
 #include "base/winograd_matrices.h"
+#include "checker.h"
 
 enum { BYTES = 4 };
 
@@ -24,7 +24,7 @@ static void plant_largest(const void *const *pixels, int64_t count, int64_t chan
 }
 
 void check_winograd_input(const trial *t) {
-    int64_t span = winograd_span(t->index[0]), length = t->lanes * BYTES * random_int(1, 3);
+    int64_t span = winograd_span(t->index[0]), length = t->lanes * BYTES * random_count(1, 3);
     winograd_input_args args = {
         .pixels = (const void *const *)scattered(span * span, length),
         .point_stride = length + BYTES * random_int(0, 3),
@@ -39,7 +39,7 @@ void check_winograd_input(const trial *t) {
 
 void check_winograd_output(const trial *t) {
     int64_t tile = t->index[0], span = winograd_span(tile);
-    int64_t length = t->lanes * BYTES * random_int(1, 3);
+    int64_t length = t->lanes * BYTES * random_count(1, 3);
     winograd_output_args args = {
         .point_stride = length + BYTES * random_int(0, 3),
         .length = length,
@@ -61,7 +61,7 @@ void check_winograd_output(const trial *t) {
 }
 
 void check_winograd_tap(const trial *t) {
-    int64_t terms = t->index[0], length = t->lanes * BYTES * random_int(1, 3);
+    int64_t terms = t->index[0], length = t->lanes * BYTES * random_count(1, 3);
     float **points = (float **)scattered(terms, length), *factors = values(terms * BYTES);
     /* The last term all but cancels the others, so that sums lie on both sides of the limit. */
     for (int64_t i = 0; t->flags & 1 && i < length / BYTES; i++) {
@@ -76,8 +76,8 @@ void check_winograd_tap(const trial *t) {
 }
 
 void check_winograd_line_input(const trial *t) {
-    int64_t vectors = random_int(0, 2), channels = vectors * t->lanes + t->tail;
-    line_input_args args = {.lines = random_int(1, 3), .channels = channels};
+    int64_t vectors = random_count(0, 3), channels = vectors * t->lanes + t->tail;
+    line_input_args args = {.lines = random_count(1, 3), .channels = channels};
     args.largest = (uint32_t *)values(BYTES);
     int64_t length = ((args.lines - 1) * channels + (vectors + 1) * t->lanes) * BYTES;
     args.pixels = (const void *const *)scattered(args.lines * LINE_SPAN, channels * BYTES);
@@ -89,7 +89,7 @@ void check_winograd_line_input(const trial *t) {
 }
 
 void check_winograd_line_output(const trial *t) {
-    int64_t vectors = random_int(0, 2), channels = vectors * t->lanes + t->tail;
+    int64_t vectors = random_count(0, 3), channels = vectors * t->lanes + t->tail;
     int64_t length = (vectors + 1) * t->lanes * BYTES;
     line_output_args args = {
         .point_stride = length + BYTES * random_int(0, 3),
@@ -104,6 +104,7 @@ void check_winograd_line_output(const trial *t) {
     args.points = points;
     void *const *addends = t->flags & 8 ? args.pixels : scattered(t->index[0], channels * BYTES);
     args.addends = (const void *const *)addends;
-    if (t->flags & 16) points[random_int(0, LINE_SPAN - 1) * args.point_stride / BYTES] = __builtin_nanf("");
+    if (t->flags & 16)
+        points[random_int(0, LINE_SPAN - 1) * args.point_stride / BYTES] = __builtin_nanf("");
     COMPARE(args, CLOSE);
 }

@@ -2,7 +2,10 @@
 #include "runner.h"
 
 enum {
+    PAGE_MAP = 0x1000,       /* of 512 GB each; boot.S fills the first */
     PAGE_DIRECTORY = 0x3000, /* of 2 MB pages; boot.S fills the first BOOT_PAGES */
+    ENTRIES = 512,           /* in any table of pages */
+    WRITABLE_TABLE = 0x03,
     BOOT_PAGES = 16,
     WRITABLE_LARGE_PAGE = 0x83,
     CONSOLE_PORT = 0xe9,
@@ -105,17 +108,21 @@ static void prepare_alarm(void) {
     write_register(APIC_TIMER, ALARM);
 }
 
-static void set_page(uint64_t page, uint64_t entry) {
-    __asm__ volatile("movq %0, (%1)" ::"r"(entry), "r"(PAGE_DIRECTORY + 8 * page) : "memory");
+static void set_entry(uint64_t table, uint64_t index, uint64_t entry) {
+    __asm__ volatile("movq %0, (%1)" ::"r"(entry), "r"(table + 8 * index) : "memory");
 }
 
+/* The slots recur every few gigabytes, so as few tables of gigabytes serve all addresses. */
 static void map_memory(void) {
-    for (uint64_t i = 0; i < SLOTS; i++) {
-        uint64_t page = BOOT_PAGES + 1 + 2 * i;
-        set_page(page, (BOOT_PAGES + i) * SLOT_BYTES | WRITABLE_LARGE_PAGE);
-        slots[i] = (char *)(page * SLOT_BYTES);
-    }
-    set_page(0, 0); /* so that a null pointer faults */
+    enum { PERIOD = FAR >> 30 };
+    static _Alignas(4096) uint64_t slots[ENTRIES], gigabytes[PERIOD][ENTRIES];
+    for (uint64_t i = 0; i < SLOTS; i++)
+        slots[2 * i] = (BOOT_PAGES + i) * SLOT_BYTES | WRITABLE_LARGE_PAGE;
+    for (int i = 0; i < PERIOD * ENTRIES; i += PERIOD)
+        gigabytes[i / ENTRIES][i % ENTRIES] = (uintptr_t)slots | WRITABLE_TABLE;
+    for (int i = 1; i < (2 * MIDDLE >> 30) / ENTRIES; i++)
+        set_entry(PAGE_MAP, i, (uintptr_t)gigabytes[i % PERIOD] | WRITABLE_TABLE);
+    set_entry(PAGE_DIRECTORY, 0, 0); /* so that a null pointer faults */
     __asm__ volatile("mov %%cr3, %%rax; mov %%rax, %%cr3" ::: "rax", "memory");
 }
 

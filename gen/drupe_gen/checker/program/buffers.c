@@ -1,25 +1,18 @@
-/* A trial's random numbers and guarded buffers, and the comparison of two runs on them. */
+/* A trial's random numbers and guarded buffers. */
+#include "base/elements.h"
 #include "runner.h"
 
 enum {
     MARGIN = 64, /* bytes that are watched beside a buffer's unguarded end */
-    WATCHED_BYTES = 4 << 20,
     PAGE = 4096,
 };
 
-typedef struct {
-    char *start, *data; /* of what is watched, and of the buffer in it */
-    int64_t bytes;      /* watched */
-    int size;           /* of an element */
-    int steps;          /* see allow_steps */
-} region;
+region regions[SLOTS];
+int region_count;
 
 static uint64_t state;
-static region regions[SLOTS];
 static bool is_timed;
-static int region_count;
 static int64_t watched;
-static char saved[WATCHED_BYTES], wanted[WATCHED_BYTES];
 
 /* ---- Random numbers ---- */
 
@@ -35,32 +28,52 @@ static inline int64_t next_int(uint64_t *from, int64_t low, int64_t high) {
 
 int64_t random_int(int64_t low, int64_t high) { return next_int(&state, low, high); }
 
-float random_float(float low, float high) {
-    return low + (high - low) * (next_bits(&state) * 0x1p-32f);
+static inline float next_float(uint64_t *from, float low, float high) {
+    return low + (high - low) * (next_bits(from) * 0x1p-32f);
 }
 
-int64_t random_steps(int64_t low, int64_t high) { return random_int(low, high) * (is_timed ? 8 : 1); }
+float random_float(float low, float high) { return next_float(&state, low, high); }
+
+/* A tenth of the larger runs' sizes are long: more would leave too few trials for the time. */
+static int64_t widened(int64_t high) { return scope != USUAL && one_in(10) ? 5 * high : high; }
+
+int64_t random_count(int64_t low, int64_t high) {
+    int64_t one = random_int(low, widened(high)), other = random_int(low, high);
+    return other < one && scope == USUAL ? other : one;
+}
+
+int64_t random_steps(int64_t low, int64_t high) {
+    return random_int(low, widened(high)) * (is_timed ? 8 : 1);
+}
 
 int64_t wild_offset(void) { return is_timed ? 0 : random_int(0, 1 << 30); }
 
+/* Without this, the first numbers of neighbouring trials would lie on a lattice. */
+static void stir_in(uint64_t value) {
+    state += value;
+    for (int round = 0; round < 3; round++) next_bits(&state), state ^= state >> 29;
+}
+
 void start_trial(const char *name, int number, bool timed) {
     is_timed = timed;
-    state = seed;
-    for (const char *c = name; *c; c++) state += next_bits(&state) * (uint64_t)*c;
-    state += next_bits(&state) * (uint64_t)number;
+    state = 0;
+    stir_in(seed);
+    for (const char *c = name; *c; c++) stir_in(*c);
+    stir_in(number);
     region_count = watched = 0;
 }
 
 /* ---- Buffers ---- */
 
-static void *new_buffer(int64_t count, int size) {
+static void *new_buffer(int64_t count, int size, const char *type) {
     int64_t bytes = count * size;
     watched += bytes + MARGIN;
-    if (count < 0 || bytes > SLOT_BYTES - 3 * PAGE || region_count == SLOTS || watched > WATCHED_BYTES)
-        abandon("its case asks for more memory than the checker has");
-    char *slot = slots[region_count], *margin;
+    if (count < 0 || bytes > SLOT_BYTES - 3 * PAGE || region_count == SLOTS ||
+        watched > WATCHED_BYTES)
+        out_of_memory();
+    char *slot = slot_address(region_count), *margin;
     region *fresh = &regions[region_count++];
-    *fresh = (region){slot, slot, .bytes = bytes + MARGIN, .size = size};
+    *fresh = (region){slot, slot, bytes + MARGIN, bytes, type, .size = size};
     if (is_timed) { /* away from the guards, which slow masked moves, and from the others' sets */
         fresh->start = fresh->data = slot + PAGE + region_count * 11 * MARGIN % PAGE;
         margin = fresh->data + bytes;
@@ -75,103 +88,77 @@ static void *new_buffer(int64_t count, int size) {
 }
 
 /* Returns a new buffer of `count` elements. `value` draws on `local`, which stays in a register. */
-#define RETURN_FILLED(type, count, value)                     \
-    type *buffer = new_buffer(count, sizeof(type));           \
-    uint64_t local = state;                                   \
+#define RETURN_FILLED(ctype, type, count, value)               \
+    ctype *buffer = new_buffer(count, sizeof(ctype), type);    \
+    uint64_t local = state;                                    \
     for (int64_t i = 0; i < (count); i++) buffer[i] = (value); \
-    state = local;                                            \
+    state = local;                                             \
     return buffer
-
-static inline uint32_t as_bits(float value) {
-    return (union { float value; uint32_t bits; }){value}.bits;
-}
-
-static inline float as_float(uint32_t bits) {
-    return (union { uint32_t bits; float value; }){bits}.value;
-}
 
 /* For a whole number that f16 holds exactly. */
 static inline uint16_t as_f16(float value) {
-    uint32_t bits = as_bits(value);
+    uint32_t bits = bits_of_float(value);
     return value == 0 ? 0 : (bits >> 16 & 0x8000) | (((bits & 0x7fffffff) >> 13) - (112 << 10));
 }
 
-uint32_t *random_words(int64_t count) { RETURN_FILLED(uint32_t, count, next_bits(&local)); }
-uint16_t *random_halves(int64_t count) { RETURN_FILLED(uint16_t, count, next_bits(&local)); }
-void *random_bytes(int64_t count) { RETURN_FILLED(uint8_t, count, next_bits(&local)); }
-
-float *random_floats(int64_t count, float low, float high) {
-    RETURN_FILLED(float, count, low + (high - low) * (next_bits(&local) * 0x1p-32f));
+/* In the range, but now and then at an end of it, at 0, or far nearer to 0. */
+static float next_wild(uint64_t *from, float low, float high) {
+    float x = next_float(from, low, high);
+    switch (next_int(from, 0, 15)) {
+    case 0: return next_bits(from) & 1 ? low : high;
+    case 1: x = 0; break;
+    case 2 ... 5: x *= float_of_bits(next_int(from, 127 - 30, 127) << 23);
+    }
+    return x < low ? low : x > high ? high : x;
 }
 
-float *small_integers(int64_t count) { RETURN_FILLED(float, count, next_int(&local, -9, 9)); }
+static void *words(int64_t count, const char *type) {
+    RETURN_FILLED(uint32_t, type, count, next_bits(&local));
+}
+
+static void *halves(int64_t count, const char *type) {
+    RETURN_FILLED(uint16_t, type, count, next_bits(&local));
+}
+
+static void *bytes(int64_t count, const char *type) {
+    RETURN_FILLED(uint8_t, type, count, next_bits(&local));
+}
+
+void *random_elements(int64_t count, const char *type) {
+    return (type[1] == '8' ? bytes : type[1] == '3' ? words : halves)(count, type);
+}
+
+uint32_t *random_words(int64_t count) { return words(count, "i32"); }
+uint16_t *random_halves(int64_t count) { return halves(count, "i16"); }
+void *random_bytes(int64_t count) { return bytes(count, "u8"); }
+
+float *random_floats(int64_t count, float low, float high) {
+    if (scope >= WILD) {
+        RETURN_FILLED(float, "f32", count, next_wild(&local, low, high));
+    }
+    RETURN_FILLED(float, "f32", count, next_float(&local, low, high));
+}
+
+float *small_integers(int64_t count) {
+    if (scope >= WILD && one_in(2)) return random_floats(count, -9, 9);
+    RETURN_FILLED(float, "f32", count, next_int(&local, -9, 9));
+}
 
 uint16_t *bf16_integers(int64_t count) {
-    RETURN_FILLED(uint16_t, count, as_bits(next_int(&local, -9, 9)) >> 16);
+    RETURN_FILLED(uint16_t, "bf16", count, bits_of_float(next_int(&local, -9, 9)) >> 16);
 }
 
 uint16_t *f16_integers(int64_t count) {
-    RETURN_FILLED(uint16_t, count, as_f16(next_int(&local, -9, 9)));
+    RETURN_FILLED(uint16_t, "f16", count, as_f16(next_int(&local, -9, 9)));
 }
 
-int64_t *new_offsets(int64_t count) { return (int64_t *)random_words(2 * count); }
+int64_t *new_offsets(int64_t count) { return words(2 * count, "i64"); }
 
 void *copy_to_buffer(const void *data, size_t size) {
-    return __builtin_memcpy(new_buffer(size / 4, 4), data, size);
+    return __builtin_memcpy(new_buffer(size / 4, 4, "args"), data, size);
 }
 
 void allow_steps(const void *buffer, int steps) {
     for (region *r = regions; r < regions + region_count; r++)
         if (r->data == buffer) r->steps = steps;
-}
-
-/* ---- The comparison ---- */
-
-static void copy_buffers(char *store, bool to_store) {
-    for (const region *r = regions; r < regions + region_count; store += r->bytes, r++)
-        __builtin_memcpy(to_store ? store : r->start, to_store ? r->start : store, r->bytes);
-}
-
-void save_buffers(void) { copy_buffers(saved, true); }
-void restore_buffers(void) { copy_buffers(saved, false); }
-void keep_results(void) { copy_buffers(wanted, true); }
-
-/* Numbers the floats of `size` bytes in order, with both zeros at 0. */
-static int64_t rank(uint32_t bits, int size) {
-    uint32_t sign = 1u << (8 * size - 1);
-    return bits & sign ? -(int64_t)(bits - sign) : bits;
-}
-
-static bool is_close(const region *r, uint32_t got, uint32_t other, tolerance allowed) {
-    int64_t steps = r->size == 1 ? (int8_t)(got - other) : rank(got, r->size) - rank(other, r->size);
-    if (steps < 0) steps = -steps;
-    if (r->size < 4) return steps <= r->steps && (r->steps || allowed.ulps >= 0);
-    if (allowed.ulps < 0) return false;
-    float a = as_float(got), b = as_float(other);
-    if (a != a || b != b) return a != a && b != b;
-    return steps <= allowed.ulps || __builtin_fabsf(a - b) <= allowed.absolute;
-}
-
-static uint32_t element_at(const char *place, int size) {
-    return size == 4 ? *(uint32_t *)place : size == 2 ? *(uint16_t *)place : *(uint8_t *)place;
-}
-
-static bool differs(const char *a, const char *b, int64_t bytes) {
-    uint64_t bits = *(uint64_t *)(a + bytes - 8) ^ *(uint64_t *)(b + bytes - 8);
-    for (int64_t i = 0; i + 8 <= bytes; i += 8) bits |= *(uint64_t *)(a + i) ^ *(uint64_t *)(b + i);
-    return bits;
-}
-
-bool find_mismatch(tolerance allowed, mismatch *found) {
-    const char *other = wanted;
-    for (const region *r = regions; r < regions + region_count; other += r->bytes, r++) {
-        if (!differs(r->start, other, r->bytes)) continue;
-        for (int64_t i = 0; i < r->bytes; i += r->size) {
-            uint32_t got = element_at(r->start + i, r->size), right = element_at(other + i, r->size);
-            if (got == right || is_close(r, got, right, allowed)) continue;
-            *found = (mismatch){r - regions, (r->start + i - r->data) / r->size, got, right};
-            return true;
-        }
-    }
-    return false;
 }

@@ -2,7 +2,8 @@
  * that it can boot under an emulator. runner.py builds and starts it.
  *
  * For each family NAME, a file in cases/ defines `void check_NAME(const trial *t)`. That function
- * makes one set of random arguments, with buffers from this header, and calls compare(). */
+ * makes one set of random arguments, with buffers from this header, and calls compare(). It keeps
+ * strides and offsets small: compare() makes them negative and vast, as far.c describes. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -22,6 +23,10 @@ int64_t random_int(int64_t low, int64_t high);
 float random_float(float low, float high);
 static inline bool one_in(int count) { return random_int(1, count) == 1; }
 
+/* A size that decides a loop's turns. Choose `high` to give it three. Small ones, which cost less,
+ * are likelier; the larger run that judges mutants goes far past `high`. */
+int64_t random_count(int64_t low, int64_t high);
+
 /* For `drupe diff --measure`, which times the same cases. */
 int64_t random_steps(int64_t low, int64_t high); /* of a hot loop: 8 times as many when timed */
 int64_t wild_offset(void);                       /* for a prefetch: 0 when timed, else anything */
@@ -37,6 +42,10 @@ uint16_t *random_halves(int64_t count);
 uint16_t *bf16_integers(int64_t count); /* small_integers, in 16 bits */
 uint16_t *f16_integers(int64_t count);
 
+/* Any bits. The type is how a failure prints them: "f32", "bf16", "f16", "i32", "i16", "i8", "u8".
+ */
+void *random_elements(int64_t count, const char *type);
+
 /* Elements of 8 and 16 bits must equal the twin's, unless this lets a buffer's be a few apart. */
 void allow_steps(const void *buffer, int steps);
 
@@ -45,6 +54,16 @@ typedef struct {
     int ulps;
     float absolute;
 } tolerance;
+
+/* Holds one buffer to a bound in ulps from the exact function, in place of any tolerance. */
+typedef struct {
+    const float *results;
+    double (*exact)(int64_t element); /* of `results`, unrounded; a NaN if it is not written */
+    float ulps;
+    float least; /* a smaller result's error is counted in ulps of this number */
+} error_bound;
+
+void require_bound(error_bound bound);
 
 #define SAME_BITS ((tolerance){.ulps = -1})
 #define SAME_VALUE ((tolerance){0})

@@ -161,7 +161,8 @@ class _Sweep:
         ragged, rows_done = asm.label("store_tail"), asm.label("rows_done")
         with self._each_group():
             MOV(self.column, first)
-            columns = asm.loop("across", hot=self.along == 1)
+            name = "across" if self.along == 1 else f"across_under_{self.along}"
+            columns = asm.loop(name, hot=self.along == 1)
             CMP(self.column, self.end)
             JAE(tail)
             self._load(VMOVUPS, sources)

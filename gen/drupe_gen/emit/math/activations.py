@@ -127,8 +127,16 @@ def _elu(op: Lockstep, x: Regs, given: Parameters) -> None:
 
 @emits("selu")
 def _selu(op: Lockstep, x: Regs, given: Parameters) -> None:
-    _elu(op, x, given)
-    op(VMULPS, x, x, given.beta)
+    """Multiplies by alpha and beta at once, as a small alpha alone may flush a tiny result."""
+    with op.temporaries(1) as (curved,):
+        op(VMOVAPS, curved, x)
+        maths.expm1(op.asm, curved)
+        with op.temporaries(1) as (scaled,):
+            op(VMULPS, scaled, given.alpha, given.beta)
+            op(VMULPS, curved, curved, scaled)
+            op(VMULPS, scaled, x, given.beta)
+            op.replace(scaled, curved, where=(x, Is.LESS, 0.0))
+            op(VMOVAPS, x, scaled)
 
 
 @emits("celu")

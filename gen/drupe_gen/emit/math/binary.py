@@ -9,6 +9,7 @@ from peachpy.x86_64 import (
     JZ,
     VADDPS,
     VANDPS,
+    VCVTDQ2PS,
     VDIVPS,
     VFMADD213PS,
     VFNMADD213PS,
@@ -18,6 +19,7 @@ from peachpy.x86_64 import (
     VMULPS,
     VORPS,
     VPMAXSD,
+    VPSRAD,
     VPSUBD,
     VSUBPS,
     VXORPS,
@@ -93,9 +95,15 @@ def _fmod(op: Lockstep, x: Regs, y: Regs) -> None:
             op(VPMAXSD, divisor, divisor, size)
             op(VDIVPS, next_rest, rest, divisor)
             round_by(op, next_rest, Rounding.DOWN)
+            # The division may have rounded up. Only the sign of what would be left tells of that,
+            # since its size may be flushed.
+            with op.temporaries(1) as (excess,):
+                op(VMOVAPS, excess, next_rest)
+                op(VFNMADD213PS, excess, divisor, rest)
+                op(VPSRAD, excess, excess, 31)
+                op(VCVTDQ2PS, excess, excess)
+                op(VADDPS, next_rest, next_rest, excess)
             op(VFNMADD213PS, next_rest, divisor, rest)
-            op(VADDPS, divisor, divisor, next_rest)  # for a quotient that the division rounded up
-            op.replace(next_rest, divisor, where=(next_rest, Is.LESS, 0.0))
             op.replace(rest, next_rest, where=(rest, Is.AT_LEAST, size))
             JMP(step)
         op(VANDPS, x, x, bits(SIGN))
