@@ -57,7 +57,8 @@ ARG = Enum(
         "diff_dst_iter_c scale src_zero_point "
         "src1 src2 src3 src4 src5 src6 src7 indices dst_count dst_indices state "
         "src_scale dst_scale dst_zero_point column_sums "
-        "query key value mask"
+        "query key value mask "
+        "mean variance running_mean running_variance diff_scale"
     ),
 )
 

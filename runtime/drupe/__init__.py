@@ -15,6 +15,8 @@ __all__ = [
     "LSTM",
     "STFT",
     "Attention",
+    "BatchNormBackward",
+    "BatchNormForward",
     "Binary",
     "BoundCall",
     "Conv",
@@ -77,6 +79,7 @@ _LAZY = {
     ".arrays.packing": "pack unpack",
     ".arrays.rnn": "GRU LSTM",
     ".primitives.attention": "Attention",
+    ".primitives.batch_norm": "BatchNormBackward BatchNormForward",
     ".primitives.convolution": "ConvBackwardData ConvBackwardWeights ConvForward ConvTranspose",
     ".primitives.matmul": "MatMul",
     ".primitives.operators": """Elementwise Gather Normalization Pad Pooling Reduction Resize
@@ -96,6 +99,7 @@ if TYPE_CHECKING:
     from .arrays.packing import pack, unpack
     from .arrays.rnn import GRU, LSTM
     from .primitives.attention import Attention
+    from .primitives.batch_norm import BatchNormBackward, BatchNormForward
     from .primitives.convolution import (
         ConvBackwardData,
         ConvBackwardWeights,

@@ -122,3 +122,12 @@ class Primitive:
     def _buffers(self, memories: dict[str, Memory]) -> list[tuple[int, Any, Any]]:
         args = self._args
         return [(args[name].id, m.desc._handle, m._pointer) for name, m in memories.items()]
+
+
+def create_backward(function: Any, fwd: object, kind: type[Primitive], *options: object) -> Any:
+    """The handle of a new backward pass of `fwd`."""
+    if not isinstance(fwd, kind):
+        raise InvalidArgument(f"fwd must be a drupe.{kind.__name__}, not {type(fwd).__name__}")
+    out = ffi.new("drupe_primitive **")
+    check(function(out, fwd._handle, *options))
+    return out[0]

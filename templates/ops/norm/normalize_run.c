@@ -6,6 +6,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "ops/norm/moments.h"
 #include "ops/norm/normalize.h"
 #include "tensor/copy.h"
 
@@ -17,10 +18,6 @@ enum {
     TILE_COLUMNS = 512,
     MAX_PARTS = 16,
 };
-
-typedef struct {
-    double shift, sum, squares; /* of the deviations from the shift */
-} moments;
 
 /* A thread's scratch: each array has an entry for each line of a tile. */
 typedef struct {
@@ -71,13 +68,6 @@ static line_arrays arrays_in(const normalization *self, void *scratch) {
     float *first = (float *)((moments *)scratch + count);
     return (line_arrays){scratch, .shifts = first, .sums = first + count,
                          .squares = first + 2 * count};
-}
-
-/* `part` is of `count` elements. */
-static inline void absorb(moments *total, moments part, double count) {
-    double apart = part.shift - total->shift;
-    total->sum += part.sum + count * apart;
-    total->squares += part.squares + apart * (2 * part.sum + count * apart);
 }
 
 static int64_t piece_rows(const lines *plan, int64_t columns) {

@@ -11,6 +11,19 @@ drupe_status operator_check_options(drupe_primitive **out, const void *options, 
     return DRUPE_OK;
 }
 
+drupe_status operator_check_forward(drupe_primitive **out, const drupe_primitive *forward,
+                                    const primitive_class *wanted) {
+    if (out) *out = NULL;
+    REQUIRE(forward, "forward is NULL");
+    REQUIRE(forward->class == wanted, "forward is a primitive of the kind %s, and not %s",
+            forward->class->name, wanted->name);
+    for (const primitive_arg *arg = forward->args; arg < forward->args + forward->arg_count; arg++)
+        if (arg->md.dtype != DRUPE_F32)
+            return fail(DRUPE_UNSUPPORTED, "forward: its %s is %s, and backward passes take f32",
+                        name_of_arg(arg->id).chars, dtype_name(arg->md.dtype));
+    return DRUPE_OK;
+}
+
 static drupe_status check_plain(const drupe_md *md, const char *name) {
     if (md->kind == MD_STRIDED && !md->block_count) return DRUPE_OK;
     return fail(DRUPE_UNSUPPORTED,

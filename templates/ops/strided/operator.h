@@ -9,6 +9,10 @@
 drupe_status operator_check_options(drupe_primitive **out, const void *options, size_t size,
                                     size_t wanted);
 
+/* For a backward pass: clears *out, and refuses a `forward` of another class, or not all f32. */
+drupe_status operator_check_forward(drupe_primitive **out, const drupe_primitive *forward,
+                                    const primitive_class *wanted);
+
 /* Copies an input's descriptor, if it is a plain strided one and not of i64. "any" becomes
  * row-major or, with `image`, channels-last; an image must have one to three spatial axes. */
 drupe_status operator_input(drupe_md *md, const drupe_md *given, const char *name, bool image);

@@ -43,6 +43,7 @@ class Is(IntEnum):
     LESS = 0x11
     AT_MOST = 0x12
     NOT_LESS = 0x15
+    NOT_AT_MOST = 0x16
     AT_LEAST = 0x1D
     GREATER = 0x1E
     NOT_ORDERED = 0x03

@@ -1,0 +1,29 @@
+/* The kernels of batch normalisation. Small integers often lie exactly on the clip's bounds. */
+#include "checker.h"
+
+void check_f32_batch_norm(const trial *t) {
+    static const int64_t NUMBERS[] = {
+        [BATCH_MEASURE] = 1, [BATCH_NORMALIZE] = 3, [BATCH_CORRELATE] = 3, [BATCH_PROPAGATE] = 5};
+    int64_t rows = random_int(1, 3), columns = t->tail + t->lanes * random_int(0, 11);
+    int64_t row = columns + random_int(0, 3), span = (rows - 1) * row + columns;
+    int64_t channels = t->index[1] == CHANNELS_LAST ? columns : 1;
+    int64_t numbers_row = channels + random_int(0, 3);
+    float *from = small_integers(span), *gradient = small_integers(span);
+    if (t->flags & 16) from[random_int(0, span - 1)] = __builtin_nanf("");
+    batch_norm_args args = {
+        .from = from,
+        .gradient = gradient,
+        .to = t->flags & 4 ? small_integers(span) : t->flags & 8 ? from : gradient,
+        .rows = rows,
+        .columns = columns,
+        .row = row * sizeof(float),
+        .ahead = wild_offset(),
+        .numbers = small_integers((NUMBERS[t->index[0]] - 1) * numbers_row + channels),
+        .numbers_row = numbers_row * sizeof(float),
+        .sums = small_integers(channels),
+        .products = small_integers(channels),
+        .low = t->flags & 1 ? random_int(-4, 0) : __builtin_nanf(""),
+        .high = t->flags & 2 ? random_int(0, 6) : __builtin_nanf(""),
+    };
+    COMPARE(args, SAME_VALUE);
+}
