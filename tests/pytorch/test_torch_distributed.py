@@ -1,10 +1,11 @@
 """Two processes that share a batch get the gradients of one process that has it all."""
 
+import os
 import sys
 
 import pytest
 
-from support.programs import ROOT, run
+from support.programs import run
 
 torch = pytest.importorskip("torch")
 
@@ -16,11 +17,13 @@ class Model(torch.nn.Module):
         super().__init__()
         torch.manual_seed(0)
         self.conv = torch.nn.Conv2d(3, 6, 3).to(memory_format=torch.channels_last)
+        self.norm = torch.nn.BatchNorm2d(6).eval()  # or each process would have its own statistics
         self.lstm = torch.nn.LSTM(6, 5, 2, batch_first=True, bidirectional=True)
         self.batch = torch.randn(8, 3, 6, 6)
 
     def forward(self, part):
-        return self.lstm(self.conv(self.batch[part]).flatten(2).mT)[0].square().mean()
+        features = torch.relu(self.norm(self.conv(self.batch[part])))
+        return self.lstm(features.flatten(2).mT)[0].square().mean()
 
 
 def gradients(model, part):
@@ -31,7 +34,7 @@ def gradients(model, part):
 def work(rank, folder):
     torch.set_num_threads(1)
     torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
-    model = torch.nn.parallel.DistributedDataParallel(drupe.torch.convert(Model()))
+    model = torch.nn.parallel.DistributedDataParallel(drupe.torch.convert(Model(), "all"))
     torch.save(gradients(model, slice(rank, None, 2)), f"{folder}/{rank}.pt")
     torch.distributed.destroy_process_group()
 
@@ -43,9 +46,10 @@ def test_two_processes_agree_with_one(tmp_path):
         tmp_path,
         GLOO_SOCKET_IFNAME="lo",
         DRUPE_VERBOSE=1,
-        PYTHONPATH=ROOT / "tests",
+        PYTHONPATH=os.pathsep.join(sys.path),
     )
     assert "lstm_backward" in done.stderr and "conv_backward_weights" in done.stderr
+    assert "by running statistics relu" in done.stderr
     assert "Warning" not in done.stderr  # as of gradients whose strides do not match
     for model in Model(), drupe.torch.convert(Model()):
         expected = gradients(model, slice(None))

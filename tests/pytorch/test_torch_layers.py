@@ -240,6 +240,14 @@ def test_lstm_gradient_through_the_last_state_alone():
 
 # Every kind
 
+
+def batch_norm():
+    layer = nn.BatchNorm2d(3, track_running_stats=False)  # which torch.func would refuse
+    for parameter in layer.parameters():
+        nn.init.uniform_(parameter, 0.5, 1)
+    return layer
+
+
 each_kind = pytest.mark.parametrize(
     ("make", "shape"),
     [
@@ -248,6 +256,7 @@ each_kind = pytest.mark.parametrize(
         pytest.param(lambda: nn.GRU(3, 4, bidirectional=True), (5, 2, 3), id="gru"),
         pytest.param(lambda: nn.Linear(3, 4), (5, 2, 3), id="linear"),
         pytest.param(lambda: nn.ConvTranspose2d(3, 4, 3, 2), (2, 3, 3, 3), id="transposed"),
+        pytest.param(batch_norm, (4, 3, 3, 3), id="batch norm"),
     ],
 )
 

@@ -18,6 +18,9 @@ from ._freeze import Frozen, freeze
 from ._layers import (
     GRU,
     LSTM,
+    BatchNorm1d,
+    BatchNorm2d,
+    BatchNorm3d,
     Conv1d,
     Conv2d,
     Conv3d,
@@ -31,6 +34,9 @@ from ._parts import NotFrozenWarning
 __all__ = [
     "GRU",
     "LSTM",
+    "BatchNorm1d",
+    "BatchNorm2d",
+    "BatchNorm3d",
     "Conv1d",
     "Conv2d",
     "Conv3d",

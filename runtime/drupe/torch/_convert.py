@@ -28,8 +28,8 @@ def check_module(model: object) -> None:
 def convert(model: _Model, layers: str = "default", algorithm: str = "direct") -> _Model:
     """Makes the model's Conv1d, Conv2d, Conv3d and LSTM layers Drupe's, in place, and returns it.
 
-    With `layers="all"`, also Linear, GRU and the transposed convolutions. Each layer stays the same
-    object, with its parameters and hooks. Subclasses are left alone.
+    With `layers="all"`, also Linear, GRU, the transposed convolutions and the batch norms. Each
+    layer stays the same object, with its parameters and hooks. Subclasses are left alone.
 
     With `algorithm="training"`, each pass of a convolution takes Winograd's algorithm where that is
     faster. It rounds more.

@@ -3,7 +3,9 @@
 
 import copy
 import operator
+import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,8 +14,10 @@ from torch.nn import functional
 from torch.nn.utils.rnn import PackedSequence
 
 from ..errors import InvalidArgument
+from ._batch_norm import batch_norm
 from ._context import is_recorded, note_fallback, refusal
 from ._conv import conv, conv_transpose
+from ._fusion import NO_CLIP, Bounds, as_clipped, clip_after
 from ._linear import matmul
 from ._operation import needs_gradient
 from ._rnn import Cell, gru, lstm
@@ -147,6 +151,61 @@ def _multiply(input: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
         return matmul(input, weight.t(), bias)
     rows = matmul(input.reshape(-1, input.shape[-1]), weight.t(), bias)
     return rows.view(*input.shape[:-1], weight.shape[0])
+
+
+class _BatchNorm(_Layer, nn.modules.batchnorm._BatchNorm):
+    def forward(self, input: Tensor) -> Any:
+        if isinstance(input, torch.fx.Proxy):
+            return self._as_leaf(input)
+        self._check_input_dim(input)
+        clip = NO_CLIP if torch.compiler.is_compiling() else clip_after(self, sys._getframe())
+        is_tracked = self.track_running_stats or not self.training
+        running = (self.running_mean, self.running_var) if is_tracked else (None, None)
+        output = None
+        if not is_recorded():
+            tensors = input, self.weight, self.bias, *running
+            output = self._attempt(partial(self._normalize, clip), *tensors)
+        return super().forward(input) if output is None else output
+
+    def _normalize(self, clip: Bounds, input: Tensor, *vectors: Any) -> Any:
+        weight, bias, running_mean, running_var = vectors
+        use_running = not self.training and running_mean is not None
+        channels = input.shape[1]
+        if any(each is not None and each.shape != (channels,) for each in vectors):
+            raise InvalidArgument(f"the input has {channels} channels")
+        if input.numel() <= (0 if use_running else channels):
+            raise InvalidArgument(f"the input has shape {tuple(input.shape)}")
+        if self.eps <= 0 or (running_mean is None) != (running_var is None):
+            raise InvalidArgument("eps is not positive, or one running statistic is missing")
+
+        running = (running_mean, running_var) if use_running else (None, None)
+        options = use_running, float(self.eps), *clip
+        output, mean, variance, _ = batch_norm(input, weight, bias, *running, *options)
+        if self.training and self.track_running_stats:
+            share, count = self._count_batch(), input.numel() // channels
+            if running_mean is not None:
+                running_mean.mul_(1 - share).add_(mean, alpha=share)
+                running_var.mul_(1 - share).add_(variance * (share * count / (count - 1)))
+        return output if clip == NO_CLIP else as_clipped(output)
+
+    def _count_batch(self) -> float:
+        """Returns the new batch's weight in the running statistics."""
+        if self.num_batches_tracked is None:
+            return self.momentum or 0.0
+        self.num_batches_tracked.add_(1)
+        return 1 / float(self.num_batches_tracked) if self.momentum is None else self.momentum
+
+
+class BatchNorm1d(_BatchNorm, nn.BatchNorm1d):
+    """torch.nn.BatchNorm1d, run by Drupe."""
+
+
+class BatchNorm2d(_BatchNorm, nn.BatchNorm2d):
+    """torch.nn.BatchNorm2d, run by Drupe."""
+
+
+class BatchNorm3d(_BatchNorm, nn.BatchNorm3d):
+    """torch.nn.BatchNorm3d, run by Drupe."""
 
 
 class _Recurrent(_Layer, nn.RNNBase):
@@ -298,6 +357,6 @@ OURS: dict[type[nn.Module], type[nn.Module]] = {
     getattr(nn, ours.__name__): ours
     for ours in (
         *(Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d),
-        *(Linear, LSTM, GRU),
+        *(BatchNorm1d, BatchNorm2d, BatchNorm3d, Linear, LSTM, GRU),
     )
 }

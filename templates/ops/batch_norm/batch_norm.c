@@ -59,7 +59,8 @@ static void settle_forward(const batch_job *job, range channels) {
 static void settle_backward(const batch_job *job, range channels) {
     const batch_norm *self = (const batch_norm *)job->primitive;
     const float *saved = job->data[DRUPE_ARG_WORKSPACE];
-    float *diff_scale = job->data[DRUPE_ARG_DIFF_SCALE], *diff_bias = job->data[DRUPE_ARG_DIFF_BIAS];
+    float *diff_scale = job->data[DRUPE_ARG_DIFF_SCALE],
+          *diff_bias = job->data[DRUPE_ARG_DIFF_BIAS];
     int64_t row = self->plan.channels;
     double share = 1.0 / max64(self->plan.pixels, 1);
 
@@ -111,7 +112,8 @@ static drupe_status take_clip(batch_plan *plan, const drupe_post_ops *chain) {
     if (!chain || !chain->count) return DRUPE_OK;
     const post_op *op = chain->ops;
     bool is_relu = op->kind == DRUPE_ELTWISE_RELU && op->alpha == 0;
-    if (chain->count > 1 || op->type != POST_ELTWISE || !(is_relu || op->kind == DRUPE_ELTWISE_CLIP))
+    if (chain->count > 1 || op->type != POST_ELTWISE ||
+        !(is_relu || op->kind == DRUPE_ELTWISE_CLIP))
         return fail(DRUPE_UNSUPPORTED,
                     "post_ops: a batch norm takes one relu with no slope, or one clip; "
                     "run anything else as an elementwise primitive");

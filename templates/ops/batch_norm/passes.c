@@ -10,14 +10,14 @@
 #include "threads/scratch_area.h"
 
 enum {
-    CELL_ROWS = 512,      /* with the channels last */
-    CELL_ELEMENTS = 8192, /* with the channels first */
-    SAMPLE_ROWS = 16,     /* of a cell, whose mean is its shift */
+    CELL_ROWS = 512,       /* with the channels last */
+    CELL_ELEMENTS = 8192,  /* with the channels first */
+    SAMPLE_ROWS = 16,      /* of a cell, whose mean is its shift */
     PIECE_ELEMENTS = 2048, /* that a kernel walks down the columns of, while it fetches the next */
     LEAST_PIECE_ROWS = 8,
     WIDEST_ROW = 1024,
-    BLOCK = 4 * LINE,  /* the columns that a kernel takes at once */
-    SHORT_PLANE = 8,   /* leaves so many lanes empty that a transposition pays */
+    BLOCK = 4 * LINE, /* the columns that a kernel takes at once */
+    SHORT_PLANE = 8,  /* leaves so many lanes empty that a transposition pays */
     ITEM_ELEMENTS = 16384,
     MOST_ITEMS = 64,
 };
@@ -46,7 +46,8 @@ drupe_status batch_plan_init(batch_plan *plan, const drupe_md *src) {
     int64_t shares = 1;
     if (is_planar(plan)) {
         plan->slab = div_up(ITEM_ELEMENTS, pixels);
-        if (channels < MOST_ITEMS / 4) shares = min64(pixels / ITEM_ELEMENTS, MOST_ITEMS / channels);
+        if (channels < MOST_ITEMS / 4)
+            shares = min64(pixels / ITEM_ELEMENTS, MOST_ITEMS / channels);
     } else if (pixels < 2 * CELL_ROWS && channels >= 4 * BLOCK) {
         plan->slab = round_up(even_piece(channels, 2 * BLOCK), BLOCK);
     } else {
@@ -74,12 +75,20 @@ static cell first_cell(const batch_plan *plan, range channels, range pixels) {
         int64_t column = pixels.begin % plane, most = min64(left, CELL_ELEMENTS);
         int64_t columns = min64(plane - column, most), rows = columns == plane ? most / plane : 1;
         return (cell){(pixels.begin - column) * plan->channels + channels.begin * plane + column,
-                      rows, columns, plan->channels * plane, rows * columns, 1};
+                      rows,
+                      columns,
+                      plan->channels * plane,
+                      rows * columns,
+                      1};
     }
     int64_t folded = min64(left, plan->folded), rows = min64(left / folded, CELL_ROWS);
     int64_t columns = folded * (channels.end - channels.begin);
-    return (cell){pixels.begin * plan->channels + channels.begin, rows, columns,
-                  folded * plan->channels, rows * folded, columns};
+    return (cell){pixels.begin * plan->channels + channels.begin,
+                  rows,
+                  columns,
+                  folded * plan->channels,
+                  rows * folded,
+                  columns};
 }
 
 /* The caller sets the numbers and the sums. */
@@ -271,7 +280,8 @@ drupe_status batch_run(batch_job *job, const float *saved) {
 void batch_explain(const batch_plan *plan, const drupe_primitive *primitive, text *out) {
     if (is_planar(plan)) text_add(out, "in the lanes: the pixels of a channel\n");
     else text_add(out, "in the lanes: the channels of %" PRId64 " pixel(s)\n", plan->folded);
-    text_add(out, "items: slabs of %" PRId64 " channel(s), over %" PRId64 " share(s) of the pixels\n",
+    text_add(out,
+             "items: slabs of %" PRId64 " channel(s), over %" PRId64 " share(s) of the pixels\n",
              plan->slab, plan->shares);
     for (int i = 0; i < primitive->arg_count; i++)
         if (is_staged(plan, &primitive->args[i].md))

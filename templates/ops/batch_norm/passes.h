@@ -1,5 +1,6 @@
 /* How batch normalisation walks its tensors. Forward or backward, a first pass takes two sums for
- * each channel, the sums are settled into the kernels' numbers, and a second pass writes the result.
+ * each channel, the sums are settled into the kernels' numbers, and a second pass writes the
+ * result.
  *
  * An item of work is a slab of the channels over a share of the pixels. Both depend on the shape
  * alone, and the shares' sums are added in order, so the bits do not depend on the threads. */

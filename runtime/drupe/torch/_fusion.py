@@ -1,0 +1,102 @@
+# mypy: allow-untyped-calls
+"""Finds the ReLU or clip that is about to take a layer's result, so that the layer can apply it.
+
+It looks at the layer's caller, during each call. So the model holds no record of a fusion, which an
+edit, a slice or a new hook could make wrong.
+"""
+
+from collections.abc import Callable
+from types import FrameType, ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ._call_sites import Path, chained_calls
+from ._context import may_alter_saved_tensors
+
+Bounds = tuple[float | None, float | None]
+NO_CLIP: Bounds = None, None
+
+_RELU: Bounds = 0.0, None
+_FUNCTIONS: dict[Callable[..., Tensor], Bounds] = {
+    functional.relu: _RELU,
+    torch.relu: _RELU,
+    torch.relu_: _RELU,
+    functional.relu6: (0.0, 6.0),
+}
+# The frames between a forward and its caller. There is a third if the module has hooks.
+_PLAIN_CALL = nn.Module._call_impl.__code__, nn.Module._wrapped_call_impl.__code__
+_HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+
+
+def _implementations() -> tuple[Any, ...]:
+    return nn.ReLU.forward, nn.ReLU6.forward, nn.Hardtanh.forward, functional.hardtanh
+
+
+_UNPATCHED = _implementations()
+
+
+class _Clipped(Tensor):
+    """A result on its way to an activation that has been applied, and so hands it on untouched."""
+
+    plain: Tensor
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if args and (func in _FUNCTIONS or func is functional.hardtanh):
+            return args[0].plain
+        with torch._C.DisableTorchFunctionSubclass():  # clipping twice does no harm
+            return func(*args, **(kwargs or {}))
+
+
+def as_clipped(result: Tensor) -> Tensor:
+    clipped = result.as_subclass(_Clipped)
+    clipped.plain = result
+    return clipped
+
+
+def clip_after(layer: nn.Module, forward: FrameType) -> Bounds:
+    """The bounds of the activation that alone will see what the frame `forward` returns."""
+    caller = forward.f_back
+    for code in _PLAIN_CALL:
+        if caller is None or caller.f_code is not code:
+            return NO_CLIP
+        caller = caller.f_back
+    if caller is None or may_alter_saved_tensors():  # the backward pass clips the input again
+        return NO_CLIP
+    return _bounds(_follower(layer, caller))
+
+
+def _follower(layer: nn.Module, caller: FrameType) -> object:
+    if caller.f_code is nn.Sequential.forward.__code__:
+        sequence = caller.f_locals["self"]
+        if type(sequence).__iter__ is not nn.Sequential.__iter__:
+            return None
+        layers = [*sequence, None]
+        return layers[layers.index(layer) + 1] if layers.count(layer) == 1 else None
+    paths = chained_calls(caller.f_code).get(caller.f_lasti)
+    return _look_up(paths[1], caller) if paths and _look_up(paths[0], caller) is layer else None
+
+
+def _look_up(path: Path, frame: FrameType) -> object:
+    """Runs no property, whose value could differ the next time."""
+    found = frame.f_locals.get(path[0], frame.f_globals.get(path[0]))
+    for name in path[1:]:
+        if not isinstance(found, nn.Module | ModuleType) or hasattr(type(found), name):
+            return None
+        found = getattr(found, name, None)
+    return found
+
+
+def _bounds(activation: Any) -> Bounds:
+    kind = type(activation)
+    if kind not in (nn.ReLU, nn.ReLU6, nn.Hardtanh):
+        return next((bounds for f, bounds in _FUNCTIONS.items() if f is activation), NO_CLIP)
+    is_hooked = any(getattr(activation, hooks) for hooks in _HOOKS)
+    is_replaced = "forward" in vars(activation) or activation._compiled_call_impl is not None
+    is_patched = _implementations() != _UNPATCHED or functional.relu not in _FUNCTIONS
+    if is_hooked or is_replaced or is_patched:
+        return NO_CLIP
+    return _RELU if kind is nn.ReLU else (float(activation.min_val), float(activation.max_val))
