@@ -24,7 +24,7 @@ static inline void fixed_round_rows(const backend *kernels, const void *from, co
 }
 
 /* The weights from vector `first` on, which is counted through all matrices. */
-static inline gemm_b fixed_weights(const void *weights, int lanes, int64_t terms, int64_t first) {
+static inline gemm_b fixed_weights(const void *data, int lanes, int64_t terms, int64_t first) {
     int64_t step = lanes * ELEMENT, vector = fixed_vector_bytes(lanes, terms);
-    return (gemm_b){(const char *)weights + first * vector + step, step, .vector = vector};
+    return (gemm_b){(const char *)data + first * vector + step, step, .vector = vector};
 }

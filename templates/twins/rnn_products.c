@@ -1,4 +1,4 @@
-/* Portable twins of a recurrent layer's products. Neither depends on the vector width. */
+/* Portable twins of a recurrent layer's products. */
 #include "base/elements.h"
 #include "target/kernels.h"
 
@@ -48,5 +48,21 @@ void f32_recurrence_twin(const recurrence_args *r, int lanes, int dtype, int gat
         if (!ahead) continue;
         for (int j = 0; j < BLOCK; j++) early[j] = 0;
         add_rows(early, r->h_next, block, dtype, r->late_first, r->late_count);
+    }
+}
+
+void fixed_gemv_twin(const fixed_gemv_args *g, int lanes) {
+    const int16_t *a = g->a;
+    for (int64_t v = 0; v < g->vectors; v++) {
+        const int16_t *b = (const int16_t *)((const char *)g->b + v * g->b_vector);
+        for (int l = 0; l < lanes; l++) {
+            uint32_t total = 0;
+            for (int64_t i = 0; i < 2 * g->k; i++)
+                total += (uint32_t)(a[i] * b[(i / 2 * lanes + l) * 2 + i % 2]);
+            int64_t at = v * g->c_vector / FLOAT + l;
+            float sum = (float)(int32_t)total * ((const float *)b)[l - lanes];
+            sum = sum * ((const float *)a)[-1] + (g->bias ? g->bias[at] : 0);
+            g->c[at] = g->addend ? sum + g->addend[at] : sum;
+        }
     }
 }

@@ -58,8 +58,9 @@ static void absurd_conv(bool transposed) {
     drupe_conv_transpose_options mirrored = {sizeof mirrored, options.stride, options.dilation,
                                              options.padding_before, .bias = options.bias};
     if (transposed && between(0, 1)) mirrored.output_padding = numbers[3];
-    drupe_status status = transposed ? drupe_conv_transpose_create(&forward, src, weights, &mirrored)
-                                     : drupe_conv_forward_create(&forward, src, weights, &options);
+    drupe_status status = transposed
+                              ? drupe_conv_transpose_create(&forward, src, weights, &mirrored)
+                              : drupe_conv_forward_create(&forward, src, weights, &options);
     if (planned(status, &forward)) {
         planned(drupe_conv_backward_data_create(&data, forward), &data);
         planned(drupe_conv_backward_weights_create(&gradients, forward, 1), &gradients);
@@ -83,7 +84,9 @@ static void absurd_lstm(void) {
     };
     drupe_lstm_options options = {mds[3], between(0, 1), between(-1, 4), between(0, 1)};
     drupe_primitive *forward = NULL, *backward = NULL;
-    if (planned(drupe_lstm_forward_create(&forward, mds[0], mds[1], mds[2], &options), &forward))
+    drupe_lstm_extras extras = {sizeof extras, between(0, 1) ? 0 : between(0, 2)};
+    if (planned(drupe_lstm_forward_create_with(&forward, mds[0], mds[1], mds[2], &options, &extras),
+                &forward))
         planned(drupe_lstm_backward_create(&backward, forward, 0), &backward);
     drupe_primitive_destroy(forward);
     drupe_primitive_destroy(backward);

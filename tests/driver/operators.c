@@ -98,11 +98,18 @@ static drupe_status attention(drupe_primitive **out, drupe_post_ops *chain) {
     list query = shape(2, 4), key = broadcast_from(query);
     int last = query.count - 1;
     key.at[last] = query.at[last], key.at[last - 1] = number(0, seldom() ? 600 : 40);
+    bool is_long = !between(0, 19); /* enough for fixed point to pay */
+    if (is_long) {
+        for (int axis = 0; axis < last - 1; axis++) query.at[axis] = key.at[axis] = 1;
+        query.at[last] = key.at[last] = number(120, 150), query.at[last - 1] = number(200, 450);
+        key.at[last - 1] = number(65, between(0, 3) ? 90 : 300);
+    }
     list value = key, scores = query;
-    value.at[last] = number(1, 20), scores.at[last] = key.at[last - 1];
+    value.at[last] = is_long ? number(30, 100) : number(1, 20), scores.at[last] = key.at[last - 1];
     float scale = parameter();
     drupe_attention_options o = {sizeof o, seldom() ? NULL : &scale, .causal = between(0, 1)};
     if (between(0, 1)) o.mask = strided(broadcast_from(scores), any_dtype());
+    o.precision = is_long ? DRUPE_PRECISION_INT16 : number(0, 1);
     if (o.causal) o.causal_offset = number(-3, 40);
     return drupe_attention_create(out, strided(query, any_dtype()), strided(key, any_dtype()),
                                   strided(value, any_dtype()), NULL, &o);

@@ -25,6 +25,7 @@ class Problem:
     weights_format: str = "any"
     cell: str = "lstm"  # or "gru", or "linear gru" for linear_before_reset
     weights_dtype: str = "f32"
+    precision: str = "f32"
 
     @property
     def outputs(self):
@@ -54,7 +55,7 @@ class Problem:
         dims, dtype = self.dims(), self.weights_dtype
         src = drupe.MemoryDesc(dims["src_layer"], "f32", self.src_format)
         weights = (drupe.MemoryDesc(dims[n], dtype, self.weights_format) for n in WEIGHTS[:2])
-        options = {"direction": self.direction, "training": training}
+        options = {"direction": self.direction, "training": training, "precision": self.precision}
         if self.cell != "lstm":
             linear = self.cell == "linear gru"
             return drupe.GRUForward(src, *weights, linear_before_reset=linear, **options)

@@ -121,7 +121,7 @@ FAMILIES = (
         emitter="fixed_round.emit_fixed_round",
         table={},
         kernels=lambda isa: [Kernel("fixed_round", isa, ())],
-        constants={"FIXED_MAX_TERMS": MAX_TERMS},
+        constants={"FIXED_MAX_TERMS": MAX_TERMS, "FIXED_LONGEST": int(LONGEST)},
         turns=at_least_once("rows", "measure_piece", "round_piece"),
     ),
     _product("fixed_gemm", GEMM_CONTRACT, vnni=False),

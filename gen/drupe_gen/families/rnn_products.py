@@ -72,6 +72,25 @@ f32_gemv. With product(x, part) summed from zero in the order of the rows,
 The early and the late rows may thus trade places without changing a bit. A kernel that looks ahead
 also leaves product(h_next, late rows) in `early`, so the next step need not read those rows."""
 
+FIXED_GEMV_ARGS = Struct(
+    "fixed_gemv_args",
+    (
+        Field("const void *", "a", "a row from fixed_round"),
+        Field("const void *", "b", "the first vector's first pair of terms"),
+        Field("float *", "c", "the first vector's result"),
+        Field("const float *", "bias", "laid out as C; or NULL"),
+        Field("const float *", "addend", "laid out as C, and may be C; or NULL"),
+        Field("int64_t", "k", "pairs of terms; at least 1"),
+        Field("int64_t", "vectors", "whole ones"),
+        Field.stride("b_vector", "bytes from one vector of B to the next"),
+        Field.stride("c_vector", "the same in C"),
+    ),
+)
+
+FIXED_GEMV_CONTRACT = """\
+One row of fixed_gemm, to the bit, for any number of vectors, and with the addend added as it is.
+With negative strides it goes through B from its end."""
+
 
 def _suffix(weights: Dtype) -> str:
     return "" if weights is F32 else f"_{weights.name}"
@@ -113,5 +132,14 @@ FAMILIES = (
         emitter="recurrence.emit_recurrence",
         table={"dtype": max(_WEIGHTS) + 1, "gates": MAX_GATES + 1, "ahead": 2},
         kernels=_recurrence_kernels,
+    ),
+    Family(
+        "fixed_gemv",
+        FIXED_GEMV_CONTRACT,
+        FIXED_GEMV_ARGS,
+        emitter="fixed_gemv.emit_fixed_gemv",
+        table={},
+        kernels=lambda isa: [Kernel("fixed_gemv", isa, ())],
+        turns=at_least_once(*(f"step_of_{width}" for width in range(1, 5))),
     ),
 )

@@ -14,6 +14,7 @@ from ..errors import InvalidArgument
 from ..memory import Memory, reorder
 from ..options import flag, integer
 from ..primitives.primitive import Primitive
+from ..primitives.product_options import precision_code
 from ..primitives.rnn import GRUForward, LSTMForward
 from .plan import Array, _Runner
 from .state_dict import GRUStateDict, LSTMStateDict, StateDict, floats
@@ -97,25 +98,39 @@ class _Recurrent:
 
     @classmethod
     def from_state_dict(
-        cls, arrays: Mapping[str, Any], batch_first: bool = False, *, weights_dtype: Any = None
+        cls,
+        arrays: Mapping[str, Any],
+        batch_first: bool = False,
+        *,
+        weights_dtype: Any = None,
+        precision: str = "f32",
     ) -> Self:
         """Copies and packs the parameters, which are NumPy arrays or tensors under PyTorch's keys.
 
         The sizes, layers, directions, biases and projection are read from the keys and shapes.
         The weights keep their type, or are rounded to `weights_dtype`: "f32", "f16" or "bf16".
+        With `precision="int16"` the products run in fixed point, where that is faster.
         """
         given = cls._state_dict(arrays)
         layers = map(given.layer, range(given.layers))
         self = object.__new__(cls)
-        self._set_up(layers, flag(batch_first, "batch_first"), weights_dtype)
+        self._set_up(layers, flag(batch_first, "batch_first"), weights_dtype, precision)
         return self
 
     def _set_up(
-        self, layers: Iterable[Mapping[str, Array]], batch_first: bool, weights_dtype: Any = None
+        self,
+        layers: Iterable[Mapping[str, Array]],
+        batch_first: bool,
+        weights_dtype: Any,
+        precision: str,
     ) -> None:
-        create = type(self)._create
+        create = partial(type(self)._create, precision=precision)
+        rounds = precision_code(precision) != precision_code("f32")
+        if rounds:
+            layers = [{name: a.astype(np.float32) for name, a in each.items()} for each in layers]
+        self._unrounded = layers if rounds else None  # rounded weights cannot be read back
         self._layers = [_packed(create, layer, weights_dtype) for layer in layers]
-        self._batch_first = batch_first
+        self._batch_first, self._precision = batch_first, precision
         first = self._layers[0]
         _, self._directions, self._inputs, _, self._cells = first["weights_layer"].desc.dims
         self._outputs = first["weights_iter"].desc.dims[2]
@@ -155,13 +170,20 @@ class _Recurrent:
 
     def __getstate__(self) -> dict[str, Any]:
         """Plain weights, as another version may pack differently."""
-        layers = [{name: m.numpy() for name, m in layer.items()} for layer in self._layers]
-        return {"version": 1, "layers": layers, "batch_first": self._batch_first}
+        layers = self._unrounded or [
+            {name: m.numpy() for name, m in layer.items()} for layer in self._layers
+        ]
+        return {
+            "version": 1,
+            "layers": layers,
+            "batch_first": self._batch_first,
+            "precision": self._precision,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state.get("version") != 1:
             raise InvalidArgument(f"this {type(self).__name__} was pickled by a newer Drupe")
-        self._set_up(state["layers"], state["batch_first"])
+        self._set_up(state["layers"], state["batch_first"], None, state.get("precision", "f32"))
 
     def __repr__(self) -> str:
         return (

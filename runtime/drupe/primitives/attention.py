@@ -12,6 +12,7 @@ from ..options import flag, integer
 from .operators._arguments import handle, optional_handle
 from .post_ops import real
 from .primitive import Primitive
+from .product_options import precision_code
 
 
 @public
@@ -24,6 +25,8 @@ class Attention(Primitive):
     `mask` broadcasts to (..., H, L, S). One of floats is added. One of "u8", which may be passed as
     a boolean array, hides a key where it is 0. With `causal`, query i reads only the keys up to
     i + `causal_offset`. A query from which all keys are hidden gives zeros.
+
+    With `precision="int16"` both products run in fixed point, where that is faster.
     """
 
     def __init__(
@@ -37,6 +40,7 @@ class Attention(Primitive):
         causal: bool = False,
         causal_offset: int = 0,
         dst_md: MemoryDesc | None = None,
+        precision: str = "f32",
     ) -> None:
         fields = {
             "size": ffi.sizeof("drupe_attention_options"),
@@ -44,6 +48,7 @@ class Attention(Primitive):
             "mask": optional_handle(mask_md, "mask_md"),
             "causal": flag(causal, "causal"),
             "causal_offset": integer(causal_offset, "causal_offset"),
+            "precision": precision_code(precision),
         }
         inputs = (
             handle(query_md, "query_md"),

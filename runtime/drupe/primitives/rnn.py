@@ -8,6 +8,7 @@ from ..descriptor import MemoryDesc
 from ..errors import InvalidArgument
 from ..options import flag
 from .primitive import Primitive
+from .product_options import precision_code
 
 _DIRECTIONS = {
     "forward": lib.DRUPE_DIRECTION_FORWARD,
@@ -25,7 +26,7 @@ class LSTMForward(Primitive):
     (L, D, P, 4, H) and `weights_projection` (L, D, H, P); without that, P is H. The gates are
     i, f, g and o. D is 2 if `direction` is "concat" or "sum", and 1 if "forward" or "reverse".
     Each direction is a stack of layers of its own, so L > 1 needs C = P. For inference, the
-    weights may be f16 or bf16.
+    weights may be f16 or bf16, or `precision` may be "int16", with f32 weights of format "any".
     """
 
     def __init__(
@@ -38,13 +39,17 @@ class LSTMForward(Primitive):
         peephole: bool = False,
         direction: str = "forward",
         training: bool = False,
+        precision: str = "f32",
     ) -> None:
         options = ffi.new("drupe_lstm_options *", _shared_options(direction, training))
         if weights_projection is not None:
             options.weights_projection = _handle(weights_projection, "weights_projection")
         options.peephole = flag(peephole, "peephole")
         mds = src_layer_md, weights_layer_md, weights_iter_md
-        super().__init__(_create_forward(lib.drupe_lstm_forward_create, mds, options))
+        extras = ffi.new(
+            "drupe_lstm_extras *", [ffi.sizeof("drupe_lstm_extras"), precision_code(precision)]
+        )
+        super().__init__(_create_forward(lib.drupe_lstm_forward_create_with, mds, options, extras))
 
 
 @public
@@ -72,7 +77,7 @@ class GRUForward(Primitive):
     (L, D, H, 3, H). The gates are update, reset and output. `bias` is (L, D, 3, H) or, with
     `linear_before_reset` (PyTorch's form), (L, D, 4, H): the last row is added to the output
     gate's recurrent product, before the reset gate scales it. With `reset_gate_first`, the
-    first two gates change places, as in PyTorch's parameters.
+    first two gates change places, as in PyTorch's parameters. `precision` is an LSTM's.
     """
 
     def __init__(
@@ -85,11 +90,13 @@ class GRUForward(Primitive):
         linear_before_reset: bool = True,
         training: bool = False,
         reset_gate_first: bool = False,
+        precision: str = "f32",
     ) -> None:
         options = ffi.new("drupe_gru_options *", _shared_options(direction, training))
         options.size = ffi.sizeof("drupe_gru_options")
         options.linear_before_reset = flag(linear_before_reset, "linear_before_reset")
         options.reset_gate_first = flag(reset_gate_first, "reset_gate_first")
+        options.precision = precision_code(precision)
         mds = src_layer_md, weights_layer_md, weights_iter_md
         super().__init__(_create_forward(lib.drupe_gru_forward_create, mds, options))
 
@@ -114,10 +121,10 @@ def _shared_options(direction: str, training: bool) -> dict[str, int]:
     return {"direction": _DIRECTIONS[direction], "training": flag(training, "training")}
 
 
-def _create_forward(create: Any, mds: tuple[MemoryDesc, ...], options: Any) -> Any:
+def _create_forward(create: Any, mds: tuple[MemoryDesc, ...], *options: Any) -> Any:
     names = "src_layer_md", "weights_layer_md", "weights_iter_md"
     out = ffi.new("drupe_primitive **")
-    check(create(out, *map(_handle, mds, names), options))
+    check(create(out, *map(_handle, mds, names), *options))
     return out[0]
 
 

@@ -22,6 +22,9 @@ static void take_scratch(attender *a, scratch_area *area) {
     a->shifts = area_take(area, self->strip, ELEMENT);
     a->factors = area_take(area, self->strip, ELEMENT);
     a->additions = area_take(area, self->strip, ELEMENT);
+#ifndef WITHOUT_INT16
+    if (self->kind.fixed) take_rounding_scratch(a, area);
+#endif
 }
 
 int64_t attention_scratch_bytes(const attention *self) {

@@ -2,6 +2,7 @@
 #pragma once
 #include "epilogue/step.h"
 #include "ops/attention/plan.h"
+#include "tensor/fixed.h"
 #include "tensor/nest.h"
 
 /* One thread's state. Its rows are the queries of a group, or of a bundle. */
@@ -17,6 +18,13 @@ typedef struct {
     float *shifts, *factors, *additions;   /* a number for each query of a strip */
     int64_t score_row, query_row, sum_row; /* in elements */
     fetch_list *ahead;                     /* for the products to fetch */
+    struct {                               /* see rounded.c */
+        char *queries, *weights;           /* of a group, and of a strip */
+        fixed_packer keys;
+        float *values;        /* a few, as rows of f32 */
+        float *sizes;         /* of a block's values */
+        int64_t *spoilt_from; /* for each column, the block's first key that is not finite there */
+    } rounded;
 } attender;
 
 typedef struct {
@@ -71,3 +79,18 @@ void attender_divide(const attender *a, step_output to, step_output from, float 
 
 /* For a query whose softmax is not a number. It overwrites the scores. */
 bool attender_gives_zeros(const attender *a, int64_t query);
+
+/* ---- In fixed point ---- */
+
+void take_rounding_scratch(attender *a, scratch_area *area);
+
+/* The left operands. The weights are overwritten. */
+step_input round_matrix(const attender *a, step_output from, char *to, int64_t pitch);
+step_input round_weights(const attender *a, step_output weights);
+
+/* The right operands, for a block. */
+gemm_b round_keys(const attender *a, range keys);
+gemm_b round_values(const attender *a, range keys);
+
+/* Makes NaNs of the sums, from that query on, that read what is not finite in a block's values. */
+void spoil_sums(const attender *a, int64_t query, step_output sums);

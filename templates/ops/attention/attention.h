@@ -27,6 +27,7 @@ typedef struct {
     /* Which queries give zeros where a softmax gives NaNs. */
     bool zeroes_masked; /* those from which the last step hides all keys, by a score of -inf */
     bool zeroes_nans;   /* all */
+    drupe_precision precision;
     int step_count;
     score_step steps[MAX_SCORE_STEPS];
 } attention_formula;

@@ -4,10 +4,10 @@
 #include <string.h>
 
 #include "epilogue/step.h"
+#include "gemm/fixed.h"
 #include "ops/attention/plan.h"
 
 enum {
-    STRIP = 48,              /* queries: whole tiles of 4, 6 or 8 rows */
     FEW_QUERIES = 4,         /* up to which packing costs more than it gains */
     BLOCK_ELEMENTS = 32768,  /* of a block's keys and values */
     GROUP_ELEMENTS = 262144, /* of a group's queries and sums */
@@ -136,6 +136,26 @@ static void bundle_short_heads(attention *self) {
     self->by_dots = self->packs_values = false, self->packs_keys = true;
 }
 
+#ifndef WITHOUT_INT16
+/* Keys and values are rounded at each call, which many queries must repay. The costs are those of a
+ * vector of scores, in FMAs. */
+static bool rounding_pays(const attention *self) {
+    if (self->bundle || self->queries <= STRIP || self->depth > FIXED_MAX_TERMS) return false;
+    const target *cpu = self->base.target;
+    double saved = self->depth * (1 - fixed_share(cpu, cpu->backend, self->depth, self->block)) +
+                   self->width * (1 - fixed_share(cpu, cpu->backend, self->block, self->width));
+    double resizing = 4, per_key = 200 + 2 * (self->depth + self->width);
+    double sharers = self->formula.causal ? self->group / 2 : self->group;
+    return self->depth && saved > resizing + self->kind.lanes * per_key / sharers;
+}
+
+static void use_fixed_point(attention *self) {
+    self->kind = gemm_fixed(self->base.target, self->base.backend);
+    self->packs_values = true;
+    strcat(self->base.impl, ":int16");
+}
+#endif
+
 static void choose_blocks(attention *self) {
     const head_matrices *key = &self->tensors[KEY], *value = &self->tensors[VALUE];
     self->kind = gemm_plain(self->base.backend, DRUPE_F32);
@@ -155,6 +175,10 @@ static void choose_blocks(attention *self) {
         !has_f32_rows(value) || !(few || (self->queries <= STRIP && whole_vectors));
 
     bundle_short_heads(self);
+#ifndef WITHOUT_INT16
+    if (self->formula.precision == DRUPE_PRECISION_INT16 && rounding_pays(self))
+        use_fixed_point(self);
+#endif
 
     int64_t heads = 1;
     for (int axis = 0; axis < self->head_axes; axis++) heads *= self->heads[axis];
@@ -203,6 +227,7 @@ static drupe_status plan(attention *self, const drupe_md *query, const drupe_md 
     TRY(take_matrices(&in[VALUE], value, "value"));
     TRY(add_tensors(self, in, dst));
     attention_formula *formula = &self->formula;
+    TRY(check_precision(formula->precision));
     REQUIRE(isfinite(formula->scale), "scale is %g, but must be finite", formula->scale);
     if (!primitive_find_arg(&self->base, DRUPE_ARG_DST)->md.size) return DRUPE_OK;
     formula->causal_offset = clamp64(formula->causal_offset, -self->queries, self->keys);
@@ -228,7 +253,8 @@ drupe_status drupe_attention_create(drupe_primitive **out, const drupe_md *query
     REQUIRE(options->causal || !options->causal_offset, "causal_offset is given without causal");
     int64_t depth = query && query->ndims ? max64(dim_from_end(query, 0), 1) : 1;
     attention_formula formula = {options->scale ? *options->scale : 1 / sqrt(depth),
-                                 options->causal, options->causal_offset, .zeroes_masked = true};
+                                 options->causal, options->causal_offset, .zeroes_masked = true,
+                                 .precision = options->precision};
     const drupe_md *mask = options->mask;
     if (mask) {
         drupe_dtype dtype = mask->dtype;

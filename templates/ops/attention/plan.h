@@ -10,6 +10,7 @@
 
 enum { QUERY, KEY, VALUE, RESULT, FIRST_OPERAND, TENSORS = FIRST_OPERAND + MAX_SCORE_STEPS };
 
+enum { STRIP = 48 };                        /* queries: whole tiles of 4, 6 or 8 rows */
 enum { MOST_SHORT = 64, MOST_BUNDLE = 16 }; /* queries or keys of a short head; heads */
 
 /* A matrix for each head. Strides are in bytes, and 0 where it broadcasts. */

@@ -6,8 +6,9 @@ typedef struct {
     /* NULL, or of an argument that broadcasts to (..., H, L, S). One of floats is added to the
      * scores. One of u8 hides a key where it is 0. */
     const drupe_md *mask;
-    int causal;            /* query i reads only the keys up to i + causal_offset */
-    int64_t causal_offset; /* S - L, if the queries are the last of the keys */
+    int causal;                /* query i reads only the keys up to i + causal_offset */
+    int64_t causal_offset;     /* S - L, if the queries are the last of the keys */
+    drupe_precision precision; /* DRUPE_PRECISION_INT16 lets both products run in fixed point */
 } drupe_attention_options;
 
 /* dst = softmax(query . transposed key * scale + mask) . value, for dims (..., H, L, E),

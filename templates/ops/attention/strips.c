@@ -8,12 +8,15 @@
 static void multiply(const attender *a, step_input left, int64_t terms, gemm_b b, step_output c,
                      bool adds) {
     const gemm_kind *kind = &a->self->kind;
+    int64_t steps = div_up(terms, kind->k_pack);
     int64_t panel = even_piece(div_up(c.columns, kind->lanes), gemm_widest(kind));
+    int64_t a_rows[STRIP], c_rows[STRIP];
+    for (int64_t r = 0; r < c.rows; r++)
+        a_rows[r] = r * left.stride * ELEMENT, c_rows[r] = r * c.stride * ELEMENT;
     for (int64_t column = 0; column < c.columns; column += panel * kind->lanes) {
-        gemm_product product = {
-            c.rows, min64(c.columns - column, panel * kind->lanes),
-            terms,  .a = {left.data, NULL, left.stride * ELEMENT, ELEMENT},
-            .b = b, .c = {c.data + column, NULL, c.stride * ELEMENT, kind->lanes * ELEMENT}};
+        gemm_product product = {c.rows, min64(c.columns - column, panel * kind->lanes),
+                                steps,  .a = {left.data, a_rows, 0, ELEMENT},
+                                .b = b, .c = {c.data + column, c_rows, 0, kind->lanes * ELEMENT}};
         if (a->ahead->count) product.ahead = a->ahead;
         if (adds) product.ends = gemm_add_to(c.data + column);
         gemm_multiply(kind, &product);
@@ -34,6 +37,14 @@ static void score_by_dots(const attender *a, const float *queries, int64_t key,
                           .c = {.data = scores.data + r * scores.stride, .row = ELEMENT}});
 }
 
+/* The left operand of the first product. */
+static step_input queries_from(const attender *a, int64_t row) {
+    if (!a->self->kind.fixed)
+        return (step_input){a->queries + row * a->query_row, a->query_row, false};
+    int64_t pitch = fixed_pitch(a->self->depth);
+    return (step_input){(const float *)(a->rounded.queries + row * pitch), pitch / ELEMENT, false};
+}
+
 static void attend(const attender *a, range queries, range keys, gemm_b packed_keys,
                    gemm_b values) {
     const attention *self = a->self;
@@ -42,7 +53,7 @@ static void attend(const attender *a, range queries, range keys, gemm_b packed_k
     int64_t row = queries.begin - a->first, rows = length_of(queries);
     step_output scores = {a->scores, rows, length_of(keys), a->score_row};
     step_output sums = {a->sums + row * a->sum_row, rows, self->width, a->sum_row};
-    step_input scaled = {a->queries + row * a->query_row, a->query_row, false};
+    step_input scaled = queries_from(a, row);
     if (self->by_dots) score_by_dots(a, scaled.data, keys.begin, scores);
     else multiply(a, scaled, self->depth, packed_keys, scores, false);
     for (int i = 0; i < self->formula.step_count; i++)
@@ -52,6 +63,12 @@ static void attend(const attender *a, range queries, range keys, gemm_b packed_k
         for (int64_t j = max64(seen - keys.begin, 0); j < scores.columns; j++)
             scores.data[r * scores.stride + j] = -INFINITY;
     attender_exponentiate(a, row, scores, keys.begin ? &sums : NULL);
+#ifndef WITHOUT_INT16
+    if (self->kind.fixed) {
+        multiply(a, round_weights(a, scores), scores.columns, values, sums, keys.begin > 0);
+        return spoil_sums(a, queries.begin, sums);
+    }
+#endif
     multiply(a, input_of(scores), scores.columns, values, sums, keys.begin > 0);
 }
 
@@ -92,31 +109,40 @@ static void plan_fetching(const attender *a, range queries, range keys, int64_t 
                                     : fetch_rows(a, VALUE, next, self->width) +
                                           fetch_rows(a, KEY, next, self->depth);
     int widest = gemm_widest(&self->kind);
-    int64_t steps = length_of(keys) * (self->depth + self->width) / (widest * self->kind.lanes);
+    int64_t steps = length_of(keys) * (self->depth + self->width) /
+                    (widest * self->kind.lanes * self->kind.k_pack);
     a->ahead->step = div_up(bytes, gemm_turns(&self->kind, length_of(queries), widest, steps));
+}
+
+static gemm_b right_operand(const attender *a, int tensor, range keys) {
+    const attention *self = a->self;
+#ifndef WITHOUT_INT16
+    if (self->kind.fixed) return tensor == KEY ? round_keys(a, keys) : round_values(a, keys);
+#endif
+    bool packs = tensor == KEY ? self->packs_keys : self->packs_values;
+    float *room = tensor == KEY ? a->keys : a->values;
+    return attender_right_operand(a, tensor, keys, packs ? room : NULL, (loop){1, 0, 0});
 }
 
 /* Leaves the totals and sums of some of the group's queries, taken `strip` at a time. */
 static void sweep_keys(const attender *a, range queries, int64_t strip) {
     const attention *self = a->self;
-    const loop one = {1, 0, 0};
     memset(a->totals + queries.begin - a->first, 0, length_of(queries) * ELEMENT);
     for (int64_t key = 0, end = keys_seen(self, queries.end - 1); key < end; key += self->block) {
         range keys = {key, min64(key + self->block, end)};
-        gemm_b packed_keys =
-            attender_right_operand(a, KEY, keys, self->packs_keys ? a->keys : NULL, one);
-        gemm_b values =
-            attender_right_operand(a, VALUE, keys, self->packs_values ? a->values : NULL, one);
+        gemm_b packed_keys = right_operand(a, KEY, keys), values = right_operand(a, VALUE, keys);
         plan_fetching(a, queries, keys, end);
         for (int64_t query = queries.begin; query < queries.end; query += strip)
             attend(a, (range){query, min64(query + strip, queries.end)}, keys, packed_keys, values);
     }
 }
 
-/* A causal strip weighs the values up to its last query's, some by 0, which keeps a NaN. */
+/* A causal strip weighs the values up to its last query's, some by 0, which keeps a NaN in
+ * f32. */
 static bool may_have_read_later_values(const attender *a, range strip) {
     const attention *self = a->self;
-    if (keys_seen(self, strip.begin) == keys_seen(self, strip.end - 1)) return false;
+    if (self->kind.fixed || keys_seen(self, strip.begin) == keys_seen(self, strip.end - 1))
+        return false;
     float total;
     for (int64_t row = strip.begin - a->first; row < strip.end - a->first; row++) {
         a->kernels->f32_row_fold[FOLD_SUM](
@@ -135,6 +161,9 @@ static void run_group(attender *a, range queries) {
         step_apply(a->kernels, &(drupe_step){1, DRUPE_ELTWISE_LINEAR, .alpha = self->formula.scale},
                    scaled, &given);
     }
+#ifndef WITHOUT_INT16
+    if (self->kind.fixed) round_matrix(a, scaled, a->rounded.queries, fixed_pitch(self->depth));
+#endif
     sweep_keys(a, queries, self->strip);
     for (int64_t query = queries.begin; query < queries.end; query += self->strip) {
         range strip = {query, min64(query + self->strip, queries.end)};

@@ -1,6 +1,9 @@
 /* Checks the descriptors of an LSTM or a GRU, and declares its arguments. */
 #include <inttypes.h>
+#include <stddef.h>
+#include <string.h>
 
+#include "gemm/fixed.h"
 #include "ops/rnn/plan.h"
 
 static const primitive_class LSTM_FORWARD = {"lstm_forward", rnn_run_forward, rnn_describe,
@@ -21,7 +24,7 @@ static drupe_status check_tensor(const drupe_md *md, const char *name, int ndims
     REQUIRE(md, "%s is NULL", name);
     REQUIRE(md->ndims == ndims, "%s has %d dims, but must have %d: %s", name, md->ndims, ndims,
             axes);
-    REQUIRE(!md_is_opaque(md), "%s has a layout that is for convolution alone", name);
+    REQUIRE(md->kind != MD_WINOGRAD, "%s has a layout that is for convolution alone", name);
     return DRUPE_OK;
 }
 
@@ -34,6 +37,11 @@ static drupe_status check_weights(const rnn_shape *shape, const drupe_md *md, co
     if (shape->training && md->dtype != DRUPE_F32)
         return fail(DRUPE_UNSUPPORTED, "%s is %s, which is for inference: training takes f32", name,
                     dtype_name(md->dtype));
+    if (shape->precision == DRUPE_PRECISION_INT16 && md->dtype != DRUPE_F32)
+        return fail(DRUPE_UNSUPPORTED, "%s is %s, but precision int16 rounds weights of f32", name,
+                    dtype_name(md->dtype));
+    REQUIRE(md->kind != MD_FIXED || shape->precision == DRUPE_PRECISION_INT16,
+            "%s has a format of rounded weights, which needs precision int16", name);
     return check_weights_kept(md->dtype);
 }
 
@@ -54,7 +62,11 @@ static drupe_status read_shape(rnn_shape *shape, const drupe_md *src, const drup
     const char *layer_axes = G == 4 ? "(L, D, C, 4, H)" : "(L, D, C, 3, H)";
     const char *iter_axes = G == 4 ? "(L, D, P, 4, H)" : "(L, D, H, 3, H)";
     const char *projection_axes = "(L, D, H, P)";
+    TRY(check_precision(shape->precision));
+    if (shape->training && shape->precision == DRUPE_PRECISION_INT16)
+        return fail(DRUPE_UNSUPPORTED, "precision int16 is for inference: training takes f32");
     TRY(check_tensor(src, "src_layer", 3, "(T, N, C)"));
+    REQUIRE(src->kind != MD_FIXED, "src_layer has a format of rounded weights");
     if (src->dtype != DRUPE_F32)
         return fail(DRUPE_UNSUPPORTED, "src_layer is %s, but %s takes only f32",
                     dtype_name(src->dtype), shape->cell->name);
@@ -112,6 +124,41 @@ static drupe_status add_given(rnn *self, int id, const drupe_md *md, const char 
     return DRUPE_OK;
 }
 
+#ifndef WITHOUT_INT16
+/* It goes by the weights alone, so that one packing serves any T and N, and so that a sequence has
+ * the same bits whole, in pieces or in a batch. */
+static bool rounding_pays(const rnn *self, int id, const drupe_md *md) {
+    int64_t terms = md->dims[2], columns = md_element_count(md) / md->dims[0] / md->dims[1] / terms;
+    if (id == DRUPE_ARG_WEIGHTS_ITER) columns /= self->shape.cell->recurrent_products;
+    return fixed_share(self->base.target, self->base.backend, terms, columns) < 0.9;
+}
+
+/* Weights that were rounded for another primitive are taken as they are. */
+static drupe_status choose_rounded(const rnn *self, int id, drupe_md *md) {
+    arg_name name = name_of_arg(id);
+    fixed_layout layout = {self->base.backend->lanes, md->ndims - 1, 2};
+    if (md->kind == MD_FIXED) {
+        REQUIRE(memcmp(&md->fixed, &layout, sizeof layout) == 0,
+                "%s was rounded for another instruction set or operator: give it format 'any', "
+                "and reorder the f32 weights",
+                name.chars);
+        return DRUPE_OK;
+    }
+    bool pays = rounding_pays(self, id, md);
+    REQUIRE(md->kind == MD_ANY || md_matches(md, packed_tag(md->ndims, false)),
+            "%s: precision int16 needs weights of format 'any'", name.chars);
+    return pays && md->kind == MD_ANY ? fixed_lay_out(md, name.chars, layout) : DRUPE_OK;
+}
+#endif
+
+static drupe_status add_weights(rnn *self, int id, const drupe_md *md) {
+    drupe_md chosen = *md;
+#ifndef WITHOUT_INT16
+    if (self->shape.precision == DRUPE_PRECISION_INT16) TRY(choose_rounded(self, id, &chosen));
+#endif
+    return add_given(self, id, &chosen, packed_tag(md->ndims, false));
+}
+
 /* The dense layout whose axes are in the order of src's. */
 static const char *tag_like(const drupe_md *src) {
     static const char *const tags[] = {"tnc", "ntc", "bca", "acb", "cab", "cba"};
@@ -133,13 +180,12 @@ static drupe_status set_up_forward(rnn *self, const drupe_md *src, const drupe_m
     TRY(add_given(self, DRUPE_ARG_SRC_LAYER, src, "tnc"));
     TRY(add_tagged(self, DRUPE_ARG_SRC_ITER, ARG_INPUT | ARG_OPTIONAL, 4, h, "ldnc"));
     if (has_c) TRY(add_tagged(self, DRUPE_ARG_SRC_ITER_C, ARG_INPUT | ARG_OPTIONAL, 4, c, "ldnc"));
-    TRY(add_given(self, DRUPE_ARG_WEIGHTS_LAYER, layer, packed_tag(5, false)));
-    TRY(add_given(self, DRUPE_ARG_WEIGHTS_ITER, iter, packed_tag(5, false)));
+    TRY(add_weights(self, DRUPE_ARG_WEIGHTS_LAYER, layer));
+    TRY(add_weights(self, DRUPE_ARG_WEIGHTS_ITER, iter));
     TRY(add_tagged(self, DRUPE_ARG_BIAS, ARG_INPUT | ARG_OPTIONAL, 4, bias, "ldgo"));
     if (s->peephole)
         TRY(add_tagged(self, DRUPE_ARG_WEIGHTS_PEEPHOLE, ARG_INPUT, 4, peephole, "ldgo"));
-    if (s->projected)
-        TRY(add_given(self, DRUPE_ARG_WEIGHTS_PROJECTION, projection, packed_tag(4, false)));
+    if (s->projected) TRY(add_weights(self, DRUPE_ARG_WEIGHTS_PROJECTION, projection));
     TRY(add_tagged(self, DRUPE_ARG_LENGTHS, ARG_INPUT | ARG_OPTIONAL, 1, &N, "a"));
     TRY(add_tagged(self, DRUPE_ARG_DST_LAYER, ARG_OUTPUT, 3, dst,
                    tag_like(self->md[DRUPE_ARG_SRC_LAYER])));
@@ -194,11 +240,25 @@ static drupe_status set_up_backward(rnn *self, const drupe_primitive *primitive,
 drupe_status drupe_lstm_forward_create(drupe_primitive **primitive, const drupe_md *src_layer,
                                        const drupe_md *weights_layer, const drupe_md *weights_iter,
                                        const drupe_lstm_options *options) {
+    return drupe_lstm_forward_create_with(primitive, src_layer, weights_layer, weights_iter,
+                                          options, NULL);
+}
+
+drupe_status drupe_lstm_forward_create_with(drupe_primitive **primitive, const drupe_md *src_layer,
+                                            const drupe_md *weights_layer,
+                                            const drupe_md *weights_iter,
+                                            const drupe_lstm_options *options,
+                                            const drupe_lstm_extras *extras) {
     static const drupe_lstm_options defaults;
     if (!options) options = &defaults;
+    if (primitive) *primitive = NULL;
+    REQUIRE(!extras || extras->size == sizeof *extras,
+            "extras: size is %zu; set it to sizeof(drupe_lstm_extras), %zu", extras->size,
+            sizeof *extras);
     TRY(primitive_new(primitive, &LSTM_FORWARD, sizeof(rnn), MAX_ARGS));
     rnn *self = (rnn *)*primitive;
     self->shape = (rnn_shape){&LSTM_CELL, .direction = options->direction,
+                              .precision = extras ? extras->precision : DRUPE_PRECISION_F32,
                               .peephole = options->peephole, .training = options->training};
     return primitive_finish(primitive, set_up_forward(self, src_layer, weights_layer, weights_iter,
                                                       options->weights_projection));
@@ -210,7 +270,9 @@ drupe_status drupe_gru_forward_create(drupe_primitive **primitive, const drupe_m
     static const drupe_gru_options defaults = {.size = sizeof defaults};
     if (!options) options = &defaults;
     if (primitive) *primitive = NULL;
-    REQUIRE(options->size == sizeof *options,
+    bool lacks_precision =
+        options->size == offsetof(drupe_gru_options, precision); /* as released */
+    REQUIRE(options->size == sizeof *options || lacks_precision,
             "options: size is %zu; set it to sizeof(drupe_gru_options), %zu", options->size,
             sizeof *options);
     TRY(primitive_new(primitive, &GRU_FORWARD, sizeof(rnn), MAX_ARGS));
@@ -218,6 +280,7 @@ drupe_status drupe_gru_forward_create(drupe_primitive **primitive, const drupe_m
     self->shape = (rnn_shape){options->linear_before_reset ? &LINEAR_GRU_CELL : &GRU_CELL,
                               .direction = options->direction, .training = options->training,
                               .reset_gate_first = options->reset_gate_first};
+    if (!lacks_precision) self->shape.precision = options->precision;
     return primitive_finish(primitive,
                             set_up_forward(self, src_layer, weights_layer, weights_iter, NULL));
 }

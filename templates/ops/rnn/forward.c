@@ -26,12 +26,12 @@ static void stage_bias(const rnn_layer *l) {
     const rnn_shape *s = &l->plan->shape;
     const float *bias = layer_of(l->us, DRUPE_ARG_BIAS, l->index);
     float *staged = staged_bias(l);
-    int gates = s->cell->gates;
+    int gates = s->cell->gates, interleaved = is_rounded(l->weights[LAYER].plan) ? 0 : gates;
     range mine = my_part(l->us, l->plan->gate_size / BLOCK);
     for (int gate = bias ? 0 : gates; gate < s->cell->biases; gate++)
         for (int64_t cell = mine.begin * BLOCK; cell < mine.end * BLOCK; cell += BLOCK) {
             int64_t at =
-                gate < gates ? cell * gates + gate * BLOCK : gate * l->plan->gate_size + cell;
+                gate < interleaved ? cell * gates + gate * BLOCK : gate * l->plan->gate_size + cell;
             copy_padded(staged + at, BLOCK, bias ? bias + gate * s->cells + cell : NULL,
                         min64(s->cells - cell, BLOCK));
         }
@@ -88,9 +88,7 @@ static void multiply_in_tiles(const rnn_layer *l, int64_t step, product_job job,
                               finish_function finish) {
     enum { BLOCKS_IN_L1 = 32 }; /* of one row's cells, with all their gates */
     step_tile tile = my_cells(l, step);
-    job.a = from_row(job.a, tile.rows.begin);
-    job.c = from_row(job.c, tile.rows.begin);
-    job.rows = size_of(tile.rows);
+    job = take_rows(&l->weights[ITER], job, tile.rows);
     job.blocks = tile.blocks;
     while (job.rows && size_of(job.blocks)) {
         tile.blocks = multiply_next(&l->weights[ITER], &job, div_up(BLOCKS_IN_L1, job.rows));

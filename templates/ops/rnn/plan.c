@@ -1,6 +1,10 @@
 /* Chooses a recurrent primitive's spans, the packing of its weights and its memory. */
 #include "ops/rnn/plan.h"
 
+#include <string.h>
+
+#include "gemm/fixed.h"
+
 /* Enough rows that a span's products hide the fetching of their weights. */
 enum { SPAN_ROWS = 256 };
 
@@ -74,8 +78,10 @@ static drupe_status plan_weights(rnn *self, weights_plan *plan, int arg, bool tr
     enum { FEW_ROWS = 4 }; /* in all: they cannot pay for a transposition */
     plan->by_dots = transposed && (double)uses * rows <= FEW_ROWS &&
                     md_matches(md, packed_tag(md->ndims, false));
-    TRY(md_init(&plan->packed, name_of_arg(arg).chars, md->ndims, md->dims, dtype,
-                packed_tag(md->ndims, transposed && !plan->by_dots)));
+    if (md->kind == MD_FIXED) plan->packed = *md;
+    else
+        TRY(md_init(&plan->packed, name_of_arg(arg).chars, md->ndims, md->dims, dtype,
+                    packed_tag(md->ndims, transposed && !plan->by_dots)));
     int64_t inputs = md->dims[2], outputs = md->dims[md->ndims - 1];
     plan->arg = arg;
     plan->transposed = transposed;
@@ -105,6 +111,24 @@ static void plan_gradient_depth(rnn *self) {
     self->own_size += (PANEL_BLOCKS * BLOCK + self->gradient_depth) * row;
 }
 
+/* A thread rounds the rows of one product at a time. */
+static void plan_rounding(rnn *self) {
+#ifndef WITHOUT_INT16
+    int64_t most = 0;
+    for (int kind = 0; kind < WEIGHTS_KINDS; kind++) {
+        if (!is_rounded(&self->weights[kind])) continue;
+        scratch_area counted = {0};
+        fixed_take_rows(&counted, kind == LAYER ? self->span_rows : self->shape.batch,
+                        self->weights[kind].depth);
+        most = max64(most, counted.used);
+    }
+    if (!most) return;
+    self->own_size += most / ELEMENT;
+    self->fixed = gemm_fixed(self->base.target, self->base.backend);
+    strcat(self->base.impl, ":int16");
+#endif
+}
+
 static drupe_status plan_all_weights(rnn *self, space *scratch) {
     static const int args[WEIGHTS_KINDS][2] = {
         [LAYER] = {DRUPE_ARG_WEIGHTS_LAYER, DRUPE_ARG_DIFF_WEIGHTS_LAYER},
@@ -122,6 +146,7 @@ static drupe_status plan_all_weights(rnn *self, space *scratch) {
     }
     self->own_size = self->panel_size;
     if (self->backward) plan_gradient_depth(self);
+    plan_rounding(self);
     return DRUPE_OK;
 }
 
@@ -131,7 +156,7 @@ static void plan_look_ahead(rnn *self, space *scratch) {
     const rnn_shape *s = &self->shape;
     int64_t bytes = self->weights[ITER].packed.strides[1] * ELEMENT;
     if (self->backward || s->batch != 1 || step_products(s) > 1) return;
-    if (bytes < 4 * self->base.target->l1) return;
+    if (is_rounded(&self->weights[ITER]) || bytes < 4 * self->base.target->l1) return;
     self->looks_ahead = true;
     self->early = reserve(scratch, s->cell->gates, self->gate_size, 1);
 }

@@ -11,6 +11,7 @@
  * Activations are row-major matrices with a row for each step of each sequence (sequences.h).
  * Sizes, offsets and strides count floats unless they say otherwise. */
 #pragma once
+#include "gemm/kind.h"
 #include "primitive/primitive.h"
 
 enum {
@@ -53,6 +54,7 @@ typedef struct {
     int64_t steps, batch, inputs, cells, outputs, layers; /* T, N, C, H, P and L */
     int directions;
     drupe_direction direction;
+    drupe_precision precision;
     bool projected, peephole, training, reset_gate_first;
 } rnn_shape;
 
@@ -91,6 +93,8 @@ typedef struct {
 /* For each gate. */
 static inline int64_t block_count(const weights_plan *plan) { return div_up(plan->columns, BLOCK); }
 
+static inline bool is_rounded(const weights_plan *plan) { return plan->packed.kind == MD_FIXED; }
+
 /* In elements of the packed dtype. */
 static inline int64_t block_size(const weights_plan *plan) { return plan->depth * BLOCK; }
 
@@ -106,6 +110,7 @@ typedef struct {
     double cycles, input_cycles; /* one thread's: for all, and for the inputs' products */
     int64_t step_threads; /* how many a step of a layer has enough work for, between barriers */
     weights_plan weights[WEIGHTS_KINDS], gradients[WEIGHTS_KINDS];
+    gemm_kind fixed;        /* for the weights that are rounded */
     bool looks_ahead;       /* one reading of weights_iter serves two steps: see forward.c */
     int64_t gradient_depth; /* rows of a gradient that are made at a time: their inputs fit L2 */
 
@@ -126,7 +131,8 @@ typedef struct {
         region before[MAX_STATES]; /* see rows_before */
     } diff;
     int64_t scratch_size;
-    /* Each thread's own scratch follows: a panel, then the packed operands of a gradient. */
+    /* Each thread's own scratch follows: a panel, then rounded rows or the packed operands of a
+     * gradient. */
     int64_t own_size, panel_size;
 } rnn;
 

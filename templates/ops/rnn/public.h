@@ -29,6 +29,22 @@ DRUPE_API drupe_status drupe_lstm_forward_create(drupe_primitive **primitive,
                                                  const drupe_md *weights_layer,
                                                  const drupe_md *weights_iter,
                                                  const drupe_lstm_options *options);
+
+/* Zero it and set `size` for the defaults. */
+typedef struct {
+    size_t size; /* sizeof(drupe_lstm_extras) */
+    /* DRUPE_PRECISION_INT16 lets inference multiply in 16-bit fixed point, where that is faster. It
+     * needs f32 weights of format "any". */
+    drupe_precision precision;
+} drupe_lstm_extras;
+
+/* The same, with all further options. `options` and `extras` may be NULL. */
+DRUPE_API drupe_status drupe_lstm_forward_create_with(drupe_primitive **primitive,
+                                                      const drupe_md *src_layer,
+                                                      const drupe_md *weights_layer,
+                                                      const drupe_md *weights_iter,
+                                                      const drupe_lstm_options *options,
+                                                      const drupe_lstm_extras *extras);
 /* The backward pass of a training forward pass. It takes that pass's buffers, of which it needs
  * SRC_LAYER, the weights, WORKSPACE and any LENGTHS, and also DIFF_DST_LAYER and, optionally,
  * DIFF_DST_ITER and DIFF_DST_ITER_C. It writes the DIFF_ of each f32 input, which has that input's
@@ -46,6 +62,7 @@ typedef struct {
     int linear_before_reset;   /* PyTorch's form: r scales h's product, and not h */
     int training;              /* whether DRUPE_ARG_WORKSPACE is written */
     int reset_gate_first;      /* PyTorch's order of the gates: reset, update, output */
+    drupe_precision precision; /* as in drupe_lstm_extras */
 } drupe_gru_options;
 
 /* As the LSTM, with no cell state, peepholes or projection. The gates are update, reset and output.

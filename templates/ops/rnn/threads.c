@@ -10,8 +10,13 @@ static const double CYCLES_BETWEEN_BARRIERS = 4500;
  * and after the steps. That costs about this many times as much as waking a thread. */
 static const double BATCH_SPLIT_COST = 6;
 
+/* What a weight costs to read or to multiply by, as a share of one in f32. */
+static double share_of_f32(const rnn *self, int kind) {
+    return is_rounded(&self->weights[kind]) ? 0.5 : 1;
+}
+
 static double step_weights(const rnn *self) {
-    return (double)self->shape.outputs * self->gate_size *
+    return share_of_f32(self, ITER) * self->shape.outputs * self->gate_size *
            (self->shape.cell->gates + self->shape.projected);
 }
 
@@ -19,7 +24,7 @@ void rnn_estimate_work(rnn *self) {
     const rnn_shape *s = &self->shape;
     const double per_cell = 6, from_l2 = 0.1, from_l3 = 0.15; /* the last two, for a weight */
     double per_weight = s->batch / (2.0 * self->base.backend->lanes);
-    double input_weights = (double)s->inputs * self->gate_size * s->cell->gates;
+    double input_weights = share_of_f32(self, LAYER) * s->inputs * self->gate_size * s->cell->gates;
     double all_layers = (double)s->layers * s->directions;
 
     /* Over several steps, a layer's recurrent weights have the cache to themselves. */

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "ops/rnn/product.h"
+#include "ops/rnn/rounded.h"
 #include "tensor/copy.h"
 
 /* ---- Panels ---- */
@@ -88,7 +89,11 @@ weights weights_of(const crew *us, const weights_plan *plan, int64_t layer) {
     weights w = {us, plan, layer, NULL};
     if (!plan->gates) return w;
     int64_t offset = layer * plan->packed.strides[0] + us->direction * plan->packed.strides[1];
-    if (plan->packing == IN_PLACE)
+    if (is_rounded(plan)) {
+        const int64_t *dims = plan->packed.dims;
+        int64_t each = plan->packed.size / (dims[0] * dims[1]);
+        w.packed = (char *)run->data[plan->arg] + (layer * dims[1] + us->direction) * each;
+    } else if (plan->packing == IN_PLACE)
         w.packed = (char *)run->data[plan->arg] + offset * dtype_size(plan->packed.dtype);
     else if (plan->packing == PACKED_ONCE)
         w.packed = (char *)region_at(run->scratch, plan->kept, us->stack, layer);
@@ -154,7 +159,20 @@ static void multiply_panel(const weights *w, const product_job *job, panel at) {
                 });
 }
 
+product_job take_rows(const weights *w, product_job job, range rows) {
+    job.a = from_row(job.a, rows.begin);
+    job.c = from_row(job.c, rows.begin);
+    job.rows = size_of(rows);
+#ifndef WITHOUT_INT16
+    if (is_rounded(w->plan)) job.a = round_rows(w, job.a, job.rows);
+#endif
+    return job;
+}
+
 range multiply_next(const weights *w, product_job *job, int64_t count) {
+#ifndef WITHOUT_INT16
+    if (is_rounded(w->plan)) return multiply_rounded(w, job, count);
+#endif
     range before = job->blocks, *left = &job->blocks;
     while (job->rows && size_of(*left) && size_of(before) - size_of(*left) < count)
         for (panel at = take_panel(w->plan, job->gates, left, job->backwards);
@@ -183,10 +201,7 @@ static void multiply_by_dots(const weights *w, const product_job *job) {
 }
 
 void multiply_share(const weights *w, product_job job, share mine) {
-    range rows = my_rows(mine, job.rows);
-    job.a = from_row(job.a, rows.begin);
-    job.c = from_row(job.c, rows.begin);
-    job.rows = size_of(rows);
+    job = take_rows(w, job, my_rows(mine, job.rows));
     job.blocks = mine.blocks;
     if (w->plan->by_dots) multiply_by_dots(w, &job);
     else multiply_next(w, &job, INT64_MAX);

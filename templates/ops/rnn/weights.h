@@ -29,10 +29,14 @@ typedef struct {
     range blocks;      /* of each gate */
     bool backwards;    /* the last block first */
     bool add;          /* to what c holds */
-    const float *bias; /* ordered as the blocks are, for a product with all gates; or NULL */
+    const float *bias; /* ordered as the weights' columns are, for all gates; or NULL */
 } product_job;
 
-/* Does whole panels of the job until at least `count` blocks are done, or all. Returns which. */
+/* Moves a job on to some of its rows, and rounds them if the weights are rounded. */
+product_job take_rows(const weights *w, product_job job, range rows);
+
+/* For a job from take_rows. Does whole panels of it until at least `count` blocks are done, or all.
+ * Returns which. */
 range multiply_next(const weights *w, product_job *job, int64_t count);
 
 /* Does a thread's share of a job's rows, and of all the blocks. */

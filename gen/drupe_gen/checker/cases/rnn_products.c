@@ -1,5 +1,6 @@
 /* A recurrent layer's products of few rows. */
 #include "base/dtypes.h"
+#include "base/elements.h"
 #include "checker.h"
 
 enum { BYTES = 4, BLOCK = 16 };
@@ -54,4 +55,27 @@ void check_f32_recurrence(const trial *t) {
         .add = t->flags & 4,
     };
     COMPARE(r, SAME_VALUE);
+}
+
+void check_fixed_gemv(const trial *t) {
+    int64_t vectors = random_int(1, 14), k = random_int(1, 9), lanes = t->lanes;
+    int64_t b_vector = (1 + k) * lanes, c_vector = lanes + random_int(0, 1);
+    int64_t c_size = (vectors - 1) * c_vector + lanes;
+    int64_t first = t->flags & 8 ? vectors - 1 : 0, way = first ? -1 : 1;
+    uint32_t *a = random_words(1 + k), *b = random_words(vectors * b_vector);
+    a[0] = bits_of_float(0x1p-12f); /* scales are powers of two, so no product with them rounds */
+    for (int64_t i = 0; i < vectors * lanes; i++)
+        b[i / lanes * b_vector + i % lanes] = (uint32_t)(127 - random_int(11, 15)) << 23;
+    fixed_gemv_args g = {
+        .a = a + 1,
+        .b = b + first * b_vector + lanes,
+        .c = (float *)small_integers(c_size) + first * c_vector,
+        .bias = t->flags & 1 ? (float *)small_integers(c_size) + first * c_vector : NULL,
+        .k = k,
+        .vectors = vectors,
+        .b_vector = way * b_vector * BYTES,
+        .c_vector = way * c_vector * BYTES,
+    };
+    g.addend = t->flags & 2 ? NULL : t->flags & 4 ? g.c : (float *)small_integers(c_size) + first * c_vector;
+    COMPARE(g, SAME_VALUE);
 }

@@ -1,4 +1,4 @@
-"""The GRU, and both recurrent cells with narrow weights. The f32 LSTM is in `layers`."""
+"""The GRU, and both cells with narrow weights or in int16. The f32 LSTM is in `layers`."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -27,6 +27,7 @@ class RecurrentCase(Case):
     shape: LSTMShape
     weights_dtype: str = "f32"
     training: bool = False
+    precision: str = "f32"
 
     @property
     def _as_lstm(self) -> LayerCase:
@@ -52,6 +53,9 @@ class RecurrentCase(Case):
 
     def terms(self, weights_dims: Dims) -> int:
         return weights_dims[2]
+
+    def tolerance(self, output: str) -> float:
+        return 1e-3 if self.precision == "int16" else super().tolerance(output)
 
     def inputs(self) -> Tensors:
         narrow = NUMPY_DTYPES[self.weights_dtype]
@@ -81,6 +85,7 @@ class RecurrentCase(Case):
                 direction=s.direction,
                 linear_before_reset=not s.reset_first,
                 training=self.training,
+                precision=self.precision,
             )
             passes = [gru, GRUBackward(gru)] if self.training else [gru]
         else:
@@ -89,6 +94,7 @@ class RecurrentCase(Case):
                 weights_projection=projection[0] if projection else None,
                 direction=s.direction,
                 training=self.training,
+                precision=self.precision,
             )
             passes = [lstm]
         yield ours.bound(self, inputs, passes)
@@ -141,25 +147,29 @@ class _GRULayer(RecurrentLayer):
 
 
 def parse(word: str) -> list[Case] | None:
-    """Reads a GRU's shape, or that of either cell followed by ",f16" or ",bf16"."""
+    """Reads a GRU's shape, or that of either cell followed by ",f16", ",bf16" or ",int16"."""
     spelling, _, dtype = word.strip().lower().rpartition(",")
-    if dtype not in ("f16", "bf16"):
+    if dtype not in ("f16", "bf16", "int16"):
         spelling, dtype = word.strip().lower(), "f32"
     if not spelling.startswith("gru," if dtype == "f32" else ("gru,", "lstm,")):
         return None
     shape = parse_shape(spelling)
     if not isinstance(shape, LSTMShape):
         raise InvalidArgument(f"{word!r} is not the shape of a recurrent layer")
-    return [RecurrentCase(str(shape) + f",{dtype}" * (dtype != "f32"), shape, dtype)]
+    name = str(shape) + f",{dtype}" * (dtype != "f32")
+    if dtype == "int16":
+        return [RecurrentCase(name, shape, precision=dtype)]
+    return [RecurrentCase(name, shape, dtype)]
 
 
-def _grus(sizes: Mapping[str, Dims], training: bool = False) -> list[Case]:
+def _grus(sizes: Mapping[str, Dims], training: bool = False, precision: str = "f32") -> list[Case]:
     """In both forms."""
     return [
         RecurrentCase(
             name + ".reset-first" * first,
             replace(GRUShape(*size), reset_first=first),
             training=training,
+            precision=precision,
         )
         for first in (0, 1)
         for name, size in sizes.items()
@@ -202,5 +212,20 @@ SUITES = [
         "LSTM inference with f16 weights beside the peer in f32, batch 1",
         lambda: [RecurrentCase(name, LSTMShape(*size), "f16") for name, size in _STREAMING.items()],
         {"onednn": (2.3, 1.5)},
+    ),
+    Suite(
+        "lstm-int16",
+        "LSTM inference in int16 beside the peer in f32, batch 1",
+        lambda: [
+            RecurrentCase(name, LSTMShape(*size), precision="int16")
+            for name, size in _STREAMING.items()
+        ],
+        {"onednn": (2.6, 2.0)},
+    ),
+    Suite(
+        "gru-int16",
+        "GRU inference in int16 beside the peer in f32, batch 1",
+        lambda: _grus(_STREAMING, precision="int16"),
+        {"onednn": (2.6, 2.0)},
     ),
 ]
