@@ -68,5 +68,11 @@ _EXCEPTIONS: dict[int, type[Exception]] = {
 def check(status: int) -> None:
     """Raises what a failed call on this thread reported."""
     if status:
-        message = ffi.string(lib.drupe_last_error()).decode(errors="replace")
-        raise _EXCEPTIONS.get(status, Error)(message)
+        raise _EXCEPTIONS.get(status, Error)(last_error())
+
+
+def last_error(ask: Any = lib.drupe_last_error) -> str:
+    """Why this thread's last call failed, in Python's words. A compiled model has its own `ask`."""
+    from ._wording import in_python
+
+    return in_python(ffi.string(ask()))

@@ -32,10 +32,11 @@ static drupe_status append(drupe_post_ops *ops, const post_op *op) {
             DRUPE_MAX_POST_OPS);
     for (int i = 0; op->type == POST_DEPTHWISE && i < ops->count; i++) {
         REQUIRE(ops->ops[i].type != POST_DEPTHWISE,
-                "post_ops[%d] is a second Depthwise; a chain holds at most one", ops->count);
+                "post_ops[%d] is a second depthwise post-op; a chain holds at most one",
+                ops->count);
         REQUIRE(ops->ops[i].type != POST_SUM,
-                "post_ops[%d] is a Sum before a Depthwise; dst is the Depthwise's output, so a Sum "
-                "can only follow it",
+                "post_ops[%d] is a sum post-op before a depthwise post-op; dst is the depthwise "
+                "post-op's output, so a sum post-op can only follow it",
                 i);
     }
     ops->ops[ops->count++] = *op;
@@ -50,7 +51,7 @@ drupe_status drupe_post_ops_add_eltwise(drupe_post_ops *ops, drupe_eltwise kind,
 }
 
 drupe_status drupe_post_ops_add_sum(drupe_post_ops *ops, float scale) {
-    REQUIRE(isfinite(scale), "Sum needs a finite scale, not %g", scale);
+    REQUIRE(isfinite(scale), "the sum post-op needs a finite scale, not %g", scale);
     return append(ops, &(post_op){.type = POST_SUM, .alpha = scale});
 }
 
@@ -59,16 +60,17 @@ drupe_status drupe_post_ops_add_binary_quantized(drupe_post_ops *ops, drupe_bina
     TRY(step_check(&(drupe_step){.arity = 2, .kind = kind}));
     REQUIRE(md, "md is NULL");
     REQUIRE(!md_is_opaque(md),
-            "Binary's md is that of Winograd or int16 weights, which are opaque");
-    TRY(refuse_i64(md->dtype, "Binary's operand"));
+            "the binary post-op's md is that of Winograd or int16 weights, which are opaque");
+    TRY(refuse_i64(md->dtype, "the binary post-op's operand"));
     REQUIRE(dtype_size(md->dtype) == 1 || (scale == 1 && zero_point == 0),
-            "Binary's scale and zero_point need an operand of u8 or i8, not %s",
+            "the binary post-op's scale and zero_point need an operand of u8 or i8, not %s",
             dtype_name(md->dtype));
-    REQUIRE(isnormal(scale) && scale > 0, "Binary needs a positive, finite scale, not %g", scale);
+    REQUIRE(isnormal(scale) && scale > 0,
+            "the binary post-op needs a positive, finite scale, not %g", scale);
     int least = md->dtype == DRUPE_I8 ? -128 : 0;
     REQUIRE(least <= zero_point && zero_point <= least + 255,
-            "Binary's zero_point is %d, but %s is from %d to %d", zero_point, dtype_name(md->dtype),
-            least, least + 255);
+            "the binary post-op's zero_point is %d, but %s is from %d to %d", zero_point,
+            dtype_name(md->dtype), least, least + 255);
     return append(ops,
                   &(post_op){POST_BINARY, kind, .alpha = scale, .beta = zero_point, .md = *md});
 }
@@ -79,8 +81,8 @@ drupe_status drupe_post_ops_add_binary(drupe_post_ops *ops, drupe_binary kind, c
 
 static drupe_status check_range(const char *name, int64_t value, int least) {
     REQUIRE(least <= value && value <= MAX_EXTENT,
-            "Depthwise's %s is %" PRId64 "; it must be from %d to %" PRId64, name, value, least,
-            MAX_EXTENT);
+            "the depthwise post-op's %s is %" PRId64 "; it must be from %d to %" PRId64, name,
+            value, least, MAX_EXTENT);
     return DRUPE_OK;
 }
 
@@ -89,7 +91,7 @@ drupe_status drupe_post_ops_add_depthwise_padded(drupe_post_ops *ops, int64_t ke
                                                  const int64_t *after, int bias) {
     TRY(check_range("kernel", kernel, 1));
     TRY(check_range("stride", stride, 1));
-    REQUIRE(before && after, "Depthwise's padding is NULL");
+    REQUIRE(before && after, "the depthwise post-op's padding is NULL");
     for (int axis = 0; axis < 2; axis++) {
         TRY(check_range("padding", before[axis], 0));
         TRY(check_range("padding", after[axis], 0));

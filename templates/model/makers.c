@@ -67,6 +67,7 @@ static drupe_status take_product(drupe_recipe *r, product *p) {
     o->src_zero_point_is_arg = MD(SRC_ZERO_POINT) != NULL;
     o->src_zero_point = take_number(r);
     o->dst_scale = take_float(r);
+    REQUIRE(o->dst_scale != 0, "dst_scale is 0, but must be positive"); /* not the default of 1 */
     o->dst_zero_point = take_number(r);
     p->narrow = MD(WEIGHTS)->dtype == DRUPE_F32 ? NULL : o;
     return DRUPE_OK;

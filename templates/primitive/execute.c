@@ -31,14 +31,12 @@ static drupe_status refuse_mismatch(const primitive_arg *arg, const drupe_md *gi
         memcmp(given->dims, wanted->dims, wanted->ndims * sizeof *wanted->dims))
         text_add(&out, ": the dims differ, so reshape it or create a primitive for its dims");
     else if (given->dtype == DRUPE_I64 && dtype_size(wanted->dtype) == ELEMENT)
-        text_add(&out, ": the dtypes differ, so convert it, in Python with .astype(np.%s32)",
-                 wanted->dtype == DRUPE_I32 ? "int" : "float");
+        text_add(&out, ": the dtypes differ, so convert it to %s with drupe_cast_create",
+                 dtype_name(wanted->dtype));
     else if (given->dtype != wanted->dtype) text_add(&out, ": the dtypes differ, so convert it");
     else
-        text_add(&out,
-                 ": pass drupe.reorder(%s, primitive.query_md(\"%s\")), or in C the result "
-                 "of drupe_reorder to drupe_query_md's layout",
-                 name.chars, name.chars);
+        text_add(&out, ": copy %s with drupe_reorder to the layout that drupe_query_md gives",
+                 name.chars);
     return fail(DRUPE_INVALID_ARGUMENT, "%s", message);
 }
 

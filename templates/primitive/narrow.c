@@ -43,10 +43,14 @@ static drupe_status choose_dst(int *dst, drupe_dtype src) {
 
 drupe_status narrow_options_init(drupe_narrow_options *checked, const drupe_narrow_options *given,
                                  drupe_dtype src, drupe_dtype weights, bool half_weights) {
-    REQUIRE(!given || given->size == sizeof *given,
+    REQUIRE(!given || !given->size || given->size == sizeof *given,
             "narrow: its size is %zu, not %zu; start from drupe_narrow_defaults()", given->size,
             sizeof *given);
     drupe_narrow_options o = given ? *given : drupe_narrow_defaults();
+    if (o.dst_scale == 0) { /* it started from zeroes */
+        o.dst_scale = 1;
+        if (!o.dst_dtype) o.dst_dtype = -1;
+    }
     TRY(check_operands(src, weights, half_weights));
     TRY(choose_dst(&o.dst_dtype, src));
     if (dtype_size(src) == 1) TRY(check_zero_point("src_zero_point", o.src_zero_point, src));

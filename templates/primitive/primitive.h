@@ -10,7 +10,8 @@ enum arg_role {
     ARG_INPUT = DRUPE_ROLE_INPUT,
     ARG_OUTPUT = DRUPE_ROLE_OUTPUT, /* with ARG_INPUT: read and written, so it must be passed */
     ARG_OPTIONAL = DRUPE_ROLE_OPTIONAL,
-    ARG_MAY_BE_DST = 8, /* an input whose buffer may be dst's, if their descriptors are equal */
+    ARG_MAY_BE_DST =
+        8, /* an input whose buffer may be an output's, if their descriptors are equal */
 };
 
 typedef struct {
@@ -39,6 +40,23 @@ struct drupe_primitive {
     struct taken *taken;
     size_t bytes; /* of memory that it holds */
 };
+
+/* Clears *out, points `options` at zeroes if it is NULL, and checks its `size`, which may be 0.
+ * Built programs may pass 0, so a member that is added after a release needs a size to be read. */
+#define CHECK_OPTIONS(out, options)                           \
+    options = options ? options : &(__typeof__(*options)){0}; \
+    TRY(primitive_check_options(out, #options, options->size, sizeof *options))
+drupe_status primitive_check_options(drupe_primitive **out, const char *name, size_t size,
+                                     size_t wanted);
+
+/* The same for a struct that a release ended before `member`. What that lacks is then zero. */
+#define CHECK_GROWN_OPTIONS(out, type, options, member)                       \
+    type whole_ = {0};                                                        \
+    if (options && options->size == offsetof(type, member)) {                 \
+        options = __builtin_memcpy(&whole_, options, offsetof(type, member)); \
+        whole_.size = 0;                                                      \
+    }                                                                         \
+    CHECK_OPTIONS(out, options)
 
 /* Creation is primitive_new, primitive_add_arg for each argument, planning, and primitive_finish.
  *

@@ -90,8 +90,8 @@ drupe_status md_init_strided(drupe_md *md, const char *name, int ndims, const in
 
 drupe_status refuse_i64(drupe_dtype dtype, const char *name) {
     REQUIRE(dtype != DRUPE_I64,
-            "%s is i64, which this primitive does not compute with; convert it, in Python with "
-            ".astype(np.int32) or .astype(np.float32)",
+            "%s is i64, which this primitive does not compute with; convert it to i32 or f32 "
+            "with drupe_cast_create",
             name);
     return DRUPE_OK;
 }

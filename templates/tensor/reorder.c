@@ -10,7 +10,7 @@ static drupe_status check_buffer(const char *name, const drupe_md *md, const voi
     REQUIRE(md, "reorder: %s_md is NULL", name);
     REQUIRE(md->kind != MD_ANY,
             "reorder: %s has format 'any', which is no layout; name one, or take a primitive's "
-            "from query_md",
+            "from drupe_query_md",
             name);
     REQUIRE(data || !md->size, "reorder: %s is NULL", name);
     REQUIRE((uintptr_t)data % dtype_size(md->dtype) == 0 || !md->size,

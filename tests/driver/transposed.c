@@ -10,12 +10,18 @@ void test_transposed(void) {
     int64_t stride[2], dilation[2], before[2], after[2], extra[2];
     for (int j = 0; j < 2; j++) {
         src_dims[2 + j] = between(1, 14), dims[3 + j] = between(1, 4);
-        stride[j] = between(1, 3), dilation[j] = between(1, 2), extra[j] = between(0, stride[j] - 1);
+        stride[j] = between(1, 3), dilation[j] = between(1, 2),
+        extra[j] = between(0, stride[j] - 1);
         int64_t reach = (dims[3 + j] - 1) * dilation[j];
         before[j] = between(0, reach), after[j] = between(0, reach - before[j]);
     }
-    drupe_conv_transpose_options options = {sizeof options, stride, dilation, before, after,
-                                            .output_padding = extra, .dst_format = PICK(layouts)};
+    drupe_conv_transpose_options options = {sizeof options,
+                                            stride,
+                                            dilation,
+                                            before,
+                                            after,
+                                            .output_padding = extra,
+                                            .dst_format = PICK(layouts)};
     drupe_md *src = new_md(4, src_dims, DRUPE_F32, PICK(layouts));
     drupe_md *weights = new_md(5, dims, DRUPE_F32, between(0, 1) ? "any" : "abcde");
     drupe_primitive *passes[3];
@@ -33,7 +39,7 @@ void test_transposed(void) {
     CHECK(dot(&all, DRUPE_ARG_SRC, DRUPE_ARG_DIFF_SRC) == expected);
     CHECK(dot(&all, DRUPE_ARG_WEIGHTS, DRUPE_ARG_DIFF_WEIGHTS) == expected);
 
-    options.size = 0;
+    options.size = 8;
     REFUSED(drupe_conv_transpose_create(&passes[0], src, weights, &options), "size");
     drupe_md_destroy(src);
     drupe_md_destroy(weights);

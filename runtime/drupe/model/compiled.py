@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .._library import ffi, lib
+from .._library import ffi, last_error, lib
 from ..errors import Error, InvalidArgument, Unsupported
 from .model import Model, Port
 from .recipe import Recipe
@@ -102,7 +102,7 @@ class _Library:
         return ffi.gc(out[0], self._functions["destroy"])
 
     def _fail(self, status: int) -> None:
-        message = ffi.string(self._functions["last_error"]()).decode(errors="replace")
+        message = last_error(self._functions["last_error"])
         if step := re.match(r"step (\d+)", message):
             name, ops, *_ = self._steps[int(step[1])]
             message = f"{ops[0]} {name!r}{message[step.end() :]}"

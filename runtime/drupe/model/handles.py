@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import settings
-from .._library import check, ffi, lib
+from .._library import check, ffi, last_error, lib
 from ..program.records import Program
 
 
@@ -28,9 +28,9 @@ def described(program: Program, number: int, onward: Any = ffi.NULL) -> tuple[An
 
 def refusal() -> str:
     """Why the library has just refused a step. A bad setting is no such reason, and is raised."""
-    reason = ffi.string(lib.drupe_last_error()).decode(errors="replace")
+    reason = last_error()
     settings.machine_info()
-    return str(reason)
+    return reason
 
 
 def bind_only(

@@ -33,5 +33,7 @@ def narrow_options(
     if isinstance(dst_scale, bool) or not isinstance(dst_scale, numbers.Real):
         raise InvalidArgument(f"dst_scale must be a number, not {reprlib.repr(dst_scale)}")
     options.dst_scale = max(min(dst_scale, 1e300), -1e300)  # an int may be too large for a float
+    if options.dst_scale == 0:  # which C would take for the default
+        raise InvalidArgument("dst_scale is 0, but must be positive and finite")
     options.dst_zero_point = integer(dst_zero_point, "dst_zero_point", bits=32)
     return options

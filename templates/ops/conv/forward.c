@@ -29,7 +29,8 @@ static const primitive_class forward_class = {"conv_forward", run, describe, EXP
 static drupe_status sweep_create(drupe_primitive **out, const conv_problem *problem,
                                  const drupe_post_ops *chain) {
     if (find_post_op(chain, POST_DEPTHWISE) >= 0)
-        return fail(DRUPE_UNSUPPORTED, "post_ops: Depthwise is offered for f32 only, and src is %s",
+        return fail(DRUPE_UNSUPPORTED,
+                    "post_ops: the depthwise post-op is offered for f32 only, and src is %s",
                     dtype_name(problem->src.dtype));
     REQUIRE(!is_narrow(problem) || problem->weights.kind != MD_WINOGRAD,
             "weights: they have the layout of Winograd's f32");
@@ -75,15 +76,9 @@ drupe_status drupe_conv_forward_create_with(drupe_primitive **out, const drupe_m
                                             const drupe_conv_options *options,
                                             const drupe_conv_extras *extras) {
     static const drupe_conv_options defaults;
-    static const drupe_conv_extras no_extras = {.size = sizeof no_extras};
-    REQUIRE(out, "primitive: the pointer to store it at is NULL");
-    *out = NULL;
+    CHECK_OPTIONS(out, extras);
     if (!options) options = &defaults;
     TRY(check_algorithm(options->algorithm));
-    if (!extras) extras = &no_extras;
-    REQUIRE(extras->size == sizeof *extras,
-            "extras: size is %zu; set it to sizeof(drupe_conv_extras), %zu", extras->size,
-            sizeof *extras);
     unsigned allowed = drupe_algorithms_of(options->algorithm);
     TRY(int16_allow(&allowed, options->algorithm, extras->precision));
     return conv_create(out, src, weights, dst, options, extras->narrow, allowed);
@@ -111,7 +106,8 @@ drupe_status conv_create(drupe_primitive **out, const drupe_md *src, const drupe
 #ifndef WITHOUT_INT16
     if (depthwise < 0) TRY(int16_choose(&problem, weights->kind));
     else if (weights->kind == MD_FIXED)
-        return fail(DRUPE_UNSUPPORTED, "post_ops: Depthwise needs weights that are not rounded");
+        return fail(DRUPE_UNSUPPORTED,
+                    "post_ops: the depthwise post-op needs weights that are not rounded");
 #endif
     if (depthwise < 0) return direct_create(out, &problem, chain);
 #ifndef WITHOUT_POST_DEPTHWISE
@@ -122,20 +118,22 @@ drupe_status conv_create(drupe_primitive **out, const drupe_md *src, const drupe
 }
 
 drupe_status conv_problem_of(const drupe_primitive *forward, const conv_problem **problem) {
-    REQUIRE(forward, "fwd: the primitive is NULL");
+    REQUIRE(forward, "forward: the primitive is NULL");
     const conv_forward *self = (const conv_forward *)forward;
     if (forward->class == &forward_class && is_narrow(&self->problem))
         return fail(DRUPE_UNSUPPORTED,
-                    "fwd: backward passes are offered for f32 only, not for 8 or 16 bits");
+                    "forward: backward passes are offered for f32 only, not for 8 or 16 bits");
     if (forward->class == &forward_class && self->problem.allowed & DRUPE_ALLOW_INT16)
-        return fail(DRUPE_UNSUPPORTED, "fwd: precision 'int16' has no backward passes");
+        return fail(DRUPE_UNSUPPORTED,
+                    "forward: precision DRUPE_PRECISION_INT16 has no backward passes");
     REQUIRE(!is_winograd(forward),
-            "fwd: it runs Winograd's algorithm, but a backward pass needs a direct forward "
-            "convolution with no post-ops; create it with the algorithm 'direct'");
+            "forward: it runs Winograd's algorithm, but a backward pass needs a direct forward "
+            "convolution with no post-ops; create it with the algorithm DRUPE_ALGORITHM_DIRECT");
     REQUIRE(forward->class == &forward_class && self->sweep.epilogue.count == 0,
-            "fwd: a backward pass needs a direct forward convolution with no post-ops");
+            "forward: a backward pass needs a direct forward convolution with no post-ops");
     if (self->problem.src.dtype != DRUPE_F32)
-        return fail(DRUPE_UNSUPPORTED, "fwd: backward passes are offered for f32 only, not i32");
+        return fail(DRUPE_UNSUPPORTED,
+                    "forward: backward passes are offered for f32 only, not i32");
     *problem = &self->problem;
     return DRUPE_OK;
 }

@@ -7,8 +7,10 @@ drupe_status int16_allow(unsigned *allowed, drupe_algorithm algorithm, drupe_pre
     if (precision == DRUPE_PRECISION_F32) return DRUPE_OK;
     if (algorithm != DRUPE_ALGORITHM_DIRECT && algorithm != DRUPE_ALGORITHM_WINOGRAD &&
         algorithm != DRUPE_ALGORITHM_AUTO && algorithm != DRUPE_ALGORITHM_INFERENCE)
-        return fail(DRUPE_UNSUPPORTED, "algorithm: with precision 'int16', it is 'direct', "
-                                       "'winograd', 'auto' or 'inference'");
+        return fail(
+            DRUPE_UNSUPPORTED,
+            "algorithm: with precision DRUPE_PRECISION_INT16, it is DRUPE_ALGORITHM_DIRECT, "
+            "DRUPE_ALGORITHM_WINOGRAD, DRUPE_ALGORITHM_AUTO or DRUPE_ALGORITHM_INFERENCE");
     *allowed |= DRUPE_ALLOW_INT16;
     return DRUPE_OK;
 }
@@ -26,18 +28,20 @@ static bool has_whole_pairs(const conv_problem *problem) {
 drupe_status int16_check(const conv_problem *problem, md_kind given) {
     const drupe_md *weights = &problem->weights;
     if (!(problem->allowed & DRUPE_ALLOW_INT16)) {
-        REQUIRE(given != MD_FIXED && !(given == MD_WINOGRAD && weights->winograd.rounded),
-                "weights: they are rounded to 16 bits, so the precision must be 'int16'");
+        REQUIRE(
+            given != MD_FIXED && !(given == MD_WINOGRAD && weights->winograd.rounded),
+            "weights: they are rounded to 16 bits, so the precision must be DRUPE_PRECISION_INT16");
         return DRUPE_OK;
     }
     if (weights->dtype != DRUPE_F32)
-        return fail(DRUPE_UNSUPPORTED, "precision: 'int16' is for f32 tensors, and weights is %s",
+        return fail(DRUPE_UNSUPPORTED,
+                    "precision: DRUPE_PRECISION_INT16 is for f32 tensors, and weights is %s",
                     dtype_name(weights->dtype));
     /* Blocked weights are what a layer that stays in f32 has asked for. */
     if (given == MD_STRIDED && !weights->block_count)
-        return fail(DRUPE_UNSUPPORTED,
-                    "precision: 'int16' needs weights of format 'any': it rounds them, so reorder "
-                    "them to query_md's layout");
+        return fail(DRUPE_UNSUPPORTED, "precision: DRUPE_PRECISION_INT16 needs weights of format "
+                                       "'any': it rounds them, so reorder "
+                                       "them to drupe_query_md's layout");
     if (given != MD_FIXED) return DRUPE_OK;
     fixed_layout has = weights->fixed, wanted = layout_for(problem);
     REQUIRE(has.column_axis == wanted.column_axis && has.depth_axis == wanted.depth_axis &&

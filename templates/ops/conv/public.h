@@ -1,6 +1,6 @@
 /* ---- Convolution ---- */
 
-/* A zeroed struct means the defaults. Arrays have an entry for each spatial axis. */
+/* Arrays have an entry for each spatial axis. */
 typedef struct {
     const int64_t *stride;         /* NULL: 1 */
     const int64_t *dilation;       /* NULL: 1, which is dense */
@@ -25,7 +25,6 @@ DRUPE_API drupe_status drupe_conv_forward_create_into(drupe_primitive **primitiv
                                                       const drupe_conv_options *options,
                                                       const drupe_narrow_options *narrow);
 
-/* Zero it and set `size` for the defaults. */
 typedef struct {
     size_t size; /* sizeof(drupe_conv_extras) */
     /* DRUPE_PRECISION_INT16 lets f32 tensors be multiplied in 16-bit fixed point, where that is
@@ -41,7 +40,7 @@ DRUPE_API drupe_status drupe_conv_forward_create_with(drupe_primitive **primitiv
                                                       const drupe_conv_options *options,
                                                       const drupe_conv_extras *extras);
 
-/* Zero it and set `size` for the defaults. Arrays have an entry for each spatial axis. */
+/* Arrays have an entry for each spatial axis. */
 typedef struct {
     size_t size;                   /* sizeof(drupe_conv_transpose_options) */
     const int64_t *stride;         /* NULL: 1 */

@@ -1,7 +1,6 @@
 /* A transposed convolution is a direct one whose axes are `transposed`: the stride deals its
  * outputs into phases, each with taps of its own, so no inserted zero is multiplied. */
 #include <inttypes.h>
-#include <string.h>
 
 #include "ops/conv/forward.h"
 #include "ops/conv/int16.h"
@@ -47,16 +46,7 @@ drupe_status drupe_conv_transpose_create(drupe_primitive **out, const drupe_md *
 drupe_status drupe_conv_transpose_create_into(drupe_primitive **out, const drupe_md *src,
                                               const drupe_md *weights, const drupe_md *dst,
                                               const drupe_conv_transpose_options *options) {
-    REQUIRE(out, "primitive: the pointer to store it at is NULL");
-    *out = NULL;
-    drupe_conv_transpose_options whole = {0}; /* the struct once ended at `narrow` */
-    if (!options || options->size == offsetof(drupe_conv_transpose_options, precision)) {
-        options = options ? memcpy(&whole, options, options->size) : &whole;
-        whole.size = sizeof whole;
-    }
-    REQUIRE(options->size == sizeof *options,
-            "options: size is %zu; set it to sizeof(drupe_conv_transpose_options), %zu",
-            options->size, sizeof *options);
+    CHECK_GROWN_OPTIONS(out, drupe_conv_transpose_options, options, precision);
     unsigned allowed = drupe_algorithms_of(DRUPE_ALGORITHM_DIRECT);
     TRY(int16_allow(&allowed, DRUPE_ALGORITHM_DIRECT, options->precision));
     return conv_transpose_create(out, src, weights, dst, options, allowed);

@@ -18,7 +18,7 @@ DRUPE_API drupe_status drupe_post_ops_add_binary_quantized(drupe_post_ops *ops, 
 
 /* This primitive and the other small operators take strided tensors of any dtype, with no inner
  * blocks, and compute in f32. Their `dst` may be NULL or "any": it is then dense, with its axes in
- * the order of src's. In their options, `size` is the struct's, and zeroes are the defaults. */
+ * the order of src's. */
 
 #define DRUPE_MAX_SOURCES 8
 #define DRUPE_MAX_STEPS 32

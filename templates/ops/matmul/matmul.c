@@ -1,7 +1,6 @@
 #include "ops/matmul/matmul.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 #include "ops/conv/direct/sweep.h"
 #include "ops/conv/int16.h"
@@ -69,7 +68,7 @@ static drupe_status check_post_ops(const drupe_post_ops *chain, drupe_dtype dtyp
         if (dtype == DRUPE_I32)
             return fail(DRUPE_UNSUPPORTED, "post_ops: they are not offered for i32");
         REQUIRE(chain->ops[i].type != POST_DEPTHWISE,
-                "post_ops: Depthwise cannot follow a matrix product");
+                "post_ops: the depthwise post-op cannot follow a matrix product");
         if (chain->ops[i].type == POST_BINARY)
             TRY(matmul_check_layout(&chain->ops[i].md, name_of_arg(DRUPE_ARG_POST_SRC + i).chars));
     }
@@ -79,17 +78,8 @@ static drupe_status check_post_ops(const drupe_post_ops *chain, drupe_dtype dtyp
 drupe_status drupe_matmul_create(drupe_primitive **out, const drupe_md *src,
                                  const drupe_md *weights, const drupe_md *dst,
                                  const drupe_matmul_options *options) {
-    REQUIRE(out, "primitive: the pointer to store it at is NULL");
-    *out = NULL;
+    CHECK_GROWN_OPTIONS(out, drupe_matmul_options, options, precision);
     REQUIRE(src && weights, "%s: the descriptor is NULL", src ? "weights" : "src");
-    drupe_matmul_options whole = {0}; /* the struct once ended at `narrow` */
-    if (!options || options->size == offsetof(drupe_matmul_options, precision)) {
-        options = options ? memcpy(&whole, options, options->size) : &whole;
-        whole.size = sizeof whole;
-    }
-    REQUIRE(options->size == sizeof *options,
-            "options: size is %zu; set it to sizeof(drupe_matmul_options), %zu", options->size,
-            sizeof *options);
     TRY(check_algorithm(options->algorithm));
     if (options->algorithm == DRUPE_ALGORITHM_WINOGRAD)
         return fail(DRUPE_UNSUPPORTED, "algorithm: Winograd is for 3x3 convolutions");

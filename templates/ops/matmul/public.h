@@ -1,6 +1,5 @@
 /* ---- Matrix products ---- */
 
-/* Zero it and set `size` for the defaults. */
 typedef struct {
     size_t size;            /* sizeof(drupe_matmul_options) */
     int bias;               /* whether there is a dense (N,) DRUPE_ARG_BIAS */

@@ -146,13 +146,14 @@ static drupe_status plan(pad *self, const drupe_md *given_src, const drupe_md *g
         int64_t first = before[axis] = options->before ? options->before[axis] : 0;
         int64_t last = options->after ? options->after[axis] : 0;
         REQUIRE(-MAX_EXTENT <= min64(first, last) && max64(first, last) <= MAX_EXTENT,
-                "padding[%d] is too large; the limit is 2^40", axis);
+                "the padding of axis %d is too large; the limit is 2^40", axis);
         kept[axis] = src.dims[axis] + min64(first, 0) + min64(last, 0);
         dims[axis] = src.dims[axis] + first + last;
-        REQUIRE(kept[axis] >= 0, "padding[%d] crops more than the axis's %" PRId64 " elements",
-                axis, src.dims[axis]);
+        REQUIRE(kept[axis] >= 0,
+                "the padding of axis %d crops more than the axis's %" PRId64 " elements", axis,
+                src.dims[axis]);
         REQUIRE(kept[axis] || !dims[axis] || self->mode == DRUPE_PAD_CONSTANT,
-                "padding[%d]: the axis is empty, so mode %s has nothing to repeat", axis,
+                "the padding of axis %d: the axis is empty, so mode %s has nothing to repeat", axis,
                 MODES[self->mode]);
     }
     TRY(operator_output(&dst, given_dst, src.ndims, dims, &src));

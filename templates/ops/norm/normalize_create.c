@@ -159,7 +159,7 @@ static drupe_status plan(normalization *self, const drupe_md *given_src, const d
     bool sums = false;
     for (int i = 0; i < op_count; i++) {
         REQUIRE(ops[i].type != POST_DEPTHWISE,
-                "post_ops[%d] is a Depthwise, which only a convolution takes", i);
+                "post_ops[%d] is a depthwise post-op, which only a convolution takes", i);
         sums |= ops[i].type == POST_SUM;
     }
     self->src = primitive_add_arg(&self->base, DRUPE_ARG_SRC, ARG_INPUT | ARG_MAY_BE_DST, &src);

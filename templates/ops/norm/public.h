@@ -2,7 +2,7 @@
 
 typedef struct {
     size_t size;
-    int64_t axis; /* a negative one counts from the end */
+    int64_t axis; /* 0 by default, unlike in Python. A negative one counts from the end */
     int log;      /* gives the logarithm */
 } drupe_softmax_options;
 
@@ -16,8 +16,8 @@ typedef struct {
     int axis_count;
     const int64_t *axes; /* that share a mean and a variance; NULL: the last */
     int64_t groups;      /* in place of axes: each group of an image's channels shares them */
-    float epsilon;
-    int rms;                      /* takes the mean as 0 */
+    float epsilon;       /* 0 by default, unlike in Python */
+    int rms;             /* takes the mean as 0 */
     const drupe_md *scale, *bias; /* NULL, or of f32 arguments that broadcast as in NumPy */
     const drupe_post_ops *post_ops;
 } drupe_normalization_options;

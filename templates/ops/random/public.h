@@ -5,8 +5,9 @@ typedef enum { DRUPE_DISTRIBUTION_UNIFORM, DRUPE_DISTRIBUTION_NORMAL } drupe_dis
 typedef struct {
     size_t size;
     drupe_distribution kind;
-    float alpha,
-        beta; /* uniform: from alpha up to, but without, beta. Normal: mean and deviation */
+    /* Uniform: from alpha up to, but without, beta. Normal: the mean and the deviation. If these
+     * and `size` are all 0, beta is 1. */
+    float alpha, beta;
 } drupe_random_options;
 
 /* Fills dst, which is dense, row-major f32.

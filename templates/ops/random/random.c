@@ -113,6 +113,7 @@ static drupe_status plan(noise *self, const drupe_md *given, const drupe_random_
     primitive_add_arg(&self->base, DRUPE_ARG_DST, ARG_OUTPUT, &dst);
     primitive_add_arg(&self->base, DRUPE_ARG_STATE, ARG_INPUT | ARG_OUTPUT | ARG_OPTIONAL, &state);
     self->options = *options, self->count = md_element_count(&dst);
+    if (!options->size && options->alpha == 0 && options->beta == 0) self->options.beta = 1;
     self->load = (workload){div_up(self->count, TILE), 10. * self->count, TILE * ELEMENT};
     return DRUPE_OK;
 }

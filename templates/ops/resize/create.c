@@ -1,7 +1,6 @@
 /* Checks a resize, and tabulates where each pixel of dst lies in src. */
 #include <inttypes.h>
 #include <math.h>
-#include <string.h>
 
 #include "ops/resize/places.h"
 #include "ops/resize/resize.h"
@@ -78,8 +77,9 @@ static drupe_status check_kinds(const drupe_resize_options *o) {
 
 static drupe_status check_axis(const mapping *m, int index, bool has_scale) {
     REQUIRE(0 <= m->outputs && m->outputs <= IMAGE_MAX_SIZE && m->size <= IMAGE_MAX_SIZE,
-            "size[%d] is %" PRId64 " and src's %" PRId64 "; each must be from 0 to 2^28", index,
-            m->outputs, m->size);
+            "output_size[%d] of the resize is %" PRId64 " and src's %" PRId64
+            "; each must be from 0 to 2^28",
+            index, m->outputs, m->size);
     REQUIRE(m->size || !m->outputs,
             "src has size 0 along spatial axis %d, so has no pixel to resize", index);
     REQUIRE(!has_scale || (m->scale >= 0x1p-40 && m->scale <= 0x1p40),
@@ -89,12 +89,7 @@ static drupe_status check_axis(const mapping *m, int index, bool has_scale) {
 
 drupe_status drupe_resize_create(drupe_primitive **out, const drupe_md *given_src,
                                  const drupe_md *given_dst, const drupe_resize_options *options) {
-    drupe_resize_options whole = {0}; /* the struct once ended at `scales` */
-    if (options && options->size == offsetof(drupe_resize_options, cubic_coefficient)) {
-        options = memcpy(&whole, options, options->size);
-        whole.size = sizeof whole;
-    }
-    CHECK_OPTIONS(out, options);
+    CHECK_GROWN_OPTIONS(out, drupe_resize_options, options, cubic_coefficient);
     TRY(check_kinds(options));
     drupe_md src, dst;
     TRY(operator_input(&src, given_src, "src", true));

@@ -178,8 +178,10 @@ static drupe_status set_up_forward(rnn *self, const drupe_md *src, const drupe_m
     int64_t dst[] = {s->steps, N, s->direction == DRUPE_DIRECTION_CONCAT ? 2 * P : P};
 
     TRY(add_given(self, DRUPE_ARG_SRC_LAYER, src, "tnc"));
-    TRY(add_tagged(self, DRUPE_ARG_SRC_ITER, ARG_INPUT | ARG_OPTIONAL, 4, h, "ldnc"));
-    if (has_c) TRY(add_tagged(self, DRUPE_ARG_SRC_ITER_C, ARG_INPUT | ARG_OPTIONAL, 4, c, "ldnc"));
+    /* A layer's states are read before its first barrier, and written after it. */
+    int state = ARG_INPUT | ARG_OPTIONAL | ARG_MAY_BE_DST;
+    TRY(add_tagged(self, DRUPE_ARG_SRC_ITER, state, 4, h, "ldnc"));
+    if (has_c) TRY(add_tagged(self, DRUPE_ARG_SRC_ITER_C, state, 4, c, "ldnc"));
     TRY(add_weights(self, DRUPE_ARG_WEIGHTS_LAYER, layer));
     TRY(add_weights(self, DRUPE_ARG_WEIGHTS_ITER, iter));
     TRY(add_tagged(self, DRUPE_ARG_BIAS, ARG_INPUT | ARG_OPTIONAL, 4, bias, "ldgo"));
@@ -251,15 +253,12 @@ drupe_status drupe_lstm_forward_create_with(drupe_primitive **primitive, const d
                                             const drupe_lstm_extras *extras) {
     static const drupe_lstm_options defaults;
     if (!options) options = &defaults;
-    if (primitive) *primitive = NULL;
-    REQUIRE(!extras || extras->size == sizeof *extras,
-            "extras: size is %zu; set it to sizeof(drupe_lstm_extras), %zu", extras->size,
-            sizeof *extras);
+    CHECK_OPTIONS(primitive, extras);
     TRY(primitive_new(primitive, &LSTM_FORWARD, sizeof(rnn), MAX_ARGS));
     rnn *self = (rnn *)*primitive;
-    self->shape = (rnn_shape){&LSTM_CELL, .direction = options->direction,
-                              .precision = extras ? extras->precision : DRUPE_PRECISION_F32,
-                              .peephole = options->peephole, .training = options->training};
+    self->shape =
+        (rnn_shape){&LSTM_CELL, .direction = options->direction, .precision = extras->precision,
+                    .peephole = options->peephole, .training = options->training};
     return primitive_finish(primitive, set_up_forward(self, src_layer, weights_layer, weights_iter,
                                                       options->weights_projection));
 }
@@ -267,20 +266,13 @@ drupe_status drupe_lstm_forward_create_with(drupe_primitive **primitive, const d
 drupe_status drupe_gru_forward_create(drupe_primitive **primitive, const drupe_md *src_layer,
                                       const drupe_md *weights_layer, const drupe_md *weights_iter,
                                       const drupe_gru_options *options) {
-    static const drupe_gru_options defaults = {.size = sizeof defaults};
-    if (!options) options = &defaults;
-    if (primitive) *primitive = NULL;
-    bool lacks_precision =
-        options->size == offsetof(drupe_gru_options, precision); /* as released */
-    REQUIRE(options->size == sizeof *options || lacks_precision,
-            "options: size is %zu; set it to sizeof(drupe_gru_options), %zu", options->size,
-            sizeof *options);
+    CHECK_GROWN_OPTIONS(primitive, drupe_gru_options, options, precision);
     TRY(primitive_new(primitive, &GRU_FORWARD, sizeof(rnn), MAX_ARGS));
     rnn *self = (rnn *)*primitive;
-    self->shape = (rnn_shape){options->linear_before_reset ? &LINEAR_GRU_CELL : &GRU_CELL,
-                              .direction = options->direction, .training = options->training,
-                              .reset_gate_first = options->reset_gate_first};
-    if (!lacks_precision) self->shape.precision = options->precision;
+    self->shape =
+        (rnn_shape){options->linear_before_reset ? &LINEAR_GRU_CELL : &GRU_CELL,
+                    .direction = options->direction, .training = options->training,
+                    .reset_gate_first = options->reset_gate_first, .precision = options->precision};
     return primitive_finish(primitive,
                             set_up_forward(self, src_layer, weights_layer, weights_iter, NULL));
 }

@@ -1,6 +1,5 @@
 /* ---- LSTM ---- */
 
-/* A zeroed struct means the defaults. */
 typedef struct {
     const drupe_md *weights_projection; /* (L, D, H, P); NULL: no projection, and P is H */
     int peephole;                       /* whether there is a DRUPE_ARG_WEIGHTS_PEEPHOLE */
@@ -22,6 +21,9 @@ typedef struct {
  *   DST_LAYER             (T, N, P), or 2P for concat; ordered as src_layer; zero past a length
  *   DST_ITER, DST_ITER_C  as SRC_ITER, SRC_ITER_C     optional
  *
+ * To update the states in place, pass the buffers of SRC_ITER and SRC_ITER_C as DST_ITER and
+ * DST_ITER_C too.
+ *
  * For inference, WEIGHTS_LAYER, _ITER and _PROJECTION may each be f16 or bf16. All else is f32.
  * `options` may be NULL. */
 DRUPE_API drupe_status drupe_lstm_forward_create(drupe_primitive **primitive,
@@ -30,7 +32,6 @@ DRUPE_API drupe_status drupe_lstm_forward_create(drupe_primitive **primitive,
                                                  const drupe_md *weights_iter,
                                                  const drupe_lstm_options *options);
 
-/* Zero it and set `size` for the defaults. */
 typedef struct {
     size_t size; /* sizeof(drupe_lstm_extras) */
     /* DRUPE_PRECISION_INT16 lets inference multiply in 16-bit fixed point, where that is faster. It
@@ -55,7 +56,6 @@ DRUPE_API drupe_status drupe_lstm_backward_create(drupe_primitive **primitive,
 
 /* ---- GRU ---- */
 
-/* Zero it and set `size` for the defaults. */
 typedef struct {
     size_t size;               /* sizeof(drupe_gru_options) */
     drupe_direction direction; /* D is 2 for concat and sum, else 1 */

@@ -162,19 +162,19 @@ static void plan(grid_sample *self, bool align_corners) {
 
 drupe_status drupe_grid_sample_create(drupe_primitive **out, const drupe_md *given_src,
                                       const drupe_md *given_dst,
-                                      const drupe_grid_sample_options *o) {
+                                      const drupe_grid_sample_options *options) {
     static const primitive_class class = {"grid_sample", run, operator_describe,
                                           EXPLAINER(explain)};
-    CHECK_OPTIONS(out, o);
-    REQUIRE((unsigned)o->kind <= DRUPE_RESIZE_CUBIC, "kind is %d, which is no drupe_resize",
-            o->kind);
-    REQUIRE((unsigned)o->outside <= DRUPE_OUTSIDE_REFLECTION,
-            "outside is %d, which is no drupe_outside", o->outside);
+    CHECK_OPTIONS(out, options);
+    REQUIRE((unsigned)options->kind <= DRUPE_RESIZE_CUBIC, "kind is %d, which is no drupe_resize",
+            options->kind);
+    REQUIRE((unsigned)options->outside <= DRUPE_OUTSIDE_REFLECTION,
+            "outside is %d, which is no drupe_outside", options->outside);
     drupe_md src, grid, dst;
     TRY(operator_f32_input(&src, given_src, "src", true));
-    TRY(operator_f32_input(&grid, o->grid, "grid", false));
+    TRY(operator_f32_input(&grid, options->grid, "grid", false));
     const int rank = src.ndims - 2;
-    REQUIRE(rank == 2 || (rank == 3 && o->kind != DRUPE_RESIZE_CUBIC),
+    REQUIRE(rank == 2 || (rank == 3 && options->kind != DRUPE_RESIZE_CUBIC),
             "src has %d spatial axes, but needs two or, unless the kind is cubic, three", rank);
     REQUIRE(grid.ndims == src.ndims && grid.dims[0] == src.dims[0] && grid.dims[rank + 1] == rank,
             "grid must be (%" PRId64 ", %sH, W, %d)", src.dims[0], rank == 3 ? "D, " : "", rank);
@@ -191,7 +191,7 @@ drupe_status drupe_grid_sample_create(drupe_primitive **out, const drupe_md *giv
     primitive_add_arg(*out, DRUPE_ARG_SRC, ARG_INPUT, &src);
     primitive_add_arg(*out, DRUPE_ARG_SRC1, ARG_INPUT, &grid);
     primitive_add_arg(*out, DRUPE_ARG_DST, ARG_OUTPUT, &dst);
-    self->kind = o->kind, self->outside = o->outside, self->rank = rank;
-    plan(self, o->align_corners);
+    self->kind = options->kind, self->outside = options->outside, self->rank = rank;
+    plan(self, options->align_corners);
     return primitive_finish(out, DRUPE_OK);
 }

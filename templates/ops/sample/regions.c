@@ -176,20 +176,22 @@ static drupe_status check_options(const drupe_roi_align_options *o) {
 }
 
 drupe_status drupe_roi_align_create(drupe_primitive **out, const drupe_md *given_src,
-                                    const drupe_md *given_dst, const drupe_roi_align_options *o) {
+                                    const drupe_md *given_dst,
+                                    const drupe_roi_align_options *options) {
     static const primitive_class class = {"roi_align", run, operator_describe, EXPLAINER(explain)};
-    CHECK_OPTIONS(out, o);
-    TRY(check_options(o));
+    CHECK_OPTIONS(out, options);
+    TRY(check_options(options));
     drupe_md src, regions, indices, dst;
     TRY(operator_f32_input(&src, given_src, "src", true));
-    TRY(operator_f32_input(&regions, o->regions, "regions", false));
-    TRY(operator_moved_input(&indices, o->indices, "indices"));
+    TRY(operator_f32_input(&regions, options->regions, "regions", false));
+    TRY(operator_moved_input(&indices, options->indices, "indices"));
     REQUIRE(src.ndims == 4, "src must be (N, C, H, W)");
     REQUIRE(regions.ndims == 2 && regions.dims[1] == 4, "regions must be (R, 4)");
     REQUIRE((indices.dtype == DRUPE_I32 || indices.dtype == DRUPE_I64) && indices.ndims == 1 &&
                 indices.dims[0] == regions.dims[0],
             "indices must be i32 or i64, one for each of %" PRId64 " regions", regions.dims[0]);
-    const int64_t dims[] = {regions.dims[0], src.dims[1], o->output_size[0], o->output_size[1]};
+    const int64_t dims[] = {regions.dims[0], src.dims[1], options->output_size[0],
+                            options->output_size[1]};
     TRY(operator_f32_output(&dst, given_dst, 4, dims, &src));
     for (int axis = 2; axis < 4 && dst.size; axis++)
         REQUIRE(1 <= src.dims[axis] && src.dims[axis] <= MOST_SIDE,
@@ -202,11 +204,11 @@ drupe_status drupe_roi_align_create(drupe_primitive **out, const drupe_md *given
     primitive_add_arg(*out, DRUPE_ARG_SRC1, ARG_INPUT, &regions);
     primitive_add_arg(*out, DRUPE_ARG_INDICES, ARG_INPUT, &indices);
     primitive_add_arg(*out, DRUPE_ARG_DST, ARG_OUTPUT, &dst);
-    self->options = *o;
+    self->options = *options;
     int64_t *room = self->room;
     for (int axis = 0; axis < 2 && dst.size; axis++)
-        room[axis] =
-            min64(src.dims[2 + axis], o->sampling_ratio ? 2 * o->sampling_ratio : MOST_SIDE);
+        room[axis] = min64(src.dims[2 + axis],
+                           options->sampling_ratio ? 2 * options->sampling_ratio : MOST_SIDE);
     self->load = (workload){
         dst.size ? dims[0] : 0, 3.0 * md_element_count(&dst),
         bin_bytes(room[0]) + dims[3] * bin_bytes(room[1]) + room[0] * room[1] * sizeof(sample_tap)};

@@ -3,14 +3,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-drupe_status operator_check_options(drupe_primitive **out, const void *options, size_t size,
-                                    size_t wanted) {
-    if (out) *out = NULL;
-    REQUIRE(options, "options is NULL");
-    REQUIRE(size == wanted, "options: size is %zu; set it to the struct's, %zu", size, wanted);
-    return DRUPE_OK;
-}
-
 drupe_status operator_check_forward(drupe_primitive **out, const drupe_primitive *forward,
                                     const primitive_class *wanted) {
     if (out) *out = NULL;

@@ -3,12 +3,6 @@
 #include "primitive/primitive.h"
 #include "threads/threads.h"
 
-/* Clears *out, and refuses options that are missing or of another size. */
-#define CHECK_OPTIONS(out, options) \
-    TRY(operator_check_options(out, options, (options) ? (options)->size : 0, sizeof *(options)))
-drupe_status operator_check_options(drupe_primitive **out, const void *options, size_t size,
-                                    size_t wanted);
-
 /* For a backward pass: clears *out, and refuses a `forward` of another class, or not all f32. */
 drupe_status operator_check_forward(drupe_primitive **out, const drupe_primitive *forward,
                                     const primitive_class *wanted);

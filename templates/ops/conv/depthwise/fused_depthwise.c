@@ -223,11 +223,13 @@ static drupe_status plan(conv_fused *self, const drupe_md *dst, const drupe_conv
     const post_op *op = &chain->ops[index];
     const drupe_md *middle = &self->problem.dst;
     REQUIRE(middle->ndims == 4 && kernel_taps(self->problem.axes) == 1,
-            "post_ops: Depthwise must follow a 2D convolution with a 1x1 kernel");
-    REQUIRE(middle->dims[1] > 0, "post_ops: Depthwise needs a channel, and the 1x1 makes none");
+            "post_ops: the depthwise post-op must follow a 2D convolution with a 1x1 kernel");
+    REQUIRE(middle->dims[1] > 0,
+            "post_ops: the depthwise post-op needs a channel, and the 1x1 makes none");
     for (int i = 0; i < 2; i++)
         REQUIRE(op->kernel <= op->before[i] + middle->dims[2 + i] + op->after[i],
-                "post_ops: Depthwise's kernel of %" PRId64 " is larger than the 1x1's result with "
+                "post_ops: the depthwise post-op's kernel of %" PRId64
+                " is larger than the 1x1's result with "
                 "padding, on spatial axis %d; add padding",
                 op->kernel, i);
 

@@ -37,8 +37,10 @@ static void skip_unseen_inputs(conv_view *view) {
 
 drupe_status narrow_accept(sweep_plan *plan, const conv_problem *problem) {
     if (!(problem->allowed & DRUPE_ALLOW_NARROW))
-        return fail(DRUPE_UNSUPPORTED, "algorithm: with weights of %s, it is 'direct' or 'auto'",
-                    dtype_name(problem->weights.dtype));
+        return fail(
+            DRUPE_UNSUPPORTED,
+            "algorithm: with weights of %s, it is DRUPE_ALGORITHM_DIRECT or DRUPE_ALGORITHM_AUTO",
+            dtype_name(problem->weights.dtype));
     if (problem->dst.dtype == DRUPE_I32)
         REQUIRE(!problem->bias && !plan->epilogue.count,
                 "%s: an i32 dst holds the sums themselves; leave it out, or ask for f32",

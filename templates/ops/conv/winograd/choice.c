@@ -56,7 +56,8 @@ static const char *obstacle_to_lines(const conv_problem *problem, const drupe_po
     if (!lines_reach(&problem->src) || !lines_reach(&problem->dst))
         return "channels-last tensors for its lines";
     for (int i = 1; chain && i < chain->count; i++) /* dst has been written by then */
-        if (chain->ops[i].type == POST_SUM) return "a Sum to be the first post-op after its lines";
+        if (chain->ops[i].type == POST_SUM)
+            return "a sum post-op to be the first post-op after its lines";
     return NULL;
 }
 
@@ -66,9 +67,10 @@ static const char *obstacle(const conv_problem *problem, const drupe_md *weights
     const char *needs = line ? obstacle_to_lines(problem, chain) : obstacle_to_squares(problem);
     if (needs) return needs;
     if (problem->ic == 0) return "at least one input channel";
-    if (find_post_op(chain, POST_DEPTHWISE) >= 0) return "post_ops without a Depthwise";
+    if (find_post_op(chain, POST_DEPTHWISE) >= 0) return "post_ops without a depthwise post-op";
     if (weights->kind == MD_STRIDED || weights->kind == MD_FIXED)
-        return "weights of format 'any': it transforms them, so reorder them to query_md's layout";
+        return "weights of format 'any': it transforms them, so reorder them to drupe_query_md's "
+               "layout";
     if (weights->kind == MD_WINOGRAD && weights->winograd.lanes != problem->kernels->lanes)
         return "weights transformed for this instruction set; reorder the originals again";
     return NULL;
@@ -147,11 +149,11 @@ drupe_status winograd_choose(winograd_layout *layout, const conv_problem *proble
     *layout = weights->kind == MD_WINOGRAD ? weights->winograd : (winograd_layout){0};
     if (!(allowed & (DRUPE_ALLOW_SQUARES | DRUPE_ALLOW_LINES))) {
         REQUIRE(!layout->tile,
-                "weights: they have Winograd's layout, so the algorithm must be 'winograd' "
-                "or 'auto', not '%s'",
-                allowed & DRUPE_ALLOW_PAIRS      ? "paired"
-                : allowed & DRUPE_ALLOW_TRAINING ? "training"
-                                                 : "direct");
+                "weights: they have Winograd's layout, so the algorithm must be "
+                "DRUPE_ALGORITHM_WINOGRAD or DRUPE_ALGORITHM_AUTO, not DRUPE_ALGORITHM_%s",
+                allowed & DRUPE_ALLOW_PAIRS      ? "PAIRED"
+                : allowed & DRUPE_ALLOW_TRAINING ? "TRAINING"
+                                                 : "DIRECT");
         return DRUPE_OK;
     }
     const char *needs = obstacle(problem, weights, chain, layout->line);
