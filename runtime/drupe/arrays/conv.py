@@ -12,7 +12,7 @@ from ..errors import InvalidArgument
 from ..memory import Memory, reorder
 from ..options import Padding, PerAxis, flag, integer, padding_pairs, per_axis
 from ..primitives.post_ops import Eltwise
-from ..primitives.product_options import check_training_algorithm
+from ..primitives.product_options import check_training_algorithm, precision_code
 from .plan import Array, ArrayPlan, Layer, checked_array, plan_for
 
 _eltwise = lru_cache(maxsize=None)(Eltwise)  # bounded by the number of kinds
@@ -21,6 +21,12 @@ _eltwise = lru_cache(maxsize=None)(Eltwise)  # bounded by the number of kinds
 @lru_cache(maxsize=512)
 def _shared_plan(layer: Layer, w_strides: tuple[int, ...], *x_key: Any) -> ArrayPlan:
     return plan_for(layer, layer.weights_md(w_strides), (), *x_key)
+
+
+@lru_cache(maxsize=512)
+def _packing_plan(layer: Layer, *x_key: Any) -> tuple[MemoryDesc, ArrayPlan]:
+    md = layer.packed_md()
+    return md, plan_for(layer, md, (), *x_key)
 
 
 def _weights(w: Any, channels_last: Any) -> tuple[Array, Array]:
@@ -113,9 +119,15 @@ def _transposed_layer(
 
 
 def _forward(
-    layer: Layer, x: Any, weights: Array, storage: Array, bias: tuple[Array, ...]
+    layer: Layer, x: Any, weights: Array, storage: Array, bias: tuple[Array, ...], precision: str
 ) -> Array:
     x = checked_array(x, "x")
+    if type(precision) is not str or precision != "f32":
+        precision_code(precision)
+        x_key = x.shape, x.strides, x.dtype, settings.generation
+        md, plan = _packing_plan(layer._replace(precision=precision), *x_key)
+        if not md.strides:  # they are to be rounded
+            return plan.forward(x, reorder(weights.reshape(md.dims), md).data, *bias)
     plan = _shared_plan(layer, weights.strides, x.shape, x.strides, x.dtype, settings.generation)
     return plan.forward(x, storage, *bias)
 
@@ -143,6 +155,7 @@ def conv(
     activation: str | Eltwise | None = None,
     channels_last: bool = False,
     algorithm: str = "direct",
+    precision: str = "f32",
 ) -> Array:
     """Convolves `x`, (N, C, *spatial), with `w`, (OC, C/groups, *kernel), and adds `b`, (OC,).
 
@@ -150,12 +163,13 @@ def conv(
     (*kernel, C/groups, OC). N may be left out. `padding` is an int, an int or a (before, after)
     pair for each axis, "same" or "valid". To use the same weights again, `Conv` is faster.
     `algorithm="training"` takes Winograd's algorithm where it is faster. That rounds more.
+    `precision="int16"` lets it multiply in fixed point, and rounds `w` in each call.
     """
     weights, storage = _weights(w, channels_last)
     bias = _bias(b, weights, len(weights))
     options = stride, padding, dilation, groups, activation, channels_last
     layer = _with_algorithm(_layer(weights, bool(bias), *options), algorithm)
-    return _forward(layer, x, weights, storage, bias)
+    return _forward(layer, x, weights, storage, bias, precision)
 
 
 @public
@@ -190,18 +204,19 @@ def conv_transpose(
     groups: int = 1,
     activation: str | Eltwise | None = None,
     channels_last: bool = False,
+    precision: str = "f32",
 ) -> Array:
     """The transposed convolution of `x`, (N, C, *spatial), with `w`, (C, OC/groups, *kernel).
 
     `b` is (OC,). With `channels_last`, `x` and the result are (N, *spatial, C) and `w` is
     (*kernel, OC/groups, C). N may be left out. `padding` cuts outputs off, and `output_padding`
-    adds some at the end.
+    adds some at the end. `precision` is as in `conv`.
     """
     weights, storage = _weights(w, channels_last)
     options = stride, padding, dilation, groups, activation, channels_last
     layer = _transposed_layer(weights, b is not None, output_padding, *options)
     bias = _bias(b, weights, weights.shape[1] * layer.groups)
-    return _forward(layer, x, weights, storage, bias)
+    return _forward(layer, x, weights, storage, bias, precision)
 
 
 @public
@@ -239,18 +254,15 @@ class Conv:
         groups: int = 1,
         activation: str | Eltwise | None = None,
         channels_last: bool = False,
+        precision: str = "f32",
     ) -> None:
         weights, _ = _weights(w, channels_last)
         bias = _bias(b, weights, len(weights))
         options = stride, padding, dilation, groups, activation, channels_last
-        self._layer = layer = _layer(weights, bool(bias), *options)
-
-        # The packed layout does not depend on the input, so the smallest one will do.
-        axes = zip(weights.shape[2:], layer.dilation, layer.padding, strict=True)
-        least = (max(1, (size - 1) * step + 1 - sum(pads)) for size, step, pads in axes)
-        dims = (1, layer.channels, *least)
-        any_md = MemoryDesc(layer.grouped_dims, layer.dtype_name)
-        packed_md = layer.primitive(dims, True, any_md).query_md("weights")
+        precision_code(precision)
+        self._layer = layer = _layer(weights, bool(bias), *options)._replace(precision=precision)
+        packed_md = layer.packed_md()
+        self._unrounded = None if packed_md.strides else weights.copy()  # for a pickle
         self._packed: Memory = reorder(weights.reshape(layer.grouped_dims), packed_md)
         self._bias = bias[0].copy() if bias else None
         parameters = tuple(a for a in (self._packed.data, self._bias) if a is not None)
@@ -264,12 +276,16 @@ class Conv:
         """Plain weights, as the CPU that loads them may pack differently."""
         layer = self._layer
         names = ("stride", "padding", "dilation", "groups", "activation", "channels_last")
-        w = layer.as_given(self._packed.numpy().reshape(layer.dims))
+        plain = self._packed.numpy() if self._unrounded is None else self._unrounded
+        w = layer.as_given(plain.reshape(layer.dims))
         options = {name: getattr(layer, name) for name in names}
-        return {"version": 1, "w": w, "b": self._bias, "options": options}
+        state = {"version": 1, "w": w, "b": self._bias, "options": options}
+        if layer.precision != "f32":
+            state["version"], options["precision"] = 2, layer.precision
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state.get("version") != 1:
+        if state.get("version") not in (1, 2):
             raise InvalidArgument("this Conv was pickled by a newer Drupe")
         Conv.__init__(self, state["w"], state["b"], **state["options"])
 

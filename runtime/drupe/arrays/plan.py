@@ -62,6 +62,7 @@ class Layer(NamedTuple):
     channels_last: bool  # the order of the caller's axes, whatever their strides
     output_padding: tuple[int, ...] = ()  # only a transposed convolution has it
     algorithm: str = "direct"  # and only a plain one has a choice of these
+    precision: str = "f32"
 
     @property
     def channels(self) -> int:
@@ -103,8 +104,19 @@ class Layer(NamedTuple):
             padding=self.padding,
             dilation=self.dilation,
             post_ops=[self.activation] if self.activation else [],
+            precision=self.precision,
         )
         return primitive
+
+    def packed_md(self) -> MemoryDesc:
+        """Of its weights. That does not depend on the input, so the smallest one will do."""
+        axes = zip(self.dims[2:], self.dilation, self.padding, strict=True)
+        if self.output_padding:
+            least = [1 + sum(pads) for _, _, pads in axes]
+        else:
+            least = [max(1, (size - 1) * step + 1 - sum(pads)) for size, step, pads in axes]
+        unpacked = MemoryDesc(self.grouped_dims, self.dtype_name)
+        return self.primitive((1, self.channels, *least), True, unpacked).query_md("weights")
 
 
 class _Runner:

@@ -15,6 +15,7 @@ Tensors = Mapping[str, Array]
 Dims = tuple[int, ...]
 Target = tuple[float | None, float | None]  # ratios: the geometric mean's, and the worst's
 
+INT16_TOLERANCE = 4e-3  # for a layer in fixed point, as `Case.tolerance` gives it
 LAYOUTS = ("nhwc", "nchw", "nChw8c", "nChw16c")
 
 

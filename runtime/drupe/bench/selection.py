@@ -52,7 +52,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="of a model: NAME=1x3x224x224, NAME=1x3x48x16..640, NAME=FILE.npy, FILE.npz or a "
         "folder of those; default MODEL.npz, or else the folder MODEL",
     )
-    parser.add_argument("--precision", choices=("f32", "bf16", "int8"), help="of a model")
+    parser.add_argument(
+        "--precision",
+        choices=("f32", "int16", "bf16", "int8"),
+        help="of a model; int16 also of a convolution or a product",
+    )
     parser.add_argument(
         "--calibration",
         type=Path,

@@ -12,7 +12,7 @@ from ..model.samples import calibration_in
 def add_arguments(parser: Any) -> None:
     parser.add_argument(
         "--precision",
-        choices=("f32", "bf16", "int8"),
+        choices=("f32", "int16", "bf16", "int8"),
         default="f32",
         help="the narrowest type that layers may use",
     )

@@ -51,6 +51,7 @@ def _conv(shape: ConvShape, args: argparse.Namespace) -> list[drupe.Primitive]:
         stride=shape.stride,
         padding=shape.padding,
         dilation=shape.dilation,
+        precision=args.precision,
     )
     if not args.backward:
         return [forward]
@@ -97,9 +98,9 @@ def run(args: argparse.Namespace) -> int:
         print(_explain_model(path, args))
         return 0
     calibrates = args.calibration or args.save_calibration
-    if args.input or args.profile or calibrates or args.precision != "f32":
+    if args.input or args.profile or calibrates or args.precision not in ("f32", "int16"):
         raise drupe.InvalidArgument(
-            "--input, --profile, --precision and --calibration need a model"
+            "--input, --profile, --calibration and any --precision but int16 need a model"
         )
     if args.outputs:
         raise drupe.InvalidArgument("--outputs needs a model")

@@ -55,6 +55,7 @@ class Engine:
             varying_dims(graph.inputs),
             options.output_orders,
             shared,
+            options.precision,
         )
         self.executable = Executable(self.subject, self.inputs, options.without)
 

@@ -35,9 +35,9 @@ def load(
 ) -> Model:
     """The model in an ONNX file, given its path or its bytes; or in a compiled library.
 
-    `precision` lets layers run in "bf16" or "int8". The last needs `calibration`: typical inputs,
-    or the path of a file that `model.calibration.save` wrote. `outputs` names any of the graph's
-    values, to be given in place of its outputs.
+    `precision` lets layers run in "int16", "bf16" or "int8". The last needs `calibration`: typical
+    inputs, or the path of a file that `model.calibration.save` wrote. `outputs` names any of the
+    graph's values, to be given in place of its outputs.
     """
     is_compiled = is_library(source)
     if is_compiled and (
@@ -99,15 +99,16 @@ def is_library(source: object) -> TypeGuard[str | os.PathLike[str]]:
 def _model_of(graph: Graph, recipe: Recipe, positions: list[str]) -> Model:
     """`positions` names the file's inputs, of which the graph may have only some."""
     precision, algorithm, calibration = recipe.precision, recipe.algorithm, recipe.calibration
-    if precision == "f32" and calibration is None and not is_quantised(graph):
-        return Model(graph, algorithm=algorithm)
+    of_steps = "int16" if precision == "int16" else "f32"
+    if precision == of_steps and calibration is None and not is_quantised(graph):
+        return Model(graph, algorithm=algorithm, precision=of_steps)
     with no_fork:  # only now, as it is slow to import
         from .precision import check_precision, narrowed, warn_if_nothing_is_narrow
 
     check_precision(precision, calibration)
     given = None if calibration is None else _accepted(graph, calibration, positions)
     graph, found = narrowed(graph, precision, given)
-    model = Model(graph, algorithm=algorithm)
+    model = Model(graph, algorithm=algorithm, precision=of_steps)
     if found:
         model.calibration = replace(found, outputs=_output_names(graph))
         model.layer_errors = found.errors

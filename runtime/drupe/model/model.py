@@ -139,10 +139,23 @@ class Model:
     recipe: Recipe | None = None  # of one that was loaded
     about: Any = None  # an ONNX file's metadata
 
-    def __init__(self, graph: Graph, *, algorithm: str = "auto", without: Iterable[str] = ()):
+    def __init__(
+        self,
+        graph: Graph,
+        *,
+        algorithm: str = "auto",
+        without: Iterable[str] = (),
+        precision: str = "f32",
+    ):
         inputs = [Port.of(value) for value in graph.inputs if value.data is None]
         outputs = [*map(Port.of, graph.outputs)]
-        options = Options(algorithm, frozenset(without), has_parts=True, watch=FallbackWatch())
+        options = Options(
+            algorithm,
+            frozenset(without),
+            has_parts=True,
+            watch=FallbackWatch(),
+            precision=precision,
+        )
         with collector_paused():
             self._set_engine(Engine(_with_inputs(graph, inputs), options), inputs, outputs)
         self.optional_inputs = [Port.of(value) for value in graph.inputs if value.data is not None]

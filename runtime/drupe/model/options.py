@@ -36,6 +36,7 @@ class Options:
     store: WeightStore | None = None
     has_parts: bool = False  # whether some outputs may be asked for alone. Nodes are then reordered
     watch: FallbackWatch | None = None
+    precision: str = "f32"  # or "int16". Narrow types are in the graph itself
 
     def __post_init__(self) -> None:
         if self.algorithm not in _ALGORITHMS:

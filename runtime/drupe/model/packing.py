@@ -89,7 +89,7 @@ def _small_steps(subject: Subject, nodes: list[Node]) -> Iterator[Step]:
         x, weights, *more = [value and subject.constants.get(value) for value in node.inputs]
         if x or not weights or weights.nbytes < _LEAST_BYTES:
             continue
-        b = Builder(subject.algorithm, subject.varying)
+        b = Builder(subject.algorithm, subject.varying, precision=subject.precision)
         b.origin = node
         dtype = node.reads()[0].dtype
         try:

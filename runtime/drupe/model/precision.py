@@ -21,7 +21,7 @@ from .calibration_file import Calibration, LayerErrors
 
 __all__ = ["LayerErrors", "check_precision", "narrowed", "warn_if_nothing_is_narrow"]
 
-PRECISIONS = ("f32", "bf16", "int8")
+PRECISIONS = ("f32", "int16", "bf16", "int8")
 _WORTH_WIDENING = 128  # terms of a sum, below which converting costs more than is saved
 
 
@@ -43,7 +43,7 @@ def narrowed(
     """
     check_precision(precision, given)
     was_quantised = is_quantised(graph)
-    if precision == "f32" and not was_quantised:
+    if precision in ("f32", "int16") and not was_quantised:
         return graph, None
     graph, digest, calibration = graph.copy(), graph.digest, None
     graph.inputs = [value for value in graph.inputs if value.data is None]

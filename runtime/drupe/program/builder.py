@@ -32,9 +32,14 @@ class Builder:
     origin: Origin  # of the steps that are emitted now
 
     def __init__(
-        self, algorithm: str = "direct", varying: Varying = "none", streams: Sequence[Stream] = ()
+        self,
+        algorithm: str = "direct",
+        varying: Varying = "none",
+        streams: Sequence[Stream] = (),
+        precision: str = "f32",
     ) -> None:
         self.algorithm, self.varying, self._streams = algorithm, varying, streams
+        self.precision = precision  # "int16" lets steps on f32 multiply in fixed point
         self.steps: list[Step] = []
 
     def emit(self, step: Step) -> None:

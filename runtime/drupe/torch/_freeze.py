@@ -162,8 +162,8 @@ def freeze(
     It is planned now for `model(*example, **keywords)`, and later for each new shape.
     `algorithm="direct"` rules out Winograd's algorithm, which rounds more. If the model cannot be
     recorded, its largest submodules that can are frozen, with a warning; `strict` raises instead.
-    `precision` may be "bf16", or "int8" with `calibration`: typical inputs, each a tensor, a tuple
-    of arguments or a mapping of keywords.
+    `precision` may be "int16", "bf16", or "int8" with `calibration`: typical inputs, each a tensor,
+    a tuple of arguments or a mapping of keywords.
     """
     check_module(model)
     Options(algorithm)  # which checks it before a large model is copied

@@ -293,3 +293,32 @@ def test_what_it_cannot_do_is_refused():
     ):
         with pytest.raises(error, match=message):
             call()
+
+
+# The NumPy level
+
+
+def test_functions_on_arrays():
+    rng = np.random.default_rng(7)
+    for name, function in ("3x3", drupe.conv), ("transposed", drupe.conv_transpose):
+        layer = Layer(*LAYERS[name])
+        found = function(layer.x, layer.w, layer.b, precision="int16", **layer.case.options)
+        np.testing.assert_array_equal(found, layer(layer.x))
+    a, b = normal(rng, (5, 200)), normal(rng, (100, 200)).T
+    error = abs(drupe.matmul(a, b, precision="int16") - a.astype(float) @ b).max()
+    assert 1e-4 < error < DIRECT * 200
+
+    x, w = normal(rng, (1, 3, 8, 8)), normal(rng, (4, 3, 3, 3))  # these stay in f32
+    np.testing.assert_array_equal(drupe.conv(x, w, precision="int16"), drupe.conv(x, w))
+    np.testing.assert_array_equal(drupe.matmul(a, a[0], precision="int16"), drupe.matmul(a, a[0]))
+    for call in (drupe.conv, drupe.matmul):
+        with pytest.raises(InvalidArgument, match="precision is"):
+            call(x, w, precision=["int16"])
+
+
+def test_a_layer_pickles_the_weights_that_it_was_given():
+    layer = Layer(*LAYERS["3x3"])
+    conv = drupe.Conv(layer.w, precision="int16", **layer.case.options)
+    np.testing.assert_array_equal(conv.__getstate__()["w"], layer.w)
+    for each in conv, pickle.loads(pickle.dumps(conv)):
+        np.testing.assert_array_equal(each(layer.x), layer(layer.x))

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...descriptor import MemoryDesc
 from ...primitives.matmul import MatMul
-from ..cases import Case, Contender, Dims, Suite, Tensors
+from ..cases import INT16_TOLERANCE, Case, Contender, Dims, Suite, Tensors
 from ..sides import onednn as dnnl
 from ..sides import own as ours
 
@@ -32,6 +32,7 @@ class ProductShape:
 class MatMulCase(Case):
     shape: ProductShape
     algorithm: str = "direct"
+    precision: str = "f32"
 
     @property
     def flops(self) -> int:
@@ -46,13 +47,19 @@ class MatMulCase(Case):
     def terms(self, weights_dims: Dims) -> int:
         return self.shape.k
 
+    def tolerance(self, output: str) -> float:
+        return INT16_TOLERANCE if self.precision == "int16" else super().tolerance(output)
+
     def expected(self, inputs: Tensors) -> Tensors:
         return {"dst": inputs["src"].astype(np.float64) @ inputs["weights"] + inputs["bias"]}
 
     def own(self, inputs: Tensors) -> Iterable[Contender]:
         src = MemoryDesc(inputs["src"].shape, "f32", "abc")
         weights = MemoryDesc(inputs["weights"].shape, "f32", "any")
-        yield ours.bound(self, inputs, [MatMul(src, weights, bias=True, algorithm=self.algorithm)])
+        product = MatMul(
+            src, weights, bias=True, algorithm=self.algorithm, precision=self.precision
+        )
+        yield ours.bound(self, inputs, [product])
 
     def onednn(self, inputs: Tensors) -> Iterable[Contender]:
         sizes = self.shape.count, self.shape.m, self.shape.k, self.shape.n

@@ -27,7 +27,12 @@ Words = tuple[str, ...]  # what --input would say to give the inputs of one call
 FOLDER_VARIABLE = "DRUPE_MODELS"
 SHAPES = 33  # that a range stands for: 30 to time, after three others
 _RANGE = re.compile(r"(\d{1,12})\.\.(\d{1,12})")
-_TOLERANCES = {"f32": 2e-3, "bf16": 0.25, "int8": 0.5}  # of an output's largest value
+_TOLERANCES = {
+    "f32": 2e-3,
+    "int16": 0.05,
+    "bf16": 0.25,
+    "int8": 0.5,
+}  # of an output's largest value
 
 
 @dataclass(frozen=True)
@@ -125,7 +130,7 @@ class ModelCase(Case):
 
         varies = any(not isinstance(dim, int) for p in self.ports for dim in p.shape or [None])
         fixed = {name: array.shape for name, array in inputs.items()}
-        precision = "f32" if self.precision == "int8" else self.precision  # it cannot calibrate
+        precision = "bf16" if self.precision == "bf16" else "f32"  # the others are not its own
         for shapes in (fixed, None) if varies else (None,):  # it is often faster if told them
             try:
                 model = openvino.compiled(str(self.path), precision, shapes)
@@ -260,9 +265,35 @@ def _suite(name: str, about: str, part: str, peer: str, mean: float, **options: 
     return Suite(name, about, cases, {peer: (mean, 1.0)}, seconds=1.0, in_all=False)
 
 
+def _for_int16() -> list[Case]:
+    """Five that are mostly wide products. The last two are among those of varying size."""
+    names = ("resnet50", "minilm", "ocr-recogniser", "yolov8n", "whisper-encoder")
+    folder = Path(os.environ.get(FOLDER_VARIABLE, "models"))
+    paths = [
+        next(
+            (x for part in ("", "varying") if (x := folder / part / f"{name}.onnx").is_file()), None
+        )
+        for name in names
+    ]
+    if missing := [name for name, path in zip(names, paths, strict=True) if not path]:
+        raise InvalidArgument(
+            f"{folder} lacks {', '.join(missing)}: set {FOLDER_VARIABLE} to the folder that "
+            "scripts/models/fetch.py filled"
+        )
+    return [ModelCase.of(path, "int16") for path in paths if path]
+
+
 SUITES = [
     _suite("onnx", "the ONNX models", "", "fastest", 1.3),
     _suite("onnx-held-out", "models that nothing was tuned on,", "held-out", "fastest", 1.3),
     _suite("onnx-int8", "the quantised files", "int8", "fastest", 1.15),
     _suite("onnx-bf16", "in bf16, the models", "", "openvino", 1.15, precision="bf16"),
+    Suite(
+        "onnx-int16",
+        f"five models in ${FOLDER_VARIABLE} in int16, beside the peers in f32",
+        _for_int16,
+        {"fastest": (1.7, 1.35)},
+        seconds=1.0,
+        in_all=False,
+    ),
 ]

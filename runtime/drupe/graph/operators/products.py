@@ -51,11 +51,21 @@ def _algorithm(b: Builder, node: Node, filters: Operand | None = None) -> str:
     return "direct" if node.exact or (filters and _is_selective(filters)) else "inference"
 
 
+def _may_round(step: Product) -> bool:
+    """Rounding follows a whole window's length, so what a selective filter ignores would count."""
+    w = step.weights
+    if not isinstance(w, Packed) or w.dtype != F32 or "pairs" in step.algorithms:
+        return False
+    return not (isinstance(step, Conv) and _is_selective(w.constant))
+
+
 def _result(b: Builder, step: Product, algorithm: str) -> Tensor:
     """Emits the step, unless its sums have no terms."""
     y = step.dst
     if not lacks_elements(step.src.shape, y.shape):
         step.algorithms = allowed(step, algorithm, b.varying)
+        if b.precision == "int16" and _may_round(step):
+            step.algorithms += ("int16",)
         b.emit(step)
         return y
     if step.bias is None:

@@ -38,6 +38,7 @@ class Subject:
     varying: Varying  # by its file, so that a compiled model makes a loaded one's choices
     output_orders: Sequence[Sequence[int] | None] | None = None
     shared: frozenset[Value] = frozenset()  # that nothing is fused across: see graph/parts.py
+    precision: str = "f32"
     # Constants that planners have worked out, so that their programs and states share them.
     folded: dict[Hashable, Any] = field(default_factory=dict)
 
@@ -45,7 +46,9 @@ class Subject:
 class Planner:
     def __init__(self, subject: Subject, refused: Mapping[Node, str | None]) -> None:
         """`refused` tells why a node must fall back, or has None if it must only not be fused."""
-        self.b = Builder(subject.algorithm, subject.varying, subject.flow.streams)
+        self.b = Builder(
+            subject.algorithm, subject.varying, subject.flow.streams, subject.precision
+        )
         self.refused = refused
         self.scope, self.exit = Scope(self.b, subject.constants), Exit(self.b, subject.folded)
         self._subject, self._flow = subject, subject.flow

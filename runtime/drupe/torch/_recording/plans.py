@@ -119,6 +119,8 @@ class _Family:
         graph.inputs += [copies[take.constants[index]] for index in varying]
         options = replace(options, output_orders=take.orders)
         exact = Engine(graph, options)
+        if self._precision == "int16":
+            return exact, Engine(graph, replace(options, precision="int16")), None
         if self._precision == "f32" or (self._precision == "int8" and not self._samples):
             return exact, exact, None
         samples = [[*x[:count], *(x[count + index] for index in varying)] for x in self._samples]

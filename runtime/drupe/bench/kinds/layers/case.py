@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from ....shapes import ConvShape, LSTMShape, Shape
-from ...cases import Array, Case, Contender, Dims, Tensors
+from ...cases import INT16_TOLERANCE, Array, Case, Contender, Dims, Tensors
 
 _MODULES = {
     "own": "own",
@@ -60,6 +60,7 @@ class LayerCase(Case):
     task: Task = Task.FORWARD
     layout: str = "nhwc"  # of the activations, spelled as for two spatial axes
     algorithm: str = "direct"
+    precision: str = "f32"
     depthwise_stride: int = 1  # of Task.FUSED
     to_layout: str = "nchw"  # of Task.REORDER
 
@@ -154,7 +155,7 @@ class LayerCase(Case):
         way back: at the first layer, even PyTorch's two memory formats differ by 5% on ResNet-50.
         """
         if not isinstance(self.shape, Network):
-            return super().tolerance(output)
+            return INT16_TOLERANCE if self.precision == "int16" else super().tolerance(output)
         return 0.2 if output == "first gradient" else 2e-3
 
     def contenders(self, side: str, inputs: Tensors) -> Iterable[Contender]:

@@ -23,6 +23,7 @@ def plan(case: LayerCase, bias: bool = True, post_ops: Sequence[Any] = ()) -> dr
         bias=bias,
         post_ops=post_ops,
         algorithm=case.algorithm,
+        precision=case.precision,
         **_geometry(shape),
     )
 
