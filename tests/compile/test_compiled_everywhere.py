@@ -69,7 +69,7 @@ class Workshop:
             capture_output=True,
         )
 
-    def check(self, feeds, expected, error, same_as=None):
+    def check(self, feeds, expected, error, same_as=None, **options):
         """`error` is a share of each output's largest value. `same_as` is a model to load."""
 
         def compare(results, where):
@@ -84,7 +84,7 @@ class Workshop:
             assert done.returncode == 0, (where, done.stderr)
             if same_as and cpu.keys() >= WITH_FEATURES.keys():
                 with environment(**where):
-                    results = drupe.load(same_as.SerializeToString()).run(feeds).values()
+                    results = drupe.load(same_as.SerializeToString(), **options).run(feeds).values()
                 assert done.stdout == b"".join(array.tobytes() for array in results), where
             parts = np.split(np.frombuffer(done.stdout, np.uint8), ends[:-1])
             pairs = zip(parts, expected, strict=True)
@@ -166,6 +166,23 @@ def test_options(workshop, precision, algorithm, specialize, cpu):
     same_as = made if (precision, algorithm, specialize) == ("f32", "auto", False) else None
     steps = workshop.check(feeds, onnxruntime_session(made).run(None, feeds), error, same_as)
     assert bool(re.search(r"\b(bf16|i8)\b", steps)) == (precision != "f32")
+
+
+def test_int16(workshop):
+    b = Builder()
+    image, line, rows = (
+        b.input(b.normal(*dims)) for dims in ((1, 96, 8, 8), (1, 64, 99), (5, 128))
+    )
+    outputs = [
+        b.Conv(image, b.normal(96, 96, 3, 3, scale=0.03)),
+        b.ConvTranspose(image, b.normal(96, 96, 2, 2, scale=0.1), strides=[2, 2]),
+        b.Conv(line, b.normal(96, 64, 5, scale=0.05)),
+        b.Tanh(b.MatMul(rows, b.normal(128, 128, scale=0.1))),
+    ]
+    made = proto(b, *outputs)
+    workshop.build(made, b.feeds, "--precision", "int16")
+    expected = onnxruntime_session(made).run(None, b.feeds)
+    workshop.check(b.feeds, expected, 5e-3, same_as=made, precision="int16")
 
 
 def test_one_bf16_layer_with_a_post_op(workshop):
@@ -254,7 +271,9 @@ def test_only_what_a_step_allows_is_kept(tmp_path, weights, attributes, kept):
     made, feeds = single("Conv", [noise(1, 16, 8, 8), noise(*weights)], **attributes)
     assert compile_model(made, tmp_path, "net", "--input", f"{next(iter(feeds))}=1x16x8..99x8") == 0
     listings = " ".join(path.name for path in (tmp_path / "net/kernels").iterdir())
-    families = "dot winograd_input winograd_line_input lanewise depthwise paired finish i32 u8 bf16"
+    families = (
+        "dot winograd_input winograd_line_input lanewise depthwise paired finish i32 u8 bf16 fixed"
+    )
     assert [name for name in families.split() if name in listings] == kept.split()
     code = "".join(path.read_text() for path in (tmp_path / "net/driver").rglob("*.c"))
     assert "ifndef WITHOUT_" not in code

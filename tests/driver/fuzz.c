@@ -39,11 +39,13 @@ static bool planned(drupe_status status, drupe_primitive *const *primitive) {
     return true;
 }
 
-static void absurd_conv(bool transposed) {
+static void absurd_conv(bool transposed, drupe_precision precision) {
     int64_t src_dims[5], dims[6], numbers[4][3];
     fill(src_dims, 5), fill(dims, 6);
     for (int i = 0; i < 4; i++) fill(numbers[i], 3);
     int ndims = between(3, 5), grouped = between(0, 1);
+    for (int i = 1; i < 3 && precision; i++) /* wide enough to be rounded */
+        if (dims[i] > 0 && dims[i] < 4) dims[i] *= 64;
     src_dims[1] = (uint64_t)dims[2 - transposed] * (grouped ? dims[0] : 1);
     drupe_md *src = any_md(ndims, src_dims), *weights = any_md(ndims + grouped, dims + !grouped);
     drupe_conv_options options = {
@@ -52,15 +54,18 @@ static void absurd_conv(bool transposed) {
         .padding_before = between(0, 1) ? numbers[2] : NULL,
         .padding_after = between(0, 1) ? numbers[3] : NULL,
         .bias = between(-1, 1),
-        .algorithm = between(0, 2) ? 0 : between(-1, 3),
+        .algorithm = between(0, 2) ? 0 : between(-1, 3 + (precision != 0)),
     };
     drupe_primitive *forward = NULL, *data = NULL, *gradients = NULL;
     drupe_conv_transpose_options mirrored = {sizeof mirrored, options.stride, options.dilation,
                                              options.padding_before, .bias = options.bias};
     if (transposed && between(0, 1)) mirrored.output_padding = numbers[3];
-    drupe_status status = transposed
-                              ? drupe_conv_transpose_create(&forward, src, weights, &mirrored)
-                              : drupe_conv_forward_create(&forward, src, weights, &options);
+    drupe_conv_extras extras = {sizeof extras, .precision = precision};
+    mirrored.precision = precision;
+    drupe_status status =
+        transposed
+            ? drupe_conv_transpose_create(&forward, src, weights, &mirrored)
+            : drupe_conv_forward_create_with(&forward, src, weights, NULL, &options, &extras);
     if (planned(status, &forward)) {
         planned(drupe_conv_backward_data_create(&data, forward), &data);
         planned(drupe_conv_backward_weights_create(&gradients, forward, 1), &gradients);
@@ -94,9 +99,10 @@ static void absurd_lstm(void) {
 }
 
 void test_absurd_shapes(void) {
-    absurd_conv(false);
+    absurd_conv(false, DRUPE_PRECISION_F32);
     absurd_lstm();
-    absurd_conv(true);
+    absurd_conv(true, DRUPE_PRECISION_F32);
+    absurd_conv(between(0, 1), between(0, 19) ? DRUPE_PRECISION_INT16 : between(-1, 2));
 }
 
 /* Makes the text at most 45 characters longer. */
@@ -111,8 +117,14 @@ static void damage(char *text, const char *pieces) {
 
 /* A tag that is accepted names a layout whose own tag gives it again. */
 void test_tags(void) {
-    static const char *const tags[] = {"abcd", "aBcd8b", "nChw16c", "OIhw4i16o4i", "ABcd2b8a2b"};
-    char tag[64];
+    static const char *const tags[] = {"abcd",
+                                       "aBcd8b",
+                                       "nChw16c",
+                                       "OIhw4i16o4i",
+                                       "ABcd2b8a2b",
+                                       "int16v1_16ab",
+                                       "winograd6v1_8o_int16"};
+    char tag[80];
     strcpy(tag, PICK(tags));
     damage(tag, "abcdABCDnchwoiOIgGz0123456789999 -_%\n\xff");
     int64_t dims[4];

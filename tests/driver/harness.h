@@ -51,6 +51,7 @@ drupe_primitive *sample_conv(void);
 void test_conv(void);
 void test_post_ops(void);
 void test_transposed(void);
+void test_int16(void);
 void test_lstm(void);
 void test_gru(void);
 void test_operators(void);

@@ -8,6 +8,7 @@ static const struct {
     {"conv", test_conv},
     {"post_ops", test_post_ops},
     {"transposed", test_transposed},
+    {"int16", test_int16},
     {"lstm", test_lstm},
     {"gru", test_gru},
     {"operators", test_operators},

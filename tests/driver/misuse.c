@@ -36,8 +36,29 @@ static drupe_status with_src(const drupe_primitive *conv, const tensors *all, dr
     return drupe_execute(conv, COUNT(list), list);
 }
 
+static void wrong_precisions(void) {
+    drupe_md *src = new_md(3, (int64_t[]){1, 8, 8}, DRUPE_F32, "any");
+    drupe_md *weights = new_md(3, (int64_t[]){8, 8, 1}, DRUPE_F32, "any");
+    drupe_md *rounded = new_md(3, (int64_t[]){8, 8, 1}, DRUPE_F32, "int16v1_8ab");
+    drupe_primitive *made = NULL;
+    drupe_conv_extras extras = {.precision = 2};
+    REFUSED(drupe_conv_forward_create_with(&made, src, weights, NULL, NULL, &extras), "size");
+    extras.size = sizeof extras;
+    REFUSED(drupe_conv_forward_create_with(&made, src, weights, NULL, NULL, &extras), "precision");
+    drupe_conv_transpose_options transposed = {sizeof transposed, .precision = -1};
+    REFUSED(drupe_conv_transpose_create(&made, src, weights, &transposed), "precision");
+    drupe_matmul_options product = {sizeof product, .precision = 7};
+    REFUSED(drupe_matmul_create(&made, src, weights, NULL, &product), "precision");
+    product.precision = DRUPE_PRECISION_INT16;
+    REFUSED(drupe_matmul_create(&made, src, rounded, NULL, &product), "another kind of layer");
+    REFUSED(drupe_conv_forward_create(&made, src, rounded, NULL), "must be 'int16'");
+    CHECK(!made);
+    drupe_md_destroy(src), drupe_md_destroy(weights), drupe_md_destroy(rounded);
+}
+
 void test_misuse(void) {
     null_handles();
+    wrong_precisions();
     drupe_primitive *conv = sample_conv();
     tensors all = {0};
     drupe_buffer list[ARG_IDS];

@@ -24,6 +24,7 @@ def sanitized():
         ("conv", 100),
         ("post_ops", 100),
         ("transposed", 40),
+        ("int16", 10),
         ("lstm", 50),
         ("gru", 40),
         ("operators", 100),
@@ -60,7 +61,10 @@ def test_random_primitives(sanitized, back_end, test, count):
     ],
 )
 def test_hard_cases(sanitized, test, count):
-    assert "passed" in driver_program.run(sanitized, test, count)
+    machine = (
+        {"DRUPE_TEST_MACHINE": MACHINES["zen3"]} if test == "absurd_shapes" else {}
+    )  # for int16
+    assert "passed" in driver_program.run(sanitized, test, count, **machine)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import drupe
+from support.back_ends import MACHINES, environment
 from support.torch_support import fallbacks, seed_and_threads, torch
 
 # isort: split
@@ -371,6 +372,14 @@ def test_int8_warns_if_it_narrows_nothing():
     with pytest.warns(UserWarning, match="narrowed nothing") as caught:
         freeze(nn.ReLU(), precision="int8", calibration=[torch.randn(4, 4)])
     assert [each.filename for each in caught] == [__file__]
+
+
+def test_int16_rounds_wide_layers():
+    model, x = torch.nn.Linear(256, 256).eval(), torch.randn(5, 256)
+    with environment(DRUPE_TEST_MACHINE=MACHINES["zen3"]):
+        frozen = freeze(model, x, precision="int16", strict=True)
+        assert 1e-5 < relative_error(frozen(x), model(x)) < 1e-3
+        assert torch.equal(pickle.loads(pickle.dumps(frozen))(x), frozen(x))
 
 
 def test_bf16_is_a_permission():
