@@ -27,7 +27,11 @@ _UNUSED_SECONDS = 7 * 24 * 3600
 
 
 def compiler() -> list[str]:
-    command = shlex.split(os.environ.get("CC") or "cc")
+    """CC may have several words, as in "ccache gcc"."""
+    try:
+        command = shlex.split(os.environ.get("CC", "")) or ["cc"]
+    except ValueError as error:
+        raise GenError(f"CC cannot be split into words: {error}") from None
     if shutil.which(command[0]) is None:
         raise GenError(
             f"no C compiler: '{command[0]}' was not found. Install gcc or clang "

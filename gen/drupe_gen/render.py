@@ -26,14 +26,10 @@ def environment(templates: Path) -> jinja2.Environment:
     )
 
 
-def render(templates: Path, out: Path, wanted: Callable[[str], bool] = bool) -> list[Path]:
-    """Writes the `wanted` files under `out`: each `NAME.j2` rendered, and plain C as it is.
-
-    A folder's `public.h` is its part of drupe.h. A file that would not change keeps its date.
-    """
+def driver_environment(templates: Path) -> jinja2.Environment:
+    """With the tables that the driver's templates read."""
     driver = environment(templates)
-    names = driver.list_templates(filter_func=lambda name: name.endswith(_SOURCES))
-    public = [name for name in names if Path(name).name == "public.h"]
+    public = driver.list_templates(filter_func=lambda name: Path(name).name == "public.h")
     driver.globals.update(
         api=api,
         dtypes=DTYPES,
@@ -45,9 +41,19 @@ def render(templates: Path, out: Path, wanted: Callable[[str], bool] = bool) -> 
         winograd_transforms=TRANSFORMS,
         winograd_line_transforms=LINE_TRANSFORMS,
     )
+    return driver
+
+
+def render(templates: Path, out: Path, wanted: Callable[[str], bool] = bool) -> list[Path]:
+    """Writes the `wanted` files under `out`: each `NAME.j2` rendered, and plain C as it is.
+
+    A folder's `public.h` is its part of drupe.h. A file that would not change keeps its date.
+    """
+    driver = driver_environment(templates)
+    names = driver.list_templates(filter_func=lambda name: name.endswith(_SOURCES))
     rendered = []
     for name in names:
-        if name in public or not wanted(name):
+        if Path(name).name == "public.h" or not wanted(name):
             continue
         path = out / name.removesuffix(".j2")
         if name.endswith(".j2"):

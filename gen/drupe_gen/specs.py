@@ -6,11 +6,14 @@ from typing import Any, Literal
 
 from .dtypes import DTYPES, Dtype
 from .errors import GenError
-from .isa import ISAS, Isa
+from .isa import AVX512, ISAS, Isa
 from .steps import Step, as_f32, checked_steps
 
 GEMM_PARTS = ("bias", "sum", "clip")
+# Stands for all instruction sets, among which the kernel chooses. Its layouts are the widest's.
+ANY = replace(AVX512, name="any")
 
+_TARGETS = (*ISAS, ANY)
 _MAX_UNROLL = 16
 _MAX_EXTENT, _MAX_STRIDE = 4096, 65536  # so that every offset fits an instruction
 _MAX_STAGED = 64 << 10  # bytes of stack
@@ -27,7 +30,7 @@ def dtype_named(name: str | None) -> Dtype:
 
 
 def isa_named(name: str) -> Isa:
-    return next(isa for isa in ISAS if isa.name == name)
+    return next(isa for isa in _TARGETS if isa.name == name)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,8 +38,8 @@ class Gemm:
     """A batch-reduce GEMM kernel for one tile of the result."""
 
     rows: int
-    columns: int  # a whole number of vectors: 8 columns each with avx2, and 16 with avx512
-    isa: Literal["avx2", "avx512"]
+    columns: int  # a whole number of vectors: 8 columns each with avx2, and else 16
+    isa: Literal["avx2", "avx512", "any"]
     dtype: Literal["f32", "i32"] = "f32"
     unroll: int | None = None  # reduction steps in the hot loop; None is the library's choice
     epilogue: Steps | None = None  # None is all of bias, sum and clip that the dtype has
@@ -59,7 +62,7 @@ class Gemm:
         return steps
 
     def checked(self) -> "Gemm":
-        _choice("isa", self.isa, [isa.name for isa in ISAS])
+        _choice("isa", self.isa, [isa.name for isa in _TARGETS])
         if f"{self.dtype}" not in ("f32", "i32"):
             raise GenError(
                 f"dtype must be f32 or i32, not {self.dtype!r}; "
@@ -90,7 +93,7 @@ class MatMul:
     m: int
     n: int
     k: int
-    isa: Literal["avx2", "avx512"]
+    isa: Literal["avx2", "avx512", "any"]
     dtype: str = "f32"  # of A: f32, bf16, u8 or i8
     weights_dtype: str | None = None  # of B. This and dst_dtype default as drupe.MatMul's do
     dst_dtype: str | None = None
@@ -174,7 +177,7 @@ class MatMul:
         return _RANGES.get(str(self.dst_dtype))
 
     def checked(self) -> "MatMul":
-        _choice("isa", self.isa, [isa.name for isa in ISAS])
+        _choice("isa", self.isa, [isa.name for isa in _TARGETS])
         _choice("dtype", self.dtype, list(_WEIGHTS))
         for key in ("m", "n", "k"):
             _integer(key, getattr(self, key), 1, _MAX_EXTENT)
@@ -190,7 +193,7 @@ class MatMul:
                 f"features must be a collection such as ('vnni',), not {self.features!r}"
             )
         for feature in self.features:
-            useful = "vnni" if self.is_integer else self.isa == "avx512" and self.dtype
+            useful = "vnni" if self.is_integer else self.isa != "avx2" and self.dtype
             if feature != useful or feature not in ("vnni", "bf16"):
                 raise GenError(f"{self.dtype} on {self.isa} has no use for the feature {feature!r}")
         settled = replace(self, features=tuple(set(self.features)), **types)

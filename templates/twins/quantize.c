@@ -2,7 +2,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/base.h"
 #include "base/elements.h"
 #include "target/kernels.h"
 
@@ -24,6 +23,6 @@ void f32_quantize_twin(const quantize_args *a, int lanes) {
     for (int64_t i = 0; i < a->count; i++) {
         float steps = a->from[i] / a->scale;
         int whole = round_to_integer(steps, -UINT8_MAX, UINT8_MAX) + zero;
-        a->to[i] = isnan(steps) ? 0 : clamp64(whole, 0, UINT8_MAX);
+        a->to[i] = isnan(steps) || whole < 0 ? 0 : whole > UINT8_MAX ? UINT8_MAX : whole;
     }
 }

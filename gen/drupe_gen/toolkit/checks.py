@@ -9,7 +9,7 @@ from ..checker.subjects import defined_symbols
 from ..specs import Gemm
 from ..steps import Custom, Eltwise, Step
 from .headers import rendered
-from .recipes import recipe_for
+from .recipes import Recipe, recipe_for
 from .spelling import recorded
 
 _EXACT_KINDS = ("relu", "clip", "abs", "neg")
@@ -18,10 +18,18 @@ _EXACT_KINDS = ("relu", "clip", "abs", "neg")
 def subjects_in(assembly: str) -> list[Subject]:
     """The kernels of a file that can be checked: the one that it records, or the catalogue's."""
     wanted, symbols = recorded(assembly), defined_symbols(assembly)
-    if wanted is None or len(symbols) != 1:
+    if wanted is None:
         return catalog_subjects([assembly])
     recipe = recipe_for(wanted)
-    spec, (symbol,) = recipe.spec, symbols
+    if len(symbols) != max(len(recipe.variants), 1):
+        return catalog_subjects([assembly])
+    pairs = zip(recipe.variants.values() or [recipe], symbols, strict=True)
+    return [subject for each, symbol in pairs for subject in _subjects(each, symbol, assembly)]
+
+
+def _subjects(recipe: Recipe, symbol: str, assembly: str) -> list[Subject]:
+    """One, or none if a custom step has no formula."""
+    spec = recipe.spec
     subject = replace(
         Subject.of(recipe.family, recipe.kernel, assembly), name=symbol, symbol=symbol
     )

@@ -26,23 +26,30 @@ def _templates() -> jinja2.Environment:
 
 def rendered(template: str, recipe: Recipe, name: str, **more: Any) -> str:
     values = {"name": name, "spec": recipe.spec, "kernel": recipe.kernel, "family": recipe.family}
-    return _templates().get_template(template).render(**values, **more)
+    return _templates().get_template(template).render(**values, variants=recipe.variants, **more)
 
 
 def header(recipe: Recipe, name: str) -> str:
-    spec, family, isa = recipe.spec, recipe.family, recipe.kernel.isa
-    needs = ["AVX-512"] if isa.has_masks else ["AVX2", "FMA", *["F16C"] * ("f16" in repr(recipe))]
-    needs += [_FEATURES[isa.name][feature] for feature in recipe.kernel.features]
+    spec, family = recipe.spec, recipe.family
     # A contract that says "as f32_gemm" needs that one beside it.
     others = (f for f in FAMILIES if f.name != family.name)
     return rendered(
         {Gemm: "gemm.h.j2", MatMul: "matmul.h.j2"}.get(type(spec), "kernel.h.j2"),
         recipe,
         name,
-        needs=" and ".join(needs),
+        needs=_needs(recipe, name),
         cited=[f for f in others if re.search(rf"\b{f.name}\b", family.contract)],
         ignored=[part for part in GEMM_PARTS if isinstance(spec, Gemm) and part not in spec.steps],
     )
+
+
+def _needs(recipe: Recipe, name: str) -> str:
+    if recipe.variants:
+        return f"This kernel runs on any x86-64 CPU. Build {name}_dispatch.c with it."
+    isa = recipe.kernel.isa
+    needs = ["AVX-512"] if isa.has_masks else ["AVX2", "FMA", *["F16C"] * ("f16" in repr(recipe))]
+    needs += [_FEATURES[isa.name][feature] for feature in recipe.kernel.features]
+    return f"This kernel needs {' and '.join(needs)}, and does not check for it."
 
 
 def _prefixed(text: str) -> str:

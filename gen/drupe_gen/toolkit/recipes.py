@@ -1,14 +1,16 @@
 """Which emitter makes the kernel that was asked for, and with which options."""
 
 import difflib
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 from ..catalog import FAMILIES
 from ..errors import GenError
-from ..isa import ISAS
+from ..families.gemm import registers_needed
+from ..isa import AVX2, ISAS
 from ..model import FIXED, Family, Field, Kernel, Struct
-from ..specs import Gemm, MatMul, isa_named
+from ..specs import ANY, Gemm, MatMul, isa_named
 
 _MATMUL = Family(
     "matmul",
@@ -37,6 +39,17 @@ class Recipe:
     family: Family
     kernel: Kernel
     is_in_catalog: bool = False
+    # Of a kernel for any CPU: those that it chooses among, the best first, by their names' ends.
+    variants: Mapping[str, "Recipe"] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _SharingB(MatMul):
+    """Pads a packed B as the widest instruction set does, so that all read the same one."""
+
+    @property
+    def packed_columns(self) -> int:
+        return self.n + -self.n % ANY.lanes
 
 
 @cache
@@ -44,7 +57,16 @@ def catalog() -> dict[str, tuple[Family, Kernel]]:
     return {k.name: (f, k) for f in FAMILIES for isa in ISAS for k in f.kernels(isa)}
 
 
+def in_catalog(name: str) -> bool:
+    return name in catalog() or bool(_catalog_variants(name))
+
+
 def recipe_for(wanted: Gemm | MatMul | str) -> Recipe:
+    if isinstance(wanted, str) and (variants := _catalog_variants(wanted)):
+        return _choosing(wanted, variants)
+    if not isinstance(wanted, str) and wanted.isa == ANY.name:
+        whole = wanted.checked()
+        return _choosing(whole, _tiles(whole) if isinstance(whole, Gemm) else _products(whole))
     if isinstance(wanted, Gemm):
         return _tile(wanted.checked())
     if isinstance(wanted, MatMul):
@@ -70,3 +92,36 @@ def _tile(spec: Gemm) -> Recipe:
         return Recipe(spec, *catalog()[kernel.name], is_in_catalog=True)
     options = {"rows": spec.rows, "vectors": vectors, "dtype": spec.dtype, "unroll": spec.unroll}
     return Recipe(spec, family, replace(kernel, options={**options, "epilogue": spec.steps}))
+
+
+def _choosing(spec: Gemm | MatMul | str, variants: Mapping[str, Recipe]) -> Recipe:
+    best = next(iter(variants.values()))
+    return Recipe(spec, best.family, replace(best.kernel, isa=ANY, features=()), variants=variants)
+
+
+def _catalog_variants(name: str) -> dict[str, Recipe]:
+    stem, _, target = name.rpartition("_")
+    names = {isa.name: f"{stem}_{isa.name}" for isa in reversed(ISAS) if target == ANY.name}
+    return {isa: recipe_for(each) for isa, each in names.items() if each in catalog()}
+
+
+def _tiles(spec: Gemm) -> dict[str, Recipe]:
+    """AVX2 takes 16 of the tile's columns at a time, or 8 if no more exist or fit."""
+    specs = {"avx512": replace(spec, isa="avx512")}
+    if registers_needed(spec.rows, 2, spec.dtype) <= AVX2.registers:
+        specs["avx2"] = replace(spec, isa="avx2", columns=16)
+    specs["avx2_half"] = replace(spec, isa="avx2", columns=8)
+    return {suffix: recipe_for(each) for suffix, each in specs.items()}
+
+
+def _products(spec: MatMul) -> dict[str, Recipe]:
+    """VNNI changes no result, so it is used unasked."""
+    features = ("vnni",) if spec.is_integer else tuple(spec.features)
+    return {
+        "_".join((isa.name, *used)): recipe_for(
+            _SharingB(**vars(spec) | {"isa": isa.name, "features": used})
+        )
+        for isa in reversed(ISAS)
+        for used in (features, ())
+        if isa.has_masks or "bf16" not in used
+    }

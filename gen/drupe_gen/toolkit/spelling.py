@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import fields, replace
 from typing import Any
@@ -10,7 +11,7 @@ from ..api import ELTWISE
 from ..errors import GenError
 from ..specs import GEMM_PARTS, Gemm, MatMul
 from ..steps import Custom, split_steps
-from .recipes import catalog
+from .recipes import in_catalog
 
 Spec = Gemm | MatMul | str
 
@@ -20,11 +21,12 @@ _NAMES: dict[type[Gemm | MatMul], str] = {
     Gemm: "{dtype}_gemm_{rows}x{columns}_{isa}",
     MatMul: "{dtype}_matmul_{m}x{n}x{k}_{isa}",
 }
+_PARTS = ("scale", "bias", "sum")
 _LISTS = ("epilogue", "features")
 
 
-def parse(text: str) -> tuple[Spec, str | None]:
-    """What it asks for, and its `name=`."""
+def parse(text: str, custom: Mapping[str, Custom] | None = None) -> tuple[Spec, str | None]:
+    """What it asks for, and its `name=`. Its epilogue may name the steps of `custom`."""
     kernel, *parts = (part.strip() for part in text.split(","))
     kind, options = _kind(kernel.lower(), any(not p.lower().startswith("name") for p in parts if p))
     keys = [*(field.name for field in fields(kind) if field.name not in options)] if kind else []
@@ -39,6 +41,8 @@ def parse(text: str) -> tuple[Spec, str | None]:
         if key in given:
             raise GenError(f"{key} is given twice in {text!r}")
         given[key] = value if key == "name" else _value(key, value)
+    if custom and "epilogue" in given:
+        given["epilogue"] = _with_custom(given["epilogue"], custom)
     name = given.pop("name", None)
     return kind(**options, **given) if kind else kernel.lower(), name
 
@@ -82,9 +86,20 @@ def recorded(assembly: str) -> Spec | None:
     return replace(spec, epilogue=steps)
 
 
+def _with_custom(words: tuple[str, ...], custom: Mapping[str, Custom]) -> list[str | Custom]:
+    """A user's step hides a function of Drupe's, so a new one of those breaks nobody's build."""
+    own = {name.lower(): step for name, step in custom.items() if name.lower() not in _PARTS}
+    for word in words:
+        if word not in own and word.partition(":")[0].strip() not in (*_PARTS, *ELTWISE.members):
+            raise GenError(
+                f"the step {word!r} is neither one of Drupe's nor a custom one: {', '.join(own)}"
+            )
+    return [own.get(word, word) for word in words]
+
+
 def _kind(kernel: str, has_options: bool) -> tuple[type[Gemm | MatMul] | None, dict[str, Any]]:
     """The class of spec that a name belongs to, and what the name says."""
-    if kernel in catalog() and not has_options and not re.match("[fi]32_gemm_", kernel):
+    if in_catalog(kernel) and not has_options and not re.match("[fi]32_gemm_", kernel):
         return None, {}
     for kind, pattern in _NAMES.items():
         expression = re.sub(r"\{(dtype|isa)\}", r"(?P<\1>\\w+)", pattern)

@@ -1,9 +1,13 @@
 """`drupe gen`."""
 
 import argparse
+from contextlib import ExitStack
+from pathlib import Path
 
 from drupe_gen import checkout, library, peachpy_source, toolkit
+from drupe_gen.toolkit import builds
 
+from .. import __version__
 from ..errors import InvalidArgument
 
 
@@ -19,9 +23,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SPEC",
         help="emit a standalone NAME.S and NAME.h instead; may be repeated. SPEC is a kernel's "
         "name, any GEMM tile, or a whole M x N x K product, with options: "
-        "f32_gemm_4x24_avx2,k=32,epilogue=bias+gelu_erf,name=my_gemm or f32_matmul_9x20x15_avx2",
+        "f32_gemm_4x24_avx2,k=32,epilogue=bias+gelu_erf,name=my_gemm or f32_matmul_9x20x15_avx2. "
+        "With _any for _avx2, it chooses its instruction set when it runs, in NAME_dispatch.c",
     )
     parser.add_argument("--out", metavar="DIR", help="the folder for --kernel's files")
+    parser.add_argument(
+        "--custom",
+        action="append",
+        default=[],
+        metavar="FILE",
+        type=Path,
+        help="run this Python file, whose steps an epilogue may then name; may be repeated",
+    )
+    parser.add_argument(
+        "--depfile",
+        metavar="FILE",
+        type=Path,
+        help="write a rule for Make or Ninja, with the Python files that the first NAME.S needs",
+    )
+    parser.add_argument(
+        "--stamp",
+        metavar="FILE",
+        type=Path,
+        help="generate nothing, and rewrite this file if Drupe has changed since it was written",
+    )
     parser.add_argument(
         "--get-peachpy",
         action="store_true",
@@ -34,7 +59,13 @@ def run(args: argparse.Namespace) -> int:
         print(f"PeachPy is in {peachpy_source.fetch()}")
         if not (args.kernel or args.out or args.check):
             return 0
-    if args.kernel or args.out is not None:
+    wants_kernels = args.kernel or args.out is not None or args.custom or args.depfile
+    if args.stamp:
+        if wants_kernels or args.check:
+            raise InvalidArgument("--stamp FILE goes with no other option")
+        builds.write_stamp(args.stamp, __version__)
+        return 0
+    if wants_kernels:
         return _emit_kernels(args)
     root = checkout.find_root()
     if args.check:
@@ -53,10 +84,17 @@ def run(args: argparse.Namespace) -> int:
 def _emit_kernels(args: argparse.Namespace) -> int:
     if not args.kernel or not args.out or args.check:
         raise InvalidArgument("--kernel SPEC and --out DIR go together, and not with --check")
-    kernels = [toolkit.generate(spec) for spec in args.kernel]  # a refusal writes nothing
+    with ExitStack() as stack:
+        custom: dict[str, toolkit.Custom] = {}
+        for file in args.custom:
+            custom |= stack.enter_context(builds.steps_in(file))
+        # A refusal writes nothing.
+        kernels = [toolkit.generate(spec, custom=custom) for spec in args.kernel]
     if len({kernel.name for kernel in kernels}) < len(kernels):
         raise InvalidArgument("two of the kernels have the same name: give each its own name=")
     for kernel in kernels:
         for path in kernel.write(args.out):
             print(f"wrote {path}")
+    if args.depfile:
+        builds.write_depfile(args.depfile, Path(args.out, f"{kernels[0].name}.S"), args.custom)
     return 0
