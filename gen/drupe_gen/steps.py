@@ -52,7 +52,8 @@ class Eltwise:
 class Custom:
     """A step of your own. `emit(op, x)` changes the list of vector registers `x` in place.
 
-    `formula` is the same function as a C expression in `double x`, for `drupe check`.
+    `formula` is the same function as a C expression in `double x`, which may call those of math.h.
+    `drupe check` compares the two, and a kernel for any CPU runs it where there is no AVX2.
     """
 
     emit: Callable[[Any, list[Any]], None]

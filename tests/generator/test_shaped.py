@@ -2,16 +2,19 @@
 
 import ctypes
 import random
+import re
+from itertools import product
 
 import ml_dtypes
 import numpy as np
 import pytest
 
+from drupe_gen.checker import bochs
 from drupe_gen.eltwise import KINDS
 from drupe_gen.emitter import Bits, Is, eltwise, x86
 from drupe_gen.toolkit import Custom, Gemm, GenError, MatMul, generate
 from support.back_ends import require_back_end
-from support.programs import run
+from support.programs import ROOT, run
 from support.review_support import HAS_AVX2, Program
 
 pytestmark = pytest.mark.skipif(not HAS_AVX2, reason="this CPU has no AVX2")
@@ -77,6 +80,38 @@ def test_a_custom_step_is_checked_against_its_formula(drupe):
     drupe.run("check", kernel("x / 2 /* halved */"))
     assert "differs from its twin" in drupe.run("check", kernel("x / 3"), status=1)
     assert "cannot be checked" in drupe.run("check", kernel(None), status=1)
+
+
+@pytest.mark.parametrize("where", ["--native", "--bochs"])
+def test_a_formula_may_call_math_h(drupe, where):
+    if where == "--bochs" and not bochs.is_at_hand(needs_features=False):
+        pytest.skip("needs Bochs")
+
+    def wave(op, x):
+        eltwise(op, x, "tanh")
+        eltwise(op, x, "sin")
+
+    def kernel(formula):
+        spec = MatMul(m=2, n=8, k=4, isa="avx2", epilogue=[Custom(wave, formula)])
+        return generate(spec).write(drupe.folder)[0]
+
+    drupe.run("check", where, kernel("fmaxf(-2, cos(M_PI_2 - sinh(x) / cosh(x)))"))
+    assert "1 of 1" not in drupe.run("check", where, kernel("sin(erf(x))"), status=1)
+
+
+def test_the_emulators_math_h_agrees_with_the_c_librarys(tmp_path):
+    source = ROOT / "gen/drupe_gen/checker/program/bare_maths.c"
+    flags = "-O1", "-fno-builtin", "-fno-math-errno", "-shared", "-fPIC", "-Wl,-Bsymbolic"
+    run("cc", *flags, f"-I{ROOT}/templates", source, "-o", tmp_path / "own.so")
+    libraries = ctypes.CDLL(str(tmp_path / "own.so")), ctypes.CDLL("libm.so.6")
+    values = (-30.1, -2.5, -0.9, -1e-9, 1e-5, 0.3, 0.5, 1.7, 4.2, 77.7)
+    for count, name in re.findall(r"^OF_(ONE|TWO)\((\w+),", source.read_text(), re.M):
+        points = list(product(map(ctypes.c_double, values), repeat=1 + (count == "TWO")))
+        results = []
+        for function in (getattr(library, name) for library in libraries):
+            function.restype = ctypes.c_double
+            results.append([function(*point) for point in points])
+        np.testing.assert_allclose(*results, rtol=1e-7, atol=1e-45, err_msg=name)
 
 
 def test_a_step_that_needs_too_many_registers_is_refused():

@@ -147,6 +147,23 @@ def test_a_refusal_says_why_and_writes_nothing(drupe, spec, message):
     assert not (drupe.folder / "out").exists()
 
 
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        (None, "there is no Python file"),
+        ("def other(op, x): pass", "'mine' is neither one of Drupe's nor a custom one: other"),
+        ("def mine(op, x):\n    op.squash(x)", "steps.py:2: AttributeError"),
+        ("def mine(op, x:", "steps.py: SyntaxError"),
+    ],
+)
+def test_a_fault_in_a_file_of_steps_is_placed(drupe, code, message):
+    if code:
+        (drupe.folder / "steps.py").write_text(code)
+    options = "--custom", drupe.folder / "steps.py", "--out", drupe.folder / "out"
+    assert message in drupe.refusal("gen", "--kernel=f32_gemm_1x8_avx2,epilogue=mine", *options)
+    assert not (drupe.folder / "out").exists()
+
+
 def test_wrong_calls(drupe):
     kernel = "--kernel=f32_gemm_1x8_avx2"
     assert "go together" in drupe.refusal("gen", kernel)

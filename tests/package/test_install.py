@@ -1,6 +1,8 @@
 """A prefix from `drupe config --install`, used by projects outside the checkout."""
 
+import os
 import re
+import shlex
 import shutil
 
 import pytest
@@ -67,6 +69,66 @@ def test_a_cmake_project_links_both_libraries_and_generates_a_kernel(prefix, tmp
     assert "Generating" not in build(3)
     build(2)
     run(out / "own", status=14)
+
+
+CUSTOM_PROJECT = """\
+cmake_minimum_required(VERSION 3.16)
+project(outside {language})
+find_package(drupe REQUIRED)
+add_executable(own {source})
+drupe_add_kernel(own dot "f32_matmul_1x1x3_any,epilogue=Raised" CUSTOM "my steps/steps.py")
+"""
+STEPS = """from drupe_gen.emitter import x86
+from drupe_gen.toolkit import Custom
+from amounts import AMOUNT
+
+def Raised(op, x):
+    op(x86.{instruction}, x, x, AMOUNT)
+
+step = Custom(Raised, formula=f"floor(x) {sign} {{AMOUNT}}")
+"""
+
+
+@pytest.mark.skipif(not shutil.which("cmake"), reason="needs cmake")
+@pytest.mark.parametrize(("generator", "language"), [("Unix Makefiles", "C"), ("Ninja", "CXX")])
+def test_a_kernel_follows_its_custom_steps_and_drupe(prefix, tmp_path, generator, language):
+    if language == "CXX" and not (shutil.which("ninja") and shutil.which("c++")):
+        pytest.skip("needs ninja and a C++ compiler")
+    source, out, steps = f"own.{language.lower()}", tmp_path / "out", tmp_path / "my steps"
+    steps.mkdir()
+    (tmp_path / source).write_text(OWN)
+    (tmp_path / "CMakeLists.txt").write_text(
+        CUSTOM_PROJECT.format(language=language, source=source)
+    )
+    (steps / "steps.py").write_text(STEPS.format(instruction="VADDPS", sign="+"))
+    (steps / "amounts.py").write_text("AMOUNT = 1\n")
+    # A copy of the generator stands for an installation that is upgraded.
+    shutil.copytree(ROOT / "gen", tmp_path / "drupe/gen")
+    for shipped in ("templates", "build"):
+        (tmp_path / "drupe" / shipped).symlink_to(ROOT / shipped)
+    variables = {"PYTHONPATH": f"{tmp_path}/drupe/gen:{ROOT}/runtime"}
+    launched = {"CC": shlex.join(["env", *compiler()]), "CXX": "env c++"}  # as with ccache
+    options = "-G", generator, f"-DCMAKE_PREFIX_PATH={prefix}"
+    run("cmake", "-S", tmp_path, "-B", out, *options, **launched)
+
+    def is_generated(result):
+        printed = run("cmake", "--build", out, **variables).stdout
+        for isa in (None, "portable"):
+            run(out / "own", status=result, DRUPE_ISA=isa)
+        return "Generating the kernel" in printed
+
+    assert is_generated(33)
+    assert not is_generated(33)
+    (steps / "steps.py").write_text(STEPS.format(instruction="VSUBPS", sign="-"))
+    assert is_generated(31)
+    (steps / "amounts.py").write_text("AMOUNT = 2\n")
+    assert is_generated(30)
+    upgraded = tmp_path / "drupe/gen/drupe_gen/toolkit/kernel.h.j2"
+    upgraded.write_text(upgraded.read_text().replace("Do not edit", "Upgraded"))
+    os.utime(upgraded, (0, 0))  # as some installers leave a file
+    assert is_generated(30)
+    assert "Upgraded" in (out / "drupe_kernels/own/dot.h").read_text()
+    assert {path.name for path in steps.iterdir()} == {"steps.py", "amounts.py"}
 
 
 def test_the_static_library_shows_only_the_public_names_and_keeps_cet_on(prefix):

@@ -148,10 +148,13 @@ class Checker:
 
     def _execute(self, objects: list[Path], program: Path, bochs: Bochs | None) -> str:
         if bochs is None:
-            link("-no-pie", *self._compile([_PROGRAM / "linux.c"]), *objects, "-o", program)
+            link("-no-pie", *self._compile([_PROGRAM / "linux.c"]), *objects, "-lm", "-o", program)
             done = subprocess.run([program], stdin=subprocess.DEVNULL, capture_output=True)
             return (done.stdout + done.stderr).decode(errors="replace")
         platform = self._compile([_PROGRAM / "boot.S", _PROGRAM / "bare.c"])
+        # With builtins, the compiler could make one of these functions call itself.
+        flags = ["-O2", "-fno-builtin", *_C_FLAGS]
+        platform += self._objects.compile([_PROGRAM / "bare_maths.c"], flags, self._includes)
         link("-no-pie", *_BARE_LINK, *platform, *objects, "-o", program)
         subprocess.run(["objcopy", "-O", "binary", program], check=True)
         return bochs.boot(program)
