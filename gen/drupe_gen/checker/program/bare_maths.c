@@ -15,14 +15,16 @@
 /* An odd function, from its value at the magnitude of x. */
 #define ODD(value) copysign(value, x)
 
-static double x87_remainder(double x, double y) {
-    long double rest;
-    __asm__("1: fprem; fnstsw; testb $4, %%ah; jnz 1b"
-            : "=t"(rest)
-            : "0"((long double)x), "u"((long double)y)
-            : "ax", "cc");
-    return (double)rest;
-}
+/* The instruction is repeated until it has finished. */
+#define X87_REMAINDER(instruction)                                   \
+    ({                                                               \
+        long double rest;                                            \
+        __asm__("1: " instruction "; fnstsw; testb $4, %%ah; jnz 1b" \
+                : "=t"(rest)                                         \
+                : "0"((long double)x), "u"((long double)y)           \
+                : "ax", "cc");                                       \
+        (double)rest;                                                \
+    })
 
 static double x87_angle(double y, double x) {
     long double angle;
@@ -49,7 +51,7 @@ OF_TWO(copysign, __builtin_copysign(x, y))
 OF_TWO(fmin, x < y || y != y ? x : y)
 OF_TWO(fmax, x > y || y != y ? x : y)
 OF_TWO(fdim, x <= y ? 0 : x - y)
-OF_TWO(fmod, x87_remainder(x, y))
+OF_TWO(fmod, X87_REMAINDER("fprem"))
 OF_TWO(hypot, sqrt((x * x) + (y * y)))
 
 OF_ONE(rint, twin_round(x))
@@ -58,7 +60,7 @@ OF_ONE(floor, twin_floor(x))
 OF_ONE(ceil, -twin_floor(-x))
 OF_ONE(trunc, ODD(twin_floor(fabs(x))))
 OF_ONE(round, trunc(x) + trunc(2 * (x - trunc(x))))
-OF_TWO(remainder, x - twin_round(x / y) * y)
+OF_TWO(remainder, X87_REMAINDER("fprem1"))
 
 OF_ONE(exp, twin_exp(x))
 OF_ONE(exp2, twin_pow(2, x))
