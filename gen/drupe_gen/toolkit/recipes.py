@@ -117,11 +117,10 @@ def _tiles(spec: Gemm) -> dict[str, Recipe]:
 def _products(spec: MatMul) -> dict[str, Recipe]:
     """VNNI changes no result, so it is used unasked."""
     features = ("vnni",) if spec.is_integer else tuple(spec.features)
-    return {
-        "_".join((isa.name, *used)): recipe_for(
-            _SharingB(**vars(spec) | {"isa": isa.name, "features": used})
-        )
-        for isa in reversed(ISAS)
+    specs = (
+        replace(_SharingB(**vars(spec)), isa=isa, features=used)
+        for isa in ("avx512", "avx2")
         for used in (features, ())
-        if isa.has_masks or "bf16" not in used
-    }
+        if isa == "avx512" or "bf16" not in used
+    )
+    return {"_".join((each.isa, *each.features)): recipe_for(each) for each in specs}
