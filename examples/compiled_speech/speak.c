@@ -78,6 +78,7 @@ static void say_sentence(speaker *s) {
 
 /* A sentence that is too long for the model is cut at a space if it can be, and else anywhere. */
 static void take(speaker *s, wint_t character) {
+    if (character == '\r') return;
     if (character == '\n' || (character == ' ' && (!s->count || s->count > MOST[1] / 2)))
         return say_sentence(s);
     if (id_of(character) < 0 || character == '$') {

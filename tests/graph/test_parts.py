@@ -8,6 +8,7 @@ import pytest
 import drupe
 from drupe.graph.ir import Graph, Node, Value
 from drupe.model import fallbacks
+from drupe.model.call import Call
 from drupe.program.fusions import depthwise
 from support.graphs import Builder, RandomGraph, assert_same
 
@@ -111,6 +112,19 @@ def test_a_model_that_spends_a_call_on_fallbacks_warns_once(timed_model):
         assert (warning.category, warning.filename) == (drupe.FallbackWarning, __file__)
         assert "80% of a call of 100 ms" in str(warning.message)
         assert ": slow, quick." in str(warning.message)
+
+
+@pytest.mark.parametrize("method", ["_give_room", "_outputs"])
+def test_copying_a_fallbacks_result_does_not_hide_it(timed_model, monkeypatch, method):
+    quick = getattr(Call, method)
+
+    def slow(*arguments):
+        fallbacks.time.now += 1
+        return quick(*arguments)
+
+    monkeypatch.setattr(Call, method, slow)
+    with pytest.warns(drupe.FallbackWarning, match="100% of a call of 80 ms"):
+        timed_model(0.01, 0.07, 0).run(FEEDS)
 
 
 @pytest.mark.parametrize("seconds", [(0.01, 0.03, 0.06), (0.0005, 0.001, 0)], ids=["less", "tiny"])

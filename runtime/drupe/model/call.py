@@ -14,6 +14,7 @@ from ..graph.planning.plan import after_refusal
 from ..graph.planning.state import Form, SizesForm
 from ..program.constants import Constant
 from ..program.formulas import evaluate
+from ..program.steps import Copy
 from .arrays import Allocation, admitted, allocated, pointer, shape_of
 from .executable import Executable, Loaded, planning, sizes_of
 from .fallbacks import FallbackTimes, fall_back
@@ -42,17 +43,19 @@ class Call:
         # Set if the call's results are all that its last program asked room for.
         self.allocations: list[Allocation] | None = None
         self.fallbacks: FallbackTimes | None = None
-        self.planning_time = 0.0
+        # Of planning, and of copying results, which would hide a fallback's share of the call.
+        self.uncounted_time = 0.0
 
     def finish(self, pause: int) -> list[Any]:
-        runner, allocations = self._runner, []
+        runner, allocations, copying_began = self._runner, [], None
         while True:
             if pause == lib.DRUPE_PAUSE_ROOM:
+                copying_began = time.perf_counter() if self._only_copies() else None
                 allocations = self._give_room()
             elif pause in (lib.DRUPE_PAUSE_UNPLANNED, lib.DRUPE_PAUSE_REFUSED):
                 began = time.perf_counter()
                 self._plan(pause == lib.DRUPE_PAUSE_REFUSED)
-                self.planning_time += time.perf_counter() - began
+                self.uncounted_time += time.perf_counter() - began
             elif pause == lib.DRUPE_PAUSE_FAILED:
                 self._fail()
             elif self._events is not None:
@@ -65,7 +68,11 @@ class Call:
             assert isinstance(handover, Handover)
             given = [self._array(form, handover) for form in handover.given]
             if handover.node is None:
-                return self._outputs(handover, given, allocations)
+                began = time.perf_counter() if copying_began is None else copying_began
+                outputs = self._outputs(handover, given, allocations)
+                self.uncounted_time += time.perf_counter() - began
+                return outputs
+            copying_began = None
             reason = None if handover.node in self._flow.of_sizes else handover.reason
             times = self.fallbacks = self.fallbacks or FallbackTimes()
             pause = self._enter(fall_back(handover.node, given, reason, self._events, times))
@@ -73,6 +80,10 @@ class Call:
     @property
     def _loaded(self) -> Loaded:
         return self._executable.programs[int(self._runner.program)]
+
+    def _only_copies(self) -> bool:
+        """Whether the program comes after a fallback, and computes nothing."""
+        return bool(self.fallbacks) and all(type(step) is Copy for step in self._loaded.plan.steps)
 
     def _token(self, array: Any) -> int:
         self._tokens += 1

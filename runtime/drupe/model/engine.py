@@ -104,7 +104,7 @@ class Engine:
             if key is not None:
                 _remember(executable, key, entry, runner, call.allocations)
             if call.fallbacks and events is None and self.options.watch:
-                self.options.watch.see(call.fallbacks, perf_counter() - began - call.planning_time)
+                self.options.watch.see(call.fallbacks, perf_counter() - began - call.uncounted_time)
             return outputs
         except (InvalidArgument, MemoryError, OverflowError) as error:
             raise self._with_inputs(error, inputs) from error.__cause__
