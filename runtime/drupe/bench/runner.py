@@ -73,6 +73,10 @@ def cpu_name() -> str:
 def _environment(peer: str | None, other_build: str) -> dict[str, str]:
     isa = drupe.isa()
     environment = dict(zip(_ISA_VARIABLES, _ISA_CAPS.get(isa, ()), strict=False))
+    if isa == "avx2" and "vnni" in drupe.features():
+        environment["ONEDNN_MAX_CPU_ISA"] = "AVX2_VNNI"
+    if isa == "avx512" and "vnni" not in drupe.features():
+        environment["ONEDNN_MAX_CPU_ISA"] = "AVX512_CORE"
     environment |= placement.OPENMP_ENVIRONMENT
     environment["OPENBLAS_NUM_THREADS"] = "1"  # NumPy's pool would spin after every check
     environment[placement.AGAINST_VARIABLE] = other_build
