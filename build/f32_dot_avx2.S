@@ -75,7 +75,8 @@ f32_dot_1x1_avx2:
     mov rcx, qword ptr [rsp - 40]
     mov rdx, qword ptr [rdi + 32]
     mov rax, [rdx + rcx*8]
-    add rax, qword ptr [rdi + 16]
+    mov rdx, qword ptr [rdi + 16]
+    add rax, rdx
     mov rcx, qword ptr [rdi + 120]
     test rcx, rcx
     jz .Lf32_dot_1x1_avx2.no_addend
@@ -196,8 +197,9 @@ f32_dot_2x1_avx2:
     mov rsi, qword ptr [rdi + 32]
     mov rax, [rsi + rdx*8]
     mov rcx, [rsi + rdx*8 + 8]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
+    mov rsi, qword ptr [rdi + 16]
+    add rax, rsi
+    add rcx, rsi
     mov rdx, qword ptr [rdi + 120]
     test rdx, rdx
     jz .Lf32_dot_2x1_avx2.no_addend
@@ -338,9 +340,10 @@ f32_dot_3x1_avx2:
     mov rax, [r8 + rsi*8]
     mov rcx, [r8 + rsi*8 + 8]
     mov rdx, [r8 + rsi*8 + 16]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
+    mov r8, qword ptr [rdi + 16]
+    add rax, r8
+    add rcx, r8
+    add rdx, r8
     mov rsi, qword ptr [rdi + 120]
     test rsi, rsi
     jz .Lf32_dot_3x1_avx2.no_addend
@@ -501,10 +504,11 @@ f32_dot_4x1_avx2:
     mov rcx, [r9 + r8*8 + 8]
     mov rdx, [r9 + r8*8 + 16]
     mov rsi, [r9 + r8*8 + 24]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
+    mov r9, qword ptr [rdi + 16]
+    add rax, r9
+    add rcx, r9
+    add rdx, r9
+    add rsi, r9
     mov r8, qword ptr [rdi + 120]
     test r8, r8
     jz .Lf32_dot_4x1_avx2.no_addend
@@ -686,11 +690,12 @@ f32_dot_5x1_avx2:
     mov rdx, [r10 + r9*8 + 16]
     mov rsi, [r10 + r9*8 + 24]
     mov r8, [r10 + r9*8 + 32]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
+    mov r10, qword ptr [rdi + 16]
+    add rax, r10
+    add rcx, r10
+    add rdx, r10
+    add rsi, r10
+    add r8, r10
     mov r9, qword ptr [rdi + 120]
     test r9, r9
     jz .Lf32_dot_5x1_avx2.no_addend
@@ -894,12 +899,13 @@ f32_dot_6x1_avx2:
     mov rsi, [r11 + r10*8 + 24]
     mov r8, [r11 + r10*8 + 32]
     mov r9, [r11 + r10*8 + 40]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
-    add r9, qword ptr [rdi + 16]
+    mov r11, qword ptr [rdi + 16]
+    add rax, r11
+    add rcx, r11
+    add rdx, r11
+    add rsi, r11
+    add r8, r11
+    add r9, r11
     mov r10, qword ptr [rdi + 120]
     test r10, r10
     jz .Lf32_dot_6x1_avx2.no_addend
@@ -1125,13 +1131,14 @@ f32_dot_7x1_avx2:
     mov r8, [rbx + r11*8 + 32]
     mov r9, [rbx + r11*8 + 40]
     mov r10, [rbx + r11*8 + 48]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
-    add r9, qword ptr [rdi + 16]
-    add r10, qword ptr [rdi + 16]
+    mov rbx, qword ptr [rdi + 16]
+    add rax, rbx
+    add rcx, rbx
+    add rdx, rbx
+    add rsi, rbx
+    add r8, rbx
+    add r9, rbx
+    add r10, rbx
     mov r11, qword ptr [rdi + 120]
     test r11, r11
     jz .Lf32_dot_7x1_avx2.no_addend
@@ -1379,14 +1386,15 @@ f32_dot_8x1_avx2:
     mov r9, [rbp + rbx*8 + 40]
     mov r10, [rbp + rbx*8 + 48]
     mov r11, [rbp + rbx*8 + 56]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
-    add r9, qword ptr [rdi + 16]
-    add r10, qword ptr [rdi + 16]
-    add r11, qword ptr [rdi + 16]
+    mov rbp, qword ptr [rdi + 16]
+    add rax, rbp
+    add rcx, rbp
+    add rdx, rbp
+    add rsi, rbp
+    add r8, rbp
+    add r9, rbp
+    add r10, rbp
+    add r11, rbp
     mov rbx, qword ptr [rdi + 120]
     test rbx, rbx
     jz .Lf32_dot_8x1_avx2.no_addend
@@ -1554,7 +1562,8 @@ f32_dot_1x2_avx2:
     mov rcx, qword ptr [rsp - 40]
     mov rdx, qword ptr [rdi + 32]
     mov rax, [rdx + rcx*8]
-    add rax, qword ptr [rdi + 16]
+    mov rdx, qword ptr [rdi + 16]
+    add rax, rdx
     mov r8, qword ptr [rdi + 96]
     mov rcx, qword ptr [rdi + 120]
     test rcx, rcx
@@ -1686,8 +1695,9 @@ f32_dot_2x2_avx2:
     mov rsi, qword ptr [rdi + 32]
     mov rax, [rsi + rdx*8]
     mov rcx, [rsi + rdx*8 + 8]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
+    mov rsi, qword ptr [rdi + 16]
+    add rax, rsi
+    add rcx, rsi
     mov r9, qword ptr [rdi + 96]
     mov rdx, qword ptr [rdi + 120]
     test rdx, rdx
@@ -1842,9 +1852,10 @@ f32_dot_3x2_avx2:
     mov rax, [r8 + rsi*8]
     mov rcx, [r8 + rsi*8 + 8]
     mov rdx, [r8 + rsi*8 + 16]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
+    mov r8, qword ptr [rdi + 16]
+    add rax, r8
+    add rcx, r8
+    add rdx, r8
     mov r10, qword ptr [rdi + 96]
     mov rsi, qword ptr [rdi + 120]
     test rsi, rsi
@@ -2023,10 +2034,11 @@ f32_dot_4x2_avx2:
     mov rcx, [r9 + r8*8 + 8]
     mov rdx, [r9 + r8*8 + 16]
     mov rsi, [r9 + r8*8 + 24]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
+    mov r9, qword ptr [rdi + 16]
+    add rax, r9
+    add rcx, r9
+    add rdx, r9
+    add rsi, r9
     mov r11, qword ptr [rdi + 96]
     mov r8, qword ptr [rdi + 120]
     test r8, r8
@@ -2230,11 +2242,12 @@ f32_dot_5x2_avx2:
     mov rdx, [r10 + r9*8 + 16]
     mov rsi, [r10 + r9*8 + 24]
     mov r8, [r10 + r9*8 + 32]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
+    mov r10, qword ptr [rdi + 16]
+    add rax, r10
+    add rcx, r10
+    add rdx, r10
+    add rsi, r10
+    add r8, r10
     mov rbx, qword ptr [rdi + 96]
     mov r9, qword ptr [rdi + 120]
     test r9, r9
@@ -2463,12 +2476,13 @@ f32_dot_6x2_avx2:
     mov rsi, [r11 + r10*8 + 24]
     mov r8, [r11 + r10*8 + 32]
     mov r9, [r11 + r10*8 + 40]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
-    add r9, qword ptr [rdi + 16]
+    mov r11, qword ptr [rdi + 16]
+    add rax, r11
+    add rcx, r11
+    add rdx, r11
+    add rsi, r11
+    add r8, r11
+    add r9, r11
     mov rbp, qword ptr [rdi + 96]
     mov r10, qword ptr [rdi + 120]
     test r10, r10
@@ -2629,7 +2643,8 @@ f32_dot_1x3_avx2:
     mov rcx, qword ptr [rsp - 40]
     mov rdx, qword ptr [rdi + 32]
     mov rax, [rdx + rcx*8]
-    add rax, qword ptr [rdi + 16]
+    mov rdx, qword ptr [rdi + 16]
+    add rax, rdx
     mov r8, qword ptr [rdi + 96]
     mov rcx, qword ptr [rdi + 120]
     test rcx, rcx
@@ -2773,8 +2788,9 @@ f32_dot_2x3_avx2:
     mov rsi, qword ptr [rdi + 32]
     mov rax, [rsi + rdx*8]
     mov rcx, [rsi + rdx*8 + 8]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
+    mov rsi, qword ptr [rdi + 16]
+    add rax, rsi
+    add rcx, rsi
     mov r9, qword ptr [rdi + 96]
     mov rdx, qword ptr [rdi + 120]
     test rdx, rdx
@@ -2946,9 +2962,10 @@ f32_dot_3x3_avx2:
     mov rax, [r8 + rsi*8]
     mov rcx, [r8 + rsi*8 + 8]
     mov rdx, [r8 + rsi*8 + 16]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
+    mov r8, qword ptr [rdi + 16]
+    add rax, r8
+    add rcx, r8
+    add rdx, r8
     mov r10, qword ptr [rdi + 96]
     mov rsi, qword ptr [rdi + 120]
     test rsi, rsi
@@ -3149,10 +3166,11 @@ f32_dot_4x3_avx2:
     mov rcx, [r9 + r8*8 + 8]
     mov rdx, [r9 + r8*8 + 16]
     mov rsi, [r9 + r8*8 + 24]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
+    mov r9, qword ptr [rdi + 16]
+    add rax, r9
+    add rcx, r9
+    add rdx, r9
+    add rsi, r9
     mov r11, qword ptr [rdi + 96]
     mov r8, qword ptr [rdi + 120]
     test r8, r8

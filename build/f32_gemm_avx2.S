@@ -83,7 +83,8 @@ f32_gemm_1x8_avx2:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 32]
     mov rax, [rdx + rcx*8]
-    add rax, qword ptr [rdi + 16]
+    mov rdx, qword ptr [rdi + 16]
+    add rax, rdx
     mov rcx, qword ptr [rdi + 120]
     test rcx, rcx
     jz .Lf32_gemm_1x8_avx2.no_addend
@@ -236,8 +237,9 @@ f32_gemm_2x8_avx2:
     mov rsi, qword ptr [rdi + 32]
     mov rax, [rsi + rdx*8]
     mov rcx, [rsi + rdx*8 + 8]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
+    mov rsi, qword ptr [rdi + 16]
+    add rax, rsi
+    add rcx, rsi
     mov rdx, qword ptr [rdi + 120]
     test rdx, rdx
     jz .Lf32_gemm_2x8_avx2.no_addend
@@ -535,9 +537,10 @@ f32_gemm_3x8_avx2:
     mov rax, [r8 + rsi*8]
     mov rcx, [r8 + rsi*8 + 8]
     mov rdx, [r8 + rsi*8 + 16]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
+    mov r8, qword ptr [rdi + 16]
+    add rax, r8
+    add rcx, r8
+    add rdx, r8
     mov rsi, qword ptr [rdi + 120]
     test rsi, rsi
     jz .Lf32_gemm_3x8_avx2.no_addend
@@ -877,10 +880,11 @@ f32_gemm_4x8_avx2:
     mov rcx, [r9 + r8*8 + 8]
     mov rdx, [r9 + r8*8 + 16]
     mov rsi, [r9 + r8*8 + 24]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
+    mov r9, qword ptr [rdi + 16]
+    add rax, r9
+    add rcx, r9
+    add rdx, r9
+    add rsi, r9
     mov r8, qword ptr [rdi + 120]
     test r8, r8
     jz .Lf32_gemm_4x8_avx2.no_addend
@@ -1260,11 +1264,12 @@ f32_gemm_5x8_avx2:
     mov rdx, [r10 + r9*8 + 16]
     mov rsi, [r10 + r9*8 + 24]
     mov r8, [r10 + r9*8 + 32]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
+    mov r10, qword ptr [rdi + 16]
+    add rax, r10
+    add rcx, r10
+    add rdx, r10
+    add rsi, r10
+    add r8, r10
     mov r9, qword ptr [rdi + 120]
     test r9, r9
     jz .Lf32_gemm_5x8_avx2.no_addend
@@ -1684,12 +1689,13 @@ f32_gemm_6x8_avx2:
     mov rsi, [r11 + r10*8 + 24]
     mov r8, [r11 + r10*8 + 32]
     mov r9, [r11 + r10*8 + 40]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
-    add r9, qword ptr [rdi + 16]
+    mov r11, qword ptr [rdi + 16]
+    add rax, r11
+    add rcx, r11
+    add rdx, r11
+    add rsi, r11
+    add r8, r11
+    add r9, r11
     mov r10, qword ptr [rdi + 120]
     test r10, r10
     jz .Lf32_gemm_6x8_avx2.no_addend
@@ -2147,13 +2153,14 @@ f32_gemm_7x8_avx2:
     mov r8, [rbx + r11*8 + 32]
     mov r9, [rbx + r11*8 + 40]
     mov r10, [rbx + r11*8 + 48]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
-    add r9, qword ptr [rdi + 16]
-    add r10, qword ptr [rdi + 16]
+    mov rbx, qword ptr [rdi + 16]
+    add rax, rbx
+    add rcx, rbx
+    add rdx, rbx
+    add rsi, rbx
+    add r8, rbx
+    add r9, rbx
+    add r10, rbx
     mov r11, qword ptr [rdi + 120]
     test r11, r11
     jz .Lf32_gemm_7x8_avx2.no_addend
@@ -2651,14 +2658,15 @@ f32_gemm_8x8_avx2:
     mov r9, [rbp + rbx*8 + 40]
     mov r10, [rbp + rbx*8 + 48]
     mov r11, [rbp + rbx*8 + 56]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
-    add r9, qword ptr [rdi + 16]
-    add r10, qword ptr [rdi + 16]
-    add r11, qword ptr [rdi + 16]
+    mov rbp, qword ptr [rdi + 16]
+    add rax, rbp
+    add rcx, rbp
+    add rdx, rbp
+    add rsi, rbp
+    add r8, rbp
+    add r9, rbp
+    add r10, rbp
+    add r11, rbp
     mov rbx, qword ptr [rdi + 120]
     test rbx, rbx
     jz .Lf32_gemm_8x8_avx2.no_addend
@@ -2907,7 +2915,8 @@ f32_gemm_1x16_avx2:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 32]
     mov rax, [rdx + rcx*8]
-    add rax, qword ptr [rdi + 16]
+    mov rdx, qword ptr [rdi + 16]
+    add rax, rdx
     mov r8, qword ptr [rdi + 96]
     mov rcx, qword ptr [rdi + 120]
     test rcx, rcx
@@ -3081,8 +3090,9 @@ f32_gemm_2x16_avx2:
     mov rsi, qword ptr [rdi + 32]
     mov rax, [rsi + rdx*8]
     mov rcx, [rsi + rdx*8 + 8]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
+    mov rsi, qword ptr [rdi + 16]
+    add rax, rsi
+    add rcx, rsi
     mov r9, qword ptr [rdi + 96]
     mov rdx, qword ptr [rdi + 120]
     test rdx, rdx
@@ -3447,9 +3457,10 @@ f32_gemm_3x16_avx2:
     mov rax, [r8 + rsi*8]
     mov rcx, [r8 + rsi*8 + 8]
     mov rdx, [r8 + rsi*8 + 16]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
+    mov r8, qword ptr [rdi + 16]
+    add rax, r8
+    add rcx, r8
+    add rdx, r8
     mov r10, qword ptr [rdi + 96]
     mov rsi, qword ptr [rdi + 120]
     test rsi, rsi
@@ -3875,10 +3886,11 @@ f32_gemm_4x16_avx2:
     mov rcx, [r9 + r8*8 + 8]
     mov rdx, [r9 + r8*8 + 16]
     mov rsi, [r9 + r8*8 + 24]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
+    mov r9, qword ptr [rdi + 16]
+    add rax, r9
+    add rcx, r9
+    add rdx, r9
+    add rsi, r9
     mov r11, qword ptr [rdi + 96]
     mov r8, qword ptr [rdi + 120]
     test r8, r8
@@ -4363,11 +4375,12 @@ f32_gemm_5x16_avx2:
     mov rdx, [r10 + r9*8 + 16]
     mov rsi, [r10 + r9*8 + 24]
     mov r8, [r10 + r9*8 + 32]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
+    mov r10, qword ptr [rdi + 16]
+    add rax, r10
+    add rcx, r10
+    add rdx, r10
+    add rsi, r10
+    add r8, r10
     mov rbx, qword ptr [rdi + 96]
     mov r9, qword ptr [rdi + 120]
     test r9, r9
@@ -4909,12 +4922,13 @@ f32_gemm_6x16_avx2:
     mov rsi, [r11 + r10*8 + 24]
     mov r8, [r11 + r10*8 + 32]
     mov r9, [r11 + r10*8 + 40]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
-    add r9, qword ptr [rdi + 16]
+    mov r11, qword ptr [rdi + 16]
+    add rax, r11
+    add rcx, r11
+    add rdx, r11
+    add rsi, r11
+    add r8, r11
+    add r9, r11
     mov rbp, qword ptr [rdi + 96]
     mov r10, qword ptr [rdi + 120]
     test r10, r10
@@ -5181,7 +5195,8 @@ f32_gemm_1x24_avx2:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 32]
     mov rax, [rdx + rcx*8]
-    add rax, qword ptr [rdi + 16]
+    mov rdx, qword ptr [rdi + 16]
+    add rax, rdx
     mov r8, qword ptr [rdi + 96]
     mov rcx, qword ptr [rdi + 120]
     test rcx, rcx
@@ -5373,8 +5388,9 @@ f32_gemm_2x24_avx2:
     mov rsi, qword ptr [rdi + 32]
     mov rax, [rsi + rdx*8]
     mov rcx, [rsi + rdx*8 + 8]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
+    mov rsi, qword ptr [rdi + 16]
+    add rax, rsi
+    add rcx, rsi
     mov r9, qword ptr [rdi + 96]
     mov rdx, qword ptr [rdi + 120]
     test rdx, rdx
@@ -5801,9 +5817,10 @@ f32_gemm_3x24_avx2:
     mov rax, [r8 + rsi*8]
     mov rcx, [r8 + rsi*8 + 8]
     mov rdx, [r8 + rsi*8 + 16]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
+    mov r8, qword ptr [rdi + 16]
+    add rax, r8
+    add rcx, r8
+    add rdx, r8
     mov r10, qword ptr [rdi + 96]
     mov rsi, qword ptr [rdi + 120]
     test rsi, rsi
@@ -6310,10 +6327,11 @@ f32_gemm_4x24_avx2:
     mov rcx, [r9 + r8*8 + 8]
     mov rdx, [r9 + r8*8 + 16]
     mov rsi, [r9 + r8*8 + 24]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
+    mov r9, qword ptr [rdi + 16]
+    add rax, r9
+    add rcx, r9
+    add rdx, r9
+    add rsi, r9
     mov r11, qword ptr [rdi + 96]
     mov r8, qword ptr [rdi + 120]
     test r8, r8

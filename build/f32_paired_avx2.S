@@ -115,7 +115,8 @@ f32_paired_1x8_avx2:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 32]
     mov rax, [rdx + rcx*8]
-    add rax, qword ptr [rdi + 16]
+    mov rdx, qword ptr [rdi + 16]
+    add rax, rdx
     mov rcx, qword ptr [rdi + 120]
     test rcx, rcx
     jz .Lf32_paired_1x8_avx2.no_addend
@@ -318,8 +319,9 @@ f32_paired_2x8_avx2:
     mov rsi, qword ptr [rdi + 32]
     mov rax, [rsi + rdx*8]
     mov rcx, [rsi + rdx*8 + 8]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
+    mov rsi, qword ptr [rdi + 16]
+    add rax, rsi
+    add rcx, rsi
     mov rdx, qword ptr [rdi + 120]
     test rdx, rdx
     jz .Lf32_paired_2x8_avx2.no_addend
@@ -563,9 +565,10 @@ f32_paired_3x8_avx2:
     mov rax, [r8 + rsi*8]
     mov rcx, [r8 + rsi*8 + 8]
     mov rdx, [r8 + rsi*8 + 16]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
+    mov r8, qword ptr [rdi + 16]
+    add rax, r8
+    add rcx, r8
+    add rdx, r8
     mov rsi, qword ptr [rdi + 120]
     test rsi, rsi
     jz .Lf32_paired_3x8_avx2.no_addend
@@ -851,10 +854,11 @@ f32_paired_4x8_avx2:
     mov rcx, [r9 + r8*8 + 8]
     mov rdx, [r9 + r8*8 + 16]
     mov rsi, [r9 + r8*8 + 24]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
+    mov r9, qword ptr [rdi + 16]
+    add rax, r9
+    add rcx, r9
+    add rdx, r9
+    add rsi, r9
     mov r8, qword ptr [rdi + 120]
     test r8, r8
     jz .Lf32_paired_4x8_avx2.no_addend
@@ -1101,7 +1105,8 @@ f32_paired_1x16_avx2:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 32]
     mov rax, [rdx + rcx*8]
-    add rax, qword ptr [rdi + 16]
+    mov rdx, qword ptr [rdi + 16]
+    add rax, rdx
     mov r8, qword ptr [rdi + 96]
     mov rcx, qword ptr [rdi + 120]
     test rcx, rcx
@@ -1356,8 +1361,9 @@ f32_paired_2x16_avx2:
     mov rsi, qword ptr [rdi + 32]
     mov rax, [rsi + rdx*8]
     mov rcx, [rsi + rdx*8 + 8]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
+    mov rsi, qword ptr [rdi + 16]
+    add rax, rsi
+    add rcx, rsi
     mov r9, qword ptr [rdi + 96]
     mov rdx, qword ptr [rdi + 120]
     test rdx, rdx
@@ -1674,9 +1680,10 @@ f32_paired_3x16_avx2:
     mov rax, [r8 + rsi*8]
     mov rcx, [r8 + rsi*8 + 8]
     mov rdx, [r8 + rsi*8 + 16]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
+    mov r8, qword ptr [rdi + 16]
+    add rax, r8
+    add rcx, r8
+    add rdx, r8
     mov r10, qword ptr [rdi + 96]
     mov rsi, qword ptr [rdi + 120]
     test rsi, rsi
@@ -2055,10 +2062,11 @@ f32_paired_4x16_avx2:
     mov rcx, [r9 + r8*8 + 8]
     mov rdx, [r9 + r8*8 + 16]
     mov rsi, [r9 + r8*8 + 24]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
+    mov r9, qword ptr [rdi + 16]
+    add rax, r9
+    add rcx, r9
+    add rdx, r9
+    add rsi, r9
     mov r11, qword ptr [rdi + 96]
     mov r8, qword ptr [rdi + 120]
     test r8, r8

@@ -85,6 +85,7 @@ finish_words_8_avx2:
     add rcx, qword ptr [rdi + 56]
     dec r11
     jnz .Lfinish_words_8_avx2.row
+.Lfinish_words_8_avx2.done:
     vzeroupper
     ret
     .cfi_endproc
@@ -205,6 +206,7 @@ finish_words_16_avx2:
     add rcx, qword ptr [rdi + 56]
     dec r11
     jnz .Lfinish_words_16_avx2.row
+.Lfinish_words_16_avx2.done:
     vzeroupper
     ret
     .cfi_endproc
@@ -356,6 +358,7 @@ finish_words_24_avx2:
     add rcx, qword ptr [rdi + 56]
     dec r11
     jnz .Lfinish_words_24_avx2.row
+.Lfinish_words_24_avx2.done:
     vzeroupper
     ret
     .cfi_endproc
@@ -538,6 +541,7 @@ finish_words_32_avx2:
     add rcx, qword ptr [rdi + 56]
     dec r11
     jnz .Lfinish_words_32_avx2.row
+.Lfinish_words_32_avx2.done:
     vzeroupper
     ret
     .cfi_endproc
@@ -638,6 +642,7 @@ finish_bf16_8_avx2:
     add rcx, qword ptr [rdi + 56]
     dec r11
     jnz .Lfinish_bf16_8_avx2.row
+.Lfinish_bf16_8_avx2.done:
     vzeroupper
     ret
     .cfi_endproc
@@ -781,6 +786,7 @@ finish_bf16_16_avx2:
     add rcx, qword ptr [rdi + 56]
     dec r11
     jnz .Lfinish_bf16_16_avx2.row
+.Lfinish_bf16_16_avx2.done:
     vzeroupper
     ret
     .cfi_endproc
@@ -966,6 +972,7 @@ finish_bf16_24_avx2:
     add rcx, qword ptr [rdi + 56]
     dec r11
     jnz .Lfinish_bf16_24_avx2.row
+.Lfinish_bf16_24_avx2.done:
     vzeroupper
     ret
     .cfi_endproc
@@ -1189,6 +1196,7 @@ finish_bf16_32_avx2:
     add rcx, qword ptr [rdi + 56]
     dec r11
     jnz .Lfinish_bf16_32_avx2.row
+.Lfinish_bf16_32_avx2.done:
     vzeroupper
     ret
     .cfi_endproc
@@ -1230,8 +1238,38 @@ finish_bytes_8_avx2:
     vpbroadcastd ymm8, xmm8
     vmovups ymm9, [rip + .Lfinish_bytes_8_avx2.constant0]
     mov r11, qword ptr [rdi + 40]
+    test r8d, 16
+    jz .Lfinish_bytes_8_avx2.not_plain
     .p2align 5
 .Lfinish_bytes_8_avx2.row:
+    vcvtdq2ps ymm0, [rax]
+    vmulps ymm0, ymm0, [r9]
+    vaddps ymm0, ymm0, [r10]
+    vminps ymm0, ymm2, ymm0
+    test r8d, 2
+    jz .Lfinish_bytes_8_avx2.not_divide
+    vmulps ymm10, ymm0, ymm6
+    vfnmadd231ps ymm0, ymm10, ymm5
+    vfmadd231ps ymm10, ymm0, ymm6
+    vcvtps2dq ymm0, ymm10
+    jmp .Lfinish_bytes_8_avx2.divided
+.Lfinish_bytes_8_avx2.not_divide:
+    vcvtps2dq ymm0, ymm0
+.Lfinish_bytes_8_avx2.divided:
+    vpackssdw ymm0, ymm0, ymm0
+    vpaddsw ymm0, ymm0, ymm7
+    vpackuswb ymm0, ymm0, ymm0
+    vpermd ymm0, ymm9, ymm0
+    vxorps ymm0, ymm0, ymm8
+    vmovlps [rcx], xmm0
+    add rax, qword ptr [rdi + 48]
+    add rcx, qword ptr [rdi + 56]
+    dec r11
+    jnz .Lfinish_bytes_8_avx2.row
+    jmp .Lfinish_bytes_8_avx2.done
+.Lfinish_bytes_8_avx2.not_plain:
+    .p2align 5
+.Lfinish_bytes_8_avx2.row_2:
     vmovups ymm0, [rax]
     test r8d, 1
     jz .Lfinish_bytes_8_avx2.not_integers
@@ -1290,15 +1328,15 @@ finish_bytes_8_avx2:
     vmaxps ymm0, ymm1, ymm0
     vminps ymm0, ymm2, ymm0
     test r8d, 2
-    jz .Lfinish_bytes_8_avx2.not_divide
+    jz .Lfinish_bytes_8_avx2.not_divide_2
     vmulps ymm10, ymm0, ymm6
     vfnmadd231ps ymm0, ymm10, ymm5
     vfmadd231ps ymm10, ymm0, ymm6
     vcvtps2dq ymm0, ymm10
-    jmp .Lfinish_bytes_8_avx2.divided
-.Lfinish_bytes_8_avx2.not_divide:
+    jmp .Lfinish_bytes_8_avx2.divided_2
+.Lfinish_bytes_8_avx2.not_divide_2:
     vcvtps2dq ymm0, ymm0
-.Lfinish_bytes_8_avx2.divided:
+.Lfinish_bytes_8_avx2.divided_2:
     vpackssdw ymm0, ymm0, ymm0
     vpaddsw ymm0, ymm0, ymm7
     vpackuswb ymm0, ymm0, ymm0
@@ -1308,7 +1346,8 @@ finish_bytes_8_avx2:
     add rax, qword ptr [rdi + 48]
     add rcx, qword ptr [rdi + 56]
     dec r11
-    jnz .Lfinish_bytes_8_avx2.row
+    jnz .Lfinish_bytes_8_avx2.row_2
+.Lfinish_bytes_8_avx2.done:
     vzeroupper
     ret
     .cfi_endproc
@@ -1348,8 +1387,47 @@ finish_bytes_16_avx2:
     vpbroadcastd ymm9, xmm9
     vmovups ymm10, [rip + .Lfinish_bytes_16_avx2.constant0]
     mov r11, qword ptr [rdi + 40]
+    test r8d, 16
+    jz .Lfinish_bytes_16_avx2.not_plain
     .p2align 5
 .Lfinish_bytes_16_avx2.row:
+    vcvtdq2ps ymm0, [rax]
+    vcvtdq2ps ymm1, [rax + 32]
+    vmulps ymm0, ymm0, [r9]
+    vaddps ymm0, ymm0, [r10]
+    vmulps ymm1, ymm1, [r9 + 32]
+    vaddps ymm1, ymm1, [r10 + 32]
+    vminps ymm0, ymm3, ymm0
+    vminps ymm1, ymm3, ymm1
+    test r8d, 2
+    jz .Lfinish_bytes_16_avx2.not_divide
+    vmulps ymm11, ymm0, ymm7
+    vfnmadd231ps ymm0, ymm11, ymm6
+    vfmadd231ps ymm11, ymm0, ymm7
+    vcvtps2dq ymm0, ymm11
+    vmulps ymm11, ymm1, ymm7
+    vfnmadd231ps ymm1, ymm11, ymm6
+    vfmadd231ps ymm11, ymm1, ymm7
+    vcvtps2dq ymm1, ymm11
+    jmp .Lfinish_bytes_16_avx2.divided
+.Lfinish_bytes_16_avx2.not_divide:
+    vcvtps2dq ymm0, ymm0
+    vcvtps2dq ymm1, ymm1
+.Lfinish_bytes_16_avx2.divided:
+    vpackssdw ymm0, ymm0, ymm1
+    vpaddsw ymm0, ymm0, ymm8
+    vpackuswb ymm0, ymm0, ymm0
+    vpermd ymm0, ymm10, ymm0
+    vxorps ymm0, ymm0, ymm9
+    vmovups [rcx], xmm0
+    add rax, qword ptr [rdi + 48]
+    add rcx, qword ptr [rdi + 56]
+    dec r11
+    jnz .Lfinish_bytes_16_avx2.row
+    jmp .Lfinish_bytes_16_avx2.done
+.Lfinish_bytes_16_avx2.not_plain:
+    .p2align 5
+.Lfinish_bytes_16_avx2.row_2:
     vmovups ymm0, [rax]
     vmovups ymm1, [rax + 32]
     test r8d, 1
@@ -1438,7 +1516,7 @@ finish_bytes_16_avx2:
     vmaxps ymm1, ymm2, ymm1
     vminps ymm1, ymm3, ymm1
     test r8d, 2
-    jz .Lfinish_bytes_16_avx2.not_divide
+    jz .Lfinish_bytes_16_avx2.not_divide_2
     vmulps ymm11, ymm0, ymm7
     vfnmadd231ps ymm0, ymm11, ymm6
     vfmadd231ps ymm11, ymm0, ymm7
@@ -1447,11 +1525,11 @@ finish_bytes_16_avx2:
     vfnmadd231ps ymm1, ymm11, ymm6
     vfmadd231ps ymm11, ymm1, ymm7
     vcvtps2dq ymm1, ymm11
-    jmp .Lfinish_bytes_16_avx2.divided
-.Lfinish_bytes_16_avx2.not_divide:
+    jmp .Lfinish_bytes_16_avx2.divided_2
+.Lfinish_bytes_16_avx2.not_divide_2:
     vcvtps2dq ymm0, ymm0
     vcvtps2dq ymm1, ymm1
-.Lfinish_bytes_16_avx2.divided:
+.Lfinish_bytes_16_avx2.divided_2:
     vpackssdw ymm0, ymm0, ymm1
     vpaddsw ymm0, ymm0, ymm8
     vpackuswb ymm0, ymm0, ymm0
@@ -1461,7 +1539,8 @@ finish_bytes_16_avx2:
     add rax, qword ptr [rdi + 48]
     add rcx, qword ptr [rdi + 56]
     dec r11
-    jnz .Lfinish_bytes_16_avx2.row
+    jnz .Lfinish_bytes_16_avx2.row_2
+.Lfinish_bytes_16_avx2.done:
     vzeroupper
     ret
     .cfi_endproc
@@ -1501,8 +1580,60 @@ finish_bytes_24_avx2:
     vpbroadcastd ymm10, xmm10
     vmovups ymm11, [rip + .Lfinish_bytes_24_avx2.constant0]
     mov r11, qword ptr [rdi + 40]
+    test r8d, 16
+    jz .Lfinish_bytes_24_avx2.not_plain
     .p2align 5
 .Lfinish_bytes_24_avx2.row:
+    vcvtdq2ps ymm0, [rax]
+    vcvtdq2ps ymm1, [rax + 32]
+    vcvtdq2ps ymm2, [rax + 64]
+    vmulps ymm0, ymm0, [r9]
+    vaddps ymm0, ymm0, [r10]
+    vmulps ymm1, ymm1, [r9 + 32]
+    vaddps ymm1, ymm1, [r10 + 32]
+    vmulps ymm2, ymm2, [r9 + 64]
+    vaddps ymm2, ymm2, [r10 + 64]
+    vminps ymm0, ymm4, ymm0
+    vminps ymm1, ymm4, ymm1
+    vminps ymm2, ymm4, ymm2
+    test r8d, 2
+    jz .Lfinish_bytes_24_avx2.not_divide
+    vmulps ymm12, ymm0, ymm8
+    vfnmadd231ps ymm0, ymm12, ymm7
+    vfmadd231ps ymm12, ymm0, ymm8
+    vcvtps2dq ymm0, ymm12
+    vmulps ymm12, ymm1, ymm8
+    vfnmadd231ps ymm1, ymm12, ymm7
+    vfmadd231ps ymm12, ymm1, ymm8
+    vcvtps2dq ymm1, ymm12
+    vmulps ymm12, ymm2, ymm8
+    vfnmadd231ps ymm2, ymm12, ymm7
+    vfmadd231ps ymm12, ymm2, ymm8
+    vcvtps2dq ymm2, ymm12
+    jmp .Lfinish_bytes_24_avx2.divided
+.Lfinish_bytes_24_avx2.not_divide:
+    vcvtps2dq ymm0, ymm0
+    vcvtps2dq ymm1, ymm1
+    vcvtps2dq ymm2, ymm2
+.Lfinish_bytes_24_avx2.divided:
+    vpackssdw ymm0, ymm0, ymm1
+    vpaddsw ymm0, ymm0, ymm9
+    vpackssdw ymm2, ymm2, ymm2
+    vpaddsw ymm2, ymm2, ymm9
+    vpackuswb ymm0, ymm0, ymm2
+    vpermd ymm0, ymm11, ymm0
+    vxorps ymm0, ymm0, ymm10
+    vmovups [rcx], xmm0
+    vextracti128 xmm0, ymm0, 1
+    vmovlps [rcx + 16], xmm0
+    add rax, qword ptr [rdi + 48]
+    add rcx, qword ptr [rdi + 56]
+    dec r11
+    jnz .Lfinish_bytes_24_avx2.row
+    jmp .Lfinish_bytes_24_avx2.done
+.Lfinish_bytes_24_avx2.not_plain:
+    .p2align 5
+.Lfinish_bytes_24_avx2.row_2:
     vmovups ymm0, [rax]
     vmovups ymm1, [rax + 32]
     vmovups ymm2, [rax + 64]
@@ -1621,7 +1752,7 @@ finish_bytes_24_avx2:
     vmaxps ymm2, ymm3, ymm2
     vminps ymm2, ymm4, ymm2
     test r8d, 2
-    jz .Lfinish_bytes_24_avx2.not_divide
+    jz .Lfinish_bytes_24_avx2.not_divide_2
     vmulps ymm12, ymm0, ymm8
     vfnmadd231ps ymm0, ymm12, ymm7
     vfmadd231ps ymm12, ymm0, ymm8
@@ -1634,12 +1765,12 @@ finish_bytes_24_avx2:
     vfnmadd231ps ymm2, ymm12, ymm7
     vfmadd231ps ymm12, ymm2, ymm8
     vcvtps2dq ymm2, ymm12
-    jmp .Lfinish_bytes_24_avx2.divided
-.Lfinish_bytes_24_avx2.not_divide:
+    jmp .Lfinish_bytes_24_avx2.divided_2
+.Lfinish_bytes_24_avx2.not_divide_2:
     vcvtps2dq ymm0, ymm0
     vcvtps2dq ymm1, ymm1
     vcvtps2dq ymm2, ymm2
-.Lfinish_bytes_24_avx2.divided:
+.Lfinish_bytes_24_avx2.divided_2:
     vpackssdw ymm0, ymm0, ymm1
     vpaddsw ymm0, ymm0, ymm9
     vpackssdw ymm2, ymm2, ymm2
@@ -1653,7 +1784,8 @@ finish_bytes_24_avx2:
     add rax, qword ptr [rdi + 48]
     add rcx, qword ptr [rdi + 56]
     dec r11
-    jnz .Lfinish_bytes_24_avx2.row
+    jnz .Lfinish_bytes_24_avx2.row_2
+.Lfinish_bytes_24_avx2.done:
     vzeroupper
     ret
     .cfi_endproc
@@ -1693,8 +1825,67 @@ finish_bytes_32_avx2:
     vpbroadcastd ymm11, xmm11
     vmovups ymm12, [rip + .Lfinish_bytes_32_avx2.constant0]
     mov r11, qword ptr [rdi + 40]
+    test r8d, 16
+    jz .Lfinish_bytes_32_avx2.not_plain
     .p2align 5
 .Lfinish_bytes_32_avx2.row:
+    vcvtdq2ps ymm0, [rax]
+    vcvtdq2ps ymm1, [rax + 32]
+    vcvtdq2ps ymm2, [rax + 64]
+    vcvtdq2ps ymm3, [rax + 96]
+    vmulps ymm0, ymm0, [r9]
+    vaddps ymm0, ymm0, [r10]
+    vmulps ymm1, ymm1, [r9 + 32]
+    vaddps ymm1, ymm1, [r10 + 32]
+    vmulps ymm2, ymm2, [r9 + 64]
+    vaddps ymm2, ymm2, [r10 + 64]
+    vmulps ymm3, ymm3, [r9 + 96]
+    vaddps ymm3, ymm3, [r10 + 96]
+    vminps ymm0, ymm5, ymm0
+    vminps ymm1, ymm5, ymm1
+    vminps ymm2, ymm5, ymm2
+    vminps ymm3, ymm5, ymm3
+    test r8d, 2
+    jz .Lfinish_bytes_32_avx2.not_divide
+    vmulps ymm13, ymm0, ymm9
+    vfnmadd231ps ymm0, ymm13, ymm8
+    vfmadd231ps ymm13, ymm0, ymm9
+    vcvtps2dq ymm0, ymm13
+    vmulps ymm13, ymm1, ymm9
+    vfnmadd231ps ymm1, ymm13, ymm8
+    vfmadd231ps ymm13, ymm1, ymm9
+    vcvtps2dq ymm1, ymm13
+    vmulps ymm13, ymm2, ymm9
+    vfnmadd231ps ymm2, ymm13, ymm8
+    vfmadd231ps ymm13, ymm2, ymm9
+    vcvtps2dq ymm2, ymm13
+    vmulps ymm13, ymm3, ymm9
+    vfnmadd231ps ymm3, ymm13, ymm8
+    vfmadd231ps ymm13, ymm3, ymm9
+    vcvtps2dq ymm3, ymm13
+    jmp .Lfinish_bytes_32_avx2.divided
+.Lfinish_bytes_32_avx2.not_divide:
+    vcvtps2dq ymm0, ymm0
+    vcvtps2dq ymm1, ymm1
+    vcvtps2dq ymm2, ymm2
+    vcvtps2dq ymm3, ymm3
+.Lfinish_bytes_32_avx2.divided:
+    vpackssdw ymm0, ymm0, ymm1
+    vpaddsw ymm0, ymm0, ymm10
+    vpackssdw ymm2, ymm2, ymm3
+    vpaddsw ymm2, ymm2, ymm10
+    vpackuswb ymm0, ymm0, ymm2
+    vpermd ymm0, ymm12, ymm0
+    vxorps ymm0, ymm0, ymm11
+    vmovups [rcx], ymm0
+    add rax, qword ptr [rdi + 48]
+    add rcx, qword ptr [rdi + 56]
+    dec r11
+    jnz .Lfinish_bytes_32_avx2.row
+    jmp .Lfinish_bytes_32_avx2.done
+.Lfinish_bytes_32_avx2.not_plain:
+    .p2align 5
+.Lfinish_bytes_32_avx2.row_2:
     vmovups ymm0, [rax]
     vmovups ymm1, [rax + 32]
     vmovups ymm2, [rax + 64]
@@ -1843,7 +2034,7 @@ finish_bytes_32_avx2:
     vmaxps ymm3, ymm4, ymm3
     vminps ymm3, ymm5, ymm3
     test r8d, 2
-    jz .Lfinish_bytes_32_avx2.not_divide
+    jz .Lfinish_bytes_32_avx2.not_divide_2
     vmulps ymm13, ymm0, ymm9
     vfnmadd231ps ymm0, ymm13, ymm8
     vfmadd231ps ymm13, ymm0, ymm9
@@ -1860,13 +2051,13 @@ finish_bytes_32_avx2:
     vfnmadd231ps ymm3, ymm13, ymm8
     vfmadd231ps ymm13, ymm3, ymm9
     vcvtps2dq ymm3, ymm13
-    jmp .Lfinish_bytes_32_avx2.divided
-.Lfinish_bytes_32_avx2.not_divide:
+    jmp .Lfinish_bytes_32_avx2.divided_2
+.Lfinish_bytes_32_avx2.not_divide_2:
     vcvtps2dq ymm0, ymm0
     vcvtps2dq ymm1, ymm1
     vcvtps2dq ymm2, ymm2
     vcvtps2dq ymm3, ymm3
-.Lfinish_bytes_32_avx2.divided:
+.Lfinish_bytes_32_avx2.divided_2:
     vpackssdw ymm0, ymm0, ymm1
     vpaddsw ymm0, ymm0, ymm10
     vpackssdw ymm2, ymm2, ymm3
@@ -1878,7 +2069,8 @@ finish_bytes_32_avx2:
     add rax, qword ptr [rdi + 48]
     add rcx, qword ptr [rdi + 56]
     dec r11
-    jnz .Lfinish_bytes_32_avx2.row
+    jnz .Lfinish_bytes_32_avx2.row_2
+.Lfinish_bytes_32_avx2.done:
     vzeroupper
     ret
     .cfi_endproc

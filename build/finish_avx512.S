@@ -92,6 +92,7 @@ finish_words_16_avx512:
     add rcx, qword ptr [rdi + 56]
     dec rbx
     jnz .Lfinish_words_16_avx512.row
+.Lfinish_words_16_avx512.done:
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
@@ -222,6 +223,7 @@ finish_words_32_avx512:
     add rcx, qword ptr [rdi + 56]
     dec rbx
     jnz .Lfinish_words_32_avx512.row
+.Lfinish_words_32_avx512.done:
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
@@ -385,6 +387,7 @@ finish_words_48_avx512:
     add rcx, qword ptr [rdi + 56]
     dec rbx
     jnz .Lfinish_words_48_avx512.row
+.Lfinish_words_48_avx512.done:
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
@@ -581,6 +584,7 @@ finish_words_64_avx512:
     add rcx, qword ptr [rdi + 56]
     dec rbx
     jnz .Lfinish_words_64_avx512.row
+.Lfinish_words_64_avx512.done:
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
@@ -693,6 +697,7 @@ finish_bf16_16_avx512:
     add rcx, qword ptr [rdi + 56]
     dec rbp
     jnz .Lfinish_bf16_16_avx512.row
+.Lfinish_bf16_16_avx512.done:
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
@@ -851,6 +856,7 @@ finish_bf16_32_avx512:
     add rcx, qword ptr [rdi + 56]
     dec rbp
     jnz .Lfinish_bf16_32_avx512.row
+.Lfinish_bf16_32_avx512.done:
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
@@ -1051,6 +1057,7 @@ finish_bf16_48_avx512:
     add rcx, qword ptr [rdi + 56]
     dec rbp
     jnz .Lfinish_bf16_48_avx512.row
+.Lfinish_bf16_48_avx512.done:
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
@@ -1291,6 +1298,7 @@ finish_bf16_64_avx512:
     add rcx, qword ptr [rdi + 56]
     dec rbp
     jnz .Lfinish_bf16_64_avx512.row
+.Lfinish_bf16_64_avx512.done:
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
@@ -1395,6 +1403,7 @@ finish_bf16_natively_16_avx512:
     add rcx, qword ptr [rdi + 56]
     dec rbx
     jnz .Lfinish_bf16_natively_16_avx512.row
+.Lfinish_bf16_natively_16_avx512.done:
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
@@ -1527,6 +1536,7 @@ finish_bf16_natively_32_avx512:
     add rcx, qword ptr [rdi + 56]
     dec rbx
     jnz .Lfinish_bf16_natively_32_avx512.row
+.Lfinish_bf16_natively_32_avx512.done:
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
@@ -1693,6 +1703,7 @@ finish_bf16_natively_48_avx512:
     add rcx, qword ptr [rdi + 56]
     dec rbx
     jnz .Lfinish_bf16_natively_48_avx512.row
+.Lfinish_bf16_natively_48_avx512.done:
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
@@ -1893,6 +1904,7 @@ finish_bf16_natively_64_avx512:
     add rcx, qword ptr [rdi + 56]
     dec rbx
     jnz .Lfinish_bf16_natively_64_avx512.row
+.Lfinish_bf16_natively_64_avx512.done:
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
     ret
@@ -1942,8 +1954,38 @@ finish_bytes_16_avx512:
     vpbroadcastd zmm10, xmm10
     vmovups zmm11, [rip + .Lfinish_bytes_16_avx512.constant0]
     mov rbp, qword ptr [rdi + 40]
+    test r8d, 16
+    jz .Lfinish_bytes_16_avx512.not_plain
     .p2align 5
 .Lfinish_bytes_16_avx512.row:
+    vcvtdq2ps zmm0, [rax]
+    vmulps zmm0, zmm0, zmm5
+    vaddps zmm0, zmm0, zmm6
+    vminps zmm0, zmm2, zmm0
+    test r8d, 2
+    jz .Lfinish_bytes_16_avx512.not_divide
+    vmulps zmm12, zmm0, zmm8
+    vfnmadd231ps zmm0, zmm12, zmm7
+    vfmadd231ps zmm12, zmm0, zmm8
+    vcvtps2dq zmm0, zmm12
+    jmp .Lfinish_bytes_16_avx512.divided
+.Lfinish_bytes_16_avx512.not_divide:
+    vcvtps2dq zmm0, zmm0
+.Lfinish_bytes_16_avx512.divided:
+    vpackssdw zmm0, zmm0, zmm0
+    vpaddsw zmm0, zmm0, zmm9
+    vpackuswb zmm0, zmm0, zmm0
+    vpermd zmm0, zmm11, zmm0
+    vxorps zmm0, zmm0, zmm10
+    vmovdqu8 [rcx]{k2}, xmm0
+    add rax, qword ptr [rdi + 48]
+    add rcx, qword ptr [rdi + 56]
+    dec rbp
+    jnz .Lfinish_bytes_16_avx512.row
+    jmp .Lfinish_bytes_16_avx512.done
+.Lfinish_bytes_16_avx512.not_plain:
+    .p2align 5
+.Lfinish_bytes_16_avx512.row_2:
     vmovups zmm0, [rax]
     test r8d, 1
     jz .Lfinish_bytes_16_avx512.not_integers
@@ -2002,15 +2044,15 @@ finish_bytes_16_avx512:
     vmaxps zmm0, zmm1, zmm0
     vminps zmm0, zmm2, zmm0
     test r8d, 2
-    jz .Lfinish_bytes_16_avx512.not_divide
+    jz .Lfinish_bytes_16_avx512.not_divide_2
     vmulps zmm12, zmm0, zmm8
     vfnmadd231ps zmm0, zmm12, zmm7
     vfmadd231ps zmm12, zmm0, zmm8
     vcvtps2dq zmm0, zmm12
-    jmp .Lfinish_bytes_16_avx512.divided
-.Lfinish_bytes_16_avx512.not_divide:
+    jmp .Lfinish_bytes_16_avx512.divided_2
+.Lfinish_bytes_16_avx512.not_divide_2:
     vcvtps2dq zmm0, zmm0
-.Lfinish_bytes_16_avx512.divided:
+.Lfinish_bytes_16_avx512.divided_2:
     vpackssdw zmm0, zmm0, zmm0
     vpaddsw zmm0, zmm0, zmm9
     vpackuswb zmm0, zmm0, zmm0
@@ -2020,7 +2062,8 @@ finish_bytes_16_avx512:
     add rax, qword ptr [rdi + 48]
     add rcx, qword ptr [rdi + 56]
     dec rbp
-    jnz .Lfinish_bytes_16_avx512.row
+    jnz .Lfinish_bytes_16_avx512.row_2
+.Lfinish_bytes_16_avx512.done:
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
@@ -2077,8 +2120,47 @@ finish_bytes_32_avx512:
     vpbroadcastd zmm13, xmm13
     vmovups zmm14, [rip + .Lfinish_bytes_32_avx512.constant0]
     mov rbp, qword ptr [rdi + 40]
+    test r8d, 16
+    jz .Lfinish_bytes_32_avx512.not_plain
     .p2align 5
 .Lfinish_bytes_32_avx512.row:
+    vcvtdq2ps zmm0, [rax]
+    vcvtdq2ps zmm1, [rax + 64]
+    vmulps zmm0, zmm0, zmm6
+    vaddps zmm0, zmm0, zmm8
+    vmulps zmm1, zmm1, zmm7
+    vaddps zmm1, zmm1, zmm9
+    vminps zmm0, zmm3, zmm0
+    vminps zmm1, zmm3, zmm1
+    test r8d, 2
+    jz .Lfinish_bytes_32_avx512.not_divide
+    vmulps zmm15, zmm0, zmm11
+    vfnmadd231ps zmm0, zmm15, zmm10
+    vfmadd231ps zmm15, zmm0, zmm11
+    vcvtps2dq zmm0, zmm15
+    vmulps zmm15, zmm1, zmm11
+    vfnmadd231ps zmm1, zmm15, zmm10
+    vfmadd231ps zmm15, zmm1, zmm11
+    vcvtps2dq zmm1, zmm15
+    jmp .Lfinish_bytes_32_avx512.divided
+.Lfinish_bytes_32_avx512.not_divide:
+    vcvtps2dq zmm0, zmm0
+    vcvtps2dq zmm1, zmm1
+.Lfinish_bytes_32_avx512.divided:
+    vpackssdw zmm0, zmm0, zmm1
+    vpaddsw zmm0, zmm0, zmm12
+    vpackuswb zmm0, zmm0, zmm0
+    vpermd zmm0, zmm14, zmm0
+    vxorps zmm0, zmm0, zmm13
+    vmovdqu8 [rcx]{k2}, ymm0
+    add rax, qword ptr [rdi + 48]
+    add rcx, qword ptr [rdi + 56]
+    dec rbp
+    jnz .Lfinish_bytes_32_avx512.row
+    jmp .Lfinish_bytes_32_avx512.done
+.Lfinish_bytes_32_avx512.not_plain:
+    .p2align 5
+.Lfinish_bytes_32_avx512.row_2:
     vmovups zmm0, [rax]
     vmovups zmm1, [rax + 64]
     test r8d, 1
@@ -2167,7 +2249,7 @@ finish_bytes_32_avx512:
     vmaxps zmm1, zmm2, zmm1
     vminps zmm1, zmm3, zmm1
     test r8d, 2
-    jz .Lfinish_bytes_32_avx512.not_divide
+    jz .Lfinish_bytes_32_avx512.not_divide_2
     vmulps zmm15, zmm0, zmm11
     vfnmadd231ps zmm0, zmm15, zmm10
     vfmadd231ps zmm15, zmm0, zmm11
@@ -2176,11 +2258,11 @@ finish_bytes_32_avx512:
     vfnmadd231ps zmm1, zmm15, zmm10
     vfmadd231ps zmm15, zmm1, zmm11
     vcvtps2dq zmm1, zmm15
-    jmp .Lfinish_bytes_32_avx512.divided
-.Lfinish_bytes_32_avx512.not_divide:
+    jmp .Lfinish_bytes_32_avx512.divided_2
+.Lfinish_bytes_32_avx512.not_divide_2:
     vcvtps2dq zmm0, zmm0
     vcvtps2dq zmm1, zmm1
-.Lfinish_bytes_32_avx512.divided:
+.Lfinish_bytes_32_avx512.divided_2:
     vpackssdw zmm0, zmm0, zmm1
     vpaddsw zmm0, zmm0, zmm12
     vpackuswb zmm0, zmm0, zmm0
@@ -2190,7 +2272,8 @@ finish_bytes_32_avx512:
     add rax, qword ptr [rdi + 48]
     add rcx, qword ptr [rdi + 56]
     dec rbp
-    jnz .Lfinish_bytes_32_avx512.row
+    jnz .Lfinish_bytes_32_avx512.row_2
+.Lfinish_bytes_32_avx512.done:
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
@@ -2249,8 +2332,58 @@ finish_bytes_48_avx512:
     vpbroadcastd zmm16, xmm16
     vmovups zmm17, [rip + .Lfinish_bytes_48_avx512.constant0]
     mov rbp, qword ptr [rdi + 40]
+    test r8d, 16
+    jz .Lfinish_bytes_48_avx512.not_plain
     .p2align 5
 .Lfinish_bytes_48_avx512.row:
+    vcvtdq2ps zmm0, [rax]
+    vcvtdq2ps zmm1, [rax + 64]
+    vcvtdq2ps zmm2, [rax + 128]
+    vmulps zmm0, zmm0, zmm7
+    vaddps zmm0, zmm0, zmm10
+    vmulps zmm1, zmm1, zmm8
+    vaddps zmm1, zmm1, zmm11
+    vmulps zmm2, zmm2, zmm9
+    vaddps zmm2, zmm2, zmm12
+    vminps zmm0, zmm4, zmm0
+    vminps zmm1, zmm4, zmm1
+    vminps zmm2, zmm4, zmm2
+    test r8d, 2
+    jz .Lfinish_bytes_48_avx512.not_divide
+    vmulps zmm18, zmm0, zmm14
+    vfnmadd231ps zmm0, zmm18, zmm13
+    vfmadd231ps zmm18, zmm0, zmm14
+    vcvtps2dq zmm0, zmm18
+    vmulps zmm18, zmm1, zmm14
+    vfnmadd231ps zmm1, zmm18, zmm13
+    vfmadd231ps zmm18, zmm1, zmm14
+    vcvtps2dq zmm1, zmm18
+    vmulps zmm18, zmm2, zmm14
+    vfnmadd231ps zmm2, zmm18, zmm13
+    vfmadd231ps zmm18, zmm2, zmm14
+    vcvtps2dq zmm2, zmm18
+    jmp .Lfinish_bytes_48_avx512.divided
+.Lfinish_bytes_48_avx512.not_divide:
+    vcvtps2dq zmm0, zmm0
+    vcvtps2dq zmm1, zmm1
+    vcvtps2dq zmm2, zmm2
+.Lfinish_bytes_48_avx512.divided:
+    vpackssdw zmm0, zmm0, zmm1
+    vpaddsw zmm0, zmm0, zmm15
+    vpackssdw zmm2, zmm2, zmm2
+    vpaddsw zmm2, zmm2, zmm15
+    vpackuswb zmm0, zmm0, zmm2
+    vpermd zmm0, zmm17, zmm0
+    vxorps zmm0, zmm0, zmm16
+    vmovdqu8 [rcx]{k2}, zmm0
+    add rax, qword ptr [rdi + 48]
+    add rcx, qword ptr [rdi + 56]
+    dec rbp
+    jnz .Lfinish_bytes_48_avx512.row
+    jmp .Lfinish_bytes_48_avx512.done
+.Lfinish_bytes_48_avx512.not_plain:
+    .p2align 5
+.Lfinish_bytes_48_avx512.row_2:
     vmovups zmm0, [rax]
     vmovups zmm1, [rax + 64]
     vmovups zmm2, [rax + 128]
@@ -2369,7 +2502,7 @@ finish_bytes_48_avx512:
     vmaxps zmm2, zmm3, zmm2
     vminps zmm2, zmm4, zmm2
     test r8d, 2
-    jz .Lfinish_bytes_48_avx512.not_divide
+    jz .Lfinish_bytes_48_avx512.not_divide_2
     vmulps zmm18, zmm0, zmm14
     vfnmadd231ps zmm0, zmm18, zmm13
     vfmadd231ps zmm18, zmm0, zmm14
@@ -2382,12 +2515,12 @@ finish_bytes_48_avx512:
     vfnmadd231ps zmm2, zmm18, zmm13
     vfmadd231ps zmm18, zmm2, zmm14
     vcvtps2dq zmm2, zmm18
-    jmp .Lfinish_bytes_48_avx512.divided
-.Lfinish_bytes_48_avx512.not_divide:
+    jmp .Lfinish_bytes_48_avx512.divided_2
+.Lfinish_bytes_48_avx512.not_divide_2:
     vcvtps2dq zmm0, zmm0
     vcvtps2dq zmm1, zmm1
     vcvtps2dq zmm2, zmm2
-.Lfinish_bytes_48_avx512.divided:
+.Lfinish_bytes_48_avx512.divided_2:
     vpackssdw zmm0, zmm0, zmm1
     vpaddsw zmm0, zmm0, zmm15
     vpackssdw zmm2, zmm2, zmm2
@@ -2399,7 +2532,8 @@ finish_bytes_48_avx512:
     add rax, qword ptr [rdi + 48]
     add rcx, qword ptr [rdi + 56]
     dec rbp
-    jnz .Lfinish_bytes_48_avx512.row
+    jnz .Lfinish_bytes_48_avx512.row_2
+.Lfinish_bytes_48_avx512.done:
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper
@@ -2460,8 +2594,67 @@ finish_bytes_64_avx512:
     vpbroadcastd zmm19, xmm19
     vmovups zmm20, [rip + .Lfinish_bytes_64_avx512.constant0]
     mov rbp, qword ptr [rdi + 40]
+    test r8d, 16
+    jz .Lfinish_bytes_64_avx512.not_plain
     .p2align 5
 .Lfinish_bytes_64_avx512.row:
+    vcvtdq2ps zmm0, [rax]
+    vcvtdq2ps zmm1, [rax + 64]
+    vcvtdq2ps zmm2, [rax + 128]
+    vcvtdq2ps zmm3, [rax + 192]
+    vmulps zmm0, zmm0, zmm8
+    vaddps zmm0, zmm0, zmm12
+    vmulps zmm1, zmm1, zmm9
+    vaddps zmm1, zmm1, zmm13
+    vmulps zmm2, zmm2, zmm10
+    vaddps zmm2, zmm2, zmm14
+    vmulps zmm3, zmm3, zmm11
+    vaddps zmm3, zmm3, zmm15
+    vminps zmm0, zmm5, zmm0
+    vminps zmm1, zmm5, zmm1
+    vminps zmm2, zmm5, zmm2
+    vminps zmm3, zmm5, zmm3
+    test r8d, 2
+    jz .Lfinish_bytes_64_avx512.not_divide
+    vmulps zmm21, zmm0, zmm17
+    vfnmadd231ps zmm0, zmm21, zmm16
+    vfmadd231ps zmm21, zmm0, zmm17
+    vcvtps2dq zmm0, zmm21
+    vmulps zmm21, zmm1, zmm17
+    vfnmadd231ps zmm1, zmm21, zmm16
+    vfmadd231ps zmm21, zmm1, zmm17
+    vcvtps2dq zmm1, zmm21
+    vmulps zmm21, zmm2, zmm17
+    vfnmadd231ps zmm2, zmm21, zmm16
+    vfmadd231ps zmm21, zmm2, zmm17
+    vcvtps2dq zmm2, zmm21
+    vmulps zmm21, zmm3, zmm17
+    vfnmadd231ps zmm3, zmm21, zmm16
+    vfmadd231ps zmm21, zmm3, zmm17
+    vcvtps2dq zmm3, zmm21
+    jmp .Lfinish_bytes_64_avx512.divided
+.Lfinish_bytes_64_avx512.not_divide:
+    vcvtps2dq zmm0, zmm0
+    vcvtps2dq zmm1, zmm1
+    vcvtps2dq zmm2, zmm2
+    vcvtps2dq zmm3, zmm3
+.Lfinish_bytes_64_avx512.divided:
+    vpackssdw zmm0, zmm0, zmm1
+    vpaddsw zmm0, zmm0, zmm18
+    vpackssdw zmm2, zmm2, zmm3
+    vpaddsw zmm2, zmm2, zmm18
+    vpackuswb zmm0, zmm0, zmm2
+    vpermd zmm0, zmm20, zmm0
+    vxorps zmm0, zmm0, zmm19
+    vmovdqu8 [rcx]{k2}, zmm0
+    add rax, qword ptr [rdi + 48]
+    add rcx, qword ptr [rdi + 56]
+    dec rbp
+    jnz .Lfinish_bytes_64_avx512.row
+    jmp .Lfinish_bytes_64_avx512.done
+.Lfinish_bytes_64_avx512.not_plain:
+    .p2align 5
+.Lfinish_bytes_64_avx512.row_2:
     vmovups zmm0, [rax]
     vmovups zmm1, [rax + 64]
     vmovups zmm2, [rax + 128]
@@ -2610,7 +2803,7 @@ finish_bytes_64_avx512:
     vmaxps zmm3, zmm4, zmm3
     vminps zmm3, zmm5, zmm3
     test r8d, 2
-    jz .Lfinish_bytes_64_avx512.not_divide
+    jz .Lfinish_bytes_64_avx512.not_divide_2
     vmulps zmm21, zmm0, zmm17
     vfnmadd231ps zmm0, zmm21, zmm16
     vfmadd231ps zmm21, zmm0, zmm17
@@ -2627,13 +2820,13 @@ finish_bytes_64_avx512:
     vfnmadd231ps zmm3, zmm21, zmm16
     vfmadd231ps zmm21, zmm3, zmm17
     vcvtps2dq zmm3, zmm21
-    jmp .Lfinish_bytes_64_avx512.divided
-.Lfinish_bytes_64_avx512.not_divide:
+    jmp .Lfinish_bytes_64_avx512.divided_2
+.Lfinish_bytes_64_avx512.not_divide_2:
     vcvtps2dq zmm0, zmm0
     vcvtps2dq zmm1, zmm1
     vcvtps2dq zmm2, zmm2
     vcvtps2dq zmm3, zmm3
-.Lfinish_bytes_64_avx512.divided:
+.Lfinish_bytes_64_avx512.divided_2:
     vpackssdw zmm0, zmm0, zmm1
     vpaddsw zmm0, zmm0, zmm18
     vpackssdw zmm2, zmm2, zmm3
@@ -2645,7 +2838,8 @@ finish_bytes_64_avx512:
     add rax, qword ptr [rdi + 48]
     add rcx, qword ptr [rdi + 56]
     dec rbp
-    jnz .Lfinish_bytes_64_avx512.row
+    jnz .Lfinish_bytes_64_avx512.row_2
+.Lfinish_bytes_64_avx512.done:
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper

@@ -68,7 +68,8 @@ u8_lanewise_1x8_avx2:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 32]
     mov rax, [rdx + rcx*8]
-    add rax, qword ptr [rdi + 16]
+    mov rdx, qword ptr [rdi + 16]
+    add rax, rdx
     mov rcx, qword ptr [rdi + 120]
     test rcx, rcx
     jz .Lu8_lanewise_1x8_avx2.no_addend
@@ -165,8 +166,9 @@ u8_lanewise_2x8_avx2:
     mov rsi, qword ptr [rdi + 32]
     mov rax, [rsi + rdx*8]
     mov rcx, [rsi + rdx*8 + 8]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
+    mov rsi, qword ptr [rdi + 16]
+    add rax, rsi
+    add rcx, rsi
     mov rdx, qword ptr [rdi + 120]
     test rdx, rdx
     jz .Lu8_lanewise_2x8_avx2.no_addend
@@ -274,9 +276,10 @@ u8_lanewise_3x8_avx2:
     mov rax, [r8 + rsi*8]
     mov rcx, [r8 + rsi*8 + 8]
     mov rdx, [r8 + rsi*8 + 16]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
+    mov r8, qword ptr [rdi + 16]
+    add rax, r8
+    add rcx, r8
+    add rdx, r8
     mov rsi, qword ptr [rdi + 120]
     test rsi, rsi
     jz .Lu8_lanewise_3x8_avx2.no_addend
@@ -396,10 +399,11 @@ u8_lanewise_4x8_avx2:
     mov rcx, [r9 + r8*8 + 8]
     mov rdx, [r9 + r8*8 + 16]
     mov rsi, [r9 + r8*8 + 24]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
+    mov r9, qword ptr [rdi + 16]
+    add rax, r9
+    add rcx, r9
+    add rdx, r9
+    add rsi, r9
     mov r8, qword ptr [rdi + 120]
     test r8, r8
     jz .Lu8_lanewise_4x8_avx2.no_addend
@@ -531,11 +535,12 @@ u8_lanewise_5x8_avx2:
     mov rdx, [r10 + r9*8 + 16]
     mov rsi, [r10 + r9*8 + 24]
     mov r8, [r10 + r9*8 + 32]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
+    mov r10, qword ptr [rdi + 16]
+    add rax, r10
+    add rcx, r10
+    add rdx, r10
+    add rsi, r10
+    add r8, r10
     mov r9, qword ptr [rdi + 120]
     test r9, r9
     jz .Lu8_lanewise_5x8_avx2.no_addend
@@ -679,12 +684,13 @@ u8_lanewise_6x8_avx2:
     mov rsi, [r11 + r10*8 + 24]
     mov r8, [r11 + r10*8 + 32]
     mov r9, [r11 + r10*8 + 40]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
-    add r9, qword ptr [rdi + 16]
+    mov r11, qword ptr [rdi + 16]
+    add rax, r11
+    add rcx, r11
+    add rdx, r11
+    add rsi, r11
+    add r8, r11
+    add r9, r11
     mov r10, qword ptr [rdi + 120]
     test r10, r10
     jz .Lu8_lanewise_6x8_avx2.no_addend
@@ -802,7 +808,8 @@ u8_lanewise_1x16_avx2:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 32]
     mov rax, [rdx + rcx*8]
-    add rax, qword ptr [rdi + 16]
+    mov rdx, qword ptr [rdi + 16]
+    add rax, rdx
     mov r8, qword ptr [rdi + 96]
     mov rcx, qword ptr [rdi + 120]
     test rcx, rcx
@@ -917,8 +924,9 @@ u8_lanewise_2x16_avx2:
     mov rsi, qword ptr [rdi + 32]
     mov rax, [rsi + rdx*8]
     mov rcx, [rsi + rdx*8 + 8]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
+    mov rsi, qword ptr [rdi + 16]
+    add rax, rsi
+    add rcx, rsi
     mov r9, qword ptr [rdi + 96]
     mov rdx, qword ptr [rdi + 120]
     test rdx, rdx
@@ -1052,9 +1060,10 @@ u8_lanewise_3x16_avx2:
     mov rax, [r8 + rsi*8]
     mov rcx, [r8 + rsi*8 + 8]
     mov rdx, [r8 + rsi*8 + 16]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
+    mov r8, qword ptr [rdi + 16]
+    add rax, r8
+    add rcx, r8
+    add rdx, r8
     mov r10, qword ptr [rdi + 96]
     mov rsi, qword ptr [rdi + 120]
     test rsi, rsi
@@ -1207,10 +1216,11 @@ u8_lanewise_4x16_avx2:
     mov rcx, [r9 + r8*8 + 8]
     mov rdx, [r9 + r8*8 + 16]
     mov rsi, [r9 + r8*8 + 24]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
+    mov r9, qword ptr [rdi + 16]
+    add rax, r9
+    add rcx, r9
+    add rdx, r9
+    add rsi, r9
     mov r11, qword ptr [rdi + 96]
     mov r8, qword ptr [rdi + 120]
     test r8, r8
@@ -1382,11 +1392,12 @@ u8_lanewise_5x16_avx2:
     mov rdx, [r10 + r9*8 + 16]
     mov rsi, [r10 + r9*8 + 24]
     mov r8, [r10 + r9*8 + 32]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
+    mov r10, qword ptr [rdi + 16]
+    add rax, r10
+    add rcx, r10
+    add rdx, r10
+    add rsi, r10
+    add r8, r10
     mov rbx, qword ptr [rdi + 96]
     mov r9, qword ptr [rdi + 120]
     test r9, r9
@@ -1577,12 +1588,13 @@ u8_lanewise_6x16_avx2:
     mov rsi, [r11 + r10*8 + 24]
     mov r8, [r11 + r10*8 + 32]
     mov r9, [r11 + r10*8 + 40]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
-    add r9, qword ptr [rdi + 16]
+    mov r11, qword ptr [rdi + 16]
+    add rax, r11
+    add rcx, r11
+    add rdx, r11
+    add rsi, r11
+    add r8, r11
+    add r9, r11
     mov rbp, qword ptr [rdi + 96]
     mov r10, qword ptr [rdi + 120]
     test r10, r10
@@ -1722,7 +1734,8 @@ u8_lanewise_1x24_avx2:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 32]
     mov rax, [rdx + rcx*8]
-    add rax, qword ptr [rdi + 16]
+    mov rdx, qword ptr [rdi + 16]
+    add rax, rdx
     mov r8, qword ptr [rdi + 96]
     mov rcx, qword ptr [rdi + 120]
     test rcx, rcx
@@ -1852,8 +1865,9 @@ u8_lanewise_2x24_avx2:
     mov rsi, qword ptr [rdi + 32]
     mov rax, [rsi + rdx*8]
     mov rcx, [rsi + rdx*8 + 8]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
+    mov rsi, qword ptr [rdi + 16]
+    add rax, rsi
+    add rcx, rsi
     mov r9, qword ptr [rdi + 96]
     mov rdx, qword ptr [rdi + 120]
     test rdx, rdx
@@ -2009,9 +2023,10 @@ u8_lanewise_3x24_avx2:
     mov rax, [r8 + rsi*8]
     mov rcx, [r8 + rsi*8 + 8]
     mov rdx, [r8 + rsi*8 + 16]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
+    mov r8, qword ptr [rdi + 16]
+    add rax, r8
+    add rcx, r8
+    add rdx, r8
     mov r10, qword ptr [rdi + 96]
     mov rsi, qword ptr [rdi + 120]
     test rsi, rsi
@@ -2149,7 +2164,8 @@ u8_lanewise_1x32_avx2:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 32]
     mov rax, [rdx + rcx*8]
-    add rax, qword ptr [rdi + 16]
+    mov rdx, qword ptr [rdi + 16]
+    add rax, rdx
     mov r8, qword ptr [rdi + 96]
     lea r9, [r8 + r8*2]
     mov rcx, qword ptr [rdi + 120]
@@ -2298,8 +2314,9 @@ u8_lanewise_2x32_avx2:
     mov rsi, qword ptr [rdi + 32]
     mov rax, [rsi + rdx*8]
     mov rcx, [rsi + rdx*8 + 8]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
+    mov rsi, qword ptr [rdi + 16]
+    add rax, rsi
+    add rcx, rsi
     mov r9, qword ptr [rdi + 96]
     lea r10, [r9 + r9*2]
     mov rdx, qword ptr [rdi + 120]

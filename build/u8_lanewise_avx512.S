@@ -67,7 +67,8 @@ u8_lanewise_1x16_avx512:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 32]
     mov rax, [rdx + rcx*8]
-    add rax, qword ptr [rdi + 16]
+    mov rdx, qword ptr [rdi + 16]
+    add rax, rdx
     mov rcx, qword ptr [rdi + 120]
     test rcx, rcx
     jz .Lu8_lanewise_1x16_avx512.no_addend
@@ -161,8 +162,9 @@ u8_lanewise_2x16_avx512:
     mov rsi, qword ptr [rdi + 32]
     mov rax, [rsi + rdx*8]
     mov rcx, [rsi + rdx*8 + 8]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
+    mov rsi, qword ptr [rdi + 16]
+    add rax, rsi
+    add rcx, rsi
     mov rdx, qword ptr [rdi + 120]
     test rdx, rdx
     jz .Lu8_lanewise_2x16_avx512.no_addend
@@ -267,9 +269,10 @@ u8_lanewise_3x16_avx512:
     mov rax, [r8 + rsi*8]
     mov rcx, [r8 + rsi*8 + 8]
     mov rdx, [r8 + rsi*8 + 16]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
+    mov r8, qword ptr [rdi + 16]
+    add rax, r8
+    add rcx, r8
+    add rdx, r8
     mov rsi, qword ptr [rdi + 120]
     test rsi, rsi
     jz .Lu8_lanewise_3x16_avx512.no_addend
@@ -386,10 +389,11 @@ u8_lanewise_4x16_avx512:
     mov rcx, [r9 + r8*8 + 8]
     mov rdx, [r9 + r8*8 + 16]
     mov rsi, [r9 + r8*8 + 24]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
+    mov r9, qword ptr [rdi + 16]
+    add rax, r9
+    add rcx, r9
+    add rdx, r9
+    add rsi, r9
     mov r8, qword ptr [rdi + 120]
     test r8, r8
     jz .Lu8_lanewise_4x16_avx512.no_addend
@@ -518,11 +522,12 @@ u8_lanewise_5x16_avx512:
     mov rdx, [r10 + r9*8 + 16]
     mov rsi, [r10 + r9*8 + 24]
     mov r8, [r10 + r9*8 + 32]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
+    mov r10, qword ptr [rdi + 16]
+    add rax, r10
+    add rcx, r10
+    add rdx, r10
+    add rsi, r10
+    add r8, r10
     mov r9, qword ptr [rdi + 120]
     test r9, r9
     jz .Lu8_lanewise_5x16_avx512.no_addend
@@ -663,12 +668,13 @@ u8_lanewise_6x16_avx512:
     mov rsi, [r11 + r10*8 + 24]
     mov r8, [r11 + r10*8 + 32]
     mov r9, [r11 + r10*8 + 40]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
-    add r9, qword ptr [rdi + 16]
+    mov r11, qword ptr [rdi + 16]
+    add rax, r11
+    add rcx, r11
+    add rdx, r11
+    add rsi, r11
+    add r8, r11
+    add r9, r11
     mov r10, qword ptr [rdi + 120]
     test r10, r10
     jz .Lu8_lanewise_6x16_avx512.no_addend
@@ -783,7 +789,8 @@ u8_lanewise_1x32_avx512:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 32]
     mov rax, [rdx + rcx*8]
-    add rax, qword ptr [rdi + 16]
+    mov rdx, qword ptr [rdi + 16]
+    add rax, rdx
     mov r8, qword ptr [rdi + 96]
     mov rcx, qword ptr [rdi + 120]
     test rcx, rcx
@@ -895,8 +902,9 @@ u8_lanewise_2x32_avx512:
     mov rsi, qword ptr [rdi + 32]
     mov rax, [rsi + rdx*8]
     mov rcx, [rsi + rdx*8 + 8]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
+    mov rsi, qword ptr [rdi + 16]
+    add rax, rsi
+    add rcx, rsi
     mov r9, qword ptr [rdi + 96]
     mov rdx, qword ptr [rdi + 120]
     test rdx, rdx
@@ -1027,9 +1035,10 @@ u8_lanewise_3x32_avx512:
     mov rax, [r8 + rsi*8]
     mov rcx, [r8 + rsi*8 + 8]
     mov rdx, [r8 + rsi*8 + 16]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
+    mov r8, qword ptr [rdi + 16]
+    add rax, r8
+    add rcx, r8
+    add rdx, r8
     mov r10, qword ptr [rdi + 96]
     mov rsi, qword ptr [rdi + 120]
     test rsi, rsi
@@ -1179,10 +1188,11 @@ u8_lanewise_4x32_avx512:
     mov rcx, [r9 + r8*8 + 8]
     mov rdx, [r9 + r8*8 + 16]
     mov rsi, [r9 + r8*8 + 24]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
+    mov r9, qword ptr [rdi + 16]
+    add rax, r9
+    add rcx, r9
+    add rdx, r9
+    add rsi, r9
     mov r11, qword ptr [rdi + 96]
     mov r8, qword ptr [rdi + 120]
     test r8, r8
@@ -1351,11 +1361,12 @@ u8_lanewise_5x32_avx512:
     mov rdx, [r10 + r9*8 + 16]
     mov rsi, [r10 + r9*8 + 24]
     mov r8, [r10 + r9*8 + 32]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
+    mov r10, qword ptr [rdi + 16]
+    add rax, r10
+    add rcx, r10
+    add rdx, r10
+    add rsi, r10
+    add r8, r10
     mov rbx, qword ptr [rdi + 96]
     mov r9, qword ptr [rdi + 120]
     test r9, r9
@@ -1543,12 +1554,13 @@ u8_lanewise_6x32_avx512:
     mov rsi, [r11 + r10*8 + 24]
     mov r8, [r11 + r10*8 + 32]
     mov r9, [r11 + r10*8 + 40]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
-    add r9, qword ptr [rdi + 16]
+    mov r11, qword ptr [rdi + 16]
+    add rax, r11
+    add rcx, r11
+    add rdx, r11
+    add rsi, r11
+    add r8, r11
+    add r9, r11
     mov rbp, qword ptr [rdi + 96]
     mov r10, qword ptr [rdi + 120]
     test r10, r10
@@ -1685,7 +1697,8 @@ u8_lanewise_1x48_avx512:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 32]
     mov rax, [rdx + rcx*8]
-    add rax, qword ptr [rdi + 16]
+    mov rdx, qword ptr [rdi + 16]
+    add rax, rdx
     mov r8, qword ptr [rdi + 96]
     mov rcx, qword ptr [rdi + 120]
     test rcx, rcx
@@ -1812,8 +1825,9 @@ u8_lanewise_2x48_avx512:
     mov rsi, qword ptr [rdi + 32]
     mov rax, [rsi + rdx*8]
     mov rcx, [rsi + rdx*8 + 8]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
+    mov rsi, qword ptr [rdi + 16]
+    add rax, rsi
+    add rcx, rsi
     mov r9, qword ptr [rdi + 96]
     mov rdx, qword ptr [rdi + 120]
     test rdx, rdx
@@ -1966,9 +1980,10 @@ u8_lanewise_3x48_avx512:
     mov rax, [r8 + rsi*8]
     mov rcx, [r8 + rsi*8 + 8]
     mov rdx, [r8 + rsi*8 + 16]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
+    mov r8, qword ptr [rdi + 16]
+    add rax, r8
+    add rcx, r8
+    add rdx, r8
     mov r10, qword ptr [rdi + 96]
     mov rsi, qword ptr [rdi + 120]
     test rsi, rsi
@@ -2147,10 +2162,11 @@ u8_lanewise_4x48_avx512:
     mov rcx, [r9 + r8*8 + 8]
     mov rdx, [r9 + r8*8 + 16]
     mov rsi, [r9 + r8*8 + 24]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
+    mov r9, qword ptr [rdi + 16]
+    add rax, r9
+    add rcx, r9
+    add rdx, r9
+    add rsi, r9
     mov r11, qword ptr [rdi + 96]
     mov r8, qword ptr [rdi + 120]
     test r8, r8
@@ -2355,11 +2371,12 @@ u8_lanewise_5x48_avx512:
     mov rdx, [r10 + r9*8 + 16]
     mov rsi, [r10 + r9*8 + 24]
     mov r8, [r10 + r9*8 + 32]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
+    mov r10, qword ptr [rdi + 16]
+    add rax, r10
+    add rcx, r10
+    add rdx, r10
+    add rsi, r10
+    add r8, r10
     mov rbx, qword ptr [rdi + 96]
     mov r9, qword ptr [rdi + 120]
     test r9, r9
@@ -2590,12 +2607,13 @@ u8_lanewise_6x48_avx512:
     mov rsi, [r11 + r10*8 + 24]
     mov r8, [r11 + r10*8 + 32]
     mov r9, [r11 + r10*8 + 40]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
-    add r9, qword ptr [rdi + 16]
+    mov r11, qword ptr [rdi + 16]
+    add rax, r11
+    add rcx, r11
+    add rdx, r11
+    add rsi, r11
+    add r8, r11
+    add r9, r11
     mov rbp, qword ptr [rdi + 96]
     mov r10, qword ptr [rdi + 120]
     test r10, r10
@@ -2754,7 +2772,8 @@ u8_lanewise_1x64_avx512:
     mov rcx, qword ptr [rsp - 8]
     mov rdx, qword ptr [rdi + 32]
     mov rax, [rdx + rcx*8]
-    add rax, qword ptr [rdi + 16]
+    mov rdx, qword ptr [rdi + 16]
+    add rax, rdx
     mov r8, qword ptr [rdi + 96]
     lea r9, [r8 + r8*2]
     mov rcx, qword ptr [rdi + 120]
@@ -2900,8 +2919,9 @@ u8_lanewise_2x64_avx512:
     mov rsi, qword ptr [rdi + 32]
     mov rax, [rsi + rdx*8]
     mov rcx, [rsi + rdx*8 + 8]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
+    mov rsi, qword ptr [rdi + 16]
+    add rax, rsi
+    add rcx, rsi
     mov r9, qword ptr [rdi + 96]
     lea r10, [r9 + r9*2]
     mov rdx, qword ptr [rdi + 120]
@@ -3080,9 +3100,10 @@ u8_lanewise_3x64_avx512:
     mov rax, [r8 + rsi*8]
     mov rcx, [r8 + rsi*8 + 8]
     mov rdx, [r8 + rsi*8 + 16]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
+    mov r8, qword ptr [rdi + 16]
+    add rax, r8
+    add rcx, r8
+    add rdx, r8
     mov r10, qword ptr [rdi + 96]
     lea r11, [r10 + r10*2]
     mov rsi, qword ptr [rdi + 120]
@@ -3294,10 +3315,11 @@ u8_lanewise_4x64_avx512:
     mov rcx, [r9 + r8*8 + 8]
     mov rdx, [r9 + r8*8 + 16]
     mov rsi, [r9 + r8*8 + 24]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
+    mov r9, qword ptr [rdi + 16]
+    add rax, r9
+    add rcx, r9
+    add rdx, r9
+    add rsi, r9
     mov r11, qword ptr [rdi + 96]
     lea rbx, [r11 + r11*2]
     mov r8, qword ptr [rdi + 120]
@@ -3542,11 +3564,12 @@ u8_lanewise_5x64_avx512:
     mov rdx, [r10 + r9*8 + 16]
     mov rsi, [r10 + r9*8 + 24]
     mov r8, [r10 + r9*8 + 32]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
+    mov r10, qword ptr [rdi + 16]
+    add rax, r10
+    add rcx, r10
+    add rdx, r10
+    add rsi, r10
+    add r8, r10
     mov rbx, qword ptr [rdi + 96]
     lea rbp, [rbx + rbx*2]
     mov r9, qword ptr [rdi + 120]
@@ -3824,12 +3847,13 @@ u8_lanewise_6x64_avx512:
     mov rsi, [r11 + r10*8 + 24]
     mov r8, [r11 + r10*8 + 32]
     mov r9, [r11 + r10*8 + 40]
-    add rax, qword ptr [rdi + 16]
-    add rcx, qword ptr [rdi + 16]
-    add rdx, qword ptr [rdi + 16]
-    add rsi, qword ptr [rdi + 16]
-    add r8, qword ptr [rdi + 16]
-    add r9, qword ptr [rdi + 16]
+    mov r11, qword ptr [rdi + 16]
+    add rax, r11
+    add rcx, r11
+    add rdx, r11
+    add rsi, r11
+    add r8, r11
+    add r9, r11
     mov rbp, qword ptr [rdi + 96]
     lea r12, [rbp + rbp*2]
     mov r10, qword ptr [rdi + 120]

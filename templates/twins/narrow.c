@@ -71,3 +71,19 @@ void finish_twin(const finish_args *f, int lanes, int store, int vectors) {
         }
     }
 }
+
+void u8_depthwise_twin(const byte_depthwise_args *d, int lanes, int stride, int vectors) {
+    enum { TAPS = BYTE_DEPTHWISE_TAPS };
+    for (int64_t o = 0; o < d->rows * d->outputs; o++) {
+        int64_t along = o % d->outputs;
+        const uint8_t *a = d->a + d->a_rows[o - along] + along * stride * d->a_pixel;
+        for (int j = 0; j < vectors * lanes; j++) {
+            uint32_t sum = d->start[j];
+            for (int x = 0; x < TAPS; x++)
+                for (int y = 0; y < TAPS; y++)
+                    sum += a[y * d->a_row + x * d->a_pixel + j] *
+                           d->b[((j / lanes * TAPS + x) * lanes + j % lanes) * 4 + y];
+            AT(uint32_t, d->c, o * d->c_pixel)[j] = sum;
+        }
+    }
+}

@@ -240,13 +240,18 @@ bool same_shape(const lattice *a, const lattice *b) {
 }
 
 int64_t list_points(const lattice *points, int64_t shift, int64_t *out, int spacing) {
+    typedef int64_t two __attribute__((vector_size(16), aligned(8), may_alias));
     const lattice p = *points;
     for (int64_t n = 0; n < p.count[0]; n++)
         for (int64_t d = 0; d < p.count[1]; d++)
             for (int64_t h = 0; h < p.count[2]; h++) {
                 int64_t point = p.first + shift + n * p.step[0] + d * p.step[1] + h * p.step[2];
-                for (int64_t w = 0; w < p.count[3]; w++, point += p.step[3], out += spacing)
-                    *out = point;
+                int64_t left = p.count[3], step = p.step[3];
+                for (two pair = {point, point + step}; spacing == 1 && left >= 4; left -= 4) {
+                    *(two *)out = pair, *(two *)(out + 2) = pair + 2 * step;
+                    pair += 4 * step, point += 4 * step, out += 4;
+                }
+                for (; left > 0; left--, point += step, out += spacing) *out = point;
             }
     return p.count[0] * p.count[1] * p.count[2] * p.count[3];
 }

@@ -67,7 +67,9 @@ _LANEWISE = "Column j multiplies byte j of a row of A, as in f32_lanewise."
 _DENSE = "The steps of A and of B lie end to end, whatever a_k and b_k say."
 
 FINISH_STORES = Enum("finish_store", "STORE", ("words", "bf16", "bf16_natively", "bytes"))
-FINISH_FLAGS = Enum("finish_flag", "FINISH", ("integers", "divide", "signed", "snap"), flags=True)
+FINISH_FLAGS = Enum(
+    "finish_flag", "FINISH", ("integers", "divide", "signed", "snap", "plain"), flags=True
+)
 
 FINISH_ARGS = Struct(
     "finish_args",
@@ -108,7 +110,8 @@ For each row and each column j that exists, with every operation rounded to f32,
 
 and y is stored as f32, as bf16, or as the u8 saturate(round_half_even(y / divisor) + zero_point).
 FINISH_SIGNED makes that an i8 by taking 128 off. A NaN gives the least byte. Strides are in bytes,
-and denormals must be flushed."""
+and denormals must be flushed. FINISH_PLAIN lets a kernel of bytes take a shorter loop. It promises
+integer sums, no snap, no addend, and a `lower` that gives the least byte."""
 
 
 def _finish_kernels(isa: Isa) -> Iterator[Kernel]:

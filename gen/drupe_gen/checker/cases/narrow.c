@@ -60,6 +60,29 @@ void check_bf16_gemm(const trial *t) { check_narrow_gemm(t, bf16s, bf16s, floats
 void check_f32_bf16_gemm(const trial *t) { check_narrow_gemm(t, floats, bf16s, floats, 2); }
 void check_f32_f16_gemm(const trial *t) { check_narrow_gemm(t, floats, f16s, floats, 2); }
 
+void check_u8_depthwise(const trial *t) {
+    enum { TAPS = BYTE_DEPTHWISE_TAPS };
+    int64_t vector = 4 * t->lanes, sums = t->index[1] * vector;
+    byte_depthwise_args d = {
+        .rows = random_int(1, 3),
+        .outputs = random_int(1, 5),
+        .a_pixel = random_int(1, 80),
+        .a_row = random_int(0, 200),
+        .c_pixel = sums + 4 * random_int(0, 1),
+    };
+    int64_t pixels = d.rows * d.outputs, *a_rows = new_offsets(pixels);
+    for (int64_t p = 0; p < pixels; p++) a_rows[p] = p % d.outputs ? wild_offset() : 5 * p;
+    int64_t last_column = (d.outputs - 1) * t->index[0] + TAPS - 1;
+    int8_t *b = random_bytes(TAPS * sums);
+    for (int64_t i = TAPS; i < TAPS * sums; i += 4) b[i] = 0;
+    d.a = random_bytes(a_rows[pixels - d.outputs] + (TAPS - 1) * d.a_row + last_column * d.a_pixel +
+                       vector);
+    d.a_rows = a_rows, d.b = b;
+    d.start = random_bytes(sums);
+    d.c = random_bytes((pixels - 1) * d.c_pixel + sums);
+    COMPARE(d, SAME_BITS);
+}
+
 /* Sums whose quotients lie on a tie or next to one, where a division must be exact. */
 static void aim_at_ties(finish_args *f, int64_t count, int64_t columns) {
     float *sums = (float *)f->sums;
@@ -115,6 +138,8 @@ void check_finish(const trial *t) {
                                                   : random_bytes(count);
     if (size == 2 && f.flags & FINISH_SNAP) /* a -0 would not compare equal in 16 bits */
         f.lower = random_float(1e-3f, 1e-2f), f.upper += 1;
+    if (f.flags & FINISH_INTEGERS && !(f.flags & FINISH_SNAP) && !f.addend && !one_in(4))
+        f.flags |= FINISH_PLAIN, f.lower = -256 * f.divisor;
     COMPARE(f, SAME_VALUE);
 }
 

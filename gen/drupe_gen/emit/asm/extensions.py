@@ -15,6 +15,10 @@ def _is_last_zmm(operand: Operand) -> bool:
     return bool(kinds.is_zmm(operand) or kinds.is_m512_m32bcst(operand))
 
 
+def _is_last_ymm(operand: Operand) -> bool:
+    return bool(kinds.is_ymm(operand) or kinds.is_m256(operand))
+
+
 class _Extension(Instruction):  # type: ignore[misc]
     """Checks its operands and joins the stream, as PeachPy's own instructions do."""
 
@@ -39,7 +43,7 @@ class _Extension(Instruction):  # type: ignore[misc]
 class VPDPBUSD(_Extension):
     """Adds to each i32 of the first operand four products: u8 of the second, i8 of the third."""
 
-    vex = (kinds.is_ymm, kinds.is_ymm, kinds.is_ymm)
+    vex = (kinds.is_ymm, kinds.is_ymm, _is_last_ymm)
 
 
 class VPDPWSSD(_Extension):

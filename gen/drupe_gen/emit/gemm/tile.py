@@ -67,8 +67,9 @@ class Tile:
     def point_at_c(self) -> None:
         """`rows` become addresses in C, and `stride` that of C."""
         self._read_rows("c_rows")
+        MOV(self.b, self.asm.arg("c"))
         for pointer in self.rows:
-            ADD(pointer, self.asm.arg("c"))
+            ADD(pointer, self.b)
         self.load_stride("c_vector")
 
     def load_stride(self, name: str) -> None:

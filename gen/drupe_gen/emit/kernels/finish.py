@@ -1,6 +1,6 @@
 """Emits the kernels that turn sums into results. Their contract is in `families/narrow.py`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import peachpy.x86_64 as x86
@@ -111,10 +111,7 @@ class _Row:
         with self.if_flag("integers"):
             for y in self.y:
                 VCVTDQ2PS(y, y)
-        # No FMA: its one rounding would give other bits than a CPU without it.
-        for y, scale, bias in zip(self.y, self.scale, self.bias, strict=True):
-            VMULPS(y, y, scale)
-            VADDPS(y, y, bias)
+        self._scale()
         with self.if_flag("snap"):
             self._snap()
         TEST(self.addend, self.addend)
@@ -123,6 +120,19 @@ class _Row:
         for y in self.y:
             VMAXPS(y, self.lower, y)  # a NaN in the last operand is kept
             VMINPS(y, self.upper, y)
+
+    def compute_plainly(self) -> None:
+        for v, y in enumerate(self.y):
+            VCVTDQ2PS(y, self.vector_at(self.sums, v, 4))
+        self._scale()
+        for y in self.y:
+            VMINPS(y, self.upper, y)
+
+    def _scale(self) -> None:
+        # No FMA: its one rounding would give other bits than a CPU without it.
+        for y, scale, bias in zip(self.y, self.scale, self.bias, strict=True):
+            VMULPS(y, y, scale)
+            VADDPS(y, y, bias)
 
     def _snap(self) -> None:
         asm = self.asm
@@ -274,10 +284,20 @@ def emit_finish(asm: Assembler, store: str, vectors: int) -> None:
     row = _Row(asm, vectors)
     results = _STORES[store](row)
     left = asm.load("rows")
-    loop = asm.loop("row", hot=True)
-    row.compute()
-    results.store()
-    ADD(row.sums, asm.arg("sums_row"))
-    ADD(row.to, asm.arg("to_row"))
-    DEC(left)
-    JNZ(loop)
+
+    def each_row(compute: Callable[[], None]) -> None:
+        loop = asm.loop("row", hot=True)
+        compute()
+        results.store()
+        ADD(row.sums, asm.arg("sums_row"))
+        ADD(row.to, asm.arg("to_row"))
+        DEC(left)
+        JNZ(loop)
+
+    done = asm.label("done")
+    if store == "bytes":
+        with row.if_flag("plain"):
+            each_row(row.compute_plainly)
+            JMP(done)
+    each_row(row.compute)
+    asm.place(done)

@@ -70,7 +70,7 @@ static sweep_split sweep_share(const sweep_plan *plan, int64_t count) {
     int64_t height = round_up(div_up(pixels / threads->down, grains), WHOLE_TILES);
     bool cheap_boxes = plan->weights_stay && !plan->packs_weights && !is_paired(&plan->view);
     if (!cheap_boxes) height = max64(height, plan->box.pixels);
-    if (plan->route == DST_FROM_SUMS) height = plan->blocking.pixels; /* its boxes are small */
+    if (plan->route == DST_FROM_SUMS) height = plan->blocking.pixels;
     if (!plan->in_phases || split.granule > 1) threads->row_grain = div_up(height, split.granule);
     bool copies_src = plan->src.staged || is_paired(&plan->view) || channels->kind.fixed;
     if (!copies_src && !split.kept_vectors)

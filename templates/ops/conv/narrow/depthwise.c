@@ -4,7 +4,7 @@
 
 #include "ops/conv/narrow/narrow.h"
 
-enum { ROW_AXIS = LAST_AXIS - 1 };
+enum { ROW_AXIS = LAST_AXIS - 1, TAPS = BYTE_DEPTHWISE_TAPS };
 
 /* NULL if rows of that width have no strip kernel. */
 static f32_depthwise_kernel strip_kernel(const sweep_plan *plan, int64_t width) {
@@ -13,6 +13,13 @@ static f32_depthwise_kernel strip_kernel(const sweep_plan *plan, int64_t width) 
         row->stride > 2 || row->dilation > 1)
         return NULL;
     return plan->view.backend->f32_depthwise[row->taps][row->stride][0];
+}
+
+/* Whether u8_depthwise takes the layer. */
+static bool by_columns(const sweep_plan *plan) {
+    const conv_axis *row = &plan->view.axes[LAST_AXIS];
+    return has_integer_sums(plan) && row->taps == TAPS && plan->view.axes[ROW_AXIS].taps == TAPS &&
+           plan->narrow.taps == TAPS * TAPS && row->stride <= 2 && row->dilation == 1;
 }
 
 static bool fits_lanes(const conv_view *view) { return view->channels.lanewise; }
@@ -29,7 +36,7 @@ static bool plan_lanes(sweep_plan *plan) {
     for (int j = 0; j < PIXEL_AXES; j++) stage_padding(plan, j);
     route_src(plan, true, on_bytes ? channels->vectors * channels->lanes : slab_bytes(plan));
     /* Neighbouring boxes both stage the inputs that they share, so a box has several rows. */
-    int64_t bytes = plan->view.cpu->budget.stage;
+    int64_t bytes = on_bytes ? view->cpu->budget.panel : view->cpu->budget.stage;
     plan->box = largest_box(view->axes, 4 * min64(view->axes[LAST_AXIS].out, 4 * WHOLE_TILES));
     double rows = staged_pixels(plan) * plan->src.pixel_bytes;
     choose_box(plan,
@@ -44,6 +51,7 @@ static void explain(const sweep_plan *plan, int64_t kept_vectors, text *out) {
     explain_narrow(plan, "depthwise", out);
     text_add(out, "kernels: %s%s\n",
              strip_kernel(plan, plan->box.size[LAST_AXIS]) ? "f32_depthwise"
+             : by_columns(plan) ? "u8_depthwise"
                                                            : plan->view.channels.kind.family,
              has_integer_sums(plan) ? "" : ", on src and weights widened to f32");
     results_explain(plan, out);
@@ -56,6 +64,8 @@ static void open_lanes(sweeper *s, scratch_area *scratch) {
     s->pack = area_take(scratch, channels->vectors, vector_of_weights(s));
     if (has_integer_sums(plan))
         s->narrow.tap_sums = area_take(scratch, channels->vectors, channels->lanes * ELEMENT);
+    if (by_columns(plan))
+        s->narrow.columns = area_take(scratch, channels->vectors * TAPS, channels->lanes * ELEMENT);
     s->narrow.a_rows = area_take(scratch, plan->box.pixels / DEPTHWISE_STRIP, sizeof(int64_t));
     s->narrow.c_rows = area_take(scratch, plan->box.pixels / DEPTHWISE_STRIP, sizeof(int64_t));
 }
@@ -79,6 +89,23 @@ static void compensate(sweeper *s, range vectors) {
     }
 }
 
+/* Makes a word of each column of each channel's kernel. */
+static void interleave_columns(sweeper *s, range vectors) {
+    enum { SOME = 16 }; /* which compilers turn into a few shuffles */
+    int64_t row = TAPS * s->plan->view.channels.lanes;
+    for (int64_t v = vectors.begin; v < vectors.end; v++)
+        for (int64_t end = SOME; end < row + SOME; end += SOME) {
+            int64_t first = min64(end, row) - SOME;
+            const char *top = s->pack + v * TAPS * row + first;
+            char bytes[4 * SOME];
+            for (int l = 0; l < SOME; l++) {
+                bytes[4 * l] = top[l], bytes[4 * l + 1] = top[row + l];
+                bytes[4 * l + 2] = top[2 * row + l], bytes[4 * l + 3] = 0;
+            }
+            memcpy(s->narrow.columns + v * row + first, bytes, sizeof bytes);
+        }
+}
+
 /* To [vector][tap][lane]. */
 static void prepare_weights(sweeper *s, range vectors) {
     const conv_view *view = &s->plan->view;
@@ -87,7 +114,11 @@ static void prepare_weights(sweeper *s, range vectors) {
     panel all = first_panel(&view->channels, vectors, view->channels.vectors);
     copy_panel(view, s->weights, &all, (range){0, 1}, &packed,
                s->pack + vectors.begin * vector_of_weights(s));
-    if (s->narrow.tap_sums && s->narrow.zero_point) compensate(s, vectors);
+    if (!s->narrow.tap_sums) return;
+    if (s->narrow.zero_point) compensate(s, vectors);
+    else
+        memset(s->narrow.tap_sums + all.column, 0, all.vectors * view->channels.lanes * ELEMENT);
+    if (s->narrow.columns) interleave_columns(s, vectors);
 }
 
 /* Makes the sums of `rows`, which are the first of a box or lie as those do. As the padding is
@@ -108,6 +139,18 @@ static void multiply_rows(sweeper *s, const pixel_box *rows, const panel *slab, 
                                  .b_vector = b_vector, .c_vector = vector, .lanes = lanes});
         return;
     }
+#ifndef WITHOUT_I8
+    if (s->narrow.columns) {
+        plan->view.backend->u8_depthwise[plan->view.axes[LAST_AXIS].stride][slab->vectors](
+            &(byte_depthwise_args){
+                (const uint8_t *)a, (int8_t *)(s->narrow.columns + slab->column * TAPS),
+                s->narrow.tap_sums + slab->column, (uint32_t *)s->stage, p->a_rows,
+                rows->pixels / width, width, .a_pixel = plan->src.pixel_bytes,
+                .a_row = s->src.per_in[ROW_AXIS] * plan->view.axes[ROW_AXIS].dilation,
+                .c_pixel = slab_bytes(plan)});
+        return;
+    }
+#endif
     bool compensates = s->narrow.tap_sums && s->narrow.zero_point;
     for (int64_t v = 0, some; v < slab->vectors; v += some) {
         some = even_piece(slab->vectors - v, plan->blocking.vectors);

@@ -57,15 +57,13 @@ static void plan_weights(sweep_plan *plan) {
 }
 
 static void plan_box(sweep_plan *plan) {
-    enum { SHORT_SUM = 64, ENOUGH = 480, MANY = 1024 };
+    enum { MANY = 1024 };
     const target *cpu = plan->view.cpu;
     const conv_view *view = &plan->view;
-    /* Short sums are soon finished, so they should not leave L1. Weights that do not stay in L2
-     * are fetched and prepared again for every box. */
-    int64_t pixels = cpu->budget.l1_block / slab_bytes(plan) / WHOLE_TILES * WHOLE_TILES;
-    if (plan->narrow.taps * plan->steps > SHORT_SUM)
-        pixels = max64(pixels, plan->narrow.taps > 1 ? ENOUGH : 0);
-    if (!plan->weights_stay) pixels = MANY;
+    /* To set up a box that L1 holds costs more than its sums' way through L2. Weights that do not
+     * stay in L2 are fetched and prepared again for every box. */
+    int64_t pixels = plan->weights_stay ? min64(cpu->budget.stage / slab_bytes(plan), MANY) : MANY;
+    if (plan->weights_stay) pixels -= pixels % WHOLE_TILES;
     int64_t room = plan->weights_stay ? cpu->budget.box : max64(cpu->budget.box, cpu->nearby / 4);
     pixels =
         clamp64(min64(room / max64(plan->src.pixel_bytes, 1), cpu->budget.panel / slab_bytes(plan)),

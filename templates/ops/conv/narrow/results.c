@@ -130,6 +130,34 @@ static void set_rounding(const sweep_plan *plan, finish_args *args) {
     args->zero_point = plan->types.dst_zero_point - least_of(plan->view.dst.dtype);
     args->flags |=
         (divisor != 1 ? FINISH_DIVIDE : 0) | (plan->view.dst.dtype == DRUPE_I8 ? FINISH_SIGNED : 0);
+    if (has_integer_sums(plan) && !epilogue_has_steps(&plan->epilogue) && !plan->narrow.snap &&
+        !args->addend && args->lower / divisor <= (float)-args->zero_point)
+        args->flags |= FINISH_PLAIN;
+}
+
+/* Short rows that lie end to end everywhere go several at a time, which fills the vectors of bytes
+ * that they are packed to. Leaves the rows that remain. */
+static void finish_joined_rows(const sweep_plan *plan, const panel *slab, finish_args *args) {
+    const gemm_kind *kind = &plan->view.channels.kind;
+    int64_t count = SLAB_VECTORS / slab->vectors, columns = slab->vectors * kind->lanes;
+    if (count == 1 || args->rows < 8 * count || slab->columns != columns ||
+        args->sums_row != columns * ELEMENT ||
+        args->to_row != columns * dtype_size(plan->view.dst.dtype) ||
+        (args->addend && args->addend_row != columns * dtype_size(args->addend_dtype)))
+        return;
+    float scale[SLAB_COLUMNS], bias[SLAB_COLUMNS];
+    for (int64_t j = 0; j < count * columns; j += 8) {
+        memcpy(scale + j, args->scale + (j & (columns - 1)), 8 * ELEMENT);
+        memcpy(bias + j, args->bias + (j & (columns - 1)), 8 * ELEMENT);
+    }
+    finish_args joined = *args;
+    joined.scale = scale, joined.bias = bias, joined.rows /= count;
+    joined.sums_row *= count, joined.to_row *= count, joined.addend_row *= count;
+    kind->finish_sums(kind, plan->view.dst.dtype, SLAB_VECTORS, &joined);
+    args->rows -= joined.rows * count;
+    args->sums = (const char *)args->sums + joined.rows * joined.sums_row;
+    args->to = (char *)args->to + joined.rows * joined.to_row;
+    if (args->addend) args->addend = (const char *)args->addend + joined.rows * joined.addend_row;
 }
 
 void finish_slab(const sweeper *s, const pixel_box *box, const panel *slab, char *sums) {
@@ -182,6 +210,7 @@ void finish_slab(const sweeper *s, const pixel_box *box, const panel *slab, char
     args.to = find_matrix(&view->dst, s->dst, &place, &args.to_row);
     bool is_staged = !args.to;
     if (is_staged) args.to = sums, args.to_row = args.sums_row;
-    store(kind, view->dst.dtype, slab->vectors, &args);
+    if (!is_staged && !epilogue_has_steps(after)) finish_joined_rows(plan, slab, &args);
+    if (args.rows) store(kind, view->dst.dtype, slab->vectors, &args);
     if (is_staged) scatter(s, &place, sums, view->dst.dtype);
 }
