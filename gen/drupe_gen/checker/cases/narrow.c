@@ -139,7 +139,7 @@ void check_finish(const trial *t) {
     if (size == 2 && f.flags & FINISH_SNAP) /* a -0 would not compare equal in 16 bits */
         f.lower = random_float(1e-3f, 1e-2f), f.upper += 1;
     if (f.flags & FINISH_INTEGERS && !(f.flags & FINISH_SNAP) && !f.addend && !one_in(4))
-        f.flags |= FINISH_PLAIN, f.lower = -256 * f.divisor;
+        f.flags |= FINISH_PLAIN, f.lower = f.flags & FINISH_DIVIDE ? -256 * f.divisor : -256;
     COMPARE(f, SAME_VALUE);
 }
 

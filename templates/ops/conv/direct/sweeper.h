@@ -24,7 +24,7 @@ typedef struct {
     char *plain, *unwidened; /* weights, on their way to the sweeper's `pack` */
     char *zero_points;
     uint32_t *tap_sums;
-    uint32_t *columns; /* of a depthwise's kernels, for u8_depthwise */
+    uint32_t *columns;                  /* of a depthwise's kernels, for u8_depthwise */
     char *input_points, *outputs;       /* Winograd's */
     int64_t *corners, *a_rows, *c_rows; /* tables of an algorithm's own */
 } narrow_scratch;

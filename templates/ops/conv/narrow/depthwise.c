@@ -51,7 +51,7 @@ static void explain(const sweep_plan *plan, int64_t kept_vectors, text *out) {
     explain_narrow(plan, "depthwise", out);
     text_add(out, "kernels: %s%s\n",
              strip_kernel(plan, plan->box.size[LAST_AXIS]) ? "f32_depthwise"
-             : by_columns(plan) ? "u8_depthwise"
+             : by_columns(plan)                            ? "u8_depthwise"
                                                            : plan->view.channels.kind.family,
              has_integer_sums(plan) ? "" : ", on src and weights widened to f32");
     results_explain(plan, out);
@@ -96,13 +96,13 @@ static void interleave_columns(sweeper *s, range vectors) {
     for (int64_t v = vectors.begin; v < vectors.end; v++)
         for (int64_t end = SOME; end < row + SOME; end += SOME) {
             int64_t first = min64(end, row) - SOME;
-            const char *top = s->pack + v * TAPS * row + first;
-            char bytes[4 * SOME];
-            for (int l = 0; l < SOME; l++) {
-                bytes[4 * l] = top[l], bytes[4 * l + 1] = top[row + l];
-                bytes[4 * l + 2] = top[2 * row + l], bytes[4 * l + 3] = 0;
-            }
-            memcpy(s->narrow.columns + v * row + first, bytes, sizeof bytes);
+            uint8_t rows[TAPS][SOME];
+            uint32_t words[SOME];
+            for (int y = 0; y < TAPS; y++)
+                memcpy(rows[y], s->pack + (v * TAPS + y) * row + first, SOME);
+            for (int l = 0; l < SOME; l++)
+                words[l] = rows[0][l] | rows[1][l] << 8 | rows[2][l] << 16;
+            memcpy(s->narrow.columns + v * row + first, words, sizeof words);
         }
 }
 
@@ -116,8 +116,7 @@ static void prepare_weights(sweeper *s, range vectors) {
                s->pack + vectors.begin * vector_of_weights(s));
     if (!s->narrow.tap_sums) return;
     if (s->narrow.zero_point) compensate(s, vectors);
-    else
-        memset(s->narrow.tap_sums + all.column, 0, all.vectors * view->channels.lanes * ELEMENT);
+    else memset(s->narrow.tap_sums + all.column, 0, all.vectors * view->channels.lanes * ELEMENT);
     if (s->narrow.columns) interleave_columns(s, vectors);
 }
 
