@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import product
 
 from ..isa import Isa
-from ..model import Family, Field, Kernel, Struct
+from ..model import Family, Field, Kernel, Struct, Turns, at_least_once
 from .gemm import MAX_VECTORS
 
 TAPS = 3  # along each axis
@@ -54,5 +54,6 @@ FAMILIES = (
         table={"stride": 3, "vectors": MAX_VECTORS + 1},
         kernels=_kernels,
         constants={"BYTE_DEPTHWISE_TAPS": TAPS},
+        turns=at_least_once("row", "columns") | {"column": Turns(least=TAPS)},
     ),
 )
