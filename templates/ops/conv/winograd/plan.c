@@ -101,9 +101,16 @@ double multiply_cycles(const target *cpu, const backend *kernels, double rows, d
 
 /* The points of a batch share L2 with the weights if those stay there. If not, every batch fetches
  * them again, and must be tall enough to pay for that. */
-static int64_t batch_tiles(const target *cpu, int64_t tiles, int64_t tile_bytes,
+static int64_t batch_tiles(const winograd_shape *shape, int64_t tiles, int64_t tile_bytes,
                            bool weights_stay) {
+    const target *cpu = shape->cpu;
+    const gemm_kind *kind = &shape->channels.kind;
     if (!weights_stay) return at_least(tiles, TALL_BATCH);
+    if (kind->fixed) { /* a call takes half as long, so it needs more rows to pay for its ends */
+        int64_t height = gemm_tallest(kind, gemm_widest(kind));
+        int64_t rows = cpu->budget.box / tile_bytes / height * height;
+        return min64(tiles, clamp64(rows, 2 * WHOLE_ROWS, TALL_BATCH));
+    }
     int64_t fitting = cpu->budget.fetched_box / tile_bytes / WHOLE_ROWS * WHOLE_ROWS;
     return min64(tiles, clamp64(fitting, WHOLE_ROWS, TALL_BATCH));
 }
@@ -135,7 +142,7 @@ winograd_split winograd_split_into(const winograd_shape *shape, int tile_parts, 
     int64_t tile_bytes = shape->points * max64(columns, channels->depth) * ELEMENT;
     double weights = (double)shape->points * channels->depth * columns * channels->kind.b_size;
     split.weights_stay = weights <= shape->cpu->budget.resident;
-    split.batch_tiles = batch_tiles(shape->cpu, tiles, tile_bytes, split.weights_stay);
+    split.batch_tiles = batch_tiles(shape, tiles, tile_bytes, split.weights_stay);
 
     split.threads.row_grain = div_up(split.batch_tiles, shape->phases);
 

@@ -10,47 +10,49 @@ void rounded_open(runner *r, scratch_area *scratch) {
         r->rounded_rows[row] = row * fixed_pitch(depth);
 }
 
-/* `product` for each panel of the slab, with one point's weights. Unless those stay in L2, the next
- * panel's are fetched meanwhile, or those of the next point's first. */
-static void multiply_slab(const runner *r, int point, gemm_product product) {
+/* The rounded rows times one point's weights. Unless those stay in L2, the next panel's are fetched
+ * meanwhile, or those of the next point's first, before what `pixels` lists. */
+static void multiply_slab(const runner *r, int point, const gemm_product *whole,
+                          fetch_list *pixels) {
     const winograd_shape *shape = &r->plan->shape;
     const channel_plan *channels = &shape->channels;
     int64_t first = (r->slab.matrix * shape->points + point) * channels->vectors +
                     r->slab.column / channels->lanes;
-    int64_t widest = r->split->panel_vectors;
-    fetch_list ahead;
-    if (!r->split->weights_stay) product.ahead = &ahead;
+    int64_t widest = r->split->panel_vectors, pace = pixels->step;
+    gemm_product product = *whole;
     product.a = (gemm_a){r->rounded, r->rounded_rows, .step = ELEMENT};
-    product.c.vector = channels->lanes * ELEMENT;
+    product.b = fixed_weights(r->data[DRUPE_ARG_WEIGHTS], channels->lanes, channels->depth, first);
+    product.c.vector = channels->lanes * ELEMENT, product.ahead = pixels;
     for (int64_t v = 0; v < r->slab.vectors; v += widest) {
-        int64_t width = min64(widest, r->slab.vectors - v);
+        int64_t width = min64(widest, r->slab.vectors - v), regions = pixels->count;
         product.columns = width * channels->lanes;
-        product.b =
-            fixed_weights(r->data[DRUPE_ARG_WEIGHTS], channels->lanes, channels->depth, first + v);
         if (!r->split->weights_stay) {
             int64_t next = v + width < r->slab.vectors ? width : channels->vectors - v;
             const char *at = (const char *)product.b.data - product.b.step;
-            ahead.count = 0;
             int64_t bytes =
-                fetch_later(&ahead, at + next * product.b.vector, widest * product.b.vector, 1, 0);
-            ahead.step =
+                fetch_later(pixels, at + next * product.b.vector, widest * product.b.vector, 1, 0);
+            pixels->step +=
                 div_up(bytes, gemm_turns(&channels->kind, product.rows, (int)width, product.k));
         }
         gemm_multiply(&channels->kind, &product);
+        pixels->count = (int)min64(pixels->count, regions), pixels->step = pace;
+        product.b.data = (const char *)product.b.data + width * product.b.vector;
         product.c.data = (char *)product.c.data + width * product.c.vector;
         if (product.ends.addend) product.ends.addend = product.c.data;
     }
 }
 
-void rounded_multiply(const runner *r, int point, fetch_list *pixels) {
+void rounded_multiply(const runner *r, fetch_list *pixels) {
     const winograd_shape *shape = &r->plan->shape;
     int64_t tiles = r->batch->transformed, depth = shape->channels.depth;
-    char *sums = r->points + point * r->point_stride;
-    fixed_round_rows(shape->backend, sums + r->point_stride, r->rows, tiles, depth, r->rounded,
-                     fixed_pitch(depth));
-    multiply_slab(r, point,
-                  (gemm_product){
-                      .rows = tiles, .k = div_up(depth, 2), .c = {sums, r->rows}, .ahead = pixels});
+    gemm_product product = {.rows = tiles, .k = div_up(depth, 2), .c = {r->points, r->rows}};
+    for (int point = 0; point < shape->points; point++) {
+        char *inputs = (char *)product.c.data + r->point_stride;
+        fixed_round_rows(shape->backend, inputs, r->rows, tiles, depth, r->rounded,
+                         fixed_pitch(depth));
+        multiply_slab(r, point, &product, pixels);
+        product.c.data = inputs;
+    }
 }
 
 /* A tap is a sum of a few points' weights, each times a factor. Rounded weights cannot be added up,
@@ -60,7 +62,7 @@ static void multiply_tap(const runner *r, const tap_recipe *tap, gemm_product *p
         float factor = tap->factors[term] / (term ? tap->factors[term - 1] : 1);
         for (int64_t row = 0; row < product->rows; row++)
             ((float *)(r->rounded + r->rounded_rows[row]))[-1] *= factor;
-        multiply_slab(r, tap->points[term], *product);
+        multiply_slab(r, tap->points[term], product, &(fetch_list){0});
         product->ends = gemm_add_to(product->c.data);
     }
 }

@@ -97,13 +97,13 @@ static void multiply(const runner *r, const winograd_form *form, range batch) {
         turns *= shape->points * div_up(r->slab.vectors, width);
         pixels.step = div_up(form->list_ahead(r, batch, &pixels), turns);
     }
-    for (int point = 0; point < r->plan->shape.points; point++) {
 #ifndef WITHOUT_INT16
-        if (shape->channels.kind.fixed) {
-            rounded_multiply(r, point, &pixels);
-            continue;
-        }
+    if (shape->channels.kind.fixed) {
+        rounded_multiply(r, &pixels);
+        return;
+    }
 #endif
+    for (int point = 0; point < r->plan->shape.points; point++) {
         for (range part = {0, 0}; part.end < r->slab.vectors; part.begin = part.end) {
             part.end += even_piece(r->slab.vectors - part.begin, r->split->panel_vectors);
             multiply_panel(r, point, tiles, part, &pixels);

@@ -71,10 +71,10 @@ void direct_tiles_open(sorted_batch *batch, const runner *r, scratch_area *scrat
 void direct_tiles_add(const runner *r, const void *const *pixels, pixel_set outputs);
 void direct_tiles_multiply(const runner *r);
 
-/* In fixed point: the scratch, one point's products, and what stands in for direct_tiles_multiply.
+/* In fixed point: the scratch, all points' products, and what stands in for direct_tiles_multiply.
  */
 void rounded_open(runner *r, scratch_area *scratch);
-void rounded_multiply(const runner *r, int point, fetch_list *pixels);
+void rounded_multiply(const runner *r, fetch_list *pixels);
 void rounded_direct_tiles(const runner *r);
 
 /* Stands in for a tile's output transform, and takes the same lists of pixels and addends. */

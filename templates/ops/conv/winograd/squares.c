@@ -97,4 +97,40 @@ static void for_each_box(const runner *r, range tiles,
 static void to_points(const runner *r, range tiles) { for_each_box(r, tiles, transform_inputs); }
 static void to_pixels(const runner *r, range tiles) { for_each_box(r, tiles, transform_outputs); }
 
-const winograd_form SQUARES = {to_points, to_pixels, NULL};
+/* Lists those channels of the pixels of a few boxes of tiles, if that is most of each pixel. */
+static int64_t fetch_tiles(const runner *r, const winograd_tensor *tensor, int arg, range tiles,
+                           range channels, fetch_list *ahead) {
+    enum { MOST_BOXES = 3 };
+    const winograd_plan *plan = r->plan;
+    const int64_t *strides = tensor->at.pixel;
+    if (tensor->view.block_count || tensor->at.channel != ELEMENT ||
+        2 * (channels.end - channels.begin) * ELEMENT <= strides[WIDTH_AXIS])
+        return 0;
+    int64_t bytes = 0;
+    for (int boxes = 0; boxes < MOST_BOXES && tiles.begin < tiles.end; boxes++) {
+        pixel_box some = first_box(plan->shape.places, tiles, tiles.end - tiles.begin);
+        pixel_box box = pixels_of(plan, &some, tensor == &plan->src);
+        const char *first = r->data[arg];
+        for (int j = 0; j < PIXEL_AXES; j++) first += box.begin[j] * strides[j];
+        bytes += fetch_later(ahead, first, box.size[WIDTH_AXIS] * strides[WIDTH_AXIS],
+                             box.size[0] * box.size[HEIGHT_AXIS], strides[HEIGHT_AXIS]);
+        tiles.begin += some.pixels;
+    }
+    return bytes;
+}
+
+/* Of large images: this batch's outputs, and the next one's inputs. That gains nothing in f32. */
+static int64_t list_ahead(const runner *r, range tiles, fetch_list *ahead) {
+    const winograd_plan *plan = r->plan;
+    const winograd_shape *shape = &plan->shape;
+    if (!shape->channels.kind.fixed ||
+        plan->src.view.size + plan->dst.view.size <= shape->cpu->nearby / 2)
+        return 0;
+    range next = {tiles.end, min64(2 * tiles.end - tiles.begin, tile_count(shape))};
+    range ins = input_channels(&shape->channels, &r->slab, (range){0, shape->channels.depth});
+    range outs = output_channels(&shape->channels, &r->slab);
+    int64_t bytes = fetch_tiles(r, &plan->src, DRUPE_ARG_SRC, next, ins, ahead);
+    return bytes + fetch_tiles(r, &plan->dst, DRUPE_ARG_DST, tiles, outs, ahead);
+}
+
+const winograd_form SQUARES = {to_points, to_pixels, list_ahead};
