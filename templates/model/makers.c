@@ -109,11 +109,14 @@ drupe_status make_matmul(drupe_primitive **out, drupe_recipe *r) {
 drupe_status make_lstm(drupe_primitive **out, drupe_recipe *r) {
     drupe_lstm_options o = {MD(WEIGHTS_PROJECTION), MD(WEIGHTS_PEEPHOLE) != NULL,
                             .direction = take_number(r)};
-    return drupe_lstm_forward_create(out, MD(SRC_LAYER), MD(WEIGHTS_LAYER), MD(WEIGHTS_ITER), &o);
+    drupe_lstm_extras extras = {sizeof extras, .precision = take_number(r)};
+    return drupe_lstm_forward_create_with(out, MD(SRC_LAYER), MD(WEIGHTS_LAYER), MD(WEIGHTS_ITER),
+                                          &o, &extras);
 }
 
 drupe_status make_gru(drupe_primitive **out, drupe_recipe *r) {
     drupe_gru_options o = {sizeof o, .direction = take_number(r)};
+    o.precision = take_number(r);
     o.linear_before_reset = take_number(r);
     return drupe_gru_forward_create(out, MD(SRC_LAYER), MD(WEIGHTS_LAYER), MD(WEIGHTS_ITER), &o);
 }
@@ -172,6 +175,7 @@ drupe_status make_attention(drupe_primitive **out, drupe_recipe *r) {
     f.causal_offset = take_number(r);
     f.zeroes_masked = take_number(r);
     f.zeroes_nans = take_number(r);
+    f.precision = take_number(r);
     return attention_create(out, MD(QUERY), MD(KEY), MD(VALUE), MD(DST), &f);
 }
 

@@ -185,6 +185,25 @@ def test_int16(workshop):
     workshop.check(b.feeds, expected, 5e-3, same_as=made, precision="int16")
 
 
+def test_int16_with_no_product_but_those_of_sequences(workshop, tmp_path):
+    b = Builder()
+    steps, rows = b.input(b.normal(3, 1, 64)), b.input(b.normal(260, 128, scale=0.2))
+    outputs = [
+        b.LSTM(steps, *[b.normal(1, 256, 64, scale=0.1) for _ in range(2)], hidden_size=64),
+        b.GRU(
+            steps, b.normal(1, 240, 64, scale=0.1), b.normal(1, 240, 80, scale=0.1), hidden_size=80
+        ),
+        b.MatMul(b.Softmax(b.MatMul(rows, b.Transpose(rows))), rows),
+    ]
+    made = proto(b, *outputs)
+    np.savez(feeds := tmp_path / "feeds.npz", **b.feeds)
+    assert compile_model(made, tmp_path, "net", "-i", str(feeds)) == 0
+    assert not [*tmp_path.glob("net/kernels/fixed*"), *tmp_path.rglob("rounded.c")]
+    workshop.build(made, b.feeds, "--precision", "int16")
+    expected = onnxruntime_session(made).run(None, b.feeds)
+    workshop.check(b.feeds, expected, 2e-3, same_as=made, precision="int16")
+
+
 def test_one_bf16_layer_with_a_post_op(workshop):
     b = Builder()
     made = proto(b, b.Tanh(b.MatMul(b.input(b.normal(3, 16)), b.normal(16, 20, scale=0.2))))

@@ -382,6 +382,15 @@ def test_int16_rounds_wide_layers():
         assert torch.equal(pickle.loads(pickle.dumps(frozen))(x), frozen(x))
 
 
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_int16_rounds_recurrent_layers(kind):
+    model, x = kind(64, 64, 2).eval(), torch.randn(5, 2, 64)
+    with environment(DRUPE_TEST_MACHINE=MACHINES["zen3"]):
+        frozen = freeze(model, x, precision="int16", strict=True)
+        assert 1e-5 < relative_error(frozen(x)[0], model(x)[0]) < 1e-3
+        assert torch.equal(pickle.loads(pickle.dumps(frozen))(x)[0], frozen(x)[0])
+
+
 def test_bf16_is_a_permission():
     model, x = Net(two_layers), torch.randn(2, 8, 9, 9)
     result = freeze(model, x, precision="bf16", strict=True)(x)

@@ -55,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--precision",
         choices=("f32", "int16", "bf16", "int8"),
-        help="of a model; int16 also of a convolution or a product",
+        help="of a model; int16 also of a single layer",
     )
     parser.add_argument(
         "--calibration",

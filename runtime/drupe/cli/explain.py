@@ -69,7 +69,11 @@ def _recurrent(shape: LSTMShape, args: argparse.Namespace) -> list[drupe.Primiti
     if isinstance(shape, GRUShape):
         linear = not shape.reset_first
         gru = drupe.GRUForward(
-            *mds, direction=shape.direction, linear_before_reset=linear, training=args.backward
+            *mds,
+            direction=shape.direction,
+            linear_before_reset=linear,
+            training=args.backward,
+            precision=args.precision,
         )
         return [gru, drupe.GRUBackward(gru)] if args.backward else [gru]
     projection = shape.weights_projection_dims
@@ -78,6 +82,7 @@ def _recurrent(shape: LSTMShape, args: argparse.Namespace) -> list[drupe.Primiti
         weights_projection=drupe.MemoryDesc(projection) if projection else None,
         direction=shape.direction,
         training=args.backward,
+        precision=args.precision,
     )
     return [forward, drupe.LSTMBackward(forward)] if args.backward else [forward]
 

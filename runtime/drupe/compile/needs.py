@@ -16,6 +16,7 @@ from ..program.algorithms import ALGORITHMS
 from ..program.dims import Size, bounds, same
 from ..program.dtypes import LIBRARY_NAMES
 from ..program.steps import (
+    Attention,
     Conv,
     ConvTranspose,
     Fusing,
@@ -24,6 +25,7 @@ from ..program.steps import (
     PostDepthwise,
     PostFunction,
     Product,
+    Recurrent,
     Reduce,
     Resize,
     Softmax,
@@ -43,6 +45,7 @@ class Needs:
         products = [step for step in steps if isinstance(step, Product)]
         tensors = [(name, LIBRARY_NAMES[x.dtype]) for step in steps for name, x in step.tensors()]
         allowed = {name for step in products for name in step.algorithms}
+        allowed |= {step.precision for step in steps if isinstance(step, Recurrent | Attention)}
         weights = {dtype for name, dtype in tensors if "weights" in name}
         reductions = {step.kind for step in steps if isinstance(step, Reduce)}
         functions = {kind for step in steps for kind in _functions(step)}

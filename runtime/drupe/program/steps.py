@@ -259,6 +259,7 @@ class Recurrent(Step, kw_only=True):
     src_iter: Tensor | None = None
     dst_iter: Tensor | None = None
     direction: str = enum("DIRECTION")
+    precision: str = enum("PRECISION", default="f32")
 
     def flops(self) -> Size:
         weights = math.prod(self.weights_layer.shape) + math.prod(self.weights_iter.shape)
@@ -382,6 +383,7 @@ class Attention(Step, kw_only=True):
     causal_offset: int = 0
     zeroes_masked: bool = False
     zeroes_nans: bool = False
+    precision: str = enum("PRECISION", default="f32")
 
     def tensors(self) -> list[tuple[str, Any]]:
         ops = enumerate(self.score_ops)

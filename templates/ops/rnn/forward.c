@@ -28,13 +28,15 @@ static void stage_bias(const rnn_layer *l) {
     float *staged = staged_bias(l);
     int gates = s->cell->gates, interleaved = is_rounded(l->weights[LAYER].plan) ? 0 : gates;
     range mine = my_part(l->us, l->plan->gate_size / BLOCK);
-    for (int gate = bias ? 0 : gates; gate < s->cell->biases; gate++)
-        for (int64_t cell = mine.begin * BLOCK; cell < mine.end * BLOCK; cell += BLOCK) {
+    for (int gate = bias ? 0 : gates; gate < s->cell->biases; gate++) {
+        int64_t run = (gate < interleaved ? 1 : size_of(mine)) * BLOCK;
+        for (int64_t cell = mine.begin * BLOCK; cell < mine.end * BLOCK; cell += run) {
             int64_t at =
                 gate < interleaved ? cell * gates + gate * BLOCK : gate * l->plan->gate_size + cell;
-            copy_padded(staged + at, BLOCK, bias ? bias + gate * s->cells + cell : NULL,
-                        min64(s->cells - cell, BLOCK));
+            copy_padded(staged + at, run, bias ? bias + gate * s->cells + cell : NULL,
+                        min64(s->cells - cell, run));
         }
+    }
 }
 
 /* ---- Steps ---- */

@@ -10,13 +10,14 @@ static const double CYCLES_BETWEEN_BARRIERS = 4500;
  * and after the steps. That costs about this many times as much as waking a thread. */
 static const double BATCH_SPLIT_COST = 6;
 
-/* What a weight costs to read or to multiply by, as a share of one in f32. */
-static double share_of_f32(const rnn *self, int kind) {
-    return is_rounded(&self->weights[kind]) ? 0.5 : 1;
+/* Rounded weights take half the room. Their time is counted as f32's, as threads were measured to
+ * start paying at the same shapes. */
+static double bytes_of(const rnn *self, double weights) {
+    return weights * (is_rounded(&self->weights[ITER]) ? sizeof(int16_t) : sizeof(float));
 }
 
 static double step_weights(const rnn *self) {
-    return share_of_f32(self, ITER) * self->shape.outputs * self->gate_size *
+    return (double)self->shape.outputs * self->gate_size *
            (self->shape.cell->gates + self->shape.projected);
 }
 
@@ -24,13 +25,13 @@ void rnn_estimate_work(rnn *self) {
     const rnn_shape *s = &self->shape;
     const double per_cell = 6, from_l2 = 0.1, from_l3 = 0.15; /* the last two, for a weight */
     double per_weight = s->batch / (2.0 * self->base.backend->lanes);
-    double input_weights = share_of_f32(self, LAYER) * s->inputs * self->gate_size * s->cell->gates;
+    double input_weights = (double)s->inputs * self->gate_size * s->cell->gates;
     double all_layers = (double)s->layers * s->directions;
 
     /* Over several steps, a layer's recurrent weights have the cache to themselves. */
     double in_use =
         s->steps > 1 ? step_weights(self) : (input_weights + step_weights(self)) * all_layers;
-    double to_read = in_use * sizeof(float) <= self->base.target->l2 * 3 / 4 ? from_l2 : from_l3;
+    double to_read = bytes_of(self, in_use) <= self->base.target->l2 * 3 / 4 ? from_l2 : from_l3;
     double step =
         step_weights(self) * (per_weight + to_read) + per_cell * s->batch * self->gate_size;
     double inputs = input_weights * (s->steps * per_weight + to_read);
@@ -55,7 +56,7 @@ bool rnn_splits_directions(const rnn *self, int threads) {
 /* Threads that divide the batch each read all the weights. So these must stay cached and, unless
  * the step is too small to divide otherwise, each thread must have a few rows to use them on. */
 static int64_t most_batch_parts(const rnn *self) {
-    bool cached = step_weights(self) * sizeof(float) <= self->base.target->l2 / 2;
+    bool cached = bytes_of(self, step_weights(self)) <= self->base.target->l2 / 2;
     return cached ? self->shape.batch / min64(self->step_threads, 3) : 0;
 }
 

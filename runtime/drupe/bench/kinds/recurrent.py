@@ -10,7 +10,7 @@ from ...errors import InvalidArgument
 from ...primitives.primitive import Primitive
 from ...primitives.rnn import GRUBackward, GRUForward, LSTMForward
 from ...shapes import GRUShape, LSTMShape, parse_shape
-from ..cases import Case, Contender, Dims, Suite, Tensors
+from ..cases import INT16_TOLERANCE, Case, Contender, Dims, Suite, Tensors
 from ..sides import onednn as dnnl
 from ..sides import own as ours
 from .layers import LayerCase, Task
@@ -55,7 +55,7 @@ class RecurrentCase(Case):
         return weights_dims[2]
 
     def tolerance(self, output: str) -> float:
-        return 1e-3 if self.precision == "int16" else super().tolerance(output)
+        return INT16_TOLERANCE if self.precision == "int16" else super().tolerance(output)
 
     def inputs(self) -> Tensors:
         narrow = NUMPY_DTYPES[self.weights_dtype]

@@ -105,6 +105,8 @@ def recurrent(b: Builder, node: Node, x: Operand, w: Operand, r: Operand, *more:
     if projection:
         weights = _rearranged(projection, "projection", lambda array: array.transpose(0, 2, 1))
         given["weights_projection"] = _packed(weights)
+    if all(each.dtype == F32 for each in given.values() if type(each) is Packed):
+        given["precision"] = b.precision
 
     by_direction = b.reshape(y, (steps, batch, directions, width))
     results: list[Any] = [by_direction.transpose((1, 0, 2, 3) if axes[0] else (0, 2, 1, 3))]

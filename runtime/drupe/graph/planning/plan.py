@@ -37,7 +37,7 @@ def make_plan(
     for atom in planner.scope.space.atoms if for_example else ():
         if atom.symbol and atom.dim is not None:
             int(atom.dim)
-    steps = fused(planner.b.steps, without, planner.refused)
+    steps = fused(planner.b.steps, without, planner.refused, planner.b.precision)
     registers, leaving = Registers(planner.scope.space.guards), planner.exit
     lives = schedule(steps, "in_place" not in without)
     program = encode(registers, steps, lives, leaving.results, leaving.sizes.values, leaving.slots)

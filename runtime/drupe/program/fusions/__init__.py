@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Set
 
-from ..steps import Origin, Step
+from ..steps import Attention, Origin, Step
 from .attention import fuse_attention
 from .depthwise import fuse_depthwise
 from .elementwise import fuse_elementwise
@@ -21,12 +21,18 @@ FUSIONS: dict[str, Callable[[list[Step], Uses], list[Step]]] = {
 }
 
 
-def fused(steps: list[Step], without: Set[str], apart: Collection[Origin]) -> list[Step]:
-    """The steps of the nodes in `apart` are left as they are."""
+def fused(
+    steps: list[Step], without: Set[str], apart: Collection[Origin], precision: str = "f32"
+) -> list[Step]:
+    """The steps of the nodes in `apart` are left as they are. `precision` is for attention,
+    which no lowering makes."""
     steps = needed(steps)
     uses = Uses(steps, apart)
     for name, rewrite in FUSIONS.items():
         if name not in without and (rewritten := rewrite(steps, uses)) is not steps:
             steps = needed(rewritten)
             uses = Uses(steps, apart)
+    for step in steps:
+        if type(step) is Attention:
+            step.precision = precision
     return steps

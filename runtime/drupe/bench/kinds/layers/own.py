@@ -141,4 +141,5 @@ def _plan_lstm(case: LayerCase, training: bool) -> drupe.LSTMForward:
         weights_projection=drupe.MemoryDesc(projection) if projection else None,
         direction=shape.direction,
         training=training,
+        precision=case.precision,
     )
