@@ -8,7 +8,8 @@ from functools import cached_property
 from typing import Literal
 
 from . import mca
-from .figures import Profile, cost_ratio, paired_loops, profile
+from .convention import unsaved_registers
+from .figures import Profile, cost_ratio, paired_loops, profile, shared_unit
 from .hunks import Hunk, diff_assembly, diff_text
 from .listing import Routine
 from .loops import Loop
@@ -19,6 +20,10 @@ from .sources import Snapshot
 
 Status = Literal["changed", "removed", "added", "cosmetic"]
 STATUSES: tuple[Status, ...] = ("changed", "removed", "added", "cosmetic")
+
+# What `--fail-on` takes. All but the last are regressions.
+Finding = Literal["wrong", "slower", "spills", "untested"]
+FINDINGS: tuple[Finding, ...] = ("wrong", "slower", "spills", "untested")
 
 NO_ASSEMBLER = "GNU as was not found, so there are no figures: install binutils."
 TOLERANCE = 0.03  # a smaller change of speed is not called one
@@ -53,6 +58,12 @@ class Measurement:
     spread: float = 0
     loops: tuple[LoopTime, ...] = ()
     unexecuted: tuple[str, ...] = ()  # changed instructions that no trial ran, as "LINE: TEXT"
+    missing_turns: tuple[str, ...] = ()  # counts that the new side's loops never had
+    old_ulps: float | None = None  # the worst error of a function that has a bound; see Verdict
+    new_ulps: float | None = None
+    is_wrong: bool = False  # the new side, that is: sides also differ if the old one was
+    arguments: str = ""  # of the call that failed
+    replay: str = ""  # the command that repeats it
 
     @property
     def margin(self) -> float:
@@ -76,12 +87,25 @@ class Change:
         return next(side.routine for side in (self.new, self.old) if side)
 
     @cached_property
+    def unit(self) -> str | None:
+        """Of work, in which both sides' hot loops are rated."""
+        loops = [(side, side.hot) for side in (self.old, self.new) if side and side.hot]
+        return shared_unit(*loops) if loops else None
+
+    @cached_property
+    def unsaved(self) -> list[str]:
+        """Callee-saved registers that the new side alone fails to restore."""
+        found = unsaved_registers(self.new) if self.new and self.status != "cosmetic" else []
+        known = unsaved_registers(self.old) if found and self.old else []
+        return [register for register in found if register not in known]
+
+    @cached_property
     def before(self) -> dict[str, float | None]:
-        return self.old.figures() if self.old else {}
+        return self.old.figures(self.unit) if self.old else {}
 
     @cached_property
     def after(self) -> dict[str, float | None]:
-        return self.new.figures() if self.new else {}
+        return self.new.figures(self.unit) if self.new else {}
 
     @cached_property
     def cost_ratios(self) -> dict[Loop, float]:
@@ -102,13 +126,28 @@ class Change:
         known = self.old.routine.undefined if self.old else []
         undefined = self.new.routine.undefined if self.new else []
         faults = [f"{name} is not defined" for name in undefined if name not in known]
-        if self.measurement and self.measurement.agrees is False:
+        faults += [
+            f"writes the callee-saved {name}, and does not restore it" for name in self.unsaved
+        ]
+        if self.measurement and self.measurement.is_wrong:
             faults.append(self.measurement.detail)
         return faults
 
     @property
     def regressions(self) -> list[str]:
-        found = self.faults
+        return self.faults + self.slowdowns + self.new_spills
+
+    @property
+    def findings(self) -> list[Finding]:
+        run = self.measurement
+        is_tried = run and run.agrees is not None and not run.unexecuted and not run.missing_turns
+        is_untested = self.status in ("changed", "added") and not is_tried
+        signs = self.faults, self.slowdowns, self.new_spills, is_untested
+        return [finding for finding, sign in zip(FINDINGS, signs, strict=True) if sign]
+
+    @property
+    def slowdowns(self) -> list[str]:
+        found = []
         times = {time.loop: time for time in self.measurement.loops} if self.measurement else {}
         for time in sorted(times.values(), key=lambda time: -time.ratio)[:_MOST_LOOPS]:
             if time.is_slower:
@@ -121,10 +160,13 @@ class Change:
                 unit = "estimated cycles" if loop in self.new.cycles else "instructions"
                 which = "hot loop" if loop is self.new.hot else f"loop {loop.name}"
                 found.append(f"{which} takes {ratio - 1:.0%} more {unit}")
-        before, after = self.before.get("spills"), self.after.get("spills")
-        if before is not None and after is not None and after > before:
-            found.append(f"spills rise from {before} to {after}")
         return found
+
+    @property
+    def new_spills(self) -> list[str]:
+        before, after = self.before.get("spills"), self.after.get("spills")
+        is_more = before is not None and after is not None and after > before
+        return [f"spills rise from {before} to {after}"] if is_more else []
 
     @property
     def rank(self) -> tuple[object, ...]:

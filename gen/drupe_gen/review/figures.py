@@ -18,6 +18,7 @@ HEADINGS = {
     "loop_loads": "loads",
     "loop_stores": "stores",
     "loop_cycles": "cycles",
+    "work_cycles": "cycles/work",
     "fma_peak_share": "peak",
 }
 _RESOLUTION = 0.15  # cycles; two estimates that are this close may differ by rounding alone
@@ -32,6 +33,7 @@ class Profile:
     loops: list[Loop]
     hot: Loop | None
     # For one iteration of each loop; mca.estimate fills these in.
+    cpu: str | None = None
     cycles: dict[Loop, float] = field(default_factory=dict)
     fma_peak_shares: dict[Loop, float] = field(default_factory=dict)
 
@@ -50,18 +52,35 @@ class Profile:
         views = {token for i in loop.own for token in self.routine.statements[i].shape}
         return next((view for view in ("zmm", "ymm") if f"%{view}" in views), "xmm")
 
-    def loop_figures(self, loop: Loop) -> dict[str, float | None]:
+    def work(self, loop: Loop) -> dict[str, int]:
+        """What an iteration does, in each unit that it has any of. The most telling comes first."""
         body = self.instructions(loop)
+        counts = {
+            "store": sum(i.stores and i.is_vector and not i.on_stack for i in body),
+            "mul": sum(i.is_multiply for i in body),
+            "turn": 1,
+        }
+        return {unit: count for unit, count in counts.items() if count}
+
+    @property
+    def unit(self) -> str | None:
+        """Of the hot loop's work."""
+        return shared_unit((self, self.hot)) if self.hot else None
+
+    def loop_figures(self, loop: Loop, unit: str | None = None) -> dict[str, float | None]:
+        body, cycles = self.instructions(loop), self.cycles.get(loop)
+        work = self.work(loop)[unit or shared_unit((self, loop))]
         return {
             "loop_instructions": len(body),
             "loop_fmas": sum(instruction.is_fma for instruction in body),
             "loop_loads": sum(instruction.loads for instruction in body),
             "loop_stores": sum(instruction.stores for instruction in body),
-            "loop_cycles": self.cycles.get(loop),
+            "loop_cycles": cycles,
+            "work_cycles": cycles and round(cycles / work, 3),
             "fma_peak_share": self.fma_peak_shares.get(loop),
         }
 
-    def figures(self) -> dict[str, float | None]:
+    def figures(self, unit: str | None = None) -> dict[str, float | None]:
         figures: dict[str, float | None] = dict.fromkeys(HEADINGS)
         if self.code is None:
             return figures
@@ -73,7 +92,7 @@ class Profile:
             for i, instruction in self.code.instructions.items()
             if instruction.stores and instruction.on_stack
         )
-        return figures | (self.loop_figures(self.hot) if self.hot else {})
+        return figures | (self.loop_figures(self.hot, unit) if self.hot else {})
 
 
 def profile(routines: Iterable[Routine], place: str) -> dict[str, Profile]:
@@ -94,6 +113,12 @@ def paired_loops(old: Profile, new: Profile) -> list[tuple[Loop, Loop]]:
     return pairs + (list(zip(named.values(), rest, strict=True)) if len(rest) == len(named) else [])
 
 
+def shared_unit(*loops: tuple[Profile, Loop]) -> str:
+    """The unit of work that those loops are compared in."""
+    first, *others = (side.work(loop) for side, loop in loops)
+    return next(unit for unit in first if all(unit in other for other in others))
+
+
 def cost_ratio(old: Profile, new: Profile, before: Loop, after: Loop) -> float | None:
     """The new loop's cost over the old one's: in cycles if known, else in instructions.
 
@@ -103,9 +128,8 @@ def cost_ratio(old: Profile, new: Profile, before: Loop, after: Loop) -> float |
     loops = old.instructions(before), new.instructions(after)
     if not all(loops):
         return None
-    stores = [sum(i.stores and i.is_vector and not i.on_stack for i in loop) for loop in loops]
-    products = [sum(i.is_multiply for i in loop) for loop in loops]
-    work = next((counts for counts in (stores, products) if all(counts)), [1, 1])
+    unit = shared_unit((old, before), (new, after))
+    work = old.work(before)[unit], new.work(after)[unit]
     if before in old.cycles and after in new.cycles:
         was, cycles = old.cycles[before], new.cycles[after] * work[0] / work[1]
         return cycles / was if abs(cycles - was) > _RESOLUTION else 1.0

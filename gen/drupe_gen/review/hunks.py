@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import NamedTuple
 
+from .constants import listed, values_of
 from .edits import Edit, find_edits, size
 from .figures import Profile
 from .renaming import Renames, likely_renames
 from .statement import Statement
 
 _CONTEXT = 3
+_MOST_CONSTANTS = 4
 _MOST_MNEMONICS = 8  # a longer list of them describes nothing
 
 
@@ -80,7 +82,8 @@ def diff_assembly(old: Profile, new: Profile, *, may_rename: bool) -> AssemblyDi
         title = short(label.names[0], new.routine.name) if label else ""
         is_hot = any(row.is_hot for b in blocks if not b.is_same for row in b.old + b.new)
         hunks.append(Hunk(f"{title} (hot loop)" if is_hot else title, blocks))
-    return AssemblyDiff(renames, hunks, _ways(edits, before, after, new.routine.origin))
+    constants = values_of(old.routine), values_of(new.routine)
+    return AssemblyDiff(renames, hunks, _ways(edits, before, after, constants, new.routine.origin))
 
 
 def short(text: str, kernel: str) -> str:
@@ -90,11 +93,11 @@ def short(text: str, kernel: str) -> str:
 
 def _rows(profile: Profile, statements: Sequence[Statement]) -> list[Row]:
     name, numbers = profile.routine.name, profile.routine.numbers
-    return [
-        Row(numbers[i], short(s.text if s.kind == "label" else f"    {s.text}", name), i in loop)
-        for loop in [profile.loop]
-        for i, s in enumerate(statements)
-    ]
+    texts = [short(s.text if s.kind == "label" else f"    {s.text}", name) for s in statements]
+    for i, values in values_of(profile.routine).items():
+        texts[i] += f"  # {listed(values)}"
+    loop = profile.loop
+    return [Row(numbers[i], text, i in loop) for i, text in enumerate(texts)]
 
 
 def _keys(statements: Sequence[Statement]) -> list[Hashable]:
@@ -133,9 +136,11 @@ def _ways(
     edits: Sequence[Edit],
     before: Sequence[Statement],
     after: Sequence[Statement],
+    constants: tuple[dict[int, list[str]], dict[int, list[str]]],
     origin: str | None,
 ) -> tuple[str, ...]:
     ways, numbers = set(), set()
+    moved: set[tuple[str, str]] = set()  # constants
     removed: Counter[str] = Counter()
     added: Counter[str] = Counter()
     for edit in edits:
@@ -143,7 +148,11 @@ def _ways(
         if [s.shape[1:] for s in old] == [s.shape[1:] for s in new] or (
             [s.head for s in old] == [s.head for s in new]
         ):
-            for a, b in zip(old, new, strict=True):
+            for i, j in zip(edit.old, edit.new, strict=True):
+                a, b, was, now = before[i], after[j], constants[0].get(i), constants[1].get(j)
+                if was and now and was != now and len(was) == len(now):
+                    moved |= {(x, y) for x, y in zip(was, now, strict=True) if x != y}
+                    continue
                 tokens = {(x, y) for x, y in zip(a.shape, b.shape, strict=False) if x != y}
                 if a.head != b.head:
                     ways.add(f"{a.head} → {b.head}")
@@ -160,6 +169,8 @@ def _ways(
     if len(added | removed) > _MOST_MNEMONICS:
         emitter = f" by {origin.rpartition('.')[2]}" if origin else ""
         return (f"reworked{emitter}", *sorted(way for way in ways if way.startswith("another")))
+    is_short = len(moved) <= _MOST_CONSTANTS
+    ways |= {f"constant {x} → {y}" if is_short else "other constants" for x, y in moved}
     for head, x, y in numbers:
         is_plain = len(numbers) <= 2 and not head.startswith(".")
         ways.add(f"{x} → {y} in {head}" if is_plain else f"other numbers in {head}")

@@ -35,6 +35,7 @@ class Instruction:
     encoding: int
     used: frozenset[str]  # whole registers, the implicit ones too
     read: frozenset[str]
+    written: frozenset[str]
     loads: bool
     stores: bool
     on_stack: bool
@@ -148,11 +149,12 @@ def _instruction(code: bytes) -> Instruction:
         encoding=instruction.encoding,
         used=frozenset(name for name, _ in registers if name),
         read=frozenset(name for name, access in registers if name and access in _READS),
+        written=frozenset(name for name, access in registers if name and access in _WRITES),
         loads=any(used.access in _READS for used in memory),
         stores=any(used.access in _WRITES for used in memory),
         on_stack=any(used.base == iced.Register.RSP for used in memory),
         is_jump=is_jump,
         leaves=instruction.flow_control not in (*_JUMPS, FlowControl.NEXT, FlowControl.RETURN),
         is_fma=re.match(r"vfn?m(add|sub)", mnemonic) is not None,
-        is_multiply=re.match(r"vfn?m(add|sub)|vp?mul", mnemonic) is not None,
+        is_multiply=re.match(r"vfn?m(add|sub)|vp?mul|vpmadd|vp?dp", mnemonic) is not None,
     )

@@ -6,14 +6,16 @@ import shutil
 import subprocess
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 
+from ..checker.subjects import cpu_flags
 from ..errors import GenError
 from .figures import Profile
 from .loops import Loop
 
-# Every machine then gives the same figures. This model runs both instruction sets.
-DEFAULT_CPU = "icelake-server"
+# For what the host's model cannot rate. This one has both instruction sets, and VNNI.
+FALLBACK_CPU = "icelake-server"
 
 _SIMULATED_INSTRUCTIONS = 400  # enough for a loop to reach its steady state
 _PEAK_FMAS = 14
@@ -23,6 +25,15 @@ def find_mca() -> str | None:
     """llvm-mca, or else the newest of Debian's llvm-mca-14 and its kin."""
     versioned = [path for folder in os.get_exec_path() for path in Path(folder).glob("llvm-mca-*")]
     return shutil.which("llvm-mca") or (str(max(versioned)) if versioned else None)
+
+
+@cache
+def host_cpu() -> str:
+    """llvm-mca's model of this CPU; for a Zen that is newer than it, its newest of those."""
+    done = subprocess.run([find_mca() or "llvm-mca", "--version"], capture_output=True, text=True)
+    models = re.findall(r"Host CPU: (?!generic|x86-64)([\w-]+)", done.stdout)
+    models += ["znver5", "znver4", "znver3"] if "AuthenticAMD" in cpu_flags() else []
+    return next((model for model in models if _run(["nop"], 1, model)), FALLBACK_CPU)
 
 
 def estimate(
@@ -35,9 +46,26 @@ def estimate(
             raise GenError("--cpu needs llvm-mca, which was not found: install Debian's llvm")
         return None, ["llvm-mca was not found, so no cycles are estimated."] if looped else []
     if cpu is not None and not _run(["nop"], 1, cpu):
-        raise GenError(f"llvm-mca has no model of the CPU {cpu!r}; try znver3 or {DEFAULT_CPU}")
-    cpu = cpu or DEFAULT_CPU
+        raise GenError(f"llvm-mca has no model of the CPU {cpu!r}; try znver3 or {FALLBACK_CPU}")
+    is_chosen, cpu, notes = cpu is not None, cpu or host_cpu(), []
+    _fill_in(looped, cpu)
+    # Both sides of a kernel move to the other model, or they could not be compared.
+    unrated = {p.routine.name for p, loop in looped if loop not in p.cycles}
+    if unrated and not is_chosen and cpu != FALLBACK_CPU:
+        _fill_in([(p, loop) for p, loop in looped if p.routine.name in unrated], FALLBACK_CPU)
+        notes.append(
+            f"llvm-mca's model of this CPU, {cpu}, lacks instructions of {len(unrated)} of the "
+            f"kernels. Their estimates are for {FALLBACK_CPU}."
+        )
+        cpu = cpu if any(p.cpu == cpu for p, _ in looped) else FALLBACK_CPU
+    if missing := sum(loop not in p.cycles for p, loop in looped):
+        notes.append(f"llvm-mca's model lacks instructions that {missing} of the loops use.")
+    return cpu, notes
 
+
+def _fill_in(looped: Sequence[tuple[Profile, Loop]], cpu: str) -> None:
+    for profile, _ in looped:
+        profile.cpu, profile.cycles, profile.fma_peak_shares = cpu, {}, {}
     peaks = {(p, loop): _peak_loop(p.width(loop)) for p, loop in looped}
     peak_cycles = _cycles([[loop] for loop in set(peaks.values())], cpu)
     bodies = {
@@ -56,9 +84,6 @@ def estimate(
             if fmas := sum(instruction.is_fma for instruction in profile.instructions(loop)):
                 least = fmas * peak_cycles[peaks[profile, loop]] / _PEAK_FMAS
                 profile.fma_peak_shares[loop] = round(min(least / cycles[body], 1), 3)
-    missing = sum(loop not in profile.cycles for profile, loop in looped)
-    note = f"llvm-mca's model of {cpu} lacks instructions that {missing} of the loops use."
-    return cpu, [note] if missing else []
 
 
 def _peak_loop(width: str) -> str:

@@ -3,6 +3,7 @@
 Only this executes what another revision holds.
 """
 
+import shlex
 import statistics
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -26,6 +27,7 @@ class _Side:
 
     def __init__(self, snapshot: Snapshot, names: set[str], prefix: str, work: Path) -> None:
         chosen = select(snapshot.listings, lambda name: name.lower() in names, snapshot.place)
+        self.source = snapshot.source
         self.declared = declarations(snapshot, work / prefix)
         sound = [s for s in chosen.subjects if not chosen.routines[s.name].undefined]
         listing = joined(lines_of(chosen.routines[s.name], f"{prefix}_{s.name}") for s in sound)
@@ -93,13 +95,25 @@ def _checked(change: Change, old: _Side, new: _Side) -> Measurement:
     before, after = old.verdicts.get(name), new.verdicts[name]
     if after.fault and not new.is_current(name) and (before is None or before.fault):
         return Measurement(None, "its contract is not this Drupe's: use that revision's own drupe")
+    found = Measurement(
+        False, old_ulps=before.worst_ulps if before else None, new_ulps=after.worst_ulps
+    )
     if after.fault:
-        return Measurement(False, f"the new kernel {after.fault}")
-    if before and before.fault.startswith("differs") and old.is_current(name):
-        return Measurement(False, f"results differ: the old kernel {before.fault}")
+        options = [f"--from={new.source}"] if new.source else []
+        replay = shlex.join(["drupe", "check", *options, after.subject.name])
+        detail = f"the new kernel {after.fault}"
+        return replace(
+            found, detail=detail, is_wrong=True, arguments=after.arguments, replay=replay
+        )
     edited = {row.number for h in change.hunks for b in h.blocks if not b.is_same for row in b.new}
     never = new.blocks_of(name).unexecuted(after)
-    unexecuted = tuple(never[line] for line in never if line in edited or change.old is None)
+    found = replace(
+        found,
+        unexecuted=tuple(never[line] for line in never if line in edited or change.old is None),
+        missing_turns=tuple(new.blocks_of(name).missing_turns(after)),
+    )
+    if before and before.fault.startswith(("differs", "exceeds")) and old.is_current(name):
+        return replace(found, detail=f"results differ: the old kernel {before.fault}")
     if before is None:
         why = "the old side cannot be run" if change.old else "only the new side has it"
     elif before.fault:
@@ -108,7 +122,7 @@ def _checked(change: Change, old: _Side, new: _Side) -> Measurement:
         why = "the two are compiled for different work"
     else:
         why = "this CPU cannot run it, so it was emulated" if after.is_emulated else ""
-    return Measurement(True, why, unexecuted=unexecuted)
+    return replace(found, agrees=True, detail=why)
 
 
 def _time(
@@ -164,5 +178,11 @@ def _with_times(checked: Measurement, loops: Mapping[str, LoopTime]) -> Measurem
     if not loops:
         return replace(checked, detail="a side failed on the longer arguments that are timed")
     worst = max(loops.values(), key=lambda time: (time.is_slower, time.ratio - time.spread))
-    times = worst.old_ns, worst.new_ns, worst.ratio, worst.spread
-    return Measurement(True, "", *times, tuple(loops.values()), checked.unexecuted)
+    return replace(
+        checked,
+        old_ns=worst.old_ns,
+        new_ns=worst.new_ns,
+        ratio=worst.ratio,
+        spread=worst.spread,
+        loops=tuple(loops.values()),
+    )

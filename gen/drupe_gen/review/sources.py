@@ -17,6 +17,7 @@ from ..manifest import Manifest
 from .listing import Routine, decode_text, read_listings
 
 GENERATOR = "gen/drupe_gen"
+WORKING_TREE = "working tree"
 _LONGEST_TEXT = 1 << 20
 _REGENERATE = """\
 import pathlib, sys
@@ -42,6 +43,11 @@ class Snapshot:
     commit: str | None = None
     notes: tuple[str, ...] = ()
     text_folder: str = "templates/"  # goes before the name of one of `templates`
+
+    @property
+    def source(self) -> str | None:
+        """What `--from` calls it. The working tree is the default."""
+        return None if self.name == WORKING_TREE else self.name
 
     @cached_property
     def routines(self) -> dict[str, Routine]:
@@ -132,7 +138,7 @@ def working_tree() -> Snapshot:
         elif not recorded.is_from(root / GENERATOR):
             _regenerate(root)
             notes.append("The generator had changed, so the listings were regenerated.")
-    return from_folder(build, "working tree", tuple(notes))
+    return from_folder(build, WORKING_TREE, tuple(notes))
 
 
 def find_root() -> Path | None:

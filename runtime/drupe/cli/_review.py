@@ -14,7 +14,7 @@ _PACKAGE = Path(__file__).parents[1]
 
 def add_cpu_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--cpu", help=f"the CPU for llvm-mca to model, such as znver3 (default: {mca.DEFAULT_CPU})"
+        "--cpu", help="the CPU for llvm-mca to model, such as znver3 (default: this one)"
     )
 
 

@@ -6,9 +6,10 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 from drupe_gen.review import sources
-from drupe_gen.review.compare import Report, compare
+from drupe_gen.review.compare import FINDINGS, Report, compare
 from drupe_gen.review.formats import data, markdown, page, text
 
+from ..errors import InvalidArgument
 from ._review import add_cpu_argument, write
 
 
@@ -28,6 +29,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--exit-code", action="store_true", help="exit 1 if a kernel is added, removed or changed"
     )
     parser.add_argument(
+        "--fail-on",
+        action="append",
+        default=[],
+        metavar="FINDINGS",
+        help=f"exit 1 only for these, with commas between them: {', '.join(FINDINGS)}. "
+        "Add --measure, or only what the listings show is found",
+    )
+    parser.add_argument(
         "--measure",
         action="store_true",
         help="build both sides, check that their results agree, and time them alternately. "
@@ -44,6 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    gated = _gated(args.fail_on)
     gc.disable()  # it would search a million new objects again and again, and find no garbage
     try:
         report = compare(*_sides(args), args.only, args.cpu)
@@ -54,7 +64,27 @@ def run(args: argparse.Namespace) -> int:
 
         measure(report)
     write(_render(report, args))
-    return 1 if args.exit_code and report.has_changes else 0
+    has_failed = _has_any(report, gated)
+    if "wrong" in gated and not args.measure and report.has_changes:
+        print("note: without --measure, no kernel was run and no result compared", file=sys.stderr)
+    return 1 if has_failed or (args.exit_code and report.has_changes) else 0
+
+
+def _gated(options: list[str]) -> list[str]:
+    words = [word.strip().lower() for option in options for word in option.split(",")]
+    for word in words:
+        if word not in FINDINGS:
+            raise InvalidArgument(f"--fail-on takes {', '.join(FINDINGS)}, not {word!r}")
+    return list(dict.fromkeys(words))
+
+
+def _has_any(report: Report, findings: list[str]) -> bool:
+    """Names them on standard error, since the report often goes to a file."""
+    found = {f: [c.name for c in report.changes if f in c.findings] for f in findings}
+    for finding, names in found.items():
+        if names:
+            print(f"{finding}: {', '.join(names)}", file=sys.stderr)
+    return any(found.values())
 
 
 def _sides(args: argparse.Namespace) -> tuple[sources.Snapshot, sources.Snapshot]:

@@ -32,7 +32,8 @@ def render(report: Report) -> str:
 
 def kernel_table(profiles: Sequence[Profile], cpu: str | None) -> str:
     kernels = [
-        {"name": p.routine.name, "file": p.routine.file, "emitter": p.routine.origin, **p.figures()}
+        {"name": p.routine.name, "file": p.routine.file, "emitter": p.routine.origin}
+        | {"cpu": p.cpu, "work_unit": p.unit, **p.figures()}
         for p in profiles
     ]
     return _document(cpu=cpu, kernels=kernels)
@@ -51,6 +52,9 @@ def _kernel(change: Change, group: int) -> dict[str, object]:
         "group": group,
         "summary": "; ".join(change.ways),
         "regressions": change.regressions,
+        "findings": change.findings,
+        "cpu": next(side.cpu for side in (change.new, change.old) if side),
+        "work_unit": change.unit,
         "before": change.before or None,
         "after": change.after or None,
         "loop_costs": {loop.name: ratio for loop, ratio in change.cost_ratios.items()},

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TextIO
 
 from ..compare import Group, Report, natural
-from ..figures import HEADINGS, Profile
+from ..figures import HEADINGS, Profile, shared_unit
 from ..hunks import Hunk, unified
 from . import wording
 from .wording import Cell, printable
@@ -53,7 +53,10 @@ def kernel_table(profiles: Sequence[Profile], cpu: str | None, pen: Pen) -> str:
     rows = [[Cell(heading) for heading in ("kernel", *map(HEADINGS.__getitem__, keys))]]
     for profile in sorted(profiles, key=lambda p: (p.routine.file, natural(p.routine.name))):
         figures = profile.figures()
-        texts = [profile.routine.name, *(wording.number(key, figures[key]) for key in keys)]
+        texts = [
+            profile.routine.name,
+            *(wording.figure(key, [figures[key]], profile.unit) for key in keys),
+        ]
         rows.append([Cell(text) for text in texts])
     size = sum(profile.code.size for profile in profiles if profile.code)
     total = wording.count(len(profiles), "kernel") + (f", {size:,} bytes of code" if size else "")
@@ -63,7 +66,6 @@ def kernel_table(profiles: Sequence[Profile], cpu: str | None, pen: Pen) -> str:
 def kernel_listing(profile: Profile, cpu: str | None, definition: str | None, pen: Pen) -> str:
     """One kernel as its file has it, comments included, with its hot loop marked."""
     routine, figures = profile.routine, profile.figures()
-    known = [key for key in wording.columns(cpu) if figures[key] is not None]
     first, last = routine.numbers[routine.labels[routine.name]], routine.code[-1][0]
     loop = [routine.numbers[i] for i in profile.loop]
     lines = [pen(f"# {routine.name}, at {routine.file}:{first}", "bold")]
@@ -72,16 +74,16 @@ def kernel_listing(profile: Profile, cpu: str | None, definition: str | None, pe
             pen(f"# emitted by {routine.origin}" + f", at {definition}" * bool(definition))
         )
     for title, is_loop in (("kernel", False), ("hot loop", True)):
-        keys = [key for key in known if key.startswith(("loop", "fma")) == is_loop]
-        parts = [f"{HEADINGS[key]} {wording.number(key, figures[key])}" for key in keys]
-        suffix = f" (llvm-mca, {cpu})" if "loop_cycles" in keys else ""
-        lines += [f"# {title}: {', '.join(parts)}{suffix}"] if parts else []
+        some = {
+            k: v for k, v in figures.items() if k.startswith(("loop", "work", "fma")) == is_loop
+        }
+        suffix = f" (llvm-mca, {cpu})" if some.get("loop_cycles") else ""
+        lines += [f"# {title}: {text}{suffix}"] if (text := _listed(some, profile.unit)) else []
     for other in profile.loops if profile.code else ():
         if other is not profile.hot:
-            rated = {k: v for k, v in profile.loop_figures(other).items() if v is not None}
-            parts = [f"{HEADINGS[key]} {wording.number(key, rated[key])}" for key in rated]
+            text = _listed(profile.loop_figures(other), shared_unit((profile, other)))
             inner = "" if other.is_innermost else ", without the loops in it"
-            lines.append(f"# loop {other.name}{inner}: {', '.join(parts)}")
+            lines.append(f"# loop {other.name}{inner}: {text}")
     lines.append("")
     for number in sorted({*range(first, last + 1), *(at for at, _ in routine.constants)}):
         source = routine.source[number - 1].rstrip()
@@ -91,6 +93,13 @@ def kernel_listing(profile: Profile, cpu: str | None, definition: str | None, pe
         else:
             lines.append(pen(f"{number:6}   ", "dim") + pen(source))
     return "\n".join(lines) + "\n"
+
+
+def _listed(figures: dict[str, float | None], unit: str | None) -> str:
+    known = ((key, value) for key, value in figures.items() if value is not None)
+    return ", ".join(
+        f"{HEADINGS[key]} {wording.figure(key, [value], unit)}" for key, value in known
+    )
 
 
 def _legend(cpu: str | None, pen: Pen) -> list[str]:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from ..compare import STATUSES, TOLERANCE, Change, Report
+from ..compare import STATUSES, TOLERANCE, Change, Measurement, Report
 from ..figures import HEADINGS
 from ..hunks import short
 
@@ -13,10 +13,12 @@ Tone = Literal["", "better", "worse"]
 
 LEGEND = (
     "vregs: vector registers. spills: stores to the stack. "
-    "insns to peak: one iteration of the hot loop"
+    "insns to stores: one iteration of the hot loop"
 )
 _MOST_RENAMES = 12
 _MOST_INSTRUCTIONS = 4
+_MOST_REPLAYS = 3
+_ESTIMATES = ("work_cycles", "fma_peak_share")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -46,35 +48,47 @@ def tally(report: Report) -> str:
 
 
 def legend(cpu: str | None) -> str:
-    estimate = f"; cycles and share of FMA peak as llvm-mca estimates them for {cpu}"
+    estimate = (
+        ". cycles/work: for each vector that it stores, or else for each multiplication. "
+        f"That and the share of FMA peak are llvm-mca's estimates for {cpu}"
+    )
     return f"{LEGEND}{estimate if cpu else ''}."
 
 
 def number(key: str, value: float | None) -> str:
     if value is None:
         return "-"
-    return {"fma_peak_share": f"{value:.0%}", "loop_cycles": f"{value:.1f}"}.get(key, f"{value}")
+    styles = {"fma_peak_share": ".0%", "loop_cycles": ".1f", "work_cycles": ".2f"}
+    return format(value, styles.get(key, ""))
+
+
+def figure(key: str, values: Sequence[float | None], unit: str | None) -> str:
+    """One side's, or both as old→new if they differ. Cycles for a unit of work name the unit."""
+    text = "→".join(dict.fromkeys(number(key, value) for value in values))
+    return f"{text}/{unit}" if key == "work_cycles" and any(values) else text
 
 
 def columns(cpu: str | None) -> list[str]:
-    return [key for key in HEADINGS if cpu or key not in ("loop_cycles", "fma_peak_share")]
+    """An iteration's cycles are left out: they also change with how far its loop is unrolled."""
+    return [key for key in HEADINGS if key != "loop_cycles" and (cpu or key not in _ESTIMATES)]
 
 
 def headings(report: Report) -> list[str]:
-    is_measured = any(change.measurement for change in report.changes)
-    return [HEADINGS[key] for key in columns(report.cpu)] + ["measured"] * is_measured
+    runs = [change.measurement for change in report.changes if change.measurement]
+    more = ["worst ulp"] * any(map(_has_ulps, runs)) + ["measured"] * bool(runs)
+    return [HEADINGS[key] for key in columns(report.cpu)] + more
 
 
 def cells(report: Report, change: Change) -> list[Cell]:
-    """A kernel's figures under `headings`, as old→new where they differ."""
+    """A kernel's figures under `headings`."""
     row = []
     for key in columns(report.cpu):
-        texts = [number(key, side[key]) for side in (change.before, change.after) if side]
-        if texts[0] == texts[-1]:
-            row.append(Cell(texts[0]))
-        else:
-            row.append(Cell("→".join(texts), True, _tone(change, key)))
-    return row + [_measured(change)] * (len(headings(report)) - len(row))
+        text = figure(
+            key, [side[key] for side in (change.before, change.after) if side], change.unit
+        )
+        row.append(Cell(text, True, _tone(change, key)) if "→" in text else Cell(text))
+    more = {"worst ulp": _ulps, "measured": _measured}
+    return row + [more[heading](change) for heading in headings(report)[len(row) :]]
 
 
 def renames(change: Change) -> str:
@@ -103,6 +117,15 @@ def measuring(report: Report) -> list[str]:
             what = "timed" if measurement.agrees else "measured"
             gaps.setdefault(f"Not {what} ({measurement.detail})", []).append(name)
     lines += [f"{gap}: {', '.join(names)}." for gap, names in gaps.items()]
+    wrong = [(name, run) for name, run in measured.items() if run.is_wrong]
+    for name, run in wrong[:_MOST_REPLAYS]:
+        lines.append(f"To repeat the failure of {name}: {run.replay}")
+        lines += [f"Its arguments: {run.arguments}."] if run.arguments else []
+    for name, run in measured.items():
+        if run.agrees is False and not run.is_wrong:
+            lines.append(f"Mended, in {name}: {run.detail}.")
+        if run.missing_turns:
+            lines.append(f"Not fully tried, in {name}: {'; '.join(run.missing_turns)}.")
     return lines + [
         f"Changed but never executed, in {name}: {instructions(measurement.unexecuted)}."
         for name, measurement in measured.items()
@@ -127,7 +150,24 @@ def _tone(change: Change, key: str) -> Tone:
     before, after = change.before[key], change.after[key]
     if key == "spills" and before is not None and after is not None:
         return "worse" if after > before else "better"
-    return tone_of(change.cost_ratio) if key in ("loop_cycles", "fma_peak_share") else ""
+    return tone_of(change.cost_ratio) if key in _ESTIMATES else ""
+
+
+def _has_ulps(run: Measurement) -> bool:
+    return run.old_ulps is not None or run.new_ulps is not None
+
+
+def _ulps(change: Change) -> Cell:
+    """The twin is within half an ulp, so nothing finer is known of a kernel that equals it."""
+    run = change.measurement
+    if run is None or not _has_ulps(run):
+        return Cell("-")
+    sides = [run.old_ulps, run.new_ulps] if change.old else [run.new_ulps]
+    texts = ["-" if ulps is None else f"{ulps:.2f}" if ulps else "≤0.5" for ulps in sides]
+    if texts[0] == texts[-1]:
+        return Cell(texts[0])
+    is_better = run.new_ulps is not None and (run.old_ulps is None or run.new_ulps < run.old_ulps)
+    return Cell("→".join(texts), True, "better" if is_better else "worse")
 
 
 def _measured(change: Change) -> Cell:
@@ -135,7 +175,13 @@ def _measured(change: Change) -> Cell:
     if measurement is None or measurement.agrees is None:
         return Cell("not run" if measurement else "-")
     if measurement.ratio is None:
-        return Cell("agrees") if measurement.agrees else Cell("differs", True, "worse")
+        if measurement.agrees:
+            return Cell("agrees")
+        return (
+            Cell("differs", True, "worse")
+            if measurement.is_wrong
+            else Cell("mended", True, "better")
+        )
     text = f"{measurement.ratio - 1:+.1%} ±{measurement.spread:.1%}"
     tone = tone_of(measurement.ratio, measurement.margin)
     return Cell(text, bool(tone), tone)
