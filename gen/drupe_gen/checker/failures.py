@@ -72,14 +72,16 @@ class Failure:
 
     def _mismatch(self) -> str:
         place, got, wanted, *doubles = map(int, self._said["mismatch"].split())
-        exact, ulps, bound = map(double_of, doubles)
+        exact, ulps, bound, x = map(double_of, doubles)
         buffer = min(self._buffers, key=lambda buffer: buffer.distance_to(place))
-        text = f"{self._place(place)} is {buffer.value(got)}"
         if buffer.distance_to(place):
-            return f"{self._place(place)} was written"
+            return f"it wrote to {self._place(place)}"
+        text = f"{self._place(place)} is {buffer.value(got)}"
         if not ulps:
             return f"{text}, not {buffer.value(wanted)}"
-        return f"{text}, which is {ulps:.2f} ulp from {exact:.10g}; the bound is {bound:g}"
+        return (
+            f"{text} for x = {number(x)}, {ulps:.2f} ulp from {exact:.10g}; the bound is {bound:g}"
+        )
 
     def _place(self, address: int) -> str:
         """Such as 'c[9]', by the nearest pointer among the arguments or in their tables."""
@@ -93,7 +95,7 @@ class Failure:
         )
         text = f"{name}[{(offset - start) // buffer.element_size}]"
         side = "before" if offset < 0 else "past"
-        return text + (f", {side} its buffer," if buffer.distance_to(address) else "")
+        return text + (f", {side} its buffer" if buffer.distance_to(address) else "")
 
     def _pointers(self) -> Iterator[tuple[str, int]]:
         """Results come first, so that a buffer with two names is called by the one that writes."""

@@ -79,12 +79,14 @@ class Checker:
         *,
         seed: int = SEED,
         trials: int | None = None,
+        effort: int = 1,
         scope: Scope = "usual",
         emulate: bool = False,
     ) -> list[Verdict]:
         """A verdict for each subject, in order. What this CPU cannot run goes to Bochs.
 
-        Each gets `trials`, or else the usual number, and more while its counts show a gap.
+        Each gets `trials`, or else `effort` times the usual number; and more while its counts
+        have a gap.
         """
         verdicts: dict[int, Verdict] = {}
         emulated = [i for i, s in enumerate(subjects) if emulate or not s.runs_natively]
@@ -92,7 +94,7 @@ class Checker:
         needs_features = any(subjects[i].features for i in emulated)
         emulator = Bochs.find(needs_features=needs_features) if emulated else None
         for left, bochs in ((native, None), (emulated, emulator)):
-            count = trials or (EMULATED_TRIALS if bochs else NATIVE_TRIALS)
+            count = trials or effort * (EMULATED_TRIALS if bochs else NATIVE_TRIALS)
             while left:  # a wrong kernel may take the program down: go on after that one
                 found = self._run([subjects[i] for i in left], (), seed, count, bochs, scope)
                 verdicts.update(zip(left, found, strict=False))

@@ -1,28 +1,34 @@
-"""Tests the checker itself: changes one instruction of a kernel, and sees whether it is caught."""
+"""Tests the checker itself: changes one statement of a kernel, and sees whether it is caught."""
 
 import random
 import re
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ..checker import Checker, Subject
+from ..checker import SEED, Checker, Scope, Subject
 from .checking import Selection
 from .listing import Routine
 from .machine_code import find_assembler
 from .registers import REGISTERS, SPELLING, Register, bank
 from .rewrite import joined, lines_of
 
-KINDS = ("operand", "offset", "mask", "condition", "operation", "deletion")
+KINDS = (
+    *("operand", "offset", "mask", "condition", "operation", "deletion"),
+    *("overwrite", "width", "constant"),
+)
 
-# caught: the checker's usual run fails it. missed: only a run many times as long does.
-# rounding: it stays within the case's tolerance, but not every result is the original's.
-# same: in that long run, every result is the original's.
+# caught: the checker's usual run fails it. missed: only one of the larger runs does.
+# rounding: not every result is the original's, but all stay within the case's tolerance or bound.
+# same: in the larger run, every result is the original's.
 Outcome = Literal["caught", "missed", "rounding", "same"]
 
-_LONG_RUN = 16  # times the usual trials
-_CONDITIONS = ("z nz", "e ne", "e be", "b be", "a ae", "l le", "g ge", "s ns", "c nc", "b a", "l g")
+EFFORT = 16  # the larger runs have so many times the usual trials
+_CONDITIONS = (
+    *("z nz", "e ne", "e be", "b be", "a ae", "l le", "g ge", "s ns", "c nc", "b a", "l g"),
+    *("ne b", "ne l", "b l", "be le", "a g", "ae ge"),
+)
 _OPERATIONS = (
     *("add sub", "inc dec", "shl shr", "and or", "max min", "mul div", "fmadd fnmadd"),
     *("fmadd fmsub", "231 213", "unpckl unpckh", "sll srl", "sra srl", "zx sx", "packus packss"),
@@ -67,7 +73,7 @@ def sample(kernels: Selection, per_case: int, seed: int) -> list[Mutant]:
         for turn in range(first, first + per_case):
             subject, kind = chance.choice(subjects), KINDS[turn % len(KINDS)]
             routine = kernels.routines[subject.name]
-            places = [i for i, (_, s) in enumerate(routine.code) if s.kind == "instruction"][1:]
+            places = _places(routine, "data" if kind == "constant" else "instruction")
             for place in chance.sample(places, len(places)):
                 if texts := sorted(set(_edits(routine, place, kind, chance))):
                     mutant = Mutant(subject, routine, place, kind, chance.choice(texts))
@@ -76,26 +82,33 @@ def sample(kernels: Selection, per_case: int, seed: int) -> list[Mutant]:
     return _those_that_assemble(list(mutants.values()))
 
 
-def judge(checker: Checker, mutants: Sequence[Mutant]) -> list[Outcome]:
-    def failing(numbers: list[int], effort: int, against_original: bool = False) -> list[int]:
-        subjects = _subjects([mutants[i] for i in numbers], against_original)
-        verdicts = checker.check(
-            subjects,
-            seed=effort,
-            trials=512 * effort,
-            scope="wild_exactly" if against_original else "usual",
-        )
+def judge(checker: Checker, mutants: Sequence[Mutant], effort: int = EFFORT) -> list[Outcome]:
+    """The larger runs share little with the usual one: see `scope` in the checker's runner.h."""
+
+    def failing(numbers: list[int], scope: Scope, seed: int) -> list[int]:
+        subjects = _subjects([mutants[i] for i in numbers], scope.startswith("wild"))
+        times = 1 if scope == "usual" else effort
+        verdicts = checker.check(subjects, seed=seed, effort=times, scope=scope)
         return [i for i, verdict in zip(numbers, verdicts, strict=True) if verdict.fault]
 
+    def unjudged(numbers: Iterable[int]) -> list[int]:
+        return [i for i in numbers if i not in outcomes]
+
     numbers = list(range(len(mutants)))
-    outcomes: dict[int, Outcome] = dict.fromkeys(failing(numbers, 1), "caught")
-    differing = failing([i for i in numbers if i not in outcomes], _LONG_RUN, against_original=True)
-    outcomes.update(dict.fromkeys(differing, "rounding"))
-    outcomes.update(dict.fromkeys(failing(differing, _LONG_RUN), "missed"))
+    outcomes: dict[int, Outcome] = dict.fromkeys(failing(numbers, "usual", SEED), "caught")
+    differing = failing(unjudged(numbers), "wild_exactly", SEED + 1)
+    outcomes.update(dict.fromkeys(failing(differing, "wild", SEED + 1), "missed"))
+    outcomes.update(dict.fromkeys(failing(unjudged(differing), "larger", SEED + 2), "missed"))
+    outcomes.update(dict.fromkeys(unjudged(differing), "rounding"))
     return [outcomes.get(i, "same") for i in numbers]
 
 
-def _subjects(mutants: Sequence[Mutant], against_original: bool = False) -> list[Subject]:
+def _places(routine: Routine, kind: str) -> list[int]:
+    statements = enumerate(routine.statements)
+    return [i for i, s in statements if s.kind == kind and s.head != "endbr64"]
+
+
+def _subjects(mutants: Sequence[Mutant], against_original: bool) -> list[Subject]:
     listing = joined(mutant.lines(f"mutant{i}") for i, mutant in enumerate(mutants))
     subjects = [
         replace(m.subject, listing=listing, symbol=f"mutant{i}") for i, m in enumerate(mutants)
@@ -150,8 +163,29 @@ def _edits(routine: Routine, place: int, kind: str, chance: random.Random) -> It
                 yield from [f"{found[1]}{b}{operands}"] if found[2] == a else []
     elif kind == "operation":
         yield from (head.replace(a, b) + operands for a, b in _both_ways(_OPERATIONS) if a in head)
+    elif kind == "overwrite":  # what should have been added to
+        yield from [f"mov{operands}"] if head in ("add", "sub") and "rsp," not in text else []
+        if found := re.fullmatch(r"vfn?madd231(p[sd])", head):
+            yield f"vmul{found[1]}{operands}"
+    elif kind == "width":
+        narrow = _WORD.sub(_low_half, re.sub(r"\[.*\]", "[]", operands))
+        narrow = narrow.replace("[]", "".join(re.findall(r"\[.*\]", operands)))
+        is_arithmetic = not head.startswith(("v", "push", "pop")) and "rsp," not in text
+        yield from [head.replace("movsxd", "mov") + narrow] * (is_arithmetic and narrow != operands)
+    elif kind == "constant":  # by 1 to 4096 ulps, of an f32
+        step = chance.choice((-1, 1)) << chance.randrange(13)
+        for word in re.finditer(r"0x[0-9a-f]+", text):
+            other = (int(word[0], 16) + step) % 2**32
+            yield f"{text[: word.start()]}{other:#x}{text[word.end() :]}"
     else:
         yield ""
+
+
+def _low_half(word: re.Match[str]) -> str:
+    register = REGISTERS.get(word[0])
+    if register and register.view == "r64":
+        return SPELLING[Register(register.whole, "r32")]
+    return "dword" if word[0] == "qword" else word[0]
 
 
 def _both_ways(pairs: Sequence[str]) -> Iterator[tuple[str, str]]:

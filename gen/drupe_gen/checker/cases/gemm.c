@@ -15,13 +15,12 @@ static void *operand(int64_t bytes, bool integer) {
 
 static gemm_args random_gemm(const trial *t, bool integer, bool lanewise, gemm_shape fixed) {
     int64_t vectors = t->index[1], vector = t->lanes * BYTES;
-    int64_t unroll = fixed.unroll ? fixed.unroll : 4;
     gemm_args g = {
         .flags = t->flags | (one_in(2) ? GEMM_FETCH_MORE : 0),
         .tiles = random_count(1, 3),
         .batch_count = one_in(8) ? 0 : random_count(1, 3),
         .k = fixed.k     ? fixed.k
-             : one_in(2) ? random_steps(unroll + 1, 4 * unroll)
+             : one_in(2) ? random_steps(5, 16)
                          : random_int(1, 5),
         .ahead_step = wild_offset() % 512,
         .addend_scale = integer ? 1 : random_int(-2, 3),

@@ -5,7 +5,6 @@
 /* What a kernel has built in, in elements; 0 for what it reads from its arguments. */
 typedef struct {
     int64_t k, lda, ldb, ldc;
-    int64_t unroll; /* steps in a turn of its hot loop, if that is not the usual 4 */
 } gemm_shape;
 
 void check_shaped_gemm(const trial *t, bool integer, gemm_shape fixed, tolerance allowed);

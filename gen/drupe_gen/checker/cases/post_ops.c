@@ -83,7 +83,8 @@ static void bound_results(matrix m, int kind, float alpha, const float *data, co
                           int64_t source_stride) {
     function.m = m, function.kind = kind, function.alpha = alpha;
     keep_input(function.x, source ? source : data, source ? source_stride : 4 * m.stride, false);
-    require_bound((error_bound){data, exact_result, BOUNDS[kind].ulps, BOUNDS[kind].least});
+    require_bound(
+        (error_bound){data, function.x, exact_result, BOUNDS[kind].ulps, BOUNDS[kind].least});
 }
 
 void check_f32_eltwise(const trial *t) {

@@ -42,8 +42,10 @@ int64_t random_count(int64_t low, int64_t high) {
     return other < one && scope == USUAL ? other : one;
 }
 
+/* A loop that is unrolled far has its third turn in the trials that go on for that. */
 int64_t random_steps(int64_t low, int64_t high) {
-    return random_int(low, widened(high)) * (is_timed ? 8 : 1);
+    high = trial_number < TRIALS_FOR_BLOCKS ? widened(high) : one_in(4) ? 5 * high : high;
+    return random_int(low, high) * (is_timed ? 8 : 1);
 }
 
 int64_t wild_offset(void) { return is_timed ? 0 : random_int(0, 1 << 30); }

@@ -3,8 +3,6 @@
 
 enum { FLUSH_DENORMALS = 0x9fc0 }; /* MXCSR as the library sets it */
 
-/* A gap in what has run is given so many trials to close. */
-enum { TRIALS_FOR_BLOCKS = 512, TRIALS_FOR_TURNS = 8192 };
 enum { NEAR_TRIALS = 4 }; /* the first keep small strides, in which a failure is easier to read */
 enum { MOST_ENTRIES = 256 }; /* of a table, that a failure prints */
 
@@ -105,6 +103,7 @@ static _Noreturn void report_mismatch(mismatch found) {
     put_double(found.exact);
     put_double(found.ulps);
     put_double(trial_bound.ulps);
+    put_double(found.input);
     put_char('\n');
     abandon(found.ulps ? "exceeds its error bound" : "differs from its twin");
 }

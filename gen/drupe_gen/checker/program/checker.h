@@ -57,7 +57,7 @@ typedef struct {
 
 /* Holds one buffer to a bound in ulps from the exact function, in place of any tolerance. */
 typedef struct {
-    const float *results;
+    const float *results, *inputs;    /* laid out alike; the inputs are for a failure to show */
     double (*exact)(int64_t element); /* of `results`, unrounded; a NaN if it is not written */
     float ulps;
     float least; /* a smaller result's error is counted in ulps of this number */

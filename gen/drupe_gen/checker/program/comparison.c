@@ -78,7 +78,9 @@ bool find_mismatch(tolerance allowed, mismatch *found) {
                 double exact = trial_bound.exact(offset / r->size);
                 double ulps = ulps_from(exact, float_of_bits(got));
                 if (ulps < PLAINLY_WRONG) {
-                    if (ulps > found->ulps) *found = here, found->exact = exact, found->ulps = ulps;
+                    here.input = trial_bound.inputs[offset / r->size];
+                    here.exact = exact, here.ulps = ulps;
+                    if (ulps > found->ulps) *found = here;
                     continue;
                 }
             }

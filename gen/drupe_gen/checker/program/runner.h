@@ -88,6 +88,8 @@ void time_loops(void);
 
 /* ---- coverage.c ---- */
 
+enum { TRIALS_FOR_BLOCKS = 512, TRIALS_FOR_TURNS = 8192 }; /* that a gap is given to close in */
+
 bool lacks_blocks(void);
 bool lacks_turns(void); /* a loop has not had a count of turns that is wanted */
 void run_counting(const void *args);
@@ -126,7 +128,7 @@ void *copy_to_buffer(const void *data, size_t size);
 typedef struct {
     const char *place;
     uint32_t got, wanted;
-    double exact, ulps; /* if the buffer has an error_bound; else `ulps` is 0 */
+    double input, exact, ulps; /* if the buffer has an error_bound; else `ulps` is 0 */
 } mismatch;
 
 extern error_bound trial_bound; /* `results` is NULL if the trial has none */
