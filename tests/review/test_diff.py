@@ -211,6 +211,67 @@ def test_exit_code(drupe, new, status):
     drupe.run("diff", *drupe.folders(DOT, new), "--exit-code", "--only", "x*")
 
 
+SPILLING = before_end("mov [rsp - 64], rax")
+SLOWER = DOT.replace("    dec r9", "    nop\n    dec r9")
+
+
+@pytest.mark.parametrize(
+    ("new", "findings"),
+    [
+        (COSMETIC["vectors"], []),
+        (CHANGED["an offset"], ["untested"]),
+        (CHANGED["an unsaved register"], ["wrong", "untested"]),
+        (SLOWER, ["slower", "untested"]),
+        (SPILLING, ["spills", "untested"]),
+    ],
+    ids=["cosmetic", "changed", "wrong", "slower", "spills"],
+)
+def test_fail_on_exits_with_1_for_those_findings_alone(drupe, new, findings):
+    folders = drupe.folders(DOT, new)
+    assert drupe.kernels(*folders)[0]["findings"] == findings
+    for gate in ("wrong", "spills", "wrong, Slower"):
+        is_met = any(finding in gate.lower() for finding in findings)
+        drupe.run("diff", *folders, "--fail-on", gate, status=int(is_met))
+    assert "not 'worse'" in drupe.refusal("diff", *folders, "--fail-on", "wrong,worse")
+
+
+@pytest.mark.parametrize(
+    ("lines", "unsaved"),
+    [
+        ("xor r12d, r12d", "r12"),
+        ("mulx r13, rax, r8", "r13"),
+        ("push r12; push r13; inc r12; inc r13; pop r12; pop r13", "r12 r13"),
+        ("inc r14; push r14; pop r14", "r14"),
+        ("push r15; inc r15; jz .Lon; pop r15; .Lon:", "rbx r15"),
+        ("jz .Lon; ret; .Lon:", "rbx"),
+        ("mov [rsp - 8], ebp; inc rbp; mov ebp, [rsp - 8]", "rbp"),
+        ("mov [rsp - 8], rbp; inc rbp; mov rbp, qword ptr [rsp - 8]", ""),
+        ("push r12; inc r12; push r12; pop r12; pop r12", ""),
+        ("mov rax, r12; cmp r13, [r14]", ""),
+    ],
+)
+def test_a_callee_saved_register_that_is_not_restored_is_found_by_reading(drupe, lines, unsaved):
+    (kernel,) = drupe.changes(DOT, before_end(lines))
+    found = re.findall(r"callee-saved (\w+)", " ".join(kernel["regressions"]))
+    assert set(found) == set(unsaved.split())
+
+
+@pytest.mark.parametrize(
+    ("use", "old", "new", "summary"),
+    [
+        ("vmovups", ".fill 8, 4, 0x3f800000", ".fill 8, 4, 0x3f800001", "1 → 1.0000001"),
+        ("vmovups", ".long 0x0, 0x1, 0xffffffff", ".long 0x0, 0x1, 0x7", "-1 → 7"),
+        ("vsqrtpd", ".long 0x0, 0x3ff00000", ".long 0x0, 0x3ff80000", "1.0 → 1.5"),
+    ],
+)
+def test_a_constant_is_shown_as_its_number(drupe, use, old, new, summary):
+    listing = DOT.replace("vmovups ymm1, [rip", f"{use} ymm1, [rip")
+    sides = (listing.replace(".fill 8, 4, 0x3f800000", data) for data in (old, new))
+    (kernel,) = drupe.changes(*sides)
+    assert kernel["summary"] == f"constant {summary}"
+    assert re.search(rf"^\+.*  # .*{summary.split()[-1]}$", kernel["diff"], re.MULTILINE)
+
+
 @pytest.mark.parametrize(
     "line",
     [

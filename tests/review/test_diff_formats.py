@@ -77,8 +77,26 @@ def test_cycles_follow_from_two_fmas_a_cycle_and_a_latency_of_four(drupe, sums, 
 
 @needs_mca
 def test_a_longer_chain_of_dependencies_is_a_regression(drupe):
-    (kernel,) = drupe.changes(DOT, WRONG)
+    (kernel,) = drupe.changes(DOT, WRONG, "--cpu", "skylake")
     assert kernel["regressions"] == ["hot loop takes 100% more estimated cycles"]
+
+
+@needs_mca
+def test_cycles_are_shown_for_a_unit_of_work(drupe):
+    """Half as far unrolled, a turn has fewer cycles and a product has more."""
+    new = DOT.replace("    vfmadd231ps ymm1, ymm2, [r8 + 32]\n", "")
+    text = drupe.run("diff", *drupe.folders(DOT, new), "--cpu", "skylake")
+    assert re.search(r" 2\.00→4\.00/mul .* takes 100% more", text)
+
+
+@needs_mca
+def test_estimates_are_for_the_host_unless_its_model_lacks_the_instructions(drupe, monkeypatch):
+    assert figures(drupe, DOT)["cpu"] in (mca.host_cpu(), mca.FALLBACK_CPU)
+    monkeypatch.setattr(mca, "host_cpu", lambda: "znver1")
+    new = WRONG + called("b", DOT.replace("ymm", "zmm"))
+    kernels = {kernel["name"]: kernel for kernel in drupe.changes(DOT + called("b"), new)}
+    assert (kernels["dot"]["cpu"], kernels["b"]["cpu"]) == ("znver1", mca.FALLBACK_CPU)
+    assert kernels["b"]["after"]["work_cycles"] > 0
 
 
 @needs_mca

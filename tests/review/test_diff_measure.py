@@ -45,6 +45,24 @@ def test_wrong_kernels_are_caught_and_the_rest_are_still_measured(drupe):
     assert found[5]["measured"]["agrees"]
 
 
+def test_the_gate_stops_a_function_past_its_bound_and_lets_its_mending_through(drupe):
+    listing = (ROOT / "build/f32_eltwise_avx2.S").read_text()
+    right = HEAD + kernel_text(listing, "f32_eltwise_exp_avx2")
+    folders = drupe.folders(right, right.replace("0x3e2aaa70", "0x3e2aac40"))
+    text = drupe.run("diff", *folders, "--measure", "--fail-on", "wrong,slower", status=1)
+    assert "constant 0.16666579 → 0.1666727" in text
+    assert re.search(r" 0\.\d\d→5\.\d\d +differs +the new kernel exceeds its error bound", text)
+    replay = re.search("To repeat the failure of .*: drupe (.*)", text)[1].split()
+    assert re.search(r"data\[\d+\] is .* for x = .*", text)[0] in drupe.run(*replay, status=1)
+    assert "mended" in drupe.run("diff", *folders[::-1], "--measure", "--fail-on", "wrong")
+
+
+def test_a_loop_that_lacks_a_count_of_turns_fails_the_check(drupe):
+    once = "mov eax, 1; .Lonce: dec eax; jnz .Lonce"
+    folder = write_files(drupe.folder, HEAD + ending_with(gemm("1x8"), once))
+    assert ".Lonce never ran 0, 2, or 3 or more turns" in drupe.run("check", folder, status=1)
+
+
 def test_every_loop_is_rated_and_timed(drupe):
     old = gemm("6x16")
     chain = "    lfence\n" + "    vsqrtpd xmm15, xmm15\n" * 40
@@ -61,7 +79,7 @@ def test_every_loop_is_rated_and_timed(drupe):
 def test_changed_instructions_that_never_ran_are_named(drupe):
     old = gemm("1x8")
     new = ending_with(old, "jmp .Lover; int3; .Lover:")
-    text = drupe.run("diff", *drupe.folders(old, new), "--measure")
+    text = drupe.run("diff", *drupe.folders(old, new), "--measure", "--fail-on=untested", status=1)
     assert re.search(r"Changed but never executed, in f32_gemm_1x8_avx2: line \d+: int3\.", text)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ..isa import Isa
-from ..model import Enum, Family, Field, Kernel, Struct
+from ..model import Enum, Family, Field, Kernel, Struct, at_least_once
 
 PASS = Enum("batch_pass", "BATCH", ("measure", "normalize", "correlate", "propagate"))
 CHANNELS = Enum("batch_channels", "CHANNELS", ("last", "first"))
@@ -17,10 +17,10 @@ ARGS = Struct(
         Field("float *", "to", "the result, which may be either of those"),
         Field("int64_t", "rows", "at least 1"),
         Field("int64_t", "columns", "contiguous elements in a row; at least 1"),
-        Field("int64_t", "row", "from one row to the next, in all three"),
-        Field("int64_t", "ahead", "from an element to one to prefetch, which need not exist"),
+        Field.stride("row", "from one row to the next, in all three"),
+        Field.stride("ahead", "from an element to one to prefetch, which need not exist"),
         Field("const float *", "numbers", "for each batch_number, an element for each channel"),
-        Field("int64_t", "numbers_row", "from one batch_number's elements to the next's"),
+        Field.stride("numbers_row", "from one batch_number's elements to the next's"),
         Field("float *", "sums", "an element for each channel"),
         Field("float *", "products", "likewise"),
         Field("float", "low", "the clip's lower bound, or a NaN for none"),
@@ -56,5 +56,6 @@ FAMILIES = (
         table={"pass": len(PASS.members), "channels": len(CHANNELS.members)},
         kernels=_kernels,
         enums=(PASS, CHANNELS, NUMBER),
+        turns=at_least_once("row"),
     ),
 )

@@ -11,7 +11,6 @@ from .rewrite import joined, lines_of
 
 OUTSIDE_LOOPS = "the code outside its loops"
 
-_TURNS = ("0", "1", "2", "3 or more")
 _NO_TURNS = 1  # runner.h's state of a loop's count
 _NEXT_STATE = "0, 2, 3, 4, 4"
 
@@ -82,10 +81,15 @@ class Blocks:
     def missing_turns(self, verdict: Verdict) -> list[str]:
         """Says which loops lacked a required count. A kernel that failed has no counts."""
         return [
-            f"the loop {cycle.name} never ran {' or '.join(_TURNS[n] for n in missing)} turns"
+            f"the loop {cycle.name} never ran {_listed(missing)} turns"
             for cycle, had in zip(self.flow.cycles, verdict.turns, strict=False)
             if (missing := sorted(self.required(verdict.subject, cycle) - had))
         ]
+
+
+def _listed(counts: list[int]) -> str:
+    *others, last = ("3 or more" if count == 3 else str(count) for count in counts)
+    return f"{', '.join(others)}{',' * (counts[-1] == 3)} or {last}" if others else last
 
 
 def with_counting(subjects: Sequence[Subject], blocks: Mapping[str, Blocks]) -> list[Subject]:

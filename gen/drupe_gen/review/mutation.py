@@ -175,8 +175,8 @@ def _edits(routine: Routine, place: int, kind: str, chance: random.Random) -> It
     elif kind == "constant":  # by 1 to 4096 ulps, of an f32
         step = chance.choice((-1, 1)) << chance.randrange(13)
         for word in re.finditer(r"0x[0-9a-f]+", text):
-            other = (int(word[0], 16) + step) % 2**32
-            yield f"{text[: word.start()]}{other:#x}{text[word.end() :]}"
+            bits = (int(word[0], 16) + step) % 2**32
+            yield f"{text[: word.start()]}{bits:#x}{text[word.end() :]}"
     else:
         yield ""
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from ..api import ELTWISE
 from ..checker import Subject, catalog_subjects
 from ..checker.subjects import defined_symbols
+from ..eltwise import KINDS
 from ..specs import Gemm
 from ..steps import Custom, Eltwise, Step
 from .headers import rendered
@@ -68,7 +69,10 @@ def _tolerance(steps: tuple[Step, ...]) -> str:
     ]
     if not inexact:
         return "SAME_VALUE"
-    is_plain = inexact == [len(steps) - 1] and isinstance(steps[-1], Eltwise)
+    last = steps[-1]
+    if inexact != [len(steps) - 1] or not isinstance(last, Eltwise):
+        return "(tolerance){256, 1e-4f}"
+    # The twin adds half an ulp to the function's own bound. A scale rounds its input as well.
+    ulps = 8 if "scale" in steps else int(KINDS[last.kind].ulps + 0.5)
     # A coarse function's contract bounds its absolute error.
-    least = "1e-6f" if any("_coarse" in str(step) for step in steps) else "1.2e-38f"
-    return f"(tolerance){{8, {least}}}" if is_plain else "(tolerance){256, 1e-4f}"
+    return f"(tolerance){{{ulps}, {'1e-6f' if last.kind.endswith('_coarse') else '1.2e-38f'}}}"

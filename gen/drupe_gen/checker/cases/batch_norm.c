@@ -4,7 +4,7 @@
 void check_f32_batch_norm(const trial *t) {
     static const int64_t NUMBERS[] = {
         [BATCH_MEASURE] = 1, [BATCH_NORMALIZE] = 3, [BATCH_CORRELATE] = 3, [BATCH_PROPAGATE] = 5};
-    int64_t rows = random_int(1, 3), columns = t->tail + t->lanes * random_int(0, 11);
+    int64_t rows = random_count(1, 3), columns = t->tail + t->lanes * random_count(0, 16);
     int64_t row = columns + random_int(0, 3), span = (rows - 1) * row + columns;
     int64_t channels = t->index[1] == CHANNELS_LAST ? columns : 1;
     int64_t numbers_row = channels + random_int(0, 3);
