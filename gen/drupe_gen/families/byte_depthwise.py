@@ -19,9 +19,9 @@ ARGS = Struct(
         Field("const int64_t *", "a_rows", "an offset for each output; each row's first is read"),
         Field("int64_t", "rows", "at least 1"),
         Field("int64_t", "outputs", "in a row; at least 1"),
-        Field("int64_t", "a_pixel", "from one input to the next"),
-        Field("int64_t", "a_row", "from the inputs of one row of the kernel to the next's"),
-        Field("int64_t", "c_pixel", "from one output to the next, through all rows"),
+        Field.stride("a_pixel", "from one input to the next"),
+        Field.stride("a_row", "from the inputs of one row of the kernel to the next's"),
+        Field.stride("c_pixel", "from one output to the next, through all rows"),
     ),
 )
 
