@@ -22,6 +22,11 @@ class Kind(NamedTuple):
     divisor: Literal["", "nonzero", "positive"] = ""  # what alpha must be, if it divides
     cost: float = 1
 
+    @property
+    def gradient(self) -> str:
+        """Empty if it has no backward pass."""
+        return _GRADIENTS.get(self.name.removesuffix("_coarse"), "")
+
 
 _ELU = "x < 0 ? alpha * twin_expm1(x) : x"
 _HARDSIGMOID = "twin_clip(alpha * x + beta, 0, 1)"
@@ -88,3 +93,45 @@ _DECLARED = (
 )
 
 KINDS = {kind.name: kind for kind in _DECLARED}
+
+_GATE, _SWISH_GATE = "linear(x, alpha, beta)", "logistic(x * alpha)"
+_MISH_GATE = "tanh(soft_relu(x, 1))"
+_NEAR = "clip(x, -20, 20)"  # GELU's gradient is flat beyond, where a square could overflow
+_GELU_GATE = f"logistic({_NEAR} * linear(square({_NEAR}), 0.0713548163, 1.5957691216))"
+
+# The gradient of x, given g, that of the result: Python in those two, alpha, beta and the kinds
+# above. gradients.py makes steps of it. At a corner it is PyTorch's.
+_GRADIENTS = {
+    "relu": "(0 if alpha == 0 else g * alpha) if x <= 0 else g",
+    "clip": "0 if x <= alpha or x >= beta else g",
+    "tanh": "g * linear(square(tanh(x)), -1, 1)",
+    "logistic": "g * logistic(x) * linear(logistic(x), -1, 1)",
+    "elu": "g * exp(x) * alpha if x <= 0 else g",
+    "selu": "(g * exp(x) * alpha if x <= 0 else g) * beta",
+    "celu": "g * exp(x / alpha) if x <= 0 else g",
+    "soft_relu": "g * logistic(x * alpha)",
+    "softsign": "g / square(abs(x) + 1)",
+    "hardsigmoid": f"0 if {_GATE} <= 0 or {_GATE} >= 1 else g * alpha",
+    "hardswish": f"0 if {_GATE} <= 0 else g if {_GATE} >= 1 else g * linear(x, 2 * alpha, beta)",
+    "swish": f"g * {_SWISH_GATE} * (x * linear({_SWISH_GATE}, -alpha, alpha) + 1)",
+    "silu": "g * logistic(x) * (x * linear(logistic(x), -1, 1) + 1)",
+    "mish": f"g * ({_MISH_GATE} + x * logistic(x) * linear(square({_MISH_GATE}), -1, 1))",
+    "gelu_erf": "g * (linear(erf(x * 0.7071067812), 0.5, 0.5)"
+    " + x * exp(linear(square(x), -0.5, -0.9189385332)))",  # the constant is ln(2 pi) / 2
+    "gelu_tanh": f"g * {_GELU_GATE} * ({_NEAR} * linear({_GELU_GATE}, -1, 1)"
+    f" * linear(square({_NEAR}), 0.2140644488, 1.5957691216) + 1)",
+    "erf": "g * exp(neg(square(x))) * 1.1283791671",
+    "linear": "g * alpha",
+    "neg": "neg(g)",
+    "abs": "g * sign(x)",
+    "square": "g * x * 2",
+    "sqrt": "g * rsqrt(x) * 0.5",
+    "rsqrt": "g * pow(x, -0.5, -1.5)",
+    "reciprocal": "neg(g) / x / x",
+    "pow": "0 if beta == 0 else g * pow(x, alpha * beta, beta - 1)",
+    "exp": "g * exp(x)",
+    "log": "g / x",
+    "sin": "g * cos(x)",
+    "cos": "neg(g) * sin(x)",
+    "atan": "g / (square(x) + 1)",
+}

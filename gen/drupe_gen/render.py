@@ -10,6 +10,7 @@ from .catalog import FAMILIES
 from .dtypes import DTYPES
 from .eltwise import KINDS, Kind
 from .errors import GenError
+from .gradients import gradient_in_c
 from .isa import ISAS
 from .winograd import LINE_TRANSFORMS, TRANSFORMS
 
@@ -34,6 +35,7 @@ def driver_environment(templates: Path) -> jinja2.Environment:
         api=api,
         dtypes=DTYPES,
         eltwise_kinds=_eltwise_kinds(),
+        gradient_in_c=gradient_in_c,
         families=FAMILIES,
         tabled=FAMILIES,  # those in the kernel tables, of which a compiled model has fewer
         isas=ISAS,

@@ -27,6 +27,7 @@ __all__ = [
     "CumSum",
     "Depthwise",
     "Elementwise",
+    "ElementwiseBackward",
     "Eltwise",
     "Error",
     "FallbackWarning",
@@ -38,6 +39,8 @@ __all__ = [
     "LSTMBackward",
     "LSTMForward",
     "MatMul",
+    "MatMulBackwardData",
+    "MatMulBackwardWeights",
     "Memory",
     "MemoryDesc",
     "Model",
@@ -46,6 +49,7 @@ __all__ = [
     "Normalization",
     "Pad",
     "Pooling",
+    "PoolingBackward",
     "Primitive",
     "Random",
     "Reduction",
@@ -53,6 +57,7 @@ __all__ = [
     "RoiAlign",
     "Scatter",
     "Softmax",
+    "SoftmaxBackward",
     "Step",
     "Sum",
     "TopK",
@@ -81,9 +86,10 @@ _LAZY = {
     ".primitives.attention": "Attention",
     ".primitives.batch_norm": "BatchNormBackward BatchNormForward",
     ".primitives.convolution": "ConvBackwardData ConvBackwardWeights ConvForward ConvTranspose",
-    ".primitives.matmul": "MatMul",
+    ".primitives.matmul": "MatMul MatMulBackwardData MatMulBackwardWeights",
     ".primitives.operators": """Elementwise Gather Normalization Pad Pooling Reduction Resize
         Scatter Softmax Step""",
+    ".primitives.operators.backward": "ElementwiseBackward PoolingBackward SoftmaxBackward",
     ".primitives.operators.signals": "DFT STFT Random",
     ".primitives.operators.statistics": "CumSum",
     ".primitives.operators.sampling": "GridSample RoiAlign",
@@ -106,7 +112,7 @@ if TYPE_CHECKING:
         ConvForward,
         ConvTranspose,
     )
-    from .primitives.matmul import MatMul
+    from .primitives.matmul import MatMul, MatMulBackwardData, MatMulBackwardWeights
     from .primitives.operators import (
         Elementwise,
         Gather,
@@ -124,6 +130,7 @@ if TYPE_CHECKING:
         Step,
         TopK,
     )
+    from .primitives.operators.backward import ElementwiseBackward, PoolingBackward, SoftmaxBackward
     from .primitives.operators.signals import DFT, STFT, Random
     from .primitives.operators.statistics import CumSum
     from .primitives.post_ops import Binary, Depthwise, Eltwise, Sum

@@ -30,6 +30,29 @@ static void null_handles(void) {
     drupe_primitive_destroy(NULL);
 }
 
+/* `forward` is NULL, or of a kind that none of them follows. */
+static void wrong_forward(const drupe_primitive *forward, const char *word) {
+    drupe_primitive *primitive = NULL;
+    REFUSED(drupe_batch_norm_backward_create(&primitive, forward, 0), word);
+    REFUSED(drupe_elementwise_backward_create(&primitive, forward), word);
+    REFUSED(drupe_pooling_backward_create(&primitive, forward), word);
+    REFUSED(drupe_softmax_backward_create(&primitive, forward), word);
+    REFUSED(drupe_matmul_backward_data_create(&primitive, forward), word);
+    REFUSED(drupe_matmul_backward_weights_create(&primitive, forward, 0), word);
+    CHECK(!primitive);
+}
+
+static void batch_norm_options(const drupe_md *src) {
+    drupe_primitive *norm;
+    drupe_batch_norm_options zeroed = {0}, unsized = {.use_running = 1};
+    REFUSED(drupe_batch_norm_forward_create(NULL, src, NULL, NULL), "NULL");
+    REFUSED(drupe_batch_norm_forward_create(&norm, NULL, NULL, NULL), "src is NULL");
+    REFUSED(drupe_batch_norm_forward_create(&norm, src, NULL, &unsized), "size");
+    OK(drupe_batch_norm_forward_create(&norm, src, NULL, &zeroed));
+    REFUSED(drupe_batch_norm_backward_create(NULL, norm, 0), "NULL");
+    drupe_primitive_destroy(norm);
+}
+
 static drupe_status with_src(const drupe_primitive *conv, const tensors *all, drupe_buffer src) {
     const drupe_buffer *at = all->at;
     drupe_buffer list[] = {at[DRUPE_ARG_DST], at[DRUPE_ARG_WEIGHTS], at[DRUPE_ARG_BIAS], src};
@@ -85,6 +108,9 @@ void test_misuse(void) {
     }
     CHECK(dot(&all, DRUPE_ARG_DST, DRUPE_ARG_DST) == 0);
     REFUSED(drupe_lstm_backward_create(&(drupe_primitive *){0}, conv, 0), "forward");
+    wrong_forward(NULL, "NULL");
+    wrong_forward(conv, "conv_forward");
+    batch_norm_options(md);
 
     char start[8];
     CHECK(drupe_primitive_explain(conv, start, sizeof start) > 8 && !strcmp(start, "conv_fo"));

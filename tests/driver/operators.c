@@ -284,6 +284,42 @@ static drupe_status product(drupe_primitive **out, drupe_post_ops *chain) {
                                           weights_of(weights, types[1]), NULL, &options, &narrow);
 }
 
+static drupe_status batch_norm(drupe_primitive **out, drupe_post_ops *chain) {
+    list dims = shape(seldom() ? 1 : 2, MOST_AXES);
+    float epsilon = parameter(), momentum = parameter() / 3;
+    if (seldom()) add_post_ops(chain, dims);
+    else if (between(0, 1)) drupe_post_ops_add_eltwise(chain, DRUPE_ELTWISE_CLIP, 0, parameter());
+    drupe_batch_norm_options options = {sizeof options, seldom() ? NULL : &epsilon,
+                                        seldom() ? NULL : &momentum, between(0, 1), chain};
+    return drupe_batch_norm_forward_create(out, strided(dims, any_dtype()),
+                                           between(0, 1) ? strided(dims, any_dtype()) : NULL,
+                                           seldom() ? NULL : &options);
+}
+
+static drupe_status activation(drupe_primitive **out, drupe_post_ops *chain) {
+    list dims = shape(1, MOST_AXES);
+    const drupe_md *src = strided(seldom() ? broadcast_from(dims) : dims, any_dtype());
+    drupe_step step = {1, choice(DRUPE_ELTWISE_ATAN), {0}, parameter(), 3};
+    (void)chain;
+    return drupe_elementwise_create(out, 1, &src, strided(dims, any_dtype()), 1, &step);
+}
+
+/* Each backward pass is offered every kind of forward, until one takes it. */
+static drupe_status backward(drupe_primitive **out, drupe_post_ops *chain) {
+    static creator *const FORWARDS[] = {batch_norm, activation, along_axes, on_images, product};
+    drupe_primitive *forward = NULL;
+    PICK(FORWARDS)(&forward, chain);
+    drupe_status status = drupe_batch_norm_backward_create(out, forward, between(0, 1));
+    if (status) status = drupe_elementwise_backward_create(out, forward);
+    if (status) status = drupe_softmax_backward_create(out, forward);
+    if (status) status = drupe_pooling_backward_create(out, forward);
+    if (status)
+        status = between(0, 1) ? drupe_matmul_backward_data_create(out, forward)
+                               : drupe_matmul_backward_weights_create(out, forward, between(0, 1));
+    drupe_primitive_destroy(forward);
+    return status;
+}
+
 static bool is_small(const drupe_primitive *primitive) {
     for (int i = 0; i < drupe_primitive_arg_count(primitive); i++) {
         drupe_arg_info info;
@@ -318,7 +354,8 @@ static void run_in_sequence(drupe_primitive *primitive, tensors *all) {
 /* Returns whether it was created. */
 static bool try_one(void) {
     static creator *const CREATORS[] = {attention, elementwise, on_signals, along_axes, on_images,
-                                        moving,    on_indices,  product,    product};
+                                        moving,    on_indices,  product,    product,    batch_norm,
+                                        backward,  backward,    backward,   backward};
     drupe_primitive *primitive = NULL;
     drupe_post_ops *chain;
     OK(drupe_post_ops_create(&chain));

@@ -8,7 +8,7 @@ from ..descriptor import MemoryDesc, encode_format
 from ..options import flag
 from .narrow import narrow_options
 from .post_ops import PostOp
-from .primitive import Primitive
+from .primitive import Primitive, create_backward
 from .product_options import algorithm_code, chain_handle, check_descs, precision_code
 
 
@@ -49,3 +49,23 @@ class MatMul(Primitive):
         options, out = ffi.new("drupe_matmul_options *", fields), ffi.new("drupe_primitive **")
         check(lib.drupe_matmul_create(out, src_md._handle, weights_md._handle, ffi.NULL, options))
         super().__init__(out[0])
+
+
+@public
+class MatMulBackwardData(Primitive):
+    """diff_src from diff_dst and weights, in the layouts of the forward primitive."""
+
+    def __init__(self, fwd: MatMul) -> None:
+        super().__init__(create_backward(lib.drupe_matmul_backward_data_create, fwd, MatMul))
+
+
+@public
+class MatMulBackwardWeights(Primitive):
+    """diff_weights and diff_bias from src and diff_dst, in the layouts of the forward primitive.
+
+    With `accumulate` they must be passed, and the gradients are added to what they hold.
+    """
+
+    def __init__(self, fwd: MatMul, accumulate: bool = False) -> None:
+        function, adds = lib.drupe_matmul_backward_weights_create, flag(accumulate, "accumulate")
+        super().__init__(create_backward(function, fwd, MatMul, adds))

@@ -1,15 +1,9 @@
 /* The elementwise primitive: a map, or with no steps a copy. */
+#include "ops/elementwise/elementwise.h"
+
 #include <stdio.h>
 
-#include "ops/strided/map.h"
 #include "tensor/copy.h"
-
-typedef struct {
-    drupe_primitive base;
-    drupe_md first; /* the first source, broadcast to dst's dims */
-    const drupe_md *dst;
-    map plan;
-} elementwise;
 
 static int source_arg(int index) { return index ? DRUPE_ARG_SRC1 + index - 1 : DRUPE_ARG_SRC; }
 
@@ -41,7 +35,7 @@ static void explain(const drupe_primitive *base, text *out) {
     else text_add(out, "a copy, as by reorder\n");
 }
 
-static const primitive_class CLASS = {"elementwise", run, describe, EXPLAINER(explain)};
+const primitive_class elementwise_class = {"elementwise", run, describe, EXPLAINER(explain)};
 
 static drupe_status take_steps(map *plan, int count, const drupe_step *steps) {
     REQUIRE(0 <= count && count <= DRUPE_MAX_STEPS, "there are %d steps; the limit is %d", count,
@@ -121,7 +115,7 @@ drupe_status drupe_elementwise_create(drupe_primitive **out, int src_count,
     REQUIRE(1 <= src_count && src_count <= DRUPE_MAX_SOURCES,
             "there are %d sources; the limit is 1 to %d", src_count, DRUPE_MAX_SOURCES);
     REQUIRE(srcs, "srcs is NULL");
-    TRY(primitive_new(out, &CLASS, sizeof(elementwise), src_count + 1));
+    TRY(primitive_new(out, &elementwise_class, sizeof(elementwise), src_count + 1));
     return primitive_finish(out,
                             plan((elementwise *)*out, src_count, srcs, dst, step_count, steps));
 }

@@ -29,3 +29,9 @@ DRUPE_API drupe_status drupe_post_ops_add_binary_quantized(drupe_post_ops *ops, 
 DRUPE_API drupe_status drupe_elementwise_create(drupe_primitive **primitive, int src_count,
                                                 const drupe_md *const *srcs, const drupe_md *dst,
                                                 int step_count, const drupe_step *steps);
+
+/* The backward pass of an activation: a forward with one f32 source and one step of one operand.
+ * It gives DRUPE_ARG_DIFF_SRC from _SRC and _DIFF_DST, and may write over either. Here and in the
+ * other backward passes, a gradient has the descriptor of its tensor. */
+DRUPE_API drupe_status drupe_elementwise_backward_create(drupe_primitive **primitive,
+                                                         const drupe_primitive *forward);

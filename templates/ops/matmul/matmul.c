@@ -2,46 +2,42 @@
 
 #include <inttypes.h>
 
-#include "ops/conv/direct/sweep.h"
 #include "ops/conv/int16.h"
 #include "ops/conv/permissions.h"
-#include "ops/matmul/problem.h"
+#include "ops/matmul/primitive.h"
 #include "primitive/narrow.h"
 #include "tensor/copy.h"
 
-typedef struct {
-    drupe_primitive base;
-    matmul_problem problem;
-    sweep_plan sweep;
-} matmul;
-
-static void move(const void *context, int64_t index, void *const *first, void **data) {
+void matmul_move_in_sweep(const void *context, int64_t index, void *const *first, void **data) {
     const matmul *self = context;
     matmul_move(&self->problem, &self->base, index, first, data);
 }
 
-static void describe(const drupe_primitive *base, text *out) {
+void matmul_describe_primitive(const drupe_primitive *base, text *out) {
     matmul_describe(&((const matmul *)base)->problem, out);
 }
 
-static drupe_status run(const drupe_primitive *base, void *const *data) {
-    const matmul *self = (const matmul *)base;
-    sweep_batch batch = {self->problem.batch_count, move, self};
+drupe_status matmul_sweep(const matmul *self, sweep_args args, void *const *data) {
+    sweep_batch batch = {self->problem.batch_count, matmul_move_in_sweep, self};
     if (batch.count == 0) return DRUPE_OK;
-    TRY(sweep_run(
-        &(sweep_call){&self->sweep, FORWARD_ARGS, data, batch.count > 1 ? &batch : NULL}));
-    if (batch.count > 1) zero_padding(&self->problem.dst, data[DRUPE_ARG_DST]);
+    TRY(sweep_run(&(sweep_call){&self->sweep, args, data, batch.count > 1 ? &batch : NULL}));
+    if (batch.count > 1) zero_padding(drupe_query_md(&self->base, args.dst), data[args.dst]);
     return DRUPE_OK;
 }
 
-static void explain(const drupe_primitive *base, text *out) {
+static drupe_status run(const drupe_primitive *base, void *const *data) {
+    return matmul_sweep((const matmul *)base, FORWARD_ARGS, data);
+}
+
+void matmul_explain(const drupe_primitive *base, text *out) {
     const matmul *self = (const matmul *)base;
     int64_t count = self->problem.batch_count;
     text_add(out, "as %" PRId64 " 1x1 convolution(s), whose pixels are the rows of src\n", count);
     sweep_explain(&self->sweep, max64(count, 1), out);
 }
 
-static const primitive_class matmul_class = {"matmul", run, describe, EXPLAINER(explain)};
+const primitive_class matmul_class = {"matmul", run, matmul_describe_primitive,
+                                      EXPLAINER(matmul_explain)};
 
 static drupe_status plan(matmul *self, const drupe_post_ops *chain) {
     drupe_primitive *base = &self->base;

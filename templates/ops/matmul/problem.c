@@ -137,6 +137,12 @@ drupe_status matmul_follow_weights(matmul_problem *problem) {
     return md_lay_out(all, "weights", order);
 }
 
+bool matmul_shares_src(const matmul_problem *problem) {
+    for (int i = 0; i < problem->batch_ndims; i++)
+        if (dim_along(&problem->src, problem->dst.ndims, problem->batch_axes[i]) == 1) return true;
+    return false;
+}
+
 void matmul_move(const matmul_problem *problem, const drupe_primitive *primitive, int64_t index,
                  void *const *first, void **data) {
     const primitive_arg *args = primitive->args, *end = args + primitive->arg_count;

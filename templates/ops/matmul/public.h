@@ -15,3 +15,11 @@ typedef struct {
 DRUPE_API drupe_status drupe_matmul_create(drupe_primitive **primitive, const drupe_md *src,
                                            const drupe_md *weights, const drupe_md *dst,
                                            const drupe_matmul_options *options);
+
+/* The backward passes of an f32 product with no post-ops, with the arguments of a convolution's.
+ * The gradient of an operand that was broadcast is summed over the broadcast axes. */
+DRUPE_API drupe_status drupe_matmul_backward_data_create(drupe_primitive **primitive,
+                                                         const drupe_primitive *forward);
+DRUPE_API drupe_status drupe_matmul_backward_weights_create(drupe_primitive **primitive,
+                                                            const drupe_primitive *forward,
+                                                            int accumulate);

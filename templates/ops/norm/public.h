@@ -11,6 +11,10 @@ DRUPE_API drupe_status drupe_softmax_create(drupe_primitive **primitive, const d
                                             const drupe_md *dst,
                                             const drupe_softmax_options *options);
 
+/* Gives DRUPE_ARG_DIFF_SRC from _DST, which is the forward's result, and _DIFF_DST, in f32. */
+DRUPE_API drupe_status drupe_softmax_backward_create(drupe_primitive **primitive,
+                                                     const drupe_primitive *forward);
+
 typedef struct {
     size_t size;
     int axis_count;

@@ -1,36 +1,20 @@
 /* Softmax: each line's greatest element, the exponentials and their sum, and a last pass in L1. */
+#include "ops/norm/softmax.h"
+
 #include <string.h>
 
-#include "ops/norm/lines.h"
 #include "tensor/copy.h"
 
 enum {
     TILE_ELEMENTS = 2048,
     LEAST_COLUMNS = 64, /* so that a tile's rows are a few cache lines long */
-    BLOCK_ROWS = 32,    /* of columns, which are summed apart so that long ones stay accurate */
 };
-
-typedef struct {
-    drupe_primitive base;
-    const drupe_md *src, *dst;
-    int axis;
-    bool log;
-    lines plan;
-    workload load;
-} softmax;
 
 typedef struct {
     const softmax *self;
     const float *from;
     float *to;
 } softmax_job;
-
-static void combine(const backend *kernels, drupe_binary kind, step_output to, step_input x,
-                    step_input y) {
-    step_apply(kernels, &(drupe_step){2, kind, .alpha = 1}, to, (step_input[]){x, y});
-}
-
-static step_input input_of(step_output m) { return (step_input){m.data, m.stride, false}; }
 
 /* Makes each sum what its line is then multiplied by or, for the logarithm, has taken off. */
 static void finish_sums(const softmax *self, step_output sums) {
@@ -66,8 +50,8 @@ static void of_columns(const softmax *self, const lines_matrix *m, float *scratc
     step_output sums = {block_sums + padded, 1, columns, 0};
     lines_fold_columns(kernels, FOLD_MAX, m, 1, false, greatest);
     memset(sums.data, 0, columns * ELEMENT);
-    for (int64_t row = 0; row < m->to.rows; row += BLOCK_ROWS) {
-        lines_matrix block = lines_part(m, row, 0, BLOCK_ROWS, columns);
+    for (int64_t row = 0; row < m->to.rows; row += SOFTMAX_BLOCK_ROWS) {
+        lines_matrix block = lines_part(m, row, 0, SOFTMAX_BLOCK_ROWS, columns);
         combine(kernels, DRUPE_BINARY_SUB, block.to, block.from, (step_input){greatest, 0, false});
         step_input shifted = input_of(block.to);
         if (self->log) block.to.data = sums.data + padded, block.to.stride = columns;
@@ -108,19 +92,35 @@ static drupe_status run(const drupe_primitive *base, void *const *data) {
     return DRUPE_OK;
 }
 
-static void describe(const drupe_primitive *base, text *out) {
+void softmax_describe(const drupe_primitive *base, text *out) {
     const softmax *self = (const softmax *)base;
     describe_numbers(out, self->src->ndims, self->src->dims);
     text_add(out, " along axis %d%s", self->axis, self->log ? ", log" : "");
 }
 
-static void explain(const drupe_primitive *base, text *out) {
+void softmax_explain(const drupe_primitive *base, text *out) {
     const softmax *self = (const softmax *)base;
     if (self->load.items) lines_explain(&self->plan, out);
     workload_explain(&self->load, "tiles", out);
 }
 
-static const primitive_class CLASS = {"softmax", run, describe, EXPLAINER(explain)};
+const primitive_class softmax_class = {"softmax", run, softmax_describe,
+                                       EXPLAINER(softmax_explain)};
+
+drupe_status softmax_plan(softmax *self) {
+    if (!self->src->size) return DRUPE_OK;
+    lines *all = &self->plan;
+    TRY(lines_plan(all,
+                   &(lines_problem){.src = self->src, .dst = self->dst, .axes = 1u << self->axis}));
+    int64_t length = all->nest.tile[all->along] = all->nest.extent[all->along];
+    int64_t most = div_up(TILE_ELEMENTS, length);
+    if (all->vertical) most = round_up(most, LEAST_COLUMNS);
+    int64_t count = all->nest.tile[all->across] = min64(most, all->nest.extent[all->across]);
+    int64_t arrays = 3 + (all->vertical && self->log ? min64(length, SOFTMAX_BLOCK_ROWS) : 0);
+    self->load = (workload){loops_tile_count(&all->nest), 1.5 * md_element_count(self->src),
+                            arrays * round_up(count, LINE) * ELEMENT};
+    return DRUPE_OK;
+}
 
 static drupe_status plan(softmax *self, const drupe_md *given_src, const drupe_md *given_dst,
                          const drupe_softmax_options *options) {
@@ -131,23 +131,12 @@ static drupe_status plan(softmax *self, const drupe_md *given_src, const drupe_m
     self->log = options->log;
     self->src = primitive_add_arg(&self->base, DRUPE_ARG_SRC, ARG_INPUT | ARG_MAY_BE_DST, &src);
     self->dst = primitive_add_arg(&self->base, DRUPE_ARG_DST, ARG_OUTPUT, &dst);
-    if (!src.size) return DRUPE_OK;
-
-    lines *all = &self->plan;
-    TRY(lines_plan(all, &(lines_problem){.src = &src, .dst = &dst, .axes = 1u << self->axis}));
-    int64_t length = all->nest.tile[all->along] = all->nest.extent[all->along];
-    int64_t most = div_up(TILE_ELEMENTS, length);
-    if (all->vertical) most = round_up(most, LEAST_COLUMNS);
-    int64_t count = all->nest.tile[all->across] = min64(most, all->nest.extent[all->across]);
-    int64_t arrays = 3 + (all->vertical && self->log ? min64(length, BLOCK_ROWS) : 0);
-    self->load = (workload){loops_tile_count(&all->nest), 1.5 * md_element_count(&src),
-                            arrays * round_up(count, LINE) * ELEMENT};
-    return DRUPE_OK;
+    return softmax_plan(self);
 }
 
 drupe_status drupe_softmax_create(drupe_primitive **out, const drupe_md *src, const drupe_md *dst,
                                   const drupe_softmax_options *options) {
     CHECK_OPTIONS(out, options);
-    TRY(primitive_new(out, &CLASS, sizeof(softmax), 2));
+    TRY(primitive_new(out, &softmax_class, sizeof(softmax), 2));
     return primitive_finish(out, plan((softmax *)*out, src, dst, options));
 }

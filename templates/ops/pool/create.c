@@ -3,17 +3,19 @@
 
 #include "ops/pool/pool.h"
 
-static void describe(const drupe_primitive *base, text *out) {
-    const pooling *self = (const pooling *)base;
-    const drupe_md *src = drupe_query_md(base, DRUPE_ARG_SRC);
-    text_add(out, "%s ", self->average ? "average" : "max");
+void pool_describe(const pool_windows *windows, const drupe_md *src, text *out) {
+    const pool_axis *end = windows->axes + IMAGE_AXES;
+    text_add(out, "%s ", windows->average ? "average" : "max");
     describe_numbers(out, src->ndims, src->dims);
-    for (const pool_axis *a = self->axes + IMAGE_AXES - self->spatial; a < self->axes + IMAGE_AXES;
-         a++)
+    for (const pool_axis *a = end - (src->ndims - 2); a < end; a++)
         if (!a->kernel) text_add(out, " [to %" PRId64 "]", a->outputs);
         else
             text_add(out, " [k%" PRId64 " s%" PRId64 " d%" PRId64 " p%" PRId64 ",%" PRId64 "]",
                      a->kernel, a->stride, a->dilation, a->before, a->after);
+}
+
+static void describe(const drupe_primitive *base, text *out) {
+    pool_describe(&((const pooling *)base)->windows, drupe_query_md(base, DRUPE_ARG_SRC), out);
 }
 
 static void explain(const drupe_primitive *base, text *out) {
@@ -22,7 +24,7 @@ static void explain(const drupe_primitive *base, text *out) {
     image_explain(base, out);
 }
 
-static const primitive_class CLASS = {"pooling", image_run, describe, EXPLAINER(explain)};
+const primitive_class pooling_class = {"pooling", image_run, describe, EXPLAINER(explain)};
 
 static drupe_status take(int64_t *value, const int64_t *given, int index, int64_t otherwise,
                          const char *name, int least) {
@@ -86,11 +88,11 @@ drupe_status drupe_pooling_create(drupe_primitive **out, const drupe_md *given_s
 
     int spatial = src.ndims - 2;
     int64_t dims[IMAGE_AXES] = {src.dims[0], src.dims[1]};
-    pool_axis axes[IMAGE_AXES];
+    pool_windows windows = {.average = average, .count_padding = options->count_padding};
     bool global = true;
     for (int axis = IMAGE_D; axis <= IMAGE_W; axis++) {
         int index = axis - (IMAGE_AXES - spatial);
-        pool_axis *a = &axes[axis];
+        pool_axis *a = &windows.axes[axis];
         *a = (pool_axis){.size = 1, .outputs = 1, .kernel = 1, .stride = 1, .dilation = 1};
         if (index >= 0) {
             *a = (pool_axis){.size = src.dims[2 + index]};
@@ -110,10 +112,9 @@ drupe_status drupe_pooling_create(drupe_primitive **out, const drupe_md *given_s
         return drupe_reduction_create(out, &src, &dst, &over_pixels);
     }
 
-    TRY(primitive_new(out, &CLASS, sizeof(pooling), 2));
+    TRY(primitive_new(out, &pooling_class, sizeof(pooling), 2));
     pooling *self = (pooling *)*out;
-    self->average = average, self->count_padding = options->count_padding, self->spatial = spatial;
-    for (int axis = IMAGE_D; axis <= IMAGE_W; axis++) self->axes[axis] = axes[axis];
+    self->windows = windows;
     image_add_args(&self->image, &src, &dst);
     pooling_plan(self);
     return primitive_finish(out, DRUPE_OK);

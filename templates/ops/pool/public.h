@@ -19,3 +19,8 @@ typedef struct {
 DRUPE_API drupe_status drupe_pooling_create(drupe_primitive **primitive, const drupe_md *src,
                                             const drupe_md *dst,
                                             const drupe_pooling_options *options);
+
+/* Gives DRUPE_ARG_DIFF_SRC from _DIFF_DST and _SRC, in f32. An average does not need src. A max
+ * hands a window's gradient to the first of its greatest taps, where a NaN counts as infinity. */
+DRUPE_API drupe_status drupe_pooling_backward_create(drupe_primitive **primitive,
+                                                     const drupe_primitive *forward);

@@ -1,20 +1,15 @@
 /* Pools a row at a time. Padding is never read: windows are cut to the taps that lie on src. */
 #include "ops/pool/pool.h"
 
-typedef struct {
-    int64_t first, taps; /* on src */
-    int64_t divisor;     /* of an average */
-} window;
-
-static window window_of(const pooling *self, int axis, int64_t output) {
-    const pool_axis *a = &self->axes[axis];
+pool_window pool_window_of(const pool_windows *windows, int axis, int64_t output) {
+    const pool_axis *a = &windows->axes[axis];
     int64_t start = output * a->stride - a->before;
     if (a->inner.begin <= output && output < a->inner.end)
-        return (window){start, a->kernel, a->kernel};
+        return (pool_window){start, a->kernel, a->kernel};
     if (!a->kernel) {
         int64_t first = output * a->size / a->outputs;
         int64_t taps = div_up((output + 1) * a->size, a->outputs) - first;
-        return (window){first, taps, taps};
+        return (pool_window){first, taps, taps};
     }
     int64_t skipped = max64(-start, 0), end = max64(a->size - start, 0);
     int64_t padded_end = a->size + a->after - start;
@@ -23,12 +18,12 @@ static window window_of(const pooling *self, int axis, int64_t output) {
         padded_end = div_up(padded_end, a->dilation);
     }
     int64_t taps = max64(min64(end, a->kernel) - skipped, 0);
-    return (window){taps ? start + skipped * a->dilation : 0, taps,
-                    self->count_padding ? min64(padded_end, a->kernel) : taps};
+    return (pool_window){taps ? start + skipped * a->dilation : 0, taps,
+                         windows->count_padding ? min64(padded_end, a->kernel) : taps};
 }
 
 static range reach(const image_operator *image, int axis, range outputs) {
-    const pool_axis *a = &((const pooling *)image)->axes[axis];
+    const pool_axis *a = &((const pooling *)image)->windows.axes[axis];
     if (!a->kernel)
         return (range){outputs.begin * a->size / a->outputs,
                        div_up(outputs.end * a->size, a->outputs)};
@@ -48,7 +43,7 @@ typedef struct {
 /* The caller sets the window along W, the result and the divisor. */
 static void fold_band(const pooling *self, const band *in, fold_args *args) {
     f32_fold_kernel kernel =
-        self->image.base.backend->f32_fold[self->average ? FOLD_SUM : FOLD_MAX];
+        self->image.base.backend->f32_fold[self->windows.average ? FOLD_SUM : FOLD_MAX];
     bool empty = !in->planes || !args->taps;
     float divisor = args->divisor;
     args->tap_rows = empty ? 0 : in->rows, args->tap_row_step = in->row_step * ELEMENT;
@@ -83,15 +78,16 @@ static void pool_row(const image_operator *image, const image_tile *tile, int64_
                      float *to) {
     const pooling *self = (const pooling *)image;
     const image_box *src = &tile->src, *dst = &tile->dst;
-    const pool_axis *along = &self->axes[IMAGE_W];
-    window deep = window_of(self, IMAGE_D, d), tall = window_of(self, IMAGE_H, h);
+    const pool_axis *along = &self->windows.axes[IMAGE_W];
+    pool_window deep = pool_window_of(&self->windows, IMAGE_D, d),
+                tall = pool_window_of(&self->windows, IMAGE_H, h);
     band in = {src->data + (deep.first - src->origin[IMAGE_D]) * src->strides[IMAGE_D] +
                    (tall.first - src->origin[IMAGE_H]) * src->strides[IMAGE_H],
                src->strides[IMAGE_W],
                tall.taps,
-               self->axes[IMAGE_H].dilation * src->strides[IMAGE_H],
+               self->windows.axes[IMAGE_H].dilation * src->strides[IMAGE_H],
                deep.taps,
-               self->axes[IMAGE_D].dilation * src->strides[IMAGE_D]};
+               self->windows.axes[IMAGE_D].dilation * src->strides[IMAGE_D]};
     if (image->uses_buffers) in = collapse(self, tile, in);
 
     fold_args args = {.columns = dst->extent[IMAGE_C],
@@ -100,7 +96,7 @@ static void pool_row(const image_operator *image, const image_tile *tile, int64_
                       .tap_step = along->dilation * in.pixel * ELEMENT};
     int64_t begin = dst->origin[IMAGE_W], end = begin + dst->extent[IMAGE_W];
     for (int64_t w = begin; w < end; w += args.rows) {
-        window wide = window_of(self, IMAGE_W, w);
+        pool_window wide = pool_window_of(&self->windows, IMAGE_W, w);
         bool inner = along->inner.begin <= w && w < along->inner.end;
         float divisor = (float)deep.divisor * (float)tall.divisor * (float)wide.divisor;
         args.from = in.data + (wide.first - src->origin[IMAGE_W]) * in.pixel;
@@ -118,8 +114,8 @@ static double mean_taps(const pool_axis *a) {
 
 void pooling_plan(pooling *self) {
     const double store = 2; /* in taps */
-    const pool_axis *along = &self->axes[IMAGE_W];
-    double rows = mean_taps(&self->axes[IMAGE_D]) * mean_taps(&self->axes[IMAGE_H]);
+    const pool_axis *along = &self->windows.axes[IMAGE_W];
+    double rows = mean_taps(&self->windows.axes[IMAGE_D]) * mean_taps(&self->windows.axes[IMAGE_H]);
     double whole = rows * mean_taps(along);
     double in_two = (rows + store) * along->size / max64(along->outputs, 1) + mean_taps(along);
     image_operator *image = &self->image;

@@ -1,4 +1,6 @@
 /* The reduction primitive: passes, until nothing is left to fold. */
+#include "ops/reduce/reduce.h"
+
 #include <inttypes.h>
 #include <math.h>
 
@@ -110,7 +112,7 @@ static void explain(const drupe_primitive *base, text *out) {
     }
 }
 
-static const primitive_class CLASS = {"reduction", run, describe, EXPLAINER(explain)};
+const primitive_class reduction_class = {"reduction", run, describe, EXPLAINER(explain)};
 
 static bool has_unit_stride(const drupe_md *md) {
     for (int axis = 0; axis < md->ndims; axis++)
@@ -154,6 +156,14 @@ static drupe_status plan(reduction *self, const drupe_md *given_src, const drupe
 drupe_status drupe_reduction_create(drupe_primitive **out, const drupe_md *src, const drupe_md *dst,
                                     const drupe_reduction_options *options) {
     CHECK_OPTIONS(out, options);
-    TRY(primitive_new(out, &CLASS, sizeof(reduction), 2));
+    TRY(primitive_new(out, &reduction_class, sizeof(reduction), 2));
     return primitive_finish(out, plan((reduction *)*out, src, dst, options));
+}
+
+bool reduction_is_pooling(const drupe_primitive *base, bool *average) {
+    const reduction *self = (const reduction *)base;
+    int ndims = self->src->ndims;
+    *average = self->kind == &KINDS[DRUPE_REDUCTION_MEAN];
+    return (*average || self->kind == &KINDS[DRUPE_REDUCTION_MAX]) && 3 <= ndims && ndims <= 5 &&
+           self->axes == (1u << ndims) - 4;
 }

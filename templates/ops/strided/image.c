@@ -11,7 +11,7 @@ enum {
     PLANAR_ROW = 512,      /* elements that make a call of a kernel worth while */
 };
 
-static drupe_md image_view(const drupe_md *md) {
+drupe_md image_view(const drupe_md *md) {
     drupe_md view = {.kind = MD_STRIDED, .dtype = md->dtype, .ndims = IMAGE_AXES, .size = md->size};
     for (int axis = 0; axis < IMAGE_AXES; axis++) {
         int own = axis < IMAGE_D ? axis : axis - (IMAGE_AXES - md->ndims);

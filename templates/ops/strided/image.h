@@ -41,6 +41,9 @@ struct image_operator {
     workload load;
 };
 
+/* With all five axes. One of size 1 has a stride of 1. */
+drupe_md image_view(const drupe_md *md);
+
 void image_add_args(image_operator *self, const drupe_md *src, const drupe_md *dst);
 
 void image_plan(image_operator *self);

@@ -29,7 +29,7 @@ static void add_balance(text *out, double share, int threads) {
     text_add(out, "; the busiest has %.2f times an even share\n", share * threads);
 }
 
-static void explain_plan(const gradient_plan *plan, text *out) {
+void gradient_explain(const gradient_plan *plan, text *out) {
     const conv_view *view = &plan->view;
     const channel_plan *channels = &view->channels;
     int64_t taps = kernel_taps(view->axes), pixels = output_pixels(view->axes) / plan->shares;
@@ -81,7 +81,7 @@ static void explain(const drupe_primitive *base, text *out) {
     const conv_backward_weights *self = (const conv_backward_weights *)base;
     for (int i = 0; i < self->plan_count; i++) {
         if (i) text_add(out, "-- then the bias alone\n");
-        explain_plan(&self->plans[i], out);
+        gradient_explain(&self->plans[i], out);
     }
 }
 

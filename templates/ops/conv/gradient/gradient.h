@@ -58,3 +58,8 @@ void gradient_add_share(const gradient_plan *plan, void *const *data, int share,
 extern const float ONES[GEMM_MAX_VECTORS * LINE];
 
 drupe_status gradient_run(const gradient_plan *plans, int count, void *const *data);
+
+/* The bytes that gradient_run takes. */
+int64_t gradient_scratch(const gradient_plan *plans, int count);
+
+void gradient_explain(const gradient_plan *plan, text *out);

@@ -127,6 +127,14 @@ static void run_job(gradient_job *job, char *scratch) {
     else copy_tensor(view->backend, &plan->sum, job->sums, &view->weights, gradient);
 }
 
+int64_t gradient_scratch(const gradient_plan *plans, int count) {
+    int64_t bytes = 0;
+    for (const gradient_plan *plan = plans; plan < plans + count; plan++)
+        bytes = max64(bytes, gradient_sums_scratch(plan) + gradient_parts(gradient_share(plan)) *
+                                                               gradient_thread_scratch(plan));
+    return bytes;
+}
+
 drupe_status gradient_run(const gradient_plan *plans, int count, void *const *data) {
     gradient_job jobs[MOST_GRADIENT_PLANS];
     int64_t bytes = 0;
