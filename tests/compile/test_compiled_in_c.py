@@ -1,6 +1,7 @@
 """Compiled models as a C programmer gets them."""
 
 import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -81,7 +82,8 @@ def test_cmake_and_cpp(folder):
             add_executable(with_${kind} main.cpp)
             target_link_libraries(with_${kind} pool::${kind})
         endforeach()""")
-    run("cmake", "-S", folder, "-B", folder / "a build", "-DCMAKE_BUILD_TYPE=Debug")
+    launched = shlex.join(["env", *compiler()])  # several words, as "ccache gcc" has
+    run("cmake", "-S", folder, "-B", folder / "a build", "-DCMAKE_BUILD_TYPE=Debug", CC=launched)
     run("cmake", "--build", folder / "a build", "--parallel", "2")
     for kind in ("static", "shared"):
         run(folder / f"a build/with_{kind}", status=7)
