@@ -30,3 +30,9 @@ double fixed_share(const target *cpu, const backend *kernels, int64_t terms, int
     double products = (vnni ? 0.52 : 0.6) * terms + SCALING;
     return (vectors * products + ROUNDING * div_up(terms, kernels->lanes) + ROW) / vectors / terms;
 }
+
+void fixed_round_rows(const backend *kernels, const void *from, const int64_t *rows, int64_t count,
+                      int64_t terms, char *to, int64_t pitch) {
+    static const int64_t whole = 0;
+    kernels->fixed_round(&(fixed_round_args){from, rows, &whole, to, count, 1, terms, pitch});
+}

@@ -17,11 +17,8 @@ double fixed_share(const target *cpu, const backend *kernels, int64_t terms, int
 
 /* Rounds `count` rows, which lie at the offsets `rows` from `from`, into room from fixed_take_rows.
  * They will be `pitch` apart. */
-static inline void fixed_round_rows(const backend *kernels, const void *from, const int64_t *rows,
-                                    int64_t count, int64_t terms, char *to, int64_t pitch) {
-    static const int64_t whole = 0;
-    kernels->fixed_round(&(fixed_round_args){from, rows, &whole, to, count, 1, terms, pitch});
-}
+void fixed_round_rows(const backend *kernels, const void *from, const int64_t *rows, int64_t count,
+                      int64_t terms, char *to, int64_t pitch);
 
 /* The weights from vector `first` on, which is counted through all matrices. */
 static inline gemm_b fixed_weights(const void *data, int lanes, int64_t terms, int64_t first) {
