@@ -523,6 +523,291 @@ f32_row_exp_keep_avx2:
 .Lf32_row_exp_keep_avx2.constant3: .fill 1, 4, 0x4b40007f
 .Lf32_row_exp_keep_avx2.constant8: .fill 1, 4, 0x3ab64435
 
+# f32_row_exp_weigh_avx2, emitted by drupe_gen.emit.kernels.fold.emit_row_exp
+.text
+.p2align 6
+.globl f32_row_exp_weigh_avx2
+.hidden f32_row_exp_weigh_avx2
+.type f32_row_exp_weigh_avx2, @function
+f32_row_exp_weigh_avx2:
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    mov rdx, qword ptr [rdi + 16]
+    mov rcx, rdx
+    and rcx, 7
+    mov rax, rcx
+    neg rax
+    lea rcx, [rip + .Lf32_row_exp_weigh_avx2.constant0]
+    vmovups ymm2, [rcx + rax*4 + 32]
+    vmovups ymmword ptr [rsp - 32], ymm2
+    vmovups ymm2, ymmword ptr [rsp - 32]
+    vmaskmovps ymm3, ymm2, [rip + .Lf32_row_exp_weigh_avx2.constant1]
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 32]
+    mov r9, qword ptr [rdi + 48]
+    mov r10, qword ptr [rdi + 56]
+    mov r11, qword ptr [rdi + 64]
+    mov rbx, qword ptr [rdi + 72]
+    mov rbp, qword ptr [rdi + 8]
+.Lf32_row_exp_weigh_avx2.row:
+    vbroadcastss ymm1, [r9]
+    vxorps ymm0, ymm0, ymm0
+    xor eax, eax
+    lea rcx, [rax + 32]
+    cmp rcx, rdx
+    ja .Lf32_row_exp_weigh_avx2.under_4
+    .p2align 5
+.Lf32_row_exp_weigh_avx2.vectors_4:
+    vmovups ymm4, [rsi + rax*4]
+    vmovups ymm5, [rsi + rax*4 + 32]
+    vmovups ymm6, [rsi + rax*4 + 64]
+    vmovups ymm7, [rsi + rax*4 + 96]
+    prefetcht1 [r11 + rax*4]
+    prefetcht1 [r11 + rax*4 + 64]
+    vsubps ymm4, ymm4, ymm1
+    vsubps ymm5, ymm5, ymm1
+    vsubps ymm6, ymm6, ymm1
+    vsubps ymm7, ymm7, ymm1
+    vbroadcastss ymm8, [rip + .Lf32_row_exp_weigh_avx2.constant2]
+    vmaxps ymm4, ymm8, ymm4
+    vmaxps ymm5, ymm8, ymm5
+    vmaxps ymm6, ymm8, ymm6
+    vmaxps ymm7, ymm8, ymm7
+    vbroadcastss ymm8, [rip + .Lf32_row_exp_weigh_avx2.constant3]
+    vmovaps ymm9, ymm8
+    vmovaps ymm10, ymm8
+    vmovaps ymm11, ymm8
+    vfmadd231ps ymm8, ymm4, [rip + .Lf32_row_exp_weigh_avx2.constant4]
+    vfmadd231ps ymm9, ymm5, [rip + .Lf32_row_exp_weigh_avx2.constant4]
+    vfmadd231ps ymm10, ymm6, [rip + .Lf32_row_exp_weigh_avx2.constant4]
+    vfmadd231ps ymm11, ymm7, [rip + .Lf32_row_exp_weigh_avx2.constant4]
+    vsubps ymm12, ymm8, [rip + .Lf32_row_exp_weigh_avx2.constant5]
+    vsubps ymm13, ymm9, [rip + .Lf32_row_exp_weigh_avx2.constant5]
+    vsubps ymm14, ymm10, [rip + .Lf32_row_exp_weigh_avx2.constant5]
+    vsubps ymm15, ymm11, [rip + .Lf32_row_exp_weigh_avx2.constant5]
+    vfnmadd231ps ymm4, ymm12, [rip + .Lf32_row_exp_weigh_avx2.constant6]
+    vfnmadd231ps ymm5, ymm13, [rip + .Lf32_row_exp_weigh_avx2.constant6]
+    vfnmadd231ps ymm6, ymm14, [rip + .Lf32_row_exp_weigh_avx2.constant6]
+    vfnmadd231ps ymm7, ymm15, [rip + .Lf32_row_exp_weigh_avx2.constant6]
+    vfnmadd231ps ymm4, ymm12, [rip + .Lf32_row_exp_weigh_avx2.constant7]
+    vfnmadd231ps ymm5, ymm13, [rip + .Lf32_row_exp_weigh_avx2.constant7]
+    vfnmadd231ps ymm6, ymm14, [rip + .Lf32_row_exp_weigh_avx2.constant7]
+    vfnmadd231ps ymm7, ymm15, [rip + .Lf32_row_exp_weigh_avx2.constant7]
+    vbroadcastss ymm12, [rip + .Lf32_row_exp_weigh_avx2.constant8]
+    vmovaps ymm13, ymm12
+    vmovaps ymm14, ymm12
+    vmovaps ymm15, ymm12
+    vfmadd213ps ymm12, ymm4, [rip + .Lf32_row_exp_weigh_avx2.constant9]
+    vfmadd213ps ymm13, ymm5, [rip + .Lf32_row_exp_weigh_avx2.constant9]
+    vfmadd213ps ymm14, ymm6, [rip + .Lf32_row_exp_weigh_avx2.constant9]
+    vfmadd213ps ymm15, ymm7, [rip + .Lf32_row_exp_weigh_avx2.constant9]
+    vfmadd213ps ymm12, ymm4, [rip + .Lf32_row_exp_weigh_avx2.constant10]
+    vfmadd213ps ymm13, ymm5, [rip + .Lf32_row_exp_weigh_avx2.constant10]
+    vfmadd213ps ymm14, ymm6, [rip + .Lf32_row_exp_weigh_avx2.constant10]
+    vfmadd213ps ymm15, ymm7, [rip + .Lf32_row_exp_weigh_avx2.constant10]
+    vfmadd213ps ymm12, ymm4, [rip + .Lf32_row_exp_weigh_avx2.constant11]
+    vfmadd213ps ymm13, ymm5, [rip + .Lf32_row_exp_weigh_avx2.constant11]
+    vfmadd213ps ymm14, ymm6, [rip + .Lf32_row_exp_weigh_avx2.constant11]
+    vfmadd213ps ymm15, ymm7, [rip + .Lf32_row_exp_weigh_avx2.constant11]
+    vfmadd213ps ymm12, ymm4, [rip + .Lf32_row_exp_weigh_avx2.constant12]
+    vfmadd213ps ymm13, ymm5, [rip + .Lf32_row_exp_weigh_avx2.constant12]
+    vfmadd213ps ymm14, ymm6, [rip + .Lf32_row_exp_weigh_avx2.constant12]
+    vfmadd213ps ymm15, ymm7, [rip + .Lf32_row_exp_weigh_avx2.constant12]
+    vfmadd213ps ymm12, ymm4, [rip + .Lf32_row_exp_weigh_avx2.constant13]
+    vfmadd213ps ymm13, ymm5, [rip + .Lf32_row_exp_weigh_avx2.constant13]
+    vfmadd213ps ymm14, ymm6, [rip + .Lf32_row_exp_weigh_avx2.constant13]
+    vfmadd213ps ymm15, ymm7, [rip + .Lf32_row_exp_weigh_avx2.constant13]
+    vfmadd213ps ymm12, ymm4, [rip + .Lf32_row_exp_weigh_avx2.constant13]
+    vfmadd213ps ymm13, ymm5, [rip + .Lf32_row_exp_weigh_avx2.constant13]
+    vfmadd213ps ymm14, ymm6, [rip + .Lf32_row_exp_weigh_avx2.constant13]
+    vfmadd213ps ymm15, ymm7, [rip + .Lf32_row_exp_weigh_avx2.constant13]
+    vpslld ymm8, ymm8, 23
+    vpslld ymm9, ymm9, 23
+    vpslld ymm10, ymm10, 23
+    vpslld ymm11, ymm11, 23
+    vmulps ymm4, ymm12, ymm8
+    vmulps ymm5, ymm13, ymm9
+    vmulps ymm6, ymm14, ymm10
+    vmulps ymm7, ymm15, ymm11
+    vaddps ymm0, ymm0, ymm4
+    vaddps ymm0, ymm0, ymm5
+    vaddps ymm0, ymm0, ymm6
+    vaddps ymm0, ymm0, ymm7
+    vmulps ymm4, ymm4, [rbx + rax*4]
+    vmulps ymm5, ymm5, [rbx + rax*4 + 32]
+    vmulps ymm6, ymm6, [rbx + rax*4 + 64]
+    vmulps ymm7, ymm7, [rbx + rax*4 + 96]
+    vmovups [r8 + rax*4], ymm4
+    vmovups [r8 + rax*4 + 32], ymm5
+    vmovups [r8 + rax*4 + 64], ymm6
+    vmovups [r8 + rax*4 + 96], ymm7
+    mov rax, rcx
+    add rcx, 32
+    cmp rcx, rdx
+    jbe .Lf32_row_exp_weigh_avx2.vectors_4
+    cmp rax, rdx
+    je .Lf32_row_exp_weigh_avx2.columns_done
+.Lf32_row_exp_weigh_avx2.under_4:
+    lea rcx, [rax + 16]
+    cmp rcx, rdx
+    ja .Lf32_row_exp_weigh_avx2.under_2
+.Lf32_row_exp_weigh_avx2.vectors_2:
+    vmovups ymm4, [rsi + rax*4]
+    vmovups ymm5, [rsi + rax*4 + 32]
+    prefetcht1 [r11 + rax*4]
+    vsubps ymm4, ymm4, ymm1
+    vsubps ymm5, ymm5, ymm1
+    vbroadcastss ymm6, [rip + .Lf32_row_exp_weigh_avx2.constant2]
+    vmaxps ymm4, ymm6, ymm4
+    vmaxps ymm5, ymm6, ymm5
+    vbroadcastss ymm6, [rip + .Lf32_row_exp_weigh_avx2.constant3]
+    vmovaps ymm7, ymm6
+    vfmadd231ps ymm6, ymm4, [rip + .Lf32_row_exp_weigh_avx2.constant4]
+    vfmadd231ps ymm7, ymm5, [rip + .Lf32_row_exp_weigh_avx2.constant4]
+    vsubps ymm8, ymm6, [rip + .Lf32_row_exp_weigh_avx2.constant5]
+    vsubps ymm9, ymm7, [rip + .Lf32_row_exp_weigh_avx2.constant5]
+    vfnmadd231ps ymm4, ymm8, [rip + .Lf32_row_exp_weigh_avx2.constant6]
+    vfnmadd231ps ymm5, ymm9, [rip + .Lf32_row_exp_weigh_avx2.constant6]
+    vfnmadd231ps ymm4, ymm8, [rip + .Lf32_row_exp_weigh_avx2.constant7]
+    vfnmadd231ps ymm5, ymm9, [rip + .Lf32_row_exp_weigh_avx2.constant7]
+    vbroadcastss ymm8, [rip + .Lf32_row_exp_weigh_avx2.constant8]
+    vmovaps ymm9, ymm8
+    vfmadd213ps ymm8, ymm4, [rip + .Lf32_row_exp_weigh_avx2.constant9]
+    vfmadd213ps ymm9, ymm5, [rip + .Lf32_row_exp_weigh_avx2.constant9]
+    vfmadd213ps ymm8, ymm4, [rip + .Lf32_row_exp_weigh_avx2.constant10]
+    vfmadd213ps ymm9, ymm5, [rip + .Lf32_row_exp_weigh_avx2.constant10]
+    vfmadd213ps ymm8, ymm4, [rip + .Lf32_row_exp_weigh_avx2.constant11]
+    vfmadd213ps ymm9, ymm5, [rip + .Lf32_row_exp_weigh_avx2.constant11]
+    vfmadd213ps ymm8, ymm4, [rip + .Lf32_row_exp_weigh_avx2.constant12]
+    vfmadd213ps ymm9, ymm5, [rip + .Lf32_row_exp_weigh_avx2.constant12]
+    vfmadd213ps ymm8, ymm4, [rip + .Lf32_row_exp_weigh_avx2.constant13]
+    vfmadd213ps ymm9, ymm5, [rip + .Lf32_row_exp_weigh_avx2.constant13]
+    vfmadd213ps ymm8, ymm4, [rip + .Lf32_row_exp_weigh_avx2.constant13]
+    vfmadd213ps ymm9, ymm5, [rip + .Lf32_row_exp_weigh_avx2.constant13]
+    vpslld ymm6, ymm6, 23
+    vpslld ymm7, ymm7, 23
+    vmulps ymm4, ymm8, ymm6
+    vmulps ymm5, ymm9, ymm7
+    vaddps ymm0, ymm0, ymm4
+    vaddps ymm0, ymm0, ymm5
+    vmulps ymm4, ymm4, [rbx + rax*4]
+    vmulps ymm5, ymm5, [rbx + rax*4 + 32]
+    vmovups [r8 + rax*4], ymm4
+    vmovups [r8 + rax*4 + 32], ymm5
+    mov rax, rcx
+    cmp rax, rdx
+    je .Lf32_row_exp_weigh_avx2.columns_done
+.Lf32_row_exp_weigh_avx2.under_2:
+    lea rcx, [rax + 8]
+    cmp rcx, rdx
+    ja .Lf32_row_exp_weigh_avx2.under_1
+.Lf32_row_exp_weigh_avx2.vectors_1:
+    vmovups ymm4, [rsi + rax*4]
+    prefetcht1 [r11 + rax*4]
+    vsubps ymm4, ymm4, ymm1
+    vbroadcastss ymm5, [rip + .Lf32_row_exp_weigh_avx2.constant2]
+    vmaxps ymm4, ymm5, ymm4
+    vbroadcastss ymm5, [rip + .Lf32_row_exp_weigh_avx2.constant3]
+    vfmadd231ps ymm5, ymm4, [rip + .Lf32_row_exp_weigh_avx2.constant4]
+    vsubps ymm6, ymm5, [rip + .Lf32_row_exp_weigh_avx2.constant5]
+    vfnmadd231ps ymm4, ymm6, [rip + .Lf32_row_exp_weigh_avx2.constant6]
+    vfnmadd231ps ymm4, ymm6, [rip + .Lf32_row_exp_weigh_avx2.constant7]
+    vbroadcastss ymm6, [rip + .Lf32_row_exp_weigh_avx2.constant8]
+    vfmadd213ps ymm6, ymm4, [rip + .Lf32_row_exp_weigh_avx2.constant9]
+    vfmadd213ps ymm6, ymm4, [rip + .Lf32_row_exp_weigh_avx2.constant10]
+    vfmadd213ps ymm6, ymm4, [rip + .Lf32_row_exp_weigh_avx2.constant11]
+    vfmadd213ps ymm6, ymm4, [rip + .Lf32_row_exp_weigh_avx2.constant12]
+    vfmadd213ps ymm6, ymm4, [rip + .Lf32_row_exp_weigh_avx2.constant13]
+    vfmadd213ps ymm6, ymm4, [rip + .Lf32_row_exp_weigh_avx2.constant13]
+    vpslld ymm5, ymm5, 23
+    vmulps ymm4, ymm6, ymm5
+    vaddps ymm0, ymm0, ymm4
+    vmulps ymm4, ymm4, [rbx + rax*4]
+    vmovups [r8 + rax*4], ymm4
+    mov rax, rcx
+.Lf32_row_exp_weigh_avx2.under_1:
+    test rdx, 7
+    jz .Lf32_row_exp_weigh_avx2.columns_done
+    vmaskmovps ymm4, ymm2, [rsi + rax*4]
+    prefetcht1 [r11 + rax*4]
+    vsubps ymm4, ymm4, ymm1
+    vbroadcastss ymm5, [rip + .Lf32_row_exp_weigh_avx2.constant2]
+    vmaxps ymm4, ymm5, ymm4
+    vbroadcastss ymm5, [rip + .Lf32_row_exp_weigh_avx2.constant3]
+    vfmadd231ps ymm5, ymm4, [rip + .Lf32_row_exp_weigh_avx2.constant4]
+    vsubps ymm6, ymm5, [rip + .Lf32_row_exp_weigh_avx2.constant5]
+    vfnmadd231ps ymm4, ymm6, [rip + .Lf32_row_exp_weigh_avx2.constant6]
+    vfnmadd231ps ymm4, ymm6, [rip + .Lf32_row_exp_weigh_avx2.constant7]
+    vbroadcastss ymm6, [rip + .Lf32_row_exp_weigh_avx2.constant8]
+    vfmadd213ps ymm6, ymm4, [rip + .Lf32_row_exp_weigh_avx2.constant9]
+    vfmadd213ps ymm6, ymm4, [rip + .Lf32_row_exp_weigh_avx2.constant10]
+    vfmadd213ps ymm6, ymm4, [rip + .Lf32_row_exp_weigh_avx2.constant11]
+    vfmadd213ps ymm6, ymm4, [rip + .Lf32_row_exp_weigh_avx2.constant12]
+    vfmadd213ps ymm6, ymm4, [rip + .Lf32_row_exp_weigh_avx2.constant13]
+    vfmadd213ps ymm6, ymm4, [rip + .Lf32_row_exp_weigh_avx2.constant13]
+    vpslld ymm5, ymm5, 23
+    vmulps ymm4, ymm6, ymm5
+    vandps ymm4, ymm4, ymm3
+    vaddps ymm0, ymm0, ymm4
+    vmaskmovps ymm5, ymm2, [rbx + rax*4]
+    vmulps ymm4, ymm4, ymm5
+    test qword ptr [rdi + 16], 4
+    jz .Lf32_row_exp_weigh_avx2.no_4_lanes
+    vmovups [r8 + rax*4], xmm4
+    vextractf128 xmm4, ymm4, 1
+    add rax, 4
+.Lf32_row_exp_weigh_avx2.no_4_lanes:
+    test qword ptr [rdi + 16], 2
+    jz .Lf32_row_exp_weigh_avx2.no_2_lanes
+    vmovlps [r8 + rax*4], xmm4
+    vmovhlps xmm4, xmm4, xmm4
+    add rax, 2
+.Lf32_row_exp_weigh_avx2.no_2_lanes:
+    test qword ptr [rdi + 16], 1
+    jz .Lf32_row_exp_weigh_avx2.no_1_lanes
+    vmovss [r8 + rax*4], xmm4
+.Lf32_row_exp_weigh_avx2.no_1_lanes:
+    and rax, -8
+.Lf32_row_exp_weigh_avx2.columns_done:
+    vextractf128 xmm4, ymm0, 1
+    vaddps xmm0, xmm0, xmm4
+    vmovhlps xmm4, xmm0, xmm0
+    vaddps xmm0, xmm0, xmm4
+    vmovshdup xmm4, xmm0
+    vaddps xmm0, xmm0, xmm4
+    vmovss [r10], xmm0
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rdi + 24]
+    add r8, qword ptr [rdi + 40]
+    add r9, 4
+    add r10, 4
+    dec rbp
+    jnz .Lf32_row_exp_weigh_avx2.row
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_row_exp_weigh_avx2, . - f32_row_exp_weigh_avx2
+.section .rodata
+.p2align 6
+.Lf32_row_exp_weigh_avx2.constant0: .long 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0xffffffff, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0
+.Lf32_row_exp_weigh_avx2.constant1: .fill 8, 4, 0xffffffff
+.Lf32_row_exp_weigh_avx2.constant4: .fill 8, 4, 0x3fb8aa3b
+.Lf32_row_exp_weigh_avx2.constant5: .fill 8, 4, 0x4b40007f
+.Lf32_row_exp_weigh_avx2.constant6: .fill 8, 4, 0x3f317200
+.Lf32_row_exp_weigh_avx2.constant7: .fill 8, 4, 0x35bfbe8e
+.Lf32_row_exp_weigh_avx2.constant9: .fill 8, 4, 0x3c0904cb
+.Lf32_row_exp_weigh_avx2.constant10: .fill 8, 4, 0x3d2aaac4
+.Lf32_row_exp_weigh_avx2.constant11: .fill 8, 4, 0x3e2aaa70
+.Lf32_row_exp_weigh_avx2.constant12: .fill 8, 4, 0x3f000000
+.Lf32_row_exp_weigh_avx2.constant13: .fill 8, 4, 0x3f800000
+.Lf32_row_exp_weigh_avx2.constant2: .fill 1, 4, 0xc2b00000
+.Lf32_row_exp_weigh_avx2.constant3: .fill 1, 4, 0x4b40007f
+.Lf32_row_exp_weigh_avx2.constant8: .fill 1, 4, 0x3ab64435
+
 .section .note.GNU-stack, "", @progbits
 # The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
 .section .note.gnu.property, "a"

@@ -509,6 +509,276 @@ f32_row_exp_keep_avx512:
 .Lf32_row_exp_keep_avx512.constant10: .fill 1, 4, 0x3f000000
 .Lf32_row_exp_keep_avx512.constant11: .fill 1, 4, 0x3f800000
 
+# f32_row_exp_weigh_avx512, emitted by drupe_gen.emit.kernels.fold.emit_row_exp
+.text
+.p2align 6
+.globl f32_row_exp_weigh_avx512
+.hidden f32_row_exp_weigh_avx512
+.type f32_row_exp_weigh_avx512, @function
+f32_row_exp_weigh_avx512:
+    .cfi_startproc
+    endbr64
+    push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
+    push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    mov rdx, qword ptr [rdi + 16]
+    mov rcx, rdx
+    and rcx, 15
+    mov rax, rcx
+    mov ecx, -1
+    bzhi ecx, ecx, eax
+    kmovw k1, ecx
+    vmovups zmm3{k1}{z}, [rip + .Lf32_row_exp_weigh_avx512.constant0]
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 32]
+    mov r9, qword ptr [rdi + 48]
+    mov r10, qword ptr [rdi + 56]
+    mov r11, qword ptr [rdi + 64]
+    mov rbx, qword ptr [rdi + 72]
+    mov rbp, qword ptr [rdi + 8]
+.Lf32_row_exp_weigh_avx512.row:
+    vbroadcastss zmm1, [r9]
+    vpxord zmm0, zmm0, zmm0
+    xor eax, eax
+    lea rcx, [rax + 64]
+    cmp rcx, rdx
+    ja .Lf32_row_exp_weigh_avx512.under_4
+    .p2align 5
+.Lf32_row_exp_weigh_avx512.vectors_4:
+    vmovups zmm4, [rsi + rax*4]
+    vmovups zmm5, [rsi + rax*4 + 64]
+    vmovups zmm6, [rsi + rax*4 + 128]
+    vmovups zmm7, [rsi + rax*4 + 192]
+    prefetcht1 [r11 + rax*4]
+    prefetcht1 [r11 + rax*4 + 64]
+    prefetcht1 [r11 + rax*4 + 128]
+    prefetcht1 [r11 + rax*4 + 192]
+    vsubps zmm4, zmm4, zmm1
+    vsubps zmm5, zmm5, zmm1
+    vsubps zmm6, zmm6, zmm1
+    vsubps zmm7, zmm7, zmm1
+    vbroadcastss zmm8, [rip + .Lf32_row_exp_weigh_avx512.constant1]
+    vmaxps zmm4, zmm8, zmm4
+    vmaxps zmm5, zmm8, zmm5
+    vmaxps zmm6, zmm8, zmm6
+    vmaxps zmm7, zmm8, zmm7
+    vbroadcastss zmm8, [rip + .Lf32_row_exp_weigh_avx512.constant2]
+    vmovaps zmm9, zmm8
+    vmovaps zmm10, zmm8
+    vmovaps zmm11, zmm8
+    vfmadd231ps zmm8, zmm4, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant3]{1to16}
+    vfmadd231ps zmm9, zmm5, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant3]{1to16}
+    vfmadd231ps zmm10, zmm6, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant3]{1to16}
+    vfmadd231ps zmm11, zmm7, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant3]{1to16}
+    vsubps zmm12, zmm8, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant2]{1to16}
+    vsubps zmm13, zmm9, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant2]{1to16}
+    vsubps zmm14, zmm10, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant2]{1to16}
+    vsubps zmm15, zmm11, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant2]{1to16}
+    vfnmadd231ps zmm4, zmm12, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant4]{1to16}
+    vfnmadd231ps zmm5, zmm13, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant4]{1to16}
+    vfnmadd231ps zmm6, zmm14, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant4]{1to16}
+    vfnmadd231ps zmm7, zmm15, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant4]{1to16}
+    vfnmadd231ps zmm4, zmm12, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant5]{1to16}
+    vfnmadd231ps zmm5, zmm13, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant5]{1to16}
+    vfnmadd231ps zmm6, zmm14, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant5]{1to16}
+    vfnmadd231ps zmm7, zmm15, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant5]{1to16}
+    vbroadcastss zmm12, [rip + .Lf32_row_exp_weigh_avx512.constant6]
+    vmovaps zmm13, zmm12
+    vmovaps zmm14, zmm12
+    vmovaps zmm15, zmm12
+    vfmadd213ps zmm12, zmm4, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant7]{1to16}
+    vfmadd213ps zmm13, zmm5, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant7]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant7]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant7]{1to16}
+    vfmadd213ps zmm12, zmm4, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant8]{1to16}
+    vfmadd213ps zmm13, zmm5, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant8]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant8]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant8]{1to16}
+    vfmadd213ps zmm12, zmm4, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant9]{1to16}
+    vfmadd213ps zmm13, zmm5, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant9]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant9]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant9]{1to16}
+    vfmadd213ps zmm12, zmm4, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant10]{1to16}
+    vfmadd213ps zmm13, zmm5, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant10]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant10]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant10]{1to16}
+    vfmadd213ps zmm12, zmm4, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant11]{1to16}
+    vfmadd213ps zmm13, zmm5, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant11]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant11]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant11]{1to16}
+    vfmadd213ps zmm12, zmm4, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant11]{1to16}
+    vfmadd213ps zmm13, zmm5, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant11]{1to16}
+    vfmadd213ps zmm14, zmm6, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant11]{1to16}
+    vfmadd213ps zmm15, zmm7, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant11]{1to16}
+    vpslld zmm8, zmm8, 23
+    vpslld zmm9, zmm9, 23
+    vpslld zmm10, zmm10, 23
+    vpslld zmm11, zmm11, 23
+    vmulps zmm4, zmm12, zmm8
+    vmulps zmm5, zmm13, zmm9
+    vmulps zmm6, zmm14, zmm10
+    vmulps zmm7, zmm15, zmm11
+    vaddps zmm0, zmm0, zmm4
+    vaddps zmm0, zmm0, zmm5
+    vaddps zmm0, zmm0, zmm6
+    vaddps zmm0, zmm0, zmm7
+    vmulps zmm4, zmm4, [rbx + rax*4]
+    vmulps zmm5, zmm5, [rbx + rax*4 + 64]
+    vmulps zmm6, zmm6, [rbx + rax*4 + 128]
+    vmulps zmm7, zmm7, [rbx + rax*4 + 192]
+    vmovups [r8 + rax*4], zmm4
+    vmovups [r8 + rax*4 + 64], zmm5
+    vmovups [r8 + rax*4 + 128], zmm6
+    vmovups [r8 + rax*4 + 192], zmm7
+    mov rax, rcx
+    add rcx, 64
+    cmp rcx, rdx
+    jbe .Lf32_row_exp_weigh_avx512.vectors_4
+    cmp rax, rdx
+    je .Lf32_row_exp_weigh_avx512.columns_done
+.Lf32_row_exp_weigh_avx512.under_4:
+    lea rcx, [rax + 32]
+    cmp rcx, rdx
+    ja .Lf32_row_exp_weigh_avx512.under_2
+.Lf32_row_exp_weigh_avx512.vectors_2:
+    vmovups zmm4, [rsi + rax*4]
+    vmovups zmm5, [rsi + rax*4 + 64]
+    prefetcht1 [r11 + rax*4]
+    prefetcht1 [r11 + rax*4 + 64]
+    vsubps zmm4, zmm4, zmm1
+    vsubps zmm5, zmm5, zmm1
+    vbroadcastss zmm6, [rip + .Lf32_row_exp_weigh_avx512.constant1]
+    vmaxps zmm4, zmm6, zmm4
+    vmaxps zmm5, zmm6, zmm5
+    vbroadcastss zmm6, [rip + .Lf32_row_exp_weigh_avx512.constant2]
+    vmovaps zmm7, zmm6
+    vfmadd231ps zmm6, zmm4, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant3]{1to16}
+    vfmadd231ps zmm7, zmm5, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant3]{1to16}
+    vsubps zmm8, zmm6, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant2]{1to16}
+    vsubps zmm9, zmm7, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant2]{1to16}
+    vfnmadd231ps zmm4, zmm8, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant4]{1to16}
+    vfnmadd231ps zmm5, zmm9, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant4]{1to16}
+    vfnmadd231ps zmm4, zmm8, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant5]{1to16}
+    vfnmadd231ps zmm5, zmm9, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant5]{1to16}
+    vbroadcastss zmm8, [rip + .Lf32_row_exp_weigh_avx512.constant6]
+    vmovaps zmm9, zmm8
+    vfmadd213ps zmm8, zmm4, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant7]{1to16}
+    vfmadd213ps zmm9, zmm5, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant7]{1to16}
+    vfmadd213ps zmm8, zmm4, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant8]{1to16}
+    vfmadd213ps zmm9, zmm5, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant8]{1to16}
+    vfmadd213ps zmm8, zmm4, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant9]{1to16}
+    vfmadd213ps zmm9, zmm5, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant9]{1to16}
+    vfmadd213ps zmm8, zmm4, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant10]{1to16}
+    vfmadd213ps zmm9, zmm5, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant10]{1to16}
+    vfmadd213ps zmm8, zmm4, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant11]{1to16}
+    vfmadd213ps zmm9, zmm5, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant11]{1to16}
+    vfmadd213ps zmm8, zmm4, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant11]{1to16}
+    vfmadd213ps zmm9, zmm5, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant11]{1to16}
+    vpslld zmm6, zmm6, 23
+    vpslld zmm7, zmm7, 23
+    vmulps zmm4, zmm8, zmm6
+    vmulps zmm5, zmm9, zmm7
+    vaddps zmm0, zmm0, zmm4
+    vaddps zmm0, zmm0, zmm5
+    vmulps zmm4, zmm4, [rbx + rax*4]
+    vmulps zmm5, zmm5, [rbx + rax*4 + 64]
+    vmovups [r8 + rax*4], zmm4
+    vmovups [r8 + rax*4 + 64], zmm5
+    mov rax, rcx
+    cmp rax, rdx
+    je .Lf32_row_exp_weigh_avx512.columns_done
+.Lf32_row_exp_weigh_avx512.under_2:
+    lea rcx, [rax + 16]
+    cmp rcx, rdx
+    ja .Lf32_row_exp_weigh_avx512.under_1
+.Lf32_row_exp_weigh_avx512.vectors_1:
+    vmovups zmm4, [rsi + rax*4]
+    prefetcht1 [r11 + rax*4]
+    vsubps zmm4, zmm4, zmm1
+    vbroadcastss zmm5, [rip + .Lf32_row_exp_weigh_avx512.constant1]
+    vmaxps zmm4, zmm5, zmm4
+    vbroadcastss zmm5, [rip + .Lf32_row_exp_weigh_avx512.constant2]
+    vfmadd231ps zmm5, zmm4, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant3]{1to16}
+    vsubps zmm6, zmm5, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant2]{1to16}
+    vfnmadd231ps zmm4, zmm6, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant4]{1to16}
+    vfnmadd231ps zmm4, zmm6, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant5]{1to16}
+    vbroadcastss zmm6, [rip + .Lf32_row_exp_weigh_avx512.constant6]
+    vfmadd213ps zmm6, zmm4, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant7]{1to16}
+    vfmadd213ps zmm6, zmm4, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant8]{1to16}
+    vfmadd213ps zmm6, zmm4, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant9]{1to16}
+    vfmadd213ps zmm6, zmm4, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant10]{1to16}
+    vfmadd213ps zmm6, zmm4, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant11]{1to16}
+    vfmadd213ps zmm6, zmm4, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant11]{1to16}
+    vpslld zmm5, zmm5, 23
+    vmulps zmm4, zmm6, zmm5
+    vaddps zmm0, zmm0, zmm4
+    vmulps zmm4, zmm4, [rbx + rax*4]
+    vmovups [r8 + rax*4], zmm4
+    mov rax, rcx
+.Lf32_row_exp_weigh_avx512.under_1:
+    test rdx, 15
+    jz .Lf32_row_exp_weigh_avx512.columns_done
+    vmovups zmm4{k1}{z}, [rsi + rax*4]
+    prefetcht1 [r11 + rax*4]
+    vsubps zmm4, zmm4, zmm1
+    vbroadcastss zmm5, [rip + .Lf32_row_exp_weigh_avx512.constant1]
+    vmaxps zmm4, zmm5, zmm4
+    vbroadcastss zmm5, [rip + .Lf32_row_exp_weigh_avx512.constant2]
+    vfmadd231ps zmm5, zmm4, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant3]{1to16}
+    vsubps zmm6, zmm5, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant2]{1to16}
+    vfnmadd231ps zmm4, zmm6, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant4]{1to16}
+    vfnmadd231ps zmm4, zmm6, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant5]{1to16}
+    vbroadcastss zmm6, [rip + .Lf32_row_exp_weigh_avx512.constant6]
+    vfmadd213ps zmm6, zmm4, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant7]{1to16}
+    vfmadd213ps zmm6, zmm4, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant8]{1to16}
+    vfmadd213ps zmm6, zmm4, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant9]{1to16}
+    vfmadd213ps zmm6, zmm4, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant10]{1to16}
+    vfmadd213ps zmm6, zmm4, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant11]{1to16}
+    vfmadd213ps zmm6, zmm4, dword ptr [rip + .Lf32_row_exp_weigh_avx512.constant11]{1to16}
+    vpslld zmm5, zmm5, 23
+    vmulps zmm4, zmm6, zmm5
+    vandps zmm4, zmm4, zmm3
+    vaddps zmm0, zmm0, zmm4
+    vmovups zmm5{k1}{z}, [rbx + rax*4]
+    vmulps zmm4, zmm4, zmm5
+    vmovups [r8 + rax*4]{k1}, zmm4
+.Lf32_row_exp_weigh_avx512.columns_done:
+    vextractf64x4 ymm4, zmm0, 1
+    vaddps ymm0, ymm0, ymm4
+    vextractf128 xmm4, ymm0, 1
+    vaddps xmm0, xmm0, xmm4
+    vmovhlps xmm4, xmm0, xmm0
+    vaddps xmm0, xmm0, xmm4
+    vmovshdup xmm4, xmm0
+    vaddps xmm0, xmm0, xmm4
+    vmovss [r10], xmm0
+    add rsi, qword ptr [rdi + 24]
+    add r11, qword ptr [rdi + 24]
+    add r8, qword ptr [rdi + 40]
+    add r9, 4
+    add r10, 4
+    dec rbp
+    jnz .Lf32_row_exp_weigh_avx512.row
+    pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
+    pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
+    vzeroupper
+    ret
+    .cfi_endproc
+.size f32_row_exp_weigh_avx512, . - f32_row_exp_weigh_avx512
+.section .rodata
+.p2align 6
+.Lf32_row_exp_weigh_avx512.constant0: .fill 16, 4, 0xffffffff
+.Lf32_row_exp_weigh_avx512.constant1: .fill 1, 4, 0xc2b00000
+.Lf32_row_exp_weigh_avx512.constant2: .fill 1, 4, 0x4b40007f
+.Lf32_row_exp_weigh_avx512.constant3: .fill 1, 4, 0x3fb8aa3b
+.Lf32_row_exp_weigh_avx512.constant4: .fill 1, 4, 0x3f317200
+.Lf32_row_exp_weigh_avx512.constant5: .fill 1, 4, 0x35bfbe8e
+.Lf32_row_exp_weigh_avx512.constant6: .fill 1, 4, 0x3ab64435
+.Lf32_row_exp_weigh_avx512.constant7: .fill 1, 4, 0x3c0904cb
+.Lf32_row_exp_weigh_avx512.constant8: .fill 1, 4, 0x3d2aaac4
+.Lf32_row_exp_weigh_avx512.constant9: .fill 1, 4, 0x3e2aaa70
+.Lf32_row_exp_weigh_avx512.constant10: .fill 1, 4, 0x3f000000
+.Lf32_row_exp_weigh_avx512.constant11: .fill 1, 4, 0x3f800000
+
 .section .note.GNU-stack, "", @progbits
 # The code keeps the rules of CET: indirect branch tracking, and the shadow stack.
 .section .note.gnu.property, "a"

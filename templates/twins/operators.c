@@ -54,6 +54,7 @@ void f32_row_exp_twin(const row_exp_args *a, int lanes, int kind) {
         for (int64_t j = 0; j < a->columns; j++) {
             float term = twin_exp(AT(a->from, r * a->from_row)[j] - a->shifts[r]);
             if (kind == EXP_KEEP) AT(a->to, r * a->to_row)[j] = term;
+            if (kind == EXP_WEIGH) AT(a->to, r * a->to_row)[j] = term * a->factors[j];
             total += term;
         }
         a->results[r] = total;

@@ -101,7 +101,7 @@ static drupe_status attention(drupe_primitive **out, drupe_post_ops *chain) {
     bool is_long = !between(0, 19); /* enough for fixed point to pay */
     if (is_long) {
         for (int axis = 0; axis < last - 1; axis++) query.at[axis] = key.at[axis] = 1;
-        query.at[last] = key.at[last] = number(120, 150), query.at[last - 1] = number(200, 450);
+        query.at[last] = key.at[last] = number(120, 150), query.at[last - 1] = number(120, 350);
         key.at[last - 1] = number(65, between(0, 3) ? 90 : 300);
     }
     list value = key, scores = query;

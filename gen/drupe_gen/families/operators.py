@@ -7,7 +7,7 @@ from ..isa import Isa
 from ..model import Enum, Family, Field, Kernel, Struct, at_least_once
 
 FOLD = Enum("fold", "FOLD", ("sum", "max", "min", "product", "squares", "magnitudes", "greatest"))
-EXP_MODE = Enum("exp_mode", "EXP", ("sum", "keep"))
+EXP_MODE = Enum("exp_mode", "EXP", ("sum", "keep", "weigh"))
 LINES = Enum("lines_direction", "LINES", ("rows", "columns"))
 NORMALIZE = Enum("normalize_mode", "NORMALIZE", ("rows", "columns", "scaled", "scaled_shifted"))
 RESAMPLE = Enum("resample_mode", "RESAMPLE", ("pixels", "gather", "window"))
@@ -68,11 +68,13 @@ ROW_EXP_ARGS = Struct(
         Field("const float *", "shifts", "for each row, a number that no element of it exceeds"),
         Field("float *", "results", "an element for each row"),
         _AHEAD,
+        Field("const float *", "factors", "for EXP_WEIGH, an element for each column"),
     ),
 )
 ROW_EXP_CONTRACT = """\
 Sums exp(x - shifts[r]) over each row r into results[r]. With EXP_KEEP the terms are also written to
-`to`, which may be the source. Otherwise as f32_row_fold."""
+`to`, which may be the source, and with EXP_WEIGH the terms times `factors`. Otherwise as
+f32_row_fold."""
 
 MOMENTS_ARGS = Struct(
     "moments_args",

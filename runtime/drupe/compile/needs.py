@@ -89,6 +89,8 @@ class Needs:
             )
         if family.name == "f32_resample":  # Gather has a use for those of one tap
             return self._resizes or index["taps"] == 1
+        if family.name == "f32_row_exp":
+            return kernel.options["kind"] != "weigh" or self.switches["INT16"]
         if family.name == "finish":
             return str(kernel.options["store"]).removesuffix("_natively") in self._stores
         if family.name in _INTEGER_GEMMS and index["rows"] > _WIDE_TILE_ROWS:

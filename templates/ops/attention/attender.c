@@ -130,9 +130,10 @@ void attender_exponentiate(const attender *a, int64_t row, step_output scores,
         a->shifts[r] = greatest[r] > -INFINITY ? greatest[r] : 0; /* later keys may be seen */
         a->factors[r] = before - a->shifts[r];
     }
-    a->kernels->f32_row_exp[EXP_KEEP](
-        &(row_exp_args){scores.data, rows, scores.columns, stride, scores.data, stride, a->shifts,
-                        is_first ? totals : a->additions, scores.data});
+    bool weighs = a->self->kind.fixed;
+    a->kernels->f32_row_exp[weighs ? EXP_WEIGH : EXP_KEEP](&(row_exp_args){
+        scores.data, rows, scores.columns, stride, scores.data, stride, a->shifts,
+        is_first ? totals : a->additions, scores.data, weighs ? a->rounded.sizes : NULL});
     if (is_first) return;
     step_apply_eltwise(a->kernels, DRUPE_ELTWISE_EXP, 0, 0,
                        (step_output){a->factors, 1, rows, rows});

@@ -21,8 +21,8 @@ typedef struct {
     struct {                               /* see rounded.c */
         char *queries, *weights;           /* of a group, and of a strip */
         fixed_packer keys;
-        float *values;        /* a few, as rows of f32 */
-        float *sizes;         /* of a block's values */
+        float *values, *magnitudes; /* of a few keys, as rows of f32 */
+        float *sizes;               /* of a block's values */
         int64_t *spoilt_from; /* for each column, the block's first key that is not finite there */
     } rounded;
 } attender;
@@ -70,7 +70,8 @@ void attender_apply_step(const attender *a, int index, int64_t query, int64_t ke
                          step_output scores);
 
 /* Turns the scores into exponentials, for the rows from `row` on. If these have `earlier_sums`, it
- * brings those and the totals to the same shifts. */
+ * brings those and the totals to the same shifts. In fixed point it leaves the exponentials times
+ * the values' sizes. */
 void attender_exponentiate(const attender *a, int64_t row, step_output scores,
                            const step_output *earlier_sums);
 
@@ -84,9 +85,8 @@ bool attender_gives_zeros(const attender *a, int64_t query);
 
 void take_rounding_scratch(attender *a, scratch_area *area);
 
-/* The left operands. The weights are overwritten. */
-step_input round_matrix(const attender *a, step_output from, char *to, int64_t pitch);
-step_input round_weights(const attender *a, step_output weights);
+/* A left operand, in room for rows of `most` terms. */
+step_input round_matrix(const attender *a, step_output from, char *to, int64_t most);
 
 /* The right operands, for a block. */
 gemm_b round_keys(const attender *a, range keys);

@@ -144,9 +144,9 @@ static bool rounding_pays(const attention *self) {
     const target *cpu = self->base.target;
     double saved = self->depth * (1 - fixed_share(cpu, cpu->backend, self->depth, self->block)) +
                    self->width * (1 - fixed_share(cpu, cpu->backend, self->block, self->width));
-    double resizing = 4, per_key = 200 + 2 * (self->depth + self->width);
+    double rounding = 40.0 * (self->depth + self->width); /* of its keys and values */
     double sharers = self->formula.causal ? self->group / 2 : self->group;
-    return self->depth && saved > resizing + self->kind.lanes * per_key / sharers;
+    return self->depth && saved > rounding / sharers;
 }
 
 static void use_fixed_point(attention *self) {

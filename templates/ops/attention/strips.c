@@ -65,7 +65,8 @@ static void attend(const attender *a, range queries, range keys, gemm_b packed_k
     attender_exponentiate(a, row, scores, keys.begin ? &sums : NULL);
 #ifndef WITHOUT_INT16
     if (self->kind.fixed) {
-        multiply(a, round_weights(a, scores), scores.columns, values, sums, keys.begin > 0);
+        step_input weights = round_matrix(a, scores, a->rounded.weights, self->block);
+        multiply(a, weights, scores.columns, values, sums, keys.begin > 0);
         return spoil_sums(a, queries.begin, sums);
     }
 #endif
@@ -162,7 +163,7 @@ static void run_group(attender *a, range queries) {
                    scaled, &given);
     }
 #ifndef WITHOUT_INT16
-    if (self->kind.fixed) round_matrix(a, scaled, a->rounded.queries, fixed_pitch(self->depth));
+    if (self->kind.fixed) round_matrix(a, scaled, a->rounded.queries, self->depth);
 #endif
     sweep_keys(a, queries, self->strip);
     for (int64_t query = queries.begin; query < queries.end; query += self->strip) {

@@ -63,7 +63,8 @@ void check_f32_row_exp(const trial *t) {
     if (t->flags & 2) values[random_int(0, span(m) - 1)] = -__builtin_inff();
     if (t->flags & 4) values[random_int(0, span(m) - 1)] = __builtin_nanf("");
     row_exp_args args = {FROM(m, values), TO(out), .shifts = random_floats(m.rows, -3, 1),
-                         .results = small_integers(m.rows)};
+                         .results = small_integers(m.rows),
+                         .factors = random_floats(m.columns, 0, 1)};
     if (t->flags & 8) args.to = values, args.to_row = args.from_row;
     COMPARE(args, (tolerance){.ulps = 6, .absolute = 2e-38f});
 }

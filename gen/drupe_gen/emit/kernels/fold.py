@@ -210,6 +210,7 @@ def emit_row_exp(asm: Assembler, kind: str) -> None:
     source, target = asm.load("from"), asm.load("to")
     shifts, results = asm.load("shifts"), asm.load("results")
     ahead = asm.load("ahead")
+    factors = asm.load("factors") if kind == "weigh" else None
 
     def add(to: Reg, x: Reg) -> None:
         VADDPS(to, to, x)
@@ -224,7 +225,10 @@ def emit_row_exp(asm: Assembler, kind: str) -> None:
             if block.mask:
                 op(VANDPS, x, x, live)
             op(add, totals * 4, x)
-            if kind == "keep":
+            if kind == "weigh":
+                with block.read(block.at(factors)) as operands:
+                    op(VMULPS, x, x, operands)
+            if kind != "sum":
                 block.store(block.at(target), x)
 
     moves = [(pointer, asm.arg("from_row")) for pointer in (source, ahead)]
