@@ -27,7 +27,7 @@ double fixed_share(const target *cpu, const backend *kernels, int64_t terms, int
     bool vnni = has_vnni(cpu, kernels);
     if ((cpu->slow_words && !vnni) || terms > LONGEST_SUM || terms == 0 || columns == 0) return 2;
     double vectors = (double)div_up(columns, kernels->lanes);
-    double products = (vnni ? 0.52 : 0.6) * terms + SCALING;
+    double products = (vnni ? 0.52 : 0.63) * terms + SCALING;
     return (vectors * products + ROUNDING * div_up(terms, kernels->lanes) + ROW) / vectors / terms;
 }
 

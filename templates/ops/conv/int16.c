@@ -58,14 +58,11 @@ static bool may_round(const conv_problem *problem) {
            !conv_is_lanewise(problem) && conv_kernels(problem, problem->oc) == problem->kernels;
 }
 
-static double if_it_pays(double share) {
-    const double WORTH_ITS_ERROR = 0.9;
-    return share < WORTH_ITS_ERROR ? share : 1;
-}
-
-double int16_share(const conv_problem *problem, int64_t terms) {
-    if (!may_round(problem)) return 1;
-    return if_it_pays(fixed_share(problem->cpu, problem->kernels, terms, problem->oc));
+/* Short products of points are slower in f32 than fixed_share takes them to be. */
+bool int16_rounds_points(const conv_problem *problem, int64_t terms) {
+    const double BREAK_EVEN = 1.1;
+    return may_round(problem) &&
+           fixed_share(problem->cpu, problem->kernels, terms, problem->oc) < BREAK_EVEN;
 }
 
 static bool channels_lie_apart(const drupe_md *md) {
@@ -73,6 +70,7 @@ static bool channels_lie_apart(const drupe_md *md) {
 }
 
 double int16_direct_share(const conv_problem *problem) {
+    const double WORTH_ITS_ERROR = 0.88;
     const double STAGING = 12; /* FMAs, for a vector that f32 would use where it lies */
     int64_t taps = kernel_taps(problem->axes), lanes = problem->kernels->lanes;
     if (!may_round(problem) || (taps > 1 && problem->ic < LINE)) return 1;
@@ -85,7 +83,7 @@ double int16_direct_share(const conv_problem *problem) {
     share = fixed_share(problem->cpu, problem->kernels, terms, problem->oc);
     if (taps == 1 && channels_lie_apart(&problem->src))
         share += STAGING / round_up(problem->oc, lanes) + STAGING / terms;
-    return if_it_pays(share);
+    return share < WORTH_ITS_ERROR ? share : 1;
 }
 
 drupe_status int16_choose(conv_problem *problem, md_kind given) {

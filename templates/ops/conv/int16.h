@@ -9,12 +9,13 @@ drupe_status int16_allow(unsigned *allowed, drupe_algorithm algorithm, drupe_pre
  */
 drupe_status int16_check(const conv_problem *problem, md_kind given);
 
-/* The time of rows of that many terms in fixed point, as a share of their time in f32. It is 1 if
- * they are to stay in f32. The sizes of the tensors play no part, so neither a row's bits nor the
- * weights' layout depend on the batch. */
-double int16_share(const conv_problem *problem, int64_t terms);
+/* The sizes of the tensors play no part in the next three, so neither a row's bits nor the weights'
+ * layout depend on the batch. */
 
-/* The same for the rows of the direct algorithm. */
+/* Whether Winograd's points, of that many terms, are to be rounded. */
+bool int16_rounds_points(const conv_problem *problem, int64_t terms);
+
+/* The direct algorithm's time in fixed point, as a share of that in f32; 1 if it stays in f32. */
 double int16_direct_share(const conv_problem *problem);
 
 /* For the direct algorithm: gives weights that were "any" the rounded layout, if that pays. */

@@ -13,7 +13,7 @@ from support.conv_cases import Buffer, Case, Transposed, random_activations, ran
 
 # Bounds on an output's error, as shares of the length of its window times that of its filter.
 # Rounding both to a length of 2^15.5 gives a standard deviation of about 1e-5.
-DIRECT, WINOGRAD, BESIDE_OUTLIERS = 7e-5, 1.5e-3, 6e-3
+DIRECT, WINOGRAD, BESIDE_OUTLIERS = 7e-5, 6e-4, 1.5e-3
 
 LAYERS = {
     "1x1": (Case((2, 128, 6, 7), (96, 128, 1, 1)), "direct"),

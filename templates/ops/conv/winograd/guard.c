@@ -29,6 +29,8 @@ static bool transform_is_safe(const runner *r, const void *const *pixels, pixel_
                               int32_t largest) {
     if (largest < LEAST_NORMAL) return true;
     int32_t least = least_beside(largest);
+    /* Rounded points have fewer bits to spare, so their ratio is 8. */
+    if (r->plan->shape.channels.kind.fixed) least = (int32_t)max64(least, largest - 3 * DOUBLING);
     const tile_windows *windows = &r->plan->windows;
     const int *witness = windows->witnesses, *end = witness + windows->witness_count;
     while (witness < end && reaches(r, pixels[*witness], least)) witness++;

@@ -42,7 +42,9 @@ winograd_shape winograd_shape_of(const conv_problem *problem, winograd_layout la
 #ifndef WITHOUT_INT16
     if (layout.rounded) {
         shape.channels.kind = gemm_fixed(problem->cpu, kernels);
-        shape.share = fixed_share(problem->cpu, kernels, shape.channels.depth, problem->oc);
+        /* Short products gain more than that says: see int16_rounds_points. */
+        shape.share =
+            fmin(fixed_share(problem->cpu, kernels, shape.channels.depth, problem->oc), 0.75);
     }
 #endif
     for (int j = 0; j < PIXEL_AXES; j++) {
