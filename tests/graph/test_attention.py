@@ -151,6 +151,18 @@ def test_what_is_left_in_steps(outputs):
     assert "attention" not in kinds(layer.b.model(*names), layer.b.feeds)
 
 
+@pytest.mark.parametrize("is_reshaped", [False, True])
+def test_weights_that_a_call_does_not_name_are_not_written(is_reshaped):
+    layer = Layer()
+    b, weights = layer.b, layer.b.Softmax(layer.scores())
+    given = b.Reshape(weights, [0, 0, -1]) if is_reshaped else weights
+    y = layer.weigh(b.Reshape(given, b.Shape(weights)) if is_reshaped else weights)
+    whole = b.model(y, given)
+    name = whole.outputs[0].name
+    assert "[attention" in whole.explain(b.feeds, [name])
+    assert_same(whole.run(b.feeds, [name])[name], whole.run(b.feeds)[name])
+
+
 def sequence_first(b):
     """As PyTorch's MultiheadAttention has it: one projection, and a mask for each head."""
     x = b.input(b.normal(5, 2, 3 * HEADS * SIZE), ["queries", "batch", 3 * HEADS * SIZE])

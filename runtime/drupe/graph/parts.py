@@ -3,6 +3,9 @@
 A part must give the whole graph's bits, so its steps must be fused as the whole's are. To that end
 the nodes that serve the same outputs are put side by side, where no other node's fallback can come
 between them, and nothing is fused across a value that passes from one such group to another.
+
+Attention's weights are the exception. Files often give them as outputs that no program asks for,
+and writing them out can take longer than all the rest of the model.
 """
 
 from collections import defaultdict
@@ -46,3 +49,19 @@ def part_of(graph: Graph, outputs: Collection[int]) -> Graph:
             needed.update(node.reads())
             nodes.append(node)
     return Graph([value for value in graph.inputs if value in needed], results, nodes[::-1])
+
+
+def attention_weights(graph: Graph) -> set[Value]:
+    """The values on the way from each Softmax to a MatMul, where nothing else reads them."""
+    readers, found = graph.readers(), set()
+    for softmax in (node for node in graph.nodes if node.op == "Softmax"):
+        way = [softmax.output]
+        while True:
+            users = [node for node in readers[way[-1]] if not (node and node.op == "Shape")]
+            user = users[0] if len(users) == 1 else None
+            if not (user and user.op in ("Identity", "Reshape")):
+                break
+            way.append(user.output)
+        if user and user.op == "MatMul":
+            found.update(way)
+    return found

@@ -12,7 +12,7 @@ import numpy as np
 from .._library import ffi, lib
 from ..errors import InvalidArgument
 from ..graph.ir import Graph, Value
-from ..graph.parts import group_by_outputs, part_of
+from ..graph.parts import attention_weights, group_by_outputs, part_of
 from ..graph.passes import simplify
 from ..graph.planning.flow import flow_of
 from ..graph.planning.planner import Subject
@@ -63,10 +63,9 @@ class Engine:
         """An engine for those outputs alone, with this one's weights and only the inputs needed."""
         part = copy.copy(self)
         part.graph = part_of(self.graph, outputs)
-        part.inputs, part.subject = (
-            part.graph.inputs,
-            replace(self.subject, flow=flow_of(part.graph)),
-        )
+        part.inputs = part.graph.inputs
+        shared = self.subject.shared - attention_weights(part.graph)
+        part.subject = replace(self.subject, flow=flow_of(part.graph), shared=shared)
         part.executable = Executable(part.subject, part.inputs, self.options.without)
         return part
 
