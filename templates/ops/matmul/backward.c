@@ -83,7 +83,8 @@ static drupe_status problem_of(drupe_primitive **out, const drupe_primitive *giv
             "forward: a backward pass needs a product with no post-ops");
     *problem = forward->problem;
     if (problem->each.allowed & DRUPE_ALLOW_INT16)
-        return fail(DRUPE_UNSUPPORTED, "forward: precision 'int16' has no backward passes");
+        return fail(DRUPE_UNSUPPORTED,
+                    "forward: precision DRUPE_PRECISION_INT16 has no backward passes");
     problem->each.allowed = drupe_algorithms_of(DRUPE_ALGORITHM_DIRECT);
     return DRUPE_OK;
 }
