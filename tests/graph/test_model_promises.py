@@ -66,16 +66,18 @@ def test_a_failed_allocation_spoils_nothing():
 
 
 def test_many_shapes_leave_memory_flat():
+    """Counts what is mapped, as what is resident also follows the kernel's merging of pages."""
     count = int(os.environ.get("DRUPE_TEST_SHAPES", "3000"))
     in_a_new_process(f"""
         from drupe.model import executable
         executable.BINDING_BYTES = 1 << 20
-        def resident_after(numbers):
+        drupe.set_num_threads(1)  # on a busy host, a worker may first take its scratch at any time
+        def mapped_after(numbers):
             for n in numbers:
                 x = np.ones((1 + n // 1600, 8, 4 + n % 40, 4 + n // 40 % 40), np.float32)
                 assert abs(model(x).item() - 72) < 1e-3
-            return status("VmRSS")
-        before = resident_after(range({count} - 1, {count} - 1001, -1))
-        assert resident_after(range({count} - 1000)) - before < 2 << 20
+            return status("VmData")
+        before = mapped_after(range({count} - 1, {count} - 1001, -1))
+        assert (growth := mapped_after(range({count} - 1000)) - before) < 1 << 20, growth
         assert len(model.engine.executable.programs) == 1
     """)
