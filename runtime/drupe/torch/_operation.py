@@ -13,7 +13,7 @@ from .._library import check, lib
 from ..errors import InvalidArgument
 from ..primitives.primitive import Primitive
 from ._context import gradient_refusal, is_profiled, is_watched, join_threads, note_fallback
-from ._tensors import describe, pointer
+from ._tensors import HUGE_PAGE, ask_for_huge_pages, describe, pointer
 
 Gradients = tuple[Tensor | None, ...]
 _CPU = torch.device("cpu")
@@ -31,6 +31,7 @@ class _Launch:
         self._primitive, self._input_count = primitive, len(inputs)
         self._outputs = [(tensor.shape, tensor.stride()) for tensor in outputs.values()]
         self._workspaces = [index for index, name in enumerate(outputs) if name == "workspace"]
+        self._large = [i for i, tensor in enumerate(outputs.values()) if tensor.nbytes > HUGE_PAGE]
         self._buffers = []
         for index, (name, tensor) in enumerate((inputs | outputs).items()):
             if tensor is None or name not in primitive.args:
@@ -50,6 +51,8 @@ class _Launch:
             torch.empty_strided(shape, strides, dtype=torch.float32, device=_CPU)
             for shape, strides in self._outputs
         ]
+        for index in self._large:
+            ask_for_huge_pages(outputs[index])
         for index in self._workspaces if repeatable else ():
             outputs[index].zero_()  # the primitive leaves gaps in it, which a checker would compare
         tensors = [*args[: self._input_count], *outputs]

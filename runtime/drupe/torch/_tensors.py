@@ -1,5 +1,7 @@
 """PyTorch's tensors in Drupe's terms."""
 
+import ctypes
+import mmap
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -16,6 +18,10 @@ from ..errors import InvalidArgument
 
 _DTYPES = {torch.float32: "f32", torch.int32: "i32"}
 _POINTER = ffi.typeof("void *")
+HUGE_PAGE = 2 << 20
+_madvise = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
+    ("madvise", ctypes.CDLL(None))
+)
 _from_strides = lru_cache(maxsize=1024)(MemoryDesc.from_strides)
 
 
@@ -29,6 +35,13 @@ def describe(tensor: Tensor, name: str = "a tensor") -> MemoryDesc:
 
 def pointer(tensor: Tensor) -> Any:
     return ffi.cast(_POINTER, tensor.data_ptr())
+
+
+def ask_for_huge_pages(tensor: Tensor) -> None:
+    """For a new, dense tensor. Faulting in small pages takes longer than most layers do."""
+    skipped = -tensor.data_ptr() % HUGE_PAGE
+    if (length := (tensor.nbytes - skipped) // HUGE_PAGE * HUGE_PAGE) > 0:
+        _madvise(tensor.data_ptr() + skipped, length, mmap.MADV_HUGEPAGE)
 
 
 def is_channels_last(tensor: Tensor) -> bool:
