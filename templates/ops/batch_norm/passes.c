@@ -13,8 +13,9 @@ enum {
     CELL_ROWS = 512,       /* with the channels last */
     CELL_ELEMENTS = 8192,  /* with the channels first */
     SAMPLE_ROWS = 16,      /* of a cell, whose mean is its shift */
-    PIECE_ELEMENTS = 2048, /* that a kernel walks down the columns of, while it fetches the next */
-    LEAST_PIECE_ROWS = 8,
+    PIECE_ELEMENTS = 1024, /* that a kernel walks down the columns of, while it fetches the next */
+    LEAST_PIECE_ROWS = 4,
+    AHEAD_BYTES = 2048, /* with the channels first */
     WIDEST_ROW = 1024,
     BLOCK = 4 * LINE, /* the columns that a kernel takes at once */
     SHORT_PLANE = 8,  /* leaves so many lanes empty that a transposition pays */
@@ -32,7 +33,7 @@ static int64_t fold_pixels(int64_t channels, int64_t pixels) {
     return folded;
 }
 
-drupe_status batch_plan_init(batch_plan *plan, const drupe_md *src) {
+drupe_status batch_plan_init(batch_plan *plan, const target *cpu, const drupe_md *src) {
     int64_t channels = plan->channels = src->dims[1], elements = md_element_count(src);
     int64_t pixels = plan->pixels = elements ? elements / channels : 0;
     TRY(operator_scratch_md(&plan->layout, src, 0, false));
@@ -56,10 +57,15 @@ drupe_status batch_plan_init(batch_plan *plan, const drupe_md *src) {
     }
     plan->slab = clamp64(channels, 1, plan->slab);
     plan->folded = is_planar(plan) || plan->slab < channels ? 1 : fold_pixels(channels, pixels);
+    /* From memory, wide rows arrive fastest in the order of their addresses. */
+    int64_t width = plan->folded * plan->slab;
+    bool is_in_order =
+        plan->layout.size > cpu->nearby && plan->slab == channels && width >= 4 * BLOCK;
+    plan->piece_rows = is_in_order ? 1 : max64(PIECE_ELEMENTS / width, LEAST_PIECE_ROWS);
     plan->share = round_up(div_up(max64(pixels, 1), max64(shares, 1)), plan->folded);
     plan->shares = div_up(max64(pixels, 1), plan->share);
     plan->load = (workload){div_up(channels, plan->slab) * plan->shares, 0.5 * elements,
-                            3 * round_up(plan->folded * plan->slab, LINE) * ELEMENT};
+                            3 * round_up(width, LINE) * ELEMENT};
     return DRUPE_OK;
 }
 
@@ -95,9 +101,9 @@ static cell first_cell(const batch_plan *plan, range channels, range pixels) {
 static void run_kernel(const batch_job *job, int pass, const cell *c, batch_norm_args args) {
     const batch_plan *plan = job->plan;
     bool planar = is_planar(plan);
-    int64_t most = planar ? c->rows : max64(PIECE_ELEMENTS / c->columns, LEAST_PIECE_ROWS);
+    int64_t most = planar ? c->rows : plan->piece_rows;
     args.columns = c->columns, args.row = c->row * ELEMENT;
-    args.ahead = planar ? PIECE_ELEMENTS : most * args.row;
+    args.ahead = planar ? AHEAD_BYTES : max64(most, PIECE_ELEMENTS / c->columns) * args.row;
     args.numbers_row = (job->numbers[1] - job->numbers[0]) * ELEMENT;
     args.low = plan->low, args.high = plan->high;
     for (int64_t row = 0; row < c->rows; row += most) {
