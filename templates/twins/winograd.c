@@ -2,7 +2,7 @@
 #include "base/winograd_matrices.h"
 #include "target/kernels.h"
 
-enum { SPAN = WINOGRAD_MAX_SPAN, BYTES = sizeof(float) };
+enum { TAPS = WINOGRAD_TAPS, SPAN = WINOGRAD_MAX_SPAN, BYTES = sizeof(float) };
 
 #define AT(base, offset) ((float *)((const char *)(base) + (offset)))
 
@@ -84,6 +84,80 @@ void winograd_tap_twin(const winograd_tap_args *args, int lanes, int terms) {
         *AT(args->tap, offset) = __builtin_fabsf(sum) < 0x1p-21f * magnitudes ? 0 : sum;
     }
 }
+
+/* Training */
+
+enum { TILE = WINOGRAD_MAX_TILE };
+
+void winograd_filter_twin(const winograd_filter_args *args, int lanes) {
+    (void)lanes;
+    const double (*g)[SPAN] = WINOGRAD_WEIGHTS[TILE];
+    const void *taps[TAPS * TAPS];
+    for (int t = 0; t < TAPS * TAPS; t++) taps[t] = AT(args->taps, t * args->tap_stride);
+    *args->largest = largest_bits(taps, TAPS * TAPS, args->length / BYTES);
+    for (int64_t offset = 0; offset < args->length; offset += BYTES) {
+        for (int p = 0; p < SPAN * SPAN; p++) {
+            double sum = 0;
+            for (int t = 0; t < TAPS * TAPS; t++) {
+                double factor = g[p / SPAN][t / TAPS] * g[p % SPAN][t % TAPS];
+                if (factor != 0) sum += factor * *AT(taps[t], offset);
+            }
+            *AT(args->points, p * args->point_stride + offset) = (float)sum;
+        }
+    }
+}
+
+void winograd_diff_output_twin(const winograd_diff_output_args *args, int lanes) {
+    (void)lanes;
+    float adjoint[SPAN][SPAN];
+    for (int p = 0; p < SPAN; p++)
+        for (int i = 0; i < TILE; i++) adjoint[p][i] = WINOGRAD_OUTPUT[TILE][i][p];
+    for (int64_t offset = 0; offset < args->length; offset += BYTES) {
+        float square[SPAN][SPAN], half[SPAN][SPAN];
+        for (int x = 0; x < TILE; x++)
+            for (int y = 0; y < TILE; y++) square[y][x] = *AT(args->pixels[x * TILE + y], offset);
+        transform(adjoint, SPAN, TILE, TILE, square, half);
+        transform(adjoint, SPAN, TILE, SPAN, half, square);
+        for (int p = 0; p < SPAN * SPAN; p++)
+            *AT(args->points, p * args->point_stride + offset) = square[p / SPAN][p % SPAN];
+    }
+}
+
+static void raise_to(float value, float *most) {
+    if (!(value <= *most) && *most == *most) *most = value;
+}
+
+void winograd_diff_filter_twin(const winograd_diff_filter_args *args, int lanes) {
+    const double (*g)[SPAN] = WINOGRAD_WEIGHTS[TILE];
+    float gains[SPAN] = {0};
+    for (int p = 0; p < SPAN; p++)
+        for (int t = 0; t < TAPS; t++) raise_to(__builtin_fabsf((float)g[p][t]), &gains[p]);
+    for (int64_t i = 0; i < args->length / BYTES; i++) {
+        double sums[TAPS * TAPS] = {0};
+        float reach = 0, size = 0;
+        for (int p = 0; p < SPAN * SPAN; p++) {
+            float point = AT(args->points, p * args->point_stride)[i];
+            reach += gains[p / SPAN] * gains[p % SPAN] * __builtin_fabsf(point);
+            for (int t = 0; t < TAPS * TAPS; t++) {
+                double factor = g[p / SPAN][t / TAPS] * g[p % SPAN][t % TAPS];
+                if (factor != 0) sums[t] += factor * point;
+            }
+        }
+        int64_t lane = i % lanes;
+        for (int t = 0; t < TAPS * TAPS; t++) {
+            float magnitude = __builtin_fabsf((float)sums[t]);
+            float *tap = AT(args->taps, t * args->tap_stride) + i;
+            *tap = (args->adds ? *tap : 0) + (magnitude <= 0x1p-22f * reach ? 0 : (float)sums[t]);
+            raise_to(magnitude, &size);
+            raise_to(magnitude, (float *)args->by_tap + t * lanes + lane);
+        }
+        float *both[] = {(float *)args->by_vector + 2 * (i - lane), args->by_lane};
+        for (int j = 0; j < 2; j++)
+            raise_to(reach, both[j] + lane), raise_to(size, both[j] + lanes + lane);
+    }
+}
+
+/* Lines */
 
 static float combine(const float *factors, const float *values) {
     float sum = 0;

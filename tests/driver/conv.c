@@ -52,7 +52,7 @@ static drupe_status create(drupe_primitive **conv, const shape *s, drupe_conv_op
     int64_t dims[] = {s->groups, s->oc, s->ic, s->kernel[0], s->kernel[1], s->kernel[2]};
     int grouped = s->groups > 1, ndims = s->axes + 2;
     drupe_md *src = random_md(ndims, src_dims, s->dtype, true);
-    drupe_md *weights = options.algorithm == DRUPE_ALGORITHM_DIRECT
+    drupe_md *weights = options.algorithm != DRUPE_ALGORITHM_WINOGRAD
                             ? random_md(ndims + grouped, dims + !grouped, s->dtype, false)
                             : new_md(ndims + grouped, dims + !grouped, s->dtype, "any");
     options.stride = s->stride;
@@ -90,8 +90,8 @@ static void check_forward(const shape *s, const tensors *all) {
         for (int64_t tap = 0; tap < taps; tap++) {
             int64_t pixel = pixel_under(s, i % pixels, tap);
             for (int64_t c = 0; c < s->ic && pixel >= 0; c++)
-                sum += x[(first + c) * volume(s->in) + pixel] *
-                       w[(channel * s->ic + c) * taps + tap];
+                sum +=
+                    x[(first + c) * volume(s->in) + pixel] * w[(channel * s->ic + c) * taps + tap];
         }
         CHECK(y[i] == sum);
     }
@@ -123,6 +123,52 @@ void test_conv(void) {
     drupe_primitive_destroy(data);
     drupe_primitive_destroy(weights);
     release(&all);
+}
+
+/* Zeroes the start of a tensor and perhaps plants a large value, so that the guards have work. */
+static void roughen(const drupe_buffer *buffer) {
+    int64_t count = (int64_t)drupe_md_size(buffer->md) / sizeof(float);
+    float *data = buffer->data;
+    memset(data, 0, between(0, count / 2) * sizeof *data);
+    float *one = data + between(0, count - 1);
+    if (*one != 0 && between(0, 1)) *one = between(0, 3) ? 300 : 0x1p21f;
+}
+
+static void check_close(const tensors *one, const tensors *other, int id) {
+    if (!one->at[id].md) return;
+    double *a = values(&one->at[id]), *b = values(&other->at[id]), error = 0, size = 0;
+    for (int64_t i = 0; i < element_count(one->at[id].md); i++)
+        error += (a[i] - b[i]) * (a[i] - b[i]), size += b[i] * b[i];
+    CHECK(error <= 1e-8 * size);
+    free(a), free(b);
+}
+
+/* The algorithm "training", against the direct one that test_conv vouches for. */
+void test_training(void) {
+    static const int64_t channels[] = {16, 33, 48, 90};
+    static const int inputs[] = {DRUPE_ARG_SRC, DRUPE_ARG_WEIGHTS, DRUPE_ARG_DIFF_DST};
+    shape s = random_shape(2);
+    s.batch = between(1, 3), s.groups = between(0, 3) ? 1 : 2;
+    s.ic = PICK(channels), s.oc = PICK(channels);
+    for (int i = 0; i < 2; i++)
+        s.kernel[i] = 3, s.stride[i] = s.dilation[i] = 1, s.in[i] = between(5, 14);
+    int bias = between(0, 1), accumulate = between(0, 1);
+    int64_t layouts = between(0, 1 << 30);
+    tensors all[2] = {0};
+    for (int i = 0; i < 2; i++) {
+        seed(layouts); /* for the same layouts and values */
+        drupe_primitive *passes[3];
+        drupe_buffer unused[ARG_IDS];
+        drupe_algorithm algorithm = i ? DRUPE_ALGORITHM_DIRECT : DRUPE_ALGORITHM_TRAINING;
+        OK(create(&passes[0], &s, (drupe_conv_options){.bias = bias, .algorithm = algorithm}));
+        OK(drupe_conv_backward_data_create(&passes[1], passes[0]));
+        OK(drupe_conv_backward_weights_create(&passes[2], passes[0], accumulate));
+        for (int p = 0; p < 3; p++) supply(passes[p], &all[i], unused);
+        for (int j = 0; j < COUNT(inputs); j++) roughen(&all[i].at[inputs[j]]);
+        for (int p = 0; p < 3; p++) run(passes[p], &all[i]), drupe_primitive_destroy(passes[p]);
+    }
+    for (int id = 0; id < ARG_IDS; id++) check_close(&all[0], &all[1], id);
+    release(&all[0]), release(&all[1]);
 }
 
 static void add_random_post_op(drupe_post_ops *ops, const shape *s, bool may_sum) {

@@ -39,6 +39,18 @@ static bool planned(drupe_status status, drupe_primitive *const *primitive) {
     return true;
 }
 
+/* Plans a convolution and its backward passes, and destroys them. */
+static void plan_passes(drupe_status status, drupe_primitive *forward) {
+    drupe_primitive *data = NULL, *gradients = NULL;
+    if (planned(status, &forward)) {
+        planned(drupe_conv_backward_data_create(&data, forward), &data);
+        planned(drupe_conv_backward_weights_create(&gradients, forward, 1), &gradients);
+    }
+    drupe_primitive_destroy(forward);
+    drupe_primitive_destroy(data);
+    drupe_primitive_destroy(gradients);
+}
+
 static void absurd_conv(bool transposed, drupe_precision precision) {
     int64_t src_dims[5], dims[6], numbers[4][3];
     fill(src_dims, 5), fill(dims, 6);
@@ -56,7 +68,7 @@ static void absurd_conv(bool transposed, drupe_precision precision) {
         .bias = between(-1, 1),
         .algorithm = between(0, 2) ? 0 : between(-1, 3 + (precision != 0)),
     };
-    drupe_primitive *forward = NULL, *data = NULL, *gradients = NULL;
+    drupe_primitive *forward = NULL;
     drupe_conv_transpose_options mirrored = {sizeof mirrored, options.stride, options.dilation,
                                              options.padding_before, .bias = options.bias};
     if (transposed && between(0, 1)) mirrored.output_padding = numbers[3];
@@ -66,13 +78,25 @@ static void absurd_conv(bool transposed, drupe_precision precision) {
         transposed
             ? drupe_conv_transpose_create(&forward, src, weights, &mirrored)
             : drupe_conv_forward_create_with(&forward, src, weights, NULL, &options, &extras);
-    if (planned(status, &forward)) {
-        planned(drupe_conv_backward_data_create(&data, forward), &data);
-        planned(drupe_conv_backward_weights_create(&gradients, forward, 1), &gradients);
-    }
-    drupe_primitive_destroy(forward);
-    drupe_primitive_destroy(data);
-    drupe_primitive_destroy(gradients);
+    plan_passes(status, forward);
+    drupe_md_destroy(src);
+    drupe_md_destroy(weights);
+}
+
+/* A 3x3 with enough channels for the algorithm "training" to transform it. */
+static void absurd_training(void) {
+    int64_t groups = any_number(), ic = any_number(), oc = any_number(), padding[2];
+    fill(padding, 2);
+    if (ic > 0 && ic < 4) ic *= 40;
+    if (oc > 0 && oc < 4) oc *= 40;
+    drupe_md *src =
+        any_md(4, (int64_t[]){any_number(), (uint64_t)groups * ic, any_number(), any_number()});
+    drupe_md *weights = any_md(5, (int64_t[]){groups, oc, ic, 3, 3});
+    drupe_conv_options options = {
+        .padding_before = padding, .bias = 1, .algorithm = DRUPE_ALGORITHM_TRAINING};
+    drupe_primitive *forward = NULL;
+    drupe_status status = drupe_conv_forward_create(&forward, src, weights, &options);
+    plan_passes(status, forward);
     drupe_md_destroy(src);
     drupe_md_destroy(weights);
 }
@@ -103,6 +127,7 @@ void test_absurd_shapes(void) {
     absurd_lstm();
     absurd_conv(true, DRUPE_PRECISION_F32);
     absurd_conv(between(0, 1), between(0, 19) ? DRUPE_PRECISION_INT16 : between(-1, 2));
+    absurd_training();
 }
 
 /* Makes the text at most 45 characters longer. */

@@ -49,6 +49,7 @@ drupe_primitive *sample_conv(void);
 
 /* The tests. Each runs once for each seed. */
 void test_conv(void);
+void test_training(void);
 void test_post_ops(void);
 void test_transposed(void);
 void test_int16(void);

@@ -6,6 +6,7 @@ static const struct {
     void (*run)(void);
 } TESTS[] = {
     {"conv", test_conv},
+    {"training", test_training},
     {"post_ops", test_post_ops},
     {"transposed", test_transposed},
     {"int16", test_int16},

@@ -22,6 +22,7 @@ def sanitized():
     ("test", "count"),
     [
         ("conv", 100),
+        ("training", 10),
         ("post_ops", 100),
         ("transposed", 40),
         ("int16", 10),

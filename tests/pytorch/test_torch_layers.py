@@ -391,6 +391,30 @@ def test_convert_keeps_all_but_the_classes():
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_the_algorithm_training(layout, isa, fallbacks):
+    theirs = nn.Conv2d(32, 48, 3, padding=1).to(memory_format=layout)
+    x = torch.randn(2, 32, 12, 12).contiguous(memory_format=layout)
+
+    def results(layer, x):
+        y = layer(x.requires_grad_())
+        gradient = torch.arange(y.numel()).cos().view(y.shape).contiguous(memory_format=layout)
+        return y, *torch.autograd.grad(y, [x, *layer.parameters()], gradient.to(y.dtype))
+
+    ours = convert(copy.deepcopy(theirs), algorithm="training")
+    found = results(pickle.loads(pickle.dumps(ours)), x)
+    for one, other in zip(found, results(copy.deepcopy(theirs).double(), x.double()), strict=True):
+        assert (one - other).abs().max() < 2e-5 * other.abs().max()
+    direct = results(convert(ours), x)
+    assert not any(map(torch.equal, found[:3], direct))
+    assert all(map(torch.equal, direct, results(convert(copy.deepcopy(theirs)), x)))
+    assert vars(revert(convert(ours, algorithm="training"))).keys() == vars(theirs).keys()
+    assert not fallbacks()
+    with pytest.raises(drupe.InvalidArgument, match="'direct' or 'training'"):
+        convert(theirs, algorithm="auto")
+    assert type(theirs) is nn.Conv2d
+
+
 def test_revert_gives_back_what_pytorchs_tools_know():
     normed = parametrizations.weight_norm(nn.ConvTranspose2d(3, 3, 1))
     layers = nn.Conv2d(3, 3, 1), nn.ReLU(), nn.Linear(3, 3), nn.LSTM(3, 3), nn.GRU(3, 3), normed

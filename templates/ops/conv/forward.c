@@ -3,16 +3,23 @@
 #include "ops/conv/depthwise/fused_depthwise.h"
 #include "ops/conv/direct/sweep.h"
 #include "ops/conv/int16.h"
+#include "ops/conv/training/training.h"
 #include "ops/conv/winograd/winograd.h"
 
 typedef struct {
     drupe_primitive base;
     conv_problem problem;
     sweep_plan sweep;
+    const filtering_plan *training; /* or NULL */
 } conv_forward;
 
 static drupe_status run(const drupe_primitive *base, void *const *data) {
     const conv_forward *self = (const conv_forward *)base;
+#ifndef WITHOUT_TRAINING
+    bool done = false;
+    if (self->training) TRY(filtering_run(self->training, data, &done));
+    if (done) return DRUPE_OK;
+#endif
     return sweep_run(&(sweep_call){&self->sweep, FORWARD_ARGS, .data = data});
 }
 
@@ -21,7 +28,11 @@ static void describe(const drupe_primitive *base, text *out) {
 }
 
 static void explain(const drupe_primitive *base, text *out) {
-    sweep_explain(&((const conv_forward *)base)->sweep, 1, out);
+    const conv_forward *self = (const conv_forward *)base;
+#ifndef WITHOUT_TRAINING
+    if (self->training) filtering_explain(self->training, out);
+#endif
+    sweep_explain(&self->sweep, 1, out);
 }
 
 static const primitive_class forward_class = {"conv_forward", run, describe, EXPLAINER(explain)};
@@ -43,6 +54,10 @@ static drupe_status sweep_create(drupe_primitive **out, const conv_problem *prob
     drupe_status status =
         epilogue_init(&self->sweep.epilogue, *out, problem->bias ? DRUPE_ARG_BIAS : NO_ARG, chain,
                       (range){0, post_ops}, &problem->dst);
+#ifndef WITHOUT_TRAINING
+    if (status == DRUPE_OK)
+        status = filtering_plan_new(&self->training, *out, problem, false, &self->sweep.epilogue);
+#endif
     if (status == DRUPE_OK) status = sweep_plan_pass(&self->sweep, *out, problem, false);
     return primitive_finish(out, status);
 }
@@ -128,7 +143,8 @@ drupe_status conv_problem_of(const drupe_primitive *forward, const conv_problem 
                     "forward: precision DRUPE_PRECISION_INT16 has no backward passes");
     REQUIRE(!is_winograd(forward),
             "forward: it runs Winograd's algorithm, but a backward pass needs a direct forward "
-            "convolution with no post-ops; create it with the algorithm DRUPE_ALGORITHM_DIRECT");
+            "convolution with no post-ops; create it with the algorithm DRUPE_ALGORITHM_DIRECT or "
+            "DRUPE_ALGORITHM_TRAINING");
     REQUIRE(forward->class == &forward_class && self->sweep.epilogue.count == 0,
             "forward: a backward pass needs a direct forward convolution with no post-ops");
     if (self->problem.src.dtype != DRUPE_F32)

@@ -75,6 +75,59 @@ void check_winograd_tap(const trial *t) {
     COMPARE(args, SAME_VALUE);
 }
 
+void check_winograd_filter(const trial *t) {
+    int64_t span = WINOGRAD_MAX_SPAN, length = t->lanes * BYTES * random_int(1, 3);
+    int64_t pitch = length + BYTES * random_int(0, 3);
+    char *taps = (char *)values(8 * pitch + length);
+    winograd_filter_args args = {
+        .taps = t->flags & 4 ? taps + 8 * pitch : taps,
+        .tap_stride = t->flags & 4 ? -pitch : pitch,
+        .point_stride = length + BYTES * random_int(0, 3),
+        .length = length,
+        .largest = (uint32_t *)values(BYTES),
+    };
+    args.points = values((span * span - 1) * args.point_stride + length);
+    const void *one = taps + random_int(0, 8) * pitch;
+    if (t->flags & 1) *(float *)one = __builtin_nanf("");
+    if (t->flags & 2) plant_largest(&one, 1, length / BYTES);
+    COMPARE(args, CLOSE);
+}
+
+void check_winograd_diff_output(const trial *t) {
+    int64_t tile = WINOGRAD_MAX_TILE, span = WINOGRAD_MAX_SPAN;
+    int64_t length = t->lanes * BYTES * random_int(1, 3);
+    winograd_diff_output_args args = {
+        .pixels = (const void *const *)scattered(tile * tile, length),
+        .point_stride = length + BYTES * random_int(0, 3),
+        .length = length,
+    };
+    args.points = values((span * span - 1) * args.point_stride + length);
+    if (t->flags & 1) *(float *)args.pixels[random_int(0, tile * tile - 1)] = __builtin_nanf("");
+    COMPARE(args, CLOSE);
+}
+
+void check_winograd_diff_filter(const trial *t) {
+    int64_t span = WINOGRAD_MAX_SPAN, count = t->lanes * random_int(1, 3);
+    winograd_diff_filter_args args = {
+        .point_stride = BYTES * (count + random_int(0, 3)),
+        .tap_stride = BYTES * (count + random_int(0, 3)),
+        .length = BYTES * count,
+        .by_vector = random_floats(2 * count, 0, 4),
+        .by_lane = random_floats(2 * t->lanes, 0, 4),
+        .by_tap = random_floats(9 * t->lanes, 0, 1),
+        .adds = t->flags & 4 ? -1 : 0,
+    };
+    args.taps = values(8 * args.tap_stride + args.length);
+    float *points = values((span * span - 1) * args.point_stride + args.length);
+    args.points = points;
+    /* The last point is in the last tap alone, and leaves the others as mere rounding. */
+    if (t->flags & 1)
+        points[(span * span - 1) * args.point_stride / BYTES + random_int(0, count - 1)] = 0x1p40f;
+    if (t->flags & 2)
+        points[random_int(0, span * span - 1) * args.point_stride / BYTES] = __builtin_nanf("");
+    COMPARE(args, CLOSE);
+}
+
 void check_winograd_line_input(const trial *t) {
     int64_t vectors = random_count(0, 3), channels = vectors * t->lanes + t->tail;
     line_input_args args = {.lines = random_count(1, 3), .channels = channels};

@@ -42,7 +42,7 @@ _NOT_LESS = 5  # a predicate of VCMPPS, which a NaN meets
 
 def emit_input(asm: Assembler, tile: int) -> None:
     transform = transform_for(tile)
-    span, lines = transform.span, _Lines(asm, transform.span)
+    span, lines = transform.span, Lines(asm, transform.span)
     table, pixels = asm.load("pixels"), [asm.general() for _ in range(span)]
     arithmetic = Arithmetic(asm, transform, spares=2)
     largest = Largest(arithmetic)
@@ -50,7 +50,7 @@ def emit_input(asm: Assembler, tile: int) -> None:
 
     asm.note("down each column, from the pixels to the points")
     with lines.each("column", span, "points", down=True):
-        _load_pointers(pixels, table)
+        load_pointers(pixels, table)
         ADD(table, 8 * span)
         with lines.each_vector():
             arithmetic.load([at(p, lines.offset) for p in pixels])
@@ -65,7 +65,7 @@ def emit_input(asm: Assembler, tile: int) -> None:
 
 def emit_output(asm: Assembler, tile: int) -> None:
     transform = transform_for(tile)
-    lines, pointer = _Lines(asm, transform.span), asm.general()
+    lines, pointer = Lines(asm, transform.span), asm.general()
     pixels, addends = ([asm.general() for _ in range(tile)] for _ in range(2))
     scale, lower, upper, bias = asm.vectors(4)
     arithmetic = Arithmetic(asm, transform, spares=0)
@@ -89,7 +89,7 @@ def emit_output(asm: Assembler, tile: int) -> None:
         for registers, name in ((pixels, "pixels"), (addends, "addends")):
             MOV(pointer, asm.arg(name))
             ADD(pointer, done)
-            _load_pointers(registers, pointer)
+            load_pointers(registers, pointer)
         ADD(done, 8 * tile)
         MOV(pointer, asm.arg("bias"))
         with lines.each_vector():
@@ -104,7 +104,7 @@ def emit_output(asm: Assembler, tile: int) -> None:
 
 def emit_tap(asm: Assembler, terms: int) -> None:
     points, factors = [asm.general() for _ in range(terms)], asm.vectors(terms)
-    _load_pointers(points, asm.load("points"))
+    load_pointers(points, asm.load("points"))
     table, tap, length = asm.load("factors"), asm.load("tap"), asm.load("length")
     for index, factor in enumerate(factors):
         VBROADCASTSS(factor, at(table, offset=4 * index))
@@ -138,7 +138,7 @@ def emit_tap(asm: Assembler, terms: int) -> None:
     JB(vector)
 
 
-class _Lines:
+class Lines:
     """Loops over the rows or the columns of a square of points, and over their channels."""
 
     def __init__(self, asm: Assembler, span: int) -> None:
@@ -185,6 +185,6 @@ class _Lines:
         return spaced(bases or (self.first, self.fourth), self.stride, self.span)
 
 
-def _load_pointers(registers: Sequence[Reg], table: Reg) -> None:
+def load_pointers(registers: Sequence[Reg], table: Reg) -> None:
     for index, register in enumerate(registers):
         MOV(register, at(table, offset=8 * index))

@@ -19,7 +19,7 @@ from peachpy.x86_64 import (
     VSUBPS,
 )
 
-from ...winograd import Transform
+from ...winograd import Matrix, Transform
 from ..asm.assembler import Assembler
 from ..asm.syntax import Mem, Operand, Reg, at
 from ..asm.vector import fold_lanes, zero
@@ -34,9 +34,9 @@ def spaced(bases: Sequence[Reg], stride: Reg, points: int) -> list[Mem]:
 class Arithmetic:
     """The one-dimensional transforms. Their factors stay in registers, as far as those last."""
 
-    def __init__(self, asm: Assembler, transform: Transform, spares: int) -> None:
+    def __init__(self, asm: Assembler, transform: Transform, spares: int, values: int = 0) -> None:
         self.asm, self.transform = asm, transform
-        self.values = asm.vectors(transform.span)
+        self.values = asm.vectors(values or transform.span)
         self.result, *self.spares = asm.vectors(1 + spares)
         self.factors: dict[float, Reg] = {}
 
@@ -53,14 +53,25 @@ class Arithmetic:
         """Of `values`. The rows of opposite points differ only in the sign of their odd terms."""
         rows = [list(zip(row, self.values, strict=True)) for row in self.transform.input]
         for row in (0, -1):
-            VMOVUPS(targets[row], self._sum(self.result, rows[row]))
+            VMOVUPS(targets[row], self.sum(self.result, rows[row]))
         for row, point in zip(count(1, 2), self.transform.pairs):
-            even = self._sum(self.spares[0], rows[row][::2])
-            odd = self._sum(self.spares[1], [(f / point, value) for f, value in rows[row][1::2]])
-            VMOVUPS(targets[row], self._sum(self.result, [(1, even), (point, odd)]))
-            VMOVUPS(targets[row + 1], self._sum(self.spares[0], [(1, even), (-point, odd)]))
+            even = self.sum(self.spares[0], rows[row][::2])
+            odd = self.sum(self.spares[1], [(f / point, value) for f, value in rows[row][1::2]])
+            VMOVUPS(targets[row], self.sum(self.result, [(1, even), (point, odd)]))
+            VMOVUPS(targets[row + 1], self.sum(self.spares[0], [(1, even), (-point, odd)]))
 
-    def to_pixels(self, sources: Sequence[Mem]) -> Iterator[Reg]:
+    def evaluate(self, matrix: Matrix, values: Sequence[Reg], targets: Sequence[Mem]) -> None:
+        """As `to_points`, with a matrix whose rows are multiples of their points' powers."""
+        rows = [list(zip(row, values, strict=True)) for row in matrix]
+        for row in (0, -1):
+            VMOVUPS(targets[row], self.sum(self.result, rows[row]))
+        for row in range(1, len(rows) - 1, 2):
+            even, odd = (self.sum(self.spares[i], rows[row][i::2]) for i in (0, 1))
+            for target, combine in ((targets[row], VADDPS), (targets[row + 1], VSUBPS)):
+                combine(self.result, even, odd)
+                VMOVUPS(target, self.result)
+
+    def to_pixels(self, sources: Sequence[Mem], matrix: Matrix | None = None) -> Iterator[Reg]:
         """Even pixels take the sums of opposite points, and odd ones the differences."""
         values, result = self.values, self.result
         for index in (0, -1):
@@ -70,21 +81,21 @@ class Arithmetic:
             VMOVUPS(values[plus + 1], sources[plus + 1])
             VADDPS(values[plus], result, values[plus + 1])
             VSUBPS(values[plus + 1], result, values[plus + 1])
-        for row, factors in enumerate(self.transform.output):
+        for row, factors in enumerate(matrix or self.transform.output):
             terms = [(factors[0], values[0]), (factors[-1], values[-1])]
             terms += zip(factors[1:-1:2], values[1 + row % 2 : -1 : 2], strict=True)
-            yield self._sum(result, terms)
+            yield self.sum(result, terms)
 
     def unchanged(self, sources: Sequence[Mem]) -> Iterator[Reg]:
         for source in sources:
             VMOVUPS(self.result, source)
             yield self.result
 
-    def _sum(self, result: Reg, terms: Sequence[tuple[float, Reg]]) -> Reg:
+    def sum(self, result: Reg, terms: Sequence[tuple[float, Reg]]) -> Reg:
         """A sum of multiples: in `result`, unless it is simply one of the terms."""
         (factor, total), *rest = sorted((t for t in terms if t[0]), key=lambda t: t[0] != 1)
         if factor != 1:
-            VMULPS(result, total, self._factor(factor))
+            VMULPS(result, total, self.factor(factor))
             total = result
         for factor, value in rest:
             if abs(factor) == 1:
@@ -93,12 +104,12 @@ class Arithmetic:
                 if total is not result:
                     VMOVAPS(result, total)
                 (VFMADD231PS if factor > 0 else VFNMADD231PS)(
-                    result, value, self._factor(abs(factor))
+                    result, value, self.factor(abs(factor))
                 )
             total = result
         return total
 
-    def _factor(self, factor: float) -> Operand:
+    def factor(self, factor: float) -> Operand:
         return self.factors[factor] if factor in self.factors else self.asm.constant(factor)
 
 

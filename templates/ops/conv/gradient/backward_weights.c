@@ -3,17 +3,21 @@
 #include "ops/conv/explain.h"
 #include "ops/conv/forward.h"
 #include "ops/conv/gradient/gradient.h"
+#include "ops/conv/training/training.h"
 
 typedef struct {
     drupe_primitive base;
     conv_problem problem;
     gradient_plan plans[MOST_GRADIENT_PLANS];
     int plan_count;
+    const correlating_plan *training; /* or NULL */
 } conv_backward_weights;
 
 static drupe_status run(const drupe_primitive *base, void *const *data) {
     const conv_backward_weights *self = (const conv_backward_weights *)base;
-    return gradient_run(self->plans, self->plan_count, data);
+    bool done = false;
+    if (self->training) TRY(correlating_run(self->training, data, &done));
+    return done ? DRUPE_OK : gradient_run(self->plans, self->plan_count, data);
 }
 
 static void describe(const drupe_primitive *base, text *out) {
@@ -79,6 +83,7 @@ void gradient_explain(const gradient_plan *plan, text *out) {
 
 static void explain(const drupe_primitive *base, text *out) {
     const conv_backward_weights *self = (const conv_backward_weights *)base;
+    if (self->training) correlating_explain(self->training, out);
     for (int i = 0; i < self->plan_count; i++) {
         if (i) text_add(out, "-- then the bias alone\n");
         gradient_explain(&self->plans[i], out);
@@ -108,5 +113,5 @@ drupe_status drupe_conv_backward_weights_create(drupe_primitive **out,
     }
     self->plan_count = gradient_plans_init(self->plans, problem, accumulate);
     name_after_kind(*out, &self->plans[0].view);
-    return primitive_finish(out, DRUPE_OK);
+    return primitive_finish(out, correlating_plan_new(&self->training, *out, problem, self->plans));
 }

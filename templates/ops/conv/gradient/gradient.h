@@ -29,6 +29,9 @@ typedef struct {
 enum { MOST_GRADIENT_PLANS = 2 };
 int gradient_plans_init(gradient_plan *plans, const conv_problem *problem, bool accumulate);
 
+/* A plan for the bias's gradient alone. */
+void gradient_plan_bias(gradient_plan *plan, const conv_problem *problem, bool accumulate);
+
 /* A grid of threads. */
 typedef struct {
     int share_parts, vector_parts, depth_parts;
@@ -56,6 +59,10 @@ void gradient_add_share(const gradient_plan *plan, void *const *data, int share,
 
 /* A row of a panel. Multiplying by it turns the GEMM into a plain sum. */
 extern const float ONES[GEMM_MAX_VECTORS * LINE];
+
+/* Adds some vectors of `count` arrays, `stride` bytes apart, to `total`, in order. */
+void gradient_add_arrays(const backend *kernels, char *total, const char *arrays, int64_t count,
+                         int64_t stride, range vectors);
 
 drupe_status gradient_run(const gradient_plan *plans, int count, void *const *data);
 

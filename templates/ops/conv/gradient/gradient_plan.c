@@ -192,6 +192,11 @@ static conv_view bias_alone(const conv_problem *problem) {
     return view_problem(&alone, false);
 }
 
+void gradient_plan_bias(gradient_plan *plan, const conv_problem *problem, bool accumulate) {
+    *plan = (gradient_plan){bias_alone(problem), .bias = true, .accumulate = accumulate};
+    complete(plan);
+}
+
 int gradient_plans_init(gradient_plan *plans, const conv_problem *problem, bool accumulate) {
     conv_view plain = view_problem(problem, false), swapped = view_problem(problem, true);
     /* Swapping a transposed convolution's sides makes it an ordinary one. */
@@ -200,7 +205,6 @@ int gradient_plans_init(gradient_plan *plans, const conv_problem *problem, bool 
                                .accumulate = accumulate};
     complete(&plans[0]);
     if (!swaps || !problem->bias) return 1;
-    plans[1] = (gradient_plan){bias_alone(problem), .bias = true, .accumulate = accumulate};
-    complete(&plans[1]);
+    gradient_plan_bias(&plans[1], problem, accumulate);
     return 2;
 }

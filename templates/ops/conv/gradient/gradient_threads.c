@@ -68,9 +68,8 @@ static void add_parts(void *context, const worker *me) {
 
 /* Adding the shares up */
 
-/* Adds `count` arrays, `stride` bytes apart, to `total`, in order. */
-static void add_arrays(const backend *kernels, char *total, const char *arrays, int64_t count,
-                       int64_t stride, range vectors) {
+void gradient_add_arrays(const backend *kernels, char *total, const char *arrays, int64_t count,
+                         int64_t stride, range vectors) {
     gemm_kind lanewise = gemm_lanewise(kernels);
     int64_t bytes = kernels->lanes * ELEMENT, first = vectors.begin * bytes;
     gemm_multiply(&lanewise, &(gemm_product){.rows = vectors.end - vectors.begin,
@@ -86,11 +85,13 @@ static void add_shares_up(void *context, const worker *me) {
     const gradient_job *job = context;
     const gradient_plan *plan = job->plan;
     int64_t vector_bytes = plan->view.channels.lanes * ELEMENT;
-    add_arrays(plan->view.backend, weights_sum(job, 0), weights_sum(job, 1), plan->shares - 1,
-               plan->sum_bytes, balance211(plan->sum_bytes / vector_bytes, me->count, me->index));
+    gradient_add_arrays(plan->view.backend, weights_sum(job, 0), weights_sum(job, 1),
+                        plan->shares - 1, plan->sum_bytes,
+                        balance211(plan->sum_bytes / vector_bytes, me->count, me->index));
     if (me->index == 0)
-        add_arrays(plan->view.backend, job->bias_sums, job->bias_sums + plan->bias_bytes,
-                   plan->shares - 1, plan->bias_bytes, (range){0, plan->bias_bytes / vector_bytes});
+        gradient_add_arrays(plan->view.backend, job->bias_sums, job->bias_sums + plan->bias_bytes,
+                            plan->shares - 1, plan->bias_bytes,
+                            (range){0, plan->bias_bytes / vector_bytes});
 }
 
 static void store_bias(void *context, const worker *me) {
