@@ -86,14 +86,14 @@ static void multiply_looking_ahead(const rnn_layer *l, int64_t step, const produ
     if (!ahead) finish(l, mine);
 }
 
-static void multiply_in_tiles(const rnn_layer *l, int64_t step, product_job job,
+static void multiply_in_tiles(const rnn_layer *l, int64_t step, product_job *job,
                               finish_function finish) {
     enum { BLOCKS_IN_L1 = 32 }; /* of one row's cells, with all their gates */
     step_tile tile = my_cells(l, step);
-    job = take_rows(&l->weights[ITER], job, tile.rows);
-    job.blocks = tile.blocks;
-    while (job.rows && size_of(job.blocks)) {
-        tile.blocks = multiply_next(&l->weights[ITER], &job, div_up(BLOCKS_IN_L1, job.rows));
+    take_rows(&l->weights[ITER], job, tile.rows);
+    job->blocks = tile.blocks;
+    while (job->rows && size_of(job->blocks)) {
+        tile.blocks = multiply_next(&l->weights[ITER], job, div_up(BLOCKS_IN_L1, job->rows));
         finish(l, tile);
     }
 }
@@ -101,7 +101,7 @@ static void multiply_in_tiles(const rnn_layer *l, int64_t step, product_job job,
 void recurrent_product(const rnn_layer *l, int64_t step, product_job job, finish_function finish) {
     job.backwards = runs_backwards(l->part, step);
     if (l->plan->looks_ahead) multiply_looking_ahead(l, step, &job, finish);
-    else multiply_in_tiles(l, step, job, finish);
+    else multiply_in_tiles(l, step, &job, finish);
     step_barrier(l->us);
 }
 

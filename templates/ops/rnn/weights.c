@@ -159,14 +159,13 @@ static void multiply_panel(const weights *w, const product_job *job, panel at) {
                 });
 }
 
-product_job take_rows(const weights *w, product_job job, range rows) {
-    job.a = from_row(job.a, rows.begin);
-    job.c = from_row(job.c, rows.begin);
-    job.rows = size_of(rows);
+void take_rows(const weights *w, product_job *job, range rows) {
+    job->a = from_row(job->a, rows.begin);
+    job->c = from_row(job->c, rows.begin);
+    job->rows = size_of(rows);
 #ifndef WITHOUT_INT16
-    if (is_rounded(w->plan)) job.a = round_rows(w, job.a, job.rows);
+    if (is_rounded(w->plan)) job->a = round_rows(w, job->a, job->rows);
 #endif
-    return job;
 }
 
 range multiply_next(const weights *w, product_job *job, int64_t count) {
@@ -201,7 +200,7 @@ static void multiply_by_dots(const weights *w, const product_job *job) {
 }
 
 void multiply_share(const weights *w, product_job job, share mine) {
-    job = take_rows(w, job, my_rows(mine, job.rows));
+    take_rows(w, &job, my_rows(mine, job.rows));
     job.blocks = mine.blocks;
     if (w->plan->by_dots) multiply_by_dots(w, &job);
     else multiply_next(w, &job, INT64_MAX);

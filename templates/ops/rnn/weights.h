@@ -33,7 +33,7 @@ typedef struct {
 } product_job;
 
 /* Moves a job on to some of its rows, and rounds them if the weights are rounded. */
-product_job take_rows(const weights *w, product_job job, range rows);
+void take_rows(const weights *w, product_job *job, range rows);
 
 /* For a job from take_rows. Does whole panels of it until at least `count` blocks are done, or all.
  * Returns which. */
