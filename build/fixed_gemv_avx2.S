@@ -12,219 +12,344 @@ fixed_gemv_avx2:
     endbr64
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     mov rax, qword ptr [rdi + 8]
-    mov r9, qword ptr [rdi + 48]
-    mov r10, qword ptr [rdi + 56]
-    lea r11, [r10 + r10*2]
-    mov rbx, qword ptr [rdi + 64]
-    lea rbp, [rbx + rbx*2]
-    xor r8d, r8d
+    mov rcx, qword ptr [rdi + 48]
+    mov r11, qword ptr [rdi + 56]
+    lea rbx, [r11 + r11*2]
+    mov rbp, qword ptr [rdi + 64]
+    lea r12, [rbp + rbp*2]
+    xor r10d, r10d
     mov rdx, qword ptr [rdi]
     mov rsi, qword ptr [rdi + 40]
     lea rsi, [rdx + rsi*4]
-    vbroadcastss ymm9, [rdx - 4]
-    cmp r9, 4
+    vbroadcastss ymm13, [rdx - 4]
+    cmp rcx, 8
     jb .Lfixed_gemv_avx2.no_panel
 .Lfixed_gemv_avx2.panel:
     vxorps ymm0, ymm0, ymm0
     vxorps ymm1, ymm1, ymm1
     vxorps ymm2, ymm2, ymm2
     vxorps ymm3, ymm3, ymm3
+    vxorps ymm4, ymm4, ymm4
+    vxorps ymm5, ymm5, ymm5
+    vxorps ymm6, ymm6, ymm6
+    vxorps ymm7, ymm7, ymm7
     mov rdx, qword ptr [rdi]
-    mov rcx, rax
+    mov r8, rax
+    lea r9, [rax + r11*4]
+    .p2align 5
+.Lfixed_gemv_avx2.step_of_8:
+    vpbroadcastd ymm12, [rdx]
+    vpmaddwd ymm8, ymm12, [r8]
+    vpaddd ymm0, ymm0, ymm8
+    vpmaddwd ymm9, ymm12, [r8 + r11]
+    vpaddd ymm1, ymm1, ymm9
+    vpmaddwd ymm10, ymm12, [r8 + r11*2]
+    vpaddd ymm2, ymm2, ymm10
+    vpmaddwd ymm11, ymm12, [r8 + rbx]
+    vpaddd ymm3, ymm3, ymm11
+    vpmaddwd ymm8, ymm12, [r9]
+    vpaddd ymm4, ymm4, ymm8
+    vpmaddwd ymm9, ymm12, [r9 + r11]
+    vpaddd ymm5, ymm5, ymm9
+    vpmaddwd ymm10, ymm12, [r9 + r11*2]
+    vpaddd ymm6, ymm6, ymm10
+    vpmaddwd ymm11, ymm12, [r9 + rbx]
+    vpaddd ymm7, ymm7, ymm11
+    add r8, 32
+    add r9, 32
+    add rdx, 4
+    cmp rdx, rsi
+    jb .Lfixed_gemv_avx2.step_of_8
+    vcvtdq2ps ymm0, ymm0
+    vmulps ymm0, ymm0, [rax - 32]
+    vxorps ymm8, ymm8, ymm8
+    vcvtdq2ps ymm1, ymm1
+    vmulps ymm1, ymm1, [rax + r11 - 32]
+    vxorps ymm9, ymm9, ymm9
+    vcvtdq2ps ymm2, ymm2
+    vmulps ymm2, ymm2, [rax + r11*2 - 32]
+    vxorps ymm10, ymm10, ymm10
+    vcvtdq2ps ymm3, ymm3
+    vmulps ymm3, ymm3, [rax + rbx - 32]
+    vxorps ymm11, ymm11, ymm11
+    mov r8, qword ptr [rdi + 24]
+    test r8, r8
+    jz .Lfixed_gemv_avx2.no_bias_0_of_8
+    add r8, r10
+    vmovups ymm8, [r8]
+    vmovups ymm9, [r8 + rbp]
+    vmovups ymm10, [r8 + rbp*2]
+    vmovups ymm11, [r8 + r12]
+.Lfixed_gemv_avx2.no_bias_0_of_8:
+    vfmadd213ps ymm0, ymm13, ymm8
+    vfmadd213ps ymm1, ymm13, ymm9
+    vfmadd213ps ymm2, ymm13, ymm10
+    vfmadd213ps ymm3, ymm13, ymm11
+    mov r8, qword ptr [rdi + 32]
+    test r8, r8
+    jz .Lfixed_gemv_avx2.no_addend_0_of_8
+    add r8, r10
+    vaddps ymm0, ymm0, [r8]
+    vaddps ymm1, ymm1, [r8 + rbp]
+    vaddps ymm2, ymm2, [r8 + rbp*2]
+    vaddps ymm3, ymm3, [r8 + r12]
+.Lfixed_gemv_avx2.no_addend_0_of_8:
+    mov r8, qword ptr [rdi + 16]
+    add r8, r10
+    vmovups [r8], ymm0
+    vmovups [r8 + rbp], ymm1
+    vmovups [r8 + rbp*2], ymm2
+    vmovups [r8 + r12], ymm3
+    lea rax, [rax + r11*4]
+    lea r10, [r10 + rbp*4]
+    vcvtdq2ps ymm4, ymm4
+    vmulps ymm4, ymm4, [rax - 32]
+    vxorps ymm8, ymm8, ymm8
+    vcvtdq2ps ymm5, ymm5
+    vmulps ymm5, ymm5, [rax + r11 - 32]
+    vxorps ymm9, ymm9, ymm9
+    vcvtdq2ps ymm6, ymm6
+    vmulps ymm6, ymm6, [rax + r11*2 - 32]
+    vxorps ymm10, ymm10, ymm10
+    vcvtdq2ps ymm7, ymm7
+    vmulps ymm7, ymm7, [rax + rbx - 32]
+    vxorps ymm11, ymm11, ymm11
+    mov r8, qword ptr [rdi + 24]
+    test r8, r8
+    jz .Lfixed_gemv_avx2.no_bias_4_of_8
+    add r8, r10
+    vmovups ymm8, [r8]
+    vmovups ymm9, [r8 + rbp]
+    vmovups ymm10, [r8 + rbp*2]
+    vmovups ymm11, [r8 + r12]
+.Lfixed_gemv_avx2.no_bias_4_of_8:
+    vfmadd213ps ymm4, ymm13, ymm8
+    vfmadd213ps ymm5, ymm13, ymm9
+    vfmadd213ps ymm6, ymm13, ymm10
+    vfmadd213ps ymm7, ymm13, ymm11
+    mov r8, qword ptr [rdi + 32]
+    test r8, r8
+    jz .Lfixed_gemv_avx2.no_addend_4_of_8
+    add r8, r10
+    vaddps ymm4, ymm4, [r8]
+    vaddps ymm5, ymm5, [r8 + rbp]
+    vaddps ymm6, ymm6, [r8 + rbp*2]
+    vaddps ymm7, ymm7, [r8 + r12]
+.Lfixed_gemv_avx2.no_addend_4_of_8:
+    mov r8, qword ptr [rdi + 16]
+    add r8, r10
+    vmovups [r8], ymm4
+    vmovups [r8 + rbp], ymm5
+    vmovups [r8 + rbp*2], ymm6
+    vmovups [r8 + r12], ymm7
+    lea rax, [rax + r11*4]
+    lea r10, [r10 + rbp*4]
+    sub rcx, 8
+    cmp rcx, 8
+    jae .Lfixed_gemv_avx2.panel
+.Lfixed_gemv_avx2.no_panel:
+    cmp rcx, 4
+    jb .Lfixed_gemv_avx2.under_4
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    vxorps ymm2, ymm2, ymm2
+    vxorps ymm3, ymm3, ymm3
+    mov rdx, qword ptr [rdi]
+    mov r8, rax
     .p2align 5
 .Lfixed_gemv_avx2.step_of_4:
-    vpbroadcastd ymm8, [rdx]
-    vpmaddwd ymm4, ymm8, [rcx]
-    vpaddd ymm0, ymm0, ymm4
-    vpmaddwd ymm5, ymm8, [rcx + r10]
-    vpaddd ymm1, ymm1, ymm5
-    vpmaddwd ymm6, ymm8, [rcx + r10*2]
-    vpaddd ymm2, ymm2, ymm6
-    vpmaddwd ymm7, ymm8, [rcx + r11]
-    vpaddd ymm3, ymm3, ymm7
-    add rcx, 32
+    vpbroadcastd ymm12, [rdx]
+    vpmaddwd ymm8, ymm12, [r8]
+    vpaddd ymm0, ymm0, ymm8
+    vpmaddwd ymm9, ymm12, [r8 + r11]
+    vpaddd ymm1, ymm1, ymm9
+    vpmaddwd ymm10, ymm12, [r8 + r11*2]
+    vpaddd ymm2, ymm2, ymm10
+    vpmaddwd ymm11, ymm12, [r8 + rbx]
+    vpaddd ymm3, ymm3, ymm11
+    add r8, 32
     add rdx, 4
     cmp rdx, rsi
     jb .Lfixed_gemv_avx2.step_of_4
     vcvtdq2ps ymm0, ymm0
     vmulps ymm0, ymm0, [rax - 32]
-    vxorps ymm4, ymm4, ymm4
+    vxorps ymm8, ymm8, ymm8
     vcvtdq2ps ymm1, ymm1
-    vmulps ymm1, ymm1, [rax + r10 - 32]
-    vxorps ymm5, ymm5, ymm5
+    vmulps ymm1, ymm1, [rax + r11 - 32]
+    vxorps ymm9, ymm9, ymm9
     vcvtdq2ps ymm2, ymm2
-    vmulps ymm2, ymm2, [rax + r10*2 - 32]
-    vxorps ymm6, ymm6, ymm6
+    vmulps ymm2, ymm2, [rax + r11*2 - 32]
+    vxorps ymm10, ymm10, ymm10
     vcvtdq2ps ymm3, ymm3
-    vmulps ymm3, ymm3, [rax + r11 - 32]
-    vxorps ymm7, ymm7, ymm7
-    mov rcx, qword ptr [rdi + 24]
-    test rcx, rcx
-    jz .Lfixed_gemv_avx2.no_bias_of_4
-    add rcx, r8
-    vmovups ymm4, [rcx]
-    vmovups ymm5, [rcx + rbx]
-    vmovups ymm6, [rcx + rbx*2]
-    vmovups ymm7, [rcx + rbp]
-.Lfixed_gemv_avx2.no_bias_of_4:
-    vfmadd213ps ymm0, ymm9, ymm4
-    vfmadd213ps ymm1, ymm9, ymm5
-    vfmadd213ps ymm2, ymm9, ymm6
-    vfmadd213ps ymm3, ymm9, ymm7
-    mov rcx, qword ptr [rdi + 32]
-    test rcx, rcx
-    jz .Lfixed_gemv_avx2.no_addend_of_4
-    add rcx, r8
-    vaddps ymm0, ymm0, [rcx]
-    vaddps ymm1, ymm1, [rcx + rbx]
-    vaddps ymm2, ymm2, [rcx + rbx*2]
-    vaddps ymm3, ymm3, [rcx + rbp]
-.Lfixed_gemv_avx2.no_addend_of_4:
-    mov rcx, qword ptr [rdi + 16]
-    add rcx, r8
-    vmovups [rcx], ymm0
-    vmovups [rcx + rbx], ymm1
-    vmovups [rcx + rbx*2], ymm2
-    vmovups [rcx + rbp], ymm3
-    lea rax, [rax + r10*4]
-    lea r8, [r8 + rbx*4]
-    sub r9, 4
-    cmp r9, 4
-    jae .Lfixed_gemv_avx2.panel
-.Lfixed_gemv_avx2.no_panel:
-    cmp r9, 1
-    jne .Lfixed_gemv_avx2.not_1_left
-    vxorps ymm0, ymm0, ymm0
-    mov rdx, qword ptr [rdi]
-    mov rcx, rax
-    .p2align 5
-.Lfixed_gemv_avx2.step_of_1:
-    vpbroadcastd ymm8, [rdx]
-    vpmaddwd ymm4, ymm8, [rcx]
-    vpaddd ymm0, ymm0, ymm4
-    add rcx, 32
-    add rdx, 4
-    cmp rdx, rsi
-    jb .Lfixed_gemv_avx2.step_of_1
-    vcvtdq2ps ymm0, ymm0
-    vmulps ymm0, ymm0, [rax - 32]
-    vxorps ymm4, ymm4, ymm4
-    mov rcx, qword ptr [rdi + 24]
-    test rcx, rcx
-    jz .Lfixed_gemv_avx2.no_bias_of_1
-    add rcx, r8
-    vmovups ymm4, [rcx]
-.Lfixed_gemv_avx2.no_bias_of_1:
-    vfmadd213ps ymm0, ymm9, ymm4
-    mov rcx, qword ptr [rdi + 32]
-    test rcx, rcx
-    jz .Lfixed_gemv_avx2.no_addend_of_1
-    add rcx, r8
-    vaddps ymm0, ymm0, [rcx]
-.Lfixed_gemv_avx2.no_addend_of_1:
-    mov rcx, qword ptr [rdi + 16]
-    add rcx, r8
-    vmovups [rcx], ymm0
-.Lfixed_gemv_avx2.not_1_left:
-    cmp r9, 2
-    jne .Lfixed_gemv_avx2.not_2_left
-    vxorps ymm0, ymm0, ymm0
-    vxorps ymm1, ymm1, ymm1
-    mov rdx, qword ptr [rdi]
-    mov rcx, rax
-    .p2align 5
-.Lfixed_gemv_avx2.step_of_2:
-    vpbroadcastd ymm8, [rdx]
-    vpmaddwd ymm4, ymm8, [rcx]
-    vpaddd ymm0, ymm0, ymm4
-    vpmaddwd ymm5, ymm8, [rcx + r10]
-    vpaddd ymm1, ymm1, ymm5
-    add rcx, 32
-    add rdx, 4
-    cmp rdx, rsi
-    jb .Lfixed_gemv_avx2.step_of_2
-    vcvtdq2ps ymm0, ymm0
-    vmulps ymm0, ymm0, [rax - 32]
-    vxorps ymm4, ymm4, ymm4
-    vcvtdq2ps ymm1, ymm1
-    vmulps ymm1, ymm1, [rax + r10 - 32]
-    vxorps ymm5, ymm5, ymm5
-    mov rcx, qword ptr [rdi + 24]
-    test rcx, rcx
-    jz .Lfixed_gemv_avx2.no_bias_of_2
-    add rcx, r8
-    vmovups ymm4, [rcx]
-    vmovups ymm5, [rcx + rbx]
-.Lfixed_gemv_avx2.no_bias_of_2:
-    vfmadd213ps ymm0, ymm9, ymm4
-    vfmadd213ps ymm1, ymm9, ymm5
-    mov rcx, qword ptr [rdi + 32]
-    test rcx, rcx
-    jz .Lfixed_gemv_avx2.no_addend_of_2
-    add rcx, r8
-    vaddps ymm0, ymm0, [rcx]
-    vaddps ymm1, ymm1, [rcx + rbx]
-.Lfixed_gemv_avx2.no_addend_of_2:
-    mov rcx, qword ptr [rdi + 16]
-    add rcx, r8
-    vmovups [rcx], ymm0
-    vmovups [rcx + rbx], ymm1
-.Lfixed_gemv_avx2.not_2_left:
-    cmp r9, 3
-    jne .Lfixed_gemv_avx2.not_3_left
+    vmulps ymm3, ymm3, [rax + rbx - 32]
+    vxorps ymm11, ymm11, ymm11
+    mov r8, qword ptr [rdi + 24]
+    test r8, r8
+    jz .Lfixed_gemv_avx2.no_bias_0_of_4
+    add r8, r10
+    vmovups ymm8, [r8]
+    vmovups ymm9, [r8 + rbp]
+    vmovups ymm10, [r8 + rbp*2]
+    vmovups ymm11, [r8 + r12]
+.Lfixed_gemv_avx2.no_bias_0_of_4:
+    vfmadd213ps ymm0, ymm13, ymm8
+    vfmadd213ps ymm1, ymm13, ymm9
+    vfmadd213ps ymm2, ymm13, ymm10
+    vfmadd213ps ymm3, ymm13, ymm11
+    mov r8, qword ptr [rdi + 32]
+    test r8, r8
+    jz .Lfixed_gemv_avx2.no_addend_0_of_4
+    add r8, r10
+    vaddps ymm0, ymm0, [r8]
+    vaddps ymm1, ymm1, [r8 + rbp]
+    vaddps ymm2, ymm2, [r8 + rbp*2]
+    vaddps ymm3, ymm3, [r8 + r12]
+.Lfixed_gemv_avx2.no_addend_0_of_4:
+    mov r8, qword ptr [rdi + 16]
+    add r8, r10
+    vmovups [r8], ymm0
+    vmovups [r8 + rbp], ymm1
+    vmovups [r8 + rbp*2], ymm2
+    vmovups [r8 + r12], ymm3
+    lea rax, [rax + r11*4]
+    lea r10, [r10 + rbp*4]
+    sub rcx, 4
+.Lfixed_gemv_avx2.under_4:
+    cmp rcx, 3
+    jb .Lfixed_gemv_avx2.under_3
     vxorps ymm0, ymm0, ymm0
     vxorps ymm1, ymm1, ymm1
     vxorps ymm2, ymm2, ymm2
     mov rdx, qword ptr [rdi]
-    mov rcx, rax
-    .p2align 5
+    mov r8, rax
 .Lfixed_gemv_avx2.step_of_3:
-    vpbroadcastd ymm8, [rdx]
-    vpmaddwd ymm4, ymm8, [rcx]
-    vpaddd ymm0, ymm0, ymm4
-    vpmaddwd ymm5, ymm8, [rcx + r10]
-    vpaddd ymm1, ymm1, ymm5
-    vpmaddwd ymm6, ymm8, [rcx + r10*2]
-    vpaddd ymm2, ymm2, ymm6
-    add rcx, 32
+    vpbroadcastd ymm12, [rdx]
+    vpmaddwd ymm8, ymm12, [r8]
+    vpaddd ymm0, ymm0, ymm8
+    vpmaddwd ymm9, ymm12, [r8 + r11]
+    vpaddd ymm1, ymm1, ymm9
+    vpmaddwd ymm10, ymm12, [r8 + r11*2]
+    vpaddd ymm2, ymm2, ymm10
+    add r8, 32
     add rdx, 4
     cmp rdx, rsi
     jb .Lfixed_gemv_avx2.step_of_3
     vcvtdq2ps ymm0, ymm0
     vmulps ymm0, ymm0, [rax - 32]
-    vxorps ymm4, ymm4, ymm4
+    vxorps ymm8, ymm8, ymm8
     vcvtdq2ps ymm1, ymm1
-    vmulps ymm1, ymm1, [rax + r10 - 32]
-    vxorps ymm5, ymm5, ymm5
+    vmulps ymm1, ymm1, [rax + r11 - 32]
+    vxorps ymm9, ymm9, ymm9
     vcvtdq2ps ymm2, ymm2
-    vmulps ymm2, ymm2, [rax + r10*2 - 32]
-    vxorps ymm6, ymm6, ymm6
-    mov rcx, qword ptr [rdi + 24]
-    test rcx, rcx
-    jz .Lfixed_gemv_avx2.no_bias_of_3
-    add rcx, r8
-    vmovups ymm4, [rcx]
-    vmovups ymm5, [rcx + rbx]
-    vmovups ymm6, [rcx + rbx*2]
-.Lfixed_gemv_avx2.no_bias_of_3:
-    vfmadd213ps ymm0, ymm9, ymm4
-    vfmadd213ps ymm1, ymm9, ymm5
-    vfmadd213ps ymm2, ymm9, ymm6
-    mov rcx, qword ptr [rdi + 32]
-    test rcx, rcx
-    jz .Lfixed_gemv_avx2.no_addend_of_3
-    add rcx, r8
-    vaddps ymm0, ymm0, [rcx]
-    vaddps ymm1, ymm1, [rcx + rbx]
-    vaddps ymm2, ymm2, [rcx + rbx*2]
-.Lfixed_gemv_avx2.no_addend_of_3:
-    mov rcx, qword ptr [rdi + 16]
-    add rcx, r8
-    vmovups [rcx], ymm0
-    vmovups [rcx + rbx], ymm1
-    vmovups [rcx + rbx*2], ymm2
-.Lfixed_gemv_avx2.not_3_left:
+    vmulps ymm2, ymm2, [rax + r11*2 - 32]
+    vxorps ymm10, ymm10, ymm10
+    mov r8, qword ptr [rdi + 24]
+    test r8, r8
+    jz .Lfixed_gemv_avx2.no_bias_0_of_3
+    add r8, r10
+    vmovups ymm8, [r8]
+    vmovups ymm9, [r8 + rbp]
+    vmovups ymm10, [r8 + rbp*2]
+.Lfixed_gemv_avx2.no_bias_0_of_3:
+    vfmadd213ps ymm0, ymm13, ymm8
+    vfmadd213ps ymm1, ymm13, ymm9
+    vfmadd213ps ymm2, ymm13, ymm10
+    mov r8, qword ptr [rdi + 32]
+    test r8, r8
+    jz .Lfixed_gemv_avx2.no_addend_0_of_3
+    add r8, r10
+    vaddps ymm0, ymm0, [r8]
+    vaddps ymm1, ymm1, [r8 + rbp]
+    vaddps ymm2, ymm2, [r8 + rbp*2]
+.Lfixed_gemv_avx2.no_addend_0_of_3:
+    mov r8, qword ptr [rdi + 16]
+    add r8, r10
+    vmovups [r8], ymm0
+    vmovups [r8 + rbp], ymm1
+    vmovups [r8 + rbp*2], ymm2
+    sub rcx, 3
+.Lfixed_gemv_avx2.under_3:
+    cmp rcx, 2
+    jb .Lfixed_gemv_avx2.under_2
+    vxorps ymm0, ymm0, ymm0
+    vxorps ymm1, ymm1, ymm1
+    mov rdx, qword ptr [rdi]
+    mov r8, rax
+.Lfixed_gemv_avx2.step_of_2:
+    vpbroadcastd ymm12, [rdx]
+    vpmaddwd ymm8, ymm12, [r8]
+    vpaddd ymm0, ymm0, ymm8
+    vpmaddwd ymm9, ymm12, [r8 + r11]
+    vpaddd ymm1, ymm1, ymm9
+    add r8, 32
+    add rdx, 4
+    cmp rdx, rsi
+    jb .Lfixed_gemv_avx2.step_of_2
+    vcvtdq2ps ymm0, ymm0
+    vmulps ymm0, ymm0, [rax - 32]
+    vxorps ymm8, ymm8, ymm8
+    vcvtdq2ps ymm1, ymm1
+    vmulps ymm1, ymm1, [rax + r11 - 32]
+    vxorps ymm9, ymm9, ymm9
+    mov r8, qword ptr [rdi + 24]
+    test r8, r8
+    jz .Lfixed_gemv_avx2.no_bias_0_of_2
+    add r8, r10
+    vmovups ymm8, [r8]
+    vmovups ymm9, [r8 + rbp]
+.Lfixed_gemv_avx2.no_bias_0_of_2:
+    vfmadd213ps ymm0, ymm13, ymm8
+    vfmadd213ps ymm1, ymm13, ymm9
+    mov r8, qword ptr [rdi + 32]
+    test r8, r8
+    jz .Lfixed_gemv_avx2.no_addend_0_of_2
+    add r8, r10
+    vaddps ymm0, ymm0, [r8]
+    vaddps ymm1, ymm1, [r8 + rbp]
+.Lfixed_gemv_avx2.no_addend_0_of_2:
+    mov r8, qword ptr [rdi + 16]
+    add r8, r10
+    vmovups [r8], ymm0
+    vmovups [r8 + rbp], ymm1
+    sub rcx, 2
+.Lfixed_gemv_avx2.under_2:
+    cmp rcx, 1
+    jb .Lfixed_gemv_avx2.under_1
+    vxorps ymm0, ymm0, ymm0
+    mov rdx, qword ptr [rdi]
+    mov r8, rax
+.Lfixed_gemv_avx2.step_of_1:
+    vpbroadcastd ymm12, [rdx]
+    vpmaddwd ymm8, ymm12, [r8]
+    vpaddd ymm0, ymm0, ymm8
+    add r8, 32
+    add rdx, 4
+    cmp rdx, rsi
+    jb .Lfixed_gemv_avx2.step_of_1
+    vcvtdq2ps ymm0, ymm0
+    vmulps ymm0, ymm0, [rax - 32]
+    vxorps ymm8, ymm8, ymm8
+    mov r8, qword ptr [rdi + 24]
+    test r8, r8
+    jz .Lfixed_gemv_avx2.no_bias_0_of_1
+    add r8, r10
+    vmovups ymm8, [r8]
+.Lfixed_gemv_avx2.no_bias_0_of_1:
+    vfmadd213ps ymm0, ymm13, ymm8
+    mov r8, qword ptr [rdi + 32]
+    test r8, r8
+    jz .Lfixed_gemv_avx2.no_addend_0_of_1
+    add r8, r10
+    vaddps ymm0, ymm0, [r8]
+.Lfixed_gemv_avx2.no_addend_0_of_1:
+    mov r8, qword ptr [rdi + 16]
+    add r8, r10
+    vmovups [r8], ymm0
+    sub rcx, 1
+.Lfixed_gemv_avx2.under_1:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper

@@ -12,219 +12,344 @@ fixed_gemv_avx512:
     endbr64
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     push rbp; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbp, 0
+    push r12; .cfi_adjust_cfa_offset 8; .cfi_rel_offset r12, 0
     mov rax, qword ptr [rdi + 8]
-    mov r9, qword ptr [rdi + 48]
-    mov r10, qword ptr [rdi + 56]
-    lea r11, [r10 + r10*2]
-    mov rbx, qword ptr [rdi + 64]
-    lea rbp, [rbx + rbx*2]
-    xor r8d, r8d
+    mov rcx, qword ptr [rdi + 48]
+    mov r11, qword ptr [rdi + 56]
+    lea rbx, [r11 + r11*2]
+    mov rbp, qword ptr [rdi + 64]
+    lea r12, [rbp + rbp*2]
+    xor r10d, r10d
     mov rdx, qword ptr [rdi]
     mov rsi, qword ptr [rdi + 40]
     lea rsi, [rdx + rsi*4]
-    vbroadcastss zmm9, [rdx - 4]
-    cmp r9, 4
+    vbroadcastss zmm13, [rdx - 4]
+    cmp rcx, 8
     jb .Lfixed_gemv_avx512.no_panel
 .Lfixed_gemv_avx512.panel:
     vpxord zmm0, zmm0, zmm0
     vpxord zmm1, zmm1, zmm1
     vpxord zmm2, zmm2, zmm2
     vpxord zmm3, zmm3, zmm3
+    vpxord zmm4, zmm4, zmm4
+    vpxord zmm5, zmm5, zmm5
+    vpxord zmm6, zmm6, zmm6
+    vpxord zmm7, zmm7, zmm7
     mov rdx, qword ptr [rdi]
-    mov rcx, rax
+    mov r8, rax
+    lea r9, [rax + r11*4]
+    .p2align 5
+.Lfixed_gemv_avx512.step_of_8:
+    vpbroadcastd zmm12, [rdx]
+    vpmaddwd zmm8, zmm12, [r8]
+    vpaddd zmm0, zmm0, zmm8
+    vpmaddwd zmm9, zmm12, [r8 + r11]
+    vpaddd zmm1, zmm1, zmm9
+    vpmaddwd zmm10, zmm12, [r8 + r11*2]
+    vpaddd zmm2, zmm2, zmm10
+    vpmaddwd zmm11, zmm12, [r8 + rbx]
+    vpaddd zmm3, zmm3, zmm11
+    vpmaddwd zmm8, zmm12, [r9]
+    vpaddd zmm4, zmm4, zmm8
+    vpmaddwd zmm9, zmm12, [r9 + r11]
+    vpaddd zmm5, zmm5, zmm9
+    vpmaddwd zmm10, zmm12, [r9 + r11*2]
+    vpaddd zmm6, zmm6, zmm10
+    vpmaddwd zmm11, zmm12, [r9 + rbx]
+    vpaddd zmm7, zmm7, zmm11
+    add r8, 64
+    add r9, 64
+    add rdx, 4
+    cmp rdx, rsi
+    jb .Lfixed_gemv_avx512.step_of_8
+    vcvtdq2ps zmm0, zmm0
+    vmulps zmm0, zmm0, [rax - 64]
+    vpxord zmm8, zmm8, zmm8
+    vcvtdq2ps zmm1, zmm1
+    vmulps zmm1, zmm1, [rax + r11 - 64]
+    vpxord zmm9, zmm9, zmm9
+    vcvtdq2ps zmm2, zmm2
+    vmulps zmm2, zmm2, [rax + r11*2 - 64]
+    vpxord zmm10, zmm10, zmm10
+    vcvtdq2ps zmm3, zmm3
+    vmulps zmm3, zmm3, [rax + rbx - 64]
+    vpxord zmm11, zmm11, zmm11
+    mov r8, qword ptr [rdi + 24]
+    test r8, r8
+    jz .Lfixed_gemv_avx512.no_bias_0_of_8
+    add r8, r10
+    vmovups zmm8, [r8]
+    vmovups zmm9, [r8 + rbp]
+    vmovups zmm10, [r8 + rbp*2]
+    vmovups zmm11, [r8 + r12]
+.Lfixed_gemv_avx512.no_bias_0_of_8:
+    vfmadd213ps zmm0, zmm13, zmm8
+    vfmadd213ps zmm1, zmm13, zmm9
+    vfmadd213ps zmm2, zmm13, zmm10
+    vfmadd213ps zmm3, zmm13, zmm11
+    mov r8, qword ptr [rdi + 32]
+    test r8, r8
+    jz .Lfixed_gemv_avx512.no_addend_0_of_8
+    add r8, r10
+    vaddps zmm0, zmm0, [r8]
+    vaddps zmm1, zmm1, [r8 + rbp]
+    vaddps zmm2, zmm2, [r8 + rbp*2]
+    vaddps zmm3, zmm3, [r8 + r12]
+.Lfixed_gemv_avx512.no_addend_0_of_8:
+    mov r8, qword ptr [rdi + 16]
+    add r8, r10
+    vmovups [r8], zmm0
+    vmovups [r8 + rbp], zmm1
+    vmovups [r8 + rbp*2], zmm2
+    vmovups [r8 + r12], zmm3
+    lea rax, [rax + r11*4]
+    lea r10, [r10 + rbp*4]
+    vcvtdq2ps zmm4, zmm4
+    vmulps zmm4, zmm4, [rax - 64]
+    vpxord zmm8, zmm8, zmm8
+    vcvtdq2ps zmm5, zmm5
+    vmulps zmm5, zmm5, [rax + r11 - 64]
+    vpxord zmm9, zmm9, zmm9
+    vcvtdq2ps zmm6, zmm6
+    vmulps zmm6, zmm6, [rax + r11*2 - 64]
+    vpxord zmm10, zmm10, zmm10
+    vcvtdq2ps zmm7, zmm7
+    vmulps zmm7, zmm7, [rax + rbx - 64]
+    vpxord zmm11, zmm11, zmm11
+    mov r8, qword ptr [rdi + 24]
+    test r8, r8
+    jz .Lfixed_gemv_avx512.no_bias_4_of_8
+    add r8, r10
+    vmovups zmm8, [r8]
+    vmovups zmm9, [r8 + rbp]
+    vmovups zmm10, [r8 + rbp*2]
+    vmovups zmm11, [r8 + r12]
+.Lfixed_gemv_avx512.no_bias_4_of_8:
+    vfmadd213ps zmm4, zmm13, zmm8
+    vfmadd213ps zmm5, zmm13, zmm9
+    vfmadd213ps zmm6, zmm13, zmm10
+    vfmadd213ps zmm7, zmm13, zmm11
+    mov r8, qword ptr [rdi + 32]
+    test r8, r8
+    jz .Lfixed_gemv_avx512.no_addend_4_of_8
+    add r8, r10
+    vaddps zmm4, zmm4, [r8]
+    vaddps zmm5, zmm5, [r8 + rbp]
+    vaddps zmm6, zmm6, [r8 + rbp*2]
+    vaddps zmm7, zmm7, [r8 + r12]
+.Lfixed_gemv_avx512.no_addend_4_of_8:
+    mov r8, qword ptr [rdi + 16]
+    add r8, r10
+    vmovups [r8], zmm4
+    vmovups [r8 + rbp], zmm5
+    vmovups [r8 + rbp*2], zmm6
+    vmovups [r8 + r12], zmm7
+    lea rax, [rax + r11*4]
+    lea r10, [r10 + rbp*4]
+    sub rcx, 8
+    cmp rcx, 8
+    jae .Lfixed_gemv_avx512.panel
+.Lfixed_gemv_avx512.no_panel:
+    cmp rcx, 4
+    jb .Lfixed_gemv_avx512.under_4
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    vpxord zmm2, zmm2, zmm2
+    vpxord zmm3, zmm3, zmm3
+    mov rdx, qword ptr [rdi]
+    mov r8, rax
     .p2align 5
 .Lfixed_gemv_avx512.step_of_4:
-    vpbroadcastd zmm8, [rdx]
-    vpmaddwd zmm4, zmm8, [rcx]
-    vpaddd zmm0, zmm0, zmm4
-    vpmaddwd zmm5, zmm8, [rcx + r10]
-    vpaddd zmm1, zmm1, zmm5
-    vpmaddwd zmm6, zmm8, [rcx + r10*2]
-    vpaddd zmm2, zmm2, zmm6
-    vpmaddwd zmm7, zmm8, [rcx + r11]
-    vpaddd zmm3, zmm3, zmm7
-    add rcx, 64
+    vpbroadcastd zmm12, [rdx]
+    vpmaddwd zmm8, zmm12, [r8]
+    vpaddd zmm0, zmm0, zmm8
+    vpmaddwd zmm9, zmm12, [r8 + r11]
+    vpaddd zmm1, zmm1, zmm9
+    vpmaddwd zmm10, zmm12, [r8 + r11*2]
+    vpaddd zmm2, zmm2, zmm10
+    vpmaddwd zmm11, zmm12, [r8 + rbx]
+    vpaddd zmm3, zmm3, zmm11
+    add r8, 64
     add rdx, 4
     cmp rdx, rsi
     jb .Lfixed_gemv_avx512.step_of_4
     vcvtdq2ps zmm0, zmm0
     vmulps zmm0, zmm0, [rax - 64]
-    vpxord zmm4, zmm4, zmm4
+    vpxord zmm8, zmm8, zmm8
     vcvtdq2ps zmm1, zmm1
-    vmulps zmm1, zmm1, [rax + r10 - 64]
-    vpxord zmm5, zmm5, zmm5
+    vmulps zmm1, zmm1, [rax + r11 - 64]
+    vpxord zmm9, zmm9, zmm9
     vcvtdq2ps zmm2, zmm2
-    vmulps zmm2, zmm2, [rax + r10*2 - 64]
-    vpxord zmm6, zmm6, zmm6
+    vmulps zmm2, zmm2, [rax + r11*2 - 64]
+    vpxord zmm10, zmm10, zmm10
     vcvtdq2ps zmm3, zmm3
-    vmulps zmm3, zmm3, [rax + r11 - 64]
-    vpxord zmm7, zmm7, zmm7
-    mov rcx, qword ptr [rdi + 24]
-    test rcx, rcx
-    jz .Lfixed_gemv_avx512.no_bias_of_4
-    add rcx, r8
-    vmovups zmm4, [rcx]
-    vmovups zmm5, [rcx + rbx]
-    vmovups zmm6, [rcx + rbx*2]
-    vmovups zmm7, [rcx + rbp]
-.Lfixed_gemv_avx512.no_bias_of_4:
-    vfmadd213ps zmm0, zmm9, zmm4
-    vfmadd213ps zmm1, zmm9, zmm5
-    vfmadd213ps zmm2, zmm9, zmm6
-    vfmadd213ps zmm3, zmm9, zmm7
-    mov rcx, qword ptr [rdi + 32]
-    test rcx, rcx
-    jz .Lfixed_gemv_avx512.no_addend_of_4
-    add rcx, r8
-    vaddps zmm0, zmm0, [rcx]
-    vaddps zmm1, zmm1, [rcx + rbx]
-    vaddps zmm2, zmm2, [rcx + rbx*2]
-    vaddps zmm3, zmm3, [rcx + rbp]
-.Lfixed_gemv_avx512.no_addend_of_4:
-    mov rcx, qword ptr [rdi + 16]
-    add rcx, r8
-    vmovups [rcx], zmm0
-    vmovups [rcx + rbx], zmm1
-    vmovups [rcx + rbx*2], zmm2
-    vmovups [rcx + rbp], zmm3
-    lea rax, [rax + r10*4]
-    lea r8, [r8 + rbx*4]
-    sub r9, 4
-    cmp r9, 4
-    jae .Lfixed_gemv_avx512.panel
-.Lfixed_gemv_avx512.no_panel:
-    cmp r9, 1
-    jne .Lfixed_gemv_avx512.not_1_left
-    vpxord zmm0, zmm0, zmm0
-    mov rdx, qword ptr [rdi]
-    mov rcx, rax
-    .p2align 5
-.Lfixed_gemv_avx512.step_of_1:
-    vpbroadcastd zmm8, [rdx]
-    vpmaddwd zmm4, zmm8, [rcx]
-    vpaddd zmm0, zmm0, zmm4
-    add rcx, 64
-    add rdx, 4
-    cmp rdx, rsi
-    jb .Lfixed_gemv_avx512.step_of_1
-    vcvtdq2ps zmm0, zmm0
-    vmulps zmm0, zmm0, [rax - 64]
-    vpxord zmm4, zmm4, zmm4
-    mov rcx, qword ptr [rdi + 24]
-    test rcx, rcx
-    jz .Lfixed_gemv_avx512.no_bias_of_1
-    add rcx, r8
-    vmovups zmm4, [rcx]
-.Lfixed_gemv_avx512.no_bias_of_1:
-    vfmadd213ps zmm0, zmm9, zmm4
-    mov rcx, qword ptr [rdi + 32]
-    test rcx, rcx
-    jz .Lfixed_gemv_avx512.no_addend_of_1
-    add rcx, r8
-    vaddps zmm0, zmm0, [rcx]
-.Lfixed_gemv_avx512.no_addend_of_1:
-    mov rcx, qword ptr [rdi + 16]
-    add rcx, r8
-    vmovups [rcx], zmm0
-.Lfixed_gemv_avx512.not_1_left:
-    cmp r9, 2
-    jne .Lfixed_gemv_avx512.not_2_left
-    vpxord zmm0, zmm0, zmm0
-    vpxord zmm1, zmm1, zmm1
-    mov rdx, qword ptr [rdi]
-    mov rcx, rax
-    .p2align 5
-.Lfixed_gemv_avx512.step_of_2:
-    vpbroadcastd zmm8, [rdx]
-    vpmaddwd zmm4, zmm8, [rcx]
-    vpaddd zmm0, zmm0, zmm4
-    vpmaddwd zmm5, zmm8, [rcx + r10]
-    vpaddd zmm1, zmm1, zmm5
-    add rcx, 64
-    add rdx, 4
-    cmp rdx, rsi
-    jb .Lfixed_gemv_avx512.step_of_2
-    vcvtdq2ps zmm0, zmm0
-    vmulps zmm0, zmm0, [rax - 64]
-    vpxord zmm4, zmm4, zmm4
-    vcvtdq2ps zmm1, zmm1
-    vmulps zmm1, zmm1, [rax + r10 - 64]
-    vpxord zmm5, zmm5, zmm5
-    mov rcx, qword ptr [rdi + 24]
-    test rcx, rcx
-    jz .Lfixed_gemv_avx512.no_bias_of_2
-    add rcx, r8
-    vmovups zmm4, [rcx]
-    vmovups zmm5, [rcx + rbx]
-.Lfixed_gemv_avx512.no_bias_of_2:
-    vfmadd213ps zmm0, zmm9, zmm4
-    vfmadd213ps zmm1, zmm9, zmm5
-    mov rcx, qword ptr [rdi + 32]
-    test rcx, rcx
-    jz .Lfixed_gemv_avx512.no_addend_of_2
-    add rcx, r8
-    vaddps zmm0, zmm0, [rcx]
-    vaddps zmm1, zmm1, [rcx + rbx]
-.Lfixed_gemv_avx512.no_addend_of_2:
-    mov rcx, qword ptr [rdi + 16]
-    add rcx, r8
-    vmovups [rcx], zmm0
-    vmovups [rcx + rbx], zmm1
-.Lfixed_gemv_avx512.not_2_left:
-    cmp r9, 3
-    jne .Lfixed_gemv_avx512.not_3_left
+    vmulps zmm3, zmm3, [rax + rbx - 64]
+    vpxord zmm11, zmm11, zmm11
+    mov r8, qword ptr [rdi + 24]
+    test r8, r8
+    jz .Lfixed_gemv_avx512.no_bias_0_of_4
+    add r8, r10
+    vmovups zmm8, [r8]
+    vmovups zmm9, [r8 + rbp]
+    vmovups zmm10, [r8 + rbp*2]
+    vmovups zmm11, [r8 + r12]
+.Lfixed_gemv_avx512.no_bias_0_of_4:
+    vfmadd213ps zmm0, zmm13, zmm8
+    vfmadd213ps zmm1, zmm13, zmm9
+    vfmadd213ps zmm2, zmm13, zmm10
+    vfmadd213ps zmm3, zmm13, zmm11
+    mov r8, qword ptr [rdi + 32]
+    test r8, r8
+    jz .Lfixed_gemv_avx512.no_addend_0_of_4
+    add r8, r10
+    vaddps zmm0, zmm0, [r8]
+    vaddps zmm1, zmm1, [r8 + rbp]
+    vaddps zmm2, zmm2, [r8 + rbp*2]
+    vaddps zmm3, zmm3, [r8 + r12]
+.Lfixed_gemv_avx512.no_addend_0_of_4:
+    mov r8, qword ptr [rdi + 16]
+    add r8, r10
+    vmovups [r8], zmm0
+    vmovups [r8 + rbp], zmm1
+    vmovups [r8 + rbp*2], zmm2
+    vmovups [r8 + r12], zmm3
+    lea rax, [rax + r11*4]
+    lea r10, [r10 + rbp*4]
+    sub rcx, 4
+.Lfixed_gemv_avx512.under_4:
+    cmp rcx, 3
+    jb .Lfixed_gemv_avx512.under_3
     vpxord zmm0, zmm0, zmm0
     vpxord zmm1, zmm1, zmm1
     vpxord zmm2, zmm2, zmm2
     mov rdx, qword ptr [rdi]
-    mov rcx, rax
-    .p2align 5
+    mov r8, rax
 .Lfixed_gemv_avx512.step_of_3:
-    vpbroadcastd zmm8, [rdx]
-    vpmaddwd zmm4, zmm8, [rcx]
-    vpaddd zmm0, zmm0, zmm4
-    vpmaddwd zmm5, zmm8, [rcx + r10]
-    vpaddd zmm1, zmm1, zmm5
-    vpmaddwd zmm6, zmm8, [rcx + r10*2]
-    vpaddd zmm2, zmm2, zmm6
-    add rcx, 64
+    vpbroadcastd zmm12, [rdx]
+    vpmaddwd zmm8, zmm12, [r8]
+    vpaddd zmm0, zmm0, zmm8
+    vpmaddwd zmm9, zmm12, [r8 + r11]
+    vpaddd zmm1, zmm1, zmm9
+    vpmaddwd zmm10, zmm12, [r8 + r11*2]
+    vpaddd zmm2, zmm2, zmm10
+    add r8, 64
     add rdx, 4
     cmp rdx, rsi
     jb .Lfixed_gemv_avx512.step_of_3
     vcvtdq2ps zmm0, zmm0
     vmulps zmm0, zmm0, [rax - 64]
-    vpxord zmm4, zmm4, zmm4
+    vpxord zmm8, zmm8, zmm8
     vcvtdq2ps zmm1, zmm1
-    vmulps zmm1, zmm1, [rax + r10 - 64]
-    vpxord zmm5, zmm5, zmm5
+    vmulps zmm1, zmm1, [rax + r11 - 64]
+    vpxord zmm9, zmm9, zmm9
     vcvtdq2ps zmm2, zmm2
-    vmulps zmm2, zmm2, [rax + r10*2 - 64]
-    vpxord zmm6, zmm6, zmm6
-    mov rcx, qword ptr [rdi + 24]
-    test rcx, rcx
-    jz .Lfixed_gemv_avx512.no_bias_of_3
-    add rcx, r8
-    vmovups zmm4, [rcx]
-    vmovups zmm5, [rcx + rbx]
-    vmovups zmm6, [rcx + rbx*2]
-.Lfixed_gemv_avx512.no_bias_of_3:
-    vfmadd213ps zmm0, zmm9, zmm4
-    vfmadd213ps zmm1, zmm9, zmm5
-    vfmadd213ps zmm2, zmm9, zmm6
-    mov rcx, qword ptr [rdi + 32]
-    test rcx, rcx
-    jz .Lfixed_gemv_avx512.no_addend_of_3
-    add rcx, r8
-    vaddps zmm0, zmm0, [rcx]
-    vaddps zmm1, zmm1, [rcx + rbx]
-    vaddps zmm2, zmm2, [rcx + rbx*2]
-.Lfixed_gemv_avx512.no_addend_of_3:
-    mov rcx, qword ptr [rdi + 16]
-    add rcx, r8
-    vmovups [rcx], zmm0
-    vmovups [rcx + rbx], zmm1
-    vmovups [rcx + rbx*2], zmm2
-.Lfixed_gemv_avx512.not_3_left:
+    vmulps zmm2, zmm2, [rax + r11*2 - 64]
+    vpxord zmm10, zmm10, zmm10
+    mov r8, qword ptr [rdi + 24]
+    test r8, r8
+    jz .Lfixed_gemv_avx512.no_bias_0_of_3
+    add r8, r10
+    vmovups zmm8, [r8]
+    vmovups zmm9, [r8 + rbp]
+    vmovups zmm10, [r8 + rbp*2]
+.Lfixed_gemv_avx512.no_bias_0_of_3:
+    vfmadd213ps zmm0, zmm13, zmm8
+    vfmadd213ps zmm1, zmm13, zmm9
+    vfmadd213ps zmm2, zmm13, zmm10
+    mov r8, qword ptr [rdi + 32]
+    test r8, r8
+    jz .Lfixed_gemv_avx512.no_addend_0_of_3
+    add r8, r10
+    vaddps zmm0, zmm0, [r8]
+    vaddps zmm1, zmm1, [r8 + rbp]
+    vaddps zmm2, zmm2, [r8 + rbp*2]
+.Lfixed_gemv_avx512.no_addend_0_of_3:
+    mov r8, qword ptr [rdi + 16]
+    add r8, r10
+    vmovups [r8], zmm0
+    vmovups [r8 + rbp], zmm1
+    vmovups [r8 + rbp*2], zmm2
+    sub rcx, 3
+.Lfixed_gemv_avx512.under_3:
+    cmp rcx, 2
+    jb .Lfixed_gemv_avx512.under_2
+    vpxord zmm0, zmm0, zmm0
+    vpxord zmm1, zmm1, zmm1
+    mov rdx, qword ptr [rdi]
+    mov r8, rax
+.Lfixed_gemv_avx512.step_of_2:
+    vpbroadcastd zmm12, [rdx]
+    vpmaddwd zmm8, zmm12, [r8]
+    vpaddd zmm0, zmm0, zmm8
+    vpmaddwd zmm9, zmm12, [r8 + r11]
+    vpaddd zmm1, zmm1, zmm9
+    add r8, 64
+    add rdx, 4
+    cmp rdx, rsi
+    jb .Lfixed_gemv_avx512.step_of_2
+    vcvtdq2ps zmm0, zmm0
+    vmulps zmm0, zmm0, [rax - 64]
+    vpxord zmm8, zmm8, zmm8
+    vcvtdq2ps zmm1, zmm1
+    vmulps zmm1, zmm1, [rax + r11 - 64]
+    vpxord zmm9, zmm9, zmm9
+    mov r8, qword ptr [rdi + 24]
+    test r8, r8
+    jz .Lfixed_gemv_avx512.no_bias_0_of_2
+    add r8, r10
+    vmovups zmm8, [r8]
+    vmovups zmm9, [r8 + rbp]
+.Lfixed_gemv_avx512.no_bias_0_of_2:
+    vfmadd213ps zmm0, zmm13, zmm8
+    vfmadd213ps zmm1, zmm13, zmm9
+    mov r8, qword ptr [rdi + 32]
+    test r8, r8
+    jz .Lfixed_gemv_avx512.no_addend_0_of_2
+    add r8, r10
+    vaddps zmm0, zmm0, [r8]
+    vaddps zmm1, zmm1, [r8 + rbp]
+.Lfixed_gemv_avx512.no_addend_0_of_2:
+    mov r8, qword ptr [rdi + 16]
+    add r8, r10
+    vmovups [r8], zmm0
+    vmovups [r8 + rbp], zmm1
+    sub rcx, 2
+.Lfixed_gemv_avx512.under_2:
+    cmp rcx, 1
+    jb .Lfixed_gemv_avx512.under_1
+    vpxord zmm0, zmm0, zmm0
+    mov rdx, qword ptr [rdi]
+    mov r8, rax
+.Lfixed_gemv_avx512.step_of_1:
+    vpbroadcastd zmm12, [rdx]
+    vpmaddwd zmm8, zmm12, [r8]
+    vpaddd zmm0, zmm0, zmm8
+    add r8, 64
+    add rdx, 4
+    cmp rdx, rsi
+    jb .Lfixed_gemv_avx512.step_of_1
+    vcvtdq2ps zmm0, zmm0
+    vmulps zmm0, zmm0, [rax - 64]
+    vpxord zmm8, zmm8, zmm8
+    mov r8, qword ptr [rdi + 24]
+    test r8, r8
+    jz .Lfixed_gemv_avx512.no_bias_0_of_1
+    add r8, r10
+    vmovups zmm8, [r8]
+.Lfixed_gemv_avx512.no_bias_0_of_1:
+    vfmadd213ps zmm0, zmm13, zmm8
+    mov r8, qword ptr [rdi + 32]
+    test r8, r8
+    jz .Lfixed_gemv_avx512.no_addend_0_of_1
+    add r8, r10
+    vaddps zmm0, zmm0, [r8]
+.Lfixed_gemv_avx512.no_addend_0_of_1:
+    mov r8, qword ptr [rdi + 16]
+    add r8, r10
+    vmovups [r8], zmm0
+    sub rcx, 1
+.Lfixed_gemv_avx512.under_1:
+    pop r12; .cfi_adjust_cfa_offset -8; .cfi_restore r12
     pop rbp; .cfi_adjust_cfa_offset -8; .cfi_restore rbp
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper

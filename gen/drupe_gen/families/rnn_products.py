@@ -140,6 +140,6 @@ FAMILIES = (
         emitter="fixed_gemv.emit_fixed_gemv",
         table={},
         kernels=lambda isa: [Kernel("fixed_gemv", isa, ())],
-        turns=at_least_once(*(f"step_of_{width}" for width in range(1, 5))),
+        turns=at_least_once(*(f"step_of_{width}" for width in (1, 2, 3, 4, 8))),
     ),
 )

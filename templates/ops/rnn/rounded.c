@@ -21,15 +21,16 @@ typedef struct {
     int64_t column, vectors, pairs; /* `column` is the first one's, in a row of gates */
 } stretch;
 
-static void multiply_one_row(const rnn *p, const product_job *job, stretch part) {
+static void multiply_one_row(const rnn *p, const product_job *job, int64_t row, stretch part) {
     int64_t first = job->backwards ? part.vectors - 1 : 0, way = job->backwards ? -1 : 1;
     int64_t column = part.column + first * p->fixed.lanes;
+    float *c = from_row(job->c, row).data + column;
     p->base.backend->fixed_gemv(&(fixed_gemv_args){
-        .a = job->a.data,
+        .a = from_row(job->a, row).data,
         .b = (const char *)part.weights.data + first * part.weights.vector,
-        .c = job->c.data + column,
+        .c = c,
         .bias = job->bias ? job->bias + column : NULL,
-        .addend = job->add ? job->c.data + column : NULL,
+        .addend = job->add ? c : NULL,
         .k = part.pairs,
         .vectors = part.vectors,
         .b_vector = way * part.weights.vector,
@@ -67,6 +68,7 @@ static void multiply_in_tiles(const rnn *p, const product_job *job, stretch part
 }
 
 range multiply_rounded(const weights *w, product_job *job, int64_t count) {
+    enum { FEW_ROWS = 3 };
     range *left = &job->blocks, blocks = *left;
     int64_t taken = round_up(min64(count, size_of(blocks)), 2); /* whole tiles */
     if (job->backwards) left->end = blocks.begin = max64(blocks.end - taken, blocks.begin);
@@ -77,12 +79,16 @@ range multiply_rounded(const weights *w, product_job *job, int64_t count) {
     int64_t lanes = p->fixed.lanes, depth = w->plan->depth;
     int64_t per_gate = div_up(w->plan->columns, lanes), first = blocks.begin * (BLOCK / lanes);
     int64_t vectors = min64(blocks.end * (BLOCK / lanes), per_gate) - first;
+    /* A few rows' tiles take longer to start than to run, if their weights are few. */
+    int64_t reread = (job->rows - 1) * vectors * fixed_vector_bytes(lanes, depth);
+    bool row_by_row = job->rows <= FEW_ROWS && reread <= p->base.target->l1 / 2;
     for (int64_t i = 0; i < size_of(job->gates); i++) {
         int64_t gate = job->backwards ? job->gates.end - 1 - i : job->gates.begin + i;
         stretch part = {fixed_weights(w->packed, lanes, depth, gate * per_gate + first),
                         gate * p->gate_size + blocks.begin * BLOCK, vectors, div_up(depth, 2)};
-        if (job->rows == 1) multiply_one_row(p, job, part);
-        else multiply_in_tiles(p, job, part);
+        if (!row_by_row) multiply_in_tiles(p, job, part);
+        for (int64_t row = 0; row_by_row && row < job->rows; row++)
+            multiply_one_row(p, job, row, part);
     }
     return blocks;
 }

@@ -58,7 +58,7 @@ void check_f32_recurrence(const trial *t) {
 }
 
 void check_fixed_gemv(const trial *t) {
-    int64_t vectors = random_int(1, 14), k = random_int(1, 9), lanes = t->lanes;
+    int64_t vectors = random_int(1, 27), k = random_int(1, 5), lanes = t->lanes;
     int64_t b_vector = (1 + k) * lanes, c_vector = lanes + random_int(0, 1);
     int64_t c_size = (vectors - 1) * c_vector + lanes;
     int64_t first = t->flags & 8 ? vectors - 1 : 0, way = first ? -1 : 1;

@@ -8,7 +8,6 @@ from peachpy.x86_64 import (
     CMP,
     JAE,
     JB,
-    JNE,
     JZ,
     LEA,
     MOV,
@@ -30,16 +29,19 @@ from ..asm.assembler import Assembler
 from ..asm.syntax import Mem, Reg, at
 from ..asm.vector import zero
 
-WIDEST = 4  # vectors. Loading them takes as long as their arithmetic, so VNNI would gain nothing
+# Vectors that one pointer addresses. A panel is two such groups. Loading them takes as long as
+# their arithmetic, so VNNI would gain nothing.
+GROUP = 4
 
 
 class _Row:
     def __init__(self, asm: Assembler) -> None:
         self.asm = asm
-        self.b, self.pointer, self.a, self.end = asm.load("b"), *(asm.general() for _ in range(3))
-        self.column, self.left = asm.general(), asm.load("vectors")  # `column`: bytes into C
+        self.b, self.left = asm.load("b"), asm.load("vectors")
+        self.a, self.end, self.pointer, self.second = (asm.general() for _ in range(4))
+        self.column = asm.general()  # bytes into C
         self.b_strides, self.c_strides = self._strides("b_vector"), self._strides("c_vector")
-        self.sums, self.spare = asm.vectors(WIDEST), asm.vectors(WIDEST)
+        self.sums, self.spare = asm.vectors(2 * GROUP), asm.vectors(GROUP)
         self.pair, self.scale = asm.vectors(2)
         XOR(self.column.as_dword, self.column.as_dword)
         MOV(self.a, asm.arg("a"))
@@ -47,25 +49,28 @@ class _Row:
         LEA(self.end, at(self.a, self.end, scale=4))
         VBROADCASTSS(self.scale, at(self.a, offset=-4))
 
-    def multiply(self, width: int) -> None:
-        self._sum(self.sums[:width])
-        self._finish(self.sums[:width])
-
     def emit(self) -> None:
         asm = self.asm
-        CMP(self.left, WIDEST)
+        CMP(self.left, 2 * GROUP)
         with asm.skipped(JB, "no_panel"):
             loop = asm.loop("panel")
-            self.multiply(WIDEST)
-            LEA(self.b, at(self.b, self.b_strides[0], scale=WIDEST))
-            LEA(self.column, at(self.column, self.c_strides[0], scale=WIDEST))
-            SUB(self.left, WIDEST)
-            CMP(self.left, WIDEST)
+            self._multiply(2 * GROUP)
+            CMP(self.left, 2 * GROUP)
             JAE(loop)
-        for width in range(1, WIDEST):
+        for width in range(GROUP, 0, -1):
             CMP(self.left, width)
-            with asm.skipped(JNE, f"not_{width}_left"):
-                self.multiply(width)
+            with asm.skipped(JB, f"under_{width}"):
+                self._multiply(width)
+
+    def _multiply(self, width: int) -> None:
+        sums = self.sums[:width]
+        self._sum(sums)
+        for first in range(0, width, GROUP):
+            self._finish(sums[first : first + GROUP], f"{first}_of_{width}")
+            if width >= GROUP:  # a narrower one is the last
+                LEA(self.b, at(self.b, self.b_strides[0], scale=GROUP))
+                LEA(self.column, at(self.column, self.c_strides[0], scale=GROUP))
+        SUB(self.left, width)
 
     def _sum(self, sums: list[Reg]) -> None:
         asm = self.asm
@@ -73,18 +78,23 @@ class _Row:
             zero(asm, total)
         MOV(self.a, asm.arg("a"))
         MOV(self.pointer, self.b)
-        step = asm.loop(f"step_of_{len(sums)}", hot=True)
+        pointers = [self.pointer]
+        if len(sums) > GROUP:
+            LEA(self.second, at(self.b, self.b_strides[0], scale=GROUP))
+            pointers.append(self.second)
+        step = asm.loop(f"step_of_{len(sums)}", hot=len(sums) >= GROUP)
         VPBROADCASTD(self.pair, at(self.a))
-        places = _across(self.pointer, self.b_strides)
-        for total, product, place in zip(sums, self.spare, places, strict=False):
+        places = [place for pointer in pointers for place in _across(pointer, self.b_strides)]
+        for total, product, place in zip(sums, self.spare * 2, places, strict=False):
             VPMADDWD(product, self.pair, place)
             VPADDD(total, total, product)
-        ADD(self.pointer, asm.isa.vector_bytes)
+        for pointer in pointers:
+            ADD(pointer, asm.isa.vector_bytes)
         ADD(self.a, 4)
         CMP(self.a, self.end)
         JB(step)
 
-    def _finish(self, sums: list[Reg]) -> None:
+    def _finish(self, sums: list[Reg], label: str) -> None:
         asm, biases = self.asm, self.spare[: len(sums)]
         scales = _across(self.b, self.b_strides, -asm.isa.vector_bytes)
         for total, bias, scale in zip(sums, biases, scales, strict=False):
@@ -92,12 +102,12 @@ class _Row:
             VMULPS(total, total, scale)
             zero(asm, bias)
         places = _across(self.pointer, self.c_strides)[: len(sums)]
-        with self._if_given("bias", len(sums)):
+        with self._if_given("bias", label):
             for bias, place in zip(biases, places, strict=True):
                 VMOVUPS(bias, place)
         for total, bias in zip(sums, biases, strict=True):
             VFMADD213PS(total, self.scale, bias)
-        with self._if_given("addend", len(sums)):
+        with self._if_given("addend", label):
             for total, place in zip(sums, places, strict=True):
                 VADDPS(total, total, place)
         MOV(self.pointer, asm.arg("c"))
@@ -106,11 +116,11 @@ class _Row:
             VMOVUPS(place, total)
 
     @contextmanager
-    def _if_given(self, name: str, width: int) -> Iterator[None]:
+    def _if_given(self, name: str, label: str) -> Iterator[None]:
         """Points at the panel's part of an argument that is laid out as C."""
         MOV(self.pointer, self.asm.arg(name))
         TEST(self.pointer, self.pointer)
-        with self.asm.skipped(JZ, f"no_{name}_of_{width}"):
+        with self.asm.skipped(JZ, f"no_{name}_{label}"):
             ADD(self.pointer, self.column)
             yield
 
