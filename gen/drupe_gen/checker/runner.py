@@ -34,7 +34,7 @@ _CORE = (
     "trampoline.S",
 )
 _C_FLAGS = (
-    *("-std=gnu11", "-Wall", "-Wextra", "-ffp-contract=off", "-fno-math-errno", "-fno-pic"),
+    *("-std=gnu11", "-Wall", "-Wextra", "-ffp-contract=off", "-fno-math-errno", "-fpie"),
     *("-fno-stack-protector", "-fcf-protection=none", "-U_FORTIFY_SOURCE", "-fno-strict-aliasing"),
     "-Werror=implicit-function-declaration",
 )
@@ -150,7 +150,8 @@ class Checker:
 
     def _execute(self, objects: list[Path], program: Path, bochs: Bochs | None) -> str:
         if bochs is None:
-            link("-no-pie", *self._compile([_PROGRAM / "linux.c"]), *objects, "-lm", "-o", program)
+            # Its constants then lie past 4 GB, as a library's do.
+            link("-pie", *self._compile([_PROGRAM / "linux.c"]), *objects, "-lm", "-o", program)
             done = subprocess.run([program], stdin=subprocess.DEVNULL, capture_output=True)
             return (done.stdout + done.stderr).decode(errors="replace")
         platform = self._compile([_PROGRAM / "boot.S", _PROGRAM / "bare.c"])

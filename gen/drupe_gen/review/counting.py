@@ -45,25 +45,32 @@ class Blocks:
         blocks, turns, steps = (f".L{symbol}.{part}" for part in ("blocks", "turns", "steps"))
         places = (f"[rip + {blocks} + {16 * number}]" for number in range(len(flow.blocks)))
         counts = [f"mov rax, {runs}; lea rax, [rax + 1]; mov {runs}, rax; " for runs in places]
+        saved, spare = f"[rip + {blocks} - 8]", f"[rip + {blocks} - 16]"
+
+        def at_state(state: str, table: str, action: str) -> str:
+            """In `action`, rax + rcx is the table's entry for that state."""
+            entry = f"movzx eax, {state}; lea rcx, [rip + {table}]"
+            return f"mov {spare}, rcx; {entry}; {action}; mov rcx, {spare}; "
+
         rows = []
         for number, cycle in enumerate(flow.cycles):
             place, outer = f"{turns} + {8 * number}", flow.around(cycle)
             state = f"byte ptr [rip + {place}]"
             if outer:  # each of its turns ends one count, and starts the next
-                counts[outer.head] += f"movzx eax, {state}; mov byte ptr [{place} + 1 + rax], 1; "
-                counts[outer.head] += f"mov {state}, {_NO_TURNS}; "
+                restart = f"mov byte ptr [rax + rcx], 1; mov {state}, {_NO_TURNS}"
+                counts[outer.head] += at_state(state, f"{place} + 1", restart)
             for block in cycle.counted:
-                counts[block] += f"movzx eax, {state}; mov al, [{steps} + rax]; mov {state}, al; "
+                counts[block] += at_state(state, steps, f"mov al, [rax + rcx]; mov {state}, al")
             wanted = sum(1 << count for count in self.required(subject, cycle))
             rows.append(f".byte 0, 0, 0, 0, 0, 0, {wanted}, {outer is None:d}")
-        saved = f"[rip + {blocks} - 8]"
         for (first, *_), count in zip(flow.blocks, counts, strict=True):
             lines[first] = f"mov {saved}, rax; {count}mov rax, {saved}; {lines[first]}"
         sizes = zip(map(len, flow.blocks), self.loops, strict=True)
         return [
             *lines,
             f".data; .p2align 3; .globl {symbol}; {symbol}:",
-            f".quad {symbol}_kernel, {blocks}, {len(counts)}, {turns}, {len(rows)}, 0; {blocks}:",
+            f".quad {symbol}_kernel, {blocks}, {len(counts)}, {turns}, {len(rows)}",
+            f".quad 0, 0; {blocks}:",
             *(f".long 0, 0, {size}, {loop}" for size, loop in sizes),
             f"{turns}: {'; '.join(rows)}",
             f"{steps}: .byte {_NEXT_STATE}",

@@ -22,7 +22,7 @@ void check_f32_dot(const trial *t) {
             first = random_int(0, rows - 1);
     for (int64_t r = 0; r < rows; r++) {
         a_rows[r] = BYTES * 3 * ((first + r) % rows);
-        c_rows[r] = BYTES * c_pitch * (rows - 1 - r);
+        c_rows[r] = BYTES * c_pitch * ((first + rows - r) % rows);
     }
     g.a_rows = a_rows, g.c_rows = c_rows, g.b_vector = BYTES * random_int(1, 40);
     g.a = small_integers(3 * (rows - 1) + g.k);

@@ -23,10 +23,11 @@ void check_fixed_round(const trial *t) {
     };
     int64_t piece = f.length + random_int(0, 2), pitch = (f.piece_count - 1) * piece + f.length;
     int64_t *rows = new_offsets(f.rows), *pieces = new_offsets(f.piece_count);
+    int64_t first = random_int(0, f.rows - 1);
     float *from = random_floats(f.rows * pitch, -2, 2);
     for (int64_t p = 0; p < f.piece_count; p++) pieces[p] = 4 * (f.piece_count - 1 - p) * piece;
     for (int64_t r = 0; r < f.rows; r++) {
-        rows[r] = 4 * (f.rows - 1 - r) * pitch;
+        rows[r] = 4 * ((first + f.rows - r) % f.rows) * pitch;
         vary_row(from + r * pitch, pitch, random_int(0, pitch - 1));
     }
     int64_t written = 4 + 2 * (f.piece_count * f.length + t->lanes - t->tail);
@@ -67,7 +68,8 @@ void check_fixed_gemm(const trial *t) {
     int64_t *a_rows = new_offsets(rows), *c_rows = new_offsets(rows);
     int64_t *batch = new_offsets(2 * g.batch_count);
     for (int64_t r = 0; r < rows; r++)
-        a_rows[r] = 4 * (rows - 1 - r) * words, c_rows[r] = (first + r) % rows * c_pitch;
+        a_rows[r] = 4 * ((first + rows - r) % rows) * words,
+        c_rows[r] = (first + r) % rows * c_pitch;
     for (int64_t i = 0; i < 2 * g.batch_count; i++)
         batch[i] = (i % 2 ? vector : 4) * random_int(0, skipped);
     g.a_rows = a_rows, g.c_rows = c_rows, g.batch = batch;

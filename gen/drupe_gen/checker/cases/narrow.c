@@ -143,6 +143,13 @@ void check_finish(const trial *t) {
     COMPARE(f, SAME_VALUE);
 }
 
+/* At an end of some type's range, or the next float to either side. */
+static float near_an_edge(void) {
+    static const float edges[] = {0x1p31f, 65504, 65520, 0x1p-14f, 0x1p-25f, 0x1.ffp127f};
+    float edge = edges[random_int(0, sizeof edges / sizeof *edges - 1)];
+    return float_of_bits(bits_of_float(one_in(2) ? edge : -edge) + (int)random_int(-1, 1));
+}
+
 void check_convert(const trial *t) {
     static const char *const types[] = {
         [DRUPE_F32] = "f32", [DRUPE_I32] = "i32", [DRUPE_BF16] = "bf16", [DRUPE_F16] = "f16",
@@ -163,7 +170,8 @@ void check_convert(const trial *t) {
     int64_t bytes = (a.rows - 1) * a.from_row + a.length * from_size;
     void *source = random_elements(bytes / from_size, types[from]);
     for (int64_t i = 0; from == DRUPE_F32 && i < bytes / 4; i++)
-        if (one_in(2)) ((float *)source)[i] = random_int(-600, 600) / 2.0f;
+        if (one_in(2))
+            ((float *)source)[i] = one_in(8) ? near_an_edge() : random_int(-600, 600) / 2.0f;
     a.from = source;
     a.to = random_elements((a.rows - 1) * a.to_row / to_size + a.length, types[to]);
     COMPARE(a, SAME_BITS);

@@ -22,13 +22,16 @@ static int64_t span(matrix m) { return (m.rows - 1) * m.stride + m.columns; }
 
 /* Their folds are exact in any order. */
 static float *fold_values(const trial *t, int64_t count) {
-    float *values = small_integers(count);
-    for (int64_t i = 0; i < count && t->index[0] == FOLD_PRODUCT; i++)
+    int kind = t->index[0];
+    bool chooses =
+        kind == FOLD_MAX || kind == FOLD_MIN || kind == FOLD_GREATEST; /* among unequals */
+    float *values = chooses && !one_in(4) ? random_floats(count, -9, 9) : small_integers(count);
+    for (int64_t i = 0; i < count && kind == FOLD_PRODUCT; i++)
         values[i] = one_in(20) ? 2 : values[i] < 0 ? -1 : 1;
-    for (int64_t i = 0; i < count && t->flags & 8; i++)
-        values[i] -= t->index[0] == FOLD_MAX ? 99 : 0;
+    for (int64_t i = 0; i < count && t->flags & 8; i++) values[i] -= kind == FOLD_MAX ? 99 : 0;
     for (int64_t i = 0; i < count && t->flags & 16; i += t->flags & 4 ? 20 : count)
         values[random_int(0, count - 1)] = __builtin_nanf("");
+    for (int64_t i = 0; i < count && t->flags == 31; i++) values[i] = __builtin_nanf("");
     return values;
 }
 

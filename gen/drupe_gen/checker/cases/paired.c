@@ -33,7 +33,7 @@ void check_f32_paired(const trial *t) {
             first = random_int(0, rows - 1);
     for (int64_t r = 0; r < rows; r++) {
         a_rows[r] = BYTES * (HEADER + 3 * ((first + r) % rows));
-        c_rows[r] = (rows - 1 - r) * c_pitch;
+        c_rows[r] = (first + rows - r) % rows * c_pitch;
     }
     g.a_rows = a_rows, g.c_rows = c_rows;
     g.a = small_integers(HEADER + 3 * (rows - 1) + g.k);

@@ -81,6 +81,7 @@ static void keep_input(float *copy, const float *input, int64_t stride, bool sca
 /* Holds `data` to the bound of that drupe_eltwise. The caller keeps the input for beta. */
 static void bound_results(matrix m, int kind, float alpha, const float *data, const float *source,
                           int64_t source_stride) {
+    if (span(m) > MOST_ELEMENTS) out_of_memory();
     function.m = m, function.kind = kind, function.alpha = alpha;
     keep_input(function.x, source ? source : data, source ? source_stride : 4 * m.stride, false);
     require_bound(

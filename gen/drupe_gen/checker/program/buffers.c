@@ -34,8 +34,10 @@ static inline float next_float(uint64_t *from, float low, float high) {
 
 float random_float(float low, float high) { return next_float(&state, low, high); }
 
-/* A tenth of the larger runs' sizes are long: more would leave too few trials for the time. */
-static int64_t widened(int64_t high) { return scope != USUAL && one_in(10) ? 5 * high : high; }
+/* Few of the larger runs' sizes are long: more would leave too few trials for the time. */
+static int64_t widened(int64_t high) {
+    return scope == USUAL || !one_in(10) ? high : high * (one_in(20) ? 40 : 5);
+}
 
 int64_t random_count(int64_t low, int64_t high) {
     int64_t one = random_int(low, widened(high)), other = random_int(low, high);

@@ -46,6 +46,9 @@ uint16_t *f16_integers(int64_t count);
  */
 void *random_elements(int64_t count, const char *type);
 
+/* For a case that has no room for its sizes. The larger runs go on with the next trial. */
+_Noreturn void out_of_memory(void);
+
 /* Elements of 8 and 16 bits must equal the twin's, unless this lets a buffer's be a few apart. */
 void allow_steps(const void *buffer, int steps);
 

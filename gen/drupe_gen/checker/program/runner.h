@@ -75,7 +75,6 @@ void put_number(const char *before, int64_t value);
 
 /* Fails the running subject, and goes on with the next. */
 _Noreturn void abandon(const char *why);
-_Noreturn void out_of_memory(void); /* the larger runs just go on with the next trial */
 _Noreturn void report_fault(const char *what, uint64_t address);
 
 /* Has the case make its arguments. They go to `timer`, or if that is NULL they are checked. */
