@@ -2,9 +2,9 @@
 #include "checker.h"
 
 void check_f32_pool_gradient(const trial *t) {
-    int64_t rows = random_int(1, 3), columns = t->tail + t->lanes * random_int(0, 13);
+    int64_t rows = random_count(1, 3), columns = t->tail + t->lanes * random_count(0, 16);
     int64_t pixel = columns + random_int(0, 3), gradient_row = columns + random_int(0, 3);
-    int64_t taps = random_int(1, 5), stride = random_int(1, 2), last = -1;
+    int64_t taps = random_count(1, 6), stride = random_int(1, 2), last = -1;
     int64_t *offsets = new_offsets(taps);
     for (int64_t i = 0; i < taps; i++)
         offsets[i] = (last += random_int(1, 2)) * pixel * sizeof(float);
