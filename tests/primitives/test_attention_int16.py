@@ -29,7 +29,7 @@ def assert_right(query, key, value, **options):
     return got
 
 
-def head(queries=440, keys=70):
+def head(queries=640, keys=70):
     return {"query": normal(queries, 130), "key": normal(keys, 130), "value": normal(keys, 129)}
 
 
@@ -38,9 +38,9 @@ def test_random_problems(isa):
         rng = np.random.default_rng(seed)
         keys, (depth, width) = rng.choice([65, 96, 301]), rng.choice([127, 128, 150], 2)
         groups = 2 if keys == 65 else 1
-        dims = (2 * groups, 430, depth), (groups, keys, depth), (groups, keys, width)
+        dims = (2 * groups, 630, depth), (groups, keys, depth), (groups, keys, width)
         tensors = [random_view(rng, normal(*x).astype(rng.choice(["f4", "f2"]))) for x in dims]
-        kept = rng.random((2 * groups, rng.choice([1, 430]), keys)) < rng.choice([0.03, 0.7])
+        kept = rng.random((2 * groups, rng.choice([1, 630]), keys)) < rng.choice([0.03, 0.7])
         mask = [None, kept, np.where(kept, np.float32(1), np.float32(-np.inf))][seed % 3]
         causal = {"causal": True, "causal_offset": int(rng.choice([-2, 20]))}
         assert_right(*tensors, mask=mask, **causal if rng.random() < 0.5 else {})
@@ -62,7 +62,7 @@ def test_rows_of_zeros_and_values_of_all_sizes(isa):
     query, key, value = head().values()
     query[3], key[4], value[5] = 0, 0, 0
     value[10:40] *= 1e-6
-    mask = np.ones((440, 70), bool)
+    mask = np.ones((640, 70), bool)
     mask[0], mask[1] = np.arange(70) == 5, np.arange(70) // 10 == 2
     assert not assert_right(query, key, value, mask=mask)[0].any()
 
@@ -94,7 +94,7 @@ def test_what_is_not_finite_reaches_only_the_outputs_that_read_it(isa, bad):
 
 @pytest.mark.parametrize("causal", [False, True])
 def test_threads_change_no_bit(causal):
-    tensors = head(440, 401)
+    tensors = head(640, 401)
     primitive = primitive_for(**tensors, causal=causal, precision="int16")
     assert primitive.impl.endswith(":int16")
     assert_same_on_any_threads(primitive, **tensors)

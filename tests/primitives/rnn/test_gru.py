@@ -207,6 +207,6 @@ def test_the_two_cells_passes_do_not_mix():
     statuses = [
         lib.drupe_gru_backward_create(out, lstm._handle, 0),
         lib.drupe_lstm_backward_create(out, gru._handle, 0),
-        lib.drupe_gru_forward_create(out, *handles, ffi.new("drupe_gru_options *")),  # no size
+        lib.drupe_gru_forward_create(out, *handles, ffi.new("drupe_gru_options *", [7])),  # size
     ]
     assert statuses == [lib.DRUPE_INVALID_ARGUMENT] * 3
