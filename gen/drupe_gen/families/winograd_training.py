@@ -7,14 +7,14 @@ from ..isa import Isa
 from ..model import FIXED, Family, Field, Kernel, Struct, at_least_once
 
 _POINTS = Field("void *", "points", "the result, which overlaps no input")
-_POINT_STRIDE = Field("int64_t", "point_stride", "from one point to the next, row by row")
+_POINT_STRIDE = Field.stride("point_stride", "from one point to the next, row by row")
 _LENGTH = Field("int64_t", "length", "bytes in a tap and in a point: whole vectors, at least 1")
 
 FILTER_ARGS = Struct(
     "winograd_filter_args",
     (
         Field("const void *", "taps", "the first of the 3x3"),
-        Field("int64_t", "tap_stride", "from one tap to the next, row by row; may be negative"),
+        Field.stride("tap_stride", "from one tap to the next, row by row"),
         _POINTS,
         _POINT_STRIDE,
         _LENGTH,
@@ -38,7 +38,7 @@ DIFF_FILTER_ARGS = Struct(
         Field("const void *", "points", "the sums of products"),
         _POINT_STRIDE,
         Field("void *", "taps", "the first of the 3x3 results, which overlap nothing else"),
-        Field("int64_t", "tap_stride", "from one tap to the next, row by row"),
+        Field.stride("tap_stride", "from one tap to the next, row by row"),
         _LENGTH,
         Field("void *", "by_vector", "two vectors for each of a tap's: its reach, and its size"),
         Field("void *", "by_lane", "the same two vectors, for all of them together"),

@@ -58,7 +58,7 @@ void check_f32_recurrence(const trial *t) {
 }
 
 void check_fixed_gemv(const trial *t) {
-    int64_t vectors = random_int(1, 27), k = random_int(1, 5), lanes = t->lanes;
+    int64_t vectors = random_count(1, 36), k = random_count(1, 6), lanes = t->lanes;
     int64_t b_vector = (1 + k) * lanes, c_vector = lanes + random_int(0, 1);
     int64_t c_size = (vectors - 1) * c_vector + lanes;
     int64_t first = t->flags & 8 ? vectors - 1 : 0, way = first ? -1 : 1;
@@ -76,6 +76,8 @@ void check_fixed_gemv(const trial *t) {
         .b_vector = way * b_vector * BYTES,
         .c_vector = way * c_vector * BYTES,
     };
-    g.addend = t->flags & 2 ? NULL : t->flags & 4 ? g.c : (float *)small_integers(c_size) + first * c_vector;
+    g.addend = t->flags & 2   ? NULL
+               : t->flags & 4 ? g.c
+                              : (float *)small_integers(c_size) + first * c_vector;
     COMPARE(g, SAME_VALUE);
 }

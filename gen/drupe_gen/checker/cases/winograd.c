@@ -76,7 +76,7 @@ void check_winograd_tap(const trial *t) {
 }
 
 void check_winograd_filter(const trial *t) {
-    int64_t span = WINOGRAD_MAX_SPAN, length = t->lanes * BYTES * random_int(1, 3);
+    int64_t span = WINOGRAD_MAX_SPAN, length = t->lanes * BYTES * random_count(1, 3);
     int64_t pitch = length + BYTES * random_int(0, 3);
     char *taps = (char *)values(8 * pitch + length);
     winograd_filter_args args = {
@@ -95,7 +95,7 @@ void check_winograd_filter(const trial *t) {
 
 void check_winograd_diff_output(const trial *t) {
     int64_t tile = WINOGRAD_MAX_TILE, span = WINOGRAD_MAX_SPAN;
-    int64_t length = t->lanes * BYTES * random_int(1, 3);
+    int64_t length = t->lanes * BYTES * random_count(1, 3);
     winograd_diff_output_args args = {
         .pixels = (const void *const *)scattered(tile * tile, length),
         .point_stride = length + BYTES * random_int(0, 3),
@@ -107,7 +107,7 @@ void check_winograd_diff_output(const trial *t) {
 }
 
 void check_winograd_diff_filter(const trial *t) {
-    int64_t span = WINOGRAD_MAX_SPAN, count = t->lanes * random_int(1, 3);
+    int64_t span = WINOGRAD_MAX_SPAN, count = t->lanes * random_count(1, 3);
     winograd_diff_filter_args args = {
         .point_stride = BYTES * (count + random_int(0, 3)),
         .tap_stride = BYTES * (count + random_int(0, 3)),
