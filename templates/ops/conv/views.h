@@ -73,6 +73,9 @@ typedef struct {
     drupe_md src, weights, dst;
 } conv_view;
 
+/* A fused depthwise's ring stands for a tensor that has no memory of its own, and stays cached. */
+static inline bool is_ring(const drupe_md *activations) { return activations->size == 0; }
+
 static inline bool has_narrow_weights(const conv_view *view) {
     return dtype_size(view->weights.dtype) < ELEMENT;
 }

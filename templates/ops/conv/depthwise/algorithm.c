@@ -2,6 +2,8 @@
 #include "ops/conv/direct/algorithm.h"
 
 #include "ops/conv/depthwise/strips.h"
+#include <stdlib.h>
+#define KN(n,d) (getenv(n)?atoi(getenv(n)):(d))
 
 /* Where rows are too short for a strip, columns may do. Post-ops on memory need the rows. */
 static bool turn_upright(sweep_plan *plan) {
@@ -33,6 +35,18 @@ static bool plan_strips(sweep_plan *plan) {
     return true;
 }
 
+/* The outputs of a row that go down a box together, so that L1 keeps the rows under the kernel.
+ * A src that must be fetched is better read in order of address. */
+static int64_t column_width(const sweep_plan *plan, const strip_rows *rows) {
+    const conv_view *view = &plan->view;
+    const conv_axis *down = &view->axes[LAST_AXIS - 1], *across = &view->axes[LAST_AXIS];
+    if (rows->fetches_a || rows->columns % view->channels.lanes || down->taps == 1)
+        return across->out;
+    int64_t pixels = DEPTHWISE_STRIP * ((axis_span(down, 1) + down->stride) * across->stride + 1);
+    return DEPTHWISE_STRIP *
+           max64(view->cpu->budget.l1_panel / (pixels * rows->columns * ELEMENT), 1);
+}
+
 static void multiply_strips(sweeper *s, const panel *part, const chunk *reduced, char *c) {
     gemm_product whole;
     panel_product(s, part, reduced, c, &whole);
@@ -53,9 +67,10 @@ static void multiply_strips(sweeper *s, const panel *part, const chunk *reduced,
     };
     strip_rows rows = {
         .columns = part->columns,
-        .fetches_a = plan->fetches_boxes && !plan->src.staged,
-        .fetches_c = plan->fetches_boxes && plan->route == DST_IN_PLACE && !plan->streams,
+        .fetches_a = (plan->fetches_boxes || KN("SF",0)&1) && !plan->src.staged && !is_ring(&view->src),
+        .fetches_c = (plan->fetches_boxes || KN("SF",0)&2) && plan->route == DST_IN_PLACE && !plan->streams,
     };
+    int64_t width = column_width(plan, &rows);
     for (const piece_tables *p = s->work; p < s->work_end; p++) {
         args.a = (const char *)whole.a.data + p->a.first;
         args.c = (char *)whole.c.data + p->c.first;
@@ -64,8 +79,15 @@ static void multiply_strips(sweeper *s, const panel *part, const chunk *reduced,
         args.rows = p->pixels;
         args.batch = p->batch;
         args.batch_count = p->taps;
-        rows.phase = &p->phase;
-        run_strips(view->backend->f32_depthwise, view, args, rows);
+        segment some = p->phase;
+        rows.phase = &some;
+        for (int64_t left = some.outs; left > 0; left -= some.outs) {
+            some.outs = p->pixels > 1 && left >= width + DEPTHWISE_STRIP ? width : left;
+            run_strips(view->backend->f32_depthwise, view, args, rows);
+            some.in += some.outs * some.in_per_out;
+            args.a = (const char *)args.a + some.outs * some.in_per_out * args.a_pixel;
+            args.c = (char *)args.c + some.outs * some.out_step * args.c_pixel;
+        }
     }
 }
 

@@ -15,8 +15,6 @@ typedef struct {
     conv_problem problem, depthwise;
     sweep_plan fill, drain; /* the 1x1 into the ring, and the depthwise out of it */
     int weights_arg;
-    drupe_md dst; /* its view, unfolded */
-    bool fetches; /* dst is too large to be in L2 already */
     int64_t slab; /* channels in the ring */
     int64_t band; /* rows of dst made from it at a time */
     int64_t ring_rows;
@@ -60,18 +58,6 @@ static void open_thread(fused_thread *thread, const conv_fused *self, void *cons
     thread->ring = area_take(scratch, self->ring_rows, self->row_bytes);
 }
 
-/* The 1x1 has the time to fetch the rows of dst that the depthwise will write. */
-static void foresee_band(const conv_fused *self, fused_thread *thread, pixel_box band, int64_t slab,
-                         int64_t fill_pixels) {
-    if (!self->fetches) return;
-    sweeper *fill = &thread->fill;
-    range channels = {slab * self->slab, min64((slab + 1) * self->slab, channel_count(self))};
-    range vectors = slab_vectors(self, &self->fill, slab);
-    fill->ahead.count = 0;
-    int64_t bytes = fetch_box(&fill->ahead, &self->dst, thread->drain.dst, &band, channels);
-    pace_activations(fill, bytes, fill_pixels, vectors.end - vectors.begin);
-}
-
 /* Makes rows `outs` of one image, for one slab. Rows that the next band shares with this one move
  * to the ring's start, so that the depthwise's taps are always the same distance apart. */
 static void make_rows(const conv_fused *self, fused_thread *thread, int64_t image, range outs,
@@ -93,10 +79,6 @@ static void make_rows(const conv_fused *self, fused_thread *thread, int64_t imag
         int64_t in_top = image * down->in, out_top = image * down->out;
         int64_t before = (in_top + held.begin) * self->row_bytes + slab * self->slab * ELEMENT;
         thread->drain.src.tensor = thread->fill.dst = (char *)((uintptr_t)thread->ring - before);
-        pixel_box made = {.begin = {image, 0, out, 0},
-                          .size = {1, 1, end - out, across->out},
-                          .pixels = (end - out) * across->out};
-        foresee_band(self, thread, made, slab, (held.end - held.begin - shared) * across->in);
         sweep_range(
             &thread->fill,
             (range){(in_top + held.begin + shared) * across->in, (in_top + held.end) * across->in},
@@ -267,9 +249,10 @@ static drupe_status plan(conv_fused *self, const drupe_md *dst, const drupe_conv
     TRY(sweep_plan_init(&self->fill));
     TRY(sweep_plan_init(&self->drain));
     name_after_kind(base, &self->fill.view);
-    self->dst = activation_view(&self->depthwise.dst);
-    self->fetches = self->dst.size > self->base.target->budget.resident;
-    self->fill.fetches_boxes = self->drain.fetches_boxes = false;
+    /* The ring takes half of L2, so the tensors are pushed out sooner than a single layer's. */
+    bool is_large = self->fill.view.src.size + self->drain.view.dst.size > base->target->l2;
+    self->fill.fetches_boxes = is_large && self->fill.block_rows;
+    self->drain.fetches_boxes = is_large && self->drain.in_phases;
     return DRUPE_OK;
 }
 
