@@ -95,12 +95,11 @@ void gemm_multiply(const gemm_kind *kind, const gemm_product *product) {
 }
 
 void gemm_multiply_panels(const gemm_kind *kind, const gemm_product *p, const gemm_panel *panels,
-                          int64_t count, fetch_run ahead[FETCH_RUNS]) {
+                          int64_t count, fetch_run ahead[2]) {
     gemm_args args;
     fill_args(&args, p);
     int64_t turns = args.batch_count * (args.k / kind->turn_steps), step = 0;
-    int64_t bytes = 0;
-    for (int i = 0; i < FETCH_RUNS; i++) bytes += ahead[i].end - ahead[i].at;
+    int64_t bytes = (ahead[0].end - ahead[0].at) + (ahead[1].end - ahead[1].at);
     row_cut cut = cut_rows(kind, p->rows, panels->vectors);
     if (bytes > 0 && turns) step = min64(div_up(bytes, count * cut.tall * turns), FETCH_WIDTH);
 
@@ -115,8 +114,7 @@ void gemm_multiply_panels(const gemm_kind *kind, const gemm_product *p, const ge
         args.last_lanes = panel->last_lanes;
         args.flags = p->ends.flags | panel->flags;
         if (step) {
-            fetch_run *run = ahead;
-            while (run->at >= run->end && run < ahead + FETCH_RUNS - 1) run++;
+            fetch_run *run = &ahead[ahead[0].at >= ahead[0].end];
             args.ahead = run->at, args.ahead_step = run->at < run->end ? step : 0;
             run->at = (const char *)((uintptr_t)run->at + cut.tall * turns * args.ahead_step);
         }

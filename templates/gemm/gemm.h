@@ -77,12 +77,10 @@ typedef struct {
     const char *at, *end;
 } fetch_run;
 
-enum { FETCH_RUNS = 3 };
-
 /* The product, whose rows must be tabulated, for each of the panels in place of its own columns.
- * A panel costs next to nothing beyond its kernels. `ahead` are runs to fetch meanwhile. */
+ * A panel costs next to nothing beyond its kernels. `ahead` are two runs to fetch meanwhile. */
 void gemm_multiply_panels(const gemm_kind *kind, const gemm_product *product,
-                          const gemm_panel *panels, int64_t count, fetch_run ahead[FETCH_RUNS]);
+                          const gemm_panel *panels, int64_t count, fetch_run ahead[2]);
 
 /* About how many turns the kernels' loops make, to pace a fetch_list by. */
 static inline int64_t gemm_turns(const gemm_kind *kind, int64_t rows, int vectors, int64_t steps) {

@@ -75,3 +75,11 @@ gemm_kind gemm_narrow_lanewise(const target *cpu, drupe_dtype a, drupe_dtype b) 
     kind.lanewise = true, kind.k_pack = 1;
     return kind;
 }
+
+gemm_kind gemm_of_bytes(const gemm_kind *kind) {
+    gemm_kind finishing = *kind;
+#ifndef WITHOUT_I8
+    finishing.family = "u8_byte_gemm", finishing.kernels = (gemm_table)kind->backend->u8_byte_gemm;
+#endif
+    return finishing;
+}

@@ -13,3 +13,7 @@ gemm_kind gemm_narrow_lanewise(const target *cpu, drupe_dtype a, drupe_dtype b);
 
 /* As a kind's finish_sums, for rows of f32. */
 void gemm_store(const gemm_kind *kind, drupe_dtype dtype, int vectors, finish_args *rows);
+
+/* For a kind of bytes: the one that also finishes its sums, to bytes. Its kernels take
+ * byte_gemm_args. It has one height for each width, and may have none. */
+gemm_kind gemm_of_bytes(const gemm_kind *kind);

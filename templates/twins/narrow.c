@@ -87,3 +87,26 @@ void u8_depthwise_twin(const byte_depthwise_args *d, int lanes, int stride, int 
         }
     }
 }
+
+void u8_byte_gemm_twin(const byte_gemm_args *g, int lanes, int rows, int vectors) {
+    uint32_t sums[GEMM_MAX_VECTORS * MAX_LANES];
+    gemm_args row = {
+        g->a,           g->b,           sums, .c_rows = &(int64_t){0}, .tiles = 1,
+        g->batch,       g->batch_count, g->k, .b_vector = g->b_vector, .c_vector = 4 * lanes,
+        .bias = g->bias};
+    finish_args bytes = {sums,
+                         .scale = g->scale,
+                         .bias = g->shift,
+                         .rows = 1,
+                         .last_lanes = lanes,
+                         .lower = -__builtin_inff(),
+                         .upper = g->upper,
+                         .divisor = g->divisor,
+                         .zero_point = g->zero_point,
+                         .flags = g->finish_flags | FINISH_INTEGERS};
+    for (int64_t r = 0; r < g->tiles * rows; r++) {
+        row.a_rows = g->a_rows + r, bytes.to = AT(char, g->c, g->c_rows[r]);
+        u8_gemm_twin(&row, lanes, 1, vectors);
+        finish_twin(&bytes, lanes, STORE_BYTES, vectors);
+    }
+}

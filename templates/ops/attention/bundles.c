@@ -37,7 +37,7 @@ static void multiply_heads(const attention *self, int64_t heads, bundled left, i
                                      count,
                                      last_lanes,
                                      b.ragged && last_lanes < lanes ? GEMM_MASK_B : 0};
-        gemm_multiply_panels(kind, &product, panels, heads, (fetch_run[FETCH_RUNS]){0});
+        gemm_multiply_panels(kind, &product, panels, heads, (fetch_run[2]){{0}, {0}});
     }
 }
 

@@ -60,6 +60,40 @@ void check_bf16_gemm(const trial *t) { check_narrow_gemm(t, bf16s, bf16s, floats
 void check_f32_bf16_gemm(const trial *t) { check_narrow_gemm(t, floats, bf16s, floats, 2); }
 void check_f32_f16_gemm(const trial *t) { check_narrow_gemm(t, floats, f16s, floats, 2); }
 
+void check_u8_byte_gemm(const trial *t) {
+    int64_t columns = t->index[1] * t->lanes, vector = 4 * t->lanes;
+    byte_gemm_args g = {
+        .tiles = random_count(1, 3),
+        .batch_count = one_in(8) ? 0 : random_count(1, 3),
+        .k = random_count(1, 16),
+        .b_vector = 4 * random_int(0, 40),
+        .last_lanes = t->lanes,
+        .ahead = (void *)random_int(0, 1 << 30),
+        .ahead_step = random_int(0, 512),
+        .flags = t->flags & 8 ? GEMM_FETCH_MORE : 0,
+        .scale = random_floats(columns, -2e-3f, one_in(8) ? 1e6f : 2e-3f),
+        .shift = random_floats(columns, -50, 50),
+        .upper = random_float(0, 250),
+        .divisor = random_float(0.5f, 2),
+        .zero_point = random_int(0, 255),
+        .finish_flags = t->flags & (FINISH_DIVIDE | FINISH_SIGNED),
+    };
+    g.inverse = 1 / g.divisor;
+    int64_t rows = g.tiles * t->index[0], pitch = columns + random_int(0, 2);
+    int64_t *a_rows = new_offsets(rows), *c_rows = new_offsets(rows);
+    int64_t *batch = new_offsets(2 * g.batch_count), last = g.batch_count ? g.batch_count - 1 : 0;
+    for (int64_t r = 0; r < rows; r++) a_rows[r] = 12 * r, c_rows[r] = (rows - 1 - r) * pitch;
+    for (int64_t i = 0; i < g.batch_count; i++) batch[2 * i] = 20 * i, batch[2 * i + 1] = 28 * i;
+    g.a_rows = a_rows, g.c_rows = c_rows, g.batch = batch;
+    g.a = random_bytes(a_rows[rows - 1] + 20 * last + 4 * g.k);
+    g.b = random_bytes(28 * last + g.k * vector + (t->index[1] - 1) * g.b_vector);
+    g.c = random_bytes(c_rows[0] + columns);
+    int32_t *start = t->flags & 1 ? NULL : integers(4 * columns);
+    for (int64_t j = 0; start && j < columns; j++) start[j] >>= 15;
+    g.bias = start;
+    COMPARE(g, SAME_BITS);
+}
+
 void check_u8_depthwise(const trial *t) {
     enum { TAPS = BYTE_DEPTHWISE_TAPS };
     int64_t vector = 4 * t->lanes, sums = t->index[1] * vector;

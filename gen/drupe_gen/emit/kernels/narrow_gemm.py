@@ -117,7 +117,7 @@ _DOTS: dict[str, Callable[[Tile], Dot]] = {
 }
 
 
-def _start_sums(dot: Dot) -> None:
+def start_sums(dot: Dot) -> None:
     tile = dot.tile
     asm, bias = tile.asm, tile.b
     started = asm.label("started")
@@ -165,7 +165,7 @@ def emit_narrow_gemm(asm: Assembler, rows: int, vectors: int, product: str) -> N
     dot = _DOTS[product](tile)
     reduction = WholeReduction(dot, unroll, kind.is_dense)
     with tile.each(reduction.prepare):
-        _start_sums(dot)
+        start_sums(dot)
         reduction.reduce()
         if isinstance(dot, LanewiseByteDot):
             dot.permute(tile.all_sums, into_lanes=False)

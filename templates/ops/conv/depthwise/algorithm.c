@@ -2,8 +2,6 @@
 #include "ops/conv/direct/algorithm.h"
 
 #include "ops/conv/depthwise/strips.h"
-#include <stdlib.h>
-#define KN(n,d) (getenv(n)?atoi(getenv(n)):(d))
 
 /* Where rows are too short for a strip, columns may do. Post-ops on memory need the rows. */
 static bool turn_upright(sweep_plan *plan) {
@@ -67,8 +65,8 @@ static void multiply_strips(sweeper *s, const panel *part, const chunk *reduced,
     };
     strip_rows rows = {
         .columns = part->columns,
-        .fetches_a = (plan->fetches_boxes || KN("SF",0)&1) && !plan->src.staged && !is_ring(&view->src),
-        .fetches_c = (plan->fetches_boxes || KN("SF",0)&2) && plan->route == DST_IN_PLACE && !plan->streams,
+        .fetches_a = plan->fetches_boxes && !plan->src.staged && !is_ring(&view->src),
+        .fetches_c = plan->fetches_boxes && plan->route == DST_IN_PLACE && !plan->streams,
     };
     int64_t width = column_width(plan, &rows);
     for (const piece_tables *p = s->work; p < s->work_end; p++) {

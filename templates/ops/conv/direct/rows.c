@@ -1,8 +1,6 @@
 /* The sweep for short sums. A few pixels go through all panels, and all groups, before the next few
  * do. So both tensors are walked in order of address, and post-ops find their results in L1. */
 #include "ops/conv/direct/algorithm.h"
-#include <stdlib.h>
-#define KN(n,d) (getenv(n)?atoi(getenv(n)):(d))
 
 static bool fits_rows(const conv_view *view) {
     return !view->channels.lanewise && view->channels.depth > 0;
@@ -35,7 +33,6 @@ bool plan_blocks_of_rows(sweep_plan *plan) {
     /* Groups share cache lines, and post-ops come back to a block, so those want a short one. */
     bool revisited = channels->matrices > 1 || epilogue_has_steps(&plan->epilogue);
     plan->block_rows = clamp64(fitting, (revisited ? 2 : 4) * WHOLE_TILES, MOST_ROWS);
-    if (KN("BR",0) && channels->matrices > 1) plan->block_rows = clamp64(fitting, KN("BR",0), MOST_ROWS);
     plan->fetches_boxes = view->src.size + view->dst.size > cpu->budget.cached;
     plan->blocking = (conv_blocking){.pixels = MOST_PIXELS, .channels = channels->depth};
     choose_panels(plan);
@@ -94,24 +91,31 @@ static fetch_run run_after(const void *data, const int64_t *rows, int64_t count,
     return (fetch_run){(const char *)end, (const char *)(end + bytes)};
 }
 
+/* The inputs that are new to later blocks. Under a stride those are in several rows of src, so a
+ * block fetches its own span of them, a row of outputs further on. */
+static fetch_run inputs_after(const sweeper *s, const gemm_product *block) {
+    const conv_view *view = &s->plan->view;
+    const conv_axis *down = &view->axes[LAST_AXIS - 1], *across = &view->axes[LAST_AXIS];
+    const int64_t *rows = block->a.rows, *step = s->src.per_in;
+    const char *a = block->a.data;
+    if (block->batch_count) a += block->batch[2 * block->batch_count - 2]; /* the newest tap */
+    if (down->stride == 1 || down->taps < down->stride || down->transposed)
+        return run_after(a, rows, block->rows, view->src.dims[CHANNEL_AXIS] * ELEMENT);
+    int64_t pixel = across->stride * step[LAST_AXIS], row = down->stride * step[LAST_AXIS - 1];
+    int64_t bytes = rows[block->rows - 1] - rows[0] + pixel, along = block->rows * pixel;
+    if (bytes > 2 * down->stride * along + row) return (fetch_run){0};
+    uintptr_t first = (uintptr_t)a + rows[0] + max64(row, down->stride * along);
+    return (fetch_run){(const char *)first, (const char *)(first + bytes)};
+}
+
 static void multiply_block(const sweeper *s, const gemm_kind *kind, const gemm_product *block) {
     const sweep_plan *plan = s->plan;
-    fetch_run ahead[FETCH_RUNS] = {0};
+    fetch_run ahead[2] = {0};
     if (plan->fetches_boxes) {
-        const conv_view *view = &plan->view;
-        const conv_axis *down = &view->axes[LAST_AXIS - 1];
-        int64_t ins = view->src.dims[CHANNEL_AXIS],
-                outs = s->listed_channels.end - s->listed_channels.begin;
-        const char *a = block->a.data;
-        if (block->batch_count) a += block->batch[2 * block->batch_count - 2]; /* the newest tap */
-        if (!plan->src.staged) ahead[0] = run_after(a, block->a.rows, block->rows, ins * ELEMENT);
-        if (ahead[0].at && down->stride > 1 && down->taps > 1 && !down->transposed && KN("F2",1)) {
-            uintptr_t above = s->src.per_in[LAST_AXIS - 1] * down->dilation; /* is new as well */
-            ahead[1] = (fetch_run){(const char *)((uintptr_t)ahead[0].at - above),
-                                   (const char *)((uintptr_t)ahead[0].end - above)};
-        }
-        if (!plan->streams && !is_ring(&view->dst))
-            ahead[2] = run_after(block->c.data, block->c.rows, block->rows, outs * ELEMENT);
+        int64_t outs = s->listed_channels.end - s->listed_channels.begin;
+        if (!plan->src.staged) ahead[0] = inputs_after(s, block);
+        if (!plan->streams && !is_ring(&plan->view.dst))
+            ahead[1] = run_after(block->c.data, block->c.rows, block->rows, outs * ELEMENT);
     }
     gemm_multiply_panels(kind, block, s->panels, s->panel_count, ahead);
 }

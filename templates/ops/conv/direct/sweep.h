@@ -28,6 +28,7 @@ typedef struct {
     int64_t taps;      /* the others */
     bool widens, compensates; /* what is done to a panel of weights, besides packing */
     bool keeps_weights;       /* from box to box, once that is done */
+    bool finishes_in_tiles;   /* where a kernel can, the sums never leave its registers */
     const post_step *snap;    /* the first of three leading steps that finishing does, or NULL */
 } narrow_plan;
 

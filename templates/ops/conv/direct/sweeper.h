@@ -27,6 +27,8 @@ typedef struct {
     uint32_t *columns;                  /* of a depthwise's kernels, for u8_depthwise */
     char *input_points, *outputs;       /* Winograd's */
     int64_t *corners, *a_rows, *c_rows; /* tables of an algorithm's own */
+    int64_t listed_pitch;               /* of `c_rows`, for finish_in_tiles */
+    bool is_finished;                   /* the slab, by that */
 } narrow_scratch;
 
 /* What only the fixed-point product uses. */

@@ -94,6 +94,10 @@ static bool plan_direct(sweep_plan *plan) {
     plan_weights(plan);
     plan_box(plan);
     complete_narrow(plan, channels->kind.family);
+    /* A slab must be one product. Its last tile may overlap, which is too much among a few. */
+    narrow->finishes_in_tiles = plan->blocking.channels == plan->steps &&
+                                plan->blocking.vectors == SLAB_VECTORS && channels->matrices == 1 &&
+                                plan->box.pixels >= 4 * WHOLE_TILES && can_finish_in_tiles(plan);
     return true;
 }
 
@@ -116,6 +120,9 @@ static void explain(const sweep_plan *plan, int64_t kept_vectors, text *out) {
              plan->packs_weights ? "packed a panel at a time" : "read in place",
              plan->narrow.widens ? ", and widened" : "",
              plan->narrow.compensates ? "; their sums correct for the zero point" : "");
+    gemm_kind of_bytes = gemm_of_bytes(kind);
+    if (plan->narrow.finishes_in_tiles && gemm_tallest(&of_bytes, vectors))
+        text_add(out, "where a box is one piece, %s also finishes the sums\n", of_bytes.family);
     results_explain(plan, out);
 }
 
@@ -124,6 +131,8 @@ static void explain(const sweep_plan *plan, int64_t kept_vectors, text *out) {
 static void open_direct(sweeper *s, scratch_area *scratch) {
     open_narrow(s, scratch, s->plan->view.src.dims[CHANNEL_AXIS]);
     weights_open(s, scratch);
+    if (s->plan->narrow.finishes_in_tiles)
+        s->narrow.c_rows = area_take(scratch, s->plan->box.pixels, sizeof(int64_t));
 }
 
 /* A box is staged once, for all the matrices that the thread has. */
@@ -173,11 +182,15 @@ static void multiply_pieces(sweeper *s, const panel *part, const chunk *reduced,
         if (!piece_product(s, p, &whole, reduced, &product)) continue;
         if (b.tap_sums)
             compensate(plan, p, b.tap_sums, part->vectors, start), product.ends.bias = start;
-        gemm_multiply(&channels->kind, &product);
+        s->narrow.is_finished = plan->narrow.finishes_in_tiles && p->pixels == s->box.pixels &&
+                                finish_in_tiles(s, part, &product);
+        if (!s->narrow.is_finished) gemm_multiply(&channels->kind, &product);
     }
 }
 
-static void end_slab(sweeper *s, const panel *slab) { finish_slab(s, &s->box, slab, s->stage); }
+static void end_slab(sweeper *s, const panel *slab) {
+    if (!s->narrow.is_finished) finish_slab(s, &s->box, slab, s->stage);
+}
 
 const sweep_algorithm NARROW_BY_TILES = {DRUPE_ALLOW_NARROW,
                                          .plan = plan_direct,

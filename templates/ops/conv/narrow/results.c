@@ -160,39 +160,92 @@ static void finish_joined_rows(const sweep_plan *plan, const panel *slab, finish
     if (args->addend) args->addend = (const char *)args->addend + joined.rows * joined.addend_row;
 }
 
+static inline region region_of(const sweep_plan *plan, const pixel_box *box, const panel *slab) {
+    const channel_plan *channels = &plan->view.channels;
+    region place = {{0, output_channels(channels, slab).begin},
+                    {0, slab->columns, [ACTIVATION_AXES] = 1},
+                    channels->lanes == LINE || slab->columns == slab->vectors * channels->lanes};
+    for (int j = 0; j < PIXEL_AXES; j++)
+        place.origin[tensor_axis(j)] = box->begin[j], place.extent[tensor_axis(j)] = box->size[j];
+    return place;
+}
+
+/* Sets the scale, the bias and the clip. `room` is for those that cannot be read where they lie. */
+static void set_columns(const sweeper *s, const panel *slab, float room[2][SLAB_COLUMNS],
+                        finish_args *args) {
+    const sweep_plan *plan = s->plan;
+    int scale = plan->view.weights.dtype == DRUPE_I8 ? DRUPE_ARG_SCALE : NO_ARG;
+    args->scale = columns_of(s, scale, slab, room[0], ONES);
+    args->bias = columns_of(s, plan->epilogue.bias, slab, room[1], NO_BIAS);
+    args->lower = plan->epilogue.lower, args->upper = plan->epilogue.upper;
+    if (!plan->types.src_zero_point_is_arg || !s->data[DRUPE_ARG_SRC_SCALE]) return;
+    float factor = *(const float *)s->data[DRUPE_ARG_SRC_SCALE];
+    for (int64_t j = 0; j < slab->vectors * plan->view.channels.lanes; j++)
+        room[0][j] = args->scale[j] * factor;
+    args->scale = room[0];
+}
+
+bool can_finish_in_tiles(const sweep_plan *plan) {
+    finish_args args = {.lower = plan->epilogue.lower};
+    if (plan->view.channels.kind.a_size > 1 || dtype_size(plan->view.dst.dtype) > 1 ||
+        plan->epilogue.adding)
+        return false;
+    set_rounding(plan, &args);
+    return args.flags & FINISH_PLAIN;
+}
+
+bool finish_in_tiles(sweeper *s, const panel *slab, gemm_product *product) {
+    const sweep_plan *plan = s->plan;
+    gemm_kind kind = gemm_of_bytes(&plan->view.channels.kind);
+    int64_t height = gemm_tallest(&kind, slab->vectors), rows = product->rows, pitch;
+    if (height == 0 || rows < height || slab->columns < slab->vectors * kind.lanes) return false;
+    region place = region_of(plan, &s->box, slab);
+    char *to = find_matrix(&plan->view.dst, s->dst, &place, &pitch);
+    if (!to) return false;
+    int64_t *offsets = s->narrow.c_rows;
+    if (pitch != s->narrow.listed_pitch)
+        list_points(&(lattice){.count = {1, 1, 1, plan->box.pixels}, .step[LAST_AXIS] = pitch}, 0,
+                    offsets, 1);
+    s->narrow.listed_pitch = pitch;
+
+    float room[2][SLAB_COLUMNS];
+    finish_args end = {0};
+    set_columns(s, slab, room, &end);
+    set_rounding(plan, &end);
+    union {
+        byte_gemm_args all;
+        gemm_args first;
+    } args = {{.scale = end.scale, end.bias, end.divisor, end.inverse, end.zero_point, end.flags}};
+    product->c = (gemm_c){to, .rows = offsets};
+    product->ends.upper = end.upper;
+    product->rows -= rows % height;
+    gemm_multiply_extended(&kind, product, &args.first);
+    if (product->rows == rows) return true;
+    /* There are only whole tiles, so the last overlaps the one before. */
+    product->a.rows += rows - height, product->c.rows += rows - height, product->rows = height;
+    gemm_multiply_extended(&kind, product, &args.first);
+    return true;
+}
+
 void finish_slab(const sweeper *s, const pixel_box *box, const panel *slab, char *sums) {
     const sweep_plan *plan = s->plan;
     const conv_view *view = &plan->view;
     const gemm_kind *kind = &view->channels.kind;
     const epilogue *after = &plan->epilogue;
-    int64_t lanes = view->channels.lanes, last_lanes = slab->columns - (slab->vectors - 1) * lanes;
-    bool has_masks = lanes == LINE;
-    region place = {{0, output_channels(&view->channels, slab).begin},
-                    {0, slab->columns, [ACTIVATION_AXES] = 1},
-                    has_masks || last_lanes == lanes};
-    for (int j = 0; j < PIXEL_AXES; j++)
-        place.origin[tensor_axis(j)] = box->begin[j], place.extent[tensor_axis(j)] = box->size[j];
+    region place = region_of(plan, box, slab);
     if (view->dst.dtype == DRUPE_I32) {
         scatter(s, &place, sums, kind->sums);
         return;
     }
 
-    float scale[SLAB_COLUMNS], bias[SLAB_COLUMNS];
+    int64_t lanes = view->channels.lanes;
+    float room[2][SLAB_COLUMNS];
     finish_args args = {
         .sums = sums,
         .rows = box->pixels,
         .sums_row = slab_bytes(plan),
-        .scale = columns_of(s, view->weights.dtype == DRUPE_I8 ? DRUPE_ARG_SCALE : NO_ARG, slab,
-                            scale, ONES),
-        .bias = columns_of(s, after->bias, slab, bias, NO_BIAS),
-        .last_lanes = has_masks ? last_lanes : lanes,
-        .lower = after->lower,
-        .upper = after->upper};
-    if (plan->types.src_zero_point_is_arg && s->data[DRUPE_ARG_SRC_SCALE]) {
-        float factor = *(const float *)s->data[DRUPE_ARG_SRC_SCALE];
-        for (int64_t j = 0; j < slab->vectors * lanes; j++) scale[j] = args.scale[j] * factor;
-        args.scale = scale;
-    }
+        .last_lanes = lanes == LINE ? slab->columns - (slab->vectors - 1) * lanes : lanes};
+    set_columns(s, slab, room, &args);
     if (plan->narrow.snap) set_grid(plan->narrow.snap, &args);
     if (after->adding) find_addend(s, &place, &args);
     void (*store)(const gemm_kind *, drupe_dtype, int, finish_args *) = kind->finish_sums;
