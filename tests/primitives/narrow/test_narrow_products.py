@@ -197,6 +197,7 @@ def test_random_convolutions(seed):
         pytest.param((1, 150, 40), (9, 8), 3, 1, id="Winograd, in chunks"),
         pytest.param((1, 32, 32), (15, 15), 1, 2, id="strided 1x1"),
         pytest.param((72, 1, 1), (37, 40), 3, 2, id="depthwise"),
+        pytest.param((112, 1, 1), (9, 5), 3, 1, id="depthwise of three slabs"),
         pytest.param((1, 0, 9), (4, 4), 3, 1, id="no input channels"),
         pytest.param((1, 4, 0), (4, 4), 3, 1, id="no output channels"),
     ],
@@ -207,6 +208,36 @@ def test_layers(channels, size, kernel, stride, dtype):
     check_convolution(
         random, channels, size, (kernel,) * 2, (stride,) * 2, padding, (1, 1), dtype=dtype
     )
+
+
+@pytest.mark.parametrize(
+    ("columns", "dtype", "scale", "zero"),
+    [(16, "u8", 1.0, 0), (32, "i8", 0.37, -128), (96, "u8", 0.37, 0), (70, "i8", 1.0, 5)],
+)
+def test_tiles_that_finish_their_own_sums(columns, dtype, scale, zero):
+    """601 rows make several boxes, the last of which ends in a tile that overlaps."""
+    random = np.random.default_rng(columns)
+    src, weights = operand(random, (601, 20), "u8"), operand(random, (20, columns), "i8")
+    factors, bias = random.uniform(1e-4, 2e-3, (2, columns)).astype(F32)
+    y = ((src.astype(np.float64) - 3) @ weights).astype(F32) * factors + bias
+    relu = [Eltwise("relu")] if zero <= 0 else []
+    expected = stored(np.maximum(y, 0) if relu else y, dtype, scale, zero)
+    for way, variables in WAYS.items():
+        with environment(**variables, DRUPE_TEST_MACHINE=next(iter(MACHINES.values()))):
+            product = drupe.MatMul(
+                MemoryDesc(src.shape, "u8"),
+                MemoryDesc(weights.shape, "i8"),
+                bias=True,
+                post_ops=relu,
+                src_zero_point=3,
+                dst_dtype=dtype,
+                dst_scale=scale,
+                dst_zero_point=zero,
+            )
+            result = run(product, src=src, weights=weights, scale=factors, bias=bias)
+            assert np.array_equal(result, expected), way
+            if way == "portable512 with features" and columns != 70:
+                assert "u8_byte_gemm" in product.explain()
 
 
 @pytest.mark.parametrize("seed", range(CASES // 6))

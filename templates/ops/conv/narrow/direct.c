@@ -121,7 +121,7 @@ static void explain(const sweep_plan *plan, int64_t kept_vectors, text *out) {
              plan->narrow.widens ? ", and widened" : "",
              plan->narrow.compensates ? "; their sums correct for the zero point" : "");
     gemm_kind of_bytes = gemm_of_bytes(kind);
-    if (plan->narrow.finishes_in_tiles && gemm_tallest(&of_bytes, vectors))
+    if (plan->narrow.finishes_in_tiles && gemm_tallest(&of_bytes, SLAB_VECTORS))
         text_add(out, "where a box is one piece, %s also finishes the sums\n", of_bytes.family);
     results_explain(plan, out);
 }
