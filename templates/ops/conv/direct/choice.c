@@ -77,7 +77,7 @@ static bool weights_work_in_place(const conv_view *view) {
  * tiles would wait for their own sums. Tap by tap, tiles are tall but come back to dst each time.
  */
 static cut_style choose_cut(const conv_view *view) {
-    enum { ENOUGH_SUMS = 12, LEAST_DEPTH = 48, MOST_ROWS = 1 << 16 };
+    enum { ENOUGH_SUMS = 12, LEAST_DEPTH = 24, MOST_ROWS = 1 << 16 };
     const channel_plan *channels = &view->channels;
     int64_t pixels = output_pixels(view->axes), taps = kernel_taps(view->axes);
     if (channels->lanewise || channels->depth < LEAST_DEPTH || taps == 1 || pixels == 0 ||
