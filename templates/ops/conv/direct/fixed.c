@@ -7,6 +7,8 @@
 
 #include "ops/conv/direct/algorithm.h"
 
+enum { SHORT_SUM = 256 };
+
 static int64_t terms_of(const conv_view *view) {
     return view->channels.depth * kernel_taps(view->axes);
 }
@@ -16,9 +18,10 @@ static bool fits_fixed(const conv_view *view) { return view->weights.kind == MD_
 /* Weights that do not stay in L2 are fetched again for every box, so those want few boxes. */
 static int64_t box_pixels(const sweep_plan *plan) {
     enum { FEW = 48, ENOUGH = 96, MANY = 1008 };
+    int64_t enough = terms_of(&plan->view) <= SHORT_SUM / 2 ? 2 * ENOUGH : ENOUGH;
     const budgets *budget = &plan->view.cpu->budget;
     int64_t fitting = budget->box / fixed_pitch(terms_of(&plan->view));
-    return clamp64(fitting / WHOLE_TILES * WHOLE_TILES, FEW, plan->weights_stay ? ENOUGH : MANY);
+    return clamp64(fitting / WHOLE_TILES * WHOLE_TILES, FEW, plan->weights_stay ? enough : MANY);
 }
 
 static bool plan_fixed(sweep_plan *plan) {
@@ -84,6 +87,22 @@ static void use_rounded(const sweeper *s, int64_t first_row, gemm_product *produ
     product->batch = pairs, product->k = div_up(terms, 2);
 }
 
+/* With short sums and very many columns, such as a classifier's, the stores wait for memory: the
+ * rows are too long for a box of them to be fetched, and too many for the CPU to follow. */
+static void fetch_later_columns(const sweeper *s, const gemm_product *product) {
+    enum { PANELS_AHEAD = 2 };
+    const sweep_plan *plan = s->plan;
+    if (plan->weights_stay || !plan->fetches_boxes || terms_of(&plan->view) > SHORT_SUM ||
+        plan->route != DST_IN_PLACE ||
+        plan->view.channels.columns * ELEMENT <= plan->view.cpu->budget.l1_block)
+        return;
+    int64_t bytes = product->columns * ELEMENT;
+    uintptr_t first = (uintptr_t)product->c.data + PANELS_AHEAD * bytes;
+    for (int64_t row = 0; row < product->rows; row++)
+        for (int64_t at = 0; at < bytes; at += CACHE_LINE)
+            __builtin_prefetch((const void *)(first + product->c.rows[row] + at), 0, 2);
+}
+
 static void multiply_fixed(sweeper *s, const panel *part, const chunk *all, char *c) {
     const sweep_plan *plan = s->plan;
     const channel_plan *channels = &plan->view.channels;
@@ -98,6 +117,7 @@ static void multiply_fixed(sweeper *s, const panel *part, const chunk *all, char
         piece_product(s, p, &whole, all, &product);
         if (p->taps) {
             use_rounded(s, first_row, &product);
+            fetch_later_columns(s, &product);
             gemm_multiply(&channels->kind, &product);
         } else { /* padding, which reads no scale and gets the bias alone */
             gemm_kind plain = gemm_plain(plan->view.backend, DRUPE_F32);
