@@ -150,7 +150,10 @@ winograd_split winograd_split_into(const winograd_shape *shape, int tile_parts, 
 
     int64_t batches = div_up(tiles, split.batch_tiles);
     double rows = tiles * shape->share * channels->kind.k_pack;
-    double slab = multiply_cycles(shape->cpu, shape->backend, rows, weights, batches) +
+    /* The fixed-point kernels ask for weights at twice the pace, which L3 can partly meet. */
+    bool comes_sooner = channels->kind.fixed && weights <= 2 * shape->cpu->budget.l3_weights;
+    double passes = batches * (comes_sooner ? 0.75 : 1);
+    double slab = multiply_cycles(shape->cpu, shape->backend, rows, weights, passes) +
                   (double)tiles * transform_cycles(shape, split.slab_vectors);
     split.cycles = slab * vectors / split.slab_vectors;
     return split;
