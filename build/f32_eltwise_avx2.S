@@ -6802,11 +6802,10 @@ f32_eltwise_selu_avx2:
     vsubps ymm5, ymm4, [rip + .Lf32_eltwise_selu_avx2.constant13]
     vfmadd213ps ymm3, ymm4, ymm5
     vmulps ymm4, ymm0, ymm1
-    vmulps ymm3, ymm3, ymm4
-    vmulps ymm4, ymm2, ymm1
-    vcmpps ymm5, ymm2, [rip + .Lf32_eltwise_selu_avx2.constant14], 17
-    vblendvps ymm4, ymm4, ymm3, ymm5
-    vmovaps ymm2, ymm4
+    vmulps ymm4, ymm4, ymm3
+    vmulps ymm2, ymm2, ymm1
+    vcmpps ymm5, ymm3, [rip + .Lf32_eltwise_selu_avx2.constant14], 17
+    vblendvps ymm2, ymm2, ymm4, ymm5
     cmp rax, rcx
     jae .Lf32_eltwise_selu_avx2.store_tail
     vmovups [rsi + rax*4], ymm2

@@ -7284,11 +7284,10 @@ f32_eltwise_selu_avx512:
     vsubps zmm5, zmm4, dword ptr [rip + .Lf32_eltwise_selu_avx512.constant11]{1to16}
     vfmadd213ps zmm3, zmm4, zmm5
     vmulps zmm4, zmm0, zmm1
-    vmulps zmm3, zmm3, zmm4
-    vmulps zmm4, zmm2, zmm1
-    vcmpps k7, zmm2, dword ptr [rip + .Lf32_eltwise_selu_avx512.constant12]{1to16}, 17
-    vblendmps zmm4{k7}, zmm4, zmm3
-    vmovaps zmm2, zmm4
+    vmulps zmm4, zmm4, zmm3
+    vmulps zmm2, zmm2, zmm1
+    vcmpps k7, zmm3, dword ptr [rip + .Lf32_eltwise_selu_avx512.constant12]{1to16}, 17
+    vblendmps zmm2{k7}, zmm2, zmm4
     cmp rax, rcx
     jae .Lf32_eltwise_selu_avx512.store_tail
     vmovups [rsi + rax*4], zmm2

@@ -104,6 +104,17 @@ def test_powers_that_a_float_can_hold_are_exact(isa):
     np.testing.assert_array_equal(apply(Eltwise("pow", 1, 0.5), x * x), np.abs(x))
 
 
+def test_a_normal_result_survives_a_denormal_on_its_way(isa):
+    x = np.float32([-3.5e-38, -2e-38])
+    assert_accurate("selu", 0.3, 2, x, apply(Eltwise("selu", 0.3, 2), x))
+    divisors = np.float32(np.linspace(1e-36, 9e-36, 64)).reshape(1, 1, -1)
+    x = np.nextafter(divisors * np.float32(1001), np.float32(0))
+    x = np.concatenate([x, divisors * np.float32(3), divisors * np.float32(1e20)], axis=2)
+    divisors = np.tile(divisors, 3)
+    got = apply(Binary("fmod", MemoryDesc(x.shape, format="abc")), x, post0_src=divisors)
+    np.testing.assert_array_equal(got, combine(np.fmod, x, divisors))
+
+
 def test_defaults_are_pytorchs():
     f = torch.nn.functional
     theirs = {

@@ -133,10 +133,9 @@ def _selu(op: Lockstep, x: Regs, given: Parameters) -> None:
         maths.expm1(op.asm, curved)
         with op.temporaries(1) as (scaled,):
             op(VMULPS, scaled, given.alpha, given.beta)
-            op(VMULPS, curved, curved, scaled)
-            op(VMULPS, scaled, x, given.beta)
-            op.replace(scaled, curved, where=(x, Is.LESS, 0.0))
-            op(VMOVAPS, x, scaled)
+            op(VMULPS, scaled, scaled, curved)
+            op(VMULPS, x, x, given.beta)
+            op.replace(x, scaled, where=(curved, Is.LESS, 0.0))
 
 
 @emits("celu")
