@@ -64,6 +64,7 @@ f32_batch_measure_last_avx2:
     add rsi, qword ptr [rdi + 40]
     dec r9
     jnz .Lf32_batch_measure_last_avx2.row
+.Lf32_batch_measure_last_avx2.rows_done:
     mov r10, qword ptr [rdi + 72]
     vmovups ymm1, [r10 + rax*4]
     vmovups ymm2, [r10 + rax*4 + 32]
@@ -117,6 +118,7 @@ f32_batch_measure_last_avx2:
     add rsi, qword ptr [rdi + 40]
     dec r9
     jnz .Lf32_batch_measure_last_avx2.row_2
+.Lf32_batch_measure_last_avx2.rows_done_2:
     mov r10, qword ptr [rdi + 72]
     vmovups ymm1, [r10 + rax*4]
     vaddps ymm2, ymm2, ymm1
@@ -148,6 +150,7 @@ f32_batch_measure_last_avx2:
     add rsi, qword ptr [rdi + 40]
     dec r9
     jnz .Lf32_batch_measure_last_avx2.row_3
+.Lf32_batch_measure_last_avx2.rows_done_3:
     mov r10, qword ptr [rdi + 72]
     vmaskmovps ymm1, ymm0, [r10 + rax*4]
     vaddps ymm2, ymm2, ymm1
@@ -365,10 +368,49 @@ f32_batch_normalize_last_avx2:
     vmovups ymm12, [r11 + rax*4 + 32]
     vmovups ymm13, [r11 + rax*4 + 64]
     vmovups ymm14, [r11 + rax*4 + 96]
+    test dword ptr [rdi + 96], 1
+    jz .Lf32_batch_normalize_last_avx2.cached
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 16]
     mov r10, qword ptr [rdi + 24]
 .Lf32_batch_normalize_last_avx2.row:
+    lea r11, [rsi + r9]
+    prefetcht0 [r11 + rax*4]
+    prefetcht0 [r11 + rax*4 + 64]
+    vmovups ymm15, [rsi + rax*4]
+    vsubps ymm15, ymm15, ymm3
+    vfmadd213ps ymm15, ymm7, ymm11
+    vmaxps ymm15, ymm1, ymm15
+    vminps ymm15, ymm2, ymm15
+    vmovntps [r8 + rax*4], ymm15
+    vmovups ymm15, [rsi + rax*4 + 32]
+    vsubps ymm15, ymm15, ymm4
+    vfmadd213ps ymm15, ymm8, ymm12
+    vmaxps ymm15, ymm1, ymm15
+    vminps ymm15, ymm2, ymm15
+    vmovntps [r8 + rax*4 + 32], ymm15
+    vmovups ymm15, [rsi + rax*4 + 64]
+    vsubps ymm15, ymm15, ymm5
+    vfmadd213ps ymm15, ymm9, ymm13
+    vmaxps ymm15, ymm1, ymm15
+    vminps ymm15, ymm2, ymm15
+    vmovntps [r8 + rax*4 + 64], ymm15
+    vmovups ymm15, [rsi + rax*4 + 96]
+    vsubps ymm15, ymm15, ymm6
+    vfmadd213ps ymm15, ymm10, ymm14
+    vmaxps ymm15, ymm1, ymm15
+    vminps ymm15, ymm2, ymm15
+    vmovntps [r8 + rax*4 + 96], ymm15
+    add rsi, qword ptr [rdi + 40]
+    add r8, qword ptr [rdi + 40]
+    dec r10
+    jnz .Lf32_batch_normalize_last_avx2.row
+    jmp .Lf32_batch_normalize_last_avx2.rows_done
+.Lf32_batch_normalize_last_avx2.cached:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 16]
+    mov r10, qword ptr [rdi + 24]
+.Lf32_batch_normalize_last_avx2.row_2:
     lea r11, [rsi + r9]
     prefetcht0 [r11 + rax*4]
     prefetcht0 [r11 + rax*4 + 64]
@@ -402,7 +444,8 @@ f32_batch_normalize_last_avx2:
     add rsi, qword ptr [rdi + 40]
     add r8, qword ptr [rdi + 40]
     dec r10
-    jnz .Lf32_batch_normalize_last_avx2.row
+    jnz .Lf32_batch_normalize_last_avx2.row_2
+.Lf32_batch_normalize_last_avx2.rows_done:
     mov rax, rcx
     add rcx, 32
     cmp rcx, rdx
@@ -423,7 +466,7 @@ f32_batch_normalize_last_avx2:
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 16]
     mov r10, qword ptr [rdi + 24]
-.Lf32_batch_normalize_last_avx2.row_2:
+.Lf32_batch_normalize_last_avx2.row_3:
     lea r11, [rsi + r9]
     prefetcht0 [r11 + rax*4]
     lea r11, [r8 + r9]
@@ -437,7 +480,8 @@ f32_batch_normalize_last_avx2:
     add rsi, qword ptr [rdi + 40]
     add r8, qword ptr [rdi + 40]
     dec r10
-    jnz .Lf32_batch_normalize_last_avx2.row_2
+    jnz .Lf32_batch_normalize_last_avx2.row_3
+.Lf32_batch_normalize_last_avx2.rows_done_2:
     mov rax, rcx
     add rcx, 8
     cmp rcx, rdx
@@ -454,7 +498,7 @@ f32_batch_normalize_last_avx2:
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 16]
     mov r10, qword ptr [rdi + 24]
-.Lf32_batch_normalize_last_avx2.row_3:
+.Lf32_batch_normalize_last_avx2.row_4:
     lea r11, [rsi + r9]
     prefetcht0 [r11 + rax*4]
     lea r11, [r8 + r9]
@@ -484,7 +528,8 @@ f32_batch_normalize_last_avx2:
     add rsi, qword ptr [rdi + 40]
     add r8, qword ptr [rdi + 40]
     dec r10
-    jnz .Lf32_batch_normalize_last_avx2.row_3
+    jnz .Lf32_batch_normalize_last_avx2.row_4
+.Lf32_batch_normalize_last_avx2.rows_done_3:
 .Lf32_batch_normalize_last_avx2.columns_done:
     vzeroupper
     ret
@@ -702,6 +747,7 @@ f32_batch_correlate_last_avx2:
     add r8, qword ptr [rdi + 40]
     dec r10
     jnz .Lf32_batch_correlate_last_avx2.row
+.Lf32_batch_correlate_last_avx2.rows_done:
     mov r11, qword ptr [rdi + 72]
     vmovups ymm3, [r11 + rax*4]
     vmovups ymm4, [r11 + rax*4 + 32]
@@ -758,6 +804,7 @@ f32_batch_correlate_last_avx2:
     add r8, qword ptr [rdi + 40]
     dec r10
     jnz .Lf32_batch_correlate_last_avx2.row_2
+.Lf32_batch_correlate_last_avx2.rows_done_2:
     mov r11, qword ptr [rdi + 72]
     vmovups ymm3, [r11 + rax*4]
     vaddps ymm6, ymm6, ymm3
@@ -801,6 +848,7 @@ f32_batch_correlate_last_avx2:
     add r8, qword ptr [rdi + 40]
     dec r10
     jnz .Lf32_batch_correlate_last_avx2.row_3
+.Lf32_batch_correlate_last_avx2.rows_done_3:
     mov r11, qword ptr [rdi + 72]
     vmaskmovps ymm3, ymm0, [r11 + rax*4]
     vaddps ymm6, ymm6, ymm3
@@ -1041,11 +1089,53 @@ f32_batch_propagate_last_avx2:
     add rbx, qword ptr [rdi + 64]
     vmovups ymm11, [rbx + rax*4]
     vmovups ymm12, [rbx + rax*4 + 32]
+    test dword ptr [rdi + 96], 1
+    jz .Lf32_batch_propagate_last_avx2.cached
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 8]
     mov r9, qword ptr [rdi + 16]
     mov r11, qword ptr [rdi + 24]
 .Lf32_batch_propagate_last_avx2.row:
+    lea rbx, [rsi + r10]
+    prefetcht0 [rbx + rax*4]
+    lea rbx, [r8 + r10]
+    prefetcht0 [rbx + rax*4]
+    vmovups ymm13, [rsi + rax*4]
+    vsubps ymm13, ymm13, ymm3
+    vmovaps ymm15, ymm13
+    vfmadd213ps ymm15, ymm5, ymm7
+    vcmpps ymm14, ymm15, ymm1, 22
+    vcmpps ymm15, ymm2, ymm15, 22
+    vandps ymm15, ymm15, ymm14
+    vmovups ymm14, [r8 + rax*4]
+    vandps ymm14, ymm14, ymm15
+    vfmadd213ps ymm13, ymm9, ymm11
+    vfmadd231ps ymm13, ymm14, ymm5
+    vmovntps [r9 + rax*4], ymm13
+    vmovups ymm13, [rsi + rax*4 + 32]
+    vsubps ymm13, ymm13, ymm4
+    vmovaps ymm15, ymm13
+    vfmadd213ps ymm15, ymm6, ymm8
+    vcmpps ymm14, ymm15, ymm1, 22
+    vcmpps ymm15, ymm2, ymm15, 22
+    vandps ymm15, ymm15, ymm14
+    vmovups ymm14, [r8 + rax*4 + 32]
+    vandps ymm14, ymm14, ymm15
+    vfmadd213ps ymm13, ymm10, ymm12
+    vfmadd231ps ymm13, ymm14, ymm6
+    vmovntps [r9 + rax*4 + 32], ymm13
+    add rsi, qword ptr [rdi + 40]
+    add r8, qword ptr [rdi + 40]
+    add r9, qword ptr [rdi + 40]
+    dec r11
+    jnz .Lf32_batch_propagate_last_avx2.row
+    jmp .Lf32_batch_propagate_last_avx2.rows_done
+.Lf32_batch_propagate_last_avx2.cached:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 8]
+    mov r9, qword ptr [rdi + 16]
+    mov r11, qword ptr [rdi + 24]
+.Lf32_batch_propagate_last_avx2.row_2:
     lea rbx, [rsi + r10]
     prefetcht0 [rbx + rax*4]
     lea rbx, [r8 + r10]
@@ -1080,7 +1170,8 @@ f32_batch_propagate_last_avx2:
     add r8, qword ptr [rdi + 40]
     add r9, qword ptr [rdi + 40]
     dec r11
-    jnz .Lf32_batch_propagate_last_avx2.row
+    jnz .Lf32_batch_propagate_last_avx2.row_2
+.Lf32_batch_propagate_last_avx2.rows_done:
     mov rax, rcx
     add rcx, 16
     cmp rcx, rdx
@@ -1106,7 +1197,7 @@ f32_batch_propagate_last_avx2:
     mov r8, qword ptr [rdi + 8]
     mov r9, qword ptr [rdi + 16]
     mov r11, qword ptr [rdi + 24]
-.Lf32_batch_propagate_last_avx2.row_2:
+.Lf32_batch_propagate_last_avx2.row_3:
     lea rbx, [rsi + r10]
     prefetcht0 [rbx + rax*4]
     lea rbx, [r8 + r10]
@@ -1129,7 +1220,8 @@ f32_batch_propagate_last_avx2:
     add r8, qword ptr [rdi + 40]
     add r9, qword ptr [rdi + 40]
     dec r11
-    jnz .Lf32_batch_propagate_last_avx2.row_2
+    jnz .Lf32_batch_propagate_last_avx2.row_3
+.Lf32_batch_propagate_last_avx2.rows_done_2:
     mov rax, rcx
 .Lf32_batch_propagate_last_avx2.under_1:
     test rdx, 7
@@ -1148,7 +1240,7 @@ f32_batch_propagate_last_avx2:
     mov r8, qword ptr [rdi + 8]
     mov r9, qword ptr [rdi + 16]
     mov r11, qword ptr [rdi + 24]
-.Lf32_batch_propagate_last_avx2.row_3:
+.Lf32_batch_propagate_last_avx2.row_4:
     lea rbx, [rsi + r10]
     prefetcht0 [rbx + rax*4]
     lea rbx, [r8 + r10]
@@ -1187,7 +1279,8 @@ f32_batch_propagate_last_avx2:
     add r8, qword ptr [rdi + 40]
     add r9, qword ptr [rdi + 40]
     dec r11
-    jnz .Lf32_batch_propagate_last_avx2.row_3
+    jnz .Lf32_batch_propagate_last_avx2.row_4
+.Lf32_batch_propagate_last_avx2.rows_done_3:
 .Lf32_batch_propagate_last_avx2.columns_done:
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper

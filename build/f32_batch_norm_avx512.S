@@ -64,6 +64,7 @@ f32_batch_measure_last_avx512:
     add rsi, qword ptr [rdi + 40]
     dec r9
     jnz .Lf32_batch_measure_last_avx512.row
+.Lf32_batch_measure_last_avx512.rows_done:
     mov r10, qword ptr [rdi + 72]
     vmovups zmm1, [r10 + rax*4]
     vmovups zmm2, [r10 + rax*4 + 64]
@@ -117,6 +118,7 @@ f32_batch_measure_last_avx512:
     add rsi, qword ptr [rdi + 40]
     dec r9
     jnz .Lf32_batch_measure_last_avx512.row_2
+.Lf32_batch_measure_last_avx512.rows_done_2:
     mov r10, qword ptr [rdi + 72]
     vmovups zmm1, [r10 + rax*4]
     vaddps zmm2, zmm2, zmm1
@@ -148,6 +150,7 @@ f32_batch_measure_last_avx512:
     add rsi, qword ptr [rdi + 40]
     dec r9
     jnz .Lf32_batch_measure_last_avx512.row_3
+.Lf32_batch_measure_last_avx512.rows_done_3:
     mov r10, qword ptr [rdi + 72]
     vmovups zmm1{k1}{z}, [r10 + rax*4]
     vaddps zmm2, zmm2, zmm1
@@ -331,10 +334,51 @@ f32_batch_normalize_last_avx512:
     vmovups zmm12, [r11 + rax*4 + 64]
     vmovups zmm13, [r11 + rax*4 + 128]
     vmovups zmm14, [r11 + rax*4 + 192]
+    test dword ptr [rdi + 96], 1
+    jz .Lf32_batch_normalize_last_avx512.cached
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 16]
     mov r10, qword ptr [rdi + 24]
 .Lf32_batch_normalize_last_avx512.row:
+    lea r11, [rsi + r9]
+    prefetcht0 [r11 + rax*4]
+    prefetcht0 [r11 + rax*4 + 64]
+    prefetcht0 [r11 + rax*4 + 128]
+    prefetcht0 [r11 + rax*4 + 192]
+    vmovups zmm15, [rsi + rax*4]
+    vsubps zmm15, zmm15, zmm3
+    vfmadd213ps zmm15, zmm7, zmm11
+    vmaxps zmm15, zmm1, zmm15
+    vminps zmm15, zmm2, zmm15
+    vmovntps [r8 + rax*4], zmm15
+    vmovups zmm15, [rsi + rax*4 + 64]
+    vsubps zmm15, zmm15, zmm4
+    vfmadd213ps zmm15, zmm8, zmm12
+    vmaxps zmm15, zmm1, zmm15
+    vminps zmm15, zmm2, zmm15
+    vmovntps [r8 + rax*4 + 64], zmm15
+    vmovups zmm15, [rsi + rax*4 + 128]
+    vsubps zmm15, zmm15, zmm5
+    vfmadd213ps zmm15, zmm9, zmm13
+    vmaxps zmm15, zmm1, zmm15
+    vminps zmm15, zmm2, zmm15
+    vmovntps [r8 + rax*4 + 128], zmm15
+    vmovups zmm15, [rsi + rax*4 + 192]
+    vsubps zmm15, zmm15, zmm6
+    vfmadd213ps zmm15, zmm10, zmm14
+    vmaxps zmm15, zmm1, zmm15
+    vminps zmm15, zmm2, zmm15
+    vmovntps [r8 + rax*4 + 192], zmm15
+    add rsi, qword ptr [rdi + 40]
+    add r8, qword ptr [rdi + 40]
+    dec r10
+    jnz .Lf32_batch_normalize_last_avx512.row
+    jmp .Lf32_batch_normalize_last_avx512.rows_done
+.Lf32_batch_normalize_last_avx512.cached:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 16]
+    mov r10, qword ptr [rdi + 24]
+.Lf32_batch_normalize_last_avx512.row_2:
     lea r11, [rsi + r9]
     prefetcht0 [r11 + rax*4]
     prefetcht0 [r11 + rax*4 + 64]
@@ -372,7 +416,8 @@ f32_batch_normalize_last_avx512:
     add rsi, qword ptr [rdi + 40]
     add r8, qword ptr [rdi + 40]
     dec r10
-    jnz .Lf32_batch_normalize_last_avx512.row
+    jnz .Lf32_batch_normalize_last_avx512.row_2
+.Lf32_batch_normalize_last_avx512.rows_done:
     mov rax, rcx
     add rcx, 64
     cmp rcx, rdx
@@ -390,10 +435,30 @@ f32_batch_normalize_last_avx512:
     vmovups zmm4, [r11 + rax*4]
     add r11, qword ptr [rdi + 64]
     vmovups zmm5, [r11 + rax*4]
+    test dword ptr [rdi + 96], 1
+    jz .Lf32_batch_normalize_last_avx512.cached_2
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 16]
     mov r10, qword ptr [rdi + 24]
-.Lf32_batch_normalize_last_avx512.row_2:
+.Lf32_batch_normalize_last_avx512.row_3:
+    lea r11, [rsi + r9]
+    prefetcht0 [r11 + rax*4]
+    vmovups zmm6, [rsi + rax*4]
+    vsubps zmm6, zmm6, zmm3
+    vfmadd213ps zmm6, zmm4, zmm5
+    vmaxps zmm6, zmm1, zmm6
+    vminps zmm6, zmm2, zmm6
+    vmovntps [r8 + rax*4], zmm6
+    add rsi, qword ptr [rdi + 40]
+    add r8, qword ptr [rdi + 40]
+    dec r10
+    jnz .Lf32_batch_normalize_last_avx512.row_3
+    jmp .Lf32_batch_normalize_last_avx512.rows_done_2
+.Lf32_batch_normalize_last_avx512.cached_2:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 16]
+    mov r10, qword ptr [rdi + 24]
+.Lf32_batch_normalize_last_avx512.row_4:
     lea r11, [rsi + r9]
     prefetcht0 [r11 + rax*4]
     lea r11, [r8 + r9]
@@ -407,7 +472,8 @@ f32_batch_normalize_last_avx512:
     add rsi, qword ptr [rdi + 40]
     add r8, qword ptr [rdi + 40]
     dec r10
-    jnz .Lf32_batch_normalize_last_avx512.row_2
+    jnz .Lf32_batch_normalize_last_avx512.row_4
+.Lf32_batch_normalize_last_avx512.rows_done_2:
     mov rax, rcx
     add rcx, 16
     cmp rcx, rdx
@@ -424,7 +490,7 @@ f32_batch_normalize_last_avx512:
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 16]
     mov r10, qword ptr [rdi + 24]
-.Lf32_batch_normalize_last_avx512.row_3:
+.Lf32_batch_normalize_last_avx512.row_5:
     lea r11, [rsi + r9]
     prefetcht0 [r11 + rax*4]
     lea r11, [r8 + r9]
@@ -438,7 +504,8 @@ f32_batch_normalize_last_avx512:
     add rsi, qword ptr [rdi + 40]
     add r8, qword ptr [rdi + 40]
     dec r10
-    jnz .Lf32_batch_normalize_last_avx512.row_3
+    jnz .Lf32_batch_normalize_last_avx512.row_5
+.Lf32_batch_normalize_last_avx512.rows_done_3:
 .Lf32_batch_normalize_last_avx512.columns_done:
     vzeroupper
     ret
@@ -668,6 +735,7 @@ f32_batch_correlate_last_avx512:
     add r8, qword ptr [rdi + 40]
     dec r10
     jnz .Lf32_batch_correlate_last_avx512.row
+.Lf32_batch_correlate_last_avx512.rows_done:
     mov r11, qword ptr [rdi + 72]
     vmovups zmm3, [r11 + rax*4]
     vmovups zmm4, [r11 + rax*4 + 64]
@@ -735,6 +803,7 @@ f32_batch_correlate_last_avx512:
     add r8, qword ptr [rdi + 40]
     dec r10
     jnz .Lf32_batch_correlate_last_avx512.row_2
+.Lf32_batch_correlate_last_avx512.rows_done_2:
     mov r11, qword ptr [rdi + 72]
     vmovups zmm3, [r11 + rax*4]
     vaddps zmm6, zmm6, zmm3
@@ -780,6 +849,7 @@ f32_batch_correlate_last_avx512:
     add r8, qword ptr [rdi + 40]
     dec r10
     jnz .Lf32_batch_correlate_last_avx512.row_3
+.Lf32_batch_correlate_last_avx512.rows_done_3:
     mov r11, qword ptr [rdi + 72]
     vmovups zmm3{k1}{z}, [r11 + rax*4]
     vaddps zmm6, zmm6, zmm3
@@ -1027,11 +1097,79 @@ f32_batch_propagate_last_avx512:
     vmovups zmm20, [rbx + rax*4 + 64]
     vmovups zmm21, [rbx + rax*4 + 128]
     vmovups zmm22, [rbx + rax*4 + 192]
+    test dword ptr [rdi + 96], 1
+    jz .Lf32_batch_propagate_last_avx512.cached
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 8]
     mov r9, qword ptr [rdi + 16]
     mov r11, qword ptr [rdi + 24]
 .Lf32_batch_propagate_last_avx512.row:
+    lea rbx, [rsi + r10]
+    prefetcht0 [rbx + rax*4]
+    prefetcht0 [rbx + rax*4 + 64]
+    prefetcht0 [rbx + rax*4 + 128]
+    prefetcht0 [rbx + rax*4 + 192]
+    lea rbx, [r8 + r10]
+    prefetcht0 [rbx + rax*4]
+    prefetcht0 [rbx + rax*4 + 64]
+    prefetcht0 [rbx + rax*4 + 128]
+    prefetcht0 [rbx + rax*4 + 192]
+    vmovups zmm23, [rsi + rax*4]
+    vsubps zmm23, zmm23, zmm3
+    vmovaps zmm25, zmm23
+    vfmadd213ps zmm25, zmm7, zmm11
+    vcmpps k7, zmm25, zmm1, 22
+    vcmpps k7{k7}, zmm2, zmm25, 22
+    vmovups zmm24, [r8 + rax*4]
+    vmovaps zmm24{k7}{z}, zmm24
+    vfmadd213ps zmm23, zmm15, zmm19
+    vfmadd231ps zmm23, zmm24, zmm7
+    vmovntps [r9 + rax*4], zmm23
+    vmovups zmm23, [rsi + rax*4 + 64]
+    vsubps zmm23, zmm23, zmm4
+    vmovaps zmm25, zmm23
+    vfmadd213ps zmm25, zmm8, zmm12
+    vcmpps k7, zmm25, zmm1, 22
+    vcmpps k7{k7}, zmm2, zmm25, 22
+    vmovups zmm24, [r8 + rax*4 + 64]
+    vmovaps zmm24{k7}{z}, zmm24
+    vfmadd213ps zmm23, zmm16, zmm20
+    vfmadd231ps zmm23, zmm24, zmm8
+    vmovntps [r9 + rax*4 + 64], zmm23
+    vmovups zmm23, [rsi + rax*4 + 128]
+    vsubps zmm23, zmm23, zmm5
+    vmovaps zmm25, zmm23
+    vfmadd213ps zmm25, zmm9, zmm13
+    vcmpps k7, zmm25, zmm1, 22
+    vcmpps k7{k7}, zmm2, zmm25, 22
+    vmovups zmm24, [r8 + rax*4 + 128]
+    vmovaps zmm24{k7}{z}, zmm24
+    vfmadd213ps zmm23, zmm17, zmm21
+    vfmadd231ps zmm23, zmm24, zmm9
+    vmovntps [r9 + rax*4 + 128], zmm23
+    vmovups zmm23, [rsi + rax*4 + 192]
+    vsubps zmm23, zmm23, zmm6
+    vmovaps zmm25, zmm23
+    vfmadd213ps zmm25, zmm10, zmm14
+    vcmpps k7, zmm25, zmm1, 22
+    vcmpps k7{k7}, zmm2, zmm25, 22
+    vmovups zmm24, [r8 + rax*4 + 192]
+    vmovaps zmm24{k7}{z}, zmm24
+    vfmadd213ps zmm23, zmm18, zmm22
+    vfmadd231ps zmm23, zmm24, zmm10
+    vmovntps [r9 + rax*4 + 192], zmm23
+    add rsi, qword ptr [rdi + 40]
+    add r8, qword ptr [rdi + 40]
+    add r9, qword ptr [rdi + 40]
+    dec r11
+    jnz .Lf32_batch_propagate_last_avx512.row
+    jmp .Lf32_batch_propagate_last_avx512.rows_done
+.Lf32_batch_propagate_last_avx512.cached:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 8]
+    mov r9, qword ptr [rdi + 16]
+    mov r11, qword ptr [rdi + 24]
+.Lf32_batch_propagate_last_avx512.row_2:
     lea rbx, [rsi + r10]
     prefetcht0 [rbx + rax*4]
     prefetcht0 [rbx + rax*4 + 64]
@@ -1095,7 +1233,8 @@ f32_batch_propagate_last_avx512:
     add r8, qword ptr [rdi + 40]
     add r9, qword ptr [rdi + 40]
     dec r11
-    jnz .Lf32_batch_propagate_last_avx512.row
+    jnz .Lf32_batch_propagate_last_avx512.row_2
+.Lf32_batch_propagate_last_avx512.rows_done:
     mov rax, rcx
     add rcx, 64
     cmp rcx, rdx
@@ -1117,11 +1256,40 @@ f32_batch_propagate_last_avx512:
     vmovups zmm6, [rbx + rax*4]
     add rbx, qword ptr [rdi + 64]
     vmovups zmm7, [rbx + rax*4]
+    test dword ptr [rdi + 96], 1
+    jz .Lf32_batch_propagate_last_avx512.cached_2
     mov rsi, qword ptr [rdi]
     mov r8, qword ptr [rdi + 8]
     mov r9, qword ptr [rdi + 16]
     mov r11, qword ptr [rdi + 24]
-.Lf32_batch_propagate_last_avx512.row_2:
+.Lf32_batch_propagate_last_avx512.row_3:
+    lea rbx, [rsi + r10]
+    prefetcht0 [rbx + rax*4]
+    lea rbx, [r8 + r10]
+    prefetcht0 [rbx + rax*4]
+    vmovups zmm8, [rsi + rax*4]
+    vsubps zmm8, zmm8, zmm3
+    vmovaps zmm10, zmm8
+    vfmadd213ps zmm10, zmm4, zmm5
+    vcmpps k7, zmm10, zmm1, 22
+    vcmpps k7{k7}, zmm2, zmm10, 22
+    vmovups zmm9, [r8 + rax*4]
+    vmovaps zmm9{k7}{z}, zmm9
+    vfmadd213ps zmm8, zmm6, zmm7
+    vfmadd231ps zmm8, zmm9, zmm4
+    vmovntps [r9 + rax*4], zmm8
+    add rsi, qword ptr [rdi + 40]
+    add r8, qword ptr [rdi + 40]
+    add r9, qword ptr [rdi + 40]
+    dec r11
+    jnz .Lf32_batch_propagate_last_avx512.row_3
+    jmp .Lf32_batch_propagate_last_avx512.rows_done_2
+.Lf32_batch_propagate_last_avx512.cached_2:
+    mov rsi, qword ptr [rdi]
+    mov r8, qword ptr [rdi + 8]
+    mov r9, qword ptr [rdi + 16]
+    mov r11, qword ptr [rdi + 24]
+.Lf32_batch_propagate_last_avx512.row_4:
     lea rbx, [rsi + r10]
     prefetcht0 [rbx + rax*4]
     lea rbx, [r8 + r10]
@@ -1143,7 +1311,8 @@ f32_batch_propagate_last_avx512:
     add r8, qword ptr [rdi + 40]
     add r9, qword ptr [rdi + 40]
     dec r11
-    jnz .Lf32_batch_propagate_last_avx512.row_2
+    jnz .Lf32_batch_propagate_last_avx512.row_4
+.Lf32_batch_propagate_last_avx512.rows_done_2:
     mov rax, rcx
     add rcx, 16
     cmp rcx, rdx
@@ -1165,7 +1334,7 @@ f32_batch_propagate_last_avx512:
     mov r8, qword ptr [rdi + 8]
     mov r9, qword ptr [rdi + 16]
     mov r11, qword ptr [rdi + 24]
-.Lf32_batch_propagate_last_avx512.row_3:
+.Lf32_batch_propagate_last_avx512.row_5:
     lea rbx, [rsi + r10]
     prefetcht0 [rbx + rax*4]
     lea rbx, [r8 + r10]
@@ -1187,7 +1356,8 @@ f32_batch_propagate_last_avx512:
     add r8, qword ptr [rdi + 40]
     add r9, qword ptr [rdi + 40]
     dec r11
-    jnz .Lf32_batch_propagate_last_avx512.row_3
+    jnz .Lf32_batch_propagate_last_avx512.row_5
+.Lf32_batch_propagate_last_avx512.rows_done_3:
 .Lf32_batch_propagate_last_avx512.columns_done:
     pop rbx; .cfi_adjust_cfa_offset -8; .cfi_restore rbx
     vzeroupper

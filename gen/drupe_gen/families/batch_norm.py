@@ -25,6 +25,7 @@ ARGS = Struct(
         Field("float *", "products", "likewise"),
         Field("float", "low", "the clip's lower bound, or a NaN for none"),
         Field("float", "high", "its upper bound, likewise"),
+        Field("uint32_t", "streams", "1 if rows of `to` start on lines, and may bypass the caches"),
     ),
 )
 CONTRACT = """\
@@ -37,7 +38,8 @@ y <= low or y >= high.
     BATCH_CORRELATE  adds each g to its channel's sum, and g * d to its product
     BATCH_PROPAGATE  writes g * gain + (d * slope + base)
 
-A pass touches only what it names. Strides are in bytes, and buffers need 4-byte alignment only."""
+A pass touches only what it names. Strides are in bytes, and buffers need 4-byte alignment only.
+The caller fences streamed stores."""
 
 
 def _kernels(isa: Isa) -> Iterator[Kernel]:

@@ -147,7 +147,7 @@ static drupe_status plan_forward(batch_norm *self, const drupe_md *given_src,
     REQUIRE(src.ndims >= 2, "src has %d dim(s), but needs (N, C) and any spatial axes", src.ndims);
     TRY(operator_f32_output(&dst, given_dst, src.ndims, src.dims, &src));
     self->plan.kernels = self->base.backend;
-    TRY(batch_plan_init(&self->plan, self->base.target, &src));
+    TRY(batch_plan_init(&self->plan, &src));
     REQUIRE(self->plan.pixels != 1 || self->use_running,
             "src has one value in each channel, which has no variance; "
             "pass a larger batch, or use the running statistics");

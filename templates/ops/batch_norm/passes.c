@@ -12,6 +12,7 @@
 enum {
     CELL_ROWS = 512,       /* with the channels last */
     CELL_ELEMENTS = 8192,  /* with the channels first */
+    SHARE_ROWS = 128,      /* at least, to pay for adding the sums up */
     SAMPLE_ROWS = 16,      /* of a cell, whose mean is its shift */
     PIECE_ELEMENTS = 1024, /* that a kernel walks down the columns of, while it fetches the next */
     LEAST_PIECE_ROWS = 4,
@@ -27,13 +28,14 @@ static bool is_planar(const batch_plan *plan) { return plan->plane > 1; }
 
 static int64_t fold_pixels(int64_t channels, int64_t pixels) {
     int64_t folded = 1;
-    while (folded * channels % BLOCK && 2 * folded * channels <= WIDEST_ROW &&
-           2 * folded * SAMPLE_ROWS <= pixels)
+    for (int64_t width = channels; width % (width < 4 * BLOCK ? BLOCK : LINE); width *= 2) {
+        if (2 * width > WIDEST_ROW || 2 * folded * SHARE_ROWS > pixels) break;
         folded *= 2;
+    }
     return folded;
 }
 
-drupe_status batch_plan_init(batch_plan *plan, const target *cpu, const drupe_md *src) {
+drupe_status batch_plan_init(batch_plan *plan, const drupe_md *src) {
     int64_t channels = plan->channels = src->dims[1], elements = md_element_count(src);
     int64_t pixels = plan->pixels = elements ? elements / channels : 0;
     TRY(operator_scratch_md(&plan->layout, src, 0, false));
@@ -45,6 +47,7 @@ drupe_status batch_plan_init(batch_plan *plan, const target *cpu, const drupe_md
 
     /* With one share, the second pass finds a slab where the first left it: in the cache. */
     int64_t shares = 1;
+    plan->folded = 1;
     if (is_planar(plan)) {
         plan->slab = div_up(ITEM_ELEMENTS, pixels);
         if (channels < MOST_ITEMS / 4)
@@ -53,19 +56,15 @@ drupe_status batch_plan_init(batch_plan *plan, const target *cpu, const drupe_md
         plan->slab = round_up(even_piece(channels, 2 * BLOCK), BLOCK);
     } else {
         plan->slab = round_up(even_piece(max64(channels, 1), 2 * WIDEST_ROW), BLOCK);
-        shares = min64(min64(elements / ITEM_ELEMENTS, 2 * pixels / CELL_ROWS), MOST_ITEMS);
+        if (channels <= plan->slab) plan->folded = fold_pixels(channels, pixels);
+        shares = min64(elements / ITEM_ELEMENTS, pixels / plan->folded / SHARE_ROWS / 2);
+        shares = shares > 2 ? min64(shares & ~1, MOST_ITEMS) : 1 + (elements > 4 * ITEM_ELEMENTS);
     }
     plan->slab = clamp64(channels, 1, plan->slab);
-    plan->folded = is_planar(plan) || plan->slab < channels ? 1 : fold_pixels(channels, pixels);
-    /* From memory, wide rows arrive fastest in the order of their addresses. */
-    int64_t width = plan->folded * plan->slab;
-    bool is_in_order =
-        plan->layout.size > cpu->nearby && plan->slab == channels && width >= 4 * BLOCK;
-    plan->piece_rows = is_in_order ? 1 : max64(PIECE_ELEMENTS / width, LEAST_PIECE_ROWS);
     plan->share = round_up(div_up(max64(pixels, 1), max64(shares, 1)), plan->folded);
     plan->shares = div_up(max64(pixels, 1), plan->share);
     plan->load = (workload){div_up(channels, plan->slab) * plan->shares, 0.5 * elements,
-                            3 * round_up(width, LINE) * ELEMENT};
+                            3 * round_up(plan->folded * plan->slab, LINE) * ELEMENT};
     return DRUPE_OK;
 }
 
@@ -97,14 +96,22 @@ static cell first_cell(const batch_plan *plan, range channels, range pixels) {
                   columns};
 }
 
+/* Whether the result is stored past the caches, which the pass's tensors together would overrun. */
+static bool streams(const batch_job *job) {
+    const batch_plan *plan = job->plan;
+    return (2 + job->is_backward) * plan->layout.size > job->primitive->target->budget.dst &&
+           plan->folded * plan->channels % LINE == 0 && (uintptr_t)job->to % CACHE_LINE == 0;
+}
+
 /* The caller sets the numbers and the sums. */
 static void run_kernel(const batch_job *job, int pass, const cell *c, batch_norm_args args) {
     const batch_plan *plan = job->plan;
     bool planar = is_planar(plan);
-    int64_t most = planar ? c->rows : plan->piece_rows;
+    int64_t most = planar ? c->rows : max64(PIECE_ELEMENTS / c->columns, LEAST_PIECE_ROWS);
     args.columns = c->columns, args.row = c->row * ELEMENT;
-    args.ahead = planar ? AHEAD_BYTES : max64(most, PIECE_ELEMENTS / c->columns) * args.row;
+    args.ahead = planar ? AHEAD_BYTES : most * args.row;
     args.numbers_row = (job->numbers[1] - job->numbers[0]) * ELEMENT;
+    args.streams = streams(job);
     args.low = plan->low, args.high = plan->high;
     for (int64_t row = 0; row < c->rows; row += most) {
         int64_t at = c->offset + row * c->row;

@@ -14,14 +14,13 @@ typedef struct {
     int64_t channels, pixels;
     int64_t plane;  /* contiguous pixels of one channel: 1 if the channels are last */
     int64_t folded; /* pixels in a row of the kernels', so that few channels still fill vectors */
-    int64_t piece_rows; /* that a kernel takes at once, with the channels last */
     int64_t slab, share, shares;
     float low, high; /* as the kernels take them */
     workload load;
 } batch_plan;
 
 /* Sets all but the kernels and the bounds. */
-drupe_status batch_plan_init(batch_plan *plan, const target *cpu, const drupe_md *src);
+drupe_status batch_plan_init(batch_plan *plan, const drupe_md *src);
 
 typedef struct batch_job batch_job;
 

@@ -21,8 +21,9 @@ CLIPS = [
     ([Eltwise("relu")], torch.relu),
     ([Eltwise("clip", -0.5, 1.0)], lambda y: functional.hardtanh(y, -0.5, 1.0)),
 ]
-# Several shares, cells and slabs, folded pixels with some left over, and long and short planes.
-LARGE = [(3, 24, 41, 41), (9, 3, 77, 77), (2, 300, 9, 9), (1100, 2100), (40000, 1), (300, 70, 3)]
+# Several shares, cells and slabs, folded pixels with some left over, long and short planes, and
+# results that are streamed.
+LARGE = [(3, 24, 41, 41), (9, 3, 77, 77), (2, 300, 9, 9), (1100, 2096), (40000, 1), (300, 70, 3)]
 
 
 def floats(rng, dims):

@@ -5,7 +5,9 @@ void check_f32_batch_norm(const trial *t) {
     static const int64_t NUMBERS[] = {
         [BATCH_MEASURE] = 1, [BATCH_NORMALIZE] = 3, [BATCH_CORRELATE] = 3, [BATCH_PROPAGATE] = 5};
     int64_t rows = random_count(1, 3), columns = t->tail + t->lanes * random_count(0, 16);
-    int64_t row = columns + random_int(0, 3), span = (rows - 1) * row + columns;
+    bool streams = t->flags & 4 && one_in(2); /* a buffer of whole lines starts on one */
+    int64_t row = streams ? (columns + 15) / 16 * 16 : columns + random_int(0, 3);
+    int64_t span = (rows - 1) * row + columns;
     int64_t channels = t->index[1] == CHANNELS_LAST ? columns : 1;
     int64_t numbers_row = channels + random_int(0, 3);
     float *from = small_integers(span), *gradient = small_integers(span);
@@ -13,7 +15,7 @@ void check_f32_batch_norm(const trial *t) {
     batch_norm_args args = {
         .from = from,
         .gradient = gradient,
-        .to = t->flags & 4 ? small_integers(span) : t->flags & 8 ? from : gradient,
+        .to = t->flags & 4 ? small_integers(streams ? rows * row : span) : t->flags & 8 ? from : gradient,
         .rows = rows,
         .columns = columns,
         .row = row * sizeof(float),
@@ -24,6 +26,7 @@ void check_f32_batch_norm(const trial *t) {
         .products = small_integers(channels),
         .low = t->flags & 1 ? random_int(-4, 0) : __builtin_nanf(""),
         .high = t->flags & 2 ? random_int(0, 6) : __builtin_nanf(""),
+        .streams = streams,
     };
     COMPARE(args, SAME_VALUE);
 }

@@ -5,9 +5,12 @@ from typing import Any
 
 from peachpy.x86_64 import (
     ADD,
+    JMP,
+    JZ,
     LEA,
     MOV,
     PREFETCHT0,
+    TEST,
     VADDPS,
     VADDSS,
     VANDPS,
@@ -18,6 +21,7 @@ from peachpy.x86_64 import (
     VMAXPS,
     VMINPS,
     VMOVAPS,
+    VMOVNTPS,
     VMOVSS,
     VSUBPS,
     k7,
@@ -62,17 +66,24 @@ class _Pass:
         moves = [(pointer, self.asm.arg("row")) for pointer in self.pointers.values()]
         return counted(self.asm, "row", self.rows_left, self.asm.arg("rows"), *moves)
 
-    def on_block(self, block: Block, numbers: list[Regs], totals: list[Regs]) -> None:
+    def on_block(
+        self, block: Block, numbers: list[Regs], totals: list[Regs], streams: bool = False
+    ) -> None:
         """`numbers` and `totals` have a register for each of the block's vectors."""
-        for pointer in self.pointers.values():
+        for name, pointer in self.pointers.items():
+            if streams and name == "to":
+                continue
             LEA(self.table, at(pointer, self.ahead))
             for line in block.at(self.table)[:: 16 // self.asm.isa.lanes]:
                 PREFETCHT0(line)
         for v in range(block.width):
             places = {name: block.at(pointer)[v] for name, pointer in self.pointers.items()}
-            self._on_vector(block, places, [each[v] for each in numbers], [t[v] for t in totals])
+            mine = ([each[v] for each in registers] for registers in (numbers, totals))
+            self._on_vector(block, places, streams, *mine)
 
-    def _on_vector(self, block: Block, places: dict[str, Mem], numbers: Regs, totals: Regs) -> None:
+    def _on_vector(
+        self, block: Block, places: dict[str, Mem], streams: bool, numbers: Regs, totals: Regs
+    ) -> None:
         with self.asm.temporaries(1 + 2 * self.is_backward) as (d, *others):
             block.load_one(d, places["from"])
             VSUBPS(d, d, numbers[0])
@@ -95,7 +106,10 @@ class _Pass:
                 VFMADD213PS(d, *numbers[1:3])
                 VMAXPS(d, self.low, d)  # these return their last operand if either is a NaN
                 VMINPS(d, self.high, d)
-            block.store([places["to"]], [d])
+            if streams:
+                VMOVNTPS(places["to"], d)
+            else:
+                block.store([places["to"]], [d])
 
     def _load_unclipped(self, block: Block, g: Reg, gradient: Mem, y: Reg) -> None:
         """Loads the gradient, with zeros where y was clipped. Overwrites y."""
@@ -123,8 +137,16 @@ def _down_columns(p: _Pass) -> None:
             p.each_number(lambda number, table: block.load(numbers[number], block.at(table)))
             for register in (register for total in totals for register in total):
                 zero(asm, register)
+            done = asm.label("rows_done")
+            if not totals and not block.mask and block.width * asm.isa.lanes >= 16:
+                TEST(asm.arg("streams"), 1)
+                with asm.skipped(JZ, "cached"):
+                    with p.each_row():
+                        p.on_block(block, numbers, totals, streams=True)
+                    JMP(done)
             with p.each_row():
                 p.on_block(block, numbers, totals)
+            asm.place(done)
             for name, total in zip(p.totals, totals, strict=True):
                 MOV(p.table, asm.arg(name))
                 block.load(numbers[0], block.at(p.table))
