@@ -322,3 +322,10 @@ def test_an_interrupt_stops_a_long_case_and_leaves_no_child():
 def parent_of(process):
     with suppress(OSError):
         return int(Path(f"/proc/{process}/stat").read_bytes().rpartition(b")")[2].split()[1])
+
+
+def test_a_fused_pair_is_named_by_its_shape():
+    (case,) = kinds.parse("fused:1x8x12x12,o16,s2")
+    assert case.tensors()[1] == {"dst": (1, 16, 6, 6)}
+    with pytest.raises(drupe.InvalidArgument, match="expected a 2D 1x1"):
+        kinds.parse("fused:1x8x12x12,k3")

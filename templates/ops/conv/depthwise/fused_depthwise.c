@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "ops/conv/depthwise/strips.h"
 #include "ops/conv/direct/algorithm.h"
 #include "tensor/copy.h"
 
@@ -249,8 +250,10 @@ static drupe_status plan(conv_fused *self, const drupe_md *dst, const drupe_conv
     TRY(sweep_plan_init(&self->fill));
     TRY(sweep_plan_init(&self->drain));
     name_after_kind(base, &self->fill.view);
-    /* The ring takes half of L2, so the tensors are pushed out sooner than a single layer's. */
-    bool is_large = self->fill.view.src.size + self->drain.view.dst.size > base->target->l2;
+    /* Each sweep sees only one of the two tensors that pass through the caches. */
+    conv_view ends = self->drain.view;
+    ends.src = self->fill.view.src;
+    bool is_large = strips_fetch(&ends);
     self->fill.fetches_boxes = is_large && self->fill.block_rows;
     self->drain.fetches_boxes = is_large && self->drain.in_phases;
     return DRUPE_OK;
