@@ -40,7 +40,7 @@ def eager(
 def compiled_step(case: LayerCase) -> Contender:
     """In channels-last alone, to which the compiler would change the convolutions anyway."""
     module, x = build(case, "channels_last")
-    module.compile(dynamic=False)  # type: ignore[no-untyped-call]
+    module.compile(dynamic=False)
     return _training_step("compiled", module, x)
 
 
