@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cache
 from math import prod
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,6 +42,7 @@ class Case:
     shape: Any  # hashable; its `str` is shown
 
     offers_other_build = False  # if not, that side is the same case's `own`, run by a guest
+    precisions: ClassVar[tuple[str, ...]] = ("f32", "int16")  # that the command line may set
 
     @property
     def flops(self) -> int:
@@ -111,6 +112,8 @@ class Case:
 
         Each replaces the field of its name, in the case or else in its shape, if there is one.
         """
+        if options.get("precision") not in self.precisions:
+            options.pop("precision", None)
         case: Self = _with(self, options)
         shape = _with(self.shape, options)
         name = str(shape) if self.name == str(self.shape) else self.name

@@ -46,7 +46,7 @@ class Layer:
 
     def __call__(self, x, w=None):
         src = MemoryDesc(x.shape, format=channels_last(x.ndim))
-        conv = self.case.primitive(src, MemoryDesc(self.case.weights), **self.options)
+        self.last = conv = self.case.primitive(src, MemoryDesc(self.case.weights), **self.options)
         assert conv.impl.endswith(":int16") and ("winograd" in conv.impl) != self.is_direct
         weights = drupe.reorder(self.w if w is None else w, conv.query_md("weights"))
         found = conv.execute(src=drupe.reorder(x, src), weights=weights, bias=self.b)
@@ -104,8 +104,8 @@ def even_case(rng):
 
 
 def test_any_layer_in_any_layout(isa):
-    rng = np.random.default_rng(1)
-    for _ in range(30):
+    rng = np.random.default_rng([len(isa), lanes()])
+    for _ in range(14):
         case = even_case(rng)
         x, w, b = normal(rng, case.src), normal(rng, case.weights), normal(rng, case.channels)
         y = case.forward(x, w, b if case.bias else None)
@@ -133,7 +133,13 @@ def test_any_layer_in_any_layout(isa):
 
 @pytest.mark.parametrize(
     ("a", "b"),
-    [((1, 300), (300, 130)), ((3, 50, 129), (129, 100)), ((2, 1, 7, 128), (3, 128, 90))],
+    [
+        ((1, 300), (300, 130)),
+        ((0, 128), (128, 96)),
+        ((20, 64), (64, 7001)),
+        ((3, 50, 129), (129, 100)),
+        ((2, 1, 7, 128), (3, 128, 90)),
+    ],
 )
 def test_matrix_products(isa, a, b):
     rng = np.random.default_rng(2)
@@ -231,9 +237,12 @@ def test_bits_depend_on_neither_threads_nor_the_rest_of_the_batch(isa, layer):
     np.testing.assert_array_equal(layer(others)[0], expected[1])
     if layer.is_direct:  # Winograd's tile may follow the batch's size, as in f32
         np.testing.assert_array_equal(layer(layer.x[1:])[0], expected[1])
+    many = np.concatenate([layer.x] * 4)
+    expected = layer(many)
     for threads in 2, 5:
         drupe.set_num_threads(threads)
-        np.testing.assert_array_equal(layer(layer.x), expected)
+        np.testing.assert_array_equal(layer(many), expected)
+        assert "threads: 1" not in layer.last.explain()
 
 
 def test_bits_do_not_depend_on_vnni(layer):

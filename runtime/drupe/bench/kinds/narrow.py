@@ -39,6 +39,8 @@ class NarrowCase(Case):
     precision: str
     layout: str = "nhwc"
 
+    precisions = ("bf16", "int8")
+
     @property
     def flops(self) -> int:
         shape = self.shape

@@ -49,6 +49,7 @@ class ModelCase(Case):
     takes_phases: bool = False  # of a spectrum, in whose quiet bins they are all rounding error
 
     offers_other_build = True
+    precisions = tuple(_TOLERANCES)
 
     @classmethod
     def of(cls, path: Path, precision: str = "f32") -> "ModelCase":
