@@ -173,18 +173,19 @@ static const primitive_class fused_class = {"conv_forward_depthwise", run, descr
                                             EXPLAINER(explain)};
 
 /* Sizes the ring, and returns it as a view of the 1x1's result. */
-static drupe_md plan_ring(conv_fused *self) {
+static drupe_md plan_ring(conv_fused *self, bool is_large) {
     const conv_axis *down = &self->depthwise.axes[HEIGHT];
     const channel_plan *channels = &self->fill.view.channels;
     int64_t width = max64(self->depthwise.axes[WIDTH].in, 1);
-    /* A narrow slab makes a tall band, and whole panels and cache lines make it efficient. */
-    enum { PANELS = 4 };
+    /* A narrow slab makes a tall band and even shares for threads, and whole panels and cache lines
+     * make it efficient. Tensors that must be fetched are better read in wider ones. */
+    int64_t panels = is_large ? 4 : 1;
     int64_t panel_width = gemm_widest(&channels->kind) * channels->lanes;
     int64_t grain = panel_width % LINE ? 2 * panel_width : panel_width;
     /* The two sweeps number their vectors alike only if the 1x1 has no groups. */
     self->slab = max64(channel_count(self), 1);
-    if (self->problem.groups == 1 && self->slab > PANELS * panel_width)
-        self->slab = round_up(even_piece(self->slab, PANELS * panel_width), grain);
+    if (self->problem.groups == 1 && self->slab > panels * panel_width)
+        self->slab = round_up(even_piece(self->slab, panels * panel_width), grain);
     int64_t pitch = round_up(self->slab, LINE);
     self->row_bytes = width * pitch * ELEMENT;
     int64_t fitting = self->base.target->budget.resident / self->row_bytes;
@@ -245,15 +246,15 @@ static drupe_status plan(conv_fused *self, const drupe_md *dst, const drupe_conv
     self->fill.owner = self->drain.owner = base;
     self->fill.view = view_problem(&self->problem, false);
     self->drain.view = view_problem(&self->depthwise, false);
-    self->fill.view.dst = self->drain.view.src = plan_ring(self);
-    self->fill.in_parts = self->drain.in_parts = true;
-    TRY(sweep_plan_init(&self->fill));
-    TRY(sweep_plan_init(&self->drain));
-    name_after_kind(base, &self->fill.view);
     /* Each sweep sees only one of the two tensors that pass through the caches. */
     conv_view ends = self->drain.view;
     ends.src = self->fill.view.src;
     bool is_large = strips_fetch(&ends);
+    self->fill.view.dst = self->drain.view.src = plan_ring(self, is_large);
+    self->fill.in_parts = self->drain.in_parts = true;
+    TRY(sweep_plan_init(&self->fill));
+    TRY(sweep_plan_init(&self->drain));
+    name_after_kind(base, &self->fill.view);
     self->fill.fetches_boxes = is_large && self->fill.block_rows;
     self->drain.fetches_boxes = is_large && self->drain.in_phases;
     return DRUPE_OK;
