@@ -44,10 +44,10 @@ static void wrong_forward(const drupe_primitive *forward, const char *word) {
 
 static void batch_norm_options(const drupe_md *src) {
     drupe_primitive *norm;
-    drupe_batch_norm_options zeroed = {0}, unsized = {.use_running = 1};
+    drupe_batch_norm_options zeroed = {0}, missized = {.size = 3};
     REFUSED(drupe_batch_norm_forward_create(NULL, src, NULL, NULL), "NULL");
     REFUSED(drupe_batch_norm_forward_create(&norm, NULL, NULL, NULL), "src is NULL");
-    REFUSED(drupe_batch_norm_forward_create(&norm, src, NULL, &unsized), "size");
+    REFUSED(drupe_batch_norm_forward_create(&norm, src, NULL, &missized), "size");
     OK(drupe_batch_norm_forward_create(&norm, src, NULL, &zeroed));
     REFUSED(drupe_batch_norm_backward_create(NULL, norm, 0), "NULL");
     drupe_primitive_destroy(norm);
@@ -64,7 +64,7 @@ static void wrong_precisions(void) {
     drupe_md *weights = new_md(3, (int64_t[]){8, 8, 1}, DRUPE_F32, "any");
     drupe_md *rounded = new_md(3, (int64_t[]){8, 8, 1}, DRUPE_F32, "int16v1_8ab");
     drupe_primitive *made = NULL;
-    drupe_conv_extras extras = {.precision = 2};
+    drupe_conv_extras extras = {.size = 3, .precision = 2};
     REFUSED(drupe_conv_forward_create_with(&made, src, weights, NULL, NULL, &extras), "size");
     extras.size = sizeof extras;
     REFUSED(drupe_conv_forward_create_with(&made, src, weights, NULL, NULL, &extras), "precision");

@@ -167,10 +167,6 @@ static drupe_status plan_forward(batch_norm *self, const drupe_md *given_src,
 drupe_status drupe_batch_norm_forward_create(drupe_primitive **out, const drupe_md *src,
                                              const drupe_md *dst,
                                              const drupe_batch_norm_options *options) {
-    static const drupe_batch_norm_options defaults = {.size = sizeof defaults};
-    if (!options || !(options->size || options->epsilon || options->momentum ||
-                      options->use_running || options->post_ops))
-        options = &defaults;
     CHECK_OPTIONS(out, options);
     TRY(primitive_new(out, &FORWARD, sizeof(batch_norm), 9));
     return primitive_finish(out, plan_forward((batch_norm *)*out, src, dst, options));

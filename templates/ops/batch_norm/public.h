@@ -1,6 +1,5 @@
 /* ---- Batch normalisation ---- */
 
-/* Zeroes or NULL are the defaults. If any member is set, so must `size` be. */
 typedef struct {
     size_t size;           /* sizeof(drupe_batch_norm_options) */
     const float *epsilon;  /* NULL: 1e-5 */

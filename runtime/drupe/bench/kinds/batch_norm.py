@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -83,18 +84,23 @@ _CHANNELS_LAST = (
 _CHANNELS_FIRST = ((16, 64, 56, 56), (32, 256, 14, 14), (8, 960, 7, 7))
 
 
-def _cases() -> Iterable[Case]:
-    for is_last, all_dims in (True, _CHANNELS_LAST), (False, _CHANNELS_FIRST):
-        for dims in all_dims:
-            name = "x".join(map(str, dims)) + ("" if is_last else ",plain")
-            yield BatchNormCase(name, f"batch-norm:{name}", dims, is_last)
+def _cases(all_dims: Iterable[Dims], channels_last: bool) -> Iterable[Case]:
+    for dims in all_dims:
+        name = "x".join(map(str, dims)) + ("" if channels_last else ",plain")
+        yield BatchNormCase(name, f"batch-norm:{name}", dims, channels_last)
 
 
 SUITES = [
     Suite(
         "batch-norm",
-        "batch normalisation with a ReLU, forward and backward",
-        _cases,
+        "batch normalisation with a ReLU, forward and backward, channels-last",
+        partial(_cases, _CHANNELS_LAST, True),
         {"onednn": (1.0, 0.85)},
-    )
+    ),
+    Suite(
+        "batch-norm-plain",
+        "the same with the channels first, on both sides",
+        partial(_cases, _CHANNELS_FIRST, False),
+        {"onednn": (1.0, 0.85)},
+    ),
 ]
