@@ -74,7 +74,7 @@ static void wrong_precisions(void) {
     REFUSED(drupe_matmul_create(&made, src, weights, NULL, &product), "precision");
     product.precision = DRUPE_PRECISION_INT16;
     REFUSED(drupe_matmul_create(&made, src, rounded, NULL, &product), "another kind of layer");
-    REFUSED(drupe_conv_forward_create(&made, src, rounded, NULL), "must be 'int16'");
+    REFUSED(drupe_conv_forward_create(&made, src, rounded, NULL), "the precision must be");
     CHECK(!made);
     drupe_md_destroy(src), drupe_md_destroy(weights), drupe_md_destroy(rounded);
 }
