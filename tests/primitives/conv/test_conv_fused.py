@@ -88,7 +88,7 @@ def test_any_tall_block(isa, seed):
 )
 def test_several_slabs_and_bands(isa, layout, threads, depthwise):
     drupe.set_num_threads(threads)
-    case = Case((1, 3, 31, 37), (647, 3, 1, 1))
+    case = Case((1, 3, 61, 53), (263, 3, 1, 1))
     src, chain = MemoryDesc(case.src, format=layout), [RELU6, depthwise, RELU]
     forward = check_forward(np.random.default_rng(0), case, src, MemoryDesc(case.weights), chain)
     ring = re.search(r"ring: (\d+) rows of (\d+) channels", forward.explain())
