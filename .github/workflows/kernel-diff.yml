@@ -28,14 +28,17 @@ jobs:
           sudo apt-get update
           sudo apt-get install --yes --no-install-recommends llvm debian-archive-keyring
           pip install .
-      # Not every runner has AVX-512. Without the emulator, the report names what it could not run.
+      # Not every runner has AVX-512. Without the emulator, a kernel that cannot be run fails.
       - name: Fetch Bochs
+        id: bochs
         continue-on-error: true
         run: drupe check --get-bochs
       - name: Compare the kernels
+        env:
+          ALSO: ${{ steps.bochs.outcome == 'failure' && '--fail-on untested' || '' }}
         run: |
           drupe diff HEAD^ HEAD --format html > kernel-diff.html
-          drupe diff HEAD^ HEAD --measure --fail-on wrong,slower --format markdown >> "$GITHUB_STEP_SUMMARY"
+          drupe diff HEAD^ HEAD --fail-on wrong,slower $ALSO --format markdown >> "$GITHUB_STEP_SUMMARY"
       # A change to a twin or to a case leaves the listings as they were.
       - name: Check every kernel that this runner has the instructions for
         run: drupe check --native

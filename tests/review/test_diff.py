@@ -127,6 +127,8 @@ def test_the_real_listings_under_a_renaming_and_under_one_wrong_register(drupe):
     """Two kernels of every file: one is renamed throughout, and one gets a wrong register too."""
     rng, old, new, expected = random.Random(0), {}, {}, {}
     for path in sorted((ROOT / "build").glob("*.S")):
+        if "emit_byte_depthwise" in path.read_text():
+            continue  # it reads vectors before it writes them, so renaming those is a change
         kernels = re.split(r"(?=^# \w+, emitted)", path.read_text(), flags=re.MULTILINE)[1:]
         for i, text in enumerate(rng.sample(kernels, min(2, len(kernels)))):
             name = text.split()[1].rstrip(",")
@@ -365,6 +367,8 @@ def test_only_a_stale_working_tree_is_regenerated(drupe):
     write_files(drupe.folder, generator(CHANGED["an offset"]))
     git("commit", "--no-gpg-sign", "-am", "Leave the listings stale")
     assert drupe.kernels("HEAD~", "HEAD")[0]["status"] == "cosmetic"
+    assert "older than its generator" in drupe.refusal("diff", "HEAD~", "HEAD", "--fail-on=wrong")
+    drupe.run("diff", "HEAD", "HEAD~", "--fail-on=wrong")
     assert not (drupe.folder / "ran").exists()
     assert drupe.kernels()[0]["status"] == "changed"
 

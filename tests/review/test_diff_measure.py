@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from drupe.cli import main
 from drupe_gen.checker import bochs, subjects
 from drupe_gen.listings import kernel_text
 from drupe_gen.review import mca, measure
@@ -49,12 +50,20 @@ def test_the_gate_stops_a_function_past_its_bound_and_lets_its_mending_through(d
     listing = (ROOT / "build/f32_eltwise_avx2.S").read_text()
     right = HEAD + kernel_text(listing, "f32_eltwise_exp_avx2")
     folders = drupe.folders(right, right.replace("0x3e2aaa70", "0x3e2aac40"))
-    text = drupe.run("diff", *folders, "--measure", "--fail-on", "wrong,slower", status=1)
+    text = drupe.run("diff", *folders, "--fail-on", "wrong,slower", status=1)
     assert "constant 0.16666579 → 0.1666727" in text
     assert re.search(r" 0\.\d\d→5\.\d\d +differs +the new kernel exceeds its error bound", text)
     replay = re.search("To repeat the failure of .*: drupe (.*)", text)[1].split()
     assert re.search(r"data\[\d+\] is .* for x = .*", text)[0] in drupe.run(*replay, status=1)
-    assert "mended" in drupe.run("diff", *folders[::-1], "--measure", "--fail-on", "wrong")
+    assert "mended" in drupe.run("diff", *folders[::-1], "--fail-on", "wrong")
+
+
+def test_a_gate_names_the_kernels_that_it_did_not_run(drupe, capsys):
+    old = DOT + gemm("1x8")
+    folders = [*map(str, drupe.folders(old, ending_with(old, "ud2")))]
+    for option, names in (("--no-measure", "dot, f32_gemm_1x8_avx2"), ("--only=dot", "dot")):
+        assert main(["diff", *folders, "--fail-on=wrong", option]) == 0
+        assert capsys.readouterr().err == f"not run, so their results are unknown: {names}\n"
 
 
 def test_a_loop_that_lacks_a_count_of_turns_fails_the_check(drupe):
@@ -79,7 +88,7 @@ def test_every_loop_is_rated_and_timed(drupe):
 def test_changed_instructions_that_never_ran_are_named(drupe):
     old = gemm("1x8")
     new = ending_with(old, "jmp .Lover; int3; .Lover:")
-    text = drupe.run("diff", *drupe.folders(old, new), "--measure", "--fail-on=untested", status=1)
+    text = drupe.run("diff", *drupe.folders(old, new), "--fail-on=untested", status=1)
     assert re.search(r"Changed but never executed, in f32_gemm_1x8_avx2: line \d+: int3\.", text)
 
 

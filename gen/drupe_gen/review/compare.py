@@ -138,10 +138,15 @@ class Change:
         return self.faults + self.slowdowns + self.new_spills
 
     @property
+    def lacks_run(self) -> bool:
+        """Whether it has new code whose results were never compared."""
+        has_run = self.measurement and self.measurement.agrees is not None
+        return self.status in ("changed", "added") and not has_run
+
+    @property
     def findings(self) -> list[Finding]:
         run = self.measurement
-        is_tried = run and run.agrees is not None and not run.unexecuted and not run.missing_turns
-        is_untested = self.status in ("changed", "added") and not is_tried
+        is_untested = self.lacks_run or (run and (run.unexecuted or run.missing_turns))
         signs = self.faults, self.slowdowns, self.new_spills, is_untested
         return [finding for finding, sign in zip(FINDINGS, signs, strict=True) if sign]
 

@@ -50,14 +50,8 @@ class Declaration:
 
 def declarations(snapshot: Snapshot, folder: Path) -> dict[str, Declaration]:
     """By kernel. A bare folder of listings has none, and is taken to be this generator's."""
-    sources = snapshot.generator()
-    if not sources:
+    if not snapshot.write_generator(folder / "drupe_gen"):
         return {}
-    for name, text in sources.items():
-        path = folder / "drupe_gen" / name
-        if path.resolve().is_relative_to(folder.resolve()):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text, encoding="utf-8")
     done = run_generator(folder, _DESCRIBE, folder)
     try:
         theirs = json.loads(done.stdout)

@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -62,6 +63,28 @@ class Snapshot:
         if self.commit:
             return _git_files(self.root, self.commit, GENERATOR)
         return _read_files(self.root / GENERATOR, "**/*.py")
+
+    def write_generator(self, package: Path) -> bool:
+        """Copies those sources to a folder, and says whether there are any."""
+        sources = self.generator()
+        for name, text in sources.items():
+            path = package / name
+            if path.resolve().is_relative_to(package.resolve()):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_text(text, encoding="utf-8")
+        return bool(sources)
+
+    def is_stale(self) -> bool:
+        """Whether it is a revision whose generator changed after its listings were written."""
+        if not self.commit:
+            return False
+        with tempfile.TemporaryDirectory() as name:
+            folder, stored = Path(name), f"{self.commit}:./build/{manifest.FILE}"
+            (folder / manifest.FILE).write_bytes(_git(self.root, "cat-file", "blob", stored) or b"")
+            recorded, package = Manifest.read(folder), folder / "drupe_gen"
+            return bool(
+                recorded and self.write_generator(package) and not recorded.is_from(package)
+            )
 
     def definition(self, function: str) -> str | None:
         """The file and line of a generator function, given by its dotted name."""

@@ -34,14 +34,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="FINDINGS",
         help=f"exit 1 only for these, with commas between them: {', '.join(FINDINGS)}. "
-        "Add --measure, or only what the listings show is found",
+        "All but spills imply --measure",
     )
     parser.add_argument(
         "--measure",
-        action="store_true",
+        action=argparse.BooleanOptionalAction,
         help="build both sides, check that their results agree, and time them alternately. "
         "This runs the other revision's code, so use it only on code that you trust; "
-        "without it, nothing of that revision is executed",
+        "with --no-measure, or with neither this nor --fail-on, nothing of it is executed",
     )
     parser.add_argument(
         "--only", default="*", metavar="GLOB", help="compare only the kernels with such names"
@@ -59,14 +59,20 @@ def run(args: argparse.Namespace) -> int:
         report = compare(*_sides(args), args.only, args.cpu)
     finally:
         gc.enable()
-    if args.measure:
+    if gated and report.new.is_stale():
+        raise InvalidArgument(
+            f"the listings of {report.new.name} are older than its generator, so a gate would "
+            "miss the change: run `drupe gen`, and commit build/"
+        )
+    needs_run = any(finding != "spills" for finding in gated)
+    if needs_run if args.measure is None else args.measure:
         from drupe_gen.review.measure import measure
 
         measure(report)
     write(_render(report, args))
     has_failed = _has_any(report, gated)
-    if "wrong" in gated and not args.measure and report.has_changes:
-        print("note: without --measure, no kernel was run and no result compared", file=sys.stderr)
+    if "wrong" in gated and (names := [c.name for c in report.changes if c.lacks_run]):
+        print(f"not run, so their results are unknown: {', '.join(names)}", file=sys.stderr)
     return 1 if has_failed or (args.exit_code and report.has_changes) else 0
 
 
