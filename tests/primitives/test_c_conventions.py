@@ -106,13 +106,46 @@ def test_members_count_without_a_size():
         create("drupe_softmax_create", options)
 
 
-def test_random_numbers_are_from_0_to_1_by_default():
-    md, y = MemoryDesc((1000,), format="a"), np.empty(1000, np.float32)
-    out = ffi.new("drupe_primitive **")
-    check(lib.drupe_random_create(out, md._handle, ffi.NULL))
-    check(lib.drupe_execute(out[0], 1, [(lib.DRUPE_ARG_DST, md._handle, ffi.from_buffer(y))]))
+def described(array):
+    dtype = "i32" if array.dtype == np.int32 else "f32"
+    return MemoryDesc(array.shape, dtype, "abcd"[: array.ndim])
+
+
+def result_of(function, *arguments, shape, **inputs):
+    arrays = inputs | {"dst": np.empty(shape, np.float32)}
+    mds, out = {name: described(a) for name, a in arrays.items()}, ffi.new("drupe_primitive **")
+    check(function(out, *(mds[a]._handle if isinstance(a, str) else a for a in arguments)))
+    buffers = [
+        (getattr(lib, f"DRUPE_ARG_{name.upper()}"), mds[name]._handle, ffi.from_buffer(array))
+        for name, array in arrays.items()
+    ]
+    check(lib.drupe_execute(out[0], len(buffers), buffers))
     lib.drupe_primitive_destroy(out[0])
+    return arrays["dst"]
+
+
+def test_random_numbers_are_from_0_to_1_by_default():
+    y = result_of(lib.drupe_random_create, "dst", ffi.NULL, shape=1000)
     assert 0 <= y.min() < 0.1 < 0.9 < y.max() < 1
+
+
+def test_an_epsilon_is_0_only_beside_a_size():
+    x = np.float32([[0, 0], [-1e-3, 1e-3]])
+    call = lib.drupe_normalization_create, "src", "dst"
+    y = result_of(*call, ffi.NULL, shape=x.shape, src=x)
+    np.testing.assert_allclose(y, x / np.sqrt(1e-6 + 1e-5), rtol=1e-5)
+    y = result_of(*call, sized(None)("drupe_normalization_options *"), shape=x.shape, src=x)
+    np.testing.assert_allclose(y[1], [-1, 1], rtol=1e-5)
+
+
+def test_regions_are_in_pixels_by_default():
+    x = np.arange(16, dtype=np.float32).reshape(1, 1, 4, 4)
+    given = {"src1": np.float32([[1, 1, 3, 3]]), "indices": np.int32([0])}
+    mds = [*map(described, given.values())]
+    members = {"regions": mds[0]._handle, "indices": mds[1]._handle, "output_size": [1, 1]}
+    options = ffi.new("drupe_roi_align_options *", members | {"kind": lib.DRUPE_POOLING_AVERAGE})
+    call = lib.drupe_roi_align_create, "src", "dst", options
+    assert result_of(*call, shape=(1, 1, 1, 1), src=x, **given) == x[0, 0, 2, 2]
 
 
 def test_no_text_in_the_driver_speaks_python():

@@ -152,6 +152,7 @@ static drupe_status plan(normalization *self, const drupe_md *given_src, const d
     REQUIRE(options->epsilon >= 0 && isfinite(options->epsilon),
             "epsilon is %g, but must be finite and not negative", options->epsilon);
     self->epsilon = options->epsilon, self->rms = options->rms;
+    if (!options->size && self->epsilon == 0) self->epsilon = 1e-5f;
     TRY(operator_output(&dst, given_dst, src.ndims, src.dims, &src));
 
     const post_op *ops = options->post_ops ? options->post_ops->ops : NULL;

@@ -20,7 +20,7 @@ typedef struct {
     int axis_count;
     const int64_t *axes; /* that share a mean and a variance; NULL: the last */
     int64_t groups;      /* in place of axes: each group of an image's channels shares them */
-    float epsilon;       /* 0 by default, unlike in Python */
+    float epsilon;       /* if this and `size` are 0: 1e-5 */
     int rms;             /* takes the mean as 0 */
     const drupe_md *scale, *bias; /* NULL, or of f32 arguments that broadcast as in NumPy */
     const drupe_post_ops *post_ops;

@@ -21,7 +21,7 @@ typedef struct {
     drupe_pooling kind;
     int64_t output_size[2];
     int64_t sampling_ratio; /* samples along a bin's side; 0: about one for each pixel */
-    float spatial_scale;    /* of src's pixels to the regions' units */
+    float spatial_scale;    /* of src's pixels to the regions' units; if this and `size` are 0: 1 */
     int aligned;            /* ONNX's half_pixel; else its output_half_pixel */
 } drupe_roi_align_options;
 

@@ -205,6 +205,7 @@ drupe_status drupe_roi_align_create(drupe_primitive **out, const drupe_md *given
     primitive_add_arg(*out, DRUPE_ARG_INDICES, ARG_INPUT, &indices);
     primitive_add_arg(*out, DRUPE_ARG_DST, ARG_OUTPUT, &dst);
     self->options = *options;
+    if (!options->size && options->spatial_scale == 0) self->options.spatial_scale = 1;
     int64_t *room = self->room;
     for (int axis = 0; axis < 2 && dst.size; axis++)
         room[axis] = min64(src.dims[2 + axis],
