@@ -115,6 +115,18 @@ def test_faults_that_need_a_third_turn_a_far_offset_or_a_tight_bound(checker, ke
     assert 1.5 < found["a coefficient"].worst_ulps < 4
 
 
+@pytest.mark.parametrize("isa", TAIL_FAULTS)
+def test_a_mask_that_loses_its_lowest_bit_is_caught(checker, kernels, isa):
+    masks = dict.fromkeys(("fold_magnitudes", "row_fold_magnitudes"), 0x7FFFFFFF)
+    masks |= dict.fromkeys(("moments_rows", "batch_correlate_first"), 0xFFFFFFFF)
+    variants = [
+        broken(kernels, f"f32_{stem}_{isa}", f"4, {mask:#x}", f"4, {mask - 1:#x}", stem)
+        for stem, mask in masks.items()
+    ]
+    for verdict in checker.check(variants, trials=512, emulate=EMULATE):
+        assert "differs from its twin" in verdict.fault, verdict.subject.name
+
+
 def test_every_distance_is_declared_as_a_stride():
     fields = {(family.name, field) for family in FAMILIES for field in family.args.fields}
     assert not [

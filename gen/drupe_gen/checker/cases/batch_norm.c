@@ -10,7 +10,9 @@ void check_f32_batch_norm(const trial *t) {
     int64_t span = (rows - 1) * row + columns;
     int64_t channels = t->index[1] == CHANNELS_LAST ? columns : 1;
     int64_t numbers_row = channels + random_int(0, 3);
-    float *from = small_integers(span), *gradient = small_integers(span);
+    bool is_lone = (t->index[0] == BATCH_MEASURE || t->index[0] == BATCH_CORRELATE) && one_in(8);
+    float *(*others)(int64_t) = is_lone ? zeros : small_integers;
+    float *from = (is_lone ? lone_number : small_integers)(span), *gradient = small_integers(span);
     if (t->flags & 16) from[random_int(0, span - 1)] = __builtin_nanf("");
     batch_norm_args args = {
         .from = from,
@@ -20,10 +22,10 @@ void check_f32_batch_norm(const trial *t) {
         .columns = columns,
         .row = row * sizeof(float),
         .ahead = wild_offset(),
-        .numbers = small_integers((NUMBERS[t->index[0]] - 1) * numbers_row + channels),
+        .numbers = others((NUMBERS[t->index[0]] - 1) * numbers_row + channels),
         .numbers_row = numbers_row * sizeof(float),
-        .sums = small_integers(channels),
-        .products = small_integers(channels),
+        .sums = others(channels),
+        .products = others(channels),
         .low = t->flags & 1 ? random_int(-4, 0) : __builtin_nanf(""),
         .high = t->flags & 2 ? random_int(0, 6) : __builtin_nanf(""),
         .streams = streams,

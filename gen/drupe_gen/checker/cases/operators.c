@@ -25,6 +25,7 @@ static float *fold_values(const trial *t, int64_t count) {
     int kind = t->index[0];
     bool chooses =
         kind == FOLD_MAX || kind == FOLD_MIN || kind == FOLD_GREATEST; /* among unequals */
+    if (kind == FOLD_MAGNITUDES && !(t->flags & 1) && one_in(4)) return lone_number(count);
     float *values = chooses && !one_in(4) ? random_floats(count, -9, 9) : small_integers(count);
     for (int64_t i = 0; i < count && kind == FOLD_PRODUCT; i++)
         values[i] = one_in(20) ? 2 : values[i] < 0 ? -1 : 1;
@@ -75,8 +76,10 @@ void check_f32_row_exp(const trial *t) {
 void check_f32_moments(const trial *t) {
     matrix m = random_matrix(t, 16);
     int64_t lines = t->index[0] == LINES_ROWS ? m.rows : m.columns;
-    moments_args args = {FROM(m, small_integers(span(m))), .shifts = small_integers(lines),
-                         .sums = small_integers(lines), .squares = small_integers(lines)};
+    bool is_lone = one_in(8);
+    float *(*others)(int64_t) = is_lone ? zeros : small_integers;
+    moments_args args = {FROM(m, (is_lone ? lone_number : small_integers)(span(m))),
+                         .shifts = others(lines), .sums = others(lines), .squares = others(lines)};
     COMPARE(args, SAME_VALUE);
 }
 

@@ -148,6 +148,15 @@ float *small_integers(int64_t count) {
     RETURN_FILLED(float, "f32", count, next_int(&local, -9, 9));
 }
 
+float *zeros(int64_t count) { RETURN_FILLED(float, "f32", count, 0); }
+
+/* Small integers lack the low bits that a wrong mask would clear. It is often last, in the tail. */
+float *lone_number(int64_t count) {
+    float *buffer = zeros(count), number = float_of_bits(bits_of_float(random_float(-9, 9)) | 1);
+    if (count) buffer[one_in(2) ? count - 1 : random_int(0, count - 1)] = number;
+    return buffer;
+}
+
 uint16_t *bf16_integers(int64_t count) {
     RETURN_FILLED(uint16_t, "bf16", count, bits_of_float(next_int(&local, -9, 9)) >> 16);
 }

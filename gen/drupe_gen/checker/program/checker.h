@@ -36,6 +36,8 @@ int64_t wild_offset(void);                       /* for a prefetch: 0 when timed
 uint32_t *random_words(int64_t count);
 float *random_floats(int64_t count, float low, float high);
 float *small_integers(int64_t count); /* whose sums of products are exact in any order */
+float *zeros(int64_t count);
+float *lone_number(int64_t count);    /* one of 24 bits among zeros: its sums are exact too */
 int64_t *new_offsets(int64_t count);  /* for the caller to fill */
 void *random_bytes(int64_t count);
 uint16_t *random_halves(int64_t count);
