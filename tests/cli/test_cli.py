@@ -6,6 +6,7 @@ import pytest
 
 import drupe
 from drupe.cli import COMMANDS, main
+from drupe_gen import checkout, listings
 from support.programs import ROOT, drupe_command, python
 
 
@@ -73,10 +74,23 @@ def test_an_unbuilt_tree_says_what_to_do(unbuilt):
     assert "Install gcc" in drupe_command("gen", status=2, CC="no-such-cc", **unbuilt).stderr
 
 
-def test_gen_check_finds_an_edited_listing(unbuilt):
-    listing = unbuilt["cwd"] / "build/f32_gemm_avx2.S"
+def test_gen_check_emits_every_listing_and_finds_an_edited_one(tmp_path, monkeypatch, capsys):
+    """The committed texts stand for the emitters' work, which scripts/test checks in full."""
+    (tmp_path / "build").mkdir()
+    for path in (*ROOT.glob("build/*.S"), ROOT / "build/manifest.json"):
+        shutil.copy(path, tmp_path / "build")
+    emitted = []
+
+    def emit_all(files):
+        emitted.extend(files)
+        return [(ROOT / "build" / file).read_text() for file in files]
+
+    monkeypatch.setattr(listings, "_emit_all", emit_all)
+    monkeypatch.setattr(checkout, "find_root", lambda: tmp_path)
+    listing = tmp_path / "build/f32_gemm_avx2.S"
     edited = listing.read_text().replace("vfmadd231ps", "vfmsub231ps", 1)
     listing.write_text(edited)
-    printed = drupe_command("gen", "--check", status=1, **unbuilt).stdout
-    assert printed.splitlines()[:-1] == ["build/f32_gemm_avx2.S is stale"]
+    assert main(["gen", "--check"]) == 1
+    assert capsys.readouterr().out.splitlines()[:-1] == ["build/f32_gemm_avx2.S is stale"]
+    assert set(emitted) == {path.name for path in ROOT.glob("build/*.S")}
     assert listing.read_text() == edited

@@ -2,6 +2,7 @@
 
 import ctypes
 import shutil
+from dataclasses import replace
 from itertools import product
 
 import ml_dtypes
@@ -9,11 +10,13 @@ import numpy as np
 import pytest
 
 from drupe_gen.catalog import FAMILIES
+from drupe_gen.checker import Checker
 from drupe_gen.checker.subjects import cpu_flags
-from drupe_gen.compiler import compiler
+from drupe_gen.compiler import Objects, compiler
 from drupe_gen.isa import ISAS
 from drupe_gen.toolkit import Custom, GenError, MatMul, generate
-from support.programs import run
+from drupe_gen.toolkit.checks import subjects_in
+from support.programs import ROOT, run
 from support.review_support import Program
 
 x86 = pytest.importorskip("drupe_gen.emitter").x86
@@ -162,12 +165,34 @@ def test_a_kernel_of_the_library_is_right_even_with_fast_math(forms):
         assert library.own_lanes() == (16 if isa == "avx512" else 8)
 
 
-def test_a_kernel_of_every_family_links_into_one_program(tmp_path):
+def test_a_kernel_of_every_family_links_and_its_portable_c_agrees(tmp_path, monkeypatch):
+    """The checker compares each one's narrowest form with its C, in place of the twin."""
     stems = [[k for isa in ISAS for k in family.kernels(isa)][-1].stem for family in FAMILIES]
-    files = [path for stem in stems for path in generate(f"{stem}_any").write(tmp_path)[::2]]
-    (tmp_path / "main.c").write_text("int main(void) { return 0; }\n")
-    flags = "-std=c99", "-Wall", "-Wextra", "-Werror", "-Wl,--fatal-warnings"
-    run(*compiler(), *flags, "main.c", *files, "-lm", cwd=tmp_path)
+    kernels = [generate(f"{stem}_any") for stem in stems]
+    sources = [kernel.write(tmp_path)[2] for kernel in kernels]
+    flags = "-std=c99", "-Wall", "-Wextra", "-Werror", "-fPIC"
+    objects = Objects.cached(tmp_path).compile(sources, flags)
+    listing = "".join(kernel.assembly for kernel in kernels)
+    (tmp_path / "all.s").write_text(listing)
+    linking = "-shared", "-Wl,--fatal-warnings,--no-undefined"
+    run(*compiler(), *linking, "all.s", *objects, "-lm", "-o", "all.so", cwd=tmp_path)
+
+    subjects = [
+        replace(
+            subjects_in(kernel.assembly)[-1],
+            listing=listing,
+            source=f"__attribute__((weak)) void {kernel.name}(const void *);",
+            reference=f"{kernel.name}(args);",
+        )
+        for kernel in kernels
+    ]
+    checker = Checker(ROOT / "templates", tmp_path)
+    monkeypatch.setenv("DRUPE_ISA", "portable")
+    monkeypatch.setenv("LD_PRELOAD", str(tmp_path / "all.so"))
+    # A tile's vectors are not its narrowest form's, so tiles have a test of their own.
+    subjects = [s for s in subjects if s.runs_natively and not s.name.endswith("_half")]
+    verdicts = checker.check(subjects, trials=32)
+    assert {v.subject.name: v.fault for v in verdicts if v.fault} == {}
 
 
 RACE = """#include <pthread.h>

@@ -31,11 +31,12 @@ def test_the_hash_of_a_family_covers_all_the_code_that_emitting_it_runs():
         kernel = next(iter([*family.kernels(AVX512), *family.kernels(AVX2)]))
         emit_kernel(family, kernel)  # so that no import is left to run
         ran = set()
-        sys.setprofile(lambda frame, *_, ran=ran: ran.add(frame.f_code.co_filename))
+        tracer = sys.gettrace()
+        sys.settrace(lambda frame, *_, ran=ran: ran.add(frame.f_code.co_filename))
         try:
             emit_kernel(family, kernel)
         finally:
-            sys.setprofile(None)
+            sys.settrace(tracer)
         emitter = f"emit.kernels.{family.emitter.rpartition('.')[0]}"
         own = {path for path in map(Path, ran) if path.is_relative_to(PACKAGE)}
         assert len(own) > 3
@@ -92,16 +93,23 @@ def test_the_compile_commands_name_the_templates_and_work():
     run(*command["arguments"], "-fsyntax-only", cwd=command["directory"])
 
 
-@pytest.fixture
-def tree(tmp_path):
-    """How to run a command in a copy of the sources."""
+def tree_of(tmp_path, family, module):
+    """How to run a command in a copy of the sources that emits and checks only one family."""
     for folder in ("gen", "runtime", "templates", "build"):
         skipped = shutil.ignore_patterns("_native", "obj", "c", "address", "thread")
         shutil.copytree(ROOT / folder, tmp_path / folder, ignore=skipped)
+    package = tmp_path / "gen/drupe_gen"
+    for path in (*package.glob("checker/cases/*.c"), *tmp_path.glob("templates/twins/*.c")):
+        if path.stem != module:
+            path.unlink()
+    text = (package / "listings.py").read_text()
+    only = f"for family in FAMILIES if family.name == {family!r}"
+    (package / "listings.py").write_text(text.replace("for family in FAMILIES", only))
     return {"cwd": tmp_path, "PYTHONPATH": f"{tmp_path}/gen:{tmp_path}/runtime"}
 
 
-def test_the_manuals_new_function_is_told_what_it_lacks_and_then_works(tmp_path, tree):
+def test_the_manuals_new_function_is_told_what_it_lacks_and_then_works(tmp_path):
+    tree = tree_of(tmp_path, "f32_eltwise", "post_ops")
     section = (ROOT / "docs/architecture.md").read_text().split("# Adding an elementwise")[1]
     declaration, emitter = re.findall(r"^```text\n(.*?)^```", section, re.S | re.M)[:2]
     table = tmp_path / "gen/drupe_gen/eltwise.py"
@@ -122,7 +130,8 @@ def test_the_manuals_new_function_is_told_what_it_lacks_and_then_works(tmp_path,
     assert "0x3f800000" in (tmp_path / "dense.S").read_text()  # the default alpha
 
 
-def test_the_manuals_new_family_is_told_what_it_lacks_and_then_passes(tmp_path, tree):
+def test_the_manuals_new_family_is_told_what_it_lacks_and_then_passes(tmp_path):
+    tree = tree_of(tmp_path, "f32_scale", "scale")
     page = (ROOT / "docs/kernel-checker.md").read_text()
     files = re.findall(r"`(\S+/scale\.\w+)`.*?^```\w+\n(.*?)^```", page, re.S | re.M)
 

@@ -26,7 +26,7 @@ from drupe_gen.model import Struct
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the kernels are x86's")
 
 BUILD = Path(__file__).parents[2] / "build"
-BASE = 0x10000
+BASE, PAGE = 0x10000, 4096
 MASKABLE = (MaskedRegister, MemoryOperand)
 
 
@@ -40,6 +40,12 @@ SYNONYMS = {
     **{f"{op}z": f"{op}e" for op in ("j", "jn", "cmov", "cmovn", "set", "setn")},
     **{"jc": "jb", "jnc": "jae", "sal": "shl"},
 }
+
+
+def stack_step(instruction, mnemonic):
+    assert MNEMONICS[instruction.mnemonic] == mnemonic
+    assert instruction.op0_register == iced.Register.RSP
+    return instruction.immediate(1)
 
 
 class Image:
@@ -83,11 +89,17 @@ class Comparison:
         saved = []
         while decoded[0].mnemonic == iced.Mnemonic.PUSH:
             saved.append(("pop", decoded.pop(0).op0_register))
+        frame = 0
+        while frame < asm._frame_bytes:  # one of several pages is touched in each
+            frame += stack_step(decoded.pop(0), "sub")
+            assert asm._frame_bytes <= PAGE or decoded.pop(0).mnemonic == iced.Mnemonic.TEST
         for instruction in decoded:
             self.positions[instruction.ip] = len(self.found)
             if instruction.mnemonic != iced.Mnemonic.NOP:
                 self.found.append(instruction)
-        ending = [(MNEMONICS[i.mnemonic], i.op0_register) for i in self.found[len(self.asked) :]]
+        rest = self.found[len(self.asked) :]
+        assert not frame or stack_step(rest.pop(0), "add") == frame == asm._frame_bytes
+        ending = [(MNEMONICS[i.mnemonic], i.op0_register) for i in rest]
         assert ending == [*reversed(saved), ("vzeroupper", 0), ("ret", 0)], asm.name
 
     def differences(self):
@@ -151,10 +163,9 @@ def test_objects_hold_what_was_asked_for(family, target, tmp_path):
         asm = Assembler(kernel.name, target, family.args)
         with asm.stream:
             emitter(asm, **kernel.options)
-        assert list(Comparison(asm, image).differences()) == [], kernel.name
-        body = [
-            i for i in image.decode(kernel.name) if MNEMONICS[i.mnemonic] not in ("push", "pop")
-        ]
+        comparison = Comparison(asm, image)
+        assert list(comparison.differences()) == [], kernel.name
+        body = comparison.found[: len(comparison.asked)]
         assert iced.Register.RSP not in {i.op0_register for i in body}, "unwinding would fail"
 
 
