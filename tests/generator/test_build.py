@@ -93,8 +93,8 @@ def test_the_compile_commands_name_the_templates_and_work():
     run(*command["arguments"], "-fsyntax-only", cwd=command["directory"])
 
 
-def tree_of(tmp_path, family, module):
-    """How to run a command in a copy of the sources that emits and checks only one family."""
+def tree_of(tmp_path, stem, module):
+    """How to run a command in a copy of the sources that has only those kernels and cases."""
     for folder in ("gen", "runtime", "templates", "build"):
         skipped = shutil.ignore_patterns("_native", "obj", "c", "address", "thread")
         shutil.copytree(ROOT / folder, tmp_path / folder, ignore=skipped)
@@ -103,13 +103,13 @@ def tree_of(tmp_path, family, module):
         if path.stem != module:
             path.unlink()
     text = (package / "listings.py").read_text()
-    only = f"for family in FAMILIES if family.name == {family!r}"
-    (package / "listings.py").write_text(text.replace("for family in FAMILIES", only))
+    only = f"(kernel for kernel in family.kernels(isa) if kernel.stem == {stem!r})"
+    (package / "listings.py").write_text(text.replace("family.kernels(isa)", only))
     return {"cwd": tmp_path, "PYTHONPATH": f"{tmp_path}/gen:{tmp_path}/runtime"}
 
 
 def test_the_manuals_new_function_is_told_what_it_lacks_and_then_works(tmp_path):
-    tree = tree_of(tmp_path, "f32_eltwise", "post_ops")
+    tree = tree_of(tmp_path, "f32_eltwise_threshold", "post_ops")
     section = (ROOT / "docs/architecture.md").read_text().split("# Adding an elementwise")[1]
     declaration, emitter = re.findall(r"^```text\n(.*?)^```", section, re.S | re.M)[:2]
     table = tmp_path / "gen/drupe_gen/eltwise.py"

@@ -82,6 +82,14 @@ def test_a_custom_step_is_checked_against_its_formula(drupe):
     assert "cannot be checked" in drupe.run("check", kernel(None), status=1)
 
 
+def test_a_products_failure_shows_numbers_of_its_types(drupe):
+    step = Custom(lambda op, x: op(x86.VMULPS, x, x, 0), formula="0.25")
+    spec = MatMul(m=1, n=1, k=2, isa="avx2", weights_dtype="f16", epilogue=[step])
+    printed = drupe.run("check", generate(spec).write(drupe.folder)[0], status=1)
+    assert "0, not 0.25 (trial 0)" in printed
+    assert "a=<2 of f32>" in printed
+
+
 @pytest.mark.parametrize("where", ["--native", "--bochs"])
 def test_a_formula_may_call_math_h(drupe, where):
     if where == "--bochs" and not bochs.is_at_hand(needs_features=False):

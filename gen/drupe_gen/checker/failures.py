@@ -62,7 +62,9 @@ class Failure:
         if "mismatch" in self._said:
             text += f": {self._mismatch()}"
         elif text == "bad access":
-            text += f" at {self._place(int(self._said['address']))}"
+            text = f"made a {text} at {self._place(int(self._said['address']))}"
+        elif text == "illegal instruction":
+            text = f"ran an {text}"
         return text + (f" (trial {self._said['trial']})" if "trial" in self._said else "")
 
     @property

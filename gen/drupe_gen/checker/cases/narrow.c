@@ -112,8 +112,8 @@ void check_u8_depthwise(const trial *t) {
     d.a = random_bytes(a_rows[pixels - d.outputs] + (TAPS - 1) * d.a_row + last_column * d.a_pixel +
                        vector);
     d.a_rows = a_rows, d.b = b;
-    d.start = random_bytes(sums);
-    d.c = random_bytes((pixels - 1) * d.c_pixel + sums);
+    d.start = integers(sums);
+    d.c = integers((pixels - 1) * d.c_pixel + sums);
     COMPARE(d, SAME_BITS);
 }
 
@@ -185,10 +185,6 @@ static float near_an_edge(void) {
 }
 
 void check_convert(const trial *t) {
-    static const char *const types[] = {
-        [DRUPE_F32] = "f32", [DRUPE_I32] = "i32", [DRUPE_BF16] = "bf16", [DRUPE_F16] = "f16",
-        [DRUPE_I8] = "i8",   [DRUPE_U8] = "u8",   [CONVERT_I16] = "i16", [CONVERT_SHIFTED] = "u8",
-    };
     int from = t->index[0], to = t->index[1], from_size = dtype_size(from);
     int to_size = to == CONVERT_I16 ? 2 : to == CONVERT_SHIFTED ? 1 : dtype_size(to);
     int wider = to < DTYPE_COUNT ? 4 : to_size, width = 4 * t->lanes / wider;
@@ -202,12 +198,13 @@ void check_convert(const trial *t) {
     a.from_row = (a.length + random_int(0, 2)) * from_size;
     a.to_row = (a.length + random_int(0, 2)) * to_size;
     int64_t bytes = (a.rows - 1) * a.from_row + a.length * from_size;
-    void *source = random_elements(bytes / from_size, types[from]);
+    void *source = random_elements(bytes / from_size, type_name(from));
     for (int64_t i = 0; from == DRUPE_F32 && i < bytes / 4; i++)
         if (one_in(2))
             ((float *)source)[i] = one_in(8) ? near_an_edge() : random_int(-600, 600) / 2.0f;
     a.from = source;
-    a.to = random_elements((a.rows - 1) * a.to_row / to_size + a.length, types[to]);
+    const char *type = to == CONVERT_I16 ? "i16" : to == CONVERT_SHIFTED ? "u8" : type_name(to);
+    a.to = random_elements((a.rows - 1) * a.to_row / to_size + a.length, type);
     COMPARE(a, SAME_BITS);
 }
 
@@ -216,13 +213,16 @@ void check_winograd16(const trial *t) {
     winograd16_args a = {.items = random_count(1, 3), .vectors = random_count(1, 3)};
     int64_t run = a.vectors * t->lanes * 4, side = operand == WINOGRAD16_WEIGHTS ? 3 : 4;
     a.item = run + 4 * random_int(0, 1), a.point = a.items * a.item;
-    a.points = random_bytes(15 * a.point + (a.items - 1) * a.item + run);
+    int size = operand == WINOGRAD16_OUTPUT ? 4 : 2;
+    const char *type = size == 4 ? "i32" : "i16";
+    a.points = random_elements((15 * a.point + (a.items - 1) * a.item + run) / size, type);
     int64_t count = a.items * (operand == WINOGRAD16_OUTPUT ? 4 : 1), *offsets = new_offsets(count);
     for (int64_t i = 0; i < count; i++) offsets[i] = (count - 1 - i) * a.item;
     if (operand != WINOGRAD16_OUTPUT)
         a.row = 4 * random_int(0, 60), a.column = 4 * random_int(0, 20);
     a.offsets = offsets;
-    a.plain =
-        random_bytes(offsets[0] + (side - 1) * (a.row + a.column) + (side == 3 ? run / 2 : run));
+    int64_t last = offsets[0] + (side - 1) * (a.row + a.column);
+    a.plain = operand == WINOGRAD16_WEIGHTS ? random_elements(last + run / 2, "i8")
+                                            : random_elements((last + run) / size, type);
     COMPARE(a, SAME_BITS);
 }

@@ -132,8 +132,15 @@ void *random_elements(int64_t count, const char *type) {
     return (type[1] == '8' ? bytes : type[1] == '3' ? words : halves)(count, type);
 }
 
+const char *type_name(drupe_dtype dtype) {
+    static const char *const names[] = {
+        [DRUPE_F32] = "f32", [DRUPE_I32] = "i32", [DRUPE_BF16] = "bf16",
+        [DRUPE_F16] = "f16", [DRUPE_I8] = "i8",   [DRUPE_U8] = "u8",
+    };
+    return names[dtype];
+}
+
 uint32_t *random_words(int64_t count) { return words(count, "i32"); }
-uint16_t *random_halves(int64_t count) { return halves(count, "i16"); }
 void *random_bytes(int64_t count) { return bytes(count, "u8"); }
 
 float *random_floats(int64_t count, float low, float high) {

@@ -9,6 +9,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "drupe.h"
 #include "target/kernels.h"
 
 typedef struct {
@@ -40,13 +41,12 @@ float *zeros(int64_t count);
 float *lone_number(int64_t count);    /* one of 24 bits among zeros: its sums are exact too */
 int64_t *new_offsets(int64_t count);  /* for the caller to fill */
 void *random_bytes(int64_t count);
-uint16_t *random_halves(int64_t count);
 uint16_t *bf16_integers(int64_t count); /* small_integers, in 16 bits */
 uint16_t *f16_integers(int64_t count);
 
-/* Any bits. The type is how a failure prints them: "f32", "bf16", "f16", "i32", "i16", "i8", "u8".
- */
+/* Any bits, which a failure prints as that type: "i16", or one that type_name() gives. */
 void *random_elements(int64_t count, const char *type);
+const char *type_name(drupe_dtype dtype);
 
 /* For a case that has no room for its sizes. The larger runs go on with the next trial. */
 _Noreturn void out_of_memory(void);

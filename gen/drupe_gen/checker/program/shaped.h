@@ -18,9 +18,8 @@ static inline float eltwise_of(int kind, float x, float alpha, float beta) {
 
 /* Any bytes; or quarters, whose sums of products are exact and yet do not saturate a function. */
 static inline void *exact_operand(int64_t count, drupe_dtype dtype) {
-    if (dtype == DRUPE_I8 || dtype == DRUPE_U8) return random_bytes(count);
-    bool is_half = dtype == DRUPE_BF16 || dtype == DRUPE_F16;
-    void *values = is_half ? (void *)random_halves(count) : random_words(count);
+    void *values = random_elements(count, type_name(dtype));
+    if (dtype == DRUPE_I8 || dtype == DRUPE_U8) return values;
     for (int64_t i = 0; i < count; i++) write_element(values, i, dtype, random_int(-5, 5) / 4.f);
     return values;
 }
