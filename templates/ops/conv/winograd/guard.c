@@ -50,5 +50,5 @@ void guard_tile(const runner *r, const void *const *pixels, pixel_set outputs, u
     }
     batch->tiles[batch->transformed + batch->direct] =
         (tile_sums){r->points + r->rows[batch->transformed], false};
-    batch->transformed++;
+    batch->outputs[batch->transformed++] = outputs;
 }

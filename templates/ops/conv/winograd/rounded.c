@@ -44,14 +44,16 @@ static void multiply_slab(const runner *r, int point, const gemm_product *whole,
 
 void rounded_multiply(const runner *r, fetch_list *pixels) {
     const winograd_shape *shape = &r->plan->shape;
-    int64_t tiles = r->batch->transformed, depth = shape->channels.depth;
-    gemm_product product = {.rows = tiles, .k = div_up(depth, 2), .c = {r->points, r->rows}};
+    int64_t depth = shape->channels.depth;
+    gemm_product product = {.k = div_up(depth, 2)};
     for (int point = 0; point < shape->points; point++) {
-        char *inputs = (char *)product.c.data + r->point_stride;
-        fixed_round_rows(shape->backend, inputs, r->rows, tiles, depth, r->rounded,
-                         fixed_pitch(depth));
+        point_rows tiles = rows_needing(r, point);
+        if (!tiles.count) continue;
+        char *sums = r->points + point * r->point_stride;
+        fixed_round_rows(shape->backend, sums + r->point_stride, tiles.offsets, tiles.count, depth,
+                         r->rounded, fixed_pitch(depth));
+        product.rows = tiles.count, product.c = (gemm_c){sums, .rows = tiles.offsets};
         multiply_slab(r, point, &product, pixels);
-        product.c.data = inputs;
     }
 }
 

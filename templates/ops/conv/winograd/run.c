@@ -39,6 +39,8 @@ static void open_runner(runner *r, sorted_batch *batch, const winograd_plan *pla
     if (epilogue_has_steps(&plan->epilogue))
         r->post_scratch = area_take(scratch, POST_SCRATCH_BYTES, 1);
     batch->tiles = area_take(scratch, split->batch_tiles, sizeof *batch->tiles);
+    batch->outputs = area_take(scratch, split->batch_tiles, sizeof *batch->outputs);
+    batch->needed = area_take(scratch, split->batch_tiles, sizeof *batch->needed);
     direct_tiles_open(batch, r, scratch);
 #ifndef WITHOUT_INT16
     if (shape->channels.kind.fixed) rounded_open(r, scratch);
@@ -52,7 +54,7 @@ int64_t winograd_scratch(const winograd_plan *plan, const winograd_split *split)
 }
 
 /* One point's sums for a panel. They stay in L1 from chunk to chunk. */
-static void multiply_panel(const runner *r, int point, int64_t tiles, range vectors,
+static void multiply_panel(const runner *r, int point, point_rows tiles, range vectors,
                            fetch_list *pixels) {
     const winograd_shape *shape = &r->plan->shape;
     const channel_plan *channels = &shape->channels;
@@ -66,15 +68,15 @@ static void multiply_panel(const runner *r, int point, int64_t tiles, range vect
         int64_t next = vectors.end < r->slab.vectors ? width : channels->vectors - vectors.begin;
         int64_t bytes =
             fetch_later(&ahead, weights + next * stream, stream, r->split->panel_vectors, stream);
-        ahead.step = div_up(bytes, gemm_turns(&channels->kind, tiles, (int)width, terms));
+        ahead.step = div_up(bytes, gemm_turns(&channels->kind, tiles.count, (int)width, terms));
     }
 
     gemm_product chunk = {
-        .rows = tiles,
+        .rows = tiles.count,
         .columns = width * channels->lanes,
-        .a = {.rows = r->rows, .step = ELEMENT},
+        .a = {.rows = tiles.offsets, .step = ELEMENT},
         .b = {.step = vector_bytes, .vector = stream},
-        .c = {sums + vectors.begin * vector_bytes, r->rows, .vector = vector_bytes},
+        .c = {sums + vectors.begin * vector_bytes, tiles.offsets, .vector = vector_bytes},
         .ahead = r->split->weights_stay ? pixels : &ahead,
     };
     for (int64_t done = 0; done < terms; done += chunk.k) {
@@ -104,9 +106,11 @@ static void multiply(const runner *r, const winograd_form *form, range batch) {
     }
 #endif
     for (int point = 0; point < r->plan->shape.points; point++) {
+        point_rows rows = rows_needing(r, point);
+        if (!rows.count) continue;
         for (range part = {0, 0}; part.end < r->slab.vectors; part.begin = part.end) {
             part.end += even_piece(r->slab.vectors - part.begin, r->split->panel_vectors);
-            multiply_panel(r, point, tiles, part, &pixels);
+            multiply_panel(r, point, rows, part, &pixels);
         }
     }
 }

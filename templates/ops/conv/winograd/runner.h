@@ -13,6 +13,8 @@ typedef struct {
 typedef struct {
     int64_t transformed, direct, direct_outputs, finished;
     tile_sums *tiles;
+    pixel_set *outputs; /* of each transformed tile: those that lie in dst */
+    int64_t *needed;    /* room for rows_needing */
     int64_t *windows; /* each direct output's first pixel, as an offset into the points */
     char *sums;       /* a pixel for each direct output */
     char *taps;       /* a panel and a chunk of the original weights */
@@ -52,6 +54,28 @@ static inline char *next_points(const runner *r) {
 }
 
 static inline tile_sums next_sums(const runner *r) { return r->batch->tiles[r->batch->finished++]; }
+
+/* Some of the rows of a point's matrix. */
+typedef struct {
+    const int64_t *offsets;
+    int64_t count;
+} point_rows;
+
+/* The transformed tiles whose outputs read that point. A square's last row and column of points
+ * serve only its last row and column of outputs, which at dst's edge may not exist. */
+static inline point_rows rows_needing(const runner *r, int point) {
+    const winograd_shape *shape = &r->plan->shape;
+    const sorted_batch *batch = r->batch;
+    if (shape->line.lines) return (point_rows){r->rows, batch->transformed};
+    int span = winograd_span(shape->tile), last = shape->tile - 1;
+    /* Points are numbered by rows, and outputs by columns. */
+    int reader = (point / span == span - 1) * last + (point % span == span - 1) * last * span;
+    if (!reader) return (point_rows){r->rows, batch->transformed};
+    int64_t count = 0;
+    for (int64_t row = 0; row < batch->transformed; row++)
+        batch->needed[count] = r->rows[row], count += batch->outputs[row] >> reader & 1;
+    return (point_rows){batch->needed, count};
+}
 
 /* The transformed weights of one point, from vector `vector` of the slab on. */
 static inline const char *weights_of(const runner *r, int point, int64_t vector) {
