@@ -18,7 +18,7 @@ import pytest
 import drupe
 from drupe._library import ffi, lib
 from drupe.bench import harness, kinds, placement, records, report, timing
-from drupe.bench.cases import Contender
+from drupe.bench.cases import Contender, Suite
 from drupe.bench.kinds.layers import LayerCase, Task, networks, own
 from drupe.bench.records import Result, Run
 from drupe.bench.sides import onednn
@@ -218,6 +218,13 @@ def test_tables_show_losses_beside_wins(saved, capsys):
 def test_a_filtered_run_has_no_target(saved, capsys):
     assert main(["bench", "--load", str(saved), "-k", "9x9"]) == 0
     assert capsys.readouterr().out.endswith("mean 0.50x, worst 0.50x (loss)\n")
+
+
+def test_a_target_follows_vnni():
+    suite = Suite("wide", "", list, {"onednn": (1.3, 1.2)}, with_vnni=(1.7, 1.5))
+    assert suite.target("onednn", {"bf16"}) == (1.3, 1.2)
+    assert suite.target("onednn", {"bf16", "vnni"}) == (1.7, 1.5)
+    assert suite.target("torch", {"vnni"}) == (None, None)
 
 
 def test_a_long_run_shows_its_worst_tenth(saved):

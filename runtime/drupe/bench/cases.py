@@ -1,7 +1,7 @@
 """What every kind of work has in common: cases, the ways of running one, and suites of them."""
 
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cache
 from math import prod
@@ -128,6 +128,12 @@ class Suite:
     targets: Mapping[str, Target] = field(default_factory=dict)  # by peer
     seconds: float = 0.3  # to spend on each case
     in_all: bool = True  # False for a part, or a smaller kin, of another suite
+    with_vnni: Target | None = None  # replaces the targets where Drupe uses that feature
+
+    def target(self, peer: str | None, features: Collection[str]) -> Target:
+        if peer is None or peer not in self.targets:
+            return None, None
+        return self.with_vnni if self.with_vnni and "vnni" in features else self.targets[peer]
 
 
 def spelled(layout: str, axes: int) -> str:

@@ -13,6 +13,7 @@ from ..bench.records import Run
 from ..bench.runner import Job, run_jobs
 from ..bench.sides import BASELINES, ONE_THREAD, OTHER_BUILD, PEERS, other_build
 from ..errors import InvalidArgument
+from ..settings import features
 
 QUICK_CASES, QUICK_SHARE = 12, 0.5  # the share is of a suite's usual time for a case
 
@@ -165,7 +166,7 @@ def _jobs(args: argparse.Namespace) -> list[Job]:
         )
         for peer in [OTHER_BUILD] if args.against else peers:
             whole = cases == list(suite.cases())  # a target is for a suite as it stands
-            target = suite.targets.get(peer, (None, None)) if whole else (None, None)
+            target = suite.target(peer, features()) if whole else (None, None)
             counts = selection.thread_counts(args)
             if ONE_THREAD in suite.targets and not (counts := [n for n in counts if n > 1]):
                 raise InvalidArgument("busy-core compares several threads with one: give -t 2")

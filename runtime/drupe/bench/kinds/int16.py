@@ -41,11 +41,13 @@ SUITES = [
         _pointwise,
         {"onednn": (1.35, 1.2)},
         seconds=0.15,
+        with_vnni=(1.7, 1.5),
     ),
     Suite(
         "int16-3x3",
         'ResNet-50\'s 3x3 of stride 1 with algorithm="auto", in int16, batch 1 and 8',
         _squares,
         {"onednn": (3.6, 3.0)},
+        with_vnni=(4.2, 3.3),
     ),
 ]

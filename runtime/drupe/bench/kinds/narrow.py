@@ -178,7 +178,14 @@ def _layers(precision: str) -> list[NarrowCase]:
 
 _ABOUT = "ResNet-50's and MobileNetV2's layers and some matrix products, batch 1, in"
 SUITES = [
-    Suite("int8", f"{_ABOUT} 8 bits", lambda: _layers("int8"), {"onednn": (1.0, 0.85)}, 0.1),
+    Suite(
+        "int8",
+        f"{_ABOUT} 8 bits",
+        lambda: _layers("int8"),
+        {"onednn": (0.95, 0.75)},
+        0.1,
+        with_vnni=(1.0, 0.85),
+    ),
     Suite("bf16", f"{_ABOUT} bf16", lambda: _layers("bf16"), {"onednn": (1.0, 0.85)}, 0.1),
     Suite(
         "f16",

@@ -296,5 +296,6 @@ SUITES = [
         {"fastest": (1.7, 1.35)},
         seconds=1.0,
         in_all=False,
+        with_vnni=(2.1, 1.6),
     ),
 ]
