@@ -39,9 +39,9 @@ drupe_status int16_check(const conv_problem *problem, md_kind given) {
                     dtype_name(weights->dtype));
     /* Blocked weights are what a layer that stays in f32 has asked for. */
     if (given == MD_STRIDED && !weights->block_count)
-        return fail(DRUPE_UNSUPPORTED, "precision: DRUPE_PRECISION_INT16 needs weights of format "
-                                       "'any': it rounds them, so reorder "
-                                       "them to drupe_query_md's layout");
+        return fail(DRUPE_UNSUPPORTED,
+                    "precision: DRUPE_PRECISION_INT16 needs weights of format 'any': it rounds "
+                    "them, so reorder them to drupe_query_md's layout");
     if (given != MD_FIXED) return DRUPE_OK;
     fixed_layout has = weights->fixed, wanted = layout_for(problem);
     REQUIRE(has.column_axis == wanted.column_axis && has.depth_axis == wanted.depth_axis &&

@@ -5,12 +5,11 @@
 /* Adds the precision's permission to the drupe_allow bits of an algorithm. */
 drupe_status int16_allow(unsigned *allowed, drupe_algorithm algorithm, drupe_precision precision);
 
-/* Checks the weights as they were asked for, of which `given` is the kind, against the precision.
- */
+/* Checks the weights against the precision. `given` is the kind that the caller asked for. */
 drupe_status int16_check(const conv_problem *problem, md_kind given);
 
-/* The sizes of the tensors play no part in the next three, so neither a row's bits nor the weights'
- * layout depend on the batch. */
+/* The sizes of the tensors play no part in the next three, so that with one algorithm and tile
+ * neither a row's bits nor the weights' layout depend on the batch. */
 
 /* Whether Winograd's points, of that many terms, are to be rounded. */
 bool int16_rounds_points(const conv_problem *problem, int64_t terms);

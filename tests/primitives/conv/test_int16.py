@@ -44,9 +44,10 @@ class Layer:
         self.x, self.w = normal(rng, case.src), normal(rng, case.weights)
         self.b = np.zeros(case.channels, np.float32)
 
-    def __call__(self, x, w=None):
+    def __call__(self, x, w=None, md=None):
         src = MemoryDesc(x.shape, format=channels_last(x.ndim))
-        self.last = conv = self.case.primitive(src, MemoryDesc(self.case.weights), **self.options)
+        md = md or MemoryDesc(self.case.weights)
+        self.last = conv = self.case.primitive(src, md, **self.options)
         assert conv.impl.endswith(":int16") and ("winograd" in conv.impl) != self.is_direct
         weights = drupe.reorder(self.w if w is None else w, conv.query_md("weights"))
         found = conv.execute(src=drupe.reorder(x, src), weights=weights, bias=self.b)
@@ -230,13 +231,22 @@ def test_infinities_and_nans_reach_exactly_the_outputs_that_read_them(isa, layer
     assert (error <= bound)[~reads].all()
 
 
+def test_an_infinity_or_a_nan_in_the_weights_spoils_only_its_output_channel(isa, layer):
+    w = layer.w.copy()
+    filters = w.swapaxes(0, 1) if isinstance(layer.case, Transposed) else w
+    filters[3].flat[0], filters[70].flat[-1] = np.inf, np.nan
+    expected = layer(layer.x)
+    expected[:, [3, 70]] = np.nan
+    np.testing.assert_array_equal(layer(layer.x, w), expected)
+
+
 def test_bits_depend_on_neither_threads_nor_the_rest_of_the_batch(isa, layer):
     drupe.set_num_threads(1)
     expected = layer(layer.x)
     others = np.concatenate([layer.x[1:], np.full_like(layer.x[:1], np.nan)])
     np.testing.assert_array_equal(layer(others)[0], expected[1])
-    if layer.is_direct:  # Winograd's tile may follow the batch's size, as in f32
-        np.testing.assert_array_equal(layer(layer.x[1:])[0], expected[1])
+    md = None if layer.is_direct else layer.last.query_md("weights")  # which fixes the tile
+    np.testing.assert_array_equal(layer(layer.x[1:], md=md)[0], expected[1])
     many = np.concatenate([layer.x] * 4)
     expected = layer(many)
     for threads in 2, 5:

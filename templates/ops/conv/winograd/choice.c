@@ -32,7 +32,6 @@ double direct_cycles(const conv_problem *problem, const backend *kernels) {
 }
 
 /* What Winograd needs of a problem and does not get, or NULL. */
-
 const char *obstacle_to_squares(const conv_problem *problem) {
     if (problem->src.ndims != 4) return "two spatial axes";
     for (int j = HEIGHT_AXIS; j < PIXEL_AXES; j++) {

@@ -15,9 +15,9 @@ typedef struct {
     tile_sums *tiles;
     pixel_set *outputs; /* of each transformed tile: those that lie in dst */
     int64_t *needed;    /* room for rows_needing */
-    int64_t *windows; /* each direct output's first pixel, as an offset into the points */
-    char *sums;       /* a pixel for each direct output */
-    char *taps;       /* a panel and a chunk of the original weights */
+    int64_t *windows;   /* each direct output's first pixel, as an offset into the points */
+    char *sums;         /* a pixel for each direct output */
+    char *taps;         /* a panel and a chunk of the original weights */
 } sorted_batch;
 
 typedef struct {
