@@ -15,6 +15,7 @@ from support.torch_support import fallbacks, seed_and_threads, torch
 from torch import nn
 from torch.autograd.graph import saved_tensors_hooks
 from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
@@ -114,6 +115,16 @@ def test_only_some_gradients(is_training, fallbacks):
             found.append([tensor.grad for tensor in tensors])
         assert_close(*found)
     assert not fallbacks()
+
+
+def test_a_call_after_one_that_fell_back():
+    def twice(self, x):
+        with torch.autocast("cpu"):
+            y = self.norm(x)
+        return self.norm(x + y.cos())
+
+    x = torch.randn(9, 3)
+    assert_close(*(step(model, x) for model in pair(Block(twice))))
 
 
 # Fusion
@@ -250,6 +261,34 @@ def test_a_replaced_activation_counts():
     for model in models:
         model.act.forward = torch.sin
     assert_close(*(step(model, x) for model in models))
+
+
+def test_a_function_mode_sees_the_unclipped_result():
+    class Replacing(TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            is_relu = function is functional.relu
+            return args[0].tanh() if is_relu else function(*args, **(kwargs or {}))
+
+    def body(self, x):
+        with Replacing():
+            return self.act(self.norm(x))
+
+    x = torch.randn(9, 3)
+    assert_close(*(step(model, x) for model in pair(Block(body))))
+
+
+def clipped_in_place(self, x):
+    y = self.norm(x)
+    return functional.relu(y, inplace=True) + y
+
+
+@pytest.mark.parametrize("bounds", [(0.0, None), (-1.0, 1.0)], ids=str)
+def test_a_wrong_forecast_changes_no_result(bounds):
+    makers = [*(FUSED | NOT_FUSED).values(), lambda: Block(clipped_in_place)]
+    with mock.patch("drupe.torch._layers.clip_after", return_value=bounds):
+        for make in makers:
+            models, x = pair(make()), torch.randn(9, 3)
+            assert_close(*(step(nn.Sequential(model, nn.Softsign()), x) for model in models))
 
 
 @pytest.mark.parametrize("is_training", [True, False])

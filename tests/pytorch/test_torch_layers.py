@@ -614,3 +614,10 @@ def test_runs_in_dataloader_workers():
         images, 2, num_workers=2, collate_fn=lambda batch: layer(torch.stack(batch)), timeout=60
     )
     assert torch.equal(torch.cat(list(loader)), expected)
+
+
+def test_a_layers_misspelt_algorithm_is_refused():
+    layer = drupe.torch.Conv1d(1, 1, 1)
+    layer.algorithm = "train"
+    with pytest.raises(drupe.InvalidArgument, match="'direct' or 'training'"):
+        layer(torch.ones(1, 1, 1))

@@ -17,7 +17,7 @@ Path = tuple[str, ...]  # a variable, and then attributes: ("self", "relu")
 _LETTERS = {
     "L": "LOAD_(FAST(_CHECK|_BORROW)?|GLOBAL|DEREF)",
     "A": "LOAD_(ATTR|METHOD)",
-    "K": "LOAD_CONST",
+    "K": "LOAD_(CONST|SMALL_INT)",
     "B": "BINARY_(OP|SUBSCR)",
     "C": "CALL(_KW)?",
     "S": "STORE_FAST",

@@ -2,32 +2,22 @@
 """Finds the ReLU or clip that is about to take a layer's result, so that the layer can apply it.
 
 It looks at the layer's caller, during each call. So the model holds no record of a fusion, which an
-edit, a slice or a new hook could make wrong.
+edit, a slice or a new hook could make wrong. `Clipped` then checks the forecast against the call.
 """
 
-from collections.abc import Callable
 from types import FrameType, ModuleType
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn import functional
 
 from ._call_sites import Path, chained_calls
+from ._clipped import CLIPS, NO_CLIP, RELU, Bounds
 from ._context import may_alter_saved_tensors
 
-Bounds = tuple[float | None, float | None]
-NO_CLIP: Bounds = None, None
-
-_RELU: Bounds = 0.0, None
-_FUNCTIONS: dict[Callable[..., Tensor], Bounds] = {
-    functional.relu: _RELU,
-    torch.relu: _RELU,
-    torch.relu_: _RELU,
-    functional.relu6: (0.0, 6.0),
-}
-# The frames between a forward and its caller. There is a third if the module has hooks.
+# The frames between a forward and its caller. A module with hooks has a third, and is not fused.
 _PLAIN_CALL = nn.Module._call_impl.__code__, nn.Module._wrapped_call_impl.__code__
+_SEQUENCE = nn.Sequential.forward.__code__
 _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
 
 
@@ -36,25 +26,6 @@ def _implementations() -> tuple[Any, ...]:
 
 
 _UNPATCHED = _implementations()
-
-
-class _Clipped(Tensor):
-    """A result on its way to an activation that has been applied, and so hands it on untouched."""
-
-    plain: Tensor
-
-    @classmethod
-    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if args and (func in _FUNCTIONS or func is functional.hardtanh):
-            return args[0].plain
-        with torch._C.DisableTorchFunctionSubclass():  # clipping twice does no harm
-            return func(*args, **(kwargs or {}))
-
-
-def as_clipped(result: Tensor) -> Tensor:
-    clipped = result.as_subclass(_Clipped)
-    clipped.plain = result
-    return clipped
 
 
 def clip_after(layer: nn.Module, forward: FrameType) -> Bounds:
@@ -70,7 +41,7 @@ def clip_after(layer: nn.Module, forward: FrameType) -> Bounds:
 
 
 def _follower(layer: nn.Module, caller: FrameType) -> object:
-    if caller.f_code is nn.Sequential.forward.__code__:
+    if caller.f_code is _SEQUENCE:
         sequence = caller.f_locals["self"]
         if type(sequence).__iter__ is not nn.Sequential.__iter__:
             return None
@@ -93,10 +64,11 @@ def _look_up(path: Path, frame: FrameType) -> object:
 def _bounds(activation: Any) -> Bounds:
     kind = type(activation)
     if kind not in (nn.ReLU, nn.ReLU6, nn.Hardtanh):
-        return next((bounds for f, bounds in _FUNCTIONS.items() if f is activation), NO_CLIP)
+        return next((bounds for f, bounds in CLIPS.items() if f is activation), NO_CLIP)
+    # These may pass the result to an autograd.Function, which `Clipped` would not hear of.
     is_hooked = any(getattr(activation, hooks) for hooks in _HOOKS)
     is_replaced = "forward" in vars(activation) or activation._compiled_call_impl is not None
-    is_patched = _implementations() != _UNPATCHED or functional.relu not in _FUNCTIONS
+    is_patched = _implementations() != _UNPATCHED or functional.relu not in CLIPS
     if is_hooked or is_replaced or is_patched:
         return NO_CLIP
-    return _RELU if kind is nn.ReLU else (float(activation.min_val), float(activation.max_val))
+    return RELU if kind is nn.ReLU else (float(activation.min_val), float(activation.max_val))

@@ -14,10 +14,12 @@ from torch.nn import functional
 from torch.nn.utils.rnn import PackedSequence
 
 from ..errors import InvalidArgument
+from ..primitives.product_options import check_training_algorithm
 from ._batch_norm import batch_norm
+from ._clipped import NO_CLIP, Bounds, Clipped
 from ._context import is_recorded, note_fallback, refusal
 from ._conv import conv, conv_transpose
-from ._fusion import NO_CLIP, Bounds, as_clipped, clip_after
+from ._fusion import clip_after
 from ._linear import matmul
 from ._operation import needs_gradient
 from ._rnn import Cell, gru, lstm
@@ -73,6 +75,7 @@ class _Conv(_Layer, nn.modules.conv._ConvNd):
     algorithm = "direct"  # or "training", which `convert` sets
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        check_training_algorithm(self.algorithm)
         output = self._attempt(self._convolve, input, weight, bias)
         return super()._conv_forward(input, weight, bias) if output is None else output
 
@@ -179,14 +182,16 @@ class _BatchNorm(_Layer, nn.modules.batchnorm._BatchNorm):
             raise InvalidArgument("eps is not positive, or one running statistic is missing")
 
         running = (running_mean, running_var) if use_running else (None, None)
-        options = use_running, float(self.eps), *clip
-        output, mean, variance, _ = batch_norm(input, weight, bias, *running, *options)
+        arguments = input, weight, bias, *running, use_running, float(self.eps)
+        output, mean, variance, _ = batch_norm(*arguments, *clip)
         if self.training and self.track_running_stats:
             share, count = self._count_batch(), input.numel() // channels
             if running_mean is not None:
-                running_mean.mul_(1 - share).add_(mean, alpha=share)
-                running_var.mul_(1 - share).add_(variance * (share * count / (count - 1)))
-        return output if clip == NO_CLIP else as_clipped(output)
+                _blend(running_mean, mean, share)
+                _blend(running_var, variance * (count / (count - 1)), share)
+        if clip == NO_CLIP:
+            return output
+        return Clipped.of(output, clip, lambda: batch_norm(*arguments, *NO_CLIP)[0])
 
     def _count_batch(self) -> float:
         """Returns the new batch's weight in the running statistics."""
@@ -194,6 +199,12 @@ class _BatchNorm(_Layer, nn.modules.batchnorm._BatchNorm):
             return self.momentum or 0.0
         self.num_batches_tracked.add_(1)
         return 1 / float(self.num_batches_tracked) if self.momentum is None else self.momentum
+
+
+def _blend(running: Tensor, new: Tensor, share: float) -> None:
+    """Hidden from autograd, as in PyTorch: a call that fell back may have saved `running`."""
+    running = running if torch.compiler.is_compiling() else running.data
+    running.mul_(1 - share).add_(new, alpha=share)
 
 
 class BatchNorm1d(_BatchNorm, nn.BatchNorm1d):
