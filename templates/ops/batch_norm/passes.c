@@ -107,9 +107,12 @@ static bool streams(const batch_job *job) {
 static void run_kernel(const batch_job *job, int pass, const cell *c, batch_norm_args args) {
     const batch_plan *plan = job->plan;
     bool planar = is_planar(plan);
-    int64_t most = planar ? c->rows : max64(PIECE_ELEMENTS / c->columns, LEAST_PIECE_ROWS);
+    /* Pieces keep the reads nearly in order, which only tensors beyond the caches need. */
+    bool is_cached = 3 * plan->layout.size <= job->primitive->target->budget.dst;
+    int64_t piece = max64(PIECE_ELEMENTS / c->columns, LEAST_PIECE_ROWS);
+    int64_t most = planar || is_cached ? c->rows : piece;
     args.columns = c->columns, args.row = c->row * ELEMENT;
-    args.ahead = planar ? AHEAD_BYTES : most * args.row;
+    args.ahead = planar ? AHEAD_BYTES : (is_cached ? 1 : piece) * args.row;
     args.numbers_row = (job->numbers[1] - job->numbers[0]) * ELEMENT;
     args.streams = streams(job);
     args.low = plan->low, args.high = plan->high;
