@@ -18,7 +18,8 @@ typedef struct {
     matmul_problem problem;
     gradient_plan plans[MOST_GRADIENT_PLANS];
     int plan_count;
-    bool clears; /* the plans add, but the caller did not ask for that */
+    bool clears;       /* the plans add, but the caller did not ask for that */
+    workload matrices; /* no items, unless each product has a gradient to itself */
 } matmul_backward_weights;
 
 static void clear(const drupe_primitive *self, int arg, void *const *data) {
@@ -45,8 +46,26 @@ static drupe_status run_data(const drupe_primitive *base, void *const *data) {
     return DRUPE_OK;
 }
 
+static void run_matrices(const void *context, range matrices, void *scratch) {
+    const operator_call *call = context;
+    const matmul_backward_weights *self = call->self;
+    void *moved[ARG_IDS] = {0};
+    for (int64_t index = matrices.begin; index < matrices.end; index++) {
+        matmul_move(&self->problem, &self->base, index, call->data, moved);
+        gradient_run_alone(self->plans, moved, scratch);
+    }
+}
+
+/* Otherwise the threads share each matrix, which is more even if those are few and large. */
+static bool threads_take_matrices(const matmul_backward_weights *self) {
+    return self->matrices.items >= 4 * (gradient_parts(gradient_share(self->plans)) - 1) + 2;
+}
+
 static drupe_status run_weights(const drupe_primitive *base, void *const *data) {
     const matmul_backward_weights *self = (const matmul_backward_weights *)base;
+    if (threads_take_matrices(self))
+        return workload_execute(&self->matrices, run_matrices, &(operator_call){self, data});
+
     void *moved[ARG_IDS] = {0}, *scratch;
     if (self->clears) {
         TRY(scratch_take(gradient_scratch(self->plans, self->plan_count), &scratch));
@@ -65,8 +84,12 @@ static void describe_weights(const drupe_primitive *base, text *out) {
 
 static void explain_weights(const drupe_primitive *base, text *out) {
     const matmul_backward_weights *self = (const matmul_backward_weights *)base;
-    text_add(out, "as %" PRId64 " 1x1 convolution(s) in turn, whose pixels are the rows of src\n",
+    text_add(out, "as %" PRId64 " 1x1 convolution(s), whose pixels are the rows of src\n",
              self->problem.batch_count);
+    if (threads_take_matrices(self)) {
+        workload_explain(&self->matrices, "convolutions", out);
+        text_add(out, "-- each has one thread, and would otherwise run as follows\n");
+    }
     gradient_explain(self->plans, out);
 }
 
@@ -95,7 +118,7 @@ static drupe_status plan_data(matmul_backward_data *whole) {
     primitive_add_arg(&self->base, DRUPE_ARG_DIFF_DST, ARG_INPUT, &problem->dst);
     primitive_add_arg(&self->base, DRUPE_ARG_WEIGHTS, ARG_INPUT, &problem->weights);
     primitive_add_arg(&self->base, DRUPE_ARG_DIFF_SRC, ARG_OUTPUT, &problem->src);
-    whole->adds = !problem->batch_count || matmul_shares_src(problem);
+    whole->adds = !problem->batch_count || matmul_shares(problem, &problem->src);
     whole->sum = (post_step){POST_SUM, .alpha = 1, .arg = DRUPE_ARG_DIFF_SRC, problem->each.src};
     self->sweep.epilogue = (epilogue){.bias = NO_ARG, .count = whole->adds, &whole->sum};
     self->sweep.in_parts = problem->batch_count > 1;
@@ -126,8 +149,16 @@ drupe_status drupe_matmul_backward_weights_create(drupe_primitive **out,
     primitive_add_arg(*out, DRUPE_ARG_DIFF_WEIGHTS, role, &problem.weights);
     if (problem.each.bias)
         primitive_add_arg(*out, DRUPE_ARG_DIFF_BIAS, role, drupe_query_md(forward, DRUPE_ARG_BIAS));
-    self->clears = !accumulate && problem.batch_count != 1;
+    bool are_apart =
+        problem.batch_count && !problem.each.bias && !matmul_shares(&problem, &problem.weights);
+    self->clears = !accumulate && problem.batch_count != 1 && !are_apart;
     self->plan_count =
         gradient_plans_init(self->plans, &self->problem.each, accumulate || self->clears);
+    if (are_apart) {
+        double products = (double)md_element_count(&problem.dst) * problem.each.ic;
+        self->matrices =
+            (workload){problem.batch_count, products / LINE + 1000.0 * problem.batch_count,
+                       gradient_sums_scratch(self->plans) + gradient_thread_scratch(self->plans)};
+    }
     return primitive_finish(out, DRUPE_OK);
 }

@@ -137,9 +137,9 @@ drupe_status matmul_follow_weights(matmul_problem *problem) {
     return md_lay_out(all, "weights", order);
 }
 
-bool matmul_shares_src(const matmul_problem *problem) {
+bool matmul_shares(const matmul_problem *problem, const drupe_md *operand) {
     for (int i = 0; i < problem->batch_ndims; i++)
-        if (dim_along(&problem->src, problem->dst.ndims, problem->batch_axes[i]) == 1) return true;
+        if (dim_along(operand, problem->dst.ndims, problem->batch_axes[i]) == 1) return true;
     return false;
 }
 

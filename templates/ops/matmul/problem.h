@@ -22,8 +22,8 @@ drupe_status matmul_follow_weights(matmul_problem *problem);
 /* Fails if one of the leading axes is blocked. */
 drupe_status matmul_check_layout(const drupe_md *md, const char *name);
 
-/* Whether several products of the batch read the same part of src. */
-bool matmul_shares_src(const matmul_problem *problem);
+/* Whether several products of the batch read the same part of src, or of the weights. */
+bool matmul_shares(const matmul_problem *problem, const drupe_md *operand);
 
 /* Points each of a primitive's arguments at product `index` of the batch. */
 void matmul_move(const matmul_problem *problem, const drupe_primitive *primitive, int64_t index,

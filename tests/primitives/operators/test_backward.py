@@ -211,6 +211,7 @@ def test_the_same_bits_on_any_threads(layout):
         SoftmaxBackward(Softmax(md, 1)),
         MatMulBackwardData(product),
         MatMulBackwardWeights(product),
+        MatMulBackwardWeights(MatMul(md, MemoryDesc((3, 40, 60, 30)))),
     ):
         mds = {name: bwd.query_md(name) for name in bwd.args}
         given = mds.keys() & {"src", "dst", "weights", "diff_dst"}

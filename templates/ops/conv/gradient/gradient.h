@@ -69,4 +69,7 @@ drupe_status gradient_run(const gradient_plan *plans, int count, void *const *da
 /* The bytes that gradient_run takes. */
 int64_t gradient_scratch(const gradient_plan *plans, int count);
 
+/* Runs one plan on the calling thread, with the scratch for its sums and for one thread. */
+void gradient_run_alone(const gradient_plan *plan, void *const *data, char *scratch);
+
 void gradient_explain(const gradient_plan *plan, text *out);

@@ -128,6 +128,10 @@ static void run_job(gradient_job *job, char *scratch) {
     else copy_tensor(view->backend, &plan->sum, job->sums, &view->weights, gradient);
 }
 
+void gradient_run_alone(const gradient_plan *plan, void *const *data, char *scratch) {
+    run_job(&(gradient_job){plan, data, .split = {1, 1, 1}}, scratch);
+}
+
 int64_t gradient_scratch(const gradient_plan *plans, int count) {
     int64_t bytes = 0;
     for (const gradient_plan *plan = plans; plan < plans + count; plan++)
