@@ -12,12 +12,13 @@ winograd_diff_output_avx2:
     endbr64
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov r8, qword ptr [rdi]
-    vbroadcastss ymm7, [rip + .Lwinograd_diff_output_avx2.constant0]
-    vbroadcastss ymm8, [rip + .Lwinograd_diff_output_avx2.constant1]
-    vbroadcastss ymm9, [rip + .Lwinograd_diff_output_avx2.constant2]
-    vbroadcastss ymm10, [rip + .Lwinograd_diff_output_avx2.constant3]
-    vbroadcastss ymm11, [rip + .Lwinograd_diff_output_avx2.constant4]
-    vbroadcastss ymm12, [rip + .Lwinograd_diff_output_avx2.constant5]
+    vxorps ymm7, ymm7, ymm7
+    vbroadcastss ymm8, [rip + .Lwinograd_diff_output_avx2.constant0]
+    vbroadcastss ymm9, [rip + .Lwinograd_diff_output_avx2.constant1]
+    vbroadcastss ymm10, [rip + .Lwinograd_diff_output_avx2.constant2]
+    vbroadcastss ymm11, [rip + .Lwinograd_diff_output_avx2.constant3]
+    vbroadcastss ymm12, [rip + .Lwinograd_diff_output_avx2.constant4]
+    vbroadcastss ymm13, [rip + .Lwinograd_diff_output_avx2.constant5]
     # down each column, from the pixels to the points
     imul rdx, qword ptr [rdi + 16], 6
     imul rax, qword ptr [rdi + 16], 1
@@ -43,21 +44,29 @@ winograd_diff_output_avx2:
     vmovups [rax], ymm0
     vmovups [rcx + rdx*2], ymm3
     vmovaps ymm5, ymm0
-    vfmadd231ps ymm5, ymm2, ymm8
-    vmulps ymm6, ymm1, ymm9
-    vfmadd231ps ymm6, ymm3, ymm7
+    vfmadd231ps ymm5, ymm2, ymm9
+    vmulps ymm6, ymm1, ymm10
+    vfmadd231ps ymm6, ymm3, ymm8
     vaddps ymm4, ymm5, ymm6
     vmovups [rax + rdx], ymm4
     vsubps ymm4, ymm5, ymm6
     vmovups [rax + rdx*2], ymm4
     vmovaps ymm5, ymm0
-    vfmadd231ps ymm5, ymm2, ymm11
-    vmulps ymm6, ymm1, ymm10
-    vfmadd231ps ymm6, ymm3, ymm12
+    vfmadd231ps ymm5, ymm2, ymm12
+    vmulps ymm6, ymm1, ymm11
+    vfmadd231ps ymm6, ymm3, ymm13
     vaddps ymm4, ymm5, ymm6
     vmovups [rcx], ymm4
     vsubps ymm4, ymm5, ymm6
     vmovups [rcx + rdx], ymm4
+    vpaddd ymm4, ymm0, ymm0
+    vpaddd ymm5, ymm1, ymm1
+    vpmaxud ymm4, ymm4, ymm5
+    vpaddd ymm5, ymm2, ymm2
+    vpmaxud ymm4, ymm4, ymm5
+    vpaddd ymm5, ymm3, ymm3
+    vpmaxud ymm4, ymm4, ymm5
+    vpmaxud ymm7, ymm7, ymm4
     add rax, 32
     add rcx, 32
     add rsi, 32
@@ -67,6 +76,15 @@ winograd_diff_output_avx2:
     add rax, qword ptr [rsp - 16]
     dec qword ptr [rsp - 24]
     jnz .Lwinograd_diff_output_avx2.column
+    vperm2f128 ymm4, ymm7, ymm7, 1
+    vpmaxud ymm7, ymm7, ymm4
+    vpermilps ymm4, ymm7, 78
+    vpmaxud ymm7, ymm7, ymm4
+    vpermilps ymm4, ymm7, 177
+    vpmaxud ymm7, ymm7, ymm4
+    vpsrld ymm7, ymm7, 1
+    mov r8, qword ptr [rdi + 32]
+    vmovss [r8], xmm7
     # along each row, in place
     imul rdx, qword ptr [rdi + 16], 1
     imul rax, qword ptr [rdi + 16], 6
@@ -87,17 +105,17 @@ winograd_diff_output_avx2:
     vmovups [rax], ymm0
     vmovups [rcx + rdx*2], ymm3
     vmovaps ymm5, ymm0
-    vfmadd231ps ymm5, ymm2, ymm8
-    vmulps ymm6, ymm1, ymm9
-    vfmadd231ps ymm6, ymm3, ymm7
+    vfmadd231ps ymm5, ymm2, ymm9
+    vmulps ymm6, ymm1, ymm10
+    vfmadd231ps ymm6, ymm3, ymm8
     vaddps ymm4, ymm5, ymm6
     vmovups [rax + rdx], ymm4
     vsubps ymm4, ymm5, ymm6
     vmovups [rax + rdx*2], ymm4
     vmovaps ymm5, ymm0
-    vfmadd231ps ymm5, ymm2, ymm11
-    vmulps ymm6, ymm1, ymm10
-    vfmadd231ps ymm6, ymm3, ymm12
+    vfmadd231ps ymm5, ymm2, ymm12
+    vmulps ymm6, ymm1, ymm11
+    vfmadd231ps ymm6, ymm3, ymm13
     vaddps ymm4, ymm5, ymm6
     vmovups [rcx], ymm4
     vsubps ymm4, ymm5, ymm6

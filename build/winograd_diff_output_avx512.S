@@ -12,12 +12,13 @@ winograd_diff_output_avx512:
     endbr64
     push rbx; .cfi_adjust_cfa_offset 8; .cfi_rel_offset rbx, 0
     mov r8, qword ptr [rdi]
-    vbroadcastss zmm7, [rip + .Lwinograd_diff_output_avx512.constant0]
-    vbroadcastss zmm8, [rip + .Lwinograd_diff_output_avx512.constant1]
-    vbroadcastss zmm9, [rip + .Lwinograd_diff_output_avx512.constant2]
-    vbroadcastss zmm10, [rip + .Lwinograd_diff_output_avx512.constant3]
-    vbroadcastss zmm11, [rip + .Lwinograd_diff_output_avx512.constant4]
-    vbroadcastss zmm12, [rip + .Lwinograd_diff_output_avx512.constant5]
+    vpxord zmm7, zmm7, zmm7
+    vbroadcastss zmm8, [rip + .Lwinograd_diff_output_avx512.constant0]
+    vbroadcastss zmm9, [rip + .Lwinograd_diff_output_avx512.constant1]
+    vbroadcastss zmm10, [rip + .Lwinograd_diff_output_avx512.constant2]
+    vbroadcastss zmm11, [rip + .Lwinograd_diff_output_avx512.constant3]
+    vbroadcastss zmm12, [rip + .Lwinograd_diff_output_avx512.constant4]
+    vbroadcastss zmm13, [rip + .Lwinograd_diff_output_avx512.constant5]
     # down each column, from the pixels to the points
     imul rdx, qword ptr [rdi + 16], 6
     imul rax, qword ptr [rdi + 16], 1
@@ -43,21 +44,29 @@ winograd_diff_output_avx512:
     vmovups [rax], zmm0
     vmovups [rcx + rdx*2], zmm3
     vmovaps zmm5, zmm0
-    vfmadd231ps zmm5, zmm2, zmm8
-    vmulps zmm6, zmm1, zmm9
-    vfmadd231ps zmm6, zmm3, zmm7
+    vfmadd231ps zmm5, zmm2, zmm9
+    vmulps zmm6, zmm1, zmm10
+    vfmadd231ps zmm6, zmm3, zmm8
     vaddps zmm4, zmm5, zmm6
     vmovups [rax + rdx], zmm4
     vsubps zmm4, zmm5, zmm6
     vmovups [rax + rdx*2], zmm4
     vmovaps zmm5, zmm0
-    vfmadd231ps zmm5, zmm2, zmm11
-    vmulps zmm6, zmm1, zmm10
-    vfmadd231ps zmm6, zmm3, zmm12
+    vfmadd231ps zmm5, zmm2, zmm12
+    vmulps zmm6, zmm1, zmm11
+    vfmadd231ps zmm6, zmm3, zmm13
     vaddps zmm4, zmm5, zmm6
     vmovups [rcx], zmm4
     vsubps zmm4, zmm5, zmm6
     vmovups [rcx + rdx], zmm4
+    vpaddd zmm4, zmm0, zmm0
+    vpaddd zmm5, zmm1, zmm1
+    vpmaxud zmm4, zmm4, zmm5
+    vpaddd zmm5, zmm2, zmm2
+    vpmaxud zmm4, zmm4, zmm5
+    vpaddd zmm5, zmm3, zmm3
+    vpmaxud zmm4, zmm4, zmm5
+    vpmaxud zmm7, zmm7, zmm4
     add rax, 64
     add rcx, 64
     add rsi, 64
@@ -67,6 +76,17 @@ winograd_diff_output_avx512:
     add rax, qword ptr [rsp - 16]
     dec qword ptr [rsp - 24]
     jnz .Lwinograd_diff_output_avx512.column
+    vshuff32x4 zmm4, zmm7, zmm7, 78
+    vpmaxud zmm7, zmm7, zmm4
+    vshuff32x4 zmm4, zmm7, zmm7, 177
+    vpmaxud zmm7, zmm7, zmm4
+    vpermilps zmm4, zmm7, 78
+    vpmaxud zmm7, zmm7, zmm4
+    vpermilps zmm4, zmm7, 177
+    vpmaxud zmm7, zmm7, zmm4
+    vpsrld zmm7, zmm7, 1
+    mov r8, qword ptr [rdi + 32]
+    vmovss [r8], xmm7
     # along each row, in place
     imul rdx, qword ptr [rdi + 16], 1
     imul rax, qword ptr [rdi + 16], 6
@@ -87,17 +107,17 @@ winograd_diff_output_avx512:
     vmovups [rax], zmm0
     vmovups [rcx + rdx*2], zmm3
     vmovaps zmm5, zmm0
-    vfmadd231ps zmm5, zmm2, zmm8
-    vmulps zmm6, zmm1, zmm9
-    vfmadd231ps zmm6, zmm3, zmm7
+    vfmadd231ps zmm5, zmm2, zmm9
+    vmulps zmm6, zmm1, zmm10
+    vfmadd231ps zmm6, zmm3, zmm8
     vaddps zmm4, zmm5, zmm6
     vmovups [rax + rdx], zmm4
     vsubps zmm4, zmm5, zmm6
     vmovups [rax + rdx*2], zmm4
     vmovaps zmm5, zmm0
-    vfmadd231ps zmm5, zmm2, zmm11
-    vmulps zmm6, zmm1, zmm10
-    vfmadd231ps zmm6, zmm3, zmm12
+    vfmadd231ps zmm5, zmm2, zmm12
+    vmulps zmm6, zmm1, zmm11
+    vfmadd231ps zmm6, zmm3, zmm13
     vaddps zmm4, zmm5, zmm6
     vmovups [rcx], zmm4
     vsubps zmm4, zmm5, zmm6

@@ -109,6 +109,7 @@ void winograd_filter_twin(const winograd_filter_args *args, int lanes) {
 
 void winograd_diff_output_twin(const winograd_diff_output_args *args, int lanes) {
     (void)lanes;
+    *args->largest = largest_bits(args->pixels, TILE * TILE, args->length / BYTES);
     float adjoint[SPAN][SPAN];
     for (int p = 0; p < SPAN; p++)
         for (int i = 0; i < TILE; i++) adjoint[p][i] = WINOGRAD_OUTPUT[TILE][i][p];

@@ -29,6 +29,7 @@ DIFF_OUTPUT_ARGS = Struct(
         _POINTS,
         _POINT_STRIDE,
         Field("int64_t", "length", "bytes in a pixel and in a point: whole vectors, at least 1"),
+        Field("uint32_t *", "largest", "gets the bits of the pixels' greatest magnitude"),
     ),
 )
 
@@ -60,7 +61,8 @@ The adjoint of winograd_output. For each channel, with Y the 4x4 pixels,
 
     points = A' Y A
 
-Strides are in bytes, and buffers need 4-byte alignment only."""
+Magnitudes are compared by their bits, so a NaN is the greatest. Strides are in bytes, and buffers
+need 4-byte alignment only."""
 
 DIFF_FILTER_CONTRACT = """\
 The adjoint of winograd_filter. For each element, with M its 6x6 points, and g the greatest

@@ -195,6 +195,16 @@ def a_huge_gradient_in_a_corner(rng, x, dy):
     dy[0, :, 0, 0] = 1e9
 
 
+def a_huge_gradient_after_a_relu(rng, x, dy):
+    x.clip(0, out=x)
+    dy[1, :, 5, 6] = 1e6
+
+
+def a_huge_input_of_a_sparse_gradient(rng, x, dy):
+    dy.clip(0, out=dy)
+    x[1, :, 4, 7] = 1e6
+
+
 def taps_that_meet_nothing(rng, x, dy):
     x[..., ::2] = dy[..., ::2] = 0
 
@@ -207,6 +217,8 @@ def taps_that_meet_nothing(rng, x, dy):
         no_data_in_one_channel,
         a_huge_gradient_of_zeros,
         a_huge_gradient_in_a_corner,
+        a_huge_gradient_after_a_relu,
+        a_huge_input_of_a_sparse_gradient,
         taps_that_meet_nothing,
     ],
     ids=lambda change: change.__name__,

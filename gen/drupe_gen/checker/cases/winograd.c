@@ -100,9 +100,11 @@ void check_winograd_diff_output(const trial *t) {
         .pixels = (const void *const *)scattered(tile * tile, length),
         .point_stride = length + BYTES * random_int(0, 3),
         .length = length,
+        .largest = (uint32_t *)values(BYTES),
     };
     args.points = values((span * span - 1) * args.point_stride + length);
     if (t->flags & 1) *(float *)args.pixels[random_int(0, tile * tile - 1)] = __builtin_nanf("");
+    if (t->flags & 2) plant_largest(args.pixels, tile * tile, length / BYTES);
     COMPARE(args, CLOSE);
 }
 

@@ -62,6 +62,7 @@ def emit_diff_output(asm: Assembler) -> None:
     matrix, lines = _transposed(_TRANSFORM.output), Lines(asm, _TRANSFORM.span)
     table, pixels = asm.load("pixels"), [asm.general() for _ in range(tile)]
     arithmetic = Arithmetic(asm, _TRANSFORM, spares=2, values=tile)
+    largest = Largest(arithmetic)
     arithmetic.keep(chain(*matrix))
 
     asm.note("down each column, from the pixels to the points")
@@ -71,6 +72,8 @@ def emit_diff_output(asm: Assembler) -> None:
         with lines.each_vector():
             arithmetic.load([at(pixel, lines.offset) for pixel in pixels])
             arithmetic.evaluate(matrix, arithmetic.values, lines.points())
+            largest.update()
+    largest.store(table)
     asm.note("along each row, in place")
     with lines.each("row", _TRANSFORM.span, "points", down=False), lines.each_vector():
         arithmetic.load(lines.points()[:tile])

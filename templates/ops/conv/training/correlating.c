@@ -12,6 +12,7 @@ typedef struct {
 
 typedef struct {
     const correlating_plan *plan;
+    const gradient_bounds *bounds;
     tile_room room;
     int64_t *row_of_tile;
     range needed[EDGE_SETS]; /* the rows that the points on these edges need */
@@ -76,25 +77,35 @@ static void sort_tiles(correlating_thread *t, range batch) {
     t->needed[LAST_ROW | LAST_COLUMN] = sorted[0];
 }
 
-static void transform_tiles(const correlating_thread *t, tile_walk *tile, const batch_points *to) {
+/* Raises a bound that all threads share to the greatest of some values. */
+static void raise_bound(_Atomic uint32_t *bound, const uint32_t *values, int64_t count) {
+    uint32_t most = 0, seen = *bound;
+    for (int64_t i = 0; i < count; i++) most = values[i] > most ? values[i] : most;
+    while (seen < most && !atomic_compare_exchange_weak(bound, &seen, most)) continue;
+}
+
+static void transform_tiles(const correlating_thread *t, tile_walk *tile, const batch_points *to,
+                            _Atomic uint32_t *by_tile) {
     const winograd_shape *shape = &t->plan->tiles.shape;
     int64_t length =
         round_up(tile->channels.end - tile->channels.begin, shape->channels.lanes) * ELEMENT;
     const void *const *pixels = (const void *const *)tile->pixels;
-    uint32_t unused;
-    for (const int64_t *row = t->row_of_tile; next_tile(tile); row++) {
+    uint32_t largest;
+    by_tile += tile->tiles.begin;
+    for (const int64_t *row = t->row_of_tile; next_tile(tile); row++, by_tile++) {
         char *points = to->first + *row * to->row;
         for (int64_t done = 0; done < length; done += to->row, points += to->block_stride) {
             int64_t bytes = min64(length - done, to->row);
             if (tile->access == READ_INPUTS) {
                 if (done) move_pixels(tile->pixels, POINTS, to->row);
                 shape->backend->winograd_input[TILE](
-                    &(winograd_input_args){pixels, points, to->point_stride, bytes, &unused});
+                    &(winograd_input_args){pixels, points, to->point_stride, bytes, &largest});
             } else {
                 if (done) move_pixels(tile->pixels, TILE * TILE, to->row);
-                shape->backend->winograd_diff_output(
-                    &(winograd_diff_output_args){pixels, points, to->point_stride, bytes});
+                shape->backend->winograd_diff_output(&(winograd_diff_output_args){
+                    pixels, points, to->point_stride, bytes, &largest});
             }
+            raise_bound(by_tile, &largest, 1);
         }
     }
 }
@@ -172,27 +183,20 @@ static void correlate_slab(correlating_thread *t, range tiles, const panel *slab
         sort_tiles(t, batch);
         tile_walk src = {&t->room, READ_INPUTS, data[DRUPE_ARG_SRC],
                          input_channels(channels, slab, depth), .tiles = batch};
-        transform_tiles(t, &src, &t->src);
+        transform_tiles(t, &src, &t->src, t->bounds->src_tiles);
         range left = {slab->first_vector, slab->first_vector + slab->vectors};
         for (panel part; left.begin < left.end; left.begin += part.vectors) {
             part = first_panel(channels, left, panel_vectors(plan));
             tile_walk diff_dst = {&t->room, READ_OUTPUTS, data[DRUPE_ARG_DIFF_DST],
                                   output_channels(channels, &part), .tiles = batch};
-            transform_tiles(t, &diff_dst, &t->diff_dst);
+            transform_tiles(t, &diff_dst, &t->diff_dst, t->bounds->diff_dst_tiles);
             correlate_panel(t, &part, depth, sum, batch.begin > tiles.begin);
         }
     }
 }
 
-/* Raises a bound that all threads share to the greatest of some values. */
-static void raise_bound(_Atomic uint32_t *bound, const uint32_t *values, int64_t count) {
-    uint32_t most = 0, seen = *bound;
-    for (int64_t i = 0; i < count; i++) most = values[i] > most ? values[i] : most;
-    while (seen < most && !atomic_compare_exchange_weak(bound, &seen, most)) continue;
-}
-
-static void report_bounds(const correlating_thread *t, const panel *slab, range depth,
-                          const gradient_bounds *bounds) {
+static void report_bounds(const correlating_thread *t, const panel *slab, range depth) {
+    const gradient_bounds *bounds = t->bounds;
     const channel_plan *channels = &t->plan->tiles.shape.channels;
     int64_t lanes = channels->lanes;
     filter_bounds *ins = bounds->by_input + input_channels(channels, slab, depth).begin;
@@ -216,7 +220,7 @@ void correlate_share(const correlating_plan *plan, void *const *data, int64_t sh
     int64_t vector_bytes = channels->lanes * ELEMENT;
     correlating_thread t;
     open_thread(&t, plan, &scratch);
-    t.room.data = data;
+    t.room.data = data, t.bounds = bounds;
     for (int64_t c = 0; c < plan->block_depth; c++)
         t.a_rows[c] = c * ELEMENT, t.c_rows[c] = c * vector_bytes;
     range tiles = balance211(tile_count(&plan->tiles.shape), plan->shares, share);
@@ -226,6 +230,6 @@ void correlate_share(const correlating_plan *plan, void *const *data, int64_t sh
         memset(t.by_output, 0, 2 * channels->vectors * vector_bytes);
         memset(t.by_tap, 0, MOST_TILE_TAPS * vector_bytes);
         correlate_slab(&t, tiles, &slab, depth, sum);
-        report_bounds(&t, &slab, depth, bounds);
+        report_bounds(&t, &slab, depth);
     }
 }

@@ -37,9 +37,10 @@ typedef struct {
     _Atomic uint32_t reach, size;
 } filter_bounds;
 
-/* For the filters of each input channel, of each output channel, and of all for each tap. */
 typedef struct {
+    /* For the filters of each input channel, of each output channel, and of all for each tap. */
     filter_bounds *by_input, *by_output, *by_tap;
+    _Atomic uint32_t *src_tiles, *diff_dst_tiles; /* each tile's greatest magnitude */
 } gradient_bounds;
 
 int64_t correlating_thread_scratch(const correlating_plan *plan);

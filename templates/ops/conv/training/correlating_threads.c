@@ -32,9 +32,13 @@ static void open_job(correlating_job *job, scratch_area *scratch) {
     job->scratch = area_take(scratch, grid_threads(&job->threads), job->scratch_each);
     job->sums = area_take(scratch, sum_count(plan) - plan->in_place, plan->direct->sum_bytes);
     filter_bounds *all = area_take(scratch, job->bound_count, sizeof *all);
+    int64_t tiles = tile_count(&plan->tiles.shape);
+    _Atomic uint32_t *by_tile = area_take(scratch, 2 * tiles, sizeof *by_tile);
     if (!all) return;
+    memset(by_tile, 0, 2 * tiles * sizeof *by_tile);
     memset(all, 0, job->bound_count * sizeof *all);
-    job->bounds = (gradient_bounds){all, all + inputs, all + job->bound_count - MOST_TILE_TAPS};
+    job->bounds = (gradient_bounds){all, all + inputs, all + job->bound_count - MOST_TILE_TAPS,
+                                    by_tile, by_tile + tiles};
 }
 
 static void correlate_parts(void *context, const worker *me) {
@@ -55,6 +59,20 @@ static void correlate_parts(void *context, const worker *me) {
     }
 }
 
+/* Whether a few tiles dwarf all the others that are not zero. Their rounding would swamp the
+ * gradient of any weight that does not see their large values, as where a ReLU's zero meets them.
+ */
+static bool has_outliers(const _Atomic uint32_t *by_tile, int64_t tiles) {
+    enum { OUTLYING = 14 * DOUBLING, FEW = 8 }; /* 2^14 times as large, in one tile of eight */
+    int64_t most = 0, nonzero = 0, large = 0;
+    for (int64_t i = 0; i < tiles; i++) most = max64(most, by_tile[i]);
+    for (int64_t i = 0; i < tiles; i++) {
+        int64_t size = by_tile[i];
+        if (size >= LEAST_NORMAL) nonzero++, large += size + OUTLYING > most;
+    }
+    return large < nonzero && large <= max64(nonzero / FEW, 4); /* a pixel is in up to 4 tiles */
+}
+
 /* The guard. A tap errs by about 2^-24 of its filter's reach, which is some 50 times a tap on
  * ordinary data. It is far more where a large value shares its tiles with gradients that do not see
  * it, as no-data does under a masked loss. So each channel, and each of the nine taps, must have a
@@ -68,7 +86,9 @@ static bool is_accurate(const correlating_job *job) {
         if (reach >= MAY_OVERFLOW || reach > some->size + MOST_REACH) return false;
         most = max64(most, reach);
     }
-    return true;
+    int64_t tiles = tile_count(&job->plan->tiles.shape);
+    return !has_outliers(job->bounds.src_tiles, tiles) &&
+           !has_outliers(job->bounds.diff_dst_tiles, tiles);
 }
 
 static void add_shares_up(void *context, const worker *me) {
