@@ -7,7 +7,7 @@ from ._collector import importing as _importing
 from ._forks import no_fork as _no_fork
 from .errors import Error, FallbackWarning, InvalidArgument, Unsupported
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "DFT",
