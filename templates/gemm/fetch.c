@@ -40,7 +40,7 @@ int64_t fetch_in_tiles(fetch_list *list, int64_t tiles, int64_t turns, int lanes
     int64_t *step = &args->ahead_step;
     args->flags &= ~GEMM_FETCH_MORE;
     if (list->count == 0 || list->step == 0 || turns == 0) {
-        *at = list; /* which is cached */
+        *at = list; /* harmless to prefetch, as it is cached */
         *step = 0;
         return tiles;
     }

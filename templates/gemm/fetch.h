@@ -7,21 +7,21 @@
 typedef struct {
     const char *at;
     int64_t bytes, rows, pitch;
-    int64_t row; /* how far down its first column the fetching is */
+    int64_t row; /* the next run to fetch from */
 } fetch_region;
 
 enum { FETCH_REGIONS = 8, FETCH_WIDTH = 2 * CACHE_LINE }; /* a GEMM's turn fetches two lines */
 
-/* The last region goes first. */
+/* A stack of regions: the one that was listed last is fetched first. */
 typedef struct {
     fetch_region regions[FETCH_REGIONS];
     int count;
     int64_t step; /* bytes for each turn of a kernel's loop: the pace that ends in time */
 } fetch_list;
 
-/* Returns the bytes listed. */
+/* Lists `rows` runs of `bytes`, `pitch` apart, and returns how many bytes that adds. */
 int64_t fetch_later(fetch_list *list, const void *at, int64_t bytes, int64_t rows, int64_t pitch);
 
-/* For GEMM tiles of `turns` turns each: sets `ahead`, `ahead_step` and GEMM_FETCH_MORE, and returns
- * for how many of the tiles they hold. */
+/* Sets `ahead`, `ahead_step` and GEMM_FETCH_MORE in `args`, for tiles whose loops make `turns`
+ * turns each. Returns how many of the tiles to run before calling it again. */
 int64_t fetch_in_tiles(fetch_list *list, int64_t tiles, int64_t turns, int lanes, gemm_args *args);

@@ -15,8 +15,8 @@ gemm_kind gemm_fixed(const target *cpu, const backend *kernels);
  * err as much as bf16. */
 double fixed_share(const target *cpu, const backend *kernels, int64_t terms, int64_t columns);
 
-/* Rounds `count` rows, which lie at the offsets `rows` from `from`, into room from fixed_take_rows.
- * They will be `pitch` apart. */
+/* Rounds `count` rows, which lie at the offsets `rows` from `from`. `to` is scratch from
+ * fixed_take_rows, and gets them `pitch` bytes apart. */
 void fixed_round_rows(const backend *kernels, const void *from, const int64_t *rows, int64_t count,
                       int64_t terms, char *to, int64_t pitch);
 

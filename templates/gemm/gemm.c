@@ -16,7 +16,7 @@ static inline row_cut cut_rows(const gemm_kind *kind, int64_t rows, int vectors)
     return (row_cut){rows - tiles * (height - 1), tiles * height - rows, height};
 }
 
-/* With nothing listed, each tile fetches the next one's rows of A, if they follow its own. */
+/* For an empty fetch_list: has each tile prefetch the next tile's rows of A, if A is dense. */
 static void fetch_next_rows(const gemm_kind *kind, gemm_args *args, int height) {
     int64_t row_bytes = args->k * args->a_k;
     if (args->batch_count != 1 || height < 2 || args->a_rows[1] - args->a_rows[0] != row_bytes)
@@ -26,7 +26,7 @@ static void fetch_next_rows(const gemm_kind *kind, gemm_args *args, int height) 
     args->ahead_step = height * kind->turn_steps * args->a_k;
 }
 
-/* Moves the arguments on to the rows below the tiles. */
+/* Runs tiles of one height, and moves `args` on to the rows below them. */
 static void run_tiles(const gemm_kind *kind, gemm_args *args, int64_t tiles, int height,
                       int vectors, fetch_list *list) {
     int64_t turns = list && list->count ? args->batch_count * (args->k / kind->turn_steps) : 0;
@@ -63,7 +63,7 @@ static void run_spaced_rows(const gemm_kind *kind, const gemm_product *p, gemm_a
     }
 }
 
-/* All but what depends on the count of columns. */
+/* Fills in the kernels' arguments, except those that depend on the count of columns. */
 static inline void fill_args(gemm_args *args, const gemm_product *p) {
     static const int64_t no_offsets[2];
     args->a = p->a.data, args->a_rows = p->a.rows, args->a_k = p->a.step;
@@ -75,7 +75,7 @@ static inline void fill_args(gemm_args *args, const gemm_product *p) {
     args->bias = p->ends.bias, args->addend = p->ends.addend;
     args->addend_scale = p->ends.addend_scale;
     args->lower = p->ends.lower, args->upper = p->ends.upper;
-    args->ahead = args, args->ahead_step = 0; /* which is cached */
+    args->ahead = args, args->ahead_step = 0; /* harmless to prefetch, as it is cached */
 }
 
 void gemm_multiply_extended(const gemm_kind *kind, const gemm_product *p, gemm_args *args) {

@@ -13,7 +13,7 @@ typedef struct {
 typedef struct {
     const void *data;
     int64_t step, vector;
-    bool ragged; /* memory may end at its last column, or at that of a lanewise A */
+    bool ragged; /* no load may pass B's last column, or a lanewise A's */
 } gemm_b;
 
 typedef struct {
@@ -22,7 +22,7 @@ typedef struct {
     int64_t row, vector;
 } gemm_c;
 
-/* What the sums start from, and end with. All zeros is nothing. */
+/* The bias, addend and clip that the kernels apply in registers. A zeroed struct applies none. */
 typedef struct {
     const void *bias, *addend; /* the addend is laid out as C */
     float addend_scale, lower, upper;
@@ -38,14 +38,15 @@ typedef struct {
         *batch; /* pairs of offsets into A and B, each with `k` steps; NULL: just (0, 0) */
     int64_t batch_count;
     gemm_ends ends;
-    fetch_list *ahead; /* to fetch meanwhile, or NULL. It shrinks by what was fetched */
+    fetch_list *ahead; /* memory that the kernels prefetch and take off the list, or NULL */
 } gemm_product;
 
 static inline gemm_ends gemm_add_to(const void *c) {
     return (gemm_ends){.addend = c, .addend_scale = 1};
 }
 
-/* For a sum that is made in chunks, and waits in `c` between them. */
+/* The ends of one chunk of a long sum: the first chunk adds the bias and the addend, the others add
+ * the partial sums in `c`, and only the last clips. */
 static inline gemm_ends gemm_chunk_ends(const gemm_ends *whole, const void *c, bool first,
                                         bool last) {
     uint32_t flags = whole->flags;
@@ -59,17 +60,18 @@ static inline gemm_ends gemm_chunk_ends(const gemm_ends *whole, const void *c, b
                        flags};
 }
 
-/* Tiles are of even height: 13 rows are 5+4+4, not 6+6+1. */
+/* Computes the product, in tiles of about equal height: 13 rows are 5+4+4, not 6+6+1. */
 void gemm_multiply(const gemm_kind *kind, const gemm_product *product);
 
-/* The same, for a family whose arguments go on after the gemm_args at `args`. It fills in those. */
+/* The same, for kernels whose struct of arguments begins with a gemm_args. The caller fills in the
+ * rest of that struct, and this function the gemm_args. */
 void gemm_multiply_extended(const gemm_kind *kind, const gemm_product *product, gemm_args *args);
 
 /* One of many panels that share their rows: where it lies from the product's A, B and C. */
 typedef struct {
     int64_t a, b, c, bias;
     int vectors, last_lanes;
-    uint32_t flags; /* of its own */
+    uint32_t flags; /* added to the product's */
 } gemm_panel;
 
 /* Memory to fetch in order of address. */
@@ -77,8 +79,8 @@ typedef struct {
     const char *at, *end;
 } fetch_run;
 
-/* The product, whose rows must be tabulated, for each of the panels in place of its own columns.
- * A panel costs next to nothing beyond its kernels. `ahead` are two runs to fetch meanwhile. */
+/* Multiplies the product's rows, which must be in tables, by each of the panels. That costs less
+ * than a gemm_multiply for each. The kernels prefetch the two runs of `ahead`. */
 void gemm_multiply_panels(const gemm_kind *kind, const gemm_product *product,
                           const gemm_panel *panels, int64_t count, fetch_run ahead[2]);
 

@@ -15,7 +15,7 @@ grid grid_choose(int64_t rows, int64_t columns, int threads, grid_cost cost, con
     return best;
 }
 
-/* The largest of `parts` parts of `count`, over an even one. */
+/* The size of the largest of `parts` parts of `count`, divided by the mean size. */
 static double excess(int64_t count, int parts) {
     return count ? (double)round_up(count, parts) / (double)count : 1;
 }

@@ -6,8 +6,8 @@
 typedef struct {
     int64_t rows, columns; /* in the units that the caller splits by */
     int down, across;      /* threads */
-    /* The least that is worth taking over from a slower thread, or 0 if nothing is. A thread's
-     * part is cut along its rows if they allow, else along its columns. */
+    /* The fewest rows, or columns, that are worth stealing from a slower thread; 0 forbids it. Work
+     * is stolen by rows if a part has two grains of them, and else by columns. */
     int64_t row_grain, column_grain;
 } grid;
 

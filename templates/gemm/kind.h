@@ -1,5 +1,5 @@
-/* A kind of GEMM: its operands' forms, the kernels for each size of tile, and what comes before and
- * after them. */
+/* A kind of GEMM: its operands' forms, the kernels for each size of tile, and the functions that
+ * pack its operands and finish its sums. */
 #pragma once
 #include "base/base.h"
 #include "target/kernels.h"
@@ -24,7 +24,7 @@ struct gemm_kind {
     bool paired;    /* see paired.h */
     bool fixed;     /* see fixed.h */
 
-    /* Only the kinds of narrow.h have the rest. Their kernels leave the sums as they are. */
+    /* Only the kinds of narrow.h set the members below. Their kernels store raw sums. */
     bool rounds_to_bf16; /* the CPU has an instruction for it */
     const backend *backend;
     gemm_packer pack_a, pack_b;
@@ -37,7 +37,8 @@ gemm_kind gemm_plain(const backend *kernels, drupe_dtype dtype);
 gemm_kind gemm_lanewise(const backend *kernels);
 gemm_kind gemm_dots(const backend *kernels); /* whose vectors run along the reduction */
 
-/* f32 by a B of f32, or of f16 or bf16. With those two it takes whole vectors, and no flags. */
+/* Multiplies an A of f32 by a B of f32, f16 or bf16. The kernels for a B of 16 bits take only whole
+ * vectors, and no flags. */
 gemm_kind gemm_widening(const backend *kernels, drupe_dtype b);
 
 /* The most rows of a tile of that width; 0 if there is none. */

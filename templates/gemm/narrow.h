@@ -8,12 +8,12 @@
  * its layout nor any bits. */
 gemm_kind gemm_narrow(const target *cpu, drupe_dtype a, drupe_dtype b, bool few_rows);
 
-/* On bytes with VNNI, and else on f32. */
+/* The kind for a depthwise layer. It multiplies bytes if the CPU has VNNI, and else f32. */
 gemm_kind gemm_narrow_lanewise(const target *cpu, drupe_dtype a, drupe_dtype b);
 
-/* As a kind's finish_sums, for rows of f32. */
+/* Finishes rows of f32 sums, and stores them as `dtype`. */
 void gemm_store(const gemm_kind *kind, drupe_dtype dtype, int vectors, finish_args *rows);
 
-/* For a kind of bytes: the one that also finishes its sums, to bytes. Its kernels take
- * byte_gemm_args. It has one height for each width, and may have none. */
+/* The variant of an 8-bit kind whose kernels also finish the sums, and store bytes. They take
+ * byte_gemm_args. Each width has a tile of one height, or no tile. */
 gemm_kind gemm_of_bytes(const gemm_kind *kind);

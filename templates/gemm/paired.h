@@ -7,7 +7,7 @@
 
 gemm_kind gemm_paired(const backend *kernels);
 
-/* The terms in each of the fewest even chunks of `k` whose panels stay near enough. */
+/* The terms in a chunk, when `k` is cut into the fewest even chunks whose panels stay cached. */
 int64_t paired_chunk(const target *cpu, const backend *kernels, int64_t k);
 
 /* The rows of A that are packed at a time. */
@@ -30,8 +30,8 @@ char *paired_row(const paired_operands *packed, int64_t row);
  * lie there already. */
 void paired_pack_rows(const paired_operands *packed, int64_t first, const gemm_product *product);
 
-/* Packs its B, which may not be ragged. */
+/* Packs a product's B, which must not be ragged. */
 void paired_pack_panel(const paired_operands *packed, const gemm_product *product);
 
-/* The product itself, which has no batch, on what has been packed. */
+/* Multiplies the packed rows from `first` on by the packed panel. The product has no batch. */
 void paired_multiply(const paired_operands *packed, int64_t first, const gemm_product *product);

@@ -32,12 +32,14 @@ void epilogue_absorb(epilogue *out, const drupe_md *dst);
 /* Absorbs the steps before `step`, and that one too if it is a ReLU or a clip. */
 void epilogue_absorb_clip(epilogue *out, const post_step *step);
 
-/* What it has absorbed, for the GEMM that starts at `channel` and at byte `offset` of dst. */
+/* The bias and the absorbed steps, for the GEMM that starts at `channel` and at byte `offset` of
+ * dst. */
 gemm_ends epilogue_ends(const epilogue *out, void *const *data, int64_t channel, int64_t offset);
 
 static inline bool epilogue_has_steps(const epilogue *out) { return out->absorbed < out->count; }
 
-/* Applies those steps to some channels of a box, whose pixels are `pixel_stride` floats apart. */
+/* Applies the steps that are not absorbed to some channels of a box, whose pixels are
+ * `pixel_stride` floats apart. */
 void epilogue_apply(const epilogue *out, const backend *kernels, const pixel_box *box,
                     range channels, void *first, int64_t pixel_stride, void *const *data,
                     void *scratch);

@@ -11,7 +11,7 @@ drupe_status conv_transpose_create(drupe_primitive **out, const drupe_md *src,
                                    const drupe_md *weights, const drupe_md *dst,
                                    const drupe_conv_transpose_options *options, unsigned allowed);
 
-/* Any but Winograd's for f32, with post-ops that include no depthwise. */
+/* Creates a primitive on the sweep, for any dtype. `chain` has no depthwise post-op. */
 drupe_status direct_create(drupe_primitive **out, const conv_problem *problem,
                            const drupe_post_ops *chain);
 

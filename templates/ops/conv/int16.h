@@ -8,7 +8,7 @@ drupe_status int16_allow(unsigned *allowed, drupe_algorithm algorithm, drupe_pre
 /* Checks the weights against the precision. `given` is the kind that the caller asked for. */
 drupe_status int16_check(const conv_problem *problem, md_kind given);
 
-/* The sizes of the tensors play no part in the next three, so that with one algorithm and tile
+/* The next three functions ignore the sizes of the tensors, so that with one algorithm and tile
  * neither a row's bits nor the weights' layout depend on the batch. */
 
 /* Whether Winograd's points, of that many terms, are to be rounded. */

@@ -4,5 +4,6 @@
 
 drupe_status check_algorithm(drupe_algorithm algorithm);
 
-/* Fails if it allows the paired product and that cannot do it, or if it needs what is left out. */
+/* Fails if the problem asks for the paired product and does not suit it, or if it needs code that
+ * this build leaves out. */
 drupe_status check_allowed(const conv_problem *problem);

@@ -10,8 +10,8 @@ static double lane_use(int64_t count, int lanes) {
     return (double)count / (double)round_up(count, lanes);
 }
 
-/* Without VNNI its sums are of f32, which is exact for so many products of bytes. It also stages
- * all that a pixel's taps span, padding included. */
+/* Whether the narrow depthwise can take the layer. Without VNNI it sums bytes in f32, which is
+ * exact up to EXACT_TAPS. It also stages all that a pixel's taps span, padding included. */
 static bool is_narrow_depthwise(const conv_problem *problem) {
     enum { EXACT_TAPS = (1 << 24) / (255 * 128), MOST_SPANNED = 1 << 14 };
     double spanned = 1;

@@ -7,12 +7,12 @@
 
 typedef struct {
     const target *cpu;          /* what it is planned for */
-    const backend *kernels;     /* its widest, when the problem was made */
+    const backend *kernels;     /* that CPU's widest, when the problem was made */
     int64_t groups, ic, oc;     /* channels are counted per group */
     conv_axis axes[PIXEL_AXES]; /* the batch, then the spatial axes, with absent ones first */
     int64_t pad_after[PIXEL_AXES];
     bool bias;
-    bool transposed;  /* as its spatial axes are; `weights` still has the output channels first */
+    bool transposed;  /* a transposed convolution; `weights` still has the output channels first */
     unsigned allowed; /* drupe_allow bits */
     drupe_narrow_options types; /* checked, and with dst_dtype chosen */
     drupe_md src, weights, dst;

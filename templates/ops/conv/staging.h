@@ -43,10 +43,10 @@ typedef struct {
     int64_t stage_elements;
 } input_plan;
 
-/* The view must have an addressing. */
+/* Plans to read the inputs where they lie. find_addressing must accept the view. */
 input_plan input_in_place(const drupe_md *view, const conv_axis *axes);
 
-/* For boxes within `box`, and up to `channels` channels at a time. */
+/* Plans to stage the inputs of boxes no larger than `box`, up to `channels` at a time. */
 input_plan input_staged(const backend *kernels, const drupe_md *view, const conv_axis *axes,
                         const pixel_box *box, int64_t channels, int64_t group);
 

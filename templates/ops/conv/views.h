@@ -80,7 +80,7 @@ static inline bool has_narrow_weights(const conv_view *view) {
     return dtype_size(view->weights.dtype) < ELEMENT;
 }
 
-/* Of one vector and one step of the reduction, in weights that lie packed. */
+/* The bytes of one vector for one step of the reduction, in weights that are given packed. */
 static inline int64_t given_step_bytes(const conv_view *view) {
     return (int64_t)view->channels.lanes * view->channels.kind.k_pack *
            dtype_size(view->weights.dtype);
@@ -124,6 +124,7 @@ static inline int64_t channel_offset(const addressing *at, int64_t channel) {
 /* Whether each vector of each matrix's columns is contiguous. */
 bool holds_vectors(const addressing *at, const channel_plan *channels);
 
-/* If so: the distance between a panel's vectors, and how many from `channel` on keep to it. */
+/* Where holds_vectors: the bytes between a panel's vectors, and how many vectors from `channel` on
+ * are that far apart. */
 int64_t vector_stride(const addressing *at, int lanes);
 int64_t vectors_in_step(const addressing *at, int lanes, int64_t channel);

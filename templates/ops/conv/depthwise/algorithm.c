@@ -3,7 +3,8 @@
 
 #include "ops/conv/depthwise/strips.h"
 
-/* Where rows are too short for a strip, columns may do. Post-ops on memory need the rows. */
+/* Swaps the last two axes, so that strips run down columns where rows are too short. Post-ops
+ * outside the kernels need the axes in their own order. */
 static bool turn_upright(sweep_plan *plan) {
     if (plan->in_parts || !src_works_in_place(&plan->view)) return false;
     epilogue_absorb(&plan->epilogue, NULL);

@@ -122,7 +122,7 @@ static double split_cost(const void *context, const grid *threads) {
            min64(div_up(threads->columns, threads->across) * self->slab, channel_count(self));
 }
 
-/* Over dst's rows and its slabs of channels. */
+/* Splits the threads over dst's rows and its slabs of channels. */
 static grid share(const conv_fused *self) {
     int threads = threads_for(sweep_cycles(&self->fill) + sweep_cycles(&self->drain));
     grid parts = grid_choose(row_count(self), slab_count(self), threads, split_cost, self);

@@ -54,8 +54,8 @@ static bool is_channels_last(const drupe_md *md) {
     return md->block_count == 0 && md->strides[CHANNEL_AXIS] == 1;
 }
 
-/* Memory is best read in order of address: whole pixels of a channels-last tensor, or whole planes
- * of another, and enough of them to be worth a call. With one of each, neither pays. */
+/* Memory is best read in order of address. So a panel takes whole pixels of channels-last tensors,
+ * or just enough planes of others to be worth a call. Mixed layouts get a width in between. */
 int strip_vectors(const conv_view *view) {
     enum { SOME = 256, WHOLE_PIXELS = 1024, CALL_ELEMENTS = 8192, TALL = 5 };
     int64_t plane = max64(view->axes[LAST_AXIS - 1].out * view->axes[LAST_AXIS].out, 1);
@@ -72,7 +72,7 @@ int strip_vectors(const conv_view *view) {
     return (int)channels / view->channels.lanes;
 }
 
-/* first_box leaves of a row at least half a box, less what it rounds up by. */
+/* When first_box cuts a row, each part has at least half a box less WHOLE_TILES pixels. */
 int64_t least_strip_box(const conv_axis *axes) {
     return 2 * (DEPTHWISE_STRIP * row_phases(&axes[LAST_AXIS]) + WHOLE_TILES);
 }

@@ -12,17 +12,18 @@ typedef struct {
 
 struct sweep_algorithm {
     drupe_allow permission;
-    /* What it needs of the channels and the taps, which are the same at all sizes; or NULL. */
+    /* Whether it can take the view's channels and taps, whatever the sizes. NULL takes all. */
     bool (*fits)(const conv_view *view);
     /* Completes the plan of a view that fits or, if it does not suit, returns false. */
     bool (*plan)(sweep_plan *plan);
-    /* The loops of a thread that keeps so many vectors of packed weights. */
+    /* Describes the loops of a thread that keeps so many vectors of packed weights. */
     void (*explain)(const sweep_plan *plan, int64_t kept_vectors, text *out);
 
-    /* Only for one that leaves the sweep's loop nest. It splits, and explains, its own threads. */
+    /* Only for an algorithm with a loop nest of its own. It also splits and explains its
+     * threads. */
     drupe_status (*run)(const sweep_call *call);
 
-    /* For those on the nest. `open`, if any, takes scratch of its own. */
+    /* For algorithms on the sweep's nest. `open` takes the algorithm's own scratch, or is NULL. */
     void (*open)(sweeper *s, scratch_area *scratch);
     void (*sweep_box)(sweeper *s, range vectors);
     /* What sweep_slabs calls: for each panel and chunk, whose sums go to `c`, and after a slab. */
@@ -57,10 +58,11 @@ void choose_panels(sweep_plan *plan);
 
 bool src_works_in_place(const conv_view *view);
 
-/* Of the packed weights for that many vectors and channels. */
+/* The size of the packed weights for that many vectors and input channels. */
 int64_t weights_bytes(const conv_view *view, int64_t vectors, int64_t depth);
 
-/* Once the blocking is chosen. A box has at least `least_pixels`, whatever a tuning says. */
+/* Plans the box, src's route and the slabs, once the blocking is chosen. A box has at least
+ * `least_pixels`, whatever a tuning says. */
 void complete_nest(sweep_plan *plan, bool stages_src, int64_t least_pixels);
 
 /* All of those steps, for an algorithm that goes on with sweep_blocks_of_rows. False if dst cannot
@@ -69,7 +71,7 @@ bool plan_blocks_of_rows(sweep_plan *plan);
 
 /* Steps of running it */
 
-/* The box, a block of rows at a time, by the panels that the sweeper lists. */
+/* Multiplies the box by the sweeper's `panels`, a block of rows at a time. */
 void sweep_blocks_of_rows(sweeper *s, const gemm_kind *kind, gemm_b weights);
 
 /* The usual `sweep_box`: slabs, chunks of the depth, panels. */
@@ -79,10 +81,10 @@ void sweep_slabs(sweeper *s, range vectors);
 void panel_product(sweeper *s, const panel *part, const chunk *reduced, char *c,
                    gemm_product *whole);
 
-/* Their `end_slab`, which copies a staged one out. */
+/* The `end_slab` for f32 and i32: applies the post-ops to a staged slab, and copies it to dst. */
 void unstage_slab(sweeper *s, const panel *slab);
 
-/* The first slab and the first panel of `vectors`. Only a slab of bare sums may span matrices. */
+/* The first slab and the first panel of `vectors`. Only a slab of raw sums may span matrices. */
 panel first_slab(const sweep_plan *plan, range vectors);
 panel next_panel(const sweep_plan *plan, range vectors);
 
@@ -101,7 +103,7 @@ bool piece_product(const sweeper *s, const piece_tables *p, const gemm_product *
 
 /* Steps of explaining it, from the outer loops inward */
 
-/* Returns the first tile. */
+/* Describes the problem and the loop over boxes. Returns the shape of the first tile. */
 tile_shape explain_boxes(const sweep_plan *plan, text *out);
 void explain_slabs(const sweep_plan *plan, text *out);
 
@@ -112,5 +114,5 @@ void explain_panels(const sweep_plan *plan, int64_t kept_vectors, tile_shape til
 /* A tile's GEMM, and the epilogue. */
 void explain_product(const sweep_plan *plan, tile_shape tile, text *out);
 
-/* All four. */
+/* Calls the four above. */
 void explain_tiles(const sweep_plan *plan, int64_t kept_vectors, text *out);

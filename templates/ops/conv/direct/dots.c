@@ -37,7 +37,7 @@ static bool plan_dots(sweep_plan *plan) {
     bool small =
         weights_bytes(view, channels->vectors, channels->depth) <= view->cpu->budget.resident;
     if (!(small || weights_lie_ready(view)) || !plan_blocks_of_rows(plan)) return false;
-    plan->streams = plan->packs_weights = false; /* not as the nest would */
+    plan->streams = plan->packs_weights = false; /* the dot kernels do neither */
     return true;
 }
 

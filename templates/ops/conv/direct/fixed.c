@@ -73,8 +73,8 @@ static void round_box(sweeper *s, const panel *part) {
     s->fixed.matrix = part->matrix;
 }
 
-/* Makes a piece's product one of its rounded rows. Taps that are neighbours in the weights too are
- * one reduction. */
+/* Points a piece's product at its rounded rows. If its taps are neighbours in the weights too, they
+ * become one reduction. */
 static void use_rounded(const sweeper *s, int64_t first_row, gemm_product *product) {
     int64_t lanes = s->plan->view.channels.lanes, terms = product->k, *pairs = s->fixed.taps;
     bool are_joined = true;

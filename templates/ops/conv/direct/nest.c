@@ -155,7 +155,8 @@ inline panel next_panel(const sweep_plan *plan, range vectors) {
 }
 
 /* Finds the panel that comes after `part`, and has its weights fetched meanwhile. */
-static void look_ahead(sweeper *s, const panel *slab, const panel *part, range depth, int64_t end) {
+static void prefetch_next_panel(sweeper *s, const panel *slab, const panel *part, range depth,
+                                int64_t end) {
     const sweep_plan *plan = s->plan;
     s->ahead.count = s->activation_regions = (int)min64(s->ahead.count, s->activation_regions);
     s->ahead.step = s->activations_step;
@@ -170,7 +171,7 @@ static void look_ahead(sweeper *s, const panel *slab, const panel *part, range d
         depth = chunk_from(plan, slab, is_last ? 0 : depth.end).depth;
     }
     panel after = next_panel(plan, next);
-    foresee_weights(s, &after, depth, steps);
+    prefetch_weights(s, &after, depth, steps);
 }
 
 static void sweep_slab(sweeper *s, const panel *slab, int64_t last_vector) {
@@ -186,7 +187,7 @@ static void sweep_slab(sweeper *s, const panel *slab, int64_t last_vector) {
                           ? s->dst + channel_offset(&s->c, output_channels(channels, &part).begin)
                           : (is_regrouped(channels) ? s->regrouped : s->stage) +
                                 (left.begin - slab->first_vector) * channels->lanes * ELEMENT;
-            look_ahead(s, slab, &part, reduced.depth, last_vector);
+            prefetch_next_panel(s, slab, &part, reduced.depth, last_vector);
             plan->algorithm->multiply(s, &part, &reduced, c);
             if (plan->route == DST_IN_PLACE && reduced.depth.end == plan->steps)
                 finish_in_place(s, &s->box, output_channels(channels, &part));
@@ -197,7 +198,7 @@ static void sweep_slab(sweeper *s, const panel *slab, int64_t last_vector) {
 }
 
 void sweep_slabs(sweeper *s, range vectors) {
-    foresee_box(s, vectors);
+    prefetch_next_box(s, vectors);
     for (range left = vectors; left.begin < left.end;) {
         panel slab = first_slab(s->plan, left);
         sweep_slab(s, &slab, vectors.end);
@@ -221,7 +222,7 @@ void sweep_range(sweeper *s, range pixels, range vectors) {
         s->fetches_weights = !plan->view.channels.lanewise && plan->view.channels.depth > 0 &&
                              (!plan->weights_stay || s->kept.end < vectors.end);
         if (pixels.end - pixels.begin == plan->box.pixels && plan->pieces) {
-            enter_box(s, &plan->box); /* which is all of dst */
+            enter_box(s, &plan->box); /* the one box is all of dst */
         } else {
             pixel_box box = first_box(plan->view.axes, pixels, plan->blocking.pixels);
             if (plan->in_squares) pair_rows(&box, plan->view.axes, pixels);

@@ -6,7 +6,7 @@ static bool fits_rows(const conv_view *view) {
     return !view->channels.lanewise && view->channels.depth > 0;
 }
 
-/* The weights pass by every block of rows, so they must lie ready in L2. */
+/* Every block of rows reads all the weights, so those must be packed already, and fit L2. */
 static bool suits_rows(const sweep_plan *plan) {
     enum { SHORT_SUM = 256 };
     const conv_view *view = &plan->view;
@@ -81,8 +81,8 @@ static void list_panels(sweeper *s, range vectors) {
     }
 }
 
-/* What follows some rows in their tensor, and is as long as they are; nothing if that is mostly
- * other rows or channels. */
+/* The memory to prefetch after some rows: as many bytes as they span. It is empty if they fill less
+ * than half of that span. */
 static fetch_run run_after(const void *data, const int64_t *rows, int64_t count,
                            int64_t row_bytes) {
     int64_t bytes = rows[count - 1] - rows[0] + row_bytes;

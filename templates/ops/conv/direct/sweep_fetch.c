@@ -15,7 +15,7 @@ void pace_activations(sweeper *s, int64_t bytes, int64_t pixels, int64_t vectors
     s->activations_step = div_up(bytes, count_turns(s->plan, pixels, vectors, s->plan->steps));
 }
 
-void foresee_box(sweeper *s, range vectors) {
+void prefetch_next_box(sweeper *s, range vectors) {
     const sweep_plan *plan = s->plan;
     const channel_plan *channels = &plan->view.channels;
     if (!plan->fetches_boxes || plan->in_phases) return; /* strips fetch for themselves */
@@ -100,7 +100,7 @@ static int64_t fetch_rounded_weights(sweeper *s, const panel *part) {
                        0);
 }
 
-void foresee_weights(sweeper *s, const panel *next, range next_depth, int64_t depth) {
+void prefetch_weights(sweeper *s, const panel *next, range next_depth, int64_t depth) {
     int64_t bytes = s->plan->route == DST_FROM_SUMS     ? fetch_narrow_weights(s, next, next_depth)
                     : s->plan->view.channels.kind.fixed ? fetch_rounded_weights(s, next)
                                                         : fetch_weights(s, next, next_depth);

@@ -26,7 +26,7 @@ static int64_t vector_granule(const sweep_plan *plan, int64_t vectors, int parts
     return whole_slabs ? GEMM_MAX_VECTORS : 1;
 }
 
-/* In cycles: the FMAs, which a thin tile slows, and what a thread fetches from afar. */
+/* A thread's cycles: its FMAs, which a thin tile slows, and its reads from beyond L2. */
 static double split_cost(const void *context, const grid *threads) {
     const sweep_plan *plan = context;
     const channel_plan *channels = &plan->view.channels;
@@ -65,7 +65,7 @@ static sweep_split sweep_share(const sweep_plan *plan, int64_t count) {
     split.vector_granule = vector_granule(plan, vectors, threads->across);
     threads->rows /= split.granule;
     threads->columns = div_up(vectors, split.vector_granule);
-    /* A grain adds no box that would fetch or pack weights again, and no copy of src. */
+    /* Stealing a grain of work must not fetch or pack the weights again, or copy src twice. */
     int64_t grains = (int64_t)(cycles / grid_threads(threads) / GRAIN_CYCLES) + 1;
     int64_t height = round_up(div_up(pixels / threads->down, grains), WHOLE_TILES);
     bool cheap_boxes = plan->weights_stay && !plan->packs_weights && !is_paired(&plan->view);

@@ -20,22 +20,22 @@ struct piece_tables {
 typedef struct {
     int zero_point;       /* of src, as the kernels see it */
     int64_t first_matrix; /* in the stage */
-    char *gathered_src, *spill;
-    char *plain, *unwidened; /* weights, on their way to the sweeper's `pack` */
+    char *gathered_src, *gathered_addend;
+    char *plain, *unwidened; /* a panel of weights before packing, and before widening */
     char *zero_points;
     uint32_t *tap_sums;
     uint32_t *columns;                  /* of a depthwise's kernels, for u8_depthwise */
     char *input_points, *outputs;       /* Winograd's */
     int64_t *corners, *a_rows, *c_rows; /* tables of an algorithm's own */
-    int64_t listed_pitch;               /* of `c_rows`, for finish_in_tiles */
-    bool is_finished;                   /* the slab, by that */
+    int64_t listed_pitch;               /* what `c_rows` was listed for, by finish_in_tiles */
+    bool is_finished;                   /* finish_in_tiles has written this slab to dst */
 } narrow_scratch;
 
 /* What only the fixed-point product uses. */
 typedef struct {
     char *rounded;        /* the box's rows */
-    int64_t matrix;       /* whose they are, or -1 */
-    int64_t *rows, *taps; /* their offsets, and room for those of a piece's taps */
+    int64_t matrix;       /* the group that they belong to, or -1 */
+    int64_t *rows, *taps; /* the rows' offsets, and room for those of a piece's taps */
 } fixed_scratch;
 
 typedef struct {
@@ -54,23 +54,23 @@ typedef struct {
     char *pack, *stage, *regrouped, *post_scratch;
 
     pixel_box box;
-    range later;  /* the pixels that come after it */
+    range later;  /* the thread's pixels after this box */
     addressing c; /* of what the kernels write */
     segment *segments;
     piece_tables *pieces;
     int64_t piece_count, *a_rows, *c_rows, *batch;
-    const piece_tables *work, *work_end; /* the box's pieces: those, or the plan's */
+    const piece_tables *work, *work_end; /* this box's: `pieces`, or the plan's */
 
     gemm_panel *panels; /* of the vectors `listed` */
     int64_t panel_count;
     range listed, listed_channels;
 
     paired_operands paired;
-    range paired_depth; /* the box's channels that it holds */
+    range paired_depth; /* the input channels that `paired` holds */
 
     fetch_list ahead;
-    bool fetches_weights;   /* they are not in L2 yet, or any more */
-    int activation_regions; /* the list's first; the next panel's weights come on top */
+    bool fetches_weights;   /* the weights are not in L2 yet, or any more */
+    int activation_regions; /* how many of `ahead`'s regions are not weights */
     int64_t activations_step;
 
     narrow_scratch narrow;
@@ -88,7 +88,7 @@ void sweep_range(sweeper *s, range pixels, range vectors);
 /* Paces the fetching of the `bytes` that s->ahead lists, to end with that much work. */
 void pace_activations(sweeper *s, int64_t bytes, int64_t pixels, int64_t vectors);
 
-/* Points it at other tensors. */
+/* Points the sweeper at a call's tensors. */
 void sweep_point(sweeper *s, sweep_args args, void *const *data);
 
 /* The steps of sweep_range */
@@ -96,14 +96,14 @@ void sweep_point(sweeper *s, sweep_args args, void *const *data);
 /* Makes the box's tables of offsets. */
 void enter_box(sweeper *s, const pixel_box *box);
 
-/* Makes them beforehand, if dst is one box and they are small. */
+/* Makes those tables at planning, if dst is one box and they are small. */
 void keep_tables(sweep_plan *plan);
 
-/* Has the next box fetched during this one. */
-void foresee_box(sweeper *s, range vectors);
+/* Lists the next box's src and dst, for the kernels to prefetch during this box. */
+void prefetch_next_box(sweeper *s, range vectors);
 
-/* Has the weights of the panel after this one fetched during `depth` steps. */
-void foresee_weights(sweeper *s, const panel *next, range next_depth, int64_t depth);
+/* Lists the next panel's weights, for the kernels to prefetch during `depth` steps. */
+void prefetch_weights(sweeper *s, const panel *next, range next_depth, int64_t depth);
 
 /* The channels of a staged pixel of dst; regrouped if `group` > 1. */
 staged_pixel dst_stage_pixel(const sweep_plan *plan, int64_t group);

@@ -188,11 +188,11 @@ static const char *find_inputs(const taps_thread *t, const pixel_box *window) {
 }
 
 static void make_terms(const taps_thread *t, const pixel_box *window) {
-    enum { ROWS = 96 }; /* that stay in a near cache while the panels pass */
+    enum { ROWS = 96 }; /* inputs that stay cached while all panels multiply them */
     const conv_view *view = &t->job->plan->view;
     gemm_kind kind = gemm_plain(view->backend, DRUPE_F32);
     int64_t pitch = term_pitch(view), vectors = div_up(term_count(view), kind.lanes);
-    fetch_list nothing = {0}; /* so each tile fetches the next one's inputs */
+    fetch_list nothing = {0}; /* an empty list has each tile prefetch the next one's inputs */
     gemm_product product = {
         .k = view->channels.depth,
         .a = {find_inputs(t, window), .step = ELEMENT},

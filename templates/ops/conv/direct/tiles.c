@@ -1,8 +1,8 @@
 /* The sweep on the batch-reduce GEMM: tiles of pixels by output channels, summed over the taps. */
 #include "ops/conv/direct/algorithm.h"
 
-/* What a tile of `l2_bytes` may grow to, by taking one of `parts` of a quick L3. The CPU's own
- * fetching must then follow src, which it cannot from block to block. */
+/* A budget of `l2_bytes`, raised to 1 / `parts` of L3 where L3 is fast. That relies on the CPU's
+ * prefetcher, which cannot follow a blocked src. */
 static int64_t room_for(const conv_view *view, int64_t l2_bytes, int parts) {
     return view->src.block_count ? l2_bytes : max64(l2_bytes, view->cpu->nearby / parts);
 }
@@ -53,8 +53,8 @@ static int64_t box_pixels(const sweep_plan *plan, bool stages_src) {
            min64(clamp64(room_for(view, budget->fetched_box, 48) / bytes, FEW, ENOUGH), pixels);
 }
 
-/* The CPU's own fetching cannot follow a walk that takes a little of many planes, or of each pixel
- * as a group does. */
+/* Whether to prefetch the next box. The CPU's prefetcher cannot follow reads of a little from each
+ * of many planes, or of one group's channels from each pixel. */
 static bool should_fetch(const conv_view *view) {
     enum { MANY_PLANES = 24 };
     const target *cpu = view->cpu;

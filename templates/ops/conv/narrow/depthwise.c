@@ -70,7 +70,7 @@ static void open_lanes(sweeper *s, scratch_area *scratch) {
     s->narrow.c_rows = area_take(scratch, plan->box.pixels / DEPTHWISE_STRIP, sizeof(int64_t));
 }
 
-/* Makes what the sums of bytes start from: less the zero point times all of a channel's weights. */
+/* Starts the sums of bytes at minus the zero point times the sum of a channel's weights. */
 static void compensate(sweeper *s, range vectors) {
     const sweep_plan *plan = s->plan;
     int64_t lanes = plan->view.channels.lanes;
@@ -89,7 +89,7 @@ static void compensate(sweeper *s, range vectors) {
     }
 }
 
-/* Makes a word of each column of each channel's kernel. */
+/* Packs each column of each channel's kernel into 32 bits, for one VNNI product. */
 static void interleave_columns(sweeper *s, range vectors) {
     enum { SOME = 16 }; /* which compilers turn into a few shuffles */
     int64_t row = TAPS * s->plan->view.channels.lanes;
@@ -106,7 +106,7 @@ static void interleave_columns(sweeper *s, range vectors) {
         }
 }
 
-/* To [vector][tap][lane]. */
+/* Lays the weights out as [vector][tap][lane]. */
 static void prepare_weights(sweeper *s, range vectors) {
     const conv_view *view = &s->plan->view;
     drupe_md packed = packed_weights(&view->channels, view->axes, 1);

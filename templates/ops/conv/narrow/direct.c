@@ -60,8 +60,8 @@ static void plan_box(sweep_plan *plan) {
     enum { MANY = 1024 };
     const target *cpu = plan->view.cpu;
     const conv_view *view = &plan->view;
-    /* To set up a box that L1 holds costs more than its sums' way through L2. Weights that do not
-     * stay in L2 are fetched and prepared again for every box. */
+    /* Boxes are sized for L2: setting up the many that would fit L1 costs more than it saves.
+     * Weights that do not stay in L2 are fetched and prepared again for every box. */
     int64_t pixels = plan->weights_stay ? min64(cpu->budget.stage / slab_bytes(plan), MANY) : MANY;
     if (plan->weights_stay) pixels -= pixels % WHOLE_TILES;
     int64_t room = plan->weights_stay ? cpu->budget.box : max64(cpu->budget.box, cpu->nearby / 4);
@@ -147,7 +147,7 @@ static void sweep_direct(sweeper *s, range vectors) {
     sweep_slabs(s, vectors);
 }
 
-/* What a piece's sums start from: less the zero point's share of each tap that it sees. */
+/* Starts a piece's sums at minus what src's zero point adds through the taps that it sees. */
 static void compensate(const sweep_plan *plan, const piece_tables *p, const uint32_t *tap_sums,
                        int vectors, uint32_t *start) {
     typedef uint32_t eight __attribute__((vector_size(32), may_alias));

@@ -6,7 +6,7 @@
 
 enum { SLAB_VECTORS = GEMM_MAX_VECTORS, SLAB_COLUMNS = SLAB_VECTORS * LINE };
 
-/* Of one pixel's sums. */
+/* The bytes of one pixel's sums in a slab. */
 static inline int64_t slab_bytes(const sweep_plan *plan) {
     const channel_plan *channels = &plan->view.channels;
     return clamp64(channels->matrices * channels->vectors, 1, SLAB_VECTORS) * channels->lanes *
@@ -31,7 +31,7 @@ int choose_panel(const gemm_kind *kind, int64_t rows);
 /* Makes the stage hold the padding of axis `j`, so that every output sees every tap. */
 void stage_padding(sweep_plan *plan, int j);
 
-/* Comes after that. A pixel of the stage has `pixel_bytes`. */
+/* Plans how src is read, after any stage_padding. A pixel of the stage has `pixel_bytes`. */
 void route_src(sweep_plan *plan, bool staged, int64_t pixel_bytes);
 
 /* The most pixels that a box's inputs span. */
@@ -40,13 +40,14 @@ double staged_pixels(const sweep_plan *plan);
 /* Sets the box to at most `pixels`, or fewer if the inputs that it stages would exceed `bytes`. */
 void choose_box(sweep_plan *plan, int64_t pixels, int64_t bytes);
 
-/* Once the blocking is chosen. `name` goes into that of the implementation. */
+/* Ends the planning, once the blocking is chosen, and appends `name` to the primitive's `impl`. */
 void complete_narrow(sweep_plan *plan, const char *name);
 
-/* Their common `open`. Up to `channels` of src are staged at a time. */
+/* Takes the scratch that all narrow algorithms need. Up to `channels` of src are staged at a
+ * time. */
 void open_narrow(sweeper *s, scratch_area *scratch, int64_t channels);
 
-/* The lines that come before an algorithm's own. */
+/* Begins a narrow algorithm's explanation. */
 void explain_narrow(const sweep_plan *plan, const char *name, text *out);
 
 /* ---- source.c ---- */
@@ -84,7 +85,7 @@ static inline bool is_prepared(const sweeper *s, int64_t vector) {
 
 bool weights_lie_packed(const sweep_plan *plan);
 
-/* The layout in which the kernels read them, for the sweeper's `packed`. */
+/* The layout in which the kernels read the weights, for the sweeper's `packed`. */
 drupe_md prepared_layout(const sweep_plan *plan);
 void weights_open(sweeper *s, scratch_area *scratch);
 

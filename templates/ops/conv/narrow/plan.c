@@ -117,7 +117,7 @@ void open_narrow(sweeper *s, scratch_area *scratch, int64_t channels) {
     const conv_view *view = &plan->view;
     const gemm_kind *kind = &view->channels.kind;
     s->packed = prepared_layout(plan);
-    s->narrow.spill = area_take(scratch, plan->box.pixels, slab_bytes(plan));
+    s->narrow.gathered_addend = area_take(scratch, plan->box.pixels, slab_bytes(plan));
     if (plan->src.staged && !has_channel_rows(&view->src))
         s->narrow.gathered_src = area_take(scratch, (int64_t)staged_pixels(plan),
                                            channels * dtype_size(view->src.dtype));

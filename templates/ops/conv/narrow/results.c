@@ -31,7 +31,7 @@ void results_plan(sweep_plan *plan) {
             step->alpha *= plan->types.dst_scale, step->beta = (float)plan->types.dst_zero_point;
 
     const post_step *step = after->steps, *end = step + after->count;
-    if (is_round_trip(step, end)) plan->narrow.snap = step, step += 3;
+    if (is_round_trip(step, end)) plan->narrow.round_trip = step, step += 3;
     if (step < end &&
         (step->type == POST_SUM || (step->type == POST_BINARY && step->kind == DRUPE_BINARY_ADD)))
         after->adding = step++;
@@ -100,8 +100,8 @@ static void find_addend(const sweeper *s, const region *part, finish_args *args)
     if (args->addend) return;
     drupe_md layout = scratch_layout(s->plan, part, args->addend_dtype, md->ndims);
     copy_box(s->plan->view.backend, part->extent, md, s->data[step->arg], part->origin, &layout,
-             s->narrow.spill, NULL);
-    args->addend = s->narrow.spill, args->addend_row = slab_bytes(s->plan);
+             s->narrow.gathered_addend, NULL);
+    args->addend = s->narrow.gathered_addend, args->addend_row = slab_bytes(s->plan);
 }
 
 /* An argument with an element for each channel, as whole vectors. */
@@ -130,8 +130,9 @@ static void set_rounding(const sweep_plan *plan, finish_args *args) {
     args->zero_point = plan->types.dst_zero_point - least_of(plan->view.dst.dtype);
     args->flags |=
         (divisor != 1 ? FINISH_DIVIDE : 0) | (plan->view.dst.dtype == DRUPE_I8 ? FINISH_SIGNED : 0);
-    if (has_integer_sums(plan) && !epilogue_has_steps(&plan->epilogue) && !plan->narrow.snap &&
-        !args->addend && args->lower / divisor <= (float)-args->zero_point)
+    if (has_integer_sums(plan) && !epilogue_has_steps(&plan->epilogue) &&
+        !plan->narrow.round_trip && !args->addend &&
+        args->lower / divisor <= (float)-args->zero_point)
         args->flags |= FINISH_PLAIN;
 }
 
@@ -246,7 +247,7 @@ void finish_slab(const sweeper *s, const pixel_box *box, const panel *slab, char
         .sums_row = slab_bytes(plan),
         .last_lanes = lanes == LINE ? slab->columns - (slab->vectors - 1) * lanes : lanes};
     set_columns(s, slab, room, &args);
-    if (plan->narrow.snap) set_grid(plan->narrow.snap, &args);
+    if (plan->narrow.round_trip) set_grid(plan->narrow.round_trip, &args);
     if (after->adding) find_addend(s, &place, &args);
     void (*store)(const gemm_kind *, drupe_dtype, int, finish_args *) = kind->finish_sums;
     if (epilogue_has_steps(after)) {

@@ -65,7 +65,7 @@ void weights_open(sweeper *s, scratch_area *scratch) {
 
 /* Writes out a panel whose matrix is not one of the tensor's: with groups along its diagonal, or
  * with a row of taps as its depth. Returns its layout, with whole steps. */
-static drupe_md spell_out(sweeper *s, const panel *part) {
+static drupe_md expand_panel(sweeper *s, const panel *part) {
     const sweep_plan *plan = s->plan;
     const drupe_md *given = &plan->view.weights;
     drupe_md plain = {.dtype = given->dtype, .ndims = WEIGHTS_AXES, .strides[DEPTH_AXIS] = 1};
@@ -94,7 +94,7 @@ static void pack_panel(sweeper *s, const panel *part, range steps, char *to) {
     range depth = {steps.begin * k_pack, steps.end * k_pack};
     if (s->narrow.plain) {
         conv_view plain = *view;
-        plain.weights = spell_out(s, part);
+        plain.weights = expand_panel(s, part);
         copy_panel(&plain, s->narrow.plain, &(panel){.columns = part->columns}, depth, &packed, to);
         return;
     }

@@ -26,8 +26,8 @@ static bool plan_planes(sweep_plan *plan) {
     for (int b = 0; b < view->weights.block_count; b++)
         if (view->weights.blocks[b].axis == DEPTH_AXIS) return false;
 
-    /* All the weights pass by each panel, so both must stay nearby, and the lanes must be well
-     * used. Otherwise there is enough arithmetic for transpositions not to matter. */
+    /* Each panel of pixels reads all the weights, so both must stay cached, and the pixels must
+     * nearly fill their vectors. Larger layers have enough arithmetic to hide a transposition. */
     int64_t pixels = view->axes[LAST_AXIS].out;
     int64_t panel_bytes = channels->depth * GEMM_MAX_VECTORS * CACHE_LINE;
     if (!(plan->weights_stay || view->weights.size <= cpu->nearby / 4) ||

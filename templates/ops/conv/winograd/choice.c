@@ -31,7 +31,6 @@ double direct_cycles(const conv_problem *problem, const backend *kernels) {
            multiply_cycles(problem->cpu, kernels, rows, bytes, 1 + pixels / PIXELS_IN_A_PASS);
 }
 
-/* What Winograd needs of a problem and does not get, or NULL. */
 const char *obstacle_to_squares(const conv_problem *problem) {
     if (problem->src.ndims != 4) return "two spatial axes";
     for (int j = HEIGHT_AXIS; j < PIXEL_AXES; j++) {
@@ -52,7 +51,7 @@ static const char *obstacle_to_lines(const conv_problem *problem, const drupe_po
     if (problem->weights.kind == MD_WINOGRAD && problem->weights.winograd.rounded &&
         problem->ic % 2)
         return "an even count of input channels for lines in int16";
-    if (!lines_reach(&problem->src) || !lines_reach(&problem->dst))
+    if (!suits_lines(&problem->src) || !suits_lines(&problem->dst))
         return "channels-last tensors for its lines";
     for (int i = 1; chain && i < chain->count; i++) /* dst has been written by then */
         if (chain->ops[i].type == POST_SUM)
@@ -83,8 +82,8 @@ unsigned winograd_algorithms(const conv_problem *problem) {
     return 0;
 }
 
-/* Of the tiles from `first` to `last`. Each errs more than those before it, so it must win by a
- * margin. */
+/* The fastest tile from `first` to `last`, if any beats `least` cycles. Each errs more than those
+ * before it, so it must win by a margin. */
 static winograd_layout fastest_of(const conv_problem *problem, bool line, int first, int last,
                                   double least) {
     winograd_layout best = {0};

@@ -11,8 +11,8 @@ static inline int last_of(pixel_set set) { return 63 - __builtin_clzll(set); }
 
 /* Finds a pixel in an output's window that reaches `least`, and returns all outputs that see that
  * pixel; none if there is none. The window's last pixels are seen by most of the later outputs. */
-static inline pixel_set seeing_as_much(const runner *r, const void *const *pixels, int output,
-                                       int32_t least) {
+static inline pixel_set outputs_seeing_as_much(const runner *r, const void *const *pixels,
+                                               int output, int32_t least) {
     const tile_windows *windows = &r->plan->windows;
     for (int64_t line = 0, part = 0; line < windows->lines; line++, pixels += LINE_SPAN) {
         pixel_set window = window_in(windows, part);
@@ -35,7 +35,7 @@ static bool transform_is_safe(const runner *r, const void *const *pixels, pixel_
     const int *witness = windows->witnesses, *end = witness + windows->witness_count;
     while (witness < end && reaches(r, pixels[*witness], least)) witness++;
     while (witness < end && outputs) {
-        pixel_set safe = seeing_as_much(r, pixels, __builtin_ctzll(outputs), least);
+        pixel_set safe = outputs_seeing_as_much(r, pixels, __builtin_ctzll(outputs), least);
         if (!safe) return false;
         outputs &= ~safe;
     }

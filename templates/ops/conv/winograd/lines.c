@@ -63,7 +63,7 @@ static inline const void **list_segments(const runner *r, const cursor *at, cons
     return pixels;
 }
 
-/* The lines that it sees through the taps of axes `j` and later. */
+/* Lists the lines of src that a tile sees through the taps of axes `j` and later. */
 static const void **list_inputs(const runner *r, const cursor *at, int j, const char *base,
                                 const void **pixels) {
     const winograd_plan *plan = r->plan;
@@ -150,8 +150,9 @@ static void to_pixels(const runner *r, range tiles) {
         finish_places(r, (range){tiles.begin / shape->phases, tiles.end / shape->phases});
 }
 
-/* Of a long signal: this batch's outputs and addends, and the next one's inputs. With few channels
- * the transforms would otherwise wait for memory for longer than the products take. */
+/* For a long signal, lists this batch's outputs and addends, and the next batch's inputs, to
+ * prefetch. With few channels the transforms would otherwise wait for memory for longer than the
+ * products take. */
 static int64_t list_ahead(const runner *r, range tiles, fetch_list *ahead) {
     const winograd_plan *plan = r->plan;
     const winograd_shape *shape = &plan->shape;

@@ -10,8 +10,8 @@ enum {
     CHUNK = 128,     /* a panel of so many channels fits L1, and a shorter sum errs less */
 };
 
-/* The size of the most even batches that have that many rows, if there are so many. */
-static int64_t at_least(int64_t tiles, int64_t rows) {
+/* The size of the smallest even batches of `tiles` that have at least `rows`, or else all tiles. */
+static int64_t even_batch_of_at_least(int64_t tiles, int64_t rows) {
     return div_up(tiles, max64(tiles / rows, 1));
 }
 
@@ -55,12 +55,12 @@ winograd_shape winograd_shape_of(const conv_problem *problem, winograd_layout la
     return shape;
 }
 
-bool lines_reach(const drupe_md *md) {
+bool suits_lines(const drupe_md *md) {
     return md->block_count == 0 && (md->dims[CHANNEL_AXIS] == 1 || md->strides[CHANNEL_AXIS] == 1);
 }
 
 /* The transforms take whole vectors of neighbouring channels. */
-static winograd_tensor reach(const drupe_md *md, int64_t group_channels, int lanes) {
+static winograd_tensor plan_tensor(const drupe_md *md, int64_t group_channels, int lanes) {
     winograd_tensor tensor = {.view = activation_view(md)};
     tensor.staged = !find_addressing(&tensor.view, &tensor.at) || tensor.at.block != UNBLOCKED ||
                     tensor.at.channel != ELEMENT || group_channels % lanes;
@@ -73,8 +73,8 @@ void winograd_plan_init(winograd_plan *plan, const conv_problem *problem, winogr
     plan->shape = winograd_shape_of(problem, layout);
     plan->windows = tile_windows_of(&plan->shape, problem);
     for (int j = 0; j < PIXEL_AXES; j++) plan->axes[j] = problem->axes[j];
-    plan->src = reach(&problem->src, problem->ic, kernels->lanes);
-    plan->dst = reach(&problem->dst, problem->oc, kernels->lanes);
+    plan->src = plan_tensor(&problem->src, problem->ic, kernels->lanes);
+    plan->dst = plan_tensor(&problem->dst, problem->oc, kernels->lanes);
     epilogue_absorb(&plan->epilogue, &plan->dst.view);
     plan->dst.staged |= epilogue_has_steps(&plan->epilogue);
     if (layout.line) plan->src.staged = plan->dst.staged = false;
@@ -107,8 +107,8 @@ static int64_t batch_tiles(const winograd_shape *shape, int64_t tiles, int64_t t
                            bool weights_stay) {
     const target *cpu = shape->cpu;
     const gemm_kind *kind = &shape->channels.kind;
-    if (!weights_stay) return at_least(tiles, TALL_BATCH);
-    if (kind->fixed) { /* a call takes half as long, so it needs more rows to pay for its ends */
+    if (!weights_stay) return even_batch_of_at_least(tiles, TALL_BATCH);
+    if (kind->fixed) { /* the products are twice as fast, so a call needs more rows to pay */
         int64_t height = gemm_tallest(kind, gemm_widest(kind));
         int64_t rows = cpu->budget.box / tile_bytes / height * height;
         return min64(tiles, clamp64(rows, 2 * WHOLE_ROWS, TALL_BATCH));
@@ -117,7 +117,8 @@ static int64_t batch_tiles(const winograd_shape *shape, int64_t tiles, int64_t t
     return min64(tiles, clamp64(fitting, WHOLE_ROWS, TALL_BATCH));
 }
 
-/* Of one tile: some cycles for each vector of each point, and what listing its pixels takes. */
+/* The cycles of one tile's transforms: some for each vector of each point, and some to list its
+ * pixels. */
 static double transform_cycles(const winograd_shape *shape, int64_t vectors) {
     const double SQUARE_POINT = 6, LINE_POINT = 4, LISTED_LINE = 40, MASKED_STORE = 16;
     const channel_plan *channels = &shape->channels;

@@ -6,7 +6,7 @@
 
 enum { HEIGHT_AXIS = LAST_AXIS - 1, WIDTH_AXIS = LAST_AXIS };
 
-/* What the cost depends on. */
+/* The part of a plan that its cost depends on. */
 typedef struct {
     const target *cpu;
     const backend *backend;
@@ -17,7 +17,7 @@ typedef struct {
     int axis;        /* of pixels, that lines run along */
     line_shape line; /* all zeros for squares */
     channel_plan channels;
-    double share; /* of the time that the products would take in f32 */
+    double share; /* the products' time, as a share of that in f32 */
 } winograd_shape;
 
 winograd_shape winograd_shape_of(const conv_problem *problem, winograd_layout layout);
@@ -74,15 +74,15 @@ typedef struct {
 /* Completes a plan whose epilogue is set. */
 void winograd_plan_init(winograd_plan *plan, const conv_problem *problem, winograd_layout layout);
 
-/* Whether a line's transforms can reach the tensor. They stage nothing. */
-bool lines_reach(const drupe_md *md);
+/* Whether the tensor is channels-last, as the transforms of lines need: they stage nothing. */
+bool suits_lines(const drupe_md *md);
 
 /* A grid of threads over places and vectors, and the most that each holds at once. */
 typedef struct {
     grid threads;
     int64_t batch_tiles, slab_vectors;
     int panel_vectors;
-    bool weights_stay; /* a slab's fit L2 */
+    bool weights_stay; /* a slab's weights fit L2 */
     double cycles;     /* of one thread */
 } winograd_split;
 

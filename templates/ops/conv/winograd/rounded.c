@@ -10,8 +10,8 @@ void rounded_open(runner *r, scratch_area *scratch) {
         r->rounded_rows[row] = row * fixed_pitch(depth);
 }
 
-/* The rounded rows times one point's weights. Unless those stay in L2, the next panel's are fetched
- * meanwhile, or those of the next point's first, before what `pixels` lists. */
+/* Multiplies the rounded rows by one point's weights. If the weights do not stay in L2, the kernels
+ * prefetch the next panel of them first, and then what `pixels` lists. */
 static void multiply_slab(const runner *r, int point, const gemm_product *whole,
                           fetch_list *pixels) {
     const winograd_shape *shape = &r->plan->shape;

@@ -64,7 +64,7 @@ static void multiply_panel(const runner *r, int point, point_rows tiles, range v
     char *sums = r->points + point * r->point_stride;
     fetch_list ahead = {0};
     if (!r->split->weights_stay) {
-        /* The next panel's, or the next point's first, evenly over this one's steps. */
+        /* Prefetch the weights of the next panel, which may be the next point's first. */
         int64_t next = vectors.end < r->slab.vectors ? width : channels->vectors - vectors.begin;
         int64_t bytes =
             fetch_later(&ahead, weights + next * stream, stream, r->split->panel_vectors, stream);
@@ -115,7 +115,7 @@ static void multiply(const runner *r, const winograd_form *form, range batch) {
     }
 }
 
-/* By whether it has lines. */
+/* Indexed by whether the plan has lines. */
 static const winograd_form *const FORMS[2] = {
 #ifndef WITHOUT_SQUARES
     [false] = &SQUARES,

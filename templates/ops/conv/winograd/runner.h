@@ -95,8 +95,8 @@ void direct_tiles_open(sorted_batch *batch, const runner *r, scratch_area *scrat
 void direct_tiles_add(const runner *r, const void *const *pixels, pixel_set outputs);
 void direct_tiles_multiply(const runner *r);
 
-/* In fixed point: the scratch, all points' products, and what stands in for direct_tiles_multiply.
- */
+/* For fixed point: take the scratch, multiply all points, and sum the tiles that the guard turns
+ * down. */
 void rounded_open(runner *r, scratch_area *scratch);
 void rounded_multiply(const runner *r, fetch_list *pixels);
 void rounded_direct_tiles(const runner *r);
@@ -114,7 +114,7 @@ static inline void winograd_post_ops(const runner *r, const pixel_box *box, void
                    r->post_scratch);
 }
 
-/* Its bounds, as the output transforms take them. */
+/* The bounds of the epilogue's clip, as the output transforms take them. */
 static inline float lower_of(const epilogue *after) {
     return after->clip ? after->lower : -__builtin_inff();
 }

@@ -119,7 +119,8 @@ static int64_t fetch_tiles(const runner *r, const winograd_tensor *tensor, int a
     return bytes;
 }
 
-/* Of large images: this batch's outputs, and the next one's inputs. That gains nothing in f32. */
+/* For large images, lists this batch's outputs and the next batch's inputs to prefetch. That gains
+ * nothing in f32. */
 static int64_t list_ahead(const runner *r, range tiles, fetch_list *ahead) {
     const winograd_plan *plan = r->plan;
     const winograd_shape *shape = &plan->shape;

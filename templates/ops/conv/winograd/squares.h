@@ -27,7 +27,7 @@ static inline pixel_box pixels_of(const winograd_plan *plan, const pixel_box *ti
     return box;
 }
 
-/* Of a tile in its box, or of a pixel in its window. */
+/* The position of a tile in its box, or of a pixel in its window. */
 typedef struct {
     int64_t image, y, x;
 } place;
