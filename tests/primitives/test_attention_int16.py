@@ -46,6 +46,10 @@ def test_random_problems(isa):
         assert_right(*tensors, mask=mask, **causal if rng.random() < 0.5 else {})
 
 
+def test_a_key_of_one_element_has_room_for_its_scale(isa):
+    assert_right(normal(512, 1), normal(64, 1), normal(64, 256))
+
+
 @pytest.mark.parametrize("scale", [1e-30, 1e30])
 def test_any_scale_keeps_its_accuracy(isa, scale):
     query, key, value = head().values()

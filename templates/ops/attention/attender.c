@@ -13,8 +13,9 @@ static void take_scratch(attender *a, scratch_area *area) {
     a->sums = area_take(area, self->bundle ? 0 : self->group, a->sum_row * ELEMENT);
     a->greatest = area_take(area, self->group, ELEMENT);
     a->totals = area_take(area, self->group, ELEMENT);
-    a->keys = area_take(area, self->packs_keys * max64(self->bundle, 1) * self->block,
-                        self->depth * ELEMENT);
+    int64_t key_bytes =
+        self->kind.fixed ? fixed_vector_bytes(1, self->depth) : self->depth * ELEMENT;
+    a->keys = area_take(area, self->packs_keys * max64(self->bundle, 1) * self->block, key_bytes);
     a->values = area_take(area, self->packs_values * self->block, a->sum_row * ELEMENT);
     a->scores = area_take(area, self->strip, a->score_row * ELEMENT);
     a->operand =
