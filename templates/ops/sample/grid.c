@@ -42,7 +42,7 @@ INLINED int find_taps(drupe_resize kind, drupe_outside outside, const sampled_ax
                       sample_tap *taps) {
     const int count = taps_of(kind);
     float x = (place + 1) * a->scale - a->shift;
-    if (!(fabsf(x) <= 0x1p62f)) x = a->low;
+    if (!(fabsf(x) <= 0x1p62f)) x = isfinite(place) ? copysignf(0x1p62f, x) : a->low;
     int64_t first = (int64_t)x;
     first -= first > x;
     float t = x - first, weights[4] = {1 - t, t};

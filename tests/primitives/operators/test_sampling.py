@@ -40,7 +40,7 @@ def test_grid_sample(kind, outside):
         x = noise(2, channels, *rng.integers(1, 9, rank))
         grid = noise(2, *rng.integers(1, 15, rank), rank) * np.float32(rng.choice([0.5, 3]))
         grid = np.round(grid * 4) / 4 if channels == 2 else grid  # ties, and the very edges
-        grid[rng.random(grid.shape) < 0.03] = rng.choice([np.nan, np.inf, -1e30])
+        grid[rng.random(grid.shape) < 0.03] = rng.choice([np.nan, np.inf, -np.inf])
         wanted = by_peer(
             "GridSample", [x, grid], mode=kind, padding_mode=outside, align_corners=aligned
         )
@@ -49,6 +49,15 @@ def test_grid_sample(kind, outside):
             return GridSample(*mds, kind, outside=outside, align_corners=aligned, dst_md=dst_md)
 
         check_layouts(rng, make, wanted, src=x, src1=grid)
+
+
+@pytest.mark.parametrize("kind", ["nearest", "linear", "cubic"])
+def test_a_finite_place_is_outside_however_far(kind):
+    x, far = noise(1, 1, 1, 4), np.float32([-3e38, -1e30, -1e6, 1e6, 1e30, 3e38])
+    grid = np.stack([far, 0 * far], -1)[None, None]
+    for outside, wanted in (("zeros", np.zeros(6)), ("border", x.ravel()[[0, 0, 0, 3, 3, 3]])):
+        sample = GridSample(md_of(x), md_of(grid), kind, outside=outside)
+        np.testing.assert_allclose(sample.execute(src=x, src1=grid)["dst"].numpy().ravel(), wanted)
 
 
 @pytest.mark.parametrize("aligned", [False, True])
