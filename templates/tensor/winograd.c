@@ -61,21 +61,21 @@ line_shape line_shape_of(const drupe_md *weights, int tile) {
 
 drupe_status winograd_lay_out(drupe_md *md, const char *name, winograd_layout layout) {
     int oc = layout.line ? 0 : md->ndims - 4;
-    int64_t points, depth = md->dims[oc + 1];
+    int64_t points, lines = 1;
     if (layout.line) {
         line_shape shape = line_shape_of(md, layout.tile);
         REQUIRE(md->dtype == DRUPE_F32 && md->ndims <= 5 && shape.axis && md_element_count(md),
                 "%s: Winograd's formats for lines are for the f32 weights of a convolution with "
                 "several taps",
                 name);
-        points = LINE_SPAN, depth *= shape.lines;
+        points = LINE_SPAN, lines = shape.lines;
     } else {
         REQUIRE(md->dtype == DRUPE_F32 && (oc == 0 || oc == 1) && md->dims[oc + 2] == TAPS &&
                     md->dims[oc + 3] == TAPS,
                 "%s: Winograd's formats are for the f32 weights of a 3x3 convolution", name);
         points = winograd_span(layout.tile) * winograd_span(layout.tile);
     }
-    int64_t padded = round_up(md->dims[oc], layout.lanes);
+    int64_t padded = round_up(md->dims[oc], layout.lanes), depth = md->dims[oc + 1] * lines;
     REQUIRE(!layout.rounded || (depth > 0 && depth <= FIXED_MAX_TERMS),
             "%s: an int16 sum has 1 to 2^20 terms", name);
     int64_t words = layout.rounded ? fixed_vector_bytes(1, depth) / ELEMENT : depth;
