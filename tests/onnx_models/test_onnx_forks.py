@@ -13,7 +13,7 @@ import drupe
 importing = threading.Event()
 
 def linger(event, args):
-    if event == "open" and str(args[0]).endswith("messages.binpb") and not importing.is_set():
+    if event == "open" and str(args[0]).endswith("schemas.tsv") and not importing.is_set():
         importing.set()
         time.sleep(0.1)
 

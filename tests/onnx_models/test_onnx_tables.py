@@ -2,6 +2,7 @@
 
 import runpy
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -9,18 +10,16 @@ import pytest
 from onnx import helper, numpy_helper
 
 import drupe
-from drupe.onnx import dtypes, limits, messages, schemas
+from drupe.onnx import dtypes, limits, schemas
 from support.onnx_support import model, noise, single
 from support.programs import ROOT, python
 
 GENERATOR = "scripts/models/onnx_tables.py"
 
 
-def test_the_tables_are_the_generators():
-    generator = runpy.run_path(str(ROOT / GENERATOR))
-    for name in "messages.binpb", "schemas.tsv":
-        is_same = messages.read_table(name) == generator[name.partition(".")[0]]()
-        assert is_same, f"run {GENERATOR}"
+def test_the_table_is_the_generators():
+    is_same = Path(schemas.TABLE_PATH).read_text() == runpy.run_path(ROOT / GENERATOR)["table"]()
+    assert is_same, f"run {GENERATOR}"
 
 
 def test_each_opset_finds_the_schema_that_the_package_does():
@@ -100,7 +99,7 @@ def test_ordinary_models_import_nothing_slow(tmp_path):
             assert main(["run", f"{n}/m.onnx", f"{n}/x.npy"]) == 0
             assert main(["explain", f"{n}/m.onnx"]) == 0
         assert main(["compile", "1/m.onnx", "--out", "compiled"]) == 0
-        assert not imported("onnx ml_dtypes")
+        assert not imported("onnx ml_dtypes google.protobuf")
     """
     python(code, cwd=tmp_path)
 

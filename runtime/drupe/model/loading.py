@@ -58,7 +58,7 @@ def build(recipe: Recipe) -> Model:
 
         return compiled_model(recipe)
     with no_fork:
-        from ..onnx import edits, importer  # they need protobuf, which is optional
+        from ..onnx import edits, importer  # which keeps `import drupe` quick
 
     file = importer.parse(recipe.file, recipe.external, recipe.calibration is not None)
     file = edits.replace_initializers(file, recipe.initializers) if recipe.initializers else file

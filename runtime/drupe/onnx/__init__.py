@@ -1,7 +1,7 @@
 """ONNX files: the importer, and a stand-in for ONNX Runtime's Python interface.
 
-`import drupe.onnx as onnxruntime` serves common programs. Protobuf is imported only when a model
-is read, and the onnx package only for the few models that need it: see package.py.
+`import drupe.onnx as onnxruntime` serves common programs. The onnx package is imported only for the
+few models that need it: see package.py.
 """
 
 from typing import TYPE_CHECKING

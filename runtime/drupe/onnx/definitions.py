@@ -1,14 +1,18 @@
 """Operators that the specification defines by others. The onnx package writes those out."""
 
 from ..graph.ir import Value
-from . import messages, package
+from . import package, wire
 from .dtypes import CODES
-from .messages import Proto
+from .messages import AttributeProto, FunctionProto, NodeProto
 
 
 def definition(
-    proto: Proto, since: int, version: int, inputs: list[Value | None], given: dict[str, Proto]
-) -> Proto | None:
+    proto: NodeProto,
+    since: int,
+    version: int,
+    inputs: list[Value | None],
+    given: dict[str, AttributeProto],
+) -> FunctionProto | None:
     """The specification's function for this node, with its attributes' defaults."""
     onnx = package.onnx_for(proto.op_type)
     source = package.require_schema(proto.op_type, since, "")
@@ -16,8 +20,6 @@ def definition(
     node.input.extend(
         name if value else "" for name, value in zip(proto.input, inputs, strict=True)
     )
-    for name, attribute in given.items():
-        _append(node.attribute, name, attribute)
     types = [
         onnx.helper.make_tensor_type_proto(CODES[value.dtype], None)
         if value and value.dtype is not None
@@ -25,6 +27,8 @@ def definition(
         for value in inputs
     ]  # fmt: skip
     try:
+        for name, attribute in given.items():
+            node.attribute.add(**attribute.keywords() | {"name": name})
         if source.has_function:
             opset = max(n for n in source.function_opset_versions if n <= version)
             body = source.get_function_with_opset_version(opset)
@@ -35,15 +39,10 @@ def definition(
             )
     except (ValueError, RuntimeError, onnx.defs.SchemaError):
         return None
-    function = messages.Function.FromString(body)
-    for name, formal in source.attributes.items():
-        if formal.default_value.type:
-            _append(function.attribute_proto, name, formal.default_value)
+    function = wire.decode(FunctionProto, body)
+    defaults = [formal.default_value for formal in source.attributes.values()]
+    function.attribute_proto = [
+        *function.attribute_proto,
+        *(wire.decode(AttributeProto, each.SerializeToString()) for each in defaults if each.type),
+    ]
     return function if function.node else None
-
-
-def _append(attributes: Proto, name: str, attribute: Proto) -> None:
-    """By way of bytes, as the package's messages and Drupe's are of different classes."""
-    added = attributes.add()
-    added.MergeFromString(attribute.SerializeToString())
-    added.name = name

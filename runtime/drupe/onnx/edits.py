@@ -1,6 +1,6 @@
 """What a caller changes in a parsed file, before it is imported."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from ..graph.ir import Array
 from . import structure
 from .dtypes import dtype_of
 from .importer import File
-from .messages import Proto, Tensor
+from .messages import GraphProto, NodeProto, TensorType, TypeProto, ValueInfoProto
 
 
 def output_names(given: Any) -> list[str]:
@@ -22,46 +22,50 @@ def output_names(given: Any) -> list[str]:
     return [*map(str, names)]
 
 
-def choose_outputs(graph: Proto, names: list[str]) -> None:
+def choose_outputs(graph: GraphProto, names: list[str]) -> None:
     """Drops the nodes that they do not need, so those need not even be offered."""
-    nodes = structure.in_order(graph.node[:])
-    ports = {port.name: port.SerializeToString() for port in (*graph.input, *graph.output)}
-    known = {name for node in nodes for name in node.outputs if name} | ports.keys()
+    nodes = structure.in_order(graph.node)
+    ports = {port.name: port for port in (*graph.input, *graph.output)}
+    known = {name for node in nodes for name in node.output if name} | ports.keys()
     known.update(tensor.name for tensor in graph.initializer)
     known.update(tensor.values.name for tensor in graph.sparse_initializer)
-    del graph.output[:]
     for name in names:
         if name not in known:
             raise InvalidArgument(f"the graph has no value {name!r}{_hint(name, known, nodes)}")
-        port = graph.output.add(name=name)
-        if name in ports:
-            port.ParseFromString(ports[name])
-        else:
-            port.type.tensor_type.SetInParent()
+    graph.output = [ports.get(name) or _tensor_port(name) for name in names]
     needed = set(names)
     for node in reversed(nodes):
-        if not needed.isdisjoint(node.outputs):
+        if not needed.isdisjoint(node.output):
             needed.update(filter(None, structure.free_names(node)))
-    for index in reversed(range(len(graph.node))):
-        if needed.isdisjoint(graph.node[index].output):
-            del graph.node[index]
+    graph.node = [node for node in graph.node if not needed.isdisjoint(node.output)]
 
 
-def _hint(name: str, known: set[str], nodes: list[structure.FileNode]) -> str:
+def _tensor_port(name: str) -> ValueInfoProto:
+    """An output that is a tensor, of which nothing more is declared."""
+    port = ValueInfoProto()
+    port.name, port.type = name, TypeProto()
+    port.type.tensor_type = TensorType()
+    return port
+
+
+def _hint(name: str, known: set[str], nodes: Sequence[NodeProto]) -> str:
     from difflib import get_close_matches
 
     for node in nodes:
-        if name and node.proto.name == name:
-            return f"; the node of that name writes {', '.join(map(repr, node.outputs))}"
+        if name and node.name == name:
+            return f"; the node of that name writes {', '.join(map(repr, node.output))}"
     near = get_close_matches(name, sorted(each for each in known if isinstance(each, str)))
     return f"; the nearest: {', '.join(map(repr, near))}" if near else ""
 
 
-def fix_dims(graph: Proto, by_name: Mapping[str, int], by_denotation: Mapping[str, int]) -> None:
+def fix_dims(
+    graph: GraphProto, by_name: Mapping[str, int], by_denotation: Mapping[str, int]
+) -> None:
     for port in (*graph.input, *graph.output):
-        for dim in port.type.tensor_type.shape.dim:
+        tensor = port.type.tensor_type
+        for dim in tensor.shape.dim if tensor and tensor.shape else ():
             size = by_name.get(dim.dim_param, by_denotation.get(dim.denotation))
-            if size is not None and not dim.HasField("dim_value"):
+            if size is not None and dim.dim_value is None:
                 dim.dim_value = size
 
 
@@ -76,8 +80,8 @@ def replace_initializers(file: File, arrays: Mapping[str, Array]) -> File:
                 f"initializer {tensor.name!r} is {dtype} of shape {dims}, and cannot be replaced "
                 f"by {array.dtype} of shape {array.shape}"
             )
-        tensor.CopyFrom(Tensor(name=tensor.name, data_type=tensor.data_type, dims=dims))
-        file.raw[index] = data = array.ravel().view(np.uint8)
+        tensor.raw_data = data = array.ravel().view(np.uint8)
+        tensor.data_location, tensor.segment = 0, None
         if file.sha256:  # a calibration is for these weights
             import hashlib
 

@@ -3,21 +3,19 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._collector import collector_paused
 from ..errors import InvalidArgument, Unsupported
-from ..graph.ir import Array, Graph, Node, Value, constant
+from ..graph.ir import Graph, Node, Value, constant
 from ..graph.operators import find
 from ..model.sources import Source, SourceFile
 from . import (
     control,
     digest,
     limits,
-    messages,
     package,
     quantised,  # noqa: F401, for its rules
     schemas,
@@ -27,10 +25,19 @@ from . import (
 from .builder import Builder
 from .definitions import definition
 from .dtypes import dtype_of, is_half
-from .messages import DecodeError, Proto
+from .messages import (
+    AttributeProto,
+    AttributeType,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    OperatorSetIdProto,
+    TensorProto,
+    ValueInfoProto,
+)
 from .opsets import RULES, check_attention
 from .reference import BY_REFERENCE
-from .structure import FileNode
 from .tensors import Tensors, declared, type_name
 
 # The specification defines these by other operators, which the library can run.
@@ -39,14 +46,11 @@ INLINED = frozenset(
     SwiGLU ThresholdedRelu""".split()  # noqa: SIM905
 )
 _FLAGS = frozenset(("ceil_mode", "count_include_pad", "keepdims", "linear_before_reset"))
-# The types of attributes. Protobuf's own class is slow to look them up in.
-_Attribute = SimpleNamespace(**dict(messages.Attribute.AttributeType.items()))
 _CONSTANT_DTYPES = {"float": np.float32, "int": np.int64, "string": object}
 
 
 class File(NamedTuple):
-    model: Proto
-    raw: dict[int, Array]  # the data of large initializers, which `model` lacks
+    model: ModelProto
     source: SourceFile
     external: dict[str, SourceFile]  # the files of its data, by the names that it gives them
     sha256: bytes | None  # of all its bytes, if that was asked for
@@ -65,16 +69,15 @@ def parse(source: SourceFile, external: dict[str, SourceFile], hashed: bool = Fa
     with source.open() as file:
         if file.read(8)[4:] == b"ORTM":
             raise Unsupported(f"{what} is in ONNX Runtime's .ort format: load the .onnx original")
-        file.seek(0)
         try:
-            model, raw = wire.parse(file, source.size, source.note)
-        except DecodeError:
+            model = wire.Reader(file, source.note).merge(ModelProto(), 0, source.size)
+        except wire.DecodeError:
             raise InvalidArgument(
                 f"{what} is not an ONNX model, or is damaged or nested too deeply"
             ) from None
-        if not model.HasField("graph"):
+        if "graph" not in vars(model):
             raise InvalidArgument(f"{what} is not an ONNX model: it has no graph")
-        return File(model, raw, source, external, digest.of_file(file) if hashed else None)
+        return File(model, source, external, digest.of_file(file) if hashed else None)
 
 
 class About(NamedTuple):
@@ -86,7 +89,7 @@ class About(NamedTuple):
 
 def about(file: File) -> About:
     model, graph = file.model, file.model.graph
-    version = model.model_version if model.HasField("model_version") else 2**63 - 1
+    version = 2**63 - 1 if model.model_version is None else model.model_version
     entries = {entry.key: entry.value for entry in model.metadata_props}
     texts = model.producer_name, graph.name, model.domain, model.doc_string, graph.doc_string
     types = {port.name: type_name(port.type) for port in (*graph.output, *graph.input)}
@@ -110,7 +113,7 @@ def _about(what: str) -> Iterator[None]:
         raise type(error)(f"{what}: {error}") from None
 
 
-def _opsets(imports: Sequence[Proto]) -> dict[str, int]:
+def _opsets(imports: Sequence[OperatorSetIdProto]) -> dict[str, int]:
     opsets = {"" if each.domain == "ai.onnx" else each.domain: each.version for each in imports}
     if opsets.get("", 0) > schemas.LATEST:
         package.check_opset(opsets[""])
@@ -143,14 +146,14 @@ class _Scope(NamedTuple):
     opsets: dict[str, int]
     values: _Values
     # In a function: its caller's attributes, each with the scope that it was written in.
-    attributes: dict[str, tuple[Proto, Any]]
+    attributes: dict[str, tuple[AttributeProto, Any]]
     prefix: str = ""
     depth: int = 0
 
 
 class _Importer:
     def __init__(self, file: File) -> None:
-        self.model, self.raw, self.count = file.model, file.raw, 0
+        self.model, self.count = file.model, 0
         self.tensors = Tensors(file.source, file.external)
         self.inputs: set[Value] = set()
         self.map_dtypes: dict[Value | None, Any] = {}  # of the values, for inputs that are maps
@@ -167,9 +170,9 @@ class _Importer:
             if not (port.name and isinstance(port.name, str)):
                 raise InvalidArgument(f"an input or output cannot be named {port.name!r}")
         for port in proto.input:
-            if port.type.WhichOneof("value") in (None, "tensor_type"):
+            if (tensor := port.type.tensor_type) or not vars(port.type):
                 with _about(f"input {port.name!r}"):
-                    dtype_of(port.type.tensor_type.elem_type)
+                    dtype_of(tensor.elem_type if tensor else 0)
         structure.check_inlined_size(proto.node, self.functions)
         opsets = _opsets(self.model.opset_import)
         try:
@@ -185,7 +188,9 @@ class _Importer:
                 graph.outputs[n] = _as_declared(Builder(graph), graph.outputs[n], port)
         return graph
 
-    def missing(self, nodes: Sequence[Proto], opsets: dict[str, int], seen: set[Any]) -> set[str]:
+    def missing(
+        self, nodes: Sequence[NodeProto], opsets: dict[str, int], seen: set[Any]
+    ) -> set[str]:
         """The operators that are not offered, in subgraphs and in the functions called too."""
         found = set()
         for node in structure.walk(nodes):
@@ -201,17 +206,17 @@ class _Importer:
                     found.add(f"{domain}.{op}" if domain else f"{op}")
         return found
 
-    def graph(self, proto: Proto, outer: _Scope, dtypes: Sequence[Any] = ()) -> Graph:
+    def graph(self, proto: GraphProto, outer: _Scope, dtypes: Sequence[Any] = ()) -> Graph:
         scope = outer._replace(values=_Values(outer.values), depth=outer.depth + 1)
         structure.check_depth(outer.depth)
         graph, stored = Graph(name=proto.name), {}
         add = Builder(graph)
-        for n, tensor in enumerate(proto.initializer):
+        for tensor in proto.initializer:
             with _about(f"initializer {tensor.name!r}"):
-                stored[tensor.name] = self.tensors.dense(tensor, self.raw.pop(n, None))
-        for tensor in proto.sparse_initializer:
-            with _about(f"initializer {tensor.values.name!r}"):
-                stored[tensor.values.name] = self.tensors.sparse(tensor)
+                stored[tensor.name] = self.tensors.dense(tensor)
+        for sparse in proto.sparse_initializer:
+            with _about(f"initializer {sparse.values.name!r}"):
+                stored[sparse.values.name] = self.tensors.sparse(sparse)
         for n, port in enumerate(proto.input):
             # Until IR version 4 every initializer had to be listed as an input.
             if port.name in stored and (self.model.ir_version < 4 or outer.depth):
@@ -219,7 +224,7 @@ class _Importer:
             with _about(f"input {port.name!r}"):
                 value = Value(port.name, *declared(port.type), stored.pop(port.name, None))
                 self.inputs.add(value)
-                if port.type.HasField("map_type"):
+                if port.type.map_type:
                     self.map_dtypes[value] = declared(port.type.map_type.value_type)[0]
                 if value.data is not None and value.data.dtype != value.dtype:
                     raise InvalidArgument(f"its initializer is {value.data.dtype}")
@@ -243,8 +248,8 @@ class _Importer:
     def widens(self) -> bool:
         """Not where a tensor's bits or a sequence's elements could show it."""
         graph, functions = self.model.graph, self.model.functions
-        plain = all(p.type.HasField("tensor_type") for p in (*graph.input, *graph.output))
-        nodes = (node for each in (graph, *functions) for node in structure.walk(each.node))
+        plain = all(port.type.tensor_type for port in (*graph.input, *graph.output))
+        nodes = structure.walk([*graph.node, *(node for each in functions for node in each.node)])
         return plain and not any(node.op_type == "BitCast" for node in nodes)
 
     def widened(self, add: Builder, value: Value | None) -> Value | None:
@@ -255,14 +260,14 @@ class _Importer:
             return constant(value.data, value.name, np.float32)
         return add.cast(value, np.float32)
 
-    def nodes(self, protos: Sequence[Proto], add: Builder, scope: _Scope) -> None:
+    def nodes(self, protos: Sequence[NodeProto], add: Builder, scope: _Scope) -> None:
         self.count += len(protos)
         structure.check_count(self.count)
-        for listed in structure.in_order(protos[:]):
-            proto, names = listed.proto, listed.outputs
+        for proto in structure.in_order(protos):
+            names = proto.output
             add.name = name = f"{scope.prefix}{proto.name or next(iter(names), '')}"
             try:
-                results = self.node(listed, add, scope)
+                results = self.node(proto, add, scope)
                 for n, output in enumerate(names):
                     if output and n >= len(results):
                         raise InvalidArgument(f"it cannot have {len(names)} outputs")
@@ -284,17 +289,17 @@ class _Importer:
             self.offered[key] = schema
         return self.offered[key]
 
-    def node(self, listed: FileNode, add: Builder, scope: _Scope) -> Sequence[Value | None]:
+    def node(self, proto: NodeProto, add: Builder, scope: _Scope) -> Sequence[Value | None]:
         """Returns its outputs."""
-        proto, names, prefix = listed.proto, listed.outputs, scope.prefix
+        names, prefix = proto.output, scope.prefix
         op, domain = proto.op_type, proto.domain
-        inputs = [*map(scope.values.__getitem__, listed.inputs)]
-        given = _attributes(listed, scope)
+        inputs = [*map(scope.values.__getitem__, proto.input)]
+        given = _attributes(proto, scope)
         if self.functions and (function := self.functions.get((domain, op, proto.overload))):
             return self.call(function, inputs, given, add, scope)
         domain = "" if domain == "ai.onnx" else domain
         schema, version = self.schema(op, domain, scope.opsets), scope.opsets[domain]
-        if op == "Constant" and (tensor := _only_tensor(listed, given)) is not None:
+        if op == "Constant" and (tensor := _only_tensor(proto, given)) is not None:
             return [constant(self.tensors.dense(tensor), f"{prefix}{names[0]}")]
 
         outputs = [Value(f"{prefix}{name}") if name else None for name in names]
@@ -334,36 +339,38 @@ class _Importer:
         add.keep(node, version, domain)
         return node.outputs
 
-    def attribute(self, attribute: Proto, node: Node, scope: _Scope) -> Any:
+    def attribute(self, attribute: AttributeProto, node: Node, scope: _Scope) -> Any:
         match attribute.type:
-            case _Attribute.INT:
+            case AttributeType.INT:
                 return int(bool(attribute.i)) if attribute.name in _FLAGS else attribute.i
-            case _Attribute.INTS:
-                return tuple(attribute.ints[:])
-            case _Attribute.TENSOR:
+            case AttributeType.INTS:
+                return tuple(attribute.ints)
+            case AttributeType.TENSOR:
                 return self.tensors.dense(attribute.t)
-            case _Attribute.FLOAT:
+            case AttributeType.FLOAT:
                 return attribute.f
-            case _Attribute.FLOATS:
+            case AttributeType.FLOATS:
                 return tuple(attribute.floats)
-            case _Attribute.STRING:
+            case AttributeType.STRING:
                 return attribute.s.decode(errors="replace")
-            case _Attribute.STRINGS:
+            case AttributeType.STRINGS:
                 return tuple(each.decode(errors="replace") for each in attribute.strings)
-            case _Attribute.SPARSE_TENSOR:
+            case AttributeType.SPARSE_TENSOR:
                 return self.tensors.sparse(attribute.sparse_tensor)
-            case _Attribute.GRAPH:
+            case AttributeType.GRAPH:
                 version = scope.opsets.get("", schemas.LATEST)
-                return self.graph(attribute.g, scope, control.body_dtypes(node, version))
-            case _Attribute.TYPE_PROTO:
+                return self.graph(
+                    attribute.g or GraphProto(), scope, control.body_dtypes(node, version)
+                )
+            case AttributeType.TYPE_PROTO:
                 return type_name(attribute.tp)
         raise Unsupported(f"the type of its attribute {attribute.name!r} is not offered")
 
     def call(
         self,
-        function: Proto,
+        function: FunctionProto,
         inputs: list[Value | None],
-        given: dict[str, tuple[Proto, _Scope]],
+        given: dict[str, tuple[AttributeProto, _Scope]],
         add: Builder,
         caller: _Scope,
     ) -> list[Value | None]:
@@ -408,9 +415,9 @@ def _check_spelled_out(op: str, version: int, domain: str) -> None:
         raise Unsupported(f"no such operator is known in {domain or 'opset'} {version}")
 
 
-def _attributes(listed: FileNode, scope: _Scope) -> dict[str, tuple[Proto, _Scope]]:
+def _attributes(proto: NodeProto, scope: _Scope) -> dict[str, tuple[AttributeProto, _Scope]]:
     given = {}
-    for attribute in listed.attributes:
+    for attribute in proto.attribute:
         if not isinstance(name := attribute.name, str):
             raise InvalidArgument(f"an attribute cannot be named {name!r}")
         if not attribute.ref_attr_name:
@@ -420,10 +427,12 @@ def _attributes(listed: FileNode, scope: _Scope) -> dict[str, tuple[Proto, _Scop
     return given
 
 
-def _only_tensor(listed: FileNode, given: dict[str, tuple[Proto, _Scope]]) -> Proto | None:
+def _only_tensor(
+    proto: NodeProto, given: dict[str, tuple[AttributeProto, _Scope]]
+) -> TensorProto | None:
     """That of a Constant of the usual form, which needs no more checks. Many nodes are such."""
-    is_usual = not listed.inputs and len(listed.outputs) == len(given) == 1 and "value" in given
-    if is_usual and listed.outputs[0] and given["value"][0].type == _Attribute.TENSOR:
+    is_usual = not proto.input and len(proto.output) == len(given) == 1 and "value" in given
+    if is_usual and proto.output[0] and given["value"][0].type == AttributeType.TENSOR:
         return given["value"][0].t
     return None
 
@@ -436,7 +445,7 @@ def _constant(node: Node) -> Value:
     return constant(data, node.output.name, dtype)
 
 
-def _as_declared(add: Builder, value: Value, port: Proto) -> Value:
+def _as_declared(add: Builder, value: Value, port: ValueInfoProto) -> Value:
     """An output must have its own name, and show its declared shape."""
     dtype, shape = declared(port.type)
     add.name = port.name

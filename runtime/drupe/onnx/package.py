@@ -1,4 +1,4 @@
-"""The onnx package. It is slow to import, so only a model that needs more than `tables` asks it."""
+"""The onnx package. It is slow to import, so only the few models that cannot do without it ask."""
 
 from typing import Any
 
@@ -43,7 +43,7 @@ def require_schema(op: str, since: int, domain: str) -> Any:
 
 
 def entry_of(schema: Any) -> list[Any]:
-    """What the table holds of one of ONNX's own schemas: the fields of `schemas.Schema`."""
+    """What the table holds of one of ONNX's own schemas: most fields of `schemas.Schema`."""
     codes = {f"tensor({name})": code for code, (name, _) in NAMES.items()}
 
     def operand(formal: Any) -> list[Any]:
@@ -57,7 +57,6 @@ def entry_of(schema: Any) -> list[Any]:
 
     attributes = sorted(schema.attributes.items())
     return [
-        schema.since_version,
         [*map(operand, schema.inputs)],
         [*map(operand, schema.outputs)],
         [schema.min_input, schema.max_input],

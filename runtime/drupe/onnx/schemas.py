@@ -4,6 +4,7 @@ It comes from a table that scripts/models/onnx_tables.py writes.
 """
 
 import json
+import os
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -12,10 +13,12 @@ import numpy as np
 
 from ..errors import InvalidArgument
 from ..graph.ir import Node
-from . import limits, messages, package
+from . import limits, package
 from .dtypes import CODES, DType, dtype_of
+from .messages import AttributeType
 
 LATEST = limits.NEWEST_OPSETS[""]
+TABLE_PATH = os.path.join(os.path.dirname(__file__), "schemas.tsv")
 
 _MOST_SIGNATURES = 64  # of one schema
 _TYPE_ATTRIBUTES = ("dtype", "output_dtype", "output_datatype")
@@ -55,7 +58,9 @@ class Schema(NamedTuple):
         if name not in self.attributes:
             raise InvalidArgument(f"it has no attribute {name!r} in this opset")
         if kind != (wanted := self.attributes[name]):
-            expected = messages.Attribute.AttributeType.Name(wanted).lower()
+            expected = next(
+                key.lower() for key, code in vars(AttributeType).items() if code == wanted
+            )
             raise InvalidArgument(f"its attribute {name!r} must be of type {expected}")
 
     def check(self, node: Node) -> None:
@@ -161,31 +166,36 @@ def _output_dtype(node: Node, operand: Operand, bound: dict[str | None, Any]) ->
     return np.dtype(_DEFAULT_OUTPUT[node.op]) if node.op in _DEFAULT_OUTPUT else None
 
 
-def _read_table() -> dict[str, dict[str, list[str]]]:
-    """By domain and operator, the entries of its forms, which are decoded only if it is used."""
-    table: dict[str, dict[str, list[str]]] = {}
-    for line in messages.read_table("schemas.tsv").decode().splitlines():
-        domain, op, entry = line.split("\t")
-        table.setdefault(domain, {}).setdefault(op, []).append(entry)
+def _read_table() -> dict[tuple[str, str], list[tuple[str, str]]]:
+    """By domain and operator, the opset and the entry of each form, the newest first. An entry is
+    decoded only if it is used."""
+    table: dict[tuple[str, str], list[tuple[str, str]]] = {}
+    with open(TABLE_PATH, encoding="utf-8") as file:
+        for line in file:
+            domain, op, since, entry = line.split("\t")
+            table.setdefault((domain, op), []).append((since, entry))
     return table
 
 
 _TABLE = _read_table()
+_DOMAINS = {domain for domain, _ in _TABLE}
 
 
 @lru_cache(maxsize=1024)
 def find(op: str, version: int = LATEST, domain: str = "") -> Schema | None:
-    if domain not in _TABLE:
+    if domain not in _DOMAINS:
         return None
     if version > limits.newest_opset(domain):  # only the package knows what that opset changed
         source = package.find_schema(op, version, domain)
-        return _decoded(*package.entry_of(source)) if source else None
-    entries = map(json.loads, reversed(_TABLE[domain].get(op, ())))
-    return next((_decoded(*entry) for entry in entries if entry[0] <= version), None)
+        return _decoded(source.since_version, package.entry_of(source)) if source else None
+    for since, entry in _TABLE.get((domain, op), ()):
+        if int(since) <= version:
+            return _decoded(int(since), json.loads(entry))
+    return None
 
 
-def _decoded(*entry: Any) -> Schema:
-    since, inputs, outputs, input_counts, output_counts, attributes, required = entry
+def _decoded(since: int, entry: list[Any]) -> Schema:
+    inputs, outputs, input_counts, output_counts, attributes, required = entry
     return Schema(
         since,
         tuple(map(Operand._make, inputs)),

@@ -5,28 +5,16 @@ from typing import TypeAlias
 
 from ..errors import InvalidArgument
 from . import limits
-from .messages import Proto
+from .messages import FunctionProto, GraphProto, NodeProto
 
 FunctionKey: TypeAlias = tuple[str, str, str]  # a domain, a name and an overload
 
 
-class FileNode:
-    """A NodeProto with its lists read out, since protobuf builds them anew at each use."""
-
-    __slots__ = ("attributes", "inputs", "outputs", "proto")
-
-    def __init__(self, proto: Proto) -> None:
-        self.proto = proto
-        self.inputs: list[str] = proto.input[:]
-        self.outputs: list[str] = proto.output[:]
-        self.attributes: list[Proto] = proto.attribute[:]
+def _subgraphs(node: NodeProto) -> list[GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.g]
 
 
-def _subgraphs(node: Proto) -> list[Proto]:
-    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
-
-
-def walk(nodes: Iterable[Proto]) -> Iterator[Proto]:
+def walk(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
     """With those of their subgraphs."""
     for node in nodes:
         yield node
@@ -34,35 +22,33 @@ def walk(nodes: Iterable[Proto]) -> Iterator[Proto]:
             yield from walk(graph.node)
 
 
-def free_names(node: FileNode) -> list[str]:
+def free_names(node: NodeProto) -> Sequence[str]:
     """What it reads, in its subgraphs too."""
-    names = node.inputs
-    for attribute in node.attributes:
-        if attribute.HasField("g"):
-            graph, nodes = attribute.g, [*map(FileNode, attribute.g.node)]
-            own = {each.name for each in (*graph.input, *graph.initializer)}
-            own.update(name for inner in nodes for name in inner.outputs)
-            read = [name for inner in nodes for name in free_names(inner)]
+    names = node.input
+    for attribute in node.attribute:
+        if graph := attribute.g:
+            own = {port.name for port in graph.input} | {each.name for each in graph.initializer}
+            own.update(name for inner in graph.node for name in inner.output)
+            read = [name for inner in graph.node for name in free_names(inner)]
             read += [port.name for port in graph.output]
-            names = names + [name for name in read if name not in own]
+            names = [*names, *(name for name in read if name not in own)]
     return names
 
 
-def in_order(protos: Sequence[Proto]) -> list[FileNode]:
+def in_order(nodes: Sequence[NodeProto]) -> Sequence[NodeProto]:
     """ONNX asks for sorted nodes, but ONNX Runtime does not, so some files have them unsorted."""
-    nodes = [*map(FileNode, protos)]
-    unwritten = {name for node in nodes for name in node.outputs if name}
+    unwritten = {name for node in nodes for name in node.output if name}
     for node in nodes:
         if not unwritten.isdisjoint(free_names(node)):
             return _sorted(nodes)
-        unwritten.difference_update(node.outputs)
+        unwritten.difference_update(node.output)
     return nodes
 
 
-def _sorted(nodes: list[FileNode]) -> list[FileNode]:
+def _sorted(nodes: Sequence[NodeProto]) -> list[NodeProto]:
     from graphlib import CycleError, TopologicalSorter
 
-    writers = {name: n for n, node in enumerate(nodes) for name in node.outputs if name}
+    writers = {name: n for n, node in enumerate(nodes) for name in node.output if name}
     needs = {
         n: [writers[name] for name in free_names(node) if name in writers]
         for n, node in enumerate(nodes)
@@ -70,7 +56,7 @@ def _sorted(nodes: list[FileNode]) -> list[FileNode]:
     try:
         return [nodes[n] for n in TopologicalSorter(needs).static_order()]
     except CycleError as error:
-        node = nodes[error.args[1][0]].proto
+        node = nodes[error.args[1][0]]
         name = node.name or node.output[0]
         raise InvalidArgument(f"{node.op_type} {name!r} depends on its own output") from None
 
@@ -87,11 +73,13 @@ def check_count(count: int) -> None:
         raise InvalidArgument(f"the model has more than the limit of {limits.NODES} nodes")
 
 
-def check_inlined_size(nodes: Sequence[Proto], functions: dict[FunctionKey, Proto]) -> None:
+def check_inlined_size(
+    nodes: Sequence[NodeProto], functions: dict[FunctionKey, FunctionProto]
+) -> None:
     """A few functions that each call the next twice stand for any number of nodes."""
     sizes: dict[FunctionKey, int] = {}
 
-    def size(nodes: Iterable[Proto], depth: int) -> int:
+    def size(nodes: Iterable[NodeProto], depth: int) -> int:
         check_depth(depth)
         total = 0
         for node in nodes:

@@ -9,9 +9,9 @@ import numpy as np
 from ..errors import InvalidArgument
 from ..graph.ir import Array, Dim
 from ..model.sources import SourceFile
-from . import limits, messages, package
+from . import limits, package
 from .dtypes import DType, bits_of, dtype_of, element_name
-from .messages import Proto
+from .messages import EXTERNAL, SparseTensorProto, TensorProto, TypeProto
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -26,37 +26,34 @@ _LISTS = {
     "uint32": ("uint64_data", "u8"),
     "uint64": ("uint64_data", "u8"),
 }
-_EXTERNAL = messages.Tensor.EXTERNAL
 
 
-def declared(kind: Proto) -> tuple[DType | None, tuple[Dim, ...] | None]:
+def declared(kind: TypeProto) -> tuple[DType | None, tuple[Dim, ...] | None]:
     """A TypeProto's dtype and shape. Both are None for what is not a tensor."""
-    if kind.WhichOneof("value") == "optional_type":
+    if not (tensor := kind.tensor_type):
         return None, None
-    tensor = kind.tensor_type
     dtype = dtype_of(tensor.elem_type) if tensor.elem_type else None
-    if not tensor.HasField("shape"):
+    if not tensor.shape:
         return dtype, None
     shape = tuple(
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
+        dim.dim_param or None if dim.dim_value is None or dim.dim_value < 0 else dim.dim_value
         for dim in tensor.shape.dim
     )
     _count([dim for dim in shape if isinstance(dim, int)], len(shape))
     return dtype, shape
 
 
-def type_name(kind: Proto) -> str | None:
+def type_name(kind: TypeProto) -> str | None:
     """A TypeProto as the specification writes it, such as "seq(tensor(float))"."""
-    match kind.WhichOneof("value"):
-        case "tensor_type" if kind.tensor_type.elem_type:
-            return f"tensor({element_name(dtype_of(kind.tensor_type.elem_type))})"
-        case "sequence_type":
-            return f"seq({type_name(kind.sequence_type.elem_type)})"
-        case "optional_type":
-            return f"optional({type_name(kind.optional_type.elem_type)})"
-        case "map_type":
-            key = element_name(dtype_of(kind.map_type.key_type))
-            return f"map({key},{type_name(kind.map_type.value_type)})"
+    if kind.tensor_type and kind.tensor_type.elem_type:
+        return f"tensor({element_name(dtype_of(kind.tensor_type.elem_type))})"
+    if kind.sequence_type:
+        return f"seq({type_name(kind.sequence_type.elem_type)})"
+    if kind.optional_type:
+        return f"optional({type_name(kind.optional_type.elem_type)})"
+    if kind.map_type:
+        key = element_name(dtype_of(kind.map_type.key_type))
+        return f"map({key},{type_name(kind.map_type.value_type)})"
     return None
 
 
@@ -72,12 +69,13 @@ def _count(dims: Sequence[int], rank: int) -> int:
     return math.prod(dims)
 
 
-def _listed(tensor: Proto, dtype: DType) -> Array:
+def _listed(tensor: TensorProto, dtype: DType) -> Array:
     """The elements of a tensor that has no raw data, and one of NumPy's own dtypes."""
     if dtype.kind == "O":
         return np.array([each.decode() for each in tensor.string_data], object)
     field, stored = _LISTS.get(dtype.name, ("int32_data", "i4"))
-    array = np.array(getattr(tensor, field), stored)
+    runs = getattr(tensor, field) or [()]
+    array = np.ravel(runs[0] if len(runs) == 1 else np.hstack(runs)).astype(stored, copy=False)
     if dtype.kind in "iu" and array.size and array.dtype != dtype:  # which would wrap in silence
         least, most = int(array.min()), int(array.max())
         if least < np.iinfo(dtype).min or most > np.iinfo(dtype).max:
@@ -87,16 +85,16 @@ def _listed(tensor: Proto, dtype: DType) -> Array:
     return array.view(dtype) if dtype.kind == "c" else array.astype(dtype, copy=False)
 
 
-def _unpacked(tensor: Proto, raw: Any, dtype: DType) -> Array:
+def _unpacked(tensor: TensorProto, raw: Any, dtype: DType) -> Array:
     """The elements of a tensor of a dtype that NumPy lacks, of which several may share a byte."""
     onnx = package.onnx_for(f"a stored tensor of {dtype}")
     if raw is None:
-        tensor = onnx.TensorProto.FromString(tensor.SerializeToString())
+        whole = onnx.TensorProto(**tensor.keywords())
     else:
-        tensor = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=bytes(raw))
-    if math.prod(tensor.dims) > 8 * tensor.ByteSize():
+        whole = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=bytes(raw))
+    if math.prod(whole.dims) > 8 * whole.ByteSize():
         raise ValueError("it is too short")
-    return np.asarray(onnx.numpy_helper.to_array(tensor))
+    return np.asarray(onnx.numpy_helper.to_array(whole))
 
 
 def _is_cached_with(folder: "Path", file: "Path") -> bool:
@@ -122,15 +120,12 @@ class Tensors:
         self._bytes_read: dict[SourceFile, int] = {}
         self._sparse_bytes = 0
 
-    def dense(self, tensor: Proto, raw: Any = None) -> Array:
-        """`raw` is its data, if that was read apart."""
-        dtype, dims = dtype_of(tensor.data_type), tuple(tensor.dims[:])
-        count = _count(dims, len(dims))
-        if tensor.data_location == _EXTERNAL:
+    def dense(self, tensor: TensorProto) -> Array:
+        dtype, dims = dtype_of(tensor.data_type), tuple(tensor.dims)
+        count, raw = _count(dims, len(dims)), tensor.raw_data
+        if tensor.data_location == EXTERNAL:
             entries = {entry.key: entry.value for entry in tensor.external_data}
             raw = self._external(entries, -(-count * bits_of(dtype) // 8))
-        elif tensor.HasField("raw_data"):
-            raw = tensor.raw_data
         if raw is not None and dtype.kind in "fiubc" and dtype.isbuiltin == 1:
             if len(raw) != count * dtype.itemsize:
                 raise InvalidArgument(
@@ -139,7 +134,7 @@ class Tensors:
             array = np.frombuffer(raw, np.uint8 if dtype.kind == "b" else dtype).reshape(dims)
             return array.astype(bool) if dtype.kind == "b" else array
         try:
-            if tensor.HasField("segment"):
+            if tensor.segment is not None:
                 raise ValueError("it is only a segment")
             if dtype.isbuiltin != 1:
                 return _unpacked(tensor, raw, dtype)
@@ -147,7 +142,7 @@ class Tensors:
         except (ValueError, TypeError, IndexError) as error:
             raise InvalidArgument(f"its data is not {dtype} of shape {dims}: {error}") from None
 
-    def sparse(self, tensor: Proto) -> Array:
+    def sparse(self, tensor: SparseTensorProto) -> Array:
         values, indices = self.dense(tensor.values), self.dense(tensor.indices)
         dims = tuple(tensor.dims)
         self._sparse_bytes += _count(dims, len(dims)) * values.itemsize
