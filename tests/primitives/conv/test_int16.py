@@ -181,11 +181,19 @@ def test_each_form_of_winograd_with_outliers(isa, case, form):
 # The promises
 
 
+def rounding_up(terms):
+    """The worst row: at its scale, all elements but one lie just above a half, and so grow."""
+    longest = 46340 - terms**0.5 / 2 - terms / 512
+    row = np.full(terms, np.floor(longest / terms**0.5 - 0.6) + 0.6)
+    row[0] = np.sqrt(longest**2 - np.square(row[1:]).sum())
+    return row
+
+
 @pytest.mark.parametrize("terms", [1, 2, 3, 64, 1001, 2**15, 2**20])
 def test_parallel_rows_as_long_as_they_may_be_do_not_overflow(isa, terms):
     rng = np.random.default_rng(4)
     x = np.stack([np.ones(terms), -np.ones(terms), np.eye(1, terms)[0], rng.random(terms) - 0.3])
-    x = x.astype(np.float32)
+    x = np.vstack([x, rounding_up(terms), -rounding_up(terms)]).astype(np.float32)
     md = MemoryDesc(x.T.shape, format=f"int16v1_{lanes()}ba")
     product = drupe.MatMul(MemoryDesc(x.shape), md, precision="int16")
     found = product.execute(src=x, weights=drupe.reorder(x.T, md))["dst"].numpy()
