@@ -36,3 +36,13 @@ void fixed_round_rows(const backend *kernels, const void *from, const int64_t *r
     static const int64_t whole = 0;
     kernels->fixed_round(&(fixed_round_args){from, rows, &whole, to, count, 1, terms, pitch});
 }
+
+void fixed_round_matrix(const backend *kernels, const void *from, int64_t from_pitch, int64_t count,
+                        int64_t terms, char *to, int64_t pitch) {
+    enum { LISTED = 64 };
+    int64_t rows[LISTED];
+    for (int64_t r = 0; r < min64(count, LISTED); r++) rows[r] = r * from_pitch;
+    for (int64_t r = 0; r < count; r += LISTED)
+        fixed_round_rows(kernels, (const char *)from + r * from_pitch, rows,
+                         min64(count - r, LISTED), terms, to + r * pitch, pitch);
+}

@@ -20,6 +20,10 @@ double fixed_share(const target *cpu, const backend *kernels, int64_t terms, int
 void fixed_round_rows(const backend *kernels, const void *from, const int64_t *rows, int64_t count,
                       int64_t terms, char *to, int64_t pitch);
 
+/* The same, for rows that lie `from_pitch` bytes apart. */
+void fixed_round_matrix(const backend *kernels, const void *from, int64_t from_pitch, int64_t count,
+                        int64_t terms, char *to, int64_t pitch);
+
 /* The weights from vector `first` on, which is counted through all matrices. */
 static inline gemm_b fixed_weights(const void *data, int lanes, int64_t terms, int64_t first) {
     int64_t step = lanes * ELEMENT, vector = fixed_vector_bytes(lanes, terms);

@@ -25,12 +25,9 @@ void take_rounding_scratch(attender *a, scratch_area *area) {
 }
 
 step_input round_matrix(const attender *a, step_output from, char *to, int64_t most) {
-    int64_t pitch = fixed_pitch(most), offsets[MOST_SHORT];
-    for (int64_t r = 0; r < min64(from.rows, MOST_SHORT); r++)
-        offsets[r] = r * from.stride * ELEMENT;
-    for (int64_t r = 0; r < from.rows; r += MOST_SHORT)
-        fixed_round_rows(a->kernels, from.data + r * from.stride, offsets,
-                         min64(from.rows - r, MOST_SHORT), from.columns, to + r * pitch, pitch);
+    int64_t pitch = fixed_pitch(most);
+    fixed_round_matrix(a->kernels, from.data, from.stride * ELEMENT, from.rows, from.columns, to,
+                       pitch);
     return (step_input){(const float *)to, pitch / ELEMENT, false};
 }
 

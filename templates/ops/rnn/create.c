@@ -38,10 +38,12 @@ static drupe_status check_weights(const rnn_shape *shape, const drupe_md *md, co
         return fail(DRUPE_UNSUPPORTED, "%s is %s, which is for inference: training takes f32", name,
                     dtype_name(md->dtype));
     if (shape->precision == DRUPE_PRECISION_INT16 && md->dtype != DRUPE_F32)
-        return fail(DRUPE_UNSUPPORTED, "%s is %s, but precision int16 rounds weights of f32", name,
+        return fail(DRUPE_UNSUPPORTED,
+                    "%s is %s, but precision DRUPE_PRECISION_INT16 rounds weights of f32", name,
                     dtype_name(md->dtype));
     REQUIRE(md->kind != MD_FIXED || shape->precision == DRUPE_PRECISION_INT16,
-            "%s has a format of rounded weights, which needs precision int16", name);
+            "%s has a format of rounded weights, which needs precision DRUPE_PRECISION_INT16",
+            name);
     return check_weights_kept(md->dtype);
 }
 
@@ -64,7 +66,8 @@ static drupe_status read_shape(rnn_shape *shape, const drupe_md *src, const drup
     const char *projection_axes = "(L, D, H, P)";
     TRY(check_precision(shape->precision));
     if (shape->training && shape->precision == DRUPE_PRECISION_INT16)
-        return fail(DRUPE_UNSUPPORTED, "precision int16 is for inference: training takes f32");
+        return fail(DRUPE_UNSUPPORTED,
+                    "precision DRUPE_PRECISION_INT16 is for inference: training takes f32");
     TRY(check_tensor(src, "src_layer", 3, "(T, N, C)"));
     REQUIRE(src->kind != MD_FIXED, "src_layer has a format of rounded weights");
     if (src->dtype != DRUPE_F32)
@@ -144,10 +147,14 @@ static drupe_status choose_rounded(const rnn *self, int id, drupe_md *md) {
                 name.chars);
         return DRUPE_OK;
     }
-    bool pays = rounding_pays(self, id, md);
-    REQUIRE(md->kind == MD_ANY || md_matches(md, packed_tag(md->ndims, false)),
-            "%s: precision int16 needs weights of format 'any'", name.chars);
-    return pays && md->kind == MD_ANY ? fixed_lay_out(md, name.chars, layout) : DRUPE_OK;
+    if (md->kind == MD_ANY)
+        return rounding_pays(self, id, md) ? fixed_lay_out(md, name.chars, layout) : DRUPE_OK;
+    if (md_matches(md, packed_tag(md->ndims, false))) return DRUPE_OK; /* they stay in f32 */
+    return fail(
+        DRUPE_UNSUPPORTED,
+        "%s: precision DRUPE_PRECISION_INT16 needs weights of format 'any': it rounds them, "
+        "so reorder them to drupe_query_md's layout",
+        name.chars);
 }
 #endif
 

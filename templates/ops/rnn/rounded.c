@@ -3,15 +3,11 @@
 #include "gemm/fixed.h"
 
 matrix round_rows(const weights *w, matrix from, int64_t rows) {
-    enum { LISTED = 64 };
     const rnn *p = w->us->run->plan;
-    int64_t depth = w->plan->depth, pitch = fixed_pitch(depth), offsets[LISTED];
+    int64_t depth = w->plan->depth, pitch = fixed_pitch(depth);
     scratch_area room = {(char *)(own_scratch(w->us) + p->panel_size), 0};
     char *to = fixed_take_rows(&room, rows, depth);
-    for (int64_t r = 0; r < min64(rows, LISTED); r++) offsets[r] = r * from.row * ELEMENT;
-    for (int64_t r = 0; r < rows; r += LISTED)
-        fixed_round_rows(p->base.backend, from_row(from, r).data, offsets, min64(rows - r, LISTED),
-                         depth, to + r * pitch, pitch);
+    fixed_round_matrix(p->base.backend, from.data, from.row * ELEMENT, rows, depth, to, pitch);
     return (matrix){(float *)to, pitch / ELEMENT};
 }
 

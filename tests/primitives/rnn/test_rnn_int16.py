@@ -149,10 +149,10 @@ def test_f32_is_kept_where_it_is_faster():
 @pytest.mark.parametrize("cell", ["lstm", "gru"])
 def test_refusals(cell):
     problem = Rounded(2, 1, 64, 80, cell=cell)
-    with pytest.raises(Unsupported, match="int16 is for inference"):
+    with pytest.raises(Unsupported, match="'int16' is for inference"):
         problem.forward(training=True)
     for changes, error, message in [
-        ({"weights_format": "ldigo"}, InvalidArgument, "needs weights of format 'any'"),
+        ({"weights_format": "ldigo"}, Unsupported, "needs weights of format 'any'"),
         ({"weights_dtype": "f16"}, Unsupported, "rounds weights of f32"),
         ({"precision": "int8"}, InvalidArgument, "but must be one of"),
         ({"weights_format": "int16v1_16ce"}, InvalidArgument, "for another instruction set or"),
