@@ -21,6 +21,7 @@ from torch.utils.checkpoint import checkpoint
 
 import drupe.torch
 from drupe.torch import convert
+from drupe.torch._clipped import CLIPS, RELU
 
 
 def assert_close(ours, theirs):
@@ -261,6 +262,18 @@ def test_a_replaced_activation_counts():
     for model in models:
         model.act.forward = torch.sin
     assert_close(*(step(model, x) for model in models))
+
+
+def test_an_activation_replaced_before_the_import_counts():
+    class Mirror(torch.autograd.Function):
+        forward = backward = staticmethod(lambda ctx, x: -x)
+
+    def relu(x, inplace=False):
+        return Mirror.apply(x)
+
+    x = torch.randn(9, 3)
+    with mock.patch.object(functional, "relu", relu), mock.patch.dict(CLIPS, {relu: RELU}):
+        assert_close(*(step(model, x) for model in pair(FUSED["stored"]())))
 
 
 def test_a_function_mode_sees_the_unclipped_result():

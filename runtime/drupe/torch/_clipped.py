@@ -12,10 +12,11 @@ from torch.utils._pytree import tree_map_only
 Bounds = tuple[float | None, float | None]
 NO_CLIP: Bounds = None, None
 RELU: Bounds = 0.0, None
+_BUILT_IN: Any = torch._C._VariableFunctions  # torch.relu as it is before anyone replaces it
 CLIPS: dict[Callable[..., Tensor], Bounds] = {
     functional.relu: RELU,
-    torch.relu: RELU,
-    torch.relu_: RELU,
+    _BUILT_IN.relu: RELU,
+    _BUILT_IN.relu_: RELU,
     functional.relu6: (0.0, 6.0),
 }
 
@@ -42,7 +43,7 @@ class Clipped(Tensor):
         options = kwargs or {}
         if len(args) == 1 and type(self := args[0]) is cls and self._expects(func, options):
             self._bounds = None
-            if func is torch.relu_ or options.get("inplace"):
+            if func is _BUILT_IN.relu_ or options.get("inplace"):
                 self._value = self._result
             return self._result
         args, options = tree_map_only(cls, cls._plain, (args, options))

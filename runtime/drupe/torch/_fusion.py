@@ -5,6 +5,7 @@ It looks at the layer's caller, during each call. So the model holds no record o
 edit, a slice or a new hook could make wrong. `Clipped` then checks the forecast against the call.
 """
 
+import os
 from types import FrameType, ModuleType
 from typing import Any
 
@@ -19,13 +20,13 @@ from ._context import may_alter_saved_tensors
 _PLAIN_CALL = nn.Module._call_impl.__code__, nn.Module._wrapped_call_impl.__code__
 _SEQUENCE = nn.Sequential.forward.__code__
 _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
-
-
-def _implementations() -> tuple[Any, ...]:
-    return nn.ReLU.forward, nn.ReLU6.forward, nn.Hardtanh.forward, functional.hardtanh
-
-
-_UNPATCHED = _implementations()
+_MODULES = nn.ReLU, nn.ReLU6, nn.Hardtanh
+# What those modules run, as the owner and the name of each function.
+_IMPLEMENTATIONS = (
+    *((module, "forward") for module in _MODULES),
+    *((functional, name) for name in ("relu", "relu6", "hardtanh")),
+)
+_NN_FOLDER = os.path.dirname(functional.__file__) + os.sep
 
 
 def clip_after(layer: nn.Module, forward: FrameType) -> Bounds:
@@ -37,7 +38,16 @@ def clip_after(layer: nn.Module, forward: FrameType) -> Bounds:
         caller = caller.f_back
     if caller is None or may_alter_saved_tensors():  # the backward pass clips the input again
         return NO_CLIP
-    return _bounds(_follower(layer, caller))
+    bounds = _bounds(_follower(layer, caller))
+    if bounds == NO_CLIP or not all(_is_original(*each) for each in _IMPLEMENTATIONS):
+        return NO_CLIP
+    return bounds
+
+
+def _is_original(owner: object, name: str) -> bool:
+    """Whether a function is still PyTorch's. It may have been replaced before this was imported."""
+    code = getattr(getattr(owner, name), "__code__", None)
+    return code is not None and code.co_name == name and code.co_filename.startswith(_NN_FOLDER)
 
 
 def _follower(layer: nn.Module, caller: FrameType) -> object:
@@ -63,12 +73,11 @@ def _look_up(path: Path, frame: FrameType) -> object:
 
 def _bounds(activation: Any) -> Bounds:
     kind = type(activation)
-    if kind not in (nn.ReLU, nn.ReLU6, nn.Hardtanh):
+    if kind not in _MODULES:
         return next((bounds for f, bounds in CLIPS.items() if f is activation), NO_CLIP)
     # These may pass the result to an autograd.Function, which `Clipped` would not hear of.
     is_hooked = any(getattr(activation, hooks) for hooks in _HOOKS)
     is_replaced = "forward" in vars(activation) or activation._compiled_call_impl is not None
-    is_patched = _implementations() != _UNPATCHED or functional.relu not in CLIPS
-    if is_hooked or is_replaced or is_patched:
+    if is_hooked or is_replaced:
         return NO_CLIP
     return RELU if kind is nn.ReLU else (float(activation.min_val), float(activation.max_val))
