@@ -142,6 +142,13 @@ def test_transposed_convolution_takes_an_output_size(fallbacks):
     assert not fallbacks()
 
 
+def test_a_call_that_falls_back_computes_its_weights_once():
+    layer = parametrizations.spectral_norm(nn.ConvTranspose2d(8, 8, 3)).double()
+    nn.init.normal_(layer.parametrizations.weight.original)  # so each power iteration counts
+    x = torch.randn(1, 8, 4, 4).double()
+    assert_close(*(each(x, (6, 6)) for each in pair(layer)))
+
+
 @pytest.mark.parametrize("bias", [True, False])
 def test_linear_is_exact(bias, isa, fallbacks):
     layer, x = nn.Linear(21, 35, bias), integers(3, 5, 21)

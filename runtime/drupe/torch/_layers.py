@@ -109,19 +109,23 @@ class _ConvTranspose(_Layer, nn.modules.conv._ConvTransposeNd):
     def forward(self, input: Tensor, output_size: list[int] | None = None) -> Any:
         if isinstance(input, torch.fx.Proxy):
             return self._as_leaf(input, output_size)
+        if self.padding_mode != "zeros":
+            return super().forward(input, output_size)  # which raises
+        axes = len(self.kernel_size)
+        sizes: Any = self.stride, self.padding, self.kernel_size, axes, self.dilation
+        extra = self._output_padding(input, output_size, *sizes)
+        tensors = input, self.weight, self.bias  # read once, as a parametrization may keep state
+        output = self._attempt(partial(self._convolve, extra), *tensors)
+        if output is not None:
+            return output
+        by_pytorch = getattr(functional, f"conv_transpose{axes}d")
+        return by_pytorch(*tensors, self.stride, self.padding, extra, self.groups, self.dilation)
 
-        def convolve(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-            if self.padding_mode != "zeros":
-                raise InvalidArgument(f"padding_mode is {self.padding_mode!r}")
-            options: list[Any] = [self.stride, self.padding, self.dilation]
-            stride, padding, dilation = options = [_per_axis(each, weight) for each in options]
-            sizes: Any = *options[:2], self.kernel_size, len(stride), dilation
-            extra = _per_axis(self._output_padding(input, output_size, *sizes), weight)
-            geometry = stride, padding, padding, dilation, self.groups, "direct", extra
-            return _batched(conv_transpose, input, weight, bias, *geometry)
-
-        output = None if is_recorded() else self._attempt(convolve, input, self.weight, self.bias)
-        return super().forward(input, output_size) if output is None else output
+    def _convolve(self, extra: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        options = self.stride, self.padding, self.dilation, extra
+        stride, padding, dilation, extra = (_per_axis(each, weight) for each in options)
+        geometry = stride, padding, padding, dilation, self.groups, "direct", extra
+        return _batched(conv_transpose, input, weight, bias, *geometry)
 
 
 class ConvTranspose1d(_ConvTranspose, nn.ConvTranspose1d):
