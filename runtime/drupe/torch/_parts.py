@@ -333,8 +333,10 @@ def _hold_all() -> None:
 
 
 def _release_all() -> None:
-    while _held:
-        _held.pop().lock.release()
+    held = _held.copy()
+    _held.clear()  # first, as another thread's fork may be waiting for these locks
+    for whole in held:
+        whole.lock.release()
 
 
 def _release_in_child() -> None:
