@@ -10,7 +10,8 @@ from .errors import Error, InvalidArgument, Unsupported
 # Strings, as importing pathlib would take longer than loading the library.
 PREFIX = f"{os.path.dirname(__file__)}/_native"
 LIBRARY = f"{PREFIX}/lib/libdrupe.so"
-_TREE = os.path.abspath(f"{PREFIX}/../../..")  # the clone, if this is one
+_TREE = os.path.abspath(f"{PREFIX}/../../..")
+CLONE = _TREE if os.path.isdir(f"{_TREE}/gen/drupe_gen") else None  # None in an installed package
 
 
 class NotBuilt(Error, ImportError):
@@ -28,7 +29,7 @@ def _changed_sources() -> list[str]:
         return ["the record of its sources"]
     with suppress(OSError):
         for name, (stamp, _) in record.items():
-            status = os.stat(f"{_TREE}/{name}")
+            status = os.stat(f"{CLONE}/{name}")
             if stamp != [status.st_size, status.st_mtime_ns, status.st_ctime_ns]:
                 break
         else:
@@ -44,10 +45,10 @@ def _load() -> tuple[Any, Any]:
     remedy = "Run `drupe gen` in a checkout, or install the package again with pip"
     if not (os.path.isfile(LIBRARY) and os.path.isfile(f"{PREFIX}/ffi.py")):
         raise NotBuilt(f"Drupe's library is not built: there is no {LIBRARY}. {remedy}")
-    if os.path.isdir(f"{_TREE}/gen/drupe_gen") and (changed := _changed_sources()):
+    if CLONE and (changed := _changed_sources()):
         raise NotBuilt(
             f"Drupe's library is stale: {changed[0]} has changed since it was built. "
-            f"Run `python -m drupe_gen`, or `drupe gen`, in {_TREE}"
+            f"Run `python -m drupe_gen`, or `drupe gen`, in {CLONE}"
         )
     declarations = importlib.import_module(f"{__package__}._native.ffi").ffi
     try:

@@ -1,5 +1,6 @@
 """The benchmark's own logic. No test here depends on how fast anything runs."""
 
+import argparse
 import json
 import os
 import signal
@@ -17,7 +18,7 @@ import pytest
 
 import drupe
 from drupe._library import ffi, lib
-from drupe.bench import harness, kinds, placement, records, report, timing
+from drupe.bench import harness, kinds, placement, records, report, selection, timing
 from drupe.bench.cases import Contender, Suite
 from drupe.bench.kinds.layers import LayerCase, Task, networks, own
 from drupe.bench.records import Result, Run
@@ -184,7 +185,7 @@ def test_command_writes_json(tmp_path, capsys):
 
 def test_against_onednn_where_it_is_installed(capsys):
     try:
-        assert onednn.ANY_DRIVER.path
+        assert onednn.CONV.path
     except drupe.Unsupported:
         pytest.skip("oneDNN is not installed")
     options = ["--peer", "onednn", "--training", "--time", "0.001", "-t", "1"]
@@ -336,3 +337,22 @@ def test_a_fused_pair_is_named_by_its_shape():
     assert case.tensors()[1] == {"dst": (1, 16, 6, 6)}
     with pytest.raises(drupe.InvalidArgument, match="expected a 2D 1x1"):
         kinds.parse("fused:1x8x12x12,k3")
+
+
+@pytest.mark.parametrize(
+    ("typed", "plain"),
+    [
+        ("GRU t3 c5 h9", "gru,t3,c5,h9"),
+        ("lstm t3, c5, h9, BF16", "lstm,t3,c5,h9,bf16"),
+        ("Transposed 1x8x5x4 k3", "transposed,1x8x5x4,k3"),
+        ("MatMul:4x5x6 b2", "matmul:4x5x6,b2"),
+        ("INT8:1x8x5x4 k3", "int8:1x8x5x4,k3"),
+        ("Fused:1x8x5x4 s2", "fused:1x8x5x4,s2"),
+    ],
+)
+def test_spaces_and_letter_case_are_free(typed, plain):
+    parser = argparse.ArgumentParser()
+    selection.add_arguments(parser)
+    ((_, (found,)),) = selection.selected(parser.parse_args([typed]))
+    (expected,) = kinds.parse(plain)
+    assert replace(found, name="") == replace(expected, name="")

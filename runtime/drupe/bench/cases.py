@@ -15,7 +15,6 @@ Tensors = Mapping[str, Array]
 Dims = tuple[int, ...]
 Target = tuple[float | None, float | None]  # ratios: the geometric mean's, and the worst's
 
-INT16_TOLERANCE = 4e-3  # for a layer in fixed point, as `Case.tolerance` gives it
 LAYOUTS = ("nhwc", "nchw", "nChw8c", "nChw16c")
 
 
@@ -25,7 +24,7 @@ class Contender:
 
     label: str
     run: Callable[[], object]
-    results: Callable[[], Tensors]  # of a first run, which this makes
+    results: Callable[[], Tensors]  # runs once, and returns the outputs
     # For work in another process: given seconds, and whether to warm up, the time of one call,
     # or the bytes where the case measures memory.
     time_block: Callable[[float, bool], float] | None = None
@@ -35,7 +34,7 @@ class Contender:
 class Case:
     """A piece of work to time. Each kind of work is a frozen subclass.
 
-    A side's method, such as `own` or `onednn`, takes the inputs and yields contenders.
+    A side's method, such as `own` or `torch`, takes the inputs and yields contenders.
     """
 
     name: str
@@ -46,7 +45,7 @@ class Case:
 
     @property
     def flops(self) -> int:
-        """Of the direct algorithm; 0 where arithmetic is not the point."""
+        """The operations of the direct algorithm; 0 where arithmetic is not the point."""
         return 0
 
     @property
@@ -56,7 +55,7 @@ class Case:
 
     @property
     def reference_steps(self) -> int:
-        """How often `expected` goes round a loop in Python."""
+        """How many turns the Python loop in `expected` takes."""
         return 0
 
     @property
@@ -92,7 +91,7 @@ class Case:
         return 1
 
     def empty(self, name: str, dims: Dims) -> Array:
-        """An array for a tensor."""
+        """An uninitialised array for a tensor."""
         return np.empty(dims, np.float32)
 
     def expected(self, inputs: Tensors) -> Tensors:
@@ -101,14 +100,14 @@ class Case:
 
     def tolerance(self, output: str) -> float:
         """The error allowed, as a share of the output's largest value."""
-        return 2e-4
+        return 4e-3 if getattr(self, "precision", None) == "int16" else 2e-4
 
     def contenders(self, side: str, inputs: Tensors) -> Iterable[Contender]:
         offer = getattr(self, side, None)
         return offer(inputs) if offer else ()
 
     def adjusted(self, **options: Any) -> Self:
-        """With the command line's `batch`, `layout`, `algorithm` and `training`, where given.
+        """A copy with the command line's options, such as `batch`, `layout` and `training`.
 
         Each replaces the field of its name, in the case or else in its shape, if there is one.
         """
@@ -127,7 +126,7 @@ class Suite:
     cases: Callable[[], Iterable[Case]]
     targets: Mapping[str, Target] = field(default_factory=dict)  # by peer
     seconds: float = 0.3  # to spend on each case
-    in_all: bool = True  # False for a part, or a smaller kin, of another suite
+    in_all: bool = True  # whether `drupe bench all` runs it
     with_vnni: Target | None = None  # replaces the targets where Drupe uses that feature
 
     def target(self, peer: str | None, features: Collection[str]) -> Target:
@@ -149,7 +148,7 @@ def _with(record: Any, options: Mapping[str, Any]) -> Any:
 
 @cache
 def _noise() -> Array:
-    """Of prime length, so that its repeats line up with no axis."""
+    """Random values. Their count is prime, so that their repeats line up with no axis."""
     return np.random.default_rng(0).uniform(-1, 1, 100_003).astype(np.float32)
 
 

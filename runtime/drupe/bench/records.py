@@ -47,7 +47,7 @@ class Run:
     threads: int
     drupe_version: str
     peak_gflops: float
-    l2_gbytes: float  # a second, that memcpy reads and writes within L2, times the threads
+    l2_gbytes: float  # GB/s that memcpy reads and writes within L2, times the threads
     l3_gbytes: float  # the same, beyond L2
     peer: str | None = None
     peer_version: str | None = None

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from getpass import getuser
 from itertools import groupby
 from tempfile import TemporaryDirectory, gettempdir
@@ -21,7 +21,7 @@ from . import placement, sides
 from .cases import Case, Target
 from .harness import measure
 from .records import Result, Run
-from .sides import onednn
+from .sides.own import memcpy
 from .worker import Worker
 
 # What holds oneDNN, and PyTorch with the oneDNN and MKL inside it, to Drupe's instruction set.
@@ -85,10 +85,7 @@ def _environment(peer: str | None, other_build: str) -> dict[str, str]:
         # Where it would be if the worker had no TMPDIR of its own: compiling takes minutes.
         environment["TORCHINDUCTOR_CACHE_DIR"] = f"{gettempdir()}/torchinductor_{getuser()}"
     if peer == "onednn":
-        # oneDNN needs its own C++ library, and NumPy would load the system's first.
-        own = onednn.ANY_DRIVER.path.with_name("libstdc++.so.6")
-        if own.exists():
-            environment["LD_PRELOAD"] = f"{own} {os.environ.get('LD_PRELOAD', '')}".strip()
+        environment |= sides.load(peer).environment()
     return environment
 
 
@@ -130,9 +127,6 @@ def _peak_gflops(threads: int) -> float:
 
 @cache
 def _copy_gbytes(size: int) -> float:
-    """The buffers are aligned alike, or some of AMD's cores copy ten times more slowly."""
-    desc = drupe.MemoryDesc((size // 4,), format="a")
-    source, target = drupe.Memory(desc).data, drupe.Memory(desc).data
-    source[:] = 1  # else its pages are all the same one
-    seconds = min(repeat(partial(ffi.memmove, target, source, size), number=1, repeat=20))
+    """The gigabytes a second that memcpy reads and writes."""
+    seconds = min(repeat(memcpy(size), number=1, repeat=20))
     return 2 * size / seconds / 1e9

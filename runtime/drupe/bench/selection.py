@@ -3,6 +3,7 @@
 import argparse
 import difflib
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -74,7 +75,7 @@ def thread_counts(args: argparse.Namespace) -> list[int]:
 
 
 def selected(args: argparse.Namespace) -> list[tuple[Suite, list[Case]]]:
-    """Suites in the order given; the loose shapes make one more."""
+    """The suites in the order given, then one of the shapes and models named singly."""
     known, suites, loose = kinds.suites(), list[Suite](), list[Case]()
     for word in args.what:
         name = word.strip().lower()
@@ -121,14 +122,8 @@ def wanted(args: argparse.Namespace, name: str, shape: str) -> bool:
     return any(fnmatchcase(f"{name} {shape}".lower(), pattern) for pattern in patterns)
 
 
-def check_writable(path: Path) -> None:
-    """To call before the measuring, which a mistake here would waste."""
-    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise InvalidArgument(f"cannot write {path}: name a file in a folder that you can write")
-
-
 def _resembles_shape(name: str) -> bool:
-    return name.startswith(("lstm,", "lstm ")) or (name[:1].isdigit() and "-" not in name[:4])
+    return bool(re.match(r"(lstm|gru|transposed)[ ,]|\d(?!.{0,2}-)", name))  # not 1x1-..., a suite
 
 
 def _suite_of(name: str, cases: Sequence[Case]) -> Suite:

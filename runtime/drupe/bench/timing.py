@@ -1,4 +1,4 @@
-"""Times contenders in alternating blocks, so that a machine's moods fall on all of them alike."""
+"""Times contenders in alternating blocks, so that changes in a machine's speed hit all alike."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

@@ -14,6 +14,7 @@ from ..bench.runner import Job, run_jobs
 from ..bench.sides import BASELINES, ONE_THREAD, OTHER_BUILD, PEERS, other_build
 from ..errors import InvalidArgument
 from ..settings import features
+from ._output import check_writable
 
 QUICK_CASES, QUICK_SHARE = 12, 0.5  # the share is of a suite's usual time for a case
 
@@ -106,9 +107,9 @@ def run(args: argparse.Namespace) -> int:
 
 def _check_outputs(args: argparse.Namespace) -> None:
     if args.save:
-        selection.check_writable(args.save)
+        check_writable(args.save)
     for _, path in _pictures(args):
-        selection.check_writable(path)
+        check_writable(path)
 
 
 def _pictures(args: argparse.Namespace) -> list[tuple[Callable[[list[Run], Path], None], Path]]:

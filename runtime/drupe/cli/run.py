@@ -9,9 +9,9 @@ import numpy as np
 
 import drupe
 
-from ..bench.selection import check_writable
 from ..model.samples import given_inputs
 from . import _model
+from ._output import check_writable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -13,6 +13,7 @@ from ..bench.kinds.layers import LayerCase, Task
 from ..bench.placement import pinned
 from ..bench.runner import cpu_name
 from ..errors import InvalidArgument
+from ._output import check_writable
 
 SECONDS = 1.0
 
@@ -44,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
     }
     if not searches:
         raise InvalidArgument("only a convolution's forward and backward data can be tuned")
-    selection.check_writable(args.output)
+    check_writable(args.output)
     sections = tuning.read(args.output)
     entries = sections.setdefault(cpu_name(), {})
     settings.set_num_threads(threads)

@@ -1,4 +1,4 @@
-"""The kinds of work that can be timed. Every module here is found by itself.
+"""The kinds of work that can be timed. Every module here or in benchmarks/kinds is one.
 
 A kind has a subclass of `Case` and `SUITES`. If the command line can name its cases, it also has
 `parse(word)`, which returns those that a word or a file's path stands for, or None. It imports a
@@ -10,12 +10,16 @@ from functools import cache
 from importlib import import_module
 from types import ModuleType
 
+from .. import extra_folders
 from ..cases import Case, Suite
+
+__path__ += extra_folders("kinds")
 
 
 @cache
 def _modules() -> list[ModuleType]:
-    return [import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__)]
+    names = sorted(found.name for found in pkgutil.iter_modules(__path__))
+    return [import_module(f"{__name__}.{name}") for name in names]
 
 
 def suites() -> dict[str, Suite]:

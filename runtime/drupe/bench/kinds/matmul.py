@@ -8,13 +8,8 @@ import numpy as np
 
 from ...descriptor import MemoryDesc
 from ...primitives.matmul import MatMul
-from ..cases import INT16_TOLERANCE, Case, Contender, Dims, Suite, Tensors
-from ..sides import onednn as dnnl
+from ..cases import Case, Contender, Dims, Suite, Tensors
 from ..sides import own as ours
-
-_DRIVER = dnnl.Driver(
-    "matmul", "work *peer_matmul(allocator, int64_t, int64_t, int64_t, int64_t, int layout);"
-)
 
 
 @dataclass(frozen=True)
@@ -23,6 +18,10 @@ class ProductShape:
     k: int
     n: int
     count: int = 1  # of products, each with weights of its own
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.count * self.m * self.k * self.n
 
     def __str__(self) -> str:
         return f"matmul:{self.m}x{self.k}x{self.n}" + f",b{self.count}" * (self.count > 1)
@@ -36,19 +35,15 @@ class MatMulCase(Case):
 
     @property
     def flops(self) -> int:
-        return 2 * self.shape.count * self.shape.m * self.shape.k * self.shape.n
+        return self.shape.flops
 
     def tensors(self) -> tuple[dict[str, Dims], dict[str, Dims]]:
         count, m, k, n = self.shape.count, self.shape.m, self.shape.k, self.shape.n
-        return {"src": (count, m, k), "weights": (count, k, n), "bias": (n,)}, {
-            "dst": (count, m, n)
-        }
+        inputs: dict[str, Dims] = {"src": (count, m, k), "weights": (count, k, n), "bias": (n,)}
+        return inputs, {"dst": (count, m, n)}
 
     def terms(self, weights_dims: Dims) -> int:
         return self.shape.k
-
-    def tolerance(self, output: str) -> float:
-        return INT16_TOLERANCE if self.precision == "int16" else super().tolerance(output)
 
     def expected(self, inputs: Tensors) -> Tensors:
         return {"dst": inputs["src"].astype(np.float64) @ inputs["weights"] + inputs["bias"]}
@@ -61,11 +56,6 @@ class MatMulCase(Case):
         )
         yield ours.bound(self, inputs, [product])
 
-    def onednn(self, inputs: Tensors) -> Iterable[Contender]:
-        sizes = self.shape.count, self.shape.m, self.shape.k, self.shape.n
-        works = (_DRIVER.work("peer_matmul", *sizes, layout) for layout in range(3))
-        return dnnl.contenders(self, {**inputs, "bias": inputs["bias"][None, None]}, works)
-
 
 def _case(*sizes: int) -> MatMulCase:
     shape = ProductShape(*sizes)
@@ -74,7 +64,8 @@ def _case(*sizes: int) -> MatMulCase:
 
 def parse(word: str) -> list[Case] | None:
     """Reads matmul:MxKxN, with ,bCOUNT for a batch."""
-    found = re.fullmatch(r"matmul:(\d{1,9})x(\d{1,9})x(\d{1,9})(?:,b(\d{1,9}))?", word, re.ASCII)
+    pattern = r"matmul:(\d{1,9})x(\d{1,9})x(\d{1,9})(?:[ ,]+b(\d{1,9}))?"
+    found = re.fullmatch(pattern, word.strip().lower(), re.ASCII)
     return [_case(*(int(size or 1) for size in found.groups()))] if found else None
 
 

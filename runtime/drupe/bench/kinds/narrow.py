@@ -1,8 +1,9 @@
 """Convolutions and matrix products in 8 and 16 bits, each with a bias and a ReLU."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -14,23 +15,14 @@ from ...primitives.post_ops import Eltwise
 from ...primitives.primitive import Primitive
 from ...shapes import ConvShape, parse_shape
 from ..cases import Array, Case, Contender, Dims, Suite, Tensors, spelled
-from ..sides import onednn as dnnl
 from ..sides import own as ours
 from . import matmul
 from .layers import networks
 from .layers.case import LayerCase, Task
 from .matmul import ProductShape
 
-_DRIVER = dnnl.Driver(
-    "narrow",
-    """
-work *peer_narrow_conv(allocator, const char *, const char *, const int64_t *, const int64_t *,
-                       int grouped, const int64_t *, const int64_t *steps, const char *layout);
-work *peer_narrow_matmul(allocator, const char *, const char *, int64_t, int64_t, int64_t, int);
-""",
-)
-# Of src and dst, and of the weights.
-_DTYPES = {"int8": ("u8", "i8"), "bf16": ("bf16", "bf16"), "f16": ("f32", "f16")}
+# For each precision: the type of src and dst, and that of the weights.
+DTYPES = {"int8": ("u8", "i8"), "bf16": ("bf16", "bf16"), "f16": ("f32", "f16")}
 
 
 @dataclass(frozen=True)
@@ -43,8 +35,7 @@ class NarrowCase(Case):
 
     @property
     def flops(self) -> int:
-        shape = self.shape
-        return shape.flops if isinstance(shape, ConvShape) else 2 * shape.m * shape.k * shape.n
+        return self.shape.flops
 
     @property
     def bytes(self) -> int:
@@ -61,7 +52,7 @@ class NarrowCase(Case):
         return {"src": src, "weights": weights, "bias": dst[1:2], **scale}, {"dst": dst}
 
     def _dtype(self, name: str) -> np.dtype[np.generic]:
-        data, weights = _DTYPES[self.precision]
+        data, weights = DTYPES[self.precision]
         return NUMPY_DTYPES[{"src": data, "dst": data, "weights": weights}.get(name, "f32")]
 
     def empty(self, name: str, dims: Dims) -> Array:
@@ -96,61 +87,22 @@ class NarrowCase(Case):
         return {"dst": y.clip(0, 255 if self.precision == "int8" else None)}
 
     def _primitive(self) -> Primitive:
-        (data, weights_dtype), dims, s = _DTYPES[self.precision], self.tensors()[0], self.shape
-        weights, relu = MemoryDesc(dims["weights"], weights_dtype), [Eltwise("relu")]
+        (data, weights_dtype), dims, s = DTYPES[self.precision], self.tensors()[0], self.shape
+        weights = MemoryDesc(dims["weights"], weights_dtype)
+        options: Any = {"bias": True, "post_ops": [Eltwise("relu")], "dst_dtype": data}
         if not isinstance(s, ConvShape):
-            src = MemoryDesc(dims["src"], data)
-            return MatMul(src, weights, bias=True, post_ops=relu, dst_dtype=data)
-        return ConvForward(
-            MemoryDesc(dims["src"], data, spelled(self.layout, len(s.size))),
-            weights,
-            bias=True,
-            stride=s.stride,
-            padding=s.padding,
-            dilation=s.dilation,
-            post_ops=relu,
-            dst_dtype=data,
-        )
+            return MatMul(MemoryDesc(dims["src"], data), weights, **options)
+        src = MemoryDesc(dims["src"], data, spelled(self.layout, len(s.size)))
+        return ConvForward(src, weights, **ours.geometry(s), **options)
 
     def own(self, inputs: Tensors) -> Iterable[Contender]:
         yield ours.bound(self, inputs, [self._primitive()])
 
-    def _works(self, data: str, weights: str) -> Iterator[dnnl.Work]:
-        s, names = self.shape, [NUMPY_DTYPES[dtype].name.encode() for dtype in (data, weights)]
-        if not isinstance(s, ConvShape):
-            return (_DRIVER.work("peer_narrow_matmul", *names, s.m, s.k, s.n, w) for w in range(3))
-        steps = (*s.stride, *s.dilation, *(p[side] for side in (0, 1) for p in s.padding))
-        sizes = (s.src_dims, s.weights_dims, s.groups > 1, s.dst_dims, steps)
-        return (_DRIVER.work("peer_narrow_conv", *names, *sizes, way) for way in dnnl.layouts())
-
-    def _rivals(self, inputs: Tensors, *dtypes: str) -> list[Contender]:
-        bias = inputs["bias"] if isinstance(self.shape, ConvShape) else inputs["bias"][None]
-        return list(dnnl.contenders(self, {**inputs, "bias": bias}, self._works(*dtypes)))
-
-    def onednn(self, inputs: Tensors) -> Iterable[Contender]:
-        rivals = self._rivals(inputs, *_DTYPES[self.precision])
-        if self.precision == "int8":
-            wrong = self._share_wrong()
-            return [replace(r, label=f"{r.label}, {wrong[r.label]:.0%} wrong") for r in rivals]
-        if rivals and "ref:" not in rivals[0].label:
-            return rivals
-        # It has no such kernels for this CPU, so its users would run f32.
-        return [replace(r, label=f"{r.label}, in f32") for r in self._rivals(inputs, "f32", "f32")]
-
-    def _share_wrong(self) -> dict[str, float]:
-        """Of each rival's results, those that are off by more than 1 with weights of 8 bits."""
-        inputs = self.inputs(weights_bits=8)
-        exact = next(iter(self.own(inputs))).results()["dst"].astype(np.int16)
-        return {
-            rival.label: float(np.mean(abs(rival.results()["dst"] - exact) > 1))
-            for rival in self._rivals(inputs, "u8", "i8")
-        }
-
 
 def parse(word: str) -> list[Case] | None:
     """Reads int8:SHAPE, bf16:SHAPE and f16:matmul:MxKxN."""
-    precision, _, rest = word.partition(":")
-    if precision not in _DTYPES or not rest:
+    precision, _, rest = word.strip().lower().partition(":")
+    if precision not in DTYPES or not rest:
         return None
     products = matmul.parse(rest)
     shape = products[0].shape if products else parse_shape(rest)
@@ -172,7 +124,7 @@ def _products(precision: str) -> list[NarrowCase]:
 
 
 def _layers(precision: str) -> list[NarrowCase]:
-    layers = networks.distinct([*networks.resnet50(), *networks.mobilenet_v2()])
+    layers = networks.both_networks()
     return [*(NarrowCase(*layer, precision) for layer in layers), *_products(precision)]
 
 

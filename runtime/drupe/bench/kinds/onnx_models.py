@@ -25,14 +25,11 @@ from ..timing import _time_block
 Words = tuple[str, ...]  # what --input would say to give the inputs of one call
 
 FOLDER_VARIABLE = "DRUPE_MODELS"
+HOW_TO_GET_MODELS = f"set {FOLDER_VARIABLE} to the folder that scripts/models/fetch.py filled"
 SHAPES = 33  # that a range stands for: 30 to time, after three others
 _RANGE = re.compile(r"(\d{1,12})\.\.(\d{1,12})")
-_TOLERANCES = {
-    "f32": 2e-3,
-    "int16": 0.05,
-    "bf16": 0.25,
-    "int8": 0.5,
-}  # of an output's largest value
+# As shares of an output's largest value.
+_TOLERANCES = {"f32": 2e-3, "int16": 0.05, "bf16": 0.25, "int8": 0.5}
 
 
 @dataclass(frozen=True)
@@ -105,7 +102,8 @@ class ModelCase(Case):
         if side != OTHER_BUILD:
             return super().contenders(side, inputs)
         # The guest is told to hand over all results, so that both builds meet this one's check.
-        guests = other_build.contenders(replace(self, quantised=False, takes_phases=False))
+        unchecked = replace(self, quantised=False, takes_phases=False)
+        guests = other_build.contenders(unchecked, inputs)
         return [replace(each, results=partial(self._of_guest, each)) for each in guests]
 
     def _of_guest(self, guest: Contender) -> Tensors:
@@ -250,13 +248,14 @@ def parse(word: str) -> list[Case] | None:
     return [ModelCase.of(Path(word))] if word.lower().endswith(".onnx") else None
 
 
+def models_folder() -> Path:
+    return Path(os.environ.get(FOLDER_VARIABLE, "models"))
+
+
 def _in_folder(part: str, **options: Any) -> list[Case]:
-    folder = Path(os.environ.get(FOLDER_VARIABLE, "models"), part)
+    folder = models_folder() / part
     if not (paths := sorted(folder.glob("*.onnx"))):
-        raise InvalidArgument(
-            f"{folder} has no models: set {FOLDER_VARIABLE} to the folder that "
-            "scripts/models/fetch.py filled"
-        )
+        raise InvalidArgument(f"{folder} has no models: {HOW_TO_GET_MODELS}")
     return [ModelCase.of(path, **options) for path in paths]
 
 
@@ -266,36 +265,9 @@ def _suite(name: str, about: str, part: str, peer: str, mean: float, **options: 
     return Suite(name, about, cases, {peer: (mean, 1.0)}, seconds=1.0, in_all=False)
 
 
-def _for_int16() -> list[Case]:
-    """Five that are mostly wide products. The last two are among those of varying size."""
-    names = ("resnet50", "minilm", "ocr-recogniser", "yolov8n", "whisper-encoder")
-    folder = Path(os.environ.get(FOLDER_VARIABLE, "models"))
-    paths = [
-        next(
-            (x for part in ("", "varying") if (x := folder / part / f"{name}.onnx").is_file()), None
-        )
-        for name in names
-    ]
-    if missing := [name for name, path in zip(names, paths, strict=True) if not path]:
-        raise InvalidArgument(
-            f"{folder} lacks {', '.join(missing)}: set {FOLDER_VARIABLE} to the folder that "
-            "scripts/models/fetch.py filled"
-        )
-    return [ModelCase.of(path, "int16") for path in paths if path]
-
-
 SUITES = [
     _suite("onnx", "the ONNX models", "", "fastest", 1.3),
     _suite("onnx-held-out", "models that nothing was tuned on,", "held-out", "fastest", 1.3),
     _suite("onnx-int8", "the quantised files", "int8", "fastest", 1.15),
     _suite("onnx-bf16", "in bf16, the models", "", "openvino", 1.15, precision="bf16"),
-    Suite(
-        "onnx-int16",
-        f"five models in ${FOLDER_VARIABLE} in int16, beside the peers in f32",
-        _for_int16,
-        {"fastest": (1.7, 1.35)},
-        seconds=1.0,
-        in_all=False,
-        with_vnni=(2.1, 1.6),
-    ),
 ]

@@ -1,23 +1,17 @@
 """The GRU, and both cells with narrow weights or in int16. The f32 LSTM is in `layers`."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...descriptor import NUMPY_DTYPES, MemoryDesc
-from ...errors import InvalidArgument
-from ...primitives.primitive import Primitive
-from ...primitives.rnn import GRUBackward, GRUForward, LSTMForward
+from ...descriptor import NUMPY_DTYPES
 from ...shapes import GRUShape, LSTMShape, parse_shape
-from ..cases import INT16_TOLERANCE, Case, Contender, Dims, Suite, Tensors
-from ..sides import onednn as dnnl
+from ..cases import Case, Contender, Dims, Suite, Tensors
 from ..sides import own as ours
 from .layers import LayerCase, Task
 from .layers.reference import Exact, RecurrentLayer, logistic, recurrent
-
-_DRIVER = dnnl.Driver("gru", "work *peer_gru(allocator, const int64_t *shape, int pass);")
-_INFERENCE, _OVERWRITING, _ZEROING = range(3)  # the driver's gru_pass
 
 
 @dataclass(frozen=True)
@@ -54,9 +48,6 @@ class RecurrentCase(Case):
     def terms(self, weights_dims: Dims) -> int:
         return weights_dims[2]
 
-    def tolerance(self, output: str) -> float:
-        return INT16_TOLERANCE if self.precision == "int16" else super().tolerance(output)
-
     def inputs(self) -> Tensors:
         narrow = NUMPY_DTYPES[self.weights_dtype]
         return {
@@ -71,41 +62,10 @@ class RecurrentCase(Case):
         return recurrent(self.shape, given, _GRULayer)
 
     def own(self, inputs: Tensors) -> Iterable[Contender]:
-        s = self.shape
-        src = MemoryDesc(s.src_dims, format="tnc")
-        layer, state, *projection = (
-            MemoryDesc(dims, self.weights_dtype)
-            for dims in (s.weights_layer_dims, s.weights_iter_dims, s.weights_projection_dims)
-            if dims
+        passes = ours.recurrent_passes(
+            self.shape, self.training, self.precision, self.weights_dtype
         )
-        passes: list[Primitive]
-        if isinstance(s, GRUShape):
-            gru = GRUForward(
-                *(src, layer, state),
-                direction=s.direction,
-                linear_before_reset=not s.reset_first,
-                training=self.training,
-                precision=self.precision,
-            )
-            passes = [gru, GRUBackward(gru)] if self.training else [gru]
-        else:
-            lstm = LSTMForward(
-                *(src, layer, state),
-                weights_projection=projection[0] if projection else None,
-                direction=s.direction,
-                training=self.training,
-                precision=self.precision,
-            )
-            passes = [lstm]
         yield ours.bound(self, inputs, passes)
-
-    def onednn(self, inputs: Tensors) -> Iterable[Contender]:
-        s = self.shape
-        if not isinstance(s, GRUShape):
-            return self._as_lstm.contenders("onednn", inputs)
-        sizes = s.steps, s.batch, s.inputs, s.cells, s.directions, s.layers, s.reset_first
-        ways = (_OVERWRITING, _ZEROING) if self.training else (_INFERENCE,)
-        return dnnl.contenders(self, inputs, (_DRIVER.work("peer_gru", sizes, w) for w in ways))
 
 
 class _GRULayer(RecurrentLayer):
@@ -148,22 +108,20 @@ class _GRULayer(RecurrentLayer):
 
 def parse(word: str) -> list[Case] | None:
     """Reads a GRU's shape, or that of either cell followed by ",f16", ",bf16" or ",int16"."""
-    spelling, _, dtype = word.strip().lower().rpartition(",")
-    if dtype not in ("f16", "bf16", "int16"):
-        spelling, dtype = word.strip().lower(), "f32"
-    if not spelling.startswith("gru," if dtype == "f32" else ("gru,", "lstm,")):
+    typed = re.fullmatch(r"((?:gru|lstm)[ ,].*)[ ,](f16|bf16|int16)", text := word.strip().lower())
+    if not (typed or text.startswith("gru,")):
         return None
+    spelling, dtype = typed.groups() if typed else (text, "f32")
     shape = parse_shape(spelling)
-    if not isinstance(shape, LSTMShape):
-        raise InvalidArgument(f"{word!r} is not the shape of a recurrent layer")
+    assert isinstance(shape, LSTMShape)
     name = str(shape) + f",{dtype}" * (dtype != "f32")
     if dtype == "int16":
         return [RecurrentCase(name, shape, precision=dtype)]
     return [RecurrentCase(name, shape, dtype)]
 
 
-def _grus(sizes: Mapping[str, Dims], training: bool = False, precision: str = "f32") -> list[Case]:
-    """In both forms."""
+def grus(sizes: Mapping[str, Dims], training: bool = False, precision: str = "f32") -> list[Case]:
+    """A GRU of each size, in both forms."""
     return [
         RecurrentCase(
             name + ".reset-first" * first,
@@ -177,7 +135,7 @@ def _grus(sizes: Mapping[str, Dims], training: bool = False, precision: str = "f
 
 
 # Steps, sequences, inputs, cells and directions.
-_STREAMING = {
+STREAMING = {
     "stream.53-256": (50, 1, 53, 256, 2),
     "stream.64-64": (100, 1, 64, 64),
     "stream.128-128": (1, 1, 128, 128),
@@ -192,40 +150,25 @@ _BATCHED = {
 
 SUITES = [
     Suite(
-        "gru-streaming", "GRU inference, batch 1", lambda: _grus(_STREAMING), {"onednn": (1.5, 1.0)}
+        "gru-streaming", "GRU inference, batch 1", lambda: grus(STREAMING), {"onednn": (1.5, 1.0)}
     ),
     Suite(
         "gru-batched",
         "GRU inference, batch 4 to 32",
-        lambda: _grus(_BATCHED),
+        lambda: grus(_BATCHED),
         {"onednn": (1.0, 0.9)},
     ),
     Suite(
         "gru-training",
         "GRU forward and backward, all those shapes",
-        lambda: _grus(_STREAMING | _BATCHED, training=True),
+        lambda: grus(STREAMING | _BATCHED, training=True),
         {"onednn": (1.2, 1.0)},
         seconds=0.4,
     ),
     Suite(
         "lstm-f16",
         "LSTM inference with f16 weights beside the peer in f32, batch 1",
-        lambda: [RecurrentCase(name, LSTMShape(*size), "f16") for name, size in _STREAMING.items()],
+        lambda: [RecurrentCase(name, LSTMShape(*size), "f16") for name, size in STREAMING.items()],
         {"onednn": (2.3, 1.5)},
-    ),
-    Suite(
-        "lstm-int16",
-        "LSTM inference in int16 beside the peer in f32, batch 1",
-        lambda: [
-            RecurrentCase(name, LSTMShape(*size), precision="int16")
-            for name, size in _STREAMING.items()
-        ],
-        {"onednn": (2.6, 2.0)},
-    ),
-    Suite(
-        "gru-int16",
-        "GRU inference in int16 beside the peer in f32, batch 1",
-        lambda: _grus(_STREAMING, precision="int16"),
-        {"onednn": (2.6, 2.0)},
     ),
 ]

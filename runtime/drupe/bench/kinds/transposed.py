@@ -10,13 +10,7 @@ from ...descriptor import MemoryDesc
 from ...primitives.convolution import ConvTranspose
 from ...shapes import TransposedShape, parse_shape
 from ..cases import Case, Contender, Dims, Suite, Tensors, spelled
-from ..sides import onednn as dnnl
 from ..sides import own as ours
-
-_DRIVER = dnnl.Driver(
-    "transposed",
-    f"work *peer_transposed(allocator, int, int, {'const int64_t *, ' * 7}const char *);",
-)
 
 
 @dataclass(frozen=True)
@@ -54,29 +48,11 @@ class TransposedCase(Case):
 
     def own(self, inputs: Tensors) -> Iterable[Contender]:
         s = self.shape
-        primitive = ConvTranspose(
-            MemoryDesc(s.src_dims, format=spelled(self.layout, len(s.size))),
-            MemoryDesc(s.weights_dims),
-            bias=True,
-            stride=s.stride,
-            padding=s.padding,
-            output_padding=s.output_padding,
-            dilation=s.dilation,
-        )
+        src = MemoryDesc(s.src_dims, format=spelled(self.layout, len(s.size)))
+        options = ours.geometry(s)
+        options["output_padding"] = s.output_padding
+        primitive = ConvTranspose(src, MemoryDesc(s.weights_dims), bias=True, **options)
         yield ours.bound(self, inputs, [primitive])
-
-    def onednn(self, inputs: Tensors) -> Iterable[Contender]:
-        s, grouped = self.shape, int(self.shape.groups > 1)
-        weights = inputs["weights"].swapaxes(grouped, grouped + 1)
-        before = [pads[0] for pads in s.padding]
-        after = [pads[1] - extra for pads, extra in zip(s.padding, s.output_padding, strict=True)]
-        arguments = len(s.size), grouped, s.src_dims, weights.shape, s.dst_dims, s.stride
-        geometry = [d - 1 for d in s.dilation], before, after
-        works = (
-            _DRIVER.work("peer_transposed", *arguments, *geometry, layouts)
-            for layouts in dnnl.layouts()
-        )
-        return dnnl.contenders(self, {**inputs, "weights": weights}, works)
 
 
 def _case(name: str, spelling: str) -> TransposedCase:

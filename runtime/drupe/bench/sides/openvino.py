@@ -12,7 +12,7 @@ def prepare(threads: int) -> str:
 
 
 def compiled(model: str | bytes, precision: str = "f32", shapes: Any = None) -> Any:
-    """Of a model's path or bytes, for the least latency. Left alone, it may compute in bf16."""
+    """Compiles a model for the least latency. Without a precision, OpenVINO may take bf16."""
     core = openvino.Core()
     options = {
         "PERFORMANCE_HINT": "LATENCY",

@@ -1,5 +1,9 @@
 """ONNX Runtime. It cannot be held to an instruction set."""
 
+import io
+import warnings
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import onnxruntime
@@ -23,5 +27,18 @@ def prepare(threads: int) -> str:
 
 
 def session(model: str | bytes, **settings: bool) -> Any:
-    """Of a model's path or bytes, with every optimisation."""
+    """A session for a model's path or bytes, with every optimisation."""
     return program.ort_session(model, thread_count(), **settings)
+
+
+def exported(module: Any, x: Any, *state: Any) -> Callable[[], Any]:
+    """Exports a PyTorch module, and returns its call on `x` and, for an LSTM, a pair of states."""
+    import onnx  # noqa: F401  (the exporter needs it)
+    import torch
+
+    file: Any = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(module.eval(), (x, *state), file, dynamo=False)
+    loaded = session(file.getvalue())
+    tensors = zip(loaded.get_inputs(), (x, *(state[0] if state else ())), strict=True)
+    return partial(loaded.run, None, {port.name: tensor.numpy() for port, tensor in tensors})

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cache, partial
 from pathlib import Path
 
-from ..cases import Case, Contender
+from ..cases import Case, Contender, Tensors
 from ..placement import AGAINST_VARIABLE
 from ..worker import Worker
 from . import thread_count
@@ -35,7 +35,8 @@ def prepare(threads: int) -> str:
     return str(_guest().call("version"))
 
 
-def contenders(case: Case) -> Iterator[Contender]:
+def contenders(case: Case, inputs: Tensors) -> Iterator[Contender]:
+    """The guest makes the same inputs for itself, from the case."""
     call = _guest().call
     for index, label in enumerate(call("offer", pickle.dumps(case), thread_count())):
         results, time_block = partial(call, "results", index), partial(call, "time_block", index)

@@ -11,7 +11,7 @@ from .catalogue import HELD_OUT, LAYERS, TUNED
 
 
 def _modules() -> Any:
-    """It needs PyTorch, so only these suites load it."""
+    """Imports modules.py, which needs PyTorch, on first use."""
     sides.prepare("torch", sides.thread_count())
     return import_module(f"{__name__}.modules")
 

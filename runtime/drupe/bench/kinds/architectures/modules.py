@@ -2,8 +2,6 @@
 """Builds the catalogue's modules, and each side's way of running them."""
 
 import copy
-import io
-import warnings
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
@@ -89,22 +87,10 @@ def frozen(name: str) -> Contender:
     return _inference("frozen", drupe_torch.freeze(model, x, strict=True), x)
 
 
-def as_onnx(name: str) -> bytes:
-    model, x = build(name)
-    file: Any = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(model, (x,), file, input_names=["x"], dynamo=False)
-    return bytes(file.getvalue())
-
-
 def exported(name: str) -> Contender:
     ort = sides.load("onnxruntime")
-    session, feeds = ort.session(as_onnx(name)), {"x": build(name)[1].numpy()}
-
-    def run() -> Any:
-        return session.run(None, feeds)[0]
-
-    return Contender(ort.PROVIDER, run, lambda: {"output": run()})
+    run = ort.exported(*build(name))
+    return Contender(ort.PROVIDER, run, lambda: {"output": run()[0]})
 
 
 def layer(name: str, training: bool, converted: bool) -> Iterator[Contender]:

@@ -17,7 +17,7 @@ def case_of(name: str, shape: Shape) -> LayerCase:
 
 def parse(word: str) -> list[Case] | None:
     """Reads fused:SHAPE, a 1x1 whose stride is taken as that of the depthwise after it."""
-    prefix, _, rest = word.partition(":")
+    prefix, _, rest = word.strip().lower().partition(":")
     if prefix != "fused" or not rest:
         return None
     shape = parse_shape(rest)

@@ -10,11 +10,10 @@ from typing import Any, Self
 import numpy as np
 
 from ....shapes import ConvShape, LSTMShape, Shape
-from ...cases import INT16_TOLERANCE, Array, Case, Contender, Dims, Tensors
+from ...cases import Array, Case, Contender, Dims, Tensors
 
 _MODULES = {
     "own": "own",
-    "onednn": "onednn",
     "torch": "pytorch",
     "onnxruntime": "ort",
     "bare": "baselines",
@@ -107,9 +106,9 @@ class LayerCase(Case):
         return self.task in MODEL_TASKS
 
     @property
-    def is_at_its_fastest(self) -> bool:
-        """Whether a model trains with all that each side offers: every layer converted, against
-        `torch.compile` as well as eager PyTorch.
+    def uses_every_option(self) -> bool:
+        """Whether a training step is timed with all that each side offers: every layer converted,
+        against `torch.compile` as well as eager PyTorch.
         """
         return self.task is Task.MODEL_TRAINING and self.algorithm == "training"
 
@@ -155,7 +154,7 @@ class LayerCase(Case):
         way back: at the first layer, even PyTorch's two memory formats differ by 5% on ResNet-50.
         """
         if not isinstance(self.shape, Network):
-            return INT16_TOLERANCE if self.precision == "int16" else super().tolerance(output)
+            return super().tolerance(output)
         return 0.2 if output == "first gradient" else 2e-3
 
     def contenders(self, side: str, inputs: Tensors) -> Iterable[Contender]:

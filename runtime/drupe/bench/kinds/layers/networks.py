@@ -57,6 +57,10 @@ def mobilenet_v2() -> Iterator[Layer]:
     yield "mobilenet.head", conv(channels, size, 1280)
 
 
+def both_networks() -> list[Layer]:
+    return distinct([*resnet50(), *mobilenet_v2()])
+
+
 def odd_channels() -> Iterator[Layer]:
     """1x1 layers whose channels fill no whole number of vectors."""
     for channels, size, out in (

@@ -8,10 +8,9 @@ from typing import Any
 
 import drupe
 
-from ....shapes import ConvShape
 from ... import sides
 from ...cases import Contender, Tensors, spelled
-from ...sides.own import bound
+from ...sides.own import bound, geometry, recurrent_passes
 from .case import LayerCase
 
 
@@ -24,7 +23,7 @@ def plan(case: LayerCase, bias: bool = True, post_ops: Sequence[Any] = ()) -> dr
         post_ops=post_ops,
         algorithm=case.algorithm,
         precision=case.precision,
-        **_geometry(shape),
+        **geometry(shape),
     )
 
 
@@ -51,13 +50,13 @@ def epilogue(case: LayerCase, inputs: Tensors) -> Iterator[Contender]:
 
 def call(case: LayerCase, inputs: Tensors) -> Iterator[Contender]:
     x, w, b = plain_operands(case, inputs)
-    run = partial(drupe.conv, x, w, b, groups=case.conv.groups, **_geometry(case.conv))
+    run = partial(drupe.conv, x, w, b, groups=case.conv.groups, **geometry(case.conv))
     yield Contender("drupe.conv", run, lambda: {"dst": run()})
 
 
 def layer(case: LayerCase, inputs: Tensors) -> Iterator[Contender]:
     x, w, b = plain_operands(case, inputs)
-    run = partial(drupe.Conv(w, b, groups=case.conv.groups, **_geometry(case.conv)), x)
+    run = partial(drupe.Conv(w, b, groups=case.conv.groups, **geometry(case.conv)), x)
     yield Contender("drupe.Conv", run, lambda: {"dst": run()})
 
 
@@ -65,7 +64,7 @@ def create(case: LayerCase, inputs: Tensors) -> Iterator[Contender]:
     """Each call has a batch of its own, so that no cache can answer."""
     shape, layout = case.conv, spelled(case.layout, len(case.conv.size))
     batches, image = count(shape.batch), shape.src_dims[1:]
-    weights, options = shape.weights_dims, _geometry(shape)
+    weights, options = shape.weights_dims, geometry(shape)
 
     def run() -> object:
         src = drupe.MemoryDesc((next(batches), *image), format=layout)
@@ -87,17 +86,16 @@ def reorder(case: LayerCase, inputs: Tensors) -> Iterator[Contender]:
 
 
 def lstm(case: LayerCase, inputs: Tensors) -> Iterator[Contender]:
-    yield bound(case, inputs, [_plan_lstm(case, training=False)])
+    yield bound(case, inputs, recurrent_passes(case.lstm, False, case.precision))
 
 
 def lstm_training(case: LayerCase, inputs: Tensors) -> Iterator[Contender]:
-    first = _plan_lstm(case, training=True)
-    yield bound(case, inputs, [first, drupe.LSTMBackward(first)])
+    yield bound(case, inputs, recurrent_passes(case.lstm, True, case.precision))
 
 
 def model(case: LayerCase, inputs: Tensors) -> Iterator[Contender]:
     layers, models = _pytorch()
-    options = {"layers": "all", "algorithm": "training"} if case.is_at_its_fastest else {}
+    options = {"layers": "all", "algorithm": "training"} if case.uses_every_option else {}
     yield from models.eager(case, partial(layers.convert, **options))
 
 
@@ -113,8 +111,8 @@ def model_frozen(case: LayerCase, inputs: Tensors) -> Iterator[Contender]:
 
 
 def _pytorch() -> tuple[Any, Any]:
-    """drupe.torch and the models, which only their suites load. They follow PyTorch's threads."""
-    sides.prepare("torch", sides.thread_count())
+    """Imports drupe.torch and the models, which only their suites need."""
+    sides.prepare("torch", sides.thread_count())  # drupe.torch takes PyTorch's threads
     return import_module("drupe.torch"), import_module(f"{__package__}.models")
 
 
@@ -123,23 +121,3 @@ def plain_operands(case: LayerCase, inputs: Tensors) -> tuple[Any, Any, Any]:
     shape = case.conv
     weights = inputs["weights"].reshape(shape.out_channels, -1, *shape.kernel)
     return inputs["src"], weights, inputs["bias"]
-
-
-def _geometry(shape: ConvShape) -> dict[str, Any]:
-    """As people would write it: only what is not the default."""
-    options = {"stride": shape.stride, "padding": shape.padding, "dilation": shape.dilation}
-    return {name: value for name, value in options.items() if set(value) - {1, (0, 0)}}
-
-
-def _plan_lstm(case: LayerCase, training: bool) -> drupe.LSTMForward:
-    shape = case.lstm
-    projection = shape.weights_projection_dims
-    return drupe.LSTMForward(
-        drupe.MemoryDesc(shape.src_dims, format="tnc"),
-        drupe.MemoryDesc(shape.weights_layer_dims),
-        drupe.MemoryDesc(shape.weights_iter_dims),
-        weights_projection=drupe.MemoryDesc(projection) if projection else None,
-        direction=shape.direction,
-        training=training,
-        precision=case.precision,
-    )

@@ -60,7 +60,7 @@ model_frozen = model
 
 def model_training(case: LayerCase, inputs: Tensors) -> Iterator[Contender]:
     yield from models.eager(case)
-    if case.is_at_its_fastest:
+    if case.uses_every_option:
         yield models.compiled_step(case)
 
 

@@ -58,7 +58,7 @@ def _models(
     return lambda: [LayerCase(name, Network(name, batch), task, **options) for name in names]
 
 
-_NETWORKS = [*networks.resnet50(), *networks.mobilenet_v2()]
+_NETWORKS = networks.both_networks()
 _POINTWISE = _pointwise(_NETWORKS)
 _ALL_POINTWISE = [*_POINTWISE, *networks.odd_channels()]
 _COMPUTE_BOUND = [layer for layer in _pointwise(networks.resnet50()) if layer[1].channels >= 256]
@@ -190,7 +190,7 @@ SUITES = (
     Suite(
         "create",
         "creating a convolution of a new shape",
-        _cases(Task.CREATE, distinct(_NETWORKS)[::5], [1]),
+        _cases(Task.CREATE, _NETWORKS[::5], [1]),
         {"onednn": (10.0, None)},
         seconds=0.1,
     ),

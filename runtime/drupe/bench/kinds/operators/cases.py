@@ -1,7 +1,7 @@
 """A case for each of the small operators."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,24 +11,8 @@ import numpy as np
 import drupe
 
 from ...._library import ffi
-from ....primitives.post_ops import eltwise_parameters
-from ...cases import LAYOUTS, Array, Case, Contender, Dims, Tensors, spelled
-from ...sides import onednn as dnnl
+from ...cases import Array, Case, Contender, Dims, Tensors, spelled
 from ...sides import own as ours
-
-_DRIVER = dnnl.Driver(
-    "operators",
-    """
-    typedef struct { int count; int64_t sizes[5]; } shape;
-    typedef const char *name;
-    work *peer_pooling(allocator, name, shape, shape, int, shape, int64_t, int64_t);
-    work *peer_reduction(allocator, name, shape, shape, name);
-    work *peer_softmax(allocator, name, shape, int, int);
-    work *peer_normalization(allocator, name, shape, int64_t);
-    work *peer_resize(allocator, name, shape, shape, int);
-    work *peer_elementwise(allocator, name, shape, name, shape, name, float, float);
-    """,
-)
 
 
 @dataclass(frozen=True)
@@ -40,10 +24,6 @@ class OperatorCase(Case):
 
     def primitive(self, src: drupe.MemoryDesc) -> drupe.Primitive:
         raise NotImplementedError
-
-    def peer_calls(self) -> Iterator[tuple[Any, ...]]:
-        """Each way of oneDNN's: the function's name, and its arguments after src's dims."""
-        yield from ()
 
     def reference(self, src: Array, inputs: Tensors) -> Array:
         raise NotImplementedError
@@ -67,20 +47,6 @@ class OperatorCase(Case):
 
     def own(self, inputs: Tensors) -> Iterable[Contender]:
         yield ours.bound(self, inputs, [self.primitive(self.md(self.dims))])
-
-    def onednn(self, inputs: Tensors) -> Iterable[Contender]:
-        def in_c(value: object) -> object:
-            if isinstance(value, tuple):
-                return len(value), value
-            return value.encode() if isinstance(value, str) else value
-
-        works = (
-            _DRIVER.work(function, *map(in_c, (layout, self.dims, *arguments)))
-            for function, *arguments in self.peer_calls()
-            for layout in (LAYOUTS if self.image else ["plain"])
-        )
-        vectors = {name: inputs[name].ravel() for name in ("scale", "bias") if name in inputs}
-        return dnnl.contenders(self, {**inputs, **vectors}, works)
 
     def memcpy(self, inputs: Tensors) -> Iterable[Contender]:
         """Of as many bytes as dst has."""
@@ -109,12 +75,6 @@ class PoolingCase(OperatorCase):
     def primitive(self, src: drupe.MemoryDesc) -> drupe.Primitive:
         return drupe.Pooling(src, self.kind, self.window, stride=self.stride, padding=self.padding)
 
-    def peer_calls(self) -> Iterator[tuple[Any, ...]]:
-        average = self.kind == "average"
-        yield "peer_pooling", self.dst_dims, average, self.window, self.stride, self.padding
-        if not self.kernel:
-            yield "peer_reduction", self.dst_dims, "mean" if average else "max"
-
     def reference(self, src: Array, inputs: Tensors) -> Array:
         src = np.pad(
             src, [(0, 0)] * 2 + [(self.padding,) * 2] * (src.ndim - 2), constant_values=np.nan
@@ -142,9 +102,6 @@ class ReductionCase(OperatorCase):
     def primitive(self, src: drupe.MemoryDesc) -> drupe.Primitive:
         return drupe.Reduction(src, self.kind, self.axes)
 
-    def peer_calls(self) -> Iterator[tuple[Any, ...]]:
-        yield "peer_reduction", self.dst_dims, self.kind
-
     def reference(self, src: Array, inputs: Tensors) -> Array:
         if self.kind == "l2":
             return np.asarray(np.sqrt((src * src).sum(self.axes, keepdims=True)))
@@ -158,9 +115,6 @@ class SoftmaxCase(OperatorCase):
 
     def primitive(self, src: drupe.MemoryDesc) -> drupe.Primitive:
         return drupe.Softmax(src, self.axis, log=self.log)
-
-    def peer_calls(self) -> Iterator[tuple[Any, ...]]:
-        yield "peer_softmax", self.axis, self.log
 
     def reference(self, src: Array, inputs: Tensors) -> Array:
         logs = src - np.log(np.exp(src).sum(self.axis, keepdims=True))
@@ -178,9 +132,6 @@ class NormalizationCase(OperatorCase):
     def primitive(self, src: drupe.MemoryDesc) -> drupe.Primitive:
         md = drupe.MemoryDesc(self.operands()["scale"])
         return drupe.Normalization(src, groups=self.groups or None, scale_md=md, bias_md=md)
-
-    def peer_calls(self) -> Iterator[tuple[Any, ...]]:
-        yield "peer_normalization", self.groups
 
     def reference(self, src: Array, inputs: Tensors) -> Array:
         lines = src.reshape(len(src) * self.groups, -1) if self.groups else src
@@ -200,9 +151,6 @@ class ResizeCase(OperatorCase):
 
     def primitive(self, src: drupe.MemoryDesc) -> drupe.Primitive:
         return drupe.Resize(src, self.size, self.kind, rounding="round_prefer_ceil")
-
-    def peer_calls(self) -> Iterator[tuple[Any, ...]]:
-        yield "peer_resize", self.dst_dims, self.kind == "linear"
 
     def reference(self, src: Array, inputs: Tensors) -> Array:
         for axis, size in enumerate(self.size, 2):
@@ -245,10 +193,6 @@ class ElementwiseCase(OperatorCase):
         if self.unary:
             steps.append(drupe.Step(self.unary, 2 * len(steps)))
         return drupe.Elementwise(sources, steps)
-
-    def peer_calls(self) -> Iterator[tuple[Any, ...]]:
-        parameters = eltwise_parameters(self.unary, None, None)
-        yield "peer_elementwise", self.binary, self.other, self.unary, *parameters
 
     def reference(self, src: Array, inputs: Tensors) -> Array:
         if self.binary:

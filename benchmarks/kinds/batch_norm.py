@@ -7,14 +7,12 @@ from functools import partial
 import numpy as np
 
 import drupe
+from drupe.bench.cases import LAYOUTS, Array, Case, Contender, Dims, Suite, Tensors, spelled
+from drupe.bench.sides import own as ours
 
-from ..cases import LAYOUTS, Array, Case, Contender, Dims, Suite, Tensors, spelled
-from ..sides import onednn as dnnl
-from ..sides import own as ours
+from ..sides.onednn.driver import Driver, offered
 
-_DRIVER = dnnl.Driver(
-    "batch_norm", "work *peer_batch_norm(allocator, const char *, int, const int64_t *);"
-)
+_DRIVER = Driver("batch_norm", "work *peer_batch_norm(allocator, name layout, int rank, list);")
 
 
 @dataclass(frozen=True)
@@ -73,7 +71,7 @@ class BatchNormCase(Case):
             _DRIVER.work("peer_batch_norm", layout.encode(), len(self.dims), self.dims)
             for layout in (LAYOUTS if self.channels_last else ["nchw"])
         )
-        return dnnl.contenders(self, inputs, works)
+        return offered(self, inputs, works)
 
 
 _CHANNELS_LAST = (

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 import drupe
-
-from .. import sides
-from ..cases import Array, Case, Contender, Suite, Tensors
+from drupe.bench import sides
+from drupe.bench.cases import Array, Case, Contender, Suite, Tensors
 
 # An input is given, as a filling (see `_filled`) and a shape; or stored, as {integers} or a float.
 _NODES = {

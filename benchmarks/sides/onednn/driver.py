@@ -1,4 +1,4 @@
-"""oneDNN, through the drivers that scripts/install-onednn compiles from scripts/onednn."""
+"""Loads a driver, and turns the primitives that it makes into contenders."""
 
 import hashlib
 import os
@@ -10,19 +10,20 @@ from typing import Any
 import cffi
 
 import drupe
+from drupe._library import CLONE
+from drupe.bench.cases import Array, Case, Contender, Tensors
+from drupe.bench.sides import HOW_TO_GET_ONEDNN
+from drupe.errors import Error, Unsupported
 
-from ...errors import Error, Unsupported
-from ..cases import LAYOUTS, Array, Case, Contender, Tensors
-
-_CHECKOUT = Path(__file__).resolve().parents[4]
 _SHARED_DECLARATIONS = """
 typedef void *(*allocator)(size_t bytes);
 typedef struct work work;
+typedef const char *name;
+typedef const int64_t *list;
 const char *peer_error(void);
 const char *peer_version(void);
 void peer_set_threads(int count);
-int peer_copy(work *, const char *name, void *array, const char *type, const int64_t *strides,
-              int into_peer);
+int peer_copy(work *, name tensor, void *array, name type, list strides, int into_peer);
 int peer_run(work *);
 int peer_same(const work *, const work *);
 const char *peer_describe(const work *);
@@ -31,29 +32,23 @@ void peer_destroy(work *);
 
 
 class Driver:
-    """The library that was made of scripts/onednn/NAME.cpp. It is loaded at its first use."""
+    """The library that was made of NAME.cpp. It is loaded at its first use."""
 
-    def __init__(self, name: str, declarations: str = "") -> None:
+    def __init__(self, name: str, declarations: str) -> None:
         self._name, self._declarations = name, declarations
 
     @property
     def path(self) -> Path:
-        """Its name holds the hash of its sources. Without those, the newest is taken."""
-        prefix = Path(os.environ.get("DRUPE_ONEDNN") or _CHECKOUT / ".peers/onednn").absolute()
-        sources = [
-            _CHECKOUT / "scripts/onednn" / name for name in ("peer.hpp", f"{self._name}.cpp")
-        ]
-        digest = "*"
-        if all(source.is_file() for source in sources):
-            digest = hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:12]
-        found = list(prefix.glob(f"lib/libdrupe_peer_{self._name}.{digest}.so"))
-        if not found:
+        """The file's name holds the hash of its sources, so a stale one is never loaded."""
+        prefix = Path(os.environ.get("DRUPE_ONEDNN") or f"{CLONE}/.peers/onednn").absolute()
+        sources = (Path(__file__).with_name(name) for name in ("peer.hpp", f"{self._name}.cpp"))
+        digest = hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:12]
+        path = prefix / f"lib/libdrupe_peer_{self._name}.{digest}.so"
+        if not path.is_file():
             raise Unsupported(
-                f"{prefix} has no current driver for oneDNN's {self._name}: run "
-                "scripts/install-onednn in Drupe's source tree, and from elsewhere set "
-                "DRUPE_ONEDNN to the folder that it names"
+                f"{prefix} has no current driver for oneDNN's {self._name}: {HOW_TO_GET_ONEDNN}"
             )
-        return max(found, key=os.path.getmtime)
+        return path
 
     @cached_property
     def ffi(self) -> Any:
@@ -108,21 +103,7 @@ class Work:
         return bool(self.driver.lib.peer_same(self.handle, other.handle))
 
 
-ANY_DRIVER = Driver("conv")  # for what they all can do
-
-
-def prepare(threads: int) -> str:
-    ANY_DRIVER.lib.peer_set_threads(threads)
-    return ANY_DRIVER.text(ANY_DRIVER.lib.peer_version())
-
-
-def layouts() -> list[bytes]:
-    """Every layout of the activations. A first layer may read a plain one and write a blocked."""
-    mixed = (f"{plain} {blocked}" for plain in LAYOUTS[:2] for blocked in LAYOUTS[2:])
-    return [layout.encode() for layout in ("any", *LAYOUTS, *mixed)]
-
-
-def contenders(case: Case, inputs: Tensors, works: Iterable[Work]) -> Iterator[Contender]:
+def offered(case: Case, inputs: Tensors, works: Iterable[Work]) -> Iterator[Contender]:
     """Leaves out what oneDNN refused, repeats and, if there is a choice, its reference code."""
     distinct: list[Work] = []
     for work in works:

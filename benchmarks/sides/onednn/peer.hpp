@@ -1,5 +1,5 @@
 // What oneDNN's sides of `drupe bench` share. scripts/install-onednn makes a library of each .cpp
-// file beside this one, and runtime/drupe/bench/sides/onednn.py loads them.
+// file beside this one, and driver.py loads them.
 #pragma once
 #include <algorithm>
 #include <cstring>

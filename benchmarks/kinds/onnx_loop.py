@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 
 import drupe
-
-from .. import sides
-from ..cases import Array, Case, Contender, Dims, Suite, Tensors
+from drupe.bench import sides
+from drupe.bench.cases import Array, Case, Contender, Dims, Suite, Tensors
 
 _MODEL = """
 <ir_version: 10, opset_import: ["": 17]>
