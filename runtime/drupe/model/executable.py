@@ -3,13 +3,14 @@
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import settings
 from .._collector import collector_paused
+from .._fields import Fields
 from .._forks import no_fork
 from .._library import check, ffi, lib
 from ..graph.ir import Node, Value
@@ -35,8 +36,7 @@ def planning() -> Iterator[None]:
         yield
 
 
-@dataclass(eq=False, repr=False)
-class Point:
+class Point(Fields):
     state: State
     handle: Any  # a drupe_point
 
@@ -46,8 +46,7 @@ class Start(NamedTuple):
     varying: list[tuple[int, int]]  # the input and the axis of each size that it is entered with
 
 
-@dataclass(eq=False, repr=False)
-class Loaded:
+class Loaded(Fields):
     """A plan whose program the executor has."""
 
     plan: Plan

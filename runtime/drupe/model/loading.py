@@ -123,7 +123,8 @@ def _output_names(graph: Graph) -> tuple[str, ...]:
 def _accepted(
     graph: Graph, given: CalibrationSource, positions: list[str]
 ) -> "list[list[Any]] | Calibration":
-    from .calibration_file import Calibration, read_calibration
+    with no_fork:
+        from .calibration_file import Calibration, read_calibration
 
     what = "the calibration"
     if isinstance(given, str | os.PathLike):

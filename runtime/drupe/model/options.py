@@ -27,7 +27,7 @@ class WeightStore:
         return self._constants.setdefault(origin_of(value), Constant(value.data))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Options:
     algorithm: str = "auto"  # "winograd" and "paired" are for the layers that can take them
     without: frozenset[str] = frozenset()

@@ -4,10 +4,12 @@ import math
 import warnings
 from collections import Counter
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .. import settings
+from .._forks import no_fork
 from ..descriptor import NUMPY_DTYPES
 from ..errors import InvalidArgument
 from ..graph.ir import Graph, Node
@@ -16,10 +18,10 @@ from ..graph.narrow.layers import layers_of, narrow_weights, weights_of, with_na
 from ..graph.narrow.operators import MOST_TERMS, columns
 from ..graph.operators.narrow import Code
 from ..graph.passes import simplify
-from .calibration import Sample, calibrated, codes_in
-from .calibration_file import Calibration, LayerErrors
 
-__all__ = ["LayerErrors", "check_precision", "narrowed", "warn_if_nothing_is_narrow"]
+if TYPE_CHECKING:  # only int8 needs them, and they are slow to import
+    from .calibration import Sample
+    from .calibration_file import Calibration, LayerErrors
 
 PRECISIONS = ("f32", "int16", "bf16", "int8")
 _WORTH_WIDENING = 128  # terms of a sum, below which converting costs more than is saved
@@ -35,8 +37,8 @@ def check_precision(precision: str, calibration: object) -> None:
 
 
 def narrowed(
-    graph: Graph, precision: str, given: Sequence[Sample] | Calibration | None = None
-) -> tuple[Graph, Calibration | None]:
+    graph: Graph, precision: str, given: "Sequence[Sample] | Calibration | None" = None
+) -> "tuple[Graph, Calibration | None]":
     """The graph to run. Unless it is the same one, inputs' defaults have become constants.
 
     For int8 it is `given` a calibration, or samples: an array for each of the other inputs.
@@ -54,12 +56,7 @@ def narrowed(
                 files.recognise(each)
                 conversions.place(each)
         elif precision == "int8":
-            if not isinstance(given, Calibration):
-                given = _checked(graph, given)
-            simplify(graph, frozenset())
-            if not isinstance(given, Calibration):
-                given = calibrated(graph, given, _slower_in_int8, digest)
-            graph, calibration = _in_int8(graph, given), given
+            graph, calibration = _in_int8(graph, given, digest)
         else:
             simplify(graph, frozenset())
             gaining = [node for node in layers_of(graph) if _gains_from_bf16(node)]
@@ -73,7 +70,7 @@ def narrowed(
     return graph, calibration
 
 
-def warn_if_nothing_is_narrow(errors: LayerErrors, stacklevel: int) -> None:
+def warn_if_nothing_is_narrow(errors: "LayerErrors", stacklevel: int) -> None:
     """`stacklevel` is as the caller would give it to `warnings.warn`."""
     reasons = Counter(layer.reason for layer in errors.layers)
     if "" in reasons:
@@ -84,15 +81,26 @@ def warn_if_nothing_is_narrow(errors: LayerErrors, stacklevel: int) -> None:
     warnings.warn(message, stacklevel=stacklevel + 1)
 
 
-def _in_int8(graph: Graph, calibration: Calibration) -> Graph:
-    codes = codes_in(graph, calibration)
+def _in_int8(
+    graph: Graph, given: "Sequence[Sample] | Calibration | None", digest: str
+) -> "tuple[Graph, Calibration]":
+    with no_fork:
+        from .calibration import calibrated, codes_in
+        from .calibration_file import Calibration
+
+    if not isinstance(given, Calibration):
+        given = _checked(graph, given)
+    simplify(graph, frozenset())
+    if not isinstance(given, Calibration):
+        given = calibrated(graph, given, _slower_in_int8, digest)
+    codes = codes_in(graph, given)
     for node in codes:
         if reason := _wrong_in_int8(node):  # a file may have been edited
             raise InvalidArgument(f"the calibration puts {node} on 8 bits, but {reason}")
-    return with_narrow_layers(graph, {node.output: code for node, code in codes.items()})
+    return with_narrow_layers(graph, {node.output: code for node, code in codes.items()}), given
 
 
-def _checked(graph: Graph, samples: Sequence[Sample] | None) -> Sequence[Sample]:
+def _checked(graph: Graph, samples: "Sequence[Sample] | None") -> "Sequence[Sample]":
     if samples is None:
         raise InvalidArgument("precision 'int8' needs calibration: an iterable of typical inputs")
     if not samples:

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
+from .._fields import Fields
 from .._library import check, ffi, lib
 from ..graph.planning.plan import Plan
 from ..program.dims import Atom, Number
@@ -15,8 +15,7 @@ from ..program.steps import Step
 from .executable import real_of
 
 
-@dataclass(frozen=True)
-class Event:
+class Event(NamedTuple):
     """One step of one call."""
 
     name: str  # of its first node
@@ -91,8 +90,7 @@ def explanation(events: list[Event]) -> str:
     return f"{len(events)} steps, {outside} of them fallbacks\n{table(rows)}".rstrip()
 
 
-@dataclass(frozen=True, repr=False)
-class Profile:
+class Profile(Fields):
     """Each step with its time. It prints as a table."""
 
     steps: tuple[Event, ...]
@@ -104,7 +102,7 @@ class Profile:
         check(lib.drupe_measure_peak(peak))
         alike = [run for run in runs if len(run) == len(runs[0])]  # a random model may branch
         steps = [
-            replace(same[0], seconds=min(event.seconds for event in same))
+            same[0]._replace(seconds=min(event.seconds for event in same))
             for same in zip(*alike, strict=True)
         ]
         return cls(tuple(steps), peak[0])

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from .._fields import Fields
 from .._library import check, ffi, lib
 from .dims import simplest, varies
 from .dtypes import Array, DType
@@ -147,8 +147,7 @@ def _aligned_copy(array: Array) -> Array:
     return copy
 
 
-@dataclass(eq=False, frozen=True, slots=True)
-class Sizes:
+class Sizes(Fields):
     """A few numbers of which some vary, such as a shape. Those of a float dtype are reals."""
 
     numbers: tuple[Any, ...]  # row-major

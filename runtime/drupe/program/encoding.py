@@ -12,7 +12,7 @@ from .layouts import has_elements
 from .records import Field, Program, Record, Single
 from .registers import Registers
 from .schedule import Schedule
-from .steps import Fields, Map, Step, Term
+from .steps import Map, Operation, Step, Term
 from .tensors import Buffer, Packed, Tensor
 
 _ARITIES = ("", "ELTWISE", "BINARY", "TERNARY")
@@ -149,7 +149,7 @@ class _Encoder:
             if {*map(type, value)} <= {int, Dim}:
                 return [len(value), *map(self._number, value)]
             return [len(value), *(field for each in value for field in self._parameter(each, how))]
-        if isinstance(value, Fields):
+        if isinstance(value, Operation):
             fields: list[Field] = [f"POST_{type(value).__name__.removeprefix('Post').upper()}"]
             for parameter in value.parameters():
                 fields += self._parameter(getattr(value, parameter.name), parameter)

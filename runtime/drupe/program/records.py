@@ -2,10 +2,11 @@
 
 import struct
 from array import array
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache
 from typing import NamedTuple, TypeAlias
 
+from .._fields import Fields
 from .._library import lib
 from .constants import Held
 
@@ -36,8 +37,7 @@ class Record(NamedTuple):
     labels: tuple[tuple[str, int], ...] = ()  # of a primitive: each parameter, and its first field
 
 
-@dataclass(eq=False, repr=False)
-class Program:
+class Program(Fields):
     """Each list is one group of records."""
 
     code: list[Record] = field(default_factory=list)

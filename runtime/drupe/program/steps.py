@@ -6,11 +6,12 @@ The other fields go to the step's maker in `templates/model/makers.c`, in their 
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import field, fields
 from functools import cache
 from itertools import repeat
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias, dataclass_transform, get_args
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias, get_args
 
+from .._fields import Fields
 from .dims import Number, Size
 from .layouts import Axes, Shape
 from .tensors import Packed, Tensor
@@ -37,46 +38,18 @@ def reals(**options: Any) -> Any:
     return field(metadata={"real": True}, **options)
 
 
-class _Description(NamedTuple):
-    tensors: tuple[str, ...]  # the names of a class's fields that hold tensors
-    parameters: tuple[Any, ...]  # its other fields, as dataclasses describe them
-    positional: list[str]
-    factories: list[tuple[str, Any]]
-
-
-def _describe(kind: type) -> _Description:
+def _split_fields(kind: type) -> tuple[tuple[str, ...], tuple[Any, ...]]:
+    """The names of the fields that hold tensors, and the others as dataclasses describe them."""
     given = [each for each in fields(kind) if each.name != "origins"]
     tensors = [each.name for each in given if {each.type, *get_args(each.type)} & {Tensor, Packed}]
-    return _Description(
-        (*tensors,),
-        tuple(each for each in given if each.name not in tensors),
-        [each.name for each in given if not each.kw_only],
-        [
-            (each.name, each.default_factory)
-            for each in fields(kind)
-            if callable(each.default_factory)
-        ],
-    )
+    return (*tensors,), tuple(each for each in given if each.name not in tensors)
 
 
-_described: Callable[[type], _Description] = cache(_describe)
+_fields_of: Callable[[type], tuple[tuple[str, ...], tuple[Any, ...]]] = cache(_split_fields)
 
 
-@dataclass_transform(eq_default=False, field_specifiers=(field,))
-class Fields:
-    """Each subclass is a dataclass. They share one __init__, as making dozens slows the import."""
-
-    __dataclass_fields__: ClassVar[dict[str, Any]]
-
-    def __init_subclass__(cls, kw_only: bool = False) -> None:
-        cls.__doc__ = cls.__doc__ or cls.__name__  # or else it inspects the signature to write one
-        dataclass(init=False, eq=False, repr=False, match_args=False, kw_only=kw_only)(cls)
-
-    def __init__(self, *given: Any, **named: Any) -> None:
-        """Defaults are attributes of the class, but for those that a factory makes."""
-        _, _, positional, factories = _described(type(self))
-        self.__dict__ = {name: make() for name, make in factories}
-        self.__dict__.update(zip(positional, given, strict=False), **named)
+class Operation(Fields):
+    """A step or a post-op: it has tensors, and parameters."""
 
     def __repr__(self) -> str:
         shown = (f"{each.name}={getattr(self, each.name)!r}" for each in fields(self))
@@ -84,14 +57,14 @@ class Fields:
 
     def tensors(self) -> list[tuple[str, Any]]:
         """Each with its argument's name, as often as it is used."""
-        names = _described(type(self)).tensors
+        names = _fields_of(type(self))[0]
         return [(name, x) for name in names if (x := getattr(self, name)) is not None]
 
     def parameters(self) -> tuple[Any, ...]:
-        return _described(type(self)).parameters
+        return _fields_of(type(self))[1]
 
     def replace_tensors(self, new: Callable[[Tensor], Tensor]) -> None:
-        for name in _described(type(self)).tensors:
+        for name in _fields_of(type(self))[0]:
             if isinstance(tensor := getattr(self, name), Tensor):
                 setattr(self, name, new(tensor))
 
@@ -99,13 +72,13 @@ class Fields:
 # Post-ops.
 
 
-class PostFunction(Fields):
+class PostFunction(Operation):
     kind: str = enum("ELTWISE")
     alpha: float = 0.0
     beta: float = 0.0
 
 
-class PostOperand(Fields):
+class PostOperand(Operation):
     """The result `kind` src, where an 8-bit src stands for (src - zero) * scale."""
 
     src: Tensor
@@ -114,11 +87,11 @@ class PostOperand(Fields):
     zero: float = 0.0
 
 
-class PostSum(Fields):
+class PostSum(Operation):
     """Adds what dst held before."""
 
 
-class PostDepthwise(Fields):
+class PostDepthwise(Operation):
     weights: Packed
     bias: Tensor | None
     kernel: int
@@ -130,7 +103,7 @@ class PostDepthwise(Fields):
 PostOp: TypeAlias = PostFunction | PostOperand | PostSum | PostDepthwise
 
 
-class Step(Fields):
+class Step(Operation):
     KIND: ClassVar[str]  # in drupe_step_kind
     DENSE: ClassVar[tuple[str, ...]] = ()  # the arguments that must be row-major, with no gaps
     IN_PLACE: ClassVar[tuple[str, ...]] = ()  # those that dst may overwrite
@@ -170,7 +143,7 @@ class Fusing(Unary):
     post_ops: list[PostOp] = field(default_factory=list, kw_only=True)
 
     def tensors(self) -> list[tuple[str, Any]]:
-        found = Fields.tensors(self)
+        found = Operation.tensors(self)
         for index, post_op in enumerate(self.post_ops):
             if type(post_op) is not PostFunction:
                 found += [(f"post{index}_{name}", tensor) for name, tensor in post_op.tensors()]
@@ -178,7 +151,7 @@ class Fusing(Unary):
 
     def replace_tensors(self, new: Callable[[Tensor], Tensor]) -> None:
         for record in (self, *self.post_ops):
-            Fields.replace_tensors(record, new)
+            Operation.replace_tensors(record, new)
 
 
 class Product(Fusing, kw_only=True):
@@ -357,7 +330,7 @@ class Softmax(Unary):
     log: bool
 
 
-class PostChoice(Fields):
+class PostChoice(Operation):
     """`score` replaces a score where the boolean src equals `hides`."""
 
     src: Tensor
@@ -387,13 +360,13 @@ class Attention(Step, kw_only=True):
 
     def tensors(self) -> list[tuple[str, Any]]:
         ops = enumerate(self.score_ops)
-        return Fields.tensors(self) + [
+        return Operation.tensors(self) + [
             (f"post{i}_{n}", x) for i, op in ops for n, x in op.tensors()
         ]
 
     def replace_tensors(self, new: Callable[[Tensor], Tensor]) -> None:
         for record in (self, *self.score_ops):
-            Fields.replace_tensors(record, new)
+            Operation.replace_tensors(record, new)
 
     def flops(self) -> Size:
         terms = self.key.shape[-1] + self.value.shape[-1]

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from enum import Flag, auto
 from typing import Any, TypeAlias, TypeVar
 
+from ..._fields import Fields
 from ...errors import Unsupported
 from ...program.constants import Constant, Known
 from ...program.dtypes import F32, Array
@@ -42,8 +42,7 @@ Lowering: TypeAlias = Callable[..., Any]
 Folding: TypeAlias = Callable[..., Any]
 
 
-@dataclass(eq=False)
-class Operator:
+class Operator(Fields):
     name: str
     numpy: NumPyForm | None  # its meaning, for folding constants and for fallbacks
     lower: Lowering | None = None

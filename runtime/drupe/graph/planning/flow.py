@@ -1,24 +1,23 @@
 """A graph's nodes in one row, with jumps for its branches and loops, and its values' lives."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TypeAlias
 
+from ..._fields import Fields
 from ...program.streams import Stream
 from ..ir import Graph, Node, Value
 from ..operators import Trait, has, record_of
 
 
-@dataclass(eq=False, repr=False)
-class Branch:
+class Branch(Fields):
     """Goes on if the If's condition holds, and else jumps."""
 
     node: Node
     otherwise: int = 0
 
 
-@dataclass(eq=False, repr=False)
-class BranchEnd:
+class BranchEnd(Fields):
     """Gives a branch's results to the If's outputs, and jumps past the If."""
 
     node: Node
@@ -26,8 +25,7 @@ class BranchEnd:
     after: int = 0
 
 
-@dataclass(eq=False, repr=False)
-class Loop:
+class Loop(Fields):
     """What the three items of one loop share. `stacks` hold its scan outputs so far."""
 
     node: Node
@@ -46,8 +44,7 @@ class Loop:
         return self.body.inputs[1:]
 
 
-@dataclass(eq=False, repr=False)
-class Turn:
+class Turn(Fields):
     """Gives the carried values their first or their next values, and goes to the loop's head."""
 
     loop: Loop
@@ -59,8 +56,7 @@ class Turn:
         return self.loop.node
 
 
-@dataclass(eq=False, repr=False)
-class Head:
+class Head(Fields):
     """Goes on into the body, or gives the loop its results and jumps past it."""
 
     loop: Loop
@@ -70,31 +66,24 @@ class Head:
         return self.loop.node
 
 
-@dataclass(eq=False, repr=False)
-class Carry:
+class Carry(Fields):
     """A node for the host to run if a loop is to carry a constant that the library cannot hold."""
 
     node: Node
 
 
-@dataclass(eq=False, repr=False)
-class End:
+class End(Fields):
     outputs: list[Value]
 
 
 Item: TypeAlias = Node | Branch | BranchEnd | Turn | Head | Carry | End
 
 
-@dataclass(eq=False, repr=False)
-class _Life:
-    first: int  # it is alive after this place, and up to the next
-    last: int = -1
-
-
-@dataclass(eq=False, repr=False)
-class Flow:
+class Flow(Fields):
     items: list[Item] = field(default_factory=list)
-    lives: dict[Value, _Life] = field(default_factory=dict)
+    # A value is alive after the place that first writes it, and up to the last that reads it.
+    first_write: dict[Value, int] = field(default_factory=dict)
+    last_read: dict[Value, int] = field(default_factory=dict)
     # Values that a shape, a branch or a single index follows from: best had as numbers.
     deciding: set[Value] = field(default_factory=set)
     shaping: set[Value] = field(default_factory=set)  # the same, but for the indices
@@ -102,8 +91,7 @@ class Flow:
     streams: list[Stream] = field(default_factory=list)  # of the random nodes
 
     def is_alive(self, value: Value, place: int) -> bool:
-        life = self.lives[value]
-        return life.first < place <= life.last
+        return self.first_write[value] < place <= self.last_read.get(value, -1)
 
 
 def flow_of(graph: Graph) -> Flow:
@@ -124,14 +112,14 @@ class _Layout:
 
     def write(self, values: list[Value], place: int) -> None:
         for value in values:
-            self.flow.lives.setdefault(value, _Life(place))
+            self.flow.first_write.setdefault(value, place)
 
     def add(self, item: Item, reads: list[Value], writes: list[Value]) -> None:
         place = len(self.flow.items)
         self.flow.items.append(item)
         for value in reads:
             if value.data is None:
-                self.flow.lives[value].last = place
+                self.flow.last_read[value] = place
         self.write(writes, place)
 
     def add_nodes(self, graph: Graph) -> None:

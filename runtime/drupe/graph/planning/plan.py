@@ -1,8 +1,8 @@
 """One program, with what the host needs to know of it."""
 
 from collections.abc import Mapping, Set
-from dataclasses import dataclass
 
+from ..._fields import Fields
 from ...errors import InvalidArgument
 from ...program.encoding import encode
 from ...program.fusions import fused
@@ -18,8 +18,7 @@ from .scope import Example
 from .state import State
 
 
-@dataclass(eq=False, repr=False)
-class Plan:
+class Plan(Fields):
     program: Program
     steps: list[Step]
     schedule: Schedule

@@ -7,11 +7,12 @@ turn of a loop.
 
 import math
 from collections.abc import Container, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 
+from ..._fields import Fields
 from ...errors import InvalidArgument, Unsupported
 from ...program.algorithms import Varying
 from ...program.builder import Builder
@@ -28,8 +29,7 @@ from .scope import Example, NotYet, Scope
 from .state import Form, State
 
 
-@dataclass(eq=False, repr=False)
-class Subject:
+class Subject(Fields):
     """What all of a model's programs are planned from."""
 
     flow: Flow

@@ -75,7 +75,7 @@ class Scope:
 
     def alive(self, flow: Flow, place: int, besides: Container[Any]) -> list[Value]:
         found = [v for v in self.operands if flow.is_alive(v, place) and v not in besides]
-        return sorted(found, key=lambda value: flow.lives[value].first)
+        return sorted(found, key=flow.first_write.__getitem__)
 
     def known(self, value: Value) -> Known:
         """Its numbers, which the executor reads from its slot. From now on they stand for it."""

@@ -13,9 +13,10 @@ from torch.utils import _pytree as pytree
 
 from ...graph.ir import Array, Value
 from ...graph.operators import Trait, has
+from ...model.calibration_file import LayerErrors
 from ...model.engine import Engine
 from ...model.options import Options, WeightStore
-from ...model.precision import LayerErrors, narrowed
+from ...model.precision import narrowed
 from .._context import join_threads
 from .._rules import Builder, Diverged, Unrecordable, Weights
 from .._tensors import as_array, as_tensor, with_strides
