@@ -78,8 +78,9 @@ class Node:
     def reads(self) -> list[Value]:
         """Its inputs, and what its subgraphs take from outside."""
         values = [*filter(None, self.inputs)]
-        for graph in self.subgraphs if self.attributes else ():
-            values += graph.captured()
+        for attribute in self.attributes.values():  # quicker than asking for `subgraphs`
+            if type(attribute) is Graph:
+                values += attribute.captured()
         return values
 
     def writes(self) -> list[Value]:

@@ -20,6 +20,7 @@ _FIXED_BYTES = {_FIXED64: 8, _FIXED32: 4}
 _SET, _APPEND, _EXTEND = range(3)  # how a value joins its message
 _WINDOW = 1 << 16  # bytes of a file that are decoded at a time. A longer field is read by itself
 _MOST_SHARED = 64  # bytes of a message that is looked for among those seen
+_MOST_LOOPED = 128  # bytes of packed varints that a loop decodes sooner than NumPy
 _MOST_HEAD = 20  # bytes of a tag and a size
 _MOST_DEPTH = 100  # as in protobuf
 
@@ -116,14 +117,23 @@ def _varint(data: bytes, at: int) -> tuple[int, int]:
     raise DecodeError
 
 
-def _varints(data: Array) -> Array:
-    """Decodes them all at once, from their last bytes back to their first."""
+def _varints(packed: Any) -> Array:
+    """Many are decoded all at once, from their last bytes back to their first."""
+    if len(packed) and packed[-1] > 127:
+        raise DecodeError
+    if len(packed) <= _MOST_LOOPED:
+        few, at = [], 0
+        while at < len(packed):
+            number, at = _varint(packed, at)
+            few.append(number)
+        return np.array(few, np.int64)
+    data = np.frombuffer(packed, np.uint8)
     ends = np.flatnonzero(data < 128)
     lengths = np.diff(ends, prepend=-1)
-    if lengths.sum() != data.size or lengths.max(initial=0) > 10:
+    if lengths.max() > 10:
         raise DecodeError
     numbers = data[ends].astype(np.int64)
-    for back in range(1, lengths.max(initial=0)):
+    for back in range(1, lengths.max()):
         longer = np.flatnonzero(lengths > back)
         numbers[longer] = numbers[longer] << 7 | data[ends[longer] - back] & 127
     return numbers
@@ -131,7 +141,7 @@ def _varints(data: Array) -> Array:
 
 def _packed(kind: str, data: Any) -> Array:
     if kind == "int":
-        return _varints(np.frombuffer(data, np.uint8))
+        return _varints(data)
     dtype = np.dtype(np.float32 if kind == "float" else np.float64)
     if len(data) % dtype.itemsize:
         raise DecodeError

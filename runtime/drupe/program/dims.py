@@ -115,11 +115,14 @@ class Dim:
         space = self.space
         if self._epoch != space.epoch:
             self._epoch, self._simplest = space.epoch, self
+            atoms = {n: space.simplest(space.atoms[n]) for each, _ in self.terms for n in each}
+            if all([new is space.atoms[number].dim for number, new in atoms.items()]):
+                return self
             total: dict[Monomial, int] = {}
             for monomial, factor in self.terms:
                 product: Terms = (((), factor),)
                 for number in monomial:
-                    product = _product(product, _terms(space.simplest(space.atoms[number])))
+                    product = _product(product, _terms(atoms[number]))
                 _accumulate(total, product)
             self._simplest = space.polynomial(total)
         return self._simplest

@@ -32,7 +32,8 @@ def _is_selective(w: Operand) -> bool:
 
     def find(array: Array) -> Array:
         least = array.min()
-        if least < 0 and array.all():
+        # To ignore a tap, or most channels, takes at least a zero for each channel.
+        if least < 0 and np.count_nonzero(array == 0) < array.shape[1]:
             return np.array(False)
         sizes = abs(array).reshape(*array.shape[:2], -1)
         reads = sizes > (_FAINT * sizes.max((1, 2), keepdims=True) if least >= 0 else 0)
