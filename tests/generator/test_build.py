@@ -132,7 +132,7 @@ def test_the_manuals_new_function_is_told_what_it_lacks_and_then_works(tmp_path)
 
 def test_the_manuals_new_family_is_told_what_it_lacks_and_then_passes(tmp_path):
     tree = tree_of(tmp_path, "f32_scale", "scale")
-    page = (ROOT / "docs/kernel-checker.md").read_text()
+    page = (ROOT / "docs/kernels.md").read_text()
     files = re.findall(r"`(\S+/scale\.\w+)`.*?^```\w+\n(.*?)^```", page, re.S | re.M)
 
     def check_with(some, status):

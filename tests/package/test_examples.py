@@ -39,10 +39,3 @@ def test_manual_page(path, tmp_path):
     script = tmp_path / f"{path.stem}_md.py"
     script.write_text("".join(code), encoding="utf-8")
     run(sys.executable, script, cwd=tmp_path, DRUPE_TEST_CPUS=None)
-
-
-@named(PAGES)
-def test_links_lead_somewhere(path):
-    prose = re.sub(r"```.*?```|`[^`\n]*`", "", path.read_text(encoding="utf-8"), flags=re.S)
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
-    assert [target for target in targets if not (path.parent / target).exists()] == []

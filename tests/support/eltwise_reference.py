@@ -1,4 +1,4 @@
-"""The eltwise kinds in float64, and the errors that docs/post-ops.md promises for them."""
+"""The eltwise kinds in float64, and the errors that docs/operators.md promises for them."""
 
 import re
 from pathlib import Path
@@ -107,7 +107,7 @@ def ulp_errors(got, exact, least=TINY):
 
 def promised_errors():
     """The last column of the table in the manual, by kind."""
-    page = (Path(__file__).parents[2] / "docs/post-ops.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/operators.md").read_text(encoding="utf-8")
     rows = re.findall(r"^\| `(\w+)` \|.*\| ([\d.]+) \|$", page, flags=re.MULTILINE)
     return {kind: float(bound) for kind, bound in rows}
 

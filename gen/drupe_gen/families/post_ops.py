@@ -57,7 +57,7 @@ TERNARY_ARGS = Struct(
 
 ELTWISE_CONTRACT = """\
 Sets each element of `data` to the drupe_eltwise `kind` of the source's element x, to within the
-errors that docs/post-ops.md states. alpha and beta are finite, except that clip's may be infinite.
+errors in docs/operators.md. alpha and beta are finite, except that clip's may be infinite.
 Denormals must be flushed. Strides are in bytes, and buffers need 4-byte alignment only. The rows of
 `data` do not overlap, and nothing between them is touched. An input is `data` itself, or apart."""
 

@@ -1,4 +1,4 @@
-"""What a calibration found, and the JSON file that keeps it. docs/quantising.md has the format."""
+"""What a calibration found, and the JSON file that keeps it. docs/precision.md has the format."""
 
 import json
 import math

@@ -1,4 +1,4 @@
-"""What a file may claim. docs/onnx.md states these."""
+"""What a file may claim. docs/models.md states these."""
 
 OLDEST_OPSET = 7
 NEWEST_OPSETS = {"": 29, "ai.onnx.ml": 5}  # a later form of an operator is untested, so refused

@@ -23,8 +23,8 @@ class ConvForward(Primitive):
     `src_md` is (N, C, *spatial). `weights_md` is (OC, IC, *kernel) or, with groups,
     (G, OC/G, IC/G, *kernel). `stride` and `dilation` are an int or one per axis; `padding` may
     also be a (before, after) pair per axis. `precision="int16"` lets f32 tensors be multiplied in
-    fixed point: see docs/int16.md. The last four options are for tensors of 8 and 16 bits, which
-    docs/types.md describes.
+    fixed point. The last four options are for tensors of 8 and 16 bits. docs/precision.md describes
+    both.
     """
 
     def __init__(
