@@ -1,7 +1,7 @@
 """Trains an LSTM to add two binary numbers that it reads a bit at a time, the lowest first.
 
-Each output bit depends on the carry, which the cells must learn to keep. A projection from the cells
-to one output serves as the final layer, so the whole model is one primitive.
+Each output bit depends on the carry, which the cells must learn to keep. A projection from the
+cells to one output serves as the final layer, so the whole model is one primitive.
 """
 
 import numpy as np

@@ -7,7 +7,7 @@ import pytest
 from support.programs import ROOT
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-SOURCES = (".github", "examples", "gen", "runtime", "scripts", "templates", "tests")
+SOURCES = (".github", "benchmarks", "examples", "gen", "runtime", "scripts", "templates", "tests")
 TEXT = {"", ".c", ".cmake", ".cpp", ".h", ".j2", ".py", ".toml", ".txt", ".yml"}
 
 
