@@ -217,23 +217,39 @@ def test_onnxruntimes_class_of_binding_serves_both_kinds_of_session(made, sessio
         assert_same(binding.copy_outputs_to_cpu(), [X + noise(3)])
 
 
-def test_options_that_give_weights_are_honoured(tmp_path):
+@pytest.mark.parametrize("runtime", [drupe.onnx, onnxruntime], ids=["ours", "theirs"])
+def test_options_that_give_weights_are_honoured(runtime, tmp_path):
     made = model("(float[2, 3] x) => (y) { s = Add(x, v)  y = Mul(s, w) }", v=noise(3), w=noise(3))
     made.graph.input[0].type.tensor_type.shape.dim[0].CopyFrom(
         onnx.TensorShapeProto.Dimension(dim_param="n", denotation="DATA_BATCH")
     )
     onnx.save(made, tmp_path / "m", save_as_external_data=True, location="data", size_threshold=0)
     data, graph = ((tmp_path / name).read_bytes() for name in ("data", "m"))
-    options = SessionOptions()
+    options = runtime.SessionOptions()
     options.add_external_initializers_from_files_in_memory(["data"], [data], [len(data)])
-    options.add_initializer("w", OrtValue.ortvalue_from_numpy(X[0]))
+    options.add_initializer("w", runtime.OrtValue.ortvalue_from_numpy(X[0]))
     options.add_free_dimension_override_by_denotation("DATA_BATCH", 2)
     session = InferenceSession(graph, options)
     assert session.get_inputs()[0].shape == [2, 3]
     assert_same(session.run(None, {"x": X}), [(X + noise(3)) * X[0]])
-    options.add_external_initializers(["v"], [X])
+    options.add_external_initializers(["v"], [runtime.OrtValue.ortvalue_from_numpy(X)])
     with pytest.raises(drupe.InvalidArgument, match=r"'v' is float32 of shape \(3,\), and cannot"):
         InferenceSession(graph, options)
+
+
+def test_onnxruntimes_options_still_serve_its_own_sessions():
+    data = model("(float[2, 3] x) => (y) { y = Mul(x, w) }", w=noise(3)).SerializeToString()
+    options = onnxruntime.SessionOptions()
+    options.add_initializer("w", onnxruntime.OrtValue.ortvalue_from_numpy(X[0]))
+    for kind in InferenceSession, onnxruntime.InferenceSession:
+        assert_same(kind(data, options).run(None, {"x": X}), [X * X[0]])
+
+
+def test_onnxruntimes_adapters_are_refused(session):
+    options = onnxruntime.RunOptions()
+    options.add_active_adapter(onnxruntime.capi.onnxruntime_pybind11_state.LoraAdapter())
+    with pytest.raises(drupe.Unsupported, match="adapters"):
+        session.run(None, {"x": X, "picks": np.array([0])}, options)
 
 
 @pytest.mark.parametrize("kind", [SessionOptions, onnxruntime.SessionOptions])

@@ -19,13 +19,16 @@ from ..model.model import Model, Port
 from ..model.recipe import Recipe
 from ..model.sources import Source, SourceFile
 from ..options import integer
-from . import dtypes
+from . import dtypes, their_options
 from .errors import OF_ARGUMENTS, OF_LOADING, OF_RUNNING, translated
-from .options import SessionOptions, data_folder, settings_of
+from .options import RunOptions, SessionOptions, data_folder, settings_of
 from .values import IOBinding, OrtValue, unwrapped
 
 PROVIDER = "CPUExecutionProvider"
 _VERSION = 1  # of a pickle
+
+# Now, since a program fills in its options before it makes a session.
+their_options.watch()
 
 
 @dataclass
@@ -76,8 +79,8 @@ class InferenceSession:
                 warnings.warn(f"Drupe ignores {name}, and writes no file", stacklevel=2)
         self.set_providers(providers, provider_options)
 
-        edits = options if isinstance(options, SessionOptions) else SessionOptions()
         try:
+            edits = their_options.as_ours(options, SessionOptions)
             recipe = Recipe(
                 SourceFile(path_or_bytes, data_folder(options)),
                 {name: SourceFile(data) for name, data in edits.external_files.items()},
@@ -101,6 +104,7 @@ class InferenceSession:
             return NodeArg(port.name, kind, list(port.shape or ()))
 
         _serve_onnxruntimes_binding()
+        their_options.watch()
         self.model, self._model_path = model, path
         self._sess_options, self._threads = options, threads
         self._providers, self._provider_options = [PROVIDER], {PROVIDER: dict[str, str]()}
@@ -144,8 +148,10 @@ class InferenceSession:
         """The outputs that are named, or all. Only what they need is computed."""
         before, twins = lib.drupe_limit_threads(self._threads), OF_ARGUMENTS
         try:
-            if run_options is not None and run_options.terminate:
-                raise Error("the run was refused, since its options have terminate set")
+            if run_options is not None:
+                their_options.as_ours(run_options, RunOptions)  # which refuses an adapter
+                if run_options.terminate:
+                    raise Error("the run was refused, since its options have terminate set")
             route, given = self.model.route(self._feeds(input_feed), output_names or None)
             arrays, twins = route.checked(given, _accepted), OF_RUNNING
             outputs = route.run(arrays)
