@@ -148,8 +148,12 @@ def _steps(attributes: Attributes, count: int) -> tuple[Axes, Axes, Axes]:
     return stride, dilation, pads
 
 
-def window(attributes: Attributes, pixels: Shape, kernel: Shape) -> Window:
-    """Of a convolution or a pooling."""
+def window(attributes: Attributes, pixels: Shape, kernel: Shape, is_pool: bool = False) -> Window:
+    """Of a convolution or a pooling.
+
+    A pool's kernel may be longer than the padded axis, as in ONNX Runtime: by less than a stride it
+    has one place, and by less than two it has none.
+    """
     count, mode = len(pixels), attributes.get("auto_pad", "NOTSET")
     stride, dilation, pads = _steps(attributes, count)
     before, after, output = [], [], []
@@ -164,10 +168,12 @@ def window(attributes: Attributes, pixels: Shape, kernel: Shape) -> Window:
             last = total - first
         else:
             is_ceil = bool(attributes.get("ceil_mode"))
-            places = (first + size + last - reach + is_ceil * (step - 1)) // step + 1
+            room = first + size + last - reach
+            rounds_up = is_ceil or (is_pool and room < 0 and size > 0)
+            places = (room + rounds_up * (step - 1)) // step + 1
             if is_ceil and reach - last < step:  # a window that starts past the end is dropped
                 places = greatest(places - 1, least(places, (first + size + step - 1) // step))
-        if places < 1 and size:
+        if places < (0 if is_pool else 1) and size:
             raise ValueError(f"a kernel of {tuple(kernel)} is larger than the padded {pixels}")
         before.append(first)
         after.append(last)

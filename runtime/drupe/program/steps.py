@@ -387,7 +387,7 @@ class Pool(Unary):
     KIND = "pool"
 
     kind: str = enum("POOLING")
-    kernel: Axes = ()
+    kernel: Shape = ()
     stride: Axes = ()
     dilation: Axes = ()
     before: Shape = ()

@@ -53,22 +53,34 @@ def numpy_max_pool(x: Array, *, storage_order: int = 0, **window: Any) -> Any:
     return y, indices
 
 
+def _cut(kernel: Shape, window: indexing.Window, pixels: Shape) -> tuple[Shape, Shape]:
+    """The kernel and the stride that give the same without the taps that overhang the padding."""
+    taps, stride = list(kernel), list(window.stride)
+    for axis, dilation in enumerate(window.dilation):
+        padded = window.before[axis] + pixels[axis] + window.after[axis]
+        if padded <= (kernel[axis] - 1) * dilation:
+            taps[axis], stride[axis] = (padded - 1) // dilation + 1, dilation
+    return tuple(taps), tuple(stride)
+
+
 @operator("AveragePool", numpy_average_pool, traits=Trait.SUMS)
 @operator("MaxPool", numpy_max_pool, traits=Trait.PLAIN | Trait.RUNS_NARROW)
 def pool(b: Builder, node: Node, x: Tensor) -> Tensor:
     kernel = tuple(node.attributes["kernel_shape"])
-    window = indexing.window(node.attributes, x.shape[2:], kernel)
+    window = indexing.window(node.attributes, x.shape[2:], kernel, is_pool=True)
+    ceil_mode = bool(node.attributes.get("ceil_mode"))
+    kernel, stride = (kernel, window.stride) if ceil_mode else _cut(kernel, window, x.shape[2:])
     return _pool(
         b,
         node,
         x,
         window.output,
         kernel=kernel,
-        stride=window.stride,
+        stride=stride,
         dilation=window.dilation,
         before=window.before,
         after=window.after,
-        ceil_mode=bool(node.attributes.get("ceil_mode")),
+        ceil_mode=ceil_mode,
         count_padding=bool(node.attributes.get("count_include_pad")),
     )
 

@@ -56,20 +56,24 @@ def pooled(
     ceil_mode: int = 0,
     **window: Any,
 ) -> Iterator[Array]:
-    """What each tap meets. With ceil_mode, a window may reach beyond the padding."""
+    """What each tap meets. With ceil_mode, or if it is the only one, a window may overhang."""
     axes, counts = axes_of(kernel_shape, **window), []
     for n, (axis, size) in enumerate(zip(axes, x.shape[2:], strict=True)):
         if auto_pad.startswith("SAME"):
             total = (size - 1) // axis.stride * axis.stride + axis.span - size
             axes[n] = axis = axis.padded(max(total, 0), auto_pad)
         room = size + axis.before + axis.after - axis.span
-        count = (room + (axis.stride - 1) * bool(ceil_mode)) // axis.stride + 1
+        count = (room + (axis.stride - 1) * bool(ceil_mode or room < 0)) // axis.stride + 1
         if ceil_mode and (count - 1) * axis.stride >= size + axis.before:
             count -= 1
-        if count < 1 or max(axis.before, axis.after) >= axis.span:
+        if count < 0 or max(axis.before, axis.after) >= axis.span:
             raise ValueError("the window does not fit the input and its padding")
         counts.append(count)
     x = np.pad(x, [(0, 0)] * 2 + [axis[3:] for axis in axes], constant_values=padding)
-    if ceil_mode:
-        x = np.pad(x, [(0, 0)] * 2 + [(0, axis.stride) for axis in axes], constant_values=beyond)
+    overhangs = [
+        (0, max((count - 1) * axis.stride + axis.span - size, 0))
+        for axis, count, size in zip(axes, counts, x.shape[2:], strict=True)
+    ]
+    if np.any(overhangs):
+        x = np.pad(x, [(0, 0)] * 2 + overhangs, constant_values=beyond)
     return (x[index] for _, index in taps(axes, counts))
