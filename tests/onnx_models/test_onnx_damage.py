@@ -1,28 +1,39 @@
 """Damaged copies of models either run or are refused with one of Drupe's errors.
 
-As a program, this takes a first seed and a count, and goes on for as long as that takes.
+As a program, this takes "models" or "nodes", a first seed and a count, and goes on for as long as
+that takes.
 """
 
 import faulthandler
+import functools
 import random
 import resource
 import subprocess
 import sys
 import traceback
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 
 import drupe
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
+from support.onnx_draws import RECIPES
+from support.onnx_draws.draw import Draw
+from support.onnx_draws.forms import FORMS
+from support.onnx_draws.peers import NoAnswer, model_of
 from support.onnx_support import model, noise
 
 ODD_NUMBERS = [0, 1, -1, 2, 3, -2, 5, 64, 1000, 2**31, -(2**31), 2**62, -(2**63)]
+HUGE_NUMBERS = [2**40, 2**62, 2**63 - 1, -(2**40), -(2**63), -1, 0]
+OPERATORS = sorted(RECIPES.keys() & FORMS.keys())
 MEMORY, SECONDS = 4 << 30, 20  # the caps: of address space, and for one copy
 
 
+@functools.cache
 def originals():
     """Each with its inputs."""
     vision = model(
@@ -146,20 +157,55 @@ def damage_fields(made, chance):
     return made.SerializeToString()
 
 
-def main(first, count):
-    models, ran, faults = originals(), 0, 0
-    for made, feeds in models:
+def damaged_model(seed):
+    chance = random.Random(seed)
+    made, feeds = chance.choice(originals())
+    data = damage_fields(made, chance)
+    return damage_bytes(data, chance) if seed % 3 == 0 else data, feeds
+
+
+def places_of_integers(draw):
+    """Each as its container and its key. Lists and arrays are made the node's own first."""
+    for name, value in draw.attributes.items():
+        if type(value) is int:
+            yield draw.attributes, name
+        elif isinstance(value, list | tuple) and {*map(type, value)} == {int}:
+            draw.attributes[name] = list(value)
+            yield from ((draw.attributes[name], at) for at in range(len(value)))
+    for n, x in enumerate(draw.inputs):
+        if type(x) is np.ndarray and x.dtype == np.int64:
+            draw.inputs[n] = x.copy()
+            yield from ((draw.inputs[n].flat, at) for at in range(min(x.size, 8)))
+
+
+def damaged_node(seed):
+    """Of any operator, with huge numbers among its attributes and its inputs of int64."""
+    chance, rng, places = random.Random(seed), np.random.default_rng(seed), []
+    while not places:
+        name = chance.choice(OPERATORS)
+        draw = Draw(chance.choice(FORMS[name]), rng)
+        with suppress(NoAnswer), np.errstate(all="ignore"):
+            draw.finish(RECIPES[name][0](draw))
+            places = [*places_of_integers(draw)]
+    for container, key in chance.choices(places, k=chance.choice([1, 1, 2])):
+        container[key] = chance.choice(HUGE_NUMBERS)
+    made, feeds = model_of(draw, stored=range(1, chance.choice([0, len(draw.inputs)])))
+    for port in made.graph.input if chance.random() < 0.5 else ():
+        for dim in port.type.tensor_type.shape.dim:  # the executor then works the sizes out
+            dim.Clear()
+    return made.SerializeToString(), feeds
+
+
+def main(kind, first, count):
+    damaged, ran, faults = {"models": damaged_model, "nodes": damaged_node}[kind], 0, 0
+    for made, feeds in originals():
         drupe.load(made.SerializeToString()).run(feeds)
     pages = int(Path("/proc/self/statm").read_text().split()[0])
     resource.setrlimit(resource.RLIMIT_AS, (pages * resource.getpagesize() + MEMORY,) * 2)
     faulthandler.enable()
     for seed in range(first, first + count):
-        chance = random.Random(seed)
-        made, feeds = chance.choice(models)
-        data = damage_fields(made, chance)
-        if seed % 3 == 0:
-            data = damage_bytes(data, chance)
         print("seed", seed, flush=True)
+        data, feeds = damaged(seed)
         faulthandler.dump_traceback_later(SECONDS, exit=True)
         try:
             drupe.load(data).run(feeds)
@@ -173,12 +219,31 @@ def main(first, count):
     return int(faults > 0)
 
 
-def test_damaged_models_run_or_are_refused():
-    done = subprocess.run([sys.executable, __file__, "0", "500"], capture_output=True, text=True)
+@pytest.mark.parametrize(("kind", "count"), [("models", 400), ("nodes", 200)])
+def test_damaged_copies_run_or_are_refused(kind, count):
+    command = [sys.executable, __file__, kind, "0", str(count)]
+    done = subprocess.run(command, capture_output=True, text=True)
     last = done.stdout.splitlines()[-1:]
     assert done.returncode == 0, f"{last}\n{done.stderr}"
-    assert 25 < int(last[0].split()[0]) < 400
+    assert 0.05 * count < int(last[0].split()[0]) < 0.8 * count
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        f"MaxPool<kernel_shape = [2], pads = [{2**62}, {2**62}]>(x)",
+        f"RandomUniform<shape = [{2**62}, 0]>()",
+        f"""TfIdfVectorizer<mode = "TF", min_gram_length = 1, max_gram_length = 1,
+            max_skip_count = 0, ngram_counts = [{-(2**62)}], ngram_indexes = [0],
+            pool_int64s = [1]>(ids)""",
+    ],
+    ids=lambda node: node.partition("<")[0],
+)
+def test_what_fuzzing_found(node):
+    made = model(f"(float[1, 1, n] x, int64[2] ids) => (y) {{ y = {node} }}")
+    with pytest.raises(drupe.InvalidArgument):
+        drupe.load(made.SerializeToString())(noise(1, 1, 4), np.int64([1, 2]))
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(main(sys.argv[1], *map(int, sys.argv[2:])))

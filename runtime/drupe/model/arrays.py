@@ -115,5 +115,8 @@ def result_arrival(value: Value, kind: Kind, like: Sequence[Formula] | None) -> 
 def allocated(allocation: Allocation) -> tuple[Array, Any]:
     """An array, and the pointer to its memory."""
     _, shape, dtype, axes = allocation
-    array = np.empty(shape, dtype)
+    try:
+        array = np.empty(shape, dtype)
+    except ValueError:  # NumPy limits the product of the other dims, even beside a 0
+        raise InvalidArgument(f"a result of shape {tuple(shape)} is too large") from None
     return array.transpose(axes) if axes else array, pointer(array)

@@ -69,6 +69,8 @@ def count_grams(
     weights: Sequence[float] = (),
 ) -> Any:
     pool = tuple(pool_int64s or pool_strings)
+    if min_gram_length < 1 or not all(0 <= count <= len(pool) for count in ngram_counts):
+        raise ValueError("min_gram_length must be positive, and ngram_counts within the pool")
     spans = enumerate(zip(ngram_counts, (*ngram_counts[1:], len(pool)), strict=True), 1)
     grams = [pool[at : at + n] for n, (start, end) in spans for at in range(start, end, n)]
     columns = dict(zip(grams, ngram_indexes, strict=True))
