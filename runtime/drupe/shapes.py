@@ -11,10 +11,11 @@ pads before and after, and `psame` keeps the size.
 
 import codecs
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from .errors import InvalidArgument
 
@@ -217,27 +218,29 @@ def parse_shape(text: str) -> Shape:
         raise InvalidArgument(f"shape {text.strip()[:80]!r}: {error}") from None
 
 
-def read_shapes(path: str | Path) -> list[tuple[str, Shape]]:
-    """The names and shapes in a file of lines like `name: shape  # comment`.
+def named_shape(line: str) -> tuple[str, Shape]:
+    """Reads `name: shape`. A shape without a name is named by its spelling."""
+    name, _, spelling = line.rpartition(":")
+    shape = parse_shape(spelling)
+    return name.strip() or str(shape), shape
 
-    A shape without a name is named by its spelling.
-    """
+
+def read_shapes(path: str | Path, parse: Callable[[str], Any] = named_shape) -> list[Any]:
+    """What `parse` makes of each line of a file, without its blank lines and `#` comments."""
     try:
         data = Path(path).read_bytes()
     except OSError as error:
         raise InvalidArgument(f"cannot read {path}: {error.strerror}") from None
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
-    shapes: list[tuple[str, Shape]] = []
+    shapes = []
     for number, line in enumerate(re.split(r"\r\n|\r|\n", text), start=1):
         content = line.partition("#")[0].strip()
         if content:
-            name, _, spelling = content.rpartition(":")
             try:
-                shape = parse_shape(spelling)
+                shapes.append(parse(content))
             except InvalidArgument as error:
                 raise InvalidArgument(f"{path}, line {number}: {error}") from None
-            shapes.append((name.strip() or str(shape), shape))
     if not shapes:
         raise InvalidArgument(f"{path} lists no shapes; write one a line, as in {EXAMPLES}")
     return shapes

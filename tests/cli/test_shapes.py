@@ -1,10 +1,13 @@
 """Shape strings, and the files that list them."""
 
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import drupe
+from drupe.bench import kinds, selection
 from drupe.bench.kinds.layers import networks
 from drupe.shapes import ConvShape, LSTMShape, parse_shape, read_shapes
 
@@ -103,6 +106,16 @@ def test_files_read_the_same_however_they_were_saved(tmp_path, data):
         ("strided", STRIDED),
         ("lstm,t50,n1,c53,h256,d2", LSTMShape(50, 1, 53, 256, 2)),
     ]
+
+
+def test_a_file_takes_the_types_that_the_command_line_does(tmp_path):
+    words = ["int8:1x8x8x8,o8", "fused:1x8x8x8,o8", "f16:matmul:2x3x4", "lstm,t2,c3,h4,f16"]
+    lines = [*words, *(f"mine: {word}" for word in words), "int8: 1x8x8x8,o8"]
+    (tmp_path / "shapes").write_text("\n".join(lines))
+    *cases, named_int8 = read_shapes(tmp_path / "shapes", selection._listed_case)
+    expected = [kinds.parse(word)[0] for word in words]
+    assert cases == [*expected, *(replace(case, name="mine") for case in expected)]
+    assert (named_int8.name, type(named_int8).__name__) == ("int8", "LayerCase")
 
 
 def test_bad_files(tmp_path):

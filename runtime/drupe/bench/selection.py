@@ -11,7 +11,7 @@ from pathlib import Path
 
 from .. import settings
 from ..errors import InvalidArgument
-from ..shapes import EXAMPLES, Shape, parse_shape, read_shapes
+from ..shapes import EXAMPLES, Shape, named_shape, parse_shape, read_shapes
 from . import kinds
 from .cases import LAYOUTS, Case, Suite
 from .kinds.layers import case_of
@@ -86,8 +86,7 @@ def selected(args: argparse.Namespace) -> list[tuple[Suite, list[Case]]]:
         elif parsed := kinds.parse(word):
             loose += parsed
         elif Path(word).exists():
-            cases = [_case_of(*named) for named in read_shapes(word)]
-            suites.append(_suite_of(Path(word).name, cases))
+            suites.append(_suite_of(Path(word).name, read_shapes(word, _listed_case)))
         elif _resembles_shape(name):
             shape = parse_shape(word)
             loose.append(_case_of(str(shape), shape))
@@ -163,6 +162,16 @@ def _layout(text: str) -> str:
         if layout.lower() == text.lower():
             return layout
     raise argparse.ArgumentTypeError(f"expected one of {', '.join(LAYOUTS)}, not {text!r}")
+
+
+def _listed_case(line: str) -> Case:
+    """A file's line. A colon with no space after it may be the shape's own, as in int8:SHAPE."""
+    starts = [0, *(found.end() for found in re.finditer(":", line))]
+    for start in starts:
+        name, spelling = line[:start].rstrip(": \t"), line[start:].strip()
+        if not re.search(r":\s", spelling) and (parsed := kinds.parse(spelling)):
+            return replace(parsed[0], name=name) if name else parsed[0]
+    return _case_of(*named_shape(line))
 
 
 def _case_of(name: str, shape: Shape) -> Case:
