@@ -1,5 +1,7 @@
 """How the commands that take a model's inputs read them."""
 
+import io
+
 import numpy as np
 import onnx
 import pytest
@@ -64,3 +66,12 @@ def test_repeated_calibration_files_are_all_read(capsys):
     options = "--precision int8 --calibration x.npz --calibration all.npz"
     assert main(["run", "m.onnx", "all.npz", *options.split()]) == 2
     assert "calibration[0]: it has ['x']" in capsys.readouterr().err
+
+
+def test_a_name_is_printed_in_an_ascii_locale(monkeypatch):
+    made = model("(float[2] x) => (y) { y = Relu(x) }")
+    made.graph.output[0].name = made.graph.node[0].output[0] = "résumé"
+    onnx.save(made, "m.onnx")
+    monkeypatch.setattr("sys.stdout", io.TextIOWrapper(printed := io.BytesIO(), "ascii"))
+    assert status("run", "a.npy") == 0
+    assert printed.getvalue().decode().startswith("résumé: ")

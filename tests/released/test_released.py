@@ -14,7 +14,7 @@ import pytest
 
 import drupe
 from drupe._library import PREFIX, ffi, lib
-from drupe.bench import tuning
+from drupe.bench import records, tuning
 from drupe.bench.runner import cpu_name
 from drupe.cli import main
 from support import onnx_support
@@ -220,6 +220,12 @@ def test_its_compiled_library(release, tmp_path):
 def test_saved_results(release, capsys):
     assert main(["bench", "--load", str(release / "results.json"), "--format", "json"]) == 0
     assert json.loads(capsys.readouterr().out) == json.loads((release / "results.json").read_text())
+
+
+def test_saved_results_whose_numbers_all_have_a_point(release, tmp_path):
+    saved = release / "results.json"
+    (tmp_path / "copy").write_text(json.dumps(json.loads(saved.read_text(), parse_int=float)))
+    assert records.to_json(records.load(tmp_path / "copy")) == records.to_json(records.load(saved))
 
 
 def test_tuning_file(release, tmp_path):

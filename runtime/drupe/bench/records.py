@@ -106,8 +106,11 @@ def load(path: str | Path) -> list[Run]:
 
 
 def _build(kind: type[_Record], values: dict[str, Any]) -> _Record:
+    values = dict(values)
     for known in fields(kind):
         value, wanted = values[known.name], known.type
+        if isinstance(value, float) and value.is_integer() and not isinstance(1.0, wanted):  # type: ignore[arg-type]
+            value = values[known.name] = int(value)  # some tools write every number with a point
         number = isinstance(value, int | float)
         fits = known.name == "results" or isinstance(value, wanted)  # type: ignore[arg-type]
         if not (fits or (number and isinstance(1.0, wanted))) or (number and not 0 <= value < 1e30):  # type: ignore[arg-type]
