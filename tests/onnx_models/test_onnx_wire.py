@@ -42,7 +42,7 @@ def test_the_fields_are_those_of_the_package():
     assert codes | {"UNDEFINED": 0} == dict(onnx.AttributeProto.AttributeType.items())
 
 
-@pytest.mark.parametrize("count", [0, 3, 100, 20_000])  # the last makes fields longer than a window
+@pytest.mark.parametrize("count", [0, 3, 100, 30_000])  # the last makes fields longer than a window
 def test_a_message_decodes_to_what_was_encoded(count):
     rng = np.random.default_rng(count)
     ints = (rng.integers(-(2**63), 2**63, count) >> rng.integers(0, 64, count)).tolist()

@@ -5,6 +5,7 @@ copies each tensor three times, which takes longer than all else in loading a la
 """
 
 import mmap
+import re
 import struct
 from collections.abc import Callable
 from functools import lru_cache, partial
@@ -17,10 +18,10 @@ from ..graph.ir import Array
 
 _VARINT, _FIXED64, _SIZED, _FIXED32 = 0, 1, 2, 5  # wire types: the low three bits of a tag
 _FIXED_BYTES = {_FIXED64: 8, _FIXED32: 4}
-_SET, _APPEND, _EXTEND = range(3)  # how a value joins its message
+_SET, _APPEND, _APPEND_NUMBER, _EXTEND = range(4)  # how a value joins its message
 _WINDOW = 1 << 16  # bytes of a file that are decoded at a time. A longer field is read by itself
 _MOST_SHARED = 64  # bytes of a message that is looked for among those seen
-_MOST_LOOPED = 128  # bytes of packed varints that a loop decodes sooner than NumPy
+_MOST_LOOPED = 64  # numbers, or bytes of them, that a loop decodes sooner than NumPy
 _MOST_HEAD = 20  # bytes of a tag and a size
 _MOST_DEPTH = 100  # as in protobuf
 
@@ -61,11 +62,12 @@ class Message:
             setattr(cls, name, field.default)
             wire_type, convert = _KINDS.get(field.kind, (_SIZED, field.kind))
             how = _APPEND if field.is_repeated else _SET
-            cls.BY_TAG[field.number << 3 | wire_type] = name, convert, how
             if field.is_repeated and wire_type != _SIZED:  # any writer may pack numbers
                 unpack = partial(_packed if field.is_bulky else _packed_list, field.kind)
                 how = _APPEND if field.is_bulky else _EXTEND
                 cls.BY_TAG[field.number << 3 | _SIZED] = name, unpack, how
+                how = _APPEND_NUMBER
+            cls.BY_TAG[field.number << 3 | wire_type] = name, convert, how
         _CLASSES[cls.__name__] = cls
 
     def keywords(self) -> dict[str, Any]:
@@ -122,20 +124,23 @@ def _varints(packed: Any) -> Array:
     if len(packed) and packed[-1] > 127:
         raise DecodeError
     if len(packed) <= _MOST_LOOPED:
-        few, at = [], 0
+        few, at, packed = [], 0, bytes(packed)
         while at < len(packed):
             number, at = _varint(packed, at)
             few.append(number)
         return np.array(few, np.int64)
     data = np.frombuffer(packed, np.uint8)
+    if data.size > 2 * _WINDOW:  # in parts, whose temporaries stay in the cache
+        starts = range(_WINDOW, data.size, _WINDOW)
+        cuts = [at + int(np.argmax(data[at : at + 10] < 128)) + 1 for at in starts]
+        return np.concatenate([*map(_varints, np.split(data, cuts))])
     ends = np.flatnonzero(data < 128)
     lengths = np.diff(ends, prepend=-1)
     if lengths.max() > 10:
         raise DecodeError
     numbers = data[ends].astype(np.int64)
     for back in range(1, lengths.max()):
-        longer = np.flatnonzero(lengths > back)
-        numbers[longer] = numbers[longer] << 7 | data[ends[longer] - back] & 127
+        numbers = np.where(lengths > back, numbers << 7 | data[ends - back] & 127, numbers)
     return numbers
 
 
@@ -150,6 +155,20 @@ def _packed(kind: str, data: Any) -> Array:
 
 def _packed_list(kind: str, data: bytes) -> list[Any]:
     return _packed(kind, data).tolist()  # type: ignore[no-any-return]
+
+
+def _unpacked_run(tag: int, data: bytes, at: int) -> tuple[list[Any], int]:
+    """The numbers from `at` on that each follow this tag of one byte, and where they end.
+
+    Attributes are not packed, and those of a forest of trees have millions.
+    """
+    size = _FIXED_BYTES.get(tag & 7)
+    number = rb".{%d}" % size if size else rb"[\x80-\xff]*[\0-\x7f]"
+    found = re.compile(rb"(?:\x%02x%s)*" % (tag, number), re.DOTALL).match(data, at)
+    assert found
+    if size:
+        return np.frombuffer(found[0], f"u1,f{size}")["f1"].tolist(), found.end()
+    return _varints(found[0])[1::2].tolist(), found.end()
 
 
 # Messages in memory.
@@ -218,8 +237,13 @@ def _merge(message: Message, data: bytes, depth: int) -> int:
             values[name] = value
         elif how == _APPEND:
             values.setdefault(name, []).append(value)
-        else:
+        elif how == _EXTEND:
             values.setdefault(name, []).extend(value)
+        else:
+            (numbers := values.setdefault(name, [])).append(value)
+            if len(numbers) > _MOST_LOOPED:
+                more, at = _unpacked_run(tag, data, at)
+                numbers += more
     return end
 
 
