@@ -5,6 +5,7 @@ import os
 from contextlib import suppress
 from typing import Any
 
+from ._forks import no_fork
 from .errors import Error, InvalidArgument, Unsupported
 
 # Strings, as importing pathlib would take longer than loading the library.
@@ -74,6 +75,7 @@ def check(status: int) -> None:
 
 def last_error(ask: Any = lib.drupe_last_error) -> str:
     """Why this thread's last call failed, in Python's words. A compiled model has its own `ask`."""
-    from ._wording import in_python
+    with no_fork:
+        from ._wording import in_python
 
     return in_python(ffi.string(ask()))

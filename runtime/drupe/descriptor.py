@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ._forks import no_fork
 from ._library import check, ffi, lib
 from ._public import public
 from .errors import InvalidArgument
@@ -29,7 +30,8 @@ class _NumpyDtypes(dict[str, np.dtype[Any]]):
 
     def __missing__(self, name: str) -> np.dtype[Any]:
         if name == "bf16":
-            import ml_dtypes  # noqa: F401
+            with no_fork:
+                import ml_dtypes  # noqa: F401
         return self.setdefault(name, np.dtype(_NUMPY_NAMES[name]))
 
 

@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from .._forks import no_fork
 from .._library import ffi, last_error, lib
 from ..errors import Error, InvalidArgument, Unsupported
 from .model import Model, Port
@@ -48,7 +49,8 @@ def compiled_model(recipe: Recipe) -> Model:
 
 def _in_memory(given: SourceFile) -> SourceFile:
     """The loader needs a path. This one leads to no disk, and serves each pickle of the library."""
-    import hashlib
+    with no_fork:
+        import hashlib
 
     with given.open() as file:
         data = file.read()

@@ -7,6 +7,7 @@ from release to release, and from CPU to CPU.
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from .._forks import no_fork
 from ..errors import Unsupported
 from ..graph.ir import Array
 from .sources import SourceFile
@@ -51,7 +52,8 @@ class Recipe(NamedTuple):
         files = {data: SourceFile(data) for data in state["external"].values()}
         fields["external"] = {name: files[data] for name, data in state["external"].items()}
         if state["calibration"]:
-            from .calibration_file import parse_calibration  # few models need it
+            with no_fork:
+                from .calibration_file import parse_calibration  # few models need it
 
             fields["calibration"] = parse_calibration(state["calibration"].encode())
         return cls(**fields)

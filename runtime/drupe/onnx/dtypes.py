@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from .._forks import no_fork
 from ..errors import InvalidArgument
 
 DType: TypeAlias = np.dtype[Any]
@@ -59,7 +60,8 @@ def dtype_of(code: int) -> DType:
     if code not in NAMES:
         raise InvalidArgument(f"{code} is not an element type")
     if code >= _FIRST_OF_ML_DTYPES:
-        import ml_dtypes  # noqa: F401
+        with no_fork:
+            import ml_dtypes  # noqa: F401
     return np.dtype(NAMES[code][1])
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._forks import no_fork
 from ..errors import InvalidArgument
 from ..graph.ir import Array
 from . import structure
@@ -23,7 +24,7 @@ def output_names(given: Any) -> list[str]:
 
 
 def choose_outputs(graph: GraphProto, names: list[str]) -> None:
-    """Drops the nodes that they do not need, so those need not even be offered."""
+    """Makes those values the outputs, and drops the other nodes, which may be unsupported."""
     nodes = structure.in_order(graph.node)
     ports = {port.name: port for port in (*graph.input, *graph.output)}
     known = {name for node in nodes for name in node.output if name} | ports.keys()
@@ -49,7 +50,8 @@ def _tensor_port(name: str) -> ValueInfoProto:
 
 
 def _hint(name: str, known: set[str], nodes: Sequence[NodeProto]) -> str:
-    from difflib import get_close_matches
+    with no_fork:
+        from difflib import get_close_matches
 
     for node in nodes:
         if name and node.name == name:
@@ -83,7 +85,8 @@ def replace_initializers(file: File, arrays: Mapping[str, Array]) -> File:
         tensor.raw_data = data = array.ravel().view(np.uint8)
         tensor.data_location, tensor.segment = 0, None
         if file.sha256:  # a calibration is for these weights
-            import hashlib
+            with no_fork:
+                import hashlib
 
             hashed = hashlib.sha256(file.sha256 + index.to_bytes(8, "little"))
             hashed.update(data.data)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._collector import collector_paused
+from .._forks import no_fork
 from ..errors import InvalidArgument, Unsupported
 from ..graph.ir import Graph, Node, Value, constant
 from ..graph.operators import find
@@ -246,7 +247,7 @@ class _Importer:
 
     @cached_property
     def widens(self) -> bool:
-        """Not where a tensor's bits or a sequence's elements could show it."""
+        """Whether 16-bit floats may be widened: not if a BitCast or a sequence could show it."""
         graph, functions = self.model.graph, self.model.functions
         plain = all(port.type.tensor_type for port in (*graph.input, *graph.output))
         nodes = structure.walk([*graph.node, *(node for each in functions for node in each.node)])
@@ -277,7 +278,7 @@ class _Importer:
                 raise type(error)(f"{proto.op_type} {name!r}: {error}") from None
 
     def schema(self, op: str, domain: str, opsets: dict[str, int]) -> schemas.Schema | None:
-        """None for one of ONNX Runtime's own operators."""
+        """The operator's schema, or None for one of ONNX Runtime's own. It refuses any other."""
         if domain not in opsets:
             raise InvalidArgument(f"the model names no opset for its domain {domain!r}")
         key = op, opsets[domain], domain
@@ -290,7 +291,7 @@ class _Importer:
         return self.offered[key]
 
     def node(self, proto: NodeProto, add: Builder, scope: _Scope) -> Sequence[Value | None]:
-        """Returns its outputs."""
+        """Imports one node, and returns the values of its outputs."""
         names, prefix = proto.output, scope.prefix
         op, domain = proto.op_type, proto.domain
         inputs = [*map(scope.values.__getitem__, proto.input)]
@@ -389,7 +390,7 @@ class _Importer:
 
 
 def _check_offered(op: str, domain: str, since: int) -> None:
-    """What loads is what the tests compare with an independent peer. `since` tells its form."""
+    """Refuses an operator, or its form of opset `since`, that no test compares with a peer."""
     name = f"{domain}.{op}" if domain else op
     if not (name == "Constant" or name in RULES or name in INLINED | BY_REFERENCE or find(name)):
         raise Unsupported("it is not offered")
@@ -402,7 +403,8 @@ def _check_offered(op: str, domain: str, since: int) -> None:
 
 
 def _check_spelled_out(op: str, version: int, domain: str) -> None:
-    from . import contrib  # few models need it
+    with no_fork:
+        from . import contrib  # few models need it
 
     if domain == "com.microsoft.nchwc":
         raise Unsupported(
@@ -430,7 +432,7 @@ def _attributes(proto: NodeProto, scope: _Scope) -> dict[str, tuple[AttributePro
 def _only_tensor(
     proto: NodeProto, given: dict[str, tuple[AttributeProto, _Scope]]
 ) -> TensorProto | None:
-    """That of a Constant of the usual form, which needs no more checks. Many nodes are such."""
+    """The tensor of a Constant node of the usual form. Those are many, and skip the schema."""
     is_usual = not proto.input and len(proto.output) == len(given) == 1 and "value" in given
     if is_usual and proto.output[0] and given["value"][0].type == AttributeType.TENSOR:
         return given["value"][0].t
@@ -446,7 +448,7 @@ def _constant(node: Node) -> Value:
 
 
 def _as_declared(add: Builder, value: Value, port: ValueInfoProto) -> Value:
-    """An output must have its own name, and show its declared shape."""
+    """The value for a graph's output, with the port's name, dtype and shape."""
     dtype, shape = declared(port.type)
     add.name = port.name
     if is_half(dtype) and (value.dtype is None or value.dtype == np.float32):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from .._forks import no_fork
 from ..errors import Unsupported
 from .dtypes import NAMES
 
@@ -11,7 +12,8 @@ _OLDEST = (1, 23)
 
 def onnx_for(need: str) -> Any:
     try:
-        import onnx
+        with no_fork:
+            import onnx
     except ImportError as error:
         raise ImportError(f"{need} needs the onnx package: pip install 'drupe[onnx]'") from error
     if tuple(map(int, onnx.__version__.split(".")[:2])) < _OLDEST:
@@ -26,7 +28,7 @@ def check_opset(version: int) -> None:
 
 
 def find_schema(op: str, version: int, domain: str) -> Any:
-    """ONNX's own, or None."""
+    """The package's schema of the operator in that opset, or None."""
     defs = onnx_for(f"{op} of opset {version}").defs
     try:
         return defs.get_schema(op, version, domain)
@@ -35,7 +37,7 @@ def find_schema(op: str, version: int, domain: str) -> Any:
 
 
 def require_schema(op: str, since: int, domain: str) -> Any:
-    """ONNX's own, of exactly that form. The tables may be newer than the package."""
+    """The package's schema of exactly that form. Drupe's table may be newer than the package."""
     schema = find_schema(op, since, domain)
     if schema is None or schema.since_version != since:
         raise Unsupported(f"its form of opset {since} needs a newer onnx: pip install -U onnx")

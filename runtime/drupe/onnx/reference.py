@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._forks import no_fork
 from ..graph.ir import Node
 from . import package, schemas
 from .dtypes import is_half
@@ -37,8 +38,9 @@ class Reference:
         return list(self.evaluators[given].run([f"y{n}" for n in range(self.count)], feeds))
 
     def _evaluator(self, given: Sequence[bool]) -> Any:
-        import onnx
-        from onnx.reference import ReferenceEvaluator
+        with no_fork:
+            import onnx
+            from onnx.reference import ReferenceEvaluator
 
         node = onnx.helper.make_node(
             self.op,

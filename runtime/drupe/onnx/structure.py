@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
 
+from .._forks import no_fork
 from ..errors import InvalidArgument
 from . import limits
 from .messages import FunctionProto, GraphProto, NodeProto
@@ -15,7 +16,7 @@ def _subgraphs(node: NodeProto) -> list[GraphProto]:
 
 
 def walk(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
-    """With those of their subgraphs."""
+    """The nodes, and those of their subgraphs."""
     for node in nodes:
         yield node
         for graph in _subgraphs(node):
@@ -23,7 +24,7 @@ def walk(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
 
 
 def free_names(node: NodeProto) -> Sequence[str]:
-    """What it reads, in its subgraphs too."""
+    """The names that a node reads, and that its subgraphs take from outside."""
     names = node.input
     for attribute in node.attribute:
         if graph := attribute.g:
@@ -46,7 +47,8 @@ def in_order(nodes: Sequence[NodeProto]) -> Sequence[NodeProto]:
 
 
 def _sorted(nodes: Sequence[NodeProto]) -> list[NodeProto]:
-    from graphlib import CycleError, TopologicalSorter
+    with no_fork:
+        from graphlib import CycleError, TopologicalSorter
 
     writers = {name: n for n, node in enumerate(nodes) for name in node.output if name}
     needs = {

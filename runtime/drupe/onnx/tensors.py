@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._forks import no_fork
 from ..errors import InvalidArgument
 from ..graph.ir import Array, Dim
 from ..model.sources import SourceFile
@@ -186,7 +187,8 @@ class Tensors:
         return self._regions[region]
 
     def _inside_folder(self, location: str) -> "Path":
-        from pathlib import Path  # slow to import, and few models have external data
+        with no_fork:
+            from pathlib import Path  # slow to import, and few models have external data
 
         if not (self._source.path or self._source.folder):
             raise InvalidArgument("its data is external, so the model must be loaded by its path")

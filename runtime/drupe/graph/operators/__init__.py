@@ -9,6 +9,7 @@ import importlib
 import os
 from functools import cache
 
+from ..._forks import no_fork
 from ..ir import Node
 from .record import RECORDS, Operator, Trait
 
@@ -24,7 +25,8 @@ for _file in os.listdir(__path__[0]):  # in any order: a name has one record
 
 
 def all_records() -> dict[str, Operator]:
-    importlib.import_module(f"{__name__}.numpy_only")
+    with no_fork:
+        importlib.import_module(f"{__name__}.numpy_only")
     return RECORDS
 
 
@@ -46,7 +48,7 @@ def record_of(node: Node) -> Operator:
 
 
 def has(node: Node, traits: Trait) -> bool:
-    """Whether it has any of them."""
+    """Whether the node has any of the traits."""
     record, bits = record_of(node), traits._value_  # a Flag's own & is slow
     more = record.more_traits
     return bool(record.traits._value_ & bits or (more and more(node)._value_ & bits))
