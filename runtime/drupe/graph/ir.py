@@ -65,7 +65,7 @@ class Node:
 
     @property
     def output(self) -> Value:
-        """The first."""
+        """The first output."""
         assert self.outputs[0] is not None
         return self.outputs[0]
 
@@ -138,7 +138,7 @@ class Graph:
         return {value: node for node in self.nodes for value in node.outputs if value}
 
     def substitute(self, others: dict[Value, Value]) -> None:
-        """Makes all that reads a key, in subgraphs too, read its value instead."""
+        """Replaces each use of a key of `others`, in subgraphs too, by that key's value."""
 
         def final(value: Value) -> Value:
             while value in others:

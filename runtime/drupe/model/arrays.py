@@ -36,7 +36,7 @@ class Allocation(NamedTuple):
 
 
 def admitted(given: Any) -> tuple[Any, Kind]:
-    """It, or a copy if it has gaps, is not aligned or is of a subclass."""
+    """The array and its kind. One with gaps, or unaligned, or of a subclass, is copied."""
     if not isinstance(given, np.ndarray):
         return given, (NOT_A_TENSOR, ())
     rank = given.ndim
@@ -58,7 +58,7 @@ def shape_of(given: Any) -> tuple[int, ...]:
 
 
 def pointer(array: Any) -> Any:
-    """NULL for what only the host can read."""
+    """The array's address, or NULL for an object or a dtype that the library cannot read."""
     if type(array) is not np.ndarray or not LIBRARY_NAMES[array.dtype]:
         return ffi.NULL
     try:
@@ -72,7 +72,7 @@ def typical_size(axis: int, rank: int) -> int:
 
 
 def input_arrivals(inputs: Sequence[Value], kinds: Sequence[Kind]) -> list[Arrival]:
-    """Dims that share a name are likely to be equal."""
+    """The inputs as a first state takes them. Dims that share a name are likely to be equal."""
     named: dict[Any, Formula] = {}
     arrivals, count = [], 0
     for value, (dtype, order) in zip(inputs, kinds, strict=True):
@@ -106,7 +106,7 @@ def varying_dims(inputs: Sequence[Value]) -> Varying:
 
 
 def result_arrival(value: Value, kind: Kind, like: Sequence[Formula] | None) -> Arrival:
-    """Of a fallback's result, which is likely to have the shape of its first input."""
+    """A fallback's result as a state takes it. It is likely to have the first input's shape."""
     dtype, order = kind
     likely = like if like is not None and len(like) == len(order) else [None] * len(order)
     return Arrival(value, dtype, order, tuple([(ANY_SIZE, each) for each in likely]))

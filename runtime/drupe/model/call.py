@@ -24,7 +24,7 @@ from .report import Event, events_of
 
 
 class Call:
-    """`arrays` are the host's that slots hold, by their tokens."""
+    """Answers the executor's pauses. `_arrays` keeps the arrays that slots point to, by token."""
 
     def __init__(
         self,
@@ -40,7 +40,7 @@ class Call:
         self._arrays = dict(enumerate(inputs, 1))
         self._tokens = len(inputs)
         self._seen = seen
-        # Set if the call's results are all that its last program asked room for.
+        # The results' layouts, if the last program wrote them all: the next call can offer them.
         self.allocations: list[Allocation] | None = None
         self.fallbacks: FallbackTimes | None = None
         # Of planning, and of copying results, which would hide a fallback's share of the call.
@@ -145,7 +145,7 @@ class Call:
     def _outputs(
         self, handover: Handover, given: list[Any], allocations: list[Allocation]
     ) -> list[Any]:
-        """What the library has not written to a new array is copied."""
+        """The call's results. One that is a constant, an input or a fallback's is copied."""
         fresh = handover.is_new
         if all(fresh):
             self.allocations = allocations if given else None

@@ -40,7 +40,8 @@ class _Entry(NamedTuple):
 
 
 class Engine:
-    """Many threads may run it at once. It trusts its inputs' count, dtypes and fixed dims."""
+    """Runs one graph, from many threads at once. The caller checks the inputs' count, dtypes and
+    fixed dims."""
 
     def __init__(self, graph: Graph, options: Options) -> None:
         graph = graph.copy()
@@ -127,7 +128,7 @@ class Engine:
         return arrays, _Entry(handle, [], point, sizes)
 
     def _with_inputs(self, error: Exception, inputs: list[Any]) -> Exception:
-        """The sizes that are to blame came from these."""
+        """The error with the inputs' shapes added, since a bad size follows from those."""
         shapes = ", ".join(
             f"{value.name!r} has shape {array.shape}"
             for value, array in zip(self.inputs, inputs, strict=True)
@@ -144,7 +145,7 @@ def _remember(
     runner: Any,
     allocations: list[Allocation] | None,
 ) -> None:
-    """The next call with these shapes will offer arrays for its results, and need not pause."""
+    """Caches the results' shapes, so that the next such call allocates them before it starts."""
     if allocations:
         dims = ffi.new(_INT64S, [size for each in allocations for size in each.dims])
         entry = _Entry(
@@ -157,7 +158,7 @@ def _remember(
 
 
 def _take_constants(graph: Graph, options: Options) -> dict[Value, Constant]:
-    """The graph lets go of the arrays, so that they can be freed once they are packed."""
+    """Moves the graph's arrays into Constants, which free them once they are packed."""
     constants: dict[Value, Constant] = {}
     for each in graph.walk():
         for value in (*each.outputs, *(value for node in each.nodes for value in node.inputs)):

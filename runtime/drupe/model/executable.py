@@ -31,7 +31,7 @@ MOST_SPARE_STEPS = 20_000  # in all programs but the first at each place of the 
 
 @contextmanager
 def planning() -> Iterator[None]:
-    """The collector waits, or it would age a planner's many objects just before they all die."""
+    """Held while planning. The garbage collector pauses: a planner's objects all die together."""
     with no_fork, np.errstate(all="ignore"), collector_paused():
         yield
 
@@ -56,7 +56,8 @@ class Loaded(Fields):
 
 
 class Executable:
-    """It only grows. An engine replaces one that is spent, and calls that use it still finish."""
+    """A model's programs, of which none is ever dropped. Once it `is_spent`, the engine starts a
+    new one, and calls that are using the old one still finish."""
 
     def __init__(self, subject: Subject, inputs: Sequence[Value], without: frozenset[str]) -> None:
         self.programs: list[Loaded] = []

@@ -102,7 +102,7 @@ class Route:
     def checked(
         self, given: list[Any], accept: Callable[[Port, Any], Any] = Port.accept
     ) -> list[Any]:
-        """`accept` deals with each that is not plainly right."""
+        """The inputs as arrays. `accept` converts or refuses any that fails the quick test."""
         for index, (dtype, rank, pick, fixed) in enumerate(self._patterns):
             x = given[index]
             if not (
@@ -165,7 +165,7 @@ class Model:
 
     @classmethod
     def of_engine(cls, engine: Any, inputs: list[Port], outputs: list[Port]) -> "Model":
-        """Around anything that has an Engine's `run` and `trace`."""
+        """A model around any object that has an Engine's `run` and `trace`."""
         model = cls.__new__(cls)
         model._set_engine(engine, inputs, outputs)
         model.optional_inputs = []
@@ -178,7 +178,7 @@ class Model:
         self.ignore([], [port.name for port in inputs])
 
     def ignore(self, unused: list[Port], positions: list[str]) -> None:
-        """Lets calls give those inputs too. `positions` has the names of a call that gives all."""
+        """Lets calls give inputs that no output needs. `positions` names all inputs, in order."""
         self.unused_inputs, self._positions = unused, positions
         self._input_names = {port.name for port in self.inputs + unused}
 

@@ -32,7 +32,7 @@ _MOST_AT_ONCE = 48 << 20  # that a program may pack in one go, which spares bind
 
 
 def pack_ahead(subject: Subject) -> None:
-    """The caller must have let go of the graph, or the originals stay."""
+    """Packs at loading. The caller must have dropped the graph, or that keeps the originals."""
     nodes = [item for item in subject.flow.items if type(item) is Node]
     unpacked_reads = Counter(subject.constants.get(x) for node in nodes for x in node.inputs if x)
     with planning():
@@ -46,7 +46,7 @@ def pack_ahead(subject: Subject) -> None:
 
 
 def pack_planned(planned: list[Step], runner: Any) -> None:
-    """For a program's steps, at the sizes that the runner has paused with."""
+    """Packs a new program's weights in batches, if they are many, at the runner's sizes."""
     large = [
         step for step in planned if any(each.held_bytes >= _LEAST_BYTES for each in _weights(step))
     ]

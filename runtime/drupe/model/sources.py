@@ -55,7 +55,7 @@ class SourceFile:
         self.size = self._stream.seek(0, os.SEEK_END)
 
     def open(self) -> io.BufferedIOBase:
-        """For while the model loads."""
+        """Opens the source. One that was given as bytes can be opened only until `settle`."""
         if self._stream:
             return io.BytesIO(self._stream.getvalue())  # which shares the bytes
         return open(self._place, "rb")
@@ -70,11 +70,11 @@ class SourceFile:
         return array
 
     def note(self, offset: int, array: Array) -> None:
-        """Those bytes were read from there."""
+        """Records that the array holds the file's bytes from that offset on."""
         self._arrays[offset] = weakref.ref(array)
 
     def settle(self, constants: dict[int, Constant]) -> None:
-        """Called once the model is made, before it packs. `constants` are `by_address`."""
+        """Chooses what to keep of the file, before weights are packed. See `by_address`."""
         spans: list[tuple[int, int] | _Weights] = []
         end = 0
         for offset, reference in sorted(self._arrays.items()):
@@ -131,7 +131,7 @@ def _address(array: Array) -> int:
 
 
 def _weights_in(data: Array | None, constants: dict[int, Constant]) -> _Weights | None:
-    """If a constant is a view of all those bytes."""
+    """The constant that is a view of all those bytes, if there is one."""
     constant = None if data is None else constants.get(_address(data))
     if data is None or not constant or constant.nbytes != data.nbytes:
         return None

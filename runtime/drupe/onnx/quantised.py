@@ -34,7 +34,7 @@ def quantised(add: Builder, y: Value, node: Node, index: int, like: int = 0) -> 
 
 
 def bias_of_sums(add: Builder, node: Node, index: int) -> Value | None:
-    """It is in the units of the sums."""
+    """The i32 bias as reals: its scale is the product of the operands' scales."""
     if (bias := node.input(index)) is None:
         return None
     return add("Mul", add.cast(bias, np.float32), add("Mul", operand(node, 1), operand(node, 4)))

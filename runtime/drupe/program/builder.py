@@ -43,7 +43,7 @@ class Builder:
         self.steps: list[Step] = []
 
     def emit(self, step: Step) -> None:
-        """Copies any argument that the step needs dense and is not."""
+        """Appends the step, after copying any argument that it needs dense and that is not."""
         shapes = [tensor.shape for _, tensor in step.tensors()]
         if not all(map(has_elements, shapes)) and not self._has_work(step):
             return
@@ -73,7 +73,7 @@ class Builder:
     # Operands as tensors.
 
     def tensor(self, operand: Operand, order: Axes | None = None) -> Tensor:
-        """A constant is laid out in that order, with axes of size 1 in front if it has fewer."""
+        """The operand as a Tensor. A constant takes that order of axes, and its rank."""
         if isinstance(operand, Tensor):
             return operand
         rank = len(operand.shape)
@@ -103,7 +103,7 @@ class Builder:
         return Tensor.dense((2,), I64, None, Buffer("stream", 0, self._streams.index(stream)))
 
     def weights(self, operand: Operand, shape: Shape) -> Tensor | Packed:
-        """Reshaped. A constant is packed in whichever layout the primitive wants."""
+        """A product's weights in that shape. A constant is packed as its primitive wants."""
         if not isinstance(operand, Constant) or 0 in operand.shape:
             return self.reshape(self.tensor(operand), shape)
         return Packed(operand, tuple(map(int, shape)))
@@ -115,17 +115,17 @@ class Builder:
         return dst
 
     def put(self, operand: Operand, target: Tensor) -> Tensor:
-        """A copy to where nothing else writes, so that the operand may be computed there."""
+        """Copies to a target that no other step writes, so that `relocate` may drop the copy."""
         self.emit(Copy(self.tensor(operand, target.order), target, is_final=True))
         return target
 
     def arranged(self, operand: Operand, order: Axes | None = None) -> Tensor:
-        """Returns it dense, in that order of axes or else row-major: itself, or a copy."""
+        """The operand, or a copy, dense in that order of axes. The default is row-major."""
         x = self.tensor(operand, order)
         return x if x.is_dense(order) else self.copy(x, Tensor.dense(x.shape, x.dtype, order))
 
     def reshape(self, x: Tensor, shape: Shape, groups: Groups | None = None) -> Tensor:
-        """A view, of a copy if need be. That keeps the order of the axes as far as it can."""
+        """A reshaped view, of a copy if need be. The copy keeps the axes' order where it can."""
         if view := x.reshape(shape, groups):
             return view
         groups = reshape_groups(x.shape, shape) if groups is None else groups
@@ -162,8 +162,8 @@ class Builder:
     def result_of(self, operands: Sequence[Operand], dtype: DType) -> Tensor:
         """A new tensor of the shape that they broadcast to.
 
-        It takes the order of the fullest of them and, of those, the latest: then the step that
-        writes that one can write this instead.
+        Its order of axes is that of the least broadcast operand and, among equals, the one written
+        last. The step that writes that operand can then be fused, and write the result instead.
         """
         shape = broadcast(*[each.shape for each in operands])
         ranked = [x for x in operands if isinstance(x, Tensor) and len(x.shape) == len(shape)]
@@ -175,7 +175,7 @@ class Builder:
         return dst
 
     def cast(self, operand: Operand, dtype: DType) -> Tensor:
-        """To or from integers."""
+        """Converts to or from an integer dtype."""
         if isinstance(operand, Constant) and operand.dtype != dtype:
             operand = operand.derived(dtype, lambda array: array.astype(dtype))
         x = self.tensor(operand)
@@ -196,5 +196,5 @@ class Builder:
 
 
 def _spanned(x: Tensor) -> int:
-    """How many of its axes tell anything of its layout."""
+    """How many of the tensor's axes are neither of size 1 nor broadcast."""
     return sum([not (same(n, 1) or same(s, 0)) for n, s in zip(x.shape, x.strides, strict=True)])

@@ -38,7 +38,7 @@ class Held:
 
 
 class Constant:
-    """A model's own, which all its programs share, or one that a planner has worked out."""
+    """An array of the model's, or one that a planner has worked out. All programs share it."""
 
     __slots__ = (
         "__weakref__",
@@ -70,7 +70,7 @@ class Constant:
         return array
 
     def read(self) -> Array:
-        """Its array, to the bit. One that has been released is not kept again."""
+        """The exact array. Unlike `array`, this does not keep one that had been released."""
         if (array := self._array) is not None:
             return array
         if self._undo:
@@ -83,7 +83,7 @@ class Constant:
 
     @property
     def held_bytes(self) -> int:
-        """Of the original array: 0 once that is released."""
+        """The bytes of the original array, or 0 once that is released."""
         return 0 if self._array is None else self.nbytes
 
     @property
@@ -103,7 +103,7 @@ class Constant:
         make: Callable[[Array], Array],
         undo: Callable[[Array], Array] | None = None,
     ) -> "Constant":
-        """A function of it, worked out once. Given its inverse, only the result is kept."""
+        """Caches `make(array)` under the key. With `undo`, a large original is released."""
         if key not in self._derived:
             self._derived[key] = Constant(make(self.array))
             if undo and self.nbytes >= _LARGE:
@@ -159,7 +159,7 @@ Known: TypeAlias = Constant | Sizes
 
 
 def known_numbers(numbers: Iterable[Any], shape: tuple[int, ...], dtype: DType) -> Known:
-    """A Constant, if none of them varies."""
+    """A Constant of the numbers, or Sizes if any of them varies."""
     numbers = tuple(map(simplest, numbers))
     if any(map(varies, numbers)):
         return Sizes(numbers, shape, dtype)

@@ -111,7 +111,7 @@ class Dim:
             self.typical += usual
 
     def simplest(self) -> Size:
-        """With all that guards have shown to be equal put in."""
+        """This dim, with each atom replaced by what guards have shown it to equal."""
         space = self.space
         if self._epoch != space.epoch:
             self._epoch, self._simplest = space.epoch, self
@@ -186,7 +186,7 @@ class Dim:
         return self != 0
 
     def __index__(self) -> int:
-        """The program is then for this one value."""
+        """The example, with a guard that holds the program to that one value."""
         self.space.is_zero(self - self.example)
         return self.example
 
@@ -210,7 +210,7 @@ class Space:
         self.epoch = 0  # counts the aliases
         self._atoms: dict[tuple[Any, ...], Atom] = {}
         self._dims: dict[Terms, Dim] = {}
-        self._facts: dict[Dim, Bounds] = {}  # of what _split leaves
+        self._facts: dict[Dim, Bounds] = {}  # the bounds that guards have put on cores: see _split
         self._bounds: dict[Dim, Bounds] = {}
         self._nonzero: set[Dim] = set()
 
@@ -277,7 +277,7 @@ class Space:
         return found
 
     def _split(self, dim: Dim) -> tuple[Dim, int, int]:
-        """As core * factor + constant, so that facts about one core serve all its multiples."""
+        """Writes a dim as core * factor + constant, so that bounds on a core serve them all."""
         constant = 0 if dim.terms[0][0] else dim.terms[0][1]
         terms = dim.terms[bool(constant) :]
         factor = math.gcd(*[each for _, each in terms]) * (1 if terms[-1][1] > 0 else -1)
@@ -417,7 +417,7 @@ def _quotient(a: Size, b: Size) -> Size:
 
 
 def _small_quotient(a: Size, b: int) -> Size:
-    """Of a polynomial whose factors are below b. One form for each lets equal sizes be seen so."""
+    """a // b, where a's factors are below b. Equal quotients get one form, and so are `same`."""
     low, high = bounds(a)
     if low // b == high // b:
         return low // b
@@ -521,7 +521,7 @@ def all_same(first: Sequence[Size], second: Sequence[Size]) -> bool:
 
 
 def atoms_of(numbers: Iterable[Any]) -> set[Atom]:
-    """All that they are made of, at any depth."""
+    """The atoms in those numbers, and in those atoms' operands, at any depth."""
     found: set[Atom] = set()
     pending = list(numbers)
     while pending:

@@ -13,7 +13,7 @@ from .dims import Atom, Dim, Number, Symbol, bounds, operate, simplest
 Formula: TypeAlias = int | float | tuple[Any, ...]
 
 
-class Handing:
+class FormulaWriter:
     """Writes formulas in new symbols, which it numbers as it meets them."""
 
     def __init__(self) -> None:
@@ -34,7 +34,8 @@ class Handing:
         if atom not in self._known:
             symbol = atom.symbol
             assert symbol is not None
-            # Of what guards have shown only this is kept, so that their ways can meet again.
+            # Only the sign is kept of what guards have shown, so that programs with different
+            # guards can lead to the same state.
             if atom.dim is not None and symbol.low < 0 <= bounds(atom.dim)[0]:
                 symbol = symbol._replace(low=0)
             self._known[atom] = self.fresh(atom if atom.dim is None else atom.dim, symbol)

@@ -50,7 +50,7 @@ class Registers:
         return self._numbers[atom]
 
     def in_a_row(self, sizes: Sizes) -> int:
-        """The first of new registers that hold them as the elements of a tensor."""
+        """Copies the sizes to consecutive registers, to be read as a tensor. Returns the first."""
         operation = "OPERATION_F32_BITS" if sizes.dtype == F32 else "OPERATION_COPY"
         numbers = [self._number(simplest(each)) for each in sizes.numbers]
         self.code += [Record("COMPUTE", (operation, each)) for each in numbers]

@@ -26,7 +26,7 @@ def schedule(steps: list[Step], in_place: bool) -> Schedule:
 
 
 def _overwrite(step: Step, index: int, found: Schedule) -> None:
-    """Lets dst take the place of an argument that ends here, which halves what must be cached."""
+    """Lets dst overwrite an argument that no later step reads, which halves what is cached."""
     addend = _addend(step)
     if addend is None and not step.IN_PLACE:
         return

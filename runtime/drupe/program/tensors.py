@@ -38,10 +38,10 @@ class Buffer:
 
     def __init__(self, home: Home, size: Size = 0, source: Any = None) -> None:
         self.home, self.size, self.source = home, size, source
-        self.age = -1  # which step, other than elementwise ones, gave it its layout
-        self.copy_of: Tensor | None = None  # if it was made only for a reshape of that
+        self.age = -1  # the index of the step that gave it its layout; a Map inherits it
+        self.copy_of: Tensor | None = None  # the source, if it is a copy that a reshape needed
         self.is_shared = False  # by nodes that serve different outputs: see graph/parts.py
-        self.whole: Tensor | None = None  # the array that it is to the host, if it is the host's
+        self.whole: Tensor | None = None  # all of it as the host sees it, if the host holds it
 
 
 class Span(NamedTuple):
@@ -92,7 +92,7 @@ class Tensor:
         return cls(shape, dtype, dense_strides(shape, order), order, buffer)
 
     def like(self, dtype: DType | None = None) -> "Tensor":
-        """A new one of its shape and order."""
+        """A new dense tensor with this shape and order of axes."""
         return Tensor.dense(self.shape, self.dtype if dtype is None else dtype, self.order)
 
     def is_dense(self, order: Axes | None = None) -> bool:
@@ -113,7 +113,7 @@ class Tensor:
         return self._view(shape, strides, order, "transpose", axes)
 
     def reshape(self, shape: Shape, groups: Groups | None = None) -> "Tensor | None":
-        """None if no strides are sure to give it. It must have as many elements."""
+        """A view of that shape, which has as many elements, or None if it may need a copy."""
         if all_same(shape, self.shape):
             return self
         if not has_elements(both := shape + self.shape) and any(same(size, 0) for size in both):
@@ -139,13 +139,13 @@ class Tensor:
         return self.slice([span if i == axis else Span(0, n) for i, n in enumerate(self.shape)])
 
     def with_rank(self, rank: int) -> "Tensor":
-        """With axes of size 1 in front."""
+        """A view with axes of size 1 added in front, up to that rank."""
         view = self.reshape((1,) * (rank - len(self.shape)) + self.shape)
         assert view is not None
         return view
 
     def expand(self, shape: Shape) -> "Tensor":
-        """Each of its sizes must be proved to be 1, or to be that of `shape`."""
+        """A broadcast view. Each size must be proved to be 1, or to be that of `shape`."""
         x = self.with_rank(len(shape))
         if all_same(x.shape, shape):
             return x
@@ -154,7 +154,7 @@ class Tensor:
         return x._view(shape, strides, x.order, "expand", None)
 
     def compact(self) -> "Tensor":
-        """With size 1 along the axes on which it only repeats itself."""
+        """Undoes broadcasting: a view with size 1 along the axes whose stride is 0."""
         return self.slice([Span(0, 1 if self.repeats(i) else n) for i, n in enumerate(self.shape)])
 
     def _view(self, shape: Shape, strides: Shape, order: Axes, move: Any, detail: Any) -> "Tensor":
@@ -162,17 +162,17 @@ class Tensor:
         view.parent, view.move, view.detail = self, move, detail
         return view
 
-    # How it came about.
+    # The chain of views that led to this one.
 
     def lineage(self) -> list["Tensor"]:
-        """Itself, and its ancestors for as long as they have the very same elements."""
+        """This view, and its ancestors back through transposes and reshapes."""
         line = [self]
         while (last := line[-1]).parent and last.move in ("transpose", "reshape"):
             line.append(last.parent)
         return line
 
     def redo(self, other: "Tensor") -> "Tensor | None":
-        """Its move, made on another tensor of its parent's shape."""
+        """Applies the move that made this view to another tensor of its parent's shape."""
         if self.move == "reshape":
             return other.reshape(self.shape, self.detail)
         if self.move == "expand":
@@ -182,7 +182,7 @@ class Tensor:
         )
 
     def undo(self, other: "Tensor") -> "Tensor | None":
-        """The inverse of its transpose or reshape, made on another tensor of its shape."""
+        """Applies the inverse of this view's transpose or reshape to a tensor of its shape."""
         assert self.parent is not None
         if self.move == "transpose":
             return other.transpose(inverse(self.detail))
@@ -204,7 +204,10 @@ Operand: TypeAlias = Tensor | Constant | Sizes
 
 
 def seen_as(tensor: Tensor, view: Tensor, other: Tensor) -> Tensor | None:
-    """Gives a tensor of `view`'s shape the axes of `other`. Those two have one root of lineage."""
+    """Transposes and reshapes `tensor` in the way that leads from `view` to `other`.
+
+    `tensor` has `view`'s shape, and `view` and `other` are views of the same tensor.
+    """
     line, others = view.lineage(), other.lineage()
     while line and others and line[-1] is others[-1]:
         line.pop(), others.pop()
@@ -228,7 +231,7 @@ def lacks_elements(source: Shape, *results: Shape) -> bool:
 
 
 def broadcast(*shapes: Shape) -> Shape:
-    """After its guards, each size is proved to be 1 or to be the result's."""
+    """The broadcast shape. It adds guards until each size is proved to be 1 or the result's."""
     result = shapes[0]
     for shape in shapes[1:]:
         if shape is result:

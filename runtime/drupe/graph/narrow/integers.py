@@ -47,7 +47,7 @@ def _column_axis(node: Node) -> int:
 
 
 def _weights(node: Node) -> tuple[Array, Array] | None:
-    """With their zero points, which broadcast to them. None if a narrow product cannot be it."""
+    """The weights and their zero points, or None if the node cannot be a narrow product."""
     w, x_zero, w_zero = map(node.input, (1, 2, 3))
     if not w or w.data is None or (w_zero and w_zero.data is None):
         return None

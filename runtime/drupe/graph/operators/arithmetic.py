@@ -32,7 +32,7 @@ def scalar(operand: Operand) -> float | None:
 
 
 def as_f32(b: Builder, x: Operand) -> Operand:
-    """Or in another dtype that a Map reads."""
+    """The operand in f32, or left in a dtype that a Map converts as it reads."""
     if isinstance(x, Constant):
         return x if x.dtype == F32 else x.derived(F32, lambda array: array.astype(F32))
     return b.cast(x, F32) if x.dtype == I64 else x
@@ -47,7 +47,7 @@ def on_integers(b: Builder, kind: str, first: Operand, second: Operand, to: DTyp
 
 
 def binary(b: Builder, kind: str, first: Operand, second: Operand) -> Tensor:
-    """On floats."""
+    """A function of two floats. With a constant scalar it becomes a function of one."""
     dtype = first.dtype
     for x, other, is_second in ((first, second, True), (second, first, False)):
         if type(x) is not Tensor or x.dtype != dtype or (number := scalar(other)) is None:
@@ -93,7 +93,7 @@ def _combined(b: Builder, kind: str, operands: Any) -> Operand:
 
 
 def _combining(name: str, kind: str, pair: NumPyForm, integer: Any, real: Any = None) -> None:
-    """It takes any number of inputs."""
+    """Declares an operator that folds any number of inputs with a function of two."""
 
     def lower(b: Builder, node: Node, *operands: Operand) -> Operand:
         return _combined(b, kind, operands)

@@ -19,7 +19,7 @@ _NAMED_FLOATS = {"nan": "NaN", "inf": "INF", "-inf": "-INF"}
 
 
 def plain(x: Array) -> Array:
-    """In one of NumPy's own dtypes, with the same values."""
+    """The same values in one of NumPy's own dtypes."""
     if x.dtype.isbuiltin == 1 or x.dtype.kind in "SU":
         return x
     return x.astype(np.int8 if "int" in x.dtype.name else np.float32)

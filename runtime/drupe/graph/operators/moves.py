@@ -27,7 +27,7 @@ def identity(b: Builder, node: Node, x: Operand) -> Operand:
 
 
 def unreshaped(x: Tensor) -> Tensor:
-    """What it was before the copy that a reshape needed, if there was one."""
+    """The tensor that x was reshaped from, if that reshape needed a copy, and else x."""
     source = x
     while source.parent and source.move == "reshape":
         source = source.parent

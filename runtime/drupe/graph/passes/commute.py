@@ -26,7 +26,7 @@ def commute(graph: Graph) -> None:
 
 
 def _swap(first: Node, second: Node) -> None:
-    """What else the second reads must be constant, as it now runs earlier."""
+    """Exchanges two nodes. The second's other inputs must be constant, as it now runs earlier."""
     middle, result = Value(first.output.name, first.output.dtype), second.output
     second.inputs[0], second.outputs = first.inputs[0], [middle]
     first.inputs[0], first.outputs = middle, [result]

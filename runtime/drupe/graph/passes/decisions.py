@@ -13,7 +13,7 @@ _ENDS_EXACTNESS = Trait.SUMS | Trait.OF_SHAPE
 
 
 def mark_decisions(graph: Graph) -> None:
-    """In its subgraphs too."""
+    """Sets `exact` on the nodes that lead to a decision, in subgraphs too."""
     _mark(graph, set())
 
 

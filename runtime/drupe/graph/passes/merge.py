@@ -37,7 +37,7 @@ def merge_repeats(graph: Graph) -> None:
 
 
 def _extend_earlier(node: Node, joined: dict[tuple[Any, ...], Value]) -> None:
-    """A dense block joins all its layers again and again. Each can add to the last, uncopied."""
+    """Rewrites Concat(a, b, c) as Concat(Concat(a, b), c) where that exists, as in DenseNet."""
     key = node.attributes.get("axis"), *node.inputs
     if earlier := joined.get(key[:-1]):
         node.inputs = [earlier, node.inputs[-1]]

@@ -8,7 +8,7 @@ from ...program.builder import Builder
 from ...program.constants import Constant, Sizes
 from ...program.dims import INT64, Size, Symbol, all_same, same, simplest
 from ...program.dtypes import LIBRARY_NAMES
-from ...program.formulas import Formula, Handing
+from ...program.formulas import Formula, FormulaWriter
 from ...program.layouts import MOST_AXES, Axes, dense_strides
 from ...program.tensors import Buffer, Operand, Tensor
 from ..ir import Node, Value
@@ -28,7 +28,7 @@ class Handover(NamedTuple):
 
 
 def is_native(operand: Operand) -> bool:
-    """Whether steps can hold it."""
+    """Whether the library takes the operand's dtype and rank."""
     return LIBRARY_NAMES[operand.dtype] is not None and len(operand.shape) <= MOST_AXES
 
 
@@ -36,7 +36,7 @@ class Exit:
     """Numbers the slots and symbols of the next state as it meets them."""
 
     def __init__(self, b: Builder, constants: dict[Hashable, Constant]) -> None:
-        self.sizes = Handing()
+        self.sizes = FormulaWriter()
         self.slots: list[Buffer] = []
         self.results: list[Tensor] = []  # whose memory the host provides
         self._b, self._constants = b, constants
@@ -47,7 +47,7 @@ class Exit:
         return State(place, tuple(self.sizes.symbols), len(self.slots), forms)
 
     def form(self, operand: Operand) -> Form:
-        """The buffer of a tensor in the arena becomes a block, so nothing is copied."""
+        """How the next state holds the operand. An arena's buffer becomes a block, uncopied."""
         if isinstance(operand, Constant):
             return self._constants.setdefault(operand.key, operand)
         if isinstance(operand, Sizes):
@@ -67,7 +67,7 @@ class Exit:
         )
 
     def array(self, operand: Operand) -> Operand:
-        """Something that the host can make an array of: itself, or a copy."""
+        """The operand if the host can make an array of it, and else a copy in a new array."""
         if isinstance(operand, Tensor) and operand.buffer.whole is not operand:
             return self.new_array(operand, operand.order)
         return operand

@@ -159,7 +159,7 @@ class Planner:
     # Endings.
 
     def _hand_over(self, node: Node, place: int, reason: str) -> Handover:
-        """Later nodes read the host's copy too, so that a tensor need not be written twice."""
+        """Ends the program at a fallback. Later nodes share the arrays that it reads."""
         read = dict.fromkeys(self.scope.of(node.reads()))
         arrays = {operand: self.exit.array(operand) for operand in read}
         operands = self.scope.operands

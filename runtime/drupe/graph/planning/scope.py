@@ -66,7 +66,7 @@ class Scope:
         return self.operands.get(value) or self._constants[value]
 
     def of(self, values: Iterable[Value | None]) -> list[Any]:
-        """None for one that is left out."""
+        """The values' operands, with None for an input that is left out."""
         return [value and self[value] for value in values]
 
     def define(self, values: Iterable[Value | None], operands: Iterable[Any]) -> None:
@@ -78,7 +78,7 @@ class Scope:
         return sorted(found, key=flow.first_write.__getitem__)
 
     def known(self, value: Value) -> Known:
-        """Its numbers, which the executor reads from its slot. From now on they stand for it."""
+        """The value as numbers, which replace its tensor. The executor loads them from its slot."""
         x = self[value]
         if not isinstance(x, Tensor):
             return x
@@ -98,7 +98,7 @@ class Scope:
         return number
 
     def read_if_at_hand(self, value: Value | None) -> None:
-        """Makes it a number, if it is one integer that an earlier program or the host has left."""
+        """Makes the value a number, if it is one integer from an earlier program or the host."""
         x = self.operands.get(value) if value else None
         if not (value and isinstance(x, Tensor) and x.buffer.home == "slot"):
             return

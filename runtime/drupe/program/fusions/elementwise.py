@@ -30,7 +30,7 @@ COMMUTES = frozenset(("add", "mul", "max", "min", "eq", "ne", "and", "or", "xor"
 
 
 def fuse_elementwise(steps: list[Step], uses: Uses) -> list[Step]:
-    """A step that takes another in runs in that one's place, where all its operands are ready."""
+    """A fused step moves to the place of the Map that it took in, where its operands are ready."""
     places: dict[Step, int] = {}
     for index, step in enumerate(steps):
         if type(step) is Map and uses.may_rewrite(step):

@@ -7,7 +7,7 @@ from .uses import Uses
 
 
 def relocate(steps: list[Step], uses: Uses) -> list[Step]:
-    """From the last step back, so that a target has found its own place by then."""
+    """Goes from the last step back, so that a target that itself moves has moved already."""
     dropped: set[Step] = set()
     for step in reversed(steps):
         if type(step) is not Copy or not (step.is_final and uses.may_rewrite(step)):

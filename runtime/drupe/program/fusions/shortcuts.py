@@ -57,7 +57,7 @@ def _enlargement(step: Step | None, x: Tensor) -> Resize | None:
 
 
 def _enlarged_parts(conv: Conv, uses: Uses) -> list[tuple[Tensor, Resize | None]]:
-    """The runs of channels of its input, and what enlarges each. None if nothing does."""
+    """The runs of channels of its input, and what enlarges each. Empty if nothing does."""
     x = conv.src
     if x.buffer.home != "arena" or x.buffer.is_shared or not _mixes_channels(conv, x, uses):
         return []

@@ -24,7 +24,7 @@ class Uses:
         return not (self._apart and any(origin in self._apart for origin in step.origins))
 
     def source(self, tensor: Tensor) -> Step | None:
-        """The step that writes all of it, if it is all that that step writes and is read only once.
+        """The step whose only result is this tensor, if the tensor has just one reader.
 
         The tensor may be a transpose or a reshape of what the step writes.
         """
@@ -42,7 +42,7 @@ class Uses:
 
 
 def needed(steps: list[Step]) -> list[Step]:
-    """Without those whose results nothing reads."""
+    """The steps, less those whose results nothing reads."""
     read: set[Buffer] = set()
     kept = []
     for step in reversed(steps):
