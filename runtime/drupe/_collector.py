@@ -5,12 +5,12 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_pauses: list[None] = []  # one for each that has yet to end
+_pauses: list[None] = []  # an entry for each pause that has yet to end
 
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Only a thread that finds it on turns it off, and then on again, so no lock is needed."""
+    """Only a thread that finds the collector on turns it off and on, so no lock is needed."""
     if not gc.isenabled():
         yield
         return
@@ -25,7 +25,7 @@ def collector_paused() -> Iterator[None]:
 
 @contextmanager
 def importing() -> Iterator[None]:
-    """What modules define lasts for ever, so it goes to the oldest generation unsearched."""
+    """Pauses the collector, then moves the modules' objects straight to its oldest generation."""
     with collector_paused():
         yield
         if not gc.get_freeze_count():  # or else this would thaw what the program has frozen
@@ -34,7 +34,7 @@ def importing() -> Iterator[None]:
 
 
 def _end_pauses() -> None:
-    """A forked child lacks the threads that would end them."""
+    """Restarts the collector in a forked child, which lacks the threads that paused it."""
     if _pauses:
         _pauses.clear()
         gc.enable()

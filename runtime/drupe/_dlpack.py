@@ -35,6 +35,8 @@ def _relabel(capsule: Any, old: int, new: int) -> bool:
 
 
 class _AsIntegers:
+    """Wraps an exporter, and relabels its bf16 as uint16, which NumPy can import."""
+
     def __init__(self, exporter: Any) -> None:
         self.exporter, self.is_bf16 = exporter, False
 
@@ -50,7 +52,7 @@ class _AsIntegers:
 def _allows_writes(exporter: Any) -> bool:
     try:
         capsule = exporter.__dlpack__(max_version=(1, 0))
-    except TypeError:  # it is from before DLPack could say so
+    except TypeError:  # the exporter predates DLPack 1.0, which has the read-only flag
         return False
     name = _name(capsule)
     if name != b"dltensor_versioned":

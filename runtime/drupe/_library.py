@@ -73,6 +73,13 @@ def check(status: int) -> None:
         raise _EXCEPTIONS.get(status, Error)(last_error())
 
 
+def text_of(describe: Any, handle: Any) -> str:
+    """The text of a C function that, like snprintf, fills a buffer and returns the full length."""
+    buffer = ffi.new("char[]", describe(handle, ffi.NULL, 0) + 1)
+    describe(handle, buffer, len(buffer))
+    return str(ffi.string(buffer).decode())
+
+
 def last_error(ask: Any = lib.drupe_last_error) -> str:
     """Why this thread's last call failed, in Python's words. A compiled model has its own `ask`."""
     with no_fork:

@@ -7,13 +7,13 @@ _Named = TypeVar("_Named")
 
 
 def public(definition: _Named) -> _Named:
-    """Marks one that is in `drupe.__all__`. That package imports most of those only when asked."""
+    """Decorates a member of `drupe.__all__`, which is lazy, so `publish` cannot serve it."""
     definition.__module__ = "drupe"
     return definition
 
 
 def publish(package: str) -> None:
-    """All in the package's `__all__`."""
+    """Gives everything in the package's `__all__` the package as its module."""
     module = sys.modules[package]
     for name in module.__all__:
         getattr(module, name).__module__ = package

@@ -1,6 +1,6 @@
 """Migrates stored pickles, which name classes and functions by the files that held them then.
 
-Those of the files that are still in place need nothing. If one moves, list it here.
+A module that is still in place needs nothing. If one moves, list it here.
 """
 
 import sys
@@ -33,6 +33,7 @@ class _Moved(ModuleType):
 
 
 def _restore(md: MemoryDesc, data: Any) -> memory.Memory:
+    """What old pickles of a Memory call, as `drupe.memory._restore`."""
     restored = memory.Memory(md)
     restored.__setstate__({"version": 1, "data": data})
     return restored

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from ._forks import no_fork
-from ._library import check, ffi, lib
+from ._library import check, ffi, lib, text_of
 from ._public import public
 from .errors import InvalidArgument
 
@@ -26,7 +26,7 @@ _NUMPY_NAMES = {
 
 
 class _NumpyDtypes(dict[str, np.dtype[Any]]):
-    """By Drupe's name. Each is made at its first use, as ml_dtypes takes a second to import."""
+    """NumPy's dtypes by Drupe's names. Each is made when first used: ml_dtypes is slow to load."""
 
     def __missing__(self, name: str) -> np.dtype[Any]:
         if name == "bf16":
@@ -45,7 +45,7 @@ _HANDLE_OUT = ffi.typeof("drupe_md **")
 
 
 def per_axis_integers(values: Any, name: str) -> list[int]:
-    """At most one integer for each axis that a tensor can have, fit to be passed to C."""
+    """Checks that `values` has at most one int64 for each axis that a tensor can have."""
     if type(values) is tuple and len(values) <= _MAX_DIMS:  # the usual case, quickly
         for value in values:
             if type(value) is not int or value.bit_length() > 63:
@@ -93,7 +93,7 @@ def dtype_code(dtype: Any, argument: str = "dtype") -> int:
 
 
 def encode_format(tag: Any, name: str = "format") -> bytes:
-    """A tag as a C string. The driver judges what it says."""
+    """A format tag as a C string. The library checks its syntax."""
     if not (isinstance(tag, str) and tag.isascii() and tag.isprintable()):
         raise InvalidArgument(
             f"{name} must be a tag such as 'nchw', 'aBcd8b' or 'any', not {reprlib.repr(tag)}"
@@ -207,9 +207,7 @@ class MemoryDesc:
     @property
     def format(self) -> str:
         """A tag that gives this layout, "any", or "strided" if no tag does."""
-        buffer = ffi.new("char[]", lib.drupe_md_format(self._handle, ffi.NULL, 0) + 1)
-        lib.drupe_md_format(self._handle, buffer, len(buffer))
-        return str(ffi.string(buffer), "ascii")
+        return text_of(lib.drupe_md_format, self._handle)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, MemoryDesc):

@@ -55,11 +55,10 @@ class Memory:
 
     @classmethod
     def _empty(cls, md: MemoryDesc) -> Self:
-        """For an output that is about to be written in full: only gaps need zeroing."""
+        """Allocates an output that is about to be written in full, so only gaps need zeroing."""
         self = object.__new__(cls)
-        has_gaps = not md._blocks and md._size != NUMPY_DTYPES[md._dtype].itemsize * math.prod(
-            md._dims
-        )
+        dense_size = NUMPY_DTYPES[md._dtype].itemsize * math.prod(md._dims)
+        has_gaps = not md._blocks and md._size != dense_size
         self._allocate(md, np.zeros if has_gaps else np.empty)
         return self
 
@@ -93,7 +92,7 @@ class Memory:
 
     @data.setter
     def data(self, values: Any) -> None:
-        """Writes into the storage. `m.data -= step` ends here, after it has done its work."""
+        """Writes into the storage. `m.data -= step` needs a setter too, to assign its result."""
         self.data[:] = values
 
     def numpy(self) -> np.ndarray[Any, Any]:

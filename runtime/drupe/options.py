@@ -1,7 +1,9 @@
 """Checks the options that callers pass, before they are narrowed to C's types."""
 
+import numbers
 import operator
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,15 @@ def integer(value: Any, name: str, bits: int = 64) -> int:
     return int(value)
 
 
+def real(value: object, name: str) -> float:
+    if type(value) is not float and not isinstance(value, numbers.Real):
+        raise InvalidArgument(f"{name} must be a number, not {value!r}")
+    try:
+        return float(value)
+    except OverflowError:
+        raise InvalidArgument(f"{name} is too large for a float") from None
+
+
 def flag(value: Any, name: str) -> bool:
     if type(value) is bool:
         return value
@@ -33,7 +44,7 @@ def flag(value: Any, name: str) -> bool:
     return bool(value)
 
 
-def _is_sequence(value: Any) -> bool:
+def is_sequence(value: Any) -> bool:
     if type(value) in (tuple, list, int):  # asking an abstract class takes ten times as long
         return type(value) is not int
     if isinstance(value, np.ndarray):
@@ -41,8 +52,15 @@ def _is_sequence(value: Any) -> bool:
     return isinstance(value, Sequence) and not isinstance(value, str | bytes)
 
 
+def first_items(values: Any, limit: int, name: str, what: str) -> list[Any]:
+    """Up to one item over the limit, for C to refuse: the iterable may be endless."""
+    if isinstance(values, str) or not np.iterable(values):
+        raise InvalidArgument(f"{name} must be a list of {what}, not {values!r}")
+    return list(islice(values, limit + 1))
+
+
 def _entries(value: Any, axes: int, name: str) -> Sequence[Any]:
-    if not _is_sequence(value):
+    if not is_sequence(value):
         return (value,) * axes
     if len(value) != axes:
         raise InvalidArgument(
@@ -64,7 +82,7 @@ def padding_pairs(value: Any, axes: int) -> tuple[tuple[int, int], ...]:
         return ((integer(value, "padding"),) * 2,) * axes
     pairs = []
     for entry in _entries(value, axes, "padding"):
-        pair = entry if _is_sequence(entry) else (entry, entry)
+        pair = entry if is_sequence(entry) else (entry, entry)
         if len(pair) != 2:
             raise InvalidArgument(f"padding of an axis is an int or (before, after), not {entry!r}")
         pairs.append((integer(pair[0], "padding"), integer(pair[1], "padding")))

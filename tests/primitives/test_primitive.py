@@ -157,8 +157,26 @@ def test_refuses_an_option_of_the_wrong_type(options):
         ConvForward(SRC, WEIGHTS, **options)
 
 
+@pytest.mark.parametrize("array", [np.array(1.0), np.ones(3)], ids=["scalar", "vector"])
+@pytest.mark.parametrize(
+    ("make", "name"),
+    [
+        (lambda x: ConvForward(SRC, WEIGHTS, post_ops=x), "post_ops"),
+        (lambda x: drupe.Elementwise(x), "src_mds"),
+        (lambda x: drupe.Elementwise(SRC, x), "steps"),
+        (lambda x: drupe.Step(x), "Step"),
+        (lambda x: drupe.Pad(SRC, x), "padding"),
+        (lambda x: drupe.Resize(SRC, 8, scales=x), "scales"),
+        (lambda x: drupe.NonMaxSuppression(SRC, SRC, 1, 0.5, x), "score_threshold"),
+    ],
+)
+def test_an_array_in_the_wrong_place_is_named(make, name, array):
+    with pytest.raises(InvalidArgument, match=name):
+        make(array)
+
+
 def test_refuses_what_is_no_descriptor_or_forward_pass():
     with pytest.raises(InvalidArgument, match="weights_md must be a MemoryDesc"):
         ConvForward(SRC, ones(3, 3, 1, 1))
-    with pytest.raises(InvalidArgument, match="fwd must be a ConvForward"):
+    with pytest.raises(InvalidArgument, match=r"fwd must be a drupe\.ConvForward"):
         drupe.ConvBackwardWeights(SRC)

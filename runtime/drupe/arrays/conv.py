@@ -11,9 +11,10 @@ from ..descriptor import MemoryDesc
 from ..errors import InvalidArgument
 from ..memory import Memory, reorder
 from ..options import Padding, PerAxis, flag, integer, padding_pairs, per_axis
+from ..primitives.arguments import check_training_algorithm, option_code
 from ..primitives.post_ops import Eltwise
-from ..primitives.product_options import check_training_algorithm, precision_code
-from .plan import Array, ArrayPlan, Layer, checked_array, plan_for
+from .bare import Array, checked_array
+from .conv_plan import ArrayPlan, Layer, plan_for
 
 _eltwise = lru_cache(maxsize=None)(Eltwise)  # bounded by the number of kinds
 
@@ -47,7 +48,7 @@ def _weights(w: Any, channels_last: Any) -> tuple[Array, Array]:
 
 
 def _bias(b: Any, w: Array, channels: int) -> tuple[Array, ...]:
-    """The bias, or nothing."""
+    """A tuple of the checked bias, which is empty if there is none."""
     if b is None:
         return ()
     array = checked_array(b, "b")
@@ -83,7 +84,7 @@ def _layer(
     channels_last: bool,
     role: str = "output",
 ) -> Layer:
-    """`role` is that of the channels on w's first axis."""
+    """`role` says, for errors, whether w's first axis has the input or the output channels."""
     axes, groups = w.ndim - 2, integer(groups, "groups")
     if groups < 1 or w.shape[0] % groups:
         raise InvalidArgument(
@@ -123,10 +124,10 @@ def _forward(
 ) -> Array:
     x = checked_array(x, "x")
     if type(precision) is not str or precision != "f32":
-        precision_code(precision)
+        option_code("precision", precision)
         x_key = x.shape, x.strides, x.dtype, settings.generation
         md, plan = _packing_plan(layer._replace(precision=precision), *x_key)
-        if not md.strides:  # they are to be rounded
+        if not md.strides:  # an opaque layout: the library chose int16
             return plan.forward(x, reorder(weights.reshape(md.dims), md).data, *bias)
     plan = _shared_plan(layer, weights.strides, x.shape, x.strides, x.dtype, settings.generation)
     return plan.forward(x, storage, *bias)
@@ -259,7 +260,7 @@ class Conv:
         weights, _ = _weights(w, channels_last)
         bias = _bias(b, weights, len(weights))
         options = stride, padding, dilation, groups, activation, channels_last
-        precision_code(precision)
+        option_code("precision", precision)
         self._layer = layer = _layer(weights, bool(bias), *options)._replace(precision=precision)
         packed_md = layer.packed_md()
         self._unrounded = None if packed_md.strides else weights.copy()  # for a pickle

@@ -8,9 +8,9 @@ from .._public import public
 from ..descriptor import MemoryDesc
 from ..errors import InvalidArgument
 from ..memory import as_memory, reorder
+from ..primitives.arguments import option_code
 from ..primitives.matmul import MatMul
-from ..primitives.product_options import algorithm_code, precision_code
-from .plan import Array, checked_array
+from .bare import Array, checked_array
 
 
 @public
@@ -27,8 +27,8 @@ def matmul(a: Any, b: Any, *, algorithm: str = "direct", precision: str = "f32")
         )
     src = as_memory(left[None] if left.ndim == 1 else left, "a")
     weights = as_memory(right[:, None] if right.ndim == 1 else right, "b")
-    algorithm_code(algorithm)
-    precision_code(precision)
+    option_code("algorithm", algorithm)
+    option_code("precision", precision)
     try:
         product = _primitive(src.desc, weights.desc, algorithm, precision, settings.generation)
     except InvalidArgument as error:

@@ -33,7 +33,7 @@ def pack(
     """
     source = _readable(array, "array")
     md, shape = _layout(source.desc, inner_dims_pos, inner_tiles, outer_dims_perm)
-    padding = ffi.from_buffer(_element(padding_value, md.dtype).tobytes())
+    padding = ffi.from_buffer(_padding_element(padding_value, md.dtype).tobytes())
     packed = Memory._empty(md)
     check(
         lib.drupe_reorder_padded(
@@ -64,7 +64,7 @@ def unpack(
 
 
 def _readable(obj: Any, name: str) -> Memory:
-    """Takes any NumPy array of a right dtype, with a copy if no descriptor can express it."""
+    """`obj` as a Memory. An array that no descriptor can express is copied first."""
     if isinstance(obj, np.ndarray) and not (
         obj.flags.aligned and obj.dtype.isnative and min(obj.strides, default=0) >= 0
     ):
@@ -85,7 +85,7 @@ def _layout(
     return md, (*(padded[axis] // tile.get(axis, 1) for axis in order), *tile.values())
 
 
-def _element(value: Any, dtype: str) -> NDArray[Any]:
+def _padding_element(value: Any, dtype: str) -> NDArray[Any]:
     if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
         value = value.item()
     if not isinstance(value, numbers.Real):

@@ -8,15 +8,16 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from .. import settings
+from .._library import lib
 from .._public import public
 from ..descriptor import MemoryDesc
 from ..errors import InvalidArgument
 from ..memory import Memory, reorder
 from ..options import flag, integer
+from ..primitives.arguments import option_code
 from ..primitives.primitive import Primitive
-from ..primitives.product_options import precision_code
 from ..primitives.rnn import GRUForward, LSTMForward
-from .plan import Array, _Runner
+from .bare import Array, Runner
 from .state_dict import GRUStateDict, LSTMStateDict, StateDict, floats
 
 _Parameters = dict[str, Memory]  # one layer's, by the name of the primitive's argument
@@ -37,7 +38,7 @@ def _primitive(
 
 
 def _packed(create: _Create, arrays: Mapping[str, Array], weights_dtype: Any) -> _Parameters:
-    """The packed layout does not depend on the input, so the smallest one will do."""
+    """Packs a layer's parameters. Their layout is the same for all inputs, so T = N = 1 serves."""
     types: dict[str, Any] = {
         name: array.dtype if weights_dtype is None else weights_dtype
         for name, array in arrays.items()
@@ -60,14 +61,14 @@ def _plan(
     batch: int,
     lengths: bool,
     generation: int,
-) -> list[tuple[_Runner, list[Array]]]:
-    """For each layer, what runs it and its parameters. `generation` is part of the cache's key."""
+) -> list[tuple[Runner, list[Array]]]:
+    """Each layer's runner and parameters. `generation` is unused: it only keys the cache."""
     data = "src_layer", "dst_layer", "src_iter", "dst_iter", "src_iter_c", "dst_iter_c"
     plan = []
     for layer in layers:
         primitive = _primitive(create, {n: m.desc for n, m in layer.items()}, steps, batch, tag)
         names = [name for name in [*data, *layer, *["lengths"] * lengths] if name in primitive.args]
-        runner = _Runner(primitive, *(primitive._args[name].id for name in names))
+        runner = Runner(primitive, *(primitive._args[name].id for name in names))
         plan.append((runner, [m.data.view(np.uint8) for m in layer.values()]))
     return plan
 
@@ -125,7 +126,7 @@ class _Recurrent:
         precision: str,
     ) -> None:
         create = partial(type(self)._create, precision=precision)
-        rounds = precision_code(precision) != precision_code("f32")
+        rounds = option_code("precision", precision) != lib.DRUPE_PRECISION_F32
         if rounds:
             layers = [{name: a.astype(np.float32) for name, a in each.items()} for each in layers]
         self._unrounded = layers if rounds else None  # rounded weights cannot be read back

@@ -9,7 +9,7 @@ import numpy as np
 from ..descriptor import name_of_dtype
 from ..errors import InvalidArgument
 from ..memory import as_array
-from .plan import Array, checked_array
+from .bare import Array, checked_array
 
 
 def floats(obj: Any, name: str) -> Array:
@@ -76,7 +76,7 @@ class StateDict:
         return array
 
     def _stacked(self, stem: str, layer: int, *shape: int) -> Array:
-        """(1, D, *shape)"""
+        """A layer's parameter in all D directions, as (1, D, *shape)."""
         arrays = {key: self._array(key) for key in (f"{stem}_l{layer}{s}" for s in self._suffixes)}
         for key, array in arrays.items():
             if array.shape != shape:
@@ -85,7 +85,7 @@ class StateDict:
         return np.stack([a.astype(np.float32) if mixed else a for a in arrays.values()])[None]
 
     def _gated(self, stem: str, layer: int, *columns: int) -> Array:
-        """(1, D, gates, H, *columns)"""
+        """As `_stacked`, with the gates apart and in Drupe's order: (1, D, gates, H, *columns)."""
         stacked = self._stacked(stem, layer, len(self.gates) * self._cells, *columns)
         return stacked.reshape(1, -1, len(self.gates), self._cells, *columns).take(self.gates, 2)
 
@@ -93,7 +93,7 @@ class StateDict:
         return of_input + of_state
 
     def layer(self, index: int) -> dict[str, Array]:
-        """By the names of the primitive's arguments."""
+        """A layer's parameters, by the names of the primitive's arguments."""
         inputs = len(self._suffixes) * self._outputs if index else self._inputs
         arrays = {
             "weights_layer": np.moveaxis(self._gated("weight_ih", index, inputs), 4, 2),
@@ -119,6 +119,6 @@ class GRUStateDict(StateDict):
     gates = (1, 0, 2)
 
     def _bias(self, of_input: Array, of_state: Array) -> Array:
-        """The output gate's two stay apart, as the reset gate scales only the second."""
+        """The output gate's two biases stay apart, as the reset gate scales only the second."""
         sums = of_input[:, :, :2] + of_state[:, :, :2]
         return np.concatenate([sums, of_input[:, :, 2:], of_state[:, :, 2:]], axis=2)

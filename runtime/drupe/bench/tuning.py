@@ -8,7 +8,7 @@ from typing import Any
 
 import drupe
 
-from .._library import check, ffi, lib
+from .._library import check, ffi, lib, text_of
 from ..errors import InvalidArgument
 from ..primitives.primitive import Primitive
 from .cases import Contender
@@ -97,9 +97,7 @@ def search(
 
 
 def key_of(primitive: Primitive) -> str:
-    buffer = ffi.new("char[]", lib.drupe_tuning_key(primitive._handle, ffi.NULL, 0) + 1)
-    lib.drupe_tuning_key(primitive._handle, buffer, len(buffer))
-    return str(ffi.string(buffer).decode())
+    return text_of(lib.drupe_tuning_key, primitive._handle)
 
 
 def use(text: str | None) -> None:

@@ -1,4 +1,4 @@
-"""Plans one program at sizes that were made up, and tries whether the library can bind it."""
+"""Plans one program at sample sizes, and checks that the library can bind it."""
 
 import struct
 from collections.abc import Callable, Sequence
@@ -22,14 +22,14 @@ from ..program.records import Program
 from ..program.registers import Registers
 from ..program.schedule import schedule
 
-_MOST_TRIED = 1 << 20  # no program is bound at a larger size, which might not fit in memory
+_MAX_TRIAL_SIZE = 1 << 20  # binding is not tried at a larger size, which might exhaust memory
 
 
 @dataclass(eq=False)
 class Attempt:
-    """What the model does wherever the program's guards hold.
+    """The result of planning, which stands for all sizes at which the program's guards hold.
 
-    With no plan it cannot go on, and the program has nothing but those guards.
+    If planning failed, `plan` is None, `error` says why, and the program has only those guards.
     """
 
     state: State
@@ -46,10 +46,10 @@ def attempt(
     sizes: Sequence[int | float],
     read: Callable[[DType, int, int], int | float],
 ) -> Attempt:
-    """`sizes` and `read` are as in an Example."""
+    """Plans from `state`, and again after each refusal. `sizes` and `read` make an Example."""
     elements: dict[tuple[int, int], Any] = {}
 
-    def noting(dtype: DType, slot: int, offset: int) -> int | float:
+    def recording_read(dtype: DType, slot: int, offset: int) -> int | float:
         elements[slot, offset] = np.array(value := read(dtype, slot, offset), dtype)
         return value
 
@@ -57,10 +57,10 @@ def attempt(
     while True:
         planner = Planner(subject, refused)
         try:
-            plan = make_plan(planner, state, Example(sizes, noting), frozenset())
+            plan = make_plan(planner, state, Example(sizes, recording_read), frozenset())
             if isinstance(plan.following, Handover) and (node := plan.following.node):
                 raise Unsupported(f"{node} would run outside the library: {plan.following.reason}")
-            if not (refusal := _refusal(plan.program, state, sizes, elements)):
+            if not (refusal := _refused_step(plan.program, state, sizes, elements)):
                 return Attempt(state, plan.program, planner, plan)
             planner.b.origin = plan.steps[refusal[0]].origins[0]
             refused = after_refusal(plan, *refusal)
@@ -70,7 +70,7 @@ def attempt(
             return Attempt(state, program, planner, None, error, getattr(planner.b, "origin", None))
 
 
-def _refusal(
+def _refused_step(
     program: Program,
     state: State,
     sizes: Sequence[int | float],
@@ -78,7 +78,7 @@ def _refusal(
 ) -> tuple[int, str] | None:
     """The step for which the library has no primitive at these sizes, and why."""
     offsets = [offset for _, offset in elements]
-    if any(abs(float(size)) > _MOST_TRIED for size in (*sizes, *offsets, *elements.values())):
+    if any(abs(float(size)) > _MAX_TRIAL_SIZE for size in (*sizes, *offsets, *elements.values())):
         return None
     slots = np.zeros((state.slot_count, max(offsets, default=0) // 8 + 1), np.int64).view(np.uint8)
     for (slot, offset), element in elements.items():

@@ -15,17 +15,17 @@ import numpy as np
 from ..model.executable import real_of
 from ..program.records import FIRST_REGISTER, LEAST_NUMBER, Record
 
-# No search goes further. It is beyond any dim, and doubles are exact up to there.
-FARTHEST = 2**41
-_ONE, _LARGEST_F32 = 0x3F800000, 0x7F7FFFFF  # their bits
-_LOADED = {"U8": (0, 255), "I8": (-128, 127), "I32": (-(2**31), 2**31 - 1)}
-_FEWEST_BOXES, _MOST_BOXES = 1 << 7, 1 << 14  # that are looked at together
-_MOST_EXHAUSTED = 1 << 22  # points, up to which a search goes on to the end
+# The largest integer that is searched: beyond any dim, yet exact as a double.
+_MAX_INTEGER = 2**41
+_ONE, _LARGEST_F32 = 0x3F800000, 0x7F7FFFFF  # as the bits of an f32
+_DTYPE_LIMITS = {"U8": (0, 255), "I8": (-128, 127), "I32": (-(2**31), 2**31 - 1)}
+_FEWEST_BOXES, _MOST_BOXES = 1 << 7, 1 << 14  # in one vectorised batch
+_MAX_EXHAUSTIVE = 1 << 22  # a search of up to this many points never gives up
 _PATIENCE = 1 << 18  # boxes, after which any other search gives up
 
 
 class Variable(NamedTuple):
-    """A search starts at `usual`. An f32 counts by its place among all f32s, as its bits do."""
+    """An unknown, searched from `usual` outwards. An f32 is searched as its bit pattern."""
 
     name: Hashable
     low: int
@@ -35,7 +35,7 @@ class Variable(NamedTuple):
 
     @classmethod
     def integer(cls, name: Hashable, low: int, high: int, usual: int) -> "Variable":
-        low, high = max(low, -FARTHEST), min(high, FARTHEST)
+        low, high = max(low, -_MAX_INTEGER), min(high, _MAX_INTEGER)
         return cls(name, low, high, min(max(usual, low), high))
 
     @classmethod
@@ -53,12 +53,12 @@ class Element(NamedTuple):
 
 # A tuple is an operation of the executor's, in lower case, and its operands.
 Expression: TypeAlias = int | float | Variable | tuple[Any, ...]
-Sample: TypeAlias = Mapping[Variable, int]  # those that it lacks have their usual values
+Sample: TypeAlias = Mapping[Variable, int]  # a variable that is not in it has its usual value
 _Bounds: TypeAlias = tuple[Any, Any]  # numbers, or arrays with one for each box
 
 
 class Condition(NamedTuple):
-    """That an integer expression lies within the bounds, or that it does not."""
+    """States that an integer expression lies within the bounds, or else outside them."""
 
     expression: Expression
     low: float
@@ -78,7 +78,7 @@ class Undecided(Exception):
 
 
 class Code:
-    """What a program's code means, if it is entered with those sizes."""
+    """A program's registers as expressions of its entry sizes, and its guards as conditions."""
 
     def __init__(self, records: Iterable[Record], sizes: Sequence[Expression]) -> None:
         self.conditions: list[Condition] = []
@@ -114,7 +114,9 @@ class Code:
 def _loaded(element: Element) -> Variable:
     if element.dtype == "F32":
         return Variable.real(element)
-    return Variable.integer(element, *_LOADED.get(element.dtype, (-FARTHEST, FARTHEST)), 1)
+    return Variable.integer(
+        element, *_DTYPE_LIMITS.get(element.dtype, (-_MAX_INTEGER, _MAX_INTEGER)), 1
+    )
 
 
 @lru_cache(maxsize=4096)
@@ -133,7 +135,7 @@ def renamed(expression: Expression, names: Mapping[Variable, Variable]) -> Expre
     return expression
 
 
-# Bounds. One that is NaN is not known, and rules nothing out.
+# Interval arithmetic. A bound that is NaN is unknown, and rules nothing out.
 
 
 def _at_corners(operation: Callable[[Any, Any], Any], a: _Bounds, b: _Bounds) -> _Bounds:
@@ -141,7 +143,7 @@ def _at_corners(operation: Callable[[Any, Any], Any], a: _Bounds, b: _Bounds) ->
     return reduce(np.minimum, corners), reduce(np.maximum, corners)
 
 
-def _rising(operation: Callable[..., Any]) -> Callable[..., _Bounds]:
+def _monotonic(operation: Callable[..., Any]) -> Callable[..., _Bounds]:
     return lambda *operands: tuple(map(operation, *operands))
 
 
@@ -157,26 +159,29 @@ def _real_quotient(a: _Bounds, b: _Bounds) -> _Bounds:
 
 
 _OPERATIONS: dict[str, Callable[..., _Bounds]] = {
-    **dict.fromkeys(("add", "real_add"), _rising(np.add)),
+    **dict.fromkeys(("add", "real_add"), _monotonic(np.add)),
     **dict.fromkeys(("mul", "real_mul"), lambda a, b: _at_corners(np.multiply, a, b)),
     "div": _quotient,
-    "min": _rising(np.minimum),
-    "max": _rising(np.maximum),
+    "min": _monotonic(np.minimum),
+    "max": _monotonic(np.maximum),
     "to_real": lambda a: a,
-    "to_integer": _rising(np.trunc),
+    "to_integer": _monotonic(np.trunc),
     "real_div": _real_quotient,
-    "real_sqrt": _rising(np.sqrt),
-    "real_floor": _rising(np.floor),
+    "real_sqrt": _monotonic(np.sqrt),
+    "real_floor": _monotonic(np.floor),
     "real_less": lambda a, b: (1.0 * (a[1] < b[0]), 1.0 * (a[0] < b[1])),
-    "real_single": _rising(lambda a: np.float64(np.float32(a))),
+    "real_single": _monotonic(lambda a: np.float64(np.float32(a))),
 }
 
 
 def _f32_at(place: Any) -> Any:
+    """The f32 whose magnitude has the bits of abs(place), with the sign of `place`."""
     return np.copysign(np.asarray(abs(place), np.uint32).view(np.float32), place, dtype=float)
 
 
 class _Boxes:
+    """A batch of boxes. `sides` gives a variable's least and greatest value in each."""
+
     def __init__(self, sides: Callable[[Variable], _Bounds]) -> None:
         self._sides = sides
         self._known: dict[int, _Bounds] = {}  # by id: an expression is slow to hash
@@ -186,7 +191,7 @@ class _Boxes:
             return float(x), float(x)
         if id(x) not in self._known:
             if isinstance(x, Variable):
-                found = _rising(_f32_at if x.is_real else np.float64)(self._sides(x))
+                found = _monotonic(_f32_at if x.is_real else np.float64)(self._sides(x))
             else:
                 with np.errstate(all="ignore"):
                     found = _OPERATIONS[x[0]](*map(self.bounds, x[1:]))
@@ -205,20 +210,20 @@ class _Boxes:
         return found
 
 
-def _at(sample: Sample) -> _Boxes:
+def _point(sample: Sample) -> _Boxes:
     return _Boxes(lambda variable: (sample.get(variable, variable.usual),) * 2)
 
 
 def value_at(expression: Expression, sample: Sample) -> float:
-    return float(_at(sample).bounds(expression)[0])
+    return float(_point(sample).bounds(expression)[0])
 
 
 def hold_at(conditions: Iterable[Condition], sample: Sample) -> bool:
-    return not _at(sample).rule_out(conditions)
+    return not _point(sample).rule_out(conditions)
 
 
 def least_of(expression: Expression) -> float:
-    """A lower bound, from those of its variables."""
+    """A lower bound of the expression, from its variables' bounds."""
     return float(_Boxes(lambda variable: (variable.low, variable.high)).bounds(expression)[0])
 
 
@@ -226,7 +231,7 @@ def least_of(expression: Expression) -> float:
 
 
 def find(conditions: Sequence[Condition]) -> Sample | None:
-    """Values near the usual ones at which all hold, or None if there are none."""
+    """Values near the usual ones at which all conditions hold, or None if there are none."""
     if _contradict(conditions):
         return None
     groups: list[tuple[set[Variable], list[Condition]]] = []  # no two share a variable
@@ -245,7 +250,7 @@ def find(conditions: Sequence[Condition]) -> Sample | None:
 
 
 def _contradict(conditions: Iterable[Condition]) -> bool:
-    """Whether those on one expression leave it no value. Boxes cannot show that of a - b."""
+    """Whether the conditions on one expression exclude each other, as boxes miss for a - b."""
     on: dict[Expression, list[Condition]] = defaultdict(list)
     for condition in conditions:
         on[condition.expression].append(condition)
@@ -260,7 +265,10 @@ def _contradict(conditions: Iterable[Condition]) -> bool:
 
 @lru_cache(maxsize=4096)
 def _search(conditions: tuple[Condition, ...]) -> Any:
-    """A sample, None or Undecided. Boxes are arrays of (end, variable, box), less the usual."""
+    """Returns a sample, None or Undecided.
+
+    Boxes are arrays of shape (2, variables, boxes): both ends, as offsets from the usual values.
+    """
     if hold_at(conditions, {}):
         return {}
     variables = [*dict.fromkeys(v for each in conditions for v in variables_of(each.expression))]
@@ -272,7 +280,7 @@ def _search(conditions: tuple[Condition, ...]) -> Any:
         sides = dict(zip(variables, zip(low + usual, high + usual, strict=True), strict=True))
         return ~_Boxes(sides.__getitem__).rule_out(conditions)
 
-    is_small = math.prod(each.high - each.low + 1 for each in variables) <= _MOST_EXHAUSTED
+    is_small = math.prod(each.high - each.low + 1 for each in variables) <= _MAX_EXHAUSTIVE
     patience = math.inf if is_small else _PATIENCE
     pending = [np.array([[[v.low] for v in variables], [[v.high] for v in variables]]) - usual]
     while pending:
@@ -293,7 +301,7 @@ def _search(conditions: tuple[Condition, ...]) -> Any:
 
 
 def _halved(boxes: Any) -> Any:
-    """Each across its longest side on a logarithmic scale, so that cuts are finest near 0."""
+    """Cuts each box across its longest side, on a log scale so that cuts are finest near 0."""
     is_point = (boxes[0] == boxes[1]).all(0)
     points, first = boxes[:, :, is_point], boxes[:, :, ~is_point]
     second, scaled = first.copy(), np.arcsinh(first)

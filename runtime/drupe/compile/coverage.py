@@ -41,21 +41,21 @@ from .conditions import (
 )
 from .inputs import Input, Range, shape_text
 
-MOST_PROGRAMS = 500
-MOST_PINNED = 64  # programs at one state that are each for one value of the same size
-_MOST_VISITS = 16  # to one state, after which nothing is assumed of the way there
-_MOST_USUAL = 256  # of a dim at which a search starts: NAME_create tries the first that is found
+_MOST_PROGRAMS = 500
+_MOST_PINNED = 64  # programs at one state whose guards each pin the same size to one value
+_MOST_VISITS = 16  # to one state, after which the conditions that led there are dropped
+_MOST_USUAL = 256  # caps a dim's first sample, since NAME_create binds at that sample
 
 Region = tuple[Condition, ...]
 
 
 @dataclass
 class Coverage:
-    inputs: list[Input]  # only those whose values are built in still have them
+    inputs: list[Input]  # `value` is None unless it is built into the library
     ranges: list[Range]  # the sizes that the first state is entered with
     streams: list[Stream]
-    example: list[int] = field(default_factory=list)  # of those, at which the model can run
-    attempts: dict[State, list[Attempt]] = field(default_factory=dict)  # the first state's first
+    example: list[int] = field(default_factory=list)  # sizes in `ranges` at which the model runs
+    attempts: dict[State, list[Attempt]] = field(default_factory=dict)  # the entry state is first
     notes: list[str] = field(default_factory=list)  # on calls that may get an error
 
 
@@ -64,7 +64,7 @@ def cover(engine: Engine, inputs: Sequence[Input]) -> Coverage:
     shaping = [value in engine.subject.flow.shaping for value in engine.inputs]
     pairs = list(zip(inputs, shaping, strict=True))
     inputs = [each if decides else replace(each, value=None) for each, decides in pairs]
-    unfixed = [x.name for x, decides in pairs if decides and x.value is None and _is_few(x)]
+    unfixed = [x.name for x, decides in pairs if decides and x.value is None and _is_foldable(x)]
     start, ranges = _start(engine, inputs)
     notes = [
         f"input {each.name!r} decides a shape or a branch, so its value is built in. "
@@ -77,12 +77,13 @@ def cover(engine: Engine, inputs: Sequence[Input]) -> Coverage:
         return _Explorer(engine.subject, found, unfixed).explore(start)
 
 
-def _is_few(given: Input) -> bool:
+def _is_foldable(given: Input) -> bool:
+    """Whether the input is small enough for its value to be built in."""
     return math.prod(n if isinstance(n, int) else math.inf for n in given.dims) <= MOST_NUMBERS
 
 
 def _start(engine: Engine, inputs: Sequence[Input]) -> tuple[State, list[Range]]:
-    """Typical sizes are a loaded model's, so that both make the same choices."""
+    """The entry state and its ranges. It has a loaded model's typical sizes, to plan alike."""
     symbols: dict[Range, Symbol] = {}
     forms: list[Form] = []
     for slot, each in enumerate(inputs):
@@ -110,7 +111,7 @@ class _DeadEnd(NamedTuple):
 
 
 def _is_computed(expression: Expression) -> bool:
-    """Whether it depends on more than the inputs' dims."""
+    """Whether the expression depends on more than the inputs' dims."""
     return any(not isinstance(each.name, Range) for each in variables_of(expression))
 
 
@@ -158,7 +159,7 @@ class _Explorer:
                 self._dead_ends.append(_DeadEnd(found, sample, by_values))
             elif isinstance(found.plan.following, State):
                 sizes = [*map(code.number, found.program.exit[0].fields)]
-                self._go_on(found.plan.following, sizes, region)
+                self._queue_visit(found.plan.following, sizes, region)
             else:
                 self._ends.append(sample)
 
@@ -183,8 +184,12 @@ class _Explorer:
         self._check_count(visit.state, code := Code(new.program.code, visit.sizes))
         return new, code
 
-    def _go_on(self, state: State, handed: Sequence[Expression], region: Region) -> None:
-        """What follows from the inputs' dims is known as such, unless it changes, as in a loop."""
+    def _queue_visit(self, state: State, handed: Sequence[Expression], region: Region) -> None:
+        """Queues a visit to the next state, unless an earlier one covers it.
+
+        A size stays an expression of the inputs' dims if it is the same at every visit. One that
+        is computed or changes, as in a loop, becomes a new variable.
+        """
         earlier = self._visits[state]
         is_crowded = len(earlier) >= _MOST_VISITS
         sizes: list[Expression] = []
@@ -217,17 +222,20 @@ class _Explorer:
         for expression, low, high, is_within in code.conditions:
             if is_within and low == high:
                 (values := self._pinned[state, expression]).add(low)
-                if len(values) > MOST_PINNED:
+                if len(values) > _MOST_PINNED:
                     problem = "the model needs another program for each value of"
                     self._refuse(
                         f"{problem} {self._describe(expression)}", _is_computed(expression)
                     )
-        if sum(map(len, self._found.attempts.values())) > MOST_PROGRAMS:
-            problem = f"the model needs more than {MOST_PROGRAMS} programs for these inputs"
+        if sum(map(len, self._found.attempts.values())) > _MOST_PROGRAMS:
+            problem = f"the model needs more than {_MOST_PROGRAMS} programs for these inputs"
             self._refuse(problem, bool(self._unfixed))
 
     def _conclude(self) -> None:
-        """A node may fall back for some computed sizes, if it can run for others."""
+        """Turns the dead ends into an error or into notes.
+
+        A node that is unsupported only at some sizes that the model computes gets a note.
+        """
         if not self._ends:
             for found, _, _ in self._dead_ends:
                 if isinstance(found.error, Unsupported):

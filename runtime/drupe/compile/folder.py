@@ -1,4 +1,4 @@
-"""The files of a compiled model, and their way to the disk."""
+"""Makes the files of a compiled model, and writes them to its folder."""
 
 import filecmp
 import json
@@ -39,7 +39,7 @@ _FLAGS = (
     *("-fno-align-jumps", "-fno-align-functions"),  # loops stay aligned
 )
 _LINK_FLAGS = ("-Wl,--gc-sections,-z,noexecstack,-z,nodelete",)
-# Compiled for size: files that create and plan, those that a step enters once, and the twins.
+# Compiled with -Os: files that create and plan, files that a step enters once, the portable twins.
 _SELDOM_RUN = re.compile(
     r"driver/(base|twins|target|primitive|window|compiled|ops/attention)/|driver/model/(?!runner|sequence)"
     r"|.*/(conv/forward|matmul|elementwise|operator|reduce|reorder|primitive)\.c"
@@ -109,7 +109,7 @@ def files_of(
 
 
 def _description(name: str, layout: Layout) -> bytes:
-    """What the weights' file starts with. Its version is the first that can describe the model."""
+    """The JSON that heads the weights' file, in the oldest version that can describe the model."""
 
     def listed(port: CompiledPort) -> list[object]:
         dims = port.dims and [dim[:2] if isinstance(dim, Range) else dim for dim in port.dims]
@@ -161,6 +161,7 @@ def _record(paths: Iterable[str]) -> bytes:
 
 
 def _recorded(out: Path) -> set[str]:
+    """The paths that an earlier run wrote. A line that could lead out of the folder is ignored."""
     record = out / _RECORD
     lines = record.read_text(errors="replace").splitlines()[1:] if record.is_file() else []
     return {line for line in lines if re.fullmatch(r"(\w+/)*\w*(\.\w+)?", line) and line}

@@ -62,7 +62,7 @@ def check_dtype(role: str, name: str, dtype: DType | None, rank: int) -> DType:
 def read_inputs(
     ports: Sequence[Port], words: Sequence[str], unused: Sequence[Port] = ()
 ) -> list[Input]:
-    """One for each port. An input that no word gives takes its named dims from the others."""
+    """An Input for each port. One that no word gives takes its named dims from the others."""
     for port in ports:
         check_dtype("input", port.name, port.dtype, 0)
     given: dict[str, Input] = {}
@@ -142,13 +142,13 @@ def _is_fixed(dim: object) -> bool:
 
 
 def _name_of(port: Port, axis: int) -> str | None:
-    """Exporters also write "?" and "None", for any dim that varies."""
+    """The dim's name in the file. "?" and "None" are none: exporters write them for any dim."""
     dim = port.shape[axis] if port.shape and axis < len(port.shape) else None
     return dim if isinstance(dim, str) and dim != "None" and any(map(str.isalpha, dim)) else None
 
 
 def _named_dims(given: Sequence[tuple[Port, Input]]) -> dict[str, int | Range | None]:
-    """Fixed dims of one name may differ, as they may in a call of a loaded model: that is None."""
+    """Each named dim's size, or None if its fixed sizes differ, as a loaded model allows."""
     first: dict[str, tuple[str, int | Range]] = {}
     named: dict[str, int | Range | None] = {}
     for port, each in given:
@@ -179,7 +179,7 @@ def _inferred(port: Port, named: dict[str, int | Range | None]) -> Input:
 
 
 def _example(port: Port, parts: Sequence[str]) -> str:
-    """What was given, where that is right, and otherwise a made-up size."""
+    """A shape to suggest in an error: the valid dims of `parts`, and made-up ones for the rest."""
     declared = port.shape or [None] * len(parts) or (1, 3, None, None)
     given = parts if len(parts) == len(declared) else ["1"] * (len(declared) > 1)
     return "x".join(

@@ -47,7 +47,7 @@ class Weights:
         self._numbers: dict[bytes, int] = {}
 
     def add(self, array: Array) -> int:
-        """Returns its index in `offsets`."""
+        """Stores the array unless its bytes are there, and returns its index in `offsets`."""
         if (data := array.tobytes()) not in self._numbers:
             self._numbers[data] = len(self.offsets)
             self.offsets.append(self.size)
@@ -61,7 +61,7 @@ class Weights:
 @dataclass(eq=False)
 class CompiledProgram:
     attempt: Attempt
-    point: int
+    point: int  # the number of the state that it starts from
     next_point: int | None
     first_step: int  # steps are numbered through all programs
     constants: list[int]  # the index of each in the weights
@@ -105,7 +105,7 @@ class Layout:
         self.events += [event_of(step, step.KIND, 0.0, shown) for step in plan.steps]
 
     def _output(self, index: int, port: Port) -> CompiledPort:
-        """Its dims are what all programs that end a call agree on."""
+        """An output, with the dims on which all programs that end a call agree."""
         plans = (each.attempt.plan for each in self.programs)
         ends = [p.following for p in plans if p and isinstance(p.following, Handover)]
         forms: list[Any] = [end.given[index] for end in ends]
@@ -121,7 +121,7 @@ class Layout:
         return CompiledPort(port.name, dtypes[0], self._with_declared(dims, port), False)
 
     def _with_declared(self, dims: list[int | None], port: Port) -> tuple[int | None, ...]:
-        """If no input varies, the file is believed on computed sizes, such as a count of turns."""
+        """If no input varies, takes computed dims as the file declares them. Calls check them."""
         if self.coverage.ranges or port.shape is None or len(port.shape) != len(dims):
             return tuple(dims)
         declared = (dim if isinstance(dim, int) and dim >= 0 else None for dim in port.shape)

@@ -77,17 +77,17 @@ class Needs:
         )
 
     def may_call(self, family: Family, kernel: Kernel) -> bool:
-        """Of a family that the driver names. It keeps all kernels of any other than these."""
+        """Whether the model may call this kernel. A family that is not listed here keeps all."""
         index = dict(zip(family.table, kernel.index, strict=True))
         if family.name == "convert":  # the driver converts in C where there is no kernel
             return self._forms.issuperset((SOURCES[index["from"]], TARGETS[index["to"]]))
-        if family.name == "f32_depthwise":  # a planner takes strips only where there is one
+        if family.name == "f32_depthwise":  # a planner takes strips only if it finds the kernel
             return any(
                 index["taps"] in taps
                 and not (index["masked"] and same(groups % kernel.isa.lanes, 0))
                 for taps, groups in self._strips
             )
-        if family.name == "f32_resample":  # Gather has a use for those of one tap
+        if family.name == "f32_resample":  # Gather uses the kernels of one tap
             return self._resizes or index["taps"] == 1
         if family.name == "f32_row_exp":
             return kernel.options["kind"] != "weigh" or self.switches["INT16"]
@@ -105,7 +105,7 @@ class Needs:
 
 
 def _functions(step: Step) -> list[str]:
-    """The kinds of elementwise function that it applies."""
+    """The kinds of elementwise function that the step applies."""
     if isinstance(step, Map):
         return [term.kind for term in terms_in(step.formula)]
     post_ops = step.post_ops if isinstance(step, Fusing) else ()
@@ -113,7 +113,7 @@ def _functions(step: Step) -> list[str]:
 
 
 def _columns(step: Product) -> Size:
-    """Of each of its matrices of weights."""
+    """The columns of each of the step's weight matrices."""
     if isinstance(step, MatMul):
         return step.dst.shape[-1]
     has_groups = len(step.weights.shape) > len(step.src.shape)
@@ -121,7 +121,7 @@ def _columns(step: Product) -> Size:
 
 
 def _strips(step: Product) -> Iterator[tuple[range, Size]]:
-    """How many taps a row of its strips may have, and how many channels there are."""
+    """For each depthwise convolution in the step: the possible taps in a row, and the channels."""
     for post_op in step.post_ops:
         if isinstance(post_op, PostDepthwise):
             yield range(post_op.kernel, post_op.kernel + 1), post_op.weights.shape[0]

@@ -1,4 +1,4 @@
-"""Which of the driver and of the kernels a model can need, on any CPU."""
+"""Selects the driver's code and the kernels that a model can need, on any CPU."""
 
 import re
 import tempfile
@@ -34,7 +34,7 @@ def select(needs: Needs, own: Mapping[str, str], roots: Iterable[str]) -> dict[s
     left_out = template.render(algorithms=needs.algorithms_left_out, weights=needs.weights_left_out)
     driver.replace("base/left_out.h", left_out)
 
-    # The tables have only the families that are named, so a use of another would not compile.
+    # Only families that the reached code names are tabled, so a missed one is a compile error.
     reached = driver.reached(roots)
     words = {word for part in reached for word in part.words}
     named = [each for each in FAMILIES if not words.isdisjoint((f"->{each.name}", f".{each.name}"))]
@@ -74,7 +74,7 @@ def _narrowed(family: Family, needs: Needs, kinds: set[str]) -> Family:
 
 
 def _kind(family: Family, kernel: Kernel) -> set[str]:
-    """The constant that stands for it, if its family has one for each kernel."""
+    """The enum constant that selects the kernel, if its family has a kernel for each."""
     enum = _KINDS.get(family.name)
     return {enum.constant(enum.members[kernel.index[0]])} if enum else set()
 

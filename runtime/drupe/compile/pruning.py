@@ -31,11 +31,11 @@ class Part:
     path: str
     text: str
     words: frozenset[str] = frozenset()  # a member's name keeps its "." or "->"
-    values: frozenset[str] = frozenset()  # the words that it does more with than test for
+    values: frozenset[str] = frozenset()  # the words that it uses, not only compares with
     names: tuple[str, ...] = ()  # that it defines
-    is_optional: bool = False  # whether it goes if nothing uses it
-    is_always_used: bool = False  # if its file is
-    body_at: int | None = None  # where a function's starts, in `text`
+    is_optional: bool = False  # whether it is dropped if nothing uses it
+    is_always_used: bool = False  # whether it is kept whenever its file is
+    body_at: int | None = None  # where a function's body starts, in `text`
 
     @property
     def is_local(self) -> bool:
@@ -44,16 +44,17 @@ class Part:
 
 
 def switched(text: str, is_kept: Mapping[str, bool]) -> str:
-    """Settles each `#ifndef WITHOUT_X`, as the preprocessor would. None may hold a directive."""
+    """Resolves each `#ifndef WITHOUT_X` block. Such a block may hold no other directive."""
     text = text if is_kept["EXPLAIN"] else _EXPLAINER.sub("NULL", text)
     return _SWITCH.sub(lambda found: found[2] if is_kept[found[1]] else found[3] or "", text)
 
 
 @lru_cache(maxsize=512)
 def split(path: str, text: str) -> list[Part]:
+    """A file's top-level parts, whose texts add up to the file."""
     parts, start, depth = [], 0, 0
     tokens: list[str] = []
-    top: list[str] = []  # those outside all brackets, and the outermost brackets
+    top: list[str] = []  # the tokens outside all brackets, and the outermost brackets
     body_at = None
     for match in _TOKEN.finditer(text):
         token = match[0].lstrip()

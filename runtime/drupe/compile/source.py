@@ -1,4 +1,4 @@
-"""Prints a layout's programs as C. It is to a compiler what `Program.words` is to cffi."""
+"""Prints a layout's programs as C: the records that `Program.words` encodes for cffi."""
 
 import math
 from collections import Counter
@@ -12,7 +12,7 @@ from .inputs import C_TYPES, Range, shape_text
 from .layout import CompiledPort, CompiledProgram, Layout
 from .text import identifier, quoted
 
-_FIRST_ARG = 3  # of a primitive's fields
+_FIRST_ARG = 3  # where the arguments start, among a primitive's fields
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class PrintedPort:
         )
 
     def ends(self, end: str) -> list[Any]:
-        """Its "least" or its "most" dims."""
+        """The port's dims at one end of their ranges: "least" or "most"."""
         return [getattr(dim, end, dim) or 0 for dim in self.port.dims or ()]
 
 

@@ -32,7 +32,7 @@ MOST_KERNELS = 24  # for each instruction set, to keep the library small
 
 
 class Rows(NamedTuple):
-    """They read the same `k` rows of B, from `first` on. `a` and `c` are where they start."""
+    """Rows of A and C, at offsets `a` and `c`, that read the `k` rows of B from `first` on."""
 
     height: int
     a: int
@@ -70,10 +70,10 @@ class Specialized(steps.Fusing, kw_only=True):
 
 class Specializer:
     def __init__(self) -> None:
-        self.stems: dict[MatMul, str] = {}  # of the kernels' names
+        self.stems: dict[MatMul, str] = {}  # each kernel's name, without its instruction set
 
     def apply(self, attempts: Iterable[Attempt]) -> None:
-        """Rewrites their programs. The smallest products go first, since they gain the most."""
+        """Rewrites the attempts' programs. Small products go first, as they gain the most."""
         plans = {each: each.plan for each in attempts if each.plan}
         found = [(plan.steps, *pair) for plan in plans.values() for pair in _small(plan.steps)]
         for listed, index, step in sorted(found, key=lambda each: simplest(each[2].flops())):
@@ -112,7 +112,7 @@ def _small(listed: list[steps.Step]) -> Iterator[tuple[int, steps.Product]]:
 
 
 def _specialized(step: steps.Product, stems: dict[MatMul, str]) -> Specialized | None:
-    """It adds the kernels that it needs to `stems`."""
+    """The step on kernels of its own, which are added to `stems`; None if it can have none."""
     product, post_ops = _product(step), _post_ops(step)
     if product is None or post_ops is None:
         return None
@@ -164,7 +164,7 @@ def _product(step: steps.Product) -> Product | None:
 
 
 def _row_stride(desc: Desc, column_axis: int) -> int | None:
-    """If the other axes make one run of rows, each of them contiguous."""
+    """The stride between rows, if the tensor is a matrix with contiguous rows; else None."""
     axes = list(zip(desc.dims, desc.strides, strict=True))
     columns, step = axes.pop(column_axis)
     axes = [axis for axis in axes if axis[0] > 1]
@@ -201,7 +201,7 @@ def _windows(src: Desc, b: Array, dst: Desc, stride: int, padding: int) -> Produ
 
 
 def _post_ops(step: steps.Product) -> tuple[Eltwise | str, ...] | None:
-    """As the toolkit names them. It has functions, and one addend that is laid out like dst."""
+    """The post-ops as the toolkit's epilogue, which takes functions and one addend like dst."""
     found: list[Eltwise | str] = []
     for each in step.post_ops:
         if isinstance(each, steps.PostFunction):
@@ -223,7 +223,7 @@ def _placed(x: Tensor) -> list[tuple[int, int]]:
 
 
 def _cuts(total: int, size: int) -> Iterator[tuple[int, int, int]]:
-    """The start, the size and the count: of the whole pieces, and then of what is left."""
+    """Cuts `total` into pieces: (start, size, count) of the whole ones, then of the remainder."""
     whole, left = divmod(total, size)
     return (cut for cut in ((0, size, whole), (whole * size, left, 1)) if cut[1] and cut[2])
 

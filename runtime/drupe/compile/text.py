@@ -7,17 +7,17 @@ from collections.abc import Container
 
 
 def quoted(name: str) -> str:
-    """In ASCII, on one line."""
+    """The name in quotes, in ASCII and on one line."""
     return json.dumps(name)
 
 
 def comment(text: str) -> str:
-    """For ASCII text: nothing in it ends a comment, starts one, or is a trigraph."""
+    """Escapes whatever in ASCII text would end a C comment, start one, or be a trigraph."""
     return re.sub(r"\*(?=/)|(?<=/)\*|(?<=\?)\?", lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def string(name: str) -> str:
-    """A literal."""
+    """The name as a C string literal."""
     data = name.encode(errors="replace")
     plain = (32 <= byte < 127 and byte not in b'"\\?' for byte in data)
     return (
@@ -28,7 +28,7 @@ def string(name: str) -> str:
 
 
 def identifier(name: str, taken: Container[str], otherwise: str) -> str:
-    """Letters, digits and single underscores. `taken` holds those in use, in upper case."""
+    """The name as letters, digits and single underscores. `taken` has used ones, in upper case."""
     stem = "_".join(re.findall(r"[A-Za-z0-9]+", name))[:48].rstrip("_") or otherwise
     found, count = stem, 1
     while found.upper() in taken:
@@ -38,7 +38,7 @@ def identifier(name: str, taken: Container[str], otherwise: str) -> str:
 
 
 def wrapped(code: str, indent: int) -> str:
-    """Broken after commas. The code must hold no string with a comma and a space in it."""
+    """Breaks C into lines after commas. It must hold no string with a comma and a space."""
     glued = re.sub(r"\b(ARG|AT)\([^()]*\)|(?<!,) ", lambda found: found[0].replace(" ", "\0"), code)
     lines = textwrap.wrap(glued, 100 - indent, break_long_words=False, break_on_hyphens=False)
     return f"\n{' ' * indent}".join(lines).replace("\0", " ")

@@ -4,15 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from .._library import check, ffi, lib
+from .._library import ffi, lib
 from .._public import public
 from ..descriptor import MemoryDesc
 from ..memory import Memory
-from ..options import flag, integer
-from .operators._arguments import handle, optional_handle
-from .post_ops import real
+from ..options import flag, integer, real
+from .arguments import create, handle, option_code, optional_handle, sized_struct
 from .primitive import Primitive
-from .product_options import precision_code
 
 
 @public
@@ -43,21 +41,20 @@ class Attention(Primitive):
         precision: str = "f32",
     ) -> None:
         fields = {
-            "size": ffi.sizeof("drupe_attention_options"),
-            "scale": ffi.NULL if scale is None else ffi.new("float *", real("scale", scale)),
+            "scale": ffi.NULL if scale is None else ffi.new("float *", real(scale, "scale")),
             "mask": optional_handle(mask_md, "mask_md"),
             "causal": flag(causal, "causal"),
             "causal_offset": integer(causal_offset, "causal_offset"),
-            "precision": precision_code(precision),
+            "precision": option_code("precision", precision),
         }
-        inputs = (
+        mds = (
             handle(query_md, "query_md"),
             handle(key_md, "key_md"),
             handle(value_md, "value_md"),
+            optional_handle(dst_md, "dst_md"),
         )
-        options, out = ffi.new("drupe_attention_options *", fields), ffi.new("drupe_primitive **")
-        check(lib.drupe_attention_create(out, *inputs, optional_handle(dst_md, "dst_md"), options))
-        super().__init__(out[0])
+        options = sized_struct("drupe_attention_options", fields)
+        super().__init__(create(lib.drupe_attention_create, *mds, options))
 
     def _memories(self, args: dict[str, Any]) -> dict[str, Memory]:
         if isinstance(mask := args.get("mask"), np.ndarray) and mask.dtype == bool:

@@ -5,11 +5,10 @@ from collections.abc import Iterable
 from .._library import ffi, lib
 from .._public import public
 from ..descriptor import MemoryDesc
-from ..options import flag
-from .operators._arguments import create
-from .post_ops import PostOp, real
+from ..options import flag, real
+from .arguments import create_operator
+from .post_ops import PostOp, chain_handle
 from .primitive import Primitive, create_backward
-from .product_options import chain_handle
 
 
 @public
@@ -31,17 +30,17 @@ class BatchNormForward(Primitive):
         post_ops: Iterable[PostOp] = (),
         dst_md: MemoryDesc | None = None,
     ) -> None:
-        handle = create(
+        created = create_operator(
             lib.drupe_batch_norm_forward_create,
             "drupe_batch_norm_options",
             src_md,
             dst_md,
-            epsilon=ffi.new("float *", real("epsilon", epsilon)),
-            momentum=ffi.new("float *", real("momentum", momentum)),
+            epsilon=ffi.new("float *", real(epsilon, "epsilon")),
+            momentum=ffi.new("float *", real(momentum, "momentum")),
             use_running=flag(use_running, "use_running"),
             post_ops=chain_handle(post_ops),
         )
-        super().__init__(handle)
+        super().__init__(created)
 
 
 @public
@@ -53,4 +52,4 @@ class BatchNormBackward(Primitive):
 
     def __init__(self, fwd: BatchNormForward, accumulate: bool = False) -> None:
         function, adds = lib.drupe_batch_norm_backward_create, flag(accumulate, "accumulate")
-        super().__init__(create_backward(function, fwd, BatchNormForward, adds))
+        super().__init__(create_backward(function, fwd, [BatchNormForward], adds))

@@ -3,15 +3,14 @@
 from collections.abc import Iterable
 from typing import Any
 
-from .._library import check, ffi, lib
+from .._library import ffi, lib
 from .._public import public
 from ..descriptor import MemoryDesc, encode_format
-from ..errors import InvalidArgument
 from ..options import Padding, PerAxis, flag, padding_pairs, per_axis
+from .arguments import create, handle, int64_array, option_code, sized_struct, spatial_axes
 from .narrow import narrow_options
-from .post_ops import PostOp
-from .primitive import Primitive
-from .product_options import algorithm_code, chain_handle, check_descs, precision_code
+from .post_ops import PostOp, chain_handle
+from .primitive import Primitive, create_backward
 
 _EXTRAS_SIZE = ffi.sizeof("drupe_conv_extras")
 
@@ -45,15 +44,15 @@ class ConvForward(Primitive):
         dst_scale: float = 1.0,
         dst_zero_point: int = 0,
     ) -> None:
-        axes = _spatial_axes(src_md, weights_md)
+        axes = spatial_axes(src_md)
         fields = _shared_options(axes, bias, dst_format, stride, padding, dilation, post_ops)
-        fields["algorithm"] = algorithm_code(algorithm)
-        options, out = ffi.new("drupe_conv_options *", fields), ffi.new("drupe_primitive **")
+        fields["algorithm"] = option_code("algorithm", algorithm)
+        options = ffi.new("drupe_conv_options *", fields)
         narrow = narrow_options(dst_dtype, src_zero_point, dst_scale, dst_zero_point)
-        extras = ffi.new("drupe_conv_extras *", (_EXTRAS_SIZE, precision_code(precision), narrow))
-        tensors = (src_md._handle, weights_md._handle, ffi.NULL)
-        check(lib.drupe_conv_forward_create_with(out, *tensors, options, extras))
-        super().__init__(out[0])
+        more = _EXTRAS_SIZE, option_code("precision", precision), narrow
+        mds = src_md._handle, handle(weights_md, "weights_md"), ffi.NULL
+        extras = ffi.new("drupe_conv_extras *", more)
+        super().__init__(create(lib.drupe_conv_forward_create_with, *mds, options, extras))
 
 
 @public
@@ -83,16 +82,17 @@ class ConvTranspose(Primitive):
         dst_scale: float = 1.0,
         dst_zero_point: int = 0,
     ) -> None:
-        axes = _spatial_axes(src_md, weights_md)
+        axes = spatial_axes(src_md)
         fields = _shared_options(axes, bias, dst_format, stride, padding, dilation, post_ops)
-        fields["output_padding"] = _numbers(per_axis(output_padding, axes, "output_padding"))
+        fields["output_padding"] = int64_array(per_axis(output_padding, axes, "output_padding"))
         fields["narrow"] = narrow_options(dst_dtype, src_zero_point, dst_scale, dst_zero_point)
-        fields["precision"] = precision_code(precision)
-        fields["size"] = ffi.sizeof("drupe_conv_transpose_options")
-        options = ffi.new("drupe_conv_transpose_options *", fields)
-        out = ffi.new("drupe_primitive **")
-        check(lib.drupe_conv_transpose_create(out, src_md._handle, weights_md._handle, options))
-        super().__init__(out[0])
+        fields["precision"] = option_code("precision", precision)
+        options = sized_struct("drupe_conv_transpose_options", fields)
+        mds = src_md._handle, handle(weights_md, "weights_md")
+        super().__init__(create(lib.drupe_conv_transpose_create, *mds, options))
+
+
+_FORWARD = ConvForward, ConvTranspose
 
 
 @public
@@ -100,9 +100,7 @@ class ConvBackwardData(Primitive):
     """diff_src from diff_dst and weights, in the layouts of the forward primitive."""
 
     def __init__(self, fwd: ConvForward | ConvTranspose) -> None:
-        out = ffi.new("drupe_primitive **")
-        check(lib.drupe_conv_backward_data_create(out, _forward_handle(fwd)))
-        super().__init__(out[0])
+        super().__init__(create_backward(lib.drupe_conv_backward_data_create, fwd, _FORWARD))
 
 
 @public
@@ -113,22 +111,8 @@ class ConvBackwardWeights(Primitive):
     """
 
     def __init__(self, fwd: ConvForward | ConvTranspose, accumulate: bool = False) -> None:
-        out, adds = ffi.new("drupe_primitive **"), flag(accumulate, "accumulate")
-        check(lib.drupe_conv_backward_weights_create(out, _forward_handle(fwd), adds))
-        super().__init__(out[0])
-
-
-def _spatial_axes(src_md: MemoryDesc, weights_md: MemoryDesc) -> int:
-    check_descs(src_md, weights_md)
-    if not 3 <= src_md.ndims <= 5:
-        raise InvalidArgument(
-            f"src has dims {src_md.dims}, but needs (N, C) and one to three spatial axes"
-        )
-    return src_md.ndims - 2
-
-
-def _numbers(values: tuple[int, ...]) -> Any:
-    return ffi.new("int64_t[]", values)
+        function, adds = lib.drupe_conv_backward_weights_create, flag(accumulate, "accumulate")
+        super().__init__(create_backward(function, fwd, _FORWARD, adds))
 
 
 def _shared_options(
@@ -143,19 +127,11 @@ def _shared_options(
     """The members that both structs of options have. The dict keeps alive what they point to."""
     before, after = zip(*padding_pairs(padding, axes), strict=True)
     return {
-        "stride": _numbers(per_axis(stride, axes, "stride")),
-        "dilation": _numbers(per_axis(dilation, axes, "dilation")),
-        "padding_before": _numbers(before),
-        "padding_after": _numbers(after),
+        "stride": int64_array(per_axis(stride, axes, "stride")),
+        "dilation": int64_array(per_axis(dilation, axes, "dilation")),
+        "padding_before": int64_array(before),
+        "padding_after": int64_array(after),
         "dst_format": ffi.new("char[]", encode_format(dst_format, "dst_format")),
         "post_ops": chain_handle(post_ops),
         "bias": flag(bias, "bias"),
     }
-
-
-def _forward_handle(fwd: ConvForward | ConvTranspose) -> Any:
-    if not isinstance(fwd, ConvForward | ConvTranspose):
-        raise InvalidArgument(
-            f"fwd must be a ConvForward or a ConvTranspose, not {type(fwd).__name__}"
-        )
-    return fwd._handle

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 
-from .._library import check, ffi, lib
+from .._library import ffi, lib
 from .._public import public
 from ..descriptor import MemoryDesc, encode_format
 from ..options import flag
+from .arguments import create, handle, option_code, sized_struct
 from .narrow import narrow_options
-from .post_ops import PostOp
+from .post_ops import PostOp, chain_handle
 from .primitive import Primitive, create_backward
-from .product_options import algorithm_code, chain_handle, check_descs, precision_code
 
 
 @public
@@ -36,19 +36,17 @@ class MatMul(Primitive):
         dst_scale: float = 1.0,
         dst_zero_point: int = 0,
     ) -> None:
-        check_descs(src_md, weights_md)
-        fields = {  # which keeps alive what the struct points to
-            "size": ffi.sizeof("drupe_matmul_options"),
+        mds = handle(src_md, "src_md"), handle(weights_md, "weights_md"), ffi.NULL
+        fields = {
             "bias": flag(bias, "bias"),
             "dst_format": ffi.new("char[]", encode_format(dst_format, "dst_format")),
             "post_ops": chain_handle(post_ops),
-            "algorithm": algorithm_code(algorithm),
-            "precision": precision_code(precision),
+            "algorithm": option_code("algorithm", algorithm),
+            "precision": option_code("precision", precision),
             "narrow": narrow_options(dst_dtype, src_zero_point, dst_scale, dst_zero_point),
         }
-        options, out = ffi.new("drupe_matmul_options *", fields), ffi.new("drupe_primitive **")
-        check(lib.drupe_matmul_create(out, src_md._handle, weights_md._handle, ffi.NULL, options))
-        super().__init__(out[0])
+        options = sized_struct("drupe_matmul_options", fields)
+        super().__init__(create(lib.drupe_matmul_create, *mds, options))
 
 
 @public
@@ -56,7 +54,7 @@ class MatMulBackwardData(Primitive):
     """diff_src from diff_dst and weights, in the layouts of the forward primitive."""
 
     def __init__(self, fwd: MatMul) -> None:
-        super().__init__(create_backward(lib.drupe_matmul_backward_data_create, fwd, MatMul))
+        super().__init__(create_backward(lib.drupe_matmul_backward_data_create, fwd, [MatMul]))
 
 
 @public
@@ -68,4 +66,4 @@ class MatMulBackwardWeights(Primitive):
 
     def __init__(self, fwd: MatMul, accumulate: bool = False) -> None:
         function, adds = lib.drupe_matmul_backward_weights_create, flag(accumulate, "accumulate")
-        super().__init__(create_backward(function, fwd, MatMul, adds))
+        super().__init__(create_backward(function, fwd, [MatMul], adds))

@@ -9,7 +9,7 @@ from ..descriptor import dtype_code
 from ..errors import InvalidArgument
 from ..options import integer
 
-AT_EXECUTION = "argument"
+_AT_EXECUTION = "argument"
 
 
 def narrow_options(
@@ -26,7 +26,7 @@ def narrow_options(
     options = ffi.new("drupe_narrow_options *", lib.drupe_narrow_defaults())
     if dst_dtype is not None:
         options.dst_dtype = dtype_code(dst_dtype, "dst_dtype")
-    if isinstance(src_zero_point, str) and src_zero_point == AT_EXECUTION:
+    if isinstance(src_zero_point, str) and src_zero_point == _AT_EXECUTION:
         options.src_zero_point_is_arg = 1
     else:
         options.src_zero_point = integer(src_zero_point, "src_zero_point", bits=32)

@@ -1,10 +1,11 @@
 """Operations that a primitive applies to its result, while that is still in cache."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from drupe_gen.eltwise import KINDS
 
@@ -12,21 +13,8 @@ from .._library import check, ffi, lib
 from .._public import public
 from ..descriptor import MemoryDesc
 from ..errors import InvalidArgument
-from ..options import Padding, integer, padding_pairs
-
-
-@cache
-def _members(enum: str) -> dict[str, int]:
-    members = sorted(ffi.typeof(enum).elements.items())
-    return {name[len(enum) + 1 :].lower(): int(value) for value, name in members}
-
-
-def member(enum: str, name: object, owner: str, what: str = "kind") -> int:
-    """The value of the C enum's member of that name."""
-    known = _members(enum)
-    if not isinstance(name, str) or name not in known:
-        raise InvalidArgument(f"{owner} has no {what} {name!r}; the {what}s are {', '.join(known)}")
-    return known[name]
+from ..options import Padding, first_items, integer, padding_pairs, real
+from .arguments import handle, member
 
 
 def eltwise_parameters(kind: str, alpha: object, beta: object) -> tuple[float, float]:
@@ -37,32 +25,15 @@ def eltwise_parameters(kind: str, alpha: object, beta: object) -> tuple[float, f
     if alpha is None or beta is None:
         needed = "alpha" if declared.beta is not None else "both alpha and beta"
         raise InvalidArgument(f"Eltwise {kind} needs {needed}")
-    return real("Eltwise's alpha", alpha), real("Eltwise's beta", beta)
-
-
-def real(name: str, value: object) -> float:
-    if type(value) is not float and not isinstance(value, numbers.Real):
-        raise InvalidArgument(f"{name} must be a number, not {value!r}")
-    try:
-        return float(value)
-    except OverflowError:
-        raise InvalidArgument(f"{name} is too large for a float") from None
-
-
-def _integer(name: str, value: object) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise InvalidArgument(f"{name} must be an integer, not {value!r}")
-    if abs(int(value)) >= 2**63:
-        raise InvalidArgument(f"{name} is {value}, which does not fit 64 bits")
-    return int(value)
+    return real(alpha, "Eltwise's alpha"), real(beta, "Eltwise's beta")
 
 
 class _PostOp:
     def _append_to(self, chain: Any) -> None:
         raise NotImplementedError
 
-    def _settle(self, **fields: object) -> None:
-        """Stores the fields' plain values, and lets the library refuse them now, not at use."""
+    def _store_checked(self, **fields: object) -> None:
+        """Stores plain values in the frozen fields, and has the library check them at once."""
         for name, value in fields.items():
             object.__setattr__(self, name, value)
         make_chain([self])
@@ -80,7 +51,7 @@ class Eltwise(_PostOp):
     def __post_init__(self) -> None:
         member("drupe_eltwise", self.kind, "Eltwise")
         alpha, beta = eltwise_parameters(self.kind, self.alpha, self.beta)
-        self._settle(alpha=alpha, beta=beta)
+        self._store_checked(alpha=alpha, beta=beta)
 
     def _append_to(self, chain: Any) -> None:
         kind = member("drupe_eltwise", self.kind, "Eltwise")
@@ -95,7 +66,7 @@ class Sum(_PostOp):
     scale: float = 1.0
 
     def __post_init__(self) -> None:
-        self._settle(scale=real("Sum's scale", self.scale))
+        self._store_checked(scale=real(self.scale, "Sum's scale"))
 
     def _append_to(self, chain: Any) -> None:
         check(lib.drupe_post_ops_add_sum(chain, self.scale))
@@ -115,13 +86,9 @@ class Binary(_PostOp):
     zero_point: int = 0
 
     def __post_init__(self) -> None:
-        if not isinstance(self.md, MemoryDesc):
-            raise InvalidArgument(
-                f"Binary's md must be a MemoryDesc, not {type(self.md).__name__}; "
-                "for an array, pass drupe.Memory.from_numpy(array).desc"
-            )
+        handle(self.md, "Binary's md")
         zero_point = integer(self.zero_point, "Binary's zero_point", 32)
-        self._settle(scale=real("Binary's scale", self.scale), zero_point=zero_point)
+        self._store_checked(scale=real(self.scale, "Binary's scale"), zero_point=zero_point)
 
     def _append_to(self, chain: Any) -> None:
         kind, values = member("drupe_binary", self.kind, "Binary"), (self.scale, self.zero_point)
@@ -139,16 +106,18 @@ class Depthwise(_PostOp):
     bias: bool = True
 
     def __post_init__(self) -> None:
-        if not isinstance(self.bias, numbers.Integral) and type(self.bias).__name__ != "bool":
+        if not isinstance(self.bias, numbers.Integral | np.bool_):
             raise InvalidArgument(
                 f"Depthwise's bias must be True or False, not {type(self.bias).__name__}; "
                 "its values are the argument post{i}_bias"
             )
         names = ("kernel", "stride")
-        sizes = {name: _integer(f"Depthwise's {name}", getattr(self, name)) for name in names}
+        sizes = {name: integer(getattr(self, name), f"Depthwise's {name}") for name in names}
         pairs = padding_pairs(self.padding, 2)
-        is_even = len({*pairs[0], *pairs[1]}) == 1
-        self._settle(bias=bool(self.bias), padding=pairs[0][0] if is_even else pairs, **sizes)
+        is_uniform = len({*pairs[0], *pairs[1]}) == 1
+        self._store_checked(
+            bias=bool(self.bias), padding=pairs[0][0] if is_uniform else pairs, **sizes
+        )
 
     def _append_to(self, chain: Any) -> None:
         sizes = self.kernel, self.stride, *zip(*padding_pairs(self.padding, 2), strict=True)
@@ -166,3 +135,16 @@ def make_chain(post_ops: Sequence[_PostOp]) -> Any:
     for post_op in post_ops:
         post_op._append_to(chain)
     return chain
+
+
+def chain_handle(post_ops: Iterable[PostOp]) -> Any:
+    """The chain for a primitive's argument `post_ops`, or NULL if that is empty."""
+    if type(post_ops) is tuple and not post_ops:
+        return ffi.NULL
+    ops = first_items(post_ops, lib.DRUPE_MAX_POST_OPS, "post_ops", "post-ops")
+    for index, op in enumerate(ops):
+        if not isinstance(op, PostOp):
+            raise InvalidArgument(
+                f"post_ops[{index}] must be an Eltwise, Sum, Binary or Depthwise, not {op!r}"
+            )
+    return make_chain(ops) if ops else ffi.NULL

@@ -1,13 +1,15 @@
 """What all primitives share: named arguments, description and execution."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
-from .._library import check, ffi, lib
+from .._library import check, ffi, lib, text_of
 from .._public import public
 from ..descriptor import MemoryDesc
 from ..errors import InvalidArgument
 from ..memory import Memory, as_memory
+from .arguments import create
 
 
 class _Arg(NamedTuple):
@@ -72,10 +74,7 @@ class Primitive:
 
     def explain(self) -> str:
         """The plan at the present thread count: layouts, loops, tiles, kernels and scratch."""
-        size = lib.drupe_primitive_explain(self._handle, ffi.NULL, 0) + 1
-        buffer = ffi.new("char[]", size)
-        lib.drupe_primitive_explain(self._handle, buffer, size)
-        return str(ffi.string(buffer).decode().rstrip())
+        return text_of(lib.drupe_primitive_explain, self._handle).rstrip()
 
     def execute(self, /, **args: Any) -> dict[str, Memory]:
         """Runs once, and returns the outputs. Those that were not passed are allocated."""
@@ -106,6 +105,7 @@ class Primitive:
             ) from None
 
     def _memories(self, args: dict[str, Any]) -> dict[str, Memory]:
+        """Wraps the arguments that were passed, and allocates the outputs that were not."""
         memories = {}
         for name, value in args.items():
             if value is None and name in self._args:
@@ -124,10 +124,11 @@ class Primitive:
         return [(args[name].id, m.desc._handle, m._pointer) for name, m in memories.items()]
 
 
-def create_backward(function: Any, fwd: object, kind: type[Primitive], *options: object) -> Any:
-    """The handle of a new backward pass of `fwd`."""
-    if not isinstance(fwd, kind):
-        raise InvalidArgument(f"fwd must be a drupe.{kind.__name__}, not {type(fwd).__name__}")
-    out = ffi.new("drupe_primitive **")
-    check(function(out, fwd._handle, *options))
-    return out[0]
+def create_backward(
+    function: Any, fwd: Any, kinds: Sequence[type[Primitive]], *options: object
+) -> Any:
+    """The handle of a new backward pass of `fwd`, which must be of one of those classes."""
+    if not isinstance(fwd, tuple(kinds)):
+        names = " or a ".join(f"drupe.{kind.__name__}" for kind in kinds)
+        raise InvalidArgument(f"fwd must be a {names}, not {type(fwd).__name__}")
+    return create(function, fwd._handle, *options)

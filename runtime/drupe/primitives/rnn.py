@@ -2,20 +2,12 @@
 
 from typing import Any
 
-from .._library import check, ffi, lib
+from .._library import ffi, lib
 from .._public import public
 from ..descriptor import MemoryDesc
-from ..errors import InvalidArgument
 from ..options import flag
-from .primitive import Primitive
-from .product_options import precision_code
-
-_DIRECTIONS = {
-    "forward": lib.DRUPE_DIRECTION_FORWARD,
-    "reverse": lib.DRUPE_DIRECTION_REVERSE,
-    "concat": lib.DRUPE_DIRECTION_CONCAT,
-    "sum": lib.DRUPE_DIRECTION_SUM,
-}
+from .arguments import create, handle, option_code, optional_handle, sized_struct
+from .primitive import Primitive, create_backward
 
 
 @public
@@ -42,14 +34,12 @@ class LSTMForward(Primitive):
         precision: str = "f32",
     ) -> None:
         options = ffi.new("drupe_lstm_options *", _shared_options(direction, training))
-        if weights_projection is not None:
-            options.weights_projection = _handle(weights_projection, "weights_projection")
+        options.weights_projection = optional_handle(weights_projection, "weights_projection")
         options.peephole = flag(peephole, "peephole")
-        mds = src_layer_md, weights_layer_md, weights_iter_md
-        extras = ffi.new(
-            "drupe_lstm_extras *", [ffi.sizeof("drupe_lstm_extras"), precision_code(precision)]
-        )
-        super().__init__(_create_forward(lib.drupe_lstm_forward_create_with, mds, options, extras))
+        more = {"precision": option_code("precision", precision)}
+        extras = sized_struct("drupe_lstm_extras", more)
+        mds = _handles(src_layer_md, weights_layer_md, weights_iter_md)
+        super().__init__(create(lib.drupe_lstm_forward_create_with, *mds, options, extras))
 
 
 @public
@@ -62,11 +52,8 @@ class LSTMBackward(Primitive):
     """
 
     def __init__(self, fwd: LSTMForward, accumulate: bool = False) -> None:
-        if not isinstance(fwd, LSTMForward):
-            raise InvalidArgument(f"fwd must be an LSTMForward, not {type(fwd).__name__}")
-        out = ffi.new("drupe_primitive **")
-        check(lib.drupe_lstm_backward_create(out, fwd._handle, flag(accumulate, "accumulate")))
-        super().__init__(out[0])
+        function, adds = lib.drupe_lstm_backward_create, flag(accumulate, "accumulate")
+        super().__init__(create_backward(function, fwd, [LSTMForward], adds))
 
 
 @public
@@ -92,13 +79,12 @@ class GRUForward(Primitive):
         reset_gate_first: bool = False,
         precision: str = "f32",
     ) -> None:
-        options = ffi.new("drupe_gru_options *", _shared_options(direction, training))
-        options.size = ffi.sizeof("drupe_gru_options")
+        options = sized_struct("drupe_gru_options", _shared_options(direction, training))
         options.linear_before_reset = flag(linear_before_reset, "linear_before_reset")
         options.reset_gate_first = flag(reset_gate_first, "reset_gate_first")
-        options.precision = precision_code(precision)
-        mds = src_layer_md, weights_layer_md, weights_iter_md
-        super().__init__(_create_forward(lib.drupe_gru_forward_create, mds, options))
+        options.precision = option_code("precision", precision)
+        mds = _handles(src_layer_md, weights_layer_md, weights_iter_md)
+        super().__init__(create(lib.drupe_gru_forward_create, *mds, options))
 
 
 @public
@@ -106,29 +92,14 @@ class GRUBackward(Primitive):
     """As `LSTMBackward`, with no cell state."""
 
     def __init__(self, fwd: GRUForward, accumulate: bool = False) -> None:
-        if not isinstance(fwd, GRUForward):
-            raise InvalidArgument(f"fwd must be a GRUForward, not {type(fwd).__name__}")
-        out = ffi.new("drupe_primitive **")
-        check(lib.drupe_gru_backward_create(out, fwd._handle, flag(accumulate, "accumulate")))
-        super().__init__(out[0])
+        function, adds = lib.drupe_gru_backward_create, flag(accumulate, "accumulate")
+        super().__init__(create_backward(function, fwd, [GRUForward], adds))
 
 
 def _shared_options(direction: str, training: bool) -> dict[str, int]:
-    if not (isinstance(direction, str) and direction in _DIRECTIONS):
-        raise InvalidArgument(
-            f"direction is {direction!r}, but must be one of {', '.join(_DIRECTIONS)}"
-        )
-    return {"direction": _DIRECTIONS[direction], "training": flag(training, "training")}
+    code = option_code("direction", direction)
+    return {"direction": code, "training": flag(training, "training")}
 
 
-def _create_forward(create: Any, mds: tuple[MemoryDesc, ...], *options: Any) -> Any:
-    names = "src_layer_md", "weights_layer_md", "weights_iter_md"
-    out = ffi.new("drupe_primitive **")
-    check(create(out, *map(_handle, mds, names), *options))
-    return out[0]
-
-
-def _handle(md: MemoryDesc, name: str) -> Any:
-    if not isinstance(md, MemoryDesc):
-        raise InvalidArgument(f"{name} must be a MemoryDesc, not {type(md).__name__}")
-    return md._handle
+def _handles(*mds: MemoryDesc) -> list[Any]:
+    return [*map(handle, mds, ("src_layer_md", "weights_layer_md", "weights_iter_md"))]

@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn.utils import parametrize
 
 from ..errors import InvalidArgument
-from ..primitives.product_options import check_training_algorithm
+from ..primitives.arguments import check_training_algorithm
 from ._layers import LSTM, OURS, Conv1d, Conv2d, Conv3d
 
 _Model = TypeVar("_Model", bound=nn.Module)

@@ -14,7 +14,7 @@ from torch.nn import functional
 from torch.nn.utils.rnn import PackedSequence
 
 from ..errors import InvalidArgument
-from ..primitives.product_options import check_training_algorithm
+from ..primitives.arguments import check_training_algorithm
 from ._batch_norm import batch_norm
 from ._clipped import NO_CLIP, Bounds, Clipped
 from ._context import is_recorded, note_fallback, refusal

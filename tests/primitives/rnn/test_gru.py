@@ -200,7 +200,7 @@ def test_bad_problems_are_refused(dims, options, message):
 def test_the_two_cells_passes_do_not_mix():
     gru, lstm = (Problem(1, 1, 1, 1, cell=cell).forward() for cell in ("gru", "lstm"))
     assert not any(name.endswith("_c") for name in drupe.GRUBackward(gru).args)
-    with pytest.raises(drupe.InvalidArgument, match="must be a GRUForward"):
+    with pytest.raises(drupe.InvalidArgument, match=r"must be a drupe\.GRUForward"):
         drupe.GRUBackward(lstm)
     mds = [MemoryDesc(dims) for dims in (SRC, LAYER, ITER)]
     out, handles = ffi.new("drupe_primitive **"), [md._handle for md in mds]

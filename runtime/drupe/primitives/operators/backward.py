@@ -19,7 +19,7 @@ class ElementwiseBackward(Primitive):
     """
 
     def __init__(self, fwd: Elementwise) -> None:
-        super().__init__(create_backward(lib.drupe_elementwise_backward_create, fwd, Elementwise))
+        super().__init__(create_backward(lib.drupe_elementwise_backward_create, fwd, [Elementwise]))
 
 
 @public
@@ -27,7 +27,7 @@ class PoolingBackward(Primitive):
     """diff_src from diff_dst and, for a max, from src."""
 
     def __init__(self, fwd: Pooling) -> None:
-        super().__init__(create_backward(lib.drupe_pooling_backward_create, fwd, Pooling))
+        super().__init__(create_backward(lib.drupe_pooling_backward_create, fwd, [Pooling]))
 
 
 @public
@@ -35,4 +35,4 @@ class SoftmaxBackward(Primitive):
     """diff_src from dst, the forward's result, and diff_dst."""
 
     def __init__(self, fwd: Softmax) -> None:
-        super().__init__(create_backward(lib.drupe_softmax_backward_create, fwd, Softmax))
+        super().__init__(create_backward(lib.drupe_softmax_backward_create, fwd, [Softmax]))

@@ -2,18 +2,19 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import islice
 
-from ..._library import check, ffi, lib
+import numpy as np
+
+from ..._library import lib
 from ..._public import public
 from ...descriptor import MemoryDesc
 from ...errors import InvalidArgument
-from ...options import integer
-from ..post_ops import eltwise_parameters, member, real
+from ...options import first_items, integer, real
+from ..arguments import create, handle, member, optional_handle
+from ..post_ops import eltwise_parameters
 from ..primitive import Primitive
-from ._arguments import handle, optional_handle
 
-_ENUMS = {1: "drupe_eltwise", 2: "drupe_binary", 3: "drupe_ternary"}
+_ENUMS = {1: "drupe_eltwise", 2: "drupe_binary", 3: "drupe_ternary"}  # by the count of operands
 
 
 @public
@@ -40,14 +41,14 @@ class Step:
         elif beta is not None or (numbers and alpha is not None):
             raise InvalidArgument(f"Step {kind} takes no {'alpha or ' if numbers else ''}beta")
         else:
-            alpha, beta = 0.0 if numbers else real("a constant's alpha", alpha), 0.0
+            alpha, beta = 0.0 if numbers else real(alpha, "a constant's alpha"), 0.0
         vars(self).update(kind=kind, operands=numbers, alpha=alpha, beta=beta)
 
 
 def _code(kind: str, arity: int) -> int:
     if arity in _ENUMS:
         return member(_ENUMS[arity], kind, f"a Step of {arity} operand{'s' * (arity > 1)}")
-    if arity or kind != "constant":
+    if arity or not (isinstance(kind, str) and kind == "constant"):
         raise InvalidArgument(f"Step {kind!r} has {arity} operands, but needs one to three")
     return 0
 
@@ -67,18 +68,14 @@ class Elementwise(Primitive):
         *,
         dst_md: MemoryDesc | None = None,
     ) -> None:
-        # One too many of either is refused.
-        given = src_mds if isinstance(src_mds, Iterable) else [src_mds]
-        mds = list(islice(given, lib.DRUPE_MAX_SOURCES + 1))
+        given = src_mds if np.iterable(src_mds) else [src_mds]
+        mds = first_items(given, lib.DRUPE_MAX_SOURCES, "src_mds", "MemoryDesc")
         sources = [handle(md, "each of src_mds") for md in mds]
-        if not isinstance(steps, Iterable):
-            raise InvalidArgument(f"steps must be a list of Step, not {steps!r}")
         program = []
-        for index, step in enumerate(islice(steps, lib.DRUPE_MAX_STEPS + 1)):
+        for index, step in enumerate(first_items(steps, lib.DRUPE_MAX_STEPS, "steps", "Step")):
             if not isinstance(step, Step):
                 raise InvalidArgument(f"steps[{index}] must be a Step, not {step!r}")
             arity = len(step.operands)
             program.append((arity, _code(step.kind, arity), step.operands, step.alpha, step.beta))
-        out, dst = ffi.new("drupe_primitive **"), optional_handle(dst_md, "dst_md")
-        check(lib.drupe_elementwise_create(out, len(sources), sources, dst, len(program), program))
-        super().__init__(out[0])
+        dst, function = optional_handle(dst_md, "dst_md"), lib.drupe_elementwise_create
+        super().__init__(create(function, len(sources), sources, dst, len(program), program))

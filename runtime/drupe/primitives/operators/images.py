@@ -6,10 +6,9 @@ from ..._library import ffi, lib
 from ..._public import public
 from ...descriptor import MemoryDesc
 from ...errors import InvalidArgument
-from ...options import Padding, PerAxis, flag, padding_pairs, per_axis
-from ..post_ops import member, real
+from ...options import Padding, PerAxis, flag, is_sequence, padding_pairs, per_axis, real
+from ..arguments import create_operator, int64_array, member, spatial_axes
 from ..primitive import Primitive
-from ._arguments import create, numbers, spatial_axes
 
 
 @public
@@ -43,7 +42,7 @@ class Pooling(Primitive):
             arrays |= {"padding_before": before, "padding_after": after}
         if dilations != (1,) * axes:
             arrays["dilation"] = dilations
-        handle = create(
+        created = create_operator(
             lib.drupe_pooling_create,
             "drupe_pooling_options",
             src_md,
@@ -51,9 +50,9 @@ class Pooling(Primitive):
             kind=member("drupe_pooling", kind, "Pooling"),
             ceil_mode=flag(ceil_mode, "ceil_mode"),
             count_padding=flag(count_padding, "count_padding"),
-            **{name: numbers(values) for name, values in arrays.items()},
+            **{name: int64_array(values) for name, values in arrays.items()},
         )
-        super().__init__(handle)
+        super().__init__(created)
 
 
 @public
@@ -79,10 +78,10 @@ class Resize(Primitive):
     ) -> None:
         axes, factors = spatial_axes(src_md), ffi.NULL
         if scales is not None:
-            if not hasattr(scales, "__len__") or len(scales) != axes:
+            if not is_sequence(scales) or len(scales) != axes:
                 raise InvalidArgument(f"scales needs a number for each of {axes} spatial axes")
-            factors = ffi.new("double[]", [real("each of scales", scale) for scale in scales])
-        handle = create(
+            factors = ffi.new("double[]", [real(scale, "each of scales") for scale in scales])
+        created = create_operator(
             lib.drupe_resize_create,
             "drupe_resize_options",
             src_md,
@@ -90,10 +89,10 @@ class Resize(Primitive):
             kind=member("drupe_resize", kind, "Resize"),
             coordinates=member("drupe_coordinates", coordinates, "Resize", "coordinate mode"),
             rounding=member("drupe_rounding", rounding, "Resize", "rounding"),
-            output_size=numbers(per_axis(size, axes, "size")),
+            output_size=int64_array(per_axis(size, axes, "size")),
             scales=factors,
-            cubic_coefficient=ffi.new("double *", real("cubic_coefficient", cubic_coefficient)),
+            cubic_coefficient=ffi.new("double *", real(cubic_coefficient, "cubic_coefficient")),
             antialias=flag(antialias, "antialias"),
             exclude_outside=flag(exclude_outside, "exclude_outside"),
         )
-        super().__init__(handle)
+        super().__init__(created)

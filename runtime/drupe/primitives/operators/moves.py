@@ -7,10 +7,9 @@ from ..._library import lib
 from ..._public import public
 from ...descriptor import MemoryDesc
 from ...errors import InvalidArgument
-from ...options import integer, padding_pairs
-from ..post_ops import member, real
+from ...options import integer, is_sequence, padding_pairs, real
+from ..arguments import create_operator, handle, int64_array, member
 from ..primitive import Primitive
-from ._arguments import create, handle, numbers
 
 
 @public
@@ -30,21 +29,21 @@ class Pad(Primitive):
         dst_md: MemoryDesc | None = None,
     ) -> None:
         handle(src_md, "src_md")
-        if not hasattr(padding, "__len__") or len(padding) != src_md.ndims:
+        if not is_sequence(padding) or len(padding) != src_md.ndims:
             raise InvalidArgument(f"padding needs an entry for each of src's {src_md.ndims} axes")
         before, after = zip(*padding_pairs(padding, src_md.ndims), strict=True)
-        is_wide = src_md.dtype == "i64" and isinstance(value, Integral)
-        if is_wide and abs(int(value)) < 2**63 - 1 and int(real("value", value)) != int(value):
+        is_int64 = src_md.dtype == "i64" and isinstance(value, Integral)
+        if is_int64 and abs(int(value)) < 2**63 - 1 and int(real(value, "value")) != int(value):
             raise InvalidArgument(f"value is {value}, which a float64 cannot hold exactly")
-        created = create(
+        created = create_operator(
             lib.drupe_pad_create,
             "drupe_pad_options",
             src_md,
             dst_md,
             mode=member("drupe_pad", mode, "Pad", "mode"),
-            before=numbers(before),
-            after=numbers(after),
-            value=real("value", value),
+            before=int64_array(before),
+            after=int64_array(after),
+            value=real(value, "value"),
         )
         super().__init__(created)
 
@@ -63,7 +62,9 @@ class Gather(Primitive):
     ) -> None:
         fields = {"axis": integer(axis, "axis"), "indices": handle(indices_md, "indices_md")}
         super().__init__(
-            create(lib.drupe_gather_create, "drupe_gather_options", src_md, dst_md, **fields)
+            create_operator(
+                lib.drupe_gather_create, "drupe_gather_options", src_md, dst_md, **fields
+            )
         )
 
 
@@ -83,7 +84,7 @@ class Scatter(Primitive):
         axis: int | None = None,
         kind: str = "replace",
     ) -> None:
-        created = create(
+        created = create_operator(
             lib.drupe_scatter_create,
             "drupe_scatter_options",
             src_md,

@@ -3,10 +3,9 @@
 from ..._library import lib
 from ..._public import public
 from ...descriptor import MemoryDesc
-from ...options import PerAxis, flag, integer, per_axis
-from ..post_ops import member, real
+from ...options import PerAxis, flag, integer, per_axis, real
+from ..arguments import create_operator, handle, member
 from ..primitive import Primitive
-from ._arguments import create, handle
 
 
 @public
@@ -26,7 +25,7 @@ class GridSample(Primitive):
         align_corners: bool = False,
         dst_md: MemoryDesc | None = None,
     ) -> None:
-        created = create(
+        created = create_operator(
             lib.drupe_grid_sample_create,
             "drupe_grid_sample_options",
             src_md,
@@ -56,7 +55,7 @@ class RoiAlign(Primitive):
         aligned: bool = True,
         dst_md: MemoryDesc | None = None,
     ) -> None:
-        created = create(
+        created = create_operator(
             lib.drupe_roi_align_create,
             "drupe_roi_align_options",
             src_md,
@@ -66,7 +65,7 @@ class RoiAlign(Primitive):
             kind=member("drupe_pooling", kind, "RoiAlign"),
             output_size=per_axis(output_size, 2, "output_size"),
             sampling_ratio=integer(sampling_ratio, "sampling_ratio"),
-            spatial_scale=real("spatial_scale", spatial_scale),
+            spatial_scale=real(spatial_scale, "spatial_scale"),
             aligned=flag(aligned, "aligned"),
         )
         super().__init__(created)

@@ -3,10 +3,9 @@
 from ..._library import lib
 from ..._public import public
 from ...descriptor import MemoryDesc
-from ...options import flag, integer
-from ..post_ops import real
+from ...options import flag, integer, real
+from ..arguments import create_operator, handle, optional_handle
 from ..primitive import Primitive
-from ._arguments import create, handle, optional_handle
 
 
 @public
@@ -23,7 +22,7 @@ class TopK(Primitive):
         dst_md: MemoryDesc | None = None,
         indices_md: MemoryDesc | None = None,
     ) -> None:
-        created = create(
+        created = create_operator(
             lib.drupe_top_k_create,
             "drupe_top_k_options",
             src_md,
@@ -41,7 +40,9 @@ class NonZero(Primitive):
     """As `np.argwhere(src)`, in the first `dst_count` rows of dst."""
 
     def __init__(self, src_md: MemoryDesc, *, dst_md: MemoryDesc | None = None) -> None:
-        super().__init__(create(lib.drupe_nonzero_create, "drupe_nonzero_options", src_md, dst_md))
+        super().__init__(
+            create_operator(lib.drupe_nonzero_create, "drupe_nonzero_options", src_md, dst_md)
+        )
 
 
 @public
@@ -63,16 +64,17 @@ class NonMaxSuppression(Primitive):
         dst_md: MemoryDesc | None = None,
     ) -> None:
         handle(boxes_md, "boxes_md")
-        created = create(
+        least = 0 if score_threshold is None else score_threshold
+        created = create_operator(
             lib.drupe_suppression_create,
             "drupe_suppression_options",
             boxes_md,
             dst_md,
             scores=handle(scores_md, "scores_md"),
             max_per_class=integer(max_per_class, "max_per_class"),
-            iou_threshold=real("iou_threshold", iou_threshold),
+            iou_threshold=real(iou_threshold, "iou_threshold"),
             has_score_threshold=score_threshold is not None,
-            score_threshold=real("score_threshold", score_threshold or 0),
+            score_threshold=real(least, "score_threshold"),
             centered=flag(centered, "centered"),
         )
         super().__init__(created)

@@ -4,15 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from ..._library import check, ffi, lib
+from ..._library import lib
 from ..._public import public
 from ...descriptor import MemoryDesc
 from ...errors import InvalidArgument
 from ...memory import Memory
-from ...options import flag, integer
-from ..post_ops import member, real
+from ...options import flag, integer, real
+from ..arguments import create, create_operator, handle, member, sized_struct
 from ..primitive import Primitive
-from ._arguments import create, handle
 
 
 @public
@@ -41,7 +40,7 @@ class DFT(Primitive):
             "onesided": flag(onesided, "onesided"),
         }
         super().__init__(
-            create(lib.drupe_dft_create, "drupe_dft_options", src_md, dst_md, **fields)
+            create_operator(lib.drupe_dft_create, "drupe_dft_options", src_md, dst_md, **fields)
         )
 
 
@@ -69,7 +68,7 @@ class STFT(Primitive):
             "onesided": flag(onesided, "onesided"),
         }
         super().__init__(
-            create(lib.drupe_stft_create, "drupe_stft_options", src_md, dst_md, **fields)
+            create_operator(lib.drupe_stft_create, "drupe_stft_options", src_md, dst_md, **fields)
         )
 
 
@@ -87,13 +86,11 @@ class Random(Primitive):
         *,
         seed: int | None = None,
     ) -> None:
-        options = ffi.new("drupe_random_options *", [ffi.sizeof("drupe_random_options")])
+        options = sized_struct("drupe_random_options", {})
         options.kind = member("drupe_distribution", kind, "Random")
-        options.alpha, options.beta = real("alpha", alpha), real("beta", beta)
+        options.alpha, options.beta = real(alpha, "alpha"), real(beta, "beta")
         self._state = None if seed is None else np.array([integer(seed, "seed"), 0], np.int64)
-        out = ffi.new("drupe_primitive **")
-        check(lib.drupe_random_create(out, handle(dst_md, "dst_md"), options))
-        super().__init__(out[0])
+        super().__init__(create(lib.drupe_random_create, handle(dst_md, "dst_md"), options))
 
     def _memories(self, args: dict[str, Any]) -> dict[str, Memory]:
         return super()._memories({"state": self._state, **args})

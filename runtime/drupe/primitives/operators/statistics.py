@@ -3,15 +3,14 @@
 from collections.abc import Iterable
 from typing import Any
 
-from ..._library import ffi, lib
+from ..._library import lib
 from ..._public import public
 from ...descriptor import MemoryDesc, per_axis_integers
 from ...errors import InvalidArgument
-from ...options import flag, integer
-from ..post_ops import PostOp, member, real
+from ...options import flag, integer, real
+from ..arguments import create_operator, int64_array, member, optional_handle
+from ..post_ops import PostOp, chain_handle
 from ..primitive import Primitive
-from ..product_options import chain_handle
-from ._arguments import create, optional_handle
 
 Axes = int | Iterable[int] | None
 
@@ -20,7 +19,7 @@ def _axes_fields(axes: Axes) -> dict[str, Any]:
     if axes is None:
         return {}
     listed = per_axis_integers(axes if isinstance(axes, Iterable) else (axes,), "axes")
-    return {"axis_count": len(listed), "axes": ffi.new("int64_t[]", [*listed, 0])}
+    return {"axis_count": len(listed), "axes": int64_array([*listed, 0])}
 
 
 @public
@@ -35,7 +34,9 @@ class Reduction(Primitive):
     ) -> None:
         fields = {"kind": member("drupe_reduction", kind, "Reduction"), **_axes_fields(axes)}
         super().__init__(
-            create(lib.drupe_reduction_create, "drupe_reduction_options", src_md, dst_md, **fields)
+            create_operator(
+                lib.drupe_reduction_create, "drupe_reduction_options", src_md, dst_md, **fields
+            )
         )
 
 
@@ -58,7 +59,9 @@ class CumSum(Primitive):
             "reverse": flag(reverse, "reverse"),
         }
         super().__init__(
-            create(lib.drupe_cumsum_create, "drupe_cumsum_options", src_md, dst_md, **fields)
+            create_operator(
+                lib.drupe_cumsum_create, "drupe_cumsum_options", src_md, dst_md, **fields
+            )
         )
 
 
@@ -76,7 +79,9 @@ class Softmax(Primitive):
     ) -> None:
         fields = {"axis": integer(axis, "axis"), "log": flag(log, "log")}
         super().__init__(
-            create(lib.drupe_softmax_create, "drupe_softmax_options", src_md, dst_md, **fields)
+            create_operator(
+                lib.drupe_softmax_create, "drupe_softmax_options", src_md, dst_md, **fields
+            )
         )
 
 
@@ -104,17 +109,17 @@ class Normalization(Primitive):
     ) -> None:
         if groups is not None and integer(groups, "groups") < 1:
             raise InvalidArgument(f"groups is {groups}, but must be at least 1")
-        handle = create(
+        created = create_operator(
             lib.drupe_normalization_create,
             "drupe_normalization_options",
             src_md,
             dst_md,
             **_axes_fields(axes),
             groups=integer(groups or 0, "groups"),
-            epsilon=real("epsilon", epsilon),
+            epsilon=real(epsilon, "epsilon"),
             rms=flag(rms, "rms"),
             scale=optional_handle(scale_md, "scale_md"),
             bias=optional_handle(bias_md, "bias_md"),
             post_ops=chain_handle(post_ops),
         )
-        super().__init__(handle)
+        super().__init__(created)

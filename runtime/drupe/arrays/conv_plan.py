@@ -9,12 +9,10 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from .._library import check, ffi, lib
-from ..descriptor import NUMPY_DTYPES, MemoryDesc
+from .._library import ffi, lib
+from ..descriptor import MemoryDesc
 from ..errors import InvalidArgument
-from ..memory import Memory, as_array
 from ..primitives.convolution import (
     ConvBackwardData,
     ConvBackwardWeights,
@@ -22,30 +20,10 @@ from ..primitives.convolution import (
     ConvTranspose,
 )
 from ..primitives.post_ops import Eltwise
-from ..primitives.primitive import Primitive
+from .bare import DTYPE_NAMES, Array, Runner, address_of
 
-Array = NDArray[Any]
-
-_DTYPE_NAMES = {NUMPY_DTYPES[name]: name for name in ("f32", "i32")}
 _TAGS = {3: ("ncw", "nwc"), 4: ("nchw", "nhwc"), 5: ("ncdhw", "ndhwc")}
-_address = partial(ffi.from_buffer, ffi.typeof("char[]"))
 _ALIGNED_FROM = 16384  # bytes; a smaller result gains less from alignment than aligning costs
-
-
-def checked_array(obj: Any, name: str) -> Array:
-    """An aligned array of native float32 or int32, copied only if it is not one yet."""
-    if type(obj) is not np.ndarray:
-        obj = obj.numpy() if isinstance(obj, Memory) else as_array(obj, name)
-    array: Array = obj
-    if array.dtype in _DTYPE_NAMES and array.flags.aligned:
-        return array
-    if array.dtype.kind not in "fi" or array.dtype.itemsize != 4:
-        wanted = "int32" if array.dtype.kind == "i" else "float32"
-        raise InvalidArgument(
-            f"{name} has dtype {array.dtype}, and Drupe takes float32 or int32; "
-            f"convert it with {name}.astype(np.{wanted}), or a tensor with .to(torch.{wanted})"
-        )
-    return array.astype(array.dtype.newbyteorder("="))
 
 
 class Layer(NamedTuple):
@@ -61,16 +39,17 @@ class Layer(NamedTuple):
     activation: Eltwise | None
     channels_last: bool  # the order of the caller's axes, whatever their strides
     output_padding: tuple[int, ...] = ()  # only a transposed convolution has it
-    algorithm: str = "direct"  # and only a plain one has a choice of these
+    algorithm: str = "direct"  # a transposed convolution has no other
     precision: str = "f32"
 
     @property
     def channels(self) -> int:
+        """The input's channels."""
         return self.dims[0] if self.output_padding else self.dims[1] * self.groups
 
     @property
     def dtype_name(self) -> str:
-        return _DTYPE_NAMES[self.dtype]
+        return DTYPE_NAMES[self.dtype]
 
     @property
     def grouped_dims(self) -> tuple[int, ...]:
@@ -89,9 +68,9 @@ class Layer(NamedTuple):
         return MemoryDesc.from_strides(self.grouped_dims, strides, self.dtype_name)
 
     def primitive(
-        self, src_dims: tuple[int, ...], last: bool, weights: MemoryDesc
+        self, src_dims: tuple[int, ...], is_channels_last: bool, weights: MemoryDesc
     ) -> ConvForward | ConvTranspose:
-        tag = _TAGS[len(src_dims)][last]
+        tag = _TAGS[len(src_dims)][is_channels_last]
         create: Any = partial(ConvForward, algorithm=self.algorithm)
         if self.output_padding:
             create = partial(ConvTranspose, output_padding=self.output_padding)
@@ -109,7 +88,7 @@ class Layer(NamedTuple):
         return primitive
 
     def packed_md(self) -> MemoryDesc:
-        """Of its weights. That does not depend on the input, so the smallest one will do."""
+        """The packed weights' descriptor. It is the same for all inputs, so the smallest serves."""
         axes = zip(self.dims[2:], self.dilation, self.padding, strict=True)
         if self.output_padding:
             least = [1 + sum(pads) for _, _, pads in axes]
@@ -119,35 +98,10 @@ class Layer(NamedTuple):
         return self.primitive((1, self.channels, *least), True, unpacked).query_md("weights")
 
 
-class _Runner:
-    """A primitive, run on contiguous arrays that are known to have the layouts that it expects."""
-
-    def __init__(self, primitive: Primitive, *args: int, fixed: tuple[Array, ...] = ()) -> None:
-        """`fixed` has the arrays of the last arguments, if they are the same in every call."""
-        self._handle = primitive._handle
-        known = [(arg, md) for arg in args if (md := lib.drupe_query_md(self._handle, arg))]
-        self._pointers = [ffi.NULL] * (len(known) - len(fixed)) + [*map(_address, fixed)]
-        self._initial = [(*arg, data) for arg, data in zip(known, self._pointers, strict=True)]
-        self._idle: list[tuple[Any, list[Any]]] = []  # concurrent calls each take their own
-
-    def __call__(self, *arrays: Array) -> None:
-        try:
-            buffers, entries = taken = self._idle.pop()
-        except IndexError:
-            buffers = ffi.new("drupe_buffer[]", self._initial)
-            taken = buffers, (entries := list(buffers))
-        for index, array in enumerate(arrays):
-            entries[index].data = _address(array)
-        status = lib.drupe_execute(self._handle, len(entries), buffers)
-        self._idle.append(taken)
-        if status:
-            check(status)
-
-
 def _empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """A C-contiguous array that starts on a cache line, so that no vector store straddles two."""
     block = np.empty(math.prod(shape) * dtype.itemsize + 64, np.uint8)
-    address = int(ffi.cast("uintptr_t", _address(block)))
+    address = int(ffi.cast("uintptr_t", address_of(block)))
     return np.ndarray(shape, dtype, block, -address % 64)
 
 
@@ -198,9 +152,10 @@ class ArrayPlan:
         self._allocate: Any = _empty if dst.size >= _ALIGNED_FROM else np.empty
         self._channels = dst.dims[1]
         arguments = lib.DRUPE_ARG_SRC, lib.DRUPE_ARG_DST, lib.DRUPE_ARG_WEIGHTS, lib.DRUPE_ARG_BIAS
-        self._forward = _Runner(self._primitive, *arguments, fixed=parameters)
+        self._forward = Runner(self._primitive, *arguments, fixed=parameters)
 
     def _stored(self, array: Array) -> Array:
+        """The array as the primitive reads it: contiguous, with its axes in storage order."""
         return np.ascontiguousarray(array.transpose(self._swap) if self._swap else array)
 
     def forward(self, x: Array, *parameters: Array) -> Array:
@@ -210,13 +165,13 @@ class ArrayPlan:
         return y.transpose(self._unswap) if self._unswap else y
 
     @cached_property
-    def _backward(self) -> tuple[_Runner, _Runner]:
+    def _backward(self) -> tuple[Runner, Runner]:
         data = lib.DRUPE_ARG_DIFF_DST, lib.DRUPE_ARG_WEIGHTS, lib.DRUPE_ARG_DIFF_SRC
         gradients = lib.DRUPE_ARG_DIFF_WEIGHTS, lib.DRUPE_ARG_DIFF_BIAS
         weights = lib.DRUPE_ARG_DIFF_DST, lib.DRUPE_ARG_SRC, *gradients
         return (
-            _Runner(ConvBackwardData(self._primitive), *data),
-            _Runner(ConvBackwardWeights(self._primitive), *weights),
+            Runner(ConvBackwardData(self._primitive), *data),
+            Runner(ConvBackwardWeights(self._primitive), *weights),
         )
 
     def backward(self, x: Array, w_storage: Array, dy: Array) -> tuple[Array, Array, Array]:
@@ -244,7 +199,7 @@ def plan_for(
     dtype: np.dtype[Any],
     generation: int,
 ) -> ArrayPlan:
-    """The plan for an input. `generation`, of the settings, is here to be part of a cache's key."""
+    """The plan for an input. `generation` is unused: it only keys the callers' caches."""
     if dtype != layer.dtype:
         name = "w" if dtype.kind == "f" else "x"  # converting the other would drop its fractions
         raise InvalidArgument(
