@@ -10,7 +10,7 @@ from support.programs import ROOT
 RUNTIME = ROOT / "runtime"
 # From the bottom up. Those on one line do not import each other.
 LAYERS = (
-    "_collector _forks _public _wording errors",
+    "_collector _fields _forks _public _wording errors",
     "_library options shapes",
     "descriptor settings",
     "_dlpack",
