@@ -128,7 +128,7 @@ def create_backward(
     function: Any, fwd: Any, kinds: Sequence[type[Primitive]], *options: object
 ) -> Any:
     """The handle of a new backward pass of `fwd`, which must be of one of those classes."""
-    if not isinstance(fwd, tuple(kinds)):
+    if not any(isinstance(fwd, kind) for kind in kinds):
         names = " or a ".join(f"drupe.{kind.__name__}" for kind in kinds)
         raise InvalidArgument(f"fwd must be a {names}, not {type(fwd).__name__}")
     return create(function, fwd._handle, *options)
