@@ -1,7 +1,5 @@
 /* The portable twin of the depthwise strip. */
-#include "target/kernels.h"
-
-#define AT(base, offset) ((float *)((const char *)(base) + (offset)))
+#include "twins/twin.h"
 
 static int is_padding(const depthwise_args *d, int taps, int stride, int64_t input) {
     return input < d->skip_first || input >= (d->outputs - 1) * stride + taps - d->skip_last;
@@ -12,8 +10,8 @@ static float output_sum(const depthwise_args *d, int taps, int stride, int64_t a
     for (const int64_t *pair = d->batch; pair < d->batch + 2 * d->batch_count; pair += 2)
         for (int64_t tap = 0, i = output * stride; tap < taps; tap++, i++)
             if (!is_padding(d, taps, stride, i))
-                sum += *AT(d->a, a + pair[0] + i * d->a_pixel) *
-                       *AT(d->b, b + pair[1] + tap * d->b_tap);
+                sum += *AT(float, d->a, a + pair[0] + i * d->a_pixel) *
+                       *AT(float, d->b, b + pair[1] + tap * d->b_tap);
     if (d->flags & GEMM_LOWER && sum < d->lower) sum = d->lower;
     if (d->flags & GEMM_UPPER && sum > d->upper) sum = d->upper;
     return sum;
@@ -24,10 +22,11 @@ void f32_depthwise_twin(const depthwise_args *d, int lanes, int taps, int stride
     for (int64_t r = 0; r < d->rows; r++)
         for (int64_t o = 0; o < d->outputs; o++)
             for (int64_t v = 0; v < d->vectors; v++)
-                for (int l = 0; l < (masked ? d->lanes : lanes); l++)
-                    AT(d->c, d->c_rows[r] + o * d->c_pixel + v * d->c_vector)
-    [l] = output_sum(d, taps, stride, d->a_rows[r] + v * d->a_vector + 4 * l,
-                     v * d->b_vector + 4 * l, o, bias ? bias[v * lanes + l] : 0);
+                for (int l = 0; l < (masked ? d->lanes : lanes); l++) {
+                    float *c = AT(float, d->c, d->c_rows[r] + o * d->c_pixel + v * d->c_vector);
+                    c[l] = output_sum(d, taps, stride, d->a_rows[r] + v * d->a_vector + 4 * l,
+                                      v * d->b_vector + 4 * l, o, bias ? bias[v * lanes + l] : 0);
+                }
 }
 
 static void add_gradient(const depthwise_args *d, int taps, int stride, int64_t a, int64_t b,
@@ -35,8 +34,8 @@ static void add_gradient(const depthwise_args *d, int taps, int stride, int64_t 
     for (const int64_t *pair = d->batch; pair < d->batch + 2 * d->batch_count; pair += 2)
         for (int64_t tap = 0, i = output * stride; tap < taps; tap++, i++)
             if (!is_padding(d, taps, stride, i))
-                *AT(d->b, b + pair[1] + tap * d->b_tap) +=
-                    *AT(d->a, a + pair[0] + i * d->a_pixel) * gradient;
+                *AT(float, d->b, b + pair[1] + tap * d->b_tap) +=
+                    *AT(float, d->a, a + pair[0] + i * d->a_pixel) * gradient;
 }
 
 void f32_depthwise_gradient_twin(const depthwise_args *d, int lanes, int taps, int stride,
@@ -45,7 +44,8 @@ void f32_depthwise_gradient_twin(const depthwise_args *d, int lanes, int taps, i
         for (int64_t o = 0; o < d->outputs; o++)
             for (int64_t v = 0; v < d->vectors; v++)
                 for (int l = 0; l < (masked ? d->lanes : lanes); l++) {
-                    float gradient = AT(d->c, d->c_rows[r] + o * d->c_pixel + v * d->c_vector)[l];
+                    float gradient =
+                        AT(float, d->c, d->c_rows[r] + o * d->c_pixel + v * d->c_vector)[l];
                     add_gradient(d, taps, stride, d->a_rows[r] + v * d->a_vector + 4 * l,
                                  v * d->b_vector + 4 * l, o, gradient);
                     if (d->bias) ((float *)d->bias)[v * lanes + l] += gradient;

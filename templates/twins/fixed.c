@@ -1,9 +1,6 @@
 /* Portable twins of the fixed-point product's kernels. */
 #include "base/elements.h"
-#include "target/kernels.h"
-
-#define AT(type, base, offset) ((type *)((const char *)(base) + (offset)))
-enum { MAX_LANES = 16 };
+#include "twins/twin.h"
 
 /* The scale of a row times `factor`, rounded as the kernel rounds it: the squares are added lane by
  * lane, and then the lanes, neighbours first. */

@@ -1,10 +1,8 @@
 /* Portable twins of the GEMMs of 8 and 16 bits, and of the kernels that finish their sums. */
 #include "base/elements.h"
-#include "target/kernels.h"
+#include "twins/twin.h"
 
-#define AT(type, base, offset) ((type *)((const char *)(base) + (offset)))
 #define AS_IS(element) (element)
-enum { MAX_LANES = 16 };
 
 /* The terms of a step are added from the last, as vdpbf16ps adds them. */
 #define GEMM_TWIN(name, sum_type, a_type, read_a, b_type, read_b, k_pack, dense, lanewise)    \

@@ -1,7 +1,5 @@
 /* Portable twins of the paired product and its packing. */
-#include "target/kernels.h"
-
-#define AT(base, offset) ((float *)((const char *)(base) + (offset)))
+#include "twins/twin.h"
 
 static int terms_in_step(int lanes) { return lanes == 8 ? PAIRED_TERMS_8 : PAIRED_TERMS_16; }
 
@@ -30,13 +28,13 @@ void f32_paired_twin(const gemm_args *g, int lanes, int rows, int vectors) {
         for (int v = 0; v < vectors; v++) {
             int64_t offset = g->c_rows[r] + v * g->c_vector;
             for (int l = 0; l < (v == vectors - 1 ? g->last_lanes : lanes); l++) {
-                float sum =
-                    paired_sum(AT(g->a, g->a_rows[r]), AT(g->b, v * g->b_vector) + l, g->k, lanes);
-                sum += g->bias ? AT(g->bias, 0)[v * lanes + l] : 0;
-                if (g->addend) sum += g->addend_scale * AT(g->addend, offset)[l];
+                float sum = paired_sum(AT(float, g->a, g->a_rows[r]),
+                                       AT(float, g->b, v * g->b_vector) + l, g->k, lanes);
+                sum += g->bias ? AT(float, g->bias, 0)[v * lanes + l] : 0;
+                if (g->addend) sum += g->addend_scale * AT(float, g->addend, offset)[l];
                 if (g->flags & GEMM_LOWER && sum < g->lower) sum = g->lower;
                 if (g->flags & GEMM_UPPER && sum > g->upper) sum = g->upper;
-                AT(g->c, offset)[l] = sum;
+                AT(float, g->c, offset)[l] = sum;
             }
         }
     }
@@ -58,7 +56,7 @@ static header pack_terms(const float *src, int64_t step, int64_t k, int lanes, f
     enum { EXPONENT = 1 << 23 };
     word total = {0}, greatest = {0};
     for (int64_t i = 0; i < k; i++) {
-        float size = __builtin_fabsf(*AT(src, i * step));
+        float size = __builtin_fabsf(*AT(float, src, i *step));
         total.value += size;
         if (size > greatest.value) greatest.value = size;
     }
@@ -73,21 +71,22 @@ static header pack_terms(const float *src, int64_t step, int64_t k, int lanes, f
         for (int g = 0; g < lanes; g++) {
             float before = 0;
             for (int t = 0; t < terms; t++) {
-                float term = *AT(src, (done + t * lanes + g) * step) * inverse.value;
+                float term = *AT(float, src, (done + t * lanes + g) * step) * inverse.value;
                 if (t == 0 && g % 2) term = -term;
                 if (t == 1) start -= before * term;
                 dst[(done + (by_steps ? g * terms + t : t * lanes + g)) * spacing] = before = term;
             }
         }
     }
-    for (; done < k; done++) dst[done * spacing] = *AT(src, done * step) * inverse.value;
+    for (; done < k; done++) dst[done * spacing] = *AT(float, src, done *step) * inverse.value;
     return (header){start, scale.value};
 }
 
 void f32_paired_rows_twin(const paired_pack_args *p, int lanes) {
     for (int64_t r = 0; r < p->count; r++) {
-        float *row = AT(p->dst, r * p->dst_pitch);
-        header made = pack_terms(AT(p->src, p->offsets[r]), sizeof(float), p->k, lanes, row, 1, 0);
+        float *row = AT(float, p->dst, r * p->dst_pitch);
+        header made =
+            pack_terms(AT(float, p->src, p->offsets[r]), sizeof(float), p->k, lanes, row, 1, 0);
         row[-2] = made.start, row[-1] = made.scale;
         for (int64_t i = p->k; i < (p->k / lanes + 1) * lanes; i++) row[i] = 0;
     }
@@ -96,8 +95,8 @@ void f32_paired_rows_twin(const paired_pack_args *p, int lanes) {
 void f32_paired_columns_twin(const paired_pack_args *p, int lanes) {
     for (int64_t v = 0; v < p->count; v++) {
         for (int l = 0; l < lanes; l++) {
-            float *column = AT(p->dst, v * p->dst_pitch) + l;
-            header made = pack_terms(AT(p->src, p->offsets[v]) + l, p->src_k, p->k, lanes,
+            float *column = AT(float, p->dst, v * p->dst_pitch) + l;
+            header made = pack_terms(AT(float, p->src, p->offsets[v]) + l, p->src_k, p->k, lanes,
                                      column + 2 * lanes, lanes, 1);
             column[0] = made.start, column[lanes] = made.scale;
         }

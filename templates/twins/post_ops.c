@@ -1,9 +1,9 @@
 /* Portable twins of the eltwise, binary and ternary kernels. */
 #include "drupe.h"
-#include "target/kernels.h"
 #include "twins/eltwise.h"
+#include "twins/twin.h"
 
-#define ROW(base, row, stride) ((float *)((const char *)(base) + (row) * (stride)))
+#define ROW(base, row, stride) AT(float, base, (row) * (stride))
 #define SOURCE_ROW(args, row)                                         \
     ((args)->source ? ROW((args)->source, row, (args)->source_stride) \
                     : ROW((args)->data, row, (args)->row_stride))

@@ -1,8 +1,6 @@
 /* Portable twins of the recurrent cells. None depends on the vector width. */
-#include "target/kernels.h"
 #include "twins/maths.h"
-
-enum { FLOAT = sizeof(float) };
+#include "twins/twin.h"
 
 /* What peephole `index` adds at cell `j`, given what it sees. */
 #define PEEP(args, index, seen) \
@@ -10,11 +8,11 @@ enum { FLOAT = sizeof(float) };
 
 void f32_lstm_forward_twin(const lstm_forward_args *args, int lanes) {
     (void)lanes;
-    int64_t gate = args->gate / FLOAT;
+    int64_t gate = args->gate / FLOAT_BYTES;
     for (int64_t r = 0; r < args->rows; r++) {
         for (int64_t j = 0; j < args->cells; j++) {
-            int64_t at = r * args->state_row / FLOAT + j;
-            float *i = args->gates + r * args->gates_row / FLOAT + j;
+            int64_t at = r * args->state_row / FLOAT_BYTES + j;
+            float *i = args->gates + r * args->gates_row / FLOAT_BYTES + j;
             float *f = i + gate, *g = f + gate, *o = g + gate;
             float before = args->c_before[at];
             *i = twin_logistic(*i + PEEP(args, 0, before));
@@ -29,10 +27,11 @@ void f32_lstm_forward_twin(const lstm_forward_args *args, int lanes) {
 
 void f32_lstm_backward_twin(const lstm_backward_args *args, int lanes) {
     (void)lanes;
-    int64_t gate = args->gate / FLOAT;
+    int64_t gate = args->gate / FLOAT_BYTES;
     for (int64_t r = 0; r < args->rows; r++) {
         for (int64_t j = 0; j < args->cells; j++) {
-            int64_t at = r * args->state_row / FLOAT + j, first = r * args->gates_row / FLOAT + j;
+            int64_t at = r * args->state_row / FLOAT_BYTES + j,
+                    first = r * args->gates_row / FLOAT_BYTES + j;
             const float *gates = args->gates + first;
             float i = gates[0], f = gates[gate], g = gates[2 * gate], o = gates[3 * gate];
             float *di = args->diff_gates + first;
@@ -51,11 +50,12 @@ void f32_lstm_backward_twin(const lstm_backward_args *args, int lanes) {
 
 void f32_gru_forward_twin(const gru_forward_args *args, int lanes, int part) {
     (void)lanes;
-    int64_t gate = args->gate / FLOAT, update = args->update / FLOAT, reset = gate - update;
+    int64_t gate = args->gate / FLOAT_BYTES, update = args->update / FLOAT_BYTES,
+            reset = gate - update;
     for (int64_t row = 0; row < args->rows; row++) {
         for (int64_t j = 0; j < args->cells; j++) {
-            int64_t at = row * args->state_row / FLOAT + j,
-                    first = row * args->gates_row / FLOAT + j;
+            int64_t at = row * args->state_row / FLOAT_BYTES + j,
+                    first = row * args->gates_row / FLOAT_BYTES + j;
             float *gates = args->gates + first;
             float *u = gates + update, *r = gates + reset, *o = gates + 2 * gate, *m = o + gate;
             if (part == GRU_WHOLE) {
@@ -78,11 +78,12 @@ void f32_gru_forward_twin(const gru_forward_args *args, int lanes, int part) {
 
 void f32_gru_backward_twin(const gru_backward_args *args, int lanes, int part) {
     (void)lanes;
-    int64_t gate = args->gate / FLOAT, update = args->update / FLOAT, reset = gate - update;
+    int64_t gate = args->gate / FLOAT_BYTES, update = args->update / FLOAT_BYTES,
+            reset = gate - update;
     for (int64_t row = 0; row < args->rows; row++) {
         for (int64_t j = 0; j < args->cells; j++) {
-            int64_t at = row * args->state_row / FLOAT + j,
-                    first = row * args->gates_row / FLOAT + j;
+            int64_t at = row * args->state_row / FLOAT_BYTES + j,
+                    first = row * args->gates_row / FLOAT_BYTES + j;
             const float *gates = args->gates + first;
             float u = gates[update], r = gates[reset], o = gates[2 * gate], m = gates[3 * gate];
             float *diffs = args->diff_gates + first;
