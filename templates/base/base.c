@@ -15,7 +15,7 @@ static _Thread_local char last_error[MESSAGE_BYTES];
 const char *drupe_last_error(void) { return last_error; }
 
 drupe_status fail(drupe_status status, const char *format, ...) {
-    char message[MESSAGE_BYTES]; /* aside, as an argument may be the last error itself */
+    char message[MESSAGE_BYTES]; /* a copy, since an argument may be last_error itself */
     va_list values;
     va_start(values, format);
     vsnprintf(message, sizeof message, format, values);

@@ -7,6 +7,9 @@
 #include "base/dtypes.h"
 #include "drupe.h"
 
+/* For a function that is compiled anew for each constant argument. */
+#define INLINED static inline __attribute__((always_inline))
+
 #define PRINTF_LIKE(format_at) __attribute__((format(printf, format_at, format_at + 1)))
 
 /* Sets this thread's error message and returns `status`. */
@@ -35,12 +38,12 @@ typedef struct {
 
 void text_add(text *out, const char *format, ...) PRINTF_LIKE(2);
 
-/* Writes a number that is not negative and a NUL, to which it then points. For what each creation
- * spells, where printf would take longer than the planning. */
+/* Writes a number that is not negative, and a NUL. Returns the NUL's address. Creating a primitive
+ * spells its arguments' names with this, as printf would take longer than the planning. */
 char *put_number(char *at, int64_t number);
 
-/* Marks a function in a table as one that only drupe_primitive_explain calls. A compiled model has
- * neither. */
+/* Marks a function in a table as one that only drupe_primitive_explain calls. `drupe compile`
+ * replaces it with NULL. */
 #define EXPLAINER(function) function
 
 /* Seconds since some fixed moment. */

@@ -1,5 +1,4 @@
-/* Elements of any dtype but i64 to and from f32, one at a time. Narrowing rounds to nearest even.
- */
+/* Converts one element between f32 and any dtype but i64. Narrowing rounds to nearest even. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>

@@ -1,7 +1,8 @@
-/* What this build lacks: nothing, but `drupe compile` writes this file anew for each model.
+/* The algorithms and types of weights that this build leaves out: none. `drupe compile` writes this
+ * file anew for each model.
  *
- * It also settles each switch, `#ifndef WITHOUT_X`, by drupe/compile/needs.py. With the code under
- * a switch go all functions and kernels that only it names. That code may hold no directive. */
+ * It also resolves each `#ifndef WITHOUT_X`, as drupe/compile/needs.py decides, and drops the
+ * functions and kernels that only such code calls. That code may hold no other directive. */
 #pragma once
 
 enum {

@@ -17,14 +17,6 @@ int64_t fetch_later(fetch_list *list, const void *at, int64_t bytes, int64_t row
     return rows * bytes;
 }
 
-static void advance(fetch_list *list, int64_t bytes) {
-    fetch_region *top = &list->regions[list->count - 1];
-    top->at = (const char *)((uintptr_t)top->at + bytes);
-    top->bytes -= bytes;
-    top->row = 0;
-    if (top->bytes <= 0) list->count--;
-}
-
 /* How far a turn moves along a run. AVX-512's kernels can fetch four lines or eight, which keeps
  * ahead of two tiles or more. A pace far past that means that memory is the limit, and fetching
  * more would only delay the kernel's own loads. */
@@ -50,7 +42,7 @@ int64_t fetch_in_tiles(fetch_list *list, int64_t tiles, int64_t turns, int lanes
         *step = run_step(list->step, lanes);
         if (*step > FETCH_WIDTH) args->flags |= GEMM_FETCH_MORE;
         tiles = clamp64(div_up(top->bytes, turns * *step), 1, tiles);
-        advance(list, tiles * turns * *step);
+        fetch_advance(list, tiles * turns * *step);
         return tiles;
     }
     /* A kernel walks a straight line: along one long run, or down a column of many short ones. */
@@ -64,6 +56,6 @@ int64_t fetch_in_tiles(fetch_list *list, int64_t tiles, int64_t turns, int lanes
     *step = top->pitch;
     tiles = min64(div_up(rows, turns), tiles);
     top->row += tiles * turns;
-    if (top->row >= top->rows) advance(list, FETCH_WIDTH);
+    if (top->row >= top->rows) fetch_advance(list, FETCH_WIDTH);
     return tiles;
 }

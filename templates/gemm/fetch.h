@@ -25,3 +25,27 @@ int64_t fetch_later(fetch_list *list, const void *at, int64_t bytes, int64_t row
 /* Sets `ahead`, `ahead_step` and GEMM_FETCH_MORE in `args`, for tiles whose loops make `turns`
  * turns each. Returns how many of the tiles to run before calling it again. */
 int64_t fetch_in_tiles(fetch_list *list, int64_t tiles, int64_t turns, int lanes, gemm_args *args);
+
+/* Takes `bytes` off the start of each run of the top region, and pops it if that was all. */
+static inline void fetch_advance(fetch_list *list, int64_t bytes) {
+    fetch_region *top = &list->regions[list->count - 1];
+    top->at = (const char *)((uintptr_t)top->at + bytes);
+    top->bytes -= bytes;
+    top->row = 0;
+    if (top->bytes <= 0) list->count--;
+}
+
+/* Sets the pace of a list whose regions are single runs, so that they last for `turns` turns. */
+static inline void fetch_pace_runs(fetch_list *list, int64_t turns) {
+    int64_t bytes = 0;
+    for (int i = 0; i < list->count; i++) bytes += list->regions[i].bytes;
+    list->step = min64(div_up(bytes, turns), FETCH_WIDTH);
+}
+
+/* A cheaper fetch_in_tiles for such a list, for a kernel's whole call of `turns` turns. */
+static inline void fetch_along_run(fetch_list *list, int64_t turns, gemm_args *args) {
+    args->ahead_step = list->count ? list->step : 0;
+    if (!list->count) return;
+    args->ahead = list->regions[list->count - 1].at;
+    fetch_advance(list, turns * list->step);
+}

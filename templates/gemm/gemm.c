@@ -95,13 +95,13 @@ void gemm_multiply(const gemm_kind *kind, const gemm_product *product) {
 }
 
 void gemm_multiply_panels(const gemm_kind *kind, const gemm_product *p, const gemm_panel *panels,
-                          int64_t count, fetch_run ahead[2]) {
+                          int64_t count) {
     gemm_args args;
     fill_args(&args, p);
-    int64_t turns = args.batch_count * (args.k / kind->turn_steps), step = 0;
-    int64_t bytes = (ahead[0].end - ahead[0].at) + (ahead[1].end - ahead[1].at);
+    int64_t turns = args.batch_count * (args.k / kind->turn_steps);
     row_cut cut = cut_rows(kind, p->rows, panels->vectors);
-    if (bytes > 0 && turns) step = min64(div_up(bytes, count * cut.tall * turns), FETCH_WIDTH);
+    fetch_list *list = turns ? p->ahead : NULL;
+    if (list) fetch_pace_runs(list, count * cut.tall * turns);
 
     for (const gemm_panel *panel = panels; panel < panels + count; panel++) {
         if (panel > panels && panel->vectors != panel[-1].vectors)
@@ -113,11 +113,7 @@ void gemm_multiply_panels(const gemm_kind *kind, const gemm_product *p, const ge
         if (p->ends.addend) args.addend = (const char *)p->ends.addend + panel->c;
         args.last_lanes = panel->last_lanes;
         args.flags = p->ends.flags | panel->flags;
-        if (step) {
-            fetch_run *run = &ahead[ahead[0].at >= ahead[0].end];
-            args.ahead = run->at, args.ahead_step = run->at < run->end ? step : 0;
-            run->at = (const char *)((uintptr_t)run->at + cut.tall * turns * args.ahead_step);
-        }
+        if (list) fetch_along_run(list, cut.tall * turns, &args);
         args.a_rows = p->a.rows, args.c_rows = p->c.rows, args.tiles = cut.tall;
         kind->kernels[cut.height][panel->vectors](&args);
         if (cut.shorter == 0) continue;

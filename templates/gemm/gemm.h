@@ -74,15 +74,10 @@ typedef struct {
     uint32_t flags; /* added to the product's */
 } gemm_panel;
 
-/* Memory to fetch in order of address. */
-typedef struct {
-    const char *at, *end;
-} fetch_run;
-
 /* Multiplies the product's rows, which must be in tables, by each of the panels. That costs less
- * than a gemm_multiply for each. The kernels prefetch the two runs of `ahead`. */
+ * than a gemm_multiply for each. The regions of `ahead` must be single runs, and need no pace. */
 void gemm_multiply_panels(const gemm_kind *kind, const gemm_product *product,
-                          const gemm_panel *panels, int64_t count, fetch_run ahead[2]);
+                          const gemm_panel *panels, int64_t count);
 
 /* About how many turns the kernels' loops make, to pace a fetch_list by. */
 static inline int64_t gemm_turns(const gemm_kind *kind, int64_t rows, int vectors, int64_t steps) {

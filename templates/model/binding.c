@@ -13,7 +13,7 @@ enum { KIND, WORK, ARG_COUNT, FIRST_ARG }; /* the fields of a primitive's record
 typedef struct {
     int64_t start, end;
     int last_step;
-} stretch;
+} arena_part;
 
 /* What is needed only while a program is being bound. */
 typedef struct {
@@ -21,7 +21,7 @@ typedef struct {
     const program *source;
     const int64_t *registers;
     drupe_md *layouts;
-    stretch *taken;
+    arena_part *taken;
     drupe_primitive **steps;
     drupe_place *places;
     packing_request *requests;
@@ -59,7 +59,7 @@ static drupe_status place_arena(draft *d) {
             if (d->taken[i].last_step >= buffer->fields[1].i) d->taken[alive++] = d->taken[i];
         for (; at < alive && start + bytes > d->taken[at].start; at++) start = d->taken[at].end;
         memmove(d->taken + at + 1, d->taken + at, (alive - at) * sizeof *d->taken);
-        d->taken[at] = (stretch){start, start + bytes, buffer->fields[2].i};
+        d->taken[at] = (arena_part){start, start + bytes, buffer->fields[2].i};
         count = alive + 1;
         d->bound->offsets[b] = start;
         d->bound->arena_bytes = max64(d->bound->arena_bytes, start + bytes);
@@ -153,7 +153,7 @@ static drupe_status fill(binding *bound, const int64_t *registers, int *step) {
     size_t places = 0;
     for (int i = 0; i < source->steps.count; i++) places += source->steps.at[i].count / 2;
     const size_t sizes[] = {source->layouts.count * sizeof(drupe_md),
-                            source->buffers.count * sizeof(stretch),
+                            source->buffers.count * sizeof(arena_part),
                             source->steps.count * sizeof(drupe_primitive *),
                             places * sizeof(drupe_place), places * sizeof(packing_request)};
     char *memory = malloc(1 + sizes[0] + sizes[1] + sizes[2] + sizes[3] + sizes[4]), *next = memory;
@@ -186,7 +186,7 @@ static drupe_status create(const program *source, const int64_t *registers, bind
     return status;
 }
 
-static void drop_first(binding_cache *cache, binding **bucket) {
+static void evict(binding_cache *cache, binding **bucket) {
     binding *dropped = *bucket;
     *bucket = dropped->other;
     cache->bytes -= dropped->bytes;
@@ -197,14 +197,14 @@ static uint64_t mix(uint64_t hash, uint64_t number) {
     return (hash ^ hash >> 29 ^ number) * 0x9e3779b97f4a7c15;
 }
 
-/* At random: dropping the oldest would lose all of the sizes that come in turn, if one too many do.
- */
+/* Evicts bindings at random. Evicting the oldest would miss every time on a cycle of sizes that is
+ * one too long for the cache. */
 static void make_room(binding_cache *cache, int64_t bytes) {
     while (cache->bytes && cache->bytes + bytes > cache->budget) {
-        cache->chance = mix(cache->chance, 1);
-        binding **link = &cache->buckets[(cache->chance >> 32) % BUCKETS];
+        cache->random_state = mix(cache->random_state, 1);
+        binding **link = &cache->buckets[(cache->random_state >> 32) % BUCKETS];
         while (*link && (*link)->other) link = &(*link)->other;
-        if (*link) drop_first(cache, link);
+        if (*link) evict(cache, link);
     }
 }
 
@@ -234,5 +234,5 @@ drupe_status bind_program(binding_cache *cache, const program *source, const int
 
 void binding_cache_clear(binding_cache *cache) {
     for (int i = 0; i < BUCKETS; i++)
-        while (cache->buckets[i]) drop_first(cache, &cache->buckets[i]);
+        while (cache->buckets[i]) evict(cache, &cache->buckets[i]);
 }

@@ -5,7 +5,7 @@
 typedef struct binding {
     struct binding *other; /* in the same bucket of a cache */
     const program *program;
-    int64_t bytes; /* that it takes itself */
+    int64_t bytes; /* of the binding itself, without its arena */
     int64_t arena_bytes;
     int64_t *key;     /* the values of the program's KEY */
     int64_t *offsets; /* of each buffer that is in the arena */
@@ -14,15 +14,15 @@ typedef struct binding {
     drupe_sequence *sequence; /* its regions are the program's buffers */
 } binding;
 
-/* A runner's. It starts as zeroes, but for the budget. */
+/* A runner's bindings, hashed by program and key. Zero it, and set its budget in bytes. */
 typedef struct {
     int64_t budget, bytes;
-    uint64_t chance;
+    uint64_t random_state;
     binding *buckets[256];
 } binding_cache;
 
-/* Finds the binding for the registers, or makes it. It lasts until the next call. If a primitive
- * cannot be made, *step is one that runs it. */
+/* Finds the binding for the registers, or makes it. It is valid until the next call. If a primitive
+ * cannot be created, *step is the first step that needs it. */
 drupe_status bind_program(binding_cache *cache, const program *source, const int64_t *registers,
                           const binding **bound, int *step);
 

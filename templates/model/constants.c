@@ -22,10 +22,11 @@ static pthread_mutex_t packing_lock = PTHREAD_MUTEX_INITIALIZER;
 static void lock(void) { pthread_mutex_lock(&packing_lock); }
 static void unlock(void) { pthread_mutex_unlock(&packing_lock); }
 
-/* A fork waits, so that the child finds nothing half made. */
+/* A fork waits for the lock, so that the child finds no packing half made. */
 __attribute__((constructor)) static void watch_forks(void) { pthread_atfork(lock, unlock, unlock); }
 
-/* With no `md`, one that can be read back, as Winograd's cannot. */
+/* Finds the packing with that layout. With no `md` it finds a strided one, from which the elements
+ * can be read back. */
 static const packing *find(const drupe_constant *constant, const drupe_md *md) {
     const packing *each = __atomic_load_n(&constant->packings, __ATOMIC_ACQUIRE);
     while (each && !(md ? md_equal(&each->md, md) : each->md.kind == MD_STRIDED))
@@ -51,7 +52,7 @@ static drupe_status fill(const drupe_constant *constant, const drupe_md *md, voi
     return drupe_reorder(&plain, constant->data, md, data);
 }
 
-static void leave(shared_block *block) {
+static void release_block(shared_block *block) {
     if (--block->users) return;
     pages_free(&block->memory);
     free(block);
@@ -67,7 +68,8 @@ static drupe_status add(const packing_request *request, shared_block *block, cha
     return DRUPE_OK;
 }
 
-/* What several requests share is counted for each, which leaves pages that are never touched. */
+/* Sets the addresses of the packings that exist, and returns the bytes that the others need. A
+ * packing that several requests share is counted for each; the excess pages are never touched. */
 static int64_t missing_bytes(const packing_request *requests, int count) {
     int64_t bytes = 0;
     for (const packing_request *each = requests; each < requests + count; each++) {
@@ -91,7 +93,7 @@ static drupe_status pack_missing(const packing_request *requests, int count) {
         status = add(&requests[i], block, next);
         next += bytes;
     }
-    leave(block);
+    release_block(block);
     return status;
 }
 
@@ -123,7 +125,7 @@ drupe_status drupe_constant_read(const drupe_constant *constant, void *elements)
 void drupe_constant_clear(drupe_constant *constant) {
     for (packing *other; constant->packings; constant->packings = other) {
         other = constant->packings->other;
-        leave(constant->packings->block);
+        release_block(constant->packings->block);
         free(constant->packings);
     }
 }

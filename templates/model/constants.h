@@ -6,7 +6,7 @@
 typedef struct {
     drupe_constant *constant;
     const drupe_md *md;
-    int64_t *address; /* receives that of the copy */
+    int64_t *address; /* receives the packed copy's address */
 } packing_request;
 
 /* Copies that are missing are made in one block, in the order of the requests. */

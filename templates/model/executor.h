@@ -1,9 +1,10 @@
 /* Runs models, for Drupe's Python package and for compiled models. It is no part of drupe.h, and
  * may change in any version. It trusts its programs.
  *
- * A model is a graph of *points*. Each has *programs*, of which the guards let one run for given
- * sizes. That one hands sizes and *slots*, the memory of what is still alive, to the next point, or
- * to the *host*: Python, or a compiled model's functions. */
+ * A model is a graph of *points*, the places where sizes are known and a program is chosen. A point
+ * has *programs*, and runs the first whose guards hold for the sizes. That program passes sizes and
+ * *slots*, which point at the tensors that are still alive, to the next point or to the *host*:
+ * Python, or a compiled model's functions. */
 #pragma once
 #include "model/format.h"
 
@@ -14,20 +15,20 @@ typedef struct {
     struct packing *packings;
 } drupe_constant;
 
-/* Stops using `data`, if a copy can stand in for it. Returns 1 if so. */
+/* Stops using `data`, if a packed copy can give its elements back. Returns 1 if so. */
 DRUPE_API int drupe_constant_release(drupe_constant *constant);
-/* Writes the elements of one that is released, row-major. */
+/* Writes a released constant's elements, row-major. */
 DRUPE_API drupe_status drupe_constant_read(const drupe_constant *constant, void *elements);
-/* Frees its copies. No program that uses it may be left. */
+/* Frees a constant's packed copies. No program that uses it may be left. */
 DRUPE_API void drupe_constant_clear(drupe_constant *constant);
 
 typedef struct recipe drupe_recipe;
 typedef drupe_status (*drupe_maker)(drupe_primitive **primitive, drupe_recipe *recipe);
 
-/* The library's own, by drupe_step_kind. */
+/* The library's makers, indexed by drupe_step_kind. */
 DRUPE_API const drupe_maker *drupe_makers(void);
 
-/* It starts as zeroes, but for the id. */
+/* A place in a model where a program is chosen. Zero it, and set its id. */
 typedef struct {
     int id;
     struct program *programs;
@@ -41,14 +42,15 @@ typedef struct {
     drupe_point *next; /* NULL: the host */
 } drupe_program;
 
-/* Puts a program before the point's others, even while they run. Its arrays are not copied. */
+/* Adds a program, to be tried before the point's others. Runners may be using the point. The
+ * program's arrays are not copied. */
 DRUPE_API drupe_status drupe_point_add(drupe_point *point, const drupe_program *program);
-/* Frees its programs. No runner that has come to it may run again. */
+/* Frees a point's programs. No runner that has reached the point may run again. */
 DRUPE_API void drupe_point_clear(drupe_point *point);
 
 typedef struct {
     void *data;
-    int64_t token; /* above 0: the host's name for its own memory */
+    int64_t token; /* above 0: the host's id of its own memory. Below 0: a runner's block */
 } drupe_slot;
 
 typedef struct {
@@ -60,21 +62,21 @@ typedef struct {
 
 /* Why a runner has returned. */
 typedef enum {
-    DRUPE_PAUSE_FILLED,    /* the call is over, and its results are in the memory that it offered */
-    DRUPE_PAUSE_HOST,      /* `program` has left the sizes and slots to the host */
-    DRUPE_PAUSE_ROOM,      /* set the slot of each of `results`, and resume */
+    DRUPE_PAUSE_FILLED, /* the call is over; its results are in the memory that the host offered */
+    DRUPE_PAUSE_HOST,   /* `program` has left the sizes and slots to the host */
+    DRUPE_PAUSE_ROOM,   /* set the slot of each of `results`, and resume */
     DRUPE_PAUSE_UNPLANNED, /* no program of `point` is for these sizes. Add one, and resume */
-    DRUPE_PAUSE_REFUSED,   /* `step` of `program` has no primitive for these sizes. Likewise */
+    DRUPE_PAUSE_REFUSED,   /* `step` of `program` has no primitive. Add a program, and resume */
     DRUPE_PAUSE_FAILED, /* with `status`, at `step` of `program` or, if that is -1, on its sizes */
     DRUPE_PAUSE_RAN,    /* `program` has run, while tracing; or many have. Resume */
     DRUPE_PAUSE_BOUND,  /* `program` is ready to run, and `binding_only` has ended the call */
 } drupe_pause;
 
-/* What one call at a time works in: its memory, and the bindings of the sizes that it has seen. */
+/* The state of one call at a time: its memory, and the bindings of the sizes that it has seen. */
 typedef struct {
-    int tracing;      /* the host's: whether to time the steps, and pause after each program */
-    int binding_only; /* the host's: whether to stop once a program is bound and has its arena */
-    int64_t *const *streams; /* the host's: each random node's state */
+    int tracing;             /* set by the host: time the steps, and pause after each program */
+    int binding_only;        /* set by the host: stop once a program is bound and has its arena */
+    int64_t *const *streams; /* set by the host: each random node's state */
     drupe_status status;
     int point, program, step;
     int size_count, slot_count, result_count;
@@ -82,26 +84,28 @@ typedef struct {
     drupe_slot *slots;
     drupe_result *results;
     double *seconds;                    /* while tracing, of each step of `program` */
-    drupe_primitive *const *primitives; /* those of `program` */
+    drupe_primitive *const *primitives; /* the primitives of `program` */
 } drupe_runner;
 
-/* Its bindings take about `budget` bytes at most. */
+/* The runner's cached bindings take about `budget` bytes at most. */
 DRUPE_API drupe_status drupe_runner_create(drupe_runner **runner, int64_t budget);
 DRUPE_API void drupe_runner_destroy(drupe_runner *runner);
 
-/* How a call starts. It may offer memory for the results, if it can guess them. */
+/* How a call starts. A host that can guess the last program and its results' dims may offer memory
+ * for them, which saves a DRUPE_PAUSE_ROOM. */
 typedef struct {
     drupe_point *point;
     int size_count, input_count;
     const int64_t *sizes;
     int offered_program;         /* or -1 */
-    const int64_t *offered_dims; /* of all of that one's results, end to end */
+    const int64_t *offered_dims; /* the dims of all that program's results, end to end */
 } drupe_entry;
 
-/* `data` has the inputs, whose tokens count from 1, and then what is offered. */
+/* `data` has the inputs, whose tokens count from 1, and then the memory offered for the results. */
 DRUPE_API drupe_pause drupe_runner_call(drupe_runner *runner, const drupe_entry *entry,
                                         void *const *data);
-/* After DRUPE_PAUSE_HOST: goes on at a point, with more sizes and slots after those that it has. */
+/* After DRUPE_PAUSE_HOST: continues at a point, and appends these sizes and slots to the
+ * runner's. */
 DRUPE_API drupe_pause drupe_runner_enter(drupe_runner *runner, drupe_point *point, int size_count,
                                          const int64_t *sizes, int slot_count,
                                          const drupe_slot *slots);

@@ -11,7 +11,7 @@ typedef union {
     float f;
 } drupe_word;
 
-/* A number below the first is register number - DRUPE_FIRST_REGISTER. */
+/* A number below DRUPE_LEAST_NUMBER names register number - DRUPE_FIRST_REGISTER. */
 enum { DRUPE_LEAST_NUMBER = -1073741824, DRUPE_FIRST_REGISTER = -2147483647 };
 
 /* Records come in the order of these groups, and each group numbers its own from 0. */

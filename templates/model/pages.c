@@ -7,16 +7,17 @@
 
 #include "tensor/md.h"
 
-/* Before Linux 5.14 it fails, and pages come as they are touched. */
+/* Before Linux 5.14 this advice fails, and pages are faulted in as they are touched. */
 #ifndef MADV_POPULATE_WRITE
 #define MADV_POPULATE_WRITE 23
 #endif
 
 enum { PAGE = 4096, HUGE_PAGE = 2 << 20, LEAST_MAPPED = 128 << 10, LEAST_HUGE = 4 << 20 };
 
-/* Huge pages are 1 or 2% faster to run on, and mostly the quicker to get. But where the kernel must
- * compact memory for one, or a virtual machine has given them back to its host, they take several
- * times as long as small ones. After one such, small ones are taken, for the kernel to merge. */
+/* A model runs 1 or 2% faster on huge pages, and they are mostly quicker to populate. But where the
+ * kernel must compact memory for one, or a virtual machine has returned them to its host, they take
+ * several times as long as small pages. After one that takes over this many seconds, small pages
+ * are populated, and left for the kernel to merge. */
 static const double SLOW_HUGE_PAGE = 1.5e-3;
 static _Atomic bool huge_pages_are_slow;
 

@@ -7,15 +7,16 @@ typedef struct {
     int64_t bytes;
     void *mapping; /* NULL if it is from the heap */
     size_t mapped;
-    int64_t filled; /* bytes that have their pages */
+    int64_t filled; /* bytes whose pages are populated */
 } pages;
 
 drupe_status pages_take(pages *self, int64_t bytes);
 
-/* Gets the pages of its first `bytes`, which is quicker than a fault for each. */
+/* Populates the pages of the first `bytes`, which is quicker than a page fault for each. */
 void pages_fill(pages *self, int64_t bytes);
 
-/* Makes it at least so large, fills so much, and keeps its first `kept` bytes. */
+/* Grows the memory to at least `bytes`, and populates those. The first `kept` bytes keep their
+ * content. */
 drupe_status pages_reserve(pages *self, int64_t bytes, int64_t kept);
 
 void pages_free(pages *self);

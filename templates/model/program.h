@@ -1,4 +1,5 @@
-/* A program's records, found once, and the code that works out its sizes. */
+/* A program's records, indexed by group, and the interpreter of the code that computes its
+ * sizes. */
 #pragma once
 #include "base/base.h"
 #include "model/executor.h"

@@ -16,16 +16,13 @@ static inline int64_t take_number(drupe_recipe *r) { return number_of(*r->next++
 static inline float take_float(drupe_recipe *r) { return r->next++->f; }
 double take_real(drupe_recipe *r);
 
-/* A count and so many numbers. It gives NULL for none. They last until eight more are taken. */
+/* Takes a count and that many numbers; NULL if there are none. The list is valid until eight more
+ * are taken. */
 const int64_t *take_list(drupe_recipe *r, int *count);
 
 typedef drupe_status maker(drupe_primitive **out, drupe_recipe *r);
-
-maker make_dft, make_dynamic_quantize, make_random, make_stft;
-
-maker make_grid_sample, make_nonzero, make_roi_align, make_suppression, make_top_k;
-
-maker make_attention;
-maker make_cast, make_conv, make_conv_transpose, make_copy, make_gather, make_gru, make_integers,
-    make_lookup, make_lstm, make_map, make_matmul, make_normalize, make_pad, make_pool, make_range,
-    make_reduce, make_resize, make_running_sum, make_select, make_softmax, make_translate;
+maker make_attention, make_cast, make_conv, make_conv_transpose, make_copy, make_dft,
+    make_dynamic_quantize, make_gather, make_grid_sample, make_gru, make_integers, make_lookup,
+    make_lstm, make_map, make_matmul, make_nonzero, make_normalize, make_pad, make_pool,
+    make_random, make_range, make_reduce, make_resize, make_roi_align, make_running_sum,
+    make_select, make_softmax, make_stft, make_suppression, make_top_k, make_translate;

@@ -16,13 +16,13 @@ typedef struct {
 
 typedef struct {
     drupe_runner shown;
-    const drupe_point *point; /* NULL while the host has the word */
-    const binding *waiting;   /* for its results' memory */
-    const drupe_entry *entry; /* while its offer stands */
+    const drupe_point *point; /* NULL after DRUPE_PAUSE_HOST */
+    const binding *waiting;   /* bound, and waiting for its results' memory */
+    const drupe_entry *entry; /* during drupe_runner_call, for its offered memory */
     void *const *offered;
     binding_cache bindings;
     pages arena;
-    int capacity; /* of each of these arrays, and of those that are shown */
+    int capacity; /* of each array below, and of each in `shown` */
     block *blocks;
     void **regions;
     int64_t *tokens; /* of the regions */
@@ -113,8 +113,7 @@ static bool take_offer(runner *self, const program *p) {
     return true;
 }
 
-/* The first that is free, whatever its size, so that a call that is repeated takes the same ones.
- */
+/* Takes the first free block, whatever its size, so that a repeated call takes the same ones. */
 static drupe_status take_block(runner *self, int64_t bytes, drupe_slot *slot) {
     int index = 0;
     while (index < self->block_count && self->blocks[index].in_use) index++;

@@ -2,7 +2,6 @@
 #include "model/sequence.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "primitive/primitive.h"
@@ -77,12 +76,6 @@ drupe_status drupe_sequence_create(drupe_sequence **out, int step_count,
     return status;
 }
 
-static drupe_status blame(drupe_status status, int index) {
-    char why[512];
-    snprintf(why, sizeof why, "%s", drupe_last_error());
-    return fail(status, "step %d: %s", index, why);
-}
-
 drupe_status sequence_run(const drupe_sequence *self, void *const *regions, double *seconds,
                           int *failed) {
     bool verbose = this_target()->verbose;
@@ -105,7 +98,7 @@ drupe_status drupe_sequence_run(const drupe_sequence *self, void *const *regions
     REQUIRE(self && regions, "sequence or regions is NULL");
     int failed;
     drupe_status status = sequence_run(self, regions, seconds, &failed);
-    return status == DRUPE_OK ? status : blame(status, failed);
+    return status == DRUPE_OK ? status : fail(status, "step %d: %s", failed, drupe_last_error());
 }
 
 void drupe_sequence_destroy(drupe_sequence *self) {

@@ -10,8 +10,8 @@ enum arg_role {
     ARG_INPUT = DRUPE_ROLE_INPUT,
     ARG_OUTPUT = DRUPE_ROLE_OUTPUT, /* with ARG_INPUT: read and written, so it must be passed */
     ARG_OPTIONAL = DRUPE_ROLE_OPTIONAL,
-    ARG_MAY_BE_DST =
-        8, /* an input whose buffer may be an output's, if their descriptors are equal */
+    /* An input whose buffer may be an output's, if their descriptors are equal. */
+    ARG_MAY_BE_DST = 8,
 };
 
 typedef struct {
@@ -27,7 +27,7 @@ typedef struct {
     void (*explain)(const drupe_primitive *self, text *out);  /* the plan, in whole lines */
 } primitive_class;
 
-/* The first member of each primitive's struct. It owns no memory but primitive_take's. */
+/* The first member of each primitive's struct. Any further memory comes from primitive_take. */
 struct drupe_primitive {
     const primitive_class *class;
     const target *target; /* what it is planned for */
@@ -35,7 +35,7 @@ struct drupe_primitive {
     char impl[48]; /* holds backend->isa */
     int arg_count;
     primitive_arg *args;
-    double began;       /* when its creation did, if verbose */
+    double began;       /* when its creation began, if verbose */
     _Atomic int owners; /* its creator, and each call bound to it */
     struct taken *taken;
     size_t bytes; /* of memory that it holds */
@@ -49,7 +49,8 @@ struct drupe_primitive {
 drupe_status primitive_check_options(drupe_primitive **out, const char *name, size_t size,
                                      size_t wanted);
 
-/* The same for a struct that a release ended before `member`. What that lacks is then zero. */
+/* The same for a struct that has grown. A program built when it ended before `member` passes that
+ * smaller size, and gets zeroes for the rest. */
 #define CHECK_GROWN_OPTIONS(out, type, options, member)                       \
     type whole_ = {0};                                                        \
     if (options && options->size == offsetof(type, member)) {                 \
@@ -64,8 +65,8 @@ drupe_status primitive_check_options(drupe_primitive **out, const char *name, si
 drupe_status primitive_new(drupe_primitive **out, const primitive_class *class, size_t bytes,
                            int max_args);
 
-/* Memory that lives as long as the primitive, or NULL. Models keep thousands of primitives, so what
- * is large at worst and mostly small comes from here. */
+/* Allocates memory that is freed with the primitive; NULL if there is none. Models keep thousands
+ * of primitives, so tables of varying size come from here, and are not arrays in the struct. */
 void *primitive_take(drupe_primitive *self, size_t bytes);
 
 /* Returns the primitive's own copy of `md`. */
@@ -88,5 +89,6 @@ arg_name name_of_arg(int id);
 /* Prints DRUPE_VERBOSE's line. */
 void primitive_log(const drupe_primitive *self, const char *event, double began);
 
-/* Needs only so much of the primitive that it can describe itself. */
+/* Looks up the primitive's tuned blocking. The primitive need only be complete enough to describe
+ * itself. */
 tuning primitive_tuning(const drupe_primitive *self);

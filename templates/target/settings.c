@@ -46,8 +46,8 @@ static int read_number(const char *name, int low, int high, int otherwise) {
 static const backend *capped_backend(const backend *best) {
     setting cap = read_setting("DRUPE_ISA");
     if (!strcmp(cap.chars, "portable")) {
-#ifndef DRUPE_WITHOUT_TEST_TILES /* tests run AVX-512's plans and layouts on any CPU in this way \
-                                  */
+#ifndef DRUPE_WITHOUT_TEST_TILES
+        /* This lets tests run AVX-512's plans and layouts on any CPU. */
         if (!strcmp(read_setting("DRUPE_TEST_TILES").chars, "avx512")) return &backend_avx512_twin;
 #endif
         return &backend_avx2_twin;
@@ -78,13 +78,14 @@ static unsigned read_features(const char *name) {
 }
 
 static unsigned allowed_features(const backend *kernels) {
-    /* Tests run the plans and layouts of any feature on the twins in this way. */
+    /* DRUPE_TEST_FEATURES lets tests run any feature's plans and layouts on the twins. */
     bool twins = !strcmp(kernels->isa, "portable");
     unsigned present = twins ? read_features("DRUPE_TEST_FEATURES") : cpu_features(kernels);
     return present & ~read_features("DRUPE_DISABLE");
 }
 
-/* Tests plan for other machines in this way: KB of each cache, then AMD's family in hex, or 0. */
+/* DRUPE_TEST_MACHINE lets tests plan for another CPU. It lists the KB of each cache, and then AMD's
+ * family in hex, or 0. */
 static machine chosen_machine(void) {
     unsigned l1, l2, l3, family;
     if (sscanf(read_setting("DRUPE_TEST_MACHINE").chars, "%u,%u,%u,%x", &l1, &l2, &l3, &family) !=
@@ -100,7 +101,8 @@ static void load(void) {
     host.features = allowed_features(host.backend);
     host.verbose = read_number("DRUPE_VERBOSE", 0, 9, 0);
     int cpus = min64(affinity_cpus(), DRUPE_MAX_THREADS);
-    /* Tests claim more CPUs than there are, and have every thread that they ask for come. */
+    /* DRUPE_TEST_CPUS lets tests claim more CPUs than there are. Teams then wait for all
+     * workers. */
     int claimed = read_number("DRUPE_TEST_CPUS", 1, DRUPE_MAX_THREADS, 0);
     host.cpus = claimed ? claimed : cpus;
     host.full_teams = claimed;

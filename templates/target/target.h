@@ -24,7 +24,7 @@ typedef struct {
     unsigned features;      /* drupe_feature bits that `backend` may use; not its `narrower` */
     char cpu[49];
     int64_t l1, l2, l3; /* bytes of data cache: a core's first two levels, and the shared one */
-    int64_t nearby;     /* bytes that the caches deliver in time without being asked ahead */
+    int64_t nearby;     /* bytes of tensors that stay near enough to need no prefetching */
     budgets budget;
     bool slow_widening; /* converting f16 holds up the FMAs */
     bool slow_words;    /* vpmaddwd multiplies no more in a cycle than the FMAs do */

@@ -10,6 +10,10 @@ typedef struct {
     int64_t vectors, pixels, channels;
 } tuning;
 
+static inline bool is_tuned(tuning choice) {
+    return choice.vectors || choice.pixels || choice.channels;
+}
+
 bool has_tunings(void);
 
 /* By drupe_tuning_key's text. */

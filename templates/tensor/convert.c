@@ -6,8 +6,7 @@ enum { TILE_ROWS = 32, TILE_COLUMNS = 64 }; /* of a conversion that goes through
 enum { WIDE = sizeof(int64_t) };
 
 /* Inlined for each size, which makes each memcpy one move. */
-static inline __attribute__((always_inline)) void move_each(int size, loop rows, loop columns,
-                                                            const char *from, char *to) {
+INLINED void move_each(int size, loop rows, loop columns, const char *from, char *to) {
     for (int64_t r = 0; r < rows.count; r++, from += rows.from, to += rows.to)
         for (int64_t j = 0; j < columns.count; j++)
             memcpy(to + j * columns.to, from + j * columns.from, size);
@@ -25,9 +24,8 @@ static void move_elements(int size, loop rows, loop columns, const char *from, c
 
 /* A square of 16 bytes a side. Interleaving the two halves of the rows rotates the bits of each
  * element's index by one, and half a turn is the transposition. */
-static inline __attribute__((always_inline)) void transpose_square(int size, const char *from,
-                                                                   int64_t from_row, char *to,
-                                                                   int64_t to_row) {
+INLINED void transpose_square(int size, const char *from, int64_t from_row, char *to,
+                              int64_t to_row) {
     const int side = 16 / size, half = side / 2;
     __m128i rows[16], mixed[16];
 #pragma GCC unroll 16

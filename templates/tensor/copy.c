@@ -125,7 +125,7 @@ void copy_box(const backend *kernels, const int64_t *extent, const drupe_md *fro
 }
 
 static const uint64_t ZERO = 0;
-static const drupe_md ONE_ELEMENT; /* all its strides are zero */
+const drupe_md ONE_ELEMENT = {.dtype = DRUPE_F32};
 
 static void fill_padding_share(copier by, const drupe_md *md, void *data, const void *value) {
     by.from = by.to = md->dtype;

@@ -12,6 +12,9 @@ void copy_box(const backend *kernels, const int64_t *extent, const drupe_md *fro
               const void *from_data, const int64_t *from_origin, const drupe_md *to, void *to_data,
               const int64_t *to_origin);
 
+/* One f32 that stands for every element, since its strides are 0. A copy from it is a fill. */
+extern const drupe_md ONE_ELEMENT;
+
 /* Sets the elements between dims and padded_dims to the element at `value`. */
 void fill_padding(const drupe_md *md, void *data, const void *value);
 

@@ -67,7 +67,8 @@ fixed_packer fixed_packer_open(scratch_area *scratch, int lanes, int64_t terms) 
     return packer;
 }
 
-/* A scale and a pair of terms are both words, so a transposition of the rows makes the vector. */
+/* A scale and a pair of terms are both 32 bits, so transposing the rounded rows gives the
+ * vector. */
 void fixed_pack_vector(const fixed_packer *packer, int64_t count, void *to) {
     const backend *kernels = this_target()->backend;
     int64_t lanes = packer->lanes, terms = packer->terms, pitch = fixed_pitch(terms), rows[LINE];

@@ -33,7 +33,7 @@ drupe_status fixed_lay_out(drupe_md *md, const char *name, fixed_layout layout);
 /* Rounds weights of any strided layout, on as many threads as pay. */
 drupe_status fixed_fill(const drupe_md *from, const void *weights, const drupe_md *to, void *data);
 
-/* One thread's room to round a vector of columns. */
+/* One thread's scratch for rounding a vector of columns. */
 typedef struct {
     int lanes;
     int64_t terms, pitch; /* of `columns`, in elements */

@@ -26,7 +26,8 @@ drupe_status drupe_md_create(drupe_md **md, int ndims, const int64_t *dims, drup
                              const char *format) {
     drupe_md made;
     TRY(clear(md));
-    winograd_layout opaque = winograd_layout_of(format); /* here, so no dst_format names it */
+    /* Opaque formats are read here, and not by md_init, so that no dst_format can name one. */
+    winograd_layout opaque = winograd_layout_of(format);
     fixed_layout rounded = fixed_layout_of(format);
     TRY(md_init(&made, NAME, ndims, dims, dtype, opaque.tile || rounded.lanes ? "any" : format));
     if (rounded.lanes) TRY(fixed_lay_out(&made, NAME, rounded));

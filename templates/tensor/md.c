@@ -53,7 +53,7 @@ drupe_status md_lay_out(drupe_md *md, const char *name, const int *order) {
 drupe_status md_init(drupe_md *md, const char *name, int ndims, const int64_t *dims,
                      drupe_dtype dtype, const char *format) {
     REQUIRE(format, "%s: format is NULL", name);
-    drupe_md made; /* aside, as dims may be md's own */
+    drupe_md made; /* a copy, since `dims` may point into *md */
     TRY(init_dims(&made, name, ndims, dims, dtype));
     if (strcmp(format, "any") != 0) {
         int order[DRUPE_MAX_DIMS];

@@ -37,7 +37,7 @@ struct drupe_md {
         fixed_layout fixed;
     };
     int64_t size; /* bytes */
-    char tag[24]; /* how its maker spelled it, or "". Only md_format reads it, and checks it. */
+    char tag[24]; /* the format as it was given, or "". md_format checks it before use */
 };
 
 /* No dim, stride, padding or dilation exceeds the first, and no tensor's bytes or count of

@@ -10,7 +10,7 @@ typedef struct {
 /* Every loop counts at least 2, and a tensor has at most 2^44 elements. */
 enum { MAX_LOOPS = 48 };
 
-/* Who copies, and how. */
+/* The kernels and dtypes of a copy, and one thread's part of it. */
 typedef struct {
     const backend *kernels;
     int part, parts; /* of each nest, when threads share the copy */

@@ -95,8 +95,8 @@ typedef struct {
     winograd_layout layout;
     int oc_axis;
     int64_t groups, vectors, depth;
-    int64_t point_count, terms; /* which are the depth of each line of taps */
-    char *scratch;              /* if they are rounded */
+    int64_t point_count, terms; /* `terms`: the depth, times the lines of taps */
+    char *scratch;              /* for rounding the points to 16 bits */
     int64_t scratch_each;
 } fill_job;
 
@@ -193,7 +193,7 @@ static void transform_vector(const fill_job *job, int64_t v, float *to, int64_t 
     else fill_vector(job, v / job->vectors, v % job->vectors, to, point_stride);
 }
 
-/* How many vectors of the result come before that one's first point. */
+/* The index, among the result's vectors, of vector v's first point. */
 static int64_t place_of(const fill_job *job, int64_t v) {
     return v / job->vectors * job->point_count * job->vectors + v % job->vectors;
 }

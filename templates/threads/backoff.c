@@ -2,13 +2,14 @@
 
 #include "base/base.h"
 
-/* In seconds. MOST_DEBT is more than a time slice, so that one interruption changes nothing. Each
- * trial of a core that is still busy loses about twice that, so rests grow until it is a few
- * percent. The longest is also how late a free core is noticed. */
+/* In seconds. MOST_DEBT is more than a time slice, so that one preemption lowers no limit. Trying a
+ * core that is still busy wastes about twice MOST_DEBT, so the rests between tries grow until that
+ * is a few percent of the time. LONGEST_REST is also the longest that a free core goes unused. */
 static const double REVIEW_AFTER = 1e-3, MOST_DEBT = 5e-3;
 static const double SHORTEST_REST = 0.016, LONGEST_REST = 0.25, REST_GROWTH = 4;
 
-/* Of the jobs' time. A worker on a busy core is mostly away, and gains little more than this. */
+/* The share of the jobs' time that preemption may cost. A worker on a busy core is mostly
+ * descheduled, and gains little more than this. */
 static const double TOLERATED_SHARE = 0.1;
 
 static double least(double a, double b) { return a < b ? a : b; }

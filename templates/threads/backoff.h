@@ -13,8 +13,8 @@ typedef struct {
 
 /* All zeroes to begin with. */
 typedef struct {
-    int limit, step; /* the most threads, or 0 for any; and how many are added next */
-    double raise_at; /* when they are added */
+    int limit, step; /* the most threads, or 0 for any; and the limit's next rise */
+    double raise_at; /* when the limit rises */
     double rest;     /* how long a lowered limit holds */
     double debt;     /* time lost to preemption, beyond the share that is tolerated */
     job_times recent;

@@ -2,7 +2,7 @@
 #pragma once
 #include <stdatomic.h>
 
-/* A counter that threads wait on. */
+/* An event count: threads wait for `turn` to change. */
 typedef struct {
     atomic_uint turn, sleepers;
 } gate;

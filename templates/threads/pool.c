@@ -10,37 +10,37 @@
 
 #include "threads/gate.h"
 
-static const double RETRY_HIRING_AFTER = 1.0;
+static const double RETRY_STARTING_AFTER = 1.0;
 enum { STACK_BYTES = 2 << 20, UNDECIDED = 0 };
 
 /* Each index has its own thread for good, so that its data stays in that core's cache. */
 typedef struct {
     _Alignas(CACHE_LINE) gate start;
-    atomic_bool offered; /* whoever clears it, the worker or the caller, has the task */
-    atomic_bool called;  /* the worker has not looked since `start` was opened */
-    atomic_int cpu;      /* where the thread last looked, or -1 */
+    atomic_bool offered; /* whoever clears it, the worker or the caller, runs the task */
+    atomic_bool called;  /* `start` has been opened, and the worker has not woken yet */
+    atomic_int cpu;      /* the CPU that the thread last woke on, or -1 */
     atomic_int count;    /* UNDECIDED while a team gathers */
     int index;
     drupe_task task;
     void *job;
     pthread_t thread;
-    double missed_at; /* when a team first gathered without it, while `called` */
-} desk;
+    double missed_at; /* when a team first started without it, since it was `called` */
+} worker_slot;
 
 static struct {
-    atomic_bool taken; /* by one caller, who alone touches the next three */
-    int hired;         /* threads, which have the indices from 1 */
-    double hire_after;
+    atomic_bool taken;   /* by one caller, which alone touches the next three */
+    int started_threads; /* their slots have the indices from 1 */
+    double retry_at;
     bool crowds; /* the scheduler has been seen to put two of a team on one CPU */
     _Alignas(CACHE_LINE) atomic_int unfinished;
     _Alignas(CACHE_LINE) gate finished;
     _Alignas(CACHE_LINE) gate gathered;
 } pool;
 
-static desk desks[DRUPE_MAX_THREADS];
+static worker_slot slots[DRUPE_MAX_THREADS];
 
 static void *serve(void *place) {
-    desk *mine = place;
+    worker_slot *mine = place;
     pthread_setname_np(pthread_self(), "drupe");
     for (unsigned seen = 0;;) {
         gate_wait(&mine->start, seen, YIELD_SOON);
@@ -58,7 +58,7 @@ static void *serve(void *place) {
     return NULL;
 }
 
-static bool start_thread(desk *place) {
+static bool start_thread(worker_slot *place) {
     pthread_attr_t attributes;
     if (pthread_attr_init(&attributes)) return false;
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
@@ -78,19 +78,20 @@ static bool start_thread(desk *place) {
     return started;
 }
 
-/* Returns how many of the `wanted` threads there are, counting the caller. */
-static int hire(int wanted) {
-    while (pool.hired + 1 < wanted && seconds_now() >= pool.hire_after) {
-        if (start_thread(&desks[pool.hired + 1])) pool.hired++;
-        else pool.hire_after = seconds_now() + RETRY_HIRING_AFTER;
+/* Starts the threads that are missing. Returns how many of the `wanted` there are, counting the
+ * caller. */
+static int start_threads(int wanted) {
+    while (pool.started_threads + 1 < wanted && seconds_now() >= pool.retry_at) {
+        if (start_thread(&slots[pool.started_threads + 1])) pool.started_threads++;
+        else pool.retry_at = seconds_now() + RETRY_STARTING_AFTER;
     }
-    return min64(wanted, pool.hired + 1);
+    return min64(wanted, pool.started_threads + 1);
 }
 
 /* Some schedulers, in virtual machines above all, wake a thread on its waker's CPU and leave it
  * there while others idle. So a worker may be barred from its team-mates' CPUs, just while it is
  * woken. `occupied` holds those, and gains the worker's. */
-static void start_apart(desk *other, cpu_set_t *occupied) {
+static void start_apart(worker_slot *other, cpu_set_t *occupied) {
     int cpu = other->cpu;
     bool clashes = CPU_ISSET(cpu, occupied), barred = false;
     if (clashes) pool.crowds = true;
@@ -107,28 +108,30 @@ static void start_apart(desk *other, cpu_set_t *occupied) {
     CPU_SET(cpu, occupied);
 }
 
-/* Returns the size of the team. If that is above 1, the caller has the pool until `finish`. */
+/* Takes the pool, and returns the size of the team. If that is above 1, the caller holds the pool
+ * until `finish`. */
 static int reserve(int wanted) {
     /* A second caller has a core of its own, and uses that rather than queue for the pool. */
     if (atomic_exchange(&pool.taken, true)) return 1;
-    int count = hire(wanted);
+    int count = start_threads(wanted);
     if (count == 1) pool.taken = false;
     return count;
 }
 
-/* Offers a task to each worker, with `told` for its count. Returns the turn of `finished`. */
+/* Offers a task to each worker, and tells it that the team has `told` threads. Returns the turn of
+ * `finished` to wait on. */
 static unsigned offer(int count, int told, drupe_task task, void *job) {
     unsigned turn = pool.finished.turn;
     atomic_store_explicit(&pool.unfinished, count, memory_order_relaxed);
     cpu_set_t occupied;
     CPU_ZERO(&occupied);
     CPU_SET(sched_getcpu(), &occupied);
-    for (desk *other = desks + 1; other < desks + count; other++) {
+    for (worker_slot *other = slots + 1; other < slots + count; other++) {
         bool is_on_its_way = atomic_load_explicit(&other->called, memory_order_relaxed);
         if (!is_on_its_way) other->missed_at = 0;
         other->task = task;
         other->job = job;
-        other->index = other - desks;
+        other->index = other - slots;
         atomic_store_explicit(&other->count, told, memory_order_relaxed);
         atomic_store_explicit(&other->called, true, memory_order_relaxed);
         atomic_store_explicit(&other->offered, true, memory_order_release);
@@ -138,16 +141,17 @@ static unsigned offer(int count, int told, drupe_task task, void *job) {
     return turn;
 }
 
-static bool withdraw(desk *other) {
+static bool withdraw(worker_slot *other) {
     return other->offered && atomic_exchange(&other->offered, false);
 }
 
-/* Waits for the workers that have begun. The caller answers for `done` of the tasks. */
+/* Waits for the workers that have begun, and releases the pool. `done` tasks need no waiting for:
+ * the caller has run or withdrawn them. */
 static void finish(int count, int done, unsigned turn) {
     yielding when = YIELD_NEVER;
     int cpu = sched_getcpu();
     if ((pool.unfinished -= done) > 0) {
-        for (desk *other = desks + 1; other < desks + count; other++)
+        for (worker_slot *other = slots + 1; other < slots + count; other++)
             if (other->cpu == cpu || other->offered) when = YIELD_AT_ONCE;
         gate_wait(&pool.finished, turn, when);
     }
@@ -160,25 +164,25 @@ void pool_share(int wanted, drupe_task task, void *job) {
     unsigned turn = offer(count, count, task, job);
     task(job, 0, count);
     for (int index = 1; index < count && pool.unfinished > done; index++) {
-        if (!withdraw(&desks[index])) continue;
+        if (!withdraw(&slots[index])) continue;
         task(job, index, count);
         done++;
     }
     finish(count, done, turn);
 }
 
-/* Numbers the workers that come in time, tells them how many they are, and returns that count. A
- * worker that stays away uses up the patience once, not at every layer. */
-static int take_roll(int count, double patience) {
+/* Numbers the workers that arrive within `patience` seconds, tells them the team's size, and
+ * returns it. A worker that stays descheduled is waited for once, and not again at every layer. */
+static int count_arrivals(int count, double patience) {
     double now = seconds_now(), began = now;
     int came = 1;
-    for (desk *other = desks + 1; other < desks + count; other++) {
+    for (worker_slot *other = slots + 1; other < slots + count; other++) {
         double deadline = (other->missed_at ? other->missed_at : began) + patience;
         for (; other->offered && now < deadline; now = seconds_now()) spin_pause();
         if (!withdraw(other)) other->index = came++;
         else if (!other->missed_at) other->missed_at = began;
     }
-    for (desk *other = desks + 1; other < desks + count; other++)
+    for (worker_slot *other = slots + 1; other < slots + count; other++)
         atomic_store_explicit(&other->count, came, memory_order_release);
     gate_open(&pool.gathered);
     return came;
@@ -189,7 +193,7 @@ void pool_gather(int wanted, double patience, drupe_task task, void *job) {
     if (count == 1) return task(job, 0, 1);
     bool awaits_all = patience == INFINITY;
     unsigned turn = offer(count, awaits_all ? count : UNDECIDED, task, job);
-    int came = awaits_all ? count : take_roll(count, patience);
+    int came = awaits_all ? count : count_arrivals(count, patience);
     task(job, 0, came);
     finish(count, 1 + count - came, turn);
 }

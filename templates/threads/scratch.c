@@ -22,24 +22,24 @@ typedef struct {
     char *mapping, *start;
     size_t mapped, usable;
     int slack_calls;
-} scratch_area;
+} scratch_mapping;
 
-static _Thread_local scratch_area own;
+static _Thread_local scratch_mapping own;
 static pthread_key_t at_thread_exit;
 static bool have_key;
 
 static void release(void *place) {
-    scratch_area *self = place;
+    scratch_mapping *self = place;
     ASAN_UNPOISON_MEMORY_REGION(self->mapping, self->mapped);
     if (self->mapping) munmap(self->mapping, self->mapped);
-    *self = (scratch_area){0};
+    *self = (scratch_mapping){0};
 }
 
 __attribute__((constructor)) static void create_key(void) {
     have_key = pthread_key_create(&at_thread_exit, release) == 0;
 }
 
-static bool remap(scratch_area *self, size_t bytes) {
+static bool remap(scratch_mapping *self, size_t bytes) {
     release(self);
     if (bytes > INT64_MAX / 2) return false;
     bool huge = bytes > SMALL;
@@ -50,13 +50,13 @@ static bool remap(scratch_area *self, size_t bytes) {
 
     char *start = mapping + (huge ? -(uintptr_t)mapping % HUGE_PAGE : 0);
     if (huge) madvise(start, usable, MADV_HUGEPAGE);
-    *self = (scratch_area){mapping, start, mapped, usable, 0};
+    *self = (scratch_mapping){mapping, start, mapped, usable, 0};
     if (have_key) pthread_setspecific(at_thread_exit, self);
     return true;
 }
 
 drupe_status scratch_take(size_t bytes, void **memory) {
-    scratch_area *self = &own;
+    scratch_mapping *self = &own;
     bool slack = self->usable > ALWAYS_KEPT && bytes < self->usable / 4;
     self->slack_calls = slack ? self->slack_calls + 1 : 0;
     bool fits = self->mapping && bytes <= self->usable && self->slack_calls < PATIENCE;

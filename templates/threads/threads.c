@@ -15,11 +15,12 @@
 /* Starting and joining a spinning thread costs about a quarter of this. */
 static const double CYCLES_WORTH_A_THREAD = 12000;
 
-/* A sleeping worker on an idle core has usually come after so many seconds. */
+/* The seconds that a sleeping worker on an idle core usually takes to wake. */
 static const double WAKING = 250e-6;
 static const double SECONDS_PER_CYCLE = 0.3e-9;
 
-/* More would mostly fetch others' cache lines to find nothing left. */
+/* The other workers that one may steal from. Looking at more would mostly load their cache lines to
+ * find nothing left. */
 enum { MOST_HELPED = 4 };
 
 /* How many granules of a worker's part have been taken: from its start in the low half of the
@@ -107,8 +108,8 @@ static const drupe_thread_pool *usable(const drupe_thread_pool *host) {
     return is_openmp(host) && openmp_is_forked() ? NULL : host;
 }
 
-/* OpenMP waits for its whole team, however few have work. Only to stay on the caller avoids that,
- * which is too great a loss if the team is larger than two. */
+/* OpenMP waits for its whole team, however few threads have work. So backing off helps only if it
+ * leaves the caller alone, and that costs too much if the team is larger than two. */
 static bool may_back_off(const drupe_thread_pool *host) {
     return !this_target()->full_teams && !(is_openmp(host) && host->size(host->context) > 2);
 }
@@ -154,8 +155,8 @@ void parallel(int wanted, void (*work)(void *context, const worker *me), void *c
 
 void parallel_with_barriers(int wanted, double cycles,
                             void (*work)(void *context, const worker *me), void *context) {
-    /* Short work is done before a sleeper could come. After a pause the caches are cold too, and
-     * the work takes a few times its estimate, so all of that is worth waiting. */
+    /* The wait for the team is at most the work's own estimate, since short work is done before a
+     * sleeper could wake. Long work waits for the waking, and a fiftieth of its time. */
     double alone = cycles * SECONDS_PER_CYCLE, enough = WAKING + alone / 50;
     run_team(wanted, 1e-6 + (alone < enough ? alone : enough), work, context);
 }

@@ -4,7 +4,7 @@
 
 typedef struct team team;
 
-/* One of the threads that came. */
+/* One thread of a team. */
 typedef struct {
     int index, count;
     team *team;
@@ -16,12 +16,13 @@ typedef struct {
  * Denormals are flushed during `work`, and its streaming stores are fenced after it. */
 void parallel(int wanted, void (*work)(void *context, const worker *me), void *context);
 
-/* The same, but each call has a thread of its own, and the count is of those that came in time.
- * `cycles` is what the work takes one thread, which tells how long they are worth waiting for. */
+/* The same, but each call has a thread of its own, so they may use barriers. Threads that wake too
+ * late are left out of the count. `cycles` is the work's time on one thread, and decides how long
+ * they are waited for. */
 void parallel_with_barriers(int wanted, double cycles,
                             void (*work)(void *context, const worker *me), void *context);
 
-/* Waits until every worker of parallel_with_barriers has come here. */
+/* Waits until every worker of parallel_with_barriers has reached it. */
 void barrier(const worker *me);
 
 /* How many threads are worth waking for work that takes one thread about `cycles`. */
@@ -30,6 +31,8 @@ int threads_for(double cycles);
 typedef struct {
     int64_t begin, end;
 } range;
+
+static inline int64_t size_of(range some) { return some.end - some.begin; }
 
 /* Part `index` of `count` items in `parts` parts whose sizes differ by at most one. */
 range balance211(int64_t count, int64_t parts, int64_t index);

@@ -82,7 +82,7 @@ gemm_b attender_right_operand(const attender *a, int tensor, range keys, float *
     const attention *self = a->self;
     const head_matrices *m = &self->tensors[tensor];
     const char *from = element_of(a, tensor, keys.begin, 0);
-    loop terms = {length_of(keys), m->row, 0}, columns = {self->width, m->column, 0};
+    loop terms = {size_of(keys), m->row, 0}, columns = {self->width, m->column, 0};
     if (tensor == KEY) columns = terms, terms = (loop){self->depth, m->column, 0};
     int64_t lanes = self->kind.lanes, vector = lanes * ELEMENT;
     if (!room) return (gemm_b){from, terms.from, vector, .ragged = true};
@@ -99,11 +99,6 @@ gemm_b attender_right_operand(const attender *a, int tensor, range keys, float *
 
 /* ---- From scores to weights ---- */
 
-static void combine(const attender *a, drupe_binary kind, step_output to, step_input x,
-                    step_input y) {
-    step_apply(a->kernels, &(drupe_step){2, kind, .alpha = 1}, to, (step_input[]){x, y});
-}
-
 void attender_apply_step(const attender *a, int index, int64_t query, int64_t key,
                          step_output scores) {
     const score_step *step = &a->self->formula.steps[index];
@@ -112,7 +107,7 @@ void attender_apply_step(const attender *a, int index, int64_t query, int64_t ke
     step_output room = {a->operand, scores.rows, scores.columns, a->score_row};
     step_input operand = attender_rows(a, FIRST_OPERAND + index, query, key, room);
     if (step->action == SCORE_OPERAND)
-        return combine(a, step->kind, scores, input_of(scores), operand);
+        return step_apply_binary(a->kernels, step->kind, scores, input_of(scores), operand);
     step_input from[] = {operand, input_of(scores), input_of(scores)};
     from[step->action == SCORE_KEEP ? 2 : 1] = (step_input){&step->alpha, 0, true};
     step_apply(a->kernels, &(drupe_step){3, .kind = DRUPE_TERNARY_SELECT}, scores, from);
@@ -128,25 +123,26 @@ void attender_exponentiate(const attender *a, int64_t row, step_output scores,
     for (int64_t r = 0; r < rows; r++) {
         float before = is_first ? -INFINITY : greatest[r];
         greatest[r] = a->shifts[r] > before ? a->shifts[r] : before;
-        a->shifts[r] = greatest[r] > -INFINITY ? greatest[r] : 0; /* later keys may be seen */
+        a->shifts[r] = greatest[r] > -INFINITY ? greatest[r] : 0; /* -inf - -inf would be a NaN */
         a->factors[r] = before - a->shifts[r];
     }
     bool weighs = a->self->kind.fixed;
     a->kernels->f32_row_exp[weighs ? EXP_WEIGH : EXP_KEEP](&(row_exp_args){
         scores.data, rows, scores.columns, stride, scores.data, stride, a->shifts,
-        is_first ? totals : a->additions, scores.data, weighs ? a->rounded.sizes : NULL});
+        is_first ? totals : a->additions, scores.data, weighs ? a->rounded.peaks : NULL});
     if (is_first) return;
     step_apply_eltwise(a->kernels, DRUPE_ELTWISE_EXP, 0, 0,
                        (step_output){a->factors, 1, rows, rows});
     for (int64_t r = 0; r < rows; r++) totals[r] = totals[r] * a->factors[r] + a->additions[r];
-    combine(a, DRUPE_BINARY_MUL, *earlier_sums, input_of(*earlier_sums),
-            (step_input){a->factors, 1, true});
+    step_apply_binary(a->kernels, DRUPE_BINARY_MUL, *earlier_sums, input_of(*earlier_sums),
+                      (step_input){a->factors, 1, true});
 }
 
 void attender_divide(const attender *a, step_output to, step_output from, float *totals) {
     step_apply_eltwise(a->kernels, DRUPE_ELTWISE_RECIPROCAL, 0, 0,
                        (step_output){totals, 1, to.rows, to.rows});
-    combine(a, DRUPE_BINARY_MUL, to, input_of(from), (step_input){totals, 1, true});
+    step_apply_binary(a->kernels, DRUPE_BINARY_MUL, to, input_of(from),
+                      (step_input){totals, 1, true});
 }
 
 static bool hides_all_keys(const attender *a, int64_t query) {

@@ -1,4 +1,4 @@
-/* What a thread does to scores, whether they are those of a strip or of a bundle. */
+/* One thread's operations on scores, which strips and bundles share. */
 #pragma once
 #include "epilogue/step.h"
 #include "ops/attention/plan.h"
@@ -11,7 +11,7 @@ typedef struct {
     const backend *kernels;
     char *matrices[TENSORS]; /* of the present head */
     int64_t first;           /* the group's first query */
-    float *queries, *sums;   /* scaled; of weighted values */
+    float *queries, *sums;   /* the scaled queries; the sums of weighted values */
     float *greatest, *totals;
     float *keys, *values;                  /* a block, packed */
     float *scores, *operand;               /* of a strip */
@@ -22,8 +22,8 @@ typedef struct {
         char *queries, *weights;           /* of a group, and of a strip */
         fixed_packer keys;
         float *values, *magnitudes; /* of a few keys, as rows of f32 */
-        float *sizes;               /* of a block's values */
-        int64_t *spoilt_from; /* for each column, the block's first key that is not finite there */
+        float *peaks;               /* the largest magnitude of each value in a block */
+        int64_t *first_not_finite;  /* for each column, the block's first such key */
     } rounded;
 } attender;
 
@@ -39,16 +39,12 @@ void attend_in_bundles(const void *job, range heads, void *scratch);
 void attender_open(attender *a, const attention *self, void *scratch);
 void attender_seek(attender *a, void *const *data, int64_t head);
 
-static inline int64_t length_of(range r) { return r.end - r.begin; }
-
 static inline char *element_of(const attender *a, int tensor, int64_t row, int64_t column) {
     const head_matrices *m = &a->self->tensors[tensor];
     return a->matrices[tensor] + row * m->row + column * m->column;
 }
 
-static inline step_input input_of(step_output m) { return (step_input){m.data, m.stride, false}; }
-
-/* The end of the keys that a query reads. */
+/* How many keys a query sees: all of them, unless attention is causal. */
 static inline int64_t keys_seen(const attention *self, int64_t query) {
     if (!self->formula.causal) return self->keys;
     return clamp64(query + self->formula.causal_offset + 1, 0, self->keys);
@@ -58,7 +54,7 @@ static inline int64_t keys_seen(const attention *self, int64_t query) {
 void attender_copy(const attender *a, drupe_dtype from_dtype, const void *from,
                    drupe_dtype to_dtype, void *to, loop *loops, int count);
 
-/* A part of a tensor's matrix as rows of f32: where it lies, or else copied to `room`. */
+/* A part of a tensor's matrix as rows of f32: in place if it can be, or else copied to `room`. */
 step_input attender_rows(const attender *a, int tensor, int64_t row, int64_t column,
                          step_output room);
 
@@ -69,28 +65,29 @@ gemm_b attender_right_operand(const attender *a, int tensor, range keys, float *
 void attender_apply_step(const attender *a, int index, int64_t query, int64_t key,
                          step_output scores);
 
-/* Turns the scores into exponentials, for the rows from `row` on. If these have `earlier_sums`, it
- * brings those and the totals to the same shifts. In fixed point it leaves the exponentials times
- * the values' sizes. */
+/* One step of the online softmax: turns the scores into exponentials, for the rows from `row` on.
+ * With `earlier_sums`, it rescales those and the totals to the new greatest scores. In fixed point,
+ * each exponential is also multiplied by its value's peak. */
 void attender_exponentiate(const attender *a, int64_t row, step_output scores,
                            const step_output *earlier_sums);
 
 /* to = from / totals, row by row. The totals are left as their reciprocals. */
 void attender_divide(const attender *a, step_output to, step_output from, float *totals);
 
-/* For a query whose softmax is not a number. It overwrites the scores. */
+/* Whether a query whose softmax is a NaN gives zeros instead. It overwrites the scores. */
 bool attender_gives_zeros(const attender *a, int64_t query);
 
 /* ---- In fixed point ---- */
 
 void take_rounding_scratch(attender *a, scratch_area *area);
 
-/* A left operand, in room for rows of `most` terms. */
+/* Rounds a left operand into `to`, which has room for rows of `most` terms. */
 step_input round_matrix(const attender *a, step_output from, char *to, int64_t most);
 
-/* The right operands, for a block. */
+/* Round a block's keys or values, and return them as a product's B. */
 gemm_b round_keys(const attender *a, range keys);
 gemm_b round_values(const attender *a, range keys);
 
-/* Makes NaNs of the sums, from that query on, that read what is not finite in a block's values. */
-void spoil_sums(const attender *a, int64_t query, step_output sums);
+/* Rounding replaces values that are not finite by 0. This sets the sums that read one to NaN, for
+ * the queries from `query` on. */
+void restore_nans(const attender *a, int64_t query, step_output sums);

@@ -24,9 +24,9 @@ typedef struct {
     float scale;
     bool causal;
     int64_t causal_offset;
-    /* Which queries give zeros where a softmax gives NaNs. */
-    bool zeroes_masked; /* those from which the last step hides all keys, by a score of -inf */
-    bool zeroes_nans;   /* all */
+    /* Which queries give zeros where their softmax is a NaN. */
+    bool zeroes_masked; /* those whose last step scores every key -inf */
+    bool zeroes_nans;   /* every such query */
     drupe_precision precision;
     int step_count;
     score_step steps[MAX_SCORE_STEPS];

@@ -37,11 +37,11 @@ static void multiply_heads(const attention *self, int64_t heads, bundled left, i
                                      count,
                                      last_lanes,
                                      b.ragged && last_lanes < lanes ? GEMM_MASK_B : 0};
-        gemm_multiply_panels(kind, &product, panels, heads, (fetch_run[2]){{0}, {0}});
+        gemm_multiply_panels(kind, &product, panels, heads);
     }
 }
 
-static void move_on(attender *a, int64_t heads) {
+static void advance_heads(attender *a, int64_t heads) {
     for (int t = 0; t < FIRST_OPERAND + a->self->formula.step_count; t++)
         a->matrices[t] += heads * a->self->tensors[t].heads[a->self->bundle_axis];
 }
@@ -52,9 +52,9 @@ static void apply_to_heads(attender *a, int index, step_output scores) {
     if (operand.head == queries * operand.row) return attender_apply_step(a, index, 0, 0, scores);
     scores.rows = queries;
     for (int64_t h = 0; h < heads; h++, scores.data += queries * scores.stride) {
-        move_on(a, h);
+        advance_heads(a, h);
         attender_apply_step(a, index, 0, 0, scores);
-        move_on(a, -h);
+        advance_heads(a, -h);
     }
 }
 
@@ -78,10 +78,10 @@ static void run_bundle(attender *a, int64_t heads) {
     for (int64_t row = 0; row < scores.rows; row++) {
         if (isfinite(a->totals[row])) continue;
         int64_t head = row / self->queries, query = row % self->queries;
-        move_on(a, head);
+        advance_heads(a, head);
         if (attender_gives_zeros(a, query))
             memset(element_of(a, RESULT, query, 0), 0, self->width * ELEMENT);
-        move_on(a, -head);
+        advance_heads(a, -head);
     }
 }
 

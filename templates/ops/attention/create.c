@@ -8,7 +8,7 @@
 #include "ops/attention/plan.h"
 
 enum {
-    FEW_QUERIES = 4,         /* up to which packing costs more than it gains */
+    FEW_QUERIES = 4,         /* for so few, packing costs more than it gains */
     BLOCK_ELEMENTS = 32768,  /* of a block's keys and values */
     GROUP_ELEMENTS = 262144, /* of a group's queries and sums */
     BUNDLE_ELEMENTS = 6144,  /* of a bundle's keys and scores, which stay in L1 */
@@ -137,8 +137,8 @@ static void bundle_short_heads(attention *self) {
 }
 
 #ifndef WITHOUT_INT16
-/* Keys and values are rounded at each call, which many queries must repay. The costs are those of a
- * vector of scores, in FMAs. */
+/* Keys and values are rounded at each call, which pays only if many queries share them. The costs
+ * are counted in FMAs for a vector of scores. */
 static bool rounding_pays(const attention *self) {
     if (self->bundle || self->queries <= STRIP || self->depth > FIXED_MAX_TERMS) return false;
     const target *cpu = self->base.target;

@@ -38,11 +38,11 @@ typedef struct {
     bool by_dots;                /* the keys are read in place, with E in the vectors */
     bool packs_keys, packs_values;
     int64_t bundle;  /* heads, or 0 unless they are short. `strip` and `group` are then its rows */
-    int bundle_axis; /* the last that has several heads */
+    int bundle_axis; /* the last axis that has several heads */
     workload load;   /* an item is a strip */
 } attention;
 
-/* Of the scratch that a thread needs. */
+/* The bytes of scratch that a thread needs. */
 int64_t attention_scratch_bytes(const attention *self);
 
 drupe_status attention_run(const drupe_primitive *base, void *const *data);

@@ -20,8 +20,8 @@ void take_rounding_scratch(attender *a, scratch_area *area) {
     a->rounded.keys = fixed_packer_open(area, self->kind.lanes, self->depth);
     a->rounded.values = area_take(area, LINE, a->sum_row * ELEMENT);
     a->rounded.magnitudes = area_take(area, LINE, a->sum_row * ELEMENT);
-    a->rounded.sizes = area_take(area, self->block, ELEMENT);
-    a->rounded.spoilt_from = area_take(area, self->width, sizeof(int64_t));
+    a->rounded.peaks = area_take(area, self->block, ELEMENT);
+    a->rounded.first_not_finite = area_take(area, self->width, sizeof(int64_t));
 }
 
 step_input round_matrix(const attender *a, step_output from, char *to, int64_t most) {
@@ -48,18 +48,19 @@ gemm_b round_keys(const attender *a, range keys) {
 
 /* Notes where a key's value is not finite, and puts 0 there. Returns the largest magnitude left. */
 static float keep_finite(const attender *a, float *value, int64_t key) {
-    float size = 0;
+    float peak = 0;
     for (int64_t j = 0; j < a->self->width; j++) {
         if (!isfinite(value[j]))
-            value[j] = 0, a->rounded.spoilt_from[j] = min64(a->rounded.spoilt_from[j], key);
-        if (fabsf(value[j]) > size) size = fabsf(value[j]);
+            value[j] = 0,
+            a->rounded.first_not_finite[j] = min64(a->rounded.first_not_finite[j], key);
+        if (fabsf(value[j]) > peak) peak = fabsf(value[j]);
     }
-    return size;
+    return peak;
 }
 
-/* Copies up to LINE keys' values to the scratch, and finds their sizes. */
-static void stage_values(const attender *a, int64_t key, int64_t count, float *sizes) {
-    const float LEAST = 0x1p-112f; /* so that any i16 divided by a size is finite */
+/* Copies up to LINE keys' values to the scratch, and finds their peaks. */
+static void stage_values(const attender *a, int64_t key, int64_t count, float *peaks) {
+    const float LEAST = 0x1p-112f; /* so that any i16 divided by a peak is finite */
     const head_matrices *m = &a->self->tensors[VALUE];
     int64_t width = a->self->width, row = a->sum_row;
     float *values = a->rounded.values, *magnitudes = a->rounded.magnitudes;
@@ -68,30 +69,30 @@ static void stage_values(const attender *a, int64_t key, int64_t count, float *s
     step_apply(a->kernels, &(drupe_step){1, .kind = DRUPE_ELTWISE_ABS},
                (step_output){magnitudes, count, width, row}, &(step_input){values, row, false});
     a->kernels->f32_row_fold[FOLD_MAX](
-        &(row_fold_args){magnitudes, count, width, row * ELEMENT, sizes, 1});
+        &(row_fold_args){magnitudes, count, width, row * ELEMENT, peaks, 1});
     for (int64_t r = 0; r < count; r++) {
-        if (!isfinite(sizes[r])) sizes[r] = keep_finite(a, values + r * row, key + r);
-        if (sizes[r] > 0 && sizes[r] < LEAST) sizes[r] = LEAST;
+        if (!isfinite(peaks[r])) peaks[r] = keep_finite(a, values + r * row, key + r);
+        if (peaks[r] > 0 && peaks[r] < LEAST) peaks[r] = LEAST;
     }
 }
 
 gemm_b round_values(const attender *a, range keys) {
     const attention *self = a->self;
     const float TO_INTEGER = 0x1.8p23f; /* adding it leaves an integer in the lowest bits */
-    float most = (int)(FIXED_LONGEST / sqrt(self->block)), *sizes = a->rounded.sizes;
+    float most = (int)(FIXED_LONGEST / sqrt(self->block)), *peaks = a->rounded.peaks;
     int64_t lanes = self->kind.lanes, row = a->sum_row, vectors = div_up(self->width, lanes);
-    gemm_b packed = fixed_weights(a->values, lanes, length_of(keys), 0);
+    gemm_b packed = fixed_weights(a->values, lanes, size_of(keys), 0);
     int64_t vector = packed.vector / ELEMENT;
     for (int64_t v = 0; v < vectors; v++)
         for (int64_t l = 0; l < lanes; l++) a->values[v * vector + l] = 1 / most;
-    for (int64_t j = 0; j < self->width; j++) a->rounded.spoilt_from[j] = INT64_MAX;
+    for (int64_t j = 0; j < self->width; j++) a->rounded.first_not_finite[j] = INT64_MAX;
     memset(a->rounded.values, 0, LINE * row * ELEMENT);
 
-    for (int64_t i = 0; i < length_of(keys); i += 2) {
-        int64_t left = length_of(keys) - i;
-        if (i % LINE == 0) stage_values(a, keys.begin + i, min64(left, LINE), sizes + i);
-        float first = sizes[i] ? most / sizes[i] : 0;
-        float second = left > 1 && sizes[i + 1] ? most / sizes[i + 1] : 0;
+    for (int64_t i = 0; i < size_of(keys); i += 2) {
+        int64_t left = size_of(keys) - i;
+        if (i % LINE == 0) stage_values(a, keys.begin + i, min64(left, LINE), peaks + i);
+        float first = peaks[i] ? most / peaks[i] : 0;
+        float second = left > 1 && peaks[i + 1] ? most / peaks[i + 1] : 0;
         float *pair = a->rounded.values + i % LINE * row, *to = a->values + (1 + i / 2) * lanes;
         for (int64_t v = 0; v < vectors; v++, pair += lanes, to += vector)
             for (int64_t l = 0; l < lanes; l += QUAD) {
@@ -103,9 +104,9 @@ gemm_b round_values(const attender *a, range keys) {
     return packed;
 }
 
-void spoil_sums(const attender *a, int64_t query, step_output sums) {
+void restore_nans(const attender *a, int64_t query, step_output sums) {
     for (int64_t j = 0; j < sums.columns; j++)
         for (int64_t r = sums.rows - 1;
-             r >= 0 && a->rounded.spoilt_from[j] < keys_seen(a->self, query + r); r--)
+             r >= 0 && a->rounded.first_not_finite[j] < keys_seen(a->self, query + r); r--)
             sums.data[r * sums.stride + j] = NAN;
 }

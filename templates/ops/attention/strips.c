@@ -49,9 +49,9 @@ static void attend(const attender *a, range queries, range keys, gemm_b packed_k
                    gemm_b values) {
     const attention *self = a->self;
     keys.end = min64(keys.end, keys_seen(self, queries.end - 1));
-    if (length_of(keys) <= 0) return;
-    int64_t row = queries.begin - a->first, rows = length_of(queries);
-    step_output scores = {a->scores, rows, length_of(keys), a->score_row};
+    if (size_of(keys) <= 0) return;
+    int64_t row = queries.begin - a->first, rows = size_of(queries);
+    step_output scores = {a->scores, rows, size_of(keys), a->score_row};
     step_output sums = {a->sums + row * a->sum_row, rows, self->width, a->sum_row};
     step_input scaled = queries_from(a, row);
     if (self->by_dots) score_by_dots(a, scaled.data, keys.begin, scores);
@@ -67,7 +67,7 @@ static void attend(const attender *a, range queries, range keys, gemm_b packed_k
     if (self->kind.fixed) {
         step_input weights = round_matrix(a, scores, a->rounded.weights, self->block);
         multiply(a, weights, scores.columns, values, sums, keys.begin > 0);
-        return spoil_sums(a, queries.begin, sums);
+        return restore_nans(a, queries.begin, sums);
     }
 #endif
     multiply(a, input_of(scores), scores.columns, values, sums, keys.begin > 0);
@@ -76,7 +76,7 @@ static void attend(const attender *a, range queries, range keys, gemm_b packed_k
 static void write_results(const attender *a, range queries) {
     const attention *self = a->self;
     int64_t row = queries.begin - a->first;
-    step_output sums = {a->sums + row * a->sum_row, length_of(queries), self->width, a->sum_row};
+    step_output sums = {a->sums + row * a->sum_row, size_of(queries), self->width, a->sum_row};
     float *totals = a->totals + row;
     for (int64_t r = 0; r < sums.rows; r++)
         if (!(totals[r] > 0) && attender_gives_zeros(a, queries.begin + r))
@@ -96,11 +96,11 @@ static int64_t fetch_rows(const attender *a, int tensor, range rows, int64_t col
     const head_matrices *m = &a->self->tensors[tensor];
     if (m->column != dtype_size(m->dtype)) return 0;
     return fetch_later(a->ahead, element_of(a, tensor, rows.begin, 0), columns * m->column,
-                       length_of(rows), m->row);
+                       size_of(rows), m->row);
 }
 
-/* A head's rows lie too far apart for the CPU to foresee. So a block's products fetch the next
- * block, or after the last one the results' place. */
+/* A head's rows lie too far apart for the hardware prefetcher. So a block's products prefetch the
+ * next block's keys and values, and the last block's prefetch the rows of dst. */
 static void plan_fetching(const attender *a, range queries, range keys, int64_t end) {
     const attention *self = a->self;
     a->ahead->count = 0;
@@ -110,9 +110,9 @@ static void plan_fetching(const attender *a, range queries, range keys, int64_t 
                                     : fetch_rows(a, VALUE, next, self->width) +
                                           fetch_rows(a, KEY, next, self->depth);
     int widest = gemm_widest(&self->kind);
-    int64_t steps = length_of(keys) * (self->depth + self->width) /
+    int64_t steps = size_of(keys) * (self->depth + self->width) /
                     (widest * self->kind.lanes * self->kind.k_pack);
-    a->ahead->step = div_up(bytes, gemm_turns(&self->kind, length_of(queries), widest, steps));
+    a->ahead->step = div_up(bytes, gemm_turns(&self->kind, size_of(queries), widest, steps));
 }
 
 static gemm_b right_operand(const attender *a, int tensor, range keys) {
@@ -125,10 +125,10 @@ static gemm_b right_operand(const attender *a, int tensor, range keys) {
     return attender_right_operand(a, tensor, keys, packs ? room : NULL, (loop){1, 0, 0});
 }
 
-/* Leaves the totals and sums of some of the group's queries, taken `strip` at a time. */
+/* Computes the totals and sums of some of the group's queries, `strip` queries at a time. */
 static void sweep_keys(const attender *a, range queries, int64_t strip) {
     const attention *self = a->self;
-    memset(a->totals + queries.begin - a->first, 0, length_of(queries) * ELEMENT);
+    memset(a->totals + queries.begin - a->first, 0, size_of(queries) * ELEMENT);
     for (int64_t key = 0, end = keys_seen(self, queries.end - 1); key < end; key += self->block) {
         range keys = {key, min64(key + self->block, end)};
         gemm_b packed_keys = right_operand(a, KEY, keys), values = right_operand(a, VALUE, keys);
@@ -138,8 +138,9 @@ static void sweep_keys(const attender *a, range queries, int64_t strip) {
     }
 }
 
-/* A causal strip weighs the values up to its last query's, some by 0, which keeps a NaN in
- * f32. */
+/* A causal strip multiplies all values up to its last query's, and gives the hidden ones a weight
+ * of 0. In f32 a NaN or an infinity among those still makes a NaN, so the strip must be done again,
+ * query by query. */
 static bool may_have_read_later_values(const attender *a, range strip) {
     const attention *self = a->self;
     if (self->kind.fixed || keys_seen(self, strip.begin) == keys_seen(self, strip.end - 1))
@@ -156,7 +157,7 @@ static bool may_have_read_later_values(const attender *a, range strip) {
 static void run_group(attender *a, range queries) {
     const attention *self = a->self;
     a->first = queries.begin;
-    step_output scaled = {a->queries, length_of(queries), self->depth, a->query_row};
+    step_output scaled = {a->queries, size_of(queries), self->depth, a->query_row};
     if (self->depth) {
         step_input given = attender_rows(a, QUERY, queries.begin, 0, scaled);
         step_apply(a->kernels, &(drupe_step){1, DRUPE_ELTWISE_LINEAR, .alpha = self->formula.scale},

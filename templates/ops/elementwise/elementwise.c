@@ -1,8 +1,6 @@
 /* The elementwise primitive: a map, or with no steps a copy. */
 #include "ops/elementwise/elementwise.h"
 
-#include <stdio.h>
-
 #include "tensor/copy.h"
 
 static int source_arg(int index) { return index ? DRUPE_ARG_SRC1 + index - 1 : DRUPE_ARG_SRC; }
@@ -42,11 +40,8 @@ static drupe_status take_steps(map *plan, int count, const drupe_step *steps) {
             DRUPE_MAX_STEPS);
     REQUIRE(steps || !count, "steps is NULL");
     for (int s = 0; s < count; s++) {
-        if (step_check(&steps[s]) != DRUPE_OK) {
-            char reason[256];
-            snprintf(reason, sizeof reason, "%s", drupe_last_error());
-            return fail(DRUPE_INVALID_ARGUMENT, "steps[%d]: %s", s, reason);
-        }
+        if (step_check(&steps[s]) != DRUPE_OK)
+            return fail(DRUPE_INVALID_ARGUMENT, "steps[%d]: %s", s, drupe_last_error());
         int values = plan->input_count + s;
         for (const int *i = steps[s].operands; i < steps[s].operands + steps[s].arity; i++)
             REQUIRE(0 <= *i && *i < values,

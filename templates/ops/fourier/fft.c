@@ -14,20 +14,20 @@ typedef struct {
     vector re, im;
 } points;
 
-/* It does `count` butterflies on runs of `run` floats. `step` is the product of earlier radices. */
+/* One pass: `count` butterflies on runs of `run` floats. `step` is the product of the earlier
+ * radices. */
 typedef struct {
     const fft *plan;
     int64_t count, step, run;
     planes from, to;
 } pass;
 
-/* Inlined and unrolled for each common radix, so that the points stay in registers. */
-#define FOR_A_RADIX static inline __attribute__((always_inline)) void
+/* A pass is inlined and unrolled for each common radix, so that the points stay in registers. */
 #define UNROLLED _Pragma("GCC unroll 5")
 
 /* The DFT of `radix` points, in place. `unity` has its roots. */
-FOR_A_RADIX butterfly(int radix, points *x, const complex32 *unity) {
-    points sums[MOST_RADIX / 2 + 1], gaps[MOST_RADIX / 2 + 1], first = x[0];
+INLINED void butterfly(int radix, points *x, const complex32 *unity) {
+    points sums[MOST_RADIX / 2 + 1], diffs[MOST_RADIX / 2 + 1], first = x[0];
     if (radix == 2) {
         x[0] = (points){first.re + x[1].re, first.im + x[1].im};
         x[1] = (points){first.re - x[1].re, first.im - x[1].im};
@@ -36,25 +36,25 @@ FOR_A_RADIX butterfly(int radix, points *x, const complex32 *unity) {
     if (radix == 4) {
         UNROLLED for (int r = 0; r < 2; r++) {
             sums[r] = (points){x[r].re + x[r + 2].re, x[r].im + x[r + 2].im};
-            gaps[r] = (points){x[r].re - x[r + 2].re, x[r].im - x[r + 2].im};
+            diffs[r] = (points){x[r].re - x[r + 2].re, x[r].im - x[r + 2].im};
         }
         x[0] = (points){sums[0].re + sums[1].re, sums[0].im + sums[1].im};
-        x[1] = (points){gaps[0].re + gaps[1].im, gaps[0].im - gaps[1].re};
+        x[1] = (points){diffs[0].re + diffs[1].im, diffs[0].im - diffs[1].re};
         x[2] = (points){sums[0].re - sums[1].re, sums[0].im - sums[1].im};
-        x[3] = (points){gaps[0].re - gaps[1].im, gaps[0].im + gaps[1].re};
+        x[3] = (points){diffs[0].re - diffs[1].im, diffs[0].im + diffs[1].re};
         return;
     }
     /* In an odd radix, points r and radix - r share their cosines and sines. */
     UNROLLED for (int r = 1; r <= radix / 2; r++) {
         sums[r] = (points){x[r].re + x[radix - r].re, x[r].im + x[radix - r].im};
-        gaps[r] = (points){x[r].re - x[radix - r].re, x[r].im - x[radix - r].im};
+        diffs[r] = (points){x[r].re - x[radix - r].re, x[r].im - x[radix - r].im};
         x[0].re += sums[r].re, x[0].im += sums[r].im;
     }
     UNROLLED for (int k = 1; k <= radix / 2; k++) {
         points even = first, odd = {{0}, {0}};
         UNROLLED for (int r = 1, turn = k; r <= radix / 2; r++) {
             even.re += unity[turn].re * sums[r].re, even.im += unity[turn].re * sums[r].im;
-            odd.re -= unity[turn].im * gaps[r].im, odd.im += unity[turn].im * gaps[r].re;
+            odd.re -= unity[turn].im * diffs[r].im, odd.im += unity[turn].im * diffs[r].re;
             turn += turn + k < radix ? k : k - radix;
         }
         x[k] = (points){even.re + odd.re, even.im + odd.im};
@@ -62,8 +62,9 @@ FOR_A_RADIX butterfly(int radix, points *x, const complex32 *unity) {
     }
 }
 
-/* A run's last vector may reach into the next runs. It goes first, so they overwrite that. */
-FOR_A_RADIX run_pass(int radix, pass p) {
+/* A run's last vector may overhang into the next runs. So it is stored first, and they overwrite
+ * the excess. */
+INLINED void run_pass(int radix, pass p) {
     const complex32 *roots = p.plan->roots;
     complex32 unity[MOST_RADIX];
     points x[MOST_RADIX];
@@ -136,7 +137,7 @@ static drupe_status no_memory(void) {
 }
 
 drupe_status fft_roots(complex32 **roots, drupe_primitive *owner, int64_t count, int64_t n) {
-    enum { TURNED = 256 }; /* roots that follow from one sine and cosine, by rotations */
+    enum { TURNED = 256 }; /* roots that are rotated from one call of sin and cos */
     if (!(*roots = primitive_take(owner, count * sizeof **roots))) return no_memory();
     double angle = -2 * M_PI / n, by_re = cos(angle), by_im = sin(angle), re = 1, im = 0;
     for (int64_t k = 0; k < count; k++) {

@@ -17,7 +17,8 @@ typedef struct {
     int64_t length;
     int64_t padded;   /* the length of its passes, and of the planes */
     complex32 *roots; /* of unity, `padded` of them */
-    /* Only a length with a large prime factor has these. It is then done as a convolution. */
+    /* Bluestein's tables. Only a length with a large prime factor has them, and is done as a
+     * convolution. */
     complex32 *chirp, *filter;
 } fft;
 

@@ -8,7 +8,7 @@
 
 enum { MOST_LENGTH = 1 << 26, MOST_LINES = 16 };
 
-/* A tensor whose last axis is the parts. */
+/* A tensor whose last axis holds the real and imaginary parts. */
 typedef struct {
     int ndims;
     int64_t dims[DRUPE_MAX_DIMS], strides[DRUPE_MAX_DIMS];
@@ -20,9 +20,10 @@ typedef struct {
     int axis;
     int64_t length;
     bool inverse, onesided;
-    /* A real line of an even length is transformed as a complex one of half that, whose parts are
-     * its even and odd elements. These roots then join the two transforms. Otherwise it is NULL. */
-    complex32 *joining;
+    /* A real line of even length is transformed as a complex one of half the length, whose parts
+     * are its even and odd elements. These roots then give its bins from that transform. NULL for
+     * any other line. */
+    complex32 *real_twiddles;
     fft plan;
     int64_t lines, lines_at_once, plane; /* the last in floats */
     workload load;
@@ -57,7 +58,7 @@ static void load_line(const fourier *self, const float *from, const float *windo
     int64_t n = self->length, stride = self->src.strides[self->axis], last = self->src.ndims - 1;
     bool is_half = self->inverse && self->onesided;
     int64_t count = min64(self->src.dims[self->axis], is_half ? n / 2 + 1 : n);
-    if (self->joining) {
+    if (self->real_twiddles) {
         load_part(x.re, lines, from, 2 * stride, (count + 1) / 2, window, 2);
         load_part(x.im, lines, from + stride, 2 * stride, count / 2, window ? window + 1 : NULL, 2);
         return;
@@ -72,13 +73,14 @@ static void load_line(const fourier *self, const float *from, const float *windo
     if (n % 2 == 0) x.im[n / 2 * lines] = 0;
 }
 
-/* Bins k and half - k come from the same two elements. */
+/* Stores a real line's bins from its half-length transform `z`. Bins k and half - k come from the
+ * same two elements. */
 static void store_joined(const fourier *self, planes z, int64_t lines, float *re, float *im,
                          int64_t stride) {
     int64_t half = self->length / 2;
     re[0] = *z.re + *z.im, re[half * stride] = *z.re - *z.im, im[0] = im[half * stride] = 0;
     for (int64_t k = 1, other = half - 1; k <= other; k++, other--) {
-        complex32 a = {z.re[k * lines] / 2, z.im[k * lines] / 2}, w = self->joining[k];
+        complex32 a = {z.re[k * lines] / 2, z.im[k * lines] / 2}, w = self->real_twiddles[k];
         complex32 b = {z.re[other * lines] / 2, z.im[other * lines] / 2};
         complex32 even = {a.re + b.re, a.im - b.im}, odd = {a.im + b.im, b.re - a.re};
         odd = (complex32){odd.re * w.re - odd.im * w.im, odd.re * w.im + odd.im * w.re};
@@ -95,7 +97,7 @@ static void store_line(const fourier *self, planes z, int64_t lines, float *to) 
     int64_t stride = self->dst.strides[self->axis], count = self->dst.dims[self->axis];
     int last = self->dst.ndims - 1;
     float *im = to + self->dst.strides[last], scale = self->inverse ? 1.0 / self->length : 1;
-    if (self->joining) return store_joined(self, z, lines, to, im, stride);
+    if (self->real_twiddles) return store_joined(self, z, lines, to, im, stride);
     for (int64_t k = 0; k < count; k++) to[k * stride] = z.re[k * lines] * scale;
     if (self->dst.dims[last] == 1) return;
     for (int64_t k = 0; k < count; k++) im[k * stride] = z.im[k * lines] * scale;
@@ -159,7 +161,7 @@ static drupe_status take_src(fourier *self, drupe_md *src, const drupe_md *given
     return require_f32(src, "src");
 }
 
-/* All but `dst` and the tables is set. */
+/* Completes a transform that has its src, axis, length and options. */
 static drupe_status plan(fourier *self, const drupe_md *given_dst) {
     int last = self->src.ndims - 1;
     int64_t n = self->length, parts = self->src.dims[last], dims[DRUPE_MAX_DIMS];
@@ -177,7 +179,7 @@ static drupe_status plan(fourier *self, const drupe_md *given_dst) {
     if (!(self->lines = md_element_count(&dst) / dims[self->axis] / dims[last])) return DRUPE_OK;
 
     bool is_halved = parts == 1 && n % 2 == 0 && !self->inverse;
-    if (is_halved) TRY(fft_roots(&self->joining, &self->base, n / 4 + 1, n));
+    if (is_halved) TRY(fft_roots(&self->real_twiddles, &self->base, n / 4 + 1, n));
     TRY(fft_init(&self->plan, &self->base, is_halved ? n / 2 : n));
     int64_t padded = self->plan.padded;
     /* Short lines share the cost of a pass. Long ones fill the vectors by themselves. */

@@ -16,12 +16,12 @@ typedef struct {
 
 typedef struct {
     walker base;
-    walk checks; /* meets each index once, however it is broadcast */
+    walk checks; /* visits each index once, however it is broadcast */
     drupe_scatter combines;
     bool scatter, wide_indices;
     int depth;
     int64_t next_index; /* bytes from one of an element's indices to the next */
-    int64_t bytes;      /* that are moved for each */
+    int64_t bytes;      /* that are moved for each index */
     indexed_axis axes[DRUPE_MAX_DIMS];
 } lookup;
 
@@ -55,8 +55,7 @@ static inline int64_t offset_of(const lookup *self, const char *indices) {
 }
 
 /* Inlined for each usual size, which makes the memcpy one move. */
-static inline __attribute__((always_inline)) void move_each(const lookup *self, int64_t bytes,
-                                                            walk_loop n, char *const *at) {
+INLINED void move_each(const lookup *self, int64_t bytes, walk_loop n, char *const *at) {
     char *to = at[DST], *from = at[SRC], *indices = at[INDICES];
     const bool wide = self->wide_indices, scatter = self->scatter;
     const indexed_axis first = self->axes[0];
@@ -113,7 +112,7 @@ static drupe_status combine_row(const walker *base, const walk_loop *row, char *
     return DRUPE_OK;
 }
 
-/* Sums of rows are common enough to have vectors. */
+/* Scatter-add of f32 is common enough to be vectorised. */
 static drupe_status add_row(const walker *base, const walk_loop *row, char *const *at) {
     const lookup *self = (const lookup *)base;
     for (int64_t i = 0; i < row->count; i++) {

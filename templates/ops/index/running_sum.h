@@ -1,4 +1,4 @@
-/* Running folds, for models, whose integers have no other exact reduction. */
+/* Running sums, minima and maxima. Models reduce i64 with these, as no other reduction is exact. */
 #pragma once
 #include "drupe.h"
 

@@ -7,8 +7,7 @@ enum { DST, CONDITION, IF_TRUE, IF_FALSE };
 
 /* Inlined for each size, which makes each memcpy one move. A mask chooses, as a branch on the
  * condition would often be mispredicted. */
-static inline __attribute__((always_inline)) void select_each(int size, walk_loop n,
-                                                              char *const *at) {
+INLINED void select_each(int size, walk_loop n, char *const *at) {
     char *to = at[DST], *condition = at[CONDITION], *a = at[IF_TRUE], *b = at[IF_FALSE];
     for (; n.count; n.count--) {
         uint64_t x = 0, y = 0;

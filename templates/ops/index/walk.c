@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { SHORT_ROW = 8 }; /* elements that do not pay for a call */
+enum { SHORT_ROW = 8 }; /* a shorter row swaps places with a longer loop */
 
 static const int ARGS[WALK_TENSORS] = {DRUPE_ARG_DST, DRUPE_ARG_SRC, DRUPE_ARG_SRC1,
                                        DRUPE_ARG_SRC2};
@@ -69,7 +69,7 @@ void walk_init(walk *nest, int depth, const walk_loop *loops) {
 
 void walk_in_step(walk *nest, int ndims, const int64_t *dims, int count,
                   const drupe_md *const *mds) {
-    walk_loop sorted[DRUPE_MAX_DIMS]; /* as dst lies */
+    walk_loop sorted[DRUPE_MAX_DIMS]; /* by dst's strides */
     for (int axis = ndims - 1, depth = 0; axis >= 0; axis--) {
         walk_loop next = {.count = dims[axis]};
         for (int t = 0; t < count; t++) next.steps[t] = step_along(mds[t], axis);

@@ -23,7 +23,7 @@ typedef struct {
     int kind;
 } walker;
 
-/* A tensor as numbers. */
+/* A tensor's dtype and dims, with pairs of i32 seen as i64. */
 typedef struct {
     drupe_dtype dtype;
     int ndims;
@@ -43,7 +43,7 @@ static inline int64_t step_along(const drupe_md *md, int axis) {
  * and then the sources, here and below. */
 drupe_status walker_check(drupe_primitive **out, int count, const drupe_md *const *mds);
 
-/* primitive_new, and the arguments. */
+/* Calls primitive_new, and adds the arguments. */
 drupe_status walker_new(drupe_primitive **out, const primitive_class *class, size_t bytes,
                         int count, const drupe_md *const *mds);
 

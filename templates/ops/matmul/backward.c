@@ -23,10 +23,9 @@ typedef struct {
 } matmul_backward_weights;
 
 static void clear(const drupe_primitive *self, int arg, void *const *data) {
-    static const drupe_md everywhere; /* all its strides are zero */
     static const float zero;
     const drupe_md *md = drupe_query_md(self, arg);
-    if (md && md->size) copy_tensor(self->backend, &everywhere, &zero, md, data[arg]);
+    if (md && md->size) copy_tensor(self->backend, &ONE_ELEMENT, &zero, md, data[arg]);
 }
 
 static drupe_status run_data(const drupe_primitive *base, void *const *data) {
@@ -36,7 +35,8 @@ static drupe_status run_data(const drupe_primitive *base, void *const *data) {
 
     void *moved[ARG_IDS] = {0};
     sweep_batch one = {1, matmul_move_in_sweep, self};
-    /* A trial takes the scratch, so that nothing fails once diff_src has been cleared. */
+    /* Runs one product first, only to allocate the scratch: nothing may fail once diff_src has been
+     * cleared. */
     if (self->problem.batch_count) TRY(sweep_run(&(sweep_call){&self->sweep, ARGS, data, &one}));
     clear(base, DRUPE_ARG_DIFF_SRC, data);
     for (int64_t index = 0; index < self->problem.batch_count; index++) {
@@ -56,7 +56,8 @@ static void run_matrices(const void *context, range matrices, void *scratch) {
     }
 }
 
-/* Otherwise the threads share each matrix, which is more even if those are few and large. */
+/* Whether each thread takes whole matrices. If those are few and large, it is more even for the
+ * threads to share each. */
 static bool threads_take_matrices(const matmul_backward_weights *self) {
     return self->matrices.items >= 4 * (gradient_parts(gradient_share(self->plans)) - 1) + 2;
 }

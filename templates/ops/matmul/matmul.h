@@ -1,4 +1,4 @@
-/* The matrix product, for those that say which algorithms it may take. */
+/* The matrix product for models, which pass a mask of allowed algorithms. */
 #pragma once
 #include "drupe.h"
 

@@ -1,4 +1,4 @@
-/* A product that is a sweep: the forward one, or backward data. */
+/* The passes of a matrix product that run as a convolution's sweep: forward, and backward data. */
 #pragma once
 #include "ops/conv/direct/sweep.h"
 #include "ops/matmul/problem.h"
@@ -9,7 +9,7 @@ typedef struct {
     sweep_plan sweep;
 } matmul;
 
-extern const primitive_class matmul_class; /* of the forward one */
+extern const primitive_class matmul_class; /* of the forward pass */
 
 /* Runs the whole batch. */
 drupe_status matmul_sweep(const matmul *self, sweep_args args, void *const *data);

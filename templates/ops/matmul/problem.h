@@ -5,8 +5,8 @@
 
 typedef struct {
     drupe_md src, weights, dst;
-    conv_problem each;                           /* one of the batch */
-    int dst_axes[ACTIVATION_AXES];               /* that make its dst, as in rearrange() */
+    conv_problem each;                           /* one product of the batch, as a convolution */
+    int dst_axes[ACTIVATION_AXES];               /* the axes of `dst` that make each.dst */
     int batch_ndims, batch_axes[DRUPE_MAX_DIMS]; /* of dst */
     int64_t batch_count;
 } matmul_problem;

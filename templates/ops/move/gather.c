@@ -26,7 +26,7 @@ typedef struct {
     void *dst;
 } gather_job;
 
-static inline __attribute__((always_inline)) void pick_each(resample_args a, int64_t bytes) {
+INLINED void pick_each(resample_args a, int64_t bytes) {
     for (int64_t r = 0; r < a.rows; r++) {
         const char *from = (const char *)a.from + r * a.from_row;
         char *to = (char *)a.to + r * a.to_row;
@@ -121,7 +121,7 @@ static void explain(const drupe_primitive *base, text *out) {
 
 static const primitive_class CLASS = {"gather", run, describe, EXPLAINER(explain)};
 
-/* Brings a loop to `place`; a new one of extent 1 if `found` is negative. */
+/* Moves loop `found` to `place`, or a new loop of extent 1 if `found` is negative. */
 static void bring(loops *nest, int found, int place) {
     loops_move(nest, found < 0 ? nest->count++ : found, place);
 }

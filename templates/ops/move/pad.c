@@ -64,8 +64,8 @@ static void copy_runs(const pad_job *job, int l, loops_tile *box, drupe_md *walk
         run next = run_from(self->mode, origin + done - self->before[l], self->src.dims[l]);
         box->origin[l] = origin + done, box->extent[l] = min64(next.length, extent - done);
         if (next.outside) {
-            drupe_md nowhere = {.dtype = walk->dtype, .ndims = walk->ndims};
-            copy_box(kernels, box->extent, &nowhere, &self->value, NULL, &self->dst, job->dst,
+            drupe_md constant = {.dtype = walk->dtype, .ndims = walk->ndims};
+            copy_box(kernels, box->extent, &constant, &self->value, NULL, &self->dst, job->dst,
                      box->origin);
         } else {
             walk->strides[l] = next.step * stride;

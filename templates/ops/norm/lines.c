@@ -3,8 +3,8 @@
 #include "tensor/copy.h"
 
 enum {
-    SHORT = 8, /* elements, which leave lanes empty */
-    MANY = 64, /* so many of which pay for a transposition */
+    SHORT = 8, /* a row of fewer elements leaves lanes empty */
+    MANY = 64, /* so many short rows pay for a transposition */
 };
 
 static bool is_contiguous(const loops *nest, int l) {
@@ -12,7 +12,7 @@ static bool is_contiguous(const loops *nest, int l) {
            (nest->of[LINES_FROM].stride[l] == 1 && nest->of[LINES_TO].stride[l] == 1);
 }
 
-/* Whether the kernels can go from one tensor to the other. */
+/* Arranges the nest from `from` to `to`. Returns whether the kernels can address both in place. */
 static bool arrange(lines *plan, const lines_problem *problem, const drupe_md *from,
                     const drupe_md *to) {
     static const drupe_md channel_index = {.strides[1] = 1};
@@ -44,7 +44,8 @@ drupe_status lines_plan(lines *plan, const lines_problem *problem) {
     if (problem->dst && arrange(plan, problem, src, problem->dst) && fills_lanes(plan))
         return DRUPE_OK;
 
-    /* In src's own order; with the lines as columns; and as rows, which always serves. */
+    /* Tries three layouts of the copy: src's own order, the lines as columns, and the lines as
+     * rows, which always works. */
     plan->stages_dst = true;
     for (int attempt = 0; attempt < 3; attempt++) {
         bool as_rows = attempt == 2;

@@ -19,7 +19,7 @@ typedef struct {
     loops nest;    /* loop 0 is contiguous; loops 0 and 1 are `along` and `across` */
     bool vertical; /* the lines are the columns */
     int along, across;
-    bool stages_src, stages_dst; /* the first only with the second */
+    bool stages_src, stages_dst; /* src is staged only if dst is */
     drupe_md copy;
 } lines;
 

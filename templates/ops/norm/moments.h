@@ -5,7 +5,7 @@ typedef struct {
     double shift, sum, squares; /* of the deviations from the shift */
 } moments;
 
-/* `part` is of `count` elements. */
+/* Adds the moments of `count` more elements to the total. */
 static inline void absorb(moments *total, moments part, double count) {
     double apart = part.shift - total->shift;
     total->sum += part.sum + count * apart;

@@ -1,4 +1,4 @@
-/* Measures a normalisation's tiles, and writes them.
+/* Computes the means and variances of a normalisation's tiles, and writes the results.
  *
  * A line is measured in cells. The kernels sum a cell's deviations from a shift, which is the mean
  * of its first elements, and their squares. Cells are then added up in double precision. So one
@@ -133,8 +133,8 @@ static void gather_parts(const norm_job *job, int64_t number, const loops_tile *
 }
 
 /* Turns the lines' totals into the kernel's means, gains and offsets. */
-static void settle(const normalization *self, int64_t count, const float *scale, const float *bias,
-                   const line_arrays *a) {
+static void make_coefficients(const normalization *self, int64_t count, const float *scale,
+                              const float *bias, const line_arrays *a) {
     static const float one = 1, zero = 0;
     const loops *nest = &self->plan.nest;
     int64_t scale_step = 0, bias_step = 0, run = self->run;
@@ -210,7 +210,7 @@ static void write_tiles(const void *context, range tiles, void *scratch) {
             self->scale ? loops_at(nest, LINES_EXTRA, job->scale, &tile) : m.to.data;
         const float *bias =
             self->bias ? loops_at(nest, LINES_EXTRA + 1, job->bias, &tile) : m.to.data;
-        settle(self, tile.extent[self->plan.across], scale, bias, &a);
+        make_coefficients(self, tile.extent[self->plan.across], scale, bias, &a);
         write_tile(self, &m, scale, bias, &a);
     }
 }

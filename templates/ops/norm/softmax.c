@@ -16,7 +16,7 @@ typedef struct {
     float *to;
 } softmax_job;
 
-/* Makes each sum what its line is then multiplied by or, for the logarithm, has taken off. */
+/* Turns each line's sum into its reciprocal or, for log-softmax, its logarithm. */
 static void finish_sums(const softmax *self, step_output sums) {
     drupe_eltwise kind = DRUPE_ELTWISE_RECIPROCAL;
 #ifndef WITHOUT_LOG_SOFTMAX
@@ -34,7 +34,8 @@ static void of_rows(const softmax *self, const lines_matrix *m, float *scratch) 
         &(row_exp_args){FROM_MATRIX(*m), TO_MATRIX(*m), greatest, sums, NEXT_MATRIX(*m)});
     finish_sums(self, (step_output){sums, 1, padded, padded});
     if (!self->log) {
-        combine(kernels, DRUPE_BINARY_MUL, m->to, input_of(m->to), (step_input){sums, 1, true});
+        step_apply_binary(kernels, DRUPE_BINARY_MUL, m->to, input_of(m->to),
+                          (step_input){sums, 1, true});
         return;
     }
     float *ones = sums + padded;
@@ -52,18 +53,19 @@ static void of_columns(const softmax *self, const lines_matrix *m, float *scratc
     memset(sums.data, 0, columns * ELEMENT);
     for (int64_t row = 0; row < m->to.rows; row += SOFTMAX_BLOCK_ROWS) {
         lines_matrix block = lines_part(m, row, 0, SOFTMAX_BLOCK_ROWS, columns);
-        combine(kernels, DRUPE_BINARY_SUB, block.to, block.from, (step_input){greatest, 0, false});
+        step_apply_binary(kernels, DRUPE_BINARY_SUB, block.to, block.from,
+                          (step_input){greatest, 0, false});
         step_input shifted = input_of(block.to);
         if (self->log) block.to.data = sums.data + padded, block.to.stride = columns;
         step_apply(kernels, &(drupe_step){1, .kind = DRUPE_ELTWISE_EXP}, block.to, &shifted);
         block.from = input_of(block.to);
         lines_fold_columns(kernels, FOLD_SUM, &block, 1, false, block_sums);
-        combine(kernels, DRUPE_BINARY_ADD, sums, input_of(sums),
-                (step_input){block_sums, 0, false});
+        step_apply_binary(kernels, DRUPE_BINARY_ADD, sums, input_of(sums),
+                          (step_input){block_sums, 0, false});
     }
     finish_sums(self, sums);
-    combine(kernels, self->log ? DRUPE_BINARY_SUB : DRUPE_BINARY_MUL, m->to, input_of(m->to),
-            input_of(sums));
+    step_apply_binary(kernels, self->log ? DRUPE_BINARY_SUB : DRUPE_BINARY_MUL, m->to,
+                      input_of(m->to), input_of(sums));
 }
 
 static void run_tiles(const void *context, range tiles, void *scratch) {

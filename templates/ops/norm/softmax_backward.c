@@ -25,7 +25,8 @@ static step_input sum_lines(const softmax *self, const lines_matrix *m, float *s
     for (int64_t row = 0; row < m->to.rows; row += SOFTMAX_BLOCK_ROWS) {
         lines_matrix block = lines_part(m, row, 0, SOFTMAX_BLOCK_ROWS, sums.columns);
         lines_fold_columns(kernels, FOLD_SUM, &block, 1, false, of_block);
-        combine(kernels, DRUPE_BINARY_ADD, sums, input_of(sums), (step_input){of_block, 0, false});
+        step_apply_binary(kernels, DRUPE_BINARY_ADD, sums, input_of(sums),
+                          (step_input){of_block, 0, false});
     }
     return input_of(sums);
 }
@@ -42,13 +43,14 @@ static void run_tiles(const void *context, range tiles, void *scratch) {
         step_input so_far = input_of(m.to);
         if (self->log) {
             step_apply(kernels, &(drupe_step){1, .kind = DRUPE_ELTWISE_EXP}, m.to, &y);
-            combine(kernels, DRUPE_BINARY_MUL, m.to, so_far, sum_lines(self, &m, scratch));
-            combine(kernels, DRUPE_BINARY_SUB, m.to, g, so_far);
+            step_apply_binary(kernels, DRUPE_BINARY_MUL, m.to, so_far,
+                              sum_lines(self, &m, scratch));
+            step_apply_binary(kernels, DRUPE_BINARY_SUB, m.to, g, so_far);
         } else {
-            combine(kernels, DRUPE_BINARY_MUL, m.to, g, y);
+            step_apply_binary(kernels, DRUPE_BINARY_MUL, m.to, g, y);
             m.from = so_far;
-            combine(kernels, DRUPE_BINARY_SUB, m.to, g, sum_lines(self, &m, scratch));
-            combine(kernels, DRUPE_BINARY_MUL, m.to, so_far, y);
+            step_apply_binary(kernels, DRUPE_BINARY_SUB, m.to, g, sum_lines(self, &m, scratch));
+            step_apply_binary(kernels, DRUPE_BINARY_MUL, m.to, so_far, y);
         }
     }
 }

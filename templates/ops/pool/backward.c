@@ -6,10 +6,10 @@
 #include "ops/reduce/reduce.h"
 #include "tensor/copy.h"
 
-/* One of the two sides, with all five axes. Unless its channels are contiguous, an item's part of
- * it is staged. */
+/* src or dst, with all five axes. Unless its channels are contiguous, an item's part of it is
+ * staged. */
 typedef struct {
-    drupe_md md, worked; /* the second is the copy's, or the same again */
+    drupe_md md, worked; /* `worked` is the staged copy's layout, or else `md` again */
     int64_t copy_bytes;
 } side;
 

@@ -1,5 +1,6 @@
-/* Random numbers from Philox 4x32-10, which encrypts a counter. Any thread can so compute any part.
- * The seed is its key, and the counter holds the number of four elements and that of the draw. */
+/* Random numbers from Philox 4x32-10, which encrypts a counter, so any thread can compute any part.
+ * The key is the seed. The counter holds the index of a group of four elements, and that of the
+ * draw. */
 #include <errno.h>
 #include <math.h>
 #include <string.h>
@@ -38,12 +39,11 @@ static void to_uniform(const noise *self, const uint32_t *words, int64_t count, 
     double step = ((double)high - low) * 0x1p-24;
     for (int64_t i = 0; i < count; i++) {
         float x = low + step * (words[i] >> 8);
-        to[i] = x == high ? low : x; /* rounding may reach it */
+        to[i] = x == high ? low : x; /* rounding may reach `high` */
     }
 }
 
-/* Box and Muller's: two words give a radius and an angle, whose cosine and sine are two elements.
- */
+/* The Box-Muller transform: two words give a radius and an angle, and so two elements. */
 static void to_normal(const noise *self, const uint32_t *words, int64_t count, float *to) {
     const backend *kernels = self->base.backend;
     float radii[TILE / 2], cosines[TILE / 2], sines[TILE / 2];

@@ -48,16 +48,15 @@ typedef struct {
     drupe_md dense;
     reduction_pass first; /* the later ones are small, and are planned as they run */
     reduction_state after_first;
-    int64_t copy_bytes,
-        part_bytes; /* of scratch: `dense`, and then two for passes to take turns on */
+    int64_t copy_bytes; /* the scratch of `dense` */
+    int64_t part_bytes; /* the scratch of a pass's result; the passes alternate between two */
 } reduction;
 
 static drupe_status run(const drupe_primitive *base, void *const *data) {
     const reduction *self = (const reduction *)base;
     void *dst = data[DRUPE_ARG_DST];
     if (!self->src->size) {
-        static const drupe_md everywhere; /* all its strides are zero */
-        copy_tensor(base->backend, &everywhere, &self->kind->of_nothing, self->dst, dst);
+        copy_tensor(base->backend, &ONE_ELEMENT, &self->kind->of_nothing, self->dst, dst);
         return DRUPE_OK;
     }
     void *scratch;

@@ -84,7 +84,7 @@ static void resize_rows(const void *context, range items, void *scratch) {
         int64_t first = group % self->groups * self->channels;
         int64_t channels = min64(self->channels, src->dims[1] - first);
 
-        /* The axis that lies side by side in src serves as the channels of this blend. */
+        /* In the vertical blend, src's contiguous axis takes the place of the channels. */
         const float *from = call->data[DRUPE_ARG_SRC];
         from += image * src->strides[0] + first * src->strides[1];
         sample_pixel row = {0, list_rows(self, d, h, rows)};

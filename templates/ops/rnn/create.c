@@ -128,8 +128,8 @@ static drupe_status add_given(rnn *self, int id, const drupe_md *md, const char 
 }
 
 #ifndef WITHOUT_INT16
-/* It goes by the weights alone, so that one packing serves any T and N, and so that a sequence has
- * the same bits whole, in pieces or in a batch. */
+/* Whether int16 is faster for these weights. The choice ignores T and N, so that one packing serves
+ * any of them, and a sequence has the same bits whole, in pieces or in a batch. */
 static bool rounding_pays(const rnn *self, int id, const drupe_md *md) {
     int64_t terms = md->dims[2], columns = md_element_count(md) / md->dims[0] / md->dims[1] / terms;
     if (id == DRUPE_ARG_WEIGHTS_ITER) columns /= self->shape.cell->recurrent_products;

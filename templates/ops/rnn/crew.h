@@ -11,8 +11,8 @@ typedef struct {
     const rnn *plan;
     void *const *data; /* by argument id */
     float *scratch;
-    int threads;            /* that are asked for */
-    int64_t longest;        /* sequence */
+    int threads;            /* that are asked for; fewer may come */
+    int64_t longest;        /* the longest sequence's length */
     const sequence *sorted; /* longest first; NULL if all are as long as each other */
 } execution;
 
@@ -45,7 +45,8 @@ static inline void crew_barrier(const crew *us) {
     if (us->count > 1) barrier(us->me);
 }
 
-/* Between the parts of a step, and between steps. */
+/* The barrier between a step's products, and between steps. A crew that divides the batch needs
+ * none. */
 static inline void step_barrier(const crew *us) {
     if (!us->by_sequence) crew_barrier(us);
 }
@@ -53,8 +54,6 @@ static inline void step_barrier(const crew *us) {
 static inline range my_part(const crew *us, int64_t count) {
     return us->count == 1 ? (range){0, count} : balance211(count, us->count, us->index);
 }
-
-static inline int64_t size_of(range some) { return some.end - some.begin; }
 
 /* The part of `some` that is below `count`. */
 static inline range first_of(range some, int64_t count) {
@@ -69,7 +68,7 @@ typedef struct {
 
 share share_of(const crew *us, int64_t rows, int64_t columns);
 
-/* The same for a step, whose rows are the sequences. */
+/* A thread's share of a step's matrix, whose rows are the sequences. */
 share step_share(const crew *us, int64_t columns);
 
 static inline range my_rows(share mine, int64_t rows) { return first_of(mine.rows, rows); }
@@ -107,7 +106,7 @@ float *layer_of(const crew *us, int arg, int64_t layer);
 /* Copies this thread's part of a layer's peephole weights, if any, to where the cell reads them. */
 void stage_peephole(const crew *us, int64_t layer);
 
-/* Those weights from `cell` on, or NULL. */
+/* The staged peephole weights from `cell` on, or NULL if there are none. */
 const float *staged_peephole(const crew *us, int64_t layer, int64_t cell);
 
 /* Copies `count` floats, or none from NULL, and zeroes what is left of `room`. */

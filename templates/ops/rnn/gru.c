@@ -9,7 +9,8 @@ enum { OUTPUT = 2, GATES, M = GATES };
 
 static const range ALL_GATES = {0, GATES}, FIRST_GATES = {0, OUTPUT}, LAST_GATE = {OUTPUT, GATES};
 
-/* In bytes. Only the kernels tell the first two gates apart. */
+/* The update gate's offset in a row of gates, in bytes. Only the kernels tell the first two gates
+ * apart. */
 static int64_t update_offset(const rnn_layer *l) {
     return l->plan->shape.reset_gate_first * l->plan->gate_size * sizeof(float);
 }
@@ -39,7 +40,7 @@ static void run_cells(const rnn_layer *l, step_tile tile, enum gru_part part) {
     });
 }
 
-/* `diff` has a row for each sequence. */
+/* Runs the backward cell kernel on this thread's cells. `diff` has a row for each sequence. */
 static void run_cells_back(const rnn_layer *l, int64_t step, matrix diff, enum gru_part part) {
     step_tile tile = my_cells(l, step);
     if (is_empty(tile)) return;

@@ -69,13 +69,14 @@ static bool widens_first(const rnn *self, const drupe_md *md, int64_t uses, int6
            (uses >= MANY_USES && bytes <= (cpu->slow_widening ? cpu->l3 / 2 : cpu->l1));
 }
 
-/* A call goes through them `uses` times, with at most `rows` rows. */
+/* Plans one argument's packing. A call multiplies by those weights `uses` times, with at most
+ * `rows` rows. */
 static drupe_status plan_weights(rnn *self, weights_plan *plan, int arg, bool transposed,
                                  int64_t uses, int64_t rows, space *scratch) {
     const drupe_md *md = self->md[arg];
     if (!md) return DRUPE_OK;
     drupe_dtype dtype = widens_first(self, md, uses, rows) ? DRUPE_F32 : md->dtype;
-    enum { FEW_ROWS = 4 }; /* in all: they cannot pay for a transposition */
+    enum { FEW_ROWS = 4 }; /* in a whole call; too few to pay for a transposition */
     plan->by_dots = transposed && (double)uses * rows <= FEW_ROWS &&
                     md_matches(md, packed_tag(md->ndims, false));
     if (md->kind == MD_FIXED) plan->packed = *md;
@@ -92,7 +93,8 @@ static drupe_status plan_weights(rnn *self, weights_plan *plan, int arg, bool tr
                     : uses > 1                  ? PACKED_ONCE
                                                 : PACKED_BY_PANEL;
 
-    /* With one span, a layer is done with before the next starts. */
+    /* With one span, each layer ends before the next starts, so all layers share one packed
+     * copy. */
     int64_t layers = self->shape.steps > self->span_steps ? self->shape.layers : 1;
     if (plan->packing == PACKED_ONCE)
         plan->kept = reserve(scratch, 1, plan->packed.strides[1], layers);

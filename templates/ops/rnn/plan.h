@@ -32,18 +32,18 @@ enum { STATE_H, STATE_C, MAX_STATES };
 
 typedef struct rnn_layer rnn_layer;
 
-/* All that differs between the LSTM (lstm.c) and the two forms of the GRU (gru.c). */
+/* What differs between the LSTM (lstm.c) and the two forms of the GRU (gru.c). */
 typedef struct {
     const char *name;  /* for messages: "an LSTM" */
     int gates, biases; /* that the weights and the bias have */
     int states;
     int recurrent_products; /* in a step: two if one gate's input depends on another gate */
-    bool
-        separate_sums; /* the recurrent product is kept apart from the input's, with its own bias */
+    /* Whether the recurrent product is kept apart from the input's, with its own bias. */
+    bool separate_sums;
     void (*step)(const rnn_layer *l, int64_t step);
     void (*step_back)(const rnn_layer *l, int64_t step);
-    void (*add_gradients)(
-        const rnn_layer *l); /* of all parameters but those of the input's product */
+    /* Adds to the gradients of all parameters but weights_layer and the gates' biases. */
+    void (*add_gradients)(const rnn_layer *l);
     const char *kernel, *step_words, *step_back_words; /* for explain */
 } rnn_cell;
 
@@ -73,7 +73,7 @@ static inline float *region_at(float *base, region part, int64_t stack, int64_t 
 
 enum { LAYER, ITER, PROJECTION, WEIGHTS_KINDS };
 
-/* How some weights, or their gradient, come to be in the layout that the kernels read. */
+/* How weights, or their gradient, get into the layout that the kernels read. */
 typedef enum {
     IN_PLACE,        /* the caller's tensor has that layout */
     PACKED_ONCE,     /* into scratch for the whole call, since they are used more than once */
@@ -90,12 +90,12 @@ typedef struct {
     region kept;                   /* if PACKED_ONCE */
 } weights_plan;
 
-/* For each gate. */
+/* The blocks of one gate. */
 static inline int64_t block_count(const weights_plan *plan) { return div_up(plan->columns, BLOCK); }
 
 static inline bool is_rounded(const weights_plan *plan) { return plan->packed.kind == MD_FIXED; }
 
-/* In elements of the packed dtype. */
+/* The size of a block, in elements of the packed dtype. */
 static inline int64_t block_size(const weights_plan *plan) { return plan->depth * BLOCK; }
 
 typedef struct {
@@ -107,8 +107,8 @@ typedef struct {
     int64_t span_steps, span_rows;
     int64_t gate_size;                      /* H in whole blocks: from one gate to the next */
     int64_t x_row, gates_row, c_row, h_row; /* from row to row of a matrix of C, 4H, H and P */
-    double cycles, input_cycles; /* one thread's: for all, and for the inputs' products */
-    int64_t step_threads; /* how many a step of a layer has enough work for, between barriers */
+    double cycles, input_cycles; /* on one thread: the whole call, and the inputs' products */
+    int64_t step_threads;        /* the threads that one step keeps busy between barriers */
     weights_plan weights[WEIGHTS_KINDS], gradients[WEIGHTS_KINDS];
     gemm_kind fixed;        /* for the weights that are rounded */
     bool looks_ahead;       /* one reading of weights_iter serves two steps: see forward.c */
@@ -156,8 +156,8 @@ static inline int64_t scratch_bytes(const rnn *self, int threads) {
 bool rnn_splits_directions(const rnn *self, int threads);
 
 /* Whether a crew of `threads` divides the batch, and not the cells. Its threads then need no
- * barrier between steps, as no sequence depends on another. Any that get no sequence still help
- * with the large products before and after the steps. */
+ * barrier between steps, as no sequence depends on another. A thread that gets no sequence still
+ * helps with the large products before and after the steps. */
 bool rnn_splits_sequences(const rnn *self, int threads);
 
 void rnn_describe(const drupe_primitive *primitive, text *out);

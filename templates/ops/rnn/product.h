@@ -18,8 +18,7 @@ typedef struct {
 
 void run_product(const backend *kernels, const product *p);
 
-/* Dot products of one vector with some rows of packed weights, summed lane by lane until the end.
- */
+/* Dot products of one vector with rows of packed weights. Their lanes are added up at the end. */
 enum { DOT_ROWS = 96 };
 
 typedef struct {

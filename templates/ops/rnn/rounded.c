@@ -15,9 +15,9 @@ matrix round_rows(const weights *w, matrix from, int64_t rows) {
 typedef struct {
     gemm_b weights;
     int64_t column, vectors, pairs; /* `column` is the first one's, in a row of gates */
-} stretch;
+} gate_vectors;
 
-static void multiply_one_row(const rnn *p, const product_job *job, int64_t row, stretch part) {
+static void multiply_one_row(const rnn *p, const product_job *job, int64_t row, gate_vectors part) {
     int64_t first = job->backwards ? part.vectors - 1 : 0, way = job->backwards ? -1 : 1;
     int64_t column = part.column + first * p->fixed.lanes;
     float *c = from_row(job->c, row).data + column;
@@ -34,7 +34,7 @@ static void multiply_one_row(const rnn *p, const product_job *job, int64_t row, 
     });
 }
 
-static void multiply_in_tiles(const rnn *p, const product_job *job, stretch part) {
+static void multiply_in_tiles(const rnn *p, const product_job *job, gate_vectors part) {
     const gemm_kind *kind = &p->fixed;
     int64_t widest = gemm_widest(kind), panels = div_up(part.vectors, widest);
     int64_t bytes = widest * part.weights.vector; /* of a panel */
@@ -75,13 +75,14 @@ range multiply_rounded(const weights *w, product_job *job, int64_t count) {
     int64_t lanes = p->fixed.lanes, depth = w->plan->depth;
     int64_t per_gate = div_up(w->plan->columns, lanes), first = blocks.begin * (BLOCK / lanes);
     int64_t vectors = min64(blocks.end * (BLOCK / lanes), per_gate) - first;
-    /* A few rows' tiles take longer to start than to run, if their weights are few. */
+    /* With few rows and few weights, a tile takes longer to start than to run, so each row goes
+     * alone. */
     int64_t reread = (job->rows - 1) * vectors * fixed_vector_bytes(lanes, depth);
     bool row_by_row = job->rows <= FEW_ROWS && reread <= p->base.target->l1 / 2;
     for (int64_t i = 0; i < size_of(job->gates); i++) {
         int64_t gate = job->backwards ? job->gates.end - 1 - i : job->gates.begin + i;
-        stretch part = {fixed_weights(w->packed, lanes, depth, gate * per_gate + first),
-                        gate * p->gate_size + blocks.begin * BLOCK, vectors, div_up(depth, 2)};
+        gate_vectors part = {fixed_weights(w->packed, lanes, depth, gate * per_gate + first),
+                             gate * p->gate_size + blocks.begin * BLOCK, vectors, div_up(depth, 2)};
         if (!row_by_row) multiply_in_tiles(p, job, part);
         for (int64_t row = 0; row_by_row && row < job->rows; row++)
             multiply_one_row(p, job, row, part);

@@ -4,8 +4,8 @@
 #pragma once
 #include "ops/rnn/weights.h"
 
-/* Rounds rows of the weights' depth into the thread's own scratch, until its next product. */
+/* Rounds rows to 16 bits, into the thread's own scratch. They are valid until its next product. */
 matrix round_rows(const weights *w, matrix from, int64_t rows);
 
-/* As multiply_next. */
+/* multiply_next, for rounded weights and rows. */
 range multiply_rounded(const weights *w, product_job *job, int64_t count);

@@ -137,14 +137,13 @@ void add_to_steps(const crew *us, const span *part, int arg, matrix rows, matrix
 
 void zero_past_lengths(const crew *us, int arg) {
     static const float zero;
-    static const drupe_md everywhere = {.ndims = 3}; /* its strides are 0 */
     const rnn *p = us->run->plan;
     if (!us->run->data[DRUPE_ARG_LENGTHS]) return;
     range mine = my_part(us, p->shape.batch), channels = channels_of(us, arg);
     for (int64_t rank = mine.begin; rank < mine.end; rank++) {
         sequence one = ranked(us->run, rank);
         copy_box(p->base.backend, (int64_t[]){p->shape.steps - one.length, 1, size_of(channels)},
-                 &everywhere, &zero, NULL, p->md[arg], us->run->data[arg],
+                 &ONE_ELEMENT, &zero, NULL, p->md[arg], us->run->data[arg],
                  (int64_t[]){one.length, one.index, channels.begin});
     }
 }

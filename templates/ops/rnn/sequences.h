@@ -15,7 +15,8 @@ typedef struct {
     int64_t row[MAX_SPAN_STEPS + 1]; /* where each step starts, and the last ends */
 } span;
 
-/* At least 1: with nothing to do there is a span of no steps, which passes the states on. */
+/* The count of spans. With no steps to run there is still one empty span, which copies the states
+ * to the outputs. */
 int64_t span_count(const execution *run);
 
 void find_span(const execution *run, int64_t index, span *part);
@@ -35,7 +36,8 @@ static inline bool runs_backwards(const span *part, int64_t step) {
     return (part->first + step) % 2;
 }
 
-/* These take an argument of dims (T, N, channels), of which a direction may have half. */
+/* These move a span's rows to or from an argument of dims (T, N, channels). With concat, each
+ * direction has half of dst's channels. */
 void read_steps(const crew *us, const span *part, int arg, matrix rows);
 void write_steps(const crew *us, const span *part, int arg, matrix rows);
 void add_to_steps(const crew *us, const span *part, int arg, matrix rows, matrix spare);

@@ -122,8 +122,8 @@ const void *gates_panel(const weights *w, int64_t block) {
 
 /* ---- Products ---- */
 
-/* The panel to fetch while `at` is multiplied, or NULL. Few rows leave no time for that, and a
- * panel with gaps is left to the CPU. */
+/* The panel to prefetch while `at` is multiplied, or NULL. Few rows leave no time for that, and a
+ * panel with gaps is left to the hardware prefetcher. */
 static const void *panel_after(const weights *w, const product_job *job, panel at) {
     const weights_plan *plan = w->plan;
     range left = job->blocks;
@@ -221,7 +221,7 @@ static void copy_strided(const backend *kernels, const int64_t extent[3], const 
  * first packed to lie that way. */
 static bool packs_operands(int64_t rows, int64_t depth) { return rows >= 32 && depth >= 96; }
 
-/* `sum` has all that a job's panels share. */
+/* Adds to one panel of a gradient. `sum` has the members that all of a job's panels share. */
 static void add_gradient_panel(const weights *gradient, const gradient_job *job, product sum,
                                panel at, range depth, bool has_next) {
     const weights_plan *plan = gradient->plan;

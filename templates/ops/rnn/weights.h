@@ -10,7 +10,7 @@ typedef struct {
     const crew *us;
     const weights_plan *plan;
     int64_t layer;
-    char *packed; /* the layer's, or the room for one panel */
+    char *packed; /* the layer's packed weights, or the scratch for one panel */
 } weights;
 
 weights weights_of(const crew *us, const weights_plan *plan, int64_t layer);
@@ -18,10 +18,10 @@ weights weights_of(const crew *us, const weights_plan *plan, int64_t layer);
 /* Packs this thread's part of weights that are PACKED_ONCE. Others may use it after a barrier. */
 void pack_once(const weights *w);
 
-/* All gates' blocks for those 16 cells, of weights that are not transposed. */
+/* The panel of all gates' blocks for one block of cells. The weights must not be transposed. */
 const void *gates_panel(const weights *w, int64_t block);
 
-/* c (+)= a x weights, or what is left of it. */
+/* A product c (+)= a x weights. `blocks` shrinks as it is computed. */
 typedef struct {
     matrix a, c; /* the gates are in `c`, or in `a` if the weights are transposed */
     range gates;
@@ -32,11 +32,11 @@ typedef struct {
     const float *bias; /* ordered as the weights' columns are, for all gates; or NULL */
 } product_job;
 
-/* Moves a job on to some of its rows, and rounds them if the weights are rounded. */
+/* Narrows a job to some of its rows, and rounds them to 16 bits if the weights are rounded. */
 void take_rows(const weights *w, product_job *job, range rows);
 
-/* For a job from take_rows. Does whole panels of it until at least `count` blocks are done, or all.
- * Returns which. */
+/* Computes whole panels of a job from take_rows, until at least `count` blocks are done, or all.
+ * Returns those blocks. */
 range multiply_next(const weights *w, product_job *job, int64_t count);
 
 /* Does a thread's share of a job's rows, and of all the blocks. */
@@ -50,5 +50,5 @@ typedef struct {
     bool first, last; /* among a call's additions to those gates' gradient */
 } gradient_job;
 
-/* Does this thread's share. */
+/* Adds this thread's share of the job to the gradient. */
 void add_gradient(const weights *gradient, gradient_job job);

@@ -4,7 +4,7 @@
 
 enum { WIDE = 8 }; /* vectors that are summed at once */
 
-/* So many vectors of channels that lie side by side in both tensors. */
+/* Blends one pixel's `count` vectors of channels, which are contiguous in both tensors. */
 INLINED void blend_vectors(int count, const float *from, float *to, const sample_tap *tap,
                            const sample_tap *end) {
     quad sums[WIDE] = {0};
@@ -16,7 +16,7 @@ INLINED void blend_vectors(int count, const float *from, float *to, const sample
     for (int i = 0; i < count; i++) ((quad *)to)[i] = sums[i];
 }
 
-/* So many channels with any strides, through all pixels. */
+/* Blends `count` channels, with any strides, in all pixels. */
 INLINED void blend_planes(int count, const blending *job, int64_t first) {
     const int64_t from_step = job->from_channel, to_step = job->to_channel;
     const float *from = job->from + first * from_step;

@@ -1,4 +1,4 @@
-/* Weighted sums of pixels, in which grid sampling, RoiAlign and filtered resizing all end. */
+/* Weighted sums of pixels: the last stage of grid sampling, RoiAlign and filtered resizing. */
 #pragma once
 #include "ops/strided/operator.h"
 
@@ -9,7 +9,7 @@ typedef struct {
 } sample_tap;
 
 typedef struct {
-    int64_t at, end; /* its taps run from the end of the pixel before */
+    int64_t at, end; /* its offset in `to`; its taps run from the previous pixel's `end` */
 } sample_pixel;
 
 typedef struct {

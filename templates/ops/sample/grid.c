@@ -6,7 +6,7 @@
 #include "ops/strided/quads.h"
 
 enum { SRC, GRID, DST };
-enum { RUN = 128, MOST_TAPS = 16, MOST_SIZE = 1 << 22 }; /* f32 has a pixel's halves up to there */
+enum { RUN = 128, MOST_TAPS = 16, MOST_SIZE = 1 << 22 }; /* f32 holds half pixels up to 2^22 */
 
 typedef struct {
     int64_t size, stride;
@@ -20,7 +20,7 @@ typedef struct {
     drupe_outside outside;
     int rank;
     sampled_axis axes[3];                   /* in the grid's order: the last first */
-    int64_t dims[3], steps[3], to_steps[3]; /* of dst's pixels, likewise: in the grid, and in dst */
+    int64_t dims[3], steps[3], to_steps[3]; /* dst's, likewise; strides in the grid, and in dst */
     int64_t pixels, runs;                   /* of an image */
     workload load;
 } grid_sample;
@@ -70,7 +70,7 @@ INLINED int find_taps(drupe_resize kind, drupe_outside outside, const sampled_ax
     return found;
 }
 
-/* A tap for each row and column of a plane. Returns how many that is. */
+/* Writes a tap for each pair of a row and a column, in the plane `z`. Returns how many that is. */
 INLINED int cross(sample_tap z, const sample_tap *ys, int rows, const sample_tap *xs, int columns,
                   sample_tap *taps) {
     for (int y = 0; y < rows; y++)

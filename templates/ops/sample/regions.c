@@ -30,13 +30,14 @@ typedef struct {
 
 typedef struct {
     int64_t count;
-    bool leaves_image; /* some sample does, and counts as 0 */
+    bool leaves_image; /* some sample lies outside, and counts as 0 */
     share shares[];
 } bin;
 
 static int64_t bin_bytes(int64_t room) { return sizeof(bin) + room * sizeof(share); }
 
-/* Axis 0 is the height. */
+/* Finds a region's bins along one axis, where 0 is the height. Returns the region's length
+ * there. */
 static float find_side(const roi_align *self, const operator_call *call, int64_t region, int axis,
                        side *found) {
     const drupe_roi_align_options *o = &self->options;

@@ -1,6 +1,6 @@
 #include "ops/search/ranking.h"
 
-enum { FEW = 40 }; /* elements that insertion sorts sooner than the passes of a radix sort do */
+enum { FEW = 40 }; /* up to so many, an insertion sort beats the radix sort */
 
 void sort_ranked(ranked *list, ranked *spare, int64_t count) {
     if (count <= FEW) {

@@ -1,5 +1,5 @@
 /* Non-maximum suppression. Each class of each image is an item, which writes its own rows of dst.
- * Those are then closed up. */
+ * The rows that were used are then moved together. */
 #include <inttypes.h>
 #include <math.h>
 
@@ -26,7 +26,7 @@ typedef struct {
     float low[2], high[2];
 } box;
 
-/* Four boxes that have been chosen. A lane that is not in use has NaNs, and so meets nothing. */
+/* Four boxes that have been chosen. An unused lane holds NaNs, and so intersects no box. */
 typedef struct {
     quad low[2], high[2];
 } four_boxes;

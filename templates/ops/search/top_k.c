@@ -1,5 +1,5 @@
-/* Scans each line once. An element is kept only if it beats the *bar*: a key that k earlier
- * elements reach. Most are soon passed over a block at a time. */
+/* Scans each line once. An element is kept only if it beats the threshold: a key that k earlier
+ * elements reach. Most elements are soon rejected a block at a time. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -34,15 +34,16 @@ static inline int_quad signed_keys(const char *at) {
     return (((size ^ sign) - sign) & ~is_nan) | (is_nan & INT32_MAX);
 }
 
-static inline bool block_beats(const char *block, int32_t flip, uint32_t bar) {
+static inline bool block_beats(const char *block, int32_t flip, uint32_t threshold) {
     int_quad beats = {0};
 #pragma GCC unroll 4
     for (int i = 0; i < BLOCK; i += QUAD)
-        beats |= (signed_keys(block + i * ELEMENT) ^ flip) < (int32_t)(bar ^ 0x80000000u);
+        beats |= (signed_keys(block + i * ELEMENT) ^ flip) < (int32_t)(threshold ^ 0x80000000u);
     return any_lane(beats);
 }
 
-/* The index of the best of f32 that lie side by side. The last vector may repeat some. */
+/* The index of the best element in a contiguous line of f32. The last vector may overlap the one
+ * before. */
 static int64_t find_best(const char *line, int32_t length, int32_t flip) {
     const int_quad lanes = {0, 1, 2, 3};
     int_quad keys = signed_keys(line) ^ flip, places = lanes;
@@ -56,8 +57,9 @@ static int64_t find_best(const char *line, int32_t length, int32_t flip) {
     return best & INT32_MAX;
 }
 
-/* Drops many of the kept that cannot be among the best k, and returns a bar that k others beat or
- * equal. A histogram of the keys does that sooner than a sort, unless they crowd together. */
+/* Drops many of the kept elements that cannot be among the best k, and returns a threshold that k
+ * others beat or equal. A histogram of the keys is quicker than a sort, unless they crowd into one
+ * bucket. */
 static uint64_t drop_worst(ranked *kept, int64_t *count, int64_t k, ranked *spare) {
     uint64_t least = UINT64_MAX, most = 0;
     for (const ranked *each = kept; each < kept + *count; each++) {
@@ -66,7 +68,7 @@ static uint64_t drop_worst(ranked *kept, int64_t *count, int64_t k, ranked *spar
     }
     const int shift = 56 - __builtin_clzll((most - least) | 255);
     int64_t counts[256] = {0}, left = 0;
-    uint64_t last = 0, bar = 0;
+    uint64_t last = 0, threshold = 0;
     for (const ranked *each = kept; each < kept + *count; each++)
         counts[(each->key - least) >> shift]++;
     while ((left += counts[last]) < k) last++;
@@ -77,10 +79,10 @@ static uint64_t drop_worst(ranked *kept, int64_t *count, int64_t k, ranked *spar
     ranked *end = kept;
     for (const ranked *each = kept; each < kept + *count; each++) {
         uint64_t stays = -(uint64_t)((each->key - least) >> shift <= last), key = each->key & stays;
-        *end = *each, end -= (int64_t)stays, bar = key > bar ? key : bar;
+        *end = *each, end -= (int64_t)stays, threshold = key > threshold ? key : threshold;
     }
     *count = left;
-    return bar;
+    return threshold;
 }
 
 /* Leaves the best k in order at the start of `kept`. */
@@ -95,26 +97,28 @@ INLINED void rank_line(const top_k *self, drupe_dtype dtype, const char *line, i
     }
     ranked *spare = kept + room + BLOCK;
     int64_t count = k, i = 0;
-    uint64_t bar = 0;
+    uint64_t threshold = 0;
     for (; i < k; i++) {
         kept[i] = (ranked){key_at(dtype, line + i * step) ^ flip, i};
-        bar = kept[i].key > bar ? kept[i].key : bar;
+        threshold = kept[i].key > threshold ? kept[i].key : threshold;
         if (k <= SMALL_K) insert_ranked(kept, i, kept[i]);
     }
     while (i < length) {
         int64_t end = min64(i + BLOCK, length);
-        if (has_vectors && end - i == BLOCK && !block_beats(line + i * step, flip, bar)) i = end;
+        if (has_vectors && end - i == BLOCK && !block_beats(line + i * step, flip, threshold))
+            i = end;
         else if (k <= SMALL_K)
             for (; i < end; i++) {
                 ranked next = {key_at(dtype, line + i * step) ^ flip, i};
-                if (next.key < bar) insert_ranked(kept, k - 1, next), bar = kept[k - 1].key;
+                if (next.key < threshold)
+                    insert_ranked(kept, k - 1, next), threshold = kept[k - 1].key;
             }
         else
             for (; i < end; i++) {
                 uint64_t key = key_at(dtype, line + i * step) ^ flip;
-                kept[count] = (ranked){key, i}, count += key < bar;
+                kept[count] = (ranked){key, i}, count += key < threshold;
             }
-        if (count >= room) bar = drop_worst(kept, &count, k, spare);
+        if (count >= room) threshold = drop_worst(kept, &count, k, spare);
     }
     if (k > SMALL_K) sort_ranked(kept, spare, count);
 }

@@ -10,7 +10,7 @@ typedef struct {
     loops_tile tile;
     int64_t rows, columns; /* of the tile, as the kernels see it */
     step_output result;
-    uint64_t keeps_from_result; /* the bits of read_later that do: the inputs that are dst, say */
+    uint64_t bars_from_dst; /* the bits of read_later that bar a step's result from dst */
     step_input values[MAP_INPUTS + MAP_STEPS];
     struct {
         const void *from;
@@ -20,7 +20,7 @@ typedef struct {
 
 static float *slot_at(const mapper *m, int slot) { return m->scratch + slot * m->plan->slot_size; }
 
-static step_input fetch(mapper *m, int tensor, const void *data) {
+static step_input read_input(mapper *m, int tensor, const void *data) {
     const map *plan = m->plan;
     const loops *nest = &plan->nest;
     const int64_t *stride = nest->of[tensor].stride;
@@ -87,7 +87,7 @@ static step_input compute_value(const mapper *m, int s) {
         scalar &= m->values[step->operands[i]].scalar;
     }
     int64_t columns = scalar ? 1 : m->columns;
-    if (!scalar && (!one_row || m->rows == 1) && !(m->plan->read_later[s] & m->keeps_from_result)) {
+    if (!scalar && (!one_row || m->rows == 1) && !(m->plan->read_later[s] & m->bars_from_dst)) {
         compute(m, step, m->result);
         return (step_input){m->result.data, m->rows == 1 ? 0 : m->result.stride, .scalar = false};
     }
@@ -104,16 +104,16 @@ void map_tiles(const void *context, range tiles, void *scratch) {
     mapper m; /* no initialiser, which would clear all the values */
     m.plan = plan, m.scratch = scratch;
     memset(m.staged, 0, nest->tensors * sizeof *m.staged);
-    m.keeps_from_result = STAYS_IN_SCRATCH;
+    m.bars_from_dst = STAYS_IN_SCRATCH;
     for (int i = 0; i < inputs; i++)
-        m.keeps_from_result |= (uint64_t)(job->data[1 + i] == job->data[0]) << i;
+        m.bars_from_dst |= (uint64_t)(job->data[1 + i] == job->data[0]) << i;
 
     for (int64_t number = tiles.begin; number < tiles.end; number++) {
         loops_seek(nest, number, &m.tile);
         m.rows = 1, m.columns = m.tile.extent[0];
         for (int l = 1; l < nest->count; l++)
             *(plan->flat ? &m.columns : &m.rows) *= m.tile.extent[l];
-        for (int i = 0; i < inputs; i++) m.values[i] = fetch(&m, 1 + i, job->data[1 + i]);
+        for (int i = 0; i < inputs; i++) m.values[i] = read_input(&m, 1 + i, job->data[1 + i]);
 
         void *dst = loops_at(nest, 0, job->data[0], &m.tile);
         bool staged = plan->tensor_slot[0] != NO_SLOT;

@@ -24,8 +24,9 @@ typedef struct {
     bool flat;  /* the kernels see a tile as one row; otherwise as loop 1 by loop 0 */
     /* Where in scratch a staged tensor's tile, a step's result, and a spread scalar are kept. */
     int8_t tensor_slot[MAX_TENSORS], step_slot[MAP_STEPS], spare_slot;
-    /* For each step, the inputs that later steps read, and STAYS_IN_SCRATCH unless only the next
-     * reads its result. Otherwise that may wait in dst, which then streams beside the inputs. */
+    /* For each step: a bit for each input that later steps read, and STAYS_IN_SCRATCH if any step
+     * but the next reads its result. A result that needs no slot is kept in dst, whose stores then
+     * overlap the inputs' loads. */
     uint64_t read_later[MAP_STEPS];
     int64_t slot_size; /* in elements */
     workload load;

@@ -49,7 +49,7 @@ void operator_describe(const drupe_primitive *self, text *out);
 void describe_numbers(text *out, int count, const int64_t *numbers);
 void describe_axes(text *out, unsigned mask);
 
-/* Work that is a number of items, whose results do not depend on who does them. */
+/* Work in items, whose results do not depend on which thread does them. */
 typedef struct {
     int64_t items;
     double cycles;   /* for all of them, on one thread */

@@ -30,9 +30,7 @@ static bool fits_dots(const conv_view *view) {
 static bool plan_dots(sweep_plan *plan) {
     const conv_view *view = &plan->view;
     const channel_plan *channels = &view->channels;
-    const tuning *tuned = &plan->tuned;
-    if (view->src.block_count || view->dst.block_count || tuned->vectors || tuned->pixels ||
-        tuned->channels || !dots_pay(plan))
+    if (view->src.block_count || view->dst.block_count || is_tuned(plan->tuned) || !dots_pay(plan))
         return false;
     bool small =
         weights_bytes(view, channels->vectors, channels->depth) <= view->cpu->budget.resident;

@@ -11,9 +11,8 @@ static bool suits_rows(const sweep_plan *plan) {
     enum { SHORT_SUM = 256 };
     const conv_view *view = &plan->view;
     const channel_plan *channels = &view->channels;
-    const tuning *tuned = &plan->tuned;
-    if (plan->packs_weights || !plan->weights_stay || view->src.block_count || tuned->vectors ||
-        tuned->pixels || tuned->channels)
+    if (plan->packs_weights || !plan->weights_stay || view->src.block_count ||
+        is_tuned(plan->tuned))
         return false;
     if (channels->matrices > 1) return src_works_in_place(view);
     return kernel_taps(view->axes) * channels->depth <= SHORT_SUM;
@@ -81,43 +80,45 @@ static void list_panels(sweeper *s, range vectors) {
     }
 }
 
-/* The memory to prefetch after some rows: as many bytes as they span. It is empty if they fill less
- * than half of that span. */
-static fetch_run run_after(const void *data, const int64_t *rows, int64_t count,
-                           int64_t row_bytes) {
+/* Lists the memory after some rows: as many bytes as they span, unless they fill less than half of
+ * that span. */
+static void fetch_after(fetch_list *list, const void *data, const int64_t *rows, int64_t count,
+                        int64_t row_bytes) {
     int64_t bytes = rows[count - 1] - rows[0] + row_bytes;
-    if (bytes > 2 * count * row_bytes) return (fetch_run){0};
-    uintptr_t end = (uintptr_t)data + rows[0] + bytes;
-    return (fetch_run){(const char *)end, (const char *)(end + bytes)};
+    if (0 < bytes && bytes <= 2 * count * row_bytes)
+        fetch_later(list, (const void *)((uintptr_t)data + rows[0] + bytes), bytes, 1, 0);
 }
 
-/* The inputs that are new to later blocks. Under a stride those are in several rows of src, so a
- * block fetches its own span of them, a row of outputs further on. */
-static fetch_run inputs_after(const sweeper *s, const gemm_product *block) {
+/* Lists the inputs that are new to later blocks. Under a stride those are in several rows of src,
+ * so a block fetches its own span of them, a row of outputs further on. */
+static void fetch_later_inputs(fetch_list *list, const sweeper *s, const gemm_product *block) {
     const conv_view *view = &s->plan->view;
     const conv_axis *down = &view->axes[LAST_AXIS - 1], *across = &view->axes[LAST_AXIS];
     const int64_t *rows = block->a.rows, *step = s->src.per_in;
     const char *a = block->a.data;
     if (block->batch_count) a += block->batch[2 * block->batch_count - 2]; /* the newest tap */
     if (down->stride == 1 || down->taps < down->stride || down->transposed)
-        return run_after(a, rows, block->rows, view->src.dims[CHANNEL_AXIS] * ELEMENT);
+        return fetch_after(list, a, rows, block->rows, view->src.dims[CHANNEL_AXIS] * ELEMENT);
     int64_t pixel = across->stride * step[LAST_AXIS], row = down->stride * step[LAST_AXIS - 1];
     int64_t bytes = rows[block->rows - 1] - rows[0] + pixel, along = block->rows * pixel;
-    if (bytes > 2 * down->stride * along + row) return (fetch_run){0};
+    if (bytes <= 0 || bytes > 2 * down->stride * along + row) return;
     uintptr_t first = (uintptr_t)a + rows[0] + max64(row, down->stride * along);
-    return (fetch_run){(const char *)first, (const char *)(first + bytes)};
+    fetch_later(list, (const void *)first, bytes, 1, 0);
 }
 
-static void multiply_block(const sweeper *s, const gemm_kind *kind, const gemm_product *block) {
+static void multiply_block(const sweeper *s, const gemm_kind *kind, gemm_product *block) {
     const sweep_plan *plan = s->plan;
-    fetch_run ahead[2] = {0};
+    fetch_list ahead;
+    ahead.count = 0;
     if (plan->fetches_boxes) {
-        int64_t outs = s->listed_channels.end - s->listed_channels.begin;
-        if (!plan->src.staged) ahead[0] = inputs_after(s, block);
         if (!plan->streams && !is_ring(&plan->view.dst))
-            ahead[1] = run_after(block->c.data, block->c.rows, block->rows, outs * ELEMENT);
+            fetch_after(&ahead, block->c.data, block->c.rows, block->rows,
+                        size_of(s->listed_channels) * ELEMENT);
+        if (!plan->src.staged) fetch_later_inputs(&ahead, s, block);
     }
-    gemm_multiply_panels(kind, block, s->panels, s->panel_count, ahead);
+    block->ahead = ahead.count ? &ahead : NULL;
+    gemm_multiply_panels(kind, block, s->panels, s->panel_count);
+    block->ahead = NULL;
 }
 
 void sweep_blocks_of_rows(sweeper *s, const gemm_kind *kind, gemm_b weights) {

@@ -85,8 +85,7 @@ static bool fits_taps(const conv_view *view) {
 static bool plan_taps(sweep_plan *plan) {
     const channel_plan *channels = &plan->view.channels;
     const target *cpu = plan->view.cpu;
-    if (plan->in_parts || plan->tuned.vectors || plan->tuned.pixels || plan->tuned.channels)
-        return false;
+    if (plan->in_parts || is_tuned(plan->tuned)) return false;
     conv_view view = plan->view;
     if (view.src.dtype != DRUPE_F32 || view.weights.dtype != DRUPE_F32 ||
         md_element_count(&view.src) == 0 || md_element_count(&view.dst) == 0 ||
