@@ -6,7 +6,7 @@ beta all come from here. `drupe.Eltwise` imports this too, so it imports nothing
 
 from typing import Literal, NamedTuple
 
-# What an element costs, beside an exponential. Threads are counted by it.
+# An element's cost, where an exponential's is 1. It decides how many threads are worth waking.
 _PLAIN, _IN_DOUBLES = 0.2, 4
 
 
@@ -117,7 +117,7 @@ _GRADIENTS = {
     "silu": "g * logistic(x) * (x * linear(logistic(x), -1, 1) + 1)",
     "mish": f"g * ({_MISH_GATE} + x * logistic(x) * linear(square({_MISH_GATE}), -1, 1))",
     "gelu_erf": "g * (linear(erf(x * 0.7071067812), 0.5, 0.5)"
-    " + x * exp(linear(square(x), -0.5, -0.9189385332)))",  # the constant is ln(2 pi) / 2
+    " + x * exp(linear(square(x), -0.5, -0.9189385332)))",  # the constant is -ln(2 pi) / 2
     "gelu_tanh": f"g * {_GELU_GATE} * ({_NEAR} * linear({_GELU_GATE}, -1, 1)"
     f" * linear(square({_NEAR}), 0.2140644488, 1.5957691216) + 1)",
     "erf": "g * exp(neg(square(x))) * 1.1283791671",

@@ -11,7 +11,7 @@ changed in place, and `op` is a `Lockstep`, which issues an instruction for each
 A number, NumPy's too, stands for its value as f32. Raw bits are spelled `Bits(0x7FFFFFFF)`. An
 integer is an immediate only where the instruction takes one, as in `op(VPSLLD, x, x, 23)`.
 
-It is called several times, with lists of any length, and serves for both instruction sets.
+A step is called several times, with lists of any length, and serves for both instruction sets.
 """
 
 from .emit.asm.assembler import Bits

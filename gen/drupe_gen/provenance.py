@@ -19,7 +19,7 @@ _SUFFIXES = (".c", ".h", ".j2", ".S", ".py")
 
 
 def record_of(root: Path, generator: Iterable[Path]) -> Record:
-    """Of those modules, the listings and the templates. A folder's entry tells of a new file."""
+    """Records those modules, the listings and the templates. A folder's entry shows a new file."""
     templates = [path for path in (root / "templates").rglob("*") if _counts(root, path)]
     folders = (root / name for name in ("templates", "build", "gen/drupe_gen/families"))
     paths = (*generator, *root.glob("build/*.S"), *templates, *folders)

@@ -98,9 +98,8 @@ class MatMul:
     weights_dtype: str | None = None  # of B. This and dst_dtype default as drupe.MatMul's do
     dst_dtype: str | None = None
     features: Collection[str] = ()  # that the kernel may use: "vnni" or "bf16"
-    lda: int | None = (
-        None  # elements from row to row; end to end by default. Those of A may overlap
-    )
+    # Elements from row to row; by default the rows lie end to end. Those of A may overlap.
+    lda: int | None = None
     ldb: int | None = None
     ldc: int | None = None
     epilogue: Steps = ()

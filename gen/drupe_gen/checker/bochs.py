@@ -40,7 +40,7 @@ def fetch() -> Path:
 
 
 def is_at_hand(*, needs_features: bool) -> bool:
-    """The fetched one serves always. The system's may be older, and serves for plain AVX-512."""
+    """Whether Bochs is there. The system's own may be old, and is used for plain AVX-512 only."""
     return _home().is_dir() or (not needs_features and shutil.which("bochs") is not None)
 
 

@@ -35,7 +35,7 @@ class _Buffer:
         return struct.calcsize(_ELEMENTS.get(self.type, "i"))
 
     def offset_of(self, address: int) -> int:
-        """From its start, in whichever of its repeats is nearest."""
+        """An address's offset in the buffer, which is mapped again every _FAR bytes."""
         return (address - self.start + _FAR // 2) % _FAR - _FAR // 2
 
     def distance_to(self, address: int) -> int:

@@ -88,7 +88,7 @@ class Change:
 
     @cached_property
     def unit(self) -> str | None:
-        """Of work, in which both sides' hot loops are rated."""
+        """The unit of work in which both sides' hot loops are rated."""
         loops = [(side, side.hot) for side in (self.old, self.new) if side and side.hot]
         return shared_unit(*loops) if loops else None
 

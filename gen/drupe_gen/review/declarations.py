@@ -23,7 +23,7 @@ print(json.dumps({
 
 @dataclass(frozen=True)
 class Declaration:
-    """Of one kernel: by the snapshot's generator, beside the family that this one has."""
+    """A kernel as the snapshot's generator declares it, with its family in this generator."""
 
     family: Family
     contract: str

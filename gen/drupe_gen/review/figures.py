@@ -64,7 +64,7 @@ class Profile:
 
     @property
     def unit(self) -> str | None:
-        """Of the hot loop's work."""
+        """The unit that the hot loop's work is counted in."""
         return shared_unit((self, self.hot)) if self.hot else None
 
     def loop_figures(self, loop: Loop, unit: str | None = None) -> dict[str, float | None]:

@@ -39,7 +39,7 @@ class Recipe:
     family: Family
     kernel: Kernel
     is_in_catalog: bool = False
-    # Of a kernel for any CPU: those that it chooses among, the best first, by their names' ends.
+    # For a kernel for any CPU: the kernels that it chooses among, the best first, by suffix.
     variants: Mapping[str, "Recipe"] = field(default_factory=dict)
 
 

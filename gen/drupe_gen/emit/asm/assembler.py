@@ -65,9 +65,10 @@ class Assembler:
 
     # Operands
 
-    def arg(self, name: str) -> Mem:
-        offset, size = self._args.locate(name)
-        return at(x86.rdi, offset=offset, size=size)
+    def arg(self, name: str, size: int | None = None) -> Mem:
+        """A member of the argument struct, or its lowest `size` bytes."""
+        offset, whole = self._args.locate(name)
+        return at(x86.rdi, offset=offset, size=size or whole)
 
     def general(self) -> Reg:
         if not self._general:
@@ -115,7 +116,7 @@ class Assembler:
         self._general, self._vectors = before
 
     def point_at_scratch(self, pointer: Reg, name: str, size: int) -> None:
-        """Stack memory on a cache line, for what is too large for a slot. A name has one area."""
+        """Points at stack memory that is aligned to a cache line. Each name has one area."""
         if name not in self._scratch:
             self._scratch[name] = self._frame_bytes
             self._frame_bytes += size + -size % _LINE + _LINE
@@ -160,7 +161,7 @@ class Assembler:
 
     @contextmanager
     def skipped(self, jump: Any, name: str) -> Iterator[None]:
-        """Code that `jump` (JZ, say) leaps over."""
+        """Emits the block so that `jump`, such as JZ, skips it."""
         end = self.label(name)
         jump(end)
         yield
@@ -180,7 +181,7 @@ class Assembler:
         lines += ["    .cfi_startproc", "    endbr64"]  # it is called through a pointer
         for name in saved:
             lines.append(f"    push {name}; .cfi_adjust_cfa_offset 8; .cfi_rel_offset {name}, 0")
-        for made in range(0, self._frame_bytes, _PAGE):  # in pages, so as not to leap a guard
+        for made in range(0, self._frame_bytes, _PAGE):  # by pages, to touch a guard page
             step = min(self._frame_bytes - made, _PAGE)
             lines.append(f"    sub rsp, {step}; .cfi_adjust_cfa_offset {step}")
             lines += ["    test [rsp], eax"] if self._frame_bytes > _PAGE else []

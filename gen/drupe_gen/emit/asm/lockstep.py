@@ -53,8 +53,8 @@ class Lockstep:
     """`op(VADDPS, x, x, 1.0)` adds one to every register of the list `x`.
 
     An operand is a list with an entry for each chain, or one operand for all. A number stands
-    for its value as f32 in every lane, and `Bits` for those bits. Only where an instruction takes
-    an immediate, as a shift does, is an integer that.
+    for its value as f32 in every lane, and `Bits` for those bits. An integer is an immediate only
+    where the instruction takes one, as a shift does.
     """
 
     def __init__(self, asm: Assembler, chains: int) -> None:

@@ -34,6 +34,13 @@ def at(
     return MemoryOperand(MemoryAddress(base, index, None if index is None else scale, offset), size)
 
 
+def one_of_four(base: Reg, n: int, strides: tuple[Reg, Reg], offset: int = 0) -> Mem:
+    """[base + n * stride + offset], for n up to 3. `strides` are one and three times the stride."""
+    one, three = strides
+    index, scale = ((None, 1), (one, 1), (one, 2), (three, 1))[n]
+    return at(base, index, offset, scale=scale)
+
+
 def is_memory(operand: Operand) -> bool:
     return isinstance(operand, MemoryOperand)
 

@@ -10,7 +10,11 @@ from peachpy.x86_64 import (
     LEA,
     MOV,
     NEG,
+    VEXTRACTF64X4,
+    VEXTRACTF128,
     VMASKMOVPS,
+    VMOVHLPS,
+    VMOVSHDUP,
     VMOVUPS,
     VPERM2F128,
     VPERMILPS,
@@ -27,8 +31,50 @@ def zero(asm: Assembler, register: Reg) -> None:
     (VPXORD if asm.isa.has_masks else VXORPS)(register, register, register)
 
 
+def narrowed(vector: Reg, lanes: int) -> Reg:
+    """The least part of a register that has so many lanes."""
+    return vector.as_zmm if lanes > 8 else vector.as_ymm if lanes > 4 else vector.as_xmm
+
+
+def held(asm: Assembler, places: list[Mem]) -> list[Operand]:
+    """Vectors that a loop reads again: loaded once with AVX-512, and left in memory with AVX2."""
+    if not asm.isa.has_masks:
+        return places
+    registers = asm.vectors(len(places))
+    for register, place in zip(registers, places, strict=True):
+        VMOVUPS(register, place)
+    return registers
+
+
+def packed_bytes_order(asm: Assembler) -> Mem:
+    """Indices for vpermd that undo the interleaving of four vectors packed to one of bytes."""
+    return asm.table([4 * quad + v for v in range(4) for quad in range(asm.isa.lanes // 4)])
+
+
+def across_lanes(asm: Assembler, registers: list[Reg], combine: Callable[[Reg, Reg], Any]) -> Reg:
+    """Combines all lanes of all registers. Returns the xmm register whose first lane has that."""
+    while len(registers) > 1:
+        half = len(registers) // 2
+        for kept, other in zip(registers[:half], registers[half:], strict=True):
+            combine(kept, other)
+        registers = registers[:half]
+    (total,) = registers
+    with asm.temporaries(1) as (other,):
+        if asm.isa.lanes == 16:
+            VEXTRACTF64X4(other.as_ymm, total, 1)
+            combine(total.as_ymm, other.as_ymm)
+        VEXTRACTF128(other.as_xmm, total.as_ymm, 1)
+        total, other = total.as_xmm, other.as_xmm
+        combine(total, other)
+        VMOVHLPS(other, total, total)
+        combine(total, other)
+        VMOVSHDUP(other, total)
+        combine(total, other)
+    return total
+
+
 def fold_lanes(asm: Assembler, combine: Callable[..., Any], values: Reg, spare: Reg) -> None:
-    """Every lane gets the combination of all."""
+    """Combines all lanes of one register, and leaves the result in each of them."""
     swaps: list[Callable[[], Any]] = [lambda: VPERM2F128(spare, values, values, 1)]
     if asm.isa.has_masks:
         swaps = [partial(VSHUFF32X4, spare, values, values, order) for order in (0x4E, 0xB1)]
@@ -40,7 +86,7 @@ def fold_lanes(asm: Assembler, combine: Callable[..., Any], values: Reg, spare: 
 class LaneMask:
     """Loads and stores of a vector's first lanes. Memory under the other lanes is not touched.
 
-    AVX2 keeps the mask on the stack, since a full tile leaves it no register: `fetch` brings it
+    AVX2 keeps the mask on the stack, since a full tile leaves it no register: `hold_in` brings it
     into one, where it must stay until the last `load` or `store`.
     """
 
@@ -62,7 +108,7 @@ class LaneMask:
             VMOVUPS(vector, at(bits, count, 32, scale=4))
             VMOVUPS(self._slot, vector)
 
-    def fetch(self, register: Reg) -> None:
+    def hold_in(self, register: Reg) -> None:
         if self._k is None:
             self._register = register
             VMOVUPS(register, self._slot)
@@ -73,6 +119,11 @@ class LaneMask:
             VMASKMOVPS(register, self._register, memory)
         else:
             VMOVUPS(register(self._k.z), memory)
+
+    def load_once(self, register: Reg, memory: Mem) -> None:
+        """A `load` that needs no `hold_in`: the destination holds the mask until it is loaded."""
+        self.hold_in(register)
+        self.load(register, memory)
 
     def store(self, memory: Mem, register: Reg) -> None:
         if self._k is None:

@@ -12,14 +12,14 @@ from .tile import Tile
 class Dot:
     """f32: an element of each row of A, times a row of B."""
 
-    a_bytes = 4  # that a step takes of a dense row of A
+    a_bytes = 4  # of a dense row of A, in each step
 
     def __init__(self, tile: Tile) -> None:
         self.tile = tile
 
     @property
     def b_bytes(self) -> int:
-        """What a step takes of each vector of a dense B."""
+        """The bytes of each vector of a dense B, in each step."""
         return self.tile.asm.isa.vector_bytes
 
     @property
@@ -99,7 +99,6 @@ class LanewiseDot(Dot):
             for v, (total, b) in enumerate(zip(row, tile.b_row, strict=True)):
                 a = at(pointer, index, v * self.b_bytes)
                 if masked and total is row[-1]:
-                    tile.mask.fetch(tile.element)
-                    tile.mask.load(tile.element, a)
+                    tile.mask.load_once(tile.element, a)
                     a = tile.element
                 self.accumulate(total, b, a)

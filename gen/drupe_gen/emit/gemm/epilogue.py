@@ -57,7 +57,7 @@ class Epilogue:
         self.asm = tile.asm
         self.tile = tile
         self.parts = parts
-        self.fetches = fetches  # the addend, as a tile starts
+        self.fetches = fetches  # whether a tile starts by prefetching its addend
 
     def start(self) -> None:
         if self.fetches and "sum" in self.parts:
@@ -74,7 +74,7 @@ class Epilogue:
     # Before the reduction
 
     def fetch_addend(self) -> None:
-        """Its rows are too short and too far apart for the CPU to foresee."""
+        """Prefetches the tile's addend, whose rows are too far apart for the CPU to predict."""
         asm, tile = self.asm, self.tile
         offsets, left, row = tile.a, tile.steps, tile.b
         CMP(asm.arg("addend"), 0)
@@ -118,7 +118,7 @@ class Epilogue:
         width = self.asm.isa.vector_bytes
         self.tile.load_row(row, lambda v: at(bias, offset=v * width), masked=True)
 
-    # After it
+    # After the reduction
 
     def add_addend(self) -> None:
         asm, tile = self.asm, self.tile
@@ -134,8 +134,7 @@ class Epilogue:
                 for v, total in enumerate(row):
                     source = tile.vector_at(tile.b, v)
                     if total is row[-1]:
-                        tile.mask.fetch(addend)
-                        tile.mask.load(addend, source)
+                        tile.mask.load_once(addend, source)
                         source = addend
                     add(total, source)
 

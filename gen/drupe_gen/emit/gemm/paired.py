@@ -83,7 +83,7 @@ class PairedReduction:
         self.block_end = self.asm.general()
 
     def reduce(self) -> None:
-        """Goes on from PairedEpilogue.start, which has pointed the tile at its operands."""
+        """Must follow PairedEpilogue.start, which points the tile at its operands."""
         asm, tile, dot = self.asm, self.tile, self.dot
         block = dot.terms * asm.isa.lanes
         MOV(tile.steps, asm.arg("k"))

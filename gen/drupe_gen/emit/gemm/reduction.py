@@ -28,7 +28,7 @@ from .tile import if_flag
 
 
 class BatchReduction:
-    """Making one, and `prepare`, emit what is done once for all tiles; `reduce` a tile's loops."""
+    """The constructor and `prepare` emit a call's set-up, and `reduce` emits one tile's loops."""
 
     def __init__(self, dot: Dot, unroll: int) -> None:
         self.dot, self.unroll = dot, unroll
@@ -70,11 +70,14 @@ class BatchReduction:
             JNE(loop)
 
     def _choose_loop(self) -> None:
-        """Of the two unrolled loops, the dense one has contiguous operands' strides built in."""
+        """Chooses an unrolled loop for the call: `dense`, with built-in strides, or `spread`.
+
+        A loop is taken if at least its `least_` steps remain, and -1 rules it out.
+        """
         asm = self.asm
         self.ahead = asm.load("ahead")
-        self.variable = asm.load("a_k")  # in the spread loop; ahead_step in the dense one
-        self.least_dense, self.least_spread = asm.slot(), asm.slot()  # steps, to take that loop
+        self.variable = asm.load("a_k")  # for the spread loop; the dense one gets ahead_step
+        self.least_dense, self.least_spread = asm.slot(), asm.slot()
         MOV(self.least_dense, -1)
         MOV(self.least_spread, -1)
         chosen = asm.label("chosen")
@@ -146,7 +149,7 @@ class BatchReduction:
         ADD(tile.steps, self.unroll)
 
     def _fetch_more(self) -> None:
-        """A wide tile reads B so fast that two lines a turn cannot keep ahead of a few tiles."""
+        """Prefetches up to six more lines a turn, since a wide tile reads B faster than two."""
         asm = self.asm
         with if_flag(asm, "fetch_more"):
             for line in range(2, 4):

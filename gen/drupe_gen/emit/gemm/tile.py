@@ -7,7 +7,7 @@ from peachpy.x86_64 import ADD, DEC, JNZ, JZ, LEA, MOV, TEST, VMOVUPS
 
 from ...families.gemm import FLAGS
 from ..asm.assembler import Assembler
-from ..asm.syntax import Mem, Reg, at
+from ..asm.syntax import Mem, Reg, at, one_of_four
 from ..asm.vector import LaneMask
 
 
@@ -23,8 +23,8 @@ class Tile:
 
     # `each` makes these.
     mask: LaneMask  # of the last vector
-    first_row: Mem  # the index of the tile's
-    batch_end: Mem  # for the reduction
+    first_row: Mem  # the index of the tile's first row
+    batch_end: Mem  # the address after the batch's last pair
 
     def __init__(self, asm: Assembler, rows: int, vectors: int) -> None:
         self.asm = asm
@@ -80,14 +80,12 @@ class Tile:
 
     def vector_at(self, pointer: Reg, v: int, offset: int = 0) -> Mem:
         """Vector `v` of a row whose vectors are `stride` apart."""
-        index, scale = ((None, 1), (self.stride, 1), (self.stride, 2), (self.stride3, 1))[v]
-        return at(pointer, index, offset, scale=scale)
+        return one_of_four(pointer, v, (self.stride, self.stride3), offset)
 
     def load_row(self, row: list[Reg], address: Callable[[int], Mem], masked: bool = False) -> None:
         for v, register in enumerate(row):
             if masked and register is row[-1]:
-                self.mask.fetch(register)
-                self.mask.load(register, address(v))
+                self.mask.load_once(register, address(v))
             else:
                 VMOVUPS(register, address(v))
 

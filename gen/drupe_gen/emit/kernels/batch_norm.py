@@ -29,11 +29,12 @@ from peachpy.x86_64 import (
 
 from ..asm.assembler import Assembler
 from ..asm.lockstep import Is, Regs
+from ..asm.loops import counted
 from ..asm.syntax import Mem, Reg, at
-from ..asm.vector import zero
-from .columns import Block, Columns, across_lanes, counted
+from ..asm.vector import across_lanes, zero
+from .columns import Block, Columns
 
-_NUMBERS = {"measure": 1, "normalize": 3, "correlate": 3, "propagate": 5}  # that each pass reads
+_NUMBERS = {"measure": 1, "normalize": 3, "correlate": 3, "propagate": 5}  # rows that a pass reads
 _TOTALS = ("sums", "products")
 
 

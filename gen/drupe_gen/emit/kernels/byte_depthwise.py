@@ -29,6 +29,7 @@ from ...families.byte_depthwise import TAPS
 from ..asm.assembler import Assembler
 from ..asm.extensions import VPDPBUSD
 from ..asm.syntax import Mem, Operand, Reg, at, is_memory
+from ..asm.vector import held
 
 
 class _Row:
@@ -47,18 +48,11 @@ class _Row:
         return at(pointer, offset=v * self.asm.isa.vector_bytes)
 
     def _operands(self, name: str, count: int) -> list[Operand]:
-        """In registers, if there are enough."""
         pointer = self.asm.load(name)
-        places = [self._vector_at(pointer, v) for v in range(count)]
-        if not self.asm.isa.has_masks:
-            return places
-        registers = self.asm.vectors(count)
-        for register, place in zip(registers, places, strict=True):
-            VMOVUPS(register, place)
-        return registers
+        return held(self.asm, [self._vector_at(pointer, v) for v in range(count)])
 
     def next_column(self) -> Iterator[tuple[int, Reg]]:
-        """Each vector of it, with a channel's three inputs in a lane."""
+        """Loads the next column, and yields its vectors. A lane has a channel's three inputs."""
         with self.asm.temporaries(6) as (top, middle, bottom, upper, lower, column):
             VPERMD(top, self.order, at(self.a))
             VPERMD(middle, self.order, at(self.a, self.a_row))
@@ -83,8 +77,8 @@ class _Row:
         self.add(total, column, v, TAPS - 1)
         VMOVUPS(self._vector_at(self.c, v), total)
 
-    def move_on(self) -> None:
-        """A row's first columns end no output. What they stored is written over."""
+    def advance(self) -> None:
+        """Advances C, except in a row's first columns, which store no whole output yet."""
         CMP(self.left, self.outputs)
         with self.asm.skipped(JG, "no_output"):
             ADD(self.c, self.asm.arg("c_pixel"))
@@ -99,7 +93,7 @@ class _Row:
             VMOVAPS(older[v], newer[v])
             self.add(older[v], column, v, 1)
             self.begin(newer[v], column, v)
-        self.move_on()
+        self.advance()
         JNZ(loop)
 
     def every_second_column(self) -> None:
@@ -109,7 +103,7 @@ class _Row:
         for v, column in self.next_column():
             self.end(sums[v], column, v)
             self.begin(sums[v], column, v)
-        self.move_on()
+        self.advance()
         with self.asm.skipped(JZ, "row_done"):
             for v, column in self.next_column():
                 self.add(sums[v], column, v, 1)

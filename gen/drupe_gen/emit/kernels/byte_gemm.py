@@ -24,13 +24,12 @@ from peachpy.x86_64 import (
     VXORPS,
 )
 
-from ...families.byte_gemm import ARGS
 from ...families.narrow import FINISH_FLAGS
 from ..asm.assembler import Assembler
 from ..asm.syntax import Reg, at
+from ..asm.vector import narrowed, packed_bytes_order
 from ..gemm.reduction import WholeReduction
 from ..gemm.tile import Tile
-from .copy import narrowed
 from .narrow_gemm import ByteDot, start_sums
 
 
@@ -42,14 +41,14 @@ def _if_flag(asm: Assembler, flag: str) -> Iterator[None]:
 
 
 def _load_columns(tile: Tile, name: str) -> list[tuple[Reg, Reg]]:
-    """Returns each sum, with the register that holds its columns' elements."""
+    """Loads an argument that has a number for each column, and pairs each sum with its vector."""
     MOV(tile.b, tile.asm.arg(name))
     tile.load_row(tile.b_row, lambda v: at(tile.b, offset=v * tile.asm.isa.vector_bytes))
     return [pair for row in tile.sums for pair in zip(row, tile.b_row, strict=True)]
 
 
 def _round(tile: Tile) -> None:
-    """Leaves integers, with the bits that `finish` gives."""
+    """Scales, shifts and rounds the sums to integers, bit for bit as the `finish` kernels do."""
     asm = tile.asm
     for y, scale in _load_columns(tile, "scale"):
         VCVTDQ2PS(y, y)
@@ -70,11 +69,11 @@ def _round(tile: Tile) -> None:
 
 
 def _store_bytes(tile: Tile) -> None:
-    """Four vectors make one of bytes, which holds one row or several."""
+    """Packs each four vectors to one of bytes, which holds one row or several, and stores it."""
     asm, sums, vectors = tile.asm, tile.all_sums, len(tile.b_row)
     with asm.temporaries(2) as (zero_point, places):
-        x86.VPBROADCASTW(zero_point, at(x86.rdi, offset=ARGS.locate("zero_point")[0], size=2))
-        VMOVUPS(places, asm.table([4 * quad + v for v in range(4) for quad in range(4)]))
+        x86.VPBROADCASTW(zero_point, asm.arg("zero_point", size=2))
+        VMOVUPS(places, packed_bytes_order(asm))
         for first in range(0, len(sums), 4):
             for low, high in (sums[first : first + 2], sums[first + 2 : first + 4]):
                 VPACKSSDW(low, low, high)

@@ -9,22 +9,18 @@ from peachpy.x86_64 import (
     ADD,
     AND,
     CMP,
-    DEC,
     JA,
     JBE,
     JE,
     JNE,
-    JNZ,
     JZ,
     LEA,
     MOV,
     PREFETCHT1,
     TEST,
-    VEXTRACTF64X4,
     VEXTRACTF128,
     VMOVHLPS,
     VMOVLPS,
-    VMOVSHDUP,
     VMOVSS,
     VMOVUPS,
     XOR,
@@ -75,7 +71,7 @@ class Block:
         return self.op.chains
 
     def at(self, base: Reg, *, in_row: bool = True) -> list[Mem]:
-        """Its vectors in the row at `base` or, without `in_row`, from `base` itself."""
+        """Addresses the block in the row at `base` or, without `in_row`, at `base` itself."""
         size, index = self.op.asm.isa.vector_bytes, self.column if in_row else None
         return [at(base, index, vector * size, scale=4) for vector in range(self.width)]
 
@@ -98,7 +94,7 @@ class Block:
             VMOVUPS(memory, register)
 
     def fetch(self, base: Reg) -> None:
-        """Asks for its lines of the row at `base`, which need not exist."""
+        """Prefetches the block's cache lines in the row at `base`, which need not exist."""
         for memory in self.at(base)[:: 16 // self.op.asm.isa.lanes]:
             PREFETCHT1(memory)
 
@@ -123,7 +119,7 @@ class Columns:
         AND(self.next, asm.isa.lanes - 1)
         register = asm.vector()
         self.mask = LaneMask(asm, self.next, [self.column, self.next], register)
-        self.mask.fetch(register)
+        self.mask.hold_in(register)
 
     def live_lanes(self) -> Reg:
         """A new register, with all bits set in the lanes of the masked block."""
@@ -134,7 +130,11 @@ class Columns:
     def each(
         self, body: Callable[[Block], None], again: Callable[[Any], None] | None = None
     ) -> None:
-        """If one narrow block is the whole row, `again` gets its label, to loop over rows there."""
+        """Emits `body` for each width of block.
+
+        Where one narrow block is the whole row, `again` is given that block's label, so that it
+        can loop over the rows from there.
+        """
         asm, lanes = self.asm, self.asm.isa.lanes
         done = asm.label("columns_done")
         XOR(self.column.as_dword, self.column.as_dword)
@@ -161,43 +161,3 @@ class Columns:
         JZ(done)
         body(Block(Lockstep(asm, 1), self.column, self.mask))
         asm.place(done)
-
-
-@contextmanager
-def counted(
-    asm: Assembler, name: str, left: Reg, count: Operand, *moves: tuple[Reg, Operand]
-) -> Iterator[None]:
-    """A loop that runs `count` times, at least once, and adds a step to each pointer of `moves`."""
-    MOV(left, count)
-    start = asm.loop(name)
-    yield
-    count_down(start, left, *moves)
-
-
-def count_down(start: Any, left: Reg, *moves: tuple[Reg, Operand]) -> None:
-    for pointer, step in moves:
-        ADD(pointer, step)
-    DEC(left)
-    JNZ(start)
-
-
-def across_lanes(asm: Assembler, registers: Regs, combine: Callable[[Reg, Reg], Any]) -> Reg:
-    """Combines all lanes of all registers. Returns the xmm register whose first lane has that."""
-    while len(registers) > 1:
-        half = len(registers) // 2
-        for kept, other in zip(registers[:half], registers[half:], strict=True):
-            combine(kept, other)
-        registers = registers[:half]
-    (total,) = registers
-    with asm.temporaries(1) as (other,):
-        if asm.isa.lanes == 16:
-            VEXTRACTF64X4(other.as_ymm, total, 1)
-            combine(total.as_ymm, other.as_ymm)
-        VEXTRACTF128(other.as_xmm, total.as_ymm, 1)
-        total, other = total.as_xmm, other.as_xmm
-        combine(total, other)
-        VMOVHLPS(other, total, total)
-        combine(total, other)
-        VMOVSHDUP(other, total)
-        combine(total, other)
-    return total

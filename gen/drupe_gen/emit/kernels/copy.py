@@ -25,11 +25,7 @@ from peachpy.x86_64 import (
 
 from ..asm.assembler import Assembler
 from ..asm.syntax import Reg, at
-
-
-def narrowed(vector: Reg, lanes: int) -> Reg:
-    """The least part of a register that has so many lanes."""
-    return vector.as_zmm if lanes > 8 else vector.as_ymm if lanes > 4 else vector.as_xmm
+from ..asm.vector import narrowed
 
 
 @contextmanager

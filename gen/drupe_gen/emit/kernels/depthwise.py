@@ -89,7 +89,7 @@ class _Strip:
         if masked:
             register = asm.vector()
             self.mask = LaneMask(asm, asm.arg("lanes"), [self.a, self.b], register)
-            self.mask.fetch(register)
+            self.mask.hold_in(register)
             self.load = self.mask.load
 
     @contextmanager

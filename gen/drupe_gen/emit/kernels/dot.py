@@ -65,9 +65,7 @@ def emit_dot(asm: Assembler, rows: int, columns: int) -> None:
 
 def _step(tile: Tile, mask: LaneMask | None) -> None:
     def load(register: Reg, memory: Mem) -> None:
-        if mask:
-            mask.fetch(register)
-        (mask.load if mask else VMOVUPS)(register, memory)
+        (mask.load_once if mask else VMOVUPS)(register, memory)
 
     for v, b in enumerate(tile.b_row):
         load(b, tile.vector_at(tile.b, v))

@@ -37,17 +37,17 @@ from peachpy.x86_64 import (
 
 from ...api import DTYPE
 from ...dtypes import BF16, F32, I8, U8
-from ...families.narrow import FINISH_ARGS, FINISH_FLAGS
+from ...families.narrow import FINISH_FLAGS
 from ..asm.assembler import Assembler
 from ..asm.elements import load_as_floats, round_to_bf16
 from ..asm.extensions import VCVTNEPS2BF16
 from ..asm.lockstep import Lockstep
 from ..asm.syntax import Mem, Operand, Reg, at
-from .copy import narrowed
+from ..asm.vector import held, narrowed, packed_bytes_order
 
 
 def _divide(quotient: Reg, y: Reg, divisor: Reg, inverse: Reg) -> None:
-    """One step of Newton's method gives a division's bits, in far less time. Overwrites `y`."""
+    """Divides by the reciprocal and one Newton step: vdivps's bits, sooner. Overwrites `y`."""
     VMULPS(quotient, y, inverse)
     VFNMADD231PS(y, quotient, divisor)
     VFMADD231PS(quotient, y, inverse)
@@ -75,21 +75,14 @@ class _Row:
         return register
 
     def _columns(self, name: str) -> list[Operand]:
-        """In registers, if there are enough."""
-        asm, pointer = self.asm, self.asm.load(name)
-        places = [self.vector_at(pointer, v, 4) for v in range(len(self.y))]
-        if not asm.isa.has_masks:
-            return places
-        registers = asm.vectors(len(places))
-        for register, place in zip(registers, places, strict=True):
-            VMOVUPS(register, place)
-        return registers
+        pointer = self.asm.load(name)
+        return held(self.asm, [self.vector_at(pointer, v, 4) for v in range(len(self.y))])
 
     def vector_at(self, pointer: Reg, v: int, size: int) -> Mem:
         return at(pointer, offset=v * self.lanes * size)
 
     def mask_lanes(self, mask: Reg, whole_vectors: int) -> None:
-        """A bit for each lane of so many vectors, and for those of the last."""
+        """Sets a mask's bits for `whole_vectors` vectors, and for the last vector's lanes."""
         if self.asm.isa.has_masks:
             count, bits = self.spare, self.asm.general()
             MOV(count, self.asm.arg("last_lanes"))
@@ -171,7 +164,7 @@ class _Row:
                 VADDPS(y, y, term)
 
     def pairs(self) -> list[tuple[Reg, Reg]]:
-        """An odd vector out is its own partner."""
+        """The row's vectors, two at a time. An odd one at the end is paired with itself."""
         return [(self.y[v], self.y[min(v + 1, len(self.y) - 1)]) for v in range(0, len(self.y), 2)]
 
 
@@ -234,16 +227,13 @@ class _Bytes(_Words):
         row.mask_lanes(k2, whole_vectors=len(row.y) - 1)
         self.divisor, self.inverse = row.spread("divisor"), row.spread("inverse")
         self.zero_point, self.sign, self.places = asm.vectors(3)
-        x86.VPBROADCASTW(
-            self.zero_point, at(x86.rdi, offset=FINISH_ARGS.locate("zero_point")[0], size=2)
-        )
+        x86.VPBROADCASTW(self.zero_point, asm.arg("zero_point", size=2))
         MOV(spare, 0)
         with row.if_flag("signed"):
             MOV(spare, 0x80808080)
         x86.VMOVD(self.sign.as_xmm, spare)
         x86.VPBROADCASTD(self.sign, self.sign.as_xmm)
-        quads = row.lanes // 4
-        VMOVUPS(self.places, asm.table([4 * quad + v for v in range(4) for quad in range(quads)]))
+        VMOVUPS(self.places, packed_bytes_order(asm))
 
     def _round(self) -> None:
         row, divided = self.row, self.asm.label("divided")

@@ -26,7 +26,7 @@ from peachpy.x86_64 import (
 )
 
 from ..asm.assembler import Assembler
-from ..asm.syntax import Mem, Reg, at
+from ..asm.syntax import Mem, Reg, at, one_of_four
 from ..asm.vector import zero
 
 # Vectors that one pointer addresses. A panel is two such groups. Loading them takes as long as
@@ -132,9 +132,7 @@ class _Row:
 
 
 def _across(first: Reg, strides: tuple[Reg, Reg], offset: int = 0) -> list[Mem]:
-    one, three = strides
-    starts = (None, 1), (one, 1), (one, 2), (three, 1)
-    return [at(first, index, offset, scale=scale) for index, scale in starts]
+    return [one_of_four(first, v, strides, offset) for v in range(GROUP)]
 
 
 def emit_fixed_gemv(asm: Assembler) -> None:

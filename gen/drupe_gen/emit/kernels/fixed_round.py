@@ -40,13 +40,13 @@ from ..asm.syntax import Reg, at
 from ..asm.vector import LaneMask, zero
 from ..math.maths import test_any
 
-ROWS = 4  # that share the folding of lanes, the square root and the division
+ROWS = 4  # rounded together, to share the reduction, the square root and the division
 
 
 class _Rounder:
-    """Takes four rows at a time. Where they run out, the last is taken again.
+    """Rounds four rows at a time. If fewer are left, the last row is repeated.
 
-    A register of the four rows' figures has them side by side, in each group of four lanes.
+    A register of scales, or of peaks, has the four rows' side by side in each group of four lanes.
     """
 
     def __init__(self, asm: Assembler) -> None:
@@ -135,7 +135,7 @@ class _Rounder:
             JNE(loop)
         CMP(self.tail, 0)
         with asm.skipped(JE, f"{name}_no_tail"):
-            self.mask.fetch(self.x[-1])
+            self.mask.hold_in(self.x[-1])
             for x, place in zip(self.x, places, strict=True):
                 self.mask.load(x, place)
             use()
@@ -188,7 +188,7 @@ class _Rounder:
             VSQRTPS(scale, scale)
 
     def _fold(self, combine: Callable[..., Any], rows: Regs) -> None:
-        """The first register gets the combination of each one's lanes: neighbours first."""
+        """Reduces each row's lanes, neighbours first. `rows[0]` gets the four results."""
         first, spare = rows[0], self.x[0]
         for left, right in ((rows[0], rows[1]), (rows[2], rows[3]), (rows[0], rows[2])):
             VSHUFPS(spare, left, right, 0xDD)

@@ -34,10 +34,11 @@ from peachpy.x86_64 import (
 
 from ..asm.assembler import Assembler
 from ..asm.lockstep import MAGNITUDE, Is, Lockstep, Regs
+from ..asm.loops import count_down, counted
 from ..asm.syntax import Operand, Reg, at, is_memory
-from ..asm.vector import zero
+from ..asm.vector import across_lanes, zero
 from ..math import maths
-from .columns import Block, Columns, across_lanes, count_down, counted
+from .columns import Block, Columns
 
 _MANTISSA = 0x7FFFFF
 _IDENTITIES = {"max": -math.inf, "greatest": -math.inf, "min": math.inf, "product": 1.0}
@@ -46,8 +47,8 @@ _IDENTITIES = {"max": -math.inf, "greatest": -math.inf, "min": math.inf, "produc
 class _Fold:
     """How a kind takes in one more element, and how it combines two results.
 
-    With AVX2 it takes three instructions to keep a NaN in a max. So a first attempt only adds up
-    what it sees on the side, in `checks`, and is made again with care if that gives a NaN.
+    With AVX2 it takes three instructions to keep a NaN in a max. So a first attempt uses a plain
+    max, and also sums the elements in `checks`. Only if that sum is a NaN does the exact form run.
     """
 
     def __init__(self, asm: Assembler, kind: str) -> None:

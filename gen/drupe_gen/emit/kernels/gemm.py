@@ -10,7 +10,6 @@ from ..gemm.epilogue import PARTS, Epilogue, IntegerEpilogue
 from ..gemm.reduction import BatchReduction
 from ..gemm.tile import Tile
 
-EPILOGUE = PARTS
 _BY_DTYPE = {"f32": (Dot, Epilogue), "i32": (IntegerDot, IntegerEpilogue)}
 
 
@@ -37,7 +36,7 @@ def emit_gemm(
     dtype: str = "f32",
     lanewise: bool = False,
     unroll: int | None = None,
-    epilogue: Collection[str] = EPILOGUE,
+    epilogue: Collection[str] = PARTS,
 ) -> None:
     """A tile of `rows` by `vectors`. Parts left out of `epilogue` ignore their arguments."""
     check_tile(asm, rows, vectors, dtype)

@@ -23,7 +23,7 @@ from ...dtypes import BF16, F32, Dtype
 from ...families.rnn_products import BLOCK
 from ..asm.assembler import Assembler
 from ..asm.elements import load_as_floats
-from ..asm.syntax import Mem, Reg, at
+from ..asm.syntax import Mem, Reg, at, one_of_four
 from ..asm.vector import zero
 
 
@@ -31,11 +31,9 @@ def across_blocks(
     asm: Assembler, pointer: Reg, strides: tuple[Reg, Reg], blocks: range, dtype: Dtype
 ) -> list[Mem]:
     """The vectors of one row of some of four blocks. `strides` are one and three blocks."""
-    stride, stride3 = strides
-    starts = [(None, 1), (stride, 1), (stride, 2), (stride3, 1)]
     return [
-        at(pointer, index, column * dtype.size, scale=scale)
-        for index, scale in starts[blocks.start : blocks.stop]
+        one_of_four(pointer, block, strides, column * dtype.size)
+        for block in blocks
         for column in range(0, BLOCK, asm.isa.lanes)
     ]
 

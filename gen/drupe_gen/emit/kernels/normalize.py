@@ -16,9 +16,10 @@ from peachpy.x86_64 import (
 
 from ..asm.assembler import Assembler
 from ..asm.lockstep import Regs
+from ..asm.loops import counted
 from ..asm.syntax import Reg, at
-from ..asm.vector import zero
-from .columns import Block, Columns, across_lanes, counted
+from ..asm.vector import across_lanes, zero
+from .columns import Block, Columns
 
 
 def emit_moments(asm: Assembler, kind: str) -> None:

@@ -35,6 +35,7 @@ from peachpy.x86_64 import (
 )
 
 from ..asm.assembler import Assembler, Bits
+from ..asm.lockstep import MAGNITUDE
 from ..asm.syntax import Operand, Reg, at
 from ..asm.vector import LaneMask, fold_lanes, zero
 from ..gemm.paired import HEADER, PAIR, PairedDot, PairedEpilogue, PairedReduction
@@ -63,9 +64,8 @@ def emit_rows(asm: Assembler, plain: int) -> None:
     ahead = _two_rows_on(asm, pack.source)
     with pack.each():
         pack.measure(whole, width)
-        mask.fetch(last)
-        mask.load(last, at(pack.source))
-        pack.count_in(last, 0)
+        mask.load_once(last, at(pack.source))
+        pack.add_magnitude(last, 0)
         fold_lanes(asm, VADDPS, pack.totals[0], pack.terms[0])
         fold_lanes(asm, VMAXPS, pack.greatest[0], pack.terms[1])
         pack.choose_scale()
@@ -123,7 +123,7 @@ def emit_columns(asm: Assembler, plain: int) -> None:
 
 
 def _two_rows_on(asm: Assembler, spare: Reg) -> Reg:
-    """How far ahead to fetch. A chunk of a row is too short for the CPU to foresee the next."""
+    """The distance to prefetch at. A row's chunk is too short for the hardware prefetcher."""
     distance = asm.general()
     MOV(distance, 0)
     CMP(asm.arg("count"), 1)
@@ -148,7 +148,7 @@ def _while_left(asm: Assembler, left: Reg, count: int, name: str) -> Iterator[No
 
 
 class _Packer:
-    """What rows and columns share: a pass that sizes the terms up, and one that writes them."""
+    """The two passes that rows and columns share: one finds the scale, and one writes the terms."""
 
     def __init__(self, asm: Assembler) -> None:
         self.asm = asm
@@ -158,7 +158,7 @@ class _Packer:
         # These take over once the terms are measured.
         self.scale, self.inverse, self.negated, self.start = self.totals
         self.magnitude = asm.vector()
-        VBROADCASTSS(self.magnitude, asm.table([0x7FFFFFFF]))
+        VBROADCASTSS(self.magnitude, asm.table([MAGNITUDE]))
 
     @contextmanager
     def each(self) -> Iterator[None]:
@@ -174,7 +174,7 @@ class _Packer:
         DEC(count)
         JNZ(loop)
 
-    def count_in(self, term: Operand, index: int) -> None:
+    def add_magnitude(self, term: Operand, index: int) -> None:
         VANDPS(self.terms[0], self.magnitude, term)
         VADDPS(self.totals[index], self.totals[index], self.terms[0])
         VMAXPS(self.greatest[index], self.greatest[index], self.terms[0])
@@ -189,7 +189,7 @@ class _Packer:
         for name, unroll in (("measure", len(self.totals)), ("measure_rest", 1)):
             with _while_left(asm, self.left, unroll, name):
                 for index in range(unroll):
-                    self.count_in(at(self.source), index)
+                    self.add_magnitude(at(self.source), index)
                     ADD(self.source, stride)
         for combine, (a, b, c, d) in ((VADDPS, self.totals), (VMAXPS, self.greatest)):
             combine(a, a, b)

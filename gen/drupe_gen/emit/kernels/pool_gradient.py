@@ -21,8 +21,9 @@ from peachpy.x86_64 import (
 
 from ..asm.assembler import Assembler
 from ..asm.lockstep import Is, Regs
+from ..asm.loops import counted
 from ..asm.syntax import Reg, at
-from .columns import Block, Columns, counted
+from .columns import Block, Columns
 
 
 def _take_where_equal(asm: Assembler, x: Reg, greatest: Reg, gradient: Reg) -> None:

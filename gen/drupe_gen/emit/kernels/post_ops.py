@@ -38,7 +38,7 @@ from .columns import store_tail
 
 
 class _Operand(NamedTuple):
-    """The names of its arguments."""
+    """The names of the struct members that describe one operand."""
 
     base: str
     stride: str
@@ -178,7 +178,7 @@ class _Sweep:
 
             asm.place(tail)
             with asm.temporaries(1) as (register,):
-                mask.fetch(register)
+                mask.hold_in(register)
                 self._load(mask.load, sources)
             JMP(loaded)
             asm.place(ragged)

@@ -11,7 +11,7 @@ from peachpy.x86_64 import ADD, JG, SUB, VBROADCASTSS, VMOVUPS, VPMAXSD, VPMAXUD
 from ..asm.assembler import Assembler
 from ..asm.lockstep import Lockstep, Regs
 from ..asm.syntax import Reg, at
-from .columns import across_lanes
+from ..asm.vector import across_lanes, packed_bytes_order
 
 WIDTH = 4  # vectors of f32 in a turn, which make one of bytes
 
@@ -55,8 +55,7 @@ def emit_quantize(asm: Assembler) -> None:
     VBROADCASTSS(scale, asm.arg("scale"))
     VBROADCASTSS(zero_point, asm.arg("zero_point"))
     op.load([top], 255.0)
-    quads = asm.isa.lanes // 4  # packing takes four of each vector in turn
-    VMOVUPS(places, asm.table([4 * quad + v for v in range(WIDTH) for quad in range(quads)]))
+    VMOVUPS(places, packed_bytes_order(asm))
     with _each_turn(asm) as y:
         op(x86.VDIVPS, y, y, scale)
         op.round(y, y)

@@ -28,9 +28,10 @@ from peachpy.x86_64 import (
 )
 
 from ..asm.assembler import Assembler
+from ..asm.loops import counted
 from ..asm.syntax import Instruction, Reg, at
 from ..asm.vector import zero
-from .columns import Block, Columns, counted
+from .columns import Block, Columns
 
 
 def emit_resample(asm: Assembler, mode: str, taps: int) -> None:

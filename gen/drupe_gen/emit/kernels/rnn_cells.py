@@ -36,7 +36,7 @@ PEEPHOLES = "ifo"
 
 
 def emit_lstm_forward(asm: Assembler) -> None:
-    """In two loops: the CPU could not overlap the iterations of one with so long a chain."""
+    """Two loops, since one would have too long a dependency chain for its turns to overlap."""
     walk = _Walk(asm, LSTM_GATES, ["gates"], ["c_before", "c", "h"], shared=["peephole"])
     i, f, g, o, c = asm.vectors(5)
 
@@ -198,7 +198,11 @@ class _Walk:
         states: Sequence[str],
         shared: Sequence[str] = (),
     ) -> None:
-        """The arguments have rows of the gates `names`, rows of states, or one row for all."""
+        """`names` has a letter for each gate. The rest name the arguments, by their kind of row.
+
+        Those in `gates` have rows of all the gates, those in `states` rows of cells, and those in
+        `shared` one row for all.
+        """
         self.asm, self.names = asm, names
         self.strides = dict.fromkeys(gates, "gates_row") | dict.fromkeys(states, "state_row")
         self.rows = {name: asm.general() for name in self.strides}

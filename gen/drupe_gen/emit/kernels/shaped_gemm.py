@@ -18,7 +18,7 @@ _MOST_UNROLLED = 700  # instructions, which the cache of decoded ones holds with
 
 
 class _StridedTile(Tile):
-    """Works out where its rows are, if they are evenly spaced."""
+    """A tile that computes its rows' offsets from lda and ldc, where those are built in."""
 
     def __init__(self, asm: Assembler, spec: Gemm) -> None:
         super().__init__(asm, spec.rows, spec.columns // asm.isa.lanes)

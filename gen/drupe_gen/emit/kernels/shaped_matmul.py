@@ -22,13 +22,12 @@ from ..asm.assembler import Assembler, Bits
 from ..asm.elements import round_to_bf16
 from ..asm.lockstep import Lockstep
 from ..asm.syntax import Mem, Operand, Reg, at, spread
-from ..asm.vector import zero
+from ..asm.vector import narrowed, zero
 from ..gemm.dots import Dot, IntegerDot
 from ..gemm.tile import Tile
 from ..shaped import moves
 from ..shaped.activation import activate, runs
 from ..shaped.control import repeat
-from ..shaped.moves import view
 from ..shaped.staging import stage_a
 from ..shaped.tiling import Band, Column, Panels, plan, streams_b
 from .narrow_gemm import Bf16Dot, ByteDot, WideningDot
@@ -62,12 +61,12 @@ _DOTS: dict[tuple[str, str], Callable[[Tile], Dot]] = {
 
 
 class _Operands(Tile):
-    """The vector registers that a dot product works in. Displacements stand for the rest."""
+    """A tile of only the vector registers that a dot product needs. Addresses are constants."""
 
     def __init__(self, asm: Assembler, vectors: int, width: int) -> None:
         self.asm = asm
         self.b_row = asm.vectors(vectors)
-        self.element = view(asm.vector(), width)
+        self.element = narrowed(asm.vector(), width)
 
 
 class _Product:
@@ -120,7 +119,7 @@ class _Product:
         for some in sets:
             for row in some:
                 for total, column in zip(row, columns, strict=True):
-                    if spec.a_offset and some is sums:  # the last row of B makes up for it
+                    if spec.a_offset and some is sums:  # B's last row cancels A's offset
                         offset = spec.k_steps * self.b_step + 4 * column.start
                         moves.load_words(asm, total, self.b, offset, _whole(column))
                     else:
@@ -141,7 +140,7 @@ class _Product:
             last = sets.pop()
             for row, other in zip(sets[(len(sets) - 1) // 2], last, strict=True):
                 for total, part, column in zip(row, other, columns, strict=True):
-                    total, part = view(total, column.width), view(part, column.width)
+                    total, part = narrowed(total, column.width), narrowed(part, column.width)
                     (VPADDD if spec.is_integer else VADDPS)(total, total, part)
 
     def _step(
@@ -163,22 +162,24 @@ class _Product:
                 if not (streams_b(spec, len(sums)) and column.is_whole):
                     register = b_row[v % len(b_row)]
                     moves.load_words(asm, register, self.b, places[v], column)
-                    b[v] = view(register, column.width)
+                    b[v] = narrowed(register, column.width)
         for r, row in enumerate(sums, first_row):
             source = at(self.a, offset=r * self.a_row + 4 * step)
             if streams_b(spec, len(sums)):
                 VBROADCASTSS(dot.tile.element, source)
                 for total, column, operand in zip(row, columns, b, strict=True):
-                    a = view(dot.tile.element, column.width)
-                    dot.accumulate(view(total, column.width), a, operand)
+                    a = narrowed(dot.tile.element, column.width)
+                    dot.accumulate(narrowed(total, column.width), a, operand)
             elif dot.embeds_a:
                 dot.accumulate(
-                    view(row[0], columns[0].width), b[0], spread(source, columns[0].width)
+                    narrowed(row[0], columns[0].width), b[0], spread(source, columns[0].width)
                 )
             else:
                 a = dot.broadcast(source)
                 for total, column, operand in zip(row, columns, b, strict=True):
-                    dot.accumulate(view(total, column.width), operand, view(a, column.width))
+                    dot.accumulate(
+                        narrowed(total, column.width), operand, narrowed(a, column.width)
+                    )
 
     def _finish(self, sums: list[list[Reg]], columns: tuple[Column, ...], first_row: int) -> None:
         asm, spec = self.asm, self.spec
@@ -203,8 +204,8 @@ class _Product:
                 with asm.temporaries(1) as (spare,):
                     if not column.is_whole:
                         moves.load_words(asm, spare, pointer, offset, column)
-                        operand = view(spare, column.width)
-                    total = view(total, column.width)
+                        operand = narrowed(spare, column.width)
+                    total = narrowed(total, column.width)
                     (VMULPS if run == "scale" else VADDPS)(total, total, operand)
         asm.note("store")
         if spec.dst_range:

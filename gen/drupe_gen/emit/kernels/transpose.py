@@ -34,8 +34,9 @@ from peachpy.x86_64 import (
 
 from ...families.copy import QUAD
 from ..asm.assembler import Assembler
-from ..asm.syntax import Mem, Operand, Reg, at
-from .copy import each_matrix, narrowed
+from ..asm.syntax import Mem, Operand, Reg, at, one_of_four
+from ..asm.vector import narrowed
+from .copy import each_matrix
 
 
 def emit_transpose(asm: Assembler, height: int, width: int, mode: str) -> None:
@@ -181,9 +182,7 @@ class _Quads(_Strip):
                     PREFETCHT1(at(columns, spare))
 
     def _row(self, r: int) -> Mem:
-        if r == 3:
-            return at(self.spare, self.row_stride3)
-        return at(self.spare, self.row_stride, scale=r) if r else at(self.spare)
+        return one_of_four(self.spare, r, (self.row_stride, self.row_stride3))
 
     def _offset(self, j: int) -> Mem:
         return at(self.offsets, self.column, 8 * j, scale=8)

@@ -34,6 +34,7 @@ from peachpy.x86_64 import (
 
 from ...winograd import transform_for
 from ..asm.assembler import Assembler
+from ..asm.lockstep import MAGNITUDE
 from ..asm.syntax import Mem, Reg, at
 from ..math.winograd import Arithmetic, Largest, spaced
 
@@ -109,7 +110,7 @@ def emit_tap(asm: Assembler, terms: int) -> None:
     for index, factor in enumerate(factors):
         VBROADCASTSS(factor, at(table, offset=4 * index))
     total, noise, term, magnitude = asm.vectors(4)
-    VBROADCASTSS(magnitude, asm.table([0x7FFFFFFF]))
+    VBROADCASTSS(magnitude, asm.table([MAGNITUDE]))
     offset, ahead = asm.general(), asm.load("ahead")
     XOR(offset, offset)
     vector = asm.loop("vector", hot=True)
@@ -176,7 +177,7 @@ class Lines:
         JB(vector)
 
     def moved(self, distance: Reg, spare: Sequence[Reg]) -> list[Mem]:
-        """What lies `distance` beyond each of the line's points. Overwrites two registers."""
+        """The addresses `distance` past each of the line's points. Overwrites `spare`."""
         for base, register in zip((self.first, self.fourth), spare, strict=True):
             LEA(register, at(base, distance))
         return self.points(*spare)

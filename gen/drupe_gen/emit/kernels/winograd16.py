@@ -18,7 +18,7 @@ from peachpy.x86_64 import (
 )
 
 from ..asm.assembler import Assembler
-from ..asm.syntax import Mem, Reg, at
+from ..asm.syntax import Mem, Reg, at, one_of_four
 
 # The inputs that each point combines, and how.
 _INPUT = ((0, VPSUBW, 2), (1, VPADDW, 2), (2, VPSUBW, 1), (1, VPSUBW, 3))
@@ -33,8 +33,7 @@ class _Transform:
         self.point, self.stride = asm.general(), asm.load("point")
 
     def plain(self, i: int, j: int) -> Mem:
-        index, scale = ((None, 1), (self.column, 1), (self.column, 2), (self.column3, 1))[j]
-        return at(self.lines[i], index, scale=scale)
+        return one_of_four(self.lines[i], j, (self.column, self.column3))
 
     def store_point(self, value: Reg) -> None:
         VMOVUPS(at(self.point), value)

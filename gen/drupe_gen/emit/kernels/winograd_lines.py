@@ -76,7 +76,7 @@ def emit_output(asm: Assembler, tile: int) -> None:
             VMAXPS(result, lower, result)  # a NaN in the last operand is kept
             VMINPS(result, upper, result)
             if masked:
-                channels.mask.fetch(spare)
+                channels.mask.hold_in(spare)
             (channels.mask.store if masked else VMOVUPS)(channels.pixel(pixels, index), result)
 
     channels.each_vector(to_pixels)
@@ -106,9 +106,7 @@ class _Channels:
         return at(self.pointer, self.offset)
 
     def load(self, register: Reg, memory: Mem, masked: bool) -> None:
-        if masked:
-            self.mask.fetch(register)
-        (self.mask.load if masked else VMOVUPS)(register, memory)
+        (self.mask.load_once if masked else VMOVUPS)(register, memory)
 
     def each_vector(self, transform: Callable[[bool], None]) -> None:
         """Leaves the points at the end of the channels."""

@@ -25,6 +25,7 @@ from peachpy.x86_64 import (
 
 from ...winograd import Matrix, transform_for
 from ..asm.assembler import Assembler
+from ..asm.lockstep import MAGNITUDE
 from ..asm.syntax import Mem, Reg, at
 from ..asm.vector import zero
 from ..math.winograd import Arithmetic, Largest, spaced
@@ -36,7 +37,7 @@ _ROUNDING = 2.0**-22
 
 
 def emit_filter(asm: Assembler) -> None:
-    """A row of points at a time, straight from the taps, so that each point is stored once."""
+    """Makes a row of points at a time, straight from the taps, so each point is stored once."""
     taps, points = _Square(asm, "taps", "tap", 3), _Square(asm, "points", "point", _TRANSFORM.span)
     arithmetic = Arithmetic(asm, _TRANSFORM, spares=2, values=9)
     largest, row = Largest(arithmetic), asm.vectors(3)
@@ -89,7 +90,7 @@ def emit_diff_filter(asm: Assembler) -> None:
     asm.point_at_scratch(work, "rows", span * 3 * vector)
     halfway = [[at(work, offset=(3 * y + x) * vector) for x in range(3)] for y in range(span)]
     reach, size, limit, term, kept, magnitude, adds = asm.vectors(7)
-    VBROADCASTSS(magnitude, asm.table([0x7FFFFFFF]))
+    VBROADCASTSS(magnitude, asm.table([MAGNITUDE]))
     VBROADCASTSS(adds, asm.arg("adds"))
     arithmetic = Arithmetic(asm, _TRANSFORM, spares=0)
     arithmetic.keep(chain(*matrix))

@@ -107,7 +107,7 @@ def emitter_for(kind: str) -> tuple[Function, int]:
 @emits("relu", vectors=4)
 def _relu(op: Lockstep, x: Regs, given: Parameters) -> None:
     with op.temporaries(1) as (sloped,), op.asm.temporaries(1) as floor:
-        # A slope of 0 must not meet minus infinity.
+        # With a slope of 0, minus infinity is first raised to 0, as their product is a NaN.
         one = Lockstep(op.asm, 1)
         one.load(floor, -math.inf)
         one.replace(floor, 0.0, where=(given.alpha, Is.EQUAL, 0.0))
@@ -381,7 +381,7 @@ def _exact_product(op: Lockstep, high: Regs, low: Regs, a: Regs, b: Operand) -> 
 
 
 def _limit(op: Lockstep, y: Regs, low: Regs | None) -> None:
-    """Brings y to where its exponential matters. Outside, `low` may be huge or a NaN."""
+    """Clamps y to the range where exp(y) matters, and `low`, which may be huge or a NaN beyond."""
     op.clamp(y, maths.LEAST_EXPONENT, 20.0)
     if low is not None:
         op(VMAXPS, low, low, -1e-4)

@@ -45,7 +45,7 @@ _TURN = [
     )
 ]
 _SHORT_TURN = (_TURN[0], math.fsum(_TURN[1:]))
-_LARGE = 2.0**24  # angles from which the short form falls short
+_LARGE = 2.0**24  # from this angle on, _SHORT_TURN is not precise enough
 
 
 def sine(op: Lockstep, x: Regs, phase: float = 0.0) -> None:
@@ -64,7 +64,7 @@ def sine(op: Lockstep, x: Regs, phase: float = 0.0) -> None:
 
 
 def arc_tangent(op: Lockstep, x: Regs) -> None:
-    """Past 1 it is a quarter turn less that of the reciprocal."""
+    """A polynomial for |x| up to 1, and pi / 2 - atan(1 / |x|) beyond."""
     with op.temporaries(4) as (size, t, square, p):
         op.magnitude(size, x)
         op.load(t, 1.0)

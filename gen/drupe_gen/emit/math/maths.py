@@ -64,7 +64,7 @@ class Rounding(IntEnum):
 
 
 def scaled(coefficients: Sequence[float], factor: float) -> list[float]:
-    """Those of p(factor x)."""
+    """The coefficients of p(factor x)."""
     return [c * factor**k for k, c in enumerate(coefficients)]
 
 

@@ -32,7 +32,7 @@ def spaced(bases: Sequence[Reg], stride: Reg, points: int) -> list[Mem]:
 
 
 class Arithmetic:
-    """The one-dimensional transforms. Their factors stay in registers, as far as those last."""
+    """The one-dimensional transforms. As many of their factors as fit are kept in registers."""
 
     def __init__(self, asm: Assembler, transform: Transform, spares: int, values: int = 0) -> None:
         self.asm, self.transform = asm, transform
@@ -50,7 +50,7 @@ class Arithmetic:
             VMOVUPS(value, source)
 
     def to_points(self, targets: Sequence[Mem]) -> None:
-        """Of `values`. The rows of opposite points differ only in the sign of their odd terms."""
+        """Transforms `values`. Opposite points' rows differ only in their odd terms' sign."""
         rows = [list(zip(row, self.values, strict=True)) for row in self.transform.input]
         for row in (0, -1):
             VMOVUPS(targets[row], self.sum(self.result, rows[row]))
@@ -123,7 +123,7 @@ class Largest:
         zero(self.asm, self.doubled)
 
     def update(self) -> None:
-        """With the arithmetic's values. Only the last step waits for the update before."""
+        """Takes in the loaded values. Only its last instruction depends on the update before."""
         most, each = self.spares
         VPADDD(most, self.values[0], self.values[0])
         for value in self.values[1:]:

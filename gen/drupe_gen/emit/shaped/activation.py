@@ -72,7 +72,7 @@ def _apply_all(asm: Assembler, x: Regs, steps: list[Function]) -> None:
 
 
 def _length(asm: Assembler, steps: list[Function], chains: int, spare: int) -> int | None:
-    """The instructions that a trial takes for so many vectors; None if `spare` are too few."""
+    """Counts the steps' instructions for `chains` vectors; None if `spare` registers fall short."""
     trial = Assembler(asm.name, asm.isa, Struct("none", ()))
     try:
         x = trial.vectors(chains)

@@ -30,17 +30,14 @@ from peachpy.x86_64 import (
 
 from ..asm.assembler import Assembler
 from ..asm.syntax import Reg, at
+from ..asm.vector import narrowed
 from .tiling import Column
 
 _INSERTS = {8: VPINSRQ, 4: VPINSRD, 2: VPINSRW, 1: VPINSRB}
 
 
-def view(register: Reg, lanes: int) -> Reg:
-    return getattr(register, {4: "as_xmm", 8: "as_ymm", 16: "as_zmm"}[lanes])
-
-
 def prepare_mask(asm: Assembler, column: Column) -> None:
-    """For the one column of a kernel that is not whole."""
+    """Sets k1 for a kernel's last vector of columns, if that is partial."""
     if asm.isa.has_masks and not column.is_whole:
         with asm.scope():
             bits = asm.general().as_dword
@@ -50,7 +47,7 @@ def prepare_mask(asm: Assembler, column: Column) -> None:
 
 def load_words(asm: Assembler, register: Reg, base: Reg, offset: int, column: Column) -> None:
     """The other lanes hold anything. AVX2's masked load is slower than these pieces."""
-    register, count = view(register, column.width), column.count
+    register, count = narrowed(register, column.width), column.count
     memory = at(base, offset=offset)
     if column.is_whole:
         VMOVUPS(register, memory)
@@ -83,7 +80,7 @@ def load_bytes(register: Reg, base: Reg, offset: int, count: int) -> None:
 def store(asm: Assembler, base: Reg, offset: int, value: Reg, column: Column, dtype: str) -> None:
     """Each lane of `value` holds an element of that dtype, in range. It may be overwritten."""
     size = {"bf16": 2, "u8": 1, "i8": 1}.get(dtype, 4)
-    memory, value = at(base, offset=offset), view(value, column.width)
+    memory, value = at(base, offset=offset), narrowed(value, column.width)
     if asm.isa.has_masks or (size == 4 and column.is_whole):
         move = {4: VMOVUPS, 2: VPMOVDW, 1: VPMOVDB}[size]
         move(memory if column.is_whole else memory(k1), value)

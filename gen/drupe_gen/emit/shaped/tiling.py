@@ -93,7 +93,7 @@ def _bands(spec: MatMul, isa: Isa, vectors: int) -> tuple[float, tuple[Band, ...
     """The cycles of one panel, and its tiles."""
 
     def room(rows: int) -> int:
-        """For how many sets of sums. A takes a register, and so does vpmaddwd's product."""
+        """How many sets of sums fit. A takes a register, and so does vpmaddwd's product."""
         others = 1 + (spec.operands[0] == "i16") + (1 if streams_b(spec, rows) else vectors)
         return (isa.registers - others) // (rows * vectors)
 
