@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import drupe.torch
-from drupe.torch._recording.plans import Plan
+from drupe.torch._recording.plans import CallPlan
 
 LEVELS = torch.arange(256.0).view(1, 1, 16, 16) / 127.5 - 1
 ONES = torch.ones(1, 1, 16, 16)
@@ -46,8 +46,8 @@ def test_an_infinity_does_not_excuse_a_nan_elsewhere(monkeypatch):
         found[0][1] = torch.nan
         return found
 
-    model, x, results = Formula(lambda x: x * 2), torch.tensor([torch.inf, 1, 2]), Plan.results
+    model, x, results = Formula(lambda x: x * 2), torch.tensor([torch.inf, 1, 2]), CallPlan.results
     assert torch.equal(drupe.torch.freeze(model, x, strict=True)(x), x * 2)
-    monkeypatch.setattr(Plan, "results", spoiled)
+    monkeypatch.setattr(CallPlan, "results", spoiled)
     with pytest.raises(drupe.Unsupported, match="does not give the model's results"):
         drupe.torch.freeze(model, x, strict=True)

@@ -297,11 +297,11 @@ def test_shapes_share_a_program_and_are_forgotten(monkeypatch):
 
     model = Net(function)
     frozen = freeze(model, strict=True)
-    takes = Mock(wraps=plans.Take)
-    monkeypatch.setattr(plans, "Take", takes)
+    recordings = Mock(wraps=plans.Recording)
+    monkeypatch.setattr(plans, "Recording", recordings)
     inputs = [torch.randn(1, 8, size, size) for size in range(2, 10)]
     results = [*map(frozen, inputs), frozen(inputs[-1])]
-    assert takes.call_count == len(inputs) + 1  # only the first shape needs a second call
+    assert recordings.call_count == len(inputs) + 1  # only the first shape needs a second call
     assert_close(results, [*map(model, inputs), model(inputs[-1])])
     kept = frozen._whole.root._plans.values()
     assert (len(kept), len({plan.engine for plan in kept})) == (3, 1)

@@ -1,7 +1,7 @@
 # mypy: allow-untyped-calls
 """Batch normalisation, and the clip that may follow it, as operations of PyTorch's.
 
-The compiler wants them to change no argument, so it is the layer that updates running statistics.
+torch.compile needs operations that change no argument, so the layer updates the running statistics.
 """
 
 from typing import Any
@@ -19,7 +19,7 @@ _WORKSPACE_ROWS = 5
 
 
 def _format_of(tensor: Tensor) -> torch.memory_format:
-    """The one that PyTorch gives a batch norm of it."""
+    """The memory format that PyTorch gives a batch norm of this tensor."""
     is_last = tensor.dim() > 3 and not tensor.is_contiguous() and is_channels_last(tensor)
     return memory_format(tensor.dim(), is_last)
 

@@ -1,7 +1,7 @@
 """Reads from a function's bytecode which calls pass their result to another, and to nothing else.
 
 It follows a few instructions, and forgets the stack at any other. So it may miss a pair of calls,
-but never invents one.
+but never invents one. It knows the instructions of Python 3.11 to 3.14.
 """
 
 import dis
@@ -15,7 +15,7 @@ Path = tuple[str, ...]  # a variable, and then attributes: ("self", "relu")
 
 # Each instruction is spelled as a letter, for the patterns below.
 _LETTERS = {
-    "L": "LOAD_(FAST(_CHECK|_BORROW)?|GLOBAL|DEREF)",
+    "L": "LOAD_(FAST(_CHECK|_BORROW)?|GLOBAL|DEREF)",  # a variable
     "A": "LOAD_(ATTR|METHOD)",
     "K": "LOAD_(CONST|SMALL_INT)",
     "B": "BINARY_(OP|SUBSCR)",
@@ -73,7 +73,7 @@ def _calls(instructions: list[_Instruction]) -> dict[int, tuple[Any, Any]]:
 
 @lru_cache(maxsize=1024)
 def chained_calls(code: CodeType) -> dict[int, tuple[Path, Path]]:
-    """By the offset of a call of f: the paths of f, and of the g that alone sees its result."""
+    """Finds each call of an f whose result only a g sees. Maps its offset to the paths of both."""
     instructions = list(_instructions(code))
     spelling, calls, chained = "".join(i.letter for i in instructions), _calls(instructions), {}
     for index, (first, _) in calls.items():

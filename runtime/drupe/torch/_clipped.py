@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils._pytree import tree_map_only
 
-Bounds = tuple[float | None, float | None]
+Bounds = tuple[float | None, float | None]  # a clip's low and high; None where it has none
 NO_CLIP: Bounds = None, None
 RELU: Bounds = 0.0, None
 _BUILT_IN: Any = torch._C._VariableFunctions  # torch.relu as it is before anyone replaces it
@@ -26,10 +26,10 @@ class Clipped(Tensor):
     result. Any other use computes the unclipped one after all, so a wrong forecast costs only time.
     """
 
-    _result: Tensor
+    _result: Tensor  # the clipped values, as a plain tensor
     _bounds: Bounds | None  # None after the first use
-    _compute: Callable[[], Tensor]
-    _value: Tensor | None  # what it stands for, once that is known
+    _compute: Callable[[], Tensor]  # runs the layer again, without the clip
+    _value: Tensor | None  # what any later use gets, once that is known
 
     @staticmethod
     def of(result: Tensor, bounds: Bounds, compute_unclipped: Callable[[], Tensor]) -> Tensor:

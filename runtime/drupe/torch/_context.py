@@ -19,7 +19,7 @@ _EXACT_HOOKS = ("torch.utils.checkpoint", "torch.autograd.graph")  # the latter 
 
 
 def unusual_tensor(tensor: Any) -> str | None:
-    """What makes it other than an ordinary strided tensor on the CPU, if anything does."""
+    """Why the argument is not an ordinary strided tensor on the CPU, or None if it is one."""
     if type(tensor) not in _PLAIN_TYPES:
         return f"an argument is a {type(tensor).__name__}"
     if not tensor.is_cpu:
@@ -46,15 +46,15 @@ def is_exported() -> bool:
     return bool(torch.jit.is_tracing() or torch.compiler.is_exporting())  # type: ignore[attr-defined]
 
 
-class Watcher(TorchDispatchMode):
-    """A mode of `freeze`'s, which wants PyTorch's own operators from Drupe's layers."""
+class RecordingMode(TorchDispatchMode):
+    """A dispatch mode of `freeze`'s. Under it, Drupe's layers call PyTorch's own operators."""
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # it never runs under the compiler, which takes seconds to import
 
     # The base class also sets global flags, which two threads would leave wrong.
-    def __enter__(self) -> "Watcher":
+    def __enter__(self) -> "RecordingMode":
         _C._push_on_torch_dispatch_stack(self)
         return self
 
@@ -63,9 +63,10 @@ class Watcher(TorchDispatchMode):
 
 
 def is_recorded() -> bool:
+    """Whether `freeze` is recording this thread's operators."""
     if torch.compiler.is_compiling() or not (depth := _C._len_torch_dispatch_stack()):
         return False
-    return isinstance(_C._get_dispatch_stack_at(depth - 1), Watcher)
+    return isinstance(_C._get_dispatch_stack_at(depth - 1), RecordingMode)
 
 
 def refusal(*tensors: Tensor | None) -> str | None:
@@ -81,7 +82,7 @@ def refusal(*tensors: Tensor | None) -> str | None:
 
 
 def gradient_refusal(*gradients: Tensor | None) -> str | None:
-    """The same for a backward pass, which a compiler runs on tensors of its own classes."""
+    """As `refusal`, for a backward pass, which a compiler runs on tensors of its own classes."""
     if any(g is not None and _C._functorch.is_legacy_batchedtensor(g) for g in gradients):
         return "its gradients are batched"
     if _C._len_torch_dispatch_stack() and not _C._are_functorch_transforms_active():
@@ -117,7 +118,7 @@ def is_profiled() -> bool:
     return bool(_C._autograd._profiler_enabled())
 
 
-def join_threads() -> None:
+def sync_thread_count() -> None:
     """PyTorch passes its thread count on to a new thread's OpenMP only when it is first asked."""
     torch.get_num_threads()
 

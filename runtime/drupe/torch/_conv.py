@@ -43,7 +43,7 @@ class Geometry(NamedTuple):
         return self.output_padding is not None
 
     def channels(self, weights: Tensor) -> tuple[int, int]:
-        """Of src and of dst."""
+        """The channel counts of src and of dst."""
         first, second = weights.shape[0], weights.shape[1] * self.groups
         return (first, second) if self.is_transposed else (second, first)
 

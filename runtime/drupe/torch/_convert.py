@@ -8,15 +8,14 @@ from torch.nn.utils import parametrize
 
 from ..errors import InvalidArgument
 from ..primitives.arguments import check_training_algorithm
-from ._layers import LSTM, OURS, Conv1d, Conv2d, Conv3d
+from ._layers import LSTM, REPLACEMENTS, Conv1d, Conv2d, Conv3d
 
 _Model = TypeVar("_Model", bound=nn.Module)
 _Classes = dict[type[nn.Module], type[nn.Module]]
+_ORIGINALS: _Classes = {ours: theirs for theirs, ours in REPLACEMENTS.items()}
 _CHOICES: dict[str, _Classes] = {
-    "default": {
-        theirs: ours for theirs, ours in OURS.items() if ours in (Conv1d, Conv2d, Conv3d, LSTM)
-    },
-    "all": OURS,
+    "default": {_ORIGINALS[ours]: ours for ours in (Conv1d, Conv2d, Conv3d, LSTM)},
+    "all": REPLACEMENTS,
 }
 
 
@@ -37,13 +36,14 @@ def convert(model: _Model, layers: str = "default", algorithm: str = "direct") -
     if not (isinstance(layers, str) and layers in _CHOICES):
         raise InvalidArgument(f"layers is {layers!r}, but must be 'default' or 'all'")
     check_training_algorithm(algorithm)
+    check_module(model)
     return _set_algorithm(_swap(model, _CHOICES[layers]), algorithm)
 
 
 def revert(model: _Model) -> _Model:
     """Undoes `convert`, in place, for tools that know a layer by its exact class."""
     check_module(model)
-    return _swap(_set_algorithm(model, "direct"), {ours: theirs for theirs, ours in OURS.items()})
+    return _swap(_set_algorithm(model, "direct"), _ORIGINALS)
 
 
 def _set_algorithm(model: _Model, algorithm: str) -> _Model:
@@ -56,7 +56,6 @@ def _set_algorithm(model: _Model, algorithm: str) -> _Model:
 
 
 def _swap(model: _Model, classes: _Classes) -> _Model:
-    check_module(model)
     for layer in model.modules():
         old = type(layer)
         if old in classes:

@@ -2,7 +2,7 @@
 """A model for inference, run on the graph."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,10 +14,10 @@ from ..model.options import Options
 from ..model.precision import check_precision, warn_if_nothing_is_narrow
 from ..model.report import Event, Profile, explanation
 from ._convert import check_module
+from ._copying import cloned, lazy_layers, own_copy_of, trial_call
 from ._parts import Arguments, Whole
-from ._recording.plans import Attempt, Plan, shared_reason
-from ._recording.take import PLAIN_VALUES, Raised
-from ._snapshot import cloned, lazy_layers, own_copy_of, try_out
+from ._recording.plans import Attempt, CallPlan, shared_reason
+from ._recording.recording import PLAIN_VALUES, CallRaised
 
 _PROFILED_RUNS = 5
 
@@ -28,13 +28,19 @@ class Frozen(nn.Module):
     Attributes that it lacks, such as `config`, are those of its copy of the model.
     """
 
-    def __init__(self, model: nn.Module, algorithm: str, *settings: Any) -> None:
-        """`settings` are those of a Whole, from `strict` on."""
+    def __init__(
+        self,
+        model: nn.Module,
+        algorithm: str,
+        strict: bool = False,
+        precision: str = "f32",
+        calibration: Sequence[Arguments] = (),
+    ) -> None:
         super().__init__()
         self.eval()
         model, own = own_copy_of(model)
         self._is_lazy = bool(lazy_layers(model))
-        self._whole = Whole(model, own, Options(algorithm=algorithm), *settings)
+        self._whole = Whole(model, own, Options(algorithm), strict, precision, calibration)
         self._model = (model,)  # hidden in a tuple, from train() and to()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -43,7 +49,7 @@ class Frozen(nn.Module):
         return Frozen, (*self._model, whole.options.algorithm, *settings)
 
     def __getattr__(self, name: str) -> Any:
-        if not self._is_the_models(name):
+        if not self._belongs_to_model(name):
             return super().__getattr__(name)
         value = getattr(self._model[0], name)
         if not isinstance(value, PLAIN_VALUES):
@@ -51,12 +57,12 @@ class Frozen(nn.Module):
         return value
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if not self._is_the_models(name):
+        if not self._belongs_to_model(name):
             return super().__setattr__(name, value)
         with self._whole.running():
             setattr(self._model[0], name, value)
 
-    def _is_the_models(self, name: str) -> bool:
+    def _belongs_to_model(self, name: str) -> bool:
         own = vars(self)
         if "_model" not in own or name in own or name[:2] == "__" or hasattr(Frozen, name):
             return False
@@ -83,14 +89,15 @@ class Frozen(nn.Module):
 
     def _plan_for(
         self, args: Any, kwargs: Any
-    ) -> tuple[Plan | str | Raised, list[Tensor], Attempt | None]:
-        """Without making the call."""
+    ) -> tuple[CallPlan | str | CallRaised, list[Tensor], Attempt | None]:
+        """Plans a call without making it. Lazy layers get their shapes from a trial on a copy."""
         with self._whole.lock:
             if self._is_lazy:
-                self._note_trial(try_out(*self._model, args, kwargs), args, kwargs)
+                self._note_trial(trial_call(*self._model, args, kwargs), args, kwargs)
         return self._whole.root.plan_for(args, kwargs)
 
     def _note_trial(self, changed: str | None, args: Any, kwargs: Any) -> None:
+        """`changed` names the shared object that a trial call changed, if there is one."""
         self._is_lazy = False
         if changed:
             self._whole.root.refuse(args, kwargs, shared_reason(changed))
@@ -98,13 +105,13 @@ class Frozen(nn.Module):
     def explain(self, *args: Any, **kwargs: Any) -> str:
         """The steps that a call with these arguments takes, one to a line."""
         plan, inputs, _ = self._plan_for(args, kwargs)
-        if isinstance(plan, Plan):
+        if isinstance(plan, CallPlan):
             steps = explanation(plan.engine.trace(plan.feeds(inputs)))
             return steps if plan.errors is None else f"{steps}\n\n{plan.errors}"
         lines = [f"not frozen: {plan}"]
         for part in self._whole.parts[1:]:  # as they were in the calls so far
             if part.last is not None:
-                how = "frozen" if isinstance(part.last, Plan) else f"not frozen: {part.last}"
+                how = "frozen" if isinstance(part.last, CallPlan) else f"not frozen: {part.last}"
                 lines.append(f"{part.name}: {how}")
         return "\n".join(lines)
 
@@ -118,7 +125,7 @@ class Frozen(nn.Module):
 
     def _trace(self, args: Any, kwargs: Any) -> list[Event]:
         plan, inputs, _ = self._plan_for(args, kwargs)
-        if not isinstance(plan, Plan):
+        if not isinstance(plan, CallPlan):
             raise Unsupported(f"the model cannot be frozen: {plan}")
         return plan.engine.trace(plan.feeds(inputs))
 
@@ -174,17 +181,17 @@ def freeze(
         example, keywords = calls[0]
     has_example = bool(example or keywords)
     is_tried = has_example and lazy_layers(original)
-    changed = try_out(original, example, keywords) if is_tried else None
+    changed = trial_call(original, example, keywords) if is_tried else None
     frozen = Frozen(original, algorithm, strict, precision, calls)
     if has_example:
         frozen._note_trial(changed, example, keywords)
         plan, _, attempt = frozen._plan_for(example, keywords)
         if attempt and attempt.run and attempt.run.error:
             raise attempt.run.error
-        if isinstance(plan, Raised):  # an input that the model refuses is better found now
+        if isinstance(plan, CallRaised):  # an input that the model refuses is better found now
             for args, kwargs in (example, keywords), *calls:
-                try_out(*frozen._model, args, kwargs)
-        if not isinstance(plan, Plan):
+                trial_call(*frozen._model, args, kwargs)
+        if not isinstance(plan, CallPlan):
             frozen._whole.report(str(plan))
             frozen._whole.log_inner_calls()
         elif plan.errors:

@@ -30,11 +30,13 @@ class _Layer(nn.Module):
         """TorchScript cannot compile these layers, so it gets PyTorch's, with the same weights."""
         note_fallback(type(self).__name__, "the model is being scripted")
         layer: nn.Module = copy.copy(self)
-        layer.__class__ = next(theirs for theirs, ours in OURS.items() if isinstance(self, ours))
+        layer.__class__ = next(
+            theirs for theirs, ours in REPLACEMENTS.items() if isinstance(self, ours)
+        )
         return layer
 
-    def _attempt(self, function: Callable[..., Tensor], *tensors: Any) -> Tensor | None:
-        """None leaves the call to PyTorch, which also has the error for wrong arguments."""
+    def _try_drupe(self, function: Callable[..., Tensor], *tensors: Any) -> Tensor | None:
+        """Calls `function`, or returns None if PyTorch must run the layer or word its error."""
         if is_recorded():
             return None
         if not (reason := refusal(*tensors)):
@@ -46,7 +48,7 @@ class _Layer(nn.Module):
         return None
 
     def _as_leaf(self, *args: Any) -> Any:
-        """To torch.fx it is a leaf, as PyTorch's own layer is."""
+        """Adds the layer to a torch.fx graph as one node, as the tracer does for PyTorch's own."""
         tracer = args[0].tracer
         return tracer.create_proxy("call_module", tracer.path_of_module(self), args, {})
 
@@ -76,7 +78,7 @@ class _Conv(_Layer, nn.modules.conv._ConvNd):
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         check_training_algorithm(self.algorithm)
-        output = self._attempt(self._convolve, input, weight, bias)
+        output = self._try_drupe(self._convolve, input, weight, bias)
         return super()._conv_forward(input, weight, bias) if output is None else output
 
     def _convolve(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -115,7 +117,7 @@ class _ConvTranspose(_Layer, nn.modules.conv._ConvTransposeNd):
         sizes: Any = self.stride, self.padding, self.kernel_size, axes, self.dilation
         extra = self._output_padding(input, output_size, *sizes)
         tensors = input, self.weight, self.bias  # read once, as a parametrization may keep state
-        output = self._attempt(partial(self._convolve, extra), *tensors)
+        output = self._try_drupe(partial(self._convolve, extra), *tensors)
         if output is not None:
             return output
         by_pytorch = getattr(functional, f"conv_transpose{axes}d")
@@ -147,7 +149,7 @@ class Linear(_Layer, nn.Linear):
         if isinstance(input, torch.fx.Proxy):
             return self._as_leaf(input)
         tensors = input, self.weight, self.bias
-        output = self._attempt(_multiply, *tensors)
+        output = self._try_drupe(_multiply, *tensors)
         return functional.linear(*tensors) if output is None else output
 
 
@@ -171,7 +173,7 @@ class _BatchNorm(_Layer, nn.modules.batchnorm._BatchNorm):
         output = None
         if not is_recorded():
             tensors = input, self.weight, self.bias, *running
-            output = self._attempt(partial(self._normalize, clip), *tensors)
+            output = self._try_drupe(partial(self._normalize, clip), *tensors)
         return super().forward(input) if output is None else output
 
     def _normalize(self, clip: Bounds, input: Tensor, *vectors: Any) -> Any:
@@ -198,7 +200,7 @@ class _BatchNorm(_Layer, nn.modules.batchnorm._BatchNorm):
         return Clipped.of(output, clip, lambda: batch_norm(*arguments, *NO_CLIP)[0])
 
     def _count_batch(self) -> float:
-        """Returns the new batch's weight in the running statistics."""
+        """Counts a new batch, and returns its weight in the running statistics."""
         if self.num_batches_tracked is None:
             return self.momentum or 0.0
         self.num_batches_tracked.add_(1)
@@ -206,7 +208,7 @@ class _BatchNorm(_Layer, nn.modules.batchnorm._BatchNorm):
 
 
 def _blend(running: Tensor, new: Tensor, share: float) -> None:
-    """Hidden from autograd, as in PyTorch: a call that fell back may have saved `running`."""
+    """Updates a running statistic unseen by autograd, for which a fallback may have saved it."""
     running = running if torch.compiler.is_compiling() else running.data
     running.mul_(1 - share).add_(new, alpha=share)
 
@@ -224,7 +226,7 @@ class BatchNorm3d(_BatchNorm, nn.BatchNorm3d):
 
 
 class _Recurrent(_Layer, nn.RNNBase):
-    """Here a state is a list of tensors: h, and an LSTM's c."""
+    """What LSTM and GRU share. Here a state is a list of tensors: h, and an LSTM's c."""
 
     _cell: Cell
 
@@ -237,15 +239,17 @@ class _Recurrent(_Layer, nn.RNNBase):
         is_single = len(self._cell.states) == 1
         state = None if hx is None else [hx] if is_single else list(hx)
         data = input.data if isinstance(input, PackedSequence) else input
-        reason = refusal(data, *(state or ()), *self._flat_weights) or self._misfit(input, state)
+        reason = refusal(data, *(state or ()), *self._flat_weights) or self._argument_fault(
+            input, state
+        )
         if reason:
             note_fallback(type(self).__name__, reason)
             return super().forward(input, hx)
         output, last = self._run_any(input, state)
         return output, last[0] if is_single else tuple(last)
 
-    def _misfit(self, input: Any, state: list[Tensor] | None) -> str | None:
-        """Finds the arguments that PyTorch has an error for."""
+    def _argument_fault(self, input: Any, state: list[Tensor] | None) -> str | None:
+        """What is wrong with the arguments, if anything. PyTorch then raises its own error."""
         if isinstance(input, PackedSequence):
             data, batch = input.data, [int(input.batch_sizes[0])]
         elif input.dim() == 3:
@@ -368,7 +372,8 @@ def _join(tensors: Any, axis: int) -> Any:
     return tensors[0] if len(tensors) == 1 else torch.cat(tensors, axis)
 
 
-OURS: dict[type[nn.Module], type[nn.Module]] = {
+# Drupe's class for each of PyTorch's.
+REPLACEMENTS: dict[type[nn.Module], type[nn.Module]] = {
     getattr(nn, ours.__name__): ours
     for ours in (
         *(Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d),

@@ -21,7 +21,7 @@ def _plan(src: Tensor, weights: Tensor, bias: Tensor | None) -> MatMul:
     return MatMul(describe(src, "src"), describe(weights, "weights"), bias=bias is not None)
 
 
-# Of two matrices.
+# Both operands are matrices: the layer flattens any other axes.
 matmul = Operation(
     "matmul(Tensor src, Tensor weights, Tensor? bias) -> (Tensor dst)", _allocate, _plan
 )

@@ -12,7 +12,7 @@ from .. import settings
 from .._library import check, lib
 from ..errors import InvalidArgument
 from ..primitives.primitive import Primitive
-from ._context import gradient_refusal, is_profiled, is_watched, join_threads, note_fallback
+from ._context import gradient_refusal, is_profiled, is_watched, note_fallback, sync_thread_count
 from ._tensors import HUGE_PAGE, ask_for_huge_pages, describe, pointer
 
 Gradients = tuple[Tensor | None, ...]
@@ -54,17 +54,17 @@ class _Launch:
         for index in self._large:
             ask_for_huge_pages(outputs[index])
         for index in self._workspaces if repeatable else ():
-            outputs[index].zero_()  # the primitive leaves gaps in it, which a checker would compare
+            outputs[index].zero_()  # its gaps would differ between runs, which opcheck compares
         tensors = [*args[: self._input_count], *outputs]
         buffers = [(arg, md, pointer(tensors[index])) for arg, md, index in self._buffers]
-        join_threads()
+        sync_thread_count()
         check(lib.drupe_execute(self._primitive._handle, len(buffers), buffers))
         return _results(outputs)
 
 
 @lru_cache(maxsize=1024)
-def _shelf(*key: object) -> list[_Launch]:
-    """Holds the launch for a key, once it has been made."""
+def _launch_slot(*key: object) -> list[_Launch]:
+    """The cache of launches: a list that is empty until the key's launch has been made."""
     return []
 
 
@@ -94,7 +94,7 @@ class Operation:
         self._with_autograd: Callable[..., Any] = self.registered
 
     def differentiate(self, save: Callable[..., None], backward: Callable[..., Gradients]) -> None:
-        """Takes what torch.library.register_autograd does."""
+        """Registers the gradient, from the two functions that torch.library's autograd takes."""
         torch.library.register_autograd(self._name, backward, setup_context=save)
 
         def forward(ctx: Any, *args: Any) -> Any:
@@ -108,7 +108,7 @@ class Operation:
         self._with_autograd = function.apply
 
     def __call__(self, *args: Any) -> Any:
-        """Skips the dispatcher where nobody would notice, as it costs as much as a small layer."""
+        """Skips PyTorch's dispatcher unless it is watched: it costs as much as a small layer."""
         if is_watched() or is_profiled():
             return self.registered(*args)
         tensors = [tensor for tensor in args[: len(self._inputs)] if tensor is not None]
@@ -122,13 +122,13 @@ class Operation:
     def _run(self, *args: Any, repeatable: bool = False) -> Any:
         tensors, options = args[: len(self._inputs)], args[len(self._inputs) :]
         layouts = [None if t is None else (t.shape, t.stride(), t.dtype) for t in tensors]
-        shelf = _shelf(self, settings.generation, options, *layouts)
-        if not shelf:
+        slot = _launch_slot(self, settings.generation, options, *layouts)
+        if not slot:
             primitive = self._plan(*args)
             inputs = dict(zip(self._inputs, tensors, strict=True))
             outputs = dict(zip(self._outputs, self._allocate(*args), strict=True))
-            shelf.append(_Launch(primitive, inputs, outputs))
-        return shelf[0](*tensors, repeatable=repeatable)
+            slot.append(_Launch(primitive, inputs, outputs))
+        return slot[0](*tensors, repeatable=repeatable)
 
 
 def _results(tensors: Sequence[Tensor]) -> Any:
@@ -151,7 +151,7 @@ def gradients_by_pytorch(
     inputs: Sequence[Tensor | None],
     gradients: Gradients,
 ) -> Gradients | None:
-    """A backward pass that Drupe cannot do, by running `function` again. None if Drupe can."""
+    """PyTorch's gradients of `function`, or None if Drupe can do this backward pass itself."""
     differentiable = torch.is_grad_enabled()
     reason = "it is to be differentiated again" if differentiable else gradient_refusal(*gradients)
     if not reason:

@@ -25,14 +25,14 @@ from .. import settings
 from ..errors import Unsupported
 from ..model.options import Options
 from ._context import is_exported, is_watched, note_fallback, unusual_mode, unusual_tensor
-from ._recording.own import Own
-from ._recording.plans import Attempt, Plan, Planner, Sample
-from ._recording.take import PLAIN_VALUES, Raised
+from ._copying import cloned, own_copy_of
+from ._recording.ownership import Ownership
+from ._recording.plans import Attempt, CallPlan, CallPlanner, Sample
+from ._recording.recording import PLAIN_VALUES, CallRaised
 from ._rules import Diverged, Unrecordable
-from ._snapshot import cloned, own_copy_of
 
-_MOST_PLANS = 2048  # of one module
-_MOST_CONSTANT_BYTES = 256 << 20  # that those hold, such as a grid for each size of image
+_MOST_PLANS = 2048  # that one module keeps
+_MOST_CONSTANT_BYTES = 256 << 20  # that its plans hold, such as a grid for each size of image
 _MOST_KINDS = 64  # of call. An argument that keeps changing is not worth recording
 _MOST_TRIES = 3  # at recording a kind of call, or a module that others keep changing
 
@@ -41,15 +41,18 @@ class NotFrozenWarning(UserWarning):
     """A frozen model runs its own Python code, around those of its submodules that are frozen."""
 
 
-class _Call(NamedTuple):
+class _FlatCall(NamedTuple):
+    """A call's arguments, flattened. `kind` and `layouts` together are the key of its plan."""
+
     leaves: Sequence[Any]
     nesting: pytree.TreeSpec | None  # None if the leaves are just the positional arguments
     inputs: list[Tensor]
-    kind: object  # all that a plan depends on, but for...
-    layouts: object
+    kind: object  # the nesting, the plain values, and the tensors' types and ranks
+    layouts: object  # the tensors' shapes and strides, and the version of Drupe's settings
 
     @classmethod
-    def of(cls, args: Any, kwargs: Any) -> "_Call | str":
+    def of(cls, args: Any, kwargs: Any) -> "_FlatCall | str":
+        """The flattened call, or why it cannot have a plan."""
         if kwargs or any(type(arg) is not Tensor for arg in args):
             leaves, nesting = pytree.tree_flatten((args, kwargs))
         else:  # the usual call, spared a cost that a small network would notice
@@ -80,12 +83,12 @@ Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 class Whole:
-    """What the parts of one model share."""
+    """A frozen model as a whole: a Part for each module, and the settings and lock they share."""
 
     def __init__(
         self,
         model: nn.Module,
-        own: Own,
+        own: Ownership,
         options: Options,
         strict: bool = False,
         precision: str = "f32",
@@ -93,12 +96,12 @@ class Whole:
     ) -> None:
         self.own, self.options, self.strict = own, options, strict
         self.precision, self.calibration = precision, calibration
-        self.log: dict[str, list[Arguments]] | None = None  # of the calls of frozen parts, if kept
+        self.log: dict[str, list[Arguments]] | None = None  # frozen parts' calls, in a trial
         self._inner_calls: dict[str, list[Arguments]] = {}
         self.lock = threading.RLock()  # held while planning
-        self.runners: list[int] = []  # the threads that are in the model's own code
+        self.unfrozen_threads: list[int] = []  # the threads that are in the model's own code
         self.is_recording = False
-        self.is_exposed = False  # to code that may have changed it
+        self.may_have_changed = False  # since its plans were made, so they must be checked
         self._exposed_names: set[str] = set()
         self.has_warned = False
         self.root = Part(self, model, "model")
@@ -113,8 +116,10 @@ class Whole:
     def samples(self, part: "Part") -> list[Sample]:
         """The calls that a part gets during calibration."""
         given = self.calibration if part is self.root else self._inner_calls.get(part.name, [])
-        calls = (_Call.of(*arguments) for arguments in given)
-        return [Sample(call.arguments, call.inputs) for call in calls if isinstance(call, _Call)]
+        calls = (_FlatCall.of(*arguments) for arguments in given)
+        return [
+            Sample(call.arguments, call.inputs) for call in calls if isinstance(call, _FlatCall)
+        ]
 
     def log_inner_calls(self) -> None:
         """Runs a copy of the model on the calibration's inputs, to see what its parts are given."""
@@ -127,23 +132,23 @@ class Whole:
                 self._inner_calls = trial.log
 
     def expose(self, name: str, value: object) -> None:
-        """Before the user gets an attribute of the model, whose changes no recording may undo."""
+        """Notes that the user gets an attribute, whose changes no recording may then undo."""
         if name not in self._exposed_names:
             with self.lock:
-                self.own.lend(value)
+                self.own.note_exposed(value)
                 self._exposed_names.add(name)
-        self.is_exposed = True
+        self.may_have_changed = True
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Around a call of the model's own code, whose changes no recording may undo."""
+        """Marks a thread as running the model's own code, whose changes no recording may undo."""
         with self.lock:
-            self.is_exposed = True
-            self.runners.append(thread := threading.get_ident())
+            self.may_have_changed = True
+            self.unfrozen_threads.append(thread := threading.get_ident())
         try:
             yield
         finally:
-            self.runners.remove(thread)
+            self.unfrozen_threads.remove(thread)
 
     def report(self, reason: str) -> None:
         """Says that the model as a whole is not frozen."""
@@ -172,7 +177,7 @@ class Part:
 
     def __init__(self, whole: Whole, module: nn.Module, name: str) -> None:
         self.whole, self.module, self.name = whole, module, name
-        self.last: Plan | str | Raised | None = None  # how it last ran, for `explain`
+        self.last: CallPlan | str | CallRaised | None = None  # how it last ran, for `explain`
         self._changes = 0
         self._forget()
 
@@ -180,8 +185,8 @@ class Part:
         return type(None), ()  # a copy of the module is a plain one
 
     def _forget(self) -> None:
-        self._planner: Planner | None = None
-        self._plans: OrderedDict[object, Plan | str] = OrderedDict()  # or why there is none
+        self._planner: CallPlanner | None = None
+        self._plans: OrderedDict[object, CallPlan | str] = OrderedDict()  # or why there is none
         self._bytes = 0
         # For each kind of call: how it has failed, or None once it has been recorded.
         self._failures: dict[object, list[str] | None] = {}
@@ -189,30 +194,30 @@ class Part:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         whole = self.whole
         if is_watched() or is_exported() or (whole.is_recording and self is not whole.root):
-            whole.is_exposed = whole.is_exposed or not whole.is_recording
+            whole.may_have_changed = whole.may_have_changed or not whole.is_recording
             return self.module._call_impl(*args, **kwargs)
         is_inner = isinstance(_get_current_function_mode(), _CountingWrites)
         with _pop_mode_temporarily() if is_inner else nullcontext():
             plan, inputs, attempt = self.plan_for(args, kwargs, is_call=not whole.strict)
             self.last = plan
-            if isinstance(plan, Plan):
+            if isinstance(plan, CallPlan):
                 if whole.log is not None:
                     whole.log.setdefault(self.name, []).append(cloned((args, kwargs)))
                 try:
                     if attempt is None:
                         return plan.nest(plan.results(inputs))
-                    with attempt.same_draws():
+                    with attempt.repeating_draws():
                         return plan.nest(attempt.results or plan.results(inputs))
                 except MemoryError:
                     raise
                 except Diverged as error:
                     plan = str(error)
                 except Exception as error:  # such as a bad index, for which the model has an error
-                    plan = Raised(f"its plan raised {error!r}")
+                    plan = CallRaised(f"its plan raised {error!r}")
         return self._run_unfrozen(plan, attempt, args, kwargs)
 
     def _run_unfrozen(
-        self, reason: str | Raised, attempt: Attempt | None, args: Any, kwargs: Any
+        self, reason: str | CallRaised, attempt: Attempt | None, args: Any, kwargs: Any
     ) -> Any:
         whole, is_root = self.whole, self is self.whole.root
         if is_root and isinstance(reason, str):
@@ -220,7 +225,7 @@ class Part:
         if is_root:
             whole.log_inner_calls()
         note_fallback(f"the graph of {self.name}", str(reason))
-        whole.is_exposed = True
+        whole.may_have_changed = True
         if attempt and attempt.run:
             with torch.no_grad():
                 return attempt.run.hand_over(args, kwargs)
@@ -230,46 +235,51 @@ class Part:
                 stack.enter_context(whole.running())
                 stack.enter_context(_CountingWrites())
             if attempt:
-                stack.enter_context(attempt.same_draws())
+                stack.enter_context(attempt.repeating_draws())
             result = self.module._call_impl(*args, **kwargs)
-        if isinstance(reason, Raised):  # so the model was not at fault
+        if isinstance(reason, CallRaised):  # so the model was not at fault
             self.refuse(args, kwargs, str(reason))
             if is_root:
                 whole.report(str(reason))
         return result
 
     def refuse(self, args: Any, kwargs: Any, reason: str) -> None:
-        """Such calls will run the module's own code."""
-        if isinstance(call := _Call.of(args, kwargs), _Call):
+        """Makes later calls with arguments like these run the module's own code."""
+        if isinstance(call := _FlatCall.of(args, kwargs), _FlatCall):
             with self.whole.lock:
                 self._keep(call, reason)
 
     def plan_for(
         self, args: Any, kwargs: Any, is_call: bool = False
-    ) -> tuple[Plan | str | Raised, list[Tensor], Attempt | None]:
-        """A plan or why there is none, its inputs, and the attempt at it if one was just made."""
-        if isinstance(call := unusual_mode() or _Call.of(args, kwargs), str):
+    ) -> tuple[CallPlan | str | CallRaised, list[Tensor], Attempt | None]:
+        """Returns a plan or why there is none, its inputs, and the attempt if one was just made.
+
+        `is_call`: the user is calling the model, so a recording may serve as the real call.
+        """
+        if isinstance(call := unusual_mode() or _FlatCall.of(args, kwargs), str):
             return call, [], None
         plan = self._plans.get((call.kind, call.layouts))
-        if isinstance(plan, str) or (plan and not self.whole.is_exposed):
+        if isinstance(plan, str) or (plan and not self.whole.may_have_changed):
             return plan, call.inputs, None
         with self.whole.lock:
             if self._planner and not self._planner.state.is_intact():
                 self._changes += 1
                 self._forget()
-            if plan := self._plans.get((call.kind, call.layouts)) or self._hopeless(call.kind):
+            if plan := self._plans.get((call.kind, call.layouts)) or self._reason_to_give_up(
+                call.kind
+            ):
                 return plan, call.inputs, None
             attempt = Attempt(call.arguments, call.inputs, self is self.whole.root, is_call)
             try:
                 plan = self._make_plan(attempt)
-            except Raised as error:
+            except CallRaised as error:
                 return error, [], attempt
             except Unrecordable as error:
                 plan = str(error)
             self._keep(call, plan)
         return plan, call.inputs, attempt
 
-    def _hopeless(self, kind: object) -> str | None:
+    def _reason_to_give_up(self, kind: object) -> str | None:
         if self._changes > _MOST_TRIES:
             return "it keeps being changed between calls"
         if kind not in self._failures and len(self._failures) >= _MOST_KINDS:
@@ -277,39 +287,41 @@ class Part:
         failures = self._failures.get(kind) or []
         return failures[0] if len(failures) >= _MOST_TRIES else None
 
-    def _make_plan(self, attempt: Attempt) -> Plan:
+    def _make_plan(self, attempt: Attempt) -> CallPlan:
         whole = self.whole
         was, whole.is_recording = whole.is_recording, True
         try:
             with torch.inference_mode(False), torch.no_grad():
                 if self._planner is None:
                     how = whole.own, whole.options, whole.precision, partial(whole.samples, self)
-                    self._planner = Planner(self.module, self.name, *how)
-                return self._planner.plan(attempt, set(whole.runners) <= {threading.get_ident()})
+                    self._planner = CallPlanner(self.module, self.name, *how)
+                return self._planner.plan(
+                    attempt, set(whole.unfrozen_threads) <= {threading.get_ident()}
+                )
         finally:
             whole.is_recording = was
-            whole.is_exposed = whole.is_exposed or attempt.run is not None
+            whole.may_have_changed = whole.may_have_changed or attempt.run is not None
 
-    def _keep(self, call: _Call, plan: Plan | str) -> None:
-        if isinstance(plan, Plan):
+    def _keep(self, call: _FlatCall, plan: CallPlan | str) -> None:
+        if isinstance(plan, CallPlan):
             self._failures[call.kind] = None
         elif (failures := self._failures.setdefault(call.kind, [])) is not None:
             failures.append(plan)
-        self._bytes -= _weight(self._plans.pop((call.kind, call.layouts), ""))
+        self._bytes -= _constant_bytes(self._plans.pop((call.kind, call.layouts), ""))
         while self._plans and (
             len(self._plans) >= _MOST_PLANS or self._bytes > _MOST_CONSTANT_BYTES
         ):
-            self._bytes -= _weight(self._plans.popitem(last=False)[1])
+            self._bytes -= _constant_bytes(self._plans.popitem(last=False)[1])
         self._plans[call.kind, call.layouts] = plan
-        self._bytes += _weight(plan)
+        self._bytes += _constant_bytes(plan)
 
 
-def _weight(plan: Plan | str) -> int:
+def _constant_bytes(plan: CallPlan | str) -> int:
     return 0 if isinstance(plan, str) else sum(array.nbytes for array in plan.constants)
 
 
 class _CountingWrites(TorchFunctionMode):
-    """PyTorch does not count writes through `.data`, so a part would miss them."""
+    """Makes `.data` a `detach()`. PyTorch does not count writes through it, so plans go stale."""
 
     def __torch_function__(
         self, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -341,7 +353,9 @@ def _release_all() -> None:
 
 def _release_in_child() -> None:
     for whole in _held:
-        whole.runners[:] = [thread for thread in whole.runners if thread == threading.get_ident()]
+        whole.unfrozen_threads[:] = [
+            thread for thread in whole.unfrozen_threads if thread == threading.get_ident()
+        ]
     _release_all()
 
 

@@ -17,7 +17,7 @@ from ._operation import Gradients, Operation, gradients_by_pytorch, saved_floats
 from ._tensors import describe
 
 _WEIGHTS = "Tensor weights_layer, Tensor weights_iter, Tensor? weights_projection"
-_BIASES = 4  # for each cell: an LSTM's gates, or a GRU's with its output gate twice
+_BIASES = 4  # of a hidden unit: an LSTM's four gates, or a GRU's three with the last twice
 
 
 class Cell:
@@ -134,7 +134,7 @@ def _empty_sequences(src: Tensor, recurrent: Tensor) -> Tensor:
 
 
 def _as_given(tensor: Tensor | None, is_weights: bool) -> Tensor | None:
-    """In the layout that the forward pass had it in, which a hook need not keep."""
+    """A saved tensor in the layout of the forward pass, which a hook need not have kept."""
     if tensor is None:
         return None
     return tensor.t().contiguous().t() if is_weights else tensor.contiguous()

@@ -38,7 +38,10 @@ def pointer(tensor: Tensor) -> Any:
 
 
 def ask_for_huge_pages(tensor: Tensor) -> None:
-    """For a new, dense tensor. Faulting in small pages takes longer than most layers do."""
+    """Advises on the whole pages of a new, dense tensor, as NumPy does for its arrays.
+
+    Faulting in small pages takes longer than most layers do.
+    """
     skipped = -tensor.data_ptr() % HUGE_PAGE
     if (length := (tensor.nbytes - skipped) // HUGE_PAGE * HUGE_PAGE) > 0:
         _madvise(tensor.data_ptr() + skipped, length, mmap.MADV_HUGEPAGE)
@@ -62,14 +65,14 @@ def memory_format(ndims: int, channels_last: bool) -> torch.memory_format:
 
 
 def axis_order(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
-    """From the outermost in. An axis of one element, or of one repeated, stays where it is."""
+    """The axes from the outermost in. One of size 1 or of stride 0 stays where it is."""
     movable = [axis for axis, size in enumerate(shape) if size > 1 and strides[axis]]
     ordered = iter(sorted(movable, key=lambda axis: -strides[axis]))
     return tuple(next(ordered) if axis in movable else axis for axis in range(len(shape)))
 
 
 def dense_strides(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
-    """Without gaps or repeats, in the same order of axes."""
+    """Strides with the same order of axes, but no gaps or repeated elements."""
     dense, step = list(strides), 1
     for axis in reversed(axis_order(shape, strides)):
         dense[axis] = step
@@ -79,7 +82,7 @@ def dense_strides(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ..
 
 
 def with_strides(tensor: Tensor, strides: tuple[int, ...]) -> Tensor:
-    """The tensor, or if need be a copy."""
+    """The tensor with these strides: a view if its elements already lie so, and else a copy."""
     if tensor.stride() == strides:
         return tensor
     axes = zip(tensor.shape, tensor.stride(), strides, strict=True)
@@ -89,7 +92,7 @@ def with_strides(tensor: Tensor, strides: tuple[int, ...]) -> Tensor:
 
 
 def as_array(tensor: Tensor) -> NDArray[Any]:
-    """With the same memory, unless that does not hold the values."""
+    """An array that shares the tensor's memory, unless that is lazily negated or conjugated."""
     if tensor.dtype is torch.bfloat16:
         bits = as_array(tensor.detach().resolve_neg().view(torch.int16))
         return np.asarray(bits.view(ml_dtypes.bfloat16))
@@ -99,7 +102,7 @@ def as_array(tensor: Tensor) -> NDArray[Any]:
 
 
 def as_tensor(array: Any) -> Tensor:
-    """With the same memory, if PyTorch can describe that."""
+    """A tensor that shares the array's memory, unless that is read-only or reversed."""
     array = np.asarray(array)
     if not array.flags.writeable or min(array.strides, default=0) < 0:
         array = array.copy(order="K")

@@ -18,7 +18,7 @@ from torch import Tensor, UntypedStorage
 from ...graph.ir import Value
 from .._context import unusual_tensor
 from .._rules import Builder, Call, Diverged, Operand, Unrecordable, Weights, rule_for
-from .._rules.builder import Declined, fixed
+from .._rules.builder import Declined, constant
 from .._rules.foreign import add_foreign, tensors_in
 from .._rules.moves import written_back
 from .._tensors import as_array
@@ -41,6 +41,8 @@ class Block:
 
 
 class View(Operand):
+    """One layout of a block. Its `value` is current while its `writes` is the block's."""
+
     __slots__ = ("block", "index", "layout", "origin", "writes")
 
     def __init__(self, block: Block, layout: tuple[Any, ...]) -> None:
@@ -54,7 +56,7 @@ class View(Operand):
         self.value, self.writes = value, self.block.writes
 
     def lineage(self) -> Iterator["View"]:
-        """Itself, what it was taken from, and so on."""
+        """This view, the one that it was taken from, and so on."""
         yield self
         if self.origin:
             yield from self.origin.args[0].lineage()
@@ -70,24 +72,24 @@ def layout_of(x: Tensor) -> tuple[Any, ...]:
     return tuple(x.shape), x.stride(), x.storage_offset(), x.dtype, x.is_conj(), x.is_neg()
 
 
-Untouched = dict[int, tuple[View, int]]  # views, with their addresses, by their tensors' ids
+TrustedViews = dict[int, tuple[View, int]]  # with their addresses, by their tensors' ids
 
 
-def untouched(state: State, weights: Weights) -> Untouched:
-    """The model's tensors, for as long as nothing writes to them."""
+def trusted_views(state: State, weights: Weights) -> TrustedViews:
+    """Views of the model's tensors, which all recordings can use while nothing writes to them."""
     views, block = {}, Block(is_new=False, varies=False)
     for tensor in (held.tensor for held in state.tensors if held.tensor.dtype is torch.float32):
         view = View(block, layout_of(tensor))
-        view.become(fixed(weights.array(tensor, view.layout)))
+        view.become(constant(weights.array(tensor, view.layout)))
         views[id(tensor)] = view, tensor.data_ptr()
     return views
 
 
-class Memory:
-    def __init__(self, builder: Builder, state: State, untouched: Untouched) -> None:
-        self._builder, self._state, self._untouched = builder, state, untouched
+class MemoryTracker:
+    def __init__(self, builder: Builder, state: State, trusted: TrustedViews) -> None:
+        self._builder, self._state, self._trusted = builder, state, trusted
         self._blocks: WeakKeyDictionary[UntypedStorage, Block] = WeakKeyDictionary()
-        self.strangers: list[UntypedStorage] = []  # neither the model's, nor seen being made
+        self.unknown_storages: list[UntypedStorage] = []  # not the model's, nor seen being made
 
     def knows(self, storage: UntypedStorage) -> bool:
         return storage in self._blocks
@@ -102,13 +104,13 @@ class Memory:
 
     def find(self, tensor: Tensor) -> View:
         """The view that an argument is."""
-        if (known := self._untouched.get(id(tensor))) and known[1] == tensor.data_ptr():
+        if (known := self._trusted.get(id(tensor))) and known[1] == tensor.data_ptr():
             return known[0]
         storage = _storage_of(tensor)
         if (block := self._blocks.get(storage)) is None:
             block = self._blocks[storage] = Block(is_new=False, varies=False)
             if storage not in self._state.storages:
-                self.strangers.append(storage)
+                self.unknown_storages.append(storage)
         layout = layout_of(tensor)
         if (view := block.views.get(layout)) is None:
             if block.varies:
@@ -134,19 +136,19 @@ class Memory:
         if view.writes == block.writes:
             return
         if block.varies:
-            self._take_again(view)
+            self._refresh(view)
             return
         if block.writes and not block.is_new:
             array = as_array(tensor).copy()  # as the write will be undone
         else:
             array = self._builder.weights.array(tensor, view.layout)
-        view.become(fixed(array))
+        view.become(constant(array))
         block.constants.append(view.value)
 
-    def _take_again(self, view: View) -> None:
+    def _refresh(self, view: View) -> None:
         if view.writes != view.block.writes:
             assert view.origin
-            self._take_again(view.origin.args[0])
+            self._refresh(view.origin.args[0])
             view.become(self.translate(view.origin)[view.index])
 
     def translate(self, call: Call, written: list[View] | None = None) -> list[Value]:
@@ -171,7 +173,7 @@ class Memory:
         block = view.block
         if block.is_input:
             raise Unrecordable("it changes an input in place")
-        if (varies or self._untouched) and not block.is_new:
+        if (varies or self._trusted) and not block.is_new:
             raise Unrecordable(f"it keeps a result in {self._state.name_of(tensor)}")
         if varies and (len(block.roots) > 1 or any(map(_overlaps_itself, view.lineage()))):
             raise Unrecordable("it writes to memory that tensors share in an unusual way")
@@ -182,7 +184,7 @@ class Memory:
                 root, whole.set_(tensor.untyped_storage(), root.offset, root.shape, root.strides)
             )
             block.varies = True
-            self._take_again(view)
+            self._refresh(view)
         for value in block.constants:
             value.data = value.data.copy()  # type: ignore[union-attr]
         block.constants.clear()
@@ -192,7 +194,7 @@ class Memory:
     def write(self, view: View, value: Value) -> None:
         lineage = list(view.lineage())
         for each in lineage[1:]:
-            self._take_again(each)
+            self._refresh(each)
         view.block.writes += 1
         view.become(value)
         for part, whole in pairwise(lineage):

@@ -18,7 +18,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-Path: TypeAlias = tuple[Any, object]  # that of the holder or None, and a name or a key in it
+Path: TypeAlias = tuple[Any, object]  # the holder's path or None, and a name or a key in it
 MISSING = object()
 
 _ATOMS = frozenset([type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device])
@@ -39,8 +39,8 @@ class Place(NamedTuple):
     has_objects: bool = True  # `read` gives a list or a dict of them. If not, it gives a copy
 
 
-def spell(path: Path | None) -> str:
-    """Such as `model.head.grids[0]`."""
+def path_name(path: Path | None) -> str:
+    """A path as Python would spell it, such as `model.head.grids[0]`."""
     text = ""
     while path:
         path, key = path
@@ -52,7 +52,7 @@ def spell(path: Path | None) -> str:
 def reachable(
     root: object, name: str, counts: Callable[[Any], bool] | None = None
 ) -> Iterator[tuple[Any, Path]]:
-    """Each object once, by a shortest path through objects that count."""
+    """Yields each object once, with a shortest path to it through objects that `counts` accepts."""
     seen: dict[int, object] = {}
     queue: deque[tuple[Any, Path]] = deque([(root, (None, name))])
     while queue:
@@ -207,7 +207,7 @@ def _write_slot(slot: MemberDescriptorType, thing: object, values: list[Any]) ->
 
 @cache
 def _names(code: CodeType) -> tuple[tuple[str, ...], ...]:
-    """The globals that it names, each with the attributes that it goes on to name."""
+    """The globals that the code names, each with the attributes that it goes on to name."""
     names: list[tuple[str, ...]] = []
     name: tuple[str, ...] = ()
     for step in dis.get_instructions(code):
@@ -222,7 +222,7 @@ def _names(code: CodeType) -> tuple[tuple[str, ...], ...]:
 
 
 def _read_globals(function: FunctionType) -> dict[str, Any]:
-    """With those of the user's other modules, such as `settings.calls`."""
+    """The globals that a function names, with those of the user's modules: `config.calls`."""
     spaces: dict[tuple[str, ...], dict[str, Any]] = {(): function.__globals__}
     found = {}
     for name in _names(function.__code__):

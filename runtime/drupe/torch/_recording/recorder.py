@@ -17,12 +17,12 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from ...graph.ir import Value
-from .._context import Watcher, unusual_tensor
+from .._context import RecordingMode, unusual_tensor
 from .._rules import Builder, Call, Unrecordable
 from .._rules.foreign import is_random, tensors_in
 from .._tensors import as_array
-from .chance import Draws
-from .memory import Memory, Untouched, View, layout_of
+from .draws import RepeatableDraws
+from .memory import MemoryTracker, TrustedViews, View, layout_of
 from .state import State
 
 aten = torch.ops.aten
@@ -35,8 +35,8 @@ def _named(names: str) -> set[Any]:
     return {getattr(aten, name) for name in names.split()}
 
 
-# These are only other operators in disguise, which have rules.
-_SPELLED_OUT = _named(
+# These are recorded as the operators that they are made of, which have rules.
+_DECOMPOSED = _named(
     """alpha_dropout broadcast_tensors cosine_similarity dropout dropout_ einsum feature_dropout
     feature_dropout_ hstack meshgrid moveaxis movedim numpy_T outer tensordot tile vstack"""
 )
@@ -56,7 +56,7 @@ _AS_VIEWS = {
     aten.detach_.default: aten.detach.default,
 }
 _NORMS_THAT_LEARN = _named("batch_norm instance_norm native_batch_norm _batch_norm_impl_index")
-# Ways to a tensor's values that pass by the dispatcher.
+# Ways to a tensor's values that bypass the dispatcher.
 _READERS = {
     *(Tensor.numpy, Tensor.tolist, Tensor.data_ptr, Tensor.__array__, Tensor.__dlpack__),
     *(Tensor.untyped_storage, Tensor.storage, Tensor.apply_, Tensor.map_, Tensor.map2_),
@@ -66,48 +66,48 @@ _LIST_READERS = {torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor
 
 
 class _Traits(NamedTuple):
-    is_spelled_out: bool
+    is_decomposed: bool
     may_be_random: bool
     may_write: bool
     changes_layout: bool  # of its first argument, and not its elements
     read: int | None  # how many of its first tensors it reads the values of; None for all
-    is_suspect: bool  # of giving what depends on more than its inputs' shapes
+    may_be_unpredictable: bool  # its results' layouts may depend on more than its inputs' shapes
 
 
 @cache
 def _traits(op: Any) -> _Traits:
     packet, changes_layout = op.overloadpacket, Tag.inplace_view in op.tags
-    is_suspect = Tag.dynamic_output_shape in op.tags or packet in _UNPREDICTABLE
+    may_be_unpredictable = Tag.dynamic_output_shape in op.tags or packet in _UNPREDICTABLE
     return _Traits(
-        packet in _SPELLED_OUT,
+        packet in _DECOMPOSED,
         Tag.nondeterministic_seeded in op.tags,
         (op._schema.is_mutable and not changes_layout) or packet in _NORMS_THAT_LEARN,
         changes_layout,
         0 if packet in _SHAPE_ONLY else 1 if packet in _SHAPE_OF_SECOND else None,
-        is_suspect or (changes_layout and op not in _AS_VIEWS),
+        may_be_unpredictable or (changes_layout and op not in _AS_VIEWS),
     )
 
 
-class Recorder(Watcher):
+class Recorder(RecordingMode):
     """Adds nodes for what depends on an input, or on chance. The rest gives constants.
 
-    Given `untouched`, it takes only a glance, which is quicker: it trusts that the model writes to
-    none of its tensors, and reads no values by ways that pass by the dispatcher.
+    Given `trusted` views of the model's tensors, it is quicker: it assumes that the model writes to
+    none of them, and reads no values by ways that bypass the dispatcher.
     """
 
     def __init__(
         self,
         builder: Builder,
         state: State,
-        untouched: Untouched | None,
+        trusted: TrustedViews | None,
         inputs: Sequence[Tensor],
-        draws: Draws,
+        draws: RepeatableDraws,
     ) -> None:
         super().__init__()
-        self.memory, self._state = Memory(builder, state, untouched or {}), state
+        self.memory, self._state = MemoryTracker(builder, state, trusted or {}), state
         self.builder, self._draws = builder, draws
-        self.exposed: WeakSet[UntypedStorage] = WeakSet()  # the memory that it may have written
-        self._is_glance = untouched is not None
+        self.writable_storages: WeakSet[UntypedStorage] = WeakSet()  # that it may have written
+        self._is_quick = trusted is not None
         self.ops: list[int] = []  # the id of every operator that was called
         self.reason: str | None = None  # why it gave up
         for index, tensor in enumerate(inputs):
@@ -122,7 +122,7 @@ class Recorder(Watcher):
     def watching(self) -> Iterator[None]:
         # Below autograd, `linear` and `lstm` arrive whole. TorchScript must not fuse its own way.
         unfused = torch.jit.optimized_execution(False)  # type: ignore[attr-defined]
-        readers = nullcontext() if self._is_glance else _Readers(self)
+        readers = nullcontext() if self._is_quick else _Readers(self)
         with _C._AutoDispatchBelowAutograd(), unfused, readers, self:
             yield
 
@@ -147,7 +147,7 @@ class Recorder(Watcher):
         self.ops.append(id(op))
         if op is _RESOLVE_CONJ:  # which numpy() calls, before it hands out the memory
             self.protect(args[0])
-        if traits.is_spelled_out:
+        if traits.is_decomposed:
             with self:
                 return op._op_dk(_C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
         written = _written(op, args, kwargs) if traits.may_write else []
@@ -175,10 +175,10 @@ class Recorder(Watcher):
         return result
 
     def protect(self, tensor: Tensor) -> None:
-        """Makes sure that a write to it is seen, and can be undone."""
+        """Makes sure that a write to the tensor is seen, and can be undone."""
         if unusual_tensor(tensor):
             return
-        self.exposed.add(storage := tensor.untyped_storage())
+        self.writable_storages.add(storage := tensor.untyped_storage())
         if self.memory.is_new(tensor):
             return
         if storage in self._state.storages or not self.reason:  # or else it is likely new
@@ -201,7 +201,7 @@ class Recorder(Watcher):
             call = call._replace(kwargs=dict(zip(kwargs, views, strict=True)))
         varies = any([view.block.varies for view, _ in found[: traits.read]])
         if varies := varies or (traits.may_be_random and is_random(call)):
-            if traits.is_suspect and not _is_predictable(op, args):
+            if traits.may_be_unpredictable and not _is_predictable(op, args):
                 raise Unrecordable(f"what {op} gives depends on more than its inputs' shapes")
             for view, tensor in found:
                 if view.writes != view.block.writes:
@@ -292,6 +292,8 @@ def _is_predictable(op: Any, args: tuple[Any, ...]) -> bool:
 
 
 class _Readers(TorchFunctionMode):
+    """Tells the recorder of the calls that read a tensor's values without the dispatcher."""
+
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()
         self._recorder = recorder

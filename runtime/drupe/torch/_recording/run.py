@@ -16,13 +16,13 @@ from .recorder import Recorder
 from .state import State, equal
 
 # Makes a call's arguments, by position and by name, around the given tensors.
-Arguments = Callable[[Sequence[Tensor]], tuple[Any, Any]]
+ArgumentMaker = Callable[[Sequence[Tensor]], tuple[Any, Any]]
 
 
 class Run:
-    """If the call has changed what cannot be undone, it is not repeated: it is the caller's."""
+    """A recorded call. One with effects that cannot be undone must serve as the real call."""
 
-    def __init__(self, arguments: Arguments, inputs: Sequence[Tensor]) -> None:
+    def __init__(self, arguments: ArgumentMaker, inputs: Sequence[Tensor]) -> None:
         self._pairs = {id(tensor): (tensor, copy_with_strides(tensor)) for tensor in inputs}
         self.inputs = [self._pairs[id(tensor)][1] for tensor in inputs]
         self._arguments = arguments(self.inputs)
@@ -31,7 +31,7 @@ class Run:
         self.error: Exception | None = None
 
     def call(self, function: Callable[..., Any], recorder: Recorder) -> None:
-        self.recorder, (args, kwargs), chance = recorder, self._arguments, _python_chance()
+        self.recorder, (args, kwargs), before = recorder, self._arguments, _python_random_state()
         try:
             with recorder.watching():
                 self.result = function(*args, **kwargs)
@@ -39,18 +39,18 @@ class Run:
             raise
         except Exception as error:
             self.error = error
-        self.draws_in_python = not equal(chance, _python_chance())
+        self.draws_in_python = not equal(before, _python_random_state())
 
     @property
     def is_faithful(self) -> bool:
-        """Autograd and PyTorch's transforms may raise just because they are being recorded."""
+        """Whether it ended as a real call would. Autograd may raise just from being recorded."""
         if self.error is None:
             return True
         *_, (frame, _) = walk_tb(self.error.__traceback__)
         return not frame.f_globals.get("__name__", "").startswith(("torch._", "torch.autograd"))
 
     def hand_over(self, args: Any, kwargs: Any) -> Any:
-        """Does to the caller's arguments what was done to the copies, and ends as the call did."""
+        """Makes this the real call: repeats its changes on the arguments, and returns or raises."""
         originals = {id(copy): tensor for tensor, copy in self._pairs.values()}
         self.given.repeat_on(State((args, kwargs), "arguments"), originals)
         # By the storage of its copy: each input, and a view of it that keeps its present layout.
@@ -58,7 +58,7 @@ class Run:
         for tensor, copy in self._pairs.values():
             storage = copy.untyped_storage()
             inputs[storage] = tensor.detach()
-            if storage in self.recorder.exposed:
+            if storage in self.recorder.writable_storages:
                 values = copy.as_strided(tensor.shape, tensor.stride(), 0)
                 if not equal(values, tensor.detach()):
                     tensor.copy_(values)
@@ -85,12 +85,12 @@ class Run:
 
 
 def copy_with_strides(tensor: Tensor) -> Tensor:
-    """Which may leave gaps or repeat elements."""
+    """A copy with the very same strides, even if they leave gaps or repeat elements."""
     pairs = zip(tensor.shape, tensor.stride(), strict=True)
     span = 1 + sum((size - 1) * stride for size, stride in pairs) if tensor.numel() else 0
     elements = tensor.detach().as_strided((span,), (1,)).clone()
     return elements.as_strided(tensor.shape, tensor.stride())
 
 
-def _python_chance() -> object:
+def _python_random_state() -> object:
     return hash(random.getstate()), np.random.get_state()

@@ -81,6 +81,7 @@ def rule_for(op: Any) -> Rule | None:
 
 
 def need(condition: object) -> None:
+    """Leaves the operator to PyTorch unless the condition holds."""
     if not condition:
         raise Declined
 
@@ -103,7 +104,7 @@ class Weights:
         return id(array) in self.names
 
     def array(self, tensor: Tensor, layout: object) -> Array:
-        """Any tensor's. A part of the weights is not kept, as each shape may take another."""
+        """A tensor as an array. Whole weights are kept; a slice may differ for each shape."""
         storage = tensor.untyped_storage()
         if (array := self._arrays.get((storage, layout))) is None:
             array = as_array(tensor)
@@ -133,8 +134,8 @@ class Builder:
     def result(self) -> Operand:
         return self.results[0]
 
-    def floats(self, *operands: Any) -> None:
-        """Declines unless the result is float32, and so is each of the operands that varies."""
+    def need_floats(self, *operands: Any) -> None:
+        """Declines unless the result is float32, and so is each operand that is a tensor."""
         need(self.result.dtype is torch.float32)
         for each in operands:
             if isinstance(each, Operand):
@@ -146,10 +147,10 @@ class Builder:
     def add_node(
         self, op: str, inputs: Sequence[Any], count: int, **attributes: Any
     ) -> list[Value]:
-        """With so many outputs. A number among the inputs is a float32, and a list holds int64s."""
+        """Adds a node of `count` outputs. Among its inputs, numbers are float32 and lists int64."""
         outputs = [Value(op) for _ in range(count)]
         node = Node(op, [*map(_value, inputs)], [*outputs], attributes)
-        if weights := node.input(1):  # a layer is known by them
+        if weights := node.input(1):  # a layer is named after its weights
             node.name = self.weights.names.get(id(weights.data), "")
         self.graph.nodes.append(node)
         return outputs
@@ -157,10 +158,10 @@ class Builder:
     def rearranged(self, function: Callable[..., Array], *constants: Operand) -> Value:
         """A function of constants, worked out only once if they are the model's weights."""
         need(all(each.is_constant for each in constants))
-        return fixed(self.weights.rearranged(function, [each.value.data for each in constants]))
+        return constant(self.weights.rearranged(function, [each.value.data for each in constants]))
 
 
-def fixed(array: Array) -> Value:
+def constant(array: Array) -> Value:
     return Value("constant", array.dtype, array.shape, array)
 
 
@@ -170,8 +171,8 @@ def _value(given: Any) -> Value | None:
     if given is None or isinstance(given, Value):
         return given
     if isinstance(given, np.ndarray):
-        return fixed(given)
+        return constant(given)
     if isinstance(given, list | tuple):
-        return fixed(np.array(given, np.int64))
+        return constant(np.array(given, np.int64))
     need(not isinstance(given, complex))
-    return fixed(np.array(given if abs(given) <= _LARGEST else given * np.inf, np.float32))
+    return constant(np.array(given if abs(given) <= _LARGEST else given * np.inf, np.float32))

@@ -9,17 +9,10 @@ import torch
 from ...graph.ir import Value
 from .builder import Builder, Operand, need, rule
 
-_UNARY = {
-    **{
-        name.lower(): name
-        for name in ["Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Mish", "Neg", "Relu"]
-    },
-    **{
-        name.lower(): name
-        for name in ["Log10", "Reciprocal", "Rsqrt", "Selu", "Sigmoid", "Sin", "Sqrt", "Tanh"]
-    },
-    **{"atan": "Atan", "silu": "Swish", "round.default": "Round"},
-}
+_SAME_NAMES = """Abs Atan Ceil Cos Erf Exp Floor Log Log10 Mish Neg Reciprocal Relu Rsqrt Selu
+    Sigmoid Sin Sqrt Tanh"""
+_UNARY = {op.lower(): op for op in _SAME_NAMES.split()}
+_UNARY |= {"silu": "Swish", "round.default": "Round"}
 _BINARY = {
     "mul multiply": "Mul",
     "div.Tensor div.Scalar true_divide": "Div",
@@ -37,7 +30,7 @@ _COMPARISONS = {
 
 def _float(g: Builder, given: Any) -> Any:
     """An operand of a float32 operation, promoted as PyTorch would."""
-    g.floats()
+    g.need_floats()
     if not isinstance(given, Operand) or given.dtype is torch.float32:
         return given
     is_wider = given.dtype is torch.float64 and given.ndim  # as it can be in place
@@ -88,7 +81,7 @@ def _rsub(g: Builder, a: Any, b: Any, alpha: float = 1) -> Value:
 
 @rule("addcmul")
 def _addcmul(g: Builder, x: Operand, a: Operand, b: Operand, value: float = 1) -> Value:
-    g.floats(x, a, b)
+    g.need_floats(x, a, b)
     return g.add("Add", x, times(g, g.add("Mul", a, b), value))
 
 
@@ -104,7 +97,7 @@ def _square(g: Builder, x: Operand) -> Value:
 
 @rule("clamp.default clip.default clamp_min.default")
 def _clamp(g: Builder, x: Operand, low: float | None = None, high: float | None = None) -> Value:
-    g.floats(x)
+    g.need_floats(x)
     need((-math.inf if low is None else low) <= (math.inf if high is None else high))
     return g.add("Clip", x, low, high)
 
@@ -143,7 +136,7 @@ def _leaky_relu(g: Builder, x: Operand, slope: float = 0.01) -> Value:
 
 @rule("prelu")
 def _prelu(g: Builder, x: Operand, slope: Operand) -> Value:
-    g.floats(x, slope)
+    g.need_floats(x, slope)
     need(x.ndim > 1)
     return g.add("PRelu", x, g.add("Reshape", slope, [-1, *[1] * (x.ndim - 2)]))
 
@@ -173,7 +166,7 @@ def _softplus(g: Builder, x: Operand, beta: float = 1, threshold: float = 20) ->
 
 @rule("glu")
 def _glu(g: Builder, x: Operand, dim: int = -1) -> Value:
-    g.floats(x)
+    g.need_floats(x)
     values, gates = g.add_node("Split", [x], 2, axis=x.axis(dim), num_outputs=2)
     return g.add("Mul", values, g.add("Sigmoid", gates))
 
@@ -191,7 +184,7 @@ def _masked_fill(g: Builder, x: Operand, mask: Operand, value: Any) -> Value:
 
 @rule("copy.default fill")
 def _copy(g: Builder, x: Operand, source: Any, non_blocking: bool = False) -> Value:
-    g.floats(source)
+    g.need_floats(source)
     if isinstance(source, Operand) and source.shape == x.shape:
         return source.value
     return g.add("Expand", source, x.shape)

@@ -11,7 +11,7 @@ from torch import Tensor
 from ...errors import Error
 from ...graph.ir import Array, Node, Value
 from .._tensors import as_array, as_tensor, dense_strides, with_strides
-from .builder import Builder, Call, Operand, Unrecordable, fixed
+from .builder import Builder, Call, Operand, Unrecordable, constant
 
 _LITERALS = (
     *(type(None), bool, float, complex, str),
@@ -113,7 +113,7 @@ def add_foreign(g: Builder, call: Call, written: Sequence[Operand] = ()) -> list
 
     name = str(call.op).removesuffix(".default")
     outputs = [Value(name, as_array(torch.empty(0, dtype=x.dtype)).dtype) for x in call.results]
-    inputs.append(fixed(np.array(numbers, np.int64)))
+    inputs.append(constant(np.array(numbers, np.int64)))
     # As an attribute, the fallback tells apart two nodes that have the same inputs.
     node = Node(name, inputs, [*outputs], {"call": fallback}, "", fallback, not is_random(call))
     g.graph.nodes.append(node)

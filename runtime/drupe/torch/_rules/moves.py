@@ -207,7 +207,7 @@ def _scatter(
 
 @rule("scatter_add.default")
 def _scatter_add(g: Builder, x: Operand, dim: int, indices: Operand, updates: Operand) -> Value:
-    g.floats(x)
+    g.need_floats(x)
     return _scatter(g, x, dim, indices, updates, "add")
 
 
@@ -263,7 +263,7 @@ def _pad(
 ) -> Value:
     if not any(pads):
         return x.value
-    g.floats(x)
+    g.need_floats(x)
     need(mode == "constant" or min(pads) >= 0)
     every = [*pads, *[0] * (2 * x.ndim - len(pads))]
     before, after = every[-2::-2], every[::-2]
@@ -282,7 +282,7 @@ def _constant_pad(g: Builder, x: Operand, pads: Sequence[int], value: Any = 0) -
 
 
 def written_back(g: Builder, view: Call, part: Operand) -> Value:
-    """What the first argument of a view becomes, now that a result of it has a new value."""
+    """The new value of the tensor that a view was taken from, after a write to the view."""
     whole, *options = view.args
     how: object = rule_for(view.op)
     if how in (_view, _reshape, _flatten, _squeeze, _unsqueeze):

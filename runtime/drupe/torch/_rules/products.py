@@ -9,7 +9,7 @@ import torch
 from ...graph.ir import Value
 from .builder import Builder, Operand, need, per_axis, rule
 from .elementwise import times
-from .moves import permuted
+from .moves import permuted, reshaped
 
 
 @rule("convolution _convolution")
@@ -26,7 +26,7 @@ def _convolution(
     groups: int,
     *hints: bool,
 ) -> Value:
-    g.floats(x, weights, bias)
+    g.need_floats(x, weights, bias)
     kernel, axes = weights.shape[2:], weights.ndim - 2
     stride, dilation = per_axis(stride, axes), per_axis(dilation, axes)
     if isinstance(padding, str):
@@ -75,13 +75,13 @@ def _conv_transpose(
 
 @rule("matmul mm.default bmm.default")
 def _matmul(g: Builder, a: Operand, b: Operand) -> Value:
-    g.floats(a, b)
+    g.need_floats(a, b)
     return g.add("MatMul", a, b)
 
 
 @rule("linear")
 def _linear(g: Builder, x: Operand, weights: Operand, bias: Operand | None = None) -> Value:
-    g.floats(x, weights, bias)
+    g.need_floats(x, weights, bias)
     need(weights.ndim == 2)
     if weights.is_constant:
         product = g.add("MatMul", x, g.rearranged(np.transpose, weights))
@@ -94,7 +94,7 @@ def _linear(g: Builder, x: Operand, weights: Operand, bias: Operand | None = Non
 def _addmm(
     g: Builder, x: Operand, a: Operand, b: Operand, beta: float = 1, alpha: float = 1
 ) -> Value:
-    g.floats(x)
+    g.need_floats(x)
     product: Value = times(g, _matmul(g, a, b), alpha)
     return g.add("Add", product, times(g, x, beta)) if beta else product
 
@@ -111,12 +111,12 @@ def _attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Value:
-    g.floats(query, key, value)
+    g.need_floats(query, key, value)
     need(not dropout)
     need(mask is None or (mask.dtype in (torch.bool, torch.float32) and not is_causal))
     keys, values = (_for_each_head(g, x, query) if enable_gqa else x.value for x in (key, value))
     last = key.ndim - 1
-    keys = g.add("Transpose", keys, perm=(*range(last - 1), last, last - 1))
+    keys = permuted(g, keys, (*range(last - 1), last, last - 1))
     scores = g.add("MatMul", query, keys)
     scores = times(g, scores, query.shape[-1] ** -0.5 if scale is None else scale)
     if is_causal:
@@ -141,7 +141,7 @@ def _for_each_head(g: Builder, x: Operand, query: Operand) -> Value:
         return x.value
     spread = g.add("Unsqueeze", x, [-3])
     repeated = g.add("Expand", spread, [*batch, groups, heads // groups, length, size])
-    return g.add("Reshape", repeated, [*batch, heads, length, size])
+    return reshaped(g, repeated, [*batch, heads, length, size])
 
 
 def _leaves_a_key_to_each_query(mask: Operand) -> bool:

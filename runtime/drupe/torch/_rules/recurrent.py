@@ -31,7 +31,7 @@ def _layers(
 ) -> list[Value]:
     has_bias, layers, dropout, training, bidirectional, batch_first = options
     states, directions = state if op == "LSTM" else [state], 1 + bidirectional
-    g.floats(x, *states, *weights)
+    g.need_floats(x, *states, *weights)
     need(not (training and dropout))
     count = len(weights) // (layers * directions)  # two matrices, any biases, any projection
     attributes = {

@@ -24,7 +24,7 @@ def _reduction(op: str) -> Any:
     def reduce(
         g: Builder, x: Operand, dims: Any = None, keepdim: bool = False, dtype: Any = None
     ) -> list[Value | None]:
-        g.floats(x)
+        g.need_floats(x)
         indices = [None] * (len(g.results) - 1)
         return [_reduced(g, op, x, _axes(x, dims), keepdim), *indices]
 
@@ -41,7 +41,7 @@ rule("amin min.default min.dim")(_reduction("ReduceMin"))
 def _norm(
     g: Builder, x: Operand, order: Any = 2, dims: Any = None, keep: bool = False, dtype: Any = None
 ) -> Value:
-    g.floats(x)
+    g.need_floats(x)
     need(order in (1, 2))
     return _reduced(g, f"ReduceL{int(order)}", x, _axes(x, dims), keep)
 
@@ -50,7 +50,7 @@ def _norm(
 def _variance(
     g: Builder, x: Operand, dims: Any = None, correction: Any = None, keepdim: bool = False
 ) -> Value:
-    g.floats(x)
+    g.need_floats(x)
     axes = _axes(x, dims)
     count = math.prod(x.shape[axis] for axis in axes) - (1 if correction is None else correction)
     need(count > 0)
@@ -65,13 +65,13 @@ def _deviation(g: Builder, *args: Any, **kwargs: Any) -> Value:
 
 @rule("softmax.int _softmax")
 def _softmax(g: Builder, x: Operand, dim: int, dtype: Any = None) -> Value:
-    g.floats(x)
+    g.need_floats(x)
     return g.add("Softmax", x, axis=x.axis(dim))
 
 
 @rule("log_softmax.int _log_softmax")
 def _log_softmax(g: Builder, x: Operand, dim: int, dtype: Any = None) -> Value:
-    g.floats(x)
+    g.need_floats(x)
     return g.add("LogSoftmax", x, axis=x.axis(dim))
 
 
@@ -82,7 +82,7 @@ def _affine(shape: Sequence[int], scale: Operand | None, bias: Operand | None) -
 @rule("batch_norm")
 def _batch_norm(g: Builder, x: Operand, scale: Any, bias: Any, *rest: Any) -> Value:
     mean, variance, training, _, epsilon, _ = rest
-    g.floats(x, scale, bias, mean, variance)
+    g.need_floats(x, scale, bias, mean, variance)
     need(not training)
     inputs = x, *_affine(x.shape[1:2], scale, bias), mean, variance
     return g.add("BatchNormalization", *inputs, epsilon=epsilon)
@@ -107,7 +107,7 @@ def _group_norm(
     epsilon: float = 1e-5,
     cudnn: bool = True,
 ) -> Value:
-    g.floats(x, scale, bias)
+    g.need_floats(x, scale, bias)
     inputs = x, *_affine(x.shape[1:2], scale, bias)
     return g.add("GroupNormalization", *inputs, num_groups=groups, epsilon=epsilon)
 
@@ -122,7 +122,7 @@ def _layer_norm(
     epsilon: float = 1e-5,
     cudnn: bool = True,
 ) -> Value:
-    g.floats(x, scale, bias)
+    g.need_floats(x, scale, bias)
     inputs = x, *_affine(shape, scale, bias)
     return g.add("LayerNormalization", *inputs, axis=-len(shape), epsilon=epsilon)
 
@@ -131,7 +131,7 @@ def _layer_norm(
 def _rms_norm(
     g: Builder, x: Operand, shape: Sequence[int], scale: Any = None, epsilon: float | None = None
 ) -> Value:
-    g.floats(x, scale)
+    g.need_floats(x, scale)
     epsilon = torch.finfo(torch.float32).eps if epsilon is None else epsilon
 
     scale, _ = _affine(shape, scale, None)

@@ -11,7 +11,7 @@ from .builder import Builder, Operand, need, per_axis, rule
 
 
 def _pooled(g: Builder, axes: int, op: str, x: Operand, **attributes: Any) -> Value:
-    g.floats(x)
+    g.need_floats(x)
     if x.ndim == axes + 2:
         return g.add(op, x, **attributes)
     batch = g.add(op, g.add("Unsqueeze", x, [0]), **attributes)
@@ -89,7 +89,7 @@ def _resize(
     factors: Sequence[float] | None,
     **more: Any,
 ) -> Value:
-    g.floats(x)
+    g.need_floats(x)
     # PyTorch places pixels by the factors, if it is given them. ONNX has those only as float32.
     sizes = g.result.shape
     if factors and not aligned:
@@ -102,10 +102,10 @@ def _resize(
     else:
         inputs = [None, sizes]
     if mode.startswith("nearest"):
+        exact = mode == "nearest-exact"
         # At a pixel's very edge, PyTorch's float32 may round to the other side.
         for old, new in zip(x.shape[2:], sizes[2:], strict=True):
-            need(inputs[0] is not None or _rounds_exactly(old, new, mode == "nearest-exact"))
-        exact = mode == "nearest-exact"
+            need(inputs[0] is not None or _rounds_exactly(old, new, exact))
         attributes = {"mode": "nearest", "nearest_mode": "round_prefer_ceil" if exact else "floor"}
         coordinates = "half_pixel" if exact else "asymmetric"
     else:
@@ -146,7 +146,7 @@ def _antialiased(
 def _grid_sample(
     g: Builder, x: Operand, grid: Operand, mode: int, padding: int, aligned: bool
 ) -> Value:
-    g.floats(x, grid)
+    g.need_floats(x, grid)
     how = {
         "mode": ("linear", "nearest", "cubic")[mode],
         "padding_mode": ("zeros", "border", "reflection")[padding],

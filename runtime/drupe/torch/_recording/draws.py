@@ -10,15 +10,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._context import Watcher
+from .._context import RecordingMode
 from .._rules import Call
 from .._rules.foreign import is_random
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
-class Chance:
-    """The draws of one call. Only the first pass to reach a draw takes it from PyTorch."""
+class RandomStates:
+    """The generator's states in one call, from which later passes repeat the first one's draws."""
 
     def __init__(self) -> None:
         self.states: list[Tensor] = []  # of the generator, before each draw
@@ -26,12 +26,12 @@ class Chance:
         self.is_disturbed = False  # by a seed or a draw that cannot be repeated
 
 
-class Draws(Watcher):
-    """One pass through the call."""
+class RepeatableDraws(RecordingMode):
+    """One pass through a call. Only the first pass to reach a draw takes it from PyTorch."""
 
-    def __init__(self, chance: Chance) -> None:
+    def __init__(self, saved: RandomStates) -> None:
         super().__init__()
-        self._chance, self._count = chance, 0
+        self._saved, self._count = saved, 0
 
     def __torch_dispatch__(
         self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -44,19 +44,19 @@ class Draws(Watcher):
         if op.has_kernel_for_dispatch_key(_COMPOSITE):  # so that every pass counts the same draws
             with self:
                 return op._op_dk(_COMPOSITE, *args, **kwargs)
-        chance, state = self._chance, torch.get_rng_state()
-        chance.is_disturbed |= not torch.equal(state, chance.last_state)
+        saved, state = self._saved, torch.get_rng_state()
+        saved.is_disturbed |= not torch.equal(state, saved.last_state)
         if not _takes_generator(op.overloadpacket):
             result = op(*args, **kwargs)
-            chance.is_disturbed |= not torch.equal(state, torch.get_rng_state())
+            saved.is_disturbed |= not torch.equal(state, torch.get_rng_state())
             return result
         self._count += 1
-        if self._count <= len(chance.states):
-            generator = torch.Generator().set_state(chance.states[self._count - 1])
+        if self._count <= len(saved.states):
+            generator = torch.Generator().set_state(saved.states[self._count - 1])
             return op.overloadpacket(*args, **kwargs | {"generator": generator})
-        chance.states.append(state)
+        saved.states.append(state)
         result = op(*args, **kwargs)
-        chance.last_state = torch.get_rng_state()
+        saved.last_state = torch.get_rng_state()
         return result
 
 

@@ -14,13 +14,13 @@ from torch.utils import _pytree as pytree
 
 from ..errors import InvalidArgument
 from ._convert import convert
-from ._recording.own import Own, things_of
+from ._recording.ownership import Ownership, reachable_objects
 from ._recording.reach import SERVICES
 from ._recording.state import State, equal
 
 
 class _Detaching(TorchFunctionMode):
-    """deepcopy refuses a computed tensor, such as a pruning hook leaves, and a lazy buffer."""
+    """Lets deepcopy take what it refuses: a lazy buffer, or a computed tensor as pruning leaves."""
 
     def __torch_function__(
         self, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -33,16 +33,16 @@ class _Detaching(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
-def own_copy_of(model: nn.Module) -> tuple[nn.Module, Own]:
-    """The copy that a frozen model runs, and what it does not share."""
-    originals = things_of(model)
+def own_copy_of(model: nn.Module) -> tuple[nn.Module, Ownership]:
+    """The converted copy that a frozen model runs, and which objects are the copy's alone."""
+    originals = reachable_objects(model)
     copied = _copy_of(model, originals)
     _settle_parametrizations(copied)
-    return convert(copied), Own(copied, originals)
+    return convert(copied), Ownership(copied, originals)
 
 
 def _copy_of(model: nn.Module, originals: dict[int, Any]) -> nn.Module:
-    """In eval mode, and with no need of gradients."""
+    """A deep copy, in eval mode and with no need of gradients. It shares locks, files and such."""
     kept = {key: x for key, x in originals.items() if isinstance(x, (*SERVICES, GeneratorType))}
 
     def shares_layers(copied: nn.Module) -> bool:
@@ -64,7 +64,7 @@ def _copy_of(model: nn.Module, originals: dict[int, Any]) -> nn.Module:
 
 
 def _copy_by_attributes(model: nn.Module, memo: dict[int, Any]) -> nn.Module:
-    """Passes by each layer's own `__deepcopy__`, which may return the layer itself."""
+    """A deep copy that bypasses each layer's `__deepcopy__`, which may return the layer itself."""
     layers = [x for x in model.modules() if not isinstance(x, torch.jit.ScriptModule)]
     layers = [x for x in layers if hasattr(type(x), "__deepcopy__")]
     memo |= {id(layer): object.__new__(type(layer)) for layer in layers}
@@ -100,14 +100,14 @@ def lazy_layers(model: nn.Module) -> list[str]:
     return [name for name, layer in layers if "_initialize_hook" in vars(layer)]
 
 
-def try_out(model: nn.Module, args: Any, kwargs: Any) -> str | None:
+def trial_call(model: nn.Module, args: Any, kwargs: Any) -> str | None:
     """Calls a copy of the model, and names something shared that changed meanwhile.
 
     In the model itself, only lazy layers change: they get shapes.
     """
-    originals = things_of(model)
+    originals = reachable_objects(model)
     trial = _copy_of(model, originals)
-    state = State(trial, "model", Own(trial, originals).ids())
+    state = State(trial, "model", Ownership(trial, originals).ids())
     for name in lazy_layers(model):
         hook = partial(_initialise, model.get_submodule(name))
         trial.get_submodule(name).register_forward_pre_hook(hook, with_kwargs=True)

@@ -15,8 +15,8 @@ from .reach import SERVICES, reachable
 _NEVER_COPIED = (type, FunctionType, *SERVICES)
 
 
-def things_of(model: object) -> dict[int, Any]:
-    """All that it can reach, by id."""
+def reachable_objects(model: object) -> dict[int, Any]:
+    """All the objects and storages that the model can reach, by id."""
     return _with_storages(thing for thing, _ in reachable(model, "model"))
 
 
@@ -26,8 +26,8 @@ def _with_storages(things: Iterable[Any]) -> dict[int, Any]:
     return {id(thing): thing for thing in found}
 
 
-class Own:
-    """What was made in copying a model. Whatever the copy is given later may be anybody's."""
+class Ownership:
+    """The objects that were made in copying a model. Any that the copy gets later are shared."""
 
     def __init__(self, copied: nn.Module, originals: dict[int, Any]) -> None:
         def is_copy(thing: Any) -> bool:
@@ -39,17 +39,17 @@ class Own:
         self._things = {key: thing for key, thing in found.items() if key not in originals}
         self._recurrent = [x for x in self._things.values() if isinstance(x, nn.RNNBase)]
         self._ids = frozenset(self._things)
-        self._lent: set[int] = set()
+        self._exposed: set[int] = set()
 
-    def lend(self, thing: object) -> None:
-        """Notes that the user now holds it, and so all that it leads to."""
-        self._lent |= things_of(thing).keys() & self.ids()
+    def note_exposed(self, thing: object) -> None:
+        """Notes that the user now holds the object, and so all that it leads to."""
+        self._exposed |= reachable_objects(thing).keys() & self.ids()
 
-    def within_reach_of_others(self) -> set[int]:
+    def open_to_other_threads(self) -> set[int]:
         """The ids of what another thread may write at any time."""
-        return self._lent if threading.active_count() > 1 else set()
+        return self._exposed if threading.active_count() > 1 else set()
 
     def ids(self) -> frozenset[int]:
-        """A recurrent layer makes itself a new list of weights whenever one is replaced."""
+        """Their ids, with that of the list which a recurrent layer renews when a weight changes."""
         lists = {id(layer._flat_weights) for layer in self._recurrent}
         return self._ids if lists <= self._ids else self._ids | lists

@@ -1,5 +1,5 @@
 # mypy: allow-untyped-calls
-"""One recorded call of a model, and the second one that bears it out."""
+"""The graph of one recorded call, and other inputs with which to check it."""
 
 import enum
 from collections.abc import Sequence
@@ -23,17 +23,17 @@ PLAIN_VALUES = (
 )
 
 
-class Raised(Unrecordable):
+class CallRaised(Unrecordable):
     """The model raised an exception, which may or may not be the recorder's doing."""
 
 
-class Take:
-    """The graph of a run, if it has one."""
+class Recording:
+    """A run's graph, and the layouts of its results. Raises Unrecordable if it has no graph."""
 
     def __init__(self, run: Run, weights: Weights) -> None:
         recorder = run.recorder
         if run.error:
-            raise Raised(f"recording it raised {run.error!r}")
+            raise CallRaised(f"recording it raised {run.error!r}")
         if recorder.reason:
             raise Unrecordable(recorder.reason)
         if not run.given.is_intact():
@@ -57,24 +57,24 @@ class Take:
         self.graph.outputs = [view.value for view in views]
         _drop_unused(self.graph)
         self.is_random = not all(node.pure for node in self.graph.nodes)
-        self.form, self.constants = _split(self.graph, weights)
+        self.form, self.constants = _form_and_constants(self.graph, weights)
         self.arrays: list[Any] = [value.data for value in self.constants]
 
     @property
-    def is_routine(self) -> bool:
-        """Whether one call is enough to check a known graph by."""
-        if self.is_random or self.memory.strangers:
+    def is_repeatable(self) -> bool:
+        """Whether this call alone can check a known graph: it is finite, and draws nothing."""
+        if self.is_random or self.memory.unknown_storages:
             return False
         return all(bool(each.isfinite().all()) for each in self.results)
 
-    def differs_from(self, other: "Take") -> bool:
+    def differs_from(self, other: "Recording") -> bool:
         if (self.form, self.nesting) != (other.form, other.nesting):
             return True
         return not equal([self.leaves, self.arrays], [other.leaves, other.arrays])
 
 
 def _shares_memory(results: list[View]) -> bool:
-    """Whether a write to one of them would show in another, in an input or in the model."""
+    """Whether a write to a result would show in another, in an input or in the model."""
     blocks = [view.block for view in results]
     return len(set(blocks)) < len(blocks) or any(x.is_input or not x.is_new for x in blocks)
 
@@ -89,9 +89,9 @@ def _drop_unused(graph: Graph) -> None:
     graph.nodes = kept[::-1]
 
 
-def _split(graph: Graph, weights: Weights) -> tuple[object, list[Value]]:
-    """What another shape's graph must have in common with it to be run by the same program, and
-    the constants in which the two may differ: all but the model's weights."""
+def _form_and_constants(graph: Graph, weights: Weights) -> tuple[object, list[Value]]:
+    """A graph's form, which is the same for all graphs that one engine can run, and the constants
+    in which those may differ: all but the model's weights."""
     numbers: dict[Value | None, object] = {None: None}
     constants = []
 
@@ -115,7 +115,7 @@ def _split(graph: Graph, weights: Weights) -> tuple[object, list[Value]]:
 
 
 def other_values(inputs: Sequence[Tensor]) -> list[Tensor]:
-    """Tensors like these. Their values stay in the same range, so that they suit the model."""
+    """Copies of the inputs with other values, in the same range so that they suit the model."""
     generator = torch.Generator().manual_seed(0)
     others = {}
     for tensor in inputs:
