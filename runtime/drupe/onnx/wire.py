@@ -91,19 +91,11 @@ def _plain(value: Any) -> Any:
 # Values.
 
 
-def _text(data: bytes) -> str | bytes:
-    """Bytes that are not UTF-8 stay bytes: they are a fault only in a name that is used."""
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return data
-
-
 _KINDS: dict[str, tuple[int, Callable[[bytes], Any] | None]] = {
     "int": (_VARINT, None),
     "float": (_FIXED32, lambda data: struct.unpack("f", data)[0]),
     "double": (_FIXED64, lambda data: struct.unpack("d", data)[0]),
-    "text": (_SIZED, _text),
+    "text": (_SIZED, bytes.decode),
     "bytes": (_SIZED, None),
 }
 
@@ -232,7 +224,10 @@ def _merge(message: Message, data: bytes, depth: int) -> int:
             else:
                 value = decode(kind, value, depth + 1)
         elif convert:
-            value = convert(value)
+            try:  # noqa: SIM105, as suppress() is slow
+                value = convert(value)
+            except UnicodeDecodeError:
+                pass  # it stays bytes, which is a fault only in a name that is used
         if how == _SET:
             values[name] = value
         elif how == _APPEND:

@@ -1,6 +1,6 @@
 """The algorithms that a product allows. The library knows which of them a layer can take."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, Literal, TypeAlias
 
 from .._library import ffi, lib
@@ -68,5 +68,6 @@ def _mask(algorithm: str, layer: tuple[Any, ...] | None) -> int:
     return int(lib.drupe_algorithms_for(asked, ffi.new("drupe_layer *", layer)))
 
 
+@cache
 def _constant(name: object) -> int:
     return int(getattr(lib, f"DRUPE_{str(name).upper()}"))

@@ -14,6 +14,8 @@ from .operators import conversion
 
 
 def place(graph: Graph) -> None:
+    if not any(node.op in ("Narrow", "Widen") for node in graph.nodes):
+        return  # as in a file that quantises dynamically
     for rewrite in (_widen_for_each_reader, _narrow_early, _join):
         rewrite(graph)
         prune(graph)

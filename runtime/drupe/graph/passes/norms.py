@@ -12,7 +12,7 @@ def recognise_norms(graph: Graph) -> None:
     if not any(node.op in ("Normalize", "ReduceMean") for node in graph.nodes):
         return
     writers, readers = graph.writers(), graph.readers()
-    matcher = _Matcher(writers)
+    matcher, is_changed = _Matcher(writers), False
     for node in graph.nodes:
         if node.exact:
             continue
@@ -20,9 +20,10 @@ def recognise_norms(graph: Graph) -> None:
         if not found and node.op in ("Add", "Mul"):
             found = _with_affine(node, writers, readers)
         if found:
-            node.op = "Normalize"
+            node.op, is_changed = "Normalize", True
             node.inputs, node.attributes = found
-    prune(graph)
+    if is_changed:
+        prune(graph)
 
 
 class _Matcher:
